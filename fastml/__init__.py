@@ -1,0 +1,52 @@
+"""Fast classical machine learning on sparse features.
+
+Each public name is imported on first use, so that `import fastml` loads neither NumPy nor Numba.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+_MODULE_OF = {
+    "ConvergenceWarning": "core.errors",
+    "DictVectorizer": "features.dict_vectorizer",
+    "HashingVectorizer": "features.text_vectorizers",
+    "LinearRegression": "linear.least_squares",
+    "LinearSVC": "linear.classifiers",
+    "LogisticRegression": "linear.classifiers",
+    "ModelFileError": "core.errors",
+    "NotFittedError": "core.errors",
+    "Ridge": "linear.least_squares",
+    "SGDClassifier": "linear.sgd",
+    "SGDRegressor": "linear.sgd",
+    "TextClassifier": "text.classifier",
+    "TextVectorizer": "features.text_vectorizers",
+    "load": "core.model_file",
+}
+
+if TYPE_CHECKING:
+    from fastml.core.errors import ConvergenceWarning as ConvergenceWarning
+    from fastml.core.errors import ModelFileError as ModelFileError
+    from fastml.core.errors import NotFittedError as NotFittedError
+    from fastml.core.model_file import load as load
+    from fastml.features.dict_vectorizer import DictVectorizer as DictVectorizer
+    from fastml.features.text_vectorizers import HashingVectorizer as HashingVectorizer
+    from fastml.features.text_vectorizers import TextVectorizer as TextVectorizer
+    from fastml.linear.classifiers import LinearSVC as LinearSVC
+    from fastml.linear.classifiers import LogisticRegression as LogisticRegression
+    from fastml.linear.least_squares import LinearRegression as LinearRegression
+    from fastml.linear.least_squares import Ridge as Ridge
+    from fastml.linear.sgd import SGDClassifier as SGDClassifier
+    from fastml.linear.sgd import SGDRegressor as SGDRegressor
+    from fastml.text.classifier import TextClassifier as TextClassifier
+else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
+    __all__ = list(_MODULE_OF)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'fastml' has no attribute {name!r}")
+        return getattr(import_module(f"fastml.{_MODULE_OF[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The `fastml` command: arguments, messages and tables."""

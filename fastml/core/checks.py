@@ -1,0 +1,165 @@
+"""The door for numeric input: whatever a caller passes as X becomes rows that a kernel can trust."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.jit import kernel
+from fastml.core.memory import Array
+from fastml.core.rows import Csr, Rows, csr_rows, dense_rows, row_blocks
+from fastml.core.threads import parallel_map
+
+MAX_COLUMNS = 2**31 - 1
+
+
+def check_rows(X: Any, n_threads: int = 1) -> Rows:
+    """A SciPy sparse matrix, array, list or data frame as float32 or float64 rows, copied only where needed."""
+    sparse = sys.modules.get("scipy.sparse")  # If nobody has imported it, X cannot be one of its matrices.
+    return _sparse_rows(X, n_threads) if sparse is not None and sparse.issparse(X) else _table_rows(X)
+
+
+def column_names(X: Any) -> Array | None:
+    """A data frame's column names, if they are all strings."""
+    names = list(getattr(X, "column_names" if hasattr(type(X), "column_names") else "columns", ()))
+    return np.array(names, object) if names and all(isinstance(name, str) for name in names) else None
+
+
+def _table_rows(X: Any) -> Rows:
+    if np.ma.is_masked(X):
+        raise ValueError("X has masked cells. Fill them or drop their rows.")
+    table = np.asarray(X)
+    _check_shape(table.shape)
+    table = _floats(table)
+    if not (np.isfinite(table.min()) and np.isfinite(table.max())):
+        _refuse_not_finite(row=int(np.argmin(np.isfinite(table).all(axis=1))))
+    return dense_rows(table)
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"X must be a 2-D table of numbers, but its shape is {shape}. Reshape your data: "
+            "X.reshape(-1, 1) is one feature, and X.reshape(1, -1) is one row. Texts need a vectorizer first."
+        )
+    for size, unit in zip(shape, ("sample(s)", "feature(s)"), strict=True):
+        if size == 0:
+            raise ValueError(f"X has 0 {unit} (shape={shape}) while a minimum of 1 is required.")
+    if shape[1] > MAX_COLUMNS:
+        raise ValueError(f"X has {shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}.")
+
+
+def _floats(values: Array) -> Array:
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported: X must hold real numbers.")
+    if values.dtype.kind not in "biufO":
+        raise ValueError(f"X must hold numbers, not {values.dtype}. Texts and categories need a vectorizer first.")
+    is_narrow = values.dtype.kind == "f" and values.dtype.itemsize <= 4
+    return np.require(values, np.float32 if is_narrow else np.float64, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
+
+
+def _refuse_not_finite(row: int) -> None:
+    raise ValueError(f"X contains NaN or infinity, first in row {row}. Fill those cells or drop their rows.")
+
+
+def _sparse_rows(X: Any, n_threads: int) -> Csr:
+    _check_shape(X.shape)
+    if X.format != "csr":
+        X = _rebuilt(X).tocsr()
+    n_rows, n_columns = map(int, X.shape)
+    indptr, indices, data = X.indptr, X.indices, X.data
+    n_entries = _check_indptr(indptr, n_rows, indices, data)
+    indices = indices[:n_entries]
+    if indices.dtype != np.int32:  # Narrowing would wrap a bad index around into the valid range.
+        _check_indices(indices, n_columns)
+    indices = np.require(indices, np.int32, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"]).view(np.uint32)
+    rows = csr_rows(np.array(indptr, uint64), indices, _floats(data[:n_entries]), n_columns)
+
+    blocks = row_blocks(rows)
+    parts = [blocks[part::n_threads] for part in range(min(n_threads, len(blocks)))]
+    if any(parallel_map(lambda part: _needs_summing(rows, part), parts, n_threads)):
+        summed = type(X)((rows.data, indices.view(np.int32), indptr), shape=X.shape, copy=True)
+        summed.sum_duplicates()
+        return _sparse_rows(summed, n_threads)
+    return rows
+
+
+def _rebuilt(X: Any) -> Any:
+    """X in another format than CSR, checked, because SciPy's conversions trust the indices too."""
+    if X.format in ("csc", "bsr"):
+        major, minor = X.shape[::-1] if X.format == "csc" else np.floor_divide(X.shape, X.blocksize)
+        _check_indices(X.indices[: _check_indptr(X.indptr, major, X.indices, X.data)], minor)
+    elif X.format == "coo":
+        return type(X)((X.data, X.coords), shape=X.shape)
+    elif X.format == "dia":
+        return type(X)((X.data, X.offsets), shape=X.shape)
+    elif X.format == "lil" and (len(X.rows) != X.shape[0] or list(map(len, X.rows)) != list(map(len, X.data))):
+        raise ValueError("X is not a valid sparse matrix: its rows and its data differ in length.")
+    return X
+
+
+def _check_indptr(indptr: Array, n_rows: int, indices: Array, data: Array) -> int:
+    is_valid = (
+        indptr.shape == (n_rows + 1,)
+        and indices.ndim == 1
+        and {indptr.dtype.kind, indices.dtype.kind} <= {"i", "u"}
+        and indptr[0] == 0
+        and indptr[-1] <= min(len(indices), len(data))
+        and (indptr[:-1] <= indptr[1:]).all()
+    )
+    if not is_valid:
+        raise ValueError("X is not a valid sparse matrix: indptr must rise from 0 to the number of stored values.")
+    return int(indptr[-1])
+
+
+def _check_indices(indices: Array, width: int) -> None:
+    if len(indices) and not 0 <= indices.min() <= indices.max() < width:
+        raise ValueError(f"X is not a valid sparse matrix: it has an index outside the range 0 to {width - 1}.")
+
+
+def _needs_summing(rows: Csr, blocks: list[range]) -> bool:
+    """Check the entries of some rows, and say whether any of those rows holds a column twice."""
+    seen = np.zeros(-(-rows.n_columns // 64), uint64)
+    has_repeats = False
+    for block in blocks:
+        row = _first_suspect(rows, block.start, block.stop)
+        if row < block.stop:
+            _check_indices(rows.indices[rows.indptr[row] : rows.indptr[row + 1]], rows.n_columns)
+            _refuse_not_finite(row)
+        has_repeats = has_repeats or _has_repeats(rows.indptr[block.start : block.stop + 1], rows.indices, seen)
+    return has_repeats
+
+
+@kernel
+def _first_suspect(rows: Csr, first: int, last: int) -> int:
+    """The first row with an index out of range or a value that is not finite, or `last`."""
+    for i in range(first, last):
+        is_valid = True
+        for p in range(rows.indptr[i], rows.indptr[i + 1]):
+            is_valid &= (rows.indices[p] < np.uint32(rows.n_columns)) & (abs(rows.data[p]) < np.inf)
+        if not is_valid:
+            return i
+    return last
+
+
+@kernel
+def _has_repeats(indptr: Array, indices: Array, seen: Array) -> bool:
+    """Whether a row holds a column twice. `seen` has a cleared bit for each column, so that rows need no sorting."""
+    for i in range(len(indptr) - 1):
+        start, stop = indptr[i], indptr[i + 1]
+        is_rising = True
+        for p in range(start + uint64(1), stop):
+            is_rising &= indices[p - uint64(1)] < indices[p]
+        if is_rising:
+            continue
+        repeats = uint64(0)
+        for p in range(start, stop):
+            word, bit = uint64(indices[p]) >> uint64(6), uint64(1) << (uint64(indices[p]) & uint64(63))
+            repeats |= seen[word] & bit
+            seen[word] |= bit
+        for p in range(start, stop):
+            seen[uint64(indices[p]) >> uint64(6)] = 0
+        if repeats:
+            return True
+    return False

@@ -1,0 +1,42 @@
+"""The exceptions and warnings that callers may want to catch by name."""
+
+import functools
+import sys
+import warnings
+from typing import Any
+
+
+class NotFittedError(ValueError, AttributeError):
+    """A model was used before `fit`."""
+
+
+class ModelFileError(ValueError):
+    """A file is not a model that this release can open."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver stopped before it reached its tolerance."""
+
+
+class DataConversionWarning(UserWarning):
+    """An input was reshaped to suit the model."""
+
+
+def with_sklearn_twin(own: type[Any]) -> type[Any]:
+    """`own`, or a subclass that is scikit-learn's class of that name too, if the caller has loaded scikit-learn."""
+    exceptions = sys.modules.get("sklearn.exceptions")
+    return own if exceptions is None else _joined(own, getattr(exceptions, own.__name__))
+
+
+@functools.cache
+def _joined(own: type[Any], twin: type[Any]) -> type[Any]:
+    # Pickle finds classes by name, so the joined class travels between processes as our own.
+    return type(own.__name__, (own, twin), {"__module__": __name__, "__reduce__": lambda self: (own, self.args)})
+
+
+def warn(category: type[Warning], message: str) -> None:
+    """Warn, in the name of the first caller outside this package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastml."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, with_sklearn_twin(category), stacklevel=level)

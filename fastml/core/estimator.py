@@ -1,0 +1,122 @@
+"""The estimator protocol: scikit-learn's, without importing it, plus saving."""
+
+import dataclasses
+from typing import Any, Self, dataclass_transform
+
+import numpy as np
+
+from fastml.core import model_file
+from fastml.core.errors import NotFittedError, with_sklearn_twin
+from fastml.core.files import StrPath
+from fastml.core.memory import Array
+from fastml.core.targets import check_labels, check_numbers, check_weights
+
+
+@dataclass_transform(eq_default=False)
+@dataclasses.dataclass(eq=False, repr=False)
+class Estimator:
+    """A dataclass whose fields are its parameters. What `fit` learns goes into attributes that end in `_`."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, eq=False, repr=False)  # type: ignore[call-overload]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters, by name."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters, for the next `fit`."""
+        known = self.get_params()
+        if unknown := params.keys() - known.keys():
+            raise ValueError(f"{type(self).__name__} has no parameter {min(unknown)!r}. It has {', '.join(known)}.")
+        vars(self).update(params)
+        return self
+
+    def save(self, path: StrPath) -> None:
+        """Write the fitted model to a file that `fastml.load` opens. An error leaves an existing file whole."""
+        self._check_fitted()
+        model_file.save(self, path)
+
+    def __repr__(self) -> str:
+        shown = {field.name: (repr(getattr(self, field.name)), field.default) for field in dataclasses.fields(self)}
+        changed = (f"{name}={value}" for name, (value, default) in shown.items() if value != repr(default))
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return any(name.endswith("_") for name in vars(self))
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags
+
+        return Tags(estimator_type=None, target_tags=TargetTags(required=False), input_tags=InputTags(sparse=True))
+
+    def _check_params(self) -> None:
+        for field in dataclasses.fields(self):
+            field.metadata["rule"].check(f"{type(self).__name__}'s {field.name}", getattr(self, field.name))
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise with_sklearn_twin(NotFittedError)(f"This {type(self).__name__} is not fitted yet: call fit first.")
+
+    def _state(self) -> dict[str, Any]:
+        """What the model file holds beside the parameters."""
+        raise NotImplementedError
+
+    def _restore(self, state: model_file.State) -> None:
+        """Take back the result of `_state` from a file, which may have been altered."""
+        raise NotImplementedError
+
+
+class Classifier(Estimator):
+    """An estimator that predicts labels."""
+
+    def predict(self, X: Any) -> Array:
+        raise NotImplementedError
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted."""
+        predicted = self.predict(X)
+        is_right = predicted.astype(object) == check_labels(y, len(predicted)).astype(object)
+        return float(np.average(is_right, weights=check_weights(sample_weight, len(predicted))))
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags
+
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.classifier_tags, tags.target_tags.required = "classifier", ClassifierTags(), True
+        return tags
+
+
+class Regressor(Estimator):
+    """An estimator that predicts numbers."""
+
+    def predict(self, X: Any) -> Array:
+        raise NotImplementedError
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of the targets' variance that the predictions explain, averaged over outputs."""
+        predicted = self.predict(X)
+        targets = check_numbers(y, len(predicted), several=True).reshape(predicted.shape)
+        weights = check_weights(sample_weight, len(predicted))
+        error = np.average((targets - predicted) ** 2, axis=0, weights=weights)
+        variance = np.average((targets - np.average(targets, axis=0, weights=weights)) ** 2, axis=0, weights=weights)
+        unexplained = np.divide(error, variance, out=np.array(error > 0, float), where=variance > 0)
+        return float(np.mean(1 - unexplained))
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import RegressorTags
+
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.regressor_tags, tags.target_tags.required = "regressor", RegressorTags(), True
+        return tags
+
+
+class Transformer(Estimator):
+    """An estimator that turns its input into rows of numbers."""
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import TransformerTags
+
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags(preserves_dtype=[])
+        return tags

@@ -1,0 +1,34 @@
+"""Writing a file so that readers see the old one or the new one, never a part."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[BinaryIO]:
+    """Open a new file beside `path`, and move it there once the block has ended without an error."""
+    if Path(path).exists() and not Path(path).is_file():  # A rename would destroy a device or a pipe.
+        with Path(path).open("wb") as file:
+            yield file
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)  # A private file stays private.
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        error.filename, error.filename2 = os.fspath(path), None  # The draft's name means nothing to the caller.
+        raise
+    finally:
+        draft.unlink(missing_ok=True)

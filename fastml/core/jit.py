@@ -1,0 +1,52 @@
+"""The one policy for compiled code.
+
+Kernels release the GIL and never allocate: their callers pass in every buffer. That lets them run without Numba's
+runtime, whose atomic reference counts would otherwise land in the hot loops and be fought over by threads.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numba
+from numba.extending import overload, register_jitable
+
+from fastml.core.cache import PackageCache
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},  # Enough to vectorise sums; the other flags would break tests for NaN.
+    "no_cfunc_wrapper": True,
+}
+_INLINED = _OPTIONS | {"forceinline": True}
+
+
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile `function` on its first call from Python, and keep the result on disk."""
+    dispatcher: Any = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # No writable folder: each process compiles for itself.
+        dispatcher._cache = PackageCache(function)
+    return cast(Callable[P, R], dispatcher)
+
+
+def inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """Let kernels call `function`, at no cost. Called from Python, it stays plain Python."""
+    return cast(Callable[P, R], register_jitable(**_INLINED)(function))
+
+
+def generic(name: str) -> Callable[..., Any]:
+    """A function that calls the method `name` of its first argument, a NamedTuple, in Python or in a kernel.
+
+    Kernels are specialised by the class's name, so such names must be unique in the package.
+    """
+
+    def call(self: Any, *args: Any) -> Any:
+        return getattr(self, name)(*args)
+
+    overload(call, jit_options=_INLINED, strict=False)(lambda self, *args: getattr(self.instance_class, name))
+    return call

@@ -1,0 +1,128 @@
+"""Vector intrinsics: a few neighbouring floats as one register value, on any CPU.
+
+LLVM vectorises along a row, but not across the classes of a weight matrix whose rows are picked by a sparse index.
+These intrinsics do that by hand. A `lanes` argument is a tuple whose length, which is part of its type, gives the
+width. Width 1 compiles to plain scalars, and LLVM is then free to vectorise the surrounding loop.
+Arrays are C-contiguous, and indices count from their first element.
+"""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+_I32 = ir.IntType(32)
+_FLAGS = ("reassoc", "contract")
+
+
+class _Lanes(types.Type):
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Lanes({dtype}, {width})")
+
+
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Lanes) -> None:
+        scalar = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, scalar if kind.width == 1 else ir.VectorType(scalar, kind.width))
+
+
+register_model(_Lanes)(_LanesModel)
+
+
+def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], intrinsic(definition))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, n_checked: int) -> Any:
+    """The address of `args[0][args[1]]`. With bounds checks on, `n_checked` elements from there must exist."""
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    index = context.cast(builder, args[1], signature.args[1], types.intp)
+    if context.enable_boundscheck and n_checked:
+        for checked in (index, builder.add(index, index.type(n_checked - 1))):
+            cgutils.do_boundscheck(context, builder, checked, array.nitems)
+    return builder.gep(array.data, [index])
+
+
+def _broadcast(context: Any, builder: Any, scalar: Any, scalar_type: Any, kind: _Lanes) -> Any:
+    scalar = context.cast(builder, scalar, scalar_type, kind.dtype)
+    if kind.width == 1:
+        return scalar
+    vector = builder.insert_element(ir.Constant(context.get_value_type(kind), ir.Undefined), scalar, _I32(0))
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_I32, kind.width), None))
+
+
+@_intrinsic
+def zeros(_: Any, array: Any, lanes: Any) -> Any:
+    """Zeros of `array`'s precision."""
+    kind = _Lanes(array.dtype, len(lanes))
+    return kind(array, lanes), lambda context, *_: ir.Constant(context.get_value_type(kind), None)
+
+
+@_intrinsic
+def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """array[index : index + len(lanes)]"""
+    kind = _Lanes(array.dtype, len(lanes))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(kind)
+        address = builder.bitcast(_address(context, builder, signature, args, kind.width), vector.as_pointer())
+        return builder.load(address, align=array.dtype.bitwidth // 8, typ=vector)
+
+    return kind(array, index, lanes), emit
+
+
+@_intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """array[index : index + width] = vector"""
+    if array.dtype != vector.dtype or not array.mutable:
+        return None  # Numba reports that no signature fits.
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, args, vector.width), args[2].type.as_pointer())
+        builder.store(args[2], address, align=array.dtype.bitwidth // 8)
+        return context.get_dummy_value()
+
+    return types.void(array, index, vector), emit
+
+
+@_intrinsic
+def add_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
+    """total + scale * vector"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        product = builder.fmul(_broadcast(context, builder, args[1], scale, total), args[2], flags=_FLAGS)
+        return builder.fadd(args[0], product, flags=_FLAGS)
+
+    return total(total, scale, vector), emit
+
+
+@_intrinsic
+def soft_threshold(_: Any, vector: Any, threshold: Any) -> Any:
+    """Each lane moved towards zero by `threshold`, but not past it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        high = _broadcast(context, builder, args[1], threshold, vector)
+        low = builder.fneg(high)
+        clipped = builder.select(builder.fcmp_ordered(">", args[0], high), high, args[0])
+        clipped = builder.select(builder.fcmp_ordered("<", clipped, low), low, clipped)
+        return builder.fsub(args[0], clipped)
+
+    return vector(vector, threshold), emit
+
+
+@_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching the cache line of array[index]. An index out of range is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, args, 0), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])  # For reading, into every level, as data.
+        return context.get_dummy_value()
+
+    return types.void(array, index), emit

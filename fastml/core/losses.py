@@ -1,0 +1,150 @@
+"""Losses of a score and a target, with their first and second derivatives by the score.
+
+Classification losses take targets of -1 and +1. Kernels call `slope(loss, score, target)` and so on, which
+specialises them for each loss: a new loss needs a class here and no new loop. Fields must be floats.
+"""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastml.core.jit import generic
+from fastml.core.memory import Array
+
+
+class SquaredError(NamedTuple):
+    """r² / 2, for the residual r = score - target."""
+
+    def value(self, score: float, target: float) -> float:
+        return 0.5 * (score - target) * (score - target)
+
+    def slope(self, score: float, target: float) -> float:
+        return score - target
+
+    def curvature(self, score: float, target: float) -> float:
+        return 1.0
+
+
+class EpsilonInsensitive(NamedTuple):
+    """max(0, |r| - epsilon). With epsilon = 0 it is the absolute error."""
+
+    epsilon: float
+
+    def value(self, score: float, target: float) -> float:
+        return max(0.0, abs(score - target) - self.epsilon)
+
+    def slope(self, score: float, target: float) -> float:
+        return math.copysign(1.0, score - target) if abs(score - target) > self.epsilon else 0.0
+
+    def curvature(self, score: float, target: float) -> float:
+        return 0.0
+
+
+class Huber(NamedTuple):
+    """r² / 2 up to |r| = epsilon, and linear from there."""
+
+    epsilon: float
+
+    def value(self, score: float, target: float) -> float:
+        size = abs(score - target)
+        quadratic = min(size, self.epsilon)
+        return quadratic * (size - 0.5 * quadratic)
+
+    def slope(self, score: float, target: float) -> float:
+        return min(max(score - target, -self.epsilon), self.epsilon)
+
+    def curvature(self, score: float, target: float) -> float:
+        return 1.0 if abs(score - target) <= self.epsilon else 0.0
+
+
+class Perceptron(NamedTuple):
+    """max(0, -m), for the margin m = target * score."""
+
+    def value(self, score: float, target: float) -> float:
+        return max(0.0, -target * score)
+
+    def slope(self, score: float, target: float) -> float:
+        return -target if target * score <= 0.0 else 0.0  # m = 0 is a mistake, or weights would never leave zero.
+
+    def curvature(self, score: float, target: float) -> float:
+        return 0.0
+
+
+class Hinge(NamedTuple):
+    """max(0, 1 - m)"""
+
+    def value(self, score: float, target: float) -> float:
+        return max(0.0, 1.0 - target * score)
+
+    def slope(self, score: float, target: float) -> float:
+        return -target if target * score < 1.0 else 0.0
+
+    def curvature(self, score: float, target: float) -> float:
+        return 0.0
+
+
+class SquaredHinge(NamedTuple):
+    """max(0, 1 - m)²"""
+
+    def value(self, score: float, target: float) -> float:
+        shortfall = max(0.0, 1.0 - target * score)
+        return shortfall * shortfall
+
+    def slope(self, score: float, target: float) -> float:
+        return -2.0 * target * max(0.0, 1.0 - target * score)
+
+    def curvature(self, score: float, target: float) -> float:
+        return 2.0 if target * score < 1.0 else 0.0
+
+
+class Logistic(NamedTuple):
+    """ln(1 + exp(-m)), in forms that cannot overflow."""
+
+    def value(self, score: float, target: float) -> float:
+        return max(0.0, -target * score) + math.log1p(math.exp(-abs(score)))
+
+    def slope(self, score: float, target: float) -> float:
+        odds = math.exp(-abs(score))
+        return -target * (odds if target * score > 0.0 else 1.0) / (1.0 + odds)
+
+    def curvature(self, score: float, target: float) -> float:
+        odds = math.exp(-abs(score))
+        return odds / ((1.0 + odds) * (1.0 + odds))
+
+
+Loss: TypeAlias = SquaredError | EpsilonInsensitive | Huber | Perceptron | Hinge | SquaredHinge | Logistic
+
+value = generic("value")
+slope = generic("slope")
+curvature = generic("curvature")
+
+
+class Softmax(NamedTuple):
+    """Cross-entropy, the one loss of a vector of scores. It works on blocks, where NumPy's `exp` is vectorised.
+
+    Each row of `targets` holds probabilities.
+    """
+
+    def value(self, scores: Array, targets: Array) -> Array:
+        shifted = scores - scores.max(axis=1, keepdims=True)
+        return np.log(np.exp(shifted).sum(axis=1)) - np.einsum("ik,ik->i", targets, shifted)
+
+    def slope(self, scores: Array, targets: Array) -> Array:
+        return softmax(scores) - targets
+
+    def curvature(self, probabilities: Array, directions: Array) -> Array:
+        """Each row's Hessian, diag(p) - p pᵀ, times its direction."""
+        return probabilities * (directions - np.einsum("ik,ik->i", probabilities, directions)[:, None])
+
+
+def softmax(scores: Array) -> Array:
+    """Probabilities in proportion to exp(scores), row by row."""
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
+
+
+def class_scores(scores: Array) -> Array:
+    """One column for each class. A single column, which is the second of two classes against the first, is split."""
+    return scores * np.array([-0.5, 0.5], scores.dtype) if scores.shape[1] == 1 else scores

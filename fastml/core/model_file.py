@@ -1,0 +1,168 @@
+"""The model file: a zip of one JSON header and `.npy` arrays, described in docs/model-file.md.
+
+Loading runs no code from the file, builds only fastml's public classes, and trusts nothing that it reads.
+"""
+
+import json
+import math
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import fastml
+from fastml.core.errors import ModelFileError
+from fastml.core.files import StrPath, replacing
+from fastml.core.memory import Array, aligned_empty
+
+FORMAT = 1
+_HEADER = "fastml.json"
+_PLAIN_KINDS = "biufUS"  # Arrays of these kinds are bytes and nothing more.
+_READ_BYTES = 2**20
+
+
+class State(dict[str, Any]):
+    """A model's saved attributes, with getters that check them."""
+
+    def array(self, name: str, shape: tuple[int | None, ...], *dtypes: DTypeLike) -> Array:
+        """A finite array of one of `dtypes`. None in `shape` allows any length."""
+        array = self.value(name, np.ndarray)
+        fits = array.ndim == len(shape) and all(want in (None, got) for want, got in zip(shape, array.shape, strict=False))
+        if not fits or (dtypes and array.dtype not in dtypes):
+            raise ValueError(f"{name} has the wrong shape or type")
+        if array.dtype.kind == "f" and array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):
+            raise ValueError(f"{name} is not finite")
+        return array
+
+    def value(self, name: str, kind: Any) -> Any:
+        if not isinstance(self[name], kind):
+            raise ValueError(f"{name} has the wrong type")
+        return self[name]
+
+
+def save(model: Any, path: StrPath) -> None:
+    arrays: list[Array] = []
+    header = {"format": FORMAT, "written_by": fastml.__version__, "model": _encode(model, "the model", arrays)}
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        # A bare ZipInfo has a fixed date, so equal models give equal bytes.
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, allow_nan=False))
+        for number, array in enumerate(arrays):
+            with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array_header_1_0(member, np.lib.format.header_data_from_array_1_0(array))
+                member.write(array.reshape(-1).view(np.uint8).data)
+
+
+def _encode(value: Any, name: str, arrays: list[Array]) -> Any:
+    """`value` as JSON, where an object with one key says what type it stands for."""
+    if isinstance(value, np.bool_ | np.integer | np.floating | np.str_):
+        value = value.item()
+    if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
+        return value
+    if isinstance(value, list | tuple):
+        items = [_encode(item, name, arrays) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, Mapping):
+        pairs = value.items()
+        return {"dict": [[_encode(key, name, arrays), _encode(item, repr(key), arrays)] for key, item in pairs]}
+    if isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1:
+        return {"objects": _encode(value.tolist(), name, arrays)}
+    if isinstance(value, np.ndarray) and value.dtype.kind in _PLAIN_KINDS:
+        arrays.append(np.asarray(value, value.dtype.newbyteorder("<"), order="C"))
+        return {"array": len(arrays) - 1}
+    if isinstance(value, type | np.dtype) and value in (np.float32, np.float64, float):
+        return {"dtype": np.dtype(value).name}
+    if type(value) is _public_class(type(value).__name__):
+        value._check_params()
+        parts = value.get_params(deep=False), value._state()
+        return {"model": [type(value).__name__, *(_encode(part, name, arrays) for part in parts)]}
+    raise ValueError(
+        f"Cannot save {name}: a model file holds plain values, arrays and fastml's own models, "
+        f"not {type(value).__module__}.{type(value).__qualname__}."
+    )
+
+
+def _public_class(name: str) -> Any:
+    found = getattr(fastml, name) if name in fastml._MODULE_OF else None
+    return found if hasattr(found, "_restore") else None
+
+
+def load(path: StrPath) -> Any:
+    """Open a model that `save` wrote. Raises `ModelFileError` if the file is anything else."""
+    with Path(path).open("rb") as file:
+        try:
+            return _load(file)
+        except ModelFileError as error:
+            raise ModelFileError(f"{path}: {error}") from None
+
+
+def _load(file: IO[bytes]) -> Any:
+    opening = file.read(30 + len(_HEADER))  # A zip member's name follows 30 bytes of fixed fields.
+    if not opening:
+        raise ModelFileError("the model file is empty.")
+    is_ours = b"PK\x03\x04".startswith(opening[:4]) and _HEADER.encode().startswith(opening[30:])
+    if not zipfile.is_zipfile(file):
+        raise ModelFileError("the model file is cut short." if is_ours else "this is not a fastml model file.")
+    size = file.seek(0, 2)
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if not is_ours and _HEADER not in archive.namelist():
+                raise ModelFileError("this is not a fastml model file.")
+            # Members are stored, so a small file cannot ask for much memory.
+            if sum(member.file_size for member in archive.infolist()) > size:
+                raise ValueError("its parts are larger than the whole")
+            header = json.loads(archive.read(_HEADER))
+            if header["format"] > FORMAT:
+                raise ModelFileError(
+                    f"the model file has a newer format ({header['format']}) than this fastml reads ({FORMAT}). "
+                    "Upgrade fastml."
+                )
+            if header["format"] != FORMAT or list(header["model"]) != ["model"]:
+                raise ValueError("its header describes no model")
+            return _decode(header["model"], archive, set())
+    except (ModelFileError, MemoryError):
+        raise
+    except Exception as error:  # zipfile, json and NumPy each fail in many ways of their own.
+        raise ModelFileError(f"the model file is damaged or was altered ({error}).") from error
+
+
+def _decode(node: Any, archive: zipfile.ZipFile, used: set[int]) -> Any:
+    if isinstance(node, list):
+        return [_decode(item, archive, used) for item in node]
+    if not isinstance(node, dict):
+        return node
+    [(kind, content)] = node.items()
+    match kind, _decode(content, archive, used):
+        case "tuple", list(items):
+            return tuple(items)
+        case "dict", list(pairs):
+            return dict(pairs)
+        case "objects", list(items):
+            return np.fromiter(items, object, len(items))
+        case "array", int(number) if number not in used:
+            used.add(number)
+            return _read_array(archive, archive.getinfo(f"{number}.npy"))
+        case "dtype", "float32" | "float64" as name:
+            return np.dtype(name).type
+        case "model", [str(name), dict(params), dict(state)] if _public_class(name):
+            model = _public_class(name)(**params)
+            model._check_params()
+            model._restore(State(state))
+            return model
+    raise ValueError(f"it holds a {kind!r} that fastml does not know")
+
+
+def _read_array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Array:
+    # NumPy's own reader would allocate whatever shape the header claims.
+    with archive.open(info) as member:
+        np.lib.format.read_magic(member)
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(member)
+        n_bytes = info.file_size - member.tell()
+        if is_fortran or dtype.kind not in _PLAIN_KINDS or math.prod(shape) * dtype.itemsize != n_bytes:
+            raise ValueError(f"{info.filename} does not match its header")
+        content = aligned_empty(n_bytes, np.uint8)
+        for start in range(0, n_bytes, _READ_BYTES):  # zipfile checks the CRC when it reaches the end.
+            content[start : start + _READ_BYTES] = np.frombuffer(member.read(_READ_BYTES), np.uint8)
+    return content.view(dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)

@@ -1,0 +1,124 @@
+"""The two layouts of a matrix's rows, behind one way to read them, so that no kernel has a dense twin:
+
+start, stop = span(rows, i)
+for p in range(start, stop):
+    rows.data[p] is the value in column(rows, p, start)
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.jit import generic, inlined, kernel
+from fastml.core.lanes import prefetch
+from fastml.core.memory import Array, read_only
+from fastml.core.threads import cut, parallel_map
+
+# Entries in a block of rows that is worth handing to a thread.
+BLOCK_ENTRIES = 2**19
+# A sparse kernel prefetches the weights of the entry this far ahead.
+_LOOKAHEAD = uint64(16)
+
+
+class Csr(NamedTuple):
+    """Sparse rows. A row holds no column twice, in any order."""
+
+    indptr: Array  # uint64
+    indices: Array  # uint32
+    data: Array
+    n_rows: int
+    n_columns: int
+
+    def span(self, i: int) -> tuple[uint64, uint64]:
+        return self.indptr[i], self.indptr[i + 1]
+
+    def column(self, p: uint64, start: uint64) -> uint64:
+        return uint64(self.indices[p])
+
+    def prefetch_row(self, i: int) -> None:
+        start = self.indptr[i]
+        for p in range(start, min(self.indptr[i + 1], start + uint64(64)), uint64(16)):
+            prefetch(self.indices, p)
+            prefetch(self.data, p)
+
+    def prefetch_weights(self, p: uint64, stop: uint64, weights: Array, first: uint64, width: int) -> None:
+        if p + _LOOKAHEAD < stop:
+            index = uint64(self.indices[p + _LOOKAHEAD]) * uint64(weights.shape[1]) + first
+            prefetch(weights, index)
+            prefetch(weights, index + uint64(width - 1))
+
+    def work(self) -> Array:
+        """Running totals of the rows' cost, from 0."""
+        return self.indptr + np.arange(self.n_rows + 1, dtype=uint64)
+
+
+class Dense(NamedTuple):
+    """Dense rows, one after the other in a flat array."""
+
+    data: Array
+    n_rows: int
+    n_columns: int
+
+    def span(self, i: int) -> tuple[uint64, uint64]:
+        start = uint64(i) * uint64(self.n_columns)
+        return start, start + uint64(self.n_columns)
+
+    def column(self, p: uint64, start: uint64) -> uint64:
+        return p - start
+
+    def prefetch_row(self, i: int) -> None:
+        start = i * self.n_columns
+        for p in range(start, start + min(self.n_columns, 64), 8):
+            prefetch(self.data, p)
+
+    def prefetch_weights(self, p: uint64, stop: uint64, weights: Array, first: uint64, width: int) -> None:
+        pass  # They are read in order, which the hardware notices.
+
+    def work(self) -> Array:
+        """Running totals of the rows' cost, from 0."""
+        return np.arange(self.n_rows + 1, dtype=uint64) * uint64(self.n_columns + 1)
+
+
+Rows: TypeAlias = Csr | Dense
+
+span = generic("span")
+column = generic("column")
+prefetch_row = generic("prefetch_row")
+prefetch_weights = generic("prefetch_weights")
+
+
+def csr_rows(indptr: Array, indices: Array, data: Array, n_columns: int) -> Csr:
+    """Wrap arrays that are known to be valid."""
+    return Csr(read_only(indptr), read_only(indices), read_only(data), len(indptr) - 1, n_columns)
+
+
+def dense_rows(table: Array) -> Dense:
+    """Wrap a 2-D array that is known to be valid."""
+    return Dense(read_only(table.ravel()), *table.shape)
+
+
+def row_blocks(rows: Rows, entries: int = BLOCK_ENTRIES) -> list[range]:
+    """Runs of rows with about `entries` entries each."""
+    return [range(rows.n_rows)] if len(rows.data) + rows.n_rows <= entries else cut(rows.work(), entries)
+
+
+@inlined
+def squared_norm(rows: Rows, i: int) -> float:
+    start, stop = span(rows, i)
+    total = 0.0
+    for p in range(start, stop):
+        total += np.float64(rows.data[p]) * np.float64(rows.data[p])
+    return total
+
+
+@kernel
+def _fill_squared_norms(rows: Rows, first: int, last: int, out: Array) -> None:
+    for i in range(first, last):
+        out[i] = squared_norm(rows, i)
+
+
+def squared_norms(rows: Rows, n_threads: int) -> Array:
+    out = np.empty(rows.n_rows)
+    parallel_map(lambda block: _fill_squared_norms(rows, block.start, block.stop, out), row_blocks(rows), n_threads)
+    return out

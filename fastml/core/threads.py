@@ -1,0 +1,66 @@
+"""Running kernels on threads.
+
+Each call makes its own pool, which is what keeps forking and concurrent callers safe.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import ContextVar
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+
+from fastml.core.memory import Array
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """The threads that `n_jobs` asks for. None is `OMP_NUM_THREADS` or every usable core; -1 all; -2 all but one."""
+    if n_jobs is not None and n_jobs > 0:
+        return int(n_jobs)
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # It may list one number a nesting level.
+    if n_jobs is None and limit.isdecimal() and int(limit) > 0:
+        return int(limit)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cores + 1 + int(n_jobs or -1))
+
+
+def parallel_map(function: Callable[[T], R], items: Sequence[T], n_threads: int) -> list[R]:
+    """`[function(item) for item in items]` on threads. An error or Ctrl-C ends the rest at their next `checkpoint`."""
+
+    def run(item: T) -> R:
+        checkpoint()
+        return function(item)
+
+    if n_threads == 1 or len(items) <= 1:
+        return [run(item) for item in items]
+    cancelled = threading.Event()
+    with ThreadPoolExecutor(min(n_threads, len(items)), initializer=_cancelled.set, initargs=(cancelled,)) as pool:
+        try:
+            return list(pool.map(run, items))
+        finally:
+            cancelled.set()
+
+
+def checkpoint() -> None:
+    """Leave a task whose result is no longer wanted. Only the main thread sees Ctrl-C, so long tasks must ask."""
+    cancelled = _cancelled.get()
+    if cancelled is not None and cancelled.is_set():
+        raise CancelledError
+
+
+def cut(offsets: Array, size: int) -> list[range]:
+    """Runs of items of about `size` work each, where item i costs `offsets[i + 1] - offsets[i]`."""
+    n_items, first, last = len(offsets) - 1, int(offsets[0]), int(offsets[-1])
+    n_runs = -(-(last - first) // size)
+    if n_runs <= 1:
+        return [range(n_items)]
+    ends = np.searchsorted(offsets, np.linspace(first, last, n_runs + 1)[1:-1].astype(offsets.dtype))
+    return [range(*pair) for pair in pairwise(sorted({0, *ends.tolist(), n_items}))]

@@ -1,0 +1,1 @@
+"""Texts and named features to sparse rows."""

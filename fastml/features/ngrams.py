@@ -1,0 +1,98 @@
+"""From the codes of one text to the 32-bit keys of its n-grams. Saved models rely on these hashes.
+
+`codes[:n]` holds the text, and `codes[n]` a space. Each `add_` function appends to `keys[:n_keys]` and returns the
+new length.
+"""
+
+from numpy import uint32, uint64
+
+from fastml.core.jit import inlined
+from fastml.core.memory import Array
+from fastml.features.alphabet import DIGIT, FLAG_BITS, JOINS, SPACE, UPPER, VISIBLE
+
+_ONE = uint64(1)
+_ROLL, _MIX = uint64(0x9E3779B97F4A7C15), uint64(0xD6E8FEB86659FD93)
+# Each family of features starts from a number of its own, so that the word "ab" is not the characters "ab".
+_WORDS, _CHARACTERS, _SHAPES = uint64(1), uint64(2), uint64(3)
+
+
+@inlined
+def _key(bits: uint64) -> uint32:
+    top = (bits ^ bits >> uint64(32)) * _MIX >> uint64(32)
+    return uint32(max(top, _ONE))  # 0 marks a free slot in hash tables.
+
+
+@inlined
+def _add_windows(
+    units: Array, low: uint64, high: uint64, family: uint64, rolled: Array, keys: Array, n_keys: uint64
+) -> uint64:
+    """Every run of `low` to `high` neighbouring units."""
+    n_units = uint64(len(units))
+    for size in range(_ONE, min(high, n_units) + _ONE):
+        last = uint64(size) - _ONE
+        for t in range(n_units - last):
+            rolled[t] = (rolled[t] if last else family) * _ROLL + units[t + last]
+        if size >= low:
+            for t in range(n_units - last):
+                keys[n_keys + t] = _key(rolled[t])
+            n_keys += n_units - last
+    return n_keys
+
+
+@inlined
+def add_word_ngrams(
+    codes: Array, n: uint64, sizes: tuple[int, int], units: Array, rolled: Array, keys: Array, n_keys: uint64
+) -> uint64:
+    """N-grams of tokens. A token is a run of characters that join, or any other visible character."""
+    # Word lengths cannot be predicted, so this has no branch: it writes every prefix, and moves on at a token's end.
+    n_tokens, bits = uint64(0), uint64(0)
+    for p in range(n):
+        code = codes[p]
+        bits += code >> FLAG_BITS
+        units[n_tokens] = bits
+        goes_on = (code & codes[p + _ONE] & JOINS) // JOINS
+        n_tokens += (code & VISIBLE) - goes_on
+        bits = (bits << uint64(23) | bits >> uint64(41)) & (uint64(0) - goes_on)
+    return _add_windows(units[:n_tokens], uint64(sizes[0]), uint64(sizes[1]), _WORDS, rolled, keys, n_keys)
+
+
+@inlined
+def add_character_ngrams(
+    codes: Array, n: uint64, rule: tuple[int, int, bool], units: Array, rolled: Array, keys: Array, n_keys: uint64
+) -> uint64:
+    """N-grams of characters, with each run of spaces as one. Within words, each word has a space at both ends."""
+    low, high, within_words = uint64(rule[0]), uint64(rule[1]), rule[2]
+    units[0] = SPACE
+    n_units, follows_space = uint64(within_words), within_words
+    for p in range(n + uint64(within_words)):
+        units[n_units] = codes[p] >> FLAG_BITS
+        n_units += uint64(not (follows_space & (codes[p] == SPACE)))
+        follows_space = codes[p] == SPACE
+    if not within_words:
+        return _add_windows(units[:n_units], low, high, _CHARACTERS, rolled, keys, n_keys)
+    start = uint64(0)
+    for p in range(_ONE, n_units):
+        if units[p] == SPACE:
+            word = units[start : p + _ONE]
+            # A word too short for any n-gram counts whole.
+            n_keys = _add_windows(word, min(low, uint64(len(word))), high, _CHARACTERS, rolled, keys, n_keys)
+            start = uint64(p)
+    return n_keys
+
+
+@inlined
+def add_word_shapes(codes: Array, n: uint64, keys: Array, n_keys: uint64) -> uint64:
+    """The pattern of each word that has a capital or a digit, with runs cut to two: URGENT is XX, v1agra xdxx."""
+    bits, kinds, run, previous = _SHAPES, uint64(0), 0, uint64(0)
+    for p in range(n + _ONE):
+        kind = codes[p] & (JOINS | UPPER | DIGIT)
+        run, previous = run + 1 if kind == previous else 1, kind
+        if kind & JOINS:
+            bits = bits * _ROLL + kind if run <= 2 else bits
+            kinds |= kind
+            continue
+        if kinds & (UPPER | DIGIT):
+            keys[n_keys] = _key(bits)
+            n_keys += _ONE
+        bits, kinds = _SHAPES, uint64(0)
+    return n_keys

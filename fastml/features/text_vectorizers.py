@@ -1,0 +1,210 @@
+"""Texts to sparse rows of n-grams, with or without a fitted vocabulary."""
+
+import math
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastml.core.checks import MAX_COLUMNS
+from fastml.core.estimator import Transformer
+from fastml.core.memory import Array, read_only
+from fastml.core.model_file import State
+from fastml.core.parameters import FLAG, FLOAT_TYPE, JOBS, NONE, SHARE, one_of, parameter, size_range, whole
+from fastml.core.targets import check_labels, encode_labels
+from fastml.core.threads import parallel_map, thread_count
+from fastml.features.counting import MAX_NGRAM, Counts, TokenRules, count_ngrams, stack
+from fastml.features.texts import text_blocks
+from fastml.features.vocabulary import Vocabulary, document_frequencies
+from fastml.features.weighting import NORM_POWERS, class_divergence, dampen, inverse_document_frequency, weigh
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+
+class _NgramVectorizer(Transformer):
+    analyzer: str = parameter("word", one_of("word", "char", "char_wb"))
+    ngram_range: tuple[int, int] = parameter((1, 1), size_range(MAX_NGRAM))
+    lowercase: bool = parameter(True, FLAG)
+    word_shapes: bool = parameter(False, FLAG)
+    binary: bool = parameter(False, FLAG)
+    norm: str | None = parameter("l2", one_of("l1", "l2") | NONE)
+    dtype: DTypeLike = parameter(np.float32, FLOAT_TYPE)
+    n_jobs: int | None = parameter(None, JOBS)
+
+    def _rules(self) -> TokenRules:
+        self._check_params()
+        low, high = map(int, self.ngram_range)
+        if self.analyzer == "word":
+            return TokenRules((low, high), None, bool(self.word_shapes), bool(self.lowercase))
+        return TokenRules(None, (low, high, self.analyzer == "char_wb"), bool(self.word_shapes), bool(self.lowercase))
+
+    def _weighted(self, block: Counts, column_weights: Array | None, sublinear_tf: bool) -> Counts:
+        data = block.data.astype(self.dtype, copy=False)
+        if self.binary:
+            data.fill(1)
+        elif sublinear_tf:
+            dampen(data)
+        weigh(block.indptr, block.indices, data, column_weights, NORM_POWERS[self.norm], data)
+        return block._replace(data=data)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array, tags.input_tags.sparse = True, False, False
+        return tags
+
+
+def _as_matrix(blocks: list[Counts], n_columns: int, n_threads: int) -> "csr_matrix":
+    from scipy.sparse import csr_matrix
+
+    is_view = len(blocks) == 1  # Its arrays would keep much larger buffers alive.
+    indptr, indices, data = stack(blocks, n_threads)
+    arrays = data, indices.view(np.int32), indptr.view(np.int64)
+    return csr_matrix(arrays, shape=(len(indptr) - 1, n_columns), copy=is_view)
+
+
+class HashingVectorizer(_NgramVectorizer):
+    """N-gram counts in a fixed number of columns. It learns nothing, so it suits streams.
+
+    Args:
+        n_features: The number of columns. N-grams that share one add up.
+        alternate_sign: Count half of all n-grams as -1, so that collisions cancel on average.
+        analyzer: "word", "char", or "char_wb" for characters within words.
+        ngram_range: The lowest and highest n.
+        lowercase: Fold case.
+        word_shapes: Add the patterns of capitals and digits in words, as in URGENT and v1agra.
+        binary: Give every stored entry the value 1.
+        norm: Scale each row to length 1: "l2", "l1" or None.
+        dtype: float32 or float64.
+        n_jobs: Threads. None is every core.
+
+    >>> HashingVectorizer(n_features=64, norm=None, alternate_sign=False).transform(["to be or not to be"]).data
+    array([2., 2., 1., 1.], dtype=float32)
+    """
+
+    n_features: int = parameter(2**20, whole(1, MAX_COLUMNS))
+    alternate_sign: bool = parameter(True, FLAG)
+
+    def fit(self, X: Any = None, y: Any = None) -> Self:
+        """Check the parameters. There is nothing to learn."""
+        self._check_params()
+        return self
+
+    partial_fit = fit
+
+    def transform(self, X: Any) -> "csr_matrix":
+        """One sparse row for each text."""
+        rules, n_threads = self._rules(), thread_count(self.n_jobs)
+
+        def vectorize(block: Any) -> Counts:
+            counts = count_ngrams(block, rules, int(self.n_features), bool(self.alternate_sign))
+            return self._weighted(counts, None, sublinear_tf=False)
+
+        return _as_matrix(parallel_map(vectorize, text_blocks(X, n_threads), n_threads), self.n_features, n_threads)
+
+    def fit_transform(self, X: Any, y: Any = None) -> "csr_matrix":
+        """The same as `transform`."""
+        return self.transform(X)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def _state(self) -> dict[str, Any]:
+        return {}
+
+    def _restore(self, state: State) -> None:
+        pass
+
+
+class TextVectorizer(_NgramVectorizer):
+    """TF-IDF weights of n-grams, with one column for each n-gram of the training texts, commonest first.
+
+    It also takes `analyzer`, `ngram_range`, `lowercase`, `word_shapes`, `binary`, `norm`, `dtype` and `n_jobs`, as
+    `HashingVectorizer` does.
+
+    Args:
+        min_df: Keep n-grams that at least this many texts hold. A float is a share of the texts.
+        max_df: Keep n-grams that at most this many texts hold. A float is a share of the texts.
+        max_features: Keep at most this many, those that the most texts hold.
+        sublinear_tf: Use 1 + ln(count) in place of the count.
+        use_idf: Multiply by ln((1 + texts) / (1 + texts with the n-gram)) + 1.
+        kl_power: Multiply by this power of how much the n-gram tells about the class. Above 0, `fit` needs labels.
+
+    Attributes:
+        vocabulary_keys_: The 32-bit hash of each column's n-gram. The words themselves are not kept.
+        idf_: Each column's inverse document frequency.
+        column_weights_: All that a column is multiplied by.
+
+    >>> TextVectorizer(ngram_range=(1, 2), min_df=2).fit_transform(["a fine film", "a fine day", "rain"]).shape
+    (3, 3)
+    """
+
+    min_df: float = parameter(1, whole(0) | SHARE)
+    max_df: float = parameter(1.0, whole(1) | SHARE)
+    max_features: int | None = parameter(None, whole(1) | NONE)
+    sublinear_tf: bool = parameter(True, FLAG)
+    use_idf: bool = parameter(True, FLAG)
+    kl_power: float = parameter(0.0, SHARE)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Choose the columns and their weights."""
+        self._fit(X, y, wants_rows=False)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> "csr_matrix":
+        """`fit` and `transform`, reading the texts once."""
+        blocks = self._fit(X, y, wants_rows=True)
+        n_threads = thread_count(self.n_jobs)
+        return _as_matrix(parallel_map(self._tf_idf, blocks, n_threads), len(self._vocabulary), n_threads)
+
+    def transform(self, X: Any) -> "csr_matrix":
+        """One sparse row for each text."""
+        self._check_fitted()
+        rules, n_threads = self._rules(), thread_count(self.n_jobs)
+
+        def vectorize(block: Any) -> Counts:
+            return self._tf_idf(self._vocabulary.look_up(count_ngrams(block, rules)))
+
+        blocks = parallel_map(vectorize, text_blocks(X, n_threads), n_threads)
+        return _as_matrix(blocks, len(self._vocabulary), n_threads)
+
+    @property
+    def vocabulary_keys_(self) -> Array:
+        return read_only(self._vocabulary.keys)
+
+    def _fit(self, X: Any, y: Any, wants_rows: bool) -> list[Counts]:
+        rules, n_threads = self._rules(), thread_count(self.n_jobs)
+        blocks = parallel_map(lambda block: count_ngrams(block, rules), text_blocks(X, n_threads), n_threads)
+        n_rows = sum(len(block.indptr) - 1 for block in blocks)
+        least, most = (df if isinstance(df, Integral) else df * n_rows for df in (self.min_df, self.max_df))
+        keys, frequencies = document_frequencies(blocks, min(max(1, math.ceil(least)), n_rows + 1), n_threads)
+        kept = np.flatnonzero(frequencies <= most)[: self.max_features]
+        if not len(kept):
+            raise ValueError("No n-gram is left: the texts are empty, or min_df and max_df rule out every one.")
+
+        vocabulary = Vocabulary(keys[kept])
+        idf = inverse_document_frequency(frequencies[kept], n_rows)
+        weights = idf if self.use_idf else np.ones_like(idf)
+        if wants_rows or self.kl_power:
+            blocks = parallel_map(vocabulary.look_up, blocks, n_threads)
+        if self.kl_power:
+            _, codes = encode_labels(check_labels(y, n_rows))
+            blocks = [stack(blocks, n_threads)]
+            divergence, _ = class_divergence(blocks[0].rows(len(kept)), np.arange(n_rows), codes, n_threads)
+            weights = weights * divergence**self.kl_power
+        self._vocabulary, self.idf_, self.column_weights_ = vocabulary, idf, weights.astype(self.dtype)
+        return blocks
+
+    def _tf_idf(self, block: Counts) -> Counts:
+        if self.column_weights_.shape != (len(self._vocabulary),):
+            raise ValueError("column_weights_ must have one value for each column.")
+        return self._weighted(block, read_only(self.column_weights_), self.sublinear_tf)
+
+    def _state(self) -> dict[str, Any]:
+        return {"keys": self._vocabulary.keys, "idf": self.idf_, "column_weights": self.column_weights_}
+
+    def _restore(self, state: State) -> None:
+        self._vocabulary = Vocabulary(state.array("keys", (None,), np.uint32))
+        self.idf_ = state.array("idf", (len(self._vocabulary),), np.float64)
+        self.column_weights_ = state.array("column_weights", self.idf_.shape, np.float32, np.float64)

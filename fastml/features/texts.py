@@ -1,0 +1,94 @@
+"""The door for text input: a column of texts becomes blocks of UTF-8 bytes."""
+
+import sys
+from collections.abc import Iterable, Mapping, Set
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.core.memory import Array, offsets_of, read_only
+from fastml.core.targets import is_missing
+from fastml.core.threads import cut
+
+MAX_TEXT_BYTES = 2**26
+# Smaller blocks do not repay a thread, and larger ones would hold up Ctrl-C.
+_SMALLEST_BLOCK, _LARGEST_BLOCK = 2**17, 2**22
+
+
+class Utf8(NamedTuple):
+    """Valid UTF-8, in which text i is data[offsets[i] : offsets[i + 1]]."""
+
+    data: Array
+    offsets: Array
+
+
+def text_blocks(texts: Any, n_threads: int) -> list[Any]:
+    """Check a column of texts, and cut it into at least one block for `encode`. Missing texts become empty."""
+    if not isinstance(texts, list):
+        texts = _as_list_or_arrow(texts)
+    if isinstance(texts, list):
+        texts = _strings(texts)
+        if len(texts) <= 1:
+            return [texts]
+        columns = [(texts, offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1))]
+    else:
+        chunks = map(_arrow_strings, getattr(texts, "chunks", [texts]))
+        columns = [(chunk, _offsets(chunk) + np.arange(len(chunk) + 1, dtype=np.uint64)) for chunk in chunks if chunk]
+    total = sum(int(offsets[-1] - offsets[0]) for _, offsets in columns)
+    size = min(max(total // (4 * n_threads), _SMALLEST_BLOCK), _LARGEST_BLOCK)
+    return [column[run.start : run.stop] for column, offsets in columns for run in cut(offsets, size)] or [[]]
+
+
+def encode(block: Any) -> Utf8:
+    """The bytes of one block. Arrow's are used where they lie."""
+    if isinstance(block, list):
+        encoded = [text.encode("utf-8", "surrogatepass") for text in block]
+        offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.uint64, len(encoded) + 1)
+        return Utf8(np.frombuffer(b"".join(encoded), np.uint8), offsets)
+    block.validate(full=True)  # Arrow builds arrays from any buffers, and the kernels trust them.
+    offsets = _offsets(block)
+    data = np.frombuffer(block.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return Utf8(read_only(data), offsets - offsets[0])
+
+
+def _as_list_or_arrow(texts: Any) -> Any:
+    if isinstance(texts, str | bytes):
+        raise ValueError("Expected a list of texts, but got one string. Put it in a list: [text].")
+    if len(getattr(texts, "shape", (0,))) != 1:
+        raise ValueError(f"Expected one column of texts, but got the shape {texts.shape}. Select the text column.")
+    if hasattr(texts, "to_arrow"):  # Polars
+        texts = texts.to_arrow()
+    elif getattr(getattr(texts, "dtype", None), "storage", None) == "pyarrow":  # pandas, which has loaded pyarrow
+        texts = sys.modules["pyarrow"].array(texts)
+    if hasattr(texts, "to_pylist"):
+        return texts
+    if isinstance(texts, Mapping | Set) or not isinstance(texts, Iterable):
+        raise ValueError(f"Expected a list or column of texts, but got {type(texts).__name__}.")
+    return texts.tolist() if hasattr(texts, "tolist") else list(texts)
+
+
+def _strings(texts: list[Any]) -> list[str]:
+    if set(map(type, texts)) <= {str}:
+        return texts
+    for row, text in enumerate(texts):
+        if not (isinstance(text, str) or is_missing(text)):
+            raise ValueError(f"Expected a string in row {row}, but got {type(text).__name__}: {text!r:.60}.")
+    return [text if isinstance(text, str) else "" for text in texts]
+
+
+def _arrow_strings(chunk: Any) -> Any:
+    import pyarrow as pa
+
+    kind = chunk.type.value_type if pa.types.is_dictionary(chunk.type) else chunk.type
+    if kind not in (pa.string(), pa.large_string(), pa.string_view()) and chunk.null_count < len(chunk):
+        raise ValueError(f"Expected a column of strings, but its type is {chunk.type}.")
+    if chunk.type not in (pa.string(), pa.large_string()):
+        chunk = chunk.cast(pa.large_string())
+    return chunk.fill_null("") if chunk.null_count else chunk  # A null may hide any bytes.
+
+
+def _offsets(strings: Any) -> Array:
+    width = np.int32 if strings.type == "string" else np.int64
+    count, start = len(strings) + 1, strings.offset * np.dtype(width).itemsize
+    return np.frombuffer(strings.buffers()[1], width, count, start).astype(np.uint64)

@@ -1,0 +1,157 @@
+"""Which keys get a column, and finding the column of a key."""
+
+import numpy as np
+from numpy import uint32, uint64
+
+from fastml.core.jit import inlined, kernel
+from fastml.core.lanes import prefetch
+from fastml.core.memory import Array, aligned_empty, aligned_zeros, read_only
+from fastml.core.threads import checkpoint, cut, parallel_map
+from fastml.features.counting import Counts
+
+_ONE, _HALF, _LOW_HALF = uint64(1), uint64(32), uint64(2**32 - 1)
+_KEYS_IN_A_PARTITION = 2**15  # Its table fits in a core's own cache.
+_MAX_PARTITIONS = 1024
+_LOOKAHEAD = uint64(24)
+
+
+class Vocabulary:
+    """The keys of the columns, in order, with a hash table back from key to column."""
+
+    def __init__(self, keys: Array) -> None:
+        self.keys = keys
+        self._table = aligned_zeros((min(3 * len(keys) + 1, 2**32),), uint64)
+        if not _fill_table(read_only(keys), self._table):
+            raise ValueError("the vocabulary holds a key twice, or the key 0")
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Vocabulary, (self.keys,)
+
+    def look_up(self, block: Counts) -> Counts:
+        """Turn keys into columns, in place, and drop the keys that have none."""
+        n_entries = _look_up(self._table, *block)
+        return Counts(block.indptr, block.indices[:n_entries], block.data[:n_entries])
+
+
+def document_frequencies(blocks: list[Counts], min_rows: int, n_threads: int) -> tuple[Array, Array]:
+    """The keys that at least `min_rows` rows hold, and their numbers of rows.
+
+    The commonest come first, which keeps the weights that are used most in cache. One table for all keys would miss
+    the cache on most of them, so they are first partitioned by their top bits, and then counted part by part.
+    """
+    keys, offsets = _partition(blocks, n_threads)
+
+    def count(partitions: range) -> Array:
+        sizes = np.diff(offsets[partitions.start : partitions.stop + 1]).tolist()
+        table = aligned_zeros((_table_size(max(sizes)),), uint64)
+        found, n_found = aligned_empty(sum(sizes) // min_rows + 1, uint64), 0
+        for start, size in zip(offsets[partitions.start :].tolist(), sizes, strict=False):
+            checkpoint()
+            n_found += _count_keys(keys[start : start + size], table[: _table_size(size)], min_rows, found[n_found:])
+        return found[:n_found]
+
+    tasks = cut(offsets, max(len(keys) // n_threads + 1, 4 * _KEYS_IN_A_PARTITION))
+    found = np.concatenate(parallel_map(count, tasks, n_threads))
+    found.sort()
+    found = found[::-1]
+    return (found & _LOW_HALF).astype(uint32), (found >> _HALF).astype(np.int64)
+
+
+def _table_size(n_keys: int) -> int:
+    return 1 << (n_keys + n_keys // 4 + 1).bit_length()
+
+
+def _partition(blocks: list[Counts], n_threads: int) -> tuple[Array, Array]:
+    n_keys = sum(len(block.indices) for block in blocks)
+    n_partitions = min(n_keys // _KEYS_IN_A_PARTITION + 1, _MAX_PARTITIONS)
+    numbers = range(len(blocks))
+    sizes = np.zeros((len(blocks), n_partitions), uint64)
+    parallel_map(lambda b: _measure_partitions(blocks[b].indices, sizes[b]), numbers, n_threads)
+    ends = sizes.T.cumsum(dtype=uint64).reshape(n_partitions, -1).T
+    cursors, keys = np.ascontiguousarray(ends - sizes), aligned_empty(n_keys, uint32)
+    offsets = np.append(cursors[0], uint64(n_keys))
+    parallel_map(lambda b: _scatter(blocks[b].indices, cursors[b], keys), numbers, n_threads)
+    return keys, offsets
+
+
+@kernel
+def _measure_partitions(keys: Array, sizes: Array) -> None:
+    for p in range(uint64(len(keys))):
+        sizes[uint64(keys[p]) * uint64(len(sizes)) >> _HALF] += _ONE
+
+
+@kernel
+def _scatter(keys: Array, cursors: Array, out: Array) -> None:
+    for p in range(uint64(len(keys))):
+        partition = uint64(keys[p]) * uint64(len(cursors)) >> _HALF
+        place = cursors[partition]
+        out[place], cursors[partition] = keys[p], place + _ONE
+        prefetch(out, place + uint64(16))
+
+
+@kernel
+def _count_keys(keys: Array, table: Array, min_count: int, out: Array) -> int:
+    """Write `count << 32 | key` for each key that is common enough, and return their number. `table` stays zero."""
+    mask = uint64(len(table) - 1)
+    for p in range(uint64(len(keys))):
+        key = uint64(keys[p])
+        slot = key & mask
+        while _is_another(table[slot], key):
+            slot = (slot + _ONE) & mask
+        table[slot] = (table[slot] | key) + (_ONE << _HALF)
+    n_found = uint64(0)
+    for slot in range(uint64(len(table))):
+        out[n_found] = table[slot]
+        n_found += uint64(table[slot] >> _HALF >= uint64(min_count))
+        table[slot] = 0
+    return int(n_found)
+
+
+@inlined
+def _is_another(entry: uint64, key: uint64) -> bool:
+    """Whether a slot holds a different key. Whether it is free or holds this one is unpredictable: no branch asks."""
+    held = entry & _LOW_HALF
+    return held * (held ^ key) != 0
+
+
+@inlined
+def _home(key: uint64, table: Array) -> uint64:
+    # Cutting a vocabulary short can keep a narrow range of keys, so they are spread out again.
+    return (key * uint64(0x9E3779B1) & _LOW_HALF) * uint64(len(table)) >> _HALF
+
+
+@inlined
+def _slot_of(key: uint64, table: Array) -> uint64:
+    slot = _home(key, table)
+    while _is_another(table[slot], key):
+        slot = slot + _ONE if slot + _ONE < uint64(len(table)) else uint64(0)
+    return slot
+
+
+@kernel
+def _fill_table(keys: Array, table: Array) -> bool:
+    """Enter `column << 32 | key`. Common keys go first, so they are found without probing."""
+    n_keys = uint64(len(keys))
+    for j in range(n_keys):
+        prefetch(table, _home(uint64(keys[min(j + _LOOKAHEAD, n_keys - _ONE)]), table))
+        slot = _slot_of(uint64(keys[j]), table)
+        if table[slot] or not keys[j]:
+            return False
+        table[slot] = j << _HALF | uint64(keys[j])
+    return True
+
+
+@kernel
+def _look_up(table: Array, indptr: Array, indices: Array, data: Array) -> uint64:
+    n_kept, start, last = uint64(0), uint64(0), uint64(len(indices)) - _ONE
+    for i in range(1, len(indptr)):
+        for p in range(start, indptr[i]):
+            prefetch(table, _home(uint64(indices[min(p + _LOOKAHEAD, last)]), table))
+            entry = table[_slot_of(uint64(indices[p]), table)]
+            indices[n_kept], data[n_kept] = entry >> _HALF, data[p]
+            n_kept += uint64(entry != 0)
+        start, indptr[i] = indptr[i], n_kept
+    return n_kept

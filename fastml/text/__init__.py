@@ -1,0 +1,1 @@
+"""Text features, a linear model and calibration as one object."""
