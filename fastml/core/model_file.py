@@ -30,7 +30,9 @@ class State(dict[str, Any]):
     def array(self, name: str, shape: tuple[int | None, ...], *dtypes: DTypeLike) -> Array:
         """A finite array of one of `dtypes`. None in `shape` allows any length."""
         array = self.value(name, np.ndarray)
-        fits = array.ndim == len(shape) and all(want in (None, got) for want, got in zip(shape, array.shape, strict=False))
+        fits = array.ndim == len(shape) and all(
+            want in (None, got) for want, got in zip(shape, array.shape, strict=False)
+        )
         if not fits or (dtypes and array.dtype not in dtypes):
             raise ValueError(f"{name} has the wrong shape or type")
         if array.dtype.kind == "f" and array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):

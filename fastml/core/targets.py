@@ -117,7 +117,9 @@ def _finite(values: Array, name: str) -> Array:
     return numbers
 
 
-def weigh_classes(class_weight: Mapping[Any, float] | str | None, classes: Array, codes: Array, weights: Array) -> Array:
+def weigh_classes(
+    class_weight: Mapping[Any, float] | str | None, classes: Array, codes: Array, weights: Array
+) -> Array:
     """The rows' weights, each times the weight of its class. "balanced" gives every class the same total."""
     if class_weight is None:
         return weights
