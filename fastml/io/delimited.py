@@ -1,0 +1,84 @@
+"""CSV, TSV and their relatives."""
+
+import functools
+from collections.abc import Iterator
+
+import pyarrow as pa
+from pyarrow import csv
+
+from fastml.io.batches import Batch
+from fastml.io.columns import Wanted
+from fastml.io.layout import Layout, find_layout
+from fastml.io.quoting import QuoteError, Quotes
+from fastml.io.source import MAX_ROW_BYTES, Block, DataFileError, File
+
+
+def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
+    layout = find_layout(file, wanted)
+    text, label, names = layout.choice
+    positions = [text, label] if label is not None and wanted.needs_labels else [text]
+    is_tsv = layout.separator == b"\t"
+    quotes = Quotes(layout.separator, is_padded=not is_tsv and layout.separator + b" " in layout.header)
+
+    @functools.cache
+    def quotes_count() -> bool:
+        # Many TSV files know no quoting, and only a quote that does not close gives them away.
+        return not is_tsv or layout.header.startswith(b'"') or quotes.all_close(file.blocks_after(layout.start))
+
+    try:
+        for block, is_quoted in quotes.whole_rows(file.blocks_after(layout.start), quotes_count):
+            table = _parse(file, block, layout, positions, is_quoted)
+            if is_tsv and is_quoted:
+                _warn_of_joined_rows(file, block, layout, len(table))
+            for rows in table.to_batches():
+                yield Batch(rows[0], rows[1].to_pylist() if wanted.needs_labels else [], names)
+    except QuoteError as error:
+        problem = f"A cell opens with a quote and does not end with one, within the limit of {MAX_ROW_BYTES >> 20} MiB."
+        raise file.error(f'{problem} Close it, and write each quote inside it twice ("").', error.line) from None
+
+
+def _parse(file: File, block: Block, layout: Layout, positions: list[int], is_quoted: bool) -> pa.Table:
+    misfits = []
+
+    def on_misfit(row: csv.InvalidRow) -> str:
+        if not row.text.replace(layout.separator.decode(), "").strip():
+            return "skip"
+        misfits.append(row)
+        return "error"
+
+    names = [str(position) for position in range(layout.width)]
+    types = {names[position]: pa.large_string() for position in positions}
+    reading = csv.ReadOptions(column_names=names, block_size=len(block.data) + 1, use_threads=False)
+    parsing = csv.ParseOptions(
+        delimiter=layout.separator.decode(),
+        quote_char=is_quoted and '"',
+        newlines_in_values=is_quoted,
+        ignore_empty_lines=layout.width > 1,  # In a single column, a blank line is an empty text.
+        invalid_row_handler=on_misfit,
+    )
+    converting = csv.ConvertOptions(column_types=types, include_columns=list(types), check_utf8=False)
+    try:
+        return csv.read_csv(pa.py_buffer(block.data), reading, parsing, converting)
+    except pa.ArrowInvalid as error:
+        raise _misfit_error(file, block, layout, misfits[0]) if misfits else file.error(str(error)) from None
+
+
+def _misfit_error(file: File, block: Block, layout: Layout, row: csv.InvalidRow) -> DataFileError:
+    # pyarrow counts rows, but an editor shows lines.
+    start = (b"\n" + block.data.replace(b"\r", b"\n")).find(b"\n%b\n" % row.text.encode().replace(b"\r", b"\n"))
+    separator = "a tab" if layout.separator == b"\t" else repr(layout.separator.decode())
+    return file.error(
+        f"The row has {row.actual_columns} cell(s), but the table has {layout.width} column(s). "
+        f"Mend the row, or put quotes around each cell that holds {separator} or a line break.",
+        block.line_at(max(start, 0)),
+    )
+
+
+def _warn_of_joined_rows(file: File, block: Block, layout: Layout, n_rows: int) -> None:
+    """Two stray quotes can pass for a pair. Then each line between them looks like a row of its own."""
+    if layout.width == 1 or block.data.count(b"\n") <= n_rows:
+        return
+    lines = [(number, line) for number, line in block.numbered_lines() if line.strip("\r ")]
+    if len(lines) > n_rows and all(line.count("\t") == layout.width - 1 for _, line in lines):
+        first = next((number for number, line in lines if line.count('"') % 2), block.line)
+        file.warn("Read a quoted cell that spans lines which look like rows. If they are, remove its quote.", first)

@@ -1,0 +1,76 @@
+"""The rows of a file that have a label, for training and testing."""
+
+from collections.abc import Iterator
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastml.core.files import StrPath
+from fastml.core.memory import Array
+from fastml.core.progress import progress_bar
+from fastml.io.batches import Batch, string_array
+from fastml.io.columns import Wanted
+from fastml.io.formats import read_batches
+from fastml.io.source import DataFileError
+
+
+class Labelled(NamedTuple):
+    """Texts with their labels, as spelled in the file but for spaces around them."""
+
+    texts: pa.ChunkedArray
+    labels: Array
+    columns: tuple[str, str] | None  # The names of the text and label columns, if the file has any.
+    n_unlabelled: int  # Rows that were left out because they have a text and no label.
+
+
+def read_labelled(
+    path: StrPath, *, text: str | None = None, label: str | None = None, encoding: str = "utf-8", verbose: bool = False
+) -> Labelled:
+    """Read a whole file to train on. `text` and `label` name its columns."""
+    parts = []
+    with progress_bar("Reading", None, "rows", wanted=verbose) as advance:
+        for part in labelled_parts(path, Wanted(text, label), encoding):
+            parts.append(part)
+            advance(len(part.labels))
+    labels, columns = np.concatenate([part.labels for part in parts]), parts[0].columns
+    _check_classes(path, labels, columns)
+    texts = pa.chunked_array([chunk for part in parts for chunk in part.texts.chunks], pa.large_string())
+    return Labelled(texts, labels, columns, sum(part.n_unlabelled for part in parts))
+
+
+def labelled_parts(path: StrPath, wanted: Wanted, encoding: str = "utf-8") -> Iterator[Labelled]:
+    """Read a file a few megabytes at a time. It is an error if no row has a label."""
+    n_labelled = 0
+    for part in map(_labelled, read_batches(path, wanted, encoding)):
+        n_labelled += len(part.labels)
+        yield part
+    if not n_labelled:
+        raise DataFileError(f"{path}: The file has no rows with a label.")
+
+
+def _labelled(batch: Batch) -> Labelled:
+    trimmed = {label: label.strip() for label in set(batch.labels)}  # Rows then share one string for each class.
+    texts, labels, n_unlabelled = batch.texts, list(map(trimmed.__getitem__, batch.labels)), 0
+    if "" in trimmed.values():
+        strings = texts.to_pylist()
+        n_unlabelled = sum(1 for text, label in zip(strings, labels, strict=True) if not label and text.strip())
+        texts, labels = string_array(list(compress(strings, labels))), list(filter(None, labels))
+    return Labelled(pa.chunked_array([texts]), np.array(labels, object), batch.columns, n_unlabelled)
+
+
+def _check_classes(path: StrPath, labels: Array, columns: tuple[str, str] | None) -> None:
+    classes = dict.fromkeys(labels.tolist())
+    if len(labels) > 100 and len(classes) > 0.9 * len(labels):
+        where = f" in the column {columns[1]!r}" if columns else ""
+        raise DataFileError(
+            f"{path}: {len(labels):,} rows have {len(classes):,} different labels{where}, "
+            "so it looks like the wrong column. Name the right one with --label."
+        )
+    for label in classes:
+        if "," in label and all(part.strip() in classes for part in label.split(",")):
+            raise DataFileError(
+                f"{path}: The label {label!r:.80} looks like a list of other labels, and only one label for each row "
+                "is supported. Keep one or, if it is a class of its own, spell it without commas."
+            )

@@ -1,0 +1,155 @@
+"""A file or a pipe as blocks of whole lines of valid UTF-8, and errors that say where in it they arose."""
+
+import codecs
+import functools
+from collections.abc import Iterable, Iterator
+from io import BufferedIOBase
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from fastml.core.errors import warn
+from fastml.core.files import StrPath
+
+MAX_ROW_BYTES = 2**26
+BLOCK_BYTES = 2**21
+_HEAD_BYTES = 2**18
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4", ".br": "brotli"}
+
+
+class DataFileError(ValueError):
+    """A data file cannot be read as it is."""
+
+
+class Block(NamedTuple):
+    """Lines that each end in a line feed, and the number of the first."""
+
+    data: bytes
+    line: int
+
+    def line_at(self, offset: int) -> int:
+        return self.line + self.data.count(b"\n", 0, offset)
+
+    def after(self, offset: int) -> "Block":
+        return Block(self.data[offset:], self.line_at(offset))
+
+    def numbered_lines(self) -> Iterator[tuple[int, str]]:
+        return enumerate(self.data.decode().split("\n")[:-1], self.line)
+
+
+class Source:
+    """Something to read, with a name for messages."""
+
+    def __init__(self, name: str, encoding: str) -> None:
+        try:
+            "a".encode(encoding)
+        except (LookupError, ValueError):
+            raise DataFileError(f"{encoding!r} is not a text encoding. Try --encoding cp1252 or utf-16.") from None
+        self.name, self.encoding = name, encoding
+
+    def blocks(self, size: int = BLOCK_BYTES) -> Iterator[Block]:
+        """The content, about `size` bytes at a time, without its byte order mark."""
+        line = 1
+        try:
+            for data in _whole_lines(self._utf8_chunks(size)):
+                block = Block(data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line)
+                self._check_utf8(block)
+                yield block
+                line = block.line_at(len(data))
+        except UnicodeError:
+            raise self._encoding_error(f"line {line} or later") from None
+        except OverflowError:
+            raise self.error(f"The row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB.", line) from None
+        except OSError as error:
+            problem = f"The file is cut short or damaged ({error}). Fetch or compress it again."
+            raise self.error(problem, f"line {line} or later") from None
+
+    def error(self, problem: str, place: int | str | None = None) -> DataFileError:
+        """An error about the whole file, a line's number, or a place in words."""
+        return DataFileError(self._message(problem, place))
+
+    def warn(self, doubt: str, line: int) -> None:
+        warn(UserWarning, self._message(doubt, line))
+
+    def _message(self, text: str, place: int | str | None) -> str:
+        place = f"line {place}" if isinstance(place, int) else place
+        return f"{self.name}, {place}: {text}" if place else f"{self.name}: {text}"
+
+    def _check_utf8(self, block: Block) -> None:
+        try:
+            block.data.decode()
+        except UnicodeDecodeError as error:
+            raise self._encoding_error(block.line_at(error.start)) from None
+        if block.line == 1 and b"\0" in block.data[:2]:  # English in UTF-16 would pass for UTF-8.
+            raise self._encoding_error(1)
+
+    def _encoding_error(self, place: int | str) -> DataFileError:
+        remedy = "Name the file's encoding with --encoding, such as cp1252 or utf-16."
+        return self.error(f"The bytes are not {self.encoding} text. {remedy}", place)
+
+    def _utf8_chunks(self, size: int) -> Iterator[bytes]:
+        raise NotImplementedError
+
+
+class Pipe(Source):
+    """A stream whose lines are passed on as soon as they arrive."""
+
+    def __init__(self, stream: BufferedIOBase, name: str, encoding: str) -> None:
+        super().__init__(name, encoding)
+        self._stream = stream
+
+    def _utf8_chunks(self, size: int) -> Iterator[bytes]:
+        # pyarrow's streams would wait until all `size` bytes have come.
+        return map(str.encode, codecs.iterdecode(iter(lambda: self._stream.read1(size), b""), self.encoding))
+
+
+class File(Source):
+    """A file, plain or compressed, which may be read more than once."""
+
+    def __init__(self, path: StrPath, encoding: str) -> None:
+        super().__init__(str(path), encoding)
+        self._path = path = Path(path)
+        self.compression = _COMPRESSIONS.get(path.suffix.lower())
+        self.suffix = (path.with_suffix("") if self.compression else path).suffix.lower()
+        self._content = None if path.is_file() else path.read_bytes()  # A named pipe gives its bytes only once.
+
+    def open(self) -> pa.NativeFile:
+        """The bytes as they are stored."""
+        return pa.PythonFile(self._path.open("rb"), "r") if self._content is None else pa.BufferReader(self._content)
+
+    @functools.cached_property
+    def head(self) -> Block:
+        """The first few hundred kilobytes, from which to tell the format."""
+        return Block(b"".join(block.data for block in islice(self.blocks(_HEAD_BYTES), 2)), 1)
+
+    def blocks_after(self, offset: int) -> Iterator[Block]:
+        for block in self.blocks():
+            if offset < len(block.data):
+                yield block.after(offset) if offset > 0 else block
+            offset -= len(block.data)
+
+    def _utf8_chunks(self, size: int) -> Iterator[bytes]:
+        with self.open() as stored:
+            stream = pa.transcoding_input_stream(pa.input_stream(stored, self.compression), self.encoding, "utf-8")
+            first = stream.read(size)
+            chunks = chain([first], iter(lambda: stream.read(size), b""))
+            start = first[:_HEAD_BYTES].removesuffix(b"\r")
+            if b"\r" in start and b"\n" not in start:  # Lines end as on the classic Mac.
+                yield from (chunk.replace(b"\r", b"\n") for chunk in chunks)
+            else:
+                yield from chunks
+
+
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    unfinished = bytearray()
+    for chunk in chunks:
+        if end := chunk.rfind(b"\n") + 1:
+            yield b"".join([unfinished, memoryview(chunk)[:end]])
+            unfinished.clear()
+        unfinished += chunk[end:]
+        if len(unfinished) > MAX_ROW_BYTES:
+            raise OverflowError
+    if unfinished:
+        yield b"".join([unfinished, b"\n"])
