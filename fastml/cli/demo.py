@@ -1,0 +1,55 @@
+"""`fastml demo`"""
+
+import textwrap
+import time
+from collections import Counter
+
+import click
+
+from fastml.cli.docstrings import split_docstrings
+from fastml.cli.explain import explanation
+from fastml.cli.output import show
+from fastml.cli.test import score_tables
+
+_NEXT_STEPS = """\
+To learn from your own texts, save them in a CSV file with the columns text and label. Then run:
+
+    fastml train train.csv -o my.model
+    fastml test my.model test.csv
+    fastml predict my.model new.csv
+    fastml explain my.model "any text"\
+"""
+
+
+@click.command()
+def demo() -> None:
+    """Learn which installed package a docstring comes from.
+
+    It needs no download, and writes no model file.
+    """
+    import numpy as np
+
+    from fastml.cli.models import announcing_compilation
+    from fastml.evaluation.report import report
+    from fastml.text.classifier import TextClassifier
+
+    training, held_out = split_docstrings()
+    sizes = Counter(docstring.package for docstring in training)
+    if len(sizes) < 2:
+        raise ValueError("The demo reads the source files of NumPy, SciPy and others, and they are not installed.")
+    show(f"Which package does a docstring come from: {', '.join(sizes)}?")
+    texts, packages = zip(*held_out, strict=True)
+    with announcing_compilation():
+        start = time.perf_counter()
+        model = TextClassifier().fit(*zip(*training, strict=True))
+        show(f"Trained on {len(training):,} docstrings in {time.perf_counter() - start:.1f} s.", "")
+
+        largest = sizes.most_common(1)[0][0]
+        baseline = packages.count(largest) / len(packages)
+        show(f"Testing on {len(texts):,} others, where always answering {largest} has an accuracy of {baseline:.4f}:")
+        show("", *score_tables(report(model, [(texts, np.array(packages, object))])), "")
+
+        text, package = min(held_out, key=lambda docstring: abs(len(docstring.text) - 160))
+        show(f"One of them, from {package}:", "", textwrap.indent(textwrap.fill(text, 90), "    "), "")
+        verdict, *words = explanation(model, text)
+        show(f"The model says {verdict}.", *words, "", _NEXT_STEPS)

@@ -1,0 +1,66 @@
+"""The entry point. Commands import what they need as they run, so that `--help` is instant."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+import fastml
+from fastml.cli.demo import demo
+from fastml.cli.explain import explain
+from fastml.cli.output import note
+from fastml.cli.predict import predict
+from fastml.cli.test import test
+from fastml.cli.train import train
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
+
+
+@click.group(commands=[train, test, predict, explain, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(fastml.__version__, message="fastml %(version)s")
+def fastml_command() -> None:
+    """Train a text classifier on a file of labelled texts, test it, and use it.
+
+    To see it at work, run: fastml demo
+    """
+
+
+def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Labels keep their spelling in every locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    status = run(sys.argv[1:])
+    if status and sys.stdout:  # Python would try once more to write what a closed pipe or a full disk refused.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status. A mistake or a warning is one line on standard error."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            with fastml_command.make_context("fastml", list(arguments) or ["--help"]) as context:
+                fastml_command.invoke(context)
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        return _PIPE_CLOSED
+    except (click.UsageError, ValueError, OSError, MemoryError) as error:
+        note(f"Error: {_describe(error)}")
+        return 2 if isinstance(error, click.UsageError) else 1
+    return 0
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, click.UsageError):
+        return f"{error.format_message()} See '{error.ctx.command_path if error.ctx else 'fastml'} --help'."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return "There is not enough memory for this file." if isinstance(error, MemoryError) else str(error)
