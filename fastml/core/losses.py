@@ -2,6 +2,10 @@
 
 Classification losses take targets of -1 and +1. Kernels call `slope(loss, score, target)` and so on, which
 specialises them for each loss: a new loss needs a class here and no new loop. Fields must be floats.
+
+Losses that the dual solver takes have two more methods. For one row with a cost c and a dual variable β,
+`dual_step` returns a β that raises the dual objective, and `dual_gap` the row's share of the duality gap,
+c·loss(score) + c·loss*(-β/c) + β·score, where loss* is the convex conjugate. `norm` is the row's squared length.
 """
 
 import math
@@ -11,6 +15,11 @@ import numpy as np
 
 from fastml.core.jit import generic
 from fastml.core.memory import Array
+
+value, slope, curvature = generic("value"), generic("slope"), generic("curvature")
+dual_step, dual_gap = generic("dual_step"), generic("dual_gap")
+
+_TINY = 1e-100  # Stands in for a zero that would be divided by.
 
 
 class SquaredError(NamedTuple):
@@ -83,6 +92,13 @@ class Hinge(NamedTuple):
     def curvature(self, score: float, target: float) -> float:
         return 0.0
 
+    def dual_step(self, score: float, target: float, cost: float, dual: float, norm: float) -> float:
+        return target * min(max(target * dual + (1.0 - target * score) / max(norm, _TINY), 0.0), cost)
+
+    def dual_gap(self, score: float, target: float, cost: float, dual: float) -> float:
+        shortfall = 1.0 - target * score
+        return cost * max(0.0, shortfall) - target * dual * shortfall
+
 
 class SquaredHinge(NamedTuple):
     """max(0, 1 - m)²"""
@@ -96,6 +112,14 @@ class SquaredHinge(NamedTuple):
 
     def curvature(self, score: float, target: float) -> float:
         return 2.0 if target * score < 1.0 else 0.0
+
+    def dual_step(self, score: float, target: float, cost: float, dual: float, norm: float) -> float:
+        pull = 2.0 * cost * (1.0 - target * score + norm * target * dual)
+        return target * max(0.0, pull) / (1.0 + 2.0 * cost * norm)
+
+    def dual_gap(self, score: float, target: float, cost: float, dual: float) -> float:
+        shortfall, size = 1.0 - target * score, target * dual
+        return cost * max(0.0, shortfall) * shortfall - size * shortfall + size * size / max(4.0 * cost, _TINY)
 
 
 class Logistic(NamedTuple):
@@ -112,12 +136,20 @@ class Logistic(NamedTuple):
         odds = math.exp(-abs(score))
         return odds / ((1.0 + odds) * (1.0 + odds))
 
+    def dual_step(self, score: float, target: float, cost: float, dual: float, norm: float) -> float:
+        # The exact step has no closed form. This one is safe by the least curvature of the entropy on the way.
+        now, wanted = target * dual / max(cost, _TINY), -target * slope(self, score, target)
+        least = 1.0 / max(now, wanted, _TINY) + 1.0 / max(1.0 - min(now, wanted), _TINY)
+        return target * cost * (now + (wanted - now) / (1.0 + cost * norm / least))
+
+    def dual_gap(self, score: float, target: float, cost: float, dual: float) -> float:
+        share = min(target * dual / max(cost, _TINY), 1.0)
+        entropy = -share * math.log(max(share, _TINY)) - (1.0 - share) * math.log(max(1.0 - share, _TINY))
+        return cost * (value(self, score, target) - entropy) + dual * score
+
 
 Loss: TypeAlias = SquaredError | EpsilonInsensitive | Huber | Perceptron | Hinge | SquaredHinge | Logistic
-
-value = generic("value")
-slope = generic("slope")
-curvature = generic("curvature")
+DualLoss: TypeAlias = Hinge | SquaredHinge | Logistic
 
 
 class Softmax(NamedTuple):

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import add_scaled, load, store, zeros
-from fastml.core.memory import Array, aligned_zeros, read_only
+from fastml.core.memory import Array, aligned_empty, aligned_zeros, read_only
 from fastml.core.rows import BLOCK_ENTRIES, Rows, column, prefetch_weights, row_blocks, span
 from fastml.core.threads import parallel_map
 
@@ -50,6 +50,21 @@ def unpadded(tile: Tile, n_outputs: int) -> Array:
     return tile.values[:, :n_outputs]
 
 
+def side_by_side(parts: list[Array], dtype: DTypeLike, n_threads: int) -> Array:
+    """The weights of several groups of outputs, as one contiguous matrix."""
+    if len(parts) == 1:
+        return np.ascontiguousarray(parts[0], dtype)
+    n_features, n_outputs = len(parts[0]), sum(part.shape[1] for part in parts)
+    joined = aligned_empty(n_features * n_outputs, dtype).reshape(n_features, n_outputs)
+    step = BLOCK_ENTRIES // n_outputs + 1
+
+    def join(start: int) -> None:
+        np.concatenate([part[start : start + step] for part in parts], axis=1, out=joined[start : start + step])
+
+    parallel_map(join, range(0, n_features, step), n_threads)
+    return joined
+
+
 @inlined
 def stride(tile: Tile) -> uint64:
     """Outputs for each feature. The constant lets loops over a single output vectorise."""
@@ -87,9 +102,9 @@ def add_row(rows: Rows, i: int, steps: Array, tile: Tile) -> None:
 
 
 @kernel
-def _score_rows(rows: Rows, first: int, last: int, tile: Tile, out: Array) -> None:
-    for i in range(first, last):
-        score_row(rows, i, tile, out[i])
+def _score_rows(rows: Rows, members: Array, tile: Tile, out: Array) -> None:
+    for t in range(len(members)):
+        score_row(rows, members[t], tile, out[t])
 
 
 @kernel
@@ -107,10 +122,28 @@ def blocks_for(rows: Rows, tile: Tile) -> list[range]:
     return row_blocks(rows, BLOCK_ENTRIES * len(tile.lanes) // tile.values.shape[1] + 1)
 
 
+def in_runs(order: Array, rows: Rows, tile: Tile) -> list[Array]:
+    """An order of rows, cut into runs whose sweep ends soon enough for Ctrl-C."""
+    work = (len(rows.data) + 16 * rows.n_rows) * tile.values.shape[1] // len(tile.lanes)
+    size = 8 * BLOCK_ENTRIES * rows.n_rows // work + 1
+    return [order[start : start + size] for start in range(0, len(order), size)]
+
+
 def multiply(rows: Rows, tile: Tile, n_threads: int = 1) -> Array:
     """rows @ tile, in the tile's precision."""
     out = np.empty((rows.n_rows, tile.values.shape[1]), tile.values.dtype)
-    parallel_map(lambda block: _score_rows(rows, block.start, block.stop, tile, out), blocks_for(rows, tile), n_threads)
+
+    def score(block: range) -> None:
+        _score_rows(rows, np.arange(block.start, block.stop), tile, out[block.start : block.stop])
+
+    parallel_map(score, blocks_for(rows, tile), n_threads)
+    return out
+
+
+def multiply_some(rows: Rows, members: Array, tile: Tile) -> Array:
+    """rows[members] @ tile"""
+    out = np.empty((len(members), tile.values.shape[1]), tile.values.dtype)
+    _score_rows(rows, members, tile, out)
     return out
 
 

@@ -1,0 +1,151 @@
+"""What all linear models share: their weights, their checks on X, and how they predict."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastml.core.checks import check_rows, column_names
+from fastml.core.estimator import Classifier, Estimator, Regressor
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import CLASS_WEIGHT, FLAG, JOBS, parameter
+from fastml.core.rows import Rows, squared_norms
+from fastml.core.targets import check_labels, check_two_classes, check_weights, encode_labels, weigh_classes
+from fastml.core.threads import thread_count
+from fastml.core.tiles import multiply, reading_tile
+from fastml.linear.outputs import OneVsRest, one_vs_rest
+
+MAX_WEIGHTS = 2**32
+_MAX_NORM = 1e100
+
+
+def checked_norms(rows: Rows, n_threads: int) -> Array:
+    """The rows' squared lengths, which must leave room for the solvers' products."""
+    norms = squared_norms(rows, n_threads)
+    if not norms.max() < min(_MAX_NORM, np.finfo(rows.data.dtype).max.item()):
+        raise ValueError(f"Row {norms.argmax()} of X holds values too large to compute with. Scale its columns down.")
+    return norms
+
+
+def check_size(rows: Rows, n_outputs: int) -> None:
+    if rows.n_columns * n_outputs > MAX_WEIGHTS:
+        raise ValueError(
+            f"{rows.n_columns:,} columns times {n_outputs:,} outputs is past the limit of {MAX_WEIGHTS:,} weights."
+        )
+
+
+class LinearModel(Estimator):
+    """Scores are X @ coef_.T + intercept_. `coef_` is a transposed view of weights stored column by column."""
+
+    fit_intercept: bool = parameter(True, FLAG)
+    n_jobs: int | None = parameter(None, JOBS)
+
+    def _training_rows(self, X: Any) -> Rows:
+        self._check_params()
+        return check_rows(X, thread_count(self.n_jobs))
+
+    def _keep(self, weights: Array, intercepts: Array, names: Array | None) -> None:
+        self.coef_: Array = weights.T
+        self.intercept_: Any = intercepts
+        self.n_features_in_ = len(weights)
+        vars(self).pop("feature_names_in_", None)
+        if names is not None:
+            self.feature_names_in_ = names
+
+    def _matching_rows(self, X: Any) -> Rows:
+        """Rows with the columns that the model was fitted on."""
+        self._check_fitted()
+        JOBS.check("n_jobs", self.n_jobs)
+        rows, width = check_rows(X, thread_count(self.n_jobs)), np.shape(self.coef_)[-1]
+        if rows.n_columns != width:
+            raise ValueError(
+                f"X has {rows.n_columns} features, but {type(self).__name__} is expecting {width} features as input."
+            )
+        names, fitted = column_names(X), getattr(self, "feature_names_in_", None)
+        if names is not None and fitted is not None and (names != fitted).any():
+            j = np.argmax(names != fitted)
+            raise ValueError(f"Column {j} of X is {names[j]!r}, but it was {fitted[j]!r} in fit. Keep the same order.")
+        return rows
+
+    def _scores(self, X: Any) -> Array:
+        rows, weights = self._matching_rows(X), np.atleast_2d(self.coef_).T
+        if weights.ndim != 2 or not weights.size or weights.dtype.kind not in "iuf":
+            raise ValueError("coef_ must be a table of numbers, outputs by columns.")
+        dtype = np.float32 if weights.dtype == rows.data.dtype == np.float32 else np.float64
+        scores = multiply(rows, reading_tile(weights.astype(dtype, copy=False)), thread_count(self.n_jobs))
+        scores += self.intercept_
+        if not np.isfinite(scores).all():
+            raise ValueError("The scores overflow: X holds values far larger than the model can take.")
+        return scores
+
+    def _state(self) -> dict[str, Any]:
+        weights = np.atleast_2d(self.coef_).T
+        weights = weights if weights.dtype == np.float32 else weights.astype(np.float64, copy=False)
+        return {
+            "weights": weights,
+            "intercepts": np.full(weights.shape[1], self.intercept_, weights.dtype),
+            "column_names": getattr(self, "feature_names_in_", None),
+            "n_iter": getattr(self, "n_iter_", None),
+        }
+
+    def _restore(self, state: State) -> None:
+        weights = state.array("weights", (None, None), np.float32, np.float64)
+        names = None if state["column_names"] is None else state.array("column_names", weights.shape[:1], object)
+        self._keep(weights, state.array("intercepts", weights.shape[1:], weights.dtype), names)
+        if state["n_iter"] is not None:
+            self.n_iter_: Any = state.value("n_iter", int | np.ndarray)
+
+
+class LinearClassifier(LinearModel, Classifier):
+    """One output for each class, or a single one for the second of two classes."""
+
+    class_weight: Mapping[Any, float] | str | None = parameter(None, CLASS_WEIGHT)
+
+    def decision_function(self, X: Any) -> Array:
+        """Each class's score. With two classes there is one score, which is positive for the second."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> Array:
+        """The class with the highest score."""
+        scores = self._scores(X)
+        return self.classes_[(scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)]
+
+    def _labelled(self, rows: Rows, y: Any, sample_weight: Any, scale: float = 1.0) -> tuple[Array, OneVsRest]:
+        classes, codes = encode_labels(check_labels(y, rows.n_rows))
+        check_two_classes(classes)
+        return classes, self._outputs(rows, classes, codes, scale * check_weights(sample_weight, rows.n_rows))
+
+    def _outputs(self, rows: Rows, classes: Array, codes: Array, weights: Array) -> OneVsRest:
+        # As in scikit-learn, a class's weight counts only where that class is the one against the rest.
+        outputs = one_vs_rest(codes, len(classes), weigh_classes(self.class_weight, classes, codes, weights), weights)
+        check_size(rows, outputs.n_outputs)
+        return outputs
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"classes": self.classes_}
+
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
+        self.classes_: Array = state.array("classes", (max(2, len(self.coef_)),))
+
+
+class LinearRegressor(LinearModel, Regressor):
+    """One output for each target. After a fit on a 1-D y, `coef_` and the predictions are 1-D too."""
+
+    def predict(self, X: Any) -> Array:
+        """X @ coef_.T + intercept_"""
+        scores = self._scores(X)
+        return scores[:, 0] if np.ndim(self.coef_) == 1 else scores
+
+    def _flatten(self) -> None:
+        self.coef_, self.intercept_ = self.coef_[0], self.intercept_[0]
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"is_flat": np.ndim(self.coef_) == 1}
+
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
+        if state.value("is_flat", bool):
+            self._flatten()

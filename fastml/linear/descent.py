@@ -1,0 +1,228 @@
+"""One epoch of stochastic gradient descent, for any loss and for several outputs at once.
+
+A step is w ← w - η·(cost·slope·x + l2·w), followed by L1 shrinkage. It touches only the row's entries, because the
+penalties pile up in a `Debt` that is applied whenever a weight is read, and settled at the end of the epoch:
+
+    wⱼ = scale · soft_threshold(storedⱼ, threshold · factorⱼ) / (1 + stiffness · factorⱼ²)
+
+Plain rows have no factors, and their L2 penalty is the `scale` (Bottou 2012). Rows whose columns were multiplied by
+factors need a penalty for each column, which the `stiffness` gives. The threshold is regularised dual averaging
+(Xiao 2010), which leaves exact zeros.
+"""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.jit import generic, inlined, kernel
+from fastml.core.lanes import add_scaled, load, soft_threshold, store, zeros
+from fastml.core.losses import Loss, curvature, slope, value
+from fastml.core.memory import Array, aligned_zeros
+from fastml.core.rows import Rows, column, prefetch_row, prefetch_weights, span
+from fastml.core.threads import checkpoint
+from fastml.core.tiles import Tile, add_row, in_runs, stride, unpadded, zero_tile
+from fastml.linear.outputs import Outputs, cost, target
+
+# The debt is settled before the scale falls below this, which keeps the stored weights and their sums precise.
+_LEAST_SCALE = 1e-4
+_LEAST_DECAY = 1e-15
+
+step_size, damping = generic("step_size"), generic("damping")
+
+
+class PowerSchedule(NamedTuple):
+    """η = eta0 / (t + delay)^power, for step t from 1."""
+
+    eta0: float
+    power: float
+    delay: float
+
+    def step_size(self, t: float, gradient_energy: float) -> float:
+        return self.eta0 / (t + self.delay) ** self.power
+
+    def damping(self, stiffness: float) -> float:
+        return 1.0
+
+
+class SelfTuningSchedule(NamedTuple):
+    """AdaGrad's rate by the gradients' summed squares, and no more than the 1 / (l2·t) that an L2 penalty calls for."""
+
+    pace: float
+    reach: float  # About how far the weights have to go.
+    l2: float
+
+    def step_size(self, t: float, gradient_energy: float) -> float:
+        return self.pace / (self.l2 * (t + 1.0) + math.sqrt(gradient_energy) / self.reach + 1e-100)
+
+    def damping(self, stiffness: float) -> float:
+        return 1.0 / (1.0 + stiffness)  # An implicit step, which cannot overshoot on a quadratic.
+
+
+Schedule: TypeAlias = PowerSchedule | SelfTuningSchedule
+
+
+class Rule(NamedTuple):
+    """All that defines a step, beside the row."""
+
+    loss: Loss
+    schedule: Schedule
+    l1: float
+    l2: float
+    constant_norm: float  # The square of the intercept's column; 0 for none.
+    average_from: float  # The first step that counts in the average.
+
+
+class Debt(NamedTuple):
+    scale: float
+    threshold: float
+    stiffness: float
+
+
+class Progress(NamedTuple):
+    n_steps: int
+    gradient_energy: float
+    loss: float
+    debt: Debt
+    summed_debt: Debt  # Over the averaged steps, with each threshold times its scale.
+
+
+class Learner:
+    """The weights of one group of outputs, with their running average if `is_averaged`."""
+
+    def __init__(self, n_columns: int, n_outputs: int, dtype: np.dtype[np.floating], is_averaged: bool) -> None:
+        dtype = np.dtype(np.float64) if is_averaged else dtype
+        self._n_outputs, self._tile = n_outputs, zero_tile(n_columns, n_outputs, dtype)
+        self._intercepts = np.zeros((2, len(self._tile.lanes)))  # The second row sums the first over averaged steps.
+        self._steps = aligned_zeros((len(self._tile.lanes),), dtype)
+        # Σ scale·stored over the averaged steps is (Σ scale)·stored - lag, and the lag too changes only by rows.
+        self._lag = zero_tile(n_columns, n_outputs, dtype) if is_averaged else None
+        self.weights, self.intercepts = unpadded(self._tile, n_outputs), self._intercepts[0, :n_outputs]
+        self.mean_weights = np.zeros((n_columns * is_averaged, n_outputs))
+        self.mean_intercepts = np.zeros(n_outputs)
+        self.n_steps, self.gradient_energy = 0, 0.0
+
+    def epoch(
+        self, rows: Rows, norms: Array, factors: Array | None, order: Array, outputs: Outputs, rule: Rule
+    ) -> float:
+        """Take a step for each row in `order`, and return the mean loss on the way plus the penalty at the end."""
+        fresh = Debt(1.0, 0.0, 0.0), Debt(0.0, 0.0, 0.0)
+        progress = Progress(self.n_steps, self.gradient_energy, 0.0, *fresh)
+        state = self._tile, self._lag, self._intercepts, self._steps
+        for run in in_runs(order, rows, self._tile):
+            while len(run):
+                checkpoint()
+                before, progress = progress, _descend(rows, norms, factors, run, outputs, rule, *state, progress)
+                run = run[progress.n_steps - before.n_steps :]
+                if len(run):
+                    self._settle(progress, factors, rule)
+                    progress = Progress(*progress[:3], *fresh)
+        return progress.loss / len(order) + self._settle(progress, factors, rule)
+
+    def _settle(self, progress: Progress, factors: Array | None, rule: Rule) -> float:
+        counted, before = (max(0.0, n + 1 - rule.average_from) for n in (progress.n_steps, self.n_steps))
+        if self._lag is not None and counted > before:
+            n, (scales, thresholds, stiffnesses) = counted - before, progress.summed_debt
+            mean = self._lag.values
+            mean -= scales * self._tile.values
+            _pay(mean, Debt(-1 / n, thresholds, stiffnesses / n), factors)
+            self.mean_weights += (unpadded(self._lag, self._n_outputs) - self.mean_weights) * (n / counted)
+            self.mean_intercepts += (self._intercepts[1, : self._n_outputs] - n * self.mean_intercepts) / counted
+            mean.fill(0)
+            self._intercepts[1] = 0
+        self.n_steps, self.gradient_energy = progress.n_steps, progress.gradient_energy
+        sizes, squares = _pay(self._tile.values, progress.debt, factors)
+        return rule.l1 * sizes + 0.5 * rule.l2 * squares
+
+
+@kernel
+def _pay(stored: Array, debt: Debt, factors: Array | None) -> tuple[float, float]:
+    """Turn stored values into weights. Return the sums of their sizes and squares, in the unscaled columns' terms."""
+    sizes, squares, n_lanes = 0.0, 0.0, uint64(stored.shape[1])
+    flat = stored.reshape(-1)
+    for index in range(uint64(len(flat))):
+        factor = 1.0 if factors is None else factors[index // n_lanes]
+        size = debt.scale * max(abs(flat[index]) - debt.threshold * factor, 0.0)
+        if factors is not None:
+            size /= 1.0 + debt.stiffness * factor * factor
+        flat[index] = size if flat[index] > 0 else -size
+        sizes, squares = sizes + abs(size) * factor, squares + size * size * factor * factor
+    return sizes, squares
+
+
+@inlined
+def _score_row(rows: Rows, i: int, tile: Tile, debt: Debt, factors: Array | None, scores: Array) -> None:
+    """scores = rows[i] @ w / debt.scale"""
+    start, stop = span(rows, i)
+    total = zeros(tile.values, tile.lanes)
+    for p in range(start, stop):
+        if len(tile.lanes) > 1:
+            prefetch_weights(rows, p, stop, tile.values, uint64(0), len(tile.lanes))
+        j = column(rows, p, start)
+        stored = load(tile.values, j * stride(tile), tile.lanes)
+        if factors is None:
+            total = add_scaled(total, rows.data[p], soft_threshold(stored, debt.threshold))
+        else:
+            entry = rows.data[p] / (1.0 + debt.stiffness * factors[j] * factors[j])
+            total = add_scaled(total, entry, soft_threshold(stored, debt.threshold * factors[j]))
+    store(scores, 0, total)
+
+
+@kernel
+def _descend(
+    rows: Rows,
+    norms: Array,
+    factors: Array | None,
+    order: Array,
+    outputs: Outputs,
+    rule: Rule,
+    tile: Tile,
+    lag: Tile | None,
+    intercepts: Array,
+    steps: Array,
+    progress: Progress,
+) -> Progress:
+    """Step through `order`, or until the debt must be settled. Changes `tile`, `lag` and `intercepts`."""
+    n_steps, energy, total_loss, debt, summed = progress
+    for t in range(len(order)):
+        i, norm = order[t], norms[order[t]] + rule.constant_norm
+        prefetch_row(rows, order[min(t + 1, len(order) - 1)])
+        _score_row(rows, i, tile, debt, factors, steps)
+        row_loss, row_energy = 0.0, 0.0
+        for k in range(outputs.n_outputs):
+            score, aim, price = debt.scale * steps[k] + intercepts[0, k], target(outputs, i, k), cost(outputs, i, k)
+            row_loss += price * value(rule.loss, score, aim)
+            row_energy += (price * slope(rule.loss, score, aim)) ** 2 * norm / outputs.n_outputs
+
+        eta = step_size(rule.schedule, n_steps + 1.0, energy + row_energy)
+        decay = 1.0 - eta * rule.l2 if factors is None else 1.0
+        scale = debt.scale * math.copysign(max(abs(decay), _LEAST_DECAY), decay)
+        if abs(scale) < _LEAST_SCALE and debt.scale != 1.0:
+            break
+        has_moved = False
+        for k in range(outputs.n_outputs):
+            score, aim, price = debt.scale * steps[k] + intercepts[0, k], target(outputs, i, k), cost(outputs, i, k)
+            step = -eta * price * slope(rule.loss, score, aim)
+            step *= damping(rule.schedule, eta * price * norm * curvature(rule.loss, score, aim))
+            intercepts[0, k] += rule.constant_norm * step
+            steps[k] = step / scale
+            has_moved |= step != 0
+        if has_moved:
+            add_row(rows, i, steps, tile)
+        debt = Debt(scale, debt.threshold + eta * rule.l1 / abs(scale), debt.stiffness + eta * rule.l2)
+        n_steps, energy, total_loss = n_steps + 1, energy + row_energy, total_loss + row_loss
+
+        if lag is not None:  # noqa: SIM102 (Numba drops the dead branch only when this test stands alone.)
+            if n_steps >= rule.average_from:
+                for k in range(outputs.n_outputs):
+                    steps[k] *= summed.scale
+                    intercepts[1, k] += intercepts[0, k]
+                if has_moved:
+                    add_row(rows, i, steps, lag)
+                summed = Debt(
+                    summed.scale + scale,
+                    summed.threshold + abs(scale) * debt.threshold,
+                    summed.stiffness + debt.stiffness,
+                )
+    return Progress(n_steps, energy, total_loss, debt, summed)

@@ -1,0 +1,163 @@
+"""Dual coordinate ascent, which suits wide, well-scaled rows such as texts.
+
+It minimises ½‖w‖² + Σᵢ costᵢ·loss(w·xᵢ, targetᵢ) for several outputs at once, by keeping w = Σᵢ βᵢxᵢ and improving
+one row's β at a time (Hsieh et al. 2008; Shalev-Shwartz and Zhang 2013). The intercept is the weight of one more
+column, a constant whose square is `constant_norm`, times that constant.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.core.jit import inlined, kernel
+from fastml.core.lanes import prefetch
+from fastml.core.losses import DualLoss, Softmax, dual_gap, dual_step, value
+from fastml.core.memory import Array, aligned_zeros
+from fastml.core.rows import Rows, prefetch_row
+from fastml.core.threads import checkpoint
+from fastml.core.tiles import Tile, add_row, add_transposed, blocks_for, in_runs, score_row, unpadded, zero_tile
+from fastml.linear.outputs import OneVsRest, Outputs, cost, target
+
+_TINY = 1e-100
+
+
+class DualState(NamedTuple):
+    weights: Tile
+    intercepts: Array
+    duals: Array  # Rows by outputs, padded like the weights.
+    constant_norm: float
+    steps: Array  # One row's scores, and then the changes of its duals.
+
+
+class Estimate(NamedTuple):
+    """For each independent problem, sums over a sweep. The weights moved meanwhile, so they are not exact."""
+
+    gap: Array
+    objective: Array
+
+
+class DualSolver:
+    """The weights and duals of some outputs, which start at zero."""
+
+    def __init__(self, rows: Rows, outputs: Outputs, loss: DualLoss | Softmax, constant_norm: float) -> None:
+        self.outputs, self._loss = outputs, loss
+        tile = zero_tile(rows.n_columns, outputs.n_outputs, rows.data.dtype)
+        width, dtype = tile.values.shape[1], tile.values.dtype
+        duals = aligned_zeros((rows.n_rows, width), dtype)
+        self._state = DualState(tile, np.zeros(width), duals, float(constant_norm), aligned_zeros((width,), dtype))
+
+    @property
+    def weights(self) -> Array:
+        """Columns by outputs."""
+        return unpadded(self._state.weights, self.outputs.n_outputs)
+
+    @property
+    def intercepts(self) -> Array:
+        return self._state.intercepts[: self.outputs.n_outputs]
+
+    @property
+    def tile(self) -> Tile:
+        return self._state.weights
+
+    def sweep(self, rows: Rows, norms: Array, order: Array) -> Estimate:
+        """Improve the duals of the rows in `order`. `norms` holds every row's squared length."""
+        is_coupled = isinstance(self._loss, Softmax)
+        sums = np.zeros((2, 1 if is_coupled else self.outputs.n_outputs))
+        for run in in_runs(order, rows, self.tile):
+            checkpoint()
+            if is_coupled:
+                _sweep_softmax(rows, norms, run, self.outputs, self._state, np.empty(len(self.intercepts)), sums)  # type: ignore[arg-type]
+            else:
+                _sweep(rows, norms, run, self.outputs, self._loss, self._state, sums)  # type: ignore[arg-type]
+        return Estimate(*sums)
+
+    def reset(self) -> None:
+        """Go back to zero."""
+        for array in (self.tile.values, self._state.intercepts, self._state.duals):
+            array.fill(0)
+
+    def rebuild(self, rows: Rows) -> None:
+        """Make the weights fit the duals again, after the rows' values have changed."""
+        self.tile.values.fill(0)
+        add_transposed(rows, blocks_for(rows, self.tile), self._state.duals, self.tile)
+
+    def free_intercepts(self) -> Array:
+        """Centre the intercepts' penalty on their present values, and return the objective's slope by each.
+
+        Done after every sweep, this is the method of multipliers, and the penalty vanishes at the optimum.
+        """
+        totals = self._state.duals.sum(axis=0, dtype=np.float64)
+        self._state.intercepts[:] += self._state.constant_norm * totals
+        return -totals[: self.outputs.n_outputs]
+
+
+@inlined
+def _start_row(rows: Rows, order: Array, t: int, state: DualState) -> int:
+    """Score the t-th row into `state.steps`, while the next one is fetched."""
+    following = order[min(t + 1, len(order) - 1)]
+    prefetch_row(rows, following)
+    prefetch(state.duals, following * state.duals.shape[1])
+    score_row(rows, order[t], state.weights, state.steps)
+    return order[t]
+
+
+@inlined
+def _move_dual(state: DualState, i: int, k: int, dual: float) -> bool:
+    before = state.duals[i, k]
+    state.duals[i, k] = dual
+    state.steps[k] = state.duals[i, k] - before  # As rounded, so that the weights follow the duals.
+    state.intercepts[k] += state.constant_norm * state.steps[k]
+    return state.steps[k] != 0
+
+
+@kernel
+def _sweep(
+    rows: Rows, norms: Array, order: Array, outputs: Outputs, loss: DualLoss, state: DualState, sums: Array
+) -> None:
+    for t in range(len(order)):
+        i = _start_row(rows, order, t, state)
+        has_moved = False
+        for k in range(outputs.n_outputs):
+            score, dual = state.steps[k] + state.intercepts[k], np.float64(state.duals[i, k])
+            aim, price = target(outputs, i, k), cost(outputs, i, k)
+            sums[0, k] += dual_gap(loss, score, aim, price, dual)
+            sums[1, k] += price * value(loss, score, aim) + 0.5 * dual * score  # Σ β·score is ‖w‖².
+            has_moved |= _move_dual(
+                state, i, k, dual_step(loss, score, aim, price, dual, norms[i] + state.constant_norm)
+            )
+        if has_moved:
+            add_row(rows, i, state.steps, state.weights)
+
+
+@kernel
+def _sweep_softmax(
+    rows: Rows, norms: Array, order: Array, outputs: OneVsRest, state: DualState, moves: Array, sums: Array
+) -> None:
+    """A row's duals are cost·(one-hot label - q), for a distribution q that moves towards the softmax p."""
+    for t in range(len(order)):
+        i = _start_row(rows, order, t, state)
+        label, price, top, total = outputs.codes[i], outputs.own_costs[i], -np.inf, 0.0
+        if price == 0:
+            continue
+        for k in range(len(moves)):
+            moves[k] = state.steps[k] + state.intercepts[k]
+            top = max(top, moves[k])
+            sums[1, 0] += 0.5 * state.duals[i, k] * moves[k]
+        sums[1, 0] += price * (top - moves[label])
+        for k in range(len(moves)):
+            moves[k] = math.exp(moves[k] - top)
+            total += moves[k]
+        sums[1, 0] += price * math.log(total)
+
+        length, least_curvature = 0.0, _TINY
+        for k in range(len(moves)):
+            p, q = moves[k] / total, max((k == label) - state.duals[i, k] / price, 0.0)
+            moves[k] = q - p
+            length += moves[k] * moves[k]
+            least_curvature += moves[k] * moves[k] / max(p, q, _TINY)
+        sums[0, 0] += 0.5 * price * least_curvature  # The gap is KL(q ‖ p), which tends to this.
+        reach = price / (1.0 + price * (norms[i] + state.constant_norm) * length / least_curvature)
+        for k in range(len(moves)):
+            _move_dual(state, i, k, state.duals[i, k] + reach * moves[k])
+        add_row(rows, i, state.steps, state.weights)

@@ -1,0 +1,65 @@
+"""What the outputs of a linear model aim at, and what a miss costs, without a matrix of rows by outputs.
+
+Kernels call `target(outputs, i, k)` and `cost(outputs, i, k)` for row i and output k.
+"""
+
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from fastml.core.jit import generic
+from fastml.core.memory import Array
+from fastml.core.tiles import output_groups
+
+target, cost = generic("target"), generic("cost")
+
+
+class OneVsRest(NamedTuple):
+    """Output k is +1 for the rows of class `first + k`, and -1 for all others."""
+
+    codes: Array
+    own_costs: Array  # Each row's cost at the output of its own class.
+    other_costs: Array
+    first: int
+    n_outputs: int
+
+    def target(self, i: int, k: int) -> float:
+        return 1.0 if self.codes[i] == self.first + k else -1.0
+
+    def cost(self, i: int, k: int) -> float:
+        return self.own_costs[i] if self.codes[i] == self.first + k else self.other_costs[i]
+
+    def part(self, group: slice) -> Self:
+        return self._replace(first=self.first + group.start, n_outputs=group.stop - group.start)
+
+
+class Numbers(NamedTuple):
+    """A table of rows by outputs."""
+
+    values: Array
+    own_costs: Array
+    n_outputs: int
+
+    def target(self, i: int, k: int) -> float:
+        return self.values[i, k]
+
+    def cost(self, i: int, k: int) -> float:
+        return self.own_costs[i]
+
+    def part(self, group: slice) -> Self:
+        return self._replace(values=np.ascontiguousarray(self.values[:, group]), n_outputs=group.stop - group.start)
+
+
+Outputs: TypeAlias = OneVsRest | Numbers
+
+
+def one_vs_rest(codes: Array, n_classes: int, costs: Array, other_costs: Array) -> OneVsRest:
+    """One output for each class. Two classes need only the second one's, where every row has its own cost."""
+    if n_classes == 2:
+        return OneVsRest(codes, costs, costs, 1, 1)
+    return OneVsRest(codes, costs, other_costs, 0, n_classes)
+
+
+def in_groups(outputs: Outputs) -> list[Outputs]:
+    """Independent problems, each narrow enough for one vector of lanes."""
+    return [outputs.part(group) for group in output_groups(outputs.n_outputs)]

@@ -1,0 +1,69 @@
+"""A change of variables under which gradient descent treats columns of any unit and origin alike.
+
+The model and its penalties stay those of the original columns.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.core.checks import check_rows
+from fastml.core.memory import Array, read_only
+from fastml.core.rows import Dense, Rows, dense_rows
+
+
+class Standardiser(NamedTuple):
+    """x becomes (x - origin) · factor."""
+
+    origins: Array
+    factors: Array
+
+    def rows(self, rows: Rows) -> Rows:
+        dtype = rows.data.dtype
+        if isinstance(rows, Dense):
+            table = rows.data.reshape(rows.n_rows, -1) - self.origins.astype(dtype)
+            table *= self.factors
+            return dense_rows(table)
+        if self.origins.any():
+            from scipy.sparse import csr_array
+
+            arrays = rows.data, rows.indices.view(np.int32), rows.indptr.view(np.int64)
+            shifts = csr_array(np.ones((rows.n_rows, 1), dtype)) @ csr_array(self.origins[None].astype(dtype))
+            rows = check_rows(csr_array(arrays, shape=shifts.shape) - shifts)
+            assert not isinstance(rows, Dense)
+        return rows._replace(data=read_only(rows.data * self.factors.astype(dtype)[rows.indices]))
+
+    def enter(self, weights: Array, intercepts: Array) -> None:
+        """Rewrite a model, in place, to give the same scores on the new rows."""
+        intercepts += np.einsum("j,jk->k", self.origins, weights)
+        weights /= self.factors[:, None]
+
+    def leave(self, weights: Array, intercepts: Array) -> None:
+        """The inverse of `enter`."""
+        weights *= self.factors[:, None]
+        intercepts -= np.einsum("j,jk->k", self.origins, weights)
+
+
+def column_sums(rows: Rows) -> Array:
+    """For each column: the number of rows, and its non-zeros' number, sum and sum of squares. Batches add up."""
+    counts = np.full(rows.n_columns, float(rows.n_rows))
+    if isinstance(rows, Dense):
+        table = rows.data.reshape(rows.n_rows, -1)
+        squares = np.einsum("ij,ij->j", table, table, dtype=np.float64)
+        return np.array([counts, np.count_nonzero(table, axis=0), table.sum(axis=0, dtype=np.float64), squares])
+    columns, values = rows.indices.astype(np.intp), rows.data.astype(np.float64)
+    return np.array([counts, *(np.bincount(columns, x, rows.n_columns) for x in (values != 0, values, values**2))])
+
+
+def standardiser_for(sums: Array, has_intercept: bool) -> Standardiser:
+    """Centre the columns whose mean outweighs their spread, and scale the others by the size of their non-zeros.
+
+    Such a column is over half full, so sparse rows stay sparse, and a rare word is not blown up.
+    """
+    n_rows, n_filled, total, squares = sums
+    means = total / n_rows
+    variances = np.maximum(squares / n_rows - means**2, 0)
+    is_centred = (means**2 > variances) & has_intercept
+    # The last term stands in for the variance while only a few rows have been seen.
+    sizes = np.where(is_centred, variances + (means / n_rows) ** 2, squares / np.maximum(n_filled, 1))
+    return Standardiser(means * is_centred, np.where(sizes > 1e-30, sizes, 1) ** -0.5)

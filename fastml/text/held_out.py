@@ -1,0 +1,69 @@
+"""Choosing the texts on which a model is calibrated and scored, and that it must not have seen."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.memory import Array
+from fastml.evaluation.metrics import accuracy, macro_f1
+from fastml.features.counting import Counts
+
+NEVER = -1
+_FEWEST_TEXTS = 30
+# With fewer texts than this outside the largest class, a tenth of them says too little: every text takes a turn.
+_ENOUGH_FOR_ONE_FOLD = 2000
+_MOST_HELD_OUT, _LEAST_CAP = 20_000, 20
+
+
+class HeldOut(NamedTuple):
+    """Scores on texts that the model had not seen, beside those of always naming the commonest class."""
+
+    examples: int
+    accuracy: float
+    macro_f1: float
+    majority_accuracy: float
+    majority_macro_f1: float
+
+
+def fingerprints(block: Counts) -> Array:
+    """A hash of each row's set of keys, which copies of a text share."""
+    sums, is_filled = np.zeros(len(block.indptr) - 1, uint64), block.indptr[:-1] < block.indptr[1:]
+    sums[is_filled] = np.add.reduceat(block.indices, block.indptr[:-1][is_filled].astype(np.intp), dtype=np.uint32)
+    return sums | np.diff(block.indptr) << uint64(32)
+
+
+def assign_folds(prints: Array, codes: Array, rng: np.random.Generator) -> Array:
+    """Each row's fold, or `NEVER`. Copies share a fold, and each class is spread evenly over the folds."""
+    _, first_rows, text_of_row = np.unique(prints, return_index=True, return_inverse=True)
+    classes, n_classes = codes[first_rows], codes.max() + 1
+    if len(classes) < _FEWEST_TEXTS:
+        return np.full(len(codes), NEVER)
+    sizes = np.bincount(classes, minlength=n_classes)
+    period, n_folds = (10, 1) if len(classes) - sizes.max() >= _ENOUGH_FOR_ONE_FOLD else (5, 5)
+
+    order = rng.permutation(len(classes))
+    order = order[np.argsort(classes[order], kind="stable")]
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    ranks, folds = places - (np.cumsum(sizes) - sizes)[classes], places % period
+    cap = max(_MOST_HELD_OUT // n_classes, _LEAST_CAP)
+    folds[(folds >= n_folds) | (ranks >= cap * period // n_folds)] = NEVER
+
+    for fold in range(n_folds):  # A class must keep a text to learn from.
+        is_left_empty = np.bincount(codes[folds[text_of_row] != fold], minlength=n_classes) == 0
+        folds[text_of_row[is_left_empty[codes]]] = NEVER
+    return folds[text_of_row]
+
+
+def standing_for_all(held: Array, codes: Array, weights: Array) -> Array:
+    """Weights for the rows `held`, under which each class has the share that it has among all rows."""
+    totals = np.bincount(codes, weights)[codes[held]]
+    scaled = weights[held] * totals / np.bincount(codes[held], weights[held])[codes[held]]
+    return scaled / scaled.mean()
+
+
+def report(codes: Array, predicted: Array, weights: Array, n_classes: int) -> HeldOut:
+    guesses = predicted, np.full_like(codes, np.bincount(codes, weights).argmax())
+    scores = [(accuracy(codes, guess, weights), macro_f1(codes, guess, n_classes, weights)) for guess in guesses]
+    return HeldOut(len(codes), *scores[0], *scores[1])
