@@ -21,7 +21,7 @@ from numba.core.caching import FunctionCache
 from fastml.core.files import replacing
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
+_SOURCES = sorted(Path(__file__).parents[1].rglob("[!.]*.py"))  # An editor's hidden lock file cannot be read.
 _SOURCE_STAMP = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 

@@ -9,6 +9,7 @@ from numpy import uint64
 from fastml.core.jit import kernel
 from fastml.core.memory import Array
 from fastml.core.rows import Csr, Rows, csr_rows, dense_rows, row_blocks
+from fastml.core.targets import is_missing
 from fastml.core.threads import parallel_map
 
 MAX_COLUMNS = 2**31 - 1
@@ -55,6 +56,11 @@ def _floats(values: Array) -> Array:
         raise ValueError("Complex data not supported: X must hold real numbers.")
     if values.dtype.kind not in "biufO":
         raise ValueError(f"X must hold numbers, not {values.dtype}. Texts and categories need a vectorizer first.")
+    if values.dtype == object:
+        try:
+            values = values.astype(np.float64)
+        except TypeError:  # NumPy turns None into NaN, but not pandas' NA.
+            values = np.where(np.vectorize(is_missing)(values), np.nan, values)
     is_narrow = values.dtype.kind == "f" and values.dtype.itemsize <= 4
     return np.require(values, np.float32 if is_narrow else np.float64, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
 

@@ -61,7 +61,9 @@ def _encode(value: Any, name: str, arrays: list[Array]) -> Any:
     """`value` as JSON, where an object with one key says what type it stands for."""
     if isinstance(value, np.bool_ | np.integer | np.floating | np.str_):
         value = value.item()
-    if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
+    if type(value) is float and not math.isfinite(value):
+        raise ValueError(f"Cannot save {name}: it holds {value}, and a model file's numbers are finite.")
+    if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, list | tuple):
         items = [_encode(item, name, arrays) for item in value]
@@ -133,6 +135,8 @@ def _load(file: IO[bytes]) -> Any:
 def _decode(node: Any, archive: zipfile.ZipFile, used: set[int]) -> Any:
     if isinstance(node, list):
         return [_decode(item, archive, used) for item in node]
+    if isinstance(node, float) and not math.isfinite(node):
+        raise ValueError("it holds a number that is not finite")
     if not isinstance(node, dict):
         return node
     [(kind, content)] = node.items()

@@ -71,7 +71,10 @@ class DictVectorizer(Transformer):
 
     def _entries(self, X: Iterable[Mapping[Any, Any]]) -> tuple[list[Any], list[Any], list[int]]:
         self._check_params()
-        names, values, indptr = [], [], [0]
+        if not isinstance(X, Iterable):
+            raise ValueError(f"Expected a list of dicts, but got {type(X).__name__}.")
+        names, indptr = [], [0]
+        values: list[Any] = []
         for row, features in enumerate([X] if isinstance(X, Mapping) else X):
             if not isinstance(features, Mapping):
                 raise ValueError(f"Expected a dict of features in row {row}, but got {type(features).__name__}.")

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastml.core.checks import MAX_COLUMNS
+from fastml.core.errors import NotFittedError, with_sklearn_twin
 from fastml.core.estimator import Transformer
 from fastml.core.memory import Array, read_only
 from fastml.core.model_file import State
@@ -34,7 +35,6 @@ class _NgramVectorizer(Transformer):
     n_jobs: int | None = parameter(None, JOBS)
 
     def _rules(self) -> TokenRules:
-        self._check_params()
         low, high = map(int, self.ngram_range)
         if self.analyzer == "word":
             return TokenRules((low, high), None, bool(self.word_shapes), bool(self.lowercase))
@@ -95,6 +95,7 @@ class HashingVectorizer(_NgramVectorizer):
 
     def transform(self, X: Any) -> "csr_matrix":
         """One sparse row for each text."""
+        self._check_params()
         rules, n_threads = self._rules(), thread_count(self.n_jobs)
 
         def vectorize(block: Any) -> Counts:
@@ -126,7 +127,7 @@ class TextVectorizer(_NgramVectorizer):
     Args:
         min_df: Keep n-grams that at least this many texts hold. A float is a share of the texts.
         max_df: Keep n-grams that at most this many texts hold. A float is a share of the texts.
-        max_features: Keep at most this many, those that the most texts hold.
+        max_features: Keep at most this many, those that occur most often.
         sublinear_tf: Use 1 + ln(count) in place of the count.
         use_idf: Multiply by ln((1 + texts) / (1 + texts with the n-gram)) + 1.
         kl_power: Multiply by this power of how much the n-gram tells about the class. Above 0, `fit` needs labels.
@@ -174,14 +175,18 @@ class TextVectorizer(_NgramVectorizer):
         return read_only(self._vocabulary.keys)
 
     def _fit(self, X: Any, y: Any, wants_rows: bool) -> list[Counts]:
+        self._check_params()
         rules, n_threads = self._rules(), thread_count(self.n_jobs)
         blocks = parallel_map(lambda block: count_ngrams(block, rules), text_blocks(X, n_threads), n_threads)
         n_rows = sum(len(block.indptr) - 1 for block in blocks)
         least, most = (df if isinstance(df, Integral) else df * n_rows for df in (self.min_df, self.max_df))
         keys, frequencies = document_frequencies(blocks, min(max(1, math.ceil(least)), n_rows + 1), n_threads)
-        kept = np.flatnonzero(frequencies <= most)[: self.max_features]
+        kept = np.flatnonzero(frequencies <= most)
         if not len(kept):
             raise ValueError("No n-gram is left: the texts are empty, or min_df and max_df rule out every one.")
+        if self.max_features is not None and len(kept) > self.max_features:
+            totals = frequencies[kept] if self.binary else _occurrences(keys[kept], blocks)
+            kept = np.sort(kept[np.argsort(-totals, kind="stable")[: self.max_features]])
 
         vocabulary = Vocabulary(keys[kept])
         idf = inverse_document_frequency(frequencies[kept], n_rows)
@@ -194,7 +199,19 @@ class TextVectorizer(_NgramVectorizer):
             divergence, _ = class_divergence(blocks[0].rows(len(kept)), np.arange(n_rows), codes, n_threads)
             weights = weights * divergence**self.kl_power
         self._vocabulary, self.idf_, self.column_weights_ = vocabulary, idf, weights.astype(self.dtype)
+        self._fitted_settings = self._row_settings()
         return blocks
+
+    def _row_settings(self) -> tuple[object, ...]:
+        """The parameters that `transform` reads. With other values, its rows would not match those of `fit`."""
+        tokens = self.analyzer, tuple(self.ngram_range), self.lowercase, self.word_shapes
+        return *tokens, self.binary, self.sublinear_tf, self.norm, np.dtype(self.dtype)
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        self._check_params()
+        if self._row_settings() != self._fitted_settings:
+            raise with_sklearn_twin(NotFittedError)("This TextVectorizer's parameters have changed: call fit again.")
 
     def _tf_idf(self, block: Counts) -> Counts:
         if self.column_weights_.shape != (len(self._vocabulary),):
@@ -208,3 +225,13 @@ class TextVectorizer(_NgramVectorizer):
         self._vocabulary = Vocabulary(state.array("keys", (None,), np.uint32))
         self.idf_ = state.array("idf", (len(self._vocabulary),), np.float64)
         self.column_weights_ = state.array("column_weights", self.idf_.shape, np.float32, np.float64)
+        self._fitted_settings = self._row_settings()
+
+
+def _occurrences(keys: Array, blocks: list[Counts]) -> Array:
+    """How often each key occurs in all texts together."""
+    vocabulary, totals = Vocabulary(keys), np.zeros(len(keys))
+    for block in blocks:
+        _, columns, counts = vocabulary.look_up(Counts(*map(np.copy, block)))
+        totals += np.bincount(columns, counts, len(keys))
+    return totals

@@ -83,9 +83,12 @@ def _arrow_strings(chunk: Any) -> Any:
     kind = chunk.type.value_type if pa.types.is_dictionary(chunk.type) else chunk.type
     if kind not in (pa.string(), pa.large_string(), pa.string_view()) and chunk.null_count < len(chunk):
         raise ValueError(f"Expected a column of strings, but its type is {chunk.type}.")
-    if chunk.type not in (pa.string(), pa.large_string()):
-        chunk = chunk.cast(pa.large_string())
-    return chunk.fill_null("") if chunk.null_count else chunk  # A null may hide any bytes.
+    if chunk.type in (pa.string(), pa.large_string()) and not chunk.null_count:
+        return chunk
+    chunk.validate(full=True)  # Arrow's conversions trust the buffers too.
+    if pa.types.is_dictionary(chunk.type):  # A direct cast fails on string views, and beyond 2 GB.
+        chunk = chunk.dictionary.cast(pa.large_string()).take(chunk.indices)
+    return chunk.cast(pa.large_string()).fill_null("")  # A null may hide any bytes.
 
 
 def _offsets(strings: Any) -> Array:
