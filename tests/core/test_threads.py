@@ -1,0 +1,78 @@
+import os
+import signal
+import threading
+import time
+from concurrent.futures import CancelledError
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fastml.core.threads import checkpoint, cut, parallel_map, thread_count
+
+PATIENCE = 60  # Seconds after which a broken test gives up, in place of hanging.
+
+
+@pytest.mark.parametrize(
+    ("n_jobs", "limit", "expected"),
+    [
+        (None, "", 8),
+        (None, "3", 3),
+        (None, "4,2", 4),
+        (None, "0", 8),
+        (5, "3", 5),
+        (-1, "3", 8),
+        (-2, "", 7),
+        (-99, "", 1),
+    ],
+)
+def test_thread_count(monkeypatch, n_jobs, limit, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", limit)
+    assert thread_count(n_jobs) == expected
+
+
+@pytest.mark.parametrize("n_threads", [1, 2, 7])
+def test_results_keep_their_order(n_threads):
+    assert parallel_map(str, range(50), n_threads) == list(map(str, range(50)))
+
+
+def test_tasks_run_at_the_same_time():
+    meeting = threading.Barrier(3, timeout=PATIENCE)
+    assert sorted(parallel_map(lambda _: meeting.wait(), range(3), 3)) == [0, 1, 2]
+
+
+def press_ctrl_c():
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+
+@pytest.mark.parametrize(("stop", "error"), [(lambda: 1 / 0, ZeroDivisionError), (press_ctrl_c, KeyboardInterrupt)])
+def test_error_or_ctrl_c_ends_a_long_task_at_its_checkpoint(stop, error):
+    started, cancelled = threading.Event(), threading.Event()
+
+    def stop_once_started():
+        started.wait(PATIENCE)
+        stop()
+
+    def long_task():
+        started.set()
+        try:
+            for _ in range(100 * PATIENCE):
+                checkpoint()
+                time.sleep(0.01)
+        except CancelledError:
+            cancelled.set()
+
+    with pytest.raises(error):
+        parallel_map(lambda task: task(), [stop_once_started, long_task], 2)
+    assert cancelled.wait(PATIENCE)
+    assert parallel_map(abs, [-1, -2], 2) == [1, 2]
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.integers(0, 50), min_size=1), st.integers(0, 99), st.integers(1, 100))
+def test_cut_holds_each_item_once_in_runs_of_about_the_size(costs, first, size):
+    runs = cut(np.cumsum([first, *costs]).astype(np.uint64), size)
+    assert [i for run in runs for i in run] == list(range(len(costs)))
+    assert all(run and sum(costs[run.start : run.stop]) <= size + max(costs) for run in runs)

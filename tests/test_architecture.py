@@ -1,0 +1,102 @@
+"""Rules about the package as a whole, read from its source."""
+
+import ast
+import graphlib
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import fastml
+
+ROOT = Path(fastml.__file__).parents[1]
+# A package may import only itself and those after it.
+LAYERS = ["cli", "text", "evaluation", "linear", "features", "io", "core"]
+# The modules outside the command line that may use the lazy table, which reaches every layer.
+USERS_OF_THE_TABLE = {"fastml.core.model_file"}
+TREES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_bytes())
+    for path in sorted(ROOT.glob("fastml/**/*.py"))
+}
+MODULES = [module for module in TREES if module != "fastml"]
+
+
+def imports_of(module):
+    """The package's modules that `module` imports anywhere, inside functions too."""
+    names = set()
+    for node in ast.walk(TREES[module]):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{module} has a relative import"
+            members = (f"{node.module}.{alias.name}" for alias in node.names)
+            names |= {member if member in TREES else node.module for member in members}
+    return names & TREES.keys()
+
+
+def layer_of(module):
+    return module.split(".")[1]
+
+
+def test_every_package_has_a_place_in_the_order():
+    assert {layer_of(module) for module in MODULES if layer_of(module) != "__main__"} == set(LAYERS)
+
+
+@pytest.mark.parametrize("layer", LAYERS[1:])
+def test_imports_point_down(layer):
+    allowed = LAYERS[LAYERS.index(layer) :]
+    upward = [
+        (module, imported)
+        for module in MODULES
+        if layer_of(module) == layer
+        for imported in imports_of(module)
+        if not (module in USERS_OF_THE_TABLE if imported == "fastml" else layer_of(imported) in allowed)
+    ]
+    assert upward == []
+
+
+def test_imports_form_no_circle():
+    sorter = graphlib.TopologicalSorter({module: imports_of(module) - {"fastml"} for module in MODULES})
+    assert set(sorter.static_order()) == set(MODULES)
+
+
+def test_named_tuples_have_unique_names():
+    """Numba tells them apart by name alone, and would run one class's code for the other."""
+    names = Counter(
+        node.name
+        for tree in TREES.values()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ClassDef) and any(ast.unparse(base).endswith("NamedTuple") for base in node.bases)
+    )
+    assert "Csr" in names
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    script = "import sys, fastml; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
+    assert "fastml" in loaded
+    assert not {"numba", "numpy", "pyarrow", "scipy", "sklearn"} & set(loaded)
+
+
+def test_type_checkers_see_the_names_of_the_lazy_table():
+    [block] = [node for node in TREES["fastml"].body if isinstance(node, ast.If)]
+    assert ast.unparse(block.test) == "TYPE_CHECKING"
+    # Only `import X as X` counts as an export.
+    exported = {alias.name: node.module for node in block.body for alias in node.names if alias.asname == alias.name}
+    assert exported == {name: f"fastml.{module}" for name, module in fastml._MODULE_OF.items()}
+    assert set(fastml.__all__) == set(exported) <= set(dir(fastml))
+
+
+@pytest.mark.parametrize("name", fastml.__all__)
+def test_public_name_is_defined_where_the_table_says_and_documented(name):
+    public = getattr(fastml, name)
+    assert (public.__module__, public.__name__) == (f"fastml.{fastml._MODULE_OF[name]}", name)
+    assert public.__doc__
+
+
+def test_misspelt_name_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="TextClasifier"):
+        _ = fastml.TextClasifier
