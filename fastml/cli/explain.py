@@ -27,13 +27,22 @@ def explain(model_path: Path, text: str | None) -> None:
 
     with announcing_compilation():
         model = load_classifier(model_path)
-        if text is None and sys.stdin.isatty():
-            note("Type the text. Ctrl-D ends.")
         try:  # Python passes on the bytes of an argument that it could not decode, as surrogates.
-            text = (sys.stdin.buffer.read() if text is None else text.encode(errors="surrogateescape")).decode()
+            text = (_piped_bytes() if text is None else text.encode(errors="surrogateescape")).decode()
         except UnicodeError:
             raise ValueError("The text is not UTF-8. Convert it first, for example with iconv.") from None
         show(*explanation(model, text))
+
+
+def _piped_bytes() -> bytes:
+    from fastml.features.texts import MAX_TEXT_BYTES
+
+    if sys.stdin.isatty():
+        note("Type the text. Ctrl-D ends.")
+    content = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)
+    if len(content) > MAX_TEXT_BYTES:
+        raise ValueError(f"Standard input is read as one text, and is longer than {MAX_TEXT_BYTES >> 20} MiB.")
+    return content
 
 
 def explanation(model: "TextClassifier", text: str) -> list[str]:

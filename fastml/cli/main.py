@@ -1,10 +1,12 @@
 """The entry point. Commands import what they need as they run, so that `--help` is instant."""
 
+import gc
 import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -30,10 +32,16 @@ def fastml_command() -> None:
 
 
 def main() -> NoReturn:
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:  # The caller has closed it.
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):  # Labels keep their spelling in every locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Numba makes very many lasting objects. Searching them for garbage, now and at exit, costs half a second.
+    gc.set_threshold(100_000)
     status = run(sys.argv[1:])
-    if status and sys.stdout:  # Python would try once more to write what a closed pipe or a full disk refused.
+    gc.freeze()
+    if status:  # Python would try once more to write what a closed pipe or a full disk refused.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(status)
 

@@ -19,9 +19,8 @@ def show(*lines: str) -> None:
 
 
 def note(message: str) -> None:
-    if sys.stderr:
-        clear_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
-        print(clear_bar + escaped(message), file=sys.stderr, flush=True)
+    clear_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
+    print(clear_bar + escaped(message), file=sys.stderr, flush=True)
 
 
 def table(rows: Iterable[Sequence[object]]) -> list[str]:

@@ -47,16 +47,16 @@ def test(
                 n_unlabelled += part.n_unlabelled
                 advance(len(part.labels))
         if n_unlabelled:
-            note(f"Warning: Left out {counted(n_unlabelled, 'row')} without a label.")
+            note(f"Warning: {file}: Left out {counted(n_unlabelled, 'row')} without a label.")
 
     with announcing_compilation():
         model = load_classifier(model_path, threads)
         scores = report(model, parts(Wanted(text, label, model.columns_)))
     if unseen := scores["unseen_labels"]:
-        n_rows = sum(scores["per_class"][name]["support"] for name in unseen)
+        rows = counted(sum(scores["per_class"][name]["support"] for name in unseen), "row")
         names = ", ".join(f"{name!r:.60}" for name in unseen[:_MOST_LABELS_NAMED])
         more = ", ..." * (len(unseen) > _MOST_LABELS_NAMED)
-        note(f"Warning: Counted as errors {counted(n_rows, 'row')} with labels that training never saw: {names}{more}")
+        note(f"Warning: {file}: Labels that training never saw count as errors, in {rows}: {names}{more}")
     show(*([json.dumps(scores, allow_nan=False)] if as_json else score_tables(scores)))
 
 

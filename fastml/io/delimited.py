@@ -12,23 +12,24 @@ from fastml.io.layout import Layout, find_layout
 from fastml.io.quoting import QuoteError, Quotes
 from fastml.io.source import MAX_ROW_BYTES, Block, DataFileError, File
 
+_PIECE_BYTES = 2**18
+
 
 def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
     layout = find_layout(file, wanted)
     text, label, names = layout.choice
     positions = [text, label] if label is not None and wanted.needs_labels else [text]
-    is_tsv = layout.separator == b"\t"
-    quotes = Quotes(layout.separator, is_padded=not is_tsv and layout.separator + b" " in layout.header)
+    quotes = Quotes(layout.separator, is_padded=layout.is_padded)
 
     @functools.cache
     def quotes_count() -> bool:
         # Many TSV files know no quoting, and only a quote that does not close gives them away.
-        return not is_tsv or layout.header.startswith(b'"') or quotes.all_close(file.blocks_after(layout.start))
+        return layout.must_quote or quotes.all_close(file.blocks_after(layout.start))
 
     try:
         for block, is_quoted in quotes.whole_rows(file.blocks_after(layout.start), quotes_count):
             table = _parse(file, block, layout, positions, is_quoted)
-            if is_tsv and is_quoted:
+            if is_quoted and not layout.must_quote:
                 _warn_of_joined_rows(file, block, layout, len(table))
             for rows in table.to_batches():
                 yield Batch(rows[0], rows[1].to_pylist() if wanted.needs_labels else [], names)
@@ -48,7 +49,7 @@ def _parse(file: File, block: Block, layout: Layout, positions: list[int], is_qu
 
     names = [str(position) for position in range(layout.width)]
     types = {names[position]: pa.large_string() for position in positions}
-    reading = csv.ReadOptions(column_names=names, block_size=len(block.data) + 1, use_threads=False)
+    reading = csv.ReadOptions(column_names=names, block_size=_piece_size(block, is_quoted), use_threads=False)
     parsing = csv.ParseOptions(
         delimiter=layout.separator.decode(),
         quote_char=is_quoted and '"',
@@ -58,9 +59,16 @@ def _parse(file: File, block: Block, layout: Layout, positions: list[int], is_qu
     )
     converting = csv.ConvertOptions(column_types=types, include_columns=list(types), check_utf8=False)
     try:
-        return csv.read_csv(pa.py_buffer(block.data), reading, parsing, converting)
+        return csv.read_csv(pa.py_buffer(block.data), reading, parsing, converting).combine_chunks()
     except pa.ArrowInvalid as error:
         raise _misfit_error(file, block, layout, misfits[0]) if misfits else file.error(str(error)) from None
+
+
+def _piece_size(block: Block, is_quoted: bool) -> int:
+    """pyarrow parses long cells three times faster after its first piece of a block, but each row must fit in one."""
+    stride = _PIECE_BYTES // 2
+    has_long_row = any(block.data.find(b"\n", at, at + stride) < 0 for at in range(0, len(block.data), stride))
+    return len(block.data) + 1 if is_quoted or has_long_row else _PIECE_BYTES
 
 
 def _misfit_error(file: File, block: Block, layout: Layout, row: csv.InvalidRow) -> DataFileError:

@@ -8,7 +8,7 @@ from fastml.io.batches import Batch
 from fastml.io.columns import Wanted
 from fastml.io.delimited import read_delimited
 from fastml.io.json_lines import read_json_lines
-from fastml.io.layout import has_named_header
+from fastml.io.layout import is_clearly_a_table
 from fastml.io.lines import read_lines
 from fastml.io.source import File
 
@@ -17,7 +17,7 @@ _JSON = {".jsonl", ".ndjson", ".json"}
 _PARQUET = {".parquet", ".pq"}
 _ARCHIVES = {".zip", ".xz", ".7z", ".tar", ".tgz", ".rar"}
 _WORKBOOKS = {".xlsx", ".xls", ".ods"}
-_JSON_START = re.compile(rb'\s*+\{\s*+"')
+_JSON_START = re.compile(rb'\s*+\{\s*+"[^"\n]*+"\s*+:')
 _FASTTEXT_START = re.compile(rb"\s*+__label__[^\s,;|]++ ")
 _FASTTEXT_WORD = re.compile(rb"__label__(?<!\S__label__)")
 
@@ -36,13 +36,14 @@ def read_batches(path: StrPath, wanted: Wanted, encoding: str = "utf-8") -> Iter
         raise file.error(f"{file.suffix} files cannot be read. Unpack it, or compress it as .gz, .bz2 or .zst.")
     if file.suffix in _WORKBOOKS:
         raise file.error("Workbooks cannot be read. Save the sheet as CSV in UTF-8.")
-    if file.suffix in _JSON or (_JSON_START.match(file.head.data) and not _may_be_plain(file, wanted)):
+    if file.suffix in _JSON or _JSON_START.match(file.head.data):
         return read_json_lines(file, wanted)
     if _is_fasttext(file):
         if wanted.text is not None or wanted.label is not None:
             raise file.error("Lines with __label__ have no columns. Leave out --text and --label.")
         return read_lines(file, needs_labels=wanted.needs_labels)
-    if _may_be_plain(file, wanted) and not has_named_header(file, wanted):
+    may_be_plain = not wanted.needs_labels and wanted.text is None and file.suffix not in _TABLES
+    if may_be_plain and not is_clearly_a_table(file, wanted):
         return read_lines(file, needs_labels=False)
     return read_delimited(file, wanted)
 
@@ -50,7 +51,3 @@ def read_batches(path: StrPath, wanted: Wanted, encoding: str = "utf-8") -> Iter
 def _is_fasttext(file: File) -> bool:
     found = _FASTTEXT_START.match if file.suffix in _TABLES else _FASTTEXT_WORD.search
     return bool(found(b"\n".join(file.head.data.lstrip().split(b"\n", 3)[:3])))
-
-
-def _may_be_plain(file: File, wanted: Wanted) -> bool:
-    return not wanted.needs_labels and wanted.text is None and file.suffix not in _TABLES

@@ -1,5 +1,7 @@
 """The rows of a file that have a label, for training and testing."""
 
+import unicodedata
+import warnings
 from collections.abc import Iterator
 from itertools import compress
 from typing import NamedTuple
@@ -42,12 +44,24 @@ def read_labelled(
 
 def labelled_parts(path: StrPath, wanted: Wanted, encoding: str = "utf-8") -> Iterator[Labelled]:
     """Read a file a few megabytes at a time. It is an error if no row has a label."""
-    n_labelled = 0
-    for part in map(_labelled, read_batches(path, wanted, encoding)):
-        n_labelled += len(part.labels)
+    n_labelled, columns = 0, None
+    for batch in read_batches(path, wanted, encoding):
+        part = _labelled(_without_headers(path, batch))
+        n_labelled, columns = n_labelled + len(part.labels), part.columns
         yield part
     if not n_labelled:
-        raise DataFileError(f"{path}: The file has no rows with a label.")
+        raise DataFileError(f"{path}: The file has no rows with a label{_in_column(columns)}.")
+
+
+def _without_headers(path: StrPath, batch: Batch) -> Batch:
+    """Files that were joined end to end repeat their header, which would become a class."""
+    if batch.columns is None or batch.columns[1] not in batch.labels:
+        return batch
+    texts = batch.texts.to_pylist()
+    is_data = [row != batch.columns for row in zip(texts, batch.labels, strict=True)]
+    if not all(is_data):
+        warnings.warn(f"{path}: Left out the rows that repeat the header.", stacklevel=2)
+    return Batch(string_array(list(compress(texts, is_data))), list(compress(batch.labels, is_data)), batch.columns)
 
 
 def _labelled(batch: Batch) -> Labelled:
@@ -62,10 +76,9 @@ def _labelled(batch: Batch) -> Labelled:
 
 def _check_classes(path: StrPath, labels: Array, columns: tuple[str, str] | None) -> None:
     classes = dict.fromkeys(labels.tolist())
-    if len(labels) > 100 and len(classes) > 0.9 * len(labels):
-        where = f" in the column {columns[1]!r}" if columns else ""
+    if len(labels) > 100 and len(classes) > 0.8 * len(labels):
         raise DataFileError(
-            f"{path}: {len(labels):,} rows have {len(classes):,} different labels{where}, "
+            f"{path}: {len(labels):,} rows have {len(classes):,} different labels{_in_column(columns)}, "
             "so it looks like the wrong column. Name the right one with --label."
         )
     for label in classes:
@@ -74,3 +87,13 @@ def _check_classes(path: StrPath, labels: Array, columns: tuple[str, str] | None
                 f"{path}: The label {label!r:.80} looks like a list of other labels, and only one label for each row "
                 "is supported. Keep one or, if it is a class of its own, spell it without commas."
             )
+    first_of_kind: dict[str, str] = {}
+    for label in classes:
+        kind = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+        if (twin := first_of_kind.setdefault(kind, label)) != label:
+            warnings.warn(f"{path}: {twin!a:.80} and {label!a:.80} look alike, but are two classes.", stacklevel=3)
+            break
+
+
+def _in_column(columns: tuple[str, str] | None) -> str:
+    return f" in the column {columns[1]!r}" if columns else ""

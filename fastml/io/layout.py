@@ -11,8 +11,9 @@ from fastml.io.quoting import INSIDE_QUOTES
 from fastml.io.source import File
 
 _SEPARATORS = (b"\t", b";", b",", b"|")  # A tie goes to the one that is rarer in prose.
+_NO_SEPARATOR = b"\x1f"  # pyarrow wants one even for a single column, and texts do not hold this one.
 _EXCEL_HINT = re.compile(rb'"?sep=([\t -~])"?[\t;,| ]*\r?\n', re.IGNORECASE)
-_TOP_ROWS, _SAMPLE_ROWS = 50, 2000
+_TOP_ROWS, _SAMPLE_ROWS, _MOST_COLUMNS = 25, 2000, 2**14
 _USUAL_NAME = re.compile(
     r"(body|category|class|comment|content|intent|label|message|review|sentence|sentiment|tag|target|text|topic|tweet)s?",
     re.IGNORECASE,
@@ -33,8 +34,9 @@ class Layout(NamedTuple):
     separator: bytes
     width: int
     start: int  # The offset of the first row of data.
-    header: bytes  # As it is written, or empty.
     choice: Choice
+    is_padded: bool  # A space follows each separator.
+    must_quote: bool  # If not, quotes may be mere text.
 
 
 def find_layout(file: File, wanted: Wanted) -> Layout:
@@ -44,8 +46,8 @@ def find_layout(file: File, wanted: Wanted) -> Layout:
         raise file.error("The file is empty.")
     separator, first = _named_header(tops, wanted) or _likely_first_row(tops)
     body = list(islice(_rows(file, separator, first.end), _TOP_ROWS))
-    header = file.head.data[first.start : first.end]
-    has_row_names = header.startswith(b'"') and {len(row.cells) for row in body} == {len(first.cells) + 1}
+    written = file.head.data[first.start : first.end]
+    has_row_names = written.startswith(b'"') and {len(row.cells) for row in body} == {len(first.cells) + 1}
     names = [""] * has_row_names + first.cells  # R gives its column of row names no header cell.
 
     def sample(position: int) -> list[str]:
@@ -57,17 +59,28 @@ def find_layout(file: File, wanted: Wanted) -> Layout:
     above = [row for row in tops[separator] if row.start < first.start]
     if any(None in found or row.n_filled >= first.n_filled for row in above):
         file.warn("Took this line for the start of the table, and skipped those above.", file.head.line_at(first.start))
-    if found != (None, None) or _is_header(file, first, choice, sample):
-        return Layout(separator, len(names), first.end, header, choice)
-    return Layout(separator, len(names), first.start, b"", choice._replace(names=None))
+    has_header = found != (None, None) or _is_header(file, first, choice, sample)
+    is_csv = separator != b"\t" and len(names) > 1
+    return Layout(
+        separator=separator if len(names) > 1 else _NO_SEPARATOR,
+        width=len(names),
+        start=first.end if has_header else first.start,
+        choice=choice if has_header else choice._replace(names=None),
+        is_padded=is_csv and separator + b" " in written,
+        must_quote=is_csv or (has_header and written.startswith(b'"')),
+    )
 
 
-def has_named_header(file: File, wanted: Wanted) -> bool:
-    """Whether a file that might hold plain lines starts with a header beyond doubt."""
-    if not (found := _named_header(_top_rows(file), wanted)):
+def is_clearly_a_table(file: File, wanted: Wanted) -> bool:
+    """Whether a file that might hold plain lines has a header beyond doubt, or a label and a tab in each line."""
+    tops = _top_rows(file)
+    if found := _named_header(tops, wanted):
+        separator, row = found
+        return None not in wanted.positions(row.cells) or (separator == b"\t" and len(row.cells) > 1)
+    rows = [row.cells for row in tops.get(b"\t", []) if row.n_filled == len(row.cells) == 2]
+    if not rows or len(rows) < len(tops[b"\t"]):
         return False
-    separator, row = found
-    return None not in wanted.positions(row.cells) or (separator == b"\t" and len(row.cells) > 1)
+    return any(2 * len(set(column)) <= len(rows) for column in zip(*rows, strict=True))
 
 
 def _top_rows(file: File) -> dict[bytes, list[Row]]:
@@ -89,6 +102,8 @@ def _rows(file: File, separator: bytes, start: int) -> Iterator[Row]:
             if any(cells):
                 yield Row(cells, start, match.end())
             cells, start = [], match.end()
+        elif len(cells) == _MOST_COLUMNS:  # Most likely a long text, cut at the wrong character.
+            return
 
 
 def _named_header(tops: dict[bytes, list[Row]], wanted: Wanted) -> tuple[bytes, Row] | None:

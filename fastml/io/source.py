@@ -2,15 +2,16 @@
 
 import codecs
 import functools
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterator
 from io import BufferedIOBase
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from fastml.core.errors import warn
 from fastml.core.files import StrPath
 
 MAX_ROW_BYTES = 2**26
@@ -51,39 +52,44 @@ class Source:
 
     def blocks(self, size: int = BLOCK_BYTES) -> Iterator[Block]:
         """The content, about `size` bytes at a time, without its byte order mark."""
-        line = 1
+        line, unfinished = 1, bytearray()
         try:
-            for data in _whole_lines(self._utf8_chunks(size)):
-                block = Block(data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line)
-                self._check_utf8(block)
-                yield block
-                line = block.line_at(len(data))
+            for chunk in self._utf8_chunks(size):
+                if end := chunk.rfind(b"\n") + 1:
+                    yield (block := self._checked(b"".join([unfinished, memoryview(chunk)[:end]]), line))
+                    line, unfinished = block.line_at(len(block.data)), bytearray()
+                unfinished += chunk[end:]
+                if len(unfinished) > MAX_ROW_BYTES:
+                    raise self.error(f"The row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB.", line)
         except UnicodeError:
             raise self._encoding_error(f"line {line} or later") from None
-        except OverflowError:
-            raise self.error(f"The row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB.", line) from None
         except OSError as error:
             problem = f"The file is cut short or damaged ({error}). Fetch or compress it again."
             raise self.error(problem, f"line {line} or later") from None
+        if unfinished:
+            yield self._checked(bytes(unfinished) + b"\n", line)
 
     def error(self, problem: str, place: int | str | None = None) -> DataFileError:
         """An error about the whole file, a line's number, or a place in words."""
         return DataFileError(self._message(problem, place))
 
     def warn(self, doubt: str, line: int) -> None:
-        warn(UserWarning, self._message(doubt, line))
+        warnings.warn(self._message(doubt, line), stacklevel=2)
 
     def _message(self, text: str, place: int | str | None) -> str:
         place = f"line {place}" if isinstance(place, int) else place
         return f"{self.name}, {place}: {text}" if place else f"{self.name}: {text}"
 
-    def _check_utf8(self, block: Block) -> None:
-        try:
-            block.data.decode()
-        except UnicodeDecodeError as error:
-            raise self._encoding_error(block.line_at(error.start)) from None
-        if block.line == 1 and b"\0" in block.data[:2]:  # English in UTF-16 would pass for UTF-8.
-            raise self._encoding_error(1)
+    def _checked(self, data: bytes, line: int) -> Block:
+        try:  # Arrow tells ten times faster than Python whether bytes are UTF-8, but not where they are not.
+            ends = pa.py_buffer(np.array([0, len(data)], np.int64))
+            pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(data)).validate(full=True)
+        except pa.ArrowInvalid:
+            is_valid = [piece.decode(errors="ignore").encode() == piece for piece in data.split(b"\n")]
+            raise self._encoding_error(line + is_valid.index(False)) from None
+        if line == 1 and b"\0" in data[:2]:  # English in UTF-16 would pass for UTF-8.
+            raise self._encoding_error(line)
+        return Block(data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line)
 
     def _encoding_error(self, place: int | str) -> DataFileError:
         remedy = "Name the file's encoding with --encoding, such as cp1252 or utf-16."
@@ -140,16 +146,3 @@ class File(Source):
                 yield from (chunk.replace(b"\r", b"\n") for chunk in chunks)
             else:
                 yield from chunks
-
-
-def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    unfinished = bytearray()
-    for chunk in chunks:
-        if end := chunk.rfind(b"\n") + 1:
-            yield b"".join([unfinished, memoryview(chunk)[:end]])
-            unfinished.clear()
-        unfinished += chunk[end:]
-        if len(unfinished) > MAX_ROW_BYTES:
-            raise OverflowError
-    if unfinished:
-        yield b"".join([unfinished, b"\n"])

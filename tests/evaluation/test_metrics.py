@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from sklearn import metrics as oracle
+
+from fastml.evaluation import metrics
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_scores_of_labels_match_scikit_learn(seed, is_weighted):
+    rng = np.random.default_rng(seed)
+    true, predicted = rng.choice([0, 1, 2, 4], 50), rng.choice([0, 1, 2, 5], 50)
+    weights = rng.random(50) if is_weighted else None
+    options = {"sample_weight": weights, "zero_division": 0}
+    assert metrics.accuracy(true, predicted, weights) == pytest.approx(
+        oracle.accuracy_score(true, predicted, sample_weight=weights)
+    )
+    assert metrics.macro_f1(true, predicted, 7, weights) == pytest.approx(
+        oracle.f1_score(true, predicted, average="macro", **options)
+    )
+    np.testing.assert_allclose(
+        metrics.class_scores(true, predicted, 7, weights),
+        oracle.precision_recall_fscore_support(true, predicted, labels=range(7), **options),
+    )
+
+
+@pytest.mark.parametrize("digits", [0, 1, 9], ids=["two scores", "ties", "no ties"])
+def test_scores_of_rankings_match_scikit_learn(digits):
+    rng = np.random.default_rng(digits)
+    scores = rng.random(200)
+    is_positive, scores = rng.random(200) < scores, scores.round(digits)
+    assert metrics.roc_auc(is_positive, scores) == pytest.approx(oracle.roc_auc_score(is_positive, scores))
+    assert metrics.average_precision(is_positive, scores) == pytest.approx(
+        oracle.average_precision_score(is_positive, scores)
+    )
+
+
+def test_log_loss_matches_scikit_learn_and_stays_finite():
+    rng = np.random.default_rng(0)
+    probabilities, true = rng.dirichlet(np.ones(3), 50), rng.integers(3, size=50)
+    assert metrics.log_loss(probabilities[np.arange(50), true]) == pytest.approx(oracle.log_loss(true, probabilities))
+    assert metrics.log_loss(np.zeros(1, np.float32)) == pytest.approx(15 * np.log(10))
+
+
+def test_calibration_error_weighs_each_bin_by_its_rows():
+    confidence, is_right = np.array([0.52, 0.58, 0.55, 0.9, 1.0]), np.array([True, True, False, True, False])
+    expected = 3 / 5 * abs(0.55 - 2 / 3) + 2 / 5 * abs(0.95 - 1 / 2)
+    assert metrics.calibration_error(is_right, confidence) == pytest.approx(expected)

@@ -1,0 +1,146 @@
+import datetime
+import gzip
+import json
+import random
+import warnings
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from fastml.io.labelled import read_labelled
+from fastml.io.source import DataFileError
+
+ROWS = [("home office", "a desk"), ("NA", 'a "b",\nc'), ("007", ""), ("1.0", "😍"), ("1", "x"), ("2024-01-02", "y")]
+FRAME = pd.DataFrame(ROWS, columns=["Label", "Text"])
+WRITERS = {
+    "a.csv": lambda path: FRAME.to_csv(path),
+    "a.tsv.bz2": lambda path: FRAME.to_csv(path, sep="\t", index=False),
+    "a.jsonl.gz": lambda path: FRAME.to_json(path, orient="records", lines=True),
+    "json.txt": lambda path: FRAME.to_json(path, orient="records", lines=True, force_ascii=False),
+    "a.parquet": lambda path: FRAME.to_parquet(path, row_group_size=2),
+    "categories.parquet": lambda path: FRAME.astype("category").to_parquet(path, index=True),
+    "polars.parquet": lambda path: pl.from_pandas(FRAME).write_parquet(path),
+    "pages.parquet.gz": lambda path: FRAME.to_parquet(path, compression="gzip"),
+    "wrapped.parquet.gz": lambda path: path.write_bytes(gzip.compress(FRAME.to_parquet())),
+    "part-0000": lambda path: FRAME.to_parquet(path),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_keeps_the_labels_spelling(tmp_path, rows_of, texts_of, name):
+    WRITERS[name](path := tmp_path / name)
+    assert rows_of(path) == ROWS
+    assert read_labelled(path).columns == ("Text", "Label")
+    assert texts_of(path, remembered=("Text", "Label")) == list(FRAME["Text"])
+
+
+def test_json_values_are_spelled_as_in_the_file(write, rows_of, any_block_size):
+    labels = ["1", "1.0", "1.50", "1e3", "true", "9" * 5000]
+    content = "\ufeff" + "".join(f'{{"label": {label}, "text": 5}}\r\n\r\n' for label in labels)
+    assert rows_of(write("a.jsonl", content)) == [(label, "5") for label in labels]
+
+
+def test_json_rows_may_lack_values(write):
+    records = [{"text": "a"}, {"text": "b", "label": float("nan")}, {"text": None, "label": "x"}, {"label": "y"}]
+    with pytest.warns(UserWarning, match="line 4: The key 'text' is missing"):
+        labelled = read_labelled(write("a.jsonl", "\n".join(map(json.dumps, records))))
+    assert (labelled.texts.to_pylist(), list(labelled.labels), labelled.n_unlabelled) == (["", ""], ["x", "y"], 2)
+
+
+def test_half_an_emoji_becomes_the_replacement_character(write, rows_of):
+    assert rows_of(write("a.jsonl", r'{"text": "cut \ud83d", "label": "\ud83d"}')) == [("\ufffd", "cut \ufffd")]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"text": "a", "label": "b",}', "not valid JSON at character 2[78]"),
+        ('[{"text": "a", "label": "b"}]', "not a JSON object"),
+        ("[" * 100_000, "nested too deeply"),
+        ('{"text": "a", "label": ["b", "c"]}', "only one label for each row"),
+        ('{"text": {"title": "a"}, "label": "b"}', "--text"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_json_line_is_named(write, line, message):
+    with pytest.raises(DataFileError, match=f"line 3: .*{message}"):
+        read_labelled(write("a.jsonl", f'{{"text": "a", "label": "b"}}\n\n{line}\n'))
+
+
+@pytest.mark.parametrize(
+    ("labels", "spelled"),
+    [
+        ([1, None, 2], ["1", "2"]),
+        ([1.0, float("nan"), 2.5], ["1.0", "2.5"]),
+        ([True, None, False], ["true", "false"]),
+        ([b"a", None, b"b"], ["a", "b"]),
+        ([datetime.date(2024, 1, 2), None, datetime.date(2024, 2, 1)], ["2024-01-02", "2024-02-01"]),
+    ],
+)
+def test_parquet_labels_of_any_plain_type(tmp_path, rows_of, labels, spelled):
+    pq.write_table(pa.table({"text": ["a", "b", None], "label": labels}), path := tmp_path / "a.parquet")
+    assert rows_of(path) == list(zip(spelled, ["a", ""], strict=True))
+
+
+def test_parquet_that_cannot_be_used(write, tmp_path):
+    pq.write_table(pa.table({"text": ["a"], "label": [["b", "c"]]}), path := tmp_path / "a.parquet")
+    with pytest.raises(DataFileError, match="only one label for each row"):
+        read_labelled(path)
+    with pytest.raises(DataFileError, match="Name a column of strings"):
+        read_labelled(path, text="label", label="text")
+    with pytest.raises(DataFileError, match="cut short"):
+        read_labelled(write("b.parquet", path.read_bytes()[:-20]))
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.train", "a.csv"])
+def test_fasttext_lines(write, rows_of, texts_of, any_block_size, name):
+    path = write(name, "\ufeff__label__007 a, b\r\n\r\nlast __label__NA\nmy__label__x\n__label__1.0\tc")
+    assert rows_of(path) == [("007", "a, b"), ("NA", "last"), ("1.0", "c")]
+    assert read_labelled(path).n_unlabelled == 1
+    assert texts_of(path) == ["a, b", "", "last", "my__label__x", "c"]
+
+
+def test_fasttext_lines_have_one_label_and_no_columns(write):
+    path = write("a.txt", "__label__a one\n__label__a __label__b two\n")
+    with pytest.raises(DataFileError, match=r"line 2: .*only one label for each row"):
+        read_labelled(path)
+    with pytest.raises(DataFileError, match="Leave out --text"):
+        read_labelled(path, text="body")
+
+
+def test_a_txt_file_is_plain_lines_unless_it_is_clearly_a_table(write, texts_of):
+    lines = ["text, call or write", "", '"a quote', "a\rb\u2028c\x0cd", "label"]
+    assert texts_of(write("a.txt", "\n".join(lines))) == lines
+    assert texts_of(write("a.txt", '{"braces" are text too\n')) == ['{"braces" are text too']
+    assert texts_of(write("a.txt", "")) == []
+    assert texts_of(write("a.txt", "a\tb\nc\td\n")) == ["a\tb", "c\td"]
+    assert texts_of(write("a.txt", "ham\thi\nham\tbye\nspam\twin\nham\tok\n")) == ["hi", "bye", "win", "ok"]
+    assert texts_of(write("a.txt", "id\ttext\n1\tgood\n")) == ["good"]
+    assert texts_of(write("a.txt", "id;body\n1;good\n"), text="body") == ["good"]
+
+
+@pytest.mark.parametrize(("name", "remedy"), [("a.xlsx", "Save the sheet as CSV"), ("a.csv.zip", "Unpack it")])
+def test_other_formats_are_refused_with_a_remedy(write, name, remedy):
+    with pytest.raises(DataFileError, match=remedy):
+        read_labelled(write(name, b"PK\x03\x04\xff"))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "json.txt", "a.parquet"])
+def test_a_damaged_file_gives_rows_or_a_clear_error(tmp_path, write, texts_of, name):
+    WRITERS[name](path := tmp_path / name)
+    rng, clean, n_errors = random.Random(0), path.read_bytes(), 0
+    for _ in range(150):
+        content = bytearray(clean)
+        for _ in range(rng.randint(1, 3)):
+            content[rng.randrange(len(content))] = rng.choice(b'",;\t\r\n \0{[a\x7f')
+        write(name, bytes(content))
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            try:
+                labelled = read_labelled(path)
+                assert len(labelled.labels) == len(labelled.texts) <= len(texts_of(path, text="Text"))
+            except DataFileError:
+                n_errors += 1
+    assert 0 < n_errors < 150
