@@ -1,15 +1,15 @@
-"""From margins to probabilities: softmax(sharpness · scores + offsets), fitted on held-out rows."""
+"""From margins to probabilities: softmax(sharpness · evidence(margins) + offsets), fitted on held-out rows."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.losses import Softmax, softmax
+from fastml.core.losses import Softmax, class_scores, softmax
 from fastml.core.memory import Array
 
 # Gaussian priors, as inverse variances. They matter only when there are few rows.
-_SHARPNESS_PRIOR, _OFFSET_PRIOR = 0.01, 1.0
+_SHARPNESS_PRIOR, _OFFSET_PRIOR = 0.01, 4.0
 _MAX_STEPS, _MAX_HALVINGS = 50, 30
 
 
@@ -17,19 +17,29 @@ class Calibration(NamedTuple):
     sharpness: float
     offsets: Array
 
-    def apply(self, scores: Array) -> Array:
-        return self.sharpness * scores + self.offsets
+    def logits(self, margins: Array) -> Array:
+        return self.sharpness * evidence(margins) + self.offsets
+
+
+def evidence(margins: Array) -> Array:
+    """A column for each class, on the scale of log-probabilities.
+
+    A squared-hinge margin against the rest estimates 2p - 1, so this is a logarithm of margin + 1, one that turns
+    linear near zero. A softmax of bare margins is too sure of clear texts and too unsure of the others.
+    """
+    return class_scores(margins) if margins.shape[1] == 1 else 0.5 * np.arcsinh(4 * margins + 4)
 
 
 def cautious(n_classes: int) -> Calibration:
-    """For too few rows to learn from. A text like those of training gets a probability of about three quarters."""
+    """For too few rows to learn from. Even a training text stays well short of certainty."""
     return Calibration(1.5 + math.log(n_classes - 1), np.zeros(n_classes))
 
 
-def calibrate(scores: Array, codes: Array, weights: Array) -> Calibration:
-    """Minimise the weighted cross-entropy by Newton's method. `scores` has a column for each class."""
+def calibrate(margins: Array, codes: Array, weights: Array) -> Calibration:
+    """Minimise the weighted cross-entropy by Newton's method."""
+    scores = evidence(margins)
     n_rows, n_classes = scores.shape
-    scores, targets = scores.astype(np.float64), _smoothed_targets(codes, n_classes)
+    targets = _smoothed_targets(codes, n_classes)
     prior = np.append(cautious(n_classes).sharpness, np.zeros(n_classes))
     stiffness = np.append(_SHARPNESS_PRIOR, np.full(n_classes, _OFFSET_PRIOR))
     # A few held-out rows may show no signal by chance, and that must not erase what the model has learnt.

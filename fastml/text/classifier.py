@@ -19,6 +19,7 @@ from fastml.core.threads import parallel_map, thread_count
 from fastml.features.counting import MAX_NGRAM, TokenRules
 from fastml.features.texts import text_blocks
 from fastml.features.vocabulary import Vocabulary
+from fastml.text.calibration import Calibration
 from fastml.text.explanation import contributions
 from fastml.text.held_out import HeldOut
 from fastml.text.scorer import Scorer
@@ -116,10 +117,10 @@ class TextClassifier(Classifier):
         return softmax(self._logits(X))
 
     def explain(self, text: str, label: Any = None) -> list[tuple[str, float]]:
-        """The words of a text with what each adds to the odds of `label`, which defaults to the prediction.
+        """The words of a text with what each adds to the score of `label`, which defaults to the prediction.
 
-        The strongest word in favour comes first, and the strongest against comes last. A contribution is in log-odds
-        against the other labels' mean. A pair of words shares its part evenly, and words that add nothing are left out.
+        The strongest word in favour comes first, and the strongest against comes last. Contributions are measured
+        against the other labels' mean score. A pair of words shares its part evenly. Unknown words are left out.
         """
         if not isinstance(text, str):
             raise ValueError(f"explain takes one text, not a {type(text).__name__}.")
@@ -163,8 +164,8 @@ class TextClassifier(Classifier):
             "keys": scorer.vocabulary.keys,
             "column_weights": scorer.column_weights,
             "weights": scorer.weights,
-            "sharpness": scorer.sharpness,
             "intercepts": scorer.intercepts,
+            **scorer.calibration._asdict(),
         }
 
     def _restore(self, state: State) -> None:
@@ -183,13 +184,14 @@ class TextClassifier(Classifier):
         )
         trained._check_params()
         vocabulary, n_classes = Vocabulary(state.array("keys", (None,), np.uint32)), len(self.classes_)
+        n_outputs = 1 if n_classes == 2 else n_classes
         self._scorer = Scorer(
             trained._rules(),
             vocabulary,
             state.array("column_weights", (len(vocabulary),), np.float32),
-            state.array("weights", (len(vocabulary), 1 if n_classes == 2 else n_classes), np.float32),
-            state.value("sharpness", float),
-            state.array("intercepts", (n_classes,), np.float64),
+            state.array("weights", (len(vocabulary), n_outputs), np.float32),
+            state.array("intercepts", (n_outputs,), np.float64),
+            Calibration(state.value("sharpness", float), state.array("offsets", (n_classes,), np.float64)),
         )
 
     def __sklearn_tags__(self) -> Any:

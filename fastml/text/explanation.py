@@ -12,7 +12,7 @@ _ROUNDING = 1e-9
 
 
 def contributions(scorer: Scorer, text: str, code: int) -> list[tuple[str, float]]:
-    """What each word adds to the logit of a class, over the mean logit of the others, the largest first."""
+    """What each word adds to the margin of a class, over the mean margin of the others, the largest first."""
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"The text has {len(text):,} characters, and explain takes up to {MAX_CHARACTERS:,}.")
     spans = _word_spans(text)
@@ -71,5 +71,5 @@ def _worth_of_one(scorer: Scorer, text: str, code: int) -> Array:
     weights = class_scores(scorer.weights[row.indices].astype(np.float64))
     leads = weights[:, code] - np.delete(weights, code, axis=1).mean(axis=1)
     worth = np.zeros(len(scorer.weights))
-    worth[row.indices] = scorer.sharpness * leads * row.data / occurrences
+    worth[row.indices] = leads * row.data / occurrences
     return worth

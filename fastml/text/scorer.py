@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from fastml.core.losses import class_scores
 from fastml.core.memory import Array
 from fastml.core.tiles import multiply, reading_tile
 from fastml.features.counting import Counts, TokenRules, count_ngrams
 from fastml.features.vocabulary import Vocabulary
 from fastml.features.weighting import dampen, weigh
+from fastml.text.calibration import Calibration
 
 
 class Scorer(NamedTuple):
@@ -15,8 +15,8 @@ class Scorer(NamedTuple):
     vocabulary: Vocabulary
     column_weights: Array
     weights: Array  # Columns by classes. Two classes share one output.
-    sharpness: float
-    intercepts: Array  # One for each class.
+    intercepts: Array
+    calibration: Calibration
 
     def counts(self, block: Any) -> Counts:
         """How often each text of a block holds each n-gram of the vocabulary."""
@@ -32,4 +32,4 @@ class Scorer(NamedTuple):
         rows = self.counts(block)
         self.weigh(rows)
         margins = multiply(rows.rows(len(self.weights)), reading_tile(self.weights))
-        return self.sharpness * class_scores(margins) + self.intercepts
+        return self.calibration.logits(margins + self.intercepts)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.losses import SquaredHinge, class_scores
+from fastml.core.losses import SquaredHinge
 from fastml.core.memory import Array, aligned_empty
 from fastml.core.progress import Advance, progress_bar
 from fastml.core.rows import Csr, csr_rows, row_blocks
@@ -21,8 +21,8 @@ from fastml.text.scorer import Scorer
 
 # Past this many weights (1 GiB), the rarest n-grams are left out.
 MAX_WEIGHTS = 2**28
-# Below this many entries, n-grams of a single text are kept: they are few, and may be all that there is.
-_TINY = 50_000
+# N-grams of a single text help, short texts most. They are kept while the entries times the classes stay below this.
+_SMALL = 2**24
 _KL_POWER = 0.25
 _CONSTANT = 0.3
 _FIRST_SWEEPS, _LAST_SWEEPS = 3, 2
@@ -63,17 +63,14 @@ def train(examples: Examples, settings: Settings) -> tuple[Scorer, HeldOut | Non
 
     calibration, held_out = cautious(examples.n_classes), None
     if len(held):
-        codes, scores = examples.codes[held], class_scores(scores)
+        codes = examples.codes[held]
         calibration = calibrate(scores, codes, standing_for_all(held, examples.codes, examples.costs))
         shares = standing_for_all(held, examples.codes, examples.row_weights)
-        held_out = report(codes, calibration.apply(scores).argmax(axis=1), shares, examples.n_classes)
+        held_out = report(codes, calibration.logits(scores).argmax(axis=1), shares, examples.n_classes)
 
     weights = side_by_side([solver.weights for solver in fit.solvers], np.float32, settings.n_threads)
-    intercepts = class_scores(np.concatenate([solver.intercepts for solver in fit.solvers])[None])[0]
-    scorer = Scorer(
-        settings.rules, vocabulary, column_weights, weights, calibration.sharpness, calibration.apply(intercepts)
-    )
-    return scorer, held_out
+    intercepts = np.concatenate([solver.intercepts for solver in fit.solvers])
+    return Scorer(settings.rules, vocabulary, column_weights, weights, intercepts, calibration), held_out
 
 
 def _count(examples: Examples, settings: Settings) -> tuple[Vocabulary, Counts, Array, int]:
@@ -88,7 +85,7 @@ def _count(examples: Examples, settings: Settings) -> tuple[Vocabulary, Counts, 
 
         blocks, prints = map(list, zip(*parallel_map(count, examples.blocks, n_threads), strict=True))
 
-    min_df = 1 if sum(len(block.data) for block in blocks) < _TINY else 2
+    min_df = 1 if sum(len(block.data) for block in blocks) * max(examples.n_classes, 32) < _SMALL else 2
     keys, _ = document_frequencies(blocks, min_df, n_threads)
     if not len(keys):
         raise ValueError("There is nothing to learn from: the texts are empty, or no two of them share a word.")
