@@ -27,7 +27,7 @@ def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
         return layout.must_quote or quotes.all_close(file.blocks_after(layout.start))
 
     try:
-        for block, is_quoted in quotes.whole_rows(file.blocks_after(layout.start), quotes_count):
+        for block, is_quoted in quotes.whole_rows(_table_blocks(file, layout), quotes_count):
             table = _parse(file, block, layout, positions, is_quoted)
             if is_quoted and not layout.must_quote:
                 _warn_of_joined_rows(file, block, layout, len(table))
@@ -36,6 +36,20 @@ def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
     except QuoteError as error:
         problem = f"A cell opens with a quote and does not end with one, within the limit of {MAX_ROW_BYTES >> 20} MiB."
         raise file.error(f'{problem} Close it, and write each quote inside it twice ("").', error.line) from None
+
+
+def _table_blocks(file: File, layout: Layout) -> Iterator[Block]:
+    """The rows of data, less the bare separators that spreadsheets leave below a table."""
+    blank = layout.separator + b" \r\n" if layout.width > 1 else b""
+    held: list[Block] = []
+    for block in file.blocks_after(layout.start):
+        end = 0
+        if n_filled := len(block.data.rstrip(blank)):
+            end = block.data.index(b"\n", n_filled - 1) + 1
+            yield from (*held, Block(block.data[:end], block.line))
+            held = []
+        if end < len(block.data):
+            held.append(block.after(end))
 
 
 def _parse(file: File, block: Block, layout: Layout, positions: list[int], is_quoted: bool) -> pa.Table:

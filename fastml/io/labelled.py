@@ -55,13 +55,17 @@ def labelled_parts(path: StrPath, wanted: Wanted, encoding: str = "utf-8") -> It
 
 def _without_headers(path: StrPath, batch: Batch) -> Batch:
     """Files that were joined end to end repeat their header, which would become a class."""
-    if batch.columns is None or batch.columns[1] not in batch.labels:
+    if batch.columns is None or batch.columns[1] not in map(_as_name, set(batch.labels)):
         return batch
     texts = batch.texts.to_pylist()
-    is_data = [row != batch.columns for row in zip(texts, batch.labels, strict=True)]
+    is_data = [row != batch.columns for row in zip(map(_as_name, texts), map(_as_name, batch.labels), strict=True)]
     if not all(is_data):
         warnings.warn(f"{path}: Left out the rows that repeat the header.", stacklevel=2)
     return Batch(string_array(list(compress(texts, is_data))), list(compress(batch.labels, is_data)), batch.columns)
+
+
+def _as_name(cell: str) -> str:
+    return cell.removeprefix("\ufeff").strip()
 
 
 def _labelled(batch: Batch) -> Labelled:

@@ -45,10 +45,8 @@ def find_layout(file: File, wanted: Wanted) -> Layout:
     if not any(tops.values()):
         raise file.error("The file is empty.")
     separator, first = _named_header(tops, wanted) or _likely_first_row(tops)
-    body = list(islice(_rows(file, separator, first.end), _TOP_ROWS))
     written = file.head.data[first.start : first.end]
-    has_row_names = written.startswith(b'"') and {len(row.cells) for row in body} == {len(first.cells) + 1}
-    names = [""] * has_row_names + first.cells  # R gives its column of row names no header cell.
+    names = [""] * _has_unnamed_row_numbers(file, separator, first) + first.cells
 
     def sample(position: int) -> list[str]:
         rows = islice(_rows(file, separator, first.end), _SAMPLE_ROWS)
@@ -130,6 +128,13 @@ def _likely_first_row(tops: dict[bytes, list[Row]]) -> tuple[bytes, Row]:
     rows = tops[separator]
     is_table = regularity(separator) >= 0.5
     return separator, next(row for row in rows if row.n_filled > 1 or not is_table)
+
+
+def _has_unnamed_row_numbers(file: File, separator: bytes, header: Row) -> bool:
+    """R starts each row with its number in quotes, and gives those numbers no cell in the header."""
+    below = islice(_rows(file, separator, header.end), _TOP_ROWS)
+    kinds = {(len(row.cells), row.cells[0].isdigit(), file.head.data.startswith(b'"', row.start)) for row in below}
+    return kinds == {(len(header.cells) + 1, True, True)}
 
 
 def _is_header(file: File, first: Row, choice: Choice, sample: Sample) -> bool:

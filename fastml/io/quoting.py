@@ -36,6 +36,9 @@ class Quotes:
         rest = Block(b"", 0)
         for block in blocks:
             data, line = (rest.data + block.data, rest.line) if rest.data else block
+            if rest.data and b'"' not in block.data and len(data) <= MAX_ROW_BYTES:  # The open cell goes on.
+                rest = Block(data, line)
+                continue
             if self._padded_cell:
                 data = self._padded_cell.sub(rb"\1", data)
             if not (self._opening.search(data) and in_force()):

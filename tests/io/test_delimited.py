@@ -120,6 +120,7 @@ def test_a_cell_may_be_larger_than_a_block(write, rows_of, separator, piece):
         (f'{CLEAN}pos,"so good\nneg,awful\npos,nice 12" disc\n', "line 6: A cell opens with a quote"),
         ('"label"\t"text"\n"pos"\t"a \\"b\\" c"\n', "line 2: .* twice"),
         ("label\ttext\r\npos\tgood\r\nneg\tone\ttwo\r\n", "line 3: .* holds a tab"),
+        ('"label","text"\n"pos","good",\n"neg","bad",\n', "line 2: The row has 3"),
         ("", "The file is empty"),
         ("label,text\n", "no rows with a label"),
     ],
@@ -150,6 +151,6 @@ def test_a_guess_about_the_first_rows_is_reported(write, rows_of, top, doubt, ex
 
 
 def test_prediction_gets_every_row_even_without_a_text(write, texts_of, any_block_size):
-    assert texts_of(write("a.csv", "id,text\n1,good\n2,\n\n,\n3,bad\n")) == ["good", "", "", "bad"]
+    assert texts_of(write("a.csv", "id,text\n1,good\n\n,\n3,bad\n4,\n" + ",\n" * 30)) == ["good", "", "bad", ""]
     assert texts_of(write("a.csv", 'text\ngood, very\n\n""\n"a\nb"\n')) == ["good, very", "", "", "a\nb"]
     assert texts_of(write("a.csv", BODY)) == [text for _, text in ROWS]

@@ -44,7 +44,7 @@ def test_rows_without_a_label_are_left_out_and_counted(write, any_block_size):
 
 def test_a_repeated_header_is_not_a_class(write, rows_of):
     with pytest.warns(UserWarning, match="repeat the header"):
-        assert rows_of(write("a.csv", "label,text\npos,a\nlabel,b\n" * 2)) == [("pos", "a"), ("label", "b")] * 2
+        assert rows_of(write("a.csv", "\ufefflabel,text\npos,a\nlabel,b\n" * 2)) == [("pos", "a"), ("label", "b")] * 2
 
 
 def test_a_label_column_of_distinct_values_is_the_wrong_one(write):
