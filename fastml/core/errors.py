@@ -24,8 +24,8 @@ class DataConversionWarning(UserWarning):
 
 def with_sklearn_twin(own: type[Any]) -> type[Any]:
     """`own`, or a subclass that is scikit-learn's class of that name too, if the caller has loaded scikit-learn."""
-    exceptions = sys.modules.get("sklearn.exceptions")
-    return own if exceptions is None else _joined(own, getattr(exceptions, own.__name__))
+    twin = getattr(sys.modules.get("sklearn.exceptions"), own.__name__, None)
+    return own if twin is None else _joined(own, twin)
 
 
 @functools.cache

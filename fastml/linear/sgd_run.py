@@ -17,7 +17,7 @@ from fastml.linear.outputs import Outputs
 from fastml.linear.standardise import Standardiser, column_sums, standardiser_for
 
 # How far the self-tuning schedule expects the scores to move, in units of the targets' spread.
-_REACH = 20.0
+_REACH_PER_DIMENSION, _FARTHEST_REACH = 1.5, 80.0
 _DIVERGED = 1e12
 
 
@@ -132,7 +132,8 @@ class Run:
         plan = self._plan
         match plan.learning_rate:
             case "auto":
-                reach = _REACH * (self._memory.spread or 1.0) / math.sqrt(typical_norm)
+                reach = min(_REACH_PER_DIMENSION * math.sqrt(self._rows.n_columns), _FARTHEST_REACH)
+                reach *= (self._memory.spread or 1.0) / math.sqrt(typical_norm)
                 return SelfTuningSchedule(self.pace, reach, 0.0 if self._standardiser else plan.l2)
             case "optimal":  # Bottou's: the first step is as large as a typical weight, alpha^(-1/4).
                 return PowerSchedule(1 / plan.alpha, 1.0, plan.alpha**-0.75 - 1)

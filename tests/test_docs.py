@@ -1,0 +1,54 @@
+"""The examples in the docs and the docstrings run."""
+
+import doctest
+import os
+import re
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastml
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def assert_doctest_passes(text, names, title):
+    test = doctest.DocTestParser().get_doctest(text, names, title, None, 0)
+    assert doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(test, clear_globs=False).failed == 0
+    names.update(test.globs)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda page: page.name
+)
+def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    names = {}
+    for language, code in BLOCK.findall(page.read_text("utf-8")):
+        if language == "sh":
+            result = subprocess.run(["bash", "-e", "-o", "pipefail", "-c", code], capture_output=True, text=True)
+            assert result.returncode == 0, result.stderr
+        elif ">>>" in code:
+            assert_doctest_passes(code, names, page.name)
+        else:
+            exec(code, names)
+
+
+@pytest.mark.parametrize("name", [name for name in fastml.__all__ if hasattr(getattr(fastml, name), "fit")])
+def test_every_estimator_has_an_example_that_runs(name):
+    estimator = getattr(fastml, name)
+    assert ">>>" in estimator.__doc__
+    assert_doctest_passes(estimator.__doc__, vars(import_module(estimator.__module__)) | {"np": np}, name)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

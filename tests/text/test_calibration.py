@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+
+from fastml.text.calibration import Calibration, calibrate
+
+
+def test_it_recovers_the_calibration_that_drew_the_labels():
+    rng = np.random.default_rng(0)
+    margins, truth = rng.normal(-0.5, 0.5, (40_000, 4)), Calibration(3.0, np.array([0.5, 0, -1, 0.5]))
+    codes = (truth.logits(margins) + rng.gumbel(size=margins.shape)).argmax(axis=1)
+    found = calibrate(margins, codes, np.ones(len(codes)))
+    assert found.sharpness == pytest.approx(3, abs=0.06)
+    assert_allclose(found.offsets, truth.offsets, atol=0.04)
+
+
+def test_two_classes_get_a_weighted_logistic_regression():
+    rng = np.random.default_rng(0)
+    margins, weights = rng.normal(size=(20_000, 1)), rng.uniform(0, 2, 20_000)
+    codes = (2 * margins[:, 0] + 1 + rng.logistic(size=20_000) > 0).astype(int)
+    expected = LogisticRegression(C=1e6).fit(margins, codes, weights).predict_proba(margins)
+    assert_allclose(softmax(calibrate(margins, codes, weights).logits(margins), axis=1), expected, atol=0.003)
+
+
+def test_no_mistakes_is_not_certainty():
+    codes = np.arange(40) % 2
+    margins = 2.0 * codes[:, None] - 1
+    assert softmax(calibrate(margins, codes, np.ones(40)).logits(margins), axis=1).max() == pytest.approx(
+        21 / 22, abs=0.01
+    )
+
+
+def test_misleading_margins_never_flip_the_model():
+    codes = np.arange(400) % 2
+    assert calibrate(1 - 2.0 * codes[:, None], codes, np.ones(400)).sharpness == pytest.approx(0.5)
