@@ -1,0 +1,6 @@
+"""Three kinds of measurement.
+
+pytest benchmarks               each kernel, while tuning it
+asv run                         time and peak memory, from commit to commit
+python -m benchmarks.compare    fastml beside its peers, and against its targets
+"""

@@ -1,0 +1,1 @@
+"""fastml beside its peers, and against its targets."""

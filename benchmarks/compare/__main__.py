@@ -1,0 +1,60 @@
+"""`python -m benchmarks.compare`"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from benchmarks.compare import commands, costs, sgd, solvers, text
+from benchmarks.compare.data import Data
+from benchmarks.compare.report import describe_machine
+
+SECTIONS = {
+    "accuracy": text.accuracy,
+    "classifier": text.classifier,
+    "vectorizers": text.vectorizers,
+    "command": commands.train,
+    "sgd": sgd.equal_epochs,
+    "solvers": solvers.equal_objective,
+    "memory": costs.memory,
+    "latency": costs.latency,
+    "startup": costs.startup,
+    "scale": costs.scale,
+}
+
+
+@click.command()
+@click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
+@click.option(
+    "--data",
+    "folder",
+    envvar="FASTML_DATA",
+    show_envvar=True,
+    required=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder of public data sets.",
+)
+@click.option("--every", metavar="K", type=click.IntRange(1), default=1, help="Use every Kth row, for a quick trial.")
+def compare(sections: tuple[str, ...], folder: Path, every: int) -> None:
+    """Print Markdown tables for some sections, or for all. The exit status is 1 if a target is missed.
+
+    Every library is offered the same threads: OMP_NUM_THREADS, or else every usable core.
+    """
+    click.echo(describe_machine())
+    if every > 1:
+        click.echo(f"\nA trial on one row in {every}. The targets are meant for all rows.")
+    missed = []
+    with tempfile.TemporaryDirectory() as scratch:
+        data = Data(folder, Path(scratch), every)
+        for name in sections or SECTIONS:
+            table = SECTIONS[name](data)
+            click.echo(f"\n{table}")
+            if not table.meets_targets():
+                missed.append(name)
+    if missed:
+        sys.exit(f"Missed a target in: {', '.join(missed)}.")
+
+
+if __name__ == "__main__":
+    compare()

@@ -1,0 +1,70 @@
+"""What fastml costs by itself: memory, latency, start-up, and growth with the data."""
+
+import timeit
+from functools import partial
+
+import fastml
+from benchmarks.compare.data import LARGE_SETS, Data
+from benchmarks.compare.measure import best_of_several, fastml_train, run_python
+from benchmarks.compare.report import Table, at_most, duration
+from benchmarks.suites.corpus import USUAL_ROWS, corpus, write_tsv
+
+_SHORT_TEXT = "A fine film, though the second half drags a little."
+_CALLS = 1000
+
+
+def memory(data: Data) -> Table:
+    table = Table("Memory", "The peak resident size of `fastml train` on imdb.", ["File", "Peak memory", "Time"])
+    for kind, file in {"plain": data.training_file("imdb"), "bzip2": data.folder / "imdb/train.tsv.bz2"}.items():
+        usage = fastml_train(file, data.scratch / "memory.model")
+        table.add(kind, at_most(usage.peak_mb, 700, "{:,.0f} MB"), duration(usage.seconds))
+    return table
+
+
+def latency(data: Data) -> Table:
+    table = Table(
+        "One short text",
+        f"`predict` on {len(_SHORT_TEXT)} characters in a loaded model, as the mean of {_CALLS:,} calls.",
+        ["Model", "Time"],
+    )
+    path = data.scratch / "latency.model"
+    for name in LARGE_SETS:
+        train, _ = data.splits(name)
+        fastml.TextClassifier().fit(*train).save(path)
+        seconds = min(timeit.repeat(partial(fastml.load(path).predict, [_SHORT_TEXT]), number=_CALLS)) / _CALLS
+        table.add(name, at_most(1e6 * seconds, 100, "{:.0f} µs"))
+    return table
+
+
+def startup(data: Data) -> Table:
+    table = Table(
+        "Start-up",
+        "`fastml train` on sms, which is so small that the learning itself hardly counts. The first run has an empty "
+        "compile cache.",
+        ["Run", "Time"],
+    )
+    arguments = "-m", "fastml", "train", data.training_file("sms"), "-o", data.scratch / "startup.model"
+    run = partial(run_python, *arguments, NUMBA_CACHE_DIR=str(data.scratch / "kernels"))
+    first, later = run().seconds, best_of_several(run).seconds
+    table.add("First", duration(first))
+    table.add("Of that, compiling", at_most(first - later, 15, "{:.1f} s"))
+    table.add("Later", at_most(later, 1.5, "{:.2f} s"))
+    table.add("`fastml --help`", duration(best_of_several(partial(run_python, "-m", "fastml", "--help")).seconds))
+    return table
+
+
+def scale(data: Data) -> Table:
+    table = Table(
+        "Ten times the data",
+        "`fastml train` on synthetic texts in two classes. Their words follow the Zipf-Mandelbrot law, so the "
+        "vocabulary grows with the file.",
+        ["Rows", "File", "Model", "Peak memory", "Time"],
+    )
+    model = data.scratch / "scale.model"
+    for factor in (1, 10):
+        n_rows = factor * USUAL_ROWS // data.every
+        file = write_tsv(corpus(n_rows), data.scratch / "scale.tsv")
+        usage = fastml_train(file, model)
+        megabytes = file.stat().st_size / 1e6, model.stat().st_size / 1e6, usage.peak_mb
+        table.add(f"{n_rows:,}", *(f"{size:,.0f} MB" for size in megabytes), duration(usage.seconds))
+    return table

@@ -1,0 +1,67 @@
+"""Timing calls and processes."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fastml.core.threads import thread_count
+
+THREADS = thread_count(None)
+_MOST_RUNS, _ENOUGH_SECONDS = 7, 3.0
+
+
+class Timed(NamedTuple):
+    seconds: float
+    result: Any
+
+
+class Usage(NamedTuple):
+    seconds: float
+    peak_mb: float
+
+
+def best_of_several(run: Callable[[], Any]) -> Any:
+    """The quickest of as many runs as fit in a few seconds. A slow one is not repeated."""
+    start = time.perf_counter()
+    best = run()
+    for _ in range(_MOST_RUNS - 1):
+        if time.perf_counter() - start > _ENOUGH_SECONDS:
+            break
+        best = min(best, run(), key=lambda outcome: outcome.seconds)
+    return best
+
+
+def timed_once(function: Callable[..., Any], *args: Any) -> Timed:
+    start = time.perf_counter()
+    result = function(*args)
+    return Timed(time.perf_counter() - start, result)
+
+
+def timed(function: Callable[..., Any], *args: Any) -> Timed:
+    return best_of_several(lambda: timed_once(function, *args))
+
+
+def timed_fastml(model: Any, method: str, *args: Any) -> tuple[Timed, Timed]:
+    """A method with its kernels compiled: on all threads, and on one."""
+    getattr(model, method)(*args)
+    return tuple(timed(getattr(model.set_params(n_jobs=n_jobs), method), *args) for n_jobs in (THREADS, 1))
+
+
+def run_python(*arguments: object, **environment: str) -> Usage:
+    """One new Python process, from its start to its exit."""
+    command = [sys.executable, Path(__file__).with_name("launcher.py"), sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"python {' '.join(command[3:])} failed:\n{done.stderr}")
+    return Usage(*map(float, done.stdout.split()))
+
+
+def fastml_train(file: Path, model: Path) -> Usage:
+    """The whole command, with a warm compile cache."""
+    arguments = "-m", "fastml", "train", file, "-o", model
+    run_python(*arguments)
+    return best_of_several(lambda: run_python(*arguments))

@@ -1,0 +1,71 @@
+"""The text models beside scikit-learn's, on lists of strings."""
+
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.svm import LinearSVC
+
+import fastml
+from benchmarks.compare.data import LARGE_SETS, TF_IDF, Data, scikit_learn_rows
+from benchmarks.compare.measure import timed, timed_fastml
+from benchmarks.compare.report import RACE_COLUMNS, Table, at_least, at_most, race
+from fastml.evaluation.metrics import calibration_error
+
+_ACCURACY_FLOORS = {"imdb": 0.915, "20news": 0.870, "sms": 0.988, "languages": 0.995}
+
+
+def accuracy(data: Data) -> Table:
+    table = Table(
+        "Accuracy",
+        "`TextClassifier()` with its defaults, on each set's test file. Calibration error is the mean gap between the "
+        "top label's probability and its accuracy, in ten bins.",
+        ["Data", "Accuracy", "Calibration error"],
+    )
+    for name, floor in _ACCURACY_FLOORS.items():
+        train, test = data.splits(name)
+        model = fastml.TextClassifier().fit(*train)
+        predicted, confidence = model.predict(test.texts), model.predict_proba(test.texts).max(axis=1)
+        error = calibration_error(predicted == test.labels, confidence)
+        table.add(name, at_least(test.accuracy(predicted), floor, "{:.4f}"), at_most(error, 0.06, "{:.3f}"))
+    return table
+
+
+def classifier(data: Data) -> Table:
+    table = Table(
+        "TextClassifier",
+        "The peer is scikit-learn's `TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)` with "
+        "`LinearSVC`, which can use only one thread.",
+        ["Data", "Work", *RACE_COLUMNS, "Accuracy", "Peer's accuracy"],
+    )
+    for name in LARGE_SETS:
+        train, test = data.splits(name)
+        train_rows, test_rows = scikit_learn_rows(data, name)
+        peer_fit = timed(LinearSVC(random_state=0).fit, train_rows.result, train.labels)
+        peer_predict = timed(peer_fit.result.predict, test_rows.result)
+        model = fastml.TextClassifier()
+        fit, predict = timed_fastml(model, "fit", *train), timed_fastml(model, "predict", test.texts)
+        accuracies = (f"{test.accuracy(run.result):.4f}" for run in (predict[0], peer_predict))
+        table.add(name, "`fit`", *race(fit, train_rows.seconds + peer_fit.seconds, 15), "", "")
+        table.add(name, "`predict`", *race(predict, test_rows.seconds + peer_predict.seconds, 15), *accuracies)
+    return table
+
+
+def vectorizers(data: Data) -> Table:
+    table = Table(
+        "Vectorizers",
+        "Words and word pairs, with `min_df=2` for TF-IDF. The peers are scikit-learn's `TfidfVectorizer` and "
+        "`HashingVectorizer`, which can use only one thread.",
+        ["Data", "Work", *RACE_COLUMNS],
+    )
+    for name in LARGE_SETS:
+        train, test = data.splits(name)
+        train_rows, test_rows = scikit_learn_rows(data, name)
+        hashed_rows = timed(HashingVectorizer(ngram_range=(1, 2)).transform, train.texts)
+        tf_idf, hashing = fastml.TextVectorizer(**TF_IDF), fastml.HashingVectorizer(ngram_range=(1, 2))
+        for model, method, texts, peer in [
+            (tf_idf, "fit_transform", train.texts, train_rows),
+            (tf_idf, "transform", test.texts, test_rows),
+            (hashing, "transform", train.texts, hashed_rows),
+        ]:
+            table.add(
+                name, f"`{type(model).__name__}.{method}`", *race(timed_fastml(model, method, texts), peer.seconds, 20)
+            )
+    return table
