@@ -1,4 +1,8 @@
-"""From margins to probabilities: softmax(sharpness · evidence(margins) + offsets), fitted on held-out rows."""
+"""From margins to probabilities: softmax(curve(margins) + offsets), fitted on held-out rows.
+
+The curve is a rising broken line that all classes share. A straight one, which is a mere temperature, is too sure of
+clear texts and too unsure of the rest, most of all with rare classes or noisy labels.
+"""
 
 import math
 from typing import NamedTuple
@@ -8,63 +12,71 @@ import numpy as np
 from fastml.core.losses import Softmax, class_scores, softmax
 from fastml.core.memory import Array
 
+# The curve bends at the inner knots. Margins beyond the outer ones add nothing more.
+_KNOTS = np.array([-100, -0.8, -0.4, 0, 0.4, 0.8, 100])
+_WIDTHS = np.diff(_KNOTS)
 # Gaussian priors, as inverse variances. They matter only when there are few rows.
-_SHARPNESS_PRIOR, _OFFSET_PRIOR = 0.01, 4.0
+_SLOPE_PRIOR, _BEND_PRIOR, _OFFSET_PRIOR = 0.002, 0.2, 4.0
 _MAX_STEPS, _MAX_HALVINGS = 50, 30
 
 
 class Calibration(NamedTuple):
-    sharpness: float
+    heights: Array  # The curve at each knot.
     offsets: Array
 
     def logits(self, margins: Array) -> Array:
-        return self.sharpness * evidence(margins) + self.offsets
-
-
-def evidence(margins: Array) -> Array:
-    """A column for each class, on the scale of log-probabilities.
-
-    A squared-hinge margin against the rest estimates 2p - 1, so this is a logarithm of margin + 1, one that turns
-    linear near zero. A softmax of bare margins is too sure of clear texts and too unsure of the others.
-    """
-    return class_scores(margins) if margins.shape[1] == 1 else 0.5 * np.arcsinh(4 * margins + 4)
+        return class_scores(np.interp(margins, _KNOTS, self.heights)) + self.offsets
 
 
 def cautious(n_classes: int) -> Calibration:
     """For too few rows to learn from. Even a training text stays well short of certainty."""
-    return Calibration(1.5 + math.log(n_classes - 1), np.zeros(n_classes))
+    return Calibration(_cautious_slope(n_classes) * _KNOTS, np.zeros(n_classes))
 
 
 def calibrate(margins: Array, codes: Array, weights: Array) -> Calibration:
-    """Minimise the weighted cross-entropy by Newton's method."""
-    scores = evidence(margins)
-    n_rows, n_classes = scores.shape
+    """Minimise the weighted cross-entropy by Newton's method, on a point that holds the slopes and then the offsets."""
+    terms = np.array([class_scores(_rise(margins, piece)) for piece in range(len(_WIDTHS))])
+    n_slopes, n_rows, n_classes = terms.shape
     targets = _smoothed_targets(codes, n_classes)
-    prior = np.append(cautious(n_classes).sharpness, np.zeros(n_classes))
-    stiffness = np.append(_SHARPNESS_PRIOR, np.full(n_classes, _OFFSET_PRIOR))
+    prior = np.repeat([_cautious_slope(n_classes), 0], [n_slopes, n_classes])
+    stiffness = np.diag(np.repeat([_SLOPE_PRIOR, _OFFSET_PRIOR], [n_slopes, n_classes]))
+    bends = np.diff(np.eye(n_slopes), axis=0)
+    stiffness[:n_slopes, :n_slopes] += _BEND_PRIOR * bends.T @ bends
     # A few held-out rows may show no signal by chance, and that must not erase what the model has learnt.
-    least_sharpness = min(1.0, 10 / math.sqrt(n_rows))
+    floors = np.where(prior > 0, prior * min(0.5, 50 / n_rows), -np.inf)
+
+    def logits(point: Array) -> Array:
+        return np.einsum("g,gik->ik", point[:n_slopes], terms) + point[n_slopes:]
 
     def objective(point: Array) -> float:
-        losses = Softmax().value(point[0] * scores + point[1:], targets)
-        return float(np.sum(weights * losses) + 0.5 * np.sum(stiffness * (point - prior) ** 2))
+        losses = weights * Softmax().value(logits(point), targets)
+        return float(losses.sum() + 0.5 * (point - prior) @ stiffness @ (point - prior))
 
     point, height = prior, objective(prior)
     for _ in range(_MAX_STEPS):
-        gradient, hessian = _derivatives(scores, softmax(point[0] * scores + point[1:]), targets, weights)
-        gradient, hessian = gradient + stiffness * (point - prior), hessian + np.diag(stiffness)
-        step = -np.linalg.solve(hessian, gradient)
-        if point[0] + step[0] < least_sharpness:
-            step[0] = least_sharpness - point[0]
-            step[1:] = -np.linalg.solve(hessian[1:, 1:], gradient[1:] + hessian[1:, 0] * step[0])
+        gradient, hessian = _derivatives(terms, softmax(logits(point)), targets, weights)
+        gradient += stiffness @ (point - prior)
+        step = _newton_step(gradient, hessian + stiffness, is_at_floor=point <= floors + 1e-9)
         if -gradient @ step < 1e-6 * height:
             break
+        step *= np.min((floors - point)[step < 0] / step[step < 0], initial=1)
         for _ in range(_MAX_HALVINGS):
             if (lower := objective(point + step)) < height:
-                point, height = point + step, lower
+                point, height = np.maximum(point + step, floors), lower
                 break
             step /= 2
-    return Calibration(float(point[0]), point[1:])
+    heights = sum(slope * _rise(_KNOTS, piece) for piece, slope in enumerate(point[:n_slopes]))
+    return Calibration(np.asarray(heights), point[n_slopes:])
+
+
+def _cautious_slope(n_classes: int) -> float:
+    return 1.5 + math.log(n_classes - 1)
+
+
+def _rise(margins: Array, piece: int) -> Array:
+    """How much of the way from 0 to each margin lies between two neighbouring knots."""
+    low, high = _KNOTS[piece : piece + 2]
+    return np.clip(margins, low, high) - np.clip(0, low, high)
 
 
 def _smoothed_targets(codes: Array, n_classes: int) -> Array:
@@ -75,12 +87,25 @@ def _smoothed_targets(codes: Array, n_classes: int) -> Array:
     return targets
 
 
-def _derivatives(scores: Array, probabilities: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
-    """The gradient and Hessian of the summed cross-entropy, by the sharpness and then the offsets."""
-    slopes = weights[:, None] * (probabilities - targets)
-    bent = weights[:, None] * Softmax().curvature(probabilities, scores)
-    weighted = weights[:, None] * probabilities
-    hessian = np.empty((scores.shape[1] + 1,) * 2)
-    hessian[0] = hessian[:, 0] = np.append(np.sum(bent * scores), bent.sum(axis=0))
-    hessian[1:, 1:] = np.diag(weighted.sum(axis=0)) - weighted.T @ probabilities
-    return np.append(np.sum(slopes * scores), slopes.sum(axis=0)), hessian
+def _derivatives(terms: Array, probabilities: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
+    """The gradient and Hessian of the summed cross-entropy."""
+
+    def pull_back(by_logit: Array) -> Array:
+        weighted = weights[:, None] * by_logit
+        return np.append(np.einsum("gik,ik->g", terms, weighted), weighted.sum(axis=0))
+
+    by_gain = np.array([pull_back(Softmax().curvature(probabilities, term)) for term in terms])
+    masses = weights[:, None] * probabilities
+    by_offset = np.diag(masses.sum(axis=0)) - masses.T @ probabilities
+    return pull_back(probabilities - targets), np.block([[by_gain], [by_gain[:, len(terms) :].T, by_offset]])
+
+
+def _newton_step(gradient: Array, hessian: Array, is_at_floor: Array) -> Array:
+    """The step in all variables but those that would sink below their floor."""
+    is_free = ~(is_at_floor & (gradient > 0))
+    while True:
+        step = np.zeros_like(gradient)
+        step[is_free] = -np.linalg.solve(hessian[np.ix_(is_free, is_free)], gradient[is_free])
+        if not (is_sinking := is_at_floor & (step < 0)).any():
+            return step
+        is_free &= ~is_sinking

@@ -19,13 +19,14 @@ from fastml.core.threads import parallel_map, thread_count
 from fastml.features.counting import MAX_NGRAM, TokenRules
 from fastml.features.texts import text_blocks
 from fastml.features.vocabulary import Vocabulary
-from fastml.text.calibration import Calibration
+from fastml.text.calibration import Calibration, cautious
 from fastml.text.explanation import contributions
 from fastml.text.held_out import HeldOut
 from fastml.text.scorer import Scorer
 from fastml.text.training import Examples, Settings, train
 
 MAX_CLASSES = 5000
+MAX_ROWS_TIMES_CLASSES = 2**31  # Training keeps four bytes for each.
 _CHARACTER_SIZES = (2, 5)
 _SIZES = size_range(MAX_NGRAM)
 
@@ -191,7 +192,10 @@ class TextClassifier(Classifier):
             state.array("column_weights", (len(vocabulary),), np.float32),
             state.array("weights", (len(vocabulary), n_outputs), np.float32),
             state.array("intercepts", (n_outputs,), np.float64),
-            Calibration(state.value("sharpness", float), state.array("offsets", (n_classes,), np.float64)),
+            Calibration(
+                state.array("heights", cautious(n_classes).heights.shape, np.float64),
+                state.array("offsets", (n_classes,), np.float64),
+            ),
         )
 
     def __sklearn_tags__(self) -> Any:
@@ -209,6 +213,10 @@ def _check_classes(classes: Array, n_rows: int) -> None:
         )
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"There are {len(classes):,} different labels, and the limit is {MAX_CLASSES:,}.")
+    if n_rows * len(classes) > MAX_ROWS_TIMES_CLASSES:
+        raise ValueError(
+            f"{n_rows:,} rows times {len(classes):,} labels is past the limit of {MAX_ROWS_TIMES_CLASSES:,}."
+        )
 
 
 def _only(blocks: list[Any], is_kept: Array) -> list[Any]:

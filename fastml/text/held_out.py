@@ -13,7 +13,7 @@ NEVER = -1
 _FEWEST_TEXTS = 30
 # With fewer texts than this outside the largest class, a tenth of them says too little: every text takes a turn.
 _ENOUGH_FOR_ONE_FOLD = 2000
-_MOST_HELD_OUT, _LEAST_CAP = 20_000, 20
+_MOST_HELD_OUT, _MOST_SCORES = 20_000, 2**23
 
 
 class HeldOut(NamedTuple):
@@ -47,7 +47,7 @@ def assign_folds(prints: Array, codes: Array, rng: np.random.Generator) -> Array
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     ranks, folds = places - (np.cumsum(sizes) - sizes)[classes], places % period
-    cap = max(_MOST_HELD_OUT // n_classes, _LEAST_CAP)
+    cap = max(min(_MOST_HELD_OUT, _MOST_SCORES // n_classes) // n_classes, 1)
     folds[(folds >= n_folds) | (ranks >= cap * period // n_folds)] = NEVER
 
     for fold in range(n_folds):  # A class must keep a text to learn from.

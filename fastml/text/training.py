@@ -26,6 +26,9 @@ _SMALL = 2**24
 _KL_POWER = 0.25
 _CONSTANT = 0.3
 _FIRST_SWEEPS, _LAST_SWEEPS = 3, 2
+# The last rows of a sweep jolt the margins of all texts alike, and a calibration cannot foresee that. Some steps
+# that are this many times smaller calm it down.
+_COOLING, _COOLING_ROWS = 10, 1000
 
 
 class Examples(NamedTuple):
@@ -137,6 +140,7 @@ class _Fit:
             for order in orders:
                 solver.sweep(self._rows, self._norms, order)
                 advance(1)
+            solver.sweep(self._rows, _COOLING * self._norms, orders[0][:_COOLING_ROWS])
 
         parallel_map(run, self.solvers, self._n_threads)
 

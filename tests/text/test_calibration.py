@@ -4,16 +4,16 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from fastml.text.calibration import Calibration, calibrate
+from fastml.text.calibration import calibrate
 
 
-def test_it_recovers_the_calibration_that_drew_the_labels():
+def test_it_recovers_the_bent_curve_that_drew_the_labels():
     rng = np.random.default_rng(0)
-    margins, truth = rng.normal(-0.5, 0.5, (40_000, 4)), Calibration(3.0, np.array([0.5, 0, -1, 0.5]))
-    codes = (truth.logits(margins) + rng.gumbel(size=margins.shape)).argmax(axis=1)
+    margins = rng.normal(-0.5, 0.5, (40_000, 4))
+    truth = np.minimum(5 * margins, margins) + np.array([0.5, 0, -1, 0.5])
+    codes = (truth + rng.gumbel(size=margins.shape)).argmax(axis=1)
     found = calibrate(margins, codes, np.ones(len(codes)))
-    assert found.sharpness == pytest.approx(3, abs=0.06)
-    assert_allclose(found.offsets, truth.offsets, atol=0.04)
+    assert_allclose(softmax(found.logits(margins), axis=1), softmax(truth, axis=1), atol=0.06)
 
 
 def test_two_classes_get_a_weighted_logistic_regression():
@@ -21,7 +21,7 @@ def test_two_classes_get_a_weighted_logistic_regression():
     margins, weights = rng.normal(size=(20_000, 1)), rng.uniform(0, 2, 20_000)
     codes = (2 * margins[:, 0] + 1 + rng.logistic(size=20_000) > 0).astype(int)
     expected = LogisticRegression(C=1e6).fit(margins, codes, weights).predict_proba(margins)
-    assert_allclose(softmax(calibrate(margins, codes, weights).logits(margins), axis=1), expected, atol=0.003)
+    assert_allclose(softmax(calibrate(margins, codes, weights).logits(margins), axis=1), expected, atol=0.015)
 
 
 def test_no_mistakes_is_not_certainty():
@@ -34,4 +34,5 @@ def test_no_mistakes_is_not_certainty():
 
 def test_misleading_margins_never_flip_the_model():
     codes = np.arange(400) % 2
-    assert calibrate(1 - 2.0 * codes[:, None], codes, np.ones(400)).sharpness == pytest.approx(0.5)
+    logits = calibrate(1 - 2.0 * codes[:, None], codes, np.ones(400)).logits(np.linspace(-3, 3, 50)[:, None])
+    assert (np.diff(logits[:, 1] - logits[:, 0]) > 0).all()

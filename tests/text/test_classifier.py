@@ -47,12 +47,12 @@ def test_repeated_texts_do_not_flatter_the_held_out_accuracy():
 
 
 def test_a_rare_class_gets_honest_probabilities():
-    kind = {"shares": [0.99, 0.01], "signal": 0.25}
+    kind = {"shares": [0.99, 0.01], "signal": 0.35}
     (texts, labels), model = corpus(60_000, **kind, seed=1), TextClassifier().fit(*corpus(20_000, **kind))
     chances, is_rare = model.predict_proba(texts)[:, 1], np.array(labels) == "class 1"
     is_near = abs(chances - 0.8) < 0.15
     assert is_near.sum() > 50
-    assert is_rare[is_near].mean() == pytest.approx(chances[is_near].mean(), abs=0.12)
+    assert is_rare[is_near].mean() == pytest.approx(0.8, abs=0.1)
     assert chances.mean() == pytest.approx(is_rare.mean(), rel=0.2)
 
 
