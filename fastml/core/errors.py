@@ -22,14 +22,14 @@ class DataConversionWarning(UserWarning):
     """An input was reshaped to suit the model."""
 
 
-def with_sklearn_twin(own: type[Any]) -> type[Any]:
+def with_sklearn_twin(own: Any) -> type[Any]:
     """`own`, or a subclass that is scikit-learn's class of that name too, if the caller has loaded scikit-learn."""
     twin = getattr(sys.modules.get("sklearn.exceptions"), own.__name__, None)
     return own if twin is None else _joined(own, twin)
 
 
 @functools.cache
-def _joined(own: type[Any], twin: type[Any]) -> type[Any]:
+def _joined(own: Any, twin: Any) -> type[Any]:
     # Pickle finds classes by name, so the joined class travels between processes as our own.
     return type(own.__name__, (own, twin), {"__module__": __name__, "__reduce__": lambda self: (own, self.args)})
 

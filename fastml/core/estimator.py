@@ -18,7 +18,7 @@ class Estimator:
     """A dataclass whose fields are its parameters. What `fit` learns goes into attributes that end in `_`."""
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(cls, eq=False, repr=False)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, eq=False, repr=False)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters, by name."""

@@ -23,20 +23,20 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract"},  # Enough to vectorise sums; the other flags would break tests for NaN.
     "no_cfunc_wrapper": True,
 }
-_INLINED = _OPTIONS | {"forceinline": True}
+_INLINED: Any = _OPTIONS | {"forceinline": True}
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile `function` on its first call from Python, and keep the result on disk."""
     dispatcher: Any = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # No writable folder: each process compiles for itself.
-        dispatcher._cache = PackageCache(function)
+        dispatcher._cache = PackageCache(function)  # type: ignore[no-untyped-call]
     return cast(Callable[P, R], dispatcher)
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
     """Let kernels call `function`, at no cost. Called from Python, it stays plain Python."""
-    return cast(Callable[P, R], register_jitable(**_INLINED)(function))
+    return register_jitable(**_INLINED)(function)
 
 
 def generic(name: str) -> Callable[..., Any]:

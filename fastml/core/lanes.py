@@ -27,7 +27,8 @@ class _Lanes(types.Type):
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _Lanes) -> None:
         scalar = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, scalar if kind.width == 1 else ir.VectorType(scalar, kind.width))
+        value_type = scalar if kind.width == 1 else ir.VectorType(scalar, kind.width)
+        super().__init__(manager, kind, value_type)  # type: ignore[no-untyped-call]
 
 
 register_model(_Lanes)(_LanesModel)

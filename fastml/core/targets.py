@@ -84,6 +84,11 @@ def check_two_classes(classes: Array) -> None:
         raise ValueError(f"Training needs at least two classes, but the data has {found}.")
 
 
+def are_hardly_classes(n_labels: int, n_rows: int) -> bool:
+    """Whether nearly every one of many rows has a label of its own, as when the wrong column was chosen."""
+    return n_rows > 100 and n_labels > 0.8 * n_rows
+
+
 def check_numbers(y: Any, n_rows: int, *, several: bool = False) -> Array:
     """One finite float64 for each row or, if `several` allows it, a row of them."""
     return _finite(_one_per_row(y, n_rows, several=several), "y")

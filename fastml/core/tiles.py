@@ -1,6 +1,6 @@
 """Products of rows with weights that are stored feature by feature, so that one cache miss serves many outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -50,7 +50,7 @@ def unpadded(tile: Tile, n_outputs: int) -> Array:
     return tile.values[:, :n_outputs]
 
 
-def side_by_side(parts: list[Array], dtype: DTypeLike, n_threads: int) -> Array:
+def side_by_side(parts: Sequence[Array], dtype: DTypeLike, n_threads: int) -> Array:
     """The weights of several groups of outputs, as one contiguous matrix."""
     if len(parts) == 1:
         return np.ascontiguousarray(parts[0], dtype)

@@ -150,7 +150,7 @@ def _mark_pages(data: Array, is_used: Array) -> bool:
             found = True
             for p in range(uint64(start), stop):
                 if data[p] >= 0xC0:
-                    is_used[_code_point(data, p)[0] // uint64(_PAGE_SIZE)] = True
+                    is_used[_code_point(data, uint64(p))[0] // uint64(_PAGE_SIZE)] = True
     return found
 
 

@@ -103,10 +103,10 @@ def _count_keys(keys: Array, table: Array, min_count: int, out: Array) -> int:
             slot = (slot + _ONE) & mask
         table[slot] = (table[slot] | key) + (_ONE << _HALF)
     n_found = uint64(0)
-    for slot in range(uint64(len(table))):
-        out[n_found] = table[slot]
-        n_found += uint64(table[slot] >> _HALF >= uint64(min_count))
-        table[slot] = 0
+    for place in range(uint64(len(table))):
+        out[n_found] = table[place]
+        n_found += uint64(table[place] >> _HALF >= uint64(min_count))
+        table[place] = 0
     return int(n_found)
 
 

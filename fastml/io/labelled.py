@@ -1,7 +1,6 @@
 """The rows of a file that have a label, for training and testing."""
 
 import unicodedata
-import warnings
 from collections.abc import Iterator
 from itertools import compress
 from typing import NamedTuple
@@ -9,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastml.core.errors import warn
 from fastml.core.files import StrPath
 from fastml.core.memory import Array
 from fastml.core.progress import progress_bar
+from fastml.core.targets import are_hardly_classes
 from fastml.io.batches import Batch, string_array
 from fastml.io.columns import Wanted
 from fastml.io.formats import read_batches
@@ -60,7 +61,7 @@ def _without_headers(path: StrPath, batch: Batch) -> Batch:
     texts = batch.texts.to_pylist()
     is_data = [row != batch.columns for row in zip(map(_as_name, texts), map(_as_name, batch.labels), strict=True)]
     if not all(is_data):
-        warnings.warn(f"{path}: Left out the rows that repeat the header.", stacklevel=2)
+        warn(UserWarning, f"{path}: Left out the rows that repeat the header.")
     return Batch(string_array(list(compress(texts, is_data))), list(compress(batch.labels, is_data)), batch.columns)
 
 
@@ -80,7 +81,7 @@ def _labelled(batch: Batch) -> Labelled:
 
 def _check_classes(path: StrPath, labels: Array, columns: tuple[str, str] | None) -> None:
     classes = dict.fromkeys(labels.tolist())
-    if len(labels) > 100 and len(classes) > 0.8 * len(labels):
+    if are_hardly_classes(len(classes), len(labels)):
         raise DataFileError(
             f"{path}: {len(labels):,} rows have {len(classes):,} different labels{_in_column(columns)}, "
             "so it looks like the wrong column. Name the right one with --label."
@@ -95,7 +96,7 @@ def _check_classes(path: StrPath, labels: Array, columns: tuple[str, str] | None
     for label in classes:
         kind = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
         if (twin := first_of_kind.setdefault(kind, label)) != label:
-            warnings.warn(f"{path}: {twin!a:.80} and {label!a:.80} look alike, but are two classes.", stacklevel=3)
+            warn(UserWarning, f"{path}: {twin!a:.80} and {label!a:.80} look alike, but are two classes.")
             break
 
 

@@ -2,7 +2,6 @@
 
 import codecs
 import functools
-import warnings
 from collections.abc import Iterator
 from io import BufferedIOBase
 from itertools import chain, islice
@@ -12,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastml.core.errors import warn
 from fastml.core.files import StrPath
 
 MAX_ROW_BYTES = 2**26
@@ -74,7 +74,7 @@ class Source:
         return DataFileError(self._message(problem, place))
 
     def warn(self, doubt: str, line: int) -> None:
-        warnings.warn(self._message(doubt, line), stacklevel=2)
+        warn(UserWarning, self._message(doubt, line))
 
     def _message(self, text: str, place: int | str | None) -> str:
         place = f"line {place}" if isinstance(place, int) else place

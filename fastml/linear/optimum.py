@@ -44,8 +44,8 @@ def solve(rows: Rows, outputs: Outputs, goal: Goal, n_threads: int) -> Solution:
     threads_each = max(1, n_threads // len(groups))
     parts = parallel_map(lambda group: _solve_group(rows, norms, group, goal, threads_each), groups, n_threads)
     weights, intercepts, n_iter, has_converged = zip(*parts, strict=True)
-    weights = side_by_side(list(weights), rows.data.dtype, n_threads)
-    return Solution(weights, np.concatenate(intercepts).astype(weights.dtype), max(n_iter), all(has_converged))
+    joined = side_by_side(weights, rows.data.dtype, n_threads)
+    return Solution(joined, np.concatenate(intercepts).astype(joined.dtype), max(n_iter), all(has_converged))
 
 
 def _solve_group(rows: Rows, norms: Array, outputs: Outputs, goal: Goal, n_threads: int) -> Solution:

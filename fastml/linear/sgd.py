@@ -58,7 +58,7 @@ _REGRESSION_LOSSES: dict[str, Callable[[float], Loss]] = {
     "huber": Huber,
     "epsilon_insensitive": EpsilonInsensitive,
 }
-_LOSSES = _REGRESSION_LOSSES | {
+_LOSSES: dict[str, Callable[[float], Loss]] = _REGRESSION_LOSSES | {
     "hinge": lambda epsilon: Hinge(),
     "squared_hinge": lambda epsilon: SquaredHinge(),
     "log_loss": lambda epsilon: Logistic(),
@@ -184,14 +184,14 @@ class _SGD(LinearModel):
     def _restore(self, state: State) -> None:
         super()._restore(state)
         shape = np.atleast_2d(self.coef_).T.shape
-        latest = state["latest"] and State(zip("wb", state["latest"], strict=True))
+        latest = State(zip("wb", state["latest"], strict=True)) if state["latest"] else None
         self._memory = Memory(
             state.value("n_steps", int),
             state.array("gradient_energies", fresh_memory(shape[1]).gradient_energies.shape, np.float64),
             state.value("pace", float),
             state.value("spread", float),
             None if state["column_sums"] is None else state.array("column_sums", (4, shape[0]), np.float64),
-            latest and (latest.array("w", shape), latest.array("b", shape[1:])),
+            (latest.array("w", shape), latest.array("b", shape[1:])) if latest else None,
         )
 
 

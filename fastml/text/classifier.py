@@ -14,7 +14,14 @@ from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import CLASS_WEIGHT, FLAG, JOBS, POSITIVE, SEED, Seed, draw_seed, parameter, size_range
 from fastml.core.progress import progress_bar
-from fastml.core.targets import check_labels, check_two_classes, check_weights, encode_labels, weigh_classes
+from fastml.core.targets import (
+    are_hardly_classes,
+    check_labels,
+    check_two_classes,
+    check_weights,
+    encode_labels,
+    weigh_classes,
+)
 from fastml.core.threads import parallel_map, thread_count
 from fastml.features.counting import MAX_NGRAM, TokenRules
 from fastml.features.texts import text_blocks
@@ -206,7 +213,7 @@ class TextClassifier(Classifier):
 
 def _check_classes(classes: Array, n_rows: int) -> None:
     check_two_classes(classes)
-    if n_rows > 100 and len(classes) > 0.8 * n_rows:
+    if are_hardly_classes(len(classes), n_rows):
         raise ValueError(
             f"The {n_rows:,} rows have {len(classes):,} different labels, such as {classes.tolist()[0]!r:.40}. "
             "That looks like the wrong column: an ID, a number or the text itself."

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastml.core.losses import class_scores
 from fastml.core.memory import Array
-from fastml.features.alphabet import JOINS, MARK, codes_of
+from fastml.features.alphabet import FLAG_BITS, JOINS, MARK, codes_of
 from fastml.text.scorer import Scorer
 
 MAX_CHARACTERS = 1_000_000
@@ -19,7 +19,7 @@ def contributions(scorer: Scorer, text: str, code: int) -> list[tuple[str, float
     totals: dict[tuple[int, ...], tuple[str, float]] = {}
     for (start, stop), share in zip(spans, _shares(scorer, text, spans, code).tolist(), strict=True):
         word = text[start:stop]
-        identity = tuple(code >> 8 for character in word for code in codes_of(character, True))
+        identity = tuple(code >> int(FLAG_BITS) for character in word for code in codes_of(character, True))
         spelling, total = totals.get(identity, (word, 0.0))
         totals[identity] = spelling, total + share
     return sorted((pair for pair in totals.values() if abs(pair[1]) > _ROUNDING), key=lambda pair: -pair[1])
@@ -50,7 +50,8 @@ def _shares(scorer: Scorer, text: str, spans: list[tuple[int, int]], code: int) 
     # Character n-grams also see whether a space stands at either end.
     longest = max(rules.words[1] if rules.words else 1, rules.characters[1] + 2 if rules.characters else 1)
     shares = np.zeros(len(spans))
-    middles, shorter = np.zeros(len(spans) + 2), np.zeros(len(spans) + 1)
+    middles: Array = np.zeros(len(spans) + 2)
+    shorter: Array = np.zeros(len(spans) + 1)
     for size in range(1, min(longest, len(spans)) + 1):
         runs = scorer.counts(
             [text[start:stop] for (start, _), (_, stop) in zip(spans, spans[size - 1 :], strict=False)]

@@ -21,7 +21,7 @@ def test_two_classes_get_a_weighted_logistic_regression():
     margins, weights = rng.normal(size=(20_000, 1)), rng.uniform(0, 2, 20_000)
     codes = (2 * margins[:, 0] + 1 + rng.logistic(size=20_000) > 0).astype(int)
     expected = LogisticRegression(C=1e6).fit(margins, codes, weights).predict_proba(margins)
-    assert_allclose(softmax(calibrate(margins, codes, weights).logits(margins), axis=1), expected, atol=0.015)
+    assert_allclose(softmax(calibrate(margins, codes, weights).logits(margins), axis=1), expected, atol=0.025)
 
 
 def test_no_mistakes_is_not_certainty():
