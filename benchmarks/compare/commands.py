@@ -22,7 +22,7 @@ _VOWPAL_WABBIT = {
 }
 _FASTTEXT = {
     "imdb": "dim=10, lr=0.5, epoch=10, wordNgrams=2",
-    "20news": "dim=30, lr=1, epoch=25, loss='ova'",
+    "20news": "dim=30, lr=1, epoch=25, wordNgrams=2, loss='ova'",
 }
 # Punctuation helps the peers on imdb, and hurts them on 20news. Vowpal Wabbit's format reserves | and :.
 _TOKENS = {"imdb": r"\w+|[^\w\s|:]", "20news": r"\w+"}
