@@ -1,4 +1,4 @@
-"""Vector intrinsics: a few neighbouring floats as one register value, on any CPU.
+"""Vector intrinsics: a few neighbouring numbers as one register value, on any CPU.
 
 LLVM vectorises along a row, but not across the classes of a weight matrix whose rows are picked by a sparse index.
 These intrinsics do that by hand. A `lanes` argument is a tuple whose length, which is part of its type, gives the
@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-_I32 = ir.IntType(32)
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FLAGS = ("reassoc", "contract")
 
 
@@ -116,6 +116,36 @@ def soft_threshold(_: Any, vector: Any, threshold: Any) -> Any:
 
 
 @_intrinsic
+def eight_bytes(_: Any, array: Any, index: Any) -> Any:
+    """array[index : index + 8] as one number, with the first byte lowest. All of Numba's CPUs are little-endian."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, args, 8), _I64.as_pointer())
+        return builder.load(address, align=1, typ=_I64)
+
+    return types.uint64(array, index), emit
+
+
+@_intrinsic
+def flagged_bytes(_: Any, array: Any, index: Any, flag: Any) -> Any:
+    """A bit for each byte of array[index : index + 64], set where the byte has `flag`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = _broadcast(context, builder, args[2], flag, _Lanes(types.uint8, 64))
+        address = builder.bitcast(_address(context, builder, signature, args, 64), flags.type.as_pointer())
+        found = builder.and_(builder.load(address, align=1, typ=flags.type), flags)
+        return builder.bitcast(builder.icmp_unsigned("==", found, flags), _I64)
+
+    return types.uint64(array, index, flag), emit
+
+
+@_intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set, or 64."""
+    return types.uint64(types.uint64), lambda _, builder, __, args: builder.cttz(args[0], cgutils.false_bit)
+
+
+@_intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start fetching the cache line of array[index]. An index out of range is harmless."""
 
@@ -123,7 +153,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, args, 0), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])  # For reading, into every level, as data.
+        builder.call(function, [address, _I32(0), _I32(2), _I32(1)])  # For reading, into the second level, as data.
         return context.get_dummy_value()
 
     return types.void(array, index), emit

@@ -19,6 +19,7 @@ from fastml.core.memory import Array
 value, slope, curvature = generic("value"), generic("slope"), generic("curvature")
 dual_step, dual_gap = generic("dual_step"), generic("dual_gap")
 
+_HALVES = np.array([-0.5, 0.5], np.float32)
 _TINY = 1e-100  # Stands in for a zero that would be divided by.
 
 
@@ -179,4 +180,4 @@ def softmax(scores: Array) -> Array:
 
 def class_scores(scores: Array) -> Array:
     """One column for each class. A single column, which is the second of two classes against the first, is split."""
-    return scores * np.array([-0.5, 0.5], scores.dtype) if scores.shape[1] == 1 else scores
+    return scores * _HALVES if scores.shape[1] == 1 else scores

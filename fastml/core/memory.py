@@ -1,6 +1,7 @@
 """Arrays as kernels want them."""
 
 import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,22 +15,20 @@ _HUGE_PAGE = 2**21
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Zeros that start on a cache line or, when large, on a huge page, which is several times cheaper to touch."""
-    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    alignment = _HUGE_PAGE if n_bytes >= _HUGE_PAGE else _CACHE_LINE
-    return _aligned(np.zeros(n_bytes + 2 * alignment, np.uint8), n_bytes, alignment).view(dtype).reshape(shape)
+    return _aligned(np.zeros, math.prod(shape), np.dtype(dtype)).reshape(shape)
 
 
 def aligned_empty(size: int, dtype: DTypeLike) -> Array:
     """An uninitialised vector that starts on a huge page when it is large."""
-    n_bytes = size * np.dtype(dtype).itemsize
-    if n_bytes < _HUGE_PAGE:
-        return np.empty(size, dtype)
-    return _aligned(np.empty(n_bytes + 2 * _HUGE_PAGE, np.uint8), n_bytes, _HUGE_PAGE).view(dtype)
+    return np.empty(size, dtype) if size < _HUGE_PAGE // 4 else _aligned(np.empty, size, np.dtype(dtype))
 
 
-def _aligned(buffer: Array, n_bytes: int, alignment: int) -> Array:
-    start = -buffer.ctypes.data % alignment
-    return buffer[start : start + n_bytes]
+def _aligned(allocate: Callable[..., Array], size: int, dtype: np.dtype[Any]) -> Array:
+    # SciPy copies a view that has under half the elements of its base, so the base must not be of bytes.
+    alignment = _HUGE_PAGE if size * dtype.itemsize >= _HUGE_PAGE // 4 else _CACHE_LINE
+    buffer = allocate(size + 2 * alignment // dtype.itemsize, dtype)
+    start = -buffer.ctypes.data % alignment // dtype.itemsize
+    return buffer[start : start + size]
 
 
 def read_only(array: Array) -> Array:

@@ -17,8 +17,8 @@ from fastml.core.threads import cut, parallel_map
 
 # Entries in a block of rows that is worth handing to a thread.
 BLOCK_ENTRIES = 2**19
-# A sparse kernel prefetches the weights of the entry this far ahead.
-_LOOKAHEAD = uint64(16)
+# Entries in a cache line of indices. Sparse loops are unrolled this far, which beats the CPU's gather instructions.
+CHUNK = uint64(16)
 
 
 class Csr(NamedTuple):
@@ -36,17 +36,12 @@ class Csr(NamedTuple):
     def column(self, p: uint64, start: uint64) -> uint64:
         return uint64(self.indices[p])
 
-    def prefetch_row(self, i: int) -> None:
-        start = self.indptr[i]
-        for p in range(start, min(self.indptr[i + 1], start + uint64(64)), uint64(16)):
-            prefetch(self.indices, p)
-            prefetch(self.data, p)
+    def prefetch_entries(self, p: uint64) -> None:
+        prefetch(self.indices, p)
+        prefetch(self.data, p)
 
-    def prefetch_weights(self, p: uint64, stop: uint64, weights: Array, first: uint64, width: int) -> None:
-        if p + _LOOKAHEAD < stop:
-            index = uint64(self.indices[p + _LOOKAHEAD]) * uint64(weights.shape[1]) + first
-            prefetch(weights, index)
-            prefetch(weights, index + uint64(width - 1))
+    def unrolled(self, n_entries: uint64) -> uint64:
+        return n_entries - n_entries % CHUNK
 
     def work(self) -> Array:
         """Running totals of the rows' cost, from 0."""
@@ -67,13 +62,11 @@ class Dense(NamedTuple):
     def column(self, p: uint64, start: uint64) -> uint64:
         return p - start
 
-    def prefetch_row(self, i: int) -> None:
-        start = i * self.n_columns
-        for p in range(start, start + min(self.n_columns, 64), 8):
-            prefetch(self.data, p)
+    def prefetch_entries(self, p: uint64) -> None:
+        prefetch(self.data, p)
 
-    def prefetch_weights(self, p: uint64, stop: uint64, weights: Array, first: uint64, width: int) -> None:
-        pass  # They are read in order, which the hardware notices.
+    def unrolled(self, n_entries: uint64) -> uint64:
+        return uint64(0)  # The plain loop vectorises.
 
     def work(self) -> Array:
         """Running totals of the rows' cost, from 0."""
@@ -84,8 +77,8 @@ Rows: TypeAlias = Csr | Dense
 
 span = generic("span")
 column = generic("column")
-prefetch_row = generic("prefetch_row")
-prefetch_weights = generic("prefetch_weights")
+prefetch_entries = generic("prefetch_entries")
+unrolled = generic("unrolled")
 
 
 def csr_rows(indptr: Array, indices: Array, data: Array, n_columns: int) -> Csr:

@@ -2,21 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64
 from numpy.typing import DTypeLike
 
-from fastml.core.jit import inlined, kernel
+from fastml.core.jit import generic, inlined, kernel
 from fastml.core.lanes import add_scaled, load, store, zeros
 from fastml.core.memory import Array, aligned_empty, aligned_zeros, read_only
-from fastml.core.rows import BLOCK_ENTRIES, Rows, column, prefetch_weights, row_blocks, span
+from fastml.core.rows import BLOCK_ENTRIES, CHUNK, Rows, column, prefetch_entries, row_blocks, span, unrolled
 from fastml.core.threads import parallel_map
 
-# Each width is one more compilation, so there are few.
-_WIDTHS = (1, 2, 4, 8, 12, 16)
-_MAX_WIDTH = _WIDTHS[-1]
+# Widths are powers of two, up to a cache line of float32. Each is one more compilation.
+_MAX_WIDTH = 16
 
 
 class Tile(NamedTuple):
@@ -26,18 +25,30 @@ class Tile(NamedTuple):
     lanes: tuple[int, ...]
 
 
+class AsStored(NamedTuple):
+    """The plain lens. Others apply lazy updates to the weights of column j as they are read."""
+
+    def add_term(self, total: Any, entry: float, weights: Any, j: uint64) -> Any:
+        return add_scaled(total, entry, weights)
+
+
+add_term = generic("add_term")
+
+
 def zero_tile(n_features: int, n_outputs: int, dtype: DTypeLike) -> Tile:
     """Weights to train, padded with unused outputs to a whole number of lanes."""
-    n_chunks = -(-n_outputs // _MAX_WIDTH)
-    width = next(width for width in _WIDTHS if width * n_chunks >= n_outputs)
-    return Tile(aligned_zeros((n_features, width * n_chunks), dtype), (0,) * width)
+    width = min(1 << (n_outputs - 1).bit_length(), _MAX_WIDTH)
+    return Tile(aligned_zeros((n_features, n_outputs + -n_outputs % width), dtype), (0,) * width)
 
 
 def reading_tile(weights: Array) -> Tile:
-    """Finished weights, as they are. The last chunk of lanes overlaps the one before, in place of padding."""
-    n_outputs = weights.shape[1]
-    width = next(width for width in reversed(_WIDTHS) if width <= n_outputs)
-    return Tile(read_only(np.ascontiguousarray(weights)), (0,) * width)
+    """Finished weights, as they are."""
+    return Tile(read_only(np.ascontiguousarray(weights)), reading_lanes(weights.shape[1]))
+
+
+def reading_lanes(n_outputs: int) -> tuple[int, ...]:
+    """Lanes for weights without padding. The last chunk overlaps the one before."""
+    return (0,) * min(1 << n_outputs.bit_length() - 1, _MAX_WIDTH)
 
 
 def output_groups(n_outputs: int) -> list[slice]:
@@ -72,31 +83,41 @@ def stride(tile: Tile) -> uint64:
 
 
 @inlined
-def score_row(rows: Rows, i: int, tile: Tile, scores: Array) -> None:
-    """scores = rows[i] @ tile"""
-    start, stop = span(rows, i)
-    n_outputs, width = stride(tile), len(tile.lanes)
-    for chunk in range(uint64(0), n_outputs, uint64(width)):
-        first = min(uint64(chunk), n_outputs - uint64(width))
-        total = zeros(tile.values, tile.lanes)
-        for p in range(start, stop):
-            if width > 1:
-                prefetch_weights(rows, p, stop, tile.values, first, width)
-            weights = load(tile.values, column(rows, p, start) * n_outputs + first, tile.lanes)
-            total = add_scaled(total, rows.data[p], weights)
-        store(scores, first, total)
+def score_row(rows: Rows, order: Array, t: int, tile: Tile, lens: Any, scores: Array) -> None:
+    """scores = rows[order[t]] @ tile, as seen through `lens`. The next row in the order is fetched meanwhile."""
+    start, stop = span(rows, order[t])
+    ahead, end = span(rows, order[min(t + 1, len(order) - 1)])
+    middle, n_outputs, width = start + unrolled(rows, stop - start), stride(tile), uint64(len(tile.lanes))
+    for output in range(uint64(0), n_outputs, width):
+        first = min(uint64(output), n_outputs - width)
+        total = other = zeros(tile.values, tile.lanes)  # With two sums, each addition need not wait for the last.
+        for chunk in range(start, middle, CHUNK):
+            prefetch_entries(rows, ahead)
+            ahead = min(ahead + CHUNK, end)
+            for step in range(CHUNK // uint64(2)):
+                total = _add_entry(rows, uint64(chunk) + step, start, tile, first, lens, total)
+                other = _add_entry(rows, uint64(chunk) + step + CHUNK // uint64(2), start, tile, first, lens, other)
+        for p in range(middle, stop):
+            total = _add_entry(rows, uint64(p), start, tile, first, lens, total)
+        store(scores, first, add_scaled(total, 1, other))
+    for p in range(ahead, min(end, ahead + CHUNK * CHUNK), CHUNK):
+        prefetch_entries(rows, uint64(p))
+
+
+@inlined
+def _add_entry(rows: Rows, p: uint64, start: uint64, tile: Tile, first: uint64, lens: Any, total: Any) -> Any:
+    j = column(rows, p, start)
+    return add_term(lens, total, rows.data[p], load(tile.values, j * stride(tile) + first, tile.lanes), j)
 
 
 @inlined
 def add_row(rows: Rows, i: int, steps: Array, tile: Tile) -> None:
     """tile += outer(rows[i], steps), for a padded tile."""
     start, stop = span(rows, i)
-    n_outputs, width = stride(tile), len(tile.lanes)
-    for first in range(uint64(0), n_outputs, uint64(width)):
+    n_outputs = stride(tile)
+    for first in range(uint64(0), n_outputs, uint64(len(tile.lanes))):
         step = load(steps, first, tile.lanes)
         for p in range(start, stop):
-            if width > 1:
-                prefetch_weights(rows, p, stop, tile.values, uint64(first), width)
             index = column(rows, p, start) * n_outputs + uint64(first)
             store(tile.values, index, add_scaled(load(tile.values, index, tile.lanes), rows.data[p], step))
 
@@ -104,7 +125,7 @@ def add_row(rows: Rows, i: int, steps: Array, tile: Tile) -> None:
 @kernel
 def _score_rows(rows: Rows, members: Array, tile: Tile, out: Array) -> None:
     for t in range(len(members)):
-        score_row(rows, members[t], tile, out[t])
+        score_row(rows, members, t, tile, AsStored(), out[t])
 
 
 @kernel

@@ -78,7 +78,9 @@ def _within(piece: str, ranges: tuple[tuple[int, int], ...]) -> bool:
 
 
 def _scramble(point: int) -> int:
-    """The top 56 bits of SplitMix64's output for this seed."""
+    """ASCII stands for itself. Any other point gives the top 56 bits of SplitMix64's output for that seed."""
+    if point < 0x80:
+        return point
     bits = (point + 0x9E3779B97F4A7C15) % 2**64
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
@@ -156,7 +158,7 @@ def _mark_pages(data: Array, is_used: Array) -> bool:
 
 @inlined
 def read_codes(data: Array, start: uint64, stop: uint64, alphabet: Alphabet, codes: Array) -> uint64:
-    """Write the codes of data[start:stop], one for each character with its marks, and return their number."""
+    """Write the codes of data[start:stop], one for each character with its marks, and a space. Return their number."""
     n, p = uint64(0), start
     while p < stop:
         if data[p] < 0x80:
@@ -172,4 +174,5 @@ def read_codes(data: Array, start: uint64, stop: uint64, alphabet: Alphabet, cod
             else:
                 codes[n] = code
                 n += uint64(1)
+    codes[n] = SPACE
     return n

@@ -9,13 +9,14 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import Csr, csr_rows
 from fastml.core.threads import parallel_map
-from fastml.features.alphabet import SPACE, Alphabet, alphabet_for, read_codes
+from fastml.features.alphabet import Alphabet, alphabet_for, read_codes
 from fastml.features.ngrams import add_character_ngrams, add_word_ngrams, add_word_shapes
-from fastml.features.texts import MAX_TEXT_BYTES, encode
+from fastml.features.texts import MAX_TEXT_BYTES, Utf8, encode
+from fastml.features.tokens import PADDING, read_tokens
 
 MAX_NGRAM = 16
-ALL_KEYS = 2**32
-_ONE, _LOW_HALF = uint64(1), uint64(2**32 - 1)
+_SPARSENESS = 4  # Slots for each key of a text. A nearly empty table seldom mispredicts a probe.
+_ONE, _HALF, _LOW_HALF = uint64(1), uint64(32), uint64(2**32 - 1)
 
 
 class TokenRules(NamedTuple):
@@ -28,9 +29,16 @@ class TokenRules(NamedTuple):
 
     def keys_for_each_code(self) -> int:
         """A bound, once two codes are added to each text."""
-        sizes = [rule[1] - rule[0] + 1 for rule in (self.words, self.characters) if rule]
-        is_padded = self.characters is not None and self.characters[2]  # A space between two words counts twice.
-        return sum(sizes) + is_padded + self.shapes
+        words, characters = self.words or (1, 0), self.characters or (1, 0, False)
+        is_padded = characters[2]  # A space between two words counts twice.
+        return (words[1] - words[0] + 1) + (characters[1] - characters[0] + 1) + is_padded + self.shapes
+
+
+class Buckets(NamedTuple):
+    """A fixed number of columns for the keys to share. With `alternate_sign`, half of all keys count as -1."""
+
+    number: int
+    alternate_sign: bool
 
 
 class Counts(NamedTuple):
@@ -44,7 +52,7 @@ class Counts(NamedTuple):
         return csr_rows(*self, n_columns)
 
 
-def count_ngrams(block: Any, rules: TokenRules, n_buckets: int = ALL_KEYS, alternate_sign: bool = False) -> Counts:
+def count_ngrams(block: Any, rules: TokenRules, buckets: Buckets | None = None) -> Counts:
     """How often each key, or each bucket of keys, occurs in each text of a block from `text_blocks`."""
     texts = encode(block)
     n_texts = len(texts.offsets) - 1
@@ -56,12 +64,17 @@ def count_ngrams(block: Any, rules: TokenRules, n_buckets: int = ALL_KEYS, alter
     # These are bounds. The pages that stay untouched cost nothing.
     density = rules.keys_for_each_code()
     max_codes, capacity = longest * growth + 3, (len(texts.data) * growth + 2 * n_texts) * density + 1
-    scratch = np.empty((3, max_codes), uint64)
-    keys, table = np.empty(max_codes * density, uint32), np.zeros(_table_size(max_codes * density), uint64)
+    scratch = (
+        np.empty((2, longest + PADDING), np.uint8),
+        np.empty((3, max_codes), uint64),
+        np.empty((2, max_codes * density), uint32),
+        np.zeros(2 << (max_codes * density).bit_length(), uint64),
+    )
     indptr = np.zeros(n_texts + 1, uint64)
     indices, data = aligned_empty(capacity, uint32), aligned_empty(capacity, float32)
     families = rules.words, rules.characters, rules.shapes or None
-    n = _count(*texts, *alphabet, *families, scratch, keys, table, n_buckets, alternate_sign, indptr, indices, data)
+    # Numba takes in plain tuples much faster than named ones, which matters for a single text.
+    n = _count(texts[:], alphabet[:], *families, rules.lowercase, buckets, scratch, (indptr, indices, data))
     return Counts(indptr, indices[:n], data[:n])
 
 
@@ -83,70 +96,66 @@ def stack(blocks: list[Counts], n_threads: int) -> Counts:
     return Counts(np.concatenate([np.zeros(1, uint64), *ends]), indices, data)
 
 
-@inlined
-def _table_size(n_keys: int) -> int:
-    """A power of two. Nearly empty tables avoid mispredicted probes, as long as they fit in the fastest cache."""
-    size = 64
-    while size < 2 * n_keys or size < min(8 * n_keys, 4096):
-        size *= 2
-    return size
-
-
 @kernel
 def _count(
-    text: Array,
-    text_offsets: Array,
-    slots: Array,
-    code_offsets: Array,
-    known_codes: Array,
+    utf8: tuple[Array, Array],
+    pages: tuple[Array, Array, Array],
     words: tuple[int, int] | None,
     characters: tuple[int, int, bool] | None,
     shapes: bool | None,
-    scratch: Array,
-    keys: Array,
-    table: Array,
-    n_buckets: int,
-    alternate_sign: bool,
-    indptr: Array,
-    indices: Array,
-    data: Array,
+    lowercase: bool,
+    buckets: Buckets | None,
+    scratch: tuple[Array, Array, Array, Array],
+    counts: tuple[Array, Array, Array],
 ) -> uint64:
-    alphabet = Alphabet(slots, code_offsets, known_codes)
-    out = Counts(indptr, indices, data)
-    codes, units, rolled = scratch[0], scratch[1], scratch[2]
-    for i in range(len(text_offsets) - 1):
-        n_codes = read_codes(text, text_offsets[i], text_offsets[i + 1], alphabet, codes)
-        codes[n_codes] = SPACE
-        n_keys = uint64(0)
+    texts, alphabet, out = Utf8(*utf8), Alphabet(*pages), Counts(*counts)
+    classified, wide, narrow, table = scratch
+    codes, units, rolled, keys, slots = wide[0], wide[1], wide[2], narrow[0], narrow[1]
+    for i in range(len(texts.offsets) - 1):
+        text, n_keys = texts.data[texts.offsets[i] : texts.offsets[i + 1]], uint64(0)
         if words is not None:
-            n_keys = add_word_ngrams(codes, n_codes, words, units, rolled, keys, n_keys)
+            n_tokens = read_tokens(text, alphabet, lowercase, classified, codes, units)
+            n_keys = add_word_ngrams(units[:n_tokens], words, rolled, keys, n_keys)
         if characters is not None:
+            n_codes = read_codes(text, uint64(0), uint64(len(text)), alphabet, codes)
             n_keys = add_character_ngrams(codes, n_codes, characters, units, rolled, keys, n_keys)
         if shapes is not None:
-            n_keys = add_word_shapes(codes, n_codes, keys, n_keys)
-        indptr[i + 1] = _tally(keys[:n_keys], uint64(n_buckets), uint64(alternate_sign), table, out, indptr[i])
-    return indptr[-1]
+            n_keys = add_word_shapes(
+                codes, read_codes(text, uint64(0), uint64(len(text)), alphabet, codes), keys, n_keys
+            )
+        out.indptr[i + 1] = _tally(keys[:n_keys], buckets, table, slots, out, out.indptr[i])
+    return out.indptr[-1]
 
 
 @inlined
-def _tally(keys: Array, n_buckets: uint64, sign_bit: uint64, table: Array, out: Counts, start: uint64) -> uint64:
-    """Append the distinct buckets of `keys`, with their counts, to `out` at `start`, and return where they end.
+def _tally(keys: Array, buckets: Buckets | None, table: Array, slots: Array, out: Counts, start: uint64) -> uint64:
+    """Append the distinct keys or buckets, with their counts, to `out` at `start`, and return where they end.
 
-    A slot of `table` holds a bucket and one more than its place in `out`. Earlier rows have earlier places, so
-    their slots count as free and the table is never cleared.
+    A slot of `table` holds `count << 32 | key`, with bucket + 1 for a key if there are buckets. It is left all zero.
     """
-    mask, end = uint64(_table_size(len(keys)) - 1), start
+    mask, n_distinct = _ONE, uint64(0)
+    while mask < min(uint64(_SPARSENESS * len(keys)), uint64(len(table) - 1)):
+        mask += mask + _ONE
     for t in range(uint64(len(keys))):
-        bucket = uint64(keys[t]) * n_buckets >> uint64(32)
-        slot = bucket & mask
-        while True:
-            is_taken = uint64((table[slot] & _LOW_HALF) > start)
-            if not (table[slot] >> uint64(32) ^ bucket) * is_taken:  # One branch, which nearly always goes one way.
-                break
+        key, step = uint64(keys[t]), _ONE << _HALF
+        if buckets is not None:
+            step -= (key & uint64(buckets.alternate_sign)) << (_HALF + _ONE)
+            key = (key * uint64(buckets.number) >> _HALF) + _ONE
+        slot = key & mask
+        while is_another(table[slot], key):
             slot = (slot + _ONE) & mask
-        place = end + ((table[slot] & _LOW_HALF) - _ONE - end) * is_taken
-        table[slot] = bucket << uint64(32) | (place + _ONE)
-        out.indices[end], out.data[end] = bucket, 0
-        out.data[place] += float32(1 - 2 * np.int64(keys[t] & sign_bit))
-        end += _ONE - is_taken
-    return end
+        entry = table[slot]
+        table[slot], slots[n_distinct] = (entry | key) + step, slot
+        n_distinct += uint64(entry == 0)
+    for t in range(n_distinct):
+        entry, table[slots[t]] = table[slots[t]], 0
+        out.indices[start + t] = entry - uint64(buckets is not None)
+        out.data[start + t] = np.int32(entry >> _HALF)
+    return start + n_distinct
+
+
+@inlined
+def is_another(entry: uint64, key: uint64) -> bool:
+    """Whether a slot holds a different key. Whether it is free or holds this one is unpredictable: no branch asks."""
+    held = entry & _LOW_HALF
+    return held * (held ^ key) != 0

@@ -1,4 +1,4 @@
-"""From the codes of one text to the 32-bit keys of its n-grams. Saved models rely on these hashes.
+"""From the tokens or codes of one text to the 32-bit keys of its n-grams. Saved models rely on these hashes.
 
 `codes[:n]` holds the text, and `codes[n]` a space. Each `add_` function appends to `keys[:n_keys]` and returns the
 new length.
@@ -8,18 +8,17 @@ from numpy import uint32, uint64
 
 from fastml.core.jit import inlined
 from fastml.core.memory import Array
-from fastml.features.alphabet import DIGIT, FLAG_BITS, JOINS, SPACE, UPPER, VISIBLE
+from fastml.features.alphabet import DIGIT, FLAG_BITS, JOINS, SPACE, UPPER
 
 _ONE = uint64(1)
-_ROLL, _MIX = uint64(0x9E3779B97F4A7C15), uint64(0xD6E8FEB86659FD93)
+_ROLL = uint64(0x9E3779B97F4A7C15)
 # Each family of features starts from a number of its own, so that the word "ab" is not the characters "ab".
-_WORDS, _CHARACTERS, _SHAPES = uint64(1), uint64(2), uint64(3)
+_WORDS, _CHARACTERS, _SHAPES = uint64(0x243F6A8885A308D3), uint64(0x13198A2E03707344), uint64(0xA4093822299F31D0)
 
 
 @inlined
 def _key(bits: uint64) -> uint32:
-    top = (bits ^ bits >> uint64(32)) * _MIX >> uint64(32)
-    return uint32(max(top, _ONE))  # 0 marks a free slot in hash tables.
+    return uint32(max(bits >> uint64(32), _ONE))  # 0 marks a free slot in hash tables.
 
 
 @inlined
@@ -31,29 +30,16 @@ def _add_windows(
     for size in range(_ONE, min(high, n_units) + _ONE):
         last = uint64(size) - _ONE
         for t in range(n_units - last):
-            rolled[t] = (rolled[t] if last else family) * _ROLL + units[t + last]
+            rolled[t] = bits = ((rolled[t] if last else family) + units[t + last]) * _ROLL
+            keys[n_keys + t] = _key(bits)
         if size >= low:
-            for t in range(n_units - last):
-                keys[n_keys + t] = _key(rolled[t])
             n_keys += n_units - last
     return n_keys
 
 
 @inlined
-def add_word_ngrams(
-    codes: Array, n: uint64, sizes: tuple[int, int], units: Array, rolled: Array, keys: Array, n_keys: uint64
-) -> uint64:
-    """N-grams of tokens. A token is a run of characters that join, or any other visible character."""
-    # Word lengths cannot be predicted, so this has no branch: it writes every prefix, and moves on at a token's end.
-    n_tokens, bits = uint64(0), uint64(0)
-    for p in range(n):
-        code = codes[p]
-        bits += code >> FLAG_BITS
-        units[n_tokens] = bits
-        goes_on = (code & codes[p + _ONE] & JOINS) // JOINS
-        n_tokens += (code & VISIBLE) - goes_on
-        bits = (bits << uint64(23) | bits >> uint64(41)) & (uint64(0) - goes_on)
-    return _add_windows(units[:n_tokens], uint64(sizes[0]), uint64(sizes[1]), _WORDS, rolled, keys, n_keys)
+def add_word_ngrams(tokens: Array, sizes: tuple[int, int], rolled: Array, keys: Array, n_keys: uint64) -> uint64:
+    return _add_windows(tokens, uint64(sizes[0]), uint64(sizes[1]), _WORDS, rolled, keys, n_keys)
 
 
 @inlined
@@ -88,7 +74,7 @@ def add_word_shapes(codes: Array, n: uint64, keys: Array, n_keys: uint64) -> uin
         kind = codes[p] & (JOINS | UPPER | DIGIT)
         run, previous = run + 1 if kind == previous else 1, kind
         if kind & JOINS:
-            bits = bits * _ROLL + kind if run <= 2 else bits
+            bits = (bits + kind) * _ROLL if run <= 2 else bits
             kinds |= kind
             continue
         if kinds & (UPPER | DIGIT):

@@ -15,7 +15,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, FLOAT_TYPE, JOBS, NONE, SHARE, one_of, parameter, size_range, whole
 from fastml.core.targets import check_labels, encode_labels
 from fastml.core.threads import parallel_map, thread_count
-from fastml.features.counting import MAX_NGRAM, Counts, TokenRules, count_ngrams, stack
+from fastml.features.counting import MAX_NGRAM, Buckets, Counts, TokenRules, count_ngrams, stack
 from fastml.features.texts import text_blocks
 from fastml.features.vocabulary import Vocabulary, document_frequencies
 from fastml.features.weighting import NORM_POWERS, class_divergence, dampen, inverse_document_frequency, weigh
@@ -99,7 +99,7 @@ class HashingVectorizer(_NgramVectorizer):
         rules, n_threads = self._rules(), thread_count(self.n_jobs)
 
         def vectorize(block: Any) -> Counts:
-            counts = count_ngrams(block, rules, int(self.n_features), bool(self.alternate_sign))
+            counts = count_ngrams(block, rules, Buckets(int(self.n_features), bool(self.alternate_sign)))
             return self._weighted(counts, None, sublinear_tf=False)
 
         return _as_matrix(parallel_map(vectorize, text_blocks(X, n_threads), n_threads), self.n_features, n_threads)

@@ -7,7 +7,7 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import prefetch
 from fastml.core.memory import Array, aligned_empty, aligned_zeros, read_only
 from fastml.core.threads import checkpoint, cut, parallel_map
-from fastml.features.counting import Counts
+from fastml.features.counting import Counts, is_another
 
 _ONE, _HALF, _LOW_HALF = uint64(1), uint64(32), uint64(2**32 - 1)
 _KEYS_IN_A_PARTITION = 2**15  # Its table fits in a core's own cache.
@@ -20,8 +20,8 @@ class Vocabulary:
 
     def __init__(self, keys: Array) -> None:
         self.keys = keys
-        self._table = aligned_zeros((min(3 * len(keys) + 1, 2**32),), uint64)
-        if not _fill_table(read_only(keys), self._table):
+        self.table = aligned_zeros((min(3 * len(keys) + 1, 2**32),), uint64)
+        if not _fill_table(read_only(keys), self.table):
             raise ValueError("the vocabulary holds a key twice, or the key 0")
 
     def __len__(self) -> int:
@@ -32,7 +32,7 @@ class Vocabulary:
 
     def look_up(self, block: Counts) -> Counts:
         """Turn keys into columns, in place, and drop the keys that have none."""
-        n_entries = _look_up(self._table, *block)
+        n_entries = look_up_keys(self.table, *block)
         return Counts(block.indptr, block.indices[:n_entries], block.data[:n_entries])
 
 
@@ -99,7 +99,7 @@ def _count_keys(keys: Array, table: Array, min_count: int, out: Array) -> int:
     for p in range(uint64(len(keys))):
         key = uint64(keys[p])
         slot = key & mask
-        while _is_another(table[slot], key):
+        while is_another(table[slot], key):
             slot = (slot + _ONE) & mask
         table[slot] = (table[slot] | key) + (_ONE << _HALF)
     n_found = uint64(0)
@@ -111,13 +111,6 @@ def _count_keys(keys: Array, table: Array, min_count: int, out: Array) -> int:
 
 
 @inlined
-def _is_another(entry: uint64, key: uint64) -> bool:
-    """Whether a slot holds a different key. Whether it is free or holds this one is unpredictable: no branch asks."""
-    held = entry & _LOW_HALF
-    return held * (held ^ key) != 0
-
-
-@inlined
 def _home(key: uint64, table: Array) -> uint64:
     # Cutting a vocabulary short can keep a narrow range of keys, so they are spread out again.
     return (key * uint64(0x9E3779B1) & _LOW_HALF) * uint64(len(table)) >> _HALF
@@ -126,7 +119,7 @@ def _home(key: uint64, table: Array) -> uint64:
 @inlined
 def _slot_of(key: uint64, table: Array) -> uint64:
     slot = _home(key, table)
-    while _is_another(table[slot], key):
+    while is_another(table[slot], key):
         slot = slot + _ONE if slot + _ONE < uint64(len(table)) else uint64(0)
     return slot
 
@@ -145,7 +138,8 @@ def _fill_table(keys: Array, table: Array) -> bool:
 
 
 @kernel
-def _look_up(table: Array, indptr: Array, indices: Array, data: Array) -> uint64:
+def look_up_keys(table: Array, indptr: Array, indices: Array, data: Array) -> uint64:
+    """The kernel of `Vocabulary.look_up`. It returns the number of entries that are left."""
     n_kept, start, last = uint64(0), uint64(0), uint64(len(indices)) - _ONE
     for i in range(1, len(indptr)):
         for p in range(start, indptr[i]):

@@ -11,18 +11,18 @@ factors need a penalty for each column, which the `stiffness` gives. The thresho
 """
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy import uint64
 
 from fastml.core.jit import generic, inlined, kernel
-from fastml.core.lanes import add_scaled, load, soft_threshold, store, zeros
+from fastml.core.lanes import add_scaled, soft_threshold
 from fastml.core.losses import Loss, curvature, slope, value
 from fastml.core.memory import Array, aligned_zeros
-from fastml.core.rows import Rows, column, prefetch_row, prefetch_weights, span
+from fastml.core.rows import Rows
 from fastml.core.threads import checkpoint
-from fastml.core.tiles import Tile, add_row, in_runs, stride, unpadded, zero_tile
+from fastml.core.tiles import Tile, add_row, in_runs, score_row, unpadded, zero_tile
 from fastml.linear.outputs import Outputs, cost, target
 
 # The debt is settled before the scale falls below this, which keeps the stored weights and their sums precise.
@@ -68,7 +68,7 @@ class Rule(NamedTuple):
 
     loss: Loss
     schedule: Schedule
-    l1: float
+    l1: float | None  # None compiles to a loop without thresholds.
     l2: float
     constant_norm: float  # The square of the intercept's column; 0 for none.
     average_from: float  # The first step that counts in the average.
@@ -78,6 +78,33 @@ class Debt(NamedTuple):
     scale: float
     threshold: float
     stiffness: float
+
+
+class Indebted(NamedTuple):
+    """A lens that shows stored values as w / debt.scale."""
+
+    debt: Debt
+    l1: float | None
+    factors: Array | None
+
+    def add_term(self, total: Any, entry: float, stored: Any, j: uint64) -> Any:
+        return _add_term(self.debt, self.l1, self.factors, total, entry, stored, j)
+
+
+@inlined
+def _add_term(
+    debt: Debt, l1: float | None, factors: Array | None, total: Any, entry: float, stored: Any, j: uint64
+) -> Any:
+    factor = 1.0 if factors is None else factors[j]
+    weights = stored if l1 is None else soft_threshold(stored, debt.threshold * factor)
+    if factors is None:
+        return add_scaled(total, entry, weights)
+    return add_scaled(total, entry / (1.0 + debt.stiffness * factor * factor), weights)
+
+
+@inlined
+def _or_zero(number: float | None) -> float:
+    return 0.0 if number is None else number
 
 
 class Progress(NamedTuple):
@@ -133,7 +160,7 @@ class Learner:
             self._intercepts[1] = 0
         self.n_steps, self.gradient_energy = progress.n_steps, progress.gradient_energy
         sizes, squares = _pay(self._tile.values, progress.debt, factors)
-        return rule.l1 * sizes + 0.5 * rule.l2 * squares
+        return _or_zero(rule.l1) * sizes + 0.5 * rule.l2 * squares
 
 
 @kernel
@@ -149,24 +176,6 @@ def _pay(stored: Array, debt: Debt, factors: Array | None) -> tuple[float, float
         flat[index] = size if flat[index] > 0 else -size
         sizes, squares = sizes + abs(size) * factor, squares + size * size * factor * factor
     return sizes, squares
-
-
-@inlined
-def _score_row(rows: Rows, i: int, tile: Tile, debt: Debt, factors: Array | None, scores: Array) -> None:
-    """scores = rows[i] @ w / debt.scale"""
-    start, stop = span(rows, i)
-    total = zeros(tile.values, tile.lanes)
-    for p in range(start, stop):
-        if len(tile.lanes) > 1:
-            prefetch_weights(rows, p, stop, tile.values, uint64(0), len(tile.lanes))
-        j = column(rows, p, start)
-        stored = load(tile.values, j * stride(tile), tile.lanes)
-        if factors is None:
-            total = add_scaled(total, rows.data[p], soft_threshold(stored, debt.threshold))
-        else:
-            entry = rows.data[p] / (1.0 + debt.stiffness * factors[j] * factors[j])
-            total = add_scaled(total, entry, soft_threshold(stored, debt.threshold * factors[j]))
-    store(scores, 0, total)
 
 
 @kernel
@@ -187,8 +196,7 @@ def _descend(
     n_steps, energy, total_loss, debt, summed = progress
     for t in range(len(order)):
         i, norm = order[t], norms[order[t]] + rule.constant_norm
-        prefetch_row(rows, order[min(t + 1, len(order) - 1)])
-        _score_row(rows, i, tile, debt, factors, steps)
+        score_row(rows, order, t, tile, Indebted(debt, rule.l1, factors), steps)
         row_loss, row_energy = 0.0, 0.0
         for k in range(outputs.n_outputs):
             score, aim, price = debt.scale * steps[k] + intercepts[0, k], target(outputs, i, k), cost(outputs, i, k)
@@ -210,7 +218,7 @@ def _descend(
             has_moved |= step != 0
         if has_moved:
             add_row(rows, i, steps, tile)
-        debt = Debt(scale, debt.threshold + eta * rule.l1 / abs(scale), debt.stiffness + eta * rule.l2)
+        debt = Debt(scale, debt.threshold + eta * _or_zero(rule.l1) / abs(scale), debt.stiffness + eta * rule.l2)
         n_steps, energy, total_loss = n_steps + 1, energy + row_energy, total_loss + row_loss
 
         if lag is not None:  # noqa: SIM102 (Numba drops the dead branch only when this test stands alone.)

@@ -14,9 +14,19 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import prefetch
 from fastml.core.losses import DualLoss, Softmax, dual_gap, dual_step, value
 from fastml.core.memory import Array, aligned_zeros
-from fastml.core.rows import Rows, prefetch_row
+from fastml.core.rows import Rows
 from fastml.core.threads import checkpoint
-from fastml.core.tiles import Tile, add_row, add_transposed, blocks_for, in_runs, score_row, unpadded, zero_tile
+from fastml.core.tiles import (
+    AsStored,
+    Tile,
+    add_row,
+    add_transposed,
+    blocks_for,
+    in_runs,
+    score_row,
+    unpadded,
+    zero_tile,
+)
 from fastml.linear.outputs import OneVsRest, Outputs, cost, target
 
 _TINY = 1e-100
@@ -95,10 +105,8 @@ class DualSolver:
 @inlined
 def _start_row(rows: Rows, order: Array, t: int, state: DualState) -> int:
     """Score the t-th row into `state.steps`, while the next one is fetched."""
-    following = order[min(t + 1, len(order) - 1)]
-    prefetch_row(rows, following)
-    prefetch(state.duals, following * state.duals.shape[1])
-    score_row(rows, order[t], state.weights, state.steps)
+    prefetch(state.duals, order[min(t + 1, len(order) - 1)] * state.duals.shape[1])
+    score_row(rows, order, t, state.weights, AsStored(), state.steps)
     return order[t]
 
 

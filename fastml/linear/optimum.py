@@ -14,7 +14,7 @@ from fastml.linear.dual import DualSolver
 from fastml.linear.newton import Objective, minimise
 from fastml.linear.outputs import Outputs, in_groups
 
-# Below this many entries Newton's method takes milliseconds, and it ends far closer to the optimum.
+# Below this many entries and weights Newton's method takes milliseconds, and it ends far closer to the optimum.
 _SMALL = 100_000
 # On tall data, the dual solver needs sweeps in proportion to cost times squared row length.
 _STIFFNESS_LIMIT = 10
@@ -52,7 +52,7 @@ def _solve_group(rows: Rows, norms: Array, outputs: Outputs, goal: Goal, n_threa
     if isinstance(goal.loss, Hinge):  # It has no curvature for Newton's method to use.
         return _ascend(rows, norms, outputs, goal)
     start, n_sweeps = np.zeros((rows.n_columns + 1, outputs.n_outputs)), 0
-    if _suits_dual(rows, norms, outputs, goal):
+    if _suits_dual(rows, norms, outputs):
         solution = _ascend(rows, norms, outputs, goal._replace(max_iter=min(goal.max_iter, _SWEEPS_BEFORE_NEWTON)))
         if solution.has_converged or solution.n_iter == goal.max_iter:
             return solution
@@ -63,11 +63,10 @@ def _solve_group(rows: Rows, norms: Array, outputs: Outputs, goal: Goal, n_threa
     return Solution(parameters[:-1], parameters[-1], n_sweeps + n_steps, has_converged)
 
 
-def _suits_dual(rows: Rows, norms: Array, outputs: Outputs, goal: Goal) -> bool:
-    if len(rows.data) < _SMALL or goal.max_iter == 1:
+def _suits_dual(rows: Rows, norms: Array, outputs: Outputs) -> bool:
+    if len(rows.data) + rows.n_columns * outputs.n_outputs < _SMALL:
         return False
-    stiffness = np.mean(outputs.own_costs * norms)
-    return bool(stiffness <= _STIFFNESS_LIMIT or rows.n_columns >= rows.n_rows)
+    return bool(rows.n_columns >= rows.n_rows or np.mean(outputs.own_costs * norms) <= _STIFFNESS_LIMIT)
 
 
 def _ascend(rows: Rows, norms: Array, outputs: Outputs, goal: Goal) -> Solution:

@@ -126,7 +126,7 @@ class Run:
         plan = self._plan
         typical_norm = float(self._norms.mean()) or 1.0
         constant_norm = plan.has_intercept * (0.1 * typical_norm if plan.learning_rate == "auto" else 1.0)
-        return Rule(plan.loss, self._schedule(typical_norm), plan.l1, plan.l2, constant_norm, plan.average_from)
+        return Rule(plan.loss, self._schedule(typical_norm), plan.l1 or None, plan.l2, constant_norm, plan.average_from)
 
     def _schedule(self, typical_norm: float) -> Schedule:
         plan = self._plan

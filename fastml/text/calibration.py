@@ -21,16 +21,17 @@ _MAX_STEPS, _MAX_HALVINGS = 50, 30
 
 
 class Calibration(NamedTuple):
+    knots: Array
     heights: Array  # The curve at each knot.
     offsets: Array
 
     def logits(self, margins: Array) -> Array:
-        return class_scores(np.interp(margins, _KNOTS, self.heights)) + self.offsets
+        return class_scores(np.interp(margins, self.knots, self.heights)) + self.offsets
 
 
 def cautious(n_classes: int) -> Calibration:
     """For too few rows to learn from. Even a training text stays well short of certainty."""
-    return Calibration(_cautious_slope(n_classes) * _KNOTS, np.zeros(n_classes))
+    return Calibration(_KNOTS, _cautious_slope(n_classes) * _KNOTS, np.zeros(n_classes))
 
 
 def calibrate(margins: Array, codes: Array, weights: Array) -> Calibration:
@@ -66,7 +67,7 @@ def calibrate(margins: Array, codes: Array, weights: Array) -> Calibration:
                 break
             step /= 2
     heights = sum(slope * _rise(_KNOTS, piece) for piece, slope in enumerate(point[:n_slopes]))
-    return Calibration(np.asarray(heights), point[n_slopes:])
+    return Calibration(_KNOTS, np.asarray(heights), point[n_slopes:])
 
 
 def _cautious_slope(n_classes: int) -> float:

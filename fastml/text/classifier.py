@@ -26,7 +26,7 @@ from fastml.core.threads import parallel_map, thread_count
 from fastml.features.counting import MAX_NGRAM, TokenRules
 from fastml.features.texts import text_blocks
 from fastml.features.vocabulary import Vocabulary
-from fastml.text.calibration import Calibration, cautious
+from fastml.text.calibration import Calibration
 from fastml.text.explanation import contributions
 from fastml.text.held_out import HeldOut
 from fastml.text.scorer import Scorer
@@ -192,7 +192,9 @@ class TextClassifier(Classifier):
         )
         trained._check_params()
         vocabulary, n_classes = Vocabulary(state.array("keys", (None,), np.uint32)), len(self.classes_)
-        n_outputs = 1 if n_classes == 2 else n_classes
+        n_outputs, knots = 1 if n_classes == 2 else n_classes, state.array("knots", (None,), np.float64)
+        if len(knots) < 2 or (np.diff(knots) <= 0).any():
+            raise ValueError("knots must rise")
         self._scorer = Scorer(
             trained._rules(),
             vocabulary,
@@ -200,7 +202,8 @@ class TextClassifier(Classifier):
             state.array("weights", (len(vocabulary), n_outputs), np.float32),
             state.array("intercepts", (n_outputs,), np.float64),
             Calibration(
-                state.array("heights", cautious(n_classes).heights.shape, np.float64),
+                knots,
+                state.array("heights", knots.shape, np.float64),
                 state.array("offsets", (n_classes,), np.float64),
             ),
         )

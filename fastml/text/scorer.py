@@ -2,10 +2,14 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from fastml.core.jit import kernel
 from fastml.core.memory import Array
-from fastml.core.tiles import multiply, reading_tile
+from fastml.core.rows import Csr
+from fastml.core.tiles import AsStored, Tile, reading_lanes, score_row
 from fastml.features.counting import Counts, TokenRules, count_ngrams
-from fastml.features.vocabulary import Vocabulary
+from fastml.features.vocabulary import Vocabulary, look_up_keys
 from fastml.features.weighting import dampen, weigh
 from fastml.text.calibration import Calibration
 
@@ -29,7 +33,28 @@ class Scorer(NamedTuple):
 
     def logits(self, block: Any) -> Array:
         """Texts by classes. Their softmax gives the probabilities."""
-        rows = self.counts(block)
-        self.weigh(rows)
-        margins = multiply(rows.rows(len(self.weights)), reading_tile(self.weights))
+        counts, n_outputs = count_ngrams(block, self.rules), len(self.intercepts)
+        dampen(counts.data)
+        lanes, margins = reading_lanes(n_outputs), np.empty((len(block), n_outputs), np.float32)
+        _score(*counts, self.vocabulary.table, self.column_weights, self.weights, lanes, np.arange(len(block)), margins)
         return self.calibration.logits(margins + self.intercepts)
+
+
+@kernel
+def _score(
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    table: Array,
+    column_weights: Array,
+    weights: Array,
+    lanes: tuple[int, ...],
+    order: Array,
+    margins: Array,
+) -> None:
+    """Three stages in one call with plain arguments: for a single text, the calls cost more than the work."""
+    look_up_keys(table, indptr, indices, data)
+    weigh(indptr, indices, data, column_weights, 2, data)
+    rows = Csr(indptr, indices, data, len(order), len(weights))
+    for i in range(len(order)):
+        score_row(rows, order, i, Tile(weights, lanes), AsStored(), margins[i])

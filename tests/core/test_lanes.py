@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastml.core.lanes import add_scaled, load, prefetch, soft_threshold, store
+from fastml.core.lanes import add_scaled, eight_bytes, flagged_bytes, load, lowest_bit, prefetch, soft_threshold, store
 
 
 # Not `kernel`, whose disk cache would miss an edit to this file.
@@ -21,6 +21,23 @@ def test_only_the_chosen_lanes_change(width, dtype):
     expected[chosen] = np.sign(values[chosen]) * np.maximum(abs(3 * values[chosen]) - 4, 0)
     triple_and_shrink(values, 1, (0,) * width)
     assert_array_equal(values, expected)
+
+
+@numba.njit(boundscheck=True)
+def read_bytes(data, first):
+    flagged = flagged_bytes(data, first, np.uint8(4))
+    return eight_bytes(data, first), flagged, lowest_bit(flagged), lowest_bit(np.uint64(0))
+
+
+def test_bytes_are_read_from_any_place():
+    data = np.random.default_rng(0).integers(0, 256, 70, np.uint8)
+    flagged = np.flatnonzero(data[3:67] & 4).tolist()
+    assert read_bytes(data, 3) == (
+        int.from_bytes(data[3:11], "little"),
+        sum(1 << bit for bit in flagged),
+        flagged[0],
+        64,
+    )
 
 
 def test_bounds_checks_cover_the_last_lane():

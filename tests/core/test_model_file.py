@@ -37,7 +37,7 @@ def format_1(name="TextVectorizer", params=(("ngram_range", {"tuple": [1, 2]}),)
 
 
 # The keys are those of "fine" and "fine film".
-ARRAYS = [np.array([3994154583, 1265717254], np.uint32), np.array([3.0, 4.0]), np.array([3, 4], np.float32)]
+ARRAYS = [np.array([3024646206, 2129857587], np.uint32), np.array([3.0, 4.0]), np.array([3, 4], np.float32)]
 
 
 @pytest.fixture
@@ -61,6 +61,24 @@ def carrying(value):
 def test_file_of_the_first_release_opens(path):
     model = fastml.load(write_zip(path, format_1(), ARRAYS))
     assert_allclose(model.transform(["A FINE film", "fine"]).toarray(), [[0.6, 0.8], [1, 0]], rtol=1e-6)
+
+
+def test_text_classifier_of_the_first_release_opens(path):
+    arrays = {
+        "keys": ARRAYS[0],
+        "column_weights": ARRAYS[2],
+        "weights": np.array([[1], [-2]], np.float32),
+        "intercepts": np.array([0.5]),
+        "knots": np.array([-1.0, 0.0, 2.0]),
+        "heights": np.array([-4.0, 0.0, 2.0]),
+        "offsets": np.array([0.0, 0.25]),
+    }
+    state = {"classes": {"objects": ["no", "yes"]}, "n_examples": 2, "columns": None, "held_out": None}
+    state |= {"word_sizes": {"tuple": [1, 2]}, "character_sizes": None, "word_shapes": False}
+    state |= {name: {"array": number} for number, name in enumerate(arrays)}
+    header = {"format": 1, "model": {"model": ["TextClassifier", {"dict": []}, {"dict": list(state.items())}]}}
+    no, yes = fastml.load(write_zip(path, header, arrays.values())).predict_proba(["A FINE film", "fine"]).T
+    assert_allclose(np.log(yes / no), [4 * (0.6 - 1.6 + 0.5) + 0.25, 1.5 + 0.25], rtol=1e-6)
 
 
 def test_file_is_a_plain_zip_of_json_and_npy(path, saved):

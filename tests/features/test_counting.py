@@ -3,12 +3,13 @@
 import unicodedata
 from collections import Counter
 
+import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fastml.features import counting
-from fastml.features.counting import MAX_NGRAM, TokenRules, count_ngrams, stack
+from fastml.features.counting import MAX_NGRAM, Buckets, TokenRules, count_ngrams, stack
 from tests.features import naive
 
 WORDS = TokenRules((1, 1))
@@ -79,6 +80,15 @@ def test_spellings_of_one_word_give_one_row(texts):
     assert others == [first] * len(others)
 
 
+@pytest.mark.parametrize("lowercase", [True, False])
+def test_ascii_gives_the_same_keys_on_the_fast_path_and_through_the_alphabet(lowercase):
+    rng, rules = np.random.default_rng(0), TokenRules((1, 2), lowercase=lowercase)
+    pieces = [*map(chr, range(128)), *(("Ab3dEfg" * 20)[:n] for n in range(2, 140))]
+    texts = ["".join(pieces[k] for k in rng.integers(len(pieces), size=6)) for _ in range(2000)]
+    with_soft_hyphens = ["\u00ad".join(text) for text in texts]
+    assert counted(with_soft_hyphens, rules) == counted(texts, rules)
+
+
 def test_marks_matter():
     assert len({key for row in counted(["किताब", "कताब", "कीताब", "कतिाब", "creme", "crème"]) for key in row}) == 6
 
@@ -100,13 +110,13 @@ def test_densest_texts_fit_their_buffers(text, within_words, high):
 @pytest.mark.parametrize(
     ("text", "rules", "keys"),
     [
-        ("Fine film!", TokenRules((1, 2)), [1138142964, 1265717254, 1952214947, 3269272480, 3994154583]),
-        ("Crème किताब 好 한 😍", WORDS, [1568315293, 2148036555, 2325709245, 3324708313, 4181223505]),
-        ("Fine", TokenRules((1, 1), lowercase=False), [963939830]),
-        ("pneumonoultramicroscopic", WORDS, [1955789232]),
-        ("a bc", TokenRules(None, (2, 3, False)), [376296337, 530591902, 1257819391, 1391463682, 2083981397]),
-        ("ab", TokenRules(None, (2, 3, True)), [551863358, 1349877865, 2590455052, 3720524525, 3905311299]),
-        ("URGENT v1agra", TokenRules((1, 1), shapes=True), [841045157, 3163006577, 3826724648, 3913000834]),
+        ("Fine film!", TokenRules((1, 2)), [2129857587, 2386395364, 2869055620, 3024646206, 3793982962]),
+        ("Crème किताब 好 한 😍", WORDS, [228669847, 1378102529, 1628067661, 3870074514, 4123324940]),
+        ("Fine", TokenRules((1, 1), lowercase=False), [4270732756]),
+        ("pneumonoultramicroscopic", WORDS, [2496730857]),
+        ("a bc", TokenRules(None, (2, 3, False)), [917711582, 1045146635, 1292102634, 1523074920, 4109096495]),
+        ("ab", TokenRules(None, (2, 3, True)), [495966510, 1101329848, 2003840851, 2558243108, 3481814286]),
+        ("URGENT v1agra", TokenRules((1, 1), shapes=True), [3113415497, 3621294177, 3845437462, 3847444173]),
     ],
 )
 def test_keys_are_those_of_saved_models(text, rules, keys):
@@ -117,7 +127,7 @@ def test_keys_are_those_of_saved_models(text, rules, keys):
 @pytest.mark.parametrize("alternate_sign", [False, True])
 def test_buckets_add_up_their_keys(n_buckets, alternate_sign):
     texts = naive.random_texts(20)
-    buckets = counted(texts, n_buckets=n_buckets, alternate_sign=alternate_sign)
+    buckets = counted(texts, buckets=Buckets(n_buckets, alternate_sign))
     for row, found in zip(counted(texts), buckets, strict=True):
         expected = Counter()
         for key, count in row.items():

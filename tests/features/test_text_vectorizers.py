@@ -17,7 +17,7 @@ from sklearn.svm import LinearSVC
 
 import fastml
 from fastml import HashingVectorizer, NotFittedError, TextVectorizer
-from fastml.features.counting import TokenRules, count_ngrams
+from fastml.features.counting import Buckets, TokenRules, count_ngrams
 from tests.features import naive
 
 TRAIN, TEST = naive.random_texts(60), naive.random_texts(20, seed=1)
@@ -89,7 +89,7 @@ def test_kl_favours_words_that_tell_the_class():
 def test_hashed_rows_are_scaled_buckets(params):
     vectorizer = HashingVectorizer(n_features=16, ngram_range=(1, 2), **params)
     expected = np.zeros((len(TRAIN), 16), vectorizer.dtype)
-    for i, row in enumerate(naive.row_dicts(count_ngrams(TRAIN, TokenRules((1, 2)), 16, alternate_sign=True))):
+    for i, row in enumerate(naive.row_dicts(count_ngrams(TRAIN, TokenRules((1, 2)), Buckets(16, True)))):
         expected[i, list(row)] = 1 if vectorizer.binary else list(row.values())
     expected = normalize(expected, vectorizer.norm) if vectorizer.norm else expected
     assert_allclose(vectorizer.transform(TRAIN).toarray(), expected, rtol=1e-5, strict=True)
