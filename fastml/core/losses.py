@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastml.core.jit import generic
+from fastml.core.jit import generic, inlined
 from fastml.core.memory import Array
 
 value, slope, curvature = generic("value"), generic("slope"), generic("curvature")
@@ -139,14 +139,19 @@ class Logistic(NamedTuple):
 
     def dual_step(self, score: float, target: float, cost: float, dual: float, norm: float) -> float:
         # The exact step has no closed form. This one is safe by the least curvature of the entropy on the way.
-        now, wanted = target * dual / max(cost, _TINY), -target * slope(self, score, target)
-        least = 1.0 / max(now, wanted, _TINY) + 1.0 / max(1.0 - min(now, wanted), _TINY)
-        return target * cost * (now + (wanted - now) / (1.0 + cost * norm / least))
+        change, least_curvature = _logistic_move(target * slope(self, score, target), target * dual, cost)
+        return dual + target * cost * change / (1.0 + cost * norm / least_curvature)
 
     def dual_gap(self, score: float, target: float, cost: float, dual: float) -> float:
-        share = min(target * dual / max(cost, _TINY), 1.0)
-        entropy = -share * math.log(max(share, _TINY)) - (1.0 - share) * math.log(max(1.0 - share, _TINY))
-        return cost * (value(self, score, target) - entropy) + dual * score
+        # The gap is a KL divergence, which tends to this and would take logarithms.
+        change, least_curvature = _logistic_move(target * slope(self, score, target), target * dual, cost)
+        return 0.5 * cost * least_curvature * change * change
+
+
+@inlined
+def _logistic_move(slope_by_margin: float, size: float, cost: float) -> tuple[float, float]:
+    now, wanted = size / max(cost, _TINY), -slope_by_margin
+    return wanted - now, 1.0 / max(now, wanted, _TINY) + 1.0 / max(1.0 - min(now, wanted), _TINY)
 
 
 Loss: TypeAlias = SquaredError | EpsilonInsensitive | Huber | Perceptron | Hinge | SquaredHinge | Logistic

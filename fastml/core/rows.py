@@ -36,6 +36,9 @@ class Csr(NamedTuple):
     def column(self, p: uint64, start: uint64) -> uint64:
         return uint64(self.indices[p])
 
+    def prefetch_span(self, i: int) -> None:
+        prefetch(self.indptr, i)
+
     def prefetch_entries(self, p: uint64) -> None:
         prefetch(self.indices, p)
         prefetch(self.data, p)
@@ -62,6 +65,9 @@ class Dense(NamedTuple):
     def column(self, p: uint64, start: uint64) -> uint64:
         return p - start
 
+    def prefetch_span(self, i: int) -> None:
+        pass
+
     def prefetch_entries(self, p: uint64) -> None:
         prefetch(self.data, p)
 
@@ -77,6 +83,7 @@ Rows: TypeAlias = Csr | Dense
 
 span = generic("span")
 column = generic("column")
+prefetch_span = generic("prefetch_span")
 prefetch_entries = generic("prefetch_entries")
 unrolled = generic("unrolled")
 

@@ -11,7 +11,17 @@ from numpy.typing import DTypeLike
 from fastml.core.jit import generic, inlined, kernel
 from fastml.core.lanes import add_scaled, load, store, zeros
 from fastml.core.memory import Array, aligned_empty, aligned_zeros, read_only
-from fastml.core.rows import BLOCK_ENTRIES, CHUNK, Rows, column, prefetch_entries, row_blocks, span, unrolled
+from fastml.core.rows import (
+    BLOCK_ENTRIES,
+    CHUNK,
+    Rows,
+    column,
+    prefetch_entries,
+    prefetch_span,
+    row_blocks,
+    span,
+    unrolled,
+)
 from fastml.core.threads import parallel_map
 
 # Widths are powers of two, up to a cache line of float32. Each is one more compilation.
@@ -83,10 +93,16 @@ def stride(tile: Tile) -> uint64:
 
 
 @inlined
+def upcoming(order: Array, t: int, distance: int) -> int:
+    return order[min(t + distance, len(order) - 1)]
+
+
+@inlined
 def score_row(rows: Rows, order: Array, t: int, tile: Tile, lens: Any, scores: Array) -> None:
-    """scores = rows[order[t]] @ tile, as seen through `lens`. The next row in the order is fetched meanwhile."""
+    """scores = rows[order[t]] @ tile, as seen through `lens`. A later row in the order is fetched meanwhile."""
     start, stop = span(rows, order[t])
-    ahead, end = span(rows, order[min(t + 1, len(order) - 1)])
+    ahead, end = span(rows, upcoming(order, t, 2))
+    prefetch_span(rows, upcoming(order, t, 4))
     middle, n_outputs, width = start + unrolled(rows, stop - start), stride(tile), uint64(len(tile.lanes))
     for output in range(uint64(0), n_outputs, width):
         first = min(uint64(output), n_outputs - width)

@@ -17,13 +17,13 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.jit import generic, inlined, kernel
-from fastml.core.lanes import add_scaled, soft_threshold
+from fastml.core.lanes import add_scaled, prefetch, soft_threshold
 from fastml.core.losses import Loss, curvature, slope, value
 from fastml.core.memory import Array, aligned_zeros
 from fastml.core.rows import Rows
 from fastml.core.threads import checkpoint
-from fastml.core.tiles import Tile, add_row, in_runs, score_row, unpadded, zero_tile
-from fastml.linear.outputs import Outputs, cost, target
+from fastml.core.tiles import Tile, add_row, in_runs, score_row, unpadded, upcoming, zero_tile
+from fastml.linear.outputs import Outputs, cost, prefetch_row, target
 
 # The debt is settled before the scale falls below this, which keeps the stored weights and their sums precise.
 _LEAST_SCALE = 1e-4
@@ -196,6 +196,8 @@ def _descend(
     n_steps, energy, total_loss, debt, summed = progress
     for t in range(len(order)):
         i, norm = order[t], norms[order[t]] + rule.constant_norm
+        prefetch(norms, upcoming(order, t, 2))
+        prefetch_row(outputs, upcoming(order, t, 2))
         score_row(rows, order, t, tile, Indebted(debt, rule.l1, factors), steps)
         row_loss, row_energy = 0.0, 0.0
         for k in range(outputs.n_outputs):

@@ -25,9 +25,10 @@ from fastml.core.tiles import (
     in_runs,
     score_row,
     unpadded,
+    upcoming,
     zero_tile,
 )
-from fastml.linear.outputs import OneVsRest, Outputs, cost, target
+from fastml.linear.outputs import OneVsRest, Outputs, cost, prefetch_row, target
 
 _TINY = 1e-100
 
@@ -103,9 +104,12 @@ class DualSolver:
 
 
 @inlined
-def _start_row(rows: Rows, order: Array, t: int, state: DualState) -> int:
-    """Score the t-th row into `state.steps`, while the next one is fetched."""
-    prefetch(state.duals, order[min(t + 1, len(order) - 1)] * state.duals.shape[1])
+def _start_row(rows: Rows, norms: Array, order: Array, t: int, outputs: Outputs, state: DualState) -> int:
+    """Score the t-th row into `state.steps`, while a later one is fetched."""
+    later = upcoming(order, t, 2)
+    prefetch(state.duals, later * state.duals.shape[1])
+    prefetch(norms, later)
+    prefetch_row(outputs, later)
     score_row(rows, order, t, state.weights, AsStored(), state.steps)
     return order[t]
 
@@ -124,7 +128,7 @@ def _sweep(
     rows: Rows, norms: Array, order: Array, outputs: Outputs, loss: DualLoss, state: DualState, sums: Array
 ) -> None:
     for t in range(len(order)):
-        i = _start_row(rows, order, t, state)
+        i = _start_row(rows, norms, order, t, outputs, state)
         has_moved = False
         for k in range(outputs.n_outputs):
             score, dual = state.steps[k] + state.intercepts[k], np.float64(state.duals[i, k])
@@ -144,7 +148,7 @@ def _sweep_softmax(
 ) -> None:
     """A row's duals are cost·(one-hot label - q), for a distribution q that moves towards the softmax p."""
     for t in range(len(order)):
-        i = _start_row(rows, order, t, state)
+        i = _start_row(rows, norms, order, t, outputs, state)
         label, price, top, total = outputs.codes[i], outputs.own_costs[i], -np.inf, 0.0
         if price == 0:
             continue

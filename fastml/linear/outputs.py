@@ -8,10 +8,11 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 
 from fastml.core.jit import generic
+from fastml.core.lanes import prefetch
 from fastml.core.memory import Array
 from fastml.core.tiles import output_groups
 
-target, cost = generic("target"), generic("cost")
+target, cost, prefetch_row = generic("target"), generic("cost"), generic("prefetch_row")
 
 
 class OneVsRest(NamedTuple):
@@ -29,6 +30,11 @@ class OneVsRest(NamedTuple):
     def cost(self, i: int, k: int) -> float:
         return self.own_costs[i] if self.codes[i] == self.first + k else self.other_costs[i]
 
+    def prefetch_row(self, i: int) -> None:
+        prefetch(self.codes, i)
+        prefetch(self.own_costs, i)
+        prefetch(self.other_costs, i)
+
     def part(self, group: slice) -> Self:
         return self._replace(first=self.first + group.start, n_outputs=group.stop - group.start)
 
@@ -45,6 +51,10 @@ class Numbers(NamedTuple):
 
     def cost(self, i: int, k: int) -> float:
         return self.own_costs[i]
+
+    def prefetch_row(self, i: int) -> None:
+        prefetch(self.values, i * self.n_outputs)
+        prefetch(self.own_costs, i)
 
     def part(self, group: slice) -> Self:
         return self._replace(values=np.ascontiguousarray(self.values[:, group]), n_outputs=group.stop - group.start)

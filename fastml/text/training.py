@@ -1,5 +1,6 @@
 """The recipe behind `TextClassifier.fit`: counts, weights, one-vs-rest SVMs and calibration."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,7 +135,7 @@ class _Fit:
 
         return np.hstack(parallel_map(score, self.solvers, self._n_threads))
 
-    def _sweep(self, prepare: Any, orders: list[Array], advance: Advance) -> None:
+    def _sweep(self, prepare: Callable[[DualSolver], None], orders: list[Array], advance: Advance) -> None:
         def run(solver: DualSolver) -> None:
             prepare(solver)
             for order in orders:
