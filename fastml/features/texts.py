@@ -23,8 +23,11 @@ class Utf8(NamedTuple):
     offsets: Array
 
 
-def text_blocks(texts: Any, n_threads: int) -> list[Any]:
-    """Check a column of texts, and cut it into at least one block for `encode`. Missing texts become empty."""
+def text_blocks(texts: Any, n_threads: int, effort: int = 1) -> list[Any]:
+    """Check a column of texts, and cut it into at least one block for `encode`. Missing texts become empty.
+
+    A caller that spends `effort` times the usual work on each byte gets blocks that much smaller.
+    """
     if not isinstance(texts, list):
         texts = _as_list_or_arrow(texts)
     if isinstance(texts, list):
@@ -36,7 +39,7 @@ def text_blocks(texts: Any, n_threads: int) -> list[Any]:
         chunks = map(_arrow_strings, getattr(texts, "chunks", [texts]))
         columns = [(chunk, _offsets(chunk) + np.arange(len(chunk) + 1, dtype=np.uint64)) for chunk in chunks if chunk]
     total = sum(int(offsets[-1] - offsets[0]) for _, offsets in columns)
-    size = min(max(total // (4 * n_threads), _SMALLEST_BLOCK), _LARGEST_BLOCK)
+    size = min(max(total // (4 * n_threads), _SMALLEST_BLOCK), _LARGEST_BLOCK) // effort
     return [column[run.start : run.stop] for column, offsets in columns for run in cut(offsets, size)] or [[]]
 
 

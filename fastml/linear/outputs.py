@@ -28,7 +28,8 @@ class OneVsRest(NamedTuple):
         return 1.0 if self.codes[i] == self.first + k else -1.0
 
     def cost(self, i: int, k: int) -> float:
-        return self.own_costs[i] if self.codes[i] == self.first + k else self.other_costs[i]
+        own, other = self.own_costs[i], self.other_costs[i]  # Loading both lets a loop over k vectorise.
+        return own if self.codes[i] == self.first + k else other
 
     def prefetch_row(self, i: int) -> None:
         prefetch(self.codes, i)

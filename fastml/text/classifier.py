@@ -1,6 +1,6 @@
 """Labelled texts in, a calibrated and explainable classifier out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import compress
 from typing import Any, Self
 
@@ -117,12 +117,12 @@ class TextClassifier(Classifier):
 
     def predict(self, X: Any) -> Array:
         """The most probable label of each text."""
-        codes = self._logits(X).argmax(axis=1)
+        codes = self._from_logits(_most_probable, X)
         return self.classes_[codes]
 
     def predict_proba(self, X: Any) -> Array:
         """Each label's probability, in the order of `classes_`."""
-        return softmax(self._logits(X))
+        return self._from_logits(softmax, X)
 
     def explain(self, text: str, label: Any = None) -> list[tuple[str, float]]:
         """The words of a text with what each adds to the score of `label`, which defaults to the prediction.
@@ -132,25 +132,26 @@ class TextClassifier(Classifier):
         """
         if not isinstance(text, str):
             raise ValueError(f"explain takes one text, not a {type(text).__name__}.")
-        code = self._logits([text]).argmax()
+        [code] = self._from_logits(_most_probable, [text])
         labels = self.classes_.tolist()
         if label is not None and label not in labels:
             raise ValueError(f"The model has no label {label!r}. It has {labels[:20]}.")
         return contributions(self._scorer, text, int(code) if label is None else labels.index(label))
 
-    def _logits(self, X: Any) -> Array:
+    def _from_logits(self, finish: Callable[[Array], Array], X: Any) -> Array:
+        """Score the texts and apply `finish`, block by block, so that the logits of all are never held at once."""
         self._check_fitted()
         if isinstance(X, list) and len(X) == 1 and type(X[0]) is str:  # One text must not wait for the set-up of many.
-            return self._scorer.logits(X)
+            return finish(self._scorer.logits(X))
         JOBS.check("n_jobs", self.n_jobs)
         n_threads = thread_count(self.n_jobs)
-        blocks = text_blocks(X, n_threads)
+        blocks = text_blocks(X, n_threads, effort=len(self.classes_) // 64 + 1)
         with progress_bar("Predicting", sum(map(len, blocks)), "texts", wanted=bool(self.verbose)) as advance:
 
             def score(block: Any) -> Array:
-                logits = self._scorer.logits(block)
+                result = finish(self._scorer.logits(block))
                 advance(len(block))
-                return logits
+                return result
 
             return np.concatenate(parallel_map(score, blocks, n_threads))
 
@@ -212,6 +213,10 @@ class TextClassifier(Classifier):
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.two_d_array, tags.input_tags.sparse = True, False, False
         return tags
+
+
+def _most_probable(logits: Array) -> Array:
+    return logits.argmax(axis=1)
 
 
 def _check_classes(classes: Array, n_rows: int) -> None:

@@ -13,7 +13,7 @@ NEVER = -1
 _FEWEST_TEXTS = 30
 # With fewer texts than this outside the largest class, a tenth of them says too little: every text takes a turn.
 _ENOUGH_FOR_ONE_FOLD = 2000
-_MOST_HELD_OUT, _MOST_SCORES = 20_000, 2**23
+_MOST_HELD_OUT, _MOST_SCORES = 20_000, 2**21
 
 
 class HeldOut(NamedTuple):
