@@ -41,7 +41,7 @@ def demo() -> None:
     texts, packages = zip(*held_out, strict=True)
     with announcing_compilation():
         start = time.perf_counter()
-        model = TextClassifier().fit(*zip(*training, strict=True))
+        model = TextClassifier(verbose=True).fit(*zip(*training, strict=True))
         show(f"Trained on {len(training):,} docstrings in {time.perf_counter() - start:.1f} s.", "")
 
         largest = sizes.most_common(1)[0][0]

@@ -1,6 +1,7 @@
 """`fastml predict`"""
 
 import json
+import re
 import sys
 from collections.abc import Iterator
 from io import BufferedIOBase
@@ -15,6 +16,7 @@ from fastml.core.progress import progress_bar
 
 if TYPE_CHECKING:
     from fastml.io.batches import Batch
+    from fastml.io.columns import Wanted
 
 
 @click.command()
@@ -46,7 +48,9 @@ def predict(
         model = load_classifier(model_path, threads)
         wanted = Wanted(text, remembered=model.columns_, needs_labels=False)
         labels = [json.dumps(label) if as_json else escaped(label) for label in model.classes_.tolist()]
-        for batch in _piped_lines(encoding) if file is None or is_piped else read_batches(file, wanted, encoding):
+        for batch in (
+            _piped_lines(encoding, wanted) if file is None or is_piped else read_batches(file, wanted, encoding)
+        ):
             for probabilities in probabilities_in_runs(model, batch.texts):
                 lines = [labels[code] for code in probabilities.argmax(1).tolist()]
                 if as_json:
@@ -56,10 +60,15 @@ def predict(
                 advance(len(lines))
 
 
-def _piped_lines(encoding: str) -> Iterator["Batch"]:
+def _piped_lines(encoding: str, wanted: "Wanted") -> Iterator["Batch"]:
     from fastml.io.lines import read_lines
     from fastml.io.source import Pipe
 
     if sys.stdin.isatty():
         note("Type one text in each line. Ctrl-D ends.")
-    return read_lines(Pipe(cast(BufferedIOBase, sys.stdin.buffer), "standard input", encoding), needs_labels=False)
+    pipe = Pipe(cast(BufferedIOBase, sys.stdin.buffer), "standard input", encoding)
+    for number, batch in enumerate(read_lines(pipe, needs_labels=False)):
+        cells = re.split(r'"?[\t,;|]"?', batch.texts[0].as_py().strip('"')) if number == 0 else []
+        if len(cells) > 1 and wanted.positions(cells)[0] is not None:
+            pipe.warn("This looks like a header, but each line counts as one text. Pass a table as FILE.", 1)
+        yield batch

@@ -55,11 +55,15 @@ def train(
 
 def _check_paths(file: Path, output: Path) -> None:
     """Fail now, and not after the training."""
+    from fastml.core.model_file import may_be_model
+
     source = file.stat()
     if output.is_dir():
         raise ValueError(f"{output} is a folder. Give -o the name of a file, such as {output / 'my.model'}.")
     if output.exists() and os.path.samestat(source, output.stat()):
         raise ValueError(f"{output} is the training file, and the model would replace it. Give -o another name.")
+    if output.is_file() and output.suffix != ".model" and not may_be_model(output):
+        raise ValueError(f"{output} exists and is not a model, so it is not replaced. Give -o another name.")
     if output.is_file() or not output.exists():
         try:
             tempfile.TemporaryFile(dir=Path(os.path.realpath(output)).parent).close()

@@ -6,7 +6,7 @@ from typing import Any, Self, dataclass_transform
 import numpy as np
 
 from fastml.core import model_file
-from fastml.core.errors import NotFittedError, with_sklearn_twin
+from fastml.core.errors import ModelFileError, NotFittedError, with_sklearn_twin
 from fastml.core.files import StrPath
 from fastml.core.memory import Array
 from fastml.core.targets import check_labels, check_numbers, check_weights
@@ -36,6 +36,14 @@ class Estimator:
         """Write the fitted model to a file that `fastml.load` opens. An error leaves an existing file whole."""
         self._check_fitted()
         model_file.save(self, path)
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        """As `fastml.load`, for a file that must hold a model of this class."""
+        model = model_file.load(path)
+        if not isinstance(model, cls):
+            raise ModelFileError(f"{path}: the file holds a {type(model).__name__}, not a {cls.__name__}.")
+        return model
 
     def __repr__(self) -> str:
         shown = {field.name: (repr(getattr(self, field.name)), field.default) for field in dataclasses.fields(self)}
@@ -76,7 +84,10 @@ class Classifier(Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted."""
         predicted = self.predict(X)
-        is_right = predicted.astype(object) == check_labels(y, len(predicted)).astype(object)
+        labels = check_labels(y, len(predicted))
+        if len(labels) and isinstance(labels[0], str) != isinstance(predicted[0], str):
+            raise ValueError("Either y or the model's labels are strings, but not both, so no row could match.")
+        is_right = predicted.astype(object) == labels.astype(object)
         return float(np.average(is_right, weights=check_weights(sample_weight, len(predicted))))
 
     def __sklearn_tags__(self) -> Any:

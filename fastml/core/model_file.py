@@ -20,6 +20,7 @@ from fastml.core.memory import Array, aligned_empty
 
 FORMAT = 1
 _HEADER = "fastml.json"
+_OPENING_BYTES = 30 + len(_HEADER)  # A zip member's name follows 30 bytes of fixed fields.
 _PLAIN_KINDS = "biufUS"  # Arrays of these kinds are bytes and nothing more.
 _READ_BYTES = 2**20
 
@@ -102,11 +103,21 @@ def load(path: StrPath) -> Any:
             raise ModelFileError(f"{path}: {error}") from None
 
 
+def may_be_model(path: StrPath) -> bool:
+    """Whether a file opens as a model file does, as far as it goes."""
+    with Path(path).open("rb") as file:
+        return _is_our_opening(file.read(_OPENING_BYTES))
+
+
+def _is_our_opening(opening: bytes) -> bool:
+    return b"PK\x03\x04".startswith(opening[:4]) and _HEADER.encode().startswith(opening[30:])
+
+
 def _load(file: IO[bytes]) -> Any:
-    opening = file.read(30 + len(_HEADER))  # A zip member's name follows 30 bytes of fixed fields.
+    opening = file.read(_OPENING_BYTES)
     if not opening:
         raise ModelFileError("the model file is empty.")
-    is_ours = b"PK\x03\x04".startswith(opening[:4]) and _HEADER.encode().startswith(opening[30:])
+    is_ours = _is_our_opening(opening)
     if not zipfile.is_zipfile(file):
         raise ModelFileError("the model file is cut short." if is_ours else "this is not a fastml model file.")
     size = file.seek(0, 2)

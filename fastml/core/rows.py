@@ -12,7 +12,7 @@ from numpy import uint64
 
 from fastml.core.jit import generic, inlined, kernel
 from fastml.core.lanes import prefetch
-from fastml.core.memory import Array, read_only
+from fastml.core.memory import Array, offsets_of, read_only
 from fastml.core.threads import cut, parallel_map
 
 # Entries in a block of rows that is worth handing to a thread.
@@ -50,6 +50,11 @@ class Csr(NamedTuple):
         """Running totals of the rows' cost, from 0."""
         return self.indptr + np.arange(self.n_rows + 1, dtype=uint64)
 
+    def only(self, is_kept: Array) -> "Csr":
+        lengths = np.diff(self.indptr).astype(np.intp)
+        entries = np.repeat(is_kept, lengths)
+        return csr_rows(offsets_of(lengths[is_kept]), self.indices[entries], self.data[entries], self.n_columns)
+
 
 class Dense(NamedTuple):
     """Dense rows, one after the other in a flat array."""
@@ -77,6 +82,9 @@ class Dense(NamedTuple):
     def work(self) -> Array:
         """Running totals of the rows' cost, from 0."""
         return np.arange(self.n_rows + 1, dtype=uint64) * uint64(self.n_columns + 1)
+
+    def only(self, is_kept: Array) -> "Dense":
+        return dense_rows(self.data.reshape(self.n_rows, -1)[is_kept])
 
 
 Rows: TypeAlias = Csr | Dense

@@ -23,7 +23,10 @@ def _one_per_row(y: Any, n_rows: int, *, several: bool = False) -> Array:
         y = y.to_pylist()
     # NumPy would turn [1, "a"] into two strings, and pad every string to the length of the longest.
     is_list_with_text = isinstance(y, list | tuple) and any(issubclass(kind, str) for kind in set(map(type, y)))
-    column = np.fromiter(y, object, len(y)) if is_list_with_text else np.asarray(y)
+    try:
+        column = np.fromiter(y, object, len(y)) if is_list_with_text else np.asarray(y)
+    except ValueError:
+        raise ValueError("y should have one value for each row, not lists of different lengths.") from None
     if column.ndim == 2 and column.shape[1] == 1 and not several:
         warn(DataConversionWarning, "A column-vector y was passed when a 1d array was expected. Use y.ravel().")
         column = column[:, 0]
@@ -48,6 +51,8 @@ def check_labels(y: Any, n_rows: int) -> Array:
             raise ValueError(f"y is missing (NaN) or infinite in row {np.argmin(np.isfinite(labels))}.")
         if (labels != np.trunc(labels)).any():
             raise ValueError("Unknown label type: y is continuous. Use a regressor, or pass the labels as strings.")
+        if (np.abs(labels) > 2**53).any():
+            raise ValueError("y holds numbers too large to tell apart as floats. Pass the labels as strings.")
     elif labels.dtype.kind not in "biuUS":
         raise ValueError(f"Unknown label type: {labels.dtype}. Labels must be strings, whole numbers or booleans.")
     return labels

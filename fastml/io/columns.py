@@ -43,8 +43,8 @@ def choose_columns(source: Source, names: Sequence[str], sample: Sample, wanted:
         if position is not None and names.count(names[position]) > 1:
             raise source.error(f"Several columns are called {names[position]!r}. Rename all but one.")
 
-    if text is not None and not wanted.needs_labels:
-        return Choice(text, None, None)
+    if not wanted.needs_labels and (text is not None or (len(names) == 1 and label is None)):
+        return Choice(text or 0, None, None)
     if text is None or label is None:
         text, label = _complete_pair(names, sample, text, label)
     if text is None or label is None:

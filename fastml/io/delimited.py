@@ -29,7 +29,7 @@ def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
     try:
         for block, is_quoted in quotes.whole_rows(_table_blocks(file, layout), quotes_count):
             table = _parse(file, block, layout, positions, is_quoted)
-            if is_quoted and not layout.must_quote:
+            if is_quoted:
                 _warn_of_joined_rows(file, block, layout, len(table))
             for rows in table.to_batches():
                 yield Batch(rows[0], rows[1].to_pylist() if wanted.needs_labels else [], names)
@@ -100,7 +100,10 @@ def _warn_of_joined_rows(file: File, block: Block, layout: Layout, n_rows: int) 
     """Two stray quotes can pass for a pair. Then each line between them looks like a row of its own."""
     if layout.width == 1 or block.data.count(b"\n") <= n_rows:
         return
-    lines = [(number, line) for number, line in block.numbered_lines() if line.strip("\r ")]
-    if len(lines) > n_rows and all(line.count("\t") == layout.width - 1 for _, line in lines):
-        first = next((number for number, line in lines if line.count('"') % 2), block.line)
+    separator = layout.separator.decode()
+    lines = [(number, line) for number, line in block.numbered_lines() if line.strip(f"\r {separator}")]
+    if not any(line.count('"') % 2 for _, line in lines):
+        return
+    if len(lines) > n_rows and all(line.count(separator) >= layout.width - 1 for _, line in lines):
+        first = next(number for number, line in lines if line.count('"') % 2)
         file.warn("Read a quoted cell that spans lines which look like rows. If they are, remove its quote.", first)

@@ -17,6 +17,7 @@ _JSON = {".jsonl", ".ndjson", ".json"}
 _PARQUET = {".parquet", ".pq"}
 _ARCHIVES = {".zip", ".xz", ".7z", ".tar", ".tgz", ".rar"}
 _WORKBOOKS = {".xlsx", ".xls", ".ods"}
+_OTHER_TABLES = {".feather", ".arrow", ".pkl", ".pickle"}
 _JSON_START = re.compile(rb'\s*+\{\s*+"[^"\n]*+"\s*+:')
 _FASTTEXT_START = re.compile(rb"\s*+__label__[^\s,;|]++ ")
 _FASTTEXT_WORD = re.compile(rb"__label__(?<!\S__label__)")
@@ -36,6 +37,8 @@ def read_batches(path: StrPath, wanted: Wanted, encoding: str = "utf-8") -> Iter
         raise file.error(f"{file.suffix} files cannot be read. Unpack it, or compress it as .gz, .bz2 or .zst.")
     if file.suffix in _WORKBOOKS:
         raise file.error("Workbooks cannot be read. Save the sheet as CSV in UTF-8.")
+    if file.suffix in _OTHER_TABLES:
+        raise file.error(f"{file.suffix} files cannot be read. Save the table as Parquet or CSV.")
     if file.suffix in _JSON or _JSON_START.match(file.head.data):
         return read_json_lines(file, wanted)
     if _is_fasttext(file):

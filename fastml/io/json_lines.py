@@ -23,6 +23,8 @@ def read_json_lines(file: File, wanted: Wanted) -> Iterator[Batch]:
         raise file.error("The file is empty.")
     keys = list(dict.fromkeys(key for record in first for key in record))
     choice = choose_columns(file, keys, lambda at: [spelling(record.get(keys[at])) for record in first], wanted)
+    if len(first) == 1 and all(isinstance(cell, dict) for record in first for cell in record.values()):
+        raise file.error(f'It holds whole columns. {_REMEDY} In pandas, that is orient="records", lines=True.')
     text, has_warned = keys[choice.text], False
     for block in file.blocks():
         records = _records(file, block)

@@ -74,6 +74,8 @@ def is_clearly_a_table(file: File, wanted: Wanted) -> bool:
     tops = _top_rows(file)
     if found := _named_header(tops, wanted):
         separator, row = found
+        if any(above.n_filled > 1 for above in tops[separator] if above.start < row.start):
+            return False
         return None not in wanted.positions(row.cells) or (separator == b"\t" and len(row.cells) > 1)
     rows = [row.cells for row in tops.get(b"\t", []) if row.n_filled == len(row.cells) == 2]
     if not rows or len(rows) < len(tops[b"\t"]):
@@ -139,10 +141,10 @@ def _has_unnamed_row_numbers(file: File, separator: bytes, header: Row) -> bool:
 
 def _is_header(file: File, first: Row, choice: Choice, sample: Sample) -> bool:
     """Whether the first row of a two-column table, which has neither of the expected names, holds names at all."""
-    text, label = choice.names or ("", "")
+    text, label = choice.names or (first.cells[choice.text], "")
     if choice.label is not None and label in sample(choice.label):
         return False
-    if _USUAL_NAME.fullmatch(text) or _USUAL_NAME.fullmatch(label):
+    if _USUAL_NAME.fullmatch(text) or (_USUAL_NAME.fullmatch(label) and len(text.split()) <= 2):
         return True
     is_header = len(text) <= 30 and len(text.split()) <= 2
     doubt = (

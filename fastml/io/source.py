@@ -17,6 +17,7 @@ from fastml.core.files import StrPath
 MAX_ROW_BYTES = 2**26
 BLOCK_BYTES = 2**21
 _HEAD_BYTES = 2**18
+_MISREAD_MARK = codecs.BOM_UTF8.decode("cp1252").encode()
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4", ".br": "brotli"}
 
 
@@ -89,6 +90,8 @@ class Source:
             raise self._encoding_error(line + is_valid.index(False)) from None
         if line == 1 and b"\0" in data[:2]:  # English in UTF-16 would pass for UTF-8.
             raise self._encoding_error(line)
+        if line == 1 and data.startswith(_MISREAD_MARK):
+            raise self.error(f"The file's first bytes say that it is UTF-8, not {self.encoding}. Leave out --encoding.")
         return Block(data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line)
 
     def _encoding_error(self, place: int | str) -> DataFileError:

@@ -63,7 +63,7 @@ class SelfTuningSchedule(NamedTuple):
 Schedule: TypeAlias = PowerSchedule | SelfTuningSchedule
 
 
-class Rule(NamedTuple):
+class StepRule(NamedTuple):
     """All that defines a step, beside the row."""
 
     loss: Loss
@@ -131,7 +131,7 @@ class Learner:
         self.n_steps, self.gradient_energy = 0, 0.0
 
     def epoch(
-        self, rows: Rows, norms: Array, factors: Array | None, order: Array, outputs: Outputs, rule: Rule
+        self, rows: Rows, norms: Array, factors: Array | None, order: Array, outputs: Outputs, rule: StepRule
     ) -> float:
         """Take a step for each row in `order`, and return the mean loss on the way plus the penalty at the end."""
         fresh = Debt(1.0, 0.0, 0.0), Debt(0.0, 0.0, 0.0)
@@ -147,12 +147,12 @@ class Learner:
                     progress = Progress(*progress[:3], *fresh)
         return progress.loss / len(order) + self._settle(progress, factors, rule)
 
-    def _settle(self, progress: Progress, factors: Array | None, rule: Rule) -> float:
+    def _settle(self, progress: Progress, factors: Array | None, rule: StepRule) -> float:
         counted, before = (max(0.0, n + 1 - rule.average_from) for n in (progress.n_steps, self.n_steps))
         if self._lag is not None and counted > before:
             n, (scales, thresholds, stiffnesses) = counted - before, progress.summed_debt
             mean = self._lag.values
-            mean -= scales * self._tile.values
+            mean -= scales * self._tile.values  # This is minus the sum, so the scale below is negative.
             _pay(mean, Debt(-1 / n, thresholds, stiffnesses / n), factors)
             self.mean_weights += (unpadded(self._lag, self._n_outputs) - self.mean_weights) * (n / counted)
             self.mean_intercepts += (self._intercepts[1, : self._n_outputs] - n * self.mean_intercepts) / counted
@@ -185,7 +185,7 @@ def _descend(
     factors: Array | None,
     order: Array,
     outputs: Outputs,
-    rule: Rule,
+    rule: StepRule,
     tile: Tile,
     lag: Tile | None,
     intercepts: Array,

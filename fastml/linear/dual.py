@@ -93,14 +93,16 @@ class DualSolver:
         self.tile.values.fill(0)
         add_transposed(rows, blocks_for(rows, self.tile), self._state.duals, self.tile)
 
-    def free_intercepts(self) -> Array:
-        """Centre the intercepts' penalty on their present values, and return the objective's slope by each.
+    def intercept_pulls(self) -> Array:
+        """The duals' sums, which are zero where the loss has no slope by the intercepts."""
+        return self._state.duals.sum(axis=0, dtype=np.float64)
 
-        Done after every sweep, this is the method of multipliers, and the penalty vanishes at the optimum.
+    def free_intercepts(self) -> None:
+        """Centre the intercepts' penalty on their present values. The weights need a sweep to follow.
+
+        Done between sweeps, this is the method of multipliers, and the penalty vanishes at the optimum.
         """
-        totals = self._state.duals.sum(axis=0, dtype=np.float64)
-        self._state.intercepts[:] += self._state.constant_norm * totals
-        return -totals[: self.outputs.n_outputs]
+        self._state.intercepts[:] += self._state.constant_norm * self.intercept_pulls()
 
 
 @inlined

@@ -18,7 +18,8 @@ from fastml.linear.outputs import Outputs, in_groups
 _SMALL = 100_000
 # On tall data, the dual solver needs sweeps in proportion to cost times squared row length.
 _STIFFNESS_LIMIT = 10
-_SWEEPS_BEFORE_NEWTON = 100
+# Sweeps before Newton's method takes over. On wide rows it is slow too, so there it is the last resort.
+_TALL_SWEEPS, _WIDE_SWEEPS = 100, 800
 
 
 class Goal(NamedTuple):
@@ -53,13 +54,15 @@ def _solve_group(rows: Rows, norms: Array, outputs: Outputs, goal: Goal, n_threa
         return _ascend(rows, norms, outputs, goal)
     start, n_sweeps = np.zeros((rows.n_columns + 1, outputs.n_outputs)), 0
     if _suits_dual(rows, norms, outputs):
-        solution = _ascend(rows, norms, outputs, goal._replace(max_iter=min(goal.max_iter, _SWEEPS_BEFORE_NEWTON)))
+        patience = _WIDE_SWEEPS if rows.n_columns >= rows.n_rows else _TALL_SWEEPS
+        solution = _ascend(rows, norms, outputs, goal._replace(max_iter=min(goal.max_iter, patience)))
         if solution.has_converged or solution.n_iter == goal.max_iter:
             return solution
         start[:-1], start[-1], n_sweeps, _ = solution
     objective = Objective(rows, outputs, goal.loss, goal.intercept_penalty, n_threads)
-    # Near the optimum each step doubles the correct digits, so the square of the tolerance costs little more.
-    parameters, n_steps, has_converged = minimise(objective, start, goal.tol**2, goal.max_iter - n_sweeps)
+    # Where Newton's method suits, each late step doubles the correct digits, and the tolerance's square is cheap.
+    tol = goal.tol / 10 if n_sweeps else goal.tol**2
+    parameters, n_steps, has_converged = minimise(objective, start, tol, goal.max_iter - n_sweeps)
     return Solution(parameters[:-1], parameters[-1], n_sweeps + n_steps, has_converged)
 
 
@@ -77,9 +80,11 @@ def _ascend(rows: Rows, norms: Array, outputs: Outputs, goal: Goal) -> Solution:
         constant_norm = 1 / goal.intercept_penalty if goal.intercept_penalty else 0.0
     solver, rng = DualSolver(rows, outputs, goal.loss, constant_norm), np.random.default_rng(goal.seed)
     for n_sweeps in range(1, goal.max_iter + 1):
+        if is_free:
+            solver.free_intercepts()
         gap, objective = solver.sweep(rows, norms, rng.permutation(rows.n_rows))
         if is_free:  # An intercept that is off by less than 1 costs less than its slope.
-            gap = gap + np.abs(solver.free_intercepts()).max()
+            gap = gap + np.abs(solver.intercept_pulls()).max()
         if (gap <= goal.tol * objective).all():
             return Solution(solver.weights, solver.intercepts, n_sweeps, True)
     return Solution(solver.weights, solver.intercepts, goal.max_iter, False)

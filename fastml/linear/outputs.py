@@ -39,6 +39,9 @@ class OneVsRest(NamedTuple):
     def part(self, group: slice) -> Self:
         return self._replace(first=self.first + group.start, n_outputs=group.stop - group.start)
 
+    def only(self, is_kept: Array) -> "OneVsRest":
+        return OneVsRest(self.codes[is_kept], self.own_costs[is_kept], self.other_costs[is_kept], *self[3:])
+
 
 class Numbers(NamedTuple):
     """A table of rows by outputs."""
@@ -59,6 +62,9 @@ class Numbers(NamedTuple):
 
     def part(self, group: slice) -> Self:
         return self._replace(values=np.ascontiguousarray(self.values[:, group]), n_outputs=group.stop - group.start)
+
+    def only(self, is_kept: Array) -> "Numbers":
+        return Numbers(self.values[is_kept], self.own_costs[is_kept], self.n_outputs)
 
 
 Outputs: TypeAlias = OneVsRest | Numbers

@@ -79,6 +79,7 @@ class SGDModel(LinearModel):
 
     def _fit(self, rows: Rows, outputs: Outputs, names: Array | None) -> None:
         plan, rng = self._plan(), np.random.default_rng(draw_seed(self.random_state))
+        rows, outputs = _with_weight(rows, outputs)
         members, held = self._split(outputs, rng)
         run, spread = self._first_run(rows, outputs, plan)
 
@@ -97,22 +98,23 @@ class SGDModel(LinearModel):
     def _continue(self, rows: Rows, outputs: Outputs, names: Array | None) -> None:
         if self.early_stopping:
             raise ValueError("partial_fit runs a single epoch, so early_stopping must be False.")
+        rows, outputs = _with_weight(rows, outputs)
+        n_steps = 0
         if self.__sklearn_is_fitted__():
+            n_steps = self._memory.n_steps
             start = np.atleast_2d(self.coef_).T, np.atleast_1d(self.intercept_)
             memory = self._memory._replace(spread=max(self._memory.spread, _spread(outputs, start[1])))
             run, names = Run(rows, outputs, self._plan(), start, memory), getattr(self, "feature_names_in_", None)
         else:
-            memory = fresh_memory(outputs.n_outputs)
             run, _ = self._first_run(rows, outputs, self._plan())
-        members = np.flatnonzero(_row_costs(outputs))
-        rng = np.random.default_rng([draw_seed(self.random_state), memory.n_steps])
-        run.epoch(rng.permutation(members) if self.shuffle else members)
+        rng = np.random.default_rng([draw_seed(self.random_state), n_steps])
+        run.epoch(rng.permutation(rows.n_rows) if self.shuffle else np.arange(rows.n_rows))
         self._finish(run, 1, names)
 
     def _first_run(self, rows: Rows, outputs: Outputs, plan: Plan) -> tuple[Run, float]:
         intercepts = np.zeros(outputs.n_outputs)
         if isinstance(outputs, Numbers) and plan.has_intercept and plan.learning_rate == "auto":
-            intercepts = np.median(outputs.values[outputs.own_costs > 0], axis=0)
+            intercepts = np.median(outputs.values, axis=0)
         spread = _spread(outputs, intercepts)
         memory = fresh_memory(outputs.n_outputs)._replace(spread=spread)
         return Run(rows, outputs, plan, (None, intercepts), memory), spread
@@ -150,7 +152,7 @@ class SGDModel(LinearModel):
 
     def _split(self, outputs: Outputs, rng: np.random.Generator) -> tuple[Array, Array]:
         """The rows to train on, and those that early stopping holds out evenly from each class."""
-        members = np.flatnonzero(_row_costs(outputs))
+        members = np.arange(len(outputs.own_costs))
         if not self.early_stopping:
             return members, members[:0]
         strata = outputs.codes if isinstance(outputs, OneVsRest) else np.zeros(len(outputs.values), np.intp)
@@ -178,7 +180,6 @@ class SGDModel(LinearModel):
         self._memory = Memory(
             state.value("n_steps", int),
             state.array("gradient_energies", fresh_memory(shape[1]).gradient_energies.shape, np.float64),
-            state.value("pace", float),
             state.value("spread", float),
             None if state["column_sums"] is None else state.array("column_sums", (4, shape[0]), np.float64),
             (latest.array("w", shape), latest.array("b", shape[1:])) if latest else None,
@@ -187,6 +188,12 @@ class SGDModel(LinearModel):
 
 def _row_costs(outputs: Outputs) -> Array:
     return outputs.own_costs + outputs.other_costs if isinstance(outputs, OneVsRest) else outputs.own_costs
+
+
+def _with_weight(rows: Rows, outputs: Outputs) -> tuple[Rows, Outputs]:
+    """Rows without weight must not shape the scaling or the schedule either."""
+    is_kept = _row_costs(outputs) > 0
+    return (rows, outputs) if is_kept.all() else (rows.only(is_kept), outputs.only(is_kept))
 
 
 def _spread(outputs: Outputs, intercepts: Array) -> float:

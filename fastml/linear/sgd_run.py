@@ -12,7 +12,7 @@ from fastml.core.rows import Rows
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import output_groups, side_by_side
 from fastml.linear.base import checked_norms
-from fastml.linear.descent import Learner, PowerSchedule, Rule, Schedule, SelfTuningSchedule
+from fastml.linear.descent import Learner, PowerSchedule, Schedule, SelfTuningSchedule, StepRule
 from fastml.linear.outputs import Outputs
 from fastml.linear.standardise import Standardiser, column_sums, standardiser_for
 
@@ -39,14 +39,13 @@ class Memory(NamedTuple):
 
     n_steps: int
     gradient_energies: Array  # One for each group of outputs.
-    pace: float
     spread: float  # The size of the targets, and 0 until it is known.
     column_sums: Array | None
     latest: tuple[Array, Array] | None  # The last weights and intercepts, where the model is their average.
 
 
 def fresh_memory(n_outputs: int) -> Memory:
-    return Memory(0, np.zeros(len(output_groups(n_outputs))), 1.0, 0.0, None, None)
+    return Memory(0, np.zeros(len(output_groups(n_outputs))), 0.0, None, None)
 
 
 class Run:
@@ -62,7 +61,7 @@ class Run:
             memory, self._standardiser = memory._replace(column_sums=sums), standardiser_for(sums, plan.has_intercept)
             rows = self._standardiser.rows(rows)
             self._norms = checked_norms(rows, plan.n_threads)
-        self._rows, self._memory, self.pace = rows, memory, memory.pace
+        self._rows, self._memory, self.pace = rows, memory, 1.0
         groups = output_groups(outputs.n_outputs)
         self._outputs = [outputs.part(group) for group in groups]
         self._learners = [self._learner(group, start) for group in groups]
@@ -95,7 +94,6 @@ class Run:
         memory = self._memory._replace(
             n_steps=learners[0].n_steps,
             gradient_energies=np.array([learner.gradient_energy for learner in learners]),
-            pace=self.pace,
             latest=latest if is_averaged else None,
         )
         return *model, memory
@@ -112,7 +110,7 @@ class Run:
         is_averaged = self._plan.average_from < math.inf
         learner = Learner(self._rows.n_columns, group.stop - group.start, self._dtype, is_averaged)
         places = [(learner.weights, learner.intercepts, self._memory.latest or start)]
-        if is_averaged and self._memory.latest:
+        if is_averaged:
             places.append((learner.mean_weights, learner.mean_intercepts, start))
         for weights, intercepts, (old_weights, old_intercepts) in places:
             intercepts[:] = old_intercepts[group]
@@ -122,11 +120,13 @@ class Run:
                     self._standardiser.enter(weights, intercepts)
         return learner
 
-    def _rule(self) -> Rule:
+    def _rule(self) -> StepRule:
         plan = self._plan
         typical_norm = float(self._norms.mean()) or 1.0
         constant_norm = plan.has_intercept * (0.1 * typical_norm if plan.learning_rate == "auto" else 1.0)
-        return Rule(plan.loss, self._schedule(typical_norm), plan.l1 or None, plan.l2, constant_norm, plan.average_from)
+        return StepRule(
+            plan.loss, self._schedule(typical_norm), plan.l1 or None, plan.l2, constant_norm, plan.average_from
+        )
 
     def _schedule(self, typical_norm: float) -> Schedule:
         plan = self._plan
@@ -143,7 +143,10 @@ class Run:
 
 
 def _is_unscaled(rows: Rows, norms: Array) -> bool:
-    """Whether any value lies beyond ±1. Rows within it, such as TF-IDF, were scaled on purpose."""
+    """Whether the rows are a table, or hold a value beyond ±1. Sparse rows within it were scaled on purpose."""
+    half_full = rows.n_rows * rows.n_columns / 2
+    if len(rows.data) > half_full and np.count_nonzero(rows.data) > half_full:
+        return True
     return bool(norms.max() > 1.001 and max(rows.data.max(), -rows.data.min()) > 1)
 
 

@@ -64,6 +64,6 @@ def standardiser_for(sums: Array, has_intercept: bool) -> Standardiser:
     means = total / n_rows
     variances = np.maximum(squares / n_rows - means**2, 0)
     is_centred = (means**2 > variances) & has_intercept
-    # The last term stands in for the variance while only a few rows have been seen.
-    sizes = np.where(is_centred, variances + (means / n_rows) ** 2, squares / np.maximum(n_filled, 1))
+    doubts = means**2 * np.maximum(0.25**n_rows, 1e-14)  # A variance of a few rows is chance, and of many, rounded.
+    sizes = np.where(is_centred, variances + doubts, squares / np.maximum(n_filled, 1))
     return Standardiser(means * is_centred, np.where(sizes > 1e-30, sizes, 1) ** -0.5)

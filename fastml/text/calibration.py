@@ -4,7 +4,6 @@ The curve is a rising broken line that all classes share. A straight one, which 
 clear texts and too unsure of the rest, most of all with rare classes or noisy labels.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from fastml.core.memory import Array
 # The curve bends at the inner knots. Margins beyond the outer ones add nothing more.
 _KNOTS = np.array([-100, -0.8, -0.4, 0, 0.4, 0.8, 100])
 _WIDTHS = np.diff(_KNOTS)
+_CAUTIOUS_SLOPE = 1.5
 # Gaussian priors, as inverse variances. They matter only when there are few rows.
 _SLOPE_PRIOR, _BEND_PRIOR, _OFFSET_PRIOR = 0.002, 0.2, 4.0
 _MAX_STEPS, _MAX_HALVINGS = 50, 30
@@ -31,7 +31,7 @@ class Calibration(NamedTuple):
 
 def cautious(n_classes: int) -> Calibration:
     """For too few rows to learn from. Even a training text stays well short of certainty."""
-    return Calibration(_KNOTS, _cautious_slope(n_classes) * _KNOTS, np.zeros(n_classes))
+    return Calibration(_KNOTS, _CAUTIOUS_SLOPE * _KNOTS, np.zeros(n_classes))
 
 
 def calibrate(margins: Array, codes: Array, weights: Array) -> Calibration:
@@ -39,7 +39,7 @@ def calibrate(margins: Array, codes: Array, weights: Array) -> Calibration:
     terms = np.array([class_scores(_rise(margins, piece)) for piece in range(len(_WIDTHS))])
     n_slopes, n_rows, n_classes = terms.shape
     targets = _smoothed_targets(codes, n_classes)
-    prior = np.repeat([_cautious_slope(n_classes), 0], [n_slopes, n_classes])
+    prior = np.repeat([_CAUTIOUS_SLOPE, 0], [n_slopes, n_classes])
     stiffness = np.diag(np.repeat([_SLOPE_PRIOR, _OFFSET_PRIOR], [n_slopes, n_classes]))
     bends = np.diff(np.eye(n_slopes), axis=0)
     stiffness[:n_slopes, :n_slopes] += _BEND_PRIOR * bends.T @ bends
@@ -68,10 +68,6 @@ def calibrate(margins: Array, codes: Array, weights: Array) -> Calibration:
             step /= 2
     heights = sum(slope * _rise(_KNOTS, piece) for piece, slope in enumerate(point[:n_slopes]))
     return Calibration(_KNOTS, np.asarray(heights), point[n_slopes:])
-
-
-def _cautious_slope(n_classes: int) -> float:
-    return 1.5 + math.log(n_classes - 1)
 
 
 def _rise(margins: Array, piece: int) -> Array:

@@ -56,11 +56,22 @@ def assign_folds(prints: Array, codes: Array, rng: np.random.Generator) -> Array
     return folds[text_of_row]
 
 
-def standing_for_all(held: Array, codes: Array, weights: Array) -> Array:
-    """Weights for the rows `held`, under which each class has the share that it has among all rows."""
-    totals = np.bincount(codes, weights)[codes[held]]
-    scaled = weights[held] * totals / np.bincount(codes[held], weights[held])[codes[held]]
-    return scaled / scaled.mean()
+class Sample:
+    """The held-out rows, as a sample of new texts. Copies of a text count as one, or they would outvote the rest."""
+
+    def __init__(self, prints: Array, codes: Array, folds: Array) -> None:
+        _, texts, n_copies = np.unique(prints, return_inverse=True, return_counts=True)
+        # A text that has several labels keeps a row for each.
+        _, firsts, self._kinds = np.unique(texts * (codes.max() + 1) + codes, return_index=True, return_inverse=True)
+        self._n_copies, self._codes, self._is_held = n_copies[texts], codes[firsts], folds[firsts] != NEVER
+        self.rows, self.codes = firsts[self._is_held], self._codes[self._is_held]
+
+    def weights(self, row_weights: Array) -> Array:
+        """Weights for `rows`, under which each class has the share that it has among all texts."""
+        weights = np.bincount(self._kinds, row_weights / self._n_copies)
+        totals, held = np.bincount(self._codes, weights), weights[self._is_held]
+        scaled = held * totals[self.codes] / np.bincount(self.codes, held)[self.codes]
+        return scaled / scaled.mean()
 
 
 def report(codes: Array, predicted: Array, weights: Array, n_classes: int) -> HeldOut:

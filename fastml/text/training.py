@@ -17,7 +17,7 @@ from fastml.features.weighting import class_divergence, dampen, inverse_document
 from fastml.linear.dual import DualSolver
 from fastml.linear.outputs import in_groups, one_vs_rest
 from fastml.text.calibration import calibrate, cautious
-from fastml.text.held_out import NEVER, HeldOut, assign_folds, fingerprints, report, standing_for_all
+from fastml.text.held_out import HeldOut, Sample, assign_folds, fingerprints, report
 from fastml.text.scorer import Scorer
 
 # Past this many weights (1 GiB), the rarest n-grams are left out.
@@ -57,20 +57,20 @@ def train(examples: Examples, settings: Settings) -> tuple[Scorer, HeldOut | Non
 
     fit = _Fit(counts, len(vocabulary), min_df, examples, settings)
     n_sweeps = (max(n_folds, 1) * _FIRST_SWEEPS + _LAST_SWEEPS) * len(fit.solvers)
-    held = np.flatnonzero(folds != NEVER)
-    scores = np.empty((len(held), sum(solver.outputs.n_outputs for solver in fit.solvers)))
+    sample = Sample(prints, examples.codes, folds)
+    margins = np.empty((len(sample.rows), sum(solver.outputs.n_outputs for solver in fit.solvers)))
     with progress_bar("Training", n_sweeps, "sweeps", wanted=settings.verbose) as advance:
         for fold in range(max(n_folds, 1)):
             fit.start(np.flatnonzero(folds != fold), rng, advance)
-            scores[folds[held] == fold] = fit.scores(np.flatnonzero(folds == fold))
+            is_in_fold = folds[sample.rows] == fold
+            margins[is_in_fold] = fit.margins(sample.rows[is_in_fold])
         column_weights = fit.finish(rng, advance)
 
     calibration, held_out = cautious(examples.n_classes), None
-    if len(held):
-        codes = examples.codes[held]
-        calibration = calibrate(scores, codes, standing_for_all(held, examples.codes, examples.costs))
-        shares = standing_for_all(held, examples.codes, examples.row_weights)
-        held_out = report(codes, calibration.logits(scores).argmax(axis=1), shares, examples.n_classes)
+    if len(sample.rows):
+        calibration = calibrate(margins, sample.codes, sample.weights(examples.costs))
+        predicted = calibration.logits(margins).argmax(axis=1)
+        held_out = report(sample.codes, predicted, sample.weights(examples.row_weights), examples.n_classes)
 
     weights = side_by_side([solver.weights for solver in fit.solvers], np.float32, settings.n_threads)
     intercepts = np.concatenate([solver.intercepts for solver in fit.solvers])
@@ -129,7 +129,7 @@ class _Fit:
         self._sweep(lambda solver: solver.rebuild(self._rows), orders, advance)
         return column_weights
 
-    def scores(self, members: Array) -> Array:
+    def margins(self, members: Array) -> Array:
         def score(solver: DualSolver) -> Array:
             return multiply_some(self._rows, members, solver.tile)[:, : len(solver.intercepts)] + solver.intercepts
 

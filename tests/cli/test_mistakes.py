@@ -11,6 +11,8 @@ FILES = {
     "latin.csv": b"text,label\ncaf\xe9,x\nb,y\n",
     "ragged.csv": b"text,label\na,x\nb,c,y\n",
     "empty": b"",
+    "columns.json": b'{"text":{"0":"a","1":"b"},"label":{"0":"x","1":"y"}}',
+    "table.feather": b"ARROW1",
 }
 
 
@@ -43,6 +45,10 @@ def in_a_folder_of_files(tmp_path, monkeypatch, tickets, model):
         ("train ragged.csv -o absent/m", 1, "Cannot write absent/m"),
         ("train a.csv -o .", 1, "is a folder"),
         ("train a.csv -o link.csv", 1, "is the training file"),
+        ("train a.csv -o ragged.csv", 1, "exists and is not a model"),
+        ("train a.csv -o m --text id --text body", 2, "--text takes one column"),
+        ("train columns.json -o m", 1, "lines=True"),
+        ("train table.feather -o m", 1, "Save the table as Parquet"),
         ("test a.csv m", 1, "a.csv: .*model"),
         ("test empty a.csv", 1, "empty: .*empty"),
         ("test vectorizer a.csv", 1, "needs a TextClassifier"),
@@ -63,3 +69,9 @@ def test_a_mistake_gives_one_line_and_changes_no_file(command, line, status, mes
 
 def test_a_line_break_in_a_name_does_not_break_the_message(command):
     assert command("train", "a\nb", "-o", "m").err == "Error: a\\nb: No such file or directory.\n"
+
+
+def test_a_table_on_standard_input_is_pointed_out(command):
+    result = command("predict", "m", stdin=b"id,body\n1,desk\n")
+    assert (result.status, result.out.count("\n")) == (0, 2)
+    assert "line 1: This looks like a header" in result.err

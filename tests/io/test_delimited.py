@@ -64,8 +64,9 @@ def test_stray_quotes_in_a_tsv_are_text(write, rows_of, any_block_size):
     assert rows_of(write("a.tsv", "label\ttext\n" + "".join(f"{label}\t{text}\n" for label, text in rows))) == rows
 
 
-def test_stray_quotes_that_happen_to_pair_up_are_reported(write, rows_of):
-    path = write("a.tsv", 'label\ttext\nneg\tbad\npos\t"so good\nneg\tawful\npos\tnice 12"\n')
+@pytest.mark.parametrize("separator", "\t,;")
+def test_stray_quotes_that_happen_to_pair_up_are_reported(write, rows_of, separator):
+    path = write("a.csv", 'label,text\nneg,bad\npos,"so good\nneg,awful\npos,nice 12"\n'.replace(",", separator))
     with pytest.warns(UserWarning, match="line 3: .* spans lines which look like rows"):
         assert len(rows_of(path)) == 2
 
@@ -73,6 +74,21 @@ def test_stray_quotes_that_happen_to_pair_up_are_reported(write, rows_of):
 def test_a_quoted_cell_may_hold_separators_line_breaks_and_quotes(write, rows_of, any_block_size):
     path = write("a.csv", 'label,text\npos,"fast,\nand ""cheap"""\nneg,a 12" disc\n')
     assert rows_of(path) == [("pos", 'fast,\nand "cheap"'), ("neg", 'a 12" disc')]
+
+
+def test_a_first_label_that_could_be_a_columns_name_is_not_dropped_in_silence(write, rows_of):
+    path = write("a.tsv", "comment\twhat a nice one\n" + "".join(f"spam\twin {n}\nham\thi {n}\n" for n in range(9)))
+    with pytest.warns(UserWarning, match="Took this line for data"):
+        assert len(rows_of(path)) == 19
+
+
+def test_a_utf8_mark_contradicts_another_encoding(write, rows_of):
+    with pytest.raises(DataFileError, match=r"is UTF-8.*--encoding"):
+        rows_of(write("a.csv", "\ufefftext,label\ncafé,a\nb,c\n"), encoding="cp1252")
+
+
+def test_prediction_takes_the_only_column(write, texts_of):
+    assert texts_of(write("a.csv", "message\nhello there\nbye\n")) == ["hello there", "bye"]
 
 
 MAY_LOOK_LIKE_ROWS = pytest.mark.filterwarnings("ignore:.*which look like rows")

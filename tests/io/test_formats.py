@@ -115,6 +115,7 @@ def test_a_txt_file_is_plain_lines_unless_it_is_clearly_a_table(write, texts_of)
     lines = ["text, call or write", "", '"a quote', "a\rb\u2028c\x0cd", "label"]
     assert texts_of(write("a.txt", "\n".join(lines))) == lines
     assert texts_of(write("a.txt", '{"braces" are text too\n')) == ['{"braces" are text too']
+    assert len(texts_of(write("a.txt", "see you\nmy context, label it\nname, text, label\nwin, now, free\n"))) == 4
     assert texts_of(write("a.txt", "")) == []
     assert texts_of(write("a.txt", "a\tb\nc\td\n")) == ["a\tb", "c\td"]
     assert texts_of(write("a.txt", "ham\thi\nham\tbye\nspam\twin\nham\tok\n")) == ["hi", "bye", "win", "ok"]

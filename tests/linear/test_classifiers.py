@@ -100,3 +100,12 @@ def test_named_features_score_by_their_weights():
     model = LinearSVC().fit(np.eye(4), [0, 1, 0, 1])
     model.coef_, model.intercept_ = np.array([[-0.4, 5, 4, 1]]), np.zeros(1)
     assert model.decision_function(row) == pytest.approx([3.8])
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_intercept_is_settled_on_tall_rows_far_from_zero(n_classes):
+    X, y = unscaled_table(20_000)
+    X, y = X / abs(X).max(axis=0), in_classes(y, n_classes)
+    peer = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y)
+    model = LogisticRegression().fit(X, y)
+    assert logistic_objective(model, X, y) == pytest.approx(logistic_objective(peer, X, y), rel=1e-4)

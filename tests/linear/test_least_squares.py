@@ -56,3 +56,19 @@ def test_a_constant_target_is_all_intercept(model, layout):
     X, _ = unscaled_table()
     model.set_params(fit_intercept=True).fit(layout(X), np.full(len(X), 7.1))
     assert model.predict(X) == pytest.approx(7.1)
+
+
+@layouts
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge()], ids=repr)
+@pytest.mark.parametrize("unit", [1, 1e9])
+def test_a_timestamp_does_not_hide_the_other_columns(model, layout, unit):
+    X, y = unscaled_table()
+    times, kinds = (1.7e9 + np.random.default_rng(0).uniform(0, 3e7, 600)) * unit, np.eye(3)[np.arange(600) % 3]
+    wider = layout(np.column_stack([X, times, kinds, np.full(600, 0.1)]))
+    assert model.fit(wider, y).score(wider, y) == pytest.approx(model.fit(X, y).score(X, y), abs=0.002)
+
+
+@models
+def test_very_wide_dense_rows(model):
+    rng = np.random.default_rng(0)
+    assert_equals_scikit_learn(model, np.asarray, rng.normal(size=(20, 2500)), rng.normal(size=20))

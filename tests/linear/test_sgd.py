@@ -75,7 +75,7 @@ def test_a_constant_feature_finds_the_mean_or_the_median(loss, centre, schedule)
 @pytest.mark.parametrize("unit", [0.15, 5], ids=["within 1", "unscaled"])
 def test_penalties_reach_the_elastic_nets_optimum(l1_ratio, unit):
     rng = np.random.default_rng(0)
-    X = unit * rng.normal(size=(2000, 30)) * rng.uniform(0.5, 1.2, 30)
+    X = unit * rng.normal(size=(2000, 30)) * rng.uniform(0.5, 1.2, 30) * (rng.random((2000, 30)) < 0.45)
     y, alpha = X[:, :4] @ [3, -2, 2, 4] / unit + 1 + rng.normal(size=2000), 0.2 * unit
     model = SGDRegressor(penalty="elasticnet", alpha=alpha, l1_ratio=l1_ratio).fit(X, y)
     peer = (linear_model.ElasticNet(alpha, l1_ratio=l1_ratio) if l1_ratio else linear_model.Ridge(alpha * 2000)).fit(
@@ -186,3 +186,32 @@ def test_only_the_log_loss_gives_probabilities():
     odds = expit(model.decision_function(X))
     assert_allclose(model.predict_proba(X), odds / odds.sum(axis=1, keepdims=True))
     assert not hasattr(SGDClassifier(), "predict_proba")
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(1.7e9, 86_400), (0.9, 0.01)])
+def test_a_column_far_from_zero_is_learnt(origin, unit):
+    hidden = np.random.default_rng(0).random((1000, 2))
+    X, y = hidden * [unit, 1] + [origin, 0], hidden.sum(axis=1)
+    assert SGDRegressor(alpha=0).fit(X, y).score(X, y) > 0.999
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_rows_without_weight_leave_no_trace(layout):
+    X, y = unscaled_table()
+    model = SGDRegressor().fit(layout(np.vstack([X, np.full(6, -1e9)])), [*y, 1e12], [1] * len(y) + [0])
+    assert_array_equal(model.coef_, SGDRegressor().fit(layout(X), y).coef_)
+
+
+def test_a_fitted_model_goes_on_learning():
+    X, y = unscaled_table()
+    model = SGDRegressor().fit(X, y)
+    for _ in range(10):
+        model.partial_fit(X, -y)
+    assert model.score(X, -y) > 0.8
+
+
+def test_an_average_that_starts_late_starts_from_the_weights():
+    X, y = unscaled_table()
+    model = SGDRegressor().fit(X, y)
+    before = model.score(X, y)
+    assert model.set_params(average=True).partial_fit(X, y).score(X, y) == pytest.approx(before, abs=0.005)

@@ -46,6 +46,31 @@ def test_repeated_texts_do_not_flatter_the_held_out_accuracy():
     assert model.held_out_.accuracy == pytest.approx(model.score(*test), abs=0.06)
 
 
+@pytest.mark.parametrize("flood", ["", "a notice that was sent to everyone"])
+def test_a_flood_of_one_text_sways_neither_the_model_nor_its_report(flood):
+    (texts, labels), test = corpus(2000, signal=0.15), corpus(3000, signal=0.15, seed=1)
+    model = TextClassifier().fit(texts + [flood] * 1000, labels + ["class 1"] * 1000)
+    assert model.score(*test) > TextClassifier().fit(texts, labels).score(*test) - 0.015
+    assert model.held_out_.accuracy == pytest.approx(model.score(*test), abs=0.03)
+
+
+def test_a_handful_of_rows_in_uneven_classes_is_unsure_of_new_texts():
+    kind = {"n_classes": 12, "shares": [0.45] + [0.05] * 11, "signal": 0.05}
+    assert TextClassifier().fit(*corpus(20, **kind)).predict_proba(corpus(500, **kind, seed=1)[0]).max() < 0.7
+
+
+def test_load_is_a_class_method_too(tmp_path):
+    TextClassifier().fit(["a", "b"], ["x", "y"]).save(tmp_path / "model")
+    assert TextClassifier.load(tmp_path / "model").predict(["b"])[0] == "y"
+    with pytest.raises(fastml.ModelFileError, match="holds a TextClassifier, not a Ridge"):
+        fastml.Ridge.load(tmp_path / "model")
+
+
+def test_scoring_numbers_against_strings_is_an_error():
+    with pytest.raises(ValueError, match="strings"):
+        TextClassifier().fit(["a", "b"], ["0", "1"]).score(["a", "b"], [0, 1])
+
+
 def test_a_rare_class_gets_honest_probabilities():
     kind = {"shares": [0.99, 0.01], "signal": 0.35}
     (texts, labels), model = corpus(60_000, **kind, seed=1), TextClassifier().fit(*corpus(20_000, **kind))
@@ -169,6 +194,8 @@ def test_fit_file_remembers_its_columns_and_counts_rows_without_labels(tmp_path)
         (["x", "y"], ["a", "a"], "only one class"),
         (["x", "y"], ["a"], "2 rows"),
         (["x", "y"], ["a", None], "missing in row 1"),
+        (["x", "y"], [["a", "b"], ["c"]], "one value for each row"),
+        (["x", "y", "z"], [2**63 + 1, 2**63 + 2, -1], "too large"),
         (["x", "y"], [0.5, 1.5], "continuous"),
         (["", " "], ["a", "b"], "nothing to learn"),
         (["x"] * 200, list(range(200)), "wrong column"),

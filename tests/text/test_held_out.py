@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fastml.features.counting import TokenRules, count_ngrams
-from fastml.text.held_out import NEVER, assign_folds, fingerprints, standing_for_all
+from fastml.text.held_out import Sample, assign_folds, fingerprints
 
 
 def folds_of(prints, codes):
@@ -29,10 +29,18 @@ def test_copies_stay_together_and_every_class_keeps_a_text(seed):
 
 def test_large_classes_are_capped_and_then_weighted_up():
     codes = np.repeat([0, 1, 2], [200_000, 3000, 100])
-    held = np.flatnonzero(folds_of(np.arange(len(codes)), codes) != NEVER)
+    sample = Sample(np.arange(len(codes)), codes, folds_of(np.arange(len(codes)), codes))
+    held = sample.rows
     assert np.bincount(codes[held]).tolist() == [6666, 300, 10]
-    weights = standing_for_all(held, codes, np.ones(len(codes)))
+    weights = sample.weights(np.ones(len(codes)))
     assert np.bincount(codes[held], weights) / len(held) == pytest.approx(np.bincount(codes) / len(codes))
+
+
+def test_copies_count_as_one_text_that_their_labels_share():
+    prints, codes = np.array([7, 7, 7, 7, 8, 9]), np.array([0, 0, 0, 1, 0, 1])
+    sample = Sample(prints, codes, np.zeros(6))
+    assert sample.rows.tolist() == [0, 3, 4, 5]
+    assert sample.weights(np.ones(6)) * 3 / 4 == pytest.approx([0.75, 0.25, 1, 1])
 
 
 def test_in_a_small_set_every_text_takes_a_turn():
