@@ -142,7 +142,7 @@ def test_every_parameter_is_checked_by_name(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("junk", [None, 3, "text", [[]], [[1, 2], [3]], [object()] * 2, np.zeros((2, 2, 2))], ids=repr)
+@pytest.mark.parametrize("junk", [None, 3, "text", [[]], [[1, 2], [3]], [object()] * 2, np.zeros((2, 2, 2))])
 def test_junk_is_an_ordinary_error(name, junk):
     with pytest.raises((ValueError, TypeError)):
         outputs(getattr(fastml, name)().fit(junk, [0, 1]), junk)
