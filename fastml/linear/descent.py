@@ -1,7 +1,7 @@
 """One epoch of stochastic gradient descent, for any loss and for several outputs at once.
 
 A step is w ← w - η·(cost·slope·x + l2·w), followed by L1 shrinkage. It touches only the row's entries, because the
-penalties pile up in a `Debt` that is applied whenever a weight is read, and settled at the end of the epoch:
+penalties pile up in a `Debt` that is applied whenever a weight is read, and settled from time to time:
 
     wⱼ = scale · soft_threshold(storedⱼ, threshold · factorⱼ) / (1 + stiffness · factorⱼ²)
 
@@ -110,15 +110,25 @@ def _or_zero(number: float | None) -> float:
 class Progress(NamedTuple):
     n_steps: int
     gradient_energy: float
-    loss: float
-    debt: Debt
-    summed_debt: Debt  # Over the averaged steps, with each threshold times its scale.
+    loss: float = 0.0
+    sizes: float = 0.0  # ‖w‖₁ when the debt was last settled.
+    squares: float = 0.0  # ‖w‖², which stays exact between settlements only under a plain L2 penalty.
+    debt: Debt = Debt(1.0, 0.0, 0.0)
+    summed_debt: Debt = Debt(0.0, 0.0, 0.0)  # Over the averaged steps, with each threshold times its scale.
 
 
 class Learner:
     """The weights of one group of outputs, with their running average if `is_averaged`."""
 
-    def __init__(self, n_columns: int, n_outputs: int, dtype: np.dtype[np.floating], is_averaged: bool) -> None:
+    def __init__(
+        self,
+        n_columns: int,
+        n_outputs: int,
+        dtype: np.dtype[np.floating],
+        is_averaged: bool,
+        n_steps: int,
+        gradient_energy: float,
+    ) -> None:
         dtype = np.dtype(np.float64) if is_averaged else dtype
         self._n_outputs, self._tile = n_outputs, zero_tile(n_columns, n_outputs, dtype)
         self._intercepts = np.zeros((2, len(self._tile.lanes)))  # The second row sums the first over averaged steps.
@@ -128,27 +138,34 @@ class Learner:
         self.weights, self.intercepts = unpadded(self._tile, n_outputs), self._intercepts[0, :n_outputs]
         self.mean_weights = np.zeros((n_columns * is_averaged, n_outputs))
         self.mean_intercepts = np.zeros(n_outputs)
-        self.n_steps, self.gradient_energy = 0, 0.0
+        self.progress, self._n_settled = Progress(n_steps, gradient_energy), n_steps
 
     def epoch(
         self, rows: Rows, norms: Array, factors: Array | None, order: Array, outputs: Outputs, rule: StepRule
     ) -> float:
         """Take a step for each row in `order`, and return the mean loss on the way plus the penalty at the end."""
-        fresh = Debt(1.0, 0.0, 0.0), Debt(0.0, 0.0, 0.0)
-        progress = Progress(self.n_steps, self.gradient_energy, 0.0, *fresh)
+        self.progress = self.progress._replace(loss=0.0)
         state = self._tile, self._lag, self._intercepts, self._steps
         for run in in_runs(order, rows, self._tile):
             while len(run):
                 checkpoint()
-                before, progress = progress, _descend(rows, norms, factors, run, outputs, rule, *state, progress)
-                run = run[progress.n_steps - before.n_steps :]
+                before = self.progress
+                self.progress = _descend(rows, norms, factors, run, outputs, rule, *state, before)
+                run = run[self.progress.n_steps - before.n_steps :]
                 if len(run):
-                    self._settle(progress, factors, rule)
-                    progress = Progress(*progress[:3], *fresh)
-        return progress.loss / len(order) + self._settle(progress, factors, rule)
+                    self.settle(factors, rule)
+        # A plain L2 penalty is known without a pass over all weights, so its debt may stand.
+        if not (rule.l2 and rule.l1 is None and factors is None and self._lag is None):
+            self.settle(factors, rule)
+        progress = self.progress
+        return progress.loss / len(order) + _or_zero(rule.l1) * progress.sizes + 0.5 * rule.l2 * progress.squares
 
-    def _settle(self, progress: Progress, factors: Array | None, rule: StepRule) -> float:
-        counted, before = (max(0.0, n + 1 - rule.average_from) for n in (progress.n_steps, self.n_steps))
+    def settle(self, factors: Array | None, rule: StepRule) -> None:
+        """Bring `weights` and the averages up to date."""
+        progress = self.progress
+        if progress.n_steps == self._n_settled:
+            return
+        counted, before = (max(0.0, n + 1 - rule.average_from) for n in (progress.n_steps, self._n_settled))
         if self._lag is not None and counted > before:
             n, (scales, thresholds, stiffnesses) = counted - before, progress.summed_debt
             mean = self._lag.values
@@ -158,9 +175,8 @@ class Learner:
             self.mean_intercepts += (self._intercepts[1, : self._n_outputs] - n * self.mean_intercepts) / counted
             mean.fill(0)
             self._intercepts[1] = 0
-        self.n_steps, self.gradient_energy = progress.n_steps, progress.gradient_energy
-        sizes, squares = _pay(self._tile.values, progress.debt, factors)
-        return _or_zero(rule.l1) * sizes + 0.5 * rule.l2 * squares
+        sums = _pay(self._tile.values, progress.debt, factors)
+        self.progress, self._n_settled = Progress(*progress[:3], *sums), progress.n_steps
 
 
 @kernel
@@ -193,7 +209,7 @@ def _descend(
     progress: Progress,
 ) -> Progress:
     """Step through `order`, or until the debt must be settled. Changes `tile`, `lag` and `intercepts`."""
-    n_steps, energy, total_loss, debt, summed = progress
+    n_steps, energy, total_loss, sizes, squares, debt, summed = progress
     for t in range(len(order)):
         i, norm = order[t], norms[order[t]] + rule.constant_norm
         prefetch(norms, upcoming(order, t, 2))
@@ -210,12 +226,13 @@ def _descend(
         scale = debt.scale * math.copysign(max(abs(decay), _LEAST_DECAY), decay)
         if abs(scale) < _LEAST_SCALE and debt.scale != 1.0:
             break
-        has_moved = False
+        has_moved, squares = False, decay * decay * squares
         for k in range(outputs.n_outputs):
             score, aim, price = debt.scale * steps[k] + intercepts[0, k], target(outputs, i, k), cost(outputs, i, k)
             step = -eta * price * slope(rule.loss, score, aim)
             step *= damping(rule.schedule, eta * price * norm * curvature(rule.loss, score, aim))
             intercepts[0, k] += rule.constant_norm * step
+            squares += step * (2.0 * scale * steps[k] + step * norms[i])
             steps[k] = step / scale
             has_moved |= step != 0
         if has_moved:
@@ -235,4 +252,4 @@ def _descend(
                     summed.threshold + abs(scale) * debt.threshold,
                     summed.stiffness + debt.stiffness,
                 )
-    return Progress(n_steps, energy, total_loss, debt, summed)
+    return Progress(n_steps, energy, total_loss, sizes, squares, debt, summed)

@@ -64,13 +64,13 @@ class Run:
         self._rows, self._memory, self.pace = rows, memory, 1.0
         groups = output_groups(outputs.n_outputs)
         self._outputs = [outputs.part(group) for group in groups]
-        self._learners = [self._learner(group, start) for group in groups]
-        for learner, energy in zip(self._learners, memory.gradient_energies.tolist(), strict=True):
-            learner.n_steps, learner.gradient_energy = memory.n_steps, energy
+        energies = memory.gradient_energies.tolist()
+        self._learners = [self._learner(group, energy, start) for group, energy in zip(groups, energies, strict=True)]
+        self._factors = self._standardiser.factors if self._standardiser else None
 
     def epoch(self, order: Array) -> float:
         """Step through some rows, and return the objective for each output, as it was on the way."""
-        rule, factors = self._rule(), self._standardiser.factors if self._standardiser else None
+        rule, factors = self._rule(), self._factors
 
         def descend(group: int) -> float:
             return self._learners[group].epoch(self._rows, self._norms, factors, order, self._outputs[group], rule)
@@ -87,13 +87,14 @@ class Run:
 
     def result(self) -> tuple[Array, Array, Memory]:
         """The model's weights and intercepts, and what it takes to go on."""
-        learners = self._learners
+        learners, rule = self._learners, self._rule()
+        parallel_map(lambda learner: learner.settle(self._factors, rule), learners, self._plan.n_threads)
         model = latest = self._joined([(learner.weights, learner.intercepts) for learner in learners])
-        if is_averaged := learners[0].n_steps >= self._plan.average_from:
+        if is_averaged := learners[0].progress.n_steps >= self._plan.average_from:
             model = self._joined([(learner.mean_weights, learner.mean_intercepts) for learner in learners])
         memory = self._memory._replace(
-            n_steps=learners[0].n_steps,
-            gradient_energies=np.array([learner.gradient_energy for learner in learners]),
+            n_steps=learners[0].progress.n_steps,
+            gradient_energies=np.array([learner.progress.gradient_energy for learner in learners]),
             latest=latest if is_averaged else None,
         )
         return *model, memory
@@ -106,9 +107,11 @@ class Run:
             self._standardiser.leave(weights, intercepts)
         return weights, intercepts.astype(self._dtype)
 
-    def _learner(self, group: slice, start: tuple[Array | None, Array]) -> Learner:
+    def _learner(self, group: slice, energy: float, start: tuple[Array | None, Array]) -> Learner:
         is_averaged = self._plan.average_from < math.inf
-        learner = Learner(self._rows.n_columns, group.stop - group.start, self._dtype, is_averaged)
+        learner = Learner(
+            self._rows.n_columns, group.stop - group.start, self._dtype, is_averaged, self._memory.n_steps, energy
+        )
         places = [(learner.weights, learner.intercepts, self._memory.latest or start)]
         if is_averaged:
             places.append((learner.mean_weights, learner.mean_intercepts, start))
