@@ -83,8 +83,11 @@ class Dense(NamedTuple):
         """Running totals of the rows' cost, from 0."""
         return np.arange(self.n_rows + 1, dtype=uint64) * uint64(self.n_columns + 1)
 
+    def table(self) -> Array:
+        return self.data.reshape(self.n_rows, -1)
+
     def only(self, is_kept: Array) -> "Dense":
-        return dense_rows(self.data.reshape(self.n_rows, -1)[is_kept])
+        return dense_rows(self.table()[is_kept])
 
 
 Rows: TypeAlias = Csr | Dense
@@ -104,6 +107,11 @@ def csr_rows(indptr: Array, indices: Array, data: Array, n_columns: int) -> Csr:
 def dense_rows(table: Array) -> Dense:
     """Wrap a 2-D array that is known to be valid."""
     return Dense(read_only(table.ravel()), *table.shape)
+
+
+def squared_entries(rows: Rows) -> Rows:
+    """The same rows with each value squared, in float64."""
+    return rows._replace(data=read_only(np.square(rows.data, dtype=np.float64)))
 
 
 def row_blocks(rows: Rows, entries: int = BLOCK_ENTRIES) -> list[range]:

@@ -141,9 +141,7 @@ def _tally(keys: Array, buckets: Buckets | None, table: Array, slots: Array, out
         if buckets is not None:
             step -= (key & uint64(buckets.alternate_sign)) << (_HALF + _ONE)
             key = (key * uint64(buckets.number) >> _HALF) + _ONE
-        slot = key & mask
-        while is_another(table[slot], key):
-            slot = (slot + _ONE) & mask
+        slot = find_slot(table, mask, key)
         entry = table[slot]
         table[slot], slots[n_distinct] = (entry | key) + step, slot
         n_distinct += uint64(entry == 0)
@@ -152,6 +150,15 @@ def _tally(keys: Array, buckets: Buckets | None, table: Array, slots: Array, out
         out.indices[start + t] = entry - uint64(buckets is not None)
         out.data[start + t] = np.int32(entry >> _HALF)
     return start + n_distinct
+
+
+@inlined
+def find_slot(table: Array, mask: uint64, key: uint64) -> uint64:
+    """The slot of `table[: mask + 1]` that holds `key`, or else the free one where it belongs."""
+    slot = key & mask
+    while is_another(table[slot], key):
+        slot = (slot + _ONE) & mask
+    return slot
 
 
 @inlined

@@ -7,7 +7,7 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import prefetch
 from fastml.core.memory import Array, aligned_empty, aligned_zeros, read_only
 from fastml.core.threads import checkpoint, cut, parallel_map
-from fastml.features.counting import Counts, is_another
+from fastml.features.counting import Counts, find_slot, is_another
 
 _ONE, _HALF, _LOW_HALF = uint64(1), uint64(32), uint64(2**32 - 1)
 _KEYS_IN_A_PARTITION = 2**15  # Its table fits in a core's own cache.
@@ -98,9 +98,7 @@ def _count_keys(keys: Array, table: Array, min_count: int, out: Array) -> int:
     mask = uint64(len(table) - 1)
     for p in range(uint64(len(keys))):
         key = uint64(keys[p])
-        slot = key & mask
-        while is_another(table[slot], key):
-            slot = (slot + _ONE) & mask
+        slot = find_slot(table, mask, key)
         table[slot] = (table[slot] | key) + (_ONE << _HALF)
     n_found = uint64(0)
     for place in range(uint64(len(table))):

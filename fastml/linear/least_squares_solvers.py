@@ -8,8 +8,8 @@ import math
 import numpy as np
 
 from fastml.core.losses import SquaredError
-from fastml.core.memory import Array, read_only
-from fastml.core.rows import Csr, Dense
+from fastml.core.memory import Array
+from fastml.core.rows import Csr, Dense, squared_entries
 from fastml.core.tiles import multiply, reading_tile, transposed_multiplier
 from fastml.linear.newton import Objective, minimise
 from fastml.linear.outputs import Numbers
@@ -23,7 +23,7 @@ _DOMINANCE = 1e4  # A column this many times as long as the median one hides the
 
 
 def solve_dense(rows: Dense, targets: Array, weights: Array, alpha: float, centred: bool) -> Array:
-    table = rows.data.reshape(rows.n_rows, -1).astype(np.float64)
+    table = rows.table().astype(np.float64)
     origins = table[weights.argmax()] * centred  # Taking a row away first leaves a constant column exactly zero.
     table -= origins
     means, roots = weights @ table / weights.sum() * centred, np.sqrt(weights)[:, None]
@@ -71,8 +71,7 @@ def solve_sparse(
     rows: Csr, targets: Array, weights: Array, alpha: float, centred: bool, n_threads: int
 ) -> tuple[Array, bool]:
     """The parameters, and whether the iterations converged."""
-    squares = rows._replace(data=read_only(np.square(rows.data, dtype=np.float64)))
-    lengths = np.sqrt(transposed_multiplier(squares, 1, n_threads)(weights[:, None])[:, 0])
+    lengths = np.sqrt(transposed_multiplier(squared_entries(rows), 1, n_threads)(weights[:, None])[:, 0])
     limit = _DOMINANCE * np.median(lengths[lengths > 0]) if lengths.any() else 1.0
     factors = limit / np.maximum(lengths, limit)
     # Newton's preconditioner helps tall or unscaled rows, but without a penalty it would miss the shortest solution.

@@ -12,8 +12,8 @@ import numpy as np
 
 from fastml.core.jit import kernel
 from fastml.core.losses import Loss, Softmax, curvature, slope, softmax, value
-from fastml.core.memory import Array, read_only
-from fastml.core.rows import Rows
+from fastml.core.memory import Array
+from fastml.core.rows import Rows, squared_entries
 from fastml.core.tiles import multiply, reading_tile, transposed_multiplier
 from fastml.linear.outputs import OneVsRest, Outputs, cost, target
 
@@ -42,9 +42,8 @@ class Objective:
         self._rows, self._outputs, self._loss, self._n_threads = rows, outputs, loss, n_threads
         self._has_intercept, self._is_coupled = intercept_penalty is not None, isinstance(loss, Softmax)
         self._penalties = np.append(np.ones(rows.n_columns), intercept_penalty or 0.0)[:, None]
-        squares = rows._replace(data=read_only(np.square(rows.data, dtype=np.float64)))
         self._sum_rows = transposed_multiplier(rows, outputs.n_outputs, n_threads)
-        self._sum_squares = transposed_multiplier(squares, outputs.n_outputs, n_threads)
+        self._sum_squares = transposed_multiplier(squared_entries(rows), outputs.n_outputs, n_threads)
         self.shape = (rows.n_columns + 1, outputs.n_outputs)
 
     def dot(self, a: Array, b: Array) -> Array:

@@ -6,16 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.core.checks import column_names
-from fastml.core.losses import (
-    class_scores,
-    softmax,
-)
+from fastml.core.losses import class_scores, softmax
 from fastml.core.memory import Array
-from fastml.core.parameters import (
-    SHARE,
-    one_of,
-    parameter,
-)
+from fastml.core.parameters import SHARE, one_of, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import (
     check_labels,

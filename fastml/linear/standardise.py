@@ -21,7 +21,7 @@ class Standardiser(NamedTuple):
     def rows(self, rows: Rows) -> Rows:
         dtype = rows.data.dtype
         if isinstance(rows, Dense):
-            table = rows.data.reshape(rows.n_rows, -1) - self.origins.astype(dtype)
+            table = rows.table() - self.origins.astype(dtype)
             table *= self.factors
             return dense_rows(table)
         if self.origins.any():
@@ -48,7 +48,7 @@ def column_sums(rows: Rows) -> Array:
     """For each column: the number of rows, and its non-zeros' number, sum and sum of squares. Batches add up."""
     counts = np.full(rows.n_columns, float(rows.n_rows))
     if isinstance(rows, Dense):
-        table = rows.data.reshape(rows.n_rows, -1)
+        table = rows.table()
         squares = np.einsum("ij,ij->j", table, table, dtype=np.float64)
         return np.array([counts, np.count_nonzero(table, axis=0), table.sum(axis=0, dtype=np.float64), squares])
     columns, values = rows.indices.astype(np.intp), rows.data.astype(np.float64)

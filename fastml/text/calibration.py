@@ -13,7 +13,6 @@ from fastml.core.memory import Array
 
 # The curve bends at the inner knots. Margins beyond the outer ones add nothing more.
 _KNOTS = np.array([-100, -0.8, -0.4, 0, 0.4, 0.8, 100])
-_WIDTHS = np.diff(_KNOTS)
 _CAUTIOUS_SLOPE = 1.5
 # Gaussian priors, as inverse variances. They matter only when there are few rows.
 _SLOPE_PRIOR, _BEND_PRIOR, _OFFSET_PRIOR = 0.002, 0.2, 4.0
@@ -36,7 +35,7 @@ def cautious(n_classes: int) -> Calibration:
 
 def calibrate(margins: Array, codes: Array, weights: Array) -> Calibration:
     """Minimise the weighted cross-entropy by Newton's method, on a point that holds the slopes and then the offsets."""
-    terms = np.array([class_scores(_rise(margins, piece)) for piece in range(len(_WIDTHS))])
+    terms = np.array([class_scores(_rise(margins, piece)) for piece in range(len(_KNOTS) - 1)])
     n_slopes, n_rows, n_classes = terms.shape
     targets = _smoothed_targets(codes, n_classes)
     prior = np.repeat([_CAUTIOUS_SLOPE, 0], [n_slopes, n_classes])
@@ -91,10 +90,10 @@ def _derivatives(terms: Array, probabilities: Array, targets: Array, weights: Ar
         weighted = weights[:, None] * by_logit
         return np.append(np.einsum("gik,ik->g", terms, weighted), weighted.sum(axis=0))
 
-    by_gain = np.array([pull_back(Softmax().curvature(probabilities, term)) for term in terms])
+    by_slope = np.array([pull_back(Softmax().curvature(probabilities, term)) for term in terms])
     masses = weights[:, None] * probabilities
     by_offset = np.diag(masses.sum(axis=0)) - masses.T @ probabilities
-    return pull_back(probabilities - targets), np.block([[by_gain], [by_gain[:, len(terms) :].T, by_offset]])
+    return pull_back(probabilities - targets), np.block([[by_slope], [by_slope[:, len(terms) :].T, by_offset]])
 
 
 def _newton_step(gradient: Array, hessian: Array, is_at_floor: Array) -> Array:
