@@ -5,8 +5,10 @@ Each call makes its own pool, which is what keeps forking and concurrent callers
 
 import os
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import pairwise
 from typing import TypeVar
@@ -41,12 +43,36 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T], n_threads: int)
 
     if n_threads == 1 or len(items) <= 1:
         return [run(item) for item in items]
+    with _pool(min(n_threads, len(items))) as pool:
+        return list(pool.map(run, items))
+
+
+def parallel_stream(
+    function: Callable[[T], R], items: Iterable[T], n_threads: int, n_ahead: int | None = None
+) -> Generator[R, None, None]:
+    """`map(function, items)` on threads that work at most `n_ahead` items ahead. One thread does not look ahead."""
+    if n_threads == 1:
+        yield from map(function, items)
+        return
+    waiting: deque[Future[R]] = deque()
+    with _pool(n_threads) as pool:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > (n_ahead or 2 * n_threads):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+@contextmanager
+def _pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
     cancelled = threading.Event()
-    with ThreadPoolExecutor(min(n_threads, len(items)), initializer=_cancelled.set, initargs=(cancelled,)) as pool:
-        try:
-            return list(pool.map(run, items))
-        finally:
-            cancelled.set()
+    pool = ThreadPoolExecutor(n_threads, initializer=_cancelled.set, initargs=(cancelled,))
+    try:
+        yield pool
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
 
 
 def checkpoint() -> None:
