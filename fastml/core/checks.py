@@ -27,6 +27,16 @@ def column_names(X: Any) -> Array | None:
     return np.array(names, object) if names and all(isinstance(name, str) for name in names) else None
 
 
+def check_columns(owner: str, X: Any, rows: Rows, width: int, fitted_names: Array | None) -> None:
+    """The `rows` of X must have the columns that a model was fitted on."""
+    if rows.n_columns != width:
+        raise ValueError(f"X has {rows.n_columns} features, but {owner} is expecting {width} features as input.")
+    names = column_names(X)
+    if names is not None and fitted_names is not None and (names != fitted_names).any():
+        j = np.argmax(names != fitted_names)
+        raise ValueError(f"Column {j} of X is {names[j]!r}, but it was {fitted_names[j]!r} in fit. Keep the same order.")
+
+
 def _table_rows(X: Any) -> Rows:
     if np.ma.is_masked(X):
         raise ValueError("X has masked cells. Fill them or drop their rows.")

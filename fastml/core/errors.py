@@ -14,6 +14,10 @@ class ModelFileError(ValueError):
     """A file is not a model that this release can open."""
 
 
+class DataFileError(ValueError):
+    """A data file cannot be read as it is."""
+
+
 class ConvergenceWarning(UserWarning):
     """A solver stopped before it reached its tolerance."""
 

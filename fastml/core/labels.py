@@ -2,16 +2,95 @@
 
 from typing import Any, NamedTuple
 
-from fastml.core.memory import Array
+import numpy as np
+
+from fastml.core.checks import check_rows, column_names
+from fastml.core.memory import Array, offsets_of
+from fastml.core.rows import Dense
+from fastml.core.targets import check_labels, encode_labels
+
+_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 
 class Labels(NamedTuple):
     """Row i has the label `names[codes[i]]` or, if there are `offsets`, a set: `codes[offsets[i] : offsets[i + 1]]`."""
 
-    names: list[Any]  # Distinct. Each occurs in some row.
+    names: list[Any]  # Distinct.
     codes: Array  # int32. A set may be empty, and holds no code twice.
     offsets: Array | None = None  # uint64
 
     @property
     def n_rows(self) -> int:
         return len(self.codes) if self.offsets is None else len(self.offsets) - 1
+
+    def between(self, start: int, stop: int) -> "Labels":
+        if self.offsets is None:
+            return Labels(self.names, self.codes[start:stop])
+        offsets = self.offsets[start : stop + 1]
+        return Labels(self.names, self.codes[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+
+def owners(offsets: Array) -> Array:
+    """For each item of some consecutive pieces, the number of its piece."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets).astype(np.intp))
+
+
+def as_labels(y: Any, n_rows: int) -> Labels:
+    """The door for labels: one for each row, a collection of them for each row, or a table of 0 and 1."""
+    shape = getattr(y, "shape", ())
+    if len(shape) == 2 and shape[1] > 1:
+        labels = _from_indicators(y)
+    elif len(shape) != 2 and (sets := _collections(y)):
+        labels = _from_collections(sets)
+    else:
+        classes, codes = encode_labels(check_labels(y, n_rows))
+        labels = Labels(classes.tolist(), codes.astype(np.int32))
+    if labels.n_rows != n_rows:
+        raise ValueError(f"There are {n_rows} rows, but y has {labels.n_rows} values.")
+    return labels
+
+
+def _collections(y: Any) -> list[Any]:
+    """The rows of y if the first is a collection, or else none."""
+    if isinstance(y, str) or not hasattr(y, "__iter__"):
+        return []
+    y = y.to_arrow() if hasattr(y, "to_arrow") else y  # Polars
+    first = next(iter(y), None)
+    if not isinstance(first.as_py() if hasattr(first, "as_py") else first, _COLLECTIONS):  # type: ignore[union-attr]
+        return []
+    rows = y.to_pylist() if hasattr(y, "to_pylist") else list(y)
+    for number, row in enumerate(rows):
+        if not isinstance(row, _COLLECTIONS):
+            raise ValueError(f"y has a list of labels in row 0, but {row!r:.40} in row {number}. Make every row a list.")
+    return rows
+
+
+def _from_collections(rows: list[Any]) -> Labels:
+    lengths = np.fromiter(map(len, rows), np.intp, len(rows))
+    members = np.fromiter((label for row in rows for label in row), object, lengths.sum())
+    try:
+        classes, codes = encode_labels(check_labels(members, len(members)))
+    except ValueError as error:
+        raise ValueError(f"Counting through y's lists, one label after the other: {error}") from None
+    pairs = np.unique(owners(offsets_of(lengths)) * len(classes) + codes)
+    if len(pairs) < len(codes) and set(classes.tolist()) <= {0, 1} and lengths.min() == lengths.max():
+        return _from_indicators(np.array(rows))
+    row_of_pair, codes = np.divmod(pairs, len(classes))
+    return Labels(classes.tolist(), codes.astype(np.int32), offsets_of(np.bincount(row_of_pair, minlength=len(rows))))
+
+
+def _from_indicators(table: Any) -> Labels:
+    refusal = ValueError("A table given as y must hold only 0 and 1, in one column for each label. Or pass lists.")
+    try:
+        rows = check_rows(table)
+    except ValueError:
+        raise refusal from None
+    if not np.isin(rows.data, (0, 1)).all():
+        raise refusal
+    if isinstance(rows, Dense):
+        row_of_pair, codes = np.nonzero(rows.table())
+    else:
+        row_of_pair, codes = owners(rows.indptr)[rows.data > 0], rows.indices[rows.data > 0]
+    names = column_names(table)
+    offsets = offsets_of(np.bincount(row_of_pair, minlength=rows.n_rows))
+    return Labels(list(range(rows.n_columns) if names is None else names), codes.astype(np.int32), offsets)

@@ -35,6 +35,12 @@ class SquaredError(NamedTuple):
     def curvature(self, score: float, target: float) -> float:
         return 1.0
 
+    def dual_step(self, score: float, target: float, cost: float, dual: float, norm: float) -> float:
+        return cost * (target - score + norm * dual) / (1.0 + cost * norm)
+
+    def dual_gap(self, score: float, target: float, cost: float, dual: float) -> float:
+        return (cost * (score - target) + dual) ** 2 / max(2.0 * cost, _TINY)
+
 
 class EpsilonInsensitive(NamedTuple):
     """max(0, |r| - epsilon). With epsilon = 0 it is the absolute error."""
@@ -155,7 +161,7 @@ def _logistic_move(slope_by_margin: float, size: float, cost: float) -> tuple[fl
 
 
 Loss: TypeAlias = SquaredError | EpsilonInsensitive | Huber | Perceptron | Hinge | SquaredHinge | Logistic
-DualLoss: TypeAlias = Hinge | SquaredHinge | Logistic
+DualLoss: TypeAlias = SquaredError | Hinge | SquaredHinge | Logistic
 
 
 class Softmax(NamedTuple):

@@ -47,8 +47,13 @@ add_term = generic("add_term")
 
 def zero_tile(n_features: int, n_outputs: int, dtype: DTypeLike) -> Tile:
     """Weights to train, padded with unused outputs to a whole number of lanes."""
-    width = min(1 << (n_outputs - 1).bit_length(), _MAX_WIDTH)
+    width = padded_width(slice(0, n_outputs))
     return Tile(aligned_zeros((n_features, n_outputs + -n_outputs % width), dtype), (0,) * width)
+
+
+def padded_width(group: slice) -> int:
+    """The lanes in which a group of outputs is trained."""
+    return min(1 << (int(group.stop - group.start) - 1).bit_length(), _MAX_WIDTH)
 
 
 def reading_tile(weights: Array) -> Tile:

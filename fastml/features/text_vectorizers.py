@@ -18,7 +18,8 @@ from fastml.core.threads import parallel_map, thread_count
 from fastml.features.counting import MAX_NGRAM, Buckets, Counts, TokenRules, count_ngrams, stack
 from fastml.features.texts import text_blocks
 from fastml.features.vocabulary import Vocabulary, document_frequencies
-from fastml.features.weighting import NORM_POWERS, class_divergence, dampen, inverse_document_frequency, weigh
+from fastml.features.divergence import class_divergence
+from fastml.features.weighting import NORM_POWERS, dampen, inverse_document_frequency, weigh
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix

@@ -29,7 +29,7 @@ def text_blocks(texts: Any, n_threads: int, effort: int = 1) -> list[Any]:
     A caller that spends `effort` times the usual work on each byte gets blocks that much smaller.
     """
     if not isinstance(texts, list):
-        texts = _as_list_or_arrow(texts)
+        texts = as_list_or_arrow(texts)
     if isinstance(texts, list):
         texts = _strings(texts)
         if len(texts) <= 1:
@@ -55,7 +55,7 @@ def encode(block: Any) -> Utf8:
     return Utf8(read_only(data), offsets - offsets[0])
 
 
-def _as_list_or_arrow(texts: Any) -> Any:
+def as_list_or_arrow(texts: Any) -> Any:
     if isinstance(texts, str | bytes):
         raise ValueError("Expected a list of texts, but got one string. Put it in a list: [text].")
     if len(getattr(texts, "shape", (0,))) != 1:

@@ -1,17 +1,20 @@
 """Which keys get a column, and finding the column of a key."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy import uint32, uint64
 
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import prefetch
-from fastml.core.memory import Array, aligned_empty, aligned_zeros, read_only
-from fastml.core.threads import checkpoint, cut, parallel_map
+from fastml.core.memory import Array, aligned_empty, aligned_zeros, offsets_of, read_only
+from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream
 from fastml.features.counting import Counts, find_slot, is_another
 
 _ONE, _HALF, _LOW_HALF = uint64(1), uint64(32), uint64(2**32 - 1)
 _KEYS_IN_A_PARTITION = 2**15  # Its table fits in a core's own cache.
-_MAX_PARTITIONS = 1024
+_KEYS_IN_A_TASK = 2**19
+MAX_PARTITIONS = 1024
 _LOOKAHEAD = uint64(24)
 
 
@@ -36,37 +39,22 @@ class Vocabulary:
         return Counts(block.indptr, block.indices[:n_entries], block.data[:n_entries])
 
 
+class PartitionedKeys(NamedTuple):
+    """Keys, grouped by their top bits. Both arrays may be `Stored` on disk."""
+
+    keys: Array
+    offsets: Array
+
+
 def document_frequencies(blocks: list[Counts], min_rows: int, n_threads: int) -> tuple[Array, Array]:
-    """The keys that at least `min_rows` rows hold, and their numbers of rows.
-
-    The commonest come first, which keeps the weights that are used most in cache. One table for all keys would miss
-    the cache on most of them, so they are first partitioned by their top bits, and then counted part by part.
-    """
-    keys, offsets = _partition(blocks, n_threads)
-
-    def count(partitions: range) -> Array:
-        sizes = np.diff(offsets[partitions.start : partitions.stop + 1]).tolist()
-        table = aligned_zeros((_table_size(max(sizes)),), uint64)
-        found, n_found = aligned_empty(sum(sizes) // min_rows + 1, uint64), 0
-        for start, size in zip(offsets[partitions.start :].tolist(), sizes, strict=False):
-            checkpoint()
-            n_found += _count_keys(keys[start : start + size], table[: _table_size(size)], min_rows, found[n_found:])
-        return found[:n_found]
-
-    tasks = cut(offsets, max(len(keys) // n_threads + 1, 4 * _KEYS_IN_A_PARTITION))
-    found = np.concatenate(parallel_map(count, tasks, n_threads))
-    found.sort()
-    found = found[::-1]
-    return (found & _LOW_HALF).astype(uint32), (found >> _HALF).astype(np.int64)
+    """The keys that at least `min_rows` rows hold, and their numbers of rows, as by `commonest_keys`."""
+    return commonest_keys([partition_keys(blocks, n_threads)], min_rows, 2**32, n_threads)
 
 
-def _table_size(n_keys: int) -> int:
-    return 1 << (n_keys + n_keys // 4 + 1).bit_length()
-
-
-def _partition(blocks: list[Counts], n_threads: int) -> tuple[Array, Array]:
+def partition_keys(blocks: list[Counts], n_threads: int, n_partitions: int | None = None) -> PartitionedKeys:
+    """One table for all keys would miss the cache on most of them, so they are counted partition by partition."""
     n_keys = sum(len(block.indices) for block in blocks)
-    n_partitions = min(n_keys // _KEYS_IN_A_PARTITION + 1, _MAX_PARTITIONS)
+    n_partitions = n_partitions or min(n_keys // _KEYS_IN_A_PARTITION + 1, MAX_PARTITIONS)
     numbers = range(len(blocks))
     sizes = np.zeros((len(blocks), n_partitions), uint64)
     parallel_map(lambda b: _measure_partitions(blocks[b].indices, sizes[b]), numbers, n_threads)
@@ -74,7 +62,43 @@ def _partition(blocks: list[Counts], n_threads: int) -> tuple[Array, Array]:
     cursors, keys = np.ascontiguousarray(ends - sizes), aligned_empty(n_keys, uint32)
     offsets = np.append(cursors[0], uint64(n_keys))
     parallel_map(lambda b: _scatter(blocks[b].indices, cursors[b], keys), numbers, n_threads)
-    return keys, offsets
+    return PartitionedKeys(keys, offsets)
+
+
+def commonest_keys(runs: list[PartitionedKeys], min_rows: int, most: int, n_threads: int) -> tuple[Array, Array]:
+    """Up to `most` keys that occur at least `min_rows` times in all runs, and how often.
+
+    The commonest come first, which keeps the weights that are used most in cache.
+    """
+    offsets = np.array([run.offsets[:] for run in runs])
+    sizes = np.diff(offsets.sum(axis=0))
+    most_distinct = np.minimum(sizes, 2**32 // len(sizes) + 1).tolist()
+
+    def count(partitions: range) -> Array:
+        table = aligned_zeros((_table_size(max(most_distinct[p] for p in partitions)),), uint64)
+        found, n_found = aligned_empty(sum(most_distinct[p] for p in partitions) + 1, uint64), 0
+        for partition in partitions:
+            own = table[: _table_size(most_distinct[partition])]
+            for run, ends in zip(runs, offsets[:, partition : partition + 2].tolist(), strict=True):
+                checkpoint()
+                _count_keys(run.keys[slice(*ends)], own)
+            n_found += _drain(own, min_rows, found[n_found:])
+        return found[:n_found].copy()
+
+    kept: list[Array] = []
+    tasks = cut(offsets_of(sizes), _KEYS_IN_A_TASK)
+    for found in parallel_stream(count, tasks, min(n_threads, len(tasks))):
+        kept.append(found)
+        if sum(map(len, kept)) > 2 * most:
+            kept = [np.partition(np.concatenate(kept), -most)[-most:].copy()]
+    found = np.concatenate(kept)
+    found.sort()
+    found = found[::-1][:most]
+    return (found & _LOW_HALF).astype(uint32), (found >> _HALF).astype(np.int64)
+
+
+def _table_size(n_keys: int) -> int:
+    return 1 << (n_keys + n_keys // 4 + 1).bit_length()
 
 
 @kernel
@@ -93,13 +117,18 @@ def _scatter(keys: Array, cursors: Array, out: Array) -> None:
 
 
 @kernel
-def _count_keys(keys: Array, table: Array, min_count: int, out: Array) -> int:
-    """Write `count << 32 | key` for each key that is common enough, and return their number. `table` stays zero."""
+def _count_keys(keys: Array, table: Array) -> None:
+    """A slot of `table` holds `count << 32 | key`."""
     mask = uint64(len(table) - 1)
     for p in range(uint64(len(keys))):
         key = uint64(keys[p])
         slot = find_slot(table, mask, key)
         table[slot] = (table[slot] | key) + (_ONE << _HALF)
+
+
+@kernel
+def _drain(table: Array, min_count: int, out: Array) -> int:
+    """Clear `table`. Write the slots of the keys that are common enough, and return their number."""
     n_found = uint64(0)
     for place in range(uint64(len(table))):
         out[n_found] = table[place]

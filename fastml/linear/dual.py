@@ -28,7 +28,7 @@ from fastml.core.tiles import (
     upcoming,
     zero_tile,
 )
-from fastml.linear.outputs import OneVsRest, Outputs, cost, prefetch_row, target
+from fastml.linear.outputs import GroupOutputs, OneVsRest, cost, prefetch_row, target
 
 _TINY = 1e-100
 
@@ -51,7 +51,7 @@ class Estimate(NamedTuple):
 class DualSolver:
     """The weights and duals of some outputs, which start at zero."""
 
-    def __init__(self, rows: Rows, outputs: Outputs, loss: DualLoss | Softmax, constant_norm: float) -> None:
+    def __init__(self, rows: Rows, outputs: GroupOutputs, loss: DualLoss | Softmax, constant_norm: float) -> None:
         self.outputs, self._loss = outputs, loss
         tile = zero_tile(rows.n_columns, outputs.n_outputs, rows.data.dtype)
         width, dtype = tile.values.shape[1], tile.values.dtype
@@ -83,14 +83,12 @@ class DualSolver:
                 _sweep(rows, norms, run, self.outputs, self._loss, self._state, sums)  # type: ignore[arg-type]
         return Estimate(*sums)
 
-    def reset(self) -> None:
-        """Go back to zero."""
-        for array in (self.tile.values, self._state.intercepts, self._state.duals):
-            array.fill(0)
+    def turn_to(self, outputs: GroupOutputs, duals: Array) -> None:
+        """Go on with other rows, whose duals are part of the weights already. The sweeps change `duals` in place."""
+        self.outputs, self._state = outputs, self._state._replace(duals=duals)
 
-    def rebuild(self, rows: Rows) -> None:
-        """Make the weights fit the duals again, after the rows' values have changed."""
-        self.tile.values.fill(0)
+    def add_duals(self, rows: Rows) -> None:
+        """Add these rows' part to the weights. That rebuilds them from zero, after the rows' values have changed."""
         add_transposed(rows, blocks_for(rows, self.tile), self._state.duals, self.tile)
 
     def intercept_pulls(self) -> Array:
@@ -106,7 +104,7 @@ class DualSolver:
 
 
 @inlined
-def _start_row(rows: Rows, norms: Array, order: Array, t: int, outputs: Outputs, state: DualState) -> int:
+def _start_row(rows: Rows, norms: Array, order: Array, t: int, outputs: GroupOutputs, state: DualState) -> int:
     """Score the t-th row into `state.steps`, while a later one is fetched."""
     later = upcoming(order, t, 2)
     prefetch(state.duals, later * state.duals.shape[1])
@@ -127,7 +125,7 @@ def _move_dual(state: DualState, i: int, k: int, dual: float) -> bool:
 
 @kernel
 def _sweep(
-    rows: Rows, norms: Array, order: Array, outputs: Outputs, loss: DualLoss, state: DualState, sums: Array
+    rows: Rows, norms: Array, order: Array, outputs: GroupOutputs, loss: DualLoss, state: DualState, sums: Array
 ) -> None:
     for t in range(len(order)):
         i = _start_row(rows, norms, order, t, outputs, state)

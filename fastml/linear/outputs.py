@@ -67,7 +67,26 @@ class Numbers(NamedTuple):
         return Numbers(self.values[is_kept], self.own_costs[is_kept], self.n_outputs)
 
 
+class Memberships(NamedTuple):
+    """Output k is +1 for the rows whose bit k is set, and -1 for all others."""
+
+    bits: Array
+    own_costs: Array
+    n_outputs: int
+
+    def target(self, i: int, k: int) -> float:
+        return 1.0 if self.bits[i] >> k & 1 else -1.0
+
+    def cost(self, i: int, k: int) -> float:
+        return self.own_costs[i]
+
+    def prefetch_row(self, i: int) -> None:
+        prefetch(self.bits, i)
+        prefetch(self.own_costs, i)
+
+
 Outputs: TypeAlias = OneVsRest | Numbers
+GroupOutputs: TypeAlias = Outputs | Memberships  # Those of one group, which are not split any further.
 
 
 def one_vs_rest(codes: Array, n_classes: int, costs: Array, other_costs: Array) -> OneVsRest:

@@ -6,10 +6,15 @@ The model and its penalties stay those of the original columns.
 from typing import NamedTuple
 
 import numpy as np
+from numpy import uint64
 
 from fastml.core.checks import check_rows
-from fastml.core.memory import Array, read_only
+from fastml.core.jit import kernel
+from fastml.core.lanes import prefetch
+from fastml.core.memory import Array, aligned_zeros, read_only
 from fastml.core.rows import Dense, Rows, dense_rows
+
+_ENTRIES_IN_A_CALL = 2**24
 
 
 class Standardiser(NamedTuple):
@@ -51,8 +56,22 @@ def column_sums(rows: Rows) -> Array:
         table = rows.table()
         squares = np.einsum("ij,ij->j", table, table, dtype=np.float64)
         return np.array([counts, np.count_nonzero(table, axis=0), table.sum(axis=0, dtype=np.float64), squares])
-    columns, values = rows.indices.astype(np.intp), rows.data.astype(np.float64)
-    return np.array([counts, *(np.bincount(columns, x, rows.n_columns) for x in (values != 0, values, values**2))])
+    sums = aligned_zeros((rows.n_columns, 4), np.float64)  # A column's sums share a cache line.
+    sums[:, 0] = counts
+    for start in range(0, len(rows.data), _ENTRIES_IN_A_CALL):
+        entries = slice(start, start + _ENTRIES_IN_A_CALL)
+        _add_entries(rows.indices[entries], rows.data[entries], sums)
+    return sums.T
+
+
+@kernel
+def _add_entries(indices: Array, data: Array, sums: Array) -> None:
+    for p in range(uint64(len(data))):
+        prefetch(sums, uint64(indices[min(p + uint64(32), uint64(len(data) - 1))]) * uint64(4))
+        j, entry = indices[p], np.float64(data[p])
+        sums[j, 1] += entry != 0
+        sums[j, 2] += entry
+        sums[j, 3] += entry * entry
 
 
 def standardiser_for(sums: Array, has_intercept: bool) -> Standardiser:

@@ -1,28 +1,60 @@
 """Sharing a text's score among its words. The model holds only hashes, so the words come from the text itself."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 
-from fastml.core.losses import class_scores
+from fastml.core.labels import owners
 from fastml.core.memory import Array
 from fastml.features.alphabet import FLAG_BITS, JOINS, MARK, codes_of
-from fastml.text.scorer import Scorer
+from fastml.features.counting import Counts, TokenRules
+from fastml.pipeline.scorer import Scorer
+from fastml.pipeline.weights import along
+from fastml.text.reader import TextReader
 
 MAX_CHARACTERS = 1_000_000
 _ROUNDING = 1e-9
 
 
-def contributions(scorer: Scorer, text: str, code: int) -> list[tuple[str, float]]:
-    """What each word adds to the margin of a class, over the mean margin of the others, the largest first."""
-    if len(text) > MAX_CHARACTERS:
-        raise ValueError(f"The text has {len(text):,} characters, and explain takes up to {MAX_CHARACTERS:,}.")
+def contributions(
+    scorer: Scorer, reader: TextReader, block: list[Any], cells: list[Any], factors: Array
+) -> list[tuple[str, float]]:
+    """What each word or category of one row adds to `margins @ factors`, the largest first."""
+    if (length := sum(len(text) for [text] in block[: reader.n_texts])) > MAX_CHARACTERS:
+        raise ValueError(f"The text has {length:,} characters, and explain takes up to {MAX_CHARACTERS:,}.")
+    row = scorer.weigh(scorer.vocabulary.look_up(reader.counts(block)))
+    by_column = np.zeros(len(scorer.vocabulary))
+    by_column[row.indices] = row.data * along(scorer.weights, row.indices, factors)
+
+    def count(field: int, piece: Any) -> Counts:
+        return scorer.vocabulary.look_up(reader.field_counts(piece, field))
+
+    found = []
+    for field, piece in enumerate(block):
+        own, name = count(field, piece), reader.columns.inputs[field] if reader.columns else ""
+        if field >= reader.n_texts:
+            found.append((f"{name}={cells[field]}", float(by_column[own.indices].sum())))
+            continue
+        worth = np.zeros(len(by_column))  # Of one occurrence.
+        worth[own.indices] = by_column[own.indices] / own.data
+        words = _words(piece[0], partial(count, field), worth, reader.rules)
+        found += [(f"{name}: {word}", total) for word, total in words] if len(block) > 1 else words
+    noise = _ROUNDING * np.abs(factors).max()
+    return sorted((pair for pair in found if abs(pair[1]) > noise), key=lambda pair: -pair[1])
+
+
+def _words(text: str, count: Callable[[list[str]], Counts], worth: Array, rules: TokenRules) -> list[tuple[str, float]]:
+    """Each distinct word, as first spelled, with the shares of all its occurrences."""
     spans = _word_spans(text)
     totals: dict[tuple[int, ...], tuple[str, float]] = {}
-    for (start, stop), share in zip(spans, _shares(scorer, text, spans, code).tolist(), strict=True):
+    for (start, stop), share in zip(spans, _shares(text, spans, count, worth, rules).tolist(), strict=True):
         word = text[start:stop]
         identity = tuple(code >> int(FLAG_BITS) for character in word for code in codes_of(character, True))
         spelling, total = totals.get(identity, (word, 0.0))
         totals[identity] = spelling, total + share
-    return sorted((pair for pair in totals.values() if abs(pair[1]) > _ROUNDING), key=lambda pair: -pair[1])
+    return list(totals.values())
 
 
 def _word_spans(text: str) -> list[tuple[int, int]]:
@@ -40,37 +72,23 @@ def _word_spans(text: str) -> list[tuple[int, int]]:
     return spans
 
 
-def _shares(scorer: Scorer, text: str, spans: list[tuple[int, int]], code: int) -> Array:
+def _shares(text: str, spans: list[tuple[int, int]], count: Callable[[list[str]], Counts], worth: Array, rules: TokenRules) -> Array:
     """Each n-gram's worth, split evenly among the words that it touches.
 
     The n-grams that reach across a whole run of words are those of the run, less those of the two runs that are one
     word shorter, plus those of the middle, which were taken away twice.
     """
-    rules, worth = scorer.rules, _worth_of_one(scorer, text, code)
     # Character n-grams also see whether a space stands at either end.
     longest = max(rules.words[1] if rules.words else 1, rules.characters[1] + 2 if rules.characters else 1)
     shares = np.zeros(len(spans))
     middles: Array = np.zeros(len(spans) + 2)
     shorter: Array = np.zeros(len(spans) + 1)
     for size in range(1, min(longest, len(spans)) + 1):
-        runs = scorer.counts(
+        runs = count(
             [text[start:stop] for (start, _), (_, stop) in zip(spans, spans[size - 1 :], strict=False)]
         )
-        run_of_entry = np.repeat(np.arange(len(runs.indptr) - 1), np.diff(runs.indptr).astype(np.intp))
-        whole = np.bincount(run_of_entry, runs.data * worth[runs.indices], len(runs.indptr) - 1)
+        whole = np.bincount(owners(runs.indptr), runs.data * worth[runs.indices], len(runs.indptr) - 1)
         across = whole - shorter[:-1] - shorter[1:] + middles[1:-1]
         shares += np.convolve(across, np.full(size, 1 / size))
         middles, shorter = shorter, whole
     return shares
-
-
-def _worth_of_one(scorer: Scorer, text: str, code: int) -> Array:
-    """For each column, what one occurrence in this text adds to the class's lead."""
-    row = scorer.counts([text])
-    occurrences = row.data.copy()
-    scorer.weigh(row)
-    weights = class_scores(scorer.weights[row.indices].astype(np.float64))
-    leads = weights[:, code] - np.delete(weights, code, axis=1).mean(axis=1)
-    worth = np.zeros(len(scorer.weights))
-    worth[row.indices] = leads * row.data / occurrences
-    return worth

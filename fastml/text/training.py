@@ -1,28 +1,28 @@
-"""The recipe behind `TextClassifier.fit`: counts, weights, one-vs-rest SVMs and calibration."""
+"""The recipe for texts: weight the n-grams, and fit one linear model for each output by a few dual sweeps."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.losses import SquaredHinge
-from fastml.core.memory import Array, aligned_empty
+from fastml.core.losses import SquaredError, SquaredHinge
+from fastml.core.memory import Array, aligned_empty, aligned_zeros
 from fastml.core.progress import Advance, progress_bar
 from fastml.core.rows import Csr, csr_rows, row_blocks
+from fastml.core.spill import Spill
 from fastml.core.threads import parallel_map
-from fastml.core.tiles import multiply_some, side_by_side
-from fastml.features.counting import Counts, TokenRules, count_ngrams, stack
-from fastml.features.vocabulary import Vocabulary, document_frequencies
-from fastml.features.weighting import class_divergence, dampen, inverse_document_frequency, weigh
+from fastml.core.tiles import multiply_some, output_groups
+from fastml.features.divergence import class_divergence, class_divergence_in_passes
+from fastml.features.weighting import inverse_document_frequency, weigh
 from fastml.linear.dual import DualSolver
-from fastml.linear.outputs import in_groups, one_vs_rest
-from fastml.text.calibration import calibrate, cautious
-from fastml.text.held_out import HeldOut, Sample, assign_folds, fingerprints, report
-from fastml.text.scorer import Scorer
+from fastml.pipeline.calibration import Expectation
+from fastml.pipeline.examples import Examples
+from fastml.pipeline.training import Learnt, Problem
+from fastml.pipeline.weights import Collector
 
-# Past this many weights (1 GiB), the rarest n-grams are left out.
-MAX_WEIGHTS = 2**28
-# N-grams of a single text help, short texts most. They are kept while the entries times the classes stay below this.
+# N-grams of a single text help, short texts most. They are kept while the entries times the outputs stay below this.
 _SMALL = 2**24
 _KL_POWER = 0.25
 _CONSTANT = 0.3
@@ -30,130 +30,168 @@ _FIRST_SWEEPS, _LAST_SWEEPS = 3, 2
 # The last rows of a sweep jolt the margins of all texts alike, and a calibration cannot foresee that. Some steps
 # that are this many times smaller calm it down.
 _COOLING, _COOLING_ROWS = 10, 1000
+_NEGLIGIBLE_WEIGHT = 0.01
 
 
-class Examples(NamedTuple):
-    blocks: list[Any]  # From `text_blocks`.
-    codes: Array
-    n_classes: int
-    row_weights: Array
-    costs: Array  # The row weights times the class weights.
-
-
-class Settings(NamedTuple):
-    rules: TokenRules
+class TextLearner(NamedTuple):
     C: float
-    seed: int
-    n_threads: int
-    verbose: bool
+    expected: Expectation = Expectation(bends=(-0.8, -0.4, 0, 0.4, 0.8), slope=1.5)
+
+    def min_rows(self, n_entries: int, n_outputs: int) -> int:
+        return 1 if n_entries * max(n_outputs, 32) < _SMALL else 2
+
+    def learn(self, problem: Problem) -> Learnt:
+        """Fit without each fold's rows, and score them. Then go on from the same duals with all rows."""
+        shards, task, held, _, settings = problem
+        buffer = None if shards.is_on_disk else aligned_empty(shards.n_entries, np.float32)
+        collector = Collector(shards.n_columns, task.n_outputs, settings.budget.model, _NEGLIGIBLE_WEIGHT)
+        margins = np.empty((held.examples.n_rows, task.n_outputs), np.float32)
+        n_sweeps = (held.n_folds * _FIRST_SWEEPS + _LAST_SWEEPS) * len(output_groups(task.n_outputs))
+        with progress_bar("Training", n_sweeps * shards.n_rows, "rows", wanted=settings.verbose) as advance:
+            *trials, whole = [_Stage(problem, fold, self.C, buffer) for fold in range(held.n_folds + 1)]
+            for groups in problem.waves():
+                with closing(_Wave(problem, groups, collector, advance)) as wave:
+                    for stage in trials:
+                        wave.start(stage)
+                        wave.score(stage, margins)
+                    wave.finish(whole)
+        return Learnt(whole.column_weights, collector, margins)
 
 
-def train(examples: Examples, settings: Settings) -> tuple[Scorer, HeldOut | None]:
-    """Fit without the held-out rows and score them. Then go on from the same duals with all rows."""
-    rng = np.random.default_rng(settings.seed)
-    vocabulary, counts, prints, min_df = _count(examples, settings)
-    folds = assign_folds(prints, examples.codes, rng)
-    n_folds = int(folds.max()) + 1
-
-    fit = _Fit(counts, len(vocabulary), min_df, examples, settings)
-    n_sweeps = (max(n_folds, 1) * _FIRST_SWEEPS + _LAST_SWEEPS) * len(fit.solvers)
-    sample = Sample(prints, examples.codes, folds)
-    margins = np.empty((len(sample.rows), sum(solver.outputs.n_outputs for solver in fit.solvers)))
-    with progress_bar("Training", n_sweeps, "sweeps", wanted=settings.verbose) as advance:
-        for fold in range(max(n_folds, 1)):
-            fit.start(np.flatnonzero(folds != fold), rng, advance)
-            is_in_fold = folds[sample.rows] == fold
-            margins[is_in_fold] = fit.margins(sample.rows[is_in_fold])
-        column_weights = fit.finish(rng, advance)
-
-    calibration, held_out = cautious(examples.n_classes), None
-    if len(sample.rows):
-        calibration = calibrate(margins, sample.codes, sample.weights(examples.costs))
-        predicted = calibration.logits(margins).argmax(axis=1)
-        held_out = report(sample.codes, predicted, sample.weights(examples.row_weights), examples.n_classes)
-
-    weights = side_by_side([solver.weights for solver in fit.solvers], np.float32, settings.n_threads)
-    intercepts = np.concatenate([solver.intercepts for solver in fit.solvers])
-    return Scorer(settings.rules, vocabulary, column_weights, weights, intercepts, calibration), held_out
+class _Shard(NamedTuple):
+    number: int
+    examples: Examples
+    rows: Csr
+    costs: Array
+    members: Array
 
 
-def _count(examples: Examples, settings: Settings) -> tuple[Vocabulary, Counts, Array, int]:
-    """The vocabulary, 1 + ln(count) in its columns, the rows' fingerprints, and the fewest rows that a column has."""
-    n_threads = settings.n_threads
-    with progress_bar("Counting", len(examples.codes), "texts", wanted=settings.verbose) as advance:
+class _Stage:
+    """The rows, weighted as if those of `fold` had not been seen. These then look just like new texts."""
 
-        def count(block: Any) -> tuple[Counts, Array]:
-            counts = count_ngrams(block, settings.rules)
-            advance(len(block))
-            return counts, fingerprints(counts)
+    def __init__(self, problem: Problem, fold: int, C: float, buffer: Array | None) -> None:
+        self.fold, self._problem, self._C, self._buffer = fold, problem, C, buffer
+        self.column_weights = self._weigh_columns()
 
-        blocks, prints = map(list, zip(*parallel_map(count, examples.blocks, n_threads), strict=True))
+    def sweeps(self, n_sweeps: int) -> Iterator[_Shard]:
+        """Each shard `n_sweeps` times, with its members in random order."""
+        rng = np.random.default_rng([self._problem.settings.seed, self.fold])
+        for shard in self._problem.shards.epochs(self._prepare, n_sweeps, rng):
+            yield shard._replace(members=rng.permutation(shard.members))
 
-    min_df = 1 if sum(len(block.data) for block in blocks) * max(examples.n_classes, 32) < _SMALL else 2
-    keys, _ = document_frequencies(blocks, min_df, n_threads)
-    if not len(keys):
-        raise ValueError("There is nothing to learn from: the texts are empty, or no two of them share a word.")
-    vocabulary = Vocabulary(keys[: MAX_WEIGHTS // examples.n_classes])
-
-    def look_up(block: Counts) -> Counts:
-        block = vocabulary.look_up(block)
-        dampen(block.data)
-        return block
-
-    blocks = parallel_map(look_up, blocks, n_threads)
-    return vocabulary, stack(blocks, n_threads), np.concatenate(prints), min_df
-
-
-class _Fit:
-    """The SVMs of all classes, on rows that are weighted anew for each set of training rows."""
-
-    def __init__(self, counts: Counts, n_columns: int, min_df: int, examples: Examples, settings: Settings) -> None:
-        self._counts, self._min_df, self._codes, self._n_threads = counts, min_df, examples.codes, settings.n_threads
-        self._values = aligned_empty(len(counts.data), np.float32)
-        self._rows: Csr = csr_rows(counts.indptr, counts.indices, self._values, n_columns)
-        self._norms = np.ones(self._rows.n_rows)  # An upper bound serves, for the rows that are empty.
-        costs = settings.C * examples.costs / examples.costs.mean()
-        groups = in_groups(one_vs_rest(examples.codes, examples.n_classes, costs, costs))
-        self.solvers = [DualSolver(self._rows, group, SquaredHinge(), _CONSTANT**2) for group in groups]
-
-    def start(self, members: Array, rng: np.random.Generator, advance: Advance) -> None:
-        """Train from zero, on `members` alone."""
-        self._weigh(members)
-        orders = [rng.permutation(members) for _ in range(_FIRST_SWEEPS)]
-        self._sweep(DualSolver.reset, orders, advance)
-
-    def finish(self, rng: np.random.Generator, advance: Advance) -> Array:
-        """Go on with all rows, and return the columns' weights."""
-        column_weights = self._weigh(np.arange(self._rows.n_rows))
-        orders = [rng.permutation(self._rows.n_rows) for _ in range(_LAST_SWEEPS)]
-        self._sweep(lambda solver: solver.rebuild(self._rows), orders, advance)
-        return column_weights
-
-    def margins(self, members: Array) -> Array:
-        def score(solver: DualSolver) -> Array:
-            return multiply_some(self._rows, members, solver.tile)[:, : len(solver.intercepts)] + solver.intercepts
-
-        return np.hstack(parallel_map(score, self.solvers, self._n_threads))
-
-    def _sweep(self, prepare: Callable[[DualSolver], None], orders: list[Array], advance: Advance) -> None:
-        def run(solver: DualSolver) -> None:
-            prepare(solver)
-            for order in orders:
-                solver.sweep(self._rows, self._norms, order)
-                advance(1)
-            solver.sweep(self._rows, _COOLING * self._norms, orders[0][:_COOLING_ROWS])
-
-        parallel_map(run, self.solvers, self._n_threads)
-
-    def _weigh(self, members: Array) -> Array:
-        """Weight all rows as if only `members` had been seen. The others then look just like new texts."""
-        divergences, frequencies = class_divergence(self._rows, members, self._codes, self._n_threads)
-        weights = inverse_document_frequency(frequencies, len(members)) * divergences**_KL_POWER
-        weights = (weights * (frequencies >= self._min_df)).astype(np.float32)
-        indptr, indices, counts = self._counts
+    def weighted(self, examples: Examples, out: Array) -> Csr:
+        rows = csr_rows(examples.indptr, examples.indices, out, self._problem.shards.n_columns)
 
         def weigh_block(block: range) -> None:
-            weigh(indptr[block.start : block.stop + 1], indices, counts, weights, 2, self._values)
+            indptr = examples.indptr[block.start : block.stop + 1]
+            weigh(indptr, examples.indices, examples.data, self.column_weights, 2, out)
 
-        parallel_map(weigh_block, row_blocks(self._rows), self._n_threads)
-        return weights
+        parallel_map(weigh_block, row_blocks(rows), self._problem.settings.n_threads)
+        return rows
+
+    def _members(self, examples: Examples) -> Array:
+        return np.flatnonzero(self._problem.held.folds_of(examples.groups[:]) != self.fold)
+
+    def _prepare(self, number: int, examples: Examples) -> _Shard:
+        rows = self.weighted(examples, examples.data if self._buffer is None else self._buffer)
+        return _Shard(number, examples, rows, self._C * self._problem.task.costs(examples), self._members(examples))
+
+    def _weigh_columns(self) -> Array:
+        shards, task, _, min_rows, settings = self._problem
+        n_classes = len(task.stratum_sizes)
+
+        def to_count(_: int, shard: Examples) -> tuple[Csr, Array, Array]:
+            return shard.rows(shards.n_columns), self._members(shard), task.strata(shard)
+
+        if shards.is_on_disk:
+            passes, n_bytes = partial(shards.visit, to_count), settings.budget.learning // 3
+            divergences, frequencies = class_divergence_in_passes(passes, shards.n_columns, n_classes, n_bytes)
+        else:
+            divergences, frequencies = class_divergence(*to_count(0, shards.stored[0]), settings.n_threads)
+        weights = inverse_document_frequency(frequencies, sum(len(self._members(shard)) for shard in shards.stored))
+        if n_classes > 1:
+            weights *= np.power(divergences, _KL_POWER, out=divergences)
+        weights[frequencies < min_rows] = 0
+        return weights.astype(np.float32)
+
+
+class _Wave:
+    """The solvers of some groups of outputs, which meet each shard together."""
+
+    def __init__(self, problem: Problem, groups: list[slice], collector: Collector, advance: Advance) -> None:
+        self._problem, self._groups, self._collector, self._advance = problem, groups, collector, advance
+        self._spill = Spill()
+        self._duals: dict[tuple[int, int], Array] = {}  # By shard and solver.
+        self._solvers: list[DualSolver] = []
+
+    def start(self, stage: _Stage) -> None:
+        """Train from zero."""
+        shards, task, held = self._problem[:3]
+        nothing = held.examples.between(0, 0)
+        loss = SquaredError() if task.is_regression else SquaredHinge()
+        self._solvers, self._duals = [], {}
+        for group in self._groups:
+            outputs = task.outputs(nothing, nothing.weights, group)
+            self._solvers.append(DualSolver(nothing.rows(shards.n_columns), outputs, loss, _CONSTANT**2))
+        self._sweep(stage, _FIRST_SWEEPS, n_rebuilds=0)
+
+    def score(self, stage: _Stage, margins: Array) -> None:
+        held = self._problem.held
+        members = np.flatnonzero(held.folds == stage.fold)
+        rows = stage.weighted(held.examples, np.empty_like(held.examples.data))
+
+        def score(k: int) -> None:
+            solver = self._solvers[k]
+            products = multiply_some(rows, members, solver.tile)[:, : len(solver.intercepts)]
+            margins[members, self._groups[k]] = products + solver.intercepts
+
+        parallel_map(score, range(len(self._solvers)), self._problem.settings.n_threads)
+
+    def finish(self, stage: _Stage) -> None:
+        """Go on with other weights on the columns, and hand in the result."""
+        self._sweep(stage, _LAST_SWEEPS, n_rebuilds=1)
+
+        def hand_in(k: int) -> None:
+            self._collector.add(self._groups[k], self._solvers[k].tile.values, self._solvers[k].intercepts)
+
+        parallel_map(hand_in, range(len(self._solvers)), self._problem.settings.n_threads)
+
+    def close(self) -> None:
+        self._spill.close()
+        self._solvers, self._duals = [], {}
+
+    def _sweep(self, stage: _Stage, n_sweeps: int, n_rebuilds: int) -> None:
+        n_shards = len(self._problem.shards.stored)
+        n_visits, n_rebuilding = (n_sweeps + n_rebuilds) * n_shards, n_rebuilds * n_shards
+
+        def visit(turn: int, shard: _Shard, norms: Array, k: int) -> None:
+            solver, duals = self._solvers[k], self._load_duals(shard, k)
+            solver.turn_to(self._problem.task.outputs(shard.examples, shard.costs, self._groups[k]), duals)
+            if turn < n_rebuilding:
+                if turn == 0:
+                    solver.tile.values.fill(0)
+                solver.add_duals(shard.rows)
+                return
+            solver.sweep(shard.rows, norms, shard.members)
+            if turn == n_visits - 1:
+                solver.sweep(shard.rows, _COOLING * norms, shard.members[:_COOLING_ROWS])
+                self._collector.prune(solver.tile.values)
+            self._store_duals(shard, k, duals)
+            self._advance(shard.rows.n_rows)
+
+        for turn, shard in enumerate(stage.sweeps(n_sweeps + n_rebuilds)):
+            norms = np.ones(shard.rows.n_rows)  # An upper bound serves, for the rows that are empty.
+            parallel_map(partial(visit, turn, shard, norms), range(len(self._solvers)), self._problem.settings.n_threads)
+
+    def _load_duals(self, shard: _Shard, k: int) -> Array:
+        if (shard.number, k) in self._duals:
+            return self._duals[shard.number, k][:]
+        return aligned_zeros((shard.rows.n_rows, self._solvers[k].tile.values.shape[1]), np.float32)
+
+    def _store_duals(self, shard: _Shard, k: int, duals: Array) -> None:
+        if not self._problem.shards.is_on_disk:
+            self._duals[shard.number, k] = duals
+        elif (shard.number, k) in self._duals:
+            self._duals[shard.number, k][:] = duals
+        else:
+            self._duals[shard.number, k] = self._spill.keep(duals)

@@ -4,16 +4,16 @@ The curve is a rising broken line that all classes share. A straight one, which 
 clear texts and too unsure of the rest, most of all with rare classes or noisy labels.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml.core.losses import Softmax, class_scores, softmax
 from fastml.core.memory import Array
+from fastml.core.model_file import State
 
-# The curve bends at the inner knots. Margins beyond the outer ones add nothing more.
-_KNOTS = np.array([-100, -0.8, -0.4, 0, 0.4, 0.8, 100])
-_CAUTIOUS_SLOPE = 1.5
+_FARTHEST = 100.0  # Margins beyond this add nothing more.
 # Gaussian priors, as inverse variances. They matter only when there are few rows.
 _SLOPE_PRIOR, _BEND_PRIOR, _OFFSET_PRIOR = 0.002, 0.2, 4.0
 _MAX_STEPS, _MAX_HALVINGS = 50, 30
@@ -24,21 +24,39 @@ class Calibration(NamedTuple):
     heights: Array  # The curve at each knot.
     offsets: Array
 
+    def curve(self, margins: Array) -> Array:
+        return np.interp(margins, self.knots, self.heights)
+
     def logits(self, margins: Array) -> Array:
-        return class_scores(np.interp(margins, self.knots, self.heights)) + self.offsets
+        return class_scores(self.curve(margins)) + self.offsets
+
+    @classmethod
+    def restore(cls, state: State, n_classes: int) -> "Calibration":
+        knots = state.array("knots", (None,), np.float64)
+        if len(knots) < 2 or (np.diff(knots) <= 0).any():
+            raise ValueError("knots must rise")
+        heights = state.array("heights", knots.shape, np.float64)
+        return cls(knots, heights, state.array("offsets", (n_classes,), np.float64))
 
 
-def cautious(n_classes: int) -> Calibration:
-    """For too few rows to learn from. Even a training text stays well short of certainty."""
-    return Calibration(_KNOTS, _CAUTIOUS_SLOPE * _KNOTS, np.zeros(n_classes))
+class Expectation(NamedTuple):
+    """What is known of a learner's margins before any row has been held out."""
+
+    bends: tuple[float, ...]  # Where the curve may bend.
+    slope: float  # For too few rows to learn from. Even a training row must stay well short of certainty.
+    is_trusted: bool = False  # The margins are meant as logits, and are changed only on clear evidence.
+
+    def line(self, n_classes: int) -> Calibration:
+        knots = np.array([-_FARTHEST, *self.bends, _FARTHEST])
+        return Calibration(knots, self.slope * knots, np.zeros(n_classes))
 
 
-def calibrate(margins: Array, codes: Array, weights: Array) -> Calibration:
+def calibrate(margins: Array, targets: Array, weights: Array, expected: Expectation) -> Calibration:
     """Minimise the weighted cross-entropy by Newton's method, on a point that holds the slopes and then the offsets."""
-    terms = np.array([class_scores(_rise(margins, piece)) for piece in range(len(_KNOTS) - 1)])
-    n_slopes, n_rows, n_classes = terms.shape
-    targets = _smoothed_targets(codes, n_classes)
-    prior = np.repeat([_CAUTIOUS_SLOPE, 0], [n_slopes, n_classes])
+    line, n_rows = expected.line(targets.shape[1]), weights.sum()
+    terms = np.array([class_scores(_rise(margins, *ends)) for ends in pairwise(line.knots)])
+    n_slopes, _, n_classes = terms.shape
+    prior = np.repeat([expected.slope, 0], [n_slopes, n_classes])
     stiffness = np.diag(np.repeat([_SLOPE_PRIOR, _OFFSET_PRIOR], [n_slopes, n_classes]))
     bends = np.diff(np.eye(n_slopes), axis=0)
     stiffness[:n_slopes, :n_slopes] += _BEND_PRIOR * bends.T @ bends
@@ -65,19 +83,21 @@ def calibrate(margins: Array, codes: Array, weights: Array) -> Calibration:
                 point, height = np.maximum(point + step, floors), lower
                 break
             step /= 2
-    heights = sum(slope * _rise(_KNOTS, piece) for piece, slope in enumerate(point[:n_slopes]))
-    return Calibration(_KNOTS, np.asarray(heights), point[n_slopes:])
+    if expected.is_trusted and objective(prior) - height < len(point):  # Chance alone gains half of that.
+        return line
+    heights = point[:n_slopes] @ np.array([_rise(line.knots, *ends) for ends in pairwise(line.knots)])
+    return Calibration(line.knots, heights, point[n_slopes:])
 
 
-def _rise(margins: Array, piece: int) -> Array:
+def _rise(margins: Array, low: float, high: float) -> Array:
     """How much of the way from 0 to each margin lies between two neighbouring knots."""
-    low, high = _KNOTS[piece : piece + 2]
     return np.clip(margins, low, high) - np.clip(0, low, high)
 
 
-def _smoothed_targets(codes: Array, n_classes: int) -> Array:
+def smoothed_targets(codes: Array, class_sizes: Array) -> Array:
     """Platt's targets, which add two mistakes in all: a model that made none must still not claim certainty."""
-    doubts = (2 / n_classes / (np.bincount(codes) + 2))[codes]
+    n_classes = len(class_sizes)
+    doubts = (2 / n_classes / (class_sizes + 2))[codes]
     targets = np.repeat(doubts[:, None] / (n_classes - 1), n_classes, axis=1)
     targets[np.arange(len(codes)), codes] = 1 - doubts
     return targets

@@ -1,0 +1,72 @@
+"""Arrays that wait on disk."""
+
+import math
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from fastml.core.memory import Array, aligned_empty
+
+
+class Spill:
+    """A temporary file, made on first use. It has no name, so nobody else can open it, and it ends with the process."""
+
+    def __init__(self) -> None:
+        self._file: BinaryIO | None = None
+        self._size, self._lock = 0, threading.Lock()
+
+    def keep(self, array: Array) -> Any:
+        """Write an array, and return a `Stored` that stands in for it."""
+        with self._lock:
+            start, self._size = self._size, self._size + array.nbytes
+        stored = Stored(self, start, array.shape, array.dtype)
+        stored[:] = array
+        return stored
+
+    def close(self) -> None:
+        if self._file is not None:
+            with suppress(OSError):  # Closing tries a failed write once more.
+                self._file.close()
+
+    @contextmanager
+    def at(self, position: int) -> Iterator[BinaryIO]:
+        """The file, for one thread alone."""
+        with self._lock:
+            try:
+                self._file = self._file or tempfile.TemporaryFile(prefix="fastml-")  # noqa: SIM115
+                self._file.seek(position)
+                yield self._file
+            except OSError as error:
+                raise OSError(
+                    error.errno,
+                    f"Cannot keep the training rows in a temporary file in {tempfile.gettempdir()}: {error.strerror}. "
+                    "Free some disk space, name another folder in TMPDIR, or allow more memory",
+                ) from None
+
+
+class Stored:
+    """An array in a `Spill`. A slice of it is read into memory, and `stored[:] = array` overwrites it."""
+
+    def __init__(self, spill: Spill, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._spill, self._start, self.shape, self.dtype = spill, start, shape, dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> Array:
+        first, last, _ = rows.indices(len(self))
+        width = math.prod(self.shape[1:])
+        values = aligned_empty((last - first) * width, self.dtype)
+        with self._spill.at(self._start + first * width * self.dtype.itemsize) as file:
+            file.readinto(values)  # type: ignore[attr-defined]
+        return values.reshape(last - first, *self.shape[1:])
+
+    def __setitem__(self, everything: slice, array: Array) -> None:
+        assert (everything, array.shape, array.dtype) == (slice(None), self.shape, self.dtype)
+        with self._spill.at(self._start) as file:
+            file.write(np.ascontiguousarray(array).data)
+            file.flush()

@@ -1,0 +1,122 @@
+"""The task of naming one class for each row."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.core.labels import owners
+from fastml.core.losses import class_scores, softmax
+from fastml.core.memory import Array
+from fastml.core.targets import are_hardly_classes, weigh_classes
+from fastml.evaluation.metrics import accuracy, macro_f1
+from fastml.linear.outputs import OneVsRest, one_vs_rest
+from fastml.pipeline.calibration import Calibration, Expectation, calibrate, smoothed_targets
+from fastml.pipeline.examples import Examples
+from fastml.pipeline.tasks import Outcome, Task
+
+MAX_CLASSES = 5000
+
+
+class HeldOut(NamedTuple):
+    """Scores on rows that the model had not seen, beside those of always naming the commonest class."""
+
+    examples: int
+    accuracy: float
+    macro_f1: float
+    majority_accuracy: float
+    majority_macro_f1: float
+
+
+class ClassHead(NamedTuple):
+    classes: Array
+    calibration: Calibration
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if len(self.classes) == 2 else len(self.classes)
+
+    def probabilities(self, margins: Array) -> Array:
+        return softmax(self.calibration.logits(margins))
+
+    def lead(self, code: int) -> Array:
+        """The factors of the outputs in a class's margin over the mean of the others."""
+        factors = np.where(np.arange(len(self.classes)) == code, 1, -1 / (len(self.classes) - 1))
+        return class_scores(np.ones((1, 1))) @ factors if self.n_outputs == 1 else factors
+
+
+class Classification(Task):
+    """`names` starts with the `n_classes` that training rows have. `recoding` leads from their codes to `names`."""
+
+    def __init__(
+        self,
+        parts: list[Examples],
+        names: Array,
+        n_classes: int,
+        recoding: Array,
+        class_weight: Mapping[Any, float] | str | None,
+    ) -> None:
+        super().__init__(parts)
+        self._classes, self._recoding = names[:n_classes], recoding
+        self.n_outputs = 1 if n_classes == 2 else n_classes
+        sizes, totals = np.zeros(len(names), int), np.zeros(len(names))
+        for part in parts:
+            codes, weights = part.targets[:], part.weights[:] / self._mean_weight
+            sizes[recoding] += np.bincount(codes, minlength=len(names))
+            weights = weights if part.offsets is None else weights[owners(part.offsets[:])]
+            totals[recoding] += np.bincount(codes, weights, len(names))
+        self.stratum_sizes = sizes[:n_classes]
+        _check_classes(self._classes, int(sizes.sum()))
+        costs = weigh_classes(class_weight, names, np.arange(len(names)), totals)[:n_classes]
+        self._shares = costs / costs.sum()
+        self._factors = self._shares * sizes.sum() / np.maximum(totals[:n_classes], np.finfo(float).tiny)
+
+    @property
+    def base_rates(self) -> Array:
+        return self._shares[-self.n_outputs :]
+
+    def admit(self, examples: Examples) -> Examples:
+        if examples.offsets is not None:
+            lengths = np.diff(examples.offsets)
+            if lengths.max(initial=0) > 1:
+                raise ValueError("A row has several labels, but the task is to name one. Use --task multilabel.")
+            examples = examples.take(np.flatnonzero(lengths))._replace(offsets=None)
+        return super().admit(examples)._replace(targets=self._recoding[examples.targets])
+
+    def strata(self, examples: Examples) -> Array:
+        return examples.targets[:]
+
+    def costs(self, examples: Examples) -> Array:
+        return examples.weights * np.append(self._factors, 0).take(examples.targets, mode="clip")
+
+    def outputs(self, examples: Examples, costs: Array, group: slice) -> OneVsRest:
+        return one_vs_rest(examples.targets, len(self._classes), costs, costs).part(group)
+
+    def finish(self, margins: Array, held: Examples, expected: Expectation) -> Outcome:
+        n_classes, costs = len(self._classes), self.costs(held)
+        if not held.n_rows:
+            return Outcome(ClassHead(self._classes, expected.line(n_classes)), None)
+        if not (is_known := held.targets < n_classes).any():
+            raise ValueError("None of the held-out rows has a label that the training rows have.")
+        codes, costs = held.targets[is_known], costs[is_known]
+        targets = smoothed_targets(codes, np.bincount(codes, minlength=n_classes))
+        calibration = calibrate(margins[is_known], targets, costs / costs.mean(), expected)
+
+        majority = np.full(held.n_rows, np.bincount(held.targets, held.weights).argmax())
+        scores = [held.n_rows]
+        for guesses in calibration.logits(margins).argmax(axis=1), majority:
+            scores += [
+                accuracy(held.targets, guesses, held.weights),
+                macro_f1(held.targets, guesses, len(self._recoding), held.weights),
+            ]
+        return Outcome(ClassHead(self._classes, calibration), HeldOut._make(scores))
+
+
+def _check_classes(classes: Array, n_rows: int) -> None:
+    if are_hardly_classes(len(classes), n_rows):
+        raise ValueError(
+            f"The {n_rows:,} rows have {len(classes):,} different labels, such as {classes.tolist()[0]!r:.40}. "
+            "That looks like the wrong column, or like numbers that call for regression."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"There are {len(classes):,} different labels, and the limit is {MAX_CLASSES:,}.")

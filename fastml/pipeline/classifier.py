@@ -1,0 +1,117 @@
+"""The side of a model that deals in labels."""
+
+from collections.abc import Mapping
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from fastml.core.estimator import Classifier
+from fastml.core.labels import Labels, as_labels, owners
+from fastml.core.memory import Array, offsets_of
+from fastml.core.model_file import State
+from fastml.core.parameters import CLASS_WEIGHT, NONE, SHARE, one_of, parameter, whole
+from fastml.core.targets import check_two_classes, check_weights
+from fastml.pipeline.calibration import Calibration
+from fastml.pipeline.classes import ClassHead, HeldOut
+from fastml.pipeline.label_book import LabelBook
+from fastml.pipeline.label_sets import HeldOutSets, LabelSetHead
+from fastml.pipeline.model import PipelineModel
+
+TASK = NONE | one_of("classify", "multilabel")
+
+
+class CalibratedClassifier(PipelineModel, Classifier):
+    class_weight: Mapping[Any, float] | str | None = parameter(None, CLASS_WEIGHT)
+
+    def predict(self, X: Any) -> Any:
+        """Each row's most probable label. A multi-label model gives a list of labels, the most probable first."""
+        self._check_fitted()
+        if self.is_multilabel_:
+            return list(chain.from_iterable(self._from_margins(self._label_lists, X)))
+        return self.classes_[np.concatenate(self._from_margins(self._most_probable, X))]
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each label's probability, in the order of `classes_`. In a multi-label model they need not sum to 1."""
+        self._check_fitted()
+        return np.concatenate(self._from_margins(self._head.probabilities, X))
+
+    def predict_top(self, X: Any, k: int) -> tuple[Array, Array]:
+        """Each row's `k` most probable labels, or all if there are fewer, and their probabilities."""
+        whole(1).check("k", k)
+        parts = self._from_margins(lambda margins: top_codes(self._head.probabilities(margins), k), X)
+        codes, probabilities = map(np.concatenate, zip(*parts, strict=True))
+        return self.classes_[codes], probabilities
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted or, for a multi-label model, micro-F1."""
+        self._check_fitted()
+        if not self.is_multilabel_:
+            return super().score(X, y, sample_weight)
+        predicted = self.predict(X)
+        truth, weights = as_labels(y, len(predicted)), check_weights(sample_weight, len(predicted))
+        if truth.names and isinstance(truth.names[0], str) != isinstance(self.classes_[0], str):
+            raise ValueError("Either y or the model's labels are strings, but not both, so no row could match.")
+        rows = np.arange(len(predicted)) if truth.offsets is None else owners(truth.offsets)
+        is_hit = [truth.names[code] in predicted[row] for row, code in zip(rows, truth.codes, strict=True)]
+        total = weights[rows].sum() + weights @ list(map(len, predicted))
+        return float(2 * weights[rows] @ is_hit / total) if total else 0.0
+
+    def is_chosen(self, probabilities: Array) -> Array:
+        """For the result of a multi-label model's `predict_proba`, whether `predict` names each label."""
+        SHARE.check("threshold_", self.threshold_)
+        return self._head._replace(threshold=self.threshold_).choose(probabilities)
+
+    def _most_probable(self, margins: Array) -> Array:
+        return self._head.calibration.logits(margins).argmax(axis=1)
+
+    def _label_lists(self, margins: Array) -> list[list[Any]]:
+        probabilities = self._head.probabilities(margins)
+        codes, offsets = ranked_codes(probabilities, self.is_chosen(probabilities))
+        labels = self.classes_[codes].tolist()
+        return [labels[start:stop] for start, stop in pairwise(offsets.tolist())]
+
+    def _targets(self, y: Any, n_rows: int) -> Labels:
+        return as_labels(y, n_rows)
+
+    def _intake(self, task: str | None = None, *, lists_may_be_single: bool = False) -> LabelBook:
+        is_multilabel = None if task is None else task == "multilabel"
+        return LabelBook(self.class_weight, is_multilabel, lists_may_be_single=lists_may_be_single)
+
+    def _keep_head(self, head: ClassHead | LabelSetHead) -> None:
+        self._head, self.classes_, self.is_multilabel_ = head, head.classes, isinstance(head, LabelSetHead)
+        self.threshold_ = head.threshold if isinstance(head, LabelSetHead) else None
+
+    def _state(self) -> dict[str, Any]:
+        own = {"classes": self.classes_, **self._head.calibration._asdict()}
+        if self.is_multilabel_:
+            SHARE.check("threshold_", self.threshold_)
+            own |= {"threshold": self.threshold_, "may_be_empty": self._head.may_be_empty}
+        return super()._state() | own
+
+    def _restore(self, state: State) -> None:
+        classes = state.array("classes", (None,))
+        if "threshold" not in state:
+            check_two_classes(classes)
+            self._keep_head(ClassHead(classes, Calibration.restore(state, len(classes))))
+        elif len(classes) and SHARE.allows(state["threshold"]):
+            rule = state["threshold"], state.value("may_be_empty", bool)
+            self._keep_head(LabelSetHead(classes, Calibration.restore(state, 2), *rule))
+        else:
+            raise ValueError("the labels or their threshold are missing")
+        self._restore_trained(state, self._head.n_outputs, HeldOutSets if self.is_multilabel_ else HeldOut)
+
+
+def top_codes(probabilities: Array, k: int) -> tuple[Array, Array]:
+    """The columns of each row's `k` largest probabilities, and those. Of two equal ones, the first wins."""
+    least = np.partition(probabilities, -min(k, probabilities.shape[1]), axis=1)[:, -k:][:, :1]
+    codes, offsets = ranked_codes(probabilities, probabilities >= least)
+    top = codes[offsets[:-1, None].astype(np.intp) + np.arange(min(k, probabilities.shape[1]))]
+    return top, np.take_along_axis(probabilities, top, axis=1)
+
+
+def ranked_codes(probabilities: Array, is_chosen: Array) -> tuple[Array, Array]:
+    """The chosen columns, row after row and by falling probability, and where each row's start."""
+    rows, codes = np.nonzero(is_chosen)
+    order = np.lexsort([-probabilities[rows, codes], rows])
+    return codes[order], offsets_of(np.bincount(rows, minlength=len(is_chosen)))

@@ -1,0 +1,72 @@
+"""Numbering labels as they arrive, and telling at the end whether they are classes or sets."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastml.core.errors import warn
+from fastml.core.labels import Labels
+from fastml.core.memory import Array
+from fastml.core.targets import check_two_classes
+from fastml.pipeline.classes import Classification
+from fastml.pipeline.examples import Examples, Part
+from fastml.pipeline.label_sets import MAX_LABELS, Tagging
+from fastml.pipeline.tasks import Task, weighted_examples
+
+
+class LabelBook:
+    """`is_multilabel` may be left open. Then a list of labels means yes or, with `lists_may_be_single`, a long one."""
+
+    def __init__(
+        self,
+        class_weight: Mapping[Any, float] | str | None,
+        is_multilabel: bool | None = None,
+        *,
+        lists_may_be_single: bool = False,
+    ) -> None:
+        self._class_weight, self._is_multilabel = class_weight, is_multilabel
+        self._lists_may_be_single = lists_may_be_single
+        self._code_of: dict[Any, int] = {}
+
+    def examples(self, part: Part) -> Examples:
+        labels, weights = part.targets, part.weights
+        assert isinstance(labels, Labels)
+        codes = np.array([self._code_of.setdefault(name, len(self._code_of)) for name in labels.names], np.int32)
+        if len(self._code_of) > MAX_LABELS:
+            raise ValueError(
+                f"There are more than {MAX_LABELS:,} different labels, such as {labels.names[-1]!r:.40}. "
+                "That looks like the wrong column, or like numbers that call for regression."
+            )
+        if isinstance(self._class_weight, Mapping) and labels.offsets is None:
+            is_wanted = np.array([self._class_weight.get(name, 1) > 0 for name in labels.names], np.float64)
+            weights = is_wanted[labels.codes] * (1 if weights is None else weights)
+        return weighted_examples(part, codes[labels.codes], weights)
+
+    def task(self, parts: list[Examples]) -> Task:
+        names = list(self._code_of)
+        if len({isinstance(name, str) for name in names}) > 1:
+            raise ValueError("The labels of training and of the held-out rows must be all strings or all numbers.")
+        sizes = sum((np.bincount(part.targets[:], minlength=len(names)) for part in parts), np.zeros(len(names), int))
+        # The sorted classes come first, and then the labels that only held-out rows have.
+        order = sorted(range(len(names)), key=lambda code: (sizes[code] == 0, names[code]))
+        ordered, recoding = _as_array([names[code] for code in order]), np.argsort(order).astype(np.int32)
+        classes = ordered[: np.count_nonzero(sizes)]
+        if self._has_sets(parts):
+            if self._class_weight is not None:
+                raise ValueError("class_weight needs one label for each row. Weight the rows instead.")
+            return Tagging(parts, classes, recoding)
+        if n_unlabelled := sum(part.n_rows - len(part.targets) for part in parts):
+            warn(UserWarning, f"Left out {n_unlabelled:,} row(s) without a label.")
+        check_two_classes(classes)
+        return Classification(parts, ordered, len(classes), recoding, self._class_weight)
+
+    def _has_sets(self, parts: list[Examples]) -> bool:
+        lists = [part.offsets for part in parts if part.offsets is not None]
+        if self._is_multilabel is not None or not self._lists_may_be_single:
+            return bool(lists if self._is_multilabel is None else self._is_multilabel)
+        return any(np.diff(offsets[:]).max(initial=0) > 1 for offsets in lists)
+
+
+def _as_array(names: list[Any]) -> Array:
+    return np.array(names, object if names and isinstance(names[0], str | bytes) else None)

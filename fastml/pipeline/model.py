@@ -1,0 +1,151 @@
+"""What the text and sparse models share: their parameters, `fit`, scoring in blocks, and saving."""
+
+from collections.abc import Callable, Iterator, Sequence, Sized
+from contextlib import contextmanager
+from itertools import accumulate
+from os import PathLike
+from typing import Any, ClassVar, Protocol, Self, TypeVar
+
+from fastml.core.errors import DataFileError
+from fastml.core.estimator import Estimator
+from fastml.core.files import StrPath
+from fastml.core.labels import Labels
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import FLAG, JOBS, SEED, Seed, draw_seed, parameter
+from fastml.core.progress import progress_bar
+from fastml.core.targets import check_weights
+from fastml.core.threads import parallel_map, parallel_stream, thread_count
+from fastml.features.counting import Counts
+from fastml.pipeline.budget import MEMORY, budget_for
+from fastml.pipeline.examples import Part
+from fastml.pipeline.scorer import Scorer
+from fastml.pipeline.tasks import Intake
+from fastml.pipeline.training import Learner, Parts, Settings, train
+
+T = TypeVar("T")
+
+# Training cuts its input as if for this many threads, so that their real number cannot change the model.
+_TRAINING_THREADS = 16
+
+
+class Reader(Protocol):
+    """The way from a caller's X to rows of keys."""
+
+    def blocks(self, X: Any, n_threads: int, effort: int = 1) -> list[tuple[Any, int]]:
+        """Check X, and cut it into at least one block, each with its number of rows."""
+
+    def counts(self, block: Any) -> Counts: ...
+
+    def groups(self, counts: Counts) -> Array:
+        """A hash that copies of a row share."""
+
+
+class PipelineModel(Estimator):
+    """A subclass joins one kind of input with one kind of target."""
+
+    memory: str | int | None = parameter(None, MEMORY)
+    random_state: Seed = parameter(0, SEED)
+    n_jobs: int | None = parameter(None, JOBS)
+    verbose: bool = parameter(False, FLAG)
+
+    _is_ranker: ClassVar[bool] = False
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, valid: tuple[Any, Any] | None = None) -> Self:
+        """Learn from rows and their targets. `valid` is a pair (X, y) to hold out, in place of some of the rows."""
+        self._check_params()
+        if valid is not None and not (isinstance(valid, tuple | list) and len(valid) == 2):
+            raise ValueError("valid must be a pair (X, y).")
+        reader = self._new_reader(X, y)
+        held = None if valid is None else self._parts(reader, *valid)
+        self._train(self._parts(reader, X, y, sample_weight), held, self._intake())
+        self._keep_reader(reader)
+        return self
+
+    def _new_reader(self, X: Any, y: Any) -> Reader:
+        raise NotImplementedError
+
+    def _keep_reader(self, reader: Any) -> None:
+        self._reader = reader
+
+    def _learner(self) -> Learner:
+        raise NotImplementedError
+
+    def _targets(self, y: Any, n_rows: int) -> Labels | Array:
+        raise NotImplementedError
+
+    def _intake(self) -> Intake:
+        raise NotImplementedError
+
+    def _parts(self, reader: Reader, X: Any, y: Any, sample_weight: Any = None, groups: Array | None = None) -> Parts:
+        """The input is checked at once, and counted as it is asked for."""
+        blocks, sizes = zip(*reader.blocks(X, _TRAINING_THREADS), strict=True)
+        starts = list(accumulate(sizes, initial=0))
+        targets = self._targets(y, starts[-1])
+        weights = None if sample_weight is None else check_weights(sample_weight, starts[-1])
+
+        def part(number: int) -> Part:
+            counts, rows = reader.counts(blocks[number]), slice(*starts[number : number + 2])
+            own = targets.between(rows.start, rows.stop) if isinstance(targets, Labels) else targets[rows]
+            own_groups = reader.groups(counts) if groups is None else groups[rows]
+            return Part(counts.compact(), own, None if weights is None else weights[rows], own_groups)
+
+        return parallel_stream(part, range(len(blocks)), min(thread_count(self.n_jobs), len(blocks)))
+
+    def _train(self, parts: Parts, valid: Parts | None, intake: Intake) -> None:
+        budget, seed = budget_for(self.memory), draw_seed(self.random_state)
+        settings = Settings(budget, seed, thread_count(self.n_jobs), bool(self.verbose))
+        trained = train(parts, valid, intake, self._learner(), settings, by_query=self._is_ranker)
+        self._scorer, self.held_out_, self.n_examples_ = trained.scorer, trained.held_out, trained.n_rows
+        self._keep_head(trained.head)
+
+    def _keep_head(self, head: Any) -> None:
+        self._head = head
+
+    def _from_margins(self, finish: Callable[[Array], T], X: Any) -> list[T]:
+        """Score the rows and apply `finish`, block by block, so that the margins of all are never held at once."""
+        self._check_fitted()
+        JOBS.check("n_jobs", self.n_jobs)
+        is_single = isinstance(X, list) and len(X) == 1  # One row must not wait for the set-up of many.
+        n_threads = 1 if is_single else thread_count(self.n_jobs)
+        blocks = self._reader.blocks(X, n_threads, len(self._scorer.intercepts) // 64 + 1)
+        if len(blocks) == 1:
+            return [finish(self._scorer.margins(self._reader.counts(blocks[0][0])))]
+        with progress_bar("Predicting", sum(size for _, size in blocks), "rows", wanted=bool(self.verbose)) as advance:
+
+            def score(block: tuple[Sized, int]) -> T:
+                result = finish(self._scorer.margins(self._reader.counts(block[0])))
+                advance(block[1])
+                return result
+
+            return parallel_map(score, blocks, n_threads)
+
+    def _state(self) -> dict[str, Any]:
+        held_out = self.held_out_ and self.held_out_._asdict()
+        return {"n_examples": self.n_examples_, "held_out": held_out, **self._scorer.state()}
+
+    def _restore_trained(self, state: State, n_outputs: int, scores: Callable[..., Any]) -> None:
+        self._scorer, self.n_examples_ = Scorer.restore(state, n_outputs), state.value("n_examples", int)
+        self.held_out_ = None if state["held_out"] is None else scores(**state["held_out"])
+
+
+def as_paths(paths: StrPath | Sequence[StrPath]) -> list[StrPath]:
+    listed = [paths] if isinstance(paths, str | PathLike) else list(paths)
+    if not listed:
+        raise ValueError("No file was given to learn from.")
+    return listed
+
+
+def described(paths: Sequence[StrPath]) -> str:
+    return str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
+
+
+@contextmanager
+def naming(paths: Sequence[StrPath]) -> Iterator[None]:
+    """Say in an error about the rows which files they came from."""
+    try:
+        yield
+    except DataFileError:
+        raise
+    except ValueError as error:
+        raise ValueError(f"{described(paths)}: {error}") from None

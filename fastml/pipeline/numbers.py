@@ -1,0 +1,90 @@
+"""The task of predicting a number."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.core.labels import Labels
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.linear.outputs import Numbers
+from fastml.pipeline.calibration import Expectation
+from fastml.pipeline.examples import Examples, Part
+from fastml.pipeline.tasks import Outcome, Task, weighted_examples
+
+MAX_TARGET = 1e100
+_PRIOR_ROWS = 20  # The held-out rows correct the model only as far as they outnumber these.
+_LEAST_SLOPE = 0.05  # They may show no signal by chance, and that must not erase what the model has learnt.
+
+
+class HeldOutNumbers(NamedTuple):
+    """Errors on rows that the model had not seen, beside those of always predicting the mean."""
+
+    examples: int
+    rmse: float
+    mae: float
+    mean_rmse: float
+    mean_mae: float
+
+
+class NumberHead(NamedTuple):
+    origin: float
+    unit: float
+
+    def numbers(self, margins: Array) -> Array:
+        return self.origin + self.unit * margins[:, 0]
+
+    @classmethod
+    def restore(cls, state: State) -> "NumberHead":
+        return cls(state.value("origin", float), state.value("unit", float))
+
+
+class NumberIntake:
+    def examples(self, part: Part) -> Examples:
+        assert not isinstance(part.targets, Labels)
+        if np.abs(part.targets).max(initial=0) > MAX_TARGET:
+            raise ValueError(f"A target lies beyond ±{MAX_TARGET:g}. Scale the targets down.")
+        return weighted_examples(part, part.targets, part.weights)
+
+    def task(self, parts: list[Examples]) -> Task:
+        return Regression(parts)
+
+
+class Regression(Task):
+    """The output aims at the targets less their mean, in units of their standard deviation."""
+
+    is_regression = True
+
+    def __init__(self, parts: list[Examples]) -> None:
+        super().__init__(parts)
+        total = self._mean_weight * self.stratum_sizes[0]
+        self._mean = float(sum(np.sum(part.weights[:] / total * part.targets[:]) for part in parts))
+        variance = sum(np.sum(part.weights[:] / total * (part.targets[:] - self._mean) ** 2) for part in parts)
+        self._spread = float(variance) ** 0.5 or 1.0
+
+    def outputs(self, examples: Examples, costs: Array, group: slice) -> Numbers:
+        return Numbers((examples.targets[:, None] - self._mean) / self._spread, costs, 1)
+
+    def finish(self, margins: Array, held: Examples, expected: Expectation) -> Outcome:
+        if not held.n_rows:
+            return Outcome(NumberHead(self._mean, self._spread), None)
+        offset, slope = _correction(margins[:, 0], (held.targets - self._mean) / self._spread, held.weights)
+        head = NumberHead(self._mean + self._spread * offset, self._spread * slope)
+        errors = _errors(head.numbers(margins), held), _errors(self._mean, held)
+        return Outcome(head, HeldOutNumbers(held.n_rows, *errors[0], *errors[1]))
+
+
+def _correction(margins: Array, aims: Array, weights: Array) -> tuple[float, float]:
+    """The line that best maps margins to aims, if it is clearly better than leaving them as they are."""
+    residuals, centre = aims - margins, np.average(margins, weights=weights)
+    centred, trust = margins - centre, len(margins) / (len(margins) + _PRIOR_ROWS)
+    shift = trust * np.average(residuals, weights=weights)
+    tilt = max(trust * np.sum(weights * centred * residuals) / (np.sum(weights * centred**2) + 1e-12), _LEAST_SLOPE - 1)
+    before, after = (np.sum(weights * misses**2) for misses in (residuals, residuals - shift - tilt * centred))
+    is_clear = before - after > 6 * after / len(margins)  # Chance alone gains a third of that.
+    return (float(shift - tilt * centre), float(1 + tilt)) if is_clear else (0.0, 1.0)
+
+
+def _errors(predicted: Array | float, held: Examples) -> tuple[float, float]:
+    misses = np.abs(predicted - held.targets)
+    return float(np.average(misses**2, weights=held.weights) ** 0.5), float(np.average(misses, weights=held.weights))

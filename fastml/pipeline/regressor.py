@@ -1,0 +1,32 @@
+"""The side of a model that deals in numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml.core.estimator import Regressor
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.targets import check_numbers
+from fastml.pipeline.model import PipelineModel
+from fastml.pipeline.numbers import HeldOutNumbers, NumberHead, NumberIntake
+
+
+class CalibratedRegressor(PipelineModel, Regressor):
+    def predict(self, X: Any) -> Array:
+        """A number for each row."""
+        self._check_fitted()
+        return np.concatenate(self._from_margins(self._head.numbers, X))
+
+    def _targets(self, y: Any, n_rows: int) -> Array:
+        return check_numbers(y, n_rows)
+
+    def _intake(self) -> NumberIntake:
+        return NumberIntake()
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | self._head._asdict()
+
+    def _restore(self, state: State) -> None:
+        self._keep_head(NumberHead.restore(state))
+        self._restore_trained(state, 1, HeldOutNumbers)

@@ -1,0 +1,72 @@
+"""From the keys of rows to their margins."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.core.jit import kernel
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.rows import Csr
+from fastml.core.tiles import AsStored, Tile, reading_lanes, score_row
+from fastml.features.counting import Counts
+from fastml.features.vocabulary import Vocabulary, look_up_keys
+from fastml.features.weighting import weigh
+from fastml.pipeline.weights import SparseWeights, Weights, add_products, restore_weights, weights_state
+
+
+class Scorer(NamedTuple):
+    vocabulary: Vocabulary
+    column_weights: Array | None  # Texts are weighted by these, and then scaled to length 1.
+    weights: Weights
+    intercepts: Array
+
+    def weigh(self, rows: Counts) -> Counts:
+        """Turn rows that were looked up into those that the weights apply to, in place."""
+        if self.column_weights is not None:
+            weigh(*rows, self.column_weights, 2, rows.data)
+        return rows
+
+    def margins(self, counts: Counts) -> Array:
+        """Rows by outputs. `counts` is used up."""
+        n_rows, n_outputs = len(counts.indptr) - 1, len(self.intercepts)
+        margins = np.zeros((n_rows, n_outputs), np.float32)
+        if isinstance(self.weights, SparseWeights):
+            add_products(*self.weigh(self.vocabulary.look_up(counts)), self.weights, margins)
+        else:
+            table, lanes = self.vocabulary.table, reading_lanes(n_outputs)
+            _score(*counts, table, self.column_weights, self.weights, lanes, np.arange(n_rows), margins)
+        return margins + self.intercepts
+
+    def state(self) -> dict[str, Any]:
+        arrays = {"keys": self.vocabulary.keys, "column_weights": self.column_weights, "intercepts": self.intercepts}
+        return arrays | weights_state(self.weights)
+
+    @classmethod
+    def restore(cls, state: State, n_outputs: int) -> "Scorer":
+        vocabulary, column_weights = Vocabulary(state.array("keys", (None,), np.uint32)), None
+        if state["column_weights"] is not None:
+            column_weights = state.array("column_weights", (len(vocabulary),), np.float32)
+        weights = restore_weights(state, len(vocabulary), n_outputs)
+        return cls(vocabulary, column_weights, weights, state.array("intercepts", (n_outputs,), np.float64))
+
+
+@kernel
+def _score(
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    table: Array,
+    column_weights: Array | None,
+    weights: Array,
+    lanes: tuple[int, ...],
+    order: Array,
+    margins: Array,
+) -> None:
+    """Three stages in one call with plain arguments: for a single text, the calls cost more than the work."""
+    look_up_keys(table, indptr, indices, data)
+    if column_weights is not None:
+        weigh(indptr, indices, data, column_weights, 2, data)
+    rows = Csr(indptr, indices, data, len(order), len(weights))
+    for i in range(len(order)):
+        score_row(rows, order, i, Tile(weights, lanes), AsStored(), margins[i])

@@ -1,0 +1,149 @@
+"""Training rows of any number: in memory while they fit, and else shuffled into shards on disk.
+
+Each row draws one of many buckets. Rows are written in runs that are sorted by bucket, and a shard is a range of
+buckets, read from every run. So each shard is a random sample of a file that may be sorted by class, and the number
+of shards need not be known until the file has ended.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.memory import Array, offsets_of
+from fastml.core.progress import Advance
+from fastml.core.spill import Spill
+from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream
+from fastml.features.vocabulary import MAX_PARTITIONS, PartitionedKeys, commonest_keys, partition_keys
+from fastml.pipeline.budget import Budget
+from fastml.pipeline.examples import Examples, footprint, join, scrambled
+
+T = TypeVar("T")
+
+MAX_ROWS = 2**32 - 1
+_BUCKET_BITS = 15
+
+
+class Shards(NamedTuple):
+    """The training rows, with columns for keys."""
+
+    stored: list[Examples]
+    n_columns: int
+    is_on_disk: bool  # If not, there is one shard.
+    n_threads: int
+
+    @property
+    def n_rows(self) -> int:
+        return sum(shard.n_rows for shard in self.stored)
+
+    @property
+    def n_entries(self) -> int:
+        return sum(len(shard.data) for shard in self.stored)
+
+    def visit(self, prepare: Callable[[int, Examples], T], order: Iterable[int] | None = None) -> Iterator[T]:
+        """`prepare(number, shard)` for each shard. The next one is read and prepared while the caller works."""
+
+        def load(number: int) -> T:
+            shard = self.stored[number]
+            return prepare(number, shard.between(0, shard.n_rows) if self.is_on_disk else shard)
+
+        numbers = range(len(self.stored)) if order is None else order
+        return parallel_stream(load, numbers, min(self.n_threads, 2) if self.is_on_disk else 1, n_ahead=1)
+
+    def epochs(self, prepare: Callable[[int, Examples], T], n_epochs: int, rng: np.random.Generator) -> Iterable[T]:
+        """Visit the shards several times, in random order. One that is in memory is prepared only once."""
+        if not self.is_on_disk:
+            return [prepare(0, self.stored[0])] * n_epochs
+        return self.visit(prepare, np.concatenate([rng.permutation(len(self.stored)) for _ in range(n_epochs)]))
+
+
+class _Run(NamedTuple):
+    examples: Examples
+    bucket_starts: Array
+    keys: PartitionedKeys
+
+
+class Pile:
+    """Rows on their way in. With `keeps_groups`, the rows of a group end up in one shard."""
+
+    def __init__(self, budget: Budget, seed: int, n_threads: int, *, keeps_groups: bool = False) -> None:
+        self._budget, self._seed, self._n_threads, self._keeps_groups = budget, uint64(seed), n_threads, keeps_groups
+        self._waiting: list[Examples] = []
+        self._runs: list[_Run] = []
+        self._run_file, self._key_file, self._shard_file = Spill(), Spill(), Spill()
+        self._bucket_sizes = np.zeros(2**_BUCKET_BITS)
+        self._waiting_size = self._n_written = self.n_rows = self.n_entries = 0
+
+    @property
+    def parts(self) -> list[Examples]:
+        return [run.examples for run in self._runs] + self._waiting
+
+    def add(self, examples: Examples) -> None:
+        self._waiting.append(examples)
+        self._waiting_size += examples.footprint
+        self.n_rows, self.n_entries = self.n_rows + examples.n_rows, self.n_entries + len(examples.data)
+        if self.n_rows > MAX_ROWS:
+            raise ValueError(f"There are more rows than the limit of {MAX_ROWS:,}.")
+        if self._waiting_size > (self._budget.piece if self._runs else self._budget.rows):
+            self._write_waiting()
+
+    def commonest_keys(self, min_rows: int, most: int) -> Array:
+        """End the arrivals, and count their keys."""
+        if not self._runs:
+            keys = [partition_keys([part.counts for part in self._waiting], self._n_threads)]
+            return commonest_keys(keys, min_rows, most, self._n_threads)[0]
+        self._write_waiting()
+        with closing(self._key_file):
+            return commonest_keys([run.keys for run in self._runs], min_rows, most, self._n_threads)[0]
+
+    def shards(self, convert: Callable[[Examples], Examples], n_columns: int, advance: Advance) -> Shards:
+        """Give up the rows, after `convert`, which may work in place."""
+
+        def converted(examples: Examples) -> Examples:
+            advance(examples.n_rows)
+            return convert(examples)
+
+        if not self._runs:
+            parts, self._waiting = parallel_map(converted, self._waiting, self._n_threads), []
+            return Shards([join(parts, self._n_threads)], n_columns, False, self._n_threads)
+
+        def write_shard(buckets: range) -> Examples:
+            pieces = []
+            for run in self._runs:
+                checkpoint()
+                starts = run.bucket_starts[buckets.start : buckets.stop + 1]
+                pieces.append(run.examples.between(int(starts[0]), int(starts[-1])))
+            return converted(join(pieces)).kept_in(self._shard_file)
+
+        with closing(self._run_file):
+            ranges = cut(offsets_of(self._bucket_sizes.astype(uint64)), self._budget.piece)
+            shards = parallel_map(write_shard, ranges, min(self._n_threads, 2))
+        return Shards([shard for shard in shards if shard.n_rows], n_columns, True, self._n_threads)
+
+    def close(self) -> None:
+        for spill in self._run_file, self._key_file, self._shard_file:
+            spill.close()
+
+    def _write_waiting(self) -> None:
+        for parts in cut(offsets_of(np.array([part.footprint for part in self._waiting])), self._budget.piece):
+            if run := [self._waiting.pop(0) for _ in parts]:
+                self._runs.append(self._write(join(run, self._n_threads)))
+        self._waiting_size = 0
+
+    def _write(self, run: Examples) -> _Run:
+        first, self._n_written = self._n_written, self._n_written + run.n_rows
+        names = run.groups if self._keeps_groups else np.arange(first, self._n_written, dtype=uint64)
+        buckets = (scrambled(names ^ self._seed) >> uint64(64 - _BUCKET_BITS)).astype(np.uint16)
+        n_rows = np.bincount(buckets, minlength=2**_BUCKET_BITS)
+        self._bucket_sizes += footprint(np.bincount(buckets, np.diff(run.indptr), 2**_BUCKET_BITS), n_rows)
+
+        def write_rows() -> Examples:
+            return run.take(np.argsort(buckets, kind="stable")).kept_in(self._run_file)
+
+        def write_keys() -> PartitionedKeys:
+            return PartitionedKeys(*map(self._key_file.keep, partition_keys([run.counts], 1, MAX_PARTITIONS)))
+
+        examples, keys = parallel_map(lambda write: write(), [write_rows, write_keys], self._n_threads)
+        return _Run(examples, self._run_file.keep(offsets_of(n_rows)), keys)  # type: ignore[arg-type]

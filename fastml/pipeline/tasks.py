@@ -1,0 +1,78 @@
+"""What every kind of target has in common. A task turns targets into outputs to train, and margins into answers."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fastml.core.labels import Labels
+from fastml.core.memory import Array
+from fastml.linear.outputs import GroupOutputs
+from fastml.pipeline.calibration import Expectation
+from fastml.pipeline.examples import Examples, Part
+
+MOST_MARGINS = 2**21  # Of held-out rows. Calibration takes about a hundred bytes for each.
+
+
+class Outcome(NamedTuple):
+    head: Any  # What turns margins into answers.
+    scores: Any  # On the held-out rows, if there were any.
+
+
+class Task:
+    """It is made once all training rows have arrived, from their targets and weights."""
+
+    n_outputs = 1
+    is_regression = False
+
+    def __init__(self, parts: list[Examples]) -> None:
+        self.stratum_sizes = np.array([sum(part.n_rows for part in parts)])
+        if not self.stratum_sizes[0]:
+            raise ValueError("Training needs rows, but the data has no rows with a weight above 0.")
+        # Only the ratios of weights matter, and their plain sum might overflow.
+        largest = max(part.weights[:].max(initial=0) for part in parts)
+        self._mean_weight = largest * (sum((part.weights[:] / largest).sum() for part in parts) / self.stratum_sizes[0])
+
+    @property
+    def most_held_out(self) -> int:
+        return MOST_MARGINS // self.n_outputs
+
+    @property
+    def base_rates(self) -> Array:
+        """For each output, the share of rows at which it is positive."""
+        raise NotImplementedError
+
+    def admit(self, examples: Examples) -> Examples:
+        """Rows as they arrived, with their targets in final form and weights of about 1."""
+        return examples._replace(weights=examples.weights / self._mean_weight)
+
+    def strata(self, examples: Examples) -> Array:
+        """The kinds of rows that must each have their share of the held-out ones."""
+        return np.zeros(examples.n_rows, np.int32)
+
+    def costs(self, examples: Examples) -> Array:
+        """How much each row's loss counts. The mean is 1."""
+        return examples.weights
+
+    def outputs(self, examples: Examples, costs: Array, group: slice) -> GroupOutputs:
+        raise NotImplementedError
+
+    def finish(self, margins: Array, held: Examples, expected: Expectation) -> Outcome:
+        """Fit the head on the margins of held-out rows, and score it there."""
+        raise NotImplementedError
+
+
+class Intake(Protocol):
+    """What receives the targets, until it is known what task they make."""
+
+    def examples(self, part: Part) -> Examples: ...
+
+    def task(self, parts: list[Examples]) -> Task: ...
+
+
+def weighted_examples(part: Part, targets: Array, weights: Array | None) -> Examples:
+    """A row without weight is left out here, so that it does not shape the vocabulary either."""
+    offsets = part.targets.offsets if isinstance(part.targets, Labels) else None
+    if weights is None:
+        return Examples(*part.counts, offsets, targets, np.ones(len(part.groups)), part.groups)
+    examples = Examples(*part.counts, offsets, targets, weights, part.groups)
+    return examples if weights.all() else examples.take(np.flatnonzero(weights))

@@ -1,0 +1,138 @@
+"""The steps that every training takes: gather rows, number columns, hold some out, learn, and calibrate."""
+
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.core.progress import progress_bar
+from fastml.core.tiles import output_groups, padded_width
+from fastml.features.counting import Counts
+from fastml.features.vocabulary import Vocabulary
+from fastml.pipeline.budget import Budget
+from fastml.pipeline.calibration import Expectation
+from fastml.pipeline.examples import Examples, Part
+from fastml.pipeline.held_out import HeldOutRows, hold_out, hold_out_groups, sample_of, supplied
+from fastml.pipeline.scorer import Scorer
+from fastml.pipeline.shards import Pile, Shards
+from fastml.pipeline.tasks import Intake, Task
+from fastml.pipeline.weights import Collector, most_columns
+
+Parts = Generator[Part, None, None]
+
+_COLUMN_BYTES = 80  # The vocabulary's table, and what the learners note of a column beside its weights.
+_CHEAP_WAVE, _LARGE_WAVE = 2**28, 3 * 2**29
+
+
+class Settings(NamedTuple):
+    budget: Budget
+    seed: int
+    n_threads: int
+    verbose: bool
+
+
+class Problem(NamedTuple):
+    """What a learner is given."""
+
+    shards: Shards
+    task: Task
+    held: HeldOutRows
+    min_rows: int  # The fewest rows that a column has.
+    settings: Settings
+
+    def waves(self) -> list[list[slice]]:
+        """The groups of outputs that learn together. They are independent, so this affects only time and memory."""
+        shards, groups = self.shards, output_groups(self.task.n_outputs)
+        group_bytes = 4 * padded_width(groups[-1]) * (shards.n_columns + max(shard.n_rows for shard in shards.stored))
+        room = _room_for_columns(self.settings.budget) - _COLUMN_BYTES * shards.n_columns
+        if not shards.is_on_disk:  # Going through the rows again costs little, so memory is better saved.
+            wanted = max(_CHEAP_WAVE, self.settings.n_threads * group_bytes)
+            room = min(room, wanted, max(_LARGE_WAVE, shards.stored[0].footprint))
+        size = max(room // group_bytes, 2)
+        size -= size % min(size, self.settings.n_threads)
+        return [groups[first : first + size] for first in range(0, len(groups), size)]
+
+
+class Learnt(NamedTuple):
+    column_weights: Array | None
+    collector: Collector
+    margins: Array  # Of the held-out rows, from before they were learnt.
+
+
+class Learner(Protocol):
+    @property
+    def expected(self) -> Expectation: ...
+
+    def min_rows(self, n_entries: int, n_outputs: int) -> int:
+        """The fewest rows that make a key worth a column."""
+
+    def learn(self, problem: Problem) -> Learnt: ...
+
+
+class Trained(NamedTuple):
+    scorer: Scorer
+    head: Any
+    held_out: Any
+    n_rows: int
+
+
+def train(
+    parts: Parts, valid: Parts | None, intake: Intake, learner: Learner, settings: Settings, *, by_query: bool = False
+) -> Trained:
+    """`valid` holds the user's own held-out rows. It is read after `parts`, and never learnt from."""
+    budget, rng = settings.budget, np.random.default_rng(settings.seed)
+    with closing(Pile(budget, settings.seed, settings.n_threads, keeps_groups=by_query)) as pile:
+        with closing(parts), progress_bar("Reading", None, "rows", wanted=settings.verbose) as advance:
+            for part in parts:
+                pile.add(intake.examples(part))
+                advance(len(part.groups))
+        given = None if valid is None else _read_valid(valid, intake, budget)
+        task, n_entries = intake.task(pile.parts), pile.n_entries
+        min_rows = learner.min_rows(n_entries, task.n_outputs)
+        vocabulary = Vocabulary(pile.commonest_keys(min_rows, _most_columns(task, budget)))
+        if not len(vocabulary):
+            raise ValueError("There is nothing to learn from: the rows are empty, or no two of them share a feature.")
+
+        def convert(examples: Examples) -> Examples:
+            return task.admit(examples.with_counts(vocabulary.look_up(examples.counts)))
+
+        with progress_bar("Indexing", pile.n_rows, "rows", wanted=settings.verbose) as advance:
+            shards = pile.shards(convert, len(vocabulary), advance)
+        if given is not None:
+            given = task.admit(sample_of([given], task.most_held_out, budget.piece))
+            held = supplied(given.with_counts(vocabulary.look_up(_copied(given.counts))))
+        elif by_query:
+            held = hold_out_groups(shards, budget.piece, rng)
+        else:
+            held = hold_out(shards, task, budget.piece, rng)
+        column_weights, collector, margins = learner.learn(Problem(shards, task, held, min_rows, settings))
+        n_rows = shards.n_rows
+        del shards
+
+    scorer = Scorer(vocabulary, column_weights, collector.weights(settings.n_threads), collector.intercepts)
+    if given is not None:
+        margins = scorer.margins(given.counts)
+    return Trained(scorer, *task.finish(margins, held.examples, learner.expected), n_rows)
+
+
+def _read_valid(valid: Parts, intake: Intake, budget: Budget) -> Examples:
+    with closing(valid):
+        sample = sample_of(map(intake.examples, valid), 2**31, budget.piece)
+    if not len(sample.targets):
+        raise ValueError("The held-out data has no rows with a label and a weight.")
+    return sample
+
+
+def _copied(counts: Counts) -> Counts:
+    return Counts._make(array.copy() for array in counts)
+
+
+def _room_for_columns(budget: Budget) -> int:
+    return budget.learning - budget.model
+
+
+def _most_columns(task: Task, budget: Budget) -> int:
+    two_groups = 4 * sum(map(padded_width, output_groups(task.n_outputs)[-2:]))
+    return min(_room_for_columns(budget) // (_COLUMN_BYTES + two_groups), most_columns(task.n_outputs, budget.model))

@@ -1,0 +1,143 @@
+"""A finished model's weights: a table of columns by outputs or, with many outputs, only the entries that matter.
+
+A rare label has few support vectors, so nearly all of its weights are close to zero (Babbar and Schölkopf 2017).
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.jit import kernel
+from fastml.core.labels import owners
+from fastml.core.memory import Array, aligned_empty, offsets_of
+from fastml.core.model_file import State
+from fastml.core.tiles import output_groups, side_by_side
+
+_MOST_DENSE_OUTPUTS = 32
+_SMALL_TABLE = 2**22  # So few weights are kept whole, however many outputs they have.
+_COLUMN_BYTES = 8  # A key, and a column's own weight.
+
+
+class SparseWeights(NamedTuple):
+    """Column j adds `values[p]` to the output `outputs[p]`, for p from `indptr[j]` to `indptr[j + 1]`."""
+
+    indptr: Array  # uint64
+    outputs: Array  # uint16
+    values: Array  # float32
+
+
+Weights: TypeAlias = Array | SparseWeights
+
+
+def most_columns(n_outputs: int, n_bytes: int) -> int:
+    """The columns that a model of this size has room for. Sparse weights get at least half of it."""
+    return n_bytes // (_COLUMN_BYTES + 4 * n_outputs if n_outputs <= _MOST_DENSE_OUTPUTS else 2 * (_COLUMN_BYTES + 8))
+
+
+class Collector:
+    """Gathers the groups' weights as they are finished. Sparse ones lose those below `least`, or more to fit."""
+
+    def __init__(self, n_columns: int, n_outputs: int, n_bytes: int, least: float) -> None:
+        self._n_columns, self._least = n_columns, least
+        self._is_dense = n_outputs <= _MOST_DENSE_OUTPUTS or n_columns * n_outputs <= min(_SMALL_TABLE, n_bytes // 8)
+        self._quota = (n_bytes - (_COLUMN_BYTES + 8) * n_columns) // 6 // len(output_groups(n_outputs))
+        self._parts: dict[int, Any] = {}
+        self.intercepts = np.zeros(n_outputs)
+
+    def prune(self, tile: Array) -> None:
+        """Zero the weights that will not be kept."""
+        least = self._least
+        while not self._is_dense and _zero_below(tile.reshape(-1), least) > self._quota:
+            least *= 1.25
+
+    def add(self, group: slice, tile: Array, intercepts: Array) -> None:
+        """Take over a pruned tile. Any thread may call this."""
+        self.intercepts[group] = intercepts
+        if self._is_dense:
+            self._parts[group.start] = tile[:, : len(intercepts)]
+            return
+        n_entries = _zero_below(tile.reshape(-1), 0.0)
+        entries = np.empty(n_entries, np.uint32), np.empty(n_entries, np.uint16), np.empty(n_entries, np.float32)
+        _list_entries(tile, group.start, *entries)
+        self._parts[group.start] = entries
+
+    def weights(self, n_threads: int) -> Weights:
+        parts = [self._parts.pop(first) for first in sorted(self._parts)]
+        if self._is_dense:
+            return side_by_side(parts, np.float32, n_threads)
+        lengths = np.zeros(self._n_columns, uint64)
+        for columns, _, _ in parts:
+            np.add.at(lengths, columns, uint64(1))
+        indptr = offsets_of(lengths)
+        joined = SparseWeights(indptr, *(aligned_empty(int(indptr[-1]), kind) for kind in (np.uint16, np.float32)))
+        cursors = indptr[:-1].copy()
+        while parts:
+            _place_entries(*parts.pop(0), cursors, joined)
+        return joined
+
+
+@kernel
+def _zero_below(values: Array, least: float) -> int:
+    """Return the number of values that are left."""
+    n_left, bound = 0, np.float32(least)
+    for p in range(uint64(len(values))):
+        is_kept = abs(values[p]) > bound
+        values[p] = values[p] if is_kept else np.float32(0)
+        n_left += is_kept
+    return n_left
+
+
+@kernel
+def _list_entries(tile: Array, first: int, columns: Array, outputs: Array, values: Array) -> None:
+    n = uint64(0)
+    for j in range(uint64(len(tile))):
+        for k in range(uint64(tile.shape[1])):
+            if tile[j, k] != 0:
+                columns[n], outputs[n], values[n] = j, first + k, tile[j, k]
+                n += uint64(1)
+
+
+@kernel
+def _place_entries(columns: Array, outputs: Array, values: Array, cursors: Array, out: SparseWeights) -> None:
+    for p in range(uint64(len(columns))):
+        place = cursors[columns[p]]
+        out.outputs[place], out.values[place], cursors[columns[p]] = outputs[p], values[p], place + uint64(1)
+
+
+@kernel
+def add_products(indptr: Array, indices: Array, data: Array, weights: SparseWeights, out: Array) -> None:
+    """out += rows @ weights"""
+    for i in range(len(indptr) - 1):
+        scores = out[i]
+        for p in range(indptr[i], indptr[i + 1]):
+            j, entry = uint64(indices[p]), data[p]
+            for q in range(weights.indptr[j], weights.indptr[j + uint64(1)]):
+                scores[weights.outputs[q]] += entry * weights.values[q]
+
+
+def along(weights: Weights, columns: Array, factors: Array) -> Array:
+    """weights[columns] @ factors"""
+    if not isinstance(weights, SparseWeights):
+        return weights[columns].astype(np.float64) @ factors
+    starts = weights.indptr[columns]
+    offsets = offsets_of(weights.indptr[1:][columns] - starts)
+    owner = owners(offsets)
+    places = (starts - offsets[:-1])[owner] + np.arange(len(owner), dtype=uint64)
+    return np.bincount(owner, weights.values[places] * factors[weights.outputs[places]], len(columns))
+
+
+def weights_state(weights: Weights) -> dict[str, Array]:
+    if isinstance(weights, SparseWeights):
+        return {"weight_starts": weights.indptr, "weight_outputs": weights.outputs, "weights": weights.values}
+    return {"weights": weights}
+
+
+def restore_weights(state: State, n_columns: int, n_outputs: int) -> Weights:
+    if "weight_starts" not in state:
+        return state.array("weights", (n_columns, n_outputs), np.float32)
+    indptr, values = state.array("weight_starts", (n_columns + 1,), uint64), state.array("weights", (None,), np.float32)
+    outputs = state.array("weight_outputs", values.shape, np.uint16)
+    if (indptr[:-1] > indptr[1:]).any() or indptr[-1] > len(values) or outputs.max(initial=0) >= n_outputs:
+        raise ValueError("the weights point outside the model")
+    return SparseWeights(indptr, outputs, values)

@@ -1,0 +1,161 @@
+"""Gradient descent with a step size for each column, on rows that are standardised as they are read.
+
+It lowers Σᵢ costᵢ·loss(w·xᵢ, targetᵢ) + ½·penalty·‖w‖². With G for the sum of a column's squared gradients, its step is
+
+    1 / (penalty + min(G, √G / rate))
+
+√G is AdaGrad's rule (Duchi et al. 2011), which moves fast while columns are correlated. As the rate falls to zero, G
+takes over. It estimates the curvature, and gives the step that is best for a column on its own. The penalty is paid in
+equal parts by the rows that hold the column, so a step costs only its row's entries.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32, uint64
+
+from fastml.core.jit import inlined, kernel
+from fastml.core.lanes import add_scaled, load, prefetch, store, zeros
+from fastml.core.losses import Loss, curvature, slope
+from fastml.core.memory import Array, aligned_zeros
+from fastml.core.rows import CHUNK, Csr, prefetch_entries, prefetch_span, span
+from fastml.core.threads import checkpoint
+from fastml.core.tiles import Tile, in_runs, padded_width, upcoming
+from fastml.linear.outputs import GroupOutputs, cost, prefetch_row, target
+from fastml.linear.standardise import Standardiser
+
+# What follows a column's weights in its record, so that one cache miss brings all.
+_ENERGY, _FACTOR, _SHARE, _N_NOTES = uint64(0), uint64(1), uint64(2), 3
+_INTERCEPT_PENALTY = 1.0
+
+
+class Scaling(NamedTuple):
+    """The columns, which come by falling frequency. So those that need centring are among the first few."""
+
+    standardiser: Standardiser
+    n_centred: int
+    frequencies: Array
+
+
+class _Model(NamedTuple):
+    records: Tile  # For each column, its weights and notes.
+    origins: Array  # Of the centred columns, and then a 0 for all others.
+    intercepts: Array  # And then the sum of their squared gradients.
+    penalty: float
+
+
+class _Scratch(NamedTuple):
+    """One row: where its columns' records are, its values, and their step sizes."""
+
+    places: Array
+    values: Array
+    sizes: Array
+    steps: Array  # Its scores, and then the moves of its outputs.
+
+
+class AdaptiveSolver:
+    """The weights of one group of outputs."""
+
+    def __init__(self, scaling: Scaling, intercepts: Array, loss: Loss, penalty: float) -> None:
+        self._scaling, self._loss, self._n_outputs = scaling, loss, len(intercepts)
+        width, (origins, factors) = padded_width(slice(0, len(intercepts))), scaling.standardiser
+        records = aligned_zeros((len(factors), width + _N_NOTES), float32)
+        records[:, width + int(_FACTOR)], records[:, width + int(_SHARE)] = factors, 1 / scaling.frequencies
+        self._model = _Model(
+            Tile(records, (0,) * width),
+            np.append(origins[: scaling.n_centred], 0).astype(float32),
+            np.pad(intercepts, (0, width + 1 - len(intercepts))).astype(np.float64),
+            float(penalty),
+        )
+
+    def descend(self, rows: Csr, order: Array, outputs: GroupOutputs, rates: tuple[float, float]) -> None:
+        """Take a step for each row in `order`, while the rate moves evenly from the first value to the second."""
+        size = self._scaling.n_centred + int(np.diff(rows.indptr).max(initial=0))
+        values, sizes, steps = (np.zeros(n, float32) for n in (size, size, len(self._model.records.lanes)))
+        scratch, rate = _Scratch(np.empty(size, uint64), values, sizes, steps), rates[0]
+        change = (rates[1] - rates[0]) / max(len(order), 1)
+        for run in in_runs(order, rows, self._model.records):
+            checkpoint()
+            _descend(rows, run, outputs, self._loss, self._model, rate, change, scratch)
+            rate += change * len(run)
+
+    def standardised(self) -> tuple[Array, Array]:
+        """Copies of the padded weights, and of the intercepts, as they apply to standardised rows."""
+        records = self._model.records
+        return records.values[:, : len(records.lanes)].copy(), self._model.intercepts[: self._n_outputs].copy()
+
+
+@inlined
+def _step_size(penalty: float32, energy: float32, slowness: float32) -> float32:
+    return float32(1) / (penalty + min(energy, math.sqrt(energy) * slowness))
+
+
+@inlined
+def _fetch_ahead(rows: Csr, order: Array, t: int, outputs: GroupOutputs, records: Array, stride: uint64) -> None:
+    """Each stage needs what the one before has fetched: a row's span, its entries, and then their columns."""
+    prefetch_span(rows, upcoming(order, t, 12))
+    prefetch_row(outputs, upcoming(order, t, 6))
+    start, stop = span(rows, upcoming(order, t, 6))
+    for p in range(start, min(stop, start + CHUNK * CHUNK) + CHUNK - uint64(1), CHUNK):
+        prefetch_entries(rows, uint64(p))
+    start, stop = span(rows, upcoming(order, t, 2))
+    for p in range(start, min(stop, start + CHUNK * CHUNK)):
+        prefetch(records, uint64(rows.indices[p]) * stride)
+
+
+@inlined
+def _centre(rows: Csr, i: int, origins: Array, stride: uint64, row: _Scratch) -> uint64:
+    """Fill `row` with all centred columns, and then the other entries. Return their number."""
+    n = n_centred = uint64(len(origins) - 1)
+    for j in range(n_centred):
+        row.places[j], row.values[j] = j * stride, -origins[j]
+    start, stop = span(rows, i)
+    for p in range(start, stop):
+        j = uint64(rows.indices[p])
+        slot = j if j < n_centred else n
+        row.places[slot], row.values[slot] = j * stride, rows.data[p] - origins[min(j, n_centred)]
+        n += uint64(j >= n_centred)
+    return n
+
+
+@kernel
+def _descend(
+    rows: Csr, order: Array, outputs: GroupOutputs, loss: Loss, model: _Model, rate: float, change: float, row: _Scratch
+) -> None:
+    records, lanes, intercepts = model.records.values.reshape(-1), model.records.lanes, model.intercepts
+    width, penalty = uint64(len(lanes)), float32(model.penalty)
+    stride = width + uint64(_N_NOTES)
+    for t in range(len(order)):
+        _fetch_ahead(rows, order, t, outputs, records, stride)
+        i, total = order[t], zeros(records, lanes)
+        n = _centre(rows, i, model.origins, stride, row)
+        for p in range(n):
+            row.values[p] *= records[row.places[p] + width + _FACTOR]
+            total = add_scaled(total, row.values[p], load(records, row.places[p], lanes))
+        store(row.steps, 0, total)
+
+        energy = stiffness = 0.0
+        for k in range(outputs.n_outputs):
+            score, aim, price = row.steps[k] + intercepts[k], target(outputs, i, k), cost(outputs, i, k)
+            pull = -price * slope(loss, score, aim)
+            row.steps[k], energy = pull, energy + pull * pull
+            # A row that is far off has little curvature, and must still not move the weights without bound.
+            stiffness = max(stiffness, price * curvature(loss, score, aim), 0.25 * abs(pull))
+        mean_energy, slowness = float32(energy / outputs.n_outputs), float32(1 / max(rate + change * t, 1e-9))
+
+        intercepts[width] += mean_energy
+        reach = own_size = _step_size(float32(_INTERCEPT_PENALTY), float32(intercepts[width]), slowness)
+        for p in range(n):
+            place, square = row.places[p] + width + _ENERGY, row.values[p] * row.values[p]
+            records[place] += mean_energy * square
+            row.sizes[p] = _step_size(penalty, records[place], slowness)
+            reach += row.sizes[p] * square
+        for k in range(outputs.n_outputs):  # An implicit step, which cannot overshoot.
+            row.steps[k] /= 1.0 + stiffness * reach
+            intercepts[k] += own_size * row.steps[k]
+        steps = load(row.steps, 0, lanes)
+        for p in range(n):
+            place, weights = row.places[p], load(records, row.places[p], lanes)
+            weights = add_scaled(weights, -row.sizes[p] * penalty * records[place + width + _SHARE], weights)
+            store(records, place, add_scaled(weights, row.sizes[p] * row.values[p], steps))

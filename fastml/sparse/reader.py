@@ -1,0 +1,62 @@
+"""From numeric rows to rows of keys. A column's key stands for its number, so a wide matrix costs only its entries."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import float32, uint32, uint64
+
+from fastml.core.checks import check_columns, check_rows
+from fastml.core.jit import kernel
+from fastml.core.memory import Array, aligned_empty
+from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows, column, row_blocks, span
+from fastml.features.counting import Counts
+from fastml.pipeline.examples import fingerprints, scrambled
+
+MAX_VALUE = 1e30
+_SPREAD = uint64(0x9E3779B1)  # Odd, so that no two columns share a key, and none has the key 0.
+# Shorter rows repeat by chance, and each repeat is evidence. Longer ones that repeat are copies.
+_FEWEST_ENTRIES_OF_A_COPY = 20
+
+
+class SparseReader(NamedTuple):
+    """A file states no width, so a model from a file has none, and takes rows of any."""
+
+    owner: str
+    n_columns: int | None = None
+    names: Array | None = None
+
+    def blocks(self, X: Any, n_threads: int, effort: int = 1) -> list[tuple[Any, int]]:
+        rows = X if isinstance(X, Csr) else check_rows(X)
+        if self.n_columns is not None and rows is not X:
+            check_columns(self.owner, X, rows, self.n_columns, self.names)
+        return [((rows, block), len(block)) for block in row_blocks(rows, BLOCK_ENTRIES // effort)]
+
+    def counts(self, block: tuple[Rows, range]) -> Counts:
+        rows, members = block
+        size = int(rows.span(members[-1])[1] - rows.span(members[0])[0])
+        counts = Counts(np.zeros(len(members) + 1, uint64), aligned_empty(size, uint32), aligned_empty(size, float32))
+        if (row := _to_keys(rows, members.start, counts)) >= 0:
+            raise ValueError(f"Row {row} holds a value too large to compute with: the limit is {MAX_VALUE:g}.")
+        return Counts(counts.indptr, counts.indices[: counts.indptr[-1]], counts.data[: counts.indptr[-1]])
+
+    def groups(self, counts: Counts) -> Array:
+        prints = fingerprints(counts)
+        places = scrambled(np.arange(1, len(prints) + 1, dtype=uint64))
+        return prints + places * (np.diff(counts.indptr) < _FEWEST_ENTRIES_OF_A_COPY)
+
+
+@kernel
+def _to_keys(rows: Rows, first: int, out: Counts) -> int:
+    """Write the entries that are not zero. Return the first row with a value that is too large, or -1."""
+    n = uint64(0)
+    for t in range(len(out.indptr) - 1):
+        start, stop = span(rows, first + t)
+        is_too_large = False
+        for p in range(start, stop):
+            out.indices[n], out.data[n] = (column(rows, p, start) + uint64(1)) * _SPREAD, rows.data[p]
+            is_too_large |= abs(rows.data[p]) > MAX_VALUE
+            n += uint64(float32(rows.data[p]) != 0)
+        if is_too_large:
+            return first + t
+        out.indptr[t + 1] = n
+    return -1

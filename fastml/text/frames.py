@@ -1,0 +1,87 @@
+"""Finding a model's columns in a data frame, a dict of columns, or a list of dicts."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from fastml.core.columns import Columns
+from fastml.core.parameters import NONE, Rule
+from fastml.core.targets import is_missing
+
+NAMES = NONE | Rule(
+    "a column's name or a list of names",
+    lambda x: isinstance(x, str) or (isinstance(x, list | tuple) and all(isinstance(name, str) for name in x)),
+)
+_ROWS_TO_JUDGE = 1000
+
+
+def as_names(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    return () if names is None else (names,) if isinstance(names, str) else tuple(names)
+
+
+def named_columns(X: Any) -> dict[str, Any] | None:
+    """The columns of X by name, or None if it is no table."""
+    if isinstance(X, list):
+        if not (X and isinstance(X[0], Mapping)):
+            return None
+        if not all(isinstance(row, Mapping) for row in X):
+            raise ValueError("The first row of X is a dict, so every row must be one.")
+        return {str(name): [row.get(name) for row in X] for name in dict.fromkeys(name for row in X for name in row)}
+    if isinstance(X, Mapping):
+        return {str(name): column for name, column in X.items()}
+    if len(getattr(X, "shape", ())) != 2 or not hasattr(type(X), "columns"):
+        return None
+    names = list(X.column_names if hasattr(type(X), "column_names") else X.columns)
+    if len(set(names)) < len(names):
+        raise ValueError(f"Several columns are called {max(names, key=names.count)!r}. Rename all but one.")
+    return {str(name): X[name] for name in names}
+
+
+def choose_columns(table: dict[str, Any], text: tuple[str, ...], category: tuple[str, ...], y: Any) -> Columns:
+    """Without `text`, the other columns are texts or categories by their type, unless they repeat y."""
+    if len(set(text + category)) < len(text + category):
+        raise ValueError("text and category name a column twice.")
+    if text:
+        return Columns(text, category)
+    others = [name for name in table if name not in category]
+    if len(table) > 1:
+        others = [name for name in others if _first_cells(table[name]) != _first_cells(y)]
+    categories = tuple(name for name in others if _is_categorical(table[name]))
+    for name in others:
+        if name not in categories and not all(isinstance(cell, str | None) for cell in _first_cells(table[name])):
+            raise ValueError(
+                f"The column {name!r} holds neither strings nor categories. "
+                "Drop it, or name the columns to use with the parameters text and category."
+            )
+    if not others and not category:
+        raise ValueError("X has no column to learn from.")
+    return Columns(tuple(name for name in others if name not in categories), category + categories)
+
+
+def inputs_of(X: Any, columns: Columns | None) -> list[Any]:
+    """The columns that a model reads, in its order. A model of one column takes a lone one under any name."""
+    table, names = named_columns(X), columns.inputs if columns else ("text",)
+    if table is None and len(names) == 1:
+        return [X]
+    if table is None:
+        raise ValueError(f"The model reads the columns {_listed(names)}. Pass a data frame, or a list of dicts.")
+    if len(table) == len(names) == 1:
+        return list(table.values())
+    folded = {name.casefold(): column for name, column in table.items()}
+    if missing := [name for name in names if name.casefold() not in folded]:
+        raise ValueError(f"X lacks the column(s) {_listed(missing)}. It has {_listed(list(table)[:30])}.")
+    return [table[name] if name in table else folded[name.casefold()] for name in names]
+
+
+def _is_categorical(column: Any) -> bool:
+    kind = str(getattr(column, "dtype", None) or getattr(column, "type", ""))
+    return kind.lower().startswith(("categor", "enum", "dictionary"))  # As pandas, Polars and Arrow call it.
+
+
+def _first_cells(column: Any) -> list[Any]:
+    cells = [cell.as_py() if hasattr(cell, "as_py") else cell for cell in islice(column, _ROWS_TO_JUDGE)]
+    return [None if is_missing(cell) else cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names))

@@ -1,0 +1,152 @@
+"""The side of a model that deals in texts."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from fastml.core.columns import Columns
+from fastml.core.files import StrPath
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import FLAG, POSITIVE, parameter, size_range
+from fastml.core.threads import parallel_stream, thread_count
+from fastml.features.counting import MAX_NGRAM, TokenRules
+from fastml.pipeline.examples import Part
+from fastml.pipeline.model import PipelineModel, as_paths, naming
+from fastml.pipeline.tasks import Intake
+from fastml.pipeline.training import Parts
+from fastml.text.explanation import contributions
+from fastml.text.frames import NAMES, as_names, choose_columns, inputs_of, named_columns
+from fastml.text.reader import TextReader
+from fastml.text.training import TextLearner
+
+if TYPE_CHECKING:
+    from fastml.io.labelled import Labelled
+
+Names = str | Sequence[str] | None
+Paths = StrPath | Sequence[StrPath]
+
+_CHARACTER_SIZES = (2, 5)
+_SIZES = size_range(MAX_NGRAM)
+
+
+class TextModel(PipelineModel):
+    C: float = parameter(1.0, POSITIVE)
+    ngram_range: tuple[int, int] = parameter((1, 2), _SIZES)
+    char_ngrams: bool | tuple[int, int] = parameter(False, FLAG | _SIZES)
+    word_shapes: bool = parameter(False, FLAG)
+    text: Names = parameter(None, NAMES)
+    category: Names = parameter(None, NAMES)
+
+    def _new_reader(self, X: Any, y: Any) -> TextReader:
+        text, category = as_names(self.text), as_names(self.category)
+        if (table := named_columns(X)) is not None:
+            return TextReader(self._rules(), choose_columns(table, text, category, y))
+        if text or category:
+            raise ValueError("text and category name columns, so X must be a data frame or a list of dicts.")
+        return TextReader(self._rules(), None)
+
+    def _keep_reader(self, reader: TextReader) -> None:
+        self._reader, self.columns_ = reader, reader.columns
+
+    def _learner(self) -> TextLearner:
+        return TextLearner(float(self.C))
+
+    def _rules(self) -> TokenRules:
+        sizes = self.char_ngrams if isinstance(self.char_ngrams, tuple | list) else _CHARACTER_SIZES
+        characters = (int(sizes[0]), int(sizes[1]), True) if self.char_ngrams else None
+        return TokenRules((int(self.ngram_range[0]), int(self.ngram_range[1])), characters, bool(self.word_shapes))
+
+    def _fit_files(
+        self,
+        paths: Paths,
+        valid: Paths | None,
+        intake: Intake,
+        *,
+        text: Names,
+        category: Names,
+        label: str | None,
+        weight: str | None,
+        task: str | None,
+        encoding: str,
+    ) -> None:
+        from fastml.io.columns import Wanted
+        from fastml.io.labelled import labelled_batches, training_batches
+
+        self._check_params()
+        NAMES.check("text", text)
+        NAMES.check("category", category)
+        paths, rules, columns = as_paths(paths), self._rules(), None
+        wanted = Wanted(as_names(text or self.text), as_names(category or self.category), label, weight)
+
+        def training() -> Iterator["Labelled"]:
+            nonlocal columns
+            for batch in training_batches(paths, wanted, task, encoding):
+                columns = batch.columns
+                yield batch
+
+        def held_out(paths: Paths) -> Iterator["Labelled"]:
+            yield from labelled_batches(as_paths(paths), Wanted(remembered=columns), task, encoding)
+
+        def parts(batches: Iterator["Labelled"]) -> Parts:
+            return parallel_stream(lambda batch: _part(rules, batch), batches, thread_count(self.n_jobs))
+
+        with naming(paths):
+            self._train(parts(training()), None if valid is None else parts(held_out(valid)), intake)
+        self._keep_reader(TextReader(rules, columns))
+
+    def _one_row(self, row: Any) -> list[Any]:
+        """A text, a dict, a pandas row or a frame of one row, as its cells."""
+        self._check_fitted()
+        if len(getattr(row, "shape", ())) == 1 and hasattr(row, "to_dict"):
+            row = row.to_dict()
+        if isinstance(row, str | Mapping):
+            row = [row]
+        elif len(getattr(row, "shape", ())) != 2 or len(row) != 1:
+            raise ValueError(f"explain takes one text, or one row of a table, not this {type(row).__name__}.")
+        cells = [next(iter(column)) for column in inputs_of(row, self.columns_)]
+        return [cell.as_py() if hasattr(cell, "as_py") else cell for cell in cells]
+
+    def _as_table(self, cells: list[Any]) -> Any:
+        return [dict(zip(self.columns_.inputs if self.columns_ else ["text"], cells, strict=True))]
+
+    def _contributions(self, cells: list[Any], factors: Array) -> list[tuple[str, float]]:
+        [(block, _)] = self._reader.blocks(self._as_table(cells), 1)
+        return contributions(self._scorer, self._reader, block, cells, factors)
+
+    def _state(self) -> dict[str, Any]:
+        rules = self._reader.rules
+        return super()._state() | {
+            "columns": self.columns_ and self.columns_._asdict(),
+            "word_sizes": rules.words,
+            "character_sizes": rules.characters and rules.characters[:2],
+            "word_shapes": rules.shapes,
+        }
+
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
+        # The rules are those of training, which `set_params` may have left behind.
+        trained = TextModel(
+            ngram_range=state["word_sizes"],
+            char_ngrams=state["character_sizes"] or False,
+            word_shapes=state["word_shapes"],
+        )
+        trained._check_params()
+        columns = None if state["columns"] is None else Columns(**state["columns"])
+        if columns and not (
+            type(columns.text) is type(columns.category) is tuple
+            and set(map(type, columns.inputs)) == {str}
+            and isinstance(columns.label, str | None)
+        ):
+            raise ValueError("columns must be names")
+        self._keep_reader(TextReader(trained._rules(), columns))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array, tags.input_tags.sparse = True, False, False
+        return tags
+
+
+def _part(rules: TokenRules, batch: "Labelled") -> Part:
+    reader = TextReader(rules, batch.columns)
+    counts = reader.counts(reader.checked(batch.inputs))
+    return Part(counts.compact(), batch.targets, batch.weights, reader.groups(counts))
