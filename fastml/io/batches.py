@@ -1,44 +1,70 @@
 """What the reader of every format yields."""
 
-import re
-from collections.abc import Sequence
-from itertools import accumulate
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-SEVERAL_LABELS = "The row has a list of labels, and only one label for each row is supported. Keep one."
-_SURROGATE = re.compile("[\ud800-\udfff]")
+from fastml.core.columns import Columns
+from fastml.core.memory import Array
+from fastml.io.source import DataFileError
+from fastml.io.strings import selected
+
+Cell: TypeAlias = str | tuple[str, ...]  # As it is spelled, or a list of such. A missing one is "".
+RowError: TypeAlias = Callable[[str, int], DataFileError]  # From a problem and a row's position in its batch.
+
+
+class Cells(NamedTuple):
+    """A column in which row i holds `values[codes[i]]`, so that Python need see each value only once."""
+
+    values: Sequence[Cell]  # Each occurs in some row.
+    codes: Array
+
+    @classmethod
+    def of(cls, cells: Sequence[Cell]) -> "Cells":
+        code_of = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+        return cls(list(code_of), np.fromiter(map(code_of.__getitem__, cells), np.int32, len(cells)))
+
+    def rows_with(self, is_marked: Sequence[bool] | Array) -> Array:
+        """For each row, whether its value is marked."""
+        return np.asarray(is_marked, bool)[self.codes]
+
+    def selected(self, is_kept: Array) -> "Cells":
+        used, codes = np.unique(self.codes[is_kept], return_inverse=True)
+        return Cells([self.values[code] for code in used.tolist()], codes)
 
 
 class Batch(NamedTuple):
     """Consecutive rows of a file."""
 
-    texts: pa.Array
-    labels: list[str]  # A missing label is "". The list is empty if labels were not asked for.
-    columns: tuple[str, str] | None  # The names of the text and label columns, if there are both.
+    inputs: list[pa.Array]  # Large strings without nulls: the text columns, and then the category columns.
+    columns: Columns | None  # None if the file does not name its columns, and the user did not number them.
+    error: RowError
+    labels: Cells | None = None
+    weights: Cells | None = None
+    has_header: bool = False  # Whether `columns` came from a row, which may occur again.
+
+    def selected(self, is_kept: Array) -> "Batch":
+        return self._replace(
+            inputs=[selected(column, is_kept) for column in self.inputs],
+            error=lambda problem, row: self.error(problem, int(np.flatnonzero(is_kept)[row])),
+            labels=self.labels and self.labels.selected(is_kept),
+            weights=self.weights and self.weights.selected(is_kept),
+        )
 
 
-def string_array(texts: Sequence[str]) -> pa.Array:
-    """Strings as an Arrow column. `pyarrow.array` would import pandas, which takes longer than most commands."""
-    try:
-        encoded = [text.encode() for text in texts]
-    except UnicodeEncodeError:
-        encoded = [well_formed(text).encode() for text in texts]
-    offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int64, len(texts) + 1)
-    return pa.LargeStringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
-
-
-def well_formed(text: str) -> str:
-    """JSON can spell half of an emoji, which UTF-8 cannot. It becomes the replacement character."""
-    return _SURROGATE.sub("\ufffd", text)
+def placed(error: Callable[[str, int | str], DataFileError], place_of: Callable[[int], int | str]) -> RowError:
+    """A file's `error` for the rows of a batch. A row's place is worked out only if it is needed."""
+    return lambda problem, row: error(problem, place_of(row))
 
 
 def spelling(cell: object) -> str:
     """A cell of a typed format as a CSV file would hold it."""
     if isinstance(cell, str):
         return cell
+    if isinstance(cell, bytes):
+        return cell.decode()
     if cell is None or cell != cell:  # NaN marks a missing value too.
         return ""
     return str(cell).lower() if isinstance(cell, bool) else str(cell)

@@ -1,86 +1,183 @@
-"""Which column of a table holds the texts, and which the labels."""
+"""Which columns of a table hold the texts, the categories, the labels and the weights."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
+from fastml.core.columns import Columns
 from fastml.io.source import Source
 
 Sample: TypeAlias = Callable[[int], list[str]]  # The first cells of the column at a position.
 
 _MOST_NAMES_SHOWN = 30
+_COLUMN_NUMBER = re.compile("[1-9][0-9]{0,4}")
+_FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
+
+
+class Request(NamedTuple):
+    """A column to look for."""
+
+    role: str  # The name of its option.
+    names: tuple[str, ...]  # The best comes first.
+    is_required: bool
+
+    def by_name(self, names: Sequence[str]) -> int | None:
+        folded = [name.strip().casefold() for name in names]
+        for choice in self.names:
+            if choice in names:
+                return names.index(choice)
+            if choice.strip().casefold() in folded:
+                return folded.index(choice.strip().casefold())
+        return None
+
+    def by_number(self, width: int) -> int | None:
+        is_number = _COLUMN_NUMBER.fullmatch(self.names[0]) and int(self.names[0]) <= width
+        return int(self.names[0]) - 1 if is_number else None
+
+    def position(self, names: Sequence[str]) -> int | None:
+        named = self.by_name(names)
+        return self.by_number(len(names)) if named is None else named
 
 
 class Wanted(NamedTuple):
-    """The columns that the user named, which must exist, and those that a model remembers, which may."""
+    """The columns that the user named, which must exist, and those that a model remembers."""
 
-    text: str | None = None
+    text: tuple[str, ...] = ()
+    category: tuple[str, ...] = ()
     label: str | None = None
-    remembered: tuple[str, str] | None = None
+    weight: str | None = None
+    remembered: Columns | None = None
     needs_labels: bool = True
 
-    def positions(self, names: Sequence[str]) -> tuple[int | None, int | None]:
-        """Where the text and the label column are among `names`, going by name alone."""
-        old_text, old_label = self.remembered or ("text", "label")
-        text = _position(names, [old_text, "text"] if self.text is None else [self.text])
-        label = _position(names, [old_label, "label"] if self.label is None else [self.label])
-        return text, label
+    def requests(self) -> list[Request]:
+        """The inputs in order, the label, and the weight if there is one."""
+        old = self.remembered or Columns(() if self.text else ("text",))
+        requests = []
+        for role, named, usual in ("text", self.text, old.text), ("category", self.category, old.category):
+            if named or len(old.inputs) > 1:
+                requests += [Request(role, (name,), True) for name in named or usual]
+            else:
+                requests += [Request(role, (name, role), False) for name in usual]
+        if self.label is None:
+            requests.append(Request("label", (old.label or "label", "label"), False))
+        else:
+            requests.append(Request("label", (self.label,), True))
+        return requests if self.weight is None else [*requests, Request("weight", (self.weight,), True)]
+
+    @property
+    def needs_columns(self) -> bool:
+        return any(request.is_required for request in self.requests())
 
 
 class Choice(NamedTuple):
-    """The positions of the columns to read, and their names if there are both."""
+    """The positions of the columns to read, and their names."""
 
-    text: int
+    inputs: list[int]
     label: int | None
-    names: tuple[str, str] | None
+    weight: int | None
+    columns: Columns
+
+
+def check_has_no_need_of_columns(source: Source, wanted: Wanted, rows: str) -> None:
+    """For formats whose `rows` are one text each."""
+    if wanted.remembered and len(wanted.remembered.inputs) > 1:
+        raise source.error(f"{rows} have no columns. Give a table with {_listed(wanted.remembered.inputs)}.")
+    if roles := dict.fromkeys(request.role for request in wanted.requests() if request.is_required):
+        raise source.error(f"{rows} have no columns. Leave out {_options(list(roles))}.")
 
 
 def choose_columns(source: Source, names: Sequence[str], sample: Sample, wanted: Wanted) -> Choice:
-    """Choose by name or, in a table of two columns, by what they hold."""
-    text, label = wanted.positions(names)
-    for flag, name, position in ("--text", wanted.text, text), ("--label", wanted.label, label):
-        if name is not None and position is None:
-            raise source.error(f"{flag} names {name!r}, but the columns are {_listed(names)}.")
-        if position is not None and names.count(names[position]) > 1:
-            raise source.error(f"Several columns are called {names[position]!r}. Rename all but one.")
-
-    if not wanted.needs_labels and (text is not None or (len(names) == 1 and label is None)):
-        return Choice(text or 0, None, None)
-    if text is None or label is None:
-        text, label = _complete_pair(names, sample, text, label)
-    if text is None or label is None:
-        raise source.error(_how_to_choose(names, text is None, label is None and wanted.needs_labels))
-    if text == label:
-        raise source.error(f"The column {names[text]!r} cannot be both text and label. Check --text and --label.")
-    return Choice(text, label, (names[text], names[label]))
-
-
-def _position(names: Sequence[str], choices: list[str]) -> int | None:
-    folded = [name.strip().casefold() for name in names]
-    for choice in choices:
-        if choice in names:
-            return names.index(choice)
-        if choice.strip().casefold() in folded:
-            return folded.index(choice.strip().casefold())
-    return None
-
-
-def _complete_pair(
-    names: Sequence[str], sample: Sample, text: int | None, label: int | None
-) -> tuple[int | None, int | None]:
+    """Choose by name, by number or, if only two columns are in question, by what they hold."""
+    found = _find(source, names, wanted)
+    texts, categories = found.get("text", []), found.get("category", [])
+    label, weight = found.get("label", [None])[0], found.get("weight", [None])[0]
     # pandas writes its row numbers under no name or under one of these.
-    pair = [at for at, name in enumerate(names) if name and not name.startswith(("__index_level_", "Unnamed: "))]
-    if len(pair) != 2 or not {text, label} <= {None, *pair}:
-        return text, label
-    other = dict(zip(pair, reversed(pair), strict=True))
-    if text is not None:
-        return text, other[text]
-    if label is None:  # Labels are plain to see if they repeat, and are less varied or shorter than the texts.
-        cells = {at: sample(at) for at in pair}
-        label = min(pair, key=lambda at: (len(set(cells[at])), sum(map(len, cells[at]))))
-        if len(set(cells[label])) > 0.75 * len(cells[label]):
-            return None, None
-    has_words = any(letter.isalpha() for cell in sample(other[label]) for letter in cell)
-    return (other[label] if has_words else None), label
+    counted = [at for at, name in enumerate(names) if name and not name.startswith(("__index_level_", "Unnamed: "))]
+    taken = {*texts, *categories, label, weight}
+    spare = [at for at in counted if at not in taken]
+    if not texts and not categories:
+        only, label = _lone_input(spare, sample, label, wanted.needs_labels)
+        (categories if wanted.remembered and not wanted.remembered.text else texts).extend(only)
+    elif label is None and len(spare) == 1 and wanted.needs_labels:
+        label = spare[0]
+    inputs, lacks_label = texts + categories, label is None and wanted.needs_labels
+    if not inputs or lacks_label:
+        raise source.error(_how_to_choose(names, not inputs, lacks_label))
+
+    def name(position: int) -> str:
+        return names[position] if names.count(names[position]) == 1 and names[position] else str(position + 1)
+
+    columns = Columns(tuple(map(name, texts)), tuple(map(name, categories)), None if label is None else name(label))
+    return Choice(inputs, label, weight, columns)
+
+
+def _find(source: Source, names: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:
+    """The positions of the columns that are asked for and present, by role."""
+    _check_counts(source, wanted)
+    role_at: dict[int, str] = {}
+    missing = []
+    for request in wanted.requests():
+        position = request.position(names)
+        if position is None:
+            missing += [request] * request.is_required
+        elif position not in role_at:
+            if request.by_name(names) is not None and names.count(names[position]) > 1:
+                raise source.error(f"Several columns are called {names[position]!r}. Rename all but one.")
+            role_at[position] = request.role
+        elif request.role != "label" or wanted.needs_labels:
+            raise source.error(_how_to_part(names[position], role_at[position], request.role))
+    if missing:
+        raise source.error(_how_to_supply(names, missing, wanted))
+    return {role: [at for at in role_at if role_at[at] == role] for role in role_at.values()}
+
+
+def _check_counts(source: Source, wanted: Wanted) -> None:
+    if old := wanted.remembered:
+        for role, named, usual in ("text", wanted.text, old.text), ("category", wanted.category, old.category):
+            if named and len(named) != len(usual):
+                raise source.error(
+                    f"--{role} names {len(named)} column(s), but the model reads {len(usual)}: {_listed(usual)}. "
+                    f"Name as many, in that order, or leave out --{role}."
+                )
+
+
+def _lone_input(
+    spare: list[int], sample: Sample, label: int | None, needs_labels: bool
+) -> tuple[list[int], int | None]:
+    """The input, if there is no doubt about it, and the label."""
+    if label is None and len(spare) == 1 and not needs_labels:
+        return spare, None
+    if label is None and len(spare) == 2:
+        label = _likely_label({at: sample(at) for at in spare})
+    others = [at for at in spare if at != label]
+    if label is None or len(others) != 1:
+        return [], label
+    return (others if any(letter.isalpha() for cell in sample(others[0]) for letter in cell) else []), label
+
+
+def _likely_label(cells: dict[int, list[str]]) -> int | None:
+    """Labels are plain to see if they are fractions, or if they repeat and are less varied or shorter than texts."""
+    fractions = [at for at in cells if 2 * sum(bool(_FRACTION.fullmatch(cell)) for cell in cells[at]) > len(cells[at])]
+    if len(fractions) == 1:
+        return fractions[0]
+    label = min(cells, key=lambda at: (len(set(cells[at])), sum(map(len, cells[at]))))
+    return label if len(set(cells[label])) <= 0.75 * len(cells[label]) else None
+
+
+def _how_to_part(name: str, role: str, other_role: str) -> str:
+    if role == other_role:
+        return f"--{role} names the column {name!r:.80} twice. Name it once."
+    return f"The column {name!r:.80} cannot be both {role} and {other_role}. Check {_options([role, other_role])}."
+
+
+def _how_to_supply(names: Sequence[str], missing: list[Request], wanted: Wanted) -> str:
+    for request in missing:
+        if getattr(wanted, request.role):
+            return f"--{request.role} names {request.names[0]!r}, but the columns are {_listed(names)}."
+    return (
+        f"The model reads {_listed([request.names[0] for request in missing])}, but the columns are {_listed(names)}. "
+        f"Add what is missing, or name other columns with {_options(list(dict.fromkeys(r.role for r in missing)))}."
+    )
 
 
 def _how_to_choose(names: Sequence[str], lacks_text: bool, lacks_label: bool) -> str:
@@ -92,8 +189,12 @@ def _how_to_choose(names: Sequence[str], lacks_text: bool, lacks_label: bool) ->
     roles = ["text"] * lacks_text + ["label"] * lacks_label
     return (
         f"Cannot tell which column holds the {' and which the '.join(roles)}. The columns are {_listed(names)}. "
-        f"Choose with {' and '.join(f'--{role}' for role in roles)}, or add a header row if these are not names."
+        f"Choose with {_options(roles)}, by name or by number from 1."
     )
+
+
+def _options(roles: list[str]) -> str:
+    return " and ".join(f"--{role}" for role in roles)
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -1,24 +1,30 @@
 """CSV, TSV and their relatives."""
 
 import functools
+import re
 from collections.abc import Iterator
+from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from fastml.io.batches import Batch
+from fastml.io.batches import Batch, Cells, placed
 from fastml.io.columns import Wanted
 from fastml.io.layout import Layout, find_layout
-from fastml.io.quoting import QuoteError, Quotes
+from fastml.io.quoting import INSIDE_QUOTES, QuoteError, Quotes
 from fastml.io.source import MAX_ROW_BYTES, Block, DataFileError, File
 
 _PIECE_BYTES = 2**18
+_CODED = pa.dictionary(pa.int32(), pa.large_string())
 
 
 def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
     layout = find_layout(file, wanted)
-    text, label, names = layout.choice
-    positions = [text, label] if label is not None and wanted.needs_labels else [text]
+    choice = layout.choice
+    coded = [at for at in (choice.label, choice.weight) if at is not None and wanted.needs_labels]
+    types = dict.fromkeys(choice.inputs, pa.large_string()) | dict.fromkeys(coded, _CODED)
+    columns = choice.columns if layout.has_header or wanted.needs_columns else None
     quotes = Quotes(layout.separator, is_padded=layout.is_padded)
 
     @functools.cache
@@ -28,14 +34,16 @@ def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
 
     try:
         for block, is_quoted in quotes.whole_rows(_table_blocks(file, layout), quotes_count):
-            table = _parse(file, block, layout, positions, is_quoted)
+            table = _parse(file, block, layout, types, is_quoted)
             if is_quoted:
                 _warn_of_joined_rows(file, block, layout, len(table))
+            error = placed(file.error, functools.partial(_line_of_row, block, layout, is_quoted))
             for rows in table.to_batches():
-                yield Batch(rows[0], rows[1].to_pylist() if wanted.needs_labels else [], names)
-    except QuoteError as error:
+                inputs, cells = rows.columns[: len(choice.inputs)], map(_cells, rows.columns[len(choice.inputs) :])
+                yield Batch(inputs, columns, error, *cells)._replace(has_header=layout.has_header)
+    except QuoteError as unclosed:
         problem = f"A cell opens with a quote and does not end with one, within the limit of {MAX_ROW_BYTES >> 20} MiB."
-        raise file.error(f'{problem} Close it, and write each quote inside it twice ("").', error.line) from None
+        raise file.error(f'{problem} Close it, and write each quote inside it twice ("").', unclosed.line) from None
 
 
 def _table_blocks(file: File, layout: Layout) -> Iterator[Block]:
@@ -52,17 +60,17 @@ def _table_blocks(file: File, layout: Layout) -> Iterator[Block]:
             held.append(block.after(end))
 
 
-def _parse(file: File, block: Block, layout: Layout, positions: list[int], is_quoted: bool) -> pa.Table:
+def _parse(file: File, block: Block, layout: Layout, types: dict[int, pa.DataType], is_quoted: bool) -> pa.Table:
     misfits = []
 
     def on_misfit(row: csv.InvalidRow) -> str:
-        if not row.text.replace(layout.separator.decode(), "").strip():
+        if _is_empty(row.text, layout):
             return "skip"
         misfits.append(row)
         return "error"
 
     names = [str(position) for position in range(layout.width)]
-    types = {names[position]: pa.large_string() for position in positions}
+    by_name = {names[position]: kind for position, kind in types.items()}
     reading = csv.ReadOptions(column_names=names, block_size=_piece_size(block, is_quoted), use_threads=False)
     parsing = csv.ParseOptions(
         delimiter=layout.separator.decode(),
@@ -71,11 +79,32 @@ def _parse(file: File, block: Block, layout: Layout, positions: list[int], is_qu
         ignore_empty_lines=layout.width > 1,  # In a single column, a blank line is an empty text.
         invalid_row_handler=on_misfit,
     )
-    converting = csv.ConvertOptions(column_types=types, include_columns=list(types), check_utf8=False)
+    converting = csv.ConvertOptions(column_types=by_name, include_columns=list(by_name), check_utf8=False)
     try:
         return csv.read_csv(pa.py_buffer(block.data), reading, parsing, converting).combine_chunks()
     except pa.ArrowInvalid as error:
         raise _misfit_error(file, block, layout, misfits[0]) if misfits else file.error(str(error)) from None
+
+
+def _cells(column: pa.DictionaryArray) -> Cells:
+    codes = np.frombuffer(column.indices.buffers()[1], np.int32, len(column), 4 * column.offset)
+    return Cells(column.dictionary.to_pylist(), codes)
+
+
+def _line_of_row(block: Block, layout: Layout, is_quoted: bool, row: int) -> int:
+    """pyarrow does not say where a row was. This splits and skips rows as `_parse` has it do."""
+    separator = re.escape(layout.separator)
+    quoted = rb'(?<![^%b\r\n])"%b"|' % (separator, INSIDE_QUOTES) if is_quoted else b""
+    rows = re.finditer(rb"((?:%b[^\r\n])*+)(?:\r\n?|\n)" % quoted, block.data)
+
+    def is_read(text: bytes) -> bool:
+        return text.count(layout.separator) == layout.width - 1 or not _is_empty(text.decode(), layout)
+
+    return block.line_at(next(islice((match.start() for match in rows if is_read(match[1])), row, None)))
+
+
+def _is_empty(row: str, layout: Layout) -> bool:
+    return not row.replace(layout.separator.decode(), "").strip()
 
 
 def _piece_size(block: Block, is_quoted: bool) -> int:

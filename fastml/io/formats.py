@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from fastml.core.files import StrPath
 from fastml.io.batches import Batch
-from fastml.io.columns import Wanted
+from fastml.io.columns import Wanted, check_has_no_need_of_columns
 from fastml.io.delimited import read_delimited
+from fastml.io.folder import read_folder
 from fastml.io.json_lines import read_json_lines
 from fastml.io.layout import is_clearly_a_table
 from fastml.io.lines import read_lines
@@ -24,8 +26,12 @@ _FASTTEXT_WORD = re.compile(rb"__label__(?<!\S__label__)")
 
 
 def read_batches(path: StrPath, wanted: Wanted, encoding: str = "utf-8") -> Iterator[Batch]:
-    """Every row of a file in any of the formats, in order, a few megabytes at a time."""
-    file = File(path, encoding)
+    """Every row of a file in any of the formats, or of a folder, in order, a few megabytes at a time."""
+    batches = read_folder(path, wanted, encoding) if Path(path).is_dir() else _read_file(File(path, encoding), wanted)
+    return (batch for batch in batches if len(batch.inputs[0]))
+
+
+def _read_file(file: File, wanted: Wanted) -> Iterator[Batch]:
     with file.open() as stored:
         start = stored.read(5)
     is_parquet = start.startswith(b"PAR1") and not start.decode("latin-1").isprintable()
@@ -42,10 +48,9 @@ def read_batches(path: StrPath, wanted: Wanted, encoding: str = "utf-8") -> Iter
     if file.suffix in _JSON or _JSON_START.match(file.head.data):
         return read_json_lines(file, wanted)
     if _is_fasttext(file):
-        if wanted.text is not None or wanted.label is not None:
-            raise file.error("Lines with __label__ have no columns. Leave out --text and --label.")
+        check_has_no_need_of_columns(file, wanted, "Lines with __label__")
         return read_lines(file, needs_labels=wanted.needs_labels)
-    may_be_plain = not wanted.needs_labels and wanted.text is None and file.suffix not in _TABLES
+    may_be_plain = not wanted.needs_labels and not wanted.needs_columns and file.suffix not in _TABLES
     if may_be_plain and not is_clearly_a_table(file, wanted):
         return read_lines(file, needs_labels=False)
     return read_delimited(file, wanted)

@@ -7,9 +7,10 @@ import json
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from fastml.io.batches import SEVERAL_LABELS, Batch, spelling, string_array, well_formed
+from fastml.io.batches import Batch, Cell, Cells, placed, spelling
 from fastml.io.columns import Wanted, choose_columns
 from fastml.io.source import Block, File
+from fastml.io.strings import string_array, well_formed
 
 Records: TypeAlias = dict[int, dict[str, Any]]  # By line number.
 
@@ -25,15 +26,17 @@ def read_json_lines(file: File, wanted: Wanted) -> Iterator[Batch]:
     choice = choose_columns(file, keys, lambda at: [spelling(record.get(keys[at])) for record in first], wanted)
     if len(first) == 1 and all(isinstance(cell, dict) for record in first for cell in record.values()):
         raise file.error(f'It holds whole columns. {_REMEDY} In pandas, that is orient="records", lines=True.')
-    text, has_warned = keys[choice.text], False
+    coded = [choice.label, choice.weight] if wanted.needs_labels else []
+    always_present = [keys[at] for at in choice.inputs]
     for block in file.blocks():
         records = _records(file, block)
-        if not has_warned and (line := next((n for n, record in records.items() if text not in record), None)):
-            file.warn(f"The key {text!r} is missing. Rows without it count as empty texts.", line)
-            has_warned = True
-        texts = _cells(file, records, text, f"{text!r} holds a list or an object. Name a key of strings with --text.")
-        labels = _cells(file, records, choice.names[1], SEVERAL_LABELS) if choice.names and wanted.needs_labels else []
-        yield Batch(string_array(texts), list(map(well_formed, labels)), choice.names)
+        for key in always_present.copy():
+            if line := next((number for number, record in records.items() if key not in record), None):
+                file.warn(f"The key {key!r} is missing. Rows without it count as empty texts.", line)
+                always_present.remove(key)
+        inputs = [string_array(_texts(file, records, keys[at])) for at in choice.inputs]
+        cells = [_cells(file, records, keys[at]) for at in coded if at is not None]
+        yield Batch(inputs, choice.columns, placed(file.error, list(records).__getitem__), *cells)
 
 
 def _records(file: File, block: Block) -> Records:
@@ -52,11 +55,27 @@ def _record(file: File, line: str, number: int) -> dict[str, Any]:
     return record
 
 
-def _cells(file: File, records: Records, key: str, if_nested: str) -> list[str]:
+def _texts(file: File, records: Records, key: str) -> list[str]:
     cells = [record.get(key) for record in records.values()]
     if set(map(type, cells)) <= {str}:
         return cells  # type: ignore[return-value]
     for number, cell in zip(records, cells, strict=True):
         if isinstance(cell, list | dict):
-            raise file.error(if_nested, number)
+            raise file.error(f"{key!r} holds a list or an object. Name a key of strings with --text.", number)
     return list(map(spelling, cells))
+
+
+def _cells(file: File, records: Records, key: str) -> Cells:
+    def spelled(item: object, number: int) -> str:
+        if isinstance(item, list | dict):
+            raise file.error(f"{key!r} holds nested values. Write a plain value, or a list of such.", number)
+        return well_formed(spelling(item))
+
+    def cell_of(value: object, number: int) -> Cell:
+        return tuple(spelled(item, number) for item in value) if isinstance(value, list) else spelled(value, number)
+
+    values: list[Any] = [record.get(key) for record in records.values()]
+    if not set(map(type, values)) <= {str}:
+        return Cells.of(list(map(cell_of, values, records)))
+    cells = Cells.of(values)
+    return cells._replace(values=[cell_of(value, 0) for value in cells.values])

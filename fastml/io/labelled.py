@@ -1,104 +1,165 @@
-"""The rows of a file that have a label, for training and testing."""
+"""The rows of files that have a label, for training and testing."""
 
 import unicodedata
-from collections.abc import Iterator
-from itertools import compress
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from fastml.core.columns import Columns
 from fastml.core.errors import warn
 from fastml.core.files import StrPath
+from fastml.core.labels import Labels
 from fastml.core.memory import Array
-from fastml.core.progress import progress_bar
 from fastml.core.targets import are_hardly_classes
-from fastml.io.batches import Batch, string_array
+from fastml.io.batches import Batch, Cell, Cells, RowError
 from fastml.io.columns import Wanted
 from fastml.io.formats import read_batches
+from fastml.io.numbers import NumberColumn
 from fastml.io.source import DataFileError
+from fastml.io.strings import selected
 
 
 class Labelled(NamedTuple):
-    """Texts with their labels, as spelled in the file but for spaces around them."""
+    """Consecutive rows with their targets. Labels are spelled as in the file, but for spaces around them."""
 
-    texts: pa.ChunkedArray
-    labels: Array
-    columns: tuple[str, str] | None  # The names of the text and label columns, if the file has any.
-    n_unlabelled: int  # Rows that were left out because they have a text and no label.
-
-
-def read_labelled(
-    path: StrPath, *, text: str | None = None, label: str | None = None, encoding: str = "utf-8", verbose: bool = False
-) -> Labelled:
-    """Read a whole file to train on. `text` and `label` name its columns."""
-    parts = []
-    with progress_bar("Reading", None, "rows", wanted=verbose) as advance:
-        for part in labelled_parts(path, Wanted(text, label), encoding):
-            parts.append(part)
-            advance(len(part.labels))
-    labels, columns = np.concatenate([part.labels for part in parts]), parts[0].columns
-    _check_classes(path, labels, columns)
-    texts = pa.chunked_array([chunk for part in parts for chunk in part.texts.chunks], pa.large_string())
-    return Labelled(texts, labels, columns, sum(part.n_unlabelled for part in parts))
+    inputs: list[pa.Array]
+    targets: Labels | Array
+    weights: Array | None
+    columns: Columns | None
 
 
-def labelled_parts(path: StrPath, wanted: Wanted, encoding: str = "utf-8") -> Iterator[Labelled]:
-    """Read a file a few megabytes at a time. It is an error if no row has a label."""
-    n_labelled, columns = 0, None
-    for batch in read_batches(path, wanted, encoding):
-        part = _labelled(_without_headers(path, batch))
-        n_labelled, columns = n_labelled + len(part.labels), part.columns
-        yield part
-    if not n_labelled:
+def labelled_batches(
+    paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: str = "utf-8"
+) -> Iterator[Labelled]:
+    """Read files a few megabytes at a time. It is an error if one of them has no row with a label.
+
+    `task` is "classify", "multilabel", "regress", or None for labels that are sets only where the format says so.
+    """
+    _check_distinct(paths)
+    columns, wanted = None, wanted._replace(needs_labels=True)
+    for number, path in enumerate(paths):
+        for batch in _file_batches(path, wanted._replace(remembered=wanted.remembered or columns), task, encoding):
+            columns = columns if number else batch.columns
+            yield batch._replace(columns=columns)
+
+
+def _check_distinct(paths: Sequence[StrPath]) -> None:
+    seen: dict[tuple[int, int], StrPath] = {}
+    for path in paths:
+        status = Path(path).stat()
+        if (identity := (status.st_dev, status.st_ino)) in seen:
+            raise DataFileError(f"{path}: This is the same file as {seen[identity]}. Name it once.")
+        seen[identity] = path
+
+
+def _file_batches(path: StrPath, wanted: Wanted, task: str | None, encoding: str) -> Iterator[Labelled]:
+    target_column = NumberColumn("label", "Mend it, or leave it empty to skip the row.")
+    weight_column = NumberColumn("weight", "Mend it, or check --weight.")
+    counts: Counter[str] = Counter()
+    columns = None
+    for whole in read_batches(path, wanted, encoding):
+        columns = whole.columns
+        batch = _labelled_rows(whole, task, counts)
+        assert batch.labels
+        if not len(batch.labels.codes):
+            continue
+        counts["labelled"] += len(batch.labels.codes)
+        weights = batch.weights and weight_column.read(batch.weights, batch.error, lowest=0)
+        if task == "regress":
+            yield Labelled(batch.inputs, target_column.read(batch.labels, batch.error), weights, columns)
+        else:
+            yield Labelled(batch.inputs, _labels(batch.labels, task, batch.error), weights, columns)
+    if not counts["labelled"]:
         raise DataFileError(f"{path}: The file has no rows with a label{_in_column(columns)}.")
+    if counts["headers"]:
+        warn(UserWarning, f"{path}: Left out {counts['headers']:,} row(s) that repeat the header.")
+    if counts["unlabelled"]:
+        warn(UserWarning, f"{path}: Left out {counts['unlabelled']:,} row(s) with no label{_in_column(columns)}.")
 
 
-def _without_headers(path: StrPath, batch: Batch) -> Batch:
-    """Files that were joined end to end repeat their header, which would become a class."""
-    if batch.columns is None or batch.columns[1] not in map(_as_name, set(batch.labels)):
+def _labelled_rows(batch: Batch, task: str | None, counts: Counter[str]) -> Batch:
+    """The rows that have a label. The others are added to `counts`, unless they are blank."""
+    assert batch.labels
+    is_unlabelled = batch.labels.rows_with([_is_blank(cell, task == "multilabel") for cell in batch.labels.values])
+    is_header = _repeats_header(batch)
+    if not is_unlabelled.any() and not is_header.any():
         return batch
-    texts = batch.texts.to_pylist()
-    is_data = [row != batch.columns for row in zip(map(_as_name, texts), map(_as_name, batch.labels), strict=True)]
-    if not all(is_data):
-        warn(UserWarning, f"{path}: Left out the rows that repeat the header.")
-    return Batch(string_array(list(compress(texts, is_data))), list(compress(batch.labels, is_data)), batch.columns)
+    inputs = zip(*(selected(column, is_unlabelled).to_pylist() for column in batch.inputs), strict=True)
+    counts.update(unlabelled=sum(1 for row in inputs if "".join(row).strip()), headers=int(is_header.sum()))
+    return batch.selected(~(is_unlabelled | is_header))
 
 
-def _as_name(cell: str) -> str:
-    return cell.removeprefix("\ufeff").strip()
+def _is_blank(cell: Cell, splits: bool) -> bool:
+    if isinstance(cell, tuple):
+        return bool(cell) and not "".join(cell).strip()
+    return not (cell.replace(",", "") if splits else cell).strip()
 
 
-def _labelled(batch: Batch) -> Labelled:
-    trimmed = {label: label.strip() for label in set(batch.labels)}  # Rows then share one string for each class.
-    texts, labels, n_unlabelled = batch.texts, list(map(trimmed.__getitem__, batch.labels)), 0
-    if "" in trimmed.values():
-        strings = texts.to_pylist()
-        n_unlabelled = sum(1 for text, label in zip(strings, labels, strict=True) if not label and text.strip())
-        texts, labels = string_array(list(compress(strings, labels))), list(filter(None, labels))
-    return Labelled(pa.chunked_array([texts]), np.array(labels, object), batch.columns, n_unlabelled)
+def _repeats_header(batch: Batch) -> Array:
+    """Files that were joined end to end repeat their header, which would become a class."""
+    assert batch.labels
+    if not (batch.has_header and batch.columns):
+        return np.zeros(len(batch.labels.codes), bool)
+    is_header = batch.labels.rows_with([_as_name(cell) == batch.columns.label for cell in batch.labels.values])
+    for column, name in zip(batch.inputs, batch.columns.inputs, strict=True):
+        if is_header.any():
+            is_header[is_header] = [_as_name(cell) == name for cell in selected(column, is_header).to_pylist()]
+    return is_header
 
 
-def _check_classes(path: StrPath, labels: Array, columns: tuple[str, str] | None) -> None:
-    classes = dict.fromkeys(labels.tolist())
-    if are_hardly_classes(len(classes), len(labels)):
+def _as_name(cell: Cell) -> str:
+    return str(cell).removeprefix("\ufeff").strip().strip('"')  # After the mark, a quote is taken for text.
+
+
+def _labels(cells: Cells, task: str | None, error: RowError) -> Labels:
+    sets = [_label_set(cell, splits=task == "multilabel") for cell in cells.values]
+    names, members = Cells.of(list(chain.from_iterable(sets)))
+    sizes = np.fromiter(map(len, sets), np.int64, len(sets))
+    if task == "classify" and (is_set := cells.rows_with(sizes != 1)).any():
+        row = int(is_set.argmax())
+        raise error(f"The row has {sizes[cells.codes[row]]} labels. Keep one, or train with --task multilabel.", row)
+    if task == "classify" or (task is None and tuple not in map(type, cells.values)):
+        return Labels(list(names), members[cells.codes])
+    row_sizes, starts = sizes[cells.codes], (np.cumsum(sizes) - sizes)[cells.codes]
+    offsets = np.concatenate([[0], np.cumsum(row_sizes)])
+    codes = members[np.repeat(starts - offsets[:-1], row_sizes) + np.arange(offsets[-1])]
+    return Labels(list(names), codes, offsets.astype(np.uint64))
+
+
+def _label_set(cell: Cell, *, splits: bool) -> Collection[str]:
+    parts = cell if isinstance(cell, tuple) else cell.split(",") if splits else (cell,)
+    return dict.fromkeys(filter(None, map(str.strip, parts)))
+
+
+def check_label_names(
+    names: Collection[str], n_rows: int, source: str, columns: Columns | None, task: str | None
+) -> None:
+    """Refuse the distinct labels of all training rows if they are no classes, and warn if two look alike."""
+    # Rows with several labels each may have more labels than there are rows.
+    if task != "multilabel" and are_hardly_classes(len(names), n_rows):
         raise DataFileError(
-            f"{path}: {len(labels):,} rows have {len(classes):,} different labels{_in_column(columns)}, "
-            "so it looks like the wrong column. Name the right one with --label."
+            f"{source}: {n_rows:,} rows have {len(names):,} different labels{_in_column(columns)}, "
+            "so it looks like the wrong column. Check --label or, to predict numbers, add --task regress."
         )
-    for label in classes:
-        if "," in label and all(part.strip() in classes for part in label.split(",")):
+    known = set(names)
+    for label in names if task is None else ():
+        if "," in label and all(part.strip() in known for part in label.split(",")):
             raise DataFileError(
-                f"{path}: The label {label!r:.80} looks like a list of other labels, and only one label for each row "
-                "is supported. Keep one or, if it is a class of its own, spell it without commas."
+                f"{source}: The label {label!r:.80} looks like a list of other labels. "
+                "Split such cells with --task multilabel, or keep each as one class with --task classify."
             )
     first_of_kind: dict[str, str] = {}
-    for label in classes:
+    for label in names:
         kind = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
         if (twin := first_of_kind.setdefault(kind, label)) != label:
-            warn(UserWarning, f"{path}: {twin!a:.80} and {label!a:.80} look alike, but are two classes.")
+            warn(UserWarning, f"{source}: {twin!a:.80} and {label!a:.80} look alike, but are two classes.")
             break
 
 
-def _in_column(columns: tuple[str, str] | None) -> str:
-    return f" in the column {columns[1]!r}" if columns else ""
+def _in_column(columns: Columns | None) -> str:
+    return f" in the column {columns.label!r}" if columns else ""

@@ -1,12 +1,14 @@
 """Finding the separator and the header row of a delimited file, from its first lines."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from fastml.io.columns import Choice, Sample, Wanted, choose_columns
+from fastml.io.columns import Choice, Wanted, choose_columns
+from fastml.io.header import choice_without_header, named_in
 from fastml.io.quoting import INSIDE_QUOTES
 from fastml.io.source import File
 
@@ -14,10 +16,7 @@ _SEPARATORS = (b"\t", b";", b",", b"|")  # A tie goes to the one that is rarer i
 _NO_SEPARATOR = b"\x1f"  # pyarrow wants one even for a single column, and texts do not hold this one.
 _EXCEL_HINT = re.compile(rb'"?sep=([\t -~])"?[\t;,| ]*\r?\n', re.IGNORECASE)
 _TOP_ROWS, _SAMPLE_ROWS, _MOST_COLUMNS = 25, 2000, 2**14
-_USUAL_NAME = re.compile(
-    r"(body|category|class|comment|content|intent|label|message|review|sentence|sentiment|tag|target|text|topic|tweet)s?",
-    re.IGNORECASE,
-)
+_FEWEST_REGULAR_ROWS = 4
 
 
 class Row(NamedTuple):
@@ -35,6 +34,7 @@ class Layout(NamedTuple):
     width: int
     start: int  # The offset of the first row of data.
     choice: Choice
+    has_header: bool
     is_padded: bool  # A space follows each separator.
     must_quote: bool  # If not, quotes may be mere text.
 
@@ -48,22 +48,28 @@ def find_layout(file: File, wanted: Wanted) -> Layout:
     written = file.head.data[first.start : first.end]
     names = [""] * _has_unnamed_row_numbers(file, separator, first) + first.cells
 
+    @functools.cache
     def sample(position: int) -> list[str]:
-        rows = islice(_rows(file, separator, first.end), _SAMPLE_ROWS)
-        return [row.cells[position] for row in rows if len(row.cells) == len(names)]
+        return [cells[position] for cells in below()]
 
-    found = wanted.positions(names)
-    choice = choose_columns(file, names, sample, wanted)
+    @functools.cache
+    def below() -> list[list[str]]:
+        rows = islice(_rows(file, separator, first.end), _SAMPLE_ROWS)
+        return [row.cells for row in rows if len(row.cells) == len(names) and row.cells != names]
+
+    line = file.head.line_at(first.start)
+    numbered = choice_without_header(file, names, line, sample, wanted)
+    choice, has_header = numbered or choose_columns(file, names, sample, wanted), numbered is None
     above = [row for row in tops[separator] if row.start < first.start]
-    if any(None in found or row.n_filled >= first.n_filled for row in above):
-        file.warn("Took this line for the start of the table, and skipped those above.", file.head.line_at(first.start))
-    has_header = found != (None, None) or _is_header(file, first, choice, sample)
+    if any(not all(named_in(names, wanted)) or row.n_filled >= first.n_filled for row in above):
+        file.warn("Took this line for the start of the table, and skipped those above.", line)
     is_csv = separator != b"\t" and len(names) > 1
     return Layout(
         separator=separator if len(names) > 1 else _NO_SEPARATOR,
         width=len(names),
         start=first.end if has_header else first.start,
-        choice=choice if has_header else choice._replace(names=None),
+        choice=choice,
+        has_header=has_header,
         is_padded=is_csv and separator + b" " in written,
         must_quote=is_csv or (has_header and written.startswith(b'"')),
     )
@@ -76,11 +82,29 @@ def is_clearly_a_table(file: File, wanted: Wanted) -> bool:
         separator, row = found
         if any(above.n_filled > 1 for above in tops[separator] if above.start < row.start):
             return False
-        return None not in wanted.positions(row.cells) or (separator == b"\t" and len(row.cells) > 1)
+        return all(named_in(row.cells, wanted)) or (separator == b"\t" and len(row.cells) > 1)
+    if _fits_column_number(tops, wanted):
+        return True
     rows = [row.cells for row in tops.get(b"\t", []) if row.n_filled == len(row.cells) == 2]
     if not rows or len(rows) < len(tops[b"\t"]):
         return False
     return any(2 * len(set(column)) <= len(rows) for column in zip(*rows, strict=True))
+
+
+def looks_like_header(line: str, wanted: Wanted) -> bool:
+    """Whether a line has several cells, one of which names the text column."""
+    rows = ([cell.strip('"') for cell in line.split(separator.decode(), _MOST_COLUMNS)] for separator in _SEPARATORS)
+    return any(len(cells) > 1 and named_in(cells, wanted)[0] for cells in rows)
+
+
+def _fits_column_number(tops: dict[bytes, list[Row]], wanted: Wanted) -> bool:
+    """Whether a model knows its column by a number, and the rows have that column too regularly to be prose."""
+    for separator, rows in tops.items():
+        widths = {len(row.cells) for row in rows}
+        is_regular = len(widths) == 1 and widths != {1} and (separator == b"\t" or len(rows) >= _FEWEST_REGULAR_ROWS)
+        if is_regular and wanted.requests()[0].by_number(widths.pop()) is not None:
+            return True
+    return False
 
 
 def _top_rows(file: File) -> dict[bytes, list[Row]]:
@@ -107,14 +131,14 @@ def _rows(file: File, separator: bytes, start: int) -> Iterator[Row]:
 
 
 def _named_header(tops: dict[bytes, list[Row]], wanted: Wanted) -> tuple[bytes, Row] | None:
-    """The first row that names both columns, or else one that names either and has only titles above it."""
+    """The first row that names all columns, or else one that names some and has only titles above it."""
     named = []
     for separator, rows in tops.items():
         only_titles = True
         for row in rows:
-            n_missing = wanted.positions(row.cells).count(None)
-            if n_missing == 0 or (n_missing == 1 and only_titles):
-                named.append(((n_missing, row.start), (separator, row)))
+            found = named_in(row.cells, wanted)
+            if all(found) or (any(found) and only_titles):
+                named.append(((found.count(False), row.start), (separator, row)))
             only_titles &= row.n_filled == 1
     return min(named, key=lambda entry: entry[0])[1] if named else None
 
@@ -137,20 +161,3 @@ def _has_unnamed_row_numbers(file: File, separator: bytes, header: Row) -> bool:
     below = islice(_rows(file, separator, header.end), _TOP_ROWS)
     kinds = {(len(row.cells), row.cells[0].isdigit(), file.head.data.startswith(b'"', row.start)) for row in below}
     return kinds == {(len(header.cells) + 1, True, True)}
-
-
-def _is_header(file: File, first: Row, choice: Choice, sample: Sample) -> bool:
-    """Whether the first row of a two-column table, which has neither of the expected names, holds names at all."""
-    text, label = choice.names or (first.cells[choice.text], "")
-    if choice.label is not None and label in sample(choice.label):
-        return False
-    if _USUAL_NAME.fullmatch(text) or (_USUAL_NAME.fullmatch(label) and len(text.split()) <= 2):
-        return True
-    is_header = len(text) <= 30 and len(text.split()) <= 2
-    doubt = (
-        "Took this line for the header. If it is data, add a header row that says text and label."
-        if is_header
-        else "Took this line for data. If it is the header, name its columns with --text and --label."
-    )
-    file.warn(doubt, file.head.line_at(first.start))
-    return is_header

@@ -1,15 +1,21 @@
 """Parquet."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import groupby
 
+import numpy as np
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
-from fastml.io.batches import SEVERAL_LABELS, Batch, spelling, string_array
+from fastml.core.memory import Array
+from fastml.io.batches import Batch, Cells, placed, spelling
 from fastml.io.columns import Wanted, choose_columns
-from fastml.io.source import BLOCK_BYTES, DataFileError, File
+from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, DataFileError, File
+from fastml.io.strings import as_strings, lengths, selected, string_array, taken
 
-_BATCH_ROWS = 4096
+_MOST_ROWS, _SAMPLE_ROWS = 2**16, 2000
+_STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def read_parquet(file: File, wanted: Wanted, *, is_wrapped: bool) -> Iterator[Batch]:
@@ -17,39 +23,120 @@ def read_parquet(file: File, wanted: Wanted, *, is_wrapped: bool) -> Iterator[Ba
     try:
         with file.open() as stored:
             content = pa.input_stream(stored, file.compression).read_buffer() if is_wrapped else stored
-            yield from _batches(file, ParquetFile(content, buffer_size=BLOCK_BYTES, pre_buffer=False), wanted)
+            yield from _batches(file, content, wanted)
     except DataFileError:
         raise
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         raise file.error(f"The file is cut short, damaged or not Parquet ({error}). Export it again.") from None
 
 
-def _batches(file: File, table: ParquetFile, wanted: Wanted) -> Iterator[Batch]:
-    def read(*positions: int) -> Iterator[pa.RecordBatch]:
-        return table.iter_batches(_BATCH_ROWS, columns=[schema[at].name for at in positions], use_threads=False)
+def _batches(file: File, content: pa.NativeFile | pa.Buffer, wanted: Wanted) -> Iterator[Batch]:
+    schema = ParquetFile(content).schema_arrow
 
     def sample(position: int) -> list[str]:
-        return next((_spellings(rows[0]) for rows in read(position)), [])
+        rows = next(_read(content, [schema[position].name], [], _SAMPLE_ROWS), None)
+        return [] if rows is None else list(map(spelling, rows[0].to_pylist()))
 
-    schema = table.schema_arrow
-    text, label, names = choose_columns(file, schema.names, sample, wanted)
-    if pa.types.is_nested(schema[text].type):
-        raise file.error(f"{schema[text].name!r} holds {schema[text].type}. Name a column of strings with --text.")
-    if label is None or not wanted.needs_labels:
-        yield from (Batch(_texts(rows[0]), [], names) for rows in read(text))
-        return
-    if pa.types.is_nested(schema[label].type):
-        raise file.error(SEVERAL_LABELS, "row 1")
-    for rows in read(text, label):
-        yield Batch(_texts(rows[schema[text].name]), _spellings(rows[schema[label].name]), names)
+    choice = choose_columns(file, schema.names, sample, wanted)
+    inputs = [schema[at].name for at in choice.inputs]
+    coded = [schema[at].name for at in (choice.label, choice.weight) if at is not None and wanted.needs_labels]
+    for name in inputs + coded:
+        _check_type(file, schema, name, may_be_list=name in coded)
+    start = 1
+    for rows in _read(content, inputs, coded, _MOST_ROWS):
+        error = placed(file.error, partial(_place, start))
+        texts, cells = [_texts(rows[name]) for name in inputs], [_cells(rows[name]) for name in coded]
+        yield Batch(texts, choice.columns, error, *cells)
+        start += len(rows)
+
+
+def _place(start: int, row: int) -> str:
+    return f"row {start + row}"
+
+
+def _check_type(file: File, schema: pa.Schema, name: str, *, may_be_list: bool) -> None:
+    if schema.names.count(name) > 1:
+        raise file.error(f"Several columns are called {name!r}. Rename all but one.")
+    kind = schema.field(name).type
+    if pa.types.is_nested(kind.value_type if may_be_list and _is_list(kind) else kind):
+        remedy = "Write a plain value, or a list of such" if may_be_list else "Name a column of strings with --text"
+        raise file.error(f"{name!r} holds {kind!s:.80}. {remedy}.")
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _read(
+    content: pa.NativeFile | pa.Buffer, plain: list[str], coded: list[str], most_rows: int
+) -> Iterator[pa.RecordBatch]:
+    """The named columns in batches of a few megabytes. Strings in the `coded` ones come with a dictionary."""
+    opened = partial(ParquetFile, content, buffer_size=BLOCK_BYTES, pre_buffer=False)
+    table = opened()
+    leaves = [table.schema.column(at).path for at in range(len(table.schema))]
+    names = plain + coded
+    positions = [at for at, leaf in enumerate(leaves) if any(f"{leaf}.".startswith(f"{name}.") for name in names)]
+    flat = [name for name in plain if name in leaves]
+    dictionaries = opened(metadata=table.metadata, read_dictionary=flat)
+    table = opened(metadata=table.metadata, read_dictionary=[name for name in coded if name in leaves])
+
+    def batch_rows(group: int) -> int:
+        stored = table.metadata.row_group(group)
+        n_bytes = sum(stored.column(at).total_uncompressed_size for at in positions)
+        # A text that repeats is stored once, so the stored size says too little. Any row brings the dictionary along.
+        first = next(dictionaries.iter_batches(1, [group], flat, use_threads=False), None)
+        longest = sum(map(_longest_entry, first.columns)) if first else 0
+        n_rows = min(most_rows, BLOCK_BYTES * stored.num_rows // max(n_bytes, 1), MAX_ROW_BYTES // max(longest, 1))
+        return 1 << max(n_rows, 1).bit_length() - 1  # Rounded, so that small row groups can share a batch.
+
+    for n_rows, groups in groupby(range(table.num_row_groups), batch_rows):
+        for rows in table.iter_batches(n_rows, list(groups), names, use_threads=False):
+            rows.validate(full=True)
+            yield rows
+
+
+def _longest_entry(column: pa.Array) -> int:
+    is_coded = pa.types.is_dictionary(column.type) and column.type.value_type in _STRINGS
+    return int(lengths(column.dictionary).max(initial=0)) if is_coded else 0
 
 
 def _texts(column: pa.Array) -> pa.Array:
-    if column.type == pa.large_string() and not column.null_count:
-        column.validate(full=True)
-        return column
-    return string_array(_spellings(column))
+    if column.type in _STRINGS:
+        return as_strings(column)
+    if column.type == pa.string_view():
+        return string_array(list(map(spelling, column.to_pylist())))
+    cells = _cells(column)
+    return taken(list(map(str, cells.values)), cells.codes)
 
 
-def _spellings(column: pa.Array) -> list[str]:
-    return [cell.decode() if isinstance(cell, bytes) else spelling(cell) for cell in column.to_pylist()]
+def _cells(column: pa.Array) -> Cells:
+    kind = column.type
+    if pa.types.is_dictionary(kind) and kind.value_type in _STRINGS:
+        used, codes = _distinct(column.indices)
+        is_used = np.zeros(len(column.dictionary), bool)
+        is_used[used] = True
+        values = selected(as_strings(column.dictionary), is_used).to_pylist()
+    elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        used, codes = _distinct(column)
+        # NumPy spells a short float with only the digits that it needs.
+        values = list(map(spelling, used if kind in (pa.float32(), pa.float16()) else used.tolist()))
+    elif _is_list(kind):
+        return Cells.of(["" if cell is None else tuple(map(spelling, cell)) for cell in column.to_pylist()])
+    else:
+        return Cells.of(list(map(spelling, column.to_pylist())))
+    return Cells([*values, ""] if column.null_count else values, codes)
+
+
+def _distinct(column: pa.Array) -> tuple[Array, Array]:
+    """The numbers in a column, sorted, and each row's position among them. That of a null is just past the end."""
+    validity, content = column.buffers()
+    rows = slice(column.offset, column.offset + len(column))
+    kind = "f" if pa.types.is_floating(column.type) else "i" if pa.types.is_signed_integer(column.type) else "u"
+    numbers = np.frombuffer(content, f"{kind}{column.type.byte_width}", rows.stop)[rows]
+    is_valid = np.ones(len(column), bool)
+    if column.null_count:
+        is_valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little").view(bool)[rows]
+    used, positions = np.unique(numbers[is_valid], return_inverse=True)
+    codes = np.full(len(column), len(used))
+    codes[is_valid] = positions
+    return used, codes

@@ -2,6 +2,7 @@
 
 import codecs
 import functools
+import os
 from collections.abc import Iterator
 from io import BufferedIOBase
 from itertools import chain, islice
@@ -88,18 +89,37 @@ class Source:
         except pa.ArrowInvalid:
             is_valid = [piece.decode(errors="ignore").encode() == piece for piece in data.split(b"\n")]
             raise self._encoding_error(line + is_valid.index(False)) from None
-        if line == 1 and b"\0" in data[:2]:  # English in UTF-16 would pass for UTF-8.
-            raise self._encoding_error(line)
-        if line == 1 and data.startswith(_MISREAD_MARK):
-            raise self.error(f"The file's first bytes say that it is UTF-8, not {self.encoding}. Leave out --encoding.")
+        if line == 1:
+            self._check_start(data)
         return Block(data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line)
 
-    def _encoding_error(self, place: int | str) -> DataFileError:
+    def _check_start(self, data: bytes) -> None:
+        if b"\0" in data[:2]:  # English in UTF-16 would pass for UTF-8.
+            raise self._encoding_error(1)
+        if data.startswith(_MISREAD_MARK):
+            raise self.error(f"The file's first bytes say that it is UTF-8, not {self.encoding}. Leave out --encoding.")
+
+    def _encoding_error(self, place: int | str | None) -> DataFileError:
         remedy = "Name the file's encoding with --encoding, such as cp1252 or utf-16."
         return self.error(f"The bytes are not {self.encoding} text. {remedy}", place)
 
     def _utf8_chunks(self, size: int) -> Iterator[bytes]:
         raise NotImplementedError
+
+
+def whole_text(path: str, encoding: str) -> str:
+    """A small file as one text, without its byte order mark."""
+    source = Source(path, encoding)
+    with open(path, "rb") as file:  # noqa: PTH123  A Path for each file takes longer than reading it.
+        if os.fstat(file.fileno()).st_size > MAX_ROW_BYTES:
+            raise source.error(f"The text is longer than the limit of {MAX_ROW_BYTES >> 20} MiB.")
+        content = file.read()
+    try:
+        text = content.decode(encoding)
+    except UnicodeError:
+        raise source._encoding_error(None) from None
+    source._check_start(text[:3].encode(errors="replace"))
+    return text.removeprefix("\ufeff")
 
 
 class Pipe(Source):

@@ -1,9 +1,7 @@
 import pytest
 
 from fastml.io import delimited, source
-from fastml.io.columns import Wanted
-from fastml.io.formats import read_batches
-from fastml.io.labelled import read_labelled
+from tests.io.reading import read_rows, read_texts
 
 
 @pytest.fixture
@@ -20,22 +18,14 @@ def write(tmp_path):
 def rows_of():
     """The (label, text) pairs that training gets from a file."""
 
-    def rows_of(path, **options):
-        labelled = read_labelled(path, **options)
-        return list(zip(labelled.labels, labelled.texts.to_pylist(), strict=True))
-
-    return rows_of
+    return read_rows
 
 
 @pytest.fixture(scope="session")
 def texts_of():
     """The texts that prediction gets from a file."""
 
-    def texts_of(path, **wanted):
-        batches = read_batches(path, Wanted(**wanted, needs_labels=False))
-        return [text for batch in batches for text in batch.texts.to_pylist()]
-
-    return texts_of
+    return read_texts
 
 
 @pytest.fixture(params=[False, True], ids=["whole", "in pieces"])

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from fastml.io import quoting
-from fastml.io.labelled import read_labelled
 from fastml.io.source import DataFileError
+from tests.io.reading import read_rows
 
 ROWS = [("pos", "fine film"), ("neg", "dull, and long"), ("pos", "a joy; go"), ("neg", "no plot")]
 BODY = 'pos,fine film\nneg,"dull, and long"\npos,a joy; go\nneg,no plot\n'
@@ -143,13 +143,13 @@ def test_a_cell_may_be_larger_than_a_block(write, rows_of, separator, piece):
 )
 def test_a_broken_row_is_an_error_that_names_the_place(write, any_block_size, content, message):
     with pytest.raises(DataFileError, match=rf"a\.csv.*{message}"):
-        read_labelled(write("a.csv", content))
+        read_rows(write("a.csv", content))
 
 
 def test_an_open_quote_is_given_up_at_the_size_limit(write, monkeypatch):
     monkeypatch.setattr(quoting, "MAX_ROW_BYTES", 100)
     with pytest.raises(DataFileError, match="line 2: A cell opens with a quote"):
-        read_labelled(write("a.csv", 'label,text\npos,"' + "many lines\n" * 300_000 + '"\n'))
+        read_rows(write("a.csv", 'label,text\npos,"' + "many lines\n" * 300_000 + '"\n'))
 
 
 @pytest.mark.parametrize(

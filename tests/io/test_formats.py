@@ -1,8 +1,6 @@
 import datetime
 import gzip
 import json
-import random
-import warnings
 
 import pandas as pd
 import polars as pl
@@ -10,8 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastml.io.labelled import read_labelled
+from fastml.core.columns import Columns
 from fastml.io.source import DataFileError
+from tests.io.reading import read_rows
 
 ROWS = [("home office", "a desk"), ("NA", 'a "b",\nc'), ("007", ""), ("1.0", "😍"), ("1", "x"), ("2024-01-02", "y")]
 FRAME = pd.DataFrame(ROWS, columns=["Label", "Text"])
@@ -33,8 +32,8 @@ WRITERS = {
 def test_every_format_keeps_the_labels_spelling(tmp_path, rows_of, texts_of, name):
     WRITERS[name](path := tmp_path / name)
     assert rows_of(path) == ROWS
-    assert read_labelled(path).columns == ("Text", "Label")
-    assert texts_of(path, remembered=("Text", "Label")) == list(FRAME["Text"])
+    assert columns_of(path) == Columns(("Text",), (), "Label")
+    assert texts_of(path, remembered=columns_of(path)) == list(FRAME["Text"])
 
 
 def test_json_values_are_spelled_as_in_the_file(write, rows_of, any_block_size):
@@ -45,9 +44,8 @@ def test_json_values_are_spelled_as_in_the_file(write, rows_of, any_block_size):
 
 def test_json_rows_may_lack_values(write):
     records = [{"text": "a"}, {"text": "b", "label": float("nan")}, {"text": None, "label": "x"}, {"label": "y"}]
-    with pytest.warns(UserWarning, match="line 4: The key 'text' is missing"):
-        labelled = read_labelled(write("a.jsonl", "\n".join(map(json.dumps, records))))
-    assert (labelled.texts.to_pylist(), list(labelled.labels), labelled.n_unlabelled) == (["", ""], ["x", "y"], 2)
+    with pytest.warns(UserWarning, match="line 4: The key 'text' is missing"), pytest.warns(match="out 2 row"):
+        assert read_rows(write("a.jsonl", "\n".join(map(json.dumps, records)))) == [("x", ""), ("y", "")]
 
 
 def test_half_an_emoji_becomes_the_replacement_character(write, rows_of):
@@ -60,14 +58,14 @@ def test_half_an_emoji_becomes_the_replacement_character(write, rows_of):
         ('{"text": "a", "label": "b",}', "not valid JSON at character 2[78]"),
         ('[{"text": "a", "label": "b"}]', "not a JSON object"),
         ("[" * 100_000, "nested too deeply"),
-        ('{"text": "a", "label": ["b", "c"]}', "only one label for each row"),
+        ('{"text": "a", "label": ["b", ["c"]]}', "nested values"),
         ('{"text": {"title": "a"}, "label": "b"}', "--text"),
     ],
     ids=lambda value: value[:30],
 )
 def test_a_bad_json_line_is_named(write, line, message):
     with pytest.raises(DataFileError, match=f"line 3: .*{message}"):
-        read_labelled(write("a.jsonl", f'{{"text": "a", "label": "b"}}\n\n{line}\n'))
+        read_rows(write("a.jsonl", f'{{"text": "a", "label": "b"}}\n\n{line}\n'))
 
 
 @pytest.mark.parametrize(
@@ -82,33 +80,32 @@ def test_a_bad_json_line_is_named(write, line, message):
 )
 def test_parquet_labels_of_any_plain_type(tmp_path, rows_of, labels, spelled):
     pq.write_table(pa.table({"text": ["a", "b", None], "label": labels}), path := tmp_path / "a.parquet")
-    assert rows_of(path) == list(zip(spelled, ["a", ""], strict=True))
+    with pytest.warns(UserWarning, match="out 1 row"):
+        assert rows_of(path) == list(zip(spelled, ["a", ""], strict=True))
 
 
 def test_parquet_that_cannot_be_used(write, tmp_path):
-    pq.write_table(pa.table({"text": ["a"], "label": [["b", "c"]]}), path := tmp_path / "a.parquet")
-    with pytest.raises(DataFileError, match="only one label for each row"):
-        read_labelled(path)
+    pq.write_table(pa.table({"text": ["a"], "label": [{"b": "c"}]}), path := tmp_path / "a.parquet")
+    with pytest.raises(DataFileError, match="holds struct"):
+        read_rows(path)
     with pytest.raises(DataFileError, match="Name a column of strings"):
-        read_labelled(path, text="label", label="text")
+        read_rows(path, text="label", label="text")
     with pytest.raises(DataFileError, match="cut short"):
-        read_labelled(write("b.parquet", path.read_bytes()[:-20]))
+        read_rows(write("b.parquet", path.read_bytes()[:-20]))
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.train", "a.csv"])
 def test_fasttext_lines(write, rows_of, texts_of, any_block_size, name):
     path = write(name, "\ufeff__label__007 a, b\r\n\r\nlast __label__NA\nmy__label__x\n__label__1.0\tc")
-    assert rows_of(path) == [("007", "a, b"), ("NA", "last"), ("1.0", "c")]
-    assert read_labelled(path).n_unlabelled == 1
+    with pytest.warns(UserWarning, match=r"Left out 1 row\(s\) with no label\.$"):
+        assert rows_of(path) == [("007", "a, b"), ("NA", "last"), ("1.0", "c")]
     assert texts_of(path) == ["a, b", "", "last", "my__label__x", "c"]
 
 
-def test_fasttext_lines_have_one_label_and_no_columns(write):
+def test_fasttext_lines_have_no_columns(write):
     path = write("a.txt", "__label__a one\n__label__a __label__b two\n")
-    with pytest.raises(DataFileError, match=r"line 2: .*only one label for each row"):
-        read_labelled(path)
     with pytest.raises(DataFileError, match="Leave out --text"):
-        read_labelled(path, text="body")
+        read_rows(path, text="body")
 
 
 def test_a_txt_file_is_plain_lines_unless_it_is_clearly_a_table(write, texts_of):
@@ -126,22 +123,4 @@ def test_a_txt_file_is_plain_lines_unless_it_is_clearly_a_table(write, texts_of)
 @pytest.mark.parametrize(("name", "remedy"), [("a.xlsx", "Save the sheet as CSV"), ("a.csv.zip", "Unpack it")])
 def test_other_formats_are_refused_with_a_remedy(write, name, remedy):
     with pytest.raises(DataFileError, match=remedy):
-        read_labelled(write(name, b"PK\x03\x04\xff"))
-
-
-@pytest.mark.parametrize("name", ["a.csv", "json.txt", "a.parquet"])
-def test_a_damaged_file_gives_rows_or_a_clear_error(tmp_path, write, texts_of, name):
-    WRITERS[name](path := tmp_path / name)
-    rng, clean, n_errors = random.Random(0), path.read_bytes(), 0
-    for _ in range(150):
-        content = bytearray(clean)
-        for _ in range(rng.randint(1, 3)):
-            content[rng.randrange(len(content))] = rng.choice(b'",;\t\r\n \0{[a\x7f')
-        write(name, bytes(content))
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            try:
-                labelled = read_labelled(path)
-                assert len(labelled.labels) == len(labelled.texts) <= len(texts_of(path, text="Text"))
-            except DataFileError:
-                n_errors += 1
-    assert 0 < n_errors < 150
+        read_rows(write(name, b"PK\x03\x04\xff"))

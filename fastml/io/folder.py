@@ -1,0 +1,77 @@
+"""A folder with one text in each file. The subfolder that a file is in is its label."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from fastml.core.errors import warn
+from fastml.core.files import StrPath
+from fastml.io.batches import Batch, Cells
+from fastml.io.columns import Wanted, check_has_no_need_of_columns
+from fastml.io.source import BLOCK_BYTES, DataFileError, Source, whole_text
+from fastml.io.strings import string_array, well_formed
+
+_CLUTTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__pycache__", "$recycle.bin"}
+_DATA_SETS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+
+
+def read_folder(path: StrPath, wanted: Wanted, encoding: str) -> Iterator[Batch]:
+    folder = Source(str(path), encoding)
+    check_has_no_need_of_columns(folder, wanted, "A folder's files")
+    rows, size = [], 0
+    for file, label in _labelled_files(folder, Path(path), wanted.needs_labels):
+        if file.lower().endswith(_DATA_SETS):
+            raise DataFileError(f"{file}: Each file in a folder is one text. To read tables, name the files instead.")
+        rows.append((file, label, text := whole_text(file, encoding)))
+        size += len(file) + len(text)
+        if size >= BLOCK_BYTES:
+            yield _batch(rows)
+            rows, size = [], 0
+    if rows:
+        yield _batch(rows)
+
+
+def _batch(rows: list[tuple[str, str, str]]) -> Batch:
+    files, labels, texts = zip(*rows, strict=True)
+    return Batch(
+        [string_array(texts)], None, lambda problem, row: DataFileError(f"{files[row]}: {problem}"), Cells.of(labels)
+    )
+
+
+def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[tuple[str, str]]:
+    loose, has_labelled = [], False
+    for file, label in _walk(root):
+        if needs_labels and label is None:
+            loose.append(Path(file).name)
+            continue
+        if needs_labels and label and well_formed(label) != label:
+            raise folder.error(f"The name of the subfolder {label!a} is not valid text. Rename it.")
+        has_labelled = True
+        yield file, label or ""
+    if not has_labelled:
+        needed = "one subfolder of text files for each class" if needs_labels else "text files"
+        raise folder.error(f"Found no texts. A folder must hold {needed}.")
+    if loose:
+        warn(
+            UserWarning,
+            f"{folder.name}: Left out {len(loose):,} file(s) in no class's subfolder, such as {loose[0]!r}.",
+        )
+
+
+def _walk(root: Path) -> Iterator[tuple[str, str | None]]:
+    """Each file at any depth, in the order of names, with the name of the subfolder of `root` that it is under."""
+    visited = set()
+    pending: list[tuple[str, str | None, str | None]] = [(str(root), None, None)]
+    while pending:
+        path, label, top_name = pending.pop()
+        if os.path.isfile(path):  # noqa: PTH113  A Path for each file takes longer than reading it.
+            yield path, label
+        elif not Path(path).is_dir():
+            warn(UserWarning, f"{path}: Left this out, because it is a broken link or no ordinary file.")
+        elif (real := Path(path).resolve()) in visited:
+            warn(UserWarning, f"{path}: Left this out, because it leads to a folder that is read already.")
+        else:
+            visited.add(real)
+            label = label or top_name
+            entries = [e for e in os.scandir(path) if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]
+            pending += sorted(((entry.path, label, entry.name) for entry in entries), reverse=True)

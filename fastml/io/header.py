@@ -1,0 +1,54 @@
+"""Whether the first row of a delimited file holds names or data."""
+
+import re
+from collections.abc import Sequence
+
+from fastml.io.columns import Choice, Sample, Wanted, choose_columns
+from fastml.io.source import DataFileError, Source
+
+_USUAL_NAME = re.compile(
+    r"(body|category|class|comment|content|intent|label|message|review|sentence|sentiment|tag|target|text|topic|tweet)s?",
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*+([eE][-+]?\d+)?")
+_TAKEN_FOR_HEADER = "Took this line for the header. If it is data, add a header row that says text and label."
+_TAKEN_FOR_DATA = "Took this line for data. If it is the header, name its columns with --text and --label."
+
+
+def named_in(cells: Sequence[str], wanted: Wanted) -> list[bool]:
+    """Whether a row names each of the columns sought. A column's number is no sign, for it may well be a label."""
+    found = [request.by_name(cells) for request in wanted.requests()]
+    return [at is not None and not (cells[at].isdigit() and len(cells[at]) <= len(str(len(cells)))) for at in found]
+
+
+def choice_without_header(source: Source, first: list[str], line: int, sample: Sample, wanted: Wanted) -> Choice | None:
+    """The columns, named by their numbers, if the first row is data. A guess about that row is said in a warning."""
+    named = named_in(first, wanted)
+    if all(named) or _counts_columns(first):
+        return None
+    numbers = [str(at + 1) if cell or len(first) <= 2 else "" for at, cell in enumerate(first)]
+    try:
+        choice = choose_columns(source, numbers, sample, wanted)
+    except DataFileError:
+        return None
+    texts = choice.inputs[: len(choice.columns.text)]
+    others = [at for at in range(len(first)) if at not in texts] if choice.label is None else [choice.label]
+    if any(first[at] and first[at] in sample(at) for at in others):
+        return choice
+    names_a_label = choice.label is not None and _USUAL_NAME.fullmatch(first[choice.label])
+    are_short = all(len(first[at]) <= 30 and len(first[at].split()) <= 2 for at in choice.inputs)
+    if any(named):  # It is a header, unless "text" stands above the labels and a sentence above the texts.
+        if are_short or choice.label is None or first[choice.label].casefold() != "text":
+            return None
+    elif any(_USUAL_NAME.fullmatch(first[at]) for at in texts) or (names_a_label and are_short):
+        return None
+    elif any(_NUMBER.fullmatch(first[at]) for at in others):
+        return choice
+    source.warn(_TAKEN_FOR_HEADER if are_short else _TAKEN_FOR_DATA, line)
+    return None if are_short else choice
+
+
+def _counts_columns(cells: list[str]) -> bool:
+    """pandas calls the columns 0, 1, 2 and so on, if they have no names."""
+    names = [cell for cell in cells if cell]
+    return len(names) > 1 and any(set(names) == set(map(str, range(n, n + len(names)))) for n in (0, 1))

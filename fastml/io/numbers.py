@@ -1,0 +1,85 @@
+"""Cells as numbers, the way programs and spreadsheets write them."""
+
+import math
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.io.batches import Cell, Cells, RowError
+
+_PLAIN = re.compile(r"[-+.0-9eE ]*+")
+_STYLES = {  # By decimal mark. Spaces, apostrophes or the other mark may part the thousands.
+    mark: re.compile(
+        rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{other} '’\xa0\u202f]\d{{3}})++|\d*+)(?:[{mark}]\d*+)?(?:[eE][-+]?\d++)?", re.ASCII
+    )
+    for mark, other in (".,", ",.")
+}
+_NOT_IN_FLOAT = re.compile(r"[^-+\deE.,]")
+
+
+class NumberColumn:
+    """One column of one file. It has one decimal mark, which is what settles whether 1,250 is more than 2."""
+
+    def __init__(self, role: str, remedy: str) -> None:
+        self._role, self._remedy = role, remedy
+        self._mark: str | None = None
+
+    def read(self, cells: Cells, error: RowError, lowest: float = -math.inf) -> Array:
+        """A finite number for each row."""
+        values = self._plain(cells)
+        if values is None:
+            values = self._styled(cells, error)
+        numbers = values[cells.codes]
+        if (is_bad := ~np.isfinite(numbers) | (numbers < lowest)).any():
+            row = int(is_bad.argmax())
+            kind = "a finite number" if lowest == -math.inf else f"a finite number of {lowest:g} or more"
+            raise error(f"The {self._role} {_shown(cells.values[cells.codes[row]])} is not {kind}. {self._remedy}", row)
+        return numbers
+
+    def _plain(self, cells: Cells) -> Array | None:
+        """The usual case, at the speed of `float`."""
+        with suppress(TypeError, ValueError):
+            joined = " ".join(cells.values)  # type: ignore[arg-type]
+            if _PLAIN.fullmatch(joined) and not (self._mark == "," and "." in joined):
+                values = np.array(cells.values, np.float64)
+                self._mark = "." if "." in joined else self._mark
+                return values
+        return None
+
+    def _styled(self, cells: Cells, error: RowError) -> Array:
+        readings = [_readings(cell) for cell in cells.values]
+        self._mark = self._mark or next((next(iter(by_mark)) for by_mark in readings if len(by_mark) == 1), None)
+        if self._mark is None and not any("," in cell for cell in cells.values):
+            self._mark = "." if any("." in cell for cell in cells.values) else None
+        values = np.full(len(readings), np.nan)
+        for code, by_mark in enumerate(readings):
+            possible = {value for mark, value in by_mark.items() if self._mark in (None, mark)}
+            if len(possible) == 1:
+                values[code] = possible.pop()
+            elif by_mark:
+                doubt = (
+                    "could have a decimal mark or a thousands mark"
+                    if possible
+                    else "has another decimal mark than earlier ones"
+                )
+                problem = f"The {self._role} {_shown(cells.values[code])} {doubt}. Write numbers as in 1234.5."
+                raise error(problem, int((cells.codes == code).argmax()))
+        return values
+
+
+def _readings(cell: Cell) -> dict[str, float]:
+    """The value of a cell under each decimal mark that it allows."""
+    readings = {}
+    if isinstance(cell, str):
+        cell = cell.strip().replace("−", "-")
+        for mark, other in ".,", ",.":
+            if _STYLES[mark].fullmatch(cell):
+                with suppress(ValueError):  # It has no digits.
+                    readings[mark] = float(_NOT_IN_FLOAT.sub("", cell).replace(other, "").replace(mark, "."))
+    return readings
+
+
+def _shown(cell: Cell) -> str:
+    return f"{cell if isinstance(cell, str) else list(cell)!r:.80}"

@@ -1,0 +1,58 @@
+"""Arrow columns of strings, made with NumPy. pyarrow's own ways import pandas or its compute module, which are slow."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from fastml.core.memory import Array
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def string_array(texts: Sequence[str]) -> pa.Array:
+    try:
+        encoded = list(map(str.encode, texts))
+    except UnicodeEncodeError:
+        encoded = [well_formed(text).encode() for text in texts]
+    return _from_lengths(np.fromiter(map(len, encoded), np.int64, len(texts)), b"".join(encoded))
+
+
+def well_formed(text: str) -> str:
+    """JSON can spell half of an emoji, which UTF-8 cannot. It becomes the replacement character."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def as_strings(column: pa.Array) -> pa.Array:
+    """A column of strings or bytes whose nulls take no room, as large strings in which those are empty."""
+    strings = pa.LargeStringArray.from_buffers(len(column), pa.py_buffer(_offsets(column)), column.buffers()[2])
+    strings.validate(full=True)
+    return strings
+
+
+def taken(texts: Sequence[str], codes: Array) -> pa.Array:
+    """The column whose row i holds `texts[codes[i]]`."""
+    encoded = np.fromiter(map(str.encode, texts), object, len(texts))
+    return _from_lengths(np.fromiter(map(len, encoded), np.int64)[codes], b"".join(encoded[codes].tolist()))
+
+
+def selected(column: pa.Array, is_kept: Array) -> pa.Array:
+    offsets, sizes = _offsets(column), lengths(column)
+    content = np.frombuffer(column.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
+    return _from_lengths(sizes[is_kept], content[np.repeat(is_kept, sizes)])
+
+
+def lengths(column: pa.Array) -> Array:
+    return np.diff(_offsets(column))
+
+
+def _offsets(column: pa.Array) -> Array:
+    dtype = np.int64 if column.type in (pa.large_string(), pa.large_binary()) else np.int32
+    offsets = np.frombuffer(column.buffers()[1], dtype, column.offset + len(column) + 1)
+    return offsets[column.offset :].astype(np.int64, copy=False)
+
+
+def _from_lengths(sizes: Array, content: bytes | Array) -> pa.Array:
+    offsets = np.concatenate([[0], np.cumsum(sizes)])
+    return pa.LargeStringArray.from_buffers(len(sizes), pa.py_buffer(offsets), pa.py_buffer(content))

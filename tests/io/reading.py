@@ -1,0 +1,55 @@
+"""What training and prediction get from files, as plain lists."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from fastml.core.labels import Labels
+from fastml.io.columns import Wanted
+from fastml.io.formats import read_batches
+from fastml.io.labelled import labelled_batches
+
+
+def wanting(text=(), category=(), **others):
+    return Wanted(*((names,) if isinstance(names, str) else tuple(names) for names in (text, category)), **others)
+
+
+def read_rows(*paths, task=None, encoding="utf-8", **wanted):
+    """For each labelled row: its target, its inputs, and its weight if there is one. A set of labels is a list."""
+    rows = []
+    for batch in labelled_batches(paths, wanting(**wanted), task, encoding):
+        weights = [] if batch.weights is None else [batch.weights.tolist()]
+        rows += zip(_targets(batch.targets), *_inputs(batch), *weights, strict=True)
+    return rows
+
+
+def read_texts(path, encoding="utf-8", **wanted):
+    """For each row: its input, or a tuple of several."""
+    batches = read_batches(path, wanting(**wanted, needs_labels=False), encoding)
+    return [row if len(row) > 1 else row[0] for batch in batches for row in zip(*_inputs(batch), strict=True)]
+
+
+def columns_of(*paths, **wanted):
+    [columns] = {batch.columns for batch in labelled_batches(paths, wanting(**wanted), None)}
+    return columns
+
+
+def _inputs(batch):
+    for column in batch.inputs:
+        column.validate(full=True)
+        assert len(column)
+        assert (column.type, column.null_count) == ("large_string", 0)
+    return [column.to_pylist() for column in batch.inputs]
+
+
+def _targets(targets):
+    if not isinstance(targets, Labels):
+        assert targets.dtype == np.float64
+        assert np.isfinite(targets).all()
+        return targets.tolist()
+    labels = [targets.names[code] for code in targets.codes]
+    assert (targets.codes.dtype, sorted(targets.names)) == (np.int32, sorted(set(labels)))
+    if targets.offsets is None:
+        return labels
+    assert targets.offsets.dtype == np.uint64
+    return [labels[start:end] for start, end in pairwise(targets.offsets.tolist())]
