@@ -157,7 +157,7 @@ def _lone_input(
 
 def _likely_label(cells: dict[int, list[str]]) -> int | None:
     """Labels are plain to see if they are fractions, or if they repeat and are less varied or shorter than texts."""
-    fractions = [at for at in cells if 2 * sum(bool(_FRACTION.fullmatch(cell)) for cell in cells[at]) > len(cells[at])]
+    fractions = [at for at, column in cells.items() if 4 * len(list(filter(_FRACTION.fullmatch, column))) > len(column)]
     if len(fractions) == 1:
         return fractions[0]
     label = min(cells, key=lambda at: (len(set(cells[at])), sum(map(len, cells[at]))))

@@ -10,7 +10,7 @@ import pytest
 
 from fastml.core.columns import Columns
 from fastml.io.source import DataFileError
-from tests.io.reading import read_rows
+from tests.io.reading import columns_of, read_rows
 
 ROWS = [("home office", "a desk"), ("NA", 'a "b",\nc'), ("007", ""), ("1.0", "😍"), ("1", "x"), ("2024-01-02", "y")]
 FRAME = pd.DataFrame(ROWS, columns=["Label", "Text"])
