@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_I32, _I64, _I128 = ir.IntType(32), ir.IntType(64), ir.IntType(128)
 _FLAGS = ("reassoc", "contract")
 
 
@@ -143,6 +143,23 @@ def flagged_bytes(_: Any, array: Any, index: Any, flag: Any) -> Any:
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest bit that is set, or 64."""
     return types.uint64(types.uint64), lambda _, builder, __, args: builder.cttz(args[0], cgutils.false_bit)
+
+
+@_intrinsic
+def leading_zeros(_: Any, bits: Any) -> Any:
+    """The number of clear bits above the highest that is set, or 64."""
+    return types.uint64(types.uint64), lambda _, builder, __, args: builder.ctlz(args[0], cgutils.false_bit)
+
+
+@_intrinsic
+def high_product(_: Any, left: Any, right: Any) -> Any:
+    """left * right >> 64: the half of the product that `*` loses."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        product = builder.mul(builder.zext(args[0], _I128), builder.zext(args[1], _I128))
+        return builder.trunc(builder.lshr(product, _I128(64)), _I64)
+
+    return types.uint64(types.uint64, types.uint64), emit
 
 
 @_intrinsic

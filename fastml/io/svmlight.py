@@ -1,0 +1,113 @@
+"""Telling an svmlight file from other formats, and streaming its rows."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike
+
+from fastml.core.files import StrPath
+from fastml.core.threads import parallel_stream
+from fastml.io.decimals import PADDING
+from fastml.io.source import MAX_ROW_BYTES, Block, DataFileError, File, Source
+from fastml.io.svmlight_rows import SparseBatch as SparseBatch
+from fastml.io.svmlight_rows import parse
+
+T = TypeVar("T")
+
+_BLOCK_BYTES = 2**20
+_SAMPLE_BYTES = 2**16
+_OWN_SUFFIXES = {".svm", ".svmlight", ".libsvm"}
+_TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet", ".pq"}
+_FIRST_ROW = re.compile(rb"^[ \t]*+([^#\r\n\0][^#\r\n]*)", re.MULTILINE)
+_COUNTS = re.compile(rb"(\d{1,18})[ \t]+\d+[ \t]+\d+[ \t]*")
+_LOOSE_FEATURE = re.compile(rb"(\d+|qid):([^:,;|]+|-?\d+,\d+)")
+_LOOSE_LABELS = re.compile(rb"[-+.,\deE]+")
+
+
+def is_svmlight(path: StrPath) -> bool:
+    """Whether the name says so, or most words of the first lines are features. Only a regular file is opened."""
+    suffixes = {suffix.lower() for suffix in Path(path).suffixes[-2:]}
+    if Path(path).is_dir() or suffixes & _TABLE_SUFFIXES:
+        return False
+    if suffixes & _OWN_SUFFIXES or not Path(path).is_file():
+        return bool(suffixes & _OWN_SUFFIXES)
+    try:
+        block, _, _ = _from_first_row(_blocks(File(path, "utf-8"), _SAMPLE_BYTES))
+    except DataFileError:  # The other readers will say the same.
+        return False
+    rows = [row.split() for row in _FIRST_ROW.findall(block.data[:_SAMPLE_BYTES])[:100]]
+    words = [word for row in rows for word in (row[1:] if row and _LOOSE_LABELS.fullmatch(row[0]) else row)]
+    n_features = sum(bool(_LOOSE_FEATURE.fullmatch(word)) for word in words)
+    return 2 * n_features > len(words) and not any(word.startswith(b"__label__") for word in words)
+
+
+def svmlight_batches(
+    source: Source, n_threads: int, then: Callable[[SparseBatch], T], dtype: DTypeLike = np.float32
+) -> Iterator[T]:
+    """`then(batch)` for each run of rows, in order. It runs on the thread that parsed them. No batch is empty."""
+    first, rest, n_promised = _from_first_row(_blocks(source, _BLOCK_BYTES))
+    has_query_ids = any(b"qid:" in row[1] for row in islice(_FIRST_ROW.finditer(first.data), 1))
+
+    def work(block: Block) -> tuple[int, list[T]]:
+        batch = parse(source, block, has_query_ids, dtype)
+        return batch.n_rows, [then(batch)] if batch.n_rows else []
+
+    n_rows = 0
+    for n_new, results in parallel_stream(work, chain([first], rest), n_threads):
+        n_rows += n_new
+        yield from results
+    if n_promised not in (None, n_rows):
+        source.warn(f"The first line promises {n_promised:,} rows, but there are {n_rows:,}.", 1)
+
+
+def _from_first_row(blocks: Iterator[Block]) -> tuple[Block, Iterator[Block], int | None]:
+    """The text from the first row on, and the number of rows if a line "rows features labels" comes before it."""
+    n_promised = None
+    for block in blocks:
+        for row in _FIRST_ROW.finditer(block.data):
+            if n_promised is not None or not (counts := _COUNTS.fullmatch(row[1])):
+                return block.after(row.start()), blocks, n_promised
+            n_promised = int(counts[1])
+    return Block(bytes(PADDING), 1), blocks, n_promised
+
+
+def _blocks(source: Source, size: int) -> Iterator[Block]:
+    """Runs of whole lines, each followed by `PADDING` zero bytes."""
+    if isinstance(source, File) and codecs.lookup(source.encoding).name == "utf-8":
+        return _undecoded_blocks(source, size)
+    return _decoded_blocks(source, size)
+
+
+def _decoded_blocks(source: Source, size: int) -> Iterator[Block]:
+    return (Block(block.data + bytes(PADDING), block.line) for block in source.blocks(size))
+
+
+def _undecoded_blocks(file: File, size: int) -> Iterator[Block]:
+    """As `_decoded_blocks`, several times faster: the kernel refuses all but ASCII outside comments anyway."""
+    line, unfinished = 1, b""
+    with file.open() as stored:
+        stream = pa.input_stream(stored, file.compression)
+        try:
+            chunk = stream.read(size).removeprefix(codecs.BOM_UTF8)
+            if b"\n" not in chunk or b"\0" in chunk[:4]:  # Lines may end as on the classic Mac, or be UTF-16.
+                yield from _decoded_blocks(file, size)
+                return
+            while chunk:
+                if end := chunk.rfind(b"\n") + 1:
+                    yield (block := Block(b"".join([unfinished, memoryview(chunk)[:end], bytes(PADDING)]), line))
+                    line, unfinished = line + int(np.count_nonzero(np.frombuffer(block.data, np.uint8) == 10)), b""
+                unfinished += chunk[end:]
+                if len(unfinished) > MAX_ROW_BYTES:
+                    raise file.error(f"The row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB.", line)
+                chunk = stream.read(size)
+        except OSError as error:
+            problem = f"The file is cut short or damaged ({error}). Fetch or compress it again."
+            raise file.error(problem, f"line {line} or later") from None
+    if unfinished:
+        yield Block(unfinished + b"\n" + bytes(PADDING), line)

@@ -1,0 +1,153 @@
+"""One block of svmlight lines as checked arrays, or an error that says what is wrong with it."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uint64
+from numpy.typing import DTypeLike
+
+from fastml.core.checks import MAX_COLUMNS
+from fastml.core.memory import Array, read_only
+from fastml.io.decimals import MAX_DIGITS, PADDING
+from fastml.io.source import Block, DataFileError, Source
+from fastml.io.svmlight_scan import ScannedRows, scan
+
+_ROW = re.compile(rb"[^#\r\n]*")
+_WORD = re.compile(rb"[^ \t#\r\n]*")
+_LABELS = re.compile(rb"[^ \t#\r\n:]++(?!:)|")
+
+
+class SparseBatch(NamedTuple):
+    """Rows of an svmlight file. The arrays are the caller's to change. A batch keeps its text alive."""
+
+    indptr: Array  # uint64
+    indices: Array  # uint32, as written. They rise within a row.
+    data: Array
+    labels: Array  # float64, row after row, as written: a set may be unsorted or repeat a label.
+    label_offsets: Array | None  # uint64. None if every row has exactly one label.
+    query_ids: Array | None  # int64
+    source: Source
+    block: Block
+    row_starts: Array  # Where each row starts in the block.
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.row_starts)
+
+    def spelling(self, position: int) -> str:
+        """The label at `position` of `labels`, as the file spells it."""
+        if self.label_offsets is None:
+            return self._label_words(position)[0].decode()
+        row = _rows_of(self.label_offsets, position)
+        return self._label_words(row)[position - int(self.label_offsets[row])].decode()
+
+    def error(self, problem: str, row: int) -> DataFileError:
+        """An error that names the file and the line of `row`."""
+        return self.source.error(problem, self.block.line_at(int(self.row_starts[row])))
+
+    def entry_error(self, problem: str, position: int) -> DataFileError:
+        """An error that names the file and the line of the entry at `position` of `indices`."""
+        return self.error(problem, _rows_of(self.indptr, position))
+
+    def _label_words(self, row: int) -> list[bytes]:
+        return _matched(_LABELS, self.block.data, self.row_starts[row]).split(b",")
+
+    def _value_words(self, row: int) -> list[bytes]:
+        return re.findall(rb"\d:(\S+)", _matched(_ROW, self.block.data, self.row_starts[row]))
+
+
+def parse(source: Source, block: Block, has_query_ids: bool, dtype: DTypeLike) -> SparseBatch:
+    """The rows of a block whose lines are followed by `PADDING` more bytes."""
+    text = read_only(np.frombuffer(block.data, np.uint8))
+    n_lines, n_commas, n_colons = (np.count_nonzero(text == byte) for byte in b"\n,:")
+    out = ScannedRows(
+        row_starts=np.empty(n_lines, uint64),
+        label_offsets=np.zeros(n_lines + 1, uint64),
+        labels=np.empty(n_lines + n_commas),
+        query_ids=np.empty(n_lines * has_query_ids, np.int64),
+        indptr=np.zeros(n_lines + 1, uint64),
+        indices=np.empty(n_colons, np.uint32),
+        data=np.empty(n_colons, dtype),
+    )
+    n_rows, stop, is_rising = scan(text, out)
+    if stop < len(text) - PADDING:
+        raise source.error(_diagnosis(bytes(block.data), int(stop), has_query_ids), block.line_at(int(stop)))
+    indptr, label_offsets = out.indptr[: n_rows + 1], out.label_offsets[: n_rows + 1]
+    batch = SparseBatch(
+        indptr,
+        out.indices[: indptr[-1]],
+        out.data[: indptr[-1]],
+        out.labels[: label_offsets[-1]],
+        None if (np.diff(label_offsets) == 1).all() else label_offsets,
+        out.query_ids[:n_rows] if has_query_ids else None,
+        source,
+        block,
+        out.row_starts[:n_rows],
+    )
+    with np.errstate(over="ignore"):  # Infinities are found and refused by name.
+        _settle(batch, batch.labels, label_offsets, batch._label_words)
+        _settle(batch, batch.data, indptr, batch._value_words)
+        return batch if is_rising else _sorted_and_summed(batch)
+
+
+def _settle(batch: SparseBatch, numbers: Array, offsets: Array, words_of: Callable[[int], list[bytes]]) -> None:
+    """Read the numbers that the kernel left to Python, and refuse those that are too large."""
+    positions, last_row = np.flatnonzero(~np.isfinite(numbers)), None
+    for position, row in zip(positions.tolist(), _rows_of(offsets, positions).tolist(), strict=True):
+        if row != last_row:
+            words, first, last_row = words_of(row), int(offsets[row]), row
+        numbers[position] = float(word := words[position - first])
+        if np.isinf(numbers[position]):
+            raise batch.error(f"The number {_quoted(word)} is too large for {numbers.dtype}. Scale it down.", row)
+
+
+def _sorted_and_summed(batch: SparseBatch) -> SparseBatch:
+    rows = np.repeat(np.arange(batch.n_rows, dtype=uint64), np.diff(batch.indptr).astype(np.intp))
+    keys = rows << uint64(32) | batch.indices
+    order = np.argsort(keys, kind="stable")
+    keys, batch = keys[order], batch._replace(indices=batch.indices[order], data=batch.data[order])
+    if not (is_repeat := keys[1:] == keys[:-1]).any():
+        return batch
+    firsts = np.flatnonzero(np.concatenate([[True], ~is_repeat]))
+    indptr = np.searchsorted(firsts, batch.indptr.astype(np.intp)).astype(uint64)
+    batch = batch._replace(indptr=indptr, indices=batch.indices[firsts], data=np.add.reduceat(batch.data, firsts))
+    if not np.isfinite(batch.data[position := int(np.argmax(np.abs(batch.data)))]):
+        problem = f"The sum at the repeated index {batch.indices[position]} is too large for {batch.data.dtype}."
+        raise batch.entry_error(f"{problem} Scale it down.", position)
+    return batch
+
+
+def _diagnosis(text: bytes, stop: int, has_query_ids: bool) -> str:
+    """Why the kernel stopped at `stop`, and the remedy."""
+    if re.compile(rb"(?<=\r)\r|\r(?!\r*+\n)").match(text, stop):
+        return "A carriage return stands inside the line. End every line with a line feed."
+    before = re.split(rb"[ \t]+", text[text.rfind(b"\n", 0, stop) + 1 : stop].lstrip(b" \t"))
+    word = before.pop() + _matched(_WORD, text, stop)
+    index, colon, value = word.partition(b":")
+    if word and not before and not colon:
+        return f"The label {_quoted(word)} is not a finite number. Write numbers, such as 1, -0.5 or the set 2,7."
+    may_be_query_id = not before or (len(before) == 1 and b":" not in before[0])
+    if may_be_query_id and has_query_ids != (index == b"qid"):
+        this, first = ("no", "one") if has_query_ids else ("a", "none")
+        return f"This row has {this} qid after its label, but the first row has {first}. Give every row one, or none."
+    if index == b"qid":
+        return f"{_quoted(word)} is not a query id. Write one for each row, after the label, as a 64-bit whole number."
+    if not colon or not index.isdigit():
+        return f"{_quoted(word)} is not a feature. Write index:value, such as 7:0.5, with a whole index of 0 or more."
+    if len(index) > MAX_DIGITS or int(index) >= MAX_COLUMNS:
+        return f"The index {_quoted(index)} is past the limit of {MAX_COLUMNS - 1}. Renumber or hash the features."
+    return f"The value in {_quoted(word)} is not a finite number. Write one such as 0.5 or 2e-3, or leave it out."
+
+
+def _rows_of(offsets: Array, positions: Any) -> Any:
+    return np.searchsorted(offsets, np.asarray(positions, uint64), "right") - 1
+
+
+def _matched(pattern: re.Pattern[bytes], text: bytes, start: int) -> bytes:
+    return next(pattern.finditer(text, start))[0]
+
+
+def _quoted(word: bytes) -> str:
+    return repr(word[:40].decode(errors="replace") + "..." * (len(word) > 40))

@@ -1,0 +1,101 @@
+"""The kernel that turns svmlight lines, `label,label qid:7 index:value index:value # comment`, into arrays."""
+
+from typing import NamedTuple
+
+from numpy import int64, uint8, uint64
+
+from fastml.core.checks import MAX_COLUMNS
+from fastml.core.jit import inlined, kernel
+from fastml.core.lanes import eight_bytes
+from fastml.core.memory import Array
+from fastml.io.decimals import MAX_DIGITS, PADDING, read_decimal, read_digits
+
+_ONE = uint64(1)
+_TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _COMMA, _MINUS, _COLON = b"\t\n\r #,-:"
+_QID = uint64(int.from_bytes(b"qid:", "little"))
+
+
+class ScannedRows(NamedTuple):
+    """What `scan` fills. Both kinds of offsets must already hold their first 0."""
+
+    row_starts: Array  # Where each row starts in the text.
+    label_offsets: Array
+    labels: Array
+    query_ids: Array  # Empty if the rows must have none.
+    indptr: Array
+    indices: Array
+    data: Array
+
+
+@kernel
+def scan(text: Array, out: ScannedRows) -> tuple[uint64, uint64, bool]:
+    """Read padded lines up to the first word that is wrong. A number that is left to Python is stored as NaN.
+
+    Returns the number of whole rows, where the reading stopped, and whether the indices rise within each row.
+    """
+    p = n_rows = n_labels = n_entries = uint64(0)
+    is_rising = True
+    while p < uint64(len(text) - PADDING):
+        p = _after_blanks(text, p)
+        if not _ends_word(text[p]):
+            out.row_starts[n_rows] = end = p
+            while not _ends_word(text[end]) and text[end] != _COLON:
+                end += _ONE
+            while text[end] != _COLON:
+                out.labels[n_labels], stop = read_decimal(text, p)
+                if stop == p or (stop != end and text[stop] != _COMMA):
+                    return n_rows, p, False
+                n_labels, p = n_labels + _ONE, stop + _ONE
+                if stop == end:
+                    p = _after_blanks(text, end)
+                    break
+            if len(out.query_ids):
+                out.query_ids[n_rows], stop = _read_query_id(text, p)
+                if stop == p:
+                    return n_rows, p, False
+                p = _after_blanks(text, stop)
+            lowest = uint64(0)
+            while not _ends_word(text[p]):
+                index, colon = read_digits(text, p, uint64(0))
+                if text[colon] != _COLON or colon - p - _ONE >= uint64(MAX_DIGITS) or index >= uint64(MAX_COLUMNS):
+                    return n_rows, p, False
+                value, stop = read_decimal(text, colon + _ONE)
+                if stop == colon + _ONE or not _ends_word(text[stop]):
+                    return n_rows, p, False
+                out.indices[n_entries], out.data[n_entries] = index, value
+                is_rising &= index >= lowest
+                n_entries, lowest, p = n_entries + _ONE, index + _ONE, _after_blanks(text, stop)
+            n_rows += _ONE
+            out.label_offsets[n_rows], out.indptr[n_rows] = n_labels, n_entries
+        while text[p] != _LINE_FEED and text[p] != _RETURN:
+            p += _ONE
+        while text[p] == _RETURN:
+            p += _ONE
+        if text[p] != _LINE_FEED:
+            return n_rows, p - _ONE, False
+        p += _ONE
+    return n_rows, p, is_rising
+
+
+@inlined
+def _ends_word(byte: uint8) -> bool:
+    return (byte == _SPACE) | (byte == _LINE_FEED) | (byte == _TAB) | (byte == _RETURN) | (byte == _HASH)
+
+
+@inlined
+def _after_blanks(text: Array, p: uint64) -> uint64:
+    while (text[p] == _SPACE) | (text[p] == _TAB):
+        p += _ONE
+    return p
+
+
+@inlined
+def _read_query_id(text: Array, start: uint64) -> tuple[int64, uint64]:
+    """The query id at `start`, and where it ends: at `start`, if there is none."""
+    if eight_bytes(text, start) & uint64(0xFFFFFFFF) != _QID:
+        return int64(0), start
+    sign = uint64(text[start + uint64(4)] == _MINUS)
+    first = start + uint64(4) + sign
+    size, stop = read_digits(text, first, uint64(0))
+    is_valid = (stop - first - _ONE < uint64(MAX_DIGITS)) & (size < uint64(2**63) + sign) & _ends_word(text[stop])
+    return int64(uint64(0) - size if sign else size), stop if is_valid else start
