@@ -1,0 +1,41 @@
+"""Rows grouped into queries, and how well scores order each query's rows."""
+
+import numpy as np
+
+from fastml.core.memory import Array
+
+
+def ndcg_by_query(relevance: Array, scores: Array, query_ids: Array, k: int = 10) -> Array:
+    """NDCG@k for each query, in the order of `np.unique(query_ids)`. A query's rows may stand anywhere.
+
+    As in scikit-learn's `ndcg_score`, the gain is the relevance itself, place p from 1 counts 1 / log₂(p + 1), and a
+    query with no relevant row scores 0. Rows with equal scores share their places, so their order does not matter.
+    """
+    if not len(relevance) == len(scores) == len(query_ids):
+        raise ValueError(f"There are {len(scores)} scores, {len(relevance)} grades and {len(query_ids)} query ids.")
+    if k < 1:
+        raise ValueError(f"k must be at least 1, not {k}.")
+    if (is_negative := relevance < 0).any():
+        raise ValueError(f"NDCG needs a relevance of 0 or more, but it is negative in row {is_negative.argmax()}.")
+    gains, queries = relevance.astype(np.float64), np.unique(query_ids, return_inverse=True)[1]
+    found, ideal = _dcg(gains, scores, queries, k), _dcg(gains, gains, queries, k)
+    return np.divide(found, ideal, out=np.zeros(len(ideal)), where=ideal > 0)
+
+
+def _dcg(gains: Array, scores: Array, queries: Array, k: int) -> Array:
+    order, query_bounds, tie_bounds = sort_within_queries(scores, queries)
+    places_from_top = np.repeat(query_bounds[1:], np.diff(query_bounds)) - np.arange(len(order))
+    discounts = (places_from_top <= k) / np.log2(places_from_top + 1)
+    ties = tie_bounds[:-1]
+    mean_gains = np.add.reduceat(gains[order], ties) / np.diff(tie_bounds)
+    return np.bincount(queries[order[ties]], mean_gains * np.add.reduceat(discounts, ties))
+
+
+def sort_within_queries(values: Array, queries: Array) -> tuple[Array, Array, Array]:
+    """The rows by query and then by rising value, and the bounds in that order of the queries and of runs of ties."""
+    order = np.lexsort((values, queries))
+    values, queries = values[order], queries[order]
+    opens_query, opens_tie = np.ones((2, len(order) + 1), bool)
+    opens_query[1:-1] = queries[1:] != queries[:-1]
+    opens_tie[1:-1] = opens_query[1:-1] | (values[1:] != values[:-1])
+    return order, np.flatnonzero(opens_query), np.flatnonzero(opens_tie)
