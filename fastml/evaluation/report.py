@@ -1,94 +1,194 @@
-"""Judging a text classifier on a file, a few megabytes at a time."""
+"""Scores of predictions that arrive in batches. Each report keeps tallies, and gives plain values that JSON can hold.
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+A score that the rows leave undefined is None.
+"""
+
+import math
+from typing import Any
 
 import numpy as np
 
+from fastml.core.labels import Labels
 from fastml.core.memory import Array
+from fastml.core.ranking import ndcg_by_query
 from fastml.evaluation import metrics
+from fastml.evaluation.spellings import Spellings
+from fastml.evaluation.thresholds import ScoreCounts
 
-_MOST_PROBABILITIES = 2**22
-
-
-class Model(Protocol):
-    @property
-    def classes_(self) -> Array: ...
-
-    def predict_proba(self, texts: Any, /) -> Array: ...
+_RANKS = 10
+_FEWEST_WORTH_PRUNING = 2**18
 
 
-class Outcomes(NamedTuple):
-    """What the metrics need of each row, in place of all its probabilities."""
+class _LabelReport:
+    """What single labels and sets of labels share: `metrics.class_counts`, which widen as unseen labels turn up."""
 
-    true: Array
-    predicted: Array
-    confidence: Array
-    probability_of_truth: Array
-    probability_of_last: Array
+    def __init__(self, classes: Array, names: list[str] | None = None) -> None:
+        self._spellings = Spellings(classes, names)
+        self._counts = np.zeros((3, len(classes)), np.int64)
+        self._n_rows = 0
 
+    def _count(self, counts: Array, n_rows: int) -> None:
+        counts[:, : self._counts.shape[1]] += self._counts
+        self._counts = counts
+        self._n_rows += n_rows
 
-def probabilities_in_runs(model: Model, texts: Any) -> Iterator[Array]:
-    """`model.predict_proba(texts)`, in runs of rows that stay small however many classes there are."""
-    n_rows = max(1, _MOST_PROBABILITIES // len(model.classes_))
-    for start in range(0, len(texts), n_rows):
-        yield model.predict_proba(texts[start : start + n_rows])
+    def _macro_f1(self) -> float | None:
+        return _mean(metrics.class_scores(self._counts).f1.sum(), self._counts.any(axis=0).sum())
 
-
-def report(model: Model, parts: Iterable[tuple[Any, Array]]) -> dict[str, Any]:
-    """The scores of `model` on (texts, labels as a file spells them), as plain values that JSON can hold."""
-    codes = _Codes(model.classes_.tolist())
-    runs = [run for texts, labels in parts for run in _outcomes(model, texts, codes.of(labels))]
-    rows = Outcomes(*map(np.concatenate, zip(*runs, strict=True)))
-    n_known, n_classes = len(model.classes_), len(codes.names)
-    scores: dict[str, Any] = {
-        "examples": len(rows.true),
-        "accuracy": metrics.accuracy(rows.true, rows.predicted),
-        "macro_f1": metrics.macro_f1(rows.true, rows.predicted, n_classes),
-        "log_loss": metrics.log_loss(rows.probability_of_truth),
-        "calibration_error": metrics.calibration_error(rows.true == rows.predicted, rows.confidence),
-    }
-    if n_known == 2:
-        is_positive = rows.true == 1
-        has_both = is_positive.any() and not is_positive.all()
-        for measure in metrics.roc_auc, metrics.average_precision:
-            scores[measure.__name__] = measure(is_positive, rows.probability_of_last) if has_both else None
-    columns = metrics.class_scores(rows.true, rows.predicted, n_classes)._asdict()
-    scores["per_class"] = {
-        name: {measure: values[code].item() for measure, values in columns.items()}
-        for code, name in enumerate(codes.names)
-    }
-    scores["unseen_labels"] = codes.names[n_known:]
-    return scores
+    def _by_class(self) -> dict[str, Any]:
+        rows = zip(*(column.tolist() for column in metrics.class_scores(self._counts)), strict=True)
+        per_class = [metrics.ClassScores(*row)._asdict() for row in rows]
+        return {
+            "per_class": dict(zip(self._spellings.names, per_class, strict=True)),
+            "unseen_labels": self._spellings.unseen,
+        }
 
 
-def _outcomes(model: Model, texts: Any, codes: Array) -> Iterator[Outcomes]:
-    for probabilities in probabilities_in_runs(model, texts):
+class ClassReport(_LabelReport):
+    """One label for each row. `names` are how to print the classes. A label that is no class counts as an error."""
+
+    def __init__(self, classes: Array, names: list[str] | None = None) -> None:
+        super().__init__(classes, names)
+        self._loss = 0.0
+        self._gaps: Array | float = 0.0
+        self._of_second_class = ScoreCounts() if len(classes) == 2 else None
+
+    def add(self, probabilities: Array, labels: Labels) -> None:
         n_rows, n_known = probabilities.shape
-        true, codes = codes[:n_rows], codes[n_rows:]
-        of_truth = np.where(true < n_known, probabilities[np.arange(n_rows), np.minimum(true, n_known - 1)], 0)
-        yield Outcomes(true, probabilities.argmax(1), probabilities.max(1), of_truth, probabilities[:, -1].copy())
+        if not n_rows:
+            return
+        true, predicted = self._spellings.codes_of_names(labels)[labels.codes], probabilities.argmax(axis=1)
+        self._count(metrics.class_counts(true, predicted, len(self._spellings.names)), n_rows)
+        rows = np.arange(n_rows)
+        of_truth = np.where(true < n_known, probabilities[rows, np.minimum(true, n_known - 1)], 0)
+        self._loss += metrics.log_loss(of_truth) * n_rows
+        self._gaps += metrics.calibration_gaps(true == predicted, probabilities[rows, predicted])
+        if self._of_second_class is not None:
+            self._of_second_class.add(true == 1, probabilities[:, 1])
+
+    def scores(self) -> dict[str, Any]:
+        scores = {
+            "examples": self._n_rows,
+            "accuracy": _mean(self._counts[0].sum(), self._n_rows),
+            "macro_f1": self._macro_f1(),
+            "log_loss": _mean(self._loss, self._n_rows),
+            "calibration_error": _mean(np.abs(self._gaps).sum(), self._n_rows),
+        }
+        if self._of_second_class is not None:
+            scores["roc_auc"] = self._of_second_class.roc_auc()
+            scores["average_precision"] = self._of_second_class.average_precision()
+        return scores | self._by_class()
 
 
-class _Codes:
-    """Numbers a file's labels: first the model's classes, then those that it has never seen."""
+class LabelSetReport(_LabelReport):
+    """A set of labels for each row. `names` are how to print the classes. A label that is no class counts as a miss."""
 
-    def __init__(self, classes: list[Any]) -> None:
-        self.names = list(map(str, classes))
-        self._by_value = {value: code for code, value in enumerate(classes) if not isinstance(value, str)}
-        # A file's labels come without the spaces around them, which classes from Python may have.
-        self._by_name = {name.strip(): code for code, name in enumerate(self.names)}
-        self._by_name |= {name: code for code, name in enumerate(self.names)}
+    def __init__(self, classes: Array, names: list[str] | None = None) -> None:
+        super().__init__(classes, names)
+        self._n_right_at_top = 0
 
-    def of(self, labels: Array) -> Array:
-        for label in dict.fromkeys(labels):
-            if label not in self._by_name:
-                self._by_name[label] = self._new_spelling(label)
-        return np.fromiter(map(self._by_name.__getitem__, labels), np.intp, len(labels))
+    def add(self, probabilities: Array, is_chosen: Array, labels: Labels) -> None:
+        n_rows, n_known = probabilities.shape
+        codes = self._spellings.codes_of_names(labels)[labels.codes]
+        n_names = len(self._spellings.names)
+        sizes = 1 if labels.offsets is None else np.diff(labels.offsets).astype(np.intp)
+        # A row may spell one class in two ways.
+        rows, codes = np.divmod(np.unique(np.repeat(np.arange(n_rows), sizes) * n_names + codes), n_names)
+        is_hit = (codes < n_known) & is_chosen[rows, np.minimum(codes, n_known - 1)]
+        chosen = np.flatnonzero(is_chosen) % n_known
+        self._count(np.array([np.bincount(kind, minlength=n_names) for kind in (codes[is_hit], chosen, codes)]), n_rows)
+        self._n_right_at_top += int(np.count_nonzero(probabilities.argmax(axis=1)[rows] == codes))
 
-    def _new_spelling(self, label: str) -> int:
-        with suppress(KeyError, ValueError):  # Numbers and booleans from Python have several spellings in files.
-            return self._by_value[float({"false": "0", "true": "1"}.get(label.lower(), label))]
-        self.names.append(label)
-        return len(self.names) - 1
+    def scores(self) -> dict[str, Any]:
+        micro = metrics.class_scores(self._counts.sum(axis=1, keepdims=True))
+        return {
+            "examples": self._n_rows,
+            "precision_at_1": _mean(self._n_right_at_top, self._n_rows),
+            "micro_f1": micro.f1.item(),
+            "micro_precision": micro.precision.item(),
+            "micro_recall": micro.recall.item(),
+            "macro_f1": self._macro_f1(),
+        } | self._by_class()
+
+
+class NumberReport:
+    """One number for each row."""
+
+    def __init__(self) -> None:
+        self._n_rows = 0
+        self._squared_error = self._absolute_error = 0.0
+        # Targets are measured from the first of them, so that equal ones have a spread of exactly 0.
+        self._origin = self._mean = self._spread = 0.0
+
+    def add(self, predicted: Array, true: Array) -> None:
+        if not len(true):
+            return
+        errors = np.subtract(predicted, true, dtype=np.float64)
+        self._squared_error += np.square(errors).sum()
+        self._absolute_error += np.abs(errors).sum()
+        if not self._n_rows:
+            self._origin = float(true[0])
+        targets = np.subtract(true, self._origin, dtype=np.float64)
+        # Chan, Golub and LeVeque's update of a sum of squared deviations, in which nothing cancels.
+        shift, share = targets.mean() - self._mean, len(true) / (self._n_rows + len(true))
+        self._spread += targets.var() * len(true) + shift**2 * self._n_rows * share
+        self._mean += shift * share
+        self._n_rows += len(true)
+
+    def scores(self) -> dict[str, Any]:
+        return {
+            "examples": self._n_rows,
+            "rmse": math.sqrt(self._squared_error / self._n_rows) if self._n_rows else None,
+            "mae": _mean(self._absolute_error, self._n_rows),
+            "r2": float(1 - self._squared_error / self._spread) if self._spread else None,
+        }
+
+
+class RankReport:
+    """An order within each query, whose rows may come in any batches. The result is exact.
+
+    Of each query it keeps the ten most relevant rows, and the ten with the best scores along with any that tie with
+    them: three numbers a row. So memory grows with the queries, and not with their lengths.
+    """
+
+    def __init__(self) -> None:
+        self._n_rows = self._n_held = 0
+        self._room = _FEWEST_WORTH_PRUNING
+        self._batches: list[list[Array]] = []
+
+    def add(self, scores: Array, relevance: Array, query_ids: Array) -> None:
+        if (is_negative := relevance < 0).any():  # Pruning would hide it.
+            row = self._n_rows + is_negative.argmax() + 1
+            raise ValueError(f"NDCG needs a relevance of 0 or more, but it is negative in row {row:,}.")
+        self._batches.append([np.array(column) for column in (relevance, scores, query_ids)])
+        self._n_rows += len(scores)
+        self._n_held += len(scores)
+        if self._n_held > self._room:
+            self._prune()
+
+    def scores(self) -> dict[str, Any]:
+        if not self._n_rows:
+            return {"examples": 0, "queries": 0, "ndcg_at_10": None}
+        relevance, scores, query_ids = self._joined()
+        by_query = ndcg_by_query(relevance, scores, query_ids, k=_RANKS)
+        return {"examples": self._n_rows, "queries": len(by_query), "ndcg_at_10": float(by_query.mean())}
+
+    def _joined(self) -> list[Array]:
+        self._batches = [[np.concatenate(column) for column in zip(*self._batches, strict=True)]]
+        return self._batches[0]
+
+    def _prune(self) -> None:
+        relevance, scores, query_ids = columns = self._joined()
+        _, queries, sizes = np.unique(query_ids, return_inverse=True, return_counts=True)
+        # Sorted by query and then by a value, each query's best rows start here.
+        tenth_best = sizes.cumsum() - np.minimum(sizes, _RANKS)
+        is_kept = scores >= scores[np.lexsort((scores, queries))[tenth_best]][queries]
+        order = np.lexsort((relevance, queries))
+        is_kept[order[np.arange(len(order)) >= np.repeat(tenth_best, sizes)]] = True
+        self._batches = [[column[is_kept] for column in columns]]
+        self._n_held = int(is_kept.sum())
+        self._room = max(self._room, 2 * self._n_held)
+
+
+def _mean(total: Any, count: Any) -> float | None:
+    return float(total / count) if count else None

@@ -19,19 +19,8 @@ def test_scores_of_labels_match_scikit_learn(seed, is_weighted):
         oracle.f1_score(true, predicted, average="macro", **options)
     )
     np.testing.assert_allclose(
-        metrics.class_scores(true, predicted, 7, weights),
+        metrics.class_scores(metrics.class_counts(true, predicted, 7, weights)),
         oracle.precision_recall_fscore_support(true, predicted, labels=range(7), **options),
-    )
-
-
-@pytest.mark.parametrize("digits", [0, 1, 9], ids=["two scores", "ties", "no ties"])
-def test_scores_of_rankings_match_scikit_learn(digits):
-    rng = np.random.default_rng(digits)
-    scores = rng.random(200)
-    is_positive, scores = rng.random(200) < scores, scores.round(digits)
-    assert metrics.roc_auc(is_positive, scores) == pytest.approx(oracle.roc_auc_score(is_positive, scores))
-    assert metrics.average_precision(is_positive, scores) == pytest.approx(
-        oracle.average_precision_score(is_positive, scores)
     )
 
 

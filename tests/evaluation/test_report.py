@@ -4,54 +4,167 @@ import numpy as np
 import pytest
 from sklearn import metrics as oracle
 
+from fastml.core.labels import Labels
+from fastml.core.memory import offsets_of
+from fastml.core.ranking import ndcg_by_query
+from fastml.evaluation import metrics, spellings
 from fastml.evaluation import report as module
-from fastml.evaluation.report import report
+from fastml.evaluation.report import ClassReport, LabelSetReport, NumberReport, RankReport
+
+BATCHES = np.split(np.arange(60), [0, 1, 25])
 
 
-class Echo:
-    """A model whose texts are its probabilities."""
-
-    def __init__(self, *classes):
-        self.classes_ = np.array(classes)
-
-    def predict_proba(self, texts):
-        return np.array(texts)
+def single(values):
+    names = list(dict.fromkeys(values))
+    return Labels(names, np.array([names.index(value) for value in values], np.int32))
 
 
-def test_parts_and_runs_add_up_to_the_scores_of_the_whole(monkeypatch):
-    monkeypatch.setattr(module, "_MOST_PROBABILITIES", 14)
-    rng = np.random.default_rng(0)
-    probabilities, labels = rng.dirichlet([1, 1], 60), rng.choice(["ham", "spam"], 60)
-    predicted = np.array(["ham", "spam"])[probabilities.argmax(1)]
-    scores = report(Echo("ham", "spam"), [(probabilities[at], labels[at]) for at in np.split(np.arange(60), [0, 25])])
-    expected = {
-        "examples": 60,
-        "accuracy": oracle.accuracy_score(labels, predicted),
-        "macro_f1": oracle.f1_score(labels, predicted, average="macro"),
-        "log_loss": oracle.log_loss(labels, probabilities),
-        "roc_auc": oracle.roc_auc_score(labels, probabilities[:, 1]),
-        "average_precision": oracle.average_precision_score(labels, probabilities[:, 1], pos_label="spam"),
-    }
-    assert {name: scores[name] for name in expected} == pytest.approx(expected)
-    assert scores["per_class"]["spam"]["recall"] == oracle.recall_score(labels, predicted, pos_label="spam")
+def sets(rows):
+    return single([label for row in rows for label in row])._replace(offsets=offsets_of(np.array([*map(len, rows)])))
+
+
+def plain_scores(report):
+    scores = report.scores()
+    assert repr(json.loads(json.dumps(scores, allow_nan=False))) == repr(scores)
+    return scores
+
+
+def test_batches_of_classes_add_up_to_the_scores_of_the_whole():
+    rng, classes = np.random.default_rng(0), np.array(["ham", "spam"])
+    probabilities, labels = rng.dirichlet([1, 1], 60), rng.choice(classes, 60)
+    predicted, report = classes[probabilities.argmax(1)], ClassReport(classes)
+    for rows in BATCHES:
+        report.add(probabilities[rows], single(labels[rows].tolist()))
+    scores = plain_scores(report)
+    assert scores.pop("per_class")["spam"]["recall"] == oracle.recall_score(labels, predicted, pos_label="spam")
+    assert scores.pop("unseen_labels") == []
+    assert scores == pytest.approx(
+        {
+            "examples": 60,
+            "accuracy": oracle.accuracy_score(labels, predicted),
+            "macro_f1": oracle.f1_score(labels, predicted, average="macro"),
+            "log_loss": oracle.log_loss(labels, probabilities),
+            "calibration_error": metrics.calibration_error(labels == predicted, probabilities.max(1)),
+            "roc_auc": oracle.roc_auc_score(labels, probabilities[:, 1]),
+            "average_precision": oracle.average_precision_score(labels, probabilities[:, 1], pos_label="spam"),
+        }
+    )
 
 
 def test_unseen_labels_are_errors_and_undefined_scores_are_null():
-    scores = report(Echo("a", "b"), [([[0.9, 0.1], [0.2, 0.8]], np.array(["a", "new"]))])
-    scores = json.loads(json.dumps(scores, allow_nan=False))
+    report = ClassReport(np.array(["a", "b"]))
+    report.add(np.array([[0.9, 0.1]]), single(["a"]))
+    report.add(np.array([[0.2, 0.8]]), single(["new"]))
+    scores = plain_scores(report)
     assert (scores["accuracy"], scores["unseen_labels"], scores["roc_auc"]) == (0.5, ["new"], None)
     assert scores["per_class"]["new"] == {"precision": 0, "recall": 0, "f1": 0, "support": 1}
 
 
 @pytest.mark.parametrize(
-    ("classes", "labels", "accuracy"),
+    ("classes", "names", "labels", "unseen"),
     [
-        ((0, 1), ["0", "1.0"], 1),
-        ((0.0, 1.0), ["0", "1"], 1),
-        ((False, True), ["FALSE", "true"], 1),
-        ((" a", "b "), ["a", "b"], 1),
-        (("0", "1"), ["0", "1.0"], 0.5),
+        ((0, 1), None, ["0", "1.0"], []),
+        ((0.0, 1.0), None, ["0", "1"], []),
+        ((False, True), None, ["FALSE", "true"], []),
+        ((" a", "b "), None, ["a", "b"], []),
+        (("0", "1"), None, ["0", "1.0"], ["1.0"]),
+        (("0", "1"), None, [0.0, 1.0], []),
+        ((-1.0, 1.0), ["-1", "+1"], [-1.0, 1.0], []),
+        ((-1, 1), None, [-1.0, 30.0], ["30"]),
+        ((0, 1), ["no", "yes"], ["no", "1"], []),
     ],
 )
-def test_classes_from_python_match_their_spellings_in_a_file(classes, labels, accuracy):
-    assert report(Echo(*classes), [(np.eye(2), np.array(labels, object))])["accuracy"] == accuracy
+def test_classes_match_their_spellings_in_a_file(classes, names, labels, unseen):
+    report = ClassReport(np.array(classes), names)
+    report.add(np.eye(2), single(labels))
+    scores = plain_scores(report)
+    assert (scores["accuracy"], scores["unseen_labels"]) == (1 - len(unseen) / 2, unseen)
+    assert list(scores["per_class"]) == [*(names or map(str, classes)), *unseen]
+
+
+def test_endless_unseen_labels_are_refused(monkeypatch):
+    monkeypatch.setattr(spellings, "_MOST_UNSEEN", 2)
+    with pytest.raises(ValueError, match="over 2 labels that training never saw, such as 'z'"):
+        ClassReport(np.array(["a", "b", "c"])).add(np.eye(3), single("xyz"))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_batches_of_label_sets_match_scikit_learn(seed):
+    rng, names = np.random.default_rng(seed), np.array(list("abcdez"))
+    is_true, probabilities = rng.random((60, 6)) < 0.25, rng.random((60, 5))
+    is_chosen, report = np.pad(probabilities > 0.6, [(0, 0), (0, 1)]), LabelSetReport(names[:5])
+    for rows in BATCHES[1:]:
+        report.add(probabilities[rows], is_chosen[rows, :5], sets([names[row].tolist() for row in is_true[rows]]))
+    scores = plain_scores(report)
+    assert scores.pop("unseen_labels") == ["z"]
+    np.testing.assert_allclose(
+        np.transpose([list(own.values()) for own in scores.pop("per_class").values()]),
+        oracle.precision_recall_fscore_support(is_true, is_chosen, zero_division=0),
+    )
+    assert scores == pytest.approx(
+        {
+            "examples": 60,
+            "precision_at_1": is_true[np.arange(60), probabilities.argmax(1)].mean(),
+            "micro_f1": oracle.f1_score(is_true, is_chosen, average="micro"),
+            "micro_precision": oracle.precision_score(is_true, is_chosen, average="micro"),
+            "micro_recall": oracle.recall_score(is_true, is_chosen, average="micro"),
+            "macro_f1": oracle.f1_score(is_true, is_chosen, average="macro"),
+        }
+    )
+
+
+@pytest.mark.parametrize("labels", [single(["0", "1"]), sets([["0", "0.0"], ["1"]])], ids=["single", "spelled twice"])
+def test_each_label_of_a_row_counts_once(labels):
+    report = LabelSetReport(np.arange(2))
+    report.add(np.eye(2), np.eye(2, dtype=bool), labels)
+    assert (report.scores()["precision_at_1"], report.scores()["micro_f1"]) == (1, 1)
+
+
+@pytest.mark.parametrize("offset", [0, 1e12])
+def test_batches_of_numbers_match_scikit_learn(offset):
+    rng, report = np.random.default_rng(0), NumberReport()
+    true = np.sort(rng.normal(offset, size=60))
+    predicted = rng.normal(true, 0.5)
+    for rows in BATCHES:
+        report.add(predicted[rows], true[rows])
+    assert plain_scores(report) == pytest.approx(
+        {
+            "examples": 60,
+            "rmse": oracle.root_mean_squared_error(true, predicted),
+            "mae": oracle.mean_absolute_error(true, predicted),
+            "r2": oracle.r2_score(true - offset, predicted - offset),
+        }
+    )
+
+
+def test_equal_targets_have_no_r2():
+    report = NumberReport()
+    for rows in BATCHES:
+        report.add(np.zeros(len(rows)), np.full(len(rows), 0.1))
+    assert report.scores()["r2"] is None
+
+
+@pytest.mark.parametrize("digits", [0, 9], ids=["ties", "no ties"])
+def test_scattered_queries_are_pruned_without_changing_their_score(digits, monkeypatch):
+    monkeypatch.setattr(module, "_FEWEST_WORTH_PRUNING", 50)
+    rng, report = np.random.default_rng(0), RankReport()
+    query_ids, relevance = rng.geometric(0.4, 5000) * 7, rng.poisson(0.5, 5000).astype(float)
+    scores = rng.normal(relevance).round(digits)
+    for rows in np.split(np.arange(5000), 100):
+        report.add(scores[rows], relevance[rows], query_ids[rows])
+    expected = ndcg_by_query(relevance, scores, query_ids).mean()
+    assert plain_scores(report) == pytest.approx(
+        {"examples": 5000, "queries": len(set(query_ids)), "ndcg_at_10": expected}
+    )
+    assert report._n_held < 800
+    with pytest.raises(ValueError, match="negative in row 5,002"):
+        report.add(np.ones(2), np.array([1, -1]), np.ones(2, int))
+
+
+@pytest.mark.parametrize(
+    "report",
+    [ClassReport(np.arange(2)), LabelSetReport(np.arange(2)), NumberReport(), RankReport()],
+    ids=lambda report: type(report).__name__,
+)
+def test_no_rows_give_plain_scores(report):
+    assert plain_scores(report)["examples"] == 0

@@ -1,0 +1,51 @@
+"""Matching the labels in a file to a model's classes."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from fastml.core.labels import Labels
+from fastml.core.memory import Array
+
+_MOST_UNSEEN = 100_000
+
+
+class Spellings:
+    """Numbers a file's labels: first the model's classes, then those that it has never seen."""
+
+    def __init__(self, classes: Array, names: list[str] | None) -> None:
+        values = classes.tolist()
+        self.names = list(map(str, values) if names is None else names)
+        self._n_known = len(values)
+        self._by_value = {value: code for code, value in enumerate(values) if not isinstance(value, str)}
+        spelled = [*enumerate(map(str, values)), *enumerate(self.names)]
+        # A file's labels come without the spaces around them, which classes from Python may have.
+        self._by_name = {name.strip(): code for code, name in spelled} | {name: code for code, name in spelled}
+
+    @property
+    def unseen(self) -> list[str]:
+        return self.names[self._n_known :]
+
+    def codes_of_names(self, labels: Labels) -> Array:
+        """The number of each of `labels.names`."""
+        return np.fromiter(map(self._code, labels.names), np.intp, len(labels.names))
+
+    def _code(self, label: Any) -> int:
+        if label in self._by_value:
+            return self._by_value[label]
+        name = str(label).removesuffix(".0") if isinstance(label, float) else str(label)
+        if name not in self._by_name:
+            self._by_name[name] = self._new_spelling(name)
+        return self._by_name[name]
+
+    def _new_spelling(self, name: str) -> int:
+        with suppress(KeyError, ValueError):  # Numbers and booleans from Python have several spellings in files.
+            return self._by_value[float({"false": "0", "true": "1"}.get(name.lower(), name))]
+        if len(self.names) - self._n_known == _MOST_UNSEEN:
+            raise ValueError(
+                f"There are over {_MOST_UNSEEN:,} labels that training never saw, such as {name!r:.60}. "
+                "Check that the labels come from the right column."
+            )
+        self.names.append(name)
+        return len(self.names) - 1
