@@ -22,7 +22,12 @@ _MODULE_OF = {
     "SGDRegressor": "linear.sgd",
     "TextClassifier": "text.classifier",
     "TextVectorizer": "features.text_vectorizers",
+    "bootstrap_score": "evaluation.validation",
+    "cross_validate": "evaluation.validation",
+    "grid_search": "evaluation.search",
     "load": "core.model_file",
+    "train_test_split": "evaluation.split",
+    "validation_curve": "evaluation.search",
 }
 
 if TYPE_CHECKING:
@@ -30,6 +35,11 @@ if TYPE_CHECKING:
     from fastml.core.errors import ModelFileError as ModelFileError
     from fastml.core.errors import NotFittedError as NotFittedError
     from fastml.core.model_file import load as load
+    from fastml.evaluation.search import grid_search as grid_search
+    from fastml.evaluation.search import validation_curve as validation_curve
+    from fastml.evaluation.split import train_test_split as train_test_split
+    from fastml.evaluation.validation import bootstrap_score as bootstrap_score
+    from fastml.evaluation.validation import cross_validate as cross_validate
     from fastml.features.dict_vectorizer import DictVectorizer as DictVectorizer
     from fastml.features.text_vectorizers import HashingVectorizer as HashingVectorizer
     from fastml.features.text_vectorizers import TextVectorizer as TextVectorizer

@@ -43,9 +43,10 @@ def macro_f1(true: Array, predicted: Array, n_classes: int, weights: Array | Non
     return float(class_scores(class_counts(true, predicted, n_classes, weights)).f1[occurs].mean())
 
 
-def log_loss(probability_of_truth: Array) -> float:
+def log_loss(probability_of_truth: Array, weights: Array | None = None) -> float:
     """The mean of -ln p, where p is what each row's true class was given. A floor on p keeps it finite."""
-    return float(np.mean(-np.log(np.maximum(probability_of_truth, _SMALLEST_PROBABILITY, dtype=np.float64))))
+    losses = -np.log(np.maximum(probability_of_truth, _SMALLEST_PROBABILITY, dtype=np.float64))
+    return float(np.average(losses, weights=weights))
 
 
 def calibration_error(is_right: Array, confidence: Array) -> float:

@@ -12,6 +12,7 @@ from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.core.ranking import ndcg_by_query
 from fastml.evaluation import metrics
+from fastml.evaluation.keys import rows_of
 from fastml.evaluation.spellings import Spellings
 from fastml.evaluation.thresholds import ScoreCounts
 
@@ -91,9 +92,8 @@ class LabelSetReport(_LabelReport):
         n_rows, n_known = probabilities.shape
         codes = self._spellings.codes_of_names(labels)[labels.codes]
         n_names = len(self._spellings.names)
-        sizes = 1 if labels.offsets is None else np.diff(labels.offsets).astype(np.intp)
         # A row may spell one class in two ways.
-        rows, codes = np.divmod(np.unique(np.repeat(np.arange(n_rows), sizes) * n_names + codes), n_names)
+        rows, codes = np.divmod(np.unique(rows_of(labels) * n_names + codes), n_names)
         is_hit = (codes < n_known) & is_chosen[rows, np.minimum(codes, n_known - 1)]
         chosen = np.flatnonzero(is_chosen) % n_known
         self._count(np.array([np.bincount(kind, minlength=n_names) for kind in (codes[is_hit], chosen, codes)]), n_rows)

@@ -1,0 +1,55 @@
+"""Handling any estimator: fastml's, scikit-learn's, or a plain object with `fit` and `predict`."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from fastml.core.estimator import Classifier, Estimator
+
+
+def clone(value: Any) -> Any:
+    """An estimator with the same parameters and nothing learnt. What does not list its parameters is copied whole."""
+    if isinstance(value, type):
+        return value
+    if hasattr(value, "__sklearn_clone__"):
+        return value.__sklearn_clone__()
+    if hasattr(value, "get_params"):
+        return type(value)(**clone(value.get_params(deep=False)))
+    if type(value) is dict:
+        return {key: clone(item) for key, item in value.items()}
+    return type(value)(map(clone, value)) if type(value) in (list, tuple) else copy.deepcopy(value)
+
+
+def clone_with(estimator: Any, params: Mapping[str, Any]) -> Any:
+    fresh = clone(estimator)
+    if params and hasattr(fresh, "set_params"):
+        fresh.set_params(**clone(dict(params)))
+        return fresh
+    for name, value in params.items():
+        if not hasattr(fresh, name):
+            raise ValueError(f"{type(fresh).__name__} has no parameter {name!r}.")
+        setattr(fresh, name, clone(value))
+    return fresh
+
+
+def last_step(estimator: Any) -> tuple[str, Any]:
+    """The estimator that ends a pipeline, after the prefix that sends it an argument of `fit`."""
+    if not hasattr(estimator, "named_steps"):
+        return "", estimator
+    name, step = estimator.steps[-1]
+    prefix, last = last_step(step)
+    return f"{name}__{prefix}", last
+
+
+def is_ranker(estimator: Any) -> bool:
+    return getattr(last_step(estimator)[1], "_is_ranker", False)
+
+
+def is_classifier(estimator: Any) -> bool | None:
+    """None if the estimator does not say."""
+    _, last = last_step(estimator)
+    if isinstance(last, Estimator) or is_ranker(last):  # Asking for our own tags would import scikit-learn.
+        return isinstance(last, Classifier)
+    kind = last.__sklearn_tags__().estimator_type if hasattr(last, "__sklearn_tags__") else None
+    kind = kind or getattr(last, "_estimator_type", None)
+    return None if kind is None else kind == "classifier"

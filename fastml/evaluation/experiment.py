@@ -1,0 +1,169 @@
+"""Fitting fresh copies of an estimator on folds of the data, and scoring them."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import product
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.core.parameters import JOBS, Rule, one_of, whole
+from fastml.core.progress import progress_bar
+from fastml.core.targets import are_hardly_classes, check_weights
+from fastml.core.threads import parallel_map, thread_count
+from fastml.evaluation.estimators import clone_with, is_classifier, is_ranker, last_step
+from fastml.evaluation.folds import Fold, Shuffler, even_folds, forward_folds, given_folds, group_folds
+from fastml.evaluation.keys import groups_of, is_table, labels_of, periods_of, strata_of
+from fastml.evaluation.results import spelled
+from fastml.evaluation.scoring import MEASURES, Data, Measure, own_score
+from fastml.evaluation.subsets import count_rows, indexable
+
+Scoring: TypeAlias = str | Callable[[Any, Any, Any], float] | None
+
+_FOLD_COUNT = whole(2)
+_CV = (
+    _FOLD_COUNT
+    | Rule("a splitter", lambda x: hasattr(x, "split") and not isinstance(x, str))
+    | Rule("pairs of training and test rows", lambda x: isinstance(x, Iterable) and not isinstance(x, str))
+)
+_SCORING = one_of(*MEASURES) | Rule("a function of (estimator, X, y)", callable)
+# Each fit that runs at once takes its own memory, so the default is modest.
+_MOST_FITS_AT_ONCE, _MOST_ROWS_AT_ONCE = 4, 400_000
+
+
+class Experiment:
+    """An estimator, its data and a measure, checked before anything is fitted."""
+
+    def __init__(self, estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any, scoring: Scoring) -> None:
+        if isinstance(estimator, type) or not hasattr(estimator, "fit"):
+            raise ValueError(f"estimator must be an object with a fit method, such as Ridge(), not {estimator!r:.60}.")
+        if groups is None and (is_ranker(estimator) or scoring == "ndcg_at_10"):
+            raise ValueError("Ranking needs groups: pass each row's query id.")
+        self.n_rows = count_rows({"X": X, "y": y, "groups": groups})
+        if self.n_rows < 2:
+            raise ValueError(f"Holding rows out needs at least two, but X has {self.n_rows}.")
+        weights = None if sample_weight is None else check_weights(sample_weight, self.n_rows)
+        self.estimator, self.data = estimator, Data(indexable(X), indexable(y), weights, groups)
+        self.groups = None if groups is None else groups_of(groups)
+        self._has_classes = y is not None and _has_classes(estimator, y)
+        self.measure = self._measure(scoring)
+        # Other people's code may hold the GIL, or share a random generator between threads.
+        self._suits_threads = type(estimator).__module__.startswith("fastml.") and not callable(scoring)
+
+    def _measure(self, scoring: Scoring) -> Measure:
+        if scoring is None:
+            if is_ranker(self.estimator) and not getattr(self.estimator, "_is_ranker", False):
+                return MEASURES["ndcg_at_10"]  # A pipeline's own score would drop the query ids.
+            if hasattr(self.estimator, "score"):
+                return Measure("score", own_score)
+            scoring = self._usual_scoring()
+        _SCORING.check("scoring", scoring)
+        if isinstance(scoring, str):
+            return MEASURES[scoring]
+        name = getattr(scoring, "__name__", "")
+        return Measure(name if name.isidentifier() else "score", lambda model, data: scoring(model, data.X, data.y))
+
+    def _usual_scoring(self) -> str:
+        if not self._has_classes:
+            return "ndcg_at_10" if is_ranker(self.estimator) else "r2"
+        return "accuracy" if labels_of(self.data.y, "y").offsets is None else "micro_f1"
+
+    def strata(self) -> Array:
+        """Each row's class, or 0 for every row if there are no classes to spread."""
+        has_strata = self._has_classes and not is_table(self.data.y)
+        return strata_of(self.data.y, "y") if has_strata else np.zeros(self.n_rows, np.intp)
+
+    def folds(self, cv: Any, time: Any, rng: Shuffler) -> list[Fold]:
+        _CV.check("cv", cv)
+        if _FOLD_COUNT.allows(cv):
+            if time is not None:
+                count_rows({"X": self.data.X, "time": time})
+                return forward_folds(periods_of(time, self.groups), cv)
+            return even_folds(self.strata(), cv, rng) if self.groups is None else group_folds(self.groups, cv, rng)
+        if time is not None:
+            raise ValueError("time makes the folds, so cv must be their number.")
+        if hasattr(cv, "split"):  # A splitter would count a dict's columns as its rows.
+            X = np.empty((self.n_rows, 0)) if isinstance(self.data.X, Mapping) else self.data.X
+            cv = cv.split(X, self.data.y, self.data.groups)
+        return given_folds(cv, self.n_rows)
+
+    def fit(self, params: Mapping[str, Any], data: Data) -> Any:
+        model = clone_with(self.estimator, params)
+        model.fit(data.X, data.y, **data.arguments(model, last_step(model)[0]))
+        return model
+
+    def run(
+        self,
+        title: str,
+        settings: Sequence[Mapping[str, Any]],
+        folds: list[Fold],
+        n_jobs: int | None,
+        verbose: bool,
+        *,
+        scores_training: bool = False,
+    ) -> Array:
+        """Scores by setting and fold: first on the held-out rows and then, if asked, on the training rows."""
+        for params in settings:  # A misspelt name must not wait for the fits before it.
+            clone_with(self.estimator, params)
+        trials = list(product(settings, range(len(folds))))
+        with progress_bar(title, len(trials), "fits", wanted=verbose) as advance:
+
+            def run_trial(trial: tuple[Mapping[str, Any], int]) -> list[float]:
+                params, fold = trial
+                try:
+                    scores = self._fit_and_score(params, *folds[fold](), scores_training)
+                except Exception as error:
+                    error.add_note(f"In fold {fold + 1} of {len(folds)}{', with ' * bool(params)}{spelled(params)}.")
+                    raise
+                advance(1)
+                return scores
+
+            scores = parallel_map(run_trial, trials, self._thread_count(n_jobs))
+        return np.transpose(scores).reshape(-1, len(settings), len(folds))
+
+    def _fit_and_score(
+        self, params: Mapping[str, Any], train: Array, test: Array, scores_training: bool
+    ) -> list[float]:
+        training = self.data.take(train)
+        if self.groups is not None and len(np.unique(train)) < len(train):
+            training = dataclasses.replace(training, groups=_copies_apart(self.groups, train))
+        model = self.fit(params, training)
+        return [self._score(model, data) for data in [self.data.take(test), *[training] * scores_training]]
+
+    def _score(self, model: Any, data: Data) -> float:
+        if data.weights is not None and not data.weights.any():
+            raise ValueError("sample_weight is zero in every held-out row. Drop such rows, or use fewer folds.")
+        score = float(self.measure.of(model, data))
+        if not math.isfinite(score):
+            raise ValueError(f"The {self.measure.name} is {score}. Check the estimator's predictions and the scoring.")
+        return score
+
+    def _thread_count(self, n_jobs: int | None) -> int:
+        JOBS.check("n_jobs", n_jobs)
+        if n_jobs is not None:
+            return thread_count(n_jobs)
+        if not self._suits_threads:
+            return 1
+        own_jobs = getattr(self.estimator, "n_jobs", None)
+        JOBS.check("n_jobs", own_jobs)
+        return max(1, min(thread_count(own_jobs), _MOST_FITS_AT_ONCE, _MOST_ROWS_AT_ONCE // self.n_rows))
+
+
+def _has_classes(estimator: Any, y: Any) -> bool:
+    """Whether y holds labels. If the estimator does not say, they are what repeats and is not a fraction."""
+    if (answer := is_classifier(estimator)) is not None:
+        return answer
+    if is_table(y):
+        return False
+    names = labels_of(y, "y").names
+    has_fractions = any(isinstance(name, float | np.floating) and not float(name).is_integer() for name in names)
+    return not (has_fractions or are_hardly_classes(len(names), len(y)))
+
+
+def _copies_apart(groups: Array, rows: Array) -> Array:
+    """New groups for rows that repeat: a query drawn twice is two queries, and not one with four times the pairs."""
+    order, copies = rows.argsort(kind="stable"), np.empty(len(rows), np.intp)
+    copies[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
+    return copies * len(groups) + groups[rows]

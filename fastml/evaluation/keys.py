@@ -1,0 +1,129 @@
+"""Numbering the classes, groups and times by which rows are split and scored."""
+
+import re
+from datetime import UTC, date, datetime
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from fastml.core.labels import Labels
+from fastml.core.memory import Array, offsets_of
+from fastml.core.targets import is_missing
+from fastml.evaluation.subsets import is_sparse
+
+_SET_TYPES = (list, tuple, set, frozenset, np.ndarray)
+_YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
+
+
+def is_table(values: Any) -> bool:
+    """Whether `values` is an array or a frame with several columns."""
+    shape: tuple[int, ...] = getattr(values, "shape", ())
+    return len(shape) == 2 and shape[1] > 1
+
+
+def labels_of(values: Any, name: str) -> Labels:
+    """One label or one collection of labels for each row. A table of 0 and 1 marks sets of column numbers."""
+    if is_table(values):
+        marks = values if is_sparse(values) else np.asarray(values)
+        rows, columns = marks.nonzero()
+        if marks.dtype.kind not in "biuf" or (marks != 0).sum() != (marks == 1).sum():
+            raise ValueError(f"{name} has several columns, so it must hold only 0 and 1. Or pass lists of labels.")
+        sizes = np.bincount(rows, minlength=marks.shape[0])
+        return _numbered(columns[rows.argsort()], name)._replace(offsets=offsets_of(sizes))
+    column = _column(values, name)
+    if not (len(column) and isinstance(column[0], _SET_TYPES)):
+        return _numbered(column, name)
+    for row, labels in enumerate(column):
+        if not isinstance(labels, _SET_TYPES) or any(map(is_missing, labels)):
+            raise ValueError(f"{name} holds lists of labels, but row {row} is {labels!r:.60}.")
+    # The order of a set of strings differs from one process to the next.
+    sets = [sorted(set(labels), key=str) for labels in column]
+    flat = np.fromiter(chain.from_iterable(sets), object)
+    return _numbered(flat, name)._replace(offsets=offsets_of(np.array(list(map(len, sets)))))
+
+
+def rows_of(labels: Labels) -> Array:
+    """The row of each of `labels.codes`."""
+    return np.arange(labels.n_rows).repeat(1 if labels.offsets is None else np.diff(labels.offsets).astype(np.intp))
+
+
+def strata_of(values: Any, name: str) -> Array:
+    """Each row's class. A row with several labels goes by its rarest, which most needs to be spread."""
+    if is_table(values) and not is_sparse(values):  # Each combination of the columns is a class.
+        return _numbered(np.fromiter(map(tuple, np.asarray(values).tolist()), object), name).codes
+    labels = labels_of(values, name)
+    if labels.offsets is None:
+        return labels.codes
+    rarity = np.bincount(labels.codes).argsort(kind="stable").argsort()
+    strata = np.full(labels.n_rows, len(rarity))
+    np.minimum.at(strata, rows_of(labels), rarity[labels.codes])
+    return strata
+
+
+def groups_of(values: Any) -> Array:
+    """Each row's group, numbered in order of appearance."""
+    return _numbered(_column(values, "groups"), "groups").codes
+
+
+def periods_of(time: Any, groups: Array | None) -> Array:
+    """Each row's place in time, from 0. Equal times share a place, and so do all the times that one group spans."""
+    column = _column(time, "time")
+    _refuse_missing(column, "time")
+    if column.dtype.kind in "OUST":
+        column = np.fromiter((_moment(value, row) for row, value in enumerate(column.tolist())), object)
+    try:
+        distinct, places = np.unique(column, return_inverse=True)
+    except TypeError as error:
+        raise ValueError(f"time must be all numbers, all dates with a time zone, or all without: {error}.") from None
+    if groups is None:
+        return places
+    last_of_group, reach = np.zeros(groups.max() + 1, np.intp), np.arange(len(distinct))
+    np.maximum.at(last_of_group, groups, places)
+    np.maximum.at(reach, places, last_of_group[groups])
+    ends_period = np.maximum.accumulate(reach) == np.arange(len(distinct))
+    return (ends_period.cumsum() - ends_period)[places]
+
+
+def _moment(value: Any, row: int) -> Any:
+    if isinstance(value, str | bytes):
+        text = (value if isinstance(value, str) else value.decode(errors="replace")).strip()
+        try:
+            value = datetime.fromisoformat(f"{text}-01-01"[:10] if _YEAR_OR_MONTH.fullmatch(text) else text)
+        except ValueError:
+            raise ValueError(
+                f"time is {value!r:.60} in row {row}. Use numbers, datetimes or ISO dates such as 2024-03-31T14:05."
+            ) from None
+    if isinstance(value, datetime):  # Within one zone Python compares clock readings, which repeat when summer ends.
+        return value.astimezone(UTC) if value.tzinfo else value
+    return datetime(value.year, value.month, value.day) if isinstance(value, date) else value
+
+
+def _column(values: Any, name: str) -> Array:
+    if hasattr(values, "to_pylist") and not hasattr(values, "schema"):
+        values = values.to_pylist()
+    # NumPy would turn [1, "a"] into two strings, and lists of equal length into a table.
+    is_list = isinstance(values, list | tuple)
+    column = np.fromiter(values, object, len(values)) if is_list else np.asarray(values)
+    if column.ndim == 0 or column.size != len(column):
+        raise ValueError(f"{name} must have one value for each row, but its shape is {column.shape}.")
+    return column.ravel()
+
+
+def _refuse_missing(column: Array, name: str) -> None:
+    if column.dtype == object:
+        is_empty = np.array([is_missing(cell) or (type(cell) is np.datetime64 and np.isnat(cell)) for cell in column])
+    else:
+        is_empty = column != column
+    if is_empty.any():
+        raise ValueError(f"{name} is missing in row {is_empty.argmax()}. Fill it in or drop the row.")
+
+
+def _numbered(column: Array, name: str) -> Labels:
+    _refuse_missing(column, name)
+    values = column.tolist()
+    try:
+        code_of = {value: code for code, value in enumerate(dict.fromkeys(values))}
+    except TypeError as error:
+        raise ValueError(f"{name} must hold strings or numbers: {error}.") from None
+    return Labels(list(code_of), np.fromiter(map(code_of.__getitem__, values), np.int32, len(values)))

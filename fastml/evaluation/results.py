@@ -1,0 +1,127 @@
+"""What cross-validation, a search and a validation curve return."""
+
+import dataclasses
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fastml.core.memory import Array
+
+_WIDEST_LINEAR_RANGE = 50
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scores:
+    """The held-out score of each fold, by the measure that `scoring` names."""
+
+    scoring: str
+    scores: Array
+
+    @property
+    def mean(self) -> float:
+        return float(self.scores.mean())
+
+    @property
+    def std(self) -> float:
+        """The standard deviation of the folds' scores, which is not the standard error of their mean."""
+        return float(self.scores.std())
+
+    def __repr__(self) -> str:
+        folds = "1 fold" if len(self.scores) == 1 else f"{len(self.scores)} folds"
+        return f"{self.scoring} {_mean_and_std(self.scores)} over {folds}"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Candidate(Scores):
+    """One setting of a search, with its scores."""
+
+    params: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"{spelled(self.params) or 'defaults'}: {super().__repr__()}"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Search:
+    """The best setting, the estimator fitted with it on all rows, and every setting in the order of the grid."""
+
+    best_params: dict[str, Any]
+    best_score: float
+    best_index: int
+    best_estimator: Any
+    results: list[Candidate]
+
+    def __repr__(self) -> str:
+        names = list(dict.fromkeys(name for result in self.results for name in result.params))
+        rows = [
+            [
+                *(_shown(result.params[name]) if name in result.params else "" for name in names),
+                _mean_and_std(result.scores),
+                "best" * (index == self.best_index),
+            ]
+            for index, result in enumerate(self.results)
+        ]
+        return _table([[*names, self.results[0].scoring, ""], *rows])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Curve:
+    """Scores on the training rows and on the held-out rows, with a row for each value and a column for each fold."""
+
+    scoring: str
+    param_name: str
+    param_range: list[Any]
+    train_scores: Array
+    test_scores: Array
+
+    def __repr__(self) -> str:
+        columns = map(_shown, self.param_range), *(map(_mean_and_std, scores) for scores in self._lines().values())
+        header = [self.param_name, *(f"{rows} {self.scoring}" for rows in self._lines())]
+        return _table([header, *map(list, zip(*columns, strict=True))])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw both means, each in a band of one standard deviation, on `ax` or a new figure. Returns the axes."""
+        if ax is None:
+            try:
+                from matplotlib import pyplot
+            except ImportError as error:
+                raise ImportError("Plots need matplotlib: run `pip install matplotlib`.") from error
+            _, ax = pyplot.subplots(layout="constrained")
+        if all(isinstance(value, Real) and not isinstance(value, bool) for value in self.param_range):
+            places = np.array(self.param_range, float)
+            if 0 < places.min() * _WIDEST_LINEAR_RANGE < places.max():
+                ax.set_xscale("log")
+        else:
+            places = np.arange(len(self.param_range))
+            ax.set_xticks(places, list(map(_shown, self.param_range)))
+        order = places.argsort()
+        for rows, scores in self._lines().items():
+            mean, std = scores[order].mean(axis=1), scores[order].std(axis=1)
+            [line] = ax.plot(places[order], mean, marker="o", label=rows)
+            ax.fill_between(places[order], mean - std, mean + std, color=line.get_color(), alpha=0.2, linewidth=0)
+        ax.set(xlabel=self.param_name, ylabel=self.scoring)
+        ax.legend()
+        return ax
+
+    def _lines(self) -> dict[str, Array]:
+        return {"training": self.train_scores, "held-out": self.test_scores}
+
+
+def spelled(params: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={_shown(value)}" for name, value in params.items())
+
+
+def _shown(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float | np.floating) else " ".join(str(value).split())
+
+
+def _mean_and_std(scores: Array) -> str:
+    style = ".3e" if 0 < np.abs(scores).max() < 0.01 else ",.4f"
+    return f"{scores.mean():{style}} ± {scores.std():{style}}"
+
+
+def _table(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,180 @@
+"""The measures that `scoring` can name, each a function of a fitted estimator and some rows."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.core.labels import Labels
+from fastml.core.memory import Array
+from fastml.core.ranking import ndcg_by_query
+from fastml.core.targets import check_numbers, codes_among
+from fastml.evaluation import metrics
+from fastml.evaluation.estimators import is_ranker
+from fastml.evaluation.keys import groups_of, is_table, labels_of, rows_of
+from fastml.evaluation.subsets import is_sparse, take
+from fastml.evaluation.thresholds import ScoreCounts
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """Rows, with all that belongs to each."""
+
+    X: Any
+    y: Any
+    weights: Array | None
+    groups: Any
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(*(take(column, rows) for column in (self.X, self.y, self.weights, self.groups)))
+
+    def arguments(self, estimator: Any, prefix: str = "") -> dict[str, Any]:
+        """What the estimator's `fit` and `score` take beside X and y."""
+        given = {"sample_weight": self.weights, "query_id": self.groups if is_ranker(estimator) else None}
+        return {prefix + name: value for name, value in given.items() if value is not None}
+
+
+@dataclasses.dataclass(frozen=True)
+class Measure:
+    name: str
+    of: Callable[[Any, Data], Any]
+    lower_is_better: bool = False
+
+
+def own_score(estimator: Any, data: Data) -> float:
+    return estimator.score(data.X, data.y, **data.arguments(estimator))
+
+
+class _Comparison:
+    """True and predicted labels, one or several to a row, as entries `row * n_names + code`."""
+
+    def __init__(self, true: Labels, predicted: Labels, weights: Array | None) -> None:
+        if true.n_rows != predicted.n_rows:
+            raise ValueError(f"The estimator made {predicted.n_rows:,} predictions for {true.n_rows:,} rows.")
+        code_of = {name: code for code, name in enumerate(dict.fromkeys(true.names + predicted.names))}
+        self._n_names, self._weights = max(len(code_of), 1), np.ones(true.n_rows) if weights is None else weights
+        self.true, self.predicted = (
+            rows_of(labels) * self._n_names + np.array([code_of[name] for name in labels.names], np.intp)[labels.codes]
+            for labels in (true, predicted)
+        )
+        self.hits = np.intersect1d(self.true, self.predicted, assume_unique=True)
+
+    def share_of_rows(self, entries: Array) -> float:
+        return self._weights[np.unique(entries // self._n_names)].sum() / self._weights.sum()
+
+    def class_counts(self) -> Array:
+        pairs = (np.divmod(entries, self._n_names) for entries in (self.hits, self.predicted, self.true))
+        return np.array([np.bincount(codes, self._weights[rows], self._n_names) for rows, codes in pairs])
+
+
+def _compare(estimator: Any, data: Data, *, top_only: bool = False) -> _Comparison:
+    predicted = estimator.predict(data.X)
+    # Lists of numbers are sets of labels, unless the estimator took them for the rows of a table.
+    true = labels_of(np.asarray(data.y) if is_table(predicted) and not is_sparse(data.y) else data.y, "y")
+    if top_only and true.offsets is not None:
+        predicted = np.asarray(estimator.classes_)[_confidence(estimator, data.X).argmax(axis=1)]
+    return _Comparison(true, labels_of(predicted, "The prediction"), data.weights)
+
+
+def _confidence(estimator: Any, X: Any) -> Array:
+    has_margins = hasattr(estimator, "decision_function")  # Probabilities would tie where they round to 0 or 1.
+    return np.asarray(estimator.decision_function(X) if has_margins else estimator.predict_proba(X))
+
+
+def _accuracy(estimator: Any, data: Data) -> float:
+    labels = _compare(estimator, data)
+    return 1 - labels.share_of_rows(np.setxor1d(labels.true, labels.predicted, assume_unique=True))
+
+
+def _precision_at_1(estimator: Any, data: Data) -> float:
+    labels = _compare(estimator, data, top_only=True)
+    return labels.share_of_rows(labels.hits)
+
+
+def _macro_f1(estimator: Any, data: Data) -> float:
+    return metrics.class_scores(_compare(estimator, data).class_counts()).f1.mean()
+
+
+def _micro_f1(estimator: Any, data: Data) -> float:
+    return metrics.class_scores(_compare(estimator, data).class_counts().sum(axis=1, keepdims=True)).f1.item()
+
+
+def _true_columns(estimator: Any, y: Any) -> Array:
+    """Where each row's label stands in `classes_`, or -1 if training never saw it."""
+    labels = labels_of(y, "y")
+    if labels.offsets is not None:
+        raise ValueError("This scoring needs one label for each row. For sets, use micro_f1 or precision_at_1.")
+    return codes_among(np.asarray(estimator.classes_), np.array(labels.names, object))[labels.codes]
+
+
+def _log_loss(estimator: Any, data: Data) -> float:
+    true, probabilities = _true_columns(estimator, data.y), np.asarray(estimator.predict_proba(data.X))
+    return metrics.log_loss(np.where(true >= 0, probabilities[np.arange(len(true)), true], 0), data.weights)
+
+
+def _over_thresholds(measure: Callable[[ScoreCounts], float | None]) -> Callable[[Any, Data], float]:
+    def score(estimator: Any, data: Data) -> float:
+        true, confidence = _true_columns(estimator, data.y), _confidence(estimator, data.X)
+        if len(estimator.classes_) != 2 or (true < 0).any():
+            raise ValueError(f"{measure.__name__} needs exactly two classes. Use log_loss or macro_f1.")
+        if not np.isfinite(confidence).all():
+            return np.nan
+        counts = ScoreCounts()
+        counts.add(true == 1, confidence.reshape(len(true), -1)[:, -1], data.weights)
+        if (result := measure(counts)) is None:
+            raise ValueError(f"{measure.__name__} needs both classes among the held-out rows. Use fewer folds.")
+        return result
+
+    return score
+
+
+def _numbers(estimator: Any, data: Data) -> tuple[Array, Array]:
+    """The targets and the errors, with a column for each output."""
+    predicted = np.asarray(estimator.predict(data.X), np.float64)
+    true = check_numbers(data.y, len(predicted), several=True).reshape(len(predicted), -1)
+    return true, predicted.reshape(true.shape) - true
+
+
+def _rmse(estimator: Any, data: Data) -> float:
+    return np.sqrt(np.average(_numbers(estimator, data)[1] ** 2, 0, data.weights)).mean()
+
+
+def _mae(estimator: Any, data: Data) -> float:
+    return np.average(np.abs(_numbers(estimator, data)[1]), 0, data.weights).mean()
+
+
+def _r2(estimator: Any, data: Data) -> float:
+    true, errors = _numbers(estimator, data)
+    true = true - true[0]  # Equal targets then have a variance of exactly 0.
+    variance = np.average((true - np.average(true, 0, data.weights)) ** 2, 0, data.weights)
+    if not variance.all():
+        raise ValueError("r2 is undefined where the held-out targets are all equal. Use rmse, or fewer folds.")
+    return (1 - np.average(errors**2, 0, data.weights) / variance).mean()
+
+
+def _ndcg_at_10(estimator: Any, data: Data) -> float:
+    scores = np.asarray(estimator.predict(data.X), np.float64)
+    if not np.isfinite(scores).all():
+        return np.nan
+    queries = groups_of(data.groups)
+    weights = None if data.weights is None else np.bincount(queries, data.weights) / np.bincount(queries)
+    return np.average(ndcg_by_query(check_numbers(data.y, len(scores)), scores, queries, k=10), weights=weights)
+
+
+MEASURES = {
+    measure.name: measure
+    for measure in [
+        Measure("accuracy", _accuracy),
+        Measure("macro_f1", _macro_f1),
+        Measure("micro_f1", _micro_f1),
+        Measure("precision_at_1", _precision_at_1),
+        Measure("log_loss", _log_loss, lower_is_better=True),
+        Measure("roc_auc", _over_thresholds(ScoreCounts.roc_auc)),
+        Measure("average_precision", _over_thresholds(ScoreCounts.average_precision)),
+        Measure("rmse", _rmse, lower_is_better=True),
+        Measure("mae", _mae, lower_is_better=True),
+        Measure("r2", _r2),
+        Measure("ndcg_at_10", _ndcg_at_10),
+    ]
+}

@@ -1,0 +1,104 @@
+"""Cross-validating several settings of an estimator on the same folds."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence, Set
+from itertools import product
+from typing import Any
+
+from fastml.core.parameters import Seed
+from fastml.evaluation.experiment import Experiment, Scoring
+from fastml.evaluation.folds import shuffler
+from fastml.evaluation.results import Candidate, Curve, Search
+
+_MOST_SETTINGS = 100_000
+
+
+def grid_search(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    param_grid: Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Iterable[Any]]] | None = None,
+    *,
+    cv: Any = 10,
+    scoring: Scoring = None,
+    groups: Any = None,
+    time: Any = None,
+    sample_weight: Any = None,
+    refit: bool = True,
+    shuffle: bool = True,
+    random_state: Seed = 0,
+    n_jobs: int | None = None,
+    verbose: bool = True,
+) -> Search:
+    """Cross-validate every combination of parameters, and fit a copy of `estimator` with the best on all rows.
+
+    Args:
+        param_grid: A dict from each parameter's name to the values to try, or a list of such dicts.
+        refit: If False, `best_estimator` is None.
+
+    The rest is as in `cross_validate`. The best mean is the lowest for a loss or an error, and otherwise the highest.
+    Of equal means, the first wins.
+
+    Returns:
+        `best_params`, `best_score`, `best_estimator`, and in `results` each setting's `params` and scores.
+
+    >>> from fastml import Ridge
+    >>> grid_search(Ridge(), [[1], [2], [3], [4]], [2, 4, 6, 8], {"alpha": [10, 0.1]}, cv=2, scoring="mae").best_params
+    {'alpha': 0.1}
+    """
+    settings = _settings(param_grid)
+    experiment = Experiment(estimator, X, y, sample_weight, groups, scoring)
+    folds = experiment.folds(cv, time, shuffler(random_state, shuffle))
+    [scores] = experiment.run("Searching", settings, folds, n_jobs, verbose)
+    results = [Candidate(experiment.measure.name, *pair) for pair in zip(scores, settings, strict=True)]
+    best = (min if experiment.measure.lower_is_better else max)(results, key=lambda result: result.mean)
+    model = experiment.fit(best.params, experiment.data) if refit else None
+    return Search(best.params, best.mean, results.index(best), model, results)
+
+
+def validation_curve(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    param_name: str,
+    param_range: Iterable[Any],
+    *,
+    cv: Any = 10,
+    scoring: Scoring = None,
+    groups: Any = None,
+    time: Any = None,
+    sample_weight: Any = None,
+    shuffle: bool = True,
+    random_state: Seed = 0,
+    n_jobs: int | None = None,
+    verbose: bool = True,
+) -> Curve:
+    """Score the training rows and the held-out rows at each value of one parameter. The rest is as in `cross_validate`.
+
+    Returns:
+        `train_scores` and `test_scores`, with a row for each value and a column for each fold. `plot()` draws them.
+    """
+    settings = _settings({param_name: param_range})
+    experiment = Experiment(estimator, X, y, sample_weight, groups, scoring)
+    folds = experiment.folds(cv, time, shuffler(random_state, shuffle))
+    held_out, training = experiment.run("Validating", settings, folds, n_jobs, verbose, scores_training=True)
+    return Curve(experiment.measure.name, param_name, [params[param_name] for params in settings], training, held_out)
+
+
+def _settings(param_grid: Any) -> list[dict[str, Any]]:
+    grids = [param_grid] if isinstance(param_grid, Mapping) else param_grid
+    if not (isinstance(grids, list | tuple) and grids and all(isinstance(grid, Mapping) for grid in grids)):
+        raise ValueError(
+            "param_grid must be a dict such as {'C': [0.1, 1, 10]}, or a list of dicts. It comes after X and y."
+        )
+    grids = [{name: _values(name, values) for name, values in grid.items()} for grid in grids]
+    if (n_settings := sum(math.prod(map(len, grid.values())) for grid in grids)) > _MOST_SETTINGS:
+        raise ValueError(f"The grid has {n_settings:,} settings, and the limit is {_MOST_SETTINGS:,}.")
+    return [dict(zip(grid, values, strict=True)) for grid in grids for values in product(*grid.values())]
+
+
+def _values(name: str, given: Any) -> list[Any]:
+    is_ordered = isinstance(given, Iterable) and not isinstance(given, str | Mapping | Set)
+    if not (is_ordered and (values := given.tolist() if hasattr(given, "tolist") else list(given))):
+        raise ValueError(f"The values to try for {name} must be a list of one or more, not {given!r:.60}.")
+    return values

@@ -1,0 +1,117 @@
+"""One division of the rows into a training part and a test part."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.core.parameters import NONE, PROPER_SHARE, Seed, whole
+from fastml.evaluation.folds import Shuffler, cuts_in_time, deal, in_turn, shuffler
+from fastml.evaluation.keys import groups_of, periods_of, strata_of
+from fastml.evaluation.subsets import count_rows, indexable, take
+
+_SIZE = PROPER_SHARE | whole(1) | NONE
+_TRAIN, _UNUSED, _TEST = range(3)
+
+
+def train_test_split(
+    *arrays: Any,
+    test_size: float | None = None,
+    train_size: float | None = None,
+    random_state: Seed = 0,
+    shuffle: bool = True,
+    stratify: Any = None,
+    groups: Any = None,
+    time: Any = None,
+) -> list[Any]:
+    """Split each of `arrays` at the same rows, and return the training part and the test part of each in turn.
+
+    Args:
+        test_size: A share or a number of rows. It defaults to what `train_size` leaves, or to a quarter.
+        train_size: A share or a number of rows. It defaults to what `test_size` leaves.
+        shuffle: If False, the last rows are the test. It has no bearing on a split by time.
+        stratify: Each row's label or labels. Both parts get the same shares of them.
+        groups: Each row's group. No group is in both parts, so sizes are only as near as whole groups allow.
+        time: Each row's number, datetime or ISO date. Every training row is strictly earlier than every test row.
+
+    >>> train_test_split(["c", "a", "d", "b"], time=["2024-03", "2024-01", "2024-04", "2024-02"])
+    [['a', 'b', 'c'], ['d']]
+    """
+    named = {f"array {number}": array for number, array in enumerate(arrays, 1)}
+    n_rows = count_rows(named)
+    count_rows(named | {"stratify": stratify, "groups": groups, "time": time})
+    if stratify is not None and (groups is not None or time is not None):
+        raise ValueError("stratify cannot be combined with groups or time, which already decide where a row goes.")
+    sizes, rng = _sizes(n_rows, train_size, test_size), shuffler(random_state, shuffle)
+    if time is not None:
+        parts = _by_time(periods_of(time, None if groups is None else groups_of(groups)), *sizes)
+    elif groups is not None:
+        parts = _by_group(groups_of(groups), *sizes, rng)
+    else:
+        parts = _by_class(np.zeros(n_rows, int) if stratify is None else strata_of(stratify, "stratify"), *sizes, rng)
+    return [take(array, rows) for array in map(indexable, arrays) for rows in parts]
+
+
+def _sizes(n_rows: int, train_size: float | None, test_size: float | None) -> tuple[int, int]:
+    _SIZE.check("train_size", train_size)
+    _SIZE.check("test_size", test_size)
+
+    def in_rows(size: float) -> float:
+        return size if isinstance(size, Integral) else round(size * n_rows, 6)  # As floats, 0.07 * 100 is above 7.
+
+    if train_size is None:
+        n_test = math.ceil(in_rows(test_size or 0.25))
+        n_train = n_rows - n_test
+    else:
+        n_train = math.floor(in_rows(train_size))
+        n_test = n_rows - n_train if test_size is None else math.ceil(in_rows(test_size))
+    if min(n_train, n_test) < 1 or n_train + n_test > n_rows:
+        raise ValueError(
+            f"{n_rows:,} rows cannot be split into {max(n_train, 0):,} to train and {max(n_test, 0):,} to test. "
+            "Change test_size or train_size."
+        )
+    return n_train, n_test
+
+
+def _by_class(strata: Array, n_train: int, n_test: int, rng: Shuffler) -> tuple[Array, Array]:
+    parts = np.full(len(strata), _UNUSED)
+    for part, size in (_TEST, n_test), (_TRAIN, n_train):
+        free = np.flatnonzero(parts == _UNUSED)
+        parts[free[np.arange(size) * len(free) // size]] = part
+    order = in_turn(len(strata), rng)
+    parts = deal(parts, strata, rng)[order]
+    return order[parts == _TRAIN], order[parts == _TEST]
+
+
+def _by_group(groups: Array, n_train: int, n_test: int, rng: Shuffler) -> tuple[Array, Array]:
+    sizes = np.bincount(groups)
+    if len(sizes) < 2:
+        raise ValueError("A split by group needs at least two groups, but all rows are in one.")
+    order = in_turn(len(sizes), rng)
+    test = _gather(order[:0:-1], sizes, n_test)  # The first is kept back, so that training has a group.
+    train = order[~np.isin(order, test)]
+    if n_train + n_test < len(groups):
+        train = _gather(train, sizes, n_train)
+    return np.flatnonzero(np.isin(groups, train)), np.flatnonzero(np.isin(groups, test))
+
+
+def _gather(candidates: Array, sizes: Array, n_wanted: int) -> Array:
+    """Each group in turn that fits within `n_wanted` rows, and then the smallest left over if that comes nearer."""
+    is_chosen, sizes = np.zeros(len(candidates), bool), sizes[candidates]
+    for place, size in enumerate(sizes.tolist()):
+        if size <= n_wanted:
+            is_chosen[place] = True
+            n_wanted -= size
+    smallest = np.where(is_chosen, np.inf, sizes).argmin()
+    is_chosen[smallest] |= sizes[smallest] < 2 * n_wanted or not is_chosen.any()
+    return candidates[is_chosen]
+
+
+def _by_time(periods: Array, n_train: int, n_test: int) -> tuple[Array, Array]:
+    if not periods.any():
+        raise ValueError("No moment divides the rows: they all have one time, or their groups overlap in time.")
+    order = periods.argsort(kind="stable")
+    [cut] = cuts_in_time(periods, np.array([len(periods) - n_test]))
+    return order[max(cut - n_train, 0) if n_train + n_test < len(periods) else 0 : cut], order[cut:]

@@ -1,0 +1,79 @@
+"""Estimating how well an estimator does on rows that it has not seen."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml.core.parameters import SEED, Seed, draw_seed, whole
+from fastml.evaluation.experiment import Experiment, Scoring
+from fastml.evaluation.folds import bootstrap_folds, shuffler
+from fastml.evaluation.results import Scores
+
+
+def cross_validate(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    cv: Any = 10,
+    scoring: Scoring = None,
+    groups: Any = None,
+    time: Any = None,
+    sample_weight: Any = None,
+    shuffle: bool = True,
+    random_state: Seed = 0,
+    n_jobs: int | None = None,
+    verbose: bool = True,
+) -> Scores:
+    """Hold out each fold in turn, and score on it a fresh copy of `estimator` that has learnt from the rest.
+
+    Args:
+        cv: The number of folds, a scikit-learn splitter, or pairs of training and test rows.
+            A number gives a classifier's folds equal class shares, unless `groups` or `time` makes them.
+        scoring: The name of a measure, or a function of (estimator, X, y) for which higher is better.
+            None is the estimator's own `score`.
+        groups: Each row's group, which stays within one fold. A ranker gets them as its query ids.
+        time: Each row's number, datetime or ISO date. Each fold then learns only from strictly earlier rows.
+        sample_weight: Weighs the rows in fitting and in scoring. A function given as `scoring` does not get it.
+        shuffle: If False, folds are runs of neighbouring rows.
+        n_jobs: How many fits run at once, on threads. None is up to four for fastml's estimators, and one for others.
+        verbose: Show a progress bar, if standard error is a terminal.
+
+    Returns:
+        The folds' `scores`, with their `mean` and `std`.
+
+    >>> from fastml import LinearSVC
+    >>> cross_validate(LinearSVC(), [[-2], [-1], [1], [2]], ["low", "low", "high", "high"], cv=2, scoring="accuracy")
+    accuracy 1.0000 ± 0.0000 over 2 folds
+    """
+    experiment = Experiment(estimator, X, y, sample_weight, groups, scoring)
+    folds = experiment.folds(cv, time, shuffler(random_state, shuffle))
+    [[scores]] = experiment.run("Cross-validating", [{}], folds, n_jobs, verbose)
+    return Scores(experiment.measure.name, scores)
+
+
+def bootstrap_score(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    n_resamples: int = 100,
+    scoring: Scoring = None,
+    groups: Any = None,
+    sample_weight: Any = None,
+    random_state: Seed = 0,
+    n_jobs: int | None = None,
+    verbose: bool = True,
+) -> Scores:
+    """Draw as many rows as there are, with replacement, learn from them, and score the rows that were never drawn.
+
+    That is done `n_resamples` times. With `groups`, whole groups are drawn. The rest is as in `cross_validate`.
+    A draw holds about 63.2% of the distinct rows, so the scores are a little worse than those of a fit on all.
+    """
+    whole(1).check("n_resamples", n_resamples)
+    SEED.check("random_state", random_state)
+    experiment = Experiment(estimator, X, y, sample_weight, groups, scoring)
+    units = np.arange(experiment.n_rows) if experiment.groups is None else experiment.groups
+    folds = bootstrap_folds(units, experiment.strata(), n_resamples, np.random.default_rng(draw_seed(random_state)))
+    [[scores]] = experiment.run("Resampling", [{}], folds, n_jobs, verbose)
+    return Scores(experiment.measure.name, scores)
