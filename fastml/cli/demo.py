@@ -9,7 +9,7 @@ import click
 from fastml.cli.docstrings import split_docstrings
 from fastml.cli.explain import explanation
 from fastml.cli.output import show
-from fastml.cli.test import score_tables
+from fastml.cli.test import measure, score_tables
 
 _NEXT_STEPS = """\
 To learn from your own texts, save them in a CSV file with the columns text and label. Then run:
@@ -27,10 +27,9 @@ def demo() -> None:
 
     It needs no download, and writes no model file.
     """
-    import numpy as np
-
+    from fastml.cli.inputs import Run
     from fastml.cli.models import announcing_compilation
-    from fastml.evaluation.report import report
+    from fastml.core.labels import as_labels
     from fastml.text.classifier import TextClassifier
 
     training, held_out = split_docstrings()
@@ -47,7 +46,7 @@ def demo() -> None:
         largest = sizes.most_common(1)[0][0]
         baseline = packages.count(largest) / len(packages)
         show(f"Testing on {len(texts):,} others, where always answering {largest} has an accuracy of {baseline:.4f}:")
-        show("", *score_tables(report(model, [(texts, np.array(packages, object))])), "")
+        show("", *score_tables(measure(model, [Run(texts, as_labels(packages, len(texts)), None)])), "")
 
         text, package = min(held_out, key=lambda docstring: abs(len(docstring.text) - 160))
         show(f"One of them, from {package}:", "", textwrap.indent(textwrap.fill(text, 90), "    "), "")

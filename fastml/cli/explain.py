@@ -2,36 +2,40 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 from fastml.cli import options
 from fastml.cli.output import escaped, note, show, table
 
-if TYPE_CHECKING:
-    from fastml.text.classifier import TextClassifier
-
 _MOST_FOR, _MOST_AGAINST = 10, 5
 
 
 @click.command()
 @options.model
-@click.argument("text", required=False)
-def explain(model_path: Path, text: str | None) -> None:
-    """Show the words that decide the label of a text.
+@click.argument("texts", metavar="[TEXT]...", nargs=-1)
+def explain(model_path: Path, texts: tuple[str, ...]) -> None:
+    """Show the words that decide the answer for a text.
 
-    Without TEXT, all of standard input is the text.
+    Without TEXT, all of standard input is the text. A model of several columns takes one TEXT for each, in order.
     """
-    from fastml.cli.models import announcing_compilation, load_classifier
+    from fastml.cli.models import announcing_compilation, load_model
+    from fastml.text.model import TextModel
 
     with announcing_compilation():
-        model = load_classifier(model_path)
+        model = load_model(model_path)
+        if not isinstance(model, TextModel):
+            raise ValueError(f"{model_path}: The model reads svmlight files, so it has no words to show.")
+        names = model.columns_.inputs if model.columns_ else ("text",)
+        if max(len(texts), 1) != len(names):
+            wanted = "one TEXT" if len(names) == 1 else f"one TEXT for each of {', '.join(map(repr, names))}"
+            raise click.UsageError(f"The model takes {wanted}. Put quotes around a text with spaces.")
         try:  # Python passes on the bytes of an argument that it could not decode, as surrogates.
-            text = (_piped_bytes() if text is None else text.encode(errors="surrogateescape")).decode()
+            cells = [text.encode(errors="surrogateescape").decode() for text in texts] or [_piped_bytes().decode()]
         except UnicodeError:
             raise ValueError("The text is not UTF-8. Convert it first, for example with iconv.") from None
-        show(*explanation(model, text))
+        show(*explanation(model, dict(zip(names, cells, strict=True))))
 
 
 def _piped_bytes() -> bytes:
@@ -45,14 +49,17 @@ def _piped_bytes() -> bytes:
     return content
 
 
-def explanation(model: "TextClassifier", text: str) -> list[str]:
-    """The predicted label, and the words that speak most for and against it."""
-    probabilities = model.predict_proba([text])[0]
-    verdict = f"{escaped(model.classes_[probabilities.argmax()])} (probability {probabilities.max():.3f})"
-    words = model.explain(text)
+def explanation(model: Any, row: str | dict[str, str]) -> list[str]:
+    """The most probable label or the number, and the words that speak most for and against it."""
+    if hasattr(model, "classes_"):
+        [[label]], [[probability]] = model.predict_top([row], 1)
+        verdict, form = f"{escaped(label)} (probability {probability:.3f})", "+.3f"
+    else:
+        verdict, form = f"{model.predict([row])[0]:.6g}", "+.4g"
+    words = model.explain(row)
     in_favour = [(word, weight) for word, weight in words if weight > 0][:_MOST_FOR]
     against = [(word, weight) for word, weight in words if weight < 0][-_MOST_AGAINST:]
     if not in_favour and not against:
         return [verdict, "No word of this text counts in the model."]
-    rows = [(word, f"{weight:+.3f}") for word, weight in in_favour + against]
+    rows = [(word, format(weight, form)) for word, weight in in_favour + against]
     return [verdict, "", *table([("word", "contribution"), *rows])]

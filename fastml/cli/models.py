@@ -3,19 +3,34 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from numba.core import event
 
 import fastml
 from fastml.cli.output import note
-from fastml.text.classifier import TextClassifier
+from fastml.pipeline.model import PipelineModel
 
 
-def load_classifier(path: Path, threads: int | None = None) -> TextClassifier:
+def load_model(path: Path, threads: int | None = None) -> Any:
     model = fastml.load(path)
-    if not isinstance(model, TextClassifier):
-        raise ValueError(f"{path}: The command needs a TextClassifier, but this is a {type(model).__name__}.")
+    if not isinstance(model, PipelineModel):
+        raise ValueError(
+            f"{path}: This is a {type(model).__name__}, which works only in Python. "
+            "The command needs a model like those of fastml train, such as a TextClassifier."
+        )
     return model.set_params(n_jobs=threads, verbose=False)
+
+
+def task_of(model: Any) -> str:
+    """The value of `--task` that gives such a model."""
+    if hasattr(model, "classes_"):
+        return "multilabel" if model.is_multilabel_ else "classify"
+    return "rank" if model._is_ranker else "regress"
+
+
+def spellings_of(model: Any) -> list[str]:
+    return getattr(model, "spellings_", None) or list(map(str, model.classes_.tolist()))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import click
 FILE = click.Path(readable=False, path_type=Path)  # Opening it tells best what is wrong.
 
 
-def _only_one(context: click.Context, option: click.Parameter, columns: tuple[str, ...]) -> str | None:
+def only_one(context: click.Context, option: click.Parameter, columns: tuple[str, ...]) -> str | None:
     """click would keep the last of several, without a word."""
     if len(columns) > 1:
         raise click.UsageError(f"--{option.name} takes one column, and was given {len(columns)}.", context)
@@ -15,8 +15,12 @@ def _only_one(context: click.Context, option: click.Parameter, columns: tuple[st
 
 
 model = click.argument("model_path", metavar="MODEL", type=FILE)
-text = click.option("--text", metavar="COLUMN", multiple=True, callback=_only_one, help="The column of texts.")
-label = click.option("--label", metavar="COLUMN", multiple=True, callback=_only_one, help="The column of labels.")
+files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
+text = click.option("--text", metavar="COLUMN", multiple=True, help="A column of texts. It may repeat.")
+category = click.option(
+    "--category", metavar="COLUMN", multiple=True, help="A column whose cells are taken whole. It may repeat."
+)
+label = click.option("--label", metavar="COLUMN", multiple=True, callback=only_one, help="The column of labels.")
 encoding = click.option(
     "--encoding", metavar="NAME", default="utf-8", help="The encoding of the input, such as cp1252.  [default: utf-8]"
 )

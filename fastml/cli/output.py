@@ -8,6 +8,25 @@ from collections.abc import Iterable, Sequence
 # Control characters, line separators, and the marks that reverse the direction of what follows them.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
+TITLES = {
+    "examples": "rows",
+    "queries": "queries",
+    "accuracy": "accuracy",
+    "precision_at_1": "precision at 1",
+    "micro_f1": "micro-F1",
+    "micro_precision": "micro-precision",
+    "micro_recall": "micro-recall",
+    "macro_f1": "macro-F1",
+    "log_loss": "log loss",
+    "calibration_error": "calibration error",
+    "roc_auc": "ROC AUC",
+    "average_precision": "average precision",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+    "ndcg_at_10": "NDCG@10",
+}
+
 
 def escaped(text: object) -> str:
     """`text` on one line, with nothing in it that a terminal would obey."""
@@ -33,6 +52,11 @@ def table(rows: Iterable[Sequence[object]]) -> list[str]:
         return "  ".join([row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])]).rstrip()
 
     return list(map(line, cells))
+
+
+def figure(key: str, value: float) -> str:
+    """One of the scores in `TITLES`. Errors have the unit of the targets, whatever their size."""
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.6g}" if key in ("rmse", "mae") else f"{value:.4f}"
 
 
 def counted(count: int, noun: str) -> str:

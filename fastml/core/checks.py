@@ -17,6 +17,8 @@ MAX_COLUMNS = 2**31 - 1
 
 def check_rows(X: Any, n_threads: int = 1) -> Rows:
     """A SciPy sparse matrix, array, list or data frame as float32 or float64 rows, copied only where needed."""
+    if isinstance(X, Csr):  # The package's own rows.
+        return X
     sparse = sys.modules.get("scipy.sparse")  # If nobody has imported it, X cannot be one of its matrices.
     return _sparse_rows(X, n_threads) if sparse is not None and sparse.issparse(X) else _table_rows(X)
 

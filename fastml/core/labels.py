@@ -35,6 +35,12 @@ def owners(offsets: Array) -> Array:
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets).astype(np.intp))
 
 
+def distinct_sets(names: list[Any], codes: Array, offsets: Array) -> Labels:
+    """Sets from lists of codes, which may repeat one."""
+    rows, codes = np.divmod(np.unique(owners(offsets) * len(names) + codes), max(len(names), 1))
+    return Labels(names, codes.astype(np.int32), offsets_of(np.bincount(rows, minlength=len(offsets) - 1)))
+
+
 def as_labels(y: Any, n_rows: int) -> Labels:
     """The door for labels: one for each row, a collection of them for each row, or a table of 0 and 1."""
     shape = getattr(y, "shape", ())
@@ -72,11 +78,10 @@ def _from_collections(rows: list[Any]) -> Labels:
         classes, codes = encode_labels(check_labels(members, len(members)))
     except ValueError as error:
         raise ValueError(f"Counting through y's lists, one label after the other: {error}") from None
-    pairs = np.unique(owners(offsets_of(lengths)) * len(classes) + codes)
-    if len(pairs) < len(codes) and set(classes.tolist()) <= {0, 1} and lengths.min() == lengths.max():
+    labels = distinct_sets(classes.tolist(), codes, offsets_of(lengths))
+    if len(labels.codes) < len(codes) and set(labels.names) <= {0, 1} and lengths.min() == lengths.max():
         return _from_indicators(np.array(rows))
-    row_of_pair, codes = np.divmod(pairs, len(classes))
-    return Labels(classes.tolist(), codes.astype(np.int32), offsets_of(np.bincount(row_of_pair, minlength=len(rows))))
+    return labels
 
 
 def _from_indicators(table: Any) -> Labels:

@@ -24,6 +24,7 @@ from fastml.pipeline.tasks import Intake
 from fastml.pipeline.training import Learner, Parts, Settings, train
 
 T = TypeVar("T")
+Paths = StrPath | Sequence[StrPath]
 
 # Training cuts its input as if for this many threads, so that their real number cannot change the model.
 _TRAINING_THREADS = 16
@@ -129,7 +130,7 @@ class PipelineModel(Estimator):
         self.held_out_ = None if state["held_out"] is None else scores(**state["held_out"])
 
 
-def as_paths(paths: StrPath | Sequence[StrPath]) -> list[StrPath]:
+def as_paths(paths: Paths) -> list[StrPath]:
     listed = [paths] if isinstance(paths, str | PathLike) else list(paths)
     if not listed:
         raise ValueError("No file was given to learn from.")

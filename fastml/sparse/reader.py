@@ -8,7 +8,7 @@ from numpy import float32, uint32, uint64
 from fastml.core.checks import check_columns, check_rows
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, aligned_empty
-from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows, column, row_blocks, span
+from fastml.core.rows import BLOCK_ENTRIES, Rows, column, row_blocks, span
 from fastml.features.counting import Counts
 from fastml.pipeline.examples import fingerprints, scrambled
 
@@ -26,7 +26,7 @@ class SparseReader(NamedTuple):
     names: Array | None = None
 
     def blocks(self, X: Any, n_threads: int, effort: int = 1) -> list[tuple[Any, int]]:
-        rows = X if isinstance(X, Csr) else check_rows(X)
+        rows = check_rows(X)
         if self.n_columns is not None and rows is not X:
             check_columns(self.owner, X, rows, self.n_columns, self.names)
         return [((rows, block), len(block)) for block in row_blocks(rows, BLOCK_ENTRIES // effort)]

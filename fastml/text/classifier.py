@@ -3,7 +3,8 @@
 from typing import Any, Self
 
 from fastml.pipeline.classifier import TASK, CalibratedClassifier
-from fastml.text.model import Names, Paths, TextModel
+from fastml.pipeline.model import Paths
+from fastml.text.model import Names, TextModel
 
 
 class TextClassifier(TextModel, CalibratedClassifier):

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fastml.core.columns import Columns
-from fastml.core.files import StrPath
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, POSITIVE, parameter, size_range
 from fastml.core.threads import parallel_stream, thread_count
 from fastml.features.counting import MAX_NGRAM, TokenRules
 from fastml.pipeline.examples import Part
-from fastml.pipeline.model import PipelineModel, as_paths, naming
+from fastml.pipeline.model import Paths, PipelineModel, as_paths, naming
 from fastml.pipeline.tasks import Intake
 from fastml.pipeline.training import Parts
 from fastml.text.explanation import contributions
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from fastml.io.labelled import Labelled
 
 Names = str | Sequence[str] | None
-Paths = StrPath | Sequence[StrPath]
 
 _CHARACTER_SIZES = (2, 5)
 _SIZES = size_range(MAX_NGRAM)

@@ -5,7 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.pipeline.regressor import CalibratedRegressor
-from fastml.text.model import Names, Paths, TextModel
+from fastml.pipeline.model import Paths
+from fastml.text.model import Names, TextModel
 
 
 class TextRegressor(TextModel, CalibratedRegressor):
