@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fastml.core.estimator import Estimator
 from fastml.core.memory import Array
 from fastml.core.parameters import JOBS, Rule, one_of, whole
 from fastml.core.progress import progress_bar
@@ -29,8 +30,6 @@ _CV = (
     | Rule("pairs of training and test rows", lambda x: isinstance(x, Iterable) and not isinstance(x, str))
 )
 _SCORING = one_of(*MEASURES) | Rule("a function of (estimator, X, y)", callable)
-# Each fit that runs at once takes its own memory, so the default is modest.
-_MOST_FITS_AT_ONCE, _MOST_ROWS_AT_ONCE = 4, 400_000
 
 
 class Experiment:
@@ -49,8 +48,6 @@ class Experiment:
         self.groups = None if groups is None else groups_of(groups)
         self._has_classes = y is not None and _has_classes(estimator, y)
         self.measure = self._measure(scoring)
-        # Other people's code may hold the GIL, or share a random generator between threads.
-        self._suits_threads = type(estimator).__module__.startswith("fastml.") and not callable(scoring)
 
     def _measure(self, scoring: Scoring) -> Measure:
         if scoring is None:
@@ -107,20 +104,25 @@ class Experiment:
         """Scores by setting and fold: first on the held-out rows and then, if asked, on the training rows."""
         for params in settings:  # A misspelt name must not wait for the fits before it.
             clone_with(self.estimator, params)
+        JOBS.check("n_jobs", n_jobs)
+        n_threads = thread_count(n_jobs)
+        # The cores are taken already, and a pool within a pool would not hear Ctrl-C.
+        nests_threads = n_threads > 1 and isinstance(self.estimator, Estimator) and hasattr(self.estimator, "n_jobs")
+        overrides = {"n_jobs": 1} if nests_threads else {}
         trials = list(product(settings, range(len(folds))))
         with progress_bar(title, len(trials), "fits", wanted=verbose) as advance:
 
             def run_trial(trial: tuple[Mapping[str, Any], int]) -> list[float]:
                 params, fold = trial
                 try:
-                    scores = self._fit_and_score(params, *folds[fold](), scores_training)
+                    scores = self._fit_and_score({**params, **overrides}, *folds[fold](), scores_training)
                 except Exception as error:
                     error.add_note(f"In fold {fold + 1} of {len(folds)}{', with ' * bool(params)}{spelled(params)}.")
                     raise
                 advance(1)
                 return scores
 
-            scores = parallel_map(run_trial, trials, self._thread_count(n_jobs))
+            scores = parallel_map(run_trial, trials, n_threads)
         return np.transpose(scores).reshape(-1, len(settings), len(folds))
 
     def _fit_and_score(
@@ -139,16 +141,6 @@ class Experiment:
         if not math.isfinite(score):
             raise ValueError(f"The {self.measure.name} is {score}. Check the estimator's predictions and the scoring.")
         return score
-
-    def _thread_count(self, n_jobs: int | None) -> int:
-        JOBS.check("n_jobs", n_jobs)
-        if n_jobs is not None:
-            return thread_count(n_jobs)
-        if not self._suits_threads:
-            return 1
-        own_jobs = getattr(self.estimator, "n_jobs", None)
-        JOBS.check("n_jobs", own_jobs)
-        return max(1, min(thread_count(own_jobs), _MOST_FITS_AT_ONCE, _MOST_ROWS_AT_ONCE // self.n_rows))
 
 
 def _has_classes(estimator: Any, y: Any) -> bool:

@@ -27,7 +27,7 @@ def grid_search(
     refit: bool = True,
     shuffle: bool = True,
     random_state: Seed = 0,
-    n_jobs: int | None = None,
+    n_jobs: int | None = 1,
     verbose: bool = True,
 ) -> Search:
     """Cross-validate every combination of parameters, and fit a copy of `estimator` with the best on all rows.
@@ -70,7 +70,7 @@ def validation_curve(
     sample_weight: Any = None,
     shuffle: bool = True,
     random_state: Seed = 0,
-    n_jobs: int | None = None,
+    n_jobs: int | None = 1,
     verbose: bool = True,
 ) -> Curve:
     """Score the training rows and the held-out rows at each value of one parameter. The rest is as in `cross_validate`.

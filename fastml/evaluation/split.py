@@ -49,8 +49,10 @@ def train_test_split(
         parts = _by_time(periods_of(time, None if groups is None else groups_of(groups)), *sizes)
     elif groups is not None:
         parts = _by_group(groups_of(groups), *sizes, rng)
+    elif stratify is not None:
+        parts = _by_class(strata_of(stratify, "stratify"), *sizes, rng)
     else:
-        parts = _by_class(np.zeros(n_rows, int) if stratify is None else strata_of(stratify, "stratify"), *sizes, rng)
+        parts = _at_random(n_rows, *sizes, rng)
     return [take(array, rows) for array in map(indexable, arrays) for rows in parts]
 
 
@@ -73,6 +75,11 @@ def _sizes(n_rows: int, train_size: float | None, test_size: float | None) -> tu
             "Change test_size or train_size."
         )
     return n_train, n_test
+
+
+def _at_random(n_rows: int, n_train: int, n_test: int, rng: Shuffler) -> tuple[Array, Array]:
+    order = in_turn(n_rows, rng)
+    return order[:n_train], order[n_train : n_train + n_test]
 
 
 def _by_class(strata: Array, n_train: int, n_test: int, rng: Shuffler) -> tuple[Array, Array]:

@@ -22,7 +22,7 @@ def cross_validate(
     sample_weight: Any = None,
     shuffle: bool = True,
     random_state: Seed = 0,
-    n_jobs: int | None = None,
+    n_jobs: int | None = 1,
     verbose: bool = True,
 ) -> Scores:
     """Hold out each fold in turn, and score on it a fresh copy of `estimator` that has learnt from the rest.
@@ -36,7 +36,7 @@ def cross_validate(
         time: Each row's number, datetime or ISO date. Each fold then learns only from strictly earlier rows.
         sample_weight: Weighs the rows in fitting and in scoring. A function given as `scoring` does not get it.
         shuffle: If False, folds are runs of neighbouring rows.
-        n_jobs: How many fits run at once, on threads. None is up to four for fastml's estimators, and one for others.
+        n_jobs: How many fits run at once, on threads. Each takes its own memory. None or -1 is every core.
         verbose: Show a progress bar, if standard error is a terminal.
 
     Returns:
@@ -62,7 +62,7 @@ def bootstrap_score(
     groups: Any = None,
     sample_weight: Any = None,
     random_state: Seed = 0,
-    n_jobs: int | None = None,
+    n_jobs: int | None = 1,
     verbose: bool = True,
 ) -> Scores:
     """Draw as many rows as there are, with replacement, learn from them, and score the rows that were never drawn.

@@ -223,7 +223,13 @@ def test_scores_follow_the_seed_and_not_the_threads(function):
         size = {"n_resamples": 8} if function is bootstrap_score else {}
         return function(model, X, TARGETS["number"], **size, **options).scores.tolist()
 
-    assert scores() == scores(n_jobs=1) == scores(n_jobs=3) != scores(random_state=1)
+    assert scores() == scores(n_jobs=None) == scores(n_jobs=3) != scores(random_state=1)
+
+
+def test_fits_that_run_at_once_take_one_thread_each():
+    model = fastml.LinearSVC(n_jobs=4)
+    for n_jobs, expected in (1, 4), (2, 1):
+        assert {fit.n_jobs for fit, _, _ in held_out(model, X, TARGETS["two"], cv=2, n_jobs=n_jobs)} == {expected}
 
 
 def test_the_bootstrap_agrees_with_cross_validation():
