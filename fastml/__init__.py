@@ -20,7 +20,11 @@ _MODULE_OF = {
     "Ridge": "linear.least_squares",
     "SGDClassifier": "linear.sgd",
     "SGDRegressor": "linear.sgd",
+    "SparseClassifier": "sparse.estimators",
+    "SparseRanker": "sparse.ranker",
+    "SparseRegressor": "sparse.estimators",
     "TextClassifier": "text.classifier",
+    "TextRegressor": "text.regressor",
     "TextVectorizer": "features.text_vectorizers",
     "bootstrap_score": "evaluation.validation",
     "cross_validate": "evaluation.validation",
@@ -49,7 +53,11 @@ if TYPE_CHECKING:
     from fastml.linear.least_squares import Ridge as Ridge
     from fastml.linear.sgd import SGDClassifier as SGDClassifier
     from fastml.linear.sgd import SGDRegressor as SGDRegressor
+    from fastml.sparse.estimators import SparseClassifier as SparseClassifier
+    from fastml.sparse.estimators import SparseRegressor as SparseRegressor
+    from fastml.sparse.ranker import SparseRanker as SparseRanker
     from fastml.text.classifier import TextClassifier as TextClassifier
+    from fastml.text.regressor import TextRegressor as TextRegressor
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
     __all__ = list(_MODULE_OF)
 

@@ -51,7 +51,9 @@ def _several(model: Any, labels: Array, top: int | None, as_json: bool, X: Any) 
     if not as_json:
         return [",".join(chosen[start:stop]) for start, stop in spans]
     chances = probabilities[owners(offsets), codes].round(6).tolist()
-    return [f'{{"label": [{", ".join(chosen[start:stop])}], "probability": {chances[start:stop]}}}' for start, stop in spans]
+    return [
+        f'{{"label": [{", ".join(chosen[start:stop])}], "probability": {chances[start:stop]}}}' for start, stop in spans
+    ]
 
 
 def _rounded(numbers: Array) -> list[float]:

@@ -39,8 +39,8 @@ def test(
     """Measure a model on files of labelled rows."""
     from fastml.cli.inputs import labelled_runs
     from fastml.cli.models import announcing_compilation, load_model
+    from fastml.core.files import described
     from fastml.io.columns import Wanted
-    from fastml.pipeline.model import described
 
     with announcing_compilation():
         model = load_model(model_path, threads)
@@ -74,7 +74,9 @@ def measure(model: Any, runs: Iterable["Run"]) -> dict[str, Any]:
 
 
 def score_tables(scores: dict[str, Any]) -> list[str]:
-    overall = table((TITLES[key], figure(key, value)) for key, value in scores.items() if key in TITLES and value is not None)
+    overall = table(
+        (TITLES[key], figure(key, value)) for key, value in scores.items() if key in TITLES and value is not None
+    )
     if "per_class" not in scores:
         return overall
     per_class = [

@@ -38,7 +38,11 @@ def _check_memory(context: click.Context, option: click.Parameter, size: str | N
     help="What the labels are.  [default: classes, or sets where the format has lists]",
 )
 @click.option(
-    "--valid", metavar="FILE", multiple=True, type=options.FILE, help="Rows to calibrate and score on, and not to learn."
+    "--valid",
+    metavar="FILE",
+    multiple=True,
+    type=options.FILE,
+    help="Rows to calibrate and score on, and not to learn.",
 )
 @click.option(
     "--memory",
@@ -78,7 +82,12 @@ def train(
     # The model should not depend on where it was made.
     model.set_params(memory=None, n_jobs=None, verbose=False).save(output)
     seconds = time.perf_counter() - start
-    show(_learnt(model), *_scores(model), "", f"Saved {escaped(output)} ({_size(output.stat().st_size)}) in {seconds:.1f} s.")
+    show(
+        _learnt(model),
+        *_scores(model),
+        "",
+        f"Saved {escaped(output)} ({_size(output.stat().st_size)}) in {seconds:.1f} s.",
+    )
 
 
 def _check_paths(files: Sequence[Path], valid: Sequence[Path], output: Path) -> None:
@@ -113,7 +122,9 @@ def _choose_model(files: Sequence[Path], task: str | None, for_texts: dict[str, 
     if other := next((file for file in files if file not in sparse), None):
         raise ValueError(f"{sparse[0]} is an svmlight file, and {other} is not. A model learns from one kind.")
     if given := next((name for name in _TEXT_OPTIONS if for_texts[name]), None):
-        raise ValueError(f"{sparse[0]}: An svmlight file has no texts or columns. Leave out --{given.replace('_', '-')}.")
+        raise ValueError(
+            f"{sparse[0]}: An svmlight file has no texts or columns. Leave out --{given.replace('_', '-')}."
+        )
     kinds: dict[str | None, Any] = {"regress": "SparseRegressor", "rank": "SparseRanker"}
     return getattr(fastml, kinds.get(task, "SparseClassifier"))(), arguments
 
@@ -121,7 +132,11 @@ def _choose_model(files: Sequence[Path], task: str | None, for_texts: dict[str, 
 def _learnt(model: Any) -> str:
     line = f"Trained on {counted(model.n_examples_, 'row')}"
     if hasattr(model, "classes_"):
-        line += f" with {counted(len(model.classes_), 'label')}" if model.is_multilabel_ else f" in {len(model.classes_):,} classes"
+        line += (
+            f" with {counted(len(model.classes_), 'label')}"
+            if model.is_multilabel_
+            else f" in {len(model.classes_):,} classes"
+        )
     if columns := getattr(model, "columns_", None):
         roles = ("text", columns.text), ("category", columns.category), ("label", [columns.label])
         line += f" ({', '.join(f'{role}: ' + ' + '.join(map(repr, names)) for role, names in roles if names)})"
@@ -140,7 +155,11 @@ def _scores(model: Any) -> list[str]:
         (_BASELINES[prefix], *(figure(key, scores[prefix + key]) for key in keys)),
     ]
     threshold = getattr(model, "threshold_", None)
-    return ["", *table(rows), *([] if threshold is None else ["", f"A label is named from a probability of {threshold}."])]
+    return [
+        "",
+        *table(rows),
+        *([] if threshold is None else ["", f"A label is named from a probability of {threshold}."]),
+    ]
 
 
 def _size(n_bytes: int) -> str:

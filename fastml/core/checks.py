@@ -36,7 +36,9 @@ def check_columns(owner: str, X: Any, rows: Rows, width: int, fitted_names: Arra
     names = column_names(X)
     if names is not None and fitted_names is not None and (names != fitted_names).any():
         j = np.argmax(names != fitted_names)
-        raise ValueError(f"Column {j} of X is {names[j]!r}, but it was {fitted_names[j]!r} in fit. Keep the same order.")
+        raise ValueError(
+            f"Column {j} of X is {names[j]!r}, but it was {fitted_names[j]!r} in fit. Keep the same order."
+        )
 
 
 def _table_rows(X: Any) -> Rows:

@@ -2,12 +2,25 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 StrPath: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = StrPath | Sequence[StrPath]
+
+
+def as_paths(paths: Paths) -> list[StrPath]:
+    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not listed:
+        raise ValueError("The list of files is empty.")
+    return listed
+
+
+def described(paths: Sequence[StrPath]) -> str:
+    """Some files, for the start of a message."""
+    return str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
 
 
 @contextmanager

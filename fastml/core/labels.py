@@ -67,7 +67,9 @@ def _collections(y: Any) -> list[Any]:
     rows = y.to_pylist() if hasattr(y, "to_pylist") else list(y)
     for number, row in enumerate(rows):
         if not isinstance(row, _COLLECTIONS):
-            raise ValueError(f"y has a list of labels in row 0, but {row!r:.40} in row {number}. Make every row a list.")
+            raise ValueError(
+                f"y has a list of labels in row 0, but {row!r:.40} in row {number}. Make every row a list."
+            )
     return rows
 
 

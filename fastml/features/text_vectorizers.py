@@ -16,9 +16,9 @@ from fastml.core.parameters import FLAG, FLOAT_TYPE, JOBS, NONE, SHARE, one_of, 
 from fastml.core.targets import check_labels, encode_labels
 from fastml.core.threads import parallel_map, thread_count
 from fastml.features.counting import MAX_NGRAM, Buckets, Counts, TokenRules, count_ngrams, stack
+from fastml.features.divergence import class_divergence
 from fastml.features.texts import text_blocks
 from fastml.features.vocabulary import Vocabulary, document_frequencies
-from fastml.features.divergence import class_divergence
 from fastml.features.weighting import NORM_POWERS, dampen, inverse_document_frequency, weigh
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from fastml.core.columns import Columns
 from fastml.core.errors import warn
-from fastml.core.files import StrPath
+from fastml.core.files import StrPath, described
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.core.targets import are_hardly_classes
@@ -40,7 +40,7 @@ def labelled_batches(
 
     `task` is "classify", "multilabel", "regress", or None for labels that are sets only where the format says so.
     """
-    _check_distinct(paths)
+    check_distinct(paths)
     columns, wanted = None, wanted._replace(needs_labels=True)
     for number, path in enumerate(paths):
         for batch in _file_batches(path, wanted._replace(remembered=wanted.remembered or columns), task, encoding):
@@ -48,7 +48,20 @@ def labelled_batches(
             yield batch._replace(columns=columns)
 
 
-def _check_distinct(paths: Sequence[StrPath]) -> None:
+def training_batches(paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: str) -> Iterator[Labelled]:
+    """`labelled_batches`, with `check_label_names` at the end."""
+    names: dict[str, None] = {}
+    n_rows, columns, has_sets = 0, None, False
+    for batch in labelled_batches(paths, wanted, task, encoding):
+        if isinstance(batch.targets, Labels):
+            names |= dict.fromkeys(batch.targets.names)
+            n_rows, columns = n_rows + batch.targets.n_rows, batch.columns
+            has_sets = has_sets or batch.targets.offsets is not None
+        yield batch
+    check_label_names(names, n_rows, described(paths), columns, "multilabel" if has_sets else task)
+
+
+def check_distinct(paths: Sequence[StrPath]) -> None:
     seen: dict[tuple[int, int], StrPath] = {}
     for path in paths:
         status = Path(path).stat()

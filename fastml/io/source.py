@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastml.core.errors import DataFileError as DataFileError
 from fastml.core.errors import warn
 from fastml.core.files import StrPath
 
@@ -20,10 +21,6 @@ BLOCK_BYTES = 2**21
 _HEAD_BYTES = 2**18
 _MISREAD_MARK = codecs.BOM_UTF8.decode("cp1252").encode()
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4", ".br": "brotli"}
-
-
-class DataFileError(ValueError):
-    """A data file cannot be read as it is."""
 
 
 class Block(NamedTuple):

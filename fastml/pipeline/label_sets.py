@@ -90,7 +90,11 @@ class Tagging(Task):
         head = LabelSetHead(self._classes, expected.line(2), 0.5, self._may_be_empty)
         if not held.n_rows:
             return Outcome(head, None)
-        truth, rows, is_known = np.zeros(margins.shape, bool), owners(held.target_offsets()), held.targets < self.n_outputs
+        truth, rows, is_known = (
+            np.zeros(margins.shape, bool),
+            owners(held.target_offsets()),
+            held.targets < self.n_outputs,
+        )
         truth[rows[is_known], held.targets[is_known]] = True
         n_true = float(held.weights[rows].sum())
 

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from itertools import accumulate
-from os import PathLike
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from fastml.core.errors import DataFileError
 from fastml.core.estimator import Estimator
-from fastml.core.files import StrPath
+from fastml.core.files import StrPath, described
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.core.model_file import State
@@ -24,7 +23,6 @@ from fastml.pipeline.tasks import Intake
 from fastml.pipeline.training import Learner, Parts, Settings, train
 
 T = TypeVar("T")
-Paths = StrPath | Sequence[StrPath]
 
 # Training cuts its input as if for this many threads, so that their real number cannot change the model.
 _TRAINING_THREADS = 16
@@ -128,17 +126,6 @@ class PipelineModel(Estimator):
     def _restore_trained(self, state: State, n_outputs: int, scores: Callable[..., Any]) -> None:
         self._scorer, self.n_examples_ = Scorer.restore(state, n_outputs), state.value("n_examples", int)
         self.held_out_ = None if state["held_out"] is None else scores(**state["held_out"])
-
-
-def as_paths(paths: Paths) -> list[StrPath]:
-    listed = [paths] if isinstance(paths, str | PathLike) else list(paths)
-    if not listed:
-        raise ValueError("No file was given to learn from.")
-    return listed
-
-
-def described(paths: Sequence[StrPath]) -> str:
-    return str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
 
 
 @contextmanager

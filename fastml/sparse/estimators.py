@@ -2,9 +2,9 @@
 
 from typing import Any, Self
 
+from fastml.core.files import Paths
 from fastml.core.model_file import State
 from fastml.pipeline.classifier import TASK, CalibratedClassifier
-from fastml.pipeline.model import Paths
 from fastml.pipeline.regressor import CalibratedRegressor
 from fastml.sparse.model import SparseModel
 
@@ -22,7 +22,9 @@ class SparseClassifier(SparseModel, CalibratedClassifier):
     [1]
     """
 
-    def fit_file(self, path: Paths, *, task: str | None = None, valid: Paths | None = None, encoding: str = "utf-8") -> Self:
+    def fit_file(
+        self, path: Paths, *, task: str | None = None, valid: Paths | None = None, encoding: str = "utf-8"
+    ) -> Self:
         """Learn from one or more svmlight files of any size. `valid` is a file to hold out, in place of some rows.
 
         Without a task, "classify" or "multilabel", the model is multi-label if any row has several labels.

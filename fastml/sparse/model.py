@@ -3,10 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 from fastml.core.checks import check_rows, column_names
+from fastml.core.files import Paths, as_paths
 from fastml.core.model_file import State
 from fastml.core.threads import thread_count
 from fastml.pipeline.examples import Part, scrambled
-from fastml.pipeline.model import Paths, PipelineModel, as_paths, naming
+from fastml.pipeline.model import PipelineModel, naming
 from fastml.pipeline.tasks import Intake
 from fastml.pipeline.training import Learner
 from fastml.sparse.reader import SparseReader
@@ -30,7 +31,9 @@ class SparseModel(PipelineModel):
     def _learner(self) -> Learner:
         return SparseLearner()
 
-    def _fit_files(self, paths: Paths, valid: Paths | None, intake: Intake, task: str | None, encoding: str) -> dict[float, str]:
+    def _fit_files(
+        self, paths: Paths, valid: Paths | None, intake: Intake, task: str | None, encoding: str
+    ) -> dict[float, str]:
         """Return how the files spell their labels."""
         from fastml.sparse.files import labelled_rows
 
@@ -46,7 +49,9 @@ class SparseModel(PipelineModel):
         spellings: dict[float, str] = {}
         held = None if valid is None else labelled_rows(as_paths(valid), task, n_threads, part, encoding=encoding)
         with naming(paths):
-            self._train(labelled_rows(paths, task, n_threads, part, encoding=encoding, spellings=spellings), held, intake)
+            self._train(
+                labelled_rows(paths, task, n_threads, part, encoding=encoding, spellings=spellings), held, intake
+            )
         self._keep_reader(reader)
         return spellings
 

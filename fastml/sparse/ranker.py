@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastml.core.files import Paths
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.progress import progress_bar
@@ -15,7 +16,7 @@ from fastml.core.tiles import multiply, reading_tile
 from fastml.linear.ranker import NO_PAIRS, SGDRanker
 from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples, scrambled
-from fastml.pipeline.model import Paths, PipelineModel
+from fastml.pipeline.model import PipelineModel
 from fastml.pipeline.numbers import NumberIntake
 from fastml.pipeline.tasks import Outcome, Task
 from fastml.pipeline.training import Learnt, Problem
@@ -68,7 +69,9 @@ class _PairLearner(SparseLearner):
                 advance(1)
 
         n_last = n_epochs // _FEWEST_EPOCHS
-        with progress_bar("Training", (n_epochs + n_last) * len(shards.stored), "shards", wanted=settings.verbose) as advance:
+        with progress_bar(
+            "Training", (n_epochs + n_last) * len(shards.stored), "shards", wanted=settings.verbose
+        ) as advance:
             descend(members, n_epochs)
             margins = multiply(held.examples.rows(shards.n_columns), reading_tile(ranker.coef_[:, None]))
             descend(lambda _, examples: examples, n_last)

@@ -98,7 +98,9 @@ class _Recipe(NamedTuple):
         if not held.examples.n_rows:
             return _PENALTIES[_USUAL_PENALTY - 1]
         sample = self._sample()
-        scaling = self.scaling._replace(frequencies=np.maximum(column_sums(sample.stored[0].rows(shards.n_columns))[1], 1))
+        scaling = self.scaling._replace(
+            frequencies=np.maximum(column_sums(sample.stored[0].rows(shards.n_columns))[1], 1)
+        )
         scaling.frequencies[: scaling.n_centred] = sample.n_rows
         trial, groups = self._replace(scaling=scaling), output_groups(task.n_outputs)[:1]
 
@@ -167,11 +169,15 @@ class _Recipe(NamedTuple):
         for shard in shards.epochs(prepare, n_epochs, rng):
             yield shard._replace(order=rng.permutation(shard.order))
 
-    def _descend(self, solvers: list[AdaptiveSolver], groups: list[slice], shard: _Shard, rates: tuple[float, float]) -> None:
+    def _descend(
+        self, solvers: list[AdaptiveSolver], groups: list[slice], shard: _Shard, rates: tuple[float, float]
+    ) -> None:
         rows = shard.examples.rows(self.problem.shards.n_columns)
 
         def descend(k: int) -> None:
-            solvers[k].descend(rows, shard.order, self.problem.task.outputs(shard.examples, shard.costs, groups[k]), rates)
+            solvers[k].descend(
+                rows, shard.order, self.problem.task.outputs(shard.examples, shard.costs, groups[k]), rates
+            )
 
         parallel_map(descend, range(len(solvers)), self.problem.settings.n_threads)
 

@@ -2,8 +2,8 @@
 
 from typing import Any, Self
 
+from fastml.core.files import Paths
 from fastml.pipeline.classifier import TASK, CalibratedClassifier
-from fastml.pipeline.model import Paths
 from fastml.text.model import Names, TextModel
 
 

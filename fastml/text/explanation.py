@@ -72,7 +72,9 @@ def _word_spans(text: str) -> list[tuple[int, int]]:
     return spans
 
 
-def _shares(text: str, spans: list[tuple[int, int]], count: Callable[[list[str]], Counts], worth: Array, rules: TokenRules) -> Array:
+def _shares(
+    text: str, spans: list[tuple[int, int]], count: Callable[[list[str]], Counts], worth: Array, rules: TokenRules
+) -> Array:
     """Each n-gram's worth, split evenly among the words that it touches.
 
     The n-grams that reach across a whole run of words are those of the run, less those of the two runs that are one
@@ -84,9 +86,7 @@ def _shares(text: str, spans: list[tuple[int, int]], count: Callable[[list[str]]
     middles: Array = np.zeros(len(spans) + 2)
     shorter: Array = np.zeros(len(spans) + 1)
     for size in range(1, min(longest, len(spans)) + 1):
-        runs = count(
-            [text[start:stop] for (start, _), (_, stop) in zip(spans, spans[size - 1 :], strict=False)]
-        )
+        runs = count([text[start:stop] for (start, _), (_, stop) in zip(spans, spans[size - 1 :], strict=False)])
         whole = np.bincount(owners(runs.indptr), runs.data * worth[runs.indices], len(runs.indptr) - 1)
         across = whole - shorter[:-1] - shorter[1:] + middles[1:-1]
         shares += np.convolve(across, np.full(size, 1 / size))

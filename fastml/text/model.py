@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fastml.core.columns import Columns
+from fastml.core.files import Paths, as_paths
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, POSITIVE, parameter, size_range
 from fastml.core.threads import parallel_stream, thread_count
 from fastml.features.counting import MAX_NGRAM, TokenRules
 from fastml.pipeline.examples import Part
-from fastml.pipeline.model import Paths, PipelineModel, as_paths, naming
+from fastml.pipeline.model import PipelineModel, naming
 from fastml.pipeline.tasks import Intake
 from fastml.pipeline.training import Parts
 from fastml.text.explanation import contributions

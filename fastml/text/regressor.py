@@ -4,8 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.files import Paths
 from fastml.pipeline.regressor import CalibratedRegressor
-from fastml.pipeline.model import Paths
 from fastml.text.model import Names, TextModel
 
 

@@ -181,7 +181,9 @@ class _Wave:
 
         for turn, shard in enumerate(stage.sweeps(n_sweeps + n_rebuilds)):
             norms = np.ones(shard.rows.n_rows)  # An upper bound serves, for the rows that are empty.
-            parallel_map(partial(visit, turn, shard, norms), range(len(self._solvers)), self._problem.settings.n_threads)
+            parallel_map(
+                partial(visit, turn, shard, norms), range(len(self._solvers)), self._problem.settings.n_threads
+            )
 
     def _load_duals(self, shard: _Shard, k: int) -> Array:
         if (shard.number, k) in self._duals:
