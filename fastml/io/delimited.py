@@ -1,5 +1,6 @@
 """CSV, TSV and their relatives."""
 
+import codecs
 import functools
 import re
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from fastml.io.batches import Batch, Cells, placed
 from fastml.io.columns import Wanted
 from fastml.io.layout import Layout, find_layout
 from fastml.io.quoting import INSIDE_QUOTES, QuoteError, Quotes
-from fastml.io.source import MAX_ROW_BYTES, Block, DataFileError, File
+from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, Block, DataFileError, File
 
 _PIECE_BYTES = 2**18
 _CODED = pa.dictionary(pa.int32(), pa.large_string())
@@ -58,6 +59,8 @@ def _table_blocks(file: File, layout: Layout) -> Iterator[Block]:
             held = []
         if end < len(block.data):
             held.append(block.after(end))
+        if len(held) > MAX_ROW_BYTES // BLOCK_BYTES:  # No spreadsheet leaves so many, and memory is bounded.
+            yield held.pop(0)
 
 
 def _parse(file: File, block: Block, layout: Layout, types: dict[int, pa.DataType], is_quoted: bool) -> pa.Table:
@@ -80,8 +83,10 @@ def _parse(file: File, block: Block, layout: Layout, types: dict[int, pa.DataTyp
         invalid_row_handler=on_misfit,
     )
     converting = csv.ConvertOptions(column_types=by_name, include_columns=list(by_name), check_utf8=False)
+    # pyarrow drops a leading byte order mark, and would take a quote after it for an opening one.
+    content = codecs.BOM_UTF8 + block.data if block.data.startswith(codecs.BOM_UTF8) else block.data
     try:
-        return csv.read_csv(pa.py_buffer(block.data), reading, parsing, converting).combine_chunks()
+        return csv.read_csv(pa.py_buffer(content), reading, parsing, converting).combine_chunks()
     except pa.ArrowInvalid as error:
         raise _misfit_error(file, block, layout, misfits[0]) if misfits else file.error(str(error)) from None
 
@@ -111,7 +116,7 @@ def _piece_size(block: Block, is_quoted: bool) -> int:
     """pyarrow parses long cells three times faster after its first piece of a block, but each row must fit in one."""
     stride = _PIECE_BYTES // 2
     has_long_row = any(block.data.find(b"\n", at, at + stride) < 0 for at in range(0, len(block.data), stride))
-    return len(block.data) + 1 if is_quoted or has_long_row else _PIECE_BYTES
+    return len(block.data) + len(codecs.BOM_UTF8) + 1 if is_quoted or has_long_row else _PIECE_BYTES
 
 
 def _misfit_error(file: File, block: Block, layout: Layout, row: csv.InvalidRow) -> DataFileError:

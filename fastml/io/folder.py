@@ -1,6 +1,7 @@
 """A folder with one text in each file. The subfolder that a file is in is its label."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from fastml.io.source import BLOCK_BYTES, DataFileError, Source, whole_text
 from fastml.io.strings import string_array, well_formed
 
 _CLUTTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__pycache__", "$recycle.bin"}
-_DATA_SETS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+_DATA_SET = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet)(\.(gz|bz2|zst))?$", re.IGNORECASE)
 
 
 def read_folder(path: StrPath, wanted: Wanted, encoding: str) -> Iterator[Batch]:
@@ -20,7 +21,7 @@ def read_folder(path: StrPath, wanted: Wanted, encoding: str) -> Iterator[Batch]
     check_has_no_need_of_columns(folder, wanted, "A folder's files")
     rows, size = [], 0
     for file, label in _labelled_files(folder, Path(path), wanted.needs_labels):
-        if file.lower().endswith(_DATA_SETS):
+        if _DATA_SET.search(file):
             raise DataFileError(f"{file}: Each file in a folder is one text. To read tables, name the files instead.")
         rows.append((file, label, text := whole_text(file, encoding)))
         size += len(file) + len(text)

@@ -5,6 +5,8 @@ Python's parser reads them, because pyarrow's gives a column one type: the label
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import compress, count
 from typing import Any, TypeAlias
 
 from fastml.io.batches import Batch, Cell, Cells, placed, spelling
@@ -40,7 +42,15 @@ def read_json_lines(file: File, wanted: Wanted) -> Iterator[Batch]:
 
 
 def _records(file: File, block: Block) -> Records:
-    return {number: _record(file, line, number) for number, line in block.numbered_lines() if line.strip()}
+    lines = block.data.decode().split("\n")
+    numbers = list(compress(count(block.line), map(str.strip, lines)))
+    lines = list(filter(str.strip, lines))
+    # One call for all lines is several times faster. A null between them shows whether each held one whole value.
+    with suppress(ValueError, RecursionError):
+        values = _DECODER.decode(f"[{',null,'.join(lines)}]")
+        if values[1::2] == [None] * (len(lines) - 1) and list(map(type, values[::2])) == [dict] * len(lines):
+            return dict(zip(numbers, values[::2], strict=True))
+    return {number: _record(file, line, number) for number, line in zip(numbers, lines, strict=True)}
 
 
 def _record(file: File, line: str, number: int) -> dict[str, Any]:

@@ -23,6 +23,8 @@ from fastml.io.numbers import NumberColumn
 from fastml.io.source import DataFileError
 from fastml.io.strings import selected
 
+_PLAUSIBLE_TAGS = 5000  # Rows with several labels each may have more labels than there are rows.
+
 
 class Labelled(NamedTuple):
     """Consecutive rows with their targets. Labels are spelled as in the file, but for spaces around them."""
@@ -85,7 +87,7 @@ def _file_batches(path: StrPath, wanted: Wanted, task: str | None, encoding: str
 def _labelled_rows(batch: Batch, task: str | None, counts: Counter[str]) -> Batch:
     """The rows that have a label. The others are added to `counts`, unless they are blank."""
     assert batch.labels
-    is_unlabelled = batch.labels.rows_with([_is_blank(cell, task == "multilabel") for cell in batch.labels.values])
+    is_unlabelled = batch.labels.rows_with(_are_blank(batch.labels.values, splits=task == "multilabel"))
     is_header = _repeats_header(batch)
     if not is_unlabelled.any() and not is_header.any():
         return batch
@@ -94,16 +96,17 @@ def _labelled_rows(batch: Batch, task: str | None, counts: Counter[str]) -> Batc
     return batch.selected(~(is_unlabelled | is_header))
 
 
-def _is_blank(cell: Cell, splits: bool) -> bool:
-    if isinstance(cell, tuple):
-        return bool(cell) and not "".join(cell).strip()
-    return not (cell.replace(",", "") if splits else cell).strip()
+def _are_blank(cells: Sequence[Cell], *, splits: bool) -> list[bool]:
+    """Whether each cell lacks a label. An empty list does not: it says that no label applies."""
+    if not splits and tuple not in map(type, cells):
+        return [not cell.strip() for cell in cells]  # type: ignore[union-attr]
+    return [cell != () and not _label_set(cell, splits=splits) for cell in cells]
 
 
 def _repeats_header(batch: Batch) -> Array:
     """Files that were joined end to end repeat their header, which would become a class."""
     assert batch.labels
-    if not (batch.has_header and batch.columns):
+    if not (batch.has_header and batch.columns and str(batch.columns.label) in "".join(map(str, batch.labels.values))):
         return np.zeros(len(batch.labels.codes), bool)
     is_header = batch.labels.rows_with([_as_name(cell) == batch.columns.label for cell in batch.labels.values])
     for column, name in zip(batch.inputs, batch.columns.inputs, strict=True):
@@ -140,8 +143,7 @@ def check_label_names(
     names: Collection[str], n_rows: int, source: str, columns: Columns | None, task: str | None
 ) -> None:
     """Refuse the distinct labels of all training rows if they are no classes, and warn if two look alike."""
-    # Rows with several labels each may have more labels than there are rows.
-    if task != "multilabel" and are_hardly_classes(len(names), n_rows):
+    if are_hardly_classes(len(names), n_rows) and (task != "multilabel" or len(names) > _PLAUSIBLE_TAGS):
         raise DataFileError(
             f"{source}: {n_rows:,} rows have {len(names):,} different labels{_in_column(columns)}, "
             "so it looks like the wrong column. Check --label or, to predict numbers, add --task regress."

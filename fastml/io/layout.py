@@ -55,7 +55,9 @@ def find_layout(file: File, wanted: Wanted) -> Layout:
     @functools.cache
     def below() -> list[list[str]]:
         rows = islice(_rows(file, separator, first.end), _SAMPLE_ROWS)
-        return [row.cells for row in rows if len(row.cells) == len(names) and row.cells != names]
+        whole = [row.cells for row in rows if len(row.cells) == len(names)]
+        # Files that were joined end to end repeat their first row, perhaps after a byte order mark.
+        return [cells for cells in whole if cells != names and not cells[0].startswith("\ufeff")]
 
     line = file.head.line_at(first.start)
     numbered = choice_without_header(file, names, line, sample, wanted)

@@ -11,22 +11,26 @@ from fastml.io.source import Pipe, Source
 from fastml.io.strings import string_array
 
 # The test for the start of a word comes second, so that the search can skip ahead to the prefix.
-_LABEL = re.compile(r"__label__(?<!\S__label__)(\S*)")
+_LABEL = re.compile(r"__label__(?<!\S__label__)\S*")
+_LINE_START = re.compile(r"\n((?:__label__\S*+[ \t]*+)*+)")
 
 
 def read_lines(source: Source, *, needs_labels: bool) -> Iterator[Batch]:
     for block in source.blocks():
-        texts = []
-        labels: list[Cell] = []
-        for _, line in block.numbered_lines():
-            pieces = _LABEL.split(line)
-            texts.append("".join(pieces[::2]).strip())
-            if len(pieces) > 3 and len(set(pieces[1::2])) > 1:
-                labels.append(tuple(pieces[1::2]))
-            else:
-                labels.append(pieces[1] if len(pieces) > 1 else "")
-        error = placed(source.error, block.line.__add__)
-        yield Batch([string_array(texts)], None, error, Cells.of(labels) if needs_labels else None)
+        # Labels nearly always lead their line, and then one call parts them all from the texts.
+        pieces = _LINE_START.split("\n" + block.data.decode()[:-1])
+        words, texts = pieces[1::2], pieces[2::2]
+        if _LABEL.search("\n".join(texts)):
+            words = [f"{start} {' '.join(_LABEL.findall(text))}" for start, text in zip(words, texts, strict=True)]
+            texts = [_LABEL.sub("", text) for text in texts]
+        labels = Cells.of(words) if needs_labels else None
+        labels = labels and labels._replace(values=[_cell(str(value)) for value in labels.values])
+        yield Batch([string_array(list(map(str.strip, texts)))], None, placed(source.error, block.line.__add__), labels)
+
+
+def _cell(words: str) -> Cell:
+    labels = tuple(dict.fromkeys(word.removeprefix("__label__") for word in words.split()))
+    return labels if len(labels) > 1 else "".join(labels)
 
 
 def piped_lines(stream: BufferedIOBase, wanted: Wanted, encoding: str) -> Iterator[Batch]:

@@ -27,11 +27,17 @@ def read_parquet(file: File, wanted: Wanted, *, is_wrapped: bool) -> Iterator[Ba
     except DataFileError:
         raise
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise file.error(f"The file is cut short, damaged or not Parquet ({error}). Export it again.") from None
+        raise _damage_error(file, str(error)) from None
+
+
+def _damage_error(file: File, sign: str) -> DataFileError:
+    shown = "".join(filter(str.isprintable, sign.partition("\n")[0]))  # pyarrow may quote the file's bytes.
+    return file.error(f"The file is cut short, damaged or not Parquet ({shown:.200}). Export it again.")
 
 
 def _batches(file: File, content: pa.NativeFile | pa.Buffer, wanted: Wanted) -> Iterator[Batch]:
-    schema = ParquetFile(content).schema_arrow
+    table = ParquetFile(content)
+    schema = table.schema_arrow
 
     def sample(position: int) -> list[str]:
         rows = next(_read(content, [schema[position].name], [], _SAMPLE_ROWS), None)
@@ -48,6 +54,8 @@ def _batches(file: File, content: pa.NativeFile | pa.Buffer, wanted: Wanted) -> 
         texts, cells = [_texts(rows[name]) for name in inputs], [_cells(rows[name]) for name in coded]
         yield Batch(texts, choice.columns, error, *cells)
         start += len(rows)
+    if start - 1 != table.metadata.num_rows:
+        raise _damage_error(file, f"{start - 1:,} of its {table.metadata.num_rows:,} rows were found")
 
 
 def _place(start: int, row: int) -> str:
@@ -71,26 +79,25 @@ def _read(
     content: pa.NativeFile | pa.Buffer, plain: list[str], coded: list[str], most_rows: int
 ) -> Iterator[pa.RecordBatch]:
     """The named columns in batches of a few megabytes. Strings in the `coded` ones come with a dictionary."""
-    opened = partial(ParquetFile, content, buffer_size=BLOCK_BYTES, pre_buffer=False)
+    opened = partial(ParquetFile, content, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
     table = opened()
-    leaves = [table.schema.column(at).path for at in range(len(table.schema))]
-    names = plain + coded
-    positions = [at for at, leaf in enumerate(leaves) if any(f"{leaf}.".startswith(f"{name}.") for name in names)]
+    leaves = {table.schema.column(at).path for at in range(len(table.schema))}
     flat = [name for name in plain if name in leaves]
     dictionaries = opened(metadata=table.metadata, read_dictionary=flat)
     table = opened(metadata=table.metadata, read_dictionary=[name for name in coded if name in leaves])
 
     def batch_rows(group: int) -> int:
         stored = table.metadata.row_group(group)
-        n_bytes = sum(stored.column(at).total_uncompressed_size for at in positions)
+        # The size is that of all columns: to ask for that of one aborts the process if its entry is damaged.
+        n_fitting = BLOCK_BYTES * stored.num_rows // max(stored.total_byte_size, 1)
         # A text that repeats is stored once, so the stored size says too little. Any row brings the dictionary along.
         first = next(dictionaries.iter_batches(1, [group], flat, use_threads=False), None)
         longest = sum(map(_longest_entry, first.columns)) if first else 0
-        n_rows = min(most_rows, BLOCK_BYTES * stored.num_rows // max(n_bytes, 1), MAX_ROW_BYTES // max(longest, 1))
+        n_rows = min(most_rows, n_fitting, MAX_ROW_BYTES // max(longest, 1))
         return 1 << max(n_rows, 1).bit_length() - 1  # Rounded, so that small row groups can share a batch.
 
     for n_rows, groups in groupby(range(table.num_row_groups), batch_rows):
-        for rows in table.iter_batches(n_rows, list(groups), names, use_threads=False):
+        for rows in table.iter_batches(n_rows, list(groups), plain + coded, use_threads=False):
             rows.validate(full=True)
             yield rows
 
@@ -119,23 +126,24 @@ def _cells(column: pa.Array) -> Cells:
     elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
         used, codes = _distinct(column)
         # NumPy spells a short float with only the digits that it needs.
-        values = list(map(spelling, used if kind in (pa.float32(), pa.float16()) else used.tolist()))
+        values = list(map(str, used if kind in (pa.float32(), pa.float16()) else used.tolist()))
     elif _is_list(kind):
         return Cells.of(["" if cell is None else tuple(map(spelling, cell)) for cell in column.to_pylist()])
     else:
         return Cells.of(list(map(spelling, column.to_pylist())))
-    return Cells([*values, ""] if column.null_count else values, codes)
+    has_missing = len(values) in codes
+    return Cells([*values, ""] if has_missing else values, codes)
 
 
 def _distinct(column: pa.Array) -> tuple[Array, Array]:
-    """The numbers in a column, sorted, and each row's position among them. That of a null is just past the end."""
+    """The numbers in a column, and each row's position among them. That of a null or NaN is just past the end."""
     validity, content = column.buffers()
     rows = slice(column.offset, column.offset + len(column))
     kind = "f" if pa.types.is_floating(column.type) else "i" if pa.types.is_signed_integer(column.type) else "u"
     numbers = np.frombuffer(content, f"{kind}{column.type.byte_width}", rows.stop)[rows]
-    is_valid = np.ones(len(column), bool)
+    is_valid = ~np.isnan(numbers)
     if column.null_count:
-        is_valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little").view(bool)[rows]
+        is_valid &= np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little").view(bool)[rows]
     used, positions = np.unique(numbers[is_valid], return_inverse=True)
     codes = np.full(len(column), len(used))
     codes[is_valid] = positions

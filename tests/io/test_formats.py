@@ -1,6 +1,9 @@
 import datetime
 import gzip
+import io
 import json
+import subprocess
+import sys
 
 import pandas as pd
 import polars as pl
@@ -9,6 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastml.core.columns import Columns
+from fastml.io.columns import Wanted
+from fastml.io.formats import read_batches
+from fastml.io.lines import piped_lines
 from fastml.io.source import DataFileError
 from tests.io.reading import columns_of, read_rows
 
@@ -57,6 +63,7 @@ def test_half_an_emoji_becomes_the_replacement_character(write, rows_of):
     [
         ('{"text": "a", "label": "b",}', "not valid JSON at character 2[78]"),
         ('[{"text": "a", "label": "b"}]', "not a JSON object"),
+        ('{"text": "a"}, {"text": "b"}\n{"text": ["c"\n"d"]}', "not valid JSON"),
         ("[" * 100_000, "nested too deeply"),
         ('{"text": "a", "label": ["b", ["c"]]}', "nested values"),
         ('{"text": {"title": "a"}, "label": "b"}', "--text"),
@@ -124,3 +131,50 @@ def test_a_txt_file_is_plain_lines_unless_it_is_clearly_a_table(write, texts_of)
 def test_other_formats_are_refused_with_a_remedy(write, name, remedy):
     with pytest.raises(DataFileError, match=remedy):
         read_rows(write(name, b"PK\x03\x04\xff"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "spelled"),
+    [
+        (pa.array(["a", None, "b"]), ["a", "", "b"]),
+        (pa.array(["a", None, "b"], pa.string_view()), ["a", "", "b"]),
+        (pa.array(["b", None, "b"]).dictionary_encode(), ["b", "", "b"]),
+        (pa.array([None, None, None], pa.string()).dictionary_encode(), ["", "", ""]),
+        (pa.array([2**64 - 1, None, 7], pa.uint64()), [str(2**64 - 1), "", "7"]),
+        (pa.array([0.1, None, 2], pa.float32()), ["0.1", "", "2.0"]),
+        (pa.array([True, None, False]), ["true", "", "false"]),
+        (pa.nulls(3), ["", "", ""]),
+    ],
+    ids=lambda value: str(getattr(value, "type", "")),
+)
+def test_parquet_inputs_of_any_plain_type(tmp_path, texts_of, cells, spelled):
+    pq.write_table(pa.table({"text": cells, "shop": cells}), path := tmp_path / "a.parquet")
+    assert texts_of(path, category="shop") == list(zip(spelled, spelled, strict=True))
+
+
+def test_a_long_text_that_parquet_stores_once_does_not_fill_the_memory(tmp_path):
+    texts = pa.DictionaryArray.from_arrays(pa.array([0] * 300), ["word " * 200_000])
+    pq.write_table(pa.table({"text": texts}), path := tmp_path / "a.parquet", store_schema=False)
+    assert next(read_batches(path, Wanted(needs_labels=False))).inputs[0].nbytes < 2**26
+
+
+def test_training_files_are_read_without_the_slow_imports(tmp_path):
+    frame = pd.DataFrame({"text": ["a", None, "c"], "label": ["x", "y", None], "shop": [1, None, 2]})
+    frame.to_csv(tmp_path / "a.csv")
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.astype("category").to_parquet(tmp_path / "b.parquet")
+    script = (
+        "import sys; from fastml.io.labelled import Wanted, labelled_batches;"
+        "print(len(list(labelled_batches(sys.argv[1:], Wanted(category=('shop',)), None))),"
+        "*{'pandas', 'pyarrow.compute', 'scipy.sparse'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-W", "ignore", "-c", script, *tmp_path.iterdir()]
+    assert subprocess.check_output(command, text=True) == "3\n"
+
+
+def test_piped_lines_are_texts_even_if_they_look_like_a_table():
+    with pytest.warns(UserWarning, match="standard input, line 1: This looks like a header"):
+        [batch] = piped_lines(io.BytesIO(b'id;"Text"\n\n1;good\n'), Wanted(needs_labels=False), "utf-8")
+    assert batch.inputs[0].to_pylist() == ['id;"Text"', "", "1;good"]
+    with pytest.raises(DataFileError, match="Give a table with 'a', 'b'"):
+        next(piped_lines(io.BytesIO(b"x\n"), Wanted(remembered=Columns(("a", "b"))), "utf-8"))

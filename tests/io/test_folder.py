@@ -1,0 +1,75 @@
+import os
+
+import pytest
+
+from fastml.io import folder, source
+from fastml.io.source import DataFileError
+from tests.io.reading import read_rows, read_texts
+
+
+@pytest.fixture
+def tree(tmp_path):
+    def tree(files, encoding="utf-8"):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(text.encode(encoding))
+        return tmp_path
+
+    return tree
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_subfolders_are_classes(tree, monkeypatch, encoding):
+    monkeypatch.setattr(folder, "BLOCK_BYTES", 200)
+    clutter = dict.fromkeys([".DS_Store", "__MACOSX/NA/a", "NA/Thumbs.db", "NA/._b.txt", ".git/x"], "junk")
+    root = tree({"NA/b.txt": "très\r\nbon\n", "NA/a": "", "007/deep/c.txt": "c"} | clutter, encoding)
+    assert read_rows(root, encoding=encoding) == [("007", "c"), ("NA", ""), ("NA", "très\r\nbon\n")]
+    assert read_texts(root, encoding=encoding) == ["c", "", "très\r\nbon\n"]
+
+
+def test_loose_files_have_no_label(tree):
+    root = tree({"README": "r", "z.txt": "z"})
+    assert read_texts(root) == ["r", "z"]
+    with pytest.raises(DataFileError, match="one subfolder of text files for each class"):
+        read_rows(root)
+    with pytest.warns(UserWarning, match="Left out 2 file.* such as 'README'"):
+        assert read_rows(tree({"pos/a": "a"})) == [("pos", "a")]
+    assert read_texts(root) == ["r", "a", "z"]
+
+
+def test_the_names_of_subfolders_may_be_numbers(tree):
+    assert read_rows(tree({"1/a": "a", "2.5/b": "b"}), task="regress") == [(1, "a"), (2.5, "b")]
+    with pytest.raises(DataFileError, match=r"c\.txt: The label 'unsup' is not a finite number"):
+        read_rows(tree({"unsup/c.txt": "c"}), task="regress")
+
+
+def test_links_are_followed_and_what_cannot_be_read_is_reported(tree):
+    root = tree({"pos/a": "a", ".elsewhere/b": "b"})
+    for name, target in {"neg": ".elsewhere", "pos/up": "..", "pos/self": "self", "pos/gone": "absent"}.items():
+        (root / name).symlink_to(target)
+    os.mkfifo(root / "pos/pipe")
+    with pytest.warns(UserWarning, match="Left this out") as caught:
+        assert read_rows(root) == [("neg", "b"), ("pos", "a")]
+    assert len(caught) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "options", "message"),
+    [
+        ("pos/a.txt", "cp1252", {}, r"a\.txt: .*--encoding"),
+        ("pos/a.txt", "utf-16", {}, r"a\.txt: .*--encoding"),
+        ("pos/a.txt", "utf-8-sig", {"encoding": "cp1252"}, r"a\.txt: .*Leave out --encoding"),
+        ("pos/a.txt", "utf-8", {"text": "body"}, "Leave out --text"),
+        ("train/a.csv", "utf-8", {}, r"a\.csv: .*name the files"),
+        ("train/a.jsonl.gz", "utf-8", {}, r"a\.jsonl\.gz: .*name the files"),
+    ],
+)
+def test_a_file_that_is_not_a_text_is_named(tree, name, encoding, options, message):
+    with pytest.raises(DataFileError, match=message):
+        read_rows(tree({name: "café"}, encoding), **options)
+
+
+def test_a_text_has_a_size_limit(tree, monkeypatch):
+    monkeypatch.setattr(source, "MAX_ROW_BYTES", 3)
+    with pytest.raises(DataFileError, match=r"a\.txt: .*limit"):
+        read_rows(tree({"pos/a.txt": "four"}))

@@ -1,0 +1,106 @@
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from fastml.io.source import DataFileError
+from tests.io.reading import read_rows
+
+
+def targets(path, task=None, **wanted):
+    return [row[0] for row in read_rows(path, task=task, **wanted)]
+
+
+@pytest.fixture
+def column(write):
+    return lambda *cells: write("a.csv", "text;label\n" + "".join(f"x;{cell}\n" for cell in cells))
+
+
+@pytest.fixture(params=["a.jsonl", "a.parquet"])
+def typed(request, tmp_path):
+    def typed(labels):
+        records, path = [{"text": "x", "label": label} for label in labels], tmp_path / request.param
+        if path.suffix == ".jsonl":
+            path.write_text("\n".join(map(json.dumps, records)))
+        else:
+            pq.write_table(pa.Table.from_pylist(records), path, row_group_size=1)
+        return path
+
+    return typed
+
+
+def test_only_the_multilabel_task_splits_cells(column):
+    path = column("a, b", "b,a,b,", "c")
+    assert targets(path) == targets(path, "classify") == ["a, b", "b,a,b,", "c"]
+    assert targets(path, "multilabel") == [["a", "b"], ["b", "a"], ["c"]]
+    with pytest.warns(UserWarning, match="Left out 2 row"):
+        assert targets(column("", "a", " , "), "multilabel") == [["a"]]
+
+
+@pytest.mark.parametrize("task", [None, "multilabel"])
+def test_lists_are_sets_and_their_items_are_not_split(typed, task):
+    with pytest.warns(UserWarning, match="Left out 2 row"):
+        sets = targets(typed([["a", " b", "a"], [], None, ["Paris, Texas", None], [""]]), task)
+    assert sets == [["a", "b"], [], ["Paris, Texas"]]
+    assert targets(typed([[], []]), task) == [[], []]
+
+
+def test_a_classifier_takes_only_lists_of_one(typed):
+    assert targets(typed([[1], [2, 2]]), "classify") == ["1", "2"]
+    for labels in ["a", "b"], []:
+        with pytest.raises(DataFileError, match=rf"(line|row) 3: The row has {len(labels)} labels.*--task multilabel"):
+            targets(typed([["a"], None, labels]), "classify")
+    with pytest.raises(DataFileError, match=r"(line|row) 1: The label \['1', '2'\] is not a finite number"):
+        targets(typed([[1, 2]]), "regress")
+
+
+def test_fasttext_lines_with_several_labels(write):
+    path = write("a.txt", "__label__a __label__a one\n__label__a\t__label__b two\n__label__c three __label__a\n")
+    assert read_rows(path) == [(["a"], "one"), (["a", "b"], "two"), (["c", "a"], "three")]
+    with pytest.raises(DataFileError, match=r"line 2: .*--task multilabel"):
+        targets(path, "classify")
+    assert targets(write("a.txt", "__label__-1.5 x\n"), "regress") == [-1.5]
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["1", " -2.5 ", "+.5", "1E3", "007", "1.250"], [1, -2.5, 0.5, 1000, 7, 1.25]),
+        (["1,5", "−2", "1,5E-01", "1,250", "1.250"], [1.5, -2, 0.15, 1.25, 1250]),
+        (["0,125", "1.234,5", "1\u202f234,5"], [0.125, 1234.5, 1234.5]),
+        (["1,234.5", "1,250", "1,234,567", "1'234.5"], [1234.5, 1250, 1234567, 1234.5]),
+        (["1 000", "1.250"], [1000, 1.25]),
+    ],
+)
+def test_numbers_as_spreadsheets_write_them(column, cells, numbers):
+    assert targets(column(*cells), "regress") == numbers
+
+
+@pytest.mark.parametrize("cell", ["many", "NA", "nan", "inf", "1e999", "1_0", "5%", "1,2,3", "1 2", "-", ".", "1,250"])
+def test_a_cell_that_is_not_plainly_a_number_is_an_error(column, any_block_size, cell):
+    with pytest.raises(DataFileError, match=rf"a\.csv, line 14: The label '{cell}'"):
+        targets(column(*range(11), "", cell), "regress")
+
+
+@pytest.mark.parametrize("cells", [("1.5", "2,5"), ("2,5", "1.5")])
+def test_a_column_has_one_decimal_mark(column, any_block_size, cells):
+    with pytest.raises(DataFileError, match=r"line 12: .*another decimal mark"):
+        targets(column(cells[0], *range(9), cells[1]), "regress")
+
+
+def test_typed_numbers(typed):
+    with pytest.warns(UserWarning, match="Left out 2 row"):
+        assert targets(typed([0.1, None, float("nan"), -3e200]), "regress") == [0.1, -3e200]
+    with pytest.raises(DataFileError, match=r"(line|row) 2: The label 'inf'"):
+        targets(typed([1.0, float("inf")]), "regress")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("weight", ["", "-1", "heavy", "inf"])
+def test_a_bad_weight_is_named_by_its_line_in_an_editor(write, any_block_size, weight, end):
+    rows = ["Title", "text,label,w", '"two', 'lines",a,0', "", ",", ",,", "no label,,", '12" disc,a,"0,5"']
+    with pytest.warns(UserWarning, match="Left out 1 row"):
+        assert [row[2] for row in read_rows(write("a.csv", end.join(rows)), weight="w")] == [0, 0.5]
+    with pytest.raises(DataFileError, match=f"line 10: The weight '{weight}' is not a finite number of 0 or more"):
+        read_rows(write("a.csv", end.join([*rows, f"x,a,{weight}"])), weight="w")
