@@ -74,12 +74,12 @@ class Choice(NamedTuple):
 
     inputs: list[int]
     label: int | None
-    weight: int | None
+    coded: tuple[int | None, int | None]  # The label and the weight, as far as they are to be read.
     columns: Columns
 
 
-def check_has_no_need_of_columns(source: Source, wanted: Wanted, rows: str) -> None:
-    """For formats whose `rows` are one text each."""
+def refuse_columns(source: Source, wanted: Wanted, rows: str) -> None:
+    """Raise an error if columns are asked of a format whose `rows` are one text each."""
     if wanted.remembered and len(wanted.remembered.inputs) > 1:
         raise source.error(f"{rows} have no columns. Give a table with {_listed(wanted.remembered.inputs)}.")
     if roles := dict.fromkeys(request.role for request in wanted.requests() if request.is_required):
@@ -108,7 +108,7 @@ def choose_columns(source: Source, names: Sequence[str], sample: Sample, wanted:
         return names[position] if names.count(names[position]) == 1 and names[position] else str(position + 1)
 
     columns = Columns(tuple(map(name, texts)), tuple(map(name, categories)), None if label is None else name(label))
-    return Choice(inputs, label, weight, columns)
+    return Choice(inputs, label, (label, weight) if wanted.needs_labels else (None, None), columns)
 
 
 def _find(source: Source, names: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:

@@ -23,8 +23,7 @@ _CODED = pa.dictionary(pa.int32(), pa.large_string())
 def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
     layout = find_layout(file, wanted)
     choice = layout.choice
-    coded = [at for at in (choice.label, choice.weight) if at is not None and wanted.needs_labels]
-    types = dict.fromkeys(choice.inputs, pa.large_string()) | dict.fromkeys(coded, _CODED)
+    types = dict.fromkeys(choice.inputs, pa.large_string()) | {at: _CODED for at in choice.coded if at is not None}
     columns = choice.columns if layout.has_header or wanted.needs_columns else None
     quotes = Quotes(layout.separator, is_padded=layout.is_padded)
 
@@ -40,8 +39,9 @@ def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
                 _warn_of_joined_rows(file, block, layout, len(table))
             error = placed(file.error, functools.partial(_line_of_row, block, layout, is_quoted))
             for rows in table.to_batches():
-                inputs, cells = rows.columns[: len(choice.inputs)], map(_cells, rows.columns[len(choice.inputs) :])
-                yield Batch(inputs, columns, error, *cells)._replace(has_header=layout.has_header)
+                labels, weights = (None if at is None else _cells(rows[str(at)]) for at in choice.coded)
+                inputs = [rows[str(at)] for at in choice.inputs]
+                yield Batch(inputs, columns, error, labels, weights, layout.has_header)
     except QuoteError as unclosed:
         problem = f"A cell opens with a quote and does not end with one, within the limit of {MAX_ROW_BYTES >> 20} MiB."
         raise file.error(f'{problem} Close it, and write each quote inside it twice ("").', unclosed.line) from None

@@ -8,7 +8,7 @@ from pathlib import Path
 from fastml.core.errors import warn
 from fastml.core.files import StrPath
 from fastml.io.batches import Batch, Cells
-from fastml.io.columns import Wanted, check_has_no_need_of_columns
+from fastml.io.columns import Wanted, refuse_columns
 from fastml.io.source import BLOCK_BYTES, DataFileError, Source, whole_text
 from fastml.io.strings import string_array, well_formed
 
@@ -18,7 +18,7 @@ _DATA_SET = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet)(\.(gz|bz2|zst))?$", re
 
 def read_folder(path: StrPath, wanted: Wanted, encoding: str) -> Iterator[Batch]:
     folder = Source(str(path), encoding)
-    check_has_no_need_of_columns(folder, wanted, "A folder's files")
+    refuse_columns(folder, wanted, "A folder's files")
     rows, size = [], 0
     for file, label in _labelled_files(folder, Path(path), wanted.needs_labels):
         if _DATA_SET.search(file):

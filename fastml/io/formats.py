@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fastml.core.files import StrPath
 from fastml.io.batches import Batch
-from fastml.io.columns import Wanted, check_has_no_need_of_columns
+from fastml.io.columns import Wanted, refuse_columns
 from fastml.io.delimited import read_delimited
 from fastml.io.folder import read_folder
 from fastml.io.json_lines import read_json_lines
@@ -48,7 +48,7 @@ def _read_file(file: File, wanted: Wanted) -> Iterator[Batch]:
     if file.suffix in _JSON or _JSON_START.match(file.head.data):
         return read_json_lines(file, wanted)
     if _is_fasttext(file):
-        check_has_no_need_of_columns(file, wanted, "Lines with __label__")
+        refuse_columns(file, wanted, "Lines with __label__")
         return read_lines(file, needs_labels=wanted.needs_labels)
     may_be_plain = not wanted.needs_labels and not wanted.needs_columns and file.suffix not in _TABLES
     if may_be_plain and not is_clearly_a_table(file, wanted):

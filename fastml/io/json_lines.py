@@ -28,7 +28,6 @@ def read_json_lines(file: File, wanted: Wanted) -> Iterator[Batch]:
     choice = choose_columns(file, keys, lambda at: [spelling(record.get(keys[at])) for record in first], wanted)
     if len(first) == 1 and all(isinstance(cell, dict) for record in first for cell in record.values()):
         raise file.error(f'It holds whole columns. {_REMEDY} In pandas, that is orient="records", lines=True.')
-    coded = [choice.label, choice.weight] if wanted.needs_labels else []
     always_present = [keys[at] for at in choice.inputs]
     for block in file.blocks():
         records = _records(file, block)
@@ -37,8 +36,8 @@ def read_json_lines(file: File, wanted: Wanted) -> Iterator[Batch]:
                 file.warn(f"The key {key!r} is missing. Rows without it count as empty texts.", line)
                 always_present.remove(key)
         inputs = [string_array(_texts(file, records, keys[at])) for at in choice.inputs]
-        cells = [_cells(file, records, keys[at]) for at in coded if at is not None]
-        yield Batch(inputs, choice.columns, placed(file.error, list(records).__getitem__), *cells)
+        labels, weights = (None if at is None else _cells(file, records, keys[at]) for at in choice.coded)
+        yield Batch(inputs, choice.columns, placed(file.error, list(records).__getitem__), labels, weights)
 
 
 def _records(file: File, block: Block) -> Records:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from io import BufferedIOBase
 
 from fastml.io.batches import Batch, Cell, Cells, placed
-from fastml.io.columns import Wanted, check_has_no_need_of_columns
+from fastml.io.columns import Wanted, refuse_columns
 from fastml.io.layout import looks_like_header
 from fastml.io.source import Pipe, Source
 from fastml.io.strings import string_array
@@ -36,7 +36,7 @@ def _cell(words: str) -> Cell:
 def piped_lines(stream: BufferedIOBase, wanted: Wanted, encoding: str) -> Iterator[Batch]:
     """Standard input as plain lines, each passed on as soon as it arrives."""
     pipe = Pipe(stream, "standard input", encoding)
-    check_has_no_need_of_columns(pipe, wanted, "Piped lines")
+    refuse_columns(pipe, wanted, "Piped lines")
     for number, batch in enumerate(read_lines(pipe, needs_labels=False)):
         if number == 0 and looks_like_header(batch.inputs[0][0].as_py(), wanted):
             pipe.warn("This looks like a header, but each line counts as one text. Pass a table as FILE.", 1)

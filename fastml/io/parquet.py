@@ -44,15 +44,16 @@ def _batches(file: File, content: pa.NativeFile | pa.Buffer, wanted: Wanted) -> 
         return [] if rows is None else list(map(spelling, rows[0].to_pylist()))
 
     choice = choose_columns(file, schema.names, sample, wanted)
-    inputs = [schema[at].name for at in choice.inputs]
-    coded = [schema[at].name for at in (choice.label, choice.weight) if at is not None and wanted.needs_labels]
-    for name in inputs + coded:
-        _check_type(file, schema, name, may_be_list=name in coded)
+    coded = [at for at in choice.coded if at is not None]
+    for at in choice.inputs + coded:
+        _check_type(file, schema, schema[at].name, may_be_list=at in coded)
+    # pyarrow's dictionary grows through a row group, which only pays if the values repeat.
+    repeating = [schema[at].name for at in coded if len(set(sample(at))) <= _SAMPLE_ROWS // 2]
     start = 1
-    for rows in _read(content, inputs, coded, _MOST_ROWS):
-        error = placed(file.error, partial(_place, start))
-        texts, cells = [_texts(rows[name]) for name in inputs], [_cells(rows[name]) for name in coded]
-        yield Batch(texts, choice.columns, error, *cells)
+    for rows in _read(content, [schema[at].name for at in choice.inputs + coded], repeating, _MOST_ROWS):
+        inputs = [_texts(rows[schema[at].name]) for at in choice.inputs]
+        labels, weights = (None if at is None else _cells(rows[schema[at].name]) for at in choice.coded)
+        yield Batch(inputs, choice.columns, placed(file.error, partial(_place, start)), labels, weights)
         start += len(rows)
     if start - 1 != table.metadata.num_rows:
         raise _damage_error(file, f"{start - 1:,} of its {table.metadata.num_rows:,} rows were found")
@@ -76,28 +77,28 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def _read(
-    content: pa.NativeFile | pa.Buffer, plain: list[str], coded: list[str], most_rows: int
+    content: pa.NativeFile | pa.Buffer, names: list[str], repeating: list[str], most_rows: int
 ) -> Iterator[pa.RecordBatch]:
-    """The named columns in batches of a few megabytes. Strings in the `coded` ones come with a dictionary."""
+    """The named columns in batches of a few megabytes. Strings in the `repeating` ones come with a dictionary."""
     opened = partial(ParquetFile, content, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
     table = opened()
     leaves = {table.schema.column(at).path for at in range(len(table.schema))}
-    flat = [name for name in plain if name in leaves]
+    flat = [name for name in names if name in leaves and name not in repeating]
     dictionaries = opened(metadata=table.metadata, read_dictionary=flat)
-    table = opened(metadata=table.metadata, read_dictionary=[name for name in coded if name in leaves])
+    table = opened(metadata=table.metadata, read_dictionary=[name for name in repeating if name in leaves])
 
     def batch_rows(group: int) -> int:
         stored = table.metadata.row_group(group)
         # The size is that of all columns: to ask for that of one aborts the process if its entry is damaged.
         n_fitting = BLOCK_BYTES * stored.num_rows // max(stored.total_byte_size, 1)
         # A text that repeats is stored once, so the stored size says too little. Any row brings the dictionary along.
-        first = next(dictionaries.iter_batches(1, [group], flat, use_threads=False), None)
+        first = next(dictionaries.iter_batches(1, [group], flat, use_threads=False), None) if flat else None
         longest = sum(map(_longest_entry, first.columns)) if first else 0
         n_rows = min(most_rows, n_fitting, MAX_ROW_BYTES // max(longest, 1))
         return 1 << max(n_rows, 1).bit_length() - 1  # Rounded, so that small row groups can share a batch.
 
     for n_rows, groups in groupby(range(table.num_row_groups), batch_rows):
-        for rows in table.iter_batches(n_rows, list(groups), plain + coded, use_threads=False):
+        for rows in table.iter_batches(n_rows, list(groups), names, use_threads=False):
             rows.validate(full=True)
             yield rows
 

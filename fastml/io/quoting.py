@@ -29,7 +29,7 @@ class Quotes:
         self._cells = re.compile(cells)
         self._rows = re.compile(rb"(?:%b[\r\n])*+" % cells)
         self._unfinished = re.compile(rb'%b"%b' % (cells, INSIDE_QUOTES))
-        self._padded_cell = re.compile(rb'(?<![^%b]) *+("%b"?)' % (edge, INSIDE_QUOTES)) if is_padded else None
+        self._padded_cell = re.compile(rb'(?<![^%b]) *+("%b"?)?' % (edge, INSIDE_QUOTES)) if is_padded else None
 
     def whole_rows(self, blocks: Iterable[Block], in_force: Callable[[], bool]) -> Iterator[tuple[Block, bool]]:
         """Blocks that end between rows, and whether each has quoted cells. Only a quote leads to asking `in_force`."""

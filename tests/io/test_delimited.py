@@ -56,7 +56,7 @@ def test_a_file_as_people_save_it_gives_the_clean_rows(write, rows_of, any_block
 
 def test_a_space_may_follow_each_separator(write, rows_of, any_block_size):
     content = 'label, text\npos, "fine, ""good"", \n ""ok"" film"\nneg, dull\n'
-    assert rows_of(write("a.csv", content)) == [("pos", 'fine, "good", \n "ok" film'), ("neg", " dull")]
+    assert rows_of(write("a.csv", content)) == [("pos", 'fine, "good", \n "ok" film'), ("neg", "dull")]
 
 
 def test_stray_quotes_in_a_tsv_are_text(write, rows_of, any_block_size):
