@@ -5,6 +5,8 @@ Python's parser reads them, because pyarrow's gives a column one type: the label
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import compress, count
 from typing import Any, TypeAlias
 
 from fastml.io.batches import Batch, Cell, Cells, placed, spelling
@@ -26,7 +28,6 @@ def read_json_lines(file: File, wanted: Wanted) -> Iterator[Batch]:
     choice = choose_columns(file, keys, lambda at: [spelling(record.get(keys[at])) for record in first], wanted)
     if len(first) == 1 and all(isinstance(cell, dict) for record in first for cell in record.values()):
         raise file.error(f'It holds whole columns. {_REMEDY} In pandas, that is orient="records", lines=True.')
-    coded = [choice.label, choice.weight] if wanted.needs_labels else []
     always_present = [keys[at] for at in choice.inputs]
     for block in file.blocks():
         records = _records(file, block)
@@ -35,12 +36,20 @@ def read_json_lines(file: File, wanted: Wanted) -> Iterator[Batch]:
                 file.warn(f"The key {key!r} is missing. Rows without it count as empty texts.", line)
                 always_present.remove(key)
         inputs = [string_array(_texts(file, records, keys[at])) for at in choice.inputs]
-        cells = [_cells(file, records, keys[at]) for at in coded if at is not None]
-        yield Batch(inputs, choice.columns, placed(file.error, list(records).__getitem__), *cells)
+        labels, weights = (None if at is None else _cells(file, records, keys[at]) for at in choice.coded)
+        yield Batch(inputs, choice.columns, placed(file.error, list(records).__getitem__), labels, weights)
 
 
 def _records(file: File, block: Block) -> Records:
-    return {number: _record(file, line, number) for number, line in block.numbered_lines() if line.strip()}
+    lines = block.data.decode().split("\n")
+    numbers = list(compress(count(block.line), map(str.strip, lines)))
+    lines = list(filter(str.strip, lines))
+    # One call for all lines is several times faster. A null between them shows whether each held one whole value.
+    with suppress(ValueError, RecursionError):
+        values = _DECODER.decode(f"[{',null,'.join(lines)}]")
+        if values[1::2] == [None] * (len(lines) - 1) and list(map(type, values[::2])) == [dict] * len(lines):
+            return dict(zip(numbers, values[::2], strict=True))
+    return {number: _record(file, line, number) for number, line in zip(numbers, lines, strict=True)}
 
 
 def _record(file: File, line: str, number: int) -> dict[str, Any]:
