@@ -19,6 +19,7 @@ _MODULE_OF = {
     "NotFittedError": "core.errors",
     "Ridge": "linear.least_squares",
     "SGDClassifier": "linear.sgd",
+    "SGDRanker": "linear.ranker",
     "SGDRegressor": "linear.sgd",
     "TextClassifier": "text.classifier",
     "TextVectorizer": "features.text_vectorizers",
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from fastml.linear.classifiers import LogisticRegression as LogisticRegression
     from fastml.linear.least_squares import LinearRegression as LinearRegression
     from fastml.linear.least_squares import Ridge as Ridge
+    from fastml.linear.ranker import SGDRanker as SGDRanker
     from fastml.linear.sgd import SGDClassifier as SGDClassifier
     from fastml.linear.sgd import SGDRegressor as SGDRegressor
     from fastml.text.classifier import TextClassifier as TextClassifier

@@ -16,7 +16,7 @@ import polars as pl
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -37,6 +37,7 @@ CASES = {
     "LogisticRegression": ({}, ROWS, CODES),
     "Ridge": ({}, ROWS, CODES * 0.5),
     "SGDClassifier": ({"loss": "log_loss"}, ROWS, CODES),
+    "SGDRanker": ({}, ROWS, CODES),
     "SGDRegressor": ({}, ROWS, CODES * 0.5),
     "TextClassifier": ({}, TEXTS, LABELS),
     "TextVectorizer": ({"kl_power": 0.25}, TEXTS, LABELS),
@@ -170,7 +171,8 @@ def test_columns_in_another_order_are_refused(numeric, frame):
 def test_rows_of_zeros_are_fine(numeric):
     with warnings.catch_warnings(action="ignore", category=fastml.ConvergenceWarning):
         numeric.fit(sp.csr_array((6, 3)), [0, 1, 1, 1, 1, 1])
-    assert numeric.predict(np.zeros((1, 3))) == pytest.approx(1 if is_classifier(numeric) else 5 / 6, abs=0.1)
+    expected = 1 if is_classifier(numeric) else 5 / 6 if is_regressor(numeric) else 0
+    assert numeric.predict(np.zeros((1, 3))) == pytest.approx(expected, abs=0.1)
 
 
 def test_huge_values_are_refused(numeric):

@@ -1,8 +1,30 @@
 """Rows grouped into queries, and how well scores order each query's rows."""
 
+from typing import Any
+
 import numpy as np
 
 from fastml.core.memory import Array
+from fastml.core.targets import codes_among, is_missing
+
+
+def check_queries(query_id: Any, n_rows: int) -> Array:
+    """An array that is equal, and sorts, as the rows' ids do. None puts all rows in one query."""
+    if query_id is None:
+        return np.zeros(n_rows, np.intp)
+    # NumPy would turn the 1 and the "1" of a list into the same string.
+    ids = np.asarray(query_id, object if isinstance(query_id, list | tuple) else None)
+    if ids.shape != (n_rows,):
+        raise ValueError(f"There are {n_rows} rows, but query_id has the shape {ids.shape}.")
+    is_absent = np.fromiter(map(is_missing, ids), bool) if ids.dtype == object else ids != ids
+    if is_absent.any():
+        raise ValueError(f"query_id is missing in row {is_absent.argmax()}. Drop the rows that have no query.")
+    if ids.dtype != object:
+        return ids
+    try:
+        return codes_among(np.fromiter(sorted(set(ids)), object), ids)
+    except TypeError:
+        raise ValueError("query_id must hold only numbers or only strings.") from None
 
 
 def ndcg_by_query(relevance: Array, scores: Array, query_ids: Array, k: int = 10) -> Array:

@@ -35,15 +35,18 @@ def check_size(rows: Rows, n_outputs: int) -> None:
         )
 
 
-class LinearModel(Estimator):
+class LinearScorer(Estimator):
     """Scores are X @ coef_.T + intercept_. `coef_` is a transposed view of weights stored column by column."""
 
-    fit_intercept: bool = parameter(True, FLAG)
     n_jobs: int | None = parameter(None, JOBS)
 
     def _training_rows(self, X: Any) -> Rows:
         self._check_params()
         return check_rows(X, thread_count(self.n_jobs))
+
+    def _batch_rows(self, X: Any) -> Rows:
+        self._check_params()
+        return self._matching_rows(X) if self.__sklearn_is_fitted__() else self._training_rows(X)
 
     def _keep(self, weights: Array, intercepts: Array, names: Array | None) -> None:
         self.coef_: Array = weights.T
@@ -95,6 +98,12 @@ class LinearModel(Estimator):
         self._keep(weights, state.array("intercepts", weights.shape[1:], weights.dtype), names)
         if state["n_iter"] is not None:
             self.n_iter_: Any = state.value("n_iter", int | np.ndarray)
+
+
+class LinearModel(LinearScorer):
+    """A scorer that can learn its intercept."""
+
+    fit_intercept: bool = parameter(True, FLAG)
 
 
 class LinearClassifier(LinearModel, Classifier):

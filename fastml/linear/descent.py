@@ -145,6 +145,17 @@ class Learner:
     ) -> float:
         """Take a step for each row in `order`, and return the mean loss on the way plus the penalty at the end."""
         self.progress = self.progress._replace(loss=0.0)
+        self.sweep(rows, norms, factors, order, outputs, rule)
+        # A plain L2 penalty is known without a pass over all weights, so its debt may stand.
+        if not (rule.l2 and rule.l1 is None and factors is None and self._lag is None):
+            self.settle(factors, rule)
+        progress = self.progress
+        return progress.loss / len(order) + _or_zero(rule.l1) * progress.sizes + 0.5 * rule.l2 * progress.squares
+
+    def sweep(
+        self, rows: Rows, norms: Array, factors: Array | None, order: Array, outputs: Outputs, rule: StepRule
+    ) -> None:
+        """Take a step for each row in `order`, and leave the debt standing."""
         state = self._tile, self._lag, self._intercepts, self._steps
         for run in in_runs(order, rows, self._tile):
             while len(run):
@@ -154,11 +165,6 @@ class Learner:
                 run = run[self.progress.n_steps - before.n_steps :]
                 if len(run):
                     self.settle(factors, rule)
-        # A plain L2 penalty is known without a pass over all weights, so its debt may stand.
-        if not (rule.l2 and rule.l1 is None and factors is None and self._lag is None):
-            self.settle(factors, rule)
-        progress = self.progress
-        return progress.loss / len(order) + _or_zero(rule.l1) * progress.sizes + 0.5 * rule.l2 * progress.squares
 
     def settle(self, factors: Array | None, rule: StepRule) -> None:
         """Bring `weights` and the averages up to date."""

@@ -124,10 +124,6 @@ class SGDModel(LinearModel):
         self._keep(weights, intercepts, names)
         self.n_iter_ = n_epochs
 
-    def _batch_rows(self, X: Any) -> Rows:
-        self._check_params()
-        return self._matching_rows(X) if self.__sklearn_is_fitted__() else self._training_rows(X)
-
     def _plan(self) -> Plan:
         l1_ratio = {"l2": 0.0, "l1": 1.0}.get(self.penalty or "", float(self.l1_ratio))
         alpha = float(self.alpha) if self.penalty else 0.0

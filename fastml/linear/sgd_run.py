@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -28,10 +28,10 @@ class Plan(NamedTuple):
     l2: float
     has_intercept: bool
     learning_rate: str
-    eta0: float
-    power_t: float
-    average_from: float
-    n_threads: int
+    eta0: float = 0.0
+    power_t: float = 0.0
+    average_from: float = math.inf
+    n_threads: int = 1
 
 
 class Memory(NamedTuple):
@@ -135,14 +135,18 @@ class Run:
         plan = self._plan
         match plan.learning_rate:
             case "auto":
-                reach = min(_REACH_PER_DIMENSION * math.sqrt(self._rows.n_columns), _FARTHEST_REACH)
-                reach *= (self._memory.spread or 1.0) / math.sqrt(typical_norm)
+                reach = unit_reach(self._rows.n_columns) * ((self._memory.spread or 1.0) / math.sqrt(typical_norm))
                 return SelfTuningSchedule(self.pace, reach, 0.0 if self._standardiser else plan.l2)
             case "optimal":  # Bottou's: the first step is as large as a typical weight, alpha^(-1/4).
                 return PowerSchedule(1 / plan.alpha, 1.0, plan.alpha**-0.75 - 1)
             case "invscaling":
                 return PowerSchedule(plan.eta0, plan.power_t, 0.0)
         return PowerSchedule(plan.eta0 * self.pace, 0.0, 0.0)
+
+
+def unit_reach(n_columns: int) -> float:
+    """About how far the weights have to go, for rows and targets of size 1."""
+    return min(_REACH_PER_DIMENSION * math.sqrt(n_columns), _FARTHEST_REACH)
 
 
 def _is_unscaled(rows: Rows, norms: Array) -> bool:
@@ -153,8 +157,12 @@ def _is_unscaled(rows: Rows, norms: Array) -> bool:
     return bool(norms.max() > 1.001 and max(rows.data.max(), -rows.data.min()) > 1)
 
 
+class Paced(Protocol):
+    pace: float  # A factor on the size of the steps.
+
+
 def descend_until_stalled(
-    run: Run, epoch: Callable[[], float], plan: Plan, tol: float | None, patience: int, max_epochs: int
+    run: Paced, epoch: Callable[[], float], plan: Plan, tol: float | None, patience: int, max_epochs: int
 ) -> tuple[int, bool]:
     """Call `epoch`, which returns a height to lower. Return the number of calls, and whether the height settled."""
     best, n_stalled = math.inf, 0

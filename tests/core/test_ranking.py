@@ -1,9 +1,12 @@
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import ndcg_score
 
-from fastml.core.ranking import ndcg_by_query
+from fastml.core.ranking import check_queries, ndcg_by_query
 
 
 @pytest.mark.parametrize("k", [1, 3, 10, 100])
@@ -32,3 +35,25 @@ def test_no_rows_are_no_queries():
 def test_mistakes_are_named(relevance, k, message):
     with pytest.raises(ValueError, match=message):
         ndcg_by_query(np.array(relevance), np.zeros(2), np.zeros(2), k)
+
+
+@pytest.mark.parametrize("wrap", [list, np.array, pd.Series, pl.Series, pa.array], ids=lambda wrap: wrap.__module__)
+@pytest.mark.parametrize("ids", [["b", "a", "c", "a"], [2**62 + 1, 2**62, 2**62 + 2, 2**62], [0.5, -1.0, 7.0, -1.0]])
+def test_query_ids_keep_their_order(wrap, ids):
+    assert np.unique(check_queries(wrap(ids), 4), return_inverse=True)[1].tolist() == [1, 0, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"),
+    [
+        ([1, 2, 3], "2 rows"),
+        ("ab", "shape"),
+        (["a", None], "missing in row 1"),
+        (np.array([1, np.nan]), "missing in row 1"),
+        ([1, "1"], "only numbers or only strings"),
+        ([[1], [2, 3]], "only numbers or only strings"),
+    ],
+)
+def test_bad_query_ids_are_named(ids, message):
+    with pytest.raises(ValueError, match=message):
+        check_queries(ids, 2)
