@@ -51,8 +51,9 @@ class Experiment:
 
     def _measure(self, scoring: Scoring) -> Measure:
         if scoring is None:
-            if is_ranker(self.estimator) and not getattr(self.estimator, "_is_ranker", False):
-                return MEASURES["ndcg_at_10"]  # A pipeline's own score would drop the query ids.
+            # A pipeline's own score would drop the query ids, and a ranker's takes no weights.
+            if is_ranker(self.estimator) and (last_step(self.estimator)[0] or self.data.weights is not None):
+                return MEASURES["ndcg_at_10"]
             if hasattr(self.estimator, "score"):
                 return Measure("score", own_score)
             scoring = self._usual_scoring()

@@ -67,7 +67,7 @@ class Tagger:
 class Ranker(Ridge):
     _is_ranker = True
 
-    def fit(self, X, y, query_id):
+    def fit(self, X, y, query_id, sample_weight=None):
         self.query_sizes_ = np.unique(query_id, return_counts=True)[1]
         return super().fit(X, y)
 
@@ -206,6 +206,7 @@ def test_a_ranker_gets_groups_as_query_ids(options):
     own = cross_validate(Ranker(), X, GRADES, **options).scores
     np.testing.assert_allclose(cross_validate(Ranker(), X, GRADES, scoring="ndcg_at_10", **options).scores, own)
     np.testing.assert_allclose(cross_validate(make_pipeline(Ranker()), X, GRADES, **options).scores, own)
+    np.testing.assert_allclose(cross_validate(Ranker(), X, GRADES, sample_weight=[2] * 90, **options).scores, own)
 
 
 def test_a_query_drawn_twice_is_two_queries():
