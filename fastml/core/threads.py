@@ -20,7 +20,8 @@ from fastml.core.memory import Array
 T = TypeVar("T")
 R = TypeVar("R")
 
-_cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
+# One for each pool that a task runs in, from the outermost.
+_cancelled: ContextVar[tuple[threading.Event, ...]] = ContextVar("cancelled", default=())
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -67,7 +68,7 @@ def parallel_stream(
 @contextmanager
 def _pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
     cancelled = threading.Event()
-    pool = ThreadPoolExecutor(n_threads, initializer=_cancelled.set, initargs=(cancelled,))
+    pool = ThreadPoolExecutor(n_threads, initializer=_cancelled.set, initargs=((*_cancelled.get(), cancelled),))
     try:
         yield pool
     finally:
@@ -77,8 +78,7 @@ def _pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
 
 def checkpoint() -> None:
     """Leave a task whose result is no longer wanted. Only the main thread sees Ctrl-C, so long tasks must ask."""
-    cancelled = _cancelled.get()
-    if cancelled is not None and cancelled.is_set():
+    if any(cancelled.is_set() for cancelled in _cancelled.get()):
         raise CancelledError
 
 

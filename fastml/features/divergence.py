@@ -7,6 +7,7 @@ classes can be counted one at a time.
 
 import math
 from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64
@@ -24,83 +25,117 @@ _FIXED_POINT = 2.0**26
 _TABULATED_COUNTS = 256
 
 
-def class_divergence(rows: Csr, members: Array, codes: Array, n_threads: int) -> tuple[Array, Array]:
-    """For each column, its divergence and its number of rows, counted on the rows in `members`."""
-    by_class = _by_class(members, codes, int(codes.max()) + 1)
-    sizes = np.bincount(codes[members], np.diff(rows.indptr)[members], len(by_class)) + 1
+class Members(NamedTuple):
+    """The rows to count: row `numbers[t]` is of the class `codes[t]`. A row may be of several."""
+
+    rows: Csr
+    numbers: Array
+    codes: Array
+
+    def by_class(self, n_classes: int) -> list[Array]:
+        narrow = self.codes.astype(np.min_scalar_type(n_classes))  # NumPy sorts these in linear time.
+        ends = offsets_of(np.bincount(self.codes, minlength=n_classes))[1:-1]
+        return np.split(self.numbers[np.argsort(narrow, kind="stable")], ends.tolist())
+
+    def class_entries(self, n_classes: int) -> Array:
+        return np.bincount(self.codes, np.diff(self.rows.indptr)[self.numbers], n_classes)
+
+
+def class_divergence(members: Members, n_classes: int, n_threads: int) -> tuple[Array, Array]:
+    """For each column, its divergence and the number of members that hold it."""
+    rows, by_class, sizes = members.rows, members.by_class(n_classes), members.class_entries(n_classes) + 1
     shares = sizes / sizes.sum()
 
     def sum_terms(classes: range) -> Array:
-        counts, totals = aligned_zeros((rows.n_columns,), np.uint32), aligned_zeros((2, rows.n_columns), np.int64)
+        counts, totals = aligned_zeros((rows.n_columns,), np.uint32), aligned_zeros((rows.n_columns, 2), np.int64)
         for c in classes:
             _count(rows, by_class[c], counts)
-            _add_terms(counts, shares[c], np.empty(_TABULATED_COUNTS, np.int64), *totals)
+            if 4 * sizes[c] < rows.n_columns:  # Most columns have a count of 0, so they are not looked at.
+                _add_terms_of_rows(rows, by_class[c], counts, _terms(shares[c]), totals)
+            else:
+                _add_terms(counts, _terms(shares[c]), totals)
         return totals
 
-    n_parts = min(n_threads, len(shares), len(rows.data) // max(BLOCK_ENTRIES, 2 * rows.n_columns) + 1)
-    totals, *others = parallel_map(sum_terms, [range(k, len(shares), n_parts) for k in range(n_parts)], n_threads)
+    n_parts = min(n_threads, n_classes, len(rows.data) // max(BLOCK_ENTRIES, 2 * rows.n_columns) + 1)
+    totals, *others = parallel_map(sum_terms, [range(k, n_classes, n_parts) for k in range(n_parts)], n_threads)
     while others:
         totals += others.pop()
     return _finish(totals)
 
 
 def class_divergence_in_passes(
-    shards: Callable[[], Iterable[tuple[Csr, Array, Array]]], n_columns: int, n_classes: int, n_bytes: int
+    shards: Callable[[], Iterable[Members]], n_columns: int, n_classes: int, n_bytes: int
 ) -> tuple[Array, Array]:
-    """The same for shards of (rows, members, codes). Each pass counts as many classes as fit in `n_bytes`."""
+    """The same for rows that come in shards. Each pass counts as many classes as fit in `n_bytes`."""
     counts = aligned_zeros((min(max(n_bytes // (4 * n_columns), 1), n_classes), n_columns), np.uint32)
-    totals = aligned_zeros((2, n_columns), np.int64)
+    totals = aligned_zeros((n_columns, 2), np.int64)
     for first in range(0, n_classes, len(counts)):
         sizes = np.ones(n_classes)
-        for rows, members, codes in shards():
-            sizes += np.bincount(codes[members], np.diff(rows.indptr)[members], n_classes)
-            for own_counts, own in zip(counts, _by_class(members, codes, n_classes)[first:], strict=False):
-                _count(rows, own, own_counts)
+        for members in shards():
+            sizes += members.class_entries(n_classes)
+            for own_counts, numbers in zip(counts, members.by_class(n_classes)[first:], strict=False):
+                _count(members.rows, numbers, own_counts)
         for own_counts, share in zip(counts, sizes[first:] / sizes.sum(), strict=False):
-            _add_terms(own_counts, share, np.empty(_TABULATED_COUNTS, np.int64), *totals)
+            _add_terms(own_counts, _terms(share), totals)
     return _finish(totals)
 
 
-def _by_class(members: Array, codes: Array, n_classes: int) -> list[Array]:
-    own = codes[members].astype(np.min_scalar_type(n_classes))  # NumPy sorts narrow numbers in linear time.
-    ends = offsets_of(np.bincount(own, minlength=n_classes))[1:-1]
-    return np.split(members[np.argsort(own, kind="stable")], ends.tolist())
-
-
-def _count(rows: Csr, members: Array, counts: Array) -> None:
+def _count(rows: Csr, numbers: Array, counts: Array) -> None:
     step = max(1, 8 * BLOCK_ENTRIES * rows.n_rows // (len(rows.data) + 1))
-    for first in range(0, len(members), step):
+    for first in range(0, len(numbers), step):
         checkpoint()
-        _count_rows(rows, members[first : first + step], counts)
+        _count_rows(rows, numbers[first : first + step], counts)
 
 
 def _finish(totals: Array) -> tuple[Array, Array]:
-    sums, frequencies = totals
+    sums, frequencies = totals.T
     smoothed = frequencies + float(_PSEUDO_ROWS)
     divergences = sums / _FIXED_POINT
+    divergences += _PSEUDO_ROWS * math.log(_PSEUDO_ROWS)  # The sum of all classes' terms for a count of 0.
     divergences /= smoothed
     divergences -= np.log(smoothed, out=smoothed)
     return np.maximum(divergences, _LEAST_DIVERGENCE, out=divergences), frequencies
 
 
-@kernel
-def _count_rows(rows: Csr, members: Array, counts: Array) -> None:
-    for t in range(len(members)):
-        for p in range(rows.indptr[members[t]], rows.indptr[members[t] + 1]):
-            counts[rows.indices[p]] += 1
+class _Terms(NamedTuple):
+    share: float
+    table: Array  # For the smallest counts.
+
+
+def _terms(share: float) -> _Terms:
+    return _Terms(share, np.rint(_term(np.arange(_TABULATED_COUNTS), share)).astype(np.int64))
 
 
 @inlined
-def _term(count: float, share: float) -> int:
-    return int((count + _PSEUDO_ROWS * share) * math.log(count / share + _PSEUDO_ROWS) * _FIXED_POINT + 0.5)
+def _term(count: Any, share: float) -> Any:
+    """A class's term, less the one that it has for a count of 0."""
+    whole = (count + _PSEUDO_ROWS * share) * np.log(count / share + _PSEUDO_ROWS)
+    return (whole - _PSEUDO_ROWS * share * np.log(_PSEUDO_ROWS)) * _FIXED_POINT
+
+
+@inlined
+def _add_term(j: uint64, counts: Array, terms: _Terms, totals: Array) -> None:
+    """Add one class's term and count to a column's totals, and clear the count."""
+    count, counts[j] = counts[j], 0
+    totals[j, 0] += terms.table[count] if count < len(terms.table) else int(_term(count, terms.share))
+    totals[j, 1] += count
 
 
 @kernel
-def _add_terms(counts: Array, share: float, table: Array, sums: Array, frequencies: Array) -> None:
-    """Add one class's term and count to each column's totals, and clear its counts. `table` is scratch."""
-    for count in range(len(table)):
-        table[count] = _term(count, share)
+def _count_rows(rows: Csr, numbers: Array, counts: Array) -> None:
+    for t in range(len(numbers)):
+        for p in range(rows.indptr[numbers[t]], rows.indptr[numbers[t] + 1]):
+            counts[rows.indices[p]] += 1
+
+
+@kernel
+def _add_terms(counts: Array, terms: _Terms, totals: Array) -> None:
     for j in range(uint64(len(counts))):
-        sums[j] += table[counts[j]] if counts[j] < len(table) else _term(counts[j], share)
-        frequencies[j] += counts[j]
-        counts[j] = 0
+        _add_term(uint64(j), counts, terms, totals)
+
+
+@kernel
+def _add_terms_of_rows(rows: Csr, numbers: Array, counts: Array, terms: _Terms, totals: Array) -> None:
+    for t in range(len(numbers)):
+        for p in range(rows.indptr[numbers[t]], rows.indptr[numbers[t] + 1]):
+            _add_term(uint64(rows.indices[p]), counts, terms, totals)

@@ -16,7 +16,7 @@ from fastml.core.parameters import FLAG, FLOAT_TYPE, JOBS, NONE, SHARE, one_of, 
 from fastml.core.targets import check_labels, encode_labels
 from fastml.core.threads import parallel_map, thread_count
 from fastml.features.counting import MAX_NGRAM, Buckets, Counts, TokenRules, count_ngrams, stack
-from fastml.features.divergence import class_divergence
+from fastml.features.divergence import Members, class_divergence
 from fastml.features.texts import text_blocks
 from fastml.features.vocabulary import Vocabulary, document_frequencies
 from fastml.features.weighting import NORM_POWERS, dampen, inverse_document_frequency, weigh
@@ -197,7 +197,8 @@ class TextVectorizer(_NgramVectorizer):
         if self.kl_power:
             _, codes = encode_labels(check_labels(y, n_rows))
             blocks = [stack(blocks, n_threads)]
-            divergence, _ = class_divergence(blocks[0].rows(len(kept)), np.arange(n_rows), codes, n_threads)
+            members = Members(blocks[0].rows(len(kept)), np.arange(n_rows), codes)
+            divergence, _ = class_divergence(members, int(codes.max()) + 1, n_threads)
             weights = weights * divergence**self.kl_power
         self._vocabulary, self.idf_, self.column_weights_ = vocabulary, idf, weights.astype(self.dtype)
         self._fitted_settings = self._row_settings()

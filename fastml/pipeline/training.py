@@ -65,7 +65,7 @@ class Learner(Protocol):
     @property
     def expected(self) -> Expectation: ...
 
-    def min_rows(self, n_entries: int, n_outputs: int) -> int:
+    def min_rows(self, n_entries: int) -> int:
         """The fewest rows that make a key worth a column."""
 
     def learn(self, problem: Problem) -> Learnt: ...
@@ -89,8 +89,7 @@ def train(
                 pile.add(intake.examples(part))
                 advance(len(part.groups))
         given = None if valid is None else _read_valid(valid, intake, budget)
-        task, n_entries = intake.task(pile.parts), pile.n_entries
-        min_rows = learner.min_rows(n_entries, task.n_outputs)
+        task, min_rows = intake.task(pile.parts), learner.min_rows(pile.n_entries)
         vocabulary = Vocabulary(pile.commonest_keys(min_rows, _most_columns(task, budget)))
         if not len(vocabulary):
             raise ValueError("There is nothing to learn from: the rows are empty, or no two of them share a feature.")

@@ -34,7 +34,7 @@ _NEGLIGIBLE_WEIGHT = 0.001
 class SparseLearner(NamedTuple):
     expected: Expectation = Expectation(bends=(-6, -3, 0, 3, 6), slope=1.0, is_trusted=True)
 
-    def min_rows(self, n_entries: int, n_outputs: int) -> int:
+    def min_rows(self, n_entries: int) -> int:
         return 1
 
     def learn(self, problem: Problem) -> Learnt:

@@ -1,12 +1,13 @@
 """The recipe for texts: weight the n-grams, and fit one linear model for each output by a few dual sweeps."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from fastml.core.labels import owners
 from fastml.core.losses import SquaredError, SquaredHinge
 from fastml.core.memory import Array, aligned_empty, aligned_zeros
 from fastml.core.progress import Advance, progress_bar
@@ -14,18 +15,20 @@ from fastml.core.rows import Csr, csr_rows, row_blocks
 from fastml.core.spill import Spill
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import multiply_some, output_groups
-from fastml.features.divergence import class_divergence, class_divergence_in_passes
+from fastml.features.divergence import Members, class_divergence, class_divergence_in_passes
 from fastml.features.weighting import inverse_document_frequency, weigh
 from fastml.linear.dual import DualSolver
 from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples
+from fastml.pipeline.label_sets import Tagging
 from fastml.pipeline.training import Learnt, Problem
 from fastml.pipeline.weights import Collector
 
-# N-grams of a single text help, short texts most. They are kept while the entries times the outputs stay below this.
-_SMALL = 2**24
+# N-grams of a single text help, short texts most. They are kept while all texts have fewer entries than this.
+_SMALL = 2**19
 _KL_POWER = 0.25
 _CONSTANT = 0.3
+_SHARE_OF_C_FOR_SETS = 0.5  # People leave out labels that would fit, so sets are noisier than classes.
 _FIRST_SWEEPS, _LAST_SWEEPS = 3, 2
 # The last rows of a sweep jolt the margins of all texts alike, and a calibration cannot foresee that. Some steps
 # that are this many times smaller calm it down.
@@ -37,18 +40,19 @@ class TextLearner(NamedTuple):
     C: float
     expected: Expectation = Expectation(bends=(-0.8, -0.4, 0, 0.4, 0.8), slope=1.5)
 
-    def min_rows(self, n_entries: int, n_outputs: int) -> int:
-        return 1 if n_entries * max(n_outputs, 32) < _SMALL else 2
+    def min_rows(self, n_entries: int) -> int:
+        return 1 if n_entries < _SMALL else 2
 
     def learn(self, problem: Problem) -> Learnt:
         """Fit without each fold's rows, and score them. Then go on from the same duals with all rows."""
         shards, task, held, _, settings = problem
+        C = self.C * (_SHARE_OF_C_FOR_SETS if isinstance(task, Tagging) else 1)
         buffer = None if shards.is_on_disk else aligned_empty(shards.n_entries, np.float32)
         collector = Collector(shards.n_columns, task.n_outputs, settings.budget.model, _NEGLIGIBLE_WEIGHT)
         margins = np.empty((held.examples.n_rows, task.n_outputs), np.float32)
         n_sweeps = (held.n_folds * _FIRST_SWEEPS + _LAST_SWEEPS) * len(output_groups(task.n_outputs))
         with progress_bar("Training", n_sweeps * shards.n_rows, "rows", wanted=settings.verbose) as advance:
-            *trials, whole = [_Stage(problem, fold, self.C, buffer) for fold in range(held.n_folds + 1)]
+            *trials, whole = [_Stage(problem, fold, C, buffer) for fold in range(held.n_folds + 1)]
             for groups in problem.waves():
                 with closing(_Wave(problem, groups, collector, advance)) as wave:
                     for stage in trials:
@@ -97,22 +101,33 @@ class _Stage:
         return _Shard(number, examples, rows, self._C * self._problem.task.costs(examples), self._members(examples))
 
     def _weigh_columns(self) -> Array:
-        shards, task, _, min_rows, settings = self._problem
-        n_classes = len(task.stratum_sizes)
+        shards, task, _, min_rows, _ = self._problem
 
-        def to_count(_: int, shard: Examples) -> tuple[Csr, Array, Array]:
-            return shard.rows(shards.n_columns), self._members(shard), task.strata(shard)
+        def by_stratum(_: int, shard: Examples) -> Members:
+            members = self._members(shard)
+            return Members(shard.rows(shards.n_columns), members, task.strata(shard)[members])
 
-        if shards.is_on_disk:
-            passes, n_bytes = partial(shards.visit, to_count), settings.budget.learning // 3
-            divergences, frequencies = class_divergence_in_passes(passes, shards.n_columns, n_classes, n_bytes)
-        else:
-            divergences, frequencies = class_divergence(*to_count(0, shards.stored[0]), settings.n_threads)
+        def by_label(_: int, shard: Examples) -> Members:
+            numbers = owners(shard.target_offsets())
+            is_member = self._problem.held.folds_of(shard.groups)[numbers] != self.fold
+            return Members(shard.rows(shards.n_columns), numbers[is_member], shard.targets[is_member])
+
+        divergences, frequencies = self._count(by_stratum, len(task.stratum_sizes))
         weights = inverse_document_frequency(frequencies, sum(len(self._members(shard)) for shard in shards.stored))
-        if n_classes > 1:
-            weights *= np.power(divergences, _KL_POWER, out=divergences)
         weights[frequencies < min_rows] = 0
+        if isinstance(task, Tagging):
+            del divergences, frequencies
+            divergences, _ = self._count(by_label, task.n_outputs)
+        if not task.is_regression:
+            weights *= np.power(divergences, _KL_POWER, out=divergences)
         return weights.astype(np.float32)
+
+    def _count(self, members_of: Callable[[int, Examples], Members], n_classes: int) -> tuple[Array, Array]:
+        shards, settings = self._problem.shards, self._problem.settings
+        if not shards.is_on_disk:
+            return class_divergence(members_of(0, shards.stored[0]), n_classes, settings.n_threads)
+        passes = partial(shards.visit, members_of)
+        return class_divergence_in_passes(passes, shards.n_columns, n_classes, settings.budget.learning // 3)
 
 
 class _Wave:
