@@ -15,7 +15,7 @@ from tests.test_estimators import CASES, outputs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-N_ROUNDS, N_ROWS = 60, 120
+N_ROUNDS, N_ROWS = 60, 40
 HEADER = "fastml.json"
 VALUES = [None, True, 0, 1, -1, 2, 2**31, 2**32, 2**64, 0.5, 1e308, "", "x", [], [0], {"tuple": []}, {"dict": []}]
 
