@@ -23,6 +23,8 @@ _MODULE_OF = {
     "TextClassifier": "text.classifier",
     "TextVectorizer": "features.text_vectorizers",
     "load": "core.model_file",
+    "read_svmlight": "io.svmlight_reader",
+    "write_svmlight": "io.svmlight_writer",
 }
 
 if TYPE_CHECKING:
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from fastml.features.dict_vectorizer import DictVectorizer as DictVectorizer
     from fastml.features.text_vectorizers import HashingVectorizer as HashingVectorizer
     from fastml.features.text_vectorizers import TextVectorizer as TextVectorizer
+    from fastml.io.svmlight_reader import read_svmlight as read_svmlight
+    from fastml.io.svmlight_writer import write_svmlight as write_svmlight
     from fastml.linear.classifiers import LinearSVC as LinearSVC
     from fastml.linear.classifiers import LogisticRegression as LogisticRegression
     from fastml.linear.least_squares import LinearRegression as LinearRegression

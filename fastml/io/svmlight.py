@@ -51,6 +51,8 @@ def svmlight_batches(
     source: Source, n_threads: int, then: Callable[[SparseBatch], T], dtype: DTypeLike = np.float32
 ) -> Iterator[T]:
     """`then(batch)` for each run of rows, in order. It runs on the thread that parsed them. No batch is empty."""
+    # Once it has freed so large a piece, glibc keeps each block's memory for the next. Fresh pages would cost a third.
+    np.empty(16 * _BLOCK_BYTES, np.uint8)
     first, rest, n_promised = _from_first_row(_blocks(source, _BLOCK_BYTES))
     has_query_ids = any(b"qid:" in row[1] for row in islice(_FIRST_ROW.finditer(first.data), 1))
 

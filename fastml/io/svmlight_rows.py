@@ -125,7 +125,7 @@ def _diagnosis(text: bytes, stop: int, has_query_ids: bool) -> str:
         return "A carriage return stands inside the line. End every line with a line feed."
     before = re.split(rb"[ \t]+", text[text.rfind(b"\n", 0, stop) + 1 : stop].lstrip(b" \t"))
     word = before.pop() + _matched(_WORD, text, stop)
-    index, colon, value = word.partition(b":")
+    index, colon, _ = word.partition(b":")
     if word and not before and not colon:
         return f"The label {_quoted(word)} is not a finite number. Write numbers, such as 1, -0.5 or the set 2,7."
     may_be_query_id = not before or (len(before) == 1 and b":" not in before[0])

@@ -13,6 +13,7 @@ from fastml.io.decimals import MAX_DIGITS, PADDING, read_decimal, read_digits
 _ONE = uint64(1)
 _TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _COMMA, _MINUS, _COLON = b"\t\n\r #,-:"
 _QID = uint64(int.from_bytes(b"qid:", "little"))
+_IS_ONE = uint64(int.from_bytes(b":1 ", "little"))  # By far the commonest value, and so worth a short cut.
 
 
 class ScannedRows(NamedTuple):
@@ -59,9 +60,11 @@ def scan(text: Array, out: ScannedRows) -> tuple[uint64, uint64, bool]:
                 index, colon = read_digits(text, p, uint64(0))
                 if text[colon] != _COLON or colon - p - _ONE >= uint64(MAX_DIGITS) or index >= uint64(MAX_COLUMNS):
                     return n_rows, p, False
-                value, stop = read_decimal(text, colon + _ONE)
-                if stop == colon + _ONE or not _ends_word(text[stop]):
-                    return n_rows, p, False
+                value, stop = 1.0, colon + uint64(2)
+                if eight_bytes(text, colon) & uint64(0xFFFFFF) != _IS_ONE:
+                    value, stop = read_decimal(text, colon + _ONE)
+                    if stop == colon + _ONE or not _ends_word(text[stop]):
+                        return n_rows, p, False
                 out.indices[n_entries], out.data[n_entries] = index, value
                 is_rising &= index >= lowest
                 n_entries, lowest, p = n_entries + _ONE, index + _ONE, _after_blanks(text, stop)

@@ -1,0 +1,145 @@
+"""An svmlight file as SciPy matrices, whole or in batches."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import DTypeLike
+
+from fastml.core.checks import MAX_COLUMNS
+from fastml.core.files import StrPath
+from fastml.core.memory import Array, offsets_of
+from fastml.core.parameters import FLAG, FLOAT_TYPE, JOBS, NONE, whole
+from fastml.core.threads import thread_count
+from fastml.io.source import File
+from fastml.io.svmlight import SparseBatch, svmlight_batches
+
+
+class _Piece(NamedTuple):
+    """Checked rows without their text. Lengths, unlike offsets, can be joined as they are."""
+
+    lengths: Array
+    indices: Array
+    data: Array
+    label_counts: Array
+    labels: Array
+    query_ids: Array
+    width: int
+
+    @property
+    def has_sets(self) -> bool:
+        return bool((self.label_counts != 1).any())
+
+
+@overload
+def read_svmlight(path: StrPath, *, batch_size: int, **options: Any) -> Iterator[tuple[Any, ...]]: ...
+@overload
+def read_svmlight(path: StrPath, *, batch_size: None = None, **options: Any) -> tuple[Any, ...]: ...
+def read_svmlight(  # type: ignore[misc]
+    path: StrPath,
+    *,
+    n_features: int | None = None,
+    dtype: DTypeLike = np.float64,
+    multilabel: bool | None = None,
+    query_id: bool = False,
+    zero_based: bool = True,
+    batch_size: int | None = None,
+    n_jobs: int | None = None,
+) -> tuple[Any, ...] | Iterator[tuple[Any, ...]]:
+    """Read an svmlight (LIBSVM) file, plain or compressed, as `X, y`, or with `query_id` as `X, y, query_ids`.
+
+    X is CSR with sorted indices. Index j is column j, or column j - 1 if `zero_based` is False, and the values of a
+    repeated index are summed. X has `n_features` columns, by default as many as the highest index needs.
+    y is float64, or a list of sorted tuples if `multilabel` is True. None makes it so if any row has no label or several.
+
+    With `batch_size`, the result is an iterator of such tuples, of that many rows each but for the last. So that all
+    batches agree, the file is read twice, unless both `n_features` and `multilabel` are given.
+    """
+    (NONE | whole(1, MAX_COLUMNS)).check("n_features", n_features)
+    FLOAT_TYPE.check("dtype", dtype)
+    (NONE | FLAG).check("multilabel", multilabel)
+    FLAG.check("query_id", query_id)
+    FLAG.check("zero_based", zero_based)
+    (NONE | whole(1)).check("batch_size", batch_size)
+    JOBS.check("n_jobs", n_jobs)
+    file = File(path, "utf-8")
+
+    def pieces() -> Iterator[_Piece]:
+        return svmlight_batches(
+            file, thread_count(n_jobs), lambda batch: _checked(batch, n_features, multilabel, query_id, zero_based), dtype
+        )
+
+    if batch_size is None:
+        rows = _joined(list(pieces()), dtype)
+        return _result(rows, n_features or rows.width, multilabel or rows.has_sets, query_id)
+    width, has_sets = n_features or 1, bool(multilabel)
+    if n_features is None or multilabel is None:
+        for piece in pieces():
+            width, has_sets = max(width, piece.width), has_sets or piece.has_sets
+        n_features, multilabel = width, has_sets  # The second pass holds a file that has changed since to these.
+    return (_result(rows, width, has_sets, query_id) for rows in _regrouped(pieces(), batch_size, dtype))
+
+
+def _checked(
+    batch: SparseBatch, n_features: int | None, multilabel: bool | None, query_id: bool, zero_based: bool
+) -> _Piece:
+    indices, base = batch.indices.view(np.int32), 0 if zero_based else 1
+    if base:
+        indices -= base
+        if indices.min(initial=0) < 0:
+            raise batch.entry_error("The index 0 has no column. Leave out zero_based=False.", int(indices.argmin()))
+    width = int(indices.max(initial=0)) + 1
+    if n_features is not None and width > n_features:
+        position = int(np.argmax(indices >= n_features))
+        remedy = "Raise n_features" + ("." if base else ", or pass zero_based=False if the indices start at 1.")
+        raise batch.entry_error(f"The index {indices[position] + base} is past {n_features=}. {remedy}", position)
+    counts = np.ones(batch.n_rows, np.int32) if batch.label_offsets is None else _lengths(batch.label_offsets)
+    if not (multilabel is None or multilabel or batch.label_offsets is None):
+        row = int(np.argmax(counts != 1))
+        raise batch.error(f"The row has {counts[row]} labels, not one. Pass multilabel=True.", row)
+    if query_id and batch.query_ids is None:
+        raise batch.error("The row has no qid. Leave out query_id=True.", 0)
+    query_ids = np.empty(0, np.int64) if batch.query_ids is None else batch.query_ids
+    return _Piece(_lengths(batch.indptr), indices, batch.data, counts, batch.labels, query_ids, width)
+
+
+def _lengths(offsets: Array) -> Array:
+    return np.diff(offsets).astype(np.int32)
+
+
+def _joined(pieces: list[_Piece], dtype: DTypeLike) -> _Piece:
+    """The rows of all `pieces`, which are taken out of the list so that each part is freed once it is copied."""
+    kinds = (np.int32, np.int32, dtype, np.int32, np.float64, np.int64)
+    *parts, widths = map(list, zip(_Piece(*(np.empty(0, kind) for kind in kinds), 1), *pieces, strict=True))  # type: ignore[call-arg, arg-type]
+    pieces.clear()
+    return _Piece._make([*(np.concatenate(parts.pop(0)) for _ in kinds), max(widths)])
+
+
+def _regrouped(pieces: Iterable[_Piece], size: int, dtype: DTypeLike) -> Iterator[_Piece]:
+    """The same rows, `size` at a time."""
+    waiting, n_waiting = [], 0
+    for piece in pieces:
+        entries, labels, n_rows, start = offsets_of(piece.lengths), offsets_of(piece.label_counts), len(piece.lengths), 0
+        while start < n_rows:
+            stop = min(start + size - n_waiting, n_rows)
+            rows, span = slice(start, stop), slice(entries[start], entries[stop])
+            targets = piece.label_counts[rows], piece.labels[labels[start] : labels[stop]], piece.query_ids[rows]
+            waiting.append(_Piece(piece.lengths[rows], piece.indices[span], piece.data[span], *targets, piece.width))
+            start, n_waiting = stop, (n_waiting + stop - start) % size
+            if not n_waiting:
+                yield _joined(waiting, dtype)
+    if waiting:
+        yield _joined(waiting, dtype)
+
+
+def _result(rows: _Piece, width: int, has_sets: bool, query_id: bool) -> tuple[Any, ...]:
+    indptr = offsets_of(rows.lengths).astype(np.int32 if len(rows.data) < 2**31 else np.int64)
+    X = scipy.sparse.csr_matrix((rows.data, rows.indices, indptr), shape=(len(rows.lengths), width))
+    X.has_canonical_format = True
+    y: Any = rows.labels
+    if has_sets:
+        labels = rows.labels.tolist()
+        y = [tuple(sorted(labels[start:stop])) for start, stop in pairwise(offsets_of(rows.label_counts).tolist())]
+    return (X, y, rows.query_ids) if query_id else (X, y)
