@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.checks import check_rows, column_names
+from fastml.core.checks import check_columns, check_rows, column_names
 from fastml.core.estimator import Classifier, Estimator, Regressor
 from fastml.core.memory import Array
 from fastml.core.model_file import State
@@ -26,6 +26,12 @@ def checked_norms(rows: Rows, n_threads: int) -> Array:
     if not norms.max() < min(_MAX_NORM, np.finfo(rows.data.dtype).max.item()):
         raise ValueError(f"Row {norms.argmax()} of X holds values too large to compute with. Scale its columns down.")
     return norms
+
+
+def finite_scores(scores: Array) -> Array:
+    if not np.isfinite(scores).all():
+        raise ValueError("The scores overflow: X holds values far larger than the model can take.")
+    return scores
 
 
 def check_size(rows: Rows, n_outputs: int) -> None:
@@ -60,15 +66,8 @@ class LinearScorer(Estimator):
         """Rows with the columns that the model was fitted on."""
         self._check_fitted()
         JOBS.check("n_jobs", self.n_jobs)
-        rows, width = check_rows(X, thread_count(self.n_jobs)), np.shape(self.coef_)[-1]
-        if rows.n_columns != width:
-            raise ValueError(
-                f"X has {rows.n_columns} features, but {type(self).__name__} is expecting {width} features as input."
-            )
-        names, fitted = column_names(X), getattr(self, "feature_names_in_", None)
-        if names is not None and fitted is not None and (names != fitted).any():
-            j = np.argmax(names != fitted)
-            raise ValueError(f"Column {j} of X is {names[j]!r}, but it was {fitted[j]!r} in fit. Keep the same order.")
+        rows = check_rows(X, thread_count(self.n_jobs))
+        check_columns(type(self).__name__, X, rows, np.shape(self.coef_)[-1], getattr(self, "feature_names_in_", None))
         return rows
 
     def _scores(self, X: Any) -> Array:
@@ -78,9 +77,7 @@ class LinearScorer(Estimator):
         dtype = np.float32 if weights.dtype == rows.data.dtype == np.float32 else np.float64
         scores = multiply(rows, reading_tile(weights.astype(dtype, copy=False)), thread_count(self.n_jobs))
         scores += self.intercept_
-        if not np.isfinite(scores).all():
-            raise ValueError("The scores overflow: X holds values far larger than the model can take.")
-        return scores
+        return finite_scores(scores)
 
     def _state(self) -> dict[str, Any]:
         weights = np.atleast_2d(self.coef_).T

@@ -21,6 +21,10 @@ from fastml.linear.sgd_run import Plan, descend_until_stalled
 _LOSSES: dict[str, Loss] = {"hinge": Hinge(), "squared_hinge": SquaredHinge(), "log_loss": Logistic()}
 # Few rows draw several pairs each in an epoch of `fit`, or its mean loss would be too noisy to stop by.
 _LEAST_PAIRS = 2**13
+NO_PAIRS = (
+    "There is no pair to learn from: every query has one sample, or rows of equal relevance. "
+    "Give the rows that compete with each other the same query_id."
+)
 
 
 class SGDRanker(LinearScorer):
@@ -56,10 +60,7 @@ class SGDRanker(LinearScorer):
         rows = self._training_rows(X)
         sampler = _sampler(rows, y, query_id, sample_weight)
         if not len(sampler.places):
-            raise ValueError(
-                "There is no pair to learn from: every query has one sample, or rows of equal relevance. "
-                "Give the rows that compete with each other the same query_id."
-            )
+            raise ValueError(NO_PAIRS)
         plan, rng = self._plan(), np.random.default_rng(draw_seed(self.random_state))
         places = np.tile(sampler.places, -(-_LEAST_PAIRS // len(sampler.places)))
         run = PairRun(rows, sampler.draw(places, rng), plan, fresh_pair_memory(rows.n_columns))

@@ -12,6 +12,7 @@ from fastml.core.tiles import AsStored, Tile, reading_lanes, score_row
 from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary, look_up_keys
 from fastml.features.weighting import weigh
+from fastml.linear.base import finite_scores
 from fastml.pipeline.weights import SparseWeights, Weights, add_products, restore_weights, weights_state
 
 
@@ -36,7 +37,7 @@ class Scorer(NamedTuple):
         else:
             table, lanes = self.vocabulary.table, reading_lanes(n_outputs)
             _score(*counts, table, self.column_weights, self.weights, lanes, np.arange(n_rows), margins)
-        return margins + self.intercepts
+        return finite_scores(margins + self.intercepts)
 
     def state(self) -> dict[str, Any]:
         arrays = {"keys": self.vocabulary.keys, "column_weights": self.column_weights, "intercepts": self.intercepts}
