@@ -14,8 +14,9 @@ from fastml import LinearSVC, LogisticRegression, SGDClassifier, TextVectorizer
 from fastml.core.checks import check_rows
 from fastml.core.tiles import multiply, reading_tile, transposed_multiplier
 from fastml.features.counting import Counts, TokenRules, count_ngrams
+from fastml.features.divergence import Members, class_divergence
 from fastml.features.vocabulary import Vocabulary, document_frequencies
-from fastml.features.weighting import class_divergence, weigh
+from fastml.features.weighting import weigh
 
 Measure: TypeAlias = Callable[..., None]
 
@@ -88,7 +89,7 @@ def test_weigh(measure: Measure, labelled: tuple[csr_matrix, np.ndarray]) -> Non
 
 def test_class_divergence(measure: Measure, labelled: tuple[csr_matrix, np.ndarray]) -> None:
     matrix, labels = labelled
-    measure(class_divergence, check_rows(matrix), np.arange(N_ROWS), labels, 1)
+    measure(class_divergence, Members(check_rows(matrix), np.arange(N_ROWS), labels), labels.max() + 1, 1)
 
 
 def test_check_rows(measure: Measure, X: Any) -> None:

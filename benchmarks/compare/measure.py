@@ -1,5 +1,6 @@
 """Timing calls and processes."""
 
+import json
 import os
 import subprocess
 import sys
@@ -60,8 +61,13 @@ def run_python(*arguments: object, **environment: str) -> Usage:
     return Usage(*map(float, done.stdout.split()))
 
 
-def fastml_train(file: Path, model: Path) -> Usage:
+def fastml_train(file: Path, model: Path, *options: str) -> Usage:
     """The whole command, with a warm compile cache."""
-    arguments = "-m", "fastml", "train", file, "-o", model
+    arguments = "-m", "fastml", "train", file, "-o", model, *options
     run_python(*arguments)
     return best_of_several(lambda: run_python(*arguments))
+
+
+def fastml_test(model: Path, file: Path) -> dict[str, Any]:
+    command = [sys.executable, "-m", "fastml", "test", model, file, "--json"]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)

@@ -36,7 +36,7 @@ def answerer(model: Any, top: int | None, as_json: bool) -> Callable[[Any], list
 def _single(labels: Array, as_json: bool, probabilities: Array) -> list[str]:
     best = labels[probabilities.argmax(axis=1)].tolist()
     if not as_json:
-        return best  # type: ignore[no-any-return]
+        return best
     return list(map('{{"label": {}, "probability": {}}}'.format, best, probabilities.max(axis=1).round(6).tolist()))
 
 

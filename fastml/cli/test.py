@@ -70,7 +70,7 @@ def measure(model: Any, runs: Iterable["Run"]) -> dict[str, Any]:
             else:
                 report.add(answers, targets)
             advance(len(answers))
-    return report.scores()  # type: ignore[no-any-return]
+    return report.scores()
 
 
 def score_tables(scores: dict[str, Any]) -> list[str]:

@@ -43,7 +43,7 @@ def distinct_sets(names: list[Any], codes: Array, offsets: Array) -> Labels:
 
 def as_labels(y: Any, n_rows: int) -> Labels:
     """The door for labels: one for each row, a collection of them for each row, or a table of 0 and 1."""
-    shape = getattr(y, "shape", ())
+    shape: tuple[int, ...] = getattr(y, "shape", ())
     if len(shape) == 2 and shape[1] > 1:
         labels = _from_indicators(y)
     elif len(shape) != 2 and (sets := _collections(y)):

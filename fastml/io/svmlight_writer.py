@@ -70,7 +70,9 @@ def _labels(y: Any) -> tuple[Array, Array]:
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         if (matrix.data != 1).any():
-            raise ValueError("A matrix y must hold only 0 and 1, with a column for each label. Or pass lists of labels.")
+            raise ValueError(
+                "A matrix y must hold only 0 and 1, with a column for each label. Or pass lists of labels."
+            )
         return matrix.indices, matrix.indptr
     values = np.asarray(y).ravel() if shape else y
     if not _is_list(values):

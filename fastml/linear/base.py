@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.checks import check_columns, check_rows, column_names
+from fastml.core.checks import check_columns, check_rows
 from fastml.core.estimator import Classifier, Estimator, Regressor
 from fastml.core.memory import Array
 from fastml.core.model_file import State

@@ -13,7 +13,7 @@ from fastml.evaluation.metrics import accuracy, macro_f1
 from fastml.linear.outputs import OneVsRest, one_vs_rest
 from fastml.pipeline.calibration import Calibration, Expectation, calibrate, smoothed_targets
 from fastml.pipeline.examples import Examples
-from fastml.pipeline.tasks import Outcome, Task
+from fastml.pipeline.tasks import Outcome, Task, log_odds
 
 MAX_CLASSES = 5000
 
@@ -72,8 +72,8 @@ class Classification(Task):
         self._factors = self._shares * sizes.sum() / np.maximum(totals[:n_classes], np.finfo(float).tiny)
 
     @property
-    def base_rates(self) -> Array:
-        return self._shares[-self.n_outputs :]
+    def usual_scores(self) -> Array:
+        return log_odds(self._shares[-self.n_outputs :])
 
     def admit(self, examples: Examples) -> Examples:
         if examples.offsets is not None:
@@ -103,7 +103,7 @@ class Classification(Task):
         calibration = calibrate(margins[is_known], targets, costs / costs.mean(), expected)
 
         majority = np.full(held.n_rows, np.bincount(held.targets, held.weights).argmax())
-        scores = [held.n_rows]
+        scores: list[float] = [held.n_rows]
         for guesses in calibration.logits(margins).argmax(axis=1), majority:
             scores += [
                 accuracy(held.targets, guesses, held.weights),

@@ -63,10 +63,8 @@ class Examples(NamedTuple):
         rows = slice(start, stop)
         indptr, entries = _pieces(self.indptr, rows)
         offsets, targets = (None, rows) if self.offsets is None else _pieces(self.offsets, rows)
-        return Examples(
-            *(indptr, self.indices[entries], self.data[entries]),
-            *(offsets, self.targets[targets], self.weights[rows], self.groups[rows]),
-        )
+        counts = indptr, self.indices[entries], self.data[entries]
+        return Examples(*counts, offsets, self.targets[targets], self.weights[rows], self.groups[rows])
 
     def take(self, rows: Array) -> "Examples":
         counts = _take_pieces(self.indptr, rows, self.indices, self.data)

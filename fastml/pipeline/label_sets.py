@@ -11,7 +11,7 @@ from fastml.core.memory import Array
 from fastml.linear.outputs import Memberships
 from fastml.pipeline.calibration import Calibration, Expectation, calibrate, smoothed_targets
 from fastml.pipeline.examples import Examples
-from fastml.pipeline.tasks import MOST_MARGINS, Outcome, Task
+from fastml.pipeline.tasks import MOST_MARGINS, Outcome, Task, log_odds
 
 MAX_LABELS = 50_000
 _FEWEST_HELD_OUT = 200
@@ -74,8 +74,8 @@ class Tagging(Task):
         return max(2 * MOST_MARGINS // self.n_outputs, _FEWEST_HELD_OUT)
 
     @property
-    def base_rates(self) -> Array:
-        return self._sizes[: self.n_outputs] / (self.stratum_sizes[0] + 1)
+    def usual_scores(self) -> Array:
+        return log_odds(self._sizes[: self.n_outputs] / (self.stratum_sizes[0] + 1))
 
     def admit(self, examples: Examples) -> Examples:
         targets = self._recoding[examples.targets]

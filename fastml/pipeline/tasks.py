@@ -37,9 +37,9 @@ class Task:
         return MOST_MARGINS // self.n_outputs
 
     @property
-    def base_rates(self) -> Array:
-        """For each output, the share of rows at which it is positive."""
-        raise NotImplementedError
+    def usual_scores(self) -> Array:
+        """For each output, the constant with the lowest logistic loss or, in regression, squared error."""
+        return np.zeros(1)
 
     def admit(self, examples: Examples) -> Examples:
         """Rows as they arrived, with their targets in final form and weights of about 1."""
@@ -67,6 +67,11 @@ class Intake(Protocol):
     def examples(self, part: Part) -> Examples: ...
 
     def task(self, parts: list[Examples]) -> Task: ...
+
+
+def log_odds(shares: Array) -> Array:
+    shares = np.clip(shares, 1e-9, 1 - 1e-9)
+    return np.log(shares / (1 - shares))
 
 
 def weighted_examples(part: Part, targets: Array, weights: Array | None) -> Examples:

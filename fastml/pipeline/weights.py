@@ -73,7 +73,8 @@ class Collector:
         joined = SparseWeights(indptr, *(aligned_empty(int(indptr[-1]), kind) for kind in (np.uint16, np.float32)))
         cursors = indptr[:-1].copy()
         while parts:
-            _place_entries(*parts.pop(0), cursors, joined)
+            columns, outputs, values = parts.pop(0)
+            _place_entries(columns, outputs, values, cursors, joined)
         return joined
 
 

@@ -31,11 +31,11 @@ _INTERCEPT_PENALTY = 1.0
 
 
 class Scaling(NamedTuple):
-    """The columns, which come by falling frequency. So those that need centring are among the first few."""
+    """The columns come by falling frequency, so those that need centring are among the first few."""
 
     standardiser: Standardiser
-    n_centred: int
     frequencies: Array
+    n_rows: int
 
 
 class _Model(NamedTuple):
@@ -58,20 +58,23 @@ class AdaptiveSolver:
     """The weights of one group of outputs."""
 
     def __init__(self, scaling: Scaling, intercepts: Array, loss: Loss, penalty: float) -> None:
-        self._scaling, self._loss, self._n_outputs = scaling, loss, len(intercepts)
+        self._loss, self._n_outputs = loss, len(intercepts)
         width, (origins, factors) = padded_width(slice(0, len(intercepts))), scaling.standardiser
         records = aligned_zeros((len(factors), width + _N_NOTES), float32)
-        records[:, width + int(_FACTOR)], records[:, width + int(_SHARE)] = factors, 1 / scaling.frequencies
+        n_centred = int(np.flatnonzero(origins).max(initial=-1)) + 1
+        records[:, width + int(_FACTOR)] = factors
+        records[:, width + int(_SHARE)] = 1 / np.maximum(scaling.frequencies, 1)
+        records[:n_centred, width + int(_SHARE)] = 1 / max(scaling.n_rows, 1)
         self._model = _Model(
             Tile(records, (0,) * width),
-            np.append(origins[: scaling.n_centred], 0).astype(float32),
+            np.append(origins[:n_centred], 0).astype(float32),
             np.pad(intercepts, (0, width + 1 - len(intercepts))).astype(np.float64),
             float(penalty),
         )
 
     def descend(self, rows: Csr, order: Array, outputs: GroupOutputs, rates: tuple[float, float]) -> None:
         """Take a step for each row in `order`, while the rate moves evenly from the first value to the second."""
-        size = self._scaling.n_centred + int(np.diff(rows.indptr).max(initial=0))
+        size = len(self._model.origins) + int(np.diff(rows.indptr).max(initial=0))
         values, sizes, steps = (np.zeros(n, float32) for n in (size, size, len(self._model.records.lanes)))
         scratch, rate = _Scratch(np.empty(size, uint64), values, sizes, steps), rates[0]
         change = (rates[1] - rates[0]) / max(len(order), 1)
@@ -108,13 +111,13 @@ def _fetch_ahead(rows: Csr, order: Array, t: int, outputs: GroupOutputs, records
 def _centre(rows: Csr, i: int, origins: Array, stride: uint64, row: _Scratch) -> uint64:
     """Fill `row` with all centred columns, and then the other entries. Return their number."""
     n = n_centred = uint64(len(origins) - 1)
-    for j in range(n_centred):
-        row.places[j], row.values[j] = j * stride, -origins[j]
+    for slot in range(n_centred):
+        row.places[slot], row.values[slot] = slot * stride, -origins[slot]
     start, stop = span(rows, i)
     for p in range(start, stop):
         j = uint64(rows.indices[p])
-        slot = j if j < n_centred else n
-        row.places[slot], row.values[slot] = j * stride, rows.data[p] - origins[min(j, n_centred)]
+        place, origin = (j, j) if j < n_centred else (n, n_centred)
+        row.places[place], row.values[place] = j * stride, rows.data[p] - origins[origin]
         n += uint64(j >= n_centred)
     return n
 

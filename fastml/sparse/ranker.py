@@ -94,7 +94,7 @@ class _Ranker(PipelineModel):
 
 
 class SparseRanker(SparseModel, _Ranker):
-    """`SGDRanker`'s defaults on rows of any number and width. It takes `memory`, `random_state`, `n_jobs` and `verbose`.
+    """`SGDRanker` on rows of any number and width. It takes `memory`, `random_state`, `n_jobs` and `verbose`.
 
     >>> model = SparseRanker().fit([[1], [2], [8], [9]], [2, 3, 0, 1], query_id=["tea", "tea", "jam", "jam"])
     >>> model.predict([[4], [6], [5]]).argsort().tolist()

@@ -1,7 +1,7 @@
 """The recipe for numeric rows: standardise the columns, choose a penalty on held-out rows, and descend."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,176 +16,97 @@ from fastml.linear.outputs import GroupOutputs, cost, target
 from fastml.linear.standardise import column_sums, standardiser_for
 from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples
+from fastml.pipeline.held_out import NEVER
 from fastml.pipeline.shards import Shards
+from fastml.pipeline.tasks import Task
 from fastml.pipeline.training import Learnt, Problem
 from fastml.pipeline.weights import Collector
 from fastml.sparse.adaptive import AdaptiveSolver, Scaling
 
 _RATE = 0.3
-_PENALTIES = 4.0 ** np.arange(-2, 8)
-_USUAL_PENALTY = 3  # Its place among them.
-# Work is counted in entries. A set of this much gets one epoch, and one of a hundredth gets ten.
+_PENALTIES, _FIRST_PENALTIES = [4.0**power for power in range(-2, 8)], [1.0, 4.0]
+# Work is counted in entries. A set of this much gets one epoch, and one of a hundredth of it gets ten.
 _WORK_OF_ONE_EPOCH, _ROW_WORK, _MOST_EPOCHS = 4e8, 20, 40
 _TRIAL_WORK = 4e6
 _NEGLIGIBLE_SHARE = 0.02
 _NEGLIGIBLE_WEIGHT = 0.001
 
 
-class SparseLearner(NamedTuple):
-    expected: Expectation = Expectation(bends=(-6, -3, 0, 3, 6), slope=1.0, is_trusted=True)
+class SparseLearner:
+    expected = Expectation(bends=(-6, -3, 0, 3, 6), slope=1.0, is_trusted=True)
 
     def min_rows(self, n_entries: int) -> int:
         return 1
 
     def learn(self, problem: Problem) -> Learnt:
-        """Fit without each fold's rows, and score them. Then learn from those too."""
+        """Fit without each fold's rows, and score them. Then learn from those too: afresh, unless they are few."""
         shards, task, held, _, settings = problem
         collector = Collector(shards.n_columns, task.n_outputs, settings.budget.model, _NEGLIGIBLE_WEIGHT)
         margins = np.empty((held.examples.n_rows, task.n_outputs), np.float32)
-        recipe = _Recipe(problem, scaling_of(shards), collector)
-        penalty = recipe.choose_penalty()
-        n_held = sum(np.count_nonzero(held.folds_of(shard.groups[:]) >= 0) for shard in shards.stored)
-        starts_again = n_held > _NEGLIGIBLE_SHARE * shards.n_rows
+        scaling = _scaling(shards)
+        penalty = _choose_penalty(problem, scaling, collector)
+        n_held = sum(int(np.count_nonzero(held.folds_of(shard.groups[:]) != NEVER)) for shard in shards.stored)
+        starts_afresh = n_held > _NEGLIGIBLE_SHARE * shards.n_rows
 
-        n_epochs = (held.n_folds + starts_again) * epochs_for(shards) * len(output_groups(task.n_outputs))
+        n_epochs = (held.n_folds + starts_afresh) * epochs_for(shards) * len(output_groups(task.n_outputs))
         with progress_bar("Training", n_epochs * shards.n_rows, "rows", wanted=settings.verbose) as advance:
             for groups in problem.waves():
-                for fold in range(held.n_folds):
-                    solvers = recipe.train(shards, groups, penalty, fold, advance)
-                    recipe.score(solvers, groups, fold, margins)
-                if starts_again:
-                    solvers = recipe.train(shards, groups, penalty, held.n_folds, advance)
+                wave = _Wave(problem, groups, scaling, collector)
+                wave.score_folds(penalty, margins, advance)
+                if starts_afresh:
+                    wave.train(penalty, held.n_folds, advance)
                 elif n_held:
-                    recipe.add_held_rows(solvers, groups)
-                for group in groups:
-                    collector.add(group, *recipe.finished(solvers.pop(0)))
+                    wave.add_held_rows()
+                for group, weights, intercepts in wave.results():
+                    collector.add(group, weights, intercepts)
         return Learnt(None, collector, margins)
-
-
-def _work(shards: Shards) -> int:
-    return shards.n_entries + _ROW_WORK * shards.n_rows
 
 
 def epochs_for(shards: Shards) -> int:
     return min(max(round(math.sqrt(_WORK_OF_ONE_EPOCH / _work(shards))), 1), _MOST_EPOCHS)
 
 
-def scaling_of(shards: Shards) -> Scaling:
+def _work(shards: Shards) -> int:
+    return shards.n_entries + _ROW_WORK * shards.n_rows
+
+
+def _scaling(shards: Shards) -> Scaling:
     sums = np.zeros((4, shards.n_columns))
     for rows in shards.visit(lambda _, shard: shard.rows(shards.n_columns)):
         sums += column_sums(rows)
-    standardiser = standardiser_for(sums, has_intercept=True)
-    n_centred = int(np.flatnonzero(standardiser.origins).max(initial=-1)) + 1
-    frequencies = np.maximum(sums[1], 1).astype(np.float32)
-    frequencies[:n_centred] = shards.n_rows
-    return Scaling(standardiser, n_centred, frequencies)
+    return Scaling(standardiser_for(sums, has_intercept=True), sums[1].astype(np.float32), shards.n_rows)
 
 
-class _Shard(NamedTuple):
-    examples: Examples
-    costs: Array
-    order: Array
+def _choose_penalty(problem: Problem, scaling: Scaling, collector: Collector) -> float:
+    """Walk along the penalties while the held-out loss falls, for one group of outputs and a sample of the rows.
+
+    The penalty stands for the weights' usual size, which does not change with the number of rows.
+    """
+    shards, task, held, _, settings = problem
+    if not held.examples.n_rows:
+        return _FIRST_PENALTIES[0]
+    rng, share = np.random.default_rng(settings.seed), _TRIAL_WORK / _work(shards._replace(stored=shards.stored[:1]))
+    [sample] = shards.visit(lambda _, shard: shard.take(np.flatnonzero(rng.random(shard.n_rows) < share)), [0])
+    trial = problem._replace(shards=shards._replace(stored=[sample], is_on_disk=False))
+    scaling = Scaling(scaling.standardiser, np.bincount(sample.indices, minlength=shards.n_columns), sample.n_rows)
+    group = output_groups(task.n_outputs)[0]
+
+    def held_out_loss(penalty: float) -> float:
+        margins = np.empty((held.examples.n_rows, group.stop))
+        _Wave(trial, [group], scaling, collector).score_folds(penalty, margins, unseen)
+        return _summed_loss(margins, task.outputs(held.examples, task.costs(held.examples), group), _loss(task))
+
+    losses: dict[float, float] = {}
+    wanted = _FIRST_PENALTIES
+    while wanted:
+        losses.update(zip(wanted, parallel_map(held_out_loss, wanted, settings.n_threads), strict=True))
+        best = min(losses, key=losses.__getitem__)
+        wanted = [penalty for penalty in (best / 4, best * 4) if penalty in _PENALTIES and penalty not in losses]
+    return best
 
 
-class _Recipe(NamedTuple):
-    problem: Problem
-    scaling: Scaling
-    collector: Collector
-
-    def choose_penalty(self) -> float:
-        """Walk along the penalties while the held-out loss falls, for one group of outputs and a sample of rows."""
-        shards, task, held, _, settings = self.problem
-        if not held.examples.n_rows:
-            return _PENALTIES[_USUAL_PENALTY - 1]
-        sample = self._sample()
-        scaling = self.scaling._replace(
-            frequencies=np.maximum(column_sums(sample.stored[0].rows(shards.n_columns))[1], 1)
-        )
-        scaling.frequencies[: scaling.n_centred] = sample.n_rows
-        trial, groups = self._replace(scaling=scaling), output_groups(task.n_outputs)[:1]
-
-        def held_out_loss(place: int) -> float:
-            margins = np.empty((held.examples.n_rows, groups[0].stop))
-            for fold in range(held.n_folds):
-                trial.score(trial.train(sample, groups, _PENALTIES[place], fold, unseen), groups, fold, margins)
-            return self._loss_of(margins, groups[0])
-
-        losses: dict[int, float] = {}
-        wanted = [_USUAL_PENALTY - 1, _USUAL_PENALTY]
-        while wanted:
-            losses.update(zip(wanted, parallel_map(held_out_loss, wanted, settings.n_threads), strict=True))
-            best = min(losses, key=losses.__getitem__)
-            wanted = [place for place in (best - 1, best + 1) if 0 <= place < len(_PENALTIES) and place not in losses]
-        return _PENALTIES[best]
-
-    def train(
-        self, shards: Shards, groups: list[slice], penalty: float, fold: int, advance: Advance
-    ) -> list[AdaptiveSolver]:
-        """From zero, on the rows outside `fold`."""
-        task, n_epochs = self.problem.task, epochs_for(shards)
-        loss, intercepts = SquaredError(), np.zeros(1)
-        if not task.is_regression:
-            rates = np.clip(task.base_rates, 1e-9, 1 - 1e-9)
-            loss, intercepts = Logistic(), np.log(rates / (1 - rates))
-        solvers = [AdaptiveSolver(self.scaling, intercepts[group], loss, penalty) for group in groups]
-        n_left = n_steps = n_epochs * shards.n_rows
-        for shard in self._epochs(shards, n_epochs, lambda folds: folds != fold):
-            n_before, n_left = n_left, n_left - shard.examples.n_rows
-            self._descend(solvers, groups, shard, (_RATE * n_before / n_steps, _RATE * n_left / n_steps))
-            advance(shard.examples.n_rows * len(groups))
-        return solvers
-
-    def add_held_rows(self, solvers: list[AdaptiveSolver], groups: list[slice]) -> None:
-        for shard in self._epochs(self.problem.shards, 1, lambda folds: folds >= 0):
-            self._descend(solvers, groups, shard, (0.0, 0.0))
-
-    def score(self, solvers: list[AdaptiveSolver], groups: list[slice], fold: int, margins: Array) -> None:
-        held = self.problem.held
-        members, rows = np.flatnonzero(held.folds == fold), held.examples.rows(self.problem.shards.n_columns)
-        for solver, group in zip(solvers, groups, strict=True):
-            weights, intercepts = self.finished(solver)
-            products = multiply_some(rows, members, Tile(weights, (0,) * weights.shape[1]))
-            margins[members, group] = products[:, : len(intercepts)] + intercepts
-
-    def finished(self, solver: AdaptiveSolver) -> tuple[Array, Array]:
-        """The padded weights and the intercepts, for rows in their own units."""
-        weights, intercepts = solver.standardised()
-        self.collector.prune(weights)
-        self.scaling.standardiser.leave(weights[:, : len(intercepts)], intercepts)
-        return weights, intercepts
-
-    def _sample(self) -> Shards:
-        shards, rng = self.problem.shards, np.random.default_rng(self.problem.settings.seed)
-        share = _TRIAL_WORK / _work(shards._replace(stored=shards.stored[:1]))
-        [sample] = shards.visit(lambda _, shard: shard.take(np.flatnonzero(rng.random(shard.n_rows) < share)), [0])
-        return shards._replace(stored=[sample], is_on_disk=False)
-
-    def _epochs(self, shards: Shards, n_epochs: int, is_member) -> Iterator[_Shard]:
-        task, held, rng = self.problem.task, self.problem.held, np.random.default_rng(self.problem.settings.seed)
-
-        def prepare(_: int, examples: Examples) -> _Shard:
-            return _Shard(examples, task.costs(examples), np.flatnonzero(is_member(held.folds_of(examples.groups))))
-
-        for shard in shards.epochs(prepare, n_epochs, rng):
-            yield shard._replace(order=rng.permutation(shard.order))
-
-    def _descend(
-        self, solvers: list[AdaptiveSolver], groups: list[slice], shard: _Shard, rates: tuple[float, float]
-    ) -> None:
-        rows = shard.examples.rows(self.problem.shards.n_columns)
-
-        def descend(k: int) -> None:
-            solvers[k].descend(
-                rows, shard.order, self.problem.task.outputs(shard.examples, shard.costs, groups[k]), rates
-            )
-
-        parallel_map(descend, range(len(solvers)), self.problem.settings.n_threads)
-
-    def _loss_of(self, margins: Array, group: slice) -> float:
-        task, held = self.problem.task, self.problem.held.examples
-        costs = task.costs(held)
-        outputs = task.outputs(held, costs, group)
-        return _summed_loss(margins, outputs, SquaredError() if task.is_regression else Logistic())
+def _loss(task: Task) -> Loss:
+    return SquaredError() if task.is_regression else Logistic()
 
 
 @kernel
@@ -195,3 +116,70 @@ def _summed_loss(margins: Array, outputs: GroupOutputs, loss: Loss) -> float:
         for k in range(outputs.n_outputs):
             total += cost(outputs, i, k) * value(loss, margins[i, k], target(outputs, i, k))
     return total
+
+
+class _Lesson(NamedTuple):
+    examples: Examples
+    costs: Array
+    members: Array
+
+
+class _Wave:
+    """The solvers of some groups of outputs, which meet each shard together."""
+
+    def __init__(self, problem: Problem, groups: list[slice], scaling: Scaling, collector: Collector) -> None:
+        self._problem, self._groups, self._scaling, self._collector = problem, groups, scaling, collector
+        self._solvers: list[AdaptiveSolver] = []
+
+    def train(self, penalty: float, fold: int, advance: Advance) -> None:
+        """From zero, on the rows outside `fold`."""
+        shards, task = self._problem[:2]
+        self._solvers.clear()
+        for group in self._groups:
+            self._solvers.append(AdaptiveSolver(self._scaling, task.usual_scores[group], _loss(task), penalty))
+        n_left = n_steps = epochs_for(shards) * shards.n_rows
+        for shard in self._epochs(epochs_for(shards), lambda folds: folds != fold):
+            n_before, n_left = n_left, n_left - shard.examples.n_rows
+            self._descend(shard, (_RATE * n_before / n_steps, _RATE * n_left / n_steps))
+            advance(shard.examples.n_rows * len(self._groups))
+
+    def add_held_rows(self) -> None:
+        for shard in self._epochs(1, lambda folds: folds != NEVER):
+            self._descend(shard, (0.0, 0.0))
+
+    def score_folds(self, penalty: float, margins: Array, advance: Advance) -> None:
+        held = self._problem.held
+        rows = held.examples.rows(self._problem.shards.n_columns)
+        for fold in range(held.n_folds):
+            self.train(penalty, fold, advance)
+            members = np.flatnonzero(held.folds == fold)
+            for group, weights, intercepts in self.results():
+                products = multiply_some(rows, members, Tile(weights, (0,) * weights.shape[1]))
+                margins[members, group] = products[:, : len(intercepts)] + intercepts
+
+    def results(self) -> Iterator[tuple[slice, Array, Array]]:
+        """Each group with its padded weights and its intercepts, for rows in their own units."""
+        for group, solver in zip(self._groups, self._solvers, strict=True):
+            weights, intercepts = solver.standardised()
+            self._collector.prune(weights)
+            self._scaling.standardiser.leave(weights[:, : len(intercepts)], intercepts)
+            yield group, weights, intercepts
+
+    def _epochs(self, n_epochs: int, is_member: Callable[[Array], Array]) -> Iterator[_Lesson]:
+        shards, task, held, _, settings = self._problem
+        rng = np.random.default_rng(settings.seed)
+
+        def prepare(_: int, examples: Examples) -> _Lesson:
+            return _Lesson(examples, task.costs(examples), np.flatnonzero(is_member(held.folds_of(examples.groups))))
+
+        for shard in shards.epochs(prepare, n_epochs, rng):
+            yield shard._replace(members=rng.permutation(shard.members))
+
+    def _descend(self, shard: _Lesson, rates: tuple[float, float]) -> None:
+        shards, task, _, _, settings = self._problem
+
+        def descend(k: int) -> None:
+            outputs = task.outputs(shard.examples, shard.costs, self._groups[k])
+            self._solvers[k].descend(shard.examples.rows(shards.n_columns), shard.members, outputs, rates)
+
+        parallel_map(descend, range(len(self._solvers)), settings.n_threads)

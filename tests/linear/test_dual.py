@@ -36,7 +36,8 @@ def test_sweeps_equal_the_published_algorithm(n_classes):
     assert_allclose(solver.weights, weights[:-1], atol=1e-12)
     assert_allclose(solver.intercepts, 0.3 * weights[-1], atol=1e-12)
 
-    solver.rebuild(check_rows(2 * X))
+    solver.tile.values.fill(0)
+    solver.add_duals(check_rows(2 * X))
     assert_allclose(solver.weights, 2 * weights[:-1], atol=1e-12)
 
 

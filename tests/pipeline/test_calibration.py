@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
+from fastml.text.calibration import calibrate
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
-
-from fastml.text.calibration import calibrate
 
 
 def test_it_recovers_the_bent_curve_that_drew_the_labels():

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from fastml.text.held_out import Sample, assign_folds, fingerprints
 
 from fastml.features.counting import TokenRules, count_ngrams
-from fastml.text.held_out import Sample, assign_folds, fingerprints
 
 
 def folds_of(prints, codes):
