@@ -39,7 +39,11 @@ CASES = {
     "SGDClassifier": ({"loss": "log_loss"}, ROWS, CODES),
     "SGDRanker": ({}, ROWS, CODES),
     "SGDRegressor": ({}, ROWS, CODES * 0.5),
+    "SparseClassifier": ({}, ROWS, CODES),
+    "SparseRanker": ({}, ROWS, CODES),
+    "SparseRegressor": ({}, ROWS, CODES * 0.5),
     "TextClassifier": ({}, TEXTS, LABELS),
+    "TextRegressor": ({}, TEXTS, [float(label[6:]) for label in LABELS]),
     "TextVectorizer": ({"kl_power": 0.25}, TEXTS, LABELS),
 }
 NUMERIC = [name for name, (_, X, _) in CASES.items() if X is ROWS]
@@ -112,7 +116,7 @@ def test_a_row_alone_gets_what_it_gets_in_a_batch(fitted):
         assert_allclose(outputs(model, X[5:6]), outputs(model, X)[5:6], rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["LogisticRegression", "SGDClassifier", "TextClassifier"])
+@pytest.mark.parametrize("name", ["LogisticRegression", "SGDClassifier", "SparseClassifier", "TextClassifier"])
 @pytest.mark.parametrize("n_classes", [2, 20])
 def test_probabilities_sum_to_one_and_agree_with_predict(name, n_classes):
     params, X, y = CASES[name]

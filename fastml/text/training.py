@@ -36,9 +36,11 @@ _COOLING, _COOLING_ROWS = 10, 1000
 _NEGLIGIBLE_WEIGHT = 0.01
 
 
-class TextLearner(NamedTuple):
-    C: float
-    expected: Expectation = Expectation(bends=(-0.8, -0.4, 0, 0.4, 0.8), slope=1.5)
+class TextLearner:
+    expected = Expectation(bends=(-0.8, -0.4, 0, 0.4, 0.8), slope=1.5)
+
+    def __init__(self, C: float) -> None:
+        self._C = C
 
     def min_rows(self, n_entries: int) -> int:
         return 1 if n_entries < _SMALL else 2
@@ -46,7 +48,7 @@ class TextLearner(NamedTuple):
     def learn(self, problem: Problem) -> Learnt:
         """Fit without each fold's rows, and score them. Then go on from the same duals with all rows."""
         shards, task, held, _, settings = problem
-        C = self.C * (_SHARE_OF_C_FOR_SETS if isinstance(task, Tagging) else 1)
+        C = self._C * (_SHARE_OF_C_FOR_SETS if isinstance(task, Tagging) else 1)
         buffer = None if shards.is_on_disk else aligned_empty(shards.n_entries, np.float32)
         collector = Collector(shards.n_columns, task.n_outputs, settings.budget.model, _NEGLIGIBLE_WEIGHT)
         margins = np.empty((held.examples.n_rows, task.n_outputs), np.float32)

@@ -1,15 +1,17 @@
+import itertools
 import os
 import signal
 import threading
 import time
 from concurrent.futures import CancelledError
+from contextlib import closing
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastml.core.threads import checkpoint, cut, parallel_map, thread_count
+from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream, thread_count
 
 PATIENCE = 60  # Seconds after which a broken test gives up, in place of hanging.
 
@@ -76,3 +78,29 @@ def test_cut_holds_each_item_once_in_runs_of_about_the_size(costs, first, size):
     runs = cut(np.cumsum([first, *costs]).astype(np.uint64), size)
     assert [i for run in runs for i in run] == list(range(len(costs)))
     assert all(run and sum(costs[run.start : run.stop]) <= size + max(costs) for run in runs)
+
+
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_a_stream_keeps_its_order_and_reads_only_a_little_ahead(n_threads):
+    items = itertools.count()
+    with closing(parallel_stream(lambda item: -item, items, n_threads)) as stream:
+        assert list(itertools.islice(stream, 50)) == list(range(0, -50, -1))
+    assert next(items) == (50 if n_threads == 1 else 56)
+
+
+def test_an_error_ends_the_tasks_of_inner_pools_too():
+    has_started = threading.Event()
+
+    def endless(_):
+        has_started.set()
+        while True:
+            checkpoint()
+
+    def task(number):
+        if number:
+            parallel_map(endless, [0, 1], 2)
+        has_started.wait()
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        parallel_map(task, [0, 1], 2)

@@ -1,6 +1,16 @@
 import numpy as np
 import pytest
-from fastml.text.calibration import calibrate
+
+from fastml.pipeline import calibration
+from fastml.sparse.training import SparseLearner
+from fastml.text.training import TextLearner
+
+
+def calibrate(margins, codes, weights, expected=TextLearner.expected):
+    targets = calibration.smoothed_targets(codes, np.bincount(codes))
+    return calibration.calibrate(margins, targets, weights, expected)
+
+
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
@@ -35,3 +45,12 @@ def test_misleading_margins_never_flip_the_model():
     codes = np.arange(400) % 2
     logits = calibrate(1 - 2.0 * codes[:, None], codes, np.ones(400)).logits(np.linspace(-3, 3, 50)[:, None])
     assert (np.diff(logits[:, 1] - logits[:, 0]) > 0).all()
+
+
+@pytest.mark.parametrize("slope", [1, 0.5])
+def test_trusted_logits_are_changed_only_if_they_are_wrong(slope):
+    rng = np.random.default_rng(0)
+    margins = rng.normal(0, 2, (5000, 1))
+    codes = (slope * margins[:, 0] + rng.logistic(size=5000) > 0).astype(int)
+    found = calibrate(margins, codes, np.ones(5000), SparseLearner.expected).curve(np.array([-2.0, 2.0]))
+    assert found.tolist() == ([-2, 2] if slope == 1 else pytest.approx([-1, 1], abs=0.15))

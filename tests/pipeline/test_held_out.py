@@ -1,47 +1,66 @@
 import numpy as np
 import pytest
-from fastml.text.held_out import Sample, assign_folds, fingerprints
 
-from fastml.features.counting import TokenRules, count_ngrams
-
-
-def folds_of(prints, codes):
-    return assign_folds(np.asarray(prints, np.uint64), np.asarray(codes), np.random.default_rng(0))
+from fastml.pipeline.classes import Classification
+from fastml.pipeline.held_out import NEVER, hold_out, hold_out_groups, sample_of
+from tests.pipeline.rows import as_tuples, empty_rows, random_examples, shards_of
 
 
-def test_copies_share_a_fingerprint():
-    prints = fingerprints(count_ngrams(["", "A b", "", "a  B", "b a", ""], TokenRules((1, 2))))
-    assert np.unique(prints, return_inverse=True)[1].tolist() in ([0, 1, 0, 1, 2, 0], [0, 2, 0, 2, 1, 0])
+def held_out(groups, codes, n_shards=1):
+    """The sample, and the fold of every row."""
+    examples, classes = empty_rows(groups, codes), np.arange(max(codes) + 1)
+    task = Classification([examples], classes, len(classes), classes, None)
+    held = hold_out(shards_of(examples, n_shards), task, 10**9, np.random.default_rng(0))
+    return held, held.folds_of(examples.groups)
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_copies_stay_together_and_every_class_keeps_a_text(seed):
     rng = np.random.default_rng(seed)
     n_rows = rng.choice([60, 500, 20_000])
-    prints = rng.integers(0, n_rows, n_rows)
-    codes = np.unique(rng.zipf(1.5, n_rows) % 300, return_inverse=True)[1]
-    folds = folds_of(prints, codes)
-    assert len(set(zip(prints, folds, strict=True))) == len(set(prints))
-    assert folds.max() >= 0
-    for fold in range(folds.max() + 1):
+    groups, codes = rng.integers(0, n_rows, n_rows), np.unique(rng.zipf(1.5, n_rows) % 300, return_inverse=True)[1]
+    held, folds = held_out(groups, codes, n_shards=1 + seed % 3)
+    assert len(set(zip(groups, folds, strict=True))) == len(set(groups))
+    assert held.folds_of(held.examples.groups).tolist() == held.folds.tolist()
+    assert held.folds.min() >= 0
+    for fold in range(held.n_folds):
         assert set(codes[folds != fold]) == set(codes)
 
 
-def test_large_classes_are_capped_and_then_weighted_up():
+@pytest.mark.parametrize("n_shards", [1, 4])
+def test_large_classes_are_capped_and_then_weighted_up(n_shards):
     codes = np.repeat([0, 1, 2], [200_000, 3000, 100])
-    sample = Sample(np.arange(len(codes)), codes, folds_of(np.arange(len(codes)), codes))
-    held = sample.rows
-    assert np.bincount(codes[held]).tolist() == [6666, 300, 10]
-    weights = sample.weights(np.ones(len(codes)))
-    assert np.bincount(codes[held], weights) / len(held) == pytest.approx(np.bincount(codes) / len(codes))
+    sample = held_out(np.arange(len(codes)), codes, n_shards)[0].examples
+    assert np.bincount(sample.targets).tolist() == pytest.approx([6666, 300, 10], rel=0.01)
+    shares = np.bincount(sample.targets, sample.weights) / sample.n_rows
+    assert shares == pytest.approx(np.bincount(codes) / len(codes), rel=0.01)
 
 
 def test_copies_count_as_one_text_that_their_labels_share():
-    prints, codes = np.array([7, 7, 7, 7, 8, 9]), np.array([0, 0, 0, 1, 0, 1])
-    sample = Sample(prints, codes, np.zeros(6))
-    assert sample.rows.tolist() == [0, 3, 4, 5]
-    assert sample.weights(np.ones(6)) * 3 / 4 == pytest.approx([0.75, 0.25, 1, 1])
+    sample = held_out([*range(40), 99, 99, 99, 99], [0, 1] * 20 + [0, 0, 0, 1], n_shards=2)[0].examples
+    assert sorted(sample.weights * 41 / 42) == pytest.approx([0.25, 0.75] + [1] * 40)
 
 
 def test_in_a_small_set_every_text_takes_a_turn():
-    assert np.bincount(folds_of(np.arange(1000), np.arange(1000) % 2)).tolist() == [200] * 5
+    assert np.bincount(held_out(np.arange(1000), np.arange(1000) % 2)[1]).tolist() == [200] * 5
+
+
+def test_a_handful_of_texts_are_all_learnt():
+    held, folds = held_out(np.arange(29), np.arange(29) % 2)
+    assert (held.examples.n_rows, held.n_folds, set(folds)) == (0, 1, {NEVER})
+
+
+def test_queries_are_held_out_whole():
+    examples = random_examples(7000)
+    held = hold_out_groups(shards_of(examples, 3), 10**9, np.random.default_rng(0))
+    is_held = held.folds_of(examples.groups) == 0
+    assert sorted(as_tuples(held.examples)) == as_tuples(examples.take(np.flatnonzero(is_held)))
+    assert is_held.mean() == pytest.approx(0.1, abs=0.03)
+
+
+def test_a_long_stream_is_thinned_evenly_and_a_short_one_not_at_all():
+    parts = [random_examples(500, first=500 * k) for k in range(20)]
+    assert sample_of(parts, 10_000, 10**9).n_rows == 10_000
+    for sample in sample_of(parts, 1000, 10**9), sample_of(parts, 10**9, 200_000):
+        assert 700 < sample.n_rows < 1100
+        assert sample.weights.mean() == pytest.approx(5000, rel=0.15)

@@ -10,7 +10,7 @@ from sklearn.svm import LinearSVC
 
 import fastml
 from fastml import TextClassifier
-from fastml.text import training
+from fastml.pipeline import budget
 from tests.text.corpus import corpus
 
 
@@ -172,7 +172,7 @@ def test_options_reach_unseen_words_and_survive_later_parameters(option, texts, 
 
 
 def test_many_classes_keep_only_the_commonest_ngrams(monkeypatch, tmp_path):
-    monkeypatch.setattr(training, "MAX_WEIGHTS", 5000)
+    monkeypatch.setattr(budget, "_LARGEST_MODEL", 28_000)
     model = TextClassifier().fit(*corpus(2000, 5))
     model.save(tmp_path / "model")
     assert (tmp_path / "model").stat().st_size < 35_000
@@ -181,9 +181,9 @@ def test_many_classes_keep_only_the_commonest_ngrams(monkeypatch, tmp_path):
 
 def test_fit_file_remembers_its_columns_and_counts_rows_without_labels(tmp_path):
     (tmp_path / "train.csv").write_text("id,body,topic\n1,fine film,good\n2,no idea,\n3,dull film,bad\n")
-    with pytest.warns(UserWarning, match="1 row that has no label"):
+    with pytest.warns(UserWarning, match="1 row.* no label"):
         model = TextClassifier().fit_file(tmp_path / "train.csv", text="body", label="topic")
-    assert (model.columns_, model.n_examples_, model.predict(["dull"])[0]) == (("body", "topic"), 2, "bad")
+    assert (model.columns_, model.n_examples_, model.predict(["dull"])[0]) == ((("body",), (), "topic"), 2, "bad")
 
 
 @pytest.mark.parametrize(
@@ -194,7 +194,7 @@ def test_fit_file_remembers_its_columns_and_counts_rows_without_labels(tmp_path)
         (["x", "y"], ["a", "a"], "only one class"),
         (["x", "y"], ["a"], "2 rows"),
         (["x", "y"], ["a", None], "missing in row 1"),
-        (["x", "y"], [["a", "b"], ["c"]], "one value for each row"),
+        (["x", "y"], [["a", "b"], "c"], "Make every row a list"),
         (["x", "y", "z"], [2**63 + 1, 2**63 + 2, -1], "too large"),
         (["x", "y"], [0.5, 1.5], "continuous"),
         (["", " "], ["a", "b"], "nothing to learn"),

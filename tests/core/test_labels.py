@@ -1,0 +1,60 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy.sparse import csr_array
+
+from fastml.core.labels import as_labels
+
+SETS, TABLE = [[2, 0], [], [1], [0, 1, 2]], [[1, 0, 1], [0, 0, 0], [0, 1, 0], [1, 1, 1]]
+FORMS = {
+    "lists": SETS,
+    "repeats": [labels * 2 for labels in SETS],
+    "sets": list(map(set, SETS)),
+    "tuples": tuple(map(tuple, SETS)),
+    "arrays": [np.array(labels, int) for labels in SETS],
+    "pandas": pd.Series(SETS, index=[9, 8, 7, 6]),
+    "polars": pl.Series(SETS),
+    "arrow": pa.chunked_array([SETS[:1], SETS[1:]]),
+    "table of lists": TABLE,
+    "table": np.array(TABLE, bool),
+    "sparse table": csr_array(np.array(TABLE)),
+}
+
+
+def as_sets(labels):
+    return [{labels.names[code] for code in labels.between(row, row + 1).codes} for row in range(labels.n_rows)]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_sets(form):
+    labels = as_labels(FORMS[form], 4)
+    assert (as_sets(labels), len(labels.codes)) == (list(map(set, SETS)), 6)
+
+
+def test_a_frame_of_indicators_gives_its_names():
+    assert as_sets(as_labels(pd.DataFrame({"tea": [1, 0], "jam": [1, 1]}), 2)) == [{"tea", "jam"}, {"jam"}]
+
+
+def test_single_labels_are_no_sets():
+    labels = as_labels(["b", "a", "b"], 3)
+    assert (labels.names, labels.codes.tolist(), labels.offsets) == (["a", "b"], [1, 0, 1], None)
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        ([["a"], None], "None in row 1"),
+        ([["a"], "b"], "Make every row a list"),
+        ([["a"], [1]], "mixes strings and numbers"),
+        ([["a"], [None]], "missing"),
+        ([["a"]], "y has 1 values"),
+        (np.array([[2, 0], [0, 1]]), "only 0 and 1"),
+        (np.array([["a", "b"], ["c", "d"]]), "only 0 and 1"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_mistakes_are_named(y, message):
+    with pytest.raises(ValueError, match=message):
+        as_labels(y, 2)

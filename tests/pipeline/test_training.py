@@ -1,0 +1,130 @@
+"""What every kind of model gets from the pipeline: shards on disk, and the user's own held-out rows."""
+
+import errno
+import tempfile
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import fastml
+from fastml.pipeline import budget
+from fastml.pipeline.training import Problem
+from tests.sparse.problems import numbers, queries, unscaled
+from tests.text.corpus import corpus, rated, tagged
+
+CASES = {
+    "two classes": (fastml.TextClassifier, lambda n, seed: corpus(n, 2, signal=0.1, seed=seed)),
+    "forty classes": (fastml.TextClassifier, lambda n, seed: corpus(n, 40, signal=0.2, seed=seed)),
+    "label sets": (fastml.TextClassifier, lambda n, seed: tagged(n, 40, seed=seed)),
+    "numbers": (fastml.TextRegressor, lambda n, seed: rated(n, seed=seed)),
+    "sparse classes": (fastml.SparseClassifier, lambda n, seed: unscaled(n, 3, seed)),
+    "sparse numbers": (fastml.SparseRegressor, numbers),
+}
+
+
+@pytest.fixture
+def spills(monkeypatch, tmp_path):
+    """The temporary files that were opened. Shards are tiny."""
+    monkeypatch.setattr(budget, "_SMALLEST_PIECE", 300_000)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    opened, original = [], tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: opened.append(original(**options)) or opened[-1])
+    return opened
+
+
+def in_order(X, y):
+    order = sorted(range(len(y)), key=y.__getitem__)
+    return [X[row] for row in order] if isinstance(X, list) else X[order], [y[row] for row in order]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_sorted_rows_on_disk_learn_as_well_as_in_memory_whatever_the_threads(case, spills):
+    kind, make = CASES[case]
+    train, test = make(8000, 0), make(4000, 1)
+    expected = kind().fit(*train).score(*test)
+    assert not spills
+    model, twin = (kind(memory="1MB", n_jobs=n_jobs).fit(*in_order(*train)) for n_jobs in (1, 3))
+    assert spills
+    assert all(file.closed for file in spills)
+    assert model.n_examples_ == 8000
+    assert model.score(*test) == pytest.approx(expected, abs=0.01)
+    assert model.held_out_ == twin.held_out_
+    assert_array_equal(model._scorer.intercepts, twin._scorer.intercepts)
+
+
+def test_queries_on_disk_rank_as_well_as_in_memory(spills):
+    train, test = queries(600, 0), queries(200, 1)
+    model = fastml.SparseRanker(memory="1MB").fit(*train)
+    assert spills
+    assert model.score(*test) == pytest.approx(fastml.SparseRanker().fit(*train).score(*test), abs=0.005)
+
+
+@pytest.mark.parametrize("kind", ["text", "sparse"])
+def test_the_size_of_a_wave_does_not_change_the_model(kind, monkeypatch):
+    model, (X, y) = (
+        (fastml.TextClassifier(), corpus(900, 40)) if kind == "text" else (fastml.SparseClassifier(), unscaled(900, 40))
+    )
+    expected, waves = model.fit(X, y).predict_proba(X), Problem.waves
+    monkeypatch.setattr(Problem, "waves", lambda problem: [[group] for wave in waves(problem) for group in wave])
+    assert_array_equal(model.fit(X, y).predict_proba(X), expected)
+
+
+@pytest.mark.parametrize("trouble", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")], ids=repr)
+@pytest.mark.parametrize("n_writes", [0, 30, 150, 270])
+def test_trouble_at_any_stage_closes_every_file(trouble, n_writes, spills, monkeypatch):
+    contiguous, writes = np.ascontiguousarray, iter(range(n_writes))
+
+    class Failing:
+        """Stands in for NumPy in the spill module, where each write starts with this call."""
+
+        def ascontiguousarray(self, array):
+            if next(writes, None) is None:
+                raise trouble
+            return contiguous(array)
+
+    monkeypatch.setattr("fastml.core.spill.np", Failing())
+    with pytest.raises(type(trouble), match="No space left.*TMPDIR" if trouble.args else None):
+        fastml.TextClassifier(memory="1MB").fit(*corpus(6000))
+    assert all(file.closed for file in spills)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_users_held_out_rows_are_scored_and_not_learnt(case):
+    kind, make = CASES[case]
+    train, valid = make(1500, 0), make(700, 1)
+    model = kind().fit(*train, valid=valid)
+    assert (model.n_examples_, model.held_out_.examples) == (1500, 700)
+    scores = model.held_out_._asdict()
+    if "rmse" in scores:
+        assert scores["rmse"] == pytest.approx(np.mean((model.predict(valid[0]) - valid[1]) ** 2) ** 0.5)
+    else:
+        assert scores.get("accuracy", scores.get("micro_f1")) == pytest.approx(model.score(*valid))
+
+
+def test_probabilities_follow_the_users_held_out_rows():
+    (texts, labels), rng = corpus(3000, seed=1), np.random.default_rng(0)
+    noisy = np.where(rng.random(3000) < 0.4, rng.permutation(labels), labels)
+    model = fastml.TextClassifier().fit(*corpus(3000), valid=(texts, noisy))
+    assert model.predict_proba(corpus(1000, seed=2)[0]).max(axis=1).mean() == pytest.approx(0.78, abs=0.04)
+
+
+def test_labels_that_only_held_out_rows_have_are_errors_and_no_classes():
+    model = fastml.TextClassifier().fit(["tea", "jam"], ["b", "c"], valid=(["tea", "jam", "egg", "ham"], list("bcaz")))
+    assert (model.classes_.tolist(), model.held_out_.accuracy) == (["b", "c"], 0.5)
+
+
+@pytest.mark.parametrize(
+    ("valid", "message"),
+    [
+        (["tea"], "a pair"),
+        (([], []), "no rows"),
+        ((["tea"], ["z"]), "None of the held-out rows"),
+        ((["tea"], [1]), "all strings or all numbers"),
+        ((["tea"], [["a", "b"]]), "several labels"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_mistakes_in_the_held_out_rows_are_named(valid, message):
+    with pytest.raises(ValueError, match=message):
+        fastml.TextClassifier().fit(["tea", "jam"], ["a", "b"], valid=valid)
