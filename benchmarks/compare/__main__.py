@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.compare import commands, costs, sgd, solvers, text
+from benchmarks.compare import commands, costs, sgd, solvers, svmlight, text
 from benchmarks.compare.data import Data
 from benchmarks.compare.report import describe_machine
 
@@ -17,6 +17,7 @@ SECTIONS = {
     "command": commands.train,
     "sgd": sgd.equal_epochs,
     "solvers": solvers.equal_objective,
+    "svmlight": svmlight.reading,
     "memory": costs.memory,
     "latency": costs.latency,
     "startup": costs.startup,

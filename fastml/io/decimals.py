@@ -52,7 +52,7 @@ def read_decimal(text: Array, start: uint64) -> tuple[float, uint64]:
     """The number at `start`, and where it ends: at `start`, if there is none."""
     is_negative = text[start] == _MINUS
     first = p = start + uint64(is_negative | (text[start] == _PLUS))
-    digits, power = uint64(0), 0
+    digits, power = uint64(0), int64(0)
     while text[p] - _ZERO_DIGIT < _TEN:  # The whole part is mostly one digit, which this reads soonest.
         digits, p = digits * _TEN + (text[p] - _ZERO_DIGIT), p + _ONE
     n_digits = p - first
@@ -72,16 +72,16 @@ def read_decimal(text: Array, start: uint64) -> tuple[float, uint64]:
 
 
 @inlined
-def _read_exponent(text: Array, start: uint64) -> tuple[int, uint64]:
+def _read_exponent(text: Array, start: uint64) -> tuple[int64, uint64]:
     sign = text[start + _ONE]
     first = start + _ONE + uint64((sign == _MINUS) | (sign == _PLUS))
     digits, stop = read_digits(text, first, uint64(0))
-    size = int64(digits) if stop - first < uint64(MAX_DIGITS) else 2**62  # Out of range, and so left to Python.
+    size = int64(digits) if stop - first < uint64(MAX_DIGITS) else int64(2**62)  # Out of range, so left to Python.
     return -size if sign == _MINUS else size, stop if stop > first else start
 
 
 @inlined
-def _long_decimal(text: Array, p: uint64, n_digits: uint64, digits: uint64, power: int) -> float:
+def _long_decimal(text: Array, p: uint64, n_digits: uint64, digits: uint64, power: int64) -> float:
     """digits * 10 ** power, where `digits` has wrapped around if the `n_digits` at `p` are too many."""
     n_cut = uint64(0)
     if n_digits > uint64(MAX_DIGITS):
@@ -102,7 +102,7 @@ def _long_decimal(text: Array, p: uint64, n_digits: uint64, digits: uint64, powe
 
 
 @inlined
-def _nearest_bits(digits: uint64, power: int) -> uint64:
+def _nearest_bits(digits: uint64, power: int64) -> uint64:
     """The bits of the float64 nearest to digits * 10 ** power."""
     n_zeros, row = leading_zeros(digits), uint64(power - _LOWEST_POWER)
     digits <<= n_zeros

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from fastml.core.files import StrPath
 from fastml.core.threads import parallel_stream
 from fastml.io.decimals import PADDING
-from fastml.io.source import MAX_ROW_BYTES, Block, DataFileError, File, Source
+from fastml.io.source import _COMPRESSIONS, MAX_ROW_BYTES, Block, DataFileError, File, Source
 from fastml.io.svmlight_rows import SparseBatch as SparseBatch
 from fastml.io.svmlight_rows import parse
 
@@ -24,24 +24,26 @@ _BLOCK_BYTES = 2**20
 _SAMPLE_BYTES = 2**16
 _OWN_SUFFIXES = {".svm", ".svmlight", ".libsvm"}
 _TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet", ".pq"}
-_FIRST_ROW = re.compile(rb"^[ \t]*+([^#\r\n\0][^#\r\n]*)", re.MULTILINE)
-_COUNTS = re.compile(rb"(\d{1,18})[ \t]+\d+[ \t]+\d+[ \t]*")
+_NO_ROWS = re.compile(rb"(?:[ \t]*+(?:#[^\r\n]*+)?\r*+\n)*+")
+_COUNTS = re.compile(rb"[ \t]*+(\d{1,18})[ \t]++\d++[ \t]++\d++[ \t]*+\r*+\n")
+_HAS_QUERY_ID = re.compile(rb"[^#\n]*?qid:")
 _LOOSE_FEATURE = re.compile(rb"(\d+|qid):([^:,;|]+|-?\d+,\d+)")
 _LOOSE_LABELS = re.compile(rb"[-+.,\deE]+")
 
 
 def is_svmlight(path: StrPath) -> bool:
     """Whether the name says so, or most words of the first lines are features. Only a regular file is opened."""
-    suffixes = {suffix.lower() for suffix in Path(path).suffixes[-2:]}
-    if Path(path).is_dir() or suffixes & _TABLE_SUFFIXES:
+    path = Path(path)
+    suffix = (path.with_suffix("") if path.suffix.lower() in _COMPRESSIONS else path).suffix.lower()
+    if path.is_dir() or suffix in _TABLE_SUFFIXES:
         return False
-    if suffixes & _OWN_SUFFIXES or not Path(path).is_file():
-        return bool(suffixes & _OWN_SUFFIXES)
+    if suffix in _OWN_SUFFIXES or not path.is_file():
+        return suffix in _OWN_SUFFIXES
     try:
         block, _, _ = _from_first_row(_blocks(File(path, "utf-8"), _SAMPLE_BYTES))
     except DataFileError:  # The other readers will say the same.
         return False
-    rows = [row.split() for row in _FIRST_ROW.findall(block.data[:_SAMPLE_BYTES])[:100]]
+    rows = [line.partition(b"#")[0].split() for line in block.data[:-PADDING][:_SAMPLE_BYTES].splitlines()[:100]]
     words = [word for row in rows for word in (row[1:] if row and _LOOSE_LABELS.fullmatch(row[0]) else row)]
     n_features = sum(bool(_LOOSE_FEATURE.fullmatch(word)) for word in words)
     return 2 * n_features > len(words) and not any(word.startswith(b"__label__") for word in words)
@@ -54,7 +56,7 @@ def svmlight_batches(
     # Once it has freed so large a piece, glibc keeps each block's memory for the next. Fresh pages would cost a third.
     np.empty(16 * _BLOCK_BYTES, np.uint8)
     first, rest, n_promised = _from_first_row(_blocks(source, _BLOCK_BYTES))
-    has_query_ids = any(b"qid:" in row[1] for row in islice(_FIRST_ROW.finditer(first.data), 1))
+    has_query_ids = bool(_HAS_QUERY_ID.match(first.data))
 
     def work(block: Block) -> tuple[int, list[T]]:
         batch = parse(source, block, has_query_ids, dtype)
@@ -72,10 +74,11 @@ def _from_first_row(blocks: Iterator[Block]) -> tuple[Block, Iterator[Block], in
     """The text from the first row on, and the number of rows if a line "rows features labels" comes before it."""
     n_promised = None
     for block in blocks:
-        for row in _FIRST_ROW.finditer(block.data):
-            if n_promised is not None or not (counts := _COUNTS.fullmatch(row[1])):
-                return block.after(row.start()), blocks, n_promised
-            n_promised = int(counts[1])
+        start = next(_NO_ROWS.finditer(block.data)).end()
+        if n_promised is None and (counts := _COUNTS.match(block.data, start)):
+            n_promised, start = int(counts[1]), next(_NO_ROWS.finditer(block.data, counts.end())).end()
+        if start < len(block.data) - PADDING:
+            return block.after(start), blocks, n_promised
     return Block(bytes(PADDING), 1), blocks, n_promised
 
 

@@ -52,7 +52,7 @@ def read_svmlight(  # type: ignore[misc]
 
     X is CSR with sorted indices. Index j is column j, or column j - 1 if `zero_based` is False, and the values of a
     repeated index are summed. X has `n_features` columns, by default as many as the highest index needs.
-    y is float64, or a list of sorted tuples if `multilabel` is True. None makes it so if any row has no label or several.
+    y is float64, or a list of sorted tuples if `multilabel` is True. None means True if a row has no label or several.
 
     With `batch_size`, the result is an iterator of such tuples, of that many rows each but for the last. So that all
     batches agree, the file is read twice, unless both `n_features` and `multilabel` are given.
@@ -68,7 +68,10 @@ def read_svmlight(  # type: ignore[misc]
 
     def pieces() -> Iterator[_Piece]:
         return svmlight_batches(
-            file, thread_count(n_jobs), lambda batch: _checked(batch, n_features, multilabel, query_id, zero_based), dtype
+            file,
+            thread_count(n_jobs),
+            lambda batch: _checked(batch, n_features, multilabel, query_id, zero_based),
+            dtype,
         )
 
     if batch_size is None:
@@ -121,7 +124,12 @@ def _regrouped(pieces: Iterable[_Piece], size: int, dtype: DTypeLike) -> Iterato
     """The same rows, `size` at a time."""
     waiting, n_waiting = [], 0
     for piece in pieces:
-        entries, labels, n_rows, start = offsets_of(piece.lengths), offsets_of(piece.label_counts), len(piece.lengths), 0
+        entries, labels, n_rows, start = (
+            offsets_of(piece.lengths),
+            offsets_of(piece.label_counts),
+            len(piece.lengths),
+            0,
+        )
         while start < n_rows:
             stop = min(start + size - n_waiting, n_rows)
             rows, span = slice(start, stop), slice(entries[start], entries[stop])

@@ -121,12 +121,12 @@ def _sorted_and_summed(batch: SparseBatch) -> SparseBatch:
 
 def _diagnosis(text: bytes, stop: int, has_query_ids: bool) -> str:
     """Why the kernel stopped at `stop`, and the remedy."""
-    if re.compile(rb"(?<=\r)\r|\r(?!\r*+\n)").match(text, stop):
+    if re.compile(rb"\r++(?!\n)").match(text, stop):
         return "A carriage return stands inside the line. End every line with a line feed."
     before = re.split(rb"[ \t]+", text[text.rfind(b"\n", 0, stop) + 1 : stop].lstrip(b" \t"))
-    word = before.pop() + _matched(_WORD, text, stop)
+    word = before.pop() + (unread := _matched(_WORD, text, stop))
     index, colon, _ = word.partition(b":")
-    if word and not before and not colon:
+    if not before and not colon and (unread or word.endswith(b",")):
         return f"The label {_quoted(word)} is not a finite number. Write numbers, such as 1, -0.5 or the set 2,7."
     may_be_query_id = not before or (len(before) == 1 and b":" not in before[0])
     if may_be_query_id and has_query_ids != (index == b"qid"):

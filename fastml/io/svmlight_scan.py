@@ -66,7 +66,7 @@ def scan(text: Array, out: ScannedRows) -> tuple[uint64, uint64, bool]:
                     if stop == colon + _ONE or not _ends_word(text[stop]):
                         return n_rows, p, False
                 out.indices[n_entries], out.data[n_entries] = index, value
-                is_rising &= index >= lowest
+                is_rising &= bool(index >= lowest)
                 n_entries, lowest, p = n_entries + _ONE, index + _ONE, _after_blanks(text, stop)
             n_rows += _ONE
             out.label_offsets[n_rows], out.indptr[n_rows] = n_labels, n_entries

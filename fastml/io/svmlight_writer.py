@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from fastml.core.memory import Array, offsets_of
 from fastml.core.parameters import FLAG, JOBS
 from fastml.core.rows import Dense, Rows, row_blocks
 from fastml.core.threads import parallel_stream, thread_count
-from fastml.io.source import compression_of
+from fastml.io.source import _COMPRESSIONS
 
 _BLOCK_ENTRIES = 2**16
 
@@ -49,7 +50,8 @@ def write_svmlight(
             heads = pc.binary_join_element_wise(heads, _spelled(query_ids[block.start : block.stop]), " qid:")
         return _lines(heads, _sparse_block(rows, block), base)
 
-    with replacing(path) as file, pa.output_stream(_LeftOpen(file), compression_of(path)) as stream:
+    compression = _COMPRESSIONS.get(Path(path).suffix.lower())
+    with replacing(path) as file, pa.output_stream(pa.PythonFile(_LeftOpen(file), "w"), compression) as stream:
         for text in parallel_stream(lines, row_blocks(rows, _BLOCK_ENTRIES), n_threads):
             stream.write(text)
 
@@ -65,12 +67,15 @@ class _LeftOpen:
 
 def _labels(y: Any) -> tuple[Array, Array]:
     """All rows' labels one after the other, and where each row's start."""
-    if scipy.sparse.issparse(y) or (len(shape := getattr(y, "shape", ())) == 2 and shape[1] != 1):
+    shape: tuple[int, ...] = getattr(y, "shape", ())
+    if scipy.sparse.issparse(y) or (len(shape) == 2 and shape[1] != 1):
         matrix = scipy.sparse.csr_matrix(y, copy=True)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         if (matrix.data != 1).any():
-            raise ValueError("A matrix y must hold only 0 and 1, with a column for each label. Or pass lists of labels.")
+            raise ValueError(
+                "A matrix y must hold only 0 and 1, with a column for each label. Or pass lists of labels."
+            )
         return matrix.indices, matrix.indptr
     values = np.asarray(y).ravel() if shape else y
     if not _is_list(values):
@@ -82,8 +87,8 @@ def _labels(y: Any) -> tuple[Array, Array]:
         values = np.array([np.nan if _is_list(label) else label for label in values])
     if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
         raise ValueError("y must hold a finite number for each row, or a list of them for each row. Number the labels.")
-    if values.dtype.kind in "iu" and (values.astype(np.float64).astype(values.dtype) != values).any():
-        raise ValueError("y holds whole numbers that would change when read back as float64. Number the labels from 0.")
+    if values.dtype.kind in "iu" and ((values > 2**53) | (values < -(2**53))).any():
+        raise ValueError("y holds whole numbers past 2 ** 53, which float64 would change. Number the labels from 0.")
     return values.astype(np.float64), offsets
 
 
