@@ -140,6 +140,19 @@ def flagged_bytes(_: Any, array: Any, index: Any, flag: Any) -> Any:
 
 
 @_intrinsic
+def count_equal(_: Any, array: Any, index: Any, byte: Any) -> Any:
+    """How many bytes of array[index : index + 64] equal `byte`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wanted = _broadcast(context, builder, args[2], byte, _Lanes(types.uint8, 64))
+        address = builder.bitcast(_address(context, builder, signature, args, 64), wanted.type.as_pointer())
+        found = builder.icmp_unsigned("==", builder.load(address, align=1, typ=wanted.type), wanted)
+        return builder.ctpop(builder.bitcast(found, _I64))
+
+    return types.int64(array, index, byte), emit
+
+
+@_intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest bit that is set, or 64."""
     return types.uint64(types.uint64), lambda _, builder, __, args: builder.cttz(args[0], cgutils.false_bit)

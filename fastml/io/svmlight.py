@@ -5,18 +5,20 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from fastml.core.files import StrPath
+from fastml.core.memory import read_only
 from fastml.core.threads import parallel_stream
 from fastml.io.decimals import PADDING
 from fastml.io.source import _COMPRESSIONS, MAX_ROW_BYTES, Block, DataFileError, File, Source
 from fastml.io.svmlight_rows import SparseBatch as SparseBatch
 from fastml.io.svmlight_rows import parse
+from fastml.io.svmlight_scan import count_bytes
 
 T = TypeVar("T")
 
@@ -95,24 +97,27 @@ def _decoded_blocks(source: Source, size: int) -> Iterator[Block]:
 
 def _undecoded_blocks(file: File, size: int) -> Iterator[Block]:
     """As `_decoded_blocks`, several times faster: the kernel refuses all but ASCII outside comments anyway."""
-    line, unfinished = 1, b""
+    line = 1
     with file.open() as stored:
         stream = pa.input_stream(stored, file.compression)
         try:
-            chunk = stream.read(size).removeprefix(codecs.BOM_UTF8)
-            if b"\n" not in chunk or b"\0" in chunk[:4]:  # Lines may end as on the classic Mac, or be UTF-16.
+            text: Any = bytearray(stream.read_buffer(size)).removeprefix(codecs.BOM_UTF8)
+            if b"\n" not in text or b"\0" in text[:4]:  # Lines may end as on the classic Mac, or be UTF-16.
                 yield from _decoded_blocks(file, size)
                 return
-            while chunk:
-                if end := chunk.rfind(b"\n") + 1:
-                    yield (block := Block(b"".join([unfinished, memoryview(chunk)[:end], bytes(PADDING)]), line))
-                    line, unfinished = line + int(np.count_nonzero(np.frombuffer(block.data, np.uint8) == 10)), b""
-                unfinished += chunk[end:]
-                if len(unfinished) > MAX_ROW_BYTES:
+            while True:
+                if end := text.rfind(b"\n") + 1:
+                    block, text = Block(text, line), text[end:]
+                    block.data[end:] = bytes(PADDING)  # type: ignore[index]  # In place, which saves a copy.
+                    yield block
+                    line += count_bytes(read_only(np.frombuffer(block.data, np.uint8)), ord("\n"))
+                if len(text) > MAX_ROW_BYTES:
                     raise file.error(f"The row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB.", line)
-                chunk = stream.read(size)
+                if not (chunk := stream.read_buffer(size)):
+                    break
+                text += memoryview(chunk)
         except OSError as error:
             problem = f"The file is cut short or damaged ({error}). Fetch or compress it again."
             raise file.error(problem, f"line {line} or later") from None
-    if unfinished:
-        yield Block(unfinished + b"\n" + bytes(PADDING), line)
+    if text:
+        yield Block(text + b"\n" + bytes(PADDING), line)

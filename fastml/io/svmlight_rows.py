@@ -12,7 +12,7 @@ from fastml.core.checks import MAX_COLUMNS
 from fastml.core.memory import Array, read_only
 from fastml.io.decimals import MAX_DIGITS, PADDING
 from fastml.io.source import Block, DataFileError, Source
-from fastml.io.svmlight_scan import ScannedRows, scan
+from fastml.io.svmlight_scan import ScannedRows, count_bytes, scan
 
 _ROW = re.compile(rb"[^#\r\n]*")
 _WORD = re.compile(rb"[^ \t#\r\n]*")
@@ -61,7 +61,7 @@ class SparseBatch(NamedTuple):
 def parse(source: Source, block: Block, has_query_ids: bool, dtype: DTypeLike) -> SparseBatch:
     """The rows of a block whose lines are followed by `PADDING` more bytes."""
     text = read_only(np.frombuffer(block.data, np.uint8))
-    n_lines, n_commas, n_colons = (np.count_nonzero(text == byte) for byte in b"\n,:")
+    n_lines, n_commas, n_colons = (count_bytes(text, byte) for byte in b"\n,:")
     out = ScannedRows(
         row_starts=np.empty(n_lines, uint64),
         label_offsets=np.zeros(n_lines + 1, uint64),

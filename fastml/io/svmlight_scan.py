@@ -6,7 +6,7 @@ from numpy import int64, uint8, uint64
 
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import eight_bytes
+from fastml.core.lanes import count_equal, eight_bytes
 from fastml.core.memory import Array
 from fastml.io.decimals import MAX_DIGITS, PADDING, read_decimal, read_digits
 
@@ -26,6 +26,17 @@ class ScannedRows(NamedTuple):
     indptr: Array
     indices: Array
     data: Array
+
+
+@kernel
+def count_bytes(text: Array, byte: int) -> int:
+    """Several times faster than NumPy's count, and than Python's."""
+    total, tail = 0, uint64(len(text) // 64 * 64)
+    for p in range(uint64(0), tail, uint64(64)):
+        total += count_equal(text, p, byte)
+    for p in range(tail, uint64(len(text))):
+        total += text[p] == byte
+    return total
 
 
 @kernel
@@ -56,18 +67,29 @@ def scan(text: Array, out: ScannedRows) -> tuple[uint64, uint64, bool]:
                     return n_rows, p, False
                 p = _after_blanks(text, stop)
             lowest = uint64(0)
-            while not _ends_word(text[p]):
+            while True:
                 index, colon = read_digits(text, p, uint64(0))
-                if text[colon] != _COLON or colon - p - _ONE >= uint64(MAX_DIGITS) or index >= uint64(MAX_COLUMNS):
-                    return n_rows, p, False
+                if colon - p - _ONE >= uint64(MAX_DIGITS) or index >= uint64(MAX_COLUMNS):
+                    if (text[p] != _SPACE) & (text[p] != _TAB):
+                        break
+                    p += _ONE
+                    continue
                 value, stop = 1.0, colon + uint64(2)
                 if eight_bytes(text, colon) & uint64(0xFFFFFF) != _IS_ONE:
+                    if text[colon] != _COLON:
+                        break
                     value, stop = read_decimal(text, colon + _ONE)
-                    if stop == colon + _ONE or not _ends_word(text[stop]):
-                        return n_rows, p, False
+                    if stop == colon + _ONE:
+                        break
+                    if text[stop] != _SPACE:
+                        if not _ends_word(text[stop]):
+                            break
+                        stop -= _ONE  # Only a space is stepped over unseen.
                 out.indices[n_entries], out.data[n_entries] = index, value
                 is_rising &= bool(index >= lowest)
-                n_entries, lowest, p = n_entries + _ONE, index + _ONE, _after_blanks(text, stop)
+                n_entries, lowest, p = n_entries + _ONE, index + _ONE, stop + _ONE
+            if not _ends_word(text[p]):
+                return n_rows, p, False
             n_rows += _ONE
             out.label_offsets[n_rows], out.indptr[n_rows] = n_labels, n_entries
         while text[p] != _LINE_FEED and text[p] != _RETURN:
