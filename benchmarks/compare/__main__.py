@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.compare import commands, costs, ranking, sgd, solvers, text
+from benchmarks.compare import commands, costs, label_sets, large, ranking, sgd, solvers, sparse, svmlight, text
 from benchmarks.compare.data import Data
 from benchmarks.compare.report import describe_machine
 
@@ -17,11 +17,16 @@ SECTIONS = {
     "command": commands.train,
     "sgd": sgd.equal_epochs,
     "solvers": solvers.equal_objective,
+    "multilabel": label_sets.label_sets,
     "ranking": ranking.against_all_pairs,
+    "svmlight": svmlight.reading,
+    "svmlight-train": sparse.train,
     "memory": costs.memory,
     "latency": costs.latency,
     "startup": costs.startup,
     "scale": costs.scale,
+    "many-classes": large.many_classes,
+    "beyond-memory": large.beyond_memory,
 }
 
 

@@ -20,7 +20,7 @@ from fastml.io.formats import read_batches
 from fastml.io.labelled import labelled_batches
 from fastml.io.lines import piped_lines
 from fastml.io.source import File, Pipe
-from fastml.io.svmlight import is_svmlight, svmlight_batches
+from fastml.io.svmlight import has_other_name, is_svmlight, svmlight_batches
 from fastml.sparse.files import labelled_rows, rows_of
 from fastml.text.model import TextModel
 
@@ -74,8 +74,8 @@ def _check_kind(model: Any, files: Sequence[Path], wanted: Wanted) -> None:
     for file in files:
         if isinstance(model, TextModel) and wanted == Wanted() and is_svmlight(file):
             raise ValueError(f"{file}: This is an svmlight file, but the model reads texts.")
-        if not isinstance(model, TextModel) and file.is_dir():
-            raise ValueError(f"{file}: This is a folder, but the model reads svmlight files.")
+        if not isinstance(model, TextModel) and has_other_name(file):
+            raise ValueError(f"{file}: The model reads svmlight files, and this is a table or a folder.")
     if not isinstance(model, TextModel) and wanted != Wanted():
         raise click.UsageError("The model reads svmlight files, which have no columns to name.")
 

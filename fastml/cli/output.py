@@ -59,10 +59,6 @@ def figure(key: str, value: float) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:,.6g}" if key in ("rmse", "mae") else f"{value:.4f}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _width(text: str) -> int:
     """The cells that `text` takes on a terminal."""
     visible = (letter for letter in text if unicodedata.category(letter) not in ("Mn", "Me", "Cf"))

@@ -11,7 +11,8 @@ import click
 
 import fastml
 from fastml.cli import options
-from fastml.cli.output import TITLES, counted, escaped, figure, show, table
+from fastml.cli.output import TITLES, escaped, figure, show, table
+from fastml.core.errors import counted
 
 _TEXT_OPTIONS = "text", "category", "label", "weight", "char_ngrams", "word_shapes"
 _BASELINES = {"majority_": "majority baseline", "mean_": "always the mean", "random_": "a random order"}

@@ -38,6 +38,11 @@ def _joined(own: Any, twin: Any) -> type[Any]:
     return type(own.__name__, (own, twin), {"__module__": __name__, "__reduce__": lambda self: (own, self.args)})
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as 1 row or 2,000 rows, for a message."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def warn(category: type[Warning], message: str) -> None:
     """Warn, in the name of the first caller outside this package."""
     level, frame = 1, sys._getframe()

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastml.core.columns import Columns
-from fastml.core.errors import warn
+from fastml.core.errors import counted, warn
 from fastml.core.files import StrPath, described
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
@@ -92,9 +92,9 @@ def _file_batches(path: StrPath, wanted: Wanted, task: str | None, encoding: str
     if not counts["labelled"]:
         raise DataFileError(f"{path}: The file has no rows with a label{_in_column(columns)}.")
     if counts["headers"]:
-        warn(UserWarning, f"{path}: Left out {counts['headers']:,} row(s) that repeat the header.")
+        warn(UserWarning, f"{path}: Left out {counted(counts['headers'], 'repeat')} of the header.")
     if counts["unlabelled"]:
-        warn(UserWarning, f"{path}: Left out {counts['unlabelled']:,} row(s) with no label{_in_column(columns)}.")
+        warn(UserWarning, f"{path}: Left out {counted(counts['unlabelled'], 'row')} with no label{_in_column(columns)}.")
 
 
 def _labelled_rows(batch: Batch, task: str | None, counts: Counter[str]) -> Batch:

@@ -20,7 +20,7 @@ MAX_ROW_BYTES = 2**26
 BLOCK_BYTES = 2**21
 _HEAD_BYTES = 2**18
 _MISREAD_MARK = codecs.BOM_UTF8.decode("cp1252").encode()
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4", ".br": "brotli"}
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4", ".br": "brotli"}
 
 
 class Block(NamedTuple):
@@ -137,7 +137,7 @@ class File(Source):
     def __init__(self, path: StrPath, encoding: str) -> None:
         super().__init__(str(path), encoding)
         self._path = path = Path(path)
-        self.compression = _COMPRESSIONS.get(path.suffix.lower())
+        self.compression = COMPRESSIONS.get(path.suffix.lower())
         self.suffix = (path.with_suffix("") if self.compression else path).suffix.lower()
         self._content = None if path.is_file() else path.read_bytes()  # A named pipe gives its bytes only once.
 

@@ -52,7 +52,7 @@ def read_svmlight(  # type: ignore[misc]
 
     X is CSR with sorted indices. Index j is column j, or column j - 1 if `zero_based` is False, and the values of a
     repeated index are summed. X has `n_features` columns, by default as many as the highest index needs.
-    y is float64, or a list of sorted tuples if `multilabel` is True. None makes it so if any row has no label or several.
+    y is float64, or a list of sorted tuples if `multilabel` is True. None means True if a row has no label or several.
 
     With `batch_size`, the result is an iterator of such tuples, of that many rows each but for the last. So that all
     batches agree, the file is read twice, unless both `n_features` and `multilabel` are given.

@@ -12,7 +12,7 @@ from fastml.core.checks import MAX_COLUMNS
 from fastml.core.memory import Array, read_only
 from fastml.io.decimals import MAX_DIGITS, PADDING
 from fastml.io.source import Block, DataFileError, Source
-from fastml.io.svmlight_scan import ScannedRows, scan
+from fastml.io.svmlight_scan import ScannedRows, count_bytes, scan
 
 _ROW = re.compile(rb"[^#\r\n]*")
 _WORD = re.compile(rb"[^ \t#\r\n]*")
@@ -61,7 +61,7 @@ class SparseBatch(NamedTuple):
 def parse(source: Source, block: Block, has_query_ids: bool, dtype: DTypeLike) -> SparseBatch:
     """The rows of a block whose lines are followed by `PADDING` more bytes."""
     text = read_only(np.frombuffer(block.data, np.uint8))
-    n_lines, n_commas, n_colons = (np.count_nonzero(text == byte) for byte in b"\n,:")
+    n_lines, n_commas, n_colons = (count_bytes(text, byte) for byte in b"\n,:")
     out = ScannedRows(
         row_starts=np.empty(n_lines, uint64),
         label_offsets=np.zeros(n_lines + 1, uint64),
@@ -121,12 +121,12 @@ def _sorted_and_summed(batch: SparseBatch) -> SparseBatch:
 
 def _diagnosis(text: bytes, stop: int, has_query_ids: bool) -> str:
     """Why the kernel stopped at `stop`, and the remedy."""
-    if re.compile(rb"(?<=\r)\r|\r(?!\r*+\n)").match(text, stop):
+    if re.compile(rb"\r++(?!\n)").match(text, stop):
         return "A carriage return stands inside the line. End every line with a line feed."
     before = re.split(rb"[ \t]+", text[text.rfind(b"\n", 0, stop) + 1 : stop].lstrip(b" \t"))
-    word = before.pop() + _matched(_WORD, text, stop)
+    word = before.pop() + (unread := _matched(_WORD, text, stop))
     index, colon, _ = word.partition(b":")
-    if word and not before and not colon:
+    if not before and not colon and (unread or word.endswith(b",")):
         return f"The label {_quoted(word)} is not a finite number. Write numbers, such as 1, -0.5 or the set 2,7."
     may_be_query_id = not before or (len(before) == 1 and b":" not in before[0])
     if may_be_query_id and has_query_ids != (index == b"qid"):

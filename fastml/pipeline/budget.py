@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fastml.core.parameters import NONE, Rule, whole
 
-_SIZE = re.compile(r" *(\d{1,15}\.?\d*|\.\d+) *(?:([kmgt])(i?)b?|b) *", re.IGNORECASE)
+_SIZE = re.compile(r" *(\d{1,15}(?:\.\d*)?|\.\d+) *(?:([kmgt])(i?)b?|b) *", re.IGNORECASE)
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _ASSUMED_MACHINE = 8 * 10**9
 # Python, NumPy, Arrow, Numba with its compiler, and the blocks that are being read.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.errors import warn
+from fastml.core.errors import counted, warn
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.core.targets import check_two_classes
@@ -57,7 +57,7 @@ class LabelBook:
                 raise ValueError("class_weight needs one label for each row. Weight the rows instead.")
             return Tagging(parts, classes, recoding)
         if n_unlabelled := sum(part.n_rows - len(part.targets) for part in parts):
-            warn(UserWarning, f"Left out {n_unlabelled:,} row(s) without a label.")
+            warn(UserWarning, f"Left out {counted(n_unlabelled, 'row')} with no label.")
         check_two_classes(classes)
         return Classification(parts, ordered, len(classes), recoding, self._class_weight)
 

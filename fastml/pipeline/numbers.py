@@ -32,7 +32,7 @@ class NumberHead(NamedTuple):
     unit: float
 
     def numbers(self, margins: Array) -> Array:
-        return self.origin + self.unit * margins[:, 0]
+        return self.origin + self.unit * margins[:, 0].astype(np.float64)
 
     @classmethod
     def restore(cls, state: State) -> "NumberHead":

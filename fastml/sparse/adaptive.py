@@ -28,6 +28,8 @@ from fastml.linear.standardise import Standardiser
 # What follows a column's weights in its record, so that one cache miss brings all.
 _ENERGY, _FACTOR, _SHARE, _N_NOTES = uint64(0), uint64(1), uint64(2), 3
 _INTERCEPT_PENALTY = 1.0
+# A wild value or target adds no more than such a square to G, or it would freeze its columns for good.
+_LARGEST_SQUARE = 100.0
 
 
 class Scaling(NamedTuple):
@@ -142,7 +144,7 @@ def _descend(
         for k in range(outputs.n_outputs):
             score, aim, price = row.steps[k] + intercepts[k], target(outputs, i, k), cost(outputs, i, k)
             pull = -price * slope(loss, score, aim)
-            row.steps[k], energy = pull, energy + pull * pull
+            row.steps[k], energy = pull, energy + min(pull * pull, price * price * _LARGEST_SQUARE)
             # A row that is far off has little curvature, and must still not move the weights without bound.
             stiffness = max(stiffness, price * curvature(loss, score, aim), 0.25 * abs(pull))
         mean_energy, slowness = float32(energy / outputs.n_outputs), float32(1 / max(rate + change * t, 1e-9))
@@ -151,7 +153,7 @@ def _descend(
         reach = own_size = _step_size(float32(_INTERCEPT_PENALTY), float32(intercepts[width]), slowness)
         for p in range(n):
             place, square = row.places[p] + width + _ENERGY, row.values[p] * row.values[p]
-            records[place] += mean_energy * square
+            records[place] += mean_energy * min(square, float32(_LARGEST_SQUARE))
             row.sizes[p] = _step_size(penalty, records[place], slowness)
             reach += row.sizes[p] * square
         for k in range(outputs.n_outputs):  # An implicit step, which cannot overshoot.

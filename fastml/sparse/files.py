@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fastml.core.errors import DataFileError, warn
+from fastml.core.errors import DataFileError, counted, warn
 from fastml.core.files import StrPath
 from fastml.core.labels import Labels, distinct_sets
 from fastml.core.memory import Array
@@ -65,7 +65,7 @@ def labelled_rows(
         if not n_labels:
             raise DataFileError(f"{path}: The file has no rows with a label.")
         if n_left_out:
-            warn(UserWarning, f"{path}: Left out {n_left_out:,} row(s) with no label.")
+            warn(UserWarning, f"{path}: Left out {counted(n_left_out, 'row')} with no label.")
 
 
 def _labelled(batch: SparseBatch, task: str | None) -> LabelledRows:

@@ -13,7 +13,6 @@ from fastml.core.progress import Advance, progress_bar, unseen
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import Tile, multiply_some, output_groups
 from fastml.linear.outputs import GroupOutputs, cost, target
-from fastml.linear.standardise import column_sums, standardiser_for
 from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples
 from fastml.pipeline.held_out import NEVER
@@ -22,6 +21,7 @@ from fastml.pipeline.tasks import Task
 from fastml.pipeline.training import Learnt, Problem
 from fastml.pipeline.weights import Collector
 from fastml.sparse.adaptive import AdaptiveSolver, Scaling
+from fastml.sparse.scaling import scaling_of
 
 _RATE = 0.3
 _PENALTIES, _FIRST_PENALTIES = [4.0**power for power in range(-2, 8)], [1.0, 4.0]
@@ -43,8 +43,9 @@ class SparseLearner:
         shards, task, held, _, settings = problem
         collector = Collector(shards.n_columns, task.n_outputs, settings.budget.model, _NEGLIGIBLE_WEIGHT)
         margins = np.empty((held.examples.n_rows, task.n_outputs), np.float32)
-        scaling = _scaling(shards)
-        penalty = _choose_penalty(problem, scaling, collector)
+        sample = _sample(shards, settings.seed)
+        scaling = scaling_of(shards, sample.rows(shards.n_columns))
+        penalty = _choose_penalty(problem, sample, scaling, collector)
         n_held = sum(int(np.count_nonzero(held.folds_of(shard.groups[:]) != NEVER)) for shard in shards.stored)
         starts_afresh = n_held > _NEGLIGIBLE_SHARE * shards.n_rows
 
@@ -70,14 +71,14 @@ def _work(shards: Shards) -> int:
     return shards.n_entries + _ROW_WORK * shards.n_rows
 
 
-def _scaling(shards: Shards) -> Scaling:
-    sums = np.zeros((4, shards.n_columns))
-    for rows in shards.visit(lambda _, shard: shard.rows(shards.n_columns)):
-        sums += column_sums(rows)
-    return Scaling(standardiser_for(sums, has_intercept=True), sums[1].astype(np.float32), shards.n_rows)
+def _sample(shards: Shards, seed: int) -> Examples:
+    """Any shard is a random sample of all."""
+    rng, share = np.random.default_rng(seed), _TRIAL_WORK / _work(shards._replace(stored=shards.stored[:1]))
+    [sample] = shards.visit(lambda _, shard: shard.take(np.flatnonzero(rng.random(shard.n_rows) < share)), [0])
+    return sample
 
 
-def _choose_penalty(problem: Problem, scaling: Scaling, collector: Collector) -> float:
+def _choose_penalty(problem: Problem, sample: Examples, scaling: Scaling, collector: Collector) -> float:
     """Walk along the penalties while the held-out loss falls, for one group of outputs and a sample of the rows.
 
     The penalty stands for the weights' usual size, which does not change with the number of rows.
@@ -85,8 +86,6 @@ def _choose_penalty(problem: Problem, scaling: Scaling, collector: Collector) ->
     shards, task, held, _, settings = problem
     if not held.examples.n_rows:
         return _FIRST_PENALTIES[0]
-    rng, share = np.random.default_rng(settings.seed), _TRIAL_WORK / _work(shards._replace(stored=shards.stored[:1]))
-    [sample] = shards.visit(lambda _, shard: shard.take(np.flatnonzero(rng.random(shard.n_rows) < share)), [0])
     trial = problem._replace(shards=shards._replace(stored=[sample], is_on_disk=False))
     scaling = Scaling(scaling.standardiser, np.bincount(sample.indices, minlength=shards.n_columns), sample.n_rows)
     group = output_groups(task.n_outputs)[0]

@@ -41,9 +41,10 @@ def choose_columns(table: dict[str, Any], text: tuple[str, ...], category: tuple
     """Without `text`, the other columns are texts or categories by their type, unless they repeat y."""
     if len(set(text + category)) < len(text + category):
         raise ValueError("text and category name a column twice.")
+    _check_present(table, text + category)
     if text:
         return Columns(text, category)
-    others = [name for name in table if name not in category]
+    others = [name for name in table if name.casefold() not in map(str.casefold, category)]
     if len(table) > 1:
         others = [name for name in others if _first_cells(table[name]) != _first_cells(y)]
     categories = tuple(name for name in others if _is_categorical(table[name]))
@@ -67,10 +68,14 @@ def inputs_of(X: Any, columns: Columns | None) -> list[Any]:
         raise ValueError(f"The model reads the columns {_listed(names)}. Pass a data frame, or a list of dicts.")
     if len(table) == len(names) == 1:
         return list(table.values())
+    _check_present(table, names)
     folded = {name.casefold(): column for name, column in table.items()}
-    if missing := [name for name in names if name.casefold() not in folded]:
-        raise ValueError(f"X lacks the column(s) {_listed(missing)}. It has {_listed(list(table)[:30])}.")
     return [table[name] if name in table else folded[name.casefold()] for name in names]
+
+
+def _check_present(table: dict[str, Any], names: Sequence[str]) -> None:
+    if missing := [name for name in names if name.casefold() not in map(str.casefold, table)]:
+        raise ValueError(f"X lacks the column(s) {_listed(missing)}. It has {_listed(list(table)[:30])}.")
 
 
 def _is_categorical(column: Any) -> bool:

@@ -100,7 +100,7 @@ class TextModel(PipelineModel):
             row = row.to_dict()
         if isinstance(row, str | Mapping):
             row = [row]
-        elif len(getattr(row, "shape", ())) != 2 or len(row) != 1:
+        elif named_columns(row) is None or len(row) != 1:
             raise ValueError(f"explain takes one text, or one row of a table, not this {type(row).__name__}.")
         cells = [next(iter(column)) for column in inputs_of(row, self.columns_)]
         return [cell.as_py() if hasattr(cell, "as_py") else cell for cell in cells]

@@ -28,7 +28,7 @@ def test_the_model_file_depends_on_neither_the_threads_nor_the_form_of_the_data(
 
 def test_options_reach_the_model(command, tickets, tmp_path):
     command("train", tickets, "-o", tmp_path / "m", *COLUMNS, "--seed", 5, "--char-ngrams", "--word-shapes")
-    assert repr(fastml.load(tmp_path / "m")) == "TextClassifier(char_ngrams=True, word_shapes=True, random_state=5)"
+    assert repr(fastml.load(tmp_path / "m")) == "TextClassifier(random_state=5, char_ngrams=True, word_shapes=True)"
 
 
 def test_test_finds_the_columns_of_training(command, model, tickets):
@@ -43,7 +43,7 @@ def test_test_reports_unseen_and_missing_labels(command, model, tmp_path):
     (path := tmp_path / "a.tsv").write_text("label\ttext\nNA\train\nnew\tdesk\n\tspy\n")
     status, out, err = command("test", model, path, "--json")
     assert (status, json.loads(out)["accuracy"]) == (0, 0.5)
-    assert re.fullmatch(r"Warning: .* 1 row without a label\.\nWarning: .* never saw .* 1 row: 'new'\n", err)
+    assert re.fullmatch(r"Warning: .* 1 row with no label.*\.\nWarning: .* never saw .* 1 row: 'new'\n", err)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import errno
 import tempfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -29,7 +30,9 @@ def spills(monkeypatch, tmp_path):
     monkeypatch.setattr(budget, "_SMALLEST_PIECE", 300_000)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     opened, original = [], tempfile.TemporaryFile
-    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: opened.append(original(**options)) or opened[-1])
+    watched = SimpleNamespace(gettempdir=tempfile.gettempdir)
+    watched.TemporaryFile = lambda **options: opened.append(original(**options)) or opened[-1]
+    monkeypatch.setattr("fastml.core.spill.tempfile", watched)
     return opened
 
 
@@ -71,7 +74,7 @@ def test_the_size_of_a_wave_does_not_change_the_model(kind, monkeypatch):
 
 
 @pytest.mark.parametrize("trouble", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")], ids=repr)
-@pytest.mark.parametrize("n_writes", [0, 30, 150, 270])
+@pytest.mark.parametrize("n_writes", [0, 20, 70, 130])
 def test_trouble_at_any_stage_closes_every_file(trouble, n_writes, spills, monkeypatch):
     contiguous, writes = np.ascontiguousarray, iter(range(n_writes))
 

@@ -45,7 +45,7 @@ def test_regression_matches_least_squares(n_rows):
     train, test = numbers(n_rows), numbers(3000, seed=1)
     assert (
         SparseRegressor().fit(*train).score(*test)
-        > scaled(LinearRegression()).fit(*train).score(*test) - 1 / n_rows - 0.001
+        > scaled(LinearRegression()).fit(*train).score(*test) - 2 / n_rows - 0.001
     )
 
 

@@ -1,0 +1,50 @@
+"""The origin and the unit of each column, which a few wild values must not decide."""
+
+import numpy as np
+
+from fastml.core.memory import Array, read_only
+from fastml.core.rows import Csr
+from fastml.linear.standardise import column_sums, standardiser_for
+from fastml.pipeline.shards import Shards
+from fastml.sparse.adaptive import Scaling
+
+_WILD = 6  # Standard deviations from the mean of a column's entries.
+_TRIMMINGS = 2
+_DOMINANCE = 100  # Wild values are ignored if they multiply the variance by more than this.
+
+
+def scaling_of(shards: Shards, sample: Csr) -> Scaling:
+    sums = np.zeros((4, shards.n_columns))
+    for rows in shards.visit(lambda _, shard: shard.rows(shards.n_columns)):
+        sums += column_sums(rows)
+    frequencies = sums[1].astype(np.float32)
+
+    # Columns come by falling frequency, and a rare one has too few values to call any of them wild.
+    n_common = int(np.count_nonzero(frequencies * sample.n_rows > _WILD**2 * shards.n_rows))
+    variances = _moments(sums[:, :n_common])[1]
+    if variances.any():
+        trimmed = _trimmed_sums(sample, n_common)
+        own = _moments(trimmed)[1]
+        dominated = np.flatnonzero((own > 0) & (variances > _DOMINANCE * own))
+        sums[:, dominated] = trimmed[:, dominated]
+    return Scaling(standardiser_for(sums, has_intercept=True), frequencies, shards.n_rows)
+
+
+def _trimmed_sums(rows: Csr, n_columns: int) -> Array:
+    """The sums of the first columns, without their wild values. All other columns count as one more."""
+    rows = rows._replace(indices=read_only(np.minimum(rows.indices, n_columns)), n_columns=n_columns + 1)
+    sums = column_sums(rows)
+    for _ in range(_TRIMMINGS):
+        means, variances = _moments(sums)
+        is_tame = np.abs(rows.data - means[rows.indices]) <= (_WILD * variances**0.5)[rows.indices]
+        n_before, rows = sums[1], rows._replace(data=read_only(rows.data * is_tame))
+        n_rows, sums = sums[0], column_sums(rows)
+        sums[0] = n_rows - (n_before - sums[1])
+    return sums[:, :-1]
+
+
+def _moments(sums: Array) -> tuple[Array, Array]:
+    """The mean and the variance of the entries that are not zero. A variance that may be mere rounding is 0."""
+    means, squares = sums[2:] / np.maximum(sums[1], 1)
+    variances = squares - means**2
+    return means, variances * (variances > 1e-12 * squares)
