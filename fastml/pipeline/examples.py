@@ -9,7 +9,7 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.labels import Labels
 from fastml.core.lanes import prefetch
 from fastml.core.memory import Array, aligned_empty, offsets_of
-from fastml.core.rows import Csr, csr_rows
+from fastml.core.rows import CHUNK, Csr, csr_rows
 from fastml.core.spill import Spill
 from fastml.features.counting import Counts, stack
 
@@ -110,7 +110,9 @@ def _take_pieces(offsets: Array, rows: Array, *arrays: Array) -> list[Array]:
 @kernel
 def _copy_pieces(source: Array, starts: Array, offsets: Array, out: Array) -> None:
     for i in range(len(starts)):
-        prefetch(source, starts[min(i + 8, len(starts) - 1)])
+        later = starts[min(i + 12, len(starts) - 1)]
+        prefetch(source, later)
+        prefetch(source, later + CHUNK)
         start, first = starts[i], offsets[i]
         for p in range(offsets[i + 1] - first):
             out[first + p] = source[start + p]

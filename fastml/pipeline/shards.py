@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 MAX_ROWS = 2**32 - 1
 _BUCKET_BITS = 15
+_STRETCHES_IN_A_RUN = 2048
 
 
 class Shards(NamedTuple):
@@ -59,6 +60,15 @@ class Shards(NamedTuple):
         return self.visit(prepare, np.concatenate([rng.permutation(len(self.stored)) for _ in range(n_epochs)]))
 
 
+def shuffled_runs(members: Array, n_runs: int, rng: np.random.Generator) -> Iterator[Array]:
+    """A random order of some rows, in runs. Each run draws short stretches of neighbours, which share cache lines."""
+    length = len(members) // (max(n_runs, 1) * _STRETCHES_IN_A_RUN) + 1
+    starts = length * rng.permutation(-(-len(members) // length))
+    for own in np.array_split(starts, n_runs) if n_runs else []:
+        places = (own[:, None] + np.arange(length)).ravel()
+        yield rng.permutation(members[places[places < len(members)]])
+
+
 class _Run(NamedTuple):
     examples: Examples
     bucket_starts: Array
@@ -70,31 +80,37 @@ class Pile:
 
     def __init__(self, budget: Budget, seed: int, n_threads: int, *, keeps_groups: bool = False) -> None:
         self._budget, self._seed, self._n_threads, self._keeps_groups = budget, uint64(seed), n_threads, keeps_groups
-        self._waiting: list[Examples] = []
+        self._loose: list[Examples] = []
+        self._joined: list[Examples] = []
         self._runs: list[_Run] = []
         self._run_file, self._key_file, self._shard_file = Spill(), Spill(), Spill()
         self._bucket_sizes = np.zeros(2**_BUCKET_BITS)
-        self._waiting_size = self._n_written = self.n_rows = self.n_entries = 0
+        self._loose_size = self._n_written = self.n_rows = self.n_entries = 0
 
     @property
     def parts(self) -> list[Examples]:
-        return [run.examples for run in self._runs] + self._waiting
+        return [run.examples for run in self._runs] + self._joined + self._loose
 
     def add(self, examples: Examples) -> None:
-        self._waiting.append(examples)
-        self._waiting_size += examples.footprint
+        self._loose.append(examples)
+        self._loose_size += examples.footprint
         self.n_rows, self.n_entries = self.n_rows + examples.n_rows, self.n_entries + len(examples.data)
         if self.n_rows > MAX_ROWS:
             raise ValueError(f"There are more rows than the limit of {MAX_ROWS:,}.")
-        if self._waiting_size > (self._budget.piece if self._runs else self._budget.rows):
-            self._write_waiting()
+        # Large arrays go back to the system when freed, and the many small ones make room for the next.
+        if self._loose_size > self._budget.piece:
+            self._join_loose()
+        while self._joined and self._is_too_large:
+            self._runs.append(self._write(self._joined.pop(0)))
 
     def commonest_keys(self, min_rows: int, most: int) -> Array:
         """End the arrivals, and count their keys."""
-        if not self._runs:
-            keys = [partition_keys([part.counts for part in self._waiting], self._n_threads)]
+        if not self._is_too_large:
+            keys = [partition_keys([part.counts for part in self.parts], self._n_threads)]
             return commonest_keys(keys, min_rows, most, self._n_threads)[0]
-        self._write_waiting()
+        if self._loose:
+            self._join_loose()
+            self._runs.append(self._write(self._joined.pop()))
         with closing(self._key_file):
             return commonest_keys([run.keys for run in self._runs], min_rows, most, self._n_threads)[0]
 
@@ -106,7 +122,7 @@ class Pile:
             return convert(examples)
 
         if not self._runs:
-            parts, self._waiting = parallel_map(converted, self._waiting, self._n_threads), []
+            parts, self._joined, self._loose = parallel_map(converted, self.parts, self._n_threads), [], []
             return Shards([join(parts, self._n_threads)], n_columns, False, self._n_threads)
 
         def write_shard(buckets: range) -> Examples:
@@ -126,11 +142,13 @@ class Pile:
         for spill in self._run_file, self._key_file, self._shard_file:
             spill.close()
 
-    def _write_waiting(self) -> None:
-        for parts in cut(offsets_of(np.array([part.footprint for part in self._waiting])), self._budget.piece):
-            if run := [self._waiting.pop(0) for _ in parts]:
-                self._runs.append(self._write(join(run, self._n_threads)))
-        self._waiting_size = 0
+    @property
+    def _is_too_large(self) -> bool:
+        return bool(footprint(self.n_entries, self.n_rows) > self._budget.rows)
+
+    def _join_loose(self) -> None:
+        self._joined.append(join(self._loose, self._n_threads))
+        self._loose_size = 0
 
     def _write(self, run: Examples) -> _Run:
         first, self._n_written = self._n_written, self._n_written + run.n_rows

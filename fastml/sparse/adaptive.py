@@ -19,14 +19,14 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import add_scaled, load, prefetch, store, zeros
 from fastml.core.losses import Loss, curvature, slope
 from fastml.core.memory import Array, aligned_zeros
-from fastml.core.rows import CHUNK, Csr, prefetch_entries, prefetch_span, span
-from fastml.core.threads import checkpoint
-from fastml.core.tiles import Tile, in_runs, padded_width, upcoming
-from fastml.linear.outputs import GroupOutputs, cost, prefetch_row, target
+from fastml.core.rows import Csr, span
+from fastml.core.tiles import Tile, padded_width
+from fastml.linear.outputs import GroupOutputs, cost, target
 from fastml.linear.standardise import Standardiser
 
 # What follows a column's weights in its record, so that one cache miss brings all.
 _ENERGY, _FACTOR, _SHARE, _N_NOTES = uint64(0), uint64(1), uint64(2), 3
+_LOOKAHEAD = uint64(32)
 _INTERCEPT_PENALTY = 1.0
 # A wild value or target adds no more than such a square to G, or it would freeze its columns for good.
 _LARGEST_SQUARE = 100.0
@@ -74,16 +74,12 @@ class AdaptiveSolver:
             float(penalty),
         )
 
-    def descend(self, rows: Csr, order: Array, outputs: GroupOutputs, rates: tuple[float, float]) -> None:
-        """Take a step for each row in `order`, while the rate moves evenly from the first value to the second."""
+    def descend(self, rows: Csr, outputs: GroupOutputs, rates: tuple[float, float]) -> None:
+        """Take a step for each row in turn, while the rate moves evenly from the first value to the second."""
         size = len(self._model.origins) + int(np.diff(rows.indptr).max(initial=0))
         values, sizes, steps = (np.zeros(n, float32) for n in (size, size, len(self._model.records.lanes)))
-        scratch, rate = _Scratch(np.empty(size, uint64), values, sizes, steps), rates[0]
-        change = (rates[1] - rates[0]) / max(len(order), 1)
-        for run in in_runs(order, rows, self._model.records):
-            checkpoint()
-            _descend(rows, run, outputs, self._loss, self._model, rate, change, scratch)
-            rate += change * len(run)
+        scratch = _Scratch(np.empty(size, uint64), values, sizes, steps)
+        _descend(rows, outputs, self._loss, self._model, rates[0], (rates[1] - rates[0]) / rows.n_rows, scratch)
 
     def standardised(self) -> tuple[Array, Array]:
         """Copies of the padded weights, and of the intercepts, as they apply to standardised rows."""
@@ -97,26 +93,14 @@ def _step_size(penalty: float32, energy: float32, slowness: float32) -> float32:
 
 
 @inlined
-def _fetch_ahead(rows: Csr, order: Array, t: int, outputs: GroupOutputs, records: Array, stride: uint64) -> None:
-    """Each stage needs what the one before has fetched: a row's span, its entries, and then their columns."""
-    prefetch_span(rows, upcoming(order, t, 12))
-    prefetch_row(outputs, upcoming(order, t, 6))
-    start, stop = span(rows, upcoming(order, t, 6))
-    for p in range(start, min(stop, start + CHUNK * CHUNK) + CHUNK - uint64(1), CHUNK):
-        prefetch_entries(rows, uint64(p))
-    start, stop = span(rows, upcoming(order, t, 2))
-    for p in range(start, min(stop, start + CHUNK * CHUNK)):
-        prefetch(records, uint64(rows.indices[p]) * stride)
-
-
-@inlined
-def _centre(rows: Csr, i: int, origins: Array, stride: uint64, row: _Scratch) -> uint64:
+def _centre(rows: Csr, i: int, origins: Array, records: Array, stride: uint64, row: _Scratch) -> uint64:
     """Fill `row` with all centred columns, and then the other entries. Return their number."""
     n = n_centred = uint64(len(origins) - 1)
     for slot in range(n_centred):
         row.places[slot], row.values[slot] = slot * stride, -origins[slot]
-    start, stop = span(rows, i)
+    (start, stop), last = span(rows, i), uint64(len(rows.indices)) - uint64(1)
     for p in range(start, stop):
+        prefetch(records, uint64(rows.indices[min(p + _LOOKAHEAD, last)]) * stride)
         j = uint64(rows.indices[p])
         place, origin = (j, j) if j < n_centred else (n, n_centred)
         row.places[place], row.values[place] = j * stride, rows.data[p] - origins[origin]
@@ -126,15 +110,13 @@ def _centre(rows: Csr, i: int, origins: Array, stride: uint64, row: _Scratch) ->
 
 @kernel
 def _descend(
-    rows: Csr, order: Array, outputs: GroupOutputs, loss: Loss, model: _Model, rate: float, change: float, row: _Scratch
+    rows: Csr, outputs: GroupOutputs, loss: Loss, model: _Model, rate: float, change: float, row: _Scratch
 ) -> None:
     records, lanes, intercepts = model.records.values.reshape(-1), model.records.lanes, model.intercepts
     width, penalty = uint64(len(lanes)), float32(model.penalty)
     stride = width + uint64(_N_NOTES)
-    for t in range(len(order)):
-        _fetch_ahead(rows, order, t, outputs, records, stride)
-        i, total = order[t], zeros(records, lanes)
-        n = _centre(rows, i, model.origins, stride, row)
+    for i in range(rows.n_rows):
+        n, total = _centre(rows, i, model.origins, records, stride, row), zeros(records, lanes)
         for p in range(n):
             row.values[p] *= records[row.places[p] + width + _FACTOR]
             total = add_scaled(total, row.values[p], load(records, row.places[p], lanes))
@@ -147,7 +129,7 @@ def _descend(
             row.steps[k], energy = pull, energy + min(pull * pull, price * price * _LARGEST_SQUARE)
             # A row that is far off has little curvature, and must still not move the weights without bound.
             stiffness = max(stiffness, price * curvature(loss, score, aim), 0.25 * abs(pull))
-        mean_energy, slowness = float32(energy / outputs.n_outputs), float32(1 / max(rate + change * t, 1e-9))
+        mean_energy, slowness = float32(energy / outputs.n_outputs), float32(1 / max(rate + change * i, 1e-9))
 
         intercepts[width] += mean_energy
         reach = own_size = _step_size(float32(_INTERCEPT_PENALTY), float32(intercepts[width]), slowness)

@@ -1,13 +1,17 @@
 """The origin and the unit of each column, which a few wild values must not decide."""
 
+from functools import partial
+
 import numpy as np
 
 from fastml.core.memory import Array, read_only
-from fastml.core.rows import Csr
+from fastml.core.rows import Csr, row_blocks
+from fastml.core.threads import parallel_stream
 from fastml.linear.standardise import column_sums, standardiser_for
 from fastml.pipeline.shards import Shards
 from fastml.sparse.adaptive import Scaling
 
+_ENTRIES_FOR_A_THREAD = 2**24
 _WILD = 6  # Standard deviations from the mean of a column's entries.
 _TRIMMINGS = 2
 _DOMINANCE = 100  # Wild values are ignored if they multiply the variance by more than this.
@@ -16,7 +20,9 @@ _DOMINANCE = 100  # Wild values are ignored if they multiply the variance by mor
 def scaling_of(shards: Shards, sample: Csr) -> Scaling:
     sums = np.zeros((4, shards.n_columns))
     for rows in shards.visit(lambda _, shard: shard.rows(shards.n_columns)):
-        sums += column_sums(rows)
+        pieces = row_blocks(rows, max(_ENTRIES_FOR_A_THREAD, 16 * rows.n_columns))
+        for own in parallel_stream(partial(_sums_of, rows), pieces, min(shards.n_threads, len(pieces)), n_ahead=2):
+            sums += own
     frequencies = sums[1].astype(np.float32)
 
     # Columns come by falling frequency, and a rare one has too few values to call any of them wild.
@@ -28,6 +34,11 @@ def scaling_of(shards: Shards, sample: Csr) -> Scaling:
         dominated = np.flatnonzero((own > 0) & (variances > _DOMINANCE * own))
         sums[:, dominated] = trimmed[:, dominated]
     return Scaling(standardiser_for(sums, has_intercept=True), frequencies, shards.n_rows)
+
+
+def _sums_of(rows: Csr, piece: range) -> Array:
+    entries = slice(int(rows.indptr[piece.start]), int(rows.indptr[piece.stop]))
+    return column_sums(rows._replace(indices=rows.indices[entries], data=rows.data[entries], n_rows=len(piece)))
 
 
 def _trimmed_sums(rows: Csr, n_columns: int) -> Array:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,13 +11,13 @@ from fastml.core.jit import kernel
 from fastml.core.losses import Logistic, Loss, SquaredError, value
 from fastml.core.memory import Array
 from fastml.core.progress import Advance, progress_bar, unseen
-from fastml.core.threads import parallel_map
+from fastml.core.threads import parallel_map, parallel_stream
 from fastml.core.tiles import Tile, multiply_some, output_groups
 from fastml.linear.outputs import GroupOutputs, cost, target
 from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples
 from fastml.pipeline.held_out import NEVER
-from fastml.pipeline.shards import Shards
+from fastml.pipeline.shards import Shards, shuffled_runs
 from fastml.pipeline.tasks import Task
 from fastml.pipeline.training import Learnt, Problem
 from fastml.pipeline.weights import Collector
@@ -27,7 +28,7 @@ _RATE = 0.3
 _PENALTIES, _FIRST_PENALTIES = [4.0**power for power in range(-2, 8)], [1.0, 4.0]
 # Work is counted in entries. A set of this much gets one epoch, and one of a hundredth of it gets ten.
 _WORK_OF_ONE_EPOCH, _ROW_WORK, _MOST_EPOCHS = 4e8, 20, 40
-_TRIAL_WORK = 4e6
+_TRIAL_WORK, _RUN_WORK = 4e6, 2**20
 _NEGLIGIBLE_SHARE = 0.02
 _NEGLIGIBLE_WEIGHT = 0.001
 
@@ -117,12 +118,6 @@ def _summed_loss(margins: Array, outputs: GroupOutputs, loss: Loss) -> float:
     return total
 
 
-class _Lesson(NamedTuple):
-    examples: Examples
-    costs: Array
-    members: Array
-
-
 class _Wave:
     """The solvers of some groups of outputs, which meet each shard together."""
 
@@ -136,15 +131,10 @@ class _Wave:
         self._solvers.clear()
         for group in self._groups:
             self._solvers.append(AdaptiveSolver(self._scaling, task.usual_scores[group], _loss(task), penalty))
-        n_left = n_steps = epochs_for(shards) * shards.n_rows
-        for shard in self._epochs(epochs_for(shards), lambda folds: folds != fold):
-            n_before, n_left = n_left, n_left - shard.examples.n_rows
-            self._descend(shard, (_RATE * n_before / n_steps, _RATE * n_left / n_steps))
-            advance(shard.examples.n_rows * len(self._groups))
+        self._descend(epochs_for(shards), lambda folds: folds != fold, _RATE, advance)
 
     def add_held_rows(self) -> None:
-        for shard in self._epochs(1, lambda folds: folds != NEVER):
-            self._descend(shard, (0.0, 0.0))
+        self._descend(1, lambda folds: folds != NEVER, 0.0, unseen)
 
     def score_folds(self, penalty: float, margins: Array, advance: Advance) -> None:
         held = self._problem.held
@@ -164,21 +154,24 @@ class _Wave:
             self._scaling.standardiser.leave(weights[:, : len(intercepts)], intercepts)
             yield group, weights, intercepts
 
-    def _epochs(self, n_epochs: int, is_member: Callable[[Array], Array]) -> Iterator[_Lesson]:
+    def _descend(self, n_epochs: int, is_member: Callable[[Array], Array], rate: float, advance: Advance) -> None:
+        """The rate falls to zero on the way. Another thread copies the rows into their random order meanwhile."""
         shards, task, held, _, settings = self._problem
-        rng = np.random.default_rng(settings.seed)
+        rng, n_left = np.random.default_rng(settings.seed), n_epochs * shards.n_rows
+        rate_of_a_row = rate / n_left
 
-        def prepare(_: int, examples: Examples) -> _Lesson:
-            return _Lesson(examples, task.costs(examples), np.flatnonzero(is_member(held.folds_of(examples.groups))))
+        def with_members(_: int, shard: Examples) -> tuple[Examples, Array]:
+            return shard, np.flatnonzero(is_member(held.folds_of(shard.groups)))
 
-        for shard in shards.epochs(prepare, n_epochs, rng):
-            yield shard._replace(members=rng.permutation(shard.members))
+        def descend(run: Examples, costs: Array, rates: tuple[float, float], k: int) -> None:
+            self._solvers[k].descend(run.rows(shards.n_columns), task.outputs(run, costs, self._groups[k]), rates)
 
-    def _descend(self, shard: _Lesson, rates: tuple[float, float]) -> None:
-        shards, task, _, _, settings = self._problem
-
-        def descend(k: int) -> None:
-            outputs = task.outputs(shard.examples, shard.costs, self._groups[k])
-            self._solvers[k].descend(shard.examples.rows(shards.n_columns), shard.members, outputs, rates)
-
-        parallel_map(descend, range(len(self._solvers)), settings.n_threads)
+        for shard, members in shards.epochs(with_members, n_epochs, rng):
+            n_runs = min(len(members) * _work(shards) // shards.n_rows // _RUN_WORK + 1, len(members))
+            orders = shuffled_runs(members, n_runs, rng)
+            bounds = rate_of_a_row * np.linspace(n_left, n_left := n_left - shard.n_rows, n_runs + 1)
+            runs = parallel_stream(shard.take, orders, min(settings.n_threads, max(n_runs, 1), 2), n_ahead=1)
+            for run, rates in zip(runs, pairwise(bounds.tolist()), strict=True):
+                solvers = range(len(self._groups))
+                parallel_map(partial(descend, run, task.costs(run), rates), solvers, settings.n_threads)
+                advance(run.n_rows * len(self._groups))

@@ -13,7 +13,7 @@ def test_rows_without_a_label_are_left_out_and_counted(write, any_block_size):
 
 
 def test_a_repeated_header_is_not_a_class(write, rows_of):
-    with pytest.warns(UserWarning, match="repeat the header"):
+    with pytest.warns(UserWarning, match="of the header"):
         assert rows_of(write("a.csv", "\ufefflabel,text\npos,a\nlabel,b\n" * 2)) == [("pos", "a"), ("label", "b")] * 2
 
 
@@ -56,5 +56,5 @@ def test_each_file_is_named_once_and_has_labels(write, tmp_path):
 
 def test_a_repeated_header_with_a_mark_and_quotes_is_not_a_number(write):
     path = write("a.csv", '\ufeff"label","text","w"\n1,a,2\n' * 2)
-    with pytest.warns(UserWarning, match="1 row.* repeat the header"):
+    with pytest.warns(UserWarning, match="1 repeat of the header"):
         assert read_rows(path, task="regress", weight="w") == [(1, "a", 2)] * 2
