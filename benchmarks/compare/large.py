@@ -7,7 +7,7 @@ from benchmarks.compare.measure import Usage, fastml_test, fastml_train, run_pyt
 from benchmarks.compare.report import Table, at_least, at_most, duration
 from benchmarks.suites.corpus import SHORT_AND_UNEVEN, Kind, batches, write_tsv
 
-_ROWS_IN_TWO_GIGABYTES, _TEST_ROWS = 1_650_000, 50_000
+_ROWS_IN_TWO_GIGABYTES, _TEST_ROWS = 1_730_000, 50_000
 _SHORT_ROWS = 2_000_000
 
 
@@ -45,7 +45,7 @@ def beyond_memory(data: Data) -> Table:
 def many_classes(data: Data) -> Table:
     table = Table(
         "Many rows in many classes",
-        "`fastml train` with no flags, on generated texts of about 12 words in 120 classes. The largest class has 1,300 "
+        "`fastml train` with no flags, on generated texts of about 12 words in 120 classes. The largest has 1,300 "
         "times the rows of the smallest.",
         ["Rows", "File", "Accuracy", "Model", "Peak memory", "Time", "Against a tenth"],
     )
