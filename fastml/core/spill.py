@@ -1,5 +1,6 @@
 """Arrays that wait on disk."""
 
+import io
 import math
 import tempfile
 import threading
@@ -27,6 +28,10 @@ class Spill:
         stored[:] = array
         return stored
 
+    def reader(self) -> BinaryIO:
+        """All that was kept, as a file with a position of its own."""
+        return io.BufferedReader(_Reader(self, self._size))
+
     def close(self) -> None:
         if self._file is not None:
             with suppress(OSError):  # Closing tries a failed write once more.
@@ -43,7 +48,7 @@ class Spill:
             except OSError as error:
                 raise OSError(
                     error.errno,
-                    f"Cannot keep the training rows in a temporary file in {tempfile.gettempdir()}: {error.strerror}. "
+                    f"Cannot keep rows in a temporary file in {tempfile.gettempdir()}: {error.strerror}. "
                     "Free some disk space, name another folder in TMPDIR, or allow more memory",
                 ) from None
 
@@ -70,3 +75,24 @@ class Stored:
         with self._spill.at(self._start) as file:
             file.write(np.ascontiguousarray(array).data)
             file.flush()
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, spill: Spill, size: int) -> None:
+        self._spill, self._size, self._position = spill, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        with self._spill.at(self._position) as file:
+            n_bytes: int = file.readinto(buffer)  # type: ignore[attr-defined]
+        self._position += n_bytes
+        return n_bytes

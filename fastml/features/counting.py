@@ -143,7 +143,7 @@ def _tally(keys: Array, buckets: Buckets | None, table: Array, slots: Array, out
     for t in range(uint64(len(keys))):
         key, step = uint64(keys[t]), _ONE << _HALF
         if buckets is not None:
-            step -= (key & uint64(buckets.alternate_sign)) << (_HALF + _ONE)
+            step -= (key >> _ONE & uint64(buckets.alternate_sign)) << (_HALF + _ONE)
             key = (key * uint64(buckets.number) >> _HALF) + _ONE
         slot = find_slot(table, mask, key)
         entry = table[slot]
@@ -159,7 +159,7 @@ def _tally(keys: Array, buckets: Buckets | None, table: Array, slots: Array, out
 @inlined
 def find_slot(table: Array, mask: uint64, key: uint64) -> uint64:
     """The slot of `table[: mask + 1]` that holds `key`, or else the free one where it belongs."""
-    slot = key & mask
+    slot = key >> _ONE & mask  # The lowest bit is not random.
     while is_another(table[slot], key):
         slot = (slot + _ONE) & mask
     return slot

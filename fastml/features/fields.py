@@ -13,6 +13,7 @@ from fastml.core.jit import kernel
 from fastml.core.memory import Array, aligned_empty, offsets_of
 from fastml.core.targets import is_missing
 from fastml.features.counting import Counts
+from fastml.features.ngrams import IS_WORD
 from fastml.features.texts import as_list_or_arrow
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")  # pandas turns a column's 7 into 7.0 as soon as one cell is empty.
@@ -33,7 +34,7 @@ def _category_key(cell: object) -> int:
     spelling = "" if is_missing(cell) else unicodedata.normalize("NFKC", str(cell)).strip().casefold()
     if match := _WHOLE_NUMBER.fullmatch(spelling):
         spelling = match[1]
-    return zlib.crc32(spelling.encode(errors="surrogatepass")) or int(bool(spelling))
+    return zlib.crc32(spelling.encode(errors="surrogatepass")) | int(IS_WORD) if spelling else 0
 
 
 def category_counts(keys: Array) -> Counts:
@@ -41,7 +42,7 @@ def category_counts(keys: Array) -> Counts:
 
 
 def salt(counts: Counts, field: int) -> Counts:
-    """Give the keys of the column at this position a hash of their own, in place. An odd factor loses no key."""
+    """Give the keys of the column at this position a hash of their own, in place. An odd factor keeps `IS_WORD`."""
     if field:
         np.multiply(counts.indices, uint32((2 * 0x9E3779B9 * field + 1) % 2**32), out=counts.indices)
     return counts

@@ -11,14 +11,15 @@ from fastml.core.memory import Array
 from fastml.features.alphabet import DIGIT, FLAG_BITS, JOINS, SPACE, UPPER
 
 _ONE = uint64(1)
+IS_WORD = uint64(1)  # This bit of a key is set for a single word or a category, and for nothing else.
 _ROLL = uint64(0x9E3779B97F4A7C15)
 # Each family of features starts from a number of its own, so that the word "ab" is not the characters "ab".
 _WORDS, _CHARACTERS, _SHAPES = uint64(0x243F6A8885A308D3), uint64(0x13198A2E03707344), uint64(0xA4093822299F31D0)
 
 
 @inlined
-def _key(bits: uint64) -> uint32:
-    return uint32(max(bits >> uint64(32), _ONE))  # 0 marks a free slot in hash tables.
+def _key(bits: uint64, is_word: bool) -> uint32:
+    return uint32(max(bits >> uint64(32) & ~IS_WORD, uint64(2)) | uint64(is_word))  # 0 marks a free slot in tables.
 
 
 @inlined
@@ -31,7 +32,7 @@ def _add_windows(
         last = uint64(size) - _ONE
         for t in range(n_units - last):
             rolled[t] = bits = ((rolled[t] if last else family) + units[t + last]) * _ROLL
-            keys[n_keys + t] = _key(bits)
+            keys[n_keys + t] = _key(bits, (family == _WORDS) & (last == 0))
         if size >= low:
             n_keys += n_units - last
     return n_keys
@@ -78,7 +79,7 @@ def add_word_shapes(codes: Array, n: uint64, keys: Array, n_keys: uint64) -> uin
             kinds |= kind
             continue
         if kinds & (UPPER | DIGIT):
-            keys[n_keys] = _key(bits)
+            keys[n_keys] = _key(bits, False)
             n_keys += _ONE
         bits, kinds = _SHAPES, uint64(0)
     return n_keys

@@ -1,5 +1,6 @@
 """Which keys get a column, and finding the column of a key."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ from fastml.core.lanes import prefetch
 from fastml.core.memory import Array, aligned_empty, aligned_zeros, offsets_of, read_only
 from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream
 from fastml.features.counting import Counts, find_slot, is_another
+from fastml.features.ngrams import IS_WORD
 
 _ONE, _HALF, _LOW_HALF = uint64(1), uint64(32), uint64(2**32 - 1)
 _KEYS_IN_A_PARTITION = 2**15  # Its table fits in a core's own cache.
-_KEYS_IN_A_TASK = 2**19
+_SMALL_TASK, _LARGE_TASK = 2**19, 2**22  # In keys. The more runs there are, the larger it takes to repay the reads.
 MAX_PARTITIONS = 1024
 _LOOKAHEAD = uint64(24)
 
@@ -46,9 +48,15 @@ class PartitionedKeys(NamedTuple):
     offsets: Array
 
 
+class CommonKeys(NamedTuple):
+    keys: Array
+    frequencies: Array
+    n_crowded_out: int  # The occurrences of the keys that were common enough, but too many.
+
+
 def document_frequencies(blocks: list[Counts], min_rows: int, n_threads: int) -> tuple[Array, Array]:
     """The keys that at least `min_rows` rows hold, and their numbers of rows, as by `commonest_keys`."""
-    return commonest_keys([partition_keys(blocks, n_threads)], min_rows, 2**32, n_threads)
+    return commonest_keys([partition_keys(blocks, n_threads)], min_rows, 2**32, 1, n_threads)[:2]
 
 
 def partition_keys(blocks: list[Counts], n_threads: int, n_partitions: int | None = None) -> PartitionedKeys:
@@ -65,10 +73,13 @@ def partition_keys(blocks: list[Counts], n_threads: int, n_partitions: int | Non
     return PartitionedKeys(keys, offsets)
 
 
-def commonest_keys(runs: list[PartitionedKeys], min_rows: int, most: int, n_threads: int) -> tuple[Array, Array]:
+def commonest_keys(
+    runs: list[PartitionedKeys], min_rows: int, most: int, word_bonus: int, n_threads: int
+) -> CommonKeys:
     """Up to `most` keys that occur at least `min_rows` times in all runs, and how often.
 
-    The commonest come first, which keeps the weights that are used most in cache.
+    The commonest come first, which keeps the weights that are used most in cache. Where some must go, the count
+    of a single word is multiplied by `word_bonus`.
     """
     offsets = np.array([run.offsets[:] for run in runs])
     sizes = np.diff(offsets.sum(axis=0))
@@ -76,25 +87,44 @@ def commonest_keys(runs: list[PartitionedKeys], min_rows: int, most: int, n_thre
 
     def count(partitions: range) -> Array:
         table = aligned_zeros((_table_size(max(most_distinct[p] for p in partitions)),), uint64)
-        found, n_found = aligned_empty(sum(most_distinct[p] for p in partitions) + 1, uint64), 0
-        for partition in partitions:
+        found, n_found = (
+            aligned_empty(sum(min(int(sizes[p]) // min_rows, most_distinct[p]) for p in partitions) + 1, uint64),
+            0,
+        )
+        bounds = offsets[:, partitions.start : partitions.stop + 1]
+        pieces: Iterable[Array] = (
+            run.keys[ends[0] : ends[-1]] for run, ends in zip(runs, bounds.tolist(), strict=True)
+        )
+        pieces = list(pieces) if len(partitions) > 1 else pieces  # A lone partition may be of any size.
+        for place, partition in enumerate(partitions):
             own = table[: _table_size(most_distinct[partition])]
-            for run, ends in zip(runs, offsets[:, partition : partition + 2].tolist(), strict=True):
+            for keys, ends in zip(pieces, (bounds[:, place : place + 2] - bounds[:, :1]).tolist(), strict=True):
                 checkpoint()
-                _count_keys(run.keys[slice(*ends)], own)
+                _count_keys(keys[slice(*ends)], own)
             n_found += _drain(own, min_rows, found[n_found:])
         return found[:n_found].copy()
 
     kept: list[Array] = []
-    tasks = cut(offsets_of(sizes), _KEYS_IN_A_TASK)
+    n_occurrences = 0
+    tasks = cut(offsets_of(sizes), min(max(len(runs) * _KEYS_IN_A_PARTITION, _SMALL_TASK), _LARGE_TASK))
     for found in parallel_stream(count, tasks, min(n_threads, len(tasks))):
         kept.append(found)
-        if sum(map(len, kept)) > 2 * most:
-            kept = [np.partition(np.concatenate(kept), -most)[-most:].copy()]
-    found = np.concatenate(kept)
+        n_occurrences += int((found >> _HALF).sum())
+        if sum(map(len, kept)) > 1.5 * most:
+            kept = [_worthiest(np.concatenate(kept), most, word_bonus)]
+    found = _worthiest(np.concatenate(kept), most, word_bonus)
     found.sort()
-    found = found[::-1][:most]
-    return (found & _LOW_HALF).astype(uint32), (found >> _HALF).astype(np.int64)
+    found = found[::-1]
+    frequencies = (found >> _HALF).astype(np.int64)
+    return CommonKeys((found & _LOW_HALF).astype(uint32), frequencies, n_occurrences - int(frequencies.sum()))
+
+
+def _worthiest(slots: Array, most: int, word_bonus: int) -> Array:
+    if len(slots) <= most:
+        return slots
+    worth = np.minimum((slots >> _HALF) * (_ONE + (slots & IS_WORD) * uint64(word_bonus - 1)), _LOW_HALF) << _HALF
+    worth |= slots & _LOW_HALF
+    return slots[worth >= np.partition(worth, -most)[-most]]
 
 
 def _table_size(n_keys: int) -> int:
@@ -121,6 +151,7 @@ def _count_keys(keys: Array, table: Array) -> None:
     """A slot of `table` holds `count << 32 | key`."""
     mask = uint64(len(table) - 1)
     for p in range(uint64(len(keys))):
+        prefetch(table, uint64(keys[min(p + _LOOKAHEAD, uint64(len(keys)) - _ONE)]) >> _ONE & mask)
         key = uint64(keys[p])
         slot = find_slot(table, mask, key)
         table[slot] = (table[slot] | key) + (_ONE << _HALF)

@@ -94,7 +94,9 @@ def _file_batches(path: StrPath, wanted: Wanted, task: str | None, encoding: str
     if counts["headers"]:
         warn(UserWarning, f"{path}: Left out {counted(counts['headers'], 'repeat')} of the header.")
     if counts["unlabelled"]:
-        warn(UserWarning, f"{path}: Left out {counted(counts['unlabelled'], 'row')} with no label{_in_column(columns)}.")
+        warn(
+            UserWarning, f"{path}: Left out {counted(counts['unlabelled'], 'row')} with no label{_in_column(columns)}."
+        )
 
 
 def _labelled_rows(batch: Batch, task: str | None, counts: Counter[str]) -> Batch:

@@ -3,6 +3,7 @@
 import codecs
 import functools
 import os
+import weakref
 from collections.abc import Iterator
 from io import BufferedIOBase
 from itertools import chain, islice
@@ -15,6 +16,7 @@ import pyarrow as pa
 from fastml.core.errors import DataFileError as DataFileError
 from fastml.core.errors import warn
 from fastml.core.files import StrPath
+from fastml.core.spill import Spill
 
 MAX_ROW_BYTES = 2**26
 BLOCK_BYTES = 2**21
@@ -139,11 +141,19 @@ class File(Source):
         self._path = path = Path(path)
         self.compression = COMPRESSIONS.get(path.suffix.lower())
         self.suffix = (path.with_suffix("") if self.compression else path).suffix.lower()
-        self._content = None if path.is_file() else path.read_bytes()  # A named pipe gives its bytes only once.
+        self._copy = None if path.is_file() else self._spilled()
+
+    def _spilled(self) -> Spill:
+        """A named pipe gives its bytes only once."""
+        weakref.finalize(self, (spill := Spill()).close)
+        with self._path.open("rb") as pipe:
+            while chunk := pipe.read(BLOCK_BYTES):
+                spill.keep(np.frombuffer(chunk, np.uint8))
+        return spill
 
     def open(self) -> pa.NativeFile:
         """The bytes as they are stored."""
-        return pa.PythonFile(self._path.open("rb"), "r") if self._content is None else pa.BufferReader(self._content)
+        return pa.PythonFile(self._path.open("rb") if self._copy is None else self._copy.reader(), "r")
 
     @functools.cached_property
     def head(self) -> Block:

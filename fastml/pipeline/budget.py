@@ -11,8 +11,9 @@ from fastml.core.parameters import NONE, Rule, whole
 _SIZE = re.compile(r" *(\d{1,15}(?:\.\d*)?|\.\d+) *(?:([kmgt])(i?)b?|b) *", re.IGNORECASE)
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _ASSUMED_MACHINE = 8 * 10**9
-# Python, NumPy, Arrow, Numba with its compiler, and the blocks that are being read.
-_PROCESS = 400 * 10**6
+# Python, NumPy, Arrow, Numba with its compiler, the blocks that are being read, and what malloc holds back.
+_PROCESS = 500 * 10**6
+_BUDGET_FOR_A_THREAD = 150 * 10**6  # Its buffers are then a small share of the whole.
 _SMALLEST_PIECE, _LARGEST_PIECE = 16 * 10**6, 256 * 10**6
 # A smaller budget would quietly cost accuracy.
 _LEAST_FOR_LEARNING = 128 * 10**6
@@ -37,17 +38,24 @@ class Budget(NamedTuple):
 
     rows: int  # Rows that would take more go to disk.
     piece: int  # Of those, this much is written or read at a time.
-    learning: int  # For all that grows with the columns or the outputs.
-    model: int  # The finished model, which is part of that.
+    total: int  # For the rows, and for all that grows with the columns or the outputs.
+    model: int  # The finished model.
+
+    @property
+    def most_threads(self) -> int:
+        return max(self.total // _BUDGET_FOR_A_THREAD, 2)
+
+    def learning(self, footprint: int) -> int:
+        """What is left beside rows of this size. If they are on disk, three pieces are in memory at most."""
+        return max(self.total - (footprint if footprint <= self.rows else 3 * self.piece), _LEAST_FOR_LEARNING)
 
 
 def budget_for(memory: str | int | None) -> Budget:
     """None is half of what the machine, or the container, has."""
-    total = _installed() // 2 if memory is None else bytes_in(memory)
-    half = max(total - _PROCESS, total // 4) // 2
-    learning = max(half, _LEAST_FOR_LEARNING)
-    piece = min(max(half // 5, _SMALLEST_PIECE), _LARGEST_PIECE)
-    return Budget(half, piece, learning, min(learning // 3, _LARGEST_MODEL))
+    allowed = _installed() // 2 if memory is None else bytes_in(memory)
+    total = max(allowed - _PROCESS, allowed // 4)
+    piece = min(max(total // 10, _SMALLEST_PIECE), _LARGEST_PIECE)
+    return Budget(total // 2, piece, total, min(max(total, _LEAST_FOR_LEARNING) // 3, _LARGEST_MODEL))
 
 
 def _installed() -> int:

@@ -25,7 +25,7 @@ from fastml.pipeline.training import Learner, Parts, Settings, train
 T = TypeVar("T")
 
 # Training cuts its input as if for this many threads, so that their real number cannot change the model.
-_TRAINING_THREADS = 16
+_NOMINAL_THREADS = 16
 
 
 class Reader(Protocol):
@@ -78,7 +78,7 @@ class PipelineModel(Estimator):
 
     def _parts(self, reader: Reader, X: Any, y: Any, sample_weight: Any = None, groups: Array | None = None) -> Parts:
         """The input is checked at once, and counted as it is asked for."""
-        blocks, sizes = zip(*reader.blocks(X, _TRAINING_THREADS), strict=True)
+        blocks, sizes = zip(*reader.blocks(X, _NOMINAL_THREADS), strict=True)
         starts = list(accumulate(sizes, initial=0))
         targets = self._targets(y, starts[-1])
         weights = None if sample_weight is None else check_weights(sample_weight, starts[-1])
@@ -89,11 +89,14 @@ class PipelineModel(Estimator):
             own_groups = reader.groups(counts) if groups is None else groups[rows]
             return Part(counts.compact(), own, None if weights is None else weights[rows], own_groups)
 
-        return parallel_stream(part, range(len(blocks)), min(thread_count(self.n_jobs), len(blocks)))
+        return parallel_stream(part, range(len(blocks)), min(self._training_threads(), len(blocks)))
+
+    def _training_threads(self) -> int:
+        return min(thread_count(self.n_jobs), budget_for(self.memory).most_threads)
 
     def _train(self, parts: Parts, valid: Parts | None, intake: Intake) -> None:
         budget, seed = budget_for(self.memory), draw_seed(self.random_state)
-        settings = Settings(budget, seed, thread_count(self.n_jobs), bool(self.verbose))
+        settings = Settings(budget, seed, self._training_threads(), bool(self.verbose))
         trained = train(parts, valid, intake, self._learner(), settings, by_query=self._is_ranker)
         self._scorer, self.held_out_, self.n_examples_ = trained.scorer, trained.held_out, trained.n_rows
         self._keep_head(trained.head)

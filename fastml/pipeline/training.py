@@ -13,16 +13,16 @@ from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary
 from fastml.pipeline.budget import Budget
 from fastml.pipeline.calibration import Expectation
-from fastml.pipeline.examples import Examples, Part
+from fastml.pipeline.examples import Examples, Part, footprint
 from fastml.pipeline.held_out import HeldOutRows, hold_out, hold_out_groups, sample_of, supplied
 from fastml.pipeline.scorer import Scorer
 from fastml.pipeline.shards import Pile, Shards
 from fastml.pipeline.tasks import Intake, Task
-from fastml.pipeline.weights import Collector, most_columns
+from fastml.pipeline.weights import Collector, bytes_to_collect, most_columns
 
 Parts = Generator[Part, None, None]
 
-_COLUMN_BYTES = 80  # The vocabulary's table, and what the learners note of a column beside its weights.
+_COLUMN_BYTES = 72  # The vocabulary's table, and what the learners note of a column beside its weights.
 _CHEAP_WAVE, _LARGE_WAVE = 2**28, 3 * 2**29
 
 
@@ -33,20 +33,33 @@ class Settings(NamedTuple):
     verbose: bool
 
 
+class Omitted(NamedTuple):
+    """The keys that have no column."""
+
+    min_rows: int  # Those of fewer rows.
+    n_crowded_out: int  # And so many entries of others, for which there was no room.
+
+
 class Problem(NamedTuple):
     """What a learner is given."""
 
     shards: Shards
     task: Task
     held: HeldOutRows
-    min_rows: int  # The fewest rows that a column has.
+    omitted: Omitted
     settings: Settings
+
+    @property
+    def room(self) -> int:
+        """The bytes for the weights that are being learnt, or for counts before that."""
+        size = footprint(self.shards.n_entries, self.shards.n_rows)
+        return max(_room_for_columns(self.settings.budget, size, self.task) - _COLUMN_BYTES * self.shards.n_columns, 0)
 
     def waves(self) -> list[list[slice]]:
         """The groups of outputs that learn together. They are independent, so this affects only time and memory."""
         shards, groups = self.shards, output_groups(self.task.n_outputs)
         group_bytes = 4 * padded_width(groups[-1]) * (shards.n_columns + max(shard.n_rows for shard in shards.stored))
-        room = _room_for_columns(self.settings.budget) - _COLUMN_BYTES * shards.n_columns
+        room = self.room
         if not shards.is_on_disk:  # Going through the rows again costs little, so memory is better saved.
             wanted = max(_CHEAP_WAVE, self.settings.n_threads * group_bytes)
             room = min(room, wanted, max(_LARGE_WAVE, shards.stored[0].footprint))
@@ -64,6 +77,10 @@ class Learnt(NamedTuple):
 class Learner(Protocol):
     @property
     def expected(self) -> Expectation: ...
+
+    @property
+    def word_bonus(self) -> int:
+        """If not all keys can have a column, that of a single word counts as this many times as common."""
 
     def min_rows(self, n_entries: int) -> int:
         """The fewest rows that make a key worth a column."""
@@ -90,7 +107,9 @@ def train(
                 advance(len(part.groups))
         given = None if valid is None else _read_valid(valid, intake, budget)
         task, min_rows = intake.task(pile.parts), learner.min_rows(pile.n_entries)
-        vocabulary = Vocabulary(pile.commonest_keys(min_rows, _most_columns(task, budget)))
+        most = _most_columns(budget, footprint(pile.n_entries, pile.n_rows), task)
+        keys, n_crowded_out = pile.commonest_keys(min_rows, most, learner.word_bonus)[::2]
+        vocabulary, omitted = Vocabulary(keys), Omitted(min_rows, n_crowded_out)
         if not len(vocabulary):
             raise ValueError("There is nothing to learn from: the rows are empty, or no two of them share a feature.")
 
@@ -106,7 +125,7 @@ def train(
             held = hold_out_groups(shards, budget.piece, rng)
         else:
             held = hold_out(shards, task, budget.piece, rng)
-        column_weights, collector, margins = learner.learn(Problem(shards, task, held, min_rows, settings))
+        column_weights, collector, margins = learner.learn(Problem(shards, task, held, omitted, settings))
         n_rows = shards.n_rows
         del shards
 
@@ -128,10 +147,11 @@ def _copied(counts: Counts) -> Counts:
     return Counts._make(array.copy() for array in counts)
 
 
-def _room_for_columns(budget: Budget) -> int:
-    return budget.learning - budget.model
+def _room_for_columns(budget: Budget, rows_size: int, task: Task) -> int:
+    room = budget.learning(rows_size)
+    return max(room - bytes_to_collect(task.n_outputs, budget.model), room // 3)
 
 
-def _most_columns(task: Task, budget: Budget) -> int:
-    two_groups = 4 * sum(map(padded_width, output_groups(task.n_outputs)[-2:]))
-    return min(_room_for_columns(budget) // (_COLUMN_BYTES + two_groups), most_columns(task.n_outputs, budget.model))
+def _most_columns(budget: Budget, rows_size: int, task: Task) -> int:
+    column_bytes = _COLUMN_BYTES + 4 * sum(map(padded_width, output_groups(task.n_outputs)[-2:]))
+    return min(_room_for_columns(budget, rows_size, task) // column_bytes, most_columns(task.n_outputs, budget.model))

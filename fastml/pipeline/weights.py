@@ -17,6 +17,7 @@ from fastml.core.tiles import output_groups, side_by_side
 _MOST_DENSE_OUTPUTS = 32
 _SMALL_TABLE = 2**22  # So few weights are kept whole, however many outputs they have.
 _COLUMN_BYTES = 8  # A key, and a column's own weight.
+_ENTRY_BYTES = 10  # Of a sparse weight until all are joined: its column, its output and its value.
 
 
 class SparseWeights(NamedTuple):
@@ -35,13 +36,18 @@ def most_columns(n_outputs: int, n_bytes: int) -> int:
     return n_bytes // (_COLUMN_BYTES + 4 * n_outputs if n_outputs <= _MOST_DENSE_OUTPUTS else 2 * (_COLUMN_BYTES + 8))
 
 
+def bytes_to_collect(n_outputs: int, n_bytes: int) -> int:
+    """What the finished groups of such a model take while others still learn. Up to two learn together."""
+    return 0 if n_outputs <= _MOST_DENSE_OUTPUTS else n_bytes
+
+
 class Collector:
     """Gathers the groups' weights as they are finished. Sparse ones lose those below `least`, or more to fit."""
 
     def __init__(self, n_columns: int, n_outputs: int, n_bytes: int, least: float) -> None:
         self._n_columns, self._least = n_columns, least
         self._is_dense = n_outputs <= _MOST_DENSE_OUTPUTS or n_columns * n_outputs <= min(_SMALL_TABLE, n_bytes // 8)
-        self._quota = (n_bytes - (_COLUMN_BYTES + 8) * n_columns) // 6 // len(output_groups(n_outputs))
+        self._quota = (n_bytes - (_COLUMN_BYTES + 8) * n_columns) // _ENTRY_BYTES // len(output_groups(n_outputs))
         self._parts: dict[int, Any] = {}
         self.intercepts = np.zeros(n_outputs)
 
@@ -52,10 +58,10 @@ class Collector:
             least *= 1.25
 
     def add(self, group: slice, tile: Array, intercepts: Array) -> None:
-        """Take over a pruned tile. Any thread may call this."""
+        """Take over a pruned tile."""
         self.intercepts[group] = intercepts
         if self._is_dense:
-            self._parts[group.start] = tile[:, : len(intercepts)]
+            self._parts[group.start] = np.ascontiguousarray(tile[:, : len(intercepts)])
             return
         n_entries = _zero_below(tile.reshape(-1), 0.0)
         entries = np.empty(n_entries, np.uint32), np.empty(n_entries, np.uint16), np.empty(n_entries, np.float32)

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 from fastml.core.checks import check_rows, column_names
 from fastml.core.files import Paths, as_paths
 from fastml.core.model_file import State
-from fastml.core.threads import thread_count
 from fastml.pipeline.examples import Part, scrambled
 from fastml.pipeline.model import PipelineModel, naming
 from fastml.pipeline.tasks import Intake
@@ -38,7 +37,7 @@ class SparseModel(PipelineModel):
         from fastml.sparse.files import labelled_rows
 
         self._check_params()
-        paths, reader, n_threads = as_paths(paths), SparseReader(type(self).__name__), thread_count(self.n_jobs)
+        paths, reader, n_threads = as_paths(paths), SparseReader(type(self).__name__), self._training_threads()
 
         def part(labelled: "LabelledRows") -> Part:
             counts = reader.counts((labelled.rows, range(labelled.rows.n_rows)))

@@ -35,6 +35,7 @@ _NEGLIGIBLE_WEIGHT = 0.001
 
 class SparseLearner:
     expected = Expectation(bends=(-6, -3, 0, 3, 6), slope=1.0, is_trusted=True)
+    word_bonus = 1
 
     def min_rows(self, n_entries: int) -> int:
         return 1

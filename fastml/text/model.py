@@ -8,7 +8,7 @@ from fastml.core.files import Paths, as_paths
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, POSITIVE, parameter, size_range
-from fastml.core.threads import parallel_stream, thread_count
+from fastml.core.threads import parallel_stream
 from fastml.features.counting import MAX_NGRAM, TokenRules
 from fastml.pipeline.examples import Part
 from fastml.pipeline.model import PipelineModel, naming
@@ -87,7 +87,7 @@ class TextModel(PipelineModel):
             yield from labelled_batches(as_paths(paths), Wanted(remembered=columns), task, encoding)
 
         def parts(batches: Iterator["Labelled"]) -> Parts:
-            return parallel_stream(lambda batch: _part(rules, batch), batches, thread_count(self.n_jobs))
+            return parallel_stream(lambda batch: _part(rules, batch), batches, self._training_threads())
 
         with naming(paths):
             self._train(parts(training()), None if valid is None else parts(held_out(valid)), intake)

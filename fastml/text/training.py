@@ -34,10 +34,13 @@ _FIRST_SWEEPS, _LAST_SWEEPS = 3, 2
 # that are this many times smaller calm it down.
 _COOLING, _COOLING_ROWS = 10, 1000
 _NEGLIGIBLE_WEIGHT = 0.01
+_RARE_COLUMNS = 1000
+_SPARE_BYTES = 16  # Of what is set aside for each column, this much is free while the classes are counted.
 
 
 class TextLearner:
     expected = Expectation(bends=(-0.8, -0.4, 0, 0.4, 0.8), slope=1.5)
+    word_bonus = 8  # A pair that is left out can fall back on its words. A word has nothing to fall back on.
 
     def __init__(self, C: float) -> None:
         self._C = C
@@ -76,8 +79,11 @@ class _Stage:
     """The rows, weighted as if those of `fold` had not been seen. These then look just like new texts."""
 
     def __init__(self, problem: Problem, fold: int, C: float, buffer: Array | None) -> None:
-        self.fold, self._problem, self._C, self._buffer = fold, problem, C, buffer
-        self.column_weights = self._weigh_columns()
+        self.fold, self._problem, self._buffer = fold, problem, buffer
+        self.column_weights, lost = self._weigh_columns()
+        # N-grams that are very rare let each text explain its own error, just as a lower C does. If they were crowded
+        # out, this C does it for them.
+        self._C = C / (1 + (1 if problem.task.is_regression else 2) * C * lost)
 
     def sweeps(self, n_sweeps: int) -> Iterator[_Shard]:
         """Each shard `n_sweeps` times, with its members in random order."""
@@ -102,8 +108,9 @@ class _Stage:
         rows = self.weighted(examples, examples.data if self._buffer is None else self._buffer)
         return _Shard(number, examples, rows, self._C * self._problem.task.costs(examples), self._members(examples))
 
-    def _weigh_columns(self) -> Array:
-        shards, task, _, min_rows, _ = self._problem
+    def _weigh_columns(self) -> tuple[Array, float]:
+        """The columns' weights, and about the share of the rows' squared length that was crowded out."""
+        shards, task, _, (min_rows, n_crowded_out), _ = self._problem
 
         def by_stratum(_: int, shard: Examples) -> Members:
             members = self._members(shard)
@@ -118,18 +125,20 @@ class _Stage:
         weights = inverse_document_frequency(frequencies, sum(len(self._members(shard)) for shard in shards.stored))
         weights[frequencies < min_rows] = 0
         if isinstance(task, Tagging):
-            del divergences, frequencies
+            frequencies, divergences = frequencies.astype(np.float32), weights[:0]  # This frees room for the counts.
             divergences, _ = self._count(by_label, task.n_outputs)
         if not task.is_regression:
             weights *= np.power(divergences, _KL_POWER, out=divergences)
-        return weights.astype(np.float32)
+        lost = n_crowded_out * float(np.mean(weights[-_RARE_COLUMNS:] ** 2))
+        kept = float(np.einsum("j,j,j->", frequencies, weights, weights)) if lost else 1.0
+        return weights.astype(np.float32), lost / (lost + kept)
 
     def _count(self, members_of: Callable[[int, Examples], Members], n_classes: int) -> tuple[Array, Array]:
         shards, settings = self._problem.shards, self._problem.settings
         if not shards.is_on_disk:
             return class_divergence(members_of(0, shards.stored[0]), n_classes, settings.n_threads)
-        passes = partial(shards.visit, members_of)
-        return class_divergence_in_passes(passes, shards.n_columns, n_classes, settings.budget.learning // 3)
+        passes, n_bytes = partial(shards.visit, members_of), self._problem.room + _SPARE_BYTES * shards.n_columns
+        return class_divergence_in_passes(passes, shards.n_columns, n_classes, n_bytes)
 
 
 class _Wave:
@@ -168,10 +177,10 @@ class _Wave:
         """Go on with other weights on the columns, and hand in the result."""
         self._sweep(stage, _LAST_SWEEPS, n_rebuilds=1)
 
-        def hand_in(k: int) -> None:
-            self._collector.add(self._groups[k], self._solvers[k].tile.values, self._solvers[k].intercepts)
-
-        parallel_map(hand_in, range(len(self._solvers)), self._problem.settings.n_threads)
+        self._duals = {}
+        for group in self._groups:  # One at a time, so that each tile is freed before the next is copied.
+            solver = self._solvers.pop(0)
+            self._collector.add(group, solver.tile.values, solver.intercepts)
 
     def close(self) -> None:
         self._spill.close()

@@ -190,11 +190,11 @@ def test_a_full_disk_is_one_clear_line(spawn):
         "resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5)); cli.main()"
     )
     with spawn(
-        "-c", script, "train", "a.tsv", "-o", "m.model", "--memory", "1MB", environment={"TMPDIR": os.getcwd()}
+        "-c", script, "train", "a.tsv", "-o", "m.model", "--memory", "1MB", environment={"TMPDIR": str(Path.cwd())}
     ) as process:
         last = process.communicate(timeout=300)[1].decode().splitlines()[-1]
-    assert last.startswith(f"Error: Cannot keep the training rows in a temporary file in {Path.cwd()}")
-    assert (process.returncode, sorted(os.listdir())) == (1, ["a.tsv", "warm.model"])
+    assert last.startswith(f"Error: Cannot keep rows in a temporary file in {Path.cwd()}")
+    assert (process.returncode, sorted(path.name for path in Path().iterdir())) == (1, ["a.tsv", "warm.model"])
 
 
 @pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="it watches a process's files as Linux shows them")
@@ -210,4 +210,4 @@ def test_ctrl_c_while_rows_are_on_disk_leaves_nothing(spawn):
             time.sleep(0.02)
         process.send_signal(signal.SIGINT)
         assert b"Traceback" not in process.communicate(timeout=300)[1]
-    assert (process.returncode, os.listdir("scratch"), Path("m.model").exists()) == (130, [], False)
+    assert (process.returncode, list(Path("scratch").iterdir()), Path("m.model").exists()) == (130, [], False)

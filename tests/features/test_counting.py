@@ -110,13 +110,13 @@ def test_densest_texts_fit_their_buffers(text, within_words, high):
 @pytest.mark.parametrize(
     ("text", "rules", "keys"),
     [
-        ("Fine film!", TokenRules((1, 2)), [2129857587, 2386395364, 2869055620, 3024646206, 3793982962]),
-        ("Crème किताब 好 한 😍", WORDS, [228669847, 1378102529, 1628067661, 3870074514, 4123324940]),
-        ("Fine", TokenRules((1, 1), lowercase=False), [4270732756]),
+        ("Fine film!", TokenRules((1, 2)), [2129857586, 2386395364, 2869055621, 3024646207, 3793982963]),
+        ("Crème किताब 好 한 😍", WORDS, [228669847, 1378102529, 1628067661, 3870074515, 4123324941]),
+        ("Fine", TokenRules((1, 1), lowercase=False), [4270732757]),
         ("pneumonoultramicroscopic", WORDS, [2496730857]),
-        ("a bc", TokenRules(None, (2, 3, False)), [917711582, 1045146635, 1292102634, 1523074920, 4109096495]),
-        ("ab", TokenRules(None, (2, 3, True)), [495966510, 1101329848, 2003840851, 2558243108, 3481814286]),
-        ("URGENT v1agra", TokenRules((1, 1), shapes=True), [3113415497, 3621294177, 3845437462, 3847444173]),
+        ("a bc", TokenRules(None, (2, 3, False)), [917711582, 1045146634, 1292102634, 1523074920, 4109096494]),
+        ("ab", TokenRules(None, (2, 3, True)), [495966510, 1101329848, 2003840850, 2558243108, 3481814286]),
+        ("URGENT v1agra", TokenRules((1, 1), shapes=True), [3113415496, 3621294177, 3845437463, 3847444172]),
     ],
 )
 def test_keys_are_those_of_saved_models(text, rules, keys):
@@ -131,13 +131,13 @@ def test_buckets_add_up_their_keys(n_buckets, alternate_sign):
     for row, found in zip(counted(texts), buckets, strict=True):
         expected = Counter()
         for key, count in row.items():
-            expected[key * n_buckets >> 32] += -count if alternate_sign and key % 2 else count
+            expected[key * n_buckets >> 32] += -count if alternate_sign and key & 2 else count
         assert found == dict(expected)
 
 
 def test_similar_words_collide_no_more_than_by_chance():
     [row] = counted([" ".join(map(str, range(100_000)))], TokenRules((1, 2)))
-    assert 199_999 - len(row) < 15  # Random 32-bit keys would lose about 5.
+    assert 199_999 - len(row) < 25  # Random 31-bit keys would lose about 9.
 
 
 def test_text_over_the_limit_is_refused(monkeypatch):
@@ -152,3 +152,8 @@ def test_stacked_blocks_equal_one_block(n_threads):
     blocks = [count_ngrams(part, WORDS) for part in parts]
     assert naive.row_dicts(stack(blocks, n_threads)) == counted([text for part in parts for text in part])
     assert blocks == []
+
+
+def test_only_single_words_have_the_lowest_bit():
+    [words], [everything] = (counted(["Tea for 2"], rules) for rules in (WORDS, TokenRules((1, 3), (1, 3, True), True)))
+    assert {key for key in everything if key & 1} == set(words)

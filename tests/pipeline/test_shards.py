@@ -16,7 +16,7 @@ def piled(room, *, min_rows=1, most=10**6, n_threads=2, keeps_groups=False):
     with closing(Pile(Budget(room, 60_000, 0, 0), 0, n_threads, keeps_groups=keeps_groups)) as pile:
         for part in PARTS:
             pile.add(part)
-        keys = pile.commonest_keys(min_rows, most).tolist()
+        keys = pile.commonest_keys(min_rows, most).keys.tolist()
         shards = pile.shards(lambda examples: examples, 1, unseen)
         return keys, shards.is_on_disk, list(shards.visit(lambda _, shard: as_tuples(shard)))
 
