@@ -1,5 +1,8 @@
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
 
 from fastml.pipeline import calibration
 from fastml.sparse.training import SparseLearner
@@ -9,11 +12,6 @@ from fastml.text.training import TextLearner
 def calibrate(margins, codes, weights, expected=TextLearner.expected):
     targets = calibration.smoothed_targets(codes, np.bincount(codes))
     return calibration.calibrate(margins, targets, weights, expected)
-
-
-from numpy.testing import assert_allclose
-from scipy.special import softmax
-from sklearn.linear_model import LogisticRegression
 
 
 def test_it_recovers_the_bent_curve_that_drew_the_labels():
