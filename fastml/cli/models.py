@@ -26,7 +26,7 @@ def task_of(model: Any) -> str:
     """The value of `--task` that gives such a model."""
     if hasattr(model, "classes_"):
         return "multilabel" if model.is_multilabel_ else "classify"
-    return "rank" if model._is_ranker else "regress"
+    return "rank" if isinstance(model, fastml.SparseRanker) else "regress"
 
 
 def spellings_of(model: Any) -> list[str]:

@@ -16,6 +16,7 @@ from fastml.core.model_file import State
 _FARTHEST = 100.0  # Margins beyond this add nothing more.
 # Gaussian priors, as inverse variances. They matter only when there are few rows.
 _SLOPE_PRIOR, _BEND_PRIOR, _OFFSET_PRIOR = 0.002, 0.2, 4.0
+_MOST_OFFSETS = 500  # More classes have too few held-out rows each to fit one.
 _MAX_STEPS, _MAX_HALVINGS = 50, 30
 
 
@@ -56,15 +57,19 @@ def calibrate(margins: Array, targets: Array, weights: Array, expected: Expectat
     line, n_rows = expected.line(targets.shape[1]), weights.sum()
     terms = np.array([class_scores(_rise(margins, *ends)) for ends in pairwise(line.knots)])
     n_slopes, _, n_classes = terms.shape
-    prior = np.repeat([expected.slope, 0], [n_slopes, n_classes])
-    stiffness = np.diag(np.repeat([_SLOPE_PRIOR, _OFFSET_PRIOR], [n_slopes, n_classes]))
+    n_offsets = n_classes if n_classes <= _MOST_OFFSETS else 0
+    prior = np.repeat([expected.slope, 0], [n_slopes, n_offsets])
+    stiffness = np.diag(np.repeat([_SLOPE_PRIOR, _OFFSET_PRIOR], [n_slopes, n_offsets]))
     bends = np.diff(np.eye(n_slopes), axis=0)
     stiffness[:n_slopes, :n_slopes] += _BEND_PRIOR * bends.T @ bends
     # A few held-out rows may show no signal by chance, and that must not erase what the model has learnt.
     floors = np.where(prior > 0, prior * min(0.5, 50 / n_rows), -np.inf)
 
+    def offsets(point: Array) -> Array:
+        return point[n_slopes:] if n_offsets else line.offsets
+
     def logits(point: Array) -> Array:
-        return np.einsum("g,gik->ik", point[:n_slopes], terms) + point[n_slopes:]
+        return np.einsum("g,gik->ik", point[:n_slopes], terms) + offsets(point)
 
     def objective(point: Array) -> float:
         losses = weights * Softmax().value(logits(point), targets)
@@ -72,7 +77,7 @@ def calibrate(margins: Array, targets: Array, weights: Array, expected: Expectat
 
     point, height = prior, objective(prior)
     for _ in range(_MAX_STEPS):
-        gradient, hessian = _derivatives(terms, softmax(logits(point)), targets, weights)
+        gradient, hessian = _derivatives(terms, softmax(logits(point)), targets, weights, n_offsets)
         gradient += stiffness @ (point - prior)
         step = _newton_step(gradient, hessian + stiffness, is_at_floor=point <= floors + 1e-9)
         if -gradient @ step < 1e-6 * height:
@@ -86,7 +91,7 @@ def calibrate(margins: Array, targets: Array, weights: Array, expected: Expectat
     if expected.is_trusted and objective(prior) - height < len(point):  # Chance alone gains half of that.
         return line
     heights = point[:n_slopes] @ np.array([_rise(line.knots, *ends) for ends in pairwise(line.knots)])
-    return Calibration(line.knots, heights, point[n_slopes:])
+    return Calibration(line.knots, heights, offsets(point))
 
 
 def _rise(margins: Array, low: float, high: float) -> Array:
@@ -103,16 +108,18 @@ def smoothed_targets(codes: Array, class_sizes: Array) -> Array:
     return targets
 
 
-def _derivatives(terms: Array, probabilities: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
+def _derivatives(
+    terms: Array, probabilities: Array, targets: Array, weights: Array, n_offsets: int
+) -> tuple[Array, Array]:
     """The gradient and Hessian of the summed cross-entropy."""
 
     def pull_back(by_logit: Array) -> Array:
         weighted = weights[:, None] * by_logit
-        return np.append(np.einsum("gik,ik->g", terms, weighted), weighted.sum(axis=0))
+        return np.append(np.einsum("gik,ik->g", terms, weighted), weighted[:, :n_offsets].sum(axis=0))
 
     by_slope = np.array([pull_back(Softmax().curvature(probabilities, term)) for term in terms])
-    masses = weights[:, None] * probabilities
-    by_offset = np.diag(masses.sum(axis=0)) - masses.T @ probabilities
+    masses = weights[:, None] * probabilities[:, :n_offsets]
+    by_offset = np.diag(masses.sum(axis=0)) - masses.T @ probabilities[:, :n_offsets]
     return pull_back(probabilities - targets), np.block([[by_slope], [by_slope[:, len(terms) :].T, by_offset]])
 
 

@@ -13,9 +13,10 @@ from fastml.evaluation.metrics import accuracy, macro_f1
 from fastml.linear.outputs import OneVsRest, one_vs_rest
 from fastml.pipeline.calibration import Calibration, Expectation, calibrate, smoothed_targets
 from fastml.pipeline.examples import Examples
-from fastml.pipeline.tasks import Outcome, Task, log_odds
+from fastml.pipeline.tasks import FEWEST_TO_CALIBRATE, MOST_MARGINS, Task, check_labels_are_known, log_odds
 
 MAX_CLASSES = 5000
+_MOST_LACKING = 0.1  # Calibration would learn that a class which its rows lack never occurs.
 
 
 class HeldOut(NamedTuple):
@@ -57,11 +58,11 @@ class Classification(Task):
         class_weight: Mapping[Any, float] | str | None,
     ) -> None:
         super().__init__(parts)
-        self._classes, self._recoding = names[:n_classes], recoding
+        self._names, self._classes, self._recoding = names, names[:n_classes], recoding
         self.n_outputs = 1 if n_classes == 2 else n_classes
         sizes, totals = np.zeros(len(names), int), np.zeros(len(names))
         for part in parts:
-            codes, weights = part.targets[:], part.weights[:] / self._mean_weight
+            codes, weights = part.targets[:], self._relative(part.weights[:])
             sizes[recoding] += np.bincount(codes, minlength=len(names))
             weights = weights if part.offsets is None else weights[owners(part.offsets[:])]
             totals[recoding] += np.bincount(codes, weights, len(names))
@@ -92,24 +93,36 @@ class Classification(Task):
     def outputs(self, examples: Examples, costs: Array, group: slice) -> OneVsRest:
         return one_vs_rest(examples.targets, len(self._classes), costs, costs).part(group)
 
-    def finish(self, margins: Array, held: Examples, expected: Expectation) -> Outcome:
+    def head(self, margins: Array, held: Examples, expected: Expectation) -> ClassHead:
         n_classes, costs = len(self._classes), self.costs(held)
-        if not held.n_rows:
-            return Outcome(ClassHead(self._classes, expected.line(n_classes)), None)
-        if not (is_known := held.targets < n_classes).any():
-            raise ValueError("None of the held-out rows has a label that the training rows have.")
-        codes, costs = held.targets[is_known], costs[is_known]
-        targets = smoothed_targets(codes, np.bincount(codes, minlength=n_classes))
-        calibration = calibrate(margins[is_known], targets, costs / costs.mean(), expected)
+        if not len(rows := np.flatnonzero(costs)):
+            return ClassHead(self._classes, expected.line(n_classes))
+        rows = rows[:: -(-len(rows) * self.n_outputs // MOST_MARGINS)]
+        targets = smoothed_targets(held.targets[rows], np.bincount(held.targets[rows], minlength=n_classes))
+        return ClassHead(self._classes, calibrate(margins[rows], targets, costs[rows] / costs[rows].mean(), expected))
 
-        majority = np.full(held.n_rows, np.bincount(held.targets, held.weights).argmax())
+    def scores(self, head: ClassHead, margins: Array, held: Examples) -> HeldOut:
+        blocks = np.array_split(margins, margins.size // MOST_MARGINS + 1)
+        predicted = np.concatenate([head.calibration.logits(block).argmax(axis=1) for block in blocks])
         scores: list[float] = [held.n_rows]
-        for guesses in calibration.logits(margins).argmax(axis=1), majority:
+        for guesses in predicted, np.full(held.n_rows, np.bincount(held.targets, held.weights).argmax()):
             scores += [
                 accuracy(held.targets, guesses, held.weights),
-                macro_f1(held.targets, guesses, len(self._recoding), held.weights),
+                macro_f1(held.targets, guesses, len(self._names), held.weights),
             ]
-        return Outcome(ClassHead(self._classes, calibration), HeldOut._make(scores))
+        return HeldOut._make(scores)
+
+    def check_supplied(self, held: Examples) -> None:
+        check_labels_are_known(held, self._names, len(self._classes))
+
+    def flaw_for_calibration(self, held: Examples) -> str | None:
+        sizes = np.bincount(held.targets, minlength=len(self._names))[: len(self._classes)]
+        if sizes.sum() < FEWEST_TO_CALIBRATE:
+            return f"they are fewer than {FEWEST_TO_CALIBRATE}"
+        lacking = self._shares * (sizes == 0)
+        if np.count_nonzero(sizes) < 2 or lacking.sum() > _MOST_LACKING:
+            return f"they lack classes, such as {self._classes.tolist()[lacking.argmax()]!r:.60}"
+        return None
 
 
 def _check_classes(classes: Array, n_rows: int) -> None:

@@ -59,6 +59,8 @@ class CalibratedClassifier(PipelineModel, Classifier):
 
     def is_chosen(self, probabilities: Array) -> Array:
         """For the result of a multi-label model's `predict_proba`, whether `predict` names each label."""
+        if not self.is_multilabel_:
+            raise ValueError("is_chosen needs a multi-label model. This one names the most probable class.")
         SHARE.check("threshold_", self.threshold_)
         return self._head._replace(threshold=self.threshold_).choose(probabilities)
 

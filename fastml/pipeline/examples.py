@@ -126,10 +126,15 @@ def scrambled(numbers: Any) -> Any:
     return numbers ^ numbers >> uint64(32)
 
 
-def fingerprints(counts: Counts) -> Array:
-    """A hash of each row's keys and values, in any order. The copies of a text share it."""
+def fingerprints(counts: Counts, is_plain: Array | None = None) -> Array:
+    """A hash of each row's keys and values, in any order, which its copies share.
+
+    A row that `is_plain` repeats by chance, and each repeat is evidence. It gets a hash of its own.
+    """
     prints = np.empty(len(counts.indptr) - 1, uint64)
     _fingerprint(counts.indptr, counts.indices, counts.data.view(uint32), prints)
+    if is_plain is not None:
+        prints += is_plain * scrambled(np.arange(1, len(prints) + 1, dtype=uint64))
     return prints
 
 

@@ -1,6 +1,5 @@
 """Choosing the rows on which a model is calibrated and scored, and that it must not have seen."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,8 @@ NEVER = -1
 _FEWEST_TEXTS = 30
 # With fewer texts than this outside the largest class, a tenth of them says too little: every text takes a turn.
 _ENOUGH_FOR_ONE_FOLD = 2000
-_MOST_HELD_OUT, _MOST_SUPPLIED = 20_000, 200_000
+_MOST_TEXTS, MOST_ROWS = 20_000, 200_000
+_FEWEST_QUERIES = 3
 _PERIOD = 10
 _FILTER_SIZE = uint64(2**20)
 
@@ -42,117 +42,129 @@ class HeldOutRows(NamedTuple):
         return folds
 
 
+def held_apart(examples: Examples) -> HeldOutRows:
+    """Rows from elsewhere, for which no training row stays out."""
+    return HeldOutRows(examples, np.zeros(examples.n_rows, int), np.zeros(0, uint64), np.zeros(0, int))
+
+
 class _Kinds(NamedTuple):
-    """Rows, or sets of them that agree in group and stratum."""
+    """Rows, or sets of them that agree in group and stratum. One row stands for each."""
 
     groups: Array
     strata: Array
     n_rows: Array
     weights: Array
-    places: Array  # The shard and the row of the first, as shard << 32 | row.
+    places: Array  # As shard << 32 | row.
+    times: Array  # The earliest row stands for its kind. Its copies may have other targets, so that must be chance.
 
     def merged(self) -> "_Kinds":
-        _, firsts, kinds = np.unique(self.groups + self.strata.astype(uint64), return_index=True, return_inverse=True)
-        n_rows, weights = np.bincount(kinds, self.n_rows), np.bincount(kinds, self.weights)
-        return _Kinds(self.groups[firsts], self.strata[firsts], n_rows, weights, self.places[firsts])
+        order = np.argsort(self.times)
+        names = (self.groups + self.strata.astype(uint64))[order]
+        _, firsts, kinds = np.unique(names, return_index=True, return_inverse=True)
+        n_rows, weights, firsts = (
+            np.bincount(kinds, self.n_rows[order]),
+            np.bincount(kinds, self.weights[order]),
+            order[firsts],
+        )
+        return _Kinds(
+            self.groups[firsts], self.strata[firsts], n_rows, weights, self.places[firsts], self.times[firsts]
+        )
 
 
 def hold_out(shards: Shards, task: Task, n_bytes: int, rng: np.random.Generator) -> HeldOutRows:
     """Copies of a text stay together and count as one, or they would outvote the rest."""
-    row_bytes = sum(shard.footprint for shard in shards.stored) // shards.n_rows
-    cap = max(min(_MOST_HELD_OUT, task.most_held_out, n_bytes // row_bytes) // len(task.stratum_sizes), 1)
-    rates = np.minimum(_PERIOD * cap / task.stratum_sizes, 1)
-    kinds = _candidates(shards, task, rates, uint64(rng.integers(2**63)))
-    folds = assign_folds(kinds.groups, kinds.strata, cap, rng)
+    sizes = task.stratum_sizes
+    # Half of the rows are shared out evenly, so that rare classes count, and half by size, so that common ones do.
+    caps = (
+        min(_MOST_TEXTS, task.most_held_out, _rows_within(shards, n_bytes)) * (1 / len(sizes) + sizes / sizes.sum()) / 2
+    )
+    rates = np.minimum(_PERIOD * caps / sizes, 1)
+    while True:
+        kinds = _candidates(shards, task, rates, rng)
+        n_found = np.bincount(kinds.strata, minlength=len(sizes))
+        if not (is_short := (rates < 1) & (4 * n_found + 4 < _PERIOD * caps)).any():  # Most rows were copies.
+            break
+        rates[is_short] = np.minimum(rates * _PERIOD * caps / (n_found + 1), 1)[is_short]
+    folds, n_expected = assign_folds(kinds.groups, kinds.strata, caps, rng)
 
     held = np.flatnonzero(folds != NEVER)
     held = held[np.argsort(kinds.places[held])]
     numbers, rows = np.divmod(kinds.places[held], 2**32)
     examples = join(list(shards.visit(lambda number, shard: shard.take(rows[numbers == number]))))
     groups, firsts = np.unique(examples.groups, return_index=True)
-    weights = _weights(kinds, rates, held) if len(held) else examples.weights
+    weights = _weights(kinds, rates, held, n_expected) if len(held) else examples.weights
     return HeldOutRows(examples._replace(weights=weights), folds[held], groups, folds[held][firsts])
 
 
-def _candidates(shards: Shards, task: Task, rates: Array, seed: uint64) -> _Kinds:
+def _rows_within(shards: Shards, n_bytes: int) -> int:
+    return n_bytes * shards.n_rows // sum(shard.footprint for shard in shards.stored) + 1
+
+
+def _candidates(shards: Shards, task: Task, rates: Array, rng: np.random.Generator) -> _Kinds:
     """A sample of each stratum at its own rate, by a hash that copies share."""
-    parts, bounds = [], (rates * 2.0**62).astype(uint64)
+    parts, bounds, seed = [], (rates * 2.0**62).astype(uint64), uint64(rng.integers(2**63))
     for number, shard in enumerate(shards.stored):
         groups, strata = shard.groups[:], task.strata(shard)
-        rows = np.flatnonzero(_lots(groups, seed) < bounds[strata])
-        places = (number << 32) + rows
-        parts.append(_Kinds(groups[rows], strata[rows], np.ones(len(rows)), shard.weights[:][rows], places).merged())
+        rows = np.flatnonzero(lots(groups, seed) < bounds[strata])
+        weights = shard.weights[:][rows]
+        times = rng.exponential(size=len(rows)) / weights
+        parts.append(
+            _Kinds(groups[rows], strata[rows], np.ones(len(rows)), weights, (number << 32) + rows, times).merged()
+        )
     return parts[0] if len(parts) == 1 else _Kinds(*map(np.concatenate, zip(*parts, strict=True))).merged()
 
 
-def _lots(groups: Array, seed: uint64) -> Array:
+def lots(groups: Array, seed: uint64) -> Array:
     """A random number below 2⁶² for each group. Groups are hashes already."""
     return (groups ^ seed) * (scrambled(np.array([seed])) | uint64(1)) >> uint64(2)
 
 
-def assign_folds(groups: Array, strata: Array, cap: int, rng: np.random.Generator) -> Array:
-    """Each row's fold, or `NEVER`. A group shares a fold, and each stratum is spread evenly over the folds."""
+def assign_folds(groups: Array, strata: Array, caps: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Each row's fold or `NEVER`, and how many groups each stratum could expect to have in one.
+
+    A group shares a fold, and each stratum is spread evenly over the folds.
+    """
     _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
     if len(first_rows) < _FEWEST_TEXTS:
-        return np.full(len(groups), NEVER)
-    own, n_strata = strata[first_rows], int(strata.max()) + 1
+        return np.full(len(groups), NEVER), 0 * caps
+    own, n_strata = strata[first_rows], len(caps)
     sizes = np.bincount(own, minlength=n_strata)
     n_telling = len(own) - sizes.max() * (n_strata > 1)
     period, n_folds = (_PERIOD, 1) if n_telling >= _ENOUGH_FOR_ONE_FOLD else (5, 5)
+    n_eligible = np.minimum(sizes, np.ceil(caps * period / n_folds))
 
     order = rng.permutation(len(own))
     order = order[np.argsort(own[order], kind="stable")]
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     ranks, folds = places - (np.cumsum(sizes) - sizes)[own], places % period
-    folds[(folds >= n_folds) | (ranks >= cap * period // n_folds)] = NEVER
+    folds[(folds >= n_folds) | (ranks >= n_eligible[own])] = NEVER
 
     for fold in range(n_folds):  # A class must keep a text to learn from.
         is_left_empty = np.bincount(strata[folds[group_of_row] != fold], minlength=n_strata) == 0
         folds[group_of_row[is_left_empty[strata]]] = NEVER
-    return folds[group_of_row]
+    return folds[group_of_row], n_eligible * n_folds / period
 
 
-def _weights(kinds: _Kinds, rates: Array, held: Array) -> Array:
-    """Weights for the held kinds, under which each stratum has the share that it has among all texts."""
+def _weights(kinds: _Kinds, rates: Array, held: Array, n_expected: Array) -> Array:
+    """Weights for the held kinds, under which each stratum has the share that it has among all texts.
+
+    One that is too small to be sure of a place also stands for those like it that got none.
+    """
     _, texts = np.unique(kinds.groups, return_inverse=True)
     weights = kinds.weights / np.bincount(texts, kinds.n_rows)[texts] / rates[kinds.strata]
     totals, strata = np.bincount(kinds.strata, weights), kinds.strata[held]
-    scaled = weights[held] * totals[strata] / np.bincount(strata, weights[held])[strata]
+    chances = np.clip(n_expected[strata], 1 / _PERIOD, 1)
+    scaled = weights[held] * totals[strata] / np.bincount(strata, weights[held])[strata] / chances
     return scaled / scaled.mean()
 
 
 def hold_out_groups(shards: Shards, n_bytes: int, rng: np.random.Generator) -> HeldOutRows:
     """A tenth of the groups, each with all its rows."""
-    row_bytes = sum(shard.footprint for shard in shards.stored) // shards.n_rows
-    rate = min(1 / _PERIOD, min(_MOST_HELD_OUT, n_bytes // row_bytes) / shards.n_rows)
+    rate = min(1 / _PERIOD, min(MOST_ROWS, _rows_within(shards, n_bytes)) / shards.n_rows)
     seed, bound = uint64(rng.integers(2**63)), uint64(rate * 2.0**62)
-    examples = join(list(shards.visit(lambda _, shard: shard.take(np.flatnonzero(_lots(shard.groups, seed) < bound)))))
+    examples = join(list(shards.visit(lambda _, shard: shard.take(np.flatnonzero(lots(shard.groups, seed) < bound)))))
     groups = np.unique(examples.groups)
-    if len(groups) < _FEWEST_TEXTS // _PERIOD or 2 * examples.n_rows > shards.n_rows:
-        examples, groups = examples.between(0, 0), groups[:0]
+    if len(groups) < _FEWEST_QUERIES or 2 * examples.n_rows > shards.n_rows:
+        return held_apart(examples.between(0, 0))
     return HeldOutRows(examples, np.zeros(examples.n_rows, int), groups, np.zeros(len(groups), int))
-
-
-def sample_of(parts: Iterable[Examples], n_rows: int, n_bytes: int) -> Examples:
-    """All the rows of `parts`, or as many whole groups as the limits allow."""
-    kept: list[Examples] = []
-    bound, n_rows = uint64(2**62), min(n_rows, _MOST_SUPPLIED)
-
-    def drawn(examples: Examples) -> Examples:
-        return examples.take(np.flatnonzero(_lots(examples.groups, uint64(1)) <= bound))
-
-    for part in parts:
-        kept.append(drawn(part))
-        excess = max(sum(own.n_rows for own in kept) / n_rows, sum(own.footprint for own in kept) / n_bytes)
-        if excess > 1:
-            whole = join(kept)
-            bound = np.sort(_lots(whole.groups, uint64(1)))[int(0.8 * whole.n_rows / excess)]
-            kept = [drawn(whole)]
-    return join(kept)
-
-
-def supplied(examples: Examples) -> HeldOutRows:
-    """The user's own held-out rows, for which no training row stays out."""
-    weighted = examples._replace(weights=examples.weights / examples.weights.mean())
-    return HeldOutRows(weighted, np.zeros(examples.n_rows, int), np.zeros(0, uint64), np.zeros(0, int))

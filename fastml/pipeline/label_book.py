@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from fastml.core.errors import counted, warn
-from fastml.core.labels import Labels
+from fastml.core.labels import Labels, owners
 from fastml.core.memory import Array
 from fastml.core.targets import check_two_classes
 from fastml.pipeline.classes import Classification
 from fastml.pipeline.examples import Examples, Part
 from fastml.pipeline.label_sets import MAX_LABELS, Tagging
-from fastml.pipeline.tasks import Task, weighted_examples
+from fastml.pipeline.tasks import HeldOutError, Task, weighted_examples
 
 
 class LabelBook:
@@ -38,15 +38,18 @@ class LabelBook:
                 f"There are more than {MAX_LABELS:,} different labels, such as {labels.names[-1]!r:.40}. "
                 "That looks like the wrong column, or like numbers that call for regression."
             )
-        if isinstance(self._class_weight, Mapping) and labels.offsets is None:
+        if isinstance(self._class_weight, Mapping):
             is_wanted = np.array([self._class_weight.get(name, 1) > 0 for name in labels.names], np.float64)
-            weights = is_wanted[labels.codes] * (1 if weights is None else weights)
+            is_wanted = is_wanted[labels.codes]
+            if labels.offsets is not None:
+                is_wanted = 1.0 * (np.bincount(owners(labels.offsets), 1 - is_wanted, labels.n_rows) == 0)
+            weights = is_wanted * (1 if weights is None else weights)
         return weighted_examples(part, codes[labels.codes], weights)
 
     def task(self, parts: list[Examples]) -> Task:
         names = list(self._code_of)
         if len({isinstance(name, str) for name in names}) > 1:
-            raise ValueError("The labels of training and of the held-out rows must be all strings or all numbers.")
+            raise HeldOutError("The labels of training and of the held-out rows must be all strings or all numbers.")
         sizes = sum((np.bincount(part.targets[:], minlength=len(names)) for part in parts), np.zeros(len(names), int))
         # The sorted classes come first, and then the labels that only held-out rows have.
         order = sorted(range(len(names)), key=lambda code: (sizes[code] == 0, names[code]))
@@ -55,7 +58,7 @@ class LabelBook:
         if self._has_sets(parts):
             if self._class_weight is not None:
                 raise ValueError("class_weight needs one label for each row. Weight the rows instead.")
-            return Tagging(parts, classes, recoding)
+            return Tagging(parts, ordered, len(classes), recoding)
         if n_unlabelled := sum(part.n_rows - len(part.targets) for part in parts):
             warn(UserWarning, f"Left out {counted(n_unlabelled, 'row')} with no label.")
         check_two_classes(classes)

@@ -11,7 +11,7 @@ from fastml.core.memory import Array
 from fastml.linear.outputs import Memberships
 from fastml.pipeline.calibration import Calibration, Expectation, calibrate, smoothed_targets
 from fastml.pipeline.examples import Examples
-from fastml.pipeline.tasks import MOST_MARGINS, Outcome, Task, log_odds
+from fastml.pipeline.tasks import FEWEST_TO_CALIBRATE, MOST_MARGINS, Task, check_labels_are_known, log_odds
 
 MAX_LABELS = 50_000
 _FEWEST_HELD_OUT = 200
@@ -57,13 +57,13 @@ class LabelSetHead(NamedTuple):
 
 
 class Tagging(Task):
-    """`recoding` leads from the rows' codes to `classes`, or past them for a label that no training row has."""
+    """`names` starts with the `n_labels` that training rows have. `recoding` leads from their codes to `names`."""
 
-    def __init__(self, parts: list[Examples], classes: Array, recoding: Array) -> None:
+    def __init__(self, parts: list[Examples], names: Array, n_labels: int, recoding: Array) -> None:
         super().__init__(parts)
-        if not len(classes):
+        if not n_labels:
             raise ValueError("Training needs labels, but every row's list is empty.")
-        self._classes, self._recoding, self.n_outputs = classes, recoding, len(classes)
+        self._names, self._recoding, self.n_outputs = names, recoding, n_labels
         self._sizes, self._may_be_empty = np.zeros(len(recoding)), False
         for part in parts:
             self._sizes[recoding] += np.bincount(part.targets[:], minlength=len(recoding))
@@ -86,31 +86,37 @@ class Tagging(Task):
         _set_bits(examples.target_offsets(), examples.targets, group.start, n_outputs, bits)
         return Memberships(bits, costs, n_outputs)
 
-    def finish(self, margins: Array, held: Examples, expected: Expectation) -> Outcome:
-        head = LabelSetHead(self._classes, expected.line(2), 0.5, self._may_be_empty)
+    def head(self, margins: Array, held: Examples, expected: Expectation) -> LabelSetHead:
+        head = LabelSetHead(self._names[: self.n_outputs], expected.line(2), 0.5, self._may_be_empty)
         if not held.n_rows:
-            return Outcome(head, None)
-        truth, rows, is_known = (
-            np.zeros(margins.shape, bool),
-            owners(held.target_offsets()),
-            held.targets < self.n_outputs,
-        )
-        truth[rows[is_known], held.targets[is_known]] = True
-        n_true = float(held.weights[rows].sum())
-
+            return head
+        truth, n_true = self._truth(held)
         head = head._replace(calibration=_calibrate_pairs(margins, truth, held.weights, expected))
-        probabilities = head.probabilities(margins)
-        head = head._replace(threshold=_best_threshold(head, probabilities, truth, held.weights, n_true))
+        return head._replace(threshold=_best_threshold(head, head.probabilities(margins), truth, held.weights, n_true))
 
-        commonest, total = self._sizes.argmax(), held.weights.sum()
-        is_chosen, majority_hits = head.choose(probabilities), held.weights @ truth[:, commonest]
+    def scores(self, head: LabelSetHead, margins: Array, held: Examples) -> HeldOutSets:
+        (truth, n_true), is_chosen = self._truth(held), head.choose(head.probabilities(margins))
+        total, majority_hits = held.weights.sum(), held.weights @ truth[:, self._sizes.argmax()]
         scores = (
             held.weights @ truth[np.arange(held.n_rows), margins.argmax(axis=1)] / total,
             _f1(held.weights @ (is_chosen & truth).sum(axis=1), held.weights @ is_chosen.sum(axis=1), n_true),
             majority_hits / total,
             _f1(majority_hits, total, n_true),
         )
-        return Outcome(head, HeldOutSets(held.n_rows, *map(float, scores)))
+        return HeldOutSets(held.n_rows, *map(float, scores))
+
+    def check_supplied(self, held: Examples) -> None:
+        check_labels_are_known(held, self._names, self.n_outputs)
+
+    def flaw_for_calibration(self, held: Examples) -> str | None:
+        return f"they are fewer than {FEWEST_TO_CALIBRATE}" if held.n_rows < FEWEST_TO_CALIBRATE else None
+
+    def _truth(self, held: Examples) -> tuple[Array, float]:
+        """Rows by known labels, and the weight of all their labels."""
+        truth, rows = np.zeros((held.n_rows, self.n_outputs), bool), owners(held.target_offsets())
+        is_known = held.targets < self.n_outputs
+        truth[rows[is_known], held.targets[is_known]] = True
+        return truth, float(held.weights[rows].sum())
 
 
 @kernel

@@ -1,17 +1,17 @@
 """What the text and sparse models share: their parameters, `fit`, scoring in blocks, and saving."""
 
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from fastml.core.errors import DataFileError
 from fastml.core.estimator import Estimator
-from fastml.core.files import StrPath, described
+from fastml.core.files import Paths, as_paths, described
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, JOBS, SEED, Seed, draw_seed, parameter
+from fastml.core.parameters import FLAG, JOBS, NOT_NEGATIVE, SEED, Seed, draw_seed, parameter
 from fastml.core.progress import progress_bar
 from fastml.core.targets import check_weights
 from fastml.core.threads import parallel_map, parallel_stream, thread_count
@@ -19,7 +19,7 @@ from fastml.features.counting import Counts
 from fastml.pipeline.budget import MEMORY, budget_for
 from fastml.pipeline.examples import Part
 from fastml.pipeline.scorer import Scorer
-from fastml.pipeline.tasks import Intake
+from fastml.pipeline.tasks import HeldOutError, Intake
 from fastml.pipeline.training import Learner, Parts, Settings, train
 
 T = TypeVar("T")
@@ -129,14 +129,17 @@ class PipelineModel(Estimator):
     def _restore_trained(self, state: State, n_outputs: int, scores: Callable[..., Any]) -> None:
         self._scorer, self.n_examples_ = Scorer.restore(state, n_outputs), state.value("n_examples", int)
         self.held_out_ = None if state["held_out"] is None else scores(**state["held_out"])
+        if not all(map(NOT_NEGATIVE.allows, [self.n_examples_, *(self.held_out_ or ())])):
+            raise ValueError("n_examples and held_out must hold numbers of at least 0")
 
 
 @contextmanager
-def naming(paths: Sequence[StrPath]) -> Iterator[None]:
+def naming(paths: Paths, valid: Paths | None) -> Iterator[None]:
     """Say in an error about the rows which files they came from."""
     try:
         yield
     except DataFileError:
         raise
     except ValueError as error:
-        raise ValueError(f"{described(paths)}: {error}") from None
+        at_fault = valid if valid is not None and isinstance(error, HeldOutError) else paths
+        raise ValueError(f"{described(as_paths(at_fault))}: {error}") from None

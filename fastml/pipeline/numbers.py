@@ -10,7 +10,7 @@ from fastml.core.model_file import State
 from fastml.linear.outputs import Numbers
 from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples, Part
-from fastml.pipeline.tasks import Outcome, Task, weighted_examples
+from fastml.pipeline.tasks import Task, weighted_examples
 
 MAX_TARGET = 1e100
 _PRIOR_ROWS = 20  # The held-out rows correct the model only as far as they outnumber these.
@@ -54,6 +54,7 @@ class Regression(Task):
     """The output aims at the targets less their mean, in units of their standard deviation."""
 
     is_regression = True
+    calibrates_on_supplied = False  # A narrow range of targets there would flatten all predictions.
 
     def __init__(self, parts: list[Examples]) -> None:
         super().__init__(parts)
@@ -65,13 +66,13 @@ class Regression(Task):
     def outputs(self, examples: Examples, costs: Array, group: slice) -> Numbers:
         return Numbers((examples.targets[:, None] - self._mean) / self._spread, costs, 1)
 
-    def finish(self, margins: Array, held: Examples, expected: Expectation) -> Outcome:
-        if not held.n_rows:
-            return Outcome(NumberHead(self._mean, self._spread), None)
-        offset, slope = _correction(margins[:, 0], (held.targets - self._mean) / self._spread, held.weights)
-        head = NumberHead(self._mean + self._spread * offset, self._spread * slope)
-        errors = _errors(head.numbers(margins), held), _errors(self._mean, held)
-        return Outcome(head, HeldOutNumbers(held.n_rows, *errors[0], *errors[1]))
+    def head(self, margins: Array, held: Examples, expected: Expectation) -> NumberHead:
+        aims = (held.targets - self._mean) / self._spread
+        offset, slope = _correction(margins[:, 0], aims, held.weights) if held.n_rows else (0.0, 1.0)
+        return NumberHead(self._mean + self._spread * offset, self._spread * slope)
+
+    def scores(self, head: NumberHead, margins: Array, held: Examples) -> HeldOutNumbers:
+        return HeldOutNumbers(held.n_rows, *_errors(head.numbers(margins), held), *_errors(self._mean, held))
 
 
 def _correction(margins: Array, aims: Array, weights: Array) -> tuple[float, float]:

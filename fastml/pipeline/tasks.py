@@ -1,9 +1,10 @@
 """What every kind of target has in common. A task turns targets into outputs to train, and margins into answers."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
+from fastml.core.errors import counted, warn
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.linear.outputs import GroupOutputs
@@ -11,11 +12,13 @@ from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples, Part
 
 MOST_MARGINS = 2**21  # Of held-out rows. Calibration takes about a hundred bytes for each.
+FEWEST_TO_CALIBRATE = 100
+_FEWEST_TO_SCORE = 2000
+_LEAST_WEIGHT = 1e-30
 
 
-class Outcome(NamedTuple):
-    head: Any  # What turns margins into answers.
-    scores: Any  # On the held-out rows, if there were any.
+class HeldOutError(ValueError):
+    """The fault lies with the held-out rows that the user supplied."""
 
 
 class Task:
@@ -23,6 +26,7 @@ class Task:
 
     n_outputs = 1
     is_regression = False
+    calibrates_on_supplied = True
 
     def __init__(self, parts: list[Examples]) -> None:
         self.stratum_sizes = np.array([sum(part.n_rows for part in parts)])
@@ -34,7 +38,7 @@ class Task:
 
     @property
     def most_held_out(self) -> int:
-        return MOST_MARGINS // self.n_outputs
+        return max(MOST_MARGINS // self.n_outputs, _FEWEST_TO_SCORE)
 
     @property
     def usual_scores(self) -> Array:
@@ -43,7 +47,10 @@ class Task:
 
     def admit(self, examples: Examples) -> Examples:
         """Rows as they arrived, with their targets in final form and weights of about 1."""
-        return examples._replace(weights=examples.weights / self._mean_weight)
+        return examples._replace(weights=self._relative(examples.weights))
+
+    def _relative(self, weights: Array) -> Array:
+        return np.maximum(weights / self._mean_weight, _LEAST_WEIGHT)
 
     def strata(self, examples: Examples) -> Array:
         """The kinds of rows that must each have their share of the held-out ones."""
@@ -56,9 +63,19 @@ class Task:
     def outputs(self, examples: Examples, costs: Array, group: slice) -> GroupOutputs:
         raise NotImplementedError
 
-    def finish(self, margins: Array, held: Examples, expected: Expectation) -> Outcome:
-        """Fit the head on the margins of held-out rows, and score it there."""
+    def head(self, margins: Array, held: Examples, expected: Expectation) -> Any:
+        """What turns margins into answers, fitted on those of some held-out rows, or of none."""
         raise NotImplementedError
+
+    def scores(self, head: Any, margins: Array, held: Examples) -> Any:
+        raise NotImplementedError
+
+    def check_supplied(self, held: Examples) -> None:
+        """Refuse the user's held-out rows, or warn of them, if their targets are not those of training."""
+
+    def flaw_for_calibration(self, held: Examples) -> str | None:
+        """Why a head that is fitted on the user's held-out rows could not be trusted."""
+        return None
 
 
 class Intake(Protocol):
@@ -67,6 +84,19 @@ class Intake(Protocol):
     def examples(self, part: Part) -> Examples: ...
 
     def task(self, parts: list[Examples]) -> Task: ...
+
+
+def check_labels_are_known(held: Examples, names: Array, n_known: int) -> None:
+    """The first `n_known` of `names` are those of training."""
+    unseen = held.targets[held.targets >= n_known]
+    if len(unseen) == len(held.targets):
+        raise HeldOutError(f"None of the held-out rows has a label of training, such as {names.tolist()[0]!r:.60}.")
+    if len(unseen):
+        shown = ", ".join(f"{name!r:.60}" for name in names[np.unique(unseen)[:5]].tolist())
+        warn(
+            UserWarning,
+            f"Held-out labels that training never saw count as errors, {counted(len(unseen), 'time')}: {shown}",
+        )
 
 
 def log_odds(shares: Array) -> Array:

@@ -14,15 +14,16 @@ from fastml.features.vocabulary import Vocabulary
 from fastml.pipeline.budget import Budget
 from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples, Part, footprint
-from fastml.pipeline.held_out import HeldOutRows, hold_out, hold_out_groups, sample_of, supplied
+from fastml.pipeline.held_out import MOST_ROWS, HeldOutRows, held_apart, hold_out, hold_out_groups
 from fastml.pipeline.scorer import Scorer
 from fastml.pipeline.shards import Pile, Shards
+from fastml.pipeline.supplied import sample_of, vet
 from fastml.pipeline.tasks import Intake, Task
 from fastml.pipeline.weights import Collector, bytes_to_collect, most_columns
 
 Parts = Generator[Part, None, None]
 
-_COLUMN_BYTES = 72  # The vocabulary's table, and what the learners note of a column beside its weights.
+_WORKING_BYTES = 72  # The vocabulary's table, and what the learners note of a column beside its weights.
 _CHEAP_WAVE, _LARGE_WAVE = 2**28, 3 * 2**29
 
 
@@ -53,7 +54,7 @@ class Problem(NamedTuple):
     def room(self) -> int:
         """The bytes for the weights that are being learnt, or for counts before that."""
         size = footprint(self.shards.n_entries, self.shards.n_rows)
-        return max(_room_for_columns(self.settings.budget, size, self.task) - _COLUMN_BYTES * self.shards.n_columns, 0)
+        return max(_room_for_columns(self.settings.budget, size, self.task) - _WORKING_BYTES * self.shards.n_columns, 0)
 
     def waves(self) -> list[list[slice]]:
         """The groups of outputs that learn together. They are independent, so this affects only time and memory."""
@@ -105,10 +106,16 @@ def train(
             for part in parts:
                 pile.add(intake.examples(part))
                 advance(len(part.groups))
-        given = None if valid is None else _read_valid(valid, intake, budget)
+        sample = None if valid is None else _read_valid(valid, intake, budget, by_query)
         task, min_rows = intake.task(pile.parts), learner.min_rows(pile.n_entries)
+        supplied = None
+        if sample is not None:
+            supplied = vet(
+                sample_of([sample], task.most_held_out, budget.piece, keeps_groups=by_query), task, pile.parts
+            )
         most = _most_columns(budget, footprint(pile.n_entries, pile.n_rows), task)
-        keys, n_crowded_out = pile.commonest_keys(min_rows, most, learner.word_bonus)[::2]
+        keys, frequencies, n_crowded_out = pile.commonest_keys(min_rows, most, learner.word_bonus)
+        del frequencies
         vocabulary, omitted = Vocabulary(keys), Omitted(min_rows, n_crowded_out)
         if not len(vocabulary):
             raise ValueError("There is nothing to learn from: the rows are empty, or no two of them share a feature.")
@@ -118,9 +125,8 @@ def train(
 
         with progress_bar("Indexing", pile.n_rows, "rows", wanted=settings.verbose) as advance:
             shards = pile.shards(convert, len(vocabulary), advance)
-        if given is not None:
-            given = task.admit(sample_of([given], task.most_held_out, budget.piece))
-            held = supplied(given.with_counts(vocabulary.look_up(_copied(given.counts))))
+        if supplied and supplied.calibrates:
+            held = held_apart(supplied.examples.with_counts(vocabulary.look_up(_copied(supplied.examples.counts))))
         elif by_query:
             held = hold_out_groups(shards, budget.piece, rng)
         else:
@@ -130,17 +136,16 @@ def train(
         del shards
 
     scorer = Scorer(vocabulary, column_weights, collector.weights(settings.n_threads), collector.intercepts)
-    if given is not None:
-        margins = scorer.margins(given.counts)
-    return Trained(scorer, *task.finish(margins, held.examples, learner.expected), n_rows)
+    scored, to_score = (
+        (scorer.margins(supplied.examples.counts), supplied.examples) if supplied else (margins, held.examples)
+    )
+    head = task.head(scored if supplied and supplied.calibrates else margins, held.examples, learner.expected)
+    return Trained(scorer, head, task.scores(head, scored, to_score) if to_score.n_rows else None, n_rows)
 
 
-def _read_valid(valid: Parts, intake: Intake, budget: Budget) -> Examples:
+def _read_valid(valid: Parts, intake: Intake, budget: Budget, by_query: bool) -> Examples:
     with closing(valid):
-        sample = sample_of(map(intake.examples, valid), 2**31, budget.piece)
-    if not len(sample.targets):
-        raise ValueError("The held-out data has no rows with a label and a weight.")
-    return sample
+        return sample_of(map(intake.examples, valid), MOST_ROWS, budget.piece, keeps_groups=by_query)
 
 
 def _copied(counts: Counts) -> Counts:
@@ -153,5 +158,5 @@ def _room_for_columns(budget: Budget, rows_size: int, task: Task) -> int:
 
 
 def _most_columns(budget: Budget, rows_size: int, task: Task) -> int:
-    column_bytes = _COLUMN_BYTES + 4 * sum(map(padded_width, output_groups(task.n_outputs)[-2:]))
+    column_bytes = _WORKING_BYTES + 4 * sum(map(padded_width, output_groups(task.n_outputs)[-2:]))
     return min(_room_for_columns(budget, rows_size, task) // column_bytes, most_columns(task.n_outputs, budget.model))

@@ -17,6 +17,7 @@ from fastml.core.tiles import output_groups, side_by_side
 _MOST_DENSE_OUTPUTS = 32
 _SMALL_TABLE = 2**22  # So few weights are kept whole, however many outputs they have.
 _COLUMN_BYTES = 8  # A key, and a column's own weight.
+_SPARSE_COLUMN_BYTES = _COLUMN_BYTES + 8  # And where its entries start.
 _ENTRY_BYTES = 10  # Of a sparse weight until all are joined: its column, its output and its value.
 
 
@@ -33,7 +34,7 @@ Weights: TypeAlias = Array | SparseWeights
 
 def most_columns(n_outputs: int, n_bytes: int) -> int:
     """The columns that a model of this size has room for. Sparse weights get at least half of it."""
-    return n_bytes // (_COLUMN_BYTES + 4 * n_outputs if n_outputs <= _MOST_DENSE_OUTPUTS else 2 * (_COLUMN_BYTES + 8))
+    return n_bytes // (_COLUMN_BYTES + 4 * n_outputs if n_outputs <= _MOST_DENSE_OUTPUTS else 2 * _SPARSE_COLUMN_BYTES)
 
 
 def bytes_to_collect(n_outputs: int, n_bytes: int) -> int:
@@ -47,7 +48,7 @@ class Collector:
     def __init__(self, n_columns: int, n_outputs: int, n_bytes: int, least: float) -> None:
         self._n_columns, self._least = n_columns, least
         self._is_dense = n_outputs <= _MOST_DENSE_OUTPUTS or n_columns * n_outputs <= min(_SMALL_TABLE, n_bytes // 8)
-        self._quota = (n_bytes - (_COLUMN_BYTES + 8) * n_columns) // _ENTRY_BYTES // len(output_groups(n_outputs))
+        self._quota = (n_bytes - _SPARSE_COLUMN_BYTES * n_columns) // _ENTRY_BYTES // len(output_groups(n_outputs))
         self._parts: dict[int, Any] = {}
         self.intercepts = np.zeros(n_outputs)
 

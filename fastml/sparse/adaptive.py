@@ -6,7 +6,8 @@ It lowers Σᵢ costᵢ·loss(w·xᵢ, targetᵢ) + ½·penalty·‖w‖². With
 
 √G is AdaGrad's rule (Duchi et al. 2011), which moves fast while columns are correlated. As the rate falls to zero, G
 takes over. It estimates the curvature, and gives the step that is best for a column on its own. The penalty is paid in
-equal parts by the rows that hold the column, so a step costs only its row's entries.
+equal parts by the rows that hold the column, so a step costs only its row's entries. Columns that most
+rows hold are also whitened, or a small difference between two of them would take very many steps to learn.
 """
 
 import math
@@ -38,11 +39,14 @@ class Scaling(NamedTuple):
     standardiser: Standardiser
     frequencies: Array
     n_rows: int
+    # The first columns, once standardised, are multiplied by this. It gives their principal components, each of size 1.
+    whitening: Array
 
 
 class _Model(NamedTuple):
     records: Tile  # For each column, its weights and notes.
     origins: Array  # Of the centred columns, and then a 0 for all others.
+    whitening: Array  # With the factors of its columns.
     intercepts: Array  # And then the sum of their squared gradients.
     penalty: float
 
@@ -63,13 +67,17 @@ class AdaptiveSolver:
         self._loss, self._n_outputs = loss, len(intercepts)
         width, (origins, factors) = padded_width(slice(0, len(intercepts))), scaling.standardiser
         records = aligned_zeros((len(factors), width + _N_NOTES), float32)
-        n_centred = int(np.flatnonzero(origins).max(initial=-1)) + 1
+        self._whitening, n_whitened = scaling.whitening, len(scaling.whitening)
+        n_centred = max(int(np.flatnonzero(origins).max(initial=-1)) + 1, n_whitened)
         records[:, width + int(_FACTOR)] = factors
         records[:, width + int(_SHARE)] = 1 / np.maximum(scaling.frequencies, 1)
         records[:n_centred, width + int(_SHARE)] = 1 / max(scaling.n_rows, 1)
+        records[:n_whitened, width + int(_FACTOR)] = 1
+        records[:n_whitened, width + int(_SHARE)] *= np.sum(self._whitening**2, axis=0)  # The penalty stays the same.
         self._model = _Model(
             Tile(records, (0,) * width),
             np.append(origins[:n_centred], 0).astype(float32),
+            np.ascontiguousarray(factors[:n_whitened, None] * self._whitening, float32),
             np.pad(intercepts, (0, width + 1 - len(intercepts))).astype(np.float64),
             float(penalty),
         )
@@ -84,7 +92,9 @@ class AdaptiveSolver:
     def standardised(self) -> tuple[Array, Array]:
         """Copies of the padded weights, and of the intercepts, as they apply to standardised rows."""
         records = self._model.records
-        return records.values[:, : len(records.lanes)].copy(), self._model.intercepts[: self._n_outputs].copy()
+        weights, n_whitened = records.values[:, : len(records.lanes)].copy(), len(self._whitening)
+        weights[:n_whitened] = self._whitening @ weights[:n_whitened]
+        return weights, self._model.intercepts[: self._n_outputs].copy()
 
 
 @inlined
@@ -108,6 +118,17 @@ def _centre(rows: Csr, i: int, origins: Array, records: Array, stride: uint64, r
     return n
 
 
+@inlined
+def _whiten(whitening: Array, row: _Scratch) -> None:
+    n = uint64(len(whitening))
+    for k in range(n):
+        row.sizes[k], row.values[k] = row.values[k], 0
+    for j in range(n):
+        entry, components = row.sizes[j], whitening[j]
+        for k in range(n):
+            row.values[k] += entry * components[k]
+
+
 @kernel
 def _descend(
     rows: Csr, outputs: GroupOutputs, loss: Loss, model: _Model, rate: float, change: float, row: _Scratch
@@ -117,6 +138,7 @@ def _descend(
     stride = width + uint64(_N_NOTES)
     for i in range(rows.n_rows):
         n, total = _centre(rows, i, model.origins, records, stride, row), zeros(records, lanes)
+        _whiten(model.whitening, row)
         for p in range(n):
             row.values[p] *= records[row.places[p] + width + _FACTOR]
             total = add_scaled(total, row.values[p], load(records, row.places[p], lanes))
@@ -144,5 +166,6 @@ def _descend(
         steps = load(row.steps, 0, lanes)
         for p in range(n):
             place, weights = row.places[p], load(records, row.places[p], lanes)
-            weights = add_scaled(weights, -row.sizes[p] * penalty * records[place + width + _SHARE], weights)
+            decay = min(row.sizes[p] * penalty * records[place + width + _SHARE], float32(1))
+            weights = add_scaled(weights, -decay, weights)
             store(records, place, add_scaled(weights, row.sizes[p] * row.values[p], steps))

@@ -47,7 +47,7 @@ class SparseModel(PipelineModel):
 
         spellings: dict[float, str] = {}
         held = None if valid is None else labelled_rows(as_paths(valid), task, n_threads, part, encoding=encoding)
-        with naming(paths):
+        with naming(paths, valid):
             self._train(
                 labelled_rows(paths, task, n_threads, part, encoding=encoding, spellings=spellings), held, intake
             )

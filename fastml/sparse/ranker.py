@@ -18,7 +18,7 @@ from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples, scrambled
 from fastml.pipeline.model import PipelineModel
 from fastml.pipeline.numbers import NumberIntake
-from fastml.pipeline.tasks import Outcome, Task
+from fastml.pipeline.tasks import Task
 from fastml.pipeline.training import Learnt, Problem
 from fastml.pipeline.weights import Collector
 from fastml.sparse.model import SparseModel
@@ -37,11 +37,12 @@ class HeldOutRanks(NamedTuple):
 
 
 class _Ranking(Task):
-    def finish(self, margins: Array, held: Examples, expected: Expectation) -> Outcome:
-        if not held.n_rows:
-            return Outcome(None, None)
+    def head(self, margins: Array, held: Examples, expected: Expectation) -> None:
+        return None
+
+    def scores(self, head: None, margins: Array, held: Examples) -> HeldOutRanks:
         own, random = (ndcg_by_query(held.targets, scores, held.groups) for scores in (margins[:, 0], 0 * held.targets))
-        return Outcome(None, HeldOutRanks(held.n_rows, len(own), float(own.mean()), float(random.mean())))
+        return HeldOutRanks(held.n_rows, len(own), float(own.mean()), float(random.mean()))
 
 
 class _RankingIntake(NumberIntake):
@@ -86,7 +87,9 @@ class _Ranker(PipelineModel):
     _is_ranker = True
 
     def _targets(self, y: Any, n_rows: int) -> Array:
-        return check_numbers(y, n_rows)
+        if (is_negative := (relevance := check_numbers(y, n_rows)) < 0).any():
+            raise ValueError(f"A relevance must be 0 or more, but y is negative in row {is_negative.argmax()}.")
+        return relevance
 
     def _restore(self, state: State) -> None:
         self._keep_head(None)

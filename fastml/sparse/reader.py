@@ -7,15 +7,17 @@ from numpy import float32, uint32, uint64
 
 from fastml.core.checks import check_columns, check_rows
 from fastml.core.jit import kernel
+from fastml.core.lanes import leading_zeros
 from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import BLOCK_ENTRIES, Rows, column, row_blocks, span
 from fastml.features.counting import Counts
-from fastml.pipeline.examples import fingerprints, scrambled
+from fastml.pipeline.examples import fingerprints
 
 MAX_VALUE = 1e30
 _SPREAD = uint64(0x9E3779B1)  # Odd, so that no two columns share a key, and none has the key 0.
-# Shorter rows repeat by chance, and each repeat is evidence. Longer ones that repeat are copies.
-_FEWEST_ENTRIES_OF_A_COPY = 20
+_GATHER = uint64(pow(int(_SPREAD), -1, 2**32))
+# A row that takes fewer bits to describe repeats by chance. Any other that repeats is a copy.
+_BITS_OF_A_COPY, _BITS_OF_A_MEASUREMENT = 48, 10
 
 
 class SparseReader(NamedTuple):
@@ -40,9 +42,23 @@ class SparseReader(NamedTuple):
         return Counts(counts.indptr, counts.indices[: counts.indptr[-1]], counts.data[: counts.indptr[-1]])
 
     def groups(self, counts: Counts) -> Array:
-        prints = fingerprints(counts)
-        places = scrambled(np.arange(1, len(prints) + 1, dtype=uint64))
-        return prints + places * (np.diff(counts.indptr) < _FEWEST_ENTRIES_OF_A_COPY)
+        is_plain = np.empty(len(counts.indptr) - 1, bool)
+        _mark_plain(counts, is_plain)
+        return fingerprints(counts, is_plain)
+
+
+@kernel
+def _mark_plain(counts: Counts, out: Array) -> None:
+    """A column counts as half of its number's bits, since columns are not equally common."""
+    for i in range(len(out)):
+        n_bits = 0.0
+        for p in range(counts.indptr[i], counts.indptr[i + 1]):
+            number, value = uint64(counts.indices[p]) * _GATHER & uint64(2**32 - 1), counts.data[p]
+            is_measured = (value != np.trunc(value)) | (abs(value) > 100)
+            n_bits += (64 - leading_zeros(number)) / 2 + _BITS_OF_A_MEASUREMENT * is_measured
+            if n_bits >= _BITS_OF_A_COPY:
+                break
+        out[i] = n_bits < _BITS_OF_A_COPY
 
 
 @kernel

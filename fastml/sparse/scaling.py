@@ -1,9 +1,10 @@
-"""The origin and the unit of each column, which a few wild values must not decide."""
+"""The origin and the unit of each column, which a few wild values must not decide, and the axes of the full ones."""
 
 from functools import partial
 
 import numpy as np
 
+from fastml.core.labels import owners
 from fastml.core.memory import Array, read_only
 from fastml.core.rows import Csr, row_blocks
 from fastml.core.threads import parallel_stream
@@ -14,6 +15,7 @@ from fastml.sparse.adaptive import Scaling
 _ENTRIES_FOR_A_THREAD = 2**24
 _WILD = 6  # Standard deviations from the mean of a column's entries.
 _TRIMMINGS = 2
+_MOST_WHITENED, _LEAST_VARIANCE = 256, 1e-5
 _DOMINANCE = 100  # Wild values are ignored if they multiply the variance by more than this.
 
 
@@ -33,7 +35,27 @@ def scaling_of(shards: Shards, sample: Csr) -> Scaling:
         own = _moments(trimmed)[1]
         dominated = np.flatnonzero((own > 0) & (variances > _DOMINANCE * own))
         sums[:, dominated] = trimmed[:, dominated]
-    return Scaling(standardiser_for(sums, has_intercept=True), frequencies, shards.n_rows)
+    standardiser = standardiser_for(sums, has_intercept=True)
+
+    n_full = min(int(np.count_nonzero(frequencies > shards.n_rows / 2)), _MOST_WHITENED) if sample.n_rows else 0
+    origins, factors = standardiser.origins[:n_full], standardiser.factors[:n_full]
+    table = np.clip((_first_columns(sample, n_full) - origins) * factors, -_WILD, _WILD)
+    means = table.sum(axis=0) / max(len(table), 1)
+    origins += means / factors
+    return Scaling(standardiser, frequencies, shards.n_rows, _whitening(table - means))
+
+
+def _first_columns(rows: Csr, n_columns: int) -> Array:
+    table, is_first = np.zeros((rows.n_rows, n_columns)), rows.indices < n_columns
+    table[owners(rows.indptr)[is_first], rows.indices[is_first]] = rows.data[is_first]
+    return table
+
+
+def _whitening(centred: Array) -> Array:
+    """A component's variance is taken as no less than what so few rows could show by chance."""
+    n_rows, n_columns = max(len(centred), 1), centred.shape[1]
+    variances, axes = np.linalg.eigh(centred.T @ centred / n_rows)
+    return axes / np.sqrt(np.maximum(variances, 0) + max(n_columns / n_rows, _LEAST_VARIANCE))
 
 
 def _sums_of(rows: Csr, piece: range) -> Array:

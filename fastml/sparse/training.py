@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from fastml.sparse.adaptive import AdaptiveSolver, Scaling
 from fastml.sparse.scaling import scaling_of
 
 _RATE = 0.3
-_PENALTIES, _FIRST_PENALTIES = [4.0**power for power in range(-2, 8)], [1.0, 4.0]
+_PENALTIES, _FIRST_PENALTIES = [4.0**power for power in range(-5, 8)], [1.0, 4.0]
 # Work is counted in entries. A set of this much gets one epoch, and one of a hundredth of it gets ten.
 _WORK_OF_ONE_EPOCH, _ROW_WORK, _MOST_EPOCHS = 4e8, 20, 40
 _TRIAL_WORK, _RUN_WORK = 4e6, 2**20
@@ -47,22 +48,39 @@ class SparseLearner:
         margins = np.empty((held.examples.n_rows, task.n_outputs), np.float32)
         sample = _sample(shards, settings.seed)
         scaling = scaling_of(shards, sample.rows(shards.n_columns))
-        penalty = _choose_penalty(problem, sample, scaling, collector)
-        n_held = sum(int(np.count_nonzero(held.folds_of(shard.groups[:]) != NEVER)) for shard in shards.stored)
-        starts_afresh = n_held > _NEGLIGIBLE_SHARE * shards.n_rows
+        held_shares = _held_shares(problem)
+        recipe = _Recipe(scaling, collector, 1 / (1 - held_shares))
+        penalty = _choose_penalty(problem, sample, recipe)
+        starts_afresh = bool(held_shares.max() > _NEGLIGIBLE_SHARE or held.n_folds > 1)
 
         n_epochs = (held.n_folds + starts_afresh) * epochs_for(shards) * len(output_groups(task.n_outputs))
         with progress_bar("Training", n_epochs * shards.n_rows, "rows", wanted=settings.verbose) as advance:
             for groups in problem.waves():
-                wave = _Wave(problem, groups, scaling, collector)
+                wave = _Wave(problem, groups, recipe)
                 wave.score_folds(penalty, margins, advance)
                 if starts_afresh:
                     wave.train(penalty, held.n_folds, advance)
-                elif n_held:
+                elif held_shares.any():
                     wave.add_held_rows()
                 for group, weights, intercepts in wave.results():
                     collector.add(group, weights, intercepts)
         return Learnt(None, collector, margins)
+
+
+class _Recipe(NamedTuple):
+    scaling: Scaling
+    collector: Collector
+    boosts: Array  # Folds by strata. Rare classes lose more of their rows to a fold, and the rest make up for that.
+
+
+def _held_shares(problem: Problem) -> Array:
+    """The share of each stratum's rows that is in each fold, and in one more fold that is empty."""
+    sizes = problem.task.stratum_sizes
+    counts = np.zeros((problem.held.n_folds + 1, len(sizes)))
+    for shard in problem.shards.stored:
+        folds = problem.held.folds_of(shard.groups[:])
+        np.add.at(counts, (folds[folds != NEVER], problem.task.strata(shard)[folds != NEVER]), 1)
+    return counts / sizes
 
 
 def epochs_for(shards: Shards) -> int:
@@ -80,7 +98,7 @@ def _sample(shards: Shards, seed: int) -> Examples:
     return sample
 
 
-def _choose_penalty(problem: Problem, sample: Examples, scaling: Scaling, collector: Collector) -> float:
+def _choose_penalty(problem: Problem, sample: Examples, recipe: _Recipe) -> float:
     """Walk along the penalties while the held-out loss falls, for one group of outputs and a sample of the rows.
 
     The penalty stands for the weights' usual size, which does not change with the number of rows.
@@ -89,12 +107,13 @@ def _choose_penalty(problem: Problem, sample: Examples, scaling: Scaling, collec
     if not held.examples.n_rows:
         return _FIRST_PENALTIES[0]
     trial = problem._replace(shards=shards._replace(stored=[sample], is_on_disk=False))
-    scaling = Scaling(scaling.standardiser, np.bincount(sample.indices, minlength=shards.n_columns), sample.n_rows)
+    frequencies = np.bincount(sample.indices, minlength=shards.n_columns)
+    recipe = recipe._replace(scaling=recipe.scaling._replace(frequencies=frequencies, n_rows=sample.n_rows))
     group = output_groups(task.n_outputs)[0]
 
     def held_out_loss(penalty: float) -> float:
         margins = np.empty((held.examples.n_rows, group.stop))
-        _Wave(trial, [group], scaling, collector).score_folds(penalty, margins, unseen)
+        _Wave(trial, [group], recipe).score_folds(penalty, margins, unseen)
         return _summed_loss(margins, task.outputs(held.examples, task.costs(held.examples), group), _loss(task))
 
     losses: dict[float, float] = {}
@@ -122,20 +141,21 @@ def _summed_loss(margins: Array, outputs: GroupOutputs, loss: Loss) -> float:
 class _Wave:
     """The solvers of some groups of outputs, which meet each shard together."""
 
-    def __init__(self, problem: Problem, groups: list[slice], scaling: Scaling, collector: Collector) -> None:
-        self._problem, self._groups, self._scaling, self._collector = problem, groups, scaling, collector
+    def __init__(self, problem: Problem, groups: list[slice], recipe: _Recipe) -> None:
+        self._problem, self._groups = problem, groups
+        self._scaling, self._collector, self._boosts = recipe
         self._solvers: list[AdaptiveSolver] = []
 
     def train(self, penalty: float, fold: int, advance: Advance) -> None:
         """From zero, on the rows outside `fold`."""
-        shards, task = self._problem[:2]
+        shards, task = self._problem.shards, self._problem.task
         self._solvers.clear()
         for group in self._groups:
             self._solvers.append(AdaptiveSolver(self._scaling, task.usual_scores[group], _loss(task), penalty))
-        self._descend(epochs_for(shards), lambda folds: folds != fold, _RATE, advance)
+        self._descend(epochs_for(shards), lambda folds: folds != fold, self._boosts[fold], _RATE, advance)
 
     def add_held_rows(self) -> None:
-        self._descend(1, lambda folds: folds != NEVER, 0.0, unseen)
+        self._descend(1, lambda folds: folds != NEVER, self._boosts[-1], 0.0, unseen)
 
     def score_folds(self, penalty: float, margins: Array, advance: Advance) -> None:
         held = self._problem.held
@@ -155,7 +175,9 @@ class _Wave:
             self._scaling.standardiser.leave(weights[:, : len(intercepts)], intercepts)
             yield group, weights, intercepts
 
-    def _descend(self, n_epochs: int, is_member: Callable[[Array], Array], rate: float, advance: Advance) -> None:
+    def _descend(
+        self, n_epochs: int, is_member: Callable[[Array], Array], boosts: Array, rate: float, advance: Advance
+    ) -> None:
         """The rate falls to zero on the way. Another thread copies the rows into their random order meanwhile."""
         shards, task, held, _, settings = self._problem
         rng, n_left = np.random.default_rng(settings.seed), n_epochs * shards.n_rows
@@ -170,9 +192,10 @@ class _Wave:
         for shard, members in shards.epochs(with_members, n_epochs, rng):
             n_runs = min(len(members) * _work(shards) // shards.n_rows // _RUN_WORK + 1, len(members))
             orders = shuffled_runs(members, n_runs, rng)
-            bounds = rate_of_a_row * np.linspace(n_left, n_left := n_left - shard.n_rows, n_runs + 1)
+            bounds = rate_of_a_row * np.linspace(n_left, n_left - shard.n_rows, n_runs + 1)
+            n_left -= shard.n_rows
             runs = parallel_stream(shard.take, orders, min(settings.n_threads, max(n_runs, 1), 2), n_ahead=1)
             for run, rates in zip(runs, pairwise(bounds.tolist()), strict=True):
-                solvers = range(len(self._groups))
-                parallel_map(partial(descend, run, task.costs(run), rates), solvers, settings.n_threads)
+                costs = task.costs(run) * boosts[task.strata(run)]
+                parallel_map(partial(descend, run, costs, rates), range(len(self._groups)), settings.n_threads)
                 advance(run.n_rows * len(self._groups))

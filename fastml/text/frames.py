@@ -1,6 +1,6 @@
 """Finding a model's columns in a data frame, a dict of columns, or a list of dicts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -38,7 +38,7 @@ def named_columns(X: Any) -> dict[str, Any] | None:
 
 
 def choose_columns(table: dict[str, Any], text: tuple[str, ...], category: tuple[str, ...], y: Any) -> Columns:
-    """Without `text`, the other columns are texts or categories by their type, unless they repeat y."""
+    """Without `text`, the other columns are texts or categories by their type, unless they are y."""
     if len(set(text + category)) < len(text + category):
         raise ValueError("text and category name a column twice.")
     _check_present(table, text + category)
@@ -46,7 +46,7 @@ def choose_columns(table: dict[str, Any], text: tuple[str, ...], category: tuple
         return Columns(text, category)
     others = [name for name in table if name.casefold() not in map(str.casefold, category)]
     if len(table) > 1:
-        others = [name for name in others if _first_cells(table[name]) != _first_cells(y)]
+        others = [name for name in others if name != getattr(y, "name", None) and not _is_same(table[name], y)]
     categories = tuple(name for name in others if _is_categorical(table[name]))
     for name in others:
         if name not in categories and not all(isinstance(cell, str | None) for cell in _first_cells(table[name])):
@@ -83,8 +83,14 @@ def _is_categorical(column: Any) -> bool:
     return kind.lower().startswith(("categor", "enum", "dictionary"))  # As pandas, Polars and Arrow call it.
 
 
-def _first_cells(column: Any) -> list[Any]:
-    cells = [cell.as_py() if hasattr(cell, "as_py") else cell for cell in islice(column, _ROWS_TO_JUDGE)]
+def _is_same(column: Any, y: Any) -> bool:
+    if len(getattr(y, "shape", (0,))) != 1 or not isinstance(y, Collection):
+        return False
+    return _first_cells(column) == _first_cells(y) and _first_cells(column, None) == _first_cells(y, None)
+
+
+def _first_cells(column: Any, n_cells: int | None = _ROWS_TO_JUDGE) -> list[Any]:
+    cells = [cell.as_py() if hasattr(cell, "as_py") else cell for cell in islice(column, n_cells)]
     return [None if is_missing(cell) else cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]
 
 

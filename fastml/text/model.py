@@ -89,7 +89,7 @@ class TextModel(PipelineModel):
         def parts(batches: Iterator["Labelled"]) -> Parts:
             return parallel_stream(lambda batch: _part(rules, batch), batches, self._training_threads())
 
-        with naming(paths):
+        with naming(paths, valid):
             self._train(parts(training()), None if valid is None else parts(held_out(valid)), intake)
         self._keep_reader(TextReader(rules, columns))
 

@@ -4,6 +4,8 @@ from bisect import bisect_right
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastml.core.columns import Columns
 from fastml.core.memory import Array
 from fastml.features.counting import Counts, TokenRules, count_ngrams
@@ -54,7 +56,7 @@ class TextReader(NamedTuple):
         return fields[0] if len(fields) == 1 else side_by_side_fields(fields)
 
     def groups(self, counts: Counts) -> Array:
-        return fingerprints(counts)
+        return fingerprints(counts, None if self.n_texts else np.ones(len(counts.indptr) - 1, bool))
 
 
 def _cut(categories: Any, effort: int) -> list[Array]:

@@ -110,7 +110,7 @@ class _Stage:
 
     def _weigh_columns(self) -> tuple[Array, float]:
         """The columns' weights, and about the share of the rows' squared length that was crowded out."""
-        shards, task, _, (min_rows, n_crowded_out), _ = self._problem
+        shards, task, omitted = self._problem.shards, self._problem.task, self._problem.omitted
 
         def by_stratum(_: int, shard: Examples) -> Members:
             members = self._members(shard)
@@ -123,13 +123,14 @@ class _Stage:
 
         divergences, frequencies = self._count(by_stratum, len(task.stratum_sizes))
         weights = inverse_document_frequency(frequencies, sum(len(self._members(shard)) for shard in shards.stored))
-        weights[frequencies < min_rows] = 0
+        weights[frequencies < omitted.min_rows] = 0
         if isinstance(task, Tagging):
-            frequencies, divergences = frequencies.astype(np.float32), weights[:0]  # This frees room for the counts.
+            frequencies = frequencies.astype(np.float32)
+            del divergences  # Both make room for the next counts.
             divergences, _ = self._count(by_label, task.n_outputs)
         if not task.is_regression:
             weights *= np.power(divergences, _KL_POWER, out=divergences)
-        lost = n_crowded_out * float(np.mean(weights[-_RARE_COLUMNS:] ** 2))
+        lost = omitted.n_crowded_out * float(np.mean(weights[-_RARE_COLUMNS:] ** 2))
         kept = float(np.einsum("j,j,j->", frequencies, weights, weights)) if lost else 1.0
         return weights.astype(np.float32), lost / (lost + kept)
 
@@ -152,8 +153,8 @@ class _Wave:
 
     def start(self, stage: _Stage) -> None:
         """Train from zero."""
-        shards, task, held = self._problem[:3]
-        nothing = held.examples.between(0, 0)
+        shards, task = self._problem.shards, self._problem.task
+        nothing = self._problem.held.examples.between(0, 0)
         loss = SquaredError() if task.is_regression else SquaredHinge()
         self._solvers, self._duals = [], {}
         for group in self._groups:

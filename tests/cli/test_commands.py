@@ -122,3 +122,23 @@ def test_rows_accuracy_and_calibration_on_public_data(command, data_dir, tmp_pat
     assert scores["examples"] == n_test
     assert scores["accuracy"] >= floor
     assert scores["calibration_error"] <= 0.06
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "options", "floors"),
+    [
+        ("cooking/train.txt.bz2", "cooking/test.txt.bz2", [], {"precision_at_1": 0.71}),
+        (
+            "goemotions/train.tsv.bz2",
+            "goemotions/test.tsv.bz2",
+            ["--task", "multilabel"],
+            {"precision_at_1": 0.57, "micro_f1": 0.5},
+        ),
+        ("svmlight/a9a.bz2", "svmlight/a9a.t.bz2", [], {"accuracy": 0.845}),
+    ],
+    ids=["cooking", "goemotions", "a9a"],
+)
+def test_other_tasks_on_public_data(command, data_dir, tmp_path, train, test, options, floors):
+    assert command("train", data_dir / train, "-o", tmp_path / "m", *options).status == 0
+    scores = json.loads(command("test", tmp_path / "m", data_dir / test, "--json").out)
+    assert {key: min(scores[key], floor) for key, floor in floors.items()} == floors

@@ -60,7 +60,7 @@ def test_train_counts_rows_without_a_label_and_claims_no_accuracy_from_two(spawn
     (path := tmp_path / "a.csv").write_text("text,label\ngood,pos\nbad,neg\nodd,\nodder,\n")
     with spawn("-m", "fastml", "train", path, "-o", tmp_path / "m") as process:
         (warning,) = complaints(process)
-        assert re.fullmatch(rb"Warning: .*a\.csv: .* 2 rows .*label\.\n", warning)
+        assert re.fullmatch(rb"Warning: .*a\.csv: .* 2 rows with no label.*\n", warning)
         assert b"too few rows" in process.stdout.read()
 
 

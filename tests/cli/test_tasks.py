@@ -211,3 +211,8 @@ def test_ctrl_c_while_rows_are_on_disk_leaves_nothing(spawn):
         process.send_signal(signal.SIGINT)
         assert b"Traceback" not in process.communicate(timeout=300)[1]
     assert (process.returncode, list(Path("scratch").iterdir()), Path("m.model").exists()) == (130, [], False)
+
+
+def test_an_error_about_the_valid_file_names_it(command):
+    train, valid = write_tsv("a.tsv", ["tea", "jam"], "ab"), write_tsv("b.tsv", ["tea"], "z")
+    assert command("train", train, "--valid", valid, "-o", "m.model").err.startswith("Error: b.tsv: None of")

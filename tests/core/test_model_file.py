@@ -37,7 +37,7 @@ def format_1(name="TextVectorizer", params=(("ngram_range", {"tuple": [1, 2]}),)
 
 
 # The keys are those of "fine" and "fine film".
-ARRAYS = [np.array([3024646206, 2129857587], np.uint32), np.array([3.0, 4.0]), np.array([3, 4], np.float32)]
+ARRAYS = [np.array([3024646207, 2129857586], np.uint32), np.array([3.0, 4.0]), np.array([3, 4], np.float32)]
 
 
 @pytest.fixture

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from fastml.pipeline.classes import Classification
-from fastml.pipeline.held_out import NEVER, hold_out, hold_out_groups, sample_of
+from fastml.pipeline.held_out import NEVER, hold_out, hold_out_groups
+from fastml.pipeline.supplied import sample_of
 from tests.pipeline.rows import as_tuples, empty_rows, random_examples, shards_of
 
 
@@ -31,7 +32,7 @@ def test_copies_stay_together_and_every_class_keeps_a_text(seed):
 def test_large_classes_are_capped_and_then_weighted_up(n_shards):
     codes = np.repeat([0, 1, 2], [200_000, 3000, 100])
     sample = held_out(np.arange(len(codes)), codes, n_shards)[0].examples
-    assert np.bincount(sample.targets).tolist() == pytest.approx([6666, 300, 10], rel=0.01)
+    assert np.bincount(sample.targets).tolist() == pytest.approx([13_180, 300, 10], rel=0.01)
     shares = np.bincount(sample.targets, sample.weights) / sample.n_rows
     assert shares == pytest.approx(np.bincount(codes) / len(codes), rel=0.01)
 
@@ -58,9 +59,28 @@ def test_queries_are_held_out_whole():
     assert is_held.mean() == pytest.approx(0.1, abs=0.03)
 
 
-def test_a_long_stream_is_thinned_evenly_and_a_short_one_not_at_all():
+@pytest.mark.parametrize("keeps_groups", [False, True])
+def test_a_long_stream_is_thinned_evenly_and_a_short_one_not_at_all(keeps_groups):
     parts = [random_examples(500, first=500 * k) for k in range(20)]
-    assert sample_of(parts, 10_000, 10**9).n_rows == 10_000
-    for sample in sample_of(parts, 1000, 10**9), sample_of(parts, 10**9, 200_000):
+    assert sample_of(parts, 10_000, 10**9, keeps_groups=keeps_groups).n_rows == 10_000
+    for sample in (
+        sample_of(parts, *limits, keeps_groups=keeps_groups) for limits in [(1000, 10**9), (10**9, 200_000)]
+    ):
         assert 700 < sample.n_rows < 1100
         assert sample.weights.mean() == pytest.approx(5000, rel=0.15)
+
+
+def test_a_flood_of_one_row_keeps_its_share_of_a_sample_and_the_sample_its_size():
+    parts = [empty_rows(np.arange(500) * (k % 2), [k % 2] * 500) for k in range(20)]
+    sample = sample_of(parts, 1000, 10**9, keeps_groups=False)
+    assert (700 < sample.n_rows <= 1000, sample.targets.mean()) == (True, pytest.approx(0.5, abs=0.06))
+
+
+def test_a_few_texts_with_very_many_copies_are_all_found():
+    assert held_out(np.arange(1_000_000) % 100, np.arange(1_000_000) % 2)[0].examples.n_rows == 100
+
+
+def test_classes_too_small_for_a_sure_place_keep_their_share_together():
+    codes = np.concatenate([np.zeros(4000, int), 1 + np.arange(4000) // 4])
+    sample = held_out(np.arange(8000), codes)[0].examples
+    assert np.average(sample.targets > 0, weights=sample.weights) == pytest.approx(0.5, abs=0.03)

@@ -113,8 +113,50 @@ def test_probabilities_follow_the_users_held_out_rows():
 
 
 def test_labels_that_only_held_out_rows_have_are_errors_and_no_classes():
-    model = fastml.TextClassifier().fit(["tea", "jam"], ["b", "c"], valid=(["tea", "jam", "egg", "ham"], list("bcaz")))
+    with pytest.warns(UserWarning, match="fewer than 100"), pytest.warns(UserWarning, match="2 times.*'a', 'z'"):
+        model = fastml.TextClassifier().fit(
+            ["tea", "jam"], ["b", "c"], valid=(["tea!", "jam!", "egg", "ham"], list("bcaz"))
+        )
     assert (model.classes_.tolist(), model.held_out_.accuracy) == (["b", "c"], 0.5)
+
+
+@pytest.mark.parametrize(
+    ("flaw", "message"), [("one class", "lack classes"), ("few", "fewer than"), ("learnt", "flatter")]
+)
+def test_held_out_rows_that_would_mislead_leave_the_model_as_it_is(flaw, message):
+    train, test = corpus(1000, signal=0.1), corpus(500, signal=0.1, seed=1)
+    valid = {"one class": (test[0], ["class 1"] * 500), "few": (test[0][:9], test[1][:9]), "learnt": train}[flaw]
+    with pytest.warns(UserWarning, match=message):
+        model = fastml.TextClassifier().fit(*train, valid=valid)
+    assert_array_equal(model.predict_proba(test[0]), fastml.TextClassifier().fit(*train).predict_proba(test[0]))
+    assert model.held_out_.accuracy == pytest.approx(model.score(*valid))
+
+
+def test_held_out_numbers_never_change_a_regressor():
+    train, (texts, _) = rated(500), rated(300, seed=1)
+    model = fastml.TextRegressor().fit(*train, valid=(texts, [7.0] * 300))
+    assert_array_equal(model.predict(texts), fastml.TextRegressor().fit(*train).predict(texts))
+
+
+def test_copies_with_other_targets_are_judged_fairly_in_any_order():
+    texts, worth = rated(1000)
+    targets = np.repeat(worth, 5) + np.random.default_rng(0).normal(0, 3, 5000)
+    model = fastml.TextRegressor().fit(*in_order(np.repeat(texts, 5).tolist(), targets))
+    assert model.predict(texts).mean() == pytest.approx(targets.mean(), abs=0.3)
+
+
+def test_weights_of_any_size_give_finite_scores():
+    model = fastml.TextClassifier().fit(*corpus(200), [1e-300, 1e300] * 100)
+    assert np.isfinite(model.held_out_).all()
+
+
+def test_very_many_classes_are_calibrated_without_offsets():
+    model, (texts, labels) = (
+        fastml.TextClassifier().fit(*corpus(6000, 600, signal=0.2)),
+        corpus(2000, 600, signal=0.2, seed=1),
+    )
+    assert not model._head.calibration.offsets.any()
+    assert model.predict_proba(texts).max(axis=1).mean() == pytest.approx(model.score(texts, labels), abs=0.07)
 
 
 @pytest.mark.parametrize(

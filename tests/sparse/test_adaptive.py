@@ -10,11 +10,11 @@ from fastml.linear.standardise import Standardiser
 from fastml.sparse.adaptive import AdaptiveSolver, Scaling
 
 
-def naive_descent(X, is_present, aims, costs, loss, penalty, rates, order):
+def naive_descent(X, is_present, shares, aims, costs, loss, penalty, rates, order):
     """The rule in the module's docstring. The last column is the intercept's, whose penalty only bounds its step."""
     X, is_present = np.column_stack([X, np.ones(len(X))]), np.column_stack([is_present, np.ones(len(X), bool)])
     weights, energies = np.zeros((X.shape[1], aims.shape[1])), np.zeros(X.shape[1])
-    penalties, shares = np.append([penalty] * (X.shape[1] - 1), 1), np.append(1 / is_present.sum(axis=0)[:-1], 0)
+    penalties, shares = np.append([penalty] * (X.shape[1] - 1), 1), np.append(shares, 0)
     for i, rate in zip(order, rates, strict=True):
         pairs = list(zip(X[i] @ weights, aims[i], strict=True))
         pulls = -costs[i] * np.array([loss.slope(*pair) for pair in pairs])
@@ -32,12 +32,16 @@ def test_steps_equal_the_written_rule(loss, n_outputs):
     table = (rng.normal(2, 1, (80, 9)) * (rng.random((80, 9)) < 0.5)).astype(np.float32)
     origins, factors = np.array([1.0, 0, 2] + [0] * 6), rng.uniform(0.5, 2, 9)
     aims, costs, order = rng.choice([-1.0, 1.0], (80, n_outputs)), rng.uniform(0.5, 2, 80), rng.integers(0, 80, 200)
-    scaling = Scaling(Standardiser(origins, factors), np.count_nonzero(table, axis=0), 80)
+    whitening = np.array([[0.6, -1.6], [0.8, 1.2]])
+    scaling = Scaling(Standardiser(origins, factors), np.count_nonzero(table, axis=0), 80, whitening)
     solver = AdaptiveSolver(scaling, np.zeros(n_outputs), loss, penalty=3)
     solver.descend(check_rows(csr_array(table[order])), Numbers(aims[order], costs[order], n_outputs), (0.5, 0.1))
 
     is_present, rates = (table != 0) | (np.arange(9) < 3), np.linspace(0.5, 0.1, 200, endpoint=False)
-    expected = naive_descent((table - origins) * factors, is_present, aims, costs, loss, 3, rates, order)
+    X, shares = (table - origins) * factors, np.array([1, 4] + [1] * 7) / is_present.sum(axis=0)
+    X[:, :2] = X[:, :2] @ whitening
+    expected = naive_descent(X, is_present, shares, aims, costs, loss, 3, rates, order)
+    expected[:2] = whitening @ expected[:2]
     weights, intercepts = solver.standardised()
     assert_allclose(np.vstack([weights[:, :n_outputs], intercepts]), expected, atol=1e-5)
     assert not weights[:, n_outputs:].any()

@@ -102,3 +102,27 @@ def test_a_row_without_labels_is_an_empty_set_or_is_left_out(content, task, is_m
     model = SparseClassifier().fit_file(tmp_path / "train", task=task)
     assert (model.is_multilabel_, model.n_examples_) == (is_multilabel, 3 if is_multilabel else 2)
     assert ["Left out 1 row" in str(warning.message) for warning in recwarn] == [True] * (not is_multilabel)
+
+
+def test_a_small_difference_between_two_columns_is_learnt():
+    rng = np.random.default_rng(0)
+    common, gap = rng.normal(size=(2, 6000))
+    X, y = np.column_stack([common, common + 0.01 * gap, rng.normal(size=6000)]), gap + 0.1 * rng.normal(size=6000)
+    assert SparseRegressor().fit(X[:3000], y[:3000]).score(X[3000:], y[3000:]) > 0.985
+    assert SparseClassifier().fit(X[:3000], y[:3000] > 0).score(X[3000:], y[3000:] > 0) > 0.95
+
+
+@pytest.mark.parametrize("n_rare", [600, 3000])
+def test_a_rare_class_keeps_its_share_of_the_probability(n_rare):
+    rng, y = np.random.default_rng(0), np.arange(700_000) < n_rare
+    X = rng.normal(size=(len(y), 2)) + y[:, None]
+    assert SparseClassifier().fit(X, y).predict_proba(X)[:, 1].sum() == pytest.approx(n_rare, rel=0.04)
+
+
+@pytest.mark.parametrize("values", ["binary", "measured"])
+def test_copies_of_short_wide_rows_do_not_flatter_the_held_out_score(values):
+    rng, length = np.random.default_rng(0), 10 if values == "binary" else 4
+    data = np.ones(1000 * length) if values == "binary" else rng.random(1000 * length)
+    X = csr_array((data, rng.integers(0, 5000, len(data)), np.arange(1001) * length))
+    order = np.tile(np.arange(1000), 4)
+    assert SparseClassifier().fit(X[order], rng.integers(0, 2, 1000)[order]).held_out_.accuracy < 0.6

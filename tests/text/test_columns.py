@@ -4,6 +4,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 
 import fastml
 from fastml import TextClassifier
@@ -85,7 +86,7 @@ def test_a_category_is_the_same_in_any_spelling():
 
 def test_the_keys_of_columns_are_those_that_saved_models_rely_on(model):
     [(block, _)] = model._reader.blocks([{"subject": "tea", "body": "tea", "product": "tea"}], 1)
-    assert model._reader.counts(block).indices.tolist() == [4207155179, 600100753, 1225973306]
+    assert model._reader.counts(block).indices.tolist() == [4207155179, 600100753, 3253781791]
 
 
 def test_explain_takes_a_row_in_any_form_and_names_the_columns(model):
@@ -136,3 +137,17 @@ def test_mistakes_in_predict_are_named(model):
         model.predict({"subject": ["a"], "body": ["b"]})
     with pytest.raises(ValueError, match="one row"):
         model.explain(pd.DataFrame(TEST))
+
+
+def test_categories_alone_repeat_by_nature_and_are_no_copies():
+    products = np.random.default_rng(0).integers(0, 50, 5000)
+    model = TextClassifier(category="product").fit({"product": products}, products % 2)
+    assert model.held_out_.accuracy == 1
+    assert model.predict_proba({"product": [7]}).max() > 0.95
+
+
+def test_the_column_that_y_was_made_of_is_no_input_but_one_that_only_starts_alike_is():
+    frame = pd.DataFrame({"body": ["a", "b"] * 600, "topic": ["x", "y"] * 600})
+    assert TextClassifier().fit(frame, frame.topic.map({"x": 0, "y": 1})).columns_.text == ("body",)
+    assert TextClassifier().fit(frame, [*frame.topic[:-1], "x"]).columns_.text == ("body", "topic")
+    assert TextClassifier().fit(frame, csr_array(np.eye(2)[[0, 1] * 600])).is_multilabel_
