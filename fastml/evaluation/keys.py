@@ -2,13 +2,12 @@
 
 import re
 from datetime import UTC, date, datetime
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from fastml.core.labels import Labels
-from fastml.core.memory import Array, offsets_of
+from fastml.core.labels import Labels, as_labels, owners
+from fastml.core.memory import Array
 from fastml.core.targets import is_missing
 from fastml.evaluation.subsets import is_sparse
 
@@ -23,29 +22,22 @@ def is_table(values: Any) -> bool:
 
 
 def labels_of(values: Any, name: str) -> Labels:
-    """One label or one collection of labels for each row. A table of 0 and 1 marks sets of column numbers."""
-    if is_table(values):
-        marks = values if is_sparse(values) else np.asarray(values)
-        rows, columns = marks.nonzero()
-        if marks.dtype.kind not in "biuf" or (marks != 0).sum() != (marks == 1).sum():
-            raise ValueError(f"{name} has several columns, so it must hold only 0 and 1. Or pass lists of labels.")
-        sizes = np.bincount(rows, minlength=marks.shape[0])
-        return _numbered(columns[rows.argsort()], name)._replace(offsets=offsets_of(sizes))
-    column = _column(values, name)
-    if not (len(column) and isinstance(column[0], _SET_TYPES)):
-        return _numbered(column, name)
-    for row, labels in enumerate(column):
-        if not isinstance(labels, _SET_TYPES) or any(map(is_missing, labels)):
-            raise ValueError(f"{name} holds lists of labels, but row {row} is {labels!r:.60}.")
-    # The order of a set of strings differs from one process to the next.
-    sets = [sorted(set(labels), key=str) for labels in column]
-    flat = np.fromiter(chain.from_iterable(sets), object)
-    return _numbered(flat, name)._replace(offsets=offsets_of(np.array(list(map(len, sets)))))
+    """The labels that occur. Sets are read as the models read them, and single labels may be any values."""
+    if not is_table(values):
+        values = _column(values, name)
+        if not (len(values) and isinstance(values[0], _SET_TYPES)):
+            return _numbered(values, name)
+    try:
+        sets = as_labels(values, values.shape[0])
+    except ValueError as error:
+        raise ValueError(str(error) if name == "y" else f"{name} is read as y is. {error}") from None
+    used, codes = np.unique(sets.codes, return_inverse=True)
+    return Labels([sets.names[code] for code in used], codes.astype(np.int32), sets.offsets)
 
 
 def rows_of(labels: Labels) -> Array:
     """The row of each of `labels.codes`."""
-    return np.arange(labels.n_rows).repeat(1 if labels.offsets is None else np.diff(labels.offsets).astype(np.intp))
+    return np.arange(labels.n_rows) if labels.offsets is None else owners(labels.offsets)
 
 
 def strata_of(values: Any, name: str) -> Array:

@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from fastml.core.errors import counted
 from fastml.core.memory import Array
 
 _WIDEST_LINEAR_RANGE = 50
@@ -18,6 +19,7 @@ class Scores:
 
     scoring: str
     scores: Array
+    _unit: ClassVar[str] = "fold"
 
     @property
     def mean(self) -> float:
@@ -29,8 +31,13 @@ class Scores:
         return float(self.scores.std())
 
     def __repr__(self) -> str:
-        folds = "1 fold" if len(self.scores) == 1 else f"{len(self.scores)} folds"
-        return f"{self.scoring} {_mean_and_std(self.scores)} over {folds}"
+        return f"{self.scoring} {_mean_and_std(self.scores)} over {counted(len(self.scores), self._unit)}"
+
+
+class BootstrapScores(Scores):
+    """The score of each draw, on the rows that it left out."""
+
+    _unit = "draw"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -70,8 +70,10 @@ class _Comparison:
 
 def _compare(estimator: Any, data: Data, *, top_only: bool = False) -> _Comparison:
     predicted = estimator.predict(data.X)
-    # Lists of numbers are sets of labels, unless the estimator took them for the rows of a table.
-    true = labels_of(np.asarray(data.y) if is_table(predicted) and not is_sparse(data.y) else data.y, "y")
+    y = data.y
+    if is_table(predicted):  # Then columns go by position, and lists of numbers are the rows of a table.
+        y, predicted = (table if is_sparse(table) else np.asarray(table) for table in (y, predicted))
+    true = labels_of(y, "y")
     if top_only and true.offsets is not None:
         predicted = np.asarray(estimator.classes_)[_confidence(estimator, data.X).argmax(axis=1)]
     return _Comparison(true, labels_of(predicted, "The prediction"), data.weights)

@@ -7,7 +7,7 @@ import numpy as np
 from fastml.core.parameters import SEED, Seed, draw_seed, whole
 from fastml.evaluation.experiment import Experiment, Scoring
 from fastml.evaluation.folds import bootstrap_folds, shuffler
-from fastml.evaluation.results import Scores
+from fastml.evaluation.results import BootstrapScores, Scores
 
 
 def cross_validate(
@@ -76,4 +76,4 @@ def bootstrap_score(
     units = np.arange(experiment.n_rows) if experiment.groups is None else experiment.groups
     folds = bootstrap_folds(units, experiment.strata(), n_resamples, np.random.default_rng(draw_seed(random_state)))
     [[scores]] = experiment.run("Resampling", [{}], folds, n_jobs, verbose)
-    return Scores(experiment.measure.name, scores)
+    return BootstrapScores(experiment.measure.name, scores)

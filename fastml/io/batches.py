@@ -44,6 +44,7 @@ class Batch(NamedTuple):
     labels: Cells | None = None
     weights: Cells | None = None
     has_header: bool = False  # Whether `columns` came from a row, which may occur again.
+    separator: bytes | None = None
 
     def selected(self, is_kept: Array) -> "Batch":
         return self._replace(

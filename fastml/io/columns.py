@@ -76,6 +76,7 @@ class Choice(NamedTuple):
     label: int | None
     coded: tuple[int | None, int | None]  # The label and the weight, as far as they are to be read.
     columns: Columns
+    doubt: str | None  # What to warn of, if this choice is used.
 
 
 def refuse_columns(source: Source, wanted: Wanted, rows: str) -> None:
@@ -87,6 +88,14 @@ def refuse_columns(source: Source, wanted: Wanted, rows: str) -> None:
 
 
 def choose_columns(source: Source, names: Sequence[str], sample: Sample, wanted: Wanted) -> Choice:
+    """`propose_columns`, with its warning."""
+    choice = propose_columns(source, names, sample, wanted)
+    if choice.doubt:
+        source.warn(choice.doubt)
+    return choice
+
+
+def propose_columns(source: Source, names: Sequence[str], sample: Sample, wanted: Wanted) -> Choice:
     """Choose by name, by number or, if only two columns are in question, by what they hold."""
     found = _find(source, names, wanted)
     texts, categories = found.get("text", []), found.get("category", [])
@@ -95,7 +104,8 @@ def choose_columns(source: Source, names: Sequence[str], sample: Sample, wanted:
     counted = [at for at, name in enumerate(names) if name and not name.startswith(("__index_level_", "Unnamed: "))]
     taken = {*texts, *categories, label, weight}
     spare = [at for at in counted if at not in taken]
-    if not texts and not categories:
+    is_guess = not texts and not categories
+    if is_guess:
         only, label = _lone_input(spare, sample, label, wanted.needs_labels)
         (categories if wanted.remembered and not wanted.remembered.text else texts).extend(only)
     elif label is None and len(spare) == 1 and wanted.needs_labels:
@@ -108,7 +118,8 @@ def choose_columns(source: Source, names: Sequence[str], sample: Sample, wanted:
         return names[position] if names.count(names[position]) == 1 and names[position] else str(position + 1)
 
     columns = Columns(tuple(map(name, texts)), tuple(map(name, categories)), None if label is None else name(label))
-    return Choice(inputs, label, (label, weight) if wanted.needs_labels else (None, None), columns)
+    doubt = _of_substitute(wanted.remembered, columns) if is_guess and wanted.remembered and len(counted) > 1 else None
+    return Choice(inputs, label, (label, weight) if wanted.needs_labels else (None, None), columns, doubt)
 
 
 def _find(source: Source, names: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:
@@ -162,6 +173,13 @@ def _likely_label(cells: dict[int, list[str]]) -> int | None:
         return fractions[0]
     label = min(cells, key=lambda at: (len(set(cells[at])), sum(map(len, cells[at]))))
     return label if len(set(cells[label])) <= 0.75 * len(cells[label]) else None
+
+
+def _of_substitute(remembered: Columns, chosen: Columns) -> str:
+    return (
+        f"There is no column {_listed(remembered.inputs)}, so the column {_listed(chosen.inputs)} is read instead. "
+        f"Confirm or change that with --{'text' if chosen.text else 'category'}."
+    )
 
 
 def _how_to_part(name: str, role: str, other_role: str) -> str:

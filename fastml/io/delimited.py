@@ -41,7 +41,7 @@ def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
             for rows in table.to_batches():
                 labels, weights = (None if at is None else _cells(rows[str(at)]) for at in choice.coded)
                 inputs = [rows[str(at)] for at in choice.inputs]
-                yield Batch(inputs, columns, error, labels, weights, layout.has_header)
+                yield Batch(inputs, columns, error, labels, weights, layout.has_header, layout.separator)
     except QuoteError as unclosed:
         problem = f"A cell opens with a quote and does not end with one, within the limit of {MAX_ROW_BYTES >> 20} MiB."
         raise file.error(f'{problem} Close it, and write each quote inside it twice ("").', unclosed.line) from None

@@ -19,6 +19,8 @@ _DATA_SET = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet)(\.(gz|bz2|zst))?$", re
 def read_folder(path: StrPath, wanted: Wanted, encoding: str) -> Iterator[Batch]:
     folder = Source(str(path), encoding)
     refuse_columns(folder, wanted, "A folder's files")
+    if wanted.needs_labels:
+        _warn_of_inner_classes(folder, Path(path))
     rows, size = [], 0
     for file, label in _labelled_files(folder, Path(path), wanted.needs_labels):
         if _DATA_SET.search(file):
@@ -37,6 +39,21 @@ def _batch(rows: list[tuple[str, str, str]]) -> Batch:
     return Batch(
         [string_array(texts)], None, lambda problem, row: DataFileError(f"{files[row]}: {problem}"), Cells.of(labels)
     )
+
+
+def _warn_of_inner_classes(folder: Source, root: Path) -> None:
+    """Data sets often come as train/spam, train/ham, test/spam and test/ham."""
+    inner = {
+        top.name: {e.name for e in _entries(top.path) if e.is_dir(follow_symlinks=False)}
+        for top in _entries(root)
+        if Path(top).is_dir()
+    }
+    if inner and len(shared := sorted(set.intersection(*inner.values()))) > 1:
+        example = min(inner, key=lambda name: (not name.lower().startswith("train"), name))
+        folder.warn(
+            f"Each class's folder, such as {example!r}, holds subfolders called {shared[0]!r} and {shared[1]!r}. "
+            f"If those are the classes, name an inner folder, such as {root / example}."
+        )
 
 
 def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[tuple[str, str]]:
@@ -74,5 +91,8 @@ def _walk(root: Path) -> Iterator[tuple[str, str | None]]:
         else:
             visited.add(real)
             label = label or top_name
-            entries = [e for e in os.scandir(path) if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]
-            pending += sorted(((entry.path, label, entry.name) for entry in entries), reverse=True)
+            pending += sorted(((entry.path, label, entry.name) for entry in _entries(path)), reverse=True)
+
+
+def _entries(path: StrPath) -> list[os.DirEntry[str]]:
+    return [e for e in os.scandir(path) if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]

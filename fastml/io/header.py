@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from fastml.io.columns import Choice, Sample, Wanted, choose_columns
+from fastml.io.columns import Choice, Sample, Wanted, propose_columns
 from fastml.io.source import DataFileError, Source
 
 _USUAL_NAME = re.compile(
@@ -28,7 +28,7 @@ def choice_without_header(source: Source, first: list[str], line: int, sample: S
         return None
     numbers = [str(at + 1) if cell or len(first) <= 2 else "" for at, cell in enumerate(first)]
     try:
-        choice = choose_columns(source, numbers, sample, wanted)
+        choice = propose_columns(source, numbers, sample, wanted)
     except DataFileError:
         return None
     texts = choice.inputs[: len(choice.columns.text)]
@@ -44,8 +44,10 @@ def choice_without_header(source: Source, first: list[str], line: int, sample: S
         return None
     elif any(_NUMBER.fullmatch(first[at]) for at in others):
         return choice
-    source.warn(_TAKEN_FOR_HEADER if are_short else _TAKEN_FOR_DATA, line)
-    return None if are_short else choice
+    # Whoever numbers the columns most likely has no names for them.
+    is_header = are_short and not any(request.by_number(len(first)) is not None for request in wanted.requests())
+    source.warn(_TAKEN_FOR_HEADER if is_header else _TAKEN_FOR_DATA, line)
+    return None if is_header else choice
 
 
 def _counts_columns(cells: list[str]) -> bool:

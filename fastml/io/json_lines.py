@@ -18,16 +18,19 @@ Records: TypeAlias = dict[int, dict[str, Any]]  # By line number.
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 _REMEDY = 'Write one object in each line, such as {"text": "...", "label": "..."}.'
+_IN_PANDAS = 'In pandas, that is orient="records", lines=True.'
 
 
 def read_json_lines(file: File, wanted: Wanted) -> Iterator[Batch]:
+    if file.head.data.lstrip().startswith(b"["):
+        raise file.error(f"It holds a JSON array. {_REMEDY} {_IN_PANDAS}")
     first = _records(file, file.head).values()
     if not first:
         raise file.error("The file is empty.")
     keys = list(dict.fromkeys(key for record in first for key in record))
     choice = choose_columns(file, keys, lambda at: [spelling(record.get(keys[at])) for record in first], wanted)
     if len(first) == 1 and all(isinstance(cell, dict) for record in first for cell in record.values()):
-        raise file.error(f'It holds whole columns. {_REMEDY} In pandas, that is orient="records", lines=True.')
+        raise file.error(f"It holds whole columns. {_REMEDY} {_IN_PANDAS}")
     always_present = [keys[at] for at in choice.inputs]
     for block in file.blocks():
         records = _records(file, block)

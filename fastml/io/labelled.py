@@ -1,10 +1,8 @@
 """The rows of files that have a label, for training and testing."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +13,14 @@ from fastml.core.errors import counted, warn
 from fastml.core.files import StrPath, described
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
-from fastml.core.targets import are_hardly_classes
 from fastml.io.batches import Batch, Cell, Cells, RowError
 from fastml.io.columns import Wanted
 from fastml.io.formats import read_batches
+from fastml.io.label_cells import written_list
+from fastml.io.label_names import LabelNames, in_column
 from fastml.io.numbers import NumberColumn
-from fastml.io.source import DataFileError
+from fastml.io.source import DataFileError, status_of
 from fastml.io.strings import selected
-
-_PLAUSIBLE_TAGS = 5000  # Rows with several labels each may have more labels than there are rows.
 
 
 class Labelled(NamedTuple):
@@ -33,6 +30,7 @@ class Labelled(NamedTuple):
     targets: Labels | Array
     weights: Array | None
     columns: Columns | None
+    cells: Sequence[Cell]  # The distinct cells that the targets were read from.
 
 
 def labelled_batches(
@@ -44,59 +42,76 @@ def labelled_batches(
     """
     check_distinct(paths)
     columns, wanted = None, wanted._replace(needs_labels=True)
+    is_for_model = wanted.remembered is not None
     for number, path in enumerate(paths):
-        for batch in _file_batches(path, wanted._replace(remembered=wanted.remembered or columns), task, encoding):
+        sought = wanted._replace(remembered=wanted.remembered or columns)
+        for batch in _file_batches(path, sought, task, encoding, is_for_model=is_for_model):
             columns = columns if number else batch.columns
             yield batch._replace(columns=columns)
 
 
 def training_batches(paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: str) -> Iterator[Labelled]:
-    """`labelled_batches`, with `check_label_names` at the end."""
-    names: dict[str, None] = {}
-    n_rows, columns, has_sets = 0, None, False
+    """`labelled_batches`, with a check of all the labels at the end."""
+    names, columns = LabelNames(task), None
     for batch in labelled_batches(paths, wanted, task, encoding):
         if isinstance(batch.targets, Labels):
-            names |= dict.fromkeys(batch.targets.names)
-            n_rows, columns = n_rows + batch.targets.n_rows, batch.columns
-            has_sets = has_sets or batch.targets.offsets is not None
+            names.add(batch.targets, [cell.strip() for cell in batch.cells if isinstance(cell, str)])
+            columns = batch.columns
         yield batch
-    check_label_names(names, n_rows, described(paths), columns, "multilabel" if has_sets else task)
+    names.check(described(paths), columns)
 
 
 def check_distinct(paths: Sequence[StrPath]) -> None:
     seen: dict[tuple[int, int], StrPath] = {}
     for path in paths:
-        status = Path(path).stat()
+        status = status_of(path)
         if (identity := (status.st_dev, status.st_ino)) in seen:
             raise DataFileError(f"{path}: This is the same file as {seen[identity]}. Name it once.")
         seen[identity] = path
 
 
-def _file_batches(path: StrPath, wanted: Wanted, task: str | None, encoding: str) -> Iterator[Labelled]:
+def _file_batches(
+    path: StrPath, wanted: Wanted, task: str | None, encoding: str, *, is_for_model: bool
+) -> Iterator[Labelled]:
     target_column = NumberColumn("label", "Mend it, or leave it empty to skip the row.")
     weight_column = NumberColumn("weight", "Mend it, or check --weight.")
     counts: Counter[str] = Counter()
-    columns = None
+    columns, separator = None, None
     for whole in read_batches(path, wanted, encoding):
-        columns = whole.columns
-        batch = _labelled_rows(whole, task, counts)
+        columns, separator = whole.columns, whole.separator
+        reads_lists = task == "multilabel" or (task is None and is_for_model and _holds_only_lists(whole))
+        batch = _labelled_rows(_with_lists_read(whole) if reads_lists else whole, task, counts)
         assert batch.labels
         if not len(batch.labels.codes):
             continue
         counts["labelled"] += len(batch.labels.codes)
         weights = batch.weights and weight_column.read(batch.weights, batch.error, lowest=0)
-        if task == "regress":
-            yield Labelled(batch.inputs, target_column.read(batch.labels, batch.error), weights, columns)
-        else:
-            yield Labelled(batch.inputs, _labels(batch.labels, task, batch.error), weights, columns)
+        cells, error = batch.labels, batch.error
+        targets = target_column.read(cells, error) if task == "regress" else _labels(cells, task, error)
+        yield Labelled(batch.inputs, targets, weights, columns, cells.values)
+    if separator == b";":  # Spreadsheets use it where the decimal mark is a comma.
+        target_column.warn_of_unsettled_points(path)
+        weight_column.warn_of_unsettled_points(path)
     if not counts["labelled"]:
-        raise DataFileError(f"{path}: The file has no rows with a label{_in_column(columns)}.")
+        raise DataFileError(f"{path}: The file has no rows with a label{in_column(columns)}.")
     if counts["headers"]:
         warn(UserWarning, f"{path}: Left out {counted(counts['headers'], 'repeat')} of the header.")
     if counts["unlabelled"]:
-        warn(
-            UserWarning, f"{path}: Left out {counted(counts['unlabelled'], 'row')} with no label{_in_column(columns)}."
-        )
+        warn(UserWarning, f"{path}: Left out {counted(counts['unlabelled'], 'row')} with no label{in_column(columns)}.")
+
+
+def _holds_only_lists(batch: Batch) -> bool:
+    assert batch.labels
+    return all(written_list(cell) is not None for cell in batch.labels.values if cell and isinstance(cell, str))
+
+
+def _with_lists_read(batch: Batch) -> Batch:
+    assert batch.labels
+    values = [
+        cell if isinstance(cell, tuple) or (items := written_list(cell)) is None else items
+        for cell in batch.labels.values
+    ]
+    return batch._replace(labels=batch.labels._replace(values=values))
 
 
 def _labelled_rows(batch: Batch, task: str | None, counts: Counter[str]) -> Batch:
@@ -152,31 +167,3 @@ def _labels(cells: Cells, task: str | None, error: RowError) -> Labels:
 def _label_set(cell: Cell, *, splits: bool) -> Collection[str]:
     parts = cell if isinstance(cell, tuple) else cell.split(",") if splits else (cell,)
     return dict.fromkeys(filter(None, map(str.strip, parts)))
-
-
-def check_label_names(
-    names: Collection[str], n_rows: int, source: str, columns: Columns | None, task: str | None
-) -> None:
-    """Refuse the distinct labels of all training rows if they are no classes, and warn if two look alike."""
-    if are_hardly_classes(len(names), n_rows) and (task != "multilabel" or len(names) > _PLAUSIBLE_TAGS):
-        raise DataFileError(
-            f"{source}: {n_rows:,} rows have {len(names):,} different labels{_in_column(columns)}, "
-            "so it looks like the wrong column. Check --label or, to predict numbers, add --task regress."
-        )
-    known = set(names)
-    for label in names if task is None else ():
-        if "," in label and all(part.strip() in known for part in label.split(",")):
-            raise DataFileError(
-                f"{source}: The label {label!r:.80} looks like a list of other labels. "
-                "Split such cells with --task multilabel, or keep each as one class with --task classify."
-            )
-    first_of_kind: dict[str, str] = {}
-    for label in names:
-        kind = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
-        if (twin := first_of_kind.setdefault(kind, label)) != label:
-            warn(UserWarning, f"{source}: {twin!a:.80} and {label!a:.80} look alike, but are two classes.")
-            break
-
-
-def _in_column(columns: Columns | None) -> str:
-    return f" in the column {columns.label!r}" if columns else ""

@@ -62,6 +62,8 @@ def find_layout(file: File, wanted: Wanted) -> Layout:
     line = file.head.line_at(first.start)
     numbered = choice_without_header(file, names, line, sample, wanted)
     choice, has_header = numbered or choose_columns(file, names, sample, wanted), numbered is None
+    if numbered and numbered.doubt:
+        file.warn(numbered.doubt)
     above = [row for row in tops[separator] if row.start < first.start]
     if any(not all(named_in(names, wanted)) or row.n_filled >= first.n_filled for row in above):
         file.warn("Took this line for the start of the table, and skipped those above.", line)

@@ -6,6 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from fastml.core.errors import warn
+from fastml.core.files import StrPath
 from fastml.core.memory import Array
 from fastml.io.batches import Cell, Cells, RowError
 
@@ -25,6 +27,8 @@ class NumberColumn:
     def __init__(self, role: str, remedy: str) -> None:
         self._role, self._remedy = role, remedy
         self._mark: str | None = None
+        self._is_settled = False
+        self._doubtful: Cell | None = None
 
     def read(self, cells: Cells, error: RowError, lowest: float = -math.inf) -> Array:
         """A finite number for each row."""
@@ -36,7 +40,25 @@ class NumberColumn:
             row = int(is_bad.argmax())
             kind = "a finite number" if lowest == -math.inf else f"a finite number of {lowest:g} or more"
             raise error(f"The {self._role} {_shown(cells.values[cells.codes[row]])} is not {kind}. {self._remedy}", row)
+        self._note_doubts(cells)
         return numbers
+
+    def warn_of_unsettled_points(self, path: StrPath) -> None:
+        """Warn if every point in the column might as well part thousands."""
+        if self._doubtful and not self._is_settled:
+            warn(
+                UserWarning,
+                f"{path}: Took the point in the {self._role} {_shown(self._doubtful)} for a decimal mark. "
+                "If it parts thousands, write the numbers without it.",
+            )
+
+    def _note_doubts(self, cells: Cells) -> None:
+        for cell in cells.values:
+            if self._is_settled:
+                return
+            if "." in cell or "," in cell:
+                self._is_settled = len(_readings(cell)) == 1
+                self._doubtful = self._doubtful or cell
 
     def _plain(self, cells: Cells) -> Array | None:
         """The usual case, at the speed of `float`."""

@@ -74,7 +74,7 @@ class Source:
         """An error about the whole file, a line's number, or a place in words."""
         return DataFileError(self._message(problem, place))
 
-    def warn(self, doubt: str, line: int) -> None:
+    def warn(self, doubt: str, line: int | None = None) -> None:
         warn(UserWarning, self._message(doubt, line))
 
     def _message(self, text: str, place: int | str | None) -> str:
@@ -104,6 +104,13 @@ class Source:
 
     def _utf8_chunks(self, size: int) -> Iterator[bytes]:
         raise NotImplementedError
+
+
+def status_of(path: StrPath) -> os.stat_result:
+    """`stat`, with a remedy for those who hope that "-" is standard input."""
+    if str(path) == "-" and not Path(path).exists():
+        raise DataFileError("-: Standard input is not read under this name here. Write /dev/stdin instead.")
+    return Path(path).stat()
 
 
 def whole_text(path: str, encoding: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,6 +89,7 @@ def parse(source: Source, block: Block, has_query_ids: bool, dtype: DTypeLike) -
     )
     with np.errstate(over="ignore"):  # Infinities are found and refused by name.
         _settle(batch, batch.labels, label_offsets, batch._label_words)
+        _refuse_rounded_labels(batch, label_offsets)
         _settle(batch, batch.data, indptr, batch._value_words)
         return batch if is_rising else _sorted_and_summed(batch)
 
@@ -101,6 +103,15 @@ def _settle(batch: SparseBatch, numbers: Array, offsets: Array, words_of: Callab
         numbers[position] = float(word := words[position - first])
         if np.isinf(numbers[position]):
             raise batch.error(f"The number {_quoted(word)} is too large for {numbers.dtype}. Scale it down.", row)
+
+
+def _refuse_rounded_labels(batch: SparseBatch, offsets: Array) -> None:
+    """From 2 ** 53 on, float64 skips whole numbers, so two classes could become one."""
+    for row in dict.fromkeys(_rows_of(offsets, np.flatnonzero(np.abs(batch.labels) >= 2**53)).tolist()):
+        for word in batch._label_words(row):
+            if word.lstrip(b"+-").isdigit() and Decimal(word.decode()) != Decimal(float(word)):
+                problem = f"The label {_quoted(word)} has too many digits for float64."
+                raise batch.error(f"{problem} Renumber the labels or, if it may be rounded, end it with .0.", row)
 
 
 def _sorted_and_summed(batch: SparseBatch) -> SparseBatch:

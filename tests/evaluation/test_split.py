@@ -141,7 +141,7 @@ def test_time_keeps_the_latest_training_rows_and_cuts_no_group():
         ({"stratify": [1, 2]}, "array 1 has 3 rows, but stratify has 2"),
         ({"stratify": "label"}, "stratify must be a list"),
         ({"stratify": ["a", None, "b"]}, "stratify is missing in row 1"),
-        ({"stratify": [["a"], "b", []]}, "row 1 is 'b'"),
+        ({"stratify": [["a"], "b", []]}, "stratify .*'b' in row 1"),
         ({"stratify": [1, 1, 2], "groups": [1, 2, 3]}, "cannot be combined"),
         ({"groups": [1, 1, 1]}, "at least two groups"),
         ({"groups": np.array([1, 2, np.nan])}, "groups is missing in row 2"),

@@ -214,7 +214,7 @@ def test_a_query_drawn_twice_is_two_queries():
         return model.query_sizes_.tolist() == [6] * 15
 
     result = bootstrap_score(Ranker(), X, GRADES, groups=QUERIES, n_resamples=5, scoring=has_whole_queries)
-    assert repr(result) == "has_whole_queries 1.0000 ± 0.0000 over 5 folds"
+    assert repr(result) == "has_whole_queries 1.0000 ± 0.0000 over 5 draws"
 
 
 @pytest.mark.parametrize("function", [cross_validate, bootstrap_score])
@@ -300,3 +300,16 @@ def test_neither_scikit_learn_nor_matplotlib_is_imported():
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=Path(fastml.__file__).parents[1], text=True)
     assert {"fastml", "sklearn", "matplotlib", "pandas"} & set(loaded.split()) == {"fastml"}
+
+
+@pytest.mark.parametrize("scoring", ["accuracy", "micro_f1", "macro_f1", "precision_at_1"])
+def test_every_form_of_label_sets_scores_alike(scoring):
+    sets = [["red"], ["big", "red"], ["big"], ["old"]] * 10
+    texts, frame = [" ".join(row) for row in sets], pd.Series(sets).str.join("|").str.get_dummies()
+    for y in sets, frame, pl.from_pandas(frame), pa.table(frame), frame.to_numpy(), frame.to_numpy().tolist():
+        folds = [(np.arange(32), np.arange(32, 40))]
+        assert cross_validate(fastml.TextClassifier(), texts, y, cv=folds, scoring=scoring).mean == 1
+
+
+def test_a_bootstrap_counts_draws():
+    assert repr(bootstrap_score(GaussianNB(), X, TARGETS["two"], n_resamples=2)).endswith("over 2 draws")

@@ -110,7 +110,7 @@ def test_a_name_comes_before_a_number(tmp_path, index):
 
 @pytest.mark.parametrize(
     ("first", "doubt", "n_rows"),
-    [("rare,x,a long enough sentence", "for data", 3), ("Art,Nr,Inhalt", "for the header", 2)],
+    [("rare,x,a long enough sentence", "for data", 3), ("Art,Nr,Inhalt", "for data", 3)],
 )
 def test_a_guess_about_the_first_row_of_a_wide_table_is_reported(write, first, doubt, n_rows):
     with pytest.warns(UserWarning, match=f"line 1: Took this line {doubt}"):
@@ -130,3 +130,25 @@ def test_a_first_label_text_that_never_recurs_does_not_swap_the_columns(write):
     rows = [("text", "send me a message"), *(("call", f"ring me at {n}") for n in range(5))]
     with pytest.warns(UserWarning, match="Took this line for data"):
         assert read_rows(write("a.csv", "".join(f"{label},{text}\n" for label, text in rows))) == rows
+
+
+def test_numbered_columns_keep_a_short_first_row_and_are_remembered(write):
+    path, numbers = write("a.csv", "rare,a b,c d\nham,e,f\nham,g,h\n"), {"text": ["2", "3"], "label": "1"}
+    with pytest.warns(UserWarning, match="for data"):
+        assert (columns := columns_of(path, **numbers)) == Columns(("2", "3"), (), "1")
+    with pytest.warns(UserWarning, match="for data"):
+        assert len(read_texts(path, remembered=columns)) == 3
+
+
+@pytest.mark.parametrize("read", [read_rows, read_texts])
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.csv", "id,topic\nx1,a\nx2,a\n"), ("a.jsonl", '{"id": "x1", "topic": "a"}\n' * 2)]
+)
+def test_a_substitute_for_a_remembered_column_is_named(write, read, name, content):
+    with pytest.warns(UserWarning, match="no column 'body', so the column 'id' is read") as caught:
+        read(write(name, content), remembered=Columns(("body",), (), "topic"))
+    assert len(caught) == 1
+
+
+def test_the_only_column_stands_in_without_a_warning(write):
+    assert read_texts(write("a.csv", "review\ngood\n"), remembered=Columns(("body",), (), "topic")) == ["good"]

@@ -73,3 +73,10 @@ def test_a_text_has_a_size_limit(tree, monkeypatch):
     monkeypatch.setattr(source, "MAX_ROW_BYTES", 3)
     with pytest.raises(DataFileError, match=r"a\.txt: .*limit"):
         read_rows(tree({"pos/a.txt": "four"}))
+
+
+def test_a_folder_of_splits_gets_a_warning(tree):
+    root = tree({f"{split}/{label}/1.txt": "x" for split in ("train", "test") for label in ("ham", "spam")})
+    with pytest.warns(UserWarning, match=r"called 'ham' and 'spam'.*inner folder, such as .*train\.$"):
+        assert len(read_rows(root)) == 4
+    assert len(read_texts(root)) == 2 * len(read_rows(root / "train"))

@@ -104,7 +104,7 @@ def test_parquet_that_cannot_be_used(write, tmp_path):
 @pytest.mark.parametrize("name", ["a.txt", "a.train", "a.csv"])
 def test_fasttext_lines(write, rows_of, texts_of, any_block_size, name):
     path = write(name, "\ufeff__label__007 a, b\r\n\r\nlast __label__NA\nmy__label__x\n__label__1.0\tc")
-    with pytest.warns(UserWarning, match=r"Left out 1 row\(s\) with no label\.$"):
+    with pytest.warns(UserWarning, match=r"Left out 1 row with no label\.$"):
         assert rows_of(path) == [("007", "a, b"), ("NA", "last"), ("1.0", "c")]
     assert texts_of(path) == ["a, b", "", "last", "my__label__x", "c"]
 
@@ -178,3 +178,9 @@ def test_piped_lines_are_texts_even_if_they_look_like_a_table():
     assert batch.inputs[0].to_pylist() == ['id;"Text"', "", "1;good"]
     with pytest.raises(DataFileError, match="Give a table with 'a', 'b'"):
         next(piped_lines(io.BytesIO(b"x\n"), Wanted(remembered=Columns(("a", "b"))), "utf-8"))
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_a_json_array_is_called_one(write, gap):
+    with pytest.raises(DataFileError, match=r"a JSON array\. Write one object in each line"):
+        read_rows(write("a.json", f'[{gap}{{"text": "a", "label": "b"}}{gap}]'))

@@ -1,7 +1,11 @@
+import json
+from itertools import combinations
+
 import pytest
 
 from fastml.core.columns import Columns
-from fastml.io.labelled import check_label_names
+from fastml.io.columns import Wanted
+from fastml.io.labelled import training_batches
 from fastml.io.source import DataFileError
 from tests.io.reading import columns_of, read_rows
 
@@ -17,26 +21,72 @@ def test_a_repeated_header_is_not_a_class(write, rows_of):
         assert rows_of(write("a.csv", "\ufefflabel,text\npos,a\nlabel,b\n" * 2)) == [("pos", "a"), ("label", "b")] * 2
 
 
-def test_a_label_column_of_distinct_values_is_the_wrong_one():
-    names, columns = list(map(str, range(101))), Columns(("text",), (), "id")
-    with pytest.raises(DataFileError, match=r"a\.csv: .*101 different labels in the column 'id'.*--label.*regress"):
-        check_label_names(names, 101, "a.csv", columns, None)
-    check_label_names(names, 101, "a.csv", columns, "multilabel")
+@pytest.fixture
+def train(write):
+    def train(cells, task=None, lists=()):
+        paths = [write("a.csv", "text\tlabel\n" + "".join(f"x\t{cell}\n" for cell in cells))]
+        if lists:
+            paths.append(write("b.jsonl", "\n".join(json.dumps({"text": "x", "label": row}) for row in lists)))
+        return {name for batch in training_batches(paths, Wanted(), task, "utf-8") for name in batch.targets.names}
+
+    return train
+
+
+@pytest.mark.parametrize("form", ["{0}", "{1},{2}", "well {0}, and so {0}"])
+def test_a_label_column_of_distinct_values_is_the_wrong_one(train, form):
+    with pytest.raises(DataFileError, match=r"a\.csv: .*101 different labels in the column 'label'.*--label.*regress"):
+        train(form.format(n, *divmod(n, 10)) for n in range(101))
+
+
+def test_sets_may_have_more_labels_than_classes_may(train):
+    assert len(train(range(101), "multilabel")) == 101
     with pytest.raises(DataFileError, match="wrong column"):
-        check_label_names(list(map(str, range(9000))), 9000, "a.csv", columns, "multilabel")
+        train(range(9000), "multilabel")
 
 
-def test_commas_in_a_label_are_refused_only_if_they_join_other_labels_and_no_task_is_named():
-    check_label_names(["Paris, Texas", "Paris"], 9, "a.csv", None, None)
-    check_label_names(["joy", "love", "joy,love"], 9, "a.csv", None, "classify")
+def test_commas_in_a_label_are_refused_only_if_they_join_other_labels_and_no_task_is_named(train):
+    assert len(train(["Paris, Texas", "Paris"])) == 2
+    assert len(train(["joy", "love", "joy,love"], "classify")) == 3
     with pytest.raises(DataFileError, match=r"'joy,love' looks like a list.*--task multilabel.*--task classify"):
-        check_label_names(["joy", "love", "joy,love"], 9, "a.csv", None, None)
+        train(["joy", "love", "joy,love"])
+
+
+def test_lists_in_one_file_do_not_excuse_commas_in_another(train):
+    assert train(["a"], lists=[["a,b", "b"]]) == {"a", "a,b", "b"}
+    assert train(["a,c"], "multilabel", lists=[["a", "b"]]) == {"a", "b", "c"}
+    for cell in "a,b", "a,c", "['c']":
+        with pytest.raises(DataFileError, match="--task multilabel"):
+            train([cell, "a"], lists=[["a", "b"]])
+
+
+@pytest.mark.parametrize("spell", [",".join, lambda labels: str(list(labels))], ids=["commas", "lists"])
+def test_many_combinations_are_not_the_wrong_column(train, spell):
+    with pytest.raises(DataFileError, match="--task multilabel"):
+        train(map(spell, combinations("abcdefghijkl", 3)))
+
+
+def test_written_lists_do_not_become_classes_unasked(train):
+    assert len(train(["['a']", "[]"], "classify")) == len(train(["[bug]", "[1]"])) == 2
+    with pytest.raises(DataFileError, match="--task multilabel"):
+        train(["['a']", "[]"])
+
+
+@pytest.mark.parametrize("separator", ";|")
+def test_labels_must_be_parted_by_commas(train, separator):
+    assert len(train(["a,b", f"a{separator}b"], "multilabel")) == 3
+    with pytest.raises(DataFileError, match=r"No row has two labels.*Put commas"):
+        train(["a", "b", f"a{separator} b"], "multilabel")
 
 
 @pytest.mark.parametrize("twin", ["Café", "cafe\u0301", "café.", "ｃafé"])
-def test_labels_that_look_alike_get_a_warning(twin):
+def test_labels_that_look_alike_get_a_warning(train, twin):
     with pytest.warns(UserWarning, match="look alike"):
-        check_label_names(["café", twin], 9, "a.csv", None, None)
+        train(["café", twin])
+
+
+def test_a_dash_is_not_standard_input():
+    with pytest.raises(DataFileError, match=r"Standard input.*/dev/stdin"):
+        read_rows("-")
 
 
 def test_later_files_are_searched_for_the_columns_of_the_first(write):

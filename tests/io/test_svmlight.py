@@ -36,6 +36,12 @@ def naive_number(word):
     return float(word)
 
 
+def naive_label(word):
+    if word.lstrip(b"+-").isdigit() and int(word) != float(word):
+        raise ValueError(word)
+    return naive_number(word)
+
+
 def naive_rows(content):
     """Each row's labels, query id and features."""
     rows = []
@@ -44,7 +50,7 @@ def naive_rows(content):
             raise ValueError(line)
         if not (words := re.findall(rb"[^ \t]+", line.partition(b"#")[0])):
             continue
-        labels = [] if b":" in words[0] else sorted(map(naive_number, words.pop(0).split(b",")))
+        labels = [] if b":" in words[0] else sorted(map(naive_label, words.pop(0).split(b",")))
         query_id = int(words.pop(0)[4:]) if words and re.fullmatch(rb"qid:-?\d{1,19}", words[0]) else None
         if not -(2**63) <= (query_id or 0) < 2**63 or (rows and (query_id is None) != (rows[0][1] is None)):
             raise ValueError(line)
@@ -258,3 +264,9 @@ def test_only_regular_files_are_opened_to_tell_their_format(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     os.mkfifo(tmp_path / "pipe.svm")
     assert [is_svmlight(tmp_path / name) for name in ("folder.svm", "pipe", "pipe.svm")] == [False, False, True]
+
+
+def test_whole_labels_are_never_rounded(write):
+    assert read_svmlight(write("a.svm", f"{2**53} 1:1\n1e30 1:1\n"))[1].tolist() == [2**53, 1e30]
+    with pytest.raises(DataFileError, match=f"line 2: The label '-{2**53 + 1}' has too many digits"):
+        read_svmlight(write("a.svm", f"1 1:1\n2,-{2**53 + 1} 1:1\n"))

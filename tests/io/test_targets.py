@@ -1,9 +1,12 @@
 import json
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from fastml.core.columns import Columns
 from fastml.io.source import DataFileError
 from tests.io.reading import read_rows
 
@@ -70,7 +73,7 @@ def test_fasttext_lines_with_several_labels(write):
         (["1,5", "−2", "1,5E-01", "1,250", "1.250"], [1.5, -2, 0.15, 1.25, 1250]),
         (["0,125", "1.234,5", "1\u202f234,5"], [0.125, 1234.5, 1234.5]),
         (["1,234.5", "1,250", "1,234,567", "1'234.5"], [1234.5, 1250, 1234567, 1234.5]),
-        (["1 000", "1.250"], [1000, 1.25]),
+        (["1 000", "1.250", "0.125"], [1000, 1.25, 0.125]),
     ],
 )
 def test_numbers_as_spreadsheets_write_them(column, cells, numbers):
@@ -104,3 +107,22 @@ def test_a_bad_weight_is_named_by_its_line_in_an_editor(write, any_block_size, w
         assert [row[2] for row in read_rows(write("a.csv", end.join(rows)), weight="w")] == [0, 0.5]
     with pytest.raises(DataFileError, match=f"line 10: The weight '{weight}' is not a finite number of 0 or more"):
         read_rows(write("a.csv", end.join([*rows, f"x,a,{weight}"])), weight="w")
+
+
+@pytest.mark.parametrize("spell", [list, tuple, np.array, json.dumps, lambda row: list(np.array(row))], ids=range(5))
+def test_lists_that_were_written_as_text_are_read_back(tmp_path, spell):
+    rows = [["love", "joy"], [], ["a, b"], ["it's", 'a "b"', "'\"\\", "é😀", "[1]"], [f"tag {n}" for n in range(40)]]
+    pd.DataFrame({"text": "x", "label": [str(spell(row)) for row in rows]}).to_csv(path := tmp_path / "a.csv")
+    assert targets(path, "multilabel") == targets(path, remembered=Columns(("text",))) == rows
+
+
+def test_brackets_alone_do_not_make_a_list(column):
+    cells = "[1, 20]", "[ 1 20]", "[np.int64(1), None]", "{'a'}", "[bug],[ui]", "(1)"
+    assert targets(column(*cells), "multilabel") == [["1", "20"], ["1", "20"], ["1"], ["a"], ["[bug]", "[ui]"], ["(1)"]]
+
+
+def test_points_that_may_part_thousands_get_a_warning_among_semicolons(column, write, any_block_size):
+    with pytest.warns(UserWarning, match="point in the label '12.300' for a decimal mark"):
+        assert targets(column("12.300", "950", "1.250"), "regress") == [12.3, 950, 1.25]
+    assert targets(column("12.300", *range(9), "1.5"), "regress")[0] == 12.3
+    assert targets(write("b.csv", "text,label\nx,12.300\n"), "regress") == [12.3]
