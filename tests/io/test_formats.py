@@ -178,3 +178,9 @@ def test_piped_lines_are_texts_even_if_they_look_like_a_table():
     assert batch.inputs[0].to_pylist() == ['id;"Text"', "", "1;good"]
     with pytest.raises(DataFileError, match="Give a table with 'a', 'b'"):
         next(piped_lines(io.BytesIO(b"x\n"), Wanted(remembered=Columns(("a", "b"))), "utf-8"))
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_a_json_array_is_called_one(write, gap):
+    with pytest.raises(DataFileError, match=r"a JSON array\. Write one object in each line"):
+        read_rows(write("a.json", f'[{gap}{{"text": "a", "label": "b"}}{gap}]'))
