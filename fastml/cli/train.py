@@ -94,8 +94,9 @@ def train(
 def _check_paths(files: Sequence[Path], valid: Sequence[Path], output: Path) -> None:
     """Fail now, and not after the training."""
     from fastml.core.model_file import may_be_model
+    from fastml.io.source import status_of
 
-    sources = [file.stat() for file in (*files, *valid)]
+    sources = [status_of(file) for file in (*files, *valid)]
     if output.is_dir():
         raise ValueError(f"{output} is a folder. Give -o the name of a file, such as {output / 'my.model'}.")
     if output.exists() and any(os.path.samestat(source, output.stat()) for source in sources):

@@ -16,6 +16,7 @@ from fastml.pipeline.tasks import FEWEST_TO_CALIBRATE, MOST_MARGINS, Task, check
 MAX_LABELS = 50_000
 _FEWEST_HELD_OUT = 200
 _BINS_IN_A_UNIT, _FARTHEST_BIN = 100, 3000
+_MORE_BENDS = 1.5, 1.25, 0.75
 _THRESHOLDS = np.linspace(0.01, 0.99, 99)
 _SMOOTHING = np.array([1, 2, 3, 4, 5, 4, 3, 2, 1])
 
@@ -91,6 +92,10 @@ class Tagging(Task):
         if not held.n_rows:
             return head
         truth, n_true = self._truth(held)
+        # Nearly all pairs lie around the lowest bend, and are enough to place more.
+        expected = expected._replace(
+            bends=tuple(sorted([*expected.bends, *np.multiply(expected.bends[0], _MORE_BENDS)]))
+        )
         head = head._replace(calibration=_calibrate_pairs(margins, truth, held.weights, expected))
         return head._replace(threshold=_best_threshold(head, head.probabilities(margins), truth, held.weights, n_true))
 

@@ -46,7 +46,10 @@ def sample_of(parts: Iterable[Examples], n_rows: int, n_bytes: int, *, keeps_gro
 
 
 def vet(examples: Examples, task: Task, training: list[Examples]) -> Supplied:
-    """Put the rows in their final form, and say what would make their scores or their calibration mislead."""
+    """Put the rows in their final form, and say what would make their scores or their calibration mislead.
+
+    `training` is searched for copies of them. Query ids tell nothing of that, since each file may count from 1.
+    """
     if not len(examples.targets):
         raise HeldOutError("The held-out data has no rows with a label and a weight.")
     try:

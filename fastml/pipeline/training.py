@@ -111,7 +111,9 @@ def train(
         supplied = None
         if sample is not None:
             supplied = vet(
-                sample_of([sample], task.most_held_out, budget.piece, keeps_groups=by_query), task, pile.parts
+                sample_of([sample], task.most_held_out, budget.piece, keeps_groups=by_query),
+                task,
+                [] if by_query else pile.parts,
             )
         most = _most_columns(budget, footprint(pile.n_entries, pile.n_rows), task)
         keys, frequencies, n_crowded_out = pile.commonest_keys(min_rows, most, learner.word_bonus)

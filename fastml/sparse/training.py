@@ -27,6 +27,7 @@ from fastml.sparse.scaling import scaling_of
 
 _RATE = 0.3
 _PENALTIES, _FIRST_PENALTIES = [4.0**power for power in range(-5, 8)], [1.0, 4.0]
+_LEAST_GAIN = 2e-4
 # Work is counted in entries. A set of this much gets one epoch, and one of a hundredth of it gets ten.
 _WORK_OF_ONE_EPOCH, _ROW_WORK, _MOST_EPOCHS = 4e8, 20, 40
 _TRIAL_WORK, _RUN_WORK = 4e6, 2**20
@@ -116,12 +117,13 @@ def _choose_penalty(problem: Problem, sample: Examples, recipe: _Recipe) -> floa
         _Wave(trial, [group], recipe).score_folds(penalty, margins, unseen)
         return _summed_loss(margins, task.outputs(held.examples, task.costs(held.examples), group), _loss(task))
 
-    losses: dict[float, float] = {}
-    wanted = _FIRST_PENALTIES
-    while wanted:
-        losses.update(zip(wanted, parallel_map(held_out_loss, wanted, settings.n_threads), strict=True))
-        best = min(losses, key=losses.__getitem__)
-        wanted = [penalty for penalty in (best / 4, best * 4) if penalty in _PENALTIES and penalty not in losses]
+    losses = dict(zip(_FIRST_PENALTIES, parallel_map(held_out_loss, _FIRST_PENALTIES, settings.n_threads), strict=True))
+    best, other = sorted(losses, key=losses.__getitem__)
+    while losses[best] < (1 - _LEAST_GAIN) * losses[other] and (further := best * best / other) in _PENALTIES:
+        losses[further] = held_out_loss(further)
+        if losses[further] >= losses[best]:
+            break
+        best, other = further, best
     return best
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastml.core.columns import Columns
 from fastml.core.files import Paths, as_paths
+from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, POSITIVE, parameter, size_range
@@ -75,16 +76,21 @@ class TextModel(PipelineModel):
         NAMES.check("text", text)
         NAMES.check("category", category)
         paths, rules, columns = as_paths(paths), self._rules(), None
+        has_sets = has_commas = False
         wanted = Wanted(as_names(text or self.text), as_names(category or self.category), label, weight)
 
         def training() -> Iterator["Labelled"]:
-            nonlocal columns
+            nonlocal columns, has_sets, has_commas
             for batch in training_batches(paths, wanted, task, encoding):
                 columns = batch.columns
+                if isinstance(batch.targets, Labels):
+                    has_sets |= batch.targets.offsets is not None
+                    has_commas |= "," in "".join(batch.targets.names)
                 yield batch
 
         def held_out(paths: Paths) -> Iterator["Labelled"]:
-            yield from labelled_batches(as_paths(paths), Wanted(remembered=columns), task, encoding)
+            own_task = "multilabel" if has_sets and not has_commas else task  # Its cells may hold what lists did.
+            yield from labelled_batches(as_paths(paths), Wanted(remembered=columns), own_task, encoding)
 
         def parts(batches: Iterator["Labelled"]) -> Parts:
             return parallel_stream(lambda batch: _part(rules, batch), batches, self._training_threads())

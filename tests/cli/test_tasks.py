@@ -50,6 +50,7 @@ def test_label_sets_give_one_model_in_every_format(command):
         assert "with 6 labels" in succeed(command, "train", file, "-o", "m.model", *options)
         assert succeed(command, "predict", "m.model", file).splitlines() == list(map(",".join, model.predict(texts)))
         assert scores(command, "a.tsv")["micro_f1"] == pytest.approx(model.score(texts, labels))
+    assert "never saw" not in command("train", "a.jsonl", "--valid", "a.tsv", "-o", "v.model").err
     top, chances = model.predict_top(texts, 3)
     assert succeed(command, "predict", "m.model", "a.txt", "--top", 3).splitlines() == list(map(",".join, top))
     first = json.loads(succeed(command, "predict", "m.model", "a.txt", "--top", 3, "--json").splitlines()[0])

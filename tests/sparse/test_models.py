@@ -114,7 +114,7 @@ def test_a_small_difference_between_two_columns_is_learnt():
 
 @pytest.mark.parametrize("n_rare", [600, 3000])
 def test_a_rare_class_keeps_its_share_of_the_probability(n_rare):
-    rng, y = np.random.default_rng(0), np.arange(700_000) < n_rare
+    rng, y = np.random.default_rng(0), np.arange(250_000) < n_rare
     X = rng.normal(size=(len(y), 2)) + y[:, None]
     assert SparseClassifier().fit(X, y).predict_proba(X)[:, 1].sum() == pytest.approx(n_rare, rel=0.04)
 

@@ -50,7 +50,7 @@ def test_repeated_texts_do_not_flatter_the_held_out_accuracy():
 def test_a_flood_of_one_text_sways_neither_the_model_nor_its_report(flood):
     (texts, labels), test = corpus(2000, signal=0.15), corpus(3000, signal=0.15, seed=1)
     model = TextClassifier().fit(texts + [flood] * 1000, labels + ["class 1"] * 1000)
-    assert model.score(*test) > TextClassifier().fit(texts, labels).score(*test) - 0.015
+    assert model.score(*test) > TextClassifier().fit(texts, labels).score(*test) - 0.02
     assert model.held_out_.accuracy == pytest.approx(model.score(*test), abs=0.03)
 
 

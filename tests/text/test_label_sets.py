@@ -33,9 +33,8 @@ def test_it_matches_scikit_learn(model):
 
 def test_probabilities_are_calibrated_and_the_threshold_is_near_the_best(model):
     truth, chances = MultiLabelBinarizer(classes=model.classes_).fit_transform(LABELS), model.predict_proba(TEXTS)
-    for low, high in (0, 0.05), (0.05, 0.5), (0.5, 1):
-        is_in = (low <= chances) & (chances <= high)
-        assert truth[is_in].mean() == pytest.approx(chances[is_in].mean(), rel=0.1, abs=0.002 + 0.05 * (low > 0))
+    gaps = np.bincount((10 * chances).astype(int).ravel(), (chances - truth).ravel())
+    assert abs(gaps).sum() < 0.08 * truth.sum()
     best = max(f1_score(truth, chances >= threshold, average="micro") for threshold in np.arange(0.1, 0.9, 0.05))
     assert model.score(TEXTS, LABELS) > best - 0.01
 
