@@ -51,10 +51,6 @@ class Counts(NamedTuple):
     def rows(self, n_columns: int) -> Csr:
         return csr_rows(*self, n_columns)
 
-    def compact(self) -> "Counts":
-        """A copy to keep. The entries of a new block lie at the start of far larger buffers."""
-        return Counts(self.indptr, self.indices.copy(), self.data.copy())
-
 
 def count_ngrams(block: Any, rules: TokenRules, buckets: Buckets | None = None) -> Counts:
     """How often each key, or each bucket of keys, occurs in each text of a block from `text_blocks`."""

@@ -83,6 +83,12 @@ class DualSolver:
                 _sweep(rows, norms, run, self.outputs, self._loss, self._state, sums)  # type: ignore[arg-type]
         return Estimate(*sums)
 
+    def sweep_blindly(self, rows: Rows, norms: Array, order: Array) -> None:
+        """`sweep` for independent outputs, without the estimate, which is a good part of the work on short rows."""
+        for run in in_runs(order, rows, self.tile):
+            checkpoint()
+            _sweep(rows, norms, run, self.outputs, self._loss, self._state, None)  # type: ignore[arg-type]
+
     def turn_to(self, outputs: GroupOutputs, duals: Array) -> None:
         """Go on with other rows, whose duals are part of the weights already. The sweeps change `duals` in place."""
         self.outputs, self._state = outputs, self._state._replace(duals=duals)
@@ -125,7 +131,7 @@ def _move_dual(state: DualState, i: int, k: int, dual: float) -> bool:
 
 @kernel
 def _sweep(
-    rows: Rows, norms: Array, order: Array, outputs: GroupOutputs, loss: DualLoss, state: DualState, sums: Array
+    rows: Rows, norms: Array, order: Array, outputs: GroupOutputs, loss: DualLoss, state: DualState, sums: Array | None
 ) -> None:
     for t in range(len(order)):
         i = _start_row(rows, norms, order, t, outputs, state)
@@ -133,8 +139,9 @@ def _sweep(
         for k in range(outputs.n_outputs):
             score, dual = state.steps[k] + state.intercepts[k], np.float64(state.duals[i, k])
             aim, price = target(outputs, i, k), cost(outputs, i, k)
-            sums[0, k] += dual_gap(loss, score, aim, price, dual)
-            sums[1, k] += price * value(loss, score, aim) + 0.5 * dual * score  # Σ β·score is ‖w‖².
+            if sums is not None:
+                sums[0, k] += dual_gap(loss, score, aim, price, dual)
+                sums[1, k] += price * value(loss, score, aim) + 0.5 * dual * score  # Σ β·score is ‖w‖².
             has_moved |= _move_dual(
                 state, i, k, dual_step(loss, score, aim, price, dual, norms[i] + state.constant_norm)
             )

@@ -70,7 +70,7 @@ class Numbers(NamedTuple):
 class Memberships(NamedTuple):
     """Output k is +1 for the rows whose bit k is set, and -1 for all others."""
 
-    bits: Array
+    bits: Array  # int64, like k. A narrower type keeps the loop over k from vectorising well.
     own_costs: Array
     n_outputs: int
 

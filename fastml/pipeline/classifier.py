@@ -29,7 +29,7 @@ class CalibratedClassifier(PipelineModel, Classifier):
         self._check_fitted()
         if self.is_multilabel_:
             return list(chain.from_iterable(self._from_margins(self._label_lists, X)))
-        return self.classes_[np.concatenate(self._from_margins(self._most_probable, X))]
+        return np.concatenate(self._from_margins(self._most_probable, X))
 
     def predict_proba(self, X: Any) -> Array:
         """Each label's probability, in the order of `classes_`. In a multi-label model they need not sum to 1."""
@@ -38,6 +38,7 @@ class CalibratedClassifier(PipelineModel, Classifier):
 
     def predict_top(self, X: Any, k: int) -> tuple[Array, Array]:
         """Each row's `k` most probable labels, or all if there are fewer, and their probabilities."""
+        self._check_fitted()
         whole(1).check("k", k)
         parts = self._from_margins(lambda margins: top_codes(self._head.probabilities(margins), k), X)
         codes, probabilities = map(np.concatenate, zip(*parts, strict=True))
@@ -65,7 +66,7 @@ class CalibratedClassifier(PipelineModel, Classifier):
         return self._head._replace(threshold=self.threshold_).choose(probabilities)
 
     def _most_probable(self, margins: Array) -> Array:
-        return self._head.calibration.logits(margins).argmax(axis=1)
+        return self.classes_[self._head.calibration.logits(margins).argmax(axis=1)]
 
     def _label_lists(self, margins: Array) -> list[list[Any]]:
         probabilities = self._head.probabilities(margins)

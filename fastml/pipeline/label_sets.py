@@ -83,7 +83,7 @@ class Tagging(Task):
         return super().admit(examples)._replace(offsets=examples.target_offsets(), targets=targets)
 
     def outputs(self, examples: Examples, costs: Array, group: slice) -> Memberships:
-        bits, n_outputs = np.empty(examples.n_rows, np.uint16), group.stop - group.start
+        bits, n_outputs = np.empty(examples.n_rows, np.int64), group.stop - group.start
         _set_bits(examples.target_offsets(), examples.targets, group.start, n_outputs, bits)
         return Memberships(bits, costs, n_outputs)
 

@@ -25,7 +25,7 @@ from fastml.pipeline.training import Learner, Parts, Settings, train
 T = TypeVar("T")
 
 # Training cuts its input as if for this many threads, so that their real number cannot change the model.
-_NOMINAL_THREADS = 16
+_NOMINAL_THREADS = 4
 
 
 class Reader(Protocol):
@@ -87,7 +87,7 @@ class PipelineModel(Estimator):
             counts, rows = reader.counts(blocks[number]), slice(*starts[number : number + 2])
             own = targets.between(rows.start, rows.stop) if isinstance(targets, Labels) else targets[rows]
             own_groups = reader.groups(counts) if groups is None else groups[rows]
-            return Part(counts.compact(), own, None if weights is None else weights[rows], own_groups)
+            return Part(counts, own, None if weights is None else weights[rows], own_groups)
 
         return parallel_stream(part, range(len(blocks)), min(self._training_threads(), len(blocks)))
 
@@ -106,13 +106,11 @@ class PipelineModel(Estimator):
 
     def _from_margins(self, finish: Callable[[Array], T], X: Any) -> list[T]:
         """Score the rows and apply `finish`, block by block, so that the margins of all are never held at once."""
-        self._check_fitted()
+        if isinstance(X, list) and len(X) == 1:  # One row must not wait for the set-up of many.
+            return [finish(self._scorer.margins(self._reader.counts(self._reader.blocks(X, 1)[0][0])))]
         JOBS.check("n_jobs", self.n_jobs)
-        is_single = isinstance(X, list) and len(X) == 1  # One row must not wait for the set-up of many.
-        n_threads = 1 if is_single else thread_count(self.n_jobs)
+        n_threads = thread_count(self.n_jobs)
         blocks = self._reader.blocks(X, n_threads, len(self._scorer.intercepts) // 64 + 1)
-        if len(blocks) == 1:
-            return [finish(self._scorer.margins(self._reader.counts(blocks[0][0])))]
         with progress_bar("Predicting", sum(size for _, size in blocks), "rows", wanted=bool(self.verbose)) as advance:
 
             def score(block: tuple[Sized, int]) -> T:

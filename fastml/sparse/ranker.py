@@ -120,6 +120,7 @@ class SparseRanker(SparseModel, _Ranker):
 
     def predict(self, X: Any) -> Array:
         """Scores compare only within a query, where the highest comes first."""
+        self._check_fitted()
         return np.concatenate(self._from_margins(lambda margins: margins[:, 0], X))
 
     score = SGDRanker.score

@@ -154,4 +154,4 @@ class TextModel(PipelineModel):
 def _part(rules: TokenRules, batch: "Labelled") -> Part:
     reader = TextReader(rules, batch.columns)
     counts = reader.counts(reader.checked(batch.inputs))
-    return Part(counts.compact(), batch.targets, batch.weights, reader.groups(counts))
+    return Part(counts, batch.targets, batch.weights, reader.groups(counts))

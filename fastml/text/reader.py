@@ -28,9 +28,15 @@ class TextReader(NamedTuple):
     def n_texts(self) -> int:
         return len(self.columns.text) if self.columns else 1
 
+    @property
+    def _is_one_text(self) -> bool:
+        return self.columns is None or (len(self.columns.text) == 1 and not self.columns.category)
+
     def blocks(self, X: Any, n_threads: int, effort: int = 1) -> list[tuple[Any, int]]:
+        if type(X) is list and len(X) == 1 and type(X[0]) is str and self._is_one_text:
+            return [([X], 1)]
         inputs = inputs_of(X, self.columns)
-        if len(inputs) == self.n_texts == 1:
+        if self._is_one_text:
             return [([block], len(block)) for block in text_blocks(inputs[0], n_threads, effort)]
         assert self.columns
         fields = []
@@ -50,9 +56,10 @@ class TextReader(NamedTuple):
         return salt(count_ngrams(piece, self.rules) if field < self.n_texts else category_counts(piece), field)
 
     def counts(self, block: list[Any]) -> Counts:
-        fields = [self.field_counts(piece, field) for field, piece in enumerate(block)]
-        for counts in fields:
-            dampen(counts.data)
+        fields = []
+        for field, piece in enumerate(block):
+            fields.append(self.field_counts(piece, field))
+            dampen(fields[-1].data)
         return fields[0] if len(fields) == 1 else side_by_side_fields(fields)
 
     def groups(self, counts: Counts) -> Array:

@@ -199,9 +199,9 @@ class _Wave:
                     solver.tile.values.fill(0)
                 solver.add_duals(shard.rows)
                 return
-            solver.sweep(shard.rows, norms, shard.members)
+            solver.sweep_blindly(shard.rows, norms, shard.members)
             if turn == n_visits - 1:
-                solver.sweep(shard.rows, _COOLING * norms, shard.members[:_COOLING_ROWS])
+                solver.sweep_blindly(shard.rows, _COOLING * norms, shard.members[:_COOLING_ROWS])
                 self._collector.prune(solver.tile.values)
             self._store_duals(shard, k, duals)
             self._advance(shard.rows.n_rows)

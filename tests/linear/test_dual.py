@@ -29,9 +29,9 @@ def test_sweeps_equal_the_published_algorithm(n_classes):
     rows, padded = check_rows(X), np.hstack([X.toarray(), np.full((60, 1), 0.3)])
     solver = DualSolver(rows, one_vs_rest(y, n_classes, costs, costs), SquaredHinge(), 0.3**2)
     weights, duals = np.zeros((401, targets.shape[1])), np.zeros(targets.shape)
-    for _ in range(3):
+    for sweep in solver.sweep, solver.sweep_blindly, solver.sweep:
         order = rng.permutation(60)
-        solver.sweep(rows, np.ones(60), order)
+        sweep(rows, np.ones(60), order)
         naive_sweep(padded, targets, costs, order, weights, duals)
     assert_allclose(solver.weights, weights[:-1], atol=1e-12)
     assert_allclose(solver.intercepts, 0.3 * weights[-1], atol=1e-12)
