@@ -27,9 +27,10 @@ from fastml.sparse.scaling import scaling_of
 
 _RATE = 0.3
 _PENALTIES, _FIRST_PENALTIES = [4.0**power for power in range(-5, 8)], [1.0, 4.0]
+_TRIAL_ROWS, _TRIAL_EPOCHS = 600, 4  # Folds are tried until they hold so many rows.
 _LEAST_GAIN = 2e-4
 # Work is counted in entries. A set of this much gets one epoch, and one of a hundredth of it gets ten.
-_WORK_OF_ONE_EPOCH, _ROW_WORK, _MOST_EPOCHS = 4e8, 20, 40
+_WORK_OF_ONE_EPOCH, _ROW_WORK, _MOST_EPOCHS = 4e8, 20, 20
 _TRIAL_WORK, _RUN_WORK = 4e6, 2**20
 _NEGLIGIBLE_SHARE = 0.02
 _NEGLIGIBLE_WEIGHT = 0.001
@@ -50,11 +51,11 @@ class SparseLearner:
         sample = _sample(shards, settings.seed)
         scaling = scaling_of(shards, sample.rows(shards.n_columns))
         held_shares = _held_shares(problem)
-        recipe = _Recipe(scaling, collector, 1 / (1 - held_shares))
+        recipe = _Recipe(scaling, collector, epochs_for(shards), 1 / (1 - held_shares))
         penalty = _choose_penalty(problem, sample, recipe)
         starts_afresh = bool(held_shares.max() > _NEGLIGIBLE_SHARE or held.n_folds > 1)
 
-        n_epochs = (held.n_folds + starts_afresh) * epochs_for(shards) * len(output_groups(task.n_outputs))
+        n_epochs = (held.n_folds + starts_afresh) * recipe.n_epochs * len(output_groups(task.n_outputs))
         with progress_bar("Training", n_epochs * shards.n_rows, "rows", wanted=settings.verbose) as advance:
             for groups in problem.waves():
                 wave = _Wave(problem, groups, recipe)
@@ -71,6 +72,7 @@ class SparseLearner:
 class _Recipe(NamedTuple):
     scaling: Scaling
     collector: Collector
+    n_epochs: int
     boosts: Array  # Folds by strata. Rare classes lose more of their rows to a fold, and the rest make up for that.
 
 
@@ -107,9 +109,14 @@ def _choose_penalty(problem: Problem, sample: Examples, recipe: _Recipe) -> floa
     shards, task, held, _, settings = problem
     if not held.examples.n_rows:
         return _FIRST_PENALTIES[0]
-    trial = problem._replace(shards=shards._replace(stored=[sample], is_on_disk=False))
+    is_tried = held.folds <= np.sort(held.folds)[:_TRIAL_ROWS][-1]
+    held = held._replace(examples=held.examples.take(np.flatnonzero(is_tried)), folds=held.folds[is_tried])
+    trial = problem._replace(shards=shards._replace(stored=[sample], is_on_disk=False), held=held)
     frequencies = np.bincount(sample.indices, minlength=shards.n_columns)
-    recipe = recipe._replace(scaling=recipe.scaling._replace(frequencies=frequencies, n_rows=sample.n_rows))
+    scaling = recipe.scaling._replace(frequencies=frequencies, n_rows=sample.n_rows)
+    # A small set can afford as many epochs in a trial as in earnest.
+    n_epochs = min(epochs_for(trial.shards), max(int(_TRIAL_WORK // _work(trial.shards)), _TRIAL_EPOCHS))
+    recipe = recipe._replace(scaling=scaling, n_epochs=n_epochs)
     group = output_groups(task.n_outputs)[0]
 
     def held_out_loss(penalty: float) -> float:
@@ -145,16 +152,16 @@ class _Wave:
 
     def __init__(self, problem: Problem, groups: list[slice], recipe: _Recipe) -> None:
         self._problem, self._groups = problem, groups
-        self._scaling, self._collector, self._boosts = recipe
+        self._scaling, self._collector, self._n_epochs, self._boosts = recipe
         self._solvers: list[AdaptiveSolver] = []
 
     def train(self, penalty: float, fold: int, advance: Advance) -> None:
         """From zero, on the rows outside `fold`."""
-        shards, task = self._problem.shards, self._problem.task
+        task = self._problem.task
         self._solvers.clear()
         for group in self._groups:
             self._solvers.append(AdaptiveSolver(self._scaling, task.usual_scores[group], _loss(task), penalty))
-        self._descend(epochs_for(shards), lambda folds: folds != fold, self._boosts[fold], _RATE, advance)
+        self._descend(self._n_epochs, lambda folds: folds != fold, self._boosts[fold], _RATE, advance)
 
     def add_held_rows(self) -> None:
         self._descend(1, lambda folds: folds != NEVER, self._boosts[-1], 0.0, unseen)
