@@ -12,6 +12,7 @@ from fastml.core.memory import Array, aligned_empty, aligned_zeros, offsets_of, 
 from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream
 from fastml.features.counting import Counts, find_slot, is_another
 from fastml.features.ngrams import IS_WORD
+from fastml.features.numbered import count_low_numbers
 
 _ONE, _HALF, _LOW_HALF = uint64(1), uint64(32), uint64(2**32 - 1)
 _KEYS_IN_A_PARTITION = 2**15  # Its table fits in a core's own cache.
@@ -56,7 +57,7 @@ class CommonKeys(NamedTuple):
 
 def document_frequencies(blocks: list[Counts], min_rows: int, n_threads: int) -> tuple[Array, Array]:
     """The keys that at least `min_rows` rows hold, and their numbers of rows, as by `commonest_keys`."""
-    return commonest_keys([partition_keys(blocks, n_threads)], min_rows, 2**32, 1, n_threads)[:2]
+    return commonest_keys_in_memory(blocks, min_rows, 2**32, 1, n_threads)[:2]
 
 
 def partition_keys(blocks: list[Counts], n_threads: int, n_partitions: int | None = None) -> PartitionedKeys:
@@ -104,10 +105,24 @@ def commonest_keys(
             n_found += _drain(own, min_rows, found[n_found:])
         return found[:n_found].copy()
 
+    tasks = cut(offsets_of(sizes), min(max(len(runs) * _KEYS_IN_A_PARTITION, _SMALL_TASK), _LARGE_TASK))
+    return _ranked(parallel_stream(count, tasks, min(n_threads, len(tasks))), most, word_bonus)
+
+
+def commonest_keys_in_memory(
+    blocks: list[Counts], min_rows: int, most: int, word_bonus: int, n_threads: int
+) -> CommonKeys:
+    """As `commonest_keys`. Many keys of numbered columns are counted several times faster without partitions."""
+    is_large = sum(len(block.indices) for block in blocks) > _LARGE_TASK
+    if is_large and (slots := count_low_numbers([block.indices for block in blocks], n_threads)) is not None:
+        return _ranked([slots[slots >> _HALF >= min_rows]], most, word_bonus)
+    return commonest_keys([partition_keys(blocks, n_threads)], min_rows, most, word_bonus, n_threads)
+
+
+def _ranked(parts: Iterable[Array], most: int, word_bonus: int) -> CommonKeys:
     kept: list[Array] = []
     n_occurrences = 0
-    tasks = cut(offsets_of(sizes), min(max(len(runs) * _KEYS_IN_A_PARTITION, _SMALL_TASK), _LARGE_TASK))
-    for found in parallel_stream(count, tasks, min(n_threads, len(tasks))):
+    for found in parts:
         kept.append(found)
         n_occurrences += int((found >> _HALF).sum())
         if sum(map(len, kept)) > 1.5 * most:

@@ -16,7 +16,14 @@ from fastml.core.memory import Array, offsets_of
 from fastml.core.progress import Advance
 from fastml.core.spill import Spill
 from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream
-from fastml.features.vocabulary import MAX_PARTITIONS, CommonKeys, PartitionedKeys, commonest_keys, partition_keys
+from fastml.features.vocabulary import (
+    MAX_PARTITIONS,
+    CommonKeys,
+    PartitionedKeys,
+    commonest_keys,
+    commonest_keys_in_memory,
+    partition_keys,
+)
 from fastml.pipeline.budget import Budget
 from fastml.pipeline.examples import Examples, footprint, join, scrambled
 
@@ -106,8 +113,8 @@ class Pile:
     def commonest_keys(self, min_rows: int, most: int, word_bonus: int = 1) -> CommonKeys:
         """End the arrivals, and count their keys."""
         if not self._is_too_large:
-            keys = [partition_keys([part.counts for part in self.parts], self._n_threads)]
-            return commonest_keys(keys, min_rows, most, word_bonus, self._n_threads)
+            blocks = [part.counts for part in self.parts]
+            return commonest_keys_in_memory(blocks, min_rows, most, word_bonus, self._n_threads)
         if self._loose:
             self._join_loose()
             self._runs.append(self._write(self._joined.pop()))

@@ -20,13 +20,14 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import add_scaled, load, prefetch, store, zeros
 from fastml.core.losses import Loss, curvature, slope
 from fastml.core.memory import Array, aligned_zeros
-from fastml.core.rows import Csr, span
+from fastml.core.rows import CHUNK, Csr, span
 from fastml.core.tiles import Tile, padded_width
 from fastml.linear.outputs import GroupOutputs, cost, target
 from fastml.linear.standardise import Standardiser
 
 # What follows a column's weights in its record, so that one cache miss brings all.
 _ENERGY, _FACTOR, _SHARE, _N_NOTES = uint64(0), uint64(1), uint64(2), 3
+_CHUNK_LANES = (0,) * int(CHUNK)
 _LOOKAHEAD = uint64(32)
 _INTERCEPT_PENALTY = 1.0
 # A wild value or target adds no more than such a square to G, or it would freeze its columns for good.
@@ -74,17 +75,18 @@ class AdaptiveSolver:
         records[:n_centred, width + int(_SHARE)] = 1 / max(scaling.n_rows, 1)
         records[:n_whitened, width + int(_FACTOR)] = 1
         records[:n_whitened, width + int(_SHARE)] *= np.sum(self._whitening**2, axis=0)  # The penalty stays the same.
+        padding = (0, 0), (0, -n_whitened % int(CHUNK))
         self._model = _Model(
             Tile(records, (0,) * width),
             np.append(origins[:n_centred], 0).astype(float32),
-            np.ascontiguousarray(factors[:n_whitened, None] * self._whitening, float32),
+            np.ascontiguousarray(np.pad(factors[:n_whitened, None] * self._whitening, padding), float32),
             np.pad(intercepts, (0, width + 1 - len(intercepts))).astype(np.float64),
             float(penalty),
         )
 
     def descend(self, rows: Csr, outputs: GroupOutputs, rates: tuple[float, float]) -> None:
         """Take a step for each row in turn, while the rate moves evenly from the first value to the second."""
-        size = len(self._model.origins) + int(np.diff(rows.indptr).max(initial=0))
+        size = int(CHUNK) + len(self._model.origins) + int(np.diff(rows.indptr).max(initial=0))
         values, sizes, steps = (np.zeros(n, float32) for n in (size, size, len(self._model.records.lanes)))
         scratch = _Scratch(np.empty(size, uint64), values, sizes, steps)
         _descend(rows, outputs, self._loss, self._model, rates[0], (rates[1] - rates[0]) / rows.n_rows, scratch)
@@ -120,13 +122,17 @@ def _centre(rows: Csr, i: int, origins: Array, records: Array, stride: uint64, r
 
 @inlined
 def _whiten(whitening: Array, row: _Scratch) -> None:
-    n = uint64(len(whitening))
+    """`whitening` is padded to whole chunks, and so is `row.sizes`, which serves as scratch."""
+    n, lanes = uint64(whitening.shape[0]), _CHUNK_LANES
+    for first in range(uint64(0), n, CHUNK):
+        total = zeros(whitening, lanes)
+        for j in range(n):
+            total = add_scaled(
+                total, row.values[j], load(whitening, j * uint64(whitening.shape[1]) + uint64(first), lanes)
+            )
+        store(row.sizes, first, total)
     for k in range(n):
-        row.sizes[k], row.values[k] = row.values[k], 0
-    for j in range(n):
-        entry, components = row.sizes[j], whitening[j]
-        for k in range(n):
-            row.values[k] += entry * components[k]
+        row.values[k] = row.sizes[k]
 
 
 @kernel

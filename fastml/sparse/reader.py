@@ -11,11 +11,10 @@ from fastml.core.lanes import leading_zeros
 from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import BLOCK_ENTRIES, Rows, column, row_blocks, span
 from fastml.features.counting import Counts
+from fastml.features.numbered import key_of, number_of
 from fastml.pipeline.examples import fingerprints
 
 MAX_VALUE = 1e30
-_SPREAD = uint64(0x9E3779B1)  # Odd, so that no two columns share a key, and none has the key 0.
-_GATHER = uint64(pow(int(_SPREAD), -1, 2**32))
 # A row that takes fewer bits to describe repeats by chance. Any other that repeats is a copy.
 _BITS_OF_A_COPY, _BITS_OF_A_MEASUREMENT = 48, 10
 
@@ -51,14 +50,14 @@ class SparseReader(NamedTuple):
 def _mark_plain(counts: Counts, out: Array) -> None:
     """A column counts as half of its number's bits, since columns are not equally common."""
     for i in range(len(out)):
-        n_bits = 0.0
+        n_half_bits = 0
         for p in range(counts.indptr[i], counts.indptr[i + 1]):
-            number, value = uint64(counts.indices[p]) * _GATHER & uint64(2**32 - 1), counts.data[p]
+            number, value = number_of(uint64(counts.indices[p])), counts.data[p]
             is_measured = (value != np.trunc(value)) | (abs(value) > 100)
-            n_bits += (64 - leading_zeros(number)) / 2 + _BITS_OF_A_MEASUREMENT * is_measured
-            if n_bits >= _BITS_OF_A_COPY:
+            n_half_bits += 64 - int(leading_zeros(number)) + 2 * _BITS_OF_A_MEASUREMENT * is_measured
+            if n_half_bits >= 2 * _BITS_OF_A_COPY:
                 break
-        out[i] = n_bits < _BITS_OF_A_COPY
+        out[i] = n_half_bits < 2 * _BITS_OF_A_COPY
 
 
 @kernel
@@ -69,7 +68,7 @@ def _to_keys(rows: Rows, first: int, out: Counts) -> int:
         start, stop = span(rows, first + t)
         is_too_large = False
         for p in range(start, stop):
-            out.indices[n], out.data[n] = (column(rows, p, start) + uint64(1)) * _SPREAD, rows.data[p]
+            out.indices[n], out.data[n] = key_of(column(rows, p, start) + uint64(1)), rows.data[p]
             is_too_large |= abs(rows.data[p]) > MAX_VALUE
             n += uint64(float32(rows.data[p]) != 0)
         if is_too_large:

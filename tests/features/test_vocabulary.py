@@ -6,7 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastml.features.vocabulary import Vocabulary, document_frequencies
+from fastml.features.numbered import count_low_numbers, key_of
+from fastml.features.vocabulary import (
+    Vocabulary,
+    commonest_keys,
+    commonest_keys_in_memory,
+    document_frequencies,
+    partition_keys,
+)
 from tests.features.naive import block_of, row_dicts
 
 # Keys that differ only in their top bits, or only in their bottom bits, crowd a careless table.
@@ -46,3 +53,12 @@ def test_look_up_renames_known_keys_and_drops_the_rest(keys, rows):
 def test_bad_keys_are_refused(keys):
     with pytest.raises(ValueError, match="a key twice, or the key 0"):
         Vocabulary(np.array(keys, np.uint32))
+
+
+@pytest.mark.parametrize("largest", [5000, 2**31])
+def test_numbered_columns_are_counted_alike_with_and_without_partitions(largest):
+    numbers = np.append(np.random.default_rng(0).zipf(1.2, 5_000_000) % 5000 + 1, largest).astype(np.uint64)
+    blocks = list(map(block_of, np.array_split(key_of(numbers), 3)))
+    assert (count_low_numbers([block.indices for block in blocks], 2) is None) == (largest > 5000)
+    expected = commonest_keys([partition_keys(blocks, 1)], 2, 3000, 1, 1)
+    assert all(map(np.array_equal, commonest_keys_in_memory(blocks, 2, 3000, 1, 2), expected))
