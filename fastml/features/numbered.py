@@ -1,5 +1,7 @@
 """Keys that stand for the numbers of columns, as those of an svmlight file. Saved models rely on them."""
 
+from typing import TypeVar
+
 import numpy as np
 from numpy import uint32, uint64
 
@@ -7,19 +9,21 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, aligned_zeros
 from fastml.core.threads import checkpoint, parallel_map
 
+Numbers = TypeVar("Numbers", uint64, Array)
+
 _SPREAD = uint64(0x9E3779B1)  # Odd, so that no two columns share a key, and none has the key 0.
 _GATHER, _LOW_HALF = uint64(pow(int(_SPREAD), -1, 2**32)), uint64(2**32 - 1)
 _LOW_NUMBERS, _MOST_TABLES = 2**22, 4
 
 
 @inlined
-def key_of(number: uint64) -> uint64:
+def key_of(number: Numbers) -> Numbers:
     """Numbers count from 1."""
     return number * _SPREAD & _LOW_HALF
 
 
 @inlined
-def number_of(key: uint64) -> uint64:
+def number_of(key: Numbers) -> Numbers:
     return key * _GATHER & _LOW_HALF
 
 
