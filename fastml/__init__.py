@@ -31,6 +31,8 @@ _MODULE_OF = {
     "cross_validate": "evaluation.validation",
     "grid_search": "evaluation.search",
     "load": "core.model_file",
+    "pairwise_distances": "pairwise.distances",
+    "pairwise_kernels": "pairwise.kernels",
     "read_svmlight": "io.svmlight_reader",
     "train_test_split": "evaluation.split",
     "validation_curve": "evaluation.search",
@@ -59,6 +61,8 @@ if TYPE_CHECKING:
     from fastml.linear.ranker import SGDRanker as SGDRanker
     from fastml.linear.sgd import SGDClassifier as SGDClassifier
     from fastml.linear.sgd import SGDRegressor as SGDRegressor
+    from fastml.pairwise.distances import pairwise_distances as pairwise_distances
+    from fastml.pairwise.kernels import pairwise_kernels as pairwise_kernels
     from fastml.sparse.estimators import SparseClassifier as SparseClassifier
     from fastml.sparse.estimators import SparseRegressor as SparseRegressor
     from fastml.sparse.ranker import SparseRanker as SparseRanker

@@ -13,7 +13,8 @@ import fastml
 
 ROOT = Path(fastml.__file__).parents[1]
 # A package may import only itself and those after it.
-LAYERS = ["cli", "text", "sparse", "pipeline", "evaluation", "linear", "features", "io", "core"]
+LAYERS = ["cli", "text", "sparse", "pipeline", "evaluation", "kernel_machines", "neighbors", "cluster"]
+LAYERS += ["decomposition", "pairwise", "linear", "features", "io", "core"]
 # The modules outside the command line that may use the lazy table, which reaches every layer.
 USERS_OF_THE_TABLE = {"fastml.core.model_file"}
 TREES = {

@@ -71,4 +71,5 @@ def _describe(error: Exception) -> str:
         return f"{error.format_message()} See '{error.ctx.command_path if error.ctx else 'fastml'} --help'."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return "There is not enough memory for this file." if isinstance(error, MemoryError) else str(error)
+    is_unforeseen = isinstance(error, MemoryError) and not isinstance(error, ValueError)
+    return "There is not enough memory for this file." if is_unforeseen else str(error)

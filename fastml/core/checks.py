@@ -8,16 +8,17 @@ from numpy import uint64
 
 from fastml.core.jit import kernel
 from fastml.core.memory import Array
-from fastml.core.rows import Csr, Rows, csr_rows, dense_rows, row_blocks
+from fastml.core.rows import Csr, Dense, Rows, csr_rows, dense_rows, row_blocks, squared_norms
 from fastml.core.targets import is_missing
 from fastml.core.threads import parallel_map
 
 MAX_COLUMNS = 2**31 - 1
+_MAX_NORM = 1e100
 
 
 def check_rows(X: Any, n_threads: int = 1) -> Rows:
     """A SciPy sparse matrix, array, list or data frame as float32 or float64 rows, copied only where needed."""
-    if isinstance(X, Csr):  # The package's own rows.
+    if isinstance(X, Csr | Dense):  # The package's own rows.
         return X
     sparse = sys.modules.get("scipy.sparse")  # If nobody has imported it, X cannot be one of its matrices.
     return _sparse_rows(X, n_threads) if sparse is not None and sparse.issparse(X) else _table_rows(X)
@@ -39,6 +40,14 @@ def check_columns(owner: str, X: Any, rows: Rows, width: int, fitted_names: Arra
         raise ValueError(
             f"Column {j} of X is {names[j]!r}, but it was {fitted_names[j]!r} in fit. Keep the same order."
         )
+
+
+def checked_norms(rows: Rows, n_threads: int, dtype: Any = None) -> Array:
+    """The rows' squared lengths, which must leave room for sums of their products, in `dtype` or in their own."""
+    norms = squared_norms(rows, n_threads)
+    if not norms.max() < min(_MAX_NORM, np.finfo(rows.data.dtype if dtype is None else dtype).max.item() / 64):
+        raise ValueError(f"Row {norms.argmax()} of X holds values too large to compute with. Scale its columns down.")
+    return norms
 
 
 def _table_rows(X: Any) -> Rows:

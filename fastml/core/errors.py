@@ -18,6 +18,10 @@ class DataFileError(ValueError):
     """A data file cannot be read as it is."""
 
 
+class TooLargeError(ValueError, MemoryError):
+    """A result would not fit in memory, so the work was not begun."""
+
+
 class ConvergenceWarning(UserWarning):
     """A solver stopped before it reached its tolerance."""
 

@@ -102,6 +102,23 @@ def add_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
 
 
 @_intrinsic
+def add_shared(_: Any, total: Any, scalar: Any, vector: Any) -> Any:
+    """total + min(|scalar|, |vector|), in the lanes where the two have the same sign."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def lower(left: Any, right: Any) -> Any:
+            return builder.select(builder.fcmp_ordered("<", left, right), left, right)
+
+        is_negative = builder.fcmp_ordered("<", args[1], args[1].type(0))
+        sign = builder.select(is_negative, args[1].type(-1), args[1].type(1))
+        size, sign = (_broadcast(context, builder, x, scalar, total) for x in (builder.fmul(sign, args[1]), sign))
+        shared, zero = lower(builder.fmul(sign, args[2]), size), ir.Constant(args[0].type, None)
+        return builder.fadd(args[0], builder.select(builder.fcmp_ordered(">", shared, zero), shared, zero))
+
+    return total(total, scalar, vector), emit
+
+
+@_intrinsic
 def soft_threshold(_: Any, vector: Any, threshold: Any) -> Any:
     """Each lane moved towards zero by `threshold`, but not past it."""
 

@@ -1,16 +1,24 @@
-"""Arrays as kernels want them."""
+"""Arrays as kernels want them, and whether there is room for them."""
 
 import math
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from fastml.core.errors import TooLargeError
+
 Array: TypeAlias = NDArray[Any]
 
 _CACHE_LINE = 64
 _HUGE_PAGE = 2**21
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_ASSUMED_MACHINE = 8 * 10**9
+_ALWAYS_FITS, _USABLE_SHARE = 2**26, 0.8
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -43,3 +51,20 @@ def offsets_of(lengths: Array) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.uint64)
     np.cumsum(lengths, dtype=np.uint64, out=offsets[1:])
     return offsets
+
+
+def installed_bytes() -> int:
+    """The memory of the machine, or of the container."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else _ASSUMED_MACHINE]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # The file is missing, or says "max".
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def check_fits(n_bytes: int, what: str, remedy: str) -> None:
+    """Refuse at once what the system would grant, only to kill the process when it is used."""
+    if n_bytes > _ALWAYS_FITS and n_bytes > _USABLE_SHARE * (installed := installed_bytes()):
+        raise TooLargeError(
+            f"{what} would take {n_bytes / 1e9:,.1f} GB, and this machine has {installed / 1e9:,.1f} GB. {remedy}"
+        )

@@ -54,6 +54,7 @@ def size_range(high: int) -> Rule:
 
 NONE = Rule("None", lambda x: x is None)
 FLAG = Rule("True or False", lambda x: isinstance(x, bool | np.bool_))
+FINITE = Rule("a number", _is_number)
 POSITIVE = Rule("a number above 0", lambda x: _is_number(x) and x > 0)
 NOT_NEGATIVE = Rule("a number of at least 0", lambda x: _is_number(x) and x >= 0)
 SHARE = Rule("a number from 0 to 1", lambda x: _is_number(x) and 0 <= x <= 1)

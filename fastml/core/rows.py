@@ -5,10 +5,11 @@ for p in range(start, stop):
     rows.data[p] is the value in column(rows, p, start)
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy import uint64
+from numpy.typing import DTypeLike
 
 from fastml.core.jit import generic, inlined, kernel
 from fastml.core.lanes import prefetch
@@ -55,6 +56,32 @@ class Csr(NamedTuple):
         entries = np.repeat(is_kept, lengths)
         return csr_rows(offsets_of(lengths[is_kept]), self.indices[entries], self.data[entries], self.n_columns)
 
+    def between(self, first: int, last: int) -> "Csr":
+        """A view of some neighbouring rows."""
+        start, stop = self.indptr[first], self.indptr[last]
+        indptr = self.indptr[first : last + 1] - start
+        return csr_rows(indptr, self.indices[start:stop], self.data[start:stop], self.n_columns)
+
+    def take(self, members: Array) -> "Csr":
+        starts, lengths = self.indptr[:-1][members], self.indptr[1:][members] - self.indptr[:-1][members]
+        indptr = offsets_of(lengths)
+        entries = np.repeat(starts - indptr[:-1], lengths.astype(np.intp)) + np.arange(indptr[-1], dtype=uint64)
+        return csr_rows(indptr, self.indices[entries], self.data[entries], self.n_columns)
+
+    def sparse(self) -> "Csr":
+        return self
+
+    def copy(self) -> "Csr":
+        """Rows that stay valid whatever the caller does to X."""
+        return csr_rows(self.indptr.copy(), self.indices.copy(), self.data.copy(), self.n_columns)
+
+    def matrix(self) -> Any:
+        """A copy for users' code, which may sort it in place."""
+        from scipy.sparse import csr_matrix
+
+        arrays = self.data, self.indices.view(np.int32), self.indptr.view(np.int64)
+        return csr_matrix(arrays, (self.n_rows, self.n_columns), copy=True)
+
 
 class Dense(NamedTuple):
     """Dense rows, one after the other in a flat array."""
@@ -84,13 +111,34 @@ class Dense(NamedTuple):
         return np.arange(self.n_rows + 1, dtype=uint64) * uint64(self.n_columns + 1)
 
     def table(self) -> Array:
-        return self.data.reshape(self.n_rows, -1)
+        return self.data.reshape(self.n_rows, self.n_columns)
 
     def only(self, is_kept: Array) -> "Dense":
         return dense_rows(self.table()[is_kept])
 
+    def between(self, first: int, last: int) -> "Dense":
+        """A view of some neighbouring rows."""
+        return dense_rows(self.table()[first:last])
+
+    def take(self, members: Array) -> "Dense":
+        return dense_rows(self.table()[members])
+
+    def sparse(self) -> Csr:
+        is_stored = self.table() != 0
+        columns = np.broadcast_to(np.arange(self.n_columns, dtype=np.uint32), is_stored.shape)
+        return csr_rows(offsets_of(is_stored.sum(axis=1)), columns[is_stored], self.table()[is_stored], self.n_columns)
+
+    def copy(self) -> "Dense":
+        """Rows that stay valid whatever the caller does to X."""
+        return dense_rows(self.table().copy())
+
+    def matrix(self) -> Any:
+        """A copy for users' code."""
+        return self.table().copy()
+
 
 Rows: TypeAlias = Csr | Dense
+SomeRows = TypeVar("SomeRows", bound=Rows)
 
 span = generic("span")
 column = generic("column")
@@ -109,9 +157,17 @@ def dense_rows(table: Array) -> Dense:
     return Dense(read_only(table.ravel()), *table.shape)
 
 
+def with_data(rows: SomeRows, data: Array) -> SomeRows:
+    return cast(SomeRows, rows._replace(data=read_only(data)))
+
+
+def in_precision(rows: SomeRows, dtype: DTypeLike) -> SomeRows:
+    return with_data(rows, rows.data.astype(dtype, copy=False))
+
+
 def squared_entries(rows: Rows) -> Rows:
     """The same rows with each value squared, in float64."""
-    return rows._replace(data=read_only(np.square(rows.data, dtype=np.float64)))
+    return with_data(rows, np.square(rows.data, dtype=np.float64))
 
 
 def row_blocks(rows: Rows, entries: int = BLOCK_ENTRIES) -> list[range]:

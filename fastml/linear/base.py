@@ -5,27 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.checks import check_columns, check_rows
-from fastml.core.estimator import Classifier, Estimator, Regressor
+from fastml.core.estimator import Classifier, Regressor
+from fastml.core.fitted_rows import RowEstimator
 from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import CLASS_WEIGHT, FLAG, JOBS, parameter
-from fastml.core.rows import Rows, squared_norms
+from fastml.core.parameters import CLASS_WEIGHT, FLAG, parameter
+from fastml.core.rows import Rows
 from fastml.core.targets import check_labels, check_two_classes, check_weights, encode_labels, weigh_classes
-from fastml.core.threads import thread_count
 from fastml.core.tiles import multiply, reading_tile
 from fastml.linear.outputs import OneVsRest, one_vs_rest
 
 MAX_WEIGHTS = 2**32
-_MAX_NORM = 1e100
-
-
-def checked_norms(rows: Rows, n_threads: int) -> Array:
-    """The rows' squared lengths, which must leave room for the solvers' products."""
-    norms = squared_norms(rows, n_threads)
-    if not norms.max() < min(_MAX_NORM, np.finfo(rows.data.dtype).max.item()):
-        raise ValueError(f"Row {norms.argmax()} of X holds values too large to compute with. Scale its columns down.")
-    return norms
 
 
 def finite_scores(scores: Array) -> Array:
@@ -41,14 +31,8 @@ def check_size(rows: Rows, n_outputs: int) -> None:
         )
 
 
-class LinearScorer(Estimator):
+class LinearScorer(RowEstimator):
     """Scores are X @ coef_.T + intercept_. `coef_` is a transposed view of weights stored column by column."""
-
-    n_jobs: int | None = parameter(None, JOBS)
-
-    def _training_rows(self, X: Any) -> Rows:
-        self._check_params()
-        return check_rows(X, thread_count(self.n_jobs))
 
     def _batch_rows(self, X: Any) -> Rows:
         self._check_params()
@@ -57,42 +41,33 @@ class LinearScorer(Estimator):
     def _keep(self, weights: Array, intercepts: Array, names: Array | None) -> None:
         self.coef_: Array = weights.T
         self.intercept_: Any = intercepts
-        self.n_features_in_ = len(weights)
-        vars(self).pop("feature_names_in_", None)
-        if names is not None:
-            self.feature_names_in_ = names
+        self._keep_columns(len(weights), names)
 
-    def _matching_rows(self, X: Any) -> Rows:
-        """Rows with the columns that the model was fitted on."""
-        self._check_fitted()
-        JOBS.check("n_jobs", self.n_jobs)
-        rows = check_rows(X, thread_count(self.n_jobs))
-        check_columns(type(self).__name__, X, rows, np.shape(self.coef_)[-1], getattr(self, "feature_names_in_", None))
-        return rows
+    def _width(self) -> int:
+        return np.shape(self.coef_)[-1]
 
     def _scores(self, X: Any) -> Array:
         rows, weights = self._matching_rows(X), np.atleast_2d(self.coef_).T
         if weights.ndim != 2 or not weights.size or weights.dtype.kind not in "iuf":
             raise ValueError("coef_ must be a table of numbers, outputs by columns.")
         dtype = np.float32 if weights.dtype == rows.data.dtype == np.float32 else np.float64
-        scores = multiply(rows, reading_tile(weights.astype(dtype, copy=False)), thread_count(self.n_jobs))
+        scores = multiply(rows, reading_tile(weights.astype(dtype, copy=False)), self._n_threads)
         scores += self.intercept_
         return finite_scores(scores)
 
     def _state(self) -> dict[str, Any]:
         weights = np.atleast_2d(self.coef_).T
         weights = weights if weights.dtype == np.float32 else weights.astype(np.float64, copy=False)
-        return {
+        return super()._state() | {
             "weights": weights,
             "intercepts": np.full(weights.shape[1], self.intercept_, weights.dtype),
-            "column_names": getattr(self, "feature_names_in_", None),
             "n_iter": getattr(self, "n_iter_", None),
         }
 
     def _restore(self, state: State) -> None:
         weights = state.array("weights", (None, None), np.float32, np.float64)
-        names = None if state["column_names"] is None else state.array("column_names", weights.shape[:1], object)
-        self._keep(weights, state.array("intercepts", weights.shape[1:], weights.dtype), names)
+        self._keep(weights, state.array("intercepts", weights.shape[1:], weights.dtype), None)
+        self._restore_columns(state, len(weights))
         if state["n_iter"] is not None:
             self.n_iter_: Any = state.value("n_iter", int | np.ndarray)
 

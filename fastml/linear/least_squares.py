@@ -4,13 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.checks import column_names
+from fastml.core.checks import checked_norms, column_names
 from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.parameters import NOT_NEGATIVE, parameter
 from fastml.core.rows import Dense
 from fastml.core.targets import check_numbers, check_weights
 from fastml.core.threads import thread_count
-from fastml.linear.base import LinearRegressor, check_size, checked_norms
+from fastml.linear.base import LinearRegressor, check_size
 from fastml.linear.least_squares_solvers import solve_dense, solve_sparse
 
 

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml.core.checks import checked_norms
 from fastml.core.losses import DualLoss, Hinge, Softmax
 from fastml.core.memory import Array
 from fastml.core.rows import Rows
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import side_by_side
-from fastml.linear.base import checked_norms
 from fastml.linear.dual import DualSolver
 from fastml.linear.newton import Objective, minimise
 from fastml.linear.outputs import Outputs, in_groups

@@ -6,12 +6,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from fastml.core.checks import checked_norms
 from fastml.core.losses import Loss
 from fastml.core.memory import Array
 from fastml.core.rows import Rows
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import output_groups, side_by_side
-from fastml.linear.base import checked_norms
 from fastml.linear.descent import Learner, PowerSchedule, Schedule, SelfTuningSchedule, StepRule
 from fastml.linear.outputs import Outputs
 from fastml.linear.standardise import Standardiser, column_sums, standardiser_for

@@ -1,16 +1,12 @@
 """How much memory training may take, and for what."""
 
-import os
 import re
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
+from fastml.core.memory import installed_bytes
 from fastml.core.parameters import NONE, Rule, whole
 
 _SIZE = re.compile(r" *(\d{1,15}(?:\.\d*)?|\.\d+) *(?:([kmgt])(i?)b?|b) *", re.IGNORECASE)
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_ASSUMED_MACHINE = 8 * 10**9
 # Python, NumPy, Arrow, Numba with its compiler, the blocks that are being read, and what malloc holds back.
 _PROCESS = 500 * 10**6
 _BUDGET_FOR_A_THREAD = 150 * 10**6  # Its buffers are then a small share of the whole.
@@ -52,15 +48,7 @@ class Budget(NamedTuple):
 
 def budget_for(memory: str | int | None) -> Budget:
     """None is half of what the machine, or the container, has."""
-    allowed = _installed() // 2 if memory is None else bytes_in(memory)
+    allowed = installed_bytes() // 2 if memory is None else bytes_in(memory)
     total = max(allowed - _PROCESS, allowed // 4)
     piece = min(max(total // 10, _SMALLEST_PIECE), _LARGEST_PIECE)
     return Budget(total // 2, piece, total, min(max(total, _LEAST_FOR_LEARNING) // 3, _LARGEST_MODEL))
-
-
-def _installed() -> int:
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else _ASSUMED_MACHINE]
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # The file is missing, or says "max".
-            limits.append(int(Path(path).read_text()))
-    return min(limits)

@@ -1,0 +1,72 @@
+"""What estimators on numeric rows share: threads, the columns that they were fitted on, and rows in a model file."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml.core.checks import MAX_COLUMNS, check_columns, check_rows
+from fastml.core.estimator import Estimator
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import JOBS, parameter, whole
+from fastml.core.rows import Dense, Rows
+from fastml.core.threads import thread_count
+
+
+class RowEstimator(Estimator):
+    """An estimator whose X is a matrix."""
+
+    n_jobs: int | None = parameter(None, JOBS)
+
+    @property
+    def _n_threads(self) -> int:
+        JOBS.check("n_jobs", self.n_jobs)
+        return thread_count(self.n_jobs)
+
+    def _training_rows(self, X: Any) -> Rows:
+        self._check_params()
+        return check_rows(X, self._n_threads)
+
+    def _keep_columns(self, width: int, names: Array | None) -> None:
+        """This marks the model as fitted, so it belongs after all that can fail."""
+        self.n_features_in_ = width
+        vars(self).pop("feature_names_in_", None)
+        if names is not None:
+            self.feature_names_in_ = names
+
+    def _matching_rows(self, X: Any) -> Rows:
+        """Rows with the columns that the model was fitted on."""
+        self._check_fitted()
+        rows = check_rows(X, self._n_threads)
+        check_columns(type(self).__name__, X, rows, self._width(), getattr(self, "feature_names_in_", None))
+        return rows
+
+    def _width(self) -> int:
+        """Kernels trust this. A model whose arrays are public, and so may be replaced, must read it from them."""
+        return self.n_features_in_
+
+    def _state(self) -> dict[str, Any]:
+        return {"column_names": getattr(self, "feature_names_in_", None)}
+
+    def _restore_columns(self, state: State, width: int) -> None:
+        names = None if state["column_names"] is None else state.array("column_names", (width,), object)
+        self._keep_columns(width, names)
+
+
+def saved_rows(rows: Rows) -> dict[str, Any]:
+    if isinstance(rows, Dense):
+        return {"table": rows.table()}
+    return {"indptr": rows.indptr, "indices": rows.indices, "data": rows.data, "n_columns": rows.n_columns}
+
+
+def restored_rows(saved: dict[str, Any]) -> Rows:
+    """The result of `saved_rows`, from a file that may have been altered."""
+    state, floats = State(saved), (np.float32, np.float64)
+    if "table" in state:
+        return check_rows(state.array("table", (None, None), *floats))
+    from scipy.sparse import csr_array
+
+    whole(1, MAX_COLUMNS).check("n_columns", state["n_columns"])
+    indptr, indices = state.array("indptr", (None,), np.uint64), state.array("indices", (None,), np.uint32)
+    arrays = state.array("data", indices.shape, *floats), indices.view(np.int32), indptr.view(np.int64)
+    return check_rows(csr_array(arrays, (len(indptr) - 1, state["n_columns"])))

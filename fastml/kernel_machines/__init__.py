@@ -1,0 +1,1 @@
+"""Models that see rows only through a kernel."""

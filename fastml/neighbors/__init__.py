@@ -1,0 +1,1 @@
+"""Nearest neighbours: indexes, and the models that vote with them."""

@@ -1,0 +1,1 @@
+"""Kernels and distances between all pairs of rows, on one blocked product."""

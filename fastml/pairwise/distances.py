@@ -1,0 +1,41 @@
+"""`pairwise_distances`"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.core.parameters import JOBS
+from fastml.core.threads import thread_count
+from fastml.pairwise.metrics import METRIC, METRICS
+from fastml.pairwise.reference import Reference
+from fastml.pairwise.tables import checked_pair, empty_table, fill_table, single_rows, table_by_function
+
+
+def pairwise_distances(
+    X: Any, Y: Any = None, metric: str | Callable[[Any, Any], float] = "euclidean", *, n_jobs: int | None = None
+) -> Array:
+    """The distance from each row of X to each row of Y, or of X itself.
+
+    Args:
+        metric: "euclidean", "sqeuclidean", "cosine", "manhattan", "jaccard", "symmetric_difference", or a function of
+            two rows. Jaccard and the symmetric difference see only which columns are not zero.
+        n_jobs: Threads. None is every core.
+
+    >>> pairwise_distances([[0, 0], [3, 4]])
+    array([[0., 5.],
+           [5., 0.]])
+    """
+    METRIC.check("metric", metric)
+    JOBS.check("n_jobs", n_jobs)
+    n_threads = thread_count(n_jobs)
+    left, right = checked_pair(X, Y, n_threads)
+    if callable(metric):
+        return table_by_function(metric, single_rows(left), single_rows(right))
+    out = empty_table(left.n_rows, right.n_rows, left.data.dtype)
+    reference = Reference(right, METRICS[metric], n_threads)
+    fill_table(left, reference, reference.metric.to_distances, out, n_threads, of_ranks=True)
+    if left is right:
+        np.fill_diagonal(out, 0)  # By cosine too, for a row of zeros.
+    return out

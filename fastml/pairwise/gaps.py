@@ -1,0 +1,129 @@
+"""From overlaps to gaps, without losing digits.
+
+size(x) + size(y) - 2·overlap cancels when two rows are close: in float32 it makes 0 or 16 of the 1 between (10000, 1)
+and (10000, 2). So a gap that is small beside the sizes is summed again, directly and in float64.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import float64, uint32, uint64
+
+from fastml.core.jit import generic, inlined, kernel
+from fastml.core.memory import Array
+from fastml.core.rows import Csr, Rows, span
+from fastml.pairwise.metrics import Ranking, Terms, rank, term
+from fastml.pairwise.products import Overlaps
+
+_gap_between = generic("gap_between")
+
+
+class Measured(NamedTuple):
+    """Rows as the user gave them, and what a metric makes of each."""
+
+    rows: Rows
+    scales: Array  # A row counts as this many times itself. With 0 it has no direction, and is like no other.
+    sizes: Array  # In the product's precision.
+
+
+class Doubt(NamedTuple):
+    """A gap under `share` of the sizes, plus `floor`, is in doubt. The fields have the product's precision."""
+
+    share: float
+    floor: float  # Overlaps under it may have underflowed.
+    epsilon: float
+
+
+def doubt_for(dtype: np.dtype[Any]) -> Doubt:
+    limits = np.finfo(dtype)
+    share = 2.0**-6 if limits.bits == 32 else 2.0**-16
+    return Doubt._make(np.array([share, limits.smallest_normal / limits.eps, limits.eps], dtype))
+
+
+class _SparseSum(NamedTuple):
+    """One left row is spread out by column, so that rows need no sorting."""
+
+    spread_row: Array
+    positions: Array  # For each column, 1 + where a left row has it. Those of earlier rows are out of range.
+    partners: Array  # The right row's values in the left row's order, after a slot for all its others.
+
+    def gap_between(self, terms: Terms, left: Csr, i: int, a: float, right: Csr, j: int, b: float) -> float:
+        start, stop = span(left, i)
+        if self.spread_row[0] != i:
+            self.spread_row[0] = i
+            for p in range(start, stop):
+                self.positions[left.indices[p]] = p + uint64(1)
+        total, (first, last) = 0.0, span(right, j)
+        for q in range(first, last):
+            slot, y = uint64(self.positions[right.indices[q]]) - start, b * right.data[q]
+            is_shared = slot - uint64(1) < stop - start
+            self.partners[slot * uint64(is_shared)] = y
+            total += term(terms, y * (not is_shared))
+        for p in range(start, stop):
+            slot = p - start + uint64(1)
+            total += term(terms, a * left.data[p] - self.partners[slot])
+            self.partners[slot] = 0
+        return total
+
+
+class _DenseSum(NamedTuple):
+    def gap_between(self, terms: Terms, left: Rows, i: int, a: float, right: Rows, j: int, b: float) -> float:
+        total, start, first = 0.0, span(left, i)[0], span(right, j)[0]
+        for k in range(uint64(left.n_columns)):
+            total += term(terms, a * left.data[start + k] - b * right.data[first + k])
+        return total
+
+
+class Pairing(NamedTuple):
+    """A block of rows on the left, all those that it meets on the right, and one thread's room to compare them."""
+
+    left: Measured
+    right: Measured
+    terms: Terms
+    ranking: Ranking
+    doubt: Doubt
+    summer: _SparseSum | _DenseSum
+
+
+def summer_for(left: Rows) -> _SparseSum | _DenseSum:
+    if not isinstance(left, Csr):
+        return _DenseSum()
+    longest = int(np.diff(left.indptr).max(initial=0))
+    return _SparseSum(np.full(1, -1), np.zeros(left.n_columns, uint32), np.zeros(longest + 1))
+
+
+@inlined
+def direct_rank(pairing: Pairing, i: int, j: int) -> float:
+    left, right = pairing.left, pairing.right
+    a, b, sizes = left.scales[i], right.scales[j], float64(left.sizes[i]) + float64(right.sizes[j])
+    gap = _gap_between(pairing.summer, pairing.terms, left.rows, i, a, right.rows, j, b) if a and b else sizes
+    return rank(pairing.ranking, gap, sizes)
+
+
+@inlined
+def is_in_doubt(doubt: Doubt, gap: float, sizes: float) -> bool:
+    return gap < doubt.share * sizes + doubt.floor
+
+
+@kernel
+def to_ranks(pairing: Pairing, tile: Overlaps) -> None:
+    """In place."""
+    right_sizes = pairing.right.sizes[tile.first : tile.last]
+    for i in range(len(tile.values)):
+        row, own_size, has_doubt = tile.values[i], pairing.left.sizes[i], False
+        for j in range(uint64(len(right_sizes))):
+            sizes = own_size + right_sizes[j]
+            gap = sizes - (row[j] + row[j])
+            is_doubtful = is_in_doubt(pairing.doubt, gap, sizes)
+            row[j] = np.float32(-1) if is_doubtful else rank(pairing.ranking, gap, sizes)
+            has_doubt |= is_doubtful
+        for j in range(len(right_sizes) * has_doubt):
+            if row[j] < 0:
+                row[j] = direct_rank(pairing, i, tile.first + j)
+
+
+@kernel
+def fill_direct_ranks(pairing: Pairing, lefts: Array, rights: Array, out: Array) -> None:
+    """It is quickest if equal `lefts` are neighbours."""
+    for k in range(len(out)):
+        out[k] = direct_rank(pairing, lefts[k], rights[k])

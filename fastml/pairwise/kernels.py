@@ -1,0 +1,120 @@
+"""Kernels between rows of numbers, and `pairwise_kernels`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.core.parameters import FINITE, JOBS, NONE, NOT_NEGATIVE, one_of, whole
+from fastml.core.rows import Rows, squared_norms
+from fastml.core.threads import thread_count
+from fastml.pairwise.metrics import COSINE, FUNCTION, PRODUCT, SQUARED_EUCLIDEAN
+from fastml.pairwise.reference import Reference
+from fastml.pairwise.tables import checked_pair, empty_table, fill_table, single_rows, table_by_function
+
+_ALIASES = {"polynomial": "poly", "sigmoid": "tanh"}
+_PARAMETERS_OF = {
+    "linear": (),
+    "poly": ("gamma", "degree", "coef0"),
+    "rbf": ("gamma",),
+    "tanh": ("gamma", "coef0"),
+    "cosine": (),
+}
+KERNEL_NAME = one_of(*_PARAMETERS_OF, *_ALIASES)
+DEGREE = whole(0, 1000)
+
+
+class Kernel(NamedTuple):
+    """One of the named kernels, with values for all parameters. `named_kernel` makes it."""
+
+    name: str
+    gamma: float
+    degree: int
+    coef0: float
+
+    def reference(self, rows: Rows, n_threads: int) -> Reference:
+        """The right side of `matrix`, to be kept for many calls."""
+        return Reference(rows, {"rbf": SQUARED_EUCLIDEAN, "cosine": COSINE}.get(self.name, PRODUCT), n_threads)
+
+    def matrix(self, left: Rows, reference: Reference, n_threads: int, out: Array | None = None) -> Array:
+        """In the precision of the reference, unless `out` has another."""
+        if out is None:
+            out = empty_table(left.n_rows, reference.rows.n_rows, reference.dtype)
+        return fill_table(left, reference, self._finish, out, n_threads, of_ranks=self.name == "rbf")
+
+    def diagonal(self, rows: Rows, n_threads: int) -> Array:
+        """k(x, x) for each row, in float64."""
+        norms = squared_norms(rows, n_threads)
+        with np.errstate(over="ignore"):
+            return self._finish({"rbf": 0 * norms, "cosine": np.sign(norms)}.get(self.name, norms))
+
+    def _finish(self, values: Array) -> Array:
+        """In place, from squared distances for RBF and else from products. NumPy's `exp` is the vectorised one."""
+        if self.name == "linear":
+            return values
+        if self.name == "cosine":
+            return np.clip(values, -1, 1, out=values)
+        values *= min(self.gamma, float(np.finfo(values.dtype).max))
+        if self.name == "rbf":
+            return np.exp(np.negative(values, out=values), out=values)
+        values += self.coef0
+        if self.name == "tanh":
+            return np.tanh(values, out=values)
+        values = _power(values, self.degree)
+        if not np.isfinite(values).all():
+            raise ValueError("The polynomial kernel overflows. Lower gamma or degree, or scale the columns down.")
+        return values
+
+
+def named_kernel(name: str, gamma: float, degree: int, coef0: float) -> Kernel:
+    return Kernel(_ALIASES.get(name, name), float(gamma), int(degree), float(coef0))
+
+
+def _power(base: Array, exponent: int) -> Array:
+    """By squaring, which is several times faster than `pow`."""
+    if exponent < 2:
+        return base if exponent else np.ones_like(base)
+    half = np.square(_power(base, exponent // 2))
+    return np.multiply(half, base, out=half) if exponent % 2 else half
+
+
+def pairwise_kernels(
+    X: Any,
+    Y: Any = None,
+    metric: str | Callable[[Any, Any], float] = "linear",
+    *,
+    gamma: float | None = None,
+    degree: int | None = None,
+    coef0: float | None = None,
+    n_jobs: int | None = None,
+) -> Array:
+    """The kernel between each row of X and each row of Y, or of X itself.
+
+    Args:
+        metric: "linear" is x·y, "poly" (gamma x·y + coef0)^degree, "rbf" exp(-gamma ‖x - y‖²), "tanh"
+            tanh(gamma x·y + coef0), and "cosine" x·y / ‖x‖‖y‖. It may also be a function of two rows.
+        gamma: None is 1 / the number of columns. For rows of length 1, such as TF-IDF, try 1.
+        degree: None is 3.
+        coef0: None is 1.
+        n_jobs: Threads. None is every core.
+
+    >>> pairwise_kernels([[1, 0], [1, 2]], metric="poly", gamma=1, degree=2)
+    array([[ 4.,  4.],
+           [ 4., 36.]])
+    """
+    (KERNEL_NAME | FUNCTION).check("metric", metric)
+    JOBS.check("n_jobs", n_jobs)
+    taken = () if callable(metric) else _PARAMETERS_OF[_ALIASES.get(metric, metric)]
+    for name, value, rule in ("gamma", gamma, NOT_NEGATIVE), ("degree", degree, DEGREE), ("coef0", coef0, FINITE):
+        (NONE | rule).check(name, value)
+        if value is not None and name not in taken:
+            raise ValueError(f"The kernel {metric!r} takes no {name}.")
+    n_threads = thread_count(n_jobs)
+    left, right = checked_pair(X, Y, n_threads)
+    if callable(metric):
+        return table_by_function(metric, single_rows(left), single_rows(right))
+    gamma = 1 / left.n_columns if gamma is None else gamma
+    kernel = named_kernel(metric, gamma, 3 if degree is None else degree, 1 if coef0 is None else coef0)
+    out = empty_table(left.n_rows, right.n_rows, left.data.dtype)
+    return kernel.matrix(left, kernel.reference(right, n_threads), n_threads, out)

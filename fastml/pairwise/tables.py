@@ -1,0 +1,78 @@
+"""Whole matrices of a comparison: every row of X with every row of Y."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastml.core.checks import check_rows, column_names
+from fastml.core.memory import Array, check_fits
+from fastml.core.rows import Csr, Rows, in_precision
+from fastml.pairwise.gaps import to_ranks
+from fastml.pairwise.reference import Block, Reference
+
+
+def checked_pair(X: Any, Y: Any, n_threads: int) -> tuple[Rows, Rows]:
+    """Rows of one width and precision. Without Y, the two are the same object."""
+    left = check_rows(X, n_threads)
+    if Y is None or Y is X:
+        return left, left
+    try:
+        right = check_rows(Y, n_threads)
+    except ValueError as error:
+        raise ValueError(str(error).replace("X", "Y")) from None
+    if left.n_columns != right.n_columns:
+        raise ValueError(f"X has {left.n_columns:,} columns, but Y has {right.n_columns:,}.")
+    if (names := column_names(X)) is not None and (others := column_names(Y)) is not None and (names != others).any():
+        j = np.argmax(names != others)
+        raise ValueError(f"Column {j} is {names[j]!r} in X, but {others[j]!r} in Y. Keep the same order.")
+    dtype = np.result_type(left.data, right.data)
+    return in_precision(left, dtype), in_precision(right, dtype)
+
+
+def empty_table(n_left: int, n_right: int, dtype: DTypeLike) -> Array:
+    what = f"A matrix of {n_left:,} by {n_right:,} {np.dtype(dtype)} numbers"
+    check_fits(n_left * n_right * np.dtype(dtype).itemsize, what, "Pass X in parts, or use NearestNeighbors.")
+    return np.empty((n_left, n_right), dtype)
+
+
+def fill_table(
+    left: Rows, reference: Reference, finish: Callable[[Array], Array], out: Array, n_threads: int, *, of_ranks: bool
+) -> Array:
+    """`finish` gets tiles of overlaps or of ranks, which it may change. Rows against themselves cost half."""
+    is_square = left is reference.rows
+
+    def fill(block: Block) -> None:
+        top, bottom = block.members.start, block.members.stop
+        for tile in block.tiles(top * is_square):
+            if of_ranks:
+                to_ranks(block.pairing, tile)
+            first = max(tile.first, top * is_square)
+            with np.errstate(over="ignore", under="ignore"):
+                values = finish(tile.values[:, first - tile.first : tile.last - tile.first])
+            out[top:bottom, first : tile.last] = values
+            if is_square and tile.last > bottom:
+                out[max(first, bottom) : tile.last, top:bottom] = values[:, max(bottom - first, 0) :].T
+        if is_square:
+            corner = out[top:bottom, top:bottom]
+            np.copyto(corner, corner.T.copy(), where=np.tri(len(corner), k=-1, dtype=bool))
+
+    deque(reference.map(left, fill, n_threads), maxlen=0)
+    return out
+
+
+def single_rows(rows: Rows) -> list[Any]:
+    """As a user's function gets them: 1-D arrays, or sparse matrices of one row."""
+    return list(rows.matrix()) if isinstance(rows, Csr) else list(rows.table())
+
+
+def table_by_function(function: Callable[..., float], lefts: list[Any], rights: list[Any]) -> Array:
+    out = empty_table(len(lefts), len(rights), np.float64)
+    for i, x in enumerate(lefts):
+        values = np.array([function(x, y) for y in rights], np.float64)
+        if values.size != len(rights) or np.isnan(values).any():
+            raise ValueError("The function must return one number for each pair of rows, and never NaN.")
+        out[i] = values.ravel()
+    return out
