@@ -12,10 +12,13 @@ _MODULE_OF = {
     "ConvergenceWarning": "core.errors",
     "DictVectorizer": "features.dict_vectorizer",
     "HashingVectorizer": "features.text_vectorizers",
+    "KNeighborsClassifier": "neighbors.voting",
+    "KNeighborsRegressor": "neighbors.voting",
     "LinearRegression": "linear.least_squares",
     "LinearSVC": "linear.classifiers",
     "LogisticRegression": "linear.classifiers",
     "ModelFileError": "core.errors",
+    "NearestNeighbors": "neighbors.search",
     "NotFittedError": "core.errors",
     "Ridge": "linear.least_squares",
     "SGDClassifier": "linear.sgd",
@@ -61,6 +64,9 @@ if TYPE_CHECKING:
     from fastml.linear.ranker import SGDRanker as SGDRanker
     from fastml.linear.sgd import SGDClassifier as SGDClassifier
     from fastml.linear.sgd import SGDRegressor as SGDRegressor
+    from fastml.neighbors.search import NearestNeighbors as NearestNeighbors
+    from fastml.neighbors.voting import KNeighborsClassifier as KNeighborsClassifier
+    from fastml.neighbors.voting import KNeighborsRegressor as KNeighborsRegressor
     from fastml.pairwise.distances import pairwise_distances as pairwise_distances
     from fastml.pairwise.kernels import pairwise_kernels as pairwise_kernels
     from fastml.sparse.estimators import SparseClassifier as SparseClassifier

@@ -23,6 +23,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
+from fastml.linear.base import LinearScorer
 from tests.linear.problems import wide_rows
 from tests.text.corpus import corpus
 
@@ -32,9 +33,12 @@ TEXTS, LABELS = corpus(3000, n_classes=20, length=200)
 CASES = {
     "DictVectorizer": ({}, [{"size": i, "kind": label} for i, label in enumerate(LABELS)], None),
     "HashingVectorizer": ({}, TEXTS, None),
+    "KNeighborsClassifier": ({}, ROWS, CODES),
+    "KNeighborsRegressor": ({}, ROWS, CODES * 0.5),
     "LinearRegression": ({}, ROWS, CODES * 0.5),
     "LinearSVC": ({}, ROWS, CODES),
     "LogisticRegression": ({}, ROWS, CODES),
+    "NearestNeighbors": ({}, ROWS, CODES),
     "Ridge": ({}, ROWS, CODES * 0.5),
     "SGDClassifier": ({"loss": "log_loss"}, ROWS, CODES),
     "SGDRanker": ({}, ROWS, CODES),
@@ -48,13 +52,14 @@ CASES = {
 }
 NUMERIC = [name for name, (_, X, _) in CASES.items() if X is ROWS]
 SMALL, SMALL_CODES = wide_rows(60, 400)
+SMALL.data *= np.linspace(0.9, 1.1, SMALL.nnz)  # Or rows that share nothing would tie as neighbours.
 
 
 def outputs(model, X):
-    method = next(
-        name for name in ("predict_proba", "decision_function", "predict", "transform") if hasattr(model, name)
-    )
-    result = getattr(model, method)(X)
+    methods = "predict_proba", "decision_function", "predict", "transform", "kneighbors"
+    result = getattr(model, next(name for name in methods if hasattr(model, name)))(X)
+    if isinstance(result, tuple):
+        return np.hstack(result)
     return np.concatenate([result.indptr, result.indices, result.data]) if sp.issparse(result) else result
 
 
@@ -70,7 +75,7 @@ def numeric(request):
     return getattr(fastml, request.param)()
 
 
-@pytest.fixture(params=[name for name in NUMERIC if not name.startswith("Sparse")])
+@pytest.fixture(params=[name for name in NUMERIC if issubclass(getattr(fastml, name), LinearScorer)])
 def linear(request):
     return getattr(fastml, request.param)()
 
@@ -174,7 +179,7 @@ def test_columns_in_another_order_are_refused(numeric, frame):
     columns = {"a": [0.0, 1.0, 0.0, 1.0], "b": [1.0, 0.0, 0.5, 0.0]}
     numeric.fit(frame(columns), [0, 1, 0, 1])
     with pytest.raises(ValueError, match="Column 0 of X is 'b'"):
-        numeric.predict(frame(dict(reversed(columns.items()))))
+        outputs(numeric, frame(dict(reversed(columns.items()))))
 
 
 def test_rows_of_zeros_are_fine(linear):

@@ -6,7 +6,19 @@ from pathlib import Path
 
 import click
 
-from benchmarks.compare import commands, costs, label_sets, large, ranking, sgd, solvers, sparse, svmlight, text
+from benchmarks.compare import (
+    commands,
+    costs,
+    label_sets,
+    large,
+    ranking,
+    sgd,
+    similarity,
+    solvers,
+    sparse,
+    svmlight,
+    text,
+)
 from benchmarks.compare.data import Data
 from benchmarks.compare.report import describe_machine
 
@@ -21,6 +33,10 @@ SECTIONS = {
     "ranking": ranking.against_all_pairs,
     "svmlight": svmlight.reading,
     "svmlight-train": sparse.train,
+    "gram": similarity.gram,
+    "neighbours": similarity.neighbours,
+    "search-memory": similarity.search_memory,
+    "near-duplicates": similarity.near_duplicates,
     "memory": costs.memory,
     "latency": costs.latency,
     "startup": costs.startup,

@@ -2,6 +2,8 @@
 
 import bz2
 import functools
+import gzip
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+import fastml
 from benchmarks.compare.measure import Timed, timed
 
 LARGE_SETS = ("imdb", "20news")
@@ -59,3 +62,33 @@ def scikit_learn_rows(data: Data, name: str) -> tuple[Timed, Timed]:
 def float32_rows(data: Data, name: str) -> list[csr_matrix]:
     """Those rows in the form that suits every solver."""
     return [run.result.astype(np.float32).sorted_indices() for run in scikit_learn_rows(data, name)]
+
+
+def spliced_reviews(data: Data, n_rows: int, n_copies: int = 0) -> tuple[csr_matrix, np.ndarray]:
+    """TF-IDF rows of texts that join quarters of four imdb reviews, and the rows that the last `n_copies` repeat.
+
+    A copy has up to 15% of its words changed.
+    """
+    rng, reviews = np.random.default_rng(0), [text.split() for text in data.splits("imdb")[0].texts]
+    quarters = [" ".join(words[k * len(words) // 4 : (k + 1) * len(words) // 4]) for words in reviews for k in range(4)]
+    picks = rng.integers(len(quarters), size=(n_rows - n_copies, 4)).tolist()
+    texts, originals = [" ".join(quarters[k] for k in own) for own in picks], rng.permutation(len(picks))[:n_copies]
+    others = [word for words in reviews[:1000] for word in words]
+    for original in originals:
+        words = texts[original].split()
+        for place in rng.integers(len(words), size=int(rng.uniform(0, 0.15) * len(words))):
+            words[place] = others[rng.integers(len(others))]
+        texts.append(" ".join(words))
+    return review_vectorizer(data).transform(texts), originals
+
+
+@functools.cache
+def review_vectorizer(data: Data) -> fastml.TextVectorizer:
+    return fastml.TextVectorizer(**TF_IDF).fit(data.splits("imdb")[0].texts)
+
+
+def fashion_mnist() -> list[np.ndarray]:
+    """The training and the test images as float32 rows, from where Debian's dataset-fashion-mnist puts them."""
+    folder = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+    files = (gzip.decompress((folder / f"{part}-images-idx3-ubyte.gz").read_bytes()) for part in ("train", "t10k"))
+    return [np.frombuffer(file, np.uint8, offset=16).reshape(-1, 28 * 28).astype(np.float32) for file in files]

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastml.core.threads import thread_count
 
 THREADS = thread_count(None)
@@ -50,6 +52,12 @@ def timed_fastml(model: Any, method: str, *args: Any) -> tuple[Timed, Timed]:
     """A method with its kernels compiled: on all threads, and on one."""
     getattr(model, method)(*args)
     return tuple(timed(getattr(model.set_params(n_jobs=n_jobs), method), *args) for n_jobs in (THREADS, 1))
+
+
+def agreement(ours: tuple[np.ndarray, np.ndarray], theirs: tuple[np.ndarray, np.ndarray]) -> float:
+    """The share of our neighbours that are theirs too, or that tie with theirs in that place."""
+    is_shared = (ours[1][:, :, None] == theirs[1][:, None, :]).any(axis=2)
+    return float(np.mean(is_shared | np.isclose(ours[0], theirs[0], rtol=1e-6, atol=1e-6)))
 
 
 def run_python(*arguments: object, **environment: str) -> Usage:

@@ -12,7 +12,10 @@ from typing import NamedTuple
 import fastml
 from benchmarks.compare.measure import THREADS, Timed
 
-_PACKAGES = "numba numpy scipy pyarrow scikit-learn vowpalwabbit fasttext-wheel liblinear-official snapml"
+_PACKAGES = (
+    "numba numpy scipy pyarrow scikit-learn vowpalwabbit fasttext-wheel liblinear-official snapml "
+    "sparse-dot-topn faiss-cpu"
+)
 RACE_COLUMNS = ("fastml, 1 thread", "fastml", "Peer", "Speed-up")
 
 

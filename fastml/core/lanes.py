@@ -170,6 +170,12 @@ def count_equal(_: Any, array: Any, index: Any, byte: Any) -> Any:
 
 
 @_intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    """How many are set."""
+    return types.int64(types.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@_intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest bit that is set, or 64."""
     return types.uint64(types.uint64), lambda _, builder, __, args: builder.cttz(args[0], cgutils.false_bit)

@@ -34,9 +34,10 @@ class Reference:
             raise ValueError(f"There are {rows.n_rows:,} rows to compare with, and the limit is {MAX_ROWS:,}.")
         self.rows, self.metric, self._n_threads = rows, metric, n_threads
         self.dtype = rows.data.dtype
+        norms = checked_norms(rows, n_threads)
         self._used_columns = _used_columns(rows)
         self._origin = _origin(rows) if metric.form == "movable" else None
-        self.measured = self.measure(rows, checked_norms(rows, n_threads), n_threads)
+        self.measured = self.measure(rows, norms, n_threads)
         self._product: BlasProduct | InvertedIndex | None = None
         self._building = threading.Lock()
 

@@ -1,0 +1,131 @@
+"""What the estimators on neighbours share: choosing and keeping an index, and asking it for the k nearest."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.core.checks import column_names
+from fastml.core.fitted_rows import RowEstimator, restored_rows, saved_rows
+from fastml.core.memory import Array, check_fits
+from fastml.core.model_file import State
+from fastml.core.parameters import SEED, Seed, draw_seed, one_of, parameter, whole
+from fastml.core.rows import Dense, Rows
+from fastml.neighbors.by_function import FunctionIndex
+from fastml.neighbors.exact import ExactIndex
+from fastml.neighbors.hashing import MAX_TABLES, HashingIndex
+from fastml.neighbors.index import Index, Nearest
+from fastml.neighbors.kd_tree import TreeIndex, tree_power
+from fastml.pairwise.metrics import METRIC, METRICS
+
+MODE = one_of("connectivity", "distance")
+_ALGORITHM, _N_TABLES = one_of("auto", "brute", "kd_tree", "lsh"), whole(1, MAX_TABLES)
+_ROWS_FOR_A_CELL = 500  # A tree pays if there are this many rows for each of the 2^columns corners of the space.
+
+
+class _Recipe(NamedTuple):
+    """The parameters as they were in `fit`. With the rows, they give the same index again."""
+
+    metric: str | Callable[[Any, Any], float]
+    algorithm: str
+    n_tables: int
+    seed: int
+
+    def build(self, rows: Rows, n_threads: int) -> Index:
+        if self.algorithm == "lsh":
+            if self.metric != "cosine":
+                raise ValueError('algorithm="lsh" finds rows by their angles, so it needs metric="cosine".')
+            return HashingIndex(rows, self.n_tables, self.seed, n_threads)
+        power = None if callable(self.metric) else tree_power(METRICS[self.metric])
+        is_narrow = int(rows.n_rows // _ROWS_FOR_A_CELL).bit_length() > rows.n_columns
+        if isinstance(rows, Dense) and power and {"kd_tree": True, "auto": is_narrow}.get(self.algorithm):
+            return TreeIndex(rows, power)
+        if self.algorithm == "kd_tree":
+            raise ValueError('algorithm="kd_tree" needs dense rows, and the metric "euclidean" or "manhattan".')
+        if callable(self.metric):
+            return FunctionIndex(rows, self.metric)
+        return ExactIndex(rows, METRICS[self.metric], n_threads)
+
+
+class NeighborsModel(RowEstimator):
+    """A copy of the training rows, in an index."""
+
+    n_neighbors: int = parameter(5, whole(1), positional=True)
+    metric: str | Callable[[Any, Any], float] = parameter("euclidean", METRIC)
+    algorithm: str = parameter("auto", _ALGORITHM)
+    n_tables: int = parameter(48, _N_TABLES)
+    random_state: Seed = parameter(0, SEED)
+
+    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """The distances and the row numbers of each query's nearest training rows, from the nearest.
+
+        Without X the training rows are the queries, and none is its own neighbour.
+        """
+        left, k = self._queries(X), self._checked_k(n_neighbors, n_left_out=X is None)
+        check_fits(16 * left.n_rows * k, f"{k:,} neighbours for {left.n_rows:,} rows", "Pass X in parts.")
+        distances, indices = np.empty((left.n_rows, k), self._precision(left)), np.empty((left.n_rows, k), np.intp)
+        for place, found in self._nearest(left, k + (X is None)):
+            distances[place], indices[place] = found if X is not None else _without_own(found, place.start)
+        return (distances, indices) if return_distance else indices
+
+    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
+        """`kneighbors` as a sparse matrix of queries by training rows: of ones, or with `mode="distance"`."""
+        MODE.check("mode", mode)
+        distances, indices = self.kneighbors(X, n_neighbors)
+        return self._graph(np.arange(len(indices) + 1) * indices.shape[1], indices.ravel(), distances.ravel(), mode)
+
+    def _fit_rows(self, X: Any, rows: Rows) -> None:
+        recipe = _Recipe(self.metric, self.algorithm, int(self.n_tables), draw_seed(self.random_state))
+        self._build(rows.copy(), recipe)
+        self._keep_columns(rows.n_columns, column_names(X))
+
+    def _build(self, rows: Rows, recipe: _Recipe) -> None:
+        self._index, self._recipe, self.n_samples_fit_ = recipe.build(rows, self._n_threads), recipe, rows.n_rows
+
+    def _width(self) -> int:
+        return self._index.rows.n_columns
+
+    def _queries(self, X: Any) -> Rows:
+        self._check_fitted()
+        self._check_params()
+        return self._index.rows if X is None else self._matching_rows(X)
+
+    def _precision(self, left: Rows) -> np.dtype[Any]:
+        return np.dtype(float) if callable(self._recipe.metric) else np.result_type(left.data, self._index.rows.data)
+
+    def _checked_k(self, n_neighbors: int | None = None, n_left_out: int = 0) -> int:
+        k, n_rows = self.n_neighbors if n_neighbors is None else n_neighbors, self._index.rows.n_rows
+        whole(1).check("n_neighbors", k)
+        if k > n_rows - n_left_out:
+            others = ", and none is its own neighbour" * n_left_out
+            raise ValueError(f"n_neighbors is {k}, but the model was fitted on n_samples = {n_rows} rows{others}.")
+        return int(k)
+
+    def _nearest(self, left: Rows, k: int) -> Iterator[tuple[slice, Nearest]]:
+        first = 0
+        with closing(self._index.nearest(left, k, self._n_threads)) as blocks:
+            for found in blocks:
+                yield slice(first, first := first + len(found.indices)), found
+
+    def _graph(self, indptr: Array, indices: Array, distances: Array, mode: str) -> Any:
+        from scipy.sparse import csr_matrix
+
+        data = distances if mode == "distance" else np.ones_like(distances)
+        return csr_matrix((data, indices, indptr), (len(indptr) - 1, self._index.rows.n_rows))
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | self._recipe._asdict() | {"rows": saved_rows(self._index.rows)}
+
+    def _restore(self, state: State) -> None:
+        for name, rule in zip(_Recipe._fields, (METRIC, _ALGORITHM, _N_TABLES, whole(0)), strict=True):
+            rule.check(name, state[name])
+        self._build(restored_rows(state.value("rows", dict)), _Recipe._make(state[name] for name in _Recipe._fields))
+        self._restore_columns(state, self._width())
+
+
+def _without_own(found: Nearest, first: int) -> Nearest:
+    """A row with many copies may not be among its own nearest. Then the farthest goes."""
+    is_own = found.indices == np.arange(first, first + len(found.indices))[:, None]
+    is_own[:, -1] |= ~is_own.any(axis=1)
+    return Nearest._make(array[~is_own].reshape(len(array), -1) for array in found)

@@ -1,0 +1,62 @@
+"""What every index of neighbours offers."""
+
+from collections.abc import Generator, Iterable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.core.rows import Rows
+from fastml.pairwise.reference import Block
+
+
+class Nearest(NamedTuple):
+    """For each query, k rows by rising distance. Of equal ones, the earlier row comes first."""
+
+    distances: Array
+    indices: Array
+
+
+class Pairs(NamedTuple):
+    """Queries and rows that are close, sorted by query and then by row."""
+
+    lefts: Array
+    rights: Array
+    distances: Array
+
+
+class Index(Protocol):
+    @property
+    def rows(self) -> Rows: ...
+
+    def nearest(self, left: Rows, k: int, n_threads: int) -> Generator[Nearest, None, None]:
+        """Block by block, in order."""
+
+    def within(self, left: Rows, radius: float, n_threads: int) -> Generator[Pairs, None, None]:
+        """Block by block, in order. A row at exactly the radius is within it."""
+
+
+def best_of(distances: Array, indices: Array, k: int) -> Nearest:
+    order = np.lexsort((indices, distances))[:, :k]
+    return Nearest(np.take_along_axis(distances, order, 1), np.take_along_axis(indices, order, 1).astype(np.intp))
+
+
+def checked_nearest(block: Block, candidates: Array, k: int) -> Nearest:
+    """The best of each query's candidates, by their distances in full precision."""
+    lefts = np.repeat(np.arange(len(candidates)), candidates.shape[1])
+    distances = block.reference.metric.to_distances(block.direct_ranks(lefts, candidates.ravel()))
+    return best_of(distances.reshape(candidates.shape), candidates, k)
+
+
+def checked_pairs(block: Block, candidates: Iterable[Array], radius: float) -> Pairs:
+    """Those of the candidates that are within the radius. Each is `query << 32 | row`, and occurs once."""
+    keys = np.sort(np.concatenate([np.empty(0, np.int64), *candidates]))
+    lefts, rights = keys >> 32, keys & 2**32 - 1
+    distances = block.reference.metric.to_distances(block.direct_ranks(lefts, rights))
+    is_kept = is_within(distances, radius, np.result_type(block.pairing.left.rows.data, block.reference.dtype))
+    return Pairs(lefts[is_kept] + block.members.start, rights[is_kept], distances[is_kept])
+
+
+def is_within(distances: Array, radius: float, dtype: np.dtype[np.floating]) -> Array:
+    """In the precision that the user sees, so that a distance from a search is a radius that finds its row."""
+    return distances.astype(dtype) <= min(radius, float(np.finfo(dtype).max))

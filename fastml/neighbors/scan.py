@@ -1,0 +1,88 @@
+"""Picking the near rows out of a tile of overlaps. Nearly all are far, so runs of them are dismissed in vectors."""
+
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.jit import inlined, kernel
+from fastml.core.memory import Array
+from fastml.core.rows import span
+from fastml.pairwise.gaps import Pairing, direct_rank, is_in_doubt
+from fastml.pairwise.metrics import rank
+from fastml.pairwise.products import Overlaps
+
+_RUN = uint64(64)
+_OTHER_ROUNDINGS = 8
+
+
+@inlined
+def _error_share(pairing: Pairing, i: int) -> Any:
+    """The most that a gap of left row i can be off, as a share of the sizes."""
+    start, stop = span(pairing.left.rows, i)
+    return pairing.doubt.epsilon * np.float32(stop - start + _OTHER_ROUNDINGS)
+
+
+@inlined
+def _hoped_rank(pairing: Pairing, overlap: float, sizes: float, error_share: float) -> float:
+    """The rank or, if that is in doubt, the least that it may be."""
+    gap = sizes - (overlap + overlap)
+    least = max(gap - error_share * sizes - pairing.doubt.floor, np.float32(0))
+    return rank(pairing.ranking, least if is_in_doubt(pairing.doubt, gap, sizes) else gap, sizes)
+
+
+@inlined
+def _replace_worst(ranks: Array, indices: Array, new_rank: float, new_index: int) -> None:
+    """In a heap whose top is the farthest row, and of equal ones the last."""
+    place = 0
+    while 2 * place + 1 < len(ranks):
+        child, other = 2 * place + 1, min(2 * place + 2, len(ranks) - 1)
+        if (ranks[other], indices[other]) > (ranks[child], indices[child]):
+            child = other
+        if ranks[child] <= new_rank:
+            break
+        ranks[place], indices[place], place = ranks[child], indices[child], child
+    ranks[place], indices[place] = new_rank, new_index
+
+
+@kernel
+def keep_nearest(pairing: Pairing, tile: Overlaps, ranks: Array, indices: Array) -> None:
+    """Update each query's heap. `ranks` has the product's precision, and starts as infinity."""
+    sizes = pairing.right.sizes[tile.first : tile.last]
+    for i in range(len(ranks)):
+        row, own_size, error_share = tile.values[i], pairing.left.sizes[i], _error_share(pairing, i)
+        for start in range(uint64(0), uint64(len(sizes)), _RUN):
+            worst, stop, has_hope = ranks[i, 0], min(uint64(start) + _RUN, uint64(len(sizes))), False
+            for j in range(uint64(start), stop):
+                has_hope |= _hoped_rank(pairing, row[j], own_size + sizes[j], error_share) < worst
+            for j in range(uint64(start), stop * uint64(has_hope)):
+                both = own_size + sizes[j]
+                found = _hoped_rank(pairing, row[j], both, error_share)
+                if found < ranks[i, 0]:
+                    if is_in_doubt(pairing.doubt, both - (row[j] + row[j]), both):
+                        found = direct_rank(pairing, i, tile.first + j)
+                    row[j] = found  # Rounded as those in the heap are, so that equal ranks stay equal.
+                    if row[j] < ranks[i, 0]:
+                        _replace_worst(ranks[i], indices[i], row[j], tile.first + j)
+
+
+@inlined
+def _least_rank(pairing: Pairing, overlap: float, sizes: float, error_share: float) -> float:
+    return rank(pairing.ranking, sizes - (overlap + overlap) - error_share * sizes - pairing.doubt.floor, sizes)
+
+
+@kernel
+def list_within(pairing: Pairing, tile: Overlaps, most: float, out: Array) -> int:
+    """Write `query << 32 | row` for each pair whose rank may be at most `most`, and return their number."""
+    sizes, n = pairing.right.sizes[tile.first : tile.last], 0
+    for i in range(len(tile.values)):
+        row, own_size, error_share = tile.values[i], pairing.left.sizes[i], _error_share(pairing, i)
+        for start in range(uint64(0), uint64(len(sizes)), _RUN):
+            stop, has_hope = min(uint64(start) + _RUN, uint64(len(sizes))), False
+            for j in range(uint64(start), stop):
+                has_hope |= _least_rank(pairing, row[j], own_size + sizes[j], error_share) <= most
+            for j in range(uint64(start), stop * uint64(has_hope)):
+                if _least_rank(pairing, row[j], own_size + sizes[j], error_share) <= most:
+                    out[n] = i << 32 | tile.first + j
+                    n += 1
+    return n
