@@ -20,7 +20,7 @@ from fastml.core.threads import checkpoint, parallel_map
 from fastml.pairwise.metrics import Terms, add_overlap
 
 _PANEL_BYTES, _CACHE_LINE = 256, 64
-_COMMON_SHARE = 0.05  # A column of more rows than this is cheaper in the panels.
+_COMMON_SHARE = 0.08  # A column of more rows than this is cheaper in the panels.
 _RARE = uint32(2**32 - 1)
 _ONE, _LOOKAHEAD, _MOST_LINES_AHEAD = (0,), uint64(8), uint64(32)
 _MOST_PARTS = 16
@@ -79,7 +79,7 @@ class _Split(NamedTuple):
 
 
 class InvertedIndex:
-    block_rows, width = 128, 8192
+    block_rows, width = 256, 16384
 
     def __init__(self, rows: Csr, terms: Terms, n_threads: int, common_share: float = _COMMON_SHARE) -> None:
         self._n_rows, self._terms, dtype = rows.n_rows, terms, rows.data.dtype
