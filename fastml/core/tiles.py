@@ -9,7 +9,7 @@ from numpy import uint64
 from numpy.typing import DTypeLike
 
 from fastml.core.jit import generic, inlined, kernel
-from fastml.core.lanes import add_scaled, load, store, zeros
+from fastml.core.lanes import add_scaled, load, prefetch, store, zeros
 from fastml.core.memory import Array, aligned_empty, aligned_zeros, read_only
 from fastml.core.rows import (
     BLOCK_ENTRIES,
@@ -24,8 +24,9 @@ from fastml.core.rows import (
 )
 from fastml.core.threads import parallel_map
 
-# Widths are powers of two, up to a cache line of float32. Each is one more compilation.
-_MAX_WIDTH = 16
+# Up to a cache line of float32. Each width is one more compilation.
+_WIDTHS, _MAX_WIDTH = (1, 2, 4, 8, 12, 16), 16
+_SHORT_ROW = uint64(64)
 
 
 class Tile(NamedTuple):
@@ -53,7 +54,7 @@ def zero_tile(n_features: int, n_outputs: int, dtype: DTypeLike) -> Tile:
 
 def padded_width(group: slice) -> int:
     """The lanes in which a group of outputs is trained."""
-    return min(1 << (int(group.stop - group.start) - 1).bit_length(), _MAX_WIDTH)
+    return next((width for width in _WIDTHS if width >= group.stop - group.start), _MAX_WIDTH)
 
 
 def reading_tile(weights: Array) -> Tile:
@@ -123,6 +124,15 @@ def score_row(rows: Rows, order: Array, t: int, tile: Tile, lens: Any, scores: A
         store(scores, first, add_scaled(total, 1, other))
     for p in range(ahead, min(end, ahead + CHUNK * CHUNK), CHUNK):
         prefetch_entries(rows, uint64(p))
+
+
+@inlined
+def prefetch_weights(rows: Rows, i: int, tile: Tile) -> None:
+    """A long row overlaps its own cache misses. A short one has too few, so they are begun a row earlier."""
+    start, stop = span(rows, i)
+    if stop - start <= _SHORT_ROW:
+        for p in range(start, stop):
+            prefetch(tile.values, column(rows, p, start) * stride(tile))
 
 
 @inlined

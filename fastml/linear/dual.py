@@ -23,6 +23,7 @@ from fastml.core.tiles import (
     add_transposed,
     blocks_for,
     in_runs,
+    prefetch_weights,
     score_row,
     unpadded,
     upcoming,
@@ -117,6 +118,7 @@ def _start_row(rows: Rows, norms: Array, order: Array, t: int, outputs: GroupOut
     prefetch(norms, later)
     prefetch_row(outputs, later)
     score_row(rows, order, t, state.weights, AsStored(), state.steps)
+    prefetch_weights(rows, upcoming(order, t, 1), state.weights)
     return order[t]
 
 

@@ -51,4 +51,4 @@ def budget_for(memory: str | int | None) -> Budget:
     allowed = installed_bytes() // 2 if memory is None else bytes_in(memory)
     total = max(allowed - _PROCESS, allowed // 4)
     piece = min(max(total // 10, _SMALLEST_PIECE), _LARGEST_PIECE)
-    return Budget(total // 2, piece, total, min(max(total, _LEAST_FOR_LEARNING) // 3, _LARGEST_MODEL))
+    return Budget(total // 2, piece, total, min(max(total, _LEAST_FOR_LEARNING) * 3 // 8, _LARGEST_MODEL))
