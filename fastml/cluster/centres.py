@@ -1,0 +1,120 @@
+"""The centres of k-means, stored so that moving a row between two of them costs only the row's entries.
+
+Text has so many columns that a pass over the centres costs as much as a pass over the rows. So a centre is a column of
+a table times a scale, and a change in its total weight changes only the scale.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastml.cluster.sums import Moves, Tally, add_moves, rescale
+from fastml.core.memory import Array, aligned_zeros, check_fits, read_only
+from fastml.core.model_file import State
+from fastml.core.rows import Rows
+from fastml.core.tiles import Tile
+
+_MOST_GROWTH = 32  # Of a column of the table over its centre. `checked_norms` leaves room for that.
+_MOST_LANES = 32
+_ROUNDING = 2.0**-48
+
+
+class Centres:
+    """The rows of cluster c have the weighted sum `table[:, c] * units[c]` and the total weight `weights[c]`.
+
+    The centre is their mean or, if spherical, its direction. A cluster without weight lies at `table[:, c]`.
+    """
+
+    def __init__(self, n_clusters: int, n_columns: int, dtype: DTypeLike, *, spherical: bool) -> None:
+        width = n_clusters + -n_clusters % (4 if n_clusters <= _MOST_LANES else 16)
+        what = f"A table of {n_clusters:,} centres with {n_columns:,} columns"
+        check_fits(2 * n_columns * width * np.dtype(dtype).itemsize, what, "Use fewer clusters or fewer columns.")
+        self.table = aligned_zeros((n_columns, width), dtype)
+        self.units, self.weights = np.zeros(n_clusters), np.zeros(n_clusters)
+        self.squares = np.zeros(n_clusters)  # The squared lengths of the table's columns.
+        self.spherical = spherical
+        self._tallies: list[Tally] = []  # They are kept, so that a small batch does not pay for every column.
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "matrix"} | {"_tallies": []}
+
+    def state(self) -> dict[str, Any]:
+        sums = {"sums": self.table[:, : len(self)], "units": self.units, "squares": self.squares}
+        return sums | {"weights": self.weights, "spherical": bool(self.spherical)}
+
+    @classmethod
+    def restored(cls, state: State) -> "Centres":
+        """The result of `state`, from a file that may have been altered."""
+        sums = state.array("sums", (None, None), np.float32, np.float64)
+        vectors = [state.array(name, sums.shape[1:], np.float64) for name in ("units", "weights", "squares")]
+        if not sums.size or np.min(vectors) < 0:
+            raise ValueError("the centres are empty or have negative weights")
+        centres = cls(sums.shape[1], len(sums), sums.dtype, spherical=state.value("spherical", bool))
+        centres.table[:, : len(centres)] = sums
+        centres.units, centres.weights, centres.squares = vectors
+        return centres
+
+    def tile(self) -> Tile:
+        return Tile(read_only(self.table), (0,) * min(self.table.shape[1], _MOST_LANES))
+
+    def scales(self) -> Array:
+        """Centre c is `table[:, c] * scales[c]`."""
+        return _ratio(np.ones(len(self)), np.sqrt(self.squares)) if self.spherical else _ratio(self.units, self.weights)
+
+    def sizes(self) -> Array:
+        """The centres' squared lengths."""
+        return np.sign(self.squares) if self.spherical else self.squares * self.scales() ** 2
+
+    @cached_property
+    def matrix(self) -> Array:
+        """A copy with one row for each centre."""
+        return read_only((self.table[:, : len(self)] * self.scales().astype(self.table.dtype)).T)
+
+    def place(self, points: Rows, n_threads: int) -> None:
+        """Put centres that are all zero at these points, one each."""
+        self.squares = self._add_each(points, 1.0, n_threads)[1]
+
+    def remove(self, points: Rows, n_threads: int) -> None:
+        """Undo `place`, exactly if the points have the table's precision."""
+        self._add_each(points, -1.0, n_threads)
+        self.squares = np.zeros(len(self))
+
+    def move(self, rows: Rows, moves: Moves, weights: Array, n_threads: int, emptied: Array | bool = False) -> Array:
+        """Empty some clusters, and then make the moves, which must leave the clusters with these total weights.
+
+        Returns at least how far each centre has gone. A cluster that ends without weight must be in no move.
+        """
+        emptied = emptied | (self.weights == 0) & (weights > 0)
+        is_off_scale = np.where(weights > 0, weights > _MOST_GROWTH * self.units, self.weights > 0)
+        if is_rescaled := (emptied | is_off_scale).any():
+            units = np.where(weights > 0, weights, self.weights)
+            self.squares = rescale(self._writable(), _ratio(self.units, units) * ~emptied, n_threads)
+            self.units = units
+        before, squares = self.scales(), self.squares
+        along, steps = add_moves(rows, moves, self._writable(), self.units, self._tallies, n_threads)
+        self.weights, self.squares = weights, np.maximum(squares + 2 * along + steps, 0)
+        if is_rescaled:
+            return np.full(len(self), np.inf)
+        # From a·t to b·(t + Δ) is (b - a)·t + b·Δ.
+        after = self.scales()
+        outer = (after - before) ** 2 * squares + after**2 * steps
+        return np.sqrt(np.maximum(outer + 2 * (after - before) * after * along, 0) + _ROUNDING * outer)
+
+    def _add_each(self, points: Rows, amount: float, n_threads: int) -> Array:
+        numbers, ones = np.arange(len(self)), np.ones(len(self))
+        moves = Moves(numbers, numbers, amount * ones)
+        return add_moves(points, moves, self._writable(), ones, self._tallies, n_threads)
+
+    def _writable(self) -> Array:
+        vars(self).pop("matrix", None)
+        self.table = np.require(self.table, requirements="W")  # It may have been unpickled into read-only memory.
+        return self.table
+
+
+def _ratio(numerators: Array, denominators: Array) -> Array:
+    return np.divide(numerators, denominators, out=np.ones(len(numerators)), where=denominators > 0)

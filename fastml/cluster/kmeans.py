@@ -1,0 +1,177 @@
+"""`KMeans`"""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.cluster.centres import Centres
+from fastml.cluster.engine import CpuEngine, Engine
+from fastml.cluster.lloyd import Clustering, Stopping, add_batch, best_run, greedy_seeds, random_seeds, stillness
+from fastml.cluster.nearest import Points, Scan, points_of
+from fastml.core.checks import check_rows, column_names
+from fastml.core.errors import ConvergenceWarning, counted, warn
+from fastml.core.estimator import Transformer
+from fastml.core.fitted_rows import RowEstimator
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import FLAG, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
+from fastml.core.rows import Rows
+from fastml.core.targets import check_weights
+from fastml.pairwise.tables import empty_table
+
+_SEEDINGS = {"k-means++": (greedy_seeds, 1), "random": (random_seeds, 10)}  # With the runs that "auto" means.
+_MATRIX = Rule("a matrix of centres", lambda x: np.ndim(x) == 2)
+
+
+class KMeans(RowEstimator, Transformer):
+    """Centres that minimise the sum of squared distances from each row to the nearest of them.
+
+    Args:
+        n_clusters: The number of centres.
+        init: "k-means++", "random" for rows drawn by weight, or a matrix of starting centres.
+        n_init: Runs from different starts, of which the best is kept. "auto" is 10 for "random", and else 1.
+        max_iter: The most rounds in a run.
+        tol: Stop once a round's squared shifts of the centres add up to under this share of a column's mean variance.
+        spherical: Scale rows and centres to length 1, and so cluster by cosine. This suits text.
+        random_state: Seeds the starts.
+        n_jobs: Threads. None is every core.
+
+    Attributes:
+        cluster_centers_: One row for each centre.
+        labels_: The nearest centre of each training row.
+        inertia_: The weighted sum of their squared distances.
+        n_iter_: The rounds of the best run.
+
+    >>> model = KMeans(2).fit([[0, 0], [0, 2], [9, 0], [9, 2]])
+    >>> sorted(model.cluster_centers_.tolist()), model.inertia_
+    ([[0.0, 1.0], [9.0, 1.0]], 4.0)
+    """
+
+    n_clusters: int = parameter(8, whole(1), positional=True)
+    init: Any = parameter("k-means++", one_of(*_SEEDINGS) | _MATRIX)
+    n_init: int | str = parameter("auto", one_of("auto") | whole(1))
+    max_iter: int = parameter(300, whole(1))
+    tol: float = parameter(1e-4, NOT_NEGATIVE)
+    spherical: bool = parameter(False, FLAG)
+    random_state: Seed = parameter(0, SEED)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the centres."""
+        rows = self._training_rows(X)
+        points = points_of(rows, rows.data.dtype, self._n_threads, spherical=self.spherical)
+        weights = _weights_of(points, sample_weight, spherical=self.spherical)
+        if rows.n_rows < self.n_clusters:
+            raise ValueError(f"n_clusters is {self.n_clusters:,}, but X has only {counted(rows.n_rows, 'sample')}.")
+        if not weights.any():
+            raise ValueError("Every row that has a weight is zero, and spherical k-means needs directions.")
+        engine = self._engine(points, weights)
+        stopping = Stopping(int(self.max_iter), stillness(points, self.tol, self._n_threads))
+        best = best_run(engine, weights, self._starts(engine, points.rows, weights), stopping)
+        if (n_found := len(np.unique(best.labels[weights > 0]))) < self.n_clusters:
+            reason = "max_iter is too low" if best.n_rounds == self.max_iter else "X has too few distinct rows"
+            warn(ConvergenceWarning, f"Found only {n_found:,} of {self.n_clusters:,} clusters. Most likely {reason}.")
+        self._keep(best)
+        self._keep_columns(rows.n_columns, column_names(X))
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add each row of a batch to its nearest centre. The first batch is fitted in full."""
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, sample_weight=sample_weight)
+        self._check_params()
+        if (self.n_clusters, self.spherical) != (len(self._centres), self._centres.spherical):
+            raise ValueError("n_clusters or spherical has changed since the first batch. Call fit to start again.")
+        points = self._points(X)
+        weights = _weights_of(points, sample_weight, spherical=self.spherical)
+        self._keep(add_batch(self._centres, points, weights, self._n_threads))
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The number of each row's nearest centre."""
+        return Scan(self._points(X), self._centres).labels(self._n_threads)
+
+    def transform(self, X: Any) -> Array:
+        """The distance from each row to each centre."""
+        points = self._points(X)
+        scan, out = (
+            Scan(points, self._centres),
+            empty_table(len(points.norms), len(self._centres), points.rows.data.dtype),
+        )
+        scan.map(lambda members: np.sqrt(scan.gaps(members), out=out[members[0] : members[-1] + 1]), self._n_threads)
+        return out
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of these rows."""
+        points = self._points(X)
+        _, gaps = Scan(points, self._centres).nearest(self._n_threads)
+        return -float(np.sum(gaps * _weights_of(points, sample_weight, spherical=self._centres.spherical)))
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """`fit`, and then `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """`fit`, and then `transform`."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    @property
+    def cluster_centers_(self) -> Array:
+        self._check_fitted()
+        return self._centres.matrix
+
+    def _engine(self, points: Points, weights: Array) -> Engine:
+        return CpuEngine(points, weights, self._n_threads, spherical=self.spherical)
+
+    def _starts(self, engine: Engine, rows: Rows, weights: Array) -> Iterator[Rows]:
+        if not isinstance(self.init, str):
+            yield self._given_centres(rows)
+            return
+        choose, n_usual = _SEEDINGS[self.init]
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        for _ in range(n_usual if self.n_init == "auto" else int(self.n_init)):
+            yield rows.take(choose(engine, weights, int(self.n_clusters), rng))
+
+    def _given_centres(self, rows: Rows) -> Rows:
+        try:
+            centres = points_of(check_rows(self.init), rows.data.dtype, self._n_threads, spherical=self.spherical)
+        except ValueError as error:
+            raise ValueError(str(error).replace("X", "init")) from None
+        shape, wanted = (centres.rows.n_rows, centres.rows.n_columns), (int(self.n_clusters), rows.n_columns)
+        if shape != wanted:
+            raise ValueError(f"init must have the shape {wanted}, of n_clusters by the columns of X, not {shape}.")
+        if self.spherical and not centres.norms.all():
+            raise ValueError(f"Row {centres.norms.argmin()} of init is zero, and spherical k-means needs directions.")
+        return centres.rows
+
+    def _points(self, X: Any) -> Points:
+        rows = self._matching_rows(X)
+        return points_of(rows, self._centres.table.dtype, self._n_threads, spherical=self._centres.spherical)
+
+    def _keep(self, result: Clustering) -> None:
+        self._centres, self.labels_, self.inertia_, self.n_iter_ = result
+
+    def _width(self) -> int:
+        return len(self._centres.table)
+
+    def _state(self) -> dict[str, Any]:
+        results = {"labels": self.labels_, "inertia": self.inertia_, "n_iter": self.n_iter_}
+        return super()._state() | self._centres.state() | results
+
+    def _restore(self, state: State) -> None:
+        results = state.array("labels", (None,), np.int32), state.value("inertia", float), state.value("n_iter", int)
+        self._keep(Clustering(Centres.restored(state), *results))
+        self._restore_columns(state, self._width())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.transformer_tags.preserves_dtype = "clusterer", ["float64", "float32"]
+        return tags
+
+
+def _weights_of(points: Points, sample_weight: Any, *, spherical: bool) -> Array:
+    """A row without a direction has no say in a spherical model."""
+    weights = check_weights(sample_weight, len(points.norms))
+    if weights.max() > 1e100:
+        raise ValueError(f"sample_weight is too large to compute with in row {weights.argmax()}. Scale it down.")
+    return weights * (points.norms > 0) if spherical else weights

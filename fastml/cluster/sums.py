@@ -1,0 +1,141 @@
+"""Adding rows to the columns of a table, one column for each cluster, at the cost of the rows' own entries."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float64, uint32, uint64
+
+from fastml.core.jit import inlined, kernel
+from fastml.core.lanes import prefetch
+from fastml.core.memory import Array, aligned_zeros, offsets_of
+from fastml.core.rows import BLOCK_ENTRIES, Rows, column, span
+from fastml.core.threads import checkpoint, cut, parallel_map
+
+_AHEAD = uint64(24)
+_TASK_ENTRIES, _CALL_ENTRIES = BLOCK_ENTRIES // 4, 256 * BLOCK_ENTRIES
+
+
+class Moves(NamedTuple):
+    """Row `members[m]` is added `amounts[m]` times to `clusters[m]`. A negative amount takes it out."""
+
+    members: Array
+    clusters: Array
+    amounts: Array
+
+
+class Tally(NamedTuple):
+    """One thread's room to sum the moves of a cluster in float64, so that the table is rounded only once."""
+
+    by_column: Array  # All zero between calls.
+    columns: Array
+    values: Array
+
+
+class _Sums(NamedTuple):
+    table: Array
+    units: Array
+    starts: Array  # Of each cluster's moves, which are sorted.
+    changes: Array
+
+
+def add_moves(rows: Rows, moves: Moves, table: Array, units: Array, spares: list[Tally], n_threads: int) -> Array:
+    """Each column t of the table becomes t + Δ, where Δ is the sum of its moves over its unit.
+
+    Returns t·Δ and Δ·Δ for each column. `spares` keeps room for the next call.
+    """
+    order, n_columns, width = np.argsort(moves.clusters, kind="stable"), len(table), len(units)
+    moves = Moves(moves.members[order], moves.clusters[order].astype(np.intp), moves.amounts[order])
+    work, starts = (
+        offsets_of(np.diff(rows.work())[moves.members]),
+        np.searchsorted(moves.clusters, np.arange(width + 1)),
+    )
+    sums = _Sums(table, units, starts, np.zeros((2, width)))
+
+    def add(own: range) -> None:
+        try:
+            tally = spares.pop()
+        except IndexError:
+            room = n_columns + int(_AHEAD)
+            tally = Tally(aligned_zeros((n_columns,), float64), np.zeros(room, uint32), np.empty(room))
+        first, last = starts[own.start], starts[own.stop]
+        for piece in cut(work[first : last + 1], _CALL_ENTRIES):
+            checkpoint()
+            _add_moves(rows, moves, first + piece.start, first + piece.stop, tally, sums)
+        spares.append(tally)
+
+    tasks = sorted(cut(work[starts], _TASK_ENTRIES), key=lambda own: work[starts[own.stop]] - work[starts[own.start]])
+    parallel_map(add, tasks[::-1], n_threads)  # The largest goes first, lest it be left to finish alone.
+    return sums.changes
+
+
+def rescale(table: Array, factors: Array, n_threads: int) -> Array:
+    """Multiply the first columns of the table by `factors`, and return their new squared lengths."""
+    step = 2 * BLOCK_ENTRIES // len(factors) + 1
+
+    def run(first: int) -> Array:
+        squares, part = np.zeros(len(factors)), table[first : first + step]
+        if factors.any():
+            _rescale(part, factors, squares)
+        else:
+            part.fill(0)
+        return squares
+
+    return np.sum(parallel_map(run, range(0, len(table), step), n_threads), axis=0)
+
+
+@kernel
+def _add_moves(rows: Rows, moves: Moves, first: int, last: int, tally: Tally, sums: _Sums) -> None:
+    """With a cluster's last move, the tally goes into the table."""
+    for m in range(first, last):
+        (start, stop), amount, c = span(rows, moves.members[m]), moves.amounts[m], moves.clusters[m]
+        for p in range(start, stop):
+            tally.by_column[column(rows, p, start)] += amount * rows.data[p]
+        if m + 1 == sums.starts[c + 1]:
+            n_listed = _list_sums(rows, moves.members[sums.starts[c] : m + 1], tally)
+            sums.changes[0, c], sums.changes[1, c] = _add_listed(tally, n_listed, sums.units[c], sums.table, uint64(c))
+
+
+@inlined
+def _add_listed(tally: Tally, n_listed: uint64, unit: float, table: Array, c: uint64) -> tuple[float, float]:
+    along = steps = 0.0
+    for t in range(n_listed):
+        prefetch(table, uint64(tally.columns[t + _AHEAD]) * uint64(table.shape[1]) + c)
+        old = float64(table[tally.columns[t], c])
+        table[tally.columns[t], c] = old + tally.values[t] / unit
+        step = float64(table[tally.columns[t], c]) - old  # As it was rounded.
+        along, steps = along + old * step, steps + step * step
+    return along, steps
+
+
+@inlined
+def _list_sums(rows: Rows, members: Array, tally: Tally) -> uint64:
+    """List the sums that are not zero, by a walk over all columns or over the rows, whichever is shorter."""
+    n_listed = n_entries = uint64(0)
+    for i in members:
+        start, stop = span(rows, i)
+        n_entries += stop - start
+    if n_entries + n_entries >= uint64(rows.n_columns):
+        for j in range(uint64(rows.n_columns)):
+            n_listed = _take(tally, j, n_listed)
+    else:
+        for i in members:
+            start, stop = span(rows, i)
+            for p in range(start, stop):
+                n_listed = _take(tally, column(rows, p, start), n_listed)
+    return n_listed
+
+
+@inlined
+def _take(tally: Tally, j: uint64, n_listed: uint64) -> uint64:
+    total, tally.by_column[j] = tally.by_column[j], 0
+    tally.columns[n_listed], tally.values[n_listed] = j, total
+    return n_listed + uint64(total != 0)
+
+
+@kernel
+def _rescale(table: Array, factors: Array, squares: Array) -> None:
+    for j in range(len(table)):
+        row = table[j]
+        for c in range(uint64(len(factors))):
+            row[c] = row[c] * factors[c]
+            squares[c] += float64(row[c]) * float64(row[c])
