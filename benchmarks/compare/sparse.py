@@ -1,5 +1,6 @@
 """`fastml train` on svmlight files, beside Vowpal Wabbit: whole processes, from a plain file to a saved model."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from scipy.special import expit
 
 import fastml
 from benchmarks.compare.data import Data
-from benchmarks.compare.measure import fastml_test, fastml_train, run_python
+from benchmarks.compare.measure import Usage, fastml_test, fastml_train, run_python
 from benchmarks.compare.report import Table, at_least, at_most, duration, speed_up
 
 _ROWS, _TEST_ROWS, _ROWS_IN_A_PART, _ROW_LENGTH, _COLUMNS = 10_000_000, 400_000, 500_000, 15, 1_000_000
@@ -38,7 +39,7 @@ def train(data: Data) -> Table:
         "Training on svmlight files",
         f"Whole processes with no flags, on generated rows of {_ROW_LENGTH} entries: words, out of a million binary "
         "columns, or measurements, which are signed, correlated and unscaled. Vowpal Wabbit reads the same rows in its "
-        f"own format, once, with `{_VOWPAL_WABBIT}`. Each figure is of one run. "
+        f"own format, once, with `{_VOWPAL_WABBIT}`. Each time is the better of two runs. "
         f"Log loss is on {_TEST_ROWS:,} more rows.",
         ["Data", "Rows", "Score", "Peer's score", "Peak memory", "fastml", "Peer", "Speed-up", "Against a tenth"],
     )
@@ -52,7 +53,7 @@ def train(data: Data) -> Table:
         test, labels = _write(make, _TEST_ROWS // data.every, data.scratch / "test.svm", seed=1)
         tenth = fastml_train(_write(make, n_rows // 10, data.scratch / "train.svm")[0], model)
         file, _ = _write(make, n_rows, data.scratch / "train.svm")
-        usage = run_python("-m", "fastml", "train", file, "-o", model)
+        usage = _best_of_two("-m", "fastml", "train", file, "-o", model)
         peer_seconds, peer_loss = _vowpal_wabbit(file, test, labels)
         table.add(
             f"{name}, log loss",
@@ -80,8 +81,13 @@ def _write(make: Callable, n_rows: int, path: Path, seed: int = 2) -> tuple[Path
     return path, np.concatenate(labels)
 
 
+def _best_of_two(*arguments: object) -> Usage:
+    os.sync()  # Or the system would still be writing the files out.
+    return min(run_python(*arguments), run_python(*arguments))
+
+
 def _vowpal_wabbit(train: Path, test: Path, labels: np.ndarray) -> tuple[float, float]:
     program, model, logits = ("-m", "vowpalwabbit", "--quiet"), train.with_name("vw.model"), train.with_name("vw.out")
-    usage = run_python(*program, "-d", train.with_suffix(".vw"), "-f", model, *_VOWPAL_WABBIT.split())
+    usage = _best_of_two(*program, "-d", train.with_suffix(".vw"), "-f", model, *_VOWPAL_WABBIT.split())
     run_python(*program, "-d", test.with_suffix(".vw"), "-i", model, "--testonly", "-p", logits)
     return usage.seconds, float(np.logaddexp(0, -labels * np.loadtxt(logits)).mean())
