@@ -12,6 +12,7 @@ _MODULE_OF = {
     "ConvergenceWarning": "core.errors",
     "DictVectorizer": "features.dict_vectorizer",
     "HashingVectorizer": "features.text_vectorizers",
+    "KMeans": "cluster.kmeans",
     "KNeighborsClassifier": "neighbors.voting",
     "KNeighborsRegressor": "neighbors.voting",
     "LinearRegression": "linear.least_squares",
@@ -43,6 +44,7 @@ _MODULE_OF = {
 }
 
 if TYPE_CHECKING:
+    from fastml.cluster.kmeans import KMeans as KMeans
     from fastml.core.errors import ConvergenceWarning as ConvergenceWarning
     from fastml.core.errors import ModelFileError as ModelFileError
     from fastml.core.errors import NotFittedError as NotFittedError

@@ -18,7 +18,7 @@ _BLOCK_ENTRIES = 2**17
 Span: TypeAlias = tuple[uint64, uint64]
 
 
-class Pairs(NamedTuple):
+class RankedPairs(NamedTuple):
     better: Array
     worse: Array
     costs: Array
@@ -44,7 +44,7 @@ class PairSampler:
         self._rival_weights = np.bincount(query, tie_weights)[query] - tie_weights
         self.places = np.flatnonzero(self._n_rivals[self._ties])  # Those that have a rival.
 
-    def draw(self, places: Array, rng: np.random.Generator) -> Pairs:
+    def draw(self, places: Array, rng: np.random.Generator) -> RankedPairs:
         """A pair for each of `places`."""
         ties = self._ties[places]
         n_rivals = self._n_rivals[ties]
@@ -53,10 +53,10 @@ class PairSampler:
         weights = self._weights[rivals]
         shares = weights / np.maximum(self._rival_weights[ties], weights)  # Rounding can swallow the rivals' sum.
         better, worse = self._rows[np.maximum(places, rivals)], self._rows[np.minimum(places, rivals)]
-        return Pairs(better, worse, self._weights[places] * shares * n_rivals)
+        return RankedPairs(better, worse, self._weights[places] * shares * n_rivals)
 
 
-def differences(rows: Rows, pairs: Pairs, factors: Array) -> Iterator[tuple[Csr, Array, Array]]:
+def differences(rows: Rows, pairs: RankedPairs, factors: Array) -> Iterator[tuple[Csr, Array, Array]]:
     """(better - worse) · factors in blocks, each with its squared norms and costs. A block overwrites the last one.
 
     Subtracting first cancels an offset that the two rows share, however large. Zeros are left out.
@@ -70,11 +70,11 @@ def differences(rows: Rows, pairs: Pairs, factors: Array) -> Iterator[tuple[Csr,
         entries = slice(indptr[n])
         filled = csr_rows(indptr[: n + 1], block.indices[entries], block.data[entries], rows.n_columns)
         yield filled, norms[:n], pairs.costs[:n]
-        pairs = Pairs(*(array[n:] for array in pairs))
+        pairs = RankedPairs(*(array[n:] for array in pairs))
 
 
 @kernel
-def _subtract(rows: Rows, pairs: Pairs, factors: Array, scratch: Array, block: Csr, norms: Array) -> int:
+def _subtract(rows: Rows, pairs: RankedPairs, factors: Array, scratch: Array, block: Csr, norms: Array) -> int:
     """Fill `block` and `norms` from the first pairs, and return their number. `scratch` is zeros, before and after."""
     n_pairs, work, end = 0, uint64(0), uint64(0)
     while n_pairs < len(pairs.costs) and work < _BLOCK_ENTRIES:

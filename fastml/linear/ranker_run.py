@@ -14,7 +14,7 @@ from fastml.core.memory import Array
 from fastml.core.rows import Rows
 from fastml.linear.descent import Learner, SelfTuningSchedule, StepRule
 from fastml.linear.outputs import Numbers
-from fastml.linear.pairs import Pairs, add_column_sizes, differences
+from fastml.linear.pairs import RankedPairs, add_column_sizes, differences
 from fastml.linear.sgd_run import Plan, unit_reach
 
 # At the start of an epoch, the average so far counts for this share of the steps so far, so that early ones fade.
@@ -38,7 +38,7 @@ def fresh_pair_memory(n_columns: int) -> PairMemory:
 class PairRun:
     """Descent on one set of rows, whose columns are measured on the pairs in `sample`."""
 
-    def __init__(self, rows: Rows, sample: Pairs, plan: Plan, memory: PairMemory) -> None:
+    def __init__(self, rows: Rows, sample: RankedPairs, plan: Plan, memory: PairMemory) -> None:
         self._rows, self._plan, self.pace = rows, plan, 1.0
         self._memory = _measured(memory, rows, sample)
         self._factors = _factors(self._memory)
@@ -46,7 +46,7 @@ class PairRun:
         self._learner = Learner(rows.n_columns, 1, np.dtype(np.float64), True, memory.n_steps, memory.gradient_energy)
         self._learner.weights[:, 0], self._learner.mean_weights[:, 0] = memory.iterates.T
 
-    def epoch(self, pairs: Pairs) -> float:
+    def epoch(self, pairs: RankedPairs) -> float:
         """Take a step for each pair, and return the mean loss on the way plus the penalty at the end."""
         learner, before, l2 = self._learner, self._learner.progress, self._plan.l2
         schedule = SelfTuningSchedule(self.pace, self._reach, l2)
@@ -67,7 +67,7 @@ class PairRun:
         )
 
 
-def _measured(memory: PairMemory, rows: Rows, sample: Pairs) -> PairMemory:
+def _measured(memory: PairMemory, rows: Rows, sample: RankedPairs) -> PairMemory:
     sizes = memory.sizes.copy()
     for block, _, _ in differences(rows, sample, np.ones(rows.n_columns)):
         add_column_sizes(block, sizes)

@@ -18,7 +18,7 @@ from fastml.pairwise.products import InvertedIndex, Postings, column_counts
 from fastml.pairwise.reference import Block, Reference
 
 _LARGEST_RADIUS, _FEWEST_QUERIES = 0.5, 256  # Past these, making the prefixes does not pay.
-_REST = 0.8  # r / t. More gives shorter prefixes, but more candidates.
+_REST = 0.88  # r / t. More gives shorter prefixes, but more candidates.
 _SLACK = 1e-3  # For rounding.
 _PAIRS_FOR_A_POSTING = 8  # A scan compares so many pairs in the time that one posting takes here.
 _LEVELS_IN_AN_OCTAVE, _N_LEVELS = 4, 128

@@ -11,11 +11,12 @@ from numpy import float64, uint32, uint64
 
 from fastml.core.jit import generic, inlined, kernel
 from fastml.core.memory import Array
-from fastml.core.rows import Csr, Rows, span
+from fastml.core.rows import CHUNK, Csr, Rows, prefetch_entries, prefetch_span, span
 from fastml.pairwise.metrics import Ranking, Terms, rank, term
 from fastml.pairwise.products import Overlaps
 
 _gap_between = generic("gap_between")
+_MOST_AHEAD = uint64(1024)
 
 
 class Measured(NamedTuple):
@@ -45,7 +46,7 @@ class _SparseSum(NamedTuple):
 
     spread_row: Array
     positions: Array  # For each column, 1 + where a left row has it. Those of earlier rows are out of range.
-    partners: Array  # The right row's values in the left row's order, after a slot for all its others.
+    partners: Array  # The right row's values in the left row's order, and then a slot for all its others.
 
     def gap_between(self, terms: Terms, left: Csr, i: int, a: float, right: Csr, j: int, b: float) -> float:
         start, stop = span(left, i)
@@ -53,16 +54,15 @@ class _SparseSum(NamedTuple):
             self.spread_row[0] = i
             for p in range(start, stop):
                 self.positions[left.indices[p]] = p + uint64(1)
-        total, (first, last) = 0.0, span(right, j)
+        total, length, (first, last) = 0.0, stop - start, span(right, j)
         for q in range(first, last):
-            slot, y = uint64(self.positions[right.indices[q]]) - start, b * right.data[q]
-            is_shared = slot - uint64(1) < stop - start
-            self.partners[slot * uint64(is_shared)] = y
-            total += term(terms, y * (not is_shared))
-        for p in range(start, stop):
-            slot = p - start + uint64(1)
-            total += term(terms, a * left.data[p] - self.partners[slot])
+            slot = min(uint64(self.positions[right.indices[q]]) - start - uint64(1), length)
+            self.partners[slot] = y = b * right.data[q]
+            total += term(terms, y * np.int64((length - slot - uint64(1)) >> uint64(63)))  # A test would mispredict.
+        for slot in range(length):
+            total += term(terms, a * left.data[start + slot] - self.partners[slot])
             self.partners[slot] = 0
+        self.partners[length] = 0
         return total
 
 
@@ -125,5 +125,10 @@ def to_ranks(pairing: Pairing, tile: Overlaps) -> None:
 @kernel
 def fill_direct_ranks(pairing: Pairing, lefts: Array, rights: Array, out: Array) -> None:
     """It is quickest if equal `lefts` are neighbours."""
+    right = pairing.right.rows
     for k in range(len(out)):
+        start, stop = span(right, rights[min(k + 1, len(out) - 1)])
+        for p in range(start, min(stop, start + _MOST_AHEAD), CHUNK):
+            prefetch_entries(right, uint64(p))
+        prefetch_span(right, rights[min(k + 2, len(out) - 1)])
         out[k] = direct_rank(pairing, lefts[k], rights[k])

@@ -4,7 +4,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml.core.checks import check_rows
-from fastml.linear.pairs import Pairs, PairSampler, add_column_sizes, differences
+from fastml.linear.pairs import PairSampler, RankedPairs, add_column_sizes, differences
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -37,7 +37,7 @@ def unsorted(table):
 def test_differences_and_their_sizes_agree_with_numpy(layout, n_pairs, n_columns):
     rng = np.random.default_rng(n_columns)
     table, factors = rng.integers(-1, 3, (9, n_columns)).astype(np.float32), rng.random(n_columns)
-    pairs = Pairs(*rng.integers(9, size=(2, n_pairs)), rng.random(n_pairs))
+    pairs = RankedPairs(*rng.integers(9, size=(2, n_pairs)), rng.random(n_pairs))
     expected = (table[pairs.better] - table[pairs.worse]) * factors
 
     parts, sizes = [], np.zeros((n_columns, 2))
