@@ -24,7 +24,7 @@ _ALGORITHM, _N_TABLES = one_of("auto", "brute", "kd_tree", "lsh"), whole(1, MAX_
 _ROWS_FOR_A_CELL = 500  # A tree pays if there are this many rows for each of the 2^columns corners of the space.
 
 
-class _Recipe(NamedTuple):
+class _IndexRecipe(NamedTuple):
     """The parameters as they were in `fit`. With the rows, they give the same index again."""
 
     metric: str | Callable[[Any, Any], float]
@@ -76,11 +76,11 @@ class NeighborsModel(RowEstimator):
         return self._graph(np.arange(len(indices) + 1) * indices.shape[1], indices.ravel(), distances.ravel(), mode)
 
     def _fit_rows(self, X: Any, rows: Rows) -> None:
-        recipe = _Recipe(self.metric, self.algorithm, int(self.n_tables), draw_seed(self.random_state))
+        recipe = _IndexRecipe(self.metric, self.algorithm, int(self.n_tables), draw_seed(self.random_state))
         self._build(rows.copy(), recipe)
         self._keep_columns(rows.n_columns, column_names(X))
 
-    def _build(self, rows: Rows, recipe: _Recipe) -> None:
+    def _build(self, rows: Rows, recipe: _IndexRecipe) -> None:
         self._index, self._recipe, self.n_samples_fit_ = recipe.build(rows, self._n_threads), recipe, rows.n_rows
 
     def _width(self) -> int:
@@ -118,9 +118,10 @@ class NeighborsModel(RowEstimator):
         return super()._state() | self._recipe._asdict() | {"rows": saved_rows(self._index.rows)}
 
     def _restore(self, state: State) -> None:
-        for name, rule in zip(_Recipe._fields, (METRIC, _ALGORITHM, _N_TABLES, whole(0)), strict=True):
+        for name, rule in zip(_IndexRecipe._fields, (METRIC, _ALGORITHM, _N_TABLES, whole(0)), strict=True):
             rule.check(name, state[name])
-        self._build(restored_rows(state.value("rows", dict)), _Recipe._make(state[name] for name in _Recipe._fields))
+        recipe = _IndexRecipe._make(state[name] for name in _IndexRecipe._fields)
+        self._build(restored_rows(state.value("rows", dict)), recipe)
         self._restore_columns(state, self._width())
 
 
