@@ -1,0 +1,108 @@
+"""The door for trees: texts such as `(S (NP she) (VP runs))` become flat arrays of nodes."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastml.core.jit import kernel
+from fastml.core.memory import Array
+from fastml.features.texts import text_blocks
+
+# A node's label, then its words and its children's labels. A label keeps its bracket, so no word equals it.
+Production: TypeAlias = tuple[str, ...]
+
+
+class Forest(NamedTuple):
+    """The nodes of some trees, each before its children. Words are not nodes."""
+
+    offsets: Array  # Tree i has the nodes from offsets[i] to offsets[i + 1].
+    trees: Array
+    productions: Array
+    parents: Array  # -1 for a root.
+    positions: Array  # Among the parent's children.
+    sizes: Array  # The nodes in and below each.
+    order: Array  # Within each tree: children before their parent, and the largest child first.
+    levels: Array  # How many steps from the root are not to a largest child. It is at most log₂ of the tree's size.
+
+
+def parse_trees(texts: Any) -> tuple[Forest, dict[Production, int]]:
+    """The trees, and the number that each production has in them."""
+    numbers: dict[Production, int] = {}
+    ends, nodes, parts = [0], list[int](), []
+    for block in text_blocks(texts, 1):
+        for text in block if isinstance(block, list) else block.to_pylist():
+            n_before = len(nodes)
+            try:
+                nodes += _nodes(text, ends[-1], numbers)
+            except ValueError as error:
+                raise ValueError(
+                    f"Row {len(ends) - 1} is not a bracketed tree such as '(S (NP she) (VP runs))': {error}. "
+                    f"It reads {text!r:.60}."
+                ) from None
+            ends.append(ends[-1] + (len(nodes) - n_before) // 3)
+        parts.append(np.array(nodes, np.int64))
+        nodes.clear()
+    productions, parents, positions = np.concatenate(parts).reshape(-1, 3).T.copy()
+    trees = np.repeat(np.arange(len(ends) - 1), np.diff(ends))
+    sizes, order, levels, *scratch = (np.ones(ends[-1], np.int64) for _ in range(6))
+    forest = Forest(np.array(ends), trees, productions, parents, positions, sizes, order, levels)
+    _arrange(forest, *scratch)
+    return forest, numbers
+
+
+def _nodes(text: str, first: int, numbers: dict[Production, int]) -> list[int]:
+    """The production, the parent and the position of each node, in one flat list. Nodes count from `first`."""
+    nodes: list[int] = []
+    waiting: list[tuple[int, list[str], int]] = []
+    at, symbols, n_children = -1, list[str](), 0  # Of the innermost open node.
+    for token in _tokens(text):
+        if token == ")":
+            if at < 0:
+                raise ValueError("a bracket closes that was never opened")
+            if symbols == ["("]:
+                raise ValueError("a pair of brackets is empty")
+            nodes[3 * at] = numbers.setdefault(tuple(symbols), len(numbers))
+            at, symbols, n_children = waiting.pop()
+        elif at < 0 and (nodes or token[0] != "("):
+            raise ValueError(f"{token!r:.30} stands outside the outermost brackets")
+        else:
+            symbols.append(token)
+            if token[0] == "(":
+                waiting.append((at, symbols, n_children + 1))
+                nodes += 0, (first + at if at >= 0 else -1), n_children
+                at, symbols, n_children = len(nodes) // 3 - 1, [token], 0
+    if waiting:
+        raise ValueError("a bracket is never closed")
+    return nodes
+
+
+def _tokens(text: str) -> list[str]:
+    """Words, closing brackets, and opening ones joined to their labels."""
+    return " ".join(text.split()).replace("( ", "(").replace("(", " (").replace(")", " ) ").split()
+
+
+@kernel
+def _arrange(forest: Forest, largest: Array, starts: Array, free: Array) -> None:
+    """Fill in the sizes, which start as 1, the order and the levels.
+
+    A subtree takes up the order from `starts[node]`, and its next smaller child's subtree from `free[node]`.
+    """
+    sizes = forest.sizes
+    largest[:] = -1
+    for node in range(len(sizes) - 1, -1, -1):
+        parent = forest.parents[node]
+        if parent >= 0:
+            sizes[parent] += sizes[node]
+            if largest[parent] < 0 or sizes[node] >= sizes[largest[parent]]:
+                largest[parent] = node
+    for node in range(len(sizes)):
+        parent = forest.parents[node]
+        if parent < 0:
+            start, forest.levels[node] = node, 0
+        elif largest[parent] == node:
+            start, forest.levels[node] = starts[parent], forest.levels[parent]
+        else:
+            start, forest.levels[node] = free[parent], forest.levels[parent] + 1
+            free[parent] += sizes[node]
+        starts[node], forest.order[start + sizes[node] - 1] = start, node
+        free[node] = start + (sizes[largest[node]] if largest[node] >= 0 else 0)

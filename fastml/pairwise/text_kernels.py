@@ -1,0 +1,75 @@
+"""What the kernels between texts share."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.core.parameters import FLAG, JOBS
+from fastml.core.rows import BLOCK_ENTRIES
+from fastml.core.threads import parallel_map, thread_count
+from fastml.features.texts import as_list_or_arrow
+from fastml.pairwise.tables import empty_table
+
+
+class TextKernel:
+    """A kernel whose right side, Y, is prepared once for many calls. It never changes, so threads may share it."""
+
+    _own_sizes: Array  # k(y, y), before normalising.
+
+    def __init__(self, normalize: bool) -> None:
+        FLAG.check("normalize", normalize)
+        self.normalize = normalize
+
+    def matrix(self, X: Any, n_threads: int, out: Array | None = None) -> Array:
+        """k(x, y) for each text of X and each of Y. X may be None, for Y itself. `out` is C-contiguous float64."""
+        texts = None if X is None else checked_texts(X, "X")
+        shape = len(self._own_sizes if texts is None else texts), len(self._own_sizes)
+        out = empty_table(*shape, np.float64) if out is None else out
+        if out.shape != shape or out.dtype != np.float64 or not out.flags.c_contiguous:
+            raise ValueError(f"out must be a C-contiguous float64 array of the shape {shape}.")
+        sizes = self._fill(texts, out, n_threads)
+        if self.normalize:
+            _normalise(out, sizes, self._own_sizes, n_threads)
+            if texts is None:
+                np.fill_diagonal(out, np.sign(sizes))
+        return out
+
+    def diagonal(self, X: Any, n_threads: int) -> Array:
+        """k(x, x) for each text of X, or of Y if X is None."""
+        sizes = self._own_sizes.copy() if X is None else self._sizes(checked_texts(X, "X"), n_threads)
+        return np.sign(sizes) if self.normalize else sizes
+
+    def _fill(self, texts: Any, out: Array, n_threads: int) -> Array:
+        """Write the plain kernel. If it is to be normalised, return the texts' sizes."""
+        raise NotImplementedError
+
+    def _sizes(self, texts: Any, n_threads: int) -> Array:
+        raise NotImplementedError
+
+
+def checked_texts(texts: Any, name: str) -> Any:
+    column = as_list_or_arrow(texts)
+    if not len(column):
+        raise ValueError(f"{name} holds no texts, and at least one is needed.")
+    return column
+
+
+def checked_sides(X: Any, Y: Any, n_jobs: int | None) -> tuple[Any, Any, int, Array]:
+    """The left texts or None, the right ones, the threads, and room for the matrix, which is refused first."""
+    JOBS.check("n_jobs", n_jobs)
+    texts = checked_texts(X, "X")
+    left, right = (None, texts) if Y is None or Y is X else (texts, checked_texts(Y, "Y"))
+    return left, right, thread_count(n_jobs), empty_table(len(texts), len(right), np.float64)
+
+
+def _normalise(table: Array, left_sizes: Array, right_sizes: Array, n_threads: int) -> None:
+    """k(x, y) / √(k(x, x)·k(y, y)), in place. An empty text keeps its zeros."""
+    lefts, rights = (np.sqrt(np.where(sizes > 0, sizes, 1)) for sizes in (left_sizes, right_sizes))
+    step = BLOCK_ENTRIES // len(rights) + 1
+
+    def divide(top: int) -> None:
+        block = table[top : top + step]
+        np.minimum(block / np.outer(lefts[top : top + step], rights), 1, out=block)
+
+    parallel_map(divide, range(0, len(table), step), n_threads)

@@ -1,0 +1,165 @@
+"""`tree_kernel`, after Collins and Duffy (2001).
+
+k(x, y) = Σ Δ(m, n) over the nodes m of x and n of y. Δ is 0 if their productions differ, and else
+decay·Πⱼ (1 + Δ(child j of m, child j of n)). The nodes on the right are sorted by production, so a node on the left
+meets exactly one run of them, from all trees at once.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.jit import kernel
+from fastml.core.memory import Array, offsets_of
+from fastml.core.parameters import POSITIVE, Rule
+from fastml.core.threads import checkpoint, cut, parallel_map
+from fastml.pairwise.brackets import Forest, parse_trees
+from fastml.pairwise.text_kernels import TextKernel, checked_sides, checked_texts
+
+DECAY = Rule("a number above 0 and at most 1", lambda x: POSITIVE.allows(x) and x <= 1)
+_PAIRS_FOR_A_THREAD, _PAIRS_IN_A_CALL = 2**21, 2**26
+_MIRRORED_ROWS = 256
+
+
+class _SortedNodes(NamedTuple):
+    """Nodes by production, and then by tree."""
+
+    keys: Array  # production × the number of trees + tree
+    trees: Array
+    first_children: Array  # Into `children`.
+    children: Array  # Places in this order.
+
+
+class _Runs(NamedTuple):
+    """For each node on the left, the sorted nodes that it meets."""
+
+    starts: Array
+    lengths: Array
+
+
+class TreeKernel(TextKernel):
+    """`tree_kernel` against the trees Y."""
+
+    def __init__(self, Y: Any, decay: float, normalize: bool, n_threads: int) -> None:
+        super().__init__(normalize)
+        DECAY.check("decay", decay)
+        self.decay = float(decay)
+        self._forest, self._numbers = parse_trees(checked_texts(Y, "Y"))
+        self._nodes = _sorted_nodes(self._forest)
+        self._own_sizes = self._with_itself(self._forest, self._nodes, n_threads)
+
+    def _fill(self, texts: Any, out: Array, n_threads: int) -> Array:
+        n_right = out.shape[1]
+        if texts is None:  # Each tree meets only itself and later ones.
+            keys = self._forest.productions * n_right
+            runs = _runs(self._nodes, keys + self._forest.trees, keys + n_right)
+            self._sum(self._forest, self._nodes, runs, out, n_threads)
+            parallel_map(lambda top: _mirror(out, top), range(0, n_right, _MIRRORED_ROWS), n_threads)
+            return self._own_sizes
+        forest, numbers = parse_trees(texts)
+        keys = np.array([self._numbers.get(production, -1) for production in numbers], np.int64) * n_right
+        runs = _Runs._make(field[forest.productions] for field in _runs(self._nodes, keys, keys + n_right))
+        self._sum(forest, self._nodes, runs, out, n_threads)
+        return self._with_itself(forest, _sorted_nodes(forest), n_threads) if self.normalize else np.empty(0)
+
+    def _sizes(self, texts: Any, n_threads: int) -> Array:
+        forest, _ = parse_trees(texts)
+        return self._with_itself(forest, _sorted_nodes(forest), n_threads)
+
+    def _with_itself(self, forest: Forest, nodes: _SortedNodes, n_threads: int) -> Array:
+        out = np.empty(len(forest.offsets) - 1)
+        keys = forest.productions * len(out) + forest.trees
+        self._sum(forest, nodes, _runs(nodes, keys, keys + 1), out, n_threads)
+        return out
+
+    def _sum(self, left: Forest, right: _SortedNodes, runs: _Runs, out: Array, n_threads: int) -> None:
+        """`out` has a row for each tree on the left, or a single cell if each meets only itself."""
+        work, stride = offsets_of(runs.lengths[left.order] + uint64(1)), out.shape[1] if out.ndim == 2 else 0
+
+        def sum_trees(trees: range) -> None:
+            first, last, sums = *left.offsets[[trees.start, trees.stop]], out[trees.start : trees.stop]
+            sums.fill(0)
+            shape = left.levels[first:last].max(initial=0) + 2, int(runs.lengths[first:last].max(initial=0)) + 1
+            deltas = np.empty(shape)
+            for call in cut(work[first : last + 1], _PAIRS_IN_A_CALL):
+                checkpoint()
+                members = left.order[first + call.start : first + call.stop]
+                _add_pairs(left, members, right, runs, self.decay, deltas, stride, out.reshape(-1))
+            if not np.isfinite(sums).all():
+                row = trees.start + np.argwhere(~np.isfinite(sums))[0, 0]
+                raise ValueError(f"The tree in row {row} has too many subtrees to count: it overflows. Lower decay.")
+
+        parallel_map(sum_trees, cut(work[left.offsets], _PAIRS_FOR_A_THREAD), n_threads)
+
+
+def _sorted_nodes(forest: Forest) -> _SortedNodes:
+    keys = forest.productions * (len(forest.offsets) - 1) + forest.trees
+    order, places = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int64)
+    places[order] = np.arange(len(keys))
+    is_child = forest.parents >= 0
+    parents = places[forest.parents[is_child]]
+    first_children, children = offsets_of(np.bincount(parents, minlength=len(keys))), np.empty(len(parents), uint64)
+    children[first_children[parents] + forest.positions[is_child].astype(uint64)] = places[is_child]
+    return _SortedNodes(keys[order], forest.trees[order].astype(uint64), first_children, children)
+
+
+def _runs(nodes: _SortedNodes, low_keys: Array, high_keys: Array) -> _Runs:
+    starts, stops = (np.searchsorted(nodes.keys, keys).astype(uint64) for keys in (low_keys, high_keys))
+    return _Runs(starts, stops - starts)
+
+
+def _mirror(table: Array, top: int) -> None:
+    """Copy the upper triangle to some rows of the lower one, which hold zeros."""
+    rows = slice(top, top + _MIRRORED_ROWS)
+    table[rows, :top] = table[:top, rows].T
+    table[rows, rows] += np.triu(table[rows, rows], 1).T
+
+
+@kernel
+def _add_pairs(
+    left: Forest, members: Array, right: _SortedNodes, runs: _Runs, decay: float, deltas: Array, stride: int, out: Array
+) -> None:
+    """`deltas[level]` is a node's Δ with each node of its run, as far as its finished children go.
+
+    A largest child comes first and leaves its row to its parent, so even a very deep tree needs few rows.
+    """
+    factors = deltas[-1]
+    for node in members:
+        start, length, own = runs.starts[node], runs.lengths[node], deltas[left.levels[node]]
+        trees, sums = right.trees[start : start + length], out[left.trees[node] * stride :]
+        if left.sizes[node] == 1:
+            own[:length] = decay
+        for k in range(length):
+            sums[trees[k]] += own[k]
+            factors[k] = 1 + own[k]
+        parent = left.parents[node]
+        if parent < 0:
+            continue
+        factors[length] = 1  # For children with another production.
+        products = deltas[left.levels[parent]][: runs.lengths[parent]]
+        if left.levels[parent] == left.levels[node]:
+            products[:] = decay
+        first_children, position = right.first_children[runs.starts[parent] :], uint64(left.positions[node])
+        for k in range(uint64(len(products))):
+            products[k] *= factors[min(right.children[first_children[k] + position] - start, length)]
+
+
+def tree_kernel(
+    X: Any, Y: Any = None, *, decay: float = 1.0, normalize: bool = False, n_jobs: int | None = None
+) -> Array:
+    """The number of pairs of equal subtrees in each bracketed tree of X and each of Y, or of X itself.
+
+    A subtree is a connected piece of a tree that holds either all of a node's children or none (Collins and Duffy).
+
+    Args:
+        decay: A subtree with n productions counts decay^n. Under 1, large subtrees no longer drown small ones.
+        normalize: Divide by √(k(x, x)·k(y, y)), which gives values from 0 to 1.
+        n_jobs: Threads. None is every core.
+
+    >>> tree_kernel(["(NP (D a) (N cat))", "(NP (D a) (N dog))"])
+    array([[6., 3.],
+           [3., 6.]])
+    """
+    left, right, n_threads, out = checked_sides(X, Y, n_jobs)
+    return TreeKernel(right, decay, normalize, n_threads).matrix(left, n_threads, out)
