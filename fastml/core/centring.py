@@ -1,0 +1,117 @@
+"""Taking the columns' means from rows, without losing digits and without making sparse rows dense.
+
+Subtracting after a product cancels if a column lies far from zero: float32 keeps no digit of the spread of 10⁷ ± 1. So
+rows are first moved to an origin near the means, and only the small remainder is subtracted afterwards. Sparse rows
+move only in their far columns, which are nearly full anyway.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastml.core.blas import single_threaded_blas
+from fastml.core.checks import check_rows
+from fastml.core.jit import kernel
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, column, row_blocks, span
+from fastml.core.threads import parallel_map, parallel_stream
+from fastml.core.tiles import multiply, reading_tile
+
+T = TypeVar("T")
+
+_FAR = 8  # Standard deviations. A column whose mean is further from zero is stored in 98% of the rows.
+
+
+class Centre(NamedTuple):
+    means: Array  # float64
+    is_far: Array
+
+    def split(self, rows: Rows) -> tuple[Array, Array]:
+        """The origin, in the rows' precision, and the remainder of the means."""
+        origin = (self.means if isinstance(rows, Dense) else self.means * self.is_far).astype(rows.data.dtype)
+        return origin, self.means - origin
+
+
+def no_centre(n_columns: int) -> Centre:
+    return Centre(np.zeros(n_columns), np.zeros(n_columns, bool))
+
+
+def restored_centre(state: State, n_columns: int) -> Centre:
+    """The result of `Centre._asdict`, from a file that may have been altered."""
+    return Centre(state.array("means", (n_columns,), np.float64), state.array("is_far", (n_columns,), bool))
+
+
+def centre_of(rows: Rows, weights: Array, n_threads: int) -> tuple[Centre, Array]:
+    """The centre, and each column's weighted sum of squares around it."""
+    anchor, total, heaviest = np.zeros(rows.n_columns), weights.sum(), int(weights.argmax())
+    row = rows.between(heaviest, heaviest + 1).sparse()
+    anchor[row.indices] = row.data  # Sums around one of the rows cannot cancel much, and a constant column gives 0.
+
+    def sums_over(block: range) -> Array:
+        sums = np.zeros((3, rows.n_columns))
+        _add_moments(rows, block.start, block.stop, weights, anchor, *sums)
+        return sums
+
+    stored, gaps, squares = summed(sums_over, row_blocks(rows, entries_to_sum(rows.n_columns)), n_threads)
+    absent = np.where(total - stored > 1e-12 * total, total - stored, 0)
+    gaps -= absent * anchor
+    means, squares = anchor + gaps / total, np.maximum(squares + absent * anchor**2 - gaps**2 / total, 0)
+    return Centre(means, total * means**2 > _FAR**2 * squares), squares
+
+
+def entries_to_sum(n_sums: int) -> int:
+    """The size of a block of rows that repays sums of its own, and ends soon enough for Ctrl-C."""
+    return min(max(BLOCK_ENTRIES, 16 * n_sums), 64 * BLOCK_ENTRIES)
+
+
+def summed(function: Callable[[T], Array], items: Sequence[T], n_threads: int, dtype: DTypeLike = np.float64) -> Array:
+    """The sum of new arrays, in an order that does not depend on the threads."""
+    parts = parallel_stream(function, items, min(n_threads, len(items)))
+    total = next(parts).astype(dtype, copy=False)
+    for part in parts:
+        total += part
+    return total
+
+
+def moved(rows: Csr, origin: Array) -> Csr:
+    """rows - origin, for an origin that is zero in nearly every column."""
+    if not origin.any():
+        return rows
+    from scipy.sparse import csr_array
+
+    return check_rows(rows.matrix() - csr_array(np.ones((rows.n_rows, 1), origin.dtype)) @ csr_array([origin])).sparse()
+
+
+def centred_product(rows: Rows, centre: Centre, factors: Array, n_threads: int) -> Array:
+    """(rows - means) @ factors, in the precision of the factors."""
+    origin, remainder = centre.split(rows)
+
+    def fill(block: range) -> None:
+        table = rows.data.reshape(rows.n_rows, -1)[block.start : block.stop]
+        np.matmul(np.subtract(table, origin, dtype=factors.dtype), factors, out=out[block.start : block.stop])
+
+    with single_threaded_blas():
+        if isinstance(rows, Csr):
+            out = multiply(moved(rows, origin), reading_tile(factors), n_threads)
+        else:
+            out = np.empty((rows.n_rows, factors.shape[1]), factors.dtype)
+            parallel_map(fill, row_blocks(rows, max(BLOCK_ENTRIES, min(factors.size, 8 * BLOCK_ENTRIES))), n_threads)
+        out -= remainder.astype(factors.dtype) @ factors
+    return out
+
+
+@kernel
+def _add_moments(
+    rows: Rows, first: int, last: int, weights: Array, anchor: Array, stored: Array, gaps: Array, squares: Array
+) -> None:
+    for i in range(first, last):
+        (start, stop), weight = span(rows, i), weights[i]
+        for p in range(start, stop):
+            j = column(rows, p, start)
+            gap = rows.data[p] - anchor[j]
+            stored[j] += weight
+            gaps[j] += weight * gap
+            squares[j] += weight * gap * gap

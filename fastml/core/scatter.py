@@ -1,0 +1,183 @@
+"""The scatter matrix of centred and weighted rows, on their short side.
+
+Let A = √weights·(X - means). AᵀA and AAᵀ have the same eigenvalues, so the smaller one serves for both. The "lines" L
+are the moved and weighted rows if X is tall, and its columns if it is wide. The scatter is LᵀL, less what the remainder
+r of the means adds: Σweights·r·rᵀ if X is tall, and all that lies along √weights if it is wide.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastml.core.blas import single_threaded_blas
+from fastml.core.centring import Centre, entries_to_sum, moved, summed
+from fastml.core.jit import kernel
+from fastml.core.memory import Array, aligned_empty, check_fits
+from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, row_blocks, with_data
+from fastml.core.sparse_products import sparse_product, transposed
+from fastml.core.threads import parallel_map
+from fastml.core.tiles import (
+    AsStored,
+    Tile,
+    add_row,
+    multiply,
+    reading_tile,
+    score_row,
+    transposed_multiplier,
+    zero_tile,
+)
+
+_MOST_CELLS_FOR_SVD = 2**18
+_LINES_FOR_BLAS, _MOST_SIDE_FOR_THREADS = 2048, 2048  # Each thread holds a whole matrix.
+_GRADED = 1e6  # Squared columns that differ more than this are scaled before they are factorised.
+_EPSILON = np.finfo(float).eps
+
+
+class Scatter:
+    """`size` is the short side. Dense rows have no `lines`: theirs are made block by block."""
+
+    def __init__(self, rows: Rows, centre: Centre, weights: Array, is_centred: bool, n_threads: int) -> None:
+        self.rows, self.is_wide, self.n_threads = rows, rows.n_columns > rows.n_rows, n_threads
+        self.size, self.n_lines = sorted((rows.n_rows, rows.n_columns))
+        self._origin, remainder = centre.split(rows)
+        self._roots = None if (weights == 1).all() else np.sqrt(weights)
+        total = weights.sum()
+        self._mean_part = (np.sqrt(weights / total) if self.is_wide else np.sqrt(total) * remainder) * is_centred
+        self.mean_energy = float(total * np.square(remainder).sum())  # It adds to the rounding of every product.
+        self.lines: Csr | None = None
+        if isinstance(rows, Csr):
+            rows = moved(rows, self._origin)
+            if self._roots is not None:
+                rows = with_data(rows, rows.data * np.repeat(self._roots, np.diff(rows.indptr).astype(np.intp)))
+            self.lines = transposed(rows) if self.is_wide else rows
+
+    def times(self, vectors: Array) -> Array:
+        """The scatter times some columns, in their precision, with one pass over the lines."""
+        shape = self.size, vectors.shape[1]
+        tile = zero_tile(*shape, vectors.dtype)
+        tile.values[:, : vectors.shape[1]] = self.across_means(vectors)
+
+        def sparse_part(block: range) -> Array:
+            out = zero_tile(*shape, vectors.dtype)
+            _add_round_trips(self.lines, np.arange(block.start, block.stop), tile, np.empty_like(out.values[0]), out)
+            return out.values
+
+        def dense_part(block: range) -> Array:
+            table = self._table(block, vectors.dtype)
+            return table.T @ (table @ tile.values)
+
+        if self.lines is None:
+            part, blocks = dense_part, self._blocks(max(BLOCK_ENTRIES // self.size, 64))
+        else:
+            part, blocks = sparse_part, row_blocks(self.lines, entries_to_sum(2 * self.size))
+        product = summed(part, blocks, self.n_threads, vectors.dtype)[:, : vectors.shape[1]]
+        return self.across_means(product) if self.is_wide else product - self._along_means(vectors)
+
+    def spectrum(self, dtype: DTypeLike = np.float64) -> tuple[Array, Array]:
+        """All eigenvalues, falling, and their vectors as columns. Those lost in rounding are 0.
+
+        `dtype` is the precision of the products of dense rows. The results are float64.
+        """
+        check_fits(40 * self.size**2, f"Factorising a matrix of {self.size:,} by {self.size:,}", "Use less data.")
+        if isinstance(self.rows, Dense) and len(self.rows.data) <= _MOST_CELLS_FOR_SVD:
+            table = self._table(range(self.n_lines), np.float64)
+            if self.is_wide:
+                return _spectrum_by_svd(self.across_means(table.T).T)
+            roots = np.ones(self.n_lines) if self._roots is None else self._roots
+            return _spectrum_by_svd(table - np.outer(roots / np.linalg.norm(roots), self._mean_part))
+        gram = self._gram(dtype)
+        if self.is_wide:
+            return _spectrum(self.across_means(self.across_means(gram).T), self.mean_energy)
+        squares = gram.diagonal().copy()
+        gram -= np.outer(self._mean_part, self._mean_part)
+        if squares.max() <= _GRADED * squares.min(where=squares > 0, initial=squares.max()):
+            return _spectrum(gram, self.mean_energy)
+        lengths = np.sqrt(np.where(squares > 0, squares, 1))
+        values, vectors = _spectrum(gram / np.outer(lengths, lengths), np.square(self._mean_part / lengths).sum())
+        return _spectrum_by_svd(np.sqrt(values)[:, None] * vectors.T * lengths)
+
+    def to_columns(self, vectors: Array) -> Array:
+        """Aᵀ @ vectors for wide rows, in the precision of the vectors."""
+        vectors = self.across_means(vectors)
+        if self.lines is not None:
+            return multiply(self.lines, reading_tile(vectors), self.n_threads)
+        out = aligned_empty(self.n_lines * vectors.shape[1], vectors.dtype).reshape(self.n_lines, -1)
+
+        def fill(block: range) -> None:
+            np.matmul(self._table(block, out.dtype), vectors, out=out[block.start : block.stop])
+
+        with single_threaded_blas():
+            parallel_map(fill, self._blocks(max(BLOCK_ENTRIES // self.size, 256)), self.n_threads)
+        return out
+
+    def correlations(self, vector: Array) -> Array:
+        """Aᵀ @ vector for tall rows, in float64. If they are centred, the vector must lie across √weights."""
+        if self.lines is not None:
+            return transposed_multiplier(self.lines, 1, self.n_threads)(vector[:, None])[:, 0]
+        with single_threaded_blas():
+            blocks = self._blocks(BLOCK_ENTRIES // self.size + 1)
+            return summed(lambda b: vector[b.start : b.stop] @ self._table(b, np.float64), blocks, self.n_threads)
+
+    def _gram(self, dtype: DTypeLike) -> Array:
+        """LᵀL"""
+        if self.lines is not None:
+            others = transposed(self.lines)
+            gram = sparse_product(
+                others, self.lines if self.is_wide else transposed(others), self.n_threads, is_lower=True
+            )
+            gram += np.tril(gram, -1).T
+            return gram
+
+        def part(block: range) -> Array:
+            table = self._table(block, dtype)
+            return table.T @ table
+
+        is_small = self.size <= _MOST_SIDE_FOR_THREADS
+        threads: AbstractContextManager[Any] = single_threaded_blas() if is_small else nullcontext()
+        with threads:
+            blocks = self._blocks(max(_LINES_FOR_BLAS, BLOCK_ENTRIES // 8 // self.size))
+            return summed(part, blocks, self.n_threads if is_small else 1)
+
+    def _blocks(self, n_lines: int) -> list[range]:
+        return [range(self.n_lines)[first : first + n_lines] for first in range(0, self.n_lines, n_lines)]
+
+    def _table(self, block: range, dtype: DTypeLike) -> Array:
+        """Some lines of dense rows."""
+        some = slice(block.start, block.stop)
+        rows, columns = (slice(None), some) if self.is_wide else (some, slice(None))
+        table = np.subtract(
+            self.rows.data.reshape(self.rows.n_rows, -1)[rows, columns], self._origin[columns], dtype=dtype
+        )
+        if self._roots is not None:
+            table *= self._roots[rows, None]
+        return table.T if self.is_wide else table
+
+    def _along_means(self, vectors: Array) -> Array:
+        direction = self._mean_part.astype(vectors.dtype)
+        return np.outer(direction, direction @ vectors)
+
+    def across_means(self, vectors: Array) -> Array:
+        """For wide rows, Aᵀv is L times this. For tall ones, nothing changes."""
+        return vectors - self._along_means(vectors) if self.is_wide else vectors
+
+
+def _spectrum(gram: Array, energy_taken_away: float) -> tuple[Array, Array]:
+    values, vectors = np.linalg.eigh(gram)
+    values[values <= _EPSILON * (len(values) + 16) * (values[-1] + energy_taken_away)] = 0
+    return values[::-1], np.ascontiguousarray(vectors[:, ::-1])
+
+
+def _spectrum_by_svd(table: Array) -> tuple[Array, Array]:
+    """Of tableᵀ·table, without squaring the table's condition."""
+    _, sizes, vectors = np.linalg.svd(np.linalg.qr(table, "r"))
+    return np.square(sizes * (sizes > _EPSILON * (len(sizes) + 16) * sizes[0])), np.ascontiguousarray(vectors.T)
+
+
+@kernel
+def _add_round_trips(lines: Any, members: Array, tile: Tile, scores: Array, out: Tile) -> None:
+    """out += Lᵀ·(L·tile), line by line, so that nothing as long as L is ever stored."""
+    for t in range(len(members)):
+        score_row(lines, members, t, tile, AsStored(), scores)
+        add_row(lines, members[t], scores, out)
