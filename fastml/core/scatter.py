@@ -75,10 +75,10 @@ class Scatter:
         product = summed(part, blocks, self.n_threads, vectors.dtype)[:, : vectors.shape[1]]
         return self.across_means(product) if self.is_wide else product - self._along_means(vectors)
 
-    def spectrum(self, dtype: DTypeLike = np.float64) -> tuple[Array, Array]:
+    def spectrum(self, dtype: Any = np.float64) -> tuple[Array, Array]:
         """All eigenvalues, falling, and their vectors as columns. Those lost in rounding are 0.
 
-        `dtype` is the precision of the products of dense rows. The results are float64.
+        With float32, the products of dense rows are quicker, and small eigenvalues are rough. The results are float64.
         """
         check_fits(40 * self.size**2, f"Factorising a matrix of {self.size:,} by {self.size:,}", "Use less data.")
         if isinstance(self.rows, Dense) and len(self.rows.data) <= _MOST_CELLS_FOR_SVD:
@@ -92,7 +92,8 @@ class Scatter:
             return _spectrum(self.across_means(self.across_means(gram).T), self.mean_energy)
         squares = gram.diagonal().copy()
         gram -= np.outer(self._mean_part, self._mean_part)
-        if squares.max() <= _GRADED * squares.min(where=squares > 0, initial=squares.max()):
+        is_graded = squares.max() > _GRADED * squares.min(where=squares > 0, initial=squares.max())
+        if not is_graded or dtype == np.float32:
             return _spectrum(gram, self.mean_energy)
         lengths = np.sqrt(np.where(squares > 0, squares, 1))
         values, vectors = _spectrum(gram / np.outer(lengths, lengths), np.square(self._mean_part / lengths).sum())
