@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _MODULE_OF = {
+    "BayesianRidge": "linear.bayesian",
     "ConvergenceWarning": "core.errors",
     "DictVectorizer": "features.dict_vectorizer",
     "HashingVectorizer": "features.text_vectorizers",
@@ -21,6 +22,7 @@ _MODULE_OF = {
     "ModelFileError": "core.errors",
     "NearestNeighbors": "neighbors.search",
     "NotFittedError": "core.errors",
+    "PCA": "decomposition.pca",
     "Ridge": "linear.least_squares",
     "SGDClassifier": "linear.sgd",
     "SGDRanker": "linear.ranker",
@@ -38,7 +40,9 @@ _MODULE_OF = {
     "pairwise_distances": "pairwise.distances",
     "pairwise_kernels": "pairwise.kernels",
     "read_svmlight": "io.svmlight_reader",
+    "string_kernel": "pairwise.strings",
     "train_test_split": "evaluation.split",
+    "tree_kernel": "pairwise.trees",
     "validation_curve": "evaluation.search",
     "write_svmlight": "io.svmlight_writer",
 }
@@ -49,6 +53,7 @@ if TYPE_CHECKING:
     from fastml.core.errors import ModelFileError as ModelFileError
     from fastml.core.errors import NotFittedError as NotFittedError
     from fastml.core.model_file import load as load
+    from fastml.decomposition.pca import PCA as PCA
     from fastml.evaluation.search import grid_search as grid_search
     from fastml.evaluation.search import validation_curve as validation_curve
     from fastml.evaluation.split import train_test_split as train_test_split
@@ -59,6 +64,7 @@ if TYPE_CHECKING:
     from fastml.features.text_vectorizers import TextVectorizer as TextVectorizer
     from fastml.io.svmlight_reader import read_svmlight as read_svmlight
     from fastml.io.svmlight_writer import write_svmlight as write_svmlight
+    from fastml.linear.bayesian import BayesianRidge as BayesianRidge
     from fastml.linear.classifiers import LinearSVC as LinearSVC
     from fastml.linear.classifiers import LogisticRegression as LogisticRegression
     from fastml.linear.least_squares import LinearRegression as LinearRegression
@@ -71,6 +77,8 @@ if TYPE_CHECKING:
     from fastml.neighbors.voting import KNeighborsRegressor as KNeighborsRegressor
     from fastml.pairwise.distances import pairwise_distances as pairwise_distances
     from fastml.pairwise.kernels import pairwise_kernels as pairwise_kernels
+    from fastml.pairwise.strings import string_kernel as string_kernel
+    from fastml.pairwise.trees import tree_kernel as tree_kernel
     from fastml.sparse.estimators import SparseClassifier as SparseClassifier
     from fastml.sparse.estimators import SparseRegressor as SparseRegressor
     from fastml.sparse.ranker import SparseRanker as SparseRanker

@@ -31,14 +31,17 @@ from tests.text.corpus import corpus
 ROWS, CODES = wide_rows(2000, 15_000, n_classes=20, dtype=np.float32)
 TEXTS, LABELS = corpus(3000, n_classes=20, length=200)
 CASES = {
+    "BayesianRidge": ({}, ROWS, CODES * 0.5),
     "DictVectorizer": ({}, [{"size": i, "kind": label} for i, label in enumerate(LABELS)], None),
     "HashingVectorizer": ({}, TEXTS, None),
+    "KMeans": ({}, ROWS, None),
     "KNeighborsClassifier": ({}, ROWS, CODES),
     "KNeighborsRegressor": ({}, ROWS, CODES * 0.5),
     "LinearRegression": ({}, ROWS, CODES * 0.5),
     "LinearSVC": ({}, ROWS, CODES),
     "LogisticRegression": ({}, ROWS, CODES),
     "NearestNeighbors": ({}, ROWS, CODES),
+    "PCA": ({"n_components": 5}, ROWS, None),
     "Ridge": ({}, ROWS, CODES * 0.5),
     "SGDClassifier": ({"loss": "log_loss"}, ROWS, CODES),
     "SGDRanker": ({}, ROWS, CODES),
@@ -120,7 +123,7 @@ def test_a_forked_child_gives_the_same_answers(fitted):
 
 def test_a_row_alone_gets_what_it_gets_in_a_batch(fitted):
     model, X, _, _ = fitted
-    if hasattr(model, "transform"):
+    if hasattr(model, "transform") and sp.issparse(model.transform(X[5:6])):
         assert (model.transform(X[5:6]) != model.transform(X)[5:6]).nnz == 0
     else:
         assert_allclose(outputs(model, X[5:6]), outputs(model, X)[5:6], rtol=1e-5)

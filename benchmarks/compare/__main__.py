@@ -9,6 +9,7 @@ import click
 from benchmarks.compare import (
     commands,
     costs,
+    decomposition,
     label_sets,
     large,
     ranking,
@@ -37,6 +38,8 @@ SECTIONS = {
     "neighbours": similarity.neighbours,
     "search-memory": similarity.search_memory,
     "near-duplicates": similarity.near_duplicates,
+    "pca": decomposition.pca,
+    "bayesian-ridge": decomposition.bayesian_ridge,
     "memory": costs.memory,
     "latency": costs.latency,
     "startup": costs.startup,
