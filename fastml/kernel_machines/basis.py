@@ -1,0 +1,174 @@
+"""The functions k(item, ·) of some items. Machines see every kind of kernel through this one interface."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.core.fitted_rows import restored_rows, saved_rows
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import FINITE, NOT_NEGATIVE
+from fastml.core.rows import Rows
+from fastml.kernel_machines.items import Items, Objects, check_texts
+from fastml.pairwise.kernels import DEGREE, KERNEL_NAME, Kernel, named_kernel
+from fastml.pairwise.reference import Reference
+
+TEXT_KERNELS: dict[str, Callable[..., Array]] = {}
+_LARGEST_VALUE = 1e100
+_DIAGONAL_BLOCK = 128
+
+
+class Basis:
+    items: Any
+
+    def __len__(self) -> int:
+        return self.items.n_rows
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float64)
+
+    def take(self, members: Array) -> Self:
+        """The basis of some items, which shares no array with the user's."""
+        return dataclasses.replace(self, items=self.items.take(members))  # type: ignore[type-var]
+
+    def fill(self, left: Items, out: Array, n_threads: int) -> Array:
+        """out[i, j] = k(left[i], items[j])"""
+        raise NotImplementedError
+
+    def fill_rows(self, members: Array, out: Array, n_threads: int) -> Array:
+        """Some rows of the Gram matrix."""
+        return self.fill(self.items.take(members), out, n_threads)
+
+    def gram(self, n_threads: int) -> Array:
+        return self.fill(self.items, np.empty((len(self), len(self)), self.dtype), n_threads)
+
+    def diagonal(self, n_threads: int) -> Array:
+        parts = np.array_split(np.arange(len(self)), len(self) // _DIAGONAL_BLOCK + 1)
+        return np.concatenate([self.take(part).gram(n_threads).diagonal().astype(np.float64) for part in parts])
+
+    def blocks(self, left: Items, n_rows: int, n_threads: int) -> Iterator[tuple[slice, Array]]:
+        """The kernel between `left` and the items, `n_rows` at a time, in a float64 buffer that is reused."""
+        buffer = np.empty((min(n_rows, left.n_rows), len(self)))
+        for first in range(0, left.n_rows, n_rows):
+            last = min(first + n_rows, left.n_rows)
+            yield slice(first, last), self.fill(left.between(first, last), buffer[: last - first], n_threads)
+
+    def for_prediction(self) -> Self:
+        """Without what only training needs."""
+        return self
+
+    def saved(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(eq=False)
+class RowBasis(Basis):
+    """Rows of numbers under a named kernel."""
+
+    items: Rows
+    kernel: Kernel
+    n_threads: int
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.items.data.dtype
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return self.kernel.reference(self.items, self.n_threads)
+
+    def fill(self, left: Any, out: Array, n_threads: int) -> Array:
+        return self.kernel.matrix(left, self._reference, n_threads, out)
+
+    def diagonal(self, n_threads: int) -> Array:
+        return self.kernel.diagonal(self.items, n_threads)
+
+    def saved(self) -> dict[str, Any]:
+        return {"rows": saved_rows(self.items), "kernel": self.kernel.name, "parameters": self.kernel[1:]}
+
+
+@dataclasses.dataclass(eq=False)
+class FunctionBasis(Basis):
+    """Any items under a function of two collections: one of `TEXT_KERNELS`, or the user's."""
+
+    items: Items
+    function: str | Callable[..., Any]
+    options: dict[str, Any]
+
+    def fill(self, left: Items, out: Array, n_threads: int) -> Array:
+        rights = self.items.matrix()
+        lefts = rights if left is self.items else left.matrix()
+        if isinstance(self.function, str):
+            others = None if lefts is rights else rights
+            values = TEXT_KERNELS[self.function](lefts, others, **self.options, n_jobs=n_threads)
+        else:
+            values = self.function(lefts, rights, **self.options)
+        values = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+        if values.shape != out.shape:
+            raise ValueError(
+                f"The kernel got collections of {len(out)} and {len(self)} items, so it must return a matrix of the "
+                f"shape {out.shape}, not {values.shape}."
+            )
+        out[:] = values
+        return check_kernel_values(out)
+
+    def saved(self) -> dict[str, Any]:
+        return {"texts": self.items.matrix(), "kernel": self.function, "options": self.options}
+
+
+@dataclasses.dataclass(eq=False)
+class TableBasis(Basis):
+    """A precomputed kernel. The items are positions among the training items, and a row holds its value for each."""
+
+    items: Objects
+    table: Array | None  # The user's Gram matrix, which a fitted model does not keep.
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float64) if self.table is None else self.table.dtype
+
+    def fill(self, left: Any, out: Array, n_threads: int) -> Array:
+        if isinstance(left, Objects):
+            assert self.table is not None
+            for row, position in zip(out, left.values, strict=True):
+                row[:] = self.table[position, self.items.values]
+        else:
+            out[:] = left.table()[:, self.items.values]
+        return out
+
+    def for_prediction(self) -> Self:
+        return dataclasses.replace(self, table=None)
+
+    def saved(self) -> dict[str, Any]:
+        return {"positions": self.items.values, "kernel": "precomputed"}
+
+
+def check_kernel_values(values: Array) -> Array:
+    if not -_LARGEST_VALUE < float(values.min()) <= float(values.max()) < _LARGEST_VALUE:
+        raise ValueError("The kernel has values that are NaN, infinite or too large to compute with. Scale it down.")
+    return values
+
+
+def restored_basis(saved: dict[str, Any], width: int | None, n_threads: int) -> Basis:
+    """The result of `saved`, from a file that may have been altered. `width` is that of X, if it was a matrix."""
+    state = State(saved)
+    name = state.value("kernel", str)
+    if name in TEXT_KERNELS and width is None:
+        basis = FunctionBasis(check_texts(state.value("texts", list)), name, state.value("options", dict))
+        basis.take(np.arange(1)).gram(1)  # The kernel checks its own options.
+        return basis
+    if name == "precomputed":
+        positions = state.array("positions", (None,), np.int64)
+        if width is None or not 0 <= positions.min() <= positions.max() < width:
+            raise ValueError("a position lies outside the kernel matrix")
+        return TableBasis(Objects(positions), None)
+    rows, parameters = restored_rows(state.value("rows", dict)), (name, *state.value("parameters", tuple))
+    for rule, value in zip((KERNEL_NAME, NOT_NEGATIVE, DEGREE, FINITE), parameters, strict=True):
+        rule.check("a parameter of the kernel", value)
+    if rows.n_columns != width:
+        raise ValueError("the rows have the wrong width")
+    return RowBasis(rows, named_kernel(*parameters), n_threads)

@@ -1,0 +1,92 @@
+"""The Gram matrix of the training items, in bounded memory.
+
+Solvers work on a small square of it, and then bring all scores up to date with the rows whose coefficients moved. So
+rows are computed in blocks, which is many times cheaper than one by one, and only for items that matter.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.jit import kernel
+from fastml.core.memory import Array, check_fits
+from fastml.core.threads import parallel_map
+from fastml.kernel_machines.basis import Basis
+
+_SUMS_IN_A_STRIP = 4096  # They stay in the first-level cache.
+_WORK_FOR_THREADS = 2**22
+
+
+class KernelCache:
+    """If `is_eager` and there is room, the whole matrix is computed at once, at half price, and threads may share it.
+
+    Otherwise rows go into a ring, where the newest replace the oldest.
+    """
+
+    def __init__(self, basis: Basis, n_bytes: int, n_threads: int, *, is_eager: bool) -> None:
+        n_items, row_bytes = len(basis), len(basis) * basis.dtype.itemsize
+        capacity = min(max(n_bytes // row_bytes, 1), n_items)
+        check_fits(capacity * row_bytes, "The kernel cache", "Lower cache_size.")
+        self.is_whole = is_eager and capacity == n_items
+        self._basis, self._next_slot = basis, 0
+        self._rows = basis.gram(n_threads) if self.is_whole else np.empty((capacity, n_items), basis.dtype)
+        self._slots = np.arange(n_items) if self.is_whole else np.full(n_items, -1)
+        self._owners = np.full(capacity, -1)
+
+    def square(self, members: Array, n_threads: int) -> Array:
+        """K[members][:, members]"""
+        if (slots := self._slots[members]).min() < 0:
+            return self._basis.take(members).gram(n_threads)
+        out = np.empty((len(members), len(members)), self._rows.dtype)
+        _gather(self._rows, slots, members.astype(np.uint32), out)
+        return out
+
+    def combine(self, members: Array, weights: Array, columns: Sequence[range], n_threads: int) -> Array:
+        """weights @ K[members], in float64 and in some runs of columns. A row without weight is not computed."""
+        out = np.zeros((len(weights), sum(map(len, columns))))
+        is_needed, is_held = weights.any(axis=0), self._slots[members] >= 0
+        held, missing = np.flatnonzero(is_needed & is_held), np.flatnonzero(is_needed & ~is_held)
+        self._add(members[held], weights[:, held], columns, out, n_threads)
+        while len(missing):
+            fetched, missing = np.split(missing, [len(self._rows) - self._next_slot])
+            self._fetch(members[fetched], n_threads)
+            self._add(members[fetched], weights[:, fetched], columns, out, n_threads)
+        return out
+
+    def _fetch(self, members: Array, n_threads: int) -> None:
+        first, last = self._next_slot, self._next_slot + len(members)
+        evicted = self._owners[first:last]
+        self._slots[evicted[evicted >= 0]] = -1
+        self._basis.fill_rows(members, self._rows[first:last], n_threads)
+        self._slots[members], self._owners[first:last] = np.arange(first, last), members
+        self._next_slot = last % len(self._rows)
+
+    def _add(self, members: Array, weights: Array, columns: Sequence[range], out: Array, n_threads: int) -> None:
+        slots, weights = self._slots[members], np.ascontiguousarray(weights)
+        width, strips, place = max(_SUMS_IN_A_STRIP // len(weights), 1024), [], 0
+        for run in columns:
+            strips += [(j, min(j + width, run.stop), place + j - run.start) for j in run[::width]]
+            place += len(run)
+        n_threads = n_threads if len(slots) * out.size > _WORK_FOR_THREADS else 1
+        parallel_map(lambda strip: _add_rows(self._rows, slots, weights, *strip, out), strips, n_threads)
+
+
+@kernel
+def _gather(rows: Array, slots: Array, columns: Array, out: Array) -> None:
+    for i in range(len(slots)):
+        row, target = rows[slots[i]], out[i]
+        for j in range(uint64(len(columns))):
+            target[j] = row[columns[j]]
+
+
+@kernel
+def _add_rows(rows: Array, slots: Array, weights: Array, first: int, last: int, place: int, out: Array) -> None:
+    """out[:, place:] += weights @ rows[slots, first:last]"""
+    for i in range(len(slots)):
+        row = rows[slots[i], first:last]
+        for k in range(len(weights)):
+            weight, sums = weights[k, i], out[k, place:]
+            if weight != 0:
+                for j in range(uint64(len(row))):
+                    sums[j] += weight * row[j]

@@ -1,0 +1,38 @@
+"""From the margins of all pairs of classes to probabilities.
+
+If the odds of class a against class b are exp(slope·margin[a, b]), then p(a) = 1 / Σ_b exp(-slope·margin[a, b]), with
+a margin of 0 against itself (Price et al. 1994). No offset is fitted, so a pair's odds are even where its vote turns.
+"""
+
+import numpy as np
+
+from fastml.core.losses import Softmax, softmax
+from fastml.core.memory import Array
+from fastml.pipeline.calibration import smoothed_targets
+
+_LOG_SLOPES = (-3.0, 9.0)
+
+
+def fit_slope(held_margins: Array, codes: Array, weights: Array) -> float:
+    """The most likely slope, given each item's out-of-fold margins of its own class against every class."""
+    from scipy.optimize import minimize_scalar
+
+    targets = smoothed_targets(codes, np.bincount(codes))
+
+    def loss(log_slope: float) -> float:
+        return float((weights * Softmax().value(-np.exp(log_slope) * held_margins, targets)).sum())
+
+    return float(np.exp(minimize_scalar(loss, bounds=_LOG_SLOPES, method="bounded").x))
+
+
+def coupled(margins: Array, slope: float, winners: Array, dtype: np.dtype[np.floating]) -> Array:
+    """`margins` is rows by classes by classes. Classes that would outdo the vote's winner are levelled with it."""
+    worst = margins.min(axis=2)
+    probabilities = softmax(slope * worst - np.log(np.exp(slope * (worst[:, :, None] - margins)).sum(axis=2)))
+    rows = np.arange(len(winners))
+    is_level = probabilities >= probabilities[rows, winners, None]
+    levels = probabilities.mean(axis=1, where=is_level, keepdims=True)
+    probabilities = np.where(is_level, levels, probabilities).astype(dtype)
+    is_tied = probabilities.argmax(axis=1) != winners
+    probabilities[is_tied, winners[is_tied]] = np.nextafter(probabilities[is_tied].max(axis=1), dtype.type(1))
+    return probabilities

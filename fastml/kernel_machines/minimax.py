@@ -1,0 +1,132 @@
+"""The minimax probability machine (Lanckriet et al. 2002).
+
+Over all distributions with the two classes' means μ and covariances Σ, the chance that a point falls on the wrong side
+of the best hyperplane is at most 1 / (1 + κ²), where
+
+    1 / κ = min √(wᵀΣ₊w) + √(wᵀΣ₋w)  over all w with w·(μ₊ - μ₋) = 1.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastml.core.blas import single_threaded_blas
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import POSITIVE, SEED, Seed, draw_seed, parameter, whole
+from fastml.core.rows import Csr, dense_rows
+from fastml.core.threads import parallel_stream
+from fastml.kernel_machines.base import KERNEL, KernelClassifier, classes_and_codes
+from fastml.kernel_machines.basis import Basis, RowBasis
+from fastml.kernel_machines.items import sample_of
+from fastml.kernel_machines.moments import FeatureMoments, check_room, moments_of
+
+_ROUNDING = 1e-10
+_LOG_RATIOS = (-30.0, 30.0)
+
+
+class Hyperplane(NamedTuple):
+    weights: Array
+    intercept: float
+    error_bound: float
+
+
+class MinimaxProbabilityMachine(KernelClassifier):
+    """Minimises the worst chance of an error, over all distributions with the classes' means and covariances.
+
+    `error_bound_` is that chance. With over two classes, each is set against the rest, and has a bound of its own.
+    The kernel's parameters are those of `SVC`, but its default is "linear".
+
+    Args:
+        alpha: Is added to the variance in every direction, to allow for the error of the estimates.
+        n_components: Of more items than this, the hyperplane is spanned by so many, drawn by `random_state`. The
+            means and covariances always come from all. The linear kernel on at most so many columns is exact.
+
+    >>> model = MinimaxProbabilityMachine().fit([[-2], [0], [0], [2]], ["low", "low", "high", "high"])
+    >>> round(model.error_bound_, 3), model.predict([[0.1]]).tolist()
+    (0.5, ['high'])
+    """
+
+    kernel: str | Callable[..., Any] = parameter("linear", KERNEL)
+    alpha: float = parameter(1e-4, POSITIVE)
+    n_components: int = parameter(1000, whole(1))
+    random_state: Seed = parameter(0, SEED)
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Measure each class's mean and covariance in the kernel's space, and find the best hyperplane."""
+        basis, n_threads = self._training_basis(X), self._n_threads
+        classes, codes = classes_and_codes(y, len(basis))
+        span = self._span(basis)
+        with single_threaded_blas():
+            axes = _orthonormal_axes(span.gram(n_threads))
+
+            def moments(part: Basis) -> FeatureMoments:
+                blocks = span.blocks(part.items, self._block_rows(2 * len(span)), n_threads)
+                return moments_of((values @ axes for _, values in blocks), axes.shape[1], n_threads)
+
+            whole_set = moments(basis)
+            owns = (moments(basis.take(np.flatnonzero(codes == k))) for k in range(len(classes) == 2, len(classes)))
+            planes = list(parallel_stream(lambda own: _separate(own, whole_set, self.alpha), owns, n_threads, 1))
+            weights, intercepts, bounds = map(np.array, zip(*planes, strict=True))
+            self._keep(X, span, weights @ axes.T, intercepts)
+        self.classes_ = classes
+        self._keep_bounds(bounds)
+        return self
+
+    def _span(self, basis: Basis) -> Basis:
+        """The items whose combinations w may be. For the linear kernel on few columns, those are the unit rows."""
+        is_linear = isinstance(basis, RowBasis) and basis.kernel.name == "linear"
+        is_exact = is_linear and basis.items.n_columns <= min(self.n_components, len(basis))
+        check_room(basis.items.n_columns if is_exact else min(self.n_components, len(basis)), "n_components")
+        if is_exact:
+            assert isinstance(basis, RowBasis)
+            units = dense_rows(np.eye(basis.items.n_columns, dtype=basis.dtype))
+            return dataclasses.replace(basis, items=units.sparse() if isinstance(basis.items, Csr) else units)
+        return basis.take(sample_of(len(basis), self.n_components, np.random.default_rng(draw_seed(self.random_state))))
+
+    def _keep_bounds(self, bounds: Array) -> None:
+        self.error_bound_: Any = bounds.item() if len(bounds) == 1 else bounds
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"error_bounds": np.atleast_1d(self.error_bound_)}
+
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
+        self._keep_bounds(state.array("error_bounds", self.intercept_.shape, np.float64))
+
+
+def _orthonormal_axes(gram: Array) -> Array:
+    """Columns of coefficients on the items, each a direction of length 1 in the kernel's space."""
+    squares, axes = np.linalg.eigh(gram.astype(np.float64))
+    is_real = squares > 8 * np.finfo(gram.dtype).eps.item() * max(squares[-1], -squares[0])
+    return axes[:, is_real] / np.sqrt(squares[is_real]) if is_real.any() else np.zeros((len(gram), 1))
+
+
+def _separate(own: FeatureMoments, whole_set: FeatureMoments, alpha: float) -> Hyperplane:
+    """One class from the rest. The best w is (Σ₊ + r·Σ₋)⁻¹(μ₊ - μ₋) for some r, up to its length."""
+    from scipy.optimize import brentq
+
+    n_others = whole_set.n_rows - own.n_rows
+    gap = (own.means - whole_set.means) * whole_set.n_rows / n_others
+    others = whole_set.scatter - own.scatter - np.outer(gap, gap * own.n_rows * n_others / whole_set.n_rows)
+    ridge = np.diag(alpha + _ROUNDING * whole_set.scatter.diagonal() / min(own.n_rows, n_others))
+    positive, negative = own.scatter / own.n_rows + ridge, others / n_others + ridge
+
+    # On these axes both covariances are diagonal: `shares` and 1 - `shares`.
+    whitening = np.linalg.inv(np.linalg.cholesky(positive + negative))
+    shares, axes = np.linalg.eigh(whitening @ positive @ whitening.T)
+    shares, turned_gap = np.clip(shares, 1e-12, 1 - 1e-12), axes.T @ (whitening @ gap)
+    if not turned_gap @ turned_gap > 1e-24:  # Equal means: nothing can be promised.
+        return Hyperplane(np.zeros(len(gap)), 0.0, 1.0)
+
+    def solution(log_ratio: float) -> tuple[Array, Array]:
+        w = turned_gap / (shares + np.exp(log_ratio) * (1 - shares))
+        w /= w @ turned_gap
+        return w, np.sqrt([shares @ w**2, (1 - shares) @ w**2])
+
+    # At the minimum, r is the ratio of the two classes' deviations along w.
+    w, deviations = solution(brentq(lambda r: r + np.diff(np.log(solution(r)[1])).item(), *_LOG_RATIOS))
+    weights, spread = whitening.T @ (axes @ w), deviations.sum()
+    return Hyperplane(weights, deviations[0] / spread - weights @ own.means, spread**2 / (1 + spread**2))

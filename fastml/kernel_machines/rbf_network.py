@@ -1,0 +1,100 @@
+"""Radial basis function networks: linear weights on the kernel's values at a few centres."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from fastml.core.blas import single_threaded_blas
+from fastml.core.memory import Array
+from fastml.core.parameters import POSITIVE, draw_seed, parameter, whole
+from fastml.core.rows import Csr, dense_rows, in_precision
+from fastml.kernel_machines.basis import Basis, RowBasis
+from fastml.kernel_machines.items import sample_of
+from fastml.kernel_machines.least_squares import (
+    LeastSquaresClassifier,
+    LeastSquaresMachine,
+    LeastSquaresRegressor,
+    TargetTable,
+)
+from fastml.kernel_machines.moments import check_room
+
+_LEAST_SAMPLE, _MOST_ROUNDS = 2000, 10
+_ROUNDING = 1e-12
+
+
+class RBFNetwork(LeastSquaresMachine):
+    n_centers: int = parameter(100, whole(1))
+    alpha: float = parameter(1e-3, POSITIVE)
+
+    @property
+    def centers_(self) -> Any:
+        """A copy of the centres. For a precomputed kernel, their positions among the training items."""
+        return self.support_vectors_
+
+    def _fit(self, X: Any, basis: Basis, targets: TargetTable) -> None:
+        check_room(min(self.n_centers, len(basis)), "n_centers")
+        centres = self._centres(basis, draw_seed(self.random_state))
+        equations = self._equations(centres, basis, targets, "n_centers")
+        ridge = np.diag(self.alpha + _ROUNDING * np.abs(equations.squares.diagonal()))
+        with single_threaded_blas():
+            weights = np.linalg.solve(equations.squares + ridge, equations.products)
+        self._keep(X, centres, weights.T, equations.intercepts(slice(None), weights))
+
+    def _centres(self, basis: Basis, seed: int) -> Basis:
+        if self.n_centers >= len(basis):
+            return basis.take(np.arange(len(basis)))
+        if isinstance(basis, RowBasis):
+            from fastml.cluster.kmeans import KMeans
+
+            means = KMeans(self.n_centers, n_init=1, random_state=seed, n_jobs=self.n_jobs).fit(basis.items)
+            rows = in_precision(dense_rows(np.ascontiguousarray(means.cluster_centers_)), basis.dtype)
+            return dataclasses.replace(basis, items=rows.sparse() if isinstance(basis.items, Csr) else rows)
+        rng = np.random.default_rng(seed)
+        sample = sample_of(len(basis), max(_LEAST_SAMPLE, 2 * self.n_centers), rng)
+        return basis.take(sample[medoids(basis.take(sample).gram(self._n_threads), self.n_centers, rng)])
+
+
+def medoids(gram: Array, size: int, rng: np.random.Generator) -> Array:
+    """k-means whose centres must be items, by the kernel's own distance. Fewer come back if fewer are distinct."""
+    distances = np.maximum(gram.diagonal()[:, None] + gram.diagonal() - 2 * gram, 0, dtype=np.float64)  # Squared.
+    seeds = [int(rng.integers(len(gram)))]
+    nearest = distances[seeds[0]]
+    while len(seeds) < size and nearest.any():  # As in k-means++.
+        seeds.append(int(rng.choice(len(gram), p=nearest / nearest.sum())))
+        nearest = np.minimum(nearest, distances[seeds[-1]])
+    centres = np.sort(seeds)
+    for _ in range(_MOST_ROUNDS):
+        owners = distances[centres].argmin(axis=0)
+        clusters = (np.flatnonzero(owners == owner) for owner in np.unique(owners))
+        moved = np.sort([members[distances[np.ix_(members, members)].sum(axis=1).argmin()] for members in clusters])
+        if np.array_equal(moved, centres):
+            break
+        centres = moved
+    return centres
+
+
+class RBFNetworkClassifier(RBFNetwork, LeastSquaresClassifier):
+    """Ridge regression on the kernel's values at the centres that k-means finds.
+
+    The kernel's parameters are those of `SVC`. Where items cannot be averaged, as with texts, a function or a
+    precomputed kernel, each centre is the most central item of its cluster.
+
+    Args:
+        n_centers: The most centres.
+        alpha: The weight of the squared coefficients, against the summed squared error.
+        random_state: Seeds the centres.
+
+    >>> X, y = [[0], [1], [10], [11], [20], [21]], ["end", "end", "middle", "middle", "end", "end"]
+    >>> RBFNetworkClassifier(n_centers=3).fit(X, y).predict([[2], [9], [19]]).tolist()
+    ['end', 'middle', 'end']
+    """
+
+
+class RBFNetworkRegressor(RBFNetwork, LeastSquaresRegressor):
+    """`RBFNetworkClassifier` for a numeric target, with the same parameters.
+
+    >>> X = np.linspace(0, 6, 200).reshape(-1, 1)
+    >>> RBFNetworkRegressor(n_centers=10).fit(X, np.sin(X[:, 0])).predict([[np.pi / 2]]).round(1)
+    array([1.])
+    """

@@ -1,0 +1,124 @@
+"""Kernel machines that learn one item at a time, with any loss."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.core.errors import ConvergenceWarning, warn
+from fastml.core.losses import class_scores, softmax
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import Seed, draw_seed, parameter
+from fastml.core.targets import check_numbers, check_weights, weigh_classes
+from fastml.kernel_machines.base import KernelClassifier, KernelMachine, KernelRegressor, classes_and_codes
+from fastml.kernel_machines.basis import Basis
+from fastml.kernel_machines.descent import KernelRun
+from fastml.linear.outputs import Numbers, Outputs, one_vs_rest
+from fastml.linear.sgd import SGDClassifier, SGDRegressor
+from fastml.linear.sgd_base import SGDModel
+from fastml.linear.sgd_run import descend_until_stalled
+
+
+def _as_in(linear: type[SGDModel], name: str) -> Any:
+    """A parameter with the default and the rule that it has in a linear model."""
+    [field] = (field for field in dataclasses.fields(linear) if field.name == name)
+    return parameter(field.default, field.metadata["rule"], positional=not field.kw_only)
+
+
+class KernelSGD(KernelMachine):
+    alpha: float = _as_in(SGDModel, "alpha")
+    fit_intercept: bool = _as_in(SGDModel, "fit_intercept")
+    epsilon: float = _as_in(SGDModel, "epsilon")
+    learning_rate: str = _as_in(SGDModel, "learning_rate")
+    eta0: float = _as_in(SGDModel, "eta0")
+    max_iter: int = _as_in(SGDModel, "max_iter")
+    tol: float | None = _as_in(SGDModel, "tol")
+    n_iter_no_change: int = _as_in(SGDModel, "n_iter_no_change")
+    shuffle: bool = _as_in(SGDModel, "shuffle")
+    random_state: Seed = _as_in(SGDModel, "random_state")
+
+    def _fit(self, X: Any, basis: Basis, outputs: Outputs, has_weight: Array, linear: SGDModel) -> None:
+        """The `linear` twin says what the parameters mean."""
+        own = self.get_params()
+        plan = linear.set_params(**{name: own[name] for name in own.keys() & linear.get_params().keys()})._plan()
+        rng, members = np.random.default_rng(draw_seed(self.random_state)), np.flatnonzero(has_weight)
+        run = KernelRun(
+            basis if has_weight.all() else basis.take(members), outputs.only(has_weight), plan, self._cache_bytes
+        )
+
+        def epoch() -> float:
+            order = rng.permutation(len(members)) if self.shuffle else np.arange(len(members))
+            return run.epoch(order) / linear._typical_loss(plan, run.spread)
+
+        n_epochs, has_settled = descend_until_stalled(run, epoch, plan, self.tol, self.n_iter_no_change, self.max_iter)
+        is_support = run.coefficients.any(axis=0)
+        self._keep_support(X, basis, members[is_support], run.coefficients[:, is_support], run.intercepts)
+        self.n_iter_ = n_epochs
+        if not has_settled:
+            warn(ConvergenceWarning, f"{type(self).__name__} had not settled after max_iter={n_epochs} epochs.")
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"n_iter": self.n_iter_}
+
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
+        self.n_iter_ = state.value("n_iter", int)
+
+
+class KernelSGDClassifier(KernelSGD, KernelClassifier):
+    """`SGDClassifier` in the space of a kernel, with one coefficient for each training item in place of the weights.
+
+    The penalty is alpha·½‖w‖². The kernel's parameters are those of `SVC`, and the others those of `SGDClassifier`.
+
+    >>> X, y = [[-1, -1], [-1, 1], [1, -1], [1, 1]], [0, 1, 1, 0]
+    >>> KernelSGDClassifier(kernel="poly", degree=2).fit(X, y).predict(X)
+    array([0, 1, 1, 0])
+    """
+
+    loss: str = _as_in(SGDClassifier, "loss")
+    power_t: float = _as_in(SGDClassifier, "power_t")
+    class_weight: Mapping[Any, float] | str | None = _as_in(SGDClassifier, "class_weight")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Descend from zero until the gains end, for each class against the rest."""
+        basis = self._training_basis(X)
+        classes, codes = classes_and_codes(y, len(basis))
+        weights = check_weights(sample_weight, len(basis))
+        outputs = one_vs_rest(codes, len(classes), weigh_classes(self.class_weight, classes, codes, weights), weights)
+        self._fit(X, basis, outputs, outputs.own_costs + outputs.other_costs > 0, SGDClassifier())
+        self.classes_ = classes
+        return self
+
+    @property
+    def predict_proba(self) -> Callable[[Any], Array]:
+        """`predict_proba(X)` gives each class's probability, if the loss is "log_loss"."""
+        if self.loss == "log_loss":
+            return self._probabilities
+        raise AttributeError(f'The loss {self.loss!r} gives no probabilities. predict_proba needs "log_loss".')
+
+    def _probabilities(self, X: Any) -> Array:
+        scores = self._scores(X)
+        return softmax(class_scores(scores) if len(self.classes_) == 2 else -np.logaddexp(0, -scores))
+
+
+class KernelSGDRegressor(KernelSGD, KernelRegressor):
+    """`SGDRegressor` in the space of a kernel, with one coefficient for each training item in place of the weights.
+
+    The penalty is alpha·½‖w‖². The kernel's parameters are those of `SVC`, and the others those of `SGDRegressor`.
+
+    >>> X = np.linspace(0, 6, 200).reshape(-1, 1)
+    >>> KernelSGDRegressor(gamma=1).fit(X, np.sin(X[:, 0])).predict([[np.pi / 2]]).round(1)
+    array([1.])
+    """
+
+    loss: str = _as_in(SGDRegressor, "loss")
+    power_t: float = _as_in(SGDRegressor, "power_t")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Descend from zero until the gains end."""
+        basis = self._training_basis(X)
+        targets, weights = check_numbers(y, len(basis)), check_weights(sample_weight, len(basis))
+        self._fit(X, basis, Numbers(targets[:, None], weights, 1), weights > 0, SGDRegressor())
+        return self
