@@ -1,6 +1,5 @@
 """What all kernel machines share: the choice of a kernel, and a model of the form Σⱼ cⱼ·k(itemⱼ, x) + b."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -21,6 +20,7 @@ from fastml.kernel_machines.basis import (
     FunctionBasis,
     RowBasis,
     TableBasis,
+    TextBasis,
     check_kernel_values,
     restored_basis,
 )
@@ -68,10 +68,12 @@ class KernelMachine(RowEstimator):
         if callable(self.kernel):
             is_matrix = len(getattr(X, "shape", ())) == 2
             return FunctionBasis(self._training_rows(X) if is_matrix else check_objects(X), self.kernel, options)
-        if unknown := options.keys() - _options_of(self.kernel):
-            raise ValueError(f"kernel_params holds {unknown.pop()!r}, which is no option of {self.kernel!r} there.")
+        _, defaults = TEXT_KERNELS.get(self.kernel, (None, {}))
+        if unknown := options.keys() - defaults.keys():
+            known = " and ".join(defaults) or "nothing"
+            raise ValueError(f"kernel_params holds {unknown.pop()!r}, but {self.kernel!r} takes {known} from there.")
         if self.kernel in TEXT_KERNELS:
-            return FunctionBasis(check_texts(X), self.kernel, options)
+            return TextBasis(check_texts(X), self.kernel, defaults | options, self._n_threads).checked()
         rows = self._training_rows(X)
         if self.kernel == "precomputed":
             if rows.n_rows != rows.n_columns:
@@ -86,8 +88,8 @@ class KernelMachine(RowEstimator):
         self.dual_coef_: Array = np.ascontiguousarray(finite_scores(coefficients))
         self.intercept_: Array = intercepts
         self._basis = basis.for_prediction()
-        if isinstance(basis, TableBasis):
-            self._keep_columns(np.shape(basis.table)[1], None)
+        if isinstance(basis, TableBasis) and basis.table is not None:
+            self._keep_columns(len(basis.table), None)
         elif not isinstance(basis.items, Objects):
             self._keep_columns(basis.items.n_columns, column_names(X))
         else:
@@ -103,8 +105,10 @@ class KernelMachine(RowEstimator):
 
     def _matching_items(self, X: Any) -> Items:
         self._check_fitted()
+        if isinstance(self._basis, TextBasis):
+            return check_texts(X)
         if isinstance(self._basis, FunctionBasis) and isinstance(self._basis.items, Objects):
-            return check_texts(X) if isinstance(self._basis.function, str) else check_objects(X)
+            return check_objects(X)
         rows = self._matching_rows(X)
         if isinstance(self._basis, TableBasis):
             _kernel_table(rows)
@@ -189,14 +193,6 @@ def classes_and_codes(y: Any, n_items: int) -> tuple[Array, Array]:
     return classes, codes
 
 
-def _options_of(name: str) -> set[str]:
-    return (
-        inspect.signature(TEXT_KERNELS[name]).parameters.keys() - {"X", "Y", "n_jobs"}
-        if name in TEXT_KERNELS
-        else set()
-    )
-
-
 def _kernel_table(rows: Rows) -> Array:
     if not isinstance(rows, Dense):
         raise ValueError("A precomputed kernel must be a dense array, not a sparse matrix.")
@@ -204,7 +200,7 @@ def _kernel_table(rows: Rows) -> Array:
 
 
 def _gamma_for(rule: str, rows: Rows) -> float:
-    """ "scale" is 1 / (columns × the variance of all cells), which is close to 1 for rows of length 1."""
+    """The rule "scale" is 1 / (columns × the variance of all cells), which is close to 1 for rows of length 1."""
     if rule == "auto":
         return 1 / rows.n_columns
     n_cells = rows.n_rows * rows.n_columns

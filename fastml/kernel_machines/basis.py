@@ -15,8 +15,15 @@ from fastml.core.rows import Rows
 from fastml.kernel_machines.items import Items, Objects, check_texts
 from fastml.pairwise.kernels import DEGREE, KERNEL_NAME, Kernel, named_kernel
 from fastml.pairwise.reference import Reference
+from fastml.pairwise.strings import StringKernel, string_kernel
+from fastml.pairwise.text_kernels import TextKernel
+from fastml.pairwise.trees import TreeKernel, tree_kernel
 
-TEXT_KERNELS: dict[str, Callable[..., Array]] = {}
+# Each kernel's class, and the defaults of its options, which are those of its public function.
+TEXT_KERNELS: dict[str, tuple[Callable[..., TextKernel], dict[str, Any]]] = {
+    name: (kind, {option: value for option, value in (function.__kwdefaults__ or {}).items() if option != "n_jobs"})
+    for name, kind, function in [("string", StringKernel, string_kernel), ("tree", TreeKernel, tree_kernel)]
+}
 _LARGEST_VALUE = 1e100
 _DIAGONAL_BLOCK = 128
 
@@ -92,21 +99,48 @@ class RowBasis(Basis):
 
 
 @dataclasses.dataclass(eq=False)
+class TextBasis(Basis):
+    """Texts under one of `TEXT_KERNELS`."""
+
+    items: Objects
+    name: str
+    options: dict[str, Any]
+    n_threads: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TextBasis, (self.items, self.name, self.options, self.n_threads)  # Without the index.
+
+    @cached_property
+    def _prepared(self) -> TextKernel:
+        kind, _ = TEXT_KERNELS[self.name]
+        return kind(self.items.matrix(), **self.options, n_threads=self.n_threads)
+
+    def checked(self) -> Self:
+        """Let the kernel refuse an option or a text now, while the texts are in the user's order."""
+        self.take(np.arange(1))._prepared.diagonal(self.items.matrix(), self.n_threads)
+        return self
+
+    def fill(self, left: Items, out: Array, n_threads: int) -> Array:
+        return check_kernel_values(self._prepared.matrix(None if left is self.items else left.matrix(), n_threads, out))
+
+    def diagonal(self, n_threads: int) -> Array:
+        return self._prepared.diagonal(None, n_threads)
+
+    def saved(self) -> dict[str, Any]:
+        return {"texts": self.items.matrix(), "kernel": self.name, "options": self.options}
+
+
+@dataclasses.dataclass(eq=False)
 class FunctionBasis(Basis):
-    """Any items under a function of two collections: one of `TEXT_KERNELS`, or the user's."""
+    """Any items under the user's function of two collections."""
 
     items: Items
-    function: str | Callable[..., Any]
+    function: Callable[..., Any]
     options: dict[str, Any]
 
     def fill(self, left: Items, out: Array, n_threads: int) -> Array:
         rights = self.items.matrix()
-        lefts = rights if left is self.items else left.matrix()
-        if isinstance(self.function, str):
-            others = None if lefts is rights else rights
-            values = TEXT_KERNELS[self.function](lefts, others, **self.options, n_jobs=n_threads)
-        else:
-            values = self.function(lefts, rights, **self.options)
+        values = self.function(rights if left is self.items else left.matrix(), rights, **self.options)
         values = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
         if values.shape != out.shape:
             raise ValueError(
@@ -117,7 +151,7 @@ class FunctionBasis(Basis):
         return check_kernel_values(out)
 
     def saved(self) -> dict[str, Any]:
-        return {"texts": self.items.matrix(), "kernel": self.function, "options": self.options}
+        return {"kernel": self.function}  # Which the model file refuses.
 
 
 @dataclasses.dataclass(eq=False)
@@ -158,9 +192,8 @@ def restored_basis(saved: dict[str, Any], width: int | None, n_threads: int) -> 
     state = State(saved)
     name = state.value("kernel", str)
     if name in TEXT_KERNELS and width is None:
-        basis = FunctionBasis(check_texts(state.value("texts", list)), name, state.value("options", dict))
-        basis.take(np.arange(1)).gram(1)  # The kernel checks its own options.
-        return basis
+        texts = check_texts(state.value("texts", list))
+        return TextBasis(texts, name, state.value("options", dict), n_threads).checked()
     if name == "precomputed":
         positions = state.array("positions", (None,), np.int64)
         if width is None or not 0 <= positions.min() <= positions.max() < width:

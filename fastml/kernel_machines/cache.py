@@ -35,11 +35,13 @@ class KernelCache:
         self._owners = np.full(capacity, -1)
 
     def square(self, members: Array, n_threads: int) -> Array:
-        """K[members][:, members]"""
-        if (slots := self._slots[members]).min() < 0:
+        """K[members][:, members]. Only the corner where neither item's row is held gets computed."""
+        slots = self._slots[members]
+        if (is_missing := slots < 0).all():
             return self._basis.take(members).gram(n_threads)
         out = np.empty((len(members), len(members)), self._rows.dtype)
-        _gather(self._rows, slots, members.astype(np.uint32), out)
+        corner = self._basis.take(members[is_missing]).gram(n_threads) if is_missing.any() else out[:0]
+        _gather(self._rows, slots, members.astype(np.uint32), corner, np.cumsum(is_missing) - 1, out)
         return out
 
     def combine(self, members: Array, weights: Array, columns: Sequence[range], n_threads: int) -> Array:
@@ -73,11 +75,17 @@ class KernelCache:
 
 
 @kernel
-def _gather(rows: Array, slots: Array, columns: Array, out: Array) -> None:
+def _gather(rows: Array, slots: Array, columns: Array, corner: Array, places: Array, out: Array) -> None:
+    """An item without a slot has a place in the `corner`, and gets the rest of its row by symmetry."""
     for i in range(len(slots)):
-        row, target = rows[slots[i]], out[i]
-        for j in range(uint64(len(columns))):
-            target[j] = row[columns[j]]
+        if slots[i] >= 0:
+            row, target = rows[slots[i]], out[i]
+            for j in range(uint64(len(columns))):
+                target[j] = row[columns[j]]
+    for i in range(len(slots)):
+        if slots[i] < 0:
+            for k in range(len(slots)):
+                out[i, k] = corner[places[i], places[k]] if slots[k] < 0 else out[k, i]
 
 
 @kernel

@@ -21,7 +21,7 @@ from fastml.linear.outputs import Numbers, Outputs, cost, in_groups, target
 from fastml.linear.sgd_run import Plan, unit_reach
 
 _BLOCK = 1024
-_DIVERGED = 1e12
+_DIVERGED, _NEGATIVE_BEYOND_ROUNDING = 1e12, 0.01
 
 
 class KernelRun:
@@ -56,6 +56,15 @@ class KernelRun:
                 'Lower eta0, scale the columns, or use learning_rate="auto".'
             )
         return objective
+
+    def check_length(self) -> None:
+        """Where ‖w‖² can be negative, the objective has no minimum, and descent runs off that way."""
+        terms = self.coefficients * self._scores
+        if (terms.sum(axis=1) < -_NEGATIVE_BEYOND_ROUNDING * np.abs(terms).sum(axis=1)).any():
+            raise ValueError(
+                "Gradient descent diverged, because the kernel is not positive semi-definite on these items. "
+                "Use another kernel, or a machine that takes any, such as SVC or matching pursuit."
+            )
 
     def _descend(self, block: Array, rule: StepRule) -> float:
         checkpoint()

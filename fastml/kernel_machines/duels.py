@@ -12,14 +12,16 @@ from fastml.core.memory import Array, check_fits
 from fastml.core.threads import parallel_map
 from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.cache import KernelCache
-from fastml.kernel_machines.smo import WORKING_SET, SmoPlan, solve_dual
+from fastml.kernel_machines.smo import SmoPlan, solve_dual
+
+_FEW_ITEMS = 3000  # Their whole Gram matrix costs less than the squares of a few rounds.
 
 
 class Duels:
     """Results are laid out as in LIBSVM: in the pair (a, b), a < b, class a is positive and its items use row b - 1
     of `coefficients`, while those of b use row a.
 
-    If each item has a fold, `held_margins[i, b]` is how far the class of item i beat class b, trained without that fold.
+    With folds, `held_margins[i, b]` is how far item i's class beats class b there, when trained without its fold.
     """
 
     def __init__(self, sizes: Array, costs: Array, folds: Array | None, plan: SmoPlan) -> None:
@@ -58,7 +60,7 @@ class Duels:
             places[code] = range(n_items, n_items := n_items + len(self._items_of[code]))
         basis = basis.take(order[self._members(*codes)])
         # Where items outnumber the columns, few become support vectors, and only their rows are ever needed.
-        is_tall = isinstance(basis, RowBasis) and n_items > max(basis.items.n_columns, WORKING_SET)
+        is_tall = isinstance(basis, RowBasis) and n_items > max(basis.items.n_columns, _FEW_ITEMS)
         cache = KernelCache(basis, cache_bytes, self._plan.n_threads, is_eager=len(pairs) > 1 or not is_tall)
         n_threads = self._plan.n_threads if cache.is_whole and len(pairs) > 1 else 1
         plan = self._plan._replace(n_threads=self._plan.n_threads // n_threads)

@@ -7,6 +7,7 @@ of the best hyperplane is at most 1 / (1 + κ²), where
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -17,14 +18,14 @@ from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import POSITIVE, SEED, Seed, draw_seed, parameter, whole
 from fastml.core.rows import Csr, dense_rows
-from fastml.core.threads import parallel_stream
+from fastml.core.threads import checkpoint, parallel_stream
 from fastml.kernel_machines.base import KERNEL, KernelClassifier, classes_and_codes
 from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.items import sample_of
 from fastml.kernel_machines.moments import FeatureMoments, check_room, moments_of
 
-_ROUNDING = 1e-10
-_LOG_RATIOS = (-30.0, 30.0)
+_ROUNDING, _LEAST_SEPARATION = 1e-10, 1e-24
+_LOG_RATIOS = (-30.0, 30.0)  # The share _ROUNDING of all scatter in both classes keeps r well inside.
 
 
 class Hyperplane(NamedTuple):
@@ -68,7 +69,9 @@ class MinimaxProbabilityMachine(KernelClassifier):
 
             whole_set = moments(basis)
             owns = (moments(basis.take(np.flatnonzero(codes == k))) for k in range(len(classes) == 2, len(classes)))
-            planes = list(parallel_stream(lambda own: _separate(own, whole_set, self.alpha), owns, n_threads, 1))
+            planes = list(
+                parallel_stream(lambda own: _separate(own, whole_set, self.alpha), owns, n_threads, n_threads)
+            )
             weights, intercepts, bounds = map(np.array, zip(*planes, strict=True))
             self._keep(X, span, weights @ axes.T, intercepts)
         self.classes_ = classes
@@ -114,19 +117,20 @@ def _separate(own: FeatureMoments, whole_set: FeatureMoments, alpha: float) -> H
     ridge = np.diag(alpha + _ROUNDING * whole_set.scatter.diagonal() / min(own.n_rows, n_others))
     positive, negative = own.scatter / own.n_rows + ridge, others / n_others + ridge
 
-    # On these axes both covariances are diagonal: `shares` and 1 - `shares`.
-    whitening = np.linalg.inv(np.linalg.cholesky(positive + negative))
-    shares, axes = np.linalg.eigh(whitening @ positive @ whitening.T)
-    shares, turned_gap = np.clip(shares, 1e-12, 1 - 1e-12), axes.T @ (whitening @ gap)
-    if not turned_gap @ turned_gap > 1e-24:  # Equal means: nothing can be promised.
+    if not gap @ np.linalg.solve(positive + negative, gap) > _LEAST_SEPARATION:  # Equal means promise nothing.
         return Hyperplane(np.zeros(len(gap)), 0.0, 1.0)
 
+    @functools.cache
     def solution(log_ratio: float) -> tuple[Array, Array]:
-        w = turned_gap / (shares + np.exp(log_ratio) * (1 - shares))
-        w /= w @ turned_gap
-        return w, np.sqrt([shares @ w**2, (1 - shares) @ w**2])
+        checkpoint()
+        w = np.linalg.solve(positive + np.exp(log_ratio) * negative, gap)
+        w /= w @ gap
+        return w, np.sqrt([w @ positive @ w, w @ negative @ w])
 
-    # At the minimum, r is the ratio of the two classes' deviations along w.
-    w, deviations = solution(brentq(lambda r: r + np.diff(np.log(solution(r)[1])).item(), *_LOG_RATIOS))
-    weights, spread = whitening.T @ (axes @ w), deviations.sum()
-    return Hyperplane(weights, deviations[0] / spread - weights @ own.means, spread**2 / (1 + spread**2))
+    def mismatch(log_ratio: float) -> float:
+        """At the minimum, r is the ratio of the two classes' deviations along w."""
+        return log_ratio + np.diff(np.log(solution(log_ratio)[1])).item()
+
+    w, deviations = solution(brentq(mismatch, *_LOG_RATIOS, xtol=1e-9))
+    spread = deviations.sum()
+    return Hyperplane(w, deviations[0] / spread - w @ own.means, spread**2 / (1 + spread**2))

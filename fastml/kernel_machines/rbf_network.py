@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml.cluster.kmeans import KMeans
 from fastml.core.blas import single_threaded_blas
 from fastml.core.memory import Array
 from fastml.core.parameters import POSITIVE, draw_seed, parameter, whole
@@ -45,9 +46,7 @@ class RBFNetwork(LeastSquaresMachine):
         if self.n_centers >= len(basis):
             return basis.take(np.arange(len(basis)))
         if isinstance(basis, RowBasis):
-            from fastml.cluster.kmeans import KMeans
-
-            means = KMeans(self.n_centers, n_init=1, random_state=seed, n_jobs=self.n_jobs).fit(basis.items)
+            means = KMeans(n_clusters=self.n_centers, n_init=1, random_state=seed, n_jobs=self.n_jobs).fit(basis.items)
             rows = in_precision(dense_rows(np.ascontiguousarray(means.cluster_centers_)), basis.dtype)
             return dataclasses.replace(basis, items=rows.sparse() if isinstance(basis.items, Csr) else rows)
         rng = np.random.default_rng(seed)

@@ -53,6 +53,7 @@ class KernelSGD(KernelMachine):
             return run.epoch(order) / linear._typical_loss(plan, run.spread)
 
         n_epochs, has_settled = descend_until_stalled(run, epoch, plan, self.tol, self.n_iter_no_change, self.max_iter)
+        run.check_length()
         is_support = run.coefficients.any(axis=0)
         self._keep_support(X, basis, members[is_support], run.coefficients[:, is_support], run.intercepts)
         self.n_iter_ = n_epochs

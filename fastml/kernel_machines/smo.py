@@ -10,7 +10,7 @@ second-order gain (Fan, Chen and Lin 2005).
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import int64, uint64
@@ -22,7 +22,7 @@ from fastml.kernel_machines.cache import KernelCache
 
 WORKING_SET = 1024
 _ROUND_GAIN = 0.1  # A round ends once its gap is down to this share. The rest is better spent on fresh offenders.
-_MOST_ROUND_STEPS = 2**16
+_STEPS_FOR_AN_ITEM, _MOST_ROUND_STEPS = 8, 2**14
 _LEAST_CURVATURE = 1e-12  # For equal items, and kernels that are not positive definite.
 _POSITION_MASK = 2**20 - 1
 _NO_KEY = -(2**63)
@@ -46,20 +46,21 @@ def solve_dual(cache: KernelCache, runs: Sequence[range], signs: Array, costs: A
     members = np.concatenate([np.arange(run.start, run.stop) for run in runs])
     lows, highs = np.minimum(signs * costs, 0), np.maximum(signs * costs, 0)
     betas, gradients, n_steps = np.zeros(len(signs)), signs.copy(), 0
-    working = np.flatnonzero(costs)
-    is_small, working = len(working) <= WORKING_SET, working[: WORKING_SET * (len(working) <= WORKING_SET)]
+    is_small = np.count_nonzero(costs) <= WORKING_SET
+    working = np.flatnonzero(costs) if is_small else members[:0]
     while True:
         checkpoint()
         rising, falling = np.where(betas < highs, gradients, -np.inf), np.where(betas > lows, gradients, np.inf)
         gap = rising.max() - falling.min()
         if not gap > plan.tol or n_steps >= plan.max_steps:
             break
-        if not is_small:
-            working = _next_working_set(working, rising, falling)
+        if n_steps or not is_small:
+            working = _next_working_set(working[betas[working] != 0], rising, falling)
         square, moved = cache.square(members[working], plan.n_threads), betas[working]
-        tol = plan.tol if is_small else max(plan.tol, _ROUND_GAIN * gap)
+        tol = plan.tol if is_small and not n_steps else max(plan.tol, _ROUND_GAIN * gap)
+        limit = min(_STEPS_FOR_AN_ITEM * len(working) if not n_steps else _MOST_ROUND_STEPS, plan.max_steps - n_steps)
         problem = square, square.diagonal().astype(np.float64), lows[working], highs[working]
-        n_taken = _improve(*problem, moved, gradients[working], tol, min(_MOST_ROUND_STEPS, plan.max_steps - n_steps))
+        n_taken = _improve(*problem, moved, gradients[working], tol, limit)
         if not n_taken:  # What is left of the gap is rounding.
             break
         gradients -= cache.combine(members[working], (moved - betas[working])[None], runs, plan.n_threads)[0]
@@ -69,9 +70,12 @@ def solve_dual(cache: KernelCache, runs: Sequence[range], signs: Array, costs: A
 
 
 def _next_working_set(previous: Array, rising: Array, falling: Array) -> Array:
-    """The worst offenders on both sides, and some of the last set, without which the rounds would zigzag."""
-    quarter = WORKING_SET // 4
-    ups, downs = np.argpartition(-rising, quarter)[:quarter], np.argpartition(falling, quarter)[:quarter]
+    """The worst offenders on both sides, and the last set's support vectors, without which rounds would zigzag.
+
+    All other items drop out, so the last rounds, which take the most steps, have the cheapest ones.
+    """
+    size = min(WORKING_SET // 4, len(rising))
+    ups, downs = np.argpartition(-rising, size - 1)[:size], np.argpartition(falling, size - 1)[:size]
     fresh = np.union1d(ups[rising[ups] > falling.min()], downs[falling[downs] < rising.max()])
     kept = np.setdiff1d(previous, fresh, assume_unique=True)
     kept = kept[np.argsort(rising[kept] != falling[kept], kind="stable")]  # Those between their bounds come first.
@@ -86,7 +90,7 @@ def _intercept(rising: Array, falling: Array) -> float:
 
 
 @inlined
-def _key(number: float, position: int) -> int64:
+def _key(number: float, position: int) -> Any:
     """A whole number that sorts as `number` does, and ends in its position. The largest of such keys vectorises."""
     bits = np.float64(number).view(int64)
     return (bits ^ (bits >> 63 & ~_NO_KEY)) & ~_POSITION_MASK | int64(position)

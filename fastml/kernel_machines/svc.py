@@ -68,12 +68,12 @@ class SVC(KernelClassifier):
         duels.train(basis, order, self._cache_bytes)
 
         slope = fit_slope(duels.held_margins, codes, weights) if self.probability else None
-        is_support, pairs, sign = duels.coefficients.any(axis=0), np.triu_indices(len(classes), 1), _sign(classes)
-        is_support[0] |= not is_support.any()
-        coefficients, intercepts = sign * duels.coefficients[:, is_support], sign * duels.intercepts[pairs]
-        self._keep_support(X, basis, order[is_support], coefficients, intercepts)
+        support = np.flatnonzero(duels.coefficients.any(axis=0)) if duels.coefficients.any() else np.arange(1)
+        pairs, sign = np.triu_indices(len(classes), 1), _sign(classes)
+        coefficients, intercepts = sign * duels.coefficients[:, support], sign * duels.intercepts[pairs]
+        self._keep_support(X, basis, order[support], coefficients, intercepts)
         self.classes_, self._slope = classes, slope
-        self.n_support_: Array = np.bincount(codes[is_support], minlength=len(classes)).astype(np.int32)
+        self.n_support_: Array = np.bincount(codes[support], minlength=len(classes)).astype(np.int32)
         self.n_iter_: Array = duels.n_steps[pairs]
         if self.n_iter_.max() >= limit:
             warn(

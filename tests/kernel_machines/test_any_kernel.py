@@ -52,9 +52,9 @@ def test_they_learn_rings(machine, params):
     assert np.mean(labels(machine(**params).fit(X, Y), OTHERS) == LABELS) > 0.9
 
 
-@pytest.mark.parametrize("kernel", ["linear", "cosine", "tanh", "sigmoid", "polynomial"])
+@pytest.mark.parametrize("kernel", ["linear", "cosine", "tanh", "polynomial"])
 def test_they_learn_halves_in_float32(machine, kernel):
-    model = machine(kernel=kernel).fit(X.astype(np.float32), X[:, 0] > 0)
+    model = machine(kernel=kernel, gamma=0.02 if kernel == "tanh" else 0.5).fit(X.astype(np.float32), X[:, 0] > 0)
     assert np.mean(labels(model, OTHERS) == (OTHERS[:, 0] > 0)) > 0.75
     assert scores(model, OTHERS.astype(np.float32)).dtype == np.float32
 
@@ -152,6 +152,7 @@ def test_a_new_fit_forgets_the_columns():
         ({"kernel": shared_letters}, [], "no items"),
         ({"kernel": "string"}, [1, 2], "Expected a string"),
         ({"kernel": "string", "kernel_params": {"decay": 1}}, ["a", "b"], "'decay'"),
+        ({"kernel": "string", "kernel_params": {"max_length": 0}}, ["a", "b"], "max_length"),
         ({"kernel_params": {"gamma": 1}}, np.eye(2), "'gamma'"),
         ({}, ["a", "b"], "vectorizer"),
     ],

@@ -65,5 +65,7 @@ def test_the_squared_error_tends_to_kernel_ridge_regression():
 def test_divergence_is_an_error_and_haste_a_warning():
     with pytest.raises(ValueError, match="diverged"):
         KernelSGDRegressor(learning_rate="constant", eta0=100).fit(*wave())
+    with pytest.raises(ValueError, match="not positive semi-definite"):
+        KernelSGDRegressor(kernel="tanh").fit(*wave())
     with pytest.warns(fastml.ConvergenceWarning, match="max_iter=2"):
         KernelSGDClassifier(max_iter=2).fit(*rings())

@@ -16,8 +16,8 @@ from tests.linear.problems import wide_rows
 
 @pytest.fixture
 def small_working_set(monkeypatch):
-    for module in smo, duels:
-        monkeypatch.setattr(module, "WORKING_SET", 32)
+    monkeypatch.setattr(smo, "WORKING_SET", 32)
+    monkeypatch.setattr(duels, "_FEW_ITEMS", 32)
 
 
 def test_the_gap_between_separable_classes_is_two_over_the_weights_length():
