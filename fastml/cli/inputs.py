@@ -22,6 +22,7 @@ from fastml.io.lines import piped_lines
 from fastml.io.source import File, Pipe
 from fastml.io.svmlight import has_other_name, is_svmlight, svmlight_batches
 from fastml.sparse.files import labelled_rows, rows_of
+from fastml.text.likeness import stacked
 from fastml.text.model import TextModel
 
 _MOST_SCORES = 2**21
@@ -49,19 +50,50 @@ def labelled_runs(model: Any, files: Sequence[Path], wanted: Wanted, encoding: s
 def input_runs(model: Any, file: Path | None, wanted: Wanted, encoding: str) -> Iterator[Any]:
     """Every row of a file, or of standard input."""
     _check_kind(model, [file] if file else [], wanted)
-    stdin = cast(BufferedIOBase, sys.stdin.buffer)
-    if file is None and sys.stdin.isatty():
-        note("Type one row in each line. Ctrl-D ends.")
-    batches: Iterator[Any]
     if isinstance(model, TextModel):
-        wanted = wanted._replace(remembered=model.columns_, needs_labels=False)
-        tables = read_batches(file, wanted, encoding) if file else piped_lines(stdin, wanted, encoding)
-        batches = (batch.inputs for batch in tables)
-    elif file:
-        batches = svmlight_batches(File(file, encoding), thread_count(model.n_jobs), rows_of)
+        batches: Iterator[Any] = _text_batches(file, wanted._replace(remembered=model.columns_), encoding)
     else:
-        batches = svmlight_batches(Pipe(stdin, "standard input", encoding), 1, rows_of)
+        batches = _numeric_batches(file, thread_count(model.n_jobs), encoding)
     return (X for inputs in batches for X, _, _ in _cut(model, inputs))
+
+
+def whole_input(file: Path | None, text: tuple[str, ...], encoding: str, n_threads: int) -> pa.ChunkedArray | Csr:
+    """Every row at once, for a command that has no model to say what to expect. Several text columns are joined."""
+    if file and not text and is_svmlight(file):
+        parts = list(_numeric_batches(file, n_threads, encoding))
+        whole = stacked(parts) if parts else None
+    else:
+        texts = list(map(_joined, _text_batches(file, Wanted(text), encoding)))
+        whole = pa.chunked_array(texts) if texts else None
+    if whole is None:
+        raise ValueError(f"{file or 'standard input'}: There are no rows.")
+    return whole
+
+
+def _joined(columns: list[pa.Array]) -> pa.Array:
+    if len(columns) == 1:
+        return columns[0]
+    from pyarrow import compute  # It is slow to import.
+
+    return compute.binary_join_element_wise(*columns, pa.scalar(" ", pa.large_string()))
+
+
+def _text_batches(file: Path | None, wanted: Wanted, encoding: str) -> Iterator[list[pa.Array]]:
+    wanted = wanted._replace(needs_labels=False)
+    tables = read_batches(file, wanted, encoding) if file else piped_lines(_standard_input(), wanted, encoding)
+    return (batch.inputs for batch in tables)
+
+
+def _numeric_batches(file: Path | None, n_threads: int, encoding: str) -> Iterator[Csr]:
+    if file:
+        return svmlight_batches(File(file, encoding), n_threads, rows_of)
+    return svmlight_batches(Pipe(_standard_input(), "standard input", encoding), 1, rows_of)
+
+
+def _standard_input() -> BufferedIOBase:
+    if sys.stdin.isatty():
+        note("Type one row in each line. Ctrl-D ends.")
+    return cast(BufferedIOBase, sys.stdin.buffer)
 
 
 def _reading_task(model: Any) -> str | None:

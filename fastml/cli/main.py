@@ -12,20 +12,25 @@ from typing import NoReturn
 import click
 
 import fastml
+from fastml.cli.cluster import cluster
 from fastml.cli.demo import demo
 from fastml.cli.explain import explain
 from fastml.cli.output import note
 from fastml.cli.predict import predict
+from fastml.cli.similar import similar
 from fastml.cli.test import test
 from fastml.cli.train import train
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
 
 
-@click.group(commands=[train, test, predict, explain, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[train, test, predict, explain, cluster, similar, demo],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(fastml.__version__, message="fastml %(version)s")
 def fastml_command() -> None:
-    """Train a text classifier on a file of labelled texts, test it, and use it.
+    """Train a text classifier on a file of labelled texts, test it, and use it. Or find groups and near-duplicates.
 
     To see it at work, run: fastml demo
     """

@@ -14,8 +14,13 @@ def only_one(context: click.Context, option: click.Parameter, columns: tuple[str
     return columns[0] if columns else None
 
 
+def file_or_stdin(context: click.Context, option: click.Parameter, file: Path | None) -> Path | None:
+    return None if file == Path("-") else file
+
+
 model = click.argument("model_path", metavar="MODEL", type=FILE)
 files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
+optional_file = click.argument("file", type=FILE, required=False, callback=file_or_stdin)
 text = click.option("--text", metavar="COLUMN", multiple=True, help="A column of texts. It may repeat.")
 category = click.option(
     "--category", metavar="COLUMN", multiple=True, help="A column whose cells are taken whole. It may repeat."
@@ -24,6 +29,7 @@ label = click.option("--label", metavar="COLUMN", multiple=True, callback=only_o
 encoding = click.option(
     "--encoding", metavar="NAME", default="utf-8", help="The encoding of the input, such as cp1252.  [default: utf-8]"
 )
+seed = click.option("--seed", metavar="N", type=click.IntRange(0, 2**32 - 1), default=0, help="The random seed.")
 threads = click.option(
     "--threads", metavar="N", type=click.IntRange(1, 1024), help="The number of threads.  [default: every core]"
 )

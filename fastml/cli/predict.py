@@ -12,7 +12,7 @@ from fastml.core.progress import progress_bar
 
 @click.command()
 @options.model
-@click.argument("file", type=options.FILE, required=False)
+@options.optional_file
 @click.option("--top", metavar="K", type=click.IntRange(1), help="Print the K most probable labels of each row.")
 @click.option("--json", "as_json", is_flag=True, help="Print an object with the label and its probability.")
 @options.text
@@ -39,7 +39,6 @@ def predict(
     from fastml.cli.models import announcing_compilation, load_model
     from fastml.io.columns import Wanted
 
-    file = None if file == Path("-") else file
     if file is None and (text or category):
         raise click.UsageError("Standard input is read as plain lines, so --text and --category need a FILE.")
     # A bar would get in the way of answers on the terminal, and of a person who types.

@@ -54,7 +54,7 @@ def _check_memory(context: click.Context, option: click.Parameter, size: str | N
 @options.encoding
 @click.option("--char-ngrams", is_flag=True, help="Also use pieces of words, for names, codes and misspellings.")
 @click.option("--word-shapes", is_flag=True, help="Also use capitals and digits, as in URGENT and v1agra.")
-@click.option("--seed", metavar="N", type=click.IntRange(0, 2**32 - 1), default=0, help="The random seed.")
+@options.seed
 @options.threads
 def train(
     files: tuple[Path, ...],

@@ -84,7 +84,7 @@ class CpuEngine:
         def assign(members: Array) -> None:
             n_unsure = _keep_unsure(members, self._nearest, shifts, group_shifts, self._margins)
             if n_unsure:
-                scan.label(members[:n_unsure], self._nearest, None, self._margins)
+                scan.label(members[:n_unsure], self._nearest, margins=self._margins)
 
         scan.map(assign, self._n_threads)
         self._shifts = np.zeros_like(shifts)

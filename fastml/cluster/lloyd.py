@@ -38,7 +38,8 @@ def greedy_seeds(engine: Engine, weights: Array, n_clusters: int, rng: np.random
 
 
 def random_seeds(engine: Engine, weights: Array, n_clusters: int, rng: np.random.Generator) -> Array:
-    size = min(n_clusters, np.count_nonzero(odds := weights / weights.sum()))
+    odds = weights / weights.sum()
+    size = min(n_clusters, int(np.count_nonzero(odds)))
     return np.resize(rng.choice(len(weights), size, replace=False, p=odds), n_clusters)
 
 

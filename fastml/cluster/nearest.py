@@ -16,16 +16,18 @@ from fastml.cluster.centres import Centres
 from fastml.core.blas import single_threaded_blas
 from fastml.core.checks import checked_norms
 from fastml.core.jit import inlined, kernel
+from fastml.core.lanes import prefetch
 from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, column, row_blocks, span, with_data
 from fastml.core.threads import cut, parallel_map
-from fastml.core.tiles import multiply_some
+from fastml.core.tiles import AsStored, Tile, score_row, upcoming
 from fastml.pairwise.gaps import Doubt, doubt_for, is_in_doubt
 
 R = TypeVar("R")
 
 _DRIFT = 2.0**-42  # The relative error of a centre's size, which is kept up to date by differences.
 _WORTH_GATHERING = 0.75
+_CACHE_LINE, _CACHED_VALUES = 64, 2**18
 
 
 class Points(NamedTuple):
@@ -77,27 +79,31 @@ class Scan:
         _fill_gaps(self._points, members, self._products(members), self._targets, out)
         return out
 
-    def label(self, members: Array, labels: Array, gaps: Array | None, margins: Array | None) -> None:
+    def label(self, members: Array, labels: Array, gaps: Array | None = None, margins: Array | None = None) -> None:
         """Write each member's nearest centre and, if there is room for them, its gap and its margins."""
         room = np.empty((2, self._n_centres))
+        gaps = np.empty(0) if gaps is None else gaps  # None would be one more compilation.
+        margins = np.empty((0, 0), self._tile.values.dtype) if margins is None else margins
         _label(self._points, members, self._products(members), self._targets, room, labels, gaps, margins)
 
     def labels(self, n_threads: int) -> Array:
         """Each row's nearest centre, the first of equals."""
         labels = np.empty(len(self._points.norms), int32)
-        self.map(lambda members: self.label(members, labels, None, None), n_threads)
+        self.map(lambda members: self.label(members, labels), n_threads)
         return labels
 
     def nearest(self, n_threads: int) -> tuple[Array, Array]:
         """The labels, and the gaps to those centres."""
         labels, gaps = np.empty(len(self._points.norms), int32), np.empty(len(self._points.norms))
-        self.map(lambda members: self.label(members, labels, gaps, None), n_threads)
+        self.map(lambda members: self.label(members, labels, gaps), n_threads)
         return labels, gaps
 
     def _products(self, members: Array) -> Array:
         rows, table = self._points.rows, self._tile.values
         if isinstance(rows, Csr):
-            return multiply_some(rows, members, self._tile)
+            products = np.empty((len(members), table.shape[1]), table.dtype)
+            _multiply(rows, members, self._tile, products)
+            return products
         run = rows.table()[members[0] : members[-1] + 1]
         if len(members) < _WORTH_GATHERING * len(run):
             return rows.table()[members].astype(table.dtype, copy=False) @ table
@@ -116,9 +122,28 @@ def _normalise(rows: Rows, first: int, last: int, norms: Array, out: Array) -> N
         norms[i] = total
 
 
+@kernel
+def _multiply(rows: Csr, members: Array, tile: Tile, out: Array) -> None:
+    """Rare columns miss the cache, so they are fetched a row ahead. With many centres, that gains nothing."""
+    width = uint64(tile.values.shape[1])
+    is_waiting = width == len(tile.lanes) and tile.values.size > _CACHED_VALUES
+    for t in range(len(members)):
+        if is_waiting:
+            start, stop = span(rows, upcoming(members, t, 1))
+            for p in range(start, stop):
+                first = uint64(rows.indices[p]) * width
+                for lane in range(uint64(0), uint64(len(tile.lanes)), uint64(_CACHE_LINE // out.itemsize)):
+                    prefetch(tile.values, first + uint64(lane))
+                prefetch(tile.values, first + width - uint64(1))
+        score_row(rows, members, t, tile, AsStored(), out[t])
+
+
 @inlined
-def _direct_gap(rows: Rows, i: int, targets: _Targets, c: uint64) -> float:
-    (start, stop), scale, size = span(rows, i), targets.scales[c], targets.sizes[c]
+def _direct_gap(points: Points, i: int, targets: _Targets, c: uint64) -> float:
+    rows, scale, size = points.rows, targets.scales[c], targets.sizes[c]
+    if points.norms[i] == 0:  # So that spherical centres tie exactly.
+        return size
+    start, stop = span(rows, i)
     gap = covered = 0.0
     for p in range(start, stop):
         value = scale * targets.table[column(rows, p, start), c]
@@ -133,7 +158,7 @@ def _fill_gaps(points: Points, members: Array, products: Array, targets: _Target
         for c in range(uint64(len(targets.sizes))):
             sizes = points.norms[i] + targets.sizes[c]
             gap = sizes - 2 * targets.scales[c] * products[t, c]
-            out[t, c] = _direct_gap(points.rows, i, targets, c) if is_in_doubt(targets.doubt, gap, sizes) else gap
+            out[t, c] = _direct_gap(points, i, targets, uint64(c)) if is_in_doubt(targets.doubt, gap, sizes) else gap
 
 
 @kernel
@@ -144,8 +169,8 @@ def _label(
     targets: _Targets,
     room: Array,
     labels: Array,
-    gaps: Array | None,
-    margins: Array | None,
+    gaps: Array,
+    margins: Array,
 ) -> None:
     """Centre c is in group c mod G. A margin is at most how much farther a group's other centres are than the best."""
     lows, highs, n_centres = room[0], room[1], uint64(len(targets.sizes))
@@ -162,14 +187,14 @@ def _label(
         if n_rivals > 1:
             for c in range(n_centres):
                 if lows[c] <= high:
-                    lows[c] = highs[c] = _direct_gap(points.rows, i, targets, c)
+                    lows[c] = highs[c] = _direct_gap(points, i, targets, uint64(c))
             best = _lowest(highs)
         labels[i] = best
-        if gaps is not None:
+        if len(gaps):
             gap = (lows[best] + highs[best]) / 2
             is_doubtful = is_in_doubt(targets.doubt, gap, norm + targets.sizes[best])
-            gaps[i] = _direct_gap(points.rows, i, targets, best) if is_doubtful else gap
-        if margins is not None:
+            gaps[i] = _direct_gap(points, i, targets, best) if is_doubtful else gap
+        if len(margins):
             lows[best] = np.inf
             _fill_margins(lows, np.sqrt(max(highs[best], 0.0)), margins[i])
 
@@ -179,7 +204,7 @@ def _lowest(values: Array) -> uint64:
     best, lowest = uint64(0), values[0]
     for c in range(uint64(len(values))):
         if values[c] < lowest:
-            best, lowest = c, values[c]
+            best, lowest = uint64(c), values[c]
     return best
 
 

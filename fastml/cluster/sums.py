@@ -116,7 +116,7 @@ def _list_sums(rows: Rows, members: Array, tally: Tally) -> uint64:
         n_entries += stop - start
     if n_entries + n_entries >= uint64(rows.n_columns):
         for j in range(uint64(rows.n_columns)):
-            n_listed = _take(tally, j, n_listed)
+            n_listed = _take(tally, uint64(j), n_listed)
     else:
         for i in members:
             start, stop = span(rows, i)

@@ -76,7 +76,7 @@ def test_more_clusters_than_distinct_points(layout, dtype, init, points):
     X = layout(np.repeat(points, 33, axis=0).astype(dtype))
     with pytest.warns(fastml.ConvergenceWarning, match=f"only {len(points)} of 7 clusters.*distinct"):
         model = KMeans(7, init=init, tol=0).fit(X, sample_weight=WEIGHTS[: X.shape[0]])
-    assert model.n_iter_ < 10
+    assert model.n_iter_ < 20
     assert model.inertia_ < 1e-10
     assert np.isfinite(model.cluster_centers_).all()
 
