@@ -105,6 +105,9 @@ class Centres:
         outer = (after - before) ** 2 * squares + after**2 * steps
         return np.sqrt(np.maximum(outer + 2 * (after - before) * after * along, 0) + _ROUNDING * outer)
 
+    def drop_scratch(self) -> None:
+        self._tallies.clear()
+
     def _add_each(self, points: Rows, amount: float, n_threads: int) -> Array:
         numbers, ones = np.arange(len(self)), np.ones(len(self))
         moves = Moves(numbers, numbers, amount * ones)

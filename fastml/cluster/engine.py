@@ -112,6 +112,7 @@ class CpuEngine:
         return float(np.sum(shifts**2))
 
     def centres(self) -> Centres:
+        self._centres.drop_scratch()
         return self._centres
 
     def _zero_centres(self, n_clusters: int) -> Centres:
