@@ -16,17 +16,25 @@ _MODULE_OF = {
     "KMeans": "cluster.kmeans",
     "KNeighborsClassifier": "neighbors.voting",
     "KNeighborsRegressor": "neighbors.voting",
+    "KernelMatchingPursuitClassifier": "kernel_machines.pursuit",
+    "KernelMatchingPursuitRegressor": "kernel_machines.pursuit",
+    "KernelSGDClassifier": "kernel_machines.sgd",
+    "KernelSGDRegressor": "kernel_machines.sgd",
     "LinearRegression": "linear.least_squares",
     "LinearSVC": "linear.classifiers",
     "LogisticRegression": "linear.classifiers",
+    "MinimaxProbabilityMachine": "kernel_machines.minimax",
     "ModelFileError": "core.errors",
     "NearestNeighbors": "neighbors.search",
     "NotFittedError": "core.errors",
     "PCA": "decomposition.pca",
+    "RBFNetworkClassifier": "kernel_machines.rbf_network",
+    "RBFNetworkRegressor": "kernel_machines.rbf_network",
     "Ridge": "linear.least_squares",
     "SGDClassifier": "linear.sgd",
     "SGDRanker": "linear.ranker",
     "SGDRegressor": "linear.sgd",
+    "SVC": "kernel_machines.svc",
     "SparseClassifier": "sparse.estimators",
     "SparseRanker": "sparse.ranker",
     "SparseRegressor": "sparse.estimators",
@@ -64,6 +72,14 @@ if TYPE_CHECKING:
     from fastml.features.text_vectorizers import TextVectorizer as TextVectorizer
     from fastml.io.svmlight_reader import read_svmlight as read_svmlight
     from fastml.io.svmlight_writer import write_svmlight as write_svmlight
+    from fastml.kernel_machines.minimax import MinimaxProbabilityMachine as MinimaxProbabilityMachine
+    from fastml.kernel_machines.pursuit import KernelMatchingPursuitClassifier as KernelMatchingPursuitClassifier
+    from fastml.kernel_machines.pursuit import KernelMatchingPursuitRegressor as KernelMatchingPursuitRegressor
+    from fastml.kernel_machines.rbf_network import RBFNetworkClassifier as RBFNetworkClassifier
+    from fastml.kernel_machines.rbf_network import RBFNetworkRegressor as RBFNetworkRegressor
+    from fastml.kernel_machines.sgd import KernelSGDClassifier as KernelSGDClassifier
+    from fastml.kernel_machines.sgd import KernelSGDRegressor as KernelSGDRegressor
+    from fastml.kernel_machines.svc import SVC as SVC
     from fastml.linear.bayesian import BayesianRidge as BayesianRidge
     from fastml.linear.classifiers import LinearSVC as LinearSVC
     from fastml.linear.classifiers import LogisticRegression as LogisticRegression

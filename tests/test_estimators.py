@@ -34,18 +34,26 @@ CASES = {
     "BayesianRidge": ({}, ROWS, CODES * 0.5),
     "DictVectorizer": ({}, [{"size": i, "kind": label} for i, label in enumerate(LABELS)], None),
     "HashingVectorizer": ({}, TEXTS, None),
-    "KMeans": ({}, ROWS, None),
+    "KMeans": ({"n_clusters": 20}, ROWS, None),
     "KNeighborsClassifier": ({}, ROWS, CODES),
     "KNeighborsRegressor": ({}, ROWS, CODES * 0.5),
+    "KernelMatchingPursuitClassifier": ({"n_candidates": 300}, ROWS, CODES),
+    "KernelMatchingPursuitRegressor": ({"n_candidates": 300}, ROWS, CODES * 0.5),
+    "KernelSGDClassifier": ({"loss": "log_loss", "max_iter": 2, "tol": None}, ROWS, CODES),
+    "KernelSGDRegressor": ({"max_iter": 2, "tol": None}, ROWS, CODES * 0.5),
     "LinearRegression": ({}, ROWS, CODES * 0.5),
     "LinearSVC": ({}, ROWS, CODES),
     "LogisticRegression": ({}, ROWS, CODES),
+    "MinimaxProbabilityMachine": ({"n_components": 50}, ROWS, CODES),
     "NearestNeighbors": ({}, ROWS, CODES),
     "PCA": ({"n_components": 5}, ROWS, None),
+    "RBFNetworkClassifier": ({"n_centers": 10}, ROWS, CODES),
+    "RBFNetworkRegressor": ({"n_centers": 10}, ROWS, CODES * 0.5),
     "Ridge": ({}, ROWS, CODES * 0.5),
     "SGDClassifier": ({"loss": "log_loss"}, ROWS, CODES),
     "SGDRanker": ({}, ROWS, CODES),
     "SGDRegressor": ({}, ROWS, CODES * 0.5),
+    "SVC": ({"probability": True}, ROWS, CODES),
     "SparseClassifier": ({}, ROWS, CODES),
     "SparseRanker": ({}, ROWS, CODES),
     "SparseRegressor": ({}, ROWS, CODES * 0.5),
@@ -53,6 +61,7 @@ CASES = {
     "TextRegressor": ({}, TEXTS, [float(label[6:]) for label in LABELS]),
     "TextVectorizer": ({"kl_power": 0.25}, TEXTS, LABELS),
 }
+FOR_FEW_ROWS = {"KMeans": {"n_clusters": 2}}
 NUMERIC = [name for name, (_, X, _) in CASES.items() if X is ROWS]
 SMALL, SMALL_CODES = wide_rows(60, 400)
 SMALL.data *= np.linspace(0.9, 1.1, SMALL.nnz)  # Or rows that share nothing would tie as neighbours.
@@ -75,7 +84,7 @@ def fitted(request):
 
 @pytest.fixture(params=NUMERIC)
 def numeric(request):
-    return getattr(fastml, request.param)()
+    return getattr(fastml, request.param)(**FOR_FEW_ROWS.get(request.param, {}))
 
 
 @pytest.fixture(params=[name for name in NUMERIC if issubclass(getattr(fastml, name), LinearScorer)])
@@ -129,7 +138,18 @@ def test_a_row_alone_gets_what_it_gets_in_a_batch(fitted):
         assert_allclose(outputs(model, X[5:6]), outputs(model, X)[5:6], rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["LogisticRegression", "SGDClassifier", "SparseClassifier", "TextClassifier"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "KNeighborsClassifier",
+        "KernelSGDClassifier",
+        "LogisticRegression",
+        "SGDClassifier",
+        "SVC",
+        "SparseClassifier",
+        "TextClassifier",
+    ],
+)
 @pytest.mark.parametrize("n_classes", [2, 20])
 def test_probabilities_sum_to_one_and_agree_with_predict(name, n_classes):
     params, X, y = CASES[name]
@@ -211,9 +231,10 @@ def test_they_work_in_pipelines_and_searches():
 
 
 def failures_shared_with_scikit_learn(estimator):
-    """A weight of 2 is one large step, where a repeated row is two small ones."""
+    """A row of weight 2 is drawn, or stepped on, differently from two rows."""
     checks = [f"check_sample_weight_equivalence_on_{layout}_data" for layout in ("dense", "sparse")]
-    return dict.fromkeys(checks, "as in scikit-learn") if type(estimator).__name__.startswith(("SGD", "Sparse")) else {}
+    depends_on_order = type(estimator).__name__.startswith(("SGD", "Sparse", "KernelSGD", "SVC", "KMeans"))
+    return dict.fromkeys(checks, "as in scikit-learn") if depends_on_order else {}
 
 
 @pytest.mark.filterwarnings("ignore::fastml.ConvergenceWarning")

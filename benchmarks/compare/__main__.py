@@ -7,9 +7,11 @@ from pathlib import Path
 import click
 
 from benchmarks.compare import (
+    clustering,
     commands,
     costs,
     decomposition,
+    kernel_machines,
     label_sets,
     large,
     ranking,
@@ -38,6 +40,9 @@ SECTIONS = {
     "neighbours": similarity.neighbours,
     "search-memory": similarity.search_memory,
     "near-duplicates": similarity.near_duplicates,
+    "kmeans": clustering.sparse_rows,
+    "kmeans-dense": clustering.dense_rows,
+    "svc": kernel_machines.support_vectors,
     "pca": decomposition.pca,
     "bayesian-ridge": decomposition.bayesian_ridge,
     "memory": costs.memory,

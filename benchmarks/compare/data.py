@@ -88,7 +88,16 @@ def review_vectorizer(data: Data) -> fastml.TextVectorizer:
 
 
 def fashion_mnist() -> list[np.ndarray]:
-    """The training and the test images as float32 rows, from where Debian's dataset-fashion-mnist puts them."""
+    """The training and the test images as float32 rows."""
+    return [pixels.reshape(-1, 28 * 28).astype(np.float32) for pixels in _fashion_files("images-idx3", 16)]
+
+
+def fashion_labels() -> list[np.ndarray]:
+    return _fashion_files("labels-idx1", 8)
+
+
+def _fashion_files(kind: str, header_bytes: int) -> list[np.ndarray]:
+    """From where Debian's dataset-fashion-mnist puts them."""
     folder = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
-    files = (gzip.decompress((folder / f"{part}-images-idx3-ubyte.gz").read_bytes()) for part in ("train", "t10k"))
-    return [np.frombuffer(file, np.uint8, offset=16).reshape(-1, 28 * 28).astype(np.float32) for file in files]
+    files = (gzip.decompress((folder / f"{part}-{kind}-ubyte.gz").read_bytes()) for part in ("train", "t10k"))
+    return [np.frombuffer(file, np.uint8, offset=header_bytes) for file in files]

@@ -1,15 +1,12 @@
 """`SVC` beside scikit-learn's, which is LIBSVM."""
 
-import gzip
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 from sklearn.svm import SVC
 
 import fastml
-from benchmarks.compare.data import LARGE_SETS, Data, fashion_mnist, float32_rows
+from benchmarks.compare.data import LARGE_SETS, Data, fashion_labels, fashion_mnist, float32_rows
 from benchmarks.compare.measure import timed, timed_fastml
 from benchmarks.compare.report import RACE_COLUMNS, Table, at_most, race
 
@@ -46,13 +43,8 @@ def _problems(data: Data) -> Iterator[tuple]:
     for name in LARGE_SETS:
         (train, test), (X, X_test) = data.splits(name), float32_rows(data, name)
         yield name, _TEXT_FLOOR, _drawn(X, train.labels, _N_TRAIN), _drawn(X_test, test.labels, _N_TEST)
-    (X, X_test), (y, y_test) = fashion_mnist(), map(_fashion_labels, ("train", "t10k"))
+    (X, X_test), (y, y_test) = fashion_mnist(), fashion_labels()
     yield "Fashion-MNIST", 1, _drawn(X, y, _N_TRAIN // data.every), _drawn(X_test, y_test, _N_TEST // data.every)
-
-
-def _fashion_labels(part: str) -> np.ndarray:
-    file = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"), f"{part}-labels-idx1-ubyte.gz")
-    return np.frombuffer(gzip.decompress(file.read_bytes()), np.uint8, offset=8)
 
 
 def _drawn(X, y: np.ndarray, size: int) -> tuple:

@@ -189,6 +189,15 @@ def softmax(scores: Array) -> Array:
     return odds
 
 
+def smoothed_targets(codes: Array, class_sizes: Array) -> Array:
+    """Platt's targets, which add two mistakes in all: a model that made none must still not claim certainty."""
+    n_classes = len(class_sizes)
+    doubts = (2 / n_classes / (class_sizes + 2))[codes]
+    targets = np.repeat(doubts[:, None] / (n_classes - 1), n_classes, axis=1)
+    targets[np.arange(len(codes)), codes] = 1 - doubts
+    return targets
+
+
 def class_scores(scores: Array) -> Array:
     """One column for each class. A single column, which is the second of two classes against the first, is split."""
     return scores * _HALVES if scores.shape[1] == 1 else scores

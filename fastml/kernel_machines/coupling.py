@@ -6,7 +6,7 @@ a margin of 0 against itself (Price et al. 1994). No offset is fitted, so a pair
 
 import numpy as np
 
-from fastml.core.losses import Softmax, softmax
+from fastml.core.losses import Softmax, smoothed_targets, softmax
 from fastml.core.memory import Array
 
 _LOG_SLOPES = (-3.0, 9.0)
@@ -16,10 +16,7 @@ def fit_slope(held_margins: Array, codes: Array, weights: Array) -> float:
     """The most likely slope, given each item's out-of-fold margins of its own class against every class."""
     from scipy.optimize import minimize_scalar
 
-    # Two mistakes are added, as Platt (1999) does, so that a machine that made none does not claim certainty.
-    n_classes = held_margins.shape[1]
-    doubts = 2 / n_classes / (np.bincount(codes)[codes, None] + 2)
-    targets = np.where(codes[:, None] == np.arange(n_classes), 1 - doubts, doubts / (n_classes - 1))
+    targets = smoothed_targets(codes, np.bincount(codes, minlength=held_margins.shape[1]))
 
     def loss(log_slope: float) -> float:
         return float((weights * Softmax().value(-np.exp(log_slope) * held_margins, targets)).sum())

@@ -16,9 +16,9 @@ from fastml.core.threads import checkpoint
 from fastml.core.tiles import output_groups
 from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.cache import KernelCache
-from fastml.linear.descent import PowerSchedule, Schedule, SelfTuningSchedule, StepRule, damping, step_size
+from fastml.linear.descent import StepRule, damping, step_size
 from fastml.linear.outputs import Numbers, Outputs, cost, in_groups, target
-from fastml.linear.sgd_run import Plan, unit_reach
+from fastml.linear.sgd_run import Plan, schedule_for, unit_reach
 
 _BLOCK = 1024
 _DIVERGED, _NEGATIVE_BEYOND_ROUNDING = 1e12, 0.01
@@ -45,7 +45,8 @@ class KernelRun:
         """Step through the items, and return the objective for each output, as it was on the way."""
         plan = self._plan
         constant_norm = plan.has_intercept * (0.1 * self._typical_norm if plan.learning_rate == "auto" else 1.0)
-        rule = StepRule(plan.loss, self._schedule(), None, plan.l2, constant_norm, math.inf)
+        reach = self._reach * ((self.spread or 1.0) / math.sqrt(self._typical_norm))
+        rule = StepRule(plan.loss, schedule_for(plan, self.pace, reach), None, plan.l2, constant_norm, math.inf)
         with np.errstate(over="ignore", invalid="ignore"):
             loss = sum(self._descend(block, rule) for block in np.array_split(order, -(-len(order) // _BLOCK)))
             penalty = 0.5 * plan.l2 * (self.coefficients * self._scores).sum()
@@ -80,15 +81,6 @@ class KernelRun:
         self._scores += self._cache.combine(block, changes, [range(self._scores.shape[1])], self._plan.n_threads)
         self._n_steps += len(block)
         return loss
-
-    def _schedule(self) -> Schedule:
-        plan = self._plan
-        if plan.learning_rate == "auto":
-            reach = self._reach * ((self.spread or 1.0) / math.sqrt(self._typical_norm))
-            return SelfTuningSchedule(self.pace, reach, plan.l2)
-        if plan.learning_rate == "optimal":
-            return PowerSchedule(1 / plan.alpha, 1.0, plan.alpha**-0.75 - 1)
-        return PowerSchedule(plan.eta0 * self.pace, plan.power_t * (plan.learning_rate == "invscaling"), 0.0)
 
 
 @kernel

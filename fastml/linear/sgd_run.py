@@ -132,16 +132,19 @@ class Run:
         )
 
     def _schedule(self, typical_norm: float) -> Schedule:
-        plan = self._plan
-        match plan.learning_rate:
-            case "auto":
-                reach = unit_reach(self._rows.n_columns) * ((self._memory.spread or 1.0) / math.sqrt(typical_norm))
-                return SelfTuningSchedule(self.pace, reach, 0.0 if self._standardiser else plan.l2)
-            case "optimal":  # Bottou's: the first step is as large as a typical weight, alpha^(-1/4).
-                return PowerSchedule(1 / plan.alpha, 1.0, plan.alpha**-0.75 - 1)
-            case "invscaling":
-                return PowerSchedule(plan.eta0, plan.power_t, 0.0)
-        return PowerSchedule(plan.eta0 * self.pace, 0.0, 0.0)
+        reach = unit_reach(self._rows.n_columns) * ((self._memory.spread or 1.0) / math.sqrt(typical_norm))
+        return schedule_for(self._plan._replace(l2=0.0) if self._standardiser else self._plan, self.pace, reach)
+
+
+def schedule_for(plan: Plan, pace: float, reach: float) -> Schedule:
+    match plan.learning_rate:
+        case "auto":
+            return SelfTuningSchedule(pace, reach, plan.l2)
+        case "optimal":  # Bottou's: the first step is as large as a typical weight, alpha^(-1/4).
+            return PowerSchedule(1 / plan.alpha, 1.0, plan.alpha**-0.75 - 1)
+        case "invscaling":
+            return PowerSchedule(plan.eta0, plan.power_t, 0.0)
+    return PowerSchedule(plan.eta0 * pace, 0.0, 0.0)
 
 
 def unit_reach(n_columns: int) -> float:

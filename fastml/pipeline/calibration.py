@@ -99,15 +99,6 @@ def _rise(margins: Array, low: float, high: float) -> Array:
     return np.clip(margins, low, high) - np.clip(0, low, high)
 
 
-def smoothed_targets(codes: Array, class_sizes: Array) -> Array:
-    """Platt's targets, which add two mistakes in all: a model that made none must still not claim certainty."""
-    n_classes = len(class_sizes)
-    doubts = (2 / n_classes / (class_sizes + 2))[codes]
-    targets = np.repeat(doubts[:, None] / (n_classes - 1), n_classes, axis=1)
-    targets[np.arange(len(codes)), codes] = 1 - doubts
-    return targets
-
-
 def _derivatives(
     terms: Array, probabilities: Array, targets: Array, weights: Array, n_offsets: int
 ) -> tuple[Array, Array]:

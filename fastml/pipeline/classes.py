@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.core.labels import owners
-from fastml.core.losses import class_scores, softmax
+from fastml.core.losses import class_scores, smoothed_targets, softmax
 from fastml.core.memory import Array
 from fastml.core.targets import are_hardly_classes, weigh_classes
 from fastml.evaluation.metrics import accuracy, macro_f1
 from fastml.linear.outputs import OneVsRest, one_vs_rest
-from fastml.pipeline.calibration import Calibration, Expectation, calibrate, smoothed_targets
+from fastml.pipeline.calibration import Calibration, Expectation, calibrate
 from fastml.pipeline.examples import Examples
 from fastml.pipeline.tasks import FEWEST_TO_CALIBRATE, MOST_MARGINS, Task, check_labels_are_known, log_odds
 

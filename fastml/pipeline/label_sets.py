@@ -7,9 +7,10 @@ from numpy import uint64
 
 from fastml.core.jit import kernel
 from fastml.core.labels import owners
+from fastml.core.losses import smoothed_targets
 from fastml.core.memory import Array
 from fastml.linear.outputs import Memberships
-from fastml.pipeline.calibration import Calibration, Expectation, calibrate, smoothed_targets
+from fastml.pipeline.calibration import Calibration, Expectation, calibrate
 from fastml.pipeline.examples import Examples
 from fastml.pipeline.tasks import FEWEST_TO_CALIBRATE, MOST_MARGINS, Task, check_labels_are_known, log_odds
 
