@@ -31,7 +31,7 @@ from tests.text.corpus import corpus
 ROWS, CODES = wide_rows(2000, 15_000, n_classes=20, dtype=np.float32)
 TEXTS, LABELS = corpus(3000, n_classes=20, length=200)
 CASES = {
-    "BayesianRidge": ({}, ROWS, CODES * 0.5),
+    "BayesianRidge": ({}, ROWS[:700], CODES[:700] * 0.5),
     "DictVectorizer": ({}, [{"size": i, "kind": label} for i, label in enumerate(LABELS)], None),
     "HashingVectorizer": ({}, TEXTS, None),
     "KMeans": ({"n_clusters": 20}, ROWS, None),
@@ -62,7 +62,7 @@ CASES = {
     "TextVectorizer": ({"kl_power": 0.25}, TEXTS, LABELS),
 }
 FOR_FEW_ROWS = {"KMeans": {"n_clusters": 2}}
-NUMERIC = [name for name, (_, X, _) in CASES.items() if X is ROWS]
+NUMERIC = [name for name, (_, X, _) in CASES.items() if sp.issparse(X)]
 SMALL, SMALL_CODES = wide_rows(60, 400)
 SMALL.data *= np.linspace(0.9, 1.1, SMALL.nnz)  # Or rows that share nothing would tie as neighbours.
 

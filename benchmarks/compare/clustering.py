@@ -20,8 +20,9 @@ def sparse_rows(data: Data) -> Table:
         "KMeans on text",
         "20 clusters of float32 rows from `TfidfVectorizer`, from the same starting centres, which are the means of a "
         "random partition. Each library runs to its default stop. The peer is scikit-learn's `KMeans`, with the same "
-        "threads. It rounds differently, and a row that changes sides on a near tie takes others along.",
-        ["Data", *RACE_COLUMNS, "Rounds", "Peer's rounds", "Same cluster", "Inertia / peer's"],
+        "threads. It rounds differently, and a row that changes sides on a near tie takes others along. "
+        "The last column repeats the comparison on float64 rows, where such ties are rare.",
+        ["Data", *RACE_COLUMNS, "Rounds", "Peer's rounds", "Same cluster", "Inertia / peer's", "Same in float64"],
     )
     for name in LARGE_SETS:
         X, _ = float32_rows(data, name)
@@ -30,7 +31,9 @@ def sparse_rows(data: Data) -> Table:
         ours, peer = timed_fastml(fastml.KMeans(**params), "fit", X), timed(KMeans(**params).fit, X)
         model, theirs = ours[0].result, peer.result
         agreement = _agreement(model, X, theirs.labels_, theirs.cluster_centers_)
-        table.add(name, *race(ours, peer.seconds, 8), model.n_iter_, theirs.n_iter_, *agreement)
+        precise = (kind(**params).fit(X.astype(np.float64)).labels_ for kind in (fastml.KMeans, KMeans))
+        same = f"{np.equal(*precise).mean():.2%}"
+        table.add(name, *race(ours, peer.seconds, 8), model.n_iter_, theirs.n_iter_, *agreement, same)
     return table
 
 

@@ -45,6 +45,15 @@ def is_ranker(estimator: Any) -> bool:
     return getattr(last_step(estimator)[1], "_is_ranker", False)
 
 
+def takes_precomputed(estimator: Any) -> bool:
+    """Whether X is a matrix of kernel values or distances between the rows."""
+    if hasattr(estimator, "named_steps"):
+        return takes_precomputed(estimator.steps[0][1])
+    if isinstance(estimator, Estimator):  # Asking for our own tags would import scikit-learn.
+        return getattr(estimator, "kernel", None) == "precomputed"
+    return hasattr(estimator, "__sklearn_tags__") and estimator.__sklearn_tags__().input_tags.pairwise
+
+
 def is_classifier(estimator: Any) -> bool | None:
     """None if the estimator does not say."""
     _, last = last_step(estimator)

@@ -14,12 +14,12 @@ from fastml.core.parameters import JOBS, Rule, one_of, whole
 from fastml.core.progress import progress_bar
 from fastml.core.targets import are_hardly_classes, check_weights
 from fastml.core.threads import parallel_map, thread_count
-from fastml.evaluation.estimators import clone_with, is_classifier, is_ranker, last_step
+from fastml.evaluation.estimators import clone_with, is_classifier, is_ranker, last_step, takes_precomputed
 from fastml.evaluation.folds import Fold, Shuffler, even_folds, forward_folds, given_folds, group_folds
 from fastml.evaluation.keys import groups_of, is_table, labels_of, periods_of, strata_of
 from fastml.evaluation.results import spelled
 from fastml.evaluation.scoring import MEASURES, Data, Measure, own_score
-from fastml.evaluation.subsets import count_rows, indexable
+from fastml.evaluation.subsets import count_rows, indexable, is_sparse
 
 Scoring: TypeAlias = str | Callable[[Any, Any, Any], float] | None
 
@@ -132,8 +132,18 @@ class Experiment:
         training = self.data.take(train)
         if self.groups is not None and len(np.unique(train)) < len(train):
             training = dataclasses.replace(training, groups=_copies_apart(self.groups, train))
+        held = self.data.take(test)
+        if takes_precomputed(clone_with(self.estimator, params)):
+            training, held = (self._against(data, train) for data in (training, held))
         model = self.fit(params, training)
-        return [self._score(model, data) for data in [self.data.take(test), *[training] * scores_training]]
+        return [self._score(model, data) for data in [held, *[training] * scores_training]]
+
+    def _against(self, data: Data, train: Array) -> Data:
+        """The columns of a precomputed matrix are rows too."""
+        table = data.X if is_sparse(data.X) else np.asarray(data.X)
+        if table.shape[1:] != (self.n_rows,):
+            raise ValueError(f"A precomputed X must be square, of {self.n_rows:,} by {self.n_rows:,}.")
+        return dataclasses.replace(data, X=table[:, train])
 
     def _score(self, model: Any, data: Data) -> float:
         if data.weights is not None and not data.weights.any():

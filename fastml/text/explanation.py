@@ -47,7 +47,7 @@ def contributions(
 
 def _words(text: str, count: Callable[[list[str]], Counts], worth: Array, rules: TokenRules) -> list[tuple[str, float]]:
     """Each distinct word, as first spelled, with the shares of all its occurrences."""
-    spans = _word_spans(text)
+    spans = word_spans(text)
     totals: dict[tuple[int, ...], tuple[str, float]] = {}
     for (start, stop), share in zip(spans, _shares(text, spans, count, worth, rules).tolist(), strict=True):
         word = text[start:stop]
@@ -57,7 +57,7 @@ def _words(text: str, count: Callable[[list[str]], Counts], worth: Array, rules:
     return list(totals.values())
 
 
-def _word_spans(text: str) -> list[tuple[int, int]]:
+def word_spans(text: str) -> list[tuple[int, int]]:
     """Where each token starts and stops. The tokens of a single character, such as ½, stay together."""
     spans: list[tuple[int, int]] = []
     previous = 0

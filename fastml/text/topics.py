@@ -17,7 +17,7 @@ from fastml.core.rows import Csr
 from fastml.core.tiles import multiply, reading_tile
 from fastml.features.counting import TokenRules, count_ngrams
 from fastml.features.text_vectorizers import TextVectorizer
-from fastml.text.explanation import _word_spans
+from fastml.text.explanation import word_spans
 from fastml.text.likeness import has_words, without_unused_columns
 
 _MOST_WORDS, _MOST_CANDIDATES, _MOST_LETTERS = 10, 30, 30
@@ -130,7 +130,7 @@ def _spelled(columns: list[Array], texts: Any, rows: csr_array, keys: Array) -> 
     for j, ends in zip(wanted.tolist(), pairwise(holders.indptr), strict=True):
         candidates = holders.indices[slice(*ends)]
         piece = _first_holding(texts[candidates[lengths[candidates].argmin()]].as_py().split(), keys[j])
-        word = _first_holding([piece[start:stop] for start, stop in _word_spans(piece)], keys[j])
+        word = _first_holding([piece[start:stop] for start, stop in word_spans(piece)], keys[j])
         if any(map(str.isalnum, word)) and len(word) <= _MOST_LETTERS:
             word_of[j] = word.lower()
     return [[word_of[j] for j in own.tolist() if j in word_of] for own in columns]

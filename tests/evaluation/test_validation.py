@@ -17,6 +17,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 import fastml
 from fastml import bootstrap_score, cross_validate
@@ -313,3 +314,13 @@ def test_every_form_of_label_sets_scores_alike(scoring):
 
 def test_a_bootstrap_counts_draws():
     assert repr(bootstrap_score(GaussianNB(), X, TARGETS["two"], n_resamples=2)).endswith("over 2 draws")
+
+
+@pytest.mark.parametrize("kind", [fastml.SVC, SVC])
+def test_a_precomputed_kernel_is_cut_by_rows_and_columns(kind):
+    table = np.random.default_rng(0).normal(size=(60, 3))
+    labels = table[:, 0] > 0.5 * table[:, 1] ** 2
+    direct = fastml.cross_validate(kind(kernel="linear"), table, labels, cv=3)
+    assert fastml.cross_validate(kind(kernel="precomputed"), table @ table.T, labels, cv=3).mean == direct.mean
+    with pytest.raises(ValueError, match="must be square"):
+        fastml.cross_validate(kind(kernel="precomputed"), table, labels, cv=3)

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fastml.features.counting import Counts
 from fastml.features.numbered import count_low_numbers, key_of
 from fastml.features.vocabulary import (
     Vocabulary,
@@ -58,7 +59,8 @@ def test_bad_keys_are_refused(keys):
 @pytest.mark.parametrize("largest", [5000, 2**31])
 def test_numbered_columns_are_counted_alike_with_and_without_partitions(largest):
     numbers = np.append(np.random.default_rng(0).zipf(1.2, 5_000_000) % 5000 + 1, largest).astype(np.uint64)
-    blocks = list(map(block_of, np.array_split(key_of(numbers), 3)))
+    parts = np.array_split(key_of(numbers).astype(np.uint32), 3)
+    blocks = [Counts(np.arange(len(keys) + 1, dtype=np.uint64), keys, np.ones(len(keys), np.float32)) for keys in parts]
     assert (count_low_numbers([block.indices for block in blocks], 2) is None) == (largest > 5000)
     expected = commonest_keys([partition_keys(blocks, 1)], 2, 3000, 1, 1)
     assert all(map(np.array_equal, commonest_keys_in_memory(blocks, 2, 3000, 1, 2), expected))

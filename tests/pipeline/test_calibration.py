@@ -4,13 +4,14 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
+from fastml.core.losses import smoothed_targets
 from fastml.pipeline import calibration
 from fastml.sparse.training import SparseLearner
 from fastml.text.training import TextLearner
 
 
 def calibrate(margins, codes, weights, expected=TextLearner.expected):
-    targets = calibration.smoothed_targets(codes, np.bincount(codes))
+    targets = smoothed_targets(codes, np.bincount(codes))
     return calibration.calibrate(margins, targets, weights, expected)
 
 
