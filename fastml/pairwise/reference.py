@@ -49,14 +49,14 @@ class Reference:
         return self._sparse_twin if isinstance(left, Csr) and isinstance(self.rows, Dense) else self
 
     def map(self, left: Rows, work: Callable[["Block"], R], n_threads: int) -> Generator[R, None, None]:
-        """`work` for each block of the rows on the left, in order. The blocks do not depend on the threads."""
+        """`work` for each block of the rows on the left, in order. No tile's values depend on the threads."""
         own, norms = self.facing(left), checked_norms(left, n_threads, self.dtype)
 
         def run(members: range) -> R:
             rows = left.between(members.start, members.stop)
             return work(Block(own, members, own.measure(rows, norms[members.start : members.stop], 1)))
 
-        blocks = own._blocks(left)
+        blocks = own._blocks(left, n_threads)
         with single_threaded_blas() if own._uses_blas else nullcontext():
             yield from parallel_stream(run, blocks, min(n_threads, len(blocks)))
 
@@ -97,11 +97,13 @@ class Reference:
     def _sparse_twin(self) -> "Reference":
         return Reference(self.rows.sparse(), self.metric, self._n_threads)
 
-    def _blocks(self, left: Rows) -> list[range]:
+    def _blocks(self, left: Rows, n_threads: int) -> list[range]:
         """Blocks fill a tile, unless that leaves too few for the threads, or gives them too many entries."""
         kind = BlasProduct if self._uses_blas else InvertedIndex
         in_a_tile = min(kind.block_rows * kind.width // min(self.rows.n_rows, kind.width), _MOST_BLOCK_ROWS)
-        n_rows = min(max(left.n_rows // _ENOUGH_BLOCKS + 1, in_a_tile // 8), in_a_tile)
+        # BLAS rounds by the shape of its blocks. The index does not, and reads all its panels for each block.
+        fewest = in_a_tile // 8 if self._uses_blas else min(kind.block_rows, max(-(-left.n_rows // n_threads), 32))
+        n_rows = min(max(left.n_rows // _ENOUGH_BLOCKS + 1, fewest), in_a_tile)
         row_work = len(left.data) // left.n_rows + 1
         most_entries = BLOCK_ENTRIES * (8 if self._uses_blas else 1)
         work = left.work() + np.arange(left.n_rows + 1, dtype=np.uint64) * np.uint64(4 * row_work)
