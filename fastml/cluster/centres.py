@@ -4,13 +4,13 @@ Text has so many columns that a pass over the centres costs as much as a pass ov
 a table times a scale, and a change in its total weight changes only the scale.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from fastml.cluster.sums import Moves, Tally, add_moves, rescale
+from fastml.core.lazy import lazy
 from fastml.core.memory import Array, aligned_zeros, check_fits, read_only
 from fastml.core.model_file import State
 from fastml.core.rows import Rows
@@ -70,7 +70,7 @@ class Centres:
         """The centres' squared lengths."""
         return np.sign(self.squares) if self.spherical else self.squares * self.scales() ** 2
 
-    @cached_property
+    @lazy
     def matrix(self) -> Array:
         """A copy with one row for each centre."""
         return read_only((self.table[:, : len(self)] * self.scales().astype(self.table.dtype)).T)

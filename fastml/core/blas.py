@@ -1,6 +1,7 @@
 """Dense products on fastml's own threads."""
 
 import functools
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -34,3 +35,15 @@ def single_threaded_blas() -> Iterator[None]:
 @functools.cache
 def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
+
+
+def _forget_other_threads() -> None:
+    """A forked child has none of them, so they would never leave."""
+    global _lock
+    _lock = threading.Lock()
+    _callers.clear()
+    _limit.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)

@@ -77,6 +77,9 @@ def _encode(value: Any, name: str, arrays: list[Array]) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in _PLAIN_KINDS:
         arrays.append(np.asarray(value, value.dtype.newbyteorder("<"), order="C"))
         return {"array": len(arrays) - 1}
+    if type(value).__module__.startswith("scipy.sparse"):
+        rows = value.tocsr()
+        return {"sparse": _encode([rows.data, rows.indices, rows.indptr, rows.shape], name, arrays)}
     if isinstance(value, type | np.dtype) and value in (np.float32, np.float64, float):
         return {"dtype": np.dtype(value).name}
     if type(value) is _public_class(type(value).__name__):
@@ -161,6 +164,12 @@ def _decode(node: Any, archive: zipfile.ZipFile, used: set[int]) -> Any:
         case "array", int(number) if number not in used:
             used.add(number)
             return _read_array(archive, archive.getinfo(f"{number}.npy"))
+        case "sparse", [data, indices, indptr, shape]:
+            from scipy.sparse import csr_array
+
+            matrix = csr_array((data, indices, indptr), shape)
+            matrix.check_format()
+            return matrix
         case "dtype", "float32" | "float64" as name:
             return np.dtype(name).type
         case "model", [str(name), dict(params), dict(state)] if _public_class(name):

@@ -1,7 +1,6 @@
 """A file or a pipe as blocks of whole lines of valid UTF-8, and errors that say where in it they arose."""
 
 import codecs
-import functools
 import os
 import weakref
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ import pyarrow as pa
 from fastml.core.errors import DataFileError as DataFileError
 from fastml.core.errors import warn
 from fastml.core.files import StrPath
+from fastml.core.lazy import lazy
 from fastml.core.spill import Spill
 
 MAX_ROW_BYTES = 2**26
@@ -162,7 +162,7 @@ class File(Source):
         """The bytes as they are stored."""
         return pa.PythonFile(self._path.open("rb") if self._copy is None else self._copy.reader(), "r")
 
-    @functools.cached_property
+    @lazy
     def head(self) -> Block:
         """The first few hundred kilobytes, from which to tell the format."""
         return Block(b"".join(block.data for block in islice(self.blocks(_HEAD_BYTES), 2)), 1)

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastml.core.blas import single_threaded_blas
+from fastml.core.centring import centre_of
 from fastml.core.checks import MAX_COLUMNS, checked_norms, column_names
 from fastml.core.estimator import Classifier, Regressor
 from fastml.core.fitted_rows import RowEstimator
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FINITE, NONE, NOT_NEGATIVE, POSITIVE, Rule, one_of, parameter, whole
-from fastml.core.rows import BLOCK_ENTRIES, Dense, Rows
+from fastml.core.rows import BLOCK_ENTRIES, Dense, Rows, in_precision
 from fastml.core.targets import check_labels, check_two_classes, encode_labels
 from fastml.kernel_machines.basis import (
     TEXT_KERNELS,
@@ -31,6 +32,7 @@ from fastml.pairwise.metrics import FUNCTION
 
 KERNEL = KERNEL_NAME | one_of(*TEXT_KERNELS, "precomputed") | FUNCTION
 _OPTIONS = NONE | Rule("a dict", lambda x: isinstance(x, Mapping))
+_FAR_OUT = 100
 _MOST_BLOCK_BYTES, _MOST_BLOCK_ROWS = 2**27, 2048
 
 
@@ -80,6 +82,8 @@ class KernelMachine(RowEstimator):
                 raise ValueError(f"A precomputed kernel must be square, not {rows.n_rows} by {rows.n_columns}.")
             return TableBasis(Objects(np.arange(rows.n_rows, dtype=np.int64)), _kernel_table(rows))
         checked_norms(rows, self._n_threads)
+        if self.kernel != "rbf" and rows.data.dtype == np.float32 and _lies_far_out(rows, self._n_threads):
+            rows = in_precision(rows, np.float64)
         gamma = _gamma_for(self.gamma, rows) if isinstance(self.gamma, str) else self.gamma
         return RowBasis(rows, named_kernel(self.kernel, gamma, self.degree, self.coef0), self._n_threads)
 
@@ -197,6 +201,12 @@ def _kernel_table(rows: Rows) -> Array:
     if not isinstance(rows, Dense):
         raise ValueError("A precomputed kernel must be a dense array, not a sparse matrix.")
     return check_kernel_values(rows.table())
+
+
+def _lies_far_out(rows: Rows, n_threads: int) -> bool:
+    """Whether the rows are so alike that float32 products would round their differences away."""
+    centre, squares = centre_of(rows, np.ones(rows.n_rows), n_threads)
+    return bool(rows.n_rows * (centre.means @ centre.means) > _FAR_OUT * squares.sum())
 
 
 def _gamma_for(rule: str, rows: Rows) -> float:

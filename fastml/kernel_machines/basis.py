@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from fastml.core.fitted_rows import restored_rows, saved_rows
+from fastml.core.lazy import lazy
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FINITE, NOT_NEGATIVE
@@ -84,7 +84,7 @@ class RowBasis(Basis):
     def dtype(self) -> np.dtype[Any]:
         return self.items.data.dtype
 
-    @cached_property
+    @lazy
     def _reference(self) -> Reference:
         return self.kernel.reference(self.items, self.n_threads)
 
@@ -110,7 +110,7 @@ class TextBasis(Basis):
     def __reduce__(self) -> tuple[Any, ...]:
         return TextBasis, (self.items, self.name, self.options, self.n_threads)  # Without the index.
 
-    @cached_property
+    @lazy
     def _prepared(self) -> TextKernel:
         kind, _ = TEXT_KERNELS[self.name]
         return kind(self.items.matrix(), **self.options, n_threads=self.n_threads)

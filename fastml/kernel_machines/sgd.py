@@ -54,11 +54,11 @@ class KernelSGD(KernelMachine):
 
         n_epochs, has_settled = descend_until_stalled(run, epoch, plan, self.tol, self.n_iter_no_change, self.max_iter)
         run.check_length()
+        if not has_settled:
+            warn(ConvergenceWarning, f"{type(self).__name__} had not settled after max_iter={n_epochs} epochs.")
         is_support = run.coefficients.any(axis=0)
         self._keep_support(X, basis, members[is_support], run.coefficients[:, is_support], run.intercepts)
         self.n_iter_ = n_epochs
-        if not has_settled:
-            warn(ConvergenceWarning, f"{type(self).__name__} had not settled after max_iter={n_epochs} epochs.")
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"n_iter": self.n_iter_}

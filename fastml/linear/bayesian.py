@@ -73,10 +73,12 @@ class BayesianRidge(LinearRegressor):
             origin, variance = mean * self.fit_intercept, np.average((targets - mean) ** 2, weights=weights)
             path = RidgePath(scatter, centre, targets - origin, weights)
             alpha, lam, coef, n_updates, scores = self._maximise_evidence(path, variance, weights.sum())
+        intercept = origin - centre.means @ coef
+        if max(abs(intercept), np.abs(coef).max()) > float(np.finfo(rows.data.dtype).max):
+            raise ValueError(f"The weights are too large for {rows.data.dtype}. Scale y down.")
         posterior = posterior_of(scatter, centre, path.values, path.vectors, alpha, lam)
         self._keep_posterior(posterior, alpha, lam, np.array(scores, float), rows.data.dtype)
         self.n_iter_, dtype = n_updates, rows.data.dtype
-        intercept = origin - centre.means @ coef
         self._keep(coef[:, None].astype(dtype), np.array([intercept], dtype), column_names(X))
         self._flatten()
         return self

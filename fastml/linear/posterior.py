@@ -21,12 +21,14 @@ from fastml.core.threads import parallel_map
 from fastml.core.tiles import multiply, reading_tile
 
 _CELLS_IN_A_BLOCK = 2**20
+_ROUNDING, _MOST_ROUNDING = 1e-14, 1e-7
 
 
 class Posterior(NamedTuple):
     centre: Centre
     prior_variance: float  # 1 / lambda for wide rows, and 0 for tall ones.
     factor: Array
+    leftovers: Array  # For wide rows: along each column of F, the variance that is left for each unit explained.
     lines: Csr | None  # If there are any, F is lines @ factor.
 
     def variances(self, rows: Rows, n_threads: int) -> Array:
@@ -48,11 +50,18 @@ class Posterior(NamedTuple):
             explained = np.einsum("ij,ij->i", scores, scores)
             if not self.prior_variance:
                 return explained
-            return np.maximum(self.prior_variance * _squared_distances(block, self.centre) - explained, 0)
+            # What lies outside the span of the training rows is a difference, which cancels for rows within it.
+            whole, inside = self.prior_variance * _squared_distances(block, self.centre), scores**2 @ self.leftovers
+            outside = whole - explained - inside
+            return inside + np.where(outside > self._rounding() * whole, outside, 0)
 
         step = _CELLS_IN_A_BLOCK // (self.factor.shape[1] if isinstance(rows, Csr) else rows.n_columns) + 1
         with single_threaded_blas():
             return np.concatenate(parallel_map(of_block, range(0, rows.n_rows, step), n_threads))
+
+    def _rounding(self) -> float:
+        used = self.leftovers[self.leftovers > 0]
+        return min(_ROUNDING * used.max() / used.min(), _MOST_ROUNDING) if len(used) else 0.0
 
     def covariance(self, n_threads: int) -> Array:
         n_columns = len(self.centre.means)
@@ -67,7 +76,8 @@ class Posterior(NamedTuple):
 
     def saved(self) -> dict[str, Any]:
         lines = None if self.lines is None else saved_rows(self.lines)
-        return self.centre._asdict() | {"prior_variance": self.prior_variance, "factor": self.factor, "lines": lines}
+        own = {"prior_variance": self.prior_variance, "factor": self.factor, "leftovers": self.leftovers}
+        return self.centre._asdict() | own | {"lines": lines}
 
 
 def posterior_of(
@@ -75,11 +85,12 @@ def posterior_of(
 ) -> Posterior:
     precisions = alpha * values + lam
     if not scatter.is_wide:
-        return Posterior(centre, 0.0, vectors / np.sqrt(precisions), None)
+        return Posterior(centre, 0.0, vectors / np.sqrt(precisions), np.zeros(len(values)), None)
     factor = scatter.across_means(vectors * np.sqrt(alpha / lam / precisions * (values > 0)))
+    leftovers = np.divide(lam / alpha, values, out=np.zeros(len(values)), where=values > 0)
     if scatter.lines is None:
-        return Posterior(centre, 1 / lam, scatter.to_columns(factor), None)
-    return Posterior(centre, 1 / lam, factor, scatter.lines)
+        return Posterior(centre, 1 / lam, scatter.to_columns(factor), leftovers, None)
+    return Posterior(centre, 1 / lam, factor, leftovers, scatter.lines)
 
 
 def restored_posterior(state: State, n_columns: int) -> Posterior:
@@ -89,7 +100,8 @@ def restored_posterior(state: State, n_columns: int) -> Posterior:
     NOT_NEGATIVE.check("prior_variance", state["prior_variance"])
     if not factor.size or (lines is not None and lines.n_rows != n_columns):
         raise ValueError("the covariance does not fit the weights")
-    return Posterior(restored_centre(state, n_columns), state["prior_variance"], factor, lines)
+    leftovers = state.array("leftovers", factor.shape[1:], np.float64)
+    return Posterior(restored_centre(state, n_columns), state["prior_variance"], factor, leftovers, lines)
 
 
 def _squared_distances(rows: Rows, centre: Centre) -> Array:

@@ -5,9 +5,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.memory import Array, check_fits
 from fastml.core.rows import Rows
 from fastml.pairwise.reference import Block
+
+_BYTES_FOR_A_PAIR = 256
 
 
 class Nearest(NamedTuple):
@@ -50,11 +52,22 @@ def checked_nearest(block: Block, candidates: Array, k: int) -> Nearest:
 
 def checked_pairs(block: Block, candidates: Iterable[Array], radius: float) -> Pairs:
     """Those of the candidates that are within the radius. Each is `query << 32 | row`, and occurs once."""
-    keys = np.sort(np.concatenate([np.empty(0, np.int64), *candidates]))
+    parts, n_pairs = [np.empty(0, np.int64)], 0
+    for part in candidates:
+        parts.append(part)
+        check_pairs_fit(n_pairs := n_pairs + len(part))
+    keys = np.sort(np.concatenate(parts))
     lefts, rights = keys >> 32, keys & 2**32 - 1
     distances = block.reference.metric.to_distances(block.direct_ranks(lefts, rights))
     is_kept = is_within(distances, radius, np.result_type(block.pairing.left.rows.data, block.reference.dtype))
     return Pairs(lefts[is_kept] + block.members.start, rights[is_kept], distances[is_kept])
+
+
+def check_pairs_fit(n_pairs: int) -> None:
+    """For one block of queries, of which several are under way."""
+    check_fits(
+        _BYTES_FOR_A_PAIR * n_pairs, "The pairs of rows that are so close", "Ask for closer ones, or drop copies."
+    )
 
 
 def is_within(distances: Array, radius: float, dtype: np.dtype[np.floating]) -> Array:

@@ -10,12 +10,12 @@ from fastml.core.checks import checked_norms
 from fastml.core.memory import Array
 from fastml.core.rows import Dense, Rows
 from fastml.core.threads import parallel_stream
-from fastml.neighbors.index import Nearest, Pairs, best_of, is_within
+from fastml.neighbors.index import Nearest, Pairs, best_of, check_pairs_fit, is_within
 from fastml.pairwise.metrics import EUCLIDEAN, MANHATTAN, Metric
 
 R = TypeVar("R")
 
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS = 512
 
 
 def tree_power(metric: Metric) -> int | None:
@@ -46,6 +46,7 @@ class TreeIndex:
         wider = radius * (1 + 2 * float(np.finfo(dtype).eps))
 
         def search(first: int, points: Array) -> Pairs:
+            check_pairs_fit(int(self._tree.query_ball_point(points, wider, p=self._power, return_length=True).sum()))
             found = self._tree.query_ball_point(points, wider, p=self._power, return_sorted=True)
             lefts = np.repeat(np.arange(len(points)), list(map(len, found)))
             rights = np.fromiter(chain.from_iterable(found), np.intp, len(lefts))

@@ -5,6 +5,8 @@ ends first. Beyond it they can gain at most r, so if their cosine is t, their pr
 Rare columns have short postings, so that product costs little.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy import float32, uint32, uint64
 
@@ -35,18 +37,19 @@ class PrefixFilter:
         self._postings = InvertedIndex(prefixes, COSINE.terms, n_threads, common_share=1).postings
         self._lengths, self._n_rows = np.diff(self._postings.starts), rows.n_rows
 
-    def candidates(self, block: Block) -> list[Array] | None:
+    def candidates(self, block: Block) -> Iterator[Array] | None:
         """Each is `query << 32 | row`. None if a scan would be quicker."""
         left = self._prefixes(block.pairing.left, 1)
         if _PAIRS_FOR_A_POSTING * int(self._lengths[left.indices].sum()) > left.n_rows * self._n_rows:
             return None
-        sums, buffer = np.zeros(self._n_rows, float32), np.empty(2 * self._n_rows, np.int64)
-        found, first = [], 0
+        return self._listed(left)
+
+    def _listed(self, left: Csr) -> Iterator[Array]:
+        sums, buffer, first = np.zeros(self._n_rows, float32), np.empty(2 * self._n_rows, np.int64), 0
         while first < left.n_rows:
             checkpoint()
             first, n_found = _list_candidates(left, first, self._postings, self._least, sums, buffer)
-            found.append(buffer[:n_found].copy())
-        return found
+            yield buffer[:n_found].copy()
 
     def _prefixes(self, measured: Measured, n_threads: int) -> Csr:
         def shorten(block: range) -> tuple[Array, Array, Array]:

@@ -8,7 +8,7 @@ from numpy import uint64
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
 from fastml.core.rows import span
-from fastml.pairwise.gaps import Pairing, direct_rank, is_in_doubt
+from fastml.pairwise.gaps import WORK_IN_A_CALL, Pairing, direct_rank, direct_work, is_in_doubt
 from fastml.pairwise.metrics import rank
 from fastml.pairwise.products import Overlaps
 
@@ -46,10 +46,12 @@ def _replace_worst(ranks: Array, indices: Array, new_rank: float, new_index: int
 
 
 @kernel
-def keep_nearest(pairing: Pairing, tile: Overlaps, ranks: Array, indices: Array) -> None:
-    """Update each query's heap. `ranks` has the product's precision, and starts as infinity."""
-    sizes = pairing.right.sizes[tile.first : tile.last]
-    for i in range(len(ranks)):
+def keep_nearest(pairing: Pairing, top: int, tile: Overlaps, ranks: Array, indices: Array) -> int:
+    """Update each query's heap, whose ranks start as infinity."""
+    sizes, work = pairing.right.sizes[tile.first : tile.last], 0
+    for i in range(top, len(ranks)):
+        if work > WORK_IN_A_CALL:
+            return i
         row, own_size, error_share = tile.values[i], pairing.left.sizes[i], _error_share(pairing, i)
         for start in range(uint64(0), uint64(len(sizes)), _RUN):
             worst, stop, has_hope = ranks[i, 0], min(uint64(start) + _RUN, uint64(len(sizes))), False
@@ -58,12 +60,12 @@ def keep_nearest(pairing: Pairing, tile: Overlaps, ranks: Array, indices: Array)
             for j in range(uint64(start), stop * uint64(has_hope)):
                 both = own_size + sizes[j]
                 found = _hoped_rank(pairing, row[j], both, error_share)
+                if found < ranks[i, 0] and is_in_doubt(pairing.doubt, both - (row[j] + row[j]), both):
+                    found, work = direct_rank(pairing, i, tile.first + j, row[j]), work + direct_work(pairing, i)
+                found = ranks.dtype.type(found)  # Rounded as those in the heap are, so that equal ranks stay equal.
                 if found < ranks[i, 0]:
-                    if is_in_doubt(pairing.doubt, both - (row[j] + row[j]), both):
-                        found = direct_rank(pairing, i, tile.first + j)
-                    row[j] = found  # Rounded as those in the heap are, so that equal ranks stay equal.
-                    if row[j] < ranks[i, 0]:
-                        _replace_worst(ranks[i], indices[i], row[j], tile.first + j)
+                    _replace_worst(ranks[i], indices[i], found, tile.first + j)
+    return len(ranks)
 
 
 @inlined

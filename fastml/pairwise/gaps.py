@@ -4,18 +4,21 @@ size(x) + size(y) - 2·overlap cancels when two rows are close: in float32 it ma
 and (10000, 2). So a gap that is small beside the sizes is summed again, directly and in float64.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import float64, uint32, uint64
+from numpy import uint32, uint64
 
 from fastml.core.jit import generic, inlined, kernel
 from fastml.core.memory import Array
 from fastml.core.rows import CHUNK, Csr, Rows, prefetch_entries, prefetch_span, span
+from fastml.core.threads import checkpoint
 from fastml.pairwise.metrics import Ranking, Terms, rank, term
 from fastml.pairwise.products import Overlaps
 
 _gap_between = generic("gap_between")
+WORK_IN_A_CALL = 2**26
 _MOST_AHEAD = uint64(1024)
 
 
@@ -25,6 +28,12 @@ class Measured(NamedTuple):
     rows: Rows
     scales: Array  # A row counts as this many times itself. With 0 it has no direction, and is like no other.
     sizes: Array  # In the product's precision.
+    full_sizes: Array  # In float64.
+
+    def take(self, members: Array) -> "Measured":
+        return Measured(
+            self.rows.take(members), *(array[members] for array in (self.scales, self.sizes, self.full_sizes))
+        )
 
 
 class Doubt(NamedTuple):
@@ -93,11 +102,28 @@ def summer_for(left: Rows) -> _SparseSum | _DenseSum:
 
 
 @inlined
-def direct_rank(pairing: Pairing, i: int, j: int) -> float:
+def direct_rank(pairing: Pairing, i: int, j: int, overlap: float) -> float:
+    """Without an overlap nothing cancels, and that is the lot of most pairs of short texts."""
     left, right = pairing.left, pairing.right
-    a, b, sizes = left.scales[i], right.scales[j], float64(left.sizes[i]) + float64(right.sizes[j])
-    gap = _gap_between(pairing.summer, pairing.terms, left.rows, i, a, right.rows, j, b) if a and b else sizes
+    a, b, sizes = left.scales[i], right.scales[j], left.full_sizes[i] + right.full_sizes[j]
+    is_apart = not (a and b) or (overlap == 0 and pairing.doubt.epsilon * sizes > pairing.doubt.floor)
+    gap = sizes if is_apart else _gap_between(pairing.summer, pairing.terms, left.rows, i, a, right.rows, j, b)
     return rank(pairing.ranking, gap, sizes)
+
+
+@inlined
+def direct_work(pairing: Pairing, i: int) -> int:
+    """About the entries that a direct rank of left row i reads."""
+    (start, stop), right = span(pairing.left.rows, i), pairing.right.rows
+    return int(np.int64(stop - start)) + len(right.data) // right.n_rows + 16
+
+
+def for_all_rows(run: Callable[..., int], pairing: Pairing, *arguments: Any) -> None:
+    """For kernels that return the next left row once they have done `WORK_IN_A_CALL`, so that Ctrl-C works."""
+    top = 0
+    while top < pairing.left.rows.n_rows:
+        checkpoint()
+        top = run(pairing, top, *arguments)
 
 
 @inlined
@@ -106,10 +132,12 @@ def is_in_doubt(doubt: Doubt, gap: float, sizes: float) -> bool:
 
 
 @kernel
-def to_ranks(pairing: Pairing, tile: Overlaps) -> None:
+def to_ranks(pairing: Pairing, top: int, tile: Overlaps) -> int:
     """In place."""
-    right_sizes = pairing.right.sizes[tile.first : tile.last]
-    for i in range(len(tile.values)):
+    right_sizes, work = pairing.right.sizes[tile.first : tile.last], 0
+    for i in range(top, len(tile.values)):
+        if work > WORK_IN_A_CALL:
+            return i
         row, own_size, has_doubt = tile.values[i], pairing.left.sizes[i], False
         for j in range(uint64(len(right_sizes))):
             sizes = own_size + right_sizes[j]
@@ -119,7 +147,8 @@ def to_ranks(pairing: Pairing, tile: Overlaps) -> None:
             has_doubt |= is_doubtful
         for j in range(len(right_sizes) * has_doubt):
             if row[j] < 0:
-                row[j] = direct_rank(pairing, i, tile.first + j)
+                row[j], work = direct_rank(pairing, i, tile.first + j, np.nan), work + direct_work(pairing, i)
+    return len(tile.values)
 
 
 @kernel
@@ -131,4 +160,4 @@ def fill_direct_ranks(pairing: Pairing, lefts: Array, rights: Array, out: Array)
         for p in range(start, min(stop, start + _MOST_AHEAD), CHUNK):
             prefetch_entries(right, uint64(p))
         prefetch_span(right, rights[min(k + 2, len(out) - 1)])
-        out[k] = direct_rank(pairing, lefts[k], rights[k])
+        out[k] = direct_rank(pairing, lefts[k], rights[k], np.nan)

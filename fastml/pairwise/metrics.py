@@ -63,7 +63,7 @@ class Metric(NamedTuple):
             np.minimum(ranks, 2, out=ranks)
         return np.sqrt(ranks, out=ranks) if self.is_root else ranks
 
-    def to_rank(self, distance: float) -> float:
+    def to_rank(self, distance: Any) -> Any:
         return distance * (distance if self.is_root else 2 if self.form == "unit" else 1)
 
 

@@ -1,9 +1,10 @@
 """Rows made ready for others to be compared with them, block by block and on every core."""
 
+import os
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import nullcontext
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy import uint32
 from fastml.core.blas import single_threaded_blas
 from fastml.core.checks import checked_norms
 from fastml.core.jit import kernel
+from fastml.core.lazy import lazy
 from fastml.core.memory import Array, aligned_empty, read_only
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, column, csr_rows, row_blocks, span, with_data
 from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream
@@ -39,7 +41,7 @@ class Reference:
         self._origin = _origin(rows) if metric.form == "movable" else None
         self.measured = self.measure(rows, norms, n_threads)
         self._product: BlasProduct | InvertedIndex | None = None
-        self._building = threading.Lock()
+        self._building: dict[int, threading.Lock] = {}  # By process: a fork may copy a lock that is held.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reference, (self.rows, self.metric, self._n_threads)
@@ -63,12 +65,13 @@ class Reference:
     def measure(self, rows: Rows, norms: Array, n_threads: int) -> Measured:
         rows = _narrowed(rows.sparse(), self._used_columns) if isinstance(self.rows, Csr) else rows
         rows = with_data(rows, (rows.data != 0).astype(self.dtype) if self.metric.form == "binary" else rows.data)
-        measured = Measured(rows, np.ones(rows.n_rows), np.ones(rows.n_rows, self.dtype))
+        scales, sizes = np.ones((2, rows.n_rows))
         if self.metric.form == "unit":
-            return measured._replace(scales=np.divide(1, np.sqrt(norms), out=np.zeros(len(norms)), where=norms > 0))
-        fill = partial(_fill_sizes, rows, self._origin, self.metric.terms, measured.sizes)
-        parallel_map(lambda block: fill(block.start, block.stop), row_blocks(rows), n_threads)
-        return measured
+            scales = np.divide(1, np.sqrt(norms), out=np.zeros(len(norms)), where=norms > 0)
+        else:
+            fill = partial(_fill_sizes, rows, self._origin, self.metric.terms, sizes)
+            parallel_map(lambda block: fill(block.start, block.stop), row_blocks(rows), n_threads)
+        return Measured(rows, scales, sizes.astype(self.dtype, copy=False), sizes)
 
     def scanned(self, measured: Measured, n_threads: int) -> Rows:
         """Rows as they enter the product: scaled, moved, and in its precision."""
@@ -82,7 +85,7 @@ class Reference:
 
     @property
     def product(self) -> BlasProduct | InvertedIndex:
-        with self._building:
+        with self._building.setdefault(os.getpid(), threading.Lock()):
             if self._product is None:
                 rows, terms = self.scanned(self.measured, self._n_threads), self.metric.terms
                 uses_blas = self._uses_blas
@@ -93,7 +96,7 @@ class Reference:
     def _uses_blas(self) -> bool:
         return isinstance(self.rows, Dense) and isinstance(self.metric.terms, Squares)
 
-    @cached_property
+    @lazy
     def _sparse_twin(self) -> "Reference":
         return Reference(self.rows.sparse(), self.metric, self._n_threads)
 
@@ -117,6 +120,12 @@ class Block:
         self.reference, self.members, metric = reference, members, reference.metric
         doubt = doubt_for(reference.dtype)
         self.pairing = Pairing(left, reference.measured, metric.terms, metric.ranking, doubt, summer_for(left.rows))
+
+    def in_full_precision(self, members: Array) -> "Block":
+        """Some of these rows, with every gap in doubt."""
+        block, doubt = Block(self.reference, range(len(members)), self.pairing.left.take(members)), self.pairing.doubt
+        block.pairing = block.pairing._replace(doubt=doubt._replace(share=self.reference.dtype.type(4)))
+        return block
 
     def tiles(self, start: int = 0) -> Iterator[Overlaps]:
         """The overlaps with all rows on the right, or with those from about `start`."""

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from fastml.core.checks import check_rows, column_names
 from fastml.core.memory import Array, check_fits
 from fastml.core.rows import Csr, Rows, in_precision
-from fastml.pairwise.gaps import to_ranks
+from fastml.pairwise.gaps import for_all_rows, to_ranks
 from fastml.pairwise.reference import Block, Reference
 
 
@@ -48,7 +48,7 @@ def fill_table(
         top, bottom = block.members.start, block.members.stop
         for tile in block.tiles(top * is_square):
             if of_ranks:
-                to_ranks(block.pairing, tile)
+                for_all_rows(to_ranks, block.pairing, tile)
             first = max(tile.first, top * is_square)
             with np.errstate(over="ignore", under="ignore"):
                 values = finish(tile.values[:, first - tile.first : tile.last - tile.first])

@@ -176,3 +176,8 @@ def test_mistakes_are_named(params, X, message):
 def test_a_batch_must_suit_the_model():
     with pytest.raises(ValueError, match="has changed since the first batch"):
         KMeans(3).fit(TABLE).set_params(n_clusters=4).partial_fit(TABLE)
+
+
+def test_sparse_starting_centres_are_saved(tmp_path):
+    KMeans(3, init=sp.coo_array(TABLE[:3])).fit(TABLE).save(tmp_path / "model")
+    assert_array_equal(fastml.load(tmp_path / "model").init.toarray(), TABLE[:3])

@@ -69,3 +69,12 @@ def test_divergence_is_an_error_and_haste_a_warning():
         KernelSGDRegressor(kernel="tanh").fit(*wave())
     with pytest.warns(fastml.ConvergenceWarning, match="max_iter=2"):
         KernelSGDClassifier(max_iter=2).fit(*rings())
+
+
+def test_a_warning_that_is_an_error_leaves_the_old_model_whole():
+    table = np.random.default_rng(0).normal(size=(50, 2))
+    model = fastml.KernelSGDClassifier().fit(table, np.where(table[:, 0] > 0, "cat", "dog"))
+    before = model.predict(table).tolist()
+    with pytest.raises(fastml.ConvergenceWarning):
+        model.set_params(max_iter=1).fit(table, np.where(table[:, 0] > 0, "yes", "no"))
+    assert model.predict(table).tolist() == before

@@ -128,3 +128,10 @@ def test_lone_and_weightless_classes_are_fine():
 def test_running_out_of_steps_is_a_warning():
     with pytest.warns(fastml.ConvergenceWarning, match="after 3 steps"):
         assert SVC(max_iter=3).fit(*rings()).n_iter_.tolist() == [3]
+
+
+@pytest.mark.parametrize("offset", [2000, 10_000])
+def test_a_linear_kernel_sees_float32_rows_far_from_zero(offset):
+    table = np.random.default_rng(0).normal(size=(400, 2))
+    far = (table + offset).astype(np.float32)
+    assert fastml.SVC(kernel="linear").fit(far, table[:, 0] > 0).score(far, table[:, 0] > 0) > 0.98

@@ -113,3 +113,19 @@ def test_an_altered_file_is_refused(change):
     state = fastml.BayesianRidge().fit(sp.eye_array(3, 5), [0, 1, 2])._state()
     with pytest.raises(ValueError, match=r"wrong|does not fit|above 0"):
         fastml.BayesianRidge()._restore(State(state | change))
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_the_spread_at_wide_training_rows_does_not_cancel(layout):
+    table = np.random.default_rng(0).normal(size=(20, 60))
+    y = 1e6 * (table[:, 1] + table[:, 2])
+    model = fastml.BayesianRidge(lambda_init=1 / y.var()).fit(layout(table), y)
+    vectors, sizes, _ = np.linalg.svd(table - table.mean(axis=0), full_matrices=False)
+    variances = vectors[:, :-1] ** 2 @ (1 / (model.alpha_ + model.lambda_ / sizes[:-1] ** 2)) + 1 / model.alpha_
+    assert model.predict(layout(table), return_std=True)[1] == pytest.approx(np.sqrt(variances))
+
+
+def test_weights_that_overflow_are_refused():
+    table = np.random.default_rng(0).normal(size=(30, 2))
+    with pytest.raises(ValueError, match="too large for float32"):
+        fastml.BayesianRidge(lambda_init=1e-90).fit(table.astype(np.float32), 1e40 * table[:, 0])

@@ -87,6 +87,23 @@ def test_a_distance_that_was_found_is_a_radius_that_finds_its_row(algorithm):
         assert len(model.radius_neighbors(row[None], float(radius))[0][0]) == 5
 
 
+@pytest.mark.parametrize("layout", [sp.csr_array, np.asarray])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+@pytest.mark.parametrize("has_overlap", [True, False])
+def test_a_query_far_from_all_rows_finds_the_nearest(layout, metric, has_overlap):
+    rng = np.random.default_rng(0)
+    X, queries = (rng.random((1000, 3)) * [1, 1, 0]).astype(np.float32), rng.random((50, 3)) * has_overlap + [0, 0, 3e3]
+    found = fastml.NearestNeighbors(2, metric=metric, algorithm="brute").fit(layout(X)).kneighbors(layout(queries))
+    assert_allclose(found[0], np.sort(naive.distances(queries, X, metric))[:, :2], rtol=1e-14)
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+def test_too_many_pairs_are_refused_before_they_are_listed(algorithm, monkeypatch):
+    monkeypatch.setattr("fastml.core.memory.installed_bytes", lambda: 10**8)
+    with pytest.raises(MemoryError, match="pairs of rows that are so close"):
+        fastml.NearestNeighbors(algorithm=algorithm).fit(np.ones((20_000, 2))).radius_neighbors()
+
+
 def test_queries_keep_their_own_precision():
     model = fastml.NearestNeighbors(1).fit(np.float32([[1], [2]]))
     assert model.kneighbors([[1 + 1e-12]])[0] == pytest.approx(1e-12, rel=1e-3)

@@ -99,6 +99,11 @@ def test_threads_do_not_change_a_bit(layout):
     assert_array_equal(fastml.pairwise_distances(X, n_jobs=1), fastml.pairwise_distances(X, n_jobs=7))
 
 
+def test_a_kernel_that_stops_for_ctrl_c_goes_on_where_it_was():
+    X = sp.csr_array((1e4 + np.random.default_rng(0).normal(size=(150, 8000))).astype(np.float32))
+    assert_allclose(fastml.pairwise_distances(X[:40], X)[::13], naive.distances(X[:40:13], X, "euclidean"), rtol=1e-6)
+
+
 def test_mixed_precisions_give_the_higher():
     assert fastml.pairwise_distances(np.ones((1, 1), np.float32), [[1 + 1e-12]]) == pytest.approx(1e-12, rel=1e-3)
 
