@@ -19,6 +19,17 @@ def _check_threshold(context: click.Context, option: click.Parameter, threshold:
     return threshold
 
 
+def _with_columns(files: list[Path | None], text: tuple[str, ...]) -> list[tuple[Path | None, tuple[str, ...]]]:
+    """Beside a table, --text is meant for that alone, and the other file may be plain lines."""
+    from fastml.io.svmlight import has_other_name
+
+    are_tables = [file is not None and has_other_name(file) for file in files]
+    return [
+        (file, text if is_table or not any(are_tables) else ())
+        for file, is_table in zip(files, are_tables, strict=True)
+    ]
+
+
 @click.command()
 @options.optional_file
 @click.option(
@@ -56,7 +67,9 @@ def similar(
 
     n_threads, n_pairs, n_matched, n_done = thread_count(threads), 0, 0, 0
     with announcing_compilation():
-        sides = comparable_rows([whole_input(path, text, encoding, n_threads) for path in files], n_threads)
+        sides = comparable_rows(
+            [whole_input(*side, encoding, n_threads) for side in _with_columns(files, text)], n_threads
+        )
         with progress_bar("Comparing", sides[0].n_rows, "rows", wanted=not sys.stdout.isatty()) as advance:
             for firsts, seconds, cosines in similar_pairs(sides, threshold, n_threads):
                 for start in range(0, len(firsts), _LINES_AT_ONCE):

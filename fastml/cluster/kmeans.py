@@ -115,6 +115,11 @@ class KMeans(RowEstimator, Transformer):
         """`fit`, and then `transform`."""
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """kmeans0, kmeans1 and so on, for the columns of `transform`."""
+        self._check_fitted()
+        return np.array([f"kmeans{c}" for c in range(len(self._centres))], object)
+
     @property
     def cluster_centers_(self) -> Array:
         self._check_fitted()

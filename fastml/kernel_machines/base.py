@@ -32,7 +32,7 @@ from fastml.pairwise.metrics import FUNCTION
 
 KERNEL = KERNEL_NAME | one_of(*TEXT_KERNELS, "precomputed") | FUNCTION
 _OPTIONS = NONE | Rule("a dict", lambda x: isinstance(x, Mapping))
-_FAR_OUT = 100
+_FAR_OUT, _ROWS_CHECKED, _ASYMMETRY = 100, 64, 1e-3
 _MOST_BLOCK_BYTES, _MOST_BLOCK_ROWS = 2**27, 2048
 
 
@@ -80,7 +80,7 @@ class KernelMachine(RowEstimator):
         if self.kernel == "precomputed":
             if rows.n_rows != rows.n_columns:
                 raise ValueError(f"A precomputed kernel must be square, not {rows.n_rows} by {rows.n_columns}.")
-            return TableBasis(Objects(np.arange(rows.n_rows, dtype=np.int64)), _kernel_table(rows))
+            return TableBasis(Objects(np.arange(rows.n_rows, dtype=np.int64)), _symmetric(_kernel_table(rows)))
         checked_norms(rows, self._n_threads)
         if self.kernel != "rbf" and rows.data.dtype == np.float32 and _lies_far_out(rows, self._n_threads):
             rows = in_precision(rows, np.float64)
@@ -201,6 +201,14 @@ def _kernel_table(rows: Rows) -> Array:
     if not isinstance(rows, Dense):
         raise ValueError("A precomputed kernel must be a dense array, not a sparse matrix.")
     return check_kernel_values(rows.table())
+
+
+def _symmetric(table: Array) -> Array:
+    """A few rows are enough to catch a matrix against other items, or one whose rows alone were shuffled."""
+    step = len(table) // _ROWS_CHECKED + 1
+    if np.abs(table[::step] - table[:, ::step].T).max() > _ASYMMETRY * np.abs(table[::step]).max():
+        raise ValueError("A precomputed kernel must be symmetric, with the training items in one order on both sides.")
+    return table
 
 
 def _lies_far_out(rows: Rows, n_threads: int) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml.core.blas import single_threaded_blas
 from fastml.core.memory import Array
-from fastml.core.parameters import NONE, draw_seed, parameter, whole
+from fastml.core.parameters import NONE, NOT_NEGATIVE, draw_seed, parameter, whole
 from fastml.kernel_machines.basis import Basis
 from fastml.kernel_machines.items import sample_of
 from fastml.kernel_machines.least_squares import (
@@ -17,12 +17,13 @@ from fastml.kernel_machines.least_squares import (
 )
 
 _USUAL_SIZES = (10, 500)
-_LEAST_NOVELTY, _LEAST_GAIN = 1e-10, 1e-12
+_LEAST_PENALTY, _LEAST_NOVELTY, _LEAST_GAIN = 1e-10, 1e-8, 1e-9
 
 
 class MatchingPursuit(LeastSquaresMachine):
     n_nonzero_coefs: int | None = parameter(None, NONE | whole(1))
     n_candidates: int = parameter(2000, whole(1))
+    alpha: float = parameter(1e-2, NOT_NEGATIVE)
 
     def _fit(self, X: Any, basis: Basis, targets: TargetTable) -> None:
         if self.n_nonzero_coefs and self.n_nonzero_coefs > self.n_candidates:
@@ -33,8 +34,11 @@ class MatchingPursuit(LeastSquaresMachine):
         # What is left of a function must stand well clear of the rounding of its values.
         squares = equations.squares.diagonal()
         rounding = (16 * np.finfo(basis.dtype).eps.item()) ** 2 * (squares + len(basis) * equations.feature_means**2)
+        # Without any penalty, a run of nearly equal functions would let the factorisation's errors grow without bound.
+        floors = self.alpha + _LEAST_NOVELTY * squares + rounding
+        np.fill_diagonal(equations.squares, (1 + _LEAST_PENALTY) * squares + self.alpha)
         with single_threaded_blas():
-            chosen, weights = pursue(equations.squares, equations.products, size, _LEAST_NOVELTY * squares + rounding)
+            chosen, weights = pursue(equations.squares, equations.products, size, floors)
         self._keep_support(X, basis, candidates[chosen], weights.T, equations.intercepts(chosen, weights))
 
 
@@ -74,6 +78,7 @@ class KernelMatchingPursuitClassifier(MatchingPursuit, LeastSquaresClassifier):
     Args:
         n_nonzero_coefs: The most items to choose. None is a tenth of them, but from 10 to 500.
         n_candidates: Of more items than this, only so many may be chosen, drawn by `random_state`. All are fitted.
+        alpha: The penalty on the coefficients, as in `Ridge`.
 
     >>> X, y = [[-3], [-2], [0], [0.5], [2], [3]], ["out", "out", "in", "in", "out", "out"]
     >>> model = KernelMatchingPursuitClassifier(n_nonzero_coefs=1).fit(X, y)
@@ -86,6 +91,6 @@ class KernelMatchingPursuitRegressor(MatchingPursuit, LeastSquaresRegressor):
     """`KernelMatchingPursuitClassifier` for a numeric target, with the same parameters.
 
     >>> X = np.arange(10.0).reshape(-1, 1)
-    >>> KernelMatchingPursuitRegressor(gamma=1).fit(X, 5 * np.exp(-((X[:, 0] - 3) ** 2))).support_.tolist()
+    >>> KernelMatchingPursuitRegressor(gamma=1, alpha=0).fit(X, 5 * np.exp(-((X[:, 0] - 3) ** 2))).support_.tolist()
     [3]
     """

@@ -6,25 +6,37 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.centring import centre_of
 from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.losses import class_scores, softmax
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import Seed, draw_seed, parameter
+from fastml.core.rows import Rows
 from fastml.core.targets import check_numbers, check_weights, weigh_classes
 from fastml.kernel_machines.base import KernelClassifier, KernelMachine, KernelRegressor, classes_and_codes
-from fastml.kernel_machines.basis import Basis
+from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.descent import KernelRun
 from fastml.linear.outputs import Numbers, Outputs, one_vs_rest
 from fastml.linear.sgd import SGDClassifier, SGDRegressor
 from fastml.linear.sgd_base import SGDModel
 from fastml.linear.sgd_run import descend_until_stalled
 
+_UNEVEN = 1e4
+
 
 def _as_in(linear: type[SGDModel], name: str) -> Any:
     """A parameter with the default and the rule that it has in a linear model."""
     [field] = (field for field in dataclasses.fields(linear) if field.name == name)
     return parameter(field.default, field.metadata["rule"], positional=not field.kw_only)
+
+
+def _warn_of_uneven_columns(rows: Rows, n_threads: int) -> None:
+    """Descent then stalls long before the small columns are learnt, and the objective does not show it."""
+    if 2 * np.count_nonzero(rows.data) > rows.n_rows * rows.n_columns:
+        squares = centre_of(rows, np.ones(rows.n_rows), n_threads)[1]
+        if squares.max() > _UNEVEN * squares.min(where=squares > 0, initial=np.inf):
+            warn(ConvergenceWarning, f"Column {squares.argmax()} dwarfs others, which descent will miss. Scale them.")
 
 
 class KernelSGD(KernelMachine):
@@ -54,6 +66,8 @@ class KernelSGD(KernelMachine):
 
         n_epochs, has_settled = descend_until_stalled(run, epoch, plan, self.tol, self.n_iter_no_change, self.max_iter)
         run.check_length()
+        if isinstance(basis, RowBasis) and basis.kernel.name == "linear":
+            _warn_of_uneven_columns(basis.items, self._n_threads)
         if not has_settled:
             warn(ConvergenceWarning, f"{type(self).__name__} had not settled after max_iter={n_epochs} epochs.")
         is_support = run.coefficients.any(axis=0)

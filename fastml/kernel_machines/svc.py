@@ -105,6 +105,12 @@ class SVC(KernelClassifier):
         return self._probabilities
 
     @property
+    def predict_log_proba(self) -> Callable[[Any], Array]:
+        """The logarithm of `predict_proba`, which is never under that of the smallest float32."""
+        probabilities = self.predict_proba
+        return lambda X: np.log(np.maximum(probabilities(X), np.finfo(np.float32).tiny))
+
+    @property
     def coef_(self) -> Any:
         """Each pair's weights, for the linear kernel. They are sparse if the rows were."""
         from scipy.sparse import csr_matrix

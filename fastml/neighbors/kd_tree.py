@@ -15,7 +15,7 @@ from fastml.pairwise.metrics import EUCLIDEAN, MANHATTAN, Metric
 
 R = TypeVar("R")
 
-_BLOCK_ROWS = 512
+_LEAF_ROWS, _BLOCK_ROWS, _MOST_VALUES_MET = 32, 512, 2**27
 
 
 def tree_power(metric: Metric) -> int | None:
@@ -29,7 +29,7 @@ class TreeIndex:
 
         checked_norms(rows, 1)
         self.rows, self._power = rows, power
-        self._tree = KDTree(rows.table(), leafsize=32, balanced_tree=False)
+        self._tree = KDTree(rows.table(), leafsize=_LEAF_ROWS, balanced_tree=False)
 
     def __reduce__(self) -> tuple[type, tuple[Dense, int]]:
         return TreeIndex, (self.rows, self._power)
@@ -58,9 +58,12 @@ class TreeIndex:
 
     def _map(self, search: Callable[[int, Array], R], left: Rows, n_threads: int) -> Generator[R, None, None]:
         def run(first: int) -> R:
-            block = left.between(first, min(first + _BLOCK_ROWS, left.n_rows))
+            block = left.between(first, min(first + step, left.n_rows))
             return search(first, block.table() if isinstance(block, Dense) else block.matrix().toarray())
 
         checked_norms(left, n_threads)
-        firsts = range(0, left.n_rows, _BLOCK_ROWS)
+        # A query meets about a leaf for each corner of the space, which with many columns is every row.
+        n_met = min(self.rows.n_rows, _LEAF_ROWS << min(self.rows.n_columns, 32))
+        step = min(_MOST_VALUES_MET // (n_met * self.rows.n_columns) + 1, _BLOCK_ROWS)
+        firsts = range(0, left.n_rows, step)
         return parallel_stream(run, firsts, min(n_threads, len(firsts)))

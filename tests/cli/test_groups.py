@@ -136,3 +136,8 @@ def test_a_mistake_is_one_line(command, line, status, message):
     result = command(*line.split())
     assert (result.status, result.out, result.err.count("\n")) == (status, "", 1)
     assert re.search(message, result.err)
+
+
+def test_plain_lines_meet_a_table_whose_column_is_named(command):
+    Path("old.csv").write_text("id,body,note\n7,x,y\n8,rain and snow,z\n")
+    assert command("similar", "lines.txt", "--to", "old.csv", "--text", "body").out == "7\t2\t1.0000\n"

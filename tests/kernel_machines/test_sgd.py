@@ -78,3 +78,9 @@ def test_a_warning_that_is_an_error_leaves_the_old_model_whole():
     with pytest.raises(fastml.ConvergenceWarning):
         model.set_params(max_iter=1).fit(table, np.where(table[:, 0] > 0, "yes", "no"))
     assert model.predict(table).tolist() == before
+
+
+def test_columns_that_descent_would_miss_are_named():
+    table = np.random.default_rng(0).normal(size=(50, 2)) * [1, 1000]
+    with pytest.warns(fastml.ConvergenceWarning, match="Column 1 dwarfs"):
+        fastml.KernelSGDRegressor(kernel="linear").fit(table, table[:, 0])

@@ -135,3 +135,8 @@ def test_a_linear_kernel_sees_float32_rows_far_from_zero(offset):
     table = np.random.default_rng(0).normal(size=(400, 2))
     far = (table + offset).astype(np.float32)
     assert fastml.SVC(kernel="linear").fit(far, table[:, 0] > 0).score(far, table[:, 0] > 0) > 0.98
+
+
+def test_a_precomputed_matrix_that_is_not_symmetric_is_refused():
+    with pytest.raises(ValueError, match="must be symmetric"):
+        fastml.SVC(kernel="precomputed").fit(np.random.default_rng(0).random((20, 20)), [0, 1] * 10)
