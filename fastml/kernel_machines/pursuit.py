@@ -17,7 +17,7 @@ from fastml.kernel_machines.least_squares import (
 )
 
 _USUAL_SIZES = (10, 500)
-_LEAST_PENALTY, _LEAST_NOVELTY, _LEAST_GAIN = 1e-10, 1e-8, 1e-9
+_LEAST_PENALTY, _LEAST_NOVELTY, _LEAST_GAIN = 1e-10, 1e-8, 1e-7
 
 
 class MatchingPursuit(LeastSquaresMachine):
