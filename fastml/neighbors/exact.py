@@ -7,10 +7,10 @@ import numpy as np
 
 from fastml.core.memory import Array
 from fastml.core.rows import Rows
-from fastml.neighbors.index import Nearest, Pairs, checked_nearest, checked_pairs
+from fastml.neighbors.index import Nearest, Pairs, checked_nearest, checked_pairs, is_unsure, likely_errors
 from fastml.neighbors.prefixes import prefix_filter
 from fastml.neighbors.scan import keep_nearest, list_within
-from fastml.pairwise.gaps import Measured, doubt_for, for_all_rows
+from fastml.pairwise.gaps import for_all_rows
 from fastml.pairwise.metrics import Metric
 from fastml.pairwise.reference import Block, Reference
 
@@ -26,19 +26,7 @@ class ExactIndex:
         return self.reference.rows
 
     def nearest(self, left: Rows, k: int, n_threads: int) -> Generator[Nearest, None, None]:
-        def search(block: Block) -> Nearest:
-            n_candidates = min(k + _SPARE_CANDIDATES, self.rows.n_rows)
-            cutoffs, candidates = _candidates(block, n_candidates, self.reference.dtype)
-            found = checked_nearest(block, candidates, k)
-            members = np.flatnonzero(is_unsure(block.pairing.left, self.reference.metric, found, cutoffs))
-            if len(members) and n_candidates < self.rows.n_rows:
-                strict = block.in_full_precision(members)
-                found.distances[members], found.indices[members] = checked_nearest(
-                    strict, _candidates(strict, k, np.dtype(np.float64))[1], k
-                )
-            return found
-
-        return self.reference.map(left, search, n_threads)
+        return self.reference.map(left, lambda block: _nearest(block, k), n_threads)
 
     def within(self, left: Rows, radius: float, n_threads: int) -> Generator[Pairs, None, None]:
         prefixes = prefix_filter(self.reference.facing(left), left.n_rows, radius, n_threads)
@@ -50,21 +38,28 @@ class ExactIndex:
         return self.reference.map(left, search, n_threads)
 
 
+def _nearest(block: Block, k: int) -> Nearest:
+    """The product picks candidates, and direct sums rank them. A query searches again if that may have hidden a row."""
+    reference, left = block.reference, block.pairing.left
+    n_candidates = min(k + _SPARE_CANDIDATES, reference.rows.n_rows)
+    ranks, candidates = _candidates(block, n_candidates, reference.dtype)
+    last = np.partition(ranks, k - 1)[:, k - 1]
+    found = checked_nearest(block, candidates, k, ranks <= (last + 2 * likely_errors(left, last))[:, None])
+    members = np.flatnonzero(is_unsure(left, reference.metric, found, ranks[:, 0]))
+    if len(members) and n_candidates < reference.rows.n_rows:
+        strict = block.in_full_precision(members)
+        again = checked_nearest(strict, _candidates(strict, k, np.dtype(np.float64))[1], k)
+        found.distances[members], found.indices[members] = again
+    return found
+
+
 def _candidates(block: Block, n_candidates: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:
-    """For each query, the rank that all other rows seem to reach, and the candidates."""
+    """For each query, a heap of ranks with the highest first, and their rows."""
     shape = block.pairing.left.rows.n_rows, n_candidates
     ranks, indices = np.full(shape, np.inf, dtype), np.zeros(shape, np.intp)
     for tile in block.tiles():
         for_all_rows(keep_nearest, block.pairing, tile, ranks, indices)
-    return ranks[:, 0], indices
-
-
-def is_unsure(left: Measured, metric: Metric, found: Nearest, cutoffs: Array) -> Array:
-    """Whether the product's rounding may have hidden a nearer row, as it can when a query is far from all of them."""
-    doubt, farthest = doubt_for(left.sizes.dtype), metric.to_rank(found.distances[:, -1])
-    sizes = np.minimum(3 * left.full_sizes + 2 * cutoffs, cutoffs / doubt.share)  # With any row that could matter.
-    errors = doubt.epsilon * (8 + np.sqrt(np.diff(left.rows.work()))) * sizes
-    return (farthest > cutoffs - errors) & (farthest > 0) & (metric.form != "binary")
+    return ranks, indices
 
 
 def _scan(block: Block, radius: float) -> Iterator[Array]:

@@ -7,6 +7,8 @@ import numpy as np
 
 from fastml.core.memory import Array, check_fits
 from fastml.core.rows import Rows
+from fastml.pairwise.gaps import Measured, doubt_for
+from fastml.pairwise.metrics import Metric
 from fastml.pairwise.reference import Block
 
 _BYTES_FOR_A_PAIR = 256
@@ -43,11 +45,25 @@ def best_of(distances: Array, indices: Array, k: int) -> Nearest:
     return Nearest(np.take_along_axis(distances, order, 1), np.take_along_axis(indices, order, 1).astype(np.intp))
 
 
-def checked_nearest(block: Block, candidates: Array, k: int) -> Nearest:
+def checked_nearest(block: Block, candidates: Array, k: int, is_contender: Array | bool = True) -> Nearest:
     """The best of each query's candidates, by their distances in full precision."""
-    lefts = np.repeat(np.arange(len(candidates)), candidates.shape[1])
-    distances = block.reference.metric.to_distances(block.direct_ranks(lefts, candidates.ravel()))
-    return best_of(distances.reshape(candidates.shape), candidates, k)
+    lefts, places = np.nonzero(np.broadcast_to(is_contender, candidates.shape))
+    distances, ranks = np.full(candidates.shape, np.inf), block.direct_ranks(lefts, candidates[lefts, places])
+    distances[lefts, places] = block.reference.metric.to_distances(ranks)
+    return best_of(distances, candidates, k)
+
+
+def likely_errors(left: Measured, ranks: Array) -> Array:
+    """How far off the product may be for rows of about these ranks. Roundings add up as a random walk does."""
+    doubt = doubt_for(left.sizes.dtype)
+    sizes = np.minimum(3 * left.full_sizes + 2 * ranks, ranks / doubt.share)
+    return doubt.epsilon * (8 + np.sqrt(np.diff(left.rows.work()))) * sizes
+
+
+def is_unsure(left: Measured, metric: Metric, found: Nearest, cutoffs: Array) -> Array:
+    """Whether rounding may have hidden a nearer row, given the ranks that all but the candidates seem to reach."""
+    farthest = metric.to_rank(found.distances[:, -1])
+    return (farthest > cutoffs - likely_errors(left, cutoffs)) & (farthest > 0) & (metric.form != "binary")
 
 
 def checked_pairs(block: Block, candidates: Iterable[Array], radius: float) -> Pairs:

@@ -15,14 +15,14 @@ from numpy import uint32, uint64
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import load, prefetch, store, zeros
 from fastml.core.memory import Array, aligned_empty, aligned_zeros, offsets_of
-from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows, row_blocks, span
+from fastml.core.rows import BLOCK_ENTRIES, CHUNK, Csr, Rows, row_blocks, span
 from fastml.core.threads import checkpoint, parallel_map
 from fastml.pairwise.metrics import Terms, add_overlap
 
 _PANEL_BYTES, _CACHE_LINE = 256, 64
 _COMMON_SHARE = 0.08  # A column of more rows than this is cheaper in the panels.
-_RARE = uint32(2**32 - 1)
-_ONE, _LOOKAHEAD, _MOST_LINES_AHEAD = (0,), uint64(8), uint64(32)
+_RARE, _IN_PANELS = uint32(2**32 - 1), uint64(2**63)
+_ONE, _RUN, _LOOKAHEAD, _MOST_LINES_AHEAD = (0,), uint64(8), uint64(8), uint64(32)
 _MOST_PARTS = 16
 
 
@@ -79,18 +79,18 @@ class _Split(NamedTuple):
 
 
 class InvertedIndex:
-    block_rows, width = 256, 16384
+    block_rows, width = 128, 32768
 
     def __init__(self, rows: Csr, terms: Terms, n_threads: int, common_share: float = _COMMON_SHARE) -> None:
         self._n_rows, self._terms, dtype = rows.n_rows, terms, rows.data.dtype
         parts = _parts(rows, n_threads)
-        counts = np.stack(parallel_map(lambda part: column_counts(rows, part), parts, n_threads))
-        frequencies = counts.sum(axis=0, dtype=np.int64)
+        counts = parallel_map(lambda part: column_counts(rows, part), parts, n_threads)
+        frequencies = sum(counts[1:], counts[0].copy())
 
         n_lanes = _PANEL_BYTES // dtype.itemsize
         n_padded = rows.n_rows + -rows.n_rows % n_lanes
-        common = np.flatnonzero(frequencies > common_share * n_padded)
-        common = common[np.argsort(-frequencies[common], kind="stable")][: _RARE // n_lanes]
+        common = np.flatnonzero(frequencies > int(common_share * n_padded))
+        common = common[np.argsort(~frequencies[common], kind="stable")][: _RARE // n_lanes]
         places = np.full(rows.n_columns, _RARE)
         places[common], frequencies[common] = n_lanes * np.arange(len(common)), 0
         panel_values = aligned_zeros((n_padded * len(common),), dtype)
@@ -98,12 +98,13 @@ class InvertedIndex:
 
         starts = offsets_of(frequencies)
         self.postings = Postings(starts, aligned_empty(int(starts[-1]), uint32), aligned_empty(int(starts[-1]), dtype))
-        filled = np.cumsum(counts, axis=0, dtype=uint32) - counts  # By the parts before each.
 
         def enter(k: int) -> None:
+            cursors = sum(counts[:k], starts[:-1].copy())  # After the entries of the earlier parts.
+            cursors[common] = _IN_PANELS | places[common]
             for block in parts[k]:
                 checkpoint()
-                _enter(rows, block.start, block.stop, filled[k], self._panels, self.postings)
+                _enter(rows, block.start, block.stop, cursors, self._panels, self.postings)
 
         parallel_map(enter, range(len(parts)), n_threads)
 
@@ -132,7 +133,7 @@ class InvertedIndex:
 def _parts(rows: Csr, n_threads: int) -> list[list[range]]:
     """Each part counts the columns for itself, so there are only as many as the entries repay."""
     blocks = row_blocks(rows, BLOCK_ENTRIES // 2)
-    n_parts = min(n_threads, len(blocks), _MOST_PARTS, len(rows.data) // (4 * rows.n_columns) + 1)
+    n_parts = min(n_threads, len(blocks), _MOST_PARTS, len(rows.data) // (2 * rows.n_columns) + 1)
     return [blocks[first:last] for first, last in pairwise(k * len(blocks) // n_parts for k in range(n_parts + 1))]
 
 
@@ -151,27 +152,32 @@ def _count(indices: Array, counts: Array) -> None:
 
 
 @kernel
-def _enter(rows: Csr, first: int, last: int, filled: Array, panels: _Panels, postings: Postings) -> None:
-    n_lanes = uint64(len(panels.lanes))
+def _enter(rows: Csr, first: int, last: int, cursors: Array, panels: _Panels, postings: Postings) -> None:
+    """A column's cursor is its next place in the postings, or else its place in a panel, so one cache miss serves."""
+    n_lanes, final = uint64(len(panels.lanes)), uint64(len(rows.indices)) - uint64(1)
     for i in range(uint64(first), uint64(last)):
         lane = uint64(i) // n_lanes * uint64(panels.size) + uint64(i) % n_lanes
         start, stop = span(rows, i)
         for p in range(start, stop):
-            j = rows.indices[p]
-            if panels.places[j] != _RARE:
-                panels.values[lane + uint64(panels.places[j])] = rows.data[p]
+            prefetch(cursors, rows.indices[min(p + uint64(4) * _LOOKAHEAD, final)])
+            coming = cursors[rows.indices[min(p + uint64(2) * _LOOKAHEAD, final)]] & ~_IN_PANELS
+            prefetch(postings.rows, coming)
+            prefetch(postings.values, coming)
+            place = cursors[rows.indices[p]]
+            if place >= _IN_PANELS:
+                panels.values[lane + place - _IN_PANELS] = rows.data[p]
             else:
-                place = postings.starts[j] + uint64(filled[j])
                 postings.rows[place], postings.values[place] = i, rows.data[p]
-                filled[j] += 1
+                cursors[rows.indices[p]] = place + uint64(1)
 
 
 @inlined
 def _first_from(rows: Array, low: uint64, high: uint64, wanted: int) -> uint64:
-    while low < high:
-        middle = (low + high) >> uint64(1)
-        low, high = (middle + uint64(1), high) if rows[middle] < wanted else (low, middle)
-    return low
+    length = high - low
+    while length > 1:  # With no branch on the rows, which would mispredict.
+        half = length >> uint64(1)
+        low, length = low + half * uint64(rows[low + half] < wanted), length - half
+    return low + uint64(rows[low] < wanted)
 
 
 @kernel
@@ -182,12 +188,13 @@ def _split(rows: Csr, places: Array, postings: Postings, first_row: int, out: _S
         for p in range(start, stop):
             j = uint64(rows.indices[p])
             cursor, end = postings.starts[j], postings.starts[j + uint64(1)]
-            if first_row:
-                cursor = _first_from(postings.rows, cursor, end, first_row)
             out.common_places[n_common], out.common_values[n_common] = places[j], rows.data[p]
             out.rare_cursors[n_rare], out.rare_ends[n_rare], out.rare_values[n_rare] = cursor, end, rows.data[p]
             n_common, n_rare = n_common + uint64(places[j] != _RARE), n_rare + uint64(cursor < end)
         out.common_starts[i + 1], out.rare_starts[i + 1] = n_common, n_rare
+    for entry in range(n_rare if first_row else uint64(0)):
+        prefetch(postings.rows, out.rare_cursors[entry + _LOOKAHEAD])
+        out.rare_cursors[entry] = _first_from(postings.rows, out.rare_cursors[entry], out.rare_ends[entry], first_row)
 
 
 @kernel
@@ -209,17 +216,37 @@ def _write_common(block: _Split, panels: _Panels, terms: Terms, out: Overlaps) -
             store(out.values, i * stride + uint64(row) - uint64(out.first), total)
 
 
+@inlined
+def _prefetch_postings(postings: Postings, p: uint64) -> None:
+    prefetch(postings.rows, p)
+    prefetch(postings.values, p)
+
+
+@inlined
+def _add_posting(tile: Array, origin: uint64, terms: Terms, x: float, postings: Postings, p: uint64) -> None:
+    place = origin + uint64(postings.rows[p])
+    store(tile, place, add_overlap(terms, load(tile, place, _ONE), x, load(postings.values, p, _ONE)))
+
+
 @kernel
 def _add_rare(block: _Split, postings: Postings, terms: Terms, out: Overlaps) -> None:
-    tile, last = out.values, uint32(out.last)
+    """This waits for memory. So it asks early for the next lists, for the rest of a long one, and for the next row."""
+    tile, last, stride = out.values, uint32(out.last), uint64(out.values.shape[1])
     for i in range(uint64(len(tile))):
-        origin = i * uint64(tile.shape[1]) - uint64(out.first)  # It may wrap around, and the sum below wraps back.
+        origin = i * stride - uint64(out.first)  # It may wrap around, and a posting's row wraps it back.
+        ahead, limit = (i + uint64(1)) * stride, (i + uint64(2)) * stride
         for entry in range(block.rare_starts[i], block.rare_starts[i + uint64(1)]):
-            prefetch(postings.rows, block.rare_cursors[entry + _LOOKAHEAD])
-            prefetch(postings.values, block.rare_cursors[entry + _LOOKAHEAD])
+            _prefetch_postings(postings, block.rare_cursors[entry + _LOOKAHEAD])
+            for line in uint64(1), uint64(2):
+                _prefetch_postings(postings, block.rare_cursors[entry + uint64(3)] + line * CHUNK)
             p, end, x = block.rare_cursors[entry], block.rare_ends[entry], block.rare_values[entry]
+            while p + _RUN <= end and postings.rows[p + _RUN - uint64(1)] < last:
+                _prefetch_postings(postings, p + _LOOKAHEAD * CHUNK)
+                prefetch(tile, ahead)
+                for step in range(_RUN):
+                    _add_posting(tile, origin, terms, x, postings, p + step)
+                p, ahead = p + _RUN, min(ahead + CHUNK, limit)
             while p < end and postings.rows[p] < last:
-                place = origin + uint64(postings.rows[p])
-                store(tile, place, add_overlap(terms, load(tile, place, _ONE), x, load(postings.values, p, _ONE)))
+                _add_posting(tile, origin, terms, x, postings, p)
                 p += uint64(1)
             block.rare_cursors[entry] = p
