@@ -6,6 +6,7 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.jit import inlined, kernel
+from fastml.core.lanes import lowest_bit
 from fastml.core.memory import Array
 from fastml.core.rows import span
 from fastml.pairwise.gaps import WORK_IN_A_CALL, Pairing, direct_rank, direct_work, is_in_doubt
@@ -57,7 +58,12 @@ def keep_nearest(pairing: Pairing, top: int, tile: Overlaps, ranks: Array, indic
             worst, stop, has_hope = ranks[i, 0], min(uint64(start) + _RUN, uint64(len(sizes))), False
             for j in range(uint64(start), stop):
                 has_hope |= _hoped_rank(pairing, row[j], own_size + sizes[j], error_share) < worst
+            hopeful = uint64(0)
             for j in range(uint64(start), stop * uint64(has_hope)):
+                is_hopeful = _hoped_rank(pairing, row[j], own_size + sizes[j], error_share) < worst
+                hopeful |= uint64(is_hopeful) << uint64(j) - uint64(start)
+            while hopeful:
+                j, hopeful = uint64(start) + lowest_bit(hopeful), hopeful & hopeful - uint64(1)
                 both = own_size + sizes[j]
                 found = _hoped_rank(pairing, row[j], both, error_share)
                 if found < ranks[i, 0] and is_in_doubt(pairing.doubt, both - (row[j] + row[j]), both):

@@ -19,7 +19,7 @@ from fastml.pairwise.products import Overlaps
 
 _gap_between = generic("gap_between")
 WORK_IN_A_CALL = 2**26
-_MOST_AHEAD = uint64(1024)
+_MOST_AHEAD, _SAFE_SHARE = uint64(1024), 2**-4
 
 
 class Measured(NamedTuple):
@@ -53,26 +53,38 @@ def doubt_for(dtype: np.dtype[Any]) -> Doubt:
 class _SparseSum(NamedTuple):
     """One left row is spread out by column, so that rows need no sorting."""
 
-    spread_row: Array
+    spread_row: Array  # Its number, and its size.
     positions: Array  # For each column, 1 + where a left row has it. Those of earlier rows are out of range.
-    partners: Array  # The right row's values in the left row's order, and then a slot for all its others.
+    values: Array  # The left row's, and then a 0 for every other column.
+    is_met: Array
 
     def gap_between(self, terms: Terms, left: Csr, i: int, a: float, right: Csr, j: int, b: float) -> float:
-        start, stop = span(left, i)
+        (start, stop), (first, last) = span(left, i), span(right, j)
+        length = stop - start
         if self.spread_row[0] != i:
-            self.spread_row[0] = i
+            size = self.values[length] = 0.0
             for p in range(start, stop):
-                self.positions[left.indices[p]] = p + uint64(1)
-        total, length, (first, last) = 0.0, stop - start, span(right, j)
+                self.positions[left.indices[p]], self.values[p - start] = p + uint64(1), a * left.data[p]
+                size += term(terms, self.values[p - start])
+            self.spread_row[0], self.spread_row[1] = i, size
+        total = met = 0.0
         for q in range(first, last):
-            slot = min(uint64(self.positions[right.indices[q]]) - start - uint64(1), length)
-            self.partners[slot] = y = b * right.data[q]
-            total += term(terms, y * np.int64((length - slot - uint64(1)) >> uint64(63)))  # A test would mispredict.
+            x = self.values[_slot(self.positions, right.indices[q], start, length)]
+            total, met = total + term(terms, x - b * right.data[q]), met + term(terms, x)
+        unmet = self.spread_row[1] - met
+        if total + unmet > _SAFE_SHARE * met:
+            return total + unmet
+        self.is_met[:length] = False  # That difference has cancelled too far, so its terms are added up.
+        for q in range(first, last):
+            self.is_met[_slot(self.positions, right.indices[q], start, length)] = True
         for slot in range(length):
-            total += term(terms, a * left.data[start + slot] - self.partners[slot])
-            self.partners[slot] = 0
-        self.partners[length] = 0
+            total += 0.0 if self.is_met[slot] else term(terms, self.values[slot])
         return total
+
+
+@inlined
+def _slot(positions: Array, column: int, start: uint64, length: uint64) -> uint64:
+    return min(uint64(positions[column]) - start - uint64(1), length)
 
 
 class _DenseSum(NamedTuple):
@@ -98,7 +110,9 @@ def summer_for(left: Rows) -> _SparseSum | _DenseSum:
     if not isinstance(left, Csr):
         return _DenseSum()
     longest = int(np.diff(left.indptr).max(initial=0))
-    return _SparseSum(np.full(1, -1), np.zeros(left.n_columns, uint32), np.zeros(longest + 1))
+    return _SparseSum(
+        np.full(2, -1.0), np.zeros(left.n_columns, uint32), np.zeros(longest + 1), np.zeros(longest + 1, bool)
+    )
 
 
 @inlined

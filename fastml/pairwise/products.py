@@ -182,10 +182,13 @@ def _first_from(rows: Array, low: uint64, high: uint64, wanted: int) -> uint64:
 
 @kernel
 def _split(rows: Csr, places: Array, postings: Postings, first_row: int, out: _Split) -> None:
-    n_common = n_rare = uint64(0)
+    n_common, n_rare, final = uint64(0), uint64(0), uint64(len(rows.indices)) - uint64(1)
     for i in range(rows.n_rows):
         start, stop = span(rows, i)
         for p in range(start, stop):
+            coming = rows.indices[min(p + uint64(2) * _LOOKAHEAD, final)]
+            prefetch(postings.starts, coming)
+            prefetch(places, coming)
             j = uint64(rows.indices[p])
             cursor, end = postings.starts[j], postings.starts[j + uint64(1)]
             out.common_places[n_common], out.common_values[n_common] = places[j], rows.data[p]
@@ -232,13 +235,15 @@ def _add_posting(tile: Array, origin: uint64, terms: Terms, x: float, postings: 
 def _add_rare(block: _Split, postings: Postings, terms: Terms, out: Overlaps) -> None:
     """This waits for memory. So it asks early for the next lists, for the rest of a long one, and for the next row."""
     tile, last, stride = out.values, uint32(out.last), uint64(out.values.shape[1])
+    n_entries = block.rare_starts[len(tile)]
     for i in range(uint64(len(tile))):
         origin = i * stride - uint64(out.first)  # It may wrap around, and a posting's row wraps it back.
         ahead, limit = (i + uint64(1)) * stride, (i + uint64(2)) * stride
         for entry in range(block.rare_starts[i], block.rare_starts[i + uint64(1)]):
             _prefetch_postings(postings, block.rare_cursors[entry + _LOOKAHEAD])
-            for line in uint64(1), uint64(2):
-                _prefetch_postings(postings, block.rare_cursors[entry + uint64(3)] + line * CHUNK)
+            soon = min(entry + uint64(3), n_entries - uint64(1))
+            for line in CHUNK, CHUNK + CHUNK:  # Not past the list's end: most lists are short, and lines are dear.
+                _prefetch_postings(postings, min(block.rare_cursors[soon] + line, block.rare_ends[soon] - uint64(1)))
             p, end, x = block.rare_cursors[entry], block.rare_ends[entry], block.rare_values[entry]
             while p + _RUN <= end and postings.rows[p + _RUN - uint64(1)] < last:
                 _prefetch_postings(postings, p + _LOOKAHEAD * CHUNK)

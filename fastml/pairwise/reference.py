@@ -25,7 +25,7 @@ R = TypeVar("R")
 
 MAX_ROWS = 2**31 - 1
 _ORIGIN_SAMPLE = 255
-_ENOUGH_BLOCKS, _MOST_BLOCK_ROWS = 16, 2**14
+_ENOUGH_BLOCKS, _MOST_BLOCK_ROWS = 32, 2**14
 
 
 class Reference:
