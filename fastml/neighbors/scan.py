@@ -6,14 +6,14 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import lowest_bit
+from fastml.core.lanes import lowest_bit, prefetch
 from fastml.core.memory import Array
-from fastml.core.rows import span
+from fastml.core.rows import CHUNK, span
 from fastml.pairwise.gaps import WORK_IN_A_CALL, Pairing, direct_rank, direct_work, is_in_doubt
 from fastml.pairwise.metrics import rank
 from fastml.pairwise.products import Overlaps
 
-_RUN = uint64(64)
+_RUN, _AHEAD = uint64(64), uint64(1024)
 _OTHER_ROUNDINGS = 8
 
 
@@ -55,6 +55,8 @@ def keep_nearest(pairing: Pairing, top: int, tile: Overlaps, ranks: Array, indic
             return i
         row, own_size, error_share = tile.values[i], pairing.left.sizes[i], _error_share(pairing, i)
         for start in range(uint64(0), uint64(len(sizes)), _RUN):
+            for line in range(uint64(0), _RUN, CHUNK):  # The tile has left the cache by now.
+                prefetch(row, uint64(start) + _AHEAD + uint64(line))
             worst, stop, has_hope = ranks[i, 0], min(uint64(start) + _RUN, uint64(len(sizes))), False
             for j in range(uint64(start), stop):
                 has_hope |= _hoped_rank(pairing, row[j], own_size + sizes[j], error_share) < worst

@@ -18,7 +18,7 @@ from fastml.pairwise.metrics import Ranking, Terms, rank, term
 from fastml.pairwise.products import Overlaps
 
 _gap_between = generic("gap_between")
-WORK_IN_A_CALL = 2**26
+WORK_IN_A_CALL, _RUN = 2**26, 256
 _MOST_AHEAD, _SAFE_SHARE = uint64(1024), 2**-4
 
 
@@ -152,16 +152,18 @@ def to_ranks(pairing: Pairing, top: int, tile: Overlaps) -> int:
     for i in range(top, len(tile.values)):
         if work > WORK_IN_A_CALL:
             return i
-        row, own_size, has_doubt = tile.values[i], pairing.left.sizes[i], False
-        for j in range(uint64(len(right_sizes))):
-            sizes = own_size + right_sizes[j]
-            gap = sizes - (row[j] + row[j])
-            is_doubtful = is_in_doubt(pairing.doubt, gap, sizes)
-            row[j] = np.float32(-1) if is_doubtful else rank(pairing.ranking, gap, sizes)
-            has_doubt |= is_doubtful
-        for j in range(len(right_sizes) * has_doubt):
-            if row[j] < 0:
-                row[j], work = direct_rank(pairing, i, tile.first + j, np.nan), work + direct_work(pairing, i)
+        row, own_size = tile.values[i], pairing.left.sizes[i]
+        for start in range(0, len(right_sizes), _RUN):
+            stop, has_doubt = min(start + _RUN, len(right_sizes)), False
+            for j in range(uint64(start), uint64(stop)):
+                sizes = own_size + right_sizes[j]
+                gap = sizes - (row[j] + row[j])
+                is_doubtful = is_in_doubt(pairing.doubt, gap, sizes)
+                row[j] = np.float32(-1) if is_doubtful else rank(pairing.ranking, gap, sizes)
+                has_doubt |= is_doubtful
+            for j in range(start, stop * has_doubt):
+                if row[j] < 0:
+                    row[j], work = direct_rank(pairing, i, tile.first + j, np.nan), work + direct_work(pairing, i)
     return len(tile.values)
 
 

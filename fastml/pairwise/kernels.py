@@ -55,9 +55,10 @@ class Kernel(NamedTuple):
             return values
         if self.name == "cosine":
             return np.clip(values, -1, 1, out=values)
-        values *= min(self.gamma, float(np.finfo(values.dtype).max))
+        gamma = min(self.gamma, float(np.finfo(values.dtype).max))
         if self.name == "rbf":
-            return np.exp(np.negative(values, out=values), out=values)
+            return np.exp(np.multiply(values, -gamma, out=values), out=values)
+        values *= gamma
         values += self.coef0
         if self.name == "tanh":
             return np.tanh(values, out=values)

@@ -41,12 +41,12 @@ class BlasProduct:
         self._table = rows.data.reshape(rows.n_rows, rows.n_columns)
         self.width = max(min(self.width, 2**24 // rows.n_columns), 64)  # No call may be too long for Ctrl-C.
 
-    def tiles(self, block: Rows, start: int = 0) -> Iterator[Overlaps]:
-        n_rows, left = len(self._table), block.data.reshape(block.n_rows, block.n_columns)
-        buffer = aligned_empty(block.n_rows * min(self.width, n_rows), left.dtype)
-        for first in range(start, n_rows, self.width):
+    def tiles(self, block: Rows, stop: int) -> Iterator[Overlaps]:
+        left = block.data.reshape(block.n_rows, block.n_columns)
+        buffer = aligned_empty(block.n_rows * min(self.width, stop), left.dtype)
+        for first in range(0, stop, self.width):
             checkpoint()
-            right = self._table[first : first + self.width]
+            right = self._table[first : min(first + self.width, stop)]
             tile = buffer[: len(left) * len(right)].reshape(len(left), -1)
             yield Overlaps(np.matmul(left, right.T, out=tile), first, first + len(right))
 
@@ -82,7 +82,7 @@ class InvertedIndex:
     block_rows, width = 128, 32768
 
     def __init__(self, rows: Csr, terms: Terms, n_threads: int, common_share: float = _COMMON_SHARE) -> None:
-        self._n_rows, self._terms, dtype = rows.n_rows, terms, rows.data.dtype
+        self._terms, dtype = terms, rows.data.dtype
         parts = _parts(rows, n_threads)
         counts = parallel_map(lambda part: column_counts(rows, part), parts, n_threads)
         frequencies = sum(counts[1:], counts[0].copy())
@@ -108,23 +108,21 @@ class InvertedIndex:
 
         parallel_map(enter, range(len(parts)), n_threads)
 
-    def tiles(self, block: Rows, start: int = 0) -> Iterator[Overlaps]:
-        """From the panel that holds row `start`."""
+    def tiles(self, block: Rows, stop: int) -> Iterator[Overlaps]:
         rows, n_lanes = block.sparse(), len(self._panels.lanes)
-        start -= start % n_lanes
         n, dtype = len(rows.data), rows.data.dtype
         split = _Split(
             *(np.zeros(rows.n_rows + 1, uint64), np.empty(n, uint32), np.empty(n, dtype)),
             *(np.zeros(rows.n_rows + 1, uint64), np.zeros(n + int(_LOOKAHEAD), uint64), np.empty(n, uint64)),
             np.empty(n, dtype),
         )
-        _split(rows, self._panels.places, self.postings, start, split)
+        _split(rows, self._panels.places, self.postings, split)
         # An odd number of panels keeps the tile's rows out of each other's cache sets.
-        stride = n_lanes * (-(-min(self.width, self._n_rows - start) // n_lanes) | 1)
+        stride = n_lanes * (-(-min(self.width, stop) // n_lanes) | 1)
         tile = aligned_empty(rows.n_rows * stride, dtype).reshape(rows.n_rows, stride)
-        for first in range(start, self._n_rows, self.width):
+        for first in range(0, stop, self.width):
             checkpoint()
-            overlaps = Overlaps(tile, first, min(first + self.width, self._n_rows))
+            overlaps = Overlaps(tile, first, min(first + self.width, stop))
             _write_common(split, self._panels, self._terms, overlaps)
             _add_rare(split, self.postings, self._terms, overlaps)
             yield overlaps
@@ -171,17 +169,8 @@ def _enter(rows: Csr, first: int, last: int, cursors: Array, panels: _Panels, po
                 cursors[rows.indices[p]] = place + uint64(1)
 
 
-@inlined
-def _first_from(rows: Array, low: uint64, high: uint64, wanted: int) -> uint64:
-    length = high - low
-    while length > 1:  # With no branch on the rows, which would mispredict.
-        half = length >> uint64(1)
-        low, length = low + half * uint64(rows[low + half] < wanted), length - half
-    return low + uint64(rows[low] < wanted)
-
-
 @kernel
-def _split(rows: Csr, places: Array, postings: Postings, first_row: int, out: _Split) -> None:
+def _split(rows: Csr, places: Array, postings: Postings, out: _Split) -> None:
     n_common, n_rare, final = uint64(0), uint64(0), uint64(len(rows.indices)) - uint64(1)
     for i in range(rows.n_rows):
         start, stop = span(rows, i)
@@ -195,9 +184,6 @@ def _split(rows: Csr, places: Array, postings: Postings, first_row: int, out: _S
             out.rare_cursors[n_rare], out.rare_ends[n_rare], out.rare_values[n_rare] = cursor, end, rows.data[p]
             n_common, n_rare = n_common + uint64(places[j] != _RARE), n_rare + uint64(cursor < end)
         out.common_starts[i + 1], out.rare_starts[i + 1] = n_common, n_rare
-    for entry in range(n_rare if first_row else uint64(0)):
-        prefetch(postings.rows, out.rare_cursors[entry + _LOOKAHEAD])
-        out.rare_cursors[entry] = _first_from(postings.rows, out.rare_cursors[entry], out.rare_ends[entry], first_row)
 
 
 @kernel

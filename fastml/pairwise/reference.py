@@ -127,9 +127,10 @@ class Block:
         block.pairing = block.pairing._replace(doubt=doubt._replace(share=self.reference.dtype.type(4)))
         return block
 
-    def tiles(self, start: int = 0) -> Iterator[Overlaps]:
-        """The overlaps with all rows on the right, or with those from about `start`."""
-        return self.reference.product.tiles(self.reference.scanned(self.pairing.left, 1), start)
+    def tiles(self, stop: int | None = None) -> Iterator[Overlaps]:
+        """The overlaps with all rows on the right, or with those before `stop`."""
+        reference = self.reference
+        return reference.product.tiles(reference.scanned(self.pairing.left, 1), stop or reference.rows.n_rows)
 
     def direct_ranks(self, lefts: Array, rights: Array) -> Array:
         """In float64, for some pairs. `lefts` count from the block's first row."""

@@ -5,13 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import uint64
 from numpy.typing import DTypeLike
 
 from fastml.core.checks import check_rows, column_names
+from fastml.core.jit import kernel
 from fastml.core.memory import Array, check_fits
 from fastml.core.rows import Csr, Rows, in_precision
 from fastml.pairwise.gaps import for_all_rows, to_ranks
 from fastml.pairwise.reference import Block, Reference
+
+_STRIP = 32
 
 
 def checked_pair(X: Any, Y: Any, n_threads: int) -> tuple[Rows, Rows]:
@@ -46,21 +50,26 @@ def fill_table(
 
     def fill(block: Block) -> None:
         top, bottom = block.members.start, block.members.stop
-        for tile in block.tiles(top * is_square):
+        for tile in block.tiles(bottom if is_square else None):
             if of_ranks:
                 for_all_rows(to_ranks, block.pairing, tile)
-            first = max(tile.first, top * is_square)
             with np.errstate(over="ignore", under="ignore"):
-                values = finish(tile.values[:, first - tile.first : tile.last - tile.first])
-            out[top:bottom, first : tile.last] = values
-            if is_square and tile.last > bottom:
-                out[max(first, bottom) : tile.last, top:bottom] = values[:, max(bottom - first, 0) :].T
+                out[top:bottom, tile.first : tile.last] = finish(tile.values[:, : tile.last - tile.first])
         if is_square:
-            corner = out[top:bottom, top:bottom]
-            np.copyto(corner, corner.T.copy(), where=np.tri(len(corner), k=-1, dtype=bool))
+            _mirror(out, top, bottom)
 
     deque(reference.map(left, fill, n_threads), maxlen=0)
     return out
+
+
+@kernel
+def _mirror(table: Array, top: int, bottom: int) -> None:
+    """Copy what some rows have left of the diagonal into their columns. A strip's cache lines are all used at once."""
+    for first in range(0, bottom, _STRIP):
+        for upper in range(top, bottom, _STRIP):
+            for j in range(first, min(first + _STRIP, bottom)):
+                for i in range(uint64(max(upper, j + 1)), uint64(min(upper + _STRIP, bottom))):
+                    table[uint64(j), i] = table[i, uint64(j)]
 
 
 def single_rows(rows: Rows) -> list[Any]:
