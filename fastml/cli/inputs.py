@@ -118,7 +118,7 @@ def _cut(model: Any, inputs: Csr | list[pa.Array]) -> Iterator[tuple[Any, int, i
     for start in range(0, n_rows, size):
         stop = min(start + size, n_rows)
         if isinstance(inputs, Csr):
-            yield inputs._replace(indptr=inputs.indptr[start : stop + 1], n_rows=stop - start), start, stop
+            yield inputs.between(start, stop), start, stop
         else:
             names = model.columns_.inputs if model.columns_ else ["text"]
             yield {name: column[start:stop] for name, column in zip(names, inputs, strict=True)}, start, stop

@@ -9,7 +9,6 @@ from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.losses import DualLoss, Hinge, Logistic, Softmax, SquaredHinge, class_scores, softmax
 from fastml.core.memory import Array
 from fastml.core.parameters import NOT_NEGATIVE, POSITIVE, SEED, Seed, draw_seed, one_of, parameter, whole
-from fastml.core.threads import thread_count
 from fastml.linear.base import LinearClassifier
 from fastml.linear.optimum import Goal, solve
 
@@ -26,7 +25,7 @@ class _PenalisedClassifier(LinearClassifier):
         classes, outputs = self._labelled(rows, y, sample_weight, self.C)
         intercept_penalty = self._intercept_penalty() if self.fit_intercept else None
         goal = Goal(self._loss(len(classes)), intercept_penalty, self.tol, self.max_iter, draw_seed(self.random_state))
-        solution = solve(rows, outputs, goal, thread_count(self.n_jobs))
+        solution = solve(rows, outputs, goal, self._n_threads)
         self._keep(solution.weights, solution.intercepts, column_names(X))
         self.classes_, self.n_iter_ = classes, solution.n_iter
         if not solution.has_converged:

@@ -9,7 +9,6 @@ from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.parameters import NOT_NEGATIVE, parameter
 from fastml.core.rows import Dense
 from fastml.core.targets import check_numbers, check_weights
-from fastml.core.threads import thread_count
 from fastml.linear.base import LinearRegressor, check_size
 from fastml.linear.least_squares_solvers import solve_dense, solve_sparse
 
@@ -17,7 +16,7 @@ from fastml.linear.least_squares_solvers import solve_dense, solve_sparse
 class _LeastSquares(LinearRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the weights that minimise the objective. y may have a column for each of several targets."""
-        rows, n_threads = self._training_rows(X), thread_count(self.n_jobs)
+        rows, n_threads = self._training_rows(X), self._n_threads
         targets, weights = check_numbers(y, rows.n_rows, several=True), check_weights(sample_weight, rows.n_rows)
         table, alpha, centred = targets.reshape(rows.n_rows, -1), self._alpha(), bool(self.fit_intercept)
         check_size(rows, table.shape[1])

@@ -36,7 +36,6 @@ from fastml.core.parameters import (
     whole,
 )
 from fastml.core.rows import Rows
-from fastml.core.threads import thread_count
 from fastml.core.tiles import multiply_some, reading_tile
 from fastml.linear.base import LinearModel
 from fastml.linear.outputs import Numbers, OneVsRest, Outputs
@@ -139,7 +138,7 @@ class SGDModel(LinearModel):
             float(self.eta0),
             float(self.power_t),
             float(self.average) or math.inf,
-            thread_count(self.n_jobs),
+            self._n_threads,
         )
 
     def _typical_loss(self, plan: Plan, spread: float) -> float:

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from fastml.core.checks import check_rows
-from fastml.core.memory import Array, offsets_of
+from fastml.core.memory import Array
 from fastml.core.rows import Csr, csr_rows
-from fastml.features.counting import TokenRules, count_ngrams
+from fastml.features.counting import Counts, TokenRules, count_ngrams, stack
 from fastml.features.text_vectorizers import TextVectorizer
 from fastml.features.texts import text_blocks
 from fastml.neighbors.exact import ExactIndex
@@ -21,9 +21,8 @@ _FARTHEST = 1 - 1e-6  # Rows that share nothing, and rows of zeros, are 1 apart.
 
 
 def stacked(parts: Sequence[Csr]) -> Csr:
-    indptr = offsets_of(np.concatenate([np.diff(part.indptr) for part in parts]))
-    indices, data = (np.concatenate([getattr(part, name) for part in parts]) for name in ("indices", "data"))
-    return csr_rows(indptr, indices, data, parts[0].n_columns)
+    blocks = [Counts(part.indptr, part.indices, part.data) for part in parts]
+    return stack(blocks, 1).rows(parts[0].n_columns)
 
 
 def without_unused_columns(rows: Csr) -> tuple[Csr, Array]:
