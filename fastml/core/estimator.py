@@ -1,5 +1,6 @@
 """The estimator protocol: scikit-learn's, without importing it, plus saving."""
 
+import copy
 import dataclasses
 from typing import Any, Self, dataclass_transform
 
@@ -21,15 +22,21 @@ class Estimator:
         dataclasses.dataclass(cls, eq=False, repr=False)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters, by name."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        """The parameters, by name. With `deep`, those of an estimator among them follow as `name__parameter`."""
+        params = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        inner = {name: value for name, value in params.items() if deep and _has_params(value)}
+        return params | {f"{name}__{key}": item for name in inner for key, item in inner[name].get_params().items()}
 
     def set_params(self, **params: Any) -> Self:
         """Change parameters, for the next `fit`."""
-        known = self.get_params()
-        if unknown := params.keys() - known.keys():
+        known = self.get_params(deep=False)
+        own = {name: value for name, value in params.items() if name in known}
+        paths = {name: name.partition("__") for name in params if name not in known}
+        if unknown := [name for name, (outer, _, _) in paths.items() if not _has_params((known | own).get(outer))]:
             raise ValueError(f"{type(self).__name__} has no parameter {min(unknown)!r}. It has {', '.join(known)}.")
-        vars(self).update(params)
+        vars(self).update(own)
+        for name, (outer, _, inner) in paths.items():
+            getattr(self, outer).set_params(**{inner: params[name]})
         return self
 
     def save(self, path: StrPath) -> None:
@@ -73,6 +80,23 @@ class Estimator:
     def _restore(self, state: model_file.State) -> None:
         """Take back the result of `_state` from a file, which may have been altered."""
         raise NotImplementedError
+
+
+def _has_params(value: Any) -> bool:
+    return hasattr(value, "get_params") and not isinstance(value, type)
+
+
+def clone(value: Any) -> Any:
+    """An estimator with the same parameters and nothing learnt. What does not list its parameters is copied whole."""
+    if isinstance(value, type):
+        return value
+    if hasattr(value, "__sklearn_clone__"):
+        return value.__sklearn_clone__()
+    if hasattr(value, "get_params"):
+        return type(value)(**clone(value.get_params(deep=False)))
+    if type(value) is dict:
+        return {key: clone(item) for key, item in value.items()}
+    return type(value)(map(clone, value)) if type(value) in (list, tuple) else copy.deepcopy(value)
 
 
 class Classifier(Estimator):

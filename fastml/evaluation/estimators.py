@@ -1,23 +1,9 @@
 """Handling any estimator: fastml's, scikit-learn's, or a plain object with `fit` and `predict`."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
-from fastml.core.estimator import Classifier, Estimator
-
-
-def clone(value: Any) -> Any:
-    """An estimator with the same parameters and nothing learnt. What does not list its parameters is copied whole."""
-    if isinstance(value, type):
-        return value
-    if hasattr(value, "__sklearn_clone__"):
-        return value.__sklearn_clone__()
-    if hasattr(value, "get_params"):
-        return type(value)(**clone(value.get_params(deep=False)))
-    if type(value) is dict:
-        return {key: clone(item) for key, item in value.items()}
-    return type(value)(map(clone, value)) if type(value) in (list, tuple) else copy.deepcopy(value)
+from fastml.core.estimator import Classifier, Estimator, clone
 
 
 def clone_with(estimator: Any, params: Mapping[str, Any]) -> Any:
