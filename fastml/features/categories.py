@@ -1,0 +1,138 @@
+"""The door for categorical input: a column of strings, numbers or other hashable values becomes codes."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from itertools import count
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fastml.core.jit import kernel
+from fastml.core.memory import Array, read_only
+from fastml.core.targets import is_missing
+
+MISSING, UNKNOWN = -1, -2
+_MOST_DIRECT_VALUES = 2**12  # Whole numbers below this are their own codes.
+
+
+@dataclass(frozen=True)
+class Categories:
+    """Cell i holds `values[codes[i]]`. A value of None or a code of -1 marks an empty cell. A value may be unused."""
+
+    values: list[Any]
+    codes: Array  # Signed integers of any width.
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def distinct(self) -> list[Any]:
+        """The values that occur: numbers in order, then strings in order, then any others as they came."""
+        occurs = np.zeros(len(self.values) + 1, np.bool_)
+        _mark(read_only(self.codes), occurs)
+        return in_order(self.values[code] for code in np.flatnonzero(occurs[1:]).tolist())
+
+    def among(self, known: Sequence[Any] | Mapping[Any, int], out: Array | None = None) -> Array:
+        """Each cell's position in `known`, or `MISSING`, or `UNKNOWN`, as int32. `known` may be a dict of positions."""
+        position = known if isinstance(known, Mapping) else {value: code for code, value in enumerate(known)}
+        found = (MISSING if value is None else position.get(value, UNKNOWN) for value in [None, *self.values])
+        out = np.empty(len(self), np.int32) if out is None else out
+        _translate(read_only(self.codes), np.fromiter(found, np.int32, len(self.values) + 1), out)
+        return out
+
+    def cell(self, row: int) -> Any:
+        return None if self.codes[row] < 0 else self.values[self.codes[row]]
+
+
+def in_order(values: Iterable[Any]) -> list[Any]:
+    """The distinct values other than None, sorted as far as they can be."""
+
+    def rank(value: Any) -> tuple[Any, ...]:
+        return (1, value) if isinstance(value, str) else (0, value) if isinstance(value, Real) else (2,)
+
+    return sorted((value for value in dict.fromkeys(values) if value is not None), key=rank)
+
+
+def as_categories(column: Any, name: str) -> Categories:
+    """A list, or a column of NumPy, pandas, Polars or Arrow. None, NaN and nulls are empty, and 1.0 is 1."""
+    is_column = isinstance(column, Iterable) and not isinstance(column, str | bytes | Mapping | Set)
+    if not is_column or len(getattr(column, "shape", (0,))) != 1:
+        raise ValueError(f"{name} must be a list or a column with one value for each row, not {column!r:.60}.")
+    dtype = getattr(column, "dtype", None)
+    if hasattr(dtype, "ordered"):  # pandas' categories
+        categorical = getattr(column, "array", column)
+        return _checked(categorical.categories.tolist(), categorical.codes, name)
+    if hasattr(column, "to_arrow") and str(dtype) != "Object":  # Polars
+        column = column.to_arrow()
+    elif getattr(dtype, "storage", None) == "pyarrow":  # pandas, which has loaded pyarrow
+        column = sys.modules["pyarrow"].array(column)
+    if hasattr(column, "to_pylist"):
+        return _from_arrow(column, name)
+    if isinstance(dtype, np.dtype) and dtype.kind in "iufmM" and not np.ma.isMaskedArray(column):
+        return _from_numbers(np.asarray(column), name)
+    return _from_objects(column.tolist() if hasattr(column, "tolist") else column, name)
+
+
+def _from_arrow(column: Any, name: str) -> Categories:
+    import pyarrow as pa
+
+    column.validate(full=True)  # Arrow builds arrays from any buffers, and its own kernels trust them.
+    if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
+        return _from_objects(column.to_pylist(), name)
+    encoded = column.dictionary_encode()
+    encoded = encoded.combine_chunks() if hasattr(encoded, "chunks") else encoded
+    codes = encoded.indices.cast(pa.int32())
+    codes = codes.fill_null(MISSING) if codes.null_count else codes
+    # Arrow's own conversion to NumPy would import pandas.
+    raw = np.frombuffer(codes.buffers()[1] or b"", np.int32, len(codes), 4 * codes.offset)
+    return _checked(encoded.dictionary.to_pylist(), raw, name)
+
+
+def _from_numbers(numbers: Array, name: str) -> Categories:
+    if (
+        numbers.dtype.kind in "iu"
+        and len(numbers)
+        and 0 <= numbers.min() <= (top := numbers.max()) < _MOST_DIRECT_VALUES
+    ):
+        return Categories(list(range(int(top) + 1)), numbers.astype(np.int16))
+    values, codes = np.unique(numbers, return_inverse=True)
+    return _checked((values.astype("M8[us]") if values.dtype.kind == "M" else values).tolist(), codes, name)
+
+
+def _from_objects(cells: Iterable[Any], name: str) -> Categories:
+    code_of: dict[Any, int] = defaultdict(count().__next__)
+    try:
+        codes = np.fromiter(map(code_of.__getitem__, cells), np.int32)
+    except TypeError as error:
+        raise TypeError(f"Each value of {name} must be a string, a number or a tuple of them: {error}.") from None
+    return Categories(list(map(_plain, code_of)), codes)
+
+
+def _checked(values: list[Any], codes: Array, name: str) -> Categories:
+    if len(codes) and not MISSING <= codes.min() <= codes.max() < len(values):
+        raise ValueError(f"{name} is not a valid column of categories: it has a code that names none.")
+    return Categories(list(map(_plain, values)), np.ascontiguousarray(codes))
+
+
+def _plain(value: Any) -> Any:
+    """One spelling for each value, which a model file can hold. pandas turns 7 into 7.0 beside an empty cell."""
+    if type(value) is str:
+        return value
+    if is_missing(value):
+        return None
+    value = value.item() if isinstance(value, np.generic) else value
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53 else value
+
+
+@kernel
+def _mark(codes: Array, occurs: Array) -> None:
+    for i in range(len(codes)):
+        occurs[np.uint64(codes[i] + 1)] = True
+
+
+@kernel
+def _translate(codes: Array, table: Array, out: Array) -> None:
+    for i in range(len(codes)):
+        out[i] = table[np.uint64(codes[i] + 1)]
