@@ -10,8 +10,10 @@ __version__ = "0.1.0"
 
 _MODULE_OF = {
     "BayesianRidge": "linear.bayesian",
+    "CategoricalNB": "bayes.categorical",
     "ConvergenceWarning": "core.errors",
     "DictVectorizer": "features.dict_vectorizer",
+    "GaussianNB": "bayes.gaussian",
     "HashingVectorizer": "features.text_vectorizers",
     "KMeans": "cluster.kmeans",
     "KNeighborsClassifier": "neighbors.voting",
@@ -23,14 +25,17 @@ _MODULE_OF = {
     "LinearRegression": "linear.least_squares",
     "LinearSVC": "linear.classifiers",
     "LogisticRegression": "linear.classifiers",
+    "MajorityClassifier": "baselines.majority",
     "MinimaxProbabilityMachine": "kernel_machines.minimax",
     "ModelFileError": "core.errors",
+    "MultinomialNB": "bayes.multinomial",
     "NearestNeighbors": "neighbors.search",
     "NotFittedError": "core.errors",
     "PCA": "decomposition.pca",
     "RBFNetworkClassifier": "kernel_machines.rbf_network",
     "RBFNetworkRegressor": "kernel_machines.rbf_network",
     "Ridge": "linear.least_squares",
+    "RoteClassifier": "baselines.rote",
     "SGDClassifier": "linear.sgd",
     "SGDRanker": "linear.ranker",
     "SGDRegressor": "linear.sgd",
@@ -56,6 +61,11 @@ _MODULE_OF = {
 }
 
 if TYPE_CHECKING:
+    from fastml.baselines.majority import MajorityClassifier as MajorityClassifier
+    from fastml.baselines.rote import RoteClassifier as RoteClassifier
+    from fastml.bayes.categorical import CategoricalNB as CategoricalNB
+    from fastml.bayes.gaussian import GaussianNB as GaussianNB
+    from fastml.bayes.multinomial import MultinomialNB as MultinomialNB
     from fastml.cluster.kmeans import KMeans as KMeans
     from fastml.core.errors import ConvergenceWarning as ConvergenceWarning
     from fastml.core.errors import ModelFileError as ModelFileError

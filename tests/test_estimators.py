@@ -32,7 +32,9 @@ ROWS, CODES = wide_rows(2000, 15_000, n_classes=20, dtype=np.float32)
 TEXTS, LABELS = corpus(3000, n_classes=20, length=200)
 CASES = {
     "BayesianRidge": ({}, ROWS[:700], CODES[:700] * 0.5),
+    "CategoricalNB": ({}, [(label, text[:2]) for label, text in zip(LABELS, TEXTS, strict=True)], LABELS),
     "DictVectorizer": ({}, [{"size": i, "kind": label} for i, label in enumerate(LABELS)], None),
+    "GaussianNB": ({}, ROWS, CODES),
     "HashingVectorizer": ({}, TEXTS, None),
     "KMeans": ({"n_clusters": 20}, ROWS, None),
     "KNeighborsClassifier": ({}, ROWS, CODES),
@@ -44,12 +46,15 @@ CASES = {
     "LinearRegression": ({}, ROWS, CODES * 0.5),
     "LinearSVC": ({}, ROWS, CODES),
     "LogisticRegression": ({}, ROWS, CODES),
+    "MajorityClassifier": ({}, TEXTS, LABELS),
     "MinimaxProbabilityMachine": ({"n_components": 50}, ROWS, CODES),
+    "MultinomialNB": ({}, ROWS, CODES),
     "NearestNeighbors": ({}, ROWS, CODES),
     "PCA": ({"n_components": 5}, ROWS, None),
     "RBFNetworkClassifier": ({"n_centers": 10}, ROWS, CODES),
     "RBFNetworkRegressor": ({"n_centers": 10}, ROWS, CODES * 0.5),
     "Ridge": ({}, ROWS, CODES * 0.5),
+    "RoteClassifier": ({}, TEXTS, LABELS),
     "SGDClassifier": ({"loss": "log_loss"}, ROWS, CODES),
     "SGDRanker": ({}, ROWS, CODES),
     "SGDRegressor": ({}, ROWS, CODES * 0.5),
@@ -61,6 +66,7 @@ CASES = {
     "TextRegressor": ({}, TEXTS, [float(label[6:]) for label in LABELS]),
     "TextVectorizer": ({"kl_power": 0.25}, TEXTS, LABELS),
 }
+TAKE_ANY_VALUES = {"MajorityClassifier", "RoteClassifier"}
 FOR_FEW_ROWS = {"KMeans": {"n_clusters": 2}}
 NUMERIC = [name for name, (_, X, _) in CASES.items() if sp.issparse(X)]
 SMALL, SMALL_CODES = wide_rows(60, 400)
@@ -179,7 +185,7 @@ def test_every_parameter_is_checked_by_name(name):
                 getattr(fastml, name)(**{parameter: bad}).fit(X, y)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", sorted(CASES.keys() - TAKE_ANY_VALUES))
 @pytest.mark.parametrize("junk", [None, 3, "text", [[]], [[1, 2], [3]], [object()] * 2, np.zeros((2, 2, 2))])
 def test_junk_is_an_ordinary_error(name, junk):
     with pytest.raises((ValueError, TypeError)):
@@ -230,8 +236,10 @@ def test_they_work_in_pipelines_and_searches():
     assert GridSearchCV(fastml.TextClassifier(), {"C": [0.5, 1]}, cv=3).fit(texts, labels).best_score_ > 0.8
 
 
-def failures_shared_with_scikit_learn(estimator):
-    """A row of weight 2 is drawn, or stepped on, differently from two rows."""
+def expected_failures(estimator):
+    if isinstance(estimator, fastml.RoteClassifier):
+        return {"check_fit1d": "a list of values is a valid X"}
+    # A row of weight 2 is drawn, or stepped on, differently from two rows.
     checks = [f"check_sample_weight_equivalence_on_{layout}_data" for layout in ("dense", "sparse")]
     depends_on_order = type(estimator).__name__.startswith(("SGD", "Sparse", "KernelSGD", "SVC", "KMeans"))
     return dict.fromkeys(checks, "as in scikit-learn") if depends_on_order else {}
@@ -239,7 +247,8 @@ def failures_shared_with_scikit_learn(estimator):
 
 @pytest.mark.filterwarnings("ignore::fastml.ConvergenceWarning")
 @parametrize_with_checks(
-    [getattr(fastml, name)() for name in NUMERIC], expected_failed_checks=failures_shared_with_scikit_learn
+    [getattr(fastml, name)() for name in [*NUMERIC, "CategoricalNB", *sorted(TAKE_ANY_VALUES)]],
+    expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -39,6 +39,10 @@ def no_centre(n_columns: int) -> Centre:
     return Centre(np.zeros(n_columns), np.zeros(n_columns, bool))
 
 
+def centre_at(means: Array, variances: Array) -> Centre:
+    return Centre(means, means**2 > _FAR**2 * variances)
+
+
 def restored_centre(state: State, n_columns: int) -> Centre:
     """The result of `Centre._asdict`, from a file that may have been altered."""
     return Centre(state.array("means", (n_columns,), np.float64), state.array("is_far", (n_columns,), bool))
@@ -59,7 +63,7 @@ def centre_of(rows: Rows, weights: Array, n_threads: int) -> tuple[Centre, Array
     absent = np.where(total - stored > 1e-12 * total, total - stored, 0)
     gaps -= absent * anchor
     means, squares = anchor + gaps / total, np.maximum(squares + absent * anchor**2 - gaps**2 / total, 0)
-    return Centre(means, total * means**2 > _FAR**2 * squares), squares
+    return centre_at(means, squares / total), squares
 
 
 def entries_to_sum(n_sums: int) -> int:

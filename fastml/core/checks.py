@@ -1,11 +1,11 @@
 """The door for numeric input: whatever a caller passes as X becomes rows that a kernel can trust."""
 
-import sys
 from typing import Any
 
 import numpy as np
 from numpy import uint64
 
+from fastml.core.containers import is_sparse
 from fastml.core.jit import kernel
 from fastml.core.memory import Array
 from fastml.core.rows import Csr, Dense, Rows, csr_rows, dense_rows, row_blocks, squared_norms
@@ -20,8 +20,7 @@ def check_rows(X: Any, n_threads: int = 1) -> Rows:
     """A SciPy sparse matrix, array, list or data frame as float32 or float64 rows, copied only where needed."""
     if isinstance(X, Csr | Dense):  # The package's own rows.
         return X
-    sparse = sys.modules.get("scipy.sparse")  # If nobody has imported it, X cannot be one of its matrices.
-    return _sparse_rows(X, n_threads) if sparse is not None and sparse.issparse(X) else _table_rows(X)
+    return _sparse_rows(X, n_threads) if is_sparse(X) else _table_rows(X)
 
 
 def column_names(X: Any) -> Array | None:
@@ -30,10 +29,10 @@ def column_names(X: Any) -> Array | None:
     return np.array(names, object) if names and all(isinstance(name, str) for name in names) else None
 
 
-def check_columns(owner: str, X: Any, rows: Rows, width: int, fitted_names: Array | None) -> None:
-    """The `rows` of X must have the columns that a model was fitted on."""
-    if rows.n_columns != width:
-        raise ValueError(f"X has {rows.n_columns} features, but {owner} is expecting {width} features as input.")
+def check_columns(owner: str, X: Any, n_columns: int, width: int, fitted_names: Array | None) -> None:
+    """X must have the columns that a model was fitted on."""
+    if n_columns != width:
+        raise ValueError(f"X has {n_columns} features, but {owner} is expecting {width} features as input.")
     names = column_names(X)
     if names is not None and fitted_names is not None and (names != fitted_names).any():
         j = np.argmax(names != fitted_names)
@@ -54,17 +53,17 @@ def _table_rows(X: Any) -> Rows:
     if np.ma.is_masked(X):
         raise ValueError("X has masked cells. Fill them or drop their rows.")
     table = np.asarray(X)
-    _check_shape(table.shape)
+    check_shape(table.shape)
     table = _floats(table)
     if not (np.isfinite(table.min()) and np.isfinite(table.max())):
         _refuse_not_finite(row=int(np.argmin(np.isfinite(table).all(axis=1))))
     return dense_rows(table)
 
 
-def _check_shape(shape: tuple[int, ...]) -> None:
+def check_shape(shape: tuple[int, ...], cells: str = "numbers") -> None:
     if len(shape) != 2:
         raise ValueError(
-            f"X must be a 2-D table of numbers, but its shape is {shape}. Reshape your data: "
+            f"X must be a 2-D table of {cells}, but its shape is {shape}. Reshape your data: "
             "X.reshape(-1, 1) is one feature, and X.reshape(1, -1) is one row. Texts need a vectorizer first."
         )
     for size, unit in zip(shape, ("sample(s)", "feature(s)"), strict=True):
@@ -93,7 +92,7 @@ def _refuse_not_finite(row: int) -> None:
 
 
 def _sparse_rows(X: Any, n_threads: int) -> Csr:
-    _check_shape(X.shape)
+    check_shape(X.shape)
     if X.format != "csr":
         X = _rebuilt(X).tocsr()
     n_rows, n_columns = map(int, X.shape)

@@ -13,7 +13,29 @@ from fastml.core.rows import Dense, Rows
 from fastml.core.threads import thread_count
 
 
-class RowEstimator(Estimator):
+class TableEstimator(Estimator):
+    """An estimator whose X has a fixed number of columns, which may have names."""
+
+    @property
+    def _column_names(self) -> Array | None:
+        return getattr(self, "feature_names_in_", None)
+
+    def _keep_columns(self, width: int, names: Array | None) -> None:
+        """This marks the model as fitted, so it belongs after all that can fail."""
+        self.n_features_in_ = width
+        vars(self).pop("feature_names_in_", None)
+        if names is not None:
+            self.feature_names_in_ = names
+
+    def _state(self) -> dict[str, Any]:
+        return {"column_names": self._column_names}
+
+    def _restore_columns(self, state: State, width: int) -> None:
+        names = None if state["column_names"] is None else state.array("column_names", (width,), object)
+        self._keep_columns(width, names)
+
+
+class RowEstimator(TableEstimator):
     """An estimator whose X is a matrix."""
 
     n_jobs: int | None = parameter(None, JOBS)
@@ -27,30 +49,21 @@ class RowEstimator(Estimator):
         self._check_params()
         return check_rows(X, self._n_threads)
 
-    def _keep_columns(self, width: int, names: Array | None) -> None:
-        """This marks the model as fitted, so it belongs after all that can fail."""
-        self.n_features_in_ = width
-        vars(self).pop("feature_names_in_", None)
-        if names is not None:
-            self.feature_names_in_ = names
-
     def _matching_rows(self, X: Any) -> Rows:
         """Rows with the columns that the model was fitted on."""
         self._check_fitted()
         rows = check_rows(X, self._n_threads)
-        check_columns(type(self).__name__, X, rows, self._width(), getattr(self, "feature_names_in_", None))
+        check_columns(type(self).__name__, X, rows.n_columns, self._width(), self._column_names)
         return rows
+
+    def _batch_rows(self, X: Any) -> Rows:
+        """The rows of a call to `partial_fit`."""
+        self._check_params()
+        return self._matching_rows(X) if self.__sklearn_is_fitted__() else self._training_rows(X)
 
     def _width(self) -> int:
         """Kernels trust this. A model whose arrays are public, and so may be replaced, must read it from them."""
         return self.n_features_in_
-
-    def _state(self) -> dict[str, Any]:
-        return {"column_names": getattr(self, "feature_names_in_", None)}
-
-    def _restore_columns(self, state: State, width: int) -> None:
-        names = None if state["column_names"] is None else state.array("column_names", (width,), object)
-        self._keep_columns(width, names)
 
 
 def saved_rows(rows: Rows) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import fastml
+from fastml.core.containers import is_sparse
 from fastml.core.errors import ModelFileError
 from fastml.core.files import StrPath, replacing
 from fastml.core.memory import Array, aligned_empty
@@ -77,7 +78,7 @@ def _encode(value: Any, name: str, arrays: list[Array]) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in _PLAIN_KINDS:
         arrays.append(np.asarray(value, value.dtype.newbyteorder("<"), order="C"))
         return {"array": len(arrays) - 1}
-    if type(value).__module__.startswith("scipy.sparse"):
+    if is_sparse(value):
         rows = value.tocsr()
         return {"sparse": _encode([rows.data, rows.indices, rows.indptr, rows.shape], name, arrays)}
     if isinstance(value, type | np.dtype) and value in (np.float32, np.float64, float):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.containers import is_sparse
 from fastml.core.labels import Labels, as_labels, owners
 from fastml.core.memory import Array
 from fastml.core.targets import is_missing
-from fastml.evaluation.subsets import is_sparse
 
 _SET_TYPES = (list, tuple, set, frozenset, np.ndarray)
 _YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")

@@ -34,10 +34,6 @@ def check_size(rows: Rows, n_outputs: int) -> None:
 class LinearScorer(RowEstimator):
     """Scores are X @ coef_.T + intercept_. `coef_` is a transposed view of weights stored column by column."""
 
-    def _batch_rows(self, X: Any) -> Rows:
-        self._check_params()
-        return self._matching_rows(X) if self.__sklearn_is_fitted__() else self._training_rows(X)
-
     def _keep(self, weights: Array, intercepts: Array, names: Array | None) -> None:
         self.coef_: Array = weights.T
         self.intercept_: Any = intercepts

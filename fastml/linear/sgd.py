@@ -10,14 +10,7 @@ from fastml.core.losses import class_scores, softmax
 from fastml.core.memory import Array
 from fastml.core.parameters import SHARE, one_of, parameter
 from fastml.core.rows import Rows
-from fastml.core.targets import (
-    check_labels,
-    check_numbers,
-    check_two_classes,
-    check_weights,
-    codes_among,
-    encode_labels,
-)
+from fastml.core.targets import check_numbers, check_two_classes, check_weights, encode_batch
 from fastml.linear.base import LinearClassifier, LinearRegressor
 from fastml.linear.outputs import Numbers
 from fastml.linear.sgd_base import REGRESSION_LOSSES, SGDModel
@@ -57,20 +50,11 @@ class SGDClassifier(SGDModel, LinearClassifier):
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Go on for one epoch on a batch. The first call needs `classes`, all labels that will ever come."""
-        rows, known = self._batch_rows(X), getattr(self, "classes_", None)
-        if classes is not None:
-            classes, _ = encode_labels(check_labels(classes, len(classes)))
-            if known is not None and classes.tolist() != known.tolist():
-                raise ValueError(f"classes is {classes.tolist()}, but it was {known.tolist()} in the first call.")
-        elif (classes := known) is None:
-            raise ValueError("The first call to partial_fit needs classes, a list of all labels.")
+        rows = self._batch_rows(X)
+        classes, codes = encode_batch(y, rows.n_rows, classes, getattr(self, "classes_", None))
         check_two_classes(classes)
         if isinstance(self.class_weight, str):
             raise ValueError('class_weight="balanced" needs all rows at once. Pass a dict of weights to partial_fit.')
-        labels = check_labels(y, rows.n_rows)
-        codes = codes_among(classes, labels)
-        if codes.min() < 0:
-            raise ValueError(f"The label {labels.tolist()[codes.argmin()]!r} is not among the classes.")
         weights = check_weights(sample_weight, rows.n_rows)
         self._continue(rows, self._outputs(rows, classes, codes, weights), column_names(X))
         self.classes_ = classes

@@ -29,7 +29,7 @@ class SparseReader(NamedTuple):
     def blocks(self, X: Any, n_threads: int, effort: int = 1) -> list[tuple[Any, int]]:
         rows = check_rows(X)
         if self.n_columns is not None and rows is not X:
-            check_columns(self.owner, X, rows, self.n_columns, self.names)
+            check_columns(self.owner, X, rows.n_columns, self.n_columns, self.names)
         return [((rows, block), len(block)) for block in row_blocks(rows, BLOCK_ENTRIES // effort)]
 
     def counts(self, block: tuple[Rows, range]) -> Counts:

@@ -1,0 +1,1 @@
+"""The simplest learners, which any other has to beat."""

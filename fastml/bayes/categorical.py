@@ -1,0 +1,114 @@
+"""Naive Bayes for tables of categories."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml.bayes.counting import count_cells, normalised
+from fastml.bayes.naive import Batch, DiscreteNaiveBayes, restored_counts, restored_smoothing
+from fastml.core.fitted_rows import TableEstimator
+from fastml.core.memory import Array, check_fits
+from fastml.core.model_file import State
+from fastml.features.categories import Categories, in_order
+from fastml.features.category_tables import matching_table, table_of
+
+
+class _CategoryTable:
+    """One column's `counts`, as classes by `values`."""
+
+    def __init__(self, values: list[Any], counts: Array, smoothing: float) -> None:
+        self.values, self.counts, self.smoothing = values, counts, smoothing
+        self.position = {value: code for code, value in enumerate(values)}
+        # The two rows of zeros at the end are those of the negative codes: empty and unknown cells tell nothing.
+        self.logs = np.zeros((len(values) + 2, len(counts)))
+        self.logs[:-2] = np.log(normalised(counts, smoothing)).T
+
+    def extended(self, column: Categories, batch: Batch, smoothing: float) -> "_CategoryTable":
+        weighed = column if batch.weights.all() else Categories(column.values, column.codes[batch.weights > 0])
+        values, n_classes = in_order([*self.values, *weighed.distinct()]), len(batch.classes)
+        check_fits(32 * n_classes * len(values), f"{len(values):,} categories in {n_classes:,} classes", "Merge some.")
+        position, counts = {value: code for code, value in enumerate(values)}, np.zeros((n_classes, len(values)))
+        counts[:, [position[value] for value in self.values]] = self.counts
+        count_cells(np.array([batch.codes, column.among(position)], np.int32), (0, 1), batch.weights, counts)
+        return _CategoryTable(values, counts, smoothing)
+
+
+class CategoricalNB(TableEstimator, DiscreteNaiveBayes):
+    """Naive Bayes for columns of strings, numbers or other values, each taken as a category.
+
+    X is a data frame, a dict of columns, a list of dicts, an array or a list of rows. An empty cell, or a category
+    that training never saw, says nothing about the class.
+
+    Args:
+        alpha: Added to every count. 0 counts as 1e-10, so that no row can rule out every class.
+        fit_prior: Learn the classes' shares. Otherwise they are even.
+        class_prior: The classes' shares, in the order of `classes_`.
+
+    Attributes:
+        classes_: The labels, sorted.
+        class_count_, class_log_prior_: Each class's rows, and the logarithm of its share.
+        categories_, n_categories_: For each column, its sorted values, and their number.
+        category_count_, feature_log_prob_: For each column, classes by values: the counts, and log p(value | class).
+
+    >>> days = {"sky": ["sun", "sun", "rain"], "wind": ["calm", None, "gale"]}
+    >>> CategoricalNB().fit(days, ["walk", "walk", "read"]).predict([{"sky": "snow", "wind": "gale"}]).tolist()
+    ['read']
+    """
+
+    @property
+    def categories_(self) -> list[list[Any]]:
+        return [list(table.values) for table in self._tables]
+
+    @property
+    def n_categories_(self) -> Array:
+        return np.array([len(table.values) for table in self._tables])
+
+    @property
+    def category_count_(self) -> list[Array]:
+        return [table.counts for table in self._tables]
+
+    @property
+    def feature_log_prob_(self) -> list[Array]:
+        return [table.logs[:-2].T for table in self._tables]
+
+    def _rows_to_learn(self, X: Any, is_first: bool) -> tuple[Any, int]:
+        self._check_params()
+        columns, names = table_of(X) if is_first else (self._matching_columns(X), self._column_names)
+        return (columns, names), len(columns[0])
+
+    def _learn(self, X: Any, rows: Any, batch: Batch) -> None:
+        (columns, names), empty = rows, _CategoryTable([], np.zeros((len(batch.classes), 0)), self._smoothing)
+        so_far = zip([empty] * len(columns) if batch.is_first else self._tables, columns, strict=True)
+        self._tables: list[_CategoryTable] = [
+            table.extended(column, batch, self._smoothing) for table, column in so_far
+        ]
+        self._keep_classes(batch)
+        self._keep_columns(len(columns), names)
+
+    def _matching_columns(self, X: Any) -> list[Categories]:
+        return matching_table(type(self).__name__, X, len(self._tables), self._column_names)
+
+    def _log_likelihoods(self, X: Any) -> Array:
+        columns = self._matching_columns(X)
+        scores = np.zeros((len(columns[0]), len(self.classes_)))
+        for table, column in zip(self._tables, columns, strict=True):
+            scores += table.logs.take(column.among(table.position), axis=0)
+        return scores
+
+    def _state(self) -> dict[str, Any]:
+        tables = [{"values": table.values, "counts": table.counts} for table in self._tables]
+        return super()._state() | self._class_state() | {"tables": tables, "smoothing": self._tables[0].smoothing}
+
+    def _restore(self, state: State) -> None:
+        self._restore_classes(state)
+        self._tables = []
+        for table in map(State, state.value("tables", list)):
+            counts = restored_counts(table, "counts", (len(self.classes_), len(table.value("values", list))))
+            self._tables.append(_CategoryTable(table["values"], counts, restored_smoothing(state)))
+        self._restore_columns(state, len(self._tables))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = tags.input_tags.string = tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = False
+        return tags

@@ -1,0 +1,150 @@
+"""Naive Bayes for measurements."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.bayes.naive import PRIORS, Batch, NaiveBayes, restored_counts
+from fastml.core.centring import centre_at, centre_of, moved
+from fastml.core.checks import checked_norms, column_names
+from fastml.core.fitted_rows import RowEstimator
+from fastml.core.memory import Array, check_fits
+from fastml.core.model_file import State
+from fastml.core.parameters import NOT_NEGATIVE, parameter
+from fastml.core.rows import Csr, Rows, dense_rows, in_precision, row_blocks, squared_entries
+from fastml.core.threads import parallel_map
+from fastml.core.tiles import multiply, reading_tile
+
+_LEAST_SHARE_OF_VARIANCE, _LEAST_VARIANCE = 1e-12, 1e-200
+
+
+class ClassMoments(NamedTuple):
+    """Each class's weight, and its means and summed squares around them, as classes by columns."""
+
+    totals: Array  # One column.
+    means: Array
+    squares: Array
+
+    def joined(self, other: "ClassMoments") -> "ClassMoments":
+        totals, gaps = self.totals + other.totals, other.means - self.means
+        shares = np.divide(other.totals, totals, out=np.zeros_like(totals), where=totals > 0)
+        squares = self.squares + other.squares + self.totals * shares * gaps**2
+        return ClassMoments(totals, self.means + shares * gaps, squares)
+
+
+class _Bells:
+    """log p(row | class) = constants + Σ (linear · x + quadratic · x²), where x is the row less `origin`.
+
+    Zeros then cost nothing. The origin is the mean in the columns that lie far from 0, whose terms would cancel.
+    """
+
+    def __init__(self, moments: ClassMoments, var_smoothing: float) -> None:
+        totals, means, squares = moments
+        shares, anchor = totals / totals.sum(), means[totals.argmax()]
+        overall_means = anchor + (shares * (means - anchor)).sum(axis=0)  # Exact for a constant column.
+        overall = squares.sum(axis=0) / totals.sum() + (shares * (means - overall_means) ** 2).sum(axis=0)
+        self.moments, self.var_smoothing, self.epsilon = moments, var_smoothing, var_smoothing * overall.max()
+        # A class without rows yet is like all rows.
+        own = np.divide(squares, totals, out=np.tile(overall, (len(totals), 1)), where=totals > 0)
+        self.variances = np.maximum(own + self.epsilon, _LEAST_SHARE_OF_VARIANCE * overall + _LEAST_VARIANCE)
+        self.origin = overall_means * centre_at(overall_means, overall).is_far
+        gaps = np.where(totals > 0, means, overall_means) - self.origin
+        # A constant column is the same for every class, and its huge terms would only drown the others.
+        precisions = (overall > 0) / self.variances
+        self.linear, self.quadratic = (np.ascontiguousarray(part.T) for part in (gaps * precisions, -0.5 * precisions))
+        log_variances = np.log(2 * math.pi * self.variances) * (overall > 0)
+        self.constants = -0.5 * (gaps**2 * precisions + log_variances).sum(axis=1)
+
+    def log_likelihoods(self, rows: Rows) -> Array:
+        if isinstance(rows, Csr):
+            rows = in_precision(moved(in_precision(rows, np.float64), self.origin), np.float64)
+        else:
+            rows = dense_rows(rows.table() - self.origin)
+        with np.errstate(over="ignore", invalid="ignore"):  # The caller refuses what is not finite.
+            squares = multiply(squared_entries(rows), reading_tile(self.quadratic))
+            return multiply(rows, reading_tile(self.linear)) + squares + self.constants
+
+
+class GaussianNB(RowEstimator, NaiveBayes):
+    """Naive Bayes in which each column is normal within each class. Sparse rows stay sparse.
+
+    Args:
+        priors: The classes' shares, in the order of `classes_`. None learns them.
+        var_smoothing: This share of the largest variance of a column is added to all variances.
+        n_jobs: Threads. None is every core. The result does not depend on it.
+
+    Attributes:
+        classes_: The labels, sorted.
+        class_count_, class_prior_: Each class's rows, and its share.
+        theta_, var_: Classes by columns: the means, and the variances.
+        epsilon_: What was added to the variances.
+
+    >>> model = GaussianNB().fit([[160.0], [170.0], [180.0], [190.0]], ["short", "short", "tall", "tall"])
+    >>> model.predict_proba([[175.0], [178.0]]).round(2)
+    array([[0.5 , 0.5 ],
+           [0.08, 0.92]])
+    """
+
+    priors: Sequence[float] | None = parameter(None, PRIORS)
+    var_smoothing: float = parameter(1e-9, NOT_NEGATIVE)
+
+    @property
+    def class_prior_(self) -> Array:
+        return self._priors
+
+    @property
+    def theta_(self) -> Array:
+        return self._bells.moments.means
+
+    @property
+    def var_(self) -> Array:
+        return self._bells.variances
+
+    @property
+    def epsilon_(self) -> float:
+        return float(self._bells.epsilon)
+
+    def _fixed_priors(self, n_classes: int) -> Any:
+        return self.priors
+
+    def _rows_to_learn(self, X: Any, is_first: bool) -> tuple[Rows, int]:
+        rows = self._training_rows(X) if is_first else self._batch_rows(X)
+        checked_norms(rows, self._n_threads, np.float64)
+        return rows, rows.n_rows
+
+    def _learn(self, X: Any, rows: Rows, batch: Batch) -> None:
+        shape = len(batch.classes), rows.n_columns
+        check_fits(100 * math.prod(shape), f"{shape[0]:,} classes in {shape[1]:,} columns", "Use fewer columns.")
+        moments = ClassMoments(batch.class_counts[:, None], np.zeros(shape), np.zeros(shape))
+        for c, members in enumerate(batch.members()):
+            if len(members):
+                centre, moments.squares[c] = centre_of(rows.take(members), batch.weights[members], self._n_threads)
+                moments.means[c] = centre.means
+        moments = moments if batch.is_first else self._bells.moments.joined(moments)
+        self._bells: _Bells = _Bells(moments, float(self.var_smoothing))
+        self._keep_classes(batch)
+        if batch.is_first:
+            self._keep_columns(rows.n_columns, column_names(X))
+
+    def _log_likelihoods(self, X: Any) -> Array:
+        rows = self._matching_rows(X)
+        blocks = [rows.between(block.start, block.stop) for block in row_blocks(rows)]
+        return np.concatenate(parallel_map(self._bells.log_likelihoods, blocks, self._n_threads))
+
+    def _width(self) -> int:
+        return len(self._bells.linear)
+
+    def _state(self) -> dict[str, Any]:
+        _, means, squares = self._bells.moments
+        own = {"means": means, "squares": squares, "var_smoothing": self._bells.var_smoothing}
+        return super()._state() | self._class_state() | own
+
+    def _restore(self, state: State) -> None:
+        self._restore_classes(state)
+        NOT_NEGATIVE.check("var_smoothing", state["var_smoothing"])
+        means = state.array("means", (len(self.classes_), None), np.float64)
+        moments = ClassMoments(self.class_count_[:, None], means, restored_counts(state, "squares", means.shape))
+        self._bells = _Bells(moments, state["var_smoothing"])
+        self._restore_columns(state, means.shape[1])

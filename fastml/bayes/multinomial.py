@@ -1,0 +1,128 @@
+"""Naive Bayes for counts of words, from labelled rows and, by EM, from unlabelled ones too."""
+
+from collections import deque
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.bayes.naive import MOST_COUNT, Batch, DiscreteNaiveBayes, restored_counts, restored_smoothing
+from fastml.bayes.unlabelled import WordEM
+from fastml.bayes.word_table import WordTable, add_words, zero_counts
+from fastml.core.checks import check_columns, check_rows, column_names
+from fastml.core.fitted_rows import RowEstimator
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import FLAG, NOT_NEGATIVE, SHARE, one_of, parameter, whole
+from fastml.core.rows import Rows
+from fastml.core.targets import check_labels, encode_labels
+
+
+class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
+    """Naive Bayes for rows of counts, or of any other values of at least 0, such as TF-IDF.
+
+    Args:
+        alpha: Added to every count. 0 counts as 1e-10, so that no row can rule out every class.
+        fit_prior: Learn the classes' shares. Otherwise they are even.
+        class_prior: The classes' shares, in the order of `classes_`.
+        em: How unlabelled rows count: "soft" shares each among the classes, and "hard" gives it to the likeliest.
+        unlabelled_weight: What an unlabelled row counts for, beside a labelled one.
+        max_iter: The most rounds of EM.
+        early_stopping: Take only as many rounds as help, by cross-validation on the labelled rows.
+        tol: EM stops when a round adds less than this to the objective for each unlabelled row.
+        n_jobs: Threads. None is every core. The result does not depend on it.
+
+    Attributes:
+        classes_: The labels, sorted.
+        class_count_, class_log_prior_: Each class's rows, and the logarithm of its share.
+        feature_count_, feature_log_prob_: Classes by columns: the counts, and log p(column | class).
+        objectives_: What EM raises, before the first round and after each. It is empty without unlabelled rows.
+        n_iter_: The passes over the rows: one, and one more for each round of EM.
+
+    >>> model = MultinomialNB().fit([[3, 0], [0, 1]], ["spam", "ham"])
+    >>> model.predict_proba([[1, 0]]).round(2)
+    array([[0.29, 0.71]])
+    """
+
+    em: str = parameter("soft", one_of("soft", "hard"))
+    unlabelled_weight: float = parameter(1.0, SHARE)
+    max_iter: int = parameter(10, whole(1, 10_000))
+    early_stopping: bool = parameter(True, FLAG)
+    tol: float = parameter(1e-4, NOT_NEGATIVE)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, unlabelled: Any = None) -> Self:
+        """Learn from rows and their labels and, by EM, from `unlabelled` rows with the same columns."""
+        if unlabelled is None:
+            return super().fit(X, y, sample_weight)
+        rows, n_rows = self._rows_to_learn(X, is_first=True)
+        batch = self._batch(*encode_labels(check_labels(y, n_rows)), sample_weight, is_first=True)
+        try:
+            others = _counts_only(check_rows(unlabelled, self._n_threads))
+            check_columns(type(self).__name__, unlabelled, others.n_columns, rows.n_columns, column_names(X))
+        except ValueError as error:
+            raise ValueError(f"The unlabelled rows: {error}") from None
+        settings = float(self.unlabelled_weight), self._smoothing, self._priors_from, self.tol, self._n_threads
+        em = WordEM(rows, others, self.em == "soft", *settings)
+        n_rounds = em.helpful_rounds(batch, self.max_iter) if self.early_stopping else self.max_iter
+        [last] = deque(em.rounds(batch, n_rounds), maxlen=1)
+        self._keep(last.table, np.array(last.objectives))
+        self._keep_classes(batch, last.expected_rows)
+        self._keep_columns(rows.n_columns, column_names(X))
+        return self
+
+    @property
+    def feature_count_(self) -> Array:
+        return self._table.counts
+
+    @property
+    def feature_log_prob_(self) -> Array:
+        return self._table.logs(self._n_threads).T
+
+    def _rows_to_learn(self, X: Any, is_first: bool) -> tuple[Rows, int]:
+        rows = _counts_only(self._training_rows(X) if is_first else self._batch_rows(X))
+        return rows, rows.n_rows
+
+    def _learn(self, X: Any, rows: Rows, batch: Batch) -> None:
+        counts = zero_counts(len(batch.classes), rows.n_columns) if batch.is_first else self._table.counts
+        counts = np.require(counts, requirements=["C", "W"])  # joblib maps large arrays read-only.
+        add_words(rows, batch.members(), batch.weights, counts, self._n_threads)
+        self._keep(WordTable(counts, self._smoothing), np.zeros(0))
+        self._keep_classes(batch)
+        if batch.is_first:
+            self._keep_columns(rows.n_columns, column_names(X))
+
+    def _keep(self, table: WordTable, objectives: Array) -> None:
+        self._table, self.objectives_, self.n_iter_ = table, objectives, max(len(objectives), 1)
+
+    def _log_likelihoods(self, X: Any) -> Array:
+        return self._table.log_likelihoods(self._matching_rows(X), self._n_threads)
+
+    def _width(self) -> int:
+        return self._table.counts.shape[1]
+
+    def _state(self) -> dict[str, Any]:
+        counts = self._table.counts
+        cells = np.flatnonzero(counts)
+        table = {"n_columns": counts.shape[1], "cells": cells, "counts": counts.ravel()[cells]}
+        own = {"smoothing": self._table.smoothing, "objectives": self.objectives_}
+        return super()._state() | self._class_state() | table | own
+
+    def _restore(self, state: State) -> None:
+        self._restore_classes(state)
+        whole(1).check("n_columns", state["n_columns"])
+        counts, cells = zero_counts(len(self.classes_), state["n_columns"]), state.array("cells", (None,), np.int64)
+        counts.ravel()[cells] = restored_counts(state, "counts", cells.shape)
+        self._keep(WordTable(counts, restored_smoothing(state)), state.array("objectives", (None,), np.float64))
+        self._restore_columns(state, state["n_columns"])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = tags.classifier_tags.poor_score = True
+        return tags
+
+
+def _counts_only(rows: Rows) -> Rows:
+    if float(rows.data.max(initial=0)) > MOST_COUNT:
+        raise ValueError("X holds values too large to compute with. Scale its columns down.")
+    if rows.data.min(initial=0) < 0:
+        raise ValueError("Negative values in data passed to MultinomialNB, which takes counts. Try GaussianNB.")
+    return rows

@@ -1,0 +1,163 @@
+"""What the naive Bayes classifiers share: classes and their priors, learning in batches, and Bayes' rule."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastml.bayes.counting import normalised
+from fastml.core.estimator import Classifier
+from fastml.core.losses import softmax
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, Rule, parameter
+from fastml.core.targets import check_labels, check_weights, encode_batch, encode_labels
+
+# Without any smoothing, one row could rule out every class.
+LEAST_SMOOTHING = 1e-10
+MOST_COUNT = 1e100
+PRIORS = NONE | Rule(
+    "a list of probabilities that sum to 1",
+    lambda x: np.iterable(x) and all(map(NOT_NEGATIVE.allows, x)) and abs(sum(x) - 1) < 1e-5,
+)
+
+
+class Batch(NamedTuple):
+    """The labels of some rows."""
+
+    classes: Array
+    codes: Array
+    weights: Array
+    is_first: bool  # Whether the model starts anew with them.
+
+    @property
+    def class_counts(self) -> Array:
+        return np.bincount(self.codes, self.weights, len(self.classes))
+
+    def members(self) -> list[Array]:
+        """The rows of each class that have any weight."""
+        rows = np.flatnonzero(self.weights)
+        sizes = np.bincount(self.codes[rows], minlength=len(self.classes))
+        return np.split(rows[self.codes[rows].argsort(kind="stable")], sizes.cumsum()[:-1])
+
+
+class NaiveBayes(Classifier):
+    """p(class, row) = p(class) · Π p(feature | class)"""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from rows and their labels. A row of weight 2 counts as two rows."""
+        rows, n_rows = self._rows_to_learn(X, is_first=True)
+        self._learn(X, rows, self._batch(*encode_labels(check_labels(y, n_rows)), sample_weight, is_first=True))
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add a batch, with the result of one `fit` on all rows so far. The first call needs `classes`: all labels."""
+        known = getattr(self, "classes_", None)
+        rows, n_rows = self._rows_to_learn(X, is_first=known is None)
+        self._learn(X, rows, self._batch(*encode_batch(y, n_rows, classes, known), sample_weight, known is None))
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Each row's most probable class."""
+        codes = self.predict_joint_log_proba(X).argmax(axis=1)
+        return self.classes_[codes]
+
+    def predict_proba(self, X: Any) -> Array:
+        """p(class | row), in the order of `classes_`."""
+        return softmax(self.predict_joint_log_proba(X))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """log p(class | row), which tells classes apart long after `predict_proba` has rounded them to 0."""
+        joint = self.predict_joint_log_proba(X)
+        joint -= joint.max(axis=1, keepdims=True)
+        return joint - np.log(np.exp(joint).sum(axis=1, keepdims=True))
+
+    def predict_joint_log_proba(self, X: Any) -> Array:
+        """log p(class, row)"""
+        self._check_fitted()
+        scores = self._log_likelihoods(X)
+        if not np.isfinite(scores).all():
+            raise ValueError("X holds values too large to compute with. Scale its columns down.")
+        return scores + self.class_log_prior_
+
+    @property
+    def class_log_prior_(self) -> Array:
+        return log(self._priors)
+
+    def _rows_to_learn(self, X: Any, is_first: bool) -> tuple[Any, int]:
+        """X in checked form, and its number of rows."""
+        raise NotImplementedError
+
+    def _learn(self, X: Any, rows: Any, batch: Batch) -> None:
+        """Count the rows, and end with `_keep_classes`."""
+        raise NotImplementedError
+
+    def _log_likelihoods(self, X: Any) -> Array:
+        """log p(row | class)"""
+        raise NotImplementedError
+
+    def _fixed_priors(self, n_classes: int) -> Any:
+        """The priors, or None if they are the classes' shares."""
+        raise NotImplementedError
+
+    def _batch(self, classes: Array, codes: Array, sample_weight: Any, is_first: bool) -> Batch:
+        if (priors := self._fixed_priors(len(classes))) is not None and len(priors) != len(classes):
+            raise ValueError(f"There are {len(priors)} priors, but the number of classes is {len(classes)}.")
+        weights = check_weights(sample_weight, len(codes))
+        if weights.max() > MOST_COUNT:
+            raise ValueError("sample_weight is too large to compute with. Scale it down.")
+        return Batch(classes, codes, weights, is_first)
+
+    def _priors_from(self, class_counts: Array) -> Array:
+        fixed = self._fixed_priors(len(class_counts))
+        return normalised(class_counts if fixed is None else np.array(fixed), 0)
+
+    def _keep_classes(self, batch: Batch, expected_counts: Array | float = 0) -> None:
+        counts = batch.class_counts + expected_counts + (0 if batch.is_first else self.class_count_)
+        self.classes_: Array = batch.classes
+        self.class_count_: Array = counts
+        self._priors = self._priors_from(counts)
+
+    def _class_state(self) -> dict[str, Any]:
+        return {"classes": self.classes_, "class_counts": self.class_count_, "priors": self._priors}
+
+    def _restore_classes(self, state: State) -> None:
+        self.classes_ = state.array("classes", (None,))
+        self.class_count_ = restored_counts(state, "class_counts", self.classes_.shape)
+        self._priors = restored_counts(state, "priors", self.classes_.shape)
+        if not (self.class_count_.any() and PRIORS.allows(self._priors)):
+            raise ValueError("the classes have no rows, or their priors do not sum to 1")
+
+
+class DiscreteNaiveBayes(NaiveBayes):
+    """p(feature | class) is a count plus `alpha`, normalised."""
+
+    alpha: float = parameter(1.0, NOT_NEGATIVE)
+    fit_prior: bool = parameter(True, FLAG)
+    class_prior: Sequence[float] | None = parameter(None, PRIORS)
+
+    @property
+    def _smoothing(self) -> float:
+        return min(max(float(self.alpha), LEAST_SMOOTHING), MOST_COUNT)
+
+    def _fixed_priors(self, n_classes: int) -> Any:
+        return np.ones(n_classes) if self.class_prior is None and not self.fit_prior else self.class_prior
+
+
+def log(probabilities: Array) -> Array:
+    """With -inf for what is impossible, and no warning."""
+    with np.errstate(divide="ignore"):
+        return np.log(probabilities)
+
+
+def restored_counts(state: State, name: str, shape: tuple[int | None, ...]) -> Array:
+    counts = state.array(name, shape, np.float64)
+    if (counts < 0).any():
+        raise ValueError(f"{name} is negative")
+    return counts
+
+
+def restored_smoothing(state: State) -> float:
+    if not LEAST_SMOOTHING <= state.value("smoothing", float) <= MOST_COUNT:
+        raise ValueError("smoothing is out of range")
+    return state["smoothing"]

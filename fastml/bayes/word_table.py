@@ -1,0 +1,98 @@
+"""The one table that all positions of a text share: how often each class has drawn each word."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from fastml.bayes.counting import count
+from fastml.core.jit import kernel
+from fastml.core.memory import Array, aligned_empty, aligned_zeros, check_fits, read_only
+from fastml.core.rows import BLOCK_ENTRIES, Rows, column, span
+from fastml.core.threads import parallel_map
+from fastml.core.tiles import multiply, reading_tile
+
+_STRIP = 64  # Columns whose logarithms stay in the first cache while each class takes its turn.
+
+
+class WordDraws(NamedTuple):
+    """Events in which each of some rows draws each column as often as its value says."""
+
+    rows: Rows
+    members: Array
+    weights: Array
+
+    def add_events(self, i: uint64, weight: float, counts: Array) -> None:
+        rows, row = self.rows, self.members[i]
+        (start, stop), times = span(rows, row), weight * self.weights[row]
+        for p in range(start, stop):
+            counts[column(rows, p, start)] += times * rows.data[p]
+
+
+class WordTable:
+    """`counts` is classes by columns. Its logarithms wait until needed, so that a batch costs only its rows."""
+
+    def __init__(self, counts: Array, smoothing: float) -> None:
+        self.counts, self.smoothing = counts, smoothing
+        self._logs: Array | None = None
+
+    def logs(self, n_threads: int) -> Array:
+        """log p(column | class), as columns by classes."""
+        if self._logs is None:
+            self._logs = read_only(_log_probabilities(read_only(self.counts), self.smoothing, n_threads))
+        return self._logs
+
+    def log_likelihoods(self, rows: Rows, n_threads: int) -> Array:
+        return multiply(rows, reading_tile(self.logs(n_threads)), n_threads)
+
+    def __reduce__(self) -> tuple[type, tuple[Array, float]]:
+        return WordTable, (self.counts, self.smoothing)
+
+
+def zero_counts(n_classes: int, n_columns: int, n_tables: int = 2) -> Array:
+    """There must be room for `n_tables` of this size."""
+    what = f"The counts of {n_classes:,} classes in {n_columns:,} columns"
+    check_fits(8 * n_tables * n_classes * n_columns, what, "Use fewer columns.")
+    return aligned_zeros((n_classes, n_columns), np.float64)
+
+
+def add_words(rows: Rows, members: list[Array], weights: Array, counts: Array, n_threads: int) -> None:
+    """counts[c] += weights[members[c]] @ rows[members[c]]. A class at a time keeps its counts in cache."""
+    run = 64 * BLOCK_ENTRIES * rows.n_rows // (len(rows.data) + 1) + 1
+
+    def add_class(c: int) -> None:
+        for first in range(0, len(members[c]), run):
+            some = members[c][first : first + run]
+            count(WordDraws(rows, some, weights), range(len(some)), None, counts[c])
+
+    parallel_map(add_class, range(len(members)), n_threads if len(rows.data) > BLOCK_ENTRIES else 1)
+
+
+def _log_probabilities(counts: Array, smoothing: float, n_threads: int) -> Array:
+    (n_classes, n_columns), n_threads = counts.shape, n_threads if counts.size > BLOCK_ENTRIES else 1
+    log_totals = np.log(np.array(parallel_map(np.sum, list(counts), n_threads)) + smoothing * n_columns)
+    out, step = aligned_empty(counts.size, np.float64).reshape(n_columns, n_classes), BLOCK_ENTRIES // n_classes + 1
+
+    def fill(first: int) -> None:
+        _fill_logs(counts, first, min(first + step, n_columns), smoothing, log_totals, np.empty(_STRIP, uint64), out)
+
+    parallel_map(fill, range(0, n_columns, step), n_threads)
+    return out
+
+
+@kernel
+def _fill_logs(
+    counts: Array, first: int, last: int, smoothing: float, log_totals: Array, drawn: Array, out: Array
+) -> None:
+    """out[j, c] = log(counts[c, j] + smoothing) - log_totals[c]. Most counts are 0, and share one logarithm."""
+    log_smoothing = math.log(smoothing)
+    for start in range(first, last, _STRIP):
+        for c in range(uint64(len(counts))):
+            n_drawn, own, floor = uint64(0), counts[c], log_smoothing - log_totals[c]
+            for j in range(uint64(start), uint64(min(start + _STRIP, last))):
+                out[j, c] = floor
+                drawn[n_drawn] = j
+                n_drawn += uint64(own[j] > 0)  # A branch here would be mispredicted all the time.
+            for k in range(n_drawn):
+                out[drawn[k], c] = math.log(own[drawn[k]] + smoothing) - log_totals[c]

@@ -1,0 +1,43 @@
+"""The door for tables whose cells may be of any kind."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml.core.checks import check_columns, check_shape
+from fastml.core.containers import count_rows, is_sparse
+from fastml.core.memory import Array
+from fastml.features.categories import Categories, as_categories
+from fastml.features.frames import named_columns
+
+
+def table_of(X: Any) -> tuple[list[Categories], Array | None]:
+    """The columns of a data frame, a dict of columns, a list of dicts, an array or a list of rows, and their names."""
+    if is_sparse(X):
+        raise TypeError("X is a sparse matrix, but a table of categories is needed. Pass the original columns.")
+    if (columns := named_columns(X)) is not None:
+        check_shape((count_rows({"X": columns}) if columns else 0, len(columns)))
+        is_numbered = list(columns) == list(map(str, range(len(columns))))
+        names = None if is_numbered else np.array(list(columns), object)
+        return [as_categories(column, f"The column {name!r}") for name, column in columns.items()], names
+    # Left to itself, NumPy would turn the numbers among strings into strings.
+    table = np.asanyarray(X, object if isinstance(X, list | tuple) else None)
+    check_shape(table.shape, "values")
+    if table.dtype.kind == "c":
+        raise ValueError("Complex data not supported: X must hold strings or real numbers.")
+    return [as_categories(np.ravel(column), f"Column {j} of X") for j, column in enumerate(table.T)], None
+
+
+def matching_table(owner: str, X: Any, width: int, fitted_names: Array | None) -> list[Categories]:
+    """The columns that a model was fitted on. Those with names may come in any order, among others."""
+    columns = None if fitted_names is None else named_columns(X)
+    if fitted_names is not None and columns is not None:
+        # A dict may leave out its empty cells, unless a key that is left over might be a misspelling.
+        if isinstance(X, list) and columns.keys() <= set(fitted_names):
+            columns = dict.fromkeys(fitted_names, [None] * len(X)) | columns
+        if lacking := [name for name in fitted_names if name not in columns]:
+            raise ValueError(f"X lacks the column {lacking[0]!r}. It has {', '.join(map(repr, list(columns)[:30]))}.")
+        X = {name: columns[name] for name in fitted_names}
+    table, _ = table_of(X)
+    check_columns(owner, None, len(table), width, None)
+    return table
