@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml.bayes.counting import count_cells, normalised
-from fastml.bayes.naive import Batch, DiscreteNaiveBayes, restored_counts, restored_smoothing
+from fastml.bayes.naive import LabelBatch, DiscreteNaiveBayes, restored_counts, restored_smoothing
 from fastml.core.fitted_rows import TableEstimator
 from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
@@ -23,7 +23,7 @@ class _CategoryTable:
         self.logs = np.zeros((len(values) + 2, len(counts)))
         self.logs[:-2] = np.log(normalised(counts, smoothing)).T
 
-    def extended(self, column: Categories, batch: Batch, smoothing: float) -> "_CategoryTable":
+    def extended(self, column: Categories, batch: LabelBatch, smoothing: float) -> "_CategoryTable":
         weighed = column if batch.weights.all() else Categories(column.values, column.codes[batch.weights > 0])
         values, n_classes = in_order([*self.values, *weighed.distinct()]), len(batch.classes)
         check_fits(32 * n_classes * len(values), f"{len(values):,} categories in {n_classes:,} classes", "Merge some.")
@@ -76,7 +76,7 @@ class CategoricalNB(TableEstimator, DiscreteNaiveBayes):
         columns, names = table_of(X) if is_first else (self._matching_columns(X), self._column_names)
         return (columns, names), len(columns[0])
 
-    def _learn(self, X: Any, rows: Any, batch: Batch) -> None:
+    def _learn(self, X: Any, rows: Any, batch: LabelBatch) -> None:
         (columns, names), empty = rows, _CategoryTable([], np.zeros((len(batch.classes), 0)), self._smoothing)
         so_far = zip([empty] * len(columns) if batch.is_first else self._tables, columns, strict=True)
         self._tables: list[_CategoryTable] = [

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.bayes.naive import PRIORS, Batch, NaiveBayes, restored_counts
+from fastml.bayes.naive import PRIORS, LabelBatch, NaiveBayes, restored_counts
 from fastml.core.centring import centre_at, centre_of, moved
 from fastml.core.checks import checked_norms, column_names
 from fastml.core.fitted_rows import RowEstimator
@@ -114,7 +114,7 @@ class GaussianNB(RowEstimator, NaiveBayes):
         checked_norms(rows, self._n_threads, np.float64)
         return rows, rows.n_rows
 
-    def _learn(self, X: Any, rows: Rows, batch: Batch) -> None:
+    def _learn(self, X: Any, rows: Rows, batch: LabelBatch) -> None:
         shape = len(batch.classes), rows.n_columns
         check_fits(100 * math.prod(shape), f"{shape[0]:,} classes in {shape[1]:,} columns", "Use fewer columns.")
         moments = ClassMoments(batch.class_counts[:, None], np.zeros(shape), np.zeros(shape))

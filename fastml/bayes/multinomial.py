@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.bayes.naive import MOST_COUNT, Batch, DiscreteNaiveBayes, restored_counts, restored_smoothing
+from fastml.bayes.naive import MOST_COUNT, LabelBatch, DiscreteNaiveBayes, restored_counts, restored_smoothing
 from fastml.bayes.unlabelled import WordEM
 from fastml.bayes.word_table import WordTable, add_words, zero_counts
 from fastml.core.checks import check_columns, check_rows, column_names
@@ -81,7 +81,7 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
         rows = _counts_only(self._training_rows(X) if is_first else self._batch_rows(X))
         return rows, rows.n_rows
 
-    def _learn(self, X: Any, rows: Rows, batch: Batch) -> None:
+    def _learn(self, X: Any, rows: Rows, batch: LabelBatch) -> None:
         counts = zero_counts(len(batch.classes), rows.n_columns) if batch.is_first else self._table.counts
         counts = np.require(counts, requirements=["C", "W"])  # joblib maps large arrays read-only.
         add_words(rows, batch.members(), batch.weights, counts, self._n_threads)

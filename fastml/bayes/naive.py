@@ -22,7 +22,7 @@ PRIORS = NONE | Rule(
 )
 
 
-class Batch(NamedTuple):
+class LabelBatch(NamedTuple):
     """The labels of some rows."""
 
     classes: Array
@@ -88,7 +88,7 @@ class NaiveBayes(Classifier):
         """X in checked form, and its number of rows."""
         raise NotImplementedError
 
-    def _learn(self, X: Any, rows: Any, batch: Batch) -> None:
+    def _learn(self, X: Any, rows: Any, batch: LabelBatch) -> None:
         """Count the rows, and end with `_keep_classes`."""
         raise NotImplementedError
 
@@ -100,19 +100,19 @@ class NaiveBayes(Classifier):
         """The priors, or None if they are the classes' shares."""
         raise NotImplementedError
 
-    def _batch(self, classes: Array, codes: Array, sample_weight: Any, is_first: bool) -> Batch:
+    def _batch(self, classes: Array, codes: Array, sample_weight: Any, is_first: bool) -> LabelBatch:
         if (priors := self._fixed_priors(len(classes))) is not None and len(priors) != len(classes):
             raise ValueError(f"There are {len(priors)} priors, but the number of classes is {len(classes)}.")
         weights = check_weights(sample_weight, len(codes))
         if weights.max() > MOST_COUNT:
             raise ValueError("sample_weight is too large to compute with. Scale it down.")
-        return Batch(classes, codes, weights, is_first)
+        return LabelBatch(classes, codes, weights, is_first)
 
     def _priors_from(self, class_counts: Array) -> Array:
         fixed = self._fixed_priors(len(class_counts))
         return normalised(class_counts if fixed is None else np.array(fixed), 0)
 
-    def _keep_classes(self, batch: Batch, expected_counts: Array | float = 0) -> None:
+    def _keep_classes(self, batch: LabelBatch, expected_counts: Array | float = 0) -> None:
         counts = batch.class_counts + expected_counts + (0 if batch.is_first else self.class_count_)
         self.classes_: Array = batch.classes
         self.class_count_: Array = counts

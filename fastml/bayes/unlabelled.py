@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.bayes.naive import Batch, log
+from fastml.bayes.naive import LabelBatch, log
 from fastml.bayes.word_table import WordTable, add_words, zero_counts
 from fastml.core.losses import softmax
 from fastml.core.memory import Array
@@ -41,11 +41,11 @@ class WordEM:
     tol: float
     n_threads: int
 
-    def rounds(self, batch: Batch, most_rounds: int) -> Iterator[WordRound]:
+    def rounds(self, batch: LabelBatch, most_rounds: int) -> Iterator[WordRound]:
         """From the model of the labelled rows alone, until the objective levels off."""
         return islice(self._all_rounds(batch), most_rounds + 1)
 
-    def helpful_rounds(self, batch: Batch, most_rounds: int) -> int:
+    def helpful_rounds(self, batch: LabelBatch, most_rounds: int) -> int:
         """The number of rounds after which held-out labels are predicted best.
 
         A rising objective does not mean better answers: EM may drift from classes to topics, or put all rows in one.
@@ -61,7 +61,7 @@ class WordEM:
             hits += own
         return most_rounds - int(hits[::-1].argmax())
 
-    def _all_rounds(self, batch: Batch) -> Iterator[WordRound]:
+    def _all_rounds(self, batch: LabelBatch) -> Iterator[WordRound]:
         n_classes, n_threads = len(batch.classes), self.n_threads
         counts, class_counts = zero_counts(n_classes, self.labelled.n_columns, n_tables=8), batch.class_counts
         add_words(self.labelled, batch.members(), batch.weights, counts, n_threads)
@@ -87,7 +87,7 @@ class WordEM:
         return shares, (joint.max(axis=1) - np.log(shares.max(axis=1))).sum()
 
 
-def _folds(batch: Batch) -> Array:
+def _folds(batch: LabelBatch) -> Array:
     """Each class's rows are dealt to the folds in turn. Its only row is in none, which is -1."""
     folds = np.full(len(batch.codes), -1)
     dealt = [row for members in batch.members() if len(members) > 1 for row in members.tolist()]

@@ -13,6 +13,7 @@ import click
 
 import fastml
 from fastml.cli.cluster import cluster
+from fastml.cli.compare import compare
 from fastml.cli.demo import demo
 from fastml.cli.explain import explain
 from fastml.cli.output import note
@@ -25,7 +26,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIG
 
 
 @click.group(
-    commands=[train, test, predict, explain, cluster, similar, demo],
+    commands=[train, test, predict, explain, compare, cluster, similar, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(fastml.__version__, message="fastml %(version)s")

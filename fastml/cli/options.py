@@ -26,6 +26,11 @@ category = click.option(
     "--category", metavar="COLUMN", multiple=True, help="A column whose cells are taken whole. It may repeat."
 )
 label = click.option("--label", metavar="COLUMN", multiple=True, callback=only_one, help="The column of labels.")
+weight = click.option("--weight", metavar="COLUMN", multiple=True, callback=only_one, help="The column of row weights.")
+char_ngrams = click.option(
+    "--char-ngrams", is_flag=True, help="Also use pieces of words, for names, codes and misspellings."
+)
+word_shapes = click.option("--word-shapes", is_flag=True, help="Also use capitals and digits, as in URGENT and v1agra.")
 encoding = click.option(
     "--encoding", metavar="NAME", default="utf-8", help="The encoding of the input, such as cp1252.  [default: utf-8]"
 )

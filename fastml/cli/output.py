@@ -59,6 +59,10 @@ def figure(key: str, value: float) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:,.6g}" if key in ("rmse", "mae") else f"{value:.4f}"
 
 
+def file_size(n_bytes: int) -> str:
+    return f"{n_bytes / 1e6:.1f} MB" if n_bytes >= 1e6 else f"{n_bytes / 1e3:.1f} kB"
+
+
 def _width(text: str) -> int:
     """The cells that `text` takes on a terminal."""
     visible = (letter for letter in text if unicodedata.category(letter) not in ("Mn", "Me", "Cf"))

@@ -11,7 +11,8 @@ import click
 
 import fastml
 from fastml.cli import options
-from fastml.cli.output import TITLES, escaped, figure, show, table
+from fastml.cli.learners import DEFAULT, LEARNERS, learner_name, text_classifier
+from fastml.cli.output import TITLES, escaped, figure, file_size, show, table
 from fastml.core.errors import counted
 
 _TEXT_OPTIONS = "text", "category", "label", "weight", "char_ngrams", "word_shapes"
@@ -32,11 +33,18 @@ def _check_memory(context: click.Context, option: click.Parameter, size: str | N
 @options.text
 @options.category
 @options.label
-@click.option("--weight", metavar="COLUMN", multiple=True, callback=options.only_one, help="The column of row weights.")
+@options.weight
 @click.option(
     "--task",
     type=click.Choice(["classify", "multilabel", "regress", "rank"]),
     help="What the labels are.  [default: classes, or sets where the format has lists]",
+)
+@click.option(
+    "--learner",
+    metavar="NAME",
+    type=learner_name,
+    default=DEFAULT,
+    help=f"The classifier for texts: {', '.join(LEARNERS)}.  [default: {DEFAULT}]",
 )
 @click.option(
     "--valid",
@@ -52,14 +60,15 @@ def _check_memory(context: click.Context, option: click.Parameter, size: str | N
     help="Such as 2GB. Rows that do not fit wait on disk.  [default: half of the machine's]",
 )
 @options.encoding
-@click.option("--char-ngrams", is_flag=True, help="Also use pieces of words, for names, codes and misspellings.")
-@click.option("--word-shapes", is_flag=True, help="Also use capitals and digits, as in URGENT and v1agra.")
+@options.char_ngrams
+@options.word_shapes
 @options.seed
 @options.threads
 def train(
     files: tuple[Path, ...],
     output: Path,
     task: str | None,
+    learner: str,
     valid: tuple[Path, ...],
     memory: str | None,
     encoding: str,
@@ -76,7 +85,7 @@ def train(
     _check_paths(files, valid, output)
     from fastml.cli.models import announcing_compilation
 
-    model, arguments = _choose_model([*files, *valid], task, for_texts)
+    model, arguments = _choose_model([*files, *valid], task, learner, seed, for_texts)
     with announcing_compilation():
         model.set_params(memory=memory, random_state=seed, n_jobs=threads, verbose=True)
         model.fit_file(files, valid=valid or None, encoding=encoding, **arguments)
@@ -87,7 +96,7 @@ def train(
         _learnt(model),
         *_scores(model),
         "",
-        f"Saved {escaped(output)} ({_size(output.stat().st_size)}) in {seconds:.1f} s.",
+        f"Saved {escaped(output)} ({file_size(output.stat().st_size)}) in {seconds:.1f} s.",
     )
 
 
@@ -110,17 +119,22 @@ def _check_paths(files: Sequence[Path], valid: Sequence[Path], output: Path) -> 
             raise ValueError(f"Cannot write {output}: {error.strerror}. Give -o a place in another folder.") from None
 
 
-def _choose_model(files: Sequence[Path], task: str | None, for_texts: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _choose_model(
+    files: Sequence[Path], task: str | None, learner: str, seed: int, for_texts: dict[str, Any]
+) -> tuple[Any, dict[str, Any]]:
     """An unfitted model, and the arguments of its `fit_file` that only it takes."""
     from fastml.io.svmlight import is_svmlight
 
     arguments = {} if task in ("regress", "rank") else {"task": task}
     sparse = [file for file in files if is_svmlight(file)]
+    if learner != DEFAULT and (sparse or task not in (None, "classify")):
+        raise click.UsageError(f"--learner {learner} needs texts with one label each. Leave it out for other tasks.")
     if not sparse:
         if task == "rank":
             raise ValueError(f"{files[0]}: --task rank needs an svmlight file with query ids, as in: 2 qid:7 1:0.5")
         rules = {name: for_texts.pop(name) for name in ("char_ngrams", "word_shapes")}
-        return (fastml.TextRegressor if task == "regress" else fastml.TextClassifier)(**rules), arguments | for_texts
+        model = fastml.TextRegressor() if task == "regress" else text_classifier(learner, seed)
+        return model.set_params(**rules), arguments | for_texts
     if other := next((file for file in files if file not in sparse), None):
         raise ValueError(f"{sparse[0]} is an svmlight file, and {other} is not. A model learns from one kind.")
     if given := next((name for name in _TEXT_OPTIONS if for_texts[name]), None):
@@ -162,7 +176,3 @@ def _scores(model: Any) -> list[str]:
         *table(rows),
         *([] if threshold is None else ["", f"A label is named from a probability of {threshold}."]),
     ]
-
-
-def _size(n_bytes: int) -> str:
-    return f"{n_bytes / 1e6:.1f} MB" if n_bytes >= 1e6 else f"{n_bytes / 1e3:.1f} kB"

@@ -85,7 +85,7 @@ def _encode(value: Any, name: str, arrays: list[Array]) -> Any:
         return {"dtype": np.dtype(value).name}
     if type(value) is _public_class(type(value).__name__):
         value._check_params()
-        parts = value.get_params(deep=False), value._state()
+        parts = value.get_params(deep=False), value._state() if value.__sklearn_is_fitted__() else None
         return {"model": [type(value).__name__, *(_encode(part, name, arrays) for part in parts)]}
     raise ValueError(
         f"Cannot save {name}: a model file holds plain values, arrays and fastml's own models, "
@@ -140,7 +140,9 @@ def _load(file: IO[bytes]) -> Any:
                 )
             if header["format"] != FORMAT or list(header["model"]) != ["model"]:
                 raise ValueError("its header describes no model")
-            return _decode(header["model"], archive, set())
+            model = _decode(header["model"], archive, set())
+            model._check_fitted()
+            return model
     except (ModelFileError, MemoryError):
         raise
     except Exception as error:  # zipfile, json and NumPy each fail in many ways of their own.
@@ -173,10 +175,11 @@ def _decode(node: Any, archive: zipfile.ZipFile, used: set[int]) -> Any:
             return matrix
         case "dtype", "float32" | "float64" as name:
             return np.dtype(name).type
-        case "model", [str(name), dict(params), dict(state)] if _public_class(name):
+        case "model", [str(name), dict(params), dict() | None as state] if _public_class(name):
             model = _public_class(name)(**params)
             model._check_params()
-            model._restore(State(state))
+            if state is not None:  # Another model's parameter need not be fitted.
+                model._restore(State(state))
             return model
     raise ValueError(f"it holds a {kind!r} that fastml does not know")
 

@@ -58,7 +58,7 @@ class Classification(Task):
         class_weight: Mapping[Any, float] | str | None,
     ) -> None:
         super().__init__(parts)
-        self._names, self._classes, self._recoding = names, names[:n_classes], recoding
+        self._names, self.classes, self._recoding = names, names[:n_classes], recoding
         self.n_outputs = 1 if n_classes == 2 else n_classes
         sizes, totals = np.zeros(len(names), int), np.zeros(len(names))
         for part in parts:
@@ -67,7 +67,7 @@ class Classification(Task):
             weights = weights if part.offsets is None else weights[owners(part.offsets[:])]
             totals[recoding] += np.bincount(codes, weights, len(names))
         self.stratum_sizes = sizes[:n_classes]
-        _check_classes(self._classes, int(sizes.sum()))
+        check_classes(self.classes, int(sizes.sum()))
         costs = weigh_classes(class_weight, names, np.arange(len(names)), totals)[:n_classes]
         self._shares = costs / costs.sum()
         self._factors = self._shares * sizes.sum() / np.maximum(totals[:n_classes], np.finfo(float).tiny)
@@ -91,15 +91,15 @@ class Classification(Task):
         return examples.weights * np.append(self._factors, 0).take(examples.targets, mode="clip")
 
     def outputs(self, examples: Examples, costs: Array, group: slice) -> OneVsRest:
-        return one_vs_rest(examples.targets, len(self._classes), costs, costs).part(group)
+        return one_vs_rest(examples.targets, len(self.classes), costs, costs).part(group)
 
     def head(self, margins: Array, held: Examples, expected: Expectation) -> ClassHead:
-        n_classes, costs = len(self._classes), self.costs(held)
+        n_classes, costs = len(self.classes), self.costs(held)
         if not len(rows := np.flatnonzero(costs)):
-            return ClassHead(self._classes, expected.line(n_classes))
+            return ClassHead(self.classes, expected.line(n_classes))
         rows = rows[:: -(-len(rows) * self.n_outputs // MOST_MARGINS)]
         targets = smoothed_targets(held.targets[rows], np.bincount(held.targets[rows], minlength=n_classes))
-        return ClassHead(self._classes, calibrate(margins[rows], targets, costs[rows] / costs[rows].mean(), expected))
+        return ClassHead(self.classes, calibrate(margins[rows], targets, costs[rows] / costs[rows].mean(), expected))
 
     def scores(self, head: ClassHead, margins: Array, held: Examples) -> HeldOut:
         blocks = np.array_split(margins, margins.size // MOST_MARGINS + 1)
@@ -113,19 +113,19 @@ class Classification(Task):
         return HeldOut._make(scores)
 
     def check_supplied(self, held: Examples) -> None:
-        check_labels_are_known(held, self._names, len(self._classes))
+        check_labels_are_known(held, self._names, len(self.classes))
 
     def flaw_for_calibration(self, held: Examples) -> str | None:
-        sizes = np.bincount(held.targets, minlength=len(self._names))[: len(self._classes)]
+        sizes = np.bincount(held.targets, minlength=len(self._names))[: len(self.classes)]
         if sizes.sum() < FEWEST_TO_CALIBRATE:
             return f"they are fewer than {FEWEST_TO_CALIBRATE}"
         lacking = self._shares * (sizes == 0)
         if np.count_nonzero(sizes) < 2 or lacking.sum() > _MOST_LACKING:
-            return f"they lack classes, such as {self._classes.tolist()[lacking.argmax()]!r:.60}"
+            return f"they lack classes, such as {self.classes.tolist()[lacking.argmax()]!r:.60}"
         return None
 
 
-def _check_classes(classes: Array, n_rows: int) -> None:
+def check_classes(classes: Array, n_rows: int) -> None:
     if are_hardly_classes(len(classes), n_rows):
         raise ValueError(
             f"The {n_rows:,} rows have {len(classes):,} different labels, such as {classes.tolist()[0]!r:.40}. "

@@ -18,7 +18,7 @@ from fastml.core.threads import parallel_map, parallel_stream, thread_count
 from fastml.features.counting import Counts
 from fastml.pipeline.budget import MEMORY, budget_for
 from fastml.pipeline.examples import Part
-from fastml.pipeline.scorer import Scorer
+from fastml.pipeline.scorer import Scorer, Scoring
 from fastml.pipeline.tasks import HeldOutError, Intake
 from fastml.pipeline.training import Learner, Parts, Settings, train
 
@@ -110,7 +110,7 @@ class PipelineModel(Estimator):
             return [finish(self._scorer.margins(self._reader.counts(self._reader.blocks(X, 1)[0][0])))]
         JOBS.check("n_jobs", self.n_jobs)
         n_threads = thread_count(self.n_jobs)
-        blocks = self._reader.blocks(X, n_threads, len(self._scorer.intercepts) // 64 + 1)
+        blocks = self._reader.blocks(X, n_threads, self._scorer.n_outputs // 64 + 1)
         with progress_bar("Predicting", sum(size for _, size in blocks), "rows", wanted=bool(self.verbose)) as advance:
 
             def score(block: tuple[Sized, int]) -> T:
@@ -124,8 +124,11 @@ class PipelineModel(Estimator):
         held_out = self.held_out_ and self.held_out_._asdict()
         return {"n_examples": self.n_examples_, "held_out": held_out, **self._scorer.state()}
 
+    def _restored_scorer(self, state: State, n_outputs: int) -> Scoring:
+        return Scorer.restore(state, n_outputs)
+
     def _restore_trained(self, state: State, n_outputs: int, scores: Callable[..., Any]) -> None:
-        self._scorer, self.n_examples_ = Scorer.restore(state, n_outputs), state.value("n_examples", int)
+        self._scorer, self.n_examples_ = self._restored_scorer(state, n_outputs), state.value("n_examples", int)
         self.held_out_ = None if state["held_out"] is None else scores(**state["held_out"])
         if not all(map(NOT_NEGATIVE.allows, [self.n_examples_, *(self.held_out_ or ())])):
             raise ValueError("n_examples and held_out must hold numbers of at least 0")

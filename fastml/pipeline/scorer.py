@@ -1,6 +1,6 @@
 """From the keys of rows to their margins."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,14 +13,50 @@ from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary, look_up_keys
 from fastml.features.weighting import weigh
 from fastml.linear.base import finite_scores
-from fastml.pipeline.weights import SparseWeights, Weights, add_products, restore_weights, weights_state
+from fastml.pipeline.weights import (
+    Collector,
+    SparseWeights,
+    Weights,
+    add_products,
+    along,
+    restore_weights,
+    weights_state,
+)
+
+
+class Scoring(Protocol):
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
+    @property
+    def n_outputs(self) -> int: ...
+
+    def margins(self, counts: Counts) -> Array:
+        """Rows by outputs. `counts` is used up."""
+
+    def effects(self, row: Counts, factors: Array) -> Array:
+        """What each entry of one row, which was looked up, adds to `margins @ factors`. `row` is used up."""
+
+    def state(self) -> dict[str, Any]: ...
 
 
 class Scorer(NamedTuple):
+    """A linear model."""
+
     vocabulary: Vocabulary
     column_weights: Array | None  # Texts are weighted by these, and then scaled to length 1.
     weights: Weights
     intercepts: Array
+
+    @classmethod
+    def collected(
+        cls, column_weights: Array | None, collector: Collector, vocabulary: Vocabulary, n_threads: int
+    ) -> "Scorer":
+        return cls(vocabulary, column_weights, collector.weights(n_threads), collector.intercepts)
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.intercepts)
 
     def weigh(self, rows: Counts) -> Counts:
         """Turn rows that were looked up into those that the weights apply to, in place."""
@@ -29,8 +65,7 @@ class Scorer(NamedTuple):
         return rows
 
     def margins(self, counts: Counts) -> Array:
-        """Rows by outputs. `counts` is used up."""
-        n_rows, n_outputs = len(counts.indptr) - 1, len(self.intercepts)
+        n_rows, n_outputs = len(counts.indptr) - 1, self.n_outputs
         margins = np.zeros((n_rows, n_outputs), np.float32)
         if isinstance(self.weights, SparseWeights):
             add_products(*self.weigh(self.vocabulary.look_up(counts)), self.weights, margins)
@@ -38,6 +73,9 @@ class Scorer(NamedTuple):
             table, lanes = self.vocabulary.table, reading_lanes(n_outputs)
             _score(*counts, table, self.column_weights, self.weights, lanes, np.arange(n_rows), margins)
         return finite_scores(margins + self.intercepts)
+
+    def effects(self, row: Counts, factors: Array) -> Array:
+        return self.weigh(row).data * along(self.weights, row.indices, factors)
 
     def state(self) -> dict[str, Any]:
         arrays = {"keys": self.vocabulary.keys, "column_weights": self.column_weights, "intercepts": self.intercepts}

@@ -1,6 +1,6 @@
 """The steps that every training takes: gather rows, number columns, hold some out, learn, and calibrate."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any, NamedTuple, Protocol
 
@@ -15,11 +15,11 @@ from fastml.pipeline.budget import Budget
 from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples, Part, footprint
 from fastml.pipeline.held_out import MOST_ROWS, HeldOutRows, held_apart, hold_out, hold_out_groups
-from fastml.pipeline.scorer import Scorer
+from fastml.pipeline.scorer import Scoring
 from fastml.pipeline.shards import Pile, Shards
 from fastml.pipeline.supplied import sample_of, vet
 from fastml.pipeline.tasks import Intake, Task
-from fastml.pipeline.weights import Collector, bytes_to_collect, most_columns
+from fastml.pipeline.weights import bytes_to_collect, most_columns
 
 Parts = Generator[Part, None, None]
 
@@ -70,8 +70,7 @@ class Problem(NamedTuple):
 
 
 class Learnt(NamedTuple):
-    column_weights: Array | None
-    collector: Collector
+    scorer: Callable[[Vocabulary, int], Scoring]  # Called with the threads, once the rows have left room for it.
     margins: Array  # Of the held-out rows, from before they were learnt.
 
 
@@ -90,7 +89,7 @@ class Learner(Protocol):
 
 
 class Trained(NamedTuple):
-    scorer: Scorer
+    scorer: Scoring
     head: Any
     held_out: Any
     n_rows: int
@@ -133,11 +132,11 @@ def train(
             held = hold_out_groups(shards, budget.piece, rng)
         else:
             held = hold_out(shards, task, budget.piece, rng)
-        column_weights, collector, margins = learner.learn(Problem(shards, task, held, omitted, settings))
+        make_scorer, margins = learner.learn(Problem(shards, task, held, omitted, settings))
         n_rows = shards.n_rows
         del shards
 
-    scorer = Scorer(vocabulary, column_weights, collector.weights(settings.n_threads), collector.intercepts)
+    scorer = make_scorer(vocabulary, settings.n_threads)
     scored, to_score = (
         (scorer.margins(supplied.examples.counts), supplied.examples) if supplied else (margins, held.examples)
     )

@@ -1,6 +1,7 @@
 """`SGDRanker` on queries of any number, with a score on held-out ones."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples, scrambled
 from fastml.pipeline.model import PipelineModel
 from fastml.pipeline.numbers import NumberIntake
+from fastml.pipeline.scorer import Scorer
 from fastml.pipeline.tasks import Task
 from fastml.pipeline.training import Learnt, Problem
 from fastml.pipeline.weights import Collector
@@ -80,7 +82,7 @@ class _PairLearner(SparseLearner):
             raise ValueError(NO_PAIRS)
         collector = Collector(shards.n_columns, 1, settings.budget.model, 0.0)
         collector.add(slice(0, 1), ranker.coef_[:, None], np.zeros(1))
-        return Learnt(None, collector, margins)
+        return Learnt(partial(Scorer.collected, None, collector), margins)
 
 
 class _Ranker(PipelineModel):

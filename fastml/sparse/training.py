@@ -18,6 +18,7 @@ from fastml.linear.outputs import GroupOutputs, cost, target
 from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples
 from fastml.pipeline.held_out import NEVER
+from fastml.pipeline.scorer import Scorer
 from fastml.pipeline.shards import Shards, shuffled_runs
 from fastml.pipeline.tasks import Task
 from fastml.pipeline.training import Learnt, Problem
@@ -66,7 +67,7 @@ class SparseLearner:
                     wave.add_held_rows()
                 for group, weights, intercepts in wave.results():
                     collector.add(group, weights, intercepts)
-        return Learnt(None, collector, margins)
+        return Learnt(partial(Scorer.collected, None, collector), margins)
 
 
 class _Recipe(NamedTuple):

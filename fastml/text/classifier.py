@@ -3,15 +3,27 @@
 from typing import Any, Self
 
 from fastml.core.files import Paths
+from fastml.core.model_file import State
+from fastml.core.parameters import NONE, Rule, parameter
+from fastml.evaluation.estimators import is_classifier
 from fastml.pipeline.classifier import TASK, CalibratedClassifier
+from fastml.pipeline.scorer import Scoring
+from fastml.pipeline.training import Learner
+from fastml.text.guest import GuestLearner, GuestScorer
 from fastml.text.model import Names, TextModel
+
+_CLASSIFIER = Rule(
+    "a classifier of rows, such as MultinomialNB()",
+    lambda x: hasattr(x, "fit") and not isinstance(x, type | TextModel) and is_classifier(x) is not False,
+)
 
 
 class TextClassifier(TextModel, CalibratedClassifier):
-    """A linear classifier on hashed n-grams, with calibrated probabilities. Lists of labels make it multi-label.
+    """A classifier on hashed n-grams, with calibrated probabilities. Lists of labels make it multi-label.
 
     Args:
-        C: How closely to fit the training texts. Lower it for noisy labels.
+        classifier: Any classifier of sparse rows, in place of the linear one that is built in. A copy of it is fitted.
+        C: How closely the built-in classifier fits the training texts. Lower it for noisy labels.
         ngram_range: The fewest and the most words in a feature.
         char_ngrams: Add runs of 2 to 5 characters within words, or of the sizes in a pair (low, high). They help with
             misspellings and rich inflection, and take several times as long.
@@ -30,6 +42,7 @@ class TextClassifier(TextModel, CalibratedClassifier):
         threshold_: The probability from which a multi-label model names a label, or None. It may be changed.
         held_out_: Scores on held-out texts, or None if there were too few texts.
         n_examples_: The number of texts that it learnt from.
+        classifier_: The fitted copy of `classifier`, or None.
         columns_: The names of the columns that it learnt from, or None.
 
     >>> model = TextClassifier().fit(["a fine film", "a dull film"], ["good", "bad"])
@@ -38,6 +51,12 @@ class TextClassifier(TextModel, CalibratedClassifier):
     >>> [word for word, contribution in model.explain("So DULL!")]
     ['DULL']
     """
+
+    classifier: Any = parameter(None, NONE | _CLASSIFIER)
+
+    @property
+    def classifier_(self) -> Any:
+        return self._scorer.classifier if isinstance(self._scorer, GuestScorer) else None
 
     def fit_file(
         self,
@@ -72,3 +91,17 @@ class TextClassifier(TextModel, CalibratedClassifier):
             raise ValueError(f"The model has no label {label!r}. It has {labels[:20]}.")
         code = self.predict_proba(self._as_table(cells)).argmax() if label is None else labels.index(label)
         return self._contributions(cells, self._head.lead(code))
+
+    def _learner(self) -> Learner:
+        if self.classifier is None:
+            return super()._learner()
+        if self.C != 1:
+            raise ValueError("C belongs to the built-in classifier. Set the parameters of `classifier` instead.")
+        return GuestLearner(self.classifier)
+
+    def _restored_scorer(self, state: State, n_outputs: int) -> Scoring:
+        if "classifier" not in state:
+            return super()._restored_scorer(state, n_outputs)
+        if self.is_multilabel_:
+            raise ValueError("a classifier cannot name sets of labels")
+        return GuestScorer.restore(state, self.classes_)

@@ -10,8 +10,7 @@ from fastml.core.labels import owners
 from fastml.core.memory import Array
 from fastml.features.alphabet import FLAG_BITS, JOINS, MARK, codes_of
 from fastml.features.counting import Counts, TokenRules
-from fastml.pipeline.scorer import Scorer
-from fastml.pipeline.weights import along
+from fastml.pipeline.scorer import Scoring
 from fastml.text.reader import TextReader
 
 MAX_CHARACTERS = 1_000_000
@@ -19,14 +18,14 @@ _ROUNDING = 1e-9
 
 
 def contributions(
-    scorer: Scorer, reader: TextReader, block: list[Any], cells: list[Any], factors: Array
+    scorer: Scoring, reader: TextReader, block: list[Any], cells: list[Any], factors: Array
 ) -> list[tuple[str, float]]:
     """What each word or category of one row adds to `margins @ factors`, the largest first."""
     if (length := sum(len(text) for [text] in block[: reader.n_texts])) > MAX_CHARACTERS:
         raise ValueError(f"The text has {length:,} characters, and explain takes up to {MAX_CHARACTERS:,}.")
-    row = scorer.weigh(scorer.vocabulary.look_up(reader.counts(block)))
+    row = scorer.vocabulary.look_up(reader.counts(block))
     by_column = np.zeros(len(scorer.vocabulary))
-    by_column[row.indices] = row.data * along(scorer.weights, row.indices, factors)
+    by_column[row.indices] = scorer.effects(row, factors)
 
     def count(field: int, piece: Any) -> Counts:
         return scorer.vocabulary.look_up(reader.field_counts(piece, field))

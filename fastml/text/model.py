@@ -15,7 +15,7 @@ from fastml.features.frames import named_columns
 from fastml.pipeline.examples import Part
 from fastml.pipeline.model import PipelineModel, naming
 from fastml.pipeline.tasks import Intake
-from fastml.pipeline.training import Parts
+from fastml.pipeline.training import Learner, Parts
 from fastml.text.explanation import contributions
 from fastml.text.frames import NAMES, as_names, choose_columns, inputs_of
 from fastml.text.reader import TextReader
@@ -49,7 +49,7 @@ class TextModel(PipelineModel):
     def _keep_reader(self, reader: TextReader) -> None:
         self._reader, self.columns_ = reader, reader.columns
 
-    def _learner(self) -> TextLearner:
+    def _learner(self) -> Learner:
         return TextLearner(float(self.C))
 
     def _rules(self) -> TokenRules:

@@ -1,32 +1,30 @@
 """The recipe for texts: weight the n-grams, and fit one linear model for each output by a few dual sweeps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.labels import owners
 from fastml.core.losses import SquaredError, SquaredHinge
 from fastml.core.memory import Array, aligned_empty, aligned_zeros
 from fastml.core.progress import Advance, progress_bar
-from fastml.core.rows import Csr, csr_rows, row_blocks
+from fastml.core.rows import Csr
 from fastml.core.spill import Spill
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import multiply_some, output_groups
-from fastml.features.divergence import Members, class_divergence, class_divergence_in_passes
-from fastml.features.weighting import inverse_document_frequency, weigh
 from fastml.linear.dual import DualSolver
 from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples
 from fastml.pipeline.label_sets import Tagging
+from fastml.pipeline.scorer import Scorer
 from fastml.pipeline.training import Learnt, Problem
 from fastml.pipeline.weights import Collector
+from fastml.text.fold_weights import FoldWeights
 
 # N-grams of a single text help, short texts most. They are kept while all texts have fewer entries than this.
 _SMALL = 2**19
-_KL_POWER = 0.25
 _CONSTANT = 0.3
 _SHARE_OF_C_FOR_SETS = 0.5  # People leave out labels that would fit, so sets are noisier than classes.
 _FIRST_SWEEPS, _LAST_SWEEPS = 3, 2
@@ -34,8 +32,6 @@ _FIRST_SWEEPS, _LAST_SWEEPS = 3, 2
 # that are this many times smaller calm it down.
 _COOLING, _COOLING_ROWS = 10, 1000
 _NEGLIGIBLE_WEIGHT = 0.01
-_RARE_COLUMNS = 1000
-_SPARE_BYTES = 16  # Of what is set aside for each column, this much is free while the classes are counted.
 
 
 class TextLearner:
@@ -64,7 +60,7 @@ class TextLearner:
                         wave.start(stage)
                         wave.score(stage, margins)
                     wave.finish(whole)
-        return Learnt(whole.column_weights, collector, margins)
+        return Learnt(partial(Scorer.collected, whole.column_weights, collector), margins)
 
 
 class _Shard(NamedTuple):
@@ -75,15 +71,15 @@ class _Shard(NamedTuple):
     members: Array
 
 
-class _Stage:
-    """The rows, weighted as if those of `fold` had not been seen. These then look just like new texts."""
+class _Stage(FoldWeights):
+    """The sweeps without the rows of one fold."""
 
     def __init__(self, problem: Problem, fold: int, C: float, buffer: Array | None) -> None:
-        self.fold, self._problem, self._buffer = fold, problem, buffer
-        self.column_weights, lost = self._weigh_columns()
+        super().__init__(problem, fold)
+        self._buffer = buffer
         # N-grams that are very rare let each text explain its own error, just as a lower C does. If they were crowded
         # out, this C does it for them.
-        self._C = C / (1 + (1 if problem.task.is_regression else 2) * C * lost)
+        self._C = C / (1 + (1 if problem.task.is_regression else 2) * C * self.lost)
 
     def sweeps(self, n_sweeps: int) -> Iterator[_Shard]:
         """Each shard `n_sweeps` times, with its members in random order."""
@@ -91,55 +87,9 @@ class _Stage:
         for shard in self._problem.shards.epochs(self._prepare, n_sweeps, rng):
             yield shard._replace(members=rng.permutation(shard.members))
 
-    def weighted(self, examples: Examples, out: Array) -> Csr:
-        rows = csr_rows(examples.indptr, examples.indices, out, self._problem.shards.n_columns)
-
-        def weigh_block(block: range) -> None:
-            indptr = examples.indptr[block.start : block.stop + 1]
-            weigh(indptr, examples.indices, examples.data, self.column_weights, 2, out)
-
-        parallel_map(weigh_block, row_blocks(rows), self._problem.settings.n_threads)
-        return rows
-
-    def _members(self, examples: Examples) -> Array:
-        return np.flatnonzero(self._problem.held.folds_of(examples.groups[:]) != self.fold)
-
     def _prepare(self, number: int, examples: Examples) -> _Shard:
         rows = self.weighted(examples, examples.data if self._buffer is None else self._buffer)
-        return _Shard(number, examples, rows, self._C * self._problem.task.costs(examples), self._members(examples))
-
-    def _weigh_columns(self) -> tuple[Array, float]:
-        """The columns' weights, and about the share of the rows' squared length that was crowded out."""
-        shards, task, omitted = self._problem.shards, self._problem.task, self._problem.omitted
-
-        def by_stratum(_: int, shard: Examples) -> Members:
-            members = self._members(shard)
-            return Members(shard.rows(shards.n_columns), members, task.strata(shard)[members])
-
-        def by_label(_: int, shard: Examples) -> Members:
-            numbers = owners(shard.target_offsets())
-            is_member = self._problem.held.folds_of(shard.groups)[numbers] != self.fold
-            return Members(shard.rows(shards.n_columns), numbers[is_member], shard.targets[is_member])
-
-        divergences, frequencies = self._count(by_stratum, len(task.stratum_sizes))
-        weights = inverse_document_frequency(frequencies, sum(len(self._members(shard)) for shard in shards.stored))
-        weights[frequencies < omitted.min_rows] = 0
-        if isinstance(task, Tagging):
-            frequencies = frequencies.astype(np.float32)
-            del divergences  # Both make room for the next counts.
-            divergences, _ = self._count(by_label, task.n_outputs)
-        if not task.is_regression:
-            weights *= np.power(divergences, _KL_POWER, out=divergences)
-        lost = omitted.n_crowded_out * float(np.mean(weights[-_RARE_COLUMNS:] ** 2))
-        kept = float(np.einsum("j,j,j->", frequencies, weights, weights)) if lost else 1.0
-        return weights.astype(np.float32), lost / (lost + kept)
-
-    def _count(self, members_of: Callable[[int, Examples], Members], n_classes: int) -> tuple[Array, Array]:
-        shards, settings = self._problem.shards, self._problem.settings
-        if not shards.is_on_disk:
-            return class_divergence(members_of(0, shards.stored[0]), n_classes, settings.n_threads)
-        passes, n_bytes = partial(shards.visit, members_of), self._problem.room + _SPARE_BYTES * shards.n_columns
-        return class_divergence_in_passes(passes, shards.n_columns, n_classes, n_bytes)
+        return _Shard(number, examples, rows, self._C * self._problem.task.costs(examples), self.members(examples))
 
 
 class _Wave:

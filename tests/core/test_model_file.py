@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fastml
 from fastml import DictVectorizer, HashingVectorizer, ModelFileError, TextVectorizer
+from fastml.core import model_file
 
 TEXTS = ["a fine film", "a dull film", "fine"]
 
@@ -115,11 +116,19 @@ def test_values_keep_their_types(path):
     ids=["transposed", "big-endian", "empty", "flags", "strings", "objects", "large"],
 )
 def test_arrays_come_back(path, monkeypatch, array):
-    monkeypatch.setattr(DictVectorizer, "_restore", lambda model, state: vars(model).update(state))
+    monkeypatch.setattr(DictVectorizer, "_restore", lambda model, state: vars(model).update(state, restored_=True))
     carrying({1: array, "nested": HashingVectorizer(n_features=8)}).save(path)
     [loaded] = fastml.load(path).feature_names
     assert_array_equal(loaded[1], array.astype(array.dtype.newbyteorder("=")), strict=True)
     assert repr(loaded["nested"]) == "HashingVectorizer(n_features=8)"
+
+
+def test_only_a_parameter_may_be_unfitted(path):
+    with pytest.raises(fastml.NotFittedError):
+        DictVectorizer().save(path)
+    model_file.save(DictVectorizer(), path)
+    with pytest.raises(ModelFileError, match="not fitted"):
+        fastml.load(path)
 
 
 class Subclass(HashingVectorizer):

@@ -1,0 +1,98 @@
+"""`fastml compare`"""
+
+import math
+from pathlib import Path
+
+import click
+
+from fastml.cli import options
+from fastml.cli.learners import BASELINE, DEFAULT, LEARNERS, learner_name, text_classifier
+from fastml.cli.output import escaped, file_size, show
+from fastml.core.errors import counted
+
+_USUAL_LIMIT = 60
+
+
+@click.command()
+@options.files
+@options.text
+@options.category
+@options.label
+@options.weight
+@click.option("--task", type=click.Choice(["classify"]), help="Take a label with commas as one class.")
+@click.option(
+    "--learner",
+    "chosen",
+    metavar="NAME",
+    type=learner_name,
+    multiple=True,
+    help=f"A learner to try. It may repeat.  [default: {', '.join(LEARNERS)}]",
+)
+@click.option("--folds", metavar="K", type=click.IntRange(2, 100), default=5, help="The number of folds.  [default: 5]")
+@click.option(
+    "--time-limit",
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    help=f"Leave out a learner that would take longer.  [default: {_USUAL_LIMIT}, or none with --learner]",
+)
+@options.encoding
+@options.char_ngrams
+@options.word_shapes
+@options.seed
+@options.threads
+def compare(
+    files: tuple[Path, ...],
+    text: tuple[str, ...],
+    category: tuple[str, ...],
+    label: str | None,
+    weight: str | None,
+    task: str | None,
+    chosen: tuple[str, ...],
+    folds: int,
+    time_limit: float | None,
+    encoding: str,
+    seed: int,
+    threads: int | None,
+    **rules: bool,
+) -> None:
+    """Cross-validate the learners of train on the same folds, beside the majority baseline.
+
+    FILE is any file of texts that train reads, with one label for each row.
+    """
+    from fastml.cli.models import announcing_compilation
+    from fastml.io.columns import Wanted
+    from fastml.io.svmlight import is_svmlight
+    from fastml.text.comparison import Comparison, TooSlowError
+
+    if sparse := next(filter(is_svmlight, files), None):
+        raise ValueError(f"{sparse}: This is an svmlight file, and compare needs texts.")
+    if time_limit is None:
+        time_limit = math.inf if chosen else _USUAL_LIMIT
+    accuracies, too_slow, failed = {}, [], []
+    with announcing_compilation():
+        comparison = Comparison(files, Wanted(text, category, label, weight), task, encoding, folds, seed)
+        show(f"{counted(comparison.n_rows, 'row')} in {len(comparison.classes):,} classes, over {folds} folds.", "")
+        show(_line("learner", "accuracy", "train", "predict", "model"))
+        for name in dict.fromkeys([BASELINE, *(chosen or LEARNERS)]):
+            model = text_classifier(name, seed).set_params(n_jobs=threads, **rules)
+            try:
+                trial = comparison.run(model, math.inf if name in (BASELINE, DEFAULT) else time_limit)
+            except TooSlowError as error:
+                too_slow.append(f"{name} ({error.seconds:,.0f} s or more)")
+            except ValueError as error:
+                if name == BASELINE:
+                    raise ValueError(f"A fold cannot be learnt. {error}") from None
+                failed.append(f"Left out {name}: {escaped(error)}")
+            else:
+                accuracies[name], times = trial.accuracy.mean, (trial.fit_seconds, trial.predict_seconds)
+                spread = f"{trial.accuracy.mean:.4f} ± {trial.accuracy.std:.4f}"
+                show(_line(name, spread, *(f"{seconds:.2f} s" for seconds in times), file_size(trial.model_bytes)))
+    show("", *failed)
+    if too_slow:
+        show(f"Left out as too slow for this file: {', '.join(too_slow)}. Raise --time-limit to try them.")
+    show(f"The most accurate: --learner {max(accuracies, key=accuracies.__getitem__)}")
+
+
+def _line(name: str, accuracy: str, *costs: str) -> str:
+    """The widths are fixed, since rows are shown as they finish."""
+    return f"{name:{max(map(len, LEARNERS))}}  {accuracy:>15}" + "".join(f"  {cost:>9}" for cost in costs)

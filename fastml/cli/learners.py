@@ -1,0 +1,54 @@
+"""The names of `--learner`: each classifier that suits text, with settings for weighted n-grams of length 1."""
+
+from typing import Any, NamedTuple
+
+import click
+
+import fastml
+
+DEFAULT, BASELINE = "linear", "majority"
+
+
+class NamedLearner(NamedTuple):
+    class_name: str | None  # None is the classifier that is built in.
+    params: dict[str, Any] = {}  # noqa: RUF012
+    has_word_pairs: bool = True  # Without them, some learners are far quicker or smaller, and no less accurate.
+
+
+# The quick ones come first, so that `compare` soon has something to show.
+LEARNERS = {
+    BASELINE: NamedLearner("MajorityClassifier", has_word_pairs=False),
+    DEFAULT: NamedLearner(None),
+    "naive-bayes": NamedLearner("MultinomialNB", {"alpha": 0.1}),
+    "sgd": NamedLearner("SGDClassifier"),
+    "linear-svc": NamedLearner("LinearSVC"),
+    "logistic": NamedLearner("LogisticRegression", {"C": 30}),
+    "knn": NamedLearner("KNeighborsClassifier", {"n_neighbors": 25, "metric": "cosine", "weights": "distance"}, False),
+    "rbf-network": NamedLearner("RBFNetworkClassifier", has_word_pairs=False),
+    "pursuit": NamedLearner("KernelMatchingPursuitClassifier", {"kernel": "linear"}),
+    "minimax": NamedLearner("MinimaxProbabilityMachine"),
+    "kernel-sgd": NamedLearner("KernelSGDClassifier", {"gamma": 0.5}),
+    "svc": NamedLearner("SVC", {"C": 10, "gamma": 0.5}),
+}
+
+
+def learner_name(given: str) -> str:
+    """The name in `LEARNERS`, for that name or that of its class, in any letter case."""
+    for name, learner in LEARNERS.items():
+        of_class = learner.class_name or name
+        if _bare(given) in map(_bare, (name, of_class, of_class.removesuffix("Classifier"))):
+            return name
+    raise click.BadParameter(f"{given!r} is not one of {', '.join(LEARNERS)}.")
+
+
+def text_classifier(name: str, seed: int) -> Any:
+    """An unfitted model."""
+    class_name, params, has_word_pairs = LEARNERS[name]
+    classifier: Any = class_name and getattr(fastml, class_name)(**params)
+    if hasattr(classifier, "random_state"):
+        classifier.set_params(random_state=seed)
+    return fastml.TextClassifier(classifier=classifier, ngram_range=(1, 1 + has_word_pairs), random_state=seed)
+
+
+def _bare(name: str) -> str:
+    return "".join(filter(str.isalnum, name)).lower()

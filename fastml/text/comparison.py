@@ -1,0 +1,131 @@
+"""Cross-validating several text classifiers on the same folds, each within a limit of time."""
+
+import tempfile
+import time
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numba.core import event
+
+from fastml.core.columns import Columns
+from fastml.core.errors import ConvergenceWarning, counted
+from fastml.core.estimator import clone
+from fastml.core.files import StrPath, described
+from fastml.core.labels import Labels
+from fastml.core.memory import Array, check_fits
+from fastml.core.targets import check_two_classes, encode_labels
+from fastml.evaluation.folds import even_folds
+from fastml.evaluation.results import Scores
+from fastml.evaluation.scoring import Data
+from fastml.features.counting import TokenRules
+from fastml.io.columns import Wanted
+from fastml.io.labelled import training_batches
+from fastml.pipeline.classes import check_classes
+from fastml.text.reader import TextReader
+
+_FEWEST_TO_TIME, _GROWTH = 200, 4
+_MOST_EXTRA_FITS = 3  # To calibrate, a small sample is fitted six times and a large one twice.
+_BYTES_FOR_A_BYTE = 8
+
+
+class TooSlowError(ValueError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"The folds would take {seconds:,.0f} s or more.")
+        self.seconds = seconds
+
+
+class Trial(NamedTuple):
+    accuracy: Scores
+    fit_seconds: float  # The mean of the folds.
+    predict_seconds: float
+    model_bytes: int  # Of the first fold's model.
+
+
+class Comparison:
+    """The rows of some files, in folds with even classes. Copies of a text share a fold, or they would be memorised."""
+
+    def __init__(
+        self, paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: str, n_folds: int, seed: int
+    ) -> None:
+        self.columns, self._data, groups = _read(paths, wanted, task, encoding)
+        self._seed, self.n_rows, (self.classes, codes) = seed, len(groups), encode_labels(self._data.y)
+        try:
+            check_two_classes(self.classes)
+            check_classes(self.classes, self.n_rows)
+            _, firsts, text_of_row = np.unique(groups, return_index=True, return_inverse=True)
+            if len(firsts) < n_folds:
+                raise ValueError(f"There are only {counted(len(firsts), 'different text')} for {n_folds} folds.")
+        except ValueError as error:
+            raise ValueError(f"{described(paths)}: {error}") from None
+        folds = even_folds(codes[firsts], n_folds, np.random.default_rng(seed))
+        held = (np.isin(text_of_row, fold()[1]) for fold in folds)
+        self._folds = [(np.flatnonzero(~is_held), np.flatnonzero(is_held)) for is_held in held]
+
+    def run(self, model: Any, most_seconds: float) -> Trial:
+        """Raises `TooSlowError` as soon as it is clear that the folds would take more than `most_seconds`."""
+        model = clone(model).set_params(text=self.columns.text, category=self.columns.category)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # The accuracy tells.
+            self._try_samples(model, most_seconds)
+            results: list[tuple[float, float, float]] = []
+            for training, held in self._folds:
+                results.append(self._fit_and_score(model, training, held))
+                if len(results) == 1:
+                    if (seconds := sum(results[0][1:]) * len(self._folds)) > 2 * most_seconds:
+                        raise TooSlowError(seconds)
+                    model_bytes = _size_on_disk(model)
+        accuracies, fit_seconds, predict_seconds = np.transpose(results)
+        return Trial(Scores("accuracy", accuracies), fit_seconds.mean(), predict_seconds.mean(), model_bytes)
+
+    def _try_samples(self, model: Any, most_seconds: float) -> None:
+        """Time ever larger samples of a fold. The first is not timed, since it loads the kernels."""
+        training, held = map(np.random.default_rng(self._seed).permutation, self._folds[0])
+        shrinks = [_GROWTH**k for k in range(8, 0, -1) if len(training) >= _FEWEST_TO_TIME * _GROWTH**k]
+        for turn, shrink in enumerate([max(len(training) // _FEWEST_TO_TIME, 1), *shrinks]):
+            seconds = 0.0
+            with suppress(ValueError):  # A sample may lack classes. Any other fault will show in the folds.
+                _, *times = self._fit_and_score(model, training[::shrink], held[::shrink])
+                seconds = sum(times) * shrink * len(self._folds) / _MOST_EXTRA_FITS
+            if turn and seconds > most_seconds:
+                raise TooSlowError(seconds)
+
+    def _fit_and_score(self, model: Any, training_rows: Array, held_rows: Array) -> tuple[float, float, float]:
+        training, held = self._data.take(training_rows), self._data.take(held_rows)
+        with event.install_recorder("numba:compile") as compilations:
+            start = time.perf_counter()
+            model.fit(training.X, training.y, training.weights)
+            middle = time.perf_counter()
+            result = model.score(held.X, held.y, held.weights), middle - start, time.perf_counter() - middle
+        # Compiling is no part of a learner's cost.
+        return self._fit_and_score(model, training_rows, held_rows) if compilations.buffer else result
+
+
+def _read(paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: str) -> tuple[Columns, Data, Array]:
+    """The columns' names, the rows that have a weight, and a hash that copies of a text share."""
+    inputs, labels, weights, groups, n_bytes = [], [], [], [], 0
+    for batch in training_batches(paths, wanted, task, encoding):
+        targets, reader = batch.targets, TextReader(TokenRules((1, 2)), batch.columns)
+        assert isinstance(targets, Labels)
+        if targets.offsets is not None and (np.diff(targets.offsets) != 1).any():
+            raise ValueError(f"{described(paths)}: To compare learners, each row needs exactly one label.")
+        n_bytes += sum(column.nbytes for column in batch.inputs)
+        check_fits(_BYTES_FOR_A_BYTE * n_bytes, "Comparing learners on these rows", "Use a sample of them.")
+        inputs.append(batch.inputs)
+        labels.append(np.array(targets.names, object)[targets.codes])
+        weights.append(np.ones(targets.n_rows) if batch.weights is None else batch.weights)
+        groups.append(reader.groups(reader.counts(reader.checked(batch.inputs))))
+    columns = batch.columns or Columns(("text",))
+    X = dict(zip(columns.inputs, map(pa.chunked_array, zip(*inputs, strict=True)), strict=True))
+    data = Data(X, np.concatenate(labels), np.concatenate(weights), None)
+    kept = np.flatnonzero(np.concatenate(weights))
+    return columns, data if len(kept) == len(data.y) else data.take(kept), np.concatenate(groups)[kept]
+
+
+def _size_on_disk(model: Any) -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := Path(folder, "model"))
+        return path.stat().st_size

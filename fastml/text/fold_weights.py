@@ -1,0 +1,74 @@
+"""Weighting the n-grams of training texts, by idf and by how well they tell the classes apart."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from fastml.core.labels import owners
+from fastml.core.memory import Array
+from fastml.core.rows import Csr, csr_rows, row_blocks
+from fastml.core.threads import parallel_map
+from fastml.features.divergence import Members, class_divergence, class_divergence_in_passes
+from fastml.features.weighting import inverse_document_frequency, weigh
+from fastml.pipeline.examples import Examples
+from fastml.pipeline.label_sets import Tagging
+from fastml.pipeline.training import Problem
+
+_KL_POWER = 0.25
+_RARE_COLUMNS = 1000
+_SPARE_BYTES = 16  # Of what is set aside for each column, this much is free while the classes are counted.
+
+
+class FoldWeights:
+    """The rows, weighted as if those of `fold` had not been seen. These then look just like new texts."""
+
+    def __init__(self, problem: Problem, fold: int) -> None:
+        self.fold, self._problem = fold, problem
+        self.column_weights, self.lost = self._weigh_columns()
+
+    def weighted(self, examples: Examples, out: Array) -> Csr:
+        rows = csr_rows(examples.indptr, examples.indices, out, self._problem.shards.n_columns)
+
+        def weigh_block(block: range) -> None:
+            indptr = examples.indptr[block.start : block.stop + 1]
+            weigh(indptr, examples.indices, examples.data, self.column_weights, 2, out)
+
+        parallel_map(weigh_block, row_blocks(rows), self._problem.settings.n_threads)
+        return rows
+
+    def members(self, examples: Examples) -> Array:
+        return np.flatnonzero(self._problem.held.folds_of(examples.groups[:]) != self.fold)
+
+    def _weigh_columns(self) -> tuple[Array, float]:
+        """The columns' weights, and about the share of the rows' squared length that was crowded out."""
+        shards, task, omitted = self._problem.shards, self._problem.task, self._problem.omitted
+
+        def by_stratum(_: int, shard: Examples) -> Members:
+            members = self.members(shard)
+            return Members(shard.rows(shards.n_columns), members, task.strata(shard)[members])
+
+        def by_label(_: int, shard: Examples) -> Members:
+            numbers = owners(shard.target_offsets())
+            is_member = self._problem.held.folds_of(shard.groups)[numbers] != self.fold
+            return Members(shard.rows(shards.n_columns), numbers[is_member], shard.targets[is_member])
+
+        divergences, frequencies = self._count(by_stratum, len(task.stratum_sizes))
+        weights = inverse_document_frequency(frequencies, sum(len(self.members(shard)) for shard in shards.stored))
+        weights[frequencies < omitted.min_rows] = 0
+        if isinstance(task, Tagging):
+            frequencies = frequencies.astype(np.float32)
+            del divergences  # Both make room for the next counts.
+            divergences, _ = self._count(by_label, task.n_outputs)
+        if not task.is_regression:
+            weights *= np.power(divergences, _KL_POWER, out=divergences)
+        lost = omitted.n_crowded_out * float(np.mean(weights[-_RARE_COLUMNS:] ** 2))
+        kept = float(np.einsum("j,j,j->", frequencies, weights, weights)) if lost else 1.0
+        return weights.astype(np.float32), lost / (lost + kept)
+
+    def _count(self, members_of: Callable[[int, Examples], Members], n_classes: int) -> tuple[Array, Array]:
+        shards, settings = self._problem.shards, self._problem.settings
+        if not shards.is_on_disk:
+            return class_divergence(members_of(0, shards.stored[0]), n_classes, settings.n_threads)
+        passes, n_bytes = partial(shards.visit, members_of), self._problem.room + _SPARE_BYTES * shards.n_columns
+        return class_divergence_in_passes(passes, shards.n_columns, n_classes, n_bytes)
