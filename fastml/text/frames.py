@@ -1,12 +1,13 @@
 """Finding a model's columns in a data frame, a dict of columns, or a list of dicts."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import Any
 
 from fastml.core.columns import Columns
 from fastml.core.parameters import NONE, Rule
 from fastml.core.targets import is_missing
+from fastml.features.frames import named_columns
 
 NAMES = NONE | Rule(
     "a column's name or a list of names",
@@ -17,24 +18,6 @@ _ROWS_TO_JUDGE = 1000
 
 def as_names(names: str | Sequence[str] | None) -> tuple[str, ...]:
     return () if names is None else (names,) if isinstance(names, str) else tuple(names)
-
-
-def named_columns(X: Any) -> dict[str, Any] | None:
-    """The columns of X by name, or None if it is no table."""
-    if isinstance(X, list):
-        if not (X and isinstance(X[0], Mapping)):
-            return None
-        if not all(isinstance(row, Mapping) for row in X):
-            raise ValueError("The first row of X is a dict, so every row must be one.")
-        return {str(name): [row.get(name) for row in X] for name in dict.fromkeys(name for row in X for name in row)}
-    if isinstance(X, Mapping):
-        return {str(name): column for name, column in X.items()}
-    if len(getattr(X, "shape", ())) != 2 or not hasattr(type(X), "columns"):
-        return None
-    names = list(X.column_names if hasattr(type(X), "column_names") else X.columns)
-    if len(set(names)) < len(names):
-        raise ValueError(f"Several columns are called {max(names, key=names.count)!r}. Rename all but one.")
-    return {str(name): X[name] for name in names}
 
 
 def choose_columns(table: dict[str, Any], text: tuple[str, ...], category: tuple[str, ...], y: Any) -> Columns:

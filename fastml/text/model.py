@@ -11,12 +11,13 @@ from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, POSITIVE, parameter, size_range
 from fastml.core.threads import parallel_stream
 from fastml.features.counting import MAX_NGRAM, TokenRules
+from fastml.features.frames import named_columns
 from fastml.pipeline.examples import Part
 from fastml.pipeline.model import PipelineModel, naming
 from fastml.pipeline.tasks import Intake
 from fastml.pipeline.training import Parts
 from fastml.text.explanation import contributions
-from fastml.text.frames import NAMES, as_names, choose_columns, inputs_of, named_columns
+from fastml.text.frames import NAMES, as_names, choose_columns, inputs_of
 from fastml.text.reader import TextReader
 from fastml.text.training import TextLearner
 
