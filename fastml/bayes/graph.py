@@ -1,0 +1,127 @@
+"""The shape of a Bayesian network: its variables, their parents, and which of them share a table."""
+
+import graphlib
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from itertools import islice
+from typing import Any
+
+from fastml.core.memory import check_fits
+
+MOST_PARENTS = 63  # A NumPy array has at most 64 axes.
+_BYTES_PER_CELL = 8 * 6  # Counts, probabilities and their logarithms, and the copies that a round of EM makes.
+_MOST_LISTED = 12
+
+
+def listed(values: Iterable[Any], separator: str = ", ") -> str:
+    """The first few values, for a message."""
+    shown = [f"{value!r:.60}" for value in islice(values, _MOST_LISTED + 1)]
+    return separator.join(shown if len(shown) <= _MOST_LISTED else [*shown[:-1], "..."])
+
+
+def cell_bytes(n_cells: float, bytes_per_cell: int) -> tuple[str, int]:
+    """A number of cells in words, and their bytes. Either stops at a size that no machine has."""
+    words = f"{int(n_cells):,} cells" if n_cells < 10**21 else "over 10^21 cells"
+    return words, int(min(n_cells, 10**21)) * bytes_per_cell
+
+
+class Graph:
+    """Variables are numbered as they were given. A family is a variable's parents, and then the variable itself."""
+
+    def __init__(self, parents: Mapping[Any, Sequence[Any]], shared: Iterable[Sequence[Any]] | None = None) -> None:
+        if not parents:
+            raise ValueError("A network needs at least one variable.")
+        self.names = list(parents)
+        self._numbers = {name: number for number, name in enumerate(self.names)}
+        self.families = [self._family(name, parents[name]) for name in self.names]
+        self.order = self._parents_first()
+        self.users = self._users_of_tables(shared or ())
+        self.table_of = {variable: table for table, users in enumerate(self.users) for variable in users}
+
+    def __contains__(self, name: Any) -> bool:
+        try:
+            return name in self._numbers
+        except TypeError:  # It is not hashable.
+            return False
+
+    def number(self, name: Any, role: str = "") -> int:
+        """The number of a variable. `role` says where the name was met."""
+        if name in self:
+            return self._numbers[name]
+        texts = {str(known): known for known in self.names}
+        close = get_close_matches(str(name), texts, 1)
+        hint = f"Did you mean {texts[close[0]]!r}?" if close else f"It has {listed(self.names)}."
+        raise ValueError(f"The network has no variable {name!r:.60}{role and ', '}{role}. {hint}")
+
+    def parents(self) -> dict[Any, list[Any]]:
+        return {self.names[family[-1]]: [self.names[parent] for parent in family[:-1]] for family in self.families}
+
+    def shared(self) -> list[list[Any]]:
+        return [[self.names[variable] for variable in users] for users in self.users if len(users) > 1]
+
+    def shapes(self, sizes: Sequence[int]) -> list[tuple[int, ...]]:
+        """The shape of each table, if variables have `sizes` states and there is room for all the tables."""
+        shapes = [tuple(sizes[member] for member in self.families[users[0]]) for users in self.users]
+        cells = list(map(math.prod, shapes))
+        largest = cells.index(max(cells))
+        check_fits(
+            cell_bytes(sum(cells), _BYTES_PER_CELL)[1],
+            f"With {cell_bytes(cells[largest], 0)[0]} for {self.names[self.users[largest][0]]!r}, the tables",
+            "Give that variable fewer parents, or merge states.",
+        )
+        if max(map(len, shapes)) > MOST_PARENTS + 1:
+            name = self.names[max(self.families, key=len)[-1]]
+            raise ValueError(f"{name!r} has more parents than the limit of {MOST_PARENTS}.")
+        return shapes
+
+    def kinds(self) -> list[list[int]]:
+        """Groups of variables that must have the same states, because they stand on one axis of a shared table."""
+        group_of = [[variable] for variable in range(len(self.names))]
+        for first, *others in self.users:
+            for other in others:
+                for left, right in zip(self.families[first], self.families[other], strict=True):
+                    small, large = sorted((group_of[left], group_of[right]), key=len)
+                    if small is not large:
+                        large += small
+                        for variable in small:
+                            group_of[variable] = large
+        return [sorted(group) for variable, group in enumerate(group_of) if group[0] == variable]
+
+    def ancestry(self, variables: Iterable[int]) -> set[int]:
+        """Some variables and all their ancestors."""
+        found = set(variables)
+        waiting = list(found)
+        for variable in waiting:
+            for parent in self.families[variable]:
+                if parent not in found:
+                    found.add(parent)
+                    waiting.append(parent)
+        return found
+
+    def _family(self, name: Any, parents: Sequence[Any]) -> tuple[int, ...]:
+        numbers = [self.number(parent, f"which is named as a parent of {name!r}") for parent in parents]
+        if len(set(numbers)) < len(numbers):
+            raise ValueError(f"{name!r} has the parent {max(parents, key=parents.count)!r} twice.")
+        return *numbers, self._numbers[name]
+
+    def _parents_first(self) -> list[int]:
+        try:
+            return list(graphlib.TopologicalSorter({f[-1]: f[:-1] for f in self.families}).static_order())
+        except graphlib.CycleError as error:
+            cycle = listed((self.names[variable] for variable in error.args[1]), " -> ")
+            raise ValueError(f"The graph has a cycle: {cycle}. Remove one of its edges.") from None
+
+    def _users_of_tables(self, shared: Iterable[Sequence[Any]]) -> list[list[int]]:
+        groups = [[self.number(name, "which is named in shared") for name in group] for group in shared if group]
+        alone = set(range(len(self.names)))
+        for group in groups:
+            for variable in group:
+                name = self.names[variable]
+                if variable not in alone:
+                    raise ValueError(f"shared names {name!r} twice. List all the users of one table together, once.")
+                if len(self.families[variable]) != len(self.families[group[0]]):
+                    first = self.names[group[0]]
+                    raise ValueError(f"{first!r} and {name!r} cannot share a table: their numbers of parents differ.")
+                alone.remove(variable)
+        return sorted(groups + [[variable] for variable in alone])

@@ -1,0 +1,103 @@
+"""The joint distribution that a network's tables define, and the questions that it answers, all in codes."""
+
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from fastml.bayes.buckets import PRUNED
+from fastml.bayes.elimination import Elimination, EliminationResult
+from fastml.bayes.graph import Graph, cell_bytes, listed
+from fastml.bayes.sampling import draw
+from fastml.bayes.states import States
+from fastml.core.memory import Array, check_fits
+from fastml.features.categories import MISSING
+
+_BYTES_PER_ANSWER = 200  # As an item of a dict, under a tuple.
+
+
+def logarithms(tables: Sequence[Array]) -> list[Array]:
+    with np.errstate(divide="ignore"):
+        return [np.log(table).ravel() for table in tables]
+
+
+def with_gaps(codes: Array) -> set[int]:
+    """The variables that some row leaves unobserved."""
+    return set(np.flatnonzero(codes.min(axis=1) < 0).tolist())
+
+
+class Joint:
+    """P(row) = Π P(variable | parents). `codes` are variables by rows, with `MISSING` for what is unobserved."""
+
+    def __init__(self, graph: Graph, states: list[States], tables: list[Array]) -> None:
+        self.graph, self.states, self.tables = graph, states, tables
+        self.sizes = list(map(len, states))
+        self._logs = logarithms(tables)
+        self._has_zero = [not table.all() for table in tables]
+
+    def table(self, variable: int) -> Array:
+        return self.tables[self.graph.table_of[variable]]
+
+    def log_probabilities(self, codes: Array, n_threads: int) -> Array:
+        """Of what each row observes. `codes` is overwritten."""
+        unobserved = with_gaps(codes)
+        variables = self._prune(codes, unobserved, ())
+        elimination = Elimination(self.graph, self.sizes, variables, unobserved)
+        return elimination.run(self._logs, codes, n_threads).log_probabilities
+
+    def posteriors(self, codes: Array, targets: Sequence[int], n_threads: int) -> EliminationResult:
+        """The joint distribution of some variables in each row, unless it is impossible. `codes` is overwritten."""
+        n_answers, n_rows = math.prod(self.sizes[target] for target in targets), codes.shape[1]
+        size, n_bytes = cell_bytes(n_answers * n_rows, _BYTES_PER_ANSWER if n_rows == 1 else 8)
+        names = listed(self.graph.names[target] for target in targets)
+        check_fits(n_bytes, f"The answer for {names}, with {size},", "Ask for less at a time.")
+        unobserved = with_gaps(codes)
+        variables = self._connected(self._prune(codes, unobserved, targets), codes, unobserved, targets)
+        result = Elimination(self.graph, self.sizes, variables, unobserved, targets).run(self._logs, codes, n_threads)
+        result.posteriors[:] /= result.posteriors.sum(axis=1, keepdims=True)
+        return result
+
+    def complete(self, codes: Array, n_threads: int) -> EliminationResult:
+        """Fill each row's gaps, in place, with their most probable assignment."""
+        elimination = Elimination(self.graph, self.sizes, range(len(codes)), with_gaps(codes))
+        return elimination.run(self._logs, codes.copy(), n_threads, maximise=True, best_codes=codes)
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Array:
+        codes = np.empty((len(self.sizes), n_rows), np.int32)
+        for variable in self.graph.order:
+            draw(self.table(variable), codes, self.graph.families[variable], rng)
+        return codes
+
+    def _prune(self, codes: Array, unobserved: set[int], targets: Collection[int]) -> list[int]:
+        """The variables that some row needs. Where a row does not need one of them, its code becomes `PRUNED`.
+
+        The table of a variable sums to 1, and so drops out, unless it or a descendant is observed or a target.
+        """
+        needed = self.graph.ancestry([*np.flatnonzero(codes.max(axis=1) >= 0).tolist(), *targets])
+        if codes.shape[1] == 1:
+            return sorted(needed)
+        is_needed = {variable: (codes[variable] >= 0) | (variable in targets) for variable in needed & unobserved}
+        for variable in filter(needed.__contains__, reversed(self.graph.order)):
+            for parent in unobserved.intersection(self.graph.families[variable][:-1]):
+                is_needed[parent] |= is_needed.get(variable, True)
+            if variable in unobserved:
+                codes[variable] = np.where(is_needed[variable], codes[variable], PRUNED)
+        return sorted(needed)
+
+    def _connected(self, variables: list[int], codes: Array, unobserved: set[int], targets: Sequence[int]) -> list[int]:
+        """The variables whose tables a path of unobserved variables links to a target.
+
+        The other tables only scale the answer. That matters if they scale it to zero, which takes an observed variable
+        with a zero in its table, so those are kept too, with all that is linked to them.
+        """
+        users: dict[int, list[int]] = {}
+        for variable in variables:
+            for member in unobserved.intersection(self.graph.families[variable]):
+                users.setdefault(member, []).append(variable)
+        is_observed = (codes.max(axis=1) > MISSING).tolist()
+        waiting = [v for v in variables if is_observed[v] and self._has_zero[self.graph.table_of[v]]]
+        waiting += [user for target in targets for user in users.pop(target, ())]
+        for variable in waiting:
+            for member in self.graph.families[variable]:
+                waiting += users.pop(member, ())
+        return sorted(set(waiting))

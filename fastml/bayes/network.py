@@ -1,0 +1,226 @@
+"""`BayesianNetwork`."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.bayes.elimination import EliminationResult
+from fastml.bayes.graph import Graph, listed
+from fastml.bayes.joint import Joint
+from fastml.bayes.learning import LearntTables, TableLearner
+from fastml.bayes.states import MOST_STATES, encode, find_states, read_columns, table_of_rows
+from fastml.bayes.tables import ProbabilityTables, joint_of_tables
+from fastml.core.errors import ConvergenceWarning, counted, warn
+from fastml.core.estimator import Estimator
+from fastml.core.memory import Array, check_fits
+from fastml.core.model_file import State
+from fastml.core.parameters import FLAG, JOBS, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
+from fastml.core.targets import check_weights, is_missing
+from fastml.core.threads import thread_count
+from fastml.features.categories import MISSING
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) and all(isinstance(item, Hashable) for item in value)
+
+
+def _are_states(value: Any) -> bool:
+    return whole(1, MOST_STATES).allows(value) or _is_list(value.tolist() if isinstance(value, np.ndarray) else value)
+
+
+_PARENTS = Rule(
+    "a dict from each variable to a list of its parents",
+    lambda x: isinstance(x, Mapping) and all(map(_is_list, x.values())),
+)
+_STATES = Rule(
+    f"a dict from variables to lists of states, or to numbers of states up to {MOST_STATES:,}",
+    lambda x: isinstance(x, Mapping) and all(map(_are_states, x.values())),
+)
+_SHARED = Rule("a list of lists of variables", lambda x: isinstance(x, list | tuple) and all(map(_is_list, x)))
+
+
+class BayesianNetwork(Estimator):
+    """Discrete variables in an acyclic graph, each with a table of its probabilities given its `parents`.
+
+    Rows are a data frame, a dict of columns or a list of dicts. None is unobserved, and a variable without a column is
+    hidden. Tables are learnt by counting, with `smoothing` added to every cell, and by EM where something is unobserved.
+    Each list in `shared` names variables that use one table.
+
+    >>> net = BayesianNetwork({"genre": [], "rating": ["genre"]}, states={"rating": [1, 2, 3, 4, 5]}, smoothing=1)
+    >>> net = net.fit({"genre": ["d", "d", "d", "c", "c"], "rating": [4, 4, 5, 1, 5]})
+    >>> {rating: round(p, 3) for rating, p in net.query("rating", given={"genre": "d"}).items()}
+    {1: 0.125, 2: 0.125, 3: 0.125, 4: 0.375, 5: 0.25}
+    >>> net.most_probable(given={"rating": 1})
+    {'genre': 'c'}
+    """
+
+    parents: Mapping[Any, Sequence[Any]] | None = parameter(None, NONE | _PARENTS, positional=True)
+    states: Mapping[Any, Sequence[Any] | int] | None = parameter(None, NONE | _STATES)
+    shared: Sequence[Sequence[Any]] | None = parameter(None, NONE | _SHARED)
+    smoothing: float = parameter(0.0, NOT_NEGATIVE)
+    em: str = parameter("soft", one_of("soft", "hard"))
+    max_iter: int = parameter(1000, whole(1))
+    tol: float | None = parameter(1e-6, NONE | NOT_NEGATIVE)
+    n_init: int = parameter(1, whole(1))
+    warm_start: bool = parameter(False, FLAG)
+    random_state: Seed = parameter(0, SEED)
+    n_jobs: int | None = parameter(None, JOBS)
+
+    @classmethod
+    def from_tables(cls, parents: Mapping[Any, Sequence[Any]], tables: Mapping[Any, Any], **params: Any) -> Self:
+        """A network that is ready for use, with the given table for each variable.
+
+        A row is a dict from states to probabilities or, if `states` has them, a list. A table is one row, or a dict of
+        rows by the parent's state or by a tuple of the parents' states, or an array with an axis for each parent.
+        """
+        network = cls(parents, **params)
+        network._check_params()
+        Rule("a dict from variables to tables", lambda x: isinstance(x, Mapping)).check("tables", tables)
+        network._keep(joint_of_tables(Graph(parents, network.shared), network.states or {}, tables), [])
+        return network.set_params(states={name: list(states) for name, states in network.states_.items()})
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn every table. `y` is there for pipelines: to a network, a label is one more column."""
+        self._check_params()
+        n_threads = thread_count(self.n_jobs)
+        graph = Graph(dict.fromkeys(table_of_rows(X), ()) if self.parents is None else self.parents, self.shared)
+        columns = read_columns(graph, X, n_threads)
+        start = self._joint if self.warm_start and self.__sklearn_is_fitted__() else None
+        states = find_states(graph, {**(self.states_ if start else {}), **(self.states or {})}, columns)
+        if start and _outline(start.graph, start.states) != _outline(graph, states):
+            raise ValueError("warm_start needs the parents, states and shared tables that the network has now.")
+        codes = encode(graph, states, columns, n_threads)
+        weights = None if sample_weight is None else np.array(check_weights(sample_weight, codes.shape[1]))
+        learner = TableLearner(graph, list(map(len, states)), codes, weights, self.smoothing, n_threads)
+        learnt = self._by_em(learner, start) if learner.needs_em else learner.by_counting()
+        self._keep(Joint(graph, states, learnt.tables), learnt.objectives)
+        return self
+
+    def query(self, variable: Any, given: Mapping[Any, Any] | None = None) -> dict[Any, float]:
+        """P(variable | given), by state. For a list of variables the keys are tuples of states."""
+        targets, is_joint = self._targets(variable)
+        answer = _possible(self._joint.posteriors(self._evidence(given), targets, 1), given).posteriors[0]
+        states = [self._joint.states[target].values for target in targets]
+        return dict(zip(product(*states) if is_joint else states[0], answer.tolist(), strict=True))
+
+    def most_probable(self, given: Mapping[Any, Any] | None = None) -> dict[Any, Any]:
+        """The states of all the other variables that together are the most probable."""
+        codes = self._evidence(given)
+        _possible(self._joint.complete(codes, 1), given)
+        observed = {name for name, state in dict({} if given is None else given).items() if not is_missing(state)}
+        found = zip(self._joint.graph.names, self._joint.states, codes[:, 0], strict=True)
+        return {name: states.values[code] for name, states, code in found if name not in observed}
+
+    def posteriors(self, X: Any, variable: Any) -> Array:
+        """`query` with each row as the evidence: an array with an axis for the rows and one for each variable."""
+        targets, _ = self._targets(variable)
+        result = _possible(self._joint.posteriors(self._encode(X), targets, thread_count(self.n_jobs)))
+        return result.posteriors.reshape(-1, *(self._joint.sizes[target] for target in targets))
+
+    def impute(self, X: Any) -> dict[Any, Array]:
+        """A column for every variable, in which `most_probable` has filled each row's gaps."""
+        codes = self._encode(X)
+        _possible(self._joint.complete(codes, thread_count(self.n_jobs)))
+        return self._decode(codes)
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> dict[Any, Array]:
+        """Independent rows, as a dict of columns. Without a `random_state`, the network's own is used."""
+        self._check_fitted()
+        whole(0).check("n_samples", n_samples)
+        SEED.check("random_state", random_state)
+        check_fits(12 * int(n_samples) * len(self.states_), counted(n_samples, "row"), "Sample fewer at a time.")
+        seed = draw_seed(self.random_state if random_state is None else random_state)
+        return self._decode(self._joint.sample(n_samples, np.random.default_rng(seed)))
+
+    def score_samples(self, X: Any) -> Array:
+        """The natural logarithm of the probability of what each row observes."""
+        codes = self._encode(X)
+        return self._joint.log_probabilities(codes, thread_count(self.n_jobs))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-likelihood of a row."""
+        scores = self.score_samples(X)
+        weights = check_weights(sample_weight, len(scores))
+        return float(np.average(scores[weights > 0], weights=weights[weights > 0]))
+
+    def _by_em(self, learner: TableLearner, start: Joint | None) -> LearntTables:
+        rng, hard = np.random.default_rng(draw_seed(self.random_state)), self.em == "hard"
+        starts = [start.tables] if start else (learner.random_start(rng, hard) for _ in range(self.n_init))
+        runs = (learner.by_em(tables, hard, self.max_iter, self.tol) for tables in starts)
+        best = max(runs, key=lambda run: run.objectives[-1])
+        if not best.has_converged:
+            warn(ConvergenceWarning, f"EM was still gaining after {counted(self.max_iter, 'round')}. Raise max_iter.")
+        return best
+
+    def _keep(self, joint: Joint, objectives: list[float]) -> None:
+        self._joint, self.tables_ = joint, ProbabilityTables(joint)
+        lists = {states: list(states.values) for states in set(joint.states)}
+        self.states_ = {name: lists[states] for name, states in zip(joint.graph.names, joint.states, strict=True)}
+        self.objectives_, self.n_iter_ = np.array(objectives, np.float64), len(objectives)
+
+    def _targets(self, variable: Any) -> tuple[list[int], bool]:
+        self._check_fitted()
+        is_joint = isinstance(variable, list | tuple) and variable not in self._joint.graph
+        targets = list(map(self._joint.graph.number, variable if is_joint else [variable]))
+        if not 0 < len(set(targets)) == len(targets):
+            raise ValueError(f"Ask for at least one variable, and for each only once, not for {variable!r:.200}.")
+        return targets, is_joint
+
+    def _evidence(self, given: Mapping[Any, Any] | None) -> Array:
+        self._check_fitted()
+        if given is not None and not hasattr(given, "items"):
+            raise ValueError(f"given must be a dict from variables to states, not {given!r:.60}.")
+        codes = [MISSING if size > 1 else 0 for size in self._joint.sizes]
+        for name, state in () if given is None else given.items():
+            variable = self._joint.graph.number(name)
+            if not is_missing(state):
+                codes[variable] = self._joint.states[variable].code(state, name)
+        return np.array(codes, np.int32).reshape(-1, 1)
+
+    def _encode(self, X: Any) -> Array:
+        self._check_fitted()
+        graph, n_threads = self._joint.graph, thread_count(self.n_jobs)
+        return encode(graph, self._joint.states, read_columns(graph, X, n_threads), n_threads)
+
+    def _decode(self, codes: Array) -> dict[Any, Array]:
+        columns = zip(self._joint.graph.names, self._joint.states, codes, strict=True)
+        return {name: states.column(column) for name, states, column in columns}
+
+    def _state(self) -> dict[str, Any]:
+        parents, shared, states = _outline(self._joint.graph, self._joint.states)
+        cells = np.concatenate([table.ravel() for table in self._joint.tables])
+        return {"parents": parents, "shared": shared, "states": states, "cells": cells, "objectives": self.objectives_}
+
+    def _restore(self, state: State) -> None:
+        for name, rule in ("parents", _PARENTS), ("shared", _SHARED), ("states", _STATES):
+            rule.check(name, state[name])
+        if not all(isinstance(states, list) for states in state["states"].values()):
+            raise ValueError("states has the wrong type")
+        graph = Graph(state["parents"], state["shared"])
+        states = find_states(graph, state["states"], {})
+        shapes = graph.shapes(list(map(len, states)))
+        ends = np.cumsum(list(map(math.prod, shapes)))
+        cells = state.array("cells", (int(ends[-1]),), np.float64)
+        tables = list(map(np.reshape, np.split(cells, ends[:-1]), shapes))
+        if not 0 <= cells.min() <= cells.max() <= 1 or any(abs(t.sum(axis=-1) - 1).max() > 1e-6 for t in tables):
+            raise ValueError("a table holds no probabilities")
+        self._keep(Joint(graph, states, tables), state.array("objectives", (None,), np.float64).tolist())
+
+
+def _outline(graph: Graph, states: Sequence[Any]) -> tuple[Any, ...]:
+    """A network without its tables, as plain values. Variables that must have the same states list them once."""
+    return graph.parents(), graph.shared(), {graph.names[kind[0]]: states[kind[0]].values for kind in graph.kinds()}
+
+
+def _possible(result: EliminationResult, given: Mapping[Any, Any] | None = None) -> EliminationResult:
+    row = result.log_probabilities.argmin()
+    if result.log_probabilities[row] == -math.inf:
+        evidence = f"in row {row}" if given is None else listed(given.items())
+        raise ValueError(
+            f"The evidence {evidence} has probability zero, so nothing follows from it. "
+            "Tables that are fitted with smoothing above 0 rule nothing out."
+        )
+    return result

@@ -1,0 +1,182 @@
+"""The arithmetic of variable elimination: a pass forward for the probability of a row, and one back for its posterior.
+
+Forward, a step adds the logarithms of its factors, giving f(x, s) for its variable x and the variables s that remain.
+Its message is m(s) = ln Σ_x exp f(x, s), and it keeps the shares P(x | s, row) = exp(f(x, s) - m(s)). Since messages
+are logarithms, nothing that could matter underflows. Backward, P(x, s | row) = P(s | row) P(x | s, row) is added to
+each factor's belief, which is P(s | row) for an earlier message, and an expected count for a table.
+
+With `maximise`, max stands for Σ, and the best x gets the whole share.
+"""
+
+import math
+from typing import NamedTuple
+
+from numpy import int64, uint64
+
+from fastml.bayes.buckets import NO_FACTOR, Buckets, EliminationPlan, find_cells, lay_out_steps, place_factors
+from fastml.core.jit import inlined, kernel
+from fastml.core.memory import Array
+
+_CELLS_PER_CALL = 2**23
+
+
+class FactorCells(NamedTuple):
+    """`logs` and `beliefs` hold the plan's factors and then a row's messages."""
+
+    logs: Array
+    beliefs: Array
+    shares: Array
+
+
+class EliminatedRows(NamedTuple):
+    """Rows and what is found out about each. What is not wanted has no columns."""
+
+    codes: Array  # int32, variables by rows.
+    weights: Array
+    log_probabilities: Array
+    posteriors: Array  # For each row, the beliefs of the first cells.
+    best_codes: Array  # As `codes`. It gets the states that `maximise` chooses.
+
+
+@kernel
+def advance(
+    plan: EliminationPlan,
+    rows: EliminatedRows,
+    buckets: Buckets,
+    cells: FactorCells,
+    span: tuple[int, int],
+    n_done: int,
+    maximise: bool,
+    go_back: bool,
+) -> tuple[int, int, int, float]:
+    """Work on a span of rows, the first of which has `n_done` chunks behind it, until it is time to return to Python.
+
+    Returns the row and the chunks to go on from. If that row needs more shares, its steps and their cells follow.
+    """
+    budget = _CELLS_PER_CALL
+    for row in range(uint64(span[0]), uint64(span[1])):
+        n_constants, n_axes = place_factors(plan, rows.codes, row, buckets)
+        n_steps, n_cells = lay_out_steps(plan, buckets, n_axes)
+        budget -= len(plan.axes)
+        if n_cells > len(cells.shares):
+            return int64(row), 0, n_steps, n_cells
+        n_chunks = 0
+        for turn in range(2 * n_steps if go_back else n_steps):
+            step = buckets.steps[uint64(min(turn, 2 * n_steps - 1 - turn))]
+            for chunk in range(step["n_chunks"]):
+                if n_chunks >= n_done:
+                    if budget < 0 and n_chunks > n_done:
+                        return int64(row), n_chunks, 0, 0.0
+                    if turn < n_steps:
+                        start, width, n_states = _chunk(plan, step, chunk)
+                        cells.shares[start : start + width * n_states] = 0.0
+                        budget -= _visit(plan, buckets, cells, step, chunk, False)
+                        _send(plan, buckets, cells, step, chunk, maximise, rows.weights[row])
+                    else:
+                        _weigh(plan, buckets, cells, step, chunk, rows, row)
+                        budget -= _visit(plan, buckets, cells, step, chunk, True)
+                n_chunks += 1
+        _finish(buckets, cells, n_constants, n_steps, rows, row)
+        n_done = 0
+        if budget < 0:
+            return int64(row) + 1, 0, 0, 0.0
+    return span[1], 0, 0, 0.0
+
+
+@inlined
+def _chunk(plan: EliminationPlan, step: Array, chunk: uint64) -> tuple[uint64, uint64, uint64]:
+    """Where a chunk's shares start, and their shape."""
+    width, n_states = step["width"], plan.sizes[step["variable"]]
+    return step["shares"] + chunk * width * n_states, width, n_states
+
+
+@inlined
+def _visit(plan: EliminationPlan, buckets: Buckets, cells: FactorCells, step: Array, chunk: uint64, back: bool) -> int:
+    """Add the factors' logarithms to the shares or, on the way back, the shares to their beliefs. Returns the work."""
+    start, width, n_states = _chunk(plan, step, chunk)
+    number, work = buckets.heads[step["variable"]], 0
+    while number != NO_FACTOR:
+        factor = buckets.factors[number]
+        base, stride = find_cells(plan, buckets, step, chunk, factor), buckets.axes[factor["first"]]["stride"]
+        for s in range(width):
+            own, share = base + buckets.offsets[s], start + s * n_states
+            for x in range(n_states):
+                if back:
+                    cells.beliefs[own + x * stride] += cells.shares[share + x]
+                else:
+                    cells.shares[share + x] += cells.logs[own + x * stride]
+        number, work = factor["next"], work + int64(width * n_states)
+    return work
+
+
+@inlined
+def _send(
+    plan: EliminationPlan,
+    buckets: Buckets,
+    cells: FactorCells,
+    step: Array,
+    chunk: uint64,
+    maximise: bool,
+    weight: float,
+) -> None:
+    """Turn f(x, s) into the message and the shares."""
+    start, width, n_states = _chunk(plan, step, chunk)
+    shares, message = cells.shares, buckets.factors[step["message"]]
+    for s in range(width):
+        first = start + s * n_states
+        best, top = first, shares[first]
+        for cell in range(first, first + n_states):
+            if shares[cell] > top:
+                best, top = cell, shares[cell]
+        if maximise or top == -math.inf:
+            for cell in range(first, first + n_states):
+                shares[cell] = cell == best
+        else:
+            total = 0.0
+            for cell in range(first, first + n_states):
+                shares[cell] = math.exp(shares[cell] - top)
+                total += shares[cell]
+            for cell in range(first, first + n_states):
+                shares[cell] /= total
+            top += math.log(total)
+        cell = message["base"] + chunk * width + s
+        cells.logs[cell] = top
+        cells.beliefs[cell] = weight if message["first"] == message["last"] else 0.0
+
+
+@inlined
+def _weigh(
+    plan: EliminationPlan,
+    buckets: Buckets,
+    cells: FactorCells,
+    step: Array,
+    chunk: uint64,
+    rows: EliminatedRows,
+    row: uint64,
+) -> None:
+    """Turn the shares into P(x, s | row), times the row's weight."""
+    start, width, n_states = _chunk(plan, step, chunk)
+    for s in range(width):
+        belief = cells.beliefs[buckets.factors[step["message"]]["base"] + chunk * width + s]
+        for x in range(n_states):
+            cells.shares[start + s * n_states + x] *= belief
+            if rows.best_codes.shape[1] and cells.shares[start + s * n_states + x] > 0:
+                rows.best_codes[plan.variables[step["variable"]], row] = x
+
+
+@inlined
+def _finish(
+    buckets: Buckets, cells: FactorCells, n_constants: uint64, n_steps: int, rows: EliminatedRows, row: uint64
+) -> None:
+    """The row's probability is the product of the factors and messages that have no axes."""
+    total = 0.0
+    for constant in range(n_constants):
+        total += cells.logs[buckets.constants[constant]]
+        cells.beliefs[buckets.constants[constant]] += rows.weights[row]
+    for number in range(n_steps):
+        message = buckets.factors[buckets.steps[number]["message"]]
+        if message["first"] == message["last"]:
+            total += cells.logs[message["base"]]
+    rows.log_probabilities[row] = total
+    for cell in range(rows.posteriors.shape[1]):
+        rows.posteriors[row, cell], cells.beliefs[cell] = cells.beliefs[cell], 0.0

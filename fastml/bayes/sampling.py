@@ -1,0 +1,35 @@
+"""Drawing a variable's states from its table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.jit import kernel
+from fastml.core.memory import Array
+
+_ROWS_PER_CALL = 2**20
+
+
+def draw(table: Array, codes: Array, family: Sequence[int], rng: np.random.Generator) -> None:
+    """Fill in the codes of the last variable of `family`, given those of the others."""
+    bounds = table.cumsum(axis=-1)
+    bounds /= bounds[..., -1:].copy()  # Each row then ends at exactly 1, which no uniform number reaches.
+    members, sizes, n_rows = np.array(family, uint64), np.array(table.shape, uint64), codes.shape[1]
+    for first in range(0, n_rows, _ROWS_PER_CALL):
+        _draw(bounds.ravel(), sizes, codes, members, uint64(first), rng.random(min(_ROWS_PER_CALL, n_rows - first)))
+
+
+@kernel
+def _draw(bounds: Array, sizes: Array, codes: Array, members: Array, first: uint64, uniforms: Array) -> None:
+    """The state is the first whose bound exceeds the uniform number, found by halving without a branch."""
+    for i in range(uint64(len(uniforms))):
+        start = uint64(0)
+        for axis in range(len(members) - 1):
+            start = (start + uint64(codes[members[axis], first + i])) * sizes[axis + 1]
+        state, n_left = uint64(0), sizes[-1]
+        while n_left > 1:
+            half = n_left >> uint64(1)
+            state += half * uint64(bounds[start + state + half - uint64(1)] <= uniforms[i])
+            n_left -= half
+        codes[members[-1], first + i] = state

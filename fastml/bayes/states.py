@@ -1,0 +1,117 @@
+"""The states of a network's variables, and the door through which rows of them become codes."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from fastml.bayes.graph import Graph, listed
+from fastml.core.memory import Array, check_fits
+from fastml.core.threads import parallel_map
+from fastml.features.categories import MISSING, UNKNOWN, Categories, as_categories, in_order
+from fastml.features.frames import labelled_columns
+
+MOST_STATES = 2**24
+_CELLS_FOR_THREADS = 2**18
+
+
+class States:
+    """The states of one variable, or of several that share a table."""
+
+    def __init__(self, values: Any, name: Any) -> None:
+        listing = as_categories(list(range(values) if isinstance(values, Integral) else values), f"{name!r}'s states")
+        self.values = [listing.cell(row) for row in range(len(listing))]
+        self.codes = {value: code for code, value in enumerate(self.values)}
+        if None in self.codes or not self.values:
+            raise ValueError(f"{name!r} needs at least one state, and none may be None or NaN, which mean unobserved.")
+        if len(self.codes) < len(self.values):
+            twice = next(value for code, value in enumerate(self.values) if self.codes[value] != code)
+            raise ValueError(f"{name!r} has the state {twice!r} twice.")
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def code(self, value: Any, name: Any, place: str = "") -> int:
+        try:
+            return self.codes[value]
+        except (KeyError, TypeError):
+            raise ValueError(f"{name!r} has no state {value!r:.60}{place}. It has {listed(self.values)}.") from None
+
+    def column(self, codes: Array) -> Array:
+        """The states that some codes stand for: numbers or booleans if all are, or else objects."""
+        is_plain = set(map(type, self.values)) in ({bool}, {float}) or all(
+            type(value) is int and abs(value) < 2**63 for value in self.values
+        )
+        return (np.array(self.values) if is_plain else np.fromiter(self.values, object, len(self))).take(codes)
+
+
+def find_states(graph: Graph, declared: Mapping[Any, Any], columns: Mapping[int, Categories]) -> list[States]:
+    """Each variable's states: those declared, or else those that occur. A shared table has one list for each axis."""
+    known = {graph.number(name, "which is named in states"): States(values, name) for name, values in declared.items()}
+    for kind in graph.kinds():
+        first, *others = [variable for variable in kind if variable in known] or kind[:1]
+        name = graph.names[first]
+        if first not in known:
+            seen = in_order(value for variable in kind if variable in columns for value in columns[variable].distinct())
+            if not seen:
+                raise ValueError(
+                    f"No state of {name!r} is known. If the variable is hidden, list or count its states, as in "
+                    f"states={{{name!r}: 2}}."
+                )
+            known[first] = States(seen, name)
+        for other in others:
+            if known[other].values != known[first].values:
+                raise ValueError(
+                    f"{name!r} and {graph.names[other]!r} take one place in a shared table, so they need the same "
+                    "states in the same order."
+                )
+        known |= dict.fromkeys(kind, known[first])
+    return [known[variable] for variable in range(len(graph.names))]
+
+
+def table_of_rows(X: Any) -> dict[Any, Any]:
+    if not (table := labelled_columns(X)):
+        raise ValueError(
+            f"X must be a data frame, a dict of columns or a list of dicts, with some rows, not {X!r:.60}."
+        )
+    return table
+
+
+def read_columns(graph: Graph, X: Any, n_threads: int) -> dict[int, Categories]:
+    """The columns of X by variable, all of one length."""
+    table = table_of_rows(X)
+    names = [name for name in graph.names if name in table]
+    if len(names) < min(len(table), len(graph.names)):  # A misspelt column must not pass for a hidden variable.
+        raise ValueError(
+            f"X has no column for {listed(name for name in graph.names if name not in table)}, and the network has no "
+            f"variable {listed(name for name in table if name not in graph)}. Rename those columns, or drop them."
+        )
+    n_cells = len(names) * (len(table[names[0]]) if hasattr(table[names[0]], "__len__") else 0)
+    n_threads = n_threads if n_cells >= _CELLS_FOR_THREADS else 1
+    columns = parallel_map(lambda name: as_categories(table[name], f"the column {name!r}"), names, n_threads)
+    for name, column in zip(names, columns, strict=True):
+        if len(column) != len(columns[0]):
+            raise ValueError(f"The column {names[0]!r} has {len(columns[0])} rows, but {name!r} has {len(column)}.")
+    if not len(columns[0]):
+        raise ValueError("X has no rows.")
+    return dict(zip(map(graph.number, names), columns, strict=True))
+
+
+def encode(graph: Graph, states: Sequence[States], columns: Mapping[int, Categories], n_threads: int) -> Array:
+    """int32 codes, variables by rows. A variable with only one state has it in every row."""
+    shape = len(states), len(next(iter(columns.values())))
+    check_fits(4 * shape[0] * shape[1], f"{shape[1]:,} rows of {shape[0]:,} variables", "Use fewer rows at a time.")
+    codes = np.empty(shape, np.int32)
+
+    def fill(variable: int) -> None:
+        if variable not in columns:
+            codes[variable] = MISSING
+        elif columns[variable].among(states[variable].codes, codes[variable]).min() == UNKNOWN:
+            row = int(codes[variable].argmin())
+            states[variable].code(columns[variable].cell(row), graph.names[variable], f", which row {row} holds")
+        if len(states[variable]) == 1:
+            codes[variable] = 0
+
+    parallel_map(fill, range(len(states)), n_threads if codes.size >= _CELLS_FOR_THREADS else 1)
+    return codes

@@ -1,0 +1,158 @@
+"""A network's tables as users see them, and as they write them by hand."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+
+from fastml.bayes.graph import Graph, listed
+from fastml.bayes.joint import Joint
+from fastml.bayes.states import States, find_states
+from fastml.core.display import table as aligned
+from fastml.core.memory import Array, read_only
+
+_MOST_ROWS, _MOST_COLUMNS = 60, 16
+_ROUNDING = 0.0101  # Three times 0.33 passes for 1.
+
+
+class ProbabilityTable:
+    """P(variable | parents). `probabilities` is read-only, with an axis for each parent and a last for the variable.
+
+    Index it with a state of each parent for a distribution, and with one of the variable too for a number.
+    """
+
+    def __init__(self, joint: Joint, variable: int) -> None:
+        family = joint.graph.families[variable]
+        self._names = [joint.graph.names[member] for member in family]
+        self._states = [joint.states[member] for member in family]
+        *self.parents, self.variable = self._names
+        self.probabilities = read_only(joint.table(variable))
+
+    def __getitem__(self, states: Any) -> Any:
+        states = states if isinstance(states, tuple) else (states,)
+        if len(states) - len(self.parents) not in (0, 1):
+            raise ValueError(f"Give a state for each of {listed(self._names)}, or for all but the last.")
+        found = self.probabilities[tuple(map(States.code, self._states, states, self._names))].tolist()
+        return dict(zip(self._states[-1].values, found, strict=True)) if isinstance(found, list) else found
+
+    def __repr__(self) -> str:
+        *given, own = (states.values for states in self._states)
+        rows = self.probabilities.reshape(-1, len(own))
+        more = ["..."] * (len(own) > _MOST_COLUMNS)
+        header = [*self.parents, *(f"{self.variable}={state}" for state in own[:_MOST_COLUMNS]), *more]
+        body = (
+            [*states, *map(_figure, row[:_MOST_COLUMNS]), *more]
+            for states, row in islice(zip(product(*given), rows, strict=True), _MOST_ROWS)
+        )
+        rest = [f"... and {len(rows) - _MOST_ROWS:,} more rows"] * (len(rows) > _MOST_ROWS)
+        return "\n".join(aligned([header, *body], n_left=len(given)) + rest)
+
+
+def _figure(probability: float) -> str:
+    return f"{probability:.0e}" if 0 < probability < 0.00005 else f"{probability:.4f}"
+
+
+class ProbabilityTables(Mapping[Any, ProbabilityTable]):
+    """The table of each variable."""
+
+    def __init__(self, joint: Joint) -> None:
+        self._joint = joint
+
+    def __getitem__(self, name: Any) -> ProbabilityTable:
+        if name not in self._joint.graph:
+            raise KeyError(name)
+        return ProbabilityTable(self._joint, self._joint.graph.number(name))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._joint.graph.names)
+
+    def __len__(self) -> int:
+        return len(self._joint.graph.names)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(repr(ProbabilityTable(self._joint, users[0])) for users in self._joint.graph.users)
+
+
+def as_distributions(table: Array, error: Callable[[tuple[int, ...], str], Exception]) -> Array:
+    """A table without the rounding of its figures. `error` gets the first row that is no distribution, and why not."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        totals, lowest = table.sum(axis=-1), table.min(axis=-1)
+    is_valid = (lowest >= 0) & (abs(totals - 1) <= _ROUNDING)
+    if not is_valid.all():
+        row = tuple(map(int, np.unravel_index(is_valid.argmin(), is_valid.shape)))
+        raise error(row, f"sum to {totals[row]:.6g}, not 1" if lowest[row] >= 0 else f"include {lowest[row]:g}")
+    return table / totals[..., None]
+
+
+def row_name(names: Sequence[Any], states: Sequence[Sequence[Any]], row: Sequence[int]) -> str:
+    """Such as: 'wet' given 'rain' = 'yes'. The names and states are those of a family."""
+    given = ", ".join(f"{name!r} = {values[code]!r}" for name, values, code in zip(names, states, row, strict=False))
+    return f"{names[-1]!r} given {given}" if given else repr(names[-1])
+
+
+def joint_of_tables(graph: Graph, declared: Mapping[Any, Any], tables: Mapping[Any, Any]) -> Joint:
+    """Tables in any of the forms that `BayesianNetwork.from_tables` describes."""
+    written = {graph.number(name, "which is named in tables"): table for name, table in tables.items()}
+    named = {graph.names[v]: own for v, table in written.items() if (own := _named_states(table, graph.families[v]))}
+    states = find_states(graph, named | dict(declared), {})
+    arrays = []
+    for users, shape in zip(graph.users, graph.shapes(list(map(len, states))), strict=True):
+        found = [_read(written[v], graph, graph.families[v], states, shape) for v in users if v in written]
+        if not found:
+            raise ValueError(f"tables has none for {graph.names[users[0]]!r}.")
+        if not all(np.array_equal(found[0], other) for other in found):
+            raise ValueError(f"{listed(graph.names[v] for v in users)} share a table, but were given different ones.")
+        arrays.append(found[0])
+    return Joint(graph, states, arrays)
+
+
+def _rows_of(table: Mapping[Any, Any], family: Sequence[int]) -> dict[Any, Any]:
+    """A table's rows, each under a tuple of the parents' states."""
+    if len(family) == 1:
+        return {(): table}
+    return {(given,) if len(family) == 2 else given: row for given, row in table.items()}
+
+
+def _named_states(table: Any, family: Sequence[int]) -> list[Any]:
+    if isinstance(table, ProbabilityTable):
+        return table._states[-1].values
+    rows = _rows_of(table, family).values() if isinstance(table, Mapping) else ()
+    return list(dict.fromkeys(state for row in rows if isinstance(row, Mapping) for state in row))
+
+
+def _read(table: Any, graph: Graph, family: Sequence[int], every: list[States], shape: tuple[int, ...]) -> Array:
+    names, states = [graph.names[member] for member in family], [every[member] for member in family]
+    values = [own.values for own in states]
+    if isinstance(table, ProbabilityTable):
+        if [own.values for own in table._states] != values:
+            raise ValueError(f"The table for {names[-1]!r} was made for other states, or for another order of them.")
+        table = table.probabilities
+    if isinstance(table, Mapping):
+        array, is_given = np.zeros(shape), np.zeros(shape[:-1], np.bool_)
+        for given, row in _rows_of(table, family).items():
+            if not isinstance(given, tuple) or len(given) != len(family) - 1:
+                raise ValueError(f"{names[-1]!r} has a row for {given!r}, not for a tuple of {listed(names[:-1])}.")
+            place = tuple(map(States.code, states, given, names))
+            if isinstance(row, Mapping):
+                by_code = {states[-1].code(state, names[-1]): share for state, share in row.items()}
+                row = [by_code.get(code, 0) for code in range(shape[-1])]
+            array[place], is_given[place] = _numbers(row, shape[-1:], row_name(names, values, place)), True
+        if not is_given.all():
+            raise ValueError(f"tables has no row for {row_name(names, values, np.argwhere(~is_given)[0])}.")
+    else:
+        array = _numbers(table, shape, repr(names[-1]))
+    return as_distributions(
+        array, lambda row, fault: ValueError(f"The probabilities of {row_name(names, values, row)} {fault}.")
+    )
+
+
+def _numbers(values: Any, shape: tuple[int, ...], owner: str) -> Array:
+    try:
+        array = np.array(values, np.float64, order="C")
+    except (TypeError, ValueError):
+        array = np.empty(0)
+    if array.shape != shape:
+        raise ValueError(f"{owner} needs {math.prod(shape):,} probabilities in the shape {shape}, not {values!r:.60}.")
+    return array

@@ -1,0 +1,33 @@
+"""Lines for a terminal, in which the user's text is only ever text."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+# Control characters, line separators, and the marks that reverse the direction of what follows them.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def escaped(text: object) -> str:
+    """`text` on one line, with nothing in it that a terminal would obey."""
+    return _UNSAFE.sub(lambda found: repr(found[0])[1:-1], str(text))
+
+
+def table(rows: Iterable[Sequence[object]], n_left: int = 1) -> list[str]:
+    """Lines whose first `n_left` columns are aligned left and the others right."""
+    cells = [[escaped(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+
+    def line(row: list[str]) -> str:
+        gaps = [" " * (width - _width(cell)) for width, cell in zip(widths, row, strict=True)]
+        return "  ".join(
+            [*map(str.__add__, row[:n_left], gaps), *map(str.__add__, gaps[n_left:], row[n_left:])]
+        ).rstrip()
+
+    return list(map(line, cells))
+
+
+def _width(text: str) -> int:
+    """The cells that `text` takes on a terminal."""
+    visible = (letter for letter in text if unicodedata.category(letter) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in visible)
