@@ -14,23 +14,18 @@ from fastml.core.memory import Array, read_only
 from fastml.core.threads import checkpoint
 
 _ROWS_PER_CALL = 2**20
+_ROWS_IN_CACHE, _ROWS_IN_FASTEST_CACHE = 2**16, 2**10
+_COPIES, _MOST_COPIED_CELLS = 8, 2**10
 
 
-class CodedCells(NamedTuple):
-    """Events in which each row names one cell of a table, or none if one of its codes is negative."""
+class NumberedCells(NamedTuple):
+    """Events in which each row names one cell of a table, or none if its number is negative."""
 
-    codes: Array  # int32, variables by rows.
-    variables: Array  # uint64: the variable on each of the table's axes.
-    sizes: Array  # uint64: the table's shape.
+    cells: Array
 
     def add_events(self, i: uint64, weight: float, counts: Array) -> None:
-        cell, signs = uint64(0), np.int32(0)
-        for axis in range(len(self.variables)):
-            code = self.codes[self.variables[axis], i]
-            cell = cell * self.sizes[axis] + uint64(code)
-            signs = min(signs, code)
-        if signs >= 0:
-            counts[cell] += weight
+        if self.cells[i] >= 0:
+            counts[uint64(self.cells[i])] += weight
 
 
 add_events = generic("add_events")
@@ -52,8 +47,32 @@ def count(events: Any, rows: range, weights: Array | None, counts: Array) -> Non
 
 def count_cells(codes: Array, variables: Sequence[int], weights: Array | None, counts: Array) -> None:
     """counts[codes[variables[0], i], codes[variables[1], i], ...] += weights[i], where no code is negative."""
-    cells = CodedCells(read_only(codes), np.array(variables, uint64), np.array(counts.shape, uint64))
-    count(cells, range(codes.shape[1]), weights, counts)
+    n_rows = codes.shape[1]
+    # An addition to a cell waits for the one before. So rows take turns among copies of a small table.
+    n_copies = _COPIES if counts.size <= min(_MOST_COPIED_CELLS, n_rows // _COPIES) else 1
+    copies = counts if n_copies == 1 else np.zeros((n_copies, *counts.shape))
+    axes, sizes = np.array(variables, np.int64), np.array(counts.shape, np.int64)
+    buffer = np.empty(min(n_rows, _ROWS_IN_CACHE), np.int64)
+    for first in range(0, n_rows, _ROWS_IN_CACHE):
+        cells = buffer[: n_rows - first]
+        _number_cells(read_only(codes), axes, sizes, n_copies, uint64(first), cells)
+        count(NumberedCells(cells), range(len(cells)), None if weights is None else weights[first:], copies)
+    if n_copies > 1:
+        counts += copies.sum(axis=0)
+
+
+@kernel
+def _number_cells(codes: Array, variables: Array, sizes: Array, n_copies: int, first: uint64, cells: Array) -> None:
+    """cell = (copy × size₀ + code₀) × size₁ + code₁ and so on, axis by axis so that the loops vectorise."""
+    for start in range(0, len(cells), _ROWS_IN_FASTEST_CACHE):
+        rows = range(uint64(start), uint64(min(start + _ROWS_IN_FASTEST_CACHE, len(cells))))
+        for i in rows:
+            cells[i] = i & uint64(n_copies - 1)
+        for axis in range(len(variables)):
+            own, size = codes[variables[axis]], sizes[axis]
+            for i in rows:
+                code = own[first + i]
+                cells[i] = cells[i] * size + code if (cells[i] | code) >= 0 else -1
 
 
 @kernel

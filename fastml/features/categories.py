@@ -13,6 +13,7 @@ import numpy as np
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, read_only
 from fastml.core.targets import is_missing
+from fastml.features.repeats import FEWEST_CELLS, array_repeats, byte_repeats
 
 MISSING, UNKNOWN = -1, -2
 _MOST_DIRECT_VALUES = 2**12  # Whole numbers below this are their own codes.
@@ -70,14 +71,17 @@ def as_categories(column: Any, name: str) -> Categories:
         column = sys.modules["pyarrow"].array(column)
     if hasattr(column, "to_pylist"):
         return _from_arrow(column, name)
-    if isinstance(dtype, np.dtype) and dtype.kind in "iufmM" and not np.ma.isMaskedArray(column):
-        return _from_numbers(np.asarray(column), name)
-    return _from_objects(column.tolist() if hasattr(column, "tolist") else column, name)
+    if np.ma.isMaskedArray(column) or not isinstance(dtype, np.dtype):
+        return _from_objects(column.tolist() if hasattr(column, "tolist") else column, name)
+    return _from_array(np.asarray(column), name)
 
 
 def _from_arrow(column: Any, name: str) -> Categories:
     import pyarrow as pa
 
+    is_text = column.type in (pa.string(), pa.large_string())
+    if is_text and len(column) >= FEWEST_CELLS and (found := _from_repeated_strings(column)) is not None:
+        return found
     column.validate(full=True)  # Arrow builds arrays from any buffers, and its own kernels trust them.
     if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
         return _from_objects(column.to_pylist(), name)
@@ -90,14 +94,38 @@ def _from_arrow(column: Any, name: str) -> Categories:
     return _checked(encoded.dictionary.to_pylist(), raw, name)
 
 
-def _from_numbers(numbers: Array, name: str) -> Categories:
-    if (
-        numbers.dtype.kind in "iu"
-        and len(numbers)
-        and 0 <= numbers.min() <= (top := numbers.max()) < _MOST_DIRECT_VALUES
-    ):
-        return Categories(list(range(int(top) + 1)), numbers.astype(np.int16))
-    values, codes = np.unique(numbers, return_inverse=True)
+def _from_repeated_strings(column: Any) -> Categories | None:
+    """Several times faster than Arrow's own encoding, which is left the columns with many values, and the faulty."""
+    column.validate()
+    if hasattr(column, "chunks"):
+        if column.type != "large_string" and column.nbytes >= 2**31:
+            return None
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    validity, ends, content = (np.frombuffer(buffer or b"", np.uint8) for buffer in column.buffers())
+    start, stop, width = column.offset, column.offset + len(column), 8 if column.type == "large_string" else 4
+    offsets = ends[start * width : (stop + 1) * width].view(f"i{width}")
+    if (repeats := byte_repeats(offsets, content)) is None:
+        return None
+    firsts, codes = repeats
+    if column.null_count:
+        codes |= np.unpackbits(validity, count=stop, bitorder="little")[start:].view(np.int8) - 1
+    try:
+        return Categories([content[offsets[row] : offsets[row + 1]].tobytes().decode() for row in firsts], codes)
+    except UnicodeError:
+        return None
+
+
+def _from_array(cells: Array, name: str) -> Categories:
+    if cells.dtype.kind in "iu" and len(cells) and 0 <= cells.min() <= (top := cells.max()) < _MOST_DIRECT_VALUES:
+        return Categories(list(range(int(top) + 1)), cells.astype(np.int16))
+    if len(cells) >= FEWEST_CELLS and cells.dtype.kind in "biufmMOSU" and (repeats := array_repeats(cells)):
+        firsts, kinds = repeats
+        few = _from_array(cells[firsts], name)  # Several kinds may be one value, such as equal strings.
+        is_in_step = np.array_equal(few.codes, np.arange(len(few)))
+        return Categories(few.values, kinds if is_in_step else few.codes.astype(np.int16).take(kinds))
+    if cells.dtype.kind not in "iufmM":
+        return _from_objects(cells.tolist(), name)
+    values, codes = np.unique(cells, return_inverse=True)
     return _checked((values.astype("M8[us]") if values.dtype.kind == "M" else values).tolist(), codes, name)
 
 

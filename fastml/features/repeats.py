@@ -1,0 +1,115 @@
+"""Numbering the cells of a long column that repeats a few values, without a Python object for each cell."""
+
+import ctypes
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.jit import generic, inlined, kernel
+from fastml.core.lanes import eight_bytes
+from fastml.core.memory import Array, read_only
+
+FEWEST_CELLS = 2**15  # Fewer would not repay the loading of a kernel.
+MOST_KINDS = 2**12
+_SLOT_BITS = 14
+_SPREAD, _LONG = uint64(0x9E3779B97F4A7C15), uint64(2**63)
+
+
+class WordCells(NamedTuple):
+    """Cells of 64 bits, each its own fingerprint."""
+
+    words: Array
+
+    def fingerprint(self, i: uint64) -> uint64:
+        return self.words[i]
+
+    def same_cell(self, i: uint64, j: uint64, mark: uint64) -> bool:
+        return True
+
+
+class ByteCells(NamedTuple):
+    """Cell i is `content[offsets[i] : offsets[i + 1]]`. One of under 8 bytes is its own fingerprint, with its length."""
+
+    offsets: Array
+    content: Array
+
+    def fingerprint(self, i: uint64) -> uint64:
+        start, stop = uint64(self.offsets[i]), uint64(self.offsets[i + uint64(1)])
+        length = stop - start
+        if length < 8:
+            return _short_word(self.content, start, length) | length << uint64(56)
+        mark = eight_bytes(self.content, stop - uint64(8)) + length
+        for p in range(start, stop - uint64(8), uint64(8)):
+            mark = (mark ^ mark >> uint64(32)) * _SPREAD + eight_bytes(self.content, p)
+        return mark | _LONG
+
+    def same_cell(self, i: uint64, j: uint64, mark: uint64) -> bool:
+        if mark < _LONG:
+            return True
+        left, right = uint64(self.offsets[i]), uint64(self.offsets[j])
+        length = uint64(self.offsets[i + uint64(1)]) - left
+        if length != uint64(self.offsets[j + uint64(1)]) - right:
+            return False
+        differences = uint64(0)
+        for p in range(uint64(0), length, uint64(8)):
+            step = min(p, length - uint64(8))
+            differences |= eight_bytes(self.content, left + step) ^ eight_bytes(self.content, right + step)
+        return differences == 0
+
+
+fingerprint, same_cell = generic("fingerprint"), generic("same_cell")
+
+
+@inlined
+def _short_word(content: Array, start: uint64, length: uint64) -> uint64:
+    if start + uint64(8) <= uint64(len(content)):
+        return eight_bytes(content, start) & (uint64(1) << uint64(8) * length) - uint64(1)
+    word = uint64(0)
+    for p in range(length):
+        word |= uint64(content[start + p]) << uint64(8) * p
+    return word
+
+
+def array_repeats(cells: Array) -> tuple[Array, Array] | None:
+    """As `byte_repeats`, for a vector. Cells are of a kind if their bits are equal, and objects if they are one."""
+    cells = np.ascontiguousarray(cells)
+    if cells.dtype == object:  # The addresses are compared, and never followed.
+        addresses = np.frombuffer((ctypes.c_size_t * len(cells)).from_address(cells.ctypes.data), np.uintp)
+        return _repeats(WordCells(read_only(addresses.astype(uint64, copy=False))), len(cells))
+    if cells.itemsize in (1, 2, 4, 8):
+        return _repeats(WordCells(read_only(cells.view(f"u{cells.itemsize}").astype(uint64, copy=False))), len(cells))
+    return byte_repeats(np.arange(len(cells) + 1) * cells.itemsize, cells.view(np.uint8))
+
+
+def byte_repeats(offsets: Array, content: Array) -> tuple[Array, Array] | None:
+    """The first row of each kind of cell, and each row's kind. None if there are too many, or the offsets are wrong."""
+    if not (offsets[0] >= 0 and offsets[-1] <= len(content) and (offsets[:-1] <= offsets[1:]).all()):
+        return None
+    return _repeats(ByteCells(read_only(offsets), read_only(content)), len(offsets) - 1)
+
+
+def _repeats(cells: WordCells | ByteCells, n_rows: int) -> tuple[Array, Array] | None:
+    marks, firsts, kinds = np.empty(MOST_KINDS, uint64), np.empty(MOST_KINDS, uint64), np.empty(n_rows, np.int16)
+    n_kinds = _number(cells, np.full(2**_SLOT_BITS, MOST_KINDS, np.uint16), marks, firsts, kinds)
+    return None if n_kinds > MOST_KINDS else (firsts[:n_kinds].astype(np.intp), kinds)
+
+
+@kernel
+def _number(cells: Any, slots: Array, marks: Array, firsts: Array, kinds: Array) -> int:
+    """A hash table with linear probing, whose free slots hold `MOST_KINDS`. Returns the number of kinds."""
+    n_kinds = 0
+    for i in range(uint64(len(kinds))):
+        mark = fingerprint(cells, i)
+        slot = mark * _SPREAD >> uint64(64 - _SLOT_BITS)
+        kind = slots[slot]
+        while kind != MOST_KINDS and not (marks[kind] == mark and same_cell(cells, i, firsts[kind], mark)):
+            slot = (slot + uint64(1)) % uint64(2**_SLOT_BITS)
+            kind = slots[slot]
+        if kind == MOST_KINDS:
+            if n_kinds == MOST_KINDS:
+                return n_kinds + 1
+            slots[slot], marks[n_kinds], firsts[n_kinds] = n_kinds, mark, i
+            n_kinds += 1
+        kinds[i] = slots[slot]
+    return n_kinds
