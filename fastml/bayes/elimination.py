@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from fastml.bayes.passes import EliminatedRows, FactorCells, advance
 from fastml.core.memory import Array, check_fits, read_only
 from fastml.core.threads import checkpoint, parallel_stream
 
-_AXES_PER_BLOCK, _MOST_BLOCKS = 2**17, 16
+_WORK_PER_BLOCK, _MOST_BLOCKS = 2**17, 16
 _FIRST_SHARES = 2**12
 _BYTES_PER_SHARE = 16  # Its own, and those of the message's logarithm and belief, which serve two shares or more.
 
@@ -29,7 +29,7 @@ class EliminationResult(NamedTuple):
 class Elimination:
     """The product of the tables of some `variables`, in rows where only those in `unobserved` may lack a state.
 
-    The `targets` get a factor of ones, whose expected counts in a row are their posterior.
+    The order suits a question about `targets`. `n_shares` is the number of cells that a row's steps have at most.
     """
 
     def __init__(
@@ -40,55 +40,65 @@ class Elimination:
         unobserved: Collection[int],
         targets: Sequence[int] = (),
     ) -> None:
-        self._names = graph.names
-        self._n_posteriors = math.prod(sizes[target] for target in targets) if targets else 0
+        self._names, self._sizes = graph.names, sizes
         scopes = [graph.families[variable] for variable in variables]
         tables = [graph.table_of[variable] for variable in variables]
         lengths = {table: math.prod([sizes[v] for v in scope]) for table, scope in zip(tables, scopes, strict=True)}
-        ends = list(accumulate(lengths.values(), initial=self._n_posteriors))
+        ends = list(accumulate(lengths.values(), initial=0))
         self._spans = {table: slice(*span) for table, span in zip(lengths, pairwise(ends), strict=True)}
-        bases = [self._spans[table].start for table in tables]
-        if targets:
-            scopes, bases = [*scopes, tuple(targets)], [*bases, 0]
-        order = elimination_order(([v for v in scope if v in unobserved] for scope in scopes), sizes)
-        self._plan = _plan(scopes, bases, order, sizes, ends[-1])
+        open_scopes = ([v for v in scope if v in unobserved] for scope in [*scopes, targets])
+        order, self.n_shares = elimination_order(open_scopes, sizes)
+        self._place = {variable: place for place, variable in enumerate(dict.fromkeys(chain(order, targets, *scopes)))}
+        # The last factor is that of the targets, which each run sets.
+        bases = [self._spans[table].start for table in tables] + ends[-1:]
+        axes = pairwise(accumulate(map(len, [*scopes, ()]), initial=0))
+        self._plan = EliminationPlan(
+            np.array(list(self._place), uint64),
+            np.array([sizes[variable] for variable in self._place], uint64),
+            np.array([(base, *span, 0) for base, span in zip(bases, axes, strict=True)], FACTOR),
+            np.array([axis for scope in scopes for axis in self._axes(scope)], AXIS),
+            ends[-1],
+        )
 
     def run(
         self,
         logs: Sequence[Array],
         codes: Array,
-        n_threads: int = 1,
+        n_threads: int,
         *,
+        targets: Sequence[int] = (),
         weights: Array | None = None,
         maximise: bool = False,
         best_codes: Array | None = None,
     ) -> EliminationResult:
         """`logs` has the logarithms of every table, flat. Counts are made only if there are `weights`."""
-        n_rows = codes.shape[1]
-        go_back = weights is not None or best_codes is not None or self._n_posteriors > 0
+        plan, n_rows = self._with_targets(targets), codes.shape[1]
+        n_posteriors = plan.n_cells - self._plan.n_cells if targets else 0
+        go_back = weights is not None or best_codes is not None or n_posteriors > 0
         rows = EliminatedRows(
             read_only(codes),
             read_only(np.ones(n_rows) if weights is None else weights),
             np.empty(n_rows),
-            np.empty((n_rows, self._n_posteriors)),
+            np.empty((n_rows, n_posteriors)),
             np.empty((0, 0), np.int32) if best_codes is None else best_codes,
         )
-        factors = np.concatenate([np.zeros(self._n_posteriors), *(logs[table] for table in self._spans)])
+        factors = np.concatenate([*map(logs.__getitem__, self._spans), np.zeros(plan.n_cells - self._plan.n_cells)])
         # Each block counts for itself, and the sums are added in order, so that threads do not change the result.
-        n_blocks = min(n_rows, _MOST_BLOCKS, 1 + n_rows * len(self._plan.axes) // (_AXES_PER_BLOCK + len(factors)))
+        work = n_rows * (len(plan.axes) + int(min(self.n_shares, _WORK_PER_BLOCK)))
+        n_blocks = min(n_rows, _MOST_BLOCKS, 1 + work // (_WORK_PER_BLOCK + len(factors)))
         spans = pairwise(n_rows * block // n_blocks for block in range(n_blocks + 1))
         n_threads = min(n_threads, n_blocks)
 
         def count(span: tuple[int, int]) -> Array:
-            (row, stop), n_done, buckets = span, 0, empty_buckets(self._plan)
-            cells = _cells(factors, np.zeros(len(factors)), _FIRST_SHARES)
+            (row, stop), n_done, buckets = span, 0, empty_buckets(plan)
+            cells = _cells(factors, 0.0, _FIRST_SHARES)
             while row < stop:
                 checkpoint()
                 row, n_done, n_steps, n_shares = advance(
-                    self._plan, rows, buckets, cells, (row, stop), n_done, maximise, go_back
+                    plan, rows, buckets, cells, (row, stop), n_done, maximise, go_back
                 )
                 if n_shares:
-                    self._check_room(buckets, n_steps, n_shares * n_threads)
+                    self._check_room(buckets, n_steps, n_shares, n_threads)
                     cells = _cells(factors, cells.beliefs[: len(factors)], int(n_shares))
             return cells.beliefs[: len(factors)].copy()
 
@@ -96,41 +106,35 @@ class Elimination:
         by_table = {} if weights is None else {table: counts[span] for table, span in self._spans.items()}
         return EliminationResult(rows.log_probabilities, by_table, rows.posteriors)
 
-    def _check_room(self, buckets: Buckets, n_steps: int, n_shares: float) -> None:
+    def _axes(self, scope: Sequence[int]) -> list[tuple[int, int]]:
+        axes, stride = [], 1
+        for variable in reversed(scope):
+            axes.append((self._place[variable], stride))
+            stride *= self._sizes[variable]
+        return sorted(axes)
+
+    def _with_targets(self, targets: Sequence[int]) -> EliminationPlan:
+        """The targets get a factor of ones, whose expected counts in a row are their posterior."""
+        variables, sizes, factors, axes, n_cells = self._plan
+        factors, longer = factors.copy(), np.empty(len(axes) + len(targets), AXIS)
+        longer[: len(axes)], longer[len(axes) :], factors["last"][-1] = axes, self._axes(targets), len(longer)
+        return EliminationPlan(variables, sizes, factors, longer, n_cells + math.prod(self._sizes[v] for v in targets))
+
+    def _check_room(self, buckets: Buckets, n_steps: int, n_shares: float, n_threads: int) -> None:
         steps = buckets.steps[:n_steps]
         messages = buckets.factors[steps["message"]]
         widths = messages["last"] - messages["first"]
         name = self._names[self._plan.variables[steps["variable"][widths.argmax()]]]
-        size, n_bytes = cell_bytes(n_shares, _BYTES_PER_SHARE)
+        size, n_bytes = cell_bytes(n_shares, _BYTES_PER_SHARE * n_threads)
         check_fits(
             n_bytes,
-            f"Eliminating {name!r} joins {widths.max() + 1} unobserved variables. Tables of {size} or more",
-            "Observe more of the variables, or use a graph with fewer edges.",
+            f"Eliminating {name!r} joins {widths.max() + 1} unobserved variables. "
+            f"Tables of at least {size}{f' on each of {n_threads} threads' * (n_threads > 1)}",
+            f"Observe more variables, or use fewer edges{' or a lower n_jobs' * (n_threads > 1)}.",
         )
 
 
-def _plan(
-    scopes: list[tuple[int, ...]], bases: list[int], order: list[int], sizes: Sequence[int], n_cells: int
-) -> EliminationPlan:
-    place = {variable: number for number, variable in enumerate(order)}
-    factors, axes = [], []
-    for scope, base in zip(scopes, bases, strict=True):
-        own, stride = [], 1
-        for variable in reversed(scope):
-            own.append((place.setdefault(variable, len(place)), stride))
-            stride *= sizes[variable]
-        factors.append((base, len(axes), len(axes) + len(own), 0))
-        axes += sorted(own)
-    return EliminationPlan(
-        np.array(list(place), uint64),
-        np.array([sizes[variable] for variable in place], uint64),
-        np.array(factors, FACTOR),
-        np.array(axes, AXIS),
-        n_cells,
-    )
-
-
-def _cells(logs: Array, beliefs: Array, n_shares: int) -> FactorCells:
+def _cells(logs: Array, beliefs: Array | float, n_shares: int) -> FactorCells:
     """The factors' cells, with room after them for the messages."""
     cells = FactorCells(np.empty(len(logs) + n_shares // 2), np.empty(len(logs) + n_shares // 2), np.empty(n_shares))
     cells.logs[: len(logs)], cells.beliefs[: len(logs)] = logs, beliefs

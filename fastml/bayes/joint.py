@@ -10,10 +10,11 @@ from fastml.bayes.elimination import Elimination, EliminationResult
 from fastml.bayes.graph import Graph, cell_bytes, listed
 from fastml.bayes.sampling import draw
 from fastml.bayes.states import States
+from fastml.core.lazy import lazy
 from fastml.core.memory import Array, check_fits
-from fastml.features.categories import MISSING
 
 _BYTES_PER_ANSWER = 200  # As an item of a dict, under a tuple.
+_SHARES_PER_PLANNED_VARIABLE = 300  # Planning for one variable takes about as long as computing this many cells.
 
 
 def logarithms(tables: Sequence[Array]) -> list[Array]:
@@ -40,9 +41,8 @@ class Joint:
 
     def log_probabilities(self, codes: Array, n_threads: int) -> Array:
         """Of what each row observes. `codes` is overwritten."""
-        unobserved = with_gaps(codes)
-        variables = self._prune(codes, unobserved, ())
-        elimination = Elimination(self.graph, self.sizes, variables, unobserved)
+        needed = self._prune(codes, ())
+        elimination = self._ready_for(codes) or Elimination(self.graph, self.sizes, needed, with_gaps(codes))
         return elimination.run(self._logs, codes, n_threads).log_probabilities
 
     def posteriors(self, codes: Array, targets: Sequence[int], n_threads: int) -> EliminationResult:
@@ -51,15 +51,18 @@ class Joint:
         size, n_bytes = cell_bytes(n_answers * n_rows, _BYTES_PER_ANSWER if n_rows == 1 else 8)
         names = listed(self.graph.names[target] for target in targets)
         check_fits(n_bytes, f"The answer for {names}, with {size},", "Ask for less at a time.")
-        unobserved = with_gaps(codes)
-        variables = self._connected(self._prune(codes, unobserved, targets), codes, unobserved, targets)
-        result = Elimination(self.graph, self.sizes, variables, unobserved, targets).run(self._logs, codes, n_threads)
+        needed = self._prune(codes, targets)
+        if not (elimination := self._ready_for(codes, n_answers if len(targets) > 1 else 1)):
+            unobserved = with_gaps(codes)
+            variables = self._connected(needed, codes, unobserved, targets)
+            elimination = Elimination(self.graph, self.sizes, variables, unobserved, targets)
+        result = elimination.run(self._logs, codes, n_threads, targets=targets)
         result.posteriors[:] /= result.posteriors.sum(axis=1, keepdims=True)
         return result
 
     def complete(self, codes: Array, n_threads: int) -> EliminationResult:
         """Fill each row's gaps, in place, with their most probable assignment."""
-        elimination = Elimination(self.graph, self.sizes, range(len(codes)), with_gaps(codes))
+        elimination = self._ready_for(codes) or Elimination(self.graph, self.sizes, range(len(codes)), with_gaps(codes))
         return elimination.run(self._logs, codes.copy(), n_threads, maximise=True, best_codes=codes)
 
     def sample(self, n_rows: int, rng: np.random.Generator) -> Array:
@@ -68,20 +71,30 @@ class Joint:
             draw(self.table(variable), codes, self.graph.families[variable], rng)
         return codes
 
-    def _prune(self, codes: Array, unobserved: set[int], targets: Collection[int]) -> list[int]:
-        """The variables that some row needs. Where a row does not need one of them, its code becomes `PRUNED`.
+    @lazy
+    def _whole(self) -> Elimination:
+        variables = range(len(self.sizes))
+        return Elimination(self.graph, self.sizes, variables, {v for v in variables if self.sizes[v] > 1})
+
+    def _ready_for(self, codes: Array, widening: int = 1) -> Elimination | None:
+        """The plan that serves any evidence, if running it costs less than making a better one for a single row."""
+        budget = _SHARES_PER_PLANNED_VARIABLE * len(self.sizes)
+        return self._whole if codes.shape[1] == 1 and self._whole.n_shares * widening <= budget else None
+
+    def _prune(self, codes: Array, targets: Collection[int]) -> list[int]:
+        """The variables that some row needs. Where a row does not need one, its code becomes `PRUNED`.
 
         The table of a variable sums to 1, and so drops out, unless it or a descendant is observed or a target.
         """
-        needed = self.graph.ancestry([*np.flatnonzero(codes.max(axis=1) >= 0).tolist(), *targets])
-        if codes.shape[1] == 1:
-            return sorted(needed)
-        is_needed = {variable: (codes[variable] >= 0) | (variable in targets) for variable in needed & unobserved}
-        for variable in filter(needed.__contains__, reversed(self.graph.order)):
-            for parent in unobserved.intersection(self.graph.families[variable][:-1]):
-                is_needed[parent] |= is_needed.get(variable, True)
-            if variable in unobserved:
-                codes[variable] = np.where(is_needed[variable], codes[variable], PRUNED)
+        needed = self.graph.ancestry([*_observed(codes), *targets])
+        codes[[variable for variable in range(len(codes)) if variable not in needed]] = PRUNED
+        if codes.shape[1] > 1:
+            is_needed = {variable: (codes[variable] >= 0) | (variable in targets) for variable in with_gaps(codes)}
+            for variable in filter(needed.__contains__, reversed(self.graph.order)):
+                for parent in filter(is_needed.__contains__, self.graph.families[variable][:-1]):
+                    is_needed[parent] |= is_needed.get(variable, True)
+                if variable in is_needed:
+                    codes[variable] = np.where(is_needed[variable], codes[variable], PRUNED)
         return sorted(needed)
 
     def _connected(self, variables: list[int], codes: Array, unobserved: set[int], targets: Sequence[int]) -> list[int]:
@@ -94,10 +107,13 @@ class Joint:
         for variable in variables:
             for member in unobserved.intersection(self.graph.families[variable]):
                 users.setdefault(member, []).append(variable)
-        is_observed = (codes.max(axis=1) > MISSING).tolist()
-        waiting = [v for v in variables if is_observed[v] and self._has_zero[self.graph.table_of[v]]]
+        waiting = [variable for variable in _observed(codes) if self._has_zero[self.graph.table_of[variable]]]
         waiting += [user for target in targets for user in users.pop(target, ())]
         for variable in waiting:
             for member in self.graph.families[variable]:
                 waiting += users.pop(member, ())
         return sorted(set(waiting))
+
+
+def _observed(codes: Array) -> list[int]:
+    return np.flatnonzero(codes.max(axis=1) >= 0).tolist()

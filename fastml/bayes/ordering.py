@@ -8,8 +8,8 @@ from itertools import combinations
 _HOPELESS_BITS = 40  # No memory holds a table of 2^40 cells, so time spent on ranking such steps would be lost.
 
 
-def elimination_order(scopes: Iterable[Sequence[int]], sizes: Sequence[int]) -> list[int]:
-    """The variables of some factors, greedily by weighted min-fill.
+def elimination_order(scopes: Iterable[Sequence[int]], sizes: Sequence[int]) -> tuple[list[int], float]:
+    """The variables of some factors, greedily by weighted min-fill, and the cells of all the tables on the way.
 
     Eliminating a variable joins all its neighbours. The next to go is the one whose new edges weigh least, where an
     edge weighs the product of its ends' sizes. Among equals it is the one that leaves the smallest table.
@@ -30,19 +30,20 @@ def elimination_order(scopes: Iterable[Sequence[int]], sizes: Sequence[int]) -> 
 
     costs = {variable: cost(variable) for variable in neighbours}
     queue = sorted(costs.values())
-    order = []
+    order, n_cells = [], 0
     while costs:
-        fill, _, variable = entry = heapq.heappop(queue)
+        fill, n_left, variable = entry = heapq.heappop(queue)
         if costs.get(variable) != entry:  # It was queued again since.
             continue
         del costs[variable]
         order.append(variable)
         if fill == math.inf:  # Rows in which few of the rest are unobserved may still be within reach.
-            return order + sorted(costs, key=costs.__getitem__)
+            return order + sorted(costs, key=costs.__getitem__), math.inf
+        n_cells += n_left * sizes[variable]
         for changed in _eliminate(variable, neighbours):
             costs[changed] = cost(changed)
             heapq.heappush(queue, costs[changed])
-    return order
+    return order, n_cells
 
 
 def _eliminate(variable: int, neighbours: dict[int, set[int]]) -> set[int]:

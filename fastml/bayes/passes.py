@@ -34,7 +34,7 @@ class EliminatedRows(NamedTuple):
     codes: Array  # int32, variables by rows.
     weights: Array
     log_probabilities: Array
-    posteriors: Array  # For each row, the beliefs of the first cells.
+    posteriors: Array  # For each row, the beliefs of the plan's last factor.
     best_codes: Array  # As `codes`. It gets the states that `maximise` chooses.
 
 
@@ -53,7 +53,7 @@ def advance(
 
     Returns the row and the chunks to go on from. If that row needs more shares, its steps and their cells follow.
     """
-    budget = _CELLS_PER_CALL
+    budget, n_posteriors = _CELLS_PER_CALL, rows.posteriors.shape[1]
     for row in range(uint64(span[0]), uint64(span[1])):
         n_constants, n_axes = place_factors(plan, rows.codes, row, buckets)
         n_steps, n_cells = lay_out_steps(plan, buckets, n_axes)
@@ -77,6 +77,9 @@ def advance(
                         budget -= _visit(plan, buckets, cells, step, chunk, True)
                 n_chunks += 1
         _finish(buckets, cells, n_constants, n_steps, rows, row)
+        for cell in range(n_posteriors):
+            source = plan.n_cells - n_posteriors + cell
+            rows.posteriors[row, cell], cells.beliefs[source] = cells.beliefs[source], 0.0
         n_done = 0
         if budget < 0:
             return int64(row) + 1, 0, 0, 0.0
@@ -178,5 +181,3 @@ def _finish(
         if message["first"] == message["last"]:
             total += cells.logs[message["base"]]
     rows.log_probabilities[row] = total
-    for cell in range(rows.posteriors.shape[1]):
-        rows.posteriors[row, cell], cells.beliefs[cell] = cells.beliefs[cell], 0.0
