@@ -22,7 +22,7 @@ Question = tuple[str, dict[str, str]]
 
 def fitting(data: Data) -> Table:
     ours, theirs = _networks(data, "alarm")
-    rows = ours.sample(10**6 // data.every)
+    rows = ours.sample(10**6 // data.every, random_state=0)
     path = _written(rows, data.scratch / "alarm.csv")
     loaded = timed(gum.BNLearner, str(path), theirs)
     counted = min((timed(_learn, loaded.result, theirs, n) for n in {1, THREADS}), key=lambda run: run.seconds)
@@ -58,7 +58,7 @@ def queries(data: Data) -> Table:
         ["Given", "fastml", "Peer", "Speed-up", "The peer", "Largest difference"],
     )
     ours, theirs = _networks(data, "hepar2")
-    rows, rng = ours.sample(_QUERIES), np.random.default_rng(0)
+    rows, rng = ours.sample(_QUERIES, random_state=0), np.random.default_rng(0)
     engines = gum.LazyPropagation, gum.VariableElimination, gum.ShaferShenoyInference
     ours.query(next(iter(rows)))
     for n_given in 0, 3, 10, 30:
@@ -78,14 +78,15 @@ def queries(data: Data) -> Table:
 def missing_cells(data: Data) -> Table:
     table = Table(
         "EM on a Bayesian network",
-        f"{_ROUNDS} rounds of soft EM on sampled rows of Alarm, with a tenth of the cells blanked and smoothing 1. Each "
-        "library chooses its own start. pyAgrum's reading of the rows is not timed. The scores are mean "
+        f"{_ROUNDS} rounds of soft EM on sampled rows of Alarm, with a tenth of the cells blanked and smoothing 1. "
+        "Each library chooses its own start. pyAgrum's reading of the rows is not timed. The scores are mean "
         "log-likelihoods of new rows. There is no target.",
         ["Rows", *RACE_COLUMNS, "Score", "Peer's score"],
     )
     ours, theirs = _networks(data, "alarm")
-    n_rows, rng, fresh = 2000 // data.every, np.random.default_rng(0), ours.sample(10_000, random_state=1)
-    rows = {name: np.where(rng.random(n_rows) < 0.1, None, column) for name, column in ours.sample(n_rows).items()}
+    n_rows, rng, fresh = 2000 // data.every, np.random.default_rng(2), ours.sample(10_000, random_state=1)
+    whole = ours.sample(n_rows, random_state=0)
+    rows = {name: np.where(rng.random(n_rows) < 0.1, None, column) for name, column in whole.items()}
     model = _twin(ours, smoothing=1, max_iter=_ROUNDS, tol=None)
     threaded, alone = timed_fastml(model, "fit", rows)
     learner = gum.BNLearner(str(_written(rows, data.scratch / "gaps.csv")), theirs)

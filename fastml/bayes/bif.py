@@ -19,7 +19,7 @@ Block = TypeVar("Block", BifVariable, BifProbability)
 def read_bif(path: StrPath, *, encoding: str = "utf-8") -> BayesianNetwork:
     """The network in a BIF file, which may be compressed. Its variables and states are strings, in the file's order.
 
-    A malformed file raises `DataFileError`, with the line and the culprit.
+    A malformed file raises a `ValueError` with the line and the culprit.
     """
     file = BifFile(path, encoding)
     blocks = list(file.declarations())

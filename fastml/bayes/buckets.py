@@ -6,7 +6,7 @@ eliminates the variable of one bucket, and leaves a message, which is one more f
 costs only what its own unobserved variables require, whatever other rows lack.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy import uint64
@@ -20,6 +20,7 @@ CHUNK_CELLS = 2**11  # A step's table is made in chunks of about this size, whic
 NO_FACTOR, ONE = uint64(2**63), uint64(1)
 _MOST_AXES = 40
 _MOST_CELLS = 2.0**_MOST_AXES
+Record: TypeAlias = Any  # One item of an array of `AXIS`, `FACTOR` or `STEP`.
 
 
 def _record(*fields: str) -> np.dtype[np.void]:
@@ -43,7 +44,7 @@ class EliminationPlan(NamedTuple):
     n_cells: int
 
 
-class Buckets(NamedTuple):
+class RowBuckets(NamedTuple):
     """One row's factors and steps."""
 
     codes: Array
@@ -55,9 +56,9 @@ class Buckets(NamedTuple):
     offsets: Array
 
 
-def empty_buckets(plan: EliminationPlan) -> Buckets:
+def empty_buckets(plan: EliminationPlan) -> RowBuckets:
     n_variables, n_factors = len(plan.sizes), len(plan.factors) + len(plan.sizes)
-    return Buckets(
+    return RowBuckets(
         np.empty(n_variables, np.int32),
         np.empty(n_variables, uint64),
         np.empty(n_factors, FACTOR),
@@ -69,7 +70,7 @@ def empty_buckets(plan: EliminationPlan) -> Buckets:
 
 
 @inlined
-def place_factors(plan: EliminationPlan, codes: Array, row: uint64, buckets: Buckets) -> tuple[uint64, uint64]:
+def place_factors(plan: EliminationPlan, codes: Array, row: int, buckets: RowBuckets) -> tuple[uint64, uint64]:
     """Put the plan's factors into buckets. Returns the numbers of constants and of axes."""
     for variable in range(len(plan.variables)):
         buckets.codes[variable] = codes[plan.variables[variable], row]
@@ -92,7 +93,7 @@ def place_factors(plan: EliminationPlan, codes: Array, row: uint64, buckets: Buc
 
 
 @inlined
-def _place(buckets: Buckets, number: uint64, base: uint64, first: uint64, last: uint64) -> None:
+def _place(buckets: RowBuckets, number: uint64, base: uint64, first: uint64, last: uint64) -> None:
     factor = buckets.factors[number]
     factor["base"], factor["first"], factor["last"] = base, first, last
     if first < last:
@@ -101,7 +102,7 @@ def _place(buckets: Buckets, number: uint64, base: uint64, first: uint64, last: 
 
 
 @inlined
-def lay_out_steps(plan: EliminationPlan, buckets: Buckets, n_axes: uint64) -> tuple[int, float]:
+def lay_out_steps(plan: EliminationPlan, buckets: RowBuckets, n_axes: uint64) -> tuple[int, float]:
     """Returns the number of steps and the cells of all their tables. It stops early if those are beyond all memory."""
     n_steps, n_cells, base = 0, 0.0, uint64(plan.n_cells)
     for variable in range(len(plan.variables)):
@@ -129,7 +130,7 @@ def lay_out_steps(plan: EliminationPlan, buckets: Buckets, n_axes: uint64) -> tu
 
 
 @inlined
-def _join_axes(buckets: Buckets, number: uint64, first: uint64) -> uint64:
+def _join_axes(buckets: RowBuckets, number: uint64, first: uint64) -> uint64:
     """List from `first` on, sorted, the other variables of a bucket's factors. Returns where the list ends."""
     axes, last = buckets.axes, first
     while number != NO_FACTOR:
@@ -147,7 +148,7 @@ def _join_axes(buckets: Buckets, number: uint64, first: uint64) -> uint64:
 
 
 @inlined
-def find_cells(plan: EliminationPlan, buckets: Buckets, step: Array, chunk: uint64, factor: Array) -> uint64:
+def find_cells(plan: EliminationPlan, buckets: RowBuckets, step: Record, chunk: int, factor: Record) -> uint64:
     """Cell m of a chunk of the message meets the factor's cells from `offsets[m]` plus the result on."""
     axes, offsets, message = buckets.axes, buckets.offsets, buckets.factors[step["message"]]
     base, own, width = factor["base"], factor["first"] + ONE, ONE

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.bayes.buckets import AXIS, FACTOR, Buckets, EliminationPlan, empty_buckets
+from fastml.bayes.buckets import AXIS, FACTOR, EliminationPlan, RowBuckets, empty_buckets
 from fastml.bayes.graph import Graph, cell_bytes
-from fastml.bayes.ordering import elimination_order
+from fastml.bayes.ordering import MOST_SHARES, elimination_order
 from fastml.bayes.passes import EliminatedRows, FactorCells, advance
 from fastml.core.memory import Array, check_fits, read_only
 from fastml.core.threads import checkpoint, parallel_stream
@@ -29,7 +29,8 @@ class EliminationResult(NamedTuple):
 class Elimination:
     """The product of the tables of some `variables`, in rows where only those in `unobserved` may lack a state.
 
-    The order suits a question about `targets`. `n_shares` is the number of cells that a row's steps have at most.
+    The order suits a question about `targets`. `n_shares` is the number of cells that a row's steps have at most, or
+    infinity if that passes the `limit` up to which the order is chosen with care.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Elimination:
         variables: Sequence[int],
         unobserved: Collection[int],
         targets: Sequence[int] = (),
+        limit: int = MOST_SHARES,
     ) -> None:
         self._names, self._sizes = graph.names, sizes
         scopes = [graph.families[variable] for variable in variables]
@@ -46,8 +48,8 @@ class Elimination:
         lengths = {table: math.prod([sizes[v] for v in scope]) for table, scope in zip(tables, scopes, strict=True)}
         ends = list(accumulate(lengths.values(), initial=0))
         self._spans = {table: slice(*span) for table, span in zip(lengths, pairwise(ends), strict=True)}
-        open_scopes = ([v for v in scope if v in unobserved] for scope in [*scopes, targets])
-        order, self.n_shares = elimination_order(open_scopes, sizes)
+        open_scopes = [[v for v in scope if v in unobserved] for scope in [*scopes, targets]]
+        self.n_shares, order = elimination_order(open_scopes, sizes, limit)
         self._place = {variable: place for place, variable in enumerate(dict.fromkeys(chain(order, targets, *scopes)))}
         # The last factor is that of the targets, which each run sets.
         bases = [self._spans[table].start for table in tables] + ends[-1:]
@@ -120,7 +122,7 @@ class Elimination:
         longer[: len(axes)], longer[len(axes) :], factors["last"][-1] = axes, self._axes(targets), len(longer)
         return EliminationPlan(variables, sizes, factors, longer, n_cells + math.prod(self._sizes[v] for v in targets))
 
-    def _check_room(self, buckets: Buckets, n_steps: int, n_shares: float, n_threads: int) -> None:
+    def _check_room(self, buckets: RowBuckets, n_steps: int, n_shares: float, n_threads: int) -> None:
         steps = buckets.steps[:n_steps]
         messages = buckets.factors[steps["message"]]
         widths = messages["last"] - messages["first"]

@@ -1,13 +1,13 @@
 """The joint distribution that a network's tables define, and the questions that it answers, all in codes."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from fastml.bayes.buckets import PRUNED
 from fastml.bayes.elimination import Elimination, EliminationResult
 from fastml.bayes.graph import Graph, cell_bytes, listed
+from fastml.bayes.pruning import ever_observed, linked, prune, with_gaps
 from fastml.bayes.sampling import draw
 from fastml.bayes.states import States
 from fastml.core.lazy import lazy
@@ -22,17 +22,13 @@ def logarithms(tables: Sequence[Array]) -> list[Array]:
         return [np.log(table).ravel() for table in tables]
 
 
-def with_gaps(codes: Array) -> set[int]:
-    """The variables that some row leaves unobserved."""
-    return set(np.flatnonzero(codes.min(axis=1) < 0).tolist())
-
-
 class Joint:
     """P(row) = Π P(variable | parents). `codes` are variables by rows, with `MISSING` for what is unobserved."""
 
     def __init__(self, graph: Graph, states: list[States], tables: list[Array]) -> None:
         self.graph, self.states, self.tables = graph, states, tables
         self.sizes = list(map(len, states))
+        self._budget = _SHARES_PER_PLANNED_VARIABLE * len(states)
         self._logs = logarithms(tables)
         self._has_zero = [not table.all() for table in tables]
 
@@ -41,7 +37,7 @@ class Joint:
 
     def log_probabilities(self, codes: Array, n_threads: int) -> Array:
         """Of what each row observes. `codes` is overwritten."""
-        needed = self._prune(codes, ())
+        needed = prune(self.graph, codes)
         elimination = self._ready_for(codes) or Elimination(self.graph, self.sizes, needed, with_gaps(codes))
         return elimination.run(self._logs, codes, n_threads).log_probabilities
 
@@ -51,10 +47,13 @@ class Joint:
         size, n_bytes = cell_bytes(n_answers * n_rows, _BYTES_PER_ANSWER if n_rows == 1 else 8)
         names = listed(self.graph.names[target] for target in targets)
         check_fits(n_bytes, f"The answer for {names}, with {size},", "Ask for less at a time.")
-        needed = self._prune(codes, targets)
+        needed = prune(self.graph, codes, targets)
         if not (elimination := self._ready_for(codes, n_answers if len(targets) > 1 else 1)):
             unobserved = with_gaps(codes)
-            variables = self._connected(needed, codes, unobserved, targets)
+            # Tables that are cut off from the targets only scale the answer. That matters if they scale it to zero,
+            # which takes an observed variable with a zero in its table.
+            doubtful = (variable for variable in ever_observed(codes) if self._has_zero[self.graph.table_of[variable]])
+            variables = linked(self.graph, needed, unobserved, targets, doubtful)
             elimination = Elimination(self.graph, self.sizes, variables, unobserved, targets)
         result = elimination.run(self._logs, codes, n_threads, targets=targets)
         result.posteriors[:] /= result.posteriors.sum(axis=1, keepdims=True)
@@ -74,46 +73,10 @@ class Joint:
     @lazy
     def _whole(self) -> Elimination:
         variables = range(len(self.sizes))
-        return Elimination(self.graph, self.sizes, variables, {v for v in variables if self.sizes[v] > 1})
+        return Elimination(
+            self.graph, self.sizes, variables, {v for v in variables if self.sizes[v] > 1}, limit=self._budget
+        )
 
     def _ready_for(self, codes: Array, widening: int = 1) -> Elimination | None:
         """The plan that serves any evidence, if running it costs less than making a better one for a single row."""
-        budget = _SHARES_PER_PLANNED_VARIABLE * len(self.sizes)
-        return self._whole if codes.shape[1] == 1 and self._whole.n_shares * widening <= budget else None
-
-    def _prune(self, codes: Array, targets: Collection[int]) -> list[int]:
-        """The variables that some row needs. Where a row does not need one, its code becomes `PRUNED`.
-
-        The table of a variable sums to 1, and so drops out, unless it or a descendant is observed or a target.
-        """
-        needed = self.graph.ancestry([*_observed(codes), *targets])
-        codes[[variable for variable in range(len(codes)) if variable not in needed]] = PRUNED
-        if codes.shape[1] > 1:
-            is_needed = {variable: (codes[variable] >= 0) | (variable in targets) for variable in with_gaps(codes)}
-            for variable in filter(needed.__contains__, reversed(self.graph.order)):
-                for parent in filter(is_needed.__contains__, self.graph.families[variable][:-1]):
-                    is_needed[parent] |= is_needed.get(variable, True)
-                if variable in is_needed:
-                    codes[variable] = np.where(is_needed[variable], codes[variable], PRUNED)
-        return sorted(needed)
-
-    def _connected(self, variables: list[int], codes: Array, unobserved: set[int], targets: Sequence[int]) -> list[int]:
-        """The variables whose tables a path of unobserved variables links to a target.
-
-        The other tables only scale the answer. That matters if they scale it to zero, which takes an observed variable
-        with a zero in its table, so those are kept too, with all that is linked to them.
-        """
-        users: dict[int, list[int]] = {}
-        for variable in variables:
-            for member in unobserved.intersection(self.graph.families[variable]):
-                users.setdefault(member, []).append(variable)
-        waiting = [variable for variable in _observed(codes) if self._has_zero[self.graph.table_of[variable]]]
-        waiting += [user for target in targets for user in users.pop(target, ())]
-        for variable in waiting:
-            for member in self.graph.families[variable]:
-                waiting += users.pop(member, ())
-        return sorted(set(waiting))
-
-
-def _observed(codes: Array) -> list[int]:
-    return np.flatnonzero(codes.max(axis=1) >= 0).tolist()
+        return self._whole if codes.shape[1] == 1 and self._whole.n_shares * widening <= self._budget else None

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml.bayes.buckets import PRUNED
 from fastml.bayes.counting import count_cells, normalised
 from fastml.bayes.elimination import Elimination
 from fastml.bayes.graph import Graph
-from fastml.bayes.joint import logarithms, with_gaps
+from fastml.bayes.joint import logarithms
+from fastml.bayes.pruning import prune, with_gaps
 from fastml.core.memory import Array
 from fastml.core.threads import parallel_map
+from fastml.features.categories import MISSING
 
 _CELLS_FOR_THREADS = 2**20
 _SOFT_ROUNDS_BEFORE_HARD = 10
@@ -24,21 +27,34 @@ class LearntTables(NamedTuple):
 
 
 class TableLearner:
-    """Maximises Σ weight × ln P(row) + smoothing × Σ ln(cell). In hard EM a row stands for its best completion."""
+    """Maximises Σ weight × ln P(row) + smoothing × Σ ln(cell). In `hard` EM a row stands for its best completion.
+
+    Soft EM does not count a variable in a row that observes neither it nor a descendant. The row says nothing about
+    its table, and the counts would only hold that table near its random start. `codes` is overwritten.
+    """
 
     def __init__(
-        self, graph: Graph, sizes: Sequence[int], codes: Array, weights: Array | None, smoothing: float, n_threads: int
+        self,
+        graph: Graph,
+        sizes: Sequence[int],
+        codes: Array,
+        weights: Array | None,
+        smoothing: float,
+        hard: bool,
+        n_threads: int,
     ) -> None:
-        self._graph, self._smoothing, self._n_threads = graph, smoothing, n_threads
-        self._shapes, self._unobserved = graph.shapes(sizes), with_gaps(codes)
+        self._graph, self._smoothing, self._hard, self._n_threads = graph, float(smoothing), hard, n_threads
+        self._shapes, gaps = graph.shapes(sizes), with_gaps(codes)
         self._total_weight = codes.shape[1] if weights is None else float(weights.sum())
         self._observed = self._count(codes, weights, graph.users)
-        self.needs_em = bool(self._unobserved)
+        needed = prune(graph, codes) if gaps and not hard else range(len(codes))
+        unobserved = {variable for variable in gaps if MISSING in codes[variable]}
+        self.needs_em, self.has_hidden = bool(unobserved), any(codes[variable].max() < 0 for variable in unobserved)
         if self.needs_em:
-            is_whole = [self._unobserved.isdisjoint(family) for family in graph.families]
+            is_whole = [unobserved.isdisjoint(family) for family in graph.families]
             self._settled = self._count(codes, weights, [[v for v in users if is_whole[v]] for users in graph.users])
-            variables = [variable for variable, whole in enumerate(is_whole) if not whole]
-            self._elimination = Elimination(graph, sizes, variables, self._unobserved)
+            variables = [variable for variable in needed if not is_whole[variable]]
+            self._elimination = Elimination(graph, sizes, variables, unobserved)
             members = {member for variable in variables for member in graph.families[variable]}
             self._rows, self._weights = _distinct_rows(codes, weights, {member: sizes[member] for member in members})
             self._codes = codes if len(self._rows) == codes.shape[1] else codes.take(self._rows, axis=1)
@@ -47,16 +63,24 @@ class TableLearner:
         tables = [normalised(counts, self._smoothing) for counts in self._observed]
         return LearntTables(tables, [self._log_score(self._observed, logarithms(tables))], True)
 
-    def random_start(self, rng: np.random.Generator, hard: bool) -> list[Array]:
-        """What was observed, plus random counts of about 1, which tell the states of a hidden variable apart."""
+    def by_em(self, start: list[Array] | np.random.Generator, max_iter: int, tol: float | None) -> LearntTables:
+        """From some tables, or from random ones."""
+        tables = start if isinstance(start, list) else self._random_start(start, tol)
+        return self._climb(tables, self._hard, max_iter, tol)
+
+    def _random_start(self, rng: np.random.Generator, tol: float | None) -> list[Array]:
+        """What was observed, plus random counts of about 1, which tell the states of a hidden variable apart.
+
+        A table without parents gets exactly 1, so that no state starts out rare by chance.
+        """
         tables = [
             normalised(counts + (rng.exponential(size=counts.shape) if counts.ndim > 1 else 1), self._smoothing)
             for counts in self._observed
         ]
         # From random tables hard EM would give some states no row, and never use them again.
-        return self.by_em(tables, False, _SOFT_ROUNDS_BEFORE_HARD, None).tables if hard else tables
+        return self._climb(tables, False, _SOFT_ROUNDS_BEFORE_HARD, tol).tables if self._hard else tables
 
-    def by_em(self, tables: list[Array], hard: bool, max_iter: int, tol: float | None) -> LearntTables:
+    def _climb(self, tables: list[Array], hard: bool, max_iter: int, tol: float | None) -> LearntTables:
         counts, previous = self._expect(tables, hard)
         objectives = []
         for _ in range(max_iter):
@@ -102,11 +126,11 @@ def _distinct_rows(codes: Array, weights: Array | None, sizes: dict[int, int]) -
     """
     n_rows = codes.shape[1]
     weights = np.ones(n_rows) if weights is None else weights
-    bases = {variable: size + 1 for variable, size in sizes.items() if codes[variable].max() >= 0}
-    if math.prod(bases.values()) < 2**63:
+    bases = {variable: size - PRUNED for variable, size in sizes.items() if codes[variable].max() >= 0}
+    if sum(map(math.log2, bases.values())) < 62:
         keys = np.zeros(n_rows, np.int64)
         for variable, base in bases.items():
-            keys = keys * base + (codes[variable] + 1)
+            keys = keys * base + (codes[variable] - PRUNED)
         _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
         weights = np.bincount(firsts[kinds], weights, n_rows)
     rows = np.flatnonzero(weights)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.bayes.elimination import EliminationResult
-from fastml.bayes.graph import Graph, listed
+from fastml.bayes.graph import Graph
 from fastml.bayes.joint import Joint
 from fastml.bayes.learning import LearntTables, TableLearner
 from fastml.bayes.states import MOST_STATES, encode, find_states, read_columns, table_of_rows
@@ -21,6 +21,8 @@ from fastml.core.parameters import FLAG, JOBS, NONE, NOT_NEGATIVE, SEED, Rule, S
 from fastml.core.targets import check_weights, is_missing
 from fastml.core.threads import thread_count
 from fastml.features.categories import MISSING
+
+_RUNS_WITH_HIDDEN = 5
 
 
 def _is_list(value: Any) -> bool:
@@ -45,9 +47,26 @@ _SHARED = Rule("a list of lists of variables", lambda x: isinstance(x, list | tu
 class BayesianNetwork(Estimator):
     """Discrete variables in an acyclic graph, each with a table of its probabilities given its `parents`.
 
-    Rows are a data frame, a dict of columns or a list of dicts. None is unobserved, and a variable without a column is
-    hidden. Tables are learnt by counting, with `smoothing` added to every cell, and by EM where something is unobserved.
-    Each list in `shared` names variables that use one table.
+    X is a data frame, a dict of columns or a list of dicts. None is unobserved, and a variable without a column is
+    hidden. Tables are learnt by counting, and by EM where something is unobserved.
+
+    Args:
+        parents: For each variable, a list of its parents. None makes each column an independent variable.
+        states: For some variables, a list of their states or a number of them. The others have those that occur.
+        shared: Lists of variables that use one table.
+        smoothing: What is added to every count. 0 is maximum likelihood.
+        em: "soft" counts every completion of a row by its probability, and "hard" only the best.
+        max_iter: The most rounds of EM.
+        tol: Stop once a round adds no more than this to the objective, for each row. None runs all rounds.
+        n_init: Runs of EM from random starts, of which the best is kept. "auto" is 5 with a hidden variable, or else 1.
+        warm_start: Start EM from the tables that the network has.
+        random_state: Seeds the starts.
+        n_jobs: Threads. None is every core.
+
+    Attributes:
+        tables_, states_: Those of each variable.
+        objectives_: The log-likelihood plus the smoothing's term, after each round. Counting is one round.
+        n_iter_: Their number.
 
     >>> net = BayesianNetwork({"genre": [], "rating": ["genre"]}, states={"rating": [1, 2, 3, 4, 5]}, smoothing=1)
     >>> net = net.fit({"genre": ["d", "d", "d", "c", "c"], "rating": [4, 4, 5, 1, 5]})
@@ -64,7 +83,7 @@ class BayesianNetwork(Estimator):
     em: str = parameter("soft", one_of("soft", "hard"))
     max_iter: int = parameter(1000, whole(1))
     tol: float | None = parameter(1e-6, NONE | NOT_NEGATIVE)
-    n_init: int = parameter(1, whole(1))
+    n_init: int | str = parameter("auto", one_of("auto") | whole(1))
     warm_start: bool = parameter(False, FLAG)
     random_state: Seed = parameter(0, SEED)
     n_jobs: int | None = parameter(None, JOBS)
@@ -94,7 +113,8 @@ class BayesianNetwork(Estimator):
             raise ValueError("warm_start needs the parents, states and shared tables that the network has now.")
         codes = encode(graph, states, columns, n_threads)
         weights = None if sample_weight is None else np.array(check_weights(sample_weight, codes.shape[1]))
-        learner = TableLearner(graph, list(map(len, states)), codes, weights, self.smoothing, n_threads)
+        sizes, hard = list(map(len, states)), self.em == "hard"
+        learner = TableLearner(graph, sizes, codes, weights, self.smoothing, hard, n_threads)
         learnt = self._by_em(learner, start) if learner.needs_em else learner.by_counting()
         self._keep(Joint(graph, states, learnt.tables), learnt.objectives)
         return self
@@ -127,13 +147,12 @@ class BayesianNetwork(Estimator):
         return self._decode(codes)
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> dict[Any, Array]:
-        """Independent rows, as a dict of columns. Without a `random_state`, the network's own is used."""
+        """Independent rows, as a dict of columns. Without `random_state`, each call gives others."""
         self._check_fitted()
         whole(0).check("n_samples", n_samples)
         SEED.check("random_state", random_state)
         check_fits(12 * int(n_samples) * len(self.states_), counted(n_samples, "row"), "Sample fewer at a time.")
-        seed = draw_seed(self.random_state if random_state is None else random_state)
-        return self._decode(self._joint.sample(n_samples, np.random.default_rng(seed)))
+        return self._decode(self._joint.sample(int(n_samples), np.random.default_rng(draw_seed(random_state))))
 
     def score_samples(self, X: Any) -> Array:
         """The natural logarithm of the probability of what each row observes."""
@@ -147,9 +166,9 @@ class BayesianNetwork(Estimator):
         return float(np.average(scores[weights > 0], weights=weights[weights > 0]))
 
     def _by_em(self, learner: TableLearner, start: Joint | None) -> LearntTables:
-        rng, hard = np.random.default_rng(draw_seed(self.random_state)), self.em == "hard"
-        starts = [start.tables] if start else (learner.random_start(rng, hard) for _ in range(self.n_init))
-        runs = (learner.by_em(tables, hard, self.max_iter, self.tol) for tables in starts)
+        n_runs = (_RUNS_WITH_HIDDEN if learner.has_hidden else 1) if self.n_init == "auto" else int(self.n_init)
+        origin = start.tables if start else np.random.default_rng(draw_seed(self.random_state))
+        runs = (learner.by_em(origin, self.max_iter, self.tol) for _ in range(1 if start else n_runs))
         best = max(runs, key=lambda run: run.objectives[-1])
         if not best.has_converged:
             warn(ConvergenceWarning, f"EM was still gaining after {counted(self.max_iter, 'round')}. Raise max_iter.")
@@ -218,7 +237,7 @@ def _outline(graph: Graph, states: Sequence[Any]) -> tuple[Any, ...]:
 def _possible(result: EliminationResult, given: Mapping[Any, Any] | None = None) -> EliminationResult:
     row = result.log_probabilities.argmin()
     if result.log_probabilities[row] == -math.inf:
-        evidence = f"in row {row}" if given is None else listed(given.items())
+        evidence = f"in row {row}" if given is None else f"{dict(given)!r:.200}"
         raise ValueError(
             f"The evidence {evidence} has probability zero, so nothing follows from it. "
             "Tables that are fitted with smoothing above 0 rule nothing out."

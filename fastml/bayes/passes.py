@@ -9,11 +9,19 @@ With `maximise`, max stands for Σ, and the best x gets the whole share.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numpy import int64, uint64
 
-from fastml.bayes.buckets import NO_FACTOR, Buckets, EliminationPlan, find_cells, lay_out_steps, place_factors
+from fastml.bayes.buckets import (
+    NO_FACTOR,
+    EliminationPlan,
+    Record,
+    RowBuckets,
+    find_cells,
+    lay_out_steps,
+    place_factors,
+)
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
 
@@ -42,7 +50,7 @@ class EliminatedRows(NamedTuple):
 def advance(
     plan: EliminationPlan,
     rows: EliminatedRows,
-    buckets: Buckets,
+    buckets: RowBuckets,
     cells: FactorCells,
     span: tuple[int, int],
     n_done: int,
@@ -54,19 +62,19 @@ def advance(
     Returns the row and the chunks to go on from. If that row needs more shares, its steps and their cells follow.
     """
     budget, n_posteriors = _CELLS_PER_CALL, rows.posteriors.shape[1]
-    for row in range(uint64(span[0]), uint64(span[1])):
+    for row in range(span[0], span[1]):
         n_constants, n_axes = place_factors(plan, rows.codes, row, buckets)
         n_steps, n_cells = lay_out_steps(plan, buckets, n_axes)
         budget -= len(plan.axes)
         if n_cells > len(cells.shares):
-            return int64(row), 0, n_steps, n_cells
+            return row, 0, n_steps, n_cells
         n_chunks = 0
         for turn in range(2 * n_steps if go_back else n_steps):
             step = buckets.steps[uint64(min(turn, 2 * n_steps - 1 - turn))]
             for chunk in range(step["n_chunks"]):
                 if n_chunks >= n_done:
                     if budget < 0 and n_chunks > n_done:
-                        return int64(row), n_chunks, 0, 0.0
+                        return row, n_chunks, 0, 0.0
                     if turn < n_steps:
                         start, width, n_states = _chunk(plan, step, chunk)
                         cells.shares[start : start + width * n_states] = 0.0
@@ -82,22 +90,22 @@ def advance(
             rows.posteriors[row, cell], cells.beliefs[source] = cells.beliefs[source], 0.0
         n_done = 0
         if budget < 0:
-            return int64(row) + 1, 0, 0, 0.0
+            return row + 1, 0, 0, 0.0
     return span[1], 0, 0, 0.0
 
 
 @inlined
-def _chunk(plan: EliminationPlan, step: Array, chunk: uint64) -> tuple[uint64, uint64, uint64]:
+def _chunk(plan: EliminationPlan, step: Record, chunk: int) -> tuple[Any, Any, Any]:
     """Where a chunk's shares start, and their shape."""
     width, n_states = step["width"], plan.sizes[step["variable"]]
     return step["shares"] + chunk * width * n_states, width, n_states
 
 
 @inlined
-def _visit(plan: EliminationPlan, buckets: Buckets, cells: FactorCells, step: Array, chunk: uint64, back: bool) -> int:
+def _visit(plan: EliminationPlan, buckets: RowBuckets, cells: FactorCells, step: Record, chunk: int, back: bool) -> int:
     """Add the factors' logarithms to the shares or, on the way back, the shares to their beliefs. Returns the work."""
     start, width, n_states = _chunk(plan, step, chunk)
-    number, work = buckets.heads[step["variable"]], 0
+    number, n_factors = buckets.heads[step["variable"]], 0
     while number != NO_FACTOR:
         factor = buckets.factors[number]
         base, stride = find_cells(plan, buckets, step, chunk, factor), buckets.axes[factor["first"]]["stride"]
@@ -108,17 +116,17 @@ def _visit(plan: EliminationPlan, buckets: Buckets, cells: FactorCells, step: Ar
                     cells.beliefs[own + x * stride] += cells.shares[share + x]
                 else:
                     cells.shares[share + x] += cells.logs[own + x * stride]
-        number, work = factor["next"], work + int64(width * n_states)
-    return work
+        number, n_factors = factor["next"], n_factors + 1
+    return n_factors * int64(width * n_states)  # type: ignore[return-value]
 
 
 @inlined
 def _send(
     plan: EliminationPlan,
-    buckets: Buckets,
+    buckets: RowBuckets,
     cells: FactorCells,
-    step: Array,
-    chunk: uint64,
+    step: Record,
+    chunk: int,
     maximise: bool,
     weight: float,
 ) -> None:
@@ -150,12 +158,12 @@ def _send(
 @inlined
 def _weigh(
     plan: EliminationPlan,
-    buckets: Buckets,
+    buckets: RowBuckets,
     cells: FactorCells,
-    step: Array,
-    chunk: uint64,
+    step: Record,
+    chunk: int,
     rows: EliminatedRows,
-    row: uint64,
+    row: int,
 ) -> None:
     """Turn the shares into P(x, s | row), times the row's weight."""
     start, width, n_states = _chunk(plan, step, chunk)
@@ -169,7 +177,7 @@ def _weigh(
 
 @inlined
 def _finish(
-    buckets: Buckets, cells: FactorCells, n_constants: uint64, n_steps: int, rows: EliminatedRows, row: uint64
+    buckets: RowBuckets, cells: FactorCells, n_constants: uint64, n_steps: int, rows: EliminatedRows, row: int
 ) -> None:
     """The row's probability is the product of the factors and messages that have no axes."""
     total = 0.0

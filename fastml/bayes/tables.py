@@ -1,7 +1,7 @@
 """A network's tables as users see them, and as they write them by hand."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, product
 from typing import Any
 
@@ -86,7 +86,7 @@ def as_distributions(table: Array, error: Callable[[tuple[int, ...], str], Excep
     return table / totals[..., None]
 
 
-def row_name(names: Sequence[Any], states: Sequence[Sequence[Any]], row: Sequence[int]) -> str:
+def row_name(names: Sequence[Any], states: Sequence[Sequence[Any]], row: Iterable[Any]) -> str:
     """Such as: 'wet' given 'rain' = 'yes'. The names and states are those of a family."""
     given = ", ".join(f"{name!r} = {values[code]!r}" for name, values, code in zip(names, states, row, strict=False))
     return f"{names[-1]!r} given {given}" if given else repr(names[-1])

@@ -29,7 +29,7 @@ class WordCells(NamedTuple):
 
 
 class ByteCells(NamedTuple):
-    """Cell i is `content[offsets[i] : offsets[i + 1]]`. One of under 8 bytes is its own fingerprint, with its length."""
+    """Cell i is `content[offsets[i] : offsets[i + 1]]`. Under 8 bytes, it and its length are the fingerprint."""
 
     offsets: Array
     content: Array
@@ -51,10 +51,10 @@ class ByteCells(NamedTuple):
         length = uint64(self.offsets[i + uint64(1)]) - left
         if length != uint64(self.offsets[j + uint64(1)]) - right:
             return False
-        differences = uint64(0)
-        for p in range(uint64(0), length, uint64(8)):
-            step = min(p, length - uint64(8))
-            differences |= eight_bytes(self.content, left + step) ^ eight_bytes(self.content, right + step)
+        last = length - uint64(8)
+        differences = eight_bytes(self.content, left + last) ^ eight_bytes(self.content, right + last)
+        for p in range(uint64(0), last, uint64(8)):
+            differences |= eight_bytes(self.content, left + p) ^ eight_bytes(self.content, right + p)
         return differences == 0
 
 
@@ -75,7 +75,7 @@ def array_repeats(cells: Array) -> tuple[Array, Array] | None:
     """As `byte_repeats`, for a vector. Cells are of a kind if their bits are equal, and objects if they are one."""
     cells = np.ascontiguousarray(cells)
     if cells.dtype == object:  # The addresses are compared, and never followed.
-        addresses = np.frombuffer((ctypes.c_size_t * len(cells)).from_address(cells.ctypes.data), np.uintp)
+        addresses = np.ctypeslib.as_array((ctypes.c_size_t * len(cells)).from_address(cells.ctypes.data))
         return _repeats(WordCells(read_only(addresses.astype(uint64, copy=False))), len(cells))
     if cells.itemsize in (1, 2, 4, 8):
         return _repeats(WordCells(read_only(cells.view(f"u{cells.itemsize}").astype(uint64, copy=False))), len(cells))

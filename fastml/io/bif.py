@@ -86,7 +86,8 @@ class BifFile(File):
 
     def _probability(self, line: int) -> BifProbability:
         self._expect("(")
-        name, parents, entries = self._name("a variable's name"), self._names(")"), []
+        name, parents = self._name("a variable's name"), self._names(")")
+        entries: list[BifEntry] = []
         self._expect("{")
         while True:
             self._skip_properties()

@@ -7,9 +7,10 @@ from fastml.bayes.counting import count_cells, normalised
 
 @pytest.mark.parametrize("variables", [[1], [2, 0], [0, 2, 1]])
 @pytest.mark.parametrize("is_weighted", [False, True])
-def test_cells_are_counted_as_by_numpy(variables, is_weighted):
+@pytest.mark.parametrize("n_rows", [10, 70_000])
+def test_cells_are_counted_as_by_numpy(variables, is_weighted, n_rows):
     rng, sizes = np.random.default_rng(0), np.array([2, 3, 5])
-    codes, weights = rng.integers(-2, sizes[:, None], (3, 500), np.int32), rng.random(500)
+    codes, weights = rng.integers(-2, sizes[:, None], (3, n_rows), np.int32), rng.random(n_rows)
     counts, expected = np.ones(sizes[variables]), np.ones(sizes[variables])
     count_cells(codes, variables, weights if is_weighted else None, counts)
     is_whole = (codes[variables] >= 0).all(axis=0)
