@@ -12,11 +12,11 @@ from fastml.bayes.elimination import Elimination
 from fastml.bayes.graph import Graph
 from fastml.bayes.joint import logarithms
 from fastml.bayes.pruning import prune, with_gaps
+from fastml.bayes.states import threads_for_columns
 from fastml.core.memory import Array
 from fastml.core.threads import parallel_map
 from fastml.features.categories import MISSING
 
-_CELLS_FOR_THREADS = 2**20
 _SOFT_ROUNDS_BEFORE_HARD = 10
 
 
@@ -74,7 +74,7 @@ class TableLearner:
         A table without parents gets exactly 1, so that no state starts out rare by chance.
         """
         tables = [
-            normalised(counts + (rng.exponential(size=counts.shape) if counts.ndim > 1 else 1), self._smoothing)
+            normalised(counts + (rng.exponential(size=counts.shape) if counts.ndim > 1 else 1), 0)
             for counts in self._observed
         ]
         # From random tables hard EM would give some states no row, and never use them again.
@@ -116,7 +116,7 @@ class TableLearner:
                 count_cells(codes, self._graph.families[variable], weights, counts)
             return counts
 
-        return parallel_map(count, range(len(users)), self._n_threads if codes.size >= _CELLS_FOR_THREADS else 1)
+        return parallel_map(count, range(len(users)), threads_for_columns(codes.shape[1], self._n_threads))
 
 
 def _distinct_rows(codes: Array, weights: Array | None, sizes: dict[int, int]) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """`BayesianNetwork`."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any, Self
 
@@ -11,7 +11,8 @@ from fastml.bayes.elimination import EliminationResult
 from fastml.bayes.graph import Graph
 from fastml.bayes.joint import Joint
 from fastml.bayes.learning import LearntTables, TableLearner
-from fastml.bayes.states import MOST_STATES, encode, find_states, read_columns, table_of_rows
+from fastml.bayes.outline import PARENTS, SHARED, STATES, outline, restored, state_of
+from fastml.bayes.states import encode, find_states, read_columns, table_of_rows
 from fastml.bayes.tables import ProbabilityTables, joint_of_tables
 from fastml.core.errors import ConvergenceWarning, counted, warn
 from fastml.core.estimator import Estimator
@@ -23,25 +24,6 @@ from fastml.core.threads import thread_count
 from fastml.features.categories import MISSING
 
 _RUNS_WITH_HIDDEN = 5
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | range) and all(isinstance(item, Hashable) for item in value)
-
-
-def _are_states(value: Any) -> bool:
-    return whole(1, MOST_STATES).allows(value) or _is_list(value.tolist() if isinstance(value, np.ndarray) else value)
-
-
-_PARENTS = Rule(
-    "a dict from each variable to a list of its parents",
-    lambda x: isinstance(x, Mapping) and all(map(_is_list, x.values())),
-)
-_STATES = Rule(
-    f"a dict from variables to lists of states, or to numbers of states up to {MOST_STATES:,}",
-    lambda x: isinstance(x, Mapping) and all(map(_are_states, x.values())),
-)
-_SHARED = Rule("a list of lists of variables", lambda x: isinstance(x, list | tuple) and all(map(_is_list, x)))
 
 
 class BayesianNetwork(Estimator):
@@ -76,9 +58,9 @@ class BayesianNetwork(Estimator):
     {'genre': 'c'}
     """
 
-    parents: Mapping[Any, Sequence[Any]] | None = parameter(None, NONE | _PARENTS, positional=True)
-    states: Mapping[Any, Sequence[Any] | int] | None = parameter(None, NONE | _STATES)
-    shared: Sequence[Sequence[Any]] | None = parameter(None, NONE | _SHARED)
+    parents: Mapping[Any, Sequence[Any]] | None = parameter(None, NONE | PARENTS, positional=True)
+    states: Mapping[Any, Sequence[Any] | int] | None = parameter(None, NONE | STATES)
+    shared: Sequence[Sequence[Any]] | None = parameter(None, NONE | SHARED)
     smoothing: float = parameter(0.0, NOT_NEGATIVE)
     em: str = parameter("soft", one_of("soft", "hard"))
     max_iter: int = parameter(1000, whole(1))
@@ -102,14 +84,15 @@ class BayesianNetwork(Estimator):
         return network.set_params(states={name: list(states) for name, states in network.states_.items()})
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn every table. `y` is there for pipelines: to a network, a label is one more column."""
+        """Learn every table. `y` must be None."""
         self._check_params()
+        _check_no_labels(y)
         n_threads = thread_count(self.n_jobs)
         graph = Graph(dict.fromkeys(table_of_rows(X), ()) if self.parents is None else self.parents, self.shared)
         columns = read_columns(graph, X, n_threads)
         start = self._joint if self.warm_start and self.__sklearn_is_fitted__() else None
         states = find_states(graph, {**(self.states_ if start else {}), **(self.states or {})}, columns)
-        if start and _outline(start.graph, start.states) != _outline(graph, states):
+        if start and outline(start.graph, start.states) != outline(graph, states):
             raise ValueError("warm_start needs the parents, states and shared tables that the network has now.")
         codes = encode(graph, states, columns, n_threads)
         weights = None if sample_weight is None else np.array(check_weights(sample_weight, codes.shape[1]))
@@ -161,6 +144,7 @@ class BayesianNetwork(Estimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of a row."""
+        _check_no_labels(y)
         scores = self.score_samples(X)
         weights = check_weights(sample_weight, len(scores))
         return float(np.average(scores[weights > 0], weights=weights[weights > 0]))
@@ -209,29 +193,15 @@ class BayesianNetwork(Estimator):
         return {name: states.column(column) for name, states, column in columns}
 
     def _state(self) -> dict[str, Any]:
-        parents, shared, states = _outline(self._joint.graph, self._joint.states)
-        cells = np.concatenate([table.ravel() for table in self._joint.tables])
-        return {"parents": parents, "shared": shared, "states": states, "cells": cells, "objectives": self.objectives_}
+        return state_of(self._joint) | {"objectives": self.objectives_}
 
     def _restore(self, state: State) -> None:
-        for name, rule in ("parents", _PARENTS), ("shared", _SHARED), ("states", _STATES):
-            rule.check(name, state[name])
-        if not all(isinstance(states, list) for states in state["states"].values()):
-            raise ValueError("states has the wrong type")
-        graph = Graph(state["parents"], state["shared"])
-        states = find_states(graph, state["states"], {})
-        shapes = graph.shapes(list(map(len, states)))
-        ends = np.cumsum(list(map(math.prod, shapes)))
-        cells = state.array("cells", (int(ends[-1]),), np.float64)
-        tables = list(map(np.reshape, np.split(cells, ends[:-1]), shapes))
-        if not 0 <= cells.min() <= cells.max() <= 1 or any(abs(t.sum(axis=-1) - 1).max() > 1e-6 for t in tables):
-            raise ValueError("a table holds no probabilities")
-        self._keep(Joint(graph, states, tables), state.array("objectives", (None,), np.float64).tolist())
+        self._keep(restored(state), state.array("objectives", (None,), np.float64).tolist())
 
 
-def _outline(graph: Graph, states: Sequence[Any]) -> tuple[Any, ...]:
-    """A network without its tables, as plain values. Variables that must have the same states list them once."""
-    return graph.parents(), graph.shared(), {graph.names[kind[0]]: states[kind[0]].values for kind in graph.kinds()}
+def _check_no_labels(y: Any) -> None:
+    if y is not None:
+        raise ValueError("A network takes no y. Make the labels one of its variables, and a column of X.")
 
 
 def _possible(result: EliminationResult, given: Mapping[Any, Any] | None = None) -> EliminationResult:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,7 @@ from fastml.core.threads import parallel_map
 from fastml.features.categories import MISSING, UNKNOWN, Categories, as_categories, in_order
 from fastml.features.frames import labelled_columns
 
-MOST_STATES = 2**24
-_CELLS_FOR_THREADS = 2**18
+_ROWS_FOR_THREADS = 2**18
 
 
 class States:
@@ -70,6 +70,11 @@ def find_states(graph: Graph, declared: Mapping[Any, Any], columns: Mapping[int,
     return [known[variable] for variable in range(len(graph.names))]
 
 
+def threads_for_columns(n_rows: int, n_threads: int) -> int:
+    """With a short column each, threads would mostly wait for the interpreter."""
+    return n_threads if n_rows >= _ROWS_FOR_THREADS else 1
+
+
 def table_of_rows(X: Any) -> dict[Any, Any]:
     if not (table := labelled_columns(X)):
         raise ValueError(
@@ -87,8 +92,7 @@ def read_columns(graph: Graph, X: Any, n_threads: int) -> dict[int, Categories]:
             f"X has no column for {listed(name for name in graph.names if name not in table)}, and the network has no "
             f"variable {listed(name for name in table if name not in graph)}. Rename those columns, or drop them."
         )
-    n_cells = len(names) * (len(table[names[0]]) if hasattr(table[names[0]], "__len__") else 0)
-    n_threads = n_threads if n_cells >= _CELLS_FOR_THREADS else 1
+    n_threads = threads_for_columns(length_hint(table[names[0]]), n_threads)
     columns = parallel_map(lambda name: as_categories(table[name], f"the column {name!r}"), names, n_threads)
     for name, column in zip(names, columns, strict=True):
         if len(column) != len(columns[0]):
@@ -113,5 +117,5 @@ def encode(graph: Graph, states: Sequence[States], columns: Mapping[int, Categor
         if len(states[variable]) == 1:
             codes[variable] = 0
 
-    parallel_map(fill, range(len(states)), n_threads if codes.size >= _CELLS_FOR_THREADS else 1)
+    parallel_map(fill, range(len(states)), threads_for_columns(shape[1], n_threads))
     return codes

@@ -13,7 +13,7 @@ import numpy as np
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, read_only
 from fastml.core.targets import is_missing
-from fastml.features.repeats import FEWEST_CELLS, array_repeats, byte_repeats
+from fastml.features.repeats import FEWEST_CELLS, array_repeats, string_repeats
 
 MISSING, UNKNOWN = -1, -2
 _MOST_DIRECT_VALUES = 2**12  # Whole numbers below this are their own codes.
@@ -66,6 +66,11 @@ def as_categories(column: Any, name: str) -> Categories:
         categorical = getattr(column, "array", column)
         return _checked(categorical.categories.tolist(), categorical.codes, name)
     if hasattr(column, "to_arrow") and str(dtype) != "Object":  # Polars
+        if str(dtype) == "String" and len(column) >= FEWEST_CELLS and hasattr(column, "__arrow_c_stream__"):
+            import pyarrow as pa
+
+            if repeats := string_repeats(pa.chunked_array(column)):  # Unlike `to_arrow`, this copies nothing.
+                return Categories(*repeats)
         column = column.to_arrow()
     elif getattr(dtype, "storage", None) == "pyarrow":  # pandas, which has loaded pyarrow
         column = sys.modules["pyarrow"].array(column)
@@ -79,9 +84,8 @@ def as_categories(column: Any, name: str) -> Categories:
 def _from_arrow(column: Any, name: str) -> Categories:
     import pyarrow as pa
 
-    is_text = column.type in (pa.string(), pa.large_string())
-    if is_text and len(column) >= FEWEST_CELLS and (found := _from_repeated_strings(column)) is not None:
-        return found
+    if len(column) >= FEWEST_CELLS and (repeats := string_repeats(column)):
+        return Categories(*repeats)
     column.validate(full=True)  # Arrow builds arrays from any buffers, and its own kernels trust them.
     if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
         return _from_objects(column.to_pylist(), name)
@@ -92,27 +96,6 @@ def _from_arrow(column: Any, name: str) -> Categories:
     # Arrow's own conversion to NumPy would import pandas.
     raw = np.frombuffer(codes.buffers()[1] or b"", np.int32, len(codes), 4 * codes.offset)
     return _checked(encoded.dictionary.to_pylist(), raw, name)
-
-
-def _from_repeated_strings(column: Any) -> Categories | None:
-    """Several times faster than Arrow's own encoding, which is left the columns with many values, and the faulty."""
-    column.validate()
-    if hasattr(column, "chunks"):
-        if column.type != "large_string" and column.nbytes >= 2**31:
-            return None
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    validity, ends, content = (np.frombuffer(buffer or b"", np.uint8) for buffer in column.buffers())
-    start, stop, width = column.offset, column.offset + len(column), 8 if column.type == "large_string" else 4
-    offsets = ends[start * width : (stop + 1) * width].view(f"i{width}")
-    if (repeats := byte_repeats(offsets, content)) is None:
-        return None
-    firsts, codes = repeats
-    if column.null_count:
-        codes |= np.unpackbits(validity, count=stop, bitorder="little")[start:].view(np.int8) - 1
-    try:
-        return Categories([content[offsets[row] : offsets[row + 1]].tobytes().decode() for row in firsts], codes)
-    except UnicodeError:
-        return None
 
 
 def _from_array(cells: Array, name: str) -> Categories:

@@ -13,6 +13,7 @@ from fastml.core.memory import Array, read_only
 FEWEST_CELLS = 2**15  # Fewer would not repay the loading of a kernel.
 MOST_KINDS = 2**12
 _SLOT_BITS = 14
+_VIEW = np.dtype([("length", np.uint32), ("inline", np.uint8, 12)])  # Arrow's view of a string of up to 12 bytes.
 _SPREAD, _LONG = uint64(0x9E3779B97F4A7C15), uint64(2**63)
 
 
@@ -26,6 +27,18 @@ class WordCells(NamedTuple):
 
     def same_cell(self, i: uint64, j: uint64, mark: uint64) -> bool:
         return True
+
+
+class PairCells(NamedTuple):
+    """Cells of two words each."""
+
+    words: Array
+
+    def fingerprint(self, i: uint64) -> uint64:
+        return self.words[i + i] * _SPREAD + self.words[i + i + uint64(1)]
+
+    def same_cell(self, i: uint64, j: uint64, mark: uint64) -> bool:
+        return self.words[i + i] == self.words[j + j]  # The fingerprints then vouch for the second words.
 
 
 class ByteCells(NamedTuple):
@@ -79,7 +92,43 @@ def array_repeats(cells: Array) -> tuple[Array, Array] | None:
         return _repeats(WordCells(read_only(addresses.astype(uint64, copy=False))), len(cells))
     if cells.itemsize in (1, 2, 4, 8):
         return _repeats(WordCells(read_only(cells.view(f"u{cells.itemsize}").astype(uint64, copy=False))), len(cells))
+    if cells.itemsize == 16:
+        return _repeats(PairCells(read_only(cells.view(uint64))), len(cells))
     return byte_repeats(np.arange(len(cells) + 1) * cells.itemsize, cells.view(np.uint8))
+
+
+def string_repeats(column: Any) -> tuple[list[str], Array] | None:
+    """The values of an Arrow column of strings and each row's code, which is -1 for a null.
+
+    This is several times faster than Arrow's own encoding, which is left all other columns, and the faulty.
+    """
+    width = {"string": 4, "large_string": 8, "string_view": _VIEW.itemsize}.get(str(column.type))
+    if width is None:
+        return None
+    column.validate()
+    if hasattr(column, "chunks"):
+        if width == 4 and column.nbytes >= 2**31:
+            return None
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    validity, index, *content = (np.frombuffer(buffer or b"", np.uint8) for buffer in column.buffers())
+    start, stop = column.offset, column.offset + len(column)
+    if width == _VIEW.itemsize:
+        views = index[start * width : stop * width].view(_VIEW)
+        if not (repeats := array_repeats(views)) or views["length"][repeats[0]].max() > _VIEW["inline"].itemsize:
+            return None
+        pieces = [view["inline"][: view["length"]] for view in views[repeats[0]]]
+    else:
+        offsets = index[start * width : (stop + 1) * width].view(f"i{width}")
+        if not (repeats := byte_repeats(offsets, content[0])):
+            return None
+        pieces = [content[0][offsets[row] : offsets[row + 1]] for row in repeats[0]]
+    codes = repeats[1]
+    if column.null_count:
+        codes |= np.unpackbits(validity, count=stop, bitorder="little")[start:].view(np.int8) - 1
+    try:
+        return [piece.tobytes().decode() for piece in pieces], codes
+    except UnicodeError:
+        return None
 
 
 def byte_repeats(offsets: Array, content: Array) -> tuple[Array, Array] | None:
@@ -89,7 +138,7 @@ def byte_repeats(offsets: Array, content: Array) -> tuple[Array, Array] | None:
     return _repeats(ByteCells(read_only(offsets), read_only(content)), len(offsets) - 1)
 
 
-def _repeats(cells: WordCells | ByteCells, n_rows: int) -> tuple[Array, Array] | None:
+def _repeats(cells: WordCells | PairCells | ByteCells, n_rows: int) -> tuple[Array, Array] | None:
     marks, firsts, kinds = np.empty(MOST_KINDS, uint64), np.empty(MOST_KINDS, uint64), np.empty(n_rows, np.int16)
     n_kinds = _number(cells, np.full(2**_SLOT_BITS, MOST_KINDS, np.uint16), marks, firsts, kinds)
     return None if n_kinds > MOST_KINDS else (firsts[:n_kinds].astype(np.intp), kinds)

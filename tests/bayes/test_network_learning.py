@@ -165,6 +165,11 @@ def test_a_failed_fit_leaves_the_network_as_it_was():
     assert network.tables_["rating"]["c", 1] == 0.5
 
 
+def test_labels_are_not_ignored():
+    with pytest.raises(ValueError, match="takes no y"):
+        BayesianNetwork(FILMS, states={"genre": 2}).fit({"rating": RATINGS["rating"]}, RATINGS["genre"])
+
+
 def test_held_out_rows_choose_the_smoothing():
     network = random_network(0, sizes=(4,))
     rows = pd.DataFrame(network.sample(100, random_state=0))

@@ -31,12 +31,13 @@ def assert_holds(column, cells):
         lambda cells: np.repeat(np.array(cells, object), 2)[::2],
         lambda cells: pa.array(["other"] * 3 + cells, pa.large_string())[3:],
         lambda cells: pa.chunked_array([cells[:9], cells[9:]], pa.large_string()),
+        lambda cells: pa.array(["other", *cells], pa.string_view())[1:],
         pa.array,
         pd.Series,
         pl.Series,
     ],
 )
-@pytest.mark.parametrize("values", [WORDS, [*WORDS, None]], ids=["whole", "gaps"])
+@pytest.mark.parametrize("values", [WORDS, [*WORDS, None], [*WORDS[:17], None]], ids=["whole", "gaps", "short"])
 def test_long_columns_of_strings(container, values):
     assert_holds(container(long_list(values)), long_list(values))
 
@@ -46,6 +47,7 @@ def test_long_columns_of_strings(container, values):
     [
         (WORDS, str),
         (["a", "b"], str),
+        (["abcd", "abce", "bbcd"], str),
         ([b"abc", b"a"], bytes),
         ([True, False], bool),
         ([-1, 7, 2**40], int),
