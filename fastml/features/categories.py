@@ -13,6 +13,7 @@ import numpy as np
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, read_only
 from fastml.core.targets import is_missing
+from fastml.features.repeats import FEWEST_CELLS, array_repeats, string_repeats
 
 MISSING, UNKNOWN = -1, -2
 _MOST_DIRECT_VALUES = 2**12  # Whole numbers below this are their own codes.
@@ -65,19 +66,26 @@ def as_categories(column: Any, name: str) -> Categories:
         categorical = getattr(column, "array", column)
         return _checked(categorical.categories.tolist(), categorical.codes, name)
     if hasattr(column, "to_arrow") and str(dtype) != "Object":  # Polars
+        if str(dtype) == "String" and len(column) >= FEWEST_CELLS and hasattr(column, "__arrow_c_stream__"):
+            import pyarrow as pa
+
+            if repeats := string_repeats(pa.chunked_array(column)):  # Unlike `to_arrow`, this copies nothing.
+                return Categories(*repeats)
         column = column.to_arrow()
     elif getattr(dtype, "storage", None) == "pyarrow":  # pandas, which has loaded pyarrow
         column = sys.modules["pyarrow"].array(column)
     if hasattr(column, "to_pylist"):
         return _from_arrow(column, name)
-    if isinstance(dtype, np.dtype) and dtype.kind in "iufmM" and not np.ma.isMaskedArray(column):
-        return _from_numbers(np.asarray(column), name)
-    return _from_objects(column.tolist() if hasattr(column, "tolist") else column, name)
+    if np.ma.isMaskedArray(column) or not isinstance(dtype, np.dtype):
+        return _from_objects(column.tolist() if hasattr(column, "tolist") else column, name)
+    return _from_array(np.asarray(column), name)
 
 
 def _from_arrow(column: Any, name: str) -> Categories:
     import pyarrow as pa
 
+    if len(column) >= FEWEST_CELLS and (repeats := string_repeats(column)):
+        return Categories(*repeats)
     column.validate(full=True)  # Arrow builds arrays from any buffers, and its own kernels trust them.
     if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
         return _from_objects(column.to_pylist(), name)
@@ -90,14 +98,17 @@ def _from_arrow(column: Any, name: str) -> Categories:
     return _checked(encoded.dictionary.to_pylist(), raw, name)
 
 
-def _from_numbers(numbers: Array, name: str) -> Categories:
-    if (
-        numbers.dtype.kind in "iu"
-        and len(numbers)
-        and 0 <= numbers.min() <= (top := numbers.max()) < _MOST_DIRECT_VALUES
-    ):
-        return Categories(list(range(int(top) + 1)), numbers.astype(np.int16))
-    values, codes = np.unique(numbers, return_inverse=True)
+def _from_array(cells: Array, name: str) -> Categories:
+    if cells.dtype.kind in "iu" and len(cells) and 0 <= cells.min() <= (top := cells.max()) < _MOST_DIRECT_VALUES:
+        return Categories(list(range(int(top) + 1)), cells.astype(np.int16))
+    if len(cells) >= FEWEST_CELLS and cells.dtype.kind in "biufmMOSU" and (repeats := array_repeats(cells)):
+        firsts, kinds = repeats
+        few = _from_array(cells[firsts], name)  # Several kinds may be one value, such as equal strings.
+        is_in_step = np.array_equal(few.codes, np.arange(len(few)))
+        return Categories(few.values, kinds if is_in_step else few.codes.astype(np.int16).take(kinds))
+    if cells.dtype.kind not in "iufmM":
+        return _from_objects(cells.tolist(), name)
+    values, codes = np.unique(cells, return_inverse=True)
     return _checked((values.astype("M8[us]") if values.dtype.kind == "M" else values).tolist(), codes, name)
 
 

@@ -1,0 +1,143 @@
+"""Variable elimination on many rows: a plan that is made once, and the threads and memory that run it."""
+
+import math
+from collections.abc import Collection, Sequence
+from itertools import accumulate, chain, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from fastml.bayes.buckets import AXIS, FACTOR, EliminationPlan, RowBuckets, empty_buckets
+from fastml.bayes.graph import Graph, cell_bytes
+from fastml.bayes.ordering import MOST_SHARES, elimination_order
+from fastml.bayes.passes import EliminatedRows, FactorCells, advance
+from fastml.core.memory import Array, check_fits, read_only
+from fastml.core.threads import checkpoint, parallel_stream
+
+_WORK_PER_BLOCK, _MOST_BLOCKS = 2**17, 16
+_FIRST_SHARES = 2**12
+_BYTES_PER_SHARE = 16  # Its own, and those of the message's logarithm and belief, which serve two shares or more.
+
+
+class EliminationResult(NamedTuple):
+    log_probabilities: Array  # For each row: of what it observes or, with `maximise`, of its best completion.
+    counts: dict[int, Array]  # For each table, flat: the expected counts or, with `maximise`, the best completions'.
+    posteriors: Array  # For each row: the joint distribution of the targets, flat.
+
+
+class Elimination:
+    """The product of the tables of some `variables`, in rows where only those in `unobserved` may lack a state.
+
+    The order suits a question about `targets`. `n_shares` is the number of cells that a row's steps have at most, or
+    infinity if that passes the `limit` up to which the order is chosen with care.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        sizes: Sequence[int],
+        variables: Sequence[int],
+        unobserved: Collection[int],
+        targets: Sequence[int] = (),
+        limit: int = MOST_SHARES,
+    ) -> None:
+        self._names, self._sizes = graph.names, sizes
+        scopes = [graph.families[variable] for variable in variables]
+        tables = [graph.table_of[variable] for variable in variables]
+        lengths = {table: math.prod([sizes[v] for v in scope]) for table, scope in zip(tables, scopes, strict=True)}
+        ends = list(accumulate(lengths.values(), initial=0))
+        self._spans = {table: slice(*span) for table, span in zip(lengths, pairwise(ends), strict=True)}
+        open_scopes = [[v for v in scope if v in unobserved] for scope in [*scopes, targets]]
+        self.n_shares, order = elimination_order(open_scopes, sizes, limit)
+        self._place = {variable: place for place, variable in enumerate(dict.fromkeys(chain(order, targets, *scopes)))}
+        # The last factor is that of the targets, which each run sets.
+        bases = [self._spans[table].start for table in tables] + ends[-1:]
+        axes = pairwise(accumulate(map(len, [*scopes, ()]), initial=0))
+        self._plan = EliminationPlan(
+            np.array(list(self._place), uint64),
+            np.array([sizes[variable] for variable in self._place], uint64),
+            np.array([(base, *span, 0) for base, span in zip(bases, axes, strict=True)], FACTOR),
+            np.array([axis for scope in scopes for axis in self._axes(scope)], AXIS),
+            ends[-1],
+        )
+
+    def run(
+        self,
+        logs: Sequence[Array],
+        codes: Array,
+        n_threads: int,
+        *,
+        targets: Sequence[int] = (),
+        weights: Array | None = None,
+        maximise: bool = False,
+        best_codes: Array | None = None,
+    ) -> EliminationResult:
+        """`logs` has the logarithms of every table, flat. Counts are made only if there are `weights`."""
+        plan, n_rows = self._with_targets(targets), codes.shape[1]
+        n_posteriors = plan.n_cells - self._plan.n_cells if targets else 0
+        go_back = weights is not None or best_codes is not None or n_posteriors > 0
+        rows = EliminatedRows(
+            read_only(codes),
+            read_only(np.ones(n_rows) if weights is None else weights),
+            np.empty(n_rows),
+            np.empty((n_rows, n_posteriors)),
+            np.empty((0, 0), np.int32) if best_codes is None else best_codes,
+        )
+        factors = np.concatenate([*map(logs.__getitem__, self._spans), np.zeros(plan.n_cells - self._plan.n_cells)])
+        # Each block counts for itself, and the sums are added in order, so that threads do not change the result.
+        work = n_rows * (len(plan.axes) + int(min(self.n_shares, _WORK_PER_BLOCK)))
+        n_blocks = min(n_rows, _MOST_BLOCKS, 1 + work // (_WORK_PER_BLOCK + len(factors)))
+        spans = pairwise(n_rows * block // n_blocks for block in range(n_blocks + 1))
+        n_threads = min(n_threads, n_blocks)
+
+        def count(span: tuple[int, int]) -> Array:
+            (row, stop), n_done, buckets = span, 0, empty_buckets(plan)
+            cells = _cells(factors, 0.0, _FIRST_SHARES)
+            while row < stop:
+                checkpoint()
+                row, n_done, n_steps, n_shares = advance(
+                    plan, rows, buckets, cells, (row, stop), n_done, maximise, go_back
+                )
+                if n_shares:
+                    self._check_room(buckets, n_steps, n_shares, n_threads)
+                    cells = _cells(factors, cells.beliefs[: len(factors)], int(n_shares))
+            return cells.beliefs[: len(factors)].copy()
+
+        counts: Any = sum(parallel_stream(count, spans, n_threads))
+        by_table = {} if weights is None else {table: counts[span] for table, span in self._spans.items()}
+        return EliminationResult(rows.log_probabilities, by_table, rows.posteriors)
+
+    def _axes(self, scope: Sequence[int]) -> list[tuple[int, int]]:
+        axes, stride = [], 1
+        for variable in reversed(scope):
+            axes.append((self._place[variable], stride))
+            stride *= self._sizes[variable]
+        return sorted(axes)
+
+    def _with_targets(self, targets: Sequence[int]) -> EliminationPlan:
+        """The targets get a factor of ones, whose expected counts in a row are their posterior."""
+        variables, sizes, factors, axes, n_cells = self._plan
+        factors, longer = factors.copy(), np.empty(len(axes) + len(targets), AXIS)
+        longer[: len(axes)], longer[len(axes) :], factors["last"][-1] = axes, self._axes(targets), len(longer)
+        return EliminationPlan(variables, sizes, factors, longer, n_cells + math.prod(self._sizes[v] for v in targets))
+
+    def _check_room(self, buckets: RowBuckets, n_steps: int, n_shares: float, n_threads: int) -> None:
+        steps = buckets.steps[:n_steps]
+        messages = buckets.factors[steps["message"]]
+        widths = messages["last"] - messages["first"]
+        name = self._names[self._plan.variables[steps["variable"][widths.argmax()]]]
+        size, n_bytes = cell_bytes(n_shares, _BYTES_PER_SHARE * n_threads)
+        check_fits(
+            n_bytes,
+            f"Eliminating {name!r} joins {widths.max() + 1} unobserved variables. "
+            f"Tables of at least {size}{f' on each of {n_threads} threads' * (n_threads > 1)}",
+            f"Observe more variables, or use fewer edges{' or a lower n_jobs' * (n_threads > 1)}.",
+        )
+
+
+def _cells(logs: Array, beliefs: Array | float, n_shares: int) -> FactorCells:
+    """The factors' cells, with room after them for the messages."""
+    cells = FactorCells(np.empty(len(logs) + n_shares // 2), np.empty(len(logs) + n_shares // 2), np.empty(n_shares))
+    cells.logs[: len(logs)], cells.beliefs[: len(logs)] = logs, beliefs
+    return cells

@@ -1,0 +1,137 @@
+"""Learning a network's tables: by counting where a row observes a whole family, and by EM where it does not."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.bayes.buckets import PRUNED
+from fastml.bayes.counting import count_cells, normalised
+from fastml.bayes.elimination import Elimination
+from fastml.bayes.graph import Graph
+from fastml.bayes.joint import logarithms
+from fastml.bayes.pruning import prune, with_gaps
+from fastml.bayes.states import threads_for_columns
+from fastml.core.memory import Array
+from fastml.core.threads import parallel_map
+from fastml.features.categories import MISSING
+
+_SOFT_ROUNDS_BEFORE_HARD = 10
+
+
+class LearntTables(NamedTuple):
+    tables: list[Array]
+    objectives: list[float]  # After each round.
+    has_converged: bool
+
+
+class TableLearner:
+    """Maximises Σ weight × ln P(row) + smoothing × Σ ln(cell). In `hard` EM a row stands for its best completion.
+
+    Soft EM does not count a variable in a row that observes neither it nor a descendant. The row says nothing about
+    its table, and the counts would only hold that table near its random start. `codes` is overwritten.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        sizes: Sequence[int],
+        codes: Array,
+        weights: Array | None,
+        smoothing: float,
+        hard: bool,
+        n_threads: int,
+    ) -> None:
+        self._graph, self._smoothing, self._hard, self._n_threads = graph, float(smoothing), hard, n_threads
+        self._shapes, gaps = graph.shapes(sizes), with_gaps(codes)
+        self._total_weight = codes.shape[1] if weights is None else float(weights.sum())
+        self._observed = self._count(codes, weights, graph.users)
+        needed = prune(graph, codes) if gaps and not hard else range(len(codes))
+        unobserved = {variable for variable in gaps if MISSING in codes[variable]}
+        self.needs_em, self.has_hidden = bool(unobserved), any(codes[variable].max() < 0 for variable in unobserved)
+        if self.needs_em:
+            is_whole = [unobserved.isdisjoint(family) for family in graph.families]
+            self._settled = self._count(codes, weights, [[v for v in users if is_whole[v]] for users in graph.users])
+            variables = [variable for variable in needed if not is_whole[variable]]
+            self._elimination = Elimination(graph, sizes, variables, unobserved)
+            members = {member for variable in variables for member in graph.families[variable]}
+            self._rows, self._weights = _distinct_rows(codes, weights, {member: sizes[member] for member in members})
+            self._codes = codes if len(self._rows) == codes.shape[1] else codes.take(self._rows, axis=1)
+
+    def by_counting(self) -> LearntTables:
+        tables = [normalised(counts, self._smoothing) for counts in self._observed]
+        return LearntTables(tables, [self._log_score(self._observed, logarithms(tables))], True)
+
+    def by_em(self, start: list[Array] | np.random.Generator, max_iter: int, tol: float | None) -> LearntTables:
+        """From some tables, or from random ones."""
+        tables = start if isinstance(start, list) else self._random_start(start, tol)
+        return self._climb(tables, self._hard, max_iter, tol)
+
+    def _random_start(self, rng: np.random.Generator, tol: float | None) -> list[Array]:
+        """What was observed, plus random counts of about 1, which tell the states of a hidden variable apart.
+
+        A table without parents gets exactly 1, so that no state starts out rare by chance.
+        """
+        tables = [
+            normalised(counts + (rng.exponential(size=counts.shape) if counts.ndim > 1 else 1), 0)
+            for counts in self._observed
+        ]
+        # From random tables hard EM would give some states no row, and never use them again.
+        return self._climb(tables, False, _SOFT_ROUNDS_BEFORE_HARD, tol).tables if self._hard else tables
+
+    def _climb(self, tables: list[Array], hard: bool, max_iter: int, tol: float | None) -> LearntTables:
+        counts, previous = self._expect(tables, hard)
+        objectives = []
+        for _ in range(max_iter):
+            tables = [normalised(table, self._smoothing) for table in counts]
+            counts, objective = self._expect(tables, hard)
+            objectives.append(objective)
+            if tol is not None and objective - previous <= tol * self._total_weight:
+                return LearntTables(tables, objectives, True)
+            previous = objective
+        return LearntTables(tables, objectives, tol is None)
+
+    def _expect(self, tables: list[Array], hard: bool) -> tuple[list[Array], float]:
+        """The counts under some tables, and the tables' objective."""
+        logs = logarithms(tables)
+        result = self._elimination.run(logs, self._codes, self._n_threads, weights=self._weights, maximise=hard)
+        if result.log_probabilities.min() == -math.inf:
+            row = self._rows[result.log_probabilities.argmin()]
+            raise ValueError(f"Row {row} has probability zero under the starting tables. Set warm_start=False.")
+        counts = list(self._settled)
+        for table, expected in result.counts.items():
+            counts[table] = counts[table] + expected.reshape(self._shapes[table])
+        return counts, float(np.sum(self._weights * result.log_probabilities)) + self._log_score(self._settled, logs)
+
+    def _log_score(self, counts: list[Array], logs: list[Array]) -> float:
+        """Σ (count + smoothing) × ln(cell), where 0 × ln 0 is 0."""
+        factors = np.concatenate([table.ravel() for table in counts]) + self._smoothing
+        return float(np.sum(factors * np.where(factors > 0, np.concatenate(logs), 0)))
+
+    def _count(self, codes: Array, weights: Array | None, users: list[list[int]]) -> list[Array]:
+        def count(table: int) -> Array:
+            counts = np.zeros(self._shapes[table])
+            for variable in users[table]:
+                count_cells(codes, self._graph.families[variable], weights, counts)
+            return counts
+
+        return parallel_map(count, range(len(users)), threads_for_columns(codes.shape[1], self._n_threads))
+
+
+def _distinct_rows(codes: Array, weights: Array | None, sizes: dict[int, int]) -> tuple[Array, Array]:
+    """The rows that EM must visit, in order, and their weights.
+
+    Rows that agree in the variables of `sizes` are one, if those are few enough to be read as the digits of a number.
+    """
+    n_rows = codes.shape[1]
+    weights = np.ones(n_rows) if weights is None else weights
+    bases = {variable: size - PRUNED for variable, size in sizes.items() if codes[variable].max() >= 0}
+    if sum(map(math.log2, bases.values())) < 62:
+        keys = np.zeros(n_rows, np.int64)
+        for variable, base in bases.items():
+            keys = keys * base + (codes[variable] - PRUNED)
+        _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
+        weights = np.bincount(firsts[kinds], weights, n_rows)
+    rows = np.flatnonzero(weights)
+    return rows, weights[rows]

@@ -1,0 +1,215 @@
+"""`BayesianNetwork`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.bayes.elimination import EliminationResult
+from fastml.bayes.graph import Graph
+from fastml.bayes.joint import Joint
+from fastml.bayes.learning import LearntTables, TableLearner
+from fastml.bayes.outline import PARENTS, SHARED, STATES, outline, restored, state_of
+from fastml.bayes.states import encode, find_states, read_columns, table_of_rows
+from fastml.bayes.tables import ProbabilityTables, joint_of_tables
+from fastml.core.errors import ConvergenceWarning, counted, warn
+from fastml.core.estimator import Estimator
+from fastml.core.memory import Array, check_fits
+from fastml.core.model_file import State
+from fastml.core.parameters import FLAG, JOBS, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
+from fastml.core.targets import check_weights, is_missing
+from fastml.core.threads import thread_count
+from fastml.features.categories import MISSING
+
+_RUNS_WITH_HIDDEN = 5
+
+
+class BayesianNetwork(Estimator):
+    """Discrete variables in an acyclic graph, each with a table of its probabilities given its `parents`.
+
+    X is a data frame, a dict of columns or a list of dicts. None is unobserved, and a variable without a column is
+    hidden. Tables are learnt by counting, and by EM where something is unobserved.
+
+    Args:
+        parents: For each variable, a list of its parents. None makes each column an independent variable.
+        states: For some variables, a list of their states or a number of them. The others have those that occur.
+        shared: Lists of variables that use one table.
+        smoothing: What is added to every count. 0 is maximum likelihood.
+        em: "soft" counts every completion of a row by its probability, and "hard" only the best.
+        max_iter: The most rounds of EM.
+        tol: Stop once a round adds no more than this to the objective, for each row. None runs all rounds.
+        n_init: Runs of EM from random starts, of which the best is kept. "auto" is 5 with a hidden variable, or else 1.
+        warm_start: Start EM from the tables that the network has.
+        random_state: Seeds the starts.
+        n_jobs: Threads. None is every core.
+
+    Attributes:
+        tables_, states_: Those of each variable.
+        objectives_: The log-likelihood plus the smoothing's term, after each round. Counting is one round.
+        n_iter_: Their number.
+
+    >>> net = BayesianNetwork({"genre": [], "rating": ["genre"]}, states={"rating": [1, 2, 3, 4, 5]}, smoothing=1)
+    >>> net = net.fit({"genre": ["d", "d", "d", "c", "c"], "rating": [4, 4, 5, 1, 5]})
+    >>> {rating: round(p, 3) for rating, p in net.query("rating", given={"genre": "d"}).items()}
+    {1: 0.125, 2: 0.125, 3: 0.125, 4: 0.375, 5: 0.25}
+    >>> net.most_probable(given={"rating": 1})
+    {'genre': 'c'}
+    """
+
+    parents: Mapping[Any, Sequence[Any]] | None = parameter(None, NONE | PARENTS, positional=True)
+    states: Mapping[Any, Sequence[Any] | int] | None = parameter(None, NONE | STATES)
+    shared: Sequence[Sequence[Any]] | None = parameter(None, NONE | SHARED)
+    smoothing: float = parameter(0.0, NOT_NEGATIVE)
+    em: str = parameter("soft", one_of("soft", "hard"))
+    max_iter: int = parameter(1000, whole(1))
+    tol: float | None = parameter(1e-6, NONE | NOT_NEGATIVE)
+    n_init: int | str = parameter("auto", one_of("auto") | whole(1))
+    warm_start: bool = parameter(False, FLAG)
+    random_state: Seed = parameter(0, SEED)
+    n_jobs: int | None = parameter(None, JOBS)
+
+    @classmethod
+    def from_tables(cls, parents: Mapping[Any, Sequence[Any]], tables: Mapping[Any, Any], **params: Any) -> Self:
+        """A network that is ready for use, with the given table for each variable.
+
+        A row is a dict from states to probabilities or, if `states` has them, a list. A table is one row, or a dict of
+        rows by the parent's state or by a tuple of the parents' states, or an array with an axis for each parent.
+        """
+        network = cls(parents, **params)
+        network._check_params()
+        Rule("a dict from variables to tables", lambda x: isinstance(x, Mapping)).check("tables", tables)
+        network._keep(joint_of_tables(Graph(parents, network.shared), network.states or {}, tables), [])
+        return network.set_params(states={name: list(states) for name, states in network.states_.items()})
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn every table. `y` must be None."""
+        self._check_params()
+        _check_no_labels(y)
+        n_threads = thread_count(self.n_jobs)
+        graph = Graph(dict.fromkeys(table_of_rows(X), ()) if self.parents is None else self.parents, self.shared)
+        columns = read_columns(graph, X, n_threads)
+        start = self._joint if self.warm_start and self.__sklearn_is_fitted__() else None
+        states = find_states(graph, {**(self.states_ if start else {}), **(self.states or {})}, columns)
+        if start and outline(start.graph, start.states) != outline(graph, states):
+            raise ValueError("warm_start needs the parents, states and shared tables that the network has now.")
+        codes = encode(graph, states, columns, n_threads)
+        weights = None if sample_weight is None else np.array(check_weights(sample_weight, codes.shape[1]))
+        sizes, hard = list(map(len, states)), self.em == "hard"
+        learner = TableLearner(graph, sizes, codes, weights, self.smoothing, hard, n_threads)
+        learnt = self._by_em(learner, start) if learner.needs_em else learner.by_counting()
+        self._keep(Joint(graph, states, learnt.tables), learnt.objectives)
+        return self
+
+    def query(self, variable: Any, given: Mapping[Any, Any] | None = None) -> dict[Any, float]:
+        """P(variable | given), by state. For a list of variables the keys are tuples of states."""
+        targets, is_joint = self._targets(variable)
+        answer = _possible(self._joint.posteriors(self._evidence(given), targets, 1), given).posteriors[0]
+        states = [self._joint.states[target].values for target in targets]
+        return dict(zip(product(*states) if is_joint else states[0], answer.tolist(), strict=True))
+
+    def most_probable(self, given: Mapping[Any, Any] | None = None) -> dict[Any, Any]:
+        """The states of all the other variables that together are the most probable."""
+        codes = self._evidence(given)
+        _possible(self._joint.complete(codes, 1), given)
+        observed = {name for name, state in dict({} if given is None else given).items() if not is_missing(state)}
+        found = zip(self._joint.graph.names, self._joint.states, codes[:, 0], strict=True)
+        return {name: states.values[code] for name, states, code in found if name not in observed}
+
+    def posteriors(self, X: Any, variable: Any) -> Array:
+        """`query` with each row as the evidence: an array with an axis for the rows and one for each variable."""
+        targets, _ = self._targets(variable)
+        result = _possible(self._joint.posteriors(self._encode(X), targets, thread_count(self.n_jobs)))
+        return result.posteriors.reshape(-1, *(self._joint.sizes[target] for target in targets))
+
+    def impute(self, X: Any) -> dict[Any, Array]:
+        """A column for every variable, in which `most_probable` has filled each row's gaps."""
+        codes = self._encode(X)
+        _possible(self._joint.complete(codes, thread_count(self.n_jobs)))
+        return self._decode(codes)
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> dict[Any, Array]:
+        """Independent rows, as a dict of columns. Without `random_state`, each call gives others."""
+        self._check_fitted()
+        whole(0).check("n_samples", n_samples)
+        SEED.check("random_state", random_state)
+        check_fits(12 * int(n_samples) * len(self.states_), counted(n_samples, "row"), "Sample fewer at a time.")
+        return self._decode(self._joint.sample(int(n_samples), np.random.default_rng(draw_seed(random_state))))
+
+    def score_samples(self, X: Any) -> Array:
+        """The natural logarithm of the probability of what each row observes."""
+        codes = self._encode(X)
+        return self._joint.log_probabilities(codes, thread_count(self.n_jobs))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-likelihood of a row."""
+        _check_no_labels(y)
+        scores = self.score_samples(X)
+        weights = check_weights(sample_weight, len(scores))
+        return float(np.average(scores[weights > 0], weights=weights[weights > 0]))
+
+    def _by_em(self, learner: TableLearner, start: Joint | None) -> LearntTables:
+        n_runs = (_RUNS_WITH_HIDDEN if learner.has_hidden else 1) if self.n_init == "auto" else int(self.n_init)
+        origin = start.tables if start else np.random.default_rng(draw_seed(self.random_state))
+        runs = (learner.by_em(origin, self.max_iter, self.tol) for _ in range(1 if start else n_runs))
+        best = max(runs, key=lambda run: run.objectives[-1])
+        if not best.has_converged:
+            warn(ConvergenceWarning, f"EM was still gaining after {counted(self.max_iter, 'round')}. Raise max_iter.")
+        return best
+
+    def _keep(self, joint: Joint, objectives: list[float]) -> None:
+        self._joint, self.tables_ = joint, ProbabilityTables(joint)
+        lists = {states: list(states.values) for states in set(joint.states)}
+        self.states_ = {name: lists[states] for name, states in zip(joint.graph.names, joint.states, strict=True)}
+        self.objectives_, self.n_iter_ = np.array(objectives, np.float64), len(objectives)
+
+    def _targets(self, variable: Any) -> tuple[list[int], bool]:
+        self._check_fitted()
+        is_joint = isinstance(variable, list | tuple) and variable not in self._joint.graph
+        targets = list(map(self._joint.graph.number, variable if is_joint else [variable]))
+        if not 0 < len(set(targets)) == len(targets):
+            raise ValueError(f"Ask for at least one variable, and for each only once, not for {variable!r:.200}.")
+        return targets, is_joint
+
+    def _evidence(self, given: Mapping[Any, Any] | None) -> Array:
+        self._check_fitted()
+        if given is not None and not hasattr(given, "items"):
+            raise ValueError(f"given must be a dict from variables to states, not {given!r:.60}.")
+        codes = [MISSING if size > 1 else 0 for size in self._joint.sizes]
+        for name, state in () if given is None else given.items():
+            variable = self._joint.graph.number(name)
+            if not is_missing(state):
+                codes[variable] = self._joint.states[variable].code(state, name)
+        return np.array(codes, np.int32).reshape(-1, 1)
+
+    def _encode(self, X: Any) -> Array:
+        self._check_fitted()
+        graph, n_threads = self._joint.graph, thread_count(self.n_jobs)
+        return encode(graph, self._joint.states, read_columns(graph, X, n_threads), n_threads)
+
+    def _decode(self, codes: Array) -> dict[Any, Array]:
+        columns = zip(self._joint.graph.names, self._joint.states, codes, strict=True)
+        return {name: states.column(column) for name, states, column in columns}
+
+    def _state(self) -> dict[str, Any]:
+        return state_of(self._joint) | {"objectives": self.objectives_}
+
+    def _restore(self, state: State) -> None:
+        self._keep(restored(state), state.array("objectives", (None,), np.float64).tolist())
+
+
+def _check_no_labels(y: Any) -> None:
+    if y is not None:
+        raise ValueError("A network takes no y. Make the labels one of its variables, and a column of X.")
+
+
+def _possible(result: EliminationResult, given: Mapping[Any, Any] | None = None) -> EliminationResult:
+    row = result.log_probabilities.argmin()
+    if result.log_probabilities[row] == -math.inf:
+        evidence = f"in row {row}" if given is None else f"{dict(given)!r:.200}"
+        raise ValueError(
+            f"The evidence {evidence} has probability zero, so nothing follows from it. "
+            "Tables that are fitted with smoothing above 0 rule nothing out."
+        )
+    return result
