@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _MODULE_OF = {
+    "BayesianNetwork": "bayes.network",
     "BayesianRidge": "linear.bayesian",
     "CategoricalNB": "bayes.categorical",
     "ConvergenceWarning": "core.errors",
@@ -52,6 +53,7 @@ _MODULE_OF = {
     "load": "core.model_file",
     "pairwise_distances": "pairwise.distances",
     "pairwise_kernels": "pairwise.kernels",
+    "read_bif": "bayes.bif",
     "read_svmlight": "io.svmlight_reader",
     "string_kernel": "pairwise.strings",
     "train_test_split": "evaluation.split",
@@ -63,9 +65,11 @@ _MODULE_OF = {
 if TYPE_CHECKING:
     from fastml.baselines.majority import MajorityClassifier as MajorityClassifier
     from fastml.baselines.rote import RoteClassifier as RoteClassifier
+    from fastml.bayes.bif import read_bif as read_bif
     from fastml.bayes.categorical import CategoricalNB as CategoricalNB
     from fastml.bayes.gaussian import GaussianNB as GaussianNB
     from fastml.bayes.multinomial import MultinomialNB as MultinomialNB
+    from fastml.bayes.network import BayesianNetwork as BayesianNetwork
     from fastml.cluster.kmeans import KMeans as KMeans
     from fastml.core.errors import ConvergenceWarning as ConvergenceWarning
     from fastml.core.errors import ModelFileError as ModelFileError

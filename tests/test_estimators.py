@@ -30,7 +30,9 @@ from tests.text.corpus import corpus
 # Large enough to be cut into blocks and groups for threads.
 ROWS, CODES = wide_rows(2000, 15_000, n_classes=20, dtype=np.float32)
 TEXTS, LABELS = corpus(3000, n_classes=20, length=200)
+NETWORK = {"parents": {"z": [], **{i: ["z"] for i in range(8)}}, "states": {"z": 3}, "max_iter": 3, "tol": None}
 CASES = {
+    "BayesianNetwork": (NETWORK, [dict(enumerate(text[:8])) for text in TEXTS], None),
     "BayesianRidge": ({}, ROWS[:700], CODES[:700] * 0.5),
     "CategoricalNB": ({}, [(label, text[:2]) for label, text in zip(LABELS, TEXTS, strict=True)], LABELS),
     "DictVectorizer": ({}, [{"size": i, "kind": label} for i, label in enumerate(LABELS)], None),
@@ -74,7 +76,7 @@ SMALL.data *= np.linspace(0.9, 1.1, SMALL.nnz)  # Or rows that share nothing wou
 
 
 def outputs(model, X):
-    methods = "predict_proba", "decision_function", "predict", "transform", "kneighbors"
+    methods = "predict_proba", "decision_function", "predict", "transform", "kneighbors", "score_samples"
     result = getattr(model, next(name for name in methods if hasattr(model, name)))(X)
     if isinstance(result, tuple):
         return np.hstack(result)

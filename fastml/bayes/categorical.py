@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml.bayes.counting import count_cells, normalised
-from fastml.bayes.naive import LabelBatch, DiscreteNaiveBayes, restored_counts, restored_smoothing
+from fastml.bayes.naive import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
 from fastml.core.fitted_rows import TableEstimator
 from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.bayes.naive import MOST_COUNT, LabelBatch, DiscreteNaiveBayes, restored_counts, restored_smoothing
+from fastml.bayes.naive import MOST_COUNT, DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
 from fastml.bayes.unlabelled import WordEM
 from fastml.bayes.word_table import WordTable, add_words, zero_counts
 from fastml.core.checks import check_columns, check_rows, column_names

@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from fastml.cli.models import spellings_of, task_of
-from fastml.cli.output import escaped
+from fastml.core.display import escaped
 from fastml.core.labels import owners
 from fastml.core.memory import Array
 from fastml.pipeline.classifier import ranked_codes, top_codes

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from fastml.cli import options
-from fastml.cli.output import note, show, table
+from fastml.cli.output import note, show
+from fastml.core.display import table
 from fastml.core.errors import counted
 
 

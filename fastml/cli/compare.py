@@ -7,7 +7,8 @@ import click
 
 from fastml.cli import options
 from fastml.cli.learners import BASELINE, DEFAULT, LEARNERS, learner_name, text_classifier
-from fastml.cli.output import escaped, file_size, show
+from fastml.cli.output import file_size, show
+from fastml.core.display import escaped
 from fastml.core.errors import counted
 
 _USUAL_LIMIT = 60

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from fastml.cli import options
-from fastml.cli.output import escaped, note, show, table
+from fastml.cli.output import note, show
+from fastml.core.display import escaped, table
 
 _MOST_FOR, _MOST_AGAINST = 10, 5
 

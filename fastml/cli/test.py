@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fastml.cli import options
-from fastml.cli.output import TITLES, figure, note, show, table
+from fastml.cli.output import TITLES, figure, note, show
+from fastml.core.display import table
 from fastml.core.errors import counted
 from fastml.core.progress import progress_bar
 

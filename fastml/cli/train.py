@@ -12,7 +12,8 @@ import click
 import fastml
 from fastml.cli import options
 from fastml.cli.learners import DEFAULT, LEARNERS, learner_name, text_classifier
-from fastml.cli.output import TITLES, escaped, figure, file_size, show, table
+from fastml.cli.output import TITLES, figure, file_size, show
+from fastml.core.display import escaped, table
 from fastml.core.errors import counted
 
 _TEXT_OPTIONS = "text", "category", "label", "weight", "char_ngrams", "word_shapes"

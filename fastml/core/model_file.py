@@ -67,7 +67,7 @@ def _encode(value: Any, name: str, arrays: list[Array]) -> Any:
         raise ValueError(f"Cannot save {name}: it holds {value}, and a model file's numbers are finite.")
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         items = [_encode(item, name, arrays) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, Mapping):

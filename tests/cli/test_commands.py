@@ -5,7 +5,7 @@ import pytest
 
 import fastml
 from fastml.cli.docstrings import PACKAGES, split_docstrings
-from fastml.cli.output import table
+from fastml.core.display import table
 
 COLUMNS = ("--text", "body", "--label", "topic")
 
