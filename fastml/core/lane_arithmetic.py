@@ -1,0 +1,68 @@
+"""More arithmetic on the values of `lanes`, for recurrences over rows that are only a few registers long."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+
+from fastml.core.lanes import _I32, _broadcast, _intrinsic
+
+
+@_intrinsic
+def plus(_: Any, vector: Any, scalar: Any) -> Any:
+    """vector + scalar"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(args[0], _broadcast(context, builder, args[1], scalar, vector))
+
+    return vector(vector, scalar), emit
+
+
+@_intrinsic
+def times(_: Any, left: Any, right: Any) -> Any:
+    """left * right, in each lane."""
+    return left(left, right), lambda _, builder, __, args: builder.fmul(*args)
+
+
+def _higher(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+@_intrinsic
+def higher(_: Any, left: Any, right: Any) -> Any:
+    """max(left, right), in each lane."""
+    return left(left, right), lambda _, builder, __, args: _higher(builder, *args)
+
+
+@_intrinsic
+def where_positive(_: Any, test: Any, vector: Any) -> Any:
+    """`vector` in the lanes where `test` is above 0, and 0 in the others."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero = ir.Constant(args[0].type, None)
+        return builder.select(builder.fcmp_ordered(">", args[0], zero), args[1], zero)
+
+    return vector(test, vector), emit
+
+
+def _fold(vector: Any, combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """An intrinsic that halves a vector of 2, 4, 8 or 16 lanes until one is left."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value, width = args[0], vector.width
+        while width := width // 2:
+            halves = (ir.Constant(ir.VectorType(_I32, width), list(range(k, k + width))) for k in (0, width))
+            value = combine(builder, *[builder.shuffle_vector(value, value, half) for half in halves])
+        return builder.extract_element(value, _I32(0))
+
+    return vector.dtype(vector), emit
+
+
+@_intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    return _fold(vector, ir.IRBuilder.fadd)
+
+
+@_intrinsic
+def lane_max(_: Any, vector: Any) -> Any:
+    return _fold(vector, _higher)

@@ -1,0 +1,1 @@
+"""Models of sequences: the hidden Markov model, the perceptron tagger and Brown's word classes."""

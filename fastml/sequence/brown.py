@@ -1,0 +1,93 @@
+"""`BrownClustering`"""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.core.errors import counted
+from fastml.core.estimator import Estimator
+from fastml.core.model_file import State
+from fastml.core.parameters import parameter, whole
+from fastml.sequence.exchange import exchange
+from fastml.sequence.merging import greedy_classes, tree_paths
+from fastml.sequence.neighbours import class_pairs, count_pairs, mutual_information, word_graph
+from fastml.sequence.sequences import in_pieces
+from fastml.sequence.words import as_words
+
+MAX_CLUSTERS = 4096
+
+
+class BrownClustering(Estimator):
+    """Classes of words, chosen so that the classes of neighbours share the most information, in a binary tree.
+
+    X is a list of texts, which are cut into case-folded tokens, or a list of lists of tokens, which stay as they are.
+
+    Args:
+        n_clusters: The number of classes, if there are as many words.
+        min_count: Leave out the words that occur less often.
+        max_iter: The most passes that move each word to its best class, after the greedy merges.
+
+    Attributes:
+        paths_: For each word, from the commonest, the way from the root to its class, such as "0110".
+        clusters_: For each path, in order, its words from the commonest.
+        mutual_information_: What the classes of two neighbours share, in nats.
+        n_iter_: The passes that were made. They end early if no word moves.
+
+    >>> model = BrownClustering(2).fit(["the cat", "the dog", "a cat", "a dog"])
+    >>> sorted(model.clusters_.values())
+    [['a', 'the'], ['cat', 'dog']]
+    """
+
+    n_clusters: int = parameter(200, whole(2, MAX_CLUSTERS), positional=True)
+    min_count: int = parameter(1, whole(1))
+    max_iter: int = parameter(5, whole(0))
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Group the words."""
+        self._check_params()
+        tokens = as_words(X)
+        words = tokens.cells.distinct()
+        counts = np.bincount(tokens.cells.among(words) + 1, minlength=len(words) + 1)[1:]
+        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= self.min_count)]
+        words = [words[place] for place in order.tolist()]
+        if len(words) < 2:
+            raise ValueError(
+                f"Clustering needs two words, but X has {len(words)} with at least "
+                f"{counted(self.min_count, 'occurrence')}."
+            )
+        pairs = count_pairs(tokens.cells.among(words), tokens.offsets, len(words))
+        if not pairs.nnz:
+            raise ValueError("No text has two words side by side. For one list of tokens, pass [tokens].")
+        graph, counts = word_graph(pairs), counts[order]
+        classes = greedy_classes(graph, counts, min(int(self.n_clusters), len(words)))
+        n_passes = exchange(graph, classes, class_pairs(pairs, classes), int(self.max_iter))
+        table = class_pairs(pairs, classes)
+        paths = np.array(tree_paths(word_graph(table), np.bincount(classes, counts).astype(counts.dtype)), object)
+        return self._keep(dict(zip(words, paths[classes], strict=True)), mutual_information(table), n_passes)
+
+    def predict(self, X: Any) -> list[list[int]]:
+        """For each token, the position of its class in `clusters_`, or -1 if the word is unknown."""
+        self._check_fitted()
+        tokens, number_of = as_words(X), {path: number for number, path in enumerate(self.clusters_)}
+        numbers = [number_of[self.paths_[word]] if word in self.paths_ else -1 for word in tokens.cells.values]
+        return in_pieces(np.array([*numbers, -1])[tokens.cells.codes].tolist(), tokens.offsets)
+
+    def _keep(self, paths: dict[str, str], information: float, n_passes: int) -> Self:
+        clusters: dict[str, list[str]] = {path: [] for path in sorted(set(paths.values()))}
+        for word, path in paths.items():
+            clusters[path].append(word)
+        self.paths_, self.clusters_, self.mutual_information_, self.n_iter_ = paths, clusters, information, n_passes
+        return self
+
+    def _state(self) -> dict[str, Any]:
+        return {"paths": self.paths_, "mutual_information": self.mutual_information_, "n_iter": self.n_iter_}
+
+    def _restore(self, state: State) -> None:
+        if not are_paths(state["paths"]):
+            raise ValueError("paths has the wrong type")
+        self._keep(state["paths"], state.value("mutual_information", float), state.value("n_iter", int))
+
+
+def are_paths(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(text, str) for pair in value.items() for text in pair)

@@ -1,0 +1,190 @@
+"""`HiddenMarkovModel`"""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.bayes.counting import normalised
+from fastml.core.memory import Array, check_fits, offsets_of, read_only
+from fastml.core.model_file import State
+from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
+from fastml.core.threads import parallel_map
+from fastml.features.categories import in_order
+from fastml.sequence.base import Tagger
+from fastml.sequence.em import Climb, EmProblem
+from fastml.sequence.given_tables import given_tables
+from fastml.sequence.sampling import draw_paths
+from fastml.sequence.sequences import accuracy, as_sequences, as_tags, in_pieces, spelled
+from fastml.sequence.tables import MAX_COUNT, Evidence, MarkovTables, check_table_size, path_counts
+from fastml.sequence.trellis import MAX_STATES, Trellis
+
+_SMOOTHING = Rule(f"a number from 0 to {MAX_COUNT}", lambda x: NOT_NEGATIVE.allows(x) and x <= MAX_COUNT)
+
+
+class HiddenMarkovModel(Tagger):
+    """A chain of hidden states, each of which depends on the one before, and emits one symbol.
+
+    X is a list of sequences of strings, numbers or other hashable symbols. None is a symbol that was not observed.
+
+    Args:
+        n_states: The number of states, for learning without tags.
+        smoothing: What is added to every count.
+        em: "soft" counts every path by its probability, and "hard" only the best.
+        max_iter: The most rounds of EM.
+        tol: Stop once a round adds no more than this to the objective, for each token. None runs all rounds.
+        n_init: Runs of EM from random starts, of which the best is kept.
+        warm_start: Without tags, start EM from the tables that the model has.
+        random_state: Seeds the starts.
+        n_jobs: Threads. None is every core.
+
+    Attributes:
+        states_, symbols_: Lists, in the order of the tables.
+        startprob_, transmat_, emissionprob_: The tables, with a row for each state.
+        objectives_: What EM maximises, before each of its rounds.
+        n_iter_: Their number.
+
+    >>> model = HiddenMarkovModel().fit([["dogs", "bark"], ["birds", "sing"]], [["N", "V"], ["N", "V"]])
+    >>> model.predict([["cats", "sing"]])
+    [['N', 'V']]
+    """
+
+    n_states: int | None = parameter(None, NONE | whole(1, MAX_STATES), positional=True)
+    smoothing: float = parameter(0.001, _SMOOTHING)
+    em: str = parameter("soft", one_of("soft", "hard"))
+    max_iter: int = parameter(100, whole(1))
+    tol: float | None = parameter(1e-6, NONE | NOT_NEGATIVE)
+    n_init: int = parameter(1, whole(1))
+    warm_start: bool = parameter(False, FLAG)
+    random_state: Seed = parameter(0, SEED)
+
+    @classmethod
+    def from_tables(
+        cls, startprob: Any, transmat: Any, emissionprob: Any, *, states: Any = None, symbols: Any = None
+    ) -> Self:
+        """A model with these probabilities. States and symbols are numbered from 0, unless they are listed."""
+        tables = given_tables(startprob, transmat, emissionprob, states, symbols)
+        return cls(len(tables.states))._keep(Climb(tables, []))
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Count along the tags in y. Sequences without tags, for which y is None or holds None, are learnt by EM."""
+        self._check_params()
+        sequences = as_sequences(X)
+        symbols, lengths = sequences.cells.distinct(), np.diff(sequences.offsets)
+        if not symbols:
+            raise ValueError("X holds no symbols.")
+        tags, states = as_tags([None] * len(lengths) if y is None else y, sequences.offsets, may_lack=True)
+        start = self._tables if self.warm_start and not tags and self.__sklearn_is_fitted__() else None
+        names = self._state_names(start.states if start else tags)
+        symbols = in_order([*start.symbols, *symbols]) if start else symbols
+        check_table_size(len(names), len(symbols))
+
+        codes, trellis = sequences.cells.among(symbols), Trellis(sequences.offsets, len(names))
+        tagged = MarkovTables(names, symbols, *path_counts(trellis, states, codes, len(symbols)), float(self.smoothing))
+        if (states >= 0).all():
+            return self._keep(Climb(tagged, []))
+        # The tagged sequences stay as empty ones, so that messages give the right numbers.
+        offsets = offsets_of(states < 0).view(np.int64)[sequences.offsets]
+        problem = EmProblem(tagged, Trellis(offsets, len(names)), codes[states < 0], self.em == "hard", self._threads())
+        starts = self._starts(problem, tagged.without_unseen() if tags else start)
+        climbs = (problem.climb(*tables, int(self.max_iter), self.tol) for tables in starts)
+        return self._keep(max(climbs, key=lambda climb: climb.objectives[-1]))
+
+    def predict(self, X: Any) -> list[list[Any]]:
+        """The most probable path of states, for each sequence."""
+        return self.decode(X)[1]
+
+    def decode(self, X: Any) -> tuple[Array, list[list[Any]]]:
+        """ln p(sequence, its most probable path) for each sequence, and those paths."""
+        evidence = self._evidence(X)
+        states, gains = evidence.best_paths(self._threads())
+        return evidence.trellis.totals(gains), spelled(states, self._tables.states, evidence.trellis.offsets)
+
+    def predict_proba(self, X: Any) -> list[Array]:
+        """For each sequence, a table of its tokens by `states_`, with p(state | the whole sequence)."""
+        evidence = self._evidence(X)
+        trellis, sums = evidence.trellis, evidence.path_sums()
+        check_fits(8 * trellis.n_tokens * trellis.n_states, "The posteriors", "Pass fewer sequences at a time.")
+        out = np.empty((trellis.n_tokens, trellis.n_states))
+
+        def fill(block: range) -> None:
+            for piece, posteriors in sums.posteriors(block):
+                out[piece] = normalised(posteriors[:, : trellis.n_states], 0)  # Rounding adds up along a sequence.
+
+        parallel_map(fill, trellis.blocks(), self._threads())
+        evidence.check_possible(sums.gains)
+        return in_pieces(out, trellis.offsets)
+
+    def score_samples(self, X: Any) -> Array:
+        """ln p(sequence) for each sequence, which is -inf for an impossible one."""
+        evidence = self._evidence(X)
+        sums = evidence.path_sums()
+        parallel_map(sums.forward, evidence.trellis.blocks(), self._threads())
+        return evidence.trellis.totals(sums.gains)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """With tags, the share of tokens whose tag is predicted. Without, the log-likelihood of all sequences."""
+        if y is None:
+            return float(self.score_samples(X).sum())
+        evidence = self._evidence(X)
+        return accuracy(evidence.best_paths(self._threads()).states, self._tables.states, y, evidence.trellis.offsets)
+
+    def sample(
+        self, length: int, n_sequences: int = 1, *, random_state: Seed = None
+    ) -> tuple[list[list[Any]], list[list[Any]]]:
+        """New sequences, and their states. Without `random_state`, each call gives others."""
+        self._check_fitted()
+        whole(0).check("length", length)
+        whole(0).check("n_sequences", n_sequences)
+        SEED.check("random_state", random_state)
+        check_fits(48 * (int(length) + 4) * int(n_sequences), "The sample", "Draw it in parts.")
+        offsets, tables = np.arange(int(n_sequences) + 1) * int(length), self._tables
+        states, symbols = draw_paths(tables, offsets, np.random.default_rng(draw_seed(random_state)))
+        return spelled(symbols, tables.symbols, offsets), spelled(states, tables.states, offsets)
+
+    @property
+    def startprob_(self) -> Array:
+        self._check_fitted()
+        return read_only(self._tables.steps[-1])
+
+    @property
+    def transmat_(self) -> Array:
+        self._check_fitted()
+        return read_only(self._tables.steps[:-1])
+
+    @property
+    def emissionprob_(self) -> Array:
+        self._check_fitted()
+        return read_only(self._tables.emissions)
+
+    def _state_names(self, known: list[Any]) -> list[Any]:
+        if self.n_states is None and not known:
+            raise ValueError("Pass the tags as y, or set n_states to learn without them.")
+        if known and self.n_states not in (None, len(known)):
+            raise ValueError(f"n_states is {self.n_states}, but the tags or the warm start have {len(known):,} states.")
+        return known or list(range(self.n_states or 0))
+
+    def _starts(self, problem: EmProblem, given: MarkovTables | None) -> Iterator[tuple[Array, Array]]:
+        if given:
+            yield given.steps, normalised(given.emissions_of(problem.tagged.symbols).T, 0)
+            return
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        for _ in range(self.n_init):
+            yield problem.random_start(rng)
+
+    def _evidence(self, X: Any) -> Evidence:
+        self._check_fitted()
+        return self._tables.evidence(as_sequences(X))
+
+    def _keep(self, result: Climb) -> Self:
+        self._tables, self.objectives_, self.n_iter_ = result.tables, result.objectives, len(result.objectives)
+        self.states_, self.symbols_ = list(result.tables.states), list(result.tables.symbols)
+        return self
+
+    def _state(self) -> dict[str, Any]:
+        # A start with zeros has the objective -inf under smoothing, and a model file's numbers are finite.
+        return self._tables.state() | {"objectives": [None if x == -np.inf else x for x in self.objectives_]}
+
+    def _restore(self, state: State) -> None:
+        objectives = [-np.inf if x is None else float(x) for x in state.value("objectives", list)]
+        self._keep(Climb(MarkovTables.restored(state), objectives))

@@ -1,0 +1,174 @@
+"""`StructuredPerceptron`"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.core.estimator import clone
+from fastml.core.memory import Array, check_fits, read_only
+from fastml.core.model_file import State
+from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, parameter, whole
+from fastml.core.rows import Csr
+from fastml.core.threads import parallel_map
+from fastml.core.tiles import Tile, multiply
+from fastml.features.counting import stack
+from fastml.features.vocabulary import Vocabulary, document_frequencies
+from fastml.sequence.base import Tagger
+from fastml.sequence.brown import BrownClustering, are_paths
+from fastml.sequence.mistakes import Schedule, TaggerWeights, train
+from fastml.sequence.sequences import accuracy, as_tags, restored_values, spelled
+from fastml.sequence.token_features import FeatureRules, Tokens
+from fastml.sequence.trellis import LANES, Trellis, check_state_count, padded
+from fastml.sequence.viterbi import best_paths
+
+_CLUSTERS = Rule(
+    "a fitted BrownClustering, or a dict from words to paths",
+    lambda x: x.__sklearn_is_fitted__() if isinstance(x, BrownClustering) else are_paths(x),
+)
+_MARGIN = Rule("a number from 0 to 1e9", lambda x: NOT_NEGATIVE.allows(x) and x <= 1e9)
+_TOKENS_IN_A_BLOCK = 2**15
+
+
+@dataclass(frozen=True)
+class _Learnt:
+    rules: FeatureRules
+    is_named: bool
+    tags: list[Any]
+    vocabulary: Vocabulary
+    weights: TaggerWeights
+    n_passes: int
+
+
+class StructuredPerceptron(Tagger):
+    """A tagger that scores each tag by the hashed features of its token and by the tag before, and finds the best path.
+
+    X is a list of sequences of tokens. A token is a word, a dict of features, or a list of the features that are on.
+    The entry "word" of a dict gets the features of a word too.
+
+    Args:
+        max_iter: The passes over the data.
+        margin: How far each true tag must lead before it is left alone. 0 is the plain perceptron.
+        word_features: Use the spelling of each word, and its neighbours.
+        features: A function from a sequence and a position to a dict or list of more features. It cannot be saved.
+        clusters: A fitted `BrownClustering`, or its `paths_`, for the classes of each word and its neighbours.
+        min_df: Drop the features of fewer tokens than this.
+        shuffle: Visit the sequences in a new order in each pass.
+        random_state: Seeds that order.
+        n_jobs: Threads for features and prediction. None is every core.
+
+    Attributes:
+        classes_: The tags.
+        n_iter_: The passes that were made. They end early if one makes no mistake.
+
+    >>> tagger = StructuredPerceptron().fit([["she", "walked"], ["he", "is", "walking"]], [["N", "V"], ["N", "V", "V"]])
+    >>> tagger.predict([["he", "talked"]])
+    [['N', 'V']]
+    """
+
+    max_iter: int = parameter(10, whole(1))
+    margin: float = parameter(20.0, _MARGIN)
+    word_features: bool = parameter(True, FLAG)
+    features: Callable[[Any, int], Any] | None = parameter(None, NONE | Rule("a function", callable))
+    clusters: BrownClustering | Mapping[str, str] | None = parameter(None, NONE | _CLUSTERS)
+    min_df: int = parameter(1, whole(1))
+    shuffle: bool = parameter(True, FLAG)
+    random_state: Seed = parameter(0, SEED)
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn from a list of tags for each sequence."""
+        self._check_params()
+        rules = FeatureRules(bool(self.word_features), self._paths(), self.features)
+        tokens = rules.read(X)
+        tags, codes = as_tags(y, tokens.offsets)
+        if not tags:
+            raise ValueError("X holds no tokens.")
+        if len(tokens.templates) == 1 and not tokens.sources:
+            raise ValueError("The tokens have no features. Keep word_features, or give features or clusters.")
+        check_state_count(len(tags))
+        keys, rows = self._training_rows(tokens)
+        rng = np.random.default_rng(draw_seed(self.random_state)) if self.shuffle else None
+        schedule = Schedule(int(self.max_iter), float(self.margin), rng)
+        mean, n_passes = train(rows, codes, Trellis(tokens.offsets, len(tags)), schedule)
+        is_used = mean.features.any(axis=1)  # Most features never take part in a mistake.
+        weights = TaggerWeights(padded(mean.features[is_used]), mean.steps)
+        return self._keep(_Learnt(rules, tokens.is_named, tags, Vocabulary(keys[is_used]), weights, n_passes))
+
+    def predict(self, X: Any) -> list[list[Any]]:
+        """The tags with the highest score, for each sequence."""
+        codes, offsets = self._decode(X)
+        return spelled(codes, self._learnt.tags, offsets)
+
+    def score(self, X: Any, y: Any) -> float:
+        """The share of tokens whose tag is predicted."""
+        codes, offsets = self._decode(X)
+        return accuracy(codes, self._learnt.tags, y, offsets)
+
+    def _paths(self) -> dict[str, str]:
+        return dict(self.clusters.paths_ if isinstance(self.clusters, BrownClustering) else self.clusters or {})
+
+    def _training_rows(self, tokens: Tokens) -> tuple[Array, Csr]:
+        n_tokens, n_threads = len(tokens.places), self._threads()
+        check_fits(16 * tokens.n_entries(), f"The features of {n_tokens:,} tokens", "Train on fewer sequences.")
+        starts = range(0, n_tokens, _TOKENS_IN_A_BLOCK)
+        blocks = parallel_map(lambda start: tokens.keys(slice(start, start + starts.step)), starts, n_threads)
+        keys, _ = document_frequencies(blocks, int(self.min_df), n_threads)
+        if not len(keys):
+            raise ValueError(f"min_df is {self.min_df:,}, but X has only {n_tokens:,} tokens.")
+        blocks = parallel_map(Vocabulary(keys).look_up, blocks, n_threads)
+        return keys, stack(blocks, n_threads).rows(len(keys))
+
+    def _decode(self, X: Any) -> tuple[Array, Array]:
+        self._check_fitted()
+        learnt = self._learnt
+        tokens, tile = learnt.rules.read(X), Tile(read_only(learnt.weights.features), LANES)
+        if len(tokens.places) and tokens.is_named != learnt.is_named:
+            kinds = "words", "dicts or lists of features"
+            raise ValueError(f"The tokens are {kinds[tokens.is_named]}, but in fit they were {kinds[learnt.is_named]}.")
+
+        def emit(piece: slice) -> Array:
+            return multiply(learnt.vocabulary.look_up(tokens.keys(piece)).rows(len(learnt.vocabulary)), tile)
+
+        trellis = Trellis(tokens.offsets, len(learnt.tags))
+        return best_paths(trellis, learnt.weights.steps, emit, self._threads()).states, tokens.offsets
+
+    def _keep(self, learnt: _Learnt) -> Self:
+        self._learnt, self.n_iter_ = learnt, learnt.n_passes
+        self.classes_ = np.fromiter(learnt.tags, object, len(learnt.tags))
+        return self
+
+    def _state(self) -> dict[str, Any]:
+        learnt = self._learnt
+        features, steps = (table[:, : len(learnt.tags)] for table in learnt.weights)
+        return {
+            "word_features": learnt.rules.of_words,
+            "features": learnt.rules.function,
+            "paths": None if learnt.rules.paths == self._paths() else learnt.rules.paths,  # Seldom held twice.
+            "is_named": learnt.is_named,
+            "tags": learnt.tags,
+            "keys": learnt.vocabulary.keys,
+            "weights": features,
+            "steps": steps,
+            "n_iter": learnt.n_passes,
+        }
+
+    def _restore(self, state: State) -> None:
+        paths = self._paths() if state["paths"] is None else state["paths"]
+        if not are_paths(paths):
+            raise ValueError("paths has the wrong type")
+        tags, keys = restored_values(state.value("tags", list), "tags"), state.array("keys", (None,), np.uint32)
+        check_state_count(len(tags))
+        sizes = {"weights": len(keys), "steps": len(tags) + 1}
+        features, steps = (state.array(name, (size, len(tags)), np.float32) for name, size in sizes.items())
+        weights = TaggerWeights(padded(features), padded(steps, -np.inf))
+        rules, is_named = FeatureRules(state.value("word_features", bool), paths, None), state.value("is_named", bool)
+        self._keep(_Learnt(rules, is_named, tags, Vocabulary(keys), weights, state.value("n_iter", int)))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters, by name. Those of `clusters` are not among them, since it is never fitted again."""
+        return super().get_params(deep=False)
+
+    def __sklearn_clone__(self) -> Self:
+        """Fitted clusters are data, which a clone keeps."""
+        return type(self)(**{name: x if name == "clusters" else clone(x) for name, x in self.get_params().items()})

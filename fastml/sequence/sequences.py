@@ -1,0 +1,121 @@
+"""The door for sequences: lists of lists become one column of codes, and results become lists of lists again."""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from fastml.core.errors import counted
+from fastml.core.memory import Array, offsets_of
+from fastml.features.categories import Categories, as_categories
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Sequence i is the cells from `offsets[i]` up to `offsets[i + 1]`."""
+
+    cells: Categories
+    offsets: Array
+
+
+def as_rows(X: Any, name: str) -> list[Any]:
+    """The items of a list, an array or a column, whatever they are."""
+    if isinstance(X, str | bytes | Mapping | Set) or not isinstance(X, Iterable) or hasattr(X, "columns"):
+        raise ValueError(f"{name} must be a list of sequences, such as [['a', 'b'], ['c']], not {X!r:.60}.")
+    if isinstance(X, np.ndarray):
+        if X.ndim == 2 and X.shape[1] == 1 and len(X) > 1:
+            raise ValueError(f"{name} is a single column, but each row is a sequence. For one sequence, pass {name}.T.")
+        return list(X)
+    convert = getattr(X, "to_pylist", None) or getattr(X, "to_list", None)
+    return convert() if convert else list(X)
+
+
+def offsets_among(rows: list[Any], name: str) -> Array:
+    """Where each sequence starts, once it is checked to be one."""
+    if not set(map(type, rows)) <= {list, tuple}:
+        for number, row in enumerate(rows):
+            if isinstance(row, str | bytes):
+                raise ValueError(
+                    f"Sequence {number} of {name} is the string {row!r:.60}, not a list. Pass text.split() for words, "
+                    "list(text) for characters, or [tokens] for a single sequence."
+                )
+            if isinstance(row, Mapping | Set) or not hasattr(row, "__len__") or getattr(row, "ndim", 1) != 1:
+                raise ValueError(
+                    f"Sequence {number} of {name} must be a list or a 1-D array, not {row!r:.60}. "
+                    "Put a single sequence in a list: [sequence]."
+                )
+    return offsets_of(np.fromiter(map(len, rows), np.int64, len(rows))).view(np.int64)
+
+
+def as_sequences(X: Any, name: str = "X") -> Sequences:
+    """Sequences of hashable values. None and NaN are empty cells."""
+    rows = as_rows(X, name)
+    offsets = offsets_among(rows, name)
+    is_numeric = all(type(row) is np.ndarray and row.dtype == rows[0].dtype and row.dtype.kind in "iuf" for row in rows)
+    cells = np.concatenate(rows) if rows and is_numeric else chain.from_iterable(rows)
+    return Sequences(as_categories(cells, name), offsets)
+
+
+def as_tags(y: Any, offsets: Array, *, may_lack: bool = False) -> tuple[list[Any], Array]:
+    """The distinct tags, and each token's position among them. If `may_lack`, a sequence's tags may be None: -1."""
+    if y is None:
+        raise ValueError("This estimator requires y, with a list of tags for each sequence.")
+    rows, lengths = as_rows(y, "y"), np.diff(offsets)
+    if len(rows) != len(lengths):
+        raise ValueError(f"X has {counted(len(lengths), 'sequence')}, but y has {len(rows):,}.")
+    is_tagged = np.array([row is not None or not may_lack for row in rows], np.bool_)
+    given = as_sequences([row if has else () for row, has in zip(rows, is_tagged.tolist(), strict=True)], "y")
+    n_tags = np.diff(given.offsets)
+    for number in np.flatnonzero(is_tagged & (n_tags != lengths))[:1]:
+        raise ValueError(
+            f"Sequence {number} has {counted(lengths[number], 'token')} in X, but {counted(n_tags[number], 'tag')}."
+        )
+    tags = given.cells.distinct()
+    found = given.cells.among(tags)
+    if (found < 0).any():
+        raise ValueError(f"y has no tag for {place_of(int(found.argmin()), given.offsets)}.")
+    codes = np.full(offsets[-1], -1, np.int32)
+    codes[np.repeat(is_tagged, lengths)] = found
+    return tags, codes
+
+
+def openings(offsets: Array) -> Array:
+    """Whether each token opens a sequence, and then True for the end."""
+    opens = np.zeros(offsets[-1] + 1, np.bool_)
+    opens[offsets] = True
+    return opens
+
+
+def place_of(token: int, offsets: Array) -> str:
+    """For a message."""
+    number = int(np.searchsorted(offsets, token, "right")) - 1
+    return f"position {token - int(offsets[number])} of sequence {number}"
+
+
+def in_pieces(items: Any, offsets: Array) -> list[Any]:
+    return [items[start:stop] for start, stop in pairwise(offsets.tolist())]
+
+
+def spelled(codes: Array, values: Sequence[Any], offsets: Array) -> list[list[Any]]:
+    """The values that the codes stand for, in a list for each sequence."""
+    return in_pieces(np.fromiter(values, object, len(values))[codes].tolist(), offsets)
+
+
+def accuracy(predicted: Array, known: list[Any], y: Any, offsets: Array) -> float:
+    """The share of tokens whose tag in `y` is `known[predicted]`."""
+    tags, codes = as_tags(y, offsets)
+    if not len(codes):
+        raise ValueError("There are no tokens to score.")
+    positions = Categories(tags, codes).among(known)
+    if (positions < 0).all():
+        raise ValueError(f"No tag of y, such as {tags[0]!r}, is among the model's, such as {known[0]!r}.")
+    return float(np.mean(positions == predicted))
+
+
+def restored_values(values: list[Any], name: str) -> list[Any]:
+    """The states, symbols or tags that a model file holds."""
+    if not values or None in values or len(set(values)) != len(values):
+        raise ValueError(f"{name} must be distinct values other than None")
+    return values

@@ -1,0 +1,90 @@
+"""Sweeping sequences forwards and then backwards, in memory and in kernel calls whose size does not depend on theirs.
+
+All sequences lie end to end, and a flag marks the tokens that open one. A *lattice* has a row of numbers for each
+token of a piece, after a row for the token before it. *Steps* has a row for each state that a step can leave, and a
+last row for the step that opens a sequence. All rows are padded to whole lanes.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import TypeAlias
+
+import numpy as np
+from numpy import uint64
+from numpy.typing import DTypeLike
+
+from fastml.core.errors import TooLargeError
+from fastml.core.memory import Array, aligned_zeros, check_fits
+from fastml.core.threads import checkpoint, cut
+from fastml.sequence.sequences import openings
+
+LANES, N_LANES = (0,) * 8, uint64(8)
+MAX_STATES = 4096
+_CELLS_IN_A_PIECE, _STEPS_IN_A_PIECE = 60_000, 2**26  # The cells stay in a core's own cache.
+
+Emitter: TypeAlias = Callable[[slice], Array]  # From some tokens to a new padded row for each.
+
+
+def check_state_count(n_states: int) -> None:
+    if n_states > MAX_STATES:
+        raise TooLargeError(
+            f"There are {n_states:,} tags or states, and the limit is {MAX_STATES:,}. Were X and y swapped?"
+        )
+
+
+def padded_length(n_states: int) -> int:
+    return n_states + -n_states % len(LANES)
+
+
+def padded(table: Array, fill: float = 0) -> Array:
+    out = aligned_zeros((len(table), padded_length(table.shape[1])), table.dtype)
+    out[:, : table.shape[1]], out[:, table.shape[1] :] = table, fill
+    return out
+
+
+class Trellis:
+    """The places at which some sequences can be in each of `n_states`."""
+
+    def __init__(self, offsets: Array, n_states: int) -> None:
+        self.offsets, self.n_tokens, self.n_states = offsets, int(offsets[-1]), n_states
+        self.width, self.opens = padded_length(n_states), openings(offsets)
+        self._piece = min(_CELLS_IN_A_PIECE // self.width, _STEPS_IN_A_PIECE // self.width**2)
+
+    def blocks(self) -> list[range]:
+        """The tokens of runs of whole sequences. A run is one piece, unless a sequence is long."""
+        runs = cut(self.offsets, self._piece * 7 // 8)
+        spans = (range(self.offsets[run.start], self.offsets[run.stop]) for run in runs)
+        return [span for span in spans if span]
+
+    def backwards(
+        self, block: range, dtype: DTypeLike, emit: Emitter, advance: Callable[[slice, Array, Array], None]
+    ) -> Iterator[tuple[slice, Array, Array]]:
+        """Each piece of a block, from last to first, with its emissions and the lattice that `advance` filled.
+
+        The call itself goes all the way forward. It keeps one row for each piece, from which the way back computes
+        that piece again.
+        """
+        pieces = [slice(start, min(start + self._piece, block.stop)) for start in block[:: self._piece]]
+        check_fits(8 * len(pieces) * self.width, f"A sequence of {len(block):,} tokens", "Cut it into parts.")
+        entries = np.zeros((len(pieces) + 1, self.width), dtype)
+        room = aligned_zeros((min(self._piece, len(block)) + 1, self.width), dtype)
+
+        def fill(number: int) -> tuple[slice, Array, Array]:
+            checkpoint()
+            emissions = emit(pieces[number])
+            lattice = room[: len(emissions) + 1]
+            lattice[0] = entries[number]
+            advance(pieces[number], emissions, lattice)
+            entries[number + 1] = lattice[-1]
+            return pieces[number], emissions, lattice
+
+        for number in range(len(pieces) - 1):
+            fill(number)
+        return chain([fill(len(pieces) - 1)], map(fill, reversed(range(len(pieces) - 1))))
+
+    def totals(self, terms: Array) -> Array:
+        """The sum of one term for each token, in each sequence."""
+        is_filled = np.diff(self.offsets) > 0
+        sums = np.zeros(len(is_filled))
+        sums[is_filled] = np.add.reduceat(terms, self.offsets[:-1][is_filled])
+        return sums

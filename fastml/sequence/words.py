@@ -1,0 +1,94 @@
+"""From texts to their tokens as strings, by the rules of the tokeniser, which itself gives only hashes."""
+
+import unicodedata
+from collections import defaultdict
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy import uint32
+
+from fastml.core.jit import kernel
+from fastml.core.memory import Array, offsets_of
+from fastml.core.targets import is_missing
+from fastml.core.threads import checkpoint
+from fastml.features.alphabet import JOINS, MARK, SPACE, codes_of
+from fastml.features.categories import Categories, as_categories
+from fastml.features.texts import text_blocks
+from fastml.sequence.sequences import Sequences, as_rows, as_sequences
+
+_INVISIBLE = 0xFF
+_UTF32 = "utf-32-le", "surrogatepass"
+
+
+def folded(word: str) -> str:
+    """As a token of a text is spelled."""
+    return unicodedata.normalize("NFC", _decomposed(word))
+
+
+def _decomposed(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+
+
+def as_words(X: Any) -> Sequences:
+    """Texts are cut into tokens. Lists of strings are tokens already, and stay as they are."""
+    if isinstance(X, str | bytes) or hasattr(X, "columns"):
+        text_blocks(X, 1)  # It refuses them in the words that suit texts.
+    rows = as_rows(X, "X")
+    first = next((row for row in rows if not is_missing(row)), "")
+    if isinstance(first, str):
+        return _tokenised(rows)
+    sequences = as_sequences([() if is_missing(row) else row for row in rows])
+    for word in sequences.cells.values:
+        if not isinstance(word, str | None):
+            raise ValueError(f"X must hold texts or lists of strings, but one of its tokens is {word!r:.60}.")
+    return sequences
+
+
+def _tokenised(texts: list[Any]) -> Sequences:
+    code_of: dict[str, int] = defaultdict(count().__next__)
+    codes, lengths = [], []
+    for block in text_blocks(texts, 1):
+        checkpoint()
+        tokens, n_tokens = _tokens(list(map(_decomposed, block)))
+        words = (unicodedata.normalize("NFC", points.decode(*_UTF32)) for points in tokens.values)
+        codes.append(np.fromiter(map(code_of.__getitem__, words), np.int32)[tokens.codes])
+        lengths.append(n_tokens)
+    return Sequences(Categories(list(code_of), np.concatenate(codes)), offsets_of(np.concatenate(lengths)).view(np.int64))
+
+
+def _tokens(texts: list[str]) -> tuple[Categories, Array]:
+    """The tokens in UTF-32, and their number in each text. Only the distinct ones become Python objects."""
+    import pyarrow as pa
+
+    points = np.frombuffer("".join(texts).encode(*_UTF32), uint32)
+    flags = np.zeros(int(points.max(initial=0)) + 1, np.uint8)
+    flags[points] = 1
+    present = np.flatnonzero(flags).tolist()
+    flags[present] = [(codes_of(chr(point), True) or [_INVISIBLE])[0] & 0xFF for point in present]
+    kept, starts, lengths = np.empty_like(points), np.empty(len(points) + 1, np.int64), np.zeros(len(texts), np.int64)
+    n_tokens = _cut(points, offsets_of(np.fromiter(map(len, texts), np.int64)), flags, kept, starts, lengths)
+    buffers = [None, pa.py_buffer(starts[: n_tokens + 1] * kept.itemsize), pa.py_buffer(kept)]
+    return as_categories(pa.Array.from_buffers(pa.large_binary(), n_tokens, buffers), "X"), lengths
+
+
+@kernel
+def _cut(points: Array, ends: Array, flags: Array, kept: Array, starts: Array, lengths: Array) -> int:
+    """Keep the visible characters, mark where each token starts among them, and return the number of tokens."""
+    n_kept = n_tokens = 0
+    for text in range(len(lengths)):
+        previous, n_before = SPACE, n_tokens
+        for p in range(ends[text], ends[text + 1]):
+            kind = np.uint64(flags[points[p]])
+            if kind == _INVISIBLE:
+                continue
+            starts[n_tokens], kept[n_kept] = n_kept, points[p]
+            if not (kind & MARK and previous):  # A mark belongs to whatever it follows.
+                n_tokens += (kind != SPACE) & (kind & previous & JOINS == 0)
+                previous = kind
+            n_kept += kind != SPACE
+        lengths[text] = n_tokens - n_before
+    starts[n_tokens] = n_kept
+    return n_tokens
