@@ -88,7 +88,9 @@ def tagging(data: Data) -> Table:
     ours = timed_fastml(fastml.HiddenMarkovModel(), "fit", *train)
     tagged, _ = timed_fastml(ours[0].result, "predict", test.words)
     times, accuracy = (duration(run.seconds) for run in ours[::-1]), test.accuracy(tagged.result)
-    table.add("`HiddenMarkovModel`", *times, "", "", at_least(accuracy, 0.9, "{:.4f}"), "", duration(tagged.seconds), "", "")
+    table.add(
+        "`HiddenMarkovModel`", *times, "", "", at_least(accuracy, 0.9, "{:.4f}"), "", duration(tagged.seconds), "", ""
+    )
 
     ours = timed_fastml(fastml.StructuredPerceptron(max_iter=_PASSES), "fit", *train)
     tagged, _ = timed_fastml(ours[0].result, "predict", test.words)
@@ -133,7 +135,9 @@ def few_labels(data: Data) -> Table:
             np.mean([fastml.StructuredPerceptron(clusters=given).fit(*sample).score(*test) for sample in samples])
             for given in (None, clusters)
         )
-        table.add(f"{len(samples[0][0]):,}", f"{without:.4f}", f"{helped:.4f}", f"{(helped - without) / (1 - without):.0%}")
+        table.add(
+            f"{len(samples[0][0]):,}", f"{without:.4f}", f"{helped:.4f}", f"{(helped - without) / (1 - without):.0%}"
+        )
     return table
 
 

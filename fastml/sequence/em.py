@@ -1,11 +1,11 @@
 """Expectation maximisation for a hidden Markov model.
 
-No round lowers the objective: ln p(symbols) + Σ (smoothing + tagged count) × ln θ, over all cells θ of the tables.
+No round lowers the objective: ln p(symbols) + smoothing × Σ ln θ, over all cells θ of the tables.
 Hard EM has the probability of the symbols with their best paths in place of p(symbols).
 """
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64
@@ -19,6 +19,7 @@ from fastml.sequence.tables import Evidence, MarkovTables, path_counts
 from fastml.sequence.trellis import LANES, N_LANES, Trellis
 
 _FEWEST_BLOCKS, _TOKENS_FOR_EACH_SYMBOL = 4, 2  # In a task, which has a table of counts to clear and to add up.
+_LIKING = 4
 
 
 class SoftEmissions(NamedTuple):
@@ -44,37 +45,40 @@ class Climb:
 
 @dataclass(frozen=True)
 class EmProblem:
-    tagged: MarkovTables  # The counts that are certain, which may all be zero.
-    trellis: Trellis  # Of the sequences without tags.
-    symbols: Array
+    states: list[Any]
+    symbols: list[Any]
+    trellis: Trellis
+    codes: Array
+    smoothing: float
     is_hard: bool
     n_threads: int
 
     def climb(self, steps: Array, emissions: Array, max_iter: int, tol: float | None) -> Climb:
         """Start from these probabilities. `tol` is the least gain for each token that is worth another round."""
-        tables, tagged, objectives = self.tagged, self.tagged, list[float]()
+        objectives: list[float] = []
         for _ in range(max_iter):
-            evidence = Evidence(self.trellis, self.symbols, steps, emissions.T)
+            evidence = Evidence(self.trellis, self.codes, steps, emissions.T)
             fit, step_counts, symbol_counts = (_hard if self.is_hard else _soft)(evidence, self.n_threads)
-            pairs = (tagged.step_counts, steps), (tagged.symbol_counts, emissions)
-            objectives.append(fit + sum(_log_prior(counts + tagged.smoothing, table) for counts, table in pairs))
-            step_counts, symbol_counts = tagged.step_counts + step_counts, tagged.symbol_counts + symbol_counts
-            tables = replace(tagged, step_counts=step_counts, symbol_counts=symbol_counts)
+            prior = self.smoothing * float(logs(steps).sum() + logs(emissions).sum()) if self.smoothing else 0
+            objectives.append(fit + prior)
+            tables = MarkovTables(self.states, self.symbols, step_counts, symbol_counts, self.smoothing)
             steps, emissions = tables.steps, tables.emissions
-            if tol is not None and len(objectives) > 1 and objectives[-1] - objectives[-2] <= tol * len(self.symbols):
+            if tol is not None and len(objectives) > 1 and objectives[-1] - objectives[-2] <= tol * len(self.codes):
                 break
         return Climb(tables, objectives)
 
     def random_start(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Each state has the symbols' frequencies, disturbed so that the states can grow apart."""
-        n_states, n_symbols = self.tagged.symbol_counts.shape
-        frequencies = np.bincount(self.symbols + 1, minlength=n_symbols + 1)[1:]
+        """Each state has the symbols' frequencies, disturbed so that the states can grow apart.
+
+        Even steps are a saddle that EM is slow to leave. So where symbols repeat more often than by chance, which
+        is the mark of lasting regimes, states start with a liking for themselves.
+        """
+        n_states, seen = len(self.states), self.codes[self.codes >= 0]
+        shares = np.bincount(seen, minlength=len(self.symbols)) / len(seen)
         steps = normalised(rng.exponential(size=(n_states + 1, n_states)), 1)
-        return steps, normalised(frequencies * rng.exponential(size=(n_states, n_symbols)), 0)
-
-
-def _log_prior(counts: Array, table: Array) -> float:
-    return float(np.sum(counts * logs(table if table.all() else np.where(counts > 0, table, 1))))
+        if np.count_nonzero(seen[1:] == seen[:-1]) > np.sum(shares**2) * len(seen):
+            steps = normalised(steps + _LIKING * np.eye(n_states + 1, n_states), 0)
+        return steps, normalised(shares * rng.exponential(size=(n_states, len(shares))), 0)
 
 
 def _hard(evidence: Evidence, n_threads: int) -> tuple[float, Array, Array]:

@@ -25,6 +25,7 @@ from fastml.sequence import log_space
 from fastml.sequence.trellis import LANES, N_LANES, Emitter, Trellis, padded
 
 _FAINT = 1e-100  # Three numbers above this have a product that a float can hold.
+_LEAST_TOTAL = 1e-180
 _TINY = 1e-300  # The least c_t that is divided by, so that an impossible symbol makes nothing infinite.
 _ONE, _RUN = uint64(1), 32  # A run of tokens stays in the first cache.
 
@@ -56,7 +57,7 @@ class PathSums:
     """Forward and backward passes, block by block. Threads may work on different blocks."""
 
     def __init__(self, trellis: Trellis, steps: Array, emit: Emitter) -> None:
-        self._trellis, self._emit, self._mixes = trellis, emit, steps.min() >= _FAINT
+        self._trellis, self._emit, self._mixes = trellis, emit, steps[:-1].min() >= _FAINT
         self._steps, self._reversed = padded(steps), padded(steps[:-1].T)
         self._has_faint_steps = _has_faint(steps)
         self.gains = np.empty(trellis.n_tokens)  # ln c_t, for the blocks that were passed.
@@ -76,7 +77,12 @@ class PathSums:
             if in_logs:
                 log_space.backward(self._log_steps, opens, lattice, gains, ahead, weights, posteriors)
                 if step_counts is not None:
-                    count(log_space.LogSteps(self._log_steps, lattice, weights, opens), range(len(gains)), None, step_counts)
+                    count(
+                        log_space.LogSteps(self._log_steps, lattice, weights, opens),
+                        range(len(gains)),
+                        None,
+                        step_counts,
+                    )
             else:
                 factors = np.exp(-np.maximum(gains, np.log(_TINY)))
                 _backward(self._reversed, opens, lattice, factors, ahead, weights, posteriors)
@@ -106,7 +112,11 @@ class PathSums:
     def _advance(self, piece: slice, emissions: Array, lattice: Array) -> None:
         totals = np.empty(len(emissions))
         _forward(self._steps, emissions, self._trellis.opens[piece], lattice, totals)
-        if not self._mixes and (self._has_faint_steps or _has_faint(emissions) or _has_faint(lattice)):
+        if self._mixes:  # What underflows is then nothing beside what each state is fed, unless c_t is tiny too.
+            may_lose = totals.min() < _LEAST_TOTAL
+        else:
+            may_lose = self._has_faint_steps or _has_faint(emissions) or _has_faint(lattice)
+        if may_lose:
             raise _FadedError
         self.gains[piece] = log_space.logs(totals)
 

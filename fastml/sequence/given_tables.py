@@ -15,7 +15,10 @@ def given_tables(start: Any, transitions: Any, emissions: Any, states: Any, symb
     emitted = _probabilities(emissions, "emissionprob", None)
     n_states, n_symbols = emitted.shape
     check_table_size(n_states, n_symbols)
-    steps = _probabilities(transitions, "transmat", (n_states, n_states)), _probabilities(start, "startprob", (n_states,))
+    steps = (
+        _probabilities(transitions, "transmat", (n_states, n_states)),
+        _probabilities(start, "startprob", (n_states,)),
+    )
     names = _names(states, "states", n_states), _names(symbols, "symbols", n_symbols)
     return MarkovTables(*names, np.vstack(steps), emitted, smoothing=0.0, is_counted=False)
 
@@ -32,7 +35,9 @@ def _probabilities(table: Any, name: str, shape: tuple[int, ...] | None) -> Arra
     is_valid = (rows >= 0).all(axis=1) & (abs(rows.clip(0, 2).sum(axis=1) - 1) <= _SLACK)
     if not is_valid.all():
         where = f"Row {is_valid.argmin()} of {name}" if numbers.ndim == 2 else name
-        raise ValueError(f"{where} must hold probabilities that sum to 1, not {rows[is_valid.argmin()].tolist()!r:.60}.")
+        raise ValueError(
+            f"{where} must hold probabilities that sum to 1, not {rows[is_valid.argmin()].tolist()!r:.60}."
+        )
     return numbers
 
 

@@ -14,7 +14,7 @@ from fastml.core.memory import Array
 from fastml.sequence.spelling import KIND, SUFFIXES, WORD, joined, spellings
 
 _RARE, _TRUST = 10, 4.0
-_TRUST_AGAINST_THE_WORD = 1.0
+_TRUST_AGAINST_THE_WORD = 0.5
 
 
 class Guesser:
@@ -49,8 +49,6 @@ class Guesser:
 def _clues(symbols: list[Any]) -> tuple[Array, list[Array]]:
     """Which symbols are strings, and their keys at each level."""
     words = [place for place, symbol in enumerate(symbols) if isinstance(symbol, str)]
-    if not words:
-        return np.zeros(0, np.intp), [np.zeros(0, np.uint64)] * (len(SUFFIXES) + 2)
     traits: Any = spellings([symbols[place] for place in words]).T
     endings: list[Any] = [joined(traits[KIND], traits[size]) for size in SUFFIXES]
-    return np.array(words), [traits[KIND], *endings, traits[WORD]]
+    return np.array(words, np.intp), [traits[KIND], *endings, traits[WORD]]

@@ -1,21 +1,20 @@
 """`HiddenMarkovModel`"""
 
-from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
 from fastml.bayes.counting import normalised
-from fastml.core.memory import Array, check_fits, offsets_of, read_only
+from fastml.core.memory import Array, check_fits, read_only
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
+from fastml.core.targets import are_hardly_classes
 from fastml.core.threads import parallel_map
-from fastml.features.categories import in_order
 from fastml.sequence.base import Tagger
 from fastml.sequence.em import Climb, EmProblem
 from fastml.sequence.given_tables import given_tables
 from fastml.sequence.sampling import draw_paths
-from fastml.sequence.sequences import accuracy, as_sequences, as_tags, in_pieces, spelled
+from fastml.sequence.sequences import Sequences, accuracy, as_sequences, as_tags, in_pieces, spelled
 from fastml.sequence.tables import MAX_COUNT, Evidence, MarkovTables, check_table_size, path_counts
 from fastml.sequence.trellis import MAX_STATES, Trellis
 
@@ -67,28 +66,22 @@ class HiddenMarkovModel(Tagger):
         return cls(len(tables.states))._keep(Climb(tables, []))
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Count along the tags in y. Sequences without tags, for which y is None or holds None, are learnt by EM."""
+        """Count along the tags in y or, without them, run EM."""
         self._check_params()
         sequences = as_sequences(X)
-        symbols, lengths = sequences.cells.distinct(), np.diff(sequences.offsets)
+        symbols, smoothing = sequences.cells.distinct(), float(self.smoothing)
         if not symbols:
             raise ValueError("X holds no symbols.")
-        tags, states = as_tags([None] * len(lengths) if y is None else y, sequences.offsets, may_lack=True)
-        start = self._tables if self.warm_start and not tags and self.__sklearn_is_fitted__() else None
-        names = self._state_names(start.states if start else tags)
-        symbols = in_order([*start.symbols, *symbols]) if start else symbols
-        check_table_size(len(names), len(symbols))
-
-        codes, trellis = sequences.cells.among(symbols), Trellis(sequences.offsets, len(names))
-        tagged = MarkovTables(names, symbols, *path_counts(trellis, states, codes, len(symbols)), float(self.smoothing))
-        if (states >= 0).all():
-            return self._keep(Climb(tagged, []))
-        # The tagged sequences stay as empty ones, so that messages give the right numbers.
-        offsets = offsets_of(states < 0).view(np.int64)[sequences.offsets]
-        problem = EmProblem(tagged, Trellis(offsets, len(names)), codes[states < 0], self.em == "hard", self._threads())
-        starts = self._starts(problem, tagged.without_unseen() if tags else start)
-        climbs = (problem.climb(*tables, int(self.max_iter), self.tol) for tables in starts)
-        return self._keep(max(climbs, key=lambda climb: climb.objectives[-1]))
+        if are_hardly_classes(len(symbols), len(sequences.cells)) and float in set(map(type, symbols)):
+            raise ValueError("X seems to hold measurements, and this model needs symbols. Bin them, as by np.digitize.")
+        if y is None:
+            return self._keep(self._by_em(sequences, symbols))
+        tags, states = as_tags(y, sequences.offsets)
+        self._check_size(tags, symbols)
+        counts = path_counts(
+            Trellis(sequences.offsets, len(tags)), states, sequences.cells.among(symbols), len(symbols)
+        )
+        return self._keep(Climb(MarkovTables(tags, symbols, *counts, smoothing), []))
 
     def predict(self, X: Any) -> list[list[Any]]:
         """The most probable path of states, for each sequence."""
@@ -157,20 +150,27 @@ class HiddenMarkovModel(Tagger):
         self._check_fitted()
         return read_only(self._tables.emissions)
 
-    def _state_names(self, known: list[Any]) -> list[Any]:
-        if self.n_states is None and not known:
+    def _by_em(self, sequences: Sequences, symbols: list[Any]) -> Climb:
+        old = self._tables if self.warm_start and self.__sklearn_is_fitted__() else None
+        if old:
+            states, symbols = old.states, list(dict.fromkeys([*old.symbols, *symbols]))
+        elif self.n_states:
+            states = list(range(self.n_states))
+        else:
             raise ValueError("Pass the tags as y, or set n_states to learn without them.")
-        if known and self.n_states not in (None, len(known)):
-            raise ValueError(f"n_states is {self.n_states}, but the tags or the warm start have {len(known):,} states.")
-        return known or list(range(self.n_states or 0))
-
-    def _starts(self, problem: EmProblem, given: MarkovTables | None) -> Iterator[tuple[Array, Array]]:
-        if given:
-            yield given.steps, normalised(given.emissions_of(problem.tagged.symbols).T, 0)
-            return
+        self._check_size(states, symbols)
+        trellis, codes = Trellis(sequences.offsets, len(states)), sequences.cells.among(symbols)
+        problem = EmProblem(states, symbols, trellis, codes, float(self.smoothing), self.em == "hard", self._threads())
+        if old:
+            return problem.climb(old.steps, normalised(old.emissions_of(symbols).T, 0), self.max_iter, self.tol)
         rng = np.random.default_rng(draw_seed(self.random_state))
-        for _ in range(self.n_init):
-            yield problem.random_start(rng)
+        climbs = (problem.climb(*problem.random_start(rng), self.max_iter, self.tol) for _ in range(self.n_init))
+        return max(climbs, key=lambda climb: climb.objectives[-1])
+
+    def _check_size(self, states: list[Any], symbols: list[Any]) -> None:
+        if self.n_states not in (None, len(states)):
+            raise ValueError(f"n_states is {self.n_states}, but the tags or the warm start have {len(states):,}.")
+        check_table_size(len(states), len(symbols))
 
     def _evidence(self, X: Any) -> Evidence:
         self._check_fitted()

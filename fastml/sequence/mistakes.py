@@ -104,7 +104,9 @@ def _learn(
         for t in range(length):
             # The rows of the next stretch are fetched early, and the weights of a later token.
             _prefetch_row(data.rows, min(upcoming + t, len(data.tags) - 1))
-            _score(data.rows, first + t, first + t + 2 if t + 2 < length else first + t, now.features, room.emissions[t])
+            _score(
+                data.rows, first + t, first + t + 2 if t + 2 < length else first + t, now.features, room.emissions[t]
+            )
             room.emissions[t, data.tags[first + t]] -= margin
             extend(now.steps, room.emissions, uint64(t), data.opens[first + t], room.lattice)
 

@@ -68,7 +68,7 @@ class StructuredPerceptron(Tagger):
     """
 
     max_iter: int = parameter(10, whole(1))
-    margin: float = parameter(20.0, _MARGIN)
+    margin: float = parameter(30.0, _MARGIN)
     word_features: bool = parameter(True, FLAG)
     features: Callable[[Any, int], Any] | None = parameter(None, NONE | Rule("a function", callable))
     clusters: BrownClustering | Mapping[str, str] | None = parameter(None, NONE | _CLUSTERS)
@@ -81,6 +81,7 @@ class StructuredPerceptron(Tagger):
         self._check_params()
         rules = FeatureRules(bool(self.word_features), self._paths(), self.features)
         tokens = rules.read(X)
+        tokens = tokens if tokens.has_words else tokens.without_templates()
         tags, codes = as_tags(y, tokens.offsets)
         if not tags:
             raise ValueError("X holds no tokens.")
@@ -168,6 +169,13 @@ class StructuredPerceptron(Tagger):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters, by name. Those of `clusters` are not among them, since it is never fitted again."""
         return super().get_params(deep=False)
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters, for the next `fit`."""
+        for name in params:
+            if name.startswith("clusters__"):
+                raise ValueError(f"{name} would have no effect. Fit other clusters, and pass them as clusters.")
+        return super().set_params(**params)
 
     def __sklearn_clone__(self) -> Self:
         """Fitted clusters are data, which a clone keeps."""

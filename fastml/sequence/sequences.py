@@ -27,57 +27,54 @@ def as_rows(X: Any, name: str) -> list[Any]:
     if isinstance(X, np.ndarray):
         if X.ndim == 2 and X.shape[1] == 1 and len(X) > 1:
             raise ValueError(f"{name} is a single column, but each row is a sequence. For one sequence, pass {name}.T.")
-        return list(X)
+        return X.tolist() if np.ma.isMaskedArray(X) else list(X)
     convert = getattr(X, "to_pylist", None) or getattr(X, "to_list", None)
     return convert() if convert else list(X)
 
 
-def offsets_among(rows: list[Any], name: str) -> Array:
-    """Where each sequence starts, once it is checked to be one."""
+def as_lists(X: Any, name: str) -> tuple[list[Any], Array]:
+    """The sequences, each checked to be one, and where each starts if they lie end to end."""
+    rows = as_rows(X, name)
     if not set(map(type, rows)) <= {list, tuple}:
-        for number, row in enumerate(rows):
-            if isinstance(row, str | bytes):
-                raise ValueError(
-                    f"Sequence {number} of {name} is the string {row!r:.60}, not a list. Pass text.split() for words, "
-                    "list(text) for characters, or [tokens] for a single sequence."
-                )
-            if isinstance(row, Mapping | Set) or not hasattr(row, "__len__") or getattr(row, "ndim", 1) != 1:
-                raise ValueError(
-                    f"Sequence {number} of {name} must be a list or a 1-D array, not {row!r:.60}. "
-                    "Put a single sequence in a list: [sequence]."
-                )
-    return offsets_of(np.fromiter(map(len, rows), np.int64, len(rows))).view(np.int64)
+        rows = [_checked(row, f"Sequence {number} of {name}") for number, row in enumerate(rows)]
+    return rows, offsets_of(np.fromiter(map(len, rows), np.int64, len(rows))).view(np.int64)
+
+
+def _checked(row: Any, name: str) -> Any:
+    if type(row) is np.ndarray and row.ndim == 1:
+        return row
+    if isinstance(row, str | bytes):
+        raise ValueError(
+            f"{name} is the string {row!r:.60}, not a list. Pass text.split() for words, list(text) for characters, "
+            "or [tokens] for a single sequence."
+        )
+    if isinstance(row, Mapping | Set) or not hasattr(row, "__len__") or getattr(row, "ndim", 1) != 1:
+        raise ValueError(f"{name} must be a list or a 1-D array, not {row!r:.60}. For one sequence, pass [sequence].")
+    return as_rows(row, name)
 
 
 def as_sequences(X: Any, name: str = "X") -> Sequences:
     """Sequences of hashable values. None and NaN are empty cells."""
-    rows = as_rows(X, name)
-    offsets = offsets_among(rows, name)
+    rows, offsets = as_lists(X, name)
     is_numeric = all(type(row) is np.ndarray and row.dtype == rows[0].dtype and row.dtype.kind in "iuf" for row in rows)
     cells = np.concatenate(rows) if rows and is_numeric else chain.from_iterable(rows)
     return Sequences(as_categories(cells, name), offsets)
 
 
-def as_tags(y: Any, offsets: Array, *, may_lack: bool = False) -> tuple[list[Any], Array]:
-    """The distinct tags, and each token's position among them. If `may_lack`, a sequence's tags may be None: -1."""
-    if y is None:
-        raise ValueError("This estimator requires y, with a list of tags for each sequence.")
-    rows, lengths = as_rows(y, "y"), np.diff(offsets)
-    if len(rows) != len(lengths):
-        raise ValueError(f"X has {counted(len(lengths), 'sequence')}, but y has {len(rows):,}.")
-    is_tagged = np.array([row is not None or not may_lack for row in rows], np.bool_)
-    given = as_sequences([row if has else () for row, has in zip(rows, is_tagged.tolist(), strict=True)], "y")
-    n_tags = np.diff(given.offsets)
-    for number in np.flatnonzero(is_tagged & (n_tags != lengths))[:1]:
+def as_tags(y: Any, offsets: Array) -> tuple[list[Any], Array]:
+    """The distinct tags, and each token's position among them."""
+    given = as_sequences(y, "y")
+    lengths, n_tags = np.diff(offsets), np.diff(given.offsets)
+    if len(n_tags) != len(lengths):
+        raise ValueError(f"X has {counted(len(lengths), 'sequence')}, but y has {len(n_tags):,}.")
+    for number in np.flatnonzero(n_tags != lengths)[:1]:
         raise ValueError(
             f"Sequence {number} has {counted(lengths[number], 'token')} in X, but {counted(n_tags[number], 'tag')}."
         )
     tags = given.cells.distinct()
-    found = given.cells.among(tags)
-    if (found < 0).any():
-        raise ValueError(f"y has no tag for {place_of(int(found.argmin()), given.offsets)}.")
-    codes = np.full(offsets[-1], -1, np.int32)
-    codes[np.repeat(is_tagged, lengths)] = found
+    codes = given.cells.among(tags)
+    if (codes < 0).any():
+        raise ValueError(f"y has no tag for {place_of(int(codes.argmin()), offsets)}.")
     return tags, codes
 
 

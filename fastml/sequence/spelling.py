@@ -13,7 +13,7 @@ from fastml.features.alphabet import DIGIT, FLAG_BITS, JOINS, UPPER, Alphabet, a
 from fastml.features.texts import Utf8, encode, text_blocks
 
 # The columns of `spellings`. SHAPE has a sign for each run of capitals, other letters or digits, and other characters
-# as they are: X-xd for B-day2. KIND only says whether a word starts with a capital, and what sorts of characters follow.
+# as they are: X-xd for B-day2. KIND has only the sort of the first character, and the set of the sorts that follow.
 WORD, CASED, SHAPE, KIND = range(4)
 _LONGEST_AFFIX = 5
 PREFIXES, SUFFIXES = (tuple(range(first, first + _LONGEST_AFFIX)) for first in (4, 4 + _LONGEST_AFFIX))

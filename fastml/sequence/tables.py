@@ -1,6 +1,6 @@
 """The tables of a hidden Markov model, and what they say about some sequences."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -57,13 +57,6 @@ class MarkovTables:
             rows[unknown] = self._guesser.emissions([symbols[place] for place in unknown])
         return rows
 
-    def without_unseen(self) -> "MarkovTables":
-        """The tables of the symbols that were counted, to which the rest are unknown."""
-        seen = np.flatnonzero(self.symbol_counts.any(axis=0))
-        if not len(seen):
-            return self
-        return replace(self, symbols=[self.symbols[k] for k in seen], symbol_counts=self.symbol_counts[:, seen])
-
     def evidence(self, sequences: Sequences) -> "Evidence":
         symbols = sequences.cells.distinct()
         check_table_size(len(self.states), len(symbols))
@@ -93,7 +86,7 @@ def check_table_size(n_states: int, n_symbols: int) -> None:
 
 
 def path_counts(trellis: Trellis, states: Array, symbols: Array, n_symbols: int) -> tuple[Array, Array]:
-    """The counts of steps and of symbols along some paths. A negative state or symbol is not counted."""
+    """The counts of steps and of symbols along some paths. A negative symbol is not counted."""
     n_states = trellis.n_states
     codes = np.array([np.where(trellis.opens[:-1], n_states, np.roll(states, 1)), states, symbols], np.int32)
     step_counts, symbol_counts = np.zeros((n_states + 1, n_states)), np.zeros((n_states, n_symbols))

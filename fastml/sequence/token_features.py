@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -15,7 +15,7 @@ from fastml.core.threads import checkpoint
 from fastml.features.categories import as_categories
 from fastml.features.counting import Counts
 from fastml.features.dict_vectorizer import DictVectorizer
-from fastml.sequence.sequences import as_rows, offsets_among, place_of
+from fastml.sequence.sequences import as_lists, place_of
 from fastml.sequence.spelling import CASED, KIND, N_TRAITS, PREFIXES, SHAPE, SUFFIXES, WORD, joined, spellings
 from fastml.sequence.words import folded
 
@@ -34,7 +34,7 @@ _OF_WORDS += [(-1, WORD, 0, WORD), (0, WORD, 1, WORD), (-1, KIND, 0, KIND)]
 _OF_PATHS: list[_Template] = [(0, trait, 0, _NOTHING) for trait in _PATHS]
 _OF_PATHS += [(distance, _PATHS[k], 0, _NOTHING) for distance in (-1, 1) for k in (1, 4)]
 _TEMPLATES = np.array([(number, *row) for number, row in enumerate(_BIAS + _OF_WORDS + _OF_PATHS)])
-_REACH = 2
+_GROUP_SIZES, _REACH = (len(_BIAS), len(_OF_WORDS), len(_OF_PATHS)), 2
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,8 @@ class FeatureRules:
     function: Callable[[Any, int], Any] | None
 
     def read(self, X: Any) -> "Tokens":
-        sequences = as_rows(X, "X")
-        offsets, cells = offsets_among(sequences, "X"), list(chain.from_iterable(sequences))
-        sources = []
+        sequences, offsets = as_lists(X, "X")
+        cells, sources = list(chain.from_iterable(sequences)), []
         if is_named := any(issubclass(kind, _NAMED) for kind in set(map(type, cells))):
             sources.append(_named_features(cells, offsets))
             cells = [cell.get("word") if isinstance(cell, Mapping) else None for cell in cells]
@@ -63,20 +62,17 @@ class FeatureRules:
         places = np.arange(len(cells)) + _REACH * np.repeat(np.arange(1, len(offsets)), np.diff(offsets))
         spaced = np.full(len(cells) + _REACH * len(offsets), len(traits) - 1, uint32)
         spaced[places] = words.codes
-        templates = templates if has_words else templates[:1]
-        return Tokens(offsets, is_named, spaced, places, traits, templates, sources)
+        return Tokens(offsets, is_named, has_words, spaced, places, traits, templates, sources)
 
     def _traits(self, words: list[str]) -> Array:
         traits = np.zeros((len(words) + 1, _PATHS[-1] + 1), uint64)
         traits[:-1, :N_TRAITS] = spellings(words)
         if self.paths:
-            paths = as_categories([self.paths.get(word) or self.paths.get(folded(word), "?") for word in words], "paths")
+            found = (self.paths.get(word) or self.paths.get(folded(word), "?") for word in words)
+            paths = as_categories(found, "paths")
             prefixes = [_keys([path[:depth] for depth in _DEPTHS]) for path in paths.values]
             traits[:-1, _PATHS] = np.reshape(prefixes, (-1, len(_DEPTHS)))[paths.codes]
         return traits
-
-
-_GROUP_SIZES = len(_BIAS), len(_OF_WORDS), len(_OF_PATHS)
 
 
 @dataclass(frozen=True)
@@ -85,16 +81,21 @@ class Tokens:
 
     offsets: Array
     is_named: bool  # Whether the tokens were dicts or lists.
-    spaced: Array
-    places: Array
-    traits: Array
+    has_words: bool
+    spaced: Array  # Rows of `traits`.
+    places: Array  # Where each token is in `spaced`.
+    traits: Array  # A row of hashes for each distinct word.
     templates: Array
-    sources: list[Counts]
+    sources: list[Counts]  # The caller's features.
+
+    def without_templates(self) -> "Tokens":
+        return replace(self, templates=self.templates[: len(_BIAS)])
 
     def n_entries(self) -> int:
         return len(self.places) * len(self.templates) + sum(len(source.data) for source in self.sources)
 
     def keys(self, piece: slice) -> Counts:
+        """For each token, the keys of the templates, and then those of the caller's features."""
         checkpoint()
         places, ends = self.places[piece], slice(piece.start, piece.stop + 1)
         indptr = np.arange(len(places) + 1, dtype=uint64) * uint64(len(self.templates))

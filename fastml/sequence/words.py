@@ -56,7 +56,9 @@ def _tokenised(texts: list[Any]) -> Sequences:
         words = (unicodedata.normalize("NFC", points.decode(*_UTF32)) for points in tokens.values)
         codes.append(np.fromiter(map(code_of.__getitem__, words), np.int32)[tokens.codes])
         lengths.append(n_tokens)
-    return Sequences(Categories(list(code_of), np.concatenate(codes)), offsets_of(np.concatenate(lengths)).view(np.int64))
+    return Sequences(
+        Categories(list(code_of), np.concatenate(codes)), offsets_of(np.concatenate(lengths)).view(np.int64)
+    )
 
 
 def _tokens(texts: list[str]) -> tuple[Categories, Array]:

@@ -1,0 +1,28 @@
+import pytest
+
+from fastml.sequence import trellis
+from tests.sequence.naive import treebank
+
+
+@pytest.fixture(scope="session")
+def ewt(data_dir):
+    """The words and tags of the training file, and those of the test file."""
+    return treebank(data_dir, "train"), treebank(data_dir, "test")
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "in pieces"])
+def pieces(request, monkeypatch):
+    """So that short sequences cross the ends of pieces too."""
+    if request.param:
+        monkeypatch.setattr(trellis, "_CELLS_IN_A_PIECE", 48)
+
+
+@pytest.fixture
+def save_altered(tmp_path):
+    def save(model, change):
+        state = model._state() | change
+        model._state = lambda: state
+        model.save(tmp_path / "altered")
+        return tmp_path / "altered"
+
+    return save
