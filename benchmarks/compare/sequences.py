@@ -111,7 +111,7 @@ def tagging(data: Data) -> Table:
 def brown_clusters(data: Data) -> Table:
     table = Table(
         "Brown clusters",
-        "A whole process that reads imdb's training texts, clusters all their words on one thread, and saves the model.",
+        "A whole process that reads imdb's training texts, clusters all their words on one thread, and saves them.",
         ["Clusters", "Words", "Time", "Peak memory", "Mutual information"],
     )
     model, usage = _review_clusters(data)

@@ -54,7 +54,7 @@ class BrownClustering(Estimator):
         if len(words) < 2:
             raise ValueError(
                 f"Clustering needs two words, but X has {len(words)} with at least "
-                f"{counted(self.min_count, 'occurrence')}."
+                f"{counted(int(self.min_count), 'occurrence')}."
             )
         pairs = count_pairs(tokens.cells.among(words), tokens.offsets, len(words))
         if not pairs.nnz:

@@ -6,7 +6,7 @@ With f(x) = x ln x, no move lowers the mutual information, Σ f(n(a, b)) - Σ f(
 from typing import NamedTuple
 
 import numpy as np
-from numpy import uint64
+from numpy import int64, uint64
 
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
@@ -50,7 +50,7 @@ def exchange(graph: WordGraph, classes: Array, pairs: Array, max_iter: int) -> i
 def _move_words(graph: WordGraph, first: int, last: int, classes: Array, counts: ClassCounts) -> int:
     n_moves = 0
     for word in range(first, last):
-        home, repeats = classes[word], np.int64(0)
+        home, repeats = classes[word], int64(0)
         if counts.members[home] == 1:
             continue
         for side in range(2):
@@ -61,19 +61,19 @@ def _move_words(graph: WordGraph, first: int, last: int, classes: Array, counts:
                     repeats = graph.data[p]
                 else:
                     counts.own[side, classes[graph.indices[p]]] += graph.data[p]
-        _shift(counts, home, repeats, np.int64(-1))
+        _shift(counts, home, repeats, int64(-1))
         _weigh(counts, repeats)
         counts.gains[home] += _ROUNDING
         for other in range(len(counts.members)):
             if counts.gains[other] > counts.gains[classes[word]]:
                 classes[word] = other
-        _shift(counts, classes[word], repeats, np.int64(1))
+        _shift(counts, classes[word], repeats, int64(1))
         n_moves += classes[word] != home
     return n_moves
 
 
 @inlined
-def _shift(counts: ClassCounts, home: int, repeats: int, sign: int) -> None:
+def _shift(counts: ClassCounts, home: int, repeats: int64, sign: int64) -> None:
     """Add the word in hand to a class, or take it out. `repeats` is how often it follows itself."""
     counts.members[home] += sign
     for side in range(2):
@@ -88,7 +88,7 @@ def _shift(counts: ClassCounts, home: int, repeats: int, sign: int) -> None:
 
 
 @inlined
-def _weigh(counts: ClassCounts, repeats: int) -> None:
+def _weigh(counts: ClassCounts, repeats: int64) -> None:
     """What adding the word in hand to each class would gain."""
     gains, own, table = counts.gains, counts.own, counts.table
     for k in range(len(gains)):

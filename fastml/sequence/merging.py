@@ -35,6 +35,8 @@ class ClassWindow(NamedTuple):
     pairs: Array  # n(a, b), and its transpose.
     gains: Array  # The sum of g for a and b is gains[a, b] + gains[b, a].
     corners: Array  # The correction.
+    savings: Array  # Those three added up, below the diagonal, where the search reads them in order.
+    is_stale: Array  # The classes whose savings are out of date.
     pooled: Array  # ln(n(a) + n(b))
     sizes: Array  # n(a)
     masses: Array  # m(a)
@@ -71,6 +73,8 @@ def _merged(graph: WordGraph, frequencies: Array, n_classes: int, n_steps: int) 
         pairs=np.zeros((2, n_slots, n_slots), np.int64),
         gains=np.zeros((n_slots, n_slots)),
         corners=np.zeros((n_slots, n_slots)),
+        savings=np.zeros((n_slots, n_slots)),
+        is_stale=np.zeros(n_slots, np.bool_),
         pooled=np.zeros((n_slots, n_slots)),
         sizes=np.zeros(n_slots),
         masses=np.zeros(n_slots),
@@ -114,13 +118,14 @@ def _add_pairs(window: ClassWindow, left: int, right: int, amount: int) -> None:
         for other in range(uint64(len(others))):
             gains[other] += f(new + others[other], table) - f(old + others[other], table) - alone
         window.masses[own] += amount
+        window.is_stale[own] = True
     window.pairs[0, left, right] = window.pairs[1, right, left] = new
 
 
 @kernel
 def _refresh(window: ClassWindow, a: int) -> None:
     """The terms that depend only on the class a and one other."""
-    pairs, table = window.pairs, window.table
+    pairs, table, window.is_stale[a] = window.pairs, window.table, True
     for b in range(len(window.sizes)):
         aa, ab, ba, bb = pairs[0, a, a], pairs[0, a, b], pairs[1, a, b], pairs[0, b, b]
         corner = f(aa + ab + ba + bb, table) + f(aa, table) + f(ab, table) + f(ba, table) + f(bb, table)
@@ -152,18 +157,29 @@ def _take_in(window: ClassWindow, graph: WordGraph, word: int, slot: int) -> Non
 
 
 @inlined
+def _loss(window: ClassWindow, a: uint64, b: uint64) -> float:
+    together = (window.masses[a] + window.masses[b]) * window.pooled[a, b]
+    return together - window.own_terms[a] - window.own_terms[b] - window.savings[a, b]
+
+
+@inlined
 def _cheapest(window: ClassWindow) -> tuple[int, int]:
     """The two classes whose merge loses least, with the larger first."""
     sizes, masses, own_terms = window.sizes, window.masses, window.own_terms
     for a in range(len(sizes)):
         own_terms[a] = masses[a] * math.log(sizes[a]) if sizes[a] else -np.inf
+        for b in range(len(sizes) if window.is_stale[a] else 0):
+            window.savings[max(a, b), min(a, b)] = window.gains[a, b] + window.gains[b, a] + window.corners[a, b]
+        window.is_stale[a] = False
     least, first, second = np.inf, 0, 0
-    for a in range(uint64(len(sizes))):
-        for b in range(uint64(a)):
-            loss = (masses[a] + masses[b]) * window.pooled[a, b] - own_terms[a] - own_terms[b]
-            loss -= window.gains[a, b] + window.gains[b, a] + window.corners[a, b]
+    for a in range(len(sizes)):
+        has_less = False
+        for b in range(uint64(a)):  # This loop vectorises, and most rows need no other.
+            has_less |= _loss(window, uint64(a), uint64(b)) < least
+        for b in range(a if has_less else 0):
+            loss = _loss(window, uint64(a), uint64(b))
             if loss < least:
-                least, first, second = loss, np.int64(b), np.int64(a)
+                least, first, second = loss, b, a
     return (first, second) if sizes[first] >= sizes[second] else (second, first)
 
 

@@ -67,10 +67,10 @@ def as_tags(y: Any, offsets: Array) -> tuple[list[Any], Array]:
     lengths, n_tags = np.diff(offsets), np.diff(given.offsets)
     if len(n_tags) != len(lengths):
         raise ValueError(f"X has {counted(len(lengths), 'sequence')}, but y has {len(n_tags):,}.")
-    for number in np.flatnonzero(n_tags != lengths)[:1]:
-        raise ValueError(
-            f"Sequence {number} has {counted(lengths[number], 'token')} in X, but {counted(n_tags[number], 'tag')}."
-        )
+    if (n_tags != lengths).any():
+        number = np.argmax(n_tags != lengths)
+        tokens, has = counted(int(lengths[number]), "token"), counted(int(n_tags[number]), "tag")
+        raise ValueError(f"Sequence {number} has {tokens} in X, but {has}.")
     tags = given.cells.distinct()
     codes = given.cells.among(tags)
     if (codes < 0).any():

@@ -59,6 +59,6 @@ def _spell(texts: Utf8, alphabet: Alphabet, codes: Array, out: Array) -> None:
         out[i, KIND] = joined(joined(_SEED, codes[0] & _SORT), sorts)
         for size in range(_LONGEST_AFFIX):
             # A word that is too short is filled up with spaces.
-            prefix = joined(prefix, codes[min(size, length)] >> FLAG_BITS)
+            prefix = joined(prefix, codes[size if size < length else length] >> FLAG_BITS)
             suffix = joined(suffix, codes[length - 1 - size if size < length else length] >> FLAG_BITS)
             out[i, PREFIXES[size]], out[i, SUFFIXES[size]] = prefix, suffix

@@ -127,7 +127,8 @@ def _named_features(cells: list[Any], offsets: Array) -> Counts:
         rows = vectorizer.fit_transform(chain(dicts, [{"": 0}]))  # It wants at least one feature.
     except ValueError as error:
         raise ValueError(f"{error} The rows are the tokens of all sequences.") from None
-    for entry in np.flatnonzero(~(abs(rows.data) <= _MAX_VALUE))[:1]:
+    if not (is_valid := abs(rows.data) <= _MAX_VALUE).all():
+        entry = is_valid.argmin()
         name, token = vectorizer.feature_names_[rows.indices[entry]], np.searchsorted(rows.indptr, entry, "right") - 1
         raise ValueError(
             f"The feature {name!r:.60} is {rows.data[entry]} at {place_of(int(token), offsets)}. "

@@ -66,11 +66,11 @@ def extend(steps: Array, emissions: Array, t: uint64, opens: bool, lattice: Arra
 def best_state(steps: Array, lattice: Array, t: uint64, following: int) -> int:
     """The state at token t, given the one after it, or -1 at the end. This is cheaper than storing pointers back."""
     found, top = 0, lattice.dtype.type(-np.inf)
-    for i in range(uint64(len(steps) - 1)):
-        score = lattice[t + _ONE, i]
+    for i in range(len(steps) - 1):
+        score = lattice[t + _ONE, uint64(i)]
         if following >= 0:
-            score += steps[i, uint64(following)]
-        found, top = np.int64(i) if score > top else found, max(top, score)
+            score += steps[uint64(i), uint64(following)]
+        found, top = i if score > top else found, max(top, score)
     return found
 
 

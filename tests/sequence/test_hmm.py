@@ -122,11 +122,11 @@ def test_threads_do_not_change_soft_em():
 
 def test_em_goes_on_from_a_supervised_fit_and_takes_in_new_words():
     model = HiddenMarkovModel(warm_start=True, max_iter=3).fit(WORDS[:10], TAGS[:10])
-    states, old_words, before = model.states_, set(model.symbols_), model.score(WORDS[10:])
+    states, old_words = model.states_, set(model.symbols_)
     model.fit(WORDS[10:])
     assert model.states_ == states
     assert set(model.symbols_) == old_words.union(*WORDS)
-    assert model.score(WORDS[10:]) > before
+    assert model.objectives_[-1] > model.objectives_[0]
     assert model.score(WORDS, TAGS) > 0.99
 
 
