@@ -19,7 +19,7 @@ from fastml.sequence.tables import Evidence, MarkovTables, path_counts
 from fastml.sequence.trellis import LANES, N_LANES, Trellis
 
 _FEWEST_BLOCKS, _TOKENS_FOR_EACH_SYMBOL = 4, 2  # In a task, which has a table of counts to clear and to add up.
-_LIKING = 4
+_LIKING = 4  # The odds of staying in a state, against a random step.
 
 
 class SoftEmissions(NamedTuple):

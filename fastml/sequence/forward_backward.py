@@ -25,7 +25,7 @@ from fastml.sequence import log_space
 from fastml.sequence.trellis import LANES, N_LANES, Emitter, Trellis, padded
 
 _FAINT = 1e-100  # Three numbers above this have a product that a float can hold.
-_LEAST_TOTAL = 1e-180
+_LEAST_TOTAL = 1e-180  # Dividing by a c_t above this leaves whatever underflowed far below _FAINT.
 _TINY = 1e-300  # The least c_t that is divided by, so that an impossible symbol makes nothing infinite.
 _ONE, _RUN = uint64(1), 32  # A run of tokens stays in the first cache.
 
@@ -77,12 +77,8 @@ class PathSums:
             if in_logs:
                 log_space.backward(self._log_steps, opens, lattice, gains, ahead, weights, posteriors)
                 if step_counts is not None:
-                    count(
-                        log_space.LogSteps(self._log_steps, lattice, weights, opens),
-                        range(len(gains)),
-                        None,
-                        step_counts,
-                    )
+                    events = log_space.LogSteps(self._log_steps, lattice, weights, opens)
+                    count(events, range(len(gains)), None, step_counts)
             else:
                 factors = np.exp(-np.maximum(gains, np.log(_TINY)))
                 _backward(self._reversed, opens, lattice, factors, ahead, weights, posteriors)
@@ -92,6 +88,7 @@ class PathSums:
             yield piece, posteriors
 
     def _count_steps(self, opens: Array, lattice: Array, weights: Array, step_counts: Array) -> None:
+        """This spoils the lattice: a token that opens a sequence comes from the start, and from no state."""
         products, starts = aligned_zeros(step_counts.shape, np.float64), np.flatnonzero(opens)
         products[-1], lattice[starts] = weights[starts].sum(axis=0), 0
         count(ScaledSteps(lattice, weights, self._trellis.n_states), range(-(-len(weights) // _RUN)), None, products)

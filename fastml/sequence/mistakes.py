@@ -39,7 +39,7 @@ class TaggerWeights(NamedTuple):
 
 
 class StretchRoom(NamedTuple):
-    tokens: Array
+    guesses: Array
     emissions: Array
     lattice: Array
 
@@ -104,19 +104,17 @@ def _learn(
         for t in range(length):
             # The rows of the next stretch are fetched early, and the weights of a later token.
             _prefetch_row(data.rows, min(upcoming + t, len(data.tags) - 1))
-            _score(
-                data.rows, first + t, first + t + 2 if t + 2 < length else first + t, now.features, room.emissions[t]
-            )
+            later = first + min(t + 2, length - 1)
+            _score(data.rows, first + t, later, now.features, room.emissions[t])
             room.emissions[t, data.tags[first + t]] -= margin
             extend(now.steps, room.emissions, uint64(t), data.opens[first + t], room.lattice)
 
-        guess = best_state(now.steps, room.lattice, uint64(length - 1), -1)
+        guess = -1
         for t in range(length - 1, -1, -1):
-            room.tokens[t] = guess
-            guess = best_state(now.steps, room.lattice, uint64(t - 1), guess) if t else guess
+            room.guesses[t] = guess = best_state(now.steps, room.lattice, uint64(t), guess)
         true_before = guess_before = entry
         for t in range(length):
-            true, guess = data.tags[first + t], room.tokens[t]
+            true, guess = data.tags[first + t], room.guesses[t]
             if true != guess:
                 n_mistakes += 1
                 for p in range(data.rows.indptr[first + t], data.rows.indptr[first + t + 1]):
@@ -139,6 +137,7 @@ def _prefetch_row(rows: Csr, i: int) -> None:
 
 @inlined
 def _score(rows: Csr, i: int, later: int, weights: Array, out: Array) -> None:
+    """out = rows[i] @ weights. These rows are too short for the unrolling in `tiles` to pay."""
     width = uint64(weights.shape[1])
     for p in range(rows.indptr[later], rows.indptr[later + 1]):
         prefetch(weights, rows.indices[p] * width)

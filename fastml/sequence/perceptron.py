@@ -10,7 +10,7 @@ from fastml.core.estimator import clone
 from fastml.core.memory import Array, check_fits, read_only
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, parameter, whole
-from fastml.core.rows import Csr
+from fastml.core.rows import Csr, squared_norms
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import Tile, multiply
 from fastml.features.counting import stack
@@ -27,7 +27,7 @@ _CLUSTERS = Rule(
     "a fitted BrownClustering, or a dict from words to paths",
     lambda x: x.__sklearn_is_fitted__() if isinstance(x, BrownClustering) else are_paths(x),
 )
-_MARGIN = Rule("a number from 0 to 1e9", lambda x: NOT_NEGATIVE.allows(x) and x <= 1e9)
+_MARGIN = Rule("a number from 0 to 1,000", lambda x: NOT_NEGATIVE.allows(x) and x <= 1000)
 _TOKENS_IN_A_BLOCK = 2**15
 
 
@@ -49,7 +49,7 @@ class StructuredPerceptron(Tagger):
 
     Args:
         max_iter: The passes over the data.
-        margin: How far each true tag must lead before it is left alone. 0 is the plain perceptron.
+        margin: How far each true tag must lead, in what one update adds to a score. 0 is the plain perceptron.
         word_features: Use the spelling of each word, and its neighbours.
         features: A function from a sequence and a position to a dict or list of more features. It cannot be saved.
         clusters: A fitted `BrownClustering`, or its `paths_`, for the classes of each word and its neighbours.
@@ -68,7 +68,7 @@ class StructuredPerceptron(Tagger):
     """
 
     max_iter: int = parameter(10, whole(1))
-    margin: float = parameter(30.0, _MARGIN)
+    margin: float = parameter(1.0, _MARGIN)
     word_features: bool = parameter(True, FLAG)
     features: Callable[[Any, int], Any] | None = parameter(None, NONE | Rule("a function", callable))
     clusters: BrownClustering | Mapping[str, str] | None = parameter(None, NONE | _CLUSTERS)
@@ -90,7 +90,7 @@ class StructuredPerceptron(Tagger):
         check_state_count(len(tags))
         keys, rows = self._training_rows(tokens)
         rng = np.random.default_rng(draw_seed(self.random_state)) if self.shuffle else None
-        schedule = Schedule(int(self.max_iter), float(self.margin), rng)
+        schedule = Schedule(int(self.max_iter), self.margin * float(squared_norms(rows, self._threads()).mean()), rng)
         mean, n_passes = train(rows, codes, Trellis(tokens.offsets, len(tags)), schedule)
         is_used = mean.features.any(axis=1)  # Most features never take part in a mistake.
         weights = TaggerWeights(padded(mean.features[is_used]), mean.steps)

@@ -129,7 +129,7 @@ def test_clusters_reach_unlabelled_words_and_are_saved(tmp_path):
 def test_searches_keep_fitted_clusters():
     tagger = StructuredPerceptron(clusters=BrownClustering(4).fit(WORDS))
     assert fastml.cross_validate(tagger, WORDS, TAGS, cv=3).mean > 0.95
-    assert GridSearchCV(tagger, {"margin": [0, 9]}, cv=2).fit(WORDS, TAGS).best_score_ > 0.95
+    assert GridSearchCV(tagger, {"margin": [0, 2]}, cv=2).fit(WORDS, TAGS).best_score_ > 0.95
     with pytest.raises(ValueError, match="no effect"):
         tagger.set_params(clusters__n_clusters=9)
 
