@@ -11,11 +11,13 @@ __version__ = "0.1.0"
 _MODULE_OF = {
     "BayesianNetwork": "bayes.network",
     "BayesianRidge": "linear.bayesian",
+    "BrownClustering": "sequence.brown",
     "CategoricalNB": "bayes.categorical",
     "ConvergenceWarning": "core.errors",
     "DictVectorizer": "features.dict_vectorizer",
     "GaussianNB": "bayes.gaussian",
     "HashingVectorizer": "features.text_vectorizers",
+    "HiddenMarkovModel": "sequence.hmm",
     "KMeans": "cluster.kmeans",
     "KNeighborsClassifier": "neighbors.voting",
     "KNeighborsRegressor": "neighbors.voting",
@@ -44,6 +46,7 @@ _MODULE_OF = {
     "SparseClassifier": "sparse.estimators",
     "SparseRanker": "sparse.ranker",
     "SparseRegressor": "sparse.estimators",
+    "StructuredPerceptron": "sequence.perceptron",
     "TextClassifier": "text.classifier",
     "TextRegressor": "text.regressor",
     "TextVectorizer": "features.text_vectorizers",
@@ -109,6 +112,9 @@ if TYPE_CHECKING:
     from fastml.pairwise.kernels import pairwise_kernels as pairwise_kernels
     from fastml.pairwise.strings import string_kernel as string_kernel
     from fastml.pairwise.trees import tree_kernel as tree_kernel
+    from fastml.sequence.brown import BrownClustering as BrownClustering
+    from fastml.sequence.hmm import HiddenMarkovModel as HiddenMarkovModel
+    from fastml.sequence.perceptron import StructuredPerceptron as StructuredPerceptron
     from fastml.sparse.estimators import SparseClassifier as SparseClassifier
     from fastml.sparse.estimators import SparseRegressor as SparseRegressor
     from fastml.sparse.ranker import SparseRanker as SparseRanker

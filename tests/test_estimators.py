@@ -25,19 +25,23 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import fastml
 from fastml.linear.base import LinearScorer
 from tests.linear.problems import wide_rows
+from tests.sequence.naive import tagged_sentences
 from tests.text.corpus import corpus
 
 # Large enough to be cut into blocks and groups for threads.
 ROWS, CODES = wide_rows(2000, 15_000, n_classes=20, dtype=np.float32)
 TEXTS, LABELS = corpus(3000, n_classes=20, length=200)
 NETWORK = {"parents": {"z": [], **{i: ["z"] for i in range(8)}}, "states": {"z": 3}, "max_iter": 3, "tol": None}
+SENTENCES, TAGS = tagged_sentences(3000)
 CASES = {
     "BayesianNetwork": (NETWORK, [dict(enumerate(text[:8])) for text in TEXTS], None),
     "BayesianRidge": ({}, ROWS[:700], CODES[:700] * 0.5),
     "CategoricalNB": ({}, [(label, text[:2]) for label, text in zip(LABELS, TEXTS, strict=True)], LABELS),
+    "BrownClustering": ({"n_clusters": 20}, SENTENCES, None),
     "DictVectorizer": ({}, [{"size": i, "kind": label} for i, label in enumerate(LABELS)], None),
     "GaussianNB": ({}, ROWS, CODES),
     "HashingVectorizer": ({}, TEXTS, None),
+    "HiddenMarkovModel": ({"n_states": 4, "max_iter": 3}, SENTENCES, None),
     "KMeans": ({"n_clusters": 20}, ROWS, None),
     "KNeighborsClassifier": ({}, ROWS, CODES),
     "KNeighborsRegressor": ({}, ROWS, CODES * 0.5),
@@ -64,6 +68,7 @@ CASES = {
     "SparseClassifier": ({}, ROWS, CODES),
     "SparseRanker": ({}, ROWS, CODES),
     "SparseRegressor": ({}, ROWS, CODES * 0.5),
+    "StructuredPerceptron": ({}, SENTENCES, np.unique(TAGS, return_inverse=True)[1]),
     "TextClassifier": ({}, TEXTS, LABELS),
     "TextRegressor": ({}, TEXTS, [float(label[6:]) for label in LABELS]),
     "TextVectorizer": ({"kl_power": 0.25}, TEXTS, LABELS),
