@@ -177,7 +177,8 @@ class HiddenMarkovModel(Tagger):
         return self._tables.evidence(as_sequences(X))
 
     def _keep(self, result: Climb) -> Self:
-        self._tables, self.objectives_, self.n_iter_ = result.tables, result.objectives, len(result.objectives)
+        self._tables, self.n_iter_ = result.tables, len(result.objectives)
+        self.objectives_ = np.array(result.objectives, np.float64)
         self.states_, self.symbols_ = list(result.tables.states), list(result.tables.symbols)
         return self
 
