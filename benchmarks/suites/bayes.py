@@ -1,5 +1,7 @@
 """Time and peak memory of naive Bayes, at the usual size and at ten times that."""
 
+import pyarrow.compute as pc
+
 import fastml
 
 from .corpus import USUAL_ROWS, corpus
@@ -10,9 +12,9 @@ class FitAndPredict:
     rounds, repeat, number, warmup_time, timeout = 1, 3, 1, 0, 300
 
     def setup(self, name: str, scale: int) -> None:
-        table = corpus(USUAL_ROWS * scale // 10, 20)
+        table = corpus(USUAL_ROWS * scale, 20)
         if name == "CategoricalNB":
-            self.X = {f"word {k}": [text.split(" ", 8)[k] for text in table["text"].to_pylist()] for k in range(8)}
+            self.X = {f"digits {k}": pc.utf8_slice_codeunits(table["text"], k, k + 3) for k in range(8)}
         else:
             self.X = fastml.TextVectorizer(min_df=2).fit_transform(table["text"])
         self.labels, self.model = table["label"].to_numpy(), getattr(fastml, name)()

@@ -217,7 +217,7 @@ def test_any_container_gives_the_same_model():
     columns = pd.Series(lists), pl.Series(lists), pa.array(lists), map(pa.array, lists), map(pd.Series, lists)
     for given in (X, list(X), X.astype(float), X.astype(object), map(tuple, X), *columns):
         model = HiddenMarkovModel(2, max_iter=3).fit(given)
-        assert (model.symbols_, model.objectives_) == (expected.symbols_, expected.objectives_)
+        assert (model.symbols_, list(model.objectives_)) == (expected.symbols_, list(expected.objectives_))
 
 
 def test_empty_sequences_keep_their_places():
@@ -280,7 +280,7 @@ def test_the_model_file_keeps_names_and_an_infinite_objective(tmp_path):
     model = HiddenMarkovModel.from_tables(*COINS, states=[("a", 1), 2], symbols=["h", 7])
     model.set_params(warm_start=True, max_iter=2).fit([["h", 7, 7]]).save(tmp_path / "model")
     twin = fastml.load(tmp_path / "model")
-    assert (twin.states_, twin.symbols_, twin.objectives_) == ([("a", 1), 2], ["h", 7], model.objectives_)
+    assert (twin.states_, twin.symbols_, *twin.objectives_) == ([("a", 1), 2], ["h", 7], *model.objectives_)
     assert twin.objectives_[0] == -np.inf
     assert twin.score([["new", 7]]) == model.score([["new", 7]])
 
