@@ -1,0 +1,27 @@
+"""The labels of one call to `partial_fit`."""
+
+from typing import Any
+
+from fastml.core.memory import Array
+from fastml.core.targets import check_labels, check_two_classes, codes_among, encode_labels
+
+
+def settled_classes(classes: Any, known: Array | None) -> Array:
+    """The sorted classes, from the argument `classes` and from those of the earlier calls."""
+    if classes is not None:
+        classes, _ = encode_labels(check_labels(classes, len(classes)))
+        if known is not None and classes.tolist() != known.tolist():
+            raise ValueError(f"classes is {classes.tolist()}, but it was {known.tolist()} in the first call.")
+    elif (classes := known) is None:
+        raise ValueError("The first call to partial_fit needs classes, a list of all labels.")
+    check_two_classes(classes)
+    return classes
+
+
+def batch_codes(classes: Array, y: Any, n_rows: int) -> Array:
+    """Each row's position in `classes`, which must hold every label."""
+    labels = check_labels(y, n_rows)
+    codes = codes_among(classes, labels)
+    if codes.min() < 0:
+        raise ValueError(f"The label {labels.tolist()[codes.argmin()]!r} is not among the classes.")
+    return codes

@@ -1,0 +1,157 @@
+"""Adam (Kingma and Ba), on only those rows of weights that a batch touches.
+
+A layer is a table with a row for each input, and a last row for the constant 1. A row that was last touched n steps ago
+takes all n steps at once, as if the batch's gradient had been spread evenly over them. With n = 1 that is plain Adam.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.jit import inlined, kernel
+from fastml.core.lanes import prefetch
+from fastml.core.memory import Array, aligned_zeros
+from fastml.core.rows import Csr, span
+
+BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
+# Anything smaller becomes zero. Unused units' weights and moments decay without end, and many CPUs take a hundred
+# times as long over denormal numbers. The square of this, times 1 - β₂, is still a normal float32.
+NEGLIGIBLE = 1e-16
+_LEAST_SQUARE, _MOST_SQUARE = 1e-36, 1e36
+# A row's second moments fade for at most this many steps, or its old momentum would be divided by almost nothing.
+_LONGEST_WAIT = 1000
+_FIRST_DECAYS = np.where((_powers := BETA_1 ** np.arange(_LONGEST_WAIT + 1)) > 1e-12, _powers, 0)
+_SECOND_DECAYS = BETA_2 ** np.arange(_LONGEST_WAIT + 1)
+_HALF, _LOW_HALF = uint64(32), uint64(2**32 - 1)
+
+
+class AdamLayer(NamedTuple):
+    weights: Array
+    moments: Array  # Inputs by 2 by outputs: the running means of the gradient and of its square.
+    last_steps: Array  # int64: when each row was last touched.
+
+
+class AdamStep(NamedTuple):
+    number: int  # From 1.
+    rate: float
+    penalty: float  # The gradient of the penalty, for a weight of 1.
+
+
+class BatchEntries(NamedTuple):
+    """The entries of a batch of sparse rows, with a constant 1 added to each row, in the order of their columns."""
+
+    keys: Array  # uint64, sorted: column << 32 | place in the other two arrays.
+    owners: Array  # uint32: rows of the batch.
+    values: Array
+
+
+def fresh_layer(weights: Array) -> AdamLayer:
+    n_inputs, n_outputs = weights.shape
+    return AdamLayer(weights, aligned_zeros((n_inputs, 2, n_outputs), weights.dtype), np.zeros(n_inputs, np.int64))
+
+
+def adam_step(number: int, learning_rate: float, penalty: float) -> AdamStep:
+    """The rate makes up for moments that started at zero."""
+    return AdamStep(number, learning_rate * math.sqrt(1 - BETA_2**number) / (1 - BETA_1**number), penalty)
+
+
+def batch_entries(rows: Csr, members: Array) -> BatchEntries:
+    """Sorting needs no table as wide as the rows, and lets the step walk through the weights in order."""
+    size = int((rows.indptr[1:][members] - rows.indptr[members]).sum()) + len(members)
+    if size > _LOW_HALF:
+        raise ValueError(f"A batch has {size:,} entries, and the limit is {_LOW_HALF:,}. Lower batch_size.")
+    entries = BatchEntries(np.empty(size, uint64), np.empty(size, np.uint32), np.empty(size, rows.data.dtype))
+    _list_entries(rows, members, entries)
+    entries.keys.sort()
+    return entries
+
+
+@kernel
+def _list_entries(rows: Csr, members: Array, entries: BatchEntries) -> None:
+    (keys, owners, values), place = entries, uint64(0)
+    for t in range(len(members)):
+        start, stop = span(rows, members[t])
+        for p in range(start, stop):
+            keys[place], owners[place], values[place] = uint64(rows.indices[p]) << _HALF | place, t, rows.data[p]
+            place += uint64(1)
+        keys[place], owners[place], values[place] = uint64(rows.n_columns) << _HALF | place, t, 1
+        place += uint64(1)
+
+
+@inlined
+def flushed(x: Any, negligible: Any) -> Any:
+    return x - x if abs(x) < negligible else x
+
+
+@inlined
+def _step_row(layer: AdamLayer, j: Any, gradient: Array, step: AdamStep) -> float:
+    """Move row j by the loss's `gradient`, unless that is zero. Return the change in the penalised weights' squares."""
+    first = 0
+    while first < len(gradient) and gradient[first] == 0:
+        first += 1
+    if first == len(gradient):
+        return 0.0
+    weights, means, squares, real = layer.weights[j], layer.moments[j, 0], layer.moments[j, 1], gradient.dtype.type
+    n, is_penalised = step.number - layer.last_steps[j], j + 1 < len(layer.weights)
+    layer.last_steps[j] = step.number
+    decay, fade = real(_FIRST_DECAYS[min(n, _LONGEST_WAIT)]), real(_SECOND_DECAYS[min(n, _LONGEST_WAIT)])
+    penalty, share, inertia = (
+        real(n * step.penalty * is_penalised),
+        real(1 / n),
+        real(BETA_1 * (1 - decay) / (1 - BETA_1)),
+    )
+    rate, tiny, change = real(step.rate), real(NEGLIGIBLE), real(0)
+    # For a total gradient g, the mean after step i is g/n + β₁ⁱ (m - g/n). Over i = 1..n these sum to `travel`.
+    for k in range(uint64(len(gradient))):
+        old = weights[k]
+        total = flushed(gradient[k] + penalty * old, tiny)
+        excess = means[k] - share * total
+        square = min(max(fade * squares[k] + real(1 - BETA_2) * total * total, real(_LEAST_SQUARE)), real(_MOST_SQUARE))
+        travel = total + inertia * excess
+        new = flushed(old - rate * travel / (np.sqrt(square) + real(EPSILON)), tiny)
+        weights[k], means[k], squares[k] = new, flushed(share * total + decay * excess, tiny), square
+        change += (new - old) * (new + old)
+    return float(change) * is_penalised  # NaN stays NaN, so that the caller sees it.
+
+
+@kernel
+def step_dense_rows(layer: AdamLayer, first: int, gradients: Array, step: AdamStep) -> float:
+    """Move the rows from `first` on, and return the change in the sum of the penalised weights' squares."""
+    change = 0.0
+    for t in range(len(gradients)):
+        change += _step_row(layer, first + t, gradients[t], step)
+    return change
+
+
+@kernel
+def step_touched_rows(
+    layer: AdamLayer, entries: BatchEntries, first: int, last: int, deltas: Array, gradient: Array, step: AdamStep
+) -> float:
+    """The same for the columns that begin among `entries.keys[first:last]`. `gradient` is scratch, and all zeros."""
+    keys, n_outputs, q, change = entries.keys, uint64(len(gradient)), first, 0.0
+    while 0 < q < last and keys[q] >> _HALF == keys[first - 1] >> _HALF:
+        q += 1
+    while q < last:
+        j = keys[q] >> _HALF
+        while q < len(keys) and keys[q] >> _HALF == j:
+            place = keys[q] & _LOW_HALF
+            entry, delta = entries.values[place], deltas[entries.owners[place]]
+            for k in range(n_outputs):
+                gradient[k] += entry * delta[k]
+            q += 1
+        _prefetch_row(layer, keys[min(q + 2, len(keys) - 1)] >> _HALF, n_outputs)
+        change += _step_row(layer, np.int64(j), gradient, step)
+        for k in range(n_outputs):
+            gradient[k] = 0
+    return change
+
+
+@inlined
+def _prefetch_row(layer: AdamLayer, j: uint64, n_outputs: uint64) -> None:
+    prefetch(layer.last_steps, j)
+    for k in range(uint64(0), n_outputs, uint64(64 // layer.weights.itemsize)):
+        prefetch(layer.weights, j * n_outputs + uint64(k))
+        prefetch(layer.moments, uint64(2) * j * n_outputs + uint64(k))
+        prefetch(layer.moments, (uint64(2) * j + uint64(1)) * n_outputs + uint64(k))

@@ -1,0 +1,131 @@
+"""`Autoencoder`"""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.core.checks import check_rows, column_names
+from fastml.core.estimator import Transformer
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import one_of, parameter
+from fastml.core.rows import Rows
+from fastml.core.targets import check_weights
+from fastml.linear.base import finite_scores
+from fastml.linear.standardise import Standardiser
+from fastml.neural.activations import ACTIVATIONS
+from fastml.neural.backprop import Lesson
+from fastml.neural.base import NetworkModel, layer_sizes
+from fastml.neural.network import FeedForward
+from fastml.neural.scaling import column_units
+from fastml.neural.stopping import mean_loss_and_score
+from fastml.neural.targets import NumberTargets
+
+
+class Autoencoder(NetworkModel, Transformer):
+    """A network that learns features by rebuilding its input, under the squared error.
+
+    Args:
+        hidden_layer_sizes: The units in each layer of the encoder. The last are the features. The decoder mirrors it.
+        activation: "tanh", "relu", "logistic" (the sigmoid) or "identity". The decoder's last layer has none.
+        standardize: Rescale X if it is a table or holds values beyond ±1. All columns share one factor.
+        tol: A share of the variance of X.
+
+    The other parameters are those of `MLPClassifier`.
+
+    >>> X = np.outer(np.arange(10.0), [1, 2, 3])
+    >>> model = Autoencoder(1, "identity", learning_rate_init=0.01).fit(X)
+    >>> features = model.transform([[4, 8, 12]])
+    >>> features.shape, model.inverse_transform(features).round()
+    ((1, 1), array([[ 4.,  8., 12.]]))
+    """
+
+    hidden_layer_sizes: Sequence[int] | int = parameter((32,), layer_sizes(1), positional=True)
+    activation: str = parameter("tanh", one_of(*ACTIVATIONS), positional=True)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn to rebuild the rows. y is ignored."""
+        self._fit(_own_targets(self._training_rows(X), sample_weight), column_names(X))
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Go on for one epoch on a batch."""
+        self._continue(_own_targets(self._batch_rows(X), sample_weight), column_names(X))
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """`fit`, then `transform`."""
+        return self.fit(X, y, sample_weight).transform(X)
+
+    def transform(self, X: Any) -> Array:
+        """The learnt features: the outputs of the encoder's last layer."""
+        encoder, _ = self._halves()
+        features = encoder.outputs(self._matching_rows(X), self._n_threads)
+        ACTIVATIONS[encoder.activation].apply(features, features)
+        return features
+
+    def inverse_transform(self, X: Any) -> Array:
+        """The dense rows that the decoder builds from these features."""
+        (_, decoder), rows = self._halves(), check_rows(X, self._n_threads)
+        if rows.n_columns != self.n_components_:
+            raise ValueError(f"X has {rows.n_columns} columns, but the model has {self.n_components_} features.")
+        return decoder.outputs(rows, self._n_threads)
+
+    def reconstruction_error(self, X: Any) -> Array:
+        """Each row's squared distance from its rebuilt self. Rows unlike those of the fit have large ones."""
+        network = self._fitted_network()
+        rows = network.inputs(self._matching_rows(X), self._n_threads)
+
+        def losses(block: range, sums: Array) -> Array:
+            return NumberTargets(rows).losses(np.arange(block.start, block.stop), sums)
+
+        factor = 1.0 if network.input_units is None else network.input_units.factors[0]
+        return finite_scores(2 * np.concatenate(network.map_sums(losses, rows, self._n_threads)) / factor**2)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The share of the rows' variance that survives `transform` and `inverse_transform`."""
+        lesson = self._lesson(_own_targets(self._matching_rows(X), sample_weight), self._network)
+        return mean_loss_and_score(self._network, lesson, self._n_threads)[1]
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """autoencoder0, autoencoder1 and so on. The names of the inputs play no part."""
+        return np.array([f"autoencoder{k}" for k in range(self.n_components_)], object)
+
+    @property
+    def n_components_(self) -> int:
+        """The number of features that `transform` gives."""
+        return self._halves()[0].layers[-1].shape[1]
+
+    def _halves(self) -> tuple[FeedForward, FeedForward]:
+        network = self._fitted_network()
+        middle = len(network.layers) // 2
+        return (
+            network._replace(layers=network.layers[:middle], output_units=None),
+            network._replace(layers=network.layers[middle:], input_units=None),
+        )
+
+    def _sizes(self, given: Lesson) -> list[int]:
+        *encoder, n_columns = super()._sizes(given)
+        return [*encoder, *reversed(encoder[:-1]), n_columns]
+
+    def _units(self, given: Lesson, are_rows_unscaled: bool) -> tuple[Standardiser | None, Standardiser | None]:
+        units = column_units(given.rows, given.weights, self._n_threads, alike=True) if are_rows_unscaled else None
+        return units, units
+
+    def _lesson(self, given: Lesson, network: FeedForward) -> Lesson:
+        return _own_targets(network.inputs(given.rows, self._n_threads), given.weights)
+
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
+        if len(self._network.layers) % 2 or self.n_outputs_ != self.n_features_in_:
+            raise ValueError("the decoder does not fit the encoder")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _own_targets(rows: Rows, sample_weight: Any) -> Lesson:
+    return Lesson(rows, NumberTargets(rows), check_weights(sample_weight, rows.n_rows))

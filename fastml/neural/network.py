@@ -1,0 +1,131 @@
+"""A network's weights, and the pass from rows to scores."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.core.blas import single_threaded_blas
+from fastml.core.memory import Array, aligned_zeros, check_fits, read_only
+from fastml.core.model_file import State
+from fastml.core.parameters import one_of
+from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows
+from fastml.core.threads import checkpoint, cut, parallel_map
+from fastml.core.tiles import multiply_some, reading_tile
+from fastml.linear.base import finite_scores
+from fastml.linear.standardise import Standardiser
+from fastml.neural.activations import ACTIVATIONS
+from fastml.neural.scaling import in_units, restored_units
+
+SPARSE_COST = 8  # A product with a sparse entry waits for memory, and takes as long as this many in BLAS.
+_BLOCK_PRODUCTS, _BLOCK_ROWS = 2**26, 32
+
+
+class FeedForward(NamedTuple):
+    """Each layer is a table of inputs by outputs, with the intercepts in one more row."""
+
+    layers: list[Array]
+    activation: str
+    input_units: Standardiser | None
+    output_units: Standardiser | None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.layers[0].dtype
+
+    def inputs(self, rows: Rows, n_threads: int) -> Rows:
+        return in_units(rows, self.input_units, self.dtype, n_threads)
+
+    def sums(self, rows: Rows, block: range) -> Array:
+        """The last layer's sums, for some rows that are in the network's units."""
+        first, *others = self.layers
+        if isinstance(rows, Csr):
+            sums = sparse_sums(rows, np.arange(block.start, block.stop), first)
+        else:
+            sums = rows.table()[block.start : block.stop] @ first[:-1] + first[-1]
+        for layer in others:
+            ACTIVATIONS[self.activation].apply(sums, sums)
+            sums = sums @ layer[:-1]
+            sums += layer[-1]
+        return sums
+
+    def map_sums(self, function: Callable[[range, Array], Any], rows: Rows, n_threads: int) -> list[Any]:
+        """`function(block, sums)` for blocks of the rows, so that no hidden layer is ever held for all of them."""
+        first, *others = self.layers
+        first_cost = first.shape[1] * (SPARSE_COST if isinstance(rows, Csr) else 1)
+        other_cost = sum(layer.size for layer in others) + 64 * sum(layer.shape[1] for layer in self.layers)
+        work = rows.work() * float(first_cost) + np.arange(rows.n_rows + 1.0) * other_cost
+
+        @np.errstate(all="ignore")
+        def run(block: range) -> Any:
+            return function(block, self.sums(rows, block))
+
+        with single_threaded_blas():
+            return parallel_map(run, cut(work, max(_BLOCK_PRODUCTS, _BLOCK_ROWS * other_cost)), n_threads)
+
+    def outputs(self, rows: Rows, n_threads: int) -> Array:
+        """The last layer's sums, from and in the user's units."""
+        shape, units = (rows.n_rows, self.layers[-1].shape[1]), self.output_units
+        what = f"A result of {shape[0]:,} by {shape[1]:,} numbers"
+        check_fits(shape[0] * shape[1] * self.dtype.itemsize, what, "Pass X in parts.")
+        out = np.empty(shape, self.dtype)
+
+        def keep(block: range, sums: Array) -> None:
+            out[block.start : block.stop] = sums if units is None else sums / units.factors + units.origins
+            finite_scores(out[block.start : block.stop])
+
+        self.map_sums(keep, self.inputs(rows, n_threads), n_threads)
+        return out
+
+    def plain_layers(self) -> list[Array]:
+        """Read-only layers that give the same outputs with no change of units."""
+        layers = list(self.layers)
+        if self.input_units is not None:
+            layers[0] = layers[0].copy()
+            self.input_units.leave(layers[0][:-1], layers[0][-1])
+        if self.output_units is not None:
+            layers[-1] = (layers[-1] / self.output_units.factors).astype(self.dtype)
+            layers[-1][-1] += self.output_units.origins
+        return list(map(read_only, layers))
+
+    def saved(self) -> dict[str, Any]:
+        units = {name: getattr(self, name) for name in ("input_units", "output_units")}
+        return self._asdict() | {name: value and value._asdict() for name, value in units.items()}
+
+
+def sparse_sums(rows: Csr, members: Array, layer: Array) -> Array:
+    sums = multiply_some(rows, members, reading_tile(layer))
+    sums += layer[-1]
+    return sums
+
+
+def random_layers(rows: Rows, sizes: Sequence[int], activation: str, rng: np.random.Generator) -> list[Array]:
+    """Layers with these numbers of outputs. Columns that the rows never use get zeros, and so cannot add noise."""
+    if isinstance(rows, Csr):
+        is_used = np.zeros(rows.n_columns, bool)
+        is_used[rows.indices if rows.data.all() else rows.indices[rows.data != 0]] = True
+    else:
+        is_used = rows.table().any(axis=0)
+    layers: list[Array] = []
+    for n_inputs, n_outputs in pairwise([rows.n_columns, *sizes]):
+        drawn = np.arange(n_inputs + 1) if layers else np.append(np.flatnonzero(is_used), n_inputs)
+        bound = (ACTIVATIONS[activation].gain / (len(drawn) - 1 + n_outputs)) ** 0.5
+        layers.append(aligned_zeros((n_inputs + 1, n_outputs), rows.data.dtype))
+        for part in np.array_split(drawn, min(len(drawn), len(drawn) * n_outputs // BLOCK_ENTRIES + 1)):
+            checkpoint()
+            layers[-1][part] = (rng.random((len(part), n_outputs), np.float32) - 0.5) * (2 * bound)
+    return layers
+
+
+def restored_network(state: State) -> FeedForward:
+    """The result of `FeedForward.saved`, from a file that may have been altered."""
+    one_of(*ACTIVATIONS).check("activation", state["activation"])
+    layers = [State(layer=layer).array("layer", (None, None), np.float32, np.float64) for layer in state["layers"]]
+    is_chain = all(low.shape[1] + 1 == len(high) and low.dtype == high.dtype for low, high in pairwise(layers))
+    if not (layers and is_chain and all(len(layer) > 1 and layer.size for layer in layers)):
+        raise ValueError("the layers do not fit together")
+    input_units = restored_units(state["input_units"], len(layers[0]) - 1)
+    return FeedForward(
+        layers, state["activation"], input_units, restored_units(state["output_units"], layers[-1].shape[1])
+    )

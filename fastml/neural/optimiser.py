@@ -1,0 +1,101 @@
+"""Epochs of Adam, and what one call of `partial_fit` leaves for the next."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from fastml.core.blas import single_threaded_blas
+from fastml.core.crew import Crew
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import NOT_NEGATIVE, whole
+from fastml.core.rows import Csr, Rows
+from fastml.core.threads import checkpoint
+from fastml.neural.adam import AdamLayer, adam_step, fresh_layer
+from fastml.neural.backprop import Backprop
+
+
+@dataclasses.dataclass
+class Optimiser:
+    """It changes its layers' weights in place."""
+
+    layers: list[AdamLayer]
+    squares: float  # Of the penalised weights. Steps keep it up to date, since a sum would cost the width.
+    n_steps: int = 0
+    n_rows: int = 0  # The number of rows, and their weight, in all calls so far.
+    total_weight: float = 0.0
+
+    def meet(self, weights: Array) -> None:
+        self.n_rows, self.total_weight = self.n_rows + len(weights), self.total_weight + float(weights.sum())
+
+    def epoch(self, backprop: Backprop, batches: list[Array], rate: float, alpha: float, n_threads: int) -> list[float]:
+        """Take a step on each batch, and return their objectives, as they were before the step."""
+        objectives = []
+        with single_threaded_blas(), Crew(n_threads) as crew:
+            for members in batches:
+                checkpoint()
+                # The batch's expected weight: dividing by its actual one would cancel the weights in small batches.
+                scale = self.n_rows / self.total_weight / len(members)
+                self.n_steps += 1
+                loss, change = backprop.step(members, scale, adam_step(self.n_steps, rate, alpha * scale), crew)
+                objectives.append(loss + 0.5 * alpha * scale * self.squares)
+                self.squares = max(self.squares + change, 0.0)
+                if not math.isfinite(objectives[-1] + change):
+                    raise diverged()
+        return objectives
+
+    @contextmanager
+    def undone_on_error(self, rows: Rows) -> Iterator[None]:
+        """Keep a copy of all that an epoch on `rows` can change, which for sparse rows is not the whole width."""
+        places: list[Any] = [np.arange(len(layer.weights)) for layer in self.layers[1:]]
+        if isinstance(rows, Csr):
+            columns = np.sort(rows.indices)
+            places.insert(0, np.append(columns[:-1][columns[:-1] != columns[1:]], [*columns[-1:], rows.n_columns]))
+        else:
+            places.insert(0, np.arange(rows.n_columns + 1))
+        counters = dict(vars(self))
+        copies = [
+            (array, at, array.take(at, 0)) for layer, at in zip(self.layers, places, strict=True) for array in layer
+        ]
+        try:
+            yield
+        except BaseException:
+            vars(self).update(counters)
+            for array, at, copy in copies:
+                array[at] = copy
+            raise
+
+    def saved(self) -> dict[str, Any]:
+        return vars(self) | {"layers": [{"moments": m, "last_steps": last} for _, m, last in self.layers]}
+
+
+def fresh_optimiser(layers: list[Array]) -> Optimiser:
+    squares = sum(float(np.einsum("jk,jk->j", layer, layer)[:-1].sum(dtype=np.float64)) for layer in layers)
+    return Optimiser(list(map(fresh_layer, layers)), squares)
+
+
+def restored_optimiser(state: State, layers: list[Array]) -> Optimiser:
+    """The result of `Optimiser.saved`, from a file that may have been altered."""
+    for name in "n_steps", "n_rows":
+        whole(1, 2**62).check(name, state[name])
+    for name in "squares", "total_weight":
+        NOT_NEGATIVE.check(name, state[name])
+    optimiser = Optimiser([], float(state["squares"]), state["n_steps"], state["n_rows"], float(state["total_weight"]))
+    for weights, saved in zip(layers, map(State, state["layers"]), strict=True):
+        moments = saved.array("moments", (len(weights), 2, weights.shape[1]), weights.dtype)
+        last_steps = saved.array("last_steps", (len(weights),), np.int64)
+        if not 0 <= last_steps.min() <= last_steps.max() <= optimiser.n_steps:
+            raise ValueError("a row of weights was changed at a step that never was")
+        optimiser.layers.append(AdamLayer(weights, moments, last_steps))
+    return optimiser
+
+
+def diverged() -> ValueError:
+    return ValueError(
+        "Training diverged: its steps are too large for these rows. "
+        "Lower learning_rate_init, or bring X and y to sizes near 1, as standardize=True does."
+    )

@@ -1,0 +1,56 @@
+"""When a fit ends: on the training loss, or on rows that were held out."""
+
+import math
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.neural.backprop import Lesson
+from fastml.neural.network import FeedForward
+from fastml.neural.targets import NumberTargets
+
+
+def mean_loss_and_score(network: FeedForward, lesson: Lesson, n_threads: int) -> tuple[float, float]:
+    """The score is accuracy or, for numbers, the share of their total variance that is explained."""
+    rows, targets, weights = lesson
+
+    def judge(block: range, sums: Array) -> tuple[float, float]:
+        members = np.arange(block.start, block.stop)
+        right = 0.0 if isinstance(targets, NumberTargets) else weights[members][targets.are_right(members, sums)].sum()
+        return targets.losses(members, sums) @ weights[members], right
+
+    loss, accuracy = (np.sum(network.map_sums(judge, rows, n_threads), axis=0) / weights.sum()).tolist()
+    if isinstance(targets, NumberTargets):
+        return loss, 1 - 2 * loss / (targets.means_and_variance(weights, n_threads)[1] or 1.0)
+    return loss, accuracy
+
+
+class Plateau:
+    """Counts the epochs in a row that brought a height no more than `tol` below its lowest so far."""
+
+    def __init__(self, tol: float) -> None:
+        self._tol, self._lowest, self.length = tol, math.inf, 0
+
+    def add(self, height: float) -> None:
+        self.length = 0 if height < self._lowest - self._tol else self.length + 1
+        self._lowest = min(self._lowest, height)
+
+
+class Validation:
+    """Scores a network on held-out rows after each epoch, and keeps its best weights."""
+
+    def __init__(self, network: FeedForward, held: Lesson, n_threads: int) -> None:
+        self._network, self._held, self._n_threads = network, held, n_threads
+        self._best_rank = (-math.inf, -math.inf)
+        self.best = network._replace(layers=[layer.copy() for layer in network.layers])
+        self.scores: list[float] = []
+
+    def measure(self) -> tuple[float, float]:
+        """The loss and the score. Among equal scores, the lower loss is the better."""
+        loss, score = mean_loss_and_score(self._network, self._held, self._n_threads)
+        self.scores.append(score)
+        if (score, -loss) > self._best_rank:
+            self._best_rank = score, -loss
+            for kept, layer in zip(self.best.layers, self._network.layers, strict=True):
+                kept[:] = layer
+        return loss, score
