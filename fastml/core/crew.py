@@ -1,9 +1,10 @@
-"""Threads that stay for a whole fit, whose steps are too short to make a pool for each."""
+"""Threads for rounds of tasks that take under a millisecond, where a pool's futures would cost as much as the work."""
 
-from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Self, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import Any, Self, TypeVar
 
 from fastml.core.threads import checkpoint
 
@@ -11,36 +12,52 @@ R = TypeVar("R")
 
 
 class Crew:
-    """The calling thread and `n_threads - 1` others, which start when first needed and end with the `with` block."""
+    """The calling thread and up to `n_threads - 1` others, which start when needed and end with the `with` block.
+
+    An error or Ctrl-C must leave that block, which drops the tasks that have not begun and waits for the rest.
+    """
 
     def __init__(self, n_threads: int) -> None:
-        self._n_threads, self._pool = n_threads, ThreadPoolExecutor(n_threads)
+        self._n_threads, self._others = n_threads, list[Thread]()
+        self._waiting: SimpleQueue[tuple[int, Callable[[], Any]] | None] = SimpleQueue()
+        self._done: SimpleQueue[tuple[int, Any] | BaseException] = SimpleQueue()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        list(self._unclaimed())
+        for _thread in self._others:
+            self._waiting.put(None)
+        for thread in self._others:
+            with suppress(RuntimeError):  # Ctrl-C came as it was being started.
+                thread.join()
 
     def run(self, tasks: Sequence[Callable[[], R]]) -> list[R]:
-        """`[task() for task in tasks]`. After an error or Ctrl-C, no further task begins."""
-        waiting, results = deque(enumerate(tasks)), dict[int, R]()
-
-        def work() -> None:
-            try:
-                while True:
-                    checkpoint()
-                    try:
-                        number, task = waiting.popleft()
-                    except IndexError:
-                        return
-                    results[number] = task()
-            finally:
-                waiting.clear()
-
-        others = [self._pool.submit(work) for _ in range(min(self._n_threads, len(tasks)) - 1)]
-        work()
-        for other in others:
-            if not other.cancel():  # A thread that has not woken yet is not worth waiting for.
-                other.result()
+        """`[task() for task in tasks]`, for at least one task."""
+        while len(self._others) + 1 < min(self._n_threads, len(tasks)):
+            self._others.append(Thread(target=self._serve, daemon=True))
+            self._others[-1].start()
+        for number in range(1, len(tasks)):
+            self._waiting.put((number, tasks[number]))
+        results = {0: tasks[0]()}
+        for number, task in self._unclaimed():
+            checkpoint()
+            results[number] = task()
+        while len(results) < len(tasks):
+            outcome = self._done.get()
+            if isinstance(outcome, BaseException):
+                raise outcome
+            results[outcome[0]] = outcome[1]
         return [results[number] for number in range(len(tasks))]
+
+    def _unclaimed(self) -> Iterator[tuple[int, Callable[[], Any]]]:
+        with suppress(Empty):
+            yield from iter(self._waiting.get_nowait, None)
+
+    def _serve(self) -> None:
+        for number, task in iter(self._waiting.get, None):
+            try:
+                self._done.put((number, task()))
+            except BaseException as error:
+                self._done.put(error)

@@ -1,27 +1,55 @@
-"""What a hidden unit does with its sum. These work on blocks, where NumPy's `tanh` is vectorised."""
+"""What a hidden unit does with its sum.
 
-from collections.abc import Callable
-from typing import NamedTuple
+`apply` changes a block of sums in place, with NumPy, whose `tanh` is vectorised. Kernels call `derivative`, which
+takes the unit's output, and a 1 of the same precision.
+"""
+
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastml.core.jit import generic
 from fastml.core.memory import Array
 
-
-class Activation(NamedTuple):
-    apply: Callable[[Array, Array], object]  # (sums, out)
-    slope: Callable[[Array], Array | float]  # The derivative, from the unit's output.
-    gain: float = 6.0  # Weights start within ±√(gain / (inputs + outputs)), after Glorot and Bengio.
+derivative = generic("derivative")
 
 
-def sigmoid(sums: Array, out: Array) -> Array:
-    """1 / (1 + exp(-sums)), in a form that neither overflows nor yields denormal numbers."""
-    return np.add(0.5 * np.tanh(0.5 * sums), 0.5, out=out)
+class LinearUnit(NamedTuple):
+    def apply(self, sums: Array) -> None:
+        pass
+
+    def derivative(self, output: float, one: float) -> float:
+        return one
 
 
-ACTIVATIONS = {
-    "identity": Activation(lambda sums, out: np.copyto(out, sums), lambda outputs: 1.0),
-    "logistic": Activation(sigmoid, lambda outputs: outputs * (1 - outputs), gain=2.0),
-    "tanh": Activation(np.tanh, lambda outputs: 1 - outputs * outputs),
-    "relu": Activation(lambda sums, out: np.maximum(sums, 0, out=out), lambda outputs: outputs > 0),
+class SigmoidUnit(NamedTuple):
+    def apply(self, sums: Array) -> None:
+        sums[:] = 0.5 + 0.5 * np.tanh(0.5 * sums)  # This form neither overflows nor yields denormal numbers.
+
+    def derivative(self, output: float, one: float) -> float:
+        return output * (one - output)
+
+
+class TanhUnit(NamedTuple):
+    def apply(self, sums: Array) -> None:
+        np.tanh(sums, out=sums)
+
+    def derivative(self, output: float, one: float) -> float:
+        return one - output * output
+
+
+class RectifiedUnit(NamedTuple):
+    def apply(self, sums: Array) -> None:
+        np.maximum(sums, np.zeros(sums.shape, sums.dtype), out=sums)  # Against a scalar, it is not vectorised.
+
+    def derivative(self, output: float, one: float) -> float:
+        return one if output > 0 else output
+
+
+Activation: TypeAlias = LinearUnit | SigmoidUnit | TanhUnit | RectifiedUnit
+ACTIVATIONS: dict[str, Activation] = {
+    "identity": LinearUnit(),
+    "logistic": SigmoidUnit(),
+    "tanh": TanhUnit(),
+    "relu": RectifiedUnit(),
 }

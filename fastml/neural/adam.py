@@ -18,7 +18,7 @@ from fastml.core.rows import Csr, span
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 # Anything smaller becomes zero. Unused units' weights and moments decay without end, and many CPUs take a hundred
 # times as long over denormal numbers. The square of this, times 1 - β₂, is still a normal float32.
-NEGLIGIBLE = 1e-16
+_NEGLIGIBLE = 1e-16
 _LEAST_SQUARE, _MOST_SQUARE = 1e-36, 1e36
 # A row's second moments fade for at most this many steps, or its old momentum would be divided by almost nothing.
 _LONGEST_WAIT = 1000
@@ -81,13 +81,16 @@ def _list_entries(rows: Csr, members: Array, entries: BatchEntries) -> None:
 
 
 @inlined
-def flushed(x: Any, negligible: Any) -> Any:
-    return x - x if abs(x) < negligible else x
+def flushed(x: Any, real: Any) -> Any:
+    return real(0) if abs(x) < real(_NEGLIGIBLE) else x
 
 
 @inlined
-def _step_row(layer: AdamLayer, j: Any, gradient: Array, step: AdamStep) -> float:
-    """Move row j by the loss's `gradient`, unless that is zero. Return the change in the penalised weights' squares."""
+def _step_row(layer: AdamLayer, j: int, gradient: Array, step: AdamStep) -> float:
+    """Move row j by the loss's `gradient`, unless that is all zeros, as it is afterwards.
+
+    Return the change in the sum of the penalised weights' squares.
+    """
     first = 0
     while first < len(gradient) and gradient[first] == 0:
         first += 1
@@ -97,21 +100,18 @@ def _step_row(layer: AdamLayer, j: Any, gradient: Array, step: AdamStep) -> floa
     n, is_penalised = step.number - layer.last_steps[j], j + 1 < len(layer.weights)
     layer.last_steps[j] = step.number
     decay, fade = real(_FIRST_DECAYS[min(n, _LONGEST_WAIT)]), real(_SECOND_DECAYS[min(n, _LONGEST_WAIT)])
-    penalty, share, inertia = (
-        real(n * step.penalty * is_penalised),
-        real(1 / n),
-        real(BETA_1 * (1 - decay) / (1 - BETA_1)),
-    )
-    rate, tiny, change = real(step.rate), real(NEGLIGIBLE), real(0)
-    # For a total gradient g, the mean after step i is g/n + β₁ⁱ (m - g/n). Over i = 1..n these sum to `travel`.
+    penalty, share, rate = real(n * step.penalty * is_penalised), real(1 / n), real(step.rate)
+    inertia, change = real(BETA_1 / (1 - BETA_1) * (1 - decay)), real(0)
+    # For a total gradient g, the mean after step i is g/n + β₁ⁱ (m - g/n). These sum to g + inertia (m - g/n).
     for k in range(uint64(len(gradient))):
+        total = flushed(gradient[k] + penalty * weights[k], real)
+        excess, square = means[k] - share * total, fade * squares[k] + real(1 - BETA_2) * total * total
+        means[k], gradient[k] = flushed(share * total + decay * excess, real), rate * (total + inertia * excess)
+        squares[k] = min(max(square, real(_LEAST_SQUARE)), real(_MOST_SQUARE))
+    for k in range(uint64(len(gradient))):  # As one loop, the chain of dependent operations would stall the CPU.
         old = weights[k]
-        total = flushed(gradient[k] + penalty * old, tiny)
-        excess = means[k] - share * total
-        square = min(max(fade * squares[k] + real(1 - BETA_2) * total * total, real(_LEAST_SQUARE)), real(_MOST_SQUARE))
-        travel = total + inertia * excess
-        new = flushed(old - rate * travel / (np.sqrt(square) + real(EPSILON)), tiny)
-        weights[k], means[k], squares[k] = new, flushed(share * total + decay * excess, tiny), square
+        new = flushed(old - gradient[k] / (np.sqrt(squares[k]) + real(EPSILON)), real)
+        weights[k], gradient[k] = new, 0
         change += (new - old) * (new + old)
     return float(change) * is_penalised  # NaN stays NaN, so that the caller sees it.
 
@@ -142,9 +142,7 @@ def step_touched_rows(
                 gradient[k] += entry * delta[k]
             q += 1
         _prefetch_row(layer, keys[min(q + 2, len(keys) - 1)] >> _HALF, n_outputs)
-        change += _step_row(layer, np.int64(j), gradient, step)
-        for k in range(n_outputs):
-            gradient[k] = 0
+        change += _step_row(layer, int(np.int64(j)), gradient, step)
     return change
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastml.core.checks import check_rows, column_names
 from fastml.core.estimator import Transformer
@@ -13,12 +14,11 @@ from fastml.core.parameters import one_of, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import check_weights
 from fastml.linear.base import finite_scores
-from fastml.linear.standardise import Standardiser
 from fastml.neural.activations import ACTIVATIONS
 from fastml.neural.backprop import Lesson
 from fastml.neural.base import NetworkModel, layer_sizes
 from fastml.neural.network import FeedForward
-from fastml.neural.scaling import column_units
+from fastml.neural.scaling import Units, column_units, in_units
 from fastml.neural.stopping import mean_loss_and_score
 from fastml.neural.targets import NumberTargets
 
@@ -62,7 +62,7 @@ class Autoencoder(NetworkModel, Transformer):
         """The learnt features: the outputs of the encoder's last layer."""
         encoder, _ = self._halves()
         features = encoder.outputs(self._matching_rows(X), self._n_threads)
-        ACTIVATIONS[encoder.activation].apply(features, features)
+        ACTIVATIONS[encoder.activation].apply(features)
         return features
 
     def inverse_transform(self, X: Any) -> Array:
@@ -85,8 +85,9 @@ class Autoencoder(NetworkModel, Transformer):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of the rows' variance that survives `transform` and `inverse_transform`."""
-        lesson = self._lesson(_own_targets(self._matching_rows(X), sample_weight), self._network)
-        return mean_loss_and_score(self._network, lesson, self._n_threads)[1]
+        network = self._fitted_network()
+        lesson = _own_targets(network.inputs(self._matching_rows(X), self._n_threads), sample_weight)
+        return mean_loss_and_score(network, lesson, self._n_threads)[1]
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """autoencoder0, autoencoder1 and so on. The names of the inputs play no part."""
@@ -109,12 +110,12 @@ class Autoencoder(NetworkModel, Transformer):
         *encoder, n_columns = super()._sizes(given)
         return [*encoder, *reversed(encoder[:-1]), n_columns]
 
-    def _units(self, given: Lesson, are_rows_unscaled: bool) -> tuple[Standardiser | None, Standardiser | None]:
+    def _units(self, given: Lesson, are_rows_unscaled: bool) -> tuple[Units, Units]:
         units = column_units(given.rows, given.weights, self._n_threads, alike=True) if are_rows_unscaled else None
         return units, units
 
-    def _lesson(self, given: Lesson, network: FeedForward) -> Lesson:
-        return _own_targets(network.inputs(given.rows, self._n_threads), given.weights)
+    def _lesson(self, given: Lesson, input_units: Units, output_units: Units, dtype: DTypeLike) -> Lesson:
+        return _own_targets(in_units(given.rows, input_units, dtype, self._n_threads), given.weights)
 
     def _restore(self, state: State) -> None:
         super()._restore(state)

@@ -1,7 +1,8 @@
-"""One step on one batch, in two rounds of tasks.
+"""One step on one batch, in three rounds of tasks.
 
-First, parts of the batch go up through the layers and their slopes come back down. Then parts of each layer's rows sum
-their gradients and move. The parts depend on the work alone, so the threads cannot change the result.
+Parts of the batch go through the first layer. Then parts go through the layers above, and their slopes come back down.
+Then parts of each layer's rows sum their gradients and move. Light work stays whole, because threads that make many
+small NumPy calls only wait for each other. The parts depend on the work alone, so threads cannot change the result.
 """
 
 from collections.abc import Callable
@@ -14,11 +15,12 @@ from numpy import uint64
 
 from fastml.core.crew import Crew
 from fastml.core.jit import kernel
+from fastml.core.lanes import prefetch
 from fastml.core.memory import Array, aligned_zeros
 from fastml.core.rows import Csr, Dense, Rows, span
-from fastml.neural.activations import ACTIVATIONS
+from fastml.core.tiles import upcoming
+from fastml.neural.activations import ACTIVATIONS, Activation, derivative
 from fastml.neural.adam import (
-    NEGLIGIBLE,
     AdamLayer,
     AdamStep,
     BatchEntries,
@@ -31,6 +33,7 @@ from fastml.neural.network import SPARSE_COST, sparse_sums
 from fastml.neural.targets import Targets
 
 _TASK_PRODUCTS = 2**23  # About a quarter of a millisecond, which repays waking a thread.
+_ADAM_COST = 32  # Products that take as long as moving one weight.
 _LEAST_PART = 32  # With fewer rows, BLAS spends its time on reading the other matrix.
 
 
@@ -51,13 +54,12 @@ class Backprop:
     def __init__(self, layers: list[AdamLayer], activation: str, lesson: Lesson, batch_size: int) -> None:
         self._layers, self._activation, self._lesson = layers, ACTIVATIONS[activation], lesson
         rows, dtype = lesson.rows, layers[0].weights.dtype
-        self._first_dense = int(isinstance(rows, Csr))
         # For each layer on dense inputs: those, and a column of ones for the intercepts.
         self._inputs = {
             level: np.ones((batch_size, len(layers[level].weights)), dtype)
-            for level in range(self._first_dense, len(layers))
+            for level in range(isinstance(rows, Csr), len(layers))
         }
-        # For each layer: the slope of the batch's loss by its sums.
+        # For each layer: its sums on the way up, and then the slope of the batch's loss by them.
         self._deltas = [aligned_zeros((batch_size, layer.weights.shape[1]), dtype) for layer in layers]
         self._row_costs: list[float] = [layer.weights.size for layer in layers]
         if isinstance(rows, Csr):
@@ -65,39 +67,45 @@ class Backprop:
 
     def step(self, members: Array, scale: float, step: AdamStep, crew: Crew) -> tuple[float, float]:
         """Descend `scale` × the weighted sum of losses. Return that, and the change in the weights' squares."""
-        rows, parts = self._lesson.rows, _parts(len(members), len(members) * sum(self._row_costs))
-        run = crew.run if len(members) * sum(self._row_costs) > _TASK_PRODUCTS else _one_by_one
-        tasks: list[Callable[[], Any]] = [partial(self._propagate, members[part], part, scale) for part in parts]
-        moves: list[Callable[[], float]] = []
+        rows, n_rows, (first_cost, *other_costs) = self._lesson.rows, len(members), self._row_costs
+        run = crew.run if n_rows * sum(self._row_costs) > _TASK_PRODUCTS else _one_by_one
+        tasks: list[Callable[[], Any]] = [partial(batch_entries, rows, members)] if isinstance(rows, Csr) else []
+        tasks += [partial(self._enter, members[part], part) for part in _parts(n_rows, n_rows * first_cost)]
+        entries, *_ = run(tasks)
+        parts = _parts(n_rows, n_rows * sum(other_costs))
+        losses = run([partial(self._propagate, members[part], part, scale) for part in parts])
+        tasks = []
         if isinstance(rows, Csr):
-            entries, *losses = run([partial(batch_entries, rows, members), *tasks])
-            work = 4 * SPARSE_COST * len(entries.keys) * self._deltas[0].shape[1]
-            moves += [partial(self._move_sparse, entries, part, step) for part in _parts(len(entries.keys), work)]
-        else:
-            losses = run(tasks)
+            work = 2 * SPARSE_COST * len(entries.keys) * self._deltas[0].shape[1]
+            tasks += [partial(self._move_sparse, entries, part, step) for part in _parts(len(entries.keys), work)]
         for level, inputs in self._inputs.items():
-            blocks = _parts(inputs.shape[1], (len(members) + _LEAST_PART) * self._row_costs[level])
-            moves += [partial(self._move_dense, level, len(members), block, step) for block in blocks]
-        return sum(losses), sum(run(moves))
+            blocks = _parts(inputs.shape[1], (n_rows + _ADAM_COST) * self._row_costs[level])
+            tasks += [partial(self._move_dense, level, n_rows, block, step) for block in blocks]
+        return sum(losses), sum(run(tasks))
 
     @np.errstate(all="ignore")  # Divergence shows in the loss.
-    def _propagate(self, members: Array, part: slice, scale: float) -> float:
-        rows, targets, weights = self._lesson
-        inputs, deltas = {level: table[part] for level, table in self._inputs.items()}, [d[part] for d in self._deltas]
+    def _enter(self, members: Array, part: slice) -> None:
+        rows, weights, sums = self._lesson.rows, self._layers[0].weights, self._deltas[0][part]
         if isinstance(rows, Csr):
-            deltas[0][:] = sparse_sums(rows, members, self._layers[0].weights)
+            sums[:] = sparse_sums(rows, members, weights)
         else:
-            _gather(rows, members, inputs[0])
-        for level in inputs:  # On the way up, `deltas` hold the sums.
-            if level:
-                self._activation.apply(deltas[level - 1], inputs[level][:, :-1])
+            _gather(rows, members, self._inputs[0][part])
+            np.matmul(self._inputs[0][part], weights, out=sums)
+
+    @np.errstate(all="ignore")
+    def _propagate(self, members: Array, part: slice, scale: float) -> float:
+        _, targets, weights = self._lesson
+        inputs, deltas = {level: table[part] for level, table in self._inputs.items()}, [d[part] for d in self._deltas]
+        for level in range(1, len(deltas)):
+            self._activation.apply(deltas[level - 1])
+            inputs[level][:, :-1] = deltas[level - 1]
             np.matmul(inputs[level], self._layers[level].weights, out=deltas[level])
         costs = weights[members] * scale
         loss = float(targets.losses(members, deltas[-1]) @ costs)
         _weigh(deltas[-1], costs)
         for level in range(len(deltas) - 1, 0, -1):
             np.matmul(deltas[level], self._layers[level].weights[:-1].T, out=deltas[level - 1])
-            deltas[level - 1] *= self._activation.slope(inputs[level][:, :-1])
+            _chain(self._activation, inputs[level], deltas[level - 1])
         return loss
 
     @np.errstate(all="ignore")
@@ -126,8 +134,11 @@ def _parts(n_items: int, work: float) -> list[slice]:
 def _gather(rows: Dense, members: Array, out: Array) -> None:
     for t in range(len(members)):
         (start, _), row = span(rows, members[t]), out[t]
-        for j in range(uint64(rows.n_columns)):
-            row[j] = rows.data[start + j]
+        ahead, _ = span(rows, upcoming(members, t, 2))
+        for j in range(uint64(0), uint64(rows.n_columns), uint64(64 // out.itemsize)):
+            prefetch(rows.data, ahead + uint64(j))
+        for k in range(uint64(rows.n_columns)):
+            row[k] = rows.data[start + k]
 
 
 @kernel
@@ -137,4 +148,14 @@ def _weigh(slopes: Array, costs: Array) -> None:
     for t in range(len(costs)):
         row, cost = slopes[t], real(costs[t])
         for k in range(uint64(len(row))):
-            row[k] = flushed(cost * row[k], real(NEGLIGIBLE))
+            row[k] = flushed(cost * row[k], real)
+
+
+@kernel
+def _chain(activation: Activation, outputs: Array, slopes: Array) -> None:
+    """Turn slopes by a layer's outputs into slopes by its sums."""
+    real = slopes.dtype.type
+    for t in range(len(slopes)):
+        row, own = slopes[t], outputs[t]
+        for k in range(uint64(len(row))):
+            row[k] *= derivative(activation, own[k], real(1))

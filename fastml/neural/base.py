@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastml.core.checks import checked_norms
 from fastml.core.errors import ConvergenceWarning, warn
@@ -27,12 +28,12 @@ from fastml.core.parameters import (
     whole,
 )
 from fastml.core.rows import Dense, Rows
-from fastml.linear.standardise import Standardiser, is_unscaled
+from fastml.linear.standardise import is_unscaled
 from fastml.neural.activations import ACTIVATIONS
 from fastml.neural.backprop import Lesson
 from fastml.neural.network import FeedForward, random_layers, restored_network
 from fastml.neural.optimiser import Optimiser, fresh_optimiser, restored_optimiser
-from fastml.neural.scaling import column_units, in_units
+from fastml.neural.scaling import Units, column_units, in_units
 from fastml.neural.targets import NumberTargets
 from fastml.neural.training import Course, Record, restored_record, train, train_once
 
@@ -94,7 +95,8 @@ class NetworkModel(RowEstimator):
         seed, given = draw_seed(self.random_state), _with_weight(given)
         if self.__sklearn_is_fitted__():
             network, optimiser, record = self._network, self._optimiser, self._record()
-            lesson, names = self._lesson(given, network), getattr(self, "feature_names_in_", None)
+            lesson = self._lesson(given, network.input_units, network.output_units, network.dtype)
+            names = getattr(self, "feature_names_in_", None)
             if not all(layer.flags.writeable for layer in network.layers):  # As joblib maps them from a file.
                 network, optimiser = copy.deepcopy((network, optimiser))
             rng = np.random.default_rng([seed, record.n_rows])
@@ -110,18 +112,17 @@ class NetworkModel(RowEstimator):
         sizes, norms = self._sizes(given), checked_norms(given.rows, self._n_threads)
         self._check_room(given.rows, sizes)
         units = self._units(given, is_unscaled(given.rows, norms)) if self.standardize else (None, None)
-        network = FeedForward([np.empty(0, given.rows.data.dtype)], self.activation, *units)
-        lesson = self._lesson(given, network)
+        lesson = self._lesson(given, *units, given.rows.data.dtype)
         layers = random_layers(lesson.rows, sizes, self.activation, rng)
         if self.standardize and isinstance(lesson.targets, NumberTargets):
             layers[-1][-1] = lesson.targets.means_and_variance(lesson.weights, self._n_threads)[0]
-        return network._replace(layers=layers), lesson
+        return FeedForward(layers, self.activation, *units), lesson
 
     def _sizes(self, given: Lesson) -> list[int]:
         """Each layer's number of outputs."""
         return [*map(int, np.atleast_1d(self.hidden_layer_sizes)), given.targets.n_outputs]
 
-    def _units(self, given: Lesson, are_rows_unscaled: bool) -> tuple[Standardiser | None, Standardiser | None]:
+    def _units(self, given: Lesson, are_rows_unscaled: bool) -> tuple[Units, Units]:
         """Those of the inputs, and of the outputs."""
         rows, targets, weights = given
         return (
@@ -129,11 +130,12 @@ class NetworkModel(RowEstimator):
             column_units(targets.rows, weights, self._n_threads) if isinstance(targets, NumberTargets) else None,
         )
 
-    def _lesson(self, given: Lesson, network: FeedForward) -> Lesson:
+    def _lesson(self, given: Lesson, input_units: Units, output_units: Units, dtype: DTypeLike) -> Lesson:
+        """What was given, as a network with these units and this precision sees it."""
         rows, targets, weights = given
         if isinstance(targets, NumberTargets):
-            targets = NumberTargets(in_units(targets.rows, network.output_units, network.dtype, self._n_threads))
-        return Lesson(network.inputs(rows, self._n_threads), targets, weights)
+            targets = NumberTargets(in_units(targets.rows, output_units, dtype, self._n_threads))
+        return Lesson(in_units(rows, input_units, dtype, self._n_threads), targets, weights)
 
     def _check_room(self, rows: Rows, sizes: list[int]) -> None:
         n_weights = sum((n_inputs + 1) * n_outputs for n_inputs, n_outputs in pairwise([rows.n_columns, *sizes]))

@@ -15,9 +15,9 @@ from fastml.core.rows import Rows, dense_rows
 from fastml.core.targets import check_labels, check_numbers, check_two_classes, check_weights, encode_labels
 from fastml.neural.backprop import Lesson
 from fastml.neural.base import NetworkModel
-from fastml.neural.targets import NumberTargets, YesNoTargets, class_targets, label_targets
+from fastml.neural.targets import NumberTargets, Targets, YesNoTargets, class_targets, label_targets
 
-_LARGEST_TARGET = 1e150
+_LARGEST_TARGETS = {"float32": 1e15, "float64": 1e45}
 
 
 class MLPClassifier(NetworkModel, Classifier):
@@ -29,7 +29,7 @@ class MLPClassifier(NetworkModel, Classifier):
         alpha: The weight of the penalty ½‖weights‖², against the sum of a batch's losses.
         batch_size: Rows in each step. "auto" is 200.
         learning_rate_init: Adam's step size.
-        max_iter: The most epochs. "auto" is 200, or as many as make 5,000 steps if that is more.
+        max_iter: The most epochs. "auto" is 200, or as many as make 1,000 steps if that is more.
         tol: Stop when over `n_iter_no_change` epochs in a row gain less than this. None runs `max_iter` epochs.
         early_stopping: Measure the gain on `validation_fraction` of the rows, and keep the epoch that scores best.
         standardize: Train on rescaled columns if X is a table or holds values beyond ±1, and on a rescaled numeric y.
@@ -46,12 +46,12 @@ class MLPClassifier(NetworkModel, Classifier):
         """Learn from one label for each row, or from a table of 0 and 1 with a column for each label."""
         rows = self._training_rows(X)
         if _is_table(y):
-            targets = _indicators(rows, y)
+            targets: Targets = _indicators(rows, y)
             classes = np.arange(targets.n_outputs)
         else:
             classes, codes = encode_labels(check_labels(y, rows.n_rows))
             check_two_classes(classes)
-            targets = class_targets(codes, len(classes), rows.data.dtype)
+            targets = class_targets(codes, len(classes))
         self._fit(Lesson(rows, targets, check_weights(sample_weight, rows.n_rows)), column_names(X))
         return self._keep_classes(classes, _is_table(y))
 
@@ -61,11 +61,11 @@ class MLPClassifier(NetworkModel, Classifier):
         if known is not None and _is_table(y) != self._is_multilabel:
             raise ValueError("y must be a table of 0 and 1 in every call, or in none.")
         if _is_table(y):
-            targets = _indicators(rows, y)
+            targets: Targets = _indicators(rows, y)
             classes = settled_classes(np.arange(targets.n_outputs), known)
         else:
             classes = settled_classes(classes, known)
-            targets = class_targets(batch_codes(classes, y, rows.n_rows), len(classes), rows.data.dtype)
+            targets = class_targets(batch_codes(classes, y, rows.n_rows), len(classes))
         self._continue(Lesson(rows, targets, check_weights(sample_weight, rows.n_rows)), column_names(X))
         return self._keep_classes(classes, _is_table(y))
 
@@ -171,11 +171,11 @@ def _indicators(rows: Rows, y: Any) -> YesNoTargets:
         raise ValueError("y has lists of different lengths. Pass a table of 0 and 1, with a column for each label.")
     names, codes, offsets = as_labels(y, rows.n_rows)
     assert offsets is not None
-    return label_targets(offsets, codes, len(names), rows.data.dtype)
+    return label_targets(offsets, codes, len(names))
 
 
 def _numbers(rows: Rows, y: Any, sample_weight: Any) -> Lesson:
     table = check_numbers(y, rows.n_rows, several=True).reshape(rows.n_rows, -1)
-    if np.abs(table).max() > min(_LARGEST_TARGET, np.finfo(rows.data.dtype).max.item() / 64):
+    if np.abs(table).max() > _LARGEST_TARGETS[rows.data.dtype.name]:
         raise ValueError(f"y holds values too large to compute with in {rows.data.dtype}. Scale it down.")
     return Lesson(rows, NumberTargets(dense_rows(table)), check_weights(sample_weight, rows.n_rows))

@@ -14,9 +14,8 @@ from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows
 from fastml.core.threads import checkpoint, cut, parallel_map
 from fastml.core.tiles import multiply_some, reading_tile
 from fastml.linear.base import finite_scores
-from fastml.linear.standardise import Standardiser
 from fastml.neural.activations import ACTIVATIONS
-from fastml.neural.scaling import in_units, restored_units
+from fastml.neural.scaling import Units, in_units, restored_units
 
 SPARSE_COST = 8  # A product with a sparse entry waits for memory, and takes as long as this many in BLAS.
 _BLOCK_PRODUCTS, _BLOCK_ROWS = 2**26, 32
@@ -27,8 +26,8 @@ class FeedForward(NamedTuple):
 
     layers: list[Array]
     activation: str
-    input_units: Standardiser | None
-    output_units: Standardiser | None
+    input_units: Units
+    output_units: Units
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -45,7 +44,7 @@ class FeedForward(NamedTuple):
         else:
             sums = rows.table()[block.start : block.stop] @ first[:-1] + first[-1]
         for layer in others:
-            ACTIVATIONS[self.activation].apply(sums, sums)
+            ACTIVATIONS[self.activation].apply(sums)
             sums = sums @ layer[:-1]
             sums += layer[-1]
         return sums
@@ -106,11 +105,11 @@ def random_layers(rows: Rows, sizes: Sequence[int], activation: str, rng: np.ran
         is_used = np.zeros(rows.n_columns, bool)
         is_used[rows.indices if rows.data.all() else rows.indices[rows.data != 0]] = True
     else:
-        is_used = rows.table().any(axis=0)
+        is_used = np.asarray(rows.table().any(axis=0))
     layers: list[Array] = []
     for n_inputs, n_outputs in pairwise([rows.n_columns, *sizes]):
         drawn = np.arange(n_inputs + 1) if layers else np.append(np.flatnonzero(is_used), n_inputs)
-        bound = (ACTIVATIONS[activation].gain / (len(drawn) - 1 + n_outputs)) ** 0.5
+        bound = ((2 if activation == "logistic" else 6) / (len(drawn) - 1 + n_outputs)) ** 0.5  # Glorot and Bengio's.
         layers.append(aligned_zeros((n_inputs + 1, n_outputs), rows.data.dtype))
         for part in np.array_split(drawn, min(len(drawn), len(drawn) * n_outputs // BLOCK_ENTRIES + 1)):
             checkpoint()

@@ -51,12 +51,9 @@ class Optimiser:
     @contextmanager
     def undone_on_error(self, rows: Rows) -> Iterator[None]:
         """Keep a copy of all that an epoch on `rows` can change, which for sparse rows is not the whole width."""
-        places: list[Any] = [np.arange(len(layer.weights)) for layer in self.layers[1:]]
-        if isinstance(rows, Csr):
-            columns = np.sort(rows.indices)
-            places.insert(0, np.append(columns[:-1][columns[:-1] != columns[1:]], [*columns[-1:], rows.n_columns]))
-        else:
-            places.insert(0, np.arange(rows.n_columns + 1))
+        places = [np.arange(len(layer.weights)) for layer in self.layers[1:]]
+        columns = np.unique(rows.indices) if isinstance(rows, Csr) else np.arange(rows.n_columns)
+        places.insert(0, np.append(columns, rows.n_columns))
         counters = dict(vars(self))
         copies = [
             (array, at, array.take(at, 0)) for layer, at in zip(self.layers, places, strict=True) for array in layer

@@ -1,6 +1,9 @@
 """The units in which a network works. Adam's steps have a fixed size, so columns must be of a size near 1."""
 
+from typing import TypeAlias
+
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastml.core.centring import centre_of
 from fastml.core.checks import checked_norms
@@ -8,6 +11,8 @@ from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.rows import Rows, in_precision, with_data
 from fastml.linear.standardise import Standardiser
+
+Units: TypeAlias = Standardiser | None  # None leaves the columns as they are.
 
 _FEW_ROWS = 8
 
@@ -33,7 +38,7 @@ def column_units(rows: Rows, weights: Array, n_threads: int, *, alike: bool = Fa
     return Standardiser(origins, np.where(sizes > least, sizes, 1) ** -0.5)
 
 
-def in_units(rows: Rows, units: Standardiser | None, dtype: np.dtype, n_threads: int) -> Rows:
+def in_units(rows: Rows, units: Units, dtype: DTypeLike, n_threads: int) -> Rows:
     """The rows as a network of this precision sees them."""
     if units is not None:
         with np.errstate(over="ignore"):
@@ -42,7 +47,7 @@ def in_units(rows: Rows, units: Standardiser | None, dtype: np.dtype, n_threads:
     return in_precision(rows, dtype)
 
 
-def restored_units(saved: dict[str, Array] | None, n_columns: int) -> Standardiser | None:
+def restored_units(saved: dict[str, Array] | None, n_columns: int) -> Units:
     if saved is None:
         return None
     units = Standardiser(*(State(saved).array(name, (n_columns,), np.float64) for name in Standardiser._fields))

@@ -17,7 +17,7 @@ def mean_loss_and_score(network: FeedForward, lesson: Lesson, n_threads: int) ->
     def judge(block: range, sums: Array) -> tuple[float, float]:
         members = np.arange(block.start, block.stop)
         right = 0.0 if isinstance(targets, NumberTargets) else weights[members][targets.are_right(members, sums)].sum()
-        return targets.losses(members, sums) @ weights[members], right
+        return float(targets.losses(members, sums) @ weights[members]), right
 
     loss, accuracy = (np.sum(network.map_sums(judge, rows, n_threads), axis=0) / weights.sum()).tolist()
     if isinstance(targets, NumberTargets):

@@ -4,7 +4,6 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy import uint64
-from numpy.typing import DTypeLike
 
 from fastml.core.centring import centre_of
 from fastml.core.jit import kernel
@@ -88,15 +87,15 @@ class NumberTargets(NamedTuple):
 Targets: TypeAlias = OneOfManyTargets | YesNoTargets | NumberTargets
 
 
-def class_targets(codes: Array, n_classes: int, dtype: DTypeLike) -> Targets:
+def class_targets(codes: Array, n_classes: int) -> Targets:
     if n_classes > 2:
         return OneOfManyTargets(codes, n_classes)
-    return label_targets(offsets_of(codes), np.zeros(codes.sum(), np.uint32), 1, dtype)
+    return label_targets(offsets_of(codes), np.zeros(codes.sum(), np.uint32), 1)
 
 
-def label_targets(offsets: Array, codes: Array, n_labels: int, dtype: DTypeLike) -> YesNoTargets:
+def label_targets(offsets: Array, codes: Array, n_labels: int) -> YesNoTargets:
     """Row i has the labels `codes[offsets[i] : offsets[i + 1]]`."""
-    return YesNoTargets(csr_rows(offsets, codes.astype(np.uint32), np.ones(len(codes), dtype), n_labels))
+    return YesNoTargets(csr_rows(offsets, codes.astype(np.uint32), np.ones(len(codes), np.float32), n_labels))
 
 
 def _entry_losses(loss: Loss, rows: Rows, absent: float, members: Array, scores: Array) -> Array:

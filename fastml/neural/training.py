@@ -14,10 +14,10 @@ from fastml.neural.optimiser import Optimiser, diverged, fresh_optimiser
 from fastml.neural.stopping import Plateau, Validation
 from fastml.neural.targets import NumberTargets
 
-# Adam needs some thousands of steps, however few rows there are.
-_USUAL_EPOCHS, _USUAL_STEPS = 200, 5000
+# Adam needs many steps, however few rows there are.
+_USUAL_EPOCHS, _USUAL_STEPS = 200, 1000
 # Its steps are bounded, so a rate that is far too high seldom overflows. The loss only grows, by more than this factor.
-_DIVERGED = 100
+_DIVERGED = 10
 
 
 class Course(NamedTuple):
