@@ -22,8 +22,9 @@ _NEGLIGIBLE = 1e-16
 _LEAST_SQUARE, _MOST_SQUARE = 1e-36, 1e36
 # A row's second moments fade for at most this many steps, or its old momentum would be divided by almost nothing.
 _LONGEST_WAIT = 1000
-_FIRST_DECAYS = np.where((_powers := BETA_1 ** np.arange(_LONGEST_WAIT + 1)) > 1e-12, _powers, 0)
-_SECOND_DECAYS = BETA_2 ** np.arange(_LONGEST_WAIT + 1)
+_FIRST_DECAYS, _SECOND_DECAYS = (beta ** np.arange(_LONGEST_WAIT + 1) for beta in (BETA_1, BETA_2))
+_FIRST_DECAYS[_FIRST_DECAYS < 1e-12] = 0  # Or its products would be denormal.
+_AHEAD = 8  # Entries between asking for a row of weights and using it.
 _HALF, _LOW_HALF = uint64(32), uint64(2**32 - 1)
 
 
@@ -47,9 +48,10 @@ class BatchEntries(NamedTuple):
     values: Array
 
 
-def fresh_layer(weights: Array) -> AdamLayer:
+def fresh_memory(weights: Array) -> tuple[Array, Array]:
+    """The `moments` and `last_steps` of a layer that has taken no step."""
     n_inputs, n_outputs = weights.shape
-    return AdamLayer(weights, aligned_zeros((n_inputs, 2, n_outputs), weights.dtype), np.zeros(n_inputs, np.int64))
+    return aligned_zeros((n_inputs, 2, n_outputs), weights.dtype), np.zeros(n_inputs, np.int64)
 
 
 def adam_step(number: int, learning_rate: float, penalty: float) -> AdamStep:
@@ -136,12 +138,13 @@ def step_touched_rows(
     while q < last:
         j = keys[q] >> _HALF
         while q < len(keys) and keys[q] >> _HALF == j:
+            if q + _AHEAD < len(keys) and keys[q + _AHEAD] >> _HALF != keys[q + _AHEAD - 1] >> _HALF:
+                _prefetch_row(layer, keys[q + _AHEAD] >> _HALF, n_outputs)
             place = keys[q] & _LOW_HALF
             entry, delta = entries.values[place], deltas[entries.owners[place]]
             for k in range(n_outputs):
                 gradient[k] += entry * delta[k]
             q += 1
-        _prefetch_row(layer, keys[min(q + 2, len(keys) - 1)] >> _HALF, n_outputs)
         change += _step_row(layer, int(np.int64(j)), gradient, step)
     return change
 

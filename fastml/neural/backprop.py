@@ -57,7 +57,7 @@ class Backprop:
         # For each layer on dense inputs: those, and a column of ones for the intercepts.
         self._inputs = {
             level: np.ones((batch_size, len(layers[level].weights)), dtype)
-            for level in range(isinstance(rows, Csr), len(layers))
+            for level in range(1 if isinstance(rows, Csr) else 0, len(layers))
         }
         # For each layer: its sums on the way up, and then the slope of the batch's loss by them.
         self._deltas = [aligned_zeros((batch_size, layer.weights.shape[1]), dtype) for layer in layers]

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -97,7 +97,8 @@ class NetworkModel(RowEstimator):
             network, optimiser, record = self._network, self._optimiser, self._record()
             lesson = self._lesson(given, network.input_units, network.output_units, network.dtype)
             names = getattr(self, "feature_names_in_", None)
-            if not all(layer.flags.writeable for layer in network.layers):  # As joblib maps them from a file.
+            arrays = chain(network.layers, *(optimiser.memories if optimiser else ()))
+            if not all(array.flags.writeable for array in arrays):  # As joblib maps them from a file.
                 network, optimiser = copy.deepcopy((network, optimiser))
             rng = np.random.default_rng([seed, record.n_rows])
         else:

@@ -15,19 +15,22 @@ from fastml.core.model_file import State
 from fastml.core.parameters import NOT_NEGATIVE, whole
 from fastml.core.rows import Csr, Rows
 from fastml.core.threads import checkpoint
-from fastml.neural.adam import AdamLayer, adam_step, fresh_layer
+from fastml.neural.adam import AdamLayer, adam_step, fresh_memory
 from fastml.neural.backprop import Backprop
 
 
 @dataclasses.dataclass
 class Optimiser:
-    """It changes its layers' weights in place."""
+    """What Adam remembers of a network's layers. It holds no reference to them, which joblib's pickles would cut."""
 
-    layers: list[AdamLayer]
+    memories: list[tuple[Array, Array]]  # For each layer, the `moments` and `last_steps` of an `AdamLayer`.
     squares: float  # Of the penalised weights. Steps keep it up to date, since a sum would cost the width.
     n_steps: int = 0
     n_rows: int = 0  # The number of rows, and their weight, in all calls so far.
     total_weight: float = 0.0
+
+    def joined(self, layers: list[Array]) -> list[AdamLayer]:
+        return [AdamLayer(weights, *memory) for weights, memory in zip(layers, self.memories, strict=True)]
 
     def meet(self, weights: Array) -> None:
         self.n_rows, self.total_weight = self.n_rows + len(weights), self.total_weight + float(weights.sum())
@@ -49,15 +52,14 @@ class Optimiser:
         return objectives
 
     @contextmanager
-    def undone_on_error(self, rows: Rows) -> Iterator[None]:
+    def undone_on_error(self, layers: list[Array], rows: Rows) -> Iterator[None]:
         """Keep a copy of all that an epoch on `rows` can change, which for sparse rows is not the whole width."""
-        places = [np.arange(len(layer.weights)) for layer in self.layers[1:]]
-        columns = np.unique(rows.indices) if isinstance(rows, Csr) else np.arange(rows.n_columns)
-        places.insert(0, np.append(columns, rows.n_columns))
-        counters = dict(vars(self))
-        copies = [
-            (array, at, array.take(at, 0)) for layer, at in zip(self.layers, places, strict=True) for array in layer
-        ]
+        places = [np.arange(len(layer)) for layer in layers[1:]]
+        columns = np.sort(rows.indices) if isinstance(rows, Csr) else np.arange(rows.n_columns)
+        columns = np.append(columns, np.uint32(rows.n_columns))
+        places.insert(0, columns[np.append(columns[:-1] != columns[1:], True)])  # `np.unique` is far slower.
+        counters, pairs = dict(vars(self)), zip(self.joined(layers), places, strict=True)
+        copies = [(array, at, array.take(at, axis=0)) for layer, at in pairs for array in layer]
         try:
             yield
         except BaseException:
@@ -67,12 +69,12 @@ class Optimiser:
             raise
 
     def saved(self) -> dict[str, Any]:
-        return vars(self) | {"layers": [{"moments": m, "last_steps": last} for _, m, last in self.layers]}
+        return vars(self) | {"memories": [{"moments": m, "last_steps": last} for m, last in self.memories]}
 
 
 def fresh_optimiser(layers: list[Array]) -> Optimiser:
     squares = sum(float(np.einsum("jk,jk->j", layer, layer)[:-1].sum(dtype=np.float64)) for layer in layers)
-    return Optimiser(list(map(fresh_layer, layers)), squares)
+    return Optimiser(list(map(fresh_memory, layers)), squares)
 
 
 def restored_optimiser(state: State, layers: list[Array]) -> Optimiser:
@@ -82,12 +84,12 @@ def restored_optimiser(state: State, layers: list[Array]) -> Optimiser:
     for name in "squares", "total_weight":
         NOT_NEGATIVE.check(name, state[name])
     optimiser = Optimiser([], float(state["squares"]), state["n_steps"], state["n_rows"], float(state["total_weight"]))
-    for weights, saved in zip(layers, map(State, state["layers"]), strict=True):
+    for weights, saved in zip(layers, map(State, state["memories"]), strict=True):
         moments = saved.array("moments", (len(weights), 2, weights.shape[1]), weights.dtype)
         last_steps = saved.array("last_steps", (len(weights),), np.int64)
         if not 0 <= last_steps.min() <= last_steps.max() <= optimiser.n_steps:
             raise ValueError("a row of weights was changed at a step that never was")
-        optimiser.layers.append(AdamLayer(weights, moments, last_steps))
+        optimiser.memories.append((moments, last_steps))
     return optimiser
 
 

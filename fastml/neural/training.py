@@ -52,9 +52,12 @@ def restored_record(state: State) -> Record:
 class Epochs:
     """Passes over some rows of a lesson."""
 
-    def __init__(self, activation: str, optimiser: Optimiser, lesson: Lesson, members: Array, course: Course) -> None:
+    def __init__(
+        self, network: FeedForward, optimiser: Optimiser, lesson: Lesson, members: Array, course: Course
+    ) -> None:
         self._optimiser, self._members, self._course = optimiser, members, course
-        self._backprop = Backprop(optimiser.layers, activation, lesson, min(course.batch_size, len(members)))
+        layers = optimiser.joined(network.layers)
+        self._backprop = Backprop(layers, network.activation, lesson, min(course.batch_size, len(members)))
         self.first_objective: float | None = None
         optimiser.meet(lesson.weights[members])
 
@@ -73,8 +76,8 @@ class Epochs:
 def train_once(
     network: FeedForward, optimiser: Optimiser, lesson: Lesson, course: Course, rng: np.random.Generator
 ) -> float:
-    with optimiser.undone_on_error(lesson.rows):
-        return Epochs(network.activation, optimiser, lesson, np.arange(lesson.rows.n_rows), course).run(rng)
+    with optimiser.undone_on_error(network.layers, lesson.rows):
+        return Epochs(network, optimiser, lesson, np.arange(lesson.rows.n_rows), course).run(rng)
 
 
 def train(
@@ -87,13 +90,14 @@ def train(
         validation = Validation(network, lesson.take(held), course.n_threads)
     if isinstance(lesson.targets, NumberTargets):
         unit = lesson.targets.means_and_variance(lesson.weights, course.n_threads)[1] or 1.0
-    epochs = Epochs(network.activation, fresh_optimiser(network.layers), lesson, members, course)
+    epochs = Epochs(network, fresh_optimiser(network.layers), lesson, members, course)
     n_batches = -(-len(members) // course.batch_size)
     losses, has_settled = [], course.tol is None
     by_loss, by_score = Plateau(course.tol or 0.0), Plateau(course.tol or 0.0)
     for _ in range(course.max_epochs or max(_USUAL_EPOCHS, _USUAL_STEPS // n_batches)):
         losses.append(epochs.run(rng))
         loss, score = validation.measure() if validation else (losses[-1], 0.0)
+        # With few held-out rows, the score alone would stand still while the network learns.
         by_loss.add(loss / unit)
         by_score.add(-score)
         if course.tol is not None and min(by_loss.length, by_score.length) > course.patience:
