@@ -5,11 +5,10 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.core.batch_labels import batch_codes, settled_classes
-from fastml.core.checks import column_names
+from fastml.core.checks import check_rows, column_names
 from fastml.core.estimator import Classifier, Regressor
-from fastml.core.labels import as_labels
 from fastml.core.losses import class_scores
-from fastml.core.memory import Array
+from fastml.core.memory import Array, offsets_of
 from fastml.core.model_file import State
 from fastml.core.rows import Rows, dense_rows
 from fastml.core.targets import check_labels, check_numbers, check_two_classes, check_weights, encode_labels
@@ -165,13 +164,17 @@ def _is_table(y: Any) -> bool:
 
 
 def _indicators(rows: Rows, y: Any) -> YesNoTargets:
-    if not hasattr(y, "shape"):
-        y = np.array(y, object)
-    if len(y.shape) != 2:
-        raise ValueError("y has lists of different lengths. Pass a table of 0 and 1, with a column for each label.")
-    names, codes, offsets = as_labels(y, rows.n_rows)
-    assert offsets is not None
-    return label_targets(offsets, codes, len(names))
+    try:
+        table = check_rows(y)
+    except ValueError:
+        table = None
+    if table is None or not np.isin(table.data, (0, 1)).all():
+        raise ValueError("A table given as y must hold only 0 and 1, in one column for each label.")
+    if table.n_rows != rows.n_rows:
+        raise ValueError(f"There are {rows.n_rows} rows, but y has {table.n_rows}.")
+    ones = table.sparse()
+    is_there = ones.data != 0
+    return label_targets(offsets_of(is_there)[ones.indptr], ones.indices[is_there], ones.n_columns)
 
 
 def _numbers(rows: Rows, y: Any, sample_weight: Any) -> Lesson:

@@ -21,7 +21,8 @@ def mean_loss_and_score(network: FeedForward, lesson: Lesson, n_threads: int) ->
 
     loss, accuracy = (np.sum(network.map_sums(judge, rows, n_threads), axis=0) / weights.sum()).tolist()
     if isinstance(targets, NumberTargets):
-        return loss, 1 - 2 * loss / (targets.means_and_variance(weights, n_threads)[1] or 1.0)
+        _, variance = targets.means_and_variance(weights, n_threads)
+        return loss, 1 - 2 * loss / variance if variance else float(loss == 0)
     return loss, accuracy
 
 

@@ -56,7 +56,7 @@ def test_a_table_of_labels(tmp_path):
     assert_array_equal(model.predict(X), y)
     assert_array_equal(model.predict_proba(X) > 0.5, y)
     assert model.score(X, y ^ (np.arange(80) < 19).reshape(40, 2)) == 0.75
-    for bad, message in (CODES, "in every call"), (y * 2, "only 0 and 1"), ([[0, 1]] * 39 + [[1]], "different lengths"):
+    for bad, message in (CODES, "in every call"), (y * 2, "only 0 and 1"), ([[0, 1]] * 39 + [[1]], "only 0 and 1"):
         with pytest.raises(ValueError, match=message):
             model.partial_fit(X, bad)
     with pytest.raises(ValueError, match="with 2 columns"):
