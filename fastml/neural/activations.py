@@ -1,0 +1,55 @@
+"""What a hidden unit does with its sum.
+
+`apply` changes a block of sums in place, with NumPy, whose `tanh` is vectorised. Kernels call `derivative`, which
+takes the unit's output, and a 1 of the same precision.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastml.core.jit import generic
+from fastml.core.memory import Array
+
+derivative = generic("derivative")
+
+
+class LinearUnit(NamedTuple):
+    def apply(self, sums: Array) -> None:
+        pass
+
+    def derivative(self, output: float, one: float) -> float:
+        return one
+
+
+class SigmoidUnit(NamedTuple):
+    def apply(self, sums: Array) -> None:
+        sums[:] = 0.5 + 0.5 * np.tanh(0.5 * sums)  # This form neither overflows nor yields denormal numbers.
+
+    def derivative(self, output: float, one: float) -> float:
+        return output * (one - output)
+
+
+class TanhUnit(NamedTuple):
+    def apply(self, sums: Array) -> None:
+        np.tanh(sums, out=sums)
+
+    def derivative(self, output: float, one: float) -> float:
+        return one - output * output
+
+
+class RectifiedUnit(NamedTuple):
+    def apply(self, sums: Array) -> None:
+        np.maximum(sums, np.zeros(sums.shape, sums.dtype), out=sums)  # Against a scalar, it is not vectorised.
+
+    def derivative(self, output: float, one: float) -> float:
+        return one if output > 0 else output
+
+
+Activation: TypeAlias = LinearUnit | SigmoidUnit | TanhUnit | RectifiedUnit
+ACTIVATIONS: dict[str, Activation] = {
+    "identity": LinearUnit(),
+    "logistic": SigmoidUnit(),
+    "tanh": TanhUnit(),
+    "relu": RectifiedUnit(),
+}

@@ -1,0 +1,161 @@
+"""One step on one batch, in three rounds of tasks.
+
+Parts of the batch go through the first layer. Then parts go through the layers above, and their slopes come back down.
+Then parts of each layer's rows sum their gradients and move. Light work stays whole, because threads that make many
+small NumPy calls only wait for each other. The parts depend on the work alone, so threads cannot change the result.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.crew import Crew
+from fastml.core.jit import kernel
+from fastml.core.lanes import prefetch
+from fastml.core.memory import Array, aligned_zeros
+from fastml.core.rows import Csr, Dense, Rows, span
+from fastml.core.tiles import upcoming
+from fastml.neural.activations import ACTIVATIONS, Activation, derivative
+from fastml.neural.adam import (
+    AdamLayer,
+    AdamStep,
+    BatchEntries,
+    batch_entries,
+    flushed,
+    step_dense_rows,
+    step_touched_rows,
+)
+from fastml.neural.network import SPARSE_COST, sparse_sums
+from fastml.neural.targets import Targets
+
+_TASK_PRODUCTS = 2**23  # About a quarter of a millisecond, which repays waking a thread.
+_ADAM_COST = 32  # Products that take as long as moving one weight.
+_LEAST_PART = 32  # With fewer rows, BLAS spends its time on reading the other matrix.
+
+
+class Lesson(NamedTuple):
+    """Rows and targets in a network's units, and the rows' weights, which are above zero."""
+
+    rows: Rows
+    targets: Targets
+    weights: Array
+
+    def take(self, members: Array) -> "Lesson":
+        return Lesson(self.rows.take(members), self.targets.take(members), self.weights[members])
+
+
+class Backprop:
+    """Steps on batches of up to `batch_size` rows of a lesson."""
+
+    def __init__(self, layers: list[AdamLayer], activation: str, lesson: Lesson, batch_size: int) -> None:
+        self._layers, self._activation, self._lesson = layers, ACTIVATIONS[activation], lesson
+        rows, dtype = lesson.rows, layers[0].weights.dtype
+        # For each layer on dense inputs: those, and a column of ones for the intercepts.
+        self._inputs = {
+            level: np.ones((batch_size, len(layers[level].weights)), dtype)
+            for level in range(1 if isinstance(rows, Csr) else 0, len(layers))
+        }
+        # For each layer: its sums on the way up, and then the slope of the batch's loss by them.
+        self._deltas = [aligned_zeros((batch_size, layer.weights.shape[1]), dtype) for layer in layers]
+        self._row_costs: list[float] = [layer.weights.size for layer in layers]
+        if isinstance(rows, Csr):
+            self._row_costs[0] = SPARSE_COST * (len(rows.data) / rows.n_rows + 1) * layers[0].weights.shape[1]
+
+    def step(self, members: Array, scale: float, step: AdamStep, crew: Crew) -> tuple[float, float]:
+        """Descend `scale` × the weighted sum of losses. Return that, and the change in the weights' squares."""
+        rows, n_rows, (first_cost, *other_costs) = self._lesson.rows, len(members), self._row_costs
+        run = crew.run if n_rows * sum(self._row_costs) > _TASK_PRODUCTS else _one_by_one
+        tasks: list[Callable[[], Any]] = [partial(batch_entries, rows, members)] if isinstance(rows, Csr) else []
+        tasks += [partial(self._enter, members[part], part) for part in _parts(n_rows, n_rows * first_cost)]
+        entries, *_ = run(tasks)
+        parts = _parts(n_rows, n_rows * sum(other_costs))
+        losses = run([partial(self._propagate, members[part], part, scale) for part in parts])
+        tasks = []
+        if isinstance(rows, Csr):
+            work = 2 * SPARSE_COST * len(entries.keys) * self._deltas[0].shape[1]
+            tasks += [partial(self._move_sparse, entries, part, step) for part in _parts(len(entries.keys), work)]
+        for level, inputs in self._inputs.items():
+            blocks = _parts(inputs.shape[1], (n_rows + _ADAM_COST) * self._row_costs[level])
+            tasks += [partial(self._move_dense, level, n_rows, block, step) for block in blocks]
+        return sum(losses), sum(run(tasks))
+
+    @np.errstate(all="ignore")  # Divergence shows in the loss.
+    def _enter(self, members: Array, part: slice) -> None:
+        rows, weights, sums = self._lesson.rows, self._layers[0].weights, self._deltas[0][part]
+        if isinstance(rows, Csr):
+            sums[:] = sparse_sums(rows, members, weights)
+        else:
+            _gather(rows, members, self._inputs[0][part])
+            np.matmul(self._inputs[0][part], weights, out=sums)
+
+    @np.errstate(all="ignore")
+    def _propagate(self, members: Array, part: slice, scale: float) -> float:
+        _, targets, weights = self._lesson
+        inputs, deltas = {level: table[part] for level, table in self._inputs.items()}, [d[part] for d in self._deltas]
+        for level in range(1, len(deltas)):
+            self._activation.apply(deltas[level - 1])
+            inputs[level][:, :-1] = deltas[level - 1]
+            np.matmul(inputs[level], self._layers[level].weights, out=deltas[level])
+        costs = weights[members] * scale
+        loss = float(targets.losses(members, deltas[-1]) @ costs)
+        _weigh(deltas[-1], costs)
+        for level in range(len(deltas) - 1, 0, -1):
+            np.matmul(deltas[level], self._layers[level].weights[:-1].T, out=deltas[level - 1])
+            _chain(self._activation, inputs[level], deltas[level - 1])
+        return loss
+
+    @np.errstate(all="ignore")
+    def _move_dense(self, level: int, n_rows: int, block: slice, step: AdamStep) -> float:
+        gradients = self._inputs[level][:n_rows, block].T @ self._deltas[level][:n_rows]
+        return step_dense_rows(self._layers[level], block.start, gradients, step)
+
+    def _move_sparse(self, entries: BatchEntries, part: slice, step: AdamStep) -> float:
+        deltas = self._deltas[0]
+        gradient = np.zeros(deltas.shape[1], deltas.dtype)
+        return step_touched_rows(self._layers[0], entries, part.start, part.stop, deltas, gradient, step)
+
+
+def _one_by_one(tasks: list[Callable[[], Any]]) -> list[Any]:
+    return [task() for task in tasks]
+
+
+def _parts(n_items: int, work: float) -> list[slice]:
+    """Even runs of items. Their number is a power of two, which most numbers of threads divide."""
+    most = max(1, min(int(1.5 * work / _TASK_PRODUCTS), n_items // _LEAST_PART))
+    n_parts = 1 << most.bit_length() - 1
+    return [slice(*ends) for ends in pairwise(k * n_items // n_parts for k in range(n_parts + 1))]
+
+
+@kernel
+def _gather(rows: Dense, members: Array, out: Array) -> None:
+    for t in range(len(members)):
+        (start, _), row = span(rows, members[t]), out[t]
+        ahead, _ = span(rows, upcoming(members, t, 2))
+        for j in range(uint64(0), uint64(rows.n_columns), uint64(64 // out.itemsize)):
+            prefetch(rows.data, ahead + uint64(j))
+        for k in range(uint64(rows.n_columns)):
+            row[k] = rows.data[start + k]
+
+
+@kernel
+def _weigh(slopes: Array, costs: Array) -> None:
+    """Rows that are learnt well have slopes so small that BLAS would meet denormal numbers."""
+    real = slopes.dtype.type
+    for t in range(len(costs)):
+        row, cost = slopes[t], real(costs[t])
+        for k in range(uint64(len(row))):
+            row[k] = flushed(cost * row[k], real)
+
+
+@kernel
+def _chain(activation: Activation, outputs: Array, slopes: Array) -> None:
+    """Turn slopes by a layer's outputs into slopes by its sums."""
+    real = slopes.dtype.type
+    for t in range(len(slopes)):
+        row, own = slopes[t], outputs[t]
+        for k in range(uint64(len(row))):
+            row[k] *= derivative(activation, own[k], real(1))
