@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _MODULE_OF = {
+    "Autoencoder": "neural.autoencoder",
     "BayesianNetwork": "bayes.network",
     "BayesianRidge": "linear.bayesian",
     "BrownClustering": "sequence.brown",
@@ -28,6 +29,8 @@ _MODULE_OF = {
     "LinearRegression": "linear.least_squares",
     "LinearSVC": "linear.classifiers",
     "LogisticRegression": "linear.classifiers",
+    "MLPClassifier": "neural.mlp",
+    "MLPRegressor": "neural.mlp",
     "MajorityClassifier": "baselines.majority",
     "MinimaxProbabilityMachine": "kernel_machines.minimax",
     "ModelFileError": "core.errors",
@@ -108,6 +111,9 @@ if TYPE_CHECKING:
     from fastml.neighbors.search import NearestNeighbors as NearestNeighbors
     from fastml.neighbors.voting import KNeighborsClassifier as KNeighborsClassifier
     from fastml.neighbors.voting import KNeighborsRegressor as KNeighborsRegressor
+    from fastml.neural.autoencoder import Autoencoder as Autoencoder
+    from fastml.neural.mlp import MLPClassifier as MLPClassifier
+    from fastml.neural.mlp import MLPRegressor as MLPRegressor
     from fastml.pairwise.distances import pairwise_distances as pairwise_distances
     from fastml.pairwise.kernels import pairwise_kernels as pairwise_kernels
     from fastml.pairwise.strings import string_kernel as string_kernel

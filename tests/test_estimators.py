@@ -33,7 +33,9 @@ ROWS, CODES = wide_rows(2000, 15_000, n_classes=20, dtype=np.float32)
 TEXTS, LABELS = corpus(3000, n_classes=20, length=200)
 NETWORK = {"parents": {"z": [], **{i: ["z"] for i in range(8)}}, "states": {"z": 3}, "max_iter": 3, "tol": None}
 SENTENCES, TAGS = tagged_sentences(3000)
+FEW_EPOCHS = {"hidden_layer_sizes": 16, "max_iter": 2, "tol": None}
 CASES = {
+    "Autoencoder": (FEW_EPOCHS, ROWS[:400], None),
     "BayesianNetwork": (NETWORK, [dict(enumerate(text[:8])) for text in TEXTS], None),
     "BayesianRidge": ({}, ROWS[:700], CODES[:700] * 0.5),
     "CategoricalNB": ({}, [(label, text[:2]) for label, text in zip(LABELS, TEXTS, strict=True)], LABELS),
@@ -53,6 +55,8 @@ CASES = {
     "LinearSVC": ({}, ROWS, CODES),
     "LogisticRegression": ({}, ROWS, CODES),
     "MajorityClassifier": ({}, TEXTS, LABELS),
+    "MLPClassifier": (FEW_EPOCHS | {"hidden_layer_sizes": 32}, ROWS[:600], CODES[:600]),
+    "MLPRegressor": (FEW_EPOCHS | {"hidden_layer_sizes": 32}, ROWS[:600], CODES[:600] * 0.5),
     "MinimaxProbabilityMachine": ({"n_components": 50}, ROWS, CODES),
     "MultinomialNB": ({}, ROWS, CODES),
     "NearestNeighbors": ({}, ROWS, CODES),
@@ -74,7 +78,11 @@ CASES = {
     "TextVectorizer": ({"kl_power": 0.25}, TEXTS, LABELS),
 }
 TAKE_ANY_VALUES = {"MajorityClassifier", "RoteClassifier"}
-FOR_FEW_ROWS = {"KMeans": {"n_clusters": 2}}
+QUICK_NETWORKS = {
+    name: {"hidden_layer_sizes": 16, "learning_rate_init": 0.03, "max_iter": 30, "tol": None}
+    for name in ("Autoencoder", "MLPClassifier", "MLPRegressor")
+}
+FOR_FEW_ROWS = {"KMeans": {"n_clusters": 2}} | QUICK_NETWORKS
 NUMERIC = [name for name, (_, X, _) in CASES.items() if sp.issparse(X)]
 SMALL, SMALL_CODES = wide_rows(60, 400)
 SMALL.data *= np.linspace(0.9, 1.1, SMALL.nnz)  # Or rows that share nothing would tie as neighbours.
@@ -157,6 +165,7 @@ def test_a_row_alone_gets_what_it_gets_in_a_batch(fitted):
         "KNeighborsClassifier",
         "KernelSGDClassifier",
         "LogisticRegression",
+        "MLPClassifier",
         "SGDClassifier",
         "SVC",
         "SparseClassifier",
@@ -254,7 +263,10 @@ def expected_failures(estimator):
 
 @pytest.mark.filterwarnings("ignore::fastml.ConvergenceWarning")
 @parametrize_with_checks(
-    [getattr(fastml, name)() for name in [*NUMERIC, "CategoricalNB", *sorted(TAKE_ANY_VALUES)]],
+    [
+        getattr(fastml, name)(**QUICK_NETWORKS.get(name, {}))
+        for name in [*NUMERIC, "CategoricalNB", *sorted(TAKE_ANY_VALUES)]
+    ],
     expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_checks(estimator, check):

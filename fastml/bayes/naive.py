@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastml.bayes.counting import normalised
+from fastml.core.batch_labels import batch_codes, settled_classes
 from fastml.core.estimator import Classifier
 from fastml.core.losses import softmax
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, Rule, parameter
-from fastml.core.targets import check_labels, check_weights, encode_batch, encode_labels
+from fastml.core.targets import check_labels, check_weights, encode_labels
 
 # Without any smoothing, one row could rule out every class.
 LEAST_SMOOTHING = 1e-10
@@ -54,7 +55,8 @@ class NaiveBayes(Classifier):
         """Add a batch, with the result of one `fit` on all rows so far. The first call needs `classes`: all labels."""
         known = getattr(self, "classes_", None)
         rows, n_rows = self._rows_to_learn(X, is_first=known is None)
-        self._learn(X, rows, self._batch(*encode_batch(y, n_rows, classes, known), sample_weight, known is None))
+        classes = settled_classes(classes, known)
+        self._learn(X, rows, self._batch(classes, batch_codes(classes, y, n_rows), sample_weight, known is None))
         return self
 
     def predict(self, X: Any) -> Array:

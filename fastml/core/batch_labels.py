@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastml.core.memory import Array
-from fastml.core.targets import check_labels, check_two_classes, codes_among, encode_labels
+from fastml.core.targets import check_labels, codes_among, encode_labels
 
 
 def settled_classes(classes: Any, known: Array | None) -> Array:
@@ -14,7 +14,6 @@ def settled_classes(classes: Any, known: Array | None) -> Array:
             raise ValueError(f"classes is {classes.tolist()}, but it was {known.tolist()} in the first call.")
     elif (classes := known) is None:
         raise ValueError("The first call to partial_fit needs classes, a list of all labels.")
-    check_two_classes(classes)
     return classes
 
 

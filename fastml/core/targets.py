@@ -83,21 +83,6 @@ def codes_among(classes: Array, labels: Array) -> Array:
     return np.array([position.get(label, -1) for label in labels.tolist()], np.intp)
 
 
-def encode_batch(y: Any, n_rows: int, classes: Any, known: Array | None) -> tuple[Array, Array]:
-    """As `encode_labels`, for a call to `partial_fit` on a model with the `known` classes, or with none yet."""
-    if classes is not None:
-        classes, _ = encode_labels(check_labels(classes, len(classes)))
-        if known is not None and classes.tolist() != known.tolist():
-            raise ValueError(f"classes is {classes.tolist()}, but it was {known.tolist()} in the first call.")
-    elif (classes := known) is None:
-        raise ValueError("The first call to partial_fit needs classes, a list of all labels.")
-    labels = check_labels(y, n_rows)
-    codes = codes_among(classes, labels)
-    if codes.min() < 0:
-        raise ValueError(f"The label {labels.tolist()[codes.argmin()]!r} is not among the classes.")
-    return classes, codes
-
-
 def check_two_classes(classes: Array) -> None:
     if len(classes) < 2:
         found = f"only one class, {classes.tolist()[0]!r}" if len(classes) else "no rows"

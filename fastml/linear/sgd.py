@@ -5,12 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.batch_labels import batch_codes, settled_classes
 from fastml.core.checks import column_names
 from fastml.core.losses import class_scores, softmax
 from fastml.core.memory import Array
 from fastml.core.parameters import SHARE, one_of, parameter
 from fastml.core.rows import Rows
-from fastml.core.targets import check_numbers, check_two_classes, check_weights, encode_batch
+from fastml.core.targets import check_numbers, check_two_classes, check_weights
 from fastml.linear.base import LinearClassifier, LinearRegressor
 from fastml.linear.outputs import Numbers
 from fastml.linear.sgd_base import REGRESSION_LOSSES, SGDModel
@@ -51,11 +52,11 @@ class SGDClassifier(SGDModel, LinearClassifier):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Go on for one epoch on a batch. The first call needs `classes`, all labels that will ever come."""
         rows = self._batch_rows(X)
-        classes, codes = encode_batch(y, rows.n_rows, classes, getattr(self, "classes_", None))
+        classes = settled_classes(classes, getattr(self, "classes_", None))
         check_two_classes(classes)
         if isinstance(self.class_weight, str):
             raise ValueError('class_weight="balanced" needs all rows at once. Pass a dict of weights to partial_fit.')
-        weights = check_weights(sample_weight, rows.n_rows)
+        codes, weights = batch_codes(classes, y, rows.n_rows), check_weights(sample_weight, rows.n_rows)
         self._continue(rows, self._outputs(rows, classes, codes, weights), column_names(X))
         self.classes_ = classes
         return self

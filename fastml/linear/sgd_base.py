@@ -36,6 +36,7 @@ from fastml.core.parameters import (
     whole,
 )
 from fastml.core.rows import Rows
+from fastml.core.stopping_rows import split_for_stopping
 from fastml.core.tiles import multiply_some, reading_tile
 from fastml.linear.base import LinearModel
 from fastml.linear.outputs import Numbers, OneVsRest, Outputs
@@ -151,13 +152,7 @@ class SGDModel(LinearModel):
         if not self.early_stopping:
             return members, members[:0]
         strata = outputs.codes if isinstance(outputs, OneVsRest) else np.zeros(len(outputs.values), np.intp)
-        members = rng.permutation(members)
-        members = members[np.argsort(strata[members], kind="stable")]
-        is_held = np.diff(np.floor(np.arange(len(members) + 1) * self.validation_fraction)) > 0
-        is_held[np.unique(strata[members], return_index=True)[1]] = False
-        if not is_held.any():
-            raise ValueError(f"{len(members)} rows are too few to hold out {self.validation_fraction} of them.")
-        return np.sort(members[~is_held]), members[is_held]
+        return split_for_stopping(strata, self.validation_fraction, rng)
 
     @property
     def t_(self) -> float:

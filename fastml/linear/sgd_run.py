@@ -14,7 +14,7 @@ from fastml.core.threads import parallel_map
 from fastml.core.tiles import output_groups, side_by_side
 from fastml.linear.descent import Learner, PowerSchedule, Schedule, SelfTuningSchedule, StepRule
 from fastml.linear.outputs import Outputs
-from fastml.linear.standardise import Standardiser, column_sums, standardiser_for
+from fastml.linear.standardise import Standardiser, column_sums, is_unscaled, standardiser_for
 
 # How far the self-tuning schedule expects the scores to move, in units of the targets' spread.
 _REACH_PER_DIMENSION, _FARTHEST_REACH = 1.5, 80.0
@@ -56,7 +56,7 @@ class Run:
     ) -> None:
         self._plan, self._norms, self._dtype = plan, checked_norms(rows, plan.n_threads), rows.data.dtype
         self._standardiser: Standardiser | None = None
-        if plan.learning_rate == "auto" and (memory.column_sums is not None or _is_unscaled(rows, self._norms)):
+        if plan.learning_rate == "auto" and (memory.column_sums is not None or is_unscaled(rows, self._norms)):
             sums = column_sums(rows) + (0 if memory.column_sums is None else memory.column_sums)
             memory, self._standardiser = memory._replace(column_sums=sums), standardiser_for(sums, plan.has_intercept)
             rows = self._standardiser.rows(rows)
@@ -150,14 +150,6 @@ def schedule_for(plan: Plan, pace: float, reach: float) -> Schedule:
 def unit_reach(n_columns: int) -> float:
     """About how far the weights have to go, for rows and targets of size 1."""
     return min(_REACH_PER_DIMENSION * math.sqrt(n_columns), _FARTHEST_REACH)
-
-
-def _is_unscaled(rows: Rows, norms: Array) -> bool:
-    """Whether the rows are a table, or hold a value beyond ±1. Sparse rows within it were scaled on purpose."""
-    half_full = rows.n_rows * rows.n_columns / 2
-    if len(rows.data) > half_full and np.count_nonzero(rows.data) > half_full:
-        return True
-    return bool(norms.max() > 1.001 and max(rows.data.max(), -rows.data.min()) > 1)
 
 
 class Paced(Protocol):

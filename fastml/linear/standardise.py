@@ -49,6 +49,14 @@ class Standardiser(NamedTuple):
         intercepts -= np.einsum("j,jk->k", self.origins, weights)
 
 
+def is_unscaled(rows: Rows, norms: Array) -> bool:
+    """Whether the rows are a table, or hold a value beyond ±1. Sparse rows within it were scaled on purpose."""
+    half_full = rows.n_rows * rows.n_columns / 2
+    if len(rows.data) > half_full and np.count_nonzero(rows.data) > half_full:
+        return True
+    return bool(norms.max() > 1.001 and max(rows.data.max(), -rows.data.min()) > 1)
+
+
 def column_sums(rows: Rows) -> Array:
     """For each column: the number of rows, and its non-zeros' number, sum and sum of squares. Batches add up."""
     counts = np.full(rows.n_columns, float(rows.n_rows))

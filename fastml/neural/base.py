@@ -78,10 +78,10 @@ class NetworkModel(RowEstimator):
         return self._network
 
     def _batch_rows(self, X: Any) -> Rows:
-        self._check_params()
+        rows = super()._batch_rows(X)
         if self.early_stopping:
             raise ValueError("partial_fit runs a single epoch, so early_stopping must be False.")
-        return self._matching_rows(X) if self.__sklearn_is_fitted__() else self._training_rows(X)
+        return rows
 
     def _fit(self, given: Lesson, names: Array | None) -> None:
         rng, course = np.random.default_rng(draw_seed(self.random_state)), self._course()
@@ -96,7 +96,7 @@ class NetworkModel(RowEstimator):
         if self.__sklearn_is_fitted__():
             network, optimiser, record = self._network, self._optimiser, self._record()
             lesson = self._lesson(given, network.input_units, network.output_units, network.dtype)
-            names = getattr(self, "feature_names_in_", None)
+            names = self._column_names
             arrays = chain(network.layers, *(optimiser.memories if optimiser else ()))
             if not all(array.flags.writeable for array in arrays):  # As joblib maps them from a file.
                 network, optimiser = copy.deepcopy((network, optimiser))

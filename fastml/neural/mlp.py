@@ -64,6 +64,7 @@ class MLPClassifier(NetworkModel, Classifier):
             classes = settled_classes(np.arange(targets.n_outputs), known)
         else:
             classes = settled_classes(classes, known)
+            check_two_classes(classes)
             targets = class_targets(batch_codes(classes, y, rows.n_rows), len(classes))
         self._continue(Lesson(rows, targets, check_weights(sample_weight, rows.n_rows)), column_names(X))
         return self._keep_classes(classes, _is_table(y))
