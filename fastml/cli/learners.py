@@ -24,6 +24,10 @@ LEARNERS = {
     "linear-svc": NamedLearner("LinearSVC"),
     "logistic": NamedLearner("LogisticRegression", {"C": 30}),
     "knn": NamedLearner("KNeighborsClassifier", {"n_neighbors": 25, "metric": "cosine", "weights": "distance"}, False),
+    "mlp": NamedLearner(
+        "MLPClassifier",
+        {"hidden_layer_sizes": 32, "batch_size": 64, "learning_rate_init": 0.01, "max_iter": 5, "tol": None},
+    ),
     "rbf-network": NamedLearner("RBFNetworkClassifier", has_word_pairs=False),
     "pursuit": NamedLearner("KernelMatchingPursuitClassifier", {"kernel": "linear"}),
     "minimax": NamedLearner("MinimaxProbabilityMachine"),

@@ -20,23 +20,17 @@ from fastml.features.weighting import weigh
 from fastml.pipeline.classes import Classification
 from fastml.pipeline.training import Learnt, Problem
 from fastml.text.fold_weights import FoldWeights
-from fastml.text.training import TextLearner
+from fastml.text.training import TextRecipe
 
 MAX_EXPLAINED_ENTRIES = 10_000
-_TINY = 2**13  # With more entries than this, the n-grams of a single text are dropped.
 _USUAL_MARGIN = 0.7  # That of the built-in classifier, for which the calibration's bends and priors are made.
 _LEAST_PROBABILITY = 1e-4
 _ROWS_TO_SCALE, _ENTRIES_IN_A_BLOCK = 1000, 2**20
 
 
-class GuestLearner:
-    expected, word_bonus = TextLearner.expected, TextLearner.word_bonus
-
+class GuestLearner(TextRecipe):
     def __init__(self, classifier: Any) -> None:
         self._classifier = classifier
-
-    def min_rows(self, n_entries: int) -> int:
-        return 1 if n_entries < _TINY else 2
 
     def learn(self, problem: Problem) -> Learnt:
         """Fit a copy without each fold's rows, and score them. Then fit one on all rows."""

@@ -34,15 +34,19 @@ _COOLING, _COOLING_ROWS = 10, 1000
 _NEGLIGIBLE_WEIGHT = 0.01
 
 
-class TextLearner:
+class TextRecipe:
+    """What holds for any learner of texts."""
+
     expected = Expectation(bends=(-0.8, -0.4, 0, 0.4, 0.8), slope=1.5)
     word_bonus = 8  # A pair that is left out can fall back on its words. A word has nothing to fall back on.
 
-    def __init__(self, C: float) -> None:
-        self._C = C
-
     def min_rows(self, n_entries: int) -> int:
         return 1 if n_entries < _SMALL else 2
+
+
+class TextLearner(TextRecipe):
+    def __init__(self, C: float) -> None:
+        self._C = C
 
     def learn(self, problem: Problem) -> Learnt:
         """Fit without each fold's rows, and score them. Then go on from the same duals with all rows."""

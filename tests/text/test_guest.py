@@ -44,7 +44,7 @@ def test_any_classifier_learns_and_is_calibrated(guest, shares):
 def test_the_guest_gets_the_rows_of_the_vectorizer():
     texts, labels = corpus(600, 3)
     model = TextClassifier(classifier=MultinomialNB()).fit(texts, labels)
-    rows = fastml.TextVectorizer(ngram_range=(1, 2), min_df=2, kl_power=0.25).fit_transform(texts, labels)
+    rows = fastml.TextVectorizer(ngram_range=(1, 2), kl_power=0.25).fit_transform(texts, labels)
     expected = MultinomialNB().fit(rows, labels).feature_count_
     assert_allclose(np.sort(model.classifier_.feature_count_), np.sort(expected), rtol=1e-3, atol=1e-6)
 
