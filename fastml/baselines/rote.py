@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import pairwise
+from operator import length_hint
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,8 @@ from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, Rule, parameter
 from fastml.core.rows import Rows
-from fastml.features.categories import MISSING, Categories, as_categories
+from fastml.core.targets import is_missing
+from fastml.features.categories import MISSING, Categories, as_categories, check_column
 from fastml.features.category_tables import matching_table, table_of
 
 _VALUES, _TABLE, _SPARSE = "a list of values", "a table", "a sparse matrix"
@@ -86,15 +88,17 @@ class RoteClassifier(TableEstimator, Classifier):
         if self._kind == _SPARSE:
             check_columns(owner, X, (rows := check_rows(X)).n_columns, width, None)
             return _pairs(rows)
-        if kind != self._kind:
+        if kind != self._kind and not (self._kind == _VALUES and isinstance(X, list | tuple)):
             raise ValueError(f"The model was fitted on {self._kind}, but X is {kind}. Reshape your data to match.")
-        return _tuples(matching_table(owner, X, width, self._column_names)) if kind == _TABLE else X
+        return _tuples(matching_table(owner, X, width, self._column_names)) if self._kind == _TABLE else X
 
     def _abstracted(self, inputs: Any) -> Categories:
-        categories = as_categories(inputs, "X")
+        if self.abstraction is None and not isinstance(inputs, list | tuple):
+            return as_categories(inputs, "X")
+        values = [tuple(value) if isinstance(value, list) else value for value in _listed(inputs)]
         if self.abstraction is None:
-            return categories
-        mapped = (None if value is None else self.abstraction(value) for value in _cells(categories))
+            return as_categories(values, "X")
+        mapped = [None if is_missing(value) else self.abstraction(value) for value in values]
         return as_categories(mapped, "the abstraction's results")
 
     def _keep(self, classes: Array, priors: Array, kind: str, known: list[Any], counts: Array) -> None:
@@ -122,9 +126,16 @@ def _kind_of(X: Any) -> str:
         return _SPARSE
     if isinstance(X, Sequence):
         is_table = len(X) > 0 and isinstance(X[0], list | tuple | Mapping | np.ndarray)
+        if is_table and isinstance(X[0], list | tuple):  # Unless they differ in length, as lists of tokens do.
+            is_table = len(set(map(length_hint, X))) == 1
     else:
         is_table = isinstance(X, Mapping) or len((X if hasattr(X, "shape") else np.asarray(X)).shape) > 1
     return _TABLE if is_table else _VALUES
+
+
+def _listed(column: Any) -> list[Any]:
+    check_column(column, "X")
+    return column.to_pylist() if hasattr(column, "to_pylist") else list(column)
 
 
 def _pairs(rows: Rows) -> list[tuple[tuple[int, float], ...]]:

@@ -6,11 +6,14 @@ import numpy as np
 
 from fastml.bayes.counting import count_cells, normalised
 from fastml.bayes.naive import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
+from fastml.core.errors import warn
 from fastml.core.fitted_rows import TableEstimator
 from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
-from fastml.features.categories import Categories, in_order
+from fastml.features.categories import UNKNOWN, Categories, in_order
 from fastml.features.category_tables import matching_table, table_of
+
+_FEWEST_TO_SUSPECT = 30
 
 
 class _CategoryTable:
@@ -57,18 +60,22 @@ class CategoricalNB(TableEstimator, DiscreteNaiveBayes):
 
     @property
     def categories_(self) -> list[list[Any]]:
+        self._check_fitted()
         return [list(table.values) for table in self._tables]
 
     @property
     def n_categories_(self) -> Array:
+        self._check_fitted()
         return np.array([len(table.values) for table in self._tables])
 
     @property
     def category_count_(self) -> list[Array]:
+        self._check_fitted()
         return [table.counts for table in self._tables]
 
     @property
     def feature_log_prob_(self) -> list[Array]:
+        self._check_fitted()
         return [table.logs[:-2].T for table in self._tables]
 
     def _rows_to_learn(self, X: Any, is_first: bool) -> tuple[Any, int]:
@@ -91,8 +98,16 @@ class CategoricalNB(TableEstimator, DiscreteNaiveBayes):
     def _log_likelihoods(self, X: Any) -> Array:
         columns = self._matching_columns(X)
         scores = np.zeros((len(columns[0]), len(self.classes_)))
-        for table, column in zip(self._tables, columns, strict=True):
-            scores += table.logs.take(column.among(table.position), axis=0)
+        for j, (table, column) in enumerate(zip(self._tables, columns, strict=True)):
+            codes = column.among(table.position)
+            if table.values and codes.max() < 0 and np.count_nonzero(codes == UNKNOWN) >= _FEWEST_TO_SUSPECT:
+                name = j if self._column_names is None else self._column_names[j]
+                warn(
+                    UserWarning,
+                    f"The column {name!r} tells nothing, since training saw none of its values. It has "
+                    f"{column.cell(int(codes.argmin()))!r:.40}, and training had such as {table.values[0]!r:.40}.",
+                )
+            scores += table.logs.take(codes, axis=0)
         return scores
 
     def _state(self) -> dict[str, Any]:

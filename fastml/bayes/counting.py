@@ -13,6 +13,7 @@ from fastml.core.jit import generic, kernel
 from fastml.core.memory import Array, read_only
 from fastml.core.threads import checkpoint
 
+MAX_COUNT = 1e100  # Sums of such counts, and their products with logarithms, stay finite.
 _ROWS_PER_CALL = 2**20
 _ROWS_IN_CACHE, _ROWS_IN_FASTEST_CACHE = 2**16, 2**10
 _COPIES, _MOST_COPIED_CELLS = 8, 2**10
@@ -98,3 +99,9 @@ def normalised(counts: Array, smoothing: float) -> Array:
         flat = np.ascontiguousarray(counts, np.float64).reshape(-1, counts.shape[-1])
         _normalise(read_only(flat), float(smoothing), out.reshape(flat.shape))
     return out
+
+
+def logs(probabilities: Array) -> Array:
+    """With -inf for 0, and no warning."""
+    with np.errstate(divide="ignore"):
+        return np.log(probabilities)

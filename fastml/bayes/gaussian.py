@@ -92,18 +92,22 @@ class GaussianNB(RowEstimator, NaiveBayes):
 
     @property
     def class_prior_(self) -> Array:
+        self._check_fitted()
         return self._priors
 
     @property
     def theta_(self) -> Array:
+        self._check_fitted()
         return self._bells.moments.means
 
     @property
     def var_(self) -> Array:
+        self._check_fitted()
         return self._bells.variances
 
     @property
     def epsilon_(self) -> float:
+        self._check_fitted()
         return float(self._bells.epsilon)
 
     def _fixed_priors(self, n_classes: int) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastml.bayes.counting import logs
 from fastml.bayes.elimination import Elimination, EliminationResult
 from fastml.bayes.graph import Graph, cell_bytes, listed
 from fastml.bayes.pruning import ever_observed, linked, prune, with_gaps
@@ -18,8 +19,7 @@ _SHARES_PER_PLANNED_VARIABLE = 300  # Planning for one variable takes about as l
 
 
 def logarithms(tables: Sequence[Array]) -> list[Array]:
-    with np.errstate(divide="ignore"):
-        return [np.log(table).ravel() for table in tables]
+    return [logs(table).ravel() for table in tables]
 
 
 class Joint:

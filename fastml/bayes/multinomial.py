@@ -5,7 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.bayes.naive import MOST_COUNT, DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
+from fastml.bayes.counting import MAX_COUNT
+from fastml.bayes.naive import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
 from fastml.bayes.unlabelled import WordEM
 from fastml.bayes.word_table import WordTable, add_words, zero_counts
 from fastml.core.checks import check_columns, check_rows, column_names
@@ -71,10 +72,12 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
 
     @property
     def feature_count_(self) -> Array:
+        self._check_fitted()
         return self._table.counts
 
     @property
     def feature_log_prob_(self) -> Array:
+        self._check_fitted()
         return self._table.logs(self._n_threads).T
 
     def _rows_to_learn(self, X: Any, is_first: bool) -> tuple[Rows, int]:
@@ -121,7 +124,7 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
 
 
 def _counts_only(rows: Rows) -> Rows:
-    if float(rows.data.max(initial=0)) > MOST_COUNT:
+    if float(rows.data.max(initial=0)) > MAX_COUNT:
         raise ValueError("X holds values too large to compute with. Scale its columns down.")
     if rows.data.min(initial=0) < 0:
         raise ValueError("Negative values in data passed to MultinomialNB, which takes counts. Try GaussianNB.")

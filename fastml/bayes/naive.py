@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastml.bayes.counting import normalised
+from fastml.bayes.counting import MAX_COUNT, logs, normalised
 from fastml.core.batch_labels import batch_codes, settled_classes
 from fastml.core.estimator import Classifier
 from fastml.core.losses import softmax
@@ -16,10 +16,14 @@ from fastml.core.targets import check_labels, check_weights, encode_labels
 
 # Without any smoothing, one row could rule out every class.
 LEAST_SMOOTHING = 1e-10
-MOST_COUNT = 1e100
 PRIORS = NONE | Rule(
     "a list of probabilities that sum to 1",
-    lambda x: np.iterable(x) and all(map(NOT_NEGATIVE.allows, x)) and abs(sum(x) - 1) < 1e-5,
+    lambda x: (
+        isinstance(x, list | tuple | np.ndarray)
+        and np.iterable(x)
+        and all(map(NOT_NEGATIVE.allows, x))
+        and abs(sum(x) - 1) < 1e-5
+    ),
 )
 
 
@@ -84,7 +88,8 @@ class NaiveBayes(Classifier):
 
     @property
     def class_log_prior_(self) -> Array:
-        return log(self._priors)
+        self._check_fitted()
+        return logs(self._priors)
 
     def _rows_to_learn(self, X: Any, is_first: bool) -> tuple[Any, int]:
         """X in checked form, and its number of rows."""
@@ -106,7 +111,7 @@ class NaiveBayes(Classifier):
         if (priors := self._fixed_priors(len(classes))) is not None and len(priors) != len(classes):
             raise ValueError(f"There are {len(priors)} priors, but the number of classes is {len(classes)}.")
         weights = check_weights(sample_weight, len(codes))
-        if weights.max() > MOST_COUNT:
+        if weights.max() > MAX_COUNT:
             raise ValueError("sample_weight is too large to compute with. Scale it down.")
         return LabelBatch(classes, codes, weights, is_first)
 
@@ -140,16 +145,10 @@ class DiscreteNaiveBayes(NaiveBayes):
 
     @property
     def _smoothing(self) -> float:
-        return min(max(float(self.alpha), LEAST_SMOOTHING), MOST_COUNT)
+        return min(max(float(self.alpha), LEAST_SMOOTHING), MAX_COUNT)
 
     def _fixed_priors(self, n_classes: int) -> Any:
         return np.ones(n_classes) if self.class_prior is None and not self.fit_prior else self.class_prior
-
-
-def log(probabilities: Array) -> Array:
-    """With -inf for what is impossible, and no warning."""
-    with np.errstate(divide="ignore"):
-        return np.log(probabilities)
 
 
 def restored_counts(state: State, name: str, shape: tuple[int | None, ...]) -> Array:
@@ -160,6 +159,6 @@ def restored_counts(state: State, name: str, shape: tuple[int | None, ...]) -> A
 
 
 def restored_smoothing(state: State) -> float:
-    if not LEAST_SMOOTHING <= state.value("smoothing", float) <= MOST_COUNT:
+    if not LEAST_SMOOTHING <= state.value("smoothing", float) <= MAX_COUNT:
         raise ValueError("smoothing is out of range")
     return state["smoothing"]

@@ -10,7 +10,7 @@ import numpy as np
 from fastml.bayes.graph import Graph, listed
 from fastml.core.memory import Array, check_fits
 from fastml.core.threads import parallel_map
-from fastml.features.categories import MISSING, UNKNOWN, Categories, as_categories, in_order
+from fastml.features.categories import MISSING, UNKNOWN, Categories, as_categories, in_order, plain_value
 from fastml.features.frames import labelled_columns
 
 _ROWS_FOR_THREADS = 2**18
@@ -34,9 +34,12 @@ class States:
 
     def code(self, value: Any, name: Any, place: str = "") -> int:
         try:
-            return self.codes[value]
+            return self.codes[plain_value(value)]
         except (KeyError, TypeError):
-            raise ValueError(f"{name!r} has no state {value!r:.60}{place}. It has {listed(self.values)}.") from None
+            remedy = " A state that training may lack belongs in `states`." * bool(place)
+            raise ValueError(
+                f"{name!r} has no state {value!r:.60}{place}. It has {listed(self.values)}.{remedy}"
+            ) from None
 
     def column(self, codes: Array) -> Array:
         """The states that some codes stand for: numbers or booleans if all are, or else objects."""
@@ -53,7 +56,9 @@ def find_states(graph: Graph, declared: Mapping[Any, Any], columns: Mapping[int,
         first, *others = [variable for variable in kind if variable in known] or kind[:1]
         name = graph.names[first]
         if first not in known:
-            seen = in_order(value for variable in kind if variable in columns for value in columns[variable].distinct())
+            seen = in_order(
+                value for variable in kind if variable in columns for value in _states_in(columns[variable])
+            )
             if not seen:
                 raise ValueError(
                     f"No state of {name!r} is known. If the variable is hidden, list or count its states, as in "
@@ -68,6 +73,10 @@ def find_states(graph: Graph, declared: Mapping[Any, Any], columns: Mapping[int,
                 )
         known |= dict.fromkeys(kind, known[first])
     return [known[variable] for variable in range(len(graph.names))]
+
+
+def _states_in(column: Categories) -> list[Any]:
+    return column.values if column.is_declared else column.distinct()
 
 
 def threads_for_columns(n_rows: int, n_threads: int) -> int:

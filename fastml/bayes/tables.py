@@ -30,6 +30,8 @@ class ProbabilityTable:
         *self.parents, self.variable = self._names
         self.probabilities = read_only(joint.table(variable))
 
+    __iter__ = None  # Or Python would ask for the states 0, 1, 2 and so on.
+
     def __getitem__(self, states: Any) -> Any:
         states = states if isinstance(states, tuple) else (states,)
         if len(states) - len(self.parents) not in (0, 1):
@@ -94,7 +96,7 @@ def row_name(names: Sequence[Any], states: Sequence[Sequence[Any]], row: Iterabl
 
 def joint_of_tables(graph: Graph, declared: Mapping[Any, Any], tables: Mapping[Any, Any]) -> Joint:
     """Tables in any of the forms that `BayesianNetwork.from_tables` describes."""
-    written = {graph.number(name, "which is named in tables"): table for name, table in tables.items()}
+    written = {graph.number(name, "which is named in tables"): _by_label(table) for name, table in tables.items()}
     named = {graph.names[v]: own for v, table in written.items() if (own := _named_states(table, graph.families[v]))}
     states = find_states(graph, named | dict(declared), {})
     arrays = []
@@ -106,6 +108,13 @@ def joint_of_tables(graph: Graph, declared: Mapping[Any, Any], tables: Mapping[A
             raise ValueError(f"{listed(graph.names[v] for v in users)} share a table, but were given different ones.")
         arrays.append(found[0])
     return Joint(graph, states, arrays)
+
+
+def _by_label(table: Any) -> Any:
+    """A pandas series or frame as the dicts that it stands for. As an array, it would lose its labels."""
+    if hasattr(table, "iloc"):
+        return table.to_dict("index") if table.ndim == 2 else table.to_dict()
+    return {given: _by_label(row) for given, row in table.items()} if isinstance(table, Mapping) else table
 
 
 def _rows_of(table: Mapping[Any, Any], family: Sequence[int]) -> dict[Any, Any]:

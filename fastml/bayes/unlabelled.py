@@ -6,12 +6,13 @@ Hard EM has the likeliest class's p(other row, class) in place of p(other row).
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml.bayes.naive import LabelBatch, log
+from fastml.bayes.counting import logs
+from fastml.bayes.naive import LabelBatch
 from fastml.bayes.word_table import WordTable, add_words, zero_counts
 from fastml.core.losses import softmax
 from fastml.core.memory import Array
@@ -19,6 +20,7 @@ from fastml.core.rows import Rows
 from fastml.core.tiles import transposed_multiplier
 
 _N_FOLDS = 5
+_LEAST_SPREAD = 0.8  # A round that keeps less of the first model's spread has begun to put all rows in one class.
 
 
 class WordRound(NamedTuple):
@@ -27,6 +29,7 @@ class WordRound(NamedTuple):
     table: WordTable
     expected_rows: Array  # What the unlabelled rows add to each class.
     log_priors: Array
+    spread: float  # How many classes of equal size its answers for the unlabelled rows amount to.
     objectives: list[float]  # Before the first round, and after each.
 
 
@@ -49,11 +52,19 @@ class WordEM:
         """The number of rounds after which held-out labels are predicted best.
 
         A rising objective does not mean better answers: EM may drift from classes to topics, or put all rows in one.
+        The second is seen without labels, of which there may be too few to hold any out.
         """
+        spreads = (model.spread for model in self.rounds(batch, most_rounds))
+        least = _LEAST_SPREAD * next(spreads)
+        if not (most_rounds := sum(1 for _ in takewhile(least.__le__, spreads))):
+            return 0
         folds, hits = _folds(batch), np.zeros(most_rounds + 1)
         for fold in range(folds.max() + 1):
             held = np.flatnonzero(folds == fold)
             rows, rest = self.labelled.take(held), batch._replace(weights=batch.weights * (folds != fold))
+            # Among few rows, a class that lent one would be too small to ever get it back.
+            left = np.maximum(rest.class_counts, np.finfo(float).tiny)[batch.codes]
+            rest = rest._replace(weights=rest.weights / left * batch.class_counts[batch.codes])
             own = np.empty_like(hits)
             for n_rounds, model in enumerate(self.rounds(rest, most_rounds)):
                 predicted = (model.table.log_likelihoods(rows, self.n_threads) + model.log_priors).argmax(axis=1)
@@ -69,12 +80,12 @@ class WordEM:
         pseudo_counts = np.add(counts.T, self.smoothing, order="C")
         table, expected_rows, objectives = WordTable(counts, self.smoothing), np.zeros(n_classes), list[float]()
         while True:
-            log_priors = log(self.priors_from(class_counts + expected_rows))
+            log_priors = logs(self.priors_from(class_counts + expected_rows))
             shares, of_unlabelled = self._expect(table, log_priors)
             of_words = np.einsum("jc,jc->", pseudo_counts, table.logs(n_threads))
             of_classes = class_counts @ np.nan_to_num(log_priors, neginf=0)
             objectives = [*objectives, float(of_words + of_classes + self.weight * of_unlabelled)]
-            yield WordRound(table, expected_rows, log_priors, objectives)
+            yield WordRound(table, expected_rows, log_priors, _spread(shares), objectives)
             if len(objectives) > 1 and objectives[-1] - objectives[-2] <= self.tol * self.weight * len(shares):
                 return
             expected_rows = self.weight * shares.sum(axis=0)
@@ -85,6 +96,11 @@ class WordEM:
         joint = table.log_likelihoods(self.unlabelled, self.n_threads) + log_priors
         shares = softmax(joint) if self.is_soft else 1.0 * (joint.argmax(axis=1)[:, None] == np.arange(len(log_priors)))
         return shares, (joint.max(axis=1) - np.log(shares.max(axis=1))).sum()
+
+
+def _spread(shares: Array) -> float:
+    sizes = np.bincount(shares.argmax(axis=1)) / len(shares)
+    return float(1 / (sizes @ sizes))
 
 
 def _folds(batch: LabelBatch) -> Array:

@@ -90,6 +90,8 @@ def _encode(value: Any, name: str, arrays: list[Array]) -> Any:
     raise ValueError(
         f"Cannot save {name}: a model file holds plain values, arrays and fastml's own models, "
         f"not {type(value).__module__}.{type(value).__qualname__}."
+        + " Turn such values into strings before fit."
+        * type(value).__module__.startswith(("datetime", "pandas"))
     )
 
 

@@ -3,7 +3,8 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime, time
 from itertools import count
 from numbers import Real
 from typing import Any
@@ -25,6 +26,7 @@ class Categories:
 
     values: list[Any]
     codes: Array  # Signed integers of any width.
+    is_declared: bool = False  # Whether the column's type lists these values, used or not.
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -56,15 +58,22 @@ def in_order(values: Iterable[Any]) -> list[Any]:
     return sorted((value for value in dict.fromkeys(values) if value is not None), key=rank)
 
 
-def as_categories(column: Any, name: str) -> Categories:
-    """A list, or a column of NumPy, pandas, Polars or Arrow. None, NaN and nulls are empty, and 1.0 is 1."""
+def check_column(column: Any, name: str) -> None:
     is_column = isinstance(column, Iterable) and not isinstance(column, str | bytes | Mapping | Set)
     if not is_column or len(getattr(column, "shape", (0,))) != 1:
         raise ValueError(f"{name} must be a list or a column with one value for each row, not {column!r:.60}.")
+
+
+def as_categories(column: Any, name: str) -> Categories:
+    """A list, or a column of NumPy, pandas, Polars or Arrow. None, NaN and nulls are empty, and 1.0 is 1."""
+    check_column(column, name)
     dtype = getattr(column, "dtype", None)
     if hasattr(dtype, "ordered"):  # pandas' categories
         categorical = getattr(column, "array", column)
-        return _checked(categorical.categories.tolist(), categorical.codes, name)
+        return replace(_checked(categorical.categories.tolist(), categorical.codes, name), is_declared=True)
+    if type(dtype).__name__ == "Enum":  # Polars
+        values = column.dtype.categories.to_list()
+        return Categories(values, _from_arrow(column.to_arrow(), name).among(values), is_declared=True)
     if hasattr(column, "to_arrow") and str(dtype) != "Object":  # Polars
         if str(dtype) == "String" and len(column) >= FEWEST_CELLS and hasattr(column, "__arrow_c_stream__"):
             import pyarrow as pa
@@ -118,22 +127,24 @@ def _from_objects(cells: Iterable[Any], name: str) -> Categories:
         codes = np.fromiter(map(code_of.__getitem__, cells), np.int32)
     except TypeError as error:
         raise TypeError(f"Each value of {name} must be a string, a number or a tuple of them: {error}.") from None
-    return Categories(list(map(_plain, code_of)), codes)
+    return Categories(list(map(plain_value, code_of)), codes)
 
 
 def _checked(values: list[Any], codes: Array, name: str) -> Categories:
     if len(codes) and not MISSING <= codes.min() <= codes.max() < len(values):
         raise ValueError(f"{name} is not a valid column of categories: it has a code that names none.")
-    return Categories(list(map(_plain, values)), np.ascontiguousarray(codes))
+    return Categories(list(map(plain_value, values)), np.ascontiguousarray(codes))
 
 
-def _plain(value: Any) -> Any:
-    """One spelling for each value, which a model file can hold. pandas turns 7 into 7.0 beside an empty cell."""
+def plain_value(value: Any) -> Any:
+    """One spelling for each value, whatever held it. pandas turns 7 into 7.0 beside an empty cell."""
     if type(value) is str:
         return value
     if is_missing(value):
         return None
     value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, datetime) and value.tzinfo is None and value.time() == time():  # pandas has no plain dates.
+        return value.date()
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53 else value
 
 

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.bayes.counting import count, normalised
+from fastml.bayes.counting import count, logs, normalised
 from fastml.core.lanes import add_scaled, load, store
 from fastml.core.memory import Array, aligned_zeros
 from fastml.core.threads import parallel_stream
-from fastml.sequence.log_space import logs
 from fastml.sequence.tables import Evidence, MarkovTables, path_counts
 from fastml.sequence.trellis import LANES, N_LANES, Trellis
 
@@ -71,13 +70,15 @@ class EmProblem:
         """Each state has the symbols' frequencies, disturbed so that the states can grow apart.
 
         Even steps are a saddle that EM is slow to leave. So where symbols repeat more often than by chance, which
-        is the mark of lasting regimes, states start with a liking for themselves.
+        is the mark of lasting regimes, states start with a liking for themselves. Elsewhere they lean to the others,
+        but only slightly if those are many, since that evens the steps out.
         """
         n_states, seen = len(self.states), self.codes[self.codes >= 0]
         shares = np.bincount(seen, minlength=len(self.symbols)) / len(seen)
         steps = normalised(rng.exponential(size=(n_states + 1, n_states)), 1)
-        if np.count_nonzero(seen[1:] == seen[:-1]) > np.sum(shares**2) * len(seen):
-            steps = normalised(steps + _LIKING * np.eye(n_states + 1, n_states), 0)
+        is_lasting = np.count_nonzero(seen[1:] == seen[:-1]) > np.sum(shares**2) * len(seen)
+        liked = np.eye(n_states) if is_lasting else (1 - np.eye(n_states)) / max(n_states - 1, 1) ** 2
+        steps[:-1] = normalised(steps[:-1] + _LIKING * liked, 0)
         return steps, normalised(shares * rng.exponential(size=(n_states, len(shares))), 0)
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.bayes.counting import count
+from fastml.bayes.counting import count, logs
 from fastml.core.jit import inlined, kernel
 from fastml.core.lane_arithmetic import lane_sum, plus, times, where_positive
 from fastml.core.lanes import add_scaled, load, store, zeros
@@ -100,11 +100,11 @@ class PathSums:
         try:
             return sweep(self._emit, self._advance), False
         except _FadedError:
-            return sweep(lambda piece: log_space.logs(self._emit(piece)), self._advance_logs), True
+            return sweep(lambda piece: logs(self._emit(piece)), self._advance_logs), True
 
     @lazy
     def _log_steps(self) -> Array:
-        return log_space.logs(self._steps)
+        return logs(self._steps)
 
     def _advance(self, piece: slice, emissions: Array, lattice: Array) -> None:
         totals = np.empty(len(emissions))
@@ -115,7 +115,7 @@ class PathSums:
             may_lose = self._has_faint_steps or _has_faint(emissions) or _has_faint(lattice)
         if may_lose:
             raise _FadedError
-        self.gains[piece] = log_space.logs(totals)
+        self.gains[piece] = logs(totals)
 
     def _advance_logs(self, piece: slice, emissions: Array, lattice: Array) -> None:
         log_space.forward(self._log_steps, emissions, self._trellis.opens[piece], lattice, self.gains[piece])

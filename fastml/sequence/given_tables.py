@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from fastml.bayes.tables import as_distributions
 from fastml.core.memory import Array
 from fastml.features.categories import as_categories
 from fastml.sequence.tables import MarkovTables, check_table_size
-
-_SLACK = 1e-4  # For rows that were rounded.
 
 
 def given_tables(start: Any, transitions: Any, emissions: Any, states: Any, symbols: Any) -> MarkovTables:
@@ -20,6 +19,9 @@ def given_tables(start: Any, transitions: Any, emissions: Any, states: Any, symb
         _probabilities(start, "startprob", (n_states,)),
     )
     names = _names(states, "states", n_states), _names(symbols, "symbols", n_symbols)
+    _check_labels(start, "startprob", names[0])
+    _check_labels(transitions, "transmat", names[0], names[0])
+    _check_labels(emissions, "emissionprob", *names)
     return MarkovTables(*names, np.vstack(steps), emitted, smoothing=0.0, is_counted=False)
 
 
@@ -31,14 +33,19 @@ def _probabilities(table: Any, name: str, shape: tuple[int, ...] | None) -> Arra
     if numbers.shape != shape if shape else numbers.ndim != 2 or not numbers.size:
         wanted = f"the shape {shape}" if shape else "a row for each state and a column for each symbol"
         raise ValueError(f"{name} must have {wanted}, but its shape is {numbers.shape}.")
-    rows = np.atleast_2d(numbers)
-    is_valid = (rows >= 0).all(axis=1) & (abs(rows.clip(0, 2).sum(axis=1) - 1) <= _SLACK)
-    if not is_valid.all():
-        where = f"Row {is_valid.argmin()} of {name}" if numbers.ndim == 2 else name
-        raise ValueError(
-            f"{where} must hold probabilities that sum to 1, not {rows[is_valid.argmin()].tolist()!r:.60}."
-        )
-    return numbers
+    return as_distributions(
+        numbers, lambda row, fault: ValueError(f"The probabilities of {name}{list(row) or ''} {fault}.")
+    )
+
+
+def _check_labels(table: Any, name: str, *axes: list[Any]) -> None:
+    """pandas' labels must not contradict the positions, by which the table is read."""
+    for labels, names in zip(map(list, getattr(table, "axes", [])), axes, strict=False):
+        if labels not in (names, list(range(len(names)))):
+            raise ValueError(
+                f"{name} has the labels {labels!r:.60}, where {names!r:.60} are expected. Pass states and symbols, "
+                "and give every table their order."
+            )
 
 
 def _names(given: Any, name: str, size: int) -> list[Any]:

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.bayes.counting import normalised
+from fastml.bayes.counting import MAX_COUNT, normalised
 from fastml.core.memory import Array, check_fits, read_only
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
@@ -15,7 +15,7 @@ from fastml.sequence.em import Climb, EmProblem
 from fastml.sequence.given_tables import given_tables
 from fastml.sequence.sampling import draw_paths
 from fastml.sequence.sequences import Sequences, accuracy, as_sequences, as_tags, in_pieces, spelled
-from fastml.sequence.tables import MAX_COUNT, Evidence, MarkovTables, check_table_size, path_counts
+from fastml.sequence.tables import Evidence, MarkovTables, check_table_size, path_counts
 from fastml.sequence.trellis import MAX_STATES, Trellis
 
 _SMOOTHING = Rule(f"a number from 0 to {MAX_COUNT}", lambda x: NOT_NEGATIVE.allows(x) and x <= MAX_COUNT)
@@ -59,11 +59,11 @@ class HiddenMarkovModel(Tagger):
 
     @classmethod
     def from_tables(
-        cls, startprob: Any, transmat: Any, emissionprob: Any, *, states: Any = None, symbols: Any = None
+        cls, startprob: Any, transmat: Any, emissionprob: Any, *, states: Any = None, symbols: Any = None, **params: Any
     ) -> Self:
         """A model with these probabilities. States and symbols are numbered from 0, unless they are listed."""
         tables = given_tables(startprob, transmat, emissionprob, states, symbols)
-        return cls(len(tables.states))._keep(Climb(tables, []))
+        return cls(len(tables.states)).set_params(**params)._keep(Climb(tables, []))
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Count along the tags in y or, without them, run EM."""

@@ -10,12 +10,6 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
 
 
-def logs(probabilities: Array) -> Array:
-    """With -inf for 0."""
-    with np.errstate(divide="ignore"):
-        return np.log(probabilities)
-
-
 class LogSteps(NamedTuple):
     """Events in which token t adds the probability of each step that leads to it."""
 

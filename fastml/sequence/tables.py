@@ -5,19 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from fastml.bayes.counting import count_cells, normalised
+from fastml.bayes.counting import MAX_COUNT, count_cells, logs, normalised
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array, aligned_zeros, check_fits
 from fastml.core.model_file import State
 from fastml.features.categories import UNKNOWN, Categories
 from fastml.sequence.forward_backward import PathSums
 from fastml.sequence.guessing import Guesser
-from fastml.sequence.log_space import logs
 from fastml.sequence.sequences import Sequences, place_of, restored_values
 from fastml.sequence.trellis import Emitter, Trellis, check_state_count, padded
 from fastml.sequence.viterbi import BestPaths, best_paths
-
-MAX_COUNT = 1e100
 
 
 @dataclass(frozen=True)
@@ -117,7 +114,8 @@ class Evidence:
         if gains.min(initial=0) == -np.inf:
             raise ValueError(
                 f"X has probability zero: no state can give the symbol at "
-                f"{place_of(int(gains.argmin()), self.trellis.offsets)}. Smoothing above 0 allows every sequence."
+                f"{place_of(int(gains.argmin()), self.trellis.offsets)}. "
+                "Tables that are fitted with smoothing rule nothing out."
             )
 
     def _emitter(self, table: Array, certainty: float) -> Emitter:

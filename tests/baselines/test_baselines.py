@@ -60,3 +60,10 @@ def test_rote_refuses_another_kind_of_input():
 def test_a_function_is_refused_at_save(tmp_path):
     with pytest.raises(ValueError, match="abstraction"):
         RoteClassifier(len).fit(ADDRESSES, LABELS).save(tmp_path / "model")
+
+
+def test_the_abstraction_gets_values_as_they_are_and_its_errors_show():
+    assert RoteClassifier(float.is_integer).fit([1.0, 2.5, 3.5], [1, 0, 0]).predict([7.0]).tolist() == [1]
+    assert RoteClassifier(len).fit([["a"], ["b", "c"], ["d", "e"]], [1, 0, 0]).predict([["z"]]).tolist() == [1]
+    with pytest.raises(TypeError, match=r"^'int' object is not subscriptable"):
+        RoteClassifier(lambda x: x[-3:]).fit([12345, 2], [0, 1])

@@ -12,6 +12,7 @@ from sklearn import naive_bayes as peer
 
 import fastml
 from fastml import CategoricalNB, GaussianNB, MultinomialNB
+from tests.text.corpus import corpus
 
 RNG = np.random.default_rng(0)
 Y = RNG.integers(3, size=300)
@@ -208,3 +209,29 @@ def test_one_label_of_each_class_is_enough_for_em():
 def test_unlabelled_rows_must_match():
     with pytest.raises(ValueError, match="unlabelled rows: X has 2 features"):
         MultinomialNB().fit(COUNTS, Y, unlabelled=COUNTS[:, :2])
+
+
+@pytest.mark.parametrize("n_each", [1, 2, 3])
+def test_few_labels_and_much_smoothing_do_not_end_in_one_class(n_each):
+    texts, labels = corpus(1500, 10, length=60)
+    X, y = fastml.TextVectorizer().fit_transform(texts), np.array(labels)
+    known = np.concatenate([np.flatnonzero(y == label)[:n_each] for label in np.unique(y)])
+    alone = MultinomialNB().fit(X[known], y[known]).score(X, y)
+    assert MultinomialNB(early_stopping=False).fit(X[known], y[known], unlabelled=X).score(X, y) < alone - 0.1
+    assert MultinomialNB().fit(X[known], y[known], unlabelled=X).score(X, y) > alone - 0.02
+
+
+def test_a_column_that_is_spelled_differently_is_noticed():
+    model = CategoricalNB().fit({"sex": ["Male", "Female"]}, [0, 1])
+    with pytest.warns(UserWarning, match="'sex' tells nothing.*' Male'"):
+        model.predict({"sex": [" Male"] * 30})
+
+
+def test_what_cannot_be_saved_comes_with_a_remedy(tmp_path):
+    with pytest.raises(ValueError, match="into strings"):
+        CategoricalNB().fit({"age": pd.cut([1, 9], 2)}, [0, 1]).save(tmp_path / "model")
+
+
+def test_priors_are_a_list():
+    with pytest.raises(ValueError, match="class_prior must be"):
+        MultinomialNB(class_prior={0: 0.5, 1: 0.5}).fit([[1], [2]], [0, 1])

@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import date, datetime
 
 import numpy as np
 import pandas as pd
@@ -62,8 +62,8 @@ def test_mixed_values_keep_their_types_and_get_an_order():
 
 def test_dates_are_the_same_in_every_container():
     days = [datetime(2024, 1, 2), None]
-    for column in (days, pd.Series(days), pl.Series(days), np.array(days, "M8[ns]")):
-        assert as_categories(column, "x").among(days[:1]).tolist() == [0, MISSING]
+    for column in (days, pd.Series(days), pl.Series(days), np.array(days, "M8[ns]"), pl.Series(days).dt.date()):
+        assert as_categories(column, "x").among([date(2024, 1, 2)]).tolist() == [0, MISSING]
 
 
 @pytest.mark.parametrize("junk", ["text", 3, None, {"a": 1}, np.zeros((2, 2)), [[1], [2]], pa.array([[1]])])

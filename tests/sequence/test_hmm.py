@@ -108,9 +108,13 @@ def test_default_em_finds_a_loaded_die(seed):
 
 
 def test_restarts_keep_the_best_and_a_fixed_point_ends_em():
-    one, many = (HiddenMarkovModel(4, em="hard", n_init=n).fit(WORDS[:50]) for n in (1, 8))
-    assert many.objectives_[-1] > one.objectives_[-1]
-    assert one.n_iter_ < one.max_iter
+    gains = []
+    for seed in range(4):
+        one, many = (HiddenMarkovModel(4, em="hard", n_init=n, random_state=seed).fit(WORDS[:50]) for n in (1, 8))
+        gains.append(many.objectives_[-1] - one.objectives_[-1])
+        assert one.n_iter_ < one.max_iter
+    assert min(gains) >= 0
+    assert max(gains) > 0
 
 
 def test_threads_do_not_change_soft_em():
@@ -250,9 +254,9 @@ def test_bad_sequences_are_explained(X, y, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"startprob": [0.5, 0.6]}, "startprob must hold probabilities"),
-        ({"transmat": [[1, 0], [2, -1]]}, "Row 1 of transmat"),
-        ({"transmat": [[1, 0], [np.nan, 1]]}, "Row 1 of transmat"),
+        ({"startprob": [0.5, 0.6]}, "startprob sum to 1.1"),
+        ({"transmat": [[1, 0], [2, -1]]}, r"transmat\[1\] include"),
+        ({"transmat": [[1, 0], [np.nan, 1]]}, r"transmat\[1\] include"),
         ({"transmat": np.eye(3)}, r"shape \(2, 2\)"),
         ({"emissionprob": [[1], [0, 1]]}, "table of numbers"),
         ({"emissionprob": [1]}, "a row for each state"),
@@ -303,3 +307,9 @@ def test_an_altered_file_is_refused(change, save_altered):
 def test_accuracy_on_the_treebank(ewt):
     train, test = ewt
     assert HiddenMarkovModel().fit(*train).score(*test) > 0.92
+
+
+def test_em_finds_states_that_take_turns():
+    truth = HiddenMarkovModel.from_tables([0.5, 0.5], [[0.1, 0.9], [0.9, 0.1]], [[0.7, 0.2, 0.1], [0.1, 0.2, 0.7]])
+    X, _ = truth.sample(200, 10, random_state=0)
+    assert min(HiddenMarkovModel(2, random_state=seed).fit(X).score(X) for seed in range(10)) > truth.score(X) - 10
