@@ -1,0 +1,18 @@
+"""Packages that only some features need."""
+
+from importlib import import_module
+from typing import Any
+
+
+def optional(module: str, needed_for: str) -> Any:
+    """Import a module of an extra, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise ImportError(f"{needed_for} need {package}: run `pip install {package}`.") from error
+
+
+def axes_or_new(ax: Any) -> Any:
+    """`ax`, or the axes of a new figure if it is None."""
+    return optional("matplotlib.pyplot", "Plots").subplots(layout="constrained")[1] if ax is None else ax

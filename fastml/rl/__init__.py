@@ -1,0 +1,1 @@
+"""Acting: Markov decision processes, value iteration and Q-learning."""

@@ -1,0 +1,97 @@
+"""The loops of learning: in an MDP, and in a live environment."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.core.threads import checkpoint
+from fastml.rl.memories import Memory
+from fastml.rl.simulation import MdpSampler, OpenEpisode, simulate
+from fastml.rl.transitions import LARGEST_REWARD
+from fastml.rl.updates import AgentRules, choose_action, learn_step, learn_steps
+
+_READS_PER_CALL = 2**24  # Of a Q or a weight, each of which may miss the cache.
+_MOST_RETURNS_PER_CALL = 2**16
+_STEPS_BETWEEN_CHECKS = 1024
+
+
+class Session:
+    """One call's learning, which goes on from step number `step`."""
+
+    def __init__(self, memory: Memory, rules: AgentRules, step: int, episode: OpenEpisode) -> None:
+        self.memory, self.rules, self.step, self.episode = memory, rules, step, episode
+        self.returns: list[Array] = []
+
+    def simulate(self, world: MdpSampler, n_steps: int, n_episodes: int, n_planned: int, limit: int) -> None:
+        features, _ = self.memory.look_up_all(None, learns=True)
+        last, block = self.step + n_steps, max(1, self._steps_per_call(features) // (1 + n_planned))
+        episode = self.episode
+        while self.step < last and n_episodes > 0:
+            returns, steps = np.empty(min(n_episodes, _MOST_RETURNS_PER_CALL)), (self.step, min(last, self.step + block))
+            self.step, n_returns, *fields = simulate(
+                self.memory.cells(), features, self.rules, world, episode, steps, n_planned, limit, returns
+            )
+            episode, n_episodes = OpenEpisode._make(fields), n_episodes - n_returns
+            self.returns.append(returns[:n_returns].copy())
+            self._check()
+        self.episode = episode
+
+    def replay(self, features: Any, pairs: Array, rewards: Array, afters: Array) -> None:
+        """Learn from logged steps, in order. An `after` is the next state, or -1 at an ending."""
+        block = self._steps_per_call(features)
+        for first in range(0, len(pairs), block):
+            part = [column[first : first + block] for column in (pairs, rewards, afters)]
+            learn_steps(self.memory.cells(), features, self.rules, part[0], part[1], part[2], self.step)
+            self.step += len(part[0])
+            self._check()
+
+    def act_in(self, env: Any, n_steps: int, n_episodes: int, limit: int) -> bool:
+        """Returns whether any episode came to an end of its own."""
+        last, returns, has_ended = self.step + n_steps, [], False
+        while self.step < last and len(returns) < n_episodes:
+            earned, ended, is_finished = self._play(env, last, self.step + limit)
+            returns += [earned] * is_finished
+            has_ended |= ended
+        self._check()
+        self.returns.append(np.array(returns))
+        self.episode = OpenEpisode()
+        return has_ended
+
+    def _play(self, env: Any, last: int, cut_at: int) -> tuple[float, bool, bool]:
+        """One episode: its return, whether it ended, and whether it ended or was cut before step `last` stopped it."""
+        memory, rules, earned = self.memory, self.rules, 0.0
+        # A seed for each episode lets a loaded agent meet the episodes that it would have met.
+        features, state = self._look_up(*env.reset(seed=(rules.seed + self.step) % 2**32))
+        while True:
+            action = choose_action(memory.cells(), features, rules, state, self.step)
+            observation, paid, ended, is_cut, info = env.step(memory.actions.values[action])
+            if not abs(reward := float(paid)) <= LARGEST_REWARD:
+                raise ValueError(f"The environment gave the reward {reward}. Rewards must be finite.")
+            next_features, after = (features, -1) if ended else self._look_up(observation, info)
+            pair = state * rules.n_actions + action
+            learn_step(memory.cells(), features, rules, pair, reward, next_features, after, self.step)
+            features, state, earned, self.step = next_features, after, earned + reward, self.step + 1
+            if self.step % _STEPS_BETWEEN_CHECKS == 0:
+                self._check()
+            if (is_finished := bool(ended or is_cut or self.step >= cut_at)) or self.step >= last:
+                return earned, bool(ended), is_finished
+
+    def _look_up(self, observation: Any, info: dict[str, Any]) -> tuple[Any, int]:
+        mask = info.get("action_mask")
+        return self.memory.look_up(observation, None if mask is None else checked_mask(mask, self.rules.n_actions))
+
+    def _steps_per_call(self, features: Any) -> int:
+        width = 1 if features is None else 1 + int(np.diff(features.indptr).max())
+        return max(1, _READS_PER_CALL // (self.rules.n_actions * width))
+
+    def _check(self) -> None:
+        checkpoint()
+        self.memory.check_bounded(min(self.step, 1 / (1 - self.rules.discount)))
+
+
+def checked_mask(mask: Any, n_actions: int) -> Array:
+    is_open = np.asarray(mask, bool)
+    if is_open.shape != (n_actions,) or not np.count_nonzero(is_open):
+        raise ValueError(f"An action_mask must have {n_actions} flags, and open an action until the episode ends.")
+    return is_open

@@ -1,0 +1,94 @@
+"""The exact value of a policy. Under it the MDP is a Markov chain, and V = R + γ T V is a linear system."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+from scipy.sparse.linalg import splu
+
+from fastml.core.memory import Array, read_only
+from fastml.rl.names import Names
+from fastml.rl.sweeps import Sweeper
+from fastml.rl.transitions import TransitionTable
+
+# Factorising cannot be interrupted, so it is kept to about a second. Larger systems are swept down to rounding.
+_MOST_FACTORISED_STATES, _MOST_FACTORISING_WORK = 500_000, 5e9
+
+
+class Chain:
+    """An MDP under one policy. The last state stands for the end. A state that takes no action is worth 0."""
+
+    def __init__(self, table: TransitionTable, pairs: Array, shares: Array | None = None) -> None:
+        """The policy takes each of `pairs` always, or with the probability in `shares`."""
+        shares = np.ones(len(pairs)) if shares is None else shares
+        places = table.pairs[pairs] // table.n_actions, pairs
+        weights = sparse.csr_array((shares, places), (table.n_states + 1, len(table.pairs)))
+        self.matrix, self.rewards = weights @ table.matrix(), weights @ table.expected
+
+    def is_endless(self) -> Array:
+        """Whether a state belongs to a loop that the chain never leaves."""
+        _, parts = csgraph.connected_components(self.matrix, connection="strong")
+        sources, targets = self.matrix.tocoo().coords
+        is_left = np.zeros(len(parts), bool)
+        is_left[parts[sources][parts[sources] != parts[targets]]] = True
+        return ~is_left[parts] & (np.diff(self.matrix.indptr) > 0)
+
+    def stop_idle_loops(self, states: Names) -> None:
+        """Without a discount, a loop that earns nothing is as good as an ending, and any other has no value."""
+        is_endless = self.is_endless()
+        if (is_paid := is_endless & (self.rewards != 0)).any():
+            raise unbounded(states, is_paid, "this policy never ends its episode, and rewards keep coming")
+        self.matrix = sparse.diags_array(1.0 - is_endless).tocsr() @ self.matrix
+
+    def is_easy(self) -> bool:
+        """Whether factorising is quick, as it is if some order of the states keeps the entries near the diagonal."""
+        links = self.matrix[:-1, :-1]
+        if links.shape[0] > _MOST_FACTORISED_STATES or links.shape[0] ** 3 <= _MOST_FACTORISING_WORK:
+            return links.shape[0] <= _MOST_FACTORISED_STATES
+        links = (links + links.T + sparse.eye_array(links.shape[0])).tocsr()
+        rank = np.argsort(csgraph.reverse_cuthill_mckee(links, symmetric_mode=True))
+        widths = rank - np.minimum.reduceat(rank[links.indices], links.indptr[:-1])
+        return bool(np.square(widths, dtype=np.float64).sum() <= _MOST_FACTORISING_WORK)
+
+    def values(self, discount: float, rewards: Array | None = None) -> Array:
+        """Each state's value, and a last 0. Without a discount, the chain must end from every state."""
+        rewards = self.rewards if rewards is None else rewards
+        values = np.zeros(len(rewards))
+        if self.is_easy():
+            system = sparse.eye_array(len(rewards) - 1) - discount * self.matrix[:-1, :-1]
+            values[:-1] = _solved(system, rewards[:-1])
+        else:
+            Sweeper(self._table(rewards), discount).converge(values, tol=0)
+        return values
+
+    def _table(self, rewards: Array) -> TransitionTable:
+        n_states, matrix = len(rewards) - 1, self.matrix
+        # A state without outcomes would hide from the sweeps that episodes end there.
+        is_active = np.diff(matrix.indptr)[:-1] > 0
+        targets = np.where(np.append(is_active, False)[matrix.indices], matrix.indices, n_states)
+        arrays = (
+            np.arange(n_states + 1, dtype=np.uint64),
+            np.arange(n_states),
+            rewards[:-1],
+            matrix.indptr[:-1].astype(np.uint64),
+            targets.astype(np.uint32),
+            matrix.data,
+        )
+        return TransitionTable._make([*map(read_only, arrays), n_states, 1])
+
+
+def _solved(system: Any, rewards: Array) -> Array:
+    try:
+        # The diagonal dominates, so it is a stable pivot, and keeping to it spares fill.
+        return splu(system.tocsc(), diag_pivot_thresh=0).solve(rewards) + 0.0  # The sum turns -0 into 0.
+    except RuntimeError:
+        raise ValueError("Episodes end too rarely to compute their values. Use a discount below 1.") from None
+
+
+def unbounded(states: Names, is_culprit: Array, reason: str) -> ValueError:
+    state = states.values[int(is_culprit.argmax())]
+    return ValueError(
+        f"With discount=1 the values grow without bound or never settle: from the state {state!r:.60}, {reason}. "
+        "Use a discount below 1."
+    )

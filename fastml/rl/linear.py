@@ -1,0 +1,142 @@
+"""Q-learning with a linear model."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from fastml.core.memory import Array, read_only
+from fastml.core.model_file import State
+from fastml.core.parameters import NONE, Rule, parameter, whole
+from fastml.rl import spaces
+from fastml.rl.agent import Agent
+from fastml.rl.coders import FunctionCoder, MatrixCoder, TileCoder
+from fastml.rl.logs import LoggedSteps, positions_of
+from fastml.rl.names import Names, found_names
+from fastml.rl.schedules import ANY_STEP_SIZE, Schedule
+from fastml.rl.transitions import check_table_fits, real_numbers
+from fastml.rl.weights import WeightMemory
+
+_FEATURES = NONE | Rule(
+    "a function of a state and an action, or a matrix",
+    lambda x: callable(x) or hasattr(x, "shape") or (isinstance(x, list) and all(map(np.ndim, x))),
+)
+_BOUNDS = NONE | Rule(
+    "a pair of lists (low, high)",
+    lambda x: isinstance(x, tuple | list | np.ndarray) and len(x) == 2 and np.shape(x[0]) == np.shape(x[1]) != (),
+)
+_TILINGS, _TILES = whole(1, 1024), whole(1, 2**20)
+
+
+class LinearQLearning(Agent):
+    """Q-learning with Q(s, a) = w·φ(s, a), so that what it learns in one state carries over to similar ones.
+
+    Args:
+        features: φ. None is tile coding for a Box of observations, and one feature for each pair of a state and an
+            action otherwise. Or a matrix with the row `state * n_actions + action`. Or a function of a state and an
+            action that gives a dict of named numbers or a vector; such an agent pickles, but cannot `save`.
+        n_tilings: For tile coding, the number of grids, each shifted a little.
+        n_tiles: The tiles of a grid along each dimension.
+        bounds: The (low, high) that the grids cover. None takes the Box's, and where those are infinite, the range
+            seen in some random steps. A point outside counts as one on the edge.
+        learning_rate: η, as a number or `(first, last, n_steps)`. "auto" gives each feature a rate that falls from
+            1 / |φ|² as it is used.
+
+    The other parameters and attributes are those of `QLearning`. There is no `q_` for a Box: ask `q_values`.
+
+    Attributes:
+        coef_: w.
+        weights_: A dict from each feature's name, or else its column, to its weight.
+
+    >>> from fastml import gridworld
+    >>> def features(state, action):
+    ...     return {("goes", action): 1, ("near", action): state == 1}
+    >>> LinearQLearning(discount=0.5, features=features).fit(gridworld([[0, 0, 8]]), n_steps=10_000).solution_
+    4.000 →  8.000 →    [8]
+    """
+
+    learning_rate: Schedule = parameter("auto", ANY_STEP_SIZE)
+    features: Any = parameter(None, _FEATURES)
+    n_tilings: int = parameter(16, _TILINGS)
+    n_tiles: int = parameter(8, _TILES)
+    bounds: Any = parameter(None, _BOUNDS)
+
+    @property
+    def _weights(self) -> WeightMemory:
+        return cast(WeightMemory, self._learnt)
+
+    @property
+    def coef_(self) -> Array:
+        memory = self._weights
+        return read_only(memory.weights[: memory.coder.n_columns])
+
+    @property
+    def weights_(self) -> Mapping[Any, float]:
+        names = getattr(self._weights.coder, "column_of", range(len(self.coef_)))
+        return dict(zip(names, self.coef_.tolist(), strict=True))
+
+    def _states_of(self, env: Any) -> Names | None:
+        return spaces.finite_names("state", env.observation_space)
+
+    def _new_memory(self, states: Names | None, actions: Names, env: Any) -> WeightMemory:
+        check_table_fits(len(states or ()), len(actions), 2 if callable(self.features) else 64)
+        if self.bounds is not None and (states is not None or self.features is not None):
+            raise ValueError("bounds is for tile coding, which needs a Box of observations and features=None.")
+        coder: MatrixCoder | TileCoder | FunctionCoder
+        if callable(self.features):
+            coder = FunctionCoder(self.features, actions)
+        elif states is not None:
+            coder = MatrixCoder(self.features, len(states) * len(actions))
+        elif self.features is not None:
+            raise ValueError("A matrix of features needs states that can be listed. Pass a function, or None.")
+        else:
+            bounds = spaces.box_bounds(env, actions) if self.bounds is None else real_numbers(self.bounds, "bounds")
+            low, high = np.array(bounds).reshape(2, -1)
+            coder = TileCoder(low, high, int(self.n_tilings), int(self.n_tiles), len(actions))
+        return WeightMemory(states, actions, coder, float(self.initial_value))
+
+    def _read(self, known: Any, log: LoggedSteps, states: Any = None, actions: Any = None) -> tuple[Any, ...]:
+        if known is not None:
+            memory = known.copy()
+        elif states is None and (self.bounds is not None or callable(self.features)):
+            memory = self._new_memory(None, found_names("action", log.actions.distinct(), actions), None)
+        else:
+            memory = self._new_memory(*log.named().names(states, actions), None)
+        choices = positions_of(log.actions, memory.actions)
+        if memory.states is None:
+            observations = [*log.states, *(s for s, ended in zip(log.next_states, log.ended, strict=True) if not ended)]
+            features, places = memory.look_up_all(observations, learns=True)
+        else:
+            before, after = log.named().positions(memory.states)
+            memory.is_open[before, choices] = True
+            features, places = memory.look_up_positions(np.append(before, after[~log.ended]), learns=True)
+        afters = np.full(len(choices), -1)
+        afters[~log.ended] = places[len(choices) :]
+        return memory, features, places[: len(choices)] * len(memory.actions) + choices, log.rewards, afters
+
+    def _state(self) -> dict[str, Any]:
+        memory, coder = self._weights, self._weights.coder
+        if isinstance(coder, FunctionCoder):
+            raise ValueError("Cannot save features: a model file holds no functions. Pickle the agent, or use a matrix.")
+        if isinstance(coder, TileCoder):
+            own = {"bounds": np.array([coder.low, coder.high]), "n_tilings": coder.n_tilings, "n_tiles": coder.n_tiles}
+        else:
+            own = {"features": coder.all_rows.matrix()}
+        learnt = {name: getattr(memory, name) for name in ("weights", "visits", "peaks", "offset", "is_open")}
+        return super()._state() | own | learnt
+
+    def _restored_memory(self, state: State, states: Names | None, actions: Names) -> WeightMemory:
+        is_open = state.array("is_open", (len(states or ()), len(actions)), bool)
+        coder: MatrixCoder | TileCoder
+        if states is None:
+            _TILINGS.check("n_tilings", state["n_tilings"])
+            _TILES.check("n_tiles", state["n_tiles"])
+            low, high = state.array("bounds", (2, None), np.float64)
+            coder = TileCoder(low, high, state["n_tilings"], state["n_tiles"], len(actions))
+        else:
+            coder = MatrixCoder(state["features"], is_open.size)
+        weights, visits = (state.array(name, (coder.n_columns,), np.float64) for name in ("weights", "visits"))
+        memory = WeightMemory(states, actions, coder, state.value("offset", float))
+        memory.weights, memory.visits, memory.is_open = weights, np.abs(visits), is_open
+        memory.peaks = state.array("peaks", (2,), np.float64)
+        return memory

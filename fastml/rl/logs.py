@@ -1,0 +1,103 @@
+"""The door for logged experience: rows of (state, action, reward, next state, ended)."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.features.categories import Categories, as_categories, in_order
+from fastml.rl.names import Names, found_names
+from fastml.rl.transitions import LARGEST_REWARD, Outcomes, real_numbers
+
+_FORM = "rows of (state, action, reward, next state, ended)"
+_COLUMNS = ("state", "action", "reward", "next_state", "ended")
+
+
+class LoggedSteps(NamedTuple):
+    """The columns of a log. Those of states are as they came, or `Categories` after `named`."""
+
+    states: Any
+    actions: Categories
+    rewards: Array
+    next_states: Any
+    ended: Array
+
+    def named(self) -> "LoggedSteps":
+        """The same log, with states that are names rather than points."""
+        states, next_states = _filled(self.states, "state"), as_categories(self.next_states, "The next state")
+        if (is_lost := _is_empty(next_states) & ~self.ended).any():
+            raise ValueError(f"Row {is_lost.argmax()} has no next state, though its episode has not ended.")
+        return self._replace(states=states, next_states=next_states)
+
+    def state_names(self) -> list[Any]:
+        return in_order(self.states.distinct() + self.next_states.distinct())
+
+    def names(self, states: Any, actions: Any) -> tuple[Names, Names]:
+        """Those that are given, or else the log's own."""
+        return found_names("state", self.state_names(), states), found_names("action", self.actions.distinct(), actions)
+
+    def positions(self, states: Names) -> tuple[Array, Array]:
+        """Those of the states and of the next states. An ending that names no next state stays where it was."""
+        before, after = positions_of(self.states, states), positions_of(self.next_states, states)
+        return before, np.where(after < 0, before, after)
+
+
+def read_log(rows: Any) -> LoggedSteps:
+    """Rows, an array or a data frame with five columns, or a dict of five columns."""
+    columns = _columns(rows)
+    if len(columns) != len(_COLUMNS) or len(set(map(len, columns))) != 1 or not len(columns[0]):
+        raise ValueError(f"A log must be one or more {_FORM}.")
+    rewards, ended = real_numbers(columns[2], "Rewards"), real_numbers(columns[4], "The flags for ended")
+    if rewards.ndim != 1 or not (np.abs(rewards) <= LARGEST_REWARD).all():
+        raise ValueError(f"Each reward in a log must be one finite number, at most {LARGEST_REWARD} in size.")
+    if ended.ndim != 1 or not ((ended == 0) | (ended == 1)).all():
+        raise ValueError(f"The last column must be True or False: a log has {_FORM}.")
+    return LoggedSteps(columns[0], _filled(columns[1], "action"), rewards.copy(), columns[3], ended > 0)
+
+
+def _columns(rows: Any) -> list[Any]:
+    if isinstance(rows, Mapping) or hasattr(rows, "columns"):
+        names = list(rows if isinstance(rows, Mapping) else getattr(rows, "column_names", rows.columns))
+        return [rows[name] for name in (_COLUMNS if set(_COLUMNS) <= set(names) else names)]
+    if isinstance(rows, np.ndarray) and rows.ndim == 2:
+        return list(rows.T)
+    if isinstance(rows, str) or not isinstance(rows, Iterable):
+        raise TypeError(f"Expected an MDP, a Gymnasium environment or {_FORM}, not {rows!r:.60}.")
+    try:
+        return list(zip(*rows, strict=True))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"A log must be a list of {_FORM}.") from error
+
+
+def _is_empty(column: Categories) -> Array:
+    return np.array([*(value is None for value in column.values), True])[column.codes]
+
+
+def _filled(values: Any, kind: str) -> Categories:
+    column = as_categories(values, f"The {kind}")
+    if (is_empty := _is_empty(column)).any():
+        raise ValueError(f"Row {is_empty.argmax()} of the log has no {kind}.")
+    return column
+
+
+def positions_of(column: Categories, names: Names) -> Array:
+    """Each cell's position among `names`, or -1 if it is empty."""
+    return column.among({name: names.position(name) for name in column.distinct()}).astype(np.int64)
+
+
+def counted_outcomes(rows: Any, states: Any, actions: Any) -> tuple[Outcomes, Names, Names, Array]:
+    """Each distinct outcome with its frequency and mean reward, the names, and the first state of each episode."""
+    log = read_log(rows).named()
+    states, actions = log.names(states, actions)
+    before, after = log.positions(states)
+    pairs, pair_codes, n_tries = np.unique(
+        before * len(actions) + positions_of(log.actions, actions), return_inverse=True, return_counts=True
+    )
+    keys = (pair_codes * len(states) + after) * 2 + log.ended
+    _, members, codes, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    owners = pair_codes[members]
+    rewards = np.bincount(codes, log.rewards) / counts
+    outcomes = Outcomes(pairs[owners], after[members], counts / n_tries[owners], rewards, log.ended[members])
+    opens_episode = np.append(True, log.ended[:-1] | (before[1:] != after[:-1]))
+    return outcomes, states, actions, before[opens_episode]

@@ -1,0 +1,189 @@
+"""A Markov decision process, and the ways to build one."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.core.errors import counted
+from fastml.core.memory import Array, read_only
+from fastml.core.parameters import NONE, SHARE, whole
+from fastml.rl import spaces
+from fastml.rl.board import Board
+from fastml.rl.chains import Chain
+from fastml.rl.logs import counted_outcomes
+from fastml.rl.names import Names
+from fastml.rl.policies import policy_pairs, start_distribution
+from fastml.rl.simulation import MdpSampler, sampler_of
+from fastml.rl.sources import array_outcomes, reachable_outcomes
+from fastml.rl.transitions import Outcomes, checked_table
+
+DISCOUNT = 0.99
+STEP_LIMIT = NONE | whole(1, 2**62)
+
+
+class MDP:
+    """States, the actions that are open in each, and where those lead. It copies its input, and never changes.
+
+    Args:
+        transitions: The probabilities T(s, a, s'), as an array of shape (states, actions, states), a sparse matrix
+            whose row `s * n_actions + a` holds them, or a list of one sparse matrix for each action.
+        rewards: R(s, a), of shape (states, actions); R(s), for any action in s; or R(s, a, s'), as `transitions`.
+        terminal: The states in which an episode ends, as a list or as one flag a state. They are worth 0.
+        open_actions: Flags, states by actions. All are open by default. A state with none is terminal.
+        start: Where episodes begin: a state, a dict from states to probabilities, or one probability a state.
+            By default, every state that is not terminal is equally likely.
+        states: Names for the states. By default they are numbered from 0.
+        actions: The same for actions.
+        max_episode_steps: A time limit for agents and environments. It cuts an episode, but changes no value.
+
+    >>> mdp = MDP([[[0.5, 0.5], [0, 1]], [[0, 1], [0, 1]]], [[4, 6], [0, 0]], terminal=[1])
+    >>> mdp.evaluate([0, -1], discount=1)
+    array([8., 0.])
+    """
+
+    def __init__(
+        self,
+        transitions: Any,
+        rewards: Any,
+        *,
+        terminal: Any = None,
+        open_actions: Any = None,
+        start: Any = None,
+        states: Iterable[Hashable] | None = None,
+        actions: Iterable[Hashable] | None = None,
+        max_episode_steps: int | None = None,
+    ) -> None:
+        parts = array_outcomes(transitions, rewards, terminal, open_actions, states, actions)
+        self._build(*parts, start, max_episode_steps)
+
+    def _build(
+        self, outcomes: Outcomes, states: Names, actions: Names, start: Any, limit: Any, board: Board | None = None
+    ) -> Self:
+        STEP_LIMIT.check("max_episode_steps", limit)
+        self._states, self._actions, self._board = states, actions, board
+        self._table, self._next_states, self._rewards = checked_table(outcomes, states, actions)
+        self._start = start_distribution(start, states, self.terminal)
+        self.max_episode_steps: int | None = limit
+        return self
+
+    @classmethod
+    def _of(cls, *parts: Any) -> Self:
+        return cls.__new__(cls)._build(*parts)
+
+    @classmethod
+    def from_gymnasium(cls, env: Any) -> Self:
+        """The table `P` of an environment such as FrozenLake, Taxi or CliffWalking, with its start and time limit."""
+        spaces.check_environment(env)
+        limit, env = spaces.time_limit(env), env.unwrapped
+        states, actions = spaces.state_names(env), spaces.action_names(env)
+        outcomes = spaces.table_outcomes(env, states, actions)
+        return cls._of(outcomes, states, actions, spaces.start_shares(env, states), limit, spaces.board_of(env, outcomes))
+
+    @classmethod
+    def from_successors(
+        cls,
+        successors: Callable[[Any], Iterable[tuple[Any, Any, float, float]] | None],
+        start: Any,
+        *,
+        max_states: int = 2_000_000,
+        max_episode_steps: int | None = None,
+    ) -> Self:
+        """All the states that can be reached from `start`, which is a state or a dict from states to probabilities.
+
+        `successors(state)` gives each (action, next state, probability, reward), and nothing for a terminal state.
+        States and actions are any hashable values.
+        """
+        whole(1).check("max_states", max_states)
+        if not callable(successors) or not isinstance(start, Mapping | Hashable):
+            raise TypeError("from_successors takes a function, and then a hashable state or a dict of probabilities.")
+        start = start if isinstance(start, Mapping) else {start: 1}
+        return cls._of(*reachable_outcomes(list(start), successors, max_states), start, max_episode_steps)
+
+    @classmethod
+    def from_transitions(
+        cls, rows: Any, *, start: Any = None, states: Any = None, actions: Any = None, max_episode_steps: Any = None
+    ) -> Self:
+        """The frequencies and mean rewards of logged rows of (state, action, reward, next state, ended).
+
+        An action is open where the log tried it. Episodes start, by default, where the log's do.
+        `states` and `actions` list or count them all, if the log may lack some.
+        """
+        outcomes, states, actions, firsts = counted_outcomes(rows, states, actions)
+        if start is None:
+            places, counts = np.unique(firsts, return_counts=True)
+            start = dict(zip(states.at(places), counts / len(firsts), strict=True))
+        return cls._of(outcomes, states, actions, start, max_episode_steps)
+
+    @property
+    def states(self) -> Sequence[Any]:
+        """The states' names, in the order of every array."""
+        return self._states.values
+
+    @property
+    def actions(self) -> Sequence[Any]:
+        """The actions' names, in the order of every array."""
+        return self._actions.values
+
+    @property
+    def n_states(self) -> int:
+        return len(self._states)
+
+    @property
+    def n_actions(self) -> int:
+        return len(self._actions)
+
+    @property
+    def start(self) -> Array:
+        """The probability that an episode begins in each state."""
+        return read_only(self._start)
+
+    @property
+    def terminal(self) -> Array:
+        """Whether no action is open in each state."""
+        return self._table.is_terminal()
+
+    @property
+    def open_actions(self) -> Array:
+        """Flags, states by actions."""
+        return self._table.by_action(np.ones(len(self._table.pairs), bool), False)
+
+    @property
+    def rewards(self) -> Array:
+        """The mean reward R(s, a), states by actions."""
+        return self._table.by_action(self._table.expected, 0)
+
+    @property
+    def transitions(self) -> Any:
+        """A new CSR matrix with T(s, a, s') in the row `s * n_actions + a`.
+
+        An outcome that ends the episode in a state that is not terminal, as Taxi's drop-off does, is left out.
+        So Q = R + γ T V holds as it stands.
+        """
+        return self._table.by_state_and_action(self._next_states)
+
+    def evaluate(self, policy: Any, discount: float = DISCOUNT) -> Array:
+        """The exact value of a policy in each state. `mdp.start @ values` is that of an episode.
+
+        `policy` is the position of an action for each state, a table of probabilities of states by actions, or a dict
+        from the names of states to those of actions. What it says of terminal states is ignored.
+        """
+        SHARE.check("discount", discount)
+        chain = Chain(self._table, *policy_pairs(policy, self._table, self._states, self._actions))
+        if discount == 1:
+            chain.stop_idle_loops(self._states)
+        return chain.values(float(discount))[:-1]
+
+    def to_gymnasium(self, render_mode: str | None = None) -> Any:
+        """A Gymnasium environment whose observations and actions are positions. It renders as "ansi"."""
+        spaces.gymnasium()
+        from fastml.rl.environment import MdpEnvironment
+
+        return MdpEnvironment(self, render_mode)
+
+    def _sampler(self) -> MdpSampler:
+        return sampler_of(self._table, self._rewards, self._start)
+
+    def __repr__(self) -> str:
+        sizes = (self.n_states, "state"), (self.n_actions, "action"), (len(self._rewards), "transition")
+        return f"<MDP: {', '.join(counted(*size) for size in sizes)}>"

@@ -1,0 +1,101 @@
+"""The user's names for states and actions, and the positions by which arrays know them."""
+
+from collections.abc import Iterable, Mapping, Set
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from fastml.core.lazy import lazy
+from fastml.core.memory import Array
+
+MOST_NAMES = 2**31 - 1
+
+
+class Names:
+    """Hashable values, numbered from 0. Consecutive whole numbers stay a `range`, which takes no memory."""
+
+    def __init__(self, kind: str, values: Any) -> None:
+        """`kind` is "state" or "action". `values` lists them, or is their number."""
+        if isinstance(values, Integral):
+            values = range(int(values))
+        elif not isinstance(values, range) or values.step != 1:
+            if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+                raise ValueError(f"{kind}s must be a number or a list of names, not {values!r:.60}.")
+            values = tuple(map(_hashable, values))
+            if all(type(value) is int and value == values[0] + i for i, value in enumerate(values)) and values:
+                values = range(values[0], values[-1] + 1)
+        self.kind = kind
+        self.values: range | tuple[Any, ...] = values
+        if not values or values[MOST_NAMES:]:
+            raise ValueError(f"There must be from 1 to {MOST_NAMES:,} {kind}s. If they are ids, pass them as strings.")
+        if isinstance(values, tuple) and len(self._position_of) < len(values):
+            raise ValueError(f"Two {kind}s have the same name.")
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @lazy
+    def _position_of(self) -> dict[Any, int]:
+        return {value: position for position, value in enumerate(self.values)}
+
+    def find(self, name: Any) -> int:
+        """The position of `name`, or -1."""
+        name, values = _hashable(name), self.values
+        if isinstance(values, tuple):
+            return self._position_of.get(name, -1)
+        is_known = isinstance(name, int | Real) and values.start <= name < values.stop and name % 1 == 0  # type: ignore[operator]
+        return int(name) - values.start if is_known else -1
+
+    def position(self, name: Any) -> int:
+        if (position := self.find(name)) < 0:
+            first, last = self.values[0], self.values[-1]
+            raise ValueError(f"Unknown {self.kind} {name!r:.60}. The known ones run from {first!r:.60} to {last!r:.60}.")
+        return position
+
+    def positions(self, names: Any) -> Array:
+        if isinstance(names, str | Mapping | Set) or not isinstance(names, Iterable):
+            raise ValueError(f"Expected a list of {self.kind}s, not {names!r:.60}.")
+        is_whole = isinstance(names, np.ndarray) and names.dtype.kind in "iu" and names.ndim == 1 and len(names)
+        if is_whole and isinstance(self.values, range):
+            self.position(names.min()), self.position(names.max())
+            return names.astype(np.int64) - self.values.start
+        return np.fromiter(map(self.position, names), np.int64)
+
+    def at(self, positions: Array) -> Array:
+        """The names at some positions."""
+        if isinstance(self.values, range):
+            return positions + self.values.start
+        return np.fromiter(self.values, object, len(self))[positions]
+
+    def including(self, names: list[Any]) -> "Names":
+        """These names in their places, and then those of `names` that are new."""
+        new = [name for name in names if self.find(name) < 0]
+        if not new:
+            return self
+        if isinstance(self.values, range) and self.values.start == 0 and _are_positions(new):
+            return Names(self.kind, max(new) + 1)
+        return Names(self.kind, [*self.values, *new])
+
+    def saved(self) -> Any:
+        """What `restored_names` takes."""
+        return (self.values.start, self.values.stop) if isinstance(self.values, range) else list(self.values)
+
+
+def restored_names(kind: str, saved: Any) -> Names:
+    return Names(kind, range(*saved) if isinstance(saved, tuple) else saved)
+
+
+def found_names(kind: str, distinct: list[Any], given: Any) -> Names:
+    """The `given` names, or else those met in data. Whole numbers from 0 are their own positions, gaps and all."""
+    found = max(distinct) + 1 if _are_positions(distinct) else distinct
+    return Names(kind, found if given is None else given)
+
+
+def _are_positions(names: list[Any]) -> bool:
+    return all(type(name) is int and name >= 0 for name in names)
+
+
+def _hashable(name: Any) -> Any:
+    name = name.tolist() if isinstance(name, np.ndarray | np.generic) else name
+    return tuple(map(_hashable, name)) if isinstance(name, list) else name

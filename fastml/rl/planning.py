@@ -1,0 +1,86 @@
+"""Value iteration."""
+
+import numpy as np
+
+from fastml.core.errors import ConvergenceWarning, warn
+from fastml.core.lazy import lazy
+from fastml.core.memory import Array
+from fastml.core.parameters import NONE, POSITIVE, SHARE
+from fastml.rl.chains import Chain
+from fastml.rl.mdp import DISCOUNT, MDP
+from fastml.rl.solution import Solution, with_terminal_zeros
+from fastml.rl.sweeps import Sweeper
+from fastml.rl.undiscounted import solve_undiscounted
+
+_DEFAULT_TOL = 1e-8
+_SWEEPS_BETWEEN_LEAPS = 200
+
+
+class Plan(Solution):
+    """The best values and policy of an MDP.
+
+    Attributes:
+        error_bound: No entry of `values` or `q` is further than this from the truth.
+        n_iter: The number of sweeps over all states and actions.
+    """
+
+    def __init__(self, mdp: MDP, sweeper: Sweeper, values: Array, chosen: Array | None, error_bound: float) -> None:
+        best, greedy = sweeper.greedy(values)
+        chosen = greedy if chosen is None else chosen
+        policy = np.where(chosen >= 0, mdp._table.pairs[chosen] % mdp.n_actions, -1)
+        super().__init__(best, policy, mdp._states, mdp._actions, mdp._board)
+        self.error_bound, self.n_iter = error_bound, sweeper.n_sweeps
+        self._table, self._discount, self._next_values = mdp._table, sweeper.discount, values
+
+    @lazy
+    def q(self) -> Array:
+        """The values of actions, states by actions: -inf for a closed action, and 0 throughout a terminal state."""
+        pair_q = Sweeper(self._table, self._discount).pair_q(self._next_values)
+        return with_terminal_zeros(self._table.by_action(pair_q, -np.inf))
+
+
+def value_iteration(mdp: MDP, discount: float = DISCOUNT, *, tol: float | None = None) -> Plan:
+    """The best policy of an MDP, and its values.
+
+    Args:
+        mdp: The problem. Its time limit plays no part.
+        discount: What a reward is worth if it comes one step later, from 0 to 1.
+        tol: Stop once no value can be further than this from the truth. None is 1e-8, or less if all rewards are
+            below 1, or as near as rounding allows.
+
+    Returns:
+        An object with `values`, `q`, `policy`, `error_bound` and `n_iter`, that prints and plots.
+
+    >>> from fastml import gridworld
+    >>> value_iteration(gridworld([[0, 0, 8]]), discount=0.5).values
+    array([4., 8., 0.])
+    """
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"value_iteration needs an MDP, not {mdp!r:.60}. MDP.from_gymnasium reads an environment.")
+    SHARE.check("discount", discount)
+    (NONE | POSITIVE).check("tol", tol)
+    sweeper = Sweeper(mdp._table, float(discount))
+    if discount == 1:
+        values, chosen, error_bound = solve_undiscounted(sweeper, mdp._states)
+    else:
+        values, error_bound = _solve(sweeper, tol or _DEFAULT_TOL * min(1, np.abs(mdp._table.expected).max()))
+        chosen = None
+    if tol is not None and error_bound > tol:
+        warn(ConvergenceWarning, f"Rounding keeps the error bound at {error_bound:.2g}, above tol={tol:g}. Raise tol.")
+    return Plan(mdp, sweeper, values, chosen, error_bound)
+
+
+def _solve(sweeper: Sweeper, tol: float) -> tuple[Array, float]:
+    table, discount = sweeper.table, sweeper.discount
+    # Good news crosses many states in one sweep, while false hope only fades by γ. So start from a lower bound.
+    values = np.zeros(table.n_states + 1)
+    if table.expected.min() < 0:
+        worst_step = min(0, sweeper.greedy(values)[0].min())
+        values[:-1] = np.where(table.is_terminal(), 0, worst_step / (1 - discount))
+    may_leap = True
+    while not (outcome := sweeper.converge(values, tol, _SWEEPS_BETWEEN_LEAPS)).is_finished:
+        if may_leap:  # With γ near 1, the policy is right long before its values are.
+            chain = Chain(table, sweeper.chosen[sweeper.chosen >= 0])
+            if may_leap := chain.is_easy():
+                values = chain.values(discount)
+    return values, outcome.error_bound

@@ -1,0 +1,73 @@
+"""Q-learning with a table."""
+
+from typing import Any, cast
+
+import numpy as np
+
+from fastml.core.model_file import State
+from fastml.rl import spaces
+from fastml.rl.agent import Agent
+from fastml.rl.logs import LoggedSteps, positions_of
+from fastml.rl.memories import TableMemory
+from fastml.rl.names import Names
+
+
+class QLearning(Agent):
+    """Learns the value of each action in each state by trying them: Q(s, a) ← Q(s, a) - η [Q(s, a) - (r + γ V(s'))].
+
+    Args:
+        discount: γ, what a reward is worth if it comes one step later.
+        epsilon: How often to take a random open action in place of the best known. A number; `(first, last, n_steps)`
+            for a straight line between two; or "auto", which falls from 1 as a state becomes familiar.
+        learning_rate: η, in the same forms. "auto" falls from 1 as a pair of state and action is tried.
+        planning_steps: In an MDP, how many random pairs to learn from after each step, wherever they are. None is 1
+            if `epsilon` is "auto", and otherwise 0.
+        initial_value: The Q of an action that was never tried. A high one makes the agent try everything.
+        max_episode_steps: Cut episodes at this length. None keeps the source's time limit.
+        random_state: Seeds the agent's choices and the source's.
+
+    Attributes:
+        q_: States by actions: -inf for a closed action, and 0 throughout a terminal state.
+        values_: The best Q of each state.
+        policy_: The position of each state's best action, or -1 in a terminal state.
+        solution_: Those two in an object that prints and plots.
+        states_, actions_: Their names, in the order of those arrays.
+        returns_: The undiscounted sum of rewards in each episode that ended or was cut.
+        n_steps_: The steps taken, and rows read, since `fit`.
+
+    >>> from fastml import gridworld
+    >>> QLearning(discount=0.5).fit(gridworld([[1, 0, 0, 8]]), n_steps=10_000).solution_
+      [1]    4.000 →  8.000 →    [8]
+    """
+
+    def _states_of(self, env: Any) -> Names:
+        return spaces.state_names(env)
+
+    def _new_memory(self, states: Any, actions: Names, env: Any) -> TableMemory:
+        return TableMemory(states, actions, float(self.initial_value))
+
+    def _read(self, known: Any, log: LoggedSteps, states: Any = None, actions: Any = None) -> tuple[Any, ...]:
+        log = log.named()
+        if known is None:
+            memory = self._new_memory(*log.names(states, actions), None)
+        else:  # Nothing can fail once learning starts, so a batch need not pay for a copy of the table.
+            memory = known.grown(known.states.including(log.state_names()), known.actions.including(log.actions.distinct()))
+        before, after = log.positions(memory.states)
+        pairs = before * len(memory.actions) + positions_of(log.actions, memory.actions)
+        q = memory.q.ravel()
+        q[pairs[q[pairs] == -np.inf]] = memory.initial_value  # The log shows that these are open after all.
+        memory.forget_summary()
+        return memory, None, pairs, log.rewards, np.where(log.ended, -1, after)
+
+    def _state(self) -> dict[str, Any]:
+        memory = cast(TableMemory, self._memory)
+        is_open = memory.q > -np.inf
+        own = {"q": np.where(is_open, memory.q, 0), "is_open": is_open, "visits": memory.visits}
+        return super()._state() | own | {"initial_value": memory.initial_value}
+
+    def _restored_memory(self, state: State, states: Any, actions: Names) -> TableMemory:
+        shape = len(states), len(actions)
+        q, visits = (state.array(name, shape, np.float64) for name in ("q", "visits"))
+        memory = TableMemory(states, actions, state.value("initial_value", float))
+        memory.q, memory.visits = np.where(state.array("is_open", shape, bool), q, -np.inf), np.abs(visits)
+        return memory

@@ -1,0 +1,107 @@
+"""Acting and learning in an MDP, without leaving compiled code."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.jit import inlined, kernel
+from fastml.core.lanes import high_product
+from fastml.core.memory import Array, read_only
+from fastml.rl.transitions import TransitionTable
+from fastml.rl.updates import AgentRules, as_share, choose, future_value, nudge, random_bits
+
+_ONE = uint64(1)
+
+
+class MdpSampler(NamedTuple):
+    """What it takes to draw starts and outcomes. See `TransitionTable`."""
+
+    pairs: Array
+    pair_of: Array  # uint64: the position of `state * n_actions + action` in `pairs`.
+    first_outcome: Array
+    totals: Array  # The running total of each pair's probabilities.
+    targets: Array
+    rewards: Array
+    starts: Array
+    start_totals: Array
+    n_states: int
+
+
+class OpenEpisode(NamedTuple):
+    """An episode under way. The state -1 means that there is none."""
+
+    state: int = -1
+    n_steps: int = 0
+    earned: float = 0.0
+
+
+def sampler_of(table: TransitionTable, rewards: Array, start: Array) -> MdpSampler:
+    totals, starts = table.probabilities.copy(), np.flatnonzero(start)
+    _accumulate(read_only(table.first_outcome), totals)
+    pair_of = table.by_action(np.arange(len(table.pairs), dtype=uint64), 0).ravel()
+    arrays = table.pairs, pair_of, table.first_outcome, totals, table.targets, rewards, starts, start[starts].cumsum()
+    return MdpSampler._make([*map(read_only, arrays), table.n_states])
+
+
+@kernel
+def _accumulate(first_outcome: Array, totals: Array) -> None:
+    for pair in range(len(first_outcome) - 1):
+        for p in range(first_outcome[pair] + _ONE, first_outcome[pair + 1]):
+            totals[p] += totals[p - _ONE]
+
+
+@inlined
+def drawn(totals: Array, first: Any, last: Any, share: float) -> uint64:
+    """The first place from `first` whose running total exceeds `share`, or the one before `last`."""
+    place, size = uint64(first), uint64(last) - uint64(first)
+    while size > _ONE:
+        half = size >> _ONE
+        place += half * uint64(totals[place + half - _ONE] <= share)
+        size -= half
+    return place
+
+
+@inlined
+def _try(memory: Any, features: Any, rules: AgentRules, world: MdpSampler, position: Any, bits: uint64, step: int) -> Any:
+    """Draw an outcome of the open pair at `position`, and learn from it. Returns the outcome's place."""
+    outcome = drawn(world.totals, world.first_outcome[position], world.first_outcome[position + _ONE], as_share(bits))
+    target = world.targets[outcome]
+    future = future_value(memory, features, rules, target) if target < world.n_states else 0.0
+    nudge(memory, features, uint64(world.pairs[position]), world.rewards[outcome], future, rules.rate, step)
+    return outcome
+
+
+@kernel
+def simulate(
+    memory: Any,
+    features: Any,
+    rules: AgentRules,
+    world: MdpSampler,
+    episode: OpenEpisode,
+    steps: tuple[int, int],
+    n_planned: int,
+    limit: int,
+    returns: Array,
+) -> tuple[int, int, int, int, float]:
+    """Take a range of steps, or stop when `returns` is full. After each, learn from `n_planned` random pairs too.
+
+    Returns the number of the next step, the number of returns, and the fields of the open episode.
+    """
+    state, length, earned = episode
+    step, n_returns = steps[0], 0
+    while step < steps[1] and n_returns < len(returns):
+        bits = random_bits(~rules.seed, step)
+        if state < 0:
+            state = world.starts[drawn(world.start_totals, 0, len(world.starts), as_share(random_bits(bits, 1)))]
+        position = world.pair_of[choose(memory, features, rules, state, step)]
+        outcome = _try(memory, features, rules, world, position, bits, step)
+        state, length, earned = np.int64(world.targets[outcome]), length + 1, earned + world.rewards[outcome]  # type: ignore[assignment]
+        if state == world.n_states or length >= limit:  # A cut is no ending: the update has counted what lies beyond.
+            returns[n_returns] = earned
+            state, length, earned, n_returns = -1, 0, 0.0, n_returns + 1
+        for k in range(1, n_planned + 1):
+            position = high_product(random_bits(bits, 2 * k), uint64(len(world.pairs)))
+            _try(memory, features, rules, world, position, random_bits(bits, 2 * k + 1), step)
+        step += 1
+    return step, n_returns, state, length, earned

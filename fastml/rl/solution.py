@@ -1,0 +1,60 @@
+"""What planning and learning both arrive at: values and a policy."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.rl.board import Board
+from fastml.rl.names import Names
+from fastml.rl.plots import draw_board
+
+_MOST_LINES = 20
+
+
+class Solution:
+    """Values and a policy, by the position of the state. It prints as a board if the states lie on one.
+
+    Attributes:
+        values: Each state's value. That of a terminal state is 0.
+        policy: The position of each state's best action, or -1 in a terminal state.
+    """
+
+    def __init__(self, values: Array, policy: Array, states: Names, actions: Names, board: Board | None) -> None:
+        self.values, self.policy = values, policy
+        self._states, self._actions, self._board = states, actions, board
+
+    def value(self, state: Any) -> float:
+        """The value of a state, given by name."""
+        return float(self.values[self._states.position(state)])
+
+    def act(self, state: Any) -> Any:
+        """The name of the best action in a state, or None in a terminal one."""
+        action = self.policy[self._states.position(state)]
+        return None if action < 0 else self._actions.values[action]
+
+    def plot(self, ax: Any = None, *, limits: tuple[float, float] | None = None) -> Any:
+        """Draw a board's values as a heat map, and its policy as arrows, on `ax` or a new figure. Returns the axes.
+
+        `limits` are the values of the darkest and the brightest colour.
+        """
+        if self._board is None:
+            raise ValueError("Only states that lie on a board can be drawn: gridworld's, crawler's and FrozenLake's.")
+        return draw_board(self._board, self.values, self.policy, ax, limits)
+
+    def __repr__(self) -> str:
+        if self._board is not None:
+            return self._board.text(self.values, self.policy)
+        shown = self._states.values[:_MOST_LINES]
+        rows = [("state", "value", "action")]
+        rows += [(f"{state!r:.60}", f"{self.value(state):z.6g}", f"{self.act(state)!r:.60}") for state in shown]
+        left, right = (max(len(row[column]) for row in rows) for column in (0, 1))
+        lines = [f"{state:<{left}}  {value:>{right}}  {action}" for state, value, action in rows]
+        n_hidden = len(self._states) - len(shown)
+        return "\n".join([*lines, f"(and {n_hidden:,} more)"] if n_hidden else lines)
+
+
+def with_terminal_zeros(q: Array) -> Array:
+    """Give 0 to states with no open action, in place, so that a row's maximum is its state's value everywhere."""
+    q[np.isneginf(q).all(axis=1)] = 0
+    return q
