@@ -6,10 +6,11 @@ from typing import Any
 
 def optional(module: str, needed_for: str) -> Any:
     """Import a module of an extra, or say how to install it."""
+    package = module.partition(".")[0]
     try:
+        import_module(package)
         return import_module(module)
     except ImportError as error:
-        package = module.partition(".")[0]
         raise ImportError(f"{needed_for} need {package}: run `pip install {package}`.") from error
 
 

@@ -13,7 +13,8 @@ from fastml.rl.updates import AgentRules, choose_action, learn_step, learn_steps
 
 _READS_PER_CALL = 2**24  # Of a Q or a weight, each of which may miss the cache.
 _MOST_RETURNS_PER_CALL = 2**16
-_STEPS_BETWEEN_CHECKS = 1024
+_STEPS_BETWEEN_CHECKS = 1024  # And between replays.
+_MOST_RECENT = 2**17
 
 
 class Session:
@@ -22,13 +23,17 @@ class Session:
     def __init__(self, memory: Memory, rules: AgentRules, step: int, episode: OpenEpisode) -> None:
         self.memory, self.rules, self.step, self.episode = memory, rules, step, episode
         self.returns: list[Array] = []
+        self._fresh: list[tuple[int, int, float, int]] = []
 
     def simulate(self, world: MdpSampler, n_steps: int, n_episodes: int, n_planned: int, limit: int) -> None:
-        features, _ = self.memory.look_up_all(None, learns=True)
+        features, _ = self.memory.look_up_positions(np.arange(world.n_states), learns=True)
         last, block = self.step + n_steps, max(1, self._steps_per_call(features) // (1 + n_planned))
         episode = self.episode
         while self.step < last and n_episodes > 0:
-            returns, steps = np.empty(min(n_episodes, _MOST_RETURNS_PER_CALL)), (self.step, min(last, self.step + block))
+            returns, steps = (
+                np.empty(min(n_episodes, _MOST_RETURNS_PER_CALL)),
+                (self.step, min(last, self.step + block)),
+            )
             self.step, n_returns, *fields = simulate(
                 self.memory.cells(), features, self.rules, world, episode, steps, n_planned, limit, returns
             )
@@ -37,45 +42,72 @@ class Session:
             self._check()
         self.episode = episode
 
-    def replay(self, features: Any, pairs: Array, rewards: Array, afters: Array) -> None:
-        """Learn from logged steps, in order. An `after` is the next state, or -1 at an ending."""
+    def replay(self, states: Any, choices: Array, rewards: Array, ended: Array, *, pace: int = 1) -> None:
+        """Learn from past steps, in order. `states` has that of each step, and then the next of each that went on."""
+        if self.memory.states is not None:
+            self.memory.open_too(states[: len(choices)], choices)
+        features, places = self.memory.look_up_positions(states, learns=True)
+        pairs, afters = places[: len(choices)] * self.rules.n_actions + choices, np.full(len(choices), -1)
+        afters[~ended] = places[len(choices) :]
         block = self._steps_per_call(features)
         for first in range(0, len(pairs), block):
-            part = [column[first : first + block] for column in (pairs, rewards, afters)]
-            learn_steps(self.memory.cells(), features, self.rules, part[0], part[1], part[2], self.step)
-            self.step += len(part[0])
+            part = slice(first, first + block)
+            cells, step = self.memory.cells(), self.step + first * pace
+            learn_steps(cells, features, self.rules, pairs[part], rewards[part], afters[part], step, pace)
             self._check()
+        self.step += len(pairs) * pace
 
-    def act_in(self, env: Any, n_steps: int, n_episodes: int, limit: int) -> bool:
+    def act_in(self, env: Any, n_steps: int, n_episodes: int, n_planned: int, limit: int) -> bool:
         """Returns whether any episode came to an end of its own."""
-        last, returns, has_ended = self.step + n_steps, [], False
+        last, has_ended = self.step + n_steps, False
+        returns: list[float] = []
         while self.step < last and len(returns) < n_episodes:
-            earned, ended, is_finished = self._play(env, last, self.step + limit)
+            earned, ended, is_finished = self._play(env, last, self.step + limit, n_planned)
             returns += [earned] * is_finished
             has_ended |= ended
         self._check()
+        self._remember()
         self.returns.append(np.array(returns))
         self.episode = OpenEpisode()
         return has_ended
 
-    def _play(self, env: Any, last: int, cut_at: int) -> tuple[float, bool, bool]:
+    def _play(self, env: Any, last: int, cut_at: int, n_planned: int) -> tuple[float, bool, bool]:
         """One episode: its return, whether it ended, and whether it ended or was cut before step `last` stopped it."""
         memory, rules, earned = self.memory, self.rules, 0.0
+        remembered = memory.states if n_planned else None
         # A seed for each episode lets a loaded agent meet the episodes that it would have met.
-        features, state = self._look_up(*env.reset(seed=(rules.seed + self.step) % 2**32))
+        observation, info = env.reset(seed=(rules.seed + self.step) % 2**32)
+        features, state = self._look_up(observation, info)
         while True:
             action = choose_action(memory.cells(), features, rules, state, self.step)
+            before = -1 if remembered is None else remembered.position(observation)
             observation, paid, ended, is_cut, info = env.step(memory.actions.values[action])
             if not abs(reward := float(paid)) <= LARGEST_REWARD:
                 raise ValueError(f"The environment gave the reward {reward}. Rewards must be finite.")
             next_features, after = (features, -1) if ended else self._look_up(observation, info)
             pair = state * rules.n_actions + action
             learn_step(memory.cells(), features, rules, pair, reward, next_features, after, self.step)
+            if remembered is not None:
+                self._fresh.append((before, action, reward, -1 if ended else remembered.position(observation)))
             features, state, earned, self.step = next_features, after, earned + reward, self.step + 1
             if self.step % _STEPS_BETWEEN_CHECKS == 0:
                 self._check()
+                self._rehearse(n_planned)
             if (is_finished := bool(ended or is_cut or self.step >= cut_at)) or self.step >= last:
                 return earned, bool(ended), is_finished
+
+    def _remember(self) -> None:
+        if self._fresh:
+            self.memory.recent, self._fresh = np.vstack([self.memory.recent, self._fresh])[-_MOST_RECENT:], []
+
+    def _rehearse(self, n_planned: int) -> None:
+        """Learn again from recent steps, which costs a hundredth of what taking new ones does."""
+        self._remember()
+        if n_planned:
+            random, recent = np.random.default_rng([self.rules.seed, self.step]), self.memory.recent
+            rows = recent[random.integers(len(recent), size=n_planned * _STEPS_BETWEEN_CHECKS)]
+            before, choices, after = rows[:, [0, 1, 3]].astype(np.int64).T
+            self.replay(np.append(before, after[after >= 0]), choices, rows[:, 2].copy(), after < 0, pace=0)
 
     def _look_up(self, observation: Any, info: dict[str, Any]) -> tuple[Any, int]:
         mask = info.get("action_mask")
@@ -87,7 +119,7 @@ class Session:
 
     def _check(self) -> None:
         checkpoint()
-        self.memory.check_bounded(min(self.step, 1 / (1 - self.rules.discount)))
+        self.memory.check_bounded(1 / (1 - self.rules.discount))
 
 
 def checked_mask(mask: Any, n_actions: int) -> Array:

@@ -13,7 +13,7 @@ from fastml.core.parameters import NONE, SEED, SHARE, Rule, Seed, draw_seed, par
 from fastml.rl import spaces
 from fastml.rl.acting import Session, checked_mask
 from fastml.rl.board import restored_board
-from fastml.rl.logs import LoggedSteps, read_log
+from fastml.rl.logs import Log, positions_of
 from fastml.rl.mdp import DISCOUNT, MDP, STEP_LIMIT
 from fastml.rl.memories import Memory
 from fastml.rl.names import Names, restored_names
@@ -26,8 +26,7 @@ from fastml.rl.transitions import LARGEST_REWARD
 from fastml.rl.undiscounted import solve_undiscounted
 
 _ENDLESS = 2**61
-_LIVE_STEPS = 500_000
-_STEPS_PER_PAIR, _FEWEST_STEPS, _MOST_STEPS = 20_000, 10**6, 10**8
+_LIVE_STEPS, _LIVE_REPLAYS = 500_000, 16
 _SHORTEST_CUT, _CUT_PER_STATE = 1000, 10
 _VALUE = Rule("a number", lambda x: isinstance(x, int | float | np.number) and abs(x) <= LARGEST_REWARD)
 Count: TypeAlias = int | None
@@ -39,7 +38,7 @@ class Agent(Estimator):
     discount: float = parameter(DISCOUNT, SHARE, positional=True)
     epsilon: Schedule = parameter("auto", EXPLORATION)
     learning_rate: Schedule = parameter("auto", STEP_SIZE)
-    planning_steps: Count = parameter(None, NONE | whole(0, 10_000))
+    planning_steps: Count = parameter(None, NONE | whole(0, 1000))
     initial_value: float = parameter(0.0, _VALUE)
     max_episode_steps: Count = parameter(None, STEP_LIMIT)
     random_state: Seed = parameter(0, SEED)
@@ -47,8 +46,8 @@ class Agent(Estimator):
     def fit(self, source: Any, n_steps: Count = None, *, n_episodes: Count = None) -> Self:
         """Learn from nothing, in an `MDP` or a Gymnasium environment, or from a log as `partial_fit` does.
 
-        It stops after `n_steps` or `n_episodes`, whichever comes first. With neither, it takes 20,000 steps for each
-        open pair of state and action in an MDP, from a million to 100 million, and 500,000 in an environment.
+        It stops after `n_steps` or `n_episodes`, whichever comes first. With neither, it takes 500,000 steps in an
+        environment, and in an MDP a number that suits its size, up to 200 million.
         """
         return self._learn(None, source, n_steps, n_episodes)
 
@@ -66,11 +65,20 @@ class Agent(Estimator):
         for name, count in {"n_steps": n_steps, "n_episodes": n_episodes}.items():
             (NONE | whole(1, _ENDLESS)).check(name, count)
         seed, step, episode = (
-            (draw_seed(self.random_state), 0, OpenEpisode()) if known is None else (self._seed, self.n_steps_, self._episode)
+            (draw_seed(self.random_state), 0, OpenEpisode())
+            if known is None
+            else (self._seed, self.n_steps_, self._episode)
         )
 
         def session_with(memory: Memory) -> Session:
-            rules = rules_of(self.discount, self.epsilon, self.learning_rate, seed, len(memory.actions))
+            rules = rules_of(
+                self.discount,
+                self.epsilon,
+                self.learning_rate,
+                seed,
+                len(memory.actions),
+                is_tiled=memory.states is None,
+            )
             return Session(memory, rules, step, episode)
 
         if isinstance(source, MDP):
@@ -78,15 +86,17 @@ class Agent(Estimator):
             self._simulate(session, source, n_steps, n_episodes)
         elif spaces.is_environment(source):
             spaces.check_environment(source)
-            session = session_with(self._memory_for(known, self._states_of(source), spaces.action_names(source), source))
+            session = session_with(
+                self._memory_for(known, self._states_of(source), spaces.action_names(source), source)
+            )
             self._act_in(session, source, n_steps, n_episodes)
         else:
-            log = read_log(source)
+            log = Log(source)
             if n_steps or n_episodes:
                 raise ValueError("A log is read once, row by row, so it takes neither n_steps nor n_episodes.")
-            memory, *steps = self._read(known, log, *names)
-            session = session_with(memory)
-            session.replay(*steps)
+            session = session_with(self._memory_for_log(known, log, *names))
+            choices = positions_of(log.actions, session.memory.actions)
+            session.replay(log.visited(session.memory.states), choices, log.rewards, log.ended)
 
         session.memory.forget_summary()
         returns = [np.empty(0) if known is None else self.returns_, *session.returns]
@@ -110,16 +120,22 @@ class Agent(Estimator):
         session.memory.board = mdp._board
         if session.episode.state >= 0 and mdp.terminal[session.episode.state]:  # It was begun in another MDP.
             session.episode = OpenEpisode()
-        usual_steps = min(max(_STEPS_PER_PAIR * len(mdp._table.pairs), _FEWEST_STEPS), _MOST_STEPS)
+        n_pairs = len(
+            mdp._table.pairs
+        )  # Noise takes many visits to average out, but large problems cannot afford them.
+        usual_steps = min(50_000 * n_pairs, max(10**7, 5000 * n_pairs), 2 * 10**8)
         n_planned = self.epsilon == "auto" if self.planning_steps is None else self.planning_steps
         limit = self.max_episode_steps or mdp.max_episode_steps or max(_SHORTEST_CUT, _CUT_PER_STATE * mdp.n_states)
         session.simulate(mdp._sampler(), *_budget(n_steps, n_episodes, usual_steps), int(n_planned), int(limit))
 
     def _act_in(self, session: Session, env: Any, n_steps: Count, n_episodes: Count) -> None:
-        if self.planning_steps:
-            raise ValueError("planning_steps needs an MDP to draw from. MDP.from_gymnasium reads one from a table.")
-        limit = int(self.max_episode_steps or _ENDLESS)
-        if not session.act_in(env, *_budget(n_steps, n_episodes, _LIVE_STEPS), limit) and self.discount == 1:
+        can_plan = session.memory.states is not None
+        if self.planning_steps and not can_plan:
+            raise ValueError("planning_steps needs states that can be listed, which this observation space lacks.")
+        usual_planning = _LIVE_REPLAYS * (can_plan and self.epsilon == "auto")
+        n_planned = usual_planning if self.planning_steps is None else int(self.planning_steps)
+        budget, limit = _budget(n_steps, n_episodes, _LIVE_STEPS), int(self.max_episode_steps or _ENDLESS)
+        if not session.act_in(env, *budget, n_planned, limit) and self.discount == 1:
             warn(ConvergenceWarning, "No episode ended, so with discount=1 the values may grow without bound.")
 
     def _states_of(self, env: Any) -> Names | None:
@@ -128,8 +144,7 @@ class Agent(Estimator):
     def _new_memory(self, states: Names | None, actions: Names, env: Any) -> Memory:
         raise NotImplementedError
 
-    def _read(self, known: Any, log: LoggedSteps, states: Any = None, actions: Any = None) -> tuple[Any, ...]:
-        """The memory to learn into, and the arguments of `Session.replay`."""
+    def _memory_for_log(self, known: Any, log: Log, states: Any = None, actions: Any = None) -> Memory:
         raise NotImplementedError
 
     @property
@@ -163,9 +178,8 @@ class Agent(Estimator):
 
     def q_values(self, observations: Any) -> Array:
         """Q for some states, given by name, by actions. That of a closed action is -inf."""
-        if observations is None:
-            raise ValueError("Expected a list of states, not None.")
-        return self._learnt.q_of(observations)
+        states = self._learnt.states
+        return self._learnt.q_of(observations if states is None else states.positions(observations))
 
     def predict(self, observations: Any) -> Array:
         """The name of the best action in each of some states: the first of equals, and the first if none is open."""
@@ -197,6 +211,7 @@ class Agent(Estimator):
             "n_steps": self.n_steps_,
             "episode": self._episode,
             "returns": self.returns_,
+            "recent": memory.recent,
         }
 
     def _restore(self, state: State) -> None:
@@ -205,6 +220,10 @@ class Agent(Estimator):
         memory, n_states = self._restored_memory(state, states, actions), len(states or ())
         if state["board"] is not None:
             memory.board = restored_board(State(state["board"]), n_states, len(actions))
+        memory.recent = state.array("recent", (None, 4), np.float64)
+        lows, highs = [0, 0, -LARGEST_REWARD, -1], [n_states - 1, len(actions) - 1, LARGEST_REWARD, n_states - 1]
+        if not ((lows <= memory.recent) & (memory.recent <= highs)).all():
+            raise ValueError("a recent step names no state or action")
         place, length, earned = state.value("episode", tuple)
         whole(-1, n_states - 1).check("the episode's state", place)
         for count in length, state["n_steps"]:

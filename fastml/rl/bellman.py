@@ -1,6 +1,6 @@
 """The kernels of planning. Values are n_states + 1 numbers, the last of which is the 0 that follows an ending.
 
-Each kernel visits the states of `range(*run)`. Where `old` is `new`, a state sees what those before it have just become.
+Each kernel visits the states of `range(*run)`. Where `old` is `new`, each sees the changes before it.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -90,7 +90,14 @@ def copy_chosen(table: TransitionTable, chosen: Array, rises: Array, least: floa
 
 @kernel
 def sweep_chosen(
-    rows: ChosenRows, n_rows: int, discount: float, values: Array, spare: Array, in_place: bool, enough: float, most: int
+    rows: ChosenRows,
+    n_rows: int,
+    discount: float,
+    values: Array,
+    spare: Array,
+    in_place: bool,
+    enough: float,
+    most: int,
 ) -> None:
     """V(s) = Q(s, chosen(s)), from `values` to `spare` and back, `most` times or until the moves are `enough` small."""
     for _ in range(most):
@@ -112,10 +119,13 @@ def sweep_gains(table: TransitionTable, margin: float, values: Array, chosen: Ar
     """Without a discount, change only the values and choices that gain over `margin`. Returns how many do."""
     n_gains = 0
     for s in range(run[0], run[1], run[2]):
-        best, choice = values[s] + margin, np.int64(-1)
+        best = values[s] + margin
+        choice = np.int64(-1)
         for pair in range(table.first_pair[s], table.first_pair[s + 1]):
-            if (value := _backup(table, pair, 1.0, values)) > best:
-                best, choice = value, np.int64(pair)
+            value = _backup(table, uint64(pair), 1.0, values)
+            if value > best:
+                best = value
+                choice = np.int64(pair)
         if choice >= 0:
             values[s], chosen[s] = best, choice
             n_gains += 1

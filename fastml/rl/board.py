@@ -20,9 +20,9 @@ class Board:
 
     def cells(self, values: Array, policy: Array, states: Array) -> list[str]:
         """Each of some squares as text: its value, or its prize in brackets, or # for a wall."""
-        largest = np.abs(values).max()
-        decimals = min(6, max(0, 3 - math.floor(math.log10(largest)))) if largest > 0 else 0
-        form = f"z.{decimals}f" if largest == 0 or 1e-4 < largest < 1e7 else ".2e"
+        magnitude = math.floor(math.log10(np.abs(values).max() or 1))
+        decimals = max(0, min(4 - magnitude, 3), 2 - magnitude)
+        form = f"z.{decimals}f" if -5 < magnitude < 7 else "z.2e"
         return [
             "#" if self.walls.flat[s] else f"[{self.prizes.flat[s]:g}]" if policy[s] < 0 else f"{values[s]:{form}}"
             for s in states.tolist()

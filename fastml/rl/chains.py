@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
-from fastml.core.memory import Array, read_only
+from fastml.core.memory import Array, offsets_of, read_only
 from fastml.rl.names import Names
 from fastml.rl.sweeps import Sweeper
 from fastml.rl.transitions import TransitionTable
@@ -63,16 +63,16 @@ class Chain:
         return values
 
     def _table(self, rewards: Array) -> TransitionTable:
+        """The chain as an MDP with one action."""
         n_states, matrix = len(rewards) - 1, self.matrix
-        # A state without outcomes would hide from the sweeps that episodes end there.
-        is_active = np.diff(matrix.indptr)[:-1] > 0
-        targets = np.where(np.append(is_active, False)[matrix.indices], matrix.indices, n_states)
+        is_active = np.diff(matrix.indptr) > 0
+        [active] = is_active.nonzero()
         arrays = (
-            np.arange(n_states + 1, dtype=np.uint64),
-            np.arange(n_states),
-            rewards[:-1],
-            matrix.indptr[:-1].astype(np.uint64),
-            targets.astype(np.uint32),
+            offsets_of(is_active[:-1]),
+            active,
+            rewards[active],
+            np.append(matrix.indptr[active], matrix.nnz).astype(np.uint64),
+            np.where(is_active[matrix.indices], matrix.indices, n_states).astype(np.uint32),
             matrix.data,
         )
         return TransitionTable._make([*map(read_only, arrays), n_states, 1])

@@ -1,4 +1,4 @@
-"""Three ways from observations to φ(s, a). Each gives CSR rows, one for each observation and action."""
+"""Three ways from states to φ(s, a). `is_open` has a flag for each state and action, or is None if all are open."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -6,15 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 from numpy import uint64
+from scipy.sparse import eye_array
 
 from fastml.core.checks import check_rows
 from fastml.core.jit import kernel
 from fastml.core.lanes import high_product
-from fastml.core.memory import Array, check_fits, offsets_of, read_only
-from fastml.core.rows import Csr, csr_rows, in_precision
+from fastml.core.memory import Array, check_fits, offsets_of
+from fastml.core.rows import csr_rows
 from fastml.rl.names import Names
 from fastml.rl.transitions import real_numbers
-from fastml.rl.updates import random_bits
+from fastml.rl.updates import PairFeatures, random_bits
 
 _MOST_TILES = 2**18  # For each action. More tiles share these by a hash.
 
@@ -24,45 +25,54 @@ class MatrixCoder:
 
     def __init__(self, matrix: Any, n_pairs: int) -> None:
         """None gives each pair a feature of its own."""
-        if matrix is None:
-            places = np.arange(n_pairs + 1, dtype=uint64)
-            self.all_rows = csr_rows(places, places[:-1].astype(np.uint32), np.ones(n_pairs), n_pairs)
-        else:
-            try:
-                self.all_rows = in_precision(check_rows(matrix).sparse(), np.float64).copy()
-            except ValueError as error:
-                raise ValueError(f"Bad features: {error}") from None
-        if self.all_rows.n_rows != n_pairs:
-            raise ValueError(f"features has {self.all_rows.n_rows:,} rows, but states * actions is {n_pairs:,}.")
-        self.n_columns = self.all_rows.n_columns
+        try:
+            rows = check_rows(eye_array(n_pairs, format="csr") if matrix is None else matrix).sparse()
+        except ValueError as error:
+            raise ValueError(f"Bad features: {error}") from None
+        if rows.n_rows != n_pairs:
+            raise ValueError(f"features has {rows.n_rows:,} rows, but states * actions is {n_pairs:,}.")
+        self._arrays = rows.indptr.copy(), rows.indices.copy(), rows.data.astype(np.float64)
+        self.n_columns = rows.n_columns
+
+    def of_all(self, is_open: Array) -> PairFeatures:
+        return PairFeatures(*self._arrays, is_open.ravel())
+
+    def matrix(self) -> Any:
+        return csr_rows(*self._arrays, self.n_columns).matrix()
 
 
 class TileCoder:
-    """Grids over a box, each shifted a little. A point has the feature 1 for its tile in each, apart for each action."""
+    """Grids over a box, each shifted a little. A point and an action have a 1 for their tile in each."""
 
     def __init__(self, low: Array, high: Array, n_tilings: int, n_tiles: int, n_actions: int) -> None:
         if not (low.ndim == 1 and low.size and np.isfinite(high - low).all() and (low <= high).all()):
             raise ValueError("bounds must be (low, high): a finite number each for every dimension, with low <= high.")
-        self.low, self.high, self.n_tilings, self.n_tiles, self.n_actions = low, high, n_tilings, n_tiles, n_actions
+        self.low, self.high = np.array(low), np.array(high)
+        self.n_tilings, self.n_tiles, self.n_actions = n_tilings, n_tiles, n_actions
         self._scale = n_tiles / np.where(high > low, high - low, 1)
         n_cells = n_tilings * (n_tiles + 1) ** min(len(low), 64)  # A shifted grid needs one more tile a side.
         self._n_hashed = _MOST_TILES if n_cells > _MOST_TILES else 0
         self.n_columns = min(n_cells, _MOST_TILES) * n_actions
         if self.n_columns >= 2**31:
             raise ValueError(f"{n_actions:,} actions are too many for tile coding. Pass a function for features.")
+        self._frame_of_one = self._frame(1)  # An agent in an environment asks about one point at a time.
 
-    def rows(self, observations: Any, is_open: Array | None, learns: bool) -> Csr:
-        points = real_numbers(observations, "Observations")
-        if points.ndim == 0 or points.size != len(points) * len(self.low):
-            raise ValueError(f"Each observation must have {len(self.low)} numbers, but the list's shape is {points.shape}.")
-        points, n_rows = np.array(points.reshape(-1, len(self.low)), order="C"), len(points) * self.n_actions
-        check_fits(12 * n_rows * self.n_tilings, "The tiles of these observations", "Pass fewer at a time.")
-        indices = np.empty(n_rows * self.n_tilings, np.uint32)
-        sizes = self.n_tilings, self.n_tiles, self.n_actions, self._n_hashed
-        if not _find_tiles(points, read_only(self.low), read_only(self._scale), sizes, indices):
+    def _frame(self, n_points: int) -> PairFeatures:
+        """All of the features of some points but their columns."""
+        n_rows, n_entries = n_points * self.n_actions, n_points * self.n_actions * self.n_tilings
+        check_fits(12 * n_entries, "The tiles of these observations", "Pass fewer at a time.")
+        indptr = np.arange(0, n_entries + 1, self.n_tilings, dtype=uint64)
+        return PairFeatures(indptr, np.empty(0), np.ones(n_entries), np.ones(n_rows, bool))
+
+    def of(self, observations: Any, is_open: Array | None, learns: bool) -> PairFeatures:
+        points, width = real_numbers(observations, "Observations"), len(self.low)
+        if points.ndim == 0 or points.size != len(points) * width:
+            raise ValueError(f"Each observation must have {width} numbers, but the list's shape is {points.shape}.")
+        indptr, _, data, all_open = self._frame_of_one if len(points) == 1 else self._frame(len(points))
+        indices, sizes = np.empty(len(data), np.uint32), (self.n_tilings, self.n_tiles, self.n_actions, self._n_hashed)
+        if not _find_tiles(points.reshape(-1, width).copy(), self.low, self._scale, sizes, indices):
             raise ValueError("An observation contains NaN.")
-        indptr = np.arange(0, len(indices) + 1, self.n_tilings, dtype=uint64)
-        return csr_rows(indptr, indices, np.ones(len(indices)), self.n_columns)
+        return PairFeatures(indptr, indices, data, all_open if is_open is None else is_open.flatten())
 
 
 @kernel
@@ -101,7 +111,7 @@ class FunctionCoder:
         twin.column_of = copy.copy(self.column_of)
         return twin
 
-    def rows(self, observations: Any, is_open: Array | None, learns: bool) -> Csr:
+    def of(self, observations: Any, is_open: Array | None, learns: bool) -> PairFeatures:
         """The function is not asked about closed actions. New names get columns only if the agent `learns`."""
         lengths, columns, values, column_of = [], [], [], self.column_of
         for i, observation in enumerate(observations):
@@ -114,7 +124,8 @@ class FunctionCoder:
         data = real_numbers(values, "The values of features")
         if data.ndim != 1 or not np.isfinite(data).all():
             raise ValueError("The function for features must give one finite number for each name.")
-        return csr_rows(offsets_of(np.array(lengths, uint64)), np.array(columns, np.uint32), data, self.n_columns)
+        flags = np.ones(len(lengths), bool) if is_open is None else is_open.flatten()
+        return PairFeatures(offsets_of(np.array(lengths, uint64)), np.array(columns, np.uint32), data, flags)
 
 
 def _named(features: Any) -> Mapping[Any, Any]:

@@ -11,7 +11,7 @@ from fastml.core.parameters import NONE, Rule, parameter, whole
 from fastml.rl import spaces
 from fastml.rl.agent import Agent
 from fastml.rl.coders import FunctionCoder, MatrixCoder, TileCoder
-from fastml.rl.logs import LoggedSteps, positions_of
+from fastml.rl.logs import Log
 from fastml.rl.names import Names, found_names
 from fastml.rl.schedules import ANY_STEP_SIZE, Schedule
 from fastml.rl.transitions import check_table_fits, real_numbers
@@ -58,7 +58,7 @@ class LinearQLearning(Agent):
     learning_rate: Schedule = parameter("auto", ANY_STEP_SIZE)
     features: Any = parameter(None, _FEATURES)
     n_tilings: int = parameter(16, _TILINGS)
-    n_tiles: int = parameter(8, _TILES)
+    n_tiles: int = parameter(10, _TILES)
     bounds: Any = parameter(None, _BOUNDS)
 
     @property
@@ -95,33 +95,23 @@ class LinearQLearning(Agent):
             coder = TileCoder(low, high, int(self.n_tilings), int(self.n_tiles), len(actions))
         return WeightMemory(states, actions, coder, float(self.initial_value))
 
-    def _read(self, known: Any, log: LoggedSteps, states: Any = None, actions: Any = None) -> tuple[Any, ...]:
+    def _memory_for_log(self, known: Any, log: Log, states: Any = None, actions: Any = None) -> WeightMemory:
         if known is not None:
-            memory = known.copy()
-        elif states is None and (self.bounds is not None or callable(self.features)):
-            memory = self._new_memory(None, found_names("action", log.actions.distinct(), actions), None)
-        else:
-            memory = self._new_memory(*log.named().names(states, actions), None)
-        choices = positions_of(log.actions, memory.actions)
-        if memory.states is None:
-            observations = [*log.states, *(s for s, ended in zip(log.next_states, log.ended, strict=True) if not ended)]
-            features, places = memory.look_up_all(observations, learns=True)
-        else:
-            before, after = log.named().positions(memory.states)
-            memory.is_open[before, choices] = True
-            features, places = memory.look_up_positions(np.append(before, after[~log.ended]), learns=True)
-        afters = np.full(len(choices), -1)
-        afters[~log.ended] = places[len(choices) :]
-        return memory, features, places[: len(choices)] * len(memory.actions) + choices, log.rewards, afters
+            return known.copy()
+        if states is None and (self.bounds is not None or callable(self.features)):
+            return self._new_memory(None, found_names("action", log.actions.distinct(), actions), None)
+        return self._new_memory(*log.names(states, actions), None)
 
     def _state(self) -> dict[str, Any]:
         memory, coder = self._weights, self._weights.coder
         if isinstance(coder, FunctionCoder):
-            raise ValueError("Cannot save features: a model file holds no functions. Pickle the agent, or use a matrix.")
+            raise ValueError(
+                "Cannot save features: a model file holds no functions. Pickle the agent, or use a matrix."
+            )
         if isinstance(coder, TileCoder):
             own = {"bounds": np.array([coder.low, coder.high]), "n_tilings": coder.n_tilings, "n_tiles": coder.n_tiles}
         else:
-            own = {"features": coder.all_rows.matrix()}
+            own = {"features": coder.matrix()}
         learnt = {name: getattr(memory, name) for name in ("weights", "visits", "peaks", "offset", "is_open")}
         return super()._state() | own | learnt
 

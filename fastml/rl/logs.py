@@ -1,10 +1,12 @@
 """The door for logged experience: rows of (state, action, reward, next state, ended)."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
+from fastml.core.lazy import lazy
 from fastml.core.memory import Array
 from fastml.features.categories import Categories, as_categories, in_order
 from fastml.rl.names import Names, found_names
@@ -14,24 +16,31 @@ _FORM = "rows of (state, action, reward, next state, ended)"
 _COLUMNS = ("state", "action", "reward", "next_state", "ended")
 
 
-class LoggedSteps(NamedTuple):
-    """The columns of a log. Those of states are as they came, or `Categories` after `named`."""
+class Log:
+    """Rows, an array or a data frame with five columns, or a dict of five columns."""
 
-    states: Any
-    actions: Categories
-    rewards: Array
-    next_states: Any
-    ended: Array
+    def __init__(self, rows: Any) -> None:
+        columns = _columns(rows)
+        if len(columns) != len(_COLUMNS) or len(set(map(len, columns))) != 1 or not len(columns[0]):
+            raise ValueError(f"A log must be one or more {_FORM}.")
+        rewards, ended = real_numbers(columns[2], "Rewards"), real_numbers(columns[4], "The flags for ended")
+        if rewards.ndim != 1 or not (np.abs(rewards) <= LARGEST_REWARD).all():
+            raise ValueError(f"Each reward in a log must be one finite number, at most {LARGEST_REWARD} in size.")
+        if ended.ndim != 1 or not ((ended == 0) | (ended == 1)).all():
+            raise ValueError(f"The last column must be True or False: a log has {_FORM}.")
+        self.actions, self.rewards, self.ended = _filled(columns[1], "action"), rewards.copy(), ended > 0
+        self._before, self._after = columns[0], columns[3]
 
-    def named(self) -> "LoggedSteps":
-        """The same log, with states that are names rather than points."""
-        states, next_states = _filled(self.states, "state"), as_categories(self.next_states, "The next state")
-        if (is_lost := _is_empty(next_states) & ~self.ended).any():
+    @lazy
+    def _named(self) -> tuple[Categories, Categories]:
+        """The states and the next states, if they are names rather than points."""
+        before, after = _filled(self._before, "state"), as_categories(self._after, "The next state")
+        if (is_lost := _is_empty(after) & ~self.ended).any():
             raise ValueError(f"Row {is_lost.argmax()} has no next state, though its episode has not ended.")
-        return self._replace(states=states, next_states=next_states)
+        return before, after
 
     def state_names(self) -> list[Any]:
-        return in_order(self.states.distinct() + self.next_states.distinct())
+        return in_order(name for column in self._named for name in column.distinct())
 
     def names(self, states: Any, actions: Any) -> tuple[Names, Names]:
         """Those that are given, or else the log's own."""
@@ -39,21 +48,15 @@ class LoggedSteps(NamedTuple):
 
     def positions(self, states: Names) -> tuple[Array, Array]:
         """Those of the states and of the next states. An ending that names no next state stays where it was."""
-        before, after = positions_of(self.states, states), positions_of(self.next_states, states)
+        before, after = (positions_of(column, states) for column in self._named)
         return before, np.where(after < 0, before, after)
 
-
-def read_log(rows: Any) -> LoggedSteps:
-    """Rows, an array or a data frame with five columns, or a dict of five columns."""
-    columns = _columns(rows)
-    if len(columns) != len(_COLUMNS) or len(set(map(len, columns))) != 1 or not len(columns[0]):
-        raise ValueError(f"A log must be one or more {_FORM}.")
-    rewards, ended = real_numbers(columns[2], "Rewards"), real_numbers(columns[4], "The flags for ended")
-    if rewards.ndim != 1 or not (np.abs(rewards) <= LARGEST_REWARD).all():
-        raise ValueError(f"Each reward in a log must be one finite number, at most {LARGEST_REWARD} in size.")
-    if ended.ndim != 1 or not ((ended == 0) | (ended == 1)).all():
-        raise ValueError(f"The last column must be True or False: a log has {_FORM}.")
-    return LoggedSteps(columns[0], _filled(columns[1], "action"), rewards.copy(), columns[3], ended > 0)
+    def visited(self, states: Names | None) -> Any:
+        """Each row's state, and then the next state of each row that has not ended: by position, if there are names."""
+        if states is None:
+            return [*self._before, *compress(self._after, ~self.ended)]
+        before, after = self.positions(states)
+        return np.append(before, after[~self.ended])
 
 
 def _columns(rows: Any) -> list[Any]:
@@ -88,7 +91,7 @@ def positions_of(column: Categories, names: Names) -> Array:
 
 def counted_outcomes(rows: Any, states: Any, actions: Any) -> tuple[Outcomes, Names, Names, Array]:
     """Each distinct outcome with its frequency and mean reward, the names, and the first state of each episode."""
-    log = read_log(rows).named()
+    log = Log(rows)
     states, actions = log.names(states, actions)
     before, after = log.positions(states)
     pairs, pair_codes, n_tries = np.unique(

@@ -1,5 +1,6 @@
 """A Markov decision process, and the ways to build one."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -76,9 +77,15 @@ class MDP:
         """The table `P` of an environment such as FrozenLake, Taxi or CliffWalking, with its start and time limit."""
         spaces.check_environment(env)
         limit, env = spaces.time_limit(env), env.unwrapped
+        if isinstance(own := getattr(env, "mdp", None), cls):  # It came from `to_gymnasium`.
+            twin = copy.copy(own)
+            twin.max_episode_steps = min(filter(None, [limit, own.max_episode_steps]), default=None)
+            return twin
         states, actions = spaces.state_names(env), spaces.action_names(env)
         outcomes = spaces.table_outcomes(env, states, actions)
-        return cls._of(outcomes, states, actions, spaces.start_shares(env, states), limit, spaces.board_of(env, outcomes))
+        return cls._of(
+            outcomes, states, actions, spaces.start_shares(env, states), limit, spaces.board_of(env, outcomes)
+        )
 
     @classmethod
     def from_successors(

@@ -23,6 +23,7 @@ class Memory:
     states: Names | None
     actions: Names
     board: Board | None = None
+    recent: Array = np.empty((0, 4))  # The latest live steps, as rows of (state, action, reward, next state or -1).
 
     def cells(self) -> Any:
         """The arrays that kernels learn into. A lookup may replace them."""
@@ -32,15 +33,20 @@ class Memory:
         """One observation, to learn from. `is_open` says which actions it offers, if the environment does."""
         raise NotImplementedError
 
-    def look_up_all(self, observations: Any, *, learns: bool) -> tuple[Any, Array]:
+    def look_up_positions(self, positions: Any, *, learns: bool) -> tuple[Any, Array]:
+        """Some states, given by position, or as observations if `states` is None."""
         raise NotImplementedError
 
     def open_only(self, is_open: Array) -> None:
         """Take note of which actions each state offers."""
         raise NotImplementedError
 
-    def q_of(self, observations: Any) -> Array:
-        """A new array, observations by actions, with -inf for closed actions."""
+    def open_too(self, states: Array, choices: Array) -> None:
+        """Take note that some actions were taken, and so are open."""
+        raise NotImplementedError
+
+    def q_of(self, positions: Any) -> Array:
+        """A new array of some states, given as for `look_up_positions`, by actions. Closed actions have -inf."""
         raise NotImplementedError
 
     def check_bounded(self, horizon: float) -> None:
@@ -61,7 +67,7 @@ class Memory:
         """Q, and what follows from it."""
         if self.states is None:
             raise AttributeError("This agent's states cannot be listed. Ask q_values or predict about some of them.")
-        q = self.q_of(None)
+        q = self.q_of(np.arange(len(self.states)))
         policy = np.where(np.isneginf(q).all(axis=1), -1, q.argmax(axis=1))
         values = with_terminal_zeros(q).max(axis=1)
         return read_only(q), Solution(read_only(values), read_only(policy), self.states, self.actions, self.board)
@@ -84,6 +90,7 @@ class TableMemory(Memory):
             return self
         larger, (n_states, n_actions) = TableMemory(states, actions, self.initial_value), self.q.shape
         larger.q[:n_states, :n_actions], larger.visits[:n_states, :n_actions] = self.q, self.visits
+        larger.recent = self.recent
         return larger
 
     def cells(self) -> QCells:
@@ -95,13 +102,17 @@ class TableMemory(Memory):
             self.open_only(is_open, state)
         return None, state
 
-    def look_up_all(self, observations: Any, *, learns: bool) -> tuple[None, Array]:
-        return None, np.arange(len(self.q)) if observations is None else self.states.positions(observations)
+    def look_up_positions(self, positions: Array, *, learns: bool) -> tuple[None, Array]:
+        return None, positions
 
     def open_only(self, is_open: Array, states: int | slice = slice(None)) -> None:
         q = self.q[states]
         if (is_changed := is_open == (q == -np.inf)).any():
             q[is_changed] = np.where(is_open[is_changed], self.initial_value, -np.inf)
 
-    def q_of(self, observations: Any) -> Array:
-        return self.q[self.look_up_all(observations, learns=False)[1]]
+    def open_too(self, states: Array, choices: Array) -> None:
+        was_closed = self.q[states, choices] == -np.inf
+        self.q[states[was_closed], choices[was_closed]] = self.initial_value
+
+    def q_of(self, positions: Array) -> Array:
+        return self.q[positions]

@@ -1,7 +1,7 @@
 """The user's names for states and actions, and the positions by which arrays know them."""
 
 from collections.abc import Iterable, Mapping, Set
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -41,16 +41,18 @@ class Names:
 
     def find(self, name: Any) -> int:
         """The position of `name`, or -1."""
-        name, values = _hashable(name), self.values
+        name, values = name if type(name) is int else _hashable(name), self.values
         if isinstance(values, tuple):
             return self._position_of.get(name, -1)
-        is_known = isinstance(name, int | Real) and values.start <= name < values.stop and name % 1 == 0  # type: ignore[operator]
+        is_known = isinstance(name, int | float) and values.start <= name < values.stop and name % 1 == 0
         return int(name) - values.start if is_known else -1
 
     def position(self, name: Any) -> int:
         if (position := self.find(name)) < 0:
             first, last = self.values[0], self.values[-1]
-            raise ValueError(f"Unknown {self.kind} {name!r:.60}. The known ones run from {first!r:.60} to {last!r:.60}.")
+            raise ValueError(
+                f"Unknown {self.kind} {name!r:.60}. The known ones run from {first!r:.60} to {last!r:.60}."
+            )
         return position
 
     def positions(self, names: Any) -> Array:

@@ -33,7 +33,14 @@ def draw_board(board: Board, values: Array, policy: Array, ax: Any, limits: tupl
     inks = np.where(is_dark[:, None], 1.0, _INK)
     down, right = np.array([STEP_OF[arrow] for arrow in board.arrows])[policy[is_live]].T
     lift, length = (0.14, 0.36) if has_labels else (0, 0.7)
-    style = {"angles": "xy", "scale_units": "xy", "units": "xy", "pivot": "middle", "headlength": 4, "headaxislength": 4}
+    style = {
+        "angles": "xy",
+        "scale_units": "xy",
+        "units": "xy",
+        "pivot": "middle",
+        "headlength": 4,
+        "headaxislength": 4,
+    }
     places = columns[is_live], rows[is_live] - lift
     ax.quiver(*places, right, down, color=inks[is_live], scale=1 / length, width=length / 10, headwidth=4, **style)
     if has_labels:

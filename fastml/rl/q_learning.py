@@ -7,7 +7,7 @@ import numpy as np
 from fastml.core.model_file import State
 from fastml.rl import spaces
 from fastml.rl.agent import Agent
-from fastml.rl.logs import LoggedSteps, positions_of
+from fastml.rl.logs import Log
 from fastml.rl.memories import TableMemory
 from fastml.rl.names import Names
 
@@ -20,8 +20,8 @@ class QLearning(Agent):
         epsilon: How often to take a random open action in place of the best known. A number; `(first, last, n_steps)`
             for a straight line between two; or "auto", which falls from 1 as a state becomes familiar.
         learning_rate: η, in the same forms. "auto" falls from 1 as a pair of state and action is tried.
-        planning_steps: In an MDP, how many random pairs to learn from after each step, wherever they are. None is 1
-            if `epsilon` is "auto", and otherwise 0.
+        planning_steps: Extra updates for each step: in an MDP from random pairs of state and action, wherever they
+            are, and in an environment from recent steps. None is 1 or 16 if `epsilon` is "auto", and otherwise 0.
         initial_value: The Q of an action that was never tried. A high one makes the agent try everything.
         max_episode_steps: Cut episodes at this length. None keeps the source's time limit.
         random_state: Seeds the agent's choices and the source's.
@@ -46,18 +46,12 @@ class QLearning(Agent):
     def _new_memory(self, states: Any, actions: Names, env: Any) -> TableMemory:
         return TableMemory(states, actions, float(self.initial_value))
 
-    def _read(self, known: Any, log: LoggedSteps, states: Any = None, actions: Any = None) -> tuple[Any, ...]:
-        log = log.named()
+    def _memory_for_log(self, known: Any, log: Log, states: Any = None, actions: Any = None) -> TableMemory:
         if known is None:
-            memory = self._new_memory(*log.names(states, actions), None)
-        else:  # Nothing can fail once learning starts, so a batch need not pay for a copy of the table.
-            memory = known.grown(known.states.including(log.state_names()), known.actions.including(log.actions.distinct()))
-        before, after = log.positions(memory.states)
-        pairs = before * len(memory.actions) + positions_of(log.actions, memory.actions)
-        q = memory.q.ravel()
-        q[pairs[q[pairs] == -np.inf]] = memory.initial_value  # The log shows that these are open after all.
-        memory.forget_summary()
-        return memory, None, pairs, log.rewards, np.where(log.ended, -1, after)
+            return self._new_memory(*log.names(states, actions), None)
+        # Nothing can fail once the log is read, so a batch need not pay for a copy of the table.
+        known.forget_summary()
+        return known.grown(known.states.including(log.state_names()), known.actions.including(log.actions.distinct()))
 
     def _state(self) -> dict[str, Any]:
         memory = cast(TableMemory, self._memory)

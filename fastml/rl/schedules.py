@@ -9,9 +9,10 @@ Schedule: TypeAlias = str | float | tuple[float, float, int]
 
 # Without any discount, a loop that earns nothing would tie with the way out, and a greedy agent could stay in it.
 _HIGHEST_DISCOUNT = 1 - 1e-12
-_LEAST_EPSILON, _EPSILON_PATIENCE = 0.1, 100.0
-_LONGEST_HORIZON = 100.0
-_RATE_PATIENCE = 1.0
+_LEAST_EPSILON = 0.1
+# Patience is the number of visits after which an automatic schedule has gone half its way.
+_SHORTEST_HORIZON, _LONGEST_HORIZON, _EPSILON_PATIENCE_PER_HORIZON = 20.0, 100.0, 10.0
+_TILED_PATIENCES = 20.0, 200.0  # For ε and η. Tiles share what they learn, so they need fewer trials.
 
 
 def _schedule_of(number: Rule) -> Rule:
@@ -27,16 +28,19 @@ STEP_SIZE = _schedule_of(Rule("a number above 0 and at most 1", lambda x: POSITI
 ANY_STEP_SIZE = _schedule_of(POSITIVE)
 
 
-def rules_of(discount: float, epsilon: Schedule, learning_rate: Schedule, seed: int, n_actions: int) -> AgentRules:
+def rules_of(
+    discount: float, epsilon: Schedule, learning_rate: Schedule, seed: int, n_actions: int, *, is_tiled: bool
+) -> AgentRules:
     """The automatic schedules count visits, not steps, so they need not know how long the agent will learn.
 
-    The step size is h / (h + visits) for the horizon h = 1 / (1 - γ). The plain mean, with h = 1, would take
-    exponentially long in h to forget the early targets.
+    The step size is h / (h + visits), with h near the horizon 1 / (1 - γ). The plain mean, with h = 1, would take
+    exponentially long in the horizon to forget the early targets.
     """
     discount = min(float(discount), _HIGHEST_DISCOUNT)
-    horizon = min(1 / (1 - discount), _LONGEST_HORIZON)
-    exploration = _chosen(epsilon, AgentSchedule(1.0, _LEAST_EPSILON, 0.0, _EPSILON_PATIENCE))
-    step_size = _chosen(learning_rate, AgentSchedule(1.0, 0.0, 0.0, _RATE_PATIENCE * horizon))
+    horizon = min(max(1 / (1 - discount), _SHORTEST_HORIZON), _LONGEST_HORIZON)
+    curiosity, patience = _TILED_PATIENCES if is_tiled else (_EPSILON_PATIENCE_PER_HORIZON * horizon, horizon)
+    exploration = _chosen(epsilon, AgentSchedule(1.0, _LEAST_EPSILON, 0.0, curiosity))
+    step_size = _chosen(learning_rate, AgentSchedule(1.0, 0.0, 0.0, patience))
     return AgentRules(discount, exploration, step_size, seed, n_actions)
 
 

@@ -63,7 +63,9 @@ def drawn(totals: Array, first: Any, last: Any, share: float) -> uint64:
 
 
 @inlined
-def _try(memory: Any, features: Any, rules: AgentRules, world: MdpSampler, position: Any, bits: uint64, step: int) -> Any:
+def _try(
+    memory: Any, features: Any, rules: AgentRules, world: MdpSampler, position: Any, bits: uint64, step: int
+) -> Any:
     """Draw an outcome of the open pair at `position`, and learn from it. Returns the outcome's place."""
     outcome = drawn(world.totals, world.first_outcome[position], world.first_outcome[position + _ONE], as_share(bits))
     target = world.targets[outcome]

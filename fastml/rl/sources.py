@@ -1,6 +1,6 @@
 """Outcomes from arrays, and from a function that lists a state's successors."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,11 @@ def array_outcomes(
     is_open = is_open.astype(bool)
     if terminal is not None:
         is_mask = np.asarray(terminal, object).shape == (n_states,) and np.asarray(terminal).dtype == bool
-        is_open[np.asarray(terminal) if is_mask else states.positions(list(terminal))] = False
+        is_open[
+            np.asarray(terminal)
+            if is_mask
+            else states.positions(list(terminal) if isinstance(terminal, Set) else terminal)
+        ] = False
     is_open, lengths = is_open.ravel(), np.diff(matrix.indptr)
     if (is_empty := is_open & (lengths == 0)).any():
         raise ValueError(

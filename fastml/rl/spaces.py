@@ -98,7 +98,13 @@ def table_outcomes(env: Any, states: Names, actions: Names) -> Outcomes:
         for position, state in enumerate(states.values):
             choices = env.P[state]
             entries = [
-                (position * len(actions) + actions.position(action), states.position(after), chance, reward, bool(ended))
+                (
+                    position * len(actions) + actions.position(action),
+                    states.position(after),
+                    chance,
+                    reward,
+                    bool(ended),
+                )
                 for action, listed in (choices.items() if isinstance(choices, Mapping) else enumerate(choices))
                 for chance, after, reward, ended in listed
             ]

@@ -72,7 +72,7 @@ class Sweeper:
         may_skip = self.discount < 1 and self.table.targets.max() < self.table.n_states
         rate, last_sweep = _QUICK_RATE, self.n_sweeps + most_sweeps
         while True:
-            if may_skip and (outcome := self._converge_plainly(values, tol, rate)).is_finished:
+            if may_skip and (outcome := self._converge_plainly(values, tol, rate, last_sweep)).is_finished:
                 return outcome
             moves = []
             for _ in range(_ROUNDS_IN_PLACE):
@@ -80,31 +80,34 @@ class Sweeper:
                 moves.append(max(high, -low))
                 if (outcome := self._judge(moves[-1], size, tol)).is_finished:
                     return outcome
-                self._follow(values, values, moves[-1], tol)
+                self._follow(values, values, moves[-1], _FOLLOWED_SHARE, tol)
             if self.n_sweeps >= last_sweep:
                 return outcome
             rate = min(self.discount, math.sqrt(moves[-1] / moves[-3]))
 
-    def _converge_plainly(self, values: Array, tol: float, rate: float) -> Convergence:
+    def _converge_plainly(self, values: Array, tol: float, rate: float, last_sweep: float) -> Convergence:
         """Sweep from one array to another, for as long as that narrows the bounds by about `rate` a round.
 
         If a sweep raises each value by between low and high, each has between low and high times γ / (1 - γ)
         still to rise (MacQueen's bounds).
         """
-        new, allowed, horizon = np.zeros_like(values), math.inf, self.discount / (1 - self.discount)
+        new, horizon = np.zeros_like(values), self.discount / (1 - self.discount)
+        allowed, last_gap = math.inf, 0.0
         while True:
             low, high, size = self.sweep(values, new)
             gap, middle = (high - low) / 2, (high + low) / 2
             outcome = self._judge(gap, size + abs(middle * horizon), tol)
             np.add(new[:-1], (middle if outcome.is_finished else low) * horizon, out=values[:-1])
-            if outcome.is_finished or gap > allowed:
+            if outcome.is_finished or gap > allowed or self.n_sweeps >= last_sweep:
                 return outcome
             allowed = rate * min(allowed, _FORGIVEN * gap)
-            self._follow(values, new, gap, tol)
+            # As in an inexact Newton method: the faster the rounds converge, the more their choices deserve following.
+            self._follow(values, new, gap, min(2 * _FOLLOWED_SHARE, (gap / (last_gap or gap)) ** 1.5), tol)
+            last_gap = gap
 
-    def _follow(self, values: Array, spare: Array, move: float, tol: float) -> None:
-        """Sweep over the chosen pairs, until they move the values far less than the full sweep did."""
-        enough = max(_FOLLOWED_SHARE * move, tol * (1 - self.discount))
+    def _follow(self, values: Array, spare: Array, move: float, share: float, tol: float) -> None:
+        """Sweep over the chosen pairs, until they move the values by a `share` of what the full sweep did."""
+        enough = max(share * move, tol * (1 - self.discount) / 2)
         rows, in_place = self._rows, spare is values
         n_rows = copy_chosen(self.table, self.chosen, self._rises, _IDLE_SHARE * move if in_place else 0.0, rows)
         work = len(self.table.targets) * (_FOLLOWING_IN_PLACE if in_place else _FOLLOWING_PLAINLY)

@@ -178,10 +178,11 @@ def learn_step(
 
 @kernel
 def learn_steps(
-    memory: Any, features: Any, rules: AgentRules, pairs: Array, rewards: Array, afters: Array, step: int
+    memory: Any, features: Any, rules: AgentRules, pairs: Array, rewards: Array, afters: Array, step: int, pace: int
 ) -> None:
+    """Each row counts as `pace` steps of the schedules."""
     for i in range(len(pairs)):
-        learn_step(memory, features, rules, pairs[i], rewards[i], features, afters[i], step + i)
+        learn_step(memory, features, rules, pairs[i], rewards[i], features, afters[i], step + i * pace)
 
 
 @kernel

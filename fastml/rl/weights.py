@@ -5,13 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.memory import Array, check_fits, read_only
+from fastml.core.memory import Array, check_fits
 from fastml.rl.coders import FunctionCoder, MatrixCoder, TileCoder
 from fastml.rl.memories import Memory
 from fastml.rl.names import Names
 from fastml.rl.updates import PairFeatures, QWeights, fill_values
 
 _DIVERGED = 1000  # Times what the rewards could add up to.
+_LONGEST_HORIZON = 1e6
 
 
 class WeightMemory(Memory):
@@ -39,48 +40,44 @@ class WeightMemory(Memory):
         state = self.states.position(observation)
         if is_open is not None:
             self.is_open[state] = is_open
-        features, [position] = self.look_up_positions(np.array([state]), learns=True)
-        return features, int(position)
-
-    def look_up_all(self, observations: Any, *, learns: bool) -> tuple[PairFeatures, Array]:
-        if self.states is None:
-            features = self._features(observations, None, learns)
-            return features, np.arange(len(features.is_open) // len(self.actions))
-        is_all = observations is None
-        positions = np.arange(len(self.states)) if is_all else self.states.positions(observations)
-        return self.look_up_positions(positions, learns=learns)
-
-    def look_up_positions(self, positions: Array, *, learns: bool) -> tuple[PairFeatures, Array]:
         if isinstance(self.coder, MatrixCoder):
-            return _with_flags(self.coder.all_rows, self.is_open), positions
+            return self.coder.of_all(self.is_open), state
+        return self._features([self.states.values[state]], self.is_open[state, None], learns=True), 0
+
+    def look_up_positions(self, positions: Any, *, learns: bool) -> tuple[PairFeatures, Array]:
+        if self.states is None:
+            features = self._features(positions, None, learns)
+            return features, np.arange(len(features.is_open) // len(self.actions))
+        if isinstance(self.coder, MatrixCoder):
+            return self.coder.of_all(self.is_open), positions
         distinct, places = np.unique(positions, return_inverse=True)
-        names = [self.states.values[position] for position in distinct.tolist()]  # type: ignore[union-attr]
+        names = [self.states.values[position] for position in distinct.tolist()]
         return self._features(names, self.is_open[distinct], learns), places
 
     def _features(self, observations: Any, is_open: Array | None, learns: bool) -> PairFeatures:
-        rows = self.coder.rows(observations, is_open, learns)  # type: ignore[union-attr]
-        if rows.n_columns > len(self.weights):
-            room = 0, 2 * rows.n_columns - len(self.weights)
+        features = self.coder.of(observations, is_open, learns)  # type: ignore[union-attr]
+        if self.coder.n_columns > len(self.weights):
+            room = 0, 2 * self.coder.n_columns - len(self.weights)
             self.weights, self.visits = np.pad(self.weights, room), np.pad(self.visits, room)
-        return _with_flags(rows, np.ones(rows.n_rows, bool) if is_open is None else is_open)
+        return features
 
     def open_only(self, is_open: Array) -> None:
         self.is_open = is_open
 
-    def q_of(self, observations: Any) -> Array:
-        features, states = self.look_up_all(observations, learns=False)
+    def open_too(self, states: Array, choices: Array) -> None:
+        self.is_open[states, choices] = True
+
+    def q_of(self, positions: Any) -> Array:
+        features, states = self.look_up_positions(positions, learns=False)
         q = np.empty((len(states), len(self.actions)))
         fill_values(self.cells(), features, states, q)
         return q
 
     def check_bounded(self, horizon: float) -> None:
         largest_reward, largest_value = self.peaks
+        horizon = min(horizon, _LONGEST_HORIZON)
         if not largest_value <= _DIVERGED * (largest_reward * horizon + abs(self.offset)):
             raise ValueError(
                 "The values grow without bound. Lower learning_rate or leave it at 'auto'. With some features, "
                 "Q-learning diverges at any rate: then lower discount or epsilon, or use features that overlap less."
             )
-
-
-def _with_flags(rows: Any, is_open: Array) -> PairFeatures:
-    return PairFeatures._make(map(read_only, (rows.indptr, rows.indices, rows.data, is_open.ravel())))

@@ -1,0 +1,148 @@
+"""What both agents must do. They take no X and y, so the suite for estimators leaves them out."""
+
+import _thread
+import copy
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+
+import fastml
+from fastml import MDP, LinearQLearning, ModelFileError, QLearning, crawler, gridworld, value_iteration
+from tests.rl.problems import BOARD, made, one_state, random_log
+
+WORLD = gridworld(BOARD, slip=0.2)
+NAMED = MDP.from_successors(lambda s: [("on", ("at", (s[1] + 1) % 3), 1, s[1]), ("off", s, 1, 0.5)], ("at", 0))
+FEATURES = sp.eye_array(48, format="csr") + sp.eye_array(48, k=4) / 4
+# An agent, its source, how long to learn before and after a stop, and some observations.
+CASES = {
+    "table": (QLearning(0.9), WORLD, "n_steps", 1001, range(12)),
+    "schedules": (QLearning(epsilon=(1, 0, 1500), learning_rate=(1, 0.1, 1500)), NAMED, "n_steps", 1001, NAMED.states),
+    "live table": (QLearning(), crawler(max_episode_steps=70).to_gymnasium(), "n_episodes", 10, range(16)),
+    "matrix": (LinearQLearning(features=FEATURES), WORLD, "n_episodes", 100, range(12)),
+    "tiles": (LinearQLearning(), made("CartPole"), "n_episodes", 5, np.eye(4) / 50),
+}
+AGENTS = [QLearning, LinearQLearning]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_saved_pickled_or_copied_agent_goes_on_as_if_it_had_never_stopped(case, tmp_path):
+    template, source, unit, count, observations = CASES[case]
+    unbroken, stopped = clone(template).fit(source, **{unit: 2 * count}), clone(template).fit(source, **{unit: count})
+    stopped.save(tmp_path / "agent")
+    for twin in fastml.load(tmp_path / "agent"), pickle.loads(pickle.dumps(stopped)), copy.deepcopy(stopped):
+        assert (repr(twin), vars(twin).keys()) == (repr(stopped), vars(stopped).keys())
+        assert twin.states_ is None or repr(twin.solution_) == repr(stopped.solution_)
+        twin.partial_fit(source, **{unit: count})
+        assert_array_equal(twin.q_values(observations), unbroken.q_values(observations))
+        assert_array_equal(twin.returns_, unbroken.returns_)
+        assert twin.n_steps_ == unbroken.n_steps_
+
+
+@pytest.mark.parametrize(
+    ("case", "change"),
+    [
+        ("table", {"q": np.zeros((11, 4))}),
+        ("table", {"episode": (12, 0, 0.0)}),
+        ("table", {"states": (0, 13)}),
+        ("table", {"states": None}),
+        ("table", {"seed": 2**70}),
+        ("table", {"board": {"prizes": np.zeros((2, 2)), "walls": np.zeros((2, 2), bool), "arrows": "↑→↓←"}}),
+        ("live table", {"recent": np.array([[0.0, 4, 0, 0]])}),
+        ("matrix", {"weights": np.zeros(47)}),
+        ("matrix", {"features": sp.eye_array(47)}),
+        ("matrix", {"peaks": np.zeros(1)}),
+        ("tiles", {"n_tiles": 3}),
+        ("tiles", {"n_tilings": 0}),
+        ("tiles", {"bounds": np.zeros((2, 0))}),
+    ],
+)
+def test_an_altered_file_is_refused(case, change, tmp_path):
+    template, source, unit, _, _ = CASES[case]
+    agent = clone(template).fit(source, **{unit: 1})
+    state = agent._state()
+    agent._state = lambda: state | change
+    agent.save(tmp_path / "agent")
+    with pytest.raises(ModelFileError, match="damaged or was altered"):
+        fastml.load(tmp_path / "agent")
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_one_seed_gives_one_agent_on_any_thread(kind):
+    with ThreadPoolExecutor(3) as pool:
+        first, same, other = pool.map(lambda seed: kind(random_state=seed).fit(WORLD, 5000).q_, [1, 1, 2])
+    assert_array_equal(first, same)
+    assert not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_every_parameter_is_checked_by_name(kind):
+    for name in kind().get_params():
+        for bad in (object(), float("nan"), [-1, -1], (1, 2, 0), "x"):
+            with pytest.raises(ValueError, match=name):
+                kind(**{name: bad}).fit(WORLD, 1)
+    for options in {"n_steps": 0}, {"n_episodes": -1}, {"n_steps": 1.5}:
+        with pytest.raises(ValueError, match=next(iter(options))):
+            kind().fit(WORLD, **options)
+    with pytest.raises(ValueError, match="discount must be a number from 0 to 1"):
+        kind(discount=1.5).fit(WORLD)
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+@pytest.mark.parametrize("junk", [None, 3, "text", [[]], [[1, 2], [3]], [object()] * 2, np.zeros((2, 2, 2)), {"a": 1}])
+def test_junk_is_an_ordinary_error(kind, junk):
+    with pytest.raises((ValueError, TypeError)):
+        kind().fit(junk)
+    with pytest.raises((ValueError, TypeError)):
+        kind().fit(WORLD, 1).predict(junk)
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_an_unfitted_agent_says_so(kind, tmp_path):
+    for use in lambda a: a.act(0), lambda a: a.policy_, lambda a: a.plot_returns(), lambda a: a.save(tmp_path / "a"):
+        with pytest.raises(fastml.NotFittedError):
+            use(kind())
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_a_failed_call_leaves_the_agent_as_it_was(kind):
+    agent, twin = kind().fit(WORLD, 100), kind().fit(WORLD, 100)
+    broken, rewards = WORLD.to_gymnasium(), iter([1, 1, np.inf])
+    broken.step = lambda action: (0, next(rewards), False, False, {})
+    for source in broken, one_state(), [*random_log(WORLD.to_gymnasium(), 5), (0, 0, 1, None, False)]:
+        with pytest.raises(ValueError, match=r"reward inf|not the states and actions|no next state"):
+            agent.partial_fit(source)
+    assert_array_equal(agent.partial_fit(WORLD, 100).q_, twin.partial_fit(WORLD, 100).q_)
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_an_agent_adapts_to_a_changed_board(kind):
+    agent = kind(0.5, learning_rate=0.5).fit(gridworld([[0, 0, 0, 8]]), 2001)
+    agent.partial_fit(gridworld([[4, 0, 0, 0]]), 2000)
+    assert agent.values_ == pytest.approx([0, 4, 2, 1])
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda n: QLearning().fit(crawler(), n),
+        lambda n: LinearQLearning().fit(crawler(), n),
+        lambda n: QLearning().fit(crawler().to_gymnasium(), n),
+        lambda n: value_iteration(MDP(np.eye(3)[[1, 0, 2], None], [1, 0, 2]), 1 - 1 / min(n, 10**12)),
+    ],
+)
+def test_ctrl_c_ends_an_endless_run(run, monkeypatch):
+    monkeypatch.setattr("fastml.rl.chains.Chain.is_easy", lambda _: False)
+    run(2)  # Compile first.
+    timer = threading.Timer(0.05, _thread.interrupt_main)
+    timer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run(10**15)
+    finally:
+        timer.cancel()
