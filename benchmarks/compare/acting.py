@@ -68,9 +68,9 @@ def _python_loop(env: gymnasium.Env, n_steps: int) -> np.ndarray:
 def planning(data: Data) -> Table:
     table = Table(
         "Value iteration on 10,000 states",
-        f"One thread, four actions, and an error of at most {_TOL}. The maze is a slippery 100 by 100 gridworld. In the "
-        "random MDP each action has three successors. The SciPy loop makes one product with all actions stacked, and "
-        "stops on the span of the changes, which is the earliest that the bound allows. pymdptoolbox gets sparse "
+        f"One thread, four actions, and an error of at most {_TOL}. The maze is a slippery 100 by 100 gridworld. In "
+        "the random MDP each action has three successors. The SciPy loop makes one product with all actions stacked, "
+        "and stops on the span of the changes, which is the earliest that the bound allows. pymdptoolbox gets sparse "
         "matrices and runs once. Most of its time goes to checking them and bounding its sweeps, so in that row both "
         "sides start from arrays, and its `run` alone has a row of its own.",
         ["MDP", "γ", "Peer", "fastml", "Peer's time", "Speed-up", "Largest difference"],

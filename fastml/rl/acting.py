@@ -1,6 +1,6 @@
 """The loops of learning: in an MDP, and in a live environment."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,19 @@ from fastml.rl.simulation import MdpSampler, OpenEpisode, simulate
 from fastml.rl.transitions import LARGEST_REWARD
 from fastml.rl.updates import AgentRules, choose_action, learn_step, learn_steps
 
+ENDLESS = 2**61
 _READS_PER_CALL = 2**24  # Of a Q or a weight, each of which may miss the cache.
 _MOST_RETURNS_PER_CALL = 2**16
 _STEPS_BETWEEN_CHECKS = 1024  # And between replays.
 _MOST_RECENT = 2**17
+
+
+class AgentBookmark(NamedTuple):
+    """Where learning stopped."""
+
+    seed: int
+    step: int
+    episode: OpenEpisode
 
 
 class Session:
@@ -30,10 +39,8 @@ class Session:
         last, block = self.step + n_steps, max(1, self._steps_per_call(features) // (1 + n_planned))
         episode = self.episode
         while self.step < last and n_episodes > 0:
-            returns, steps = (
-                np.empty(min(n_episodes, _MOST_RETURNS_PER_CALL)),
-                (self.step, min(last, self.step + block)),
-            )
+            returns = np.empty(min(n_episodes, _MOST_RETURNS_PER_CALL))
+            steps = self.step, min(last, self.step + block)
             self.step, n_returns, *fields = simulate(
                 self.memory.cells(), features, self.rules, world, episode, steps, n_planned, limit, returns
             )
@@ -101,7 +108,7 @@ class Session:
             self.memory.recent, self._fresh = np.vstack([self.memory.recent, self._fresh])[-_MOST_RECENT:], []
 
     def _rehearse(self, n_planned: int) -> None:
-        """Learn again from recent steps, which costs a hundredth of what taking new ones does."""
+        """Learn again from recent steps, which is far cheaper than taking new ones."""
         self._remember()
         if n_planned:
             random, recent = np.random.default_rng([self.rules.seed, self.step]), self.memory.recent

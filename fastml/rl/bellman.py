@@ -105,10 +105,10 @@ def sweep_chosen(
             spare[rows.states[i]] = _backup(rows, i, discount, values)
         low, high = np.inf, -np.inf
         for k in range(uint64(n_rows)):
-            i = uint64(n_rows) - _ONE - k
-            value = _backup(rows, i, discount, spare)
-            rise = value - spare[rows.states[i]]
-            values[rows.states[i]] = value
+            row = uint64(n_rows) - _ONE - k
+            value = _backup(rows, row, discount, spare)
+            rise = value - spare[rows.states[row]]
+            values[rows.states[row]] = value
             low, high = min(low, rise), max(high, rise)
         if (max(high, -low) if in_place else (high - low) / 2) <= enough:
             break

@@ -10,7 +10,7 @@ from fastml.rl.names import Names
 from fastml.rl.simulation import drawn
 
 
-class MdpEnvironment(gymnasium.Env[int, int]):
+class MdpEnvironment(gymnasium.Env[Any, Any]):
     """Observations and actions are positions. `info["action_mask"]` says which actions are open.
 
     Gymnasium lets an agent take any action of the space, so a closed one stays where it is and pays nothing.

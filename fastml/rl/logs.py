@@ -10,7 +10,7 @@ from fastml.core.lazy import lazy
 from fastml.core.memory import Array
 from fastml.features.categories import Categories, as_categories, in_order
 from fastml.rl.names import Names, found_names
-from fastml.rl.transitions import LARGEST_REWARD, Outcomes, real_numbers
+from fastml.rl.transitions import LARGEST_REWARD, MdpOutcomes, real_numbers
 
 _FORM = "rows of (state, action, reward, next state, ended)"
 _COLUMNS = ("state", "action", "reward", "next_state", "ended")
@@ -89,7 +89,7 @@ def positions_of(column: Categories, names: Names) -> Array:
     return column.among({name: names.position(name) for name in column.distinct()}).astype(np.int64)
 
 
-def counted_outcomes(rows: Any, states: Any, actions: Any) -> tuple[Outcomes, Names, Names, Array]:
+def counted_outcomes(rows: Any, states: Any, actions: Any) -> tuple[MdpOutcomes, Names, Names, Array]:
     """Each distinct outcome with its frequency and mean reward, the names, and the first state of each episode."""
     log = Log(rows)
     states, actions = log.names(states, actions)
@@ -101,6 +101,6 @@ def counted_outcomes(rows: Any, states: Any, actions: Any) -> tuple[Outcomes, Na
     _, members, codes, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     owners = pair_codes[members]
     rewards = np.bincount(codes, log.rewards) / counts
-    outcomes = Outcomes(pairs[owners], after[members], counts / n_tries[owners], rewards, log.ended[members])
+    outcomes = MdpOutcomes(pairs[owners], after[members], counts / n_tries[owners], rewards, log.ended[members])
     opens_episode = np.append(True, log.ended[:-1] | (before[1:] != after[:-1]))
     return outcomes, states, actions, before[opens_episode]

@@ -17,14 +17,14 @@ from fastml.rl.names import Names
 from fastml.rl.policies import policy_pairs, start_distribution
 from fastml.rl.simulation import MdpSampler, sampler_of
 from fastml.rl.sources import array_outcomes, reachable_outcomes
-from fastml.rl.transitions import Outcomes, checked_table
+from fastml.rl.transitions import MdpOutcomes, checked_table
 
 DISCOUNT = 0.99
 STEP_LIMIT = NONE | whole(1, 2**62)
 
 
 class MDP:
-    """States, the actions that are open in each, and where those lead. It copies its input, and never changes.
+    """States, the actions that are open in each, and where those lead. It copies its input.
 
     Args:
         transitions: The probabilities T(s, a, s'), as an array of shape (states, actions, states), a sparse matrix
@@ -59,7 +59,7 @@ class MDP:
         self._build(*parts, start, max_episode_steps)
 
     def _build(
-        self, outcomes: Outcomes, states: Names, actions: Names, start: Any, limit: Any, board: Board | None = None
+        self, outcomes: MdpOutcomes, states: Names, actions: Names, start: Any, limit: Any, board: Board | None = None
     ) -> Self:
         STEP_LIMIT.check("max_episode_steps", limit)
         self._states, self._actions, self._board = states, actions, board

@@ -58,9 +58,9 @@ class Names:
     def positions(self, names: Any) -> Array:
         if isinstance(names, str | Mapping | Set) or not isinstance(names, Iterable):
             raise ValueError(f"Expected a list of {self.kind}s, not {names!r:.60}.")
-        is_whole = isinstance(names, np.ndarray) and names.dtype.kind in "iu" and names.ndim == 1 and len(names)
-        if is_whole and isinstance(self.values, range):
-            self.position(names.min()), self.position(names.max())
+        if isinstance(names, np.ndarray) and isinstance(self.values, range) and _are_whole(names):
+            for extreme in names.min(), names.max():
+                self.position(extreme)
             return names.astype(np.int64) - self.values.start
         return np.fromiter(map(self.position, names), np.int64)
 
@@ -92,6 +92,10 @@ def found_names(kind: str, distinct: list[Any], given: Any) -> Names:
     """The `given` names, or else those met in data. Whole numbers from 0 are their own positions, gaps and all."""
     found = max(distinct) + 1 if _are_positions(distinct) else distinct
     return Names(kind, found if given is None else given)
+
+
+def _are_whole(names: Array) -> bool:
+    return names.dtype.kind in "iu" and names.ndim == 1 and len(names) > 0
 
 
 def _are_positions(names: list[Any]) -> bool:

@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias
 
 from fastml.core.parameters import POSITIVE, SHARE, Rule, one_of, whole
+from fastml.rl.memories import Memory
 from fastml.rl.updates import AgentRules, AgentSchedule
 
 Schedule: TypeAlias = str | float | tuple[float, float, int]
@@ -28,9 +29,7 @@ STEP_SIZE = _schedule_of(Rule("a number above 0 and at most 1", lambda x: POSITI
 ANY_STEP_SIZE = _schedule_of(POSITIVE)
 
 
-def rules_of(
-    discount: float, epsilon: Schedule, learning_rate: Schedule, seed: int, n_actions: int, *, is_tiled: bool
-) -> AgentRules:
+def rules_of(discount: float, epsilon: Schedule, learning_rate: Schedule, seed: int, memory: Memory) -> AgentRules:
     """The automatic schedules count visits, not steps, so they need not know how long the agent will learn.
 
     The step size is h / (h + visits), with h near the horizon 1 / (1 - γ). The plain mean, with h = 1, would take
@@ -38,10 +37,11 @@ def rules_of(
     """
     discount = min(float(discount), _HIGHEST_DISCOUNT)
     horizon = min(max(1 / (1 - discount), _SHORTEST_HORIZON), _LONGEST_HORIZON)
+    is_tiled = memory.states is None
     curiosity, patience = _TILED_PATIENCES if is_tiled else (_EPSILON_PATIENCE_PER_HORIZON * horizon, horizon)
     exploration = _chosen(epsilon, AgentSchedule(1.0, _LEAST_EPSILON, 0.0, curiosity))
     step_size = _chosen(learning_rate, AgentSchedule(1.0, 0.0, 0.0, patience))
-    return AgentRules(discount, exploration, step_size, seed, n_actions)
+    return AgentRules(discount, exploration, step_size, seed, len(memory.actions))
 
 
 def _chosen(schedule: Schedule, automatic: AgentSchedule) -> AgentSchedule:

@@ -8,7 +8,7 @@ import numpy as np
 from fastml.core.checks import check_rows
 from fastml.core.memory import Array
 from fastml.rl.names import Names
-from fastml.rl.transitions import Outcomes, pair_name, real_numbers
+from fastml.rl.transitions import MdpOutcomes, pair_name, real_numbers
 
 _SHAPES = (
     "an array of shape (states, actions, states), a sparse matrix of shape (states * actions, states), "
@@ -18,7 +18,7 @@ _SHAPES = (
 
 def array_outcomes(
     transitions: Any, rewards: Any, terminal: Any, open_actions: Any, states: Any, actions: Any
-) -> tuple[Outcomes, Names, Names]:
+) -> tuple[MdpOutcomes, Names, Names]:
     """The arguments are those of `MDP`."""
     matrix = _by_pair(transitions, "transitions")
     n_pairs, n_states = matrix.shape
@@ -46,7 +46,7 @@ def array_outcomes(
     pairs, next_states = np.repeat(np.flatnonzero(is_open), lengths[is_open]), matrix.indices[is_kept]
     paid = _paid(rewards, shape, pairs, next_states)
     probabilities = matrix.data[is_kept].astype(np.float64, copy=False)
-    return Outcomes(pairs, next_states, probabilities, paid, np.zeros(len(pairs), bool)), states, actions
+    return MdpOutcomes(pairs, next_states, probabilities, paid, np.zeros(len(pairs), bool)), states, actions
 
 
 def _named(kind: str, values: Any, size: int) -> Names:
@@ -96,7 +96,7 @@ def _paid(rewards: Any, shape: tuple[int, int], pairs: Array, next_states: Array
 
 def reachable_outcomes(
     starts: list[Any], successors: Callable[[Any], Iterable[Any] | None], max_states: int
-) -> tuple[Outcomes, Names, Names]:
+) -> tuple[MdpOutcomes, Names, Names]:
     """Those of every state that can be reached, breadth first. States and actions are numbered as they are met."""
     state_of = {state: position for position, state in enumerate(dict.fromkeys(starts))}
     action_of: dict[Any, int] = {}
@@ -127,5 +127,5 @@ def reachable_outcomes(
     numbers = real_numbers(probabilities, "Probabilities"), real_numbers(rewards, "Rewards")
     if numbers[0].ndim != 1 or numbers[1].ndim != 1:
         raise ValueError("successors must give tuples of (action, next state, probability, reward), in that order.")
-    outcomes = Outcomes(pairs, np.array(targets), *numbers, np.zeros(len(pairs), bool))
+    outcomes = MdpOutcomes(pairs, np.array(targets), *numbers, np.zeros(len(pairs), bool))
     return outcomes, Names("state", queue), Names("action", list(action_of))

@@ -11,7 +11,7 @@ from fastml.core.extras import optional
 from fastml.core.memory import Array
 from fastml.rl.board import Board
 from fastml.rl.names import Names
-from fastml.rl.transitions import Outcomes, real_numbers
+from fastml.rl.transitions import MdpOutcomes, real_numbers
 
 _MOST_COMBINATIONS = 2**22
 _RESETS = _SURVEY_STEPS = 1000
@@ -87,7 +87,7 @@ def time_limit(env: Any) -> int | None:
     return min(limits, default=None)
 
 
-def table_outcomes(env: Any, states: Names, actions: Names) -> Outcomes:
+def table_outcomes(env: Any, states: Names, actions: Names) -> MdpOutcomes:
     """Those of `env.P[state][action]`, a list of (probability, next state, reward, terminated)."""
     if getattr(env, "fickle_passenger", False):
         raise ValueError("Taxi's table leaves out its fickle passenger. Let QLearning act in the environment itself.")
@@ -116,7 +116,7 @@ def table_outcomes(env: Any, states: Names, actions: Names) -> Outcomes:
         raise ValueError(f"{form}. For the state {state!r} it does not: {error!r}") from error
     pairs, next_states, chances, rewards, ends = zip(*rows, strict=True) if rows else [()] * 5
     numbers = real_numbers(chances, "Probabilities"), real_numbers(rewards, "Rewards")
-    return Outcomes(np.array(pairs), np.array(next_states), *numbers, np.array(ends))
+    return MdpOutcomes(np.array(pairs), np.array(next_states), *numbers, np.array(ends))
 
 
 def start_shares(env: Any, states: Names) -> Array:
@@ -127,7 +127,7 @@ def start_shares(env: Any, states: Names) -> Array:
     return np.bincount(firsts, minlength=len(states)) / _RESETS
 
 
-def board_of(env: Any, outcomes: Outcomes) -> Board | None:
+def board_of(env: Any, outcomes: MdpOutcomes) -> Board | None:
     """FrozenLake's squares."""
     if type(env).__name__ != "FrozenLakeEnv" or not len(outcomes.pairs):
         return None

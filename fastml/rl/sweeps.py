@@ -21,7 +21,7 @@ _FOLLOWED_SHARE, _IDLE_SHARE = 0.05, 5e-6
 _FOLLOWING_IN_PLACE, _FOLLOWING_PLAINLY, _MOST_FOLLOWS = 1, 5, 100
 
 
-class Convergence(NamedTuple):
+class SweepOutcome(NamedTuple):
     error_bound: float
     is_finished: bool
 
@@ -60,7 +60,7 @@ class Sweeper:
             fill_q(self.table, self.discount, values, q, (block.start, block.stop, 1))
         return q
 
-    def converge(self, values: Array, tol: float, most_sweeps: float = math.inf) -> Convergence:
+    def converge(self, values: Array, tol: float, most_sweeps: float = math.inf) -> SweepOutcome:
         """Improve `values` until they are within `tol` of the answer, or as near as rounding allows.
 
         A round is a full sweep, which alone gives the bound, and then cheap ones that follow its choices (modified
@@ -85,7 +85,7 @@ class Sweeper:
                 return outcome
             rate = min(self.discount, math.sqrt(moves[-1] / moves[-3]))
 
-    def _converge_plainly(self, values: Array, tol: float, rate: float, last_sweep: float) -> Convergence:
+    def _converge_plainly(self, values: Array, tol: float, rate: float, last_sweep: float) -> SweepOutcome:
         """Sweep from one array to another, for as long as that narrows the bounds by about `rate` a round.
 
         If a sweep raises each value by between low and high, each has between low and high times γ / (1 - γ)
@@ -120,8 +120,8 @@ class Sweeper:
         by_state = np.empty(n_states, np.uint32), np.empty(n_states), np.zeros(n_states + 1, np.uint64)
         return ChosenRows(*by_state, np.empty(n_outcomes, np.uint32), np.empty(n_outcomes))
 
-    def _judge(self, move: float, size: float, tol: float) -> Convergence:
+    def _judge(self, move: float, size: float, tol: float) -> SweepOutcome:
         noise = ROUNDING * size
         bound = (self.discount * move + noise) / (1 - self.discount) if self.discount < 1 else math.inf
         # Rounding can keep values circling, so what counts as standing still grows slowly with time.
-        return Convergence(bound, bound <= tol or move <= noise * (1 + self.n_sweeps / 1000) / 4)
+        return SweepOutcome(bound, bound <= tol or move <= noise * (1 + self.n_sweeps / 1000) / 4)

@@ -11,7 +11,7 @@ LARGEST_REWARD = 1e100
 _SUM_TOLERANCE = 1e-6  # Room for probabilities that were once float32.
 
 
-class Outcomes(NamedTuple):
+class MdpOutcomes(NamedTuple):
     """What may follow an action, one outcome an entry, in any order. Only the positions are known to be valid."""
 
     pairs: Array  # state * n_actions + action
@@ -59,7 +59,7 @@ class TransitionTable(NamedTuple):
 
         check_table_fits(self.n_states, self.n_actions, 8)
         is_kept = (self.targets < self.n_states) | self.is_terminal()[next_states]
-        rows = np.repeat(self.pairs, np.diff(self.first_outcome.view(np.int64)))
+        rows = np.repeat(self.pairs, np.diff(self.first_outcome).astype(np.intp))
         entries = self.probabilities[is_kept], (rows[is_kept], next_states[is_kept])
         return csr_array(entries, (self.n_states * self.n_actions, self.n_states))
 
@@ -72,7 +72,7 @@ def check_table_fits(n_states: int, n_actions: int, cell_bytes: int) -> None:
     check_fits(n_states * n_actions * cell_bytes, what, "If their numbers are ids, pass them as strings.")
 
 
-def checked_table(outcomes: Outcomes, states: Names, actions: Names) -> tuple[TransitionTable, Array, Array]:
+def checked_table(outcomes: MdpOutcomes, states: Names, actions: Names) -> tuple[TransitionTable, Array, Array]:
     """The table, and the next state and the reward of each of its outcomes. It may keep the arrays of `outcomes`."""
     n_states, n_actions = len(states), len(actions)
     check_fits(32 * n_states, f"{n_states:,} states", "If their numbers are ids, pass them as strings.")
@@ -123,7 +123,7 @@ def are_distributions(totals: Array) -> Array:
     return np.abs(totals - 1) <= _SUM_TOLERANCE
 
 
-def _check_numbers(outcomes: Outcomes, states: Names, actions: Names) -> None:
+def _check_numbers(outcomes: MdpOutcomes, states: Names, actions: Names) -> None:
     pairs, _, probabilities, rewards, _ = outcomes
     for name, numbers, low, high in (
         ("probability", probabilities, 0, 1 + _SUM_TOLERANCE),
@@ -145,5 +145,5 @@ def _run_starts(pairs: Array) -> Array:
     return np.flatnonzero(np.append(True, pairs[1:] != pairs[:-1]))
 
 
-def _taken(outcomes: Outcomes, members: Array) -> Outcomes:
-    return Outcomes._make(column[members] for column in outcomes)
+def _taken(outcomes: MdpOutcomes, members: Array) -> MdpOutcomes:
+    return MdpOutcomes._make(column[members] for column in outcomes)

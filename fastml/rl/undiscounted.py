@@ -49,7 +49,8 @@ def _idle_pairs(table: TransitionTable) -> Array:
     """For each state, a pair from which one can go on earning nothing, or -1."""
     sweeper = Sweeper(table.paying(np.where(table.expected == 0, 0, -np.inf)), 1.0)
     values, n_busy = np.zeros(table.n_states + 1), -1
-    while n_busy < (n_busy := np.count_nonzero(values)):
+    while n_busy < np.count_nonzero(values):  # A value falls to -inf once its state is known to be unable to idle.
+        n_busy = int(np.count_nonzero(values))
         sweeper.sweep(values, values)
     return sweeper.chosen
 

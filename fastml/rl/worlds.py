@@ -9,7 +9,7 @@ from fastml.core.parameters import FINITE, SHARE
 from fastml.rl.board import STEP_OF, Board
 from fastml.rl.mdp import MDP
 from fastml.rl.names import Names
-from fastml.rl.transitions import Outcomes
+from fastml.rl.transitions import MdpOutcomes
 
 _ARROWS = "↑→↓←"
 _SQUARE_OF = {"#": np.nan, None: np.nan, ".": 0.0}
@@ -56,8 +56,8 @@ def gridworld(
 
     neighbours = _neighbours(squares.shape, live)
     neighbours = np.where(walls.flat[neighbours], live[:, None], neighbours).astype(np.uint32)
-    next_states = neighbours[:, (np.arange(4)[:, None] + list(chance_of_turn)) % 4].ravel()
-    outcomes = Outcomes(
+    next_states = neighbours[:, [[(move + turn) % 4 for turn in chance_of_turn] for move in range(4)]].ravel()
+    outcomes = MdpOutcomes(
         np.repeat((live[:, None] * 4 + np.arange(4)).ravel(), len(chance_of_turn)),
         next_states,
         np.tile(np.array(list(chance_of_turn.values()), np.float64), 4 * len(live)),
@@ -124,6 +124,6 @@ def crawler(*, max_episode_steps: int | None = 100) -> MDP:
     ends = np.stack([height[before], height[after]])
     grip = np.maximum(0, -ends).sum(axis=0) / np.abs(ends).sum(axis=0)
     rewards = grip * (reach[before] - reach[after])
-    outcomes = Outcomes(pairs, after, np.ones(len(pairs)), rewards, np.zeros(len(pairs), bool))
+    outcomes = MdpOutcomes(pairs, after, np.ones(len(pairs)), rewards, np.zeros(len(pairs), bool))
     board = Board(np.zeros(shape), np.zeros(shape, bool), _ARROWS)
     return MDP._of(outcomes, Names("state", len(states)), Names("action", 4), 0, max_episode_steps, board)

@@ -1,0 +1,116 @@
+"""What an agent that has learnt can answer, and how it is saved."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastml.core.estimator import Estimator
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import NONE, whole
+from fastml.rl.acting import ENDLESS, AgentBookmark, checked_mask
+from fastml.rl.board import restored_board
+from fastml.rl.memories import Memory
+from fastml.rl.names import Names, restored_names
+from fastml.rl.plots import draw_returns
+from fastml.rl.simulation import OpenEpisode
+from fastml.rl.solution import Solution
+from fastml.rl.transitions import LARGEST_REWARD
+
+
+class Experienced(Estimator):
+    """An estimator that holds a `Memory`."""
+
+    def _keep(self, memory: Memory, bookmark: AgentBookmark, returns: Array) -> None:
+        memory.forget_summary()
+        self._memory, self._bookmark = memory, bookmark
+        self.n_steps_, self.returns_ = bookmark.step, returns
+
+    @property
+    def _learnt(self) -> Memory:
+        self._check_fitted()
+        return self._memory
+
+    @property
+    def states_(self) -> Sequence[Any] | None:
+        return getattr(self._learnt.states, "values", None)
+
+    @property
+    def actions_(self) -> Sequence[Any]:
+        return self._learnt.actions.values
+
+    @property
+    def q_(self) -> Array:
+        return self._learnt.summary[0]
+
+    @property
+    def solution_(self) -> Solution:
+        return self._learnt.summary[1]
+
+    @property
+    def values_(self) -> Array:
+        return self.solution_.values
+
+    @property
+    def policy_(self) -> Array:
+        return self.solution_.policy
+
+    def q_values(self, observations: Any) -> Array:
+        """Q for some states, given by name, by actions. That of a closed action is -inf."""
+        states = self._learnt.states
+        return self._learnt.q_of(observations if states is None else states.positions(observations))
+
+    def predict(self, observations: Any) -> Array:
+        """The name of the best action in each of some states: the first of equals, and the first if none is open."""
+        return self._learnt.actions.at(self.q_values(observations).argmax(axis=1))
+
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """As `predict`, for one state. `action_mask` has a flag for each action, to close some."""
+        [q], actions = self.q_values([observation]), self.actions_
+        allowed = np.arange(len(q)) if action_mask is None else np.flatnonzero(checked_mask(action_mask, len(q)))
+        return actions[allowed[q[allowed].argmax()]]
+
+    def plot_returns(self, ax: Any = None, *, window: int | None = None, **style: Any) -> Any:
+        """Draw the learning curve on `ax` or a new figure, and return the axes.
+
+        Each point is the mean return of the last `window` episodes, by default a fiftieth of all. `style`, such as
+        `label`, goes to Matplotlib's `plot`.
+        """
+        self._check_fitted()
+        (NONE | whole(1)).check("window", window)
+        return draw_returns(self.returns_, ax, window, style)
+
+    def _state(self) -> dict[str, Any]:
+        memory = self._memory
+        return {
+            "states": None if memory.states is None else memory.states.saved(),
+            "actions": memory.actions.saved(),
+            "board": None if memory.board is None else vars(memory.board),
+            "seed": self._bookmark.seed,
+            "n_steps": self._bookmark.step,
+            "episode": self._bookmark.episode,
+            "returns": self.returns_,
+            "recent": memory.recent,
+        }
+
+    def _restore(self, state: State) -> None:
+        states = None if state["states"] is None else restored_names("state", state["states"])
+        actions = restored_names("action", state["actions"])
+        memory, n_states = self._restored_memory(state, states, actions), len(states or ())
+        if state["board"] is not None:
+            memory.board = restored_board(State(state["board"]), n_states, len(actions))
+        memory.recent = state.array("recent", (None, 4), np.float64)
+        lows, highs = [0, 0, -LARGEST_REWARD, -1], [n_states - 1, len(actions) - 1, LARGEST_REWARD, n_states - 1]
+        if not ((lows <= memory.recent) & (memory.recent <= highs)).all():
+            raise ValueError("a recent step names no state or action")
+        place, length, earned = state.value("episode", tuple)
+        whole(-1, n_states - 1).check("the episode's state", place)
+        for count in length, state["n_steps"]:
+            whole(0, ENDLESS).check("a number of steps", count)
+        whole(0, 2**63 - 1).check("the seed", state["seed"])
+        bookmark = AgentBookmark(state["seed"], state["n_steps"], OpenEpisode(place, length, float(earned)))
+        self._keep(memory, bookmark, state.array("returns", (None,), np.float64))
+
+    def _restored_memory(self, state: State, states: Names | None, actions: Names) -> Memory:
+        raise NotImplementedError
