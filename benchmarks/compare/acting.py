@@ -35,19 +35,25 @@ def steps(data: Data) -> Table:
         "Q-learning on Taxi",
         f"Steps a second on one thread, with γ = {_DISCOUNT}, ε = {_EPSILON} and η = {_RATE}. The Python loop keeps "
         "its table in lists, which beats NumPy here, and steps the environment without its wrappers. fastml's time "
-        "includes reading the environment's table.",
+        "includes reading the environment's table. Its defaults make two updates a step.",
         ["Learner", "Steps", "Steps a second", "Speed-up", "Value / best"],
     )
     env, n_steps = _made("Taxi"), 300_000 // data.every
     mdp, agent = fastml.MDP.from_gymnasium(env), fastml.QLearning(_DISCOUNT, epsilon=_EPSILON, learning_rate=_RATE)
     agent.fit(mdp, 1)
     peer = timed(_python_loop, env.unwrapped, n_steps)
-    ours = timed(lambda: agent.fit(fastml.MDP.from_gymnasium(env), 100 * n_steps).policy_)
-    for name, count, run in ("Python loop", n_steps, peer), ("fastml", 100 * n_steps, ours):
-        ratio = speed_up(run.seconds / count, peer.seconds / n_steps, 300) if run is ours else ""
+    runs = {"Python loop": (n_steps, peer)}
+    for name, learner in {"fastml": agent, "fastml, default parameters": fastml.QLearning(_DISCOUNT)}.items():
+        runs[name] = 100 * n_steps, timed(_compiled_loop, learner, env, 100 * n_steps)
+    for name, (count, run) in runs.items():
+        ratio = "" if run is peer else speed_up(run.seconds / count, peer.seconds / n_steps, 300)
         share = _share_of_best(mdp, run.result, _DISCOUNT)
         table.add(name, f"{count:,}", f"{count / run.seconds:,.0f}", ratio, f"{share:.3f}")
     return table
+
+
+def _compiled_loop(agent: fastml.QLearning, env: gymnasium.Env, n_steps: int) -> np.ndarray:
+    return agent.fit(fastml.MDP.from_gymnasium(env), n_steps).policy_
 
 
 def _python_loop(env: gymnasium.Env, n_steps: int) -> np.ndarray:

@@ -56,7 +56,7 @@ class Agent(Experienced):
     def _learn(self, known: Memory | None, source: Any, n_steps: Count, n_episodes: Count, *names: Any) -> Self:
         self._check_params()
         for name, count in {"n_steps": n_steps, "n_episodes": n_episodes}.items():
-            (NONE | whole(1, ENDLESS)).check(name, count)
+            (NONE | whole(1)).check(name, count)
         bookmark = AgentBookmark(draw_seed(self.random_state), 0, OpenEpisode()) if known is None else self._bookmark
         if isinstance(source, MDP):
             session = self._session(self._memory_for(known, source._states, source._actions, None), bookmark)
@@ -70,9 +70,8 @@ class Agent(Experienced):
             if n_steps or n_episodes:
                 raise ValueError("A log is read once, row by row, so it takes neither n_steps nor n_episodes.")
             session = self._session(memory := self._memory_for_log(known, log, *names), bookmark)
-            session.replay(
-                log.visited(memory.states), positions_of(log.actions, memory.actions), log.rewards, log.ended
-            )
+            choices = positions_of(log.actions, memory.actions)
+            session.replay(log.visited(memory.states), choices, log.rewards, log.ended)
 
         earlier = np.empty(0) if known is None else self.returns_
         returns = np.concatenate([earlier, *session.returns]) if session.returns else earlier
@@ -124,7 +123,8 @@ class Agent(Experienced):
 
 
 def _budget(n_steps: Count, n_episodes: Count, usual_steps: int) -> tuple[int, int]:
-    return int(n_steps or (ENDLESS if n_episodes else usual_steps)), int(n_episodes or ENDLESS)
+    n_steps = n_steps or (ENDLESS if n_episodes else usual_steps)
+    return min(int(n_steps), ENDLESS), int(n_episodes or ENDLESS)
 
 
 def _usual_steps(n_pairs: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array
-from fastml.features.categories import Categories, as_categories, in_order
+from fastml.features.categories import Categories, as_categories
 from fastml.rl.names import Names, found_names
 from fastml.rl.transitions import LARGEST_REWARD, MdpOutcomes, real_numbers
 
@@ -34,13 +34,15 @@ class Log:
     @lazy
     def _named(self) -> tuple[Categories, Categories]:
         """The states and the next states, if they are names rather than points."""
-        before, after = _filled(self._before, "state"), as_categories(self._after, "The next state")
+        before, after = _filled(self._before, "state"), _coded(self._after, "next state")
         if (is_lost := _is_empty(after) & ~self.ended).any():
             raise ValueError(f"Row {is_lost.argmax()} has no next state, though its episode has not ended.")
         return before, after
 
     def state_names(self) -> list[Any]:
-        return in_order(name for column in self._named for name in column.distinct())
+        before, after = self._named
+        codes = np.append(before.codes, np.where(after.codes < 0, -1, after.codes.astype(int) + len(before.values)))
+        return Categories(before.values + after.values, codes).distinct()
 
     def names(self, states: Any, actions: Any) -> tuple[Names, Names]:
         """Those that are given, or else the log's own."""
@@ -73,12 +75,20 @@ def _columns(rows: Any) -> list[Any]:
         raise ValueError(f"A log must be a list of {_FORM}.") from error
 
 
+def _coded(values: Any, kind: str) -> Categories:
+    """An array that holds the rewards too holds floats. As integers, small names need no sorting."""
+    is_float = isinstance(values, np.ndarray) and values.dtype.kind == "f" and not np.ma.isMaskedArray(values)
+    if is_float and np.abs(values).max() < 2**31 and ((whole := values.astype(np.int32)) == values).all():
+        values = whole
+    return as_categories(values, f"The {kind}")
+
+
 def _is_empty(column: Categories) -> Array:
     return np.array([*(value is None for value in column.values), True])[column.codes]
 
 
 def _filled(values: Any, kind: str) -> Categories:
-    column = as_categories(values, f"The {kind}")
+    column = _coded(values, kind)
     if (is_empty := _is_empty(column)).any():
         raise ValueError(f"Row {is_empty.argmax()} of the log has no {kind}.")
     return column
@@ -86,7 +96,10 @@ def _filled(values: Any, kind: str) -> Categories:
 
 def positions_of(column: Categories, names: Names) -> Array:
     """Each cell's position among `names`, or -1 if it is empty."""
-    return column.among({name: names.position(name) for name in column.distinct()}).astype(np.int64)
+    positions = np.array([*(-1 if name is None else names.find(name) for name in column.values), -1])[column.codes]
+    if (is_unknown := (positions < 0) & ~_is_empty(column)).any():
+        names.position(column.cell(int(is_unknown.argmax())))  # This raises the error.
+    return positions
 
 
 def counted_outcomes(rows: Any, states: Any, actions: Any) -> tuple[MdpOutcomes, Names, Names, Array]:

@@ -10,13 +10,15 @@ from fastml.rl.board import STEP_OF, Board
 
 _MOST_LABELLED_SIDE, _MOST_ARROWED_SIDE = 12, 60
 _MOST_POINTS = 1000
-_WALL, _TERMINAL, _INK = (0.25, 0.25, 0.25, 1), (0.93, 0.93, 0.93, 1), (0.1, 0.1, 0.1)
+_WALL, _INK = (0.25, 0.25, 0.25), (0.1, 0.1, 0.1)
+_TERMINAL_BY_SIGN = np.array([(0.93, 0.93, 0.93), (0.99, 0.93, 0.78), (0.96, 0.72, 0.72)])  # For 0, 1 and -1.
 
 
 def draw_board(board: Board, values: Array, policy: Array, ax: Any, limits: tuple[float, float] | None) -> Any:
     ax, shape = axes_or_new(ax), board.prizes.shape
     is_live = policy >= 0
-    ax.imshow(np.where(board.walls[..., None], _WALL, _TERMINAL), interpolation="nearest")
+    terminals = _TERMINAL_BY_SIGN[np.sign(board.prizes).astype(int)]
+    ax.imshow(np.where(board.walls[..., None], _WALL, terminals), interpolation="nearest")
     low, high = limits or (None, None)
     live_values = np.ma.array(values, mask=~is_live).reshape(shape)
     image = ax.imshow(live_values, cmap="viridis", vmin=low, vmax=high, interpolation="nearest")

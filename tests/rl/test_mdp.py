@@ -143,6 +143,12 @@ def test_a_log_is_counted_and_normalised(log):
     assert_allclose(value_iteration(mdp, 1).values, [12, 6, 0])
 
 
+def test_a_log_must_keep_to_the_names_that_are_given():
+    with pytest.raises(ValueError, match="Unknown state 'c'"):
+        MDP.from_transitions(LOG, states=["a", "b"])
+    assert MDP.from_transitions(np.array([[0.5, 0, 1, 2, 0]])).states == (0.5, 2)
+
+
 def test_a_long_log_recovers_the_mdp():
     world = gridworld(BOARD, slip=0.2)
     counted = MDP.from_transitions(np.array(random_log(world.to_gymnasium(), 10_000)), states=12)
