@@ -1,3 +1,4 @@
+import doctest
 import subprocess
 import sys
 
@@ -143,3 +144,10 @@ def test_the_extras_are_imported_only_when_needed():
     assert not {"gymnasium", "matplotlib"} & set(
         subprocess.check_output([sys.executable, "-c", script], text=True).split()
     )
+
+
+@pytest.mark.parametrize("public", [MDP, crawler, gridworld, value_iteration])
+def test_the_examples_in_docstrings_run(public):
+    [test] = doctest.DocTestFinder(recurse=False).find(public)
+    failed, attempted = doctest.DocTestRunner().run(test)
+    assert attempted > failed == 0
