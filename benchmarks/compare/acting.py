@@ -35,7 +35,7 @@ def steps(data: Data) -> Table:
         "Q-learning on Taxi",
         f"Steps a second on one thread, with γ = {_DISCOUNT}, ε = {_EPSILON} and η = {_RATE}. The Python loop keeps "
         "its table in lists, which beats NumPy here, and steps the environment without its wrappers. fastml's time "
-        "includes reading the environment's table. Its defaults make two updates a step.",
+        "includes reading the environment's table. Its defaults make two updates a step, so they have no target.",
         ["Learner", "Steps", "Steps a second", "Speed-up", "Value / best"],
     )
     env, n_steps = _made("Taxi"), 300_000 // data.every
@@ -46,7 +46,8 @@ def steps(data: Data) -> Table:
     for name, learner in {"fastml": agent, "fastml, default parameters": fastml.QLearning(_DISCOUNT)}.items():
         runs[name] = 100 * n_steps, timed(_compiled_loop, learner, env, 100 * n_steps)
     for name, (count, run) in runs.items():
-        ratio = "" if run is peer else speed_up(run.seconds / count, peer.seconds / n_steps, 300)
+        times = run.seconds / count, peer.seconds / n_steps
+        ratio = speed_up(*times, 300) if name == "fastml" else f"{times[1] / times[0]:.1f}x"
         share = _share_of_best(mdp, run.result, _DISCOUNT)
         table.add(name, f"{count:,}", f"{count / run.seconds:,.0f}", ratio, f"{share:.3f}")
     return table
