@@ -1,0 +1,141 @@
+"""Three ways from states to φ(s, a). `is_open` has a flag for each state and action, or is None if all are open."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy import uint64
+from scipy.sparse import eye_array
+
+from fastml.core.checks import check_rows
+from fastml.core.jit import kernel
+from fastml.core.lanes import high_product
+from fastml.core.memory import Array, check_fits, offsets_of
+from fastml.core.rows import csr_rows
+from fastml.rl.names import Names
+from fastml.rl.transitions import real_numbers
+from fastml.rl.updates import PairFeatures, random_bits
+
+_MOST_TILES = 2**18  # For each action. More tiles share these by a hash.
+
+
+class MatrixCoder:
+    """Features that are listed beforehand, in the row `state * n_actions + action`."""
+
+    def __init__(self, matrix: Any, n_pairs: int) -> None:
+        """None gives each pair a feature of its own."""
+        try:
+            rows = check_rows(eye_array(n_pairs, format="csr") if matrix is None else matrix).sparse()
+        except ValueError as error:
+            raise ValueError(f"Bad features: {error}") from None
+        if rows.n_rows != n_pairs:
+            raise ValueError(f"features has {rows.n_rows:,} rows, but states * actions is {n_pairs:,}.")
+        self._arrays = rows.indptr.copy(), rows.indices.copy(), rows.data.astype(np.float64)
+        self.n_columns = rows.n_columns
+
+    def of_all(self, is_open: Array) -> PairFeatures:
+        return PairFeatures(*self._arrays, is_open.ravel())
+
+    def matrix(self) -> Any:
+        return csr_rows(*self._arrays, self.n_columns).matrix()
+
+
+class TileCoder:
+    """Grids over a box, each shifted a little. A point and an action have a 1 for their tile in each."""
+
+    def __init__(self, low: Array, high: Array, n_tilings: int, n_tiles: int, n_actions: int) -> None:
+        if not (low.ndim == 1 and low.size and np.isfinite(high - low).all() and (low <= high).all()):
+            raise ValueError("bounds must be (low, high): a finite number each for every dimension, with low <= high.")
+        self.low, self.high = np.array(low), np.array(high)
+        self.n_tilings, self.n_tiles, self.n_actions = n_tilings, n_tiles, n_actions
+        self._scale = n_tiles / np.where(high > low, high - low, 1)
+        n_cells = n_tilings * (n_tiles + 1) ** min(len(low), 64)  # A shifted grid needs one more tile a side.
+        self._n_hashed = _MOST_TILES if n_cells > _MOST_TILES else 0
+        self.n_columns = min(n_cells, _MOST_TILES) * n_actions
+        if self.n_columns >= 2**31:
+            raise ValueError(f"{n_actions:,} actions are too many for tile coding. Pass a function for features.")
+        self._frame_of_one = self._frame(1)  # An agent in an environment asks about one point at a time.
+
+    def _frame(self, n_points: int) -> PairFeatures:
+        """All of the features of some points but their columns."""
+        n_rows, n_entries = n_points * self.n_actions, n_points * self.n_actions * self.n_tilings
+        check_fits(12 * n_entries, "The tiles of these observations", "Pass fewer at a time.")
+        indptr = np.arange(0, n_entries + 1, self.n_tilings, dtype=uint64)
+        return PairFeatures(indptr, np.empty(0), np.ones(n_entries), np.ones(n_rows, bool))
+
+    def of(self, observations: Any, is_open: Array | None, learns: bool) -> PairFeatures:
+        points, width = real_numbers(observations, "Observations"), len(self.low)
+        if points.ndim == 0 or points.size != len(points) * width:
+            raise ValueError(f"Each observation must have {width} numbers, but the list's shape is {points.shape}.")
+        indptr, _, data, all_open = self._frame_of_one if len(points) == 1 else self._frame(len(points))
+        indices, sizes = np.empty(len(data), np.uint32), (self.n_tilings, self.n_tiles, self.n_actions, self._n_hashed)
+        if not _find_tiles(points.reshape(-1, width).copy(), self.low, self._scale, sizes, indices):
+            raise ValueError("An observation contains NaN.")
+        return PairFeatures(indptr, indices, data, all_open if is_open is None else is_open.flatten())
+
+
+@kernel
+def _find_tiles(points: Array, low: Array, scale: Array, sizes: tuple[int, int, int, int], out: Array) -> bool:
+    """Tiling t is shifted by t (2d + 1) / n_tilings of a tile in dimension d, so the tilings lie on no diagonal."""
+    n_tilings, n_tiles, n_actions, n_hashed = sizes
+    for i in range(len(points)):
+        for t in range(n_tilings):
+            cell = uint64(t)
+            for d in range(len(low)):
+                if np.isnan(points[i, d]):
+                    return False
+                place = min(max((points[i, d] - low[d]) * scale[d], 0.0), n_tiles)
+                tile = uint64(place + t * (2 * d + 1) % n_tilings / n_tilings)
+                cell = random_bits(cell, tile + uint64(1)) if n_hashed else cell * uint64(n_tiles + 1) + tile
+            if n_hashed:
+                cell = high_product(cell, uint64(n_hashed))
+            for a in range(n_actions):
+                out[(i * n_actions + a) * n_tilings + t] = cell * uint64(n_actions) + uint64(a)
+    return True
+
+
+class FunctionCoder:
+    """The user's function of a state and an action. It gives a dict of named numbers, or a vector."""
+
+    def __init__(self, function: Callable[[Any, Any], Any], actions: Names) -> None:
+        self._function, self._actions = function, actions
+        self.column_of: dict[Any, int] = {}
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.column_of)
+
+    def __copy__(self) -> Self:
+        twin = type(self)(self._function, self._actions)
+        twin.column_of = copy.copy(self.column_of)
+        return twin
+
+    def of(self, observations: Any, is_open: Array | None, learns: bool) -> PairFeatures:
+        """The function is not asked about closed actions. New names get columns only if the agent `learns`."""
+        lengths, columns, values, column_of = [], [], [], self.column_of
+        for i, observation in enumerate(observations):
+            for a, action in enumerate(self._actions.values):
+                named = _named(self._function(observation, action)) if is_open is None or is_open[i, a] else {}
+                names = [name for name in named if learns or name in column_of]
+                lengths.append(len(names))
+                columns += [column_of.setdefault(name, len(column_of)) for name in names]
+                values += [named[name] for name in names]
+        data = real_numbers(values, "The values of features")
+        if data.ndim != 1 or not np.isfinite(data).all():
+            raise ValueError("The function for features must give one finite number for each name.")
+        flags = np.ones(len(lengths), bool) if is_open is None else is_open.flatten()
+        return PairFeatures(offsets_of(np.array(lengths, uint64)), np.array(columns, np.uint32), data, flags)
+
+
+def _named(features: Any) -> Mapping[Any, Any]:
+    if isinstance(features, Mapping):
+        return features
+    if hasattr(features, "tocsr"):
+        row = check_rows(features.reshape(1, -1)).sparse()
+        return dict(zip(row.indices.tolist(), row.data.tolist(), strict=True))
+    vector = real_numbers(features, "The values of features")
+    if vector.ndim != 1:
+        raise ValueError(f"The function for features must give a dict or a vector, not {features!r:.60}.")
+    [columns] = vector.nonzero()
+    return dict(zip(columns.tolist(), vector[columns].tolist(), strict=True))
