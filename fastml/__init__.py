@@ -26,9 +26,11 @@ _MODULE_OF = {
     "KernelMatchingPursuitRegressor": "kernel_machines.pursuit",
     "KernelSGDClassifier": "kernel_machines.sgd",
     "KernelSGDRegressor": "kernel_machines.sgd",
+    "LinearQLearning": "rl.linear",
     "LinearRegression": "linear.least_squares",
     "LinearSVC": "linear.classifiers",
     "LogisticRegression": "linear.classifiers",
+    "MDP": "rl.mdp",
     "MLPClassifier": "neural.mlp",
     "MLPRegressor": "neural.mlp",
     "MajorityClassifier": "baselines.majority",
@@ -38,6 +40,7 @@ _MODULE_OF = {
     "NearestNeighbors": "neighbors.search",
     "NotFittedError": "core.errors",
     "PCA": "decomposition.pca",
+    "QLearning": "rl.q_learning",
     "RBFNetworkClassifier": "kernel_machines.rbf_network",
     "RBFNetworkRegressor": "kernel_machines.rbf_network",
     "Ridge": "linear.least_squares",
@@ -54,8 +57,10 @@ _MODULE_OF = {
     "TextRegressor": "text.regressor",
     "TextVectorizer": "features.text_vectorizers",
     "bootstrap_score": "evaluation.validation",
+    "crawler": "rl.worlds",
     "cross_validate": "evaluation.validation",
     "grid_search": "evaluation.search",
+    "gridworld": "rl.worlds",
     "load": "core.model_file",
     "pairwise_distances": "pairwise.distances",
     "pairwise_kernels": "pairwise.kernels",
@@ -65,6 +70,7 @@ _MODULE_OF = {
     "train_test_split": "evaluation.split",
     "tree_kernel": "pairwise.trees",
     "validation_curve": "evaluation.search",
+    "value_iteration": "rl.planning",
     "write_svmlight": "io.svmlight_writer",
 }
 
@@ -118,6 +124,12 @@ if TYPE_CHECKING:
     from fastml.pairwise.kernels import pairwise_kernels as pairwise_kernels
     from fastml.pairwise.strings import string_kernel as string_kernel
     from fastml.pairwise.trees import tree_kernel as tree_kernel
+    from fastml.rl.linear import LinearQLearning as LinearQLearning
+    from fastml.rl.mdp import MDP as MDP
+    from fastml.rl.planning import value_iteration as value_iteration
+    from fastml.rl.q_learning import QLearning as QLearning
+    from fastml.rl.worlds import crawler as crawler
+    from fastml.rl.worlds import gridworld as gridworld
     from fastml.sequence.brown import BrownClustering as BrownClustering
     from fastml.sequence.hmm import HiddenMarkovModel as HiddenMarkovModel
     from fastml.sequence.perceptron import StructuredPerceptron as StructuredPerceptron

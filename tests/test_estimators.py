@@ -114,7 +114,8 @@ def linear(request):
 
 
 def test_every_estimator_is_a_case():
-    assert set(CASES) == {name for name in fastml.__all__ if hasattr(getattr(fastml, name), "fit")}
+    agents = {"LinearQLearning", "QLearning"}  # They take no X and y: tests/rl/test_agents.py is their suite.
+    assert set(CASES) | agents == {name for name in fastml.__all__ if hasattr(getattr(fastml, name), "fit")}
 
 
 def test_saving_pickling_and_copying_keep_everything(fitted, tmp_path):

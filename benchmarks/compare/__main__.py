@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from benchmarks.compare import (
+    acting,
     clustering,
     commands,
     costs,
@@ -59,6 +60,11 @@ SECTIONS = {
     "brown": sequences.brown_clusters,
     "few-labels": sequences.few_labels,
     "mlp": neural.perceptrons,
+    "q-learning": acting.steps,
+    "value-iteration": acting.planning,
+    "value-iteration-memory": acting.planning_memory,
+    "q-policies": acting.policies,
+    "tile-coding": acting.control,
     "memory": costs.memory,
     "latency": costs.latency,
     "startup": costs.startup,

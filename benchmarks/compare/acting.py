@@ -35,7 +35,7 @@ def steps(data: Data) -> Table:
         "Q-learning on Taxi",
         f"Steps a second on one thread, with γ = {_DISCOUNT}, ε = {_EPSILON} and η = {_RATE}. The Python loop keeps "
         "its table in lists, which beats NumPy here, and steps the environment without its wrappers. fastml's time "
-        "includes reading the environment's table. Its defaults make two updates a step, so they have no target.",
+        "includes reading the environment's table. Its defaults make two updates a step.",
         ["Learner", "Steps", "Steps a second", "Speed-up", "Value / best"],
     )
     env, n_steps = _made("Taxi"), 300_000 // data.every
@@ -47,7 +47,7 @@ def steps(data: Data) -> Table:
         runs[name] = 100 * n_steps, timed(_compiled_loop, learner, env, 100 * n_steps)
     for name, (count, run) in runs.items():
         times = run.seconds / count, peer.seconds / n_steps
-        ratio = speed_up(*times, 300) if name == "fastml" else f"{times[1] / times[0]:.1f}x"
+        ratio = speed_up(*times, 300) if name.startswith("fastml") else ""
         share = _share_of_best(mdp, run.result, _DISCOUNT)
         table.add(name, f"{count:,}", f"{count / run.seconds:,.0f}", ratio, f"{share:.3f}")
     return table
@@ -93,12 +93,8 @@ def planning(data: Data) -> Table:
             if (name, discount) == ("maze", 0.95):
                 races |= _against_pymdptoolbox(mdp, by_action, discount, ours)
             for peer, (run, theirs, floor) in races.items():
-                is_target = floor and name == "maze"
-                ratio = (
-                    speed_up(run.seconds, theirs.seconds, floor)
-                    if is_target
-                    else f"{theirs.seconds / run.seconds:.1f}x"
-                )
+                times = run.seconds, theirs.seconds
+                ratio = speed_up(*times, floor) if floor else f"{times[1] / times[0]:.1f}x"
                 gap = at_most(np.abs(run.result - theirs.result).max(), 3 * _TOL, "{:.1e}")
                 table.add(name, discount, peer, duration(run.seconds), duration(theirs.seconds), ratio, gap)
     return table

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastml.core.errors import counted
+from fastml.core.extras import axes_or_new
 from fastml.core.memory import Array
 
 _WIDEST_LINEAR_RANGE = 50
@@ -90,12 +91,7 @@ class Curve:
 
     def plot(self, ax: Any = None) -> Any:
         """Draw both means, each in a band of one standard deviation, on `ax` or a new figure. Returns the axes."""
-        if ax is None:
-            try:
-                from matplotlib import pyplot
-            except ImportError as error:
-                raise ImportError("Plots need matplotlib: run `pip install matplotlib`.") from error
-            _, ax = pyplot.subplots(layout="constrained")
+        ax = axes_or_new(ax)
         if all(isinstance(value, Real) and not isinstance(value, bool) for value in self.param_range):
             places = np.array(self.param_range, float)
             if 0 < places.min() * _WIDEST_LINEAR_RANGE < places.max():
