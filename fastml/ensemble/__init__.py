@@ -1,0 +1,1 @@
+"""Many models as one: forests and boosting."""

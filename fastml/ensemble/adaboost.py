@@ -1,0 +1,200 @@
+"""AdaBoost for any number of classes: SAMME, of Zhu, Zou, Rosset and Hastie (2009).
+
+A member with the weighted error ε among K classes has the say a = ln((1 - ε) / ε) + ln(K - 1), and the rows that it got
+wrong then weigh exp(a) times as much. With two classes, a is 2α of Freund and Schapire's form, and the models are equal.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from fastml.core.checks import column_names
+from fastml.core.estimator import Classifier
+from fastml.core.fitted_rows import RowEstimator
+from fastml.core.losses import softmax
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import POSITIVE, SEED, Seed, draw_seed, parameter, whole
+from fastml.core.rows import Rows
+from fastml.core.targets import check_two_classes, weigh_classes
+from fastml.core.threads import checkpoint
+from fastml.ensemble.learners import LEARNER, fit_drawn, fit_weighted, predicted_codes, seeded_clone, takes_weights
+from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, member_seeds
+from fastml.trees.averaging import TreeTargets
+from fastml.trees.base import labelled, restored_width
+from fastml.trees.decision import DecisionTreeClassifier
+from fastml.trees.grove import Grove
+from fastml.trees.slots import slot_table
+
+# From a fresh member, the rows' weights and a generator, to the codes that the member predicts once it is fitted.
+_Trainer: TypeAlias = Callable[[Any, Array, np.random.Generator], Array]
+
+_MOST_DRAWS = 10  # An unlucky sample says little about a learner.
+_LEAST_ERROR, _LEAST_EDGE = 1e-300, 1e-12
+_LEAST_SHARE = 1e-100  # A row that is always right must not vanish.
+
+
+class AdaBoostClassifier(RowEstimator, Classifier):
+    """A weighted vote of learners, each of which attends to the rows that those before it got wrong.
+
+    The default learner is a stump. One whose `fit` takes no `sample_weight` gets rows drawn by weight.
+
+    >>> X, y = [[1], [2], [3], [4], [5], [6]], ["out", "out", "in", "in", "out", "out"]
+    >>> AdaBoostClassifier(n_estimators=3).fit(X, y).predict(X).tolist() == y
+    True
+    """
+
+    estimator: Any = parameter(None, LEARNER, positional=True)
+    n_estimators: int = parameter(50, whole(1, MAX_MEMBERS))
+    learning_rate: float = parameter(1.0, POSITIVE)
+    random_state: Seed = parameter(0, SEED)
+    _allows_nan = True  # It is for the learner to refuse them.
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add members until there are `n_estimators`, or one makes no mistake, or one is no better than chance."""
+        rows, names = self._training_rows(X), column_names(X)
+        classes, codes, weights = labelled(y, sample_weight, None, rows.n_rows)
+        check_two_classes(classes)
+        learner = DecisionTreeClassifier(max_depth=1) if self.estimator is None else self.estimator
+        train = self._trainer(learner, rows, names, TreeTargets(codes, weights, classes))
+        n_classes = len(np.unique(codes[weights > 0]))
+        chance, n_tries = 1 - 1 / max(n_classes, 2), 1 if takes_weights(learner) else _MOST_DRAWS
+
+        members, says, errors, shares = [], [], [], weights / weights.sum()
+        for seed in member_seeds(self.random_state, self.n_estimators):
+            rng = np.random.default_rng(seed)
+            for _ in range(n_tries):
+                checkpoint()
+                member = seeded_clone(learner, seed)
+                # The weights keep their total, on which the strength of a learner's penalty depends.
+                is_wrong = train(member, shares * weights.sum(), rng) != codes
+                if (error := float(shares[is_wrong].sum())) < chance - _LEAST_EDGE:
+                    break
+            else:
+                break
+            say = self.learning_rate * math.log((1 - error) / max(error, _LEAST_ERROR) * chance / (1 - chance))
+            members.append(member)
+            errors.append(error)
+            says.append(say if error else 1.0 + sum(says))  # A flawless member outvotes the rest.
+            if not error:
+                break
+            shares = np.where(is_wrong, shares, shares * math.exp(-say))
+            shares = np.maximum(shares / shares.sum(), _LEAST_SHARE * (weights > 0))
+        if not members:
+            raise ValueError(
+                f"{learner!r} does no better than chance on these rows, so boosting cannot begin. "
+                "Pass a stronger estimator, such as DecisionTreeClassifier(max_depth=3)."
+            )
+        self._keep(members, np.array(says), np.array(errors), classes)
+        self._keep_columns(rows.n_columns, names)
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """Each class's votes, less the mean of the others', as a share of all. Two classes give one number a row."""
+        margins = self._margins(X)
+        return margins[:, 1] - margins[:, 0] if self.n_classes_ == 2 else margins
+
+    def predict_proba(self, X: Any) -> Array:
+        """The softmax of the scores, as in scikit-learn. It ranks the classes, but is far less sure than it could be."""
+        return softmax(self._margins(X) / (self.n_classes_ - 1))
+
+    def predict(self, X: Any) -> Array:
+        """The class with the most votes."""
+        winners = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[winners]
+
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """The predictions after each round."""
+        for votes in self._staged_votes(self._matching_rows(X)):
+            yield self.classes_[votes.argmax(axis=1)]
+
+    @property
+    def feature_importances_(self) -> Array:
+        """The members' importances, weighted by their say."""
+        self._check_fitted()
+        says = self.estimator_weights_ / self.estimator_weights_.sum()
+        return sum(say * member.feature_importances_ for say, member in zip(says, self.estimators_, strict=True))
+
+    def _trainer(self, learner: Any, rows: Rows, names: Array | None, targets: TreeTargets) -> _Trainer:
+        if type(learner) is DecisionTreeClassifier:
+            return self._tree_trainer(learner, rows, names, targets)
+        classes: Any = targets.classes
+        labels = classes[targets.values]
+
+        def train(member: Any, weights: Array, rng: np.random.Generator) -> Array:
+            if takes_weights(member):
+                fit_weighted(member, rows, labels, weights)
+            else:
+                fit_drawn(member, rows, labels, _counts_of_two_classes(targets.values, weights, rng), rng)
+            return predicted_codes(member, rows, classes)
+
+        return train
+
+    def _tree_trainer(self, learner: Any, rows: Rows, names: Array | None, targets: TreeTargets) -> _Trainer:
+        """Our own trees share one table of the rows."""
+        learner._check_params()
+        table, classes = slot_table(rows, self._n_threads), targets.classes
+
+        def train(member: Any, weights: Array, rng: np.random.Generator) -> Array:
+            weights = weigh_classes(member.class_weight, classes, targets.values, weights)  # type: ignore[arg-type]
+            grown = member._grow(table, targets._replace(weights=weights), draw_seed(member.random_state))
+            member._keep([grown.tree], classes, rows.n_columns, names)
+            codes, unseen = np.empty(rows.n_rows, np.intp), np.flatnonzero(weights == 0)
+            codes[grown.members] = grown.by_member(grown.tree.voting().outputs)
+            codes[unseen] = member._grove.sums(rows, self._n_threads, unseen).argmax(axis=1)
+            return codes
+
+        return train
+
+    def _keep(self, members: list[Any], says: Array, errors: Array, classes: Array) -> None:
+        grove = None
+        if all(type(member) is DecisionTreeClassifier for member in members):
+            grove = Grove([member.tree_.voting(say) for member, say in zip(members, says, strict=True)])
+        self._grove, self.estimators_, self.estimator_weights_, self.estimator_errors_ = grove, members, says, errors
+        self.classes_, self.n_classes_ = classes, len(classes)
+
+    def _staged_votes(self, rows: Rows) -> Iterator[Array]:
+        votes = np.zeros((rows.n_rows, self.n_classes_))
+        for member, say in zip(self.estimators_, self.estimator_weights_, strict=True):
+            votes[np.arange(rows.n_rows), predicted_codes(member, rows, self.classes_)] += say
+            yield votes
+
+    def _margins(self, X: Any) -> Array:
+        rows = self._matching_rows(X)
+        *_, votes = self._staged_votes(rows) if self._grove is None else [self._grove.sums(rows, self._n_threads)]
+        return (self.n_classes_ * votes / self.estimator_weights_.sum() - 1) / (self.n_classes_ - 1)
+
+    def _state(self) -> dict[str, Any]:
+        members = {"members": self.estimators_, "says": self.estimator_weights_, "errors": self.estimator_errors_}
+        return super()._state() | members | {"width": self.n_features_in_, "classes": self.classes_}
+
+    def _restore(self, state: State) -> None:
+        members, classes, width = state.value("members", list), state.array("classes", (None,)), restored_width(state)
+        says, errors = (state.array(name, (len(members),), np.float64) for name in ("says", "errors"))
+        if len(classes) < 2 or not members or says.min() <= 0 or not all(isinstance(m, Classifier) for m in members):
+            raise ValueError("its members cannot vote")
+        for member in members:
+            is_tree = type(member) is DecisionTreeClassifier
+            if is_tree and (member.n_features_in_ != width or not np.array_equal(member.classes_, classes)):
+                raise ValueError("a tree has other features or classes than the model")
+        self._keep(members, says, errors, classes)
+        self._restore_columns(state, width)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        learner = DecisionTreeClassifier() if self.estimator is None else self.estimator
+        if hasattr(learner, "__sklearn_tags__"):
+            inputs = learner.__sklearn_tags__().input_tags
+            tags.input_tags.allow_nan, tags.input_tags.sparse = inputs.allow_nan, inputs.sparse
+        return tags
+
+
+def _counts_of_two_classes(codes: Array, weights: Array, rng: np.random.Generator) -> Array:
+    """A bootstrap sample. Many learners refuse a single class, so such a sample gains the heaviest row of another."""
+    counts = bootstrap_counts(weights, len(weights), rng)
+    is_other = codes != codes[counts.argmax()]
+    if not counts[is_other].any() and weights[is_other].any():
+        counts[np.argmax(weights * is_other)] = 1
+    return counts

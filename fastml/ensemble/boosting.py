@@ -1,0 +1,214 @@
+"""Gradient boosting: trees on binned rows, each fitted to the slopes of the loss that those before it left."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.core.checks import column_names
+from fastml.core.estimator import Classifier, Regressor
+from fastml.core.losses import class_scores, softmax
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import (
+    CLASS_WEIGHT,
+    FLAG,
+    NONE,
+    NOT_NEGATIVE,
+    POSITIVE,
+    PROPER_SHARE,
+    Rule,
+    draw_seed,
+    one_of,
+    parameter,
+    whole,
+)
+from fastml.core.rows import Rows
+from fastml.core.targets import check_two_classes
+from fastml.ensemble.booster import Booster
+from fastml.ensemble.objectives import AbsoluteObjective, HuberObjective, LogObjective, Objective
+from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, held_out, subset_counts
+from fastml.trees.base import FRACTION, TreeModel, labelled, numbered
+from fastml.trees.decision import DecisionTreeRegressor
+from fastml.trees.grove import Grove
+from fastml.trees.slots import slot_table
+from fastml.trees.tree import Tree
+
+_UP_TO_ONE = Rule("a number above 0 and at most 1", lambda x: POSITIVE.allows(x) and x <= 1)
+_USUAL_LEAF, _ROWS_PER_LEAF_ROW = 20, 50
+_LEAST_CURVATURE = 1e-3  # Of a leaf, in rows of the mean weight.
+_LARGEST_SCORE = 1e75
+
+
+class _Boosting(TreeModel):
+    n_estimators: int = parameter(100, whole(1, MAX_MEMBERS))
+    learning_rate: float = parameter(0.1, POSITIVE)
+    max_leaf_nodes: int | None = parameter(31, NONE | whole(2))
+    min_samples_leaf: float | str = parameter("auto", one_of("auto") | whole(1) | FRACTION)
+    l2_regularization: float = parameter(0.0, NOT_NEGATIVE)
+    max_bins: int = parameter(255, whole(2, 2**16))
+    subsample: float = parameter(1.0, _UP_TO_ONE)
+    bootstrap: bool = parameter(False, FLAG)
+    n_iter_no_change: int | None = parameter(None, NONE | whole(1))
+    validation_fraction: float = parameter(0.1, PROPER_SHARE)
+    tol: float = parameter(1e-4, NOT_NEGATIVE)
+
+    @property
+    def estimators_(self) -> Array:
+        """The trees as regressors of their steps, in the shape (rounds, outputs). They are made anew on each use."""
+        self._check_fitted()
+        columns = self.n_features_in_, getattr(self, "feature_names_in_", None)
+        models = (DecisionTreeRegressor()._keep([t.holding(t.amounts, 0, 1)], None, *columns) for t in self._trees)
+        return np.fromiter(models, object).reshape(self.n_estimators_, -1)
+
+    def _least_in_leaf(self, n_rows: int) -> int:
+        if self.min_samples_leaf == "auto":
+            return min(_USUAL_LEAF, max(1, int(self.subsample * n_rows) // _ROWS_PER_LEAF_ROW))
+        return super()._least_in_leaf(n_rows)
+
+    def _boost(self, X: Any, rows: Rows, objective: Objective, weights: Array, strata: Array) -> None:
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        # In units of the mean weight, no square of a sum can leave the range of floats.
+        unit = weights.sum() / np.count_nonzero(weights)
+        weights, held_weights = weights / unit, np.zeros(rows.n_rows)
+        if self.n_iter_no_change is not None:
+            held_weights = weights * held_out(weights, strata, self.validation_fraction, rng)
+            weights = weights - held_weights
+        limits = self._limits(np.count_nonzero(weights), self.subsample * weights.sum(), _LEAST_CURVATURE)
+        table = slot_table(rows, self._n_threads, self.max_bins, limits.least_in_leaf)
+
+        trees: list[Tree] = []
+        train_losses, held_losses, best, start = [], [], 0, objective.start(weights)
+        with Booster(rows, table, objective, limits, self.l2_regularization / unit, self._n_threads) as booster:
+            booster.scores += start
+            for n_rounds in range(self.n_estimators + 1):
+                sample = weights * self._draw(weights, rng)
+                losses, slopes, curvatures = objective.derivatives(booster.scores, sample)
+                train_losses.append(float(np.average(losses, weights=weights)))
+                if self.n_iter_no_change is not None:
+                    held_losses.append(float(np.average(losses, weights=held_weights)))
+                if not held_losses or n_rounds == 1 or held_losses[-1] < held_losses[best] - self.tol:
+                    best = n_rounds
+                if n_rounds == self.n_estimators or n_rounds - best == self.n_iter_no_change:
+                    break
+                trees += booster.add_round(slopes, curvatures, sample, self.learning_rate)
+                if not np.abs(booster.scores).max() < _LARGEST_SCORE:
+                    raise ValueError(f"Boosting diverged in round {n_rounds + 1}. Lower learning_rate.")
+        self._keep_trees(trees[: best * len(start)], rows.n_columns, column_names(X))
+        self._keep_history(start, np.array(train_losses[1 : best + 1]), np.array(held_losses[1 : best + 1]))
+
+    def _draw(self, weights: Array, rng: np.random.Generator) -> Array | int:
+        """How often each row is in the next round's sample."""
+        if self.subsample == 1 and not self.bootstrap:
+            return 1
+        size = math.ceil(self.subsample * np.count_nonzero(weights))
+        return (bootstrap_counts if self.bootstrap else subset_counts)(np.sign(weights), size, rng)
+
+    def _keep_history(self, start: Array, train_losses: Array, held_losses: Array) -> None:
+        self._start, self.n_estimators_ = start, len(train_losses)
+        self.train_score_, self.validation_score_ = train_losses, held_losses
+
+    def _scores(self, X: Any) -> Array:
+        return self._sums(X) + self._start
+
+    def _staged_scores(self, X: Any) -> Iterator[Array]:
+        rows, scores, n_outputs = self._matching_rows(X), self._start, len(self._start)
+        for first in range(0, len(self._trees), n_outputs):
+            scores = scores + Grove(self._trees[first : first + n_outputs]).sums(rows, self._n_threads)
+            yield scores
+
+    def _state(self) -> dict[str, Any]:
+        history = {"train_losses": self.train_score_, "held_losses": self.validation_score_}
+        return super()._state() | history | {"start": self._start}
+
+    def _restore_trees(self, state: State, n_outputs: int) -> None:
+        super()._restore_trees(state, n_outputs)
+        train_losses, held_losses = (state.array(name, (None,), np.float64) for name in ("train_losses", "held_losses"))
+        if len(self._trees) != len(train_losses) * n_outputs or any(t.n_amounts.max() > 1 for t in self._trees):
+            raise ValueError("its trees do not make whole rounds")
+        self._keep_history(state.array("start", (n_outputs,), np.float64), train_losses, held_losses)
+
+
+class GradientBoostingClassifier(_Boosting, Classifier):
+    """Boosted trees on the log loss: one tree a round for two classes, and else one for each class.
+
+    >>> X, y = [[1], [2], [3], [4], [5], [6]], ["out", "out", "in", "in", "out", "out"]
+    >>> GradientBoostingClassifier().fit(X, y).predict_proba([[3.5]]).round(2).tolist()
+    [[1.0, 0.0]]
+    """
+
+    loss: str = parameter("log_loss", one_of("log_loss"))
+    class_weight: Any = parameter(None, CLASS_WEIGHT)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Boost anew. A dense X may have missing cells, as NaN."""
+        rows = self._training_rows(X)
+        classes, codes, weights = labelled(y, sample_weight, self.class_weight, rows.n_rows)
+        check_two_classes(classes)
+        self._boost(X, rows, LogObjective(codes, len(classes)), weights, codes)
+        self.classes_, self.n_classes_ = classes, len(classes)
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """Each class's score. Two classes give one number a row, the log-odds of the second."""
+        scores = self._scores(X)
+        return scores[:, 0] if self.n_classes_ == 2 else scores
+
+    def predict_proba(self, X: Any) -> Array:
+        """The classes' probabilities, in the order of `classes_`."""
+        return softmax(class_scores(self._scores(X)))
+
+    def predict(self, X: Any) -> Array:
+        """The most probable class."""
+        winners = class_scores(self._scores(X)).argmax(axis=1)
+        return self.classes_[winners]
+
+    def staged_predict_proba(self, X: Any) -> Iterator[Array]:
+        """The probabilities after each round."""
+        return (softmax(class_scores(scores)) for scores in self._staged_scores(X))
+
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """The predictions after each round."""
+        return (self.classes_[class_scores(scores).argmax(axis=1)] for scores in self._staged_scores(X))
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"classes": self.classes_}
+
+    def _restore(self, state: State) -> None:
+        self.classes_ = state.array("classes", (None,))
+        self.n_classes_ = len(self.classes_)
+        check_two_classes(self.classes_)
+        self._restore_trees(state, 1 if self.n_classes_ == 2 else self.n_classes_)
+
+
+class GradientBoostingRegressor(_Boosting, Regressor):
+    """Boosted trees on the squared error, the absolute error or Huber's loss.
+
+    >>> X, y = [[0], [0], [0], [1], [1], [1]], [1, 2, 90, 5, 6, 7]
+    >>> GradientBoostingRegressor(loss="absolute_error").fit(X, y).predict([[0], [1]]).round(2).tolist()
+    [2.0, 6.0]
+    """
+
+    loss: str = parameter("squared_error", one_of("squared_error", "absolute_error", "huber"))
+    alpha: float = parameter(0.9, PROPER_SHARE)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Boost anew. A dense X may have missing cells, as NaN."""
+        rows = self._training_rows(X)
+        targets, weights = numbered(y, sample_weight, rows.n_rows)
+        kind = Objective if self.loss == "squared_error" else AbsoluteObjective
+        objective = HuberObjective(targets, self.alpha) if self.loss == "huber" else kind(targets)
+        self._boost(X, rows, objective, weights, np.zeros(rows.n_rows, np.intp))
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The sum of the trees' steps and the best constant."""
+        return self._scores(X)[:, 0]
+
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """The predictions after each round."""
+        return (scores[:, 0].copy() for scores in self._staged_scores(X))
+
+    def _restore(self, state: State) -> None:
+        self._restore_trees(state, 1)

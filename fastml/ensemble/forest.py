@@ -1,0 +1,100 @@
+"""Random forests: exact trees on bootstrap samples, with some features drawn for each split."""
+
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import FLAG, NONE, parameter, whole
+from fastml.core.rows import Rows
+from fastml.core.threads import parallel_stream
+from fastml.ensemble.out_of_bag import OutOfBag, keep_out_of_bag, restore_out_of_bag, saved_out_of_bag
+from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, member_seeds
+from fastml.trees.averaging import MAX_FEATURES, AverageClassifier, AverageRegressor, TreeAverage, TreeTargets
+from fastml.trees.base import FRACTION, how_many
+from fastml.trees.decision import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from fastml.trees.grove import Grove
+from fastml.trees.slots import slot_table
+from fastml.trees.tree import Tree
+
+
+class _Forest(TreeAverage):
+    n_estimators: int = parameter(100, whole(1, MAX_MEMBERS), positional=True)
+    bootstrap: bool = parameter(True, FLAG)
+    max_samples: float | None = parameter(None, NONE | whole(1, 2**30) | FRACTION)
+    oob_score: bool = parameter(False, FLAG)
+
+    @property
+    def estimators_(self) -> list[DecisionTree]:
+        """The trees, as models of their own. They are made anew on each use."""
+        self._check_fitted()
+        classes, names = getattr(self, "classes_", None), getattr(self, "feature_names_in_", None)
+        kind = DecisionTreeRegressor if classes is None else DecisionTreeClassifier
+        params = {name: getattr(self, name) for name in kind().get_params()}
+        return [kind(**params)._keep([tree], classes, self.n_features_in_, names) for tree in self._trees]
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if not self.bootstrap and (self.oob_score or self.max_samples is not None):
+            raise ValueError("oob_score and max_samples need bootstrap=True: without it, every tree sees every row.")
+
+    def _fit_trees(self, rows: Rows, targets: TreeTargets) -> list[Tree]:
+        out_of_bag = OutOfBag(rows.n_rows, targets.n_outputs) if self.oob_score else None
+        table, size = slot_table(rows, self._n_threads), how_many(self.max_samples or 1.0, rows.n_rows)
+
+        def grow(seed: int) -> tuple[Tree, tuple[Array, Array] | None]:
+            weights = targets.weights
+            if self.bootstrap:
+                weights = bootstrap_counts(weights, size, np.random.default_rng(seed)).astype(float)
+            tree = self._grow(table, targets._replace(weights=weights), seed).tree
+            if out_of_bag is None:
+                return tree, None
+            unseen = np.flatnonzero(weights == 0)
+            return tree, (unseen, Grove([tree]).sums(rows, 1, unseen))
+
+        trees, seeds = [], member_seeds(self.random_state, self.n_estimators)
+        with closing(parallel_stream(grow, seeds, self._n_threads)) as grown:
+            for tree, predictions in grown:
+                trees.append(tree)
+                if out_of_bag and predictions:
+                    out_of_bag.add(*predictions)
+        is_classifier = targets.classes is not None
+        keep_out_of_bag(
+            self, out_of_bag.attributes(targets.values, targets.weights, is_classifier) if out_of_bag else {}
+        )
+        return trees
+
+    def _importance_weights(self) -> Array:
+        return np.ones(len(self._trees))
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | saved_out_of_bag(self)
+
+    def _restore_trees(self, state: State, n_outputs: int) -> None:
+        super()._restore_trees(state, n_outputs)
+        restore_out_of_bag(self, state)
+
+
+class RandomForestClassifier(_Forest, AverageClassifier):
+    """The mean of many trees' probabilities. `oob_score=True` scores each row by the trees that never saw it.
+
+    >>> X, y = [[x] for x in (1, 2, 3, 4, 11, 12, 13, 14)], ["low"] * 4 + ["high"] * 4
+    >>> forest = RandomForestClassifier(oob_score=True).fit(X, y)
+    >>> forest.predict([[0], [20]]).tolist(), forest.oob_score_
+    (['low', 'high'], 1.0)
+    """
+
+    max_features: float | str | None = parameter("sqrt", MAX_FEATURES)
+
+
+class RandomForestRegressor(_Forest, AverageRegressor):
+    """The mean of many regression trees. By default, each split may use any feature.
+
+    >>> X = np.arange(100).reshape(-1, 1)
+    >>> RandomForestRegressor().fit(X, 2 * X[:, 0]).predict([[50]]).round(-1).tolist()
+    [100.0]
+    """
+
+    max_features: float | str | None = parameter(1.0, MAX_FEATURES)

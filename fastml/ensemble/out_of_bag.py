@@ -1,0 +1,59 @@
+"""Scoring each training row by the members of an ensemble that never saw it."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml.core.errors import counted, warn
+from fastml.core.memory import Array, check_fits
+from fastml.core.model_file import State
+
+_ATTRIBUTES = ("oob_score_", "oob_decision_function_", "oob_prediction_")
+
+
+class OutOfBag:
+    """The mean of the members' predictions for the rows that they were not fitted on."""
+
+    def __init__(self, n_rows: int, n_outputs: int) -> None:
+        check_fits(16 * n_rows * n_outputs, "The out-of-bag predictions", "Leave oob_score off.")
+        self._sums, self._counts = np.zeros((n_rows, n_outputs)), np.zeros(n_rows, np.intp)
+
+    def add(self, unseen: Array, predictions: Array) -> None:
+        """One member's probabilities, or column of numbers. Add members in order, so that threads change no rounding."""
+        self._sums[unseen] += predictions
+        self._counts[unseen] += 1
+
+    def attributes(self, targets: Array, weights: Array, is_classifier: bool) -> dict[str, Any]:
+        """The predictions, and their accuracy on codes or their R² on numbers. A row that every member saw gets NaN.
+
+        All rows with a prediction and any weight count equally.
+        """
+        is_predicted = self._counts > 0
+        is_scored = is_predicted & (weights > 0)
+        if not is_scored.any():
+            raise ValueError("No row was left out of any sample, so oob_score has none to score. Raise n_estimators.")
+        if not is_predicted.all():
+            lacking = counted(int((~is_predicted).sum()), "row")
+            warn(UserWarning, f"oob_score_ leaves out {lacking} that every member saw. Raise n_estimators.")
+        means = self._sums / np.where(is_predicted, self._counts, np.nan)[:, None]
+        predicted, targets = means[is_scored], targets[is_scored]
+        if is_classifier:
+            return {"oob_score_": float(np.mean(predicted.argmax(axis=1) == targets)), "oob_decision_function_": means}
+        error, variance = np.mean(np.square(predicted[:, 0] - targets)), targets.var()
+        return {"oob_score_": float(1 - error / variance if variance else error == 0), "oob_prediction_": means[:, 0]}
+
+
+def keep_out_of_bag(model: Any, attributes: dict[str, Any]) -> None:
+    """Replace what an earlier fit left."""
+    for name in _ATTRIBUTES:
+        vars(model).pop(name, None)
+    vars(model).update(attributes)
+
+
+def saved_out_of_bag(model: Any) -> dict[str, Any]:
+    """Only the score: the predictions are as long as the training set, and tell about its rows."""
+    return {"oob_score": getattr(model, "oob_score_", None)}
+
+
+def restore_out_of_bag(model: Any, state: State) -> None:
+    keep_out_of_bag(model, {} if state["oob_score"] is None else {"oob_score_": state.value("oob_score", float)})

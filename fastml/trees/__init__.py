@@ -1,0 +1,1 @@
+"""Decision trees: one builder, which the ensembles share."""

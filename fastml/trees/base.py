@@ -1,0 +1,111 @@
+"""What all models made of trees share: the limits on growth, the checks on targets, and the fitted trees."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from fastml.core.checks import MAX_COLUMNS
+from fastml.core.fitted_rows import RowEstimator
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import NONE, NOT_NEGATIVE, POSITIVE, SEED, Rule, Seed, parameter, whole
+from fastml.core.targets import check_labels, check_numbers, check_weights, encode_labels, weigh_classes
+from fastml.trees.grove import Grove
+from fastml.trees.growth import TreeLimits
+from fastml.trees.tree import Tree, importances, restored_trees, saved_trees
+
+FRACTION = Rule(
+    "a float above 0 and at most 1", lambda x: POSITIVE.allows(x) and not isinstance(x, Integral) and x <= 1
+)
+_UNLIMITED = 2**31
+_LARGEST = 1e70  # Weights times targets are summed and squared.
+
+
+def how_many(size: float, total: int) -> int:
+    """A whole number stands for itself, and a float for a share of `total`."""
+    return min(int(size), _UNLIMITED) if isinstance(size, Integral) else math.ceil(size * total)
+
+
+def bounded(values: Array, name: str) -> Array:
+    if np.abs(values).max() > _LARGEST:
+        raise ValueError(f"{name} holds values too large to compute with, above {_LARGEST}. Scale it down.")
+    return values
+
+
+def labelled(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) -> tuple[Array, Array, Array]:
+    """The classes, and the rows' codes and weights."""
+    classes, codes = encode_labels(check_labels(y, n_rows))
+    weights = weigh_classes(class_weight, classes, codes, check_weights(sample_weight, n_rows))
+    return classes, codes, bounded(weights, "sample_weight")
+
+
+def numbered(y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Array]:
+    """The rows' targets and weights."""
+    return bounded(check_numbers(y, n_rows), "y"), bounded(check_weights(sample_weight, n_rows), "sample_weight")
+
+
+def restored_width(state: State) -> int:
+    whole(1, MAX_COLUMNS).check("width", state["width"])
+    return state["width"]
+
+
+class TreeModel(RowEstimator):
+    """A model whose scores come from the sum of some trees."""
+
+    max_depth: int | None = parameter(None, NONE | whole(1))
+    max_leaf_nodes: int | None = parameter(None, NONE | whole(2))
+    min_samples_split: float = parameter(2, whole(2) | FRACTION)
+    min_samples_leaf: float | str = parameter(1, whole(1) | FRACTION)
+    min_impurity_decrease: float = parameter(0.0, NOT_NEGATIVE)
+    random_state: Seed = parameter(0, SEED)
+    _allows_nan = True
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of what the splits gained. All are zero if none gained anything."""
+        self._check_fitted()
+        return importances(self._trees, self.n_features_in_, self._importance_weights())
+
+    def apply(self, X: Any) -> Array:
+        """For each row and each tree, the number of the leaf in which the row ends."""
+        rows = self._matching_rows(X)
+        return self._grove.leaves(rows, self._n_threads)
+
+    def _importance_weights(self) -> Array | None:
+        return None
+
+    def _least_in_leaf(self, n_rows: int) -> int:
+        return how_many(self.min_samples_leaf, n_rows)  # type: ignore[arg-type]
+
+    def _limits(self, n_rows: int, total_weight: float, least_weight: float) -> TreeLimits:
+        return TreeLimits(
+            how_many(self.max_depth or _UNLIMITED, n_rows),
+            how_many(self.max_leaf_nodes or 0, n_rows),
+            how_many(self.min_samples_split, n_rows),
+            self._least_in_leaf(n_rows),
+            float(least_weight),
+            float(self.min_impurity_decrease * total_weight),
+        )
+
+    def _keep_trees(self, trees: list[Tree], width: int, names: Array | None) -> None:
+        self._trees, self._grove = trees, Grove(trees)
+        self._keep_columns(width, names)
+
+    def _sums(self, X: Any) -> Array:
+        rows = self._matching_rows(X)
+        return self._grove.sums(rows, self._n_threads)
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"width": self.n_features_in_, "trees": saved_trees(self._trees)}
+
+    def _restore_trees(self, state: State, n_outputs: int) -> None:
+        width = restored_width(state)
+        self._keep_trees(restored_trees(state.value("trees", dict), width, n_outputs), width, None)
+        self._restore_columns(state, width)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

@@ -1,0 +1,56 @@
+"""A lone decision tree."""
+
+from typing import Any
+
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import draw_seed
+from fastml.core.rows import Rows
+from fastml.trees.averaging import AverageClassifier, AverageRegressor, TreeAverage, TreeTargets
+from fastml.trees.slots import slot_table
+from fastml.trees.tree import Tree
+
+
+class DecisionTree(TreeAverage):
+    @property
+    def tree_(self) -> Tree:
+        """The nodes, as arrays."""
+        self._check_fitted()
+        return self._trees[0]
+
+    def get_depth(self) -> int:
+        """The most tests on any path."""
+        return self.tree_.max_depth
+
+    def get_n_leaves(self) -> int:
+        """The number of leaves."""
+        return self.tree_.n_leaves
+
+    def apply(self, X: Any) -> Array:
+        """The number of the leaf in which each row ends."""
+        return super().apply(X)[:, 0]
+
+    def _fit_trees(self, rows: Rows, targets: TreeTargets) -> list[Tree]:
+        return [self._grow(slot_table(rows, self._n_threads), targets, draw_seed(self.random_state)).tree]
+
+    def _restore_trees(self, state: State, n_outputs: int) -> None:
+        super()._restore_trees(state, n_outputs)
+        if len(self._trees) != 1:
+            raise ValueError("a lone tree is several")
+
+
+class DecisionTreeClassifier(DecisionTree, AverageClassifier):
+    """An exact tree, which by default grows until it has parted all rows that differ. `max_depth=1` is a stump.
+
+    >>> xor = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    >>> DecisionTreeClassifier().fit(xor, ["even", "odd", "odd", "even"]).predict(xor).tolist()
+    ['even', 'odd', 'odd', 'even']
+    """
+
+
+class DecisionTreeRegressor(DecisionTree, AverageRegressor):
+    """An exact tree that lowers the squared error. A leaf holds the weighted mean of its rows' targets.
+
+    >>> DecisionTreeRegressor(max_depth=1).fit([[1], [2], [8], [9]], [10, 20, 70, 90]).predict([[0], [6]]).tolist()
+    [15.0, 80.0]
+    """

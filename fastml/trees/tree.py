@@ -1,0 +1,146 @@
+"""A fitted tree, and trees in a model file."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastml.core.labels import owners
+from fastml.core.memory import Array, offsets_of
+from fastml.core.model_file import State
+
+LEAF, UNDEFINED = -1, -2
+_NODE_ARRAYS = {
+    "children_right": np.int32,
+    "feature": np.int32,
+    "threshold": np.float64,
+    "missing_go_to_left": np.bool_,
+    "gain": np.float64,
+    "n_node_samples": np.int32,
+    "weighted_n_node_samples": np.float64,
+    "n_amounts": np.int32,
+}
+_AMOUNT_ARRAYS = {"outputs": np.int32, "amounts": np.float64}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Tree:
+    """Nodes in preorder, so that a left child follows its parent. A row goes left if X[feature] ≤ threshold.
+
+    A leaf holds `n_amounts` pairs of an output and an amount, such as each class that it saw and its share.
+    """
+
+    children_right: Array  # LEAF in a leaf,
+    feature: Array  # where this and the threshold are UNDEFINED.
+    threshold: Array
+    missing_go_to_left: Array
+    gain: Array  # By how much the split lowered the impurity times the weight.
+    n_node_samples: Array
+    weighted_n_node_samples: Array
+    n_amounts: Array
+    outputs: Array
+    amounts: Array
+    n_outputs: int
+
+    @property
+    def node_count(self) -> int:
+        return len(self.feature)
+
+    @property
+    def n_leaves(self) -> int:
+        return (self.node_count + 1) // 2
+
+    @property
+    def is_leaf(self) -> Array:
+        return self.children_right == LEAF
+
+    @property
+    def children_left(self) -> Array:
+        return np.where(self.is_leaf, LEAF, np.arange(1, self.node_count + 1))
+
+    @property
+    def max_depth(self) -> int:
+        return max(self.depths())
+
+    def depths(self) -> list[int]:
+        depths = [0] * self.node_count
+        for node, right in enumerate(self.children_right.tolist()):
+            if right != LEAF:
+                depths[node + 1] = depths[right] = depths[node] + 1
+        return depths
+
+    @property
+    def value(self) -> Array:
+        """Of the shape (nodes, 1, outputs). An inner node has the weighted mean of its children."""
+        values, weights = np.zeros((self.node_count, self.n_outputs)), self.weighted_n_node_samples
+        np.add.at(values, (np.repeat(np.arange(self.node_count), self.n_amounts), self.outputs), self.amounts)
+        for node in np.flatnonzero(~self.is_leaf)[::-1]:
+            children = [node + 1, self.children_right[node]]
+            values[node] = weights[children] @ values[children] / (weights[children].sum() or 1)
+        return values[:, None]
+
+    def holding(self, amounts: Array, outputs: Array | int, n_outputs: int, counts: Array | int = 1) -> "Tree":
+        """The same splits, with `counts` new pairs in each leaf."""
+        n_amounts = np.zeros(self.node_count, np.int32)
+        n_amounts[self.is_leaf] = counts
+        outputs = np.full(len(amounts), outputs, np.int32)
+        return dataclasses.replace(self, n_amounts=n_amounts, outputs=outputs, amounts=amounts, n_outputs=n_outputs)
+
+    def voting(self, weight: float = 1.0) -> "Tree":
+        """The same splits, where each leaf gives `weight` to its greatest output, the first of equals."""
+        starts = offsets_of(self.n_amounts[self.is_leaf])
+        greatest = np.lexsort((-self.amounts, owners(starts)))[starts[:-1]]
+        return self.holding(np.full(self.n_leaves, weight), self.outputs[greatest], self.n_outputs)
+
+
+def importances(trees: Sequence[Tree], width: int, weights: Array | None = None) -> Array:
+    """Each feature's share of the trees' gains. With `weights`, each tree has that much say, whatever it gained."""
+    gains = [tree.gain[~tree.is_leaf] for tree in trees]
+    if weights is not None:
+        gains = [gain / (gain.sum() or 1) * weight for gain, weight in zip(gains, weights, strict=True)]
+    features = np.concatenate([tree.feature[~tree.is_leaf] for tree in trees])
+    totals = np.bincount(features, np.concatenate(gains), width)
+    return totals / (totals.sum() or 1)
+
+
+def saved_trees(trees: Sequence[Tree]) -> dict[str, Array]:
+    """The trees' arrays, end to end."""
+    arrays = {name: np.concatenate([getattr(tree, name) for tree in trees]) for name in _NODE_ARRAYS | _AMOUNT_ARRAYS}
+    return arrays | {"node_counts": np.array([tree.node_count for tree in trees], np.int32)}
+
+
+def restored_trees(saved: dict[str, Any], width: int, n_outputs: int) -> list[Tree]:
+    """The result of `saved_trees`, from a file that may have been altered."""
+    state = State(saved)
+    node_counts = state.array("node_counts", (None,), np.int32)
+    if not len(node_counts) or node_counts.min() < 1:
+        raise ValueError("a tree has no nodes")
+    node_starts = offsets_of(node_counts)
+    nodes = {name: state.array(name, (int(node_starts[-1]),), kind) for name, kind in _NODE_ARRAYS.items()}
+    is_leaf = nodes["children_right"] == LEAF
+    if (nodes["n_amounts"][is_leaf] < 1).any() or nodes["n_amounts"][~is_leaf].any():
+        raise ValueError("a tree's values are not in its leaves")
+    amount_starts = offsets_of(nodes["n_amounts"])[node_starts]
+    pairs = {name: state.array(name, (int(amount_starts[-1]),), kind) for name, kind in _AMOUNT_ARRAYS.items()}
+    for name, indices, limit in ("feature", nodes["feature"][~is_leaf], width), ("output", pairs["outputs"], n_outputs):
+        if ((indices < 0) | (indices >= limit)).any():
+            raise ValueError(f"a tree uses a {name} that the model lacks")
+
+    trees = []
+    for i in range(len(node_counts)):
+        own = {name: array[node_starts[i] : node_starts[i + 1]] for name, array in nodes.items()}
+        own |= {name: array[amount_starts[i] : amount_starts[i + 1]] for name, array in pairs.items()}
+        trees.append(Tree(**own, n_outputs=n_outputs))
+        _check_links(trees[-1])
+    return trees
+
+
+def _check_links(tree: Tree) -> None:
+    """If children come after their parents, and every node but the root has one parent, each walk ends in a leaf."""
+    parents = np.flatnonzero(~tree.is_leaf)
+    rights = tree.children_right[parents]
+    if ((rights <= parents + 1) | (rights >= tree.node_count)).any():
+        raise ValueError("a tree points outside itself or in a circle")
+    if (np.bincount(np.concatenate([[0], parents + 1, rights]), minlength=tree.node_count) != 1).any():
+        raise ValueError("a tree has a node with no parent, or with several")
