@@ -176,6 +176,7 @@ class AdaBoostClassifier(RowEstimator, Classifier):
         if len(classes) < 2 or not members or says.min() <= 0 or not all(isinstance(m, Classifier) for m in members):
             raise ValueError("its members cannot vote")
         for member in members:
+            member._check_fitted()
             is_tree = type(member) is DecisionTreeClassifier
             if is_tree and (member.n_features_in_ != width or not np.array_equal(member.classes_, classes)):
                 raise ValueError("a tree has other features or classes than the model")

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from fastml.core.jit import kernel
 from fastml.core.memory import Array, check_fits
 from fastml.core.rows import Rows
 from fastml.core.threads import parallel_map
@@ -57,7 +58,7 @@ class Booster:
                 search.set_terms(slopes[output], curvatures[output])
                 grown = grow(self._table, members, search, self._limits, self._pool)
                 steps = self._objective.steps(grown, self.scores, weights, learning_rate)
-                self.scores[:, output][grown.members] += grown.by_member(steps)
+                _add_steps(grown.members, grown.starts, steps, self.scores, output)
                 trees[output] = grown.tree.holding(steps, output, n_outputs)
             return trees
 
@@ -66,3 +67,10 @@ class Booster:
         if len(unseen):
             self.scores[unseen] += Grove(trees).sums(self._rows, self._n_threads, unseen)
         return trees
+
+
+@kernel
+def _add_steps(members: Array, starts: Array, steps: Array, scores: Array, output: int) -> None:
+    for leaf, step in enumerate(steps):
+        for row in members[starts[leaf] : starts[leaf + 1]]:
+            scores[row, output] += step

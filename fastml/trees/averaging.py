@@ -8,6 +8,7 @@ import numpy as np
 
 from fastml.core.checks import column_names
 from fastml.core.estimator import Classifier, Regressor
+from fastml.core.jit import kernel
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import CLASS_WEIGHT, NONE, NOT_NEGATIVE, Rule, one_of, parameter, whole
@@ -61,7 +62,7 @@ class TreeAverage(TreeModel):
     def _grow(self, table: SlotTable, targets: TreeTargets, seed: int) -> GrownTree:
         """One tree on the rows that have weight."""
         weights, total = targets.weights, targets.weights.sum()
-        tally = new_tally(self._criterion(), targets.values.astype(float), weights, targets.n_outputs)
+        tally = new_tally(self._criterion(), targets.values, weights, targets.n_outputs)
         search = exact_search(table, tally, self._n_drawn(len(table.features)), seed)
         limits = self._limits(table.n_rows, total, self.min_weight_fraction_leaf * total)
         grown = grow(table, np.flatnonzero(weights), search, limits)
@@ -84,11 +85,33 @@ class TreeAverage(TreeModel):
 
 def _with_class_shares(grown: GrownTree, targets: TreeTargets) -> Tree:
     tree, n_classes = grown.tree, targets.n_outputs
-    pairs = grown.by_member(np.arange(tree.n_leaves)) * n_classes + targets.values[grown.members]
-    distinct, places = np.unique(pairs, return_inverse=True)
-    leaves, codes = np.divmod(distinct, n_classes)
-    totals = np.bincount(places, targets.weights[grown.members])
-    return tree.holding(totals / np.bincount(leaves, totals)[leaves], codes, n_classes, np.bincount(leaves))
+    shares, codes, counts = (
+        np.empty(len(grown.members)),
+        np.empty(len(grown.members), np.int32),
+        np.zeros_like(grown.starts),
+    )
+    _share_leaves(grown, targets.values, targets.weights, np.zeros(n_classes), shares, codes, counts)
+    return tree.holding(shares[: counts[-1]].copy(), codes[: counts[-1]], n_classes, np.diff(counts))
+
+
+@kernel
+def _share_leaves(
+    grown: GrownTree, targets: Array, weights: Array, totals: Array, shares: Array, codes: Array, ends: Array
+) -> None:
+    """List each leaf's classes, in rising order, with their shares of its weight."""
+    for leaf in range(len(ends) - 1):
+        start, stop, weight = ends[leaf], ends[leaf], 0.0
+        for row in grown.members[grown.starts[leaf] : grown.starts[leaf + 1]]:
+            code, place = targets[row], stop
+            if not totals[code]:
+                while place > start and codes[place - 1] > code:
+                    codes[place], place = codes[place - 1], place - 1
+                codes[place], stop = code, stop + 1
+            totals[code] += weights[row]
+            weight += weights[row]
+        for place in range(start, stop):
+            shares[place], totals[codes[place]] = totals[codes[place]] / weight, 0.0
+        ends[leaf + 1] = stop
 
 
 class AverageClassifier(TreeAverage, Classifier):

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.core.jit import generic, kernel
-from fastml.core.memory import Array, offsets_of
+from fastml.core.memory import Array
 from fastml.core.threads import checkpoint
 from fastml.trees.growth import TreeGrowth, TreeLimits, add_nodes, new_growth
-from fastml.trees.slots import SlotTable
-from fastml.trees.tree import LEAF, UNDEFINED, Tree
+from fastml.trees.slots import SlotTable, threshold
+from fastml.trees.tree import LEAF, UNDEFINED, Tree, blank_tree
 
 plan, find_cuts = generic("plan"), generic("find_cuts")
 
@@ -37,7 +37,7 @@ class GrownTree(NamedTuple):
 
     def by_member(self, leaf_values: Array) -> Array:
         """Each member's leaf's value."""
-        return np.repeat(leaf_values, np.diff(self.starts).astype(np.intp))
+        return np.repeat(leaf_values, self.starts[1:] - self.starts[:-1])
 
 
 def grow(table: SlotTable, members: Array, search: Any, limits: TreeLimits, pool: Executor | None = None) -> GrownTree:
@@ -50,7 +50,10 @@ def grow(table: SlotTable, members: Array, search: Any, limits: TreeLimits, pool
             _find_part(growth, search, 0)
             for other in others:
                 other.result()
-    return _finished(growth)
+    tree = blank_tree(growth.progress["n_nodes"][0])
+    starts = np.zeros(tree.n_leaves + 1, np.intp)
+    _write_tree(growth, tree, starts, np.empty((tree.n_leaves, 2), np.int64))
+    return GrownTree(tree, growth.order, starts)
 
 
 @kernel
@@ -63,7 +66,7 @@ def _advance(growth: TreeGrowth, search: Any, has_threads: bool) -> int:
         if has_threads and cost >= _WORK_FOR_THREADS:
             return _WANTS_THREADS
         for part in range(search.n_parts):
-            _find_part(growth, search, part)
+            find_cuts(search, growth, part)
         work += cost
     return _PAUSED
 
@@ -73,45 +76,22 @@ def _find_part(growth: TreeGrowth, search: Any, part: int) -> None:
     find_cuts(search, growth, part)
 
 
-def _finished(growth: TreeGrowth) -> GrownTree:
-    n_nodes = growth.progress["n_nodes"][0]
-    numbers, rights = np.empty(n_nodes, np.int64), np.full(n_nodes, LEAF, np.int32)
-    _list_in_preorder(growth.nodes, numbers, rights, np.empty(n_nodes, np.int64))
-    nodes, is_leaf = growth.nodes.take(numbers), rights == LEAF
-    cuts = growth.cuts.take(numbers[~is_leaf])
-
-    def by_node(of_splits: Array, of_leaves: float) -> Array:
-        values = np.full(n_nodes, of_leaves, of_splits.dtype)
-        values[~is_leaf] = of_splits
-        return values
-
-    sizes, values = nodes["stop"] - nodes["start"], nodes["value"][is_leaf]
-    tree = Tree(
-        children_right=rights,
-        feature=by_node(growth.table.features[cuts["column"]], UNDEFINED),
-        threshold=by_node(growth.table.thresholds(cuts["low"], cuts["high"]), UNDEFINED),
-        missing_go_to_left=by_node(cuts["missing_left"], False),
-        gain=by_node(cuts["gain"], 0),
-        n_node_samples=sizes.astype(np.int32),
-        weighted_n_node_samples=nodes["weight"].copy(),
-        n_amounts=is_leaf.astype(np.int32),
-        outputs=np.zeros(len(values), np.int32),
-        amounts=values,
-        n_outputs=1,
-    )
-    return GrownTree(tree, growth.order, offsets_of(sizes[is_leaf]))
-
-
 @kernel
-def _list_in_preorder(nodes: Array, numbers: Array, rights: Array, unfinished: Array) -> None:
-    """`unfinished` is a stack of the places whose right child is yet to come."""
-    number, height = 0, 0
-    for place in range(len(numbers)):
-        numbers[place] = number
-        if nodes[number].left:
-            unfinished[height], height = place, height + 1
-            number = nodes[number].left
-        elif height:
-            height -= 1
-            rights[unfinished[height]] = place + 1
-            number = nodes[numbers[unfinished[height]]].left + 1
+def _write_tree(growth: TreeGrowth, tree: Tree, starts: Array, unfinished: Array) -> None:
+    """List the nodes in preorder. `unfinished` is a stack of the places and numbers whose right child is yet to come."""
+    table, number, height, n_leaves = growth.table, 0, 0, 0
+    for place in range(len(tree.feature)):
+        node, cut = growth.nodes[number], growth.cuts[number]
+        tree.n_node_samples[place], tree.weighted_n_node_samples[place] = node.stop - node.start, node.weight
+        if node.left:
+            tree.feature[place], tree.threshold[place] = table.features[cut.column], threshold(table, cut.low, cut.high)
+            tree.missing_go_to_left[place], tree.gain[place] = cut.missing_left, cut.gain
+            unfinished[height, 0], unfinished[height, 1] = place, number
+            number, height = node.left, height + 1
+            continue
+        tree.children_right[place], tree.feature[place], tree.threshold[place] = LEAF, UNDEFINED, UNDEFINED
+        tree.n_amounts[place], tree.amounts[n_leaves], starts[n_leaves + 1] = 1, node.value, node.stop
+        n_leaves, height = n_leaves + 1, height - 1
+        if height >= 0:
+            tree.children_right[unfinished[height, 0]] = place + 1
+            number = growth.nodes[unfinished[height, 1]].left + 1

@@ -17,23 +17,23 @@ from numpy import uint64
 
 from fastml.core.jit import inlined
 from fastml.core.memory import Array
-from fastml.trees.growth import NO_CUT
+from fastml.trees.growth import NO_CUT, TreeLimits
 from fastml.trees.keys import row_of, slot_of
 
 SQUARED_ERROR, GINI, ENTROPY = range(3)
 TIE = 1e-13  # Gains this close differ only by rounding.
 _LEAST_REST = 1e-8  # 1 - W is too inexact to divide by when it is smaller.
 _TINY, _NO_SLOT = 1e-300, uint64(2**32)
-_ROW = np.dtype([("share", float), ("amount", float), ("code", np.uint32)], align=True)
+_ROW = np.dtype([("weight", float), ("target", float)], align=True)
 
 
 class NodeTally(NamedTuple):
-    """The targets and weights of all rows, and what `count_node` makes of them for one node."""
+    """The targets and weights of all rows, and room for one node's totals."""
 
     criterion: int
-    targets: Array  # Numbers, or the codes of classes.
-    weights: Array
+    scale: float  # Of the gains.
     rows: Array  # _ROW
+    codes: Array  # The targets again as uint32, if they are classes.
     totals: Array  # T
     moved: Array  # S, which is zero between sweeps.
 
@@ -42,53 +42,70 @@ class NodeFacts(NamedTuple):
     n_rows: int
     least_in_leaf: int
     least_share: float
+    mean: float
+    per_weight: float  # These two bring weights, and distances from the mean, to about 1.
+    per_spread: float
     total_squares: float  # ΣT²
     unit: float  # What a gain of 1 is in the units of weights and targets.
 
 
+class ColumnCut(NamedTuple):
+    gain: float
+    low: uint64  # The slots on either side.
+    high: uint64
+    missing_left: bool
+
+
+class _SweepPath(NamedTuple):
+    first: int
+    step: int
+    n_keys: int
+    least: int  # To move before a cut counts.
+    last_slot: uint64  # The one that follows the last key.
+
+
 def new_tally(criterion: int, targets: Array, weights: Array, n_classes: int) -> NodeTally:
-    rows = np.zeros(len(targets), _ROW)
-    if criterion != SQUARED_ERROR:
-        rows["code"] = targets
-    return NodeTally(criterion, targets, weights, rows, np.zeros(n_classes), np.zeros(n_classes))
+    # The Gini impurity of two classes is twice the variance of their codes, whose sweep is much quicker.
+    criterion, scale = (SQUARED_ERROR, 2.0) if criterion == GINI and n_classes <= 2 else (criterion, 1.0)
+    codes = np.zeros(len(targets), np.uint32) if criterion == SQUARED_ERROR else targets.astype(np.uint32)
+    rows = np.empty(len(targets), _ROW)
+    rows["weight"], rows["target"] = weights, targets
+    return NodeTally(criterion, scale, rows, codes, np.zeros(n_classes), np.zeros(n_classes))
 
 
 @inlined
-def weigh_node(tally: NodeTally, members: Array, node: Any) -> float:
-    """Set the node's weight and mean target, and return how far its targets stray from the first."""
-    first, weight, offset, spread = tally.targets[members[0]], 0.0, 0.0, 0.0
+def count_node(tally: NodeTally, members: Array, node: Any, limits: TreeLimits) -> NodeFacts:
+    """Set the node's weight and mean target, and close it if all its targets are equal."""
+    first, weight, offset, spread = tally.rows[members[0]].target, 0.0, 0.0, 0.0
     for row in members:
-        weight += tally.weights[row]
-        offset += tally.weights[row] * (tally.targets[row] - first)
-        spread = max(spread, abs(tally.targets[row] - first))
+        own = tally.rows[row]
+        weight += own.weight
+        offset += own.weight * (own.target - first)
+        spread = max(spread, abs(own.target - first))
     node.weight, node.value = weight, first + offset / weight
-    return spread
+    node.is_open &= spread > 0
 
-
-@inlined
-def count_node(tally: NodeTally, members: Array, node: Any, spread: float, limits: Any) -> NodeFacts:
-    weight, mean, squares = node.weight, node.value, 0.0
-    for row in members:
-        own, share = tally.rows[row], tally.weights[row] / weight
-        own.share = own.amount = share
-        if tally.criterion == SQUARED_ERROR:
-            own.amount = share * (tally.targets[row] - mean) / spread
-        else:
-            squares += share * (2 * tally.totals[own.code] + share)
-            tally.totals[own.code] += share
-    unit = weight * spread * spread if tally.criterion == SQUARED_ERROR else weight
-    return NodeFacts(len(members), limits.least_in_leaf, limits.least_weight / weight - TIE, squares, unit)
+    per_weight, per_spread, squares = 1 / max(weight, _TINY), 1 / max(spread, _TINY), 0.0
+    if node.is_open and tally.criterion != SQUARED_ERROR:
+        for row in members:
+            share = tally.rows[row].weight * per_weight
+            squares += share * (2 * tally.totals[tally.codes[row]] + share)
+            tally.totals[tally.codes[row]] += share
+    unit = weight * (tally.scale * spread * spread if tally.criterion == SQUARED_ERROR else 1.0)
+    least_share = limits.least_weight * per_weight - TIE
+    return NodeFacts(len(members), limits.least_in_leaf, least_share, node.value, per_weight, per_spread, squares, unit)
 
 
 @inlined
 def clear_node(tally: NodeTally, members: Array) -> None:
-    for row in members:
-        tally.totals[tally.rows[row].code] = 0.0
+    if tally.criterion != SQUARED_ERROR:
+        for row in members:
+            tally.totals[tally.codes[row]] = 0.0
 
 
 @inlined
-def best_cut(tally: NodeTally, facts: NodeFacts, keys: Array, slots: Any) -> tuple[float, uint64, uint64, bool]:
-    """The gain, the slots on either side, and whether missing values go left. `keys` are sorted."""
+def best_cut(tally: NodeTally, facts: NodeFacts, keys: Array, slots: Any, bar: float) -> ColumnCut:
+    """The first of the best cuts that gain more than `bar`, if any. `keys` are sorted."""
     n_keys = n_present = len(keys)
     while n_present and slot_of(keys[n_present - 1]) >= slots.missing:
         n_present -= 1
@@ -96,82 +113,70 @@ def best_cut(tally: NodeTally, facts: NodeFacts, keys: Array, slots: Any) -> tup
     while n_negative < n_present and slot_of(keys[n_negative]) < slots.zero:
         n_negative += 1
 
-    best = NO_CUT, uint64(0), uint64(0), False
+    best = ColumnCut(NO_CUT, uint64(0), uint64(0), False)
     for way in range(4 if n_present < n_keys else 2):
         # Missing values stay with the rest, or are moved first. They end `keys`, so rising wraps around after them.
-        is_rising, moves_missing = way % 2 == 0, way >= 2
-        end = n_keys if moves_missing else n_present
+        is_rising, n_missing = way % 2 == 0, n_keys - n_present if way >= 2 else 0
         if is_rising and not n_negative:
             continue
         if is_rising:
-            first, step, n_moved, beyond = (
-                n_present if moves_missing else 0,
-                1,
-                n_negative + end - n_present,
-                n_negative,
-            )
+            first, n_moved, beyond = n_present if n_missing else 0, n_negative + n_missing, n_negative
         else:
-            first, step, n_moved, beyond = end - 1, -1, end - n_negative, n_negative - 1
-        if n_keys < facts.n_rows:
-            last_slot = uint64(slots.zero)
-        elif 0 <= beyond < n_present:
-            last_slot = slot_of(keys[beyond])
+            first, n_moved, beyond = n_present + n_missing - 1, n_present - n_negative + n_missing, n_negative - 1
+        last_slot = slot_of(keys[beyond]) if 0 <= beyond < n_present else _NO_SLOT
+        last_slot = uint64(slots.zero) if n_keys < facts.n_rows else last_slot
+        least = max(facts.least_in_leaf, n_missing + 1 if is_rising else 0)  # Falling parts the missing from all.
+        path = _SweepPath(first, 1 if is_rising else -1, n_moved, least, last_slot)
+        if tally.criterion == SQUARED_ERROR:  # As a constant, the criterion gets a loop of its own.
+            gain, count, slot, next_slot = _sweep(tally, facts, keys, path, bar, SQUARED_ERROR)
+        elif tally.criterion == GINI:
+            gain, count, slot, next_slot = _sweep(tally, facts, keys, path, bar, GINI)
         else:
-            last_slot = _NO_SLOT
-        skipped = n_keys - n_present if is_rising and moves_missing else 0  # The falling sweep parts these from all.
-        gain, count, slot, next_slot = _sweep(tally, facts, keys, first, step, n_moved, skipped, last_slot)
-        if gain > best[0] + TIE:
+            gain, count, slot, next_slot = _sweep(tally, facts, keys, path, bar, ENTROPY)
+        if count:
             n_left = count if is_rising else facts.n_rows - count
-            missing_left = is_rising == moves_missing if n_present < n_keys else 2 * n_left > facts.n_rows
-            best = gain, min(slot, next_slot), max(slot, next_slot), missing_left
+            missing_left = is_rising == (n_missing > 0) if n_present < n_keys else 2 * n_left > facts.n_rows
+            best, bar = ColumnCut(gain, min(slot, next_slot), max(slot, next_slot), missing_left), gain + TIE
     return best
 
 
 @inlined
 def _sweep(
-    tally: NodeTally,
-    facts: NodeFacts,
-    keys: Array,
-    first: int,
-    step: int,
-    n_moved: int,
-    skipped: int,
-    last_slot: uint64,
+    tally: NodeTally, facts: NodeFacts, keys: Array, path: _SweepPath, bar: float, criterion: int
 ) -> tuple[float, int, uint64, uint64]:
     """Move keys one by one, and return the best gain, the number moved by then, and the slots before and after."""
-    best_gain, best_count, best_slot, best_next = NO_CUT, 0, uint64(0), uint64(0)
-    least, most = max(facts.least_in_leaf, skipped + 1), facts.n_rows - facts.least_in_leaf
-    share, squares, products, mixing, p = 0.0, 0.0, 0.0, 0.0, first
-    n_steps = min(n_moved, most)
-    for count in range(1, n_steps + 1):
+    best = NO_CUT, 0, uint64(0), uint64(0)
+    share, amount, squares, products, mixing, p = 0.0, 0.0, 0.0, 0.0, 0.0, path.first
+    for count in range(1, min(path.n_keys, facts.n_rows - facts.least_in_leaf) + 1):
         key = keys[uint64(p)]
-        p = p + step if p + step < len(keys) else 0
+        p = p + path.step if uint64(p + path.step) < uint64(len(keys)) else 0
         row = tally.rows[row_of(key)]
-        before, total = tally.moved[row.code], tally.totals[row.code]
-        tally.moved[row.code] = before + row.amount
-        share += row.share
-        squares += row.amount * (2 * before + row.amount)
-        products += row.amount * total
-        if tally.criterion == ENTROPY:
-            mixing += _parted(before + row.amount, total) - _parted(before, total)
-        next_slot = slot_of(keys[uint64(p)]) if count < n_moved else last_slot
-        if next_slot == slot_of(key) or count < least:
-            continue
-        if tally.criterion == ENTROPY:
-            gain = mixing - _parted(share, 1.0)
+        own_share = row.weight * facts.per_weight
+        share += own_share
+        divisor = max(share * max(1 - share, _LEAST_REST), _TINY)
+        if criterion == SQUARED_ERROR:
+            amount += own_share * (row.target - facts.mean) * facts.per_spread
+            excess = amount * amount
         else:
-            excess = squares - share * (2 * products - share * facts.total_squares)
-            gain = excess / max(share * max(1 - share, _LEAST_REST), _TINY)
-        if gain > best_gain + TIE and next_slot != _NO_SLOT and min(share, 1 - share) >= facts.least_share:
-            best_gain, best_count, best_slot, best_next = max(gain, 0.0), count, slot_of(key), next_slot
+            code = tally.codes[row_of(key)]
+            before, total = tally.moved[code], tally.totals[code]
+            tally.moved[code] = after = before + own_share
+            if criterion == GINI:
+                squares, products = squares + own_share * (before + after), products + own_share * total
+                excess = squares - share * (2 * products - share * facts.total_squares)
+            else:
+                mixing += _parted(after, total) - _parted(before, total)
+                excess, divisor = mixing - _parted(share, 1.0), 1.0
+        next_slot = slot_of(keys[uint64(p)]) if count < path.n_keys else path.last_slot
+        is_better = (excess > bar * divisor) & (next_slot != slot_of(key))  # Seldom, so the other tests cost little.
+        if is_better and next_slot != _NO_SLOT and count >= path.least and min(share, 1 - share) >= facts.least_share:
+            best = max(excess / divisor, 0.0), count, slot_of(key), next_slot
+            bar = best[0] + TIE
 
-    if len(tally.moved) <= len(keys):
-        for code in range(uint64(len(tally.moved))):
-            tally.moved[code] = 0.0
-    else:
+    if criterion != SQUARED_ERROR:
         for key in keys:
-            tally.moved[tally.rows[row_of(key)].code] = 0.0
-    return best_gain, best_count, best_slot, best_next
+            tally.moved[tally.codes[row_of(key)]] = 0.0
+    return best
 
 
 @inlined

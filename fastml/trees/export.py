@@ -8,10 +8,10 @@ import numpy as np
 from fastml.core.memory import offsets_of
 from fastml.core.parameters import FLAG, NONE, whole
 from fastml.trees.decision import DecisionTree
+from fastml.trees.slots import ONLY_MISSING
 from fastml.trees.tree import LEAF, Tree
 
 _MOST_BARS = 40  # Past this depth, indentation would make the text grow with the square of the depth.
-_ONLY_MISSING = np.finfo(float).max  # The threshold that parts missing values from all others.
 
 
 def export_text(
@@ -50,7 +50,7 @@ def export_text(
     def test(node: int, is_left: bool) -> str:
         feature = tree.feature[node]
         name = f"feature_{feature}" if features is None else _on_one_line(features[feature])
-        if tree.threshold[node] == _ONLY_MISSING:
+        if tree.threshold[node] == ONLY_MISSING:
             return f"{name} is {'not ' * is_left}missing"
         return f"{name} {'<=' if is_left else '> '} {number(float(tree.threshold[node]))}"
 

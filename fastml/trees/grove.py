@@ -10,7 +10,7 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, check_fits, offsets_of, read_only
 from fastml.core.rows import Csr, Dense, Rows
 from fastml.core.threads import checkpoint, parallel_map
-from fastml.trees.tree import Tree
+from fastml.trees.tree import UNDEFINED, Tree
 
 # `right` counts from the node itself, and is 0 in a leaf. `test` is twice the feature's place among those in use, plus 1
 # if missing values go left.
@@ -40,15 +40,11 @@ class Grove:
         roots = offsets_of(np.array([tree.node_count for tree in trees]))
         if roots[-1] > _MOST_NODES:
             raise ValueError(f"A model may have {_MOST_NODES:,} nodes at most. Grow fewer or smaller trees.")
-        is_split = ~joined("is_leaf")
-        used, places = np.unique(joined("feature")[is_split], return_inverse=True)
-        steps = np.zeros(int(roots[-1]), _STEP)
-        steps["threshold"] = joined("threshold")
-        steps["test"][is_split] = 2 * places + joined("missing_go_to_left")[is_split]
-        steps["right"] = np.concatenate([(t.children_right - np.arange(t.node_count)).clip(0) for t in trees])
-        hashed = np.full(2 ** (8 * len(used) + 1024).bit_length(), len(used), uint32)
-        used = np.append(used, -1).astype(uint32)
-        _fill_places(used, hashed)
+        features, steps = joined("feature"), np.empty(int(roots[-1]), _STEP)
+        used = np.unique(np.append(features, UNDEFINED).view(uint32))
+        hashed = np.full(2 ** (4 * len(used) + 1024).bit_length(), len(used) - 1, uint32)
+        tests = features, joined("threshold"), joined("missing_go_to_left")
+        _pack(roots, joined("children_right"), *tests, used, hashed, steps)
         leaves = offsets_of(joined("n_amounts")), joined("outputs").astype(uint32), joined("amounts")
         self._arrays, self.n_outputs = (steps, roots[:-1], used, hashed, *leaves), trees[0].n_outputs
 
@@ -107,9 +103,24 @@ def _cell_of(used: Array, places: Array, feature: uint32) -> uint64:
 
 
 @kernel
-def _fill_places(used: Array, places: Array) -> None:
+def _pack(
+    roots: Array,
+    rights: Array,
+    features: Array,
+    thresholds: Array,
+    missing_left: Array,
+    used: Array,
+    places: Array,
+    steps: Array,
+) -> None:
+    """Fill `places` and `steps`."""
     for place in range(len(used) - 1):
         places[_cell_of(used, places, used[place])] = place
+    for tree in range(len(roots) - 1):
+        for node in range(roots[tree], roots[tree + 1]):
+            place = places[_cell_of(used, places, uint32(features[node]))]
+            steps[node].threshold, steps[node].test = thresholds[node], 2 * np.int64(place) + missing_left[node]
+            steps[node].right = max(0, rights[node] - np.int64(node - roots[tree]))
 
 
 @kernel

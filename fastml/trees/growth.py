@@ -8,10 +8,9 @@ from numpy import uint32, uint64
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
 from fastml.trees.keys import row_of, slot_of
-from fastml.trees.slots import SlotTable
+from fastml.trees.slots import SlotTable, slot_at
 
 NO_CUT = -1.0  # As a gain.
-_ONE = uint64(1)
 _ENTRIES_PER_LOOK_UP = 8  # A binary search in a row takes as long as passing this many entries of a column.
 
 # A node holds the rows order[start:stop]. It is open if it may be split. Its children are `left` and `left + 1`.
@@ -163,18 +162,9 @@ def _partition(growth: TreeGrowth, members: Array, cut: Any) -> int:
 @inlined
 def _read_thin_column(table: SlotTable, column: int, members: Array, slots: Array) -> None:
     """Fill `slots` for the members, from the column or from their own rows, whichever is less to read."""
-    keys, thin = table.entries[table.starts[column] : table.starts[column + 1]], table.thin
+    keys = table.entries[table.starts[column] : table.starts[column + 1]]
+    is_by_rows = _ENTRIES_PER_LOOK_UP * len(members) < len(keys)
     for row in members:
-        slots[row] = table.ranges[column].zero
-    if len(keys) < _ENTRIES_PER_LOOK_UP * len(members):
-        for key in keys:
-            slots[row_of(key)] = slot_of(key)
-        return
-    for row in members:
-        p, n_entries = thin.indptr[row], thin.indptr[row + _ONE] - thin.indptr[row]
-        while n_entries > _ONE:
-            half = n_entries >> _ONE
-            p += half * uint64(thin.columns[p + half] <= column)
-            n_entries -= half
-        if n_entries and thin.columns[p] == column:
-            slots[row] = thin.slots[p]
+        slots[row] = slot_at(table, row, column) if is_by_rows else table.ranges[column].zero
+    for key in keys[: 0 if is_by_rows else len(keys)]:
+        slots[row_of(key)] = slot_of(key)

@@ -19,7 +19,7 @@ from fastml.trees.slots import SlotTable, slot_rows
 PULL, CURVATURE, COUNT = range(3)
 _LANES, _WIDTH, _ONE = (0, 0, 0, 0), uint64(4), uint64(1)
 _MOST_BYTES, _MOST_HISTOGRAMS = 2**28, 256
-_LEAST_PART_ENTRIES, _LEAST_PART_ENTRIES_PER_ROW = 2**17, 4
+_LEAST_PART_ENTRIES, _LEAST_PART_ENTRIES_PER_ROW = 2**19, 4
 _ROWS_AHEAD = uint64(8)
 SLOT_COST = 8  # Clearing, subtracting and scanning a slot, in entries added.
 

@@ -4,7 +4,7 @@ Rows whose slopes add up to -G and whose curvatures to H take the step G / (H + 
 of G² / (H + λ). Of two children, only the smaller is summed. The other's histogram is the rest of their parent's.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy import uint64
@@ -16,6 +16,7 @@ from fastml.trees.histograms import COUNT, CURVATURE, PULL, SLOT_COST, Histogram
 
 _ROUNDING, _TINY, _ONE = 1e-12, 1e-300, uint64(1)
 _NOBODY = -1
+_Sums: TypeAlias = tuple[float, float, float]
 
 
 class NewtonSearch(NamedTuple):
@@ -121,8 +122,8 @@ def _scan(search: NewtonSearch, growth: TreeGrowth, node: Any, own: int, part: i
         live[n_live], n_live, n_live_slots = column, n_live + 1, n_live_slots + np.int64(slots.end - slots.first)
         has_missing = slots.missing < slots.end and sums[slots.missing, COUNT] > 0
         for missing_left in range(1 + has_missing):
-            worth, low, n_left = _best_slot(sums, slots, total, missing_left, search.penalty, limits)
-            if worth > best:
+            worth, low, n_left = _best_slot(sums, slots, total, missing_left, search.penalty, limits, best)
+            if n_left:
                 best, cut.gain, cut.column, cut.low = worth, max(worth - unsplit, 0.0), column, low
                 cut.missing_left = missing_left if has_missing else 2 * n_left > total[COUNT]
                 cut.high = low + _ONE
@@ -132,7 +133,7 @@ def _scan(search: NewtonSearch, growth: TreeGrowth, node: Any, own: int, part: i
 
 
 @inlined
-def _fill_zero_slot(sums: Array, slots: Any, total: tuple[float, float, float]) -> float:
+def _fill_zero_slot(sums: Array, slots: Any, total: _Sums) -> float:
     """Zeros have what the other slots leave of the node's total. Returns their number."""
     pull, curvature, count = total
     for slot in range(slots.first, slots.end):
@@ -145,19 +146,21 @@ def _fill_zero_slot(sums: Array, slots: Any, total: tuple[float, float, float]) 
 
 @inlined
 def _best_slot(
-    sums: Array, slots: Any, total: tuple[float, float, float], missing_left: int, penalty: float, limits: TreeLimits
+    sums: Array, slots: Any, total: _Sums, missing_left: int, penalty: float, limits: TreeLimits, bar: float
 ) -> tuple[float, uint64, float]:
-    """The greatest Σ G² / (H + λ) over two sides, the last slot of the left one, and its number of rows."""
+    """The greatest Σ G² / (H + λ) over two sides, the left one's last slot, and its size, or 0 if not over `bar`."""
     pull = curvature = count = 0.0
     if missing_left:
         pull, curvature, count = sums[slots.missing, PULL], sums[slots.missing, CURVATURE], sums[slots.missing, COUNT]
-    best, best_slot, best_count = -1.0, uint64(0), 0.0
+    best, best_slot, best_count = bar, uint64(0), 0.0
     for slot in range(slots.first, slots.missing):
         pull, curvature, count = pull + sums[slot, PULL], curvature + sums[slot, CURVATURE], count + sums[slot, COUNT]
         rest, rest_curvature = total[PULL] - pull, total[CURVATURE] - curvature
-        worth = pull * pull / (curvature + penalty) + rest * rest / (rest_curvature + penalty)
-        is_better = (worth > best) & (sums[slot, COUNT] > 0)
+        left, right = curvature + penalty, rest_curvature + penalty
+        worth = pull * pull * right + rest * rest * left  # Over left * right.
         is_large = min(count, total[COUNT] - count) >= limits.least_in_leaf
-        if is_better & is_large & (min(curvature, rest_curvature) >= limits.least_weight):
-            best, best_slot, best_count = worth, uint64(slot), count
+        if not (is_large & (worth > best * left * right)):
+            continue
+        if sums[slot, COUNT] and min(curvature, rest_curvature) >= limits.least_weight:
+            best, best_slot, best_count = worth / (left * right), uint64(slot), count
     return best, best_slot, best_count

@@ -19,6 +19,7 @@ from fastml.trees.sorted_columns import SortedColumns, sorted_columns
 
 # Histograms of about this many slots stay in cache. On text, finer bins for rare words add time and no accuracy.
 _BIN_BUDGET = 2**16
+ONLY_MISSING = float(np.finfo(float).max)  # The threshold that parts missing values from all others.
 _ONE = uint64(1)
 # A column's values have the slots from `first` up to `missing`, and `end` is one more if any are missing.
 _SLOT_RANGE = np.dtype([(name, uint32) for name in ("first", "zero", "missing", "end")], align=True)
@@ -49,11 +50,26 @@ class SlotTable(NamedTuple):
     def n_rows(self) -> int:
         return self.full.shape[1]
 
-    def thresholds(self, low: Array, high: Array) -> Array:
-        """Numbers between pairs of slots: x ≤ threshold holds for the low one's values and not for the high one's."""
-        below, above = self.highest[low], self.lowest[high]
-        middle = np.minimum(below / 2 + above / 2, np.finfo(float).max)
-        return np.where((below <= middle) & (middle < above), middle, below)
+
+@inlined
+def threshold(table: SlotTable, low: int, high: int) -> float:
+    """A number between two slots: x ≤ threshold holds for the low one's values, and not for the high one's."""
+    below, above = table.highest[low], table.lowest[high]
+    middle = min(below + (above - below) / 2 if below * above > 0 else (below + above) / 2, ONLY_MISSING)
+    return middle if below <= middle < above else below
+
+
+@inlined
+def slot_at(table: SlotTable, row: uint32, column: int) -> uint32:
+    if column < len(table.full):
+        return table.full[column, row]
+    thin = table.thin
+    p, n_entries = thin.indptr[row], thin.indptr[row + _ONE] - thin.indptr[row]
+    while n_entries > _ONE:
+        half = n_entries >> _ONE
+        p += half * uint64(thin.columns[p + half] <= column)
+        n_entries -= half
+    return thin.slots[p] if n_entries and thin.columns[p] == column else table.ranges[column].zero
 
 
 def slot_table(rows: Rows, n_threads: int, max_bins: int | None = None, least_entries: int = 1) -> SlotTable:

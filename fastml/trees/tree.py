@@ -1,8 +1,7 @@
 """A fitted tree, and trees in a model file."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +23,7 @@ _NODE_ARRAYS = {
 _AMOUNT_ARRAYS = {"outputs": np.int32, "amounts": np.float64}
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Tree:
+class Tree(NamedTuple):
     """Nodes in preorder, so that a left child follows its parent. A row goes left if X[feature] ≤ threshold.
 
     A leaf holds `n_amounts` pairs of an output and an amount, such as each class that it saw and its share.
@@ -85,13 +83,20 @@ class Tree:
         n_amounts = np.zeros(self.node_count, np.int32)
         n_amounts[self.is_leaf] = counts
         outputs = np.full(len(amounts), outputs, np.int32)
-        return dataclasses.replace(self, n_amounts=n_amounts, outputs=outputs, amounts=amounts, n_outputs=n_outputs)
+        return self._replace(n_amounts=n_amounts, outputs=outputs, amounts=amounts, n_outputs=n_outputs)
 
     def voting(self, weight: float = 1.0) -> "Tree":
         """The same splits, where each leaf gives `weight` to its greatest output, the first of equals."""
         starts = offsets_of(self.n_amounts[self.is_leaf])
         greatest = np.lexsort((-self.amounts, owners(starts)))[starts[:-1]]
         return self.holding(np.full(self.n_leaves, weight), self.outputs[greatest], self.n_outputs)
+
+
+def blank_tree(n_nodes: int) -> Tree:
+    """Room for a tree with one amount in each leaf."""
+    nodes = (np.zeros(n_nodes, kind) for kind in _NODE_ARRAYS.values())
+    pairs = (np.zeros((n_nodes + 1) // 2, kind) for kind in _AMOUNT_ARRAYS.values())
+    return Tree._make((*nodes, *pairs, 1))
 
 
 def importances(trees: Sequence[Tree], width: int, weights: Array | None = None) -> Array:
@@ -121,6 +126,8 @@ def restored_trees(saved: dict[str, Any], width: int, n_outputs: int) -> list[Tr
     is_leaf = nodes["children_right"] == LEAF
     if (nodes["n_amounts"][is_leaf] < 1).any() or nodes["n_amounts"][~is_leaf].any():
         raise ValueError("a tree's values are not in its leaves")
+    if (nodes["feature"][is_leaf] != UNDEFINED).any():
+        raise ValueError("a leaf tests a feature")
     amount_starts = offsets_of(nodes["n_amounts"])[node_starts]
     pairs = {name: state.array(name, (int(amount_starts[-1]),), kind) for name, kind in _AMOUNT_ARRAYS.items()}
     for name, indices, limit in ("feature", nodes["feature"][~is_leaf], width), ("output", pairs["outputs"], n_outputs):

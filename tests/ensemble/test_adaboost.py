@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+import sklearn.ensemble
+import sklearn.tree
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastml
+from fastml import AdaBoostClassifier, DecisionTreeClassifier
+from tests.linear.problems import in_classes, unscaled_table, wide_rows
+from tests.trees.naive import awkward_table
+
+X, NUMBERS = unscaled_table(300)
+X = X.astype(np.float32)
+
+
+class Unweighted:
+    """A stump that takes no weights."""
+
+    def fit(self, X, y):
+        self.rows, self.tree = X, DecisionTreeClassifier(max_depth=1).fit(X, y)
+
+    def predict(self, X):
+        return self.tree.predict(X)
+
+
+class OwnTree(DecisionTreeClassifier):
+    """A subclass is fitted as any other learner is."""
+
+
+@pytest.mark.parametrize("learner", [None, Unweighted()], ids=["weighted", "drawn"])
+def test_the_training_error_stays_under_the_product_of_the_normalisers(learner):
+    signs = 2 * in_classes(NUMBERS, 2) - 1
+    model = AdaBoostClassifier(learner, n_estimators=40).fit(X, signs)
+    shares, bound = np.full(len(X), 1 / len(X)), 1.0
+    rounds = model.estimators_, model.estimator_weights_, model.staged_predict(X)
+    for member, say, predicted in zip(*rounds, strict=True):
+        error = shares @ (member.predict(X) != signs)
+        alpha = np.log((1 - error) / error) / 2
+        assert say == pytest.approx(2 * alpha)
+        shares = shares * np.exp(-alpha * signs * member.predict(X))
+        bound, shares = bound * shares.sum(), shares / shares.sum()
+        assert np.mean(predicted != signs) <= bound
+    assert len(model.estimators_) == 40
+    assert bound < 0.5
+    assert_array_equal(model.predict(X), predicted)
+
+
+@pytest.mark.parametrize(("n_classes", "learning_rate"), [(2, 1.0), (4, 0.5)])
+def test_it_is_scikit_learns_model(n_classes, learning_rate):
+    y, weights = in_classes(NUMBERS, n_classes), np.random.default_rng(0).uniform(1, 2, len(X))
+    ours, theirs = (
+        library.AdaBoostClassifier(n_estimators=15, learning_rate=learning_rate).fit(X, y, weights)
+        for library in (fastml, sklearn.ensemble)
+    )
+    for name in "estimator_weights_", "estimator_errors_", "feature_importances_":
+        assert_allclose(getattr(ours, name), getattr(theirs, name))
+    for method in "decision_function", "predict_proba", "predict":
+        assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-12)
+
+
+def test_sharing_the_table_changes_nothing():
+    table, y = awkward_table(1)
+    y, weights = np.array(list("abc"))[in_classes(y, 3)], np.arange(len(y)) % 4
+    params = {"max_depth": 2, "max_features": 4, "class_weight": {"a": 0, "b": 1, "c": 2}}
+    shared, plain = (
+        AdaBoostClassifier(kind(**params), n_estimators=3).fit(table, y, weights)
+        for kind in (DecisionTreeClassifier, OwnTree)
+    )
+    assert_allclose(shared.decision_function(table), plain.decision_function(table))
+
+
+def test_a_learner_without_weights_gets_rows_drawn_by_weight():
+    table, y = np.arange(1000.0)[:, None], np.arange(1000) >= 100
+    [member] = AdaBoostClassifier(Unweighted(), n_estimators=1).fit(table, y, np.where(y, 1, 9)).estimators_
+    assert np.mean(member.rows < 100) == pytest.approx(0.5, abs=0.05)
+    [member] = AdaBoostClassifier(Unweighted(), n_estimators=1).fit(table, y, np.where(y, 1, 1e-9)).estimators_
+    assert np.sum(member.rows < 100) == 1
+
+
+@pytest.mark.parametrize("learner", [fastml.LogisticRegression(), fastml.KNeighborsClassifier()], ids=repr)
+def test_other_learners_are_boosted_and_saved(learner, tmp_path):
+    rows, y = wide_rows(200, 400, n_classes=3)
+    model = AdaBoostClassifier(learner, n_estimators=4).fit(rows, y)
+    votes = sum(
+        say * np.eye(3)[own.predict(rows)] for own, say in zip(model.estimators_, model.estimator_weights_, strict=True)
+    )
+    assert len(model.estimators_) > 1
+    assert_array_equal(model.predict(rows), votes.argmax(axis=1))
+    assert not hasattr(learner, "classes_")
+    assert not hasattr(model, "feature_importances_")
+    model.save(tmp_path / "model")
+    assert_array_equal(fastml.load(tmp_path / "model").decision_function(rows), model.decision_function(rows))
+
+
+def test_a_flawless_member_ends_it_and_decides():
+    table, y = [[0, 0], [0, 1], [1, 1], [1, 1]], [0, 0, 1, 1]
+    learner = DecisionTreeClassifier(max_depth=1, max_features=1)
+    models = [AdaBoostClassifier(learner, random_state=seed).fit(table, y) for seed in range(8)]
+    assert max(len(model.estimators_) for model in models) > 1
+    assert all(model.estimator_errors_[-1] == 0 and model.predict(table).tolist() == y for model in models)
+
+
+def test_a_huge_learning_rate_stays_finite():
+    model = AdaBoostClassifier(learning_rate=1e4).fit(X, in_classes(NUMBERS, 3))
+    assert np.isfinite(model.predict_proba(X)).all()
+
+
+@pytest.mark.parametrize(
+    ("learner", "table", "message"),
+    [
+        (None, [[0, 0], [0, 1], [1, 0], [1, 1]], "no better than chance"),
+        (fastml.DecisionTreeRegressor(), [[0]] * 4, "Use a classifier"),
+        (fastml.LogisticRegression(), [[np.nan]] * 4, "NaN"),
+        (DecisionTreeClassifier(max_depth=0), [[0]] * 4, "max_depth"),
+        (DecisionTreeClassifier, [[0]] * 4, "an estimator with fit and predict"),
+    ],
+)
+def test_what_cannot_be_boosted_is_refused(learner, table, message):
+    with pytest.raises(ValueError, match=message):
+        AdaBoostClassifier(learner).fit(table, [0, 1, 1, 0])

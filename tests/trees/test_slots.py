@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_array_equal
+
+from fastml.core.checks import check_rows
+from fastml.trees import slots
+from fastml.trees.keys import N_BUCKETS, sort_keys
+from fastml.trees.slots import slot_at, slot_table
+from tests.trees.naive import awkward_table
+
+
+@pytest.mark.parametrize("size", [0, 1, 24, 25, 300, 5000])
+@pytest.mark.parametrize(("low", "high", "stride"), [(7, 8, 1), (65530, 65540, 1), (0, 8, 2**29), (0, 2**32, 1)])
+def test_keys_sort_as_numbers_do(size, low, high, stride):
+    keys = np.random.default_rng(size).integers(low, high, size, np.uint64) * np.uint64(stride) << np.uint64(32)
+    keys |= np.arange(size, dtype=np.uint64)
+    expected = np.sort(keys)
+    sort_keys(keys, np.empty_like(keys), np.empty(N_BUCKETS, np.uint64))
+    assert_array_equal(keys, expected)
+
+
+def slots_of(table):
+    table = table._replace(ranges=table.ranges.view(np.recarray))  # As kernels see it.
+    return np.array([[slot_at(table, i, c) for c in range(len(table.features))] for i in range(table.n_rows)])
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("max_bins", [None, 2, 9])
+def test_each_value_lies_in_its_slot_and_slots_rise(seed, max_bins):
+    X, _ = awkward_table(seed)
+    table = slot_table(check_rows(X, allow_nan=True), 2, max_bins)
+    found, values = slots_of(table), np.where(np.isnan(X), np.inf, X)[:, table.features]
+    assert ((table.lowest[found] <= values) & (values <= table.highest[found])).all()
+    assert_array_equal(found == table.ranges["zero"], values == 0)
+    assert_array_equal(found == table.ranges["missing"], values == np.inf)
+    for first, _, _, end in table.ranges.tolist():
+        assert (table.highest[first : end - 1] < table.lowest[first + 1 : end]).all()
+        assert (table.lowest[first:end] == table.highest[first:end]).all() or end - first <= max_bins + 3
+    assert (np.diff(table.entries.astype(np.int64) >> 32) >= 0).all()
+    assert_array_equal(table.entries >> 32, found[table.entries & 2**32 - 1, table.column_of[table.entries >> 32]])
+
+
+def test_bins_are_even_and_a_common_value_has_its_own():
+    values = np.concatenate([np.arange(1.0, 1001), np.full(1000, 500.5)])
+    table = slot_table(check_rows(values[:, None]), 1, 21)
+    sizes = np.bincount(slots_of(table)[:, 0])[1:]
+    assert len(sizes) == 21
+    assert sizes.max() == 1000
+    assert np.sort(sizes)[-2] <= 100
+
+
+def test_few_values_are_never_merged_however_rare():
+    values = np.repeat([1.0, 2, 3, 4], [1, 1, 500, 1])
+    assert_array_equal(slot_table(check_rows(values[:, None]), 1, 4).lowest, [0, 1, 2, 3, 4])
+
+
+def test_past_the_budget_columns_get_bins_by_their_entries(monkeypatch):
+    monkeypatch.setattr(slots, "_BIN_BUDGET", 110)
+    X = np.random.default_rng(0).random((1000, 2))
+    X[100:, 1] = 0
+    ranges = slot_table(check_rows(X), 1, 255).ranges
+    assert (ranges["end"] - ranges["first"] - 1).tolist() == [100, 10]
+
+
+def test_stored_zeros_and_rare_columns_are_left_out():
+    X = sp.csr_array(([0.0, 1, 2, -0.0, 3], [0, 5, 9, 0, 9], [0, 3, 5]), (2, 2**31 - 1))
+    assert slot_table(check_rows(X), 1).features.tolist() == [5, 9]
+    assert slot_table(check_rows(X), 1, 255, 2).features.tolist() == [9]
