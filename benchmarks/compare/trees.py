@@ -41,7 +41,7 @@ def forests(data: Data) -> Table:
     table = Table(
         "Random forests",
         "100 trees with default settings, on imdb's single words and on Adult with a column for each category. The "
-        "peer is scikit-learn, with the same threads. The peak is that of a whole process that reads the rows and fits.",
+        "peer is scikit-learn, with the same threads. The peak is that of a process that reads the rows and fits.",
         ["Data", *RACE_COLUMNS, *_SCORE_COLUMNS, "Peak memory"],
     )
     for name, floor in ("imdb", 3), ("Adult", 2):

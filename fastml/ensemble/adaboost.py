@@ -1,7 +1,7 @@
 """AdaBoost for any number of classes: SAMME, of Zhu, Zou, Rosset and Hastie (2009).
 
 A member with the weighted error ε among K classes has the say a = ln((1 - ε) / ε) + ln(K - 1), and the rows that it got
-wrong then weigh exp(a) times as much. With two classes, a is 2α of Freund and Schapire's form, and the models are equal.
+wrong then weigh exp(a) times as much. With two classes, a is Freund and Schapire's 2α, and the models are equal.
 """
 
 import math
@@ -62,7 +62,8 @@ class AdaBoostClassifier(RowEstimator, Classifier):
         n_classes = len(np.unique(codes[weights > 0]))
         chance, n_tries = 1 - 1 / max(n_classes, 2), 1 if takes_weights(learner) else _MOST_DRAWS
 
-        members, says, errors, shares = [], [], [], weights / weights.sum()
+        says: list[float] = []
+        members, errors, shares = [], [], weights / weights.sum()
         for seed in member_seeds(self.random_state, self.n_estimators):
             rng = np.random.default_rng(seed)
             for _ in range(n_tries):
@@ -97,7 +98,7 @@ class AdaBoostClassifier(RowEstimator, Classifier):
         return margins[:, 1] - margins[:, 0] if self.n_classes_ == 2 else margins
 
     def predict_proba(self, X: Any) -> Array:
-        """The softmax of the scores, as in scikit-learn. It ranks the classes, but is far less sure than it could be."""
+        """The softmax of the scores, as in scikit-learn. It ranks the classes, but is not calibrated."""
         return softmax(self._margins(X) / (self.n_classes_ - 1))
 
     def predict(self, X: Any) -> Array:
@@ -114,8 +115,10 @@ class AdaBoostClassifier(RowEstimator, Classifier):
     def feature_importances_(self) -> Array:
         """The members' importances, weighted by their say."""
         self._check_fitted()
-        says = self.estimator_weights_ / self.estimator_weights_.sum()
-        return sum(say * member.feature_importances_ for say, member in zip(says, self.estimators_, strict=True))
+        totals = np.zeros(self.n_features_in_)
+        for member, say in zip(self.estimators_, self.estimator_weights_, strict=True):
+            totals += say * member.feature_importances_
+        return totals / self.estimator_weights_.sum()
 
     def _trainer(self, learner: Any, rows: Rows, names: Array | None, targets: TreeTargets) -> _Trainer:
         if type(learner) is DecisionTreeClassifier:

@@ -36,7 +36,8 @@ from fastml.trees.slots import slot_table
 from fastml.trees.tree import Tree
 
 _UP_TO_ONE = Rule("a number above 0 and at most 1", lambda x: POSITIVE.allows(x) and x <= 1)
-_USUAL_LEAF, _ROWS_PER_LEAF_ROW = 20, 50
+# Leaves have 20 rows, unless the rows could then fill fewer leaves than this.
+_USUAL_LEAF, _LEAVES_IN_ALL, _LEAVES_IN_A_CLASS = 20, 50, 5
 _LEAST_CURVATURE = 1e-3  # Of a leaf, in rows of the mean weight.
 _LARGEST_SCORE = 1e75
 
@@ -52,7 +53,7 @@ class _Boosting(TreeModel):
     bootstrap: bool = parameter(False, FLAG)
     n_iter_no_change: int | None = parameter(None, NONE | whole(1))
     validation_fraction: float = parameter(0.1, PROPER_SHARE)
-    tol: float = parameter(1e-4, NOT_NEGATIVE)
+    tol: float = parameter(0.0, NOT_NEGATIVE)
 
     @property
     def estimators_(self) -> Array:
@@ -62,11 +63,6 @@ class _Boosting(TreeModel):
         models = (DecisionTreeRegressor()._keep([t.holding(t.amounts, 0, 1)], None, *columns) for t in self._trees)
         return np.fromiter(models, object).reshape(self.n_estimators_, -1)
 
-    def _least_in_leaf(self, n_rows: int) -> int:
-        if self.min_samples_leaf == "auto":
-            return min(_USUAL_LEAF, max(1, int(self.subsample * n_rows) // _ROWS_PER_LEAF_ROW))
-        return super()._least_in_leaf(n_rows)
-
     def _boost(self, X: Any, rows: Rows, objective: Objective, weights: Array, strata: Array) -> None:
         rng = np.random.default_rng(draw_seed(self.random_state))
         # In units of the mean weight, no square of a sum can leave the range of floats.
@@ -75,7 +71,11 @@ class _Boosting(TreeModel):
         if self.n_iter_no_change is not None:
             held_weights = weights * held_out(weights, strata, self.validation_fraction, rng)
             weights = weights - held_weights
-        limits = self._limits(np.count_nonzero(weights), self.subsample * weights.sum(), _LEAST_CURVATURE)
+        n_rows = int(np.count_nonzero(weights))
+        auto_leaf = int(self.subsample * n_rows / max(_LEAVES_IN_ALL, _LEAVES_IN_A_CLASS * objective.n_outputs))
+        limits = self._limits(
+            n_rows, self.subsample * weights.sum(), _LEAST_CURVATURE, min(max(auto_leaf, 1), _USUAL_LEAF)
+        )
         table = slot_table(rows, self._n_threads, self.max_bins, limits.least_in_leaf)
 
         trees: list[Tree] = []

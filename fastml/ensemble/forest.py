@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NONE, parameter, whole
 from fastml.core.rows import Rows
@@ -18,6 +18,8 @@ from fastml.trees.decision import DecisionTree, DecisionTreeClassifier, Decision
 from fastml.trees.grove import Grove
 from fastml.trees.slots import slot_table
 from fastml.trees.tree import Tree
+
+_BYTES_PER_NODE = 100  # In its tree, and packed for prediction.
 
 
 class _Forest(TreeAverage):
@@ -58,6 +60,9 @@ class _Forest(TreeAverage):
         with closing(parallel_stream(grow, seeds, self._n_threads)) as grown:
             for tree, predictions in grown:
                 trees.append(tree)
+                if len(trees) == 1:
+                    n_bytes = _BYTES_PER_NODE * tree.node_count * self.n_estimators
+                    check_fits(n_bytes, "The forest", "Lower n_estimators, or raise min_samples_leaf.")
                 if out_of_bag and predictions:
                     out_of_bag.add(*predictions)
         is_classifier = targets.classes is not None

@@ -19,7 +19,7 @@ class OutOfBag:
         self._sums, self._counts = np.zeros((n_rows, n_outputs)), np.zeros(n_rows, np.intp)
 
     def add(self, unseen: Array, predictions: Array) -> None:
-        """One member's probabilities, or column of numbers. Add members in order, so that threads change no rounding."""
+        """One member's probabilities, or column of numbers. Add members in order, or threads change the rounding."""
         self._sums[unseen] += predictions
         self._counts[unseen] += 1
 

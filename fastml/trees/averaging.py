@@ -98,16 +98,13 @@ def _with_class_shares(grown: GrownTree, targets: TreeTargets) -> Tree:
 def _share_leaves(
     grown: GrownTree, targets: Array, weights: Array, totals: Array, shares: Array, codes: Array, ends: Array
 ) -> None:
-    """List each leaf's classes, in rising order, with their shares of its weight."""
+    """List each leaf's classes with their shares of its weight."""
     for leaf in range(len(ends) - 1):
         start, stop, weight = ends[leaf], ends[leaf], 0.0
         for row in grown.members[grown.starts[leaf] : grown.starts[leaf + 1]]:
-            code, place = targets[row], stop
-            if not totals[code]:
-                while place > start and codes[place - 1] > code:
-                    codes[place], place = codes[place - 1], place - 1
-                codes[place], stop = code, stop + 1
-            totals[code] += weights[row]
+            if not totals[targets[row]]:
+                codes[stop], stop = targets[row], stop + 1
+            totals[targets[row]] += weights[row]
             weight += weights[row]
         for place in range(start, stop):
             shares[place], totals[codes[place]] = totals[codes[place]] / weight, 0.0

@@ -76,15 +76,12 @@ class TreeModel(RowEstimator):
     def _importance_weights(self) -> Array | None:
         return None
 
-    def _least_in_leaf(self, n_rows: int) -> int:
-        return how_many(self.min_samples_leaf, n_rows)  # type: ignore[arg-type]
-
-    def _limits(self, n_rows: int, total_weight: float, least_weight: float) -> TreeLimits:
+    def _limits(self, n_rows: int, total_weight: float, least_weight: float, auto_leaf: int = 1) -> TreeLimits:
         return TreeLimits(
             how_many(self.max_depth or _UNLIMITED, n_rows),
             how_many(self.max_leaf_nodes or 0, n_rows),
             how_many(self.min_samples_split, n_rows),
-            self._least_in_leaf(n_rows),
+            auto_leaf if isinstance(self.min_samples_leaf, str) else how_many(self.min_samples_leaf, n_rows),
             float(least_weight),
             float(self.min_impurity_decrease * total_weight),
         )

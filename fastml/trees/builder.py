@@ -24,7 +24,7 @@ from fastml.trees.tree import LEAF, UNDEFINED, Tree, blank_tree
 plan, find_cuts = generic("plan"), generic("find_cuts")
 
 _FINISHED, _PAUSED, _WANTS_THREADS = range(3)
-_WORK_IN_A_CALL = 2**24
+_WORK_IN_A_CALL = 2**23
 _WORK_FOR_THREADS = 2**17  # Less is done before another thread wakes.
 
 
@@ -78,7 +78,7 @@ def _find_part(growth: TreeGrowth, search: Any, part: int) -> None:
 
 @kernel
 def _write_tree(growth: TreeGrowth, tree: Tree, starts: Array, unfinished: Array) -> None:
-    """List the nodes in preorder. `unfinished` is a stack of the places and numbers whose right child is yet to come."""
+    """List the nodes in preorder. `unfinished` stacks the places and numbers whose right child is yet to come."""
     table, number, height, n_leaves = growth.table, 0, 0, 0
     for place in range(len(tree.feature)):
         node, cut = growth.nodes[number], growth.cuts[number]

@@ -8,6 +8,7 @@ from numpy import uint32, uint64
 from fastml.core.jit import inlined
 from fastml.core.lanes import high_product, prefetch
 from fastml.core.memory import Array
+from fastml.trees.keys import signed
 from fastml.trees.slots import SlotTable, slot_at
 
 # Costs, in entries read: to begin on a row, to begin on a column, and to sort an entry.
@@ -48,7 +49,7 @@ def random_bits(seed: uint64 | int, step: uint64 | int) -> uint64:
 
 @inlined
 def wins_lot(draw: ColumnDraw, column: int) -> bool:
-    return (draw.factor * uint64(column) + draw.offset) >> _HALF < draw.bar
+    return bool((draw.factor * uint64(column) + draw.offset) >> _HALF < draw.bar)
 
 
 @inlined
@@ -78,13 +79,13 @@ def draw_varying(urn: ColumnUrn, table: SlotTable, members: Array, n_thin: int, 
     """One of the columns in which the members differ, with equal chances. Columns that they all lack are never met."""
     thin, first, n_full, seed = table.thin, members[0], len(table.full), random_bits(seed, -3)
     best, n_found = uint64(0), 0
-    for place in range(n_full + np.int64(thin.indptr[first + _ONE] - thin.indptr[first])):
-        column = place if place < n_full else np.int64(thin.columns[thin.indptr[first] + uint64(place - n_full)])
+    for place in range(n_full + signed(thin.indptr[first + _ONE] - thin.indptr[first])):
+        column = place if place < n_full else signed(thin.columns[thin.indptr[first] + uint64(place - n_full)])
         if random_bits(seed, column) >= best and _varies(table, members, column):
             best, urn.listed[0], n_found = random_bits(seed, column), column, 1
     for row in members[1:]:  # Only the columns that the first row lacks are left.
         for p in range(thin.indptr[row], thin.indptr[row + _ONE]):
-            column = np.int64(thin.columns[p])
+            column = signed(thin.columns[p])
             if random_bits(seed, column) > best and slot_at(table, first, column) != thin.slots[p]:
                 best, urn.listed[0], n_found = random_bits(seed, column), column, 1
     is_by_rows = n_found > 0 and _cost_by_rows(len(members), n_thin, 0.0) < _cost_by_column(table, urn.listed[0])

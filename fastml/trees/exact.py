@@ -26,7 +26,7 @@ from fastml.trees.draws import (
     wins_lot,
 )
 from fastml.trees.growth import NO_CUT, TreeGrowth, newest
-from fastml.trees.keys import N_BUCKETS, key_of, row_of, slot_of, sort_keys
+from fastml.trees.keys import N_BUCKETS, key_of, row_of, signed, slot_of, sort_keys
 from fastml.trees.slots import SlotTable
 
 _SEVERAL, _ONE = -1, uint64(1)
@@ -75,14 +75,14 @@ def _search_node(
     urn, seed, n_thin, has_varied = search.urn, random_bits(search.seed, number), 0, False
     for row in members:
         search.node_of[row] = number
-        n_thin += np.int64(table.thin.indptr[row + _ONE] - table.thin.indptr[row])
+        n_thin += signed(table.thin.indptr[row + _ONE] - table.thin.indptr[row])
     for attempt in range(1 + (urn.n_wanted < len(table.features))):
         if attempt:
             draw = draw_varying(urn, table, members, n_thin, seed)
         else:
             draw = draw_columns(urn, table, len(members), n_thin, seed)
         for place in range(draw.n_places + draw.is_by_rows):
-            column = np.int64(urn.listed[place]) if draw.is_listed else place
+            column = signed(urn.listed[place]) if draw.is_listed else place
             if place == draw.n_places:
                 keys, column = search.keys[: _fetch_thin_columns(search, table, members, draw)], _SEVERAL
             elif draw.is_by_rows and column >= len(table.full):
@@ -110,7 +110,7 @@ def _judge(
     while start < len(keys):
         column, stop = source, len(keys)
         if source == _SEVERAL:
-            column, stop = np.int64(table.column_of[slot_of(keys[start])]), start + 1
+            column, stop = signed(table.column_of[slot_of(keys[start])]), start + 1
         slots = table.ranges[column]
         while stop < len(keys) and slot_of(keys[stop]) < slots.end:
             stop += 1
@@ -126,7 +126,7 @@ def _judge(
 @inlined
 def _wins_tie(table: SlotTable, seed: uint64, column: int, other: int) -> bool:
     """Ties go by the features' places in X, so that rows of weight 0, which may add columns, change nothing."""
-    return random_bits(seed, table.features[column]) > random_bits(seed, table.features[other])
+    return bool(random_bits(seed, table.features[column]) > random_bits(seed, table.features[other]))
 
 
 @inlined

@@ -58,7 +58,7 @@ def export_text(
         outputs, amounts = (array[starts[node] : starts[node + 1]] for array in (tree.outputs, tree.amounts))
         if labels is None:
             return f"value: [{number(float(amounts[0]))}]"
-        text = f"class: {_on_one_line(labels[outputs[amounts.argmax()]])}"
+        text = f"class: {_on_one_line(labels[outputs[amounts == amounts.max()].min()])}"
         if not show_weights:
             return text
         weights = np.bincount(outputs, amounts * tree.weighted_n_node_samples[node], len(labels))

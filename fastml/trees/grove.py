@@ -10,10 +10,11 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, check_fits, offsets_of, read_only
 from fastml.core.rows import Csr, Dense, Rows
 from fastml.core.threads import checkpoint, parallel_map
+from fastml.trees.keys import signed
 from fastml.trees.tree import UNDEFINED, Tree
 
-# `right` counts from the node itself, and is 0 in a leaf. `test` is twice the feature's place among those in use, plus 1
-# if missing values go left.
+# `right` counts from the node itself, and is 0 in a leaf. `test` is twice the feature's place among those in use,
+# plus 1 if missing values go left.
 _STEP = np.dtype([("threshold", float), ("test", uint32), ("right", uint32)], align=True)
 _ONE, _HALF, _GOLDEN_RATIO = uint64(1), uint64(32), uint64(0x9E3779B97F4A7C15)
 _WALKS_IN_A_BLOCK, _MOST_BLOCK_ROWS = 2**17, 2**12
@@ -84,7 +85,7 @@ def _walk(trees: PackedTrees, rows: Rows, members: Array, n_threads: int, use: C
             block = members[start : start + size].astype(uint64)
             leaves = np.empty((len(trees.roots), len(block)), uint32)
             if isinstance(rows, Dense):
-                _walk_table(trees, rows, block, leaves)
+                _walk_table(trees, rows, block, np.empty(len(block), uint32), leaves)
             else:
                 _walk_sparse(trees, rows, block, values, np.empty(len(values) + 1, uint32), leaves)
             use(slice(start, start + size), leaves)
@@ -119,8 +120,8 @@ def _pack(
     for tree in range(len(roots) - 1):
         for node in range(roots[tree], roots[tree + 1]):
             place = places[_cell_of(used, places, uint32(features[node]))]
-            steps[node].threshold, steps[node].test = thresholds[node], 2 * np.int64(place) + missing_left[node]
-            steps[node].right = max(0, rights[node] - np.int64(node - roots[tree]))
+            steps[node].threshold, steps[node].test = thresholds[node], 2 * signed(place) + missing_left[node]
+            steps[node].right = max(0, rights[node] - signed(node - roots[tree]))
 
 
 @kernel
@@ -147,17 +148,22 @@ def _walk_sparse(trees: PackedTrees, rows: Csr, members: Array, values: Array, w
 
 
 @kernel
-def _walk_table(trees: PackedTrees, rows: Dense, members: Array, leaves: Array) -> None:
-    """Tree by tree, so that each stays in cache."""
+def _walk_table(trees: PackedTrees, rows: Dense, members: Array, walking: Array, leaves: Array) -> None:
+    """Tree by tree, all rows take a step in turn. Their paths cannot be guessed, but so none waits for another."""
     steps = trees.steps
     for tree, root in enumerate(trees.roots):
-        for i, row in enumerate(members):
-            node, start = root, row * uint64(rows.n_columns)
-            while steps[node].right:
-                value = rows.data[start + trees.used[steps[node].test >> _ONE]]
-                goes_left = (value <= steps[node].threshold) | (np.isnan(value) & (steps[node].test & _ONE != 0))
-                node += _ONE if goes_left else uint64(steps[node].right)
-            leaves[tree, i] = node
+        nodes, n_walking = leaves[tree], uint64(len(members) if steps[root].right else 0)
+        for i in range(len(members)):
+            nodes[i], walking[i] = root, i
+        while n_walking:
+            unfinished, n_walking = walking[:n_walking], uint64(0)
+            for i in unfinished:
+                step = steps[nodes[i]]
+                value = rows.data[members[i] * uint64(rows.n_columns) + trees.used[step.test >> _ONE]]
+                goes_right = (value > step.threshold) | (np.isnan(value) & (step.test & _ONE == 0))
+                node = nodes[i] + _ONE + (step.right - _ONE) * uint64(goes_right)
+                nodes[i], walking[n_walking] = node, i
+                n_walking += uint64(steps[node].right != 0)
 
 
 @kernel

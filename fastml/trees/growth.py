@@ -7,7 +7,7 @@ from numpy import uint32, uint64
 
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
-from fastml.trees.keys import row_of, slot_of
+from fastml.trees.keys import row_of, signed, slot_of
 from fastml.trees.slots import SlotTable, slot_at
 
 NO_CUT = -1.0  # As a gain.
@@ -156,7 +156,7 @@ def _partition(growth: TreeGrowth, members: Array, cut: Any) -> int:
         n_right += uint64(not goes_left)
     for i in range(n_right):
         members[n_left + i] = right[i]
-    return np.int64(n_left)
+    return signed(n_left)
 
 
 @inlined

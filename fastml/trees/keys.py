@@ -1,5 +1,9 @@
 """A slot and a row as one number, so that sorting the numbers sorts the rows by slot."""
 
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 from numpy import uint64
 
 from fastml.core.jit import inlined, kernel
@@ -9,6 +13,8 @@ from fastml.core.memory import Array
 _HALF, _LOW_HALF, _ONE = uint64(32), uint64(2**32 - 1), uint64(1)
 _MOST_TO_INSERT, _WIDEST_DIGIT = 24, 11
 N_BUCKETS = 2**_WIDEST_DIGIT
+
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]  # In a kernel, `int` leaves a number unsigned.
 
 
 @inlined
@@ -32,7 +38,7 @@ def sort_keys(keys: Array, spare: Array, buckets: Array) -> None:
     n_keys = uint64(len(keys))
     if n_keys <= _MOST_TO_INSERT:
         for i in range(_ONE, n_keys):
-            key, j = keys[i], i
+            key, j = keys[i], uint64(i)
             while j and keys[j - _ONE] > key:
                 keys[j] = keys[j - _ONE]
                 j -= _ONE
@@ -46,9 +52,9 @@ def sort_keys(keys: Array, spare: Array, buckets: Array) -> None:
         differing |= slot_of(keys[i]) - least
     if not differing:
         return
-    lowest = int(lowest_bit(differing))
-    n_bits = 64 - int(leading_zeros(differing)) - lowest
-    n_passes = -(-n_bits // min(_WIDEST_DIGIT, 65 - int(leading_zeros(n_keys))))  # About as many buckets as keys.
+    lowest = signed(lowest_bit(differing))
+    n_bits = 64 - signed(leading_zeros(differing)) - lowest
+    n_passes = -(-n_bits // min(_WIDEST_DIGIT, 65 - signed(leading_zeros(n_keys))))  # About as many buckets as keys.
     width = -(-n_bits // n_passes)
     source, target = keys, spare[: len(keys)]
     for digit in range(n_passes):
@@ -70,6 +76,6 @@ def _distribute(source: Array, target: Array, buckets: Array, least: uint64, shi
     for digit in range(uint64(len(buckets))):
         buckets[digit], n_before = n_before, n_before + buckets[digit]
     for key in source:
-        digit = (slot_of(key) - least) >> shift & mask
-        target[buckets[digit]] = key
-        buckets[digit] += _ONE
+        own = (slot_of(key) - least) >> shift & mask
+        target[buckets[own]] = key
+        buckets[own] += _ONE

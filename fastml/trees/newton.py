@@ -13,6 +13,7 @@ from fastml.core.jit import inlined
 from fastml.core.memory import Array
 from fastml.trees.growth import NO_CUT, TreeGrowth, TreeLimits, newest
 from fastml.trees.histograms import COUNT, CURVATURE, PULL, SLOT_COST, HistogramStore, fill, subtract
+from fastml.trees.keys import signed
 
 _ROUNDING, _TINY, _ONE = 1e-12, 1e-300, uint64(1)
 _NOBODY = -1
@@ -119,7 +120,7 @@ def _scan(search: NewtonSearch, growth: TreeGrowth, node: Any, own: int, part: i
         slots = growth.table.ranges[column]
         if total[COUNT] - _fill_zero_slot(sums, slots, total) < limits.least_in_leaf:
             continue
-        live[n_live], n_live, n_live_slots = column, n_live + 1, n_live_slots + np.int64(slots.end - slots.first)
+        live[n_live], n_live, n_live_slots = column, n_live + 1, n_live_slots + signed(slots.end - slots.first)
         has_missing = slots.missing < slots.end and sums[slots.missing, COUNT] > 0
         for missing_left in range(1 + has_missing):
             worth, low, n_left = _best_slot(sums, slots, total, missing_left, search.penalty, limits, best)

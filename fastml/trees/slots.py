@@ -1,8 +1,8 @@
 """The training rows as the builder reads them, made once for any number of trees.
 
 Values become slots, which are numbered through all columns and rise with the value. A slot is one distinct value or,
-after binning, a run of them. Each column has a slot for zero, which no entry refers to, and may end with one for missing
-values. From here on, nothing depends on the layout, the precision or the width of X.
+after binning, a run of them. Each column has a slot for zero, which no entry refers to, and may end with one for
+missing values. From here on, nothing depends on the layout, the precision or the width of X.
 """
 
 from typing import NamedTuple

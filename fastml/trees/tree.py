@@ -10,7 +10,7 @@ from fastml.core.memory import Array, offsets_of
 from fastml.core.model_file import State
 
 LEAF, UNDEFINED = -1, -2
-_NODE_ARRAYS = {
+_NODE_ARRAYS: dict[str, Any] = {
     "children_right": np.int32,
     "feature": np.int32,
     "threshold": np.float64,
@@ -88,7 +88,7 @@ class Tree(NamedTuple):
     def voting(self, weight: float = 1.0) -> "Tree":
         """The same splits, where each leaf gives `weight` to its greatest output, the first of equals."""
         starts = offsets_of(self.n_amounts[self.is_leaf])
-        greatest = np.lexsort((-self.amounts, owners(starts)))[starts[:-1]]
+        greatest = np.lexsort((self.outputs, -self.amounts, owners(starts)))[starts[:-1]]
         return self.holding(np.full(self.n_leaves, weight), self.outputs[greatest], self.n_outputs)
 
 

@@ -59,7 +59,7 @@ def test_limits_mean_what_they_do_in_scikit_learn(limits):
 
 @pytest.mark.parametrize("criterion", ["gini", "log_loss"])
 def test_sparse_rows_and_class_weights_give_scikit_learns_tree(criterion):
-    X, y = wide_rows(600, 300, n_classes=3, dtype=np.float32)
+    X, y = wide_rows(600, 600, n_classes=3, dtype=np.float32)
     y[::5] = 0
     params = {"criterion": criterion, "max_depth": 4, "min_samples_split": 30, "class_weight": "balanced"}
     weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
