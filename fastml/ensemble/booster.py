@@ -49,7 +49,7 @@ class Booster:
 
     def add_round(self, slopes: Array, curvatures: Array, weights: Array, learning_rate: float) -> list[Tree]:
         """Grow a tree for each output, on the rows that have weight, and add the trees to the scores of all rows."""
-        members, unseen = np.flatnonzero(weights), np.flatnonzero(weights == 0)
+        members, unseen = np.flatnonzero(weights > 0), np.flatnonzero(weights == 0)
         n_outputs, n_workers = self._objective.n_outputs, len(self._searches)
 
         def grow_some(worker: int) -> dict[int, Tree]:

@@ -73,9 +73,8 @@ class _Boosting(TreeModel):
             weights = weights - held_weights
         n_rows = int(np.count_nonzero(weights))
         auto_leaf = int(self.subsample * n_rows / max(_LEAVES_IN_ALL, _LEAVES_IN_A_CLASS * objective.n_outputs))
-        limits = self._limits(
-            n_rows, self.subsample * weights.sum(), _LEAST_CURVATURE, min(max(auto_leaf, 1), _USUAL_LEAF)
-        )
+        auto_leaf = min(max(auto_leaf, 1), _USUAL_LEAF)
+        limits = self._limits(n_rows, self.subsample * weights.sum(), _LEAST_CURVATURE, auto_leaf)
         table = slot_table(rows, self._n_threads, self.max_bins, limits.least_in_leaf)
 
         trees: list[Tree] = []
@@ -83,11 +82,11 @@ class _Boosting(TreeModel):
         with Booster(rows, table, objective, limits, self.l2_regularization / unit, self._n_threads) as booster:
             booster.scores += start
             for n_rounds in range(self.n_estimators + 1):
-                sample = weights * self._draw(weights, rng)
+                sample = self._sample(weights, rng)
                 losses, slopes, curvatures = objective.derivatives(booster.scores, sample)
-                train_losses.append(float(np.average(losses, weights=weights)))
+                train_losses.append(_mean(losses, weights))
                 if self.n_iter_no_change is not None:
-                    held_losses.append(float(np.average(losses, weights=held_weights)))
+                    held_losses.append(_mean(losses, held_weights))
                 if not held_losses or n_rounds == 1 or held_losses[-1] < held_losses[best] - self.tol:
                     best = n_rounds
                 if n_rounds == self.n_estimators or n_rounds - best == self.n_iter_no_change:
@@ -98,12 +97,12 @@ class _Boosting(TreeModel):
         self._keep_trees(trees[: best * len(start)], rows.n_columns, column_names(X))
         self._keep_history(start, np.array(train_losses[1 : best + 1]), np.array(held_losses[1 : best + 1]))
 
-    def _draw(self, weights: Array, rng: np.random.Generator) -> Array | int:
-        """How often each row is in the next round's sample."""
+    def _sample(self, weights: Array, rng: np.random.Generator) -> Array:
+        """The weights, times how often each row is drawn for the next round."""
         if self.subsample == 1 and not self.bootstrap:
-            return 1
+            return weights
         size = math.ceil(self.subsample * np.count_nonzero(weights))
-        return (bootstrap_counts if self.bootstrap else subset_counts)(np.sign(weights), size, rng)
+        return weights * (bootstrap_counts if self.bootstrap else subset_counts)(np.sign(weights), size, rng)
 
     def _keep_history(self, start: Array, train_losses: Array, held_losses: Array) -> None:
         self._start, self.n_estimators_ = start, len(train_losses)
@@ -128,6 +127,10 @@ class _Boosting(TreeModel):
         if len(self._trees) != len(train_losses) * n_outputs or any(t.n_amounts.max() > 1 for t in self._trees):
             raise ValueError("its trees do not make whole rounds")
         self._keep_history(state.array("start", (n_outputs,), np.float64), train_losses, held_losses)
+
+
+def _mean(losses: Array, weights: Array) -> float:
+    return float(np.einsum("i,i", losses, weights) / weights.sum())
 
 
 class GradientBoostingClassifier(_Boosting, Classifier):

@@ -65,7 +65,7 @@ class TreeAverage(TreeModel):
         tally = new_tally(self._criterion(), targets.values, weights, targets.n_outputs)
         search = exact_search(table, tally, self._n_drawn(len(table.features)), seed)
         limits = self._limits(table.n_rows, total, self.min_weight_fraction_leaf * total)
-        grown = grow(table, np.flatnonzero(weights), search, limits)
+        grown = grow(table, np.flatnonzero(weights > 0), search, limits)
         return grown if targets.classes is None else grown._replace(tree=_with_class_shares(grown, targets))
 
     def _n_drawn(self, n_columns: int) -> int:

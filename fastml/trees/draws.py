@@ -53,13 +53,12 @@ def wins_lot(draw: ColumnDraw, column: int) -> bool:
 
 
 @inlined
-def draw_columns(urn: ColumnUrn, table: SlotTable, n_rows: int, n_thin: int, seed: uint64) -> ColumnDraw:
-    """For a node with `n_thin` non-zeros in thin columns."""
+def draw_columns(urn: ColumnUrn, table: SlotTable, n_rows: int, seed: uint64) -> ColumnDraw:
     n_columns, n_full = len(table.features), len(table.full)
-    share = urn.n_wanted / max(n_columns, 1)
-    if urn.n_wanted == n_columns or urn.n_wanted > max(_ALWAYS_LISTED, (n_thin + n_full * n_rows) // _COLUMN_VISIT):
+    share, n_entries = urn.n_wanted / max(n_columns, 1), n_rows * len(table.entries) // table.full.shape[1]
+    if urn.n_wanted == n_columns or urn.n_wanted > max(_ALWAYS_LISTED, n_entries // _COLUMN_VISIT):
         cost = (n_columns - n_full) * (1 + share * _COLUMN_VISIT) + share * len(table.thin.slots)
-        is_by_rows = _cost_by_rows(n_rows, n_thin, share) < cost
+        is_by_rows = _cost_by_rows(table, n_rows, share) < cost
         lots = random_bits(seed, -1), random_bits(seed, -2), uint64(share * _EVERY_LOT)
         return ColumnDraw(False, is_by_rows, n_full if is_by_rows else n_columns, *lots)
 
@@ -71,11 +70,11 @@ def draw_columns(urn: ColumnUrn, table: SlotTable, n_rows: int, n_thin: int, see
         prefetch(table.entries, table.starts[column])
         prefetch(table.ranges, column)
         cost += _cost_by_column(table, column)
-    return ColumnDraw(True, _cost_by_rows(n_rows, n_thin, share) < cost, urn.n_wanted, _ONE, _ONE, _EVERY_LOT)
+    return ColumnDraw(True, _cost_by_rows(table, n_rows, share) < cost, urn.n_wanted, _ONE, _ONE, _EVERY_LOT)
 
 
 @inlined
-def draw_varying(urn: ColumnUrn, table: SlotTable, members: Array, n_thin: int, seed: uint64) -> ColumnDraw:
+def draw_varying(urn: ColumnUrn, table: SlotTable, members: Array, seed: uint64) -> ColumnDraw:
     """One of the columns in which the members differ, with equal chances. Columns that they all lack are never met."""
     thin, first, n_full, seed = table.thin, members[0], len(table.full), random_bits(seed, -3)
     best, n_found = uint64(0), 0
@@ -88,7 +87,7 @@ def draw_varying(urn: ColumnUrn, table: SlotTable, members: Array, n_thin: int, 
             column = signed(thin.columns[p])
             if random_bits(seed, column) > best and slot_at(table, first, column) != thin.slots[p]:
                 best, urn.listed[0], n_found = random_bits(seed, column), column, 1
-    is_by_rows = n_found > 0 and _cost_by_rows(len(members), n_thin, 0.0) < _cost_by_column(table, urn.listed[0])
+    is_by_rows = n_found > 0 and _cost_by_rows(table, len(members), 0.0) < _cost_by_column(table, urn.listed[0])
     return ColumnDraw(True, is_by_rows, n_found, _ONE, _ONE, _EVERY_LOT)
 
 
@@ -101,8 +100,8 @@ def _varies(table: SlotTable, members: Array, column: int) -> bool:
 
 
 @inlined
-def _cost_by_rows(n_rows: int, n_thin: int, share: float) -> float:
-    return _ROW_VISIT * n_rows + n_thin * (1 + SORT_COST * share)
+def _cost_by_rows(table: SlotTable, n_rows: int, share: float) -> float:
+    return n_rows * (_ROW_VISIT + len(table.thin.slots) / table.full.shape[1] * (1 + SORT_COST * share))
 
 
 @inlined

@@ -37,7 +37,7 @@ class ExactSearch(NamedTuple):
     urn: ColumnUrn
     seed: int
     is_drawn: Array  # For each column.
-    node_of: Array  # For each row, the last node that held it when it was searched.
+    node_of: Array  # For each row, the last node that held it when a whole column was read.
     keys: Array
     spare: Array
     buckets: Array
@@ -72,15 +72,12 @@ def _search_node(
     search: ExactSearch, table: SlotTable, members: Array, number: int, facts: NodeFacts, cut: Any
 ) -> None:
     """If every column drawn is constant in the node, one that varies is drawn in their place."""
-    urn, seed, n_thin, has_varied = search.urn, random_bits(search.seed, number), 0, False
-    for row in members:
-        search.node_of[row] = number
-        n_thin += signed(table.thin.indptr[row + _ONE] - table.thin.indptr[row])
+    urn, seed, has_varied = search.urn, random_bits(search.seed, number), False
     for attempt in range(1 + (urn.n_wanted < len(table.features))):
         if attempt:
-            draw = draw_varying(urn, table, members, n_thin, seed)
+            draw = draw_varying(urn, table, members, seed)
         else:
-            draw = draw_columns(urn, table, len(members), n_thin, seed)
+            draw = draw_columns(urn, table, len(members), seed)
         for place in range(draw.n_places + draw.is_by_rows):
             column = signed(urn.listed[place]) if draw.is_listed else place
             if place == draw.n_places:
@@ -134,15 +131,20 @@ def _fetch_column(search: ExactSearch, table: SlotTable, members: Array, number:
     """Put the node's keys in one column into `search.keys`, and count them."""
     entries, n_keys = table.entries[table.starts[column] : table.starts[column + 1]], uint64(0)
     if column >= len(table.full) or 2 * len(entries) < SORT_COST * len(members):
+        if search.node_of[members[0]] != number:
+            for row in members:
+                search.node_of[row] = number
         for key in entries:
             search.keys[n_keys] = key
             n_keys += uint64(search.node_of[row_of(key)] == number)
         return n_keys
-    slots, zero = table.full[column], table.ranges[column].zero
+    slots, own = table.full[column], table.ranges[column]
+    zero = own.zero
     for row in members:
         search.keys[n_keys] = key_of(slots[row], row)
         n_keys += uint64(slots[row] != zero)
-    sort_keys(search.keys[:n_keys], search.spare, search.buckets)
+    if own.end - own.first > 2:  # Or the keys have one slot.
+        sort_keys(search.keys[:n_keys], search.spare, search.buckets)
     return n_keys
 
 

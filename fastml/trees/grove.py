@@ -11,10 +11,10 @@ from fastml.core.memory import Array, check_fits, offsets_of, read_only
 from fastml.core.rows import Csr, Dense, Rows
 from fastml.core.threads import checkpoint, parallel_map
 from fastml.trees.keys import signed
-from fastml.trees.tree import UNDEFINED, Tree
+from fastml.trees.tree import LEAF, Tree
 
-# `right` counts from the node itself, and is 0 in a leaf. `test` is twice the feature's place among those in use,
-# plus 1 if missing values go left.
+# `right` counts from the node itself. `test` is twice the feature's place among those in use, plus 1 if missing values
+# go left. In a leaf both are 0, and the threshold is NaN, so that nothing goes left.
 _STEP = np.dtype([("threshold", float), ("test", uint32), ("right", uint32)], align=True)
 _ONE, _HALF, _GOLDEN_RATIO = uint64(1), uint64(32), uint64(0x9E3779B97F4A7C15)
 _WALKS_IN_A_BLOCK, _MOST_BLOCK_ROWS = 2**17, 2**12
@@ -42,7 +42,8 @@ class Grove:
         if roots[-1] > _MOST_NODES:
             raise ValueError(f"A model may have {_MOST_NODES:,} nodes at most. Grow fewer or smaller trees.")
         features, steps = joined("feature"), np.empty(int(roots[-1]), _STEP)
-        used = np.unique(np.append(features, UNDEFINED).view(uint32))
+        tested = np.sort(features.view(uint32))  # The leaves' mark comes last.
+        used = tested[np.append(tested[1:] != tested[:-1], True)]
         hashed = np.full(2 ** (4 * len(used) + 1024).bit_length(), len(used) - 1, uint32)
         tests = features, joined("threshold"), joined("missing_go_to_left")
         _pack(roots, joined("children_right"), *tests, used, hashed, steps)
@@ -85,7 +86,7 @@ def _walk(trees: PackedTrees, rows: Rows, members: Array, n_threads: int, use: C
             block = members[start : start + size].astype(uint64)
             leaves = np.empty((len(trees.roots), len(block)), uint32)
             if isinstance(rows, Dense):
-                _walk_table(trees, rows, block, np.empty(len(block), uint32), leaves)
+                _walk_table(trees, rows, block, leaves)
             else:
                 _walk_sparse(trees, rows, block, values, np.empty(len(values) + 1, uint32), leaves)
             use(slice(start, start + size), leaves)
@@ -119,9 +120,12 @@ def _pack(
         places[_cell_of(used, places, used[place])] = place
     for tree in range(len(roots) - 1):
         for node in range(roots[tree], roots[tree + 1]):
-            place = places[_cell_of(used, places, uint32(features[node]))]
-            steps[node].threshold, steps[node].test = thresholds[node], 2 * signed(place) + missing_left[node]
-            steps[node].right = max(0, rights[node] - signed(node - roots[tree]))
+            step = steps[node]
+            step.threshold, step.test, step.right = np.nan, 0, 0
+            if rights[node] != LEAF:
+                place = signed(places[_cell_of(used, places, uint32(features[node]))])
+                step.threshold, step.test = thresholds[node], 2 * place + missing_left[node]
+                step.right = rights[node] - signed(node - roots[tree])
 
 
 @kernel
@@ -135,12 +139,10 @@ def _walk_sparse(trees: PackedTrees, rows: Csr, members: Array, values: Array, w
             values[place], written[n_written] = rows.data[p], place
             n_written += uint64(place != nowhere)
         for tree, node in enumerate(trees.roots):
-            while True:
+            while steps[node].right:
                 # Zeros nearly always go left. This inner loop lets the CPU guess so, and run ahead.
-                while steps[node].right and values[steps[node].test >> _ONE] <= steps[node].threshold:
+                while values[steps[node].test >> _ONE] <= steps[node].threshold:
                     node += _ONE
-                if not steps[node].right:
-                    break
                 node += steps[node].right
             leaves[tree, i] = node
         for place in written[:n_written]:
@@ -148,22 +150,19 @@ def _walk_sparse(trees: PackedTrees, rows: Csr, members: Array, values: Array, w
 
 
 @kernel
-def _walk_table(trees: PackedTrees, rows: Dense, members: Array, walking: Array, leaves: Array) -> None:
-    """Tree by tree, all rows take a step in turn. Their paths cannot be guessed, but so none waits for another."""
-    steps = trees.steps
+def _walk_table(trees: PackedTrees, rows: Dense, members: Array, leaves: Array) -> None:
+    """Tree by tree, so that each stays in cache."""
     for tree, root in enumerate(trees.roots):
-        nodes, n_walking = leaves[tree], uint64(len(members) if steps[root].right else 0)
-        for i in range(len(members)):
-            nodes[i], walking[i] = root, i
-        while n_walking:
-            unfinished, n_walking = walking[:n_walking], uint64(0)
-            for i in unfinished:
-                step = steps[nodes[i]]
-                value = rows.data[members[i] * uint64(rows.n_columns) + trees.used[step.test >> _ONE]]
-                goes_right = (value > step.threshold) | (np.isnan(value) & (step.test & _ONE == 0))
-                node = nodes[i] + _ONE + (step.right - _ONE) * uint64(goes_right)
-                nodes[i], walking[n_walking] = node, i
-                n_walking += uint64(steps[node].right != 0)
+        for i, row in enumerate(members):
+            node, start = root, row * uint64(rows.n_columns)
+            while trees.steps[node].right:
+                step = trees.steps[node]
+                value = rows.data[start + trees.used[step.test >> _ONE]]
+                if value <= step.threshold or (np.isnan(value) and step.test & _ONE):
+                    node += _ONE
+                else:
+                    node += step.right
+            leaves[tree, i] = node
 
 
 @kernel

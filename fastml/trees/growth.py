@@ -11,6 +11,7 @@ from fastml.trees.keys import row_of, signed, slot_of
 from fastml.trees.slots import SlotTable, slot_at
 
 NO_CUT = -1.0  # As a gain.
+_ONE = uint64(1)
 _ENTRIES_PER_LOOK_UP = 8  # A binary search in a row takes as long as passing this many entries of a column.
 
 # A node holds the rows order[start:stop]. It is open if it may be split. Its children are `left` and `left + 1`.
@@ -146,14 +147,13 @@ def _partition(growth: TreeGrowth, members: Array, cut: Any) -> int:
         slots = table.full[cut.column]
     else:
         _read_thin_column(table, cut.column, members, slots)
-    low = uint32(cut.low)
-    also_left = table.ranges[cut.column].missing if cut.missing_left else low
+    own, first_right = table.ranges[cut.column], uint64(cut.low + 1)
+    n_right_slots = (own.missing if cut.missing_left else own.end) - first_right
     n_left, n_right = uint64(0), uint64(0)
     for row in members:  # Writing to both sides saves a branch that cannot be predicted.
-        goes_left = (slots[row] <= low) | (slots[row] == also_left)
+        goes_right = uint64(slots[row] - first_right < n_right_slots)  # Lower slots wrap around.
         members[n_left] = right[n_right] = row
-        n_left += uint64(goes_left)
-        n_right += uint64(not goes_left)
+        n_left, n_right = n_left + _ONE - goes_right, n_right + goes_right
     for i in range(n_right):
         members[n_left + i] = right[i]
     return signed(n_left)
@@ -163,8 +163,12 @@ def _partition(growth: TreeGrowth, members: Array, cut: Any) -> int:
 def _read_thin_column(table: SlotTable, column: int, members: Array, slots: Array) -> None:
     """Fill `slots` for the members, from the column or from their own rows, whichever is less to read."""
     keys = table.entries[table.starts[column] : table.starts[column + 1]]
-    is_by_rows = _ENTRIES_PER_LOOK_UP * len(members) < len(keys)
+    if _ENTRIES_PER_LOOK_UP * len(members) < len(keys):
+        for row in members:
+            slots[row] = slot_at(table, row, column)
+        return
+    zero = table.ranges[column].zero
     for row in members:
-        slots[row] = slot_at(table, row, column) if is_by_rows else table.ranges[column].zero
-    for key in keys[: 0 if is_by_rows else len(keys)]:
+        slots[row] = zero
+    for key in keys:
         slots[row_of(key)] = slot_of(key)

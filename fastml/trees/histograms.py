@@ -12,7 +12,9 @@ from numpy import uint32, uint64
 from fastml.core.jit import inlined
 from fastml.core.lanes import add_scaled, load, prefetch, store, zeros
 from fastml.core.memory import Array, aligned_zeros
+from fastml.core.rows import CHUNK
 from fastml.core.threads import cut, parallel_map
+from fastml.trees.keys import signed
 from fastml.trees.slots import SlotTable, slot_rows
 
 # A row's terms, and a slot's sums, are one vector. Its last lane is unused.
@@ -20,7 +22,7 @@ PULL, CURVATURE, COUNT = range(3)
 _LANES, _WIDTH, _ONE = (0, 0, 0, 0), uint64(4), uint64(1)
 _MOST_BYTES, _MOST_HISTOGRAMS = 2**28, 256
 _LEAST_PART_ENTRIES, _LEAST_PART_ENTRIES_PER_ROW = 2**19, 4
-_ROWS_AHEAD = uint64(8)
+_CACHED_ENTRIES, _ROWS_AHEAD, _LINES_AHEAD = 2**20, uint64(8), 3
 SLOT_COST = 8  # Clearing, subtracting and scanning a slot, in entries added.
 
 
@@ -75,9 +77,18 @@ def fill(histograms: HistogramStore, own: int, parent: int, part: int, ranges: A
         for slot in range(ranges[column].first, ranges[column].end):
             store(sums, slot * _WIDTH, zeros(sums, _LANES))
 
-    indptr, n_members = parts.indptr[part], uint64(len(members))
-    for i in range(n_members):
-        prefetch(parts.slots, indptr[members[min(i + _ROWS_AHEAD, n_members - _ONE)]])
+    indptr, is_scattered = (
+        parts.indptr[part],
+        len(parts.slots) > _CACHED_ENTRIES and len(members) < len(histograms.terms),
+    )
+    n_prefetched = uint64(max(0, len(members) - 2 * signed(_ROWS_AHEAD)) * is_scattered)
+    for i in range(uint64(len(members))):
+        if i < n_prefetched:
+            later = uint64(members[i + _ROWS_AHEAD])
+            prefetch(indptr, members[i + _ROWS_AHEAD + _ROWS_AHEAD])
+            prefetch(histograms.terms, later * _WIDTH)
+            for line in range(_LINES_AHEAD):
+                prefetch(parts.slots, min(indptr[later] + uint64(line) * CHUNK, indptr[later + _ONE]))
         row = uint64(members[i])
         terms = load(histograms.terms, row * _WIDTH, _LANES)
         for p in range(indptr[row], indptr[row + _ONE]):

@@ -35,10 +35,9 @@ class NewtonSearch(NamedTuple):
 
     def plan(self, growth: TreeGrowth) -> int:
         first, last = newest(growth)
-        histograms, nodes, n_rows = self.histograms, growth.nodes, 0
-        for number in range(first, last):
-            _weigh_node(self, growth.order[nodes[number].start : nodes[number].stop], nodes[number])
-            n_rows += nodes[number].stop - nodes[number].start
+        histograms, nodes = self.histograms, growth.nodes
+        n_rows = nodes[last - 1].stop - nodes[first].start
+        _weigh_newest(self, growth)
         if not (nodes[first].is_open or nodes[last - 1].is_open):
             return n_rows // SLOT_COST
         heir, n_slots = _choose_histograms(self, growth), histograms.sums.shape[1]
@@ -72,15 +71,37 @@ def newton_search(histograms: HistogramStore, penalty: float) -> NewtonSearch:
 
 
 @inlined
-def _weigh_node(search: NewtonSearch, members: Array, node: Any) -> None:
-    terms, pull, curvature, varies = search.histograms.terms, 0.0, 0.0, False
-    first_pull, first_curvature = terms[members[0], PULL], terms[members[0], CURVATURE]
-    for row in members:
-        pull += terms[row, PULL]
-        curvature += terms[row, CURVATURE]
-        varies |= (terms[row, PULL] != first_pull) | (terms[row, CURVATURE] != first_curvature)
-    node.weight, node.value = curvature, pull / max(curvature + search.penalty, _TINY)
-    node.is_open &= varies
+def _weigh_newest(search: NewtonSearch, growth: TreeGrowth) -> None:
+    """Set their weights and values, and close those whose rows all have the same terms."""
+    first, last = newest(growth)
+    terms, nodes, larger = search.histograms.terms, growth.nodes, _larger_side(growth)
+    pull = curvature = 0.0
+    for turn in range(last - first):
+        node = nodes[first + (larger if turn else 1 - larger)] if first else nodes[0]
+        members = growth.order[node.start : node.stop]
+        if turn:
+            parent = nodes[growth.progress[0].last_split]
+            pull, curvature = parent.value * (parent.weight + search.penalty) - pull, parent.weight - curvature
+        else:
+            for row in members:
+                pull, curvature = pull + terms[row, PULL], curvature + terms[row, CURVATURE]
+        node.weight, node.value = curvature, pull / max(curvature + search.penalty, _TINY)
+        node.is_open &= _have_different_terms(terms, members)
+
+
+@inlined
+def _have_different_terms(terms: Array, members: Array) -> bool:
+    pull, curvature, i = terms[members[0], PULL], terms[members[0], CURVATURE], 1
+    while i < len(members) and terms[members[i], PULL] == pull and terms[members[i], CURVATURE] == curvature:
+        i += 1
+    return i < len(members)
+
+
+@inlined
+def _larger_side(growth: TreeGrowth) -> int:
+    first, last = newest(growth)
+    left, right = growth.nodes[first], growth.nodes[last - 1]
+    return signed(left.stop - left.start < right.stop - right.start)
 
 
 @inlined
@@ -92,7 +113,7 @@ def _choose_histograms(search: NewtonSearch, growth: TreeGrowth) -> int:
         if first == 0:
             holders[own] = _NOBODY
         elif holders[own] == growth.progress[0].last_split:
-            heir = int(nodes[first].stop - nodes[first].start < nodes[first + 1].stop - nodes[first + 1].start)
+            heir = _larger_side(growth)
             holders[own], search.chosen[heir] = first + heir, own
     for side in range(last - first):
         if side == heir:
