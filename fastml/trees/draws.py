@@ -12,7 +12,7 @@ from fastml.trees.keys import signed
 from fastml.trees.slots import SlotTable, slot_at
 
 # Costs, in entries read: to begin on a row, to begin on a column, and to sort an entry.
-_ROW_VISIT, _COLUMN_VISIT, SORT_COST = 8, 24, 6
+_ROW_VISIT, _COLUMN_VISIT, SORT_COST = 12, 24, 6
 _ALWAYS_LISTED = 64
 _ONE, _HALF, _EVERY_LOT = uint64(1), uint64(32), uint64(2**32)
 
