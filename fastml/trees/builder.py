@@ -9,6 +9,7 @@ number of parts of the columns that threads can search at once, and two methods.
 Between them, they set those nodes' `weight` and `value`.
 """
 
+import functools
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from fastml.trees.tree import LEAF, UNDEFINED, Tree, blank_tree
 plan, find_cuts = generic("plan"), generic("find_cuts")
 
 _FINISHED, _PAUSED, _WANTS_THREADS = range(3)
+_ALL_PARTS = -1
 _WORK_IN_A_CALL = 2**23
 _WORK_FOR_THREADS = 2**17  # Less is done before another thread wakes.
 
@@ -43,11 +45,12 @@ class GrownTree(NamedTuple):
 def grow(table: SlotTable, members: Array, search: Any, limits: TreeLimits, pool: Executor | None = None) -> GrownTree:
     """A tree on the rows `members`, which rise. `pool` has a thread for each of the search's parts but the first."""
     growth = new_growth(table, limits, members, search.n_parts)
-    while (status := _advance(growth, search, search.n_parts > 1 and pool is not None)) != _FINISHED:
+    advance = functools.partial(_advance, growth, search, search.n_parts > 1 and pool is not None)
+    while (status := advance(_ALL_PARTS)) != _FINISHED:
         checkpoint()
         if pool is not None and status == _WANTS_THREADS:
-            others = [pool.submit(_find_part, growth, search, part) for part in range(1, search.n_parts)]
-            _find_part(growth, search, 0)
+            others = [pool.submit(advance, part) for part in range(1, search.n_parts)]
+            advance(0)
             for other in others:
                 other.result()
     tree = blank_tree(growth.progress["n_nodes"][0])
@@ -57,23 +60,21 @@ def grow(table: SlotTable, members: Array, search: Any, limits: TreeLimits, pool
 
 
 @kernel
-def _advance(growth: TreeGrowth, search: Any, has_threads: bool) -> int:
+def _advance(growth: TreeGrowth, search: Any, has_threads: bool, part: int) -> int:
+    """Grow for a while or, given a part, only search that. One kernel does both, as two might round differently."""
     work = 0
     while work < _WORK_IN_A_CALL:
-        if not add_nodes(growth):
-            return _FINISHED
-        cost = plan(search, growth)
-        if has_threads and cost >= _WORK_FOR_THREADS:
-            return _WANTS_THREADS
-        for part in range(search.n_parts):
-            find_cuts(search, growth, part)
+        first, last, cost = part, part + 1, _WORK_IN_A_CALL
+        if part == _ALL_PARTS:
+            if not add_nodes(growth):
+                return _FINISHED
+            first, last, cost = 0, search.n_parts, plan(search, growth)
+            if has_threads and cost >= _WORK_FOR_THREADS:
+                return _WANTS_THREADS
+        for own in range(first, last):
+            find_cuts(search, growth, own)
         work += cost
     return _PAUSED
-
-
-@kernel
-def _find_part(growth: TreeGrowth, search: Any, part: int) -> None:
-    find_cuts(search, growth, part)
 
 
 @kernel

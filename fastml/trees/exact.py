@@ -74,10 +74,7 @@ def _search_node(
     """If every column drawn is constant in the node, one that varies is drawn in their place."""
     urn, seed, has_varied = search.urn, random_bits(search.seed, number), False
     for attempt in range(1 + (urn.n_wanted < len(table.features))):
-        if attempt:
-            draw = draw_varying(urn, table, members, seed)
-        else:
-            draw = draw_columns(urn, table, len(members), seed)
+        draw = draw_varying(urn, table, members, seed) if attempt else draw_columns(urn, table, len(members), seed)
         for place in range(draw.n_places + draw.is_by_rows):
             column = signed(urn.listed[place]) if draw.is_listed else place
             if place == draw.n_places:

@@ -15,7 +15,7 @@ from fastml.trees.growth import NO_CUT, TreeGrowth, TreeLimits, newest
 from fastml.trees.histograms import COUNT, CURVATURE, PULL, SLOT_COST, HistogramStore, fill, subtract
 from fastml.trees.keys import signed
 
-_ROUNDING, _TINY, _ONE = 1e-12, 1e-300, uint64(1)
+_NEARLY, _TINY, _ONE = 1 - 1e-12, 1e-300, uint64(1)
 _NOBODY = -1
 _Sums: TypeAlias = tuple[float, float, float]
 
@@ -136,7 +136,7 @@ def _scan(search: NewtonSearch, growth: TreeGrowth, node: Any, own: int, part: i
     sums, live = histograms.sums[own], histograms.live[own, histograms.parts.bounds[part] :]
     total = node.value * (node.weight + search.penalty), node.weight, float(node.stop - node.start)
     unsplit = total[PULL] * node.value
-    best, n_live, n_live_slots = unsplit * (1 - _ROUNDING) - _TINY, 0, 0
+    n_live, n_live_slots = 0, 0
     for column in live[: histograms.n_live[own, part]]:
         slots = growth.table.ranges[column]
         if total[COUNT] - _fill_zero_slot(sums, slots, total) < limits.least_in_leaf:
@@ -144,9 +144,11 @@ def _scan(search: NewtonSearch, growth: TreeGrowth, node: Any, own: int, part: i
         live[n_live], n_live, n_live_slots = column, n_live + 1, n_live_slots + signed(slots.end - slots.first)
         has_missing = slots.missing < slots.end and sums[slots.missing, COUNT] > 0
         for missing_left in range(1 + has_missing):
-            worth, low, n_left = _best_slot(sums, slots, total, missing_left, search.penalty, limits, best)
-            if n_left:
-                best, cut.gain, cut.column, cut.low = worth, max(worth - unsplit, 0.0), column, low
+            # The bar only saves work. Gains alone decide, as they do between parts, so threads change nothing.
+            bar = (unsplit + max(cut.gain, 0.0)) * _NEARLY - _TINY
+            worth, low, n_left = _best_slot(sums, slots, total, missing_left, search.penalty, limits, bar)
+            if n_left and max(worth - unsplit, 0.0) > cut.gain:
+                cut.gain, cut.column, cut.low = max(worth - unsplit, 0.0), column, low
                 cut.missing_left = missing_left if has_missing else 2 * n_left > total[COUNT]
                 cut.high = low + _ONE
                 while sums[cut.high, COUNT] == 0:
@@ -181,8 +183,9 @@ def _best_slot(
         left, right = curvature + penalty, rest_curvature + penalty
         worth = pull * pull * right + rest * rest * left  # Over left * right.
         is_large = min(count, total[COUNT] - count) >= limits.least_in_leaf
-        if not (is_large & (worth > best * left * right)):
+        if not (is_large & (worth > _NEARLY * best * left * right)):
             continue
-        if sums[slot, COUNT] and min(curvature, rest_curvature) >= limits.least_weight:
-            best, best_slot, best_count = worth / (left * right), uint64(slot), count
+        worth /= left * right
+        if worth > best and sums[slot, COUNT] and min(curvature, rest_curvature) >= limits.least_weight:
+            best, best_slot, best_count = worth, uint64(slot), count
     return best, best_slot, best_count

@@ -17,8 +17,8 @@ from fastml.core.threads import cut
 from fastml.trees.keys import key_of, row_of, slot_of
 from fastml.trees.sorted_columns import SortedColumns, sorted_columns
 
-# Histograms of about this many slots stay in cache. On text, finer bins for rare words add time and no accuracy.
-_BIN_BUDGET = 2**16
+# Past this many bins in all, a sparse column gets fewer. On text, fine bins for rare words add time and no accuracy.
+_MANY_BINS, _ENOUGH_ROWS = 2**14, 64
 ONLY_MISSING = float(np.finfo(float).max)  # The threshold that parts missing values from all others.
 _ONE = uint64(1)
 # A column's values have the slots from `first` up to `missing`, and `end` is one more if any are missing.
@@ -78,9 +78,9 @@ def slot_table(rows: Rows, n_threads: int, max_bins: int | None = None, least_en
     n_columns, n_bins = len(columns.features), columns.n_distinct
     if max_bins is not None:
         n_bins = np.minimum(n_bins, max_bins)
-        if n_bins.sum() > _BIN_BUDGET:
-            shares = np.diff(columns.starts) / len(columns.rows)
-            n_bins = np.minimum(n_bins, np.ceil(shares * _BIN_BUDGET).astype(np.int64))
+        if n_bins.sum() > _MANY_BINS:
+            bin_size = min(rows.n_rows / max_bins, _ENOUGH_ROWS)
+            n_bins = np.minimum(n_bins, np.ceil(np.diff(columns.starts) / bin_size).astype(np.int64))
     ranges, lowest = np.zeros(n_columns, _SLOT_RANGE), np.empty(n_bins.sum() + 3 * n_columns)
     highest = lowest if max_bins is None else np.empty_like(lowest)
     full, n_slots = np.empty((columns.n_full, rows.n_rows), uint32), 0

@@ -126,6 +126,15 @@ def test_neither_threads_nor_a_lack_of_histograms_change_the_model(n_classes, mo
     assert_allclose(fitted(2)[1], losses, rtol=1e-3)  # Rounding decides between equal gains.
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_threads_break_ties_as_one_thread_does(seed, monkeypatch):
+    monkeypatch.setattr(histograms, "_LEAST_PART_ENTRIES", 1)
+    monkeypatch.setattr(histograms, "_LEAST_PART_ENTRIES_PER_ROW", 1)
+    table, y = naive.awkward_table(seed, n_rows=60, n_columns=700 if seed % 2 else 90)
+    model = GradientBoostingRegressor(loss="huber", n_estimators=2, subsample=0.5)
+    assert_array_equal(*(model.set_params(n_jobs=n_jobs).fit(table, y).predict(table) for n_jobs in (1, 3)))
+
+
 def test_small_tables_and_parity_are_learnt_with_the_defaults():
     table, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     assert GradientBoostingClassifier().fit(table, y).predict(table).tolist() == y

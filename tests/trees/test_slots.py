@@ -55,11 +55,11 @@ def test_few_values_are_never_merged_however_rare():
     assert_array_equal(slot_table(check_rows(values[:, None]), 1, 4).lowest, [0, 1, 2, 3, 4])
 
 
-def test_past_the_budget_columns_get_bins_by_their_entries(monkeypatch):
-    monkeypatch.setattr(slots, "_BIN_BUDGET", 110)
+def test_among_many_bins_only_sparse_columns_get_fewer(monkeypatch):
+    monkeypatch.setattr(slots, "_MANY_BINS", 110)
     X = np.random.default_rng(0).random((1000, 2))
     X[100:, 1] = 0
-    ranges = slot_table(check_rows(X), 1, 255).ranges
+    ranges = slot_table(check_rows(X), 1, 100).ranges
     assert (ranges["end"] - ranges["first"] - 1).tolist() == [100, 10]
 
 
