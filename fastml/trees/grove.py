@@ -41,12 +41,13 @@ class Grove:
         roots = offsets_of(np.array([tree.node_count for tree in trees]))
         if roots[-1] > _MOST_NODES:
             raise ValueError(f"A model may have {_MOST_NODES:,} nodes at most. Grow fewer or smaller trees.")
-        features, steps = joined("feature"), np.empty(int(roots[-1]), _STEP)
-        tested = np.sort(features.view(uint32))  # The leaves' mark comes last.
-        used = tested[np.append(tested[1:] != tested[:-1], True)]
+        tested = joined("feature").view(uint32)
+        tested.sort()  # The leaves' mark comes last.
+        used, steps = tested[np.append(tested[1:] != tested[:-1], True)], np.empty(int(roots[-1]), _STEP)
         hashed = np.full(2 ** (4 * len(used) + 1024).bit_length(), len(used) - 1, uint32)
-        tests = features, joined("threshold"), joined("missing_go_to_left")
-        _pack(roots, joined("children_right"), *tests, used, hashed, steps)
+        _fill_places(used, hashed)
+        for tree, root in zip(trees, roots, strict=False):
+            _pack(tree, used, hashed, steps[root:])
         leaves = offsets_of(joined("n_amounts")), joined("outputs").astype(uint32), joined("amounts")
         self._arrays, self.n_outputs = (steps, roots[:-1], used, hashed, *leaves), trees[0].n_outputs
 
@@ -105,27 +106,18 @@ def _cell_of(used: Array, places: Array, feature: uint32) -> uint64:
 
 
 @kernel
-def _pack(
-    roots: Array,
-    rights: Array,
-    features: Array,
-    thresholds: Array,
-    missing_left: Array,
-    used: Array,
-    places: Array,
-    steps: Array,
-) -> None:
-    """Fill `places` and `steps`."""
+def _fill_places(used: Array, places: Array) -> None:
     for place in range(len(used) - 1):
         places[_cell_of(used, places, used[place])] = place
-    for tree in range(len(roots) - 1):
-        for node in range(roots[tree], roots[tree + 1]):
-            step = steps[node]
-            step.threshold, step.test, step.right = np.nan, 0, 0
-            if rights[node] != LEAF:
-                place = signed(places[_cell_of(used, places, uint32(features[node]))])
-                step.threshold, step.test = thresholds[node], 2 * place + missing_left[node]
-                step.right = rights[node] - signed(node - roots[tree])
+
+
+@kernel
+def _pack(tree: Tree, used: Array, places: Array, steps: Array) -> None:
+    for node, right in enumerate(tree.children_right):
+        place, step = signed(places[_cell_of(used, places, uint32(tree.feature[node]))]), steps[node]
+        step.threshold = np.nan if right == LEAF else tree.threshold[node]
+        step.test = (2 * place + tree.missing_go_to_left[node]) * (right != LEAF)
+        step.right = max(right - node, 0)
 
 
 @kernel
