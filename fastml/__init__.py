@@ -9,14 +9,19 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _MODULE_OF = {
+    "AdaBoostClassifier": "ensemble.adaboost",
     "Autoencoder": "neural.autoencoder",
     "BayesianNetwork": "bayes.network",
     "BayesianRidge": "linear.bayesian",
     "BrownClustering": "sequence.brown",
     "CategoricalNB": "bayes.categorical",
     "ConvergenceWarning": "core.errors",
+    "DecisionTreeClassifier": "trees.decision",
+    "DecisionTreeRegressor": "trees.decision",
     "DictVectorizer": "features.dict_vectorizer",
     "GaussianNB": "bayes.gaussian",
+    "GradientBoostingClassifier": "ensemble.boosting",
+    "GradientBoostingRegressor": "ensemble.boosting",
     "HashingVectorizer": "features.text_vectorizers",
     "HiddenMarkovModel": "sequence.hmm",
     "KMeans": "cluster.kmeans",
@@ -43,6 +48,8 @@ _MODULE_OF = {
     "QLearning": "rl.q_learning",
     "RBFNetworkClassifier": "kernel_machines.rbf_network",
     "RBFNetworkRegressor": "kernel_machines.rbf_network",
+    "RandomForestClassifier": "ensemble.forest",
+    "RandomForestRegressor": "ensemble.forest",
     "Ridge": "linear.least_squares",
     "RoteClassifier": "baselines.rote",
     "SGDClassifier": "linear.sgd",
@@ -59,6 +66,7 @@ _MODULE_OF = {
     "bootstrap_score": "evaluation.validation",
     "crawler": "rl.worlds",
     "cross_validate": "evaluation.validation",
+    "export_text": "trees.export",
     "grid_search": "evaluation.search",
     "gridworld": "rl.worlds",
     "load": "core.model_file",
@@ -88,6 +96,11 @@ if TYPE_CHECKING:
     from fastml.core.errors import NotFittedError as NotFittedError
     from fastml.core.model_file import load as load
     from fastml.decomposition.pca import PCA as PCA
+    from fastml.ensemble.adaboost import AdaBoostClassifier as AdaBoostClassifier
+    from fastml.ensemble.boosting import GradientBoostingClassifier as GradientBoostingClassifier
+    from fastml.ensemble.boosting import GradientBoostingRegressor as GradientBoostingRegressor
+    from fastml.ensemble.forest import RandomForestClassifier as RandomForestClassifier
+    from fastml.ensemble.forest import RandomForestRegressor as RandomForestRegressor
     from fastml.evaluation.search import grid_search as grid_search
     from fastml.evaluation.search import validation_curve as validation_curve
     from fastml.evaluation.split import train_test_split as train_test_split
@@ -138,6 +151,9 @@ if TYPE_CHECKING:
     from fastml.sparse.ranker import SparseRanker as SparseRanker
     from fastml.text.classifier import TextClassifier as TextClassifier
     from fastml.text.regressor import TextRegressor as TextRegressor
+    from fastml.trees.decision import DecisionTreeClassifier as DecisionTreeClassifier
+    from fastml.trees.decision import DecisionTreeRegressor as DecisionTreeRegressor
+    from fastml.trees.export import export_text as export_text
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
     __all__ = list(_MODULE_OF)
 

@@ -35,13 +35,20 @@ NETWORK = {"parents": {"z": [], **{i: ["z"] for i in range(8)}}, "states": {"z":
 SENTENCES, TAGS = tagged_sentences(3000)
 FEW_EPOCHS = {"hidden_layer_sizes": 16, "max_iter": 2, "tol": None}
 CASES = {
+    "AdaBoostClassifier": ({"n_estimators": 5}, ROWS, CODES),
     "Autoencoder": (FEW_EPOCHS, ROWS[:400], None),
+    "BaggingClassifier": ({"n_estimators": 3, "max_features": 0.1}, ROWS, CODES),
+    "BaggingRegressor": ({"n_estimators": 2, "max_samples": 200}, ROWS, CODES * 0.5),
     "BayesianNetwork": (NETWORK, [dict(enumerate(text[:8])) for text in TEXTS], None),
     "BayesianRidge": ({}, ROWS[:700], CODES[:700] * 0.5),
-    "CategoricalNB": ({}, [(label, text[:2]) for label, text in zip(LABELS, TEXTS, strict=True)], LABELS),
     "BrownClustering": ({"n_clusters": 20}, SENTENCES, None),
+    "CategoricalNB": ({}, [(label, text[:2]) for label, text in zip(LABELS, TEXTS, strict=True)], LABELS),
+    "DecisionTreeClassifier": ({"max_depth": 8}, ROWS, CODES),
+    "DecisionTreeRegressor": ({"max_depth": 8}, ROWS, CODES * 0.5),
     "DictVectorizer": ({}, [{"size": i, "kind": label} for i, label in enumerate(LABELS)], None),
     "GaussianNB": ({}, ROWS, CODES),
+    "GradientBoostingClassifier": ({"n_estimators": 2, "max_leaf_nodes": 4, "subsample": 0.8}, ROWS, CODES),
+    "GradientBoostingRegressor": ({"n_estimators": 3}, ROWS, CODES * 0.5),
     "HashingVectorizer": ({}, TEXTS, None),
     "HiddenMarkovModel": ({"n_states": 4, "max_iter": 3}, SENTENCES, None),
     "KMeans": ({"n_clusters": 20}, ROWS, None),
@@ -54,15 +61,18 @@ CASES = {
     "LinearRegression": ({}, ROWS, CODES * 0.5),
     "LinearSVC": ({}, ROWS, CODES),
     "LogisticRegression": ({}, ROWS, CODES),
-    "MajorityClassifier": ({}, TEXTS, LABELS),
     "MLPClassifier": (FEW_EPOCHS | {"hidden_layer_sizes": 32}, ROWS[:600], CODES[:600]),
     "MLPRegressor": (FEW_EPOCHS | {"hidden_layer_sizes": 32}, ROWS[:600], CODES[:600] * 0.5),
+    "MajorityClassifier": ({}, TEXTS, LABELS),
     "MinimaxProbabilityMachine": ({"n_components": 50}, ROWS, CODES),
     "MultinomialNB": ({}, ROWS, CODES),
     "NearestNeighbors": ({}, ROWS, CODES),
+    "OneRClassifier": ({}, ROWS, CODES),
     "PCA": ({"n_components": 5}, ROWS, None),
     "RBFNetworkClassifier": ({"n_centers": 10}, ROWS, CODES),
     "RBFNetworkRegressor": ({"n_centers": 10}, ROWS, CODES * 0.5),
+    "RandomForestClassifier": ({"n_estimators": 4}, ROWS, CODES),
+    "RandomForestRegressor": ({"n_estimators": 4, "max_features": "sqrt"}, ROWS, CODES * 0.5),
     "Ridge": ({}, ROWS, CODES * 0.5),
     "RoteClassifier": ({}, TEXTS, LABELS),
     "SGDClassifier": ({"loss": "log_loss"}, ROWS, CODES),
@@ -78,11 +88,12 @@ CASES = {
     "TextVectorizer": ({"kl_power": 0.25}, TEXTS, LABELS),
 }
 TAKE_ANY_VALUES = {"MajorityClassifier", "RoteClassifier"}
-QUICK_NETWORKS = {
+ENSEMBLES = [name for name in CASES if name.startswith(("AdaBoost", "Bagging", "GradientBoosting", "RandomForest"))]
+QUICK = {name: {"n_estimators": 10} for name in ENSEMBLES} | {
     name: {"hidden_layer_sizes": 16, "learning_rate_init": 0.03, "max_iter": 30, "tol": None}
     for name in ("Autoencoder", "MLPClassifier", "MLPRegressor")
 }
-FOR_FEW_ROWS = {"KMeans": {"n_clusters": 2}} | QUICK_NETWORKS
+FOR_FEW_ROWS = {"KMeans": {"n_clusters": 2}} | QUICK
 NUMERIC = [name for name, (_, X, _) in CASES.items() if sp.issparse(X)]
 SMALL, SMALL_CODES = wide_rows(60, 400)
 SMALL.data *= np.linspace(0.9, 1.1, SMALL.nnz)  # Or rows that share nothing would tie as neighbours.
@@ -163,10 +174,14 @@ def test_a_row_alone_gets_what_it_gets_in_a_batch(fitted):
 @pytest.mark.parametrize(
     "name",
     [
+        "AdaBoostClassifier",
+        "DecisionTreeClassifier",
+        "GradientBoostingClassifier",
         "KNeighborsClassifier",
         "KernelSGDClassifier",
         "LogisticRegression",
         "MLPClassifier",
+        "RandomForestClassifier",
         "SGDClassifier",
         "SVC",
         "SparseClassifier",
@@ -236,6 +251,9 @@ def test_rows_of_zeros_are_fine(linear):
 
 
 def test_huge_values_are_refused(numeric):
+    if type(numeric).__name__.startswith(("DecisionTree", *ENSEMBLES)):  # Trees only compare values.
+        assert np.isfinite(outputs(numeric.fit([[1e200], [-1e200]] * 5, [0, 1] * 5), [[1e300]])).all()
+        return
     with pytest.raises(ValueError, match="too large"):
         numeric.fit([[1e200], [-1e200]], [0, 1])
 
@@ -258,16 +276,13 @@ def expected_failures(estimator):
         return {"check_fit1d": "a list of values is a valid X"}
     # A row of weight 2 is drawn, or stepped on, differently from two rows.
     checks = [f"check_sample_weight_equivalence_on_{layout}_data" for layout in ("dense", "sparse")]
-    depends_on_order = type(estimator).__name__.startswith(("SGD", "Sparse", "KernelSGD", "SVC", "KMeans"))
+    depends_on_order = type(estimator).__name__.startswith(("SGD", "Sparse", "KernelSGD", "SVC", "KMeans", *ENSEMBLES))
     return dict.fromkeys(checks, "as in scikit-learn") if depends_on_order else {}
 
 
 @pytest.mark.filterwarnings("ignore::fastml.ConvergenceWarning")
 @parametrize_with_checks(
-    [
-        getattr(fastml, name)(**QUICK_NETWORKS.get(name, {}))
-        for name in [*NUMERIC, "CategoricalNB", *sorted(TAKE_ANY_VALUES)]
-    ],
+    [getattr(fastml, name)(**QUICK.get(name, {})) for name in [*NUMERIC, "CategoricalNB", *sorted(TAKE_ANY_VALUES)]],
     expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_checks(estimator, check):

@@ -26,6 +26,7 @@ from benchmarks.compare import (
     sparse,
     svmlight,
     text,
+    trees,
 )
 from benchmarks.compare.data import Data
 from benchmarks.compare.report import describe_machine
@@ -65,6 +66,9 @@ SECTIONS = {
     "value-iteration-memory": acting.planning_memory,
     "q-policies": acting.policies,
     "tile-coding": acting.control,
+    "trees": trees.exact_trees,
+    "forests": trees.forests,
+    "boosting": trees.boosting,
     "memory": costs.memory,
     "latency": costs.latency,
     "startup": costs.startup,

@@ -16,11 +16,14 @@ MAX_COLUMNS = 2**31 - 1
 _MAX_NORM = 1e100
 
 
-def check_rows(X: Any, n_threads: int = 1) -> Rows:
-    """A SciPy sparse matrix, array, list or data frame as float32 or float64 rows, copied only where needed."""
+def check_rows(X: Any, n_threads: int = 1, *, allow_nan: bool = False) -> Rows:
+    """A SciPy sparse matrix, array, list or data frame as float32 or float64 rows, copied only where needed.
+
+    `allow_nan` lets a dense table have missing cells.
+    """
     if isinstance(X, Csr | Dense):  # The package's own rows.
         return X
-    return _sparse_rows(X, n_threads) if is_sparse(X) else _table_rows(X)
+    return _sparse_rows(X, n_threads) if is_sparse(X) else _table_rows(X, allow_nan)
 
 
 def column_names(X: Any) -> Array | None:
@@ -49,14 +52,17 @@ def checked_norms(rows: Rows, n_threads: int, dtype: Any = None) -> Array:
     return norms
 
 
-def _table_rows(X: Any) -> Rows:
+def _table_rows(X: Any, allow_nan: bool) -> Rows:
     if np.ma.is_masked(X):
         raise ValueError("X has masked cells. Fill them or drop their rows.")
     table = np.asarray(X)
     check_shape(table.shape)
     table = _floats(table)
     if not (np.isfinite(table.min()) and np.isfinite(table.max())):
-        _refuse_not_finite(row=int(np.argmin(np.isfinite(table).all(axis=1))))
+        if not allow_nan:
+            _refuse_not_finite(row=int(np.argmin(np.isfinite(table).all(axis=1))))
+        if (is_infinite := np.isinf(table).any(axis=1)).any():
+            raise ValueError(f"X contains infinity, first in row {is_infinite.argmax()}. Mark missing cells with NaN.")
     return dense_rows(table)
 
 

@@ -39,6 +39,7 @@ class RowEstimator(TableEstimator):
     """An estimator whose X is a matrix."""
 
     n_jobs: int | None = parameter(None, JOBS)
+    _allows_nan = False  # In dense tables.
 
     @property
     def _n_threads(self) -> int:
@@ -47,12 +48,12 @@ class RowEstimator(TableEstimator):
 
     def _training_rows(self, X: Any) -> Rows:
         self._check_params()
-        return check_rows(X, self._n_threads)
+        return check_rows(X, self._n_threads, allow_nan=self._allows_nan)
 
     def _matching_rows(self, X: Any) -> Rows:
         """Rows with the columns that the model was fitted on."""
         self._check_fitted()
-        rows = check_rows(X, self._n_threads)
+        rows = check_rows(X, self._n_threads, allow_nan=self._allows_nan)
         check_columns(type(self).__name__, X, rows.n_columns, self._width(), self._column_names)
         return rows
 
