@@ -11,6 +11,8 @@ __version__ = "0.1.0"
 _MODULE_OF = {
     "AdaBoostClassifier": "ensemble.adaboost",
     "Autoencoder": "neural.autoencoder",
+    "BaggingClassifier": "ensemble.bagging",
+    "BaggingRegressor": "ensemble.bagging",
     "BayesianNetwork": "bayes.network",
     "BayesianRidge": "linear.bayesian",
     "BrownClustering": "sequence.brown",
@@ -44,6 +46,7 @@ _MODULE_OF = {
     "MultinomialNB": "bayes.multinomial",
     "NearestNeighbors": "neighbors.search",
     "NotFittedError": "core.errors",
+    "OneRClassifier": "trees.one_r",
     "PCA": "decomposition.pca",
     "QLearning": "rl.q_learning",
     "RBFNetworkClassifier": "kernel_machines.rbf_network",
@@ -97,6 +100,8 @@ if TYPE_CHECKING:
     from fastml.core.model_file import load as load
     from fastml.decomposition.pca import PCA as PCA
     from fastml.ensemble.adaboost import AdaBoostClassifier as AdaBoostClassifier
+    from fastml.ensemble.bagging import BaggingClassifier as BaggingClassifier
+    from fastml.ensemble.bagging import BaggingRegressor as BaggingRegressor
     from fastml.ensemble.boosting import GradientBoostingClassifier as GradientBoostingClassifier
     from fastml.ensemble.boosting import GradientBoostingRegressor as GradientBoostingRegressor
     from fastml.ensemble.forest import RandomForestClassifier as RandomForestClassifier
@@ -154,6 +159,7 @@ if TYPE_CHECKING:
     from fastml.trees.decision import DecisionTreeClassifier as DecisionTreeClassifier
     from fastml.trees.decision import DecisionTreeRegressor as DecisionTreeRegressor
     from fastml.trees.export import export_text as export_text
+    from fastml.trees.one_r import OneRClassifier as OneRClassifier
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
     __all__ = list(_MODULE_OF)
 

@@ -251,7 +251,7 @@ def test_rows_of_zeros_are_fine(linear):
 
 
 def test_huge_values_are_refused(numeric):
-    if type(numeric).__name__.startswith(("DecisionTree", *ENSEMBLES)):  # Trees only compare values.
+    if type(numeric).__name__.startswith(("DecisionTree", "OneR", *ENSEMBLES)):  # Trees only compare values.
         assert np.isfinite(outputs(numeric.fit([[1e200], [-1e200]] * 5, [0, 1] * 5), [[1e300]])).all()
         return
     with pytest.raises(ValueError, match="too large"):

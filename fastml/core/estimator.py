@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import inspect
 from typing import Any, Self, dataclass_transform
 
 import numpy as np
@@ -97,6 +98,16 @@ def clone(value: Any) -> Any:
     if type(value) is dict:
         return {key: clone(item) for key, item in value.items()}
     return type(value)(map(clone, value)) if type(value) in (list, tuple) else copy.deepcopy(value)
+
+
+def with_threads(estimator: Any, n_threads: int) -> Any:
+    """Set the threads of one of our own estimators."""
+    is_threaded = isinstance(estimator, Estimator) and hasattr(estimator, "n_jobs")
+    return estimator.set_params(n_jobs=n_threads) if is_threaded else estimator
+
+
+def takes_weights(estimator: Any) -> bool:
+    return "sample_weight" in inspect.signature(estimator.fit).parameters
 
 
 class Classifier(Estimator):

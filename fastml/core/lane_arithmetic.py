@@ -5,20 +5,20 @@ from typing import Any
 
 from llvmlite import ir
 
-from fastml.core.lanes import _I32, _broadcast, _intrinsic
+from fastml.core.lanes import I32, broadcast, typed_intrinsic
 
 
-@_intrinsic
+@typed_intrinsic
 def plus(_: Any, vector: Any, scalar: Any) -> Any:
     """vector + scalar"""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fadd(args[0], _broadcast(context, builder, args[1], scalar, vector))
+        return builder.fadd(args[0], broadcast(context, builder, args[1], scalar, vector))
 
     return vector(vector, scalar), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def times(_: Any, left: Any, right: Any) -> Any:
     """left * right, in each lane."""
     return left(left, right), lambda _, builder, __, args: builder.fmul(*args)
@@ -28,13 +28,13 @@ def _higher(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-@_intrinsic
+@typed_intrinsic
 def higher(_: Any, left: Any, right: Any) -> Any:
     """max(left, right), in each lane."""
     return left(left, right), lambda _, builder, __, args: _higher(builder, *args)
 
 
-@_intrinsic
+@typed_intrinsic
 def where_positive(_: Any, test: Any, vector: Any) -> Any:
     """`vector` in the lanes where `test` is above 0, and 0 in the others."""
 
@@ -51,18 +51,18 @@ def _fold(vector: Any, combine: Callable[[Any, Any, Any], Any]) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value, width = args[0], vector.width
         while width := width // 2:
-            halves = (ir.Constant(ir.VectorType(_I32, width), list(range(k, k + width))) for k in (0, width))
+            halves = (ir.Constant(ir.VectorType(I32, width), list(range(k, k + width))) for k in (0, width))
             value = combine(builder, *[builder.shuffle_vector(value, value, half) for half in halves])
-        return builder.extract_element(value, _I32(0))
+        return builder.extract_element(value, I32(0))
 
     return vector.dtype(vector), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def lane_sum(_: Any, vector: Any) -> Any:
     return _fold(vector, ir.IRBuilder.fadd)
 
 
-@_intrinsic
+@typed_intrinsic
 def lane_max(_: Any, vector: Any) -> Any:
     return _fold(vector, _higher)

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-_I32, _I64, _I128 = ir.IntType(32), ir.IntType(64), ir.IntType(128)
+I32, I64, I128 = ir.IntType(32), ir.IntType(64), ir.IntType(128)
 _FLAGS = ("reassoc", "contract")
 
 
@@ -34,7 +34,7 @@ class _LanesModel(models.PrimitiveModel):
 register_model(_Lanes)(_LanesModel)
 
 
-def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+def typed_intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(definition))
 
 
@@ -48,22 +48,22 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, n_checked: i
     return builder.gep(array.data, [index])
 
 
-def _broadcast(context: Any, builder: Any, scalar: Any, scalar_type: Any, kind: _Lanes) -> Any:
+def broadcast(context: Any, builder: Any, scalar: Any, scalar_type: Any, kind: _Lanes) -> Any:
     scalar = context.cast(builder, scalar, scalar_type, kind.dtype)
     if kind.width == 1:
         return scalar
-    vector = builder.insert_element(ir.Constant(context.get_value_type(kind), ir.Undefined), scalar, _I32(0))
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_I32, kind.width), None))
+    vector = builder.insert_element(ir.Constant(context.get_value_type(kind), ir.Undefined), scalar, I32(0))
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(I32, kind.width), None))
 
 
-@_intrinsic
+@typed_intrinsic
 def zeros(_: Any, array: Any, lanes: Any) -> Any:
     """Zeros of `array`'s precision."""
     kind = _Lanes(array.dtype, len(lanes))
     return kind(array, lanes), lambda context, *_: ir.Constant(context.get_value_type(kind), None)
 
 
-@_intrinsic
+@typed_intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """array[index : index + len(lanes)]"""
     kind = _Lanes(array.dtype, len(lanes))
@@ -76,7 +76,7 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     return kind(array, index, lanes), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """array[index : index + width] = vector"""
     if array.dtype != vector.dtype or not array.mutable:
@@ -90,18 +90,18 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, index, vector), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def add_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
     """total + scale * vector"""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        product = builder.fmul(_broadcast(context, builder, args[1], scale, total), args[2], flags=_FLAGS)
+        product = builder.fmul(broadcast(context, builder, args[1], scale, total), args[2], flags=_FLAGS)
         return builder.fadd(args[0], product, flags=_FLAGS)
 
     return total(total, scale, vector), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def add_shared(_: Any, total: Any, scalar: Any, vector: Any) -> Any:
     """total + min(|scalar|, |vector|), in the lanes where the two have the same sign."""
 
@@ -111,19 +111,19 @@ def add_shared(_: Any, total: Any, scalar: Any, vector: Any) -> Any:
 
         is_negative = builder.fcmp_ordered("<", args[1], args[1].type(0))
         sign = builder.select(is_negative, args[1].type(-1), args[1].type(1))
-        size, sign = (_broadcast(context, builder, x, scalar, total) for x in (builder.fmul(sign, args[1]), sign))
+        size, sign = (broadcast(context, builder, x, scalar, total) for x in (builder.fmul(sign, args[1]), sign))
         shared, zero = lower(builder.fmul(sign, args[2]), size), ir.Constant(args[0].type, None)
         return builder.fadd(args[0], builder.select(builder.fcmp_ordered(">", shared, zero), shared, zero))
 
     return total(total, scalar, vector), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def soft_threshold(_: Any, vector: Any, threshold: Any) -> Any:
     """Each lane moved towards zero by `threshold`, but not past it."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        high = _broadcast(context, builder, args[1], threshold, vector)
+        high = broadcast(context, builder, args[1], threshold, vector)
         low = builder.fneg(high)
         clipped = builder.select(builder.fcmp_ordered(">", args[0], high), high, args[0])
         clipped = builder.select(builder.fcmp_ordered("<", clipped, low), low, clipped)
@@ -132,81 +132,81 @@ def soft_threshold(_: Any, vector: Any, threshold: Any) -> Any:
     return vector(vector, threshold), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def eight_bytes(_: Any, array: Any, index: Any) -> Any:
     """array[index : index + 8] as one number, with the first byte lowest. All of Numba's CPUs are little-endian."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, args, 8), _I64.as_pointer())
-        return builder.load(address, align=1, typ=_I64)
+        address = builder.bitcast(_address(context, builder, signature, args, 8), I64.as_pointer())
+        return builder.load(address, align=1, typ=I64)
 
     return types.uint64(array, index), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def flagged_bytes(_: Any, array: Any, index: Any, flag: Any) -> Any:
     """A bit for each byte of array[index : index + 64], set where the byte has `flag`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        flags = _broadcast(context, builder, args[2], flag, _Lanes(types.uint8, 64))
+        flags = broadcast(context, builder, args[2], flag, _Lanes(types.uint8, 64))
         address = builder.bitcast(_address(context, builder, signature, args, 64), flags.type.as_pointer())
         found = builder.and_(builder.load(address, align=1, typ=flags.type), flags)
-        return builder.bitcast(builder.icmp_unsigned("==", found, flags), _I64)
+        return builder.bitcast(builder.icmp_unsigned("==", found, flags), I64)
 
     return types.uint64(array, index, flag), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def count_equal(_: Any, array: Any, index: Any, byte: Any) -> Any:
     """How many bytes of array[index : index + 64] equal `byte`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        wanted = _broadcast(context, builder, args[2], byte, _Lanes(types.uint8, 64))
+        wanted = broadcast(context, builder, args[2], byte, _Lanes(types.uint8, 64))
         address = builder.bitcast(_address(context, builder, signature, args, 64), wanted.type.as_pointer())
         found = builder.icmp_unsigned("==", builder.load(address, align=1, typ=wanted.type), wanted)
-        return builder.ctpop(builder.bitcast(found, _I64))
+        return builder.ctpop(builder.bitcast(found, I64))
 
     return types.int64(array, index, byte), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def count_bits(_: Any, bits: Any) -> Any:
     """How many are set."""
     return types.int64(types.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
-@_intrinsic
+@typed_intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest bit that is set, or 64."""
     return types.uint64(types.uint64), lambda _, builder, __, args: builder.cttz(args[0], cgutils.false_bit)
 
 
-@_intrinsic
+@typed_intrinsic
 def leading_zeros(_: Any, bits: Any) -> Any:
     """The number of clear bits above the highest that is set, or 64."""
     return types.uint64(types.uint64), lambda _, builder, __, args: builder.ctlz(args[0], cgutils.false_bit)
 
 
-@_intrinsic
+@typed_intrinsic
 def high_product(_: Any, left: Any, right: Any) -> Any:
     """left * right >> 64: the half of the product that `*` loses."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        product = builder.mul(builder.zext(args[0], _I128), builder.zext(args[1], _I128))
-        return builder.trunc(builder.lshr(product, _I128(64)), _I64)
+        product = builder.mul(builder.zext(args[0], I128), builder.zext(args[1], I128))
+        return builder.trunc(builder.lshr(product, I128(64)), I64)
 
     return types.uint64(types.uint64, types.uint64), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start fetching the cache line of array[index]. An index out of range is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, args, 0), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _I32(0), _I32(2), _I32(1)])  # For reading, into the second level, as data.
+        builder.call(function, [address, I32(0), I32(2), I32(1)])  # For reading, into the second level, as data.
         return context.get_dummy_value()
 
     return types.void(array, index), emit

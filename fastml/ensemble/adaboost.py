@@ -11,19 +11,18 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from fastml.core.checks import column_names
-from fastml.core.estimator import Classifier
-from fastml.core.fitted_rows import RowEstimator
+from fastml.core.estimator import Classifier, takes_weights
 from fastml.core.losses import softmax
 from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import POSITIVE, SEED, Seed, draw_seed, parameter, whole
+from fastml.core.parameters import POSITIVE, parameter, whole
 from fastml.core.rows import Rows
-from fastml.core.targets import check_two_classes, weigh_classes
+from fastml.core.targets import check_two_classes
 from fastml.core.threads import checkpoint
-from fastml.ensemble.learners import LEARNER, fit_drawn, fit_weighted, predicted_codes, seeded_clone, takes_weights
-from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, member_seeds
+from fastml.ensemble.learners import Committee, MemberInput, is_tree, predicted_codes, restored_members, seeded_clone
+from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, drawn_rows, member_seeds, with_two_classes
 from fastml.trees.averaging import TreeTargets
-from fastml.trees.base import labelled, restored_width
+from fastml.trees.base import labelled
 from fastml.trees.decision import DecisionTreeClassifier
 from fastml.trees.grove import Grove
 from fastml.trees.slots import slot_table
@@ -36,7 +35,7 @@ _LEAST_ERROR, _LEAST_EDGE = 1e-300, 1e-12
 _LEAST_SHARE = 1e-100  # A row that is always right must not vanish.
 
 
-class AdaBoostClassifier(RowEstimator, Classifier):
+class AdaBoostClassifier(Committee, Classifier):
     """A weighted vote of learners, each of which attends to the rows that those before it got wrong.
 
     The default learner is a stump. One whose `fit` takes no `sample_weight` gets rows drawn by weight.
@@ -46,19 +45,16 @@ class AdaBoostClassifier(RowEstimator, Classifier):
     True
     """
 
-    estimator: Any = parameter(None, LEARNER, positional=True)
     n_estimators: int = parameter(50, whole(1, MAX_MEMBERS))
     learning_rate: float = parameter(1.0, POSITIVE)
-    random_state: Seed = parameter(0, SEED)
-    _allows_nan = True  # It is for the learner to refuse them.
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add members until there are `n_estimators`, or one makes no mistake, or one is no better than chance."""
-        rows, names = self._training_rows(X), column_names(X)
-        classes, codes, weights = labelled(y, sample_weight, None, rows.n_rows)
+        inputs = self._training_input(X)
+        classes, codes, weights = labelled(y, sample_weight, None, len(inputs))
         check_two_classes(classes)
         learner = DecisionTreeClassifier(max_depth=1) if self.estimator is None else self.estimator
-        train = self._trainer(learner, rows, names, TreeTargets(codes, weights, classes))
+        train = self._trainer(learner, inputs, column_names(X), TreeTargets(codes, weights, classes))
         n_classes = len(np.unique(codes[weights > 0]))
         chance, n_tries = 1 - 1 / max(n_classes, 2), 1 if takes_weights(learner) else _MOST_DRAWS
 
@@ -89,7 +85,7 @@ class AdaBoostClassifier(RowEstimator, Classifier):
                 "Pass a stronger estimator, such as DecisionTreeClassifier(max_depth=3)."
             )
         self._keep(members, np.array(says), np.array(errors), classes)
-        self._keep_columns(rows.n_columns, names)
+        self._keep_input(X, inputs)
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -108,7 +104,7 @@ class AdaBoostClassifier(RowEstimator, Classifier):
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """The predictions after each round."""
-        for votes in self._staged_votes(self._matching_rows(X)):
+        for votes in self._staged_votes(self._matching_input(X)):
             yield self.classes_[votes.argmax(axis=1)]
 
     @property
@@ -120,32 +116,32 @@ class AdaBoostClassifier(RowEstimator, Classifier):
             totals += say * member.feature_importances_
         return totals / self.estimator_weights_.sum()
 
-    def _trainer(self, learner: Any, rows: Rows, names: Array | None, targets: TreeTargets) -> _Trainer:
-        if type(learner) is DecisionTreeClassifier:
-            return self._tree_trainer(learner, rows, names, targets)
+    def _trainer(self, learner: Any, inputs: MemberInput, names: Array | None, targets: TreeTargets) -> _Trainer:
+        if inputs.rows is not None and type(learner) is DecisionTreeClassifier:
+            return self._tree_trainer(inputs.rows, names, targets)
         classes: Any = targets.classes
-        labels = classes[targets.values]
+        labels = targets.given()
 
         def train(member: Any, weights: Array, rng: np.random.Generator) -> Array:
             if takes_weights(member):
-                fit_weighted(member, rows, labels, weights)
+                member.fit(inputs.part(), labels, sample_weight=weights)
             else:
-                fit_drawn(member, rows, labels, _counts_of_two_classes(targets.values, weights, rng), rng)
-            return predicted_codes(member, rows, classes)
+                counts = with_two_classes(bootstrap_counts(weights, len(weights), rng), targets.values, weights)
+                drawn = drawn_rows(counts, rng)
+                member.fit(inputs.part(drawn), labels[drawn])
+            return predicted_codes(member, inputs.part(), classes)
 
         return train
 
-    def _tree_trainer(self, learner: Any, rows: Rows, names: Array | None, targets: TreeTargets) -> _Trainer:
+    def _tree_trainer(self, rows: Rows, names: Array | None, targets: TreeTargets) -> _Trainer:
         """Our own trees share one table of the rows."""
-        learner._check_params()
-        table, classes = slot_table(rows, self._n_threads), targets.classes
+        table = slot_table(rows, self._n_threads)
 
         def train(member: Any, weights: Array, rng: np.random.Generator) -> Array:
-            weights = weigh_classes(member.class_weight, classes, targets.values, weights)  # type: ignore[arg-type]
-            grown = member._grow(table, targets._replace(weights=weights), draw_seed(member.random_state))
-            member._keep([grown.tree], classes, rows.n_columns, names)
-            codes, unseen = np.empty(rows.n_rows, np.intp), np.flatnonzero(weights == 0)
+            grown = member._fit_table(table, targets._replace(weights=weights), rows.n_columns, names)
+            codes = np.full(rows.n_rows, -1)
             codes[grown.members] = grown.by_member(grown.tree.voting().outputs)
+            unseen = np.flatnonzero(codes < 0)
             codes[unseen] = member._grove.sums(rows, self._n_threads, unseen).argmax(axis=1)
             return codes
 
@@ -158,47 +154,31 @@ class AdaBoostClassifier(RowEstimator, Classifier):
         self._grove, self.estimators_, self.estimator_weights_, self.estimator_errors_ = grove, members, says, errors
         self.classes_, self.n_classes_ = classes, len(classes)
 
-    def _staged_votes(self, rows: Rows) -> Iterator[Array]:
-        votes = np.zeros((rows.n_rows, self.n_classes_))
+    def _staged_votes(self, inputs: MemberInput) -> Iterator[Array]:
+        votes = np.zeros((len(inputs), self.n_classes_))
         for member, say in zip(self.estimators_, self.estimator_weights_, strict=True):
-            votes[np.arange(rows.n_rows), predicted_codes(member, rows, self.classes_)] += say
+            votes[np.arange(len(votes)), predicted_codes(member, inputs.part(), self.classes_)] += say
             yield votes
 
     def _margins(self, X: Any) -> Array:
-        rows = self._matching_rows(X)
-        *_, votes = self._staged_votes(rows) if self._grove is None else [self._grove.sums(rows, self._n_threads)]
+        inputs = self._matching_input(X)
+        if self._grove is None or inputs.rows is None:
+            *_, votes = self._staged_votes(inputs)
+        else:
+            votes = self._grove.sums(inputs.rows, self._n_threads)
         return (self.n_classes_ * votes / self.estimator_weights_.sum() - 1) / (self.n_classes_ - 1)
 
     def _state(self) -> dict[str, Any]:
         members = {"members": self.estimators_, "says": self.estimator_weights_, "errors": self.estimator_errors_}
-        return super()._state() | members | {"width": self.n_features_in_, "classes": self.classes_}
+        return super()._state() | members | {"classes": self.classes_}
 
     def _restore(self, state: State) -> None:
-        members, classes, width = state.value("members", list), state.array("classes", (None,)), restored_width(state)
+        members, classes = restored_members(state, Classifier), state.array("classes", (None,))
         says, errors = (state.array(name, (len(members),), np.float64) for name in ("says", "errors"))
-        if len(classes) < 2 or not members or says.min() <= 0 or not all(isinstance(m, Classifier) for m in members):
+        if len(classes) < 2 or says.min() <= 0:
             raise ValueError("its members cannot vote")
-        for member in members:
-            member._check_fitted()
-            is_tree = type(member) is DecisionTreeClassifier
-            if is_tree and (member.n_features_in_ != width or not np.array_equal(member.classes_, classes)):
+        for tree in filter(is_tree, members):
+            if tree.n_features_in_ != state["width"] or not np.array_equal(tree.classes_, classes):
                 raise ValueError("a tree has other features or classes than the model")
         self._keep(members, says, errors, classes)
-        self._restore_columns(state, width)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        learner = DecisionTreeClassifier() if self.estimator is None else self.estimator
-        if hasattr(learner, "__sklearn_tags__"):
-            inputs = learner.__sklearn_tags__().input_tags
-            tags.input_tags.allow_nan, tags.input_tags.sparse = inputs.allow_nan, inputs.sparse
-        return tags
-
-
-def _counts_of_two_classes(codes: Array, weights: Array, rng: np.random.Generator) -> Array:
-    """A bootstrap sample. Many learners refuse a single class, so such a sample gains the heaviest row of another."""
-    counts = bootstrap_counts(weights, len(weights), rng)
-    is_other = codes != codes[counts.argmax()]
-    if not counts[is_other].any() and weights[is_other].any():
-        counts[np.argmax(weights * is_other)] = 1
-    return counts
+        self._restore_input(state)

@@ -25,10 +25,11 @@ from fastml.core.parameters import (
     whole,
 )
 from fastml.core.rows import Rows
+from fastml.core.stopping_rows import split_for_stopping
 from fastml.core.targets import check_two_classes
 from fastml.ensemble.booster import Booster
 from fastml.ensemble.objectives import AbsoluteObjective, HuberObjective, LogObjective, Objective
-from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, held_out, subset_counts
+from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, subset_counts
 from fastml.trees.base import FRACTION, TreeModel, labelled, numbered
 from fastml.trees.decision import DecisionTreeRegressor
 from fastml.trees.grove import Grove
@@ -69,7 +70,9 @@ class _Boosting(TreeModel):
         unit = weights.sum() / np.count_nonzero(weights)
         weights, held_weights = weights / unit, np.zeros(rows.n_rows)
         if self.n_iter_no_change is not None:
-            held_weights = weights * held_out(weights, strata, self.validation_fraction, rng)
+            members = np.flatnonzero(weights)
+            held = members[split_for_stopping(strata[members], self.validation_fraction, rng)[1]]
+            held_weights[held] = weights[held]
             weights = weights - held_weights
         n_rows = int(np.count_nonzero(weights))
         auto_leaf = int(self.subsample * n_rows / max(_LEAVES_IN_ALL, _LEAVES_IN_A_CLASS * objective.n_outputs))

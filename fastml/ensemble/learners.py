@@ -1,20 +1,97 @@
 """Any estimator as a member of an ensemble: fastml's, scikit-learn's, or a plain object with `fit` and `predict`."""
 
-import inspect
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastml.core.estimator import clone
+from fastml.core.checks import check_columns, check_rows, column_names
+from fastml.core.containers import count_rows, indexable, is_sparse, take
+from fastml.core.estimator import Estimator, clone
+from fastml.core.fitted_rows import RowEstimator
 from fastml.core.memory import Array
-from fastml.core.parameters import NONE, Rule
+from fastml.core.model_file import State
+from fastml.core.parameters import NONE, SEED, Rule, Seed, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import codes_among
+from fastml.features.category_tables import holds_only_numbers
+from fastml.trees.base import restored_width
+from fastml.trees.decision import DecisionTreeClassifier, DecisionTreeRegressor
 
-LEARNER = NONE | Rule(
+_LEARNER = NONE | Rule(
     "an estimator with fit and predict",
     lambda x: hasattr(x, "fit") and hasattr(x, "predict") and not isinstance(x, type),
 )
+
+
+@dataclass(frozen=True)
+class MemberInput:
+    """X as checked `rows` or, if it is something else, such as texts or a frame with names, as it was `given`."""
+
+    rows: Rows | None
+    given: Any = None
+
+    def __len__(self) -> int:
+        return count_rows({"X": self.given}) if self.rows is None else self.rows.n_rows
+
+    def part(self, members: Array | None = None, columns: Array | None = None) -> Any:
+        """Some or all of it. Rows are a copy, which a member may keep or change."""
+        if self.rows is None:
+            return self.given if members is None else take(self.given, members)
+        matrix = (self.rows if members is None else self.rows.take(members)).matrix()
+        return matrix if columns is None else matrix[:, columns]
+
+
+class Committee(RowEstimator):
+    """An ensemble of copies of `estimator`. They check what is not a matrix of numbers themselves."""
+
+    estimator: Any = parameter(None, _LEARNER, positional=True)
+    random_state: Seed = parameter(0, SEED)
+
+    def _training_input(self, X: Any, needs_rows: bool = False) -> MemberInput:
+        self._check_params()
+        # Our kernel machines take texts too, and another library's pipeline may need a frame's names.
+        is_ours, is_array = isinstance(self.estimator, RowEstimator), is_sparse(X) or type(X) is np.ndarray
+        if needs_rows or self.estimator is None or is_tree(self.estimator) or ((is_ours or is_array) and _is_matrix(X)):
+            return MemberInput(check_rows(X, self._n_threads, allow_nan=True))  # It is for the members to refuse NaN.
+        return MemberInput(None, indexable(X))
+
+    def _matching_input(self, X: Any) -> MemberInput:
+        self._check_fitted()
+        if not hasattr(self, "n_features_in_"):
+            return MemberInput(None, X)
+        rows = check_rows(X, self._n_threads, allow_nan=True)
+        check_columns(type(self).__name__, X, rows.n_columns, self.n_features_in_, self._column_names)
+        return MemberInput(rows)
+
+    def _keep_input(self, X: Any, inputs: MemberInput) -> None:
+        for name in "n_features_in_", "feature_names_in_":
+            vars(self).pop(name, None)
+        if inputs.rows is not None:
+            self._keep_columns(inputs.rows.n_columns, column_names(X))
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"width": getattr(self, "n_features_in_", None)}
+
+    def _restore_input(self, state: State) -> None:
+        if state["width"] is not None:
+            self._restore_columns(state, restored_width(state))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        if hasattr(self.estimator, "__sklearn_tags__"):
+            tags.input_tags = self.estimator.__sklearn_tags__().input_tags
+        return tags
+
+
+def _is_matrix(X: Any) -> bool:
+    return holds_only_numbers(X) and np.ndim(X) == 2
+
+
+def is_tree(learner: Any) -> bool:
+    """Whether the members can share one sorted table of the rows. A subclass may have its own `fit`."""
+    return type(learner) in (DecisionTreeClassifier, DecisionTreeRegressor)
 
 
 def seeded_clone(learner: Any, seed: int) -> Any:
@@ -25,27 +102,16 @@ def seeded_clone(learner: Any, seed: int) -> Any:
     return member
 
 
-def takes_weights(learner: Any) -> bool:
-    return "sample_weight" in inspect.signature(learner.fit).parameters
-
-
-def fit_weighted(member: Any, rows: Rows, y: Array, weights: Array) -> Any:
-    """Fit a member that takes weights. It gets a copy of the rows, which it may keep or change."""
-    member.fit(rows.matrix(), y, sample_weight=weights)
-    return member
-
-
-def fit_drawn(member: Any, rows: Rows, y: Array, counts: Array, rng: np.random.Generator) -> Any:
-    """Fit any member on rows that are repeated `counts` times, in random order."""
-    drawn = rng.permutation(np.repeat(np.arange(rows.n_rows), counts))
-    member.fit(rows.take(drawn).matrix(), y[drawn])
-    return member
-
-
-def predicted_codes(member: Any, rows: Rows, classes: Array) -> Array:
+def predicted_codes(member: Any, X: Any, classes: Array) -> Array:
     """The position in `classes` of each label that a member predicts."""
-    labels = np.asarray(member.predict(rows.matrix()))
-    codes = codes_among(classes, labels.ravel())
-    if codes.shape != (rows.n_rows,) or codes.min() < 0:
+    codes = codes_among(classes, np.asarray(member.predict(X)).ravel())
+    if codes.shape != (count_rows({"X": X}),) or codes.min() < 0:
         raise ValueError(f"{type(member).__name__} must predict one of the labels in y for each row. Use a classifier.")
     return codes
+
+
+def restored_members(state: State, kind: type[Estimator]) -> list[Any]:
+    members = state.value("members", list)
+    if not members or not all(isinstance(member, kind) and member.__sklearn_is_fitted__() for member in members):
+        raise ValueError("its members cannot vote")
+    return members

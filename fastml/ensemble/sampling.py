@@ -1,7 +1,5 @@
 """Random samples of the rows, as the number of times that each is drawn."""
 
-import math
-
 import numpy as np
 
 from fastml.core.memory import Array
@@ -31,14 +29,14 @@ def subset_counts(weights: Array, size: int, rng: np.random.Generator) -> Array:
     return counts
 
 
-def held_out(weights: Array, strata: Array, share: float, rng: np.random.Generator) -> Array:
-    """A mask of about `share` of each stratum's rows that have weight. It never takes a stratum's last row."""
-    members = rng.permutation(np.flatnonzero(weights))
-    members = members[np.argsort(strata[members], kind="stable")]
-    candidates = members[1:][np.diff(strata[members]) == 0]
-    if not len(candidates):
-        raise ValueError("There are too few rows to hold any out for early stopping. Set n_iter_no_change=None.")
-    size = min(math.ceil(share * len(members)), len(candidates))
-    is_held = np.zeros(len(weights), bool)
-    is_held[candidates[((np.arange(size) + 0.5) * len(candidates) / size).astype(np.intp)]] = True
-    return is_held
+def with_two_classes(counts: Array, codes: Array, weights: Array) -> Array:
+    """Many learners refuse a single class, so such a sample gains the heaviest row of another."""
+    is_other = codes != codes[counts.argmax()]
+    if not counts[is_other].any() and weights[is_other].any():
+        counts[np.argmax(weights * is_other)] = 1
+    return counts
+
+
+def drawn_rows(counts: Array, rng: np.random.Generator) -> Array:
+    """Each row as often as it was drawn, in random order."""
+    return rng.permutation(np.repeat(np.arange(len(counts)), counts))

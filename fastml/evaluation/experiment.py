@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastml.core.containers import count_rows, is_sparse
+from fastml.core.containers import count_rows, indexable, is_sparse
 from fastml.core.estimator import Estimator
 from fastml.core.memory import Array
 from fastml.core.parameters import JOBS, Rule, one_of, whole
@@ -20,7 +20,6 @@ from fastml.evaluation.folds import Fold, Shuffler, even_folds, forward_folds, g
 from fastml.evaluation.keys import groups_of, is_table, labels_of, periods_of, strata_of
 from fastml.evaluation.results import spelled
 from fastml.evaluation.scoring import MEASURES, Data, Measure, own_score
-from fastml.evaluation.subsets import indexable
 
 Scoring: TypeAlias = str | Callable[[Any, Any, Any], float] | None
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.containers import is_sparse
+from fastml.core.containers import is_sparse, take
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.core.ranking import ndcg_by_query
@@ -14,7 +14,6 @@ from fastml.core.targets import check_numbers, codes_among
 from fastml.evaluation import metrics
 from fastml.evaluation.estimators import is_ranker
 from fastml.evaluation.keys import groups_of, is_table, labels_of, rows_of
-from fastml.evaluation.subsets import take
 from fastml.evaluation.thresholds import ScoreCounts
 
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.containers import count_rows
+from fastml.core.containers import count_rows, indexable, take
 from fastml.core.memory import Array
 from fastml.core.parameters import NONE, PROPER_SHARE, Seed, whole
 from fastml.evaluation.folds import Shuffler, cuts_in_time, deal, in_turn, shuffler
 from fastml.evaluation.keys import groups_of, periods_of, strata_of
-from fastml.evaluation.subsets import indexable, take
 
 _SIZE = PROPER_SHARE | whole(1) | NONE
 _TRAIN, _UNUSED, _TEST = range(3)

@@ -1,5 +1,6 @@
 """The door for tables whose cells may be of any kind."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -41,3 +42,15 @@ def matching_table(owner: str, X: Any, width: int, fitted_names: Array | None) -
     table, _ = table_of(X)
     check_columns(owner, None, len(table), width, None)
     return table
+
+
+def holds_only_numbers(X: Any) -> bool:
+    """Whether X is a matrix, or a frame or a list of rows that can stand for one."""
+    if is_sparse(X):
+        return True
+    if isinstance(X, Mapping) or any(type(kind).__name__ == "CategoricalDtype" for kind in getattr(X, "dtypes", ())):
+        return False
+    try:
+        return np.asarray(X).dtype.kind in "biufc"
+    except ValueError:  # The rows differ in length.
+        return False

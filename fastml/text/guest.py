@@ -1,11 +1,10 @@
 """Any classifier as a guest in the recipe for texts: on the same weighted n-grams, and calibrated in the same way."""
 
-import inspect
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.estimator import Classifier, Estimator, clone
+from fastml.core.estimator import Classifier, clone, takes_weights, with_threads
 from fastml.core.losses import class_scores
 from fastml.core.memory import Array, offsets_of
 from fastml.core.model_file import State
@@ -55,7 +54,7 @@ class GuestLearner(TextRecipe):
         usual = np.abs(_margins(scores if len(scores) else _scores(classifier, sample, task.classes), 1)).min(axis=1)
         scale = _USUAL_MARGIN / float(usual.mean()) if usual.any() else 1.0
         # In prediction, the threads go to blocks of texts.
-        parts = weights.column_weights, _with_threads(classifier, 1), task.classes, shifts, scale
+        parts = weights.column_weights, with_threads(classifier, 1), task.classes, shifts, scale
         return Learnt(lambda vocabulary, _: GuestScorer(vocabulary, *parts), _margins(scores, scale))
 
     def _fit(self, problem: Problem, task: Classification, weights: FoldWeights) -> tuple[Any, Csr]:
@@ -63,10 +62,10 @@ class GuestLearner(TextRecipe):
         examples = problem.shards.stored[0]
         examples = examples.take(weights.members(examples))
         rows, costs = weights.weighted(examples, examples.data), task.costs(examples)
-        classifier, arguments = _with_threads(clone(self._classifier), problem.settings.n_threads), {}
+        classifier, arguments = with_threads(clone(self._classifier), problem.settings.n_threads), {}
         if not np.allclose(costs, 1):
             prefix, last = last_step(classifier)
-            if "sample_weight" not in inspect.signature(last.fit).parameters:
+            if not takes_weights(last):
                 raise ValueError(f"{type(last).__name__} takes no weights, of rows or of classes. Leave them out.")
             arguments[f"{prefix}sample_weight"] = costs
         classifier.fit(rows.matrix(), task.classes[examples.targets], **arguments)
@@ -125,11 +124,6 @@ class GuestScorer(NamedTuple):
 
     def _margins_of(self, rows: Csr) -> Array:
         return _margins(_scores(self.classifier, rows, self.classes) - self.shifts, self.scale)
-
-
-def _with_threads(classifier: Any, n_threads: int) -> Any:
-    is_threaded = isinstance(classifier, Estimator) and hasattr(classifier, "n_jobs")
-    return classifier.set_params(n_jobs=n_threads) if is_threaded else classifier
 
 
 def _copies(row: Csr, is_kept: Array) -> Csr:

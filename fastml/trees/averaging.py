@@ -33,6 +33,10 @@ class TreeTargets(NamedTuple):
     def n_outputs(self) -> int:
         return 1 if self.classes is None else len(self.classes)
 
+    def given(self) -> Array:
+        """The labels, or the numbers."""
+        return self.values if self.classes is None else self.classes[self.values]
+
 
 class TreeAverage(TreeModel):
     max_features: float | str | None = parameter(None, MAX_FEATURES)

@@ -6,8 +6,10 @@ from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import draw_seed
 from fastml.core.rows import Rows
+from fastml.core.targets import weigh_classes
 from fastml.trees.averaging import AverageClassifier, AverageRegressor, TreeAverage, TreeTargets
-from fastml.trees.slots import slot_table
+from fastml.trees.builder import GrownTree
+from fastml.trees.slots import SlotTable, slot_table
 from fastml.trees.tree import Tree
 
 
@@ -32,6 +34,18 @@ class DecisionTree(TreeAverage):
 
     def _fit_trees(self, rows: Rows, targets: TreeTargets) -> list[Tree]:
         return [self._grow(slot_table(rows, self._n_threads), targets, draw_seed(self.random_state)).tree]
+
+    def _fit_table(self, table: SlotTable, targets: TreeTargets, width: int, names: Array | None = None) -> GrownTree:
+        """`fit`, for the members of an ensemble, which share the table."""
+        self._check_params()
+        if targets.classes is not None:
+            weights = weigh_classes(
+                getattr(self, "class_weight", None), targets.classes, targets.values, targets.weights
+            )
+            targets = targets._replace(weights=weights)
+        grown = self._grow(table, targets, draw_seed(self.random_state))
+        self._keep([grown.tree], targets.classes, width, names)
+        return grown
 
     def _restore_trees(self, state: State, n_outputs: int) -> None:
         super()._restore_trees(state, n_outputs)

@@ -1,13 +1,17 @@
 """A tree as text."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import offsets_of
+from fastml.core.display import escaped
+from fastml.core.memory import Array, offsets_of
 from fastml.core.parameters import FLAG, NONE, whole
 from fastml.trees.decision import DecisionTree
+from fastml.trees.one_r import OneRClassifier
 from fastml.trees.slots import ONLY_MISSING
 from fastml.trees.tree import LEAF, Tree
 
@@ -24,57 +28,86 @@ def export_text(
     decimals: int = 2,
     show_weights: bool = False,
 ) -> str:
-    """The rules of a fitted tree, one a line, down to `max_depth` or, if that is None, in full.
+    """The rules of a fitted tree or `OneRClassifier`, one a line, down to `max_depth` or, if that is None, in full.
 
     Features have the names given, or those of the data frame in `fit`. A number that `decimals` would show as zero
     gets more digits. `show_weights` adds each class's weight to the leaves.
     """
-    if not isinstance(decision_tree, DecisionTree):
+    if not isinstance(decision_tree, DecisionTree | OneRClassifier):
         raise ValueError(
-            f"export_text takes a DecisionTreeClassifier or DecisionTreeRegressor, not {type(decision_tree).__name__}. "
+            f"export_text takes a decision tree or a OneRClassifier, not {type(decision_tree).__name__}. "
             "An ensemble's trees are in its estimators_."
         )
+    decision_tree._check_fitted()
     (NONE | whole(0)).check("max_depth", max_depth)
     whole(1, 100).check("spacing", spacing)
     whole(0, 100).check("decimals", decimals)
     FLAG.check("show_weights", show_weights)
-    tree, classes = decision_tree.tree_, getattr(decision_tree, "classes_", None)
-    columns = getattr(decision_tree, "feature_names_in_", None)
+    columns, classes = decision_tree._column_names, getattr(decision_tree, "classes_", None)
     features = _names("feature_names", feature_names, columns, decision_tree.n_features_in_)
     labels = None if classes is None else _names("class_names", class_names, classes, len(classes))
+    words = _Wording(features, labels, decimals, show_weights)
+    if isinstance(decision_tree, OneRClassifier):
+        lines = _rule_lines(decision_tree, words)
+    else:
+        lines = _tree_lines(decision_tree.tree_, words, max_depth)
+    indent, dash = f"|{' ' * spacing}", f"|{'-' * spacing} "
+    return "".join(
+        f"{indent * min(depth, _MOST_BARS)}{dash}{f'[{depth}] ' * (depth > _MOST_BARS)}{text}\n"
+        for depth, text in lines
+    )
+
+
+@dataclass(frozen=True)
+class _Wording:
+    features: Any
+    labels: Any
+    decimals: int
+    shows_weights: bool
+
+    def feature(self, column: int) -> str:
+        return f"feature_{column}" if self.features is None else escaped(self.features[column])
+
+    def number(self, value: float) -> str:
+        is_visible = value == 0 or round(value, self.decimals)
+        return f"{value:.{self.decimals}f}" if is_visible else f"{value:.{max(self.decimals, 1)}g}"
+
+    def verdict(self, weights: Array) -> str:
+        """For each class's weight."""
+        shown = f"weights: [{', '.join(map(self.number, weights.tolist()))}] " if self.shows_weights else ""
+        return f"{shown}class: {escaped(self.labels[weights.argmax()])}"
+
+
+def _tree_lines(tree: Tree, words: _Wording, max_depth: int | None) -> Iterator[tuple[int, str]]:
+    """Each with its depth."""
     starts = offsets_of(tree.n_amounts)
-
-    def number(value: float) -> str:
-        return f"{value:.{decimals}f}" if value == 0 or round(value, decimals) else f"{value:.{max(decimals, 1)}g}"
-
-    def test(node: int, is_left: bool) -> str:
-        feature = tree.feature[node]
-        name = f"feature_{feature}" if features is None else _on_one_line(features[feature])
-        if tree.threshold[node] == ONLY_MISSING:
-            return f"{name} is {'not ' * is_left}missing"
-        return f"{name} {'<=' if is_left else '> '} {number(float(tree.threshold[node]))}"
-
-    def leaf(node: int) -> str:
+    for depth, node, is_left in _outline(tree, max_depth):
         outputs, amounts = (array[starts[node] : starts[node + 1]] for array in (tree.outputs, tree.amounts))
-        if labels is None:
-            return f"value: [{number(float(amounts[0]))}]"
-        text = f"class: {_on_one_line(labels[outputs[amounts == amounts.max()].min()])}"
-        if not show_weights:
-            return text
-        weights = np.bincount(outputs, amounts * tree.weighted_n_node_samples[node], len(labels))
-        return f"weights: [{', '.join(map(number, weights.tolist()))}] {text}"
-
-    lines = []
-    for depth, node, side in _outline(tree, max_depth):
-        if side is not None:
-            text = test(node, side)
+        if is_left is not None:
+            name, threshold = words.feature(tree.feature[node]), float(tree.threshold[node])
+            test = f"{'<=' if is_left else '> '} {words.number(threshold)}"
+            yield depth, f"{name} is {'not ' * is_left}missing" if threshold == ONLY_MISSING else f"{name} {test}"
+        elif tree.children_right[node] != LEAF:
+            yield depth, f"truncated branch of depth {_height(tree, node)}"
+        elif words.labels is None:
+            yield depth, f"value: [{words.number(float(amounts[0]))}]"
         else:
-            text = (
-                leaf(node) if tree.children_right[node] == LEAF else f"truncated branch of depth {_height(tree, node)}"
-            )
-        bars = f"|{' ' * spacing}" * min(depth, _MOST_BARS)
-        lines.append(f"{bars}|{'-' * spacing} {f'[{depth}] ' * (depth > _MOST_BARS)}{text}\n")
-    return "".join(lines)
+            weights = np.bincount(outputs, amounts * tree.weighted_n_node_samples[node], len(words.labels))
+            yield depth, words.verdict(weights)
+
+
+def _rule_lines(model: OneRClassifier, words: _Wording) -> Iterator[tuple[int, str]]:
+    name, bounds = words.feature(model.feature_), list(map(words.number, model.thresholds_.tolist()))
+    if model.categories_ is not None:
+        tests = [f"{name} is {escaped(value)}" for value in model.categories_]
+    elif bounds:
+        inner = (f"{low} < {name} <= {high}" for low, high in pairwise(bounds))
+        tests = [f"{name} <= {bounds[0]}", *inner, f"{name} >  {bounds[-1]}"]
+    else:
+        tests = [f"{name} is any number"]
+    for test, weights in zip([*tests, f"{name} is missing"], model._counts, strict=False):
+        if weights.any():
+            yield from ((0, test), (1, words.verdict(weights)))
 
 
 def _names(parameter: str, given: Any, default: Any, count: int) -> Any:
@@ -83,11 +116,6 @@ def _names(parameter: str, given: Any, default: Any, count: int) -> Any:
     if isinstance(given, str) or not hasattr(given, "__len__") or len(given) != count:
         raise ValueError(f"{parameter} must be a list of {count:,} names, one for each that the tree was fitted on.")
     return given if isinstance(given, np.ndarray) else list(given)
-
-
-def _on_one_line(name: object) -> str:
-    """Line breaks and terminal codes in a name are spelled out."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(name))
 
 
 def _outline(tree: Tree, max_depth: int | None) -> Iterator[tuple[int, int, bool | None]]:

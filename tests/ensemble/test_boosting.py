@@ -7,7 +7,6 @@ from sklearn.metrics import log_loss
 import fastml
 from fastml import GradientBoostingClassifier, GradientBoostingRegressor
 from fastml.ensemble.objectives import weighted_quantile
-from fastml.ensemble.sampling import held_out
 from fastml.trees import histograms
 from tests.linear.problems import in_classes, unscaled_table, wide_rows
 from tests.trees import naive
@@ -100,14 +99,8 @@ def test_early_stopping_keeps_the_best_round():
     assert_array_equal(stopped.predict(X), patient.predict(X))
     assert stopped.estimators_[0, 0].tree_.n_node_samples[0] == 175
     assert GradientBoostingRegressor(n_estimators=10**6, n_iter_no_change=2, tol=1e99).fit(X, Y).n_estimators_ == 1
-    with pytest.raises(ValueError, match="too few rows"):
+    with pytest.raises(ValueError, match="rows are too few"):
         GradientBoostingClassifier(n_iter_no_change=2).fit([[0], [1]], [0, 1])
-
-
-def test_held_out_rows_come_evenly_from_the_classes_and_spare_the_last():
-    strata, weights = np.repeat([0, 1, 2, 3], [200, 100, 1, 50]), np.arange(351) < 301
-    is_held = held_out(weights, strata, 0.2, np.random.default_rng(0))
-    assert np.bincount(strata[is_held], minlength=4).tolist() == [41, 20, 0, 0]
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -1,0 +1,194 @@
+"""Bagging: the mean of copies of any estimator, each fitted on its own random sample of the rows."""
+
+from contextlib import closing
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.core.centring import summed
+from fastml.core.estimator import Classifier, Regressor, with_threads
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import FLAG, parameter, whole
+from fastml.core.targets import codes_among
+from fastml.core.threads import parallel_stream
+from fastml.ensemble.learners import Committee, MemberInput, is_tree, predicted_codes, restored_members, seeded_clone
+from fastml.ensemble.out_of_bag import OutOfBag, keep_out_of_bag, restore_out_of_bag, saved_out_of_bag
+from fastml.ensemble.sampling import (
+    MAX_MEMBERS,
+    bootstrap_counts,
+    drawn_rows,
+    member_seeds,
+    subset_counts,
+    with_two_classes,
+)
+from fastml.trees.averaging import TreeTargets
+from fastml.trees.base import FRACTION, labelled, numbered
+from fastml.trees.decision import DecisionTreeClassifier, DecisionTreeRegressor
+from fastml.trees.slots import slot_table
+
+_SIZE = whole(1, 2**30) | FRACTION
+
+
+def _how_many(size: float, total: int) -> int:
+    """A share is rounded down, as in scikit-learn."""
+    return int(size) if isinstance(size, Integral) else max(int(size * total), 1)
+
+
+class _Bagging(Committee):
+    n_estimators: int = parameter(10, whole(1, MAX_MEMBERS), positional=True)
+    max_samples: float = parameter(1.0, _SIZE)
+    max_features: float = parameter(1.0, _SIZE)
+    bootstrap: bool = parameter(True, FLAG)
+    oob_score: bool = parameter(False, FLAG)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the members. A row's chance to be drawn is in proportion to its weight."""
+        inputs = self._training_input(X, needs_rows=self._draws_columns)
+        targets, learner = self._targets(y, sample_weight, len(inputs)), self._learner()
+        out_of_bag = OutOfBag(len(inputs), targets.n_outputs) if self.oob_score else None
+        if is_tree(learner) and isinstance(learner, Classifier) != isinstance(self, Classifier):
+            raise ValueError(f"A {type(learner).__name__} cannot be a member of a {type(self).__name__}.")
+        shares_table = is_tree(learner) and not self._draws_columns
+        table = slot_table(inputs.rows, self._n_threads) if inputs.rows and shares_table else None
+
+        def train(seed: int) -> tuple[Any, Array | None, tuple[Array, Array] | None]:
+            member, rng = with_threads(seeded_clone(learner, seed), 1), np.random.default_rng(seed)
+            counts, columns = self._draw_rows(targets, rng), self._draw_columns(inputs, rng)
+            if inputs.rows and table:  # Our own trees take a row's draws as its weight.
+                member._fit_table(table, targets._replace(weights=1.0 * counts), inputs.rows.n_columns)
+            else:
+                drawn = drawn_rows(counts, rng)
+                member.fit(inputs.part(drawn, columns), targets.given()[drawn])
+            if out_of_bag is None or not len(unseen := np.flatnonzero(counts == 0)):
+                return member, columns, None
+            return member, columns, (unseen, self._outputs(member, inputs.part(unseen, columns), targets.classes))
+
+        members, subsets, seeds = [], [], member_seeds(self.random_state, self.n_estimators)
+        with closing(parallel_stream(train, seeds, self._n_threads)) as trained:
+            for member, columns, predictions in trained:
+                members.append(member)
+                subsets.append(columns)
+                if out_of_bag and predictions:
+                    out_of_bag.add(*predictions)
+        is_classifier = targets.classes is not None
+        keep_out_of_bag(
+            self, out_of_bag.attributes(targets.values, targets.weights, is_classifier) if out_of_bag else {}
+        )
+        self._keep(members, subsets, targets.classes)
+        self._keep_input(X, inputs)
+        return self
+
+    @property
+    def _draws_columns(self) -> bool:
+        return not (isinstance(self.max_features, float) and self.max_features == 1)
+
+    def _learner(self) -> Any:
+        raise NotImplementedError
+
+    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
+        raise NotImplementedError
+
+    def _outputs(self, member: Any, X: Any, classes: Any) -> Array:
+        """Rows by classes, or by one number."""
+        raise NotImplementedError
+
+    def _draw_rows(self, targets: TreeTargets, rng: np.random.Generator) -> Array:
+        weights, size = targets.weights, _how_many(self.max_samples, len(targets.weights))
+        if not self.bootstrap and np.ptp(weights[weights > 0]):
+            raise ValueError("Rows are drawn by their sample_weight, which needs bootstrap=True.")
+        counts = (bootstrap_counts if self.bootstrap else subset_counts)(weights, size, rng)
+        return counts if targets.classes is None else with_two_classes(counts, targets.values, weights)
+
+    def _draw_columns(self, inputs: MemberInput, rng: np.random.Generator) -> Array | None:
+        if inputs.rows is None or not self._draws_columns:
+            return None
+        width = inputs.rows.n_columns
+        return np.sort(rng.choice(width, min(_how_many(self.max_features, width), width), replace=False))
+
+    def _mean(self, X: Any) -> Array:
+        inputs, classes = self._matching_input(X), getattr(self, "classes_", None)
+
+        def outputs(k: int) -> Array:
+            return self._outputs(self.estimators_[k], inputs.part(columns=self.estimators_features_[k]), classes)
+
+        return summed(outputs, range(len(self.estimators_)), self._n_threads) / len(self.estimators_)
+
+    def _keep(self, members: list[Any], subsets: list[Array | None], classes: Array | None) -> None:
+        self.estimators_: list[Any] = members
+        self.estimators_features_: list[Array | None] = subsets
+        if classes is not None:
+            self.classes_, self.n_classes_ = classes, len(classes)
+
+    def _state(self) -> dict[str, Any]:
+        members = {"members": self.estimators_, "columns": self.estimators_features_}
+        return super()._state() | saved_out_of_bag(self) | members | {"classes": getattr(self, "classes_", None)}
+
+    def _restore(self, state: State) -> None:
+        is_classifier = isinstance(self, Classifier)
+        members, subsets = restored_members(state, Classifier if is_classifier else Regressor), state["columns"]
+        for _, columns in zip(members, subsets, strict=True):
+            if columns is not None:
+                columns = State(columns=columns).array("columns", (None,), np.int64)
+                if not 0 <= columns.min() <= columns.max() < state["width"]:
+                    raise ValueError("a member uses a column that the model lacks")
+        self._keep(members, subsets, state.array("classes", (None,)) if is_classifier else None)
+        restore_out_of_bag(self, state)
+        self._restore_input(state)
+
+
+class BaggingClassifier(_Bagging, Classifier):
+    """The mean of the probabilities, or else of the votes, of any classifier's copies. The default is a full tree.
+
+    >>> X, y = [[x] for x in (1, 2, 3, 4, 11, 12, 13, 14)], ["low"] * 4 + ["high"] * 4
+    >>> model = BaggingClassifier(n_estimators=30, oob_score=True).fit(X, y)
+    >>> model.predict([[0], [20]]).tolist(), model.oob_score_
+    (['low', 'high'], 1.0)
+    """
+
+    def predict_proba(self, X: Any) -> Array:
+        """The members' mean probability of each class, or their share of the votes, in the order of `classes_`."""
+        return self._mean(X)
+
+    def predict(self, X: Any) -> Array:
+        """The most probable class, the first of equals."""
+        winners = self._mean(X).argmax(axis=1)
+        return self.classes_[winners]
+
+    def _learner(self) -> Any:
+        return DecisionTreeClassifier() if self.estimator is None else self.estimator
+
+    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
+        classes, codes, weights = labelled(y, sample_weight, None, n_rows)
+        return TreeTargets(codes, weights, classes)
+
+    def _outputs(self, member: Any, X: Any, classes: Array) -> Array:
+        if not (hasattr(member, "predict_proba") and hasattr(member, "classes_")):
+            return 1.0 * (predicted_codes(member, X, classes)[:, None] == np.arange(len(classes)))
+        own = member.predict_proba(X)
+        probabilities = np.zeros((len(own), len(classes)))
+        probabilities[:, codes_among(classes, np.asarray(member.classes_))] = own  # A sample may lack some classes.
+        return probabilities
+
+
+class BaggingRegressor(_Bagging, Regressor):
+    """The mean of any regressor's copies. The default is a full tree.
+
+    >>> X = np.arange(100).reshape(-1, 1)
+    >>> BaggingRegressor().fit(X, 2 * X[:, 0]).predict([[50]]).round(-1).tolist()
+    [100.0]
+    """
+
+    def predict(self, X: Any) -> Array:
+        """The members' mean prediction."""
+        return self._mean(X)[:, 0]
+
+    def _learner(self) -> Any:
+        return DecisionTreeRegressor() if self.estimator is None else self.estimator
+
+    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
+        return TreeTargets(*numbered(y, sample_weight, n_rows), None)
+
+    def _outputs(self, member: Any, X: Any, classes: None) -> Array:
+        return np.array(member.predict(X), np.float64).reshape(-1, 1)

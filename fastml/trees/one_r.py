@@ -1,0 +1,154 @@
+"""1-R: a rule from the values of a single column to the classes."""
+
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.bayes.counting import count_cells, normalised
+from fastml.bayes.naive import restored_counts
+from fastml.core.checks import check_rows, column_names
+from fastml.core.estimator import Classifier
+from fastml.core.fitted_rows import RowEstimator
+from fastml.core.memory import Array, check_fits
+from fastml.core.model_file import State
+from fastml.core.parameters import POSITIVE, one_of, parameter, whole
+from fastml.core.rows import Dense, Rows
+from fastml.features.categories import MISSING, UNKNOWN, Categories
+from fastml.features.category_tables import holds_only_numbers, matching_table, table_of
+from fastml.trees.base import labelled, restored_width
+from fastml.trees.buckets import BucketProblem, best_rule
+from fastml.trees.slots import slot_table, threshold
+
+_USUAL_BUCKET = 6
+
+
+class OneRClassifier(RowEstimator, Classifier):
+    """Predicts from the one column whose rule errs least. Columns may hold numbers or categories, and empty cells.
+
+    Args:
+        min_bucket_size: The rows that the commonest class of a range of numbers must have. "auto" is 6, or less if
+            the rows are few. A column of categories, or of a few numbers that repeat, has a rule for each value.
+        n_jobs: Threads. None is every core. The result does not depend on it.
+
+    Attributes:
+        feature_: The column's position.
+        thresholds_: For numbers, the upper end of each range but the last.
+        categories_: For categories, the values. Otherwise None.
+        rule_: The class for each range or value, then for an empty cell, and last for a value never seen.
+
+    >>> days = {"sky": ["sun", "sun", "rain", "rain"], "wind": [3, 9, 3, 9]}
+    >>> model = OneRClassifier().fit(days, ["walk", "walk", "read", "read"])
+    >>> model.feature_, model.predict([{"sky": "sun", "wind": 20}]).tolist()
+    (0, ['walk'])
+    """
+
+    min_bucket_size: float | str = parameter("auto", one_of("auto") | POSITIVE)
+    _allows_nan = True
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the rule of each column, and keep the best."""
+        self._check_params()
+        if holds_only_numbers(X):
+            rows, names, categories = self._training_rows(X), column_names(X), {}
+        else:
+            columns, names = table_of(X)
+            categories = {j: column.distinct() for j, column in enumerate(columns) if not _is_numeric(column)}
+            numbers = [_numbers(column, categories.get(j)) for j, column in enumerate(columns)]
+            rows = check_rows(np.column_stack(numbers), allow_nan=True)
+        classes, codes, weights = labelled(y, sample_weight, None, rows.n_rows)
+        if not weights.all():
+            rows, codes, weights = rows.only(weights > 0), codes[weights > 0], weights[weights > 0]
+        totals = np.bincount(codes, weights, len(classes))
+        feature, thresholds = self._choose(rows, codes, weights, totals, list(categories))
+        values = categories.get(feature)
+        thresholds = thresholds if values is None else np.arange(len(values) - 1) + 1.5
+        check_fits(24 * len(thresholds) * len(classes), "The rule", "Drop the columns that name their rows.")
+        counts = np.zeros((len(thresholds) + 3, len(classes)))
+        count_cells(np.array([_places(_column(rows, feature), thresholds), codes], np.int32), (0, 1), weights, counts)
+        self._keep(classes, feature, thresholds, values, counts)
+        self._keep_columns(rows.n_columns, names)
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        """The classes' shares among the training rows in the same range or, if there were none, among all."""
+        self._check_fitted()
+        if self.categories_ is None and holds_only_numbers(X):
+            numbers = _column(self._matching_rows(X), self.feature_)
+        else:
+            column = matching_table(type(self).__name__, X, self.n_features_in_, self._column_names)[self.feature_]
+            if self.categories_ is None and not _is_numeric(column):
+                raise ValueError(f"Column {self.feature_} of X must hold numbers, as it did in fit.")
+            numbers = _numbers(column, self.categories_)
+        return self._shares[_places(numbers, self.thresholds_, has_codes=self.categories_ is not None)]
+
+    def predict(self, X: Any) -> Array:
+        """The class that the rule names."""
+        winners = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[winners]
+
+    def _choose(self, rows: Rows, codes: Array, weights: Array, totals: Array, nominal: list[int]) -> tuple[int, Array]:
+        table = slot_table(rows, self._n_threads)
+        if not len(table.features):
+            return 0, np.zeros(0)
+        usual = min(_USUAL_BUCKET, totals.sum() / (2 * np.count_nonzero(totals)))
+        least = float(usual if self.min_bucket_size == "auto" else self.min_bucket_size)
+        problem = BucketProblem(table, codes, weights, totals, least, np.isin(table.features, nominal))
+        column, firsts = best_rule(problem, self._n_threads)
+        feature = int(table.features[column])
+        # Zero has a slot even if no row is zero, and must not then pull a threshold towards itself.
+        unused = -1 if (_column(rows, feature) == 0).any() else table.ranges[column]["zero"]
+        with np.errstate(over="ignore"):
+            cuts = [threshold(table, slot - 1 - (slot - 1 == unused), slot) for slot in firsts[1:].tolist()]
+        return feature, np.array(cuts, np.float64)
+
+    def _keep(self, classes: Array, feature: int, thresholds: Array, categories: Any, counts: Array) -> None:
+        shares = normalised(np.where(counts.any(axis=1, keepdims=True), counts, counts.sum(axis=0)), 0)
+        self._counts, self._shares, self.rule_ = counts, shares, classes[shares.argmax(axis=1)]
+        self.classes_, self.feature_, self.thresholds_, self.categories_ = classes, feature, thresholds, categories
+
+    def _state(self) -> dict[str, Any]:
+        rule = {"feature": self.feature_, "thresholds": self.thresholds_, "categories": self.categories_}
+        own = {"width": self.n_features_in_, "classes": self.classes_, "counts": self._counts}
+        return super()._state() | rule | own
+
+    def _restore(self, state: State) -> None:
+        classes, width = state.array("classes", (None,)), restored_width(state)
+        whole(0, width - 1).check("feature", state["feature"])
+        thresholds, categories = state.array("thresholds", (None,), np.float64), state.value("categories", list | None)
+        if categories is not None and len(categories) != len(thresholds) + 1:
+            raise ValueError("the categories do not match the rule")
+        counts = restored_counts(state, "counts", (len(thresholds) + 3, len(classes)))
+        self._keep(classes, state["feature"], thresholds, categories, counts)
+        self._restore_columns(state, width)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.classifier_tags.poor_score = True
+        return tags
+
+
+def _is_numeric(column: Categories) -> bool:
+    return not column.is_declared and all(isinstance(value, Real | None) for value in column.values)
+
+
+def _numbers(column: Categories, categories: list[Any] | None) -> Array:
+    """NaN for an empty cell. Categories are numbered from 1, and an unknown one is 0."""
+    if categories is None:
+        return np.array([*column.values, None], np.float64)[column.codes]
+    codes = column.among(categories)
+    return np.select([codes == MISSING, codes == UNKNOWN], [np.nan, 0], codes + 1.0)
+
+
+def _column(rows: Rows, feature: int) -> Array:
+    if isinstance(rows, Dense):
+        return rows.table()[:, feature].astype(np.float64)
+    entries, numbers = np.flatnonzero(rows.indices == feature), np.zeros(rows.n_rows)
+    numbers[np.searchsorted(rows.indptr.view(np.int64), entries, "right") - 1] = rows.data[entries]
+    return numbers
+
+
+def _places(numbers: Array, thresholds: Array, *, has_codes: bool = False) -> Array:
+    """Each number's line of the rule."""
+    places = np.where(np.isnan(numbers), len(thresholds) + 1, np.searchsorted(thresholds, numbers))
+    return np.where(has_codes & (numbers == 0), len(thresholds) + 2, places)

@@ -1,0 +1,81 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from sklearn.datasets import load_iris
+
+import fastml
+from fastml import OneRClassifier, export_text
+
+# Whether to play, from Quinlan (1986).
+SKY = list("ssorrrossrsoor")
+IS_WINDY = [0, 1, 0, 0, 0, 1, 1, 0, 0, 0, 1, 1, 0, 1]
+PLAY = list("nnyyynynyyyyyn")
+
+
+def naive_hits(column, y, weights, least):
+    """The weight that one column's rule gets right."""
+    values = np.unique(column[~np.isnan(column)])
+    if np.count_nonzero(values) <= min(32, weights[column != 0].sum() / 2):
+        least = 0
+    buckets = [np.bincount(y, weights * np.isnan(column), 3), np.zeros(3)]
+    for counts in (np.bincount(y, weights * (column == value), 3) for value in values):
+        if buckets[-1].max() >= least and counts[buckets[-1].argmax()] < counts.max():
+            buckets.append(np.zeros(3))
+        buckets[-1] += counts
+    return sum(bucket.max() for bucket in buckets)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_it_finds_the_rule_that_errs_least(seed):
+    rng, is_sparse = np.random.default_rng(seed), seed % 2
+    y, weights = rng.integers(3, size=120), rng.integers(1, 4, 120)
+    X = (rng.normal(size=(120, 6)) + 0.4 * y[:, None]) * (rng.random((120, 6)) < [1, 1, 0.7, 0.7, 0.2, 0.2])
+    X[:, ::2] = X[:, ::2].round(seed % 3)
+    X[rng.random(X.shape) < 0.05 * (not is_sparse)] = np.nan
+    hits = [naive_hits(column, y, weights, 6) for column in X.T]
+    X = sp.csr_array(X) if is_sparse else X
+    model = OneRClassifier().fit(X, y, weights)
+    assert model.feature_ == np.argmax(hits)
+    assert model.score(X, y, weights) == pytest.approx(max(hits) / weights.sum())
+
+
+@pytest.mark.parametrize("sky", [SKY, pd.Categorical(SKY), ["ors".index(sky) for sky in SKY]])
+def test_the_sky_decides_about_play(sky, tmp_path):
+    X = pd.DataFrame({"windy": IS_WINDY, "sky": sky})
+    OneRClassifier().fit(X, PLAY).save(tmp_path / "model")
+    model = fastml.load(tmp_path / "model")
+    assert (model.feature_, model.score(X, PLAY)) == (1, 10 / 14)
+
+
+def test_a_petal_tells_irises_apart():
+    X, y = load_iris(return_X_y=True)
+    model = OneRClassifier().fit(X, y)
+    assert (model.feature_, model.score(X, y)) == (3, 0.96)
+
+
+def test_new_categories_and_empty_cells_get_the_shares_of_all():
+    model = OneRClassifier().fit({"sky": SKY}, PLAY)
+    assert_allclose(model.predict_proba({"sky": ["o", "snow", None]}), [[0, 1], [5 / 14, 9 / 14], [5 / 14, 9 / 14]])
+
+
+def test_ranges_print_with_their_bounds():
+    X, y = [[x] for x in (-9, -7, 1, 3, 20, 22, np.nan)], list("aabbaab")
+    assert export_text(OneRClassifier().fit(X, y), feature_names=["x\n"], decimals=0).splitlines()[::2] == [
+        r"|--- x\n <= -3",
+        r"|--- -3 < x\n <= 12",
+        r"|--- x\n >  12",
+        r"|--- x\n is missing",
+    ]
+
+
+def test_rows_of_zeros_give_the_majority_and_width_costs_nothing():
+    assert OneRClassifier().fit(np.zeros((3, 2)), [0, 1, 1]).predict([[5, 5]]).tolist() == [1]
+    X = sp.csr_array(([1.0, 1.0], [2**30, 2**30], [0, 1, 2, 2, 2]), (4, 2**31 - 1))
+    assert OneRClassifier().fit(X, [1, 1, 0, 0]).predict(X).tolist() == [1, 1, 0, 0]
+
+
+def test_a_column_of_numbers_must_stay_one():
+    with pytest.raises(ValueError, match="must hold numbers"):
+        OneRClassifier().fit([[1], [2]], [0, 1]).predict([["1"]])
