@@ -15,6 +15,7 @@ class NamedLearner(NamedTuple):
     has_word_pairs: bool = True  # Without them, some learners are far quicker or smaller, and no less accurate.
 
 
+_SMALL_TREE = NamedLearner("DecisionTreeClassifier", {"max_depth": 4})
 # The quick ones come first, so that `compare` soon has something to show.
 LEARNERS = {
     BASELINE: NamedLearner("MajorityClassifier", has_word_pairs=False),
@@ -29,10 +30,10 @@ LEARNERS = {
         {"hidden_layer_sizes": 32, "batch_size": 64, "learning_rate_init": 0.01, "max_iter": 5, "tol": None},
     ),
     "one-r": NamedLearner("OneRClassifier", has_word_pairs=False),
-    "tree": NamedLearner("DecisionTreeClassifier", {"min_samples_split": 0.01}, False),
+    "tree": NamedLearner("DecisionTreeClassifier", {"min_samples_split": 0.02}, False),
     "forest": NamedLearner("RandomForestClassifier", has_word_pairs=False),
     "boosting": NamedLearner("GradientBoostingClassifier", has_word_pairs=False),
-    "adaboost": NamedLearner("AdaBoostClassifier", {"n_estimators": 200}, False),
+    "adaboost": NamedLearner("AdaBoostClassifier", {"estimator": _SMALL_TREE, "n_estimators": 100}, False),
     "bagging": NamedLearner("BaggingClassifier", has_word_pairs=False),
     "rbf-network": NamedLearner("RBFNetworkClassifier", has_word_pairs=False),
     "pursuit": NamedLearner("KernelMatchingPursuitClassifier", {"kernel": "linear"}),
@@ -53,11 +54,17 @@ def learner_name(given: str) -> str:
 
 def text_classifier(name: str, seed: int) -> Any:
     """An unfitted model."""
-    class_name, params, has_word_pairs = LEARNERS[name]
-    classifier: Any = class_name and getattr(fastml, class_name)(**params)
-    if hasattr(classifier, "random_state"):
-        classifier.set_params(random_state=seed)
-    return fastml.TextClassifier(classifier=classifier, ngram_range=(1, 1 + has_word_pairs), random_state=seed)
+    learner = LEARNERS[name]
+    sizes = 1, 1 + learner.has_word_pairs
+    return fastml.TextClassifier(classifier=_made(learner, seed), ngram_range=sizes, random_state=seed)
+
+
+def _made(learner: NamedLearner, seed: int) -> Any:
+    if learner.class_name is None:
+        return None
+    params = {key: _made(x, seed) if isinstance(x, NamedLearner) else x for key, x in learner.params.items()}
+    classifier = getattr(fastml, learner.class_name)(**params)
+    return classifier.set_params(random_state=seed) if hasattr(classifier, "random_state") else classifier
 
 
 def _bare(name: str) -> str:

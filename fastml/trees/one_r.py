@@ -1,5 +1,6 @@
 """1-R: a rule from the values of a single column to the classes."""
 
+import math
 from numbers import Real
 from typing import Any, Self
 
@@ -27,8 +28,8 @@ class OneRClassifier(RowEstimator, Classifier):
     """Predicts from the one column whose rule errs least. Columns may hold numbers or categories, and empty cells.
 
     Args:
-        min_bucket_size: The rows that the commonest class of a range of numbers must have. "auto" is 6, or less if
-            the rows are few. A column of categories, or of a few numbers that repeat, has a rule for each value.
+        min_bucket_size: The rows that the commonest class of a range of numbers must have. "auto" is the square
+            root of the rows. A column of categories, or of a few numbers that repeat, has a rule for each value.
         n_jobs: Threads. None is every core. The result does not depend on it.
 
     Attributes:
@@ -91,7 +92,8 @@ class OneRClassifier(RowEstimator, Classifier):
         table = slot_table(rows, self._n_threads)
         if not len(table.features):
             return 0, np.zeros(0)
-        usual = min(_USUAL_BUCKET, totals.sum() / (2 * np.count_nonzero(totals)))
+        # Among many rows, small buckets fit so much noise that any column of measurements would win.
+        usual = min(max(_USUAL_BUCKET, math.sqrt(totals.sum())), totals.sum() / (2 * np.count_nonzero(totals)))
         least = float(usual if self.min_bucket_size == "auto" else self.min_bucket_size)
         problem = BucketProblem(table, codes, weights, totals, least, np.isin(table.features, nominal))
         column, firsts = best_rule(problem, self._n_threads)

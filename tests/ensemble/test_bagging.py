@@ -27,7 +27,7 @@ class Recorder:
         return np.full(X.shape[0], self.y.mean())
 
 
-@pytest.mark.parametrize("params", [{}, {"max_features": 0.6}, {"max_samples": 0.5, "bootstrap": False}])
+@pytest.mark.parametrize("params", [{}, {"max_features": 0.8}, {"max_samples": 0.5, "bootstrap": False}])
 def test_it_scores_as_scikit_learns_does(params):
     ours, theirs = (
         kind(n_estimators=40, random_state=0, **params).fit(X[:600], Y[:600]).score(X[600:], Y[600:])

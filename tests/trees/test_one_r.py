@@ -36,7 +36,7 @@ def test_it_finds_the_rule_that_errs_least(seed):
     X[rng.random(X.shape) < 0.05 * (not is_sparse)] = np.nan
     hits = [naive_hits(column, y, weights, 6) for column in X.T]
     X = sp.csr_array(X) if is_sparse else X
-    model = OneRClassifier().fit(X, y, weights)
+    model = OneRClassifier(min_bucket_size=6).fit(X, y, weights)
     assert model.feature_ == np.argmax(hits)
     assert model.score(X, y, weights) == pytest.approx(max(hits) / weights.sum())
 
@@ -53,6 +53,16 @@ def test_a_petal_tells_irises_apart():
     X, y = load_iris(return_X_y=True)
     model = OneRClassifier().fit(X, y)
     assert (model.feature_, model.score(X, y)) == (3, 0.96)
+
+
+def test_noise_with_many_values_does_not_beat_a_weak_flag():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=3000)
+    X = np.column_stack([rng.normal(size=(3000, 20)), y ^ (rng.random(3000) < 0.42)])
+    assert (OneRClassifier(min_bucket_size=6).fit(X, y).feature_ < 20, OneRClassifier().fit(X, y).feature_) == (
+        True,
+        20,
+    )
 
 
 def test_new_categories_and_empty_cells_get_the_shares_of_all():
