@@ -52,7 +52,7 @@ class Session:
     def replay(self, states: Any, choices: Array, rewards: Array, ended: Array, *, pace: int = 1) -> None:
         """Learn from past steps, in order. `states` has that of each step, and then the next of each that went on."""
         if self.memory.states is not None:
-            self.memory.open_too(states[: len(choices)], choices)
+            self.memory.set_open((states[: len(choices)], choices), True)
         features, places = self.memory.look_up_positions(states, learns=True)
         pairs, afters = places[: len(choices)] * self.rules.n_actions + choices, np.full(len(choices), -1)
         afters[~ended] = places[len(choices) :]
@@ -94,6 +94,8 @@ class Session:
             next_features, after = (features, -1) if ended else self._look_up(observation, info)
             pair = state * rules.n_actions + action
             learn_step(memory.cells(), features, rules, pair, reward, next_features, after, self.step)
+            if ended and memory.states is not None and (end := memory.states.find(observation)) >= 0:
+                memory.note_endings([end])
             if remembered is not None:
                 self._fresh.append((before, action, reward, -1 if ended else remembered.position(observation)))
             features, state, earned, self.step = next_features, after, earned + reward, self.step + 1
@@ -110,7 +112,7 @@ class Session:
     def _rehearse(self, n_planned: int) -> None:
         """Learn again from recent steps, which is far cheaper than taking new ones."""
         self._remember()
-        if n_planned:
+        if n_planned and not self.memory.masks_vary:  # A remembered step does not say what was open after it.
             random, recent = np.random.default_rng([self.rules.seed, self.step]), self.memory.recent
             rows = recent[random.integers(len(recent), size=n_planned * _STEPS_BETWEEN_CHECKS)]
             before, choices, after = rows[:, [0, 1, 3]].astype(np.int64).T
@@ -130,7 +132,7 @@ class Session:
 
 
 def checked_mask(mask: Any, n_actions: int) -> Array:
-    is_open = np.asarray(mask, bool)
+    is_open = np.array(mask, bool)
     if is_open.shape != (n_actions,) or not np.count_nonzero(is_open):
         raise ValueError(f"An action_mask must have {n_actions} flags, and open an action until the episode ends.")
     return is_open

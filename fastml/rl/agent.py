@@ -53,7 +53,15 @@ class Agent(Experienced):
         """
         return self._learn(getattr(self, "_memory", None), source, n_steps, n_episodes, states, actions)
 
-    def _learn(self, known: Memory | None, source: Any, n_steps: Count, n_episodes: Count, *names: Any) -> Self:
+    def _learn(
+        self,
+        known: Memory | None,
+        source: Any,
+        n_steps: Count,
+        n_episodes: Count,
+        states: Any = None,
+        actions: Any = None,
+    ) -> Self:
         self._check_params()
         for name, count in {"n_steps": n_steps, "n_episodes": n_episodes}.items():
             (NONE | whole(1)).check(name, count)
@@ -69,8 +77,11 @@ class Agent(Experienced):
             log = Log(source)
             if n_steps or n_episodes:
                 raise ValueError("A log is read once, row by row, so it takes neither n_steps nor n_episodes.")
-            session = self._session(memory := self._memory_for_log(known, log, *names), bookmark)
+            session = self._session(memory := self._memory_for_log(known, log, states, actions), bookmark)
             choices = positions_of(log.actions, memory.actions)
+            if known is None and actions is None:
+                memory.close_unseen(np.ones(len(memory.actions), bool))
+            memory.note_seen(choices)
             session.replay(log.visited(memory.states), choices, log.rewards, log.ended)
 
         earlier = np.empty(0) if known is None else self.returns_
@@ -87,14 +98,19 @@ class Agent(Experienced):
             return self._new_memory(states, actions, env)
         for theirs, ours in (states, known.states), (actions, known.actions):
             if getattr(theirs, "values", None) != getattr(ours, "values", None):
-                raise ValueError("These are not the states and actions that the agent has learnt about. Call fit.")
-        return known.copy()
+                raise ValueError(
+                    "These are not the states and actions that the agent has learnt about. Call fit to start again. "
+                    "To go on from a log, declare them all with it: partial_fit(log, states=..., actions=...)."
+                )
+        memory = known.copy()
+        memory.note_seen(np.arange(len(actions)))
+        return memory
 
     def _simulate(self, session: Session, mdp: MDP, n_steps: Count, n_episodes: Count) -> None:
         if self.discount == 1:  # This raises an error if the values have no bound.
             solve_undiscounted(Sweeper(mdp._table, 1.0), mdp._states)
-        session.memory.open_only(mdp.open_actions)
-        session.memory.board = mdp._board
+        session.memory.set_open(np.s_[:], mdp.open_actions)
+        session.memory.board, session.memory.is_met = mdp._board, ~mdp.terminal
         if session.episode.state >= 0 and mdp.terminal[session.episode.state]:  # It was begun in another MDP.
             session.episode = OpenEpisode()
         n_planned = self.epsilon == "auto" if self.planning_steps is None else self.planning_steps
@@ -103,6 +119,10 @@ class Agent(Experienced):
         session.simulate(mdp._sampler(), *budget, int(n_planned), int(limit))
 
     def _act_in(self, session: Session, env: Any, n_steps: Count, n_episodes: Count) -> None:
+        if session.memory.board is None and spaces.has_board(env):
+            mdp = MDP.from_gymnasium(env.unwrapped)
+            session.memory.board = mdp._board
+            session.memory.note_endings(np.flatnonzero(mdp.terminal))
         can_plan = session.memory.states is not None
         if self.planning_steps and not can_plan:
             raise ValueError("planning_steps needs states that can be listed, which this observation space lacks.")

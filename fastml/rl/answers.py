@@ -59,6 +59,10 @@ class Experienced(Estimator):
     def q_values(self, observations: Any) -> Array:
         """Q for some states, given by name, by actions. That of a closed action is -inf."""
         states = self._learnt.states
+        if hasattr(observations, "columns"):  # A data frame iterates over its columns.
+            rows = np.asarray(observations)
+            is_plain = states is not None and rows.shape[1] == 1 and not isinstance(states.values[0], tuple)
+            observations = rows[:, 0] if is_plain else rows
         return self._learnt.q_of(observations if states is None else states.positions(observations))
 
     def predict(self, observations: Any) -> Array:
@@ -66,10 +70,12 @@ class Experienced(Estimator):
         return self._learnt.actions.at(self.q_values(observations).argmax(axis=1))
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """As `predict`, for one state. `action_mask` has a flag for each action, to close some."""
-        [q], actions = self.q_values([observation]), self.actions_
-        allowed = np.arange(len(q)) if action_mask is None else np.flatnonzero(checked_mask(action_mask, len(q)))
-        return actions[allowed[q[allowed].argmax()]]
+        """As `predict`, for one state. `action_mask` has a flag for each action, to say which are open now."""
+        memory = self._learnt
+        if action_mask is None:
+            return self.actions_[int(self.q_values([observation]).argmax())]
+        position = observation if memory.states is None else memory.states.position(observation)
+        return self.actions_[int(memory.q_among(position, checked_mask(action_mask, len(memory.actions))).argmax())]
 
     def plot_returns(self, ax: Any = None, *, window: int | None = None, **style: Any) -> Any:
         """Draw the learning curve on `ax` or a new figure, and return the axes.
@@ -92,6 +98,9 @@ class Experienced(Estimator):
             "episode": self._bookmark.episode,
             "returns": self.returns_,
             "recent": memory.recent,
+            "is_met": memory.is_met,
+            "is_unseen": memory.is_unseen,
+            "masks_vary": memory.masks_vary,
         }
 
     def _restore(self, state: State) -> None:
@@ -100,6 +109,8 @@ class Experienced(Estimator):
         memory, n_states = self._restored_memory(state, states, actions), len(states or ())
         if state["board"] is not None:
             memory.board = restored_board(State(state["board"]), n_states, len(actions))
+        memory.is_met, memory.masks_vary = state.array("is_met", (n_states,), bool), state.value("masks_vary", bool)
+        memory.is_unseen = state.array("is_unseen", (len(actions),), bool)
         memory.recent = state.array("recent", (None, 4), np.float64)
         lows, highs = [0, 0, -LARGEST_REWARD, -1], [n_states - 1, len(actions) - 1, LARGEST_REWARD, n_states - 1]
         if not ((lows <= memory.recent) & (memory.recent <= highs)).all():

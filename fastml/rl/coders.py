@@ -37,6 +37,10 @@ class MatrixCoder:
     def of_all(self, is_open: Array) -> PairFeatures:
         return PairFeatures(*self._arrays, is_open.ravel())
 
+    def of_one(self, state: int, is_open: Array) -> PairFeatures:
+        indptr, indices, data = self._arrays
+        return PairFeatures(indptr[state * len(is_open) : (state + 1) * len(is_open) + 1], indices, data, is_open)
+
     def matrix(self) -> Any:
         return csr_rows(*self._arrays, self.n_columns).matrix()
 

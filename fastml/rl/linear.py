@@ -90,16 +90,28 @@ class LinearQLearning(Agent):
         elif self.features is not None:
             raise ValueError("A matrix of features needs states that can be listed. Pass a function, or None.")
         else:
-            bounds = spaces.box_bounds(env, actions) if self.bounds is None else real_numbers(self.bounds, "bounds")
+            bounds = spaces.box_bounds(env, actions) if self.bounds is None else _checked_bounds(self.bounds)
             low, high = np.array(bounds).reshape(2, -1)
             coder = TileCoder(low, high, int(self.n_tilings), int(self.n_tiles), len(actions))
         return WeightMemory(states, actions, coder, float(self.initial_value))
 
     def _memory_for_log(self, known: Any, log: Log, states: Any = None, actions: Any = None) -> WeightMemory:
         if known is not None:
+            for names in filter(None, [known.states, known.actions]):
+                found = log.state_names() if names is known.states else log.actions.distinct()
+                if new := [name for name in found if names.find(name) < 0]:
+                    raise ValueError(
+                        f"The {names.kind} {new[0]!r:.60} is new, and LinearQLearning cannot add one. "
+                        f"Declare them all with the first log: partial_fit(log, {names.kind}s=...)."
+                    )
             return known.copy()
         if states is None and (self.bounds is not None or callable(self.features)):
             return self._new_memory(None, found_names("action", log.actions.distinct(), actions), None)
+        if states is None and any(map(_is_point, log.state_names())):
+            raise ValueError(
+                "The log's states are points. Pass bounds=(low, high) for tile coding, or a function for features. "
+                "If they are only names, list them: partial_fit(log, states=...)."
+            )
         return self._new_memory(*log.names(states, actions), None)
 
     def _state(self) -> dict[str, Any]:
@@ -130,3 +142,23 @@ class LinearQLearning(Agent):
         memory.weights, memory.visits, memory.is_open = weights, np.abs(visits), is_open
         memory.peaks = state.array("peaks", (2,), np.float64)
         return memory
+
+
+def _checked_bounds(bounds: Any) -> Array:
+    numbers = real_numbers(bounds, "bounds")
+    # SciPy's form is a list with a tuple for each dimension, and in two dimensions it has the same shape as ours.
+    may_be_scipys = isinstance(bounds, list) and isinstance(bounds[0], tuple) and numbers.shape == (2, 2)
+    if not (numbers[0] < numbers[1]).all() or (may_be_scipys and (numbers[:, 0] < numbers[:, 1]).all()):
+        raise ValueError(
+            "bounds must be a tuple (lows, highs) with each low < high, such as ([-2, 0], [2, 9]), "
+            "not a pair for each dimension."
+        )
+    return numbers
+
+
+def _is_point(state: Any) -> bool:
+    return (
+        any(map(_is_point, state))
+        if isinstance(state, tuple)
+        else isinstance(state, float | np.floating) and bool(state % 1)
+    )

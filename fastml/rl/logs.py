@@ -1,6 +1,8 @@
 """The door for logged experience: rows of (state, action, reward, next state, ended)."""
 
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import compress
 from typing import Any
 
@@ -9,11 +11,18 @@ import numpy as np
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array
 from fastml.features.categories import Categories, as_categories
-from fastml.rl.names import Names, found_names
+from fastml.rl.names import Names, found_names, hashable
 from fastml.rl.transitions import LARGEST_REWARD, MdpOutcomes, real_numbers
 
 _FORM = "rows of (state, action, reward, next state, ended)"
-_COLUMNS = ("state", "action", "reward", "next_state", "ended")
+# What each column may be called. If a log has several of a column's names, the first counts.
+_COLUMNS = (
+    "state states observation observations obs s",
+    "action actions act a",
+    "reward rewards rew r",
+    "next_state next_states new_state next_observation next_observations next_obs obs_next state_next s_next s2 s'",
+    "ended terminated terminations terminal terminals is_terminal done dones",
+)
 
 
 class Log:
@@ -64,7 +73,7 @@ class Log:
 def _columns(rows: Any) -> list[Any]:
     if isinstance(rows, Mapping) or hasattr(rows, "columns"):
         names = list(rows if isinstance(rows, Mapping) else getattr(rows, "column_names", rows.columns))
-        return [rows[name] for name in (_COLUMNS if set(_COLUMNS) <= set(names) else names)]
+        return [rows[name] for name in _in_order(names)]
     if isinstance(rows, np.ndarray) and rows.ndim == 2:
         return list(rows.T)
     if isinstance(rows, str) or not isinstance(rows, Iterable):
@@ -75,12 +84,33 @@ def _columns(rows: Any) -> list[Any]:
         raise ValueError(f"A log must be a list of {_FORM}.") from error
 
 
+def _in_order(names: list[Any]) -> list[Any]:
+    """The five columns that are known by name, or else all, if no known name contradicts its position."""
+    name_of = {_plain(name): name for name in names}
+    found = [[name_of[key] for key in map(_plain, known.split()) if key in name_of] for known in _COLUMNS]
+    if all(found):
+        return [matches[0] for matches in found]
+    is_misplaced = any(names.index(name) != place for place, matches in enumerate(found) for name in matches)
+    if is_misplaced or "truncated" in name_of:
+        missing = [known.split()[0] for known, matches in zip(_COLUMNS, found, strict=True) if not matches]
+        raise ValueError(f"The columns {names!r:.200} are not {_FORM}. Give columns the names {missing}.")
+    return names
+
+
+def _plain(name: Any) -> str:
+    return re.sub(r"[ _.-]", "", str(name).lower())
+
+
 def _coded(values: Any, kind: str) -> Categories:
     """An array that holds the rewards too holds floats. As integers, small names need no sorting."""
     is_float = isinstance(values, np.ndarray) and values.dtype.kind == "f" and not np.ma.isMaskedArray(values)
     if is_float and np.abs(values).max() < 2**31 and ((whole := values.astype(np.int32)) == values).all():
         values = whole
-    return as_categories(values, f"The {kind}")
+    if getattr(values, "ndim", 1) == 1:
+        with suppress(TypeError):  # Cells that are arrays or lists stand for tuples.
+            return as_categories(values, f"The {kind}")
+    cells = getattr(values, "to_pylist", getattr(values, "to_list", lambda: values))()  # Arrow's and Polars' own cells
+    return as_categories(list(map(hashable, cells)), f"The {kind}")
 
 
 def _is_empty(column: Categories) -> Array:

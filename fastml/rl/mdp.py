@@ -28,9 +28,10 @@ class MDP:
 
     Args:
         transitions: The probabilities T(s, a, s'), as an array of shape (states, actions, states), a sparse matrix
-            whose row `s * n_actions + a` holds them, or a list of one sparse matrix for each action.
+            whose row `s * n_actions + a` holds them, or a list of one 2-D array or sparse matrix for each action.
         rewards: R(s, a), of shape (states, actions); R(s), for any action in s; or R(s, a, s'), as `transitions`.
-        terminal: The states in which an episode ends, as a list or as one flag a state. They are worth 0.
+        terminal: The states in which an episode ends, as a list or as one flag a state. They are worth 0, so
+            their R(s) must be 0.
         open_actions: Flags, states by actions. All are open by default. A state with none is terminal.
         start: Where episodes begin: a state, a dict from states to probabilities, or one probability a state.
             By default, every state that is not terminal is equally likely.
@@ -173,10 +174,11 @@ class MDP:
         """The exact value of a policy in each state. `mdp.start @ values` is that of an episode.
 
         `policy` is the position of an action for each state, a table of probabilities of states by actions, or a dict
-        from the names of states to those of actions. What it says of terminal states is ignored.
+        from the names of states to those of actions. What it says of terminal states is ignored, and it may give -1 to
+        any other state in which no episode can be under way.
         """
         SHARE.check("discount", discount)
-        chain = Chain(self._table, *policy_pairs(policy, self._table, self._states, self._actions))
+        chain = Chain(self._table, *policy_pairs(policy, self._table, self._states, self._actions, self._start))
         if discount == 1:
             chain.stop_idle_loops(self._states)
         return chain.values(float(discount))[:-1]

@@ -20,33 +20,74 @@ class Memory:
     Observations are looked up as the `features` and the state positions that the kernels of `updates` take.
     """
 
-    states: Names | None
-    actions: Names
     board: Board | None = None
     recent: Array = np.empty((0, 4))  # The latest live steps, as rows of (state, action, reward, next state or -1).
+    masks_vary = False  # Whether one state has offered different actions at different times.
+
+    def __init__(self, states: Names | None, actions: Names) -> None:
+        self.states, self.actions = states, actions
+        self.is_met = np.zeros(len(states or ()), bool)  # Whether a source has said what the state offers.
+        self.is_unseen = np.zeros(len(actions), bool)  # Actions that are no more than gaps in a log's numbers.
 
     def cells(self) -> Any:
         """The arrays that kernels learn into. A lookup may replace them."""
         raise NotImplementedError
 
     def look_up(self, observation: Any, is_open: Array | None) -> tuple[Any, int]:
-        """One observation, to learn from. `is_open` says which actions it offers, if the environment does."""
+        """One observation, to learn from. `is_open` says which actions it offers now, if the environment does.
+
+        The memory itself keeps an action open once a state has offered it.
+        """
+        if self.states is None:
+            return self._look_up_one(observation, is_open, learns=True)
+        state = self.states.position(observation)
+        if not self.is_met[state]:
+            self.is_met[state] = True
+            self.set_open(state, True if is_open is None else is_open | self._is_learnt(state))
+        elif is_open is not None and np.count_nonzero(is_open != (was_open := self._open_in(state))):
+            self.masks_vary = True
+            self.set_open(state, is_open | was_open)
+        return self._look_up_one(state, is_open, learns=True)
+
+    def _look_up_one(self, position: Any, is_open: Array | None, *, learns: bool) -> tuple[Any, int]:
         raise NotImplementedError
 
     def look_up_positions(self, positions: Any, *, learns: bool) -> tuple[Any, Array]:
         """Some states, given by position, or as observations if `states` is None."""
         raise NotImplementedError
 
-    def open_only(self, is_open: Array) -> None:
-        """Take note of which actions each state offers."""
+    def set_open(self, where: Any, is_open: Array | bool) -> None:
+        """Open or close the pairs at an index into states by actions."""
         raise NotImplementedError
 
-    def open_too(self, states: Array, choices: Array) -> None:
-        """Take note that some actions were taken, and so are open."""
+    def _open_in(self, state: int) -> Array:
         raise NotImplementedError
+
+    def _is_learnt(self, states: Any) -> Array | bool:
+        """The pairs whose values would be lost if they were closed."""
+        return False
+
+    def note_endings(self, states: Any) -> None:
+        """States in which episodes end count as terminal, unless the agent also acts in them."""
+        states = np.compress(~self.is_met[states], states)
+        self.set_open(states, self._is_learnt(states))
+
+    def close_unseen(self, is_unseen: Array) -> None:
+        self.is_unseen = is_unseen
+        self.set_open(np.s_[:, is_unseen], False)
+
+    def note_seen(self, choices: Any) -> None:
+        """Open, in every state, those of some actions that were unseen."""
+        if len(fresh := np.unique(np.compress(self.is_unseen[choices], choices))):
+            self.is_unseen[fresh] = False
+            self.set_open(np.s_[:, fresh], True)
 
     def q_of(self, positions: Any) -> Array:
         """A new array of some states, given as for `look_up_positions`, by actions. Closed actions have -inf."""
+        raise NotImplementedError
+
+    def q_among(self, position: Any, is_open: Array) -> Array:
+        """The Q of one state if just these actions were open."""
         raise NotImplementedError
 
     def check_bounded(self, horizon: float) -> None:
@@ -80,7 +121,8 @@ class TableMemory(Memory):
 
     def __init__(self, states: Names, actions: Names, initial_value: float) -> None:
         check_table_fits(len(states), len(actions), 48)  # With its visits, a working copy, and a sampler's index.
-        self.states, self.actions, self.initial_value = states, actions, initial_value
+        super().__init__(states, actions)
+        self.initial_value = initial_value
         self.q = np.full((len(states), len(actions)), initial_value)
         self.visits = np.zeros(self.q.shape)
 
@@ -90,29 +132,31 @@ class TableMemory(Memory):
             return self
         larger, (n_states, n_actions) = TableMemory(states, actions, self.initial_value), self.q.shape
         larger.q[:n_states, :n_actions], larger.visits[:n_states, :n_actions] = self.q, self.visits
-        larger.recent = self.recent
+        larger.recent, larger.masks_vary, larger.is_met[:n_states] = self.recent, self.masks_vary, self.is_met
+        larger.close_unseen(np.append(self.is_unseen, np.ones(len(actions) - n_actions, bool)))
         return larger
 
     def cells(self) -> QCells:
         return QCells(self.q.ravel(), self.visits.ravel())
 
-    def look_up(self, observation: Any, is_open: Array | None) -> tuple[None, int]:
-        state = self.states.position(observation)
-        if is_open is not None:
-            self.open_only(is_open, state)
-        return None, state
+    def _look_up_one(self, position: int, is_open: Array | None, *, learns: bool) -> tuple[Array | None, int]:
+        return is_open, position
 
     def look_up_positions(self, positions: Array, *, learns: bool) -> tuple[None, Array]:
         return None, positions
 
-    def open_only(self, is_open: Array, states: int | slice = slice(None)) -> None:
-        q = self.q[states]
-        if (is_changed := is_open == (q == -np.inf)).any():
-            q[is_changed] = np.where(is_open[is_changed], self.initial_value, -np.inf)
+    def set_open(self, where: Any, is_open: Array | bool) -> None:
+        self.q[where] = self.q_among(where, is_open)
 
-    def open_too(self, states: Array, choices: Array) -> None:
-        was_closed = self.q[states, choices] == -np.inf
-        self.q[states[was_closed], choices[was_closed]] = self.initial_value
+    def _open_in(self, state: int) -> Array:
+        return self.q[state] > -np.inf
+
+    def _is_learnt(self, states: Any) -> Array:
+        return self.visits[states] > 0
 
     def q_of(self, positions: Array) -> Array:
         return self.q[positions]
+
+    def q_among(self, position: Any, is_open: Array | bool) -> Array:
+        q = self.q[position]
+        return np.where(is_open, np.where(q > -np.inf, q, self.initial_value), -np.inf)

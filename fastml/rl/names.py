@@ -22,7 +22,7 @@ class Names:
         elif not isinstance(values, range) or values.step != 1:
             if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
                 raise ValueError(f"{kind}s must be a number or a list of names, not {values!r:.60}.")
-            values = tuple(map(_hashable, values))
+            values = tuple(map(hashable, values))
             if all(type(value) is int and value == values[0] + i for i, value in enumerate(values)) and values:
                 values = range(values[0], values[-1] + 1)
         self.kind = kind
@@ -41,7 +41,7 @@ class Names:
 
     def find(self, name: Any) -> int:
         """The position of `name`, or -1."""
-        name, values = name if type(name) is int else _hashable(name), self.values
+        name, values = name if type(name) is int else hashable(name), self.values
         if isinstance(values, tuple):
             return self._position_of.get(name, -1)
         is_known = isinstance(name, int | float) and values.start <= name < values.stop and name % 1 == 0
@@ -84,6 +84,22 @@ class Names:
         return (self.values.start, self.values.stop) if isinstance(self.values, range) else list(self.values)
 
 
+def by_label(values: Any, name: str, *axes: Names) -> Any:
+    """A pandas Series or data frame as an array in the order of the names. Anything else stays as it is."""
+    if not hasattr(values, "iloc") or values.ndim > len(axes):
+        return values
+    array = values.to_numpy()
+    for axis, (labels, names) in enumerate(zip(values.axes, axes, strict=False)):
+        places = np.fromiter(map(names.find, labels), np.int64)
+        if np.array_equal(np.sort(places), np.arange(len(names))):
+            array = array.take(places.argsort(), axis)
+        elif list(labels) != list(range(len(labels))):  # pandas' own numbering says nothing.
+            raise ValueError(
+                f"The labels of {name} must name each {names.kind} once. To go by position, pass {name}.to_numpy()."
+            )
+    return array
+
+
 def restored_names(kind: str, saved: Any) -> Names:
     return Names(kind, range(*saved) if isinstance(saved, tuple) else saved)
 
@@ -102,6 +118,6 @@ def _are_positions(names: list[Any]) -> bool:
     return all(type(name) is int and name >= 0 for name in names)
 
 
-def _hashable(name: Any) -> Any:
+def hashable(name: Any) -> Any:
     name = name.tolist() if isinstance(name, np.ndarray | np.generic) else name
-    return tuple(map(_hashable, name)) if isinstance(name, list) else name
+    return tuple(map(hashable, name)) if isinstance(name, list) else name

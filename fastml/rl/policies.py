@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastml.core.memory import Array
-from fastml.rl.names import Names
+from fastml.rl.names import Names, by_label
 from fastml.rl.transitions import TransitionTable, are_distributions, pair_name, real_numbers
 
 
@@ -14,7 +14,7 @@ def start_distribution(start: Any, states: Names, is_terminal: Array) -> Array:
     if start is None:
         return ~is_terminal / np.count_nonzero(~is_terminal)
     if isinstance(start, list) or np.ndim(start if hasattr(start, "ndim") else 0):
-        shares = real_numbers(start, "start")
+        shares = real_numbers(by_label(start, "start", states), "start")
     else:
         named = start if isinstance(start, Mapping) else {states.values[states.position(start)]: 1}
         shares = np.zeros(len(states))
@@ -26,15 +26,19 @@ def start_distribution(start: Any, states: Names, is_terminal: Array) -> Array:
     return shares / shares.sum()
 
 
-def policy_pairs(policy: Any, table: TransitionTable, states: Names, actions: Names) -> tuple[Array, Array]:
+def policy_pairs(
+    policy: Any, table: TransitionTable, states: Names, actions: Names, start: Array
+) -> tuple[Array, Array]:
     """The positions of the pairs that a policy takes, and the probability of each."""
     live = np.flatnonzero(~table.is_terminal())
     if isinstance(policy, Mapping):
         policy = _by_position(policy, live, states, actions)
-    numbers = real_numbers(policy, "policy")
+    numbers = real_numbers(by_label(policy, "policy", states, actions), "policy")
     if numbers.shape not in ((len(states),), (len(states), len(actions))):
         shapes = f"({len(states)},) for an action a state, or {len(states), len(actions)} for probabilities"
         raise ValueError(f"policy must have the shape {shapes}, not {numbers.shape}.")
+    if numbers.ndim == 1 and (numbers[live] == -1).any():  # To an agent, a state like CliffWalking's goal is terminal.
+        live = live[(numbers[live] != -1) | _is_reached(table, start)[live]]
     numbers = numbers[live]
     if numbers.ndim == 1:
         is_valid = (numbers >= 0) & (numbers < len(actions)) & (numbers == np.floor(numbers))
@@ -50,6 +54,19 @@ def policy_pairs(policy: Any, table: TransitionTable, states: Names, actions: Na
     if (is_closed := table.pairs[pairs] != wanted).any():
         raise ValueError(f"policy takes {pair_name(wanted[is_closed.argmax()], states, actions)}, where it is closed.")
     return pairs, shares
+
+
+def _is_reached(table: TransitionTable, start: Array) -> Array:
+    """Whether an episode can be under way in each state."""
+    from scipy.sparse import csgraph, csr_array
+
+    arrays = (
+        table.probabilities,
+        table.targets,
+        np.append(table.first_outcome[table.first_pair], table.first_outcome[-1]),
+    )
+    moves = csr_array(arrays, [table.n_states + 1] * 2)
+    return np.isfinite(csgraph.dijkstra(moves, indices=np.flatnonzero(start), unweighted=True, min_only=True))
 
 
 def _by_position(policy: Mapping[Any, Any], live: Array, states: Names, actions: Names) -> Array:

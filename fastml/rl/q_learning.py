@@ -16,7 +16,8 @@ class QLearning(Agent):
     """Learns the value of each action in each state by trying them: Q(s, a) ← Q(s, a) - η [Q(s, a) - (r + γ V(s'))].
 
     Args:
-        discount: γ, what a reward is worth if it comes one step later.
+        discount: γ, what a reward is worth if it comes one step later. With the "auto" rate, values above 0 are
+            learnt with a γ of at most 0.999.
         epsilon: How often to take a random open action in place of the best known. A number; `(first, last, n_steps)`
             for a straight line between two; or "auto", which falls from 1 as a state becomes familiar.
         learning_rate: η, in the same forms. "auto" falls from 1 as a pair of state and action is tried.

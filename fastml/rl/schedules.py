@@ -10,6 +10,8 @@ Schedule: TypeAlias = str | float | tuple[float, float, int]
 
 # Without any discount, a loop that earns nothing would tie with the way out, and a greedy agent could stay in it.
 _HIGHEST_DISCOUNT = 1 - 1e-12
+# Noise lifts the largest Q, and a loop that earns nothing hands the excess round for ever unless some of it leaks away.
+_HIGHEST_AUTOMATIC_DISCOUNT = 0.999
 _LEAST_EPSILON = 0.1
 # Patience is the number of visits after which an automatic schedule has gone half its way.
 _SHORTEST_HORIZON, _LONGEST_HORIZON, _EPSILON_PATIENCE_PER_HORIZON = 20.0, 100.0, 10.0
@@ -41,7 +43,8 @@ def rules_of(discount: float, epsilon: Schedule, learning_rate: Schedule, seed: 
     curiosity, patience = _TILED_PATIENCES if is_tiled else (_EPSILON_PATIENCE_PER_HORIZON * horizon, horizon)
     exploration = _chosen(epsilon, AgentSchedule(1.0, _LEAST_EPSILON, 0.0, curiosity))
     step_size = _chosen(learning_rate, AgentSchedule(1.0, 0.0, 0.0, patience))
-    return AgentRules(discount, exploration, step_size, seed, len(memory.actions))
+    gain_discount = min(discount, _HIGHEST_AUTOMATIC_DISCOUNT) if learning_rate == "auto" else discount
+    return AgentRules(discount, gain_discount, exploration, step_size, seed, len(memory.actions))
 
 
 def _chosen(schedule: Schedule, automatic: AgentSchedule) -> AgentSchedule:

@@ -12,6 +12,8 @@ from fastml.rl.transitions import TransitionTable
 from fastml.rl.updates import AgentRules, as_share, choose, future_value, nudge, random_bits
 
 _ONE = uint64(1)
+# Over a longer horizon, the luck of draws adds up until the luckiest action looks best. So planning then takes a mean.
+_HIGHEST_SAMPLED_DISCOUNT, _MOST_AVERAGED = 0.99, uint64(16)
 
 
 class MdpSampler(NamedTuple):
@@ -63,15 +65,37 @@ def drawn(totals: Array, first: Any, last: Any, share: float) -> uint64:
 
 
 @inlined
+def _future(memory: Any, features: Any, rules: AgentRules, world: MdpSampler, outcome: Any) -> float:
+    target = world.targets[outcome]
+    return future_value(memory, features, rules, target) if target < world.n_states else 0.0
+
+
+@inlined
 def _try(
     memory: Any, features: Any, rules: AgentRules, world: MdpSampler, position: Any, bits: uint64, step: int
 ) -> Any:
     """Draw an outcome of the open pair at `position`, and learn from it. Returns the outcome's place."""
     outcome = drawn(world.totals, world.first_outcome[position], world.first_outcome[position + _ONE], as_share(bits))
-    target = world.targets[outcome]
-    future = future_value(memory, features, rules, target) if target < world.n_states else 0.0
+    future = _future(memory, features, rules, world, outcome)
     nudge(memory, features, uint64(world.pairs[position]), world.rewards[outcome], future, rules.rate, step)
     return outcome
+
+
+@inlined
+def _plan(
+    memory: Any, features: Any, rules: AgentRules, world: MdpSampler, position: Any, bits: uint64, step: int
+) -> None:
+    """Learn from one outcome of the open pair at `position`, or from the mean of all."""
+    first, last = world.first_outcome[position], world.first_outcome[position + _ONE]
+    if rules.discount <= _HIGHEST_SAMPLED_DISCOUNT or last - first > _MOST_AVERAGED:
+        _try(memory, features, rules, world, position, bits, step)
+        return
+    reward = future = total = 0.0
+    for outcome in range(first, last):
+        chance, total = world.totals[outcome] - total, world.totals[outcome]
+        reward += chance * world.rewards[outcome]
+        future += chance * _future(memory, features, rules, world, outcome)
+    nudge(memory, features, uint64(world.pairs[position]), reward, future, rules.rate, step)
 
 
 @kernel
@@ -104,6 +128,6 @@ def simulate(
             state, length, earned, n_returns = -1, 0, 0.0, n_returns + 1
         for k in range(1, n_planned + 1):
             position = high_product(random_bits(bits, 2 * k), uint64(len(world.pairs)))
-            _try(memory, features, rules, world, position, random_bits(bits, 2 * k + 1), step)
+            _plan(memory, features, rules, world, position, random_bits(bits, 2 * k + 1), step)
         step += 1
     return step, n_returns, state, length, earned

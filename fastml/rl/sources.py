@@ -1,18 +1,18 @@
 """Outcomes from arrays, and from a function that lists a state's successors."""
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
 
 from fastml.core.checks import check_rows
 from fastml.core.memory import Array
-from fastml.rl.names import Names
+from fastml.rl.names import Names, by_label, hashable
 from fastml.rl.transitions import MdpOutcomes, pair_name, real_numbers
 
 _SHAPES = (
     "an array of shape (states, actions, states), a sparse matrix of shape (states * actions, states), "
-    "or a list of one sparse matrix of shape (states, states) for each action"
+    "or a list of one matrix of shape (states, states) for each action"
 )
 
 
@@ -25,17 +25,18 @@ def array_outcomes(
     states, actions = _named("state", states, n_states), _named("action", actions, n_pairs // n_states)
     shape = n_states, len(actions)
 
-    is_open = np.ones(shape, bool) if open_actions is None else np.array(open_actions)
+    is_open = (
+        np.ones(shape, bool)
+        if open_actions is None
+        else np.array(by_label(open_actions, "open_actions", states, actions))
+    )
     if is_open.shape != shape or not np.isin(is_open, (0, 1)).all():
         raise ValueError(f"open_actions must hold True or False for each state and action, in the shape {shape}.")
     is_open = is_open.astype(bool)
     if terminal is not None:
-        is_mask = np.asarray(terminal, object).shape == (n_states,) and np.asarray(terminal).dtype == bool
-        is_open[
-            np.asarray(terminal)
-            if is_mask
-            else states.positions(list(terminal) if isinstance(terminal, Set) else terminal)
-        ] = False
+        is_open[_terminal_positions(terminal, states)] = False
+    rewards = by_label(rewards, "rewards", states, actions)
+    terminals = np.flatnonzero(~is_open.any(axis=1))
     is_open, lengths = is_open.ravel(), np.diff(matrix.indptr)
     if (is_empty := is_open & (lengths == 0)).any():
         raise ValueError(
@@ -44,9 +45,24 @@ def array_outcomes(
         )
     is_kept = np.repeat(is_open, lengths)
     pairs, next_states = np.repeat(np.flatnonzero(is_open), lengths[is_open]), matrix.indices[is_kept]
-    paid = _paid(rewards, shape, pairs, next_states)
+    paid = _paid(rewards, shape, pairs, next_states, terminals)
     probabilities = matrix.data[is_kept].astype(np.float64, copy=False)
     return MdpOutcomes(pairs, next_states, probabilities, paid, np.zeros(len(pairs), bool)), states, actions
+
+
+def _terminal_positions(terminal: Any, states: Names) -> Array:
+    """From flags, or from a list of states."""
+    is_listed = isinstance(terminal, Iterable) and not isinstance(terminal, str | Mapping)
+    cells = list(map(hashable, terminal)) if is_listed else terminal
+    if not is_listed or isinstance(terminal, Set) or not all(cell in (0, 1) for cell in cells):
+        return states.positions(cells)
+    are_states = len(set(cells)) == len(cells) and all(type(c) is not bool and states.find(c) >= 0 for c in cells)
+    if are_states == (len(cells) == len(states)):
+        raise ValueError(
+            f"terminal must be True or False for each of the {len(states):,} states, or a set of states, "
+            f"not {cells!r:.60}."
+        )
+    return states.positions(cells) if are_states else np.flatnonzero(by_label(terminal, "terminal", states))
 
 
 def _named(kind: str, values: Any, size: int) -> Names:
@@ -56,23 +72,30 @@ def _named(kind: str, values: Any, size: int) -> Names:
     return names
 
 
-def _is_sparse(arrays: Any) -> bool:
+def _has_matrices(arrays: Any) -> bool:
+    """Whether it is a sparse matrix, or a list or an object array of matrices, which then has one for each action."""
     from scipy.sparse import issparse
 
-    return issparse(arrays) or (isinstance(arrays, list | tuple) and len(arrays) > 0 and all(map(issparse, arrays)))
+    is_list = isinstance(arrays, list | tuple) or (isinstance(arrays, np.ndarray) and arrays.ndim == 1)
+    return issparse(arrays) or (is_list and len(arrays) > 0 and all(getattr(a, "ndim", 0) == 2 for a in arrays))
 
 
 def _by_pair(arrays: Any, name: str) -> Any:
     """A CSR matrix with the row `state * n_actions + action`, and a column for each next state."""
     from scipy import sparse
 
-    if not _is_sparse(arrays):
+    if not _has_matrices(arrays):
         cube = real_numbers(arrays, name)
         if cube.ndim == 3 and cube.shape[0] == cube.shape[2] and cube.size:
             return sparse.csr_array(cube.reshape(-1, len(cube)))
-        raise ValueError(f"{name} must be {_SHAPES}. Its shape is {cube.shape}.")
+        is_by_action = cube.ndim == 3 and cube.shape[1] == cube.shape[2]
+        hint = f" If that is (actions, states, states), pass {name}.transpose(1, 0, 2)." * is_by_action
+        raise ValueError(f"{name} must be {_SHAPES}. Its shape is {cube.shape}.{hint}")
     try:
-        parts = [check_rows(part).matrix() for part in ([arrays] if sparse.issparse(arrays) else arrays)]
+        parts = [
+            check_rows(part).matrix() if sparse.issparse(part) else sparse.csr_array(real_numbers(part, "A matrix"))
+            for part in ([arrays] if sparse.issparse(arrays) else arrays)
+        ]
     except ValueError as error:
         raise ValueError(f"Bad {name}: {error}") from None
     n_states = parts[0].shape[1]
@@ -83,10 +106,15 @@ def _by_pair(arrays: Any, name: str) -> Any:
     raise ValueError(f"{name} must be {_SHAPES}. Its shape is {', '.join(str(part.shape) for part in parts[:4])}.")
 
 
-def _paid(rewards: Any, shape: tuple[int, int], pairs: Array, next_states: Array) -> Array:
+def _paid(rewards: Any, shape: tuple[int, int], pairs: Array, next_states: Array, terminals: Array) -> Array:
     """The reward of each outcome."""
     n_states, n_actions = shape
-    if not _is_sparse(rewards) and (numbers := real_numbers(rewards, "rewards")).ndim != 3:
+    if not _has_matrices(rewards) and (numbers := real_numbers(rewards, "rewards")).ndim != 3:
+        if numbers.shape == (n_states,) and numbers[terminals].any():
+            raise ValueError(
+                "rewards by state are paid for acting, so a terminal state's would never be. Set it to 0. Or, to pay "
+                "it, let that state's actions lead to one extra state, and make only the extra one terminal."
+            )
         if numbers.shape in (shape, (n_states,)):
             return numbers.ravel()[pairs if numbers.ndim == 2 else pairs // n_actions]
     elif (matrix := _by_pair(rewards, "rewards")).shape == (n_states * n_actions, n_states):

@@ -127,9 +127,20 @@ def start_shares(env: Any, states: Names) -> Array:
     return np.bincount(firsts, minlength=len(states)) / _RESETS
 
 
+def has_board(env: Any) -> bool:
+    """Whether it is FrozenLake or an MDP on a board, and no wrapper has changed its spaces."""
+    inner = env.unwrapped
+    is_board = _is_lake(inner) or getattr(getattr(inner, "mdp", None), "_board", None) is not None
+    return is_board and (env.observation_space, env.action_space) == (inner.observation_space, inner.action_space)
+
+
+def _is_lake(env: Any) -> bool:
+    return type(env).__name__ == "FrozenLakeEnv"
+
+
 def board_of(env: Any, outcomes: MdpOutcomes) -> Board | None:
     """FrozenLake's squares."""
-    if type(env).__name__ != "FrozenLakeEnv" or not len(outcomes.pairs):
+    if not _is_lake(env) or not len(outcomes.pairs):
         return None
     prizes = np.zeros(env.desc.shape)
     prizes.flat[outcomes.next_states[outcomes.ended]] = outcomes.rewards[outcomes.ended]

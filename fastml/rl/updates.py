@@ -1,7 +1,7 @@
 """The two rules of Q-learning, for a table and for weights alike: how to choose an action, and how to learn from it.
 
 A pair is `state * n_actions + action`. A closed action has a Q of -inf. Weights look pairs up in `features`, where a
-table needs none.
+table takes None, or the flags of the actions that one state offers just now.
 """
 
 from typing import Any, NamedTuple
@@ -28,6 +28,7 @@ class AgentSchedule(NamedTuple):
 
 class AgentRules(NamedTuple):
     discount: float
+    gain_discount: float  # For values above 0. It is at most `discount`.
     epsilon: AgentSchedule
     rate: AgentSchedule
     seed: int
@@ -49,13 +50,15 @@ class QCells(NamedTuple):
     q: Array
     visits: Array
 
-    def q_value(self, features: None, pair: uint64) -> float:
-        return self.q[pair]
+    def q_value(self, features: Array | None, pair: uint64) -> float:
+        if features is None:
+            return self.q[pair]
+        return self.q[pair] if features[pair % uint64(len(features))] else -np.inf
 
-    def n_visits(self, features: None, pair: uint64) -> float:
+    def n_visits(self, features: Any, pair: uint64) -> float:
         return self.visits[pair]
 
-    def nudge(self, features: None, pair: uint64, reward: float, future: float, rate: AgentSchedule, step: int) -> None:
+    def nudge(self, features: Any, pair: uint64, reward: float, future: float, rate: AgentSchedule, step: int) -> None:
         self.q[pair] += scheduled(rate, step, self.visits[pair]) * (reward + future - self.q[pair])
         self.visits[pair] += 1
 
@@ -159,7 +162,7 @@ def future_value(memory: Any, features: Any, rules: AgentRules, state: Any) -> f
     first, best = uint64(state) * uint64(rules.n_actions), -np.inf
     for pair in range(first, first + uint64(rules.n_actions)):
         best = max(best, q_value(memory, features, pair))
-    return rules.discount * best if best > -np.inf else 0.0
+    return min(rules.discount * best, rules.gain_discount * best) if best > -np.inf else 0.0
 
 
 @kernel

@@ -22,7 +22,8 @@ class WeightMemory(Memory):
         self, states: Names | None, actions: Names, coder: MatrixCoder | TileCoder | FunctionCoder, offset: float
     ) -> None:
         check_fits(32 * coder.n_columns, f"The weights of {coder.n_columns:,} features", "Use fewer features.")
-        self.states, self.actions, self.coder, self.offset = states, actions, coder, offset
+        super().__init__(states, actions)
+        self.coder, self.offset = coder, offset
         self.weights, self.visits, self.peaks = np.zeros(coder.n_columns), np.zeros(coder.n_columns), np.zeros(2)
         self.is_open = np.ones((len(states or ()), len(actions)), bool)
 
@@ -34,19 +35,18 @@ class WeightMemory(Memory):
     def cells(self) -> QWeights:
         return QWeights(self.weights, self.visits, self.peaks, self.offset)
 
-    def look_up(self, observation: Any, is_open: Array | None) -> tuple[PairFeatures, int]:
+    def _look_up_one(self, position: Any, is_open: Array | None, *, learns: bool) -> tuple[PairFeatures, int]:
         if self.states is None:
-            return self._features([observation], None if is_open is None else is_open[None], learns=True), 0
-        state = self.states.position(observation)
-        if is_open is not None:
-            self.is_open[state] = is_open
+            return self._features([position], None if is_open is None else is_open[None], learns), 0
+        is_open = self.is_open[position] if is_open is None else is_open
         if isinstance(self.coder, MatrixCoder):
-            return self.coder.of_all(self.is_open), state
-        return self._features([self.states.values[state]], self.is_open[state, None], learns=True), 0
+            return self.coder.of_one(position, is_open), 0
+        return self._features([self.states.values[position]], is_open[None], learns), 0
 
     def look_up_positions(self, positions: Any, *, learns: bool) -> tuple[PairFeatures, Array]:
         if self.states is None:
-            features = self._features(positions, None, learns)
+            is_open = np.tile(~self.is_unseen, (len(positions), 1)) if self.is_unseen.any() else None
+            features = self._features(positions, is_open, learns)
             return features, np.arange(len(features.is_open) // len(self.actions))
         if isinstance(self.coder, MatrixCoder):
             return self.coder.of_all(self.is_open), positions
@@ -61,14 +61,20 @@ class WeightMemory(Memory):
             self.weights, self.visits = np.pad(self.weights, room), np.pad(self.visits, room)
         return features
 
-    def open_only(self, is_open: Array) -> None:
-        self.is_open = is_open
+    def set_open(self, where: Any, is_open: Array | bool) -> None:
+        self.is_open[where] = is_open
 
-    def open_too(self, states: Array, choices: Array) -> None:
-        self.is_open[states, choices] = True
+    def _open_in(self, state: int) -> Array:
+        return self.is_open[state]
 
     def q_of(self, positions: Any) -> Array:
-        features, states = self.look_up_positions(positions, learns=False)
+        return self._q(*self.look_up_positions(positions, learns=False))
+
+    def q_among(self, position: Any, is_open: Array) -> Array:
+        features, state = self._look_up_one(position, is_open, learns=False)
+        return self._q(features, np.array([state]))[0]
+
+    def _q(self, features: PairFeatures, states: Array) -> Array:
         q = np.empty((len(states), len(self.actions)))
         fill_values(self.cells(), features, states, q)
         return q

@@ -7,14 +7,16 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
+from gymnasium.spaces import Discrete
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 import fastml
 from fastml import MDP, LinearQLearning, ModelFileError, QLearning, crawler, gridworld, value_iteration
-from tests.rl.problems import BOARD, made, one_state, random_log
+from tests.rl.problems import BOARD, Scripted, made, one_state, random_log
 
 WORLD = gridworld(BOARD, slip=0.2)
 NAMED = MDP.from_successors(lambda s: [("on", ("at", (s[1] + 1) % 3), 1, s[1]), ("off", s, 1, 0.5)], ("at", 0))
@@ -51,6 +53,7 @@ def test_a_saved_pickled_or_copied_agent_goes_on_as_if_it_had_never_stopped(case
         ("table", {"episode": (12, 0, 0.0)}),
         ("table", {"states": (0, 13)}),
         ("table", {"states": None}),
+        ("table", {"is_met": np.zeros(11, bool)}),
         ("table", {"seed": 2**70}),
         ("table", {"board": {"prizes": np.zeros((2, 2)), "walls": np.zeros((2, 2), bool), "arrows": "↑→↓←"}}),
         ("live table", {"recent": np.array([[0.0, 4, 0, 0]])}),
@@ -125,6 +128,55 @@ def test_an_agent_adapts_to_a_changed_board(kind):
     agent = kind(0.5, learning_rate=0.5).fit(gridworld([[0, 0, 0, 8]]), 2001)
     agent.partial_fit(gridworld([[4, 0, 0, 0]]), 2000)
     assert agent.values_ == pytest.approx([0, 4, 2, 1])
+
+
+@pytest.mark.parametrize("agent", [QLearning(), LinearQLearning(), LinearQLearning(bounds=([1], [2]))])
+def test_an_action_is_closed_until_it_is_seen_or_declared(agent, tmp_path):
+    log = [(1, 1, -1, 2, False), (1, 2, -5, None, True), (2, 1, -1, None, True), (2, 2, -3, None, True)] * 200
+    clone(agent).fit(log).save(tmp_path / "agent")
+    loaded = fastml.load(tmp_path / "agent")
+    assert loaded.q_values([1])[0] == pytest.approx([-np.inf, -1.99, -5], abs=0.01)
+    assert loaded.partial_fit([(2, 0, -9, None, True)]).q_values([1])[0, 0] == 0
+    assert clone(agent).partial_fit(log, actions=3).act(1) == 0
+
+
+def test_gaps_stay_closed_as_the_table_grows():
+    agent = QLearning().fit([(0, 1, -1, None, True)]).partial_fit([(1, 3, -1, None, True)])
+    assert np.isfinite(agent.q_).tolist() == [[False, True, False, True]] * 2
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_a_changing_mask_erases_nothing(kind):
+    rng, mask = np.random.default_rng(0), np.array([True, False, False])
+
+    def respond(action):
+        assert mask[action]
+        mask[1] = rng.random() < 0.5
+        return 0, [1, 5][action], False, False, {"action_mask": mask}
+
+    env = Scripted(Discrete(1), Discrete(3), 0, respond)
+    env.reset = lambda seed: (0, {"action_mask": mask})
+    agent = kind(0.5, initial_value=20).fit(env, 5000)
+    assert agent.q_[0] == pytest.approx([4, 8, -np.inf], abs=0.4)  # A state is worth (1 + 5) / 2 / (1 - 0.5).
+    assert [agent.act(0, flags) for flags in (None, [1, 0, 0], [1, 1, 0], [1, 1, 1])] == [1, 0, 1, 2]
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_a_live_agent_knows_terminal_states_and_boards(kind):
+    env = Scripted(Discrete(2), Discrete(1), 0, lambda _: (1, 3, True, False, {}))
+    agent = kind(initial_value=20).fit(env, 5)
+    assert (agent.values_.tolist(), agent.policy_.tolist()) == ([3, 0], [0, -1])
+    for env in made("FrozenLake"), gridworld("0 # 1 \n 0 0 0").to_gymnasium():
+        agent = kind(initial_value=20).fit(env, 50)
+        assert_array_equal(agent.policy_ < 0, MDP.from_gymnasium(env).terminal)
+        assert "[1]" in repr(agent.solution_)
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_a_data_frame_has_an_observation_in_each_row(kind):
+    for source, states in (WORLD, [4, 5, 6]), (NAMED, list(NAMED.states)):
+        agent = kind().fit(source, 1000)
+        assert_array_equal(agent.q_values(pd.DataFrame(states)), agent.q_values(states))
 
 
 @pytest.mark.parametrize(

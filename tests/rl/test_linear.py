@@ -123,6 +123,24 @@ def test_tile_coding_learns_from_a_log():
     assert LinearQLearning(bounds=([-1], [1])).fit(rows).predict([[-0.5], [0.5]]).tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("bounds", [[(-2, 2), (-2, 2)], [(-1.2, 0.6), (-0.07, 0.7)], ([0, 1], [1, 1])])
+def test_bounds_by_dimension_are_refused(bounds):
+    with pytest.raises(ValueError, match=r"\(lows, highs\)"):
+        LinearQLearning(bounds=bounds).fit([((0, 0), 0, 1, None, True)])
+
+
+@pytest.mark.parametrize("point", [0.5, (0.5, 1), np.array([0.5, 1])])
+def test_a_log_of_points_asks_for_bounds(point):
+    with pytest.raises(ValueError, match="bounds="):
+        LinearQLearning().fit([(point, 0, 1, None, True)])
+
+
+def test_later_logs_cannot_add_names():
+    for row, remedy in (("b", "x", 1, None, True), "states="), (("a", "y", 1, None, True), "actions="):
+        with pytest.raises(ValueError, match=remedy):
+            LinearQLearning().fit([("a", "x", 1, None, True)]).partial_fit([row])
+
+
 def cue_features(observation, action):
     return {(observation["cue"], action): 1}
 
@@ -146,7 +164,7 @@ def test_a_function_takes_any_space_and_pickles_but_cannot_be_saved(tmp_path):
         ({"features": lambda s, a: {"x": np.nan}}, WORLD, "finite number"),
         ({"features": lambda s, a: 3}, WORLD, "dict or a vector"),
         ({"bounds": ([0], [1])}, WORLD, "bounds is for tile coding"),
-        ({"bounds": ([1, 1], [0, 0])}, made("MountainCar"), "low <= high"),
+        ({"bounds": ([1, 1], [0, 0])}, made("MountainCar"), "low < high"),
         ({"features": np.eye(3)}, made("MountainCar"), "states that can be listed"),
         ({"planning_steps": 2}, made("MountainCar"), "states that can be listed"),
         ({}, Scripted(Box(0, 255, (84, 84)), Discrete(2), 0, None), "not supported"),

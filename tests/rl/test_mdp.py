@@ -24,6 +24,8 @@ def test_every_layout_of_arrays_gives_the_same_mdp():
         lambda cube: cube.astype(np.float32),
         lambda cube: sp.coo_array(cube.reshape(36, 12)),
         lambda cube: [sp.csc_matrix(cube[:, action]) for action in range(3)],
+        lambda cube: list(cube.transpose(1, 0, 2)),
+        lambda cube: np.fromiter(map(sp.csr_matrix, cube.transpose(1, 0, 2)), object),
     ]
     for layout in layouts:
         for paid in (layout(rewards), mean_rewards):
@@ -34,8 +36,32 @@ def test_every_layout_of_arrays_gives_the_same_mdp():
             assert_allclose(mdp.start, [0.1] * 10 + [0, 0])
 
 
+def test_a_list_of_matrices_is_by_action_even_if_the_sizes_agree():
+    mdp = MDP([np.eye(2), np.eye(2)[::-1]], [0, 0])
+    assert mdp.transitions.toarray().tolist() == [[1, 0], [0, 1], [0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize("terminal", [[0, 0, 1], np.array([0.0, 0, 1]), [2], pd.Series({2: 1, 0: 0, 1: 0})])
+def test_flags_may_be_numbers(terminal):
+    assert MDP(np.eye(3)[[1, 2, 2], None], [1, 1, 0], terminal=terminal).terminal.tolist() == [False, False, True]
+
+
+def test_an_extra_state_lets_an_exit_pay_as_in_the_textbook():
+    mdp = MDP(np.eye(3)[[1, 2, 2], None], [-0.04, 1, 0], terminal=[2])
+    assert_allclose(value_iteration(mdp, 0.5).values, [0.46, 1, 0])
+
+
+def test_labels_are_aligned():
+    rewards = pd.DataFrame({"y": [4, 2], "x": [3, 1]}, index=["b", "a"])
+    names = {"states": ["a", "b"], "actions": ["x", "y"]}
+    mdp = MDP(np.full((2, 2, 2), 0.5), rewards, open_actions=rewards > 1, start=pd.Series({"b": 0, "a": 1}), **names)
+    assert (mdp.rewards.tolist(), mdp.start.tolist()) == ([[0, 2], [3, 4]], [1, 0])
+    assert mdp.evaluate(pd.Series({"b": 0, "a": 1}), 0).tolist() == [2, 3]
+    assert MDP(TWO, pd.Series([1, 2]), states=["a", "b"]).rewards.tolist() == [[1], [2]]
+
+
 def test_the_callers_arrays_are_neither_changed_nor_kept():
-    transitions, rewards, start = sp.csr_array([[0.5, 0.5], [0.25, 0.75]]), np.array([1.0, 2.0]), np.array([1.0, 0])
+    transitions, rewards, start = sp.csr_array([[0.5, 0.5], [0.25, 0.75]]), np.array([1.0, 0.0]), np.array([1.0, 0])
     is_open = np.ones((2, 1), bool)
     mdp = MDP(transitions, rewards, terminal=[1], open_actions=is_open, start=start)
     assert is_open.all()
@@ -43,10 +69,10 @@ def test_the_callers_arrays_are_neither_changed_nor_kept():
     assert mdp.start @ value_iteration(mdp, 1).values == pytest.approx(2)
 
 
-@pytest.mark.parametrize("terminal", [["b"], {"b"}, [False, True], np.array([False, True])])
+@pytest.mark.parametrize("terminal", [["b"], {"b"}, [False, True], np.array([False, True]), [0, 1]])
 @pytest.mark.parametrize("start", ["a", {"a": 1}, [1, 0], None])
 def test_states_may_be_named(terminal, start):
-    mdp = MDP(TWO, [1, 1], terminal=terminal, start=start, states=["a", "b"], actions=["go"])
+    mdp = MDP(TWO, [1, 0], terminal=terminal, start=start, states=["a", "b"], actions=["go"])
     assert (mdp.terminal.tolist(), mdp.start.tolist()) == ([False, True], [1, 0])
     assert (mdp.states, mdp.actions) == (("a", "b"), ("go",))
 
@@ -64,7 +90,13 @@ def test_states_may_be_named(terminal, start):
         ((STAY, [1, 2]), {}, "rewards must have the shape"),
         ((np.ones((2, 3, 3)) / 3, [0] * 3), {}, r"shape \(states, actions, states\)"),
         ((sp.csr_array(np.ones((3, 2))), [0] * 2), {}, r"Its shape is \(3, 2\)"),
-        ((STAY, [0]), {"terminal": [0]}, "No action is open"),
+        ((STAY, [0]), {"terminal": {0}}, "No action is open"),
+        ((TWO, [0, 0]), {"terminal": [0, 1]}, "True or False for each of the 2 states, or a set"),
+        ((TWO, [0, 0]), {"terminal": [0, 0, 1]}, "True or False for each"),
+        ((TWO, [0, 0]), {"terminal": [True]}, "True or False for each"),
+        ((TWO, [-0.04, 1]), {"terminal": [1]}, "one extra state"),
+        ((np.ones((2, 3, 3)) / 3, [0] * 3), {}, r"transitions.transpose\(1, 0, 2\)"),
+        ((TWO, pd.Series({"a": 1, "b": 2})), {}, "labels of rewards"),
         ((STAY, [0]), {"terminal": [-1]}, "Unknown state -1"),
         ((STAY, [0]), {"terminal": 0}, "Expected a list of states"),
         ((STAY, [0]), {"open_actions": [True]}, "open_actions must"),
@@ -130,6 +162,8 @@ COLUMNS = dict(
         LOG,
         np.array(LOG, object),
         dict(reversed(COLUMNS.items())),
+        dict(zip("vwxyz", COLUMNS.values(), strict=True)),
+        pd.DataFrame(LOG, columns=["obs", "Action", "r", "Next State", "done"]).iloc[:, [0, 1, 3, 2, 4]].assign(t=0),
         *(f(COLUMNS) for f in (pd.DataFrame, pl.DataFrame, pa.table)),
     ],
     ids=type,
@@ -149,6 +183,17 @@ def test_a_log_must_keep_to_the_names_that_are_given():
     assert MDP.from_transitions(np.array([[0.5, 0, 1, 2, 0]])).states == (0.5, 2)
 
 
+def test_arrays_in_a_log_stand_for_tuples():
+    columns = {"s": np.array([[0, 1]]), "a": [0], "r": [1], "s2": np.array([[1, 1]]), "done": [False]}
+    lists = {name: np.asarray(column).tolist() for name, column in columns.items()}
+    for log in (
+        columns,
+        list(zip(*columns.values(), strict=True)),
+        *(f(lists) for f in (pd.DataFrame, pl.DataFrame, pa.table)),
+    ):
+        assert MDP.from_transitions(log).states == ((0, 1), (1, 1))
+
+
 def test_a_long_log_recovers_the_mdp():
     world = gridworld(BOARD, slip=0.2)
     counted = MDP.from_transitions(np.array(random_log(world.to_gymnasium(), 10_000)), states=12)
@@ -160,6 +205,8 @@ def test_a_long_log_recovers_the_mdp():
     ("log", "message"),
     [
         ([], "one or more rows"),
+        (dict.fromkeys(["state", "action", "next_state", "pay", "done"], (0,)), r"names \['reward'\]"),
+        (dict.fromkeys(["s", "a", "r", "s2", "truncated"], (0,)), r"names \['ended'\]"),
         ([(0, 0, 1, 0)], "one or more rows"),
         ([(0, 0, 1, 0, False), (0, 0)], "list of rows"),
         ([(0, 0, np.nan, 0, False)], "finite"),

@@ -105,6 +105,28 @@ def test_without_a_discount_the_policy_still_heads_for_the_prize():
         QLearning(1).fit(one_state().to_gymnasium(), 20)
 
 
+@pytest.mark.parametrize("discount", [0.9999, 1])
+def test_loops_that_pay_nothing_keep_no_overestimate(discount):
+    lake = MDP.from_gymnasium(made("FrozenLake"))
+    agent = QLearning(discount).fit(lake)
+    assert shortfall(lake, agent) < 0.01
+    assert agent.values_[0] == pytest.approx(14 / 17, abs=0.04)
+
+
+def test_the_gambler_is_not_fooled_by_luck():
+    def bets(purse):
+        for bet in range(1, min(purse, 40 - purse) + 1):
+            yield from [(bet, purse + bet, 0.4, purse + bet == 40), (bet, purse - bet, 0.6, 0)]
+
+    mdp = MDP.from_successors(bets, 20)
+    assert shortfall(mdp, QLearning(1).fit(mdp, 2 * 10**6)) < 0.02
+
+
+def test_costs_are_not_discounted_against_the_users_wish():
+    corridor = gridworld([[0] * 20 + [-1]], step_reward=-1)
+    assert QLearning(1).fit(corridor, 10**5).values_[0] == pytest.approx(-21)
+
+
 def test_random_actions_are_even_among_the_open_ones():
     returns = QLearning(epsilon=0.6).fit(bandit([1, 9, 2, 3], [1, 0, 1, 1]), 30_000).returns_
     prizes, counts = np.unique(returns, return_counts=True)
@@ -169,6 +191,18 @@ def test_a_log_may_open_an_action():
 def test_it_learns_in_a_live_environment():
     env = made("CliffWalking")
     assert shortfall(MDP.from_gymnasium(env), QLearning().fit(env, 15_000)) < 1e-6
+
+
+def test_a_policy_may_skip_only_states_that_no_episode_is_in():
+    with pytest.raises(ValueError, match="state 0 the position"):
+        MDP.from_gymnasium(made("CliffWalking")).evaluate([-1] * 48)
+
+
+def test_a_log_points_to_the_names_that_an_environment_needs():
+    log, lake = [(0, 1, 0, 4, False)], made("FrozenLake")
+    with pytest.raises(ValueError, match=r"states=.*actions="):
+        QLearning().fit(log).partial_fit(lake, 10)
+    assert QLearning().partial_fit(log, states=16, actions=4).partial_fit(lake, 10).n_steps_ == 11
 
 
 def test_it_keeps_to_an_environments_action_mask():
