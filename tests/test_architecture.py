@@ -43,7 +43,7 @@ def layer_of(module):
 
 
 def test_every_package_has_a_place_in_the_order():
-    assert {layer_of(module) for module in MODULES if layer_of(module) != "__main__"} <= set(LAYERS)
+    assert {layer_of(module) for module in MODULES if layer_of(module) != "__main__"} == set(LAYERS)
 
 
 @pytest.mark.parametrize("layer", LAYERS[1:])
