@@ -276,7 +276,8 @@ def expected_failures(estimator):
         return {"check_fit1d": "a list of values is a valid X"}
     # A row of weight 2 is drawn, or stepped on, differently from two rows.
     checks = [f"check_sample_weight_equivalence_on_{layout}_data" for layout in ("dense", "sparse")]
-    depends_on_order = type(estimator).__name__.startswith(("SGD", "Sparse", "KernelSGD", "SVC", "KMeans", *ENSEMBLES))
+    random = "SGD", "Sparse", "KernelSGD", "SVC", "KMeans", "Bagging", "GradientBoosting", "RandomForest"
+    depends_on_order = type(estimator).__name__.startswith(random)
     return dict.fromkeys(checks, "as in scikit-learn") if depends_on_order else {}
 
 

@@ -27,7 +27,7 @@ LEARNERS = {
     "knn": NamedLearner("KNeighborsClassifier", {"n_neighbors": 25, "metric": "cosine", "weights": "distance"}, False),
     "mlp": NamedLearner(
         "MLPClassifier",
-        {"hidden_layer_sizes": 32, "batch_size": 64, "learning_rate_init": 0.01, "max_iter": 5, "tol": None},
+        {"hidden_layer_sizes": 32, "batch_size": 64, "learning_rate_init": 0.01, "tol": 0.003, "n_iter_no_change": 2},
     ),
     "one-r": NamedLearner("OneRClassifier", has_word_pairs=False),
     "tree": NamedLearner("DecisionTreeClassifier", {"min_samples_split": 0.02}, False),

@@ -89,6 +89,8 @@ def _floats(values: Array) -> Array:
             values = values.astype(np.float64)
         except TypeError:  # NumPy turns None into NaN, but not pandas' NA.
             values = np.where(np.vectorize(is_missing)(values), np.nan, values)
+        except ValueError as error:
+            raise ValueError(f"X must hold numbers ({error}). Texts and categories need a vectorizer first.") from None
     is_narrow = values.dtype.kind == "f" and values.dtype.itemsize <= 4
     return np.require(values, np.float32 if is_narrow else np.float64, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
 

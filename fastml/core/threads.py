@@ -76,6 +76,20 @@ def _pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
+@contextmanager
+def patience(seconds: float) -> Iterator[None]:
+    """After so long, the work within ends at its next `checkpoint`, with a `CancelledError`."""
+    has_run_out = threading.Event()
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), has_run_out.set)
+    token = _cancelled.set((*_cancelled.get(), has_run_out))
+    try:
+        timer.start()
+        yield
+    finally:
+        timer.cancel()
+        _cancelled.reset(token)
+
+
 def checkpoint() -> None:
     """Leave a task whose result is no longer wanted. Only the main thread sees Ctrl-C, so long tasks must ask."""
     if any(cancelled.is_set() for cancelled in _cancelled.get()):

@@ -21,7 +21,7 @@ from fastml.core.targets import check_two_classes
 from fastml.core.threads import checkpoint
 from fastml.ensemble.learners import Committee, MemberInput, is_tree, predicted_codes, restored_members, seeded_clone
 from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, drawn_rows, member_seeds, with_two_classes
-from fastml.trees.averaging import TreeTargets
+from fastml.trees.averaging import TreeTargets, tree_targets
 from fastml.trees.base import labelled
 from fastml.trees.decision import DecisionTreeClassifier
 from fastml.trees.grove import Grove
@@ -54,7 +54,7 @@ class AdaBoostClassifier(Committee, Classifier):
         classes, codes, weights = labelled(y, sample_weight, None, len(inputs))
         check_two_classes(classes)
         learner = DecisionTreeClassifier(max_depth=1) if self.estimator is None else self.estimator
-        train = self._trainer(learner, inputs, column_names(X), TreeTargets(codes, weights, classes))
+        train = self._trainer(learner, inputs, column_names(X), tree_targets(codes, weights, classes))
         n_classes = len(np.unique(codes[weights > 0]))
         chance, n_tries = 1 - 1 / max(n_classes, 2), 1 if takes_weights(learner) else _MOST_DRAWS
 
@@ -74,7 +74,7 @@ class AdaBoostClassifier(Committee, Classifier):
             say = self.learning_rate * math.log((1 - error) / max(error, _LEAST_ERROR) * chance / (1 - chance))
             members.append(member)
             errors.append(error)
-            says.append(say if error else 1.0 + sum(says))  # A flawless member outvotes the rest.
+            says.append(say if error else 1.0 + max(says, default=0))  # It may be flawless by overfitting.
             if not error:
                 break
             shares = np.where(is_wrong, shares, shares * math.exp(-say))

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.core.centring import summed
+from fastml.core.checks import column_names
 from fastml.core.estimator import Classifier, Regressor, with_threads
 from fastml.core.memory import Array
 from fastml.core.model_file import State
@@ -23,7 +24,7 @@ from fastml.ensemble.sampling import (
     subset_counts,
     with_two_classes,
 )
-from fastml.trees.averaging import TreeTargets
+from fastml.trees.averaging import TreeTargets, tree_targets
 from fastml.trees.base import FRACTION, labelled, numbered
 from fastml.trees.decision import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.trees.slots import slot_table
@@ -57,7 +58,7 @@ class _Bagging(Committee):
             member, rng = with_threads(seeded_clone(learner, seed), 1), np.random.default_rng(seed)
             counts, columns = self._draw_rows(targets, rng), self._draw_columns(inputs, rng)
             if inputs.rows and table:  # Our own trees take a row's draws as its weight.
-                member._fit_table(table, targets._replace(weights=1.0 * counts), inputs.rows.n_columns)
+                member._fit_table(table, targets._replace(weights=1.0 * counts), inputs.rows.n_columns, column_names(X))
             else:
                 drawn = drawn_rows(counts, rng)
                 member.fit(inputs.part(drawn, columns), targets.given()[drawn])
@@ -95,7 +96,7 @@ class _Bagging(Committee):
         raise NotImplementedError
 
     def _draw_rows(self, targets: TreeTargets, rng: np.random.Generator) -> Array:
-        weights, size = targets.weights, _how_many(self.max_samples, len(targets.weights))
+        weights, size = targets.weights, _how_many(self.max_samples, targets.n_rows)
         if not self.bootstrap and np.ptp(weights[weights > 0]):
             raise ValueError("Rows are drawn by their sample_weight, which needs bootstrap=True.")
         counts = (bootstrap_counts if self.bootstrap else subset_counts)(weights, size, rng)
@@ -161,7 +162,7 @@ class BaggingClassifier(_Bagging, Classifier):
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
         classes, codes, weights = labelled(y, sample_weight, None, n_rows)
-        return TreeTargets(codes, weights, classes)
+        return tree_targets(codes, weights, classes)
 
     def _outputs(self, member: Any, X: Any, classes: Array) -> Array:
         if not (hasattr(member, "predict_proba") and hasattr(member, "classes_")):
@@ -188,7 +189,7 @@ class BaggingRegressor(_Bagging, Regressor):
         return DecisionTreeRegressor() if self.estimator is None else self.estimator
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
-        return TreeTargets(*numbered(y, sample_weight, n_rows), None)
+        return tree_targets(*numbered(y, sample_weight, n_rows), None)
 
     def _outputs(self, member: Any, X: Any, classes: None) -> Array:
         return np.array(member.predict(X), np.float64).reshape(-1, 1)

@@ -32,7 +32,7 @@ class _Forest(TreeAverage):
     def estimators_(self) -> list[DecisionTree]:
         """The trees, as models of their own. They are made anew on each use."""
         self._check_fitted()
-        classes, names = getattr(self, "classes_", None), getattr(self, "feature_names_in_", None)
+        classes, names = getattr(self, "classes_", None), self._column_names
         kind = DecisionTreeRegressor if classes is None else DecisionTreeClassifier
         params = {name: getattr(self, name) for name in kind().get_params()}
         return [kind(**params)._keep([tree], classes, self.n_features_in_, names) for tree in self._trees]
@@ -44,7 +44,7 @@ class _Forest(TreeAverage):
 
     def _fit_trees(self, rows: Rows, targets: TreeTargets) -> list[Tree]:
         out_of_bag = OutOfBag(rows.n_rows, targets.n_outputs) if self.oob_score else None
-        table, size = slot_table(rows, self._n_threads), how_many(self.max_samples or 1.0, rows.n_rows)
+        table, size = slot_table(rows, self._n_threads), how_many(self.max_samples or 1.0, targets.n_rows)
 
         def grow(seed: int) -> tuple[Tree, tuple[Array, Array] | None]:
             weights = targets.weights

@@ -26,7 +26,7 @@ class OutOfBag:
     def attributes(self, targets: Array, weights: Array, is_classifier: bool) -> dict[str, Any]:
         """The predictions, and their accuracy on codes or their R² on numbers. A row that every member saw gets NaN.
 
-        All rows with a prediction and any weight count equally.
+        Heavy classes are in nearly every sample, so the few rows that are left stand for all of their class.
         """
         is_predicted = self._counts > 0
         is_scored = is_predicted & (weights > 0)
@@ -34,11 +34,18 @@ class OutOfBag:
             raise ValueError("No row was left out of any sample, so oob_score has none to score. Raise n_estimators.")
         if not is_predicted.all():
             lacking = counted(int((~is_predicted).sum()), "row")
-            warn(UserWarning, f"oob_score_ leaves out {lacking} that every member saw. Raise n_estimators.")
+            warn(
+                UserWarning,
+                f"oob_score_ leaves out {lacking} that every member saw. Raise n_estimators, or even out weights.",
+            )
         means = self._sums / np.where(is_predicted, self._counts, np.nan)[:, None]
+        sizes = np.bincount(targets[weights > 0]) if is_classifier else None
         predicted, targets = means[is_scored], targets[is_scored]
-        if is_classifier:
-            return {"oob_score_": float(np.mean(predicted.argmax(axis=1) == targets)), "oob_decision_function_": means}
+        if sizes is not None:
+            score = np.average(
+                predicted.argmax(axis=1) == targets, weights=sizes[targets] / np.bincount(targets)[targets]
+            )
+            return {"oob_score_": float(score), "oob_decision_function_": means}
         error, variance = np.mean(np.square(predicted[:, 0] - targets)), targets.var()
         return {"oob_score_": float(1 - error / variance if variance else error == 0), "oob_prediction_": means[:, 0]}
 

@@ -19,6 +19,7 @@ from fastml.neural.scaling import Units, in_units, restored_units
 
 SPARSE_COST = 8  # A product with a sparse entry waits for memory, and takes as long as this many in BLAS.
 _BLOCK_PRODUCTS, _BLOCK_ROWS = 2**26, 32
+_FAR = 1000  # Standard deviations from zero, past which float32 would round away much of an output's spread.
 
 
 class FeedForward(NamedTuple):
@@ -67,8 +68,10 @@ class FeedForward(NamedTuple):
         """The last layer's sums, from and in the user's units."""
         shape, units = (rows.n_rows, self.layers[-1].shape[1]), self.output_units
         what = f"A result of {shape[0]:,} by {shape[1]:,} numbers"
-        check_fits(shape[0] * shape[1] * self.dtype.itemsize, what, "Pass X in parts.")
-        out = np.empty(shape, self.dtype)
+        is_far = units is not None and np.abs(units.origins * units.factors).max() > _FAR
+        dtype = np.dtype(np.float64) if is_far else self.dtype
+        check_fits(shape[0] * shape[1] * dtype.itemsize, what, "Pass X in parts.")
+        out = np.empty(shape, dtype)
 
         def keep(block: range, sums: Array) -> None:
             out[block.start : block.stop] = sums if units is None else sums / units.factors + units.origins

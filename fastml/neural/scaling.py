@@ -14,7 +14,7 @@ from fastml.linear.standardise import Standardiser
 
 Units: TypeAlias = Standardiser | None  # None leaves the columns as they are.
 
-_FEW_ROWS = 8
+_FEW_ROWS, _ROUNDING = 8, 4
 
 
 def column_units(rows: Rows, weights: Array, n_threads: int, *, alike: bool = False) -> Standardiser:
@@ -25,6 +25,7 @@ def column_units(rows: Rows, weights: Array, n_threads: int, *, alike: bool = Fa
     centre, squares = centre_of(rows, weights, n_threads)
     filled = centre_of(with_data(rows, (rows.data != 0).astype(rows.data.dtype)), weights, n_threads)[0].means
     squared_means, variances = centre.means**2, squares / weights.sum()
+    variances *= variances > squared_means * (_ROUNDING * np.finfo(rows.data.dtype).eps) ** 2  # Or it is a constant.
     is_centred = squared_means > variances
     if rows.n_rows < _FEW_ROWS:  # Their variance may be small by chance, and `partial_fit` keeps these units.
         variances = variances + squared_means * 0.25**rows.n_rows

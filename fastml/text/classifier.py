@@ -56,6 +56,7 @@ class TextClassifier(TextModel, CalibratedClassifier):
 
     @property
     def classifier_(self) -> Any:
+        self._check_fitted()
         return self._scorer.classifier if isinstance(self._scorer, GuestScorer) else None
 
     def fit_file(

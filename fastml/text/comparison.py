@@ -1,9 +1,11 @@
 """Cross-validating several text classifiers on the same folds, each within a limit of time."""
 
+import math
 import tempfile
 import time
 import warnings
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +21,7 @@ from fastml.core.files import StrPath, described
 from fastml.core.labels import Labels
 from fastml.core.memory import Array, check_fits
 from fastml.core.targets import check_two_classes, encode_labels
+from fastml.core.threads import patience
 from fastml.evaluation.folds import even_folds
 from fastml.evaluation.results import Scores
 from fastml.evaluation.scoring import Data
@@ -30,10 +33,11 @@ from fastml.text.reader import TextReader
 
 _FEWEST_TO_TIME, _GROWTH = 200, 4
 _MOST_EXTRA_FITS = 3  # To calibrate, a small sample is fitted six times and a large one twice.
+_LEAST_PATIENCE = 2.0  # Seconds, in which kernels load from the disk.
 _BYTES_FOR_A_BYTE = 8
 
 
-class TooSlowError(ValueError):
+class TooSlowError(Exception):
     def __init__(self, seconds: float) -> None:
         super().__init__(f"The folds would take {seconds:,.0f} s or more.")
         self.seconds = seconds
@@ -71,37 +75,42 @@ class Comparison:
         model = clone(model).set_params(text=self.columns.text, category=self.columns.category)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # The accuracy tells.
             self._try_samples(model, most_seconds)
-            results: list[tuple[float, float, float]] = []
-            for training, held in self._folds:
-                results.append(self._fit_and_score(model, training, held))
-                if len(results) == 1:
-                    if (seconds := sum(results[0][1:]) * len(self._folds)) > 2 * most_seconds:
-                        raise TooSlowError(seconds)
-                    model_bytes = _size_on_disk(model)
+            results = [self._fit_and_score(model, *self._folds[0], len(self._folds), 2 * most_seconds)]
+            model_bytes = _size_on_disk(model)
+            results += [self._fit_and_score(model, *fold) for fold in self._folds[1:]]
         accuracies, fit_seconds, predict_seconds = np.transpose(results)
         return Trial(Scores("accuracy", accuracies), fit_seconds.mean(), predict_seconds.mean(), model_bytes)
 
     def _try_samples(self, model: Any, most_seconds: float) -> None:
-        """Time ever larger samples of a fold. The first is not timed, since it loads the kernels."""
+        """Time ever larger samples of a fold, after one that loads the kernels."""
         training, held = map(np.random.default_rng(self._seed).permutation, self._folds[0])
         shrinks = [_GROWTH**k for k in range(8, 0, -1) if len(training) >= _FEWEST_TO_TIME * _GROWTH**k]
         for turn, shrink in enumerate([max(len(training) // _FEWEST_TO_TIME, 1), *shrinks]):
-            seconds = 0.0
+            factor = shrink * len(self._folds) / _MOST_EXTRA_FITS
+            allowed = most_seconds + _LEAST_PATIENCE * factor * (turn == 0)
             with suppress(ValueError):  # A sample may lack classes. Any other fault will show in the folds.
-                _, *times = self._fit_and_score(model, training[::shrink], held[::shrink])
-                seconds = sum(times) * shrink * len(self._folds) / _MOST_EXTRA_FITS
-            if turn and seconds > most_seconds:
-                raise TooSlowError(seconds)
+                self._fit_and_score(model, training[::shrink], held[::shrink], factor, allowed)
 
-    def _fit_and_score(self, model: Any, training_rows: Array, held_rows: Array) -> tuple[float, float, float]:
+    def _fit_and_score(
+        self, model: Any, training_rows: Array, held_rows: Array, factor: float = 1, most_seconds: float = math.inf
+    ) -> tuple[float, float, float]:
+        """The accuracy, and the seconds to fit and to predict. `factor` times those may be `most_seconds`."""
         training, held = self._data.take(training_rows), self._data.take(held_rows)
-        with event.install_recorder("numba:compile") as compilations:
-            start = time.perf_counter()
+        start = middle = time.perf_counter()
+        with (
+            event.install_recorder("numba:compile") as compilations,
+            suppress(CancelledError),
+            patience(most_seconds / factor + _LEAST_PATIENCE),
+        ):
             model.fit(training.X, training.y, training.weights)
             middle = time.perf_counter()
-            result = model.score(held.X, held.y, held.weights), middle - start, time.perf_counter() - middle
-        # Compiling is no part of a learner's cost.
-        return self._fit_and_score(model, training_rows, held_rows) if compilations.buffer else result
+            accuracy = model.score(held.X, held.y, held.weights)
+        end = time.perf_counter()
+        if compilations.buffer:  # That is no part of a learner's cost.
+            return self._fit_and_score(model, training_rows, held_rows, factor, most_seconds)
+        if factor * (end - start) > most_seconds:
+            raise TooSlowError(factor * (end - start))
+        return accuracy, middle - start, end - middle
 
 
 def _read(paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: str) -> tuple[Columns, Data, Array]:

@@ -63,6 +63,8 @@ class GuestLearner(TextRecipe):
         examples = examples.take(weights.members(examples))
         rows, costs = weights.weighted(examples, examples.data), task.costs(examples)
         classifier, arguments = with_threads(clone(self._classifier), problem.settings.n_threads), {}
+        if isinstance(getattr(classifier, "n_neighbors", None), int):  # A fold of a small file may have fewer rows.
+            classifier.n_neighbors = min(classifier.n_neighbors, rows.n_rows)
         if not np.allclose(costs, 1):
             prefix, last = last_step(classifier)
             if not takes_weights(last):

@@ -28,6 +28,7 @@ class TreeTargets(NamedTuple):
     values: Array  # Numbers, or codes among the classes.
     weights: Array
     classes: Array | None
+    n_rows: int  # Those that have any weight in `fit`. A member of an ensemble gets other weights.
 
     @property
     def n_outputs(self) -> int:
@@ -36,6 +37,10 @@ class TreeTargets(NamedTuple):
     def given(self) -> Array:
         """The labels, or the numbers."""
         return self.values if self.classes is None else self.classes[self.values]
+
+
+def tree_targets(values: Array, weights: Array, classes: Array | None) -> TreeTargets:
+    return TreeTargets(values, weights, classes, int(np.count_nonzero(weights)))
 
 
 class TreeAverage(TreeModel):
@@ -68,7 +73,7 @@ class TreeAverage(TreeModel):
         weights, total = targets.weights, targets.weights.sum()
         tally = new_tally(self._criterion(), targets.values, weights, targets.n_outputs)
         search = exact_search(table, tally, self._n_drawn(len(table.features)), seed)
-        limits = self._limits(table.n_rows, total, self.min_weight_fraction_leaf * total)
+        limits = self._limits(targets.n_rows, total, self.min_weight_fraction_leaf * total)
         grown = grow(table, np.flatnonzero(weights > 0), search, limits)
         return grown if targets.classes is None else grown._replace(tree=_with_class_shares(grown, targets))
 
@@ -130,7 +135,7 @@ class AverageClassifier(TreeAverage, Classifier):
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
         classes, codes, weights = labelled(y, sample_weight, self.class_weight, n_rows)
-        return TreeTargets(codes, weights, classes)
+        return tree_targets(codes, weights, classes)
 
     def _criterion(self) -> int:
         return GINI if self.criterion == "gini" else ENTROPY
@@ -152,7 +157,7 @@ class AverageRegressor(TreeAverage, Regressor):
         return self._means(X)[:, 0]
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
-        return TreeTargets(*numbered(y, sample_weight, n_rows), None)
+        return tree_targets(*numbered(y, sample_weight, n_rows), None)
 
     def _restore(self, state: State) -> None:
         self._restore_trees(state, 1)

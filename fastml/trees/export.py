@@ -1,7 +1,8 @@
 """A tree as text."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +16,7 @@ from fastml.trees.one_r import OneRClassifier
 from fastml.trees.slots import ONLY_MISSING
 from fastml.trees.tree import LEAF, Tree
 
+_MOST_EXTRA_DIGITS = 17
 _MOST_BARS = 40  # Past this depth, indentation would make the text grow with the square of the depth.
 
 
@@ -27,11 +29,13 @@ def export_text(
     spacing: int = 3,
     decimals: int = 2,
     show_weights: bool = False,
+    show_missing: bool = False,
 ) -> str:
     """The rules of a fitted tree or `OneRClassifier`, one a line, down to `max_depth` or, if that is None, in full.
 
-    Features have the names given, or those of the data frame in `fit`. A number that `decimals` would show as zero
-    gets more digits. `show_weights` adds each class's weight to the leaves.
+    Features have the names given, or those of the data frame in `fit`. Numbers get more than `decimals` digits if they
+    would read as zero or as one another. `show_weights` adds each class's weight to the leaves, and `show_missing` the
+    side that missing values take to the splits.
     """
     if not isinstance(decision_tree, DecisionTree | OneRClassifier):
         raise ValueError(
@@ -43,6 +47,7 @@ def export_text(
     whole(1, 100).check("spacing", spacing)
     whole(0, 100).check("decimals", decimals)
     FLAG.check("show_weights", show_weights)
+    FLAG.check("show_missing", show_missing)
     columns, classes = decision_tree._column_names, getattr(decision_tree, "classes_", None)
     features = _names("feature_names", feature_names, columns, decision_tree.n_features_in_)
     labels = None if classes is None else _names("class_names", class_names, classes, len(classes))
@@ -50,7 +55,7 @@ def export_text(
     if isinstance(decision_tree, OneRClassifier):
         lines = _rule_lines(decision_tree, words)
     else:
-        lines = _tree_lines(decision_tree.tree_, words, max_depth)
+        lines = _tree_lines(decision_tree.tree_, words, max_depth, show_missing)
     indent, dash = f"|{' ' * spacing}", f"|{'-' * spacing} "
     return "".join(
         f"{indent * min(depth, _MOST_BARS)}{dash}{f'[{depth}] ' * (depth > _MOST_BARS)}{text}\n"
@@ -72,20 +77,33 @@ class _Wording:
         is_visible = value == 0 or round(value, self.decimals)
         return f"{value:.{self.decimals}f}" if is_visible else f"{value:.{max(self.decimals, 1)}g}"
 
+    def thresholds(self, values: Iterable[float]) -> dict[float, str]:
+        """Those of one column, with the fewest digits that tell them apart."""
+        values = sorted(set(values))
+        for decimals in range(self.decimals, self.decimals + _MOST_EXTRA_DIGITS):
+            spelled = list(map(replace(self, decimals=decimals).number, values))
+            if len(set(spelled)) == len(values):
+                break
+        return dict(zip(values, spelled, strict=True))
+
     def verdict(self, weights: Array) -> str:
         """For each class's weight."""
         shown = f"weights: [{', '.join(map(self.number, weights.tolist()))}] " if self.shows_weights else ""
         return f"{shown}class: {escaped(self.labels[weights.argmax()])}"
 
 
-def _tree_lines(tree: Tree, words: _Wording, max_depth: int | None) -> Iterator[tuple[int, str]]:
+def _tree_lines(tree: Tree, words: _Wording, max_depth: int | None, shows_missing: bool) -> Iterator[tuple[int, str]]:
     """Each with its depth."""
-    starts = offsets_of(tree.n_amounts)
-    for depth, node, is_left in _outline(tree, max_depth):
+    starts, outline, cuts = offsets_of(tree.n_amounts), list(_outline(tree, max_depth)), defaultdict(list)
+    for node in (node for _, node, is_left in outline if is_left):
+        cuts[tree.feature[node]].append(float(tree.threshold[node]))
+    spelled = {column: words.thresholds(values) for column, values in cuts.items()}
+    for depth, node, is_left in outline:
         outputs, amounts = (array[starts[node] : starts[node + 1]] for array in (tree.outputs, tree.amounts))
         if is_left is not None:
             name, threshold = words.feature(tree.feature[node]), float(tree.threshold[node])
-            test = f"{'<=' if is_left else '> '} {words.number(threshold)}"
+            test = f"{'<=' if is_left else '> '} {spelled[tree.feature[node]][threshold]}"
+            test += " or missing" * bool(shows_missing and is_left == tree.missing_go_to_left[node])
             yield depth, f"{name} is {'not ' * is_left}missing" if threshold == ONLY_MISSING else f"{name} {test}"
         elif tree.children_right[node] != LEAF:
             yield depth, f"truncated branch of depth {_height(tree, node)}"
@@ -97,7 +115,7 @@ def _tree_lines(tree: Tree, words: _Wording, max_depth: int | None) -> Iterator[
 
 
 def _rule_lines(model: OneRClassifier, words: _Wording) -> Iterator[tuple[int, str]]:
-    name, bounds = words.feature(model.feature_), list(map(words.number, model.thresholds_.tolist()))
+    name, bounds = words.feature(model.feature_), list(words.thresholds(model.thresholds_.tolist()).values())
     if model.categories_ is not None:
         tests = [f"{name} is {escaped(value)}" for value in model.categories_]
     elif bounds:

@@ -60,8 +60,9 @@ class OneRClassifier(RowEstimator, Classifier):
         classes, codes, weights = labelled(y, sample_weight, None, rows.n_rows)
         if not weights.all():
             rows, codes, weights = rows.only(weights > 0), codes[weights > 0], weights[weights > 0]
-        totals = np.bincount(codes, weights, len(classes))
-        feature, thresholds = self._choose(rows, codes, weights, totals, list(categories))
+        # Buckets are measured in rows. Whole weights from 1 are numbers of copies, and any others only have ratios.
+        in_rows = weights if weights.min() == 1 and not (weights % 1).any() else weights / weights.mean()
+        feature, thresholds = self._choose(rows, codes, in_rows, list(categories))
         values = categories.get(feature)
         thresholds = thresholds if values is None else np.arange(len(values) - 1) + 1.5
         check_fits(24 * len(thresholds) * len(classes), "The rule", "Drop the columns that name their rows.")
@@ -88,8 +89,8 @@ class OneRClassifier(RowEstimator, Classifier):
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
 
-    def _choose(self, rows: Rows, codes: Array, weights: Array, totals: Array, nominal: list[int]) -> tuple[int, Array]:
-        table = slot_table(rows, self._n_threads)
+    def _choose(self, rows: Rows, codes: Array, weights: Array, nominal: list[int]) -> tuple[int, Array]:
+        table, totals = slot_table(rows, self._n_threads), np.bincount(codes, weights)
         if not len(table.features):
             return 0, np.zeros(0)
         # Among many rows, small buckets fit so much noise that any column of measurements would win.

@@ -6,6 +6,7 @@ import pytest
 import fastml
 from fastml.cli.learners import LEARNERS, learner_name
 from fastml.core.estimator import Classifier
+from fastml.core.threads import checkpoint
 from fastml.pipeline.model import PipelineModel
 from tests.text.corpus import corpus
 
@@ -37,8 +38,8 @@ def test_a_learner_answers_to_its_class_too(given):
 
 @pytest.mark.parametrize("name", [name for name in LEARNERS if name != "majority"])
 def test_each_learner_trains_a_model_that_the_other_commands_take(command, name, tmp_path):
-    texts = [f"the {word} {word}s n{i}" for i in range(14) for word in ("refund", "crash")]
-    file, model = write(tmp_path / "few.csv", texts, ["billing", "bug"] * 14), tmp_path / "model"
+    texts = [f"the {word} {word}s n{i}" for i in range(12) for word in ("refund", "crash")]
+    file, model = write(tmp_path / "few.csv", texts, ["billing", "bug"] * 12), tmp_path / "model"
     assert command("train", file, "-o", model, "--learner", name)[::2] == (0, "")
     assert json.loads(command("test", model, file, "--json").out)["accuracy"] == 1
     assert command("explain", model, "the crash crashs").out.startswith("bug (probability")
@@ -54,8 +55,11 @@ def test_compare_shows_each_learner_beside_the_baseline(command, tickets):
 
 def test_compare_names_the_learners_that_it_left_out(command, tmp_path):
     file = write(tmp_path / "texts.csv", *corpus(24))
-    out = command("compare", file, "--folds", 2, "--learner", "linear", "--learner", "knn").out
-    assert "Left out knn: n_neighbors is 25" in out
+    (tmp_path / "weighed.csv").write_text(
+        "label,text,w\n" + "".join(f"{i % 2},x{i % 2} y{i},{i + 1}\n" for i in range(9))
+    )
+    out = command("compare", tmp_path / "weighed.csv", "--weight", "w", "--folds", 2, "--learner", "knn").out
+    assert "Left out knn: KNeighborsClassifier takes no weights" in out
     out = command("compare", file, "--folds", 2, "--learner", "linear", "--learner", "sgd", "--time-limit", 0).out
     assert list(accuracies(out)) == ["majority", "linear"]
     assert "too slow for this file: sgd (" in out
@@ -67,6 +71,16 @@ def test_a_slow_learner_is_left_out_before_it_sees_a_whole_fold(command, tmp_pat
     file = write(tmp_path / "texts.csv", *corpus(2000))
     assert "too slow" in command("compare", file, "--folds", 2, "--learner", "naive-bayes", "--time-limit", 0).out
     assert max(sizes) == 250
+
+
+def test_an_endless_learner_is_cut_short(command, tickets, monkeypatch):
+    def endless(self, X, y):
+        while True:
+            checkpoint()
+
+    monkeypatch.setattr(fastml.MultinomialNB, "fit", endless)
+    monkeypatch.setattr("fastml.text.comparison._LEAST_PATIENCE", 0.1)
+    assert "too slow" in command("compare", tickets, *COLUMNS, "--learner", "naive-bayes", "--time-limit", 0).out
 
 
 def test_copies_of_a_text_are_not_rewarded(command, tmp_path):

@@ -3,6 +3,7 @@ import pytest
 import sklearn.ensemble
 import sklearn.tree
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_breast_cancer
 
 import fastml
 from fastml import AdaBoostClassifier, DecisionTreeClassifier
@@ -92,12 +93,23 @@ def test_other_learners_are_boosted_and_saved(learner, tmp_path):
     assert_array_equal(fastml.load(tmp_path / "model").decision_function(rows), model.decision_function(rows))
 
 
-def test_a_flawless_member_ends_it_and_decides():
+def test_a_flawless_member_ends_it_with_the_greatest_say():
     table, y = [[0, 0], [0, 1], [1, 1], [1, 1]], [0, 0, 1, 1]
     learner = DecisionTreeClassifier(max_depth=1, max_features=1)
     models = [AdaBoostClassifier(learner, random_state=seed).fit(table, y) for seed in range(8)]
     assert max(len(model.estimators_) for model in models) > 1
     assert all(model.estimator_errors_[-1] == 0 and model.predict(table).tolist() == y for model in models)
+
+
+def test_a_late_flawless_member_does_not_silence_the_others():
+    X, y = load_breast_cancer(return_X_y=True)
+    models = [
+        AdaBoostClassifier(DecisionTreeClassifier(max_depth=5), random_state=seed).fit(X[:400], y[:400])
+        for seed in range(8)
+    ]
+    late = [model for model in models if model.estimator_errors_[-1] == 0 and len(model.estimators_) > 5]
+    assert late
+    assert all(model.estimator_weights_[-1] < model.estimator_weights_[:-1].sum() for model in late)
 
 
 def test_a_huge_learning_rate_stays_finite():

@@ -90,3 +90,23 @@ def test_members_may_take_texts_or_frames(kind, tmp_path):
 def test_mistakes_are_named(model, weights, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X[:50], Y[:50], weights).predict(X[:50])
+
+
+@pytest.mark.parametrize("kind", [BaggingClassifier, fastml.RandomForestClassifier])
+def test_rows_without_weight_add_no_draws(kind):
+    model = kind(n_estimators=30, oob_score=True).fit(X, Y, np.arange(len(Y)) < 100)
+    assert model.estimators_[0].tree_.weighted_n_node_samples[0] == 100
+
+
+def test_rows_without_weight_do_not_count_in_shares():
+    weighed, alone = (
+        DecisionTreeClassifier(min_samples_leaf=0.1).fit(X[:n], Y[:n], np.arange(n) < 100) for n in (1600, 100)
+    )
+    assert weighed.get_n_leaves() == alone.get_n_leaves() > 2
+
+
+def test_a_heavy_class_keeps_its_share_of_the_out_of_bag_score():
+    y = np.arange(len(Y)) % 10 == 0  # Noise, so nine in ten is the best that can be done.
+    with pytest.warns(UserWarning, match="leaves out"):
+        model = fastml.RandomForestClassifier(50, class_weight="balanced", oob_score=True).fit(X, y)
+    assert model.oob_score_ < 0.91

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_iris, load_wine
 
 import fastml
 from fastml import MLPClassifier, MLPRegressor
@@ -196,3 +196,16 @@ def test_an_altered_file_is_refused(alteration, tmp_path):
     model.save(tmp_path / "model")
     with pytest.raises(fastml.ModelFileError, match="altered"):
         fastml.load(tmp_path / "model")
+
+
+def test_a_column_that_is_constant_up_to_rounding_is_left_alone():
+    X, y = load_iris(return_X_y=True)
+    X = np.column_stack([X, 0.1 * (X / X.sum(axis=1, keepdims=True)).sum(axis=1)])
+    model = MLPClassifier(16, learning_rate_init=0.03, max_iter=60, tol=None).fit(X, y)
+    assert model.score(X.astype(np.float32), y) > 0.95
+
+
+def test_float32_rows_do_not_round_targets_far_from_zero():
+    X = load_iris().data.astype(np.float32)
+    y = 1.7e9 + 10 * X[:, 0].astype(float)
+    assert MLPRegressor(16, learning_rate_init=0.03, max_iter=60, tol=None).fit(X, y).score(X, y) > 0.9

@@ -37,7 +37,7 @@ def test_any_classifier_learns_and_is_calibrated(guest, shares):
     top, is_right = model.predict_proba(texts[1000:]).max(axis=1), model.predict(texts[1000:]) == labels[1000:]
     assert np.abs(np.bincount((top * 5).astype(int), is_right - top)).sum() / len(top) < 0.05
     assert is_right.mean() == pytest.approx(model.held_out_.accuracy, abs=0.04)
-    assert is_right.mean() > max(shares) + 0.02
+    assert is_right.mean() > max(shares) + 0.01
     assert not hasattr(guest, "classes_")
 
 

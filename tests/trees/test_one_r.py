@@ -89,3 +89,18 @@ def test_rows_of_zeros_give_the_majority_and_width_costs_nothing():
 def test_a_column_of_numbers_must_stay_one():
     with pytest.raises(ValueError, match="must hold numbers"):
         OneRClassifier().fit([[1], [2]], [0, 1]).predict([["1"]])
+
+
+@pytest.mark.parametrize("weight", [1e-3, 10])
+def test_the_unit_of_the_weights_does_not_matter(weight):
+    X, y = load_iris(return_X_y=True)
+    assert_allclose(
+        OneRClassifier().fit(X[:, :2], y, weight).thresholds_, OneRClassifier().fit(X[:, :2], y).thresholds_
+    )
+
+
+def test_close_thresholds_and_missing_values_can_be_read():
+    tree = fastml.DecisionTreeClassifier().fit([[0.011], [0.012], [0.014], [np.nan]], [0, 1, 0, 1])
+    tests = [line.split("feature_0 ")[1] for line in export_text(tree, show_missing=True).splitlines() if "<=" in line]
+    assert sorted(test.split()[1] for test in tests) == ["0.011", "0.013"]
+    assert export_text(tree, show_missing=True).count("or missing") == 2
