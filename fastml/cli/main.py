@@ -31,7 +31,9 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIG
 )
 @click.version_option(fastml.__version__, message="fastml %(version)s")
 def fastml_command() -> None:
-    """Train a text classifier on a file of labelled texts, test it, and use it. Or find groups and near-duplicates.
+    """Train a text classifier on a file of labelled texts, test it, and use it.
+
+    Or compare learners, or find groups and near-duplicates.
 
     To see it at work, run: fastml demo
     """
