@@ -60,7 +60,7 @@ class _Boosting(TreeModel):
     def estimators_(self) -> Array:
         """The trees as regressors of their steps, in the shape (rounds, outputs). They are made anew on each use."""
         self._check_fitted()
-        columns = self.n_features_in_, getattr(self, "feature_names_in_", None)
+        columns = self.n_features_in_, self._column_names
         models = (DecisionTreeRegressor()._keep([t.holding(t.amounts, 0, 1)], None, *columns) for t in self._trees)
         return np.fromiter(models, object).reshape(self.n_estimators_, -1)
 

@@ -85,7 +85,7 @@ class SGDRanker(LinearScorer):
             pairs = sampler.draw(rng.permutation(sampler.places), rng)
             run = PairRun(rows, pairs, self._plan(), self._memory)
             run.epoch(pairs)
-            self._finish(*run.result(), 1, getattr(self, "feature_names_in_", None))
+            self._finish(*run.result(), 1, self._column_names)
         return self
 
     def predict(self, X: Any) -> Array:

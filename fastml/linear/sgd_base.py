@@ -104,7 +104,7 @@ class SGDModel(LinearModel):
             n_steps = self._memory.n_steps
             start = np.atleast_2d(self.coef_).T, np.atleast_1d(self.intercept_)
             memory = self._memory._replace(spread=max(self._memory.spread, _spread(outputs, start[1])))
-            run, names = Run(rows, outputs, self._plan(), start, memory), getattr(self, "feature_names_in_", None)
+            run, names = Run(rows, outputs, self._plan(), start, memory), self._column_names
         else:
             run, _ = self._first_run(rows, outputs, self._plan())
         rng = np.random.default_rng([draw_seed(self.random_state), n_steps])
