@@ -9,6 +9,11 @@ from .corpus import corpus
 MODELS = {
     "DecisionTreeClassifier": {"max_depth": 20},
     "RandomForestClassifier": {"n_estimators": 10},
+    "DecisionTreeRegressor": {"max_depth": 20},
+    "RandomForestRegressor": {"n_estimators": 10, "max_features": "sqrt"},
+    "BaggingClassifier": {"n_estimators": 4, "max_samples": 0.2},
+    "BaggingRegressor": {"n_estimators": 4, "max_samples": 0.2},
+    "OneRClassifier": {},
     "AdaBoostClassifier": {"n_estimators": 20},
     "GradientBoostingClassifier": {"n_estimators": 10},
 }
