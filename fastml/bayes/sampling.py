@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import uint64
 
+from fastml.core.draws import drawn
 from fastml.core.jit import kernel
 from fastml.core.memory import Array
 
@@ -22,14 +23,9 @@ def draw(table: Array, codes: Array, family: Sequence[int], rng: np.random.Gener
 
 @kernel
 def _draw(bounds: Array, sizes: Array, codes: Array, members: Array, first: uint64, uniforms: Array) -> None:
-    """The state is the first whose bound exceeds the uniform number, found by halving without a branch."""
+    """The state is the first whose bound exceeds the uniform number."""
     for i in range(uint64(len(uniforms))):
         start = uint64(0)
         for axis in range(len(members) - 1):
             start = (start + uint64(codes[members[axis], first + i])) * sizes[axis + 1]
-        state, n_left = uint64(0), sizes[-1]
-        while n_left > 1:
-            half = n_left >> uint64(1)
-            state += half * uint64(bounds[start + state + half - uint64(1)] <= uniforms[i])
-            n_left -= half
-        codes[members[-1], first + i] = state
+        codes[members[-1], first + i] = drawn(bounds, start, start + sizes[-1], uniforms[i]) - start

@@ -11,7 +11,9 @@ from fastml.core import model_file
 from fastml.core.errors import ModelFileError, NotFittedError, with_sklearn_twin
 from fastml.core.files import StrPath
 from fastml.core.memory import Array
+from fastml.core.parameters import JOBS, parameter
 from fastml.core.targets import check_labels, check_numbers, check_weights
+from fastml.core.threads import thread_count
 
 
 @dataclass_transform(eq_default=False)
@@ -81,6 +83,17 @@ class Estimator:
     def _restore(self, state: model_file.State) -> None:
         """Take back the result of `_state` from a file, which may have been altered."""
         raise NotImplementedError
+
+
+class ThreadedEstimator(Estimator):
+    """An estimator that shares its work among threads."""
+
+    n_jobs: int | None = parameter(None, JOBS)
+
+    @property
+    def _n_threads(self) -> int:
+        JOBS.check("n_jobs", self.n_jobs)
+        return thread_count(self.n_jobs)
 
 
 def _has_params(value: Any) -> bool:

@@ -1,16 +1,15 @@
-"""What estimators on numeric rows share: threads, the columns that they were fitted on, and rows in a model file."""
+"""What estimators on numeric rows share: the columns that they were fitted on, and rows in a model file."""
 
 from typing import Any
 
 import numpy as np
 
 from fastml.core.checks import MAX_COLUMNS, check_columns, check_rows
-from fastml.core.estimator import Estimator
+from fastml.core.estimator import Estimator, ThreadedEstimator
 from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import JOBS, parameter, whole
+from fastml.core.parameters import whole
 from fastml.core.rows import Dense, Rows
-from fastml.core.threads import thread_count
 
 
 class TableEstimator(Estimator):
@@ -35,16 +34,10 @@ class TableEstimator(Estimator):
         self._keep_columns(width, names)
 
 
-class RowEstimator(TableEstimator):
+class RowEstimator(TableEstimator, ThreadedEstimator):
     """An estimator whose X is a matrix."""
 
-    n_jobs: int | None = parameter(None, JOBS)
     _allows_nan = False  # In dense tables.
-
-    @property
-    def _n_threads(self) -> int:
-        JOBS.check("n_jobs", self.n_jobs)
-        return thread_count(self.n_jobs)
 
     def _training_rows(self, X: Any) -> Rows:
         self._check_params()

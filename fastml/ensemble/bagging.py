@@ -53,15 +53,16 @@ class _Bagging(Committee):
             raise ValueError(f"A {type(learner).__name__} cannot be a member of a {type(self).__name__}.")
         shares_table = is_tree(learner) and not self._draws_columns
         table = slot_table(inputs.rows, self._n_threads) if inputs.rows and shares_table else None
+        names, answers = column_names(X), targets.given()
 
         def train(seed: int) -> tuple[Any, Array | None, tuple[Array, Array] | None]:
             member, rng = with_threads(seeded_clone(learner, seed), 1), np.random.default_rng(seed)
             counts, columns = self._draw_rows(targets, rng), self._draw_columns(inputs, rng)
             if inputs.rows and table:  # Our own trees take a row's draws as its weight.
-                member._fit_table(table, targets._replace(weights=1.0 * counts), inputs.rows.n_columns, column_names(X))
+                member._fit_table(table, targets._replace(weights=1.0 * counts), inputs.rows.n_columns, names)
             else:
                 drawn = drawn_rows(counts, rng)
-                member.fit(inputs.part(drawn, columns), targets.given()[drawn])
+                member.fit(inputs.part(drawn, columns), answers[drawn])
             if out_of_bag is None or not len(unseen := np.flatnonzero(counts == 0)):
                 return member, columns, None
             return member, columns, (unseen, self._outputs(member, inputs.part(unseen, columns), targets.classes))

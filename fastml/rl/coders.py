@@ -9,13 +9,14 @@ from numpy import uint64
 from scipy.sparse import eye_array
 
 from fastml.core.checks import check_rows
+from fastml.core.draws import random_bits
 from fastml.core.jit import kernel
 from fastml.core.lanes import high_product
 from fastml.core.memory import Array, check_fits, offsets_of
 from fastml.core.rows import csr_rows
 from fastml.rl.names import Names
 from fastml.rl.transitions import real_numbers
-from fastml.rl.updates import PairFeatures, random_bits
+from fastml.rl.updates import PairFeatures
 
 _MOST_TILES = 2**18  # For each action. More tiles share these by a hash.
 

@@ -6,8 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from fastml.core.draws import drawn
 from fastml.rl.names import Names
-from fastml.rl.simulation import drawn
 
 
 class MdpEnvironment(gymnasium.Env[Any, Any]):

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.draws import drawn, random_bits
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import high_product
 from fastml.core.memory import Array, read_only
 from fastml.rl.transitions import TransitionTable
-from fastml.rl.updates import AgentRules, as_share, choose, future_value, nudge, random_bits
+from fastml.rl.updates import AgentRules, as_share, choose, future_value, nudge
 
 _ONE = uint64(1)
 # Over a longer horizon, the luck of draws adds up until the luckiest action looks best. So planning then takes a mean.
@@ -51,17 +52,6 @@ def _accumulate(first_outcome: Array, totals: Array) -> None:
     for pair in range(len(first_outcome) - 1):
         for p in range(first_outcome[pair] + _ONE, first_outcome[pair + 1]):
             totals[p] += totals[p - _ONE]
-
-
-@inlined
-def drawn(totals: Array, first: Any, last: Any, share: float) -> uint64:
-    """The first place from `first` whose running total exceeds `share`, or the one before `last`."""
-    place, size = uint64(first), uint64(last) - uint64(first)
-    while size > _ONE:
-        half = size >> _ONE
-        place += half * uint64(totals[place + half - _ONE] <= share)
-        size -= half
-    return place
 
 
 @inlined

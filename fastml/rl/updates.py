@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.draws import random_bits
 from fastml.core.jit import generic, inlined, kernel
 from fastml.core.lanes import high_product
 from fastml.core.memory import Array
 
 _ONE, _LOWEST = uint64(1), float(np.finfo(np.float64).min)
-_GOLDEN, _MIX_1, _MIX_2 = uint64(0x9E3779B97F4A7C15), uint64(0xBF58476D1CE4E5B9), uint64(0x94D049BB133111EB)
 
 
 class AgentSchedule(NamedTuple):
@@ -115,15 +115,6 @@ def scheduled(schedule: AgentSchedule, step: int, visits: float) -> float:
     patience = schedule.patience
     left = patience / (patience + visits) if patience > 0 else max(0.0, 1.0 - step * schedule.per_step)
     return schedule.last + (schedule.first - schedule.last) * left
-
-
-@inlined
-def random_bits(seed: Any, index: Any) -> uint64:
-    """Output `index` of SplitMix64. Draws that follow from the number of the step leave no generator to save."""
-    bits = uint64(seed) + uint64(index) * _GOLDEN
-    bits = (bits ^ bits >> uint64(30)) * _MIX_1
-    bits = (bits ^ bits >> uint64(27)) * _MIX_2
-    return bits ^ bits >> uint64(31)
 
 
 @inlined

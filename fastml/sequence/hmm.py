@@ -90,7 +90,7 @@ class HiddenMarkovModel(Tagger):
     def decode(self, X: Any) -> tuple[Array, list[list[Any]]]:
         """ln p(sequence, its most probable path) for each sequence, and those paths."""
         evidence = self._evidence(X)
-        states, gains = evidence.best_paths(self._threads())
+        states, gains = evidence.best_paths(self._n_threads)
         return evidence.trellis.totals(gains), spelled(states, self._tables.states, evidence.trellis.offsets)
 
     def predict_proba(self, X: Any) -> list[Array]:
@@ -104,7 +104,7 @@ class HiddenMarkovModel(Tagger):
             for piece, posteriors in sums.posteriors(block):
                 out[piece] = normalised(posteriors[:, : trellis.n_states], 0)  # Rounding adds up along a sequence.
 
-        parallel_map(fill, trellis.blocks(), self._threads())
+        parallel_map(fill, trellis.blocks(), self._n_threads)
         evidence.check_possible(sums.gains)
         return in_pieces(out, trellis.offsets)
 
@@ -112,7 +112,7 @@ class HiddenMarkovModel(Tagger):
         """ln p(sequence) for each sequence, which is -inf for an impossible one."""
         evidence = self._evidence(X)
         sums = evidence.path_sums()
-        parallel_map(sums.forward, evidence.trellis.blocks(), self._threads())
+        parallel_map(sums.forward, evidence.trellis.blocks(), self._n_threads)
         return evidence.trellis.totals(sums.gains)
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -120,7 +120,7 @@ class HiddenMarkovModel(Tagger):
         if y is None:
             return float(self.score_samples(X).sum())
         evidence = self._evidence(X)
-        return accuracy(evidence.best_paths(self._threads()).states, self._tables.states, y, evidence.trellis.offsets)
+        return accuracy(evidence.best_paths(self._n_threads).states, self._tables.states, y, evidence.trellis.offsets)
 
     def sample(
         self, length: int, n_sequences: int = 1, *, random_state: Seed = None
@@ -160,7 +160,7 @@ class HiddenMarkovModel(Tagger):
             raise ValueError("Pass the tags as y, or set n_states to learn without them.")
         self._check_size(states, symbols)
         trellis, codes = Trellis(sequences.offsets, len(states)), sequences.cells.among(symbols)
-        problem = EmProblem(states, symbols, trellis, codes, float(self.smoothing), self.em == "hard", self._threads())
+        problem = EmProblem(states, symbols, trellis, codes, float(self.smoothing), self.em == "hard", self._n_threads)
         if old:
             return problem.climb(old.steps, normalised(old.emissions_of(symbols).T, 0), self.max_iter, self.tol)
         rng = np.random.default_rng(draw_seed(self.random_state))

@@ -90,7 +90,7 @@ class StructuredPerceptron(Tagger):
         check_state_count(len(tags))
         keys, rows = self._training_rows(tokens)
         rng = np.random.default_rng(draw_seed(self.random_state)) if self.shuffle else None
-        schedule = Schedule(int(self.max_iter), self.margin * float(squared_norms(rows, self._threads()).mean()), rng)
+        schedule = Schedule(int(self.max_iter), self.margin * float(squared_norms(rows, self._n_threads).mean()), rng)
         mean, n_passes = train(rows, codes, Trellis(tokens.offsets, len(tags)), schedule)
         is_used = mean.features.any(axis=1)  # Most features never take part in a mistake.
         weights = TaggerWeights(padded(mean.features[is_used]), mean.steps)
@@ -110,7 +110,7 @@ class StructuredPerceptron(Tagger):
         return dict(self.clusters.paths_ if isinstance(self.clusters, BrownClustering) else self.clusters or {})
 
     def _training_rows(self, tokens: Tokens) -> tuple[Array, Csr]:
-        n_tokens, n_threads = len(tokens.places), self._threads()
+        n_tokens, n_threads = len(tokens.places), self._n_threads
         check_fits(16 * tokens.n_entries(), f"The features of {n_tokens:,} tokens", "Train on fewer sequences.")
         starts = range(0, n_tokens, _TOKENS_IN_A_BLOCK)
         blocks = parallel_map(lambda start: tokens.keys(slice(start, start + starts.step)), starts, n_threads)
@@ -132,7 +132,7 @@ class StructuredPerceptron(Tagger):
             return multiply(learnt.vocabulary.look_up(tokens.keys(piece)).rows(len(learnt.vocabulary)), tile)
 
         trellis = Trellis(tokens.offsets, len(learnt.tags))
-        return best_paths(trellis, learnt.weights.steps, emit, self._threads()).states, tokens.offsets
+        return best_paths(trellis, learnt.weights.steps, emit, self._n_threads).states, tokens.offsets
 
     def _keep(self, learnt: _Learnt) -> Self:
         self._learnt, self.n_iter_ = learnt, learnt.n_passes

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastml.core.draws import drawn
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
 from fastml.core.threads import checkpoint
@@ -24,13 +25,9 @@ def draw_paths(tables: MarkovTables, offsets: Array, rng: np.random.Generator) -
 
 
 @inlined
-def _pick(cumulative: Array, chance: float) -> int:
+def _pick(cumulative: Array, chance: float) -> np.uint64:
     """The first place whose running total is above this share of the whole, and so never one of probability 0."""
-    low, high, point = 0, len(cumulative) - 1, chance * cumulative[-1]
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if cumulative[middle] > point else (middle + 1, high)
-    return low
+    return drawn(cumulative, 0, len(cumulative), chance * cumulative[-1])
 
 
 @kernel

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.draws import random_bits
 from fastml.core.jit import inlined
 from fastml.core.lanes import high_product, prefetch
 from fastml.core.memory import Array
@@ -39,12 +40,9 @@ def column_urn(n_columns: int, n_wanted: int) -> ColumnUrn:
 
 
 @inlined
-def random_bits(seed: uint64 | int, step: uint64 | int) -> uint64:
-    """SplitMix64's output at any step."""
-    bits = uint64(seed) + (uint64(step) + _ONE) * uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ bits >> uint64(30)) * uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> uint64(27)) * uint64(0x94D049BB133111EB)
-    return bits ^ bits >> uint64(31)
+def lot_of(seed: uint64 | int, step: uint64 | int) -> uint64:
+    """The random number of a node or a column, which count from 0. Negative steps give seeds."""
+    return random_bits(seed, uint64(step) + _ONE)
 
 
 @inlined
@@ -59,12 +57,12 @@ def draw_columns(urn: ColumnUrn, table: SlotTable, n_rows: int, seed: uint64) ->
     if urn.n_wanted == n_columns or urn.n_wanted > max(_ALWAYS_LISTED, n_entries // _COLUMN_VISIT):
         cost = (n_columns - n_full) * (1 + share * _COLUMN_VISIT) + share * len(table.thin.slots)
         is_by_rows = _cost_by_rows(table, n_rows, share) < cost
-        lots = random_bits(seed, -1), random_bits(seed, -2), uint64(share * _EVERY_LOT)
+        lots = lot_of(seed, -1), lot_of(seed, -2), uint64(share * _EVERY_LOT)
         return ColumnDraw(False, is_by_rows, n_full if is_by_rows else n_columns, *lots)
 
-    cost, seed = 0.0, random_bits(seed, -1)
+    cost, seed = 0.0, lot_of(seed, -1)
     for place in range(uint64(urn.n_wanted)):
-        other = place + high_product(random_bits(seed, place), uint64(n_columns) - place)
+        other = place + high_product(lot_of(seed, place), uint64(n_columns) - place)
         column = urn.listed[place] = urn.shuffled[other]
         urn.shuffled[place], urn.shuffled[other] = column, urn.shuffled[place]
         prefetch(table.entries, table.starts[column])
@@ -76,17 +74,17 @@ def draw_columns(urn: ColumnUrn, table: SlotTable, n_rows: int, seed: uint64) ->
 @inlined
 def draw_varying(urn: ColumnUrn, table: SlotTable, members: Array, seed: uint64) -> ColumnDraw:
     """One of the columns in which the members differ, with equal chances. Columns that they all lack are never met."""
-    thin, first, n_full, seed = table.thin, members[0], len(table.full), random_bits(seed, -3)
+    thin, first, n_full, seed = table.thin, members[0], len(table.full), lot_of(seed, -3)
     best, n_found = uint64(0), 0
     for place in range(n_full + signed(thin.indptr[first + _ONE] - thin.indptr[first])):
         column = place if place < n_full else signed(thin.columns[thin.indptr[first] + uint64(place - n_full)])
-        if random_bits(seed, column) >= best and _varies(table, members, column):
-            best, urn.listed[0], n_found = random_bits(seed, column), column, 1
+        if lot_of(seed, column) >= best and _varies(table, members, column):
+            best, urn.listed[0], n_found = lot_of(seed, column), column, 1
     for row in members[1:]:  # Only the columns that the first row lacks are left.
         for p in range(thin.indptr[row], thin.indptr[row + _ONE]):
             column = signed(thin.columns[p])
-            if random_bits(seed, column) > best and slot_at(table, first, column) != thin.slots[p]:
-                best, urn.listed[0], n_found = random_bits(seed, column), column, 1
+            if lot_of(seed, column) > best and slot_at(table, first, column) != thin.slots[p]:
+                best, urn.listed[0], n_found = lot_of(seed, column), column, 1
     is_by_rows = n_found > 0 and _cost_by_rows(table, len(members), 0.0) < _cost_by_column(table, urn.listed[0])
     return ColumnDraw(True, is_by_rows, n_found, _ONE, _ONE, _EVERY_LOT)
 

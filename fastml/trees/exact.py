@@ -22,7 +22,7 @@ from fastml.trees.draws import (
     column_urn,
     draw_columns,
     draw_varying,
-    random_bits,
+    lot_of,
     wins_lot,
 )
 from fastml.trees.growth import NO_CUT, TreeGrowth, newest
@@ -72,7 +72,7 @@ def _search_node(
     search: ExactSearch, table: SlotTable, members: Array, number: int, facts: NodeFacts, cut: Any
 ) -> None:
     """If every column drawn is constant in the node, one that varies is drawn in their place."""
-    urn, seed, has_varied = search.urn, random_bits(search.seed, number), False
+    urn, seed, has_varied = search.urn, lot_of(search.seed, number), False
     for attempt in range(1 + (urn.n_wanted < len(table.features))):
         draw = draw_varying(urn, table, members, seed) if attempt else draw_columns(urn, table, len(members), seed)
         for place in range(draw.n_places + draw.is_by_rows):
@@ -120,7 +120,7 @@ def _judge(
 @inlined
 def _wins_tie(table: SlotTable, seed: uint64, column: int, other: int) -> bool:
     """Ties go by the features' places in X, so that rows of weight 0, which may add columns, change nothing."""
-    return bool(random_bits(seed, table.features[column]) > random_bits(seed, table.features[other]))
+    return bool(lot_of(seed, table.features[column]) > lot_of(seed, table.features[other]))
 
 
 @inlined

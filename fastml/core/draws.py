@@ -1,0 +1,31 @@
+"""Random draws inside kernels."""
+
+from typing import Any
+
+from numpy import uint64
+
+from fastml.core.jit import inlined
+from fastml.core.memory import Array
+
+_ONE = uint64(1)
+_GOLDEN, _MIX_1, _MIX_2 = uint64(0x9E3779B97F4A7C15), uint64(0xBF58476D1CE4E5B9), uint64(0x94D049BB133111EB)
+
+
+@inlined
+def random_bits(seed: Any, index: Any) -> uint64:
+    """Output `index` of SplitMix64. Draws that follow from the number of the step leave no generator to save."""
+    bits = uint64(seed) + uint64(index) * _GOLDEN
+    bits = (bits ^ bits >> uint64(30)) * _MIX_1
+    bits = (bits ^ bits >> uint64(27)) * _MIX_2
+    return bits ^ bits >> uint64(31)
+
+
+@inlined
+def drawn(totals: Array, first: Any, last: Any, share: float) -> uint64:
+    """The first place from `first` whose running total exceeds `share`, or the one before `last`."""
+    place, size = uint64(first), uint64(last) - uint64(first)
+    while size > _ONE:
+        half = size >> _ONE
+        place += half * uint64(totals[place + half - _ONE] <= share)
+        size -= half
+    return place
