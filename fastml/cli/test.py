@@ -67,6 +67,8 @@ def measure(model: Any, runs: Iterable["Run"]) -> dict[str, Any]:
             answers = model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X)
             if task == "multilabel":
                 report.add(answers, model.is_chosen(answers), targets)
+            elif task == "classify":
+                report.add(answers, model.decide(answers), targets)
             elif task == "rank":
                 report.add(answers, targets, query_ids)
             else:

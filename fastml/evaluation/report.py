@@ -54,11 +54,11 @@ class ClassReport(_LabelReport):
         self._gaps: Array | float = 0.0
         self._of_second_class = ScoreCounts() if len(classes) == 2 else None
 
-    def add(self, probabilities: Array, labels: Labels) -> None:
+    def add(self, probabilities: Array, predicted: Array, labels: Labels) -> None:
         n_rows, n_known = probabilities.shape
         if not n_rows:
             return
-        true, predicted = self._spellings.codes_of_names(labels)[labels.codes], probabilities.argmax(axis=1)
+        true = self._spellings.codes_of_names(labels)[labels.codes]
         self._count(metrics.class_counts(true, predicted, len(self._spellings.names)), n_rows)
         rows = np.arange(n_rows)
         of_truth = np.where(true < n_known, probabilities[rows, np.minimum(true, n_known - 1)], 0)

@@ -58,6 +58,12 @@ class CalibratedClassifier(PipelineModel, Classifier):
         total = weights[rows].sum() + weights @ list(map(len, predicted))
         return float(2 * weights[rows] @ is_hit / total) if total else 0.0
 
+    def decide(self, probabilities: Array) -> Array:
+        """For the result of a single-label model's `predict_proba`, the place in `classes_` of each row's answer."""
+        if self.is_multilabel_:
+            raise ValueError("decide needs a model that names one class. A multi-label model has is_chosen.")
+        return probabilities.argmax(axis=1)
+
     def is_chosen(self, probabilities: Array) -> Array:
         """For the result of a multi-label model's `predict_proba`, whether `predict` names each label."""
         if not self.is_multilabel_:

@@ -34,7 +34,7 @@ def test_batches_of_classes_add_up_to_the_scores_of_the_whole():
     probabilities, labels = rng.dirichlet([1, 1], 60), rng.choice(classes, 60)
     predicted, report = classes[probabilities.argmax(1)], ClassReport(classes)
     for rows in BATCHES:
-        report.add(probabilities[rows], single(labels[rows].tolist()))
+        report.add(probabilities[rows], probabilities[rows].argmax(1), single(labels[rows].tolist()))
     scores = plain_scores(report)
     assert scores.pop("per_class")["spam"]["recall"] == oracle.recall_score(labels, predicted, pos_label="spam")
     assert scores.pop("unseen_labels") == []
@@ -53,8 +53,8 @@ def test_batches_of_classes_add_up_to_the_scores_of_the_whole():
 
 def test_unseen_labels_are_errors_and_undefined_scores_are_null():
     report = ClassReport(np.array(["a", "b"]))
-    report.add(np.array([[0.9, 0.1]]), single(["a"]))
-    report.add(np.array([[0.2, 0.8]]), single(["new"]))
+    report.add(np.array([[0.9, 0.1]]), np.array([0]), single(["a"]))
+    report.add(np.array([[0.2, 0.8]]), np.array([1]), single(["new"]))
     scores = plain_scores(report)
     assert (scores["accuracy"], scores["unseen_labels"], scores["roc_auc"]) == (0.5, ["new"], None)
     assert scores["per_class"]["new"] == {"precision": 0, "recall": 0, "f1": 0, "support": 1}
@@ -76,7 +76,7 @@ def test_unseen_labels_are_errors_and_undefined_scores_are_null():
 )
 def test_classes_match_their_spellings_in_a_file(classes, names, labels, unseen):
     report = ClassReport(np.array(classes), names)
-    report.add(np.eye(2), single(labels))
+    report.add(np.eye(2), np.arange(2), single(labels))
     scores = plain_scores(report)
     assert (scores["accuracy"], scores["unseen_labels"]) == (1 - len(unseen) / 2, unseen)
     assert list(scores["per_class"]) == [*(names or map(str, classes)), *unseen]
@@ -85,7 +85,7 @@ def test_classes_match_their_spellings_in_a_file(classes, names, labels, unseen)
 def test_endless_unseen_labels_are_refused(monkeypatch):
     monkeypatch.setattr(spellings, "_MOST_UNSEEN", 2)
     with pytest.raises(ValueError, match="over 2 labels that training never saw, such as 'z'"):
-        ClassReport(np.array(["a", "b", "c"])).add(np.eye(3), single("xyz"))
+        ClassReport(np.array(["a", "b", "c"])).add(np.eye(3), np.arange(3), single("xyz"))
 
 
 @pytest.mark.parametrize("seed", range(3))
