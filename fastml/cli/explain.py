@@ -51,10 +51,11 @@ def _piped_bytes() -> bytes:
 
 
 def explanation(model: Any, row: str | dict[str, str]) -> list[str]:
-    """The most probable label or the number, and the words that speak most for and against it."""
+    """The label or the number, and the words that speak most for and against it."""
     if hasattr(model, "classes_"):
-        [[label]], [[probability]] = model.predict_top([row], 1)
-        verdict, form = f"{escaped(label)} (probability {probability:.3f})", "+.3f"
+        probabilities = model.predict_proba([row])
+        code = probabilities.argmax() if model.is_multilabel_ else model.decide(probabilities)[0]
+        verdict, form = f"{escaped(model.classes_[code])} (probability {probabilities[0, code]:.3f})", "+.3f"
     else:
         verdict, form = f"{model.predict([row])[0]:.6g}", "+.4g"
     words = model.explain(row)

@@ -12,20 +12,32 @@ import click
 import fastml
 from fastml.cli import options
 from fastml.cli.learners import DEFAULT, LEARNERS, learner_name, text_classifier
-from fastml.cli.output import TITLES, figure, file_size, show
-from fastml.core.display import escaped, table
-from fastml.core.errors import counted
+from fastml.cli.output import file_size, show
+from fastml.cli.summary import summary
+from fastml.core.display import escaped
 
-_TEXT_OPTIONS = "text", "category", "label", "weight", "char_ngrams", "word_shapes"
-_BASELINES = {"majority_": "majority baseline", "mean_": "always the mean", "random_": "a random order"}
+_TEXT_OPTIONS = "text", "category", "label", "weight", "char_ngrams", "word_shapes", "tune", "max_size"
+_SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
-def _check_memory(context: click.Context, option: click.Parameter, size: str | None) -> str | None:
+def _check_size(context: click.Context, option: click.Parameter, size: str | None) -> str | None:
     from fastml.pipeline.budget import bytes_in
 
     if size is not None and not bytes_in(size):
         raise click.BadParameter(f"{size!r} is not a size with a unit, such as 500MB or 2GB.")
     return size
+
+
+def _precisions(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float] | None:
+    precisions: dict[str, float] = {}
+    for pair in pairs:
+        label, _, number = pair.rpartition("=")  # The label may have this sign too.
+        if not label.strip():
+            raise click.BadParameter(f"{pair!r} is not a label and a precision, such as spam=0.99.")
+        if label.strip() in precisions:
+            raise click.BadParameter(f"{label!r} is given twice.")
+        precisions[label.strip()] = _SHARE(number, option, context)
+    return precisions or None
 
 
 @click.command()
@@ -57,8 +69,20 @@ def _check_memory(context: click.Context, option: click.Parameter, size: str | N
 @click.option(
     "--memory",
     metavar="SIZE",
-    callback=_check_memory,
+    callback=_check_size,
     help="Such as 2GB. Rows that do not fit wait on disk.  [default: half of the machine's]",
+)
+@click.option("--tune", is_flag=True, help="Search for better settings. It takes up to 30 times as long.")
+@click.option(
+    "--metric", metavar="NAME", help="What to tune for, such as macro_f1.  [default: accuracy, micro_f1 or rmse]"
+)
+@click.option("--max-size", metavar="SIZE", callback=_check_size, help="Shrink the model to fit, such as 2MB.")
+@click.option(
+    "--precision",
+    metavar="LABEL=P",
+    multiple=True,
+    callback=_precisions,
+    help="Name a label only where it keeps this precision, such as spam=0.99. It may repeat.",
 )
 @options.encoding
 @options.char_ngrams
@@ -72,6 +96,8 @@ def train(
     learner: str,
     valid: tuple[Path, ...],
     memory: str | None,
+    metric: str | None,
+    precision: dict[str, float] | None,
     encoding: str,
     seed: int,
     threads: int | None,
@@ -86,19 +112,28 @@ def train(
     _check_paths(files, valid, output)
     from fastml.cli.models import announcing_compilation
 
+    if metric is not None:
+        for_texts["tune"] = _metric_named(metric)
     model, arguments = _choose_model([*files, *valid], task, learner, seed, for_texts)
+    if precision:
+        if task in ("regress", "rank"):
+            raise click.UsageError(f"--precision needs labels, and --task {task} has numbers.")
+        model.set_params(precision=precision)
     with announcing_compilation():
         model.set_params(memory=memory, random_state=seed, n_jobs=threads, verbose=True)
         model.fit_file(files, valid=valid or None, encoding=encoding, **arguments)
     # The model should not depend on where it was made.
     model.set_params(memory=None, n_jobs=None, verbose=False).save(output)
     seconds = time.perf_counter() - start
-    show(
-        _learnt(model),
-        *_scores(model),
-        "",
-        f"Saved {escaped(output)} ({file_size(output.stat().st_size)}) in {seconds:.1f} s.",
-    )
+    show(*summary(model), f"Saved {escaped(output)} ({file_size(output.stat().st_size)}) in {seconds:.1f} s.")
+
+
+def _metric_named(given: str) -> str:
+    from fastml.pipeline.tuning import METRICS
+
+    if (name := given.lower().replace("-", "_")) not in METRICS:
+        raise click.UsageError(f"--metric {given} is not one of {', '.join(METRICS)}.")
+    return name
 
 
 def _check_paths(files: Sequence[Path], valid: Sequence[Path], output: Path) -> None:
@@ -130,50 +165,20 @@ def _choose_model(
     sparse = [file for file in files if is_svmlight(file)]
     if learner != DEFAULT and (sparse or task not in (None, "classify")):
         raise click.UsageError(f"--learner {learner} needs texts with one label each. Leave it out for other tasks.")
+    if learner != DEFAULT and (for_texts["tune"] or for_texts["max_size"]):
+        raise click.UsageError(f"--tune and --max-size need the default learner. Leave out --learner {learner}.")
     if not sparse:
         if task == "rank":
             raise ValueError(f"{files[0]}: --task rank needs an svmlight file with query ids, as in: 2 qid:7 1:0.5")
-        rules = {name: for_texts.pop(name) for name in ("char_ngrams", "word_shapes")}
+        rules = {name: for_texts.pop(name) for name in ("char_ngrams", "word_shapes", "tune", "max_size")}
         model = fastml.TextRegressor() if task == "regress" else text_classifier(learner, seed)
         return model.set_params(**rules), arguments | for_texts
     if other := next((file for file in files if file not in sparse), None):
         raise ValueError(f"{sparse[0]} is an svmlight file, and {other} is not. A model learns from one kind.")
     if given := next((name for name in _TEXT_OPTIONS if for_texts[name]), None):
+        option = f"--{given.replace('_', '-')}"
         raise ValueError(
-            f"{sparse[0]}: An svmlight file has no texts or columns. Leave out --{given.replace('_', '-')}."
+            f"{sparse[0]}: An svmlight file has no texts or columns. Leave out {option}, which needs them."
         )
     kinds: dict[str | None, Any] = {"regress": "SparseRegressor", "rank": "SparseRanker"}
     return getattr(fastml, kinds.get(task, "SparseClassifier"))(), arguments
-
-
-def _learnt(model: Any) -> str:
-    line = f"Trained on {counted(model.n_examples_, 'row')}"
-    if hasattr(model, "classes_"):
-        line += (
-            f" with {counted(len(model.classes_), 'label')}"
-            if model.is_multilabel_
-            else f" in {len(model.classes_):,} classes"
-        )
-    if columns := getattr(model, "columns_", None):
-        roles = ("text", columns.text), ("category", columns.category), ("label", [columns.label])
-        line += f" ({', '.join(f'{role}: ' + ' + '.join(map(repr, names)) for role, names in roles if names)})"
-    return f"{line}."
-
-
-def _scores(model: Any) -> list[str]:
-    if model.held_out_ is None:
-        return ["There are too few rows to measure the model on held-out ones."]
-    scores = model.held_out_._asdict()
-    prefix = next(prefix for prefix in _BASELINES if model.held_out_._fields[-1].startswith(prefix))
-    keys = [key for key in scores if prefix + key in scores]
-    rows = [
-        (f"{scores['examples']:,} held-out rows", *(TITLES[key] for key in keys)),
-        ("this model", *(figure(key, scores[key]) for key in keys)),
-        (_BASELINES[prefix], *(figure(key, scores[prefix + key]) for key in keys)),
-    ]
-    threshold = getattr(model, "threshold_", None)
-    return [
-        "",
-        *table(rows),
-        *([] if threshold is None else ["", f"A label is named from a probability of {threshold}."]),
-    ]

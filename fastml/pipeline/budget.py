@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fastml.core.memory import installed_bytes
 from fastml.core.parameters import NONE, Rule, whole
 
-_SIZE = re.compile(r" *(\d{1,15}(?:\.\d*)?|\.\d+) *(?:([kmgt])(i?)b?|b) *", re.IGNORECASE)
+_SIZE_WITH_UNIT = re.compile(r" *(\d{1,15}(?:\.\d*)?|\.\d+) *(?:([kmgt])(i?)b?|b) *", re.IGNORECASE)
 # Python, NumPy, Arrow, Numba with its compiler, the blocks that are being read, and what malloc holds back.
 _PROCESS = 500 * 10**6
 _BUDGET_FOR_A_THREAD = 150 * 10**6  # Its buffers are then a small share of the whole.
@@ -20,13 +20,13 @@ def bytes_in(size: str | int) -> int:
     """The bytes in a size such as "1GB" or "1.5 GiB", or 0 if it is no size."""
     if not isinstance(size, str):
         return int(size)
-    if not (match := _SIZE.fullmatch(size)):
+    if not (match := _SIZE_WITH_UNIT.fullmatch(size)):
         return 0
     number, prefix, is_binary = match.groups()
     return int(float(number) * (1024 if is_binary else 1000) ** " kmgt".index((prefix or " ").lower()))
 
 
-MEMORY = NONE | Rule('a size such as "2GB"', lambda x: isinstance(x, str) and bytes_in(x) > 0) | whole(1)
+SIZE = NONE | Rule('a size such as "2GB"', lambda x: isinstance(x, str) and bytes_in(x) > 0) | whole(1)
 
 
 class Budget(NamedTuple):

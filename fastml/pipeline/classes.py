@@ -1,7 +1,8 @@
 """The task of naming one class for each row."""
 
+import copy
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fastml.evaluation.metrics import accuracy, macro_f1
 from fastml.linear.outputs import OneVsRest, one_vs_rest
 from fastml.pipeline.calibration import Calibration, Expectation, calibrate
 from fastml.pipeline.examples import Examples
+from fastml.pipeline.precision import Guard
 from fastml.pipeline.tasks import FEWEST_TO_CALIBRATE, MOST_MARGINS, Task, check_labels_are_known, log_odds
 
 MAX_CLASSES = 5000
@@ -32,6 +34,7 @@ class HeldOut(NamedTuple):
 class ClassHead(NamedTuple):
     classes: Array
     calibration: Calibration
+    guards: dict[int, Guard] | None = None
 
     @property
     def n_outputs(self) -> int:
@@ -39,6 +42,23 @@ class ClassHead(NamedTuple):
 
     def probabilities(self, margins: Array) -> Array:
         return softmax(self.calibration.logits(margins))
+
+    def choose(self, probabilities: Array) -> Array:
+        """Each row's most probable class. If its guard holds that back, the most probable one without a guard."""
+        chosen = probabilities.argmax(axis=1)
+        if self.guards:
+            free = np.setdiff1d(np.arange(len(self.classes)), list(self.guards))
+            for code, guard in self.guards.items():
+                doubtful = np.flatnonzero((chosen == code) & (probabilities[:, code] < guard.threshold))
+                chosen[doubtful] = free[probabilities[np.ix_(doubtful, free)].argmax(axis=1)]
+        return chosen
+
+    def answers(self, margins: Array) -> Array:
+        """`choose`, which needs no probabilities unless there are guards."""
+        return self.choose(self.probabilities(margins) if self.guards else self.calibration.logits(margins))
+
+    def is_named(self, probabilities: Array) -> Array:
+        return self.choose(probabilities)[:, None] == np.arange(len(self.classes))
 
     def lead(self, code: int) -> Array:
         """The factors of the outputs in a class's margin over the mean of the others."""
@@ -48,6 +68,8 @@ class ClassHead(NamedTuple):
 
 class Classification(Task):
     """`names` starts with the `n_classes` that training rows have. `recoding` leads from their codes to `names`."""
+
+    RANKING_METRICS = "roc_auc", "average_precision"
 
     def __init__(
         self,
@@ -68,9 +90,20 @@ class Classification(Task):
             totals[recoding] += np.bincount(codes, weights, len(names))
         self.stratum_sizes = sizes[:n_classes]
         check_classes(self.classes, int(sizes.sum()))
-        costs = weigh_classes(class_weight, names, np.arange(len(names)), totals)[:n_classes]
+        self.metrics = "accuracy", "macro_f1", "log_loss", *self.RANKING_METRICS * (n_classes == 2)
+        self.can_be_balanced, self._totals = class_weight is None, totals
+        self._weigh(class_weight)
+
+    def balanced(self) -> Self:
+        twin = copy.copy(self)
+        twin._weigh("balanced")
+        return twin
+
+    def _weigh(self, class_weight: Mapping[Any, float] | str | None) -> None:
+        known = slice(len(self.classes))
+        costs = weigh_classes(class_weight, self._names, np.arange(len(self._names)), self._totals)[known]
         self._shares = costs / costs.sum()
-        self._factors = self._shares * sizes.sum() / np.maximum(totals[:n_classes], np.finfo(float).tiny)
+        self._factors = self._shares * self.stratum_sizes.sum() / np.maximum(self._totals[known], np.finfo(float).tiny)
 
     @property
     def usual_scores(self) -> Array:
@@ -103,7 +136,7 @@ class Classification(Task):
 
     def scores(self, head: ClassHead, margins: Array, held: Examples) -> HeldOut:
         blocks = np.array_split(margins, margins.size // MOST_MARGINS + 1)
-        predicted = np.concatenate([head.calibration.logits(block).argmax(axis=1) for block in blocks])
+        predicted = np.concatenate(list(map(head.answers, blocks)))
         scores: list[float] = [held.n_rows]
         for guesses in predicted, np.full(held.n_rows, np.bincount(held.targets, held.weights).argmax()):
             scores += [

@@ -17,19 +17,25 @@ from fastml.pipeline.classes import ClassHead, HeldOut
 from fastml.pipeline.label_book import LabelBook
 from fastml.pipeline.label_sets import HeldOutSets, LabelSetHead
 from fastml.pipeline.model import PipelineModel
+from fastml.pipeline.precision import PRECISION, restore_guards
+from fastml.pipeline.training import Goals
 
 TASK = NONE | one_of("classify", "multilabel")
 
 
 class CalibratedClassifier(PipelineModel, Classifier):
     class_weight: Mapping[Any, float] | str | None = parameter(None, CLASS_WEIGHT)
+    precision: Mapping[Any, float] | None = parameter(None, PRECISION)
 
     def predict(self, X: Any) -> Any:
-        """Each row's most probable label. A multi-label model gives a list of labels, the most probable first."""
+        """Each row's most probable label, unless `precision` holds that back.
+
+        A multi-label model gives a list of labels, the most probable first.
+        """
         self._check_fitted()
         if self.is_multilabel_:
             return list(chain.from_iterable(self._from_margins(self._label_lists, X)))
-        return np.concatenate(self._from_margins(self._most_probable, X))
+        return np.concatenate(self._from_margins(lambda margins: self.classes_[self._head.answers(margins)], X))
 
     def predict_proba(self, X: Any) -> Array:
         """Each label's probability, in the order of `classes_`. In a multi-label model they need not sum to 1."""
@@ -62,17 +68,14 @@ class CalibratedClassifier(PipelineModel, Classifier):
         """For the result of a single-label model's `predict_proba`, the place in `classes_` of each row's answer."""
         if self.is_multilabel_:
             raise ValueError("decide needs a model that names one class. A multi-label model has is_chosen.")
-        return probabilities.argmax(axis=1)
+        return self._head.choose(probabilities)
 
     def is_chosen(self, probabilities: Array) -> Array:
         """For the result of a multi-label model's `predict_proba`, whether `predict` names each label."""
         if not self.is_multilabel_:
             raise ValueError("is_chosen needs a multi-label model. This one names the most probable class.")
         SHARE.check("threshold_", self.threshold_)
-        return self._head._replace(threshold=self.threshold_).choose(probabilities)
-
-    def _most_probable(self, margins: Array) -> Array:
-        return self.classes_[self._head.calibration.logits(margins).argmax(axis=1)]
+        return self._head._replace(threshold=self.threshold_).is_named(probabilities)
 
     def _label_lists(self, margins: Array) -> list[list[Any]]:
         probabilities = self._head.probabilities(margins)
@@ -87,12 +90,18 @@ class CalibratedClassifier(PipelineModel, Classifier):
         is_multilabel = None if task is None else task == "multilabel"
         return LabelBook(self.class_weight, is_multilabel, lists_may_be_single=lists_may_be_single)
 
+    def _goals(self) -> Goals:
+        return super()._goals()._replace(precision=self.precision)
+
     def _keep_head(self, head: ClassHead | LabelSetHead) -> None:
         self._head, self.classes_, self.is_multilabel_ = head, head.classes, isinstance(head, LabelSetHead)
         self.threshold_ = head.threshold if isinstance(head, LabelSetHead) else None
+        labels = head.classes.tolist()
+        self.guards_ = {labels[code]: guard for code, guard in (head.guards or {}).items()}
 
     def _state(self) -> dict[str, Any]:
         own = {"classes": self.classes_, **self._head.calibration._asdict()}
+        own["guards"] = {code: guard._asdict() for code, guard in (self._head.guards or {}).items()}
         if self.is_multilabel_:
             SHARE.check("threshold_", self.threshold_)
             own |= {"threshold": self.threshold_, "may_be_empty": self._head.may_be_empty}
@@ -100,12 +109,13 @@ class CalibratedClassifier(PipelineModel, Classifier):
 
     def _restore(self, state: State) -> None:
         classes = state.array("classes", (None,))
+        guards = restore_guards(state.value("guards", dict), len(classes), is_multilabel="threshold" in state)
         if "threshold" not in state:
             check_two_classes(classes)
-            self._keep_head(ClassHead(classes, Calibration.restore(state, len(classes))))
+            self._keep_head(ClassHead(classes, Calibration.restore(state, len(classes)), guards))
         elif len(classes) and SHARE.allows(state["threshold"]):
             rule = state["threshold"], state.value("may_be_empty", bool)
-            self._keep_head(LabelSetHead(classes, Calibration.restore(state, 2), *rule))
+            self._keep_head(LabelSetHead(classes, Calibration.restore(state, 2), *rule, guards))
         else:
             raise ValueError("the labels or their threshold are missing")
         self._restore_trained(state, self._head.n_outputs, HeldOutSets if self.is_multilabel_ else HeldOut)

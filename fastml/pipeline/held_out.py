@@ -1,5 +1,6 @@
 """Choosing the rows on which a model is calibrated and scored, and that it must not have seen."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ _FEWEST_TEXTS = 30
 _ENOUGH_FOR_ONE_FOLD = 2000
 _MOST_TEXTS, MOST_ROWS = 20_000, 200_000
 _FEWEST_QUERIES = 3
-_PERIOD = 10
+_PERIOD, _MOST_FOLDS = 10, 5
 _FILTER_SIZE = uint64(2**20)
 
 
@@ -71,8 +72,13 @@ class _Kinds(NamedTuple):
         )
 
 
-def hold_out(shards: Shards, task: Task, n_bytes: int, rng: np.random.Generator) -> HeldOutRows:
-    """Copies of a text stay together and count as one, or they would outvote the rest."""
+def hold_out(
+    shards: Shards, task: Task, n_bytes: int, rng: np.random.Generator, *, is_thorough: bool = False
+) -> HeldOutRows:
+    """Copies of a text stay together and count as one, or they would outvote the rest.
+
+    If `is_thorough`, there are as many folds as it takes to fill all places.
+    """
     sizes = task.stratum_sizes
     # Half of the rows are shared out evenly, so that rare classes count, and half by size, so that common ones do.
     caps = (
@@ -85,7 +91,7 @@ def hold_out(shards: Shards, task: Task, n_bytes: int, rng: np.random.Generator)
         if not (is_short := (rates < 1) & (4 * n_found + 4 < _PERIOD * caps)).any():  # Most rows were copies.
             break
         rates[is_short] = np.minimum(rates * _PERIOD * caps / (n_found + 1), 1)[is_short]
-    folds, n_expected = assign_folds(kinds.groups, kinds.strata, caps, rng)
+    folds, n_expected = assign_folds(kinds.groups, kinds.strata, caps, rng, is_thorough=is_thorough)
 
     held = np.flatnonzero(folds != NEVER)
     held = held[np.argsort(kinds.places[held])]
@@ -119,7 +125,9 @@ def lots(groups: Array, seed: uint64) -> Array:
     return (groups ^ seed) * (scrambled(np.array([seed])) | uint64(1)) >> uint64(2)
 
 
-def assign_folds(groups: Array, strata: Array, caps: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+def assign_folds(
+    groups: Array, strata: Array, caps: Array, rng: np.random.Generator, *, is_thorough: bool = False
+) -> tuple[Array, Array]:
     """Each row's fold or `NEVER`, and how many groups each stratum could expect to have in one.
 
     A group shares a fold, and each stratum is spread evenly over the folds.
@@ -130,7 +138,9 @@ def assign_folds(groups: Array, strata: Array, caps: Array, rng: np.random.Gener
     own, n_strata = strata[first_rows], len(caps)
     sizes = np.bincount(own, minlength=n_strata)
     n_telling = len(own) - sizes.max() * (n_strata > 1)
-    period, n_folds = (_PERIOD, 1) if n_telling >= _ENOUGH_FOR_ONE_FOLD else (5, 5)
+    period, n_folds = (_PERIOD, 1) if n_telling >= _ENOUGH_FOR_ONE_FOLD else (_MOST_FOLDS, _MOST_FOLDS)
+    if is_thorough and n_folds == 1:
+        period, n_folds = _MOST_FOLDS, min(math.ceil(_MOST_FOLDS * caps.sum() / len(own)), _MOST_FOLDS)
     n_eligible = np.minimum(sizes, np.ceil(caps * period / n_folds))
 
     order = rng.permutation(len(own))

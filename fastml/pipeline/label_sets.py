@@ -12,6 +12,7 @@ from fastml.core.memory import Array
 from fastml.linear.outputs import Memberships
 from fastml.pipeline.calibration import Calibration, Expectation, calibrate
 from fastml.pipeline.examples import Examples
+from fastml.pipeline.precision import Guard
 from fastml.pipeline.tasks import FEWEST_TO_CALIBRATE, MOST_MARGINS, Task, check_labels_are_known, log_odds
 
 MAX_LABELS = 50_000
@@ -37,6 +38,7 @@ class LabelSetHead(NamedTuple):
     calibration: Calibration  # Of any one label, as two classes: absent and present.
     threshold: float
     may_be_empty: bool  # If no training row was without labels, no answer is.
+    guards: dict[int, Guard] | None = None
 
     @property
     def n_outputs(self) -> int:
@@ -46,11 +48,13 @@ class LabelSetHead(NamedTuple):
         absent, present = self.calibration.offsets
         return 1 / (1 + np.exp(np.minimum(absent - present - self.calibration.curve(margins), 700)))
 
-    def choose(self, probabilities: Array) -> Array:
+    def is_named(self, probabilities: Array) -> Array:
         """Whether each label is part of each row's answer."""
         is_chosen = probabilities >= self.threshold
         if not self.may_be_empty:
             is_chosen[np.arange(len(is_chosen)), probabilities.argmax(axis=1)] = True
+        for code, guard in (self.guards or {}).items():
+            is_chosen[:, code] &= probabilities[:, code] >= guard.threshold
         return is_chosen
 
     def lead(self, code: int) -> Array:
@@ -61,11 +65,15 @@ class LabelSetHead(NamedTuple):
 class Tagging(Task):
     """`names` starts with the `n_labels` that training rows have. `recoding` leads from their codes to `names`."""
 
+    metrics = "micro_f1", "precision_at_1", "macro_f1", "accuracy"
+    is_multilabel = True
+
     def __init__(self, parts: list[Examples], names: Array, n_labels: int, recoding: Array) -> None:
         super().__init__(parts)
         if not n_labels:
             raise ValueError("Training needs labels, but every row's list is empty.")
         self._names, self._recoding, self.n_outputs = names, recoding, n_labels
+        self.classes = names[:n_labels]
         self._sizes, self._may_be_empty = np.zeros(len(recoding)), False
         for part in parts:
             self._sizes[recoding] += np.bincount(part.targets[:], minlength=len(recoding))
@@ -89,7 +97,7 @@ class Tagging(Task):
         return Memberships(bits, costs, n_outputs)
 
     def head(self, margins: Array, held: Examples, expected: Expectation) -> LabelSetHead:
-        head = LabelSetHead(self._names[: self.n_outputs], expected.line(2), 0.5, self._may_be_empty)
+        head = LabelSetHead(self.classes, expected.line(2), 0.5, self._may_be_empty)
         if not held.n_rows:
             return head
         truth, n_true = self._truth(held)
@@ -101,7 +109,7 @@ class Tagging(Task):
         return head._replace(threshold=_best_threshold(head, head.probabilities(margins), truth, held.weights, n_true))
 
     def scores(self, head: LabelSetHead, margins: Array, held: Examples) -> HeldOutSets:
-        (truth, n_true), is_chosen = self._truth(held), head.choose(head.probabilities(margins))
+        (truth, n_true), is_chosen = self._truth(held), head.is_named(head.probabilities(margins))
         total, majority_hits = held.weights.sum(), held.weights @ truth[:, self._sizes.argmax()]
         scores = (
             held.weights @ truth[np.arange(held.n_rows), margins.argmax(axis=1)] / total,
@@ -146,7 +154,7 @@ def _calibrate_pairs(margins: Array, truth: Array, weights: Array, expected: Exp
 
 def _best_threshold(head: LabelSetHead, probabilities: Array, truth: Array, weights: Array, n_true: float) -> float:
     """The threshold with the best micro-F1, averaged with its neighbours' so that it does not follow chance."""
-    is_forced = head._replace(threshold=np.inf).choose(probabilities)
+    is_forced = head._replace(threshold=np.inf).is_named(probabilities)
     rows, labels = np.nonzero(is_forced | (probabilities >= _THRESHOLDS[0]))
     n_passed = np.searchsorted(_THRESHOLDS, np.where(is_forced[rows, labels], 1, probabilities[rows, labels]), "right")
     hits, claims = (

@@ -16,11 +16,12 @@ from fastml.core.progress import progress_bar
 from fastml.core.targets import check_weights
 from fastml.core.threads import parallel_map, parallel_stream, thread_count
 from fastml.features.counting import Counts
-from fastml.pipeline.budget import MEMORY, budget_for
+from fastml.pipeline.budget import SIZE, budget_for
 from fastml.pipeline.examples import Part
+from fastml.pipeline.problem import Learner, Settings
 from fastml.pipeline.scorer import Scorer, Scoring
 from fastml.pipeline.tasks import HeldOutError, Intake
-from fastml.pipeline.training import Learner, Parts, Settings, train
+from fastml.pipeline.training import Goals, Parts, Trained, train
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ class Reader(Protocol):
 class PipelineModel(Estimator):
     """A subclass joins one kind of input with one kind of target."""
 
-    memory: str | int | None = parameter(None, MEMORY)
+    memory: str | int | None = parameter(None, SIZE)
     random_state: Seed = parameter(0, SEED)
     n_jobs: int | None = parameter(None, JOBS)
     verbose: bool = parameter(False, FLAG)
@@ -57,8 +58,7 @@ class PipelineModel(Estimator):
             raise ValueError("valid must be a pair (X, y).")
         reader = self._new_reader(X, y)
         held = None if valid is None else self._parts(reader, *valid)
-        self._train(self._parts(reader, X, y, sample_weight), held, self._intake())
-        self._keep_reader(reader)
+        self._train(reader, self._parts(reader, X, y, sample_weight), held, self._intake())
         return self
 
     def _new_reader(self, X: Any, y: Any) -> Reader:
@@ -67,8 +67,11 @@ class PipelineModel(Estimator):
     def _keep_reader(self, reader: Any) -> None:
         self._reader = reader
 
-    def _learner(self) -> Learner:
+    def _learner(self, reader: Any) -> Learner:
         raise NotImplementedError
+
+    def _goals(self) -> Goals:
+        return Goals(by_query=self._is_ranker)
 
     def _targets(self, y: Any, n_rows: int) -> Labels | Array:
         raise NotImplementedError
@@ -94,10 +97,13 @@ class PipelineModel(Estimator):
     def _training_threads(self) -> int:
         return min(thread_count(self.n_jobs), budget_for(self.memory).most_threads)
 
-    def _train(self, parts: Parts, valid: Parts | None, intake: Intake) -> None:
+    def _train(self, reader: Reader, parts: Parts, valid: Parts | None, intake: Intake) -> None:
         budget, seed = budget_for(self.memory), draw_seed(self.random_state)
         settings = Settings(budget, seed, self._training_threads(), bool(self.verbose))
-        trained = train(parts, valid, intake, self._learner(), settings, by_query=self._is_ranker)
+        self._keep_trained(train(parts, valid, intake, self._learner(reader), settings, self._goals()))
+        self._keep_reader(reader)
+
+    def _keep_trained(self, trained: Trained) -> None:
         self._scorer, self.held_out_, self.n_examples_ = trained.scorer, trained.held_out, trained.n_rows
         self._keep_head(trained.head)
 
@@ -121,17 +127,25 @@ class PipelineModel(Estimator):
             return parallel_map(score, blocks, n_threads)
 
     def _state(self) -> dict[str, Any]:
-        held_out = self.held_out_ and self.held_out_._asdict()
-        return {"n_examples": self.n_examples_, "held_out": held_out, **self._scorer.state()}
+        return {"n_examples": self.n_examples_, "held_out": fields_of(self.held_out_), **self._scorer.state()}
 
     def _restored_scorer(self, state: State, n_outputs: int) -> Scoring:
         return Scorer.restore(state, n_outputs)
 
     def _restore_trained(self, state: State, n_outputs: int, scores: Callable[..., Any]) -> None:
         self._scorer, self.n_examples_ = self._restored_scorer(state, n_outputs), state.value("n_examples", int)
-        self.held_out_ = None if state["held_out"] is None else scores(**state["held_out"])
-        if not all(map(NOT_NEGATIVE.allows, [self.n_examples_, *(self.held_out_ or ())])):
-            raise ValueError("n_examples and held_out must hold numbers of at least 0")
+        self.held_out_ = restore_scores(state["held_out"], scores)
+        NOT_NEGATIVE.check("n_examples", self.n_examples_)
+
+
+def fields_of(record: Any) -> dict[str, Any] | None:
+    return record and record._asdict()
+
+
+def restore_scores(fields: dict[str, Any] | None, scores: Callable[..., Any]) -> Any:
+    if fields is not None and not all(map(NOT_NEGATIVE.allows, fields.values())):
+        raise ValueError("held-out scores must be numbers of at least 0")
+    return fields and scores(**fields)
 
 
 @contextmanager

@@ -53,6 +53,7 @@ class NumberIntake:
 class Regression(Task):
     """The output aims at the targets less their mean, in units of their standard deviation."""
 
+    metrics = "rmse", "mae", "r2"
     is_regression = True
     calibrates_on_supplied = False  # A narrow range of targets there would flatten all predictions.
 

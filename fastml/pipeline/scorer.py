@@ -13,6 +13,7 @@ from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary, look_up_keys
 from fastml.features.weighting import weigh
 from fastml.linear.base import finite_scores
+from fastml.pipeline.packing import is_packed, packed, unpacked
 from fastml.pipeline.weights import (
     Collector,
     SparseWeights,
@@ -47,6 +48,7 @@ class Scorer(NamedTuple):
     column_weights: Array | None  # Texts are weighted by these, and then scaled to length 1.
     weights: Weights
     intercepts: Array
+    is_packed: bool = False  # Its weights are rounded, and saved as one byte each.
 
     @classmethod
     def collected(
@@ -79,15 +81,18 @@ class Scorer(NamedTuple):
 
     def state(self) -> dict[str, Any]:
         arrays = {"keys": self.vocabulary.keys, "column_weights": self.column_weights, "intercepts": self.intercepts}
-        return arrays | weights_state(self.weights)
+        arrays |= weights_state(self.weights)
+        return packed(arrays) if self.is_packed else arrays
 
     @classmethod
     def restore(cls, state: State, n_outputs: int) -> "Scorer":
+        if was_packed := is_packed(state):
+            state = unpacked(state, n_outputs)
         vocabulary, column_weights = Vocabulary(state.array("keys", (None,), np.uint32)), None
         if state["column_weights"] is not None:
             column_weights = state.array("column_weights", (len(vocabulary),), np.float32)
         weights = restore_weights(state, len(vocabulary), n_outputs)
-        return cls(vocabulary, column_weights, weights, state.array("intercepts", (n_outputs,), np.float64))
+        return cls(vocabulary, column_weights, weights, state.array("intercepts", (n_outputs,), np.float64), was_packed)
 
 
 @kernel

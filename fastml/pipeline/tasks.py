@@ -25,7 +25,9 @@ class Task:
     """It is made once all training rows have arrived, from their targets and weights."""
 
     n_outputs = 1
-    is_regression = False
+    classes: Array  # If the targets are labels.
+    metrics: tuple[str, ...] = ()  # Those that it can be tuned for, the usual one first.
+    is_regression = is_multilabel = False
     calibrates_on_supplied = True
 
     def __init__(self, parts: list[Examples]) -> None:

@@ -1,91 +1,36 @@
 """The steps that every training takes: gather rows, number columns, hold some out, learn, and calibrate."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml.core.memory import Array
 from fastml.core.progress import progress_bar
-from fastml.core.tiles import output_groups, padded_width
 from fastml.features.counting import Counts
+from fastml.features.ngrams import IS_WORD
 from fastml.features.vocabulary import Vocabulary
-from fastml.pipeline.budget import Budget
-from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples, Part, footprint
 from fastml.pipeline.held_out import MOST_ROWS, HeldOutRows, held_apart, hold_out, hold_out_groups
+from fastml.pipeline.precision import Guard, codes_to_guard, fit_guards
+from fastml.pipeline.problem import ChosenKeys, Learner, Learnt, Problem, Settings, affordable_columns
+from fastml.pipeline.samples import Reserve, sample_of
 from fastml.pipeline.scorer import Scoring
 from fastml.pipeline.shards import Pile, Shards
-from fastml.pipeline.supplied import sample_of, vet
-from fastml.pipeline.tasks import Intake, Task
-from fastml.pipeline.weights import bytes_to_collect, most_columns
+from fastml.pipeline.supplied import Supplied, vet
+from fastml.pipeline.tasks import MOST_MARGINS, Intake, Task
+from fastml.pipeline.tuning import Tuning, measure_for, score_of, tune
 
 Parts = Generator[Part, None, None]
 
-_WORKING_BYTES = 72  # The vocabulary's table, and what the learners note of a column beside its weights.
-_CHEAP_WAVE, _LARGE_WAVE = 2**28, 3 * 2**29
 
+class Goals(NamedTuple):
+    """What is asked of a model, beside learning."""
 
-class Settings(NamedTuple):
-    budget: Budget
-    seed: int
-    n_threads: int
-    verbose: bool
-
-
-class Omitted(NamedTuple):
-    """The keys that have no column."""
-
-    min_rows: int  # Those of fewer rows.
-    n_crowded_out: int  # And so many entries of others, for which there was no room.
-
-
-class Problem(NamedTuple):
-    """What a learner is given."""
-
-    shards: Shards
-    task: Task
-    held: HeldOutRows
-    omitted: Omitted
-    settings: Settings
-
-    @property
-    def room(self) -> int:
-        """The bytes for the weights that are being learnt, or for counts before that."""
-        size = footprint(self.shards.n_entries, self.shards.n_rows)
-        return max(_room_for_columns(self.settings.budget, size, self.task) - _WORKING_BYTES * self.shards.n_columns, 0)
-
-    def waves(self) -> list[list[slice]]:
-        """The groups of outputs that learn together. They are independent, so this affects only time and memory."""
-        shards, groups = self.shards, output_groups(self.task.n_outputs)
-        group_bytes = 4 * padded_width(groups[-1]) * (shards.n_columns + max(shard.n_rows for shard in shards.stored))
-        room = self.room
-        if not shards.is_on_disk:  # Going through the rows again costs little, so memory is better saved.
-            wanted = max(_CHEAP_WAVE, self.settings.n_threads * group_bytes)
-            room = min(room, wanted, max(_LARGE_WAVE, shards.stored[0].footprint))
-        size = max(room // group_bytes, 2)
-        size -= size % min(size, self.settings.n_threads)
-        return [groups[first : first + size] for first in range(0, len(groups), size)]
-
-
-class Learnt(NamedTuple):
-    scorer: Callable[[Vocabulary, int], Scoring]  # Called with the threads, once the rows have left room for it.
-    margins: Array  # Of the held-out rows, from before they were learnt.
-
-
-class Learner(Protocol):
-    @property
-    def expected(self) -> Expectation: ...
-
-    @property
-    def word_bonus(self) -> int:
-        """If not all keys can have a column, that of a single word counts as this many times as common."""
-
-    def min_rows(self, n_entries: int) -> int:
-        """The fewest rows that make a key worth a column."""
-
-    def learn(self, problem: Problem) -> Learnt: ...
+    by_query: bool = False  # Rows are ranked within their groups.
+    tune: bool | str = False  # For the task's usual measure, or for the one of this name.
+    precision: Mapping[Any, float] | None = None
 
 
 class Trained(NamedTuple):
@@ -93,71 +38,122 @@ class Trained(NamedTuple):
     head: Any
     held_out: Any
     n_rows: int
+    tuning: Tuning | None = None
+    unshrunk_held_out: Any = None
+
+
+class _Gathered(NamedTuple):
+    task: Task
+    supplied: Supplied | None
+    unseen: Examples | None  # The rows that choose the thresholds for a precision.
 
 
 def train(
-    parts: Parts, valid: Parts | None, intake: Intake, learner: Learner, settings: Settings, *, by_query: bool = False
+    parts: Parts, valid: Parts | None, intake: Intake, learner: Learner, settings: Settings, goals: Goals
 ) -> Trained:
     """`valid` holds the user's own held-out rows. It is read after `parts`, and never learnt from."""
     budget, rng = settings.budget, np.random.default_rng(settings.seed)
-    with closing(Pile(budget, settings.seed, settings.n_threads, keeps_groups=by_query)) as pile:
-        with closing(parts), progress_bar("Reading", None, "rows", wanted=settings.verbose) as advance:
-            for part in parts:
-                pile.add(intake.examples(part))
-                advance(len(part.groups))
-        sample = None if valid is None else _read_valid(valid, intake, budget, by_query)
-        task, min_rows = intake.task(pile.parts), learner.min_rows(pile.n_entries)
-        supplied = None
-        if sample is not None:
-            supplied = vet(
-                sample_of([sample], task.most_held_out, budget.piece, keeps_groups=by_query),
-                task,
-                [] if by_query else pile.parts,
-            )
-        most = _most_columns(budget, footprint(pile.n_entries, pile.n_rows), task)
-        keys, frequencies, n_crowded_out = pile.commonest_keys(min_rows, most, learner.word_bonus)
-        del frequencies
-        vocabulary, omitted = Vocabulary(keys), Omitted(min_rows, n_crowded_out)
-        if not len(vocabulary):
-            raise ValueError("There is nothing to learn from: the rows are empty, or no two of them share a feature.")
-
-        def convert(examples: Examples) -> Examples:
-            return task.admit(examples.with_counts(vocabulary.look_up(examples.counts)))
-
-        with progress_bar("Indexing", pile.n_rows, "rows", wanted=settings.verbose) as advance:
-            shards = pile.shards(convert, len(vocabulary), advance)
+    with closing(Pile(budget, settings.seed, settings.n_threads, keeps_groups=goals.by_query)) as pile:
+        task, supplied, unseen = _gather(pile, parts, valid, intake, settings, goals)
+        measure = measure_for(goals.tune, task) if goals.tune else None
+        wanted = goals.precision and codes_to_guard(goals.precision, task.classes, is_multilabel=task.is_multilabel)
+        vocabulary, keys, shards = _number_columns(pile, task, learner, settings)
         if supplied and supplied.calibrates:
             held = held_apart(supplied.examples.with_counts(vocabulary.look_up(_copied(supplied.examples.counts))))
-        elif by_query:
+        elif goals.by_query:
             held = hold_out_groups(shards, budget.piece, rng)
         else:
             held = hold_out(shards, task, budget.piece, rng)
-        make_scorer, margins = learner.learn(Problem(shards, task, held, omitted, settings))
-        n_rows = shards.n_rows
-        del shards
+        problem, tuning, is_judge = Problem(shards, task, held, keys, settings), None, None
+        if measure:
+            is_judge = (held.folds == 0) & (supplied is None)
+            problem, learner, tuning = tune(problem, learner, measure, held.examples.groups[is_judge])
+        learnt, task, n_rows = learner.learn(problem), problem.task, shards.n_rows
+        del shards, problem
 
-    scorer = make_scorer(vocabulary, settings.n_threads)
-    scored, to_score = (
-        (scorer.margins(supplied.examples.counts), supplied.examples) if supplied else (margins, held.examples)
-    )
-    head = task.head(scored if supplied and supplied.calibrates else margins, held.examples, learner.expected)
-    return Trained(scorer, head, task.scores(head, scored, to_score) if to_score.n_rows else None, n_rows)
+    def finish(learnt: Learnt, guards: dict[int, Guard] | None = None) -> Trained:
+        scorer = learnt.scorer(vocabulary, settings.n_threads)
+        margins, judges = _judged(scorer, learnt.margins, held, supplied, is_judge)
+        to_fit = margins if supplied and supplied.calibrates else learnt.margins
+        head = task.head(to_fit, held.examples, learner.expected)
+        if wanted and unseen is not None:
+            guards = guards or fit_guards(wanted, head, _margins(scorer, unseen), unseen, task.classes)
+            head = head._replace(guards=guards)
+        if not judges.n_rows:
+            return Trained(scorer, head, None, n_rows, tuning)
+        scored = tuning._replace(score=score_of(measure, head, margins, judges)) if tuning and measure else None
+        return Trained(scorer, head, task.scores(head, margins, judges), n_rows, scored)
+
+    trained = finish(learnt)
+    if learnt.unshrunk is None:
+        return trained
+    return trained._replace(unshrunk_held_out=finish(learnt.unshrunk, getattr(trained.head, "guards", None)).held_out)
 
 
-def _read_valid(valid: Parts, intake: Intake, budget: Budget, by_query: bool) -> Examples:
+def _gather(
+    pile: Pile, parts: Parts, valid: Parts | None, intake: Intake, settings: Settings, goals: Goals
+) -> _Gathered:
+    """Put the training rows on the pile, and keep the others."""
+    n_bytes = settings.budget.piece
+    reserve = Reserve(n_bytes, settings.seed) if goals.precision and valid is None else None
+    with closing(parts), progress_bar("Reading", None, "rows", wanted=settings.verbose) as advance:
+        for part in parts:
+            for examples in reserve.add(intake.examples(part)) if reserve else [intake.examples(part)]:
+                pile.add(examples)
+            advance(len(part.groups))
+    if reserve:
+        reserved, needed = reserve.settle(pile.parts)
+        pile.add(needed)
+        task = intake.task(pile.parts)
+        return _Gathered(task, None, task.admit(reserved))
+    if valid is None:
+        return _Gathered(intake.task(pile.parts), None, None)
+
     with closing(valid):
-        return sample_of(map(intake.examples, valid), MOST_ROWS, budget.piece, keeps_groups=by_query)
+        sample = sample_of(map(intake.examples, valid), MOST_ROWS, n_bytes, keeps_groups=goals.by_query)
+    task = intake.task(pile.parts)
+    sample = sample_of([sample], task.most_held_out, n_bytes, keeps_groups=goals.by_query)
+    supplied = vet(sample, task, [] if goals.by_query else pile.parts)
+    unseen = supplied.examples.take(np.flatnonzero(~supplied.is_known)) if goals.precision else None
+    return _Gathered(task, supplied, unseen)
+
+
+def _number_columns(
+    pile: Pile, task: Task, learner: Learner, settings: Settings
+) -> tuple[Vocabulary, ChosenKeys, Shards]:
+    min_rows = learner.min_rows(pile.n_entries)
+    most = affordable_columns(settings.budget, footprint(pile.n_entries, pile.n_rows), task)
+    keys, frequencies, n_crowded_out = pile.commonest_keys(min_rows, most, learner.word_bonus)
+    del frequencies
+    vocabulary = Vocabulary(keys)
+    if not len(vocabulary):
+        raise ValueError("There is nothing to learn from: the rows are empty, or no two of them share a feature.")
+
+    def convert(examples: Examples) -> Examples:
+        return task.admit(examples.with_counts(vocabulary.look_up(examples.counts)))
+
+    with progress_bar("Indexing", pile.n_rows, "rows", wanted=settings.verbose) as advance:
+        shards = pile.shards(convert, len(vocabulary), advance)
+    return vocabulary, ChosenKeys((keys & np.uint32(IS_WORD)).astype(bool), min_rows, n_crowded_out), shards
+
+
+def _judged(
+    scorer: Scoring, margins: Array, held: HeldOutRows, supplied: Supplied | None, is_judge: Array | None
+) -> tuple[Array, Examples]:
+    """The rows that give a model's scores, after their margins."""
+    if supplied:
+        return scorer.margins(_copied(supplied.examples.counts)), supplied.examples
+    if is_judge is None:
+        return margins, held.examples
+    return margins[is_judge], held.examples.take(np.flatnonzero(is_judge))
+
+
+def _margins(scorer: Scoring, examples: Examples) -> Iterator[Array]:
+    """In blocks. The rows' keys are used up."""
+    step = MOST_MARGINS // scorer.n_outputs + 1
+    for start in range(0, examples.n_rows, step):
+        yield scorer.margins(examples.between(start, start + step).counts)
 
 
 def _copied(counts: Counts) -> Counts:
     return Counts._make(array.copy() for array in counts)
-
-
-def _room_for_columns(budget: Budget, rows_size: int, task: Task) -> int:
-    room = budget.learning(rows_size)
-    return max(room - bytes_to_collect(task.n_outputs, budget.model), room // 3)
-
-
-def _most_columns(budget: Budget, rows_size: int, task: Task) -> int:
-    column_bytes = _WORKING_BYTES + 4 * sum(map(padded_width, output_groups(task.n_outputs)[-2:]))
-    return min(_room_for_columns(budget, rows_size, task) // column_bytes, most_columns(task.n_outputs, budget.model))

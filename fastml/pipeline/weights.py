@@ -45,12 +45,22 @@ def bytes_to_collect(n_outputs: int, n_bytes: int) -> int:
 class Collector:
     """Gathers the groups' weights as they are finished. Sparse ones lose those below `least`, or more to fit."""
 
-    def __init__(self, n_columns: int, n_outputs: int, n_bytes: int, least: float) -> None:
-        self._n_columns, self._least = n_columns, least
-        self._is_dense = n_outputs <= _MOST_DENSE_OUTPUTS or n_columns * n_outputs <= min(_SMALL_TABLE, n_bytes // 8)
+    def __init__(
+        self, n_columns: int, n_outputs: int, n_bytes: int, least: float, is_dense: bool | None = None
+    ) -> None:
+        is_small = n_outputs <= _MOST_DENSE_OUTPUTS or n_columns * n_outputs <= min(_SMALL_TABLE, n_bytes // 8)
+        self._n_columns, self._least, self._is_dense = n_columns, least, is_small if is_dense is None else is_dense
         self._quota = (n_bytes - _SPARSE_COLUMN_BYTES * n_columns) // _ENTRY_BYTES // len(output_groups(n_outputs))
         self._parts: dict[int, Any] = {}
         self.intercepts = np.zeros(n_outputs)
+
+    @property
+    def n_bytes(self) -> int:
+        """What the columns and the weights so far take in a file."""
+        if self._is_dense:
+            return _COLUMN_BYTES * self._n_columns + sum(part.nbytes for part in self._parts.values())
+        n_entry_bytes = sum(outputs.nbytes + values.nbytes for _, outputs, values in self._parts.values())
+        return _SPARSE_COLUMN_BYTES * self._n_columns + n_entry_bytes
 
     def prune(self, tile: Array) -> None:
         """Zero the weights that will not be kept."""

@@ -7,8 +7,8 @@ from fastml.core.files import Paths, as_paths
 from fastml.core.model_file import State
 from fastml.pipeline.examples import Part, scrambled
 from fastml.pipeline.model import PipelineModel, naming
+from fastml.pipeline.problem import Learner
 from fastml.pipeline.tasks import Intake
-from fastml.pipeline.training import Learner
 from fastml.sparse.reader import SparseReader
 from fastml.sparse.training import SparseLearner
 
@@ -27,7 +27,7 @@ class SparseModel(PipelineModel):
             if value is not None:
                 setattr(self, name, value)
 
-    def _learner(self) -> Learner:
+    def _learner(self, reader: SparseReader) -> Learner:
         return SparseLearner()
 
     def _fit_files(
@@ -48,10 +48,8 @@ class SparseModel(PipelineModel):
         spellings: dict[float, str] = {}
         held = None if valid is None else labelled_rows(as_paths(valid), task, n_threads, part, encoding=encoding)
         with naming(paths, valid):
-            self._train(
-                labelled_rows(paths, task, n_threads, part, encoding=encoding, spellings=spellings), held, intake
-            )
-        self._keep_reader(reader)
+            parts = labelled_rows(paths, task, n_threads, part, encoding=encoding, spellings=spellings)
+            self._train(reader, parts, held, intake)
         return spellings
 
     def _state(self) -> dict[str, Any]:

@@ -19,9 +19,9 @@ from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples, scrambled
 from fastml.pipeline.model import PipelineModel
 from fastml.pipeline.numbers import NumberIntake
+from fastml.pipeline.problem import Learnt, Problem
 from fastml.pipeline.scorer import Scorer
 from fastml.pipeline.tasks import Task
-from fastml.pipeline.training import Learnt, Problem
 from fastml.pipeline.weights import Collector
 from fastml.sparse.model import SparseModel
 from fastml.sparse.training import SparseLearner, epochs_for
@@ -111,8 +111,8 @@ class SparseRanker(SparseModel, _Ranker):
         self._check_params()
         reader = self._new_reader(X, y)
         queries = check_queries(query_id, sum(size for _, size in reader.blocks(X, 1)))
-        self._train(self._parts(reader, X, y, groups=scrambled(queries.astype(np.uint64))), None, _RankingIntake())
-        self._keep_reader(reader)
+        parts = self._parts(reader, X, y, groups=scrambled(queries.astype(np.uint64)))
+        self._train(reader, parts, None, _RankingIntake())
         return self
 
     def fit_file(self, path: Paths, *, valid: Paths | None = None, encoding: str = "utf-8") -> Self:
@@ -127,5 +127,5 @@ class SparseRanker(SparseModel, _Ranker):
 
     score = SGDRanker.score
 
-    def _learner(self) -> _PairLearner:
+    def _learner(self, reader: Any) -> _PairLearner:
         return _PairLearner()

@@ -18,10 +18,10 @@ from fastml.linear.outputs import GroupOutputs, cost, target
 from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.examples import Examples
 from fastml.pipeline.held_out import NEVER
+from fastml.pipeline.problem import Learnt, Problem
 from fastml.pipeline.scorer import Scorer
 from fastml.pipeline.shards import Shards, shuffled_runs
 from fastml.pipeline.tasks import Task
-from fastml.pipeline.training import Learnt, Problem
 from fastml.pipeline.weights import Collector
 from fastml.sparse.adaptive import AdaptiveSolver, Scaling
 from fastml.sparse.scaling import scaling_of

@@ -7,10 +7,11 @@ from fastml.core.model_file import State
 from fastml.core.parameters import NONE, Rule, parameter
 from fastml.evaluation.estimators import is_classifier
 from fastml.pipeline.classifier import TASK, CalibratedClassifier
+from fastml.pipeline.problem import Learner
 from fastml.pipeline.scorer import Scoring
-from fastml.pipeline.training import Learner
 from fastml.text.guest import GuestLearner, GuestScorer
 from fastml.text.model import Names, TextModel
+from fastml.text.reader import TextReader
 
 _CLASSIFIER = Rule(
     "a classifier of rows, such as MultinomialNB()",
@@ -28,6 +29,11 @@ class TextClassifier(TextModel, CalibratedClassifier):
         char_ngrams: Add runs of 2 to 5 characters within words, or of the sizes in a pair (low, high). They help with
             misspellings and rich inflection, and take several times as long.
         word_shapes: Add the patterns of capitals and digits in words, as in URGENT and v1agra.
+        ngram_weight: What all features but single words and categories count, from 0 to 1.
+        kl_power: How much more the n-grams that tell the classes apart count, from 0 to 1.
+        tune: Search for better values of `C` and of those two: True, or the name of a metric such as "macro_f1".
+        max_size: The most that the saved model may take, such as "2MB".
+        precision: A dict such as {"spam": 0.99}. A label is then named only where it keeps that precision.
         text: The columns of a data frame that hold texts. None is every column of strings.
         category: The columns whose cells are taken whole.
         class_weight: A dict from labels to weights, or "balanced". Probabilities then hold for the weighted data.
@@ -41,6 +47,9 @@ class TextClassifier(TextModel, CalibratedClassifier):
         is_multilabel_: Whether a text may have any number of labels.
         threshold_: The probability from which a multi-label model names a label, or None. It may be changed.
         held_out_: Scores on held-out texts, or None if there were too few texts.
+        tuning_: What `tune` found, or None.
+        unshrunk_held_out_: `held_out_` as it was before `max_size` cut the model down, or None.
+        guards_: For each label in `precision`, its threshold and the recall that is left.
         n_examples_: The number of texts that it learnt from.
         classifier_: The fitted copy of `classifier`, or None.
         columns_: The names of the columns that it learnt from, or None.
@@ -84,21 +93,25 @@ class TextClassifier(TextModel, CalibratedClassifier):
     def explain(self, text: Any, label: Any = None) -> list[tuple[str, float]]:
         """The words of a text, or of a table's row, with what each adds to the score of `label`.
 
-        The label defaults to the most probable one. The strongest word in favour comes first, and the strongest against
-        comes last. A pair of words shares its part evenly. Unknown words are left out.
+        The label defaults to the prediction. The strongest word in favour comes first, and the strongest against comes
+        last. A pair of words shares its part evenly. Unknown words are left out.
         """
         cells, labels = self._one_row(text), self.classes_.tolist()
         if label is not None and label not in labels:
             raise ValueError(f"The model has no label {label!r}. It has {labels[:20]}.")
-        code = self.predict_proba(self._as_table(cells)).argmax() if label is None else labels.index(label)
-        return self._contributions(cells, self._head.lead(code))
+        if label is None:
+            probabilities = self.predict_proba(self._as_table(cells))
+            label = labels[probabilities.argmax() if self.is_multilabel_ else self.decide(probabilities)[0]]
+        return self._contributions(cells, self._head.lead(labels.index(label)))
 
-    def _learner(self) -> Learner:
+    def _learner(self, reader: TextReader) -> Learner:
         if self.classifier is None:
-            return super()._learner()
+            return super()._learner(reader)
+        if self.tune or self.max_size is not None:
+            raise ValueError("tune and max_size need the built-in classifier. To tune another, use grid_search.")
         if self.C != 1:
             raise ValueError("C belongs to the built-in classifier. Set the parameters of `classifier` instead.")
-        return GuestLearner(self.classifier)
+        return GuestLearner(self.classifier, self._weighting(reader))
 
     def _restored_scorer(self, state: State, n_outputs: int) -> Scoring:
         if "classifier" not in state:

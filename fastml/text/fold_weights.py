@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,20 +13,23 @@ from fastml.core.threads import parallel_map
 from fastml.features.divergence import Members, class_divergence, class_divergence_in_passes
 from fastml.features.weighting import inverse_document_frequency, weigh
 from fastml.pipeline.examples import Examples
-from fastml.pipeline.label_sets import Tagging
-from fastml.pipeline.training import Problem
+from fastml.pipeline.problem import Problem
 
-_KL_POWER = 0.25
 _RARE_COLUMNS = 1000
 _SPARE_BYTES = 16  # Of what is set aside for each column, this much is free while the classes are counted.
+
+
+class Weighting(NamedTuple):
+    ngram_weight: float  # The factor of all features but single words and categories.
+    kl_power: float
 
 
 class FoldWeights:
     """The rows, weighted as if those of `fold` had not been seen. These then look just like new texts."""
 
-    def __init__(self, problem: Problem, fold: int) -> None:
+    def __init__(self, problem: Problem, fold: int, weighting: Weighting) -> None:
         self.fold, self._problem = fold, problem
-        self.column_weights, self.lost = self._weigh_columns()
+        self.column_weights, self.lost = self._weigh_columns(weighting)
 
     def weighted(self, examples: Examples, out: Array) -> Csr:
         rows = csr_rows(examples.indptr, examples.indices, out, self._problem.shards.n_columns)
@@ -40,9 +44,9 @@ class FoldWeights:
     def members(self, examples: Examples) -> Array:
         return np.flatnonzero(self._problem.held.folds_of(examples.groups[:]) != self.fold)
 
-    def _weigh_columns(self) -> tuple[Array, float]:
+    def _weigh_columns(self, weighting: Weighting) -> tuple[Array, float]:
         """The columns' weights, and about the share of the rows' squared length that was crowded out."""
-        shards, task, omitted = self._problem.shards, self._problem.task, self._problem.omitted
+        shards, task, keys = self._problem.shards, self._problem.task, self._problem.keys
 
         def by_stratum(_: int, shard: Examples) -> Members:
             members = self.members(shard)
@@ -55,14 +59,16 @@ class FoldWeights:
 
         divergences, frequencies = self._count(by_stratum, len(task.stratum_sizes))
         weights = inverse_document_frequency(frequencies, sum(len(self.members(shard)) for shard in shards.stored))
-        weights[frequencies < omitted.min_rows] = 0
-        if isinstance(task, Tagging):
+        weights[frequencies < keys.min_rows] = 0
+        if task.is_multilabel:
             frequencies = frequencies.astype(np.float32)
             del divergences  # Both make room for the next counts.
             divergences, _ = self._count(by_label, task.n_outputs)
         if not task.is_regression:
-            weights *= np.power(divergences, _KL_POWER, out=divergences)
-        lost = omitted.n_crowded_out * float(np.mean(weights[-_RARE_COLUMNS:] ** 2))
+            weights *= np.power(divergences, weighting.kl_power, out=divergences)
+        if weighting.ngram_weight != 1:
+            weights[~keys.is_word] *= weighting.ngram_weight
+        lost = keys.n_crowded_out * float(np.mean(weights[-_RARE_COLUMNS:] ** 2))
         kept = float(np.einsum("j,j,j->", frequencies, weights, weights)) if lost else 1.0
         return weights.astype(np.float32), lost / (lost + kept)
 

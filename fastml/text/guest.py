@@ -17,8 +17,8 @@ from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary
 from fastml.features.weighting import weigh
 from fastml.pipeline.classes import Classification
-from fastml.pipeline.training import Learnt, Problem
-from fastml.text.fold_weights import FoldWeights
+from fastml.pipeline.problem import Learnt, Problem
+from fastml.text.fold_weights import FoldWeights, Weighting
 from fastml.text.training import TextRecipe
 
 MAX_EXPLAINED_ENTRIES = 10_000
@@ -28,8 +28,8 @@ _ROWS_TO_SCALE, _ENTRIES_IN_A_BLOCK = 1000, 2**20
 
 
 class GuestLearner(TextRecipe):
-    def __init__(self, classifier: Any) -> None:
-        self._classifier = classifier
+    def __init__(self, classifier: Any, weighting: Weighting) -> None:
+        self._classifier, self._weighting = classifier, weighting
 
     def learn(self, problem: Problem) -> Learnt:
         """Fit a copy without each fold's rows, and score them. Then fit one on all rows."""
@@ -42,7 +42,7 @@ class GuestLearner(TextRecipe):
         n_fits = held.n_folds + 1 if len(held.groups) else 1  # Otherwise no training row has to stay out.
         with progress_bar("Training", n_fits, "fits", wanted=settings.verbose) as advance:
             for fold in range(n_fits):
-                weights = FoldWeights(problem, fold)
+                weights = FoldWeights(problem, fold, self._weighting)
                 classifier, sample = self._fit(problem, task, weights)
                 if len(members := np.flatnonzero(held.folds == fold)):
                     examples = held.examples.take(members)

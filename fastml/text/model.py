@@ -1,6 +1,8 @@
 """The side of a model that deals in texts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from fastml.core.columns import Columns
@@ -8,17 +10,22 @@ from fastml.core.files import Paths, as_paths
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, POSITIVE, parameter, size_range
+from fastml.core.parameters import FLAG, POSITIVE, SHARE, one_of, parameter, size_range
 from fastml.core.threads import parallel_stream
 from fastml.features.counting import MAX_NGRAM, TokenRules
 from fastml.features.frames import named_columns
+from fastml.pipeline.budget import SIZE, bytes_in
 from fastml.pipeline.examples import Part
-from fastml.pipeline.model import PipelineModel, naming
+from fastml.pipeline.model import PipelineModel, fields_of, naming, restore_scores
+from fastml.pipeline.problem import Learner
 from fastml.pipeline.tasks import Intake
-from fastml.pipeline.training import Learner, Parts
+from fastml.pipeline.training import Goals, Parts, Trained
+from fastml.pipeline.tuning import METRICS, restore_tuning
 from fastml.text.explanation import contributions
+from fastml.text.fold_weights import Weighting
 from fastml.text.frames import NAMES, as_names, choose_columns, inputs_of
 from fastml.text.reader import TextReader
+from fastml.text.shrinking import SizeLimit
 from fastml.text.training import TextLearner
 
 if TYPE_CHECKING:
@@ -28,6 +35,7 @@ Names = str | Sequence[str] | None
 
 _CHARACTER_SIZES = (2, 5)
 _SIZES = size_range(MAX_NGRAM)
+_GUARD_BYTES = 250
 
 
 class TextModel(PipelineModel):
@@ -35,6 +43,10 @@ class TextModel(PipelineModel):
     ngram_range: tuple[int, int] = parameter((1, 2), _SIZES)
     char_ngrams: bool | tuple[int, int] = parameter(False, FLAG | _SIZES)
     word_shapes: bool = parameter(False, FLAG)
+    ngram_weight: float = parameter(1.0, SHARE)
+    kl_power: float = parameter(0.25, SHARE)
+    tune: bool | str = parameter(False, FLAG | one_of(*METRICS))
+    max_size: str | int | None = parameter(None, SIZE)
     text: Names = parameter(None, NAMES)
     category: Names = parameter(None, NAMES)
 
@@ -49,8 +61,25 @@ class TextModel(PipelineModel):
     def _keep_reader(self, reader: TextReader) -> None:
         self._reader, self.columns_ = reader, reader.columns
 
-    def _learner(self) -> Learner:
-        return TextLearner(float(self.C))
+    def _keep_trained(self, trained: Trained) -> None:
+        super()._keep_trained(trained)
+        self.tuning_, self.unshrunk_held_out_ = trained.tuning, trained.unshrunk_held_out
+
+    def _goals(self) -> Goals:
+        return super()._goals()._replace(tune=self.tune)
+
+    def _learner(self, reader: TextReader) -> Learner:
+        limit = None
+        if self.max_size is not None:
+            own = [self.text, self.category, reader.columns, getattr(self, "class_weight", None), self._goals()]
+            n_taken = len(json.dumps(repr(own))) + _GUARD_BYTES * len(self._goals().precision or ())
+            limit = SizeLimit(bytes_in(self.max_size), n_taken)
+        return TextLearner(float(self.C), *self._weighting(reader), limit)
+
+    def _weighting(self, reader: TextReader) -> Weighting:
+        if not self.ngram_weight and reader.rules.words and reader.rules.words[0] > 1:
+            raise ValueError("ngram_weight=0 leaves only single words, and ngram_range has none.")
+        return Weighting(float(self.ngram_weight), float(self.kl_power))
 
     def _rules(self) -> TokenRules:
         sizes = self.char_ngrams if isinstance(self.char_ngrams, tuple | list) else _CHARACTER_SIZES
@@ -76,14 +105,12 @@ class TextModel(PipelineModel):
         self._check_params()
         NAMES.check("text", text)
         NAMES.check("category", category)
-        paths, rules, columns = as_paths(paths), self._rules(), None
-        has_sets = has_commas = False
+        paths, has_sets, has_commas = as_paths(paths), False, False
         wanted = Wanted(as_names(text or self.text), as_names(category or self.category), label, weight)
 
-        def training() -> Iterator["Labelled"]:
-            nonlocal columns, has_sets, has_commas
-            for batch in training_batches(paths, wanted, task, encoding):
-                columns = batch.columns
+        def noted(batches: Iterable["Labelled"]) -> Iterator["Labelled"]:
+            nonlocal has_sets, has_commas
+            for batch in batches:
                 if isinstance(batch.targets, Labels):
                     has_sets |= batch.targets.offsets is not None
                     has_commas |= "," in "".join(batch.targets.names)
@@ -91,14 +118,17 @@ class TextModel(PipelineModel):
 
         def held_out(paths: Paths) -> Iterator["Labelled"]:
             own_task = "multilabel" if has_sets and not has_commas else task  # Its cells may hold what lists did.
-            yield from labelled_batches(as_paths(paths), Wanted(remembered=columns), own_task, encoding)
+            yield from labelled_batches(as_paths(paths), Wanted(remembered=reader.columns), own_task, encoding)
 
         def parts(batches: Iterator["Labelled"]) -> Parts:
-            return parallel_stream(lambda batch: _part(rules, batch), batches, self._training_threads())
+            return parallel_stream(lambda batch: _part(reader.rules, batch), batches, self._training_threads())
 
         with naming(paths, valid):
-            self._train(parts(training()), None if valid is None else parts(held_out(valid)), intake)
-        self._keep_reader(TextReader(rules, columns))
+            batches = training_batches(paths, wanted, task, encoding)
+            first = next(batches)
+            reader, training = TextReader(self._rules(), first.columns), noted(chain([first], batches))
+            del first
+            self._train(reader, parts(training), None if valid is None else parts(held_out(valid)), intake)
 
     def _one_row(self, row: Any) -> list[Any]:
         """A text, a dict, a pandas row or a frame of one row, as its cells."""
@@ -126,6 +156,8 @@ class TextModel(PipelineModel):
             "word_sizes": rules.words,
             "character_sizes": rules.characters and rules.characters[:2],
             "word_shapes": rules.shapes,
+            "tuning": fields_of(self.tuning_),
+            "unshrunk_held_out": fields_of(self.unshrunk_held_out_),
         }
 
     def _restore(self, state: State) -> None:
@@ -145,6 +177,8 @@ class TextModel(PipelineModel):
         ):
             raise ValueError("columns must be names")
         self._keep_reader(TextReader(trained._rules(), columns))
+        self.tuning_ = state["tuning"] and restore_tuning(state["tuning"])
+        self.unshrunk_held_out_ = restore_scores(state["unshrunk_held_out"], type(self.held_out_))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,37 +1,27 @@
 """The recipe for texts: weight the n-grams, and fit one linear model for each output by a few dual sweeps."""
 
-from collections.abc import Iterator
-from contextlib import closing
+import dataclasses
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.losses import SquaredError, SquaredHinge
-from fastml.core.memory import Array, aligned_empty, aligned_zeros
-from fastml.core.progress import Advance, progress_bar
-from fastml.core.rows import Csr
-from fastml.core.spill import Spill
-from fastml.core.threads import parallel_map
-from fastml.core.tiles import multiply_some, output_groups
-from fastml.linear.dual import DualSolver
+from fastml.core.memory import Array
 from fastml.pipeline.calibration import Expectation
-from fastml.pipeline.examples import Examples
-from fastml.pipeline.label_sets import Tagging
+from fastml.pipeline.problem import Learnt, Problem
 from fastml.pipeline.scorer import Scorer
-from fastml.pipeline.training import Learnt, Problem
+from fastml.pipeline.tuning import Ladders
 from fastml.pipeline.weights import Collector
-from fastml.text.fold_weights import FoldWeights
+from fastml.text.fold_weights import Weighting
+from fastml.text.shrinking import SizeLimit, shrink
+from fastml.text.sweeps import Stage, sweep_stages
 
 # N-grams of a single text help, short texts most. They are kept while all texts have fewer entries than this.
 _SMALL = 2**19
-_CONSTANT = 0.3
-_SHARE_OF_C_FOR_SETS = 0.5  # People leave out labels that would fit, so sets are noisier than classes.
-_FIRST_SWEEPS, _LAST_SWEEPS = 3, 2
-# The last rows of a sweep jolt the margins of all texts alike, and a calibration cannot foresee that. Some steps
-# that are this many times smaller calm it down.
-_COOLING, _COOLING_ROWS = 10, 1000
 _NEGLIGIBLE_WEIGHT = 0.01
+_FACTORS_OF_C = 0.01, 0.03, 0.1, 0.3, 1, 3, 10
+_NGRAM_WEIGHTS, _KL_POWERS = (0.0, 0.25, 0.5, 1.0), (0.0, 0.25, 0.5, 0.75)
 
 
 class TextRecipe:
@@ -44,137 +34,44 @@ class TextRecipe:
         return 1 if n_entries < _SMALL else 2
 
 
+@dataclasses.dataclass(frozen=True)
 class TextLearner(TextRecipe):
-    def __init__(self, C: float) -> None:
-        self._C = C
+    C: float
+    ngram_weight: float
+    kl_power: float
+    size_limit: SizeLimit | None
 
     def learn(self, problem: Problem) -> Learnt:
         """Fit without each fold's rows, and score them. Then go on from the same duals with all rows."""
-        shards, task, held, _, settings = problem
-        C = self._C * (_SHARE_OF_C_FOR_SETS if isinstance(task, Tagging) else 1)
-        buffer = None if shards.is_on_disk else aligned_empty(shards.n_entries, np.float32)
-        collector = Collector(shards.n_columns, task.n_outputs, settings.budget.model, _NEGLIGIBLE_WEIGHT)
-        margins = np.empty((held.examples.n_rows, task.n_outputs), np.float32)
-        n_sweeps = (held.n_folds * _FIRST_SWEEPS + _LAST_SWEEPS) * len(output_groups(task.n_outputs))
-        with progress_bar("Training", n_sweeps * shards.n_rows, "rows", wanted=settings.verbose) as advance:
-            *trials, whole = [_Stage(problem, fold, C, buffer) for fold in range(held.n_folds + 1)]
-            for groups in problem.waves():
-                with closing(_Wave(problem, groups, collector, advance)) as wave:
-                    for stage in trials:
-                        wave.start(stage)
-                        wave.score(stage, margins)
-                    wave.finish(whole)
-        return Learnt(partial(Scorer.collected, whole.column_weights, collector), margins)
+        n_bytes = self.size_limit and self.size_limit.room_for_weights(problem.task)
+        collector, stages = self._stages(problem, problem.held.n_folds + 1)
+        for stage in stages if n_bytes else []:
+            stage.squared_weights = np.zeros(problem.shards.n_columns, np.float32)
+        margins = sweep_stages(problem, stages, collector.add)
+        learnt = Learnt(partial(Scorer.collected, stages[-1].column_weights, collector), margins)
+        return shrink(problem, stages, n_bytes, learnt) if n_bytes and collector.n_bytes > n_bytes else learnt
+
+    def ladders(self, problem: Problem) -> Ladders:
+        ladders: Ladders = {"C": _ladder([float(f"{self.C * factor:.3g}") for factor in _FACTORS_OF_C], self.C)}
+        if problem.keys.is_word.any() and not problem.keys.is_word.all():
+            ladders["ngram_weight"] = _ladder(_NGRAM_WEIGHTS, self.ngram_weight)
+        if not problem.task.is_regression:
+            ladders["kl_power"] = _ladder(_KL_POWERS, self.kl_power)
+        return ladders
+
+    def changed(self, **choice: Any) -> Self:
+        return dataclasses.replace(self, **choice)
+
+    def trial_margins(self, problem: Problem) -> Array:
+        return sweep_stages(problem, self._stages(problem, problem.held.n_folds)[1], None)
+
+    def _stages(self, problem: Problem, n_stages: int) -> tuple[Collector, list[Stage]]:
+        shape = problem.shards.n_columns, problem.task.n_outputs
+        collector = Collector(*shape, problem.settings.budget.model, _NEGLIGIBLE_WEIGHT)
+        settings = Weighting(self.ngram_weight, self.kl_power), self.C, lambda tile, _: collector.prune(tile)
+        return collector, [Stage(problem, fold, *settings) for fold in range(n_stages)]
 
 
-class _Shard(NamedTuple):
-    number: int
-    examples: Examples
-    rows: Csr
-    costs: Array
-    members: Array
-
-
-class _Stage(FoldWeights):
-    """The sweeps without the rows of one fold."""
-
-    def __init__(self, problem: Problem, fold: int, C: float, buffer: Array | None) -> None:
-        super().__init__(problem, fold)
-        self._buffer = buffer
-        # N-grams that are very rare let each text explain its own error, just as a lower C does. If they were crowded
-        # out, this C does it for them.
-        self._C = C / (1 + (1 if problem.task.is_regression else 2) * C * self.lost)
-
-    def sweeps(self, n_sweeps: int) -> Iterator[_Shard]:
-        """Each shard `n_sweeps` times, with its members in random order."""
-        rng = np.random.default_rng([self._problem.settings.seed, self.fold])
-        for shard in self._problem.shards.epochs(self._prepare, n_sweeps, rng):
-            yield shard._replace(members=rng.permutation(shard.members))
-
-    def _prepare(self, number: int, examples: Examples) -> _Shard:
-        rows = self.weighted(examples, examples.data if self._buffer is None else self._buffer)
-        return _Shard(number, examples, rows, self._C * self._problem.task.costs(examples), self.members(examples))
-
-
-class _Wave:
-    """The solvers of some groups of outputs, which meet each shard together."""
-
-    def __init__(self, problem: Problem, groups: list[slice], collector: Collector, advance: Advance) -> None:
-        self._problem, self._groups, self._collector, self._advance = problem, groups, collector, advance
-        self._spill = Spill()
-        self._duals: dict[tuple[int, int], Array] = {}  # By shard and solver.
-        self._solvers: list[DualSolver] = []
-
-    def start(self, stage: _Stage) -> None:
-        """Train from zero."""
-        shards, task = self._problem.shards, self._problem.task
-        nothing = self._problem.held.examples.between(0, 0)
-        loss = SquaredError() if task.is_regression else SquaredHinge()
-        self._solvers, self._duals = [], {}
-        for group in self._groups:
-            outputs = task.outputs(nothing, nothing.weights, group)
-            self._solvers.append(DualSolver(nothing.rows(shards.n_columns), outputs, loss, _CONSTANT**2))
-        self._sweep(stage, _FIRST_SWEEPS, n_rebuilds=0)
-
-    def score(self, stage: _Stage, margins: Array) -> None:
-        held = self._problem.held
-        members = np.flatnonzero(held.folds == stage.fold)
-        rows = stage.weighted(held.examples, np.empty_like(held.examples.data))
-
-        def score(k: int) -> None:
-            solver = self._solvers[k]
-            products = multiply_some(rows, members, solver.tile)[:, : len(solver.intercepts)]
-            margins[members, self._groups[k]] = products + solver.intercepts
-
-        parallel_map(score, range(len(self._solvers)), self._problem.settings.n_threads)
-
-    def finish(self, stage: _Stage) -> None:
-        """Go on with other weights on the columns, and hand in the result."""
-        self._sweep(stage, _LAST_SWEEPS, n_rebuilds=1)
-
-        self._duals = {}
-        for group in self._groups:  # One at a time, so that each tile is freed before the next is copied.
-            solver = self._solvers.pop(0)
-            self._collector.add(group, solver.tile.values, solver.intercepts)
-
-    def close(self) -> None:
-        self._spill.close()
-        self._solvers, self._duals = [], {}
-
-    def _sweep(self, stage: _Stage, n_sweeps: int, n_rebuilds: int) -> None:
-        n_shards = len(self._problem.shards.stored)
-        n_visits, n_rebuilding = (n_sweeps + n_rebuilds) * n_shards, n_rebuilds * n_shards
-
-        def visit(turn: int, shard: _Shard, norms: Array, k: int) -> None:
-            solver, duals = self._solvers[k], self._load_duals(shard, k)
-            solver.turn_to(self._problem.task.outputs(shard.examples, shard.costs, self._groups[k]), duals)
-            if turn < n_rebuilding:
-                if turn == 0:
-                    solver.tile.values.fill(0)
-                solver.add_duals(shard.rows)
-                return
-            solver.sweep_blindly(shard.rows, norms, shard.members)
-            if turn == n_visits - 1:
-                solver.sweep_blindly(shard.rows, _COOLING * norms, shard.members[:_COOLING_ROWS])
-                self._collector.prune(solver.tile.values)
-            self._store_duals(shard, k, duals)
-            self._advance(shard.rows.n_rows)
-
-        for turn, shard in enumerate(stage.sweeps(n_sweeps + n_rebuilds)):
-            norms = np.ones(shard.rows.n_rows)  # An upper bound serves, for the rows that are empty.
-            parallel_map(
-                partial(visit, turn, shard, norms), range(len(self._solvers)), self._problem.settings.n_threads
-            )
-
-    def _load_duals(self, shard: _Shard, k: int) -> Array:
-        if (shard.number, k) in self._duals:
-            return self._duals[shard.number, k][:]
-        return aligned_zeros((shard.rows.n_rows, self._solvers[k].tile.values.shape[1]), np.float32)
-
-    def _store_duals(self, shard: _Shard, k: int, duals: Array) -> None:
-        if not self._problem.shards.is_on_disk:
-            self._duals[shard.number, k] = duals
-        elif (shard.number, k) in self._duals:
-            self._duals[shard.number, k][:] = duals
-        else:
-            self._duals[shard.number, k] = self._spill.keep(duals)
+def _ladder(values: Sequence[float], given: float) -> tuple[list[float], int]:
+    rungs = sorted({*values, given})
+    return rungs, rungs.index(given)

@@ -14,7 +14,7 @@ def test_sizes(size, n_bytes):
 
 @pytest.mark.parametrize("size", ["", "4", "0GB", "-1GB", "1e9", "lots", "1GBs", "9" * 400 + "GB", 0, 1.5, True])
 def test_what_is_no_size(size):
-    assert not budget.MEMORY.allows(size)
+    assert not budget.SIZE.allows(size)
 
 
 @pytest.mark.parametrize(("limit", "is_heeded"), [("2000000000\n", True), ("max\n", False)])

@@ -3,7 +3,7 @@ import pytest
 
 from fastml.pipeline.classes import Classification
 from fastml.pipeline.held_out import NEVER, hold_out, hold_out_groups
-from fastml.pipeline.supplied import sample_of
+from fastml.pipeline.samples import sample_of
 from tests.pipeline.rows import as_tuples, empty_rows, random_examples, shards_of
 
 

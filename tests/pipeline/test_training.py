@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import fastml
 from fastml.pipeline import budget
-from fastml.pipeline.training import Problem
+from fastml.pipeline.problem import Problem
 from tests.sparse.problems import numbers, queries, unscaled
 from tests.text.corpus import corpus, rated, tagged
 

@@ -1,0 +1,167 @@
+"""The dual sweeps of the recipe for texts: first without each fold's rows, and then with all."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.core.losses import SquaredError, SquaredHinge
+from fastml.core.memory import Array, aligned_empty, aligned_zeros
+from fastml.core.progress import Advance, progress_bar
+from fastml.core.rows import Csr
+from fastml.core.spill import Spill
+from fastml.core.threads import parallel_map
+from fastml.core.tiles import multiply_some, output_groups
+from fastml.linear.dual import DualSolver
+from fastml.pipeline.examples import Examples
+from fastml.pipeline.problem import Problem
+from fastml.text.fold_weights import FoldWeights, Weighting
+
+CONSTANT = 0.3
+_SHARE_OF_C_FOR_SETS = 0.5  # People leave out labels that would fit, so sets are noisier than classes.
+_FIRST_SWEEPS, _LAST_SWEEPS = 3, 2
+# The last rows of a sweep jolt the margins of all texts alike, and a calibration cannot foresee that. Some steps
+# that are this many times smaller calm it down.
+_COOLING, _COOLING_ROWS = 10, 1000
+
+Receiver = Callable[[slice, Array, Array], None]  # Of a group of outputs, with its tile and its intercepts.
+
+
+def sweep_stages(problem: Problem, stages: Sequence["Stage"], receive: Receiver | None) -> Array:
+    """Return the held-out margins, from one stage for each fold. With `receive`, one more goes on with all rows."""
+    shards, task, held, _, settings = problem
+    buffer = None if shards.is_on_disk else aligned_empty(shards.n_entries, np.float32)
+    margins = np.empty((held.examples.n_rows, task.n_outputs), np.float32)
+    n_sweeps = (held.n_folds * _FIRST_SWEEPS + _LAST_SWEEPS * bool(receive)) * len(output_groups(task.n_outputs))
+    with progress_bar("Training", n_sweeps * shards.n_rows, "rows", wanted=settings.verbose) as advance:
+        for groups in problem.waves():
+            with closing(_Wave(problem, groups, buffer, advance)) as wave:
+                for stage in stages[: held.n_folds]:
+                    wave.start(stage)
+                    wave.score(stage, margins)
+                if receive:
+                    wave.finish(stages[-1], receive)
+    return margins
+
+
+class _Shard(NamedTuple):
+    number: int
+    examples: Examples
+    rows: Csr
+    costs: Array
+    members: Array
+
+
+class Stage(FoldWeights):
+    """The sweeps without the rows of one fold. `trim` changes a finished tile of so many outputs, in place."""
+
+    def __init__(
+        self, problem: Problem, fold: int, weighting: Weighting, C: float, trim: Callable[[Array, int], None]
+    ) -> None:
+        super().__init__(problem, fold, weighting)
+        self.trim = trim
+        self.squared_weights: Array | None = None  # If it is set, each column's are summed here.
+        C *= _SHARE_OF_C_FOR_SETS if problem.task.is_multilabel else 1
+        # N-grams that are very rare let each text explain its own error, just as a lower C does. If they were crowded
+        # out, this C does it for them.
+        self._C = C / (1 + (1 if problem.task.is_regression else 2) * C * self.lost)
+
+    def sweeps(self, n_sweeps: int, buffer: Array | None) -> Iterator[_Shard]:
+        """Each shard `n_sweeps` times, with its members in random order. Its values go to `buffer`, or in place."""
+        rng = np.random.default_rng([self._problem.settings.seed, self.fold])
+
+        def prepare(number: int, examples: Examples) -> _Shard:
+            rows = self.weighted(examples, examples.data if buffer is None else buffer)
+            return _Shard(number, examples, rows, self._C * self._problem.task.costs(examples), self.members(examples))
+
+        for shard in self._problem.shards.epochs(prepare, n_sweeps, rng):
+            yield shard._replace(members=rng.permutation(shard.members))
+
+
+class _Wave:
+    """The solvers of some groups of outputs, which meet each shard together."""
+
+    def __init__(self, problem: Problem, groups: list[slice], buffer: Array | None, advance: Advance) -> None:
+        self._problem, self._groups, self._buffer, self._advance = problem, groups, buffer, advance
+        self._spill = Spill()
+        self._duals: dict[tuple[int, int], Array] = {}  # By shard and solver.
+        self._solvers: list[DualSolver] = []
+
+    def start(self, stage: Stage) -> None:
+        """Train from zero."""
+        shards, task = self._problem.shards, self._problem.task
+        nothing = self._problem.held.examples.between(0, 0)
+        loss = SquaredError() if task.is_regression else SquaredHinge()
+        self._solvers, self._duals = [], {}
+        for group in self._groups:
+            outputs = task.outputs(nothing, nothing.weights, group)
+            self._solvers.append(DualSolver(nothing.rows(shards.n_columns), outputs, loss, CONSTANT**2))
+        self._sweep(stage, _FIRST_SWEEPS, n_rebuilds=0)
+
+    def score(self, stage: Stage, margins: Array) -> None:
+        held = self._problem.held
+        members = np.flatnonzero(held.folds == stage.fold)
+        rows = stage.weighted(held.examples, np.empty_like(held.examples.data))
+
+        def score(k: int) -> None:
+            solver = self._solvers[k]
+            products = multiply_some(rows, members, solver.tile)[:, : len(solver.intercepts)]
+            margins[members, self._groups[k]] = products + solver.intercepts
+
+        parallel_map(score, range(len(self._solvers)), self._problem.settings.n_threads)
+
+    def finish(self, stage: Stage, receive: Receiver) -> None:
+        """Go on with other weights on the columns, and hand in the result."""
+        self._sweep(stage, _LAST_SWEEPS, n_rebuilds=1)
+
+        self._duals = {}
+        for group in self._groups:  # One at a time, so that each tile is freed before the next is copied.
+            solver = self._solvers.pop(0)
+            receive(group, solver.tile.values, solver.intercepts)
+
+    def close(self) -> None:
+        self._spill.close()
+        self._solvers, self._duals = [], {}
+
+    def _sweep(self, stage: Stage, n_sweeps: int, n_rebuilds: int) -> None:
+        n_shards = len(self._problem.shards.stored)
+        n_visits, n_rebuilding = (n_sweeps + n_rebuilds) * n_shards, n_rebuilds * n_shards
+
+        def visit(turn: int, shard: _Shard, norms: Array, k: int) -> None:
+            solver, duals = self._solvers[k], self._load_duals(shard, k)
+            solver.turn_to(self._problem.task.outputs(shard.examples, shard.costs, self._groups[k]), duals)
+            if turn < n_rebuilding:
+                if turn == 0:
+                    solver.tile.values.fill(0)
+                solver.add_duals(shard.rows)
+                return
+            solver.sweep_blindly(shard.rows, norms, shard.members)
+            if turn == n_visits - 1:
+                solver.sweep_blindly(shard.rows, _COOLING * norms, shard.members[:_COOLING_ROWS])
+                stage.trim(solver.tile.values, len(solver.intercepts))
+            self._store_duals(shard, k, duals)
+            self._advance(shard.rows.n_rows)
+
+        for turn, shard in enumerate(stage.sweeps(n_sweeps + n_rebuilds, self._buffer)):
+            norms = np.ones(shard.rows.n_rows)  # An upper bound serves, for the rows that are empty.
+            parallel_map(
+                partial(visit, turn, shard, norms), range(len(self._solvers)), self._problem.settings.n_threads
+            )
+        if stage.squared_weights is not None:
+            for solver in self._solvers:
+                stage.squared_weights += np.einsum("jk,jk->j", solver.tile.values, solver.tile.values)
+
+    def _load_duals(self, shard: _Shard, k: int) -> Array:
+        if (shard.number, k) in self._duals:
+            return self._duals[shard.number, k][:]
+        return aligned_zeros((shard.rows.n_rows, self._solvers[k].tile.values.shape[1]), np.float32)
+
+    def _store_duals(self, shard: _Shard, k: int, duals: Array) -> None:
+        if not self._problem.shards.is_on_disk:
+            self._duals[shard.number, k] = duals
+        elif (shard.number, k) in self._duals:
+            self._duals[shard.number, k][:] = duals
+        else:
+            self._duals[shard.number, k] = self._spill.keep(duals)
