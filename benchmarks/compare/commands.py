@@ -20,12 +20,12 @@ _VOWPAL_WABBIT = {
     "imdb": "--ngram 2 -b 24 --loss_function logistic --passes 6",
     "20news": "--oaa 20 -b 24 --loss_function logistic --passes 10",
 }
-_FASTTEXT = {
-    "imdb": "dim=10, lr=0.5, epoch=10, wordNgrams=2",
-    "20news": "dim=30, lr=1, epoch=25, wordNgrams=2, loss='ova'",
+FASTTEXT = {
+    "imdb": {"dim": 10, "lr": 0.5, "epoch": 10, "wordNgrams": 2},
+    "20news": {"dim": 30, "lr": 1, "epoch": 25, "wordNgrams": 2, "loss": "ova"},
 }
 # Punctuation helps the peers on imdb, and hurts them on 20news. Vowpal Wabbit's format reserves | and :.
-_TOKENS = {"imdb": r"\w+|[^\w\s|:]", "20news": r"\w+"}
+TOKENS = {"imdb": r"\w+|[^\w\s|:]", "20news": r"\w+"}
 
 
 class Outcome(NamedTuple):
@@ -46,11 +46,12 @@ def train(data: Data) -> Table:
         "Vowpal Wabbit reads on one thread and learns on another.",
         ["Data", "Program", "Settings", "Accuracy", "Peak memory", "Model", "Time", "fastml's speed-up"],
     )
-    peers = [("Vowpal Wabbit", _vowpal_wabbit, _VOWPAL_WABBIT), ("fastText", _fasttext, _FASTTEXT)]
+    arguments = {name: ", ".join(f"{key}={x!r}" for key, x in own.items()) for name, own in FASTTEXT.items()}
+    peers = [("Vowpal Wabbit", _vowpal_wabbit, _VOWPAL_WABBIT), ("fastText", _fasttext, arguments)]
     for name in LARGE_SETS:
         ours = _fastml(data, name)
         table.add(name, "fastml", "defaults", *ours.cells(), "")
-        splits = _prepared(data.splits(name), _TOKENS[name])
+        splits = prepared(data.splits(name), TOKENS[name])
         for program, run, settings in peers:
             peer = run(*splits, settings[name], data.scratch)
             ratio = speed_up(ours.usage.seconds, peer.usage.seconds, 2)
@@ -64,17 +65,17 @@ def _fastml(data: Data, name: str) -> Outcome:
     return Outcome(usage, model, fastml.load(model).score(*test))
 
 
-def _prepared(splits: tuple[Split, Split], token: str) -> list[Split]:
+def prepared(splits: tuple[Split, Split], token: str) -> list[Split]:
     """Shuffled rows of tokens, with classes numbered from 1."""
-    classes, prepared = np.unique(splits[0].labels), []
+    classes, own = np.unique(splits[0].labels), []
     for texts, labels in splits:
         order = np.random.default_rng(0).permutation(len(texts))
         tokenised = [" ".join(re.findall(token, texts[i].lower())) for i in order]
-        prepared.append(Split(tokenised, 1 + np.searchsorted(classes, labels[order])))
-    return prepared
+        own.append(Split(tokenised, 1 + np.searchsorted(classes, labels[order])))
+    return own
 
 
-def _write(path: Path, split: Split, line: Callable[[int, str], str]) -> Path:
+def write_lines(path: Path, split: Split, line: Callable[[int, str], str]) -> Path:
     path.write_text("".join(map(line, split.labels, split.texts)), "utf-8")
     return path
 
@@ -83,8 +84,8 @@ def _vowpal_wabbit(train: Split, test: Split, settings: str, folder: Path) -> Ou
     is_binary = "--oaa" not in settings
     if is_binary:
         train, test = (Split(texts, 2 * labels - 3) for texts, labels in (train, test))
-    train_file = _write(folder / "train.vw", train, "{} | {}\n".format)
-    test_file = _write(folder / "test.vw", test, "{} | {}\n".format)
+    train_file = write_lines(folder / "train.vw", train, "{} | {}\n".format)
+    test_file = write_lines(folder / "test.vw", test, "{} | {}\n".format)
     model, predictions = folder / "vw.model", folder / "vw.predictions"
 
     program = "-m", "vowpalwabbit", "--quiet"
@@ -98,8 +99,8 @@ def _vowpal_wabbit(train: Split, test: Split, settings: str, folder: Path) -> Ou
 
 
 def _fasttext(train: Split, test: Split, settings: str, folder: Path) -> Outcome:
-    train_file = _write(folder / "train.txt", train, "__label__{} {}\n".format)
-    test_file = _write(folder / "test.txt", test, "__label__{} {}\n".format)
+    train_file = write_lines(folder / "train.txt", train, "__label__{} {}\n".format)
+    test_file = write_lines(folder / "test.txt", test, "__label__{} {}\n".format)
     model = folder / "fasttext.model"
 
     call = f"train_supervised(sys.argv[1], thread={THREADS}, verbose=0, {settings}).save_model(sys.argv[2])"

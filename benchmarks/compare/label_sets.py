@@ -33,7 +33,7 @@ def label_sets(data: Data) -> Table:
         train, test = (data.folder / name / f"{part}.{suffix}.bz2" for part in ("train", "test"))
         usage = fastml_train(train, data.scratch / "sets.model", *options)
         scores = fastml_test(data.scratch / "sets.model", test)
-        ours, _ = timed_fastml(fastml.TextClassifier(), "fit", *_read(train))
+        ours, _ = timed_fastml(fastml.TextClassifier(), "fit", *read_sets(train))
         peer_seconds, peer_scores = _scikit_learn(train, test)
         table.add(
             name,
@@ -45,7 +45,7 @@ def label_sets(data: Data) -> Table:
     return table
 
 
-def _read(path: Path) -> tuple[list[str], list[list[str]]]:
+def read_sets(path: Path) -> tuple[list[str], list[list[str]]]:
     lines = bz2.decompress(path.read_bytes()).decode().removesuffix("\n").split("\n")
     if ".txt" in path.suffixes:
         return [_LABEL.sub("", line) for line in lines], list(map(_LABEL.findall, lines))
@@ -54,7 +54,7 @@ def _read(path: Path) -> tuple[list[str], list[list[str]]]:
 
 
 def _scikit_learn(train: Path, test: Path) -> tuple[float, str]:
-    (texts, labels), (new_texts, new_labels) = _read(train), _read(test)
+    (texts, labels), (new_texts, new_labels) = read_sets(train), read_sets(test)
     binarizer = MultiLabelBinarizer().fit(labels + new_labels)
     table, truth = binarizer.transform(labels), binarizer.transform(new_labels)
     is_seen = table.any(axis=0)

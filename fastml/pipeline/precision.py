@@ -84,7 +84,8 @@ def choose_guard(wanted: float, scores: Array, truth: Array, weights: Array) -> 
     ends = np.flatnonzero(np.diff(scores[order], append=0))  # No threshold parts equal scores.
     hits, claims, squares = (terms[order].cumsum()[ends] for terms in (truth * weights, weights, weights**2))
     thresholds, precisions, support = scores[order][ends], np.minimum(hits / claims, 1), np.count_nonzero(truth)
-    n_rows = claims**2 / squares  # Uneven weights tell as much as fewer rows would (Kish 1965).
+    # Uneven weights tell as much as fewer rows would (Kish 1965). Heavy rows further down might have been up here.
+    n_rows = claims / np.maximum(squares / claims, squares[-1:] / claims[-1:])
     is_clear = (hits > 0) & (betainc(precisions * n_rows, (1 - precisions) * n_rows + 1, wanted) <= _RISK_OF_A_WALK)
 
     fewest = _fewest_rows(wanted)

@@ -24,7 +24,7 @@ METRICS = tuple(name for name in MEASURES if name != "ndcg_at_10")
 _MOST_TRAININGS, _MOST_TRIALS = 22, 16
 _FEWEST_ROWS = 100
 # The best of a dozen tries gains about 1.5 standard errors by chance alone.
-_CLEAR_GAIN, _JACKKNIFE_BLOCKS = 2.5, 20
+_CLEAR_GAIN, _JACKKNIFE_BLOCKS = 3, 20
 
 
 class Tuning(NamedTuple):

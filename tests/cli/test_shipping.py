@@ -1,0 +1,70 @@
+"""`train --tune`, `--max-size` and `--precision`."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import fastml
+from tests.text.corpus import corpus
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    texts, labels = corpus(2500, length=8)
+    path = tmp_path_factory.mktemp("shipping") / "rows.tsv"
+    path.write_text("label\ttext\n" + "".join(map("{}\t{}\n".format, [x.replace(" ", "=") for x in labels], texts)))
+    return path
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_all_three_together(command, rows):
+    options = "--metric", "Macro-F1", "--max-size", "15kB", "--precision", "class=1=0.9"
+    result, model = command("train", rows, "-o", "m.model", *options), fastml.load("m.model")
+    guard, cost = model.guards_["class=1"], model.held_out_.accuracy - model.unshrunk_held_out_.accuracy
+    assert (result.status, result.err) == (0, "")
+    assert Path("m.model").stat().st_size <= 15_000
+    assert f"no say in this, macro-F1 is {model.tuning_.score:.4f}" in result.out
+    assert f"Shrinking to 15kB changed the held-out accuracy by {cost:+.4f}" in result.out
+    assert f"which holds a precision of 0.9.\nThat leaves a recall of {guard.recall:.4f}" in result.out
+
+    texts = [line.split("\t")[1] for line in rows.read_text().splitlines()[1:]]
+    predicted = model.predict(texts)
+    assert command("predict", "m.model", rows).out.splitlines() == predicted.tolist()
+    scores = json.loads(command("test", "m.model", rows, "--json").out)["per_class"]["class=1"]
+    assert scores["recall"] * scores["support"] / scores["precision"] == pytest.approx((predicted == "class=1").sum())
+    held_back = texts[((predicted == "class=0") & (model.predict_proba(texts)[:, 1] > 0.5)).argmax()]
+    assert command("explain", "m.model", held_back).out.startswith("class=0 (probability 0.")
+
+
+def test_too_few_rows_are_said(command, rows):
+    result = command("train", rows, "-o", "m.model", "--precision", "class=1=0.999")
+    assert "too few rows to tell" in result.err
+    assert "which holds" not in result.out
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--precision", "0.9"], "such as spam=0.99"),
+        (["--precision", "spam=99"], "0<x<1"),
+        (["--precision", "spam=nan"], "between 0 and 1"),
+        (["--precision", "spam=0.9"], "the labels are ['class=0', 'class=1']"),
+        (["--precision", "a=0.9", "--precision", "a=0.8"], "twice"),
+        (["--precision", "a=0.9", "--task", "regress"], "needs labels"),
+        (["--max-size", "2"], "not a size with a unit"),
+        (["--max-size", "2kB"], "Allow at least"),
+        (["--metric", "speed"], "is not one of accuracy"),
+        (["--metric", "rmse"], "does not suit these labels"),
+        (["--tune", "--learner", "tree"], "need the default learner"),
+    ],
+)
+def test_mistakes(command, rows, options, message):
+    result = command("train", rows, "-o", "m.model", *options)
+    assert result.status
+    assert message in result.err
+    assert (result.err.count("\n"), Path("m.model").exists()) == (1, False)

@@ -1,0 +1,144 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+import fastml
+from fastml.core.errors import ModelFileError
+from fastml.pipeline.precision import choose_guard
+from tests.text.corpus import corpus, tagged
+
+
+def calibrated_rows(rng, n_rows):
+    """Each row has the label with the chance of its score, so the precision above t is (1 + t) / 2."""
+    scores = rng.random(n_rows)
+    return scores, 1.0 * (rng.random(n_rows) < scores), np.ones(n_rows)
+
+
+def test_precision_holds_in_19_of_20_draws_and_is_not_far_too_high():
+    rng = np.random.default_rng(0)
+    guards = [choose_guard(0.9, *calibrated_rows(rng, 4000)) for _ in range(200)]
+    true = np.array([(1 + guard.threshold) / 2 for guard in guards if guard.is_assured])
+    assert len(true) > 190
+    assert np.mean(true >= 0.9) >= 0.95
+    assert true.mean() < 0.94
+
+
+def test_nothing_is_assured_where_the_precision_is_just_too_low_everywhere():
+    rng = np.random.default_rng(0)
+    draws = [(rng.random(3000), 1.0 * (rng.random(3000) < 0.899), np.ones(3000)) for _ in range(200)]
+    assert np.mean([choose_guard(0.9, *draw).is_assured for draw in draws]) <= 0.05
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_threshold_passes_the_exact_test_and_the_next_would_not(seed):
+    scores, truth, weights = calibrated_rows(np.random.default_rng(seed), 3000)
+    guard = choose_guard(0.85, scores, truth, weights)
+    named, one_more = (truth[scores >= t] for t in (guard.threshold, scores[scores < guard.threshold].max()))
+    passed, failed = (binomtest(int(own.sum()), len(own), 0.85, "greater").pvalue for own in (named, one_more))
+    assert passed <= 0.01 < failed
+    assert (guard.precision, guard.recall) == pytest.approx((named.mean(), named.sum() / truth.sum()))
+
+
+@pytest.mark.parametrize(("n_rows", "is_assured"), [(458, False), (459, True)])
+def test_fewest_rows_that_can_tell(n_rows, is_assured):
+    assert choose_guard(0.99, np.linspace(0.5, 1, n_rows), np.ones(n_rows), np.ones(n_rows)).is_assured == is_assured
+
+
+def test_a_few_heavy_rows_tell_no_more_than_a_few_rows():
+    weights = np.where(np.arange(1000) % 100, 1e-3, 1)
+    assert not choose_guard(0.9, np.linspace(0.5, 1, 1000), np.ones(1000), weights).is_assured
+
+
+def test_equal_scores_are_not_parted():
+    guard = choose_guard(0.9, np.full(400, 0.95), np.repeat([1.0, 0], 200), np.ones(400))
+    assert (guard.threshold, guard.recall, guard.is_assured) == (2, 0, False)
+
+
+@pytest.fixture(scope="module")
+def guarded():
+    texts, labels = corpus(9000, 3, length=10)
+    return fastml.TextClassifier(precision={"class 1": 0.85}).fit(texts, labels)
+
+
+def test_model_keeps_the_precision_on_new_texts(guarded):
+    texts, labels = corpus(10_000, 3, length=10, seed=1)
+    predicted, probabilities, guard = guarded.predict(texts), guarded.predict_proba(texts), guarded.guards_["class 1"]
+    is_true, is_named = np.equal(labels, "class 1"), predicted == "class 1"
+    assert guard.is_assured
+    assert is_true[probabilities.argmax(1) == 1].mean() < 0.85 <= is_true[is_named].mean()
+    assert is_named[is_true].mean() == pytest.approx(guard.recall, abs=0.07)
+    assert (is_named == (probabilities[:, 1] >= guard.threshold)).all()
+    assert (predicted == guarded.classes_[guarded.decide(probabilities)]).all()
+    assert (predicted[~is_named] == guarded.classes_[::2][probabilities[~is_named, ::2].argmax(1)]).all()
+
+
+def test_reserved_rows_and_their_copies_are_never_learnt():
+    """With labels by chance, only a row that was learnt could be named rightly."""
+    texts, labels = corpus(1500, signal=0)
+    with pytest.warns(UserWarning, match="too few rows to tell"):
+        model = fastml.TextClassifier(precision={"class 1": 0.7}).fit(texts * 3, labels * 3)
+    guard = model.guards_["class 1"]
+    assert model.n_examples_ + 3 * guard.examples == 4500
+    assert guard.examples == pytest.approx(300, abs=50)
+    assert guard.recall < 0.05
+
+
+def test_no_class_is_lost_to_the_reserve():
+    texts, labels = corpus(2000)
+    texts, labels = texts + [f"rare{k}" for k in range(40)], labels + [f"rare {k}" for k in range(40)]
+    assert len(fastml.TextClassifier(precision={"class 1": 0.8}).fit(texts, labels).classes_) == 42
+
+
+def test_valid_rows_choose_the_threshold_unless_training_has_them():
+    (texts, labels), (new, new_labels) = corpus(1500), corpus(1000, seed=1)
+    valid = new + texts[:20], new_labels + labels[:20]
+    model = fastml.TextClassifier(precision={"class 0": 0.95}).fit(texts, labels, valid=valid)
+    assert (model.n_examples_, model.guards_["class 0"].examples) == (1500, 1000)
+
+
+def test_a_handful_of_rows_all_train():
+    with pytest.warns(UserWarning, match="too few rows to tell"):
+        model = fastml.TextClassifier(precision={True: 0.9}).fit(["a", "b"] * 5, [True, False] * 5)
+    assert (model.n_examples_, model.guards_[True][:3]) == (10, (0.9, 0.9, False))
+
+
+def test_label_sets_guard_one_label_and_leave_the_others():
+    model = fastml.TextClassifier(precision={"tag 0": 0.97}).fit(*tagged(4000, 5))
+    texts, labels = tagged(4000, 5, seed=1)
+    probabilities, predicted = model.predict_proba(texts), model.predict(texts)
+    assert np.mean(["tag 0" in true for true, row in zip(labels, predicted, strict=True) if "tag 0" in row]) >= 0.97
+    assert model.is_chosen(probabilities)[:, 1:][probabilities[:, 1:] >= model.threshold_].all()
+
+
+def test_rows_on_disk_and_numeric_rows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(12_000, 3))
+    y = X[:, 0] + rng.normal(size=len(X)) > 0
+    model = fastml.SparseClassifier(precision={True: 0.85}, memory="1MB").fit(X[:6000], y[:6000])
+    assert y[6000:][model.predict(X[6000:])].mean() >= 0.85
+
+
+def test_guards_are_saved_and_checked(guarded, tmp_path):
+    guarded.save(tmp_path / "m")
+    loaded, (texts, _) = fastml.load(tmp_path / "m"), corpus(300, 3, length=10, seed=2)
+    assert (loaded.guards_, loaded.predict(texts).tolist()) == (guarded.guards_, guarded.predict(texts).tolist())
+    state = loaded._state()
+    loaded._state = lambda: state | {"guards": {7: state["guards"][1]}}
+    loaded.save(tmp_path / "m")
+    with pytest.raises(ModelFileError, match="threshold"):
+        fastml.load(tmp_path / "m")
+
+
+@pytest.mark.parametrize(
+    ("precision", "message"),
+    [
+        ({"spam": 0.9}, r"for 'spam', but the labels are \[0, 1\]"),
+        ({0: 0.9, 1: 0.9}, "One class must be left"),
+        ({1: 0.9, "1.0": 0.8}, "twice"),
+        ({1: 1}, "between 0 and 1"),
+        (0.9, "a dict from labels"),
+    ],
+)
+def test_mistakes(precision, message):
+    with pytest.raises(ValueError, match=message):
+        fastml.TextClassifier(precision=precision).fit(["a", "b"], [0, 1])
