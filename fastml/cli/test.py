@@ -1,17 +1,18 @@
 """`fastml test`"""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from fastml.cli import options
-from fastml.cli.output import TITLES, figure, note, show
+from fastml.cli.output import note, show
 from fastml.core.display import table
 from fastml.core.errors import counted
 from fastml.core.progress import progress_bar
+from fastml.evaluation.titles import TITLES, figure
 
 if TYPE_CHECKING:
     from fastml.cli.inputs import Run
@@ -23,6 +24,12 @@ _MOST_LABELS_NAMED = 5
 @options.model
 @options.files
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object in place of the tables.")
+@click.option(
+    "--report",
+    metavar="PAGE",
+    type=options.FILE,
+    help="Also write an HTML page with charts and the worst mistakes. It quotes the texts.",
+)
 @options.text
 @options.category
 @options.label
@@ -32,6 +39,7 @@ def test(
     model_path: Path,
     files: tuple[Path, ...],
     as_json: bool,
+    report: Path | None,
     text: tuple[str, ...],
     category: tuple[str, ...],
     label: str | None,
@@ -46,7 +54,15 @@ def test(
 
     with announcing_compilation():
         model = load_model(model_path, threads)
-        scores = measure(model, labelled_runs(model, files, Wanted(text, category, label), encoding))
+        runs = labelled_runs(model, files, Wanted(text, category, label), encoding)
+        if report is None:
+            scores = measure(model, runs)
+        else:
+            from fastml.report.writing import write_page
+
+            # Pages get passed around, so folders' names stay out of them.
+            title = f"{model_path.name} on {described([file.absolute().name for file in files])}"
+            scores = write_page(model, _with_progress(runs), report, title, sources=[model_path, *files])
     if unseen := scores.get("unseen_labels"):
         times = counted(sum(scores["per_class"][name]["support"] for name in unseen), "row")
         names = ", ".join(f"{name!r:.60}" for name in unseen[:_MOST_LABELS_NAMED])
@@ -56,25 +72,18 @@ def test(
 
 
 def measure(model: Any, runs: Iterable["Run"]) -> dict[str, Any]:
-    from fastml.cli.models import spellings_of, task_of
-    from fastml.evaluation.report import ClassReport, LabelSetReport, NumberReport, RankReport
+    from fastml.report.measuring import tallied
 
-    report: Any = {"classify": ClassReport, "multilabel": LabelSetReport, "regress": NumberReport, "rank": RankReport}
-    task = task_of(model)
-    report = report[task](*([model.classes_, spellings_of(model)] if hasattr(model, "classes_") else []))
+    return tallied(model, _with_progress(runs)).scores()
+
+
+def _with_progress(runs: Iterable["Run"]) -> Iterator["Run"]:
+    from fastml.core.labels import Labels
+
     with progress_bar("Testing", None, "rows") as advance:
-        for X, targets, query_ids in runs:
-            answers = model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X)
-            if task == "multilabel":
-                report.add(answers, model.is_chosen(answers), targets)
-            elif task == "classify":
-                report.add(answers, model.decide(answers), targets)
-            elif task == "rank":
-                report.add(answers, targets, query_ids)
-            else:
-                report.add(answers, targets)
-            advance(len(answers))
-    return report.scores()
+        for run in runs:
+            yield run
+            advance(run.targets.n_rows if isinstance(run.targets, Labels) else len(run.targets))
 
 
 def score_tables(scores: dict[str, Any]) -> list[str]:

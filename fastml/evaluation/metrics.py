@@ -8,6 +8,7 @@ from fastml.core.memory import Array
 
 _SMALLEST_PROBABILITY = 1e-15
 _CALIBRATION_BINS = 10
+Z_95 = 1.959963984540054  # 95% of a normal distribution lies within this many standard deviations of its mean.
 
 
 class ClassScores(NamedTuple):
@@ -22,6 +23,13 @@ class ClassScores(NamedTuple):
 def accuracy(true: Array, predicted: Array, weights: Array | None = None) -> float:
     """The share of rows that are predicted rightly."""
     return float(np.average(true == predicted, weights=weights))
+
+
+def wilson_interval(n_right: float, n_rows: float) -> tuple[float, float]:
+    """Wilson's 95% interval for a share. Unlike the normal one, it keeps some width when every row is right."""
+    centre = n_right + Z_95**2 / 2
+    reach = Z_95 * (n_right * (n_rows - n_right) / n_rows + Z_95**2 / 4) ** 0.5
+    return max((centre - reach) / (n_rows + Z_95**2), 0.0), min((centre + reach) / (n_rows + Z_95**2), 1.0)
 
 
 def class_counts(true: Array, predicted: Array, n_classes: int, weights: Array | None = None) -> Array:

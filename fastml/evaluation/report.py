@@ -135,6 +135,10 @@ class NumberReport:
         self._mean += shift * share
         self._n_rows += len(true)
 
+    def rmse_of_the_mean(self) -> float:
+        """The error of always predicting the mean of these targets."""
+        return math.sqrt(self._spread / self._n_rows)
+
     def scores(self) -> dict[str, Any]:
         return {
             "examples": self._n_rows,
@@ -169,9 +173,13 @@ class RankReport:
     def scores(self) -> dict[str, Any]:
         if not self._n_rows:
             return {"examples": 0, "queries": 0, "ndcg_at_10": None}
-        relevance, scores, query_ids = self._joined()
-        by_query = ndcg_by_query(relevance, scores, query_ids, k=_RANKS)
+        by_query = self.by_query()
         return {"examples": self._n_rows, "queries": len(by_query), "ndcg_at_10": float(by_query.mean())}
+
+    def by_query(self) -> Array:
+        """Each query's NDCG@10, by rising id."""
+        relevance, scores, query_ids = self._joined()
+        return ndcg_by_query(relevance, scores, query_ids, k=_RANKS)
 
     def _joined(self) -> list[Array]:
         self._batches = [[np.concatenate(column) for column in zip(*self._batches, strict=True)]]

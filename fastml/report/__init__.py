@@ -1,0 +1,1 @@
+"""Measuring a model on labelled rows, and a page that shows where it fails."""

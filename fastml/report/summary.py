@@ -1,0 +1,22 @@
+"""The top of the page: the main score beside its baseline, and every other score."""
+
+from typing import Any
+
+from fastml.evaluation.titles import TITLES, figure
+from fastml.report.markup import Content, Html, bar, tag
+
+
+def summary(scores: dict[str, Any], key: str, headline: str, remark: str, rival: Content, baseline: float) -> Html:
+    """`key` names the main score, and `baseline` is what the `rival` gets."""
+    scale = max(scores[key], baseline) or 1 if key == "rmse" else 1
+    race = (
+        tag("div", tag("span", who), tag("b", figure(key, value)), bar(value / scale, kind))
+        for who, value, kind in [("This model", scores[key], "bar"), (rival, baseline, "bar rival")]
+    )
+    tiles = (
+        tag("div", tag("dt", TITLES[name]), tag("dd", figure(name, value)))
+        for name, value in scores.items()
+        if name in TITLES and name != key and value is not None
+    )
+    main = tag("h2", TITLES[key]), tag("p", headline, class_="headline"), tag("p", remark, class_="note")
+    return tag("section", tag("div", main), tag("div", race, class_="race"), tag("dl", tiles), id="summary")
