@@ -19,12 +19,16 @@ class ChartAxis(NamedTuple):
     is_share: bool = True
 
     @classmethod
-    def around(cls, title: str, low: float, high: float, *, is_share: bool = False) -> "ChartAxis":
-        """An axis that ends on round numbers."""
-        if high - low <= 1e-9 * abs(high):
-            low, high = low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10
+    def of_shares(cls, title: str, low: float, high: float) -> "ChartAxis":
+        """It ends on round numbers."""
         step = _round_step(high - low)
-        return cls(title, step * math.floor(low / step + 1e-9), step * math.ceil(high / step - 1e-9), is_share)
+        return cls(title, step * math.floor(low / step + 1e-9), step * math.ceil(high / step - 1e-9))
+
+    @classmethod
+    def of_numbers(cls, title: str, values: Array) -> "ChartAxis":
+        low, high = float(values.min()), float(values.max())
+        margin = max((high - low) / 25, abs(high) / 1e5) or 1.0  # Ticks must differ within six digits.
+        return cls(title, low - margin, high + margin, is_share=False)
 
     def ticks(self) -> list[tuple[float, str]]:
         step = _round_step(self.high - self.low)

@@ -11,7 +11,7 @@ from fastml.core.memory import Array
 from fastml.evaluation.titles import figure
 from fastml.report.markup import MOST_SHOWN, Html, bar, folded_table, name, percent, section, table, tag
 
-MOST_LISTED = 2000
+_MOST_LISTED = 2000
 _IN_A_PARTIAL_MATRIX, _MOST_PAIRS, _SHADES = 20, 10, 6
 _MOST_UPRIGHT = 4  # More columns than this have their names turned on end.
 _UNSEEN, _OTHERS = tag("i", "unseen labels"), tag("i", "all others")
@@ -21,22 +21,27 @@ def by_size(per_class: dict[str, Any]) -> list[str]:
     return sorted(per_class, key=lambda label: -per_class[label]["support"])
 
 
+def listed(sizes: Array) -> Array:
+    """The labels to list: a few in the model's order, which the matrix has too, or the commonest of many."""
+    return np.arange(len(sizes)) if len(sizes) <= MOST_SHOWN else np.argsort(-sizes, kind="stable")[:_MOST_LISTED]
+
+
 def class_table(scores: dict[str, Any], heading: str) -> Html:
     per_class, unseen = scores["per_class"], set(scores["unseen_labels"])
-    rows = []
-    for label in by_size(per_class)[:MOST_LISTED]:
-        own = per_class[label]
+    entries, rows = list(per_class.items()), []
+    for code in listed(np.array([own["support"] for _, own in entries])):
+        label, own = entries[code]
         title = [name(label), " ", tag("i", "unseen")] if label in unseen else name(label)
         shares = [[figure(key, own[key]), bar(own[key])] for key in ("precision", "recall", "f1")]
         rows.append([title, *shares, f"{own['support']:,}"])
     note = (
         "Precision is the share of a label's answers that are right, and recall the share of its rows that are found."
     )
-    if len(per_class) > MOST_LISTED:
-        note += f" These are the {MOST_LISTED:,} commonest of {len(per_class):,} labels."
+    if len(per_class) > len(rows):
+        note += f" These are the {len(rows):,} commonest of {len(per_class):,} labels."
     if unseen:
-        times = counted(sum(per_class[label]["support"] for label in unseen), "time")
-        note += f" Labels that training never saw occur {times}, and count as errors."
+        times = counted(sum(per_class[label]["support"] for label in unseen), "row")
+        note += f" Labels that training never saw count as errors, in {times}."
     return section(
         "classes", heading, note, folded_table("scores", ["label", "precision", "recall", "F1", "rows"], rows)
     )

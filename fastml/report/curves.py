@@ -13,7 +13,7 @@ from fastml.report.tallies import Claims
 
 MOST_CURVES = 4
 _MOST_DOTS = 100
-_THRESHOLDS = 0.5, 0.8, 0.9, 0.99
+_THRESHOLDS = 0.5, 0.7, 0.9, 0.99
 
 
 def precision_against_recall(pooled: Claims, by_class: list[Claims], per_class: dict[str, Any]) -> Html:
@@ -73,7 +73,7 @@ def accuracy_against_coverage(answers: Claims, score: str) -> Html:
     counts, hits = answers.from_the_top()
     coverage, accuracy = np.append(0, counts / counts[-1]), np.append(hits[0] / counts[0], hits / counts)
     lowest = min(accuracy[coverage >= 0.02].min(), 0.95)  # The first few rows are noise, and must not set the scale.
-    chart = Chart(ChartAxis("rows answered"), ChartAxis.around(score, lowest, 1, is_share=True))
+    chart = Chart(ChartAxis("rows answered"), ChartAxis.of_shares(score, lowest, 1))
     chart.line(coverage, accuracy, "s0")
     rows = []
     for threshold in _THRESHOLDS:
@@ -83,4 +83,4 @@ def accuracy_against_coverage(answers: Claims, score: str) -> Html:
             chart.dot(count / counts[-1], n_right / count, 3.5, "s0", f"probability {rows[-1][0]}")
     caption = "If the model answered only where it is surest, and passed on the other rows."
     cuts = table("cuts", ["probability", "answered", "right"], rows) if rows else None
-    return chart.figure("coverage", f"{score.capitalize()} against coverage", caption, cuts)
+    return chart.figure("coverage", "Accuracy against coverage", caption, cuts)

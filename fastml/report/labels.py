@@ -119,7 +119,7 @@ class LabelFindings:
         return summary(scores, key, percent(scores[key]), remark, rival, baseline)
 
     def _strongest_words(self) -> Html | None:
-        codes = np.argsort(-self._support[:-1], kind="stable")[: class_tables.MOST_LISTED]
+        codes = class_tables.listed(self._support[:-1])
 
         def strengths(margins: Array) -> Array:
             if self._model.is_multilabel_:

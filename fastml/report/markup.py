@@ -38,7 +38,7 @@ def clipped(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - most // 2 - 1]}…{text[-(most // 2) :]}"
 
 
-def name(text: str, most: int = 80) -> Html:
+def name(text: str, most: int = 60) -> Html:
     """A user's label or word, whose direction of writing cannot disturb what surrounds it."""
     return tag("bdi", clipped(text, most), title=clipped(text, 300) if len(text) > most else None)
 

@@ -13,9 +13,9 @@ from fastml.text.explanation import field_shares
 from fastml.text.model import TextModel
 
 _SHOWN, _SHOWN_FOR_A_GUEST, _KEPT = 20, 10, 100
-_CHARACTERS, _EXCERPT = 10_000, 480
+_CHARACTERS, _EXCERPT, _LEAD_IN = 10_000, 480, 30
 _KEYS_FOR_A_GUEST = 4000  # A guest scores the row once more for each of its n-grams.
-_FAINTEST, _SHADES = 0.12, 3
+_FAINTEST, _SHADES = 0.17, 3
 _SPACE = re.compile(r"\s")
 
 
@@ -52,11 +52,11 @@ class Mistakes:
             distinct.setdefault((cells or number, mistake.truth), (number, cells, mistake))
         shown = list(distinct.values())[: _SHOWN_FOR_A_GUEST if has_guest(self._model) else _SHOWN]
         if not shown:
-            return section("mistakes", heading, "There are none.")
+            return section("mistakes", heading, "No wrong answer was given.")
         note: list[Content] = [f"{len(shown)} of {self._n_mistakes:,}. Check these rows first for wrong labels."]
         if isinstance(self._model, TextModel):
             note += [" Words that ", tag("mark", f"led to {fault}", class_="for h2"), " and words that "]
-            note += [tag("mark", "spoke against it", class_="against h2"), " are marked, the stronger the deeper."]
+            note += [tag("mark", "spoke against it", class_="against h2"), " are marked."]
         return section("mistakes", heading, note, tag("ol", (self._card(*entry) for entry in shown)))
 
     def _card(self, number: int, cells: tuple[str, ...], mistake: Mistake) -> Html:
@@ -94,7 +94,8 @@ def _quote(text: str, spans: list[tuple[int, int]], shares: Array) -> Html:
     ends = np.searchsorted(starts, starts + _EXCERPT)
     first = int((totals[ends] - totals[:-1]).argmax())
     start, stop = spans[first][0], min(spans[ends[first] - 1][1], spans[first][0] + 2 * _EXCERPT)
-    excerpt = "… " * (first > 0), _marked(text, spans, shares, start, stop), " …" * (stop < spans[-1][1])
+    start = text.rfind(" ", max(start - _LEAD_IN, 0), start) + 1 or start  # Not in the midst of "don't".
+    excerpt = "… " * (start > spans[0][0]), _marked(text, spans, shares, start, stop), " …" * (stop < spans[-1][1])
     fold = tag("details", tag("summary", "Whole text"), whole)
     return tag("div", fold, tag("blockquote", excerpt, dir="auto"), class_="quote")
 

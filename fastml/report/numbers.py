@@ -38,13 +38,13 @@ class NumberFindings:
 
     def sections(self, report: NumberReport, scores: dict[str, Any]) -> list[Html | None]:
         points, remark = np.array(self._points.items), "The root of the mean squared error. Lower is better."
-        axis = ChartAxis.around("predicted", points[:_MOST_DOTS].min(), points[:_MOST_DOTS].max())
+        axis = ChartAxis.of_numbers("predicted", points[:_MOST_DOTS])
         scatter = Chart(axis, axis._replace(title="true"))
         scatter.line([axis.low, axis.high], [axis.low, axis.high], "ideal")
         for predicted, true in points[:_MOST_DOTS].tolist():
             scatter.dot(predicted, true, 2, "cloud")
         errors = points[:, 0] - points[:, 1]
-        spread = _histogram(errors, ChartAxis.around("predicted less true", errors.min(), errors.max()), 24, "rows")
+        spread = _histogram(errors, ChartAxis.of_numbers("predicted less true", errors), 24, "rows")
 
         def drawn(n_rows: int) -> str:
             return f" The chart shows {n_rows:,} rows, drawn at random." * (scores["examples"] > n_rows)
@@ -75,7 +75,7 @@ class RankFindings:
 
     def sections(self, report: RankReport, scores: dict[str, Any]) -> list[Html | None]:
         by_query, mean = report.by_query(), scores["ndcg_at_10"]
-        remark = f"Only {len(by_query)} of the {_FEWEST_FOR_AN_INTERVAL} queries that a confidence interval needs"
+        remark = "Too few queries for a confidence interval"
         if len(by_query) >= _FEWEST_FOR_AN_INTERVAL:
             reach = Z_95 * by_query.std(ddof=1) / len(by_query) ** 0.5
             remark = f"95% confidence interval: {max(mean - reach, 0):.4f} to {min(mean + reach, 1):.4f}"
@@ -91,7 +91,7 @@ class RankFindings:
 def _histogram(values: Array, axis: ChartAxis, n_bins: int, noun: str) -> Chart:
     counts, edges = np.histogram(np.clip(values, axis.low, axis.high), n_bins, (axis.low, axis.high))
     shares = counts / len(values)
-    chart = Chart(axis, ChartAxis.around(f"share of the {noun}", 0, shares.max(), is_share=True))
+    chart = Chart(axis, ChartAxis.of_shares(f"share of the {noun}", 0, shares.max()))
     for left, right, share in zip(edges, edges[1:], shares, strict=False):
         chart.column(left, right, share, "column", f"{left:.4g} to {right:.4g}: {percent(share)}")
     return chart

@@ -8,7 +8,7 @@ from fastml.report.markup import Content, Html, bar, tag
 
 def summary(scores: dict[str, Any], key: str, headline: str, remark: str, rival: Content, baseline: float) -> Html:
     """`key` names the main score, and `baseline` is what the `rival` gets."""
-    scale = max(scores[key], baseline) or 1 if key == "rmse" else 1
+    scale = (max(scores[key], baseline) or 1) if key == "rmse" else 1  # The other scores are shares.
     race = (
         tag("div", tag("span", who), tag("b", figure(key, value)), bar(value / scale, kind))
         for who, value, kind in [("This model", scores[key], "bar"), (rival, baseline, "bar rival")]

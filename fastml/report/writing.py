@@ -7,7 +7,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from fastml.core.containers import count_rows
 from fastml.core.files import StrPath, replacing
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
@@ -56,7 +55,7 @@ def write_page(model: Any, runs: Runs, path: StrPath, title: str, sources: Seque
     """Return the scores. `sources` are the files and folders that the model and the rows come from."""
     _check_replaceable(Path(path), sources)
     with replacing(path) as file:  # Opened first, so that a bad place fails before the work.
-        findings = _FINDINGS[task_of(model)](model)
+        findings: Any = _FINDINGS[task_of(model)](model)
         report = tallied(model, runs, findings.add)
         scores = report.scores()
         if not scores["examples"]:
@@ -67,22 +66,18 @@ def write_page(model: Any, runs: Runs, path: StrPath, title: str, sources: Seque
 
 def _runs(model: Any, X: Any, y: Any, query_id: Any) -> Iterator[tuple[Any, Any, Array]]:
     """Rows in memory, in runs whose probabilities stay small however many labels there are."""
-    if isinstance(model, TextModel):
+    if is_text := isinstance(model, TextModel):
         names = model.columns_.inputs if model.columns_ else ["text"]
-        columns = dict(zip(names, map(as_list_or_arrow, inputs_of(X, model.columns_)), strict=True))
-        n_rows = count_rows(columns)
-    else:
-        [((rows, _), _), *_] = model._reader.blocks(X, 1)
-        n_rows = rows.n_rows
+        X = dict(zip(names, map(as_list_or_arrow, inputs_of(X, model.columns_)), strict=True))
+    blocks, sizes = zip(*model._reader.blocks(X, 1), strict=True)
+    n_rows, size = sum(sizes), max(1, _MOST_SCORES // len(getattr(model, "classes_", [0])))
     targets, queries = model._targets(y, n_rows), check_queries(query_id, n_rows)
     if task_of(model) == "classify" and targets.offsets is not None:
         raise ValueError("y holds sets of labels, but the model names one class for each row.")
-    size = max(1, _MOST_SCORES // len(getattr(model, "classes_", [0])))
     for start in range(0, n_rows, size):
         stop = min(start + size, n_rows)
-        is_text = isinstance(model, TextModel)
         yield (
-            {name: column[start:stop] for name, column in columns.items()} if is_text else rows.between(start, stop),
+            {name: column[start:stop] for name, column in X.items()} if is_text else blocks[0][0].between(start, stop),
             targets.between(start, stop) if isinstance(targets, Labels) else targets[start:stop],
             queries[start:stop],
         )
