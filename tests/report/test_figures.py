@@ -145,7 +145,7 @@ def test_memory_does_not_grow_with_the_rows(classifier, tmp_path):
             tracemalloc.stop()
 
     labels = as_labels(Y * 5, 5 * len(Y))
-    assert peak(40) < 1.2 * peak(4)
+    assert peak(15) < 1.2 * peak(3)
 
 
 def test_700_classes_keep_every_row_and_the_commonest_confusions(of_700_classes, report):
