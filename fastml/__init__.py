@@ -82,6 +82,7 @@ _MODULE_OF = {
     "tree_kernel": "pairwise.trees",
     "validation_curve": "evaluation.search",
     "value_iteration": "rl.planning",
+    "write_report": "report.writing",
     "write_svmlight": "io.svmlight_writer",
 }
 
@@ -142,6 +143,7 @@ if TYPE_CHECKING:
     from fastml.pairwise.kernels import pairwise_kernels as pairwise_kernels
     from fastml.pairwise.strings import string_kernel as string_kernel
     from fastml.pairwise.trees import tree_kernel as tree_kernel
+    from fastml.report.writing import write_report as write_report
     from fastml.rl.linear import LinearQLearning as LinearQLearning
     from fastml.rl.mdp import MDP as MDP
     from fastml.rl.planning import value_iteration as value_iteration

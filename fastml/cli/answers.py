@@ -9,11 +9,11 @@ from typing import Any
 import click
 import numpy as np
 
-from fastml.cli.models import spellings_of, task_of
 from fastml.core.display import escaped
 from fastml.core.labels import owners
 from fastml.core.memory import Array
 from fastml.pipeline.classifier import ranked_codes, top_codes
+from fastml.pipeline.kinds import spellings_of, task_of
 
 
 def answerer(model: Any, top: int | None, as_json: bool) -> Callable[[Any], list[str]]:

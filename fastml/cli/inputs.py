@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, cast
 import click
 import pyarrow as pa
 
-from fastml.cli.models import task_of
 from fastml.cli.output import note
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
@@ -21,6 +20,7 @@ from fastml.io.labelled import labelled_batches
 from fastml.io.lines import piped_lines
 from fastml.io.source import File, Pipe
 from fastml.io.svmlight import has_other_name, is_svmlight, svmlight_batches
+from fastml.pipeline.kinds import task_of
 from fastml.sparse.files import labelled_rows, rows_of
 from fastml.text.likeness import stacked
 from fastml.text.model import TextModel

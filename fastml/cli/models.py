@@ -22,17 +22,6 @@ def load_model(path: Path, threads: int | None = None) -> Any:
     return model.set_params(n_jobs=threads, verbose=False)
 
 
-def task_of(model: Any) -> str:
-    """The value of `--task` that gives such a model."""
-    if hasattr(model, "classes_"):
-        return "multilabel" if model.is_multilabel_ else "classify"
-    return "rank" if isinstance(model, fastml.SparseRanker) else "regress"
-
-
-def spellings_of(model: Any) -> list[str]:
-    return getattr(model, "spellings_", None) or list(map(str, model.classes_.tolist()))
-
-
 @contextmanager
 def announcing_compilation() -> Iterator[None]:
     """Explain the wait, if a kernel turns out not to be in the cache."""

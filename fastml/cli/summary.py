@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from fastml.cli.output import TITLES, figure
 from fastml.core.display import table
 from fastml.core.errors import counted
+from fastml.evaluation.titles import TITLES, figure
 
 _BASELINES = {"majority_": "majority baseline", "mean_": "always the mean", "random_": "a random order"}
 

@@ -1,6 +1,6 @@
 """Sharing a text's score among its words. The model holds only hashes, so the words come from the text itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,26 @@ def contributions(
     scorer: Scoring, reader: TextReader, block: list[Any], cells: list[Any], factors: Array
 ) -> list[tuple[str, float]]:
     """What each word or category of one row adds to `margins @ factors`, the largest first."""
+    found = []
+    for field, (spans, shares) in enumerate(field_shares(scorer, reader, block, factors)):
+        words = _words(block[field][0], spans, shares) if field < reader.n_texts else [(cells[field], shares.item())]
+        found += [(qualified(word, reader, field), total) for word, total in words]
+    noise = _ROUNDING * np.abs(factors).max()
+    return sorted((pair for pair in found if abs(pair[1]) > noise), key=lambda pair: -pair[1])
+
+
+def qualified(word: str, reader: TextReader, field: int) -> str:
+    """A word or a category, with its column's name wherever that is needed."""
+    names = reader.columns.inputs if reader.columns else ("",)
+    if field >= reader.n_texts:
+        return f"{names[field]}={word}"
+    return f"{names[field]}: {word}" if len(names) > 1 else word
+
+
+def field_shares(
+    scorer: Scoring, reader: TextReader, block: list[Any], factors: Array
+) -> Iterator[tuple[list[tuple[int, int]], Array]]:
+    """For each column of one row, the spans of its tokens and what each adds. A category has one share and no span."""
     if (length := sum(len(text) for [text] in block[: reader.n_texts])) > MAX_CHARACTERS:
         raise ValueError(f"The text has {length:,} characters, and explain takes up to {MAX_CHARACTERS:,}.")
     row = scorer.vocabulary.look_up(reader.counts(block))
@@ -30,25 +50,21 @@ def contributions(
     def count(field: int, piece: Any) -> Counts:
         return scorer.vocabulary.look_up(reader.field_counts(piece, field))
 
-    found = []
     for field, piece in enumerate(block):
-        own, name = count(field, piece), reader.columns.inputs[field] if reader.columns else ""
+        own = count(field, piece)
         if field >= reader.n_texts:
-            found.append((f"{name}={cells[field]}", float(by_column[own.indices].sum())))
+            yield [], by_column[own.indices].sum(keepdims=True)
             continue
         worth = np.zeros(len(by_column))  # Of one occurrence.
         worth[own.indices] = by_column[own.indices] / own.data
-        words = _words(piece[0], partial(count, field), worth, reader.rules)
-        found += [(f"{name}: {word}", total) for word, total in words] if len(block) > 1 else words
-    noise = _ROUNDING * np.abs(factors).max()
-    return sorted((pair for pair in found if abs(pair[1]) > noise), key=lambda pair: -pair[1])
+        spans = word_spans(piece[0])
+        yield spans, _shares(piece[0], spans, partial(count, field), worth, reader.rules)
 
 
-def _words(text: str, count: Callable[[list[str]], Counts], worth: Array, rules: TokenRules) -> list[tuple[str, float]]:
+def _words(text: str, spans: list[tuple[int, int]], shares: Array) -> list[tuple[str, float]]:
     """Each distinct word, as first spelled, with the shares of all its occurrences."""
-    spans = word_spans(text)
     totals: dict[tuple[int, ...], tuple[str, float]] = {}
-    for (start, stop), share in zip(spans, _shares(text, spans, count, worth, rules).tolist(), strict=True):
+    for (start, stop), share in zip(spans, shares.tolist(), strict=True):
         word = text[start:stop]
         identity = tuple(code >> int(FLAG_BITS) for character in word for code in codes_of(character, True))
         spelling, total = totals.get(identity, (word, 0.0))
