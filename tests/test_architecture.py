@@ -15,7 +15,7 @@ ROOT = Path(fastml.__file__).parents[1]
 # A package may import only itself and those after it.
 LAYERS = ["cli", "report", "text", "sparse", "pipeline", "evaluation", "ensemble", "kernel_machines", "neighbors"]
 LAYERS += ["cluster", "decomposition", "neural", "sequence", "rl", "trees", "pairwise", "linear", "baselines", "bayes"]
-LAYERS += ["features", "io", "core"]
+LAYERS += ["distributed", "features", "io", "core"]
 # The modules outside the command line that may use the lazy table, which reaches every layer.
 USERS_OF_THE_TABLE = {"fastml.core.model_file"}
 TREES = {

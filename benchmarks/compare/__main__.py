@@ -11,6 +11,7 @@ from benchmarks.compare import (
     clustering,
     commands,
     costs,
+    dask_cluster,
     decomposition,
     kernel_machines,
     label_sets,
@@ -83,6 +84,11 @@ SECTIONS = {
     "scale": costs.scale,
     "many-classes": large.many_classes,
     "beyond-memory": large.beyond_memory,
+    "dask-partitions": dask_cluster.partitions,
+    "dask-workers": dask_cluster.scaling,
+    "dask-ml": dask_cluster.against_dask_ml,
+    "dask-client": dask_cluster.client_memory,
+    "dask-kill": dask_cluster.killed_worker,
 }
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastml.bayes.counting import MAX_COUNT
 from fastml.bayes.naive import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
+from fastml.bayes.spread import count_on_cluster
 from fastml.bayes.unlabelled import WordEM
 from fastml.bayes.word_table import WordTable, add_words, zero_counts
 from fastml.core.checks import check_columns, check_rows, column_names
@@ -16,6 +17,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NOT_NEGATIVE, SHARE, one_of, parameter, whole
 from fastml.core.rows import Rows
 from fastml.core.targets import check_labels, encode_labels
+from fastml.distributed.collections import is_dask
 
 
 class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
@@ -51,7 +53,12 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
     tol: float = parameter(1e-4, NOT_NEGATIVE)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, unlabelled: Any = None) -> Self:
-        """Learn from rows and their labels and, by EM, from `unlabelled` rows with the same columns."""
+        """Learn from rows and their labels and, by EM, from `unlabelled` rows with the same columns.
+
+        A Dask array is counted on the current client's cluster.
+        """
+        if is_dask(X) or is_dask(unlabelled):
+            return self._fit_on_cluster(X, y, sample_weight, unlabelled)
         if unlabelled is None:
             return super().fit(X, y, sample_weight)
         rows, n_rows = self._rows_to_learn(X, is_first=True)
@@ -79,6 +86,17 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
     def feature_log_prob_(self) -> Array:
         self._check_fitted()
         return self._table.logs(self._n_threads).T
+
+    def _fit_on_cluster(self, X: Any, y: Any, sample_weight: Any, unlabelled: Any) -> Self:
+        self._check_params()
+        if unlabelled is not None:
+            raise ValueError("EM on unlabelled rows does not run on a Dask cluster. Compute the arrays first.")
+        classes, weights, counts, names = count_on_cluster(X, y, sample_weight, _counts_only)
+        batch = self._batch(classes, np.arange(len(classes)), weights, is_first=True)  # A row stands for each class.
+        self._keep(WordTable(counts, self._smoothing), np.zeros(0))
+        self._keep_classes(batch)
+        self._keep_columns(counts.shape[1], names)
+        return self
 
     def _rows_to_learn(self, X: Any, is_first: bool) -> tuple[Rows, int]:
         rows = _counts_only(self._training_rows(X) if is_first else self._batch_rows(X))

@@ -13,6 +13,7 @@ from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, Rule, parameter
 from fastml.core.targets import check_labels, check_weights, encode_labels
+from fastml.distributed.collections import is_dask, lazily, refuse_dask
 
 # Without any smoothing, one row could rule out every class.
 LEAST_SMOOTHING = 1e-10
@@ -57,6 +58,7 @@ class NaiveBayes(Classifier):
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch, with the result of one `fit` on all rows so far. The first call needs `classes`: all labels."""
+        refuse_dask(X, "partial_fit")
         known = getattr(self, "classes_", None)
         rows, n_rows = self._rows_to_learn(X, is_first=known is None)
         classes = settled_classes(classes, known)
@@ -65,31 +67,49 @@ class NaiveBayes(Classifier):
 
     def predict(self, X: Any) -> Array:
         """Each row's most probable class."""
+        if is_dask(X):
+            self._check_fitted()
+            return lazily(self, "predict", X, self.classes_.dtype)
         codes = self.predict_joint_log_proba(X).argmax(axis=1)
         return self.classes_[codes]
 
     def predict_proba(self, X: Any) -> Array:
         """p(class | row), in the order of `classes_`."""
+        if is_dask(X):
+            return self._lazy_table("predict_proba", X)
         return softmax(self.predict_joint_log_proba(X))
 
     def predict_log_proba(self, X: Any) -> Array:
         """log p(class | row), which tells classes apart long after `predict_proba` has rounded them to 0."""
+        if is_dask(X):
+            return self._lazy_table("predict_log_proba", X)
         joint = self.predict_joint_log_proba(X)
         joint -= joint.max(axis=1, keepdims=True)
         return joint - np.log(np.exp(joint).sum(axis=1, keepdims=True))
 
     def predict_joint_log_proba(self, X: Any) -> Array:
         """log p(class, row)"""
+        if is_dask(X):
+            return self._lazy_table("predict_joint_log_proba", X)
         self._check_fitted()
         scores = self._log_likelihoods(X)
         if not np.isfinite(scores).all():
             raise ValueError("X holds values too large to compute with. Scale its columns down.")
         return scores + self.class_log_prior_
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted."""
+        refuse_dask(X, "score")
+        return super().score(X, y, sample_weight)
+
     @property
     def class_log_prior_(self) -> Array:
         self._check_fitted()
         return logs(self._priors)
+
+    def _lazy_table(self, method: str, X: Any) -> Any:
+        self._check_fitted()
+        return lazily(self, method, X, np.float64, self.classes_)
 
     def _rows_to_learn(self, X: Any, is_first: bool) -> tuple[Any, int]:
         """X in checked form, and its number of rows."""

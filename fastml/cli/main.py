@@ -68,7 +68,7 @@ def run(arguments: Sequence[str]) -> int:
         return _INTERRUPTED
     except BrokenPipeError:
         return _PIPE_CLOSED
-    except (click.UsageError, ValueError, OSError, MemoryError) as error:
+    except (click.UsageError, ValueError, OSError, MemoryError, ImportError) as error:
         note(f"Error: {_describe(error)}")
         return 2 if isinstance(error, click.UsageError) else 1
     return 0

@@ -84,6 +84,7 @@ def _precisions(context: click.Context, option: click.Parameter, pairs: tuple[st
     callback=_precisions,
     help="Name a label only where it keeps this precision, such as spam=0.99. It may repeat.",
 )
+@click.option("--scheduler", metavar="ADDRESS", help="Train on this Dask cluster, whose workers read the files.")
 @options.encoding
 @options.char_ngrams
 @options.word_shapes
@@ -98,6 +99,7 @@ def train(
     memory: str | None,
     metric: str | None,
     precision: dict[str, float] | None,
+    scheduler: str | None,
     encoding: str,
     seed: int,
     threads: int | None,
@@ -109,7 +111,8 @@ def train(
     with one subfolder of text files for each class.
     """
     start = time.perf_counter()
-    _check_paths(files, valid, output)
+    here = [file for file in (*files, *valid) if scheduler is None or file.is_file()]  # Workers may see more.
+    _check_paths(here, output)
     from fastml.cli.models import announcing_compilation
 
     if metric is not None:
@@ -119,6 +122,10 @@ def train(
         if task in ("regress", "rank"):
             raise click.UsageError(f"--precision needs labels, and --task {task} has numbers.")
         model.set_params(precision=precision)
+    if scheduler is not None:
+        if not hasattr(model, "ngram_range"):
+            raise click.UsageError("--scheduler needs texts. Train on svmlight files without it.")
+        arguments["scheduler"] = scheduler
     with announcing_compilation():
         model.set_params(memory=memory, random_state=seed, n_jobs=threads, verbose=True)
         model.fit_file(files, valid=valid or None, encoding=encoding, **arguments)
@@ -136,12 +143,12 @@ def _metric_named(given: str) -> str:
     return name
 
 
-def _check_paths(files: Sequence[Path], valid: Sequence[Path], output: Path) -> None:
+def _check_paths(files: Sequence[Path], output: Path) -> None:
     """Fail now, and not after the training."""
     from fastml.core.model_file import may_be_model
     from fastml.io.source import status_of
 
-    sources = [status_of(file) for file in (*files, *valid)]
+    sources = [status_of(file) for file in files]
     if output.is_dir():
         raise ValueError(f"{output} is a folder. Give -o the name of a file, such as {output / 'my.model'}.")
     if output.exists() and any(os.path.samestat(source, output.stat()) for source in sources):

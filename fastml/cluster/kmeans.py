@@ -1,6 +1,7 @@
 """`KMeans`"""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from fastml.cluster.centres import Centres
 from fastml.cluster.engine import CpuEngine, Engine
 from fastml.cluster.lloyd import Clustering, Stopping, add_batch, best_run, greedy_seeds, random_seeds, stillness
 from fastml.cluster.nearest import Points, Scan, points_of
+from fastml.cluster.spread import SpreadEngine, SpreadPoints, mean_variance
 from fastml.core.checks import check_rows, column_names
 from fastml.core.errors import ConvergenceWarning, counted, warn
 from fastml.core.estimator import Transformer
@@ -18,6 +20,9 @@ from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
 from fastml.core.rows import Rows
 from fastml.core.targets import check_weights
+from fastml.distributed.collections import block_weights, in_partition, is_dask, lazily, refuse_dask
+from fastml.distributed.connection import cluster_at
+from fastml.distributed.matrices import spread_rows
 from fastml.pairwise.tables import empty_table
 
 _SEEDINGS = {"k-means++": (greedy_seeds, 1), "random": (random_seeds, 10)}  # With the runs that "auto" means.
@@ -57,26 +62,21 @@ class KMeans(RowEstimator, Transformer):
     random_state: Seed = parameter(0, SEED)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the centres."""
+        """Find the centres. Those of a Dask array are found on the current client's cluster."""
+        if is_dask(X):
+            return self._fit_on_cluster(X, sample_weight)
         rows = self._training_rows(X)
         points = points_of(rows, rows.data.dtype, self._n_threads, spherical=self.spherical)
         weights = _weights_of(points, sample_weight, spherical=self.spherical)
-        if rows.n_rows < self.n_clusters:
-            raise ValueError(f"n_clusters is {self.n_clusters:,}, but X has only {counted(rows.n_rows, 'sample')}.")
-        if not weights.any():
-            raise ValueError("Every row that has a weight is zero, and spherical k-means needs directions.")
         engine = self._engine(points, weights)
-        stopping = Stopping(int(self.max_iter), stillness(points, self.tol, self._n_threads))
-        best = best_run(engine, weights, self._starts(engine, points.rows, weights), stopping)
-        if (n_found := len(np.unique(best.labels[weights > 0]))) < self.n_clusters:
-            reason = "max_iter is too low" if best.n_rounds == self.max_iter else "X has too few distinct rows"
-            warn(ConvergenceWarning, f"Found only {n_found:,} of {self.n_clusters:,} clusters. Most likely {reason}.")
-        self._keep(best)
+        starts = self._starts(engine, points.rows, rows.data.dtype, weights)
+        self._keep(self._best_run(engine, weights, starts, stillness(points, self.tol, self._n_threads)))
         self._keep_columns(rows.n_columns, column_names(X))
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add each row of a batch to its nearest centre. The first batch is fitted in full."""
+        refuse_dask(X, "partial_fit")
         if not self.__sklearn_is_fitted__():
             return self.fit(X, sample_weight=sample_weight)
         self._check_params()
@@ -89,10 +89,17 @@ class KMeans(RowEstimator, Transformer):
 
     def predict(self, X: Any) -> Array:
         """The number of each row's nearest centre."""
+        if is_dask(X):
+            self._check_fitted()
+            return lazily(self._without_labels(), "predict", X, np.int32)
         return Scan(self._points(X), self._centres).labels(self._n_threads)
 
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre."""
+        if is_dask(X):
+            names = self.get_feature_names_out()
+            dtype = np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
+            return lazily(self._without_labels(), "transform", X, dtype, names)
         points = self._points(X)
         scan, out = (
             Scan(points, self._centres),
@@ -103,6 +110,7 @@ class KMeans(RowEstimator, Transformer):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of these rows."""
+        refuse_dask(X, "score")
         points = self._points(X)
         _, gaps = Scan(points, self._centres).nearest(self._n_threads)
         return -float(np.sum(gaps * _weights_of(points, sample_weight, spherical=self._centres.spherical)))
@@ -125,24 +133,58 @@ class KMeans(RowEstimator, Transformer):
         self._check_fitted()
         return self._centres.matrix
 
+    def _fit_on_cluster(self, X: Any, sample_weight: Any) -> Self:
+        self._check_params()
+        with cluster_at() as cluster:
+            rows = spread_rows(cluster, X, sample_weight=sample_weight)
+            points = SpreadPoints(cluster, rows, spherical=self.spherical)
+            own = [
+                cluster.submit(in_partition, at, _block_weights, block, *given, self.spherical)
+                for at, block, given in zip(rows.numbers, points.blocks, rows.others, strict=True)
+            ]
+            engine, weights = SpreadEngine(points, own, spherical=self.spherical), points.joined(own)
+            if not self.spherical:
+                check_weights(weights, len(weights))
+            limit = self.tol * mean_variance(points) if self.tol else 0.0
+            starts = self._starts(engine, points, rows.dtype, weights)
+            best = self._best_run(engine, weights, starts, lambda shift: shift <= limit)
+        self._keep(best)
+        self._keep_columns(rows.n_columns, rows.names)
+        return self
+
+    def _best_run(
+        self, engine: Engine, weights: Array, starts: Iterator[Rows], is_still: Callable[[float], bool]
+    ) -> Clustering:
+        if len(weights) < self.n_clusters:
+            raise ValueError(f"n_clusters is {self.n_clusters:,}, but X has only {counted(len(weights), 'sample')}.")
+        if not weights.any():
+            raise ValueError("Every row that has a weight is zero, and spherical k-means needs directions.")
+        best = best_run(engine, weights, starts, Stopping(int(self.max_iter), is_still))
+        if (n_found := len(np.unique(best.labels[weights > 0]))) < self.n_clusters:
+            reason = "max_iter is too low" if best.n_rounds == self.max_iter else "X has too few distinct rows"
+            warn(ConvergenceWarning, f"Found only {n_found:,} of {self.n_clusters:,} clusters. Most likely {reason}.")
+        return best
+
     def _engine(self, points: Points, weights: Array) -> Engine:
         return CpuEngine(points, weights, self._n_threads, spherical=self.spherical)
 
-    def _starts(self, engine: Engine, rows: Rows, weights: Array) -> Iterator[Rows]:
+    def _starts(
+        self, engine: Engine, rows: Rows | SpreadPoints, dtype: np.dtype[Any], weights: Array
+    ) -> Iterator[Rows]:
         if not isinstance(self.init, str):
-            yield self._given_centres(rows)
+            yield self._given_centres(rows.n_columns, dtype)
             return
         choose, n_usual = _SEEDINGS[self.init]
         rng = np.random.default_rng(draw_seed(self.random_state))
         for _ in range(n_usual if self.n_init == "auto" else int(self.n_init)):
             yield rows.take(choose(engine, weights, int(self.n_clusters), rng))
 
-    def _given_centres(self, rows: Rows) -> Rows:
+    def _given_centres(self, n_columns: int, dtype: np.dtype[Any]) -> Rows:
         try:
-            centres = points_of(check_rows(self.init), rows.data.dtype, self._n_threads, spherical=self.spherical)
+            centres = points_of(check_rows(self.init), dtype, self._n_threads, spherical=self.spherical)
         except ValueError as error:
             raise ValueError(str(error).replace("X", "init")) from None
-        shape, wanted = (centres.rows.n_rows, centres.rows.n_columns), (int(self.n_clusters), rows.n_columns)
+        shape, wanted = (centres.rows.n_rows, centres.rows.n_columns), (int(self.n_clusters), n_columns)
         if shape != wanted:
             raise ValueError(f"init must have the shape {wanted}, of n_clusters by the columns of X, not {shape}.")
         if self.spherical and not centres.norms.all():
@@ -152,6 +194,12 @@ class KMeans(RowEstimator, Transformer):
     def _points(self, X: Any) -> Points:
         rows = self._matching_rows(X)
         return points_of(rows, self._centres.table.dtype, self._n_threads, spherical=self._centres.spherical)
+
+    def _without_labels(self) -> Self:
+        """What the workers need to predict."""
+        model = copy.copy(self)
+        model.labels_ = self.labels_[:0]
+        return model
 
     def _keep(self, result: Clustering) -> None:
         self._centres, self.labels_, self.inertia_, self.n_iter_ = result
@@ -175,8 +223,12 @@ class KMeans(RowEstimator, Transformer):
 
 
 def _weights_of(points: Points, sample_weight: Any, *, spherical: bool) -> Array:
+    return _block_weights(points, check_weights(sample_weight, len(points.norms)), spherical)
+
+
+def _block_weights(points: Points, sample_weight: Any, spherical: bool) -> Array:
     """A row without a direction has no say in a spherical model."""
-    weights = check_weights(sample_weight, len(points.norms))
+    weights = block_weights(sample_weight, len(points.norms))
     if weights.max() > 1e100:
         raise ValueError(f"sample_weight is too large to compute with in row {weights.argmax()}. Scale it down.")
     return weights * (points.norms > 0) if spherical else weights

@@ -3,7 +3,11 @@
 import functools
 import sys
 import warnings
+from contextvars import ContextVar
 from typing import Any
+
+# Where it holds a list, warnings go there instead. A task on a cluster hands them to its client.
+withheld_warnings: ContextVar[list[tuple[type[Warning], str]] | None] = ContextVar("withheld_warnings", default=None)
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -49,6 +53,9 @@ def counted(count: int, noun: str) -> str:
 
 def warn(category: type[Warning], message: str) -> None:
     """Warn, in the name of the first caller outside this package."""
+    if (withheld := withheld_warnings.get()) is not None:
+        withheld.append((category, message))
+        return
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastml."):
         level, frame = level + 1, frame.f_back

@@ -60,7 +60,7 @@ def class_divergence(members: Members, n_classes: int, n_threads: int) -> tuple[
     totals, *others = parallel_map(sum_terms, [range(k, n_classes, n_parts) for k in range(n_parts)], n_threads)
     while others:
         totals += others.pop()
-    return _finish(totals)
+    return divergences_from(totals)
 
 
 def class_divergence_in_passes(
@@ -73,11 +73,21 @@ def class_divergence_in_passes(
         sizes = np.ones(n_classes)
         for members in shards():
             sizes += members.class_entries(n_classes)
-            for own_counts, numbers in zip(counts, members.by_class(n_classes)[first:], strict=False):
-                _count(members.rows, numbers, own_counts)
-        for own_counts, share in zip(counts, sizes[first:] / sizes.sum(), strict=False):
-            _add_terms(own_counts, _terms(share), totals)
-    return _finish(totals)
+            count_classes(members, n_classes, first, counts)
+        add_class_terms(counts, sizes[first:] / sizes.sum(), totals)
+    return divergences_from(totals)
+
+
+def count_classes(members: Members, n_classes: int, first: int, counts: Array) -> None:
+    """counts[k, j] += the members of the class `first + k` that hold column j"""
+    for own_counts, numbers in zip(counts, members.by_class(n_classes)[first:], strict=False):
+        _count(members.rows, numbers, own_counts)
+
+
+def add_class_terms(counts: Array, shares: Array, totals: Array) -> None:
+    """Add the terms of classes that are fully counted, and clear their counts."""
+    for own_counts, share in zip(counts, shares, strict=False):
+        _add_terms(own_counts, _terms(share), totals)
 
 
 def _count(rows: Csr, numbers: Array, counts: Array) -> None:
@@ -87,7 +97,7 @@ def _count(rows: Csr, numbers: Array, counts: Array) -> None:
         _count_rows(rows, numbers[first : first + step], counts)
 
 
-def _finish(totals: Array) -> tuple[Array, Array]:
+def divergences_from(totals: Array) -> tuple[Array, Array]:
     sums, frequencies = totals.T
     smoothed = frequencies + float(_PSEUDO_ROWS)
     divergences = sums / _FIXED_POINT

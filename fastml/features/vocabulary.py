@@ -1,6 +1,6 @@
 """Which keys get a column, and finding the column of a key."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -75,16 +75,16 @@ def partition_keys(blocks: list[Counts], n_threads: int, n_partitions: int | Non
 
 
 def commonest_keys(
-    runs: list[PartitionedKeys], min_rows: int, most: int, word_bonus: int, n_threads: int
+    runs: list[PartitionedKeys], min_rows: int, most: int, word_bonus: int, n_threads: int, n_owners: int = 1
 ) -> CommonKeys:
     """Up to `most` keys that occur at least `min_rows` times in all runs, and how often.
 
     The commonest come first, which keeps the weights that are used most in cache. Where some must go, the count
-    of a single word is multiplied by `word_bonus`.
+    of a single word is multiplied by `word_bonus`. The runs may span only one in `n_owners` of all partitions.
     """
     offsets = np.array([run.offsets[:] for run in runs])
     sizes = np.diff(offsets.sum(axis=0))
-    most_distinct = np.minimum(sizes, 2**32 // len(sizes) + 1).tolist()
+    most_distinct = np.minimum(sizes, 2**32 // (len(sizes) * n_owners) + 1).tolist()
 
     def count(partitions: range) -> Array:
         table = aligned_zeros((_table_size(max(most_distinct[p] for p in partitions)),), uint64)
@@ -117,6 +117,12 @@ def commonest_keys_in_memory(
     if is_large and (slots := count_low_numbers([block.indices for block in blocks], n_threads)) is not None:
         return _ranked([slots[slots >> _HALF >= min_rows]], most, word_bonus)
     return commonest_keys([partition_keys(blocks, n_threads)], min_rows, most, word_bonus, n_threads)
+
+
+def commonest_of(parts: Sequence[CommonKeys], most: int, word_bonus: int) -> CommonKeys:
+    """Join the results of `commonest_keys` for ranges of keys that do not overlap."""
+    joined = _ranked((part.frequencies.astype(uint64) << _HALF | part.keys for part in parts), most, word_bonus)
+    return joined._replace(n_crowded_out=joined.n_crowded_out + sum(part.n_crowded_out for part in parts))
 
 
 def _ranked(parts: Iterable[Array], most: int, word_bonus: int) -> CommonKeys:

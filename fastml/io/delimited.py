@@ -30,7 +30,7 @@ def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
     @functools.cache
     def quotes_count() -> bool:
         # Many TSV files know no quoting, and only a quote that does not close gives them away.
-        return layout.must_quote or quotes.all_close(file.blocks_after(layout.start))
+        return layout.must_quote or (file.may_quote and quotes.all_close(file.blocks_after(layout.start)))
 
     try:
         for block, is_quoted in quotes.whole_rows(_table_blocks(file, layout), quotes_count):

@@ -25,16 +25,27 @@ _FASTTEXT_START = re.compile(rb"\s*+__label__[^\s,;|]++ ")
 _FASTTEXT_WORD = re.compile(rb"__label__(?<!\S__label__)")
 
 
-def read_batches(path: StrPath, wanted: Wanted, encoding: str = "utf-8") -> Iterator[Batch]:
+def read_batches(path: StrPath | File, wanted: Wanted, encoding: str = "utf-8") -> Iterator[Batch]:
     """Every row of a file in any of the formats, or of a folder, in order, a few megabytes at a time."""
-    batches = read_folder(path, wanted, encoding) if Path(path).is_dir() else _read_file(File(path, encoding), wanted)
+    if isinstance(path, File) or not Path(path).is_dir():
+        batches = _read_file(path if isinstance(path, File) else File(path, encoding), wanted)
+    else:
+        batches = read_folder(path, wanted, encoding)
     return (batch for batch in batches if len(batch.inputs[0]))
 
 
-def _read_file(file: File, wanted: Wanted) -> Iterator[Batch]:
+def starts_as_parquet(file: File) -> bool:
     with file.open() as stored:
         start = stored.read(5)
-    is_parquet = start.startswith(b"PAR1") and not start.decode("latin-1").isprintable()
+    return start.startswith(b"PAR1") and not start.decode("latin-1").isprintable()
+
+
+def has_a_row_in_each_line(file: File) -> bool:
+    return _is_json(file) or _is_fasttext(file)
+
+
+def _read_file(file: File, wanted: Wanted) -> Iterator[Batch]:
+    is_parquet = starts_as_parquet(file)
     if is_parquet or file.suffix in _PARQUET:
         from fastml.io.parquet import read_parquet  # Its imports would slow down every other format.
 
@@ -45,7 +56,7 @@ def _read_file(file: File, wanted: Wanted) -> Iterator[Batch]:
         raise file.error("Workbooks cannot be read. Save the sheet as CSV in UTF-8.")
     if file.suffix in _OTHER_TABLES:
         raise file.error(f"{file.suffix} files cannot be read. Save the table as Parquet or CSV.")
-    if file.suffix in _JSON or _JSON_START.match(file.head.data):
+    if _is_json(file):
         return read_json_lines(file, wanted)
     if _is_fasttext(file):
         refuse_columns(file, wanted, "Lines with __label__")
@@ -54,6 +65,10 @@ def _read_file(file: File, wanted: Wanted) -> Iterator[Batch]:
     if may_be_plain and not is_clearly_a_table(file, wanted):
         return read_lines(file, needs_labels=False)
     return read_delimited(file, wanted)
+
+
+def _is_json(file: File) -> bool:
+    return file.suffix in _JSON or bool(_JSON_START.match(file.head.data))
 
 
 def _is_fasttext(file: File) -> bool:

@@ -32,6 +32,11 @@ class LabelNames:
             self._has_sets = True
             self._has_several |= bool((np.diff(labels.offsets) > 1).any())
 
+    def absorb(self, later: "LabelNames") -> None:
+        self._names, self._plain = self._names | later._names, self._plain | later._plain
+        self._n_rows += later._n_rows
+        self._has_sets, self._has_several = self._has_sets | later._has_sets, self._has_several | later._has_several
+
     def check(self, source: str, columns: Columns | None) -> None:
         """Refuse labels that are no classes, and warn if two look alike."""
         n_names = len(self._names)

@@ -19,7 +19,7 @@ from fastml.io.formats import read_batches
 from fastml.io.label_cells import written_list
 from fastml.io.label_names import LabelNames, in_column
 from fastml.io.numbers import NumberColumn
-from fastml.io.source import DataFileError, status_of
+from fastml.io.source import DataFileError, File, status_of
 from fastml.io.strings import selected
 
 
@@ -45,9 +45,11 @@ def labelled_batches(
     is_for_model = wanted.remembered is not None
     for number, path in enumerate(paths):
         sought = wanted._replace(remembered=wanted.remembered or columns)
-        for batch in _file_batches(path, sought, task, encoding, is_for_model=is_for_model):
+        notes = FileNotes()
+        for batch in file_batches(path, sought, task, encoding, notes, is_for_model=is_for_model):
             columns = columns if number else batch.columns
             yield batch._replace(columns=columns)
+        notes.report(path)
 
 
 def training_batches(paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: str) -> Iterator[Labelled]:
@@ -70,15 +72,37 @@ def check_distinct(paths: Sequence[StrPath]) -> None:
         seen[identity] = path
 
 
-def _file_batches(
-    path: StrPath, wanted: Wanted, task: str | None, encoding: str, *, is_for_model: bool
+class FileNotes:
+    """What the rows of a file have shown so far."""
+
+    def __init__(self) -> None:
+        self.numbers = (
+            NumberColumn("label", "Mend it, or leave it empty to skip the row."),
+            NumberColumn("weight", "Mend it, or check --weight."),
+        )
+        self.counts: Counter[str] = Counter()
+        self.columns: Columns | None = None
+        self.separator: bytes | None = None
+
+    def report(self, path: StrPath) -> None:
+        counts, place = self.counts, in_column(self.columns)
+        if self.separator == b";":  # Spreadsheets use it where the decimal mark is a comma.
+            for column in self.numbers:
+                column.warn_of_unsettled_points(path)
+        if not counts["labelled"]:
+            raise DataFileError(f"{path}: The file has no rows with a label{place}.")
+        if counts["headers"]:
+            warn(UserWarning, f"{path}: Left out {counted(counts['headers'], 'repeat')} of the header.")
+        if counts["unlabelled"]:
+            warn(UserWarning, f"{path}: Left out {counted(counts['unlabelled'], 'row')} with no label{place}.")
+
+
+def file_batches(
+    path: StrPath | File, wanted: Wanted, task: str | None, encoding: str, notes: FileNotes, *, is_for_model: bool
 ) -> Iterator[Labelled]:
-    target_column = NumberColumn("label", "Mend it, or leave it empty to skip the row.")
-    weight_column = NumberColumn("weight", "Mend it, or check --weight.")
-    counts: Counter[str] = Counter()
-    columns, separator = None, None
+    (target_column, weight_column), counts = notes.numbers, notes.counts
     for whole in read_batches(path, wanted, encoding):
-        columns, separator = whole.columns, whole.separator
+        notes.columns, notes.separator = whole.columns, whole.separator
         reads_lists = task == "multilabel" or (task is None and is_for_model and _holds_only_lists(whole))
         batch = _labelled_rows(_with_lists_read(whole) if reads_lists else whole, task, counts)
         assert batch.labels
@@ -88,16 +112,7 @@ def _file_batches(
         weights = batch.weights and weight_column.read(batch.weights, batch.error, lowest=0)
         cells, error = batch.labels, batch.error
         targets = target_column.read(cells, error) if task == "regress" else _labels(cells, task, error)
-        yield Labelled(batch.inputs, targets, weights, columns, cells.values)
-    if separator == b";":  # Spreadsheets use it where the decimal mark is a comma.
-        target_column.warn_of_unsettled_points(path)
-        weight_column.warn_of_unsettled_points(path)
-    if not counts["labelled"]:
-        raise DataFileError(f"{path}: The file has no rows with a label{in_column(columns)}.")
-    if counts["headers"]:
-        warn(UserWarning, f"{path}: Left out {counted(counts['headers'], 'repeat')} of the header.")
-    if counts["unlabelled"]:
-        warn(UserWarning, f"{path}: Left out {counted(counts['unlabelled'], 'row')} with no label{in_column(columns)}.")
+        yield Labelled(batch.inputs, targets, weights, whole.columns, cells.values)
 
 
 def _holds_only_lists(batch: Batch) -> bool:

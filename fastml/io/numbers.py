@@ -43,6 +43,14 @@ class NumberColumn:
         self._note_doubts(cells)
         return numbers
 
+    def is_at_odds_with(self, later: "NumberColumn | None") -> bool:
+        """Whether later rows, which were read apart or (None) refused, would read otherwise after these."""
+        return self._mark is not None and (later is None or later._mark not in (None, self._mark))
+
+    def absorb(self, later: "NumberColumn") -> None:
+        self._mark, self._doubtful = self._mark or later._mark, self._doubtful or later._doubtful
+        self._is_settled |= later._is_settled
+
     def warn_of_unsettled_points(self, path: StrPath) -> None:
         """Warn if every point in the column might as well part thousands."""
         if self._doubtful and not self._is_settled:

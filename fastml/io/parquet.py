@@ -49,13 +49,14 @@ def _batches(file: File, content: pa.NativeFile | pa.Buffer, wanted: Wanted) -> 
         _check_type(file, schema, schema[at].name, may_be_list=at in coded)
     # pyarrow's dictionary grows through a row group, which only pays if the values repeat.
     repeating = [schema[at].name for at in coded if len(set(sample(at))) <= _SAMPLE_ROWS // 2]
-    start = 1
-    for rows in _read(content, [schema[at].name for at in choice.inputs + coded], repeating, _MOST_ROWS):
+    groups = file.row_groups or range(table.num_row_groups)
+    start = 1 + sum(table.metadata.row_group(group).num_rows for group in range(groups.start))
+    for rows in _read(content, [schema[at].name for at in choice.inputs + coded], repeating, _MOST_ROWS, groups):
         inputs = [_texts(rows[schema[at].name]) for at in choice.inputs]
         labels, weights = (None if at is None else _cells(rows[schema[at].name]) for at in choice.coded)
         yield Batch(inputs, choice.columns, placed(file.error, partial(_place, start)), labels, weights)
         start += len(rows)
-    if start - 1 != table.metadata.num_rows:
+    if groups.stop == table.num_row_groups and start - 1 != table.metadata.num_rows:
         raise _damage_error(file, f"{start - 1:,} of its {table.metadata.num_rows:,} rows were found")
 
 
@@ -77,7 +78,11 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def _read(
-    content: pa.NativeFile | pa.Buffer, names: list[str], repeating: list[str], most_rows: int
+    content: pa.NativeFile | pa.Buffer,
+    names: list[str],
+    repeating: list[str],
+    most_rows: int,
+    only: range | None = None,
 ) -> Iterator[pa.RecordBatch]:
     """The named columns in batches of a few megabytes. Strings in the `repeating` ones come with a dictionary."""
     opened = partial(ParquetFile, content, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
@@ -97,7 +102,7 @@ def _read(
         n_rows = min(most_rows, n_fitting, MAX_ROW_BYTES // max(longest, 1))
         return 1 << max(n_rows, 1).bit_length() - 1  # Rounded, so that small row groups can share a batch.
 
-    for n_rows, groups in groupby(range(table.num_row_groups), batch_rows):
+    for n_rows, groups in groupby(only or range(table.num_row_groups), batch_rows):
         for rows in table.iter_batches(n_rows, list(groups), names, use_threads=False):
             rows.validate(full=True)
             yield rows

@@ -44,6 +44,8 @@ class Block(NamedTuple):
 class Source:
     """Something to read, with a name for messages."""
 
+    first_line = 1
+
     def __init__(self, name: str, encoding: str) -> None:
         try:
             "a".encode(encoding)
@@ -53,7 +55,7 @@ class Source:
 
     def blocks(self, size: int = BLOCK_BYTES) -> Iterator[Block]:
         """The content, about `size` bytes at a time, without its byte order mark."""
-        line, unfinished = 1, bytearray()
+        line, unfinished = self.first_line, bytearray()
         try:
             for chunk in self._utf8_chunks(size):
                 if end := chunk.rfind(b"\n") + 1:
@@ -142,6 +144,10 @@ class Pipe(Source):
 
 class File(Source):
     """A file, plain or compressed, which may be read more than once."""
+
+    # A piece of a file may know more.
+    may_quote = True
+    row_groups: range | None = None
 
     def __init__(self, path: StrPath, encoding: str) -> None:
         super().__init__(str(path), encoding)

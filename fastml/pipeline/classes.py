@@ -6,16 +6,23 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastml.core.labels import owners
 from fastml.core.losses import class_scores, smoothed_targets, softmax
 from fastml.core.memory import Array
 from fastml.core.targets import are_hardly_classes, weigh_classes
 from fastml.evaluation.metrics import accuracy, macro_f1
 from fastml.linear.outputs import OneVsRest, one_vs_rest
 from fastml.pipeline.calibration import Calibration, Expectation, calibrate
+from fastml.pipeline.census import Counted
 from fastml.pipeline.examples import Examples
 from fastml.pipeline.precision import Guard
-from fastml.pipeline.tasks import FEWEST_TO_CALIBRATE, MOST_MARGINS, Task, check_labels_are_known, log_odds
+from fastml.pipeline.tasks import (
+    FEWEST_TO_CALIBRATE,
+    LEAST_WEIGHT,
+    MOST_MARGINS,
+    Task,
+    check_labels_are_known,
+    log_odds,
+)
 
 MAX_CLASSES = 5000
 _MOST_LACKING = 0.1  # Calibration would learn that a class which its rows lack never occurs.
@@ -73,7 +80,7 @@ class Classification(Task):
 
     def __init__(
         self,
-        parts: list[Examples],
+        parts: Counted,
         names: Array,
         n_classes: int,
         recoding: Array,
@@ -83,11 +90,8 @@ class Classification(Task):
         self._names, self.classes, self._recoding = names, names[:n_classes], recoding
         self.n_outputs = 1 if n_classes == 2 else n_classes
         sizes, totals = np.zeros(len(names), int), np.zeros(len(names))
-        for part in parts:
-            codes, weights = part.targets[:], self._relative(part.weights[:])
-            sizes[recoding] += np.bincount(codes, minlength=len(names))
-            weights = weights if part.offsets is None else weights[owners(part.offsets[:])]
-            totals[recoding] += np.bincount(codes, weights, len(names))
+        sizes[recoding], totals[recoding] = self._census.by_code(len(names))
+        totals = np.maximum(totals, sizes * LEAST_WEIGHT)
         self.stratum_sizes = sizes[:n_classes]
         check_classes(self.classes, int(sizes.sum()))
         self.metrics = "accuracy", "macro_f1", "log_loss", *self.RANKING_METRICS * (n_classes == 2)

@@ -12,6 +12,7 @@ from fastml.core.memory import Array, offsets_of
 from fastml.core.model_file import State
 from fastml.core.parameters import CLASS_WEIGHT, NONE, SHARE, one_of, parameter, whole
 from fastml.core.targets import check_two_classes, check_weights
+from fastml.distributed.collections import is_dask, lazily, refuse_dask
 from fastml.pipeline.calibration import Calibration
 from fastml.pipeline.classes import ClassHead, HeldOut
 from fastml.pipeline.label_book import LabelBook
@@ -33,6 +34,8 @@ class CalibratedClassifier(PipelineModel, Classifier):
         A multi-label model gives a list of labels, the most probable first.
         """
         self._check_fitted()
+        if is_dask(X):
+            return lazily(self, "predict", X, object if self.is_multilabel_ else self.classes_.dtype)
         if self.is_multilabel_:
             return list(chain.from_iterable(self._from_margins(self._label_lists, X)))
         return np.concatenate(self._from_margins(lambda margins: self.classes_[self._head.answers(margins)], X))
@@ -40,6 +43,8 @@ class CalibratedClassifier(PipelineModel, Classifier):
     def predict_proba(self, X: Any) -> Array:
         """Each label's probability, in the order of `classes_`. In a multi-label model they need not sum to 1."""
         self._check_fitted()
+        if is_dask(X):
+            return lazily(self, "predict_proba", X, np.float64, self.classes_)
         return np.concatenate(self._from_margins(self._head.probabilities, X))
 
     def predict_top(self, X: Any, k: int) -> tuple[Array, Array]:
@@ -52,6 +57,7 @@ class CalibratedClassifier(PipelineModel, Classifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted or, for a multi-label model, micro-F1."""
+        refuse_dask(X, "score")
         self._check_fitted()
         if not self.is_multilabel_:
             return super().score(X, y, sample_weight)

@@ -1,6 +1,7 @@
 """Choosing the rows on which a model is calibrated and scored, and that it must not have seen."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ def held_apart(examples: Examples) -> HeldOutRows:
     return HeldOutRows(examples, np.zeros(examples.n_rows, int), np.zeros(0, uint64), np.zeros(0, int))
 
 
-class _Kinds(NamedTuple):
+class Kinds(NamedTuple):
     """Rows, or sets of them that agree in group and stratum. One row stands for each."""
 
     groups: Array
@@ -58,7 +59,7 @@ class _Kinds(NamedTuple):
     places: Array  # As shard << 32 | row.
     times: Array  # The earliest row stands for its kind. Its copies may have other targets, so that must be chance.
 
-    def merged(self) -> "_Kinds":
+    def merged(self) -> "Kinds":
         order = np.argsort(self.times)
         names = (self.groups + self.strata.astype(uint64))[order]
         _, firsts, kinds = np.unique(names, return_index=True, return_inverse=True)
@@ -67,13 +68,31 @@ class _Kinds(NamedTuple):
             np.bincount(kinds, self.weights[order]),
             order[firsts],
         )
-        return _Kinds(
-            self.groups[firsts], self.strata[firsts], n_rows, weights, self.places[firsts], self.times[firsts]
-        )
+        return Kinds(self.groups[firsts], self.strata[firsts], n_rows, weights, self.places[firsts], self.times[firsts])
 
 
 def hold_out(
     shards: Shards, task: Task, n_bytes: int, rng: np.random.Generator, *, is_thorough: bool = False
+) -> HeldOutRows:
+    def candidates(rates: Array) -> Kinds:
+        seed = uint64(rng.integers(2**63))
+        return join_kinds(*(kinds_in(shard, at, task, rates, seed, rng) for at, shard in enumerate(shards.stored)))
+
+    def rows_at(places: Array) -> Examples:
+        numbers, rows = np.divmod(places, 2**32)
+        return join(list(shards.visit(lambda number, shard: shard.take(rows[numbers == number]))))
+
+    return choose_held(candidates, rows_at, task, _rows_within(shards, n_bytes), rng, is_thorough=is_thorough)
+
+
+def choose_held(
+    candidates: Callable[[Array], Kinds],
+    rows_at: Callable[[Array], Examples],
+    task: Task,
+    most_rows: int,
+    rng: np.random.Generator,
+    *,
+    is_thorough: bool = False,
 ) -> HeldOutRows:
     """Copies of a text stay together and count as one, or they would outvote the rest.
 
@@ -81,12 +100,10 @@ def hold_out(
     """
     sizes = task.stratum_sizes
     # Half of the rows are shared out evenly, so that rare classes count, and half by size, so that common ones do.
-    caps = (
-        min(_MOST_TEXTS, task.most_held_out, _rows_within(shards, n_bytes)) * (1 / len(sizes) + sizes / sizes.sum()) / 2
-    )
+    caps = min(_MOST_TEXTS, task.most_held_out, most_rows) * (1 / len(sizes) + sizes / sizes.sum()) / 2
     rates = np.minimum(_PERIOD * caps / sizes, 1)
     while True:
-        kinds = _candidates(shards, task, rates, rng)
+        kinds = candidates(rates)
         n_found = np.bincount(kinds.strata, minlength=len(sizes))
         if not (is_short := (rates < 1) & (4 * n_found + 4 < _PERIOD * caps)).any():  # Most rows were copies.
             break
@@ -95,8 +112,7 @@ def hold_out(
 
     held = np.flatnonzero(folds != NEVER)
     held = held[np.argsort(kinds.places[held])]
-    numbers, rows = np.divmod(kinds.places[held], 2**32)
-    examples = join(list(shards.visit(lambda number, shard: shard.take(rows[numbers == number]))))
+    examples = rows_at(kinds.places[held])
     groups, firsts = np.unique(examples.groups, return_index=True)
     weights = _weights(kinds, rates, held, n_expected) if len(held) else examples.weights
     return HeldOutRows(examples._replace(weights=weights), folds[held], groups, folds[held][firsts])
@@ -106,18 +122,17 @@ def _rows_within(shards: Shards, n_bytes: int) -> int:
     return n_bytes * shards.n_rows // sum(shard.footprint for shard in shards.stored) + 1
 
 
-def _candidates(shards: Shards, task: Task, rates: Array, rng: np.random.Generator) -> _Kinds:
+def kinds_in(shard: Examples, number: int, task: Task, rates: Array, seed: uint64, rng: np.random.Generator) -> Kinds:
     """A sample of each stratum at its own rate, by a hash that copies share."""
-    parts, bounds, seed = [], (rates * 2.0**62).astype(uint64), uint64(rng.integers(2**63))
-    for number, shard in enumerate(shards.stored):
-        groups, strata = shard.groups[:], task.strata(shard)
-        rows = np.flatnonzero(lots(groups, seed) < bounds[strata])
-        weights = shard.weights[:][rows]
-        times = rng.exponential(size=len(rows)) / weights
-        parts.append(
-            _Kinds(groups[rows], strata[rows], np.ones(len(rows)), weights, (number << 32) + rows, times).merged()
-        )
-    return parts[0] if len(parts) == 1 else _Kinds(*map(np.concatenate, zip(*parts, strict=True))).merged()
+    groups, strata = shard.groups[:], task.strata(shard)
+    rows = np.flatnonzero(lots(groups, seed) < (rates * 2.0**62).astype(uint64)[strata])
+    weights = shard.weights[:][rows]
+    times = rng.exponential(size=len(rows)) / weights
+    return Kinds(groups[rows], strata[rows], np.ones(len(rows)), weights, (number << 32) + rows, times).merged()
+
+
+def join_kinds(*parts: Kinds) -> Kinds:
+    return parts[0] if len(parts) == 1 else Kinds(*map(np.concatenate, zip(*parts, strict=True))).merged()
 
 
 def lots(groups: Array, seed: uint64) -> Array:
@@ -156,7 +171,7 @@ def assign_folds(
     return folds[group_of_row], n_eligible * n_folds / period
 
 
-def _weights(kinds: _Kinds, rates: Array, held: Array, n_expected: Array) -> Array:
+def _weights(kinds: Kinds, rates: Array, held: Array, n_expected: Array) -> Array:
     """Weights for the held kinds, under which each stratum has the share that it has among all texts.
 
     One that is too small to be sure of a place also stands for those like it that got none.

@@ -9,6 +9,7 @@ from fastml.core.errors import counted, warn
 from fastml.core.labels import Labels, owners
 from fastml.core.memory import Array
 from fastml.core.targets import check_two_classes
+from fastml.pipeline.census import Census, Counted, census_of
 from fastml.pipeline.classes import Classification
 from fastml.pipeline.examples import Examples, Part
 from fastml.pipeline.label_sets import MAX_LABELS, Tagging
@@ -29,15 +30,24 @@ class LabelBook:
         self._lists_may_be_single = lists_may_be_single
         self._code_of: dict[Any, int] = {}
 
+    @property
+    def names(self) -> list[Any]:
+        return list(self._code_of)
+
+    def codes(self, names: list[Any]) -> Array:
+        """The numbers of some labels. New ones get the next."""
+        codes = np.array([self._code_of.setdefault(name, len(self._code_of)) for name in names], np.int32)
+        if len(self._code_of) > MAX_LABELS:
+            raise ValueError(
+                f"There are more than {MAX_LABELS:,} different labels, such as {names[-1]!r:.40}. "
+                "That looks like the wrong column, or like numbers that call for regression."
+            )
+        return codes
+
     def examples(self, part: Part) -> Examples:
         labels, weights = part.targets, part.weights
         assert isinstance(labels, Labels)
-        codes = np.array([self._code_of.setdefault(name, len(self._code_of)) for name in labels.names], np.int32)
-        if len(self._code_of) > MAX_LABELS:
-            raise ValueError(
-                f"There are more than {MAX_LABELS:,} different labels, such as {labels.names[-1]!r:.40}. "
-                "That looks like the wrong column, or like numbers that call for regression."
-            )
+        codes = self.codes(labels.names)
         if isinstance(self._class_weight, Mapping):
             is_wanted = np.array([self._class_weight.get(name, 1) > 0 for name in labels.names], np.float64)
             is_wanted = is_wanted[labels.codes]
@@ -46,29 +56,28 @@ class LabelBook:
             weights = is_wanted * (1 if weights is None else weights)
         return weighted_examples(part, codes[labels.codes], weights)
 
-    def task(self, parts: list[Examples]) -> Task:
-        names = list(self._code_of)
+    def task(self, parts: Counted) -> Task:
+        names, census = self.names, census_of(parts)
         if len({isinstance(name, str) for name in names}) > 1:
             raise HeldOutError("The labels of training and of the held-out rows must be all strings or all numbers.")
-        sizes = sum((np.bincount(part.targets[:], minlength=len(names)) for part in parts), np.zeros(len(names), int))
+        sizes, _ = census.by_code(len(names))
         # The sorted classes come first, and then the labels that only held-out rows have.
         order = sorted(range(len(names)), key=lambda code: (sizes[code] == 0, names[code]))
         ordered, recoding = _as_array([names[code] for code in order]), np.argsort(order).astype(np.int32)
         classes = ordered[: np.count_nonzero(sizes)]
-        if self._has_sets(parts):
+        if self._has_sets(census):
             if self._class_weight is not None:
                 raise ValueError("class_weight needs one label for each row. Weight the rows instead.")
-            return Tagging(parts, ordered, len(classes), recoding)
-        if n_unlabelled := sum(part.n_rows - len(part.targets) for part in parts):
+            return Tagging([census], ordered, len(classes), recoding)
+        if n_unlabelled := census.n_rows - int(sizes.sum()):
             warn(UserWarning, f"Left out {counted(n_unlabelled, 'row')} with no label.")
         check_two_classes(classes)
-        return Classification(parts, ordered, len(classes), recoding, self._class_weight)
+        return Classification([census], ordered, len(classes), recoding, self._class_weight)
 
-    def _has_sets(self, parts: list[Examples]) -> bool:
-        lists = [part.offsets for part in parts if part.offsets is not None]
+    def _has_sets(self, census: Census) -> bool:
         if self._is_multilabel is not None or not self._lists_may_be_single:
-            return bool(lists if self._is_multilabel is None else self._is_multilabel)
-        return any(np.diff(offsets[:]).max(initial=0) > 1 for offsets in lists)
+            return bool(census.set_sizes if self._is_multilabel is None else self._is_multilabel)
+        return max(census.set_sizes, default=0) > 1
 
 
 def _as_array(names: list[Any]) -> Array:

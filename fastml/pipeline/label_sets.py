@@ -11,6 +11,7 @@ from fastml.core.losses import smoothed_targets
 from fastml.core.memory import Array
 from fastml.linear.outputs import Memberships
 from fastml.pipeline.calibration import Calibration, Expectation, calibrate
+from fastml.pipeline.census import Counted
 from fastml.pipeline.examples import Examples
 from fastml.pipeline.precision import Guard
 from fastml.pipeline.tasks import FEWEST_TO_CALIBRATE, MOST_MARGINS, Task, check_labels_are_known, log_odds
@@ -68,16 +69,14 @@ class Tagging(Task):
     metrics = "micro_f1", "precision_at_1", "macro_f1", "accuracy"
     is_multilabel = True
 
-    def __init__(self, parts: list[Examples], names: Array, n_labels: int, recoding: Array) -> None:
+    def __init__(self, parts: Counted, names: Array, n_labels: int, recoding: Array) -> None:
         super().__init__(parts)
         if not n_labels:
             raise ValueError("Training needs labels, but every row's list is empty.")
         self._names, self._recoding, self.n_outputs = names, recoding, n_labels
         self.classes = names[:n_labels]
-        self._sizes, self._may_be_empty = np.zeros(len(recoding)), False
-        for part in parts:
-            self._sizes[recoding] += np.bincount(part.targets[:], minlength=len(recoding))
-            self._may_be_empty |= not np.diff(part.target_offsets()).all()
+        self._sizes, self._may_be_empty = np.zeros(len(recoding)), 0 in self._census.set_sizes
+        self._sizes[recoding] = self._census.by_code(len(recoding))[0]
 
     @property
     def most_held_out(self) -> int:

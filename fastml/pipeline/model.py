@@ -15,6 +15,7 @@ from fastml.core.parameters import FLAG, JOBS, NOT_NEGATIVE, SEED, Seed, draw_se
 from fastml.core.progress import progress_bar
 from fastml.core.targets import check_weights
 from fastml.core.threads import parallel_map, parallel_stream, thread_count
+from fastml.distributed.collections import is_dask
 from fastml.features.counting import Counts
 from fastml.pipeline.budget import SIZE, budget_for
 from fastml.pipeline.examples import Part
@@ -56,10 +57,15 @@ class PipelineModel(Estimator):
         self._check_params()
         if valid is not None and not (isinstance(valid, tuple | list) and len(valid) == 2):
             raise ValueError("valid must be a pair (X, y).")
+        if is_dask(X):
+            return self._fit_on_dask(X, y, sample_weight, valid)
         reader = self._new_reader(X, y)
         held = None if valid is None else self._parts(reader, *valid)
         self._train(reader, self._parts(reader, X, y, sample_weight), held, self._intake())
         return self
+
+    def _fit_on_dask(self, X: Any, y: Any, sample_weight: Any, valid: Any) -> Self:
+        raise ValueError(f"{type(self).__name__} cannot learn on a Dask cluster. Pass X.compute().")
 
     def _new_reader(self, X: Any, y: Any) -> Reader:
         raise NotImplementedError
@@ -97,10 +103,12 @@ class PipelineModel(Estimator):
     def _training_threads(self) -> int:
         return min(thread_count(self.n_jobs), budget_for(self.memory).most_threads)
 
-    def _train(self, reader: Reader, parts: Parts, valid: Parts | None, intake: Intake) -> None:
+    def _settings(self) -> Settings:
         budget, seed = budget_for(self.memory), draw_seed(self.random_state)
-        settings = Settings(budget, seed, self._training_threads(), bool(self.verbose))
-        self._keep_trained(train(parts, valid, intake, self._learner(reader), settings, self._goals()))
+        return Settings(budget, seed, self._training_threads(), bool(self.verbose))
+
+    def _train(self, reader: Reader, parts: Parts, valid: Parts | None, intake: Intake) -> None:
+        self._keep_trained(train(parts, valid, intake, self._learner(reader), self._settings(), self._goals()))
         self._keep_reader(reader)
 
     def _keep_trained(self, trained: Trained) -> None:
@@ -114,6 +122,8 @@ class PipelineModel(Estimator):
         """Score the rows and apply `finish`, block by block, so that the margins of all are never held at once."""
         if isinstance(X, list) and len(X) == 1:  # One row must not wait for the set-up of many.
             return [finish(self._scorer.margins(self._reader.counts(self._reader.blocks(X, 1)[0][0])))]
+        if is_dask(X):
+            raise ValueError("On Dask data, use predict or predict_proba, or call this method within map_partitions.")
         JOBS.check("n_jobs", self.n_jobs)
         n_threads = thread_count(self.n_jobs)
         blocks = self._reader.blocks(X, n_threads, self._scorer.n_outputs // 64 + 1)

@@ -9,6 +9,7 @@ from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.linear.outputs import Numbers
 from fastml.pipeline.calibration import Expectation
+from fastml.pipeline.census import Counted
 from fastml.pipeline.examples import Examples, Part
 from fastml.pipeline.tasks import Task, weighted_examples
 
@@ -46,7 +47,7 @@ class NumberIntake:
             raise ValueError(f"A target lies beyond ±{MAX_TARGET:g}. Scale the targets down.")
         return weighted_examples(part, part.targets, part.weights)
 
-    def task(self, parts: list[Examples]) -> Task:
+    def task(self, parts: Counted) -> Task:
         return Regression(parts)
 
 
@@ -57,12 +58,9 @@ class Regression(Task):
     is_regression = True
     calibrates_on_supplied = False  # A narrow range of targets there would flatten all predictions.
 
-    def __init__(self, parts: list[Examples]) -> None:
+    def __init__(self, parts: Counted) -> None:
         super().__init__(parts)
-        total = self._mean_weight * self.stratum_sizes[0]
-        self._mean = float(sum(np.sum(part.weights[:] / total * part.targets[:]) for part in parts))
-        variance = sum(np.sum(part.weights[:] / total * (part.targets[:] - self._mean) ** 2) for part in parts)
-        self._spread = float(variance) ** 0.5 or 1.0
+        self._mean, self._spread = self._census.mean, self._census.variance**0.5 or 1.0
 
     def outputs(self, examples: Examples, costs: Array, group: slice) -> Numbers:
         return Numbers((examples.targets[:, None] - self._mean) / self._spread, costs, 1)

@@ -8,6 +8,7 @@ from fastml.core.estimator import Regressor
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.targets import check_numbers
+from fastml.distributed.collections import is_dask, lazily, refuse_dask
 from fastml.pipeline.model import PipelineModel
 from fastml.pipeline.numbers import HeldOutNumbers, NumberHead, NumberIntake
 
@@ -16,7 +17,14 @@ class CalibratedRegressor(PipelineModel, Regressor):
     def predict(self, X: Any) -> Array:
         """A number for each row."""
         self._check_fitted()
+        if is_dask(X):
+            return lazily(self, "predict", X, np.float64)
         return np.concatenate(self._from_margins(self._head.numbers, X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of the targets' variance that the predictions explain."""
+        refuse_dask(X, "score")
+        return super().score(X, y, sample_weight)
 
     def _targets(self, y: Any, n_rows: int) -> Array:
         return check_numbers(y, n_rows)

@@ -9,12 +9,13 @@ from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.linear.outputs import GroupOutputs
 from fastml.pipeline.calibration import Expectation
+from fastml.pipeline.census import Counted, census_of
 from fastml.pipeline.examples import Examples, Part
 
 MOST_MARGINS = 2**21  # Of held-out rows. Calibration takes about a hundred bytes for each.
 FEWEST_TO_CALIBRATE = 100
 _FEWEST_TO_SCORE = 2000
-_LEAST_WEIGHT = 1e-30
+LEAST_WEIGHT = 1e-30
 
 
 class HeldOutError(ValueError):
@@ -30,13 +31,11 @@ class Task:
     is_regression = is_multilabel = False
     calibrates_on_supplied = True
 
-    def __init__(self, parts: list[Examples]) -> None:
-        self.stratum_sizes = np.array([sum(part.n_rows for part in parts)])
+    def __init__(self, parts: Counted) -> None:
+        self._census = census_of(parts)
+        self.stratum_sizes = np.array([self._census.n_rows])
         if not self.stratum_sizes[0]:
             raise ValueError("Training needs rows, but the data has no rows with a weight above 0.")
-        # Only the ratios of weights matter, and their plain sum might overflow.
-        largest = max(part.weights[:].max(initial=0) for part in parts)
-        self._mean_weight = largest * (sum((part.weights[:] / largest).sum() for part in parts) / self.stratum_sizes[0])
 
     @property
     def most_held_out(self) -> int:
@@ -49,10 +48,7 @@ class Task:
 
     def admit(self, examples: Examples) -> Examples:
         """Rows as they arrived, with their targets in final form and weights of about 1."""
-        return examples._replace(weights=self._relative(examples.weights))
-
-    def _relative(self, weights: Array) -> Array:
-        return np.maximum(weights / self._mean_weight, _LEAST_WEIGHT)
+        return examples._replace(weights=np.maximum(examples.weights / self._census.mean_weight, LEAST_WEIGHT))
 
     def strata(self, examples: Examples) -> Array:
         """The kinds of rows that must each have their share of the held-out ones."""
@@ -85,7 +81,7 @@ class Intake(Protocol):
 
     def examples(self, part: Part) -> Examples: ...
 
-    def task(self, parts: list[Examples]) -> Task: ...
+    def task(self, parts: Counted) -> Task: ...
 
 
 def check_labels_are_known(held: Examples, names: Array, n_known: int) -> None:

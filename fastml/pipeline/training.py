@@ -24,6 +24,8 @@ from fastml.pipeline.tuning import Tuning, measure_for, score_of, tune
 
 Parts = Generator[Part, None, None]
 
+NOTHING_TO_LEARN = "There is nothing to learn from: the rows are empty, or no two of them share a feature."
+
 
 class Goals(NamedTuple):
     """What is asked of a model, beside learning."""
@@ -127,7 +129,7 @@ def _number_columns(
     del frequencies
     vocabulary = Vocabulary(keys)
     if not len(vocabulary):
-        raise ValueError("There is nothing to learn from: the rows are empty, or no two of them share a feature.")
+        raise ValueError(NOTHING_TO_LEARN)
 
     def convert(examples: Examples) -> Examples:
         return task.admit(examples.with_counts(vocabulary.look_up(examples.counts)))

@@ -79,6 +79,11 @@ class Collector:
         _list_entries(tile, group.start, *entries)
         self._parts[group.start] = entries
 
+    def absorb(self, other: "Collector") -> None:
+        """Add the groups that another has gathered, and leave it as it is."""
+        self._parts |= other._parts
+        self.intercepts += other.intercepts
+
     def weights(self, n_threads: int) -> Weights:
         parts = [self._parts.pop(first) for first in sorted(self._parts)]
         if self._is_dense:

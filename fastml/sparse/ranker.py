@@ -16,6 +16,7 @@ from fastml.core.targets import check_numbers
 from fastml.core.tiles import multiply, reading_tile
 from fastml.linear.ranker import NO_PAIRS, SGDRanker
 from fastml.pipeline.calibration import Expectation
+from fastml.pipeline.census import Counted
 from fastml.pipeline.examples import Examples, scrambled
 from fastml.pipeline.model import PipelineModel
 from fastml.pipeline.numbers import NumberIntake
@@ -48,7 +49,7 @@ class _Ranking(Task):
 
 
 class _RankingIntake(NumberIntake):
-    def task(self, parts: list[Examples]) -> Task:
+    def task(self, parts: Counted) -> Task:
         return _Ranking(parts)
 
 

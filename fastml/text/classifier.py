@@ -79,15 +79,17 @@ class TextClassifier(TextModel, CalibratedClassifier):
         task: str | None = None,
         valid: Paths | None = None,
         encoding: str = "utf-8",
+        scheduler: Any = None,
     ) -> Self:
         """Learn from one or more CSV, TSV, JSON Lines, Parquet or fastText files, or folders, of any size.
 
         `text`, `category`, `label` and `weight` name columns. With the task "multilabel", label cells are split at
         commas, and with "classify" they never are. `valid` is a file to hold out, in place of some of the rows.
+        With `scheduler`, the address of a Dask scheduler or a client of one, its workers read the files and learn.
         """
         TASK.check("task", task)
         columns: dict[str, Any] = {"text": text, "category": category, "label": label, "weight": weight}
-        self._fit_files(path, valid, self._intake(task), **columns, task=task, encoding=encoding)
+        self._fit_files(path, valid, self._intake(task), **columns, task=task, encoding=encoding, scheduler=scheduler)
         return self
 
     def explain(self, text: Any, label: Any = None) -> list[tuple[str, float]]:

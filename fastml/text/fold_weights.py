@@ -1,6 +1,6 @@
 """Weighting the n-grams of training texts, by idf and by how well they tell the classes apart."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ from fastml.core.threads import parallel_map
 from fastml.features.divergence import Members, class_divergence, class_divergence_in_passes
 from fastml.features.weighting import inverse_document_frequency, weigh
 from fastml.pipeline.examples import Examples
-from fastml.pipeline.problem import Problem
+from fastml.pipeline.problem import ChosenKeys, Problem
+from fastml.pipeline.tasks import Task
 
 _RARE_COLUMNS = 1000
 _SPARE_BYTES = 16  # Of what is set aside for each column, this much is free while the classes are counted.
@@ -45,36 +46,59 @@ class FoldWeights:
         return np.flatnonzero(self._problem.held.folds_of(examples.groups[:]) != self.fold)
 
     def _weigh_columns(self, weighting: Weighting) -> tuple[Array, float]:
-        """The columns' weights, and about the share of the rows' squared length that was crowded out."""
-        shards, task, keys = self._problem.shards, self._problem.task, self._problem.keys
+        n_members = sum(len(self.members(shard)) for shard in self._problem.shards.stored)
+        return weigh_columns(self._count, n_members, self._problem.task, self._problem.keys, weighting)
 
-        def by_stratum(_: int, shard: Examples) -> Members:
-            members = self.members(shard)
-            return Members(shard.rows(shards.n_columns), members, task.strata(shard)[members])
-
-        def by_label(_: int, shard: Examples) -> Members:
-            numbers = owners(shard.target_offsets())
-            is_member = self._problem.held.folds_of(shard.groups)[numbers] != self.fold
-            return Members(shard.rows(shards.n_columns), numbers[is_member], shard.targets[is_member])
-
-        divergences, frequencies = self._count(by_stratum, len(task.stratum_sizes))
-        weights = inverse_document_frequency(frequencies, sum(len(self.members(shard)) for shard in shards.stored))
-        weights[frequencies < keys.min_rows] = 0
-        if task.is_multilabel:
-            frequencies = frequencies.astype(np.float32)
-            del divergences  # Both make room for the next counts.
-            divergences, _ = self._count(by_label, task.n_outputs)
-        if not task.is_regression:
-            weights *= np.power(divergences, weighting.kl_power, out=divergences)
-        if weighting.ngram_weight != 1:
-            weights[~keys.is_word] *= weighting.ngram_weight
-        lost = keys.n_crowded_out * float(np.mean(weights[-_RARE_COLUMNS:] ** 2))
-        kept = float(np.einsum("j,j,j->", frequencies, weights, weights)) if lost else 1.0
-        return weights.astype(np.float32), lost / (lost + kept)
-
-    def _count(self, members_of: Callable[[int, Examples], Members], n_classes: int) -> tuple[Array, Array]:
+    def _count(self, classing: "Classing", n_classes: int) -> tuple[Array, Array]:
         shards, settings = self._problem.shards, self._problem.settings
+
+        def members_of(_: int, shard: Examples) -> Members:
+            return Members(shard.rows(shards.n_columns), *classing(self._problem.task, shard, self.members(shard)))
+
         if not shards.is_on_disk:
             return class_divergence(members_of(0, shards.stored[0]), n_classes, settings.n_threads)
         passes, n_bytes = partial(shards.visit, members_of), self._problem.room + _SPARE_BYTES * shards.n_columns
         return class_divergence_in_passes(passes, shards.n_columns, n_classes, n_bytes)
+
+
+Classing = Callable[[Task, Examples, Array], tuple[Array, Array]]  # From members to pairs of a row and its class.
+
+
+def classings(task: Task) -> Sequence[tuple[Classing, int]]:
+    """The ways in which `weigh_columns` has the rows counted, each with its number of classes."""
+    return [(_by_stratum, len(task.stratum_sizes))] + [(_by_label, task.n_outputs)] * task.is_multilabel
+
+
+def _by_stratum(task: Task, shard: Examples, members: Array) -> tuple[Array, Array]:
+    return members, task.strata(shard)[members]
+
+
+def _by_label(task: Task, shard: Examples, members: Array) -> tuple[Array, Array]:
+    numbers = owners(shard.target_offsets())
+    is_member = np.isin(numbers, members, kind="table")
+    return numbers[is_member], shard.targets[is_member]
+
+
+def weigh_columns(
+    count: Callable[[Classing, int], tuple[Array, Array]],
+    n_members: int,
+    task: Task,
+    keys: ChosenKeys,
+    weighting: Weighting,
+) -> tuple[Array, float]:
+    """The columns' weights, and about the share of the rows' squared length that was crowded out."""
+    first, *others = classings(task)
+    divergences, frequencies = count(*first)
+    weights = inverse_document_frequency(frequencies, n_members)
+    weights[frequencies < keys.min_rows] = 0
+    for other in others:
+        frequencies = frequencies.astype(np.float32)
+        del divergences  # Both make room for the next counts.
+        divergences, _ = count(*other)
+    if not task.is_regression:
+        weights *= np.power(divergences, weighting.kl_power, out=divergences)
+    if weighting.ngram_weight != 1:
+        weights[~keys.is_word] *= weighting.ngram_weight
+    lost = keys.n_crowded_out * float(np.mean(weights[-_RARE_COLUMNS:] ** 2))
+    kept = float(np.einsum("j,j,j->", frequencies, weights, weights)) if lost else 1.0
+    return weights.astype(np.float32), lost / (lost + kept)

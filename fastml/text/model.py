@@ -1,17 +1,19 @@
 """The side of a model that deals in texts."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from fastml.core.columns import Columns
+from fastml.core.estimator import clone
 from fastml.core.files import Paths, as_paths
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, POSITIVE, SHARE, one_of, parameter, size_range
 from fastml.core.threads import parallel_stream
+from fastml.distributed.connection import cluster_at
 from fastml.features.counting import MAX_NGRAM, TokenRules
 from fastml.features.frames import named_columns
 from fastml.pipeline.budget import SIZE, bytes_in
@@ -81,6 +83,29 @@ class TextModel(PipelineModel):
             raise ValueError("ngram_weight=0 leaves only single words, and ngram_range has none.")
         return Weighting(float(self.ngram_weight), float(self.kl_power))
 
+    def _fit_on_dask(self, X: Any, y: Any, sample_weight: Any, valid: Any) -> Self:
+        from fastml.text.on_dask.fitting import fit_collections
+
+        blank, data = clone(self), (X, y, sample_weight)
+        return self._on_cluster(None, self._intake(), fit_collections, data, valid, blank._new_reader, blank._targets)
+
+    def _on_cluster(self, scheduler: Any, intake: Intake, fit: Callable[..., Any], *arguments: Any) -> Self:
+        from fastml.text.on_dask.training import ClusterJob
+
+        plain = TextReader(self._rules(), None)
+        if not isinstance(self._learner(plain), TextLearner):
+            raise ValueError("Only the built-in linear classifier learns on a cluster. Use it, or use one machine.")
+        if self.tune or self.max_size is not None or self._goals().precision:
+            raise ValueError(
+                "tune, max_size and precision do not run on a cluster. Leave them out, or use one machine."
+            )
+        with cluster_at(scheduler) as cluster:
+            job = ClusterJob(cluster, intake, float(self.C), self._weighting(plain), self._settings())
+            reader, trained = fit(job, *arguments)
+        self._keep_trained(trained)
+        self._keep_reader(reader)
+        return self
+
     def _rules(self) -> TokenRules:
         sizes = self.char_ngrams if isinstance(self.char_ngrams, tuple | list) else _CHARACTER_SIZES
         characters = (int(sizes[0]), int(sizes[1]), True) if self.char_ngrams else None
@@ -98,6 +123,7 @@ class TextModel(PipelineModel):
         weight: str | None,
         task: str | None,
         encoding: str,
+        scheduler: Any,
     ) -> None:
         from fastml.io.columns import Wanted
         from fastml.io.labelled import labelled_batches, training_batches
@@ -107,6 +133,12 @@ class TextModel(PipelineModel):
         NAMES.check("category", category)
         paths, has_sets, has_commas = as_paths(paths), False, False
         wanted = Wanted(as_names(text or self.text), as_names(category or self.category), label, weight)
+        if scheduler is not None:
+            from fastml.text.on_dask.fitting import FileReading, fit_files
+
+            how, held = FileReading(wanted, task, encoding, self._rules()), None if valid is None else as_paths(valid)
+            self._on_cluster(scheduler, intake, fit_files, paths, held, how)
+            return
 
         def noted(batches: Iterable["Labelled"]) -> Iterator["Labelled"]:
             nonlocal has_sets, has_commas

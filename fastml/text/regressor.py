@@ -30,10 +30,11 @@ class TextRegressor(TextModel, CalibratedRegressor):
         weight: str | None = None,
         valid: Paths | None = None,
         encoding: str = "utf-8",
+        scheduler: Any = None,
     ) -> Self:
         """As `TextClassifier.fit_file`, where the column `label` holds numbers."""
         columns: dict[str, Any] = {"text": text, "category": category, "label": label, "weight": weight}
-        self._fit_files(path, valid, self._intake(), **columns, task="regress", encoding=encoding)
+        self._fit_files(path, valid, self._intake(), **columns, task="regress", encoding=encoding, scheduler=scheduler)
         return self
 
     def explain(self, text: Any) -> list[tuple[str, float]]:

@@ -17,6 +17,7 @@ from fastml.core.tiles import multiply_some, output_groups
 from fastml.linear.dual import DualSolver
 from fastml.pipeline.examples import Examples
 from fastml.pipeline.problem import Problem
+from fastml.pipeline.tasks import Task
 from fastml.text.fold_weights import FoldWeights, Weighting
 
 CONSTANT = 0.3
@@ -24,7 +25,7 @@ _SHARE_OF_C_FOR_SETS = 0.5  # People leave out labels that would fit, so sets ar
 _FIRST_SWEEPS, _LAST_SWEEPS = 3, 2
 # The last rows of a sweep jolt the margins of all texts alike, and a calibration cannot foresee that. Some steps
 # that are this many times smaller calm it down.
-_COOLING, _COOLING_ROWS = 10, 1000
+COOLING, COOLING_ROWS = 10, 1000
 
 Receiver = Callable[[slice, Array, Array], None]  # Of a group of outputs, with its tile and its intercepts.
 
@@ -46,6 +47,17 @@ def sweep_stages(problem: Problem, stages: Sequence["Stage"], receive: Receiver 
     return margins
 
 
+def effective_C(C: float, task: Task, lost: float) -> float:
+    C *= _SHARE_OF_C_FOR_SETS if task.is_multilabel else 1
+    # N-grams that are very rare let each text explain its own error, just as a lower C does. If they were crowded
+    # out, this C does it for them.
+    return C / (1 + (1 if task.is_regression else 2) * C * lost)
+
+
+def loss_for(task: Task) -> SquaredError | SquaredHinge:
+    return SquaredError() if task.is_regression else SquaredHinge()
+
+
 class _Shard(NamedTuple):
     number: int
     examples: Examples
@@ -63,10 +75,7 @@ class Stage(FoldWeights):
         super().__init__(problem, fold, weighting)
         self.trim = trim
         self.squared_weights: Array | None = None  # If it is set, each column's are summed here.
-        C *= _SHARE_OF_C_FOR_SETS if problem.task.is_multilabel else 1
-        # N-grams that are very rare let each text explain its own error, just as a lower C does. If they were crowded
-        # out, this C does it for them.
-        self._C = C / (1 + (1 if problem.task.is_regression else 2) * C * self.lost)
+        self._C = effective_C(C, problem.task, self.lost)
 
     def sweeps(self, n_sweeps: int, buffer: Array | None) -> Iterator[_Shard]:
         """Each shard `n_sweeps` times, with its members in random order. Its values go to `buffer`, or in place."""
@@ -93,11 +102,10 @@ class _Wave:
         """Train from zero."""
         shards, task = self._problem.shards, self._problem.task
         nothing = self._problem.held.examples.between(0, 0)
-        loss = SquaredError() if task.is_regression else SquaredHinge()
         self._solvers, self._duals = [], {}
         for group in self._groups:
             outputs = task.outputs(nothing, nothing.weights, group)
-            self._solvers.append(DualSolver(nothing.rows(shards.n_columns), outputs, loss, CONSTANT**2))
+            self._solvers.append(DualSolver(nothing.rows(shards.n_columns), outputs, loss_for(task), CONSTANT**2))
         self._sweep(stage, _FIRST_SWEEPS, n_rebuilds=0)
 
     def score(self, stage: Stage, margins: Array) -> None:
@@ -139,7 +147,7 @@ class _Wave:
                 return
             solver.sweep_blindly(shard.rows, norms, shard.members)
             if turn == n_visits - 1:
-                solver.sweep_blindly(shard.rows, _COOLING * norms, shard.members[:_COOLING_ROWS])
+                solver.sweep_blindly(shard.rows, COOLING * norms, shard.members[:COOLING_ROWS])
                 stage.trim(solver.tile.values, len(solver.intercepts))
             self._store_duals(shard, k, duals)
             self._advance(shard.rows.n_rows)

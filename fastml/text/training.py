@@ -19,7 +19,7 @@ from fastml.text.sweeps import Stage, sweep_stages
 
 # N-grams of a single text help, short texts most. They are kept while all texts have fewer entries than this.
 _SMALL = 2**19
-_NEGLIGIBLE_WEIGHT = 0.01
+NEGLIGIBLE_WEIGHT = 0.01
 _FACTORS_OF_C = 0.01, 0.03, 0.1, 0.3, 1, 3, 10
 _NGRAM_WEIGHTS, _KL_POWERS = (0.0, 0.25, 0.5, 1.0), (0.0, 0.25, 0.5, 0.75)
 
@@ -67,7 +67,7 @@ class TextLearner(TextRecipe):
 
     def _stages(self, problem: Problem, n_stages: int) -> tuple[Collector, list[Stage]]:
         shape = problem.shards.n_columns, problem.task.n_outputs
-        collector = Collector(*shape, problem.settings.budget.model, _NEGLIGIBLE_WEIGHT)
+        collector = Collector(*shape, problem.settings.budget.model, NEGLIGIBLE_WEIGHT)
         settings = Weighting(self.ngram_weight, self.kl_power), self.C, lambda tile, _: collector.prune(tile)
         return collector, [Stage(problem, fold, *settings) for fold in range(n_stages)]
 

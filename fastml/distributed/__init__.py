@@ -1,0 +1,1 @@
+"""Map, shuffle and sum over Dask partitions. Dask is imported only once there is work for it."""

@@ -1,0 +1,189 @@
+"""Dual sweeps on all partitions at once, whose changes to the weights are added up (CoCoA+, Ma et al. 2015).
+
+If σⱼ partitions hold column j, then ‖Σ Δw‖² ≤ Σ σⱼ·Δwⱼ² over partitions and columns. So the sum is safe if each
+partition takes its own change to column j for σⱼ times as large. That is the usual sweep on the rows xⱼ·√σⱼ with the
+weights wⱼ/√σⱼ. These damped steps are short, so each round starts ahead of the last, by Nesterov's momentum. The
+duals may leave their bounds there, and the sweep brings them back.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32, uint64
+
+from fastml.core.jit import kernel
+from fastml.core.memory import Array, aligned_zeros
+from fastml.core.progress import Advance
+from fastml.core.rows import Csr, with_data
+from fastml.core.tiles import padded_width
+from fastml.distributed.cluster import Cluster, Remote
+from fastml.distributed.sums import Addend, add_up
+from fastml.linear.dual import DualSolver
+from fastml.pipeline.tasks import Task
+from fastml.text.on_dask.columns import LocalRows
+from fastml.text.on_dask.damping import DampedRows, gather_weights, put_change
+from fastml.text.sweeps import CONSTANT, COOLING, COOLING_ROWS, loss_for
+
+# Of the duality gap over the objective. With few rows, the last steps still show in the accuracy, and cost little.
+_TIGHTEST, _LOOSEST, _ROWS_FOR_LOOSEST = 0.08, 0.25, 200_000
+_SHARE_MEASURED, _FEWEST_MEASURED = 1 / 32, 500
+_IMMOVABLE = 1e30  # A row of this squared length takes no step, so a sweep only measures it.
+_NO_WEIGHTS = np.zeros((0, 0), float32)
+
+
+class Lanes(NamedTuple):
+    """The groups of outputs that learn together, side by side in one table of weights."""
+
+    task: Task
+    groups: list[slice]
+
+    @property
+    def spans(self) -> list[slice]:
+        ends = np.cumsum([0, *map(padded_width, self.groups)]).tolist()
+        return list(map(slice, ends, ends[1:]))
+
+
+class RoundPlan(NamedTuple):
+    n_columns: int
+    n_rows: int
+    seed: list[int]
+
+    @property
+    def tolerance(self) -> float:
+        return max(_LOOSEST * min(self.n_rows / _ROWS_FOR_LOOSEST, 1) ** 0.5, _TIGHTEST)
+
+
+class Weighed(NamedTuple):
+    """The weights after a round. Their last row holds the intercepts."""
+
+    ahead: Array  # Where the next round starts.
+    gap: float  # Over the objective, from before this round.
+    now: Array
+    lead: float  # ½‖ahead - now‖²
+
+
+class Swept(NamedTuple):
+    """A partition after a round."""
+
+    change: Addend  # With the gap and the objective from before it.
+    duals: Array
+    earlier_duals: Array
+
+
+def solve(
+    cluster: Cluster,
+    parts: list[Remote],
+    stage: list[Remote],
+    lanes: Remote,
+    plan: RoundPlan,
+    start: list[Remote] | None,
+    advance: Advance,
+) -> tuple[Remote, list[Remote]]:
+    """Rounds from the duals of `start`, or from zero, until the gap is small. They end as `Weighed` and `Swept`."""
+    pairs, size = list(zip(parts, stage, strict=True)), plan.n_columns + 1
+
+    def add(state: Remote, changes: list[Remote], momentum: float) -> Remote:
+        return cluster.submit(_add, state, momentum, size, *cluster.branches(add_up, changes, size), is_urgent=True)
+
+    swept, state, earlier_gap = start or [None] * len(parts), None, None
+    if start:  # The columns have other weights now.
+        state = add(
+            None, [cluster.submit(_rebuild, *pair, lanes, own) for pair, own in zip(pairs, start, strict=True)], 0.0
+        )
+    for turn in range(_most_rounds(len(parts))):
+        ahead, momentum = None if state is None else cluster.item(state, 0), _momentum(turn, len(parts))
+        swept = [
+            cluster.submit(_sweep, *pair, lanes, own, ahead, momentum, [*plan.seed, turn, at])
+            for at, (pair, own) in enumerate(zip(pairs, swept, strict=True))
+        ]
+        state = add(state, [cluster.item(own, 0) for own in swept], _momentum(turn + 1, len(parts)))
+        # The client looks a round behind, so that the workers never wait for it.
+        if earlier_gap is not None and cluster.result(earlier_gap) <= plan.tolerance:
+            break
+        earlier_gap = cluster.item(state, 1)
+        advance(1)
+    return state, swept
+
+
+def _most_rounds(n_partitions: int) -> int:
+    """Only a very large C takes so many."""
+    return 20 + 4 * math.isqrt(n_partitions)
+
+
+def _momentum(turn: int, n_partitions: int) -> float:
+    """It grows up to what suits the condition number, which damping raises about as the partitions do."""
+    root = math.sqrt(n_partitions)
+    return min(max(turn - 1, 0) / (turn + 2), (root - 1) / (root + 1))
+
+
+def _solver(part: LocalRows, own: DampedRows, rows: Csr, task: Task, group: slice) -> DualSolver:
+    outputs = task.outputs(part.examples, own.costs, group)
+    return DualSolver(rows, outputs, loss_for(task), float(CONSTANT * own.roots[-1]) ** 2)
+
+
+def _sweep(
+    part: LocalRows,
+    own: DampedRows,
+    lanes: Lanes,
+    last: Swept | None,
+    weights: Array | None,
+    momentum: float,
+    seed: list[int],
+) -> Swept:
+    rows, width = with_data(part.rows, own.data), lanes.spans[-1].stop
+    now, before = last[1:] if last else (np.zeros((rows.n_rows, width), float32),) * 2
+    duals = now + float32(momentum) * (now - before)
+    weights, change = _NO_WEIGHTS if weights is None else weights, aligned_zeros((rows.n_columns, width), float32)
+    order, sums = np.random.default_rng(seed).permutation(own.members), np.zeros(2)
+    sample = order[: max(int(_SHARE_MEASURED * len(order)), _FEWEST_MEASURED)]
+    for group, span in zip(lanes.groups, lanes.spans, strict=True):
+        solver = _solver(part, own, rows, lanes.task, group)
+        used = slice(span.start, span.start + len(solver.intercepts))
+        if len(weights):
+            gather_weights(weights, part.columns, own.roots, span.start, solver.tile.values)
+            solver.intercepts[:] = weights[-1, used]
+        intercepts = solver.intercepts.copy()
+        solver.turn_to(solver.outputs, now[:, span].copy())
+        sums += np.sum(solver.sweep(rows, np.full(rows.n_rows, _IMMOVABLE), sample), axis=1)
+        solver.turn_to(solver.outputs, moving := duals[:, span].copy())
+        solver.sweep_blindly(rows, own.norms, order)
+        solver.sweep_blindly(rows, COOLING * own.norms, order[:COOLING_ROWS])
+        put_change(weights, part.columns, own.roots, span.start, solver.tile.values, change)
+        change[-1, used], duals[:, span] = (solver.intercepts - intercepts) / own.roots[-1] ** 2, moving
+    return Swept(Addend(part.mask, change, sums * len(order) / max(len(sample), 1)), duals, now)
+
+
+def _rebuild(part: LocalRows, own: DampedRows, lanes: Lanes, last: Swept) -> Addend:
+    """This partition's share of w = Σ βᵢxᵢ."""
+    rows = with_data(part.rows, own.data)
+    share = aligned_zeros((rows.n_columns, lanes.spans[-1].stop), float32)
+    for group, span in zip(lanes.groups, lanes.spans, strict=True):
+        solver = _solver(part, own, rows, lanes.task, group)
+        solver.turn_to(solver.outputs, last.duals[:, span].copy())
+        solver.add_duals(rows)
+        put_change(_NO_WEIGHTS, part.columns, own.roots, span.start, solver.tile.values, share)
+        share[-1, span] = CONSTANT**2 * solver.intercept_pulls()
+    return Addend(part.mask, share, np.zeros(2))
+
+
+def _add(last: Weighed | None, momentum: float, size: int, *changes: Addend) -> Weighed:
+    """With the duals of w and the scores of v, the duality gap is the sum of the rows' gaps and ½‖v - w‖²."""
+    _, now, (gap, objective) = add_up(size, *changes)
+    ahead, lead = now, 0.0
+    if last:
+        ahead, gap = aligned_zeros(now.shape, float32), gap + last.lead
+        lead = _step_ahead(now.ravel(), last.ahead.ravel(), last.now.ravel(), momentum, ahead.ravel())
+    return Weighed(ahead, float(gap / objective) if objective > 0 else 0.0, now, lead)
+
+
+@kernel
+def _step_ahead(now: Array, start: Array, before: Array, momentum: float, ahead: Array) -> float:
+    """`now` comes as the change from `start`."""
+    squares = 0.0
+    for p in range(uint64(len(now))):
+        now[p] += start[p]
+        step = float32(momentum) * (now[p] - before[p])
+        ahead[p] = now[p] + step
+        squares += step * step
+    return squares / 2

@@ -1,0 +1,45 @@
+"""A stand-in for a cluster that runs each task at once. It is quick, and it holds tasks to being pure."""
+
+import io
+import pickle
+from types import SimpleNamespace
+
+import dask
+
+from fastml.distributed.cluster import Cluster
+from fastml.distributed.tasks import Call, Refusal
+
+
+def snapshot(arguments):
+    pickler = pickle.Pickler(file := io.BytesIO())
+    pickler.fast = True  # Which objects it would otherwise note depends on their reference counts.
+    pickler.dump([item for item in arguments if not isinstance(item, Refusal)])
+    return file.getvalue()
+
+
+class InProcess(Cluster):
+    def __init__(self):
+        def run(function, *arguments, on_error):
+            return {"here": function(*arguments)}
+
+        super().__init__(SimpleNamespace(run=run, gather=list))
+        self.names = []
+
+    def submit(self, function, *arguments, is_urgent=False):
+        self.names.append(function.__name__)
+        before = snapshot(arguments)
+        result = Call(function, len(arguments), {}).run(*arguments)
+        assert snapshot(arguments) == before, f"{function.__name__} has changed its arguments"
+        return result
+
+    def settle(self, parts):
+        pass
+
+    def _wait(self, remotes):
+        pass
+
+    def constant(self, value):
+        return value
+
+    def compute(self, delayed):
+        return list(dask.compute(*delayed, scheduler="sync"))

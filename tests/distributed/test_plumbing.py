@@ -1,0 +1,59 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from fastml.distributed import shuffle, tasks
+from fastml.distributed.sums import Addend, add_up
+from tests.distributed.in_process import InProcess
+
+
+@pytest.mark.parametrize(("n_parts", "n_outputs"), [(1, 1), (5, 3), (2, 11), (30, 30)])
+def test_a_shuffle_in_stages_delivers_every_item_in_order(monkeypatch, n_parts, n_outputs):
+    monkeypatch.setattr(shuffle, "MOST_WAYS", 4)
+    cluster, items = InProcess(), np.arange(600)
+
+    def split(part, _, ways):
+        return [part[np.isin(part % n_outputs, way)] for way in ways]
+
+    def join(*pieces):
+        return np.concatenate(pieces)
+
+    found = shuffle.shuffle(cluster, np.array_split(items, n_parts), range(n_outputs), split, join)
+    assert [part.tolist() for part in found] == [items[at::n_outputs].tolist() for at in range(n_outputs)]
+    assert len(cluster.names) < 25 * max(n_parts, n_outputs)
+
+
+@pytest.mark.parametrize("width", [1, 5])
+def test_a_tree_sums_the_rows_that_each_part_holds(width):
+    rng = np.random.default_rng(0)
+    tables, masks = rng.integers(9, size=(21, 37, width)).astype(np.float32), rng.random((21, 37)) < 0.3
+    parts = [Addend(np.packbits(mask), table[mask], np.ones(2)) for table, mask in zip(tables, masks, strict=True)]
+    total = InProcess().tree(add_up, parts, 37)
+    assert total.values.tolist() == (tables * masks[:, :, None]).sum(axis=0).tolist()
+    assert total.extras.tolist() == [21, 21]
+
+
+def test_a_task_gets_aligned_arrays_wherever_they_have_landed():
+    askew = np.zeros(81, np.uint8)[1:].view(np.float64)
+    call = tasks.Call(lambda parts, addend: [parts[0].flags.aligned, addend.values.flags.aligned], 2, {0: [askew]})
+    assert not askew.flags.aligned
+    assert call.run(Addend(None, askew)) == [True, True]
+
+
+def test_a_worker_that_joins_late_with_another_version_refuses_its_task(monkeypatch):
+    call = tasks.Call(len, 1, {0: "abc"})
+    monkeypatch.setattr(tasks, "VERSION", "0.0.1")
+    assert "A worker has fastml 0.0.1" in str(call.run().error)
+
+
+def test_ordinary_work_does_not_import_dask():
+    script = (
+        "import sys, fastml\n"
+        "for model in fastml.TextClassifier(), fastml.TextRegressor(), fastml.KMeans(), fastml.MultinomialNB():\n"
+        "    try: model.fit([], [])\n"
+        "    except ValueError: pass\n"
+        "print(*sys.modules)"
+    )
+    assert not {"dask", "distributed"} & set(subprocess.check_output([sys.executable, "-c", script], text=True).split())

@@ -1,0 +1,129 @@
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import roc_auc_score
+
+from fastml import MultinomialNB, SparseClassifier, TextClassifier, TextRegressor
+from fastml.distributed import collections, shuffle
+from fastml.text.on_dask import columns
+from tests.text.corpus import corpus, rated, tagged
+
+
+def frame(n_partitions=4, **cells):
+    return dd.from_pandas(pd.DataFrame(cells), n_partitions)
+
+
+def by_class(n_texts, n_classes, n_partitions=4, **options):
+    texts, labels = corpus(n_texts, n_classes, **options)
+    table = pd.DataFrame({"text": texts, "label": labels}).sort_values("label", kind="stable", ignore_index=True)
+    return table, dd.from_pandas(table, n_partitions)
+
+
+@pytest.mark.parametrize(("n_texts", "n_partitions"), [(600, 1), (5000, 8)])
+def test_texts_sorted_by_class_give_the_accuracy_and_calibration_of_one_machine(in_process, n_texts, n_partitions):
+    (table, data), (texts, labels) = by_class(n_texts, 2, n_partitions, signal=0.1), corpus(4000, signal=0.1, seed=1)
+    model, alone = TextClassifier().fit(data.text, data.label), TextClassifier().fit(table.text, table.label)
+    accuracy = model.score(texts, labels)
+    ours, theirs = (roc_auc_score(labels, own.predict_proba(texts)[:, 1]) for own in (model, alone))
+    assert ours == pytest.approx(theirs, abs=0.005)
+    assert model.predict_proba(texts).max(axis=1).mean() == pytest.approx(accuracy, abs=0.04)
+    assert model.held_out_.accuracy == pytest.approx(accuracy, abs=0.06)
+    assert model.n_examples_ == n_texts
+
+
+def test_the_columns_and_their_weights_are_exactly_those_of_one_machine(in_process, monkeypatch):
+    monkeypatch.setattr(shuffle, "MOST_WAYS", 2)
+    monkeypatch.setattr(columns, "MESSAGE_BYTES", 2**18)  # So that the classes are counted, and learnt, in turns.
+    monkeypatch.setattr(columns, "_KEYS_IN_A_RANGE", 64)
+    table, data = by_class(2300, 32, 3, length=8, signal=0.6)
+    model, alone = (TextClassifier(ngram_weight=0.5, kl_power=0.5).fit(own.text, own.label) for own in (data, table))
+    assert_array_equal(model._scorer.vocabulary.keys, alone._scorer.vocabulary.keys)
+    assert_array_equal(model._scorer.column_weights, alone._scorer.column_weights)
+    assert np.corrcoef(model._scorer.weights.ravel(), alone._scorer.weights.ravel())[0, 1] > 0.98
+
+
+def test_lists_of_labels_survive_dask_turning_them_into_strings(in_process):
+    (texts, labels), test = tagged(2200, 5, fewest=0), tagged(1000, 5, seed=1, fewest=0)
+    data = frame(text=texts, label=labels)
+    model = TextClassifier().fit(data.text, data.label)
+    assert model.score(*test) == pytest.approx(TextClassifier().fit(texts, labels).score(*test), abs=0.02)
+    assert model.predict(data.text).compute(scheduler="sync").tolist() == model.predict(texts)
+    numbered = frame(2, text=["a b", "b c", "c d"], label=[[1, 2, 3], [1, 4, 20], []])
+    assert TextClassifier().fit(numbered.text, numbered.label).classes_.tolist() == [1, 2, 3, 4, 20]
+
+
+def test_regression_with_weights_and_several_columns(in_process):
+    texts, numbers = rated(3000)
+    kinds, weights = np.arange(3000) % 3, np.r_[np.zeros(800), np.ones(2200)]
+    table = pd.DataFrame({"body": texts, "kind": kinds, "y": np.where(weights, numbers + 3 * kinds, 1e6), "w": weights})
+    data, names = dd.from_pandas(table, 4), {"text": "body", "category": "kind"}
+    model = TextRegressor(**names).fit(data, data.y, data.w)
+    alone = TextRegressor(**names).fit(table, table.y, table.w)
+    assert (model.n_examples_, model.columns_) == (2200, alone.columns_)
+    assert np.std(model.predict(data).compute(scheduler="sync") - alone.predict(table)) < 0.1 * numbers.std()
+
+
+@pytest.mark.parametrize("is_spread", [True, False])
+def test_supplied_rows_give_the_scores_and_their_flaws_are_told(in_process, is_spread):
+    (table, data), (texts, labels) = by_class(300, 2), corpus(200, seed=1)
+    texts, labels = [*texts, *table.text[:20]], [*labels, *table.label[:20]]
+    held = frame(text=texts, label=labels)
+    with pytest.warns(UserWarning, match="Training has 20 held-out rows of 220 too"):
+        model = TextClassifier().fit(
+            data.text, data.label, valid=(held.text, held.label) if is_spread else (texts, labels)
+        )
+    assert model.held_out_[:2] == (220, pytest.approx(model.score(texts, labels)))
+
+
+def test_two_rows_in_many_partitions_make_a_model(in_process):
+    data = frame(6, text=["a fine film", "x", "y", "z", "w", "a dull film"], label=["good", *"aaaa", "bad"])
+    data = data[data.label != "a"]
+    model = TextClassifier().fit(data.text, data.label)
+    assert model.held_out_ is None
+    assert model.predict(data.text).compute(scheduler="sync").to_dict() == {0: "good", 5: "bad"}
+
+
+def test_predictions_are_lazy_and_keep_the_order_and_the_index(client, monkeypatch):
+    monkeypatch.setattr(collections, "_SMALL_MODEL", 1000)
+    (texts, labels), index = corpus(60), pd.Index(np.arange(60)[::-1] * 3, name="id")
+    model, series = TextClassifier().fit(texts, labels), dd.from_pandas(pd.Series(texts, index), 3, sort=False)
+    expected, lazy = (
+        (model.predict(texts), model.predict_proba(texts)),
+        (model.predict(series), model.predict_proba(series)),
+    )
+    model.predict(series.map_partitions(lambda _: 1 / 0, meta=(None, "str")))  # It is never computed.
+    model.fit(texts, labels[::-1])  # What was asked before must not follow.
+    predicted, probabilities = (own.compute() for own in lazy)
+    assert predicted.to_dict() == dict(zip(index, expected[0], strict=True))
+    assert (list(probabilities.index), list(probabilities.columns)) == (list(index), ["class 0", "class 1"])
+    assert_allclose(probabilities, expected[1])
+
+
+@pytest.mark.parametrize(
+    ("fit", "message"),
+    [
+        (lambda d: TextClassifier().fit(d.text, list("abab")), "y must be too"),
+        (lambda d: TextClassifier().fit(d.text, d.label.repartition(npartitions=1)), "X has 2 partitions, and y has 1"),
+        (lambda d: TextClassifier().fit(d.text, d.label.where(d.n < 3)), "Partition 1: y is missing in row 1"),
+        (lambda d: TextClassifier().fit(d.text, d.n * 0), "only one class"),
+        (lambda d: TextClassifier().fit(d.text, d.label, d.n * 0), "no rows"),
+        (lambda d: TextClassifier().fit(d.text.str[:0], d.label), "nothing to learn from"),
+        (lambda d: TextClassifier().fit(d.text[d.n < 0], d.label[d.n < 0]), "no rows"),
+        (lambda d: TextClassifier(classifier=MultinomialNB()).fit(d.text, d.label), "Only the built-in"),
+        (lambda d: TextClassifier(tune=True).fit(d.text, d.label), "do not run on a cluster"),
+        (lambda d: TextClassifier().score(d.text, d.label), "score does not take Dask data"),
+        (lambda d: SparseClassifier().fit(d[["n"]], d.label), "cannot learn on a Dask cluster"),
+        (lambda d: TextClassifier().fit(["a", "b"], [0, 1]).predict_top(d.text, 2), "use predict or predict_proba"),
+    ],
+)
+def test_mistakes_are_named(in_process, fit, message):
+    with pytest.raises(ValueError, match=message):
+        fit(frame(2, text=["a b", "b c", "c d", "d e"], label=list("abab"), n=range(4)))
+
+
+def test_without_a_client_the_error_says_to_make_one():
+    data = frame(2, text=["a", "b"], label=[0, 1])
+    with pytest.raises(ValueError, match=r"Make a dask\.distributed\.Client first"):
+        TextClassifier().fit(data.text, data.label)
