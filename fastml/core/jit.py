@@ -5,7 +5,6 @@ runtime, whose atomic reference counts would otherwise land in the hot loops and
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
@@ -29,8 +28,7 @@ _INLINED: Any = _OPTIONS | {"forceinline": True}
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile `function` on its first call from Python, and keep the result on disk."""
     dispatcher: Any = numba.njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # No writable folder: each process compiles for itself.
-        dispatcher._cache = PackageCache(function)  # type: ignore[no-untyped-call]
+    dispatcher._cache = PackageCache(function)
     return cast(Callable[P, R], dispatcher)
 
 
