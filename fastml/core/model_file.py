@@ -3,12 +3,15 @@
 Loading runs no code from the file, builds only fastml's public classes, and trusts nothing that it reads.
 """
 
+import io
 import json
 import math
+import os
+import shutil
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,8 +22,10 @@ from fastml.core.errors import ModelFileError
 from fastml.core.files import StrPath, replacing
 from fastml.core.memory import Array, aligned_empty
 
+ModelSource: TypeAlias = StrPath | bytes | bytearray | memoryview | IO[bytes]
+
 FORMAT = 1
-_HEADER = "fastml.json"
+_HEADER, _ZIP_MARK = "fastml.json", b"PK\x03\x04"
 _OPENING_BYTES = 30 + len(_HEADER)  # A zip member's name follows 30 bytes of fixed fields.
 _PLAIN_KINDS = "biufUS"  # Arrays of these kinds are bytes and nothing more.
 _READ_BYTES = 2**20
@@ -47,10 +52,31 @@ class State(dict[str, Any]):
         return self[name]
 
 
-def save(model: Any, path: StrPath) -> None:
+def save(model: Any, target: StrPath | IO[bytes]) -> None:
+    if not isinstance(target, str | os.PathLike):
+        _check_binary(target, "write", "a path or a binary file object")
     arrays: list[Array] = []
     header = {"format": FORMAT, "written_by": fastml.__version__, "model": _encode(model, "the model", arrays)}
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    if isinstance(target, str | os.PathLike):
+        with replacing(target) as file:
+            _write(file, header, arrays)
+        return
+    # zipfile would write other bytes to a stream that cannot seek, or that does not start at 0.
+    _write(content := io.BytesIO(), header, arrays)
+    rest = content.getvalue()
+    while rest and (n_written := target.write(rest)) is not None:  # An unbuffered stream may take only a part.
+        rest = rest[n_written:]
+
+
+def _check_binary(file: object, method: str, expected: str) -> None:
+    if isinstance(file, io.TextIOBase) or isinstance(getattr(file, "file", None), io.TextIOBase):
+        raise TypeError(f'A model file is binary, and this file is open in text mode. Open it with "{method[0]}b".')
+    if not hasattr(file, method):
+        raise TypeError(f"Expected {expected}, but got {type(file).__name__}.")
+
+
+def _write(file: IO[bytes], header: dict[str, Any], arrays: list[Array]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
         # A bare ZipInfo has a fixed date, so equal models give equal bytes.
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, allow_nan=False))
         for number, array in enumerate(arrays):
@@ -100,13 +126,45 @@ def _public_class(name: str) -> Any:
     return found if hasattr(found, "_restore") else None
 
 
-def load(path: StrPath) -> Any:
-    """Open a model that `save` wrote. Raises `ModelFileError` if the file is anything else."""
-    with Path(path).open("rb") as file:
+def load(source: ModelSource) -> Any:
+    """Open a model that `save` wrote. Raises `ModelFileError` if the file is anything else.
+
+    `source` is a path, the file's bytes, or a binary file object. That is read from where it stands to its end, need
+    not be able to seek, and is left open.
+    """
+    with _seekable(source) as file:
         try:
             return _load(file)
         except ModelFileError as error:
-            raise ModelFileError(f"{path}: {error}") from None
+            raise ModelFileError(f"{name_of(source)}: {error}") from None
+
+
+def name_of(source: ModelSource) -> str:
+    """For the start of a message."""
+    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
+    return str(name) if isinstance(name, str | os.PathLike) else f"<{type(source).__name__}>"
+
+
+def _seekable(source: ModelSource) -> IO[bytes]:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(bytes(source))
+    if not isinstance(source, str | os.PathLike):
+        _check_binary(source, "read", "a path, bytes or a binary file object")
+        return _in_memory(source)
+    if (file := Path(source).open("rb")).seekable():  # noqa: SIM115
+        return file
+    with file:
+        return _in_memory(file)
+
+
+def _in_memory(stream: IO[bytes]) -> IO[bytes]:
+    """What does not open as a zip does is not read on: it may be endless."""
+    content = io.BytesIO()
+    content.write(opening := stream.read(_OPENING_BYTES))
+    if _ZIP_MARK.startswith(opening[: len(_ZIP_MARK)]):
+        shutil.copyfileobj(stream, content)
+    content.seek(0)
+    return content
 
 
 def may_be_model(path: StrPath) -> bool:
@@ -116,7 +174,7 @@ def may_be_model(path: StrPath) -> bool:
 
 
 def _is_our_opening(opening: bytes) -> bool:
-    return b"PK\x03\x04".startswith(opening[:4]) and _HEADER.encode().startswith(opening[30:])
+    return _ZIP_MARK.startswith(opening[: len(_ZIP_MARK)]) and _HEADER.encode().startswith(opening[30:])
 
 
 def _load(file: IO[bytes]) -> Any:
