@@ -7,30 +7,14 @@ from typing import Any
 
 from numba.core import event
 
-import fastml
+from fastml.batch.models import as_pipeline_model
+from fastml.batch.models import spellings_of as spellings_of
+from fastml.batch.models import task_of as task_of
 from fastml.cli.output import note
-from fastml.pipeline.model import PipelineModel
 
 
 def load_model(path: Path, threads: int | None = None) -> Any:
-    model = fastml.load(path)
-    if not isinstance(model, PipelineModel):
-        raise ValueError(
-            f"{path}: This is a {type(model).__name__}, which works only in Python. "
-            "The command needs a model like those of fastml train, such as a TextClassifier."
-        )
-    return model.set_params(n_jobs=threads, verbose=False)
-
-
-def task_of(model: Any) -> str:
-    """The value of `--task` that gives such a model."""
-    if hasattr(model, "classes_"):
-        return "multilabel" if model.is_multilabel_ else "classify"
-    return "rank" if isinstance(model, fastml.SparseRanker) else "regress"
-
-
-def spellings_of(model: Any) -> list[str]:
-    return getattr(model, "spellings_", None) or list(map(str, model.classes_.tolist()))
+    return as_pipeline_model(path).set_params(n_jobs=threads, verbose=False)
 
 
 @contextmanager

@@ -6,14 +6,25 @@ from pathlib import Path
 import click
 
 from fastml.cli import options
-from fastml.cli.output import show
-from fastml.core.progress import progress_bar
+from fastml.cli.output import note
+from fastml.cli.standard_input import file_or_standard_input
+from fastml.core.errors import counted
 
 
 @click.command()
 @options.model
 @options.optional_file
-@click.option("--top", metavar="K", type=click.IntRange(1), help="Print the K most probable labels of each row.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    type=options.FILE,
+    callback=options.file_or_stdin,
+    help="Write a table with probabilities: .parquet, .csv, .tsv or .jsonl. A further .gz or .zst compresses text.",
+)
+@click.option("--keep", metavar="COLUMN", multiple=True, help="A column to pass through, such as an id. It may repeat.")
+@click.option("--top", metavar="K", type=click.IntRange(1), help="Give the K most probable labels of each row.")
+@click.option("--min-confidence", metavar="P", type=click.FloatRange(0, 1), help="Name no label that is less probable.")
 @click.option("--json", "as_json", is_flag=True, help="Print an object with the label and its probability.")
 @options.text
 @options.category
@@ -22,31 +33,39 @@ from fastml.core.progress import progress_bar
 def predict(
     model_path: Path,
     file: Path | None,
+    output: Path | None,
+    keep: tuple[str, ...],
     top: int | None,
+    min_confidence: float | None,
     as_json: bool,
     text: tuple[str, ...],
     category: tuple[str, ...],
     encoding: str,
     threads: int | None,
 ) -> None:
-    """Print the answer for each row of a file, in order.
+    """Give the answer for each row of a file, in order.
 
     FILE is anything that train reads, with or without labels, or a .txt file with one text in each line.
     Without FILE, or if it is -, the lines come from standard input.
     """
-    from fastml.cli.answers import answerer
-    from fastml.cli.inputs import input_runs
+    from fastml.batch.predict import PredictionJob
     from fastml.cli.models import announcing_compilation, load_model
     from fastml.io.columns import Wanted
+    from fastml.io.writers import JsonLines, PlainLines, format_of
 
     if file is None and (text or category):
         raise click.UsageError("Standard input is read as plain lines, so --text and --category need a FILE.")
-    # A bar would get in the way of answers on the terminal, and of a person who types.
-    bar = progress_bar("Predicting", None, "rows", wanted=file is not None and not sys.stdout.isatty())
-    with announcing_compilation(), bar as advance:
-        model = load_model(model_path, threads)
-        answer = answerer(model, top, as_json)
-        for X in input_runs(model, file, Wanted(text, category), encoding):
-            lines = answer(X)
-            show("\n".join(lines))
-            advance(len(lines))
+    if output and not isinstance(format_of(output), JsonLines) and as_json:
+        raise click.UsageError(f"--json does not go with {output}. Leave it out, or end that name in .jsonl.")
+    with announcing_compilation():
+        # A bar would get in the way of answers on the terminal, and of a person who types.
+        has_bar = file is not None and (output is not None or not sys.stdout.isatty())
+        model = load_model(model_path, threads).set_params(verbose=has_bar)
+        wanted = Wanted(text, category, keep=keep)
+        job = PredictionJob(model, file_or_standard_input(file), wanted, top, min_confidence, encoding)
+        done = job.save(output) if output else job.write(sys.stdout.buffer, JsonLines() if as_json else PlainLines())
+    if output:
+        note(f"Wrote {counted(done.rows, 'row')} to {output}.")
+    if min_confidence is not None:
+        share = f" ({done.abstained / done.rows:.1%})" if done.rows else ""
+        note(f"Abstained on {done.abstained:,} of {counted(done.rows, 'row')}{share}.")

@@ -1,6 +1,7 @@
 """What the reader of every format yields."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -45,6 +46,7 @@ class Batch(NamedTuple):
     weights: Cells | None = None
     has_header: bool = False  # Whether `columns` came from a row, which may occur again.
     separator: bytes | None = None
+    kept: Mapping[str, pa.Array] = MappingProxyType({})  # Columns to pass on to the output of a prediction.
 
     def selected(self, is_kept: Array) -> "Batch":
         return self._replace(

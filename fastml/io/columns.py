@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from fastml.core.columns import Columns
@@ -48,6 +49,8 @@ class Wanted(NamedTuple):
     weight: str | None = None
     remembered: Columns | None = None
     needs_labels: bool = True
+    keep: tuple[str, ...] = ()  # Columns to pass on. They may have another role too.
+    keeps_one_type: bool = False  # Whether each of those needs one type for the whole file, as in Parquet.
 
     def requests(self) -> list[Request]:
         """The inputs in order, the label, and the weight if there is one."""
@@ -63,6 +66,9 @@ class Wanted(NamedTuple):
         else:
             requests.append(Request("label", (self.label,), True))
         return requests if self.weight is None else [*requests, Request("weight", (self.weight,), True)]
+
+    def kept_requests(self) -> list[Request]:
+        return [Request("keep", (name,), True) for name in self.keep]
 
     @property
     def needs_columns(self) -> bool:
@@ -85,6 +91,27 @@ def refuse_columns(source: Source, wanted: Wanted, rows: str) -> None:
         raise source.error(f"{rows} have no columns. Give a table with {_listed(wanted.remembered.inputs)}.")
     if roles := dict.fromkeys(request.role for request in wanted.requests() if request.is_required):
         raise source.error(f"{rows} have no columns. Leave out {_options(list(roles))}.")
+
+
+def kept_columns(source: Source, names: Sequence[str], wanted: Wanted) -> dict[str, int]:
+    """The position of each column to pass on, under the name that the file gives it."""
+    kept = {}
+    for request in wanted.kept_requests():
+        if (position := request.position(names)) is None:
+            raise source.error(_how_to_supply(names, [request], wanted))
+        if request.by_name(names) is not None:
+            _check_unique(source, names, position)
+        kept[_name_at(names, position)] = position
+    return kept
+
+
+def _name_at(names: Sequence[str], position: int) -> str:
+    return names[position] if names.count(names[position]) == 1 and names[position] else str(position + 1)
+
+
+def _check_unique(source: Source, names: Sequence[str], position: int) -> None:
+    if names.count(names[position]) > 1:
+        raise source.error(f"Several columns are called {names[position]!r}. Rename all but one.")
 
 
 def choose_columns(source: Source, names: Sequence[str], sample: Sample, wanted: Wanted) -> Choice:
@@ -113,10 +140,7 @@ def propose_columns(source: Source, names: Sequence[str], sample: Sample, wanted
     inputs, lacks_label = texts + categories, label is None and wanted.needs_labels
     if not inputs or lacks_label:
         raise source.error(_how_to_choose(names, not inputs, lacks_label))
-
-    def name(position: int) -> str:
-        return names[position] if names.count(names[position]) == 1 and names[position] else str(position + 1)
-
+    name = partial(_name_at, names)
     columns = Columns(tuple(map(name, texts)), tuple(map(name, categories)), None if label is None else name(label))
     doubt = _of_substitute(wanted.remembered, columns) if is_guess and wanted.remembered and len(counted) > 1 else None
     return Choice(inputs, label, (label, weight) if wanted.needs_labels else (None, None), columns, doubt)
@@ -132,8 +156,8 @@ def _find(source: Source, names: Sequence[str], wanted: Wanted) -> dict[str, lis
         if position is None:
             missing += [request] * request.is_required
         elif position not in role_at:
-            if request.by_name(names) is not None and names.count(names[position]) > 1:
-                raise source.error(f"Several columns are called {names[position]!r}. Rename all but one.")
+            if request.by_name(names) is not None:
+                _check_unique(source, names, position)
             role_at[position] = request.role
         elif request.role != "label" or wanted.needs_labels:
             raise source.error(_how_to_part(names[position], role_at[position], request.role))

@@ -23,7 +23,8 @@ _CODED = pa.dictionary(pa.int32(), pa.large_string())
 def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
     layout = find_layout(file, wanted)
     choice = layout.choice
-    types = dict.fromkeys(choice.inputs, pa.large_string()) | {at: _CODED for at in choice.coded if at is not None}
+    types = dict.fromkeys([*choice.inputs, *layout.kept.values()], pa.large_string())
+    types |= {at: _CODED for at in choice.coded if at is not None}
     columns = choice.columns if layout.has_header or wanted.needs_columns else None
     quotes = Quotes(layout.separator, is_padded=layout.is_padded)
 
@@ -41,7 +42,8 @@ def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
             for rows in table.to_batches():
                 labels, weights = (None if at is None else _cells(rows[str(at)]) for at in choice.coded)
                 inputs = [rows[str(at)] for at in choice.inputs]
-                yield Batch(inputs, columns, error, labels, weights, layout.has_header, layout.separator)
+                kept = {name: rows[str(at)] for name, at in layout.kept.items()}
+                yield Batch(inputs, columns, error, labels, weights, layout.has_header, layout.separator, kept)
     except QuoteError as unclosed:
         problem = f"A cell opens with a quote and does not end with one, within the limit of {MAX_ROW_BYTES >> 20} MiB."
         raise file.error(f'{problem} Close it, and write each quote inside it twice ("").', unclosed.line) from None

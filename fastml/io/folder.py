@@ -8,7 +8,7 @@ from pathlib import Path
 from fastml.core.errors import warn
 from fastml.core.files import StrPath
 from fastml.io.batches import Batch, Cells
-from fastml.io.columns import Wanted, refuse_columns
+from fastml.io.columns import Wanted, kept_columns, refuse_columns
 from fastml.io.source import BLOCK_BYTES, DataFileError, Source, whole_text
 from fastml.io.strings import string_array, well_formed
 
@@ -21,6 +21,7 @@ def read_folder(path: StrPath, wanted: Wanted, encoding: str) -> Iterator[Batch]
     refuse_columns(folder, wanted, "A folder's files")
     if wanted.needs_labels:
         _warn_of_inner_classes(folder, Path(path))
+    kept = kept_columns(folder, ["file", "label", "text"], wanted)
     rows, size = [], 0
     for file, label in _labelled_files(folder, Path(path), wanted.needs_labels):
         if _DATA_SET.search(file):
@@ -28,16 +29,20 @@ def read_folder(path: StrPath, wanted: Wanted, encoding: str) -> Iterator[Batch]
         rows.append((file, label, text := whole_text(file, encoding)))
         size += len(file) + len(text)
         if size >= BLOCK_BYTES:
-            yield _batch(rows)
+            yield _batch(rows, kept)
             rows, size = [], 0
     if rows:
-        yield _batch(rows)
+        yield _batch(rows, kept)
 
 
-def _batch(rows: list[tuple[str, str, str]]) -> Batch:
-    files, labels, texts = zip(*rows, strict=True)
+def _batch(rows: list[tuple[str, str, str]], kept: dict[str, int]) -> Batch:
+    files, labels, texts = columns = list(zip(*rows, strict=True))
     return Batch(
-        [string_array(texts)], None, lambda problem, row: DataFileError(f"{files[row]}: {problem}"), Cells.of(labels)
+        [string_array(texts)],
+        None,
+        lambda problem, row: DataFileError(f"{files[row]}: {problem}"),
+        Cells.of(labels),
+        kept={name: string_array(columns[at]) for name, at in kept.items()},
     )
 
 

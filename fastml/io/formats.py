@@ -10,7 +10,7 @@ from fastml.io.columns import Wanted, refuse_columns
 from fastml.io.delimited import read_delimited
 from fastml.io.folder import read_folder
 from fastml.io.json_lines import read_json_lines
-from fastml.io.layout import is_clearly_a_table
+from fastml.io.layout import has_columns, is_clearly_a_table
 from fastml.io.lines import read_lines
 from fastml.io.source import File
 
@@ -28,7 +28,7 @@ _FASTTEXT_WORD = re.compile(rb"__label__(?<!\S__label__)")
 def read_batches(path: StrPath, wanted: Wanted, encoding: str = "utf-8") -> Iterator[Batch]:
     """Every row of a file in any of the formats, or of a folder, in order, a few megabytes at a time."""
     batches = read_folder(path, wanted, encoding) if Path(path).is_dir() else _read_file(File(path, encoding), wanted)
-    return (batch for batch in batches if len(batch.inputs[0]))
+    return (batch for batch in batches if len(batch.inputs[0]) or batch.kept)  # Those have types to tell.
 
 
 def _read_file(file: File, wanted: Wanted) -> Iterator[Batch]:
@@ -49,10 +49,11 @@ def _read_file(file: File, wanted: Wanted) -> Iterator[Batch]:
         return read_json_lines(file, wanted)
     if _is_fasttext(file):
         refuse_columns(file, wanted, "Lines with __label__")
-        return read_lines(file, needs_labels=wanted.needs_labels)
+        return read_lines(file, wanted)
     may_be_plain = not wanted.needs_labels and not wanted.needs_columns and file.suffix not in _TABLES
+    may_be_plain &= {name.casefold() for name in wanted.keep} <= {"text"} or not has_columns(file)
     if may_be_plain and not is_clearly_a_table(file, wanted):
-        return read_lines(file, needs_labels=False)
+        return read_lines(file, wanted)
     return read_delimited(file, wanted)
 
 

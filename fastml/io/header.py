@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from fastml.io.columns import Choice, Sample, Wanted, propose_columns
+from fastml.io.columns import Choice, Request, Sample, Wanted, propose_columns
 from fastml.io.source import DataFileError, Source
 
 _USUAL_NAME = re.compile(
@@ -17,14 +17,18 @@ _TAKEN_FOR_DATA = "Took this line for data. If it is the header, name its column
 
 def named_in(cells: Sequence[str], wanted: Wanted) -> list[bool]:
     """Whether a row names each of the columns sought. A column's number is no sign, for it may well be a label."""
-    found = [request.by_name(cells) for request in wanted.requests()]
+    return _are_named(cells, wanted.requests())
+
+
+def _are_named(cells: Sequence[str], requests: list[Request]) -> list[bool]:
+    found = [request.by_name(cells) for request in requests]
     return [at is not None and not (cells[at].isdigit() and len(cells[at]) <= len(str(len(cells)))) for at in found]
 
 
 def choice_without_header(source: Source, first: list[str], line: int, sample: Sample, wanted: Wanted) -> Choice | None:
     """The columns, named by their numbers, if the first row is data. A guess about that row is said in a warning."""
     named = named_in(first, wanted)
-    if all(named) or _counts_columns(first):
+    if all(named) or any(_are_named(first, wanted.kept_requests())) or _counts_columns(first):
         return None
     numbers = [str(at + 1) if cell or len(first) <= 2 else "" for at, cell in enumerate(first)]
     try:

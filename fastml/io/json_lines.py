@@ -10,13 +10,15 @@ from itertools import compress, count
 from typing import Any, TypeAlias
 
 from fastml.io.batches import Batch, Cell, Cells, placed, spelling
-from fastml.io.columns import Wanted, choose_columns
+from fastml.io.columns import Wanted, choose_columns, kept_columns
+from fastml.io.json_values import JSON_TEXT, TYPES, JsonNumber, column_of, types_holding
 from fastml.io.source import Block, File
 from fastml.io.strings import string_array, well_formed
 
 Records: TypeAlias = dict[int, dict[str, Any]]  # By line number.
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+_EXACT_DECODER = json.JSONDecoder(parse_int=JsonNumber, parse_float=JsonNumber, strict=False)  # It is slower.
 _REMEDY = 'Write one object in each line, such as {"text": "...", "label": "..."}.'
 _IN_PANDAS = 'In pandas, that is orient="records", lines=True.'
 
@@ -32,32 +34,52 @@ def read_json_lines(file: File, wanted: Wanted) -> Iterator[Batch]:
     if len(first) == 1 and all(isinstance(cell, dict) for record in first for cell in record.values()):
         raise file.error(f"It holds whole columns. {_REMEDY} {_IN_PANDAS}")
     always_present = [keys[at] for at in choice.inputs]
+    kept = {name: keys[at] for name, at in kept_columns(file, keys, wanted).items()}
+    types = _types(file, list(kept.values())) if kept and wanted.keeps_one_type else {}
     for block in file.blocks():
-        records = _records(file, block)
+        records = _records(file, block, _EXACT_DECODER if kept else _DECODER)
         for key in always_present.copy():
             if line := next((number for number, record in records.items() if key not in record), None):
                 file.warn(f"The key {key!r} is missing. Rows without it count as empty texts.", line)
                 always_present.remove(key)
         inputs = [string_array(_texts(file, records, keys[at])) for at in choice.inputs]
         labels, weights = (None if at is None else _cells(file, records, keys[at]) for at in choice.coded)
-        yield Batch(inputs, choice.columns, placed(file.error, list(records).__getitem__), labels, weights)
+        error = placed(file.error, list(records).__getitem__)
+        try:
+            own = {name: column_of(_values(records, key), types.get(key, JSON_TEXT)) for name, key in kept.items()}
+        except RecursionError:
+            raise file.error("A value is nested too deeply to be kept.", f"line {block.line} or later") from None
+        yield Batch(inputs, choice.columns, error, labels, weights, kept=own)
 
 
-def _records(file: File, block: Block) -> Records:
+def _types(file: File, keys: list[str]) -> dict[str, Any]:
+    """The last line may change the type of a key, so this takes a pass of its own."""
+    fitting = dict.fromkeys(keys, TYPES)
+    for block in file.blocks():
+        records = _records(file, block, _EXACT_DECODER)
+        fitting = {key: types_holding(_values(records, key), fitting[key]) for key in keys}
+    return {key: types[0] for key, types in fitting.items()}
+
+
+def _values(records: Records, key: str) -> list[Any]:
+    return [record.get(key) for record in records.values()]
+
+
+def _records(file: File, block: Block, decoder: json.JSONDecoder = _DECODER) -> Records:
     lines = block.data.decode().split("\n")
     numbers = list(compress(count(block.line), map(str.strip, lines)))
     lines = list(filter(str.strip, lines))
     # One call for all lines is several times faster. A null between them shows whether each held one whole value.
     with suppress(ValueError, RecursionError):
-        values = _DECODER.decode(f"[{',null,'.join(lines)}]")
+        values = decoder.decode(f"[{',null,'.join(lines)}]")
         if values[1::2] == [None] * (len(lines) - 1) and list(map(type, values[::2])) == [dict] * len(lines):
             return dict(zip(numbers, values[::2], strict=True))
-    return {number: _record(file, line, number) for number, line in zip(numbers, lines, strict=True)}
+    return {number: _record(file, line, number, decoder) for number, line in zip(numbers, lines, strict=True)}
 
 
-def _record(file: File, line: str, number: int) -> dict[str, Any]:
+def _record(file: File, line: str, number: int, decoder: json.JSONDecoder) -> dict[str, Any]:
     try:
-        record = _DECODER.decode(line)
+        record = decoder.decode(line)
     except json.JSONDecodeError as error:
         raise file.error(f"The line is not valid JSON at character {error.colno}. {_REMEDY}", number) from None
     except RecursionError:
@@ -68,9 +90,9 @@ def _record(file: File, line: str, number: int) -> dict[str, Any]:
 
 
 def _texts(file: File, records: Records, key: str) -> list[str]:
-    cells = [record.get(key) for record in records.values()]
+    cells = _values(records, key)
     if set(map(type, cells)) <= {str}:
-        return cells  # type: ignore[return-value]
+        return cells
     for number, cell in zip(records, cells, strict=True):
         if isinstance(cell, list | dict):
             raise file.error(f"{key!r} holds a list or an object. Name a key of strings with --text.", number)
@@ -86,7 +108,7 @@ def _cells(file: File, records: Records, key: str) -> Cells:
     def cell_of(value: object, number: int) -> Cell:
         return tuple(spelled(item, number) for item in value) if isinstance(value, list) else spelled(value, number)
 
-    values: list[Any] = [record.get(key) for record in records.values()]
+    values = _values(records, key)
     if not set(map(type, values)) <= {str}:
         return Cells.of(list(map(cell_of, values, records)))
     cells = Cells.of(values)

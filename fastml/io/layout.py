@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from fastml.io.columns import Choice, Wanted, choose_columns
+from fastml.io.columns import Choice, Wanted, choose_columns, kept_columns
 from fastml.io.header import choice_without_header, named_in
 from fastml.io.quoting import INSIDE_QUOTES
 from fastml.io.source import File
@@ -34,6 +34,7 @@ class Layout(NamedTuple):
     width: int
     start: int  # The offset of the first row of data.
     choice: Choice
+    kept: dict[str, int]
     has_header: bool
     is_padded: bool  # A space follows each separator.
     must_quote: bool  # If not, quotes may be mere text.
@@ -73,6 +74,7 @@ def find_layout(file: File, wanted: Wanted) -> Layout:
         width=len(names),
         start=first.end if has_header else first.start,
         choice=choice,
+        kept=kept_columns(file, names if has_header else [str(at + 1) for at in range(len(names))], wanted),
         has_header=has_header,
         is_padded=is_csv and separator + b" " in written,
         must_quote=is_csv or (has_header and written.startswith(b'"')),
@@ -93,6 +95,13 @@ def is_clearly_a_table(file: File, wanted: Wanted) -> bool:
     if not rows or len(rows) < len(tops[b"\t"]):
         return False
     return any(2 * len(set(column)) <= len(rows) for column in zip(*rows, strict=True))
+
+
+def has_columns(file: File) -> bool:
+    """Whether some separator gives the first rows one width."""
+    return any(
+        {len(row.cells) for row in rows} == {len(rows[0].cells)} - {1} for rows in _top_rows(file).values() if rows
+    )
 
 
 def looks_like_header(line: str, wanted: Wanted) -> bool:

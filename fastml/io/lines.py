@@ -4,28 +4,39 @@ import re
 from collections.abc import Iterator
 from io import BufferedIOBase
 
+import pyarrow as pa
+
 from fastml.io.batches import Batch, Cell, Cells, placed
-from fastml.io.columns import Wanted, refuse_columns
+from fastml.io.columns import Wanted, kept_columns, refuse_columns
 from fastml.io.layout import looks_like_header
 from fastml.io.source import Pipe, Source
-from fastml.io.strings import string_array
+from fastml.io.strings import split_lines, string_array
 
 # The test for the start of a word comes second, so that the search can skip ahead to the prefix.
 _LABEL = re.compile(r"__label__(?<!\S__label__)\S*")
 _LINE_START = re.compile(r"\n((?:__label__\S*+[ \t]*+)*+)")
 
 
-def read_lines(source: Source, *, needs_labels: bool) -> Iterator[Batch]:
+def read_lines(source: Source, wanted: Wanted) -> Iterator[Batch]:
+    kept = kept_columns(source, ["text"], wanted)
     for block in source.blocks():
-        # Labels nearly always lead their line, and then one call parts them all from the texts.
-        pieces = _LINE_START.split("\n" + block.data.decode()[:-1])
-        words, texts = pieces[1::2], pieces[2::2]
-        if _LABEL.search("\n".join(texts)):
-            words = [f"{start} {' '.join(_LABEL.findall(text))}" for start, text in zip(words, texts, strict=True)]
-            texts = [_LABEL.sub("", text) for text in texts]
-        labels = Cells.of(words) if needs_labels else None
-        labels = labels and labels._replace(values=[_cell(str(value)) for value in labels.values])
-        yield Batch([string_array(list(map(str.strip, texts)))], None, placed(source.error, block.line.__add__), labels)
+        if wanted.needs_labels or b"__label__" in block.data:
+            texts, labels = _parted(block.data.decode(), wanted.needs_labels)
+        else:
+            texts, labels = split_lines(block.data), None
+        yield Batch([texts], None, placed(source.error, block.line.__add__), labels, kept=dict.fromkeys(kept, texts))
+
+
+def _parted(lines: str, needs_labels: bool) -> tuple[pa.Array, Cells | None]:
+    # Labels nearly always lead their line, and then one call parts them all from the texts.
+    pieces = _LINE_START.split("\n" + lines[:-1])
+    words, texts = pieces[1::2], pieces[2::2]
+    if _LABEL.search("\n".join(texts)):
+        words = [f"{start} {' '.join(_LABEL.findall(text))}" for start, text in zip(words, texts, strict=True)]
+        texts = [_LABEL.sub("", text) for text in texts]
+    labels = Cells.of(words) if needs_labels else None
+    labels = labels and labels._replace(values=[_cell(str(value)) for value in labels.values])
+    return string_array(list(map(str.strip, texts))), labels
 
 
 def _cell(words: str) -> Cell:
@@ -37,7 +48,7 @@ def piped_lines(stream: BufferedIOBase, wanted: Wanted, encoding: str) -> Iterat
     """Standard input as plain lines, each passed on as soon as it arrives."""
     pipe = Pipe(stream, "standard input", encoding)
     refuse_columns(pipe, wanted, "Piped lines")
-    for number, batch in enumerate(read_lines(pipe, needs_labels=False)):
+    for number, batch in enumerate(read_lines(pipe, wanted._replace(needs_labels=False))):
         if number == 0 and looks_like_header(batch.inputs[0][0].as_py(), wanted):
             pipe.warn("This looks like a header, but each line counts as one text. Pass a table as FILE.", 1)
         yield batch

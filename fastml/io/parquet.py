@@ -10,7 +10,7 @@ from pyarrow.parquet import ParquetFile
 
 from fastml.core.memory import Array
 from fastml.io.batches import Batch, Cells, placed, spelling
-from fastml.io.columns import Wanted, choose_columns
+from fastml.io.columns import Wanted, choose_columns, kept_columns
 from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, DataFileError, File
 from fastml.io.strings import as_strings, lengths, selected, string_array, taken
 
@@ -49,12 +49,20 @@ def _batches(file: File, content: pa.NativeFile | pa.Buffer, wanted: Wanted) -> 
         _check_type(file, schema, schema[at].name, may_be_list=at in coded)
     # pyarrow's dictionary grows through a row group, which only pays if the values repeat.
     repeating = [schema[at].name for at in coded if len(set(sample(at))) <= _SAMPLE_ROWS // 2]
+    kept = {name: schema[at].name for name, at in kept_columns(file, schema.names, wanted).items()}
+    for name in kept.values():
+        _check_single(file, schema, name)
+    names = list(dict.fromkeys([*(schema[at].name for at in choice.inputs + coded), *kept.values()]))
     start = 1
-    for rows in _read(content, [schema[at].name for at in choice.inputs + coded], repeating, _MOST_ROWS):
+    for rows in _read(content, names, repeating, _MOST_ROWS):
         inputs = [_texts(rows[schema[at].name]) for at in choice.inputs]
         labels, weights = (None if at is None else _cells(rows[schema[at].name]) for at in choice.coded)
-        yield Batch(inputs, choice.columns, placed(file.error, partial(_place, start)), labels, weights)
+        error = placed(file.error, partial(_place, start))
+        yield Batch(inputs, choice.columns, error, labels, weights, kept={key: rows[kept[key]] for key in kept})
         start += len(rows)
+    if start == 1 and kept:
+        nothing = {key: pa.nulls(0, schema.field(name).type) for key, name in kept.items()}
+        yield Batch([string_array([])] * len(choice.inputs), choice.columns, file.error, kept=nothing)
     if start - 1 != table.metadata.num_rows:
         raise _damage_error(file, f"{start - 1:,} of its {table.metadata.num_rows:,} rows were found")
 
@@ -63,9 +71,13 @@ def _place(start: int, row: int) -> str:
     return f"row {start + row}"
 
 
-def _check_type(file: File, schema: pa.Schema, name: str, *, may_be_list: bool) -> None:
+def _check_single(file: File, schema: pa.Schema, name: str) -> None:
     if schema.names.count(name) > 1:
         raise file.error(f"Several columns are called {name!r}. Rename all but one.")
+
+
+def _check_type(file: File, schema: pa.Schema, name: str, *, may_be_list: bool) -> None:
+    _check_single(file, schema, name)
     kind = schema.field(name).type
     if pa.types.is_nested(kind.value_type if may_be_list and _is_list(kind) else kind):
         remedy = "Write a plain value, or a list of such" if may_be_list else "Name a column of strings with --text"

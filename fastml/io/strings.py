@@ -1,4 +1,4 @@
-"""Arrow columns of strings, made with NumPy. pyarrow's own ways import pandas or its compute module, which are slow."""
+"""Arrow columns, made with NumPy. pyarrow's own ways import pandas or its compute module, which are slow."""
 
 import re
 from collections.abc import Sequence
@@ -17,6 +17,35 @@ def string_array(texts: Sequence[str]) -> pa.Array:
     except UnicodeEncodeError:
         encoded = [well_formed(text).encode() for text in texts]
     return _from_lengths(np.fromiter(map(len, encoded), np.int64, len(texts)), b"".join(encoded))
+
+
+def split_lines(lines: bytes) -> pa.Array:
+    """Valid UTF-8 in which each line has its ending, as one string for each line."""
+    lines = lines.replace(b"\r\n", b"\n") if b"\r" in lines else lines
+    ends = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n"))
+    return _from_lengths(np.diff(ends, prepend=-1) - 1, lines.replace(b"\n", b""))
+
+
+def number_array(numbers: Array, is_valid: Array | None = None) -> pa.Array:
+    """A column of numbers or booleans, which is null where it is not valid."""
+    content = _bits(numbers) if numbers.dtype == bool else pa.py_buffer(np.ascontiguousarray(numbers))
+    validity = None if is_valid is None else _bits(is_valid)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [validity, content])
+
+
+def with_nulls(column: pa.Array, is_valid: Sequence[bool]) -> pa.Array:
+    """For a result of `string_array`."""
+    return pa.Array.from_buffers(column.type, len(column), [_bits(np.array(is_valid, bool)), *column.buffers()[1:]])
+
+
+def _bits(flags: Array) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def content_of(column: pa.Array) -> Array:
+    """The bytes of all the strings, end to end."""
+    offsets = _offsets(column)
+    return np.frombuffer(column.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
 
 
 def well_formed(text: str) -> str:
@@ -38,9 +67,8 @@ def taken(texts: Sequence[str], codes: Array) -> pa.Array:
 
 
 def selected(column: pa.Array, is_kept: Array) -> pa.Array:
-    offsets, sizes = _offsets(column), lengths(column)
-    content = np.frombuffer(column.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
-    return _from_lengths(sizes[is_kept], content[np.repeat(is_kept, sizes)])
+    sizes = lengths(column)
+    return _from_lengths(sizes[is_kept], content_of(column)[np.repeat(is_kept, sizes)])
 
 
 def lengths(column: pa.Array) -> Array:

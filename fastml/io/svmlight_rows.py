@@ -44,6 +44,11 @@ class SparseBatch(NamedTuple):
         row = _rows_of(self.label_offsets, position)
         return self._label_words(row)[position - int(self.label_offsets[row])].decode()
 
+    def label_cells(self) -> list[str]:
+        """Each row's labels, as the file spells them."""
+        sizes = [1] * self.n_rows if self.label_offsets is None else np.diff(self.label_offsets).tolist()
+        return [b",".join(self._label_words(row)).decode() if size else "" for row, size in enumerate(sizes)]
+
     def error(self, problem: str, row: int) -> DataFileError:
         """An error that names the file and the line of `row`."""
         return self.source.error(problem, self.block.line_at(int(self.row_starts[row])))

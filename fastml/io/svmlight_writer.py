@@ -3,7 +3,6 @@
 import os
 from collections.abc import Collection
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,12 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from fastml.core.checks import MAX_COLUMNS, check_rows
-from fastml.core.files import StrPath, replacing
+from fastml.core.files import StrPath
 from fastml.core.memory import Array, offsets_of
 from fastml.core.parameters import FLAG, JOBS
 from fastml.core.rows import Dense, Rows, row_blocks
 from fastml.core.threads import parallel_stream, thread_count
-from fastml.io.source import COMPRESSIONS
+from fastml.io.writers import compressing
 
 _BLOCK_ENTRIES = 2**16
 
@@ -50,19 +49,9 @@ def write_svmlight(
             heads = pc.binary_join_element_wise(heads, _spelled(query_ids[block.start : block.stop]), " qid:")
         return _lines(heads, _sparse_block(rows, block), base)
 
-    compression = COMPRESSIONS.get(Path(path).suffix.lower())
-    with replacing(path) as file, pa.output_stream(pa.PythonFile(_LeftOpen(file), "w"), compression) as stream:
+    with compressing(path) as stream:
         for text in parallel_stream(lines, row_blocks(rows, _BLOCK_ENTRIES), n_threads):
             stream.write(text)
-
-
-class _LeftOpen:
-    """A file for Arrow to write to. Arrow ends a compressed stream by closing it, but `replacing` must do that."""
-
-    closed = False
-
-    def __init__(self, file: Any) -> None:
-        self.write, self.flush, self.close = file.write, file.flush, file.flush
 
 
 def _labels(y: Any) -> tuple[Array, Array]:

@@ -1,0 +1,95 @@
+"""A file or a pipe as the X of a model, in runs of rows that stay small however many labels there are."""
+
+from collections.abc import Iterator, Sequence
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from fastml.core.rows import Csr
+from fastml.core.threads import thread_count
+from fastml.io.batches import Batch
+from fastml.io.columns import Wanted, kept_columns
+from fastml.io.formats import read_batches
+from fastml.io.lines import piped_lines
+from fastml.io.source import File, Pipe
+from fastml.io.strings import number_array, string_array
+from fastml.io.svmlight import SparseBatch, has_other_name, is_svmlight, svmlight_batches
+from fastml.io.writers import NamedColumns
+from fastml.sparse.files import rows_of
+from fastml.text.model import TextModel
+
+PathOrPipe: TypeAlias = Path | BufferedIOBase
+
+_MOST_SCORES = 2**21
+
+
+def input_runs(
+    model: Any, source: PathOrPipe, wanted: Wanted, encoding: str, n_parts: int
+) -> Iterator[tuple[Any, NamedColumns]]:
+    """Every row, as X and the kept columns. Each batch that is read is cut into at least `n_parts` runs."""
+    check_kind(model, [source] if isinstance(source, Path) else [], wanted._replace(keep=(), keeps_one_type=False))
+    if isinstance(model, TextModel):
+        batches = text_batches(source, wanted._replace(remembered=model.columns_), encoding)
+        tables: Iterator[tuple[Any, NamedColumns]] = ((batch.inputs, batch.kept) for batch in batches)
+    else:
+        tables = _numeric_batches(source, wanted, encoding, thread_count(model.n_jobs))
+    for inputs, kept in tables:
+        for X, start, stop in cut_rows(model, inputs, n_parts):
+            yield X, {name: column[start:stop] for name, column in kept.items()}
+
+
+def text_batches(source: PathOrPipe, wanted: Wanted, encoding: str) -> Iterator[Batch]:
+    wanted = wanted._replace(needs_labels=False)
+    return read_batches(source, wanted, encoding) if isinstance(source, Path) else piped_lines(source, wanted, encoding)
+
+
+def _numeric_batches(
+    source: PathOrPipe, wanted: Wanted, encoding: str, n_threads: int
+) -> Iterator[tuple[Csr, NamedColumns]]:
+    lines = File(source, encoding) if isinstance(source, Path) else Pipe(source, "standard input", encoding)
+    kept = kept_columns(lines, ["label", "qid"], wanted)
+
+    def column(batch: SparseBatch, name: str) -> pa.Array:
+        if name == "label":
+            return string_array(batch.label_cells())
+        if batch.query_ids is None:
+            raise lines.error("--keep names 'qid', but the rows have no query ids.")
+        return number_array(np.asarray(batch.query_ids))
+
+    def with_kept(batch: SparseBatch) -> tuple[Csr, NamedColumns]:
+        return rows_of(batch), {name: column(batch, name) for name in kept}
+
+    return svmlight_batches(lines, n_threads if isinstance(source, Path) else 1, with_kept)
+
+
+def check_kind(model: Any, files: Sequence[Path], wanted: Wanted) -> None:
+    for file in files:
+        if isinstance(model, TextModel) and wanted == Wanted() and is_svmlight(file):
+            raise ValueError(f"{file}: This is an svmlight file, but the model reads texts.")
+        if not isinstance(model, TextModel) and has_other_name(file):
+            raise ValueError(f"{file}: The model reads svmlight files, and this is a table or a folder.")
+    if not isinstance(model, TextModel) and wanted != Wanted():
+        raise ValueError("The model reads svmlight files, which have no columns to name.")
+
+
+def cut_rows(model: Any, inputs: Csr | list[pa.Array], n_parts: int = 1) -> Iterator[tuple[Any, int, int]]:
+    """At least one run as X, with where it starts and stops. `n_parts` of them have a bounded number of scores."""
+    n_rows = inputs.n_rows if isinstance(inputs, Csr) else len(inputs[0])
+    size = max(1, -(-min(n_rows, _MOST_SCORES // len(getattr(model, "classes_", [0]))) // n_parts))
+    for start in range(0, n_rows or isinstance(inputs, list), size):
+        stop = min(start + size, n_rows)
+        if isinstance(inputs, Csr):
+            yield inputs.between(start, stop), start, stop
+        else:
+            yield as_table(model, [column[start:stop] for column in inputs]), start, stop
+
+
+def as_table(model: Any, inputs: Sequence[Any]) -> dict[str, Any]:
+    return dict(zip(input_names(model), inputs, strict=True))
+
+
+def input_names(model: Any) -> tuple[str, ...]:
+    return model.columns_.inputs if model.columns_ else ("text",)

@@ -1,0 +1,31 @@
+"""What kind of model is at hand."""
+
+from typing import Any
+
+from fastml.core.estimator import Estimator
+from fastml.core.model_file import load, name_of
+from fastml.pipeline.model import PipelineModel
+
+
+def as_pipeline_model(source: Any) -> Any:
+    """A fitted model that reads files, from itself or from anything that `load` takes."""
+    is_loaded = isinstance(source, Estimator)
+    model = source if is_loaded else load(source)
+    if not isinstance(model, PipelineModel):
+        raise ValueError(
+            f"{'model' if is_loaded else name_of(source)}: This is a {type(model).__name__}, which works only in "
+            "Python, by its own methods. This needs a model like those of fastml train, such as a TextClassifier."
+        )
+    model._check_fitted()
+    return model
+
+
+def task_of(model: Any) -> str:
+    """The value of `--task` that gives such a model."""
+    if hasattr(model, "classes_"):
+        return "multilabel" if model.is_multilabel_ else "classify"
+    return "rank" if model._is_ranker else "regress"
+
+
+def spellings_of(model: Any) -> list[str]:
+    return getattr(model, "spellings_", None) or list(map(str, model.classes_.tolist()))

@@ -1,0 +1,74 @@
+"""JSON values on their way to another file, with every digit and every type intact."""
+
+import json
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from math import isfinite
+from typing import Any
+
+import pyarrow as pa
+
+from fastml.io.strings import string_array, well_formed, with_nulls
+
+JSON_TEXT = pa.json_(pa.large_string())  # Each cell holds one value, as JSON spells it.
+_LONGEST_NUMBER = 30  # No machine type needs more characters, and huge numbers are slow to convert.
+
+
+class JsonNumber(str):
+    """A number, as its file spells it."""
+
+    __slots__ = ()
+
+    def is_whole_within(self, low: int, high: int) -> bool:
+        return len(self) <= _LONGEST_NUMBER and self.lstrip("-").isdigit() and low <= int(self) < high
+
+    def is_double(self) -> bool:
+        """Whether it comes back from float64 with the digits that it has."""
+        number = float(self)
+        if len(self) > _LONGEST_NUMBER or not isfinite(number) or number == 0:
+            return not self.lower().partition("e")[0].strip("-0.")
+        return Decimal(self) in (Decimal(repr(number)), Decimal(f"{number:.17g}")) and not self._is_long_whole()
+
+    def _is_long_whole(self) -> bool:
+        return self.lstrip("-").isdigit() and not self.is_whole_within(-(2**53), 2**53)
+
+
+# For each type, from the best: whether it holds a value, and how it takes it.
+_RULES: dict[pa.DataType, tuple[Callable[[Any], bool], Callable[[Any], Any]]] = {
+    pa.large_string(): (lambda value: type(value) is str, well_formed),
+    pa.bool_(): (lambda value: type(value) is bool, bool),
+    pa.int64(): (lambda value: type(value) is JsonNumber and value.is_whole_within(-(2**63), 2**63), int),
+    pa.uint64(): (lambda value: type(value) is JsonNumber and value.is_whole_within(0, 2**64), int),
+    pa.float64(): (lambda value: type(value) is float or (type(value) is JsonNumber and value.is_double()), float),
+}
+TYPES = [*_RULES, JSON_TEXT]
+
+
+def types_holding(values: Sequence[Any], candidates: list[pa.DataType]) -> list[pa.DataType]:
+    """Those of some `TYPES` that hold each value exactly. JSON text always does."""
+    present = [value for value in values if value is not None]
+    return [kind for kind in candidates[:-1] if all(map(_RULES[kind][0], present))] + candidates[-1:]
+
+
+def column_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """Values as a column of one of `TYPES`."""
+    if kind == JSON_TEXT:
+        texts = with_nulls(string_array(list(map(json_text, values))), [value is not None for value in values])
+        return pa.ExtensionArray.from_storage(JSON_TEXT, texts)
+    convert = _RULES[kind][1]
+    return pa.array([None if value is None else convert(value) for value in values], kind)
+
+
+def json_text(value: Any) -> str:
+    """Any cell as JSON. Bytes are spelled in hexadecimal, and whatever else JSON has no type for becomes a string."""
+    if isinstance(value, JsonNumber | Decimal):
+        return str(value)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(json_text, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{json.dumps(key)}: {json_text(item)}' for key, item in value.items())}}}"
+    if isinstance(value, float) and not isfinite(value):
+        return "null"
+    if value is None or isinstance(value, str | int | float):
+        return json.dumps(value)
+    return json.dumps(value.hex() if isinstance(value, bytes) else str(value))

@@ -1,0 +1,158 @@
+"""Writing a table piece by piece: as plain lines, CSV, TSV, JSON Lines or Parquet.
+
+`spelling` and Parquet are imported where they are used. They are slow to load, and plain labels need neither.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from fastml.core.display import escaped
+from fastml.core.files import StrPath, replacing
+from fastml.core.memory import Array
+from fastml.io.json_values import JSON_TEXT
+from fastml.io.source import COMPRESSIONS
+from fastml.io.strings import content_of, string_array, taken
+
+NamedColumns: TypeAlias = Mapping[str, pa.Array]
+
+_GROUP_ROWS, _GROUP_BYTES = 2**18, 2**24  # A Parquet row group is held in memory until it has one of these.
+
+
+class TableFormat:
+    has_types: ClassVar[bool] = False  # Whether numbers, strings and lists can be told apart.
+
+    def encode(self, columns: NamedColumns) -> Any:
+        """Some rows as a piece for `write`. Any thread may call it."""
+        raise NotImplementedError
+
+    def write(self, stream: Any, pieces: Iterable[Any]) -> None:
+        """Write at least one piece, in order."""
+        for piece in pieces:
+            stream.write(piece.data)
+            stream.flush()  # Somebody may be waiting for this answer.
+
+
+class PlainLines(TableFormat):
+    """No header and no quotes. Tabs part the cells, and control characters are written as escapes."""
+
+    def encode(self, columns: NamedColumns) -> Array:
+        first, *others = columns.values()
+        if not others and first.type == pa.dictionary(pa.int32(), pa.large_string()) and not first.null_count:
+            lines = [f"{escaped(text)}\n" for text in first.dictionary.to_pylist()]
+            if not first.dictionary.null_count:
+                codes = np.frombuffer(first.indices.buffers()[1], np.int32, len(first), 4 * first.offset)
+                return content_of(taken(lines, codes))
+        from fastml.io.spelling import as_line_cells
+
+        return _lines(map(as_line_cells, columns.values()), ["", *"\t" * len(others)], "\n")
+
+
+class JsonLines(TableFormat):
+    has_types = True
+
+    def encode(self, columns: NamedColumns) -> Array:
+        from fastml.io.spelling import as_json_cells
+
+        keys = [f"{', ' if at else '{'}{json.dumps(name)}: " for at, name in enumerate(columns)]
+        return _lines(map(as_json_cells, columns.values()), keys, "}\n")
+
+
+class Delimited(TableFormat):
+    def __init__(self, separator: str) -> None:
+        self._separator = separator
+
+    def encode(self, columns: NamedColumns) -> tuple[list[str], Array]:
+        return list(columns), self._rows(list(columns.values()))
+
+    def write(self, stream: Any, pieces: Iterable[Any]) -> None:
+        for number, (names, rows) in enumerate(pieces):
+            if number == 0:
+                stream.write(self._rows([string_array([name]) for name in names]).data)
+            stream.write(rows.data)
+
+    def _rows(self, columns: list[pa.Array]) -> Array:
+        from fastml.io.spelling import as_csv_cells
+
+        return _lines(map(as_csv_cells, columns), ["", *self._separator * (len(columns) - 1)], "\n")
+
+
+class Parquet(TableFormat):
+    has_types = True
+
+    def encode(self, columns: NamedColumns) -> pa.RecordBatch:
+        # Not every reader knows the type for JSON.
+        arrays = [column.storage if column.type == JSON_TEXT else column for column in columns.values()]
+        return pa.RecordBatch.from_arrays(arrays, list(columns))
+
+    def write(self, stream: Any, pieces: Iterable[Any]) -> None:
+        from pyarrow.parquet import ParquetWriter
+
+        first = next(groups := _row_groups(pieces))
+        with ParquetWriter(stream, first.schema) as writer:
+            for group in chain([first], groups):
+                writer.write_table(group)
+
+
+_FORMATS: dict[str, Callable[[], TableFormat]] = {
+    ".csv": partial(Delimited, ","),
+    ".tsv": partial(Delimited, "\t"),
+    ".jsonl": JsonLines,
+    ".ndjson": JsonLines,
+    ".parquet": Parquet,
+    ".pq": Parquet,
+    ".txt": PlainLines,
+}
+
+
+def format_of(path: StrPath) -> TableFormat:
+    """The format that a name's ending asks for."""
+    is_compressed = Path(path).suffix.lower() in COMPRESSIONS
+    make = _FORMATS.get((Path(path).with_suffix("") if is_compressed else Path(path)).suffix.lower())
+    if make is None:
+        raise ValueError(f"{path}: The name must end in .parquet, .csv, .tsv, .jsonl or .txt, which sets the format.")
+    if make is Parquet and is_compressed:
+        raise ValueError(f"{path}: Parquet is compressed within. Leave out {Path(path).suffix}.")
+    return make()
+
+
+@contextmanager
+def compressing(path: StrPath) -> Iterator[pa.NativeFile]:
+    """`replacing`, with the compression that the name's ending asks for."""
+    compression = COMPRESSIONS.get(Path(path).suffix.lower())
+    with replacing(path) as file, pa.output_stream(pa.PythonFile(_LeftOpen(file), "w"), compression) as stream:
+        yield stream
+
+
+class _LeftOpen:
+    """A file for Arrow to write to. Arrow ends a compressed stream by closing it, but `replacing` must do that."""
+
+    closed = False
+
+    def __init__(self, file: Any) -> None:
+        self.write, self.flush, self.close = file.write, file.flush, file.flush
+
+
+def _lines(cells: Iterable[pa.Array], before_each: list[str], end: str) -> Array:
+    from fastml.io.spelling import joined
+
+    return content_of(joined(*chain.from_iterable(zip(before_each, cells, strict=True)), end))
+
+
+def _row_groups(pieces: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    waiting, n_rows, n_bytes = [], 0, 0
+    for piece in pieces:
+        waiting.append(piece)
+        n_rows, n_bytes = n_rows + len(piece), n_bytes + piece.nbytes
+        if n_rows >= _GROUP_ROWS or n_bytes >= _GROUP_BYTES:
+            yield pa.Table.from_batches(waiting)
+            waiting, n_rows, n_bytes = [], 0, 0
+    if waiting:
+        yield pa.Table.from_batches(waiting)
