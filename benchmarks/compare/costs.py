@@ -1,7 +1,9 @@
 """What fastml costs by itself: memory, latency, start-up, and growth with the data."""
 
+import compileall
 import timeit
 from functools import partial
+from pathlib import Path
 
 import fastml
 from benchmarks.compare.data import LARGE_SETS, Data
@@ -51,6 +53,38 @@ def startup(data: Data) -> Table:
     table.add("Later", at_most(later, 1.5, "{:.2f} s"))
     table.add("`fastml --help`", duration(best_of_several(partial(run_python, "-m", "fastml", "--help")).seconds))
     return table
+
+
+def first_answer(data: Data) -> Table:
+    table = Table(
+        "The first answer",
+        "A new process loads the imdb model and predicts one text. The portable code is what `fastml warmup` leaves "
+        "for another CPU.",
+        ["Process", "Empty cache", "Warm cache", "Portable code"],
+    )
+    compile_bytecode()
+    model, file = data.scratch / "first.model", data.scratch / "first.txt"
+    fastml.TextClassifier().fit(*data.splits("imdb")[0]).save(model)
+    file.write_text(_SHORT_TEXT)
+    portable = {"NUMBA_CACHE_DIR": str(data.scratch / "portable")}
+    run_python("-m", "fastml", "warmup", model, "--this-cpu-only", NUMBA_CPU_NAME="generic", **portable)
+    script = "import sys, fastml; print(fastml.load(sys.argv[1]).predict(sys.argv[2:]))"
+    processes = {
+        "Python": ("-c", script, model, _SHORT_TEXT),
+        "`fastml predict`": ("-m", "fastml", "predict", model, file),
+    }
+    for number, (name, arguments) in enumerate(processes.items()):
+        run = partial(run_python, *arguments, NUMBA_CACHE_DIR=str(data.scratch / f"first-{number}"))
+        cold, warm = run(), best_of_several(run)
+        elsewhere = best_of_several(partial(run_python, *arguments, **portable))
+        warm_cells = (at_most(usage.seconds, 1.5, "{:.2f} s") for usage in (warm, elsewhere))
+        table.add(name, at_most(cold.seconds, 8, "{:.1f} s"), *warm_cells)
+    return table
+
+
+def compile_bytecode() -> None:
+    """As pip does when it installs. A checkout has none if PYTHONDONTWRITEBYTECODE is set."""
+    compileall.compile_dir(Path(fastml.__file__).parent, quiet=1)
 
 
 def scale(data: Data) -> Table:

@@ -104,12 +104,10 @@ def beside(kept: NamedColumns, answers: NamedColumns) -> NamedColumns:
 
 def _labels(model: Any, form: TableFormat) -> pa.Array:
     """A model that was given numbers or booleans answers in kind, if the format can."""
-    if form.has_types and not hasattr(model, "spellings_"):
-        values = model.classes_.tolist()
-        typed = (
-            np.array(values) if model.classes_.dtype == object and not isinstance(values[0], str) else model.classes_
-        )
-        if typed.dtype.kind in "biuf" and typed.tolist() == values:
+    values = model.classes_.tolist()
+    if form.has_types and not hasattr(model, "spellings_") and isinstance(values[0], int | float):
+        typed = np.array(values)
+        if typed.dtype != object and typed.tolist() == values:  # No machine type holds some whole numbers.
             return number_array(typed)
     return string_array(spellings_of(model))
 

@@ -24,7 +24,7 @@ def warmup(model: Any, *, portable: bool = True) -> Path:
     if folder != BESIDE_THE_SOURCE and not os.environ.get("NUMBA_CACHE_DIR"):
         warn(UserWarning, f"Only this user will find {folder}. For others, set NUMBA_CACHE_DIR now and when serving.")
     targets: list[dict[str, str]] = [{}]
-    if portable:
+    if portable and os.environ.get("NUMBA_CPU_NAME") != PORTABLE_CPU:
         targets.append({"NUMBA_CPU_NAME": PORTABLE_CPU, "NUMBA_CPU_FEATURES": PORTABLE_FEATURES})
     parallel_map(lambda target: _rehearse(content.getvalue(), folder, target), targets, thread_count(None))
     return folder

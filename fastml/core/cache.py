@@ -52,7 +52,7 @@ class PackageCache(NullCache):
                 content = (folder / self._file_name(sig, target)).read_bytes()
                 checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
                 if hashlib.sha256(payload).digest() == checksum:
-                    return CompileResult._rebuild(target_context, *pickle.loads(payload))  # type: ignore[attr-defined]
+                    return CompileResult._rebuild(target_context, *pickle.loads(payload))
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:

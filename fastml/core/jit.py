@@ -29,6 +29,8 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile `function` on its first call from Python, and keep the result on disk."""
     dispatcher: Any = numba.njit(**_OPTIONS)(function)
     dispatcher._cache = PackageCache(function)
+    # It would import every package that extends Numba, such as `sparse`. Kernels take none of their types.
+    dispatcher._compilation_chain_init_hook = lambda: None
     return cast(Callable[P, R], dispatcher)
 
 

@@ -134,7 +134,7 @@ def _misfit_error(file: File, block: Block, layout: Layout, row: csv.InvalidRow)
 
 def _warn_of_joined_rows(file: File, block: Block, layout: Layout, n_rows: int) -> None:
     """Two stray quotes can pass for a pair. Then each line between them looks like a row of its own."""
-    if layout.width == 1 or block.data.count(b"\n") <= n_rows:
+    if layout.width == 1 or block.line_at(len(block.data)) - block.line <= n_rows:
         return
     separator = layout.separator.decode()
     lines = [(number, line) for number, line in block.numbered_lines() if line.strip(f"\r {separator}")]

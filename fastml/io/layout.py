@@ -99,9 +99,8 @@ def is_clearly_a_table(file: File, wanted: Wanted) -> bool:
 
 def has_columns(file: File) -> bool:
     """Whether some separator gives the first rows one width."""
-    return any(
-        {len(row.cells) for row in rows} == {len(rows[0].cells)} - {1} for rows in _top_rows(file).values() if rows
-    )
+    widths = ({len(row.cells) for row in rows} for rows in _top_rows(file).values())
+    return any(len(own) == 1 and own != {1} for own in widths)
 
 
 def looks_like_header(line: str, wanted: Wanted) -> bool:

@@ -24,7 +24,9 @@ class Quotes:
     def __init__(self, separator: bytes, *, is_padded: bool) -> None:
         edge = re.escape(separator) + rb"\r\n"
         opening, stray = rb'"(?<![^%b]")' % edge, rb'"(?<=[^%b]")' % edge
-        cells = rb'(?:[^"\r\n]++|%b%b" *+(?=[%b])|%b)*+' % (opening, INSIDE_QUOTES, edge, stray)
+        from_quote = rb'%b%b" *+(?=[%b])|%b' % (opening, INSIDE_QUOTES, edge, stray)
+        cells = rb'(?:[^"\r\n]++|%b)*+' % from_quote
+        self._closed = re.compile(rb'(?:[^"]++|%b)*+' % from_quote)  # Several times faster than `_rows`.
         self._opening = re.compile(opening)
         self._cells = re.compile(cells)
         self._rows = re.compile(rb"(?:%b[\r\n])*+" % cells)
@@ -43,6 +45,10 @@ class Quotes:
                 data = self._padded_cell.sub(rb"\1", data)
             if not (self._opening.search(data) and in_force()):
                 yield Block(data, line), False
+                continue
+            if self._closed.fullmatch(data):
+                rest = Block(b"", 0)
+                yield Block(data, line), True
                 continue
             end = _matched_length(self._rows, data)
             rest = Block(data, line).after(end)

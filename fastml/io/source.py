@@ -32,7 +32,7 @@ class Block(NamedTuple):
     line: int
 
     def line_at(self, offset: int) -> int:
-        return self.line + self.data.count(b"\n", 0, offset)
+        return self.line + int(np.count_nonzero(np.frombuffer(self.data, np.uint8)[:offset] == ord("\n")))
 
     def after(self, offset: int) -> "Block":
         return Block(self.data[offset:], self.line_at(offset))

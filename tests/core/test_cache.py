@@ -119,6 +119,13 @@ def test_works_with_no_writable_folder(root):
     assert cached(root) == []
 
 
+def test_code_for_any_cpu_serves_where_this_one_has_none(root):
+    [own] = cached(root)
+    assert run(root, NUMBA_CPU_NAME="generic") == ("10.5", 1)
+    own.unlink()
+    assert run(root) == ("10.5", 0)
+
+
 def test_works_when_the_file_cannot_be_written(root):
     [path] = cached(root)
     path.unlink()
