@@ -57,7 +57,10 @@ class PackageCache(NullCache):
 
     def save_overload(self, sig: Any, cres: Any) -> None:
         if cres.library.has_dynamic_globals:
-            warn(RuntimeWarning, f"{self._name} holds addresses of this process, so it cannot be cached.")
+            problem = f"{self._name} holds addresses of this process, so it cannot be cached."
+            if self.to_fill:
+                raise OSError(problem)
+            warn(RuntimeWarning, problem)
             return
         payload = serialize.dumps(cres._reduce())
         try:

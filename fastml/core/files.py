@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import IO, BinaryIO, TypeAlias
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = StrPath | Sequence[StrPath]
@@ -21,6 +21,12 @@ def as_paths(paths: Paths) -> list[StrPath]:
 def described(paths: Sequence[StrPath]) -> str:
     """Some files, for the start of a message."""
     return str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
+
+
+def write_all(stream: IO[bytes], content: memoryview) -> None:
+    """An unbuffered stream may take only a part, and says so only by its count. Some other streams give no count."""
+    while content and (n_written := stream.write(content)) is not None:
+        content = content[n_written:]
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike
 import fastml
 from fastml.core.containers import is_sparse
 from fastml.core.errors import ModelFileError
-from fastml.core.files import StrPath, replacing
+from fastml.core.files import StrPath, replacing, write_all
 from fastml.core.memory import Array, aligned_empty
 
 ModelSource: TypeAlias = StrPath | bytes | bytearray | memoryview | IO[bytes]
@@ -63,9 +63,7 @@ def save(model: Any, target: StrPath | IO[bytes]) -> None:
         return
     # zipfile would write other bytes to a stream that cannot seek, or that does not start at 0.
     _write(content := io.BytesIO(), header, arrays)
-    rest = content.getvalue()
-    while rest and (n_written := target.write(rest)) is not None:  # An unbuffered stream may take only a part.
-        rest = rest[n_written:]
+    write_all(target, content.getbuffer())
 
 
 def _check_binary(file: object, method: str, expected: str) -> None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from fastml.io.strings import string_array, well_formed, with_nulls
 
-JSON_TEXT = pa.json_(pa.large_string())  # Each cell holds one value, as JSON spells it.
+JSON_TEXT = pa.opaque(pa.large_string(), "json", "fastml")  # Each cell is one value, as a line of JSON spells it.
 _LONGEST_NUMBER = 30  # No machine type needs more characters, and huge numbers are slow to convert.
 
 

@@ -55,8 +55,13 @@ def joined(*parts: pa.Array | str) -> pa.Array:
 
 
 def _spelled(column: pa.Array, spell: Callable[[pa.Array], pa.Array], null: str) -> pa.Array:
-    is_coded = pa.types.is_dictionary(column.type)
-    return pc.coalesce(spell(column.dictionary).take(column.indices) if is_coded else spell(column), _scalar(null))
+    if not pa.types.is_dictionary(column.type):
+        cells = spell(column)
+    elif len(column.dictionary) < len(column):
+        cells = spell(column.dictionary).take(column.indices)
+    else:
+        cells = spell(column.dictionary_decode())
+    return pc.coalesce(cells, _scalar(null))
 
 
 def _texts(column: pa.Array) -> pa.Array:

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastml.core.display import escaped
-from fastml.core.files import StrPath, replacing
+from fastml.core.files import StrPath, replacing, write_all
 from fastml.core.memory import Array
 from fastml.io.json_values import JSON_TEXT
 from fastml.io.source import COMPRESSIONS
@@ -23,6 +23,7 @@ from fastml.io.strings import content_of, string_array, taken
 
 NamedColumns: TypeAlias = Mapping[str, pa.Array]
 
+_LABELS = pa.dictionary(pa.int32(), pa.large_string())
 _GROUP_ROWS, _GROUP_BYTES = 2**18, 2**24  # A Parquet row group is held in memory until it has one of these.
 
 
@@ -36,7 +37,7 @@ class TableFormat:
     def write(self, stream: Any, pieces: Iterable[Any]) -> None:
         """Write at least one piece, in order."""
         for piece in pieces:
-            stream.write(piece.data)
+            write_all(stream, piece.data)
             stream.flush()  # Somebody may be waiting for this answer.
 
 
@@ -45,11 +46,11 @@ class PlainLines(TableFormat):
 
     def encode(self, columns: NamedColumns) -> Array:
         first, *others = columns.values()
-        if not others and first.type == pa.dictionary(pa.int32(), pa.large_string()) and not first.null_count:
-            lines = [f"{escaped(text)}\n" for text in first.dictionary.to_pylist()]
-            if not first.dictionary.null_count:
-                codes = np.frombuffer(first.indices.buffers()[1], np.int32, len(first), 4 * first.offset)
-                return content_of(taken(lines, codes))
+        if not others and first.type == _LABELS and not first.null_count:
+            codes = np.frombuffer(first.indices.buffers()[1], np.int32, len(first), 4 * first.offset)
+            is_used = np.bincount(codes) > 0
+            lines = [f"{escaped(first.dictionary[code].as_py())}\n" for code in np.flatnonzero(is_used).tolist()]
+            return content_of(taken(lines, (np.cumsum(is_used) - 1)[codes]))
         from fastml.io.spelling import as_line_cells
 
         return _lines(map(as_line_cells, columns.values()), ["", *"\t" * len(others)], "\n")
@@ -88,7 +89,6 @@ class Parquet(TableFormat):
     has_types = True
 
     def encode(self, columns: NamedColumns) -> pa.RecordBatch:
-        # Not every reader knows the type for JSON.
         arrays = [column.storage if column.type == JSON_TEXT else column for column in columns.values()]
         return pa.RecordBatch.from_arrays(arrays, list(columns))
 

@@ -35,7 +35,7 @@ assert not compiled.buffer, {event.data["dispatcher"] for _, event in compiled.b
 
 def python(*arguments, **settings):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
-    environment = inherited | {"PYTHONPATH": str(Path("site").absolute()), "NUMBA_OPT": "0"} | settings
+    environment = inherited | {"PYTHONPATH": str(Path("site").absolute()), "NUMBA_OPT": "1"} | settings
     return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
 
 
@@ -72,6 +72,5 @@ def test_no_folder_to_store_in_is_an_error(model, monkeypatch):
 def test_a_write_that_fails_is_an_error(model, monkeypatch):
     monkeypatch.setattr("fastml.batch.warming.writable_folder", lambda: Path("gone").absolute())
     monkeypatch.setenv("NUMBA_CACHE_DIR", "gone")
-    monkeypatch.setenv("NUMBA_OPT", "0")
     with pytest.raises(OSError, match=r"Cannot fill the compile cache in .*gone .*No such file"):
         fastml.warmup(model, portable=False)
