@@ -1,4 +1,4 @@
-"""What kind of model is at hand."""
+"""The models that can read files."""
 
 from typing import Any
 
@@ -18,14 +18,3 @@ def as_pipeline_model(source: Any) -> Any:
         )
     model._check_fitted()
     return model
-
-
-def task_of(model: Any) -> str:
-    """The value of `--task` that gives such a model."""
-    if hasattr(model, "classes_"):
-        return "multilabel" if model.is_multilabel_ else "classify"
-    return "rank" if model._is_ranker else "regress"
-
-
-def spellings_of(model: Any) -> list[str]:
-    return getattr(model, "spellings_", None) or list(map(str, model.classes_.tolist()))

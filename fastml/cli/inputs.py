@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from fastml.batch.inputs import check_kind, cut_rows, text_batches
-from fastml.batch.models import task_of
 from fastml.cli.standard_input import file_or_standard_input
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
@@ -17,6 +16,7 @@ from fastml.io.columns import Wanted
 from fastml.io.labelled import labelled_batches
 from fastml.io.source import File
 from fastml.io.svmlight import is_svmlight, svmlight_batches
+from fastml.pipeline.kinds import task_of
 from fastml.sparse.files import labelled_rows, rows_of
 from fastml.text.likeness import stacked
 from fastml.text.model import TextModel

@@ -8,8 +8,6 @@ from typing import Any
 from numba.core import event
 
 from fastml.batch.models import as_pipeline_model
-from fastml.batch.models import spellings_of as spellings_of
-from fastml.batch.models import task_of as task_of
 from fastml.cli.output import note
 
 
