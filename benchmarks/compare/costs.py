@@ -1,6 +1,7 @@
 """What fastml costs by itself: memory, latency, start-up, and growth with the data."""
 
 import compileall
+import tempfile
 import timeit
 from functools import partial
 from pathlib import Path
@@ -59,7 +60,7 @@ def first_answer(data: Data) -> Table:
     table = Table(
         "The first answer",
         "A new process loads the imdb model and predicts one text. The portable code is what `fastml warmup` leaves "
-        "for another CPU.",
+        "for another CPU. With an empty cache, the time is the better of two runs.",
         ["Process", "Empty cache", "Warm cache", "Portable code"],
     )
     compile_bytecode()
@@ -73,9 +74,10 @@ def first_answer(data: Data) -> Table:
         "Python": ("-c", script, model, _SHORT_TEXT),
         "`fastml predict`": ("-m", "fastml", "predict", model, file),
     }
-    for number, (name, arguments) in enumerate(processes.items()):
-        run = partial(run_python, *arguments, NUMBA_CACHE_DIR=str(data.scratch / f"first-{number}"))
-        cold, warm = run(), best_of_several(run)
+    for name, arguments in processes.items():
+        folders = [tempfile.mkdtemp(dir=data.scratch) for _ in range(2)]
+        runs = [partial(run_python, *arguments, NUMBA_CACHE_DIR=folder) for folder in folders]
+        cold, warm = min(run() for run in runs), best_of_several(runs[0])
         elsewhere = best_of_several(partial(run_python, *arguments, **portable))
         warm_cells = (at_most(usage.seconds, 1.5, "{:.2f} s") for usage in (warm, elsewhere))
         table.add(name, at_most(cold.seconds, 8, "{:.1f} s"), *warm_cells)
