@@ -75,6 +75,7 @@ _MODULE_OF = {
     "load": "core.model_file",
     "pairwise_distances": "pairwise.distances",
     "pairwise_kernels": "pairwise.kernels",
+    "predict_file": "batch.predict",
     "read_bif": "bayes.bif",
     "read_svmlight": "io.svmlight_reader",
     "string_kernel": "pairwise.strings",
@@ -82,12 +83,15 @@ _MODULE_OF = {
     "tree_kernel": "pairwise.trees",
     "validation_curve": "evaluation.search",
     "value_iteration": "rl.planning",
+    "warmup": "batch.warming",
     "write_svmlight": "io.svmlight_writer",
 }
 
 if TYPE_CHECKING:
     from fastml.baselines.majority import MajorityClassifier as MajorityClassifier
     from fastml.baselines.rote import RoteClassifier as RoteClassifier
+    from fastml.batch.predict import predict_file as predict_file
+    from fastml.batch.warming import warmup as warmup
     from fastml.bayes.bif import read_bif as read_bif
     from fastml.bayes.categorical import CategoricalNB as CategoricalNB
     from fastml.bayes.gaussian import GaussianNB as GaussianNB

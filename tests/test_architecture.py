@@ -13,7 +13,8 @@ import fastml
 
 ROOT = Path(fastml.__file__).parents[1]
 # A package may import only itself and those after it.
-LAYERS = ["cli", "text", "sparse", "pipeline", "evaluation", "ensemble", "kernel_machines", "neighbors", "cluster"]
+LAYERS = ["cli", "batch"]
+LAYERS += ["text", "sparse", "pipeline", "evaluation", "ensemble", "kernel_machines", "neighbors", "cluster"]
 LAYERS += ["decomposition", "neural", "sequence", "rl", "trees", "pairwise", "linear", "baselines", "bayes"]
 LAYERS += ["features", "io", "core"]
 # The modules outside the command line that may use the lazy table, which reaches every layer.

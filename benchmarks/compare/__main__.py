@@ -8,6 +8,7 @@ import click
 
 from benchmarks.compare import (
     acting,
+    batch,
     clustering,
     commands,
     costs,
@@ -74,6 +75,9 @@ SECTIONS = {
     "memory": costs.memory,
     "latency": costs.latency,
     "startup": costs.startup,
+    "first-answer": costs.first_answer,
+    "predict": batch.million_rows,
+    "predict-memory": batch.constant_memory,
     "scale": costs.scale,
     "many-classes": large.many_classes,
     "beyond-memory": large.beyond_memory,

@@ -62,10 +62,14 @@ def agreement(ours: tuple[np.ndarray, np.ndarray], theirs: tuple[np.ndarray, np.
 
 def run_python(*arguments: object, **environment: str) -> Usage:
     """One new Python process, from its start to its exit."""
-    command = [sys.executable, Path(__file__).with_name("launcher.py"), sys.executable, *map(str, arguments)]
+    return run_program(sys.executable, *arguments, **environment)
+
+
+def run_program(*arguments: object, **environment: str) -> Usage:
+    command = [sys.executable, Path(__file__).with_name("launcher.py"), *map(str, arguments)]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=False)
     if done.returncode:
-        raise RuntimeError(f"python {' '.join(command[3:])} failed:\n{done.stderr}")
+        raise RuntimeError(f"{' '.join(command[2:])} failed:\n{done.stderr}")
     return Usage(*map(float, done.stdout.split()))
 
 

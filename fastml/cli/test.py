@@ -56,8 +56,8 @@ def test(
 
 
 def measure(model: Any, runs: Iterable["Run"]) -> dict[str, Any]:
-    from fastml.cli.models import spellings_of, task_of
     from fastml.evaluation.report import ClassReport, LabelSetReport, NumberReport, RankReport
+    from fastml.pipeline.kinds import spellings_of, task_of
 
     report: Any = {"classify": ClassReport, "multilabel": LabelSetReport, "regress": NumberReport, "rank": RankReport}
     task = task_of(model)

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import inspect
-from typing import Any, Self, dataclass_transform
+from typing import IO, Any, Self, dataclass_transform
 
 import numpy as np
 
@@ -42,17 +42,18 @@ class Estimator:
             getattr(self, outer).set_params(**{inner: params[name]})
         return self
 
-    def save(self, path: StrPath) -> None:
-        """Write the fitted model to a file that `fastml.load` opens. An error leaves an existing file whole."""
+    def save(self, path: StrPath | IO[bytes]) -> None:
+        """Write the fitted model for `fastml.load`, to a path or a binary file object. A path is replaced whole."""
         self._check_fitted()
         model_file.save(self, path)
 
     @classmethod
-    def load(cls, path: StrPath) -> Self:
+    def load(cls, source: model_file.ModelSource) -> Self:
         """As `fastml.load`, for a file that must hold a model of this class."""
-        model = model_file.load(path)
+        model = model_file.load(source)
         if not isinstance(model, cls):
-            raise ModelFileError(f"{path}: the file holds a {type(model).__name__}, not a {cls.__name__}.")
+            name = model_file.name_of(source)
+            raise ModelFileError(f"{name}: the file holds a {type(model).__name__}, not a {cls.__name__}.")
         return model
 
     def __repr__(self) -> str:
