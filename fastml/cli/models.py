@@ -7,19 +7,12 @@ from typing import Any
 
 from numba.core import event
 
-import fastml
+from fastml.batch.models import as_pipeline_model
 from fastml.cli.output import note
-from fastml.pipeline.model import PipelineModel
 
 
 def load_model(path: Path, threads: int | None = None) -> Any:
-    model = fastml.load(path)
-    if not isinstance(model, PipelineModel):
-        raise ValueError(
-            f"{path}: This is a {type(model).__name__}, which works only in Python. "
-            "The command needs a model like those of fastml train, such as a TextClassifier."
-        )
-    return model.set_params(n_jobs=threads, verbose=False)
+    return as_pipeline_model(path).set_params(n_jobs=threads, verbose=False)
 
 
 @contextmanager

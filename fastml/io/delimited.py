@@ -23,7 +23,8 @@ _CODED = pa.dictionary(pa.int32(), pa.large_string())
 def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
     layout = find_layout(file, wanted)
     choice = layout.choice
-    types = dict.fromkeys(choice.inputs, pa.large_string()) | {at: _CODED for at in choice.coded if at is not None}
+    types = dict.fromkeys([*choice.inputs, *layout.kept.values()], pa.large_string())
+    types |= {at: _CODED for at in choice.coded if at is not None}
     columns = choice.columns if layout.has_header or wanted.needs_columns else None
     quotes = Quotes(layout.separator, is_padded=layout.is_padded)
 
@@ -41,7 +42,8 @@ def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
             for rows in table.to_batches():
                 labels, weights = (None if at is None else _cells(rows[str(at)]) for at in choice.coded)
                 inputs = [rows[str(at)] for at in choice.inputs]
-                yield Batch(inputs, columns, error, labels, weights, layout.has_header, layout.separator)
+                kept = {name: rows[str(at)] for name, at in layout.kept.items()}
+                yield Batch(inputs, columns, error, labels, weights, layout.has_header, layout.separator, kept)
     except QuoteError as unclosed:
         problem = f"A cell opens with a quote and does not end with one, within the limit of {MAX_ROW_BYTES >> 20} MiB."
         raise file.error(f'{problem} Close it, and write each quote inside it twice ("").', unclosed.line) from None
@@ -132,7 +134,7 @@ def _misfit_error(file: File, block: Block, layout: Layout, row: csv.InvalidRow)
 
 def _warn_of_joined_rows(file: File, block: Block, layout: Layout, n_rows: int) -> None:
     """Two stray quotes can pass for a pair. Then each line between them looks like a row of its own."""
-    if layout.width == 1 or block.data.count(b"\n") <= n_rows:
+    if layout.width == 1 or block.line_at(len(block.data)) - block.line <= n_rows:
         return
     separator = layout.separator.decode()
     lines = [(number, line) for number, line in block.numbered_lines() if line.strip(f"\r {separator}")]

@@ -10,7 +10,7 @@ from fastml.io.columns import Wanted, refuse_columns
 from fastml.io.delimited import read_delimited
 from fastml.io.folder import read_folder
 from fastml.io.json_lines import read_json_lines
-from fastml.io.layout import is_clearly_a_table
+from fastml.io.layout import has_columns, is_clearly_a_table
 from fastml.io.lines import read_lines
 from fastml.io.source import File
 
@@ -31,7 +31,7 @@ def read_batches(path: StrPath | File, wanted: Wanted, encoding: str = "utf-8") 
         batches = _read_file(path if isinstance(path, File) else File(path, encoding), wanted)
     else:
         batches = read_folder(path, wanted, encoding)
-    return (batch for batch in batches if len(batch.inputs[0]))
+    return (batch for batch in batches if len(batch.inputs[0]) or batch.kept)  # Those have types to tell.
 
 
 def starts_as_parquet(file: File) -> bool:
@@ -60,10 +60,11 @@ def _read_file(file: File, wanted: Wanted) -> Iterator[Batch]:
         return read_json_lines(file, wanted)
     if _is_fasttext(file):
         refuse_columns(file, wanted, "Lines with __label__")
-        return read_lines(file, needs_labels=wanted.needs_labels)
+        return read_lines(file, wanted)
     may_be_plain = not wanted.needs_labels and not wanted.needs_columns and file.suffix not in _TABLES
+    may_be_plain &= {name.casefold() for name in wanted.keep} <= {"text"} or not has_columns(file)
     if may_be_plain and not is_clearly_a_table(file, wanted):
-        return read_lines(file, needs_labels=False)
+        return read_lines(file, wanted)
     return read_delimited(file, wanted)
 
 
