@@ -16,7 +16,7 @@ from fastml.core.estimator import Classifier
 from fastml.core.fitted_rows import TableEstimator
 from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
-from fastml.core.parameters import NONE, Rule, parameter
+from fastml.core.parameters import FUNCTION, NONE, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import is_missing
 from fastml.features.categories import MISSING, Categories, as_categories, check_column
@@ -45,9 +45,7 @@ class RoteClassifier(TableEstimator, Classifier):
     [1, 0]
     """
 
-    abstraction: Callable[[Any], Hashable] | None = parameter(
-        None, NONE | Rule("a function", callable), positional=True
-    )
+    abstraction: Callable[[Any], Hashable] | None = parameter(None, NONE | FUNCTION, positional=True)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Count the labels of each input."""

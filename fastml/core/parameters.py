@@ -40,6 +40,10 @@ def whole(low: int, high: float = math.inf) -> Rule:
     return Rule(f"a whole number {limits}", lambda x: _is_number(x, Integral) and low <= x <= high)
 
 
+def up_to(high: float) -> Rule:
+    return Rule(f"a number from 0 to {high:,}", lambda x: _is_number(x) and 0 <= x <= high)
+
+
 def one_of(*names: str) -> Rule:
     return Rule(" or ".join(map(repr, names)), lambda x: isinstance(x, str) and x in names)
 
@@ -54,10 +58,12 @@ def size_range(high: int) -> Rule:
 
 NONE = Rule("None", lambda x: x is None)
 FLAG = Rule("True or False", lambda x: isinstance(x, bool | np.bool_))
+FUNCTION = Rule("a function", callable)
 FINITE = Rule("a number", _is_number)
 POSITIVE = Rule("a number above 0", lambda x: _is_number(x) and x > 0)
 NOT_NEGATIVE = Rule("a number of at least 0", lambda x: _is_number(x) and x >= 0)
-SHARE = Rule("a number from 0 to 1", lambda x: _is_number(x) and 0 <= x <= 1)
+SHARE = up_to(1)
+POSITIVE_SHARE = Rule("a number above 0 and at most 1", lambda x: _is_number(x) and 0 < x <= 1)
 PROPER_SHARE = Rule("a number between 0 and 1", lambda x: _is_number(x) and 0 < x < 1)
 FLOAT_TYPE = Rule(
     "float32 or float64",

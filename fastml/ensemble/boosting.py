@@ -17,8 +17,8 @@ from fastml.core.parameters import (
     NONE,
     NOT_NEGATIVE,
     POSITIVE,
+    POSITIVE_SHARE,
     PROPER_SHARE,
-    Rule,
     draw_seed,
     one_of,
     parameter,
@@ -36,7 +36,6 @@ from fastml.trees.grove import Grove
 from fastml.trees.slots import slot_table
 from fastml.trees.tree import Tree
 
-_UP_TO_ONE = Rule("a number above 0 and at most 1", lambda x: POSITIVE.allows(x) and x <= 1)
 # Leaves have 20 rows, unless the rows could then fill fewer leaves than this.
 _USUAL_LEAF, _LEAVES_IN_ALL, _LEAVES_IN_A_CLASS = 20, 50, 5
 _LEAST_CURVATURE = 1e-3  # Of a leaf, in rows of the mean weight.
@@ -50,7 +49,7 @@ class _Boosting(TreeModel):
     min_samples_leaf: float | str = parameter("auto", one_of("auto") | whole(1) | FRACTION)
     l2_regularization: float = parameter(0.0, NOT_NEGATIVE)
     max_bins: int = parameter(255, whole(2, 2**16))
-    subsample: float = parameter(1.0, _UP_TO_ONE)
+    subsample: float = parameter(1.0, POSITIVE_SHARE)
     bootstrap: bool = parameter(False, FLAG)
     n_iter_no_change: int | None = parameter(None, NONE | whole(1))
     validation_fraction: float = parameter(0.1, PROPER_SHARE)

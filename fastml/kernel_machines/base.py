@@ -12,7 +12,7 @@ from fastml.core.estimator import Classifier, Regressor
 from fastml.core.fitted_rows import RowEstimator
 from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import FINITE, NONE, NOT_NEGATIVE, POSITIVE, Rule, one_of, parameter, whole
+from fastml.core.parameters import FINITE, FUNCTION, NONE, NOT_NEGATIVE, POSITIVE, Rule, one_of, parameter, whole
 from fastml.core.rows import BLOCK_ENTRIES, Dense, Rows, in_precision
 from fastml.core.targets import check_labels, check_two_classes, encode_labels
 from fastml.kernel_machines.basis import (
@@ -28,7 +28,6 @@ from fastml.kernel_machines.basis import (
 from fastml.kernel_machines.items import Items, Objects, check_objects, check_texts
 from fastml.linear.base import finite_scores
 from fastml.pairwise.kernels import DEGREE, KERNEL_NAME, named_kernel
-from fastml.pairwise.metrics import FUNCTION
 
 KERNEL = KERNEL_NAME | one_of(*TEXT_KERNELS, "precomputed") | FUNCTION
 _OPTIONS = NONE | Rule("a dict", lambda x: isinstance(x, Mapping))

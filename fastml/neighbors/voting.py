@@ -8,11 +8,10 @@ import numpy as np
 from fastml.core.estimator import Classifier, Regressor
 from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import one_of, parameter
+from fastml.core.parameters import FUNCTION, one_of, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import check_labels, check_numbers, encode_labels
 from fastml.neighbors.base import NeighborsModel
-from fastml.pairwise.metrics import FUNCTION
 
 _TIE, _NUDGE = 1e-12, 1e-9
 _MOST_SHARES = 2**20

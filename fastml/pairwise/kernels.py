@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.core.memory import Array
-from fastml.core.parameters import FINITE, JOBS, NONE, NOT_NEGATIVE, one_of, whole
+from fastml.core.parameters import FINITE, FUNCTION, JOBS, NONE, NOT_NEGATIVE, one_of, whole
 from fastml.core.rows import Rows, squared_norms
 from fastml.core.threads import thread_count
-from fastml.pairwise.metrics import COSINE, FUNCTION, PRODUCT, SQUARED_EUCLIDEAN
+from fastml.pairwise.metrics import COSINE, PRODUCT, SQUARED_EUCLIDEAN
 from fastml.pairwise.reference import Reference
 from fastml.pairwise.tables import checked_pair, empty_table, fill_table, single_rows, table_by_function
 

@@ -11,7 +11,7 @@ import numpy as np
 from fastml.core.jit import generic
 from fastml.core.lanes import add_scaled, add_shared
 from fastml.core.memory import Array
-from fastml.core.parameters import Rule, one_of
+from fastml.core.parameters import FUNCTION, one_of
 
 term, add_overlap, rank = generic("term"), generic("add_overlap"), generic("rank")
 
@@ -83,5 +83,4 @@ METRICS = {
     "l1": MANHATTAN,
     "cityblock": MANHATTAN,
 }
-FUNCTION = Rule("a function", callable)
 METRIC = one_of(*METRICS) | FUNCTION

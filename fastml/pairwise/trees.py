@@ -12,12 +12,11 @@ from numpy import uint64
 
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, offsets_of
-from fastml.core.parameters import POSITIVE, Rule
+from fastml.core.parameters import POSITIVE_SHARE
 from fastml.core.threads import checkpoint, cut, parallel_map
 from fastml.pairwise.brackets import Forest, parse_trees
 from fastml.pairwise.text_kernels import TextKernel, checked_sides, checked_texts
 
-DECAY = Rule("a number above 0 and at most 1", lambda x: POSITIVE.allows(x) and x <= 1)
 _PAIRS_FOR_A_THREAD, _PAIRS_IN_A_CALL = 2**21, 2**26
 _MIRRORED_ROWS = 256
 
@@ -43,7 +42,7 @@ class TreeKernel(TextKernel):
 
     def __init__(self, Y: Any, decay: float, normalize: bool, n_threads: int) -> None:
         super().__init__(normalize)
-        DECAY.check("decay", decay)
+        POSITIVE_SHARE.check("decay", decay)
         self.decay = float(decay)
         self._forest, self._numbers = parse_trees(checked_texts(Y, "Y"))
         self._nodes = _sorted_nodes(self._forest)

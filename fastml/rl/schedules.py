@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from fastml.core.parameters import POSITIVE, SHARE, Rule, one_of, whole
+from fastml.core.parameters import POSITIVE, POSITIVE_SHARE, SHARE, Rule, one_of, whole
 from fastml.rl.memories import Memory
 from fastml.rl.updates import AgentRules, AgentSchedule
 
@@ -27,7 +27,7 @@ def _schedule_of(number: Rule) -> Rule:
 
 
 EXPLORATION = _schedule_of(SHARE)
-STEP_SIZE = _schedule_of(Rule("a number above 0 and at most 1", lambda x: POSITIVE.allows(x) and x <= 1))
+STEP_SIZE = _schedule_of(POSITIVE_SHARE)
 ANY_STEP_SIZE = _schedule_of(POSITIVE)
 
 

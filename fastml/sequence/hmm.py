@@ -7,7 +7,18 @@ import numpy as np
 from fastml.bayes.counting import MAX_COUNT, normalised
 from fastml.core.memory import Array, check_fits, read_only
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
+from fastml.core.parameters import (
+    FLAG,
+    NONE,
+    NOT_NEGATIVE,
+    SEED,
+    Seed,
+    draw_seed,
+    one_of,
+    parameter,
+    up_to,
+    whole,
+)
 from fastml.core.targets import are_hardly_classes
 from fastml.core.threads import parallel_map
 from fastml.sequence.base import Tagger
@@ -17,8 +28,6 @@ from fastml.sequence.sampling import draw_paths
 from fastml.sequence.sequences import Sequences, accuracy, as_sequences, as_tags, in_pieces, spelled
 from fastml.sequence.tables import Evidence, MarkovTables, check_table_size, path_counts
 from fastml.sequence.trellis import MAX_STATES, Trellis
-
-_SMOOTHING = Rule(f"a number from 0 to {MAX_COUNT}", lambda x: NOT_NEGATIVE.allows(x) and x <= MAX_COUNT)
 
 
 class HiddenMarkovModel(Tagger):
@@ -49,7 +58,7 @@ class HiddenMarkovModel(Tagger):
     """
 
     n_states: int | None = parameter(None, NONE | whole(1, MAX_STATES), positional=True)
-    smoothing: float = parameter(0.001, _SMOOTHING)
+    smoothing: float = parameter(0.001, up_to(MAX_COUNT))
     em: str = parameter("soft", one_of("soft", "hard"))
     max_iter: int = parameter(100, whole(1))
     tol: float | None = parameter(1e-6, NONE | NOT_NEGATIVE)

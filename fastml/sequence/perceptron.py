@@ -9,7 +9,18 @@ import numpy as np
 from fastml.core.estimator import clone
 from fastml.core.memory import Array, check_fits, read_only
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, parameter, whole
+from fastml.core.parameters import (
+    FLAG,
+    FUNCTION,
+    NONE,
+    SEED,
+    Rule,
+    Seed,
+    draw_seed,
+    parameter,
+    up_to,
+    whole,
+)
 from fastml.core.rows import Csr, squared_norms
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import Tile, multiply
@@ -27,7 +38,6 @@ _CLUSTERS = Rule(
     "a fitted BrownClustering, or a dict from words to paths",
     lambda x: x.__sklearn_is_fitted__() if isinstance(x, BrownClustering) else are_paths(x),
 )
-_MARGIN = Rule("a number from 0 to 1,000", lambda x: NOT_NEGATIVE.allows(x) and x <= 1000)
 _TOKENS_IN_A_BLOCK = 2**15
 
 
@@ -68,9 +78,9 @@ class StructuredPerceptron(Tagger):
     """
 
     max_iter: int = parameter(10, whole(1))
-    margin: float = parameter(1.0, _MARGIN)
+    margin: float = parameter(1.0, up_to(1000))
     word_features: bool = parameter(True, FLAG)
-    features: Callable[[Any, int], Any] | None = parameter(None, NONE | Rule("a function", callable))
+    features: Callable[[Any, int], Any] | None = parameter(None, NONE | FUNCTION)
     clusters: BrownClustering | Mapping[str, str] | None = parameter(None, NONE | _CLUSTERS)
     min_df: int = parameter(1, whole(1))
     shuffle: bool = parameter(True, FLAG)

@@ -11,7 +11,7 @@ from fastml.core.estimator import Classifier, Regressor
 from fastml.core.jit import kernel
 from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import CLASS_WEIGHT, NONE, NOT_NEGATIVE, Rule, one_of, parameter, whole
+from fastml.core.parameters import CLASS_WEIGHT, NONE, one_of, parameter, up_to, whole
 from fastml.core.rows import Rows
 from fastml.trees.base import FRACTION, TreeModel, labelled, numbered
 from fastml.trees.builder import GrownTree, grow
@@ -21,7 +21,6 @@ from fastml.trees.slots import SlotTable
 from fastml.trees.tree import Tree
 
 MAX_FEATURES = NONE | one_of("sqrt", "log2") | whole(1) | FRACTION
-_UP_TO_HALF = Rule("a number from 0 to 0.5", lambda x: NOT_NEGATIVE.allows(x) and x <= 0.5)
 
 
 class TreeTargets(NamedTuple):
@@ -45,7 +44,7 @@ def tree_targets(values: Array, weights: Array, classes: Array | None) -> TreeTa
 
 class TreeAverage(TreeModel):
     max_features: float | str | None = parameter(None, MAX_FEATURES)
-    min_weight_fraction_leaf: float = parameter(0.0, _UP_TO_HALF)
+    min_weight_fraction_leaf: float = parameter(0.0, up_to(0.5))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the model anew. A dense X may have missing cells, as NaN."""
