@@ -15,18 +15,17 @@ from fastml.bayes.outline import PARENTS, SHARED, STATES, outline, restored, sta
 from fastml.bayes.states import encode, find_states, read_columns, table_of_rows
 from fastml.bayes.tables import ProbabilityTables, joint_of_tables
 from fastml.core.errors import ConvergenceWarning, counted, warn
-from fastml.core.estimator import Estimator
+from fastml.core.estimator import ThreadedEstimator
 from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, JOBS, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
+from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
 from fastml.core.targets import check_weights, is_missing
-from fastml.core.threads import thread_count
 from fastml.features.categories import MISSING
 
 _RUNS_WITH_HIDDEN = 5
 
 
-class BayesianNetwork(Estimator):
+class BayesianNetwork(ThreadedEstimator):
     """Discrete variables in an acyclic graph, each with a table of its probabilities given its `parents`.
 
     X is a data frame, a dict of columns or a list of dicts. None is unobserved, and a variable without a column is
@@ -68,7 +67,6 @@ class BayesianNetwork(Estimator):
     n_init: int | str = parameter("auto", one_of("auto") | whole(1))
     warm_start: bool = parameter(False, FLAG)
     random_state: Seed = parameter(0, SEED)
-    n_jobs: int | None = parameter(None, JOBS)
 
     @classmethod
     def from_tables(cls, parents: Mapping[Any, Sequence[Any]], tables: Mapping[Any, Any], **params: Any) -> Self:
@@ -87,7 +85,7 @@ class BayesianNetwork(Estimator):
         """Learn every table. `y` must be None."""
         self._check_params()
         _check_no_labels(y)
-        n_threads = thread_count(self.n_jobs)
+        n_threads = self._n_threads
         graph = Graph(dict.fromkeys(table_of_rows(X), ()) if self.parents is None else self.parents, self.shared)
         columns = read_columns(graph, X, n_threads)
         start = self._joint if self.warm_start and self.__sklearn_is_fitted__() else None
@@ -120,13 +118,13 @@ class BayesianNetwork(Estimator):
     def posteriors(self, X: Any, variable: Any) -> Array:
         """`query` with each row as the evidence: an array with an axis for the rows and one for each variable."""
         targets, _ = self._targets(variable)
-        result = _possible(self._joint.posteriors(self._encode(X), targets, thread_count(self.n_jobs)))
+        result = _possible(self._joint.posteriors(self._encode(X), targets, self._n_threads))
         return result.posteriors.reshape(-1, *(self._joint.sizes[target] for target in targets))
 
     def impute(self, X: Any) -> dict[Any, Array]:
         """A column for every variable, in which `most_probable` has filled each row's gaps."""
         codes = self._encode(X)
-        _possible(self._joint.complete(codes, thread_count(self.n_jobs)))
+        _possible(self._joint.complete(codes, self._n_threads))
         return self._decode(codes)
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> dict[Any, Array]:
@@ -140,7 +138,7 @@ class BayesianNetwork(Estimator):
     def score_samples(self, X: Any) -> Array:
         """The natural logarithm of the probability of what each row observes."""
         codes = self._encode(X)
-        return self._joint.log_probabilities(codes, thread_count(self.n_jobs))
+        return self._joint.log_probabilities(codes, self._n_threads)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of a row."""
@@ -185,7 +183,7 @@ class BayesianNetwork(Estimator):
 
     def _encode(self, X: Any) -> Array:
         self._check_fitted()
-        graph, n_threads = self._joint.graph, thread_count(self.n_jobs)
+        graph, n_threads = self._joint.graph, self._n_threads
         return encode(graph, self._joint.states, read_columns(graph, X, n_threads), n_threads)
 
     def _decode(self, codes: Array) -> dict[Any, Array]:

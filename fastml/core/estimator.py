@@ -92,7 +92,6 @@ class ThreadedEstimator(Estimator):
 
     @property
     def _n_threads(self) -> int:
-        JOBS.check("n_jobs", self.n_jobs)
         return thread_count(self.n_jobs)
 
 

@@ -16,6 +16,7 @@ from typing import TypeVar
 import numpy as np
 
 from fastml.core.memory import Array
+from fastml.core.parameters import JOBS
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,6 +27,7 @@ _cancelled: ContextVar[tuple[threading.Event, ...]] = ContextVar("cancelled", de
 
 def thread_count(n_jobs: int | None) -> int:
     """The threads that `n_jobs` asks for. None is `OMP_NUM_THREADS` or every usable core; -1 all; -2 all but one."""
+    JOBS.check("n_jobs", n_jobs)
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # It may list one number a nesting level.

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fastml.core.memory import Array
-from fastml.core.parameters import JOBS
 from fastml.core.threads import thread_count
 from fastml.pairwise.metrics import METRIC, METRICS
 from fastml.pairwise.reference import Reference
@@ -28,7 +27,6 @@ def pairwise_distances(
            [5., 0.]])
     """
     METRIC.check("metric", metric)
-    JOBS.check("n_jobs", n_jobs)
     n_threads = thread_count(n_jobs)
     left, right = checked_pair(X, Y, n_threads)
     if callable(metric):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.core.memory import Array
-from fastml.core.parameters import FINITE, FUNCTION, JOBS, NONE, NOT_NEGATIVE, one_of, whole
+from fastml.core.parameters import FINITE, FUNCTION, NONE, NOT_NEGATIVE, one_of, whole
 from fastml.core.rows import Rows, squared_norms
 from fastml.core.threads import thread_count
 from fastml.pairwise.metrics import COSINE, PRODUCT, SQUARED_EUCLIDEAN
@@ -105,7 +105,6 @@ def pairwise_kernels(
            [ 4., 36.]])
     """
     (KERNEL_NAME | FUNCTION).check("metric", metric)
-    JOBS.check("n_jobs", n_jobs)
     taken = () if callable(metric) else _PARAMETERS_OF[_ALIASES.get(metric, metric)]
     for name, value, rule in ("gamma", gamma, NOT_NEGATIVE), ("degree", degree, DEGREE), ("coef0", coef0, FINITE):
         (NONE | rule).check(name, value)

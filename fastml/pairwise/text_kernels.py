@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml.core.memory import Array
-from fastml.core.parameters import FLAG, JOBS
+from fastml.core.parameters import FLAG
 from fastml.core.rows import BLOCK_ENTRIES
 from fastml.core.threads import parallel_map, thread_count
 from fastml.features.texts import as_list_or_arrow
@@ -57,7 +57,6 @@ def checked_texts(texts: Any, name: str) -> Any:
 
 def checked_sides(X: Any, Y: Any, n_jobs: int | None) -> tuple[Any, Any, int, Array]:
     """The left texts or None, the right ones, the threads, and room for the matrix, which is refused first."""
-    JOBS.check("n_jobs", n_jobs)
     texts = checked_texts(X, "X")
     left, right = (None, texts) if Y is None or Y is X else (texts, checked_texts(Y, "Y"))
     return left, right, thread_count(n_jobs), empty_table(len(texts), len(right), np.float64)
