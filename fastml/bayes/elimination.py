@@ -13,7 +13,7 @@ from fastml.bayes.graph import Graph, cell_bytes
 from fastml.bayes.ordering import MOST_SHARES, elimination_order
 from fastml.bayes.passes import EliminatedRows, FactorCells, advance
 from fastml.core.memory import Array, check_fits, read_only
-from fastml.core.threads import checkpoint, parallel_stream
+from fastml.core.threads import checkpoint, even_slices, parallel_stream
 
 _WORK_PER_BLOCK, _MOST_BLOCKS = 2**17, 16
 _FIRST_SHARES = 2**12
@@ -88,11 +88,10 @@ class Elimination:
         # Each block counts for itself, and the sums are added in order, so that threads do not change the result.
         work = n_rows * (len(plan.axes) + int(min(self.n_shares, _WORK_PER_BLOCK)))
         n_blocks = min(n_rows, _MOST_BLOCKS, 1 + work // (_WORK_PER_BLOCK + len(factors)))
-        spans = pairwise(n_rows * block // n_blocks for block in range(n_blocks + 1))
         n_threads = min(n_threads, n_blocks)
 
-        def count(span: tuple[int, int]) -> Array:
-            (row, stop), n_done, buckets = span, 0, empty_buckets(plan)
+        def count(block: slice) -> Array:
+            row, stop, n_done, buckets = block.start, block.stop, 0, empty_buckets(plan)
             cells = _cells(factors, 0.0, _FIRST_SHARES)
             while row < stop:
                 checkpoint()
@@ -104,7 +103,7 @@ class Elimination:
                     cells = _cells(factors, cells.beliefs[: len(factors)], int(n_shares))
             return cells.beliefs[: len(factors)].copy()
 
-        counts: Any = sum(parallel_stream(count, spans, n_threads))
+        counts: Any = sum(parallel_stream(count, even_slices(n_rows, n_blocks), n_threads))
         by_table = {} if weights is None else {table: counts[span] for table, span in self._spans.items()}
         return EliminationResult(rows.log_probabilities, by_table, rows.posteriors)
 

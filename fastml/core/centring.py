@@ -5,11 +5,9 @@ rows are first moved to an origin near the means, and only the small remainder i
 move only in their far columns, which are nearly full anyway.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from fastml.core.blas import single_threaded_blas
 from fastml.core.checks import check_rows
@@ -17,10 +15,8 @@ from fastml.core.jit import kernel
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, column, row_blocks, span
-from fastml.core.threads import parallel_map, parallel_stream
+from fastml.core.threads import parallel_map, summed
 from fastml.core.tiles import multiply, reading_tile
-
-T = TypeVar("T")
 
 _FAR = 8  # Standard deviations. A column whose mean is further from zero is stored in 98% of the rows.
 
@@ -69,15 +65,6 @@ def centre_of(rows: Rows, weights: Array, n_threads: int) -> tuple[Centre, Array
 def entries_to_sum(n_sums: int) -> int:
     """The size of a block of rows that repays sums of its own, and ends soon enough for Ctrl-C."""
     return min(max(BLOCK_ENTRIES, 16 * n_sums), 64 * BLOCK_ENTRIES)
-
-
-def summed(function: Callable[[T], Array], items: Sequence[T], n_threads: int, dtype: DTypeLike = np.float64) -> Array:
-    """The sum of new arrays, in an order that does not depend on the threads."""
-    parts = parallel_stream(function, items, min(n_threads, len(items)))
-    total = next(parts).astype(dtype, copy=False)
-    for part in parts:
-        total += part
-    return total
 
 
 def moved(rows: Csr, origin: Array) -> Csr:

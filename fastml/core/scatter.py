@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastml.core.blas import single_threaded_blas
-from fastml.core.centring import Centre, entries_to_sum, moved, summed
+from fastml.core.centring import Centre, entries_to_sum, moved
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, aligned_empty, check_fits
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, row_blocks, with_data
 from fastml.core.sparse_products import sparse_product, transposed
-from fastml.core.threads import parallel_map
+from fastml.core.threads import parallel_map, summed
 from fastml.core.tiles import (
     AsStored,
     Tile,

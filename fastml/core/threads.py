@@ -14,6 +14,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastml.core.memory import Array
 from fastml.core.parameters import JOBS
@@ -67,6 +68,15 @@ def parallel_stream(
             yield waiting.popleft().result()
 
 
+def summed(function: Callable[[T], Array], items: Sequence[T], n_threads: int, dtype: DTypeLike = np.float64) -> Array:
+    """The sum of new arrays, in an order that does not depend on the threads."""
+    parts = parallel_stream(function, items, min(n_threads, len(items)))
+    total = next(parts).astype(dtype, copy=False)
+    for part in parts:
+        total += part
+    return total
+
+
 @contextmanager
 def _pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
     cancelled = threading.Event()
@@ -106,3 +116,8 @@ def cut(offsets: Array, size: int) -> list[range]:
         return [range(n_items)]
     ends = np.searchsorted(offsets, np.linspace(first, last, n_runs + 1)[1:-1].astype(offsets.dtype))
     return [range(*pair) for pair in pairwise(sorted({0, *ends.tolist(), n_items}))]
+
+
+def even_slices(n_items: int, n_slices: int) -> list[slice]:
+    """Runs of items whose lengths differ by at most 1."""
+    return [slice(*ends) for ends in pairwise(k * n_items // n_slices for k in range(n_slices + 1))]

@@ -1,7 +1,6 @@
 """Products of rows with weights that are stored feature by feature, so that one cache miss serves many outputs."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +21,7 @@ from fastml.core.rows import (
     span,
     unrolled,
 )
-from fastml.core.threads import parallel_map
+from fastml.core.threads import even_slices, parallel_map
 
 # Up to a cache line of float32. Each width is one more compilation.
 _WIDTHS, _MAX_WIDTH = (1, 2, 4, 8, 12, 16), 16
@@ -69,8 +68,7 @@ def reading_lanes(n_outputs: int) -> tuple[int, ...]:
 
 def output_groups(n_outputs: int) -> list[slice]:
     """Independent outputs, in even groups of one chunk of lanes each. Groups bound memory and feed threads."""
-    n_groups = -(-n_outputs // _MAX_WIDTH)
-    return [slice(*ends) for ends in pairwise(k * n_outputs // n_groups for k in range(n_groups + 1))]
+    return even_slices(n_outputs, -(-n_outputs // _MAX_WIDTH))
 
 
 def unpadded(tile: Tile, n_outputs: int) -> Array:

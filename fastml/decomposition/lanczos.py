@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastml.core.blas import single_threaded_blas
-from fastml.core.centring import summed
 from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.memory import Array, check_fits
-from fastml.core.threads import parallel_map
+from fastml.core.threads import parallel_map, summed
 
 WIDTH = 16
 _MOST_RESTARTS = 200

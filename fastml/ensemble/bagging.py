@@ -6,14 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.centring import summed
 from fastml.core.checks import column_names
 from fastml.core.estimator import Classifier, Regressor, with_threads
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, parameter, whole
 from fastml.core.targets import codes_among
-from fastml.core.threads import parallel_stream
+from fastml.core.threads import parallel_stream, summed
 from fastml.ensemble.learners import Committee, MemberInput, is_tree, predicted_codes, restored_members, seeded_clone
 from fastml.ensemble.out_of_bag import OutOfBag, keep_out_of_bag, restore_out_of_bag, saved_out_of_bag
 from fastml.ensemble.sampling import (

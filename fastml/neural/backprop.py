@@ -7,7 +7,6 @@ small NumPy calls only wait for each other. The parts depend on the work alone, 
 
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from fastml.core.jit import kernel
 from fastml.core.lanes import prefetch
 from fastml.core.memory import Array, aligned_zeros
 from fastml.core.rows import Csr, Dense, Rows, span
+from fastml.core.threads import even_slices
 from fastml.core.tiles import upcoming
 from fastml.neural.activations import ACTIVATIONS, Activation, derivative
 from fastml.neural.adam import (
@@ -126,8 +126,7 @@ def _one_by_one(tasks: list[Callable[[], Any]]) -> list[Any]:
 def _parts(n_items: int, work: float) -> list[slice]:
     """Even runs of items. Their number is a power of two, which most numbers of threads divide."""
     most = max(1, min(int(1.5 * work / _TASK_PRODUCTS), n_items // _LEAST_PART))
-    n_parts = 1 << most.bit_length() - 1
-    return [slice(*ends) for ends in pairwise(k * n_items // n_parts for k in range(n_parts + 1))]
+    return even_slices(n_items, 1 << most.bit_length() - 1)
 
 
 @kernel

@@ -6,7 +6,6 @@ CPU's vector registers together, and only the rare ones get lists of postings.
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import load, prefetch, store, zeros
 from fastml.core.memory import Array, aligned_empty, aligned_zeros, offsets_of
 from fastml.core.rows import BLOCK_ENTRIES, CHUNK, Csr, Rows, row_blocks, span
-from fastml.core.threads import checkpoint, parallel_map
+from fastml.core.threads import checkpoint, even_slices, parallel_map
 from fastml.pairwise.metrics import Terms, add_overlap
 
 _PANEL_BYTES, _CACHE_LINE = 256, 64
@@ -132,7 +131,7 @@ def _parts(rows: Csr, n_threads: int) -> list[list[range]]:
     """Each part counts the columns for itself, so there are only as many as the entries repay."""
     blocks = row_blocks(rows, BLOCK_ENTRIES // 2)
     n_parts = min(n_threads, len(blocks), _MOST_PARTS, len(rows.data) // (2 * rows.n_columns) + 1)
-    return [blocks[first:last] for first, last in pairwise(k * len(blocks) // n_parts for k in range(n_parts + 1))]
+    return [blocks[part] for part in even_slices(len(blocks), n_parts)]
 
 
 def column_counts(rows: Csr, blocks: list[range]) -> Array:
