@@ -8,13 +8,14 @@ from fastml.core.jit import inlined
 from fastml.core.memory import Array
 
 _ONE = uint64(1)
-_GOLDEN, _MIX_1, _MIX_2 = uint64(0x9E3779B97F4A7C15), uint64(0xBF58476D1CE4E5B9), uint64(0x94D049BB133111EB)
+GOLDEN_RATIO = uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ / φ, whose multiples spread evenly.
+_MIX_1, _MIX_2 = uint64(0xBF58476D1CE4E5B9), uint64(0x94D049BB133111EB)
 
 
 @inlined
 def random_bits(seed: Any, index: Any) -> uint64:
     """Output `index` of SplitMix64. Draws that follow from the number of the step leave no generator to save."""
-    bits = uint64(seed) + uint64(index) * _GOLDEN
+    bits = uint64(seed) + uint64(index) * GOLDEN_RATIO
     bits = (bits ^ bits >> uint64(30)) * _MIX_1
     bits = (bits ^ bits >> uint64(27)) * _MIX_2
     return bits ^ bits >> uint64(31)

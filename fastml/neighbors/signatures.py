@@ -7,6 +7,7 @@ few hundred columns, which keeps angles. Hadamard transforms with random signs b
 import numpy as np
 from numpy import float32, uint8, uint64
 
+from fastml.core.draws import GOLDEN_RATIO
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import add_scaled, load, store, zeros
 from fastml.core.memory import Array, aligned_zeros
@@ -17,7 +18,6 @@ ROUND_BITS = 512
 _WIDTH, _LOG_WIDTH = uint64(ROUND_BITS), uint64(9)
 _LANES = (0,) * 8  # Rows are rotated side by side, one in each lane.
 _N_LANES = uint64(len(_LANES))
-_MIX = uint64(0x9E3779B97F4A7C15)
 
 
 class Hyperplanes:
@@ -45,9 +45,9 @@ def _fold(rows: Rows, i: int, scale: float, salt: uint64, folded: Array, lane: u
     start, stop = span(rows, i)
     for p in range(start, stop):
         j = column(rows, p, start)
-        place = (j + (((j >> _LOG_WIDTH) ^ salt) * _MIX >> uint64(55))) % _WIDTH
-        mixed = (j ^ salt) * _MIX
-        sign = float32(1) - float32(2) * float32((mixed ^ mixed >> uint64(32)) * _MIX >> uint64(63))
+        place = (j + (((j >> _LOG_WIDTH) ^ salt) * GOLDEN_RATIO >> uint64(55))) % _WIDTH
+        mixed = (j ^ salt) * GOLDEN_RATIO
+        sign = float32(1) - float32(2) * float32((mixed ^ mixed >> uint64(32)) * GOLDEN_RATIO >> uint64(63))
         folded[place * _N_LANES + lane] += sign * float32(scale * rows.data[p])
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy import uint32, uint64
 
 from fastml.core.checks import MAX_COLUMNS
+from fastml.core.draws import GOLDEN_RATIO
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, aligned_empty, offsets_of
 from fastml.features.counting import Counts
@@ -19,7 +20,7 @@ from fastml.features.texts import encode
 MAX_SUBSTRINGS = 2**25  # Of one text.
 _CODE_BITS, _CODE_MASK = uint64(21), uint64(2**21 - 1)
 _EMPTY_STRING = 2**32 - 1
-_GOLDEN_RATIO, _HALF, _ONE = uint64(0x9E3779B97F4A7C15), uint64(32), uint64(1)
+_HALF, _ONE = uint64(32), uint64(1)
 _KEYS_IN_A_CALL = 2**22
 
 
@@ -87,8 +88,8 @@ def _slots_for(n_keys: int) -> Array:
 @inlined
 def _slot_of(key: uint64, slots: Array, mask: uint64, keys: Array) -> uint64:
     """The slot that holds the place of `key` in `keys`, or else the free one where it belongs."""
-    mixed = key * _GOLDEN_RATIO
-    slot = (mixed ^ mixed >> _HALF) * _GOLDEN_RATIO >> _HALF & mask
+    mixed = key * GOLDEN_RATIO
+    slot = (mixed ^ mixed >> _HALF) * GOLDEN_RATIO >> _HALF & mask
     while slots[slot] and keys[slots[slot]] != key:
         slot = (slot + _ONE) & mask
     return slot

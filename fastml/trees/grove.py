@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.draws import GOLDEN_RATIO
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, check_fits, offsets_of, read_only
 from fastml.core.rows import Csr, Dense, Rows
@@ -16,7 +17,7 @@ from fastml.trees.tree import LEAF, Tree
 # `right` counts from the node itself. `test` is twice the feature's place among those in use, plus 1 if missing values
 # go left. In a leaf both are 0, and the threshold is NaN, so that nothing goes left.
 _STEP = np.dtype([("threshold", float), ("test", uint32), ("right", uint32)], align=True)
-_ONE, _HALF, _GOLDEN_RATIO = uint64(1), uint64(32), uint64(0x9E3779B97F4A7C15)
+_ONE, _HALF = uint64(1), uint64(32)
 _WALKS_IN_A_BLOCK, _MOST_BLOCK_ROWS = 2**17, 2**12
 _MOST_NODES = 2**32 - 1
 
@@ -99,7 +100,7 @@ def _walk(trees: PackedTrees, rows: Rows, members: Array, n_threads: int, use: C
 def _cell_of(used: Array, places: Array, feature: uint32) -> uint64:
     """The cell of the hash table that has the feature, or the free one where it would go."""
     mask, nowhere = uint64(len(places) - 1), uint32(len(used) - 1)
-    cell = uint64(feature) * _GOLDEN_RATIO >> _HALF & mask
+    cell = uint64(feature) * GOLDEN_RATIO >> _HALF & mask
     while (places[cell] != nowhere) & (used[places[cell]] != feature):
         cell = cell + _ONE & mask
     return cell
