@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.containers import is_sparse
 from fastml.core.fitted_rows import restored_rows, saved_rows
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array
@@ -141,7 +142,7 @@ class FunctionBasis(Basis):
     def fill(self, left: Items, out: Array, n_threads: int) -> Array:
         rights = self.items.matrix()
         values = self.function(rights if left is self.items else left.matrix(), rights, **self.options)
-        values = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+        values = np.asarray(values.toarray() if is_sparse(values) else values)
         if values.shape != out.shape:
             raise ValueError(
                 f"The kernel got collections of {len(out)} and {len(self)} items, so it must return a matrix of the "

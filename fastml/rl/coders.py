@@ -9,6 +9,7 @@ from numpy import uint64
 from scipy.sparse import eye_array
 
 from fastml.core.checks import check_rows
+from fastml.core.containers import is_sparse
 from fastml.core.draws import random_bits
 from fastml.core.jit import kernel
 from fastml.core.lanes import high_product
@@ -136,7 +137,7 @@ class FunctionCoder:
 def _named(features: Any) -> Mapping[Any, Any]:
     if isinstance(features, Mapping):
         return features
-    if hasattr(features, "tocsr"):
+    if is_sparse(features):
         row = check_rows(features.reshape(1, -1)).sparse()
         return dict(zip(row.indices.tolist(), row.data.tolist(), strict=True))
     vector = real_numbers(features, "The values of features")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastml.core.checks import check_rows
+from fastml.core.containers import is_sparse
 from fastml.core.memory import Array
 from fastml.rl.names import Names, by_label, hashable
 from fastml.rl.transitions import MdpOutcomes, pair_name, real_numbers
@@ -74,10 +75,8 @@ def _named(kind: str, values: Any, size: int) -> Names:
 
 def _has_matrices(arrays: Any) -> bool:
     """Whether it is a sparse matrix, or a list or an object array of matrices, which then has one for each action."""
-    from scipy.sparse import issparse
-
     is_list = isinstance(arrays, list | tuple) or (isinstance(arrays, np.ndarray) and arrays.ndim == 1)
-    return issparse(arrays) or (is_list and len(arrays) > 0 and all(getattr(a, "ndim", 0) == 2 for a in arrays))
+    return is_sparse(arrays) or (is_list and len(arrays) > 0 and all(getattr(a, "ndim", 0) == 2 for a in arrays))
 
 
 def _by_pair(arrays: Any, name: str) -> Any:
@@ -93,13 +92,13 @@ def _by_pair(arrays: Any, name: str) -> Any:
         raise ValueError(f"{name} must be {_SHAPES}. Its shape is {cube.shape}.{hint}")
     try:
         parts = [
-            check_rows(part).matrix() if sparse.issparse(part) else sparse.csr_array(real_numbers(part, "A matrix"))
-            for part in ([arrays] if sparse.issparse(arrays) else arrays)
+            check_rows(part).matrix() if is_sparse(part) else sparse.csr_array(real_numbers(part, "A matrix"))
+            for part in ([arrays] if is_sparse(arrays) else arrays)
         ]
     except ValueError as error:
         raise ValueError(f"Bad {name}: {error}") from None
     n_states = parts[0].shape[1]
-    if sparse.issparse(arrays) and parts[0].shape[0] % n_states == 0:
+    if is_sparse(arrays) and parts[0].shape[0] % n_states == 0:
         return parts[0]
     if all(part.shape == (n_states, n_states) for part in parts):
         return sparse.vstack(parts, "csr")[np.arange(n_states * len(parts)).reshape(-1, n_states).T.ravel()]
