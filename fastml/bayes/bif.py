@@ -5,9 +5,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from fastml.bayes.graph import Graph, listed
+from fastml.bayes.graph import Graph
 from fastml.bayes.network import BayesianNetwork
 from fastml.bayes.tables import as_distributions, row_name
+from fastml.core.display import listed
 from fastml.core.errors import counted
 from fastml.core.files import StrPath
 from fastml.core.memory import Array

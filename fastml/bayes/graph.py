@@ -4,20 +4,13 @@ import graphlib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
-from itertools import islice
 from typing import Any
 
+from fastml.core.display import listed
 from fastml.core.memory import check_fits
 
 MOST_PARENTS = 63  # A NumPy array has at most 64 axes.
 _BYTES_PER_CELL = 8 * 6  # Counts, probabilities and their logarithms, and the copies that a round of EM makes.
-_MOST_LISTED = 12
-
-
-def listed(values: Iterable[Any], separator: str = ", ") -> str:
-    """The first few values, for a message."""
-    shown = [f"{value!r:.60}" for value in islice(values, _MOST_LISTED + 1)]
-    return separator.join(shown if len(shown) <= _MOST_LISTED else [*shown[:-1], "..."])
 
 
 def cell_bytes(n_cells: float, bytes_per_cell: int) -> tuple[str, int]:

@@ -7,10 +7,11 @@ import numpy as np
 
 from fastml.bayes.counting import logs
 from fastml.bayes.elimination import Elimination, EliminationResult
-from fastml.bayes.graph import Graph, cell_bytes, listed
+from fastml.bayes.graph import Graph, cell_bytes
 from fastml.bayes.pruning import ever_observed, linked, prune, with_gaps
 from fastml.bayes.sampling import draw
 from fastml.bayes.states import States
+from fastml.core.display import listed
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array, check_fits
 

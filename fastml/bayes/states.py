@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml.bayes.graph import Graph, listed
+from fastml.bayes.graph import Graph
+from fastml.core.display import listed
 from fastml.core.memory import Array, check_fits
 from fastml.core.threads import parallel_map
 from fastml.features.categories import MISSING, UNKNOWN, Categories, as_categories, in_order, plain_value

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastml.bayes.graph import Graph, listed
+from fastml.bayes.graph import Graph
 from fastml.bayes.joint import Joint
 from fastml.bayes.states import States, find_states
+from fastml.core.display import listed
 from fastml.core.display import table as aligned
 from fastml.core.memory import Array, read_only
 

@@ -3,9 +3,19 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 # Control characters, line separators, and the marks that reverse the direction of what follows them.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_MOST_LISTED, _LONGEST_LISTED = 30, 60
+
+
+def listed(values: Iterable[object], separator: str = ", ") -> str:
+    """The first of some names or values, for a message."""
+    shown = list(map(repr, islice(rest := iter(values), _MOST_LISTED)))
+    shown = [text if len(text) <= _LONGEST_LISTED else f"{text[:_LONGEST_LISTED]}..." for text in shown]
+    n_more = sum(1 for _ in rest)
+    return (separator.join(shown) or "none") + (f" and {n_more:,} more" if n_more else "")
 
 
 def escaped(text: object) -> str:
