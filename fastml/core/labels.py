@@ -45,7 +45,7 @@ def as_labels(y: Any, n_rows: int) -> Labels:
     """The door for labels: one for each row, a collection of them for each row, or a table of 0 and 1."""
     shape: tuple[int, ...] = getattr(y, "shape", ())
     if len(shape) == 2 and shape[1] > 1:
-        labels = _from_indicators(y)
+        labels = from_indicators(y)
     elif len(shape) != 2 and (sets := _collections(y)):
         labels = _from_collections(sets)
     else:
@@ -82,12 +82,13 @@ def _from_collections(rows: list[Any]) -> Labels:
         raise ValueError(f"Counting through y's lists, one label after the other: {error}") from None
     labels = distinct_sets(classes.tolist(), codes, offsets_of(lengths))
     if len(labels.codes) < len(codes) and set(labels.names) <= {0, 1} and lengths.min() == lengths.max():
-        return _from_indicators(np.array(rows))
+        return from_indicators(np.array(rows))
     return labels
 
 
-def _from_indicators(table: Any) -> Labels:
-    refusal = ValueError("A table given as y must hold only 0 and 1, in one column for each label. Or pass lists.")
+def from_indicators(table: Any) -> Labels:
+    """The sets in a dense or sparse table of 0 and 1."""
+    refusal = ValueError("A table given as y must hold only 0 and 1, in one column for each label.")
     try:
         rows = check_rows(table)
     except ValueError:

@@ -5,10 +5,11 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.core.batch_labels import batch_codes, settled_classes
-from fastml.core.checks import check_rows, column_names
+from fastml.core.checks import column_names
 from fastml.core.estimator import Classifier, Regressor
+from fastml.core.labels import from_indicators
 from fastml.core.losses import class_scores
-from fastml.core.memory import Array, offsets_of
+from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.rows import Rows, dense_rows
 from fastml.core.targets import check_labels, check_numbers, check_two_classes, check_weights, encode_labels
@@ -165,17 +166,11 @@ def _is_table(y: Any) -> bool:
 
 
 def _indicators(rows: Rows, y: Any) -> YesNoTargets:
-    try:
-        table = check_rows(y)
-    except ValueError:
-        table = None
-    if table is None or not np.isin(table.data, (0, 1)).all():
-        raise ValueError("A table given as y must hold only 0 and 1, in one column for each label.")
-    if table.n_rows != rows.n_rows:
-        raise ValueError(f"There are {rows.n_rows} rows, but y has {table.n_rows}.")
-    ones = table.sparse()
-    is_there = ones.data != 0
-    return label_targets(offsets_of(is_there)[ones.indptr], ones.indices[is_there], ones.n_columns)
+    labels = from_indicators(y)
+    if labels.n_rows != rows.n_rows:
+        raise ValueError(f"There are {rows.n_rows} rows, but y has {labels.n_rows}.")
+    assert labels.offsets is not None
+    return label_targets(labels.offsets, labels.codes, len(labels.names))
 
 
 def _numbers(rows: Rows, y: Any, sample_weight: Any) -> Lesson:
