@@ -97,7 +97,7 @@ def row_name(names: Sequence[Any], states: Sequence[Sequence[Any]], row: Iterabl
 
 def joint_of_tables(graph: Graph, declared: Mapping[Any, Any], tables: Mapping[Any, Any]) -> Joint:
     """Tables in any of the forms that `BayesianNetwork.from_tables` describes."""
-    written = {graph.number(name, "which is named in tables"): _by_label(table) for name, table in tables.items()}
+    written = {graph.number(name, "which is named in tables"): _as_dicts(table) for name, table in tables.items()}
     named = {graph.names[v]: own for v, table in written.items() if (own := _named_states(table, graph.families[v]))}
     states = find_states(graph, named | dict(declared), {})
     arrays = []
@@ -111,11 +111,11 @@ def joint_of_tables(graph: Graph, declared: Mapping[Any, Any], tables: Mapping[A
     return Joint(graph, states, arrays)
 
 
-def _by_label(table: Any) -> Any:
+def _as_dicts(table: Any) -> Any:
     """A pandas series or frame as the dicts that it stands for. As an array, it would lose its labels."""
     if hasattr(table, "iloc"):
         return table.to_dict("index") if table.ndim == 2 else table.to_dict()
-    return {given: _by_label(row) for given, row in table.items()} if isinstance(table, Mapping) else table
+    return {given: _as_dicts(row) for given, row in table.items()} if isinstance(table, Mapping) else table
 
 
 def _rows_of(table: Mapping[Any, Any], family: Sequence[int]) -> dict[Any, Any]:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
+from fastml.core.display import listed
 from fastml.core.memory import Array
 
 
@@ -58,6 +59,23 @@ def take(data: Any, rows: Array) -> Any:
     if hasattr(data, "to_pylist"):
         return _without_views(data).take(rows)
     return data.iloc[rows] if hasattr(data, "iloc") else data[rows]
+
+
+def by_label(values: Any, name: str, *axes: Sequence[Any]) -> Any:
+    """A pandas series or frame as an array in the order of the labels in `axes`. Anything else stays as it is."""
+    if not hasattr(values, "iloc") or values.ndim > len(axes):
+        return values
+    array = values.to_numpy()
+    for axis, (labels, wanted) in enumerate(zip(map(list, values.axes), axes, strict=False)):
+        place_of = {label: place for place, label in enumerate(labels)}
+        if len(labels) == len(wanted) and all(label in place_of for label in wanted):
+            array = array.take([place_of[label] for label in wanted], axis)
+        elif labels != list(range(len(labels))):  # pandas' own numbering says nothing.
+            raise ValueError(
+                f"The labels of {name} must be {listed(wanted)}, in any order, not {listed(labels)}. "
+                f"To go by position, pass {name}.to_numpy()."
+            )
+    return array
 
 
 def _without_views(data: Any) -> Any:

@@ -84,22 +84,6 @@ class Names:
         return (self.values.start, self.values.stop) if isinstance(self.values, range) else list(self.values)
 
 
-def by_label(values: Any, name: str, *axes: Names) -> Any:
-    """A pandas Series or data frame as an array in the order of the names. Anything else stays as it is."""
-    if not hasattr(values, "iloc") or values.ndim > len(axes):
-        return values
-    array = values.to_numpy()
-    for axis, (labels, names) in enumerate(zip(values.axes, axes, strict=False)):
-        places = np.fromiter(map(names.find, labels), np.int64)
-        if np.array_equal(np.sort(places), np.arange(len(names))):
-            array = array.take(places.argsort(), axis)
-        elif list(labels) != list(range(len(labels))):  # pandas' own numbering says nothing.
-            raise ValueError(
-                f"The labels of {name} must name each {names.kind} once. To go by position, pass {name}.to_numpy()."
-            )
-    return array
-
-
 def restored_names(kind: str, saved: Any) -> Names:
     return Names(kind, range(*saved) if isinstance(saved, tuple) else saved)
 

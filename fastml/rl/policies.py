@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.containers import by_label
 from fastml.core.memory import Array
-from fastml.rl.names import Names, by_label
+from fastml.rl.names import Names
 from fastml.rl.transitions import TransitionTable, are_distributions, pair_name, real_numbers
 
 
@@ -14,7 +15,7 @@ def start_distribution(start: Any, states: Names, is_terminal: Array) -> Array:
     if start is None:
         return ~is_terminal / np.count_nonzero(~is_terminal)
     if isinstance(start, list) or np.ndim(start if hasattr(start, "ndim") else 0):
-        shares = real_numbers(by_label(start, "start", states), "start")
+        shares = real_numbers(by_label(start, "start", states.values), "start")
     else:
         named = start if isinstance(start, Mapping) else {states.values[states.position(start)]: 1}
         shares = np.zeros(len(states))
@@ -33,7 +34,7 @@ def policy_pairs(
     live = np.flatnonzero(~table.is_terminal())
     if isinstance(policy, Mapping):
         policy = _by_position(policy, live, states, actions)
-    numbers = real_numbers(by_label(policy, "policy", states, actions), "policy")
+    numbers = real_numbers(by_label(policy, "policy", states.values, actions.values), "policy")
     if numbers.shape not in ((len(states),), (len(states), len(actions))):
         shapes = f"({len(states)},) for an action a state, or {len(states), len(actions)} for probabilities"
         raise ValueError(f"policy must have the shape {shapes}, not {numbers.shape}.")

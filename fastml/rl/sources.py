@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastml.core.checks import check_rows
-from fastml.core.containers import is_sparse
+from fastml.core.containers import by_label, is_sparse
 from fastml.core.memory import Array
-from fastml.rl.names import Names, by_label, hashable
+from fastml.rl.names import Names, hashable
 from fastml.rl.transitions import MdpOutcomes, pair_name, real_numbers
 
 _SHAPES = (
@@ -29,14 +29,14 @@ def array_outcomes(
     is_open = (
         np.ones(shape, bool)
         if open_actions is None
-        else np.array(by_label(open_actions, "open_actions", states, actions))
+        else np.array(by_label(open_actions, "open_actions", states.values, actions.values))
     )
     if is_open.shape != shape or not np.isin(is_open, (0, 1)).all():
         raise ValueError(f"open_actions must hold True or False for each state and action, in the shape {shape}.")
     is_open = is_open.astype(bool)
     if terminal is not None:
         is_open[_terminal_positions(terminal, states)] = False
-    rewards = by_label(rewards, "rewards", states, actions)
+    rewards = by_label(rewards, "rewards", states.values, actions.values)
     terminals = np.flatnonzero(~is_open.any(axis=1))
     is_open, lengths = is_open.ravel(), np.diff(matrix.indptr)
     if (is_empty := is_open & (lengths == 0)).any():
@@ -63,7 +63,7 @@ def _terminal_positions(terminal: Any, states: Names) -> Array:
             f"terminal must be True or False for each of the {len(states):,} states, or a set of states, "
             f"not {cells!r:.60}."
         )
-    return states.positions(cells) if are_states else np.flatnonzero(by_label(terminal, "terminal", states))
+    return states.positions(cells) if are_states else np.flatnonzero(by_label(terminal, "terminal", states.values))
 
 
 def _named(kind: str, values: Any, size: int) -> Names:

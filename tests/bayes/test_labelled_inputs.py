@@ -20,11 +20,12 @@ def test_a_networks_tables_are_read_by_label():
         assert net.query("grass")["wet"] == pytest.approx(0.2 * 0.9 + 0.8 * 0.1)
 
 
-def test_a_markov_models_tables_must_not_contradict_their_labels():
+def test_a_markov_models_tables_are_read_by_label():
     start, even = pd.Series({"b": 0.2, "a": 0.8}), pd.DataFrame([[0.5, 0.5]] * 2)
     assert HiddenMarkovModel.from_tables(start, even, even, states=["b", "a"], warm_start=True).startprob_[0] == 0.2
-    with pytest.raises(ValueError, match="startprob has the labels"):
-        HiddenMarkovModel.from_tables(start, even, even, states=["a", "b"])
+    assert HiddenMarkovModel.from_tables(start, even, even, states=["a", "b"]).startprob_[0] == 0.8
+    with pytest.raises(ValueError, match="labels of startprob must be 'a', 'c'"):
+        HiddenMarkovModel.from_tables(start, even, even, states=["a", "c"])
 
 
 @pytest.mark.parametrize("column", [pd.Categorical(["b"], ["b", "a"]), pl.Series(["b"], dtype=pl.Enum(["b", "a"]))])
