@@ -1,7 +1,6 @@
 """Bagging: the mean of copies of any estimator, each fitted on its own random sample of the rows."""
 
 from contextlib import closing
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -24,22 +23,15 @@ from fastml.ensemble.sampling import (
     with_two_classes,
 )
 from fastml.trees.averaging import TreeTargets, tree_targets
-from fastml.trees.base import FRACTION, labelled, numbered
+from fastml.trees.base import SAMPLE_SIZE, labelled, numbered, sample_size
 from fastml.trees.decision import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.trees.slots import slot_table
-
-_SIZE = whole(1, 2**30) | FRACTION
-
-
-def _how_many(size: float, total: int) -> int:
-    """A share is rounded down, as in scikit-learn."""
-    return int(size) if isinstance(size, Integral) else max(int(size * total), 1)
 
 
 class _Bagging(Committee):
     n_estimators: int = parameter(10, whole(1, MAX_MEMBERS), positional=True)
-    max_samples: float = parameter(1.0, _SIZE)
-    max_features: float = parameter(1.0, _SIZE)
+    max_samples: float = parameter(1.0, SAMPLE_SIZE)
+    max_features: float = parameter(1.0, SAMPLE_SIZE)
     bootstrap: bool = parameter(True, FLAG)
     oob_score: bool = parameter(False, FLAG)
 
@@ -96,7 +88,7 @@ class _Bagging(Committee):
         raise NotImplementedError
 
     def _draw_rows(self, targets: TreeTargets, rng: np.random.Generator) -> Array:
-        weights, size = targets.weights, _how_many(self.max_samples, targets.n_rows)
+        weights, size = targets.weights, sample_size(self.max_samples, targets.n_rows)
         if not self.bootstrap and np.ptp(weights[weights > 0]):
             raise ValueError("Rows are drawn by their sample_weight, which needs bootstrap=True.")
         counts = (bootstrap_counts if self.bootstrap else subset_counts)(weights, size, rng)
@@ -106,7 +98,7 @@ class _Bagging(Committee):
         if inputs.rows is None or not self._draws_columns:
             return None
         width = inputs.rows.n_columns
-        return np.sort(rng.choice(width, min(_how_many(self.max_features, width), width), replace=False))
+        return np.sort(rng.choice(width, min(sample_size(self.max_features, width), width), replace=False))
 
     def _mean(self, X: Any) -> Array:
         inputs, classes = self._matching_input(X), getattr(self, "classes_", None)

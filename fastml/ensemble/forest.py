@@ -13,7 +13,7 @@ from fastml.core.threads import parallel_stream
 from fastml.ensemble.out_of_bag import OutOfBag, keep_out_of_bag, restore_out_of_bag, saved_out_of_bag
 from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, member_seeds
 from fastml.trees.averaging import MAX_FEATURES, AverageClassifier, AverageRegressor, TreeAverage, TreeTargets
-from fastml.trees.base import FRACTION, how_many
+from fastml.trees.base import SAMPLE_SIZE, sample_size
 from fastml.trees.decision import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.trees.grove import Grove
 from fastml.trees.slots import slot_table
@@ -25,7 +25,7 @@ _BYTES_PER_NODE = 100  # In its tree, and packed for prediction.
 class _Forest(TreeAverage):
     n_estimators: int = parameter(100, whole(1, MAX_MEMBERS), positional=True)
     bootstrap: bool = parameter(True, FLAG)
-    max_samples: float | None = parameter(None, NONE | whole(1, 2**30) | FRACTION)
+    max_samples: float | None = parameter(None, NONE | SAMPLE_SIZE)
     oob_score: bool = parameter(False, FLAG)
 
     @property
@@ -44,7 +44,7 @@ class _Forest(TreeAverage):
 
     def _fit_trees(self, rows: Rows, targets: TreeTargets) -> list[Tree]:
         out_of_bag = OutOfBag(rows.n_rows, targets.n_outputs) if self.oob_score else None
-        table, size = slot_table(rows, self._n_threads), how_many(self.max_samples or 1.0, targets.n_rows)
+        table, size = slot_table(rows, self._n_threads), sample_size(self.max_samples or 1.0, targets.n_rows)
 
         def grow(seed: int) -> tuple[Tree, tuple[Array, Array] | None]:
             weights = targets.weights

@@ -1,7 +1,6 @@
 """Models that average exact trees: a lone tree, and a forest."""
 
 import math
-from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import CLASS_WEIGHT, NONE, one_of, parameter, up_to, whole
 from fastml.core.rows import Rows
-from fastml.trees.base import FRACTION, TreeModel, labelled, numbered
+from fastml.trees.base import FRACTION, TreeModel, labelled, numbered, sample_size
 from fastml.trees.builder import GrownTree, grow
 from fastml.trees.criteria import ENTROPY, GINI, SQUARED_ERROR, new_tally
 from fastml.trees.exact import exact_search
@@ -82,7 +81,7 @@ class TreeAverage(TreeModel):
         if isinstance(wanted, str):
             count = math.isqrt(n_columns) if wanted == "sqrt" else n_columns.bit_length() - 1
         else:
-            count = n_columns if wanted is None else int(wanted if isinstance(wanted, Integral) else wanted * n_columns)
+            count = n_columns if wanted is None else sample_size(wanted, n_columns)
         return min(max(count, 1), n_columns)
 
     def _means(self, X: Any) -> Array:

@@ -19,12 +19,18 @@ from fastml.trees.tree import Tree, importances, restored_trees, saved_trees
 FRACTION = Rule(
     "a float above 0 and at most 1", lambda x: POSITIVE.allows(x) and not isinstance(x, Integral) and x <= 1
 )
+SAMPLE_SIZE = whole(1, 2**30) | FRACTION
 _UNLIMITED = 2**31
 _LARGEST = 1e70  # Weights times targets are summed and squared.
 
 
-def how_many(size: float, total: int) -> int:
-    """A whole number stands for itself, and a float for a share of `total`."""
+def sample_size(size: float, total: int) -> int:
+    """How many rows or columns to draw: a whole number, or a share of `total` that is rounded down."""
+    return int(size) if isinstance(size, Integral) else max(int(size * total), 1)
+
+
+def _limit(size: float, total: int) -> int:
+    """A whole number, or a share of `total` that is rounded up. scikit-learn rounds in the same two ways."""
     return min(int(size), _UNLIMITED) if isinstance(size, Integral) else math.ceil(size * total)
 
 
@@ -78,10 +84,10 @@ class TreeModel(RowEstimator):
 
     def _limits(self, n_rows: int, total_weight: float, least_weight: float, auto_leaf: int = 1) -> TreeLimits:
         return TreeLimits(
-            how_many(self.max_depth or _UNLIMITED, n_rows),
-            how_many(self.max_leaf_nodes or 0, n_rows),
-            how_many(self.min_samples_split, n_rows),
-            auto_leaf if isinstance(self.min_samples_leaf, str) else how_many(self.min_samples_leaf, n_rows),
+            _limit(self.max_depth or _UNLIMITED, n_rows),
+            _limit(self.max_leaf_nodes or 0, n_rows),
+            _limit(self.min_samples_split, n_rows),
+            auto_leaf if isinstance(self.min_samples_leaf, str) else _limit(self.min_samples_leaf, n_rows),
             float(least_weight),
             float(self.min_impurity_decrease * total_weight),
         )

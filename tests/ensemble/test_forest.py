@@ -104,3 +104,9 @@ def test_rows_that_every_tree_saw_are_not_scored(tmp_path):
 def test_what_needs_a_sample_needs_bootstrap(params):
     with pytest.raises(ValueError, match="need bootstrap=True"):
         RandomForestRegressor(bootstrap=False, **params).fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.parametrize(("share", "n_draws"), [(0.25, 2), (0.39, 3), (0.01, 1)])
+def test_a_share_of_the_rows_is_rounded_down_as_in_scikit_learn(share, n_draws):
+    forest = fastml.RandomForestRegressor(1, max_samples=share).fit(np.eye(10), np.arange(10))
+    assert forest.estimators_[0].tree_.weighted_n_node_samples[0] == n_draws
