@@ -1,6 +1,5 @@
 """Bagging: the mean of copies of any estimator, each fitted on its own random sample of the rows."""
 
-from contextlib import closing
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +10,13 @@ from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, parameter, whole
 from fastml.core.targets import codes_among
-from fastml.core.threads import parallel_stream, summed
+from fastml.core.threads import summed
 from fastml.ensemble.learners import Committee, MemberInput, is_tree, predicted_codes, restored_members, seeded_clone
-from fastml.ensemble.out_of_bag import OutOfBag, keep_out_of_bag, restore_out_of_bag, saved_out_of_bag
+from fastml.ensemble.out_of_bag import Unseen, fit_members, restore_out_of_bag, saved_out_of_bag
 from fastml.ensemble.sampling import (
     MAX_MEMBERS,
     bootstrap_counts,
     drawn_rows,
-    member_seeds,
     subset_counts,
     with_two_classes,
 )
@@ -39,14 +37,13 @@ class _Bagging(Committee):
         """Fit the members. A row's chance to be drawn is in proportion to its weight."""
         inputs = self._training_input(X, needs_rows=self._draws_columns)
         targets, learner = self._targets(y, sample_weight, len(inputs)), self._learner()
-        out_of_bag = OutOfBag(len(inputs), targets.n_outputs) if self.oob_score else None
         if is_tree(learner) and isinstance(learner, Classifier) != isinstance(self, Classifier):
             raise ValueError(f"A {type(learner).__name__} cannot be a member of a {type(self).__name__}.")
         shares_table = is_tree(learner) and not self._draws_columns
         table = slot_table(inputs.rows, self._n_threads) if inputs.rows and shares_table else None
         names, answers = column_names(X), targets.given()
 
-        def train(seed: int) -> tuple[Any, Array | None, tuple[Array, Array] | None]:
+        def train(seed: int) -> tuple[tuple[Any, Array | None], Unseen]:
             member, rng = with_threads(seeded_clone(learner, seed), 1), np.random.default_rng(seed)
             counts, columns = self._draw_rows(targets, rng), self._draw_columns(inputs, rng)
             if inputs.rows and table:  # Our own trees take a row's draws as its weight.
@@ -54,21 +51,11 @@ class _Bagging(Committee):
             else:
                 drawn = drawn_rows(counts, rng)
                 member.fit(inputs.part(drawn, columns), answers[drawn])
-            if out_of_bag is None or not len(unseen := np.flatnonzero(counts == 0)):
-                return member, columns, None
-            return member, columns, (unseen, self._outputs(member, inputs.part(unseen, columns), targets.classes))
+            if not self.oob_score or not len(unseen := np.flatnonzero(counts == 0)):
+                return (member, columns), None
+            return (member, columns), (unseen, self._outputs(member, inputs.part(unseen, columns), targets.classes))
 
-        members, subsets, seeds = [], [], member_seeds(self.random_state, self.n_estimators)
-        with closing(parallel_stream(train, seeds, self._n_threads)) as trained:
-            for member, columns, predictions in trained:
-                members.append(member)
-                subsets.append(columns)
-                if out_of_bag and predictions:
-                    out_of_bag.add(*predictions)
-        is_classifier = targets.classes is not None
-        keep_out_of_bag(
-            self, out_of_bag.attributes(targets.values, targets.weights, is_classifier) if out_of_bag else {}
-        )
+        members, subsets = map(list, zip(*fit_members(self, train, targets, self._n_threads), strict=True))
         self._keep(members, subsets, targets.classes)
         self._keep_input(X, inputs)
         return self

@@ -1,6 +1,5 @@
 """Random forests: exact trees on bootstrap samples, with some features drawn for each split."""
 
-from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,8 @@ from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NONE, parameter, whole
 from fastml.core.rows import Rows
-from fastml.core.threads import parallel_stream
-from fastml.ensemble.out_of_bag import OutOfBag, keep_out_of_bag, restore_out_of_bag, saved_out_of_bag
-from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, member_seeds
+from fastml.ensemble.out_of_bag import Unseen, fit_members, restore_out_of_bag, saved_out_of_bag
+from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts
 from fastml.trees.averaging import MAX_FEATURES, AverageClassifier, AverageRegressor, TreeAverage, TreeTargets
 from fastml.trees.base import SAMPLE_SIZE, sample_size
 from fastml.trees.decision import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
@@ -43,33 +41,21 @@ class _Forest(TreeAverage):
             raise ValueError("oob_score and max_samples need bootstrap=True: without it, every tree sees every row.")
 
     def _fit_trees(self, rows: Rows, targets: TreeTargets) -> list[Tree]:
-        out_of_bag = OutOfBag(rows.n_rows, targets.n_outputs) if self.oob_score else None
         table, size = slot_table(rows, self._n_threads), sample_size(self.max_samples or 1.0, targets.n_rows)
 
-        def grow(seed: int) -> tuple[Tree, tuple[Array, Array] | None]:
+        def grow(seed: int) -> tuple[Tree, Unseen]:
             weights = targets.weights
             if self.bootstrap:
                 weights = bootstrap_counts(weights, size, np.random.default_rng(seed)).astype(float)
             tree = self._grow(table, targets._replace(weights=weights), seed).tree
-            if out_of_bag is None:
+            n_bytes = _BYTES_PER_NODE * tree.node_count * self.n_estimators
+            check_fits(n_bytes, "The forest", "Lower n_estimators, or raise min_samples_leaf.")
+            if not self.oob_score:
                 return tree, None
             unseen = np.flatnonzero(weights == 0)
             return tree, (unseen, Grove([tree]).sums(rows, 1, unseen))
 
-        trees, seeds = [], member_seeds(self.random_state, self.n_estimators)
-        with closing(parallel_stream(grow, seeds, self._n_threads)) as grown:
-            for tree, predictions in grown:
-                trees.append(tree)
-                if len(trees) == 1:
-                    n_bytes = _BYTES_PER_NODE * tree.node_count * self.n_estimators
-                    check_fits(n_bytes, "The forest", "Lower n_estimators, or raise min_samples_leaf.")
-                if out_of_bag and predictions:
-                    out_of_bag.add(*predictions)
-        is_classifier = targets.classes is not None
-        keep_out_of_bag(
-            self, out_of_bag.attributes(targets.values, targets.weights, is_classifier) if out_of_bag else {}
-        )
-        return trees
+        return fit_members(self, grow, targets, self._n_threads)
 
     def _importance_weights(self) -> Array:
         return np.ones(len(self._trees))

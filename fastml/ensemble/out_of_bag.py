@@ -1,17 +1,40 @@
 """Scoring each training row by the members of an ensemble that never saw it."""
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from fastml.core.errors import counted, warn
 from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
+from fastml.core.threads import parallel_stream
+from fastml.ensemble.sampling import member_seeds
+from fastml.trees.averaging import TreeTargets
+
+Member = TypeVar("Member")
+Unseen: TypeAlias = tuple[Array, Array] | None  # The rows that a member never saw, and its predictions for them.
 
 _ATTRIBUTES = ("oob_score_", "oob_decision_function_", "oob_prediction_")
 
 
-class OutOfBag:
+def fit_members(
+    model: Any, fit: Callable[[int], tuple[Member, Unseen]], targets: TreeTargets, n_threads: int
+) -> list[Member]:
+    """Call `fit` with each member's seed, on threads, and give the model its out-of-bag attributes, or none."""
+    members, out_of_bag = [], _OutOfBag(len(targets.values), targets.n_outputs) if model.oob_score else None
+    with closing(parallel_stream(fit, member_seeds(model.random_state, model.n_estimators), n_threads)) as fitted:
+        for member, unseen in fitted:
+            members.append(member)
+            if out_of_bag and unseen:
+                out_of_bag.add(*unseen)
+    is_classifier = targets.classes is not None
+    _keep(model, out_of_bag.attributes(targets.values, targets.weights, is_classifier) if out_of_bag else {})
+    return members
+
+
+class _OutOfBag:
     """The mean of the members' predictions for the rows that they were not fitted on."""
 
     def __init__(self, n_rows: int, n_outputs: int) -> None:
@@ -50,7 +73,7 @@ class OutOfBag:
         return {"oob_score_": float(1 - error / variance if variance else error == 0), "oob_prediction_": means[:, 0]}
 
 
-def keep_out_of_bag(model: Any, attributes: dict[str, Any]) -> None:
+def _keep(model: Any, attributes: dict[str, Any]) -> None:
     """Replace what an earlier fit left."""
     for name in _ATTRIBUTES:
         vars(model).pop(name, None)
@@ -63,4 +86,4 @@ def saved_out_of_bag(model: Any) -> dict[str, Any]:
 
 
 def restore_out_of_bag(model: Any, state: State) -> None:
-    keep_out_of_bag(model, {} if state["oob_score"] is None else {"oob_score_": state.value("oob_score", float)})
+    _keep(model, {} if state["oob_score"] is None else {"oob_score_": state.value("oob_score", float)})
