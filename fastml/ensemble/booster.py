@@ -1,9 +1,8 @@
 """The rounds of gradient boosting."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 
+from fastml.core.crew import Crew
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, check_fits
 from fastml.core.rows import Rows
@@ -39,13 +38,13 @@ class Booster:
         parts = column_parts(table, n_threads if n_outputs == 1 else 1)
         stores = (histogram_store(table, parts, limits.max_leaves) for _ in range(min(self._n_threads, n_outputs)))
         self._searches = [newton_search(store, penalty) for store in stores]
-        self._pool = ThreadPoolExecutor(max(len(parts.indptr) - 1, 1))
+        self._crew = Crew(len(parts.indptr))
 
     def __enter__(self) -> "Booster":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.shutdown()
+        self._crew.__exit__()
 
     def add_round(self, slopes: Array, curvatures: Array, weights: Array, learning_rate: float) -> list[Tree]:
         """Grow a tree for each output, on the rows that have weight, and add the trees to the scores of all rows."""
@@ -56,7 +55,7 @@ class Booster:
             search, trees = self._searches[worker], {}
             for output in range(worker, n_outputs, n_workers):
                 search.set_terms(slopes[output], curvatures[output])
-                grown = grow(self._table, members, search, self._limits, self._pool)
+                grown = grow(self._table, members, search, self._limits, self._crew)
                 steps = self._objective.steps(grown, self.scores, weights, learning_rate)
                 _add_steps(grown.members, grown.starts, steps, self.scores, output)
                 trees[output] = grown.tree.holding(steps, output, n_outputs)

@@ -10,11 +10,11 @@ Between them, they set those nodes' `weight` and `value`.
 """
 
 import functools
-from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.crew import Crew
 from fastml.core.jit import generic, kernel
 from fastml.core.memory import Array
 from fastml.core.threads import checkpoint
@@ -42,17 +42,14 @@ class GrownTree(NamedTuple):
         return np.repeat(leaf_values, self.starts[1:] - self.starts[:-1])
 
 
-def grow(table: SlotTable, members: Array, search: Any, limits: TreeLimits, pool: Executor | None = None) -> GrownTree:
-    """A tree on the rows `members`, which rise. `pool` has a thread for each of the search's parts but the first."""
+def grow(table: SlotTable, members: Array, search: Any, limits: TreeLimits, crew: Crew | None = None) -> GrownTree:
+    """A tree on the rows `members`, which rise. A `crew` shares the search's parts among its threads."""
     growth = new_growth(table, limits, members, search.n_parts)
-    advance = functools.partial(_advance, growth, search, search.n_parts > 1 and pool is not None)
+    advance = functools.partial(_advance, growth, search, search.n_parts > 1 and crew is not None)
     while (status := advance(_ALL_PARTS)) != _FINISHED:
         checkpoint()
-        if pool is not None and status == _WANTS_THREADS:
-            others = [pool.submit(advance, part) for part in range(1, search.n_parts)]
-            advance(0)
-            for other in others:
-                other.result()
+        if crew is not None and status == _WANTS_THREADS:
+            crew.run([functools.partial(advance, part) for part in range(search.n_parts)])
     tree = blank_tree(growth.progress["n_nodes"][0])
     starts = np.zeros(tree.n_leaves + 1, np.intp)
     _write_tree(growth, tree, starts, np.empty((tree.n_leaves, 2), np.int64))
