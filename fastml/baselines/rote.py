@@ -13,7 +13,7 @@ from fastml.bayes.naive import restored_counts
 from fastml.core.checks import check_columns, check_rows
 from fastml.core.containers import is_sparse
 from fastml.core.estimator import Classifier
-from fastml.core.fitted_rows import TableEstimator
+from fastml.core.fitted_rows import TableEstimator, restored_width
 from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import FUNCTION, NONE, parameter
@@ -111,7 +111,7 @@ class RoteClassifier(TableEstimator, Classifier):
         (classes, priors), known = restored_labels(state), state.value("inputs", list)
         counts = restored_counts(state, "counts", (len(known) + 1, len(classes)))
         self._keep(classes, priors, state.value("kind", str), known, counts)
-        self._restore_columns(state, state.value("n_columns", int))
+        self._restore_columns(state, restored_width(state))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

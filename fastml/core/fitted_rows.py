@@ -60,6 +60,11 @@ class RowEstimator(TableEstimator, ThreadedEstimator):
         return self.n_features_in_
 
 
+def restored_width(state: State) -> int:
+    whole(1, MAX_COLUMNS).check("n_columns", state["n_columns"])
+    return state["n_columns"]
+
+
 def saved_rows(rows: Rows) -> dict[str, Any]:
     if isinstance(rows, Dense):
         return {"table": rows.table()}
@@ -73,7 +78,6 @@ def restored_rows(saved: dict[str, Any]) -> Rows:
         return check_rows(state.array("table", (None, None), *floats))
     from scipy.sparse import csr_array
 
-    whole(1, MAX_COLUMNS).check("n_columns", state["n_columns"])
     indptr, indices = state.array("indptr", (None,), np.uint64), state.array("indices", (None,), np.uint32)
     arrays = state.array("data", indices.shape, *floats), indices.view(np.int32), indptr.view(np.int64)
-    return check_rows(csr_array(arrays, (len(indptr) - 1, state["n_columns"])))
+    return check_rows(csr_array(arrays, (len(indptr) - 1, restored_width(state))))

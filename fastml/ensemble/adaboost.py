@@ -178,7 +178,7 @@ class AdaBoostClassifier(Committee, Classifier):
         if len(classes) < 2 or says.min() <= 0:
             raise ValueError("its members cannot vote")
         for tree in filter(is_tree, members):
-            if tree.n_features_in_ != state["width"] or not np.array_equal(tree.classes_, classes):
+            if tree.n_features_in_ != state["n_columns"] or not np.array_equal(tree.classes_, classes):
                 raise ValueError("a tree has other features or classes than the model")
         self._keep(members, says, errors, classes)
         self._restore_input(state)

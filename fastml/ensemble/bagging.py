@@ -111,7 +111,7 @@ class _Bagging(Committee):
         for _, columns in zip(members, subsets, strict=True):
             if columns is not None:
                 columns = State(columns=columns).array("columns", (None,), np.int64)
-                if not 0 <= columns.min() <= columns.max() < state["width"]:
+                if not 0 <= columns.min() <= columns.max() < state["n_columns"]:
                     raise ValueError("a member uses a column that the model lacks")
         self._keep(members, subsets, state.array("classes", (None,)) if is_classifier else None)
         restore_out_of_bag(self, state)

@@ -8,14 +8,13 @@ import numpy as np
 from fastml.core.checks import check_columns, check_rows, column_names
 from fastml.core.containers import count_rows, indexable, is_sparse, take
 from fastml.core.estimator import Estimator, clone
-from fastml.core.fitted_rows import RowEstimator
+from fastml.core.fitted_rows import RowEstimator, restored_width
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, SEED, Rule, Seed, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import codes_among
 from fastml.features.category_tables import holds_only_numbers
-from fastml.trees.base import restored_width
 from fastml.trees.decision import DecisionTreeClassifier, DecisionTreeRegressor
 
 _LEARNER = NONE | Rule(
@@ -71,10 +70,10 @@ class Committee(RowEstimator):
             self._keep_columns(inputs.rows.n_columns, column_names(X))
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"width": getattr(self, "n_features_in_", None)}
+        return super()._state() | {"n_columns": getattr(self, "n_features_in_", None)}
 
     def _restore_input(self, state: State) -> None:
-        if state["width"] is not None:
+        if state["n_columns"] is not None:
             self._restore_columns(state, restored_width(state))
 
     def __sklearn_tags__(self) -> Any:

@@ -7,12 +7,12 @@ import numpy as np
 
 from fastml.core.blas import single_threaded_blas
 from fastml.core.centring import centre_of
-from fastml.core.checks import MAX_COLUMNS, checked_norms, column_names
+from fastml.core.checks import checked_norms, column_names
 from fastml.core.estimator import Classifier, Regressor
-from fastml.core.fitted_rows import RowEstimator
+from fastml.core.fitted_rows import RowEstimator, restored_width
 from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import FINITE, FUNCTION, NONE, NOT_NEGATIVE, POSITIVE, Rule, one_of, parameter, whole
+from fastml.core.parameters import FINITE, FUNCTION, NONE, NOT_NEGATIVE, POSITIVE, Rule, one_of, parameter
 from fastml.core.rows import BLOCK_ENTRIES, Dense, Rows, in_precision
 from fastml.core.targets import check_labels, check_two_classes, encode_labels
 from fastml.kernel_machines.basis import (
@@ -144,7 +144,7 @@ class KernelMachine(RowEstimator):
         }
 
     def _restore(self, state: State) -> None:
-        (NONE | whole(1, MAX_COLUMNS)).check("n_columns", width := state["n_columns"])
+        width = None if state["n_columns"] is None else restored_width(state)
         self._basis = restored_basis(state.value("basis", dict), width, self._n_threads)
         n_coefficients, n_intercepts = self._output_sizes()
         self.dual_coef_ = state.array("coefficients", (n_coefficients, len(self._basis)), np.float64)

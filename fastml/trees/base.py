@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.checks import MAX_COLUMNS
-from fastml.core.fitted_rows import RowEstimator
+from fastml.core.fitted_rows import RowEstimator, restored_width
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, NOT_NEGATIVE, POSITIVE, SEED, Rule, Seed, parameter, whole
@@ -50,11 +49,6 @@ def labelled(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) -> tupl
 def numbered(y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Array]:
     """The rows' targets and weights."""
     return bounded(check_numbers(y, n_rows), "y"), bounded(check_weights(sample_weight, n_rows), "sample_weight")
-
-
-def restored_width(state: State) -> int:
-    whole(1, MAX_COLUMNS).check("width", state["width"])
-    return state["width"]
 
 
 class TreeModel(RowEstimator):
@@ -101,7 +95,7 @@ class TreeModel(RowEstimator):
         return self._grove.sums(rows, self._n_threads)
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"width": self.n_features_in_, "trees": saved_trees(self._trees)}
+        return super()._state() | {"n_columns": self.n_features_in_, "trees": saved_trees(self._trees)}
 
     def _restore_trees(self, state: State, n_outputs: int) -> None:
         width = restored_width(state)

@@ -10,14 +10,14 @@ from fastml.bayes.counting import count_cells, normalised
 from fastml.bayes.naive import restored_counts
 from fastml.core.checks import check_rows, column_names
 from fastml.core.estimator import Classifier
-from fastml.core.fitted_rows import RowEstimator
+from fastml.core.fitted_rows import RowEstimator, restored_width
 from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import POSITIVE, one_of, parameter, whole
 from fastml.core.rows import Dense, Rows
 from fastml.features.categories import MISSING, UNKNOWN, Categories
 from fastml.features.category_tables import holds_only_numbers, matching_table, table_of
-from fastml.trees.base import labelled, restored_width
+from fastml.trees.base import labelled
 from fastml.trees.buckets import BucketProblem, best_rule
 from fastml.trees.slots import slot_table, threshold
 
@@ -112,7 +112,7 @@ class OneRClassifier(RowEstimator, Classifier):
 
     def _state(self) -> dict[str, Any]:
         rule = {"feature": self.feature_, "thresholds": self.thresholds_, "categories": self.categories_}
-        own = {"width": self.n_features_in_, "classes": self.classes_, "counts": self._counts}
+        own = {"n_columns": self.n_features_in_, "classes": self.classes_, "counts": self._counts}
         return super()._state() | rule | own
 
     def _restore(self, state: State) -> None:

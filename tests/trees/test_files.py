@@ -66,7 +66,7 @@ def test_whatever_loads_after_a_change_to_its_links_can_predict(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "change", [{"width": 1}, {"classes": np.arange(2)}, {"members": [3]}, {"says": np.zeros(1)}], ids=str
+    "change", [{"n_columns": 1}, {"classes": np.arange(2)}, {"members": [3]}, {"says": np.zeros(1)}], ids=str
 )
 def test_adaboosts_members_must_match_it(change, tmp_path):
     model = fastml.AdaBoostClassifier(n_estimators=1).fit(X, Y)
