@@ -36,10 +36,10 @@ class Reference:
             raise ValueError(f"There are {rows.n_rows:,} rows to compare with, and the limit is {MAX_ROWS:,}.")
         self.rows, self.metric, self._n_threads = rows, metric, n_threads
         self.dtype = rows.data.dtype
-        norms = checked_norms(rows, n_threads)
+        self._norms = checked_norms(rows, n_threads)
         self._used_columns = _used_columns(rows)
         self._origin = _origin(rows) if metric.form == "movable" else None
-        self.measured = self.measure(rows, norms, n_threads)
+        self.measured = self.measure(rows, self._norms, n_threads)
         self._product: BlasProduct | InvertedIndex | None = None
         self._building: dict[int, threading.Lock] = {}  # By process: a fork may copy a lock that is held.
 
@@ -52,7 +52,8 @@ class Reference:
 
     def map(self, left: Rows, work: Callable[["Block"], R], n_threads: int) -> Generator[R, None, None]:
         """`work` for each block of the rows on the left, in order. No tile's values depend on the threads."""
-        own, norms = self.facing(left), checked_norms(left, n_threads, self.dtype)
+        own = self.facing(left)
+        norms = self._norms if left is self.rows else checked_norms(left, n_threads, self.dtype)
 
         def run(members: range) -> R:
             rows = left.between(members.start, members.stop)
