@@ -56,14 +56,14 @@ def fill_table(
             with np.errstate(over="ignore", under="ignore"):
                 out[top:bottom, tile.first : tile.last] = finish(tile.values[:, : tile.last - tile.first])
         if is_square:
-            _mirror(out, top, bottom)
+            mirror(out, top, bottom)
 
     deque(reference.map(left, fill, n_threads), maxlen=0)
     return out
 
 
 @kernel
-def _mirror(table: Array, top: int, bottom: int) -> None:
+def mirror(table: Array, top: int, bottom: int) -> None:
     """Copy what some rows have left of the diagonal into their columns. A strip's cache lines are all used at once."""
     for first in range(0, bottom, _STRIP):
         for upper in range(top, bottom, _STRIP):

@@ -15,6 +15,7 @@ from fastml.core.memory import Array, offsets_of
 from fastml.core.parameters import POSITIVE_SHARE
 from fastml.core.threads import checkpoint, cut, parallel_map
 from fastml.pairwise.brackets import Forest, parse_trees
+from fastml.pairwise.tables import mirror
 from fastml.pairwise.text_kernels import TextKernel, checked_sides, checked_texts
 
 _PAIRS_FOR_A_THREAD, _PAIRS_IN_A_CALL = 2**21, 2**26
@@ -50,11 +51,12 @@ class TreeKernel(TextKernel):
 
     def _fill(self, texts: Any, out: Array, n_threads: int) -> Array:
         n_right = out.shape[1]
-        if texts is None:  # Each tree meets only itself and later ones.
+        if texts is None:  # Each tree meets only itself and earlier ones.
             keys = self._forest.productions * n_right
-            runs = _runs(self._nodes, keys + self._forest.trees, keys + n_right)
+            runs = _runs(self._nodes, keys, keys + self._forest.trees + 1)
             self._sum(self._forest, self._nodes, runs, out, n_threads)
-            parallel_map(lambda top: _mirror(out, top), range(0, n_right, _MIRRORED_ROWS), n_threads)
+            tops = range(0, n_right, _MIRRORED_ROWS)
+            parallel_map(lambda top: mirror(out, top, min(top + _MIRRORED_ROWS, n_right)), tops, n_threads)
             return self._own_sizes
         forest, numbers = parse_trees(texts)
         keys = np.array([self._numbers.get(production, -1) for production in numbers], np.int64) * n_right
@@ -106,13 +108,6 @@ def _sorted_nodes(forest: Forest) -> _SortedNodes:
 def _runs(nodes: _SortedNodes, low_keys: Array, high_keys: Array) -> _Runs:
     starts, stops = (np.searchsorted(nodes.keys, keys).astype(uint64) for keys in (low_keys, high_keys))
     return _Runs(starts, stops - starts)
-
-
-def _mirror(table: Array, top: int) -> None:
-    """Copy the upper triangle to some rows of the lower one, which hold zeros."""
-    rows = slice(top, top + _MIRRORED_ROWS)
-    table[rows, :top] = table[:top, rows].T
-    table[rows, rows] += np.triu(table[rows, rows], 1).T
 
 
 @kernel
