@@ -82,6 +82,10 @@ class Csr(NamedTuple):
         arrays = self.data, self.indices.view(np.int32), self.indptr.view(np.int64)
         return csr_matrix(arrays, (self.n_rows, self.n_columns), copy=True)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle makes arrays writable, for which every kernel would be compiled again."""
+        return csr_rows, (self.indptr, self.indices, self.data, self.n_columns)
+
 
 class Dense(NamedTuple):
     """Dense rows, one after the other in a flat array."""
@@ -135,6 +139,9 @@ class Dense(NamedTuple):
     def matrix(self) -> Any:
         """A copy for users' code."""
         return self.table().copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dense_rows, (self.table(),)
 
 
 Rows: TypeAlias = Csr | Dense

@@ -137,7 +137,7 @@ class Block:
         """In float64, for some pairs. `lefts` count from the block's first row."""
         right = self.pairing.right.rows
         ranks, step = np.empty(len(lefts)), 64 * BLOCK_ENTRIES * right.n_rows // (len(right.data) + right.n_rows) + 1
-        lefts, rights = lefts.astype(np.intp, copy=False), rights.astype(np.intp, copy=False)
+        lefts, rights = np.ascontiguousarray(lefts, np.intp), np.ascontiguousarray(rights, np.intp)
         for first in range(0, len(ranks), step):
             checkpoint()
             fill_direct_ranks(self.pairing, *(array[first : first + step] for array in (lefts, rights, ranks)))

@@ -1,3 +1,7 @@
+import copy
+import pickle
+
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -28,3 +32,10 @@ def test_blocks_hold_each_row_once(layout):
     blocks = row_blocks(check_rows(layout(random_table(100, 10))), entries=100)
     assert len(blocks) > 4
     assert [i for block in blocks for i in block] == list(range(100))
+
+
+def test_copies_need_no_compilation_of_their_own(layout):
+    rows = check_rows(layout(random_table(5, 7)))
+    for twin in pickle.loads(pickle.dumps(rows)), copy.deepcopy(rows):
+        assert numba.typeof(twin) == numba.typeof(rows)
+        assert twin.data.tolist() == rows.data.tolist()
