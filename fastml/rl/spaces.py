@@ -75,14 +75,15 @@ def state_names(env: Any) -> Names:
 
 def time_limit(env: Any) -> int | None:
     """The tightest of the environment's time limits. Its `spec` misses those of an environment made by hand."""
-    limits, passive = [], [getattr(gymnasium().wrappers, name) for name in _PASSIVE_WRAPPERS.split()]
+    wrappers = gymnasium().wrappers
+    limits, passive = [], [getattr(wrappers, name) for name in _PASSIVE_WRAPPERS.split()]
     while env is not env.unwrapped:
         if type(env) not in passive:
             raise ValueError(
                 f"The wrapper {type(env).__name__} may change what the transition table says. "
                 "Pass env.unwrapped to ignore it, or let QLearning act in the environment itself."
             )
-        limits += [env._max_episode_steps] if hasattr(env, "_max_episode_steps") else []
+        limits += [env._max_episode_steps] if type(env) is wrappers.TimeLimit else []  # It has no public name.
         env = env.env
     return min(limits, default=None)
 
