@@ -67,6 +67,9 @@ class SVC(KernelClassifier):
         duels = Duels(np.bincount(codes), self.C * weights, folds, SmoPlan(float(self.tol), limit, self._n_threads))
         duels.train(basis, order, self._cache_bytes)
 
+        if duels.n_steps.max() >= limit:
+            message = f"SVC stopped after {limit:,} steps. Scale the columns, lower C or raise max_iter."
+            warn(ConvergenceWarning, message)
         slope = fit_slope(duels.held_margins, codes, weights) if self.probability else None
         support = np.flatnonzero(duels.coefficients.any(axis=0)) if duels.coefficients.any() else np.arange(1)
         pairs, sign = np.triu_indices(len(classes), 1), _sign(classes)
@@ -75,10 +78,6 @@ class SVC(KernelClassifier):
         self.classes_, self._slope = classes, slope
         self.n_support_: Array = np.bincount(codes[support], minlength=len(classes)).astype(np.int32)
         self.n_iter_: Array = duels.n_steps[pairs]
-        if self.n_iter_.max() >= limit:
-            warn(
-                ConvergenceWarning, f"SVC stopped after {limit:,} steps. Scale the columns, lower C or raise max_iter."
-            )
         return self
 
     def decision_function(self, X: Any) -> Array:
