@@ -8,8 +8,8 @@ from .corpus import corpus
 
 MODELS = {
     "counting": ("HiddenMarkovModel", {}),
-    "soft EM": ("HiddenMarkovModel", {"n_states": 17, "max_iter": 5}),
-    "hard EM": ("HiddenMarkovModel", {"n_states": 17, "max_iter": 5, "em": "hard"}),
+    "soft EM": ("HiddenMarkovModel", {"n_states": 17, "max_iter": 5, "tol": None}),
+    "hard EM": ("HiddenMarkovModel", {"n_states": 17, "max_iter": 5, "tol": None, "em": "hard"}),
     "perceptron": ("StructuredPerceptron", {"max_iter": 5}),
     "Brown": ("BrownClustering", {"min_count": 2}),
 }

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.errors import ConvergenceWarning, counted, warn
 from fastml.core.jit import generic, kernel
 from fastml.core.memory import Array, read_only
 from fastml.core.threads import checkpoint
@@ -105,3 +106,7 @@ def logs(probabilities: Array) -> Array:
     """With -inf for 0, and no warning."""
     with np.errstate(divide="ignore"):
         return np.log(probabilities)
+
+
+def warn_of_unfinished_em(max_iter: int) -> None:
+    warn(ConvergenceWarning, f"EM was still gaining after {counted(max_iter, 'round')}. Raise max_iter.")

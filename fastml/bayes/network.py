@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.bayes.counting import warn_of_unfinished_em
 from fastml.bayes.elimination import EliminationResult
 from fastml.bayes.graph import Graph
 from fastml.bayes.joint import Joint
@@ -14,7 +15,7 @@ from fastml.bayes.learning import LearntTables, TableLearner
 from fastml.bayes.outline import PARENTS, SHARED, STATES, outline, restored, state_of
 from fastml.bayes.states import encode, find_states, read_columns, table_of_rows
 from fastml.bayes.tables import ProbabilityTables, joint_of_tables
-from fastml.core.errors import ConvergenceWarning, counted, warn
+from fastml.core.errors import counted
 from fastml.core.estimator import ThreadedEstimator
 from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
@@ -153,7 +154,7 @@ class BayesianNetwork(ThreadedEstimator):
         runs = (learner.by_em(origin, self.max_iter, self.tol) for _ in range(1 if start else n_runs))
         best = max(runs, key=lambda run: run.objectives[-1])
         if not best.has_converged:
-            warn(ConvergenceWarning, f"EM was still gaining after {counted(self.max_iter, 'round')}. Raise max_iter.")
+            warn_of_unfinished_em(self.max_iter)
         return best
 
     def _keep(self, joint: Joint, objectives: list[float]) -> None:

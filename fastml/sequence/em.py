@@ -40,6 +40,7 @@ class SoftEmissions(NamedTuple):
 class Climb:
     tables: MarkovTables
     objectives: list[float]  # Before each round.
+    has_converged: bool = True
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,8 @@ class EmProblem:
             tables = MarkovTables(self.states, self.symbols, step_counts, symbol_counts, self.smoothing)
             steps, emissions = tables.steps, tables.emissions
             if tol is not None and len(objectives) > 1 and objectives[-1] - objectives[-2] <= tol * len(self.codes):
-                break
-        return Climb(tables, objectives)
+                return Climb(tables, objectives)
+        return Climb(tables, objectives, has_converged=tol is None)
 
     def random_start(self, rng: np.random.Generator) -> tuple[Array, Array]:
         """Each state has the symbols' frequencies, disturbed so that the states can grow apart.

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.bayes.counting import MAX_COUNT, normalised
+from fastml.bayes.counting import MAX_COUNT, normalised, warn_of_unfinished_em
 from fastml.core.memory import Array, check_fits, read_only
 from fastml.core.model_file import State
 from fastml.core.parameters import (
@@ -60,7 +60,7 @@ class HiddenMarkovModel(Tagger):
     n_states: int | None = parameter(None, NONE | whole(1, MAX_STATES), positional=True)
     smoothing: float = parameter(0.001, up_to(MAX_COUNT))
     em: str = parameter("soft", one_of("soft", "hard"))
-    max_iter: int = parameter(100, whole(1))
+    max_iter: int = parameter(1000, whole(1))
     tol: float | None = parameter(1e-6, NONE | NOT_NEGATIVE)
     n_init: int = parameter(1, whole(1))
     warm_start: bool = parameter(False, FLAG)
@@ -84,7 +84,10 @@ class HiddenMarkovModel(Tagger):
         if are_hardly_classes(len(symbols), len(sequences.cells)) and float in set(map(type, symbols)):
             raise ValueError("X seems to hold measurements, and this model needs symbols. Bin them, as by np.digitize.")
         if y is None:
-            return self._keep(self._by_em(sequences, symbols))
+            climb = self._by_em(sequences, symbols)
+            if not climb.has_converged:
+                warn_of_unfinished_em(self.max_iter)
+            return self._keep(climb)
         tags, states = as_tags(y, sequences.offsets)
         self._check_size(tags, symbols)
         counts = path_counts(

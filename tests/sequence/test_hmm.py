@@ -79,7 +79,7 @@ def test_a_round_of_hard_em_counts_along_the_best_paths():
     X, _ = model.sample(20, 30, random_state=0)
     scores, paths = model.decode(X)
     expected, prior = HiddenMarkovModel(smoothing=2).fit(X, paths), sum(np.log(t).sum() for t in tables_of(model))
-    model.set_params(warm_start=True, em="hard", smoothing=2, max_iter=1).fit(X)
+    model.set_params(warm_start=True, em="hard", smoothing=2, max_iter=1, tol=None).fit(X)
     assert model.objectives_ == pytest.approx([scores.sum() + 2 * prior])
     for found, counted in zip(tables_of(model), tables_of(expected), strict=True):
         assert_allclose(found, counted)
@@ -117,15 +117,20 @@ def test_restarts_keep_the_best_and_a_fixed_point_ends_em():
     assert max(gains) > 0
 
 
+def test_em_that_was_cut_short_says_so():
+    with pytest.warns(fastml.ConvergenceWarning, match="after 2 rounds"):
+        HiddenMarkovModel(4, max_iter=2).fit(WORDS[:50])
+
+
 def test_threads_do_not_change_soft_em():
     X = np.random.default_rng(0).integers(30, size=(900, 100))
-    one, three = (HiddenMarkovModel(9, max_iter=2, n_jobs=n).fit(X) for n in (1, 3))
+    one, three = (HiddenMarkovModel(9, max_iter=2, tol=None, n_jobs=n).fit(X) for n in (1, 3))
     assert_array_equal(one.emissionprob_, three.emissionprob_)
     assert_array_equal(one.transmat_, three.transmat_)
 
 
 def test_em_goes_on_from_a_supervised_fit_and_takes_in_new_words():
-    model = HiddenMarkovModel(warm_start=True, max_iter=3).fit(WORDS[:10], TAGS[:10])
+    model = HiddenMarkovModel(warm_start=True, max_iter=3, tol=None).fit(WORDS[:10], TAGS[:10])
     states, old_words = model.states_, set(model.symbols_)
     model.fit(WORDS[10:])
     assert model.states_ == states
@@ -153,7 +158,7 @@ def test_a_million_symbols():
     path = np.array(path)
     along = np.log(tables[0][path[0]]) + np.log(tables[1][path[:-1], path[1:]]).sum() + np.log(tables[2][path, X]).sum()
     assert_allclose([best, along], peer.decode(X.T)[0], rtol=1e-10)
-    assert np.diff(HiddenMarkovModel(3, max_iter=2).fit(X).objectives_) > 0
+    assert np.diff(HiddenMarkovModel(3, max_iter=2, tol=None).fit(X).objectives_) > 0
 
 
 def test_a_state_that_fades_below_any_float_comes_back():
@@ -217,10 +222,10 @@ def test_samples_follow_the_tables():
 
 def test_any_container_gives_the_same_model():
     X = np.random.default_rng(0).integers(-3, 3, size=(6, 9)) * 5000
-    expected, lists = HiddenMarkovModel(2, max_iter=3).fit(X.tolist()), X.tolist()
+    expected, lists = HiddenMarkovModel(2, max_iter=3, tol=None).fit(X.tolist()), X.tolist()
     columns = pd.Series(lists), pl.Series(lists), pa.array(lists), map(pa.array, lists), map(pd.Series, lists)
     for given in (X, list(X), X.astype(float), X.astype(object), map(tuple, X), *columns):
-        model = HiddenMarkovModel(2, max_iter=3).fit(given)
+        model = HiddenMarkovModel(2, max_iter=3, tol=None).fit(given)
         assert (model.symbols_, list(model.objectives_)) == (expected.symbols_, list(expected.objectives_))
 
 
@@ -282,7 +287,7 @@ def test_other_mistakes_are_explained():
 
 def test_the_model_file_keeps_names_and_an_infinite_objective(tmp_path):
     model = HiddenMarkovModel.from_tables(*COINS, states=[("a", 1), 2], symbols=["h", 7])
-    model.set_params(warm_start=True, max_iter=2).fit([["h", 7, 7]]).save(tmp_path / "model")
+    model.set_params(warm_start=True, max_iter=2, tol=None).fit([["h", 7, 7]]).save(tmp_path / "model")
     twin = fastml.load(tmp_path / "model")
     assert (twin.states_, twin.symbols_, *twin.objectives_) == ([("a", 1), 2], ["h", 7], *model.objectives_)
     assert twin.objectives_[0] == -np.inf
