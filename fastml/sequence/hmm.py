@@ -128,9 +128,11 @@ class HiddenMarkovModel(Tagger):
         return evidence.trellis.totals(sums.gains)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """With tags, the share of tokens whose tag is predicted. Without, the log-likelihood of all sequences."""
+        """With tags, the share of tokens whose tag is predicted. Without, the mean log-likelihood of a sequence."""
         if y is None:
-            return float(self.score_samples(X).sum())
+            if not len(scores := self.score_samples(X)):
+                raise ValueError("There are no sequences to score.")
+            return float(scores.mean())
         evidence = self._evidence(X)
         return accuracy(evidence.best_paths(self._n_threads).states, self._tables.states, y, evidence.trellis.offsets)
 

@@ -70,7 +70,7 @@ def test_soft_em_and_decoding_agree_with_hmmlearn(n_states, smoothing):
     model.set_params(warm_start=True, smoothing=smoothing, max_iter=3, tol=None).fit(X)
     for ours, theirs in zip(tables_of(model), tables_of(peer), strict=True):
         assert_allclose(ours, theirs, rtol=1e-8)
-    assert model.score(X) == pytest.approx(peer.score(codes, lengths))
+    assert model.score(X) == pytest.approx(peer.score(codes, lengths) / len(lengths))
     assert model.decode(X)[0].sum() == pytest.approx(peer.decode(codes, lengths)[0])
 
 
@@ -91,7 +91,7 @@ def test_a_round_of_hard_em_counts_along_the_best_paths():
 def test_the_objective_with_its_smoothing_term_never_falls(em, smoothing, seed):
     X = [[*words[:3], None, *words[3:]] for words in WORDS[:40]]
     model = HiddenMarkovModel(5, em=em, smoothing=smoothing, max_iter=15, tol=None, random_state=seed).fit(X)
-    last = model.score(X) if em == "soft" else model.decode(X)[0].sum()
+    last = model.score_samples(X).sum() if em == "soft" else model.decode(X)[0].sum()
     last += smoothing * sum(np.log(table).sum() for table in tables_of(model)) if smoothing else 0
     assert model.n_iter_ == 15
     assert np.diff([*model.objectives_, last]).min() > -1e-8
@@ -103,7 +103,7 @@ def test_default_em_finds_a_loaded_die(seed):
     casino = HiddenMarkovModel.from_tables([0.5, 0.5], [[0.95, 0.05], [0.1, 0.9]], [[1 / 6] * 6, [0.1] * 5 + [0.5]])
     X = np.array(casino.sample(300, 30, random_state=0)[0])
     model = HiddenMarkovModel(2, random_state=seed).fit(X)
-    assert model.score(X) > casino.score(X) - 2
+    assert model.score(X) > casino.score(X) - 2 / len(X)
     assert_allclose(np.sort(model.emissionprob_[:, 5]), [1 / 6, 0.5], atol=0.05)
 
 
@@ -317,4 +317,4 @@ def test_accuracy_on_the_treebank(ewt):
 def test_em_finds_states_that_take_turns():
     truth = HiddenMarkovModel.from_tables([0.5, 0.5], [[0.1, 0.9], [0.9, 0.1]], [[0.7, 0.2, 0.1], [0.1, 0.2, 0.7]])
     X, _ = truth.sample(200, 10, random_state=0)
-    assert min(HiddenMarkovModel(2, random_state=seed).fit(X).score(X) for seed in range(10)) > truth.score(X) - 10
+    assert min(HiddenMarkovModel(2, random_state=seed).fit(X).score(X) for seed in range(10)) > truth.score(X) - 1
