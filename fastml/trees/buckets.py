@@ -24,7 +24,7 @@ class BucketProblem(NamedTuple):
     is_nominal: Array  # For each column, whether it must have a rule for each value.
 
 
-def best_rule(problem: BucketProblem, n_threads: int) -> tuple[int, Array]:
+def best_rule(problem: BucketProblem, is_last_resort: Array, n_threads: int) -> tuple[int, Array]:
     """The column whose rule is right on the most weight, the first in X of equals, and its buckets' first slots."""
     table, n_classes = problem.table, len(problem.totals)
     hits, opens = np.empty(len(table.features)), np.zeros(len(table.lowest), np.bool_)
@@ -33,6 +33,7 @@ def best_rule(problem: BucketProblem, n_threads: int) -> tuple[int, Array]:
         _fill_buckets(problem, run.start, run.stop, np.empty((3, n_classes)), hits, opens)
 
     parallel_map(judge, cut(table.starts, _WORK_IN_A_CALL // n_classes + 1), n_threads)
+    hits[is_last_resort] = 0
     best = np.flatnonzero(hits >= hits.max() - 1e-12 * problem.totals.sum())
     column = int(best[table.features[best].argmin()])
     first, missing = (int(table.ranges[column][name]) for name in ("first", "missing"))

@@ -21,7 +21,7 @@ from fastml.trees.base import labelled
 from fastml.trees.buckets import BucketProblem, best_rule
 from fastml.trees.slots import slot_table, threshold
 
-_USUAL_BUCKET = 6
+_USUAL_BUCKET, _MOSTLY_DISTINCT = 6, 0.5
 
 
 class OneRClassifier(RowEstimator, Classifier):
@@ -62,7 +62,8 @@ class OneRClassifier(RowEstimator, Classifier):
             rows, codes, weights = rows.only(weights > 0), codes[weights > 0], weights[weights > 0]
         # Buckets are measured in rows. Whole weights from 1 are numbers of copies, and any others only have ratios.
         in_rows = weights if weights.min() == 1 and not (weights % 1).any() else weights / weights.mean()
-        feature, thresholds = self._choose(rows, codes, in_rows, list(categories))
+        identifiers = [j for j, values in categories.items() if _name_their_rows(values, in_rows.sum(), len(classes))]
+        feature, thresholds = self._choose(rows, codes, in_rows, list(categories), identifiers)
         values = categories.get(feature)
         thresholds = thresholds if values is None else np.arange(len(values) - 1) + 1.5
         check_fits(24 * len(thresholds) * len(classes), "The rule", "Drop the columns that name their rows.")
@@ -89,7 +90,9 @@ class OneRClassifier(RowEstimator, Classifier):
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
 
-    def _choose(self, rows: Rows, codes: Array, weights: Array, nominal: list[int]) -> tuple[int, Array]:
+    def _choose(
+        self, rows: Rows, codes: Array, weights: Array, nominal: list[int], identifiers: list[int]
+    ) -> tuple[int, Array]:
         table, totals = slot_table(rows, self._n_threads), np.bincount(codes, weights)
         if not len(table.features):
             return 0, np.zeros(0)
@@ -97,7 +100,7 @@ class OneRClassifier(RowEstimator, Classifier):
         usual = min(max(_USUAL_BUCKET, math.sqrt(totals.sum())), totals.sum() / (2 * np.count_nonzero(totals)))
         least = float(usual if self.min_bucket_size == "auto" else self.min_bucket_size)
         problem = BucketProblem(table, codes, weights, totals, least, np.isin(table.features, nominal))
-        column, firsts = best_rule(problem, self._n_threads)
+        column, firsts = best_rule(problem, np.isin(table.features, identifiers), self._n_threads)
         feature = int(table.features[column])
         # Zero has a slot even if no row is zero, and must not then pull a threshold towards itself.
         unused = -1 if (_column(rows, feature) == 0).any() else table.ranges[column]["zero"]
@@ -129,6 +132,11 @@ class OneRClassifier(RowEstimator, Classifier):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.classifier_tags.poor_score = True
         return tags
+
+
+def _name_their_rows(values: list[Any], n_rows: float, n_classes: int) -> bool:
+    """A column of names or IDs makes no mistakes in training, and knows nothing of new rows."""
+    return len(values) > max(_MOSTLY_DISTINCT * n_rows, 2 * n_classes)
 
 
 def _is_numeric(column: Categories) -> bool:

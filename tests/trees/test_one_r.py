@@ -104,3 +104,9 @@ def test_close_thresholds_and_missing_values_can_be_read():
     tests = [line.split("feature_0 ")[1] for line in export_text(tree, show_missing=True).splitlines() if "<=" in line]
     assert sorted(test.split()[1] for test in tests) == ["0.011", "0.013"]
     assert export_text(tree, show_missing=True).count("or missing") == 2
+
+
+def test_a_column_of_names_does_not_win_by_knowing_each_row():
+    names = [f"day {number}" for number in range(len(PLAY))]
+    assert OneRClassifier().fit({"name": names, "sky": SKY}, PLAY).feature_ == 1
+    assert OneRClassifier().fit({"name": names}, PLAY).predict({"name": names}).tolist() == PLAY
