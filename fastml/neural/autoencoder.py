@@ -106,6 +106,9 @@ class Autoencoder(NetworkModel, Transformer):
             network._replace(layers=network.layers[middle:], input_units=None),
         )
 
+    def _used_columns(self, rows: Rows) -> None:
+        """The rows are the targets too, and the decoder has an output for every column."""
+
     def _sizes(self, given: Lesson) -> list[int]:
         *encoder, n_columns = super()._sizes(given)
         return [*encoder, *reversed(encoder[:-1]), n_columns]
@@ -119,7 +122,7 @@ class Autoencoder(NetworkModel, Transformer):
 
     def _restore(self, state: State) -> None:
         super()._restore(state)
-        if len(self._network.layers) % 2 or self.n_outputs_ != self.n_features_in_:
+        if len(self._network.layers) % 2 or self._network.used or self.n_outputs_ != self.n_features_in_:
             raise ValueError("the decoder does not fit the encoder")
 
     def __sklearn_tags__(self) -> Any:

@@ -36,6 +36,7 @@ from fastml.neural.optimiser import Optimiser, fresh_optimiser, restored_optimis
 from fastml.neural.scaling import Units, column_units, in_units
 from fastml.neural.targets import NumberTargets
 from fastml.neural.training import Course, Record, restored_record, train, train_once
+from fastml.neural.used_columns import UsedColumns, used_columns
 
 _MOST_LAYERS, _UNITS = 1000, whole(1, 2**24)
 
@@ -66,7 +67,7 @@ class NetworkModel(RowEstimator):
     @property
     def coefs_(self) -> list[Array]:
         """Each layer's weights, inputs by outputs, for X and y as they were given. They are read-only."""
-        return [layer[:-1] for layer in self._fitted_network().plain_layers()]
+        return [layer[:-1] for layer in self._fitted_network().widened().plain_layers()]
 
     @property
     def intercepts_(self) -> list[Array]:
@@ -84,17 +85,18 @@ class NetworkModel(RowEstimator):
         return rows
 
     def _fit(self, given: Lesson, names: Array | None) -> None:
-        rng, course = np.random.default_rng(draw_seed(self.random_state)), self._course()
-        network, record, has_settled = train(*self._start(_with_weight(given), rng), course, rng)
+        given, rng, course = _with_weight(given), np.random.default_rng(draw_seed(self.random_state)), self._course()
+        network, record, has_settled = train(*self._start(given, self._used_columns(given.rows), rng), course, rng)
         if not has_settled:
             message = f"{type(self).__name__} was still improving after {record.n_iter} epochs. Raise max_iter."
             warn(ConvergenceWarning, message)
         self._keep(network, record, None, names)  # Adam's moments would triple the model's size.
 
     def _continue(self, given: Lesson, names: Array | None) -> None:
+        """Later batches may hold any column, so the network has weights for all."""
         seed, given = draw_seed(self.random_state), _with_weight(given)
         if self.__sklearn_is_fitted__():
-            network, optimiser, record = self._network, self._optimiser, self._record()
+            network, optimiser, record = self._network.widened(), self._optimiser, self._record()
             lesson = self._lesson(given, network.input_units, network.output_units, network.dtype)
             names = self._column_names
             arrays = chain(network.layers, *(optimiser.memories if optimiser else ()))
@@ -103,21 +105,25 @@ class NetworkModel(RowEstimator):
             rng = np.random.default_rng([seed, record.n_rows])
         else:
             rng, optimiser, record = np.random.default_rng(seed), None, Record([], None, 0, 0)
-            network, lesson = self._start(given, rng)
+            network, lesson = self._start(given, None, rng)
         optimiser = optimiser or fresh_optimiser(network.layers)
         record.losses.append(train_once(network, optimiser, lesson, self._course(), rng))
         self._keep(network, Record(record.losses, None, 1, record.n_rows + lesson.rows.n_rows), optimiser, names)
 
-    def _start(self, given: Lesson, rng: np.random.Generator) -> tuple[FeedForward, Lesson]:
+    def _used_columns(self, rows: Rows) -> UsedColumns | None:
+        return used_columns(rows)
+
+    def _start(self, given: Lesson, used: UsedColumns | None, rng: np.random.Generator) -> tuple[FeedForward, Lesson]:
         """An untrained network, and the lesson in its units."""
-        sizes, norms = self._sizes(given), checked_norms(given.rows, self._n_threads)
+        sizes, needs_units = self._sizes(given), is_unscaled(given.rows, checked_norms(given.rows, self._n_threads))
+        given = given._replace(rows=used.narrowed(given.rows)) if used else given
         self._check_room(given.rows, sizes)
-        units = self._units(given, is_unscaled(given.rows, norms)) if self.standardize else (None, None)
+        units = self._units(given, needs_units) if self.standardize else (None, None)
         lesson = self._lesson(given, *units, given.rows.data.dtype)
         layers = random_layers(lesson.rows, sizes, self.activation, rng)
         if self.standardize and isinstance(lesson.targets, NumberTargets):
             layers[-1][-1] = lesson.targets.means_and_variance(lesson.weights, self._n_threads)[0]
-        return FeedForward(layers, self.activation, *units), lesson
+        return FeedForward(layers, self.activation, *units, used), lesson
 
     def _sizes(self, given: Lesson) -> list[int]:
         """Each layer's number of outputs."""
@@ -172,7 +178,7 @@ class NetworkModel(RowEstimator):
         self._keep_columns(self._width(), names)
 
     def _width(self) -> int:
-        return len(self._network.layers[0]) - 1
+        return self._network.n_columns
 
     def _state(self) -> dict[str, Any]:
         optimiser = self._optimiser and self._optimiser.saved()
@@ -180,6 +186,8 @@ class NetworkModel(RowEstimator):
 
     def _restore(self, state: State) -> None:
         network, saved = restored_network(state), state["optimiser"]
+        if saved is not None and network.used:
+            raise ValueError("Adam's moments do not cover all columns")
         optimiser = None if saved is None else restored_optimiser(State(saved), network.layers)
         self._keep(network, restored_record(state), optimiser, None)
         self._restore_columns(state, self._width())

@@ -14,8 +14,10 @@ from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows
 from fastml.core.threads import checkpoint, cut, parallel_map
 from fastml.core.tiles import multiply_some, reading_tile
 from fastml.linear.base import finite_scores
+from fastml.linear.standardise import Standardiser
 from fastml.neural.activations import ACTIVATIONS
 from fastml.neural.scaling import Units, in_units, restored_units
+from fastml.neural.used_columns import UsedColumns, non_zero_columns, restored_columns
 
 SPARSE_COST = 8  # A product with a sparse entry waits for memory, and takes as long as this many in BLAS.
 _BLOCK_PRODUCTS, _BLOCK_ROWS = 2**26, 32
@@ -29,13 +31,28 @@ class FeedForward(NamedTuple):
     activation: str
     input_units: Units
     output_units: Units
+    used: UsedColumns | None = None  # The inputs of the first layer and of `input_units`, unless those are all columns.
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.layers[0].dtype
 
+    @property
+    def n_columns(self) -> int:
+        return self.used.n_columns if self.used else len(self.layers[0]) - 1
+
     def inputs(self, rows: Rows, n_threads: int) -> Rows:
-        return in_units(rows, self.input_units, self.dtype, n_threads)
+        return in_units(self.used.narrowed(rows) if self.used else rows, self.input_units, self.dtype, n_threads)
+
+    def widened(self) -> "FeedForward":
+        """The same network, with weights for every column."""
+        if self.used is None:
+            return self
+        layers, units = [self.used.widened(self.layers[0]), *self.layers[1:]], None
+        if self.input_units is not None:
+            units = Standardiser(np.zeros(self.n_columns), np.ones(self.n_columns))
+            units.origins[self.used.columns], units.factors[self.used.columns] = self.input_units
+        return self._replace(layers=layers, input_units=units, used=None)
 
     def sums(self, rows: Rows, block: range) -> Array:
         """The last layer's sums, for some rows that are in the network's units."""
@@ -93,7 +110,8 @@ class FeedForward(NamedTuple):
 
     def saved(self) -> dict[str, Any]:
         units = {name: getattr(self, name) for name in ("input_units", "output_units")}
-        return self._asdict() | {name: value and value._asdict() for name, value in units.items()}
+        units = {name: value and value._asdict() for name, value in units.items()}
+        return self._asdict() | units | {"used": self.used and self.used.saved()}
 
 
 def sparse_sums(rows: Csr, members: Array, layer: Array) -> Array:
@@ -104,14 +122,9 @@ def sparse_sums(rows: Csr, members: Array, layer: Array) -> Array:
 
 def random_layers(rows: Rows, sizes: Sequence[int], activation: str, rng: np.random.Generator) -> list[Array]:
     """Layers with these numbers of outputs. Columns that the rows never use get zeros, and so cannot add noise."""
-    if isinstance(rows, Csr):
-        is_used = np.zeros(rows.n_columns, bool)
-        is_used[rows.indices if rows.data.all() else rows.indices[rows.data != 0]] = True
-    else:
-        is_used = np.asarray(rows.table().any(axis=0))
     layers: list[Array] = []
     for n_inputs, n_outputs in pairwise([rows.n_columns, *sizes]):
-        drawn = np.arange(n_inputs + 1) if layers else np.append(np.flatnonzero(is_used), n_inputs)
+        drawn = np.arange(n_inputs + 1) if layers else np.append(non_zero_columns(rows), n_inputs)
         bound = ((2 if activation == "logistic" else 6) / (len(drawn) - 1 + n_outputs)) ** 0.5  # Glorot and Bengio's.
         layers.append(aligned_zeros((n_inputs + 1, n_outputs), rows.data.dtype))
         for part in np.array_split(drawn, min(len(drawn), len(drawn) * n_outputs // BLOCK_ENTRIES + 1)):
@@ -128,6 +141,6 @@ def restored_network(state: State) -> FeedForward:
     if not (layers and is_chain and all(len(layer) > 1 and layer.size for layer in layers)):
         raise ValueError("the layers do not fit together")
     input_units = restored_units(state["input_units"], len(layers[0]) - 1)
-    return FeedForward(
-        layers, state["activation"], input_units, restored_units(state["output_units"], layers[-1].shape[1])
-    )
+    output_units = restored_units(state["output_units"], layers[-1].shape[1])
+    used = restored_columns(state["used"], len(layers[0]) - 1)
+    return FeedForward(layers, state["activation"], input_units, output_units, used)

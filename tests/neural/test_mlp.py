@@ -127,6 +127,30 @@ def test_a_batch_touches_only_its_own_columns_and_allocates_nothing_as_wide():
     assert np.flatnonzero((model.coefs_[0] != before).any(axis=1)).tolist() == [5, 70_000]
 
 
+def spread_out(rows, n_columns):
+    return sp.csr_array((rows.data, rows.indices * (n_columns // rows.shape[1]), rows.indptr), (40, n_columns))
+
+
+def test_columns_that_the_fit_never_met_take_no_room(tmp_path):
+    wide = spread_out(sp.csr_array(X), 2**26)
+    MLPClassifier(**BRIEFLY).fit(wide, CODES).save(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size < 30_000
+    expected = MLPClassifier(**BRIEFLY).fit(sp.csr_array(X), CODES).predict_proba(X)
+    assert_allclose(fastml.load(tmp_path / "model").predict_proba(wide), expected)
+
+
+@pytest.mark.parametrize("scale", [0.1, 9])
+def test_leaving_out_unused_columns_changes_nothing(scale, monkeypatch):
+    wide, others = spread_out(sp.csr_array(X * scale), 500), sp.random_array((40, 500), density=0.1, random_state=0)
+    narrow = MLPRegressor(**BRIEFLY).fit(wide, CODES)
+    monkeypatch.setattr("fastml.neural.base.used_columns", lambda rows: None)
+    full = MLPRegressor(**BRIEFLY).fit(wide, CODES)
+    assert_allclose(narrow.coefs_[0], full.coefs_[0])
+    assert_allclose(narrow.predict(others), full.predict(others))
+    assert_allclose(narrow.predict(others.toarray()), full.predict(others))
+    assert_allclose(*(model.partial_fit(others, CODES).predict(others) for model in (narrow, full)))
+
+
 @pytest.mark.parametrize("rate", [100, 1e300])
 def test_divergence_is_an_error_that_leaves_the_model(rate):
     model = MLPRegressor(**BRIEFLY).fit(X, CODES)
@@ -179,6 +203,8 @@ ALTERATIONS = {
     "activation": lambda state: state.update(activation="exec"),
     "short units": lambda state: state["input_units"].update(factors=np.ones(2)),
     "zero units": lambda state: state["input_units"]["factors"].fill(0),
+    "a stray column": lambda state: state.update(used={"columns": np.arange(X.shape[1]), "n_columns": 2}),
+    "narrow moments": lambda state: state.update(used={"columns": np.arange(X.shape[1]), "n_columns": 999}),
     "classes": lambda state: state.update(classes=np.arange(2)),
     "no losses": lambda state: state.update(losses=np.zeros(0)),
     "short moments": lambda state: state["optimiser"]["memories"][0].update(moments=np.zeros((2, 2, 16))),
