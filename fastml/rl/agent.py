@@ -91,6 +91,8 @@ class Agent(Experienced):
 
     def _session(self, memory: Memory, bookmark: AgentBookmark) -> Session:
         rules = rules_of(self.discount, self.epsilon, self.learning_rate, bookmark.seed, memory)
+        if rules.gain_discount < rules.discount:
+            memory.track_leaks()
         return Session(memory, rules, bookmark.step, bookmark.episode)
 
     def _memory_for(self, known: Memory | None, states: Names | None, actions: Names, env: Any) -> Memory:

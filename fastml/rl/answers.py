@@ -58,22 +58,17 @@ class Experienced(Estimator):
 
     def q_values(self, observations: Any) -> Array:
         """Q for some states, given by name, by actions. That of a closed action is -inf."""
-        states = self._learnt.states
-        if hasattr(observations, "columns"):  # A data frame iterates over its columns.
-            rows = np.asarray(observations)
-            is_plain = states is not None and rows.shape[1] == 1 and not isinstance(states.values[0], tuple)
-            observations = rows[:, 0] if is_plain else rows
-        return self._learnt.q_of(observations if states is None else states.positions(observations))
+        return self._learnt.true_q_of(self._positions(observations))
 
     def predict(self, observations: Any) -> Array:
         """The name of the best action in each of some states: the first of equals, and the first if none is open."""
-        return self._learnt.actions.at(self.q_values(observations).argmax(axis=1))
+        return self._learnt.actions.at(self._choices(observations))
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """As `predict`, for one state. `action_mask` has a flag for each action, to say which are open now."""
         memory = self._learnt
         if action_mask is None:
-            return self.actions_[int(self.q_values([observation]).argmax())]
+            return self.actions_[int(self._choices([observation])[0])]
         position = observation if memory.states is None else memory.states.position(observation)
         return self.actions_[int(memory.q_among(position, checked_mask(action_mask, len(memory.actions))).argmax())]
 
@@ -86,6 +81,17 @@ class Experienced(Estimator):
         self._check_fitted()
         (NONE | whole(1)).check("window", window)
         return draw_returns(self.returns_, ax, window, style)
+
+    def _choices(self, observations: Any) -> Array:
+        return self._learnt.q_of(self._positions(observations)).argmax(axis=1)
+
+    def _positions(self, observations: Any) -> Any:
+        states = self._learnt.states
+        if hasattr(observations, "columns"):  # A data frame iterates over its columns.
+            rows = np.asarray(observations)
+            is_plain = states is not None and rows.shape[1] == 1 and not isinstance(states.values[0], tuple)
+            observations = rows[:, 0] if is_plain else rows
+        return observations if states is None else states.positions(observations)
 
     def _state(self) -> dict[str, Any]:
         memory = self._memory

@@ -86,6 +86,13 @@ class Memory:
         """A new array of some states, given as for `look_up_positions`, by actions. Closed actions have -inf."""
         raise NotImplementedError
 
+    def track_leaks(self) -> None:
+        """From now on, learn what a lower discount for gains costs, if this kind of memory can."""
+
+    def true_q_of(self, positions: Any) -> Array:
+        """`q_of`, which steers, with the leaks made good."""
+        return self.q_of(positions)
+
     def q_among(self, position: Any, is_open: Array) -> Array:
         """The Q of one state if just these actions were open."""
         raise NotImplementedError
@@ -108,8 +115,9 @@ class Memory:
         """Q, and what follows from it."""
         if self.states is None:
             raise AttributeError("This agent's states cannot be listed. Ask q_values or predict about some of them.")
-        q = self.q_of(np.arange(len(self.states)))
-        policy = np.where(np.isneginf(q).all(axis=1), -1, q.argmax(axis=1))
+        every = np.arange(len(self.states))
+        choices, q = self.q_of(every).argmax(axis=1), self.true_q_of(every)
+        policy = np.where(np.isneginf(q).all(axis=1), -1, choices)
         values = with_terminal_zeros(q).max(axis=1)
         return read_only(q), Solution(read_only(values), read_only(policy), self.states, self.actions, self.board)
 
@@ -118,6 +126,7 @@ class TableMemory(Memory):
     """One Q for each state and action."""
 
     states: Names
+    leaks: Array | None = None
 
     def __init__(self, states: Names, actions: Names, initial_value: float) -> None:
         check_table_fits(len(states), len(actions), 48)  # With its visits, a working copy, and a sampler's index.
@@ -133,11 +142,13 @@ class TableMemory(Memory):
         larger, (n_states, n_actions) = TableMemory(states, actions, self.initial_value), self.q.shape
         larger.q[:n_states, :n_actions], larger.visits[:n_states, :n_actions] = self.q, self.visits
         larger.recent, larger.masks_vary, larger.is_met[:n_states] = self.recent, self.masks_vary, self.is_met
+        if self.leaks is not None:
+            larger.leaks = np.pad(self.leaks, [(0, len(states) - n_states), (0, len(actions) - n_actions)])
         larger.close_unseen(np.append(self.is_unseen, np.ones(len(actions) - n_actions, bool)))
         return larger
 
     def cells(self) -> QCells:
-        return QCells(self.q.ravel(), self.visits.ravel())
+        return QCells(self.q.ravel(), self.visits.ravel(), None if self.leaks is None else self.leaks.ravel())
 
     def _look_up_one(self, position: int, is_open: Array | None, *, learns: bool) -> tuple[Array | None, int]:
         return is_open, position
@@ -156,6 +167,12 @@ class TableMemory(Memory):
 
     def q_of(self, positions: Array) -> Array:
         return self.q[positions]
+
+    def track_leaks(self) -> None:
+        self.leaks = np.zeros(self.q.shape) if self.leaks is None else self.leaks
+
+    def true_q_of(self, positions: Array) -> Array:
+        return self.q[positions] if self.leaks is None else self.q[positions] + self.leaks[positions]
 
     def q_among(self, position: Any, is_open: Array | bool) -> Array:
         q = self.q[position]

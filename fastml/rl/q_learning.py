@@ -16,8 +16,8 @@ class QLearning(Agent):
     """Learns the value of each action in each state by trying them: Q(s, a) ← Q(s, a) - η [Q(s, a) - (r + γ V(s'))].
 
     Args:
-        discount: γ, what a reward is worth if it comes one step later. With the "auto" rate, values above 0 are
-            learnt with a γ of at most 0.999.
+        discount: γ, what a reward is worth if it comes one step later. With the "auto" rate, the policy takes the
+            quicker of two ways to gains that differ by under a thousandth for each step.
         epsilon: How often to take a random open action in place of the best known. A number; `(first, last, n_steps)`
             for a straight line between two; or "auto", which falls from 1 as a state becomes familiar.
         learning_rate: η, in the same forms. "auto" falls from 1 as a pair of state and action is tried.
@@ -58,11 +58,12 @@ class QLearning(Agent):
         memory = cast(TableMemory, self._memory)
         is_open = memory.q > -np.inf
         own = {"q": np.where(is_open, memory.q, 0), "is_open": is_open, "visits": memory.visits}
-        return super()._state() | own | {"initial_value": memory.initial_value}
+        return super()._state() | own | {"initial_value": memory.initial_value, "leaks": memory.leaks}
 
     def _restored_memory(self, state: State, states: Any, actions: Names) -> TableMemory:
         shape = len(states), len(actions)
         q, visits = (state.array(name, shape, np.float64) for name in ("q", "visits"))
         memory = TableMemory(states, actions, state.value("initial_value", float))
         memory.q, memory.visits = np.where(state.array("is_open", shape, bool), q, -np.inf), np.abs(visits)
+        memory.leaks = None if state["leaks"] is None else state.array("leaks", shape, np.float64)
         return memory

@@ -10,7 +10,7 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import high_product
 from fastml.core.memory import Array, read_only
 from fastml.rl.transitions import TransitionTable
-from fastml.rl.updates import AgentRules, as_share, choose, future_value, nudge
+from fastml.rl.updates import AgentRules, as_share, choose, future_leak, future_value, nudge, nudge_leak
 
 _ONE = uint64(1)
 # Over a longer horizon, the luck of draws adds up until the luckiest action looks best. So planning then takes a mean.
@@ -55,9 +55,12 @@ def _accumulate(first_outcome: Array, totals: Array) -> None:
 
 
 @inlined
-def _future(memory: Any, features: Any, rules: AgentRules, world: MdpSampler, outcome: Any) -> float:
+def _future(memory: Any, features: Any, rules: AgentRules, world: MdpSampler, outcome: Any) -> tuple[float, float]:
+    """The value and the leak that lie beyond an outcome."""
     target = world.targets[outcome]
-    return future_value(memory, features, rules, target) if target < world.n_states else 0.0
+    if target >= world.n_states:
+        return 0.0, 0.0
+    return future_value(memory, features, rules, target), future_leak(memory.leaks, memory, features, rules, target)
 
 
 @inlined
@@ -66,8 +69,9 @@ def _try(
 ) -> Any:
     """Draw an outcome of the open pair at `position`, and learn from it. Returns the outcome's place."""
     outcome = drawn(world.totals, world.first_outcome[position], world.first_outcome[position + _ONE], as_share(bits))
-    future = _future(memory, features, rules, world, outcome)
-    nudge(memory, features, uint64(world.pairs[position]), world.rewards[outcome], future, rules.rate, step)
+    pair, (future, leak) = uint64(world.pairs[position]), _future(memory, features, rules, world, outcome)
+    nudge_leak(memory.leaks, memory, pair, leak, rules.rate, step)
+    nudge(memory, features, pair, world.rewards[outcome], future, rules.rate, step)
     return outcome
 
 
@@ -80,11 +84,14 @@ def _plan(
     if rules.discount <= _HIGHEST_SAMPLED_DISCOUNT or last - first > _MOST_AVERAGED:
         _try(memory, features, rules, world, position, bits, step)
         return
-    reward = future = total = 0.0
+    reward = future = leak = total = 0.0
     for outcome in range(first, last):
         chance, total = world.totals[outcome] - total, world.totals[outcome]
+        own_future, own_leak = _future(memory, features, rules, world, outcome)
         reward += chance * world.rewards[outcome]
-        future += chance * _future(memory, features, rules, world, outcome)
+        future += chance * own_future
+        leak += chance * own_leak
+    nudge_leak(memory.leaks, memory, uint64(world.pairs[position]), leak, rules.rate, step)
     nudge(memory, features, uint64(world.pairs[position]), reward, future, rules.rate, step)
 
 

@@ -45,10 +45,15 @@ class PairFeatures(NamedTuple):
 
 
 class QCells(NamedTuple):
-    """One number for each pair."""
+    """One number for each pair.
+
+    `q` steers. If it is learnt with a lower discount for gains, `leaks` learns what that costs on the greedy way on:
+    L(s, a) = γ L(s', a') + (γ - γ_gain) max(Q(s', a'), 0). So Q + L is the value at the true discount.
+    """
 
     q: Array
     visits: Array
+    leaks: Array | None
 
     def q_value(self, features: Array | None, pair: uint64) -> float:
         if features is None:
@@ -70,6 +75,7 @@ class QWeights(NamedTuple):
     visits: Array  # By feature.
     peaks: Array  # The largest sizes of a reward and of a Q so far, which tell divergence.
     offset: float
+    leaks: None = None  # Without a discount, a second set of weights could diverge where the first does not.
 
     def q_value(self, features: PairFeatures, pair: uint64) -> float:
         return self.offset + _product(self.weights, features, pair) if features.is_open[pair] else -np.inf
@@ -156,6 +162,24 @@ def future_value(memory: Any, features: Any, rules: AgentRules, state: Any) -> f
     return min(rules.discount * best, rules.gain_discount * best) if best > -np.inf else 0.0
 
 
+@inlined
+def future_leak(leaks: Array | None, memory: Any, features: Any, rules: AgentRules, state: Any) -> float:
+    """The target for L in a step to `state`. `leaks` is an argument of its own, so that None compiles to nothing."""
+    if leaks is None:
+        return 0.0
+    first, best, leak = uint64(state) * uint64(rules.n_actions), -np.inf, 0.0
+    for pair in range(first, first + uint64(rules.n_actions)):
+        value = q_value(memory, features, pair)
+        best, leak = max(best, value), leaks[pair] if value > best else leak
+    return rules.discount * leak + (rules.discount - rules.gain_discount) * max(best, 0.0)
+
+
+@inlined
+def nudge_leak(leaks: Array | None, memory: Any, pair: uint64, future: float, rate: AgentSchedule, step: int) -> None:
+    if leaks is not None:
+        leaks[pair] += scheduled(rate, step, memory.visits[pair]) * (future - leaks[pair])
+
+
 @kernel
 def choose_action(memory: Any, features: Any, rules: AgentRules, state: int, step: int) -> int:
     return np.int64(choose(memory, features, rules, state, step)) - state * rules.n_actions  # type: ignore[return-value]
@@ -167,6 +191,8 @@ def learn_step(
 ) -> None:
     """Q(s, a) ← Q(s, a) - η [Q(s, a) - (r + γ V(s'))]. `after` is s', or -1 if the episode has ended."""
     future = future_value(memory, next_features, rules, after) if after >= 0 else 0.0
+    leak = future_leak(memory.leaks, memory, next_features, rules, after) if after >= 0 else 0.0
+    nudge_leak(memory.leaks, memory, uint64(pair), leak, rules.rate, step)
     nudge(memory, features, uint64(pair), reward, future, rules.rate, step)
 
 

@@ -110,7 +110,15 @@ def test_loops_that_pay_nothing_keep_no_overestimate(discount):
     lake = MDP.from_gymnasium(made("FrozenLake"))
     agent = QLearning(discount).fit(lake)
     assert shortfall(lake, agent) < 0.01
-    assert agent.values_[0] == pytest.approx(14 / 17, abs=0.04)
+    assert agent.values_[0] == pytest.approx(value_iteration(lake, discount).values[0], abs=0.01)
+
+
+def test_a_far_prize_keeps_its_whole_value_without_a_discount(tmp_path):
+    corridor, log = gridworld([[0] * 100 + [10]]), [(s, 1, 10 * (s == 99), s + 1, s == 99) for s in range(100)][::-1]
+    QLearning(1).fit(corridor, 10**6).save(tmp_path / "agent")
+    for agent in QLearning.load(tmp_path / "agent"), QLearning(1).partial_fit(log[:1]).partial_fit(log[1:]):
+        assert agent.values_[0] == agent.q_values([0]).max() == pytest.approx(10)
+        assert (agent.act(0), *agent.predict([50]), agent.policy_[70]) == (1, 1, 1)
 
 
 def test_the_gambler_is_not_fooled_by_luck():
