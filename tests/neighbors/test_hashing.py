@@ -18,7 +18,9 @@ def hashing(**params):
     return fastml.NearestNeighbors(metric="cosine", algorithm="lsh", **params)
 
 
-@pytest.mark.parametrize("rows", [X[2900:3100], X[::300], np.random.default_rng(0).normal(size=(50, 2))])
+@pytest.mark.parametrize(
+    "rows", [X[2900:3100], X[::300], np.random.default_rng(0).standard_normal((50, 2), np.float32)]
+)
 def test_the_share_of_differing_bits_is_the_angle(rows):
     bits = np.unpackbits(Hyperplanes(4, 0).signatures(check_rows(rows), np.ones(rows.shape[0]), 1), axis=1)
     angles = np.arccos(np.clip(1 - fastml.pairwise_distances(rows, metric="cosine"), -1, 1))
@@ -53,7 +55,7 @@ def test_a_crowd_of_copies_is_found_whole():
 
 @pytest.mark.parametrize("n_columns", [300, 2**31 - 1])
 def test_the_layout_of_queries_does_not_matter(n_columns):
-    rows = naive.text_like(500)[3:]
+    rows = naive.text_like(500, dtype=np.float32)[3:]
     table = rows.toarray()
     rows.resize(497, n_columns)
     cases = [(rows, rows), (table, rows), (rows, table)] if n_columns == 300 else [(rows, rows)]

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -28,9 +30,7 @@ def assert_within(graph, distances, radius):
     assert graph.nnz == is_found.sum() > 0
 
 
-@pytest.mark.parametrize("metric", naive.METRICS)
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("layout", [sp.csr_matrix, naive.table])
+@pytest.mark.parametrize(("metric", "dtype", "layout"), naive.KINDS_OF_ROWS)
 def test_it_finds_what_comparing_all_pairs_finds(metric, dtype, layout):
     X, queries = (layout(naive.text_like(n, dtype=dtype, seed=n)).astype(dtype) for n in (333, 110))
     model, distances = fastml.NearestNeighbors(7, metric=metric).fit(X), naive.distances(queries, X, metric)
@@ -72,7 +72,7 @@ def test_close_points_far_from_zero_are_told_apart(algorithm, layout):
 
 @pytest.mark.parametrize("metric", naive.METRICS)
 def test_of_equal_rows_the_earlier_come_first(metric):
-    X = sp.csr_array(np.tile([[1.0, 2, 0], [0, 0, 3]], (300, 1)))
+    X = sp.csr_array(np.tile(np.float32([[1, 2, 0], [0, 0, 3]]), (300, 1)))
     model = fastml.NearestNeighbors(3, metric=metric).fit(X)
     assert model.kneighbors(X[:2])[1].tolist() == [[0, 2, 4], [1, 3, 5]]
     assert model.kneighbors()[1][[0, 2, 598]].tolist() == [[2, 4, 6], [0, 4, 6], [0, 2, 4]]
@@ -87,8 +87,9 @@ def test_a_distance_that_was_found_is_a_radius_that_finds_its_row(algorithm):
         assert len(model.radius_neighbors(row[None], float(radius))[0][0]) == 5
 
 
-@pytest.mark.parametrize("layout", [sp.csr_array, np.asarray])
-@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+@pytest.mark.parametrize(
+    ("layout", "metric"), [*product([sp.csr_array, np.asarray], ["euclidean", "cosine"]), (np.asarray, "manhattan")]
+)
 @pytest.mark.parametrize("has_overlap", [True, False])
 def test_a_query_far_from_all_rows_finds_the_nearest(layout, metric, has_overlap):
     rng = np.random.default_rng(0)

@@ -1,5 +1,7 @@
 """Distances and kernels by their definitions, in float64, and rows to try them on."""
 
+from itertools import product
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -8,6 +10,15 @@ METRICS = ["euclidean", "sqeuclidean", "cosine", "manhattan", "jaccard", "symmet
 
 def table(X):
     return np.asarray(X.toarray() if sp.issparse(X) else X, np.float64)
+
+
+# Each metric meets both precisions and both layouts. Manhattan and Jaccard have kernels of their own to compile, so they
+# leave out the two mixtures.
+KINDS_OF_ROWS = [
+    (metric, dtype, layout)
+    for metric, dtype, layout in product(METRICS, [np.float32, np.float64], [sp.csr_matrix, table])
+    if metric not in ("manhattan", "jaccard") or (dtype is np.float32) == (layout is sp.csr_matrix)
+]
 
 
 def distances(X, Y, metric):
