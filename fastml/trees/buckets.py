@@ -6,6 +6,7 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.jit import inlined, kernel
+from fastml.core.lanes import prefetch
 from fastml.core.memory import Array
 from fastml.core.threads import cut, parallel_map
 from fastml.trees.keys import row_of, slot_of
@@ -13,6 +14,7 @@ from fastml.trees.slots import SlotTable
 
 _MOST_KINDS = 32  # A column with no more values than this, which repeat, has a rule for each.
 _WORK_IN_A_CALL = 2**22
+_AHEAD = uint64(24)  # In the order of a column's values, each of many rows misses the cache.
 
 
 class BucketProblem(NamedTuple):
@@ -54,6 +56,9 @@ def _fill_buckets(problem: BucketProblem, first: int, last: int, scratch: Array,
             for k in range(len(value)):
                 value[k] = zeros[k] if slot == own.zero else 0.0
             while p < stop and slot_of(table.entries[p]) == slot:
+                coming = row_of(table.entries[min(p + _AHEAD, stop - uint64(1))])
+                prefetch(problem.codes, coming)
+                prefetch(problem.weights, coming)
                 row = row_of(table.entries[p])
                 value[problem.codes[row]] += problem.weights[row]
                 p += uint64(1)

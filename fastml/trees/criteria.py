@@ -16,6 +16,7 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.jit import inlined
+from fastml.core.lanes import prefetch
 from fastml.core.memory import Array
 from fastml.trees.growth import NO_CUT, TreeLimits
 from fastml.trees.keys import row_of, slot_of
@@ -24,6 +25,7 @@ SQUARED_ERROR, GINI, ENTROPY = range(3)
 TIE = 1e-13  # Gains this close differ only by rounding.
 _LEAST_REST = 1e-8  # 1 - W is too inexact to divide by when it is smaller.
 _TINY, _NO_SLOT = 1e-300, uint64(2**32)
+_CACHED_ROWS, _RUN = 2**18, 32  # More rows miss the cache, so a sweep fetches them a run ahead.
 _ROW = np.dtype([("weight", float), ("target", float)], align=True)
 
 
@@ -147,31 +149,41 @@ def _sweep(
     """Move keys one by one, and return the best gain, the number moved by then, and the slots before and after."""
     best = NO_CUT, 0, uint64(0), uint64(0)
     share, amount, squares, products, mixing, p = 0.0, 0.0, 0.0, 0.0, 0.0, path.first
-    for count in range(1, min(path.n_keys, facts.n_rows - facts.least_in_leaf) + 1):
-        key = keys[uint64(p)]
-        p = p + path.step if uint64(p + path.step) < uint64(len(keys)) else 0
-        row = tally.rows[row_of(key)]
-        own_share = row.weight * facts.per_weight
-        share += own_share
-        divisor = max(share * max(1 - share, _LEAST_REST), _TINY)
-        if criterion == SQUARED_ERROR:
-            amount += own_share * (row.target - facts.mean) * facts.per_spread
-            excess = amount * amount
-        else:
-            code = tally.codes[row_of(key)]
-            before, total = tally.moved[code], tally.totals[code]
-            tally.moved[code] = after = before + own_share
-            if criterion == GINI:
-                squares, products = squares + own_share * (before + after), products + own_share * total
-                excess = squares - share * (2 * products - share * facts.total_squares)
+    n_moved = min(path.n_keys, facts.n_rows - facts.least_in_leaf)
+    run = _RUN if len(tally.rows) > _CACHED_ROWS else _CACHED_ROWS
+    for done in range(0, n_moved, run):
+        for ahead in range(run, min(2 * run, n_moved - done)):
+            prefetch(tally.rows, row_of(keys[min(uint64(p + ahead * path.step), uint64(len(keys) - 1))]))
+        for count in range(done + 1, min(done + run, n_moved) + 1):
+            key = keys[uint64(p)]
+            p = p + path.step if uint64(p + path.step) < uint64(len(keys)) else 0
+            row = tally.rows[row_of(key)]
+            own_share = row.weight * facts.per_weight
+            share += own_share
+            divisor = max(share * max(1 - share, _LEAST_REST), _TINY)
+            if criterion == SQUARED_ERROR:
+                amount += own_share * (row.target - facts.mean) * facts.per_spread
+                excess = amount * amount
             else:
-                mixing += _parted(after, total) - _parted(before, total)
-                excess, divisor = mixing - _parted(share, 1.0), 1.0
-        next_slot = slot_of(keys[uint64(p)]) if count < path.n_keys else path.last_slot
-        is_better = (excess > bar * divisor) & (next_slot != slot_of(key))  # Seldom, so the other tests cost little.
-        if is_better and next_slot != _NO_SLOT and count >= path.least and min(share, 1 - share) >= facts.least_share:
-            best = max(excess / divisor, 0.0), count, slot_of(key), next_slot
-            bar = best[0] + TIE
+                code = tally.codes[row_of(key)]
+                before, total = tally.moved[code], tally.totals[code]
+                tally.moved[code] = after = before + own_share
+                if criterion == GINI:
+                    squares, products = squares + own_share * (before + after), products + own_share * total
+                    excess = squares - share * (2 * products - share * facts.total_squares)
+                else:
+                    mixing += _parted(after, total) - _parted(before, total)
+                    excess, divisor = mixing - _parted(share, 1.0), 1.0
+            next_slot = slot_of(keys[uint64(p)]) if count < path.n_keys else path.last_slot
+            is_better = (excess > bar * divisor) & (next_slot != slot_of(key))  # Seldom true.
+            if (
+                is_better
+                and next_slot != _NO_SLOT
+                and count >= path.least
+                and min(share, 1 - share) >= facts.least_share
+            ):
+                best = max(excess / divisor, 0.0), count, slot_of(key), next_slot
+                bar = best[0] + TIE
 
     if criterion != SQUARED_ERROR:
         for key in keys:
