@@ -76,7 +76,7 @@ class BayesianNetwork(ThreadedEstimator):
         A row is a dict from states to probabilities or, if `states` has them, a list. A table is one row, or a dict of
         rows by the parent's state or by a tuple of the parents' states, or an array with an axis for each parent.
         """
-        network = cls(parents, **params)
+        network = cls(parents=parents, **params)
         network._check_params()
         Rule("a dict from variables to tables", lambda x: isinstance(x, Mapping)).check("tables", tables)
         network._keep(joint_of_tables(Graph(parents, network.shared), network.states or {}, tables), [])

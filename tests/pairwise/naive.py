@@ -12,8 +12,8 @@ def table(X):
     return np.asarray(X.toarray() if sp.issparse(X) else X, np.float64)
 
 
-# Each metric meets both precisions and both layouts. Manhattan and Jaccard have kernels of their own to compile, so they
-# leave out the two mixtures.
+# Each metric meets both precisions and both layouts. Manhattan and Jaccard have kernels of their own to compile, so
+# they leave out the two mixtures.
 KINDS_OF_ROWS = [
     (metric, dtype, layout)
     for metric, dtype, layout in product(METRICS, [np.float32, np.float64], [sp.csr_matrix, table])
