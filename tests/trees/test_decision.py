@@ -161,3 +161,11 @@ def test_a_tree_10_000_levels_deep_fits_predicts_prints_pickles_and_saves(tmp_pa
     assert (text.count("class: "), text.count("[10000] ")) == (10_001, 2)
     assert len(text) < 10**7
     assert "truncated branch of depth 9990" in export_text(model)
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_sweep_that_fetches_rows_ahead_finds_the_cut(sign):
+    x = np.random.default_rng(0).permutation(np.arange(1.0, 300_001)) * sign
+    x[::1000] = np.nan
+    tree = DecisionTreeClassifier().fit(x[:, None], ~(np.abs(x) <= 123_456)).tree_
+    assert (tree.node_count, tree.threshold[0], tree.missing_go_to_left[0]) == (3, sign * 123_456.5, sign < 0)
