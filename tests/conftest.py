@@ -1,9 +1,13 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 
 from fastml.pairwise.products import BlasProduct, InvertedIndex
+
+# Numba makes very many lasting objects, and the usual threshold has them searched for garbage again and again.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session")

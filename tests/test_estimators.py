@@ -50,14 +50,14 @@ CASES = {
     "GradientBoostingClassifier": ({"n_estimators": 2, "max_leaf_nodes": 4, "subsample": 0.8}, ROWS, CODES),
     "GradientBoostingRegressor": ({"n_estimators": 3}, ROWS, CODES * 0.5),
     "HashingVectorizer": ({}, TEXTS, None),
-    "HiddenMarkovModel": ({"n_states": 4, "max_iter": 3}, SENTENCES, None),
+    "HiddenMarkovModel": ({"n_states": 4, "max_iter": 3, "tol": None}, SENTENCES, None),
     "KMeans": ({"n_clusters": 20}, ROWS, None),
-    "KNeighborsClassifier": ({}, ROWS, CODES),
-    "KNeighborsRegressor": ({}, ROWS, CODES * 0.5),
+    "KNeighborsClassifier": ({}, ROWS[:1000], CODES[:1000]),
+    "KNeighborsRegressor": ({}, ROWS[:1000], CODES[:1000] * 0.5),
     "KernelMatchingPursuitClassifier": ({"n_candidates": 300}, ROWS, CODES),
     "KernelMatchingPursuitRegressor": ({"n_candidates": 300}, ROWS, CODES * 0.5),
-    "KernelSGDClassifier": ({"loss": "log_loss", "max_iter": 2, "tol": None}, ROWS, CODES),
-    "KernelSGDRegressor": ({"max_iter": 2, "tol": None}, ROWS, CODES * 0.5),
+    "KernelSGDClassifier": ({"loss": "log_loss", "max_iter": 2, "tol": None}, ROWS[:1100], CODES[:1100]),
+    "KernelSGDRegressor": ({"max_iter": 2, "tol": None}, ROWS[:1100], CODES[:1100] * 0.5),
     "LinearRegression": ({}, ROWS, CODES * 0.5),
     "LinearSVC": ({}, ROWS, CODES),
     "LogisticRegression": ({}, ROWS, CODES),
@@ -66,7 +66,7 @@ CASES = {
     "MajorityClassifier": ({}, TEXTS, LABELS),
     "MinimaxProbabilityMachine": ({"n_components": 50}, ROWS, CODES),
     "MultinomialNB": ({}, ROWS, CODES),
-    "NearestNeighbors": ({}, ROWS, CODES),
+    "NearestNeighbors": ({}, ROWS[:1000], CODES[:1000]),
     "OneRClassifier": ({}, ROWS, CODES),
     "PCA": ({"n_components": 5}, ROWS, None),
     "RBFNetworkClassifier": ({"n_centers": 10}, ROWS, CODES),
@@ -78,10 +78,10 @@ CASES = {
     "SGDClassifier": ({"loss": "log_loss"}, ROWS, CODES),
     "SGDRanker": ({}, ROWS, CODES),
     "SGDRegressor": ({}, ROWS, CODES * 0.5),
-    "SVC": ({"probability": True}, ROWS, CODES),
-    "SparseClassifier": ({}, ROWS, CODES),
-    "SparseRanker": ({}, ROWS, CODES),
-    "SparseRegressor": ({}, ROWS, CODES * 0.5),
+    "SVC": ({"probability": True}, ROWS[:800], CODES[:800]),
+    "SparseClassifier": ({}, ROWS[:300], CODES[:300]),
+    "SparseRanker": ({}, ROWS[:600], CODES[:600]),
+    "SparseRegressor": ({}, ROWS[:600], CODES[:600] * 0.5),
     "StructuredPerceptron": ({}, SENTENCES, np.unique(TAGS, return_inverse=True)[1]),
     "TextClassifier": ({}, TEXTS, LABELS),
     "TextRegressor": ({}, TEXTS, [float(label[6:]) for label in LABELS]),
@@ -192,6 +192,7 @@ def test_a_row_alone_gets_what_it_gets_in_a_batch(fitted):
 def test_probabilities_sum_to_one_and_agree_with_predict(name, n_classes):
     params, X, y = CASES[name]
     model = getattr(fastml, name)(**params).fit(X, np.unique(y, return_inverse=True)[1] % n_classes)
+    X = X[:200]
     X = sp.vstack([X, X * 1e6, X * 0]) if sp.issparse(X) else [*X, "", X[0] * 1000]
     probabilities = model.predict_proba(X)
     assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)

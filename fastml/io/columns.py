@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from fastml.core.columns import Columns
+from fastml.core.display import listed
 from fastml.io.source import Source
 
 Sample: TypeAlias = Callable[[int], list[str]]  # The first cells of the column at a position.
 
-_MOST_NAMES_SHOWN = 30
 _COLUMN_NUMBER = re.compile("[1-9][0-9]{0,4}")
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
 
@@ -82,7 +82,7 @@ class Choice(NamedTuple):
 def refuse_columns(source: Source, wanted: Wanted, rows: str) -> None:
     """Raise an error if columns are asked of a format whose `rows` are one text each."""
     if wanted.remembered and len(wanted.remembered.inputs) > 1:
-        raise source.error(f"{rows} have no columns. Give a table with {_listed(wanted.remembered.inputs)}.")
+        raise source.error(f"{rows} have no columns. Give a table with {listed(wanted.remembered.inputs)}.")
     if roles := dict.fromkeys(request.role for request in wanted.requests() if request.is_required):
         raise source.error(f"{rows} have no columns. Leave out {_options(list(roles))}.")
 
@@ -147,7 +147,7 @@ def _check_counts(source: Source, wanted: Wanted) -> None:
         for role, named, usual in ("text", wanted.text, old.text), ("category", wanted.category, old.category):
             if named and len(named) != len(usual):
                 raise source.error(
-                    f"--{role} names {len(named)} column(s), but the model reads {len(usual)}: {_listed(usual)}. "
+                    f"--{role} names {len(named)} column(s), but the model reads {len(usual)}: {listed(usual)}. "
                     f"Name as many, in that order, or leave out --{role}."
                 )
 
@@ -177,7 +177,7 @@ def _likely_label(cells: dict[int, list[str]]) -> int | None:
 
 def _of_substitute(remembered: Columns, chosen: Columns) -> str:
     return (
-        f"There is no column {_listed(remembered.inputs)}, so the column {_listed(chosen.inputs)} is read instead. "
+        f"There is no column {listed(remembered.inputs)}, so the column {listed(chosen.inputs)} is read instead. "
         f"Confirm or change that with --{'text' if chosen.text else 'category'}."
     )
 
@@ -191,9 +191,9 @@ def _how_to_part(name: str, role: str, other_role: str) -> str:
 def _how_to_supply(names: Sequence[str], missing: list[Request], wanted: Wanted) -> str:
     for request in missing:
         if getattr(wanted, request.role):
-            return f"--{request.role} names {request.names[0]!r}, but the columns are {_listed(names)}."
+            return f"--{request.role} names {request.names[0]!r}, but the columns are {listed(names)}."
     return (
-        f"The model reads {_listed([request.names[0] for request in missing])}, but the columns are {_listed(names)}. "
+        f"The model reads {listed([request.names[0] for request in missing])}, but the columns are {listed(names)}. "
         f"Add what is missing, or name other columns with {_options(list(dict.fromkeys(r.role for r in missing)))}."
     )
 
@@ -201,21 +201,15 @@ def _how_to_supply(names: Sequence[str], missing: list[Request], wanted: Wanted)
 def _how_to_choose(names: Sequence[str], lacks_text: bool, lacks_label: bool) -> str:
     if len(names) == 1 and lacks_label:
         return (
-            f"Found only the column {_listed(names)}. Each row needs a text and a label, "
+            f"Found only the column {listed(names)}. Each row needs a text and a label, "
             "with a tab, comma or semicolon between them, or a label that starts with __label__."
         )
     roles = ["text"] * lacks_text + ["label"] * lacks_label
     return (
-        f"Cannot tell which column holds the {' and which the '.join(roles)}. The columns are {_listed(names)}. "
+        f"Cannot tell which column holds the {' and which the '.join(roles)}. The columns are {listed(names)}. "
         f"Choose with {_options(roles)}, by name or by number from 1."
     )
 
 
 def _options(roles: list[str]) -> str:
     return " and ".join(f"--{role}" for role in roles)
-
-
-def _listed(names: Sequence[str]) -> str:
-    shown = [repr(name if len(name) <= 60 else f"{name[:57]}...") for name in names[:_MOST_NAMES_SHOWN]]
-    n_more = len(names) - len(shown)
-    return (", ".join(shown) or "none") + (f" and {n_more:,} more" if n_more else "")

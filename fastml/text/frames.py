@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 from fastml.core.columns import Columns
+from fastml.core.display import listed
 from fastml.core.parameters import NONE, Rule
 from fastml.core.targets import is_missing
 from fastml.features.frames import named_columns
@@ -48,7 +49,7 @@ def inputs_of(X: Any, columns: Columns | None) -> list[Any]:
     if table is None and len(names) == 1:
         return [X]
     if table is None:
-        raise ValueError(f"The model reads the columns {_listed(names)}. Pass a data frame, or a list of dicts.")
+        raise ValueError(f"The model reads the columns {listed(names)}. Pass a data frame, or a list of dicts.")
     if len(table) == len(names) == 1:
         return list(table.values())
     _check_present(table, names)
@@ -58,7 +59,7 @@ def inputs_of(X: Any, columns: Columns | None) -> list[Any]:
 
 def _check_present(table: dict[str, Any], names: Sequence[str]) -> None:
     if missing := [name for name in names if name.casefold() not in map(str.casefold, table)]:
-        raise ValueError(f"X lacks the column(s) {_listed(missing)}. It has {_listed(list(table)[:30])}.")
+        raise ValueError(f"X lacks the column(s) {listed(missing)}. It has {listed(table)}.")
 
 
 def _is_categorical(column: Any) -> bool:
@@ -75,7 +76,3 @@ def _is_same(column: Any, y: Any) -> bool:
 def _first_cells(column: Any, n_cells: int | None = _ROWS_TO_JUDGE) -> list[Any]:
     cells = [cell.as_py() if hasattr(cell, "as_py") else cell for cell in islice(column, n_cells)]
     return [None if is_missing(cell) else cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names))
