@@ -13,10 +13,10 @@ from fastml.bayes.naive import restored_counts
 from fastml.core.checks import check_columns, check_rows
 from fastml.core.containers import is_sparse
 from fastml.core.estimator import Classifier
-from fastml.core.fitted_rows import TableEstimator
+from fastml.core.fitted_rows import TableEstimator, restored_width
 from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
-from fastml.core.parameters import NONE, Rule, parameter
+from fastml.core.parameters import FUNCTION, NONE, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import is_missing
 from fastml.features.categories import MISSING, Categories, as_categories, check_column
@@ -45,9 +45,7 @@ class RoteClassifier(TableEstimator, Classifier):
     [1, 0]
     """
 
-    abstraction: Callable[[Any], Hashable] | None = parameter(
-        None, NONE | Rule("a function", callable), positional=True
-    )
+    abstraction: Callable[[Any], Hashable] | None = parameter(None, NONE | FUNCTION, positional=True)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Count the labels of each input."""
@@ -113,7 +111,7 @@ class RoteClassifier(TableEstimator, Classifier):
         (classes, priors), known = restored_labels(state), state.value("inputs", list)
         counts = restored_counts(state, "counts", (len(known) + 1, len(classes)))
         self._keep(classes, priors, state.value("kind", str), known, counts)
-        self._restore_columns(state, state.value("n_columns", int))
+        self._restore_columns(state, restored_width(state))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.bayes.counting import warn_of_unfinished_em
 from fastml.bayes.elimination import EliminationResult
 from fastml.bayes.graph import Graph
 from fastml.bayes.joint import Joint
@@ -14,19 +15,18 @@ from fastml.bayes.learning import LearntTables, TableLearner
 from fastml.bayes.outline import PARENTS, SHARED, STATES, outline, restored, state_of
 from fastml.bayes.states import encode, find_states, read_columns, table_of_rows
 from fastml.bayes.tables import ProbabilityTables, joint_of_tables
-from fastml.core.errors import ConvergenceWarning, counted, warn
-from fastml.core.estimator import Estimator
+from fastml.core.errors import counted
+from fastml.core.estimator import ThreadedEstimator
 from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, JOBS, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
+from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
 from fastml.core.targets import check_weights, is_missing
-from fastml.core.threads import thread_count
 from fastml.features.categories import MISSING
 
 _RUNS_WITH_HIDDEN = 5
 
 
-class BayesianNetwork(Estimator):
+class BayesianNetwork(ThreadedEstimator):
     """Discrete variables in an acyclic graph, each with a table of its probabilities given its `parents`.
 
     X is a data frame, a dict of columns or a list of dicts. None is unobserved, and a variable without a column is
@@ -68,7 +68,6 @@ class BayesianNetwork(Estimator):
     n_init: int | str = parameter("auto", one_of("auto") | whole(1))
     warm_start: bool = parameter(False, FLAG)
     random_state: Seed = parameter(0, SEED)
-    n_jobs: int | None = parameter(None, JOBS)
 
     @classmethod
     def from_tables(cls, parents: Mapping[Any, Sequence[Any]], tables: Mapping[Any, Any], **params: Any) -> Self:
@@ -77,7 +76,7 @@ class BayesianNetwork(Estimator):
         A row is a dict from states to probabilities or, if `states` has them, a list. A table is one row, or a dict of
         rows by the parent's state or by a tuple of the parents' states, or an array with an axis for each parent.
         """
-        network = cls(parents, **params)
+        network = cls(parents=parents, **params)
         network._check_params()
         Rule("a dict from variables to tables", lambda x: isinstance(x, Mapping)).check("tables", tables)
         network._keep(joint_of_tables(Graph(parents, network.shared), network.states or {}, tables), [])
@@ -87,7 +86,7 @@ class BayesianNetwork(Estimator):
         """Learn every table. `y` must be None."""
         self._check_params()
         _check_no_labels(y)
-        n_threads = thread_count(self.n_jobs)
+        n_threads = self._n_threads
         graph = Graph(dict.fromkeys(table_of_rows(X), ()) if self.parents is None else self.parents, self.shared)
         columns = read_columns(graph, X, n_threads)
         start = self._joint if self.warm_start and self.__sklearn_is_fitted__() else None
@@ -120,13 +119,13 @@ class BayesianNetwork(Estimator):
     def posteriors(self, X: Any, variable: Any) -> Array:
         """`query` with each row as the evidence: an array with an axis for the rows and one for each variable."""
         targets, _ = self._targets(variable)
-        result = _possible(self._joint.posteriors(self._encode(X), targets, thread_count(self.n_jobs)))
+        result = _possible(self._joint.posteriors(self._encode(X), targets, self._n_threads))
         return result.posteriors.reshape(-1, *(self._joint.sizes[target] for target in targets))
 
     def impute(self, X: Any) -> dict[Any, Array]:
         """A column for every variable, in which `most_probable` has filled each row's gaps."""
         codes = self._encode(X)
-        _possible(self._joint.complete(codes, thread_count(self.n_jobs)))
+        _possible(self._joint.complete(codes, self._n_threads))
         return self._decode(codes)
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> dict[Any, Array]:
@@ -140,7 +139,7 @@ class BayesianNetwork(Estimator):
     def score_samples(self, X: Any) -> Array:
         """The natural logarithm of the probability of what each row observes."""
         codes = self._encode(X)
-        return self._joint.log_probabilities(codes, thread_count(self.n_jobs))
+        return self._joint.log_probabilities(codes, self._n_threads)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of a row."""
@@ -155,7 +154,7 @@ class BayesianNetwork(Estimator):
         runs = (learner.by_em(origin, self.max_iter, self.tol) for _ in range(1 if start else n_runs))
         best = max(runs, key=lambda run: run.objectives[-1])
         if not best.has_converged:
-            warn(ConvergenceWarning, f"EM was still gaining after {counted(self.max_iter, 'round')}. Raise max_iter.")
+            warn_of_unfinished_em(self.max_iter)
         return best
 
     def _keep(self, joint: Joint, objectives: list[float]) -> None:
@@ -185,7 +184,7 @@ class BayesianNetwork(Estimator):
 
     def _encode(self, X: Any) -> Array:
         self._check_fitted()
-        graph, n_threads = self._joint.graph, thread_count(self.n_jobs)
+        graph, n_threads = self._joint.graph, self._n_threads
         return encode(graph, self._joint.states, read_columns(graph, X, n_threads), n_threads)
 
     def _decode(self, codes: Array) -> dict[Any, Array]:

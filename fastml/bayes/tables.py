@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastml.bayes.graph import Graph, listed
+from fastml.bayes.graph import Graph
 from fastml.bayes.joint import Joint
 from fastml.bayes.states import States, find_states
+from fastml.core.display import listed
 from fastml.core.display import table as aligned
 from fastml.core.memory import Array, read_only
 
@@ -96,7 +97,7 @@ def row_name(names: Sequence[Any], states: Sequence[Sequence[Any]], row: Iterabl
 
 def joint_of_tables(graph: Graph, declared: Mapping[Any, Any], tables: Mapping[Any, Any]) -> Joint:
     """Tables in any of the forms that `BayesianNetwork.from_tables` describes."""
-    written = {graph.number(name, "which is named in tables"): _by_label(table) for name, table in tables.items()}
+    written = {graph.number(name, "which is named in tables"): _as_dicts(table) for name, table in tables.items()}
     named = {graph.names[v]: own for v, table in written.items() if (own := _named_states(table, graph.families[v]))}
     states = find_states(graph, named | dict(declared), {})
     arrays = []
@@ -110,11 +111,11 @@ def joint_of_tables(graph: Graph, declared: Mapping[Any, Any], tables: Mapping[A
     return Joint(graph, states, arrays)
 
 
-def _by_label(table: Any) -> Any:
+def _as_dicts(table: Any) -> Any:
     """A pandas series or frame as the dicts that it stands for. As an array, it would lose its labels."""
     if hasattr(table, "iloc"):
         return table.to_dict("index") if table.ndim == 2 else table.to_dict()
-    return {given: _by_label(row) for given, row in table.items()} if isinstance(table, Mapping) else table
+    return {given: _as_dicts(row) for given, row in table.items()} if isinstance(table, Mapping) else table
 
 
 def _rows_of(table: Mapping[Any, Any], family: Sequence[int]) -> dict[Any, Any]:

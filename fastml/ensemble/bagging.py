@@ -1,46 +1,35 @@
 """Bagging: the mean of copies of any estimator, each fitted on its own random sample of the rows."""
 
-from contextlib import closing
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.centring import summed
 from fastml.core.checks import column_names
 from fastml.core.estimator import Classifier, Regressor, with_threads
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, parameter, whole
 from fastml.core.targets import codes_among
-from fastml.core.threads import parallel_stream
+from fastml.core.threads import summed
 from fastml.ensemble.learners import Committee, MemberInput, is_tree, predicted_codes, restored_members, seeded_clone
-from fastml.ensemble.out_of_bag import OutOfBag, keep_out_of_bag, restore_out_of_bag, saved_out_of_bag
+from fastml.ensemble.out_of_bag import Unseen, fit_members, restore_out_of_bag, saved_out_of_bag
 from fastml.ensemble.sampling import (
     MAX_MEMBERS,
     bootstrap_counts,
     drawn_rows,
-    member_seeds,
     subset_counts,
     with_two_classes,
 )
 from fastml.trees.averaging import TreeTargets, tree_targets
-from fastml.trees.base import FRACTION, labelled, numbered
+from fastml.trees.base import SAMPLE_SIZE, labelled, numbered, sample_size
 from fastml.trees.decision import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.trees.slots import slot_table
-
-_SIZE = whole(1, 2**30) | FRACTION
-
-
-def _how_many(size: float, total: int) -> int:
-    """A share is rounded down, as in scikit-learn."""
-    return int(size) if isinstance(size, Integral) else max(int(size * total), 1)
 
 
 class _Bagging(Committee):
     n_estimators: int = parameter(10, whole(1, MAX_MEMBERS), positional=True)
-    max_samples: float = parameter(1.0, _SIZE)
-    max_features: float = parameter(1.0, _SIZE)
+    max_samples: float = parameter(1.0, SAMPLE_SIZE)
+    max_features: float = parameter(1.0, SAMPLE_SIZE)
     bootstrap: bool = parameter(True, FLAG)
     oob_score: bool = parameter(False, FLAG)
 
@@ -48,14 +37,13 @@ class _Bagging(Committee):
         """Fit the members. A row's chance to be drawn is in proportion to its weight."""
         inputs = self._training_input(X, needs_rows=self._draws_columns)
         targets, learner = self._targets(y, sample_weight, len(inputs)), self._learner()
-        out_of_bag = OutOfBag(len(inputs), targets.n_outputs) if self.oob_score else None
         if is_tree(learner) and isinstance(learner, Classifier) != isinstance(self, Classifier):
             raise ValueError(f"A {type(learner).__name__} cannot be a member of a {type(self).__name__}.")
         shares_table = is_tree(learner) and not self._draws_columns
         table = slot_table(inputs.rows, self._n_threads) if inputs.rows and shares_table else None
         names, answers = column_names(X), targets.given()
 
-        def train(seed: int) -> tuple[Any, Array | None, tuple[Array, Array] | None]:
+        def train(seed: int) -> tuple[tuple[Any, Array | None], Unseen]:
             member, rng = with_threads(seeded_clone(learner, seed), 1), np.random.default_rng(seed)
             counts, columns = self._draw_rows(targets, rng), self._draw_columns(inputs, rng)
             if inputs.rows and table:  # Our own trees take a row's draws as its weight.
@@ -63,21 +51,11 @@ class _Bagging(Committee):
             else:
                 drawn = drawn_rows(counts, rng)
                 member.fit(inputs.part(drawn, columns), answers[drawn])
-            if out_of_bag is None or not len(unseen := np.flatnonzero(counts == 0)):
-                return member, columns, None
-            return member, columns, (unseen, self._outputs(member, inputs.part(unseen, columns), targets.classes))
+            if not self.oob_score or not len(unseen := np.flatnonzero(counts == 0)):
+                return (member, columns), None
+            return (member, columns), (unseen, self._outputs(member, inputs.part(unseen, columns), targets.classes))
 
-        members, subsets, seeds = [], [], member_seeds(self.random_state, self.n_estimators)
-        with closing(parallel_stream(train, seeds, self._n_threads)) as trained:
-            for member, columns, predictions in trained:
-                members.append(member)
-                subsets.append(columns)
-                if out_of_bag and predictions:
-                    out_of_bag.add(*predictions)
-        is_classifier = targets.classes is not None
-        keep_out_of_bag(
-            self, out_of_bag.attributes(targets.values, targets.weights, is_classifier) if out_of_bag else {}
-        )
+        members, subsets = map(list, zip(*fit_members(self, train, targets, self._n_threads), strict=True))
         self._keep(members, subsets, targets.classes)
         self._keep_input(X, inputs)
         return self
@@ -97,7 +75,7 @@ class _Bagging(Committee):
         raise NotImplementedError
 
     def _draw_rows(self, targets: TreeTargets, rng: np.random.Generator) -> Array:
-        weights, size = targets.weights, _how_many(self.max_samples, targets.n_rows)
+        weights, size = targets.weights, sample_size(self.max_samples, targets.n_rows)
         if not self.bootstrap and np.ptp(weights[weights > 0]):
             raise ValueError("Rows are drawn by their sample_weight, which needs bootstrap=True.")
         counts = (bootstrap_counts if self.bootstrap else subset_counts)(weights, size, rng)
@@ -107,7 +85,7 @@ class _Bagging(Committee):
         if inputs.rows is None or not self._draws_columns:
             return None
         width = inputs.rows.n_columns
-        return np.sort(rng.choice(width, min(_how_many(self.max_features, width), width), replace=False))
+        return np.sort(rng.choice(width, min(sample_size(self.max_features, width), width), replace=False))
 
     def _mean(self, X: Any) -> Array:
         inputs, classes = self._matching_input(X), getattr(self, "classes_", None)
@@ -133,7 +111,7 @@ class _Bagging(Committee):
         for _, columns in zip(members, subsets, strict=True):
             if columns is not None:
                 columns = State(columns=columns).array("columns", (None,), np.int64)
-                if not 0 <= columns.min() <= columns.max() < state["width"]:
+                if not 0 <= columns.min() <= columns.max() < state["n_columns"]:
                     raise ValueError("a member uses a column that the model lacks")
         self._keep(members, subsets, state.array("classes", (None,)) if is_classifier else None)
         restore_out_of_bag(self, state)

@@ -4,10 +4,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.bayes.counting import MAX_COUNT, normalised
+from fastml.bayes.counting import MAX_COUNT, normalised, warn_of_unfinished_em
 from fastml.core.memory import Array, check_fits, read_only
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
+from fastml.core.parameters import (
+    FLAG,
+    NONE,
+    NOT_NEGATIVE,
+    SEED,
+    Seed,
+    draw_seed,
+    one_of,
+    parameter,
+    up_to,
+    whole,
+)
 from fastml.core.targets import are_hardly_classes
 from fastml.core.threads import parallel_map
 from fastml.sequence.base import Tagger
@@ -17,8 +28,6 @@ from fastml.sequence.sampling import draw_paths
 from fastml.sequence.sequences import Sequences, accuracy, as_sequences, as_tags, in_pieces, spelled
 from fastml.sequence.tables import Evidence, MarkovTables, check_table_size, path_counts
 from fastml.sequence.trellis import MAX_STATES, Trellis
-
-_SMOOTHING = Rule(f"a number from 0 to {MAX_COUNT}", lambda x: NOT_NEGATIVE.allows(x) and x <= MAX_COUNT)
 
 
 class HiddenMarkovModel(Tagger):
@@ -49,9 +58,9 @@ class HiddenMarkovModel(Tagger):
     """
 
     n_states: int | None = parameter(None, NONE | whole(1, MAX_STATES), positional=True)
-    smoothing: float = parameter(0.001, _SMOOTHING)
+    smoothing: float = parameter(0.001, up_to(MAX_COUNT))
     em: str = parameter("soft", one_of("soft", "hard"))
-    max_iter: int = parameter(100, whole(1))
+    max_iter: int = parameter(1000, whole(1))
     tol: float | None = parameter(1e-6, NONE | NOT_NEGATIVE)
     n_init: int = parameter(1, whole(1))
     warm_start: bool = parameter(False, FLAG)
@@ -75,7 +84,10 @@ class HiddenMarkovModel(Tagger):
         if are_hardly_classes(len(symbols), len(sequences.cells)) and float in set(map(type, symbols)):
             raise ValueError("X seems to hold measurements, and this model needs symbols. Bin them, as by np.digitize.")
         if y is None:
-            return self._keep(self._by_em(sequences, symbols))
+            climb = self._by_em(sequences, symbols)
+            if not climb.has_converged:
+                warn_of_unfinished_em(self.max_iter)
+            return self._keep(climb)
         tags, states = as_tags(y, sequences.offsets)
         self._check_size(tags, symbols)
         counts = path_counts(
@@ -116,9 +128,11 @@ class HiddenMarkovModel(Tagger):
         return evidence.trellis.totals(sums.gains)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """With tags, the share of tokens whose tag is predicted. Without, the log-likelihood of all sequences."""
+        """With tags, the share of tokens whose tag is predicted. Without, the mean log-likelihood of a sequence."""
         if y is None:
-            return float(self.score_samples(X).sum())
+            if not len(scores := self.score_samples(X)):
+                raise ValueError("There are no sequences to score.")
+            return float(scores.mean())
         evidence = self._evidence(X)
         return accuracy(evidence.best_paths(self._n_threads).states, self._tables.states, y, evidence.trellis.offsets)
 

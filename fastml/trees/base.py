@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.checks import MAX_COLUMNS
-from fastml.core.fitted_rows import RowEstimator
+from fastml.core.fitted_rows import RowEstimator, restored_width
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, NOT_NEGATIVE, POSITIVE, SEED, Rule, Seed, parameter, whole
@@ -19,12 +18,18 @@ from fastml.trees.tree import Tree, importances, restored_trees, saved_trees
 FRACTION = Rule(
     "a float above 0 and at most 1", lambda x: POSITIVE.allows(x) and not isinstance(x, Integral) and x <= 1
 )
+SAMPLE_SIZE = whole(1, 2**30) | FRACTION
 _UNLIMITED = 2**31
 _LARGEST = 1e70  # Weights times targets are summed and squared.
 
 
-def how_many(size: float, total: int) -> int:
-    """A whole number stands for itself, and a float for a share of `total`."""
+def sample_size(size: float, total: int) -> int:
+    """How many rows or columns to draw: a whole number, or a share of `total` that is rounded down."""
+    return int(size) if isinstance(size, Integral) else max(int(size * total), 1)
+
+
+def _limit(size: float, total: int) -> int:
+    """A whole number, or a share of `total` that is rounded up. scikit-learn rounds in the same two ways."""
     return min(int(size), _UNLIMITED) if isinstance(size, Integral) else math.ceil(size * total)
 
 
@@ -44,11 +49,6 @@ def labelled(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) -> tupl
 def numbered(y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Array]:
     """The rows' targets and weights."""
     return bounded(check_numbers(y, n_rows), "y"), bounded(check_weights(sample_weight, n_rows), "sample_weight")
-
-
-def restored_width(state: State) -> int:
-    whole(1, MAX_COLUMNS).check("width", state["width"])
-    return state["width"]
 
 
 class TreeModel(RowEstimator):
@@ -78,10 +78,10 @@ class TreeModel(RowEstimator):
 
     def _limits(self, n_rows: int, total_weight: float, least_weight: float, auto_leaf: int = 1) -> TreeLimits:
         return TreeLimits(
-            how_many(self.max_depth or _UNLIMITED, n_rows),
-            how_many(self.max_leaf_nodes or 0, n_rows),
-            how_many(self.min_samples_split, n_rows),
-            auto_leaf if isinstance(self.min_samples_leaf, str) else how_many(self.min_samples_leaf, n_rows),
+            _limit(self.max_depth or _UNLIMITED, n_rows),
+            _limit(self.max_leaf_nodes or 0, n_rows),
+            _limit(self.min_samples_split, n_rows),
+            auto_leaf if isinstance(self.min_samples_leaf, str) else _limit(self.min_samples_leaf, n_rows),
             float(least_weight),
             float(self.min_impurity_decrease * total_weight),
         )
@@ -95,7 +95,7 @@ class TreeModel(RowEstimator):
         return self._grove.sums(rows, self._n_threads)
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"width": self.n_features_in_, "trees": saved_trees(self._trees)}
+        return super()._state() | {"n_columns": self.n_features_in_, "trees": saved_trees(self._trees)}
 
     def _restore_trees(self, state: State, n_outputs: int) -> None:
         width = restored_width(state)

@@ -10,18 +10,18 @@ from fastml.bayes.counting import count_cells, normalised
 from fastml.bayes.naive import restored_counts
 from fastml.core.checks import check_rows, column_names
 from fastml.core.estimator import Classifier
-from fastml.core.fitted_rows import RowEstimator
+from fastml.core.fitted_rows import RowEstimator, restored_width
 from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import POSITIVE, one_of, parameter, whole
 from fastml.core.rows import Dense, Rows
 from fastml.features.categories import MISSING, UNKNOWN, Categories
 from fastml.features.category_tables import holds_only_numbers, matching_table, table_of
-from fastml.trees.base import labelled, restored_width
+from fastml.trees.base import labelled
 from fastml.trees.buckets import BucketProblem, best_rule
 from fastml.trees.slots import slot_table, threshold
 
-_USUAL_BUCKET = 6
+_USUAL_BUCKET, _MOSTLY_DISTINCT = 6, 0.5
 
 
 class OneRClassifier(RowEstimator, Classifier):
@@ -62,7 +62,8 @@ class OneRClassifier(RowEstimator, Classifier):
             rows, codes, weights = rows.only(weights > 0), codes[weights > 0], weights[weights > 0]
         # Buckets are measured in rows. Whole weights from 1 are numbers of copies, and any others only have ratios.
         in_rows = weights if weights.min() == 1 and not (weights % 1).any() else weights / weights.mean()
-        feature, thresholds = self._choose(rows, codes, in_rows, list(categories))
+        identifiers = [j for j, values in categories.items() if _name_their_rows(values, in_rows.sum(), len(classes))]
+        feature, thresholds = self._choose(rows, codes, in_rows, list(categories), identifiers)
         values = categories.get(feature)
         thresholds = thresholds if values is None else np.arange(len(values) - 1) + 1.5
         check_fits(24 * len(thresholds) * len(classes), "The rule", "Drop the columns that name their rows.")
@@ -89,7 +90,9 @@ class OneRClassifier(RowEstimator, Classifier):
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
 
-    def _choose(self, rows: Rows, codes: Array, weights: Array, nominal: list[int]) -> tuple[int, Array]:
+    def _choose(
+        self, rows: Rows, codes: Array, weights: Array, nominal: list[int], identifiers: list[int]
+    ) -> tuple[int, Array]:
         table, totals = slot_table(rows, self._n_threads), np.bincount(codes, weights)
         if not len(table.features):
             return 0, np.zeros(0)
@@ -97,7 +100,7 @@ class OneRClassifier(RowEstimator, Classifier):
         usual = min(max(_USUAL_BUCKET, math.sqrt(totals.sum())), totals.sum() / (2 * np.count_nonzero(totals)))
         least = float(usual if self.min_bucket_size == "auto" else self.min_bucket_size)
         problem = BucketProblem(table, codes, weights, totals, least, np.isin(table.features, nominal))
-        column, firsts = best_rule(problem, self._n_threads)
+        column, firsts = best_rule(problem, np.isin(table.features, identifiers), self._n_threads)
         feature = int(table.features[column])
         # Zero has a slot even if no row is zero, and must not then pull a threshold towards itself.
         unused = -1 if (_column(rows, feature) == 0).any() else table.ranges[column]["zero"]
@@ -112,7 +115,7 @@ class OneRClassifier(RowEstimator, Classifier):
 
     def _state(self) -> dict[str, Any]:
         rule = {"feature": self.feature_, "thresholds": self.thresholds_, "categories": self.categories_}
-        own = {"width": self.n_features_in_, "classes": self.classes_, "counts": self._counts}
+        own = {"n_columns": self.n_features_in_, "classes": self.classes_, "counts": self._counts}
         return super()._state() | rule | own
 
     def _restore(self, state: State) -> None:
@@ -129,6 +132,11 @@ class OneRClassifier(RowEstimator, Classifier):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.classifier_tags.poor_score = True
         return tags
+
+
+def _name_their_rows(values: list[Any], n_rows: float, n_classes: int) -> bool:
+    """A column of names or IDs makes no mistakes in training, and knows nothing of new rows."""
+    return len(values) > max(_MOSTLY_DISTINCT * n_rows, 2 * n_classes)
 
 
 def _is_numeric(column: Categories) -> bool:
