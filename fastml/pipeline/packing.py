@@ -15,21 +15,21 @@ _ENTRIES_IN_A_COLUMN = 4
 _LEVELLED = "column_weights", "weights"
 
 
-class Plan(NamedTuple):
+class Allowance(NamedTuple):
     """What fits in a size."""
 
     n_columns: int
     n_entries: int | None  # None if the columns have a weight for every output.
 
 
-def plan_for(n_bytes: int, n_columns: int, n_outputs: int) -> Plan:
+def allowance_for(n_bytes: int, n_columns: int, n_outputs: int) -> Allowance:
     dense, code = _KEY_AND_WEIGHT + n_outputs, _code_type(n_outputs).itemsize
     column, entry = _KEY_AND_WEIGHT + code, 1 + code
     sparse = column + _ENTRIES_IN_A_COLUMN * entry
     if dense <= sparse or dense * n_columns <= n_bytes:
-        return Plan(min(n_bytes // dense, n_columns), None)
+        return Allowance(min(n_bytes // dense, n_columns), None)
     n_columns = min(n_bytes // sparse, n_columns)
-    return Plan(n_columns, (n_bytes - column * n_columns) // entry)
+    return Allowance(n_columns, (n_bytes - column * n_columns) // entry)
 
 
 def rounded(values: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastml.core.memory import Array
 from fastml.features.vocabulary import Vocabulary
-from fastml.pipeline.packing import Plan, plan_for, rounded
+from fastml.pipeline.packing import Allowance, allowance_for, rounded
 from fastml.pipeline.problem import Learnt, Problem
 from fastml.pipeline.scorer import Scorer
 from fastml.pipeline.tasks import Task
@@ -39,23 +39,23 @@ class SizeLimit(NamedTuple):
 def shrink(problem: Problem, stages: list[Stage], n_bytes: int, unshrunk: Learnt) -> Learnt:
     """The `stages` have run once, and have their `squared_weights`."""
     n_outputs = problem.task.n_outputs
-    plan = plan_for(n_bytes, problem.shards.n_columns, n_outputs)
-    *_, kept = (_narrow(stage, plan, n_outputs) for stage in stages)
-    collector = Collector(len(kept), n_outputs, n_bytes, 0.0, is_dense=plan.n_entries is None)
+    allowance = allowance_for(n_bytes, problem.shards.n_columns, n_outputs)
+    *_, kept = (_narrow(stage, allowance, n_outputs) for stage in stages)
+    collector = Collector(len(kept), n_outputs, n_bytes, 0.0, is_dense=allowance.n_entries is None)
     margins = sweep_stages(problem, stages, lambda group, tile, own: collector.add(group, tile[kept], own))
     return Learnt(partial(_scorer, kept, stages[-1].column_weights[kept], collector), margins, unshrunk)
 
 
-def _narrow(stage: Stage, plan: Plan, n_outputs: int) -> Array:
+def _narrow(stage: Stage, allowance: Allowance, n_outputs: int) -> Array:
     """Confine a stage to its best columns, and return them."""
     assert stage.squared_weights is not None
-    kept = np.sort(np.argsort(-stage.squared_weights, kind="stable")[: plan.n_columns])
+    kept = np.sort(np.argsort(-stage.squared_weights, kind="stable")[: allowance.n_columns])
     column_weights = np.zeros_like(stage.column_weights)
     column_weights[kept] = rounded(stage.column_weights[kept])
 
     def trim(tile: Array, width: int) -> None:
         weights = tile[kept]
-        if plan.n_entries is not None and (n_spare := weights.size - plan.n_entries * width // n_outputs) > 0:
+        if allowance.n_entries is not None and (n_spare := weights.size - allowance.n_entries * width // n_outputs) > 0:
             sizes = np.abs(weights)
             weights[sizes <= np.partition(sizes, n_spare - 1, axis=None)[n_spare - 1]] = 0
         tile[kept] = rounded(weights)
