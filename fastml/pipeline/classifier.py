@@ -107,7 +107,8 @@ class CalibratedClassifier(PipelineModel, Classifier):
 
     def _state(self) -> dict[str, Any]:
         own = {"classes": self.classes_, **self._head.calibration._asdict()}
-        own["guards"] = {code: guard._asdict() for code, guard in (self._head.guards or {}).items()}
+        if self._head.guards:
+            own["guards"] = {code: guard._asdict() for code, guard in self._head.guards.items()}
         if self.is_multilabel_:
             SHARE.check("threshold_", self.threshold_)
             own |= {"threshold": self.threshold_, "may_be_empty": self._head.may_be_empty}
@@ -115,7 +116,8 @@ class CalibratedClassifier(PipelineModel, Classifier):
 
     def _restore(self, state: State) -> None:
         classes = state.array("classes", (None,))
-        guards = restore_guards(state.value("guards", dict), len(classes), is_multilabel="threshold" in state)
+        saved_guards = state.value("guards", dict) if "guards" in state else {}
+        guards = restore_guards(saved_guards, len(classes), is_multilabel="threshold" in state)
         if "threshold" not in state:
             check_two_classes(classes)
             self._keep_head(ClassHead(classes, Calibration.restore(state, len(classes)), guards))
