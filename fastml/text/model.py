@@ -183,14 +183,14 @@ class TextModel(PipelineModel):
 
     def _state(self) -> dict[str, Any]:
         rules = self._reader.rules
-        return super()._state() | {
+        own = {
             "columns": self.columns_ and self.columns_._asdict(),
             "word_sizes": rules.words,
             "character_sizes": rules.characters and rules.characters[:2],
             "word_shapes": rules.shapes,
-            "tuning": fields_of(self.tuning_),
-            "unshrunk_held_out": fields_of(self.unshrunk_held_out_),
         }
+        findings = {"tuning": self.tuning_, "unshrunk_held_out": self.unshrunk_held_out_}
+        return super()._state() | own | {name: fields_of(found) for name, found in findings.items() if found}
 
     def _restore(self, state: State) -> None:
         super()._restore(state)
@@ -209,8 +209,8 @@ class TextModel(PipelineModel):
         ):
             raise ValueError("columns must be names")
         self._keep_reader(TextReader(trained._rules(), columns))
-        self.tuning_ = state["tuning"] and restore_tuning(state["tuning"])
-        self.unshrunk_held_out_ = restore_scores(state["unshrunk_held_out"], type(self.held_out_))
+        self.tuning_ = restore_tuning(state["tuning"]) if "tuning" in state else None
+        self.unshrunk_held_out_ = restore_scores(state.get("unshrunk_held_out"), type(self.held_out_))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
