@@ -20,6 +20,7 @@ from fastml.core.threads import cut, parallel_map
 BLOCK_ENTRIES = 2**19
 # Entries in a cache line of indices. Sparse loops are unrolled this far, which beats the CPU's gather instructions.
 CHUNK = uint64(16)
+PAGE = uint64(1024)  # In entries.
 
 
 class Csr(NamedTuple):
@@ -43,6 +44,10 @@ class Csr(NamedTuple):
     def prefetch_entries(self, p: uint64) -> None:
         prefetch(self.indices, p)
         prefetch(self.data, p)
+
+    def read_past(self, i: int) -> None:
+        read_ahead(self.indices, self.indptr[i], self.indptr[i + 1])
+        read_ahead(self.data, self.indptr[i], self.indptr[i + 1])
 
     def unrolled(self, n_entries: uint64) -> uint64:
         return n_entries - n_entries % CHUNK
@@ -107,6 +112,9 @@ class Dense(NamedTuple):
     def prefetch_entries(self, p: uint64) -> None:
         prefetch(self.data, p)
 
+    def read_past(self, i: int) -> None:
+        pass  # Dense rows read nothing scattered.
+
     def unrolled(self, n_entries: uint64) -> uint64:
         return uint64(0)  # The plain loop vectorises.
 
@@ -151,7 +159,18 @@ span = generic("span")
 column = generic("column")
 prefetch_span = generic("prefetch_span")
 prefetch_entries = generic("prefetch_entries")
+read_past = generic("read_past")
 unrolled = generic("unrolled")
+
+
+@inlined
+def read_ahead(entries: Array, start: uint64, stop: uint64) -> None:
+    """In a pass from first to last that has reached `entries[start:stop]`, start fetching those a page further on.
+
+    The CPU's own prefetcher stops at the end of each page, and falls behind among scattered reads.
+    """
+    for p in range(start + PAGE, min(stop, start + PAGE) + PAGE, CHUNK):
+        prefetch(entries, p)
 
 
 def csr_rows(indptr: Array, indices: Array, data: Array, n_columns: int) -> Csr:

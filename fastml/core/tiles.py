@@ -17,6 +17,7 @@ from fastml.core.rows import (
     column,
     prefetch_entries,
     prefetch_span,
+    read_past,
     row_blocks,
     span,
     unrolled,
@@ -160,6 +161,7 @@ def _score_rows(rows: Rows, members: Array, tile: Tile, out: Array) -> None:
 @kernel
 def _add_rows(rows: Rows, first: int, last: int, steps: Array, tile: Tile) -> None:
     for i in range(first, last):
+        read_past(rows, i)
         is_zero = True
         for k in range(steps.shape[1]):
             is_zero &= steps[i, k] == 0

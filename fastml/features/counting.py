@@ -7,7 +7,7 @@ from numpy import float32, uint32, uint64
 
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, aligned_empty
-from fastml.core.rows import Csr, csr_rows
+from fastml.core.rows import Csr, csr_rows, read_ahead
 from fastml.core.threads import parallel_map
 from fastml.features.alphabet import Alphabet, alphabet_for, read_codes
 from fastml.features.ngrams import add_character_ngrams, add_word_ngrams, add_word_shapes
@@ -145,6 +145,8 @@ def _tally(keys: Array, buckets: Buckets | None, table: Array, slots: Array, out
         entry = table[slot]
         table[slot], slots[n_distinct] = (entry | key) + step, slot
         n_distinct += uint64(entry == 0)
+    read_ahead(out.indices, start, start + n_distinct)
+    read_ahead(out.data, start, start + n_distinct)
     for t in range(n_distinct):
         entry, table[slots[t]] = table[slots[t]], 0
         out.indices[start + t] = entry - uint64(buckets is not None)

@@ -9,6 +9,7 @@ from numpy import uint32, uint64
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import prefetch
 from fastml.core.memory import Array, aligned_empty, aligned_zeros, offsets_of, read_only
+from fastml.core.rows import PAGE, read_ahead
 from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream
 from fastml.features.counting import Counts, find_slot, is_another
 from fastml.features.ngrams import IS_WORD
@@ -18,7 +19,7 @@ _ONE, _HALF, _LOW_HALF = uint64(1), uint64(32), uint64(2**32 - 1)
 _KEYS_IN_A_PARTITION = 2**15  # Its table fits in a core's own cache.
 _SMALL_TASK, _LARGE_TASK = 2**19, 2**22  # In keys. The more runs there are, the larger it takes to repay the reads.
 MAX_PARTITIONS = 1024
-_LOOKAHEAD = uint64(24)
+_LOOKAHEAD = uint64(48)
 
 
 class Vocabulary:
@@ -88,6 +89,7 @@ def commonest_keys(
 
     def count(partitions: range) -> Array:
         table = aligned_zeros((_table_size(max(most_distinct[p] for p in partitions)),), uint64)
+        taken = aligned_empty(max(most_distinct[p] for p in partitions) + 1, uint32)
         found, n_found = (
             aligned_empty(sum(min(int(sizes[p]) // min_rows, most_distinct[p]) for p in partitions) + 1, uint64),
             0,
@@ -98,11 +100,11 @@ def commonest_keys(
         )
         pieces = list(pieces) if len(partitions) > 1 else pieces  # A lone partition may be of any size.
         for place, partition in enumerate(partitions):
-            own = table[: _table_size(most_distinct[partition])]
+            own, n_taken = table[: _table_size(most_distinct[partition])], 0
             for keys, ends in zip(pieces, (bounds[:, place : place + 2] - bounds[:, :1]).tolist(), strict=True):
                 checkpoint()
-                _count_keys(keys[slice(*ends)], own)
-            n_found += _drain(own, min_rows, found[n_found:])
+                n_taken += _count_keys(keys[slice(*ends)], own, taken[n_taken:])
+            n_found += _drain(own, taken[:n_taken], min_rows, found[n_found:])
         return found[:n_found].copy()
 
     tasks = cut(offsets_of(sizes), min(max(len(runs) * _KEYS_IN_A_PARTITION, _SMALL_TASK), _LARGE_TASK))
@@ -155,6 +157,7 @@ def _table_size(n_keys: int) -> int:
 @kernel
 def _measure_partitions(keys: Array, sizes: Array) -> None:
     for p in range(uint64(len(keys))):
+        prefetch(keys, p + PAGE)
         sizes[uint64(keys[p]) * uint64(len(sizes)) >> _HALF] += _ONE
 
 
@@ -168,24 +171,28 @@ def _scatter(keys: Array, cursors: Array, out: Array) -> None:
 
 
 @kernel
-def _count_keys(keys: Array, table: Array) -> None:
-    """A slot of `table` holds `count << 32 | key`."""
-    mask = uint64(len(table) - 1)
+def _count_keys(keys: Array, table: Array, taken: Array) -> int:
+    """A slot of `table` holds `count << 32 | key`. List the slots that are newly taken, and return their number."""
+    mask, n_taken = uint64(len(table) - 1), uint64(0)
     for p in range(uint64(len(keys))):
         prefetch(table, uint64(keys[min(p + _LOOKAHEAD, uint64(len(keys)) - _ONE)]) >> _ONE & mask)
+        prefetch(keys, p + PAGE)
         key = uint64(keys[p])
         slot = find_slot(table, mask, key)
-        table[slot] = (table[slot] | key) + (_ONE << _HALF)
+        entry = table[slot]
+        table[slot], taken[n_taken] = (entry | key) + (_ONE << _HALF), slot
+        n_taken += uint64(entry == 0)
+    return int(n_taken)
 
 
 @kernel
-def _drain(table: Array, min_count: int, out: Array) -> int:
+def _drain(table: Array, taken: Array, min_count: int, out: Array) -> int:
     """Clear `table`. Write the slots of the keys that are common enough, and return their number."""
     n_found = uint64(0)
-    for place in range(uint64(len(table))):
-        out[n_found] = table[place]
-        n_found += uint64(table[place] >> _HALF >= uint64(min_count))
-        table[place] = 0
+    for t in range(uint64(len(taken))):
+        entry, table[taken[t]] = table[taken[t]], 0
+        out[n_found] = entry
+        n_found += uint64(entry >> _HALF >= uint64(min_count))
     return int(n_found)
 
 
@@ -221,6 +228,8 @@ def look_up_keys(table: Array, indptr: Array, indices: Array, data: Array) -> ui
     """The kernel of `Vocabulary.look_up`. It returns the number of entries that are left."""
     n_kept, start, last = uint64(0), uint64(0), uint64(len(indices)) - _ONE
     for i in range(1, len(indptr)):
+        read_ahead(indices, start, indptr[i])
+        read_ahead(data, start, indptr[i])
         for p in range(start, indptr[i]):
             prefetch(table, _home(uint64(indices[min(p + _LOOKAHEAD, last)]), table))
             entry = table[_slot_of(uint64(indices[p]), table)]

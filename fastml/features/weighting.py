@@ -6,6 +6,7 @@ import numpy as np
 
 from fastml.core.jit import kernel
 from fastml.core.memory import Array
+from fastml.core.rows import read_ahead
 
 NORM_POWERS = {None: 0, "l1": 1, "l2": 2}
 
@@ -25,6 +26,9 @@ def weigh(indptr: Array, indices: Array, data: Array, column_weights: Array | No
     """out = data times its column's weight, with rows of length 1 in the norm of that power, unless it is 0."""
     for i in range(len(indptr) - 1):
         start, stop = indptr[i], indptr[i + 1]
+        read_ahead(indices, start, stop)
+        read_ahead(data, start, stop)
+        read_ahead(out, start, stop)
         total = 0.0
         for p in range(start, stop):
             weighted = data[p] if column_weights is None else data[p] * column_weights[indices[p]]

@@ -55,7 +55,9 @@ class Expectation(NamedTuple):
 def calibrate(margins: Array, targets: Array, weights: Array, expected: Expectation) -> Calibration:
     """Minimise the weighted cross-entropy by Newton's method, on a point that holds the slopes and then the offsets."""
     line, n_rows = expected.line(targets.shape[1]), weights.sum()
-    terms = np.array([class_scores(_rise(margins, *ends)) for ends in pairwise(line.knots)])
+    # Rows are many and classes few, so NumPy's inner loops should run along the rows.
+    terms = np.array([class_scores(_rise(margins, *ends)).T for ends in pairwise(line.knots)]).transpose(0, 2, 1)
+    targets = np.asfortranarray(targets)
     n_slopes, _, n_classes = terms.shape
     n_offsets = n_classes if n_classes <= _MOST_OFFSETS else 0
     prior = np.repeat([expected.slope, 0], [n_slopes, n_offsets])

@@ -72,7 +72,7 @@ class Collector:
         """Take over a pruned tile."""
         self.intercepts[group] = intercepts
         if self._is_dense:
-            self._parts[group.start] = np.ascontiguousarray(tile[:, : len(intercepts)])
+            self._parts[group.start] = tile[:, : len(intercepts)]
             return
         n_entries = _zero_below(tile.reshape(-1), 0.0)
         entries = np.empty(n_entries, np.uint32), np.empty(n_entries, np.uint16), np.empty(n_entries, np.float32)

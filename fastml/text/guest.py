@@ -42,7 +42,7 @@ class GuestLearner(TextRecipe):
         n_fits = held.n_folds + 1 if len(held.groups) else 1  # Otherwise no training row has to stay out.
         with progress_bar("Training", n_fits, "fits", wanted=settings.verbose) as advance:
             for fold in range(n_fits):
-                weights = FoldWeights(problem, fold, self._weighting)
+                weights = FoldWeights(problem, fold, self._weighting, settings.n_threads)
                 classifier, sample = self._fit(problem, task, weights)
                 if len(members := np.flatnonzero(held.folds == fold)):
                     examples = held.examples.take(members)

@@ -1,6 +1,6 @@
 """The dual sweeps of the recipe for texts: first without each fold's rows, and then with all."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple
@@ -17,17 +17,19 @@ from fastml.core.tiles import multiply_some, output_groups
 from fastml.linear.dual import DualSolver
 from fastml.pipeline.examples import Examples
 from fastml.pipeline.problem import Problem
+from fastml.pipeline.shards import shuffled_runs
 from fastml.pipeline.tasks import Task
 from fastml.text.fold_weights import FoldWeights, Weighting
 
 CONSTANT = 0.3
 _SHARE_OF_C_FOR_SETS = 0.5  # People leave out labels that would fit, so sets are noisier than classes.
-_FIRST_SWEEPS, _LAST_SWEEPS = 3, 2
+_ROWS_IN_A_RUN = 2**14
 # The last rows of a sweep jolt the margins of all texts alike, and a calibration cannot foresee that. Some steps
 # that are this many times smaller calm it down.
 COOLING, COOLING_ROWS = 10, 1000
 
 Receiver = Callable[[slice, Array, Array], None]  # Of a group of outputs, with its tile and its intercepts.
+Trim = Callable[[Array, int], None]  # Changes a finished tile of so many outputs, in place.
 
 
 def sweep_stages(problem: Problem, stages: Sequence["Stage"], receive: Receiver | None) -> Array:
@@ -35,16 +37,24 @@ def sweep_stages(problem: Problem, stages: Sequence["Stage"], receive: Receiver 
     shards, task, held, _, settings = problem
     buffer = None if shards.is_on_disk else aligned_empty(shards.n_entries, np.float32)
     margins = np.empty((held.examples.n_rows, task.n_outputs), np.float32)
-    n_sweeps = (held.n_folds * _FIRST_SWEEPS + _LAST_SWEEPS * bool(receive)) * len(output_groups(task.n_outputs))
+    n_first, n_last = _sweep_counts(problem)
+    n_sweeps = (held.n_folds * n_first + n_last * bool(receive)) * len(output_groups(task.n_outputs))
     with progress_bar("Training", n_sweeps * shards.n_rows, "rows", wanted=settings.verbose) as advance:
         for groups in problem.waves():
             with closing(_Wave(problem, groups, buffer, advance)) as wave:
                 for stage in stages[: held.n_folds]:
-                    wave.start(stage)
+                    wave.start(stage, n_first)
                     wave.score(stage, margins)
                 if receive:
-                    wave.finish(stages[-1], receive)
+                    wave.finish(stages[-1], n_last, receive)
     return margins
+
+
+def _sweep_counts(problem: Problem) -> tuple[int, int]:
+    """The sweeps without a fold, and with all rows. Rare labels and shards settle later, and few rows cost nothing."""
+    shards, task = problem.shards, problem.task
+    is_brief = problem.keys.min_rows > 1 and not (shards.is_on_disk or task.is_multilabel)
+    return (2, 1) if is_brief else (3, 2)
 
 
 def effective_C(C: float, task: Task, lost: float) -> float:
@@ -67,26 +77,22 @@ class _Shard(NamedTuple):
 
 
 class Stage(FoldWeights):
-    """The sweeps without the rows of one fold. `trim` changes a finished tile of so many outputs, in place."""
+    """The sweeps without the rows of one fold."""
 
-    def __init__(
-        self, problem: Problem, fold: int, weighting: Weighting, C: float, trim: Callable[[Array, int], None]
-    ) -> None:
-        super().__init__(problem, fold, weighting)
+    def __init__(self, problem: Problem, fold: int, weighting: Weighting, n_threads: int, C: float, trim: Trim) -> None:
+        super().__init__(problem, fold, weighting, n_threads)
         self.trim = trim
         self.squared_weights: Array | None = None  # If it is set, each column's are summed here.
         self._C = effective_C(C, problem.task, self.lost)
 
-    def sweeps(self, n_sweeps: int, buffer: Array | None) -> Iterator[_Shard]:
-        """Each shard `n_sweeps` times, with its members in random order. Its values go to `buffer`, or in place."""
-        rng = np.random.default_rng([self._problem.settings.seed, self.fold])
+    def sweeps(self, n_sweeps: int, buffer: Array | None, rng: np.random.Generator) -> Iterable[_Shard]:
+        """Each shard `n_sweeps` times. Its values go to `buffer`, or in place."""
 
         def prepare(number: int, examples: Examples) -> _Shard:
             rows = self.weighted(examples, examples.data if buffer is None else buffer)
             return _Shard(number, examples, rows, self._C * self._problem.task.costs(examples), self.members(examples))
 
-        for shard in self._problem.shards.epochs(prepare, n_sweeps, rng):
-            yield shard._replace(members=rng.permutation(shard.members))
+        return self._problem.shards.epochs(prepare, n_sweeps, rng)
 
 
 class _Wave:
@@ -98,7 +104,7 @@ class _Wave:
         self._duals: dict[tuple[int, int], Array] = {}  # By shard and solver.
         self._solvers: list[DualSolver] = []
 
-    def start(self, stage: Stage) -> None:
+    def start(self, stage: Stage, n_sweeps: int) -> None:
         """Train from zero."""
         shards, task = self._problem.shards, self._problem.task
         nothing = self._problem.held.examples.between(0, 0)
@@ -106,7 +112,7 @@ class _Wave:
         for group in self._groups:
             outputs = task.outputs(nothing, nothing.weights, group)
             self._solvers.append(DualSolver(nothing.rows(shards.n_columns), outputs, loss_for(task), CONSTANT**2))
-        self._sweep(stage, _FIRST_SWEEPS, n_rebuilds=0)
+        self._sweep(stage, n_sweeps, n_rebuilds=0)
 
     def score(self, stage: Stage, margins: Array) -> None:
         held = self._problem.held
@@ -120,9 +126,9 @@ class _Wave:
 
         parallel_map(score, range(len(self._solvers)), self._problem.settings.n_threads)
 
-    def finish(self, stage: Stage, receive: Receiver) -> None:
+    def finish(self, stage: Stage, n_sweeps: int, receive: Receiver) -> None:
         """Go on with other weights on the columns, and hand in the result."""
-        self._sweep(stage, _LAST_SWEEPS, n_rebuilds=1)
+        self._sweep(stage, n_sweeps, n_rebuilds=1)
 
         self._duals = {}
         for group in self._groups:  # One at a time, so that each tile is freed before the next is copied.
@@ -152,7 +158,11 @@ class _Wave:
             self._store_duals(shard, k, duals)
             self._advance(shard.rows.n_rows)
 
-        for turn, shard in enumerate(stage.sweeps(n_sweeps + n_rebuilds, self._buffer)):
+        rng = np.random.default_rng([self._problem.settings.seed, stage.fold])
+        for turn, shard in enumerate(stage.sweeps(n_sweeps + n_rebuilds, self._buffer, rng)):
+            if turn >= n_rebuilding:
+                runs = shuffled_runs(shard.members, len(shard.members) // _ROWS_IN_A_RUN + 1, rng)
+                shard = shard._replace(members=np.concatenate(list(runs)))
             norms = np.ones(shard.rows.n_rows)  # An upper bound serves, for the rows that are empty.
             parallel_map(
                 partial(visit, turn, shard, norms), range(len(self._solvers)), self._problem.settings.n_threads

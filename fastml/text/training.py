@@ -8,12 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.core.memory import Array
+from fastml.core.threads import parallel_map
 from fastml.pipeline.calibration import Expectation
 from fastml.pipeline.problem import Learnt, Problem
 from fastml.pipeline.scorer import Scorer
 from fastml.pipeline.tuning import Ladders
 from fastml.pipeline.weights import Collector
-from fastml.text.fold_weights import Weighting
+from fastml.text.fold_weights import Weighting, folds_at_once
 from fastml.text.shrinking import SizeLimit, shrink
 from fastml.text.sweeps import Stage, sweep_stages
 
@@ -68,8 +69,13 @@ class TextLearner(TextRecipe):
     def _stages(self, problem: Problem, n_stages: int) -> tuple[Collector, list[Stage]]:
         shape = problem.shards.n_columns, problem.task.n_outputs
         collector = Collector(*shape, problem.settings.budget.model, NEGLIGIBLE_WEIGHT)
-        settings = Weighting(self.ngram_weight, self.kl_power), self.C, lambda tile, _: collector.prune(tile)
-        return collector, [Stage(problem, fold, *settings) for fold in range(n_stages)]
+        weighting, n_at_once = Weighting(self.ngram_weight, self.kl_power), folds_at_once(problem, n_stages)
+
+        def stage(fold: int) -> Stage:
+            n_threads = problem.settings.n_threads // n_at_once
+            return Stage(problem, fold, weighting, n_threads, self.C, lambda tile, _: collector.prune(tile))
+
+        return collector, parallel_map(stage, range(n_stages), n_at_once)
 
 
 def _ladder(values: Sequence[float], given: float) -> tuple[list[float], int]:
