@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv/has-fastml
 	$(BIN)/fastml demo
@@ -11,10 +11,14 @@ demo: .venv/has-fastml
 test: .venv/has-dev
 	NUMBA_BOUNDSCHECK=1 OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --dist worksteal
 
-lint: .venv/has-dev
+lint: .venv/has-dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# mkdocstrings formats signatures with the ruff that it finds on the path.
+docs: .venv/has-dev
+	PATH="$(abspath $(BIN)):$$PATH" mkdocs build --strict
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.compare
