@@ -1,11 +1,13 @@
 """`python -m benchmarks.compare`"""
 
+import compileall
 import sys
 import tempfile
 from pathlib import Path
 
 import click
 
+import fastml
 from benchmarks.compare import (
     acting,
     batch,
@@ -29,6 +31,7 @@ from benchmarks.compare import (
     similarity,
     solvers,
     sparse,
+    stages,
     svmlight,
     text,
     trees,
@@ -39,6 +42,9 @@ from benchmarks.compare.report import describe_machine
 SECTIONS = {
     "accuracy": text.accuracy,
     "classifier": text.classifier,
+    "threads": text.threads,
+    "stages": stages.of_fit,
+    "command-stages": stages.of_command,
     "vectorizers": text.vectorizers,
     "command": commands.train,
     "max-size": shipping.small_models,
@@ -113,6 +119,8 @@ def compare(sections: tuple[str, ...], folder: Path, every: int) -> None:
 
     Every library is offered the same threads: OMP_NUM_THREADS, or else every usable core.
     """
+    # As pip does when it installs. A checkout has no bytecode if PYTHONDONTWRITEBYTECODE is set.
+    compileall.compile_dir(Path(fastml.__file__).parent, quiet=1)
     click.echo(describe_machine())
     if every > 1:
         click.echo(f"\nA trial on one row in {every}. The targets are meant for all rows.")

@@ -13,7 +13,6 @@ import fasttext
 import numpy as np
 
 import fastml
-from benchmarks.compare.costs import compile_bytecode
 from benchmarks.compare.data import Data
 from benchmarks.compare.measure import THREADS, best_of_several, run_program, run_python
 from benchmarks.compare.report import Table, at_most, duration, speed_up
@@ -89,7 +88,6 @@ def constant_memory(data: Data) -> Table:
 
 
 def _trained(data: Data) -> Path:
-    compile_bytecode()
     fastml.TextClassifier().fit(*data.splits("sms")[0]).save(model := data.scratch / "sms.model")
     _predict(model, _write_lines(data.scratch / "few.txt", ["warm"], 2))
     return model

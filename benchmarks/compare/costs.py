@@ -1,10 +1,8 @@
 """What fastml costs by itself: memory, latency, start-up, and growth with the data."""
 
-import compileall
 import tempfile
 import timeit
 from functools import partial
-from pathlib import Path
 
 import fastml
 from benchmarks.compare.data import LARGE_SETS, Data
@@ -63,7 +61,6 @@ def first_answer(data: Data) -> Table:
         "for another CPU. With an empty cache, the time is the better of two runs.",
         ["Process", "Empty cache", "Warm cache", "Portable code"],
     )
-    compile_bytecode()
     model, file = data.scratch / "first.model", data.scratch / "first.txt"
     fastml.TextClassifier().fit(*data.splits("imdb")[0]).save(model)
     file.write_text(_SHORT_TEXT)
@@ -82,11 +79,6 @@ def first_answer(data: Data) -> Table:
         warm_cells = (at_most(usage.seconds, 1.5, "{:.2f} s") for usage in (warm, elsewhere))
         table.add(name, at_most(cold.seconds, 8, "{:.1f} s"), *warm_cells)
     return table
-
-
-def compile_bytecode() -> None:
-    """As pip does when it installs. A checkout has none if PYTHONDONTWRITEBYTECODE is set."""
-    compileall.compile_dir(Path(fastml.__file__).parent, quiet=1)
 
 
 def scale(data: Data) -> Table:

@@ -51,6 +51,15 @@ def _read(path: Path, every: int) -> Split:
     return Split(list(texts), np.array(labels))
 
 
+def long_and_short_texts(data: Data) -> dict[str, Split]:
+    """The large sets' training rows, and imdb's again in pieces of 14 words."""
+    sets = {name: data.splits(name)[0] for name in LARGE_SETS}
+    reviews = (text.split() for text in sets["imdb"].texts)
+    pieces = [[" ".join(words[start : start + 14]) for start in range(0, len(words), 14)] for words in reviews]
+    labels = np.repeat(sets["imdb"].labels, list(map(len, pieces)))
+    return sets | {"short": Split([piece for own in pieces for piece in own], labels)}
+
+
 @functools.cache
 def scikit_learn_rows(data: Data, name: str) -> tuple[Timed, Timed]:
     """scikit-learn's TF-IDF of the training texts, and of the test texts."""

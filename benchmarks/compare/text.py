@@ -1,15 +1,17 @@
 """The text models beside scikit-learn's, on lists of strings."""
 
+import numpy as np
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.svm import LinearSVC
 
 import fastml
-from benchmarks.compare.data import LARGE_SETS, TF_IDF, Data, scikit_learn_rows
-from benchmarks.compare.measure import timed, timed_fastml
-from benchmarks.compare.report import RACE_COLUMNS, Table, at_least, at_most, race
+from benchmarks.compare.data import LARGE_SETS, TF_IDF, Data, long_and_short_texts, scikit_learn_rows
+from benchmarks.compare.measure import THREADS, timed, timed_fastml, timed_once
+from benchmarks.compare.report import RACE_COLUMNS, Table, at_least, at_most, duration, race
 from fastml.evaluation.metrics import calibration_error
 
 _ACCURACY_FLOORS = {"imdb": 0.915, "20news": 0.870, "sms": 0.988, "languages": 0.995}
+_TURNS = 10
 
 
 def accuracy(data: Data) -> Table:
@@ -43,8 +45,28 @@ def classifier(data: Data) -> Table:
         model = fastml.TextClassifier()
         fit, predict = timed_fastml(model, "fit", *train), timed_fastml(model, "predict", test.texts)
         accuracies = (f"{test.accuracy(run.result):.4f}" for run in (predict[0], peer_predict))
-        table.add(name, "`fit`", *race(fit, train_rows.seconds + peer_fit.seconds, 15), "", "")
+        table.add(name, "`fit`", *race(fit, train_rows.seconds + peer_fit.seconds, 30), "", "")
         table.add(name, "`predict`", *race(predict, test_rows.seconds + peer_predict.seconds, 15), *accuracies)
+    return table
+
+
+def threads(data: Data) -> Table:
+    table = Table(
+        "Threads",
+        f"`TextClassifier.fit` on one thread and on {THREADS}, in turns, as the best of {_TURNS}. The short texts are "
+        "imdb's reviews, cut into pieces of 14 words.",
+        ["Data", "Rows", "1 thread", f"{THREADS} threads", "Speed-up"],
+    )
+    for name, train in long_and_short_texts(data).items():
+        fits = [fastml.TextClassifier(n_jobs=n_jobs).fit for n_jobs in (1, THREADS)]
+        alone, threaded = np.min([[timed_once(fit, *train).seconds for fit in fits] for _ in range(_TURNS)], axis=0)
+        table.add(
+            name,
+            f"{len(train.texts):,}",
+            duration(alone),
+            duration(threaded),
+            at_least(alone / threaded, 1.6, "{:.2f}x"),
+        )
     return table
 
 

@@ -1,0 +1,141 @@
+"""Where training on texts spends its time, and what the machine would allow."""
+
+import time
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import numba
+import numpy as np
+
+import fastml
+from benchmarks.compare.data import Data, Split, long_and_short_texts
+from benchmarks.compare.measure import THREADS, best_of_several, fastml_train, run_python, timed
+from benchmarks.compare.report import Table
+from fastml.core.memory import aligned_empty
+from fastml.core.tiles import output_groups, padded_width
+from fastml.features.counting import TokenRules, count_ngrams, stack
+from fastml.features.texts import text_blocks
+from fastml.features.vocabulary import Vocabulary, document_frequencies
+from fastml.pipeline import training
+from fastml.pipeline.shards import Pile
+from fastml.text import training as text_training
+from fastml.text.fold_weights import FoldWeights
+
+_STAGES = {
+    "Count n-grams": (training, "_gather"),
+    "Choose the keys": (Pile, "commonest_keys"),
+    "Look them up": (Pile, "shards"),
+    "Count by class": (text_training.TextLearner, "_stages"),
+    "Weight the rows": (FoldWeights, "weighted"),
+    "Sweep": (text_training, "sweep_stages"),
+}
+_REST = "The rest"
+_RUNS = 10
+_SWEEP_PASSES = 4  # Three sweeps and the rebuilding. An update finds its weights in cache.
+
+
+def of_fit(data: Data) -> Table:
+    table = Table(
+        "The stages of fit",
+        f"Milliseconds of `TextClassifier.fit`, each the best of {_RUNS} runs. A limit is the stage's bare traffic "
+        "on one thread, timed in the same run: zlib's CRC-32 of the bytes, copies of the arrays that it moves, and a "
+        "plain loop that reads a table at the real columns, once for each pass. The rest is checking the input, "
+        "filling the table of keys, holding rows out and calibrating.",
+        ["Data", "Stage", "1 thread", f"{THREADS} threads", "Limit", "1 thread / limit"],
+    )
+    for name, train in long_and_short_texts(data).items():
+        runs = [[_stage_seconds(train, n_jobs) for n_jobs in (1, THREADS)] for _ in range(_RUNS)]
+        limits = _limits(train)
+        for stage in [*_STAGES, _REST]:
+            alone, threaded = (min(run[stage] for run in own) for own in zip(*runs, strict=True))
+            limit = [_ms(limits[stage]), f"{alone / limits[stage]:.1f}"] if stage in limits else ["", ""]
+            table.add(name, stage, _ms(alone), _ms(threaded), *limit)
+    return table
+
+
+def of_command(data: Data) -> Table:
+    table = Table(
+        "The stages of the command",
+        "Milliseconds of `fastml train`. The libraries are NumPy, Numba, pyarrow and Click. fastml's own start, which "
+        "is its modules and its cached kernels, is what a file of 200 rows takes beyond those. `fit_file` parses "
+        "while it counts, and is timed in a running process, as is `save`.",
+        ["Data", "Python and libraries", "fastml's own start", "`fit_file`", "`save`", "The whole command"],
+    )
+    file, saved = data.scratch / "stages.tsv", data.scratch / "stages.model"
+    imports = "import gc; gc.disable(); import click, numba, numpy, pyarrow.csv; gc.freeze()"
+    libraries = best_of_several(partial(run_python, "-c", imports)).seconds
+    for name, train in long_and_short_texts(data).items():
+        lines = list(map("{}\t{}\n".format, train.labels, train.texts))
+        seconds = []
+        for own in lines[:: len(lines) // 200 + 1], lines:
+            file.write_text("".join(["label\ttext\n", *own]), "utf-8")
+            seconds.append(fastml_train(file, saved).seconds)
+        fit = timed(fastml.TextClassifier().fit_file, file)
+        parts = libraries, seconds[0] - libraries, fit.seconds, timed(fit.result.save, saved).seconds
+        table.add(name, *map(_ms, (*parts, seconds[1])))
+    return table
+
+
+def _ms(seconds: float) -> str:
+    return f"{1000 * seconds:,.0f}"
+
+
+def _stage_seconds(train: Split, n_jobs: int) -> Counter[str]:
+    """One fit. A stage's time leaves out that of the stages within it."""
+    seconds: Counter[str] = Counter()
+    running = [_REST]
+
+    def clocked(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            running.append(stage)
+            start = time.perf_counter()
+            result = function(*args)
+            spent = time.perf_counter() - start
+            seconds[running.pop()] += spent
+            seconds[running[-1]] -= spent * bool(running[1:])
+            return result
+
+        return call
+
+    with ExitStack() as patches:
+        for stage, (owner, name) in _STAGES.items():
+            patches.enter_context(mock.patch.object(owner, name, clocked(stage, getattr(owner, name))))
+        clocked(_REST, fastml.TextClassifier(n_jobs=n_jobs).fit)(*train)
+    return seconds
+
+
+def _limits(train: Split) -> dict[str, float]:
+    blocks = [count_ngrams(block, TokenRules((1, 2))) for block in text_blocks(train.texts, THREADS)]
+    vocabulary, counts = Vocabulary(document_frequencies(blocks, 2, THREADS)[0]), stack(blocks, THREADS)
+    copy = timed(np.copyto, aligned_empty(len(counts.indices), np.uint32), counts.indices).seconds
+    slots = (counts.indices % len(vocabulary.table)).astype(np.uint32)
+    columns = vocabulary.look_up(counts).indices
+
+    def scattered(places: np.ndarray, n_bytes: int) -> float:
+        table = aligned_empty((int(places.max()) + 1) * n_bytes // 4, np.uint32)
+        table.fill(1)
+        return timed(_read_scattered, table, places, np.uint64(n_bytes // 4)).seconds
+
+    n_classes, narrow = len(np.unique(train.labels)), scattered(columns, 4)
+    groups = output_groups(1 if n_classes == 2 else n_classes)
+    return {
+        "Count n-grams": timed(zlib.crc32, "".join(train.texts).encode()).seconds + copy,
+        "Choose the keys": 2 * copy,
+        "Look them up": scattered(slots, 8) + 2 * copy,
+        "Count by class": 2 * narrow,
+        "Weight the rows": 2 * (narrow + copy),
+        "Sweep": _SWEEP_PASSES * len(groups) * (scattered(columns, 4 * padded_width(groups[0])) + copy / 2),
+    }
+
+
+@numba.njit
+def _read_scattered(table: np.ndarray, places: np.ndarray, stride: np.uint64) -> int:
+    total = 0
+    for place in places:
+        total += table[place * stride]
+    return total
