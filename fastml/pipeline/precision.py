@@ -26,6 +26,7 @@ PRECISION = NONE | Rule(
 _N_WALKS, _RISK_OF_A_WALK = 5, 0.01
 _DEEPEST_START = 0.8  # As a share of the label's rows.
 _NEVER = 2.0
+_ROUNDING = 1e-9
 
 
 class Guard(NamedTuple):
@@ -63,21 +64,20 @@ def fit_guards(
     codes = list(wanted)
     blocks = [(p * head.is_named(p))[:, codes] for p in map(head.probabilities, margins)]
     scores, rows = np.concatenate([np.zeros((0, len(codes))), *blocks]), owners(unseen.target_offsets())
-    # Copies of a row are no further evidence, so they count as one.
-    _, firsts, kinds = np.unique(unseen.groups, return_index=True, return_inverse=True)
+    _, firsts, kinds, copies = np.unique(unseen.groups, return_index=True, return_inverse=True, return_counts=True)
     totals = np.bincount(kinds, unseen.weights)
     guards = {}
     for column, code in enumerate(codes):
         own = rows[unseen.targets == code]
         truth = np.bincount(kinds[own], unseen.weights[own], len(totals)) / totals
-        guard = guards[code] = choose_guard(wanted[code], scores[firsts, column], truth, totals / np.bincount(kinds))
+        guard = guards[code] = choose_guard(wanted[code], scores[firsts, column], truth, totals / copies, copies)
         if not guard.is_assured:
             _warn_of(guard, classes.tolist()[code])
     return guards
 
 
-def choose_guard(wanted: float, scores: Array, truth: Array, weights: Array) -> Guard:
-    """Rows with a score of 0 are never named. `truth` is 1 for those that have the label."""
+def choose_guard(wanted: float, scores: Array, truth: Array, weights: Array, copies: Array | int = 1) -> Guard:
+    """Distinct rows, of which those with a score of 0 are never named. `truth` is 1 for those that have the label."""
     from scipy.special import betainc
 
     order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]
@@ -87,16 +87,18 @@ def choose_guard(wanted: float, scores: Array, truth: Array, weights: Array) -> 
     # Uneven weights tell as much as fewer rows would (Kish 1965). Heavy rows further down might have been up here.
     n_rows = claims / np.maximum(squares / claims, squares[-1:] / claims[-1:])
     is_clear = (hits > 0) & (betainc(precisions * n_rows, (1 - precisions) * n_rows + 1, wanted) <= _RISK_OF_A_WALK)
+    # Copies are no further evidence in favour. But a row that recurs here will recur in use, and be wrong each time.
+    bears_copies = ((truth - wanted) * weights * copies)[order].cumsum()[ends] >= -_ROUNDING
 
     fewest = _fewest_rows(wanted)
     depths = np.geomspace(fewest, max(_DEEPEST_START * support, fewest), _N_WALKS)
     starts = np.minimum(np.searchsorted(np.maximum.accumulate(n_rows), depths - 1e-6), max(len(ends) - 1, 0))
-    stops = np.append(np.flatnonzero(~is_clear), len(ends))
+    stops = np.append(np.flatnonzero(~(is_clear & bears_copies)), len(ends))
     reached = stops[np.searchsorted(stops, starts)]
     places = reached[reached > starts] - 1
     is_assured = bool(len(places))
     if not is_assured:  # Then both the calibration and these rows must at least speak for the threshold.
-        places = np.flatnonzero((thresholds >= wanted) & (precisions >= wanted))
+        places = np.flatnonzero((thresholds >= wanted) & (precisions >= wanted) & bears_copies)
     if not len(places):
         threshold = wanted if not len(ends) or thresholds[0] < wanted else _NEVER
         return Guard(wanted, threshold, False, None, 0.0 if support else None, len(scores), int(support))
@@ -113,11 +115,15 @@ def _fewest_rows(wanted: float) -> int:
 
 
 def _warn_of(guard: Guard, label: Any) -> None:
+    fewest, rows = _fewest_rows(guard.wanted), counted(guard.support, "held-out row")
+    if guard.support < fewest:
+        reason = f"There are too few rows to tell: {rows} with that label, where it takes at least {fewest:,}."
+    else:
+        reason = f"Either the model makes too many mistakes, or {rows} with that label are too few rows to tell."
     warn(
         UserWarning,
-        f"There are too few rows to tell whether {label!r:.60} keeps a precision of {guard.wanted:g}, so its threshold "
-        f"is a cautious guess. It takes {counted(_fewest_rows(guard.wanted), 'held-out row')} named without a mistake, "
-        f"or many more with a few, and {guard.support:,} have the label. Add rows, or ask for a lower precision.",
+        f"No threshold is sure to give {label!r:.60} a precision of {guard.wanted:g}, so it gets a cautious guess. "
+        f"{reason} Add rows, or ask for a lower precision.",
     )
 
 

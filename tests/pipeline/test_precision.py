@@ -54,6 +54,29 @@ def test_equal_scores_are_not_parted():
     assert (guard.threshold, guard.recall, guard.is_assured) == (2, 0, False)
 
 
+def test_a_mistake_that_recurs_counts_each_time():
+    scores, truth, copies = np.linspace(1, 0.5, 1000), np.ones(1000), np.ones(1000)
+    truth[600], copies[600] = 0, 500
+    guard = choose_guard(0.9, scores, truth, np.ones(1000), copies)
+    assert (guard.threshold, guard.is_assured) == (scores[599], True)
+
+
+def test_model_does_not_name_a_recurring_text_that_it_never_learnt():
+    (texts, labels), (new, new_labels) = corpus(1500), corpus(1000, seed=1)
+    probabilities = fastml.TextClassifier().fit(texts, labels).predict_proba(new)[:, 1]
+    notice = new[np.argsort(-probabilities)[300]]
+    valid = new + [notice] * 200, new_labels + ["class 0"] * 200
+    model = fastml.TextClassifier(precision={"class 1": 0.9}).fit(texts, labels, valid=valid)
+    assert model.guards_["class 1"].is_assured
+    assert model.predict([notice]).tolist() == ["class 0"]
+
+
+@pytest.mark.parametrize(("wanted", "reason"), [(0.999, "it takes at least 4,603"), (0.7, "too many mistakes")])
+def test_the_warning_blames_the_rows_only_if_they_are_too_few(wanted, reason):
+    with pytest.warns(UserWarning, match=reason):
+        fastml.TextClassifier(precision={"class 1": wanted}).fit(*corpus(1500, signal=0))
+
+
 @pytest.fixture(scope="module")
 def guarded():
     texts, labels = corpus(9000, 3, length=10)
