@@ -10,7 +10,7 @@ from fastml.core.memory import Array, offsets_of
 from fastml.core.parameters import NONE, SHARE, whole
 from fastml.io.strings import number_array, string_array
 from fastml.io.writers import NamedColumns, Parquet, PlainLines, TableFormat
-from fastml.pipeline.classifier import ranked_codes, top_codes
+from fastml.pipeline.classifier import ranked_codes
 from fastml.pipeline.kinds import spellings_of, task_of
 
 _DECIMALS = 6  # Of a probability in text.
@@ -70,10 +70,12 @@ class Answerer:
             codes, offsets = ranked_codes(probabilities, self._model.is_chosen(probabilities))
             rows = owners(offsets)
         else:
-            table, _ = top_codes(probabilities, self._top)
+            table, _ = self._model._top(probabilities, self._top)
             codes, rows = table.ravel(), np.arange(len(table)).repeat(table.shape[1])
         chances = probabilities[rows, codes]
         is_sure = chances >= self._least
+        if self._top and self._least and self._model.guards_:  # Or a label that is held back could be left alone.
+            is_sure &= ~self._model._is_held_back(probabilities)[rows, codes]
         n_named, n_sure = (np.bincount(own, minlength=len(probabilities)) for own in (rows, rows[is_sure]))
         abstains = (n_sure == 0) & (n_named > 0)  # An empty set is an answer: no label applies.
         ends, mask = number_array(offsets_of(n_sure).astype(np.int32)), number_array(abstains)

@@ -97,7 +97,7 @@ def predict_file(
         output: A name that ends in .parquet, .csv, .tsv, .jsonl or .txt. A further ending such as .gz compresses
             the text formats. The file appears whole or not at all.
         keep: Columns to pass through, such as ids. They come before `label` and `probability`.
-        top: Name so many labels for each row, the most probable first.
+        top: Name so many labels for each row, the most probable first, and last any that are held back.
         min_confidence: Name no label whose probability is lower. A row that is left with none abstains.
         text: The text columns, if they are not those that the model remembers.
         category: The category columns, likewise.

@@ -53,15 +53,27 @@ def _piped_bytes() -> bytes:
 def explanation(model: Any, row: str | dict[str, str]) -> list[str]:
     """The label or the number, and the words that speak most for and against it."""
     if hasattr(model, "classes_"):
-        probabilities = model.predict_proba([row])
-        code = probabilities.argmax() if model.is_multilabel_ else model.decide(probabilities)[0]
-        verdict, form = f"{escaped(model.classes_[code])} (probability {probabilities[0, code]:.3f})", "+.3f"
+        verdict, form = _verdict(model, row), "+.3f"
     else:
-        verdict, form = f"{model.predict([row])[0]:.6g}", "+.4g"
+        verdict, form = [f"{model.predict([row])[0]:.6g}"], "+.4g"
     words = model.explain(row)
     in_favour = [(word, weight) for word, weight in words if weight > 0][:_MOST_FOR]
     against = [(word, weight) for word, weight in words if weight < 0][-_MOST_AGAINST:]
     if not in_favour and not against:
-        return [verdict, "No word of this text counts in the model."]
+        return [*verdict, "No word of this text counts in the model."]
     rows = [(word, format(weight, form)) for word, weight in in_favour + against]
-    return [verdict, "", *table([("word", "contribution"), *rows])]
+    return [*verdict, "", *table([("word", "contribution"), *rows])]
+
+
+def _verdict(model: Any, row: str | dict[str, str]) -> list[str]:
+    """The label, and the reason if it is not the most probable one."""
+    label, probability = (cells.item() for cells in model.predict_top([row], 1))
+    lines = [f"{escaped(label)} (probability {probability:.3f})"]
+    [probabilities] = model.predict_proba([row])
+    if probabilities.max() > probability:
+        rival = model.classes_.tolist()[probabilities.argmax()]
+        lines.append(
+            f"{escaped(rival)} is more probable ({probabilities.max():.3f}), "
+            f"but is held back to keep a precision of {model.guards_[rival].wanted:g}."
+        )
+    return lines

@@ -48,10 +48,13 @@ class CalibratedClassifier(PipelineModel, Classifier):
         return np.concatenate(self._from_margins(self._head.probabilities, X))
 
     def predict_top(self, X: Any, k: int) -> tuple[Array, Array]:
-        """Each row's `k` most probable labels, or all if there are fewer, and their probabilities."""
+        """Each row's `k` most probable labels, or all if there are fewer, and their probabilities.
+
+        A label that `precision` holds back comes after all the others.
+        """
         self._check_fitted()
         whole(1).check("k", k)
-        parts = self._from_margins(lambda margins: top_codes(self._head.probabilities(margins), k), X)
+        parts = self._from_margins(lambda margins: self._top(self._head.probabilities(margins), k), X)
         codes, probabilities = map(np.concatenate, zip(*parts, strict=True))
         return self.classes_[codes], probabilities
 
@@ -82,6 +85,18 @@ class CalibratedClassifier(PipelineModel, Classifier):
             raise ValueError("is_chosen needs a multi-label model. This one names the most probable class.")
         SHARE.check("threshold_", self.threshold_)
         return self._head._replace(threshold=self.threshold_).is_named(probabilities)
+
+    def _is_held_back(self, probabilities: Array) -> Array:
+        """Whether each label has a precision to keep, and is no part of the row's answer."""
+        is_guarded = np.isin(np.arange(len(self.classes_)), list(self._head.guards or ()))
+        is_named = self.is_chosen if self.is_multilabel_ else self._head.is_named
+        return is_guarded & ~is_named(probabilities)
+
+    def _top(self, probabilities: Array, k: int) -> tuple[Array, Array]:
+        """The places in `classes_` of each row's first `k` labels, and their probabilities."""
+        merits = probabilities - 2 * self._is_held_back(probabilities) if self.guards_ else probabilities
+        codes = _largest(merits, k)
+        return codes, np.take_along_axis(probabilities, codes, axis=1)
 
     def _label_lists(self, margins: Array) -> list[list[Any]]:
         probabilities = self._head.probabilities(margins)
@@ -129,12 +144,11 @@ class CalibratedClassifier(PipelineModel, Classifier):
         self._restore_trained(state, self._head.n_outputs, HeldOutSets if self.is_multilabel_ else HeldOut)
 
 
-def top_codes(probabilities: Array, k: int) -> tuple[Array, Array]:
-    """The columns of each row's `k` largest probabilities, and those. Of two equal ones, the first wins."""
-    least = np.partition(probabilities, -min(k, probabilities.shape[1]), axis=1)[:, -k:][:, :1]
-    codes, offsets = ranked_codes(probabilities, probabilities >= least)
-    top = codes[offsets[:-1, None].astype(np.intp) + np.arange(min(k, probabilities.shape[1]))]
-    return top, np.take_along_axis(probabilities, top, axis=1)
+def _largest(merits: Array, k: int) -> Array:
+    """The columns of each row's `k` largest values. Of two equal ones, the first wins."""
+    least = np.partition(merits, -min(k, merits.shape[1]), axis=1)[:, -k:][:, :1]
+    codes, offsets = ranked_codes(merits, merits >= least)
+    return codes[offsets[:-1, None].astype(np.intp) + np.arange(min(k, merits.shape[1]))]
 
 
 def ranked_codes(probabilities: Array, is_chosen: Array) -> tuple[Array, Array]:

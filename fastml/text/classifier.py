@@ -102,8 +102,7 @@ class TextClassifier(TextModel, CalibratedClassifier):
         if label is not None and label not in labels:
             raise ValueError(f"The model has no label {label!r}. It has {labels[:20]}.")
         if label is None:
-            probabilities = self.predict_proba(self._as_table(cells))
-            label = labels[probabilities.argmax() if self.is_multilabel_ else self.decide(probabilities)[0]]
+            label = self.predict_top(self._as_table(cells), 1)[0].item()
         return self._contributions(cells, self._head.lead(labels.index(label)))
 
     def _learner(self, reader: TextReader) -> Learner:

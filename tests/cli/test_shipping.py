@@ -1,6 +1,7 @@
 """`train --tune`, `--max-size` and `--precision`."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -38,7 +39,12 @@ def test_all_three_together(command, rows):
     scores = json.loads(command("test", "m.model", rows, "--json").out)["per_class"]["class=1"]
     assert scores["recall"] * scores["support"] / scores["precision"] == pytest.approx((predicted == "class=1").sum())
     held_back = texts[((predicted == "class=0") & (model.predict_proba(texts)[:, 1] > 0.5)).argmax()]
-    assert command("explain", "m.model", held_back).out.startswith("class=0 (probability 0.")
+    answer, reason, *_ = command("explain", "m.model", held_back).out.splitlines()
+    assert answer.startswith("class=0 (probability 0.")
+    assert re.fullmatch(r"class=1 is more probable \(0\.\d+\), but is held back to keep a precision of 0.9.", reason)
+    for options in ["--top", 1], ["--top", 2, "--min-confidence", 0.5]:
+        named = [line == "class=1" for line in command("predict", "m.model", rows, *options).out.splitlines()]
+        assert named == (predicted == "class=1").tolist()
 
 
 def test_too_few_rows_are_said(command, rows):

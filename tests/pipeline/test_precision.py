@@ -95,6 +95,15 @@ def test_model_keeps_the_precision_on_new_texts(guarded):
     assert (predicted[~is_named] == guarded.classes_[::2][probabilities[~is_named, ::2].argmax(1)]).all()
 
 
+def test_a_label_that_is_held_back_ranks_last(guarded):
+    texts, _ = corpus(1000, 3, length=10, seed=1)
+    (labels, chances), predicted = guarded.predict_top(texts, 3), guarded.predict(texts)
+    assert (labels[:, 0] == predicted).all()
+    assert ((labels[:, 2] == "class 1") == (predicted != "class 1")).all()
+    codes = np.searchsorted(guarded.classes_, labels)
+    assert (chances == np.take_along_axis(guarded.predict_proba(texts), codes, axis=1)).all()
+
+
 def test_reserved_rows_and_their_copies_are_never_learnt():
     """With labels by chance, only a row that was learnt could be named rightly."""
     texts, labels = corpus(1500, signal=0)
@@ -131,6 +140,10 @@ def test_label_sets_guard_one_label_and_leave_the_others():
     probabilities, predicted = model.predict_proba(texts), model.predict(texts)
     assert np.mean(["tag 0" in true for true, row in zip(labels, predicted, strict=True) if "tag 0" in row]) >= 0.97
     assert model.is_chosen(probabilities)[:, 1:][probabilities[:, 1:] >= model.threshold_].all()
+    is_named = np.array(["tag 0" in row for row in predicted])
+    assert ((model.predict_top(texts, 4)[0] == "tag 0").any(axis=1) == is_named).all()
+    doubtful = texts[np.flatnonzero((probabilities.argmax(axis=1) == 0) & ~is_named)[0]]
+    assert model.explain(doubtful) == model.explain(doubtful, model.predict_top([doubtful], 1)[0].item())
 
 
 def test_rows_on_disk_and_numeric_rows():
