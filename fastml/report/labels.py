@@ -13,10 +13,11 @@ from fastml.evaluation.metrics import wilson_interval
 from fastml.evaluation.spellings import Spellings
 from fastml.pipeline.kinds import spellings_of
 from fastml.report import class_tables, curves
-from fastml.report.markup import Html, name, percent, tag
+from fastml.report.markup import Html, clipped, name, percent, tag
 from fastml.report.mistakes import Mistake, Mistakes
 from fastml.report.summary import summary
 from fastml.report.tallies import Claims
+from fastml.report.thresholds import threshold_table
 from fastml.report.words import WordSample
 
 _MOST_TRUE_LABELS = 8
@@ -33,6 +34,8 @@ class LabelFindings:
         self._by_class = [Claims() for _ in range(n_classes)] if n_classes <= curves.MOST_CURVES else []
         self._confusions = csr_array((n_classes + 1, n_classes), dtype=np.int64)  # Unseen labels share the last row.
         self._support = np.zeros(n_classes + 1, np.int64)
+        self._guards = model._head.guards or {}
+        self._guarded_claims = np.zeros((len(self._guards), 2), np.int64)  # The right ones, and all.
         self._mistakes, self._sample = Mistakes(model), WordSample(model)
 
     def add(self, X: Any, probabilities: Array, decided: Array, labels: Labels) -> None:
@@ -57,10 +60,13 @@ class LabelFindings:
         self._pairs.add(probabilities, probabilities[is_true[:, :-1]])
         for code, claims in enumerate(self._by_class):
             claims.add(probabilities[:, code], probabilities[is_true[:, code], code])
+        for tally, code in zip(self._guarded_claims, self._guards, strict=True):
+            is_named = decided[:, code] if self._model.is_multilabel_ else decided == code
+            tally += np.count_nonzero(is_true[is_named, code]), np.count_nonzero(is_named)
 
         def mistake(row: int) -> Mistake:
             true = codes[slice(*np.searchsorted(rows, [row, row + 1]))].tolist()
-            return self._mistake(int(blunders[row]), float(probabilities[row, blunders[row]]), true)
+            return self._mistake(int(blunders[row]), probabilities[row], true)
 
         self._mistakes.add(X, np.where(is_mistaken, probabilities[everyone, blunders], -np.inf), mistake)
         self._sample.add(X, -self._turns(rows, known, n_rows))
@@ -83,6 +89,7 @@ class LabelFindings:
         ]
         return [
             self._summary(scores),
+            threshold_table([self._names[code] for code in self._guards], self._guards.values(), self._guarded_claims),
             tag("div", class_tables.class_table(scores, noun), confusions, class_="tables"),
             tag("div", charts, class_="charts"),
             self._strongest_words(),
@@ -98,7 +105,7 @@ class LabelFindings:
         self._support += np.bincount(codes, minlength=len(self._support))
         return turns
 
-    def _mistake(self, answer: int, probability: float, true: list[int]) -> Mistake:
+    def _mistake(self, answer: int, probabilities: Array, true: list[int]) -> Mistake:
         names = [name(self._spellings.names[code]) for code in true[:_MOST_TRUE_LABELS]]
         truth = Html(", ".join(names + ["…"] * (len(true) > len(names)))) if true else tag("i", "no label")
         rival = None if self._model.is_multilabel_ or true[0] >= len(self._names) else true[0]
@@ -107,7 +114,10 @@ class LabelFindings:
             lead = self._model._head.lead
             return lead(answer) if rival is None else lead(answer) - lead(rival)
 
-        return Mistake(name(self._names[answer]), truth, f"probability {percent(probability)}", factors)
+        remark = f"probability {percent(probabilities[answer])}"
+        if not self._model.is_multilabel_ and probabilities.max() > probabilities[answer]:
+            remark += f", as {clipped(self._names[probabilities.argmax()], 40)} was held back"
+        return Mistake(name(self._names[answer]), truth, remark, factors)
 
     def _summary(self, scores: dict[str, Any]) -> Html:
         key, n_rows = "precision_at_1" if self._model.is_multilabel_ else "accuracy", scores["examples"]

@@ -86,13 +86,15 @@ def _runs(model: Any, X: Any, y: Any, query_id: Any) -> Iterator[tuple[Any, Any,
 def _check_replaceable(path: Path, sources: Sequence[Path]) -> None:
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Give the report a file's name, such as {path / 'report.html'}.")
+    target = path.resolve()
     if not path.is_file():
+        if folder := next((source for source in sources if source.resolve() in target.parents[1:]), None):
+            raise ValueError(f"{path} would count as one of the texts in {folder}. Give the report another place.")
         return
     with path.open("rb") as file:
         opening = file.read(len(_OPENING))
     if opening == _OPENING.encode():
         return
-    target = path.resolve()
     if any(source.exists() and (path.samefile(source) or source.resolve() in target.parents) for source in sources):
         raise ValueError(f"{path} is the model or a data file, and the report would replace it. Give it another name.")
     if opening and target.suffix.lower() not in (".html", ".htm"):

@@ -20,6 +20,7 @@ from fastml.evaluation.metrics import wilson_interval
 from fastml.report import writing
 from fastml.report.tallies import Shortlist
 from tests.report.pages import TOPICS, numbered_topics, texts_and_labels
+from tests.text.corpus import corpus, tagged
 
 X, Y = texts_and_labels(400, 1)
 CHARTS = ["precision-recall", "reliability", "coverage"]
@@ -216,3 +217,26 @@ def test_numeric_rows_have_no_words(report):
     own, shuffled = map(float, page.texts("summary", "b"))
     assert own == round(metrics.ndcg_score(grades.reshape(-1, 10), ranker.predict(rows).reshape(-1, 10)), 4)
     assert shuffled == pytest.approx(metrics.ndcg_score(grades.reshape(-1, 10), np.zeros((40, 10))), abs=0.05)
+
+
+def test_thresholds_stand_beside_the_precision_that_they_give(report):
+    model = fastml.TextClassifier(precision={"class 1": 0.9}).fit(*corpus(4000, length=8))
+    texts, labels = corpus(1000, length=8, seed=1)
+    page, scores = report(model, texts, labels)
+    [[label, wanted, threshold, finding]] = page.rows("thresholds")
+    assert (label, wanted, threshold) == ("class 1", "0.9", f"{model.guards_['class 1'].threshold:.4g}")
+    assert finding.startswith(f"{scores['per_class']['class 1']['precision']:.1%} (")
+    assert "falls short" not in finding
+
+    page, _ = report(model, texts, labels[::-1])
+    assert page.rows("thresholds")[0][3].endswith("falls short")
+    doubtful = texts[((model.predict(texts) == "class 0") & (model.predict_proba(texts)[:, 1] > 0.5)).argmax()]
+    page, _ = report(model, [doubtful], ["class 1"])
+    assert page.rows("thresholds")[0][3] == "not named"
+    assert "as class 1 was held back" in page.texts("mistakes", "span[@class='remark']")[0]
+
+
+def test_thresholds_of_label_sets(report):
+    model = fastml.TextClassifier(precision={"tag 0": 0.9}).fit(*tagged(2000, 5))
+    page, scores = report(model, *tagged(500, 5, seed=1))
+    assert page.rows("thresholds")[0][3].startswith(f"{scores['per_class']['tag 0']['precision']:.1%} (")
