@@ -75,16 +75,24 @@ class CalibratedClassifier(PipelineModel, Classifier):
 
     def decide(self, probabilities: Array) -> Array:
         """For the result of a single-label model's `predict_proba`, the place in `classes_` of each row's answer."""
+        self._check_fitted()
         if self.is_multilabel_:
             raise ValueError("decide needs a model that names one class. A multi-label model has is_chosen.")
-        return self._head.choose(probabilities)
+        return self._head.choose(self._checked(probabilities))
 
     def is_chosen(self, probabilities: Array) -> Array:
         """For the result of a multi-label model's `predict_proba`, whether `predict` names each label."""
+        self._check_fitted()
         if not self.is_multilabel_:
             raise ValueError("is_chosen needs a multi-label model. This one names the most probable class.")
         SHARE.check("threshold_", self.threshold_)
-        return self._head._replace(threshold=self.threshold_).is_named(probabilities)
+        return self._head._replace(threshold=self.threshold_).is_named(self._checked(probabilities))
+
+    def _checked(self, probabilities: Any) -> Array:
+        table = np.asarray(probabilities, np.float64)
+        if table.shape[1:] != self.classes_.shape:
+            raise ValueError(f"probabilities must have the shape (rows, {len(self.classes_)}), not {table.shape}.")
+        return table
 
     def _is_held_back(self, probabilities: Array) -> Array:
         """Whether each label has a precision to keep, and is no part of the row's answer."""

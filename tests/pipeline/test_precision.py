@@ -104,6 +104,13 @@ def test_a_label_that_is_held_back_ranks_last(guarded):
     assert (chances == np.take_along_axis(guarded.predict_proba(texts), codes, axis=1)).all()
 
 
+def test_decide_takes_any_table_of_the_right_shape(guarded):
+    assert guarded.decide([[0.3, 0.36, 0.34], [0, 1, 0]]).tolist() == [2, 1]
+    for probabilities in [0, 1, 0], [[0, 1]]:
+        with pytest.raises(ValueError, match=r"shape \(rows, 3\)"):
+            guarded.decide(probabilities)
+
+
 def test_reserved_rows_and_their_copies_are_never_learnt():
     """With labels by chance, only a row that was learnt could be named rightly."""
     texts, labels = corpus(1500, signal=0)
