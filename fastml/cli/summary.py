@@ -5,6 +5,7 @@ from typing import Any
 from fastml.core.display import table
 from fastml.core.errors import counted
 from fastml.evaluation.titles import TITLES, figure
+from fastml.pipeline.kinds import spellings_of
 
 _BASELINES = {"majority_": "majority baseline", "mean_": "always the mean", "random_": "a random order"}
 
@@ -72,7 +73,8 @@ def _thresholds(model: Any) -> list[str]:
     lines = []
     if getattr(model, "threshold_", None) is not None:
         lines.append(f"A label is named from a probability of {model.threshold_}.")
-    for label, guard in getattr(model, "guards_", {}).items():
+    for value, guard in getattr(model, "guards_", {}).items():
+        label = spellings_of(model)[model.classes_.tolist().index(value)]
         promise = "holds" if guard.is_assured else "may not hold"
         rule = f"is named from a probability of {guard.threshold:.4g}, which {promise} a precision of {guard.wanted:g}"
         lines.append(

@@ -53,6 +53,11 @@ def test_too_few_rows_are_said(command, rows):
     assert "which holds" not in result.out
 
 
+def test_a_label_is_spelled_as_in_its_file(command):
+    Path("rows.svm").write_text("+1 1:1\n-1 2:1\n" * 5)
+    assert "'+1' is named from" in command("train", "rows.svm", "-o", "m.model", "--precision", "1=0.9").out
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
