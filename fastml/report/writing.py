@@ -10,6 +10,7 @@ from typing import Any
 from fastml.core.files import StrPath, replacing
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
+from fastml.core.model_file import load
 from fastml.core.ranking import check_queries
 from fastml.features.texts import as_list_or_arrow
 from fastml.pipeline.kinds import task_of
@@ -34,12 +35,13 @@ def write_report(
     The page quotes some of the texts. The result is what `fastml test --json` prints.
 
     Args:
-        model: A fitted text or sparse model, such as a `TextClassifier`.
+        model: A fitted text or sparse model, such as a `TextClassifier`, or anything that `load` takes.
         X, y: Rows that it has not learnt from, in any form that its `fit` takes.
         path: Where to write. An existing file is replaced only if it is a report, or its name ends in .html.
         query_id: For a ranker, each row's query. Without it, all rows are one query.
         title: The page's heading. None is the name of the model's class.
     """
+    model = model if hasattr(model, "fit") else load(model)
     if not isinstance(model, PipelineModel):
         raise ValueError(
             f"A report needs a model like those of fastml train, not a {type(model).__name__}. "

@@ -14,7 +14,7 @@ def test_the_page_is_that_of_python_and_the_output_is_unchanged(command, model, 
         assert result == command("test", model, odd, *flags)
     _, texts, labels = zip(*(line.split(",") for line in tickets.read_text().splitlines()[1:]), strict=True)
     title = "tickets.model on <b>&.csv"
-    scores = fastml.write_report(fastml.load(model), texts, labels, tmp_path / "twin.html", title=title)
+    scores = fastml.write_report(model, texts, labels, tmp_path / "twin.html", title=title)
     assert scores == json.loads(result.out)
     assert Page(page).source == Page(tmp_path / "twin.html").source
     assert Page(page).body.find(".//h1/bdi").text == title
