@@ -10,6 +10,7 @@ from typing import Any
 from fastml.core.files import StrPath, replacing
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
+from fastml.core.model_file import load
 from fastml.core.ranking import check_queries
 from fastml.features.texts import as_list_or_arrow
 from fastml.pipeline.kinds import task_of
@@ -34,12 +35,13 @@ def write_report(
     The page quotes some of the texts. The result is what `fastml test --json` prints.
 
     Args:
-        model: A fitted text or sparse model, such as a `TextClassifier`.
+        model: A fitted text or sparse model, such as a `TextClassifier`, or anything that `load` takes.
         X, y: Rows that it has not learnt from, in any form that its `fit` takes.
         path: Where to write. An existing file is replaced only if it is a report, or its name ends in .html.
         query_id: For a ranker, each row's query. Without it, all rows are one query.
         title: The page's heading. None is the name of the model's class.
     """
+    model = model if hasattr(model, "fit") else load(model)
     if not isinstance(model, PipelineModel):
         raise ValueError(
             f"A report needs a model like those of fastml train, not a {type(model).__name__}. "
@@ -86,13 +88,15 @@ def _runs(model: Any, X: Any, y: Any, query_id: Any) -> Iterator[tuple[Any, Any,
 def _check_replaceable(path: Path, sources: Sequence[Path]) -> None:
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Give the report a file's name, such as {path / 'report.html'}.")
+    target = path.resolve()
     if not path.is_file():
+        if folder := next((source for source in sources if source.resolve() in target.parents[1:]), None):
+            raise ValueError(f"{path} would count as one of the texts in {folder}. Give the report another place.")
         return
     with path.open("rb") as file:
         opening = file.read(len(_OPENING))
     if opening == _OPENING.encode():
         return
-    target = path.resolve()
     if any(source.exists() and (path.samefile(source) or source.resolve() in target.parents) for source in sources):
         raise ValueError(f"{path} is the model or a data file, and the report would replace it. Give it another name.")
     if opening and target.suffix.lower() not in (".html", ".htm"):

@@ -54,6 +54,29 @@ def test_equal_scores_are_not_parted():
     assert (guard.threshold, guard.recall, guard.is_assured) == (2, 0, False)
 
 
+def test_a_mistake_that_recurs_counts_each_time():
+    scores, truth, copies = np.linspace(1, 0.5, 1000), np.ones(1000), np.ones(1000)
+    truth[600], copies[600] = 0, 500
+    guard = choose_guard(0.9, scores, truth, np.ones(1000), copies)
+    assert (guard.threshold, guard.is_assured) == (scores[599], True)
+
+
+def test_model_does_not_name_a_recurring_text_that_it_never_learnt():
+    (texts, labels), (new, new_labels) = corpus(1500), corpus(1000, seed=1)
+    probabilities = fastml.TextClassifier().fit(texts, labels).predict_proba(new)[:, 1]
+    notice = new[np.argsort(-probabilities)[300]]
+    valid = new + [notice] * 200, new_labels + ["class 0"] * 200
+    model = fastml.TextClassifier(precision={"class 1": 0.9}).fit(texts, labels, valid=valid)
+    assert model.guards_["class 1"].is_assured
+    assert model.predict([notice]).tolist() == ["class 0"]
+
+
+@pytest.mark.parametrize(("wanted", "reason"), [(0.999, "it takes at least 4,603"), (0.7, "too many mistakes")])
+def test_the_warning_blames_the_rows_only_if_they_are_too_few(wanted, reason):
+    with pytest.warns(UserWarning, match=reason):
+        fastml.TextClassifier(precision={"class 1": wanted}).fit(*corpus(1500, signal=0))
+
+
 @pytest.fixture(scope="module")
 def guarded():
     texts, labels = corpus(9000, 3, length=10)
@@ -70,6 +93,22 @@ def test_model_keeps_the_precision_on_new_texts(guarded):
     assert (is_named == (probabilities[:, 1] >= guard.threshold)).all()
     assert (predicted == guarded.classes_[guarded.decide(probabilities)]).all()
     assert (predicted[~is_named] == guarded.classes_[::2][probabilities[~is_named, ::2].argmax(1)]).all()
+
+
+def test_a_label_that_is_held_back_ranks_last(guarded):
+    texts, _ = corpus(1000, 3, length=10, seed=1)
+    (labels, chances), predicted = guarded.predict_top(texts, 3), guarded.predict(texts)
+    assert (labels[:, 0] == predicted).all()
+    assert ((labels[:, 2] == "class 1") == (predicted != "class 1")).all()
+    codes = np.searchsorted(guarded.classes_, labels)
+    assert (chances == np.take_along_axis(guarded.predict_proba(texts), codes, axis=1)).all()
+
+
+def test_decide_takes_any_table_of_the_right_shape(guarded):
+    assert guarded.decide([[0.3, 0.36, 0.34], [0, 1, 0]]).tolist() == [2, 1]
+    for probabilities in [0, 1, 0], [[0, 1]]:
+        with pytest.raises(ValueError, match=r"shape \(rows, 3\)"):
+            guarded.decide(probabilities)
 
 
 def test_reserved_rows_and_their_copies_are_never_learnt():
@@ -108,6 +147,10 @@ def test_label_sets_guard_one_label_and_leave_the_others():
     probabilities, predicted = model.predict_proba(texts), model.predict(texts)
     assert np.mean(["tag 0" in true for true, row in zip(labels, predicted, strict=True) if "tag 0" in row]) >= 0.97
     assert model.is_chosen(probabilities)[:, 1:][probabilities[:, 1:] >= model.threshold_].all()
+    is_named = np.array(["tag 0" in row for row in predicted])
+    assert ((model.predict_top(texts, 4)[0] == "tag 0").any(axis=1) == is_named).all()
+    doubtful = texts[np.flatnonzero((probabilities.argmax(axis=1) == 0) & ~is_named)[0]]
+    assert model.explain(doubtful) == model.explain(doubtful, model.predict_top([doubtful], 1)[0].item())
 
 
 def test_rows_on_disk_and_numeric_rows():
