@@ -77,7 +77,9 @@ class Agent(Experienced):
             log = Log(source)
             if n_steps or n_episodes:
                 raise ValueError("A log is read once, row by row, so it takes neither n_steps nor n_episodes.")
-            session = self._session(memory := self._memory_for_log(known, log, states, actions), bookmark)
+            memory = self._memory_for_log(known, log, states, actions)
+            memory.keeps_to_tried = True
+            session = self._session(memory, bookmark)
             choices = positions_of(log.actions, memory.actions)
             if known is None and actions is None:
                 memory.close_unseen(np.ones(len(memory.actions), bool))
@@ -105,6 +107,7 @@ class Agent(Experienced):
                     "To go on from a log, declare them all with it: partial_fit(log, states=..., actions=...)."
                 )
         memory = known.copy()
+        memory.keeps_to_tried = False
         memory.note_seen(np.arange(len(actions)))
         return memory
 

@@ -107,6 +107,8 @@ class Experienced(Estimator):
             "is_met": memory.is_met,
             "is_unseen": memory.is_unseen,
             "masks_vary": memory.masks_vary,
+            "keeps_to_tried": memory.keeps_to_tried,
+            "leaks": memory.leaks,
         }
 
     def _restore(self, state: State) -> None:
@@ -116,6 +118,7 @@ class Experienced(Estimator):
         if state["board"] is not None:
             memory.board = restored_board(State(state["board"]), n_states, len(actions))
         memory.is_met, memory.masks_vary = state.array("is_met", (n_states,), bool), state.value("masks_vary", bool)
+        memory.keeps_to_tried = "keeps_to_tried" in state and state.value("keeps_to_tried", bool)
         memory.is_unseen = state.array("is_unseen", (len(actions),), bool)
         memory.recent = state.array("recent", (None, 4), np.float64)
         lows, highs = [0, 0, -LARGEST_REWARD, -1], [n_states - 1, len(actions) - 1, LARGEST_REWARD, n_states - 1]

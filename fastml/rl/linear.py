@@ -68,7 +68,7 @@ class LinearQLearning(Agent):
     @property
     def coef_(self) -> Array:
         memory = self._weights
-        return read_only(memory.weights[: memory.coder.n_columns])
+        return read_only(memory.true_weights[: memory.coder.n_columns])
 
     @property
     def weights_(self) -> Mapping[Any, float]:
@@ -141,6 +141,7 @@ class LinearQLearning(Agent):
         memory = WeightMemory(states, actions, coder, state.value("offset", float))
         memory.weights, memory.visits, memory.is_open = weights, np.abs(visits), is_open
         memory.peaks = state.array("peaks", (2,), np.float64)
+        memory.leaks = None if state.get("leaks") is None else state.array("leaks", weights.shape, np.float64)
         return memory
 
 

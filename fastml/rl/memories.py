@@ -23,6 +23,8 @@ class Memory:
     board: Board | None = None
     recent: Array = np.empty((0, 4))  # The latest live steps, as rows of (state, action, reward, next state or -1).
     masks_vary = False  # Whether one state has offered different actions at different times.
+    keeps_to_tried = False  # Whether the latest source was a log, in which an untried pair cannot be tried out.
+    leaks: Array | None = None
 
     def __init__(self, states: Names | None, actions: Names) -> None:
         self.states, self.actions = states, actions
@@ -87,11 +89,12 @@ class Memory:
         raise NotImplementedError
 
     def track_leaks(self) -> None:
-        """From now on, learn what a lower discount for gains costs, if this kind of memory can."""
+        """From now on, learn what a lower discount for gains costs."""
+        raise NotImplementedError
 
     def true_q_of(self, positions: Any) -> Array:
         """`q_of`, which steers, with the leaks made good."""
-        return self.q_of(positions)
+        raise NotImplementedError
 
     def q_among(self, position: Any, is_open: Array) -> Array:
         """The Q of one state if just these actions were open."""
@@ -126,7 +129,6 @@ class TableMemory(Memory):
     """One Q for each state and action."""
 
     states: Names
-    leaks: Array | None = None
 
     def __init__(self, states: Names, actions: Names, initial_value: float) -> None:
         check_table_fits(len(states), len(actions), 48)  # With its visits, a working copy, and a sampler's index.
@@ -157,7 +159,7 @@ class TableMemory(Memory):
         return None, positions
 
     def set_open(self, where: Any, is_open: Array | bool) -> None:
-        self.q[where] = self.q_among(where, is_open)
+        self.q[where] = self._opened(where, is_open)
 
     def _open_in(self, state: int) -> Array:
         return self.q[state] > -np.inf
@@ -166,14 +168,24 @@ class TableMemory(Memory):
         return self.visits[states] > 0
 
     def q_of(self, positions: Array) -> Array:
-        return self.q[positions]
+        return self._as_tried(self.q[positions], positions)
 
     def track_leaks(self) -> None:
         self.leaks = np.zeros(self.q.shape) if self.leaks is None else self.leaks
 
     def true_q_of(self, positions: Array) -> Array:
-        return self.q[positions] if self.leaks is None else self.q[positions] + self.leaks[positions]
+        return self.q_of(positions) if self.leaks is None else self.q_of(positions) + self.leaks[positions]
 
-    def q_among(self, position: Any, is_open: Array | bool) -> Array:
-        q = self.q[position]
+    def q_among(self, position: Any, is_open: Array) -> Array:
+        return self._as_tried(self._opened(position, is_open), position)
+
+    def _opened(self, where: Any, is_open: Array | bool) -> Array:
+        q = self.q[where]
         return np.where(is_open, np.where(q > -np.inf, q, self.initial_value), -np.inf)
+
+    def _as_tried(self, q: Array, states: Any) -> Array:
+        """What `TriedPairs` shows, without a kernel to compile."""
+        if not self.keeps_to_tried:
+            return q
+        is_tried = self._is_learnt(states) & (q > -np.inf)
+        return np.where(is_tried | ~is_tried.any(axis=-1, keepdims=True), q, -np.inf)

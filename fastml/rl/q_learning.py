@@ -23,7 +23,7 @@ class QLearning(Agent):
         learning_rate: η, in the same forms. "auto" falls from 1 as a pair of state and action is tried.
         planning_steps: Extra updates for each step: in an MDP from random pairs of state and action, wherever they
             are, and in an environment from recent steps. None is 1 or 16 if `epsilon` is "auto", and otherwise 0.
-        initial_value: The Q of an action that was never tried. A high one makes the agent try everything.
+        initial_value: The Q that each action starts from. A high one makes the agent try everything.
         max_episode_steps: Cut episodes at this length. None keeps the source's time limit.
         random_state: Seeds the agent's choices and the source's.
 
@@ -58,7 +58,7 @@ class QLearning(Agent):
         memory = cast(TableMemory, self._memory)
         is_open = memory.q > -np.inf
         own = {"q": np.where(is_open, memory.q, 0), "is_open": is_open, "visits": memory.visits}
-        return super()._state() | own | {"initial_value": memory.initial_value, "leaks": memory.leaks}
+        return super()._state() | own | {"initial_value": memory.initial_value}
 
     def _restored_memory(self, state: State, states: Any, actions: Names) -> TableMemory:
         shape = len(states), len(actions)

@@ -44,7 +44,7 @@ def rules_of(discount: float, epsilon: Schedule, learning_rate: Schedule, seed: 
     exploration = _chosen(epsilon, AgentSchedule(1.0, _LEAST_EPSILON, 0.0, curiosity))
     step_size = _chosen(learning_rate, AgentSchedule(1.0, 0.0, 0.0, patience))
     gain_discount = min(discount, _HIGHEST_AUTOMATIC_DISCOUNT) if learning_rate == "auto" else discount
-    return AgentRules(discount, gain_discount, exploration, step_size, seed, len(memory.actions))
+    return AgentRules(discount, gain_discount, exploration, step_size, seed, len(memory.actions), memory.keeps_to_tried)
 
 
 def _chosen(schedule: Schedule, automatic: AgentSchedule) -> AgentSchedule:

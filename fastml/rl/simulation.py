@@ -70,7 +70,7 @@ def _try(
     """Draw an outcome of the open pair at `position`, and learn from it. Returns the outcome's place."""
     outcome = drawn(world.totals, world.first_outcome[position], world.first_outcome[position + _ONE], as_share(bits))
     pair, (future, leak) = uint64(world.pairs[position]), _future(memory, features, rules, world, outcome)
-    nudge_leak(memory.leaks, memory, pair, leak, rules.rate, step)
+    nudge_leak(memory.leaks, memory, features, pair, leak, rules.rate, step)
     nudge(memory, features, pair, world.rewards[outcome], future, rules.rate, step)
     return outcome
 
@@ -91,7 +91,7 @@ def _plan(
         reward += chance * world.rewards[outcome]
         future += chance * own_future
         leak += chance * own_leak
-    nudge_leak(memory.leaks, memory, uint64(world.pairs[position]), leak, rules.rate, step)
+    nudge_leak(memory.leaks, memory, features, uint64(world.pairs[position]), leak, rules.rate, step)
     nudge(memory, features, uint64(world.pairs[position]), reward, future, rules.rate, step)
 
 

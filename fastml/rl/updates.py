@@ -33,6 +33,7 @@ class AgentRules(NamedTuple):
     rate: AgentSchedule
     seed: int
     n_actions: int
+    keeps_to_tried: bool
 
 
 class PairFeatures(NamedTuple):
@@ -67,15 +68,30 @@ class QCells(NamedTuple):
         self.q[pair] += scheduled(rate, step, self.visits[pair]) * (reward + future - self.q[pair])
         self.visits[pair] += 1
 
+    def tried_share(self, features: Any, pair: uint64) -> float:
+        return min(self.visits[pair], 1.0)
+
+    def leak_of(self, leaks: Array, features: Any, pair: uint64) -> float:
+        return leaks[pair]
+
+    def move_leak(
+        self, leaks: Array, features: Any, pair: uint64, error: float, rate: AgentSchedule, step: int
+    ) -> None:
+        leaks[pair] += scheduled(rate, step, self.visits[pair]) * error
+
 
 class QWeights(NamedTuple):
-    """Q(s, a) = offset + w·φ(s, a)"""
+    """Q(s, a) = offset + w·φ(s, a). `leaks` are the weights of the L of `QCells`.
+
+    Q + L takes the steps that Q would at the true discount. The automatic rate falls too fast for the difference of a
+    thousandth to make it blow up where Q does not.
+    """
 
     weights: Array
     visits: Array  # By feature.
     peaks: Array  # The largest sizes of a reward and of a Q so far, which tell divergence.
     offset: float
-    leaks: None = None  # Without a discount, a second set of weights could diverge where the first does not.
+    leaks: Array | None
 
     def q_value(self, features: PairFeatures, pair: uint64) -> float:
         return self.offset + _product(self.weights, features, pair) if features.is_open[pair] else -np.inf
@@ -94,18 +110,70 @@ class QWeights(NamedTuple):
         value = self.offset + _product(self.weights, features, pair)
         self.peaks[0], self.peaks[1] = max(self.peaks[0], abs(reward)), max(self.peaks[1], abs(value))
         error = reward + future - value
-        if rate.patience > 0:  # Dividing by |φ|² makes a rate of 1 land on the target, whatever the features' scale.
-            squared_norm = 0.0
-            for p in range(start, stop):
-                squared_norm += features.data[p] * features.data[p]
-            error = error / squared_norm if squared_norm > 0 else 0.0
+        error = _normalised(error, features, pair, rate)
         for p in range(start, stop):
             j = features.indices[p]
             self.weights[j] += scheduled(rate, step, self.visits[j]) * (error * features.data[p])
             self.visits[j] += 1
 
+    def tried_share(self, features: PairFeatures, pair: uint64) -> float:
+        """The share of the pair's features that have been learnt from. Without any, there is nothing to learn."""
+        start, stop, n_tried = features.indptr[pair], features.indptr[pair + _ONE], 0
+        for p in range(start, stop):
+            n_tried += self.visits[features.indices[p]] > 0
+        return n_tried / np.int64(stop - start) if stop > start else 1.0
+
+    def leak_of(self, leaks: Array, features: PairFeatures, pair: uint64) -> float:
+        return _product(leaks, features, pair)
+
+    def move_leak(
+        self, leaks: Array, features: PairFeatures, pair: uint64, error: float, rate: AgentSchedule, step: int
+    ) -> None:
+        error = _normalised(error, features, pair, rate)
+        for p in range(features.indptr[pair], features.indptr[pair + _ONE]):
+            j = features.indices[p]
+            leaks[j] += scheduled(rate, step, self.visits[j]) * (error * features.data[p])
+
+
+class TriedPairs(NamedTuple):
+    """A lens on a memory that closes the pairs whose `tried_share` is below `least_share`."""
+
+    memory: Any
+    least_share: float
+
+    def q_value(self, features: Any, pair: uint64) -> float:
+        if self.least_share and tried_share(self.memory, features, pair) < self.least_share:
+            return -np.inf
+        return q_value(self.memory, features, pair)
+
+    def leak_of(self, leaks: Array, features: Any, pair: uint64) -> float:
+        return leak_of(self.memory, leaks, features, pair)
+
 
 q_value, n_visits, nudge = generic("q_value"), generic("n_visits"), generic("nudge")
+tried_share, leak_of, move_leak = generic("tried_share"), generic("leak_of"), generic("move_leak")
+
+
+@inlined
+def _as_seen_from(memory: Any, features: Any, state: Any, n_actions: int, keeps_to_tried: bool) -> TriedPairs:
+    """An untried pair's Q is only where it started. So a pair must be half as well tried as its state's best tried."""
+    first, most = uint64(state) * uint64(n_actions), 0.0
+    if keeps_to_tried:
+        for pair in range(first, first + uint64(n_actions)):
+            if q_value(memory, features, pair) > -np.inf:
+                most = max(most, tried_share(memory, features, pair))
+    return TriedPairs(memory, most / 2)
+
+
+@inlined
+def _normalised(error: float, features: PairFeatures, pair: uint64, rate: AgentSchedule) -> float:
+    """Dividing by |φ|² makes an automatic rate of 1 land on the target, whatever the features' scale."""
+    if rate.patience == 0:
+        return error
+    squared_norm = 0.0
+    for p in range(features.indptr[pair], features.indptr[pair + _ONE]):
+        squared_norm += features.data[p] * features.data[p]
+    return error / squared_norm if squared_norm > 0 else 0.0
 
 
 @inlined
@@ -170,14 +238,16 @@ def future_leak(leaks: Array | None, memory: Any, features: Any, rules: AgentRul
     first, best, leak = uint64(state) * uint64(rules.n_actions), -np.inf, 0.0
     for pair in range(first, first + uint64(rules.n_actions)):
         value = q_value(memory, features, pair)
-        best, leak = max(best, value), leaks[pair] if value > best else leak
+        best, leak = max(best, value), leak_of(memory, leaks, features, pair) if value > best else leak
     return rules.discount * leak + (rules.discount - rules.gain_discount) * max(best, 0.0)
 
 
 @inlined
-def nudge_leak(leaks: Array | None, memory: Any, pair: uint64, future: float, rate: AgentSchedule, step: int) -> None:
+def nudge_leak(
+    leaks: Array | None, memory: Any, features: Any, pair: uint64, future: float, rate: AgentSchedule, step: int
+) -> None:
     if leaks is not None:
-        leaks[pair] += scheduled(rate, step, memory.visits[pair]) * (future - leaks[pair])
+        move_leak(memory, leaks, features, pair, future - leak_of(memory, leaks, features, pair), rate, step)
 
 
 @kernel
@@ -190,9 +260,12 @@ def learn_step(
     memory: Any, features: Any, rules: AgentRules, pair: int, reward: float, next_features: Any, after: int, step: int
 ) -> None:
     """Q(s, a) ← Q(s, a) - η [Q(s, a) - (r + γ V(s'))]. `after` is s', or -1 if the episode has ended."""
-    future = future_value(memory, next_features, rules, after) if after >= 0 else 0.0
-    leak = future_leak(memory.leaks, memory, next_features, rules, after) if after >= 0 else 0.0
-    nudge_leak(memory.leaks, memory, uint64(pair), leak, rules.rate, step)
+    future = leak = 0.0
+    if after >= 0:
+        beyond = _as_seen_from(memory, next_features, after, rules.n_actions, rules.keeps_to_tried)
+        future = future_value(beyond, next_features, rules, after)
+        leak = future_leak(memory.leaks, beyond, next_features, rules, after)
+    nudge_leak(memory.leaks, memory, features, uint64(pair), leak, rules.rate, step)
     nudge(memory, features, uint64(pair), reward, future, rules.rate, step)
 
 
@@ -206,8 +279,9 @@ def learn_steps(
 
 
 @kernel
-def fill_values(memory: Any, features: Any, states: Array, out: Array) -> None:
+def fill_values(memory: Any, features: Any, states: Array, keeps_to_tried: bool, out: Array) -> None:
     n_states, n_actions = out.shape
     for i in range(n_states):
+        seen = _as_seen_from(memory, features, states[i], n_actions, keeps_to_tried)
         for action in range(n_actions):
-            out[i, action] = q_value(memory, features, uint64(states[i] * n_actions + action))
+            out[i, action] = q_value(seen, features, uint64(states[i] * n_actions + action))

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.lazy import lazy
 from fastml.core.memory import Array, check_fits
 from fastml.rl.coders import FunctionCoder, MatrixCoder, TileCoder
 from fastml.rl.memories import Memory
@@ -21,7 +22,7 @@ class WeightMemory(Memory):
     def __init__(
         self, states: Names | None, actions: Names, coder: MatrixCoder | TileCoder | FunctionCoder, offset: float
     ) -> None:
-        check_fits(32 * coder.n_columns, f"The weights of {coder.n_columns:,} features", "Use fewer features.")
+        check_fits(48 * coder.n_columns, f"The weights of {coder.n_columns:,} features", "Use fewer features.")
         super().__init__(states, actions)
         self.coder, self.offset = coder, offset
         self.weights, self.visits, self.peaks = np.zeros(coder.n_columns), np.zeros(coder.n_columns), np.zeros(2)
@@ -33,7 +34,7 @@ class WeightMemory(Memory):
         return twin
 
     def cells(self) -> QWeights:
-        return QWeights(self.weights, self.visits, self.peaks, self.offset)
+        return QWeights(self.weights, self.visits, self.peaks, self.offset, self.leaks)
 
     def _look_up_one(self, position: Any, is_open: Array | None, *, learns: bool) -> tuple[PairFeatures, int]:
         if self.states is None:
@@ -59,6 +60,7 @@ class WeightMemory(Memory):
         if self.coder.n_columns > len(self.weights):
             room = 0, 2 * self.coder.n_columns - len(self.weights)
             self.weights, self.visits = np.pad(self.weights, room), np.pad(self.visits, room)
+            self.leaks = None if self.leaks is None else np.pad(self.leaks, room)
         return features
 
     def set_open(self, where: Any, is_open: Array | bool) -> None:
@@ -68,15 +70,30 @@ class WeightMemory(Memory):
         return self.is_open[state]
 
     def q_of(self, positions: Any) -> Array:
-        return self._q(*self.look_up_positions(positions, learns=False))
+        return self._q(self.weights, *self.look_up_positions(positions, learns=False))
+
+    def track_leaks(self) -> None:
+        self.leaks = np.zeros(len(self.weights)) if self.leaks is None else self.leaks
+
+    def true_q_of(self, positions: Any) -> Array:
+        return self._q(self.true_weights, *self.look_up_positions(positions, learns=False))
+
+    @lazy
+    def true_weights(self) -> Array:
+        """Those of `true_q_of`."""
+        return self.weights if self.leaks is None else self.weights + self.leaks
+
+    def forget_summary(self) -> None:
+        super().forget_summary()
+        vars(self).pop("true_weights", None)
 
     def q_among(self, position: Any, is_open: Array) -> Array:
         features, state = self._look_up_one(position, is_open, learns=False)
-        return self._q(features, np.array([state]))[0]
+        return self._q(self.weights, features, np.array([state]))[0]
 
-    def _q(self, features: PairFeatures, states: Array) -> Array:
-        q = np.empty((len(states), len(self.actions)))
-        fill_values(self.cells(), features, states, q)
+    def _q(self, weights: Array, features: PairFeatures, states: Array) -> Array:
+        q, cells = np.empty((len(states), len(self.actions))), self.cells()._replace(weights=weights, leaks=None)
+        fill_values(cells, features, states, self.keeps_to_tried, q)
         return q
 
     def check_bounded(self, horizon: float) -> None:

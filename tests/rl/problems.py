@@ -33,10 +33,12 @@ def naive_q(transitions, rewards, open_actions, discount):
 
 
 def naive_q_learning(rows, shape, discount, rate_at):
-    q = np.zeros(shape)
+    q, is_tried = np.zeros(shape), np.zeros(shape, bool)
     for step, (state, action, reward, after, ended) in enumerate(rows):
-        q[state, action] -= rate_at(step) * (q[state, action] - (reward + discount * (not ended) * q[after].max()))
-    return q
+        future = discount * (not ended) * max(q[after, is_tried[after]], default=0)
+        q[state, action] -= rate_at(step) * (q[state, action] - (reward + future))
+        is_tried[state, action] = True
+    return np.where(is_tried | ~is_tried.any(axis=1, keepdims=True), q, -np.inf)
 
 
 def every_policy(mdp):

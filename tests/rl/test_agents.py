@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from gymnasium.spaces import Discrete
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import fastml
@@ -59,6 +59,7 @@ def test_a_saved_pickled_or_copied_agent_goes_on_as_if_it_had_never_stopped(case
         ("live table", {"recent": np.array([[0.0, 4, 0, 0]])}),
         ("matrix", {"weights": np.zeros(47)}),
         ("matrix", {"features": sp.eye_array(47)}),
+        ("matrix", {"leaks": np.zeros(47)}),
         ("matrix", {"peaks": np.zeros(1)}),
         ("tiles", {"n_tiles": 3}),
         ("tiles", {"n_tilings": 0}),
@@ -136,13 +137,40 @@ def test_an_action_is_closed_until_it_is_seen_or_declared(agent, tmp_path):
     clone(agent).fit(log).save(tmp_path / "agent")
     loaded = fastml.load(tmp_path / "agent")
     assert loaded.q_values([1])[0] == pytest.approx([-np.inf, -1.99, -5], abs=0.01)
-    assert loaded.partial_fit([(2, 0, -9, None, True)]).q_values([1])[0, 0] == 0
-    assert clone(agent).partial_fit(log, actions=3).act(1) == 0
+    assert loaded.partial_fit([(2, 0, -9, None, True)]).q_values([2])[0, 0] == pytest.approx(-9)
 
 
 def test_gaps_stay_closed_as_the_table_grows():
-    agent = QLearning().fit([(0, 1, -1, None, True)]).partial_fit([(1, 3, -1, None, True)])
-    assert np.isfinite(agent.q_).tolist() == [[False, True, False, True]] * 2
+    agent = QLearning().fit([(0, 1, -1, None, True)]).partial_fit([(2, 3, -1, None, True)])
+    assert np.isfinite(agent.q_[1]).tolist() == [False, True, False, True]
+
+
+@pytest.mark.parametrize("discount", [0.5, 1])
+@pytest.mark.parametrize("agent", [QLearning(), LinearQLearning(), LinearQLearning(bounds=([0], [1]))])
+def test_a_pair_that_a_log_never_tried_does_not_look_best(agent, discount, tmp_path):
+    log = [(1, 1, -4, None, True), (1, 2, -6, None, True), (0, 0, -1, 1, False)]
+    clone(agent).set_params(discount=discount).fit(log).save(tmp_path / "agent")
+    loaded, closed = fastml.load(tmp_path / "agent"), -np.inf
+    assert_allclose(loaded.q_values([0, 1]), [[-1 - 4 * discount, closed, closed], [closed, -4, -6]])
+    assert loaded.predict([0, 1]).tolist() == [0, 1]
+    assert [loaded.act(1, mask) for mask in (None, [1, 0, 1], [1, 0, 0])] == [1, 2, 0]
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_an_mdp_opens_what_a_log_never_tried(kind):
+    agent = kind(0.5).partial_fit([(0, 3, 0, 0, False)], states=3, actions=4)
+    assert agent.policy_[0] == 3
+    assert agent.partial_fit(gridworld([[0, 0, 8]]), 5000).values_ == pytest.approx([4, 8, 0])
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_a_far_prize_keeps_its_whole_value_without_a_discount(kind, tmp_path):
+    corridor, log = gridworld([[0] * 100 + [10]]), [(s, 1, 10 * (s == 99), s + 1, s == 99) for s in range(100)][::-1]
+    kind(1).fit(corridor, 10**6).save(tmp_path / "agent")
+    from_logs = kind(1).partial_fit(log[:1], states=None if kind is QLearning else 101).partial_fit(log[1:])
+    for agent in kind.load(tmp_path / "agent"), from_logs:
+        assert agent.values_[0] == agent.q_values([0]).max() == pytest.approx(10)
+        assert (agent.act(0), *agent.predict([50]), agent.policy_[70]) == (1, 1, 1)
 
 
 @pytest.mark.parametrize("kind", AGENTS)

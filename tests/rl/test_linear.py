@@ -51,8 +51,24 @@ def test_closed_actions_and_replays_are_as_in_the_table():
         assert_allclose(LinearQLearning(features=named_pair).fit(source, 1100).q_, QLearning().fit(source, 1100).q_)
 
 
+def test_shared_features_give_the_whole_value_without_a_discount():
+    def features(state, action):
+        return {("near", state // 2): 2, ("at", state): 1}
+
+    log = [(s, 0, 10 * (s == 39), s + 1, s == 39) for s in range(40)][::-1] * 200
+    agent = LinearQLearning(1, features=features).fit(log)
+    assert_allclose(agent.q_values(range(40)), 10, atol=0.01)
+    assert 2 * agent.weights_["near", 0] + agent.weights_["at", 0] == pytest.approx(10, abs=0.01)
+
+
+def test_a_log_still_teaches_untried_pairs_through_their_features():
+    agent = LinearQLearning(features=lambda state, action: {action: 1, (state, action): 1})
+    agent.partial_fit([(0, "a", -2, None, True), (1, "b", -6, None, True)], actions=["c", "b", "a"])
+    assert agent.q_values([1]).tolist() == [[-np.inf, -6, -1]]
+
+
 def test_weights_move_by_the_error_times_the_features():
-    features = sp.random_array((48, 10), density=0.3, rng=0).toarray()
+    features = sp.random_array((48, 10), density=0.3, rng=0).toarray() + 0.01  # So no action is ever untried.
     by_state, weights = features.reshape(12, 4, 10), np.zeros(10)
     for state, action, reward, after, ended in LOG:
         target = reward + 0.9 * (not ended) * (by_state[after] @ weights).max()

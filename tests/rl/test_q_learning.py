@@ -113,14 +113,6 @@ def test_loops_that_pay_nothing_keep_no_overestimate(discount):
     assert agent.values_[0] == pytest.approx(value_iteration(lake, discount).values[0], abs=0.01)
 
 
-def test_a_far_prize_keeps_its_whole_value_without_a_discount(tmp_path):
-    corridor, log = gridworld([[0] * 100 + [10]]), [(s, 1, 10 * (s == 99), s + 1, s == 99) for s in range(100)][::-1]
-    QLearning(1).fit(corridor, 10**6).save(tmp_path / "agent")
-    for agent in QLearning.load(tmp_path / "agent"), QLearning(1).partial_fit(log[:1]).partial_fit(log[1:]):
-        assert agent.values_[0] == agent.q_values([0]).max() == pytest.approx(10)
-        assert (agent.act(0), *agent.predict([50]), agent.policy_[70]) == (1, 1, 1)
-
-
 def test_the_gambler_is_not_fooled_by_luck():
     def bets(purse):
         for bet in range(1, min(purse, 40 - purse) + 1):
@@ -180,7 +172,7 @@ def test_the_table_grows_with_new_names_and_old_answers_stay():
     before = agent.q_
     agent.partial_fit([("a", "go", 1, ("b", 1), False)]).partial_fit([(("b", 1), "stop", 6, None, True)])
     assert (agent.states_, agent.actions_) == ((("b", 1), "a"), ("stop", "go"))
-    assert (before.tolist(), agent.q_.tolist()) == ([[4]], [[6, 0], [0, 3]])
+    assert (before.tolist(), agent.q_.tolist()) == ([[4]], [[6, -np.inf], [-np.inf, 3]])
     assert (agent.predict(["a", ("b", 1)]).tolist(), agent.act("a"), agent.act("a", [1, 0])) == (
         ["go", "stop"],
         "go",
