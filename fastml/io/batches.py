@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastml.core.columns import Columns
+from fastml.core.errors import DataFileError
 from fastml.core.memory import Array
-from fastml.io.source import DataFileError
 from fastml.io.strings import selected
 
 Cell: TypeAlias = str | tuple[str, ...]  # As it is spelled, or a list of such. A missing one is "".

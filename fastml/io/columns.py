@@ -100,7 +100,7 @@ def kept_columns(source: Source, names: Sequence[str], wanted: Wanted) -> dict[s
         if (position := request.position(names)) is None:
             raise source.error(_how_to_supply(names, [request], wanted))
         if request.by_name(names) is not None:
-            _check_unique(source, names, position)
+            check_unique(source, names, names[position])
         kept[_name_at(names, position)] = position
     return kept
 
@@ -109,9 +109,9 @@ def _name_at(names: Sequence[str], position: int) -> str:
     return names[position] if names.count(names[position]) == 1 and names[position] else str(position + 1)
 
 
-def _check_unique(source: Source, names: Sequence[str], position: int) -> None:
-    if names.count(names[position]) > 1:
-        raise source.error(f"Several columns are called {names[position]!r}. Rename all but one.")
+def check_unique(source: Source, names: Sequence[str], name: str) -> None:
+    if names.count(name) > 1:
+        raise source.error(f"Several columns are called {name!r}. Rename all but one.")
 
 
 def choose_columns(source: Source, names: Sequence[str], sample: Sample, wanted: Wanted) -> Choice:
@@ -157,7 +157,7 @@ def _find(source: Source, names: Sequence[str], wanted: Wanted) -> dict[str, lis
             missing += [request] * request.is_required
         elif position not in role_at:
             if request.by_name(names) is not None:
-                _check_unique(source, names, position)
+                check_unique(source, names, names[position])
             role_at[position] = request.role
         elif request.role != "label" or wanted.needs_labels:
             raise source.error(_how_to_part(names[position], role_at[position], request.role))

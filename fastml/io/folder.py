@@ -5,15 +5,19 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastml.core.errors import warn
+from fastml.core.errors import DataFileError, warn
 from fastml.core.files import StrPath
 from fastml.io.batches import Batch, Cells
 from fastml.io.columns import Wanted, kept_columns, refuse_columns
-from fastml.io.source import BLOCK_BYTES, DataFileError, Source, whole_text
+from fastml.io.endings import COMPRESSIONS, TABLES
+from fastml.io.source import BLOCK_BYTES, Source, whole_text
 from fastml.io.strings import string_array, well_formed
 
 _CLUTTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__pycache__", "$recycle.bin"}
-_DATA_SET = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet)(\.(gz|bz2|zst))?$", re.IGNORECASE)
+# A .json file is often a single text. This is a pattern because a Path for each file takes longer than reading it.
+_DATA_SET = re.compile(
+    f"({'|'.join(map(re.escape, TABLES - {'.json'}))})({'|'.join(map(re.escape, COMPRESSIONS))})?$", re.IGNORECASE
+)
 
 
 def read_folder(path: StrPath, wanted: Wanted, encoding: str) -> Iterator[Batch]:

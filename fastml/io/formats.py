@@ -8,15 +8,13 @@ from fastml.core.files import StrPath
 from fastml.io.batches import Batch
 from fastml.io.columns import Wanted, refuse_columns
 from fastml.io.delimited import read_delimited
+from fastml.io.endings import DELIMITED, JSON, PARQUET
 from fastml.io.folder import read_folder
 from fastml.io.json_lines import read_json_lines
 from fastml.io.layout import has_columns, is_clearly_a_table
 from fastml.io.lines import read_lines
 from fastml.io.source import File
 
-_TABLES = {".csv", ".tsv", ".tab"}
-_JSON = {".jsonl", ".ndjson", ".json"}
-_PARQUET = {".parquet", ".pq"}
 _ARCHIVES = {".zip", ".xz", ".7z", ".tar", ".tgz", ".rar"}
 _WORKBOOKS = {".xlsx", ".xls", ".ods"}
 _OTHER_TABLES = {".feather", ".arrow", ".pkl", ".pickle"}
@@ -46,7 +44,7 @@ def has_a_row_in_each_line(file: File) -> bool:
 
 def _read_file(file: File, wanted: Wanted) -> Iterator[Batch]:
     is_parquet = starts_as_parquet(file)
-    if is_parquet or file.suffix in _PARQUET:
+    if is_parquet or file.suffix in PARQUET:
         from fastml.io.parquet import read_parquet  # Its imports would slow down every other format.
 
         return read_parquet(file, wanted, is_wrapped=not is_parquet and file.compression is not None)
@@ -61,7 +59,7 @@ def _read_file(file: File, wanted: Wanted) -> Iterator[Batch]:
     if _is_fasttext(file):
         refuse_columns(file, wanted, "Lines with __label__")
         return read_lines(file, wanted)
-    may_be_plain = not wanted.needs_labels and not wanted.needs_columns and file.suffix not in _TABLES
+    may_be_plain = not wanted.needs_labels and not wanted.needs_columns and file.suffix not in DELIMITED
     may_be_plain &= {name.casefold() for name in wanted.keep} <= {"text"} or not has_columns(file)
     if may_be_plain and not is_clearly_a_table(file, wanted):
         return read_lines(file, wanted)
@@ -69,9 +67,9 @@ def _read_file(file: File, wanted: Wanted) -> Iterator[Batch]:
 
 
 def _is_json(file: File) -> bool:
-    return file.suffix in _JSON or bool(_JSON_START.match(file.head.data))
+    return file.suffix in JSON or bool(_JSON_START.match(file.head.data))
 
 
 def _is_fasttext(file: File) -> bool:
-    found = _FASTTEXT_START.match if file.suffix in _TABLES else _FASTTEXT_WORD.search
+    found = _FASTTEXT_START.match if file.suffix in DELIMITED else _FASTTEXT_WORD.search
     return bool(found(b"\n".join(file.head.data.lstrip().split(b"\n", 3)[:3])))

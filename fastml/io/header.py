@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from fastml.core.errors import DataFileError
 from fastml.io.columns import Choice, Request, Sample, Wanted, propose_columns
-from fastml.io.source import DataFileError, Source
+from fastml.io.source import Source
 
 _USUAL_NAME = re.compile(
     r"(body|category|class|comment|content|intent|label|message|review|sentence|sentiment|tag|target|text|topic|tweet)s?",

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastml.core.columns import Columns
-from fastml.core.errors import counted, warn
+from fastml.core.errors import DataFileError, counted, warn
 from fastml.core.files import StrPath, described
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
@@ -19,7 +19,7 @@ from fastml.io.formats import read_batches
 from fastml.io.label_cells import written_list
 from fastml.io.label_names import LabelNames, in_column
 from fastml.io.numbers import NumberColumn
-from fastml.io.source import DataFileError, File, status_of
+from fastml.io.source import File, status_of
 from fastml.io.strings import selected
 
 

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
+from fastml.core.errors import DataFileError
 from fastml.core.memory import Array
 from fastml.io.batches import Batch, Cells, placed, spelling
-from fastml.io.columns import Wanted, choose_columns, kept_columns
-from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, DataFileError, File
+from fastml.io.columns import Wanted, check_unique, choose_columns, kept_columns
+from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, File
 from fastml.io.strings import as_strings, lengths, selected, string_array, taken
 
 _MOST_ROWS, _SAMPLE_ROWS = 2**16, 2000
@@ -51,7 +52,7 @@ def _batches(file: File, content: pa.NativeFile | pa.Buffer, wanted: Wanted) -> 
     repeating = [schema[at].name for at in coded if len(set(sample(at))) <= _SAMPLE_ROWS // 2]
     kept = {name: schema[at].name for name, at in kept_columns(file, schema.names, wanted).items()}
     for name in kept.values():
-        _check_single(file, schema, name)
+        check_unique(file, schema.names, name)
     names = list(dict.fromkeys([*(schema[at].name for at in choice.inputs + coded), *kept.values()]))
     groups = file.row_groups or range(table.num_row_groups)
     start = 1 + sum(table.metadata.row_group(group).num_rows for group in range(groups.start))
@@ -72,13 +73,8 @@ def _place(start: int, row: int) -> str:
     return f"row {start + row}"
 
 
-def _check_single(file: File, schema: pa.Schema, name: str) -> None:
-    if schema.names.count(name) > 1:
-        raise file.error(f"Several columns are called {name!r}. Rename all but one.")
-
-
 def _check_type(file: File, schema: pa.Schema, name: str, *, may_be_list: bool) -> None:
-    _check_single(file, schema, name)
+    check_unique(file, schema.names, name)
     kind = schema.field(name).type
     if pa.types.is_nested(kind.value_type if may_be_list and _is_list(kind) else kind):
         remedy = "Write a plain value, or a list of such" if may_be_list else "Name a column of strings with --text"

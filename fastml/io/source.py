@@ -17,12 +17,12 @@ from fastml.core.errors import warn
 from fastml.core.files import StrPath
 from fastml.core.lazy import lazy
 from fastml.core.spill import Spill
+from fastml.io.endings import COMPRESSIONS as COMPRESSIONS
+from fastml.io.endings import compression_of, suffix_of
 
 MAX_ROW_BYTES = 2**26
 BLOCK_BYTES = 2**21
 _HEAD_BYTES = 2**18
-_MISREAD_MARK = codecs.BOM_UTF8.decode("cp1252").encode()
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4", ".br": "brotli"}
 
 
 class Block(NamedTuple):
@@ -62,19 +62,25 @@ class Source:
                     yield (block := self._checked(b"".join([unfinished, memoryview(chunk)[:end]]), line))
                     line, unfinished = block.line_at(len(block.data)), bytearray()
                 unfinished += chunk[end:]
-                if len(unfinished) > MAX_ROW_BYTES:
-                    raise self.error(f"The row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB.", line)
+                self.check_length(unfinished, line)
         except UnicodeError:
             raise self._encoding_error(f"line {line} or later") from None
         except OSError as error:
-            problem = f"The file is cut short or damaged ({error}). Fetch or compress it again."
-            raise self.error(problem, f"line {line} or later") from None
+            raise self.damage_error(error, line) from None
         if unfinished:
             yield self._checked(bytes(unfinished) + b"\n", line)
 
     def error(self, problem: str, place: int | str | None = None) -> DataFileError:
         """An error about the whole file, a line's number, or a place in words."""
         return DataFileError(self._message(problem, place))
+
+    def damage_error(self, cause: OSError, line: int) -> DataFileError:
+        problem = f"The file is cut short or damaged ({cause}). Fetch or compress it again."
+        return self.error(problem, f"line {line} or later")
+
+    def check_length(self, row: bytearray, line: int) -> None:
+        if len(row) > MAX_ROW_BYTES:
+            raise self.error(f"The row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB.", line)
 
     def warn(self, doubt: str, line: int | None = None) -> None:
         warn(UserWarning, self._message(doubt, line))
@@ -88,17 +94,13 @@ class Source:
             ends = pa.py_buffer(np.array([0, len(data)], np.int64))
             pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(data)).validate(full=True)
         except pa.ArrowInvalid:
-            is_valid = [piece.decode(errors="ignore").encode() == piece for piece in data.split(b"\n")]
-            raise self._encoding_error(line + is_valid.index(False)) from None
-        if line == 1:
-            self._check_start(data)
-        return Block(data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line)
-
-    def _check_start(self, data: bytes) -> None:
-        if b"\0" in data[:2]:  # English in UTF-16 would pass for UTF-8.
+            try:
+                data.decode()
+            except UnicodeDecodeError as error:
+                raise self._encoding_error(Block(data, line).line_at(error.start)) from None
+        if line == 1 and b"\0" in data[:2]:  # English in UTF-16 would pass for UTF-8.
             raise self._encoding_error(1)
-        if data.startswith(_MISREAD_MARK):
-            raise self.error(f"The file's first bytes say that it is UTF-8, not {self.encoding}. Leave out --encoding.")
+        return Block(data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line)
 
     def _encoding_error(self, place: int | str | None) -> DataFileError:
         remedy = "Name the file's encoding with --encoding, such as cp1252 or utf-16."
@@ -126,7 +128,8 @@ def whole_text(path: str, encoding: str) -> str:
         text = content.decode(encoding)
     except UnicodeError:
         raise source._encoding_error(None) from None
-    source._check_start(text[:3].encode(errors="replace"))
+    if "\0" in text[:2]:
+        raise source._encoding_error(None)
     return text.removeprefix("\ufeff")
 
 
@@ -151,10 +154,8 @@ class File(Source):
 
     def __init__(self, path: StrPath, encoding: str) -> None:
         super().__init__(str(path), encoding)
-        self._path = path = Path(path)
-        self.compression = COMPRESSIONS.get(path.suffix.lower())
-        self.suffix = (path.with_suffix("") if self.compression else path).suffix.lower()
-        self._copy = None if path.is_file() else self._spilled()
+        self._path, self.compression, self.suffix = Path(path), compression_of(path), suffix_of(path)
+        self._copy = None if self._path.is_file() else self._spilled()
 
     def _spilled(self) -> Spill:
         """A named pipe gives its bytes only once."""

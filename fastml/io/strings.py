@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from fastml.core.memory import Array
+from fastml.core.memory import Array, offsets_of
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -82,5 +82,4 @@ def _offsets(column: pa.Array) -> Array:
 
 
 def _from_lengths(sizes: Array, content: bytes | Array) -> pa.Array:
-    offsets = np.concatenate([[0], np.cumsum(sizes)])
-    return pa.LargeStringArray.from_buffers(len(sizes), pa.py_buffer(offsets), pa.py_buffer(content))
+    return pa.LargeStringArray.from_buffers(len(sizes), pa.py_buffer(offsets_of(sizes)), pa.py_buffer(content))

@@ -11,11 +11,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
+from fastml.core.errors import DataFileError
 from fastml.core.files import StrPath
 from fastml.core.memory import read_only
 from fastml.core.threads import parallel_stream
 from fastml.io.decimals import PADDING
-from fastml.io.source import COMPRESSIONS, MAX_ROW_BYTES, Block, DataFileError, File, Source
+from fastml.io.endings import SVMLIGHT, TABLES, suffix_of
+from fastml.io.source import Block, File, Source
 from fastml.io.svmlight_rows import SparseBatch as SparseBatch
 from fastml.io.svmlight_rows import parse
 from fastml.io.svmlight_scan import count_bytes
@@ -24,8 +26,6 @@ T = TypeVar("T")
 
 _BLOCK_BYTES = 2**20
 _SAMPLE_BYTES = 2**16
-_OWN_SUFFIXES = {".svm", ".svmlight", ".libsvm"}
-_TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet", ".pq"}
 _NO_ROWS = re.compile(rb"(?:[ \t]*+(?:#[^\r\n]*+)?\r*+\n)*+")
 _COUNTS = re.compile(rb"[ \t]*+(\d{1,18})[ \t]++\d++[ \t]++\d++[ \t]*+\r*+\n")
 _HAS_QUERY_ID = re.compile(rb"[^#\n]*?qid:")
@@ -35,19 +35,15 @@ _LOOSE_LABELS = re.compile(rb"[-+.,\deE]+")
 
 def has_other_name(path: StrPath) -> bool:
     """Whether a path is a folder's, or ends as those of tables do."""
-    return Path(path).is_dir() or _suffix(Path(path)) in _TABLE_SUFFIXES
-
-
-def _suffix(path: Path) -> str:
-    return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+    return Path(path).is_dir() or suffix_of(path) in TABLES
 
 
 def is_svmlight(path: StrPath) -> bool:
     """Whether the name says so, or most words of the first lines are features. Only a regular file is opened."""
     if has_other_name(path):
         return False
-    if (suffix := _suffix(Path(path))) in _OWN_SUFFIXES or not Path(path).is_file():
-        return suffix in _OWN_SUFFIXES
+    if (suffix := suffix_of(path)) in SVMLIGHT or not Path(path).is_file():
+        return suffix in SVMLIGHT
     try:
         block, _, _ = _from_first_row(_blocks(File(path, "utf-8"), _SAMPLE_BYTES))
     except DataFileError:  # The other readers will say the same.
@@ -118,13 +114,11 @@ def _undecoded_blocks(file: File, size: int) -> Iterator[Block]:
                     block.data[end:] = bytes(PADDING)  # type: ignore[index]  # In place, which saves a copy.
                     yield block
                     line += count_bytes(read_only(np.frombuffer(block.data, np.uint8)), ord("\n"))
-                if len(text) > MAX_ROW_BYTES:
-                    raise file.error(f"The row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB.", line)
+                file.check_length(text, line)
                 if not (chunk := stream.read_buffer(size)):
                     break
                 text += memoryview(chunk)
         except OSError as error:
-            problem = f"The file is cut short or damaged ({error}). Fetch or compress it again."
-            raise file.error(problem, f"line {line} or later") from None
+            raise file.damage_error(error, line) from None
     if text:
         yield Block(text + b"\n" + bytes(PADDING), line)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.files import StrPath
 from fastml.core.memory import Array, offsets_of
-from fastml.core.parameters import FLAG, FLOAT_TYPE, JOBS, NONE, whole
+from fastml.core.parameters import FLAG, FLOAT_TYPE, NONE, whole
 from fastml.core.threads import thread_count
 from fastml.io.source import File
 from fastml.io.svmlight import SparseBatch, svmlight_batches
@@ -63,15 +63,11 @@ def read_svmlight(  # type: ignore[misc]
     FLAG.check("query_id", query_id)
     FLAG.check("zero_based", zero_based)
     (NONE | whole(1)).check("batch_size", batch_size)
-    JOBS.check("n_jobs", n_jobs)
-    file = File(path, "utf-8")
+    n_threads, file = thread_count(n_jobs), File(path, "utf-8")
 
     def pieces() -> Iterator[_Piece]:
         return svmlight_batches(
-            file,
-            thread_count(n_jobs),
-            lambda batch: _checked(batch, n_features, multilabel, query_id, zero_based),
-            dtype,
+            file, n_threads, lambda batch: _checked(batch, n_features, multilabel, query_id, zero_based), dtype
         )
 
     if batch_size is None:

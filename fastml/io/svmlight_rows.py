@@ -10,9 +10,10 @@ from numpy import uint64
 from numpy.typing import DTypeLike
 
 from fastml.core.checks import MAX_COLUMNS
+from fastml.core.errors import DataFileError
 from fastml.core.memory import Array, read_only
 from fastml.io.decimals import MAX_DIGITS, PADDING
-from fastml.io.source import Block, DataFileError, Source
+from fastml.io.source import Block, Source
 from fastml.io.svmlight_scan import ScannedRows, count_bytes, scan
 
 _ROW = re.compile(rb"[^#\r\n]*")
@@ -56,6 +57,11 @@ class SparseBatch(NamedTuple):
     def entry_error(self, problem: str, position: int) -> DataFileError:
         """An error that names the file and the line of the entry at `position` of `indices`."""
         return self.error(problem, _rows_of(self.indptr, position))
+
+    def label_error(self, problem: str, position: int) -> DataFileError:
+        """An error that names the file, the line and the label at `position` of `labels`."""
+        row = position if self.label_offsets is None else _rows_of(self.label_offsets, position)
+        return self.error(f"The label {self.spelling(position):.40} {problem}", row)
 
     def _label_words(self, row: int) -> list[bytes]:
         return _matched(_LABELS, self.block.data, self.row_starts[row]).split(b",")

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
 
 from fastml.core.checks import MAX_COLUMNS, check_rows
+from fastml.core.containers import is_sparse
 from fastml.core.files import StrPath
+from fastml.core.labels import distinct_sets, from_indicators
 from fastml.core.memory import Array, offsets_of
-from fastml.core.parameters import FLAG, JOBS
-from fastml.core.rows import Dense, Rows, row_blocks
+from fastml.core.parameters import FLAG
+from fastml.core.rows import row_blocks
 from fastml.core.threads import parallel_stream, thread_count
 from fastml.io.writers import compressing
 
@@ -32,7 +33,6 @@ def write_svmlight(
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"The file's path comes first, as in write_svmlight(path, X, y), not a {type(path).__name__}.")
     FLAG.check("zero_based", zero_based)
-    JOBS.check("n_jobs", n_jobs)
     n_threads, base = thread_count(n_jobs), 0 if zero_based else 1
     rows = check_rows(X, n_threads)
     if rows.n_columns + base > MAX_COLUMNS:
@@ -47,7 +47,7 @@ def write_svmlight(
         heads = _joined(_spelled(labels[offsets[0] : offsets[-1]]), offsets - offsets[0], ",")
         if query_ids is not None:
             heads = pc.binary_join_element_wise(heads, _spelled(query_ids[block.start : block.stop]), " qid:")
-        return _lines(heads, _sparse_block(rows, block), base)
+        return _lines(heads, rows.between(block.start, block.stop).sparse().matrix().sorted_indices(), base)
 
     with compressing(path) as stream:
         for text in parallel_stream(lines, row_blocks(rows, _BLOCK_ENTRIES), n_threads):
@@ -57,15 +57,10 @@ def write_svmlight(
 def _labels(y: Any) -> tuple[Array, Array]:
     """All rows' labels one after the other, and where each row's start."""
     shape: tuple[int, ...] = getattr(y, "shape", ())
-    if scipy.sparse.issparse(y) or (len(shape) == 2 and shape[1] != 1):
-        matrix = scipy.sparse.csr_matrix(y, copy=True)
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-        if (matrix.data != 1).any():
-            raise ValueError(
-                "A matrix y must hold only 0 and 1, with a column for each label. Or pass lists of labels."
-            )
-        return matrix.indices, matrix.indptr
+    if is_sparse(y) or (len(shape) == 2 and shape[1] != 1):
+        names, codes, offsets = from_indicators(y)
+        assert offsets is not None
+        return distinct_sets(names, codes, offsets).codes, offsets  # That sorts each row's labels.
     values = np.asarray(y).ravel() if shape else y
     if not _is_list(values):
         raise ValueError(f"y must hold a label, or a list of labels, for each row. It is a {type(y).__name__}.")
@@ -93,15 +88,6 @@ def _query_ids(query_id: Any, n_rows: int) -> Array:
         if (query_ids == given).all():
             return query_ids
     raise ValueError(f"query_id must hold a 64-bit whole number for each of the {n_rows:,} rows of X.")
-
-
-def _sparse_block(rows: Rows, block: range) -> Any:
-    """A copy of some rows, with sorted indices."""
-    if isinstance(rows, Dense):
-        return scipy.sparse.csr_matrix(rows.table()[block.start : block.stop])
-    indptr = rows.indptr[block.start : block.stop + 1].astype(np.int64)
-    arrays = rows.data[indptr[0] : indptr[-1]], rows.indices[indptr[0] : indptr[-1]].view(np.int32), indptr - indptr[0]
-    return scipy.sparse.csr_matrix(arrays, shape=(len(block), rows.n_columns)).sorted_indices()
 
 
 def _lines(heads: pa.Array, X: Any, base: int) -> pa.Buffer:

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from fastml.core.checks import MAX_COLUMNS
 from fastml.core.errors import DataFileError, counted, warn
 from fastml.core.files import StrPath
 from fastml.core.labels import Labels, distinct_sets
@@ -29,7 +30,7 @@ def rows_of(batch: SparseBatch) -> Csr:
     if len(batch.data) and max(batch.data.max(), -batch.data.min()) > MAX_VALUE:
         problem = f"A value is too large to compute with: the limit is {MAX_VALUE:g}. Scale it down."
         raise batch.entry_error(problem, int(np.abs(batch.data).argmax()))
-    return csr_rows(batch.indptr, batch.indices, batch.data, 2**31 - 1)
+    return csr_rows(batch.indptr, batch.indices, batch.data, MAX_COLUMNS)
 
 
 def labelled_rows(
@@ -72,9 +73,9 @@ def _labelled(batch: SparseBatch, task: str | None) -> LabelledRows:
     rows, offsets, query_ids = rows_of(batch), batch.label_offsets, batch.query_ids
     if task is None and (is_fraction := batch.labels != np.trunc(batch.labels)).any():
         problem = "is not a whole number. Add --task regress to predict numbers, or --task classify if it is a class."
-        raise _label_error(batch, problem, int(is_fraction.argmax()))
+        raise batch.label_error(problem, int(is_fraction.argmax()))
     if task == "rank" and (is_negative := batch.labels < 0).any():
-        raise _label_error(batch, "is negative, and a relevance must be 0 or more.", int(is_negative.argmax()))
+        raise batch.label_error("is negative, and a relevance must be 0 or more.", int(is_negative.argmax()))
     if task == "rank" and query_ids is None:
         raise batch.error("Ranking needs a query id after each label, as in: 2 qid:7 1:0.5", 0)
     if offsets is not None and task not in (None, "multilabel"):
@@ -87,9 +88,3 @@ def _labelled(batch: SparseBatch, task: str | None) -> LabelledRows:
     names = [int(value) if value.is_integer() and abs(value) < 2**53 else value for value in values.tolist()]
     codes = np.searchsorted(values, batch.labels).astype(np.int32)
     return LabelledRows(rows, Labels(names, codes) if offsets is None else distinct_sets(names, codes, offsets), None)
-
-
-def _label_error(batch: SparseBatch, problem: str, position: int) -> DataFileError:
-    offsets = batch.label_offsets
-    row = position if offsets is None else int(np.searchsorted(offsets, np.uint64(position), "right")) - 1
-    return batch.error(f"The label {batch.spelling(position):.40} {problem}", row)

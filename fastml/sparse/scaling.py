@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml.core.labels import owners
 from fastml.core.memory import Array, read_only
-from fastml.core.rows import Csr, row_blocks
+from fastml.core.rows import Csr, row_blocks, with_data
 from fastml.core.threads import parallel_stream
 from fastml.linear.standardise import column_sums, standardiser_for
 from fastml.pipeline.shards import Shards
@@ -59,8 +59,7 @@ def _whitening(centred: Array) -> Array:
 
 
 def _sums_of(rows: Csr, piece: range) -> Array:
-    entries = slice(int(rows.indptr[piece.start]), int(rows.indptr[piece.stop]))
-    return column_sums(rows._replace(indices=rows.indices[entries], data=rows.data[entries], n_rows=len(piece)))
+    return column_sums(rows.between(piece.start, piece.stop))
 
 
 def _trimmed_sums(rows: Csr, n_columns: int) -> Array:
@@ -70,7 +69,7 @@ def _trimmed_sums(rows: Csr, n_columns: int) -> Array:
     for _ in range(_TRIMMINGS):
         means, variances = _moments(sums)
         is_tame = np.abs(rows.data - means[rows.indices]) <= (_WILD * variances**0.5)[rows.indices]
-        n_before, rows = sums[1], rows._replace(data=read_only(rows.data * is_tame))
+        n_before, rows = sums[1], with_data(rows, rows.data * is_tame)
         n_rows, sums = sums[0], column_sums(rows)
         sums[0] = n_rows - (n_before - sums[1])
     return sums[:, :-1]

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from fastml.core.columns import Columns
-from fastml.io.source import DataFileError
+from fastml.core.errors import DataFileError
 from tests.io.reading import columns_of, read_rows, read_texts
 
 TICKETS = "id,Subject,body,topic\n1,hi,my card,billing\n2,help,it broke,repair\n"

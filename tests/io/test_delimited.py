@@ -5,8 +5,8 @@ import random
 import pandas as pd
 import pytest
 
+from fastml.core.errors import DataFileError
 from fastml.io import quoting
-from fastml.io.source import DataFileError
 from tests.io.reading import read_rows
 
 ROWS = [("pos", "fine film"), ("neg", "dull, and long"), ("pos", "a joy; go"), ("neg", "no plot")]
@@ -80,11 +80,6 @@ def test_a_first_label_that_could_be_a_columns_name_is_not_dropped_in_silence(wr
     path = write("a.tsv", "comment\twhat a nice one\n" + "".join(f"spam\twin {n}\nham\thi {n}\n" for n in range(9)))
     with pytest.warns(UserWarning, match="Took this line for data"):
         assert len(rows_of(path)) == 19
-
-
-def test_a_utf8_mark_contradicts_another_encoding(write, rows_of):
-    with pytest.raises(DataFileError, match=r"is UTF-8.*--encoding"):
-        rows_of(write("a.csv", "\ufefftext,label\ncafé,a\nb,c\n"), encoding="cp1252")
 
 
 def test_prediction_takes_the_only_column(write, texts_of):

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from fastml.core.errors import DataFileError
 from fastml.io import folder, source
-from fastml.io.source import DataFileError
 from tests.io.reading import read_rows, read_texts
 
 
@@ -58,10 +58,10 @@ def test_links_are_followed_and_what_cannot_be_read_is_reported(tree):
     [
         ("pos/a.txt", "cp1252", {}, r"a\.txt: .*--encoding"),
         ("pos/a.txt", "utf-16", {}, r"a\.txt: .*--encoding"),
-        ("pos/a.txt", "utf-8-sig", {"encoding": "cp1252"}, r"a\.txt: .*Leave out --encoding"),
         ("pos/a.txt", "utf-8", {"text": "body"}, "Leave out --text"),
         ("train/a.csv", "utf-8", {}, r"a\.csv: .*name the files"),
         ("train/a.jsonl.gz", "utf-8", {}, r"a\.jsonl\.gz: .*name the files"),
+        ("train/a.tab.lz4", "utf-8", {}, r"a\.tab\.lz4: .*name the files"),
     ],
 )
 def test_a_file_that_is_not_a_text_is_named(tree, name, encoding, options, message):

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastml.core.columns import Columns
+from fastml.core.errors import DataFileError
 from fastml.io.columns import Wanted
 from fastml.io.formats import read_batches
 from fastml.io.lines import piped_lines
-from fastml.io.source import DataFileError
 from tests.io.reading import columns_of, read_rows
 
 ROWS = [("home office", "a desk"), ("NA", 'a "b",\nc'), ("007", ""), ("1.0", "😍"), ("1", "x"), ("2024-01-02", "y")]

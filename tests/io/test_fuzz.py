@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from fastml.core.columns import Columns
-from fastml.io.source import DataFileError
+from fastml.core.errors import DataFileError
 from tests.io.reading import read_rows, read_texts
 from tests.io.tables import WANTED, WRITERS, random_table
 

@@ -4,9 +4,9 @@ from itertools import combinations
 import pytest
 
 from fastml.core.columns import Columns
+from fastml.core.errors import DataFileError
 from fastml.io.columns import Wanted
 from fastml.io.labelled import training_batches
-from fastml.io.source import DataFileError
 from tests.io.reading import columns_of, read_rows
 
 

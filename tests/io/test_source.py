@@ -8,7 +8,8 @@ import threading
 import pyarrow as pa
 import pytest
 
-from fastml.io.source import MAX_ROW_BYTES, DataFileError, Pipe
+from fastml.core.errors import DataFileError
+from fastml.io.source import MAX_ROW_BYTES, Pipe
 from tests.io.reading import read_rows
 
 CONTENT = "label,text\npos,très bon\nneg,mauvais\n"

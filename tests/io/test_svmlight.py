@@ -13,8 +13,9 @@ import scipy.sparse
 from sklearn.datasets import load_svmlight_file
 
 from fastml import read_svmlight
+from fastml.core.errors import DataFileError
 from fastml.io import svmlight
-from fastml.io.source import DataFileError, File, Pipe
+from fastml.io.source import File, Pipe
 from fastml.io.svmlight import is_svmlight, svmlight_batches
 
 CLEAN = "+1 0:1 2:0.5\n-1 1:-2e3\n3\n"
@@ -182,7 +183,7 @@ def test_files_that_cannot_be_read(write, monkeypatch):
         read_svmlight(write("rows.gz", gzip.compress(CLEAN.encode() * 99)[:-12]))
     with pytest.raises(DataFileError, match="not utf-8 text"):
         read_svmlight(write("rows", CLEAN.encode("utf-16")))
-    monkeypatch.setattr(svmlight, "MAX_ROW_BYTES", 100)
+    monkeypatch.setattr("fastml.io.source.MAX_ROW_BYTES", 100)
     with pytest.raises(DataFileError, match="line 2: The row is longer"):
         read_svmlight(write("rows", "1\n1" + " 1:1" * 100))
 

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastml.core.columns import Columns
-from fastml.io.source import DataFileError
+from fastml.core.errors import DataFileError
 from tests.io.reading import read_rows
 
 
