@@ -46,5 +46,4 @@ def is_classifier(estimator: Any) -> bool | None:
     if isinstance(last, Estimator) or is_ranker(last):  # Asking for our own tags would import scikit-learn.
         return isinstance(last, Classifier)
     kind = last.__sklearn_tags__().estimator_type if hasattr(last, "__sklearn_tags__") else None
-    kind = kind or getattr(last, "_estimator_type", None)
     return None if kind is None else kind == "classifier"

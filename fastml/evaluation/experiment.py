@@ -11,7 +11,7 @@ import numpy as np
 from fastml.core.containers import count_rows, indexable, is_sparse
 from fastml.core.estimator import Estimator
 from fastml.core.memory import Array
-from fastml.core.parameters import JOBS, Rule, one_of, whole
+from fastml.core.parameters import Rule, one_of, whole
 from fastml.core.progress import progress_bar
 from fastml.core.targets import are_hardly_classes, check_weights
 from fastml.core.threads import parallel_map, thread_count
@@ -105,7 +105,6 @@ class Experiment:
         """Scores by setting and fold: first on the held-out rows and then, if asked, on the training rows."""
         for params in settings:  # A misspelt name must not wait for the fits before it.
             clone_with(self.estimator, params)
-        JOBS.check("n_jobs", n_jobs)
         n_threads = thread_count(n_jobs)
         # The cores are taken already, and a pool within a pool would not hear Ctrl-C.
         nests_threads = n_threads > 1 and isinstance(self.estimator, Estimator) and hasattr(self.estimator, "n_jobs")
