@@ -16,6 +16,7 @@ from fastml.linear.outputs import Numbers
 
 _TOL = 1e-10
 _MAX_NEWTON_STEPS, _MAX_LSQR_STEPS = 20, 20_000
+_LSQR_SOLVED = 0, 1, 2, 4, 5  # Its other reasons to stop are a condition that is too bad, and the limit of steps.
 _BLOCK_ROWS = 4096  # LAPACK cannot be interrupted, so it gets the rows in blocks.
 _MOST_COLUMNS_TO_FACTORISE = 2000
 _WORST_CONDITION = 1e7  # For the normal equations, which lose that many digits.
@@ -98,4 +99,4 @@ def solve_sparse(
     limits = {"damp": math.sqrt(alpha), "atol": tol, "btol": tol, "conlim": 0, "iter_lim": _MAX_LSQR_STEPS}
     results = [lsqr(operator, roots * column, **limits) for column in targets.T]
     solution = np.column_stack([factors * result[0] for result in results])
-    return np.vstack([solution, -means @ solution]), all(result[2] < _MAX_LSQR_STEPS for result in results)
+    return np.vstack([solution, -means @ solution]), all(result[1] in _LSQR_SOLVED for result in results)

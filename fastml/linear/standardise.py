@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.core.checks import check_rows
+from fastml.core.centring import moved
 from fastml.core.jit import kernel
 from fastml.core.lanes import prefetch
-from fastml.core.memory import Array, aligned_zeros, read_only
-from fastml.core.rows import Dense, Rows, dense_rows
+from fastml.core.memory import Array, aligned_zeros
+from fastml.core.rows import Dense, Rows, dense_rows, with_data
 
 _ENTRIES_IN_A_CALL = 2**24
 
@@ -29,14 +29,8 @@ class Standardiser(NamedTuple):
             table = rows.table() - self.origins.astype(dtype)
             table *= self.factors
             return dense_rows(table)
-        if self.origins.any():
-            from scipy.sparse import csr_array
-
-            arrays = rows.data, rows.indices.view(np.int32), rows.indptr.view(np.int64)
-            shifts = csr_array(np.ones((rows.n_rows, 1), dtype)) @ csr_array(self.origins[None].astype(dtype))
-            rows = check_rows(csr_array(arrays, shape=shifts.shape) - shifts)
-            assert not isinstance(rows, Dense)
-        return rows._replace(data=read_only(rows.data * self.factors.astype(dtype)[rows.indices]))
+        rows = moved(rows, self.origins.astype(dtype))
+        return with_data(rows, rows.data * self.factors.astype(dtype)[rows.indices])
 
     def enter(self, weights: Array, intercepts: Array) -> None:
         """Rewrite a model, in place, to give the same scores on the new rows."""
