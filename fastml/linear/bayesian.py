@@ -20,6 +20,7 @@ from fastml.linear.ridge_path import RidgePath
 
 MAX_SHORT_SIDE = 10_000
 _BYTES_FOR_A_COLUMN = 100
+_FAINT, _TOL = 1e-6, 1e-4
 _DOMINANCE = 1e10  # Of one column's squares over the median one's, past which XXᵀ keeps too few digits of the others.
 
 
@@ -31,10 +32,12 @@ class BayesianRidge(LinearRegressor):
 
     Args:
         max_iter: The most updates.
-        tol: Stop once the weights change by less than this, in the sum of their absolute values.
-        alpha_1, alpha_2: The shape and the rate of a gamma prior on `alpha_`.
-        lambda_1, lambda_2: The same for `lambda_`.
-        alpha_init, lambda_init: Where they start. None is 1 / the variance of y, and 1.
+        tol: Stop once the weights change by less than this, in the sum of their absolute values. None is a
+            ten-thousandth of that sum.
+        alpha_1, alpha_2: The shape and the rate of a gamma prior on `alpha_`. None is a millionth of the noise's
+            variance.
+        lambda_1, lambda_2: The same for `lambda_`. None is a millionth of the weights' squared length.
+        alpha_init, lambda_init: Where they start. None is 1 / the variance of y, and the best of a coarse search.
         compute_score: Keep the log evidence of each update in `scores_`.
         fit_intercept: Add an intercept.
         n_jobs: Threads. None is every core. The factorisation uses the threads of NumPy's BLAS.
@@ -46,11 +49,11 @@ class BayesianRidge(LinearRegressor):
     """
 
     max_iter: int = parameter(300, whole(1))
-    tol: float = parameter(1e-3, POSITIVE)
+    tol: float | None = parameter(None, NONE | POSITIVE)
     alpha_1: float = parameter(1e-6, NOT_NEGATIVE)
-    alpha_2: float = parameter(1e-6, NOT_NEGATIVE)
+    alpha_2: float | None = parameter(None, NONE | NOT_NEGATIVE)
     lambda_1: float = parameter(1e-6, NOT_NEGATIVE)
-    lambda_2: float = parameter(1e-6, NOT_NEGATIVE)
+    lambda_2: float | None = parameter(None, NONE | NOT_NEGATIVE)
     alpha_init: float | None = parameter(None, NONE | POSITIVE)
     lambda_init: float | None = parameter(None, NONE | POSITIVE)
     compute_score: bool = parameter(False, FLAG)
@@ -105,7 +108,14 @@ class BayesianRidge(LinearRegressor):
         self, path: RidgePath, variance: float, total_weight: float
     ) -> tuple[float, float, Array, int, list[float]]:
         """alpha, lambda, the weights, the number of updates, and the scores."""
-        alpha, lam = self.alpha_init or 1 / (variance + np.finfo(float).eps), self.lambda_init or 1.0
+        # Any fixed start, rate or tolerance would suit only some units of X and y, so a first estimate sets them.
+        penalty, noise = path.likeliest(max(total_weight - self.fit_intercept, total_weight / 2))
+        first = np.abs(path.weights(penalty))
+        alpha_2 = _FAINT * (noise or 1.0) if self.alpha_2 is None else self.alpha_2
+        lambda_2 = _FAINT * (np.square(first).sum() or 1.0) if self.lambda_2 is None else self.lambda_2
+        tol = self.tol or _TOL * (first.sum() or 1.0)
+        alpha = self.alpha_init or 1 / (variance or 1.0)
+        lam = self.lambda_init or penalty * alpha
         scores, previous, n_updates, is_last = [], None, 0, False
         while True:
             if not (alpha > 0 and 0 < lam / alpha < math.inf):
@@ -113,17 +123,17 @@ class BayesianRidge(LinearRegressor):
             coef, error = path.weights(lam / alpha), path.squared_error(lam / alpha)
             size = np.square(coef).sum()
             if self.compute_score:
-                prior = self.lambda_1 * math.log(lam) - self.lambda_2 * lam
-                prior += self.alpha_1 * math.log(alpha) - self.alpha_2 * alpha
+                prior = self.lambda_1 * math.log(lam) - lambda_2 * lam
+                prior += self.alpha_1 * math.log(alpha) - alpha_2 * alpha
                 volume = total_weight * math.log(alpha / math.tau) - np.log1p(alpha / lam * path.values).sum()
                 scores.append(prior + (volume - alpha * error - lam * size) / 2)
             if is_last:
                 return float(alpha), float(lam), coef, n_updates, scores
             used = path.degrees_of_freedom(lam / alpha)
-            lam = (used + 2 * self.lambda_1) / (size + 2 * self.lambda_2)
-            alpha = (total_weight - used + 2 * self.alpha_1) / (error + 2 * self.alpha_2)
+            lam = (used + 2 * self.lambda_1) / (size + 2 * lambda_2)
+            alpha = (total_weight - used + 2 * self.alpha_1) / (error + 2 * alpha_2)
             n_updates += 1
-            is_last = n_updates == self.max_iter or (previous is not None and np.abs(coef - previous).sum() < self.tol)
+            is_last = n_updates == self.max_iter or (previous is not None and np.abs(coef - previous).sum() < tol)
             previous = coef
 
     def _keep_posterior(self, posterior: Posterior, alpha: float, lam: float, scores: Array, dtype: Any) -> None:

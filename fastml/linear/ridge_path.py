@@ -10,6 +10,8 @@ from fastml.core.centring import Centre, centred_product
 from fastml.core.memory import Array
 from fastml.core.scatter import Scatter
 
+_N_PENALTIES_TRIED = 200
+
 
 class RidgePath:
     """`targets` are centred like the rows, and not yet weighted."""
@@ -35,6 +37,16 @@ class RidgePath:
 
     def squared_error(self, penalty: float) -> float:
         return self._unreached + float(self._squares @ np.square(penalty / (self.values + penalty)))
+
+    def likeliest(self, n_free: float) -> tuple[float, float]:
+        """About the penalty that has the most evidence, and the noise's variance there, for `n_free` rows' worth."""
+        values = self.values[self.values > 0]
+        if not len(values):
+            return 1.0, self._unreached / n_free
+        penalties = np.geomspace(1e-6 * values.min(), 1e3 * values.max(), _N_PENALTIES_TRIED)[:, None]
+        noises = (self._unreached + (penalties / (self.values + penalties)) @ self._squares) / n_free
+        best = (n_free * np.log(noises) + np.log1p(values / penalties).sum(axis=1)).argmin()
+        return penalties[best, 0], noises[best]
 
     def degrees_of_freedom(self, penalty: float) -> float:
         return float(np.sum(self.values / (self.values + penalty)))

@@ -11,6 +11,7 @@ from fastml.core.model_file import State
 from tests.linear.problems import unscaled_table
 
 SHAPES = pytest.mark.parametrize("shape", [(120, 30), (40, 90)], ids=["tall", "wide"])
+AS_IN_SKLEARN = {"alpha_2": 1e-6, "lambda_2": 1e-6, "lambda_init": 1, "tol": 1e-3}
 PRIORS = {"alpha_1": 2, "alpha_2": 0.5, "lambda_1": 1, "lambda_2": 3, "alpha_init": 4, "lambda_init": 0.1}
 
 
@@ -37,7 +38,7 @@ def layout(request, monkeypatch):
 def test_it_matches_scikit_learn(shape, layout, params, is_weighted):
     (X, y, weights), (new, _, _) = problem(shape), problem((25, shape[1]), seed=1)
     weights, new[0] = weights if is_weighted else None, 0
-    ours = fastml.BayesianRidge(**params, compute_score=True).fit(layout(X), y, weights)
+    ours = fastml.BayesianRidge(**AS_IN_SKLEARN | params, compute_score=True).fit(layout(X), y, weights)
     theirs = linear_model.BayesianRidge(**params, compute_score=True).fit(X, y, weights)
     for name in "n_iter_", "alpha_", "lambda_", "coef_", "intercept_", "sigma_", "X_offset_", "X_scale_":
         assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-5, atol=1e-7, err_msg=name)
@@ -48,10 +49,19 @@ def test_it_matches_scikit_learn(shape, layout, params, is_weighted):
         assert_allclose(ours.predict(rows, return_std=True), theirs.predict(new, return_std=True), rtol=1e-5, atol=1e-7)
 
 
+@SHAPES
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1, 1e5), (1, 1e-8), (1e-6, 1), (1e6, 1e-3)])
+def test_the_defaults_suit_any_units(shape, x_unit, y_unit):
+    (X, y, _), (new, _, _) = problem(shape), problem(shape, seed=1)
+    found = fastml.BayesianRidge().fit(X * x_unit, y * y_unit).predict(new * x_unit, return_std=True)
+    expected = linear_model.BayesianRidge().fit(X, y).predict(new, return_std=True)
+    assert_allclose(np.divide(found, y_unit), expected, rtol=0.01, atol=0.01)
+
+
 def test_columns_may_mix_any_units(layout):
     X, y = unscaled_table()
     X, y = X * [1, 1, 1e4, 1, 1e-2, 1], y / 1e4
-    ours, theirs = fastml.BayesianRidge().fit(layout(X), y), linear_model.BayesianRidge().fit(X, y)
+    ours, theirs = fastml.BayesianRidge(**AS_IN_SKLEARN).fit(layout(X), y), linear_model.BayesianRidge().fit(X, y)
     assert_allclose(ours.predict(layout(X), return_std=True), theirs.predict(X, return_std=True), rtol=1e-5)
 
 
@@ -59,7 +69,7 @@ def test_columns_may_mix_any_units(layout):
 def test_float32_rows_are_solved_in_float64_and_answered_in_float32(shape, layout):
     X, y, _ = problem(shape)
     X = X.astype(np.float32)
-    model, wide = fastml.BayesianRidge().fit(layout(X), y), X.astype(np.float64)
+    model, wide = fastml.BayesianRidge(**AS_IN_SKLEARN).fit(layout(X), y), X.astype(np.float64)
     means, spreads = model.predict(layout(X), return_std=True)
     assert means.dtype == spreads.dtype == model.coef_.dtype == np.float32
     expected = linear_model.BayesianRidge().fit(wide, y).predict(wide, return_std=True)
@@ -128,4 +138,4 @@ def test_the_spread_at_wide_training_rows_does_not_cancel(layout):
 def test_weights_that_overflow_are_refused():
     table = np.random.default_rng(0).normal(size=(30, 2))
     with pytest.raises(ValueError, match="too large for float32"):
-        fastml.BayesianRidge(lambda_init=1e-90).fit(table.astype(np.float32), 1e40 * table[:, 0])
+        fastml.BayesianRidge().fit(table.astype(np.float32), 1e40 * table[:, 0])
