@@ -138,11 +138,3 @@ def _fetch_ahead(rows: Rows, order: Array, t: int) -> None:
     start, stop = span(rows, upcoming(order, t, 4))
     for p in range(start, min(stop, start + CHUNK * CHUNK), CHUNK // uint64(2)):
         prefetch_entries(rows, uint64(p))
-
-
-@kernel
-def add_column_sizes(block: Csr, sizes: Array) -> None:
-    """For each column, add the number of its entries and the sum of their squares to its row of `sizes`."""
-    for p in range(len(block.data)):
-        sizes[block.indices[p], 0] += 1.0
-        sizes[block.indices[p], 1] += block.data[p] * block.data[p]

@@ -5,16 +5,16 @@ difference has a mean squared length of 1. When a later batch changes the units,
 so a column that proves larger than it seemed cannot blow up the scores.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml.core.memory import Array
-from fastml.core.rows import Rows
+from fastml.core.rows import Rows, squared_norms, with_data
 from fastml.linear.descent import Learner, SelfTuningSchedule, StepRule
 from fastml.linear.outputs import Numbers
-from fastml.linear.pairs import RankedPairs, add_column_sizes, differences
+from fastml.linear.pair_sizes import measure
+from fastml.linear.pairs import RankedPairs, differences
 from fastml.linear.sgd_run import Plan, unit_reach
 
 # At the start of an epoch, the average so far counts for this share of the steps so far, so that early ones fade.
@@ -40,8 +40,10 @@ class PairRun:
 
     def __init__(self, rows: Rows, sample: RankedPairs, plan: Plan, memory: PairMemory) -> None:
         self._rows, self._plan, self.pace = rows, plan, 1.0
-        self._memory = _measured(memory, rows, sample)
+        sizes, caps = measure(rows, sample, memory.sizes)
+        self._memory = memory._replace(sizes=sizes, n_measured=memory.n_measured + len(sample.costs))
         self._factors = _factors(self._memory)
+        self._caps = None if caps is None else caps * np.where(self._factors > 0, self._factors, 1)
         self._reach = unit_reach(int(np.count_nonzero(self._factors)) or 1)
         self._learner = Learner(rows.n_columns, 1, np.dtype(np.float64), True, memory.n_steps, memory.gradient_energy)
         self._learner.weights[:, 0], self._learner.mean_weights[:, 0] = memory.iterates.T
@@ -52,6 +54,10 @@ class PairRun:
         schedule = SelfTuningSchedule(self.pace, self._reach, l2)
         rule = StepRule(self._plan.loss, schedule, None, l2, 0.0, 1 + (1 - _REMEMBERED) * before.n_steps)
         for block, norms, costs in differences(self._rows, pairs, self._factors):
+            if self._caps is not None:
+                caps = self._caps[block.indices]
+                block = with_data(block, np.clip(block.data, -caps, caps))
+                norms = squared_norms(block, 1)
             outputs = Numbers(np.ones((block.n_rows, 1)), costs, 1)
             learner.sweep(block, norms, None, np.arange(block.n_rows), outputs, rule)
         learner.settle(None, rule)
@@ -65,15 +71,6 @@ class PairRun:
             gradient_energy=learner.progress.gradient_energy,
             iterates=np.hstack([learner.weights, learner.mean_weights]),
         )
-
-
-def _measured(memory: PairMemory, rows: Rows, sample: RankedPairs) -> PairMemory:
-    sizes = memory.sizes.copy()
-    for block, _, _ in differences(rows, sample, np.ones(rows.n_columns)):
-        add_column_sizes(block, sizes)
-    if not sizes.max() < math.inf:
-        raise ValueError(f"Column {sizes[:, 1].argmax()} of X holds values too large to compute with. Scale it down.")
-    return memory._replace(sizes=sizes, n_measured=memory.n_measured + len(sample.costs))
 
 
 def _factors(memory: PairMemory) -> Array:

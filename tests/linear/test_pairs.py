@@ -4,7 +4,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml.core.checks import check_rows
-from fastml.linear.pairs import PairSampler, RankedPairs, add_column_sizes, differences
+from fastml.linear.pair_sizes import add_column_sizes
+from fastml.linear.pairs import PairSampler, RankedPairs, differences
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -40,14 +41,15 @@ def test_differences_and_their_sizes_agree_with_numpy(layout, n_pairs, n_columns
     pairs = RankedPairs(*rng.integers(9, size=(2, n_pairs)), rng.random(n_pairs))
     expected = (table[pairs.better] - table[pairs.worse]) * factors
 
-    parts, sizes = [], np.zeros((n_columns, 2))
+    parts, sizes = [], np.zeros((n_columns, 3))
     for block, norms, costs in differences(check_rows(layout(table)), pairs, factors):
         arrays = block.data, block.indices.astype(int), block.indptr.astype(int)
         parts.append((sp.csr_array(arrays, (block.n_rows, n_columns)).toarray(), norms.copy(), costs))
-        add_column_sizes(block, sizes)
+        add_column_sizes(block, np.full(n_columns, 1.5), sizes)
     found, norms, costs = map(np.concatenate, zip(*parts, strict=True))
     assert len(parts) > 1
     assert_array_equal(found, expected)
     assert_array_equal(costs, pairs.costs)
     assert_allclose(norms, (expected**2).sum(axis=1))
-    assert_allclose(sizes.T, [(expected != 0).sum(axis=0), (expected**2).sum(axis=0)])
+    tame = expected * (np.abs(expected) <= 1.5)
+    assert_allclose(sizes.T, [(tame != 0).sum(axis=0), (tame**2).sum(axis=0), (tame**4).sum(axis=0)])

@@ -109,6 +109,18 @@ def test_a_few_epochs_of_partial_fit_come_close_to_fit(n_batches):
     assert np.corrcoef(model.predict(rows), SGDRanker().fit(rows, relevance, ids).predict(rows))[0, 1] > 0.998
 
 
+@pytest.mark.parametrize(("wild", "n_batches"), [(1e3, 1), (1e9, 1), (1e6, 20)])
+def test_a_few_wild_values_do_not_drown_their_column(wild, n_batches):
+    rows, relevance, ids = judged(10_000, 500)
+    dirty, model = rows.copy(), SGDRanker()
+    dirty[::1000, -1] = wild
+    for batch in np.tile(np.arange(n_batches), 3):
+        members = ids % n_batches == batch
+        model.partial_fit(dirty[members], relevance[members], ids[members])
+    for fitted in model, SGDRanker().fit(dirty, relevance, ids):
+        assert cosine(fitted.coef_, np.linspace(-1, 1.5, 8)) > 0.99
+
+
 def test_a_column_that_turns_up_late_and_large_is_learnt():
     model = SGDRanker().partial_fit(X * ([1] * 7 + [1e-6]) * ([0] + [1] * 7), Y, IDS)
     for _ in range(5):
