@@ -23,6 +23,7 @@ from fastml.text.fold_weights import FoldWeights, Weighting
 
 CONSTANT = 0.3
 _SHARE_OF_C_FOR_SETS = 0.5  # People leave out labels that would fit, so sets are noisier than classes.
+_RARE = 0.25  # Of the classes' mean size.
 _ROWS_IN_A_RUN = 2**14
 # The last rows of a sweep jolt the margins of all texts alike, and a calibration cannot foresee that. Some steps
 # that are this many times smaller calm it down.
@@ -51,10 +52,11 @@ def sweep_stages(problem: Problem, stages: Sequence["Stage"], receive: Receiver 
 
 
 def _sweep_counts(problem: Problem) -> tuple[int, int]:
-    """The sweeps without a fold, and with all rows. Rare labels and shards settle later, and few rows cost nothing."""
-    shards, task = problem.shards, problem.task
-    is_brief = problem.keys.min_rows > 1 and not (shards.is_on_disk or task.is_multilabel)
-    return (2, 1) if is_brief else (3, 2)
+    """The sweeps without a fold, and with all rows. Even classes in memory settle soonest."""
+    task, sizes = problem.task, problem.task.stratum_sizes
+    has_even_classes = not (task.is_multilabel or task.is_regression) and sizes.min() >= _RARE * sizes.mean()
+    is_worth_saving = problem.keys.min_rows > 1  # Rare keys are kept only while the rows are few.
+    return (2, 1) if has_even_classes and is_worth_saving and not problem.shards.is_on_disk else (3, 2)
 
 
 def effective_C(C: float, task: Task, lost: float) -> float:
