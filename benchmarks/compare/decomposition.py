@@ -50,8 +50,9 @@ def bayesian_ridge(data: Data) -> Table:
     words = rows[some][:, np.argsort(-rows.getnnz(axis=0))[:_N_WORDS]].astype(np.float64)
     is_first_class = train.labels[some] == train.labels[0]
     cases = ("Fashion-MNIST", pixels, pixels, images[:, middle]), ("imdb", words, words.toarray(), 1.0 * is_first_class)
+    settings = {"alpha_2": 1e-6, "lambda_2": 1e-6, "lambda_init": 1, "tol": 1e-3}  # So that both take the same steps.
     for name, X, dense, y in cases:
-        ours, peer = timed_fastml(fastml.BayesianRidge(), "fit", X, y), timed(BayesianRidge().fit, dense, y)
+        ours, peer = timed_fastml(fastml.BayesianRidge(**settings), "fit", X, y), timed(BayesianRidge().fit, dense, y)
         answers, expected = (np.array(run.result.predict(dense[:500], return_std=True)) for run in (ours[0], peer))
         gap = at_most((np.abs(answers - expected) / expected[1]).max(), 1e-4, "{:.0e}")
         table.add(name, "{:,} x {:,}".format(*X.shape), *race(ours, peer.seconds, 2), gap)

@@ -1,5 +1,6 @@
 """`fastml explain`"""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import click
 
 from fastml.cli import options
 from fastml.cli.output import note, show
-from fastml.core.display import escaped, table
+from fastml.core.display import escaped, listed, table
 
 _MOST_FOR, _MOST_AGAINST = 10, 5
 
@@ -16,7 +17,8 @@ _MOST_FOR, _MOST_AGAINST = 10, 5
 @click.command()
 @options.model
 @click.argument("texts", metavar="[TEXT]...", nargs=-1)
-def explain(model_path: Path, texts: tuple[str, ...]) -> None:
+@click.option("--label", metavar="LABEL", help="Explain this label, and not the answer.")
+def explain(model_path: Path, texts: tuple[str, ...], label: str | None) -> None:
     """Show the words that decide the answer for a text.
 
     Without TEXT, all of standard input is the text. A model of several columns takes one TEXT for each, in order.
@@ -36,7 +38,19 @@ def explain(model_path: Path, texts: tuple[str, ...]) -> None:
             cells = [text.encode(errors="surrogateescape").decode() for text in texts] or [_piped_bytes().decode()]
         except UnicodeError:
             raise ValueError("The text is not UTF-8. Convert it first, for example with iconv.") from None
-        show(*explanation(model, dict(zip(names, cells, strict=True))))
+        if len(texts) == 1 and os.path.isfile(texts[0]):  # noqa: PTH113, since Path raises an error for a long text.
+            note(f"Warning: TEXT is the name of a file. To explain what it holds, write: < {texts[0]}")
+        show(*explanation(model, dict(zip(names, cells, strict=True)), None if label is None else _code(model, label)))
+
+
+def _code(model: Any, label: str) -> int:
+    from fastml.pipeline.kinds import spellings_of
+
+    if not hasattr(model, "classes_"):
+        raise click.UsageError("The model predicts numbers, so it takes no --label.")
+    if label not in (labels := list(spellings_of(model))):
+        raise click.UsageError(f"The model has no label {label!r}. It has {listed(labels)}.")
+    return labels.index(label)
 
 
 def _piped_bytes() -> bytes:
@@ -50,13 +64,15 @@ def _piped_bytes() -> bytes:
     return content
 
 
-def explanation(model: Any, row: str | dict[str, str]) -> list[str]:
-    """The label or the number, and the words that speak most for and against it."""
-    if hasattr(model, "classes_"):
-        verdict, form = _verdict(model, row), "+.3f"
+def explanation(model: Any, row: str | dict[str, str], code: int | None = None) -> list[str]:
+    """The answer, or the label with this code, and the words that speak most for and against it."""
+    if code is not None:
+        label, probability = model.classes_.tolist()[code], model.predict_proba([row])[0, code]
+        verdict, form, words = [_named(label, probability)], "+.3f", model.explain(row, label)
+    elif hasattr(model, "classes_"):
+        verdict, form, words = _verdict(model, row), "+.3f", model.explain(row)
     else:
-        verdict, form = [f"{model.predict([row])[0]:.6g}"], "+.4g"
-    words = model.explain(row)
+        verdict, form, words = [f"{model.predict([row])[0]:.6g}"], "+.4g", model.explain(row)
     in_favour = [(word, weight) for word, weight in words if weight > 0][:_MOST_FOR]
     against = [(word, weight) for word, weight in words if weight < 0][-_MOST_AGAINST:]
     if not in_favour and not against:
@@ -65,10 +81,14 @@ def explanation(model: Any, row: str | dict[str, str]) -> list[str]:
     return [*verdict, "", *table([("word", "contribution"), *rows])]
 
 
+def _named(label: Any, probability: float) -> str:
+    return f"{escaped(label)} (probability {probability:.3f})"
+
+
 def _verdict(model: Any, row: str | dict[str, str]) -> list[str]:
     """The label, and the reason if it is not the most probable one."""
     label, probability = (cells.item() for cells in model.predict_top([row], 1))
-    lines = [f"{escaped(label)} (probability {probability:.3f})"]
+    lines = [_named(label, probability)]
     [probabilities] = model.predict_proba([row])
     if probabilities.max() > probability:
         rival = model.classes_.tolist()[probabilities.argmax()]

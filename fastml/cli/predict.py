@@ -55,6 +55,8 @@ def predict(
 
     if file is None and (text or category):
         raise click.UsageError("Standard input is read as plain lines, so --text and --category need a FILE.")
+    if file and " " in file.name and not file.suffix and not file.exists():
+        raise ValueError(f"{file}: There is no such file. To predict a text, pipe it in, as with echo.")
     if output and not isinstance(format_of(output), JsonLines) and as_json:
         raise click.UsageError(f"--json does not go with {output}. Leave it out, or end that name in .jsonl.")
     with announcing_compilation():

@@ -7,12 +7,18 @@ from fastml.core.errors import counted
 from fastml.evaluation.titles import TITLES, figure
 from fastml.pipeline.kinds import spellings_of
 
+_FEW_CLASSES = 10
 _BASELINES = {"majority_": "majority baseline", "mean_": "always the mean", "random_": "a random order"}
 
 
 def summary(model: Any) -> list[str]:
     """Lines, with an empty one after each paragraph."""
-    paragraphs = [[_learnt(model), *_tuning(model)], _scores(model), _size_cost(model), _thresholds(model)]
+    paragraphs = [
+        [_learnt(model), *_hint(model), *_tuning(model)],
+        _scores(model),
+        _size_cost(model),
+        _thresholds(model),
+    ]
     return [line for paragraph in paragraphs if paragraph for line in (*paragraph, "")]
 
 
@@ -28,6 +34,13 @@ def _learnt(model: Any) -> str:
         roles = ("text", columns.text), ("category", columns.category), ("label", [columns.label])
         line += f" ({', '.join(f'{role}: ' + ' + '.join(map(repr, names)) for role, names in roles if names)})"
     return f"{line}."
+
+
+def _hint(model: Any) -> list[str]:
+    has_many_classes = hasattr(model, "classes_") and not model.is_multilabel_ and len(model.classes_) > _FEW_CLASSES
+    if has_many_classes and all(label.lstrip("+-").isdecimal() for label in spellings_of(model)):
+        return ["The labels are whole numbers. If they are amounts, and not names of classes, add --task regress."]
+    return []
 
 
 def _tuning(model: Any) -> list[str]:

@@ -9,7 +9,7 @@ from fastml.core.memory import Array, offsets_of
 from fastml.core.rows import Dense
 from fastml.core.targets import check_labels, encode_labels
 
-_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 
 class Labels(NamedTuple):
@@ -62,11 +62,11 @@ def _collections(y: Any) -> list[Any]:
         return []
     y = y.to_arrow() if hasattr(y, "to_arrow") else y  # Polars
     first = next(iter(y), None)
-    if not isinstance(first.as_py() if hasattr(first, "as_py") else first, _COLLECTIONS):  # type: ignore[union-attr]
+    if not isinstance(first.as_py() if hasattr(first, "as_py") else first, COLLECTIONS):  # type: ignore[union-attr]
         return []
     rows = y.to_pylist() if hasattr(y, "to_pylist") else list(y)
     for number, row in enumerate(rows):
-        if not isinstance(row, _COLLECTIONS):
+        if not isinstance(row, COLLECTIONS):
             raise ValueError(
                 f"y has a list of labels in row 0, but {row!r:.40} in row {number}. Make every row a list."
             )

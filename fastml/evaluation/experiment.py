@@ -16,8 +16,8 @@ from fastml.core.progress import progress_bar
 from fastml.core.targets import are_hardly_classes, check_weights
 from fastml.core.threads import parallel_map, thread_count
 from fastml.evaluation.estimators import clone_with, is_classifier, is_ranker, last_step, takes_precomputed
-from fastml.evaluation.folds import Fold, Shuffler, even_folds, forward_folds, given_folds, group_folds
-from fastml.evaluation.keys import groups_of, is_table, labels_of, periods_of, strata_of
+from fastml.evaluation.folds import Fold, Shuffler, even_folds, forward_folds, given_folds, group_folds, text_folds
+from fastml.evaluation.keys import copies_in, groups_of, is_table, labels_of, periods_of, strata_of
 from fastml.evaluation.results import spelled
 from fastml.evaluation.scoring import MEASURES, Data, Measure, own_score
 
@@ -73,13 +73,22 @@ class Experiment:
         has_strata = self._has_classes and not is_table(self.data.y)
         return strata_of(self.data.y, "y") if has_strata else np.zeros(self.n_rows, np.intp)
 
+    def copies(self) -> Array | None:
+        """For a model of texts, or a pipeline that is given some, a number from 0 that the copies of a row share."""
+        if hasattr(self.estimator, "_fingerprints"):
+            return groups_of(self.estimator._fingerprints(self.data.X, self.data.y))
+        return copies_in(self.data.X) if last_step(self.estimator)[0] else None
+
     def folds(self, cv: Any, time: Any, rng: Shuffler) -> list[Fold]:
         _CV.check("cv", cv)
         if _FOLD_COUNT.allows(cv):
             if time is not None:
                 count_rows({"X": self.data.X, "time": time})
                 return forward_folds(periods_of(time, self.groups), cv)
-            return even_folds(self.strata(), cv, rng) if self.groups is None else group_folds(self.groups, cv, rng)
+            if self.groups is not None:
+                return group_folds(self.groups, cv, rng)
+            copies, strata = self.copies(), self.strata()
+            return even_folds(strata, cv, rng) if copies is None else text_folds(copies, strata, cv, rng)
         if time is not None:
             raise ValueError("time makes the folds, so cv must be their number.")
         if hasattr(cv, "split"):  # A splitter would count a dict's columns as its rows.

@@ -44,6 +44,15 @@ def even_folds(strata: Array, n_folds: int, rng: Shuffler) -> list[Fold]:
     return _each_held_out(deal(np.arange(len(strata)) % n_folds, strata, rng), n_folds)
 
 
+def text_folds(copies: Array, strata: Array, n_folds: int, rng: Shuffler) -> list[Fold]:
+    """`even_folds` of the distinct texts. Rows that are equal in `copies` share a fold, or they would be memorised."""
+    _, firsts, text_of_row = np.unique(copies, return_index=True, return_inverse=True)
+    _check_enough(len(firsts), n_folds, "different texts", n_folds)
+    order, fold_of_text = firsts.argsort(), np.empty_like(firsts)
+    fold_of_text[order] = deal(np.arange(len(firsts)) % n_folds, strata[firsts[order]], rng)
+    return _each_held_out(fold_of_text[text_of_row], n_folds)
+
+
 def group_folds(groups: Array, n_folds: int, rng: Shuffler) -> list[Fold]:
     """Folds of whole groups. The largest group goes first, and each joins the fold that has the fewest rows."""
     sizes = np.bincount(groups)

@@ -1,17 +1,17 @@
 """Numbering the classes, groups and times by which rows are split and scored."""
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, date, datetime
 from typing import Any
 
 import numpy as np
 
 from fastml.core.containers import is_sparse
-from fastml.core.labels import Labels, as_labels, owners
+from fastml.core.labels import COLLECTIONS, Labels, as_labels, owners
 from fastml.core.memory import Array
 from fastml.core.targets import is_missing
 
-_SET_TYPES = (list, tuple, set, frozenset, np.ndarray)
 _YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
 
 
@@ -25,7 +25,7 @@ def labels_of(values: Any, name: str) -> Labels:
     """The labels that occur. Sets are read as the models read them, and single labels may be any values."""
     if not is_table(values):
         values = _column(values, name)
-        if not (len(values) and isinstance(values[0], _SET_TYPES)):
+        if not (len(values) and isinstance(values[0], COLLECTIONS)):
             return _numbered(values, name)
     try:
         sets = as_labels(values, values.shape[0])
@@ -56,6 +56,16 @@ def strata_of(values: Any, name: str) -> Array:
 def groups_of(values: Any) -> Array:
     """Each row's group, numbered in order of appearance."""
     return _numbered(_column(values, "groups"), "groups").codes
+
+
+def copies_in(X: Any) -> Array | None:
+    """If X is one column of texts, a number for each row that its copies share."""
+    if isinstance(X, Mapping) or len(getattr(X, "shape", (0,))) != 1:
+        return None
+    cells = _column(X, "X").tolist()
+    if not all(isinstance(cell, str) or is_missing(cell) for cell in cells):
+        return None
+    return groups_of([cell if isinstance(cell, str) else "" for cell in cells])
 
 
 def periods_of(time: Any, groups: Array | None) -> Array:

@@ -30,6 +30,7 @@ def cross_validate(
     Args:
         cv: The number of folds, a scikit-learn splitter, or pairs of training and test rows.
             A number gives a classifier's folds equal class shares, unless `groups` or `time` makes them.
+            Copies of a text then share a fold.
         scoring: The name of a measure, or a function of (estimator, X, y) for which higher is better.
             None is the estimator's own `score`.
         groups: Each row's group, which stays within one fold. A ranker gets them as its query ids.
@@ -73,7 +74,8 @@ def bootstrap_score(
     whole(1).check("n_resamples", n_resamples)
     SEED.check("random_state", random_state)
     experiment = Experiment(estimator, X, y, sample_weight, groups, scoring)
-    units = np.arange(experiment.n_rows) if experiment.groups is None else experiment.groups
+    units = experiment.copies() if experiment.groups is None else experiment.groups
+    units = np.arange(experiment.n_rows) if units is None else units
     folds = bootstrap_folds(units, experiment.strata(), n_resamples, np.random.default_rng(draw_seed(random_state)))
     [[scores]] = experiment.run("Resampling", [{}], folds, n_jobs, verbose)
     return BootstrapScores(experiment.measure.name, scores)

@@ -142,7 +142,7 @@ def propose_columns(source: Source, names: Sequence[str], sample: Sample, wanted
         raise source.error(_how_to_choose(names, not inputs, lacks_label))
     name = partial(_name_at, names)
     columns = Columns(tuple(map(name, texts)), tuple(map(name, categories)), None if label is None else name(label))
-    doubt = _of_substitute(wanted.remembered, columns) if is_guess and wanted.remembered and len(counted) > 1 else None
+    doubt = _of_substitute(wanted.remembered, columns) if is_guess and wanted.remembered else None
     return Choice(inputs, label, (label, weight) if wanted.needs_labels else (None, None), columns, doubt)
 
 
@@ -185,6 +185,8 @@ def _lone_input(
     if label is None and len(spare) == 2:
         label = _likely_label({at: sample(at) for at in spare})
     others = [at for at in spare if at != label]
+    if len(others) > 1:  # Some may be ids.
+        others = [at for at in others if not all(map(str.isdecimal, sample(at)))]
     if label is None or len(others) != 1:
         return [], label
     return (others if any(letter.isalpha() for cell in sample(others[0]) for letter in cell) else []), label

@@ -17,7 +17,6 @@ from fastml.core.errors import warn
 from fastml.core.files import StrPath
 from fastml.core.lazy import lazy
 from fastml.core.spill import Spill
-from fastml.io.endings import COMPRESSIONS as COMPRESSIONS
 from fastml.io.endings import compression_of, suffix_of
 
 MAX_ROW_BYTES = 2**26

@@ -17,8 +17,8 @@ import pyarrow as pa
 from fastml.core.display import escaped
 from fastml.core.files import StrPath, replacing, write_all
 from fastml.core.memory import Array
+from fastml.io.endings import compression_of, suffix_of
 from fastml.io.json_values import JSON_TEXT
-from fastml.io.source import COMPRESSIONS
 from fastml.io.strings import content_of, string_array, taken
 
 NamedColumns: TypeAlias = Mapping[str, pa.Array]
@@ -114,11 +114,10 @@ _FORMATS: dict[str, Callable[[], TableFormat]] = {
 
 def format_of(path: StrPath) -> TableFormat:
     """The format that a name's ending asks for."""
-    is_compressed = Path(path).suffix.lower() in COMPRESSIONS
-    make = _FORMATS.get((Path(path).with_suffix("") if is_compressed else Path(path)).suffix.lower())
+    make = _FORMATS.get(suffix_of(path))
     if make is None:
         raise ValueError(f"{path}: The name must end in .parquet, .csv, .tsv, .jsonl or .txt, which sets the format.")
-    if make is Parquet and is_compressed:
+    if make is Parquet and compression_of(path):
         raise ValueError(f"{path}: Parquet is compressed within. Leave out {Path(path).suffix}.")
     return make()
 
@@ -126,7 +125,7 @@ def format_of(path: StrPath) -> TableFormat:
 @contextmanager
 def compressing(path: StrPath) -> Iterator[pa.NativeFile]:
     """`replacing`, with the compression that the name's ending asks for."""
-    compression = COMPRESSIONS.get(Path(path).suffix.lower())
+    compression = compression_of(path)
     with replacing(path) as file, pa.output_stream(pa.PythonFile(_LeftOpen(file), "w"), compression) as stream:
         yield stream
 

@@ -12,6 +12,7 @@ from fastml.pipeline.held_out import MOST_ROWS, lots
 
 _SHARE_KEPT = 0.8  # Of the limit, so that the next rows do not pass it at once.
 _RESERVED_SHARE, _FEWEST_RESERVED = 0.2, 50
+_MOST_COPIES, _MOST_COPIED_SHARE = 10, 0.01  # A text that is commoner than both must be learnt.
 
 
 class Sample:
@@ -63,11 +64,13 @@ class Reserve(Sample):
         super().__init__(MOST_ROWS, n_bytes, seed ^ 1, _RESERVED_SHARE)
 
     def settle(self, training: list[Examples]) -> tuple[Examples, Examples]:
-        """The reserved rows, and those to train on after all: a handful, or those of a label that `training` lacks."""
+        """The reserved rows, and those to learn after all: a handful, a very common text, or a label's only rows."""
         rows = self.finish()
         is_lacking = np.ones(len(rows.targets), bool)
         for part in training:
             is_lacking &= ~np.isin(rows.targets, part.targets[:])
         is_needed = np.isin(rows.groups, rows.groups[owners(rows.target_offsets())[is_lacking]])
+        _, kinds, copies = np.unique(rows.groups, return_inverse=True, return_counts=True)
+        is_needed |= copies[kinds] > max(_MOST_COPIES, rows.n_rows * _MOST_COPIED_SHARE)
         is_needed |= rows.n_rows < _FEWEST_RESERVED
         return rows.take(np.flatnonzero(~is_needed)), rows.take(np.flatnonzero(is_needed))

@@ -135,10 +135,12 @@ class MDP:
 
     @property
     def n_states(self) -> int:
+        """How many states there are."""
         return len(self._states)
 
     @property
     def n_actions(self) -> int:
+        """How many actions there are."""
         return len(self._actions)
 
     @property

@@ -22,7 +22,7 @@ from fastml.core.labels import Labels
 from fastml.core.memory import Array, check_fits
 from fastml.core.targets import check_two_classes, encode_labels
 from fastml.core.threads import patience
-from fastml.evaluation.folds import even_folds
+from fastml.evaluation.folds import text_folds
 from fastml.evaluation.results import Scores
 from fastml.evaluation.scoring import Data
 from fastml.features.counting import TokenRules
@@ -61,14 +61,11 @@ class Comparison:
         try:
             check_two_classes(self.classes)
             check_classes(self.classes, self.n_rows)
-            _, firsts, text_of_row = np.unique(groups, return_index=True, return_inverse=True)
-            if len(firsts) < n_folds:
-                raise ValueError(f"There are only {counted(len(firsts), 'different text')} for {n_folds} folds.")
+            if (n_texts := len(np.unique(groups))) < n_folds:
+                raise ValueError(f"There are only {counted(n_texts, 'different text')} for {n_folds} folds.")
         except ValueError as error:
             raise ValueError(f"{described(paths)}: {error}") from None
-        folds = even_folds(codes[firsts], n_folds, np.random.default_rng(seed))
-        held = (np.isin(text_of_row, fold()[1]) for fold in folds)
-        self._folds = [(np.flatnonzero(~is_held), np.flatnonzero(is_held)) for is_held in held]
+        self._folds = [fold() for fold in text_folds(groups, codes, n_folds, np.random.default_rng(seed))]
 
     def run(self, model: Any, most_seconds: float) -> Trial:
         """Raises `TooSlowError` as soon as it is clear that the folds would take more than `most_seconds`."""

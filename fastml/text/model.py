@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from fastml.core.columns import Columns
 from fastml.core.estimator import clone
 from fastml.core.files import Paths, as_paths
@@ -12,7 +14,7 @@ from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, POSITIVE, SHARE, one_of, parameter, size_range
-from fastml.core.threads import parallel_stream
+from fastml.core.threads import parallel_map, parallel_stream, thread_count
 from fastml.distributed.connection import cluster_at
 from fastml.features.counting import MAX_NGRAM, TokenRules
 from fastml.features.frames import named_columns
@@ -180,6 +182,13 @@ class TextModel(PipelineModel):
     def _contributions(self, cells: list[Any], factors: Array) -> list[tuple[str, float]]:
         [(block, _)] = self._reader.blocks(self._as_table(cells), 1)
         return contributions(self._scorer, self._reader, block, cells, factors)
+
+    def _fingerprints(self, X: Any, y: Any) -> Array:
+        """A hash of each row that its copies share, so that evaluation can keep them together."""
+        self._check_params()
+        reader, n_threads = self._new_reader(X, y), thread_count(self.n_jobs)
+        blocks = reader.blocks(X, n_threads)
+        return np.concatenate(parallel_map(lambda block: reader.groups(reader.counts(block[0])), blocks, n_threads))
 
     def _state(self) -> dict[str, Any]:
         rules = self._reader.rules

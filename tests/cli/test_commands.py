@@ -75,6 +75,27 @@ def test_explain_takes_an_argument_or_standard_input(command, model):
     assert "No word of this text" in command("explain", model, "").out
 
 
+def test_explain_takes_another_label(command, tmp_path):
+    fastml.TextClassifier().fit(["good", "bad"], [1, 0]).save(model := tmp_path / "m")
+    assert re.fullmatch(
+        r"0 \(probability 0\.[0-4].*\)\n\nword .*\ngood +-.*\n", command("explain", model, "good", "--label", "0").out
+    )
+    assert "no label '2'. It has '0', '1'" in command("explain", model, "good", "--label", "2").err
+
+
+def test_a_text_in_place_of_a_file_gets_a_hint_and_so_does_the_reverse(command, model):
+    assert "pipe it in" in command("predict", model, "Secret agent").err
+    assert "is the name of a file" in command("explain", model, model).err
+    assert not command("explain", model, "long " * 2000).err
+
+
+@pytest.mark.parametrize(("prefix", "has_hint"), [("", True), ("c", False)])
+def test_many_whole_numbers_as_labels_get_a_hint(command, tmp_path, prefix, has_hint):
+    rows = (f"{prefix}{k % 12},word{k % 12} other{k}\n" for k in range(60))
+    (path := tmp_path / "a.csv").write_text("".join(["label,text\n", *rows]))
+    assert ("--task regress" in command("train", path, "-o", tmp_path / "m").out) == has_hint
+
+
 def test_a_model_with_integer_labels_from_python(command, tmp_path):
     fastml.TextClassifier().fit(["good", "bad"], [1, 0]).save(model := tmp_path / "m")
     (path := tmp_path / "a.csv").write_text("text,label\ngood,1\nbad,0\n")

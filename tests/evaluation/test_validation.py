@@ -1,6 +1,7 @@
 import io
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from sklearn.svm import SVC
 
 import fastml
 from fastml import bootstrap_score, cross_validate
+from fastml.evaluation.folds import even_folds, text_folds
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(90, 4))
@@ -324,3 +326,22 @@ def test_a_precomputed_kernel_is_cut_by_rows_and_columns(kind):
     assert fastml.cross_validate(kind(kernel="precomputed"), table @ table.T, labels, cv=3).mean == direct.mean
     with pytest.raises(ValueError, match="must be square"):
         fastml.cross_validate(kind(kernel="precomputed"), table, labels, cv=3)
+
+
+@pytest.mark.parametrize("kind", ["texts", "table", "pipeline"])
+@pytest.mark.parametrize("evaluate", [partial(cross_validate, cv=3), partial(bootstrap_score, n_resamples=3)])
+def test_copies_of_a_text_are_not_memorised(evaluate, kind):
+    texts, labels = [f"word{k}" for k in range(150)] * 3, np.tile(np.random.default_rng(0).integers(2, size=150), 3)
+    model, X = {
+        "texts": (fastml.TextClassifier(), texts[:150] + [text.upper() for text in texts[150:]]),
+        "table": (fastml.TextClassifier(text="body"), pd.DataFrame({"id": range(450), "body": texts})),
+        "pipeline": (make_pipeline(fastml.TextVectorizer(min_df=1), fastml.LinearSVC()), pd.Series(texts)),
+    }[kind]
+    assert evaluate(model, X, labels).mean < 0.65
+
+
+def test_texts_without_copies_fall_into_the_folds_that_any_rows_would():
+    strata = np.arange(40) % 3
+    plain = even_folds(strata, 4, np.random.default_rng(0))
+    texts = text_folds(np.arange(40)[::-1], strata, 4, np.random.default_rng(0))
+    assert [fold()[1].tolist() for fold in texts] == [fold()[1].tolist() for fold in plain]

@@ -16,6 +16,11 @@ def test_columns_are_named_in_any_letter_case(write):
     assert columns_of(path, text="subject", label="TOPIC") == Columns(("Subject",), (), "topic")
 
 
+def test_ids_do_not_compete_with_the_text(write):
+    path = write("a.csv", "id,quote,topic\n1,my card,billing\n2,it broke,repair\n")
+    assert read_rows(path, label="topic") == [("billing", "my card"), ("repair", "it broke")]
+
+
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
@@ -150,5 +155,6 @@ def test_a_substitute_for_a_remembered_column_is_named(write, read, name, conten
     assert len(caught) == 1
 
 
-def test_the_only_column_stands_in_without_a_warning(write):
-    assert read_texts(write("a.csv", "review\ngood\n"), remembered=Columns(("body",), (), "topic")) == ["good"]
+def test_the_only_column_stands_in_with_a_warning(write):
+    with pytest.warns(UserWarning, match="the column 'review' is read instead"):
+        assert read_texts(write("a.csv", "review\ngood\n"), remembered=Columns(("body",), (), "topic")) == ["good"]

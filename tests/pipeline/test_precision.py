@@ -122,6 +122,13 @@ def test_reserved_rows_and_their_copies_are_never_learnt():
     assert guard.recall < 0.05
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_very_common_text_is_learnt(seed):
+    texts, labels = corpus(1500)
+    model = fastml.TextClassifier(precision={"class 1": 0.7}, random_state=seed)
+    assert model.fit(texts + ["a notice"] * 500, labels + ["class 0"] * 500).n_examples_ > 1600
+
+
 def test_no_class_is_lost_to_the_reserve():
     texts, labels = corpus(2000)
     texts, labels = texts + [f"rare{k}" for k in range(40)], labels + [f"rare {k}" for k in range(40)]

@@ -57,7 +57,7 @@ def test_model_that_fits_is_left_alone():
     assert (roomy.predict_proba(texts) == plain.predict_proba(texts)).all()
 
 
-@pytest.mark.filterwarnings("ignore:There are too few rows")
+@pytest.mark.filterwarnings("ignore:There are too few rows", "ignore:No threshold is sure")
 @pytest.mark.parametrize("size", [150_000, 400_000])
 def test_long_names_count_towards_the_size(size, tmp_path):
     texts, labels = corpus(1200, 12)
