@@ -44,6 +44,17 @@ def partitions(cluster: Cluster, X: Any, **others: Any) -> list[tuple[Remote, ..
     return list(zip(*(by_name.get(name, [None] * n_parts) for name in ("X", *others)), strict=True))
 
 
+def check_aligned(X: Any, **others: Any) -> None:
+    """Rows pair up by position, but Dask keeps no order in a shuffle or a join. Only the indexes can tell."""
+    for name, data in others.items():
+        are_indexed = all(hasattr(own, "iloc") for own in (X, data))
+        if are_indexed and len(X) == len(data) and not X.index.equals(data.index):
+            raise ValueError(
+                f"X and {name} have different indexes, so their rows may not match. Take both from one frame or, to "
+                "pair them by position, call reset_index(drop=True) on both."
+            )
+
+
 def _delayed(data: Any) -> list[Any]:
     # Optimised apart, two columns of one frame might be cut differently, and their source would be read twice.
     parts = data.to_delayed(optimize_graph=False)

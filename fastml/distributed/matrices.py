@@ -8,7 +8,7 @@ from fastml.core.checks import check_rows, column_names
 from fastml.core.memory import Array
 from fastml.core.rows import Csr, Rows, in_precision
 from fastml.distributed.cluster import Cluster, Remote
-from fastml.distributed.collections import as_matrix, in_partition, partitions
+from fastml.distributed.collections import as_matrix, check_aligned, in_partition, partitions
 
 
 class SpreadRows(NamedTuple):
@@ -25,7 +25,7 @@ class SpreadRows(NamedTuple):
 
 def spread_rows(cluster: Cluster, X: Any, **others: Any) -> SpreadRows:
     parts = partitions(cluster, X, **others)
-    blocks = [cluster.submit(in_partition, at, _checked, part[0]) for at, part in enumerate(parts)]
+    blocks = [cluster.submit(in_partition, at, _checked, list(others), *part) for at, part in enumerate(parts)]
     shapes = {at: shape for at, shape in enumerate(cluster.results(cluster.map(_shape, blocks))) if shape}
     if not shapes:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
@@ -42,7 +42,8 @@ def spread_rows(cluster: Cluster, X: Any, **others: Any) -> SpreadRows:
     return SpreadRows(list(shapes), kept, [parts[at][1:] for at in shapes], starts, widths[0], dtype, column_names(X))
 
 
-def _checked(block: Any) -> Rows | None:
+def _checked(names: list[str], block: Any, *others: Any) -> Rows | None:
+    check_aligned(block, **dict(zip(names, others, strict=True)))
     return check_rows(as_matrix(block)) if block.shape[0] else None
 
 

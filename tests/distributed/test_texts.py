@@ -1,3 +1,5 @@
+import re
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -8,11 +10,16 @@ from sklearn.metrics import roc_auc_score
 from fastml import MultinomialNB, SparseClassifier, TextClassifier, TextRegressor
 from fastml.distributed import collections, shuffle
 from fastml.text.on_dask import columns
+from fastml.text.on_dask.label_lists import with_lists_restored
 from tests.text.corpus import corpus, rated, tagged
 
 
 def frame(n_partitions=4, **cells):
     return dd.from_pandas(pd.DataFrame(cells), n_partitions)
+
+
+def backwards(series):
+    return series.map_partitions(lambda partition: partition.iloc[::-1])
 
 
 def by_class(n_texts, n_classes, n_partitions=4, **options):
@@ -50,8 +57,28 @@ def test_lists_of_labels_survive_dask_turning_them_into_strings(in_process):
     model = TextClassifier().fit(data.text, data.label)
     assert model.score(*test) == pytest.approx(TextClassifier().fit(texts, labels).score(*test), abs=0.02)
     assert model.predict(data.text).compute(scheduler="sync").tolist() == model.predict(texts)
-    numbered = frame(2, text=["a b", "b c", "c d"], label=[[1, 2, 3], [1, 4, 20], []])
-    assert TextClassifier().fit(numbered.text, numbered.label).classes_.tolist() == [1, 2, 3, 4, 20]
+
+
+@pytest.mark.parametrize("kind", [list, tuple, set, np.array])
+@pytest.mark.parametrize("names", [["a", "b c", "it's"], [1, 20, 2**60 + 1], [1.0, 2.0, 30.0]])
+def test_every_kind_of_collection_comes_back_with_its_labels(kind, names):
+    rows = [names, names[:1], [], names[1:]]
+    y = frame(1, label=list(map(kind, rows))).label.compute(scheduler="sync")
+    assert list(map(sorted, with_lists_restored(y))) == rows
+
+
+@pytest.mark.parametrize("cells", [["[1]", "other"], ["(1)", "(2)"], ["(0, 5]", "[deleted]"], ["{}", "{1: 2}"]])
+def test_labels_that_only_resemble_lists_stay_strings(cells):
+    assert list(with_lists_restored(pd.Series(cells, dtype="string"))) == cells
+
+
+@pytest.mark.parametrize("labels", [[["a", None], ["b"]], [["a"], "b"], ["b", ["a"]], [["a"], None], [[0.5], [0.7]]])
+def test_lists_that_one_machine_refuses_are_refused(in_process, labels):
+    with pytest.raises(ValueError, match="y") as alone:
+        TextClassifier().fit(["a b", "b c"], pd.Series(labels))
+    data = frame(1, text=["a b", "b c"], label=labels)
+    with pytest.raises(ValueError, match=re.escape(str(alone.value)[:25])):
+        TextClassifier().fit(data.text, data.label)
 
 
 def test_regression_with_weights_and_several_columns(in_process):
@@ -107,6 +134,10 @@ def test_predictions_are_lazy_and_keep_the_order_and_the_index(client, monkeypat
         (lambda d: TextClassifier().fit(d.text, list("abab")), "y must be too"),
         (lambda d: TextClassifier().fit(d.text, d.label.repartition(npartitions=1)), "X has 2 partitions, and y has 1"),
         (lambda d: TextClassifier().fit(d.text, d.label.where(d.n < 3)), "Partition 1: y is missing in row 1"),
+        (lambda d: TextClassifier().fit(d.text, backwards(d.label)), "X and y have different indexes"),
+        (lambda d: TextClassifier().fit(d.text, d.label, backwards(d.n)), "X and sample_weight have different indexes"),
+        (lambda d: MultinomialNB().fit(d[["n"]], backwards(d.label)), "X and y have different indexes"),
+        (lambda d: TextClassifier().fit(d.text, d.label, valid=(list("abcd"), d.label)), "its X must be too"),
         (lambda d: TextClassifier().fit(d.text, d.n * 0), "only one class"),
         (lambda d: TextClassifier().fit(d.text, d.label, d.n * 0), "no rows"),
         (lambda d: TextClassifier().fit(d.text.str[:0], d.label), "nothing to learn from"),

@@ -64,6 +64,8 @@ def fit_collections(
     cluster, (X, y, weights), rows, held = job.cluster, data, Arrivals(job.intake), None
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if valid is not None and is_dask(valid[1]) and not is_dask(valid[0]):
+        raise ValueError("The y of valid is on Dask, so its X must be too, in the same partitions.")
     parts = partitions(cluster, X, y=y, sample_weight=weights)
     reader, n_partitions = choose_reader(cluster, parts, new_reader), len(parts)
     read_partitions(cluster, parts, reader, targets, rows)

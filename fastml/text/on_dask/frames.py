@@ -8,10 +8,10 @@ import pyarrow as pa
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.distributed.cluster import Cluster, Remote
-from fastml.distributed.collections import block_weights, in_partition
-from fastml.io.label_cells import written_list
+from fastml.distributed.collections import block_weights, check_aligned, in_partition
 from fastml.io.strings import string_array
 from fastml.text.on_dask.arrivals import Arrival, Arrivals, Receipt, arrival_of
+from fastml.text.on_dask.label_lists import with_lists_restored
 from fastml.text.reader import TextReader
 
 Targets = Callable[[Any, int], Labels | Array]
@@ -49,7 +49,8 @@ def read_partitions(
 def _read(reader: TextReader, targets: Targets, X: Any, y: Any, weights: Any = None) -> tuple[Arrival | None, Receipt]:
     if not len(X) and not len(y):
         return arrival_of([])
-    blocks, own = reader.blocks(X, 1), targets(_with_lists_restored(y), len(X))
+    check_aligned(X, y=y, sample_weight=weights)
+    blocks, own = reader.blocks(X, 1), targets(with_lists_restored(y), len(X))
     weights = None if weights is None else block_weights(weights, len(X))
 
     def batches() -> Iterator[Any]:
@@ -65,17 +66,3 @@ def _read(reader: TextReader, targets: Targets, X: Any, y: Any, weights: Any = N
 
 def _large_strings(texts: Any) -> pa.Array:
     return string_array(texts) if isinstance(texts, list) else texts.cast(pa.large_string())
-
-
-def _with_lists_restored(y: Any) -> Any:
-    """Dask turns every column of objects into strings, and with it ["a", "b"] into "['a', 'b']"."""
-    if not (str(getattr(y, "dtype", "")).startswith("str") and len(y) and str(next(iter(y))).startswith("[")):
-        return y
-    lists = {cell: written_list(cell) if isinstance(cell, str) else None for cell in set(y)}
-    if any(items is None for items in lists.values()):
-        return y
-    labels = {
-        cell: list(items or ()) if "'" in cell or '"' in cell else list(map(int, map(float, items or ())))
-        for cell, items in lists.items()
-    }
-    return [labels[cell] for cell in y]
