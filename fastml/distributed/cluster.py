@@ -5,56 +5,49 @@ scattered. Results are combined in an order that depends only on their number.
 """
 
 import operator
-import uuid
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from fastml.distributed.graph import Graph, Handle
 from fastml.distributed.tasks import Call, Refusal
 
-Remote: TypeAlias = Any  # A future of Dask's. Its result lives as long as it does.
+Remote: TypeAlias = Any  # A `Handle`, except where tasks run at once.
 
 FAN_IN = 4
 
 
 class Cluster:
-    """A function must leave its arguments as they are, and give the same result each time."""
+    """A function must leave its arguments as they are, and give the same result each time.
+
+    Tasks start when a result is next asked for. Until then, their plain arguments must not change.
+    """
 
     def __init__(self, client: Any) -> None:
-        self.client = client
-        self._live: weakref.WeakValueDictionary[str, Remote] = weakref.WeakValueDictionary()
-        self._homes: weakref.WeakKeyDictionary[Remote, list[str]] = weakref.WeakKeyDictionary()
+        self.client, self._graph = client, Graph(client)
 
     def submit(self, function: Callable[..., Any], *arguments: Any, is_urgent: bool = False) -> Remote:
         """`function(*arguments)`, with each remote argument's result in its place."""
-        from distributed import Future
-
-        plain = {at: argument for at, argument in enumerate(arguments) if not isinstance(argument, Future)}
-        remotes = [argument for at, argument in enumerate(arguments) if at not in plain]
-        key = f"fastml_{function.__name__.strip('_')}-{uuid.uuid4().hex}"
-        call = Call(function, len(arguments), plain)
-        home = self._homes.get(remotes[0]) if remotes and 0 not in plain and not is_urgent else None
-        wishes = {"priority": int(is_urgent), "workers": home, "allow_other_workers": home is not None}
-        self._live[key] = remote = self.client.submit(Call.run, call, *remotes, key=key, **wishes)
-        if home:
-            self._homes[remote] = home
-        return remote
+        plain = {at: argument for at, argument in enumerate(arguments) if not isinstance(argument, Handle)}
+        remotes = [argument for argument in arguments if isinstance(argument, Handle)]
+        home = remotes[0].home if remotes and 0 not in plain and not is_urgent else []
+        return self._graph.add(function.__name__, Call(function, len(arguments), plain), remotes, home, is_urgent)
 
     def settle(self, parts: Sequence[Remote]) -> None:
         """Ask that a task whose first argument is one of these finished parts, or stems from one, run where it lies.
 
         Dask would move a whole partition to save a moment's wait. It still may, for a worker that is idle or lost.
         """
-        holders = self.client.who_has(parts)
-        self._homes.update({part: list(holders[part.key]) for part in parts if holders.get(part.key)})
+        futures = self._graph.futures(parts)
+        holders = self.client.who_has(futures)
+        for part in parts:
+            part.home = list(holders.get(part.key, ()))
 
     def map(self, function: Callable[..., Any], parts: Sequence[Remote], *shared: Any) -> list[Remote]:
         return [self.submit(function, part, *shared) for part in parts]
 
     def constant(self, value: Any) -> Remote:
         """A value that many tasks need, and that is sent only once."""
-        with large_graphs_allowed():
-            return self.submit(_constant, value)
+        return self.submit(_constant, value)
 
     def items(self, whole: Remote, n_items: int) -> list[Remote]:
         """The items of a remote tuple, so that each can travel, and be freed, without the others."""
@@ -78,40 +71,30 @@ class Cluster:
 
     def results(self, remotes: Sequence[Remote]) -> list[Any]:
         """Wait, and fetch. A mistake that a task has met is raised here."""
-        self._wait(remotes)
-        values = self.client.gather(list(remotes))
+        values = self._fetched(remotes)
         for value in values:
             if isinstance(value, Refusal):
                 raise value.error
         return values
 
-    def _wait(self, remotes: Sequence[Remote]) -> None:
-        """If Ctrl-C came while `gather` waits, Dask would log a traceback for each future."""
-        for remote in remotes:
-            if not remote.done():
-                remote.exception()
+    def _fetched(self, remotes: Sequence[Remote]) -> list[Any]:
+        futures = self._graph.futures(remotes)
+        for future in futures:  # If Ctrl-C came while `gather` waits, Dask would log a traceback for each.
+            if not future.done():
+                future.exception()
+        return self.client.gather(futures)
 
     def result(self, remote: Remote) -> Any:
         return self.results([remote])[0]
 
     def compute(self, delayed: Sequence[Any]) -> list[Remote]:
         """Start the tasks of a caller's own collection."""
-        remotes = self.client.compute(list(delayed))
-        self._live.update({uuid.uuid4().hex: remote for remote in remotes})
-        return remotes
+        return list(map(self._graph.adopt, self.client.compute(list(delayed))))
 
     def release(self) -> None:
         """End the tasks that are left, and free all results. What the caller has persisted stays."""
-        for remote in list(self._live.values()):
-            remote.release()
+        self._graph.release()
 
 
 def _constant(value: Any) -> Any:
     return value
-
-
-def large_graphs_allowed() -> Any:
-    """Dask would advise scattering a large value. But what is scattered is lost with its worker."""
-    import dask
-
-    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})

@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike
 from fastml.core.estimator import with_threads
 from fastml.core.memory import Array
 from fastml.core.targets import check_weights
-from fastml.distributed.cluster import Cluster, Remote, large_graphs_allowed
+from fastml.distributed.cluster import Cluster, Remote
 from fastml.distributed.connection import current_client
+from fastml.distributed.graph import large_graphs_allowed
 
 _SMALL_MODEL = 4 * 10**6
 

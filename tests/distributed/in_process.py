@@ -22,7 +22,7 @@ class InProcess(Cluster):
         def run(function, *arguments, on_error):
             return {"here": function(*arguments)}
 
-        super().__init__(SimpleNamespace(run=run, gather=list))
+        super().__init__(SimpleNamespace(run=run))
         self.names = []
 
     def submit(self, function, *arguments, is_urgent=False):
@@ -35,8 +35,8 @@ class InProcess(Cluster):
     def settle(self, parts):
         pass
 
-    def _wait(self, remotes):
-        pass
+    def _fetched(self, remotes):
+        return list(remotes)
 
     def constant(self, value):
         return value

@@ -1,0 +1,74 @@
+"""Tasks that wait on the client, and then go to the scheduler together. One graph costs far less than many."""
+
+import itertools
+import uuid
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastml.distributed.tasks import Call
+
+
+@dataclass(eq=False)
+class Handle:
+    """A task's result lives as long as this does, or until the tasks that need it are done."""
+
+    key: Any
+    future: Any = None  # None until the task is sent.
+    home: list[str] = field(default_factory=list)  # The workers that it should run on, if it matters.
+
+
+class Graph:
+    def __init__(self, client: Any) -> None:
+        self._client, self._numbers = client, itertools.count(2)
+        self._live: weakref.WeakSet[Handle] = weakref.WeakSet()
+        self._clear()
+
+    def _clear(self) -> None:
+        self._tasks: dict[str, Any] = {}
+        self._homes: dict[str, list[str]] = {}
+        self._priorities: dict[str, float] = {}
+        self._unsent: weakref.WeakSet[Handle] = weakref.WeakSet()
+        self._needed: list[Any] = []  # Futures that must outlast the wait.
+
+    def add(self, name: str, call: Call, inputs: Sequence[Handle], home: list[str], is_urgent: bool) -> Handle:
+        from dask.task_spec import Task, TaskRef
+
+        key = f"fastml_{name.strip('_')}-{uuid.uuid4().hex}"
+        self._tasks[key] = Task(key, Call.run, call, *(TaskRef(own.key) for own in inputs))
+        # Earlier tasks go first, so that the first bad row is met early, and memory is freed before more is taken.
+        self._homes[key], self._priorities[key] = home, is_urgent + 1 / next(self._numbers)
+        self._needed += (own.future for own in inputs)
+        self._unsent.add(handle := Handle(key, home=home))
+        return handle
+
+    def adopt(self, future: Any) -> Handle:
+        self._live.add(handle := Handle(future.key, future))
+        return handle
+
+    def futures(self, handles: Sequence[Handle]) -> list[Any]:
+        """This starts all tasks that wait."""
+        import dask
+
+        if wanted := list(self._unsent):
+            wishes = dask.annotate(workers=self._homes.get, allow_other_workers=True, priority=self._priorities.get)
+            with wishes, large_graphs_allowed():
+                futures = self._client.get(self._tasks, [own.key for own in wanted], sync=False)
+            for handle, future in zip(wanted, futures, strict=True):
+                handle.future = future
+            self._live.update(wanted)
+        self._clear()
+        return [handle.future for handle in handles]
+
+    def release(self) -> None:
+        self._clear()
+        for handle in list(self._live):
+            handle.future.release()
+
+
+def large_graphs_allowed() -> Any:
+    """Dask would advise scattering a large value. But what is scattered is lost with its worker."""
+    import dask
+
+    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})
