@@ -1,12 +1,15 @@
 """Summing tables of which each partition holds only some rows."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy import uint64
+from numpy import float32, uint32, uint64
+from numpy.typing import DTypeLike
 
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, aligned_zeros
+from fastml.distributed.halves import whole_of
 
 
 class Addend(NamedTuple):
@@ -17,23 +20,37 @@ class Addend(NamedTuple):
     extras: Array = np.zeros(0)  # A few plain sums that share the way.
 
 
-def add_up(n_rows: int, *addends: Addend) -> Addend:
-    """The whole table."""
-    total = aligned_zeros((n_rows, addends[0].values.shape[1]), addends[0].values.dtype)
+def add_counts(n_rows: int, *addends: Addend) -> Addend:
+    """The whole table, from unsigned integers of up to four bytes."""
+    return _summed(_add_counts_at, uint32, n_rows, addends)
+
+
+def add_halves(n_rows: int, *addends: Addend) -> Addend:
+    """The whole table in float32, from the halves of such numbers."""
+    return _summed(_add_halves_at, float32, n_rows, addends)
+
+
+def _summed(add_at: Callable[..., None], dtype: DTypeLike, n_rows: int, addends: Sequence[Addend]) -> Addend:
+    total = aligned_zeros((n_rows, addends[0].values.shape[1]), dtype)
     for mask, values, _ in addends:
-        if mask is None:
-            total += values
-        else:
-            _add_at(np.flatnonzero(np.unpackbits(mask).view(bool)), values, total)
+        add_at(np.arange(n_rows) if mask is None else np.flatnonzero(np.unpackbits(mask).view(bool)), values, total)
     return Addend(None, total, np.sum([addend.extras for addend in addends], axis=0))
 
 
 @kernel
-def _add_at(rows: Array, values: Array, total: Array) -> None:
-    if values.shape[1] == 1:  # The inner loop would cost more than the sum.
-        for t in range(len(rows)):
-            total[uint64(rows[t]), 0] += values[t, 0]
-        return
-    for t in range(len(rows)):
-        for k in range(values.shape[1]):
+def _add_counts_at(rows: Array, values: Array, total: Array) -> None:
+    for t in range(uint64(len(rows))):
+        for k in range(uint64(values.shape[1])):
             total[uint64(rows[t]), k] += values[t, k]
+
+
+@kernel
+def _add_halves_at(rows: Array, values: Array, total: Array) -> None:
+    if values.shape[1] == 1:  # The inner loop would cost more than the sum.
+        for t in range(uint64(len(rows))):
+            total[uint64(rows[t]), 0] += whole_of(values[t, 0])
+        return
+    for t in range(uint64(len(rows))):
+        source, target = values[t], total[uint64(rows[t])]
+        for k in range(uint64(len(source))):
+            target[k] += whole_of(source[k])

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from fastml.distributed import shuffle, tasks
-from fastml.distributed.sums import Addend, add_up
+from fastml.distributed.halves import halved, restored
+from fastml.distributed.sums import Addend, add_counts, add_halves
 from tests.distributed.in_process import InProcess
 
 
@@ -25,12 +26,25 @@ def test_a_shuffle_in_stages_delivers_every_item_in_order(monkeypatch, n_parts, 
     assert len(cluster.names) < 25 * max(n_parts, n_outputs)
 
 
+def test_halves_are_the_nearest_numbers_of_eight_bits_at_any_scale():
+    numbers = np.float32([0, 1, -3.5, 1 + 2**-9, 1 + 3 * 2**-9, 2 - 2**-9])
+    for scale in np.float32([1, 2**-100, 2**100]):
+        assert (restored(halved(numbers * scale)) / scale).tolist() == [0, 1, -3.5, 1, 1 + 2**-7, 2]
+
+
+@pytest.mark.parametrize("width", [1, 5])
+def test_halves_are_summed_in_full_precision(width):
+    large, small = np.full((3, width), 1024.0), np.full((2, width), 0.25)
+    total = add_halves(3, Addend(None, halved(large)), Addend(np.packbits([1, 0, 1]), halved(small)))
+    assert total.values.tolist() == [[1024.25] * width, [1024] * width, [1024.25] * width]
+
+
 @pytest.mark.parametrize("width", [1, 5])
 def test_a_tree_sums_the_rows_that_each_part_holds(width):
     rng = np.random.default_rng(0)
-    tables, masks = rng.integers(9, size=(21, 37, width)).astype(np.float32), rng.random((21, 37)) < 0.3
+    tables, masks = rng.integers(2**16, size=(21, 37, width), dtype=np.uint16), rng.random((21, 37)) < 0.3
     parts = [Addend(np.packbits(mask), table[mask], np.ones(2)) for table, mask in zip(tables, masks, strict=True)]
-    total = InProcess().tree(add_up, parts, 37)
+    total = InProcess().tree(add_counts, parts, 37)
     assert total.values.tolist() == (tables * masks[:, :, None]).sum(axis=0).tolist()
     assert total.extras.tolist() == [21, 21]
 

@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy import uint32, uint64
+from numpy import uint16, uint32, uint64
 
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, aligned_empty, aligned_zeros
 from fastml.core.rows import Csr
 from fastml.distributed.cluster import Cluster, Remote
 from fastml.distributed.shuffle import shuffle
-from fastml.distributed.sums import Addend, add_up
+from fastml.distributed.sums import Addend, add_counts
 from fastml.features.counting import Counts
 from fastml.features.divergence import Members, add_class_terms, count_classes, divergences_from
 from fastml.features.ngrams import IS_WORD
@@ -127,11 +127,11 @@ def _renumber(indices: Array, ranks: Array) -> None:
 
 def holders(cluster: Cluster, parts: list[Remote], n_columns: int) -> Remote:
     """For each column, the number of partitions that hold it."""
-    return cluster.tree(add_up, cluster.map(_ones, parts), n_columns + 1)
+    return cluster.tree(add_counts, cluster.map(_ones, parts), n_columns + 1)
 
 
 def _ones(part: LocalRows) -> Addend:
-    return Addend(part.mask, np.ones((len(part.columns), 1), uint32))
+    return Addend(part.mask, np.ones((len(part.columns), 1), uint16))
 
 
 def column_weights(
@@ -151,7 +151,7 @@ def column_weights(
         for first in range(0, n_classes, step):
             classes = range(first, min(first + step, n_classes))
             counts = cluster.map(_count, parts, shared, held, fold, classing, classes, n_classes)
-            terms = cluster.submit(_add_terms, terms, cluster.tree(add_up, counts, n_columns + 1), first)
+            terms = cluster.submit(_add_terms, terms, cluster.tree(add_counts, counts, n_columns + 1), first)
             if classes.stop < n_classes:  # Or all turns would fill the workers' memory at once.
                 cluster.result(cluster.submit(len, terms))
         all_terms.append(terms)
@@ -165,7 +165,8 @@ def _count(
     members = Members(part.rows, *classing(task, part.examples, numbers))
     counts = aligned_zeros((len(classes), len(part.columns)), uint32)
     count_classes(members, n_classes, classes.start, counts)
-    return Addend(part.mask, np.ascontiguousarray(counts.T), np.append(members.class_entries(n_classes), len(numbers)))
+    by_column = counts.T.astype(uint16 if part.examples.n_rows < 2**16 else uint32, order="C")
+    return Addend(part.mask, by_column, np.append(members.class_entries(n_classes), len(numbers)))
 
 
 def _add_terms(earlier: tuple[Array, int] | None, counts: Addend, first: int) -> tuple[Array, int]:

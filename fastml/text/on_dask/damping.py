@@ -9,6 +9,7 @@ from numpy import float32, uint64
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import Csr
+from fastml.distributed.halves import half_of, whole_of
 from fastml.distributed.sums import Addend
 from fastml.pipeline.held_out import HeldOutRows
 from fastml.pipeline.tasks import Task
@@ -55,18 +56,22 @@ def _weigh_and_damp(rows: Csr, factors: Array, out: Array, norms: Array) -> None
 
 @kernel
 def gather_weights(weights: Array, columns: Array, roots: Array, first: int, tile: Array) -> None:
-    """tile = weights[columns, lanes] / roots, for the lanes from `first`."""
+    """tile = weights[columns, lanes] / roots, for the lanes from `first`. The weights are halves."""
     for t in range(uint64(len(columns))):
-        source, scale = weights[uint64(columns[t]), first:], float32(1) / roots[t]
-        for k in range(uint64(tile.shape[1])):
-            tile[t, k] = source[k] * scale
+        source, target, scale = weights[uint64(columns[t]), first:], tile[t], float32(1) / roots[t]
+        for k in range(uint64(len(target))):
+            target[k] = whole_of(source[k]) * scale
 
 
 @kernel
 def put_change(weights: Array, columns: Array, roots: Array, first: int, tile: Array, change: Array) -> None:
     """change[:, lanes] = how far the tile has moved since it was gathered, undamped. No weights stand for zeros."""
     for t in range(uint64(len(columns))):
-        target, scale = change[t, first:], float32(1) / roots[t]
-        for k in range(uint64(tile.shape[1])):
-            before = weights[uint64(columns[t]), uint64(first) + k] if len(weights) else float32(0)
-            target[k] = (tile[t, k] - before * scale) * scale
+        moved, target, scale = tile[t], change[t, first:], float32(1) / roots[t]
+        if not len(weights):
+            for k in range(uint64(len(moved))):
+                target[k] = half_of(moved[k] * scale)
+            continue
+        source = weights[uint64(columns[t]), first:]
+        for k in range(uint64(len(moved))):
+            target[k] = half_of((moved[k] - whole_of(source[k]) * scale) * scale)

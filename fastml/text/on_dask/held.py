@@ -8,6 +8,7 @@ from fastml.core.memory import Array
 from fastml.core.rows import with_data
 from fastml.core.tiles import multiply_some, zero_tile
 from fastml.distributed.cluster import Cluster, Remote
+from fastml.distributed.halves import restored
 from fastml.distributed.tasks import keeping_warnings
 from fastml.features.counting import Counts
 from fastml.pipeline.examples import Examples, join
@@ -18,7 +19,7 @@ from fastml.pipeline.supplied import Supplied, vet
 from fastml.pipeline.tasks import Task
 from fastml.text.on_dask.columns import LocalRows, without_entries
 from fastml.text.on_dask.damping import DampedRows, gather_weights
-from fastml.text.on_dask.rounds import Lanes, Weighed
+from fastml.text.on_dask.rounds import Lanes
 
 _UNLIMITED = 2**62
 
@@ -48,12 +49,13 @@ def _kinds(part: Examples, number: int, task: Task, rates: Array, lot: int) -> K
     return kinds_in(part, number, task, rates, uint64(lot), np.random.default_rng([lot, number]))
 
 
-def margins_of(part: LocalRows, own: DampedRows, lanes: Lanes, state: Weighed, members: Array) -> Array:
+def margins_of(part: LocalRows, own: DampedRows, lanes: Lanes, weights: Array, members: Array) -> Array:
     rows, margins = with_data(part.rows, own.data), []
     for group, span in zip(lanes.groups, lanes.spans, strict=True):
         tile = zero_tile(rows.n_columns, group.stop - group.start, np.float32)
-        gather_weights(state.now, part.columns, own.roots, span.start, tile.values)
-        margins.append((multiply_some(rows, members, tile) + state.now[-1, span])[:, : group.stop - group.start])
+        gather_weights(weights, part.columns, own.roots, span.start, tile.values)
+        scores = multiply_some(rows, members, tile) + restored(weights[-1, span])
+        margins.append(scores[:, : group.stop - group.start])
     return np.concatenate(margins, axis=1)
 
 

@@ -4,6 +4,8 @@ If σⱼ partitions hold column j, then ‖Σ Δw‖² ≤ Σ σⱼ·Δwⱼ² ov
 partition takes its own change to column j for σⱼ times as large. That is the usual sweep on the rows xⱼ·√σⱼ with the
 weights wⱼ/√σⱼ. These damped steps are short, so each round starts ahead of the last, by Nesterov's momentum. The
 duals may leave their bounds there, and the sweep brings them back.
+
+Weights and changes travel as halves, whose error is far below the gap at which rounds stop. Their sum is kept whole.
 """
 
 import math
@@ -13,12 +15,13 @@ import numpy as np
 from numpy import float32, uint64
 
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, aligned_zeros
+from fastml.core.memory import Array
 from fastml.core.progress import Advance
 from fastml.core.rows import Csr, with_data
 from fastml.core.tiles import padded_width
 from fastml.distributed.cluster import Cluster, Remote
-from fastml.distributed.sums import Addend, add_up
+from fastml.distributed.halves import empty_halves, half_of, halved, restored
+from fastml.distributed.sums import Addend, add_halves
 from fastml.linear.dual import DualSolver
 from fastml.pipeline.tasks import Task
 from fastml.text.on_dask.columns import LocalRows
@@ -29,7 +32,7 @@ from fastml.text.sweeps import CONSTANT, COOLING, COOLING_ROWS, loss_for
 _TIGHTEST, _LOOSEST, _ROWS_FOR_LOOSEST = 0.08, 0.25, 200_000
 _SHARE_MEASURED, _FEWEST_MEASURED = 1 / 32, 500
 _IMMOVABLE = 1e30  # A row of this squared length takes no step, so a sweep only measures it.
-_NO_WEIGHTS = np.zeros((0, 0), float32)
+_NO_WEIGHTS = np.zeros((0, 0), np.uint16)
 
 
 class Lanes(NamedTuple):
@@ -57,9 +60,11 @@ class RoundPlan(NamedTuple):
 class Weighed(NamedTuple):
     """The weights after a round. Their last row holds the intercepts."""
 
-    ahead: Array  # Where the next round starts.
+    ahead: Array  # Where the next round starts, as halves: now + momentum · (now - before).
     gap: float  # Over the objective, from before this round.
     now: Array
+    before: Array
+    momentum: float
     lead: float  # ½‖ahead - now‖²
 
 
@@ -84,7 +89,7 @@ def solve(
     pairs, size = list(zip(parts, stage, strict=True)), plan.n_columns + 1
 
     def add(state: Remote, changes: list[Remote], momentum: float) -> Remote:
-        return cluster.submit(_add, state, momentum, size, *cluster.branches(add_up, changes, size), is_urgent=True)
+        return cluster.submit(_add, state, momentum, size, *cluster.branches(_branch, changes, size), is_urgent=True)
 
     swept, state, earlier_gap = start or [None] * len(parts), None, None
     if start:  # The columns have other weights now.
@@ -134,7 +139,7 @@ def _sweep(
     rows, width = with_data(part.rows, own.data), lanes.spans[-1].stop
     now, before = last[1:] if last else (np.zeros((rows.n_rows, width), float32),) * 2
     duals = now + float32(momentum) * (now - before)
-    weights, change = _NO_WEIGHTS if weights is None else weights, aligned_zeros((rows.n_columns, width), float32)
+    weights, change = _NO_WEIGHTS if weights is None else weights, empty_halves((rows.n_columns, width))
     order, sums = np.random.default_rng(seed).permutation(own.members), np.zeros(2)
     sample = order[: max(int(_SHARE_MEASURED * len(order)), _FEWEST_MEASURED)]
     for group, span in zip(lanes.groups, lanes.spans, strict=True):
@@ -142,7 +147,7 @@ def _sweep(
         used = slice(span.start, span.start + len(solver.intercepts))
         if len(weights):
             gather_weights(weights, part.columns, own.roots, span.start, solver.tile.values)
-            solver.intercepts[:] = weights[-1, used]
+            solver.intercepts[:] = restored(weights[-1, used])
         intercepts = solver.intercepts.copy()
         solver.turn_to(solver.outputs, now[:, span].copy())
         sums += np.sum(solver.sweep(rows, np.full(rows.n_rows, _IMMOVABLE), sample), axis=1)
@@ -150,40 +155,51 @@ def _sweep(
         solver.sweep_blindly(rows, own.norms, order)
         solver.sweep_blindly(rows, COOLING * own.norms, order[:COOLING_ROWS])
         put_change(weights, part.columns, own.roots, span.start, solver.tile.values, change)
-        change[-1, used], duals[:, span] = (solver.intercepts - intercepts) / own.roots[-1] ** 2, moving
+        change[-1, used] = halved((solver.intercepts - intercepts) / own.roots[-1] ** 2)
+        duals[:, span] = moving
     return Swept(Addend(part.mask, change, sums * len(order) / max(len(sample), 1)), duals, now)
 
 
 def _rebuild(part: LocalRows, own: DampedRows, lanes: Lanes, last: Swept) -> Addend:
     """This partition's share of w = Σ βᵢxᵢ."""
     rows = with_data(part.rows, own.data)
-    share = aligned_zeros((rows.n_columns, lanes.spans[-1].stop), float32)
+    share = empty_halves((rows.n_columns, lanes.spans[-1].stop))
     for group, span in zip(lanes.groups, lanes.spans, strict=True):
         solver = _solver(part, own, rows, lanes.task, group)
         solver.turn_to(solver.outputs, last.duals[:, span].copy())
         solver.add_duals(rows)
         put_change(_NO_WEIGHTS, part.columns, own.roots, span.start, solver.tile.values, share)
-        share[-1, span] = CONSTANT**2 * solver.intercept_pulls()
+        share[-1, span] = halved(CONSTANT**2 * solver.intercept_pulls())
     return Addend(part.mask, share, np.zeros(2))
+
+
+def _branch(size: int, *changes: Addend) -> Addend:
+    total = add_halves(size, *changes)
+    return total._replace(values=halved(total.values))
 
 
 def _add(last: Weighed | None, momentum: float, size: int, *changes: Addend) -> Weighed:
     """With the duals of w and the scores of v, the duality gap is the sum of the rows' gaps and ½‖v - w‖²."""
-    _, now, (gap, objective) = add_up(size, *changes)
-    ahead, lead = now, 0.0
-    if last:
-        ahead, gap = aligned_zeros(now.shape, float32), gap + last.lead
-        lead = _step_ahead(now.ravel(), last.ahead.ravel(), last.now.ravel(), momentum, ahead.ravel())
-    return Weighed(ahead, float(gap / objective) if objective > 0 else 0.0, now, lead)
+    _, now, (gap, objective) = add_halves(size, *changes)
+    share = float((gap + (last.lead if last else 0)) / objective) if objective > 0 else 0.0
+    if last is None:
+        return Weighed(halved(now), share, now, now, 0.0, 0.0)
+    ahead = empty_halves(now.shape)
+    lead = _step_ahead(now.ravel(), last.now.ravel(), last.before.ravel(), last.momentum, momentum, ahead.ravel())
+    return Weighed(ahead, share, now, last.now, momentum, lead)
 
 
 @kernel
-def _step_ahead(now: Array, start: Array, before: Array, momentum: float, ahead: Array) -> float:
-    """`now` comes as the change from `start`."""
+def _step_ahead(now: Array, last: Array, before: Array, last_momentum: float, momentum: float, ahead: Array) -> float:
+    """`now` comes as the change from where the round has started."""
     squares = 0.0
     for p in range(uint64(len(now))):
-        now[p] += start[p]
-        step = float32(momentum) * (now[p] - before[p])
-        ahead[p] = now[p] + step
+        move = now[p] + float32(last_momentum) * (last[p] - before[p])
+        now[p], step = last[p] + move, float32(momentum) * move
+        ahead[p] = half_of(now[p] + step)
         squares += step * step
     return squares / 2
+
+
+def final_weights(state: Weighed) -> Array:
+    return halved(state.now)

@@ -113,7 +113,7 @@ def _learn(job: ClusterJob, problem: _Indexed, held: HeldOutRows, numbers: list[
         columns.column_weights(cluster, parts, task, shared_held, fold, n_columns, keys, job.weighting)
         for fold in range(n_trials + 1)
     ]
-    margins, collectors = np.empty((held.examples.n_rows, task.n_outputs), np.float32), []
+    trials, collectors = [], []
     folds = np.split(held.folds, list(accumulate(map(len, numbers[:-1]))))
     with progress_bar("Training", None, "rounds", wanted=job.settings.verbose) as advance:
         for groups in _waves(task.n_outputs, n_columns):
@@ -124,14 +124,22 @@ def _learn(job: ClusterJob, problem: _Indexed, held: HeldOutRows, numbers: list[
                 start = duals if fold == n_trials else None
                 state, duals = rounds.solve(cluster, parts, stage, lanes, plan, start, advance)
                 if fold < n_trials:
-                    scores = [
-                        cluster.submit(margins_of, part, own, lanes, state, rows[own_folds == fold])
-                        for part, own, rows, own_folds in zip(parts, stage, numbers, folds, strict=True)
-                    ]
-                    outputs = slice(groups[0].start, groups[-1].stop)
-                    margins[held.folds == fold, outputs] = np.concatenate(cluster.results(scores))
+                    members = [rows[own == fold] for rows, own in zip(numbers, folds, strict=True)]
+                    scores = _scores(cluster, parts, stage, lanes, state, members)
+                    trials.append((fold, slice(groups[0].start, groups[-1].stop), scores))
             collectors.append(cluster.submit(_collected, state, lanes, job.settings.budget.model))
-    return cluster.submit(_scorer, vocabulary, weighted[-1], job.settings.budget.model, *collectors), margins
+    scorer = cluster.submit(_scorer, vocabulary, weighted[-1], job.settings.budget.model, *collectors)
+    margins = np.empty((held.examples.n_rows, task.n_outputs), np.float32)
+    for fold, outputs, scores in trials:  # Only now, so that no stage has waited for them.
+        margins[held.folds == fold, outputs] = np.concatenate(cluster.results(scores))
+    return scorer, margins
+
+
+def _scores(
+    cluster: Cluster, parts: list[Remote], stage: list[Remote], lanes: Remote, state: Remote, members: list[Array]
+) -> list[Remote]:
+    weights, owns = cluster.submit(rounds.final_weights, state, is_urgent=True), zip(parts, stage, members, strict=True)
+    return [cluster.submit(margins_of, part, own, lanes, weights, rows) for part, own, rows in owns]
 
 
 def _waves(n_outputs: int, n_columns: int) -> list[list[slice]]:
