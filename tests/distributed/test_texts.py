@@ -40,6 +40,17 @@ def test_texts_sorted_by_class_give_the_accuracy_and_calibration_of_one_machine(
     assert model.n_examples_ == n_texts
 
 
+def test_rounds_stop_once_the_gap_can_be_foreseen_and_a_large_C_takes_more(in_process):
+    _, data = by_class(5000, 2, 2, signal=0.1)
+
+    def n_rounds(C):
+        in_process.names.clear()
+        TextClassifier(C=C).fit(data.text, data.label)
+        return in_process.names.count("_sweep") // 2
+
+    assert n_rounds(0.3) == 5 < n_rounds(30)
+
+
 def test_the_columns_and_their_weights_are_exactly_those_of_one_machine(in_process, monkeypatch):
     monkeypatch.setattr(shuffle, "MOST_WAYS", 2)
     monkeypatch.setattr(columns, "MESSAGE_BYTES", 2**18)  # So that the classes are counted, and learnt, in turns.

@@ -30,6 +30,7 @@ from fastml.text.sweeps import CONSTANT, COOLING, COOLING_ROWS, loss_for
 
 # Of the duality gap over the objective. With few rows, the last steps still show in the accuracy, and cost little.
 _TIGHTEST, _LOOSEST, _ROWS_FOR_LOOSEST = 0.08, 0.25, 200_000
+_SAFETY = 0.7  # A gap that is only foreseen must be smaller by this factor.
 _SHARE_MEASURED, _FEWEST_MEASURED = 1 / 32, 500
 _IMMOVABLE = 1e30  # A row of this squared length takes no step, so a sweep only measures it.
 _NO_WEIGHTS = np.zeros((0, 0), np.uint16)
@@ -76,26 +77,32 @@ class Swept(NamedTuple):
     earlier_duals: Array
 
 
+class Solved(NamedTuple):
+    state: Remote  # Of `Weighed`.
+    swept: list[Remote]  # Of `Swept`.
+    rate: float  # The share of the gap that a round has left, at the end.
+
+
 def solve(
     cluster: Cluster,
     parts: list[Remote],
     stage: list[Remote],
     lanes: Remote,
     plan: RoundPlan,
-    start: list[Remote] | None,
+    start: Solved | None,
     advance: Advance,
-) -> tuple[Remote, list[Remote]]:
-    """Rounds from the duals of `start`, or from zero, until the gap is small. They end as `Weighed` and `Swept`."""
+) -> Solved:
+    """Rounds from the duals of `start`, or from zero, until the gap is small."""
     pairs, size = list(zip(parts, stage, strict=True)), plan.n_columns + 1
 
     def add(state: Remote, changes: list[Remote], momentum: float) -> Remote:
         return cluster.submit(_add, state, momentum, size, *cluster.branches(_branch, changes, size), is_urgent=True)
 
-    swept, state, earlier_gap = start or [None] * len(parts), None, None
+    state, swept, rate = start or Solved(None, [None] * len(parts), 1.0)
     if start:  # The columns have other weights now.
-        state = add(
-            None, [cluster.submit(_rebuild, *pair, lanes, own) for pair, own in zip(pairs, start, strict=True)], 0.0
-        )
+        shares = [cluster.submit(_rebuild, *pair, lanes, own) for pair, own in zip(pairs, swept, strict=True)]
+        state = add(None, shares, 0.0)
+    coming_gap = gap = None
     for turn in range(_most_rounds(len(parts))):
         ahead, momentum = None if state is None else cluster.item(state, 0), _momentum(turn, len(parts))
         swept = [
@@ -103,12 +110,19 @@ def solve(
             for at, (pair, own) in enumerate(zip(pairs, swept, strict=True))
         ]
         state = add(state, [cluster.item(own, 0) for own in swept], _momentum(turn + 1, len(parts)))
-        # The client looks a round behind, so that the workers never wait for it.
-        if earlier_gap is not None and cluster.result(earlier_gap) <= plan.tolerance:
-            break
-        earlier_gap = cluster.item(state, 1)
+        if coming_gap is not None:  # The client looks a round behind, so that the workers never wait for it.
+            earlier, gap = gap, cluster.result(coming_gap)
+            rate = min(gap / earlier, 1) if earlier else rate
+            if _is_near(gap, rate, plan.tolerance):
+                break
+        coming_gap = cluster.item(state, 1)
         advance(1)
-    return state, swept
+    return Solved(state, swept, rate)
+
+
+def _is_near(gap: float, rate: float, tolerance: float) -> bool:
+    """Two rounds have been started since the gap was measured. With few partitions, they close most of it."""
+    return gap <= tolerance or gap * rate**2 <= _SAFETY * tolerance
 
 
 def _most_rounds(n_partitions: int) -> int:

@@ -117,12 +117,12 @@ def _learn(job: ClusterJob, problem: _Indexed, held: HeldOutRows, numbers: list[
     folds = np.split(held.folds, list(accumulate(map(len, numbers[:-1]))))
     with progress_bar("Training", None, "rounds", wanted=job.settings.verbose) as advance:
         for groups in _waves(task.n_outputs, n_columns):
-            lanes, duals = cluster.constant(Lanes(task, groups)), None
+            lanes, solved = cluster.constant(Lanes(task, groups)), None
             for fold, weights in enumerate(weighted):
                 stage = cluster.map(damped, parts, shared_task, shared_held, fold, weights, holders, job.C)
                 plan = rounds.RoundPlan(n_columns, int(task.stratum_sizes.sum()), [job.settings.seed, fold])
-                start = duals if fold == n_trials else None
-                state, duals = rounds.solve(cluster, parts, stage, lanes, plan, start, advance)
+                solved = rounds.solve(cluster, parts, stage, lanes, plan, solved if fold == n_trials else None, advance)
+                state = solved.state
                 if fold < n_trials:
                     members = [rows[own == fold] for rows, own in zip(numbers, folds, strict=True)]
                     scores = _scores(cluster, parts, stage, lanes, state, members)
