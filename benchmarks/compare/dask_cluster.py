@@ -94,12 +94,12 @@ def _traffic(tasks: list[dict], n_sent: int) -> str:
         )
 
     sweeps, n_partitions = named("sweep"), len(named("indexed"))
-    in_rounds = seconds(sweeps + named("add_up") + named("add"))
+    in_rounds = seconds(sweeps + named("branch") + named("add"))
     held = sum(task["nbytes"] for task in named("indexed") + named("damped")[:n_partitions])
     return (
         f"The two workers hold {held / 1e9:.1f} GB in {n_partitions} partitions, and compute for "
         f"{seconds(tasks) - in_rounds:.0f} s outside the {len(sweeps) // n_partitions} rounds. In each round, a "
-        f"partition takes {in_rounds / len(sweeps):.2f} s and yields {sweeps[-1]['nbytes'] / 1e6:.0f} MB. "
+        f"partition takes {in_rounds / len(sweeps):.2f} s and sends {named('sweep_item')[-1]['nbytes'] / 1e6:.0f} MB. "
         f"In all, the workers send each other {n_sent / 1e9:.1f} GB."
     )
 

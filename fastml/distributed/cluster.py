@@ -30,7 +30,9 @@ class Cluster:
         plain = {at: argument for at, argument in enumerate(arguments) if not isinstance(argument, Handle)}
         remotes = [argument for argument in arguments if isinstance(argument, Handle)]
         home = remotes[0].home if remotes and 0 not in plain and not is_urgent else []
-        return self._graph.add(function.__name__, Call(function, len(arguments), plain), remotes, home, is_urgent)
+        # Dask groups tasks by name. It would take many items of few wholes for sources, and run them anywhere.
+        name = f"{remotes[0].name}_item" if function is operator.getitem else function.__name__.strip("_")
+        return self._graph.add(name, Call(function, len(arguments), plain), remotes, home, is_urgent)
 
     def settle(self, parts: Sequence[Remote]) -> None:
         """Ask that a task whose first argument is one of these finished parts, or stems from one, run where it lies.

@@ -14,6 +14,7 @@ from fastml.distributed.tasks import Call
 class Handle:
     """A task's result lives as long as this does, or until the tasks that need it are done."""
 
+    name: str
     key: Any
     future: Any = None  # None until the task is sent.
     home: list[str] = field(default_factory=list)  # The workers that it should run on, if it matters.
@@ -35,16 +36,16 @@ class Graph:
     def add(self, name: str, call: Call, inputs: Sequence[Handle], home: list[str], is_urgent: bool) -> Handle:
         from dask.task_spec import Task, TaskRef
 
-        key = f"fastml_{name.strip('_')}-{uuid.uuid4().hex}"
+        key = f"fastml_{name}-{uuid.uuid4().hex}"
         self._tasks[key] = Task(key, Call.run, call, *(TaskRef(own.key) for own in inputs))
         # Earlier tasks go first, so that the first bad row is met early, and memory is freed before more is taken.
         self._homes[key], self._priorities[key] = home, is_urgent + 1 / next(self._numbers)
         self._needed += (own.future for own in inputs)
-        self._unsent.add(handle := Handle(key, home=home))
+        self._unsent.add(handle := Handle(name, key, home=home))
         return handle
 
     def adopt(self, future: Any) -> Handle:
-        self._live.add(handle := Handle(future.key, future))
+        self._live.add(handle := Handle("input", future.key, future))
         return handle
 
     def futures(self, handles: Sequence[Handle]) -> list[Any]:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from fastml.distributed import shuffle, tasks
+from fastml.distributed.cluster import Cluster
 from fastml.distributed.halves import halved, restored
 from fastml.distributed.sums import Addend, add_counts, add_halves
 from tests.distributed.in_process import InProcess
@@ -47,6 +48,18 @@ def test_a_tree_sums_the_rows_that_each_part_holds(width):
     total = InProcess().tree(add_counts, parts, 37)
     assert total.values.tolist() == (tables * masks[:, :, None]).sum(axis=0).tolist()
     assert total.extras.tolist() == [21, 21]
+
+
+def test_tasks_go_in_one_graph_and_only_wanted_results_are_kept(client, monkeypatch):
+    graphs, get, cluster = [], client.get, Cluster(client)
+    monkeypatch.setattr(client, "get", lambda tasks, keys, sync: graphs.append(keys) or get(tasks, keys, sync=sync))
+    first = cluster.tree(max, cluster.items(cluster.constant((3, 9, 4, 1, 5, 2)), 6))
+    assert cluster.result(first) == 9
+    assert graphs == [[first.key]]
+    second = cluster.submit(pow, first, 2)
+    del first  # The task that needs it has not been sent yet.
+    assert cluster.result(second) == 81
+    cluster.release()
 
 
 def test_a_task_gets_aligned_arrays_wherever_they_have_landed():
