@@ -24,6 +24,7 @@ def assert_doctest_passes(text, names, title):
     names.update(test.globs)
 
 
+@pytest.mark.filterwarnings("ignore:Port 8787 is already in use")  # Dask then takes another.
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda page: page.name
 )
