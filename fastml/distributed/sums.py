@@ -1,11 +1,10 @@
 """Summing tables of which each partition holds only some rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy import float32, uint32, uint64
-from numpy.typing import DTypeLike
 
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, aligned_zeros
@@ -22,19 +21,38 @@ class Addend(NamedTuple):
 
 def add_counts(n_rows: int, *addends: Addend) -> Addend:
     """The whole table, from unsigned integers of up to four bytes."""
-    return _summed(_add_counts_at, uint32, n_rows, addends)
+    total = aligned_zeros((n_rows, addends[0].values.shape[1]), uint32)
+    for mask, values, _ in addends:
+        if mask is None:
+            total += values
+        else:
+            _add_counts_at(_rows_in(mask), values, total)
+    return _with_extras(total, addends)
 
 
 def add_halves(n_rows: int, *addends: Addend) -> Addend:
     """The whole table in float32, from the halves of such numbers."""
-    return _summed(_add_halves_at, float32, n_rows, addends)
-
-
-def _summed(add_at: Callable[..., None], dtype: DTypeLike, n_rows: int, addends: Sequence[Addend]) -> Addend:
-    total = aligned_zeros((n_rows, addends[0].values.shape[1]), dtype)
+    total = aligned_zeros((n_rows, addends[0].values.shape[1]), float32)
     for mask, values, _ in addends:
-        add_at(np.arange(n_rows) if mask is None else np.flatnonzero(np.unpackbits(mask).view(bool)), values, total)
+        if mask is None:
+            _add_halves(values.ravel(), total.ravel())
+        else:
+            _add_halves_at(_rows_in(mask), values, total)
+    return _with_extras(total, addends)
+
+
+def _rows_in(mask: Array) -> Array:
+    return np.flatnonzero(np.unpackbits(mask).view(bool))
+
+
+def _with_extras(total: Array, addends: Sequence[Addend]) -> Addend:
     return Addend(None, total, np.sum([addend.extras for addend in addends], axis=0))
+
+
+@kernel
+def _add_halves(values: Array, total: Array) -> None:
+    for p in range(uint64(len(values))):
+        total[p] += whole_of(values[p])
 
 
 @kernel

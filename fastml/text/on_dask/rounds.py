@@ -80,7 +80,7 @@ class Swept(NamedTuple):
 class Solved(NamedTuple):
     state: Remote  # Of `Weighed`.
     swept: list[Remote]  # Of `Swept`.
-    rate: float  # The share of the gap that a round has left, at the end.
+    rate: float  # The largest share of the gap that a round has left. Without momentum, a new start is as slow.
 
 
 def solve(
@@ -98,11 +98,11 @@ def solve(
     def add(state: Remote, changes: list[Remote], momentum: float) -> Remote:
         return cluster.submit(_add, state, momentum, size, *cluster.branches(_branch, changes, size), is_urgent=True)
 
-    state, swept, rate = start or Solved(None, [None] * len(parts), 1.0)
+    state, swept, first_rate = start or Solved(None, [None] * len(parts), 1.0)
     if start:  # The columns have other weights now.
         shares = [cluster.submit(_rebuild, *pair, lanes, own) for pair, own in zip(pairs, swept, strict=True)]
         state = add(None, shares, 0.0)
-    coming_gap = gap = None
+    coming_gap, gap, rates = None, 0.0, list[float]()
     for turn in range(_most_rounds(len(parts))):
         ahead, momentum = None if state is None else cluster.item(state, 0), _momentum(turn, len(parts))
         swept = [
@@ -112,12 +112,12 @@ def solve(
         state = add(state, [cluster.item(own, 0) for own in swept], _momentum(turn + 1, len(parts)))
         if coming_gap is not None:  # The client looks a round behind, so that the workers never wait for it.
             earlier, gap = gap, cluster.result(coming_gap)
-            rate = min(gap / earlier, 1) if earlier else rate
-            if _is_near(gap, rate, plan.tolerance):
+            rates += [min(gap / earlier, 1)] if earlier else []
+            if _is_near(gap, rates[-1] if rates else first_rate, plan.tolerance):
                 break
         coming_gap = cluster.item(state, 1)
         advance(1)
-    return Solved(state, swept, rate)
+    return Solved(state, swept, max(rates, default=1.0))
 
 
 def _is_near(gap: float, rate: float, tolerance: float) -> bool:
