@@ -50,10 +50,10 @@ class Graph:
 
     def futures(self, handles: Sequence[Handle]) -> list[Any]:
         """This starts all tasks that wait."""
-        import dask
+        from dask.base import annotate
 
         if wanted := list(self._unsent):
-            wishes = dask.annotate(workers=self._homes.get, allow_other_workers=True, priority=self._priorities.get)
+            wishes = annotate(workers=self._homes.get, allow_other_workers=True, priority=self._priorities.get)
             with wishes, large_graphs_allowed():
                 futures = self._client.get(self._tasks, [own.key for own in wanted], sync=False)
             for handle, future in zip(wanted, futures, strict=True):

@@ -122,12 +122,12 @@ def _learn(job: ClusterJob, problem: _Indexed, held: HeldOutRows, numbers: list[
                 stage = cluster.map(damped, parts, shared_task, shared_held, fold, weights, holders, job.C)
                 plan = rounds.RoundPlan(n_columns, int(task.stratum_sizes.sum()), [job.settings.seed, fold])
                 solved = rounds.solve(cluster, parts, stage, lanes, plan, solved if fold == n_trials else None, advance)
-                state = solved.state
                 if fold < n_trials:
                     members = [rows[own == fold] for rows, own in zip(numbers, folds, strict=True)]
-                    scores = _scores(cluster, parts, stage, lanes, state, members)
+                    scores = _scores(cluster, parts, stage, lanes, solved.state, members)
                     trials.append((fold, slice(groups[0].start, groups[-1].stop), scores))
-            collectors.append(cluster.submit(_collected, state, lanes, job.settings.budget.model))
+            assert solved
+            collectors.append(cluster.submit(_collected, solved.state, lanes, job.settings.budget.model))
     scorer = cluster.submit(_scorer, vocabulary, weighted[-1], job.settings.budget.model, *collectors)
     margins = np.empty((held.examples.n_rows, task.n_outputs), np.float32)
     for fold, outputs, scores in trials:  # Only now, so that no stage has waited for them.
