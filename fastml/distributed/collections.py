@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike
 from fastml.core.estimator import with_threads
 from fastml.core.memory import Array
 from fastml.core.targets import check_weights
-from fastml.distributed.cluster import Cluster, Remote, large_graphs_allowed
+from fastml.distributed.cluster import Cluster, Remote
 from fastml.distributed.connection import current_client
+from fastml.distributed.graph import large_graphs_allowed
 
 _SMALL_MODEL = 4 * 10**6
 
@@ -42,6 +43,17 @@ def partitions(cluster: Cluster, X: Any, **others: Any) -> list[tuple[Remote, ..
     remotes, n_parts = cluster.compute([part for own in delayed for part in own]), len(delayed[0])
     by_name = {name: remotes[k * n_parts : (k + 1) * n_parts] for k, name in enumerate(columns)}
     return list(zip(*(by_name.get(name, [None] * n_parts) for name in ("X", *others)), strict=True))
+
+
+def check_aligned(X: Any, **others: Any) -> None:
+    """Rows pair up by position, but Dask keeps no order in a shuffle or a join. Only the indexes can tell."""
+    for name, data in others.items():
+        are_indexed = all(hasattr(own, "iloc") for own in (X, data))
+        if are_indexed and len(X) == len(data) and not X.index.equals(data.index):
+            raise ValueError(
+                f"X and {name} have different indexes, so their rows may not match. Take both from one frame or, to "
+                "pair them by position, call reset_index(drop=True) on both."
+            )
 
 
 def _delayed(data: Any) -> list[Any]:
