@@ -1,6 +1,5 @@
 """Where training on texts spends its time, and what the machine would allow."""
 
-import time
 import zlib
 from collections import Counter
 from collections.abc import Callable
@@ -14,7 +13,7 @@ import numpy as np
 
 import fastml
 from benchmarks.compare.data import Data, Split, long_and_short_texts
-from benchmarks.compare.measure import THREADS, best_of_several, fastml_train, run_python, timed
+from benchmarks.compare.measure import THREADS, best_of_several, fastml_train, run_python, timed, timed_once
 from benchmarks.compare.report import Table
 from fastml.core.memory import aligned_empty
 from fastml.core.tiles import output_groups, padded_width
@@ -24,19 +23,16 @@ from fastml.features.vocabulary import Vocabulary, document_frequencies
 from fastml.pipeline import training
 from fastml.pipeline.shards import Pile
 from fastml.text import training as text_training
-from fastml.text.fold_weights import FoldWeights
 
 _STAGES = {
     "Count n-grams": (training, "_gather"),
     "Choose the keys": (Pile, "commonest_keys"),
     "Look them up": (Pile, "shards"),
     "Count by class": (text_training.TextLearner, "_stages"),
-    "Weight the rows": (FoldWeights, "weighted"),
-    "Sweep": (text_training, "sweep_stages"),
+    "Weight and sweep": (text_training, "sweep_stages"),
 }
 _REST = "The rest"
 _RUNS = 10
-_SWEEP_PASSES = 4  # Three sweeps and the rebuilding. An update finds its weights in cache.
 
 
 def of_fit(data: Data) -> Table:
@@ -86,26 +82,21 @@ def _ms(seconds: float) -> str:
 
 
 def _stage_seconds(train: Split, n_jobs: int) -> Counter[str]:
-    """One fit. A stage's time leaves out that of the stages within it."""
     seconds: Counter[str] = Counter()
-    running = [_REST]
 
     def clocked(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any) -> Any:
-            running.append(stage)
-            start = time.perf_counter()
-            result = function(*args)
-            spent = time.perf_counter() - start
-            seconds[running.pop()] += spent
-            seconds[running[-1]] -= spent * bool(running[1:])
-            return result
+            run = timed_once(function, *args)
+            seconds[stage] += run.seconds
+            return run.result
 
         return call
 
     with ExitStack() as patches:
         for stage, (owner, name) in _STAGES.items():
             patches.enter_context(mock.patch.object(owner, name, clocked(stage, getattr(owner, name))))
-        clocked(_REST, fastml.TextClassifier(n_jobs=n_jobs).fit)(*train)
+        whole = timed_once(fastml.TextClassifier(n_jobs=n_jobs).fit, *train).seconds
+    seconds[_REST] = whole - seconds.total()
     return seconds
 
 
@@ -123,13 +114,14 @@ def _limits(train: Split) -> dict[str, float]:
 
     n_classes, narrow = len(np.unique(train.labels)), scattered(columns, 4)
     groups = output_groups(1 if n_classes == 2 else n_classes)
+    n_passes = 6 if len(groups) == 1 else 4 * len(groups)  # An update finds its weights in cache.
+    one_pass = scattered(columns, 4 * padded_width(groups[0])) + copy / 2
     return {
         "Count n-grams": timed(zlib.crc32, "".join(train.texts).encode()).seconds + copy,
         "Choose the keys": 2 * copy,
         "Look them up": scattered(slots, 8) + 2 * copy,
         "Count by class": 2 * narrow,
-        "Weight the rows": 2 * (narrow + copy),
-        "Sweep": _SWEEP_PASSES * len(groups) * (scattered(columns, 4 * padded_width(groups[0])) + copy / 2),
+        "Weight and sweep": 2 * (narrow + copy) + n_passes * one_pass,
     }
 
 

@@ -11,13 +11,13 @@ from fastml.bayes.spread import count_on_cluster
 from fastml.bayes.unlabelled import WordEM
 from fastml.bayes.word_table import WordTable, add_words, zero_counts
 from fastml.core.checks import check_columns, check_rows, column_names
+from fastml.core.containers import is_dask
 from fastml.core.fitted_rows import RowEstimator
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NOT_NEGATIVE, SHARE, one_of, parameter, whole
 from fastml.core.rows import Rows
 from fastml.core.targets import check_labels, encode_labels
-from fastml.distributed.collections import is_dask
 
 
 class MultinomialNB(RowEstimator, DiscreteNaiveBayes):

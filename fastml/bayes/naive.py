@@ -7,13 +7,14 @@ import numpy as np
 
 from fastml.bayes.counting import MAX_COUNT, logs, normalised
 from fastml.core.batch_labels import batch_codes, settled_classes
+from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.estimator import Classifier
 from fastml.core.losses import softmax
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, Rule, parameter
 from fastml.core.targets import check_labels, check_weights, encode_labels
-from fastml.distributed.collections import is_dask, lazily, refuse_dask
+from fastml.distributed.collections import lazily
 
 # Without any smoothing, one row could rule out every class.
 LEAST_SMOOTHING = 1e-10

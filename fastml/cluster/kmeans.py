@@ -12,6 +12,7 @@ from fastml.cluster.lloyd import Clustering, Stopping, add_batch, best_run, gree
 from fastml.cluster.nearest import Points, Scan, points_of
 from fastml.cluster.spread import SpreadEngine, SpreadPoints, mean_variance
 from fastml.core.checks import check_rows, column_names
+from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.errors import ConvergenceWarning, counted, warn
 from fastml.core.estimator import Transformer
 from fastml.core.fitted_rows import RowEstimator
@@ -20,7 +21,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
 from fastml.core.rows import Rows
 from fastml.core.targets import check_weights
-from fastml.distributed.collections import block_weights, in_partition, is_dask, lazily, refuse_dask
+from fastml.distributed.collections import block_weights, in_partition, lazily
 from fastml.distributed.connection import cluster_at
 from fastml.distributed.matrices import spread_rows
 from fastml.pairwise.tables import empty_table

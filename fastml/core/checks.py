@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from fastml.core.containers import is_sparse
+from fastml.core.containers import is_sparse, refuse_dask
 from fastml.core.jit import kernel
 from fastml.core.memory import Array
 from fastml.core.rows import Csr, Dense, Rows, csr_rows, dense_rows, row_blocks, squared_norms
@@ -23,6 +23,7 @@ def check_rows(X: Any, n_threads: int = 1, *, allow_nan: bool = False) -> Rows:
     """
     if isinstance(X, Csr | Dense):  # The package's own rows.
         return X
+    refuse_dask(X)
     return _sparse_rows(X, n_threads) if is_sparse(X) else _table_rows(X, allow_nan)
 
 

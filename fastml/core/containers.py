@@ -13,6 +13,16 @@ def is_sparse(data: Any) -> bool:
     return sparse is not None and sparse.issparse(data)
 
 
+def is_dask(data: Any) -> bool:
+    """This imports nothing."""
+    return type(data).__module__.startswith("dask.") and hasattr(data, "npartitions")
+
+
+def refuse_dask(data: Any, taker: str = "This") -> None:
+    if is_dask(data):
+        raise ValueError(f"{taker} does not take Dask data. Call compute(), or pass one computed partition at a time.")
+
+
 def count_rows(named: Mapping[str, Any]) -> int:
     """The number of rows, on which all that are not None must agree."""
     counts = {name: _length(data, name) for name, data in named.items() if data is not None}
@@ -26,6 +36,7 @@ def count_rows(named: Mapping[str, Any]) -> int:
 
 
 def _length(data: Any, name: str) -> int:
+    refuse_dask(data)
     if getattr(data, "shape", ()):
         return int(data.shape[0])
     if hasattr(data, "__array__") and not hasattr(data, "shape") and not hasattr(data, "__len__"):

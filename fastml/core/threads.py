@@ -10,7 +10,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from itertools import pairwise
+from queue import SimpleQueue
 from typing import TypeVar
 
 import numpy as np
@@ -22,8 +24,8 @@ from fastml.core.parameters import JOBS
 T = TypeVar("T")
 R = TypeVar("R")
 
-# One for each pool that a task runs in, from the outermost.
-_cancelled: ContextVar[tuple[threading.Event, ...]] = ContextVar("cancelled", default=())
+# The questions that tell whether a task is no longer wanted, from those of the outermost pool.
+_endings: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("endings", default=())
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -39,16 +41,42 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T], n_threads: int) -> list[R]:
-    """`[function(item) for item in items]` on threads. An error or Ctrl-C ends the rest at their next `checkpoint`."""
+    """`[function(item) for item in items]` on threads, of which the caller is one.
+
+    The error of the earliest item is raised. It ends the later items at their next `checkpoint`, and Ctrl-C ends all.
+    """
 
     def run(item: T) -> R:
         checkpoint()
         return function(item)
 
-    if n_threads == 1 or len(items) <= 1:
+    if (n_helpers := min(n_threads, len(items)) - 1) < 1:
         return [run(item) for item in items]
-    with _pool(min(n_threads, len(items))) as pool:
-        return list(pool.map(run, items))
+    numbers: SimpleQueue[int] = SimpleQueue()
+    for number in range(len(items) + n_helpers + 1):  # Each thread stops at the first that is out of range.
+        numbers.put(number)
+    results: dict[int, R] = {}
+    errors: dict[int, Exception] = {}
+
+    def follows_an_error(number: int) -> bool:
+        return min(errors.copy(), default=number) < number
+
+    def work() -> None:
+        while not errors and (number := numbers.get()) < len(items):
+            try:
+                with _ending_if(partial(follows_an_error, number)):
+                    results[number] = run(items[number])
+            except Exception as error:
+                errors[number] = error
+
+    with _pool(n_helpers) as pool:
+        helpers = [pool.submit(work) for _ in range(n_helpers)]
+        work()
+        for helper in helpers:
+            helper.result()
+    if errors:
+        raise errors[min(errors)]
+    return [results[number] for number in range(len(items))]
 
 
 def parallel_stream(
@@ -80,7 +108,7 @@ def summed(function: Callable[[T], Array], items: Sequence[T], n_threads: int, d
 @contextmanager
 def _pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
     cancelled = threading.Event()
-    pool = ThreadPoolExecutor(n_threads, initializer=_cancelled.set, initargs=((*_cancelled.get(), cancelled),))
+    pool = ThreadPoolExecutor(n_threads, initializer=_endings.set, initargs=((*_endings.get(), cancelled.is_set),))
     try:
         yield pool
     finally:
@@ -93,18 +121,26 @@ def patience(seconds: float) -> Iterator[None]:
     """After so long, the work within ends at its next `checkpoint`, with a `CancelledError`."""
     has_run_out = threading.Event()
     timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), has_run_out.set)
-    token = _cancelled.set((*_cancelled.get(), has_run_out))
     try:
         timer.start()
-        yield
+        with _ending_if(has_run_out.is_set):
+            yield
     finally:
         timer.cancel()
-        _cancelled.reset(token)
+
+
+@contextmanager
+def _ending_if(is_unwanted: Callable[[], bool]) -> Iterator[None]:
+    token = _endings.set((*_endings.get(), is_unwanted))
+    try:
+        yield
+    finally:
+        _endings.reset(token)
 
 
 def checkpoint() -> None:
     """Leave a task whose result is no longer wanted. Only the main thread sees Ctrl-C, so long tasks must ask."""
-    if any(cancelled.is_set() for cancelled in _cancelled.get()):
+    if any(is_unwanted() for is_unwanted in _endings.get()):
         raise CancelledError
 
 

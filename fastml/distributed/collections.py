@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastml.core.containers import is_dask
 from fastml.core.estimator import with_threads
 from fastml.core.memory import Array
 from fastml.core.targets import check_weights
@@ -16,16 +17,6 @@ from fastml.distributed.connection import current_client
 from fastml.distributed.graph import large_graphs_allowed
 
 _SMALL_MODEL = 4 * 10**6
-
-
-def is_dask(data: Any) -> bool:
-    """This imports nothing."""
-    return type(data).__module__.startswith("dask.") and hasattr(data, "npartitions")
-
-
-def refuse_dask(data: Any, method: str) -> None:
-    if is_dask(data):
-        raise ValueError(f"{method} does not take Dask data. Pass one computed partition at a time.")
 
 
 def _is_array(data: Any) -> bool:

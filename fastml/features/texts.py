@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.containers import refuse_dask
 from fastml.core.memory import Array, offsets_of, read_only
 from fastml.core.targets import is_missing
 from fastml.core.threads import cut
@@ -56,6 +57,7 @@ def encode(block: Any) -> Utf8:
 
 
 def as_list_or_arrow(texts: Any) -> Any:
+    refuse_dask(texts)
     if isinstance(texts, str | bytes):
         raise ValueError("Expected a list of texts, but got one string. Put it in a list: [text].")
     if len(getattr(texts, "shape", (0,))) != 1:

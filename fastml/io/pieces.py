@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastml.core.errors import DataFileError
 from fastml.core.lazy import lazy
 from fastml.core.memory import offsets_of
 from fastml.core.threads import cut
@@ -23,7 +24,7 @@ from fastml.io.columns import Wanted
 from fastml.io.formats import has_a_row_in_each_line, starts_as_parquet
 from fastml.io.layout import find_layout
 from fastml.io.quoting import QuoteError, Quotes
-from fastml.io.source import Block, DataFileError, File
+from fastml.io.source import Block, File
 
 # In these, a byte that looks like a quote, a separator or a line feed is one.
 _BYTEWISE = re.compile(r"utf-8|ascii|cp125\d|iso8859-\d+")

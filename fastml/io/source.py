@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastml.core.errors import DataFileError as DataFileError
-from fastml.core.errors import warn
+from fastml.core.errors import DataFileError, warn
 from fastml.core.files import StrPath
 from fastml.core.lazy import lazy
 from fastml.core.spill import Spill

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.estimator import Classifier
 from fastml.core.labels import Labels, as_labels, owners
 from fastml.core.memory import Array, offsets_of
 from fastml.core.model_file import State
 from fastml.core.parameters import CLASS_WEIGHT, NONE, SHARE, one_of, parameter, whole
 from fastml.core.targets import check_two_classes, check_weights
-from fastml.distributed.collections import is_dask, lazily, refuse_dask
+from fastml.distributed.collections import lazily
 from fastml.pipeline.calibration import Calibration
 from fastml.pipeline.classes import ClassHead, HeldOut
 from fastml.pipeline.label_book import LabelBook

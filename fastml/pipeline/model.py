@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
+from fastml.core.containers import is_dask
 from fastml.core.errors import DataFileError
 from fastml.core.estimator import Estimator
 from fastml.core.files import Paths, as_paths, described
@@ -15,7 +16,6 @@ from fastml.core.parameters import FLAG, JOBS, NOT_NEGATIVE, SEED, Seed, draw_se
 from fastml.core.progress import progress_bar
 from fastml.core.targets import check_weights
 from fastml.core.threads import parallel_map, parallel_stream, thread_count
-from fastml.distributed.collections import is_dask
 from fastml.features.counting import Counts
 from fastml.pipeline.budget import SIZE, budget_for
 from fastml.pipeline.examples import Part

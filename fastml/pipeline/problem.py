@@ -49,6 +49,12 @@ class Problem(NamedTuple):
         size = footprint(self.shards.n_entries, self.shards.n_rows)
         return max(_room_for_columns(self.settings.budget, size, self.task) - _WORKING_BYTES * self.shards.n_columns, 0)
 
+    def side_by_side(self, n_jobs: int, job_bytes: int) -> tuple[int, "Problem"]:
+        """How many jobs of this size can run at once, and the problem with one job's share of the threads."""
+        n_threads = self.settings.n_threads
+        n_at_once = 1 if self.shards.is_on_disk else min(n_threads, n_jobs, self.room // job_bytes + 1)
+        return n_at_once, self._replace(settings=self.settings._replace(n_threads=n_threads // n_at_once))
+
     def waves(self) -> list[list[slice]]:
         """The groups of outputs that learn together. They are independent, so this affects only time and memory."""
         shards, groups = self.shards, output_groups(self.task.n_outputs)

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.estimator import Regressor
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.targets import check_numbers
-from fastml.distributed.collections import is_dask, lazily, refuse_dask
+from fastml.distributed.collections import lazily
 from fastml.pipeline.model import PipelineModel
 from fastml.pipeline.numbers import HeldOutNumbers, NumberHead, NumberIntake
 

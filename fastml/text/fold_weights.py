@@ -18,7 +18,7 @@ from fastml.pipeline.tasks import Task
 
 _RARE_COLUMNS = 1000
 _SPARE_BYTES = 16  # Of what is set aside for each column, this much is free while the classes are counted.
-_COUNTING_BYTES = 48  # And this much is taken, by each fold.
+COUNTING_BYTES = 48  # And this much is taken, by each fold.
 
 
 class Weighting(NamedTuple):
@@ -29,23 +29,21 @@ class Weighting(NamedTuple):
 class FoldWeights:
     """The rows, weighted as if those of `fold` had not been seen. These then look just like new texts."""
 
-    def __init__(self, problem: Problem, fold: int, weighting: Weighting, n_threads: int) -> None:
-        """`n_threads` is for the counting here. The methods use all."""
+    def __init__(self, problem: Problem, fold: int, weighting: Weighting) -> None:
         self.fold, self._problem, self._is_member = fold, problem, None
         if not problem.shards.is_on_disk:
             self._is_member = self._flag_members(problem.shards.stored[0])
         n_members = sum(len(self.members(shard)) for shard in problem.shards.stored)
-        count = partial(self._count, n_threads)
-        self.column_weights, self.lost = weigh_columns(count, n_members, problem.task, problem.keys, weighting)
+        self.column_weights, self.lost = weigh_columns(self._count, n_members, problem.task, problem.keys, weighting)
 
-    def weighted(self, examples: Examples, out: Array) -> Csr:
+    def weighted(self, examples: Examples, out: Array, n_threads: int) -> Csr:
         rows = csr_rows(examples.indptr, examples.indices, out, self._problem.shards.n_columns)
 
         def weigh_block(block: range) -> None:
             indptr = examples.indptr[block.start : block.stop + 1]
             weigh(indptr, examples.indices, examples.data, self.column_weights, 2, out)
 
-        parallel_map(weigh_block, row_blocks(rows), self._problem.settings.n_threads)
+        parallel_map(weigh_block, row_blocks(rows), n_threads)
         return rows
 
     def members(self, shard: Examples) -> Array:
@@ -54,23 +52,16 @@ class FoldWeights:
     def _flag_members(self, shard: Examples) -> Array:
         return self._problem.held.folds_of(shard.groups[:]) != self.fold
 
-    def _count(self, n_threads: int, classing: "Classing", n_classes: int) -> tuple[Array, Array]:
-        shards = self._problem.shards
+    def _count(self, classing: "Classing", n_classes: int) -> tuple[Array, Array]:
+        shards, settings = self._problem.shards, self._problem.settings
 
         def members_of(_: int, shard: Examples) -> Members:
             return Members(shard.rows(shards.n_columns), *classing(self._problem.task, shard, self.members(shard)))
 
         if not shards.is_on_disk:
-            return class_divergence(members_of(0, shards.stored[0]), n_classes, n_threads)
+            return class_divergence(members_of(0, shards.stored[0]), n_classes, settings.n_threads)
         passes, n_bytes = partial(shards.visit, members_of), self._problem.room + _SPARE_BYTES * shards.n_columns
         return class_divergence_in_passes(passes, shards.n_columns, n_classes, n_bytes)
-
-
-def folds_at_once(problem: Problem, n_folds: int) -> int:
-    """How many folds may be weighted side by side."""
-    if problem.shards.is_on_disk:
-        return 1
-    return min(problem.settings.n_threads, n_folds, problem.room // (_COUNTING_BYTES * problem.shards.n_columns) + 1)
 
 
 Classing = Callable[[Task, Examples, Array], tuple[Array, Array]]  # From members to pairs of a row and its class.

@@ -42,11 +42,12 @@ class GuestLearner(TextRecipe):
         n_fits = held.n_folds + 1 if len(held.groups) else 1  # Otherwise no training row has to stay out.
         with progress_bar("Training", n_fits, "fits", wanted=settings.verbose) as advance:
             for fold in range(n_fits):
-                weights = FoldWeights(problem, fold, self._weighting, settings.n_threads)
+                weights = FoldWeights(problem, fold, self._weighting)
                 classifier, sample = self._fit(problem, task, weights)
                 if len(members := np.flatnonzero(held.folds == fold)):
                     examples = held.examples.take(members)
-                    scores[members] = _scores(classifier, weights.weighted(examples, examples.data), task.classes)
+                    rows = weights.weighted(examples, examples.data, settings.n_threads)
+                    scores[members] = _scores(classifier, rows, task.classes)
                 advance(1)
         shifts = np.zeros(len(task.classes))
         if len(scores) and hasattr(classifier, "predict_joint_log_proba"):
@@ -61,7 +62,7 @@ class GuestLearner(TextRecipe):
         """A fitted copy, and some of its rows."""
         examples = problem.shards.stored[0]
         examples = examples.take(weights.members(examples))
-        rows, costs = weights.weighted(examples, examples.data), task.costs(examples)
+        rows, costs = weights.weighted(examples, examples.data, problem.settings.n_threads), task.costs(examples)
         classifier, arguments = with_threads(clone(self._classifier), problem.settings.n_threads), {}
         if isinstance(getattr(classifier, "n_neighbors", None), int):  # A fold of a small file may have fewer rows.
             classifier.n_neighbors = min(classifier.n_neighbors, rows.n_rows)

@@ -1,6 +1,6 @@
-"""The dual sweeps of the recipe for texts: first without each fold's rows, and then with all."""
+"""The dual sweeps of the recipe for texts: without each fold's rows, and with all."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from fastml.core.progress import Advance, progress_bar
 from fastml.core.rows import Csr
 from fastml.core.spill import Spill
 from fastml.core.threads import parallel_map
-from fastml.core.tiles import multiply_some, output_groups
+from fastml.core.tiles import multiply_some, output_groups, padded_width
 from fastml.linear.dual import DualSolver
 from fastml.pipeline.examples import Examples
 from fastml.pipeline.problem import Problem
@@ -33,30 +33,48 @@ Receiver = Callable[[slice, Array, Array], None]  # Of a group of outputs, with 
 Trim = Callable[[Array, int], None]  # Changes a finished tile of so many outputs, in place.
 
 
+class _Plan(NamedTuple):
+    n_first: int  # Sweeps without a fold.
+    n_last: int  # Sweeps with all rows.
+    goes_on: bool  # Whether those start from the last fold's duals, or else from zero.
+
+
 def sweep_stages(problem: Problem, stages: Sequence["Stage"], receive: Receiver | None) -> Array:
-    """Return the held-out margins, from one stage for each fold. With `receive`, one more goes on with all rows."""
+    """Return the held-out margins, from one stage for each fold. With `receive`, one more learns all rows."""
     shards, task, held, _, settings = problem
-    buffer = None if shards.is_on_disk else aligned_empty(shards.n_entries, np.float32)
-    margins = np.empty((held.examples.n_rows, task.n_outputs), np.float32)
-    n_first, n_last = _sweep_counts(problem)
-    n_sweeps = (held.n_folds * n_first + n_last * bool(receive)) * len(output_groups(task.n_outputs))
+    plan, margins = _plan_for(problem), np.empty((held.examples.n_rows, task.n_outputs), np.float32)
+    n_sweeps = (held.n_folds * plan.n_first + plan.n_last * bool(receive)) * len(output_groups(task.n_outputs))
+
+    def sweep(own: Problem, chain: Sequence[Stage]) -> None:
+        buffer = None if shards.is_on_disk else aligned_empty(shards.n_entries, np.float32)
+        for groups in own.waves():
+            with closing(_Wave(own, groups, buffer, advance)) as wave:
+                for stage in chain:
+                    if stage.fold < held.n_folds:
+                        wave.start(stage, plan.n_first)
+                        wave.score(stage, margins)
+                    elif receive:
+                        (wave.go_on if plan.goes_on else wave.start)(stage, plan.n_last)
+                        wave.hand_in(receive)
+
+    chains = [stages] if plan.goes_on else [[stage] for stage in stages]
+    chain_bytes = 4 * (shards.n_entries + padded_width(slice(0, task.n_outputs)) * (shards.n_columns + shards.n_rows))
+    n_at_once, own = problem.side_by_side(len(chains), chain_bytes)
     with progress_bar("Training", n_sweeps * shards.n_rows, "rows", wanted=settings.verbose) as advance:
-        for groups in problem.waves():
-            with closing(_Wave(problem, groups, buffer, advance)) as wave:
-                for stage in stages[: held.n_folds]:
-                    wave.start(stage, n_first)
-                    wave.score(stage, margins)
-                if receive:
-                    wave.finish(stages[-1], n_last, receive)
+        parallel_map(partial(sweep, own), chains, n_at_once)
     return margins
 
 
-def _sweep_counts(problem: Problem) -> tuple[int, int]:
-    """The sweeps without a fold, and with all rows. Even classes in memory settle soonest."""
+def _plan_for(problem: Problem) -> _Plan:
+    """Each plan is as accurate as the first, on the problems that get it."""
     task, sizes = problem.task, problem.task.stratum_sizes
-    has_even_classes = not (task.is_multilabel or task.is_regression) and sizes.min() >= _RARE * sizes.mean()
-    is_worth_saving = problem.keys.min_rows > 1  # Rare keys are kept only while the rows are few.
-    return (2, 1) if has_even_classes and is_worth_saving and not problem.shards.is_on_disk else (3, 2)
+    is_small = problem.keys.min_rows == 1
+    if is_small or problem.shards.is_on_disk:
+        return _Plan(3, 2, goes_on=True)
+    if len(output_groups(task.n_outputs)) == 1:  # One group has one thread, unless the stages are independent.
+        return _Plan(3, 3, goes_on=False)
+    has_rare_labels = task.is_multilabel or sizes.min() < _RARE * sizes.mean()
+    return _Plan(3, 2, goes_on=True) if has_rare_labels else _Plan(2, 1, goes_on=True)
 
 
 def effective_C(C: float, task: Task, lost: float) -> float:
@@ -81,20 +99,16 @@ class _Shard(NamedTuple):
 class Stage(FoldWeights):
     """The sweeps without the rows of one fold."""
 
-    def __init__(self, problem: Problem, fold: int, weighting: Weighting, n_threads: int, C: float, trim: Trim) -> None:
-        super().__init__(problem, fold, weighting, n_threads)
+    def __init__(self, problem: Problem, fold: int, weighting: Weighting, C: float, trim: Trim) -> None:
+        super().__init__(problem, fold, weighting)
         self.trim = trim
         self.squared_weights: Array | None = None  # If it is set, each column's are summed here.
         self._C = effective_C(C, problem.task, self.lost)
 
-    def sweeps(self, n_sweeps: int, buffer: Array | None, rng: np.random.Generator) -> Iterable[_Shard]:
-        """Each shard `n_sweeps` times. Its values go to `buffer`, or in place."""
-
-        def prepare(number: int, examples: Examples) -> _Shard:
-            rows = self.weighted(examples, examples.data if buffer is None else buffer)
-            return _Shard(number, examples, rows, self._C * self._problem.task.costs(examples), self.members(examples))
-
-        return self._problem.shards.epochs(prepare, n_sweeps, rng)
+    def prepared(self, buffer: Array | None, n_threads: int, number: int, examples: Examples) -> _Shard:
+        """The shard's weighted values go to `buffer`, or in place."""
+        rows = self.weighted(examples, examples.data if buffer is None else buffer, n_threads)
+        return _Shard(number, examples, rows, self._C * self._problem.task.costs(examples), self.members(examples))
 
 
 class _Wave:
@@ -119,7 +133,7 @@ class _Wave:
     def score(self, stage: Stage, margins: Array) -> None:
         held = self._problem.held
         members = np.flatnonzero(held.folds == stage.fold)
-        rows = stage.weighted(held.examples, np.empty_like(held.examples.data))
+        rows = stage.weighted(held.examples, np.empty_like(held.examples.data), self._problem.settings.n_threads)
 
         def score(k: int) -> None:
             solver = self._solvers[k]
@@ -128,10 +142,11 @@ class _Wave:
 
         parallel_map(score, range(len(self._solvers)), self._problem.settings.n_threads)
 
-    def finish(self, stage: Stage, n_sweeps: int, receive: Receiver) -> None:
-        """Go on with other weights on the columns, and hand in the result."""
+    def go_on(self, stage: Stage, n_sweeps: int) -> None:
+        """Train from the present duals, with other weights on the columns."""
         self._sweep(stage, n_sweeps, n_rebuilds=1)
 
+    def hand_in(self, receive: Receiver) -> None:
         self._duals = {}
         for group in self._groups:  # One at a time, so that each tile is freed before the next is copied.
             solver = self._solvers.pop(0)
@@ -161,7 +176,8 @@ class _Wave:
             self._advance(shard.rows.n_rows)
 
         rng = np.random.default_rng([self._problem.settings.seed, stage.fold])
-        for turn, shard in enumerate(stage.sweeps(n_sweeps + n_rebuilds, self._buffer, rng)):
+        prepare = partial(stage.prepared, self._buffer, self._problem.settings.n_threads)
+        for turn, shard in enumerate(self._problem.shards.epochs(prepare, n_sweeps + n_rebuilds, rng)):
             if turn >= n_rebuilding:
                 runs = shuffled_runs(shard.members, len(shard.members) // _ROWS_IN_A_RUN + 1, rng)
                 shard = shard._replace(members=np.concatenate(list(runs)))

@@ -14,7 +14,7 @@ from fastml.pipeline.problem import Learnt, Problem
 from fastml.pipeline.scorer import Scorer
 from fastml.pipeline.tuning import Ladders
 from fastml.pipeline.weights import Collector
-from fastml.text.fold_weights import Weighting, folds_at_once
+from fastml.text.fold_weights import COUNTING_BYTES, Weighting
 from fastml.text.shrinking import SizeLimit, shrink
 from fastml.text.sweeps import Stage, sweep_stages
 
@@ -43,7 +43,7 @@ class TextLearner(TextRecipe):
     size_limit: SizeLimit | None
 
     def learn(self, problem: Problem) -> Learnt:
-        """Fit without each fold's rows, and score them. Then go on from the same duals with all rows."""
+        """Fit without each fold's rows, and score them. Then fit with all rows."""
         n_bytes = self.size_limit and self.size_limit.room_for_weights(problem.task)
         collector, stages = self._stages(problem, problem.held.n_folds + 1)
         for stage in stages if n_bytes else []:
@@ -69,13 +69,9 @@ class TextLearner(TextRecipe):
     def _stages(self, problem: Problem, n_stages: int) -> tuple[Collector, list[Stage]]:
         shape = problem.shards.n_columns, problem.task.n_outputs
         collector = Collector(*shape, problem.settings.budget.model, NEGLIGIBLE_WEIGHT)
-        weighting, n_at_once = Weighting(self.ngram_weight, self.kl_power), folds_at_once(problem, n_stages)
-
-        def stage(fold: int) -> Stage:
-            n_threads = problem.settings.n_threads // n_at_once
-            return Stage(problem, fold, weighting, n_threads, self.C, lambda tile, _: collector.prune(tile))
-
-        return collector, parallel_map(stage, range(n_stages), n_at_once)
+        settings = Weighting(self.ngram_weight, self.kl_power), self.C, lambda tile, _: collector.prune(tile)
+        n_at_once, own = problem.side_by_side(n_stages, COUNTING_BYTES * problem.shards.n_columns)
+        return collector, parallel_map(lambda fold: Stage(own, fold, *settings), range(n_stages), n_at_once)
 
 
 def _ladder(values: Sequence[float], given: float) -> tuple[list[float], int]:

@@ -63,8 +63,9 @@ def test_error_or_ctrl_c_ends_a_long_task_at_its_checkpoint(stop, error):
             for _ in range(100 * PATIENCE):
                 checkpoint()
                 time.sleep(0.01)
-        except CancelledError:
+        except (CancelledError, KeyboardInterrupt):  # The caller's own thread hears Ctrl-C directly.
             cancelled.set()
+            raise
 
     with pytest.raises(error):
         parallel_map(lambda task: task(), [stop_once_started, long_task], 2)
@@ -86,6 +87,21 @@ def test_a_stream_keeps_its_order_and_reads_only_a_little_ahead(n_threads):
     with closing(parallel_stream(lambda item: -item, items, n_threads)) as stream:
         assert list(itertools.islice(stream, 50)) == list(range(0, -50, -1))
     assert next(items) == (50 if n_threads == 1 else 56)
+
+
+def test_the_earliest_items_error_is_raised_even_if_it_comes_last():
+    has_failed = threading.Event()
+
+    def task(number):
+        if number == 0:
+            has_failed.wait(PATIENCE)
+            time.sleep(0.05)
+            checkpoint()
+        has_failed.set()
+        raise KeyError(number)
+
+    with pytest.raises(KeyError, match="0"):
+        parallel_map(task, range(5), 2)
 
 
 def test_an_error_ends_the_tasks_of_inner_pools_too():

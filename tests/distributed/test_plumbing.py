@@ -1,9 +1,13 @@
 import subprocess
 import sys
 
+import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 
+import fastml
 from fastml.distributed import shuffle, tasks
 from fastml.distributed.cluster import Cluster
 from fastml.distributed.halves import halved, restored
@@ -84,3 +88,17 @@ def test_ordinary_work_does_not_import_dask():
         "print(*sys.modules)"
     )
     assert not {"dask", "distributed"} & set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda texts, _: fastml.TextVectorizer().fit(texts),
+        lambda texts, _: fastml.cross_validate(fastml.TextClassifier(), texts, list("abab")),
+        lambda texts, _: fastml.TextClassifier().fit(list("abab"), list("abab"), valid=(texts, list("abab"))),
+        lambda _, table: fastml.LinearSVC().fit(table, list("abab")),
+    ],
+)
+def test_what_cannot_use_a_cluster_says_so(call):
+    with pytest.raises(ValueError, match="does not take Dask data"):
+        call(dd.from_pandas(pd.Series(list("abab")), 2), da.ones((4, 2)))

@@ -11,6 +11,7 @@ from sklearn.svm import LinearSVC
 import fastml
 from fastml import TextClassifier
 from fastml.pipeline import budget
+from fastml.text import sweeps
 from tests.text.corpus import corpus
 
 
@@ -208,3 +209,15 @@ def test_a_mistake_is_named_and_keeps_the_earlier_model(texts, labels, message):
     with pytest.raises(ValueError, match=message):
         model.fit(texts, labels)
     assert model.predict(["dull"])[0] == "bad"
+
+
+@pytest.mark.parametrize(("n_classes", "n_sweeps"), [(2, [3, 3]), (20, [2, 1])])
+def test_the_quicker_ways_are_as_accurate_and_ignore_the_threads(n_classes, n_sweeps, monkeypatch):
+    (texts, labels), new = corpus(16_000, n_classes, signal=0.15), corpus(5000, n_classes, signal=0.15, seed=1)
+    plans, plan_for = [], sweeps._plan_for
+    monkeypatch.setattr(sweeps, "_plan_for", lambda problem: plans.append(plan_for(problem)) or plans[-1])
+    alone, threaded = (TextClassifier(n_jobs=n_jobs).fit(texts, labels) for n_jobs in (1, 3))
+    assert list(plans[0][:2]) == n_sweeps
+    assert np.array_equal(alone.predict_proba(new[0]), threaded.predict_proba(new[0]))
+    monkeypatch.setattr(sweeps, "_plan_for", lambda _: sweeps._Plan(3, 2, goes_on=True))
+    assert alone.score(*new) == pytest.approx(TextClassifier().fit(texts, labels).score(*new), abs=0.01)

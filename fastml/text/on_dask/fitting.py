@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fastml.core.containers import is_dask
 from fastml.core.files import StrPath
-from fastml.distributed.collections import is_dask, partitions
+from fastml.distributed.collections import partitions
 from fastml.io.columns import Wanted
 from fastml.pipeline.label_book import LabelBook
 from fastml.pipeline.model import naming
