@@ -9,6 +9,7 @@ demo: .venv/has-fastml
 # Bounds checks turn a kernel's stray index into an error. Child processes inherit them.
 # The workers take every core, so BLAS threads would only spin while they wait for one another.
 test: .venv/has-dev
+	$(BIN)/python -m compileall -q fastml
 	NUMBA_BOUNDSCHECK=1 OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --dist worksteal
 
 lint: .venv/has-dev docs

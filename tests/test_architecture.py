@@ -76,6 +76,19 @@ def test_named_tuples_have_unique_names():
     assert [name for name, count in names.items() if count > 1] == []
 
 
+def test_kernels_return_only_plain_numbers():
+    """Numba runs Python code to build a named tuple, and crashes if Ctrl-C interrupts that."""
+    returned = {
+        name.id
+        for tree in TREES.values()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef) and "kernel" in map(ast.unparse, node.decorator_list)
+        for name in ast.walk(node.returns)
+        if isinstance(name, ast.Name)
+    }
+    assert returned == {"tuple", "bool", "int", "uint64", "float"}
+
+
 def test_importing_the_package_loads_nothing_heavy():
     script = "import sys, fastml; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()

@@ -7,13 +7,13 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from itertools import pairwise
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -70,7 +70,7 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T], n_threads: int)
                 errors[number] = error
 
     with _pool(n_helpers) as pool:
-        helpers = [pool.submit(work) for _ in range(n_helpers)]
+        helpers = [_Task(pool, work) for _ in range(n_helpers)]
         work()
         for helper in helpers:
             helper.result()
@@ -86,10 +86,10 @@ def parallel_stream(
     if n_threads == 1:
         yield from map(function, items)
         return
-    waiting: deque[Future[R]] = deque()
+    waiting: deque[_Task[R]] = deque()
     with _pool(n_threads) as pool:
         for item in items:
-            waiting.append(pool.submit(function, item))
+            waiting.append(_Task(pool, partial(function, item)))
             if len(waiting) > (n_ahead or 2 * n_threads):
                 yield waiting.popleft().result()
         while waiting:
@@ -103,6 +103,25 @@ def summed(function: Callable[[T], Array], items: Sequence[T], n_threads: int, d
     for part in parts:
         total += part
     return total
+
+
+class _Task(Generic[R]):
+    """A call on a pool. Ctrl-C in `Future.result` can leave the future locked, and its thread would then never end."""
+
+    def __init__(self, pool: ThreadPoolExecutor, call: Callable[[], R]) -> None:
+        self._outcome: SimpleQueue[tuple[R] | BaseException] = SimpleQueue()
+        pool.submit(self._run, call)
+
+    def _run(self, call: Callable[[], R]) -> None:
+        try:
+            self._outcome.put((call(),))
+        except BaseException as error:
+            self._outcome.put(error)
+
+    def result(self) -> R:
+        if isinstance(outcome := self._outcome.get(), BaseException):
+            raise outcome
+        return outcome[0]
 
 
 @contextmanager

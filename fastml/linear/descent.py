@@ -161,7 +161,8 @@ class Learner:
             while len(run):
                 checkpoint()
                 before = self.progress
-                self.progress = _descend(rows, norms, factors, run, outputs, rule, *state, before)
+                totals, debt, summed = _descend(rows, norms, factors, run, outputs, rule, *state, before)
+                self.progress = Progress(*totals, Debt(*debt), Debt(*summed))
                 run = run[self.progress.n_steps - before.n_steps :]
                 if len(run):
                     self.settle(factors, rule)
@@ -213,8 +214,11 @@ def _descend(
     intercepts: Array,
     steps: Array,
     progress: Progress,
-) -> Progress:
-    """Step through `order`, or until the debt must be settled. Changes `tile`, `lag` and `intercepts`."""
+) -> tuple[tuple[int, float, float, float, float], tuple[float, float, float], tuple[float, float, float]]:
+    """Step through `order`, or until the debt must be settled, and return the fields of the new `Progress`.
+
+    Changes `tile`, `lag` and `intercepts`.
+    """
     n_steps, energy, total_loss, sizes, squares, debt, summed = progress
     for t in range(len(order)):
         i, norm = order[t], norms[order[t]] + rule.constant_norm
@@ -258,4 +262,4 @@ def _descend(
                     summed.threshold + abs(scale) * debt.threshold,
                     summed.stiffness + debt.stiffness,
                 )
-    return Progress(n_steps, energy, total_loss, sizes, squares, debt, summed)
+    return (n_steps, energy, total_loss, sizes, squares), debt[:], summed[:]
