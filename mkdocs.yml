@@ -10,6 +10,7 @@ extra_css: [reference/style.css]
 validation:
   omitted_files: warn
   unrecognized_links: warn
+  anchors: warn
 
 markdown_extensions:
   - pymdownx.highlight: {noclasses: true}
