@@ -32,7 +32,7 @@ def explain(model_path: Path, texts: tuple[str, ...], label: str | None) -> None
             raise ValueError(f"{model_path}: The model reads svmlight files, so it has no words to show.")
         names = model.columns_.inputs if model.columns_ else ("text",)
         if max(len(texts), 1) != len(names):
-            wanted = "one TEXT" if len(names) == 1 else f"one TEXT for each of {', '.join(map(repr, names))}"
+            wanted = "one TEXT" if len(names) == 1 else f"one TEXT for each of {listed(names)}"
             raise click.UsageError(f"The model takes {wanted}. Put quotes around a text with spaces.")
         try:  # Python passes on the bytes of an argument that it could not decode, as surrogates.
             cells = [text.encode(errors="surrogateescape").decode() for text in texts] or [_piped_bytes().decode()]

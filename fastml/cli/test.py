@@ -9,15 +9,13 @@ import click
 
 from fastml.cli import options
 from fastml.cli.output import note, show
-from fastml.core.display import table
+from fastml.core.display import listed, table
 from fastml.core.errors import counted
 from fastml.core.progress import progress_bar
 from fastml.evaluation.titles import TITLES, figure
 
 if TYPE_CHECKING:
     from fastml.cli.inputs import Run
-
-_MOST_LABELS_NAMED = 5
 
 
 @click.command()
@@ -52,6 +50,8 @@ def test(
     from fastml.core.files import described
     from fastml.io.columns import Wanted
 
+    if report == Path("-"):
+        raise click.UsageError("--report needs the name of a file, such as report.html.")
     with announcing_compilation():
         model = load_model(model_path, threads)
         runs = labelled_runs(model, files, Wanted(text, category, label), encoding)
@@ -65,9 +65,9 @@ def test(
             scores = write_page(model, _with_progress(runs), report, title, sources=[model_path, *files])
     if unseen := scores.get("unseen_labels"):
         times = counted(sum(scores["per_class"][name]["support"] for name in unseen), "row")
-        names = ", ".join(f"{name!r:.60}" for name in unseen[:_MOST_LABELS_NAMED])
-        more = ", ..." * (len(unseen) > _MOST_LABELS_NAMED)
-        note(f"Warning: {described(files)}: Labels that training never saw count as errors, in {times}: {names}{more}")
+        note(
+            f"Warning: {described(files)}: Labels that training never saw count as errors, in {times}: {listed(unseen)}"
+        )
     show(*([json.dumps(scores, allow_nan=False)] if as_json else score_tables(scores)))
 
 

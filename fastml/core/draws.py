@@ -4,11 +4,10 @@ from typing import Any
 
 from numpy import uint64
 
+from fastml.core.bits import GOLDEN_RATIO, ONE
 from fastml.core.jit import inlined
 from fastml.core.memory import Array
 
-_ONE = uint64(1)
-GOLDEN_RATIO = uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ / φ, whose multiples spread evenly.
 _MIX_1, _MIX_2 = uint64(0xBF58476D1CE4E5B9), uint64(0x94D049BB133111EB)
 
 
@@ -25,8 +24,8 @@ def random_bits(seed: Any, index: Any) -> uint64:
 def drawn(totals: Array, first: Any, last: Any, share: float) -> uint64:
     """The first place from `first` whose running total exceeds `share`, or the one before `last`."""
     place, size = uint64(first), uint64(last) - uint64(first)
-    while size > _ONE:
-        half = size >> _ONE
-        place += half * uint64(totals[place + half - _ONE] <= share)
+    while size > ONE:
+        half = size >> ONE
+        place += half * uint64(totals[place + half - ONE] <= share)
         size -= half
     return place

@@ -198,6 +198,11 @@ def smoothed_targets(codes: Array, class_sizes: Array) -> Array:
     return targets
 
 
+def outputs_for(n_classes: int) -> int:
+    """Two classes need only one score: that of the second against the first."""
+    return 1 if n_classes == 2 else n_classes
+
+
 def class_scores(scores: Array) -> Array:
     """One column for each class. A single column, which is the second of two classes against the first, is split."""
     return scores * _HALVES if scores.shape[1] == 1 else scores

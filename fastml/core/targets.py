@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.display import listed
 from fastml.core.errors import DataConversionWarning, warn
 from fastml.core.memory import Array
 
@@ -140,7 +141,7 @@ def weigh_classes(
         labels = classes.tolist()
         # A fold may lack a rare class, so an unknown label is a mistake only if some class is left without a weight.
         if (unknown := class_weight.keys() - set(labels)) and set(labels) - class_weight.keys():
-            raise ValueError(f"class_weight names {unknown.pop()!r}, which is not among the classes {labels[:20]}.")
+            raise ValueError(f"class_weight names {unknown.pop()!r}, which is not among the classes {listed(labels)}.")
         factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
     weighted = weights * factors[codes]
     if not weighted.any():

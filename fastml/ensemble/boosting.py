@@ -8,7 +8,7 @@ import numpy as np
 
 from fastml.core.checks import column_names
 from fastml.core.estimator import Classifier, Regressor
-from fastml.core.losses import class_scores, softmax
+from fastml.core.losses import class_scores, outputs_for, softmax
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import (
@@ -184,7 +184,7 @@ class GradientBoostingClassifier(_Boosting, Classifier):
         self.classes_ = state.array("classes", (None,))
         self.n_classes_ = len(self.classes_)
         check_two_classes(self.classes_)
-        self._restore_trees(state, 1 if self.n_classes_ == 2 else self.n_classes_)
+        self._restore_trees(state, outputs_for(self.n_classes_))
 
 
 class GradientBoostingRegressor(_Boosting, Regressor):

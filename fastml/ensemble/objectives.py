@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml.core import losses
 from fastml.core.jit import kernel
-from fastml.core.losses import EpsilonInsensitive, Huber, Logistic, Loss, Softmax, SquaredError
+from fastml.core.losses import EpsilonInsensitive, Huber, Logistic, Loss, Softmax, SquaredError, outputs_for
 from fastml.core.memory import Array
 from fastml.trees.builder import GrownTree
 
@@ -85,7 +85,7 @@ class LogObjective(Objective):
 
     def __init__(self, codes: Array, n_classes: int) -> None:
         self.targets, self.codes, self.n_classes = 2.0 * codes - 1, codes, n_classes
-        self.n_outputs = 1 if n_classes == 2 else n_classes
+        self.n_outputs = outputs_for(n_classes)
 
     def start(self, weights: Array) -> Array:
         logs = np.log(np.maximum(np.bincount(self.codes, weights, self.n_classes) / weights.sum(), _LEAST_PRIOR))

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastml.core.checks import check_columns, check_shape
 from fastml.core.containers import count_rows, is_sparse
+from fastml.core.display import listed
 from fastml.core.memory import Array
 from fastml.features.categories import Categories, as_categories
 from fastml.features.frames import named_columns
@@ -37,7 +38,7 @@ def matching_table(owner: str, X: Any, width: int, fitted_names: Array | None) -
         if isinstance(X, list) and columns.keys() <= set(fitted_names):
             columns = dict.fromkeys(fitted_names, [None] * len(X)) | columns
         if lacking := [name for name in fitted_names if name not in columns]:
-            raise ValueError(f"X lacks the column {lacking[0]!r}. It has {', '.join(map(repr, list(columns)[:30]))}.")
+            raise ValueError(f"X lacks the column {lacking[0]!r}. It has {listed(columns)}.")
         X = {name: columns[name] for name in fitted_names}
     table, _ = table_of(X)
     check_columns(owner, None, len(table), width, None)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
+from fastml.core.bits import HALF, LOW_HALF, ONE
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import Csr, csr_rows, read_ahead
@@ -16,7 +17,6 @@ from fastml.features.tokens import PADDING, read_tokens
 
 MAX_NGRAM = 16
 _SPARSENESS = 4  # Slots for each key of a text. A nearly empty table seldom mispredicts a probe.
-_ONE, _HALF, _LOW_HALF = uint64(1), uint64(32), uint64(2**32 - 1)
 
 
 class TokenRules(NamedTuple):
@@ -133,14 +133,14 @@ def _tally(keys: Array, buckets: Buckets | None, table: Array, slots: Array, out
 
     A slot of `table` holds `count << 32 | key`, with bucket + 1 for a key if there are buckets. It is left all zero.
     """
-    mask, n_distinct = _ONE, uint64(0)
+    mask, n_distinct = ONE, uint64(0)
     while mask < min(uint64(_SPARSENESS * len(keys)), uint64(len(table) - 1)):
-        mask += mask + _ONE
+        mask += mask + ONE
     for t in range(uint64(len(keys))):
-        key, step = uint64(keys[t]), _ONE << _HALF
+        key, step = uint64(keys[t]), ONE << HALF
         if buckets is not None:
-            step -= (key >> _ONE & uint64(buckets.alternate_sign)) << (_HALF + _ONE)
-            key = (key * uint64(buckets.number) >> _HALF) + _ONE
+            step -= (key >> ONE & uint64(buckets.alternate_sign)) << (HALF + ONE)
+            key = (key * uint64(buckets.number) >> HALF) + ONE
         slot = find_slot(table, mask, key)
         entry = table[slot]
         table[slot], slots[n_distinct] = (entry | key) + step, slot
@@ -150,21 +150,21 @@ def _tally(keys: Array, buckets: Buckets | None, table: Array, slots: Array, out
     for t in range(n_distinct):
         entry, table[slots[t]] = table[slots[t]], 0
         out.indices[start + t] = entry - uint64(buckets is not None)
-        out.data[start + t] = np.int32(entry >> _HALF)
+        out.data[start + t] = np.int32(entry >> HALF)
     return start + n_distinct
 
 
 @inlined
 def find_slot(table: Array, mask: uint64, key: uint64) -> uint64:
     """The slot of `table[: mask + 1]` that holds `key`, or else the free one where it belongs."""
-    slot = key >> _ONE & mask  # The lowest bit is not random.
+    slot = key >> ONE & mask  # The lowest bit is not random.
     while is_another(table[slot], key):
-        slot = (slot + _ONE) & mask
+        slot = (slot + ONE) & mask
     return slot
 
 
 @inlined
 def is_another(entry: uint64, key: uint64) -> bool:
     """Whether a slot holds a different key. Whether it is free or holds this one is unpredictable: no branch asks."""
-    held = entry & _LOW_HALF
+    held = entry & LOW_HALF
     return held * (held ^ key) != 0

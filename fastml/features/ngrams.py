@@ -6,11 +6,11 @@ new length.
 
 from numpy import uint32, uint64
 
+from fastml.core.bits import ONE
 from fastml.core.jit import inlined
 from fastml.core.memory import Array
 from fastml.features.alphabet import DIGIT, FLAG_BITS, JOINS, SPACE, UPPER
 
-_ONE = uint64(1)
 IS_WORD = uint64(1)  # This bit of a key is set for a single word or a category, and for nothing else.
 _ROLL = uint64(0x9E3779B97F4A7C15)
 # Each family of features starts from a number of its own, so that the word "ab" is not the characters "ab".
@@ -28,8 +28,8 @@ def _add_windows(
 ) -> uint64:
     """Every run of `low` to `high` neighbouring units."""
     n_units = uint64(len(units))
-    for size in range(_ONE, min(high, n_units) + _ONE):
-        last = uint64(size) - _ONE
+    for size in range(ONE, min(high, n_units) + ONE):
+        last = uint64(size) - ONE
         for t in range(n_units - last):
             rolled[t] = bits = ((rolled[t] if last else family) + units[t + last]) * _ROLL
             keys[n_keys + t] = _key(bits, (family == _WORDS) & (last == 0))
@@ -58,9 +58,9 @@ def add_character_ngrams(
     if not within_words:
         return _add_windows(units[:n_units], low, high, _CHARACTERS, rolled, keys, n_keys)
     start = uint64(0)
-    for p in range(_ONE, n_units):
+    for p in range(ONE, n_units):
         if units[p] == SPACE:
-            word = units[start : p + _ONE]
+            word = units[start : p + ONE]
             # A word too short for any n-gram counts whole.
             n_keys = _add_windows(word, min(low, uint64(len(word))), high, _CHARACTERS, rolled, keys, n_keys)
             start = uint64(p)
@@ -71,7 +71,7 @@ def add_character_ngrams(
 def add_word_shapes(codes: Array, n: uint64, keys: Array, n_keys: uint64) -> uint64:
     """The pattern of each word that has a capital or a digit, with runs cut to two: URGENT is XX, v1agra xdxx."""
     bits, kinds, run, previous = _SHAPES, uint64(0), 0, uint64(0)
-    for p in range(n + _ONE):
+    for p in range(n + ONE):
         kind = codes[p] & (JOINS | UPPER | DIGIT)
         run, previous = run + 1 if kind == previous else 1, kind
         if kind & JOINS:
@@ -80,6 +80,6 @@ def add_word_shapes(codes: Array, n: uint64, keys: Array, n_keys: uint64) -> uin
             continue
         if kinds & (UPPER | DIGIT):
             keys[n_keys] = _key(bits, False)
-            n_keys += _ONE
+            n_keys += ONE
         bits, kinds = _SHAPES, uint64(0)
     return n_keys

@@ -5,6 +5,7 @@ from typing import TypeVar
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.bits import LOW_HALF
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, aligned_zeros
 from fastml.core.threads import checkpoint, parallel_map
@@ -12,19 +13,19 @@ from fastml.core.threads import checkpoint, parallel_map
 Numbers = TypeVar("Numbers", uint64, Array)
 
 _SPREAD = uint64(0x9E3779B1)  # Odd, so that no two columns share a key, and none has the key 0.
-_GATHER, _LOW_HALF = uint64(pow(int(_SPREAD), -1, 2**32)), uint64(2**32 - 1)
+_GATHER = uint64(pow(int(_SPREAD), -1, 2**32))
 _LOW_NUMBERS, _MOST_TABLES = 2**22, 4
 
 
 @inlined
 def key_of(number: Numbers) -> Numbers:
     """Numbers count from 1."""
-    return number * _SPREAD & _LOW_HALF
+    return number * _SPREAD & LOW_HALF
 
 
 @inlined
 def number_of(key: Numbers) -> Numbers:
-    return key * _GATHER & _LOW_HALF
+    return key * _GATHER & LOW_HALF
 
 
 def count_low_numbers(blocks: list[Array], n_threads: int) -> Array | None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.bits import GOLDEN_RATIO
 from fastml.core.jit import generic, inlined, kernel
 from fastml.core.lanes import eight_bytes
 from fastml.core.memory import Array, read_only
@@ -14,7 +15,7 @@ FEWEST_CELLS = 2**15  # Fewer would not repay the loading of a kernel.
 MOST_KINDS = 2**12
 _SLOT_BITS = 14
 _VIEW = np.dtype([("length", np.uint32), ("inline", np.uint8, 12)])  # Arrow's view of a string of up to 12 bytes.
-_SPREAD, _LONG = uint64(0x9E3779B97F4A7C15), uint64(2**63)
+_LONG = uint64(2**63)
 
 
 class WordCells(NamedTuple):
@@ -35,7 +36,7 @@ class PairCells(NamedTuple):
     words: Array
 
     def fingerprint(self, i: uint64) -> uint64:
-        return self.words[i + i] * _SPREAD + self.words[i + i + uint64(1)]
+        return self.words[i + i] * GOLDEN_RATIO + self.words[i + i + uint64(1)]
 
     def same_cell(self, i: uint64, j: uint64, mark: uint64) -> bool:
         return self.words[i + i] == self.words[j + j]  # The fingerprints then vouch for the second words.
@@ -54,7 +55,7 @@ class ByteCells(NamedTuple):
             return _short_word(self.content, start, length) | length << uint64(56)
         mark = eight_bytes(self.content, stop - uint64(8)) + length
         for p in range(start, stop - uint64(8), uint64(8)):
-            mark = (mark ^ mark >> uint64(32)) * _SPREAD + eight_bytes(self.content, p)
+            mark = (mark ^ mark >> uint64(32)) * GOLDEN_RATIO + eight_bytes(self.content, p)
         return mark | _LONG
 
     def same_cell(self, i: uint64, j: uint64, mark: uint64) -> bool:
@@ -150,7 +151,7 @@ def _number(cells: Any, slots: Array, marks: Array, firsts: Array, kinds: Array)
     n_kinds = 0
     for i in range(uint64(len(kinds))):
         mark = fingerprint(cells, i)
-        slot = mark * _SPREAD >> uint64(64 - _SLOT_BITS)
+        slot = mark * GOLDEN_RATIO >> uint64(64 - _SLOT_BITS)
         kind = slots[slot]
         while kind != MOST_KINDS and not (marks[kind] == mark and same_cell(cells, i, firsts[kind], mark)):
             slot = (slot + uint64(1)) % uint64(2**_SLOT_BITS)

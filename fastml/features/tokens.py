@@ -7,6 +7,7 @@ a few instructions in all. Only the stretches around other bytes go through the 
 
 from numpy import uint8, uint64
 
+from fastml.core.bits import ONE
 from fastml.core.jit import inlined
 from fastml.core.lanes import eight_bytes, flagged_bytes, lowest_bit
 from fastml.core.memory import Array
@@ -14,7 +15,7 @@ from fastml.features.alphabet import FLAG_BITS, JOINS, SPACE, Alphabet, read_cod
 
 PADDING = 64  # Bytes of scratch that are read past the end of a text.
 
-_ONE, _EIGHT, _MIX = uint64(1), uint64(8), uint64(0xD6E8FEB86659FD93)
+_EIGHT, _MIX = uint64(8), uint64(0xD6E8FEB86659FD93)
 _LOW_BITS, _HIGH_BITS = uint64(0x0101010101010101), uint64(0x8080808080808080)
 _MAY_JOIN, _IS_VISIBLE = uint8(1), uint8(2)
 
@@ -28,25 +29,25 @@ def read_tokens(
     _classify(text, uint8(0x20 * lowercase), folded, kinds)
     for base in range(uint64(0), uint64(len(text)), uint64(64)):
         joining = flagged_bytes(kinds, base, _MAY_JOIN)
-        starts = flagged_bytes(kinds, base, _IS_VISIBLE) & ~(joining & (joining << _ONE | carry))
+        starts = flagged_bytes(kinds, base, _IS_VISIBLE) & ~(joining & (joining << ONE | carry))
         carry = joining >> uint64(63)
         while starts:
             start = p = uint64(base) + lowest_bit(starts)
-            starts &= starts - _ONE
+            starts &= starts - ONE
             bits = seen = uint64(0)
             while True:
                 ends = ~eight_bytes(kinds, p) & _LOW_BITS
-                chunk = eight_bytes(folded, p) & ((ends - _ONE) & ~ends | uint64(0xFF))
+                chunk = eight_bytes(folded, p) & ((ends - ONE) & ~ends | uint64(0xFF))
                 bits, seen, p = _mixed(bits + chunk), seen | chunk, p + _EIGHT
                 if ends or not kinds[p] & _MAY_JOIN:
                     break
             if not seen & _HIGH_BITS:
                 tokens[n_tokens] = bits
-                n_tokens += _ONE
+                n_tokens += ONE
                 continue
             stop = p - _EIGHT + lowest_bit(ends) // _EIGHT
-            if start and kinds[start - _ONE]:  # A mark may belong to the punctuation before it, so that is read again.
-                start, n_tokens = start - _ONE, n_tokens - _ONE
+            if start and kinds[start - ONE]:  # A mark may belong to the punctuation before it, so that is read again.
+                start, n_tokens = start - ONE, n_tokens - ONE
             n_tokens = _add_tokens(codes, read_codes(text, start, stop, alphabet, codes), tokens, n_tokens)
     return n_tokens
 
@@ -71,11 +72,11 @@ def _add_tokens(codes: Array, n_codes: uint64, tokens: Array, n_tokens: uint64) 
         if codes[p] == SPACE:
             continue
         character = codes[p] >> FLAG_BITS
-        bits += character << turn | character >> _ONE >> (uint64(63) - turn)
+        bits += character << turn | character >> ONE >> (uint64(63) - turn)
         turn = (turn + _EIGHT) % uint64(64)
-        if not codes[p] & codes[p + _ONE] & JOINS:
+        if not codes[p] & codes[p + ONE] & JOINS:
             tokens[n_tokens] = _mixed(bits)
-            n_tokens, bits, turn = n_tokens + _ONE, uint64(0), uint64(0)
+            n_tokens, bits, turn = n_tokens + ONE, uint64(0), uint64(0)
         elif not turn:
             bits = _mixed(bits)
     return n_tokens

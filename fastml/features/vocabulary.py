@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.bits import HALF, LOW_HALF, ONE
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import prefetch
 from fastml.core.memory import Array, aligned_empty, aligned_zeros, offsets_of, read_only
@@ -15,7 +16,6 @@ from fastml.features.counting import Counts, find_slot, is_another
 from fastml.features.ngrams import IS_WORD
 from fastml.features.numbered import count_low_numbers
 
-_ONE, _HALF, _LOW_HALF = uint64(1), uint64(32), uint64(2**32 - 1)
 _KEYS_IN_A_PARTITION = 2**15  # Its table fits in a core's own cache.
 _SMALL_TASK, _LARGE_TASK = 2**19, 2**22  # In keys. The more runs there are, the larger it takes to repay the reads.
 MAX_PARTITIONS = 1024
@@ -117,13 +117,13 @@ def commonest_keys_in_memory(
     """As `commonest_keys`. Many keys of numbered columns are counted several times faster without partitions."""
     is_large = sum(len(block.indices) for block in blocks) > _LARGE_TASK
     if is_large and (slots := count_low_numbers([block.indices for block in blocks], n_threads)) is not None:
-        return _ranked([slots[slots >> _HALF >= min_rows]], most, word_bonus)
+        return _ranked([slots[slots >> HALF >= min_rows]], most, word_bonus)
     return commonest_keys([partition_keys(blocks, n_threads)], min_rows, most, word_bonus, n_threads)
 
 
 def commonest_of(parts: Sequence[CommonKeys], most: int, word_bonus: int) -> CommonKeys:
     """Join the results of `commonest_keys` for ranges of keys that do not overlap."""
-    joined = _ranked((part.frequencies.astype(uint64) << _HALF | part.keys for part in parts), most, word_bonus)
+    joined = _ranked((part.frequencies.astype(uint64) << HALF | part.keys for part in parts), most, word_bonus)
     return joined._replace(n_crowded_out=joined.n_crowded_out + sum(part.n_crowded_out for part in parts))
 
 
@@ -132,21 +132,21 @@ def _ranked(parts: Iterable[Array], most: int, word_bonus: int) -> CommonKeys:
     n_occurrences = 0
     for found in parts:
         kept.append(found)
-        n_occurrences += int((found >> _HALF).sum())
+        n_occurrences += int((found >> HALF).sum())
         if sum(map(len, kept)) > 1.5 * most:
             kept = [_worthiest(np.concatenate(kept), most, word_bonus)]
     found = _worthiest(np.concatenate(kept), most, word_bonus)
     found.sort()
     found = found[::-1]
-    frequencies = (found >> _HALF).astype(np.int64)
-    return CommonKeys((found & _LOW_HALF).astype(uint32), frequencies, n_occurrences - int(frequencies.sum()))
+    frequencies = (found >> HALF).astype(np.int64)
+    return CommonKeys((found & LOW_HALF).astype(uint32), frequencies, n_occurrences - int(frequencies.sum()))
 
 
 def _worthiest(slots: Array, most: int, word_bonus: int) -> Array:
     if len(slots) <= most:
         return slots
-    worth = np.minimum((slots >> _HALF) * (_ONE + (slots & IS_WORD) * uint64(word_bonus - 1)), _LOW_HALF) << _HALF
-    worth |= slots & _LOW_HALF
+    worth = np.minimum((slots >> HALF) * (ONE + (slots & IS_WORD) * uint64(word_bonus - 1)), LOW_HALF) << HALF
+    worth |= slots & LOW_HALF
     return slots[worth >= np.partition(worth, -most)[-most]]
 
 
@@ -158,15 +158,15 @@ def _table_size(n_keys: int) -> int:
 def _measure_partitions(keys: Array, sizes: Array) -> None:
     for p in range(uint64(len(keys))):
         prefetch(keys, p + PAGE)
-        sizes[uint64(keys[p]) * uint64(len(sizes)) >> _HALF] += _ONE
+        sizes[uint64(keys[p]) * uint64(len(sizes)) >> HALF] += ONE
 
 
 @kernel
 def _scatter(keys: Array, cursors: Array, out: Array) -> None:
     for p in range(uint64(len(keys))):
-        partition = uint64(keys[p]) * uint64(len(cursors)) >> _HALF
+        partition = uint64(keys[p]) * uint64(len(cursors)) >> HALF
         place = cursors[partition]
-        out[place], cursors[partition] = keys[p], place + _ONE
+        out[place], cursors[partition] = keys[p], place + ONE
         prefetch(out, place + uint64(16))
 
 
@@ -175,12 +175,12 @@ def _count_keys(keys: Array, table: Array, taken: Array) -> int:
     """A slot of `table` holds `count << 32 | key`. List the slots that are newly taken, and return their number."""
     mask, n_taken = uint64(len(table) - 1), uint64(0)
     for p in range(uint64(len(keys))):
-        prefetch(table, uint64(keys[min(p + _LOOKAHEAD, uint64(len(keys)) - _ONE)]) >> _ONE & mask)
+        prefetch(table, uint64(keys[min(p + _LOOKAHEAD, uint64(len(keys)) - ONE)]) >> ONE & mask)
         prefetch(keys, p + PAGE)
         key = uint64(keys[p])
         slot = find_slot(table, mask, key)
         entry = table[slot]
-        table[slot], taken[n_taken] = (entry | key) + (_ONE << _HALF), slot
+        table[slot], taken[n_taken] = (entry | key) + (ONE << HALF), slot
         n_taken += uint64(entry == 0)
     return int(n_taken)
 
@@ -192,21 +192,21 @@ def _drain(table: Array, taken: Array, min_count: int, out: Array) -> int:
     for t in range(uint64(len(taken))):
         entry, table[taken[t]] = table[taken[t]], 0
         out[n_found] = entry
-        n_found += uint64(entry >> _HALF >= uint64(min_count))
+        n_found += uint64(entry >> HALF >= uint64(min_count))
     return int(n_found)
 
 
 @inlined
 def _home(key: uint64, table: Array) -> uint64:
     # Cutting a vocabulary short can keep a narrow range of keys, so they are spread out again.
-    return (key * uint64(0x9E3779B1) & _LOW_HALF) * uint64(len(table)) >> _HALF
+    return (key * uint64(0x9E3779B1) & LOW_HALF) * uint64(len(table)) >> HALF
 
 
 @inlined
 def _slot_of(key: uint64, table: Array) -> uint64:
     slot = _home(key, table)
     while is_another(table[slot], key):
-        slot = slot + _ONE if slot + _ONE < uint64(len(table)) else uint64(0)
+        slot = slot + ONE if slot + ONE < uint64(len(table)) else uint64(0)
     return slot
 
 
@@ -215,25 +215,25 @@ def _fill_table(keys: Array, table: Array) -> bool:
     """Enter `column << 32 | key`. Common keys go first, so they are found without probing."""
     n_keys = uint64(len(keys))
     for j in range(n_keys):
-        prefetch(table, _home(uint64(keys[min(j + _LOOKAHEAD, n_keys - _ONE)]), table))
+        prefetch(table, _home(uint64(keys[min(j + _LOOKAHEAD, n_keys - ONE)]), table))
         slot = _slot_of(uint64(keys[j]), table)
         if table[slot] or not keys[j]:
             return False
-        table[slot] = j << _HALF | uint64(keys[j])
+        table[slot] = j << HALF | uint64(keys[j])
     return True
 
 
 @kernel
 def look_up_keys(table: Array, indptr: Array, indices: Array, data: Array) -> uint64:
     """The kernel of `Vocabulary.look_up`. It returns the number of entries that are left."""
-    n_kept, start, last = uint64(0), uint64(0), uint64(len(indices)) - _ONE
+    n_kept, start, last = uint64(0), uint64(0), uint64(len(indices)) - ONE
     for i in range(1, len(indptr)):
         read_ahead(indices, start, indptr[i])
         read_ahead(data, start, indptr[i])
         for p in range(start, indptr[i]):
             prefetch(table, _home(uint64(indices[min(p + _LOOKAHEAD, last)]), table))
             entry = table[_slot_of(uint64(indices[p]), table)]
-            indices[n_kept], data[n_kept] = entry >> _HALF, data[p]
+            indices[n_kept], data[n_kept] = entry >> HALF, data[p]
             n_kept += uint64(entry != 0)
         start, indptr[i] = indptr[i], n_kept
     return n_kept

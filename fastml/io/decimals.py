@@ -7,6 +7,7 @@ Short numbers take one exact multiplication or division (Clinger 1990), and long
 import numpy as np
 from numpy import float64, int64, uint64
 
+from fastml.core.bits import ONE
 from fastml.core.jit import inlined
 from fastml.core.lanes import eight_bytes, high_product, leading_zeros, lowest_bit
 from fastml.core.memory import Array
@@ -14,7 +15,7 @@ from fastml.core.memory import Array
 PADDING = 8  # Bytes that are read past the end of a number.
 MAX_DIGITS = 19  # So many always fit in 64 bits.
 
-_ONE, _TEN, _ZERO_DIGIT = uint64(1), uint64(10), uint64(ord("0"))
+_TEN, _ZERO_DIGIT = uint64(10), uint64(ord("0"))
 _PLUS, _MINUS, _POINT, _LOWER_E = b"+-.e"
 _WHOLE_TENS = np.array([10**power for power in range(9)], uint64)
 _EXACT_TENS = np.array([float(10**power) for power in range(23)])
@@ -54,11 +55,11 @@ def read_decimal(text: Array, start: uint64) -> tuple[float, uint64]:
     first = p = start + uint64(is_negative | (text[start] == _PLUS))
     digits, power = uint64(0), int64(0)
     while text[p] - _ZERO_DIGIT < _TEN:  # The whole part is mostly one digit, which this reads soonest.
-        digits, p = digits * _TEN + (text[p] - _ZERO_DIGIT), p + _ONE
+        digits, p = digits * _TEN + (text[p] - _ZERO_DIGIT), p + ONE
     n_digits = p - first
     if text[p] == _POINT:
-        digits, end = read_digits(text, p + _ONE, digits)
-        n_digits, power, p = end - first - _ONE, int64(p + _ONE - end), end
+        digits, end = read_digits(text, p + ONE, digits)
+        n_digits, power, p = end - first - ONE, int64(p + ONE - end), end
     if not n_digits:
         return 0.0, start
     if text[p] | 0x20 == _LOWER_E:
@@ -73,8 +74,8 @@ def read_decimal(text: Array, start: uint64) -> tuple[float, uint64]:
 
 @inlined
 def _read_exponent(text: Array, start: uint64) -> tuple[int64, uint64]:
-    sign = text[start + _ONE]
-    first = start + _ONE + uint64((sign == _MINUS) | (sign == _PLUS))
+    sign = text[start + ONE]
+    first = start + ONE + uint64((sign == _MINUS) | (sign == _PLUS))
     digits, stop = read_digits(text, first, uint64(0))
     size = int64(digits) if stop - first < uint64(MAX_DIGITS) else int64(2**62)  # Out of range, so left to Python.
     return -size if sign == _MINUS else size, stop if stop > first else start
@@ -88,15 +89,15 @@ def _long_decimal(text: Array, p: uint64, n_digits: uint64, digits: uint64, powe
         digits, n_cut = uint64(0), n_digits
         while n_cut and digits < uint64(10 ** (MAX_DIGITS - 1)):
             if text[p] != _POINT:
-                digits, n_cut = digits * _TEN + (text[p] - _ZERO_DIGIT), n_cut - _ONE
-            p += _ONE
+                digits, n_cut = digits * _TEN + (text[p] - _ZERO_DIGIT), n_cut - ONE
+            p += ONE
         power += int64(n_cut)
     if not digits:
         return 0.0
     if not _LOWEST_POWER <= power <= _HIGHEST_POWER:
         return np.nan
     bits = _nearest_bits(digits, power)
-    if n_cut and bits != _nearest_bits(digits + _ONE, power):  # The digits that were cut off decide.
+    if n_cut and bits != _nearest_bits(digits + ONE, power):  # The digits that were cut off decide.
         return np.nan
     return uint64(bits).view(float64)
 
@@ -113,7 +114,7 @@ def _nearest_bits(digits: uint64, power: int64) -> uint64:
         high += uint64(low < carried)
     n_dropped = uint64(9) + (high >> uint64(63))
     halves = high >> n_dropped  # The 53 bits of the result, and one to round by.
-    is_tie = (low <= _ONE) & (halves << n_dropped == high) & (power >= -4) & (power <= 23)
-    rounds_down_to_even = is_tie & (halves & uint64(3) == _ONE)
+    is_tie = (low <= ONE) & (halves << n_dropped == high) & (power >= -4) & (power <= 23)
+    rounds_down_to_even = is_tie & (halves & uint64(3) == ONE)
     exponent = uint64((217_706 * power >> 16) + 1076) + n_dropped - n_zeros  # 217,706 / 2 ** 16 is log2(10).
-    return (exponent << uint64(52)) + (halves + uint64(not rounds_down_to_even) >> _ONE)
+    return (exponent << uint64(52)) + (halves + uint64(not rounds_down_to_even) >> ONE)

@@ -17,6 +17,9 @@ from fastml.io.strings import as_strings, lengths, selected, string_array, taken
 
 _MOST_ROWS, _SAMPLE_ROWS = 2**16, 2000
 _STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
+# NumPy spells these with only the digits that they need.
+_SHORT_FLOATS = {pa.float32(): np.float32, pa.float16(): np.float16}
 
 
 def read_parquet(file: File, wanted: Wanted, *, is_wrapped: bool) -> Iterator[Batch]:
@@ -76,13 +79,9 @@ def _place(start: int, row: int) -> str:
 def _check_type(file: File, schema: pa.Schema, name: str, *, may_be_list: bool) -> None:
     check_unique(file, schema.names, name)
     kind = schema.field(name).type
-    if pa.types.is_nested(kind.value_type if may_be_list and _is_list(kind) else kind):
+    if pa.types.is_nested(kind.value_type if may_be_list and isinstance(kind, _LISTS) else kind):
         remedy = "Write a plain value, or a list of such" if may_be_list else "Name a column of strings with --text"
         raise file.error(f"{name!r} holds {kind!s:.80}. {remedy}.")
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def _read(
@@ -139,14 +138,19 @@ def _cells(column: pa.Array) -> Cells:
         values = selected(as_strings(column.dictionary), is_used).to_pylist()
     elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
         used, codes = _distinct(column)
-        # NumPy spells a short float with only the digits that it needs.
-        values = list(map(str, used if kind in (pa.float32(), pa.float16()) else used.tolist()))
-    elif _is_list(kind):
-        return Cells.of(["" if cell is None else tuple(map(spelling, cell)) for cell in column.to_pylist()])
+        values = list(map(str, used if kind in _SHORT_FLOATS else used.tolist()))
+    elif isinstance(kind, _LISTS):
+        spell = partial(_spelling_as, _SHORT_FLOATS.get(kind.value_type))
+        return Cells.of(["" if cell is None else tuple(map(spell, cell)) for cell in column.to_pylist()])
     else:
         return Cells.of(list(map(spelling, column.to_pylist())))
     has_missing = len(values) in codes
     return Cells([*values, ""] if has_missing else values, codes)
+
+
+def _spelling_as(short_float: type | None, value: object) -> str:
+    spelled = spelling(value)
+    return str(short_float(spelled)) if short_float and spelled else spelled
 
 
 def _distinct(column: pa.Array) -> tuple[Array, Array]:

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from numpy import int64, uint8, uint64
 
+from fastml.core.bits import ONE
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import count_equal, eight_bytes
 from fastml.core.memory import Array
 from fastml.io.decimals import MAX_DIGITS, PADDING, read_decimal, read_digits
 
-_ONE = uint64(1)
 _TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _COMMA, _MINUS, _COLON = b"\t\n\r #,-:"
 _QID = uint64(int.from_bytes(b"qid:", "little"))
 _IS_ONE = uint64(int.from_bytes(b":1 ", "little"))  # By far the commonest value, and so worth a short cut.
@@ -52,12 +52,12 @@ def scan(text: Array, out: ScannedRows) -> tuple[uint64, uint64, bool]:
         if not _ends_word(text[p]):
             out.row_starts[n_rows] = end = p
             while not _ends_word(text[end]) and text[end] != _COLON:
-                end += _ONE
+                end += ONE
             while text[end] != _COLON:
                 out.labels[n_labels], stop = read_decimal(text, p)
                 if stop == p or (stop != end and text[stop] != _COMMA):
                     return n_rows, p, False
-                n_labels, p = n_labels + _ONE, stop + _ONE
+                n_labels, p = n_labels + ONE, stop + ONE
                 if stop == end:
                     p = _after_blanks(text, end)
                     break
@@ -69,36 +69,36 @@ def scan(text: Array, out: ScannedRows) -> tuple[uint64, uint64, bool]:
             lowest = uint64(0)
             while True:
                 index, colon = read_digits(text, p, uint64(0))
-                if colon - p - _ONE >= uint64(MAX_DIGITS) or index >= uint64(MAX_COLUMNS):
+                if colon - p - ONE >= uint64(MAX_DIGITS) or index >= uint64(MAX_COLUMNS):
                     if (text[p] != _SPACE) & (text[p] != _TAB):
                         break
-                    p += _ONE
+                    p += ONE
                     continue
                 value, stop = 1.0, colon + uint64(2)
                 if eight_bytes(text, colon) & uint64(0xFFFFFF) != _IS_ONE:
                     if text[colon] != _COLON:
                         break
-                    value, stop = read_decimal(text, colon + _ONE)
-                    if stop == colon + _ONE:
+                    value, stop = read_decimal(text, colon + ONE)
+                    if stop == colon + ONE:
                         break
                     if text[stop] != _SPACE:
                         if not _ends_word(text[stop]):
                             break
-                        stop -= _ONE  # Only a space is stepped over unseen.
+                        stop -= ONE  # Only a space is stepped over unseen.
                 out.indices[n_entries], out.data[n_entries] = index, value
                 is_rising &= bool(index >= lowest)
-                n_entries, lowest, p = n_entries + _ONE, index + _ONE, stop + _ONE
+                n_entries, lowest, p = n_entries + ONE, index + ONE, stop + ONE
             if not _ends_word(text[p]):
                 return n_rows, p, False
-            n_rows += _ONE
+            n_rows += ONE
             out.label_offsets[n_rows], out.indptr[n_rows] = n_labels, n_entries
         while text[p] != _LINE_FEED and text[p] != _RETURN:
-            p += _ONE
+            p += ONE
         while text[p] == _RETURN:
-            p += _ONE
+            p += ONE
         if text[p] != _LINE_FEED:
-            return n_rows, p - _ONE, False
-        p += _ONE
+            return n_rows, p - ONE, False
+        p += ONE
     return n_rows, p, is_rising
 
 
@@ -110,7 +110,7 @@ def _ends_word(byte: uint8) -> bool:
 @inlined
 def _after_blanks(text: Array, p: uint64) -> uint64:
     while (text[p] == _SPACE) | (text[p] == _TAB):
-        p += _ONE
+        p += ONE
     return p
 
 
@@ -122,5 +122,5 @@ def _read_query_id(text: Array, start: uint64) -> tuple[int64, uint64]:
     sign = uint64(text[start + uint64(4)] == _MINUS)
     first = start + uint64(4) + sign
     size, stop = read_digits(text, first, uint64(0))
-    is_valid = (stop - first - _ONE < uint64(MAX_DIGITS)) & (size < uint64(2**63) + sign) & _ends_word(text[stop])
+    is_valid = (stop - first - ONE < uint64(MAX_DIGITS)) & (size < uint64(2**63) + sign) & _ends_word(text[stop])
     return int64(uint64(0) - size if sign else size), stop if is_valid else start

@@ -7,7 +7,7 @@ few hundred columns, which keeps angles. Hadamard transforms with random signs b
 import numpy as np
 from numpy import float32, uint8, uint64
 
-from fastml.core.draws import GOLDEN_RATIO
+from fastml.core.bits import GOLDEN_RATIO
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import add_scaled, load, store, zeros
 from fastml.core.memory import Array, aligned_zeros

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.bits import HALF, LOW_HALF
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import prefetch
 from fastml.core.memory import Array, aligned_zeros
@@ -25,7 +26,6 @@ _LONGEST_WAIT = 1000
 _FIRST_DECAYS, _SECOND_DECAYS = (beta ** np.arange(_LONGEST_WAIT + 1) for beta in (BETA_1, BETA_2))
 _FIRST_DECAYS[_FIRST_DECAYS < 1e-12] = 0  # Or its products would be denormal.
 _AHEAD = 8  # Entries between asking for a row of weights and using it.
-_HALF, _LOW_HALF = uint64(32), uint64(2**32 - 1)
 
 
 class AdamLayer(NamedTuple):
@@ -62,8 +62,8 @@ def adam_step(number: int, learning_rate: float, penalty: float) -> AdamStep:
 def batch_entries(rows: Csr, members: Array) -> BatchEntries:
     """Sorting needs no table as wide as the rows, and lets the step walk through the weights in order."""
     size = int((rows.indptr[1:][members] - rows.indptr[members]).sum()) + len(members)
-    if size > _LOW_HALF:
-        raise ValueError(f"A batch has {size:,} entries, and the limit is {_LOW_HALF:,}. Lower batch_size.")
+    if size > LOW_HALF:
+        raise ValueError(f"A batch has {size:,} entries, and the limit is {LOW_HALF:,}. Lower batch_size.")
     entries = BatchEntries(np.empty(size, uint64), np.empty(size, np.uint32), np.empty(size, rows.data.dtype))
     _list_entries(rows, members, entries)
     entries.keys.sort()
@@ -76,9 +76,9 @@ def _list_entries(rows: Csr, members: Array, entries: BatchEntries) -> None:
     for t in range(len(members)):
         start, stop = span(rows, members[t])
         for p in range(start, stop):
-            keys[place], owners[place], values[place] = uint64(rows.indices[p]) << _HALF | place, t, rows.data[p]
+            keys[place], owners[place], values[place] = uint64(rows.indices[p]) << HALF | place, t, rows.data[p]
             place += uint64(1)
-        keys[place], owners[place], values[place] = uint64(rows.n_columns) << _HALF | place, t, 1
+        keys[place], owners[place], values[place] = uint64(rows.n_columns) << HALF | place, t, 1
         place += uint64(1)
 
 
@@ -133,14 +133,14 @@ def step_touched_rows(
 ) -> float:
     """The same for the columns that begin among `entries.keys[first:last]`. `gradient` is scratch, and all zeros."""
     keys, n_outputs, q, change = entries.keys, uint64(len(gradient)), first, 0.0
-    while 0 < q < last and keys[q] >> _HALF == keys[first - 1] >> _HALF:
+    while 0 < q < last and keys[q] >> HALF == keys[first - 1] >> HALF:
         q += 1
     while q < last:
-        j = keys[q] >> _HALF
-        while q < len(keys) and keys[q] >> _HALF == j:
-            if q + _AHEAD < len(keys) and keys[q + _AHEAD] >> _HALF != keys[q + _AHEAD - 1] >> _HALF:
-                _prefetch_row(layer, keys[q + _AHEAD] >> _HALF, n_outputs)
-            place = keys[q] & _LOW_HALF
+        j = keys[q] >> HALF
+        while q < len(keys) and keys[q] >> HALF == j:
+            if q + _AHEAD < len(keys) and keys[q + _AHEAD] >> HALF != keys[q + _AHEAD - 1] >> HALF:
+                _prefetch_row(layer, keys[q + _AHEAD] >> HALF, n_outputs)
+            place = keys[q] & LOW_HALF
             entry, delta = entries.values[place], deltas[entries.owners[place]]
             for k in range(n_outputs):
                 gradient[k] += entry * delta[k]

@@ -21,7 +21,7 @@ from fastml.pairwise.metrics import Terms, add_overlap
 _PANEL_BYTES, _CACHE_LINE = 256, 64
 _COMMON_SHARE = 0.08  # A column of more rows than this is cheaper in the panels.
 _RARE, _IN_PANELS = uint32(2**32 - 1), uint64(2**63)
-_ONE, _RUN, _LOOKAHEAD, _MOST_LINES_AHEAD = (0,), uint64(8), uint64(8), uint64(32)
+_ONE_LANE, _RUN, _LOOKAHEAD, _MOST_LINES_AHEAD = (0,), uint64(8), uint64(8), uint64(32)
 _MOST_PARTS = 16
 
 
@@ -213,7 +213,7 @@ def _prefetch_postings(postings: Postings, p: uint64) -> None:
 @inlined
 def _add_posting(tile: Array, origin: uint64, terms: Terms, x: float, postings: Postings, p: uint64) -> None:
     place = origin + uint64(postings.rows[p])
-    store(tile, place, add_overlap(terms, load(tile, place, _ONE), x, load(postings.values, p, _ONE)))
+    store(tile, place, add_overlap(terms, load(tile, place, _ONE_LANE), x, load(postings.values, p, _ONE_LANE)))
 
 
 @kernel

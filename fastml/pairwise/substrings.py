@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.bits import GOLDEN_RATIO, HALF, ONE
 from fastml.core.checks import MAX_COLUMNS
-from fastml.core.draws import GOLDEN_RATIO
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, aligned_empty, offsets_of
 from fastml.features.counting import Counts
@@ -20,7 +20,6 @@ from fastml.features.texts import encode
 MAX_SUBSTRINGS = 2**25  # Of one text.
 _CODE_BITS, _CODE_MASK = uint64(21), uint64(2**21 - 1)
 _EMPTY_STRING = 2**32 - 1
-_HALF, _ONE = uint64(32), uint64(1)
 _KEYS_IN_A_CALL = 2**22
 
 
@@ -50,7 +49,7 @@ def count_substrings(block: Any, max_length: int) -> Substrings:
     out = Substrings(np.zeros(n_texts + 1, uint64), *arrays, np.empty(n_texts))
     scratch = _slots_for(int(totals.max())), np.empty(lengths.max(), uint64)
     _count(np.frombuffer(wide, uint32), offsets, depths, *scratch, out)
-    return out._replace(keys=out.keys[: out.indptr[-1] + _ONE], counts=out.counts[: out.indptr[-1] + _ONE])
+    return out._replace(keys=out.keys[: out.indptr[-1] + ONE], counts=out.counts[: out.indptr[-1] + ONE])
 
 
 class Trie:
@@ -89,9 +88,9 @@ def _slots_for(n_keys: int) -> Array:
 def _slot_of(key: uint64, slots: Array, mask: uint64, keys: Array) -> uint64:
     """The slot that holds the place of `key` in `keys`, or else the free one where it belongs."""
     mixed = key * GOLDEN_RATIO
-    slot = (mixed ^ mixed >> _HALF) * GOLDEN_RATIO >> _HALF & mask
+    slot = (mixed ^ mixed >> HALF) * GOLDEN_RATIO >> HALF & mask
     while slots[slot] and keys[slots[slot]] != key:
-        slot = (slot + _ONE) & mask
+        slot = (slot + ONE) & mask
     return slot
 
 
@@ -100,29 +99,29 @@ def _count(codes: Array, offsets: Array, depths: Array, slots: Array, entries: A
     """`entries[p]` is the substring that starts at p. All grow by one character a round, so no lookup waits."""
     n = uint64(0)
     for i in range(len(depths)):
-        text, mask = codes[offsets[i] : offsets[i + 1]], _ONE
+        text, mask = codes[offsets[i] : offsets[i + 1]], ONE
         while mask < min(uint64(2 * depths[i] * len(text)), uint64(len(slots) - 1)):
-            mask += mask + _ONE
-        slots[: mask + _ONE] = 0
+            mask += mask + ONE
+        slots[: mask + ONE] = 0
         entries[: len(text)] = 0
         for depth in range(uint64(depths[i])):
             for p in range(uint64(len(text)) - depth):
                 key = entries[p] << _CODE_BITS | uint64(text[p + depth])
                 slot = _slot_of(key, slots, mask, out.keys)
                 if not slots[slot]:
-                    n += _ONE
+                    n += ONE
                     slots[slot], out.keys[n], out.counts[n] = n, key, 0
                 entries[p] = slots[slot]
                 out.counts[slots[slot]] += 1
         size = 0.0
-        for entry in range(out.indptr[i] + _ONE, n + _ONE):
+        for entry in range(out.indptr[i] + ONE, n + ONE):
             size += out.counts[entry] * out.counts[entry]
         out.indptr[i + 1], out.sizes[i] = n, size
 
 
 @kernel
 def _fill_columns(wanted: Array, slots: Array, keys: Array, n_columns: int, is_growing: bool, out: Array) -> int:
-    for entry in range(_ONE, uint64(len(wanted))):
+    for entry in range(ONE, uint64(len(wanted))):
         key = uint64(out[wanted[entry] >> _CODE_BITS]) << _CODE_BITS | wanted[entry] & _CODE_MASK
         slot = _slot_of(key, slots, uint64(len(slots) - 1), keys)
         if is_growing and not slots[slot]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastml.core.losses import class_scores, smoothed_targets, softmax
+from fastml.core.losses import class_scores, outputs_for, smoothed_targets, softmax
 from fastml.core.memory import Array
 from fastml.core.targets import are_hardly_classes, weigh_classes
 from fastml.evaluation.metrics import accuracy, macro_f1
@@ -45,7 +45,7 @@ class ClassHead(NamedTuple):
 
     @property
     def n_outputs(self) -> int:
-        return 1 if len(self.classes) == 2 else len(self.classes)
+        return outputs_for(len(self.classes))
 
     def probabilities(self, margins: Array) -> Array:
         return softmax(self.calibration.logits(margins))
@@ -88,7 +88,7 @@ class Classification(Task):
     ) -> None:
         super().__init__(parts)
         self._names, self.classes, self._recoding = names, names[:n_classes], recoding
-        self.n_outputs = 1 if n_classes == 2 else n_classes
+        self.n_outputs = outputs_for(n_classes)
         sizes, totals = np.zeros(len(names), int), np.zeros(len(names))
         sizes[recoding], totals[recoding] = self._census.by_code(len(names))
         totals = np.maximum(totals, sizes * LEAST_WEIGHT)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.display import listed
 from fastml.core.errors import counted, warn
 from fastml.core.labels import Labels, owners
 from fastml.core.memory import Array
@@ -46,7 +47,7 @@ def codes_to_guard(precision: Mapping[Any, float], classes: Array, *, is_multila
     codes = Spellings(classes, None).codes_of_names(Labels(list(precision), np.zeros(0, np.int32))).tolist()
     for label, code in zip(precision, codes, strict=True):
         if code >= len(classes):
-            raise ValueError(f"The precision is for {label!r:.60}, but the labels are {classes[:20].tolist()}.")
+            raise ValueError(f"The precision is for {label!r:.60}, but the labels are {listed(classes.tolist())}.")
     if len(set(codes)) < len(codes):
         raise ValueError(f"The precision is given twice for one label, among {list(precision)}.")
     if len(codes) == len(classes) and not is_multilabel:

@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fastml.core.display import listed
 from fastml.core.errors import counted, warn
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
@@ -90,7 +91,7 @@ def check_labels_are_known(held: Examples, names: Array, n_known: int) -> None:
     if len(unseen) == len(held.targets):
         raise HeldOutError(f"None of the held-out rows has a label of training, such as {names.tolist()[0]!r:.60}.")
     if len(unseen):
-        shown = ", ".join(f"{name!r:.60}" for name in names[np.unique(unseen)[:5]].tolist())
+        shown = listed(names[np.unique(unseen)].tolist())
         warn(
             UserWarning,
             f"Held-out labels that training never saw count as errors, {counted(len(unseen), 'time')}: {shown}",

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy import uint64
 
+from fastml.core.bits import ONE
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
 from fastml.rl.transitions import TransitionTable
 
 Run: TypeAlias = tuple[int, int, int]
-_ONE = uint64(1)
 
 
 class ChosenRows(NamedTuple):
@@ -29,7 +29,7 @@ class ChosenRows(NamedTuple):
 @inlined
 def _backup(table: TransitionTable | ChosenRows, pair: Any, discount: float, values: Array) -> float:
     """Q(s, a) = R(s, a) + γ Σ T(s, a, s') V(s')"""
-    p, stop = table.first_outcome[pair], table.first_outcome[pair + _ONE]
+    p, stop = table.first_outcome[pair], table.first_outcome[pair + ONE]
     total = 0.0
     if stop - p >= 16:
         for k in range(p, stop):
@@ -37,9 +37,9 @@ def _backup(table: TransitionTable | ChosenRows, pair: Any, discount: float, val
     else:
         while True:  # Most pairs have a few outcomes. This form spares them the set-up of a vectorised loop.
             total += table.probabilities[p] * values[table.targets[p]]
-            if p + _ONE >= stop:
+            if p + ONE >= stop:
                 break
-            total += table.probabilities[p + _ONE] * values[table.targets[p + _ONE]]
+            total += table.probabilities[p + ONE] * values[table.targets[p + ONE]]
             p += uint64(2)
             if p >= stop:
                 break
@@ -57,7 +57,7 @@ def sweep_best(
     low, high, size = np.inf, -np.inf, 0.0
     for state in range(run[0], run[1], run[2]):
         s = uint64(state)
-        start, stop = table.first_pair[s], table.first_pair[s + _ONE]
+        start, stop = table.first_pair[s], table.first_pair[s + ONE]
         best, choice = -np.inf if start < stop else 0.0, np.int64(-1)
         for pair in range(start, stop):
             value = _backup(table, pair, discount, old)
@@ -79,11 +79,11 @@ def copy_chosen(table: TransitionTable, chosen: Array, rises: Array, least: floa
             p = table.first_outcome[pair]
             while True:
                 rows.targets[end], rows.probabilities[end] = table.targets[p], table.probabilities[p]
-                p, end = p + _ONE, end + _ONE
-                if p >= table.first_outcome[pair + _ONE]:
+                p, end = p + ONE, end + ONE
+                if p >= table.first_outcome[pair + ONE]:
                     break
             rows.states[n_rows], rows.expected[n_rows] = s, table.expected[pair]
-            n_rows += _ONE
+            n_rows += ONE
             rows.first_outcome[n_rows] = end
     return np.int64(n_rows)  # type: ignore[return-value]
 
@@ -105,7 +105,7 @@ def sweep_chosen(
             spare[rows.states[i]] = _backup(rows, i, discount, values)
         low, high = np.inf, -np.inf
         for k in range(uint64(n_rows)):
-            row = uint64(n_rows) - _ONE - k
+            row = uint64(n_rows) - ONE - k
             value = _backup(rows, row, discount, spare)
             rise = value - spare[rows.states[row]]
             values[rows.states[row]] = value

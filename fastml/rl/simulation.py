@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.bits import ONE
 from fastml.core.draws import drawn, random_bits
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import high_product
@@ -12,7 +13,6 @@ from fastml.core.memory import Array, read_only
 from fastml.rl.transitions import TransitionTable
 from fastml.rl.updates import AgentRules, as_share, choose, future_leak, future_value, nudge, nudge_leak
 
-_ONE = uint64(1)
 # Over a longer horizon, the luck of draws adds up until the luckiest action looks best. So planning then takes a mean.
 _HIGHEST_SAMPLED_DISCOUNT, _MOST_AVERAGED = 0.99, uint64(16)
 
@@ -50,8 +50,8 @@ def sampler_of(table: TransitionTable, rewards: Array, start: Array) -> MdpSampl
 @kernel
 def _accumulate(first_outcome: Array, totals: Array) -> None:
     for pair in range(len(first_outcome) - 1):
-        for p in range(first_outcome[pair] + _ONE, first_outcome[pair + 1]):
-            totals[p] += totals[p - _ONE]
+        for p in range(first_outcome[pair] + ONE, first_outcome[pair + 1]):
+            totals[p] += totals[p - ONE]
 
 
 @inlined
@@ -68,7 +68,7 @@ def _try(
     memory: Any, features: Any, rules: AgentRules, world: MdpSampler, position: Any, bits: uint64, step: int
 ) -> Any:
     """Draw an outcome of the open pair at `position`, and learn from it. Returns the outcome's place."""
-    outcome = drawn(world.totals, world.first_outcome[position], world.first_outcome[position + _ONE], as_share(bits))
+    outcome = drawn(world.totals, world.first_outcome[position], world.first_outcome[position + ONE], as_share(bits))
     pair, (future, leak) = uint64(world.pairs[position]), _future(memory, features, rules, world, outcome)
     nudge_leak(memory.leaks, memory, features, pair, leak, rules.rate, step)
     nudge(memory, features, pair, world.rewards[outcome], future, rules.rate, step)
@@ -80,7 +80,7 @@ def _plan(
     memory: Any, features: Any, rules: AgentRules, world: MdpSampler, position: Any, bits: uint64, step: int
 ) -> None:
     """Learn from one outcome of the open pair at `position`, or from the mean of all."""
-    first, last = world.first_outcome[position], world.first_outcome[position + _ONE]
+    first, last = world.first_outcome[position], world.first_outcome[position + ONE]
     if rules.discount <= _HIGHEST_SAMPLED_DISCOUNT or last - first > _MOST_AVERAGED:
         _try(memory, features, rules, world, position, bits, step)
         return

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.bits import ONE
 from fastml.core.draws import random_bits
 from fastml.core.jit import generic, inlined, kernel
 from fastml.core.lanes import high_product
 from fastml.core.memory import Array
 
-_ONE, _LOWEST = uint64(1), float(np.finfo(np.float64).min)
+_LOWEST = float(np.finfo(np.float64).min)
 
 
 class AgentSchedule(NamedTuple):
@@ -99,14 +100,14 @@ class QWeights(NamedTuple):
     def n_visits(self, features: PairFeatures, pair: uint64) -> float:
         """Those of the pair's rarest feature."""
         fewest = np.inf
-        for p in range(features.indptr[pair], features.indptr[pair + _ONE]):
+        for p in range(features.indptr[pair], features.indptr[pair + ONE]):
             fewest = min(fewest, self.visits[features.indices[p]])
         return fewest
 
     def nudge(
         self, features: PairFeatures, pair: uint64, reward: float, future: float, rate: AgentSchedule, step: int
     ) -> None:
-        start, stop = features.indptr[pair], features.indptr[pair + _ONE]
+        start, stop = features.indptr[pair], features.indptr[pair + ONE]
         value = self.offset + _product(self.weights, features, pair)
         self.peaks[0], self.peaks[1] = max(self.peaks[0], abs(reward)), max(self.peaks[1], abs(value))
         error = reward + future - value
@@ -118,7 +119,7 @@ class QWeights(NamedTuple):
 
     def tried_share(self, features: PairFeatures, pair: uint64) -> float:
         """The share of the pair's features that have been learnt from. Without any, there is nothing to learn."""
-        start, stop, n_tried = features.indptr[pair], features.indptr[pair + _ONE], 0
+        start, stop, n_tried = features.indptr[pair], features.indptr[pair + ONE], 0
         for p in range(start, stop):
             n_tried += self.visits[features.indices[p]] > 0
         return n_tried / np.int64(stop - start) if stop > start else 1.0
@@ -130,7 +131,7 @@ class QWeights(NamedTuple):
         self, leaks: Array, features: PairFeatures, pair: uint64, error: float, rate: AgentSchedule, step: int
     ) -> None:
         error = _normalised(error, features, pair, rate)
-        for p in range(features.indptr[pair], features.indptr[pair + _ONE]):
+        for p in range(features.indptr[pair], features.indptr[pair + ONE]):
             j = features.indices[p]
             leaks[j] += scheduled(rate, step, self.visits[j]) * (error * features.data[p])
 
@@ -171,7 +172,7 @@ def _normalised(error: float, features: PairFeatures, pair: uint64, rate: AgentS
     if rate.patience == 0:
         return error
     squared_norm = 0.0
-    for p in range(features.indptr[pair], features.indptr[pair + _ONE]):
+    for p in range(features.indptr[pair], features.indptr[pair + ONE]):
         squared_norm += features.data[p] * features.data[p]
     return error / squared_norm if squared_norm > 0 else 0.0
 
@@ -179,7 +180,7 @@ def _normalised(error: float, features: PairFeatures, pair: uint64, rate: AgentS
 @inlined
 def _product(weights: Array, features: PairFeatures, pair: uint64) -> float:
     total = 0.0
-    for p in range(features.indptr[pair], features.indptr[pair + _ONE]):
+    for p in range(features.indptr[pair], features.indptr[pair + ONE]):
         total += weights[features.indices[p]] * features.data[p]
     return total
 

@@ -16,6 +16,7 @@ import numpy as np
 from numpy import uint64
 
 from fastml.bayes.counting import count, logs
+from fastml.core.bits import ONE
 from fastml.core.jit import inlined, kernel
 from fastml.core.lane_arithmetic import lane_sum, plus, times, where_positive
 from fastml.core.lanes import add_scaled, load, store, zeros
@@ -27,7 +28,7 @@ from fastml.sequence.trellis import LANES, N_LANES, Emitter, Trellis, padded
 _FAINT = 1e-100  # Three numbers above this have a product that a float can hold.
 _LEAST_TOTAL = 1e-180  # Dividing by a c_t above this leaves whatever underflowed far below _FAINT.
 _TINY = 1e-300  # The least c_t that is divided by, so that an impossible symbol makes nothing infinite.
-_ONE, _RUN = uint64(1), 32  # A run of tokens stays in the first cache.
+_RUN = 32  # A run of tokens stays in the first cache.
 
 
 class _FadedError(Exception):
@@ -138,7 +139,7 @@ def _mixed(shares: Array, table: Array, first: uint64) -> Any:
 def _forward(steps: Array, emissions: Array, opens: Array, lattice: Array, totals: Array) -> None:
     n_states, width, nothing = uint64(len(steps) - 1), uint64(steps.shape[1]), zeros(steps, LANES)
     for t in range(uint64(len(totals))):
-        row, sums = lattice[t + _ONE], nothing
+        row, sums = lattice[t + ONE], nothing
         for first in range(uint64(0), width, N_LANES):
             j = uint64(first)
             reach = load(steps, n_states * width + j, LANES) if opens[t] else _mixed(lattice[t, :n_states], steps, j)

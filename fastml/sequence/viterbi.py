@@ -5,14 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.bits import ONE
 from fastml.core.jit import inlined, kernel
 from fastml.core.lane_arithmetic import higher, lane_max, plus
 from fastml.core.lanes import add_scaled, load, store, zeros
 from fastml.core.memory import Array
 from fastml.core.threads import parallel_map
 from fastml.sequence.trellis import LANES, N_LANES, Emitter, Trellis
-
-_ONE = uint64(1)
 
 
 class BestPaths(NamedTuple):
@@ -49,15 +48,15 @@ def extend(steps: Array, emissions: Array, t: uint64, opens: bool, lattice: Arra
         best = load(steps, n_states * width + j, LANES)
         if not opens:
             best = plus(load(steps, j, LANES), lattice[t, 0])
-            for i in range(_ONE, n_states):
+            for i in range(ONE, n_states):
                 best = higher(best, plus(load(steps, uint64(i) * width + j, LANES), lattice[t, i]))
         best = add_scaled(best, 1, load(emissions, t * width + j, LANES))
-        store(lattice, (t + _ONE) * width + j, best)
+        store(lattice, (t + ONE) * width + j, best)
         tops = higher(tops, best)
     top = lane_max(tops)
     if top > -np.inf:
         for first in range(uint64(0), width, N_LANES):
-            place = (t + _ONE) * width + uint64(first)
+            place = (t + ONE) * width + uint64(first)
             store(lattice, place, plus(load(lattice, place, LANES), -top))
     return top
 
@@ -67,7 +66,7 @@ def best_state(steps: Array, lattice: Array, t: uint64, following: int) -> int:
     """The state at token t, given the one after it, or -1 at the end. This is cheaper than storing pointers back."""
     found, top = 0, lattice.dtype.type(-np.inf)
     for i in range(len(steps) - 1):
-        score = lattice[t + _ONE, uint64(i)]
+        score = lattice[t + ONE, uint64(i)]
         if following >= 0:
             score += steps[uint64(i), uint64(following)]
         found, top = i if score > top else found, max(top, score)

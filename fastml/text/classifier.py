@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+from fastml.core.display import listed
 from fastml.core.files import Paths
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, Rule, parameter
@@ -100,7 +101,7 @@ class TextClassifier(TextModel, CalibratedClassifier):
         """
         cells, labels = self._one_row(text), self.classes_.tolist()
         if label is not None and label not in labels:
-            raise ValueError(f"The model has no label {label!r}. It has {labels[:20]}.")
+            raise ValueError(f"The model has no label {label!r}. It has {listed(labels)}.")
         if label is None:
             label = self.predict_top(self._as_table(cells), 1)[0].item()
         return self._contributions(cells, self._head.lead(labels.index(label)))

@@ -1,13 +1,12 @@
 """Cross-validating several text classifiers on the same folds, each within a limit of time."""
 
+import io
 import math
-import tempfile
 import time
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,10 +72,10 @@ class Comparison:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # The accuracy tells.
             self._try_samples(model, most_seconds)
             results = [self._fit_and_score(model, *self._folds[0], len(self._folds), 2 * most_seconds)]
-            model_bytes = _size_on_disk(model)
+            model.save(saved := io.BytesIO())
             results += [self._fit_and_score(model, *fold) for fold in self._folds[1:]]
         accuracies, fit_seconds, predict_seconds = np.transpose(results)
-        return Trial(Scores("accuracy", accuracies), fit_seconds.mean(), predict_seconds.mean(), model_bytes)
+        return Trial(Scores("accuracy", accuracies), fit_seconds.mean(), predict_seconds.mean(), saved.tell())
 
     def _try_samples(self, model: Any, most_seconds: float) -> None:
         """Time ever larger samples of a fold, after one that loads the kernels."""
@@ -129,9 +128,3 @@ def _read(paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: 
     data = Data(X, np.concatenate(labels), np.concatenate(weights), None)
     kept = np.flatnonzero(np.concatenate(weights))
     return columns, data if len(kept) == len(data.y) else data.take(kept), np.concatenate(groups)[kept]
-
-
-def _size_on_disk(model: Any) -> int:
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(path := Path(folder, "model"))
-        return path.stat().st_size

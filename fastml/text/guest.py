@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.core.estimator import Classifier, clone, takes_weights, with_threads
-from fastml.core.losses import class_scores
+from fastml.core.losses import class_scores, outputs_for
 from fastml.core.memory import Array, offsets_of
 from fastml.core.model_file import State
 from fastml.core.parameters import POSITIVE
@@ -85,7 +85,7 @@ class GuestScorer(NamedTuple):
 
     @property
     def n_outputs(self) -> int:
-        return 1 if len(self.classes) == 2 else len(self.classes)
+        return outputs_for(len(self.classes))
 
     def margins(self, counts: Counts) -> Array:
         if len(counts.indptr) == 1:

@@ -12,8 +12,8 @@ from fastml.text.model import Names, TextModel
 class TextRegressor(TextModel, CalibratedRegressor):
     """Ridge regression on hashed n-grams, for ratings, prices and the like.
 
-    It takes the parameters of `TextClassifier`, apart from `class_weight`, and has its attributes `held_out_`,
-    `n_examples_` and `columns_`.
+    It takes the parameters of `TextClassifier`, apart from `classifier`, `precision` and `class_weight`. It has its
+    attributes `held_out_`, `tuning_`, `unshrunk_held_out_`, `n_examples_` and `columns_`.
 
     >>> model = TextRegressor().fit(["a fine film", "a dull film", "fine, fine", "so dull"], [4, 2, 5, 1])
     >>> model.predict(["Fine!", "Dull!"]).round().tolist()

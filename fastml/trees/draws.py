@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.bits import HALF, ONE
 from fastml.core.draws import random_bits
 from fastml.core.jit import inlined
 from fastml.core.lanes import high_product, prefetch
@@ -15,7 +16,7 @@ from fastml.trees.slots import SlotTable, slot_at
 # Costs, in entries read: to begin on a row, to begin on a column, and to sort an entry.
 _ROW_VISIT, _COLUMN_VISIT, SORT_COST = 12, 24, 6
 _ALWAYS_LISTED = 64
-_ONE, _HALF, _EVERY_LOT = uint64(1), uint64(32), uint64(2**32)
+_EVERY_LOT = uint64(2**32)
 
 
 class ColumnUrn(NamedTuple):
@@ -42,12 +43,12 @@ def column_urn(n_columns: int, n_wanted: int) -> ColumnUrn:
 @inlined
 def lot_of(seed: uint64 | int, step: uint64 | int) -> uint64:
     """The random number of a node or a column, which count from 0. Negative steps give seeds."""
-    return random_bits(seed, uint64(step) + _ONE)
+    return random_bits(seed, uint64(step) + ONE)
 
 
 @inlined
 def wins_lot(draw: ColumnDraw, column: int) -> bool:
-    return bool((draw.factor * uint64(column) + draw.offset) >> _HALF < draw.bar)
+    return bool((draw.factor * uint64(column) + draw.offset) >> HALF < draw.bar)
 
 
 @inlined
@@ -68,7 +69,7 @@ def draw_columns(urn: ColumnUrn, table: SlotTable, n_rows: int, seed: uint64) ->
         prefetch(table.entries, table.starts[column])
         prefetch(table.ranges, column)
         cost += _cost_by_column(table, column)
-    return ColumnDraw(True, _cost_by_rows(table, n_rows, share) < cost, urn.n_wanted, _ONE, _ONE, _EVERY_LOT)
+    return ColumnDraw(True, _cost_by_rows(table, n_rows, share) < cost, urn.n_wanted, ONE, ONE, _EVERY_LOT)
 
 
 @inlined
@@ -76,17 +77,17 @@ def draw_varying(urn: ColumnUrn, table: SlotTable, members: Array, seed: uint64)
     """One of the columns in which the members differ, with equal chances. Columns that they all lack are never met."""
     thin, first, n_full, seed = table.thin, members[0], len(table.full), lot_of(seed, -3)
     best, n_found = uint64(0), 0
-    for place in range(n_full + signed(thin.indptr[first + _ONE] - thin.indptr[first])):
+    for place in range(n_full + signed(thin.indptr[first + ONE] - thin.indptr[first])):
         column = place if place < n_full else signed(thin.columns[thin.indptr[first] + uint64(place - n_full)])
         if lot_of(seed, column) >= best and _varies(table, members, column):
             best, urn.listed[0], n_found = lot_of(seed, column), column, 1
     for row in members[1:]:  # Only the columns that the first row lacks are left.
-        for p in range(thin.indptr[row], thin.indptr[row + _ONE]):
+        for p in range(thin.indptr[row], thin.indptr[row + ONE]):
             column = signed(thin.columns[p])
             if lot_of(seed, column) > best and slot_at(table, first, column) != thin.slots[p]:
                 best, urn.listed[0], n_found = lot_of(seed, column), column, 1
     is_by_rows = n_found > 0 and _cost_by_rows(table, len(members), 0.0) < _cost_by_column(table, urn.listed[0])
-    return ColumnDraw(True, is_by_rows, n_found, _ONE, _ONE, _EVERY_LOT)
+    return ColumnDraw(True, is_by_rows, n_found, ONE, ONE, _EVERY_LOT)
 
 
 @inlined
@@ -105,4 +106,4 @@ def _cost_by_rows(table: SlotTable, n_rows: int, share: float) -> float:
 @inlined
 def _cost_by_column(table: SlotTable, column: uint32) -> float:
     """A full column counts for nothing, because it is fetched on its own either way."""
-    return (column >= len(table.full)) * (_COLUMN_VISIT + float(table.starts[column + _ONE] - table.starts[column]))
+    return (column >= len(table.full)) * (_COLUMN_VISIT + float(table.starts[column + ONE] - table.starts[column]))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.bits import ONE
 from fastml.core.jit import inlined
 from fastml.core.memory import Array
 from fastml.trees.criteria import TIE, NodeFacts, NodeTally, best_cut, clear_node, count_node
@@ -29,7 +30,7 @@ from fastml.trees.growth import NO_CUT, TreeGrowth, newest
 from fastml.trees.keys import N_BUCKETS, key_of, row_of, signed, slot_of, sort_keys
 from fastml.trees.slots import SlotTable
 
-_SEVERAL, _ONE = -1, uint64(1)
+_SEVERAL = -1
 
 
 class ExactSearch(NamedTuple):
@@ -150,10 +151,10 @@ def _fetch_thin_columns(search: ExactSearch, table: SlotTable, members: Array, d
     """The same for all the thin columns that were drawn, one after the other."""
     thin, n_keys = table.thin, uint64(0)
     for row in members:
-        for p in range(thin.indptr[row], thin.indptr[row + _ONE]):
+        for p in range(thin.indptr[row], thin.indptr[row + ONE]):
             if search.is_drawn[thin.columns[p]] if draw.is_listed else wins_lot(draw, thin.columns[p]):
                 search.keys[n_keys] = key_of(thin.slots[p], row)
-                n_keys += _ONE
+                n_keys += ONE
     for column in search.urn.listed[: draw.n_places if draw.is_listed else 0]:
         search.is_drawn[column] = False
     sort_keys(search.keys[:n_keys], search.spare, search.buckets)

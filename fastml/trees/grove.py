@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
-from fastml.core.draws import GOLDEN_RATIO
+from fastml.core.bits import GOLDEN_RATIO, HALF, ONE
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, check_fits, offsets_of, read_only
 from fastml.core.rows import Csr, Dense, Rows
@@ -17,7 +17,6 @@ from fastml.trees.tree import LEAF, Tree
 # `right` counts from the node itself. `test` is twice the feature's place among those in use, plus 1 if missing values
 # go left. In a leaf both are 0, and the threshold is NaN, so that nothing goes left.
 _STEP = np.dtype([("threshold", float), ("test", uint32), ("right", uint32)], align=True)
-_ONE, _HALF = uint64(1), uint64(32)
 _WALKS_IN_A_BLOCK, _MOST_BLOCK_ROWS = 2**17, 2**12
 _MOST_NODES = 2**32 - 1
 
@@ -100,9 +99,9 @@ def _walk(trees: PackedTrees, rows: Rows, members: Array, n_threads: int, use: C
 def _cell_of(used: Array, places: Array, feature: uint32) -> uint64:
     """The cell of the hash table that has the feature, or the free one where it would go."""
     mask, nowhere = uint64(len(places) - 1), uint32(len(used) - 1)
-    cell = uint64(feature) * GOLDEN_RATIO >> _HALF & mask
+    cell = uint64(feature) * GOLDEN_RATIO >> HALF & mask
     while (places[cell] != nowhere) & (used[places[cell]] != feature):
-        cell = cell + _ONE & mask
+        cell = cell + ONE & mask
     return cell
 
 
@@ -127,15 +126,15 @@ def _walk_sparse(trees: PackedTrees, rows: Csr, members: Array, values: Array, w
     steps, nowhere = trees.steps, uint32(len(values) - 1)
     for i, row in enumerate(members):
         n_written = uint64(0)
-        for p in range(rows.indptr[row], rows.indptr[row + _ONE]):
+        for p in range(rows.indptr[row], rows.indptr[row + ONE]):
             place = trees.places[_cell_of(trees.used, trees.places, rows.indices[p])]
             values[place], written[n_written] = rows.data[p], place
             n_written += uint64(place != nowhere)
         for tree, node in enumerate(trees.roots):
             while steps[node].right:
                 # Zeros nearly always go left. This inner loop lets the CPU guess so, and run ahead.
-                while values[steps[node].test >> _ONE] <= steps[node].threshold:
-                    node += _ONE
+                while values[steps[node].test >> ONE] <= steps[node].threshold:
+                    node += ONE
                 node += steps[node].right
             leaves[tree, i] = node
         for place in written[:n_written]:
@@ -150,9 +149,9 @@ def _walk_table(trees: PackedTrees, rows: Dense, members: Array, leaves: Array) 
             node, start = root, row * uint64(rows.n_columns)
             while trees.steps[node].right:
                 step = trees.steps[node]
-                value = rows.data[start + trees.used[step.test >> _ONE]]
-                if value <= step.threshold or (np.isnan(value) and step.test & _ONE):
-                    node += _ONE
+                value = rows.data[start + trees.used[step.test >> ONE]]
+                if value <= step.threshold or (np.isnan(value) and step.test & ONE):
+                    node += ONE
                 else:
                     node += step.right
             leaves[tree, i] = node
@@ -162,5 +161,5 @@ def _walk_table(trees: PackedTrees, rows: Dense, members: Array, leaves: Array) 
 def _add_amounts(trees: PackedTrees, leaves: Array, sums: Array) -> None:
     for own in leaves:
         for i in range(uint64(len(own))):
-            for p in range(trees.starts[own[i]], trees.starts[own[i] + _ONE]):
+            for p in range(trees.starts[own[i]], trees.starts[own[i] + ONE]):
                 sums[i, trees.outputs[p]] += trees.amounts[p]

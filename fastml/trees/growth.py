@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.bits import ONE
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
 from fastml.trees.keys import row_of, signed, slot_of
 from fastml.trees.slots import SlotTable, slot_at
 
 NO_CUT = -1.0  # As a gain.
-_ONE = uint64(1)
 _ENTRIES_PER_LOOK_UP = 8  # A binary search in a row takes as long as passing this many entries of a column.
 
 # A node holds the rows order[start:stop]. It is open if it may be split. Its children are `left` and `left + 1`.
@@ -153,7 +153,7 @@ def _partition(growth: TreeGrowth, members: Array, cut: Any) -> int:
     for row in members:  # Writing to both sides saves a branch that cannot be predicted.
         goes_right = uint64(slots[row] - first_right < n_right_slots)  # Lower slots wrap around.
         members[n_left] = right[n_right] = row
-        n_left, n_right = n_left + _ONE - goes_right, n_right + goes_right
+        n_left, n_right = n_left + ONE - goes_right, n_right + goes_right
     for i in range(n_right):
         members[n_left + i] = right[i]
     return signed(n_left)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.bits import ONE
 from fastml.core.jit import inlined
 from fastml.core.lanes import add_scaled, load, prefetch, store, zeros
 from fastml.core.memory import Array, aligned_zeros
@@ -19,7 +20,7 @@ from fastml.trees.slots import SlotTable, slot_rows
 
 # A row's terms, and a slot's sums, are one vector. Its last lane is unused.
 PULL, CURVATURE, COUNT = range(3)
-_LANES, _WIDTH, _ONE = (0, 0, 0, 0), uint64(4), uint64(1)
+_LANES, _WIDTH = (0, 0, 0, 0), uint64(4)
 _MOST_BYTES, _MOST_HISTOGRAMS = 2**28, 256
 _LEAST_PART_ENTRIES, _LEAST_PART_ENTRIES_PER_ROW = 2**19, 4
 _CACHED_ENTRIES, _ROWS_AHEAD, _LINES_AHEAD = 2**20, uint64(8), 3
@@ -88,10 +89,10 @@ def fill(histograms: HistogramStore, own: int, parent: int, part: int, ranges: A
             prefetch(indptr, members[i + _ROWS_AHEAD + _ROWS_AHEAD])
             prefetch(histograms.terms, later * _WIDTH)
             for line in range(_LINES_AHEAD):
-                prefetch(parts.slots, min(indptr[later] + uint64(line) * CHUNK, indptr[later + _ONE]))
+                prefetch(parts.slots, min(indptr[later] + uint64(line) * CHUNK, indptr[later + ONE]))
         row = uint64(members[i])
         terms = load(histograms.terms, row * _WIDTH, _LANES)
-        for p in range(indptr[row], indptr[row + _ONE]):
+        for p in range(indptr[row], indptr[row + ONE]):
             place = parts.slots[p] * _WIDTH
             store(sums, place, add_scaled(load(sums, place, _LANES), 1.0, terms))
 

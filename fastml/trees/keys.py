@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
+from fastml.core.bits import HALF, LOW_HALF, ONE
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import leading_zeros, lowest_bit
 from fastml.core.memory import Array
 
-_HALF, _LOW_HALF, _ONE = uint64(32), uint64(2**32 - 1), uint64(1)
 _MOST_TO_INSERT, _WIDEST_DIGIT = 24, 11
 N_BUCKETS = 2**_WIDEST_DIGIT
 
@@ -19,17 +19,17 @@ signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]  # In a kern
 
 @inlined
 def key_of(slot: uint64 | int, row: uint64 | int) -> uint64:
-    return uint64(slot) << _HALF | uint64(row)
+    return uint64(slot) << HALF | uint64(row)
 
 
 @inlined
 def slot_of(key: uint64) -> uint64:
-    return key >> _HALF
+    return key >> HALF
 
 
 @inlined
 def row_of(key: uint64) -> uint64:
-    return key & _LOW_HALF
+    return key & LOW_HALF
 
 
 @kernel
@@ -37,15 +37,15 @@ def sort_keys(keys: Array, spare: Array, buckets: Array) -> None:
     """Sort keys whose rows already rise: a radix sort on just those bits in which the slots differ."""
     n_keys = uint64(len(keys))
     if n_keys <= _MOST_TO_INSERT:
-        for i in range(_ONE, n_keys):
+        for i in range(ONE, n_keys):
             key, j = keys[i], uint64(i)
-            while j and keys[j - _ONE] > key:
-                keys[j] = keys[j - _ONE]
-                j -= _ONE
+            while j and keys[j - ONE] > key:
+                keys[j] = keys[j - ONE]
+                j -= ONE
             keys[j] = key
         return
 
-    least, differing = _LOW_HALF, uint64(0)
+    least, differing = LOW_HALF, uint64(0)
     for i in range(n_keys):
         least = min(least, slot_of(keys[i]))
     for i in range(n_keys):
@@ -71,11 +71,11 @@ def _distribute(source: Array, target: Array, buckets: Array, least: uint64, shi
     for digit in range(uint64(len(buckets))):
         buckets[digit] = 0
     for key in source:
-        buckets[(slot_of(key) - least) >> shift & mask] += _ONE
+        buckets[(slot_of(key) - least) >> shift & mask] += ONE
     n_before = uint64(0)
     for digit in range(uint64(len(buckets))):
         buckets[digit], n_before = n_before, n_before + buckets[digit]
     for key in source:
         own = (slot_of(key) - least) >> shift & mask
         target[buckets[own]] = key
-        buckets[own] += _ONE
+        buckets[own] += ONE

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy import uint64
 
+from fastml.core.bits import ONE
 from fastml.core.jit import inlined
 from fastml.core.memory import Array
 from fastml.trees.growth import NO_CUT, TreeGrowth, TreeLimits, newest
 from fastml.trees.histograms import COUNT, CURVATURE, PULL, SLOT_COST, HistogramStore, fill, subtract
 from fastml.trees.keys import signed
 
-_NEARLY, _TINY, _ONE = 1 - 1e-12, 1e-300, uint64(1)
+_NEARLY, _TINY = 1 - 1e-12, 1e-300
 _NOBODY = -1
 _Sums: TypeAlias = tuple[float, float, float]
 
@@ -150,7 +151,7 @@ def _scan(search: NewtonSearch, growth: TreeGrowth, node: Any, own: int, part: i
             if n_left and max(worth - unsplit, 0.0) > cut.gain:
                 cut.gain, cut.column, cut.low = max(worth - unsplit, 0.0), column, low
                 cut.missing_left = missing_left if has_missing else 2 * n_left > total[COUNT]
-                cut.high = low + _ONE
+                cut.high = low + ONE
                 while sums[cut.high, COUNT] == 0:
                     cut.high += 1
     histograms.n_live[own, part], histograms.n_live_slots[own, part] = n_live, n_live_slots

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.bits import ONE
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import BLOCK_ENTRIES, Rows
@@ -20,7 +21,6 @@ from fastml.trees.sorted_columns import SortedColumns, sorted_columns
 # Past this many bins in all, a sparse column gets fewer. On text, fine bins for rare words add time and no accuracy.
 _MANY_BINS, _ENOUGH_ROWS = 2**14, 64
 ONLY_MISSING = float(np.finfo(float).max)  # The threshold that parts missing values from all others.
-_ONE = uint64(1)
 # A column's values have the slots from `first` up to `missing`, and `end` is one more if any are missing.
 _SLOT_RANGE = np.dtype([(name, uint32) for name in ("first", "zero", "missing", "end")], align=True)
 
@@ -64,9 +64,9 @@ def slot_at(table: SlotTable, row: uint32, column: int) -> uint32:
     if column < len(table.full):
         return table.full[column, row]
     thin = table.thin
-    p, n_entries = thin.indptr[row], thin.indptr[row + _ONE] - thin.indptr[row]
-    while n_entries > _ONE:
-        half = n_entries >> _ONE
+    p, n_entries = thin.indptr[row], thin.indptr[row + ONE] - thin.indptr[row]
+    while n_entries > ONE:
+        half = n_entries >> ONE
         p += half * uint64(thin.columns[p + half] <= column)
         n_entries -= half
     return thin.slots[p] if n_entries and thin.columns[p] == column else table.ranges[column].zero
@@ -170,13 +170,13 @@ def slot_rows(starts: Array, entries: Array, columns: range, n_rows: int) -> Slo
 @kernel
 def _count_by_row(keys: Array, counts: Array) -> None:
     for key in keys:
-        counts[row_of(key)] += _ONE
+        counts[row_of(key)] += ONE
 
 
 @kernel
 def _fill_rows(starts: Array, entries: Array, first: int, last: int, rows: SlotRows) -> None:
     for c in range(first, last):
         for key in entries[starts[c] : starts[c + 1]]:
-            place = rows.indptr[row_of(key) + _ONE]
+            place = rows.indptr[row_of(key) + ONE]
             rows.slots[place], rows.columns[place] = slot_of(key), c
-            rows.indptr[row_of(key) + _ONE] = place + _ONE
+            rows.indptr[row_of(key) + ONE] = place + ONE

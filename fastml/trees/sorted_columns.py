@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.bits import ONE
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, aligned_empty, check_fits, offsets_of
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows, column, csr_rows, row_blocks, span
@@ -14,7 +15,7 @@ from fastml.trees.keys import N_BUCKETS, key_of, row_of, slot_of, sort_keys
 _FULL_SHARE = 0.25  # A column with non-zeros in this share of the rows is "full", and any other "thin".
 _MOST_ENTRIES = 2**30  # With two more slots for each column, slots then fit in 32 bits.
 _BYTES_PER_ENTRY = 40
-_ONE, _SIGN = uint64(1), uint64(2**63)
+_SIGN = uint64(2**63)
 
 
 class SortedColumns(NamedTuple):
@@ -85,7 +86,7 @@ def _transpose(rows: Rows, first: int, last: int, places: Array, columns: Sorted
             if value != 0 and places[j] < uint64(len(columns.rows)):
                 columns.rows[places[j]] = i
                 columns.values[places[j]] = np.inf if np.isnan(value) else value
-                places[j] += _ONE
+                places[j] += ONE
 
 
 @inlined

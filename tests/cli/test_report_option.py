@@ -50,6 +50,12 @@ def test_no_other_file_is_replaced(command, model, tickets, tmp_path, monkeypatc
     assert before == {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
 
 
+def test_a_dash_is_no_name_for_a_page(command, model, tickets, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert command("test", model, tickets, "--report", "-").status == 2
+    assert not (tmp_path / "-").exists()
+
+
 def test_a_bad_row_leaves_the_old_page(command, model, tickets, tmp_path):
     page, broken = tmp_path / "page.html", tmp_path / "broken.csv"
     page.write_text("old")

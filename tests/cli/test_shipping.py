@@ -64,7 +64,7 @@ def test_a_label_is_spelled_as_in_its_file(command):
         (["--precision", "0.9"], "such as spam=0.99"),
         (["--precision", "spam=99"], "0<x<1"),
         (["--precision", "spam=nan"], "between 0 and 1"),
-        (["--precision", "spam=0.9"], "the labels are ['class=0', 'class=1']"),
+        (["--precision", "spam=0.9"], "the labels are 'class=0', 'class=1'"),
         (["--precision", "a=0.9", "--precision", "a=0.8"], "twice"),
         (["--precision", "a=0.9", "--task", "regress"], "needs labels"),
         (["--max-size", "2"], "not a size with a unit"),

@@ -20,7 +20,7 @@ def test_scores_of_labels_match_scikit_learn(seed, is_weighted):
     )
     np.testing.assert_allclose(
         metrics.class_scores(metrics.class_counts(true, predicted, 7, weights)),
-        oracle.precision_recall_fscore_support(true, predicted, labels=range(7), **options),
+        oracle.precision_recall_fscore_support(true, predicted, labels=range(7), average=None, **options),
     )
 
 

@@ -99,7 +99,7 @@ def test_batches_of_label_sets_match_scikit_learn(seed):
     assert scores.pop("unseen_labels") == ["z"]
     np.testing.assert_allclose(
         np.transpose([list(own.values()) for own in scores.pop("per_class").values()]),
-        oracle.precision_recall_fscore_support(is_true, is_chosen, zero_division=0),
+        oracle.precision_recall_fscore_support(is_true, is_chosen, average=None, zero_division=0),
     )
     assert scores == pytest.approx(
         {

@@ -150,8 +150,8 @@ def test_time_keeps_the_latest_training_rows_and_cuts_no_group():
         ({"time": ["2024-01-01", "3/4/2024", "2024"]}, "time is '3/4/2024' in row 1"),
         ({"time": ["2024-01-01T00:00Z", "2024-01-02", "2024-01-03"]}, "time zone"),
         ({"time": [1, 2, date(2024, 1, 1)]}, "all numbers"),
-        ({"time": np.array(["2024", "NaT", "2025"], "datetime64")}, "time is missing in row 1"),
-        ({"time": list(np.array(["2024", "NaT", "2025"], "datetime64"))}, "time is missing in row 1"),
+        ({"time": np.array(["2024", "NaT", "2025"], "datetime64[Y]")}, "time is missing in row 1"),
+        ({"time": list(np.array(["2024", "NaT", "2025"], "datetime64[Y]"))}, "time is missing in row 1"),
         ({"random_state": -1}, "random_state must be"),
     ],
 )

@@ -10,12 +10,18 @@ import polars as pl
 WANTED = {"text": ["subject", "body"], "category": "product", "label": "topic", "weight": "weight"}
 LABELS = ["home office", "NA", "007", "1.0", "1", "2024-01-02", 'say "hi"', "null", "é😍", "text"]
 PIECES = ["a", "word", " ", ",", ";", "\t", "|", '"', '""', "\n", "\r\n", "\\", "é", "😍", "text", "#", "\u2028", "{"]
+
+
+def write_as_excel(frame, path):
+    """With two empty columns at the end."""
+    padded = frame.reindex(columns=[*frame.columns, "", ""])
+    padded.to_csv(path, sep=";", decimal=",", index=False, encoding="utf-8-sig", lineterminator="\r\n")
+
+
 WRITERS = {
     "a.csv": lambda frame, path: frame.to_csv(path),
     "a.tsv.gz": lambda frame, path: frame.to_csv(path, sep="\t", index=False),
-    "excel.csv": lambda frame, path: frame.to_csv(
-        path, sep=";", decimal=",", index=False, encoding="utf-8-sig", lineterminator=";;\r\n"
-    ),
+    "excel.csv": write_as_excel,
     "polars.csv": lambda frame, path: pl.from_dicts(frame.to_dict("records")).write_csv(path),
     "a.jsonl": lambda frame, path: path.write_text("\n".join(map(json.dumps, frame.to_dict("records")))),
     "a.parquet": lambda frame, path: frame.to_parquet(path, row_group_size=7),

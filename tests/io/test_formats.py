@@ -152,6 +152,17 @@ def test_parquet_inputs_of_any_plain_type(tmp_path, texts_of, cells, spelled):
     assert texts_of(path, category="shop") == list(zip(spelled, spelled, strict=True))
 
 
+@pytest.mark.parametrize("lists", [pa.list_, pa.large_list, pa.list_view, pa.large_list_view])
+def test_parquet_spells_labels_in_lists_as_it_does_alone(tmp_path, lists):
+    labels = pa.array([[0.1, 2], [], [0.1]], lists(pa.float32()))
+    try:
+        pq.write_table(pa.table({"text": ["a", "b", "c"], "label": labels}), path := tmp_path / "a.parquet")
+    except pa.ArrowNotImplementedError:
+        pytest.skip("This pyarrow cannot write such lists.")
+    [batch] = read_batches(path, Wanted())
+    assert [batch.labels.values[code] for code in batch.labels.codes] == [("0.1", "2.0"), (), ("0.1",)]
+
+
 def test_a_long_text_that_parquet_stores_once_does_not_fill_the_memory(tmp_path):
     texts = pa.DictionaryArray.from_arrays(pa.array([0] * 300), ["word " * 200_000])
     pq.write_table(pa.table({"text": texts}), path := tmp_path / "a.parquet", store_schema=False)

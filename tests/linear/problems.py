@@ -41,11 +41,11 @@ def svm_objective(model, X, y):
     return penalty / 2 + model.C * np.sum(shortfalls ** (1 if model.loss == "hinge" else 2))
 
 
-def logistic_objective(model, X, y):
+def logistic_objective(model, X, y, C=1):
     logits = scores(model, X)
     logits = np.hstack([0 * logits, logits]) if logits.shape[1] == 1 else logits
     own = logits[np.arange(len(y)), np.searchsorted(model.classes_, y)]
-    return np.sum(model.coef_**2.0) / 2 + model.C * np.sum(logsumexp(logits, axis=1) - own)
+    return np.sum(model.coef_**2.0) / 2 + C * np.sum(logsumexp(logits, axis=1) - own)
 
 
 def read_housing(data_dir):

@@ -54,7 +54,8 @@ def test_logistic_regression_reaches_scikit_learns_optimum_on_wide_rows(params, 
     X, y = wide_rows(n_classes=n_classes)
     model = LogisticRegression(**params).fit(X, y)
     peer = linear_model.LogisticRegression(solver="newton-cg", tol=1e-10, **params).fit(X, y)
-    assert logistic_objective(model, X, y) == pytest.approx(logistic_objective(peer, X, y), rel=1e-4)
+    least = logistic_objective(peer, X, y, model.C)
+    assert logistic_objective(model, X, y, model.C) == pytest.approx(least, rel=1e-4)
     assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=0.01)
     assert_allclose(np.exp(model.predict_log_proba(X)), model.predict_proba(X))
 

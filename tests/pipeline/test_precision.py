@@ -182,7 +182,7 @@ def test_guards_are_saved_and_checked(guarded, tmp_path):
 @pytest.mark.parametrize(
     ("precision", "message"),
     [
-        ({"spam": 0.9}, r"for 'spam', but the labels are \[0, 1\]"),
+        ({"spam": 0.9}, r"for 'spam', but the labels are 0, 1"),
         ({0: 0.9, 1: 0.9}, "One class must be left"),
         ({1: 0.9, "1.0": 0.8}, "twice"),
         ({1: 1}, "between 0 and 1"),

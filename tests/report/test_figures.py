@@ -33,7 +33,7 @@ def assert_lies_on(drawn, xs, ys):
 
 
 def class_rows(names, *truth_and_answers):
-    columns = metrics.precision_recall_fscore_support(*truth_and_answers, zero_division=0)
+    columns = metrics.precision_recall_fscore_support(*truth_and_answers, average=None, zero_division=0)
     return [[name, *(f"{x:.4f}" for x in own), str(size)] for name, *own, size in zip(names, *columns, strict=True)]
 
 
@@ -72,7 +72,8 @@ def test_charts_agree_with_scikit_learn(classifier, report):
         precision, recall, _ = metrics.precision_recall_curve(np.equal(Y, label), probabilities[:, code])
         assert_lies_on(page.curve("precision-recall", f"s{code}")[1:], recall, precision)
     is_right, confidence = classifier.predict(X) == Y, probabilities.max(axis=1)
-    assert_allclose(page.curve("reliability").T[::-1], calibration_curve(is_right, confidence, n_bins=10), atol=0.001)
+    expected = calibration_curve(is_right, confidence, n_bins=10, strategy="uniform")
+    assert_allclose(page.curve("reliability").T[::-1], expected, atol=0.001)
     assert page.rows("coverage")[:2] == [
         [f"{least} or more", f"{np.mean(confidence >= least):.1%}", f"{is_right[confidence >= least].mean():.1%}"]
         for least in (0.5, 0.7)
