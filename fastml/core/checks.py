@@ -8,9 +8,9 @@ from numpy import uint64
 from fastml.core.containers import is_sparse, refuse_dask
 from fastml.core.jit import kernel
 from fastml.core.memory import Array
-from fastml.core.rows import Csr, Dense, Rows, csr_rows, dense_rows, row_blocks, squared_norms
+from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, csr_rows, dense_rows, row_blocks, squared_norms
 from fastml.core.targets import is_missing
-from fastml.core.threads import parallel_map
+from fastml.core.threads import even_slices, parallel_map
 
 MAX_COLUMNS = 2**31 - 1
 _MAX_NORM = 1e100
@@ -24,7 +24,7 @@ def check_rows(X: Any, n_threads: int = 1, *, allow_nan: bool = False) -> Rows:
     if isinstance(X, Csr | Dense):  # The package's own rows.
         return X
     refuse_dask(X)
-    return _sparse_rows(X, n_threads) if is_sparse(X) else _table_rows(X, allow_nan)
+    return _sparse_rows(X, n_threads) if is_sparse(X) else _table_rows(X, n_threads, allow_nan)
 
 
 def column_names(X: Any) -> Array | None:
@@ -53,13 +53,14 @@ def checked_norms(rows: Rows, n_threads: int, dtype: Any = None) -> Array:
     return norms
 
 
-def _table_rows(X: Any, allow_nan: bool) -> Rows:
+def _table_rows(X: Any, n_threads: int, allow_nan: bool) -> Rows:
     if np.ma.is_masked(X):
         raise ValueError("X has masked cells. Fill them or drop their rows.")
     table = np.asarray(X)
     check_shape(table.shape)
     table = _floats(table)
-    if not (np.isfinite(table.min()) and np.isfinite(table.max())):
+    blocks = [table[run] for run in even_slices(len(table), min(table.size // BLOCK_ENTRIES + 1, len(table)))]
+    if not np.isfinite(parallel_map(lambda block: (block.min(), block.max()), blocks, n_threads)).all():
         if not allow_nan:
             _refuse_not_finite(row=int(np.argmin(np.isfinite(table).all(axis=1))))
         if (is_infinite := np.isinf(table).any(axis=1)).any():

@@ -19,13 +19,14 @@ from fastml.trees.tree import LEAF, Tree
 _STEP = np.dtype([("threshold", float), ("test", uint32), ("right", uint32)], align=True)
 _WALKS_IN_A_BLOCK, _MOST_BLOCK_ROWS = 2**17, 2**12
 _MOST_NODES = 2**32 - 1
+_MOST_DIRECT = 2**17  # Features below this may have a cell each, which is three times as fast as hashing.
 
 
 class PackedTrees(NamedTuple):
     steps: Array  # _STEP
     roots: Array
     used: Array  # The features that some tree tests, and then a number that is no feature.
-    places: Array  # A hash table of places in `used`. Its free cells name the last.
+    places: Array  # A table of places in `used`. Its free cells name the last.
     starts: Array  # Node i holds the pairs from starts[i] to starts[i + 1].
     outputs: Array
     amounts: Array
@@ -44,12 +45,13 @@ class Grove:
         tested = joined("feature").view(uint32)
         tested.sort()  # The leaves' mark comes last.
         used, steps = tested[np.append(tested[1:] != tested[:-1], True)], np.empty(int(roots[-1]), _STEP)
-        hashed = np.full(2 ** (4 * len(used) + 1024).bit_length(), len(used) - 1, uint32)
-        _fill_places(used, hashed)
+        n_cells, highest = 2 ** (4 * len(used) + 1024).bit_length(), int(used[:-1].max(initial=0))
+        places = np.full(max(n_cells, highest + 2) if highest < _MOST_DIRECT else n_cells, len(used) - 1, uint32)
+        _fill_places(used, places)
         for tree, root in zip(trees, roots, strict=False):
-            _pack(tree, used, hashed, steps[root:])
+            _pack(tree, used, places, steps[root:])
         leaves = offsets_of(joined("n_amounts")), joined("outputs").astype(uint32), joined("amounts")
-        self._arrays, self.n_outputs = (steps, roots[:-1], used, hashed, *leaves), trees[0].n_outputs
+        self._arrays, self.n_outputs = (steps, roots[:-1], used, places, *leaves), trees[0].n_outputs
 
     def leaves(self, rows: Rows, n_threads: int) -> Array:
         """For each row and each tree, the node where the row ends."""
@@ -96,9 +98,17 @@ def _walk(trees: PackedTrees, rows: Rows, members: Array, n_threads: int, use: C
 
 
 @inlined
-def _cell_of(used: Array, places: Array, feature: uint32) -> uint64:
-    """The cell of the hash table that has the feature, or the free one where it would go."""
+def _is_direct(used: Array, places: Array) -> bool:
+    """Whether the table has a cell for every feature up to the highest in use, and one for the rest."""
+    return len(used) == 1 or used[-2] < len(places) - 1
+
+
+@inlined
+def _cell_of(used: Array, places: Array, is_direct: bool, feature: uint32) -> uint64:
+    """The cell that has the feature, or the free one where it would go."""
     mask, nowhere = uint64(len(places) - 1), uint32(len(used) - 1)
+    if is_direct:
+        return min(uint64(feature), mask)
     cell = uint64(feature) * GOLDEN_RATIO >> HALF & mask
     while (places[cell] != nowhere) & (used[places[cell]] != feature):
         cell = cell + ONE & mask
@@ -108,13 +118,14 @@ def _cell_of(used: Array, places: Array, feature: uint32) -> uint64:
 @kernel
 def _fill_places(used: Array, places: Array) -> None:
     for place in range(len(used) - 1):
-        places[_cell_of(used, places, used[place])] = place
+        places[_cell_of(used, places, _is_direct(used, places), used[place])] = place
 
 
 @kernel
 def _pack(tree: Tree, used: Array, places: Array, steps: Array) -> None:
     for node, right in enumerate(tree.children_right):
-        place, step = signed(places[_cell_of(used, places, uint32(tree.feature[node]))]), steps[node]
+        cell = _cell_of(used, places, _is_direct(used, places), uint32(tree.feature[node]))
+        place, step = signed(places[cell]), steps[node]
         step.threshold = np.nan if right == LEAF else tree.threshold[node]
         step.test = (2 * place + tree.missing_go_to_left[node]) * (right != LEAF)
         step.right = max(right - node, 0)
@@ -123,11 +134,11 @@ def _pack(tree: Tree, used: Array, places: Array, steps: Array) -> None:
 @kernel
 def _walk_sparse(trees: PackedTrees, rows: Csr, members: Array, values: Array, written: Array, leaves: Array) -> None:
     """Each row is spread out over `values`, which are zero before and after, once for all trees."""
-    steps, nowhere = trees.steps, uint32(len(values) - 1)
+    steps, nowhere, is_direct = trees.steps, uint32(len(values) - 1), _is_direct(trees.used, trees.places)
     for i, row in enumerate(members):
         n_written = uint64(0)
         for p in range(rows.indptr[row], rows.indptr[row + ONE]):
-            place = trees.places[_cell_of(trees.used, trees.places, rows.indices[p])]
+            place = trees.places[_cell_of(trees.used, trees.places, is_direct, rows.indices[p])]
             values[place], written[n_written] = rows.data[p], place
             n_written += uint64(place != nowhere)
         for tree, node in enumerate(trees.roots):
