@@ -19,6 +19,7 @@ from fastml.features.numbered import count_low_numbers
 _KEYS_IN_A_PARTITION = 2**15  # Its table fits in a core's own cache.
 _SMALL_TASK, _LARGE_TASK = 2**19, 2**22  # In keys. The more runs there are, the larger it takes to repay the reads.
 MAX_PARTITIONS = 1024
+_FEWEST_SLOTS = 2**12  # Few keys then hardly ever collide, at no cost in cache.
 _LOOKAHEAD = uint64(48)
 
 
@@ -27,7 +28,7 @@ class Vocabulary:
 
     def __init__(self, keys: Array) -> None:
         self.keys = keys
-        self.table = aligned_zeros((min(3 * len(keys) + 1, 2**32),), uint64)
+        self.table = aligned_zeros((min(max(3 * len(keys) + 1, _FEWEST_SLOTS), 2**32),), uint64)
         if not _fill_table(read_only(keys), self.table):
             raise ValueError("the vocabulary holds a key twice, or the key 0")
 

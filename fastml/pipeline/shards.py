@@ -67,13 +67,13 @@ class Shards(NamedTuple):
         return self.visit(prepare, np.concatenate([rng.permutation(len(self.stored)) for _ in range(n_epochs)]))
 
 
-def shuffled_runs(members: Array, n_runs: int, rng: np.random.Generator) -> Iterator[Array]:
-    """A random order of some rows, in runs. Each run draws short stretches of neighbours, which share cache lines."""
+def random_runs(members: Array, n_runs: int, rng: np.random.Generator) -> Iterator[Array]:
+    """Some rows in runs, for the caller to shuffle. Each draws stretches of neighbours, which share cache lines."""
     length = len(members) // (max(n_runs, 1) * _STRETCHES_IN_A_RUN) + 1
     starts = length * rng.permutation(-(-len(members) // length))
     for own in np.array_split(starts, n_runs) if n_runs else []:
         places = (own[:, None] + np.arange(length)).ravel()
-        yield rng.permutation(members[places[places < len(members)]])
+        yield members[places[places < len(members)]]
 
 
 class _Run(NamedTuple):

@@ -20,7 +20,7 @@ from fastml.pipeline.examples import Examples
 from fastml.pipeline.held_out import NEVER
 from fastml.pipeline.problem import Learnt, Problem
 from fastml.pipeline.scorer import Scorer
-from fastml.pipeline.shards import Shards, shuffled_runs
+from fastml.pipeline.shards import Shards, random_runs
 from fastml.pipeline.tasks import Task
 from fastml.pipeline.weights import Collector
 from fastml.sparse.adaptive import AdaptiveSolver, Scaling
@@ -196,15 +196,21 @@ class _Wave:
         def with_members(_: int, shard: Examples) -> tuple[Examples, Array]:
             return shard, np.flatnonzero(is_member(held.folds_of(shard.groups)))
 
+        def shuffled(shard: Examples, draw: tuple[Array, int]) -> Examples:
+            rows, seed = draw
+            return shard.take(np.random.default_rng(seed).permutation(rows))
+
         def descend(run: Examples, costs: Array, rates: tuple[float, float], k: int) -> None:
             self._solvers[k].descend(run.rows(shards.n_columns), task.outputs(run, costs, self._groups[k]), rates)
 
         for shard, members in shards.epochs(with_members, n_epochs, rng):
             n_runs = min(len(members) * _work(shards) // shards.n_rows // _RUN_WORK + 1, len(members))
-            orders = shuffled_runs(members, n_runs, rng)
+            draws = zip(random_runs(members, n_runs, rng), rng.integers(2**63, size=n_runs), strict=True)
             bounds = rate_of_a_row * np.linspace(n_left, n_left - shard.n_rows, n_runs + 1)
             n_left -= shard.n_rows
-            runs = parallel_stream(shard.take, orders, min(settings.n_threads, max(n_runs, 1), 2), n_ahead=1)
+            runs = parallel_stream(
+                partial(shuffled, shard), draws, min(settings.n_threads, max(n_runs, 1), 2), n_ahead=1
+            )
             for run, rates in zip(runs, pairwise(bounds.tolist()), strict=True):
                 costs = task.costs(run) * boosts[task.strata(run)]
                 parallel_map(partial(descend, run, costs, rates), range(len(self._groups)), settings.n_threads)

@@ -17,7 +17,7 @@ from fastml.core.tiles import multiply_some, output_groups, padded_width
 from fastml.linear.dual import DualSolver
 from fastml.pipeline.examples import Examples
 from fastml.pipeline.problem import Problem
-from fastml.pipeline.shards import shuffled_runs
+from fastml.pipeline.shards import random_runs
 from fastml.pipeline.tasks import Task
 from fastml.text.fold_weights import FoldWeights, Weighting
 
@@ -179,8 +179,8 @@ class _Wave:
         prepare = partial(stage.prepared, self._buffer, self._problem.settings.n_threads)
         for turn, shard in enumerate(self._problem.shards.epochs(prepare, n_sweeps + n_rebuilds, rng)):
             if turn >= n_rebuilding:
-                runs = shuffled_runs(shard.members, len(shard.members) // _ROWS_IN_A_RUN + 1, rng)
-                shard = shard._replace(members=np.concatenate(list(runs)))
+                runs = random_runs(shard.members, len(shard.members) // _ROWS_IN_A_RUN + 1, rng)
+                shard = shard._replace(members=np.concatenate(list(map(rng.permutation, runs))))
             norms = np.ones(shard.rows.n_rows)  # An upper bound serves, for the rows that are empty.
             parallel_map(
                 partial(visit, turn, shard, norms), range(len(self._solvers)), self._problem.settings.n_threads
