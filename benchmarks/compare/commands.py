@@ -1,6 +1,7 @@
-"""`fastml train` beside Vowpal Wabbit and fastText: whole processes, from a plain file to a saved model."""
+"""`fastml train` beside its peers: whole processes, from a plain file to a saved model."""
 
 import io
+import pickle
 import re
 from collections.abc import Callable
 from contextlib import redirect_stderr
@@ -11,7 +12,7 @@ import fasttext
 import numpy as np
 
 import fastml
-from benchmarks.compare.data import LARGE_SETS, Data, Split
+from benchmarks.compare.data import LARGE_SETS, TF_IDF, Data, Split
 from benchmarks.compare.measure import THREADS, Usage, best_of_several, fastml_train, run_python
 from benchmarks.compare.report import Table, duration, speed_up
 
@@ -26,6 +27,17 @@ FASTTEXT = {
 }
 # Punctuation helps the peers on imdb, and hurts them on 20news. Vowpal Wabbit's format reserves | and :.
 TOKENS = {"imdb": r"\w+|[^\w\s|:]", "20news": r"\w+"}
+_SCIKIT_LEARN = f"""
+import pickle, sys
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
+with open(sys.argv[1], encoding="utf-8", newline="\\n") as file:
+    _, *rows = (line.split("\\t", 1) for line in file)
+labels, texts = zip(*rows)
+with open(sys.argv[2], "wb") as file:
+    pickle.dump(make_pipeline(TfidfVectorizer(**{TF_IDF}), LinearSVC()).fit(texts, labels), file)
+"""
 
 
 class Outcome(NamedTuple):
@@ -41,9 +53,10 @@ class Outcome(NamedTuple):
 def train(data: Data) -> Table:
     table = Table(
         "The train command",
-        "Whole processes, from a plain file to a saved model. The peers' files are lower-cased, tokenised and shuffled "
-        "beforehand, outside the timing. Their settings are the most accurate of a search on the training files. "
-        "Vowpal Wabbit reads on one thread and learns on another.",
+        "Whole processes, from a plain file to a saved model. The files of Vowpal Wabbit and fastText are lower-cased, "
+        "tokenised and shuffled beforehand, outside the timing, and their settings are the most accurate of a search "
+        "on the training files. Vowpal Wabbit reads on one thread and learns on another. scikit-learn runs the "
+        "pipeline of the table for `TextClassifier`, and pickles it.",
         ["Data", "Program", "Settings", "Accuracy", "Peak memory", "Model", "Time", "fastml's speed-up"],
     )
     arguments = {name: ", ".join(f"{key}={x!r}" for key, x in own.items()) for name, own in FASTTEXT.items()}
@@ -56,6 +69,9 @@ def train(data: Data) -> Table:
             peer = run(*splits, settings[name], data.scratch)
             ratio = speed_up(ours.usage.seconds, peer.usage.seconds, 2)
             table.add(name, program, f"`{settings[name]}`", *peer.cells(), ratio)
+        peer = _scikit_learn(data, name)
+        ratio = speed_up(ours.usage.seconds, peer.usage.seconds, 2)
+        table.add(name, "scikit-learn", "`TfidfVectorizer`, `LinearSVC`", *peer.cells(), ratio)
     return table
 
 
@@ -63,6 +79,12 @@ def _fastml(data: Data, name: str) -> Outcome:
     model, (_, test) = data.scratch / "fastml.model", data.splits(name)
     usage = fastml_train(data.training_file(name), model)
     return Outcome(usage, model, fastml.load(model).score(*test))
+
+
+def _scikit_learn(data: Data, name: str) -> Outcome:
+    file, model = data.training_file(name), data.scratch / "sklearn.model"
+    usage = best_of_several(lambda: run_python("-c", _SCIKIT_LEARN, file, model))
+    return Outcome(usage, model, pickle.loads(model.read_bytes()).score(*data.splits(name)[1]))
 
 
 def prepared(splits: tuple[Split, Split], token: str) -> list[Split]:
