@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.batch.inputs import as_table, input_names
+from fastml.batch.inputs import as_table, input_names, text_batches
 from fastml.batch.predict import PredictionJob
 from fastml.core.cache import PackageCache
 from fastml.core.memory import offsets_of
@@ -46,6 +46,7 @@ def _on_texts(model: Any) -> None:
         _predict(model, as_table(model, [column] * n_inputs))
     for text in _TEXTS:
         model.explain(as_table(model, [text] * n_inputs))
+    list(text_batches(io.BytesIO(b"A plain line\n"), Wanted(), "utf-8"))
 
 
 def _on_known_words(model: Any) -> None:

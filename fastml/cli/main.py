@@ -47,7 +47,7 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Labels keep their spelling in every locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Numba makes very many lasting objects. Searching them for garbage, now and at exit, costs half a second.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     status = run(sys.argv[1:])
     gc.freeze()
     if status:  # Python would try once more to write what a closed pipe or a full disk refused.

@@ -157,16 +157,16 @@ def flagged_bytes(_: Any, array: Any, index: Any, flag: Any) -> Any:
 
 
 @typed_intrinsic
-def count_equal(_: Any, array: Any, index: Any, byte: Any) -> Any:
-    """How many bytes of array[index : index + 64] equal `byte`."""
+def equal_bytes(_: Any, array: Any, index: Any, byte: Any) -> Any:
+    """A bit for each byte of array[index : index + 64], set where it equals `byte`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         wanted = broadcast(context, builder, args[2], byte, _Lanes(types.uint8, 64))
         address = builder.bitcast(_address(context, builder, signature, args, 64), wanted.type.as_pointer())
         found = builder.icmp_unsigned("==", builder.load(address, align=1, typ=wanted.type), wanted)
-        return builder.ctpop(builder.bitcast(found, I64))
+        return builder.bitcast(found, I64)
 
-    return types.int64(array, index, byte), emit
+    return types.uint64(array, index, byte), emit
 
 
 @typed_intrinsic

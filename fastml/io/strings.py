@@ -19,13 +19,6 @@ def string_array(texts: Sequence[str]) -> pa.Array:
     return _from_lengths(np.fromiter(map(len, encoded), np.int64, len(texts)), b"".join(encoded))
 
 
-def split_lines(lines: bytes) -> pa.Array:
-    """Valid UTF-8 in which each line has its ending, as one string for each line."""
-    lines = lines.replace(b"\r\n", b"\n") if b"\r" in lines else lines
-    ends = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n"))
-    return _from_lengths(np.diff(ends, prepend=-1) - 1, lines.replace(b"\n", b""))
-
-
 def number_array(numbers: Array, is_valid: Array | None = None) -> pa.Array:
     """A column of numbers or booleans, which is null where it is not valid."""
     content = _bits(numbers) if numbers.dtype == bool else pa.py_buffer(np.ascontiguousarray(numbers))

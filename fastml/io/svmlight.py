@@ -15,12 +15,12 @@ from fastml.core.errors import DataFileError
 from fastml.core.files import StrPath
 from fastml.core.memory import read_only
 from fastml.core.threads import parallel_stream
+from fastml.io.byte_scans import count_bytes
 from fastml.io.decimals import PADDING
 from fastml.io.endings import SVMLIGHT, TABLES, suffix_of
 from fastml.io.source import Block, File, Source
 from fastml.io.svmlight_rows import SparseBatch as SparseBatch
 from fastml.io.svmlight_rows import parse
-from fastml.io.svmlight_scan import count_bytes
 
 T = TypeVar("T")
 

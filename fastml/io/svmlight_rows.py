@@ -12,9 +12,10 @@ from numpy.typing import DTypeLike
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.errors import DataFileError
 from fastml.core.memory import Array, read_only
+from fastml.io.byte_scans import count_bytes
 from fastml.io.decimals import MAX_DIGITS, PADDING
 from fastml.io.source import Block, Source
-from fastml.io.svmlight_scan import ScannedRows, count_bytes, scan
+from fastml.io.svmlight_scan import ScannedRows, scan
 
 _ROW = re.compile(rb"[^#\r\n]*")
 _WORD = re.compile(rb"[^ \t#\r\n]*")

@@ -7,7 +7,7 @@ from numpy import int64, uint8, uint64
 from fastml.core.bits import ONE
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import count_equal, eight_bytes
+from fastml.core.lanes import eight_bytes
 from fastml.core.memory import Array
 from fastml.io.decimals import MAX_DIGITS, PADDING, read_decimal, read_digits
 
@@ -26,17 +26,6 @@ class ScannedRows(NamedTuple):
     indptr: Array
     indices: Array
     data: Array
-
-
-@kernel
-def count_bytes(text: Array, byte: int) -> int:
-    """Several times faster than NumPy's count, and than Python's."""
-    total, tail = 0, uint64(len(text) // 64 * 64)
-    for p in range(uint64(0), tail, uint64(64)):
-        total += count_equal(text, p, byte)
-    for p in range(tail, uint64(len(text))):
-        total += text[p] == byte
-    return total
 
 
 @kernel

@@ -109,6 +109,11 @@ def test_fasttext_lines(write, rows_of, texts_of, any_block_size, name):
     assert texts_of(path) == ["a, b", "", "last", "my__label__x", "c"]
 
 
+@pytest.mark.parametrize("text", ["odd", "even"])
+def test_a_lone_label_is_found_at_any_place(write, texts_of, text):
+    assert texts_of(write("a.txt", f"{text} __label__a\nplain\n")) == [text, "plain"]
+
+
 def test_fasttext_lines_have_no_columns(write):
     path = write("a.txt", "__label__a one\n__label__a __label__b two\n")
     with pytest.raises(DataFileError, match="Leave out --text"):
