@@ -43,7 +43,7 @@ class MdpEnvironment(gymnasium.Env[Any, Any]):
         action, sampler = self._actions.position(action), self._sampler
         reward, ended = 0.0, not self._masks[self._state].any()
         if self._masks[self._state, action]:
-            pair = int(sampler.pair_of[self._state * self.mdp.n_actions + action])
+            pair = self._state * self.mdp.n_actions + action
             first, last = sampler.first_outcome[pair : pair + 2].tolist()
             outcome = drawn(sampler.totals, first, last, self.np_random.random())
             reward, ended = float(sampler.rewards[outcome]), bool(sampler.targets[outcome] == self.mdp.n_states)

@@ -9,7 +9,7 @@ from fastml.core.bits import ONE
 from fastml.core.draws import drawn, random_bits
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import high_product
-from fastml.core.memory import Array, read_only
+from fastml.core.memory import Array, offsets_of, read_only
 from fastml.rl.transitions import TransitionTable
 from fastml.rl.updates import AgentRules, as_share, choose, future_leak, future_value, nudge, nudge_leak
 
@@ -20,9 +20,8 @@ _HIGHEST_SAMPLED_DISCOUNT, _MOST_AVERAGED = 0.99, uint64(16)
 class MdpSampler(NamedTuple):
     """What it takes to draw starts and outcomes. See `TransitionTable`."""
 
-    pairs: Array
-    pair_of: Array  # uint64: the position of `state * n_actions + action` in `pairs`.
-    first_outcome: Array
+    pairs: Array  # The open ones.
+    first_outcome: Array  # Of every pair, open or not, so that each step waits for one look-up less.
     totals: Array  # The running total of each pair's probabilities.
     targets: Array
     rewards: Array
@@ -42,8 +41,8 @@ class OpenEpisode(NamedTuple):
 def sampler_of(table: TransitionTable, rewards: Array, start: Array) -> MdpSampler:
     totals, starts = table.probabilities.copy(), np.flatnonzero(start)
     _accumulate(read_only(table.first_outcome), totals)
-    pair_of = table.by_action(np.arange(len(table.pairs), dtype=uint64), 0).ravel()
-    arrays = table.pairs, pair_of, table.first_outcome, totals, table.targets, rewards, starts, start[starts].cumsum()
+    first_outcome = offsets_of(table.by_action(np.diff(table.first_outcome), 0).ravel())
+    arrays = table.pairs, first_outcome, totals, table.targets, rewards, starts, start[starts].cumsum()
     return MdpSampler._make([*map(read_only, arrays), table.n_states])
 
 
@@ -65,11 +64,11 @@ def _future(memory: Any, features: Any, rules: AgentRules, world: MdpSampler, ou
 
 @inlined
 def _try(
-    memory: Any, features: Any, rules: AgentRules, world: MdpSampler, position: Any, bits: uint64, step: int
+    memory: Any, features: Any, rules: AgentRules, world: MdpSampler, pair: uint64, bits: uint64, step: int
 ) -> Any:
-    """Draw an outcome of the open pair at `position`, and learn from it. Returns the outcome's place."""
-    outcome = drawn(world.totals, world.first_outcome[position], world.first_outcome[position + ONE], as_share(bits))
-    pair, (future, leak) = uint64(world.pairs[position]), _future(memory, features, rules, world, outcome)
+    """Draw an outcome of an open pair, and learn from it. Returns the outcome's place."""
+    outcome = drawn(world.totals, world.first_outcome[pair], world.first_outcome[pair + ONE], as_share(bits))
+    future, leak = _future(memory, features, rules, world, outcome)
     nudge_leak(memory.leaks, memory, features, pair, leak, rules.rate, step)
     nudge(memory, features, pair, world.rewards[outcome], future, rules.rate, step)
     return outcome
@@ -77,12 +76,12 @@ def _try(
 
 @inlined
 def _plan(
-    memory: Any, features: Any, rules: AgentRules, world: MdpSampler, position: Any, bits: uint64, step: int
+    memory: Any, features: Any, rules: AgentRules, world: MdpSampler, pair: uint64, bits: uint64, step: int
 ) -> None:
-    """Learn from one outcome of the open pair at `position`, or from the mean of all."""
-    first, last = world.first_outcome[position], world.first_outcome[position + ONE]
+    """Learn from one outcome of an open pair, or from the mean of all."""
+    first, last = world.first_outcome[pair], world.first_outcome[pair + ONE]
     if rules.discount <= _HIGHEST_SAMPLED_DISCOUNT or last - first > _MOST_AVERAGED:
-        _try(memory, features, rules, world, position, bits, step)
+        _try(memory, features, rules, world, pair, bits, step)
         return
     reward = future = leak = total = 0.0
     for outcome in range(first, last):
@@ -91,8 +90,8 @@ def _plan(
         reward += chance * world.rewards[outcome]
         future += chance * own_future
         leak += chance * own_leak
-    nudge_leak(memory.leaks, memory, features, uint64(world.pairs[position]), leak, rules.rate, step)
-    nudge(memory, features, uint64(world.pairs[position]), reward, future, rules.rate, step)
+    nudge_leak(memory.leaks, memory, features, pair, leak, rules.rate, step)
+    nudge(memory, features, pair, reward, future, rules.rate, step)
 
 
 @kernel
@@ -117,14 +116,13 @@ def simulate(
         bits = random_bits(~rules.seed, step)
         if state < 0:
             state = world.starts[drawn(world.start_totals, 0, len(world.starts), as_share(random_bits(bits, 1)))]
-        position = world.pair_of[choose(memory, features, rules, state, step)]
-        outcome = _try(memory, features, rules, world, position, bits, step)
+        outcome = _try(memory, features, rules, world, choose(memory, features, rules, state, step), bits, step)
         state, length, earned = np.int64(world.targets[outcome]), length + 1, earned + world.rewards[outcome]  # type: ignore[assignment]
         if state == world.n_states or length >= limit:  # A cut is no ending: the update has counted what lies beyond.
             returns[n_returns] = earned
             state, length, earned, n_returns = -1, 0, 0.0, n_returns + 1
         for k in range(1, n_planned + 1):
-            position = high_product(random_bits(bits, 2 * k), uint64(len(world.pairs)))
-            _plan(memory, features, rules, world, position, random_bits(bits, 2 * k + 1), step)
+            pair = uint64(world.pairs[high_product(random_bits(bits, 2 * k), uint64(len(world.pairs)))])
+            _plan(memory, features, rules, world, pair, random_bits(bits, 2 * k + 1), step)
         step += 1
     return step, n_returns, state, length, earned
