@@ -1,6 +1,7 @@
 """Checks on what comes with the rows: labels, numeric targets and weights."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ def encode_labels(labels: Array) -> tuple[Array, Array]:
 def codes_among(classes: Array, labels: Array) -> Array:
     """Each label's position in `classes`, or -1."""
     position = {label: code for code, label in enumerate(classes.tolist())}
-    return np.array([position.get(label, -1) for label in labels.tolist()], np.intp)
+    return np.fromiter(map(position.get, labels.tolist(), repeat(-1)), np.intp, len(labels))
 
 
 def check_two_classes(classes: Array) -> None:

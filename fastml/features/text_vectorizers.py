@@ -93,6 +93,7 @@ class HashingVectorizer(_NgramVectorizer):
         return self
 
     partial_fit = fit
+    """The same as `fit`."""
 
     def transform(self, X: Any) -> "csr_matrix":
         """One sparse row for each text."""

@@ -127,6 +127,7 @@ class SparseRanker(SparseModel, _Ranker):
         return np.concatenate(self._from_margins(lambda margins: margins[:, 0], X))
 
     score = SGDRanker.score
+    """`score(X, y, query_id)` is NDCG@10, as for `SGDRanker`."""
 
     def _learner(self, reader: Any) -> _PairLearner:
         return _PairLearner()
