@@ -19,6 +19,7 @@ from fastml.core.memory import Array
 value, slope, curvature = generic("value"), generic("slope"), generic("curvature")
 dual_step, dual_gap = generic("dual_step"), generic("dual_gap")
 
+_FEW_CLASSES = 8  # NumPy adds fewer numbers in the same order, whatever their layout.
 _HALVES = np.array([-0.5, 0.5], np.float32)
 _TINY = 1e-100  # Stands in for a zero that would be divided by.
 
@@ -184,6 +185,8 @@ class Softmax(NamedTuple):
 
 def softmax(scores: Array) -> Array:
     """Probabilities in proportion to exp(scores), row by row."""
+    if scores.shape[1] < _FEW_CLASSES and not scores.flags.f_contiguous:  # NumPy's loops are slow along short rows.
+        return np.ascontiguousarray(softmax(np.asfortranarray(scores)))
     odds = np.exp(scores - scores.max(axis=1, keepdims=True))
     odds /= odds.sum(axis=1, keepdims=True)
     return odds

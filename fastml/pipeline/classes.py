@@ -25,7 +25,6 @@ from fastml.pipeline.tasks import (
 )
 
 MAX_CLASSES = 5000
-_FEW_CLASSES = 8
 _MOST_LACKING = 0.1  # Calibration would learn that a class which its rows lack never occurs.
 
 
@@ -49,9 +48,7 @@ class ClassHead(NamedTuple):
         return outputs_for(len(self.classes))
 
     def probabilities(self, margins: Array) -> Array:
-        logits = self.calibration.logits(margins)
-        # NumPy's inner loops are slow along so few numbers. It adds them in the same order either way.
-        return np.ascontiguousarray(softmax(np.asfortranarray(logits) if len(self.classes) < _FEW_CLASSES else logits))
+        return softmax(self.calibration.logits(margins))
 
     def choose(self, probabilities: Array) -> Array:
         """Each row's most probable class. If its guard holds that back, the most probable one without a guard."""

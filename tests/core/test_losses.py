@@ -75,3 +75,12 @@ def test_softmax_value_and_derivatives():
 def test_one_column_of_scores_gives_the_sigmoid():
     scores = np.array([[-2.0], [0.5]], np.float32)
     assert_allclose(softmax(class_scores(scores)), expit(np.hstack([-scores, scores])), rtol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_classes", range(2, 10))
+def test_softmax_gives_a_row_the_same_bits_alone_as_in_a_batch(n_classes, dtype):
+    scores = np.random.default_rng(0).normal(0, 3, (200, n_classes)).astype(dtype)
+    together = softmax(scores)
+    assert together.flags.c_contiguous
+    assert together.tobytes() == b"".join(softmax(row[None]).tobytes() for row in scores)
