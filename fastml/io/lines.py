@@ -13,7 +13,7 @@ from fastml.io.byte_scans import count_bytes, drop_bytes
 from fastml.io.columns import Wanted, kept_columns, refuse_columns
 from fastml.io.layout import looks_like_header
 from fastml.io.source import Pipe, Source
-from fastml.io.strings import string_array
+from fastml.io.strings import string_array, strings_at
 
 # The test for the start of a word comes second, so that the search can skip ahead to the prefix.
 _LABEL = re.compile(r"__label__(?<!\S__label__)\S*")
@@ -41,7 +41,7 @@ def _split(lines: bytes) -> pa.Array:
     text = read_only(np.frombuffer(lines.replace(b"\r\n", b"\n") if b"\r" in lines else lines, np.uint8))
     content, offsets = np.empty_like(text), np.zeros(count_bytes(text, ord("\n")) + 1, np.int64)
     drop_bytes(text, ord("\n"), content, offsets[1:])
-    return pa.LargeStringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, (offsets, content[: offsets[-1]])))
+    return strings_at(offsets, content[: offsets[-1]])
 
 
 def _parted(lines: str, needs_labels: bool) -> tuple[pa.Array, Cells | None]:

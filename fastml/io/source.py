@@ -17,6 +17,7 @@ from fastml.core.files import StrPath
 from fastml.core.lazy import lazy
 from fastml.core.spill import Spill
 from fastml.io.endings import compression_of, suffix_of
+from fastml.io.strings import strings_at
 
 MAX_ROW_BYTES = 2**26
 BLOCK_BYTES = 2**21
@@ -89,8 +90,7 @@ class Source:
 
     def _checked(self, data: bytes, line: int) -> Block:
         try:  # Arrow tells ten times faster than Python whether bytes are UTF-8, but not where they are not.
-            ends = pa.py_buffer(np.array([0, len(data)], np.int64))
-            pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(data)).validate(full=True)
+            strings_at(np.array([0, len(data)], np.int64), data).validate(full=True)
         except pa.ArrowInvalid:
             try:
                 data.decode()

@@ -19,6 +19,11 @@ def string_array(texts: Sequence[str]) -> pa.Array:
     return _from_lengths(np.fromiter(map(len, encoded), np.int64, len(texts)), b"".join(encoded))
 
 
+def strings_at(offsets: Array, content: bytes | Array) -> pa.Array:
+    """String i is `content[offsets[i] : offsets[i + 1]]`. The offsets have 64 bits. Nothing is copied or checked."""
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(content))
+
+
 def number_array(numbers: Array, is_valid: Array | None = None) -> pa.Array:
     """A column of numbers or booleans, which is null where it is not valid."""
     content = _bits(numbers) if numbers.dtype == bool else pa.py_buffer(np.ascontiguousarray(numbers))
@@ -75,4 +80,4 @@ def _offsets(column: pa.Array) -> Array:
 
 
 def _from_lengths(sizes: Array, content: bytes | Array) -> pa.Array:
-    return pa.LargeStringArray.from_buffers(len(sizes), pa.py_buffer(offsets_of(sizes)), pa.py_buffer(content))
+    return strings_at(offsets_of(sizes), content)
