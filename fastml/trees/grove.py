@@ -117,15 +117,16 @@ def _cell_of(used: Array, places: Array, is_direct: bool, feature: uint32) -> ui
 
 @kernel
 def _fill_places(used: Array, places: Array) -> None:
+    is_direct = _is_direct(used, places)
     for place in range(len(used) - 1):
-        places[_cell_of(used, places, _is_direct(used, places), used[place])] = place
+        places[_cell_of(used, places, is_direct, used[place])] = place
 
 
 @kernel
 def _pack(tree: Tree, used: Array, places: Array, steps: Array) -> None:
+    is_direct = _is_direct(used, places)
     for node, right in enumerate(tree.children_right):
-        cell = _cell_of(used, places, _is_direct(used, places), uint32(tree.feature[node]))
-        place, step = signed(places[cell]), steps[node]
+        place, step = signed(places[_cell_of(used, places, is_direct, uint32(tree.feature[node]))]), steps[node]
         step.threshold = np.nan if right == LEAF else tree.threshold[node]
         step.test = (2 * place + tree.missing_go_to_left[node]) * (right != LEAF)
         step.right = max(right - node, 0)
