@@ -30,6 +30,9 @@ class Centre(NamedTuple):
         origin = (self.means if isinstance(rows, Dense) else self.means * self.is_far).astype(rows.data.dtype)
         return origin, self.means - origin
 
+    def saved(self) -> dict[str, Array]:
+        return {"means": self.means, "is_far": self.is_far}
+
 
 def no_centre(n_columns: int) -> Centre:
     return Centre(np.zeros(n_columns), np.zeros(n_columns, bool))
@@ -40,7 +43,7 @@ def centre_at(means: Array, variances: Array) -> Centre:
 
 
 def restored_centre(state: State, n_columns: int) -> Centre:
-    """The result of `Centre._asdict`, from a file that may have been altered."""
+    """The result of `Centre.saved`, from a file that may have been altered."""
     return Centre(state.array("means", (n_columns,), np.float64), state.array("is_far", (n_columns,), bool))
 
 

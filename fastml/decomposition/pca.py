@@ -116,7 +116,7 @@ class PCA(RowEstimator, Transformer):
 
     def _state(self) -> dict[str, Any]:
         own = {"axes": self.components_.T, "values": self._values, "total": self._total, "n_rows": self.n_samples_}
-        return super()._state() | Centre(self.mean_, self._is_far)._asdict() | own
+        return super()._state() | Centre(self.mean_, self._is_far).saved() | own
 
     def _restore(self, state: State) -> None:
         axes, total = state.array("axes", (None, None), np.float32, np.float64), state.value("total", float)

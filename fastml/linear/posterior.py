@@ -77,7 +77,7 @@ class Posterior(NamedTuple):
     def saved(self) -> dict[str, Any]:
         lines = None if self.lines is None else saved_rows(self.lines)
         own = {"prior_variance": self.prior_variance, "factor": self.factor, "leftovers": self.leftovers}
-        return self.centre._asdict() | own | {"lines": lines}
+        return self.centre.saved() | own | {"lines": lines}
 
 
 def posterior_of(

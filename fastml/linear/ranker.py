@@ -106,7 +106,8 @@ class SGDRanker(LinearScorer):
         self.coef_, self._memory, self.n_iter_ = self.coef_[0], memory, n_epochs
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | self._memory._asdict()
+        keys = "n_steps", "gradient_energy", "n_measured", "sizes", "iterates"
+        return super()._state() | dict(zip(keys, self._memory, strict=True))
 
     def _restore(self, state: State) -> None:
         super()._restore(state)

@@ -161,7 +161,8 @@ class SGDModel(LinearModel):
         return self._memory.n_steps + 1.0
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | self._memory._asdict()
+        keys = "n_steps", "gradient_energies", "spread", "column_sums", "latest"
+        return super()._state() | dict(zip(keys, self._memory, strict=True))
 
     def _restore(self, state: State) -> None:
         super()._restore(state)

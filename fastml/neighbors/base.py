@@ -21,6 +21,7 @@ from fastml.pairwise.metrics import METRIC, METRICS
 
 MODE = one_of("connectivity", "distance")
 _ALGORITHM, _N_TABLES = one_of("auto", "brute", "kd_tree", "lsh"), whole(1, MAX_TABLES)
+_SAVED_RULES = {"metric": METRIC, "algorithm": _ALGORITHM, "n_tables": _N_TABLES, "seed": whole(0)}  # By file key.
 _ROWS_FOR_A_CELL = 500  # A tree pays if there are this many rows for each of the 2^columns corners of the space.
 
 
@@ -115,12 +116,13 @@ class NeighborsModel(RowEstimator):
         return csr_matrix((data, indices, indptr), (len(indptr) - 1, self._index.rows.n_rows))
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | self._recipe._asdict() | {"rows": saved_rows(self._index.rows)}
+        recipe = dict(zip(_SAVED_RULES, self._recipe, strict=True))
+        return super()._state() | recipe | {"rows": saved_rows(self._index.rows)}
 
     def _restore(self, state: State) -> None:
-        for name, rule in zip(_IndexRecipe._fields, (METRIC, _ALGORITHM, _N_TABLES, whole(0)), strict=True):
+        for name, rule in _SAVED_RULES.items():
             rule.check(name, state[name])
-        recipe = _IndexRecipe._make(state[name] for name in _IndexRecipe._fields)
+        recipe = _IndexRecipe._make(state[name] for name in _SAVED_RULES)
         self._build(restored_rows(state.value("rows", dict)), recipe)
         self._restore_columns(state, self._width())
 

@@ -16,7 +16,7 @@ from fastml.core.tiles import multiply_some, reading_tile
 from fastml.linear.base import finite_scores
 from fastml.linear.standardise import Standardiser
 from fastml.neural.activations import ACTIVATIONS
-from fastml.neural.scaling import Units, in_units, restored_units
+from fastml.neural.scaling import Units, in_units, restored_units, saved_units
 from fastml.neural.used_columns import UsedColumns, non_zero_columns, restored_columns
 
 SPARSE_COST = 8  # A product with a sparse entry waits for memory, and takes as long as this many in BLAS.
@@ -109,9 +109,8 @@ class FeedForward(NamedTuple):
         return list(map(read_only, layers))
 
     def saved(self) -> dict[str, Any]:
-        units = {name: getattr(self, name) for name in ("input_units", "output_units")}
-        units = {name: value and value._asdict() for name, value in units.items()}
-        return self._asdict() | units | {"used": self.used and self.used.saved()}
+        units = {"input_units": saved_units(self.input_units), "output_units": saved_units(self.output_units)}
+        return {"layers": self.layers, "activation": self.activation, **units, "used": self.used and self.used.saved()}
 
 
 def sparse_sums(rows: Csr, members: Array, layer: Array) -> Array:

@@ -69,7 +69,9 @@ class Optimiser:
             raise
 
     def saved(self) -> dict[str, Any]:
-        return vars(self) | {"memories": [{"moments": m, "last_steps": last} for m, last in self.memories]}
+        memories = [{"moments": moments, "last_steps": last_steps} for moments, last_steps in self.memories]
+        counters = {"n_steps": self.n_steps, "n_rows": self.n_rows, "total_weight": self.total_weight}
+        return {"memories": memories, "squares": self.squares} | counters
 
 
 def fresh_optimiser(layers: list[Array]) -> Optimiser:

@@ -48,10 +48,14 @@ def in_units(rows: Rows, units: Units, dtype: DTypeLike, n_threads: int) -> Rows
     return in_precision(rows, dtype)
 
 
+def saved_units(units: Units) -> dict[str, Array] | None:
+    return None if units is None else {"origins": units.origins, "factors": units.factors}
+
+
 def restored_units(saved: dict[str, Array] | None, n_columns: int) -> Units:
     if saved is None:
         return None
-    units = Standardiser(*(State(saved).array(name, (n_columns,), np.float64) for name in Standardiser._fields))
+    units = Standardiser(*(State(saved).array(name, (n_columns,), np.float64) for name in ("origins", "factors")))
     if units.factors.min() <= 0:
         raise ValueError("a column's scale is not positive")
     return units

@@ -39,7 +39,8 @@ class Record(NamedTuple):
     n_rows: int  # In all epochs.
 
     def saved(self) -> dict[str, Any]:
-        return self._asdict() | {"losses": np.array(self.losses), "scores": np.array(self.scores or [])}
+        curves = {"losses": np.array(self.losses), "scores": np.array(self.scores or [])}
+        return curves | {"n_iter": self.n_iter, "n_rows": self.n_rows}
 
 
 def restored_record(state: State) -> Record:

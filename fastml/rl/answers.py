@@ -98,7 +98,7 @@ class Experienced(Estimator):
         return {
             "states": None if memory.states is None else memory.states.saved(),
             "actions": memory.actions.saved(),
-            "board": None if memory.board is None else vars(memory.board),
+            "board": None if memory.board is None else memory.board.saved(),
             "seed": self._bookmark.seed,
             "n_steps": self._bookmark.step,
             "episode": self._bookmark.episode,

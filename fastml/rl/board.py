@@ -44,6 +44,9 @@ class Board:
         cells.flat[state] = "@"
         return "\n".join(map(" ".join, np.char.rjust(cells, np.char.str_len(cells).max())))
 
+    def saved(self) -> dict[str, Array | str]:
+        return {"prizes": self.prizes, "walls": self.walls, "arrows": self.arrows}
+
 
 def restored_board(state: State, n_states: int, n_actions: int) -> Board:
     prizes, arrows = state.array("prizes", (None, None), np.float64), state.value("arrows", str)

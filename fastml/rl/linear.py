@@ -124,8 +124,8 @@ class LinearQLearning(Agent):
             own = {"bounds": np.array([coder.low, coder.high]), "n_tilings": coder.n_tilings, "n_tiles": coder.n_tiles}
         else:
             own = {"features": coder.matrix()}
-        learnt = {name: getattr(memory, name) for name in ("weights", "visits", "peaks", "offset", "is_open")}
-        return super()._state() | own | learnt
+        learnt = {"weights": memory.weights, "visits": memory.visits, "peaks": memory.peaks}
+        return super()._state() | own | learnt | {"offset": memory.offset, "is_open": memory.is_open}
 
     def _restored_memory(self, state: State, states: Names | None, actions: Names) -> WeightMemory:
         is_open = state.array("is_open", (len(states or ()), len(actions)), bool)

@@ -61,8 +61,8 @@ class MarkovTables:
         return Evidence(trellis, sequences.cells.among(symbols), self.steps, self.emissions_of(symbols))
 
     def state(self) -> dict[str, Any]:
-        names = "states", "symbols", "step_counts", "symbol_counts", "smoothing", "is_counted"
-        return {name: getattr(self, name) for name in names}
+        counts = {"step_counts": self.step_counts, "symbol_counts": self.symbol_counts, "smoothing": self.smoothing}
+        return {"states": self.states, "symbols": self.symbols, **counts, "is_counted": self.is_counted}
 
     @classmethod
     def restored(cls, state: State) -> "MarkovTables":

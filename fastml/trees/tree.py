@@ -10,6 +10,7 @@ from fastml.core.memory import Array, offsets_of
 from fastml.core.model_file import State
 
 LEAF, UNDEFINED = -1, -2
+# The model file's keys and dtypes, in the order of Tree's fields.
 _NODE_ARRAYS: dict[str, Any] = {
     "children_right": np.int32,
     "feature": np.int32,
@@ -111,7 +112,7 @@ def importances(trees: Sequence[Tree], width: int, weights: Array | None = None)
 
 def saved_trees(trees: Sequence[Tree]) -> dict[str, Array]:
     """The trees' arrays, end to end."""
-    arrays = {name: np.concatenate([getattr(tree, name) for tree in trees]) for name in _NODE_ARRAYS | _AMOUNT_ARRAYS}
+    arrays = {key: np.concatenate([tree[i] for tree in trees]) for i, key in enumerate(_NODE_ARRAYS | _AMOUNT_ARRAYS)}
     return arrays | {"node_counts": np.array([tree.node_count for tree in trees], np.int32)}
 
 
@@ -136,9 +137,9 @@ def restored_trees(saved: dict[str, Any], width: int, n_outputs: int) -> list[Tr
 
     trees = []
     for i in range(len(node_counts)):
-        own = {name: array[node_starts[i] : node_starts[i + 1]] for name, array in nodes.items()}
-        own |= {name: array[amount_starts[i] : amount_starts[i + 1]] for name, array in pairs.items()}
-        trees.append(Tree(**own, n_outputs=n_outputs))
+        own = [array[node_starts[i] : node_starts[i + 1]] for array in nodes.values()]
+        own += [array[amount_starts[i] : amount_starts[i + 1]] for array in pairs.values()]
+        trees.append(Tree._make([*own, n_outputs]))
         _check_links(trees[-1])
     return trees
 
