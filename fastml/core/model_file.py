@@ -9,7 +9,7 @@ import math
 import os
 import shutil
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -25,6 +25,9 @@ from fastml.core.memory import Array, aligned_empty
 ModelSource: TypeAlias = StrPath | bytes | bytearray | memoryview | IO[bytes]
 
 FORMAT = 1
+# MIGRATIONS[n] takes a model's class name, parameters and state in format n, and edits the two dicts into format n + 1.
+MIGRATIONS: dict[int, Callable[[str, dict[str, Any], dict[str, Any] | None], None]] = {}
+
 _HEADER, _ZIP_MARK = "fastml.json", b"PK\x03\x04"
 _OPENING_BYTES = 30 + len(_HEADER)  # A zip member's name follows 30 bytes of fixed fields.
 _PLAIN_KINDS = "biufUS"  # Arrays of these kinds are bytes and nothing more.
@@ -196,9 +199,9 @@ def _load(file: IO[bytes]) -> Any:
                     f"the model file has a newer format ({header['format']}) than this fastml reads ({FORMAT}). "
                     "Upgrade fastml."
                 )
-            if header["format"] != FORMAT or list(header["model"]) != ["model"]:
+            if header["format"] < 1 or list(header["model"]) != ["model"]:
                 raise ValueError("its header describes no model")
-            model = _decode(header["model"], archive, set())
+            model = _decode(header["model"], archive, set(), header["format"])
             model._check_fitted()
             return model
     except (ModelFileError, MemoryError):
@@ -207,15 +210,15 @@ def _load(file: IO[bytes]) -> Any:
         raise ModelFileError(f"the model file is damaged or was altered ({error}).") from error
 
 
-def _decode(node: Any, archive: zipfile.ZipFile, used: set[int]) -> Any:
+def _decode(node: Any, archive: zipfile.ZipFile, used: set[int], file_format: int) -> Any:
     if isinstance(node, list):
-        return [_decode(item, archive, used) for item in node]
+        return [_decode(item, archive, used, file_format) for item in node]
     if isinstance(node, float) and not math.isfinite(node):
         raise ValueError("it holds a number that is not finite")
     if not isinstance(node, dict):
         return node
     [(kind, content)] = node.items()
-    match kind, _decode(content, archive, used):
+    match kind, _decode(content, archive, used, file_format):
         case "tuple", list(items):
             return tuple(items)
         case "dict", list(pairs):
@@ -234,6 +237,8 @@ def _decode(node: Any, archive: zipfile.ZipFile, used: set[int]) -> Any:
         case "dtype", "float32" | "float64" as name:
             return np.dtype(name).type
         case "model", [str(name), dict(params), dict() | None as state] if _public_class(name):
+            for older_format in range(file_format, FORMAT):
+                MIGRATIONS[older_format](name, params, state)
             model = _public_class(name)(**params)
             model._check_params()
             if state is not None:  # Another model's parameter need not be fitted.

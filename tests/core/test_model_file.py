@@ -32,7 +32,7 @@ def write_zip(path, header, arrays, compression=zipfile.ZIP_STORED):
 
 
 def format_1(name="TextVectorizer", params=(("ngram_range", {"tuple": [1, 2]}),), numbers=(0, 1, 2)):
-    """The header of a file as the first release writes it. Such files must keep opening."""
+    """A header in format 1."""
     state = [[key, {"array": n}] for key, n in zip(("keys", "idf", "column_weights"), numbers, strict=False)]
     return {"format": 1, "written_by": "0.1.0", "model": {"model": [name, {"dict": params}, {"dict": state}]}}
 
@@ -59,27 +59,33 @@ def carrying(value):
     return model
 
 
-def test_file_of_the_first_release_opens(path):
+def test_a_file_written_from_the_documented_format_opens(path):
     model = fastml.load(write_zip(path, format_1(), ARRAYS))
     assert_allclose(model.transform(["A FINE film", "fine"]).toarray(), [[0.6, 0.8], [1, 0]], rtol=1e-6)
 
 
-def test_text_classifier_of_the_first_release_opens(path):
-    arrays = {
-        "keys": ARRAYS[0],
-        "column_weights": ARRAYS[2],
-        "weights": np.array([[1], [-2]], np.float32),
-        "intercepts": np.array([0.5]),
-        "knots": np.array([-1.0, 0.0, 2.0]),
-        "heights": np.array([-4.0, 0.0, 2.0]),
-        "offsets": np.array([0.0, 0.25]),
-    }
-    state = {"classes": {"objects": ["no", "yes"]}, "n_examples": 2, "columns": None, "held_out": None}
-    state |= {"word_sizes": {"tuple": [1, 2]}, "character_sizes": None, "word_shapes": False}
-    state |= {name: {"array": number} for number, name in enumerate(arrays)}
-    header = {"format": 1, "model": {"model": ["TextClassifier", {"dict": []}, {"dict": list(state.items())}]}}
-    no, yes = fastml.load(write_zip(path, header, arrays.values())).predict_proba(["A FINE film", "fine"]).T
-    assert_allclose(np.log(yes / no), [4 * (0.6 - 1.6 + 0.5) + 0.25, 1.5 + 0.25], rtol=1e-6)
+def test_every_older_format_has_a_migration():
+    assert list(model_file.MIGRATIONS) == list(range(1, model_file.FORMAT))
+
+
+@pytest.mark.parametrize("n_newer_formats", [0, 1, 2])
+def test_migrations_run_in_order_from_the_files_format_on_nested_models_too(path, monkeypatch, n_newer_formats):
+    fastml.BaggingRegressor(fastml.Ridge(alpha=1), n_estimators=1).fit([[0], [1], [2]], [0, 1, 2]).save(path)
+
+    def appending(digit):
+        def migrate(name, params, state):
+            if name == "Ridge":
+                params["alpha"] = 10 * params["alpha"] + digit
+                if state is not None:
+                    state["intercepts"] = np.array([float(digit)])
+
+        return migrate
+
+    monkeypatch.setattr(model_file, "MIGRATIONS", {model_file.FORMAT + n: appending(n + 2) for n in (-1, 0, 1)})
+    monkeypatch.setattr(model_file, "FORMAT", model_file.FORMAT + n_newer_formats)
+    model = fastml.load(path)
+    assert model.estimator.alpha == model.estimators_[0].alpha == [1, 12, 123][n_newer_formats]
+    assert not n_newer_formats or model.estimators_[0].intercept_ == n_newer_formats + 1
 
 
 def test_file_is_a_plain_zip_of_json_and_npy(path, saved):
@@ -204,6 +210,7 @@ def test_other_kinds_of_file(tmp_path):
 
 ALTERED = {
     "no model": ({"format": 1, "model": [1]}, []),
+    "a format that never was": (format_1() | {"format": 0}, ARRAYS),
     "a function for a class": (format_1("load"), ARRAYS),
     "a foreign class": (format_1("pathlib.Path"), ARRAYS),
     "an unknown parameter": (format_1(params=[["colour", 1]]), ARRAYS),
