@@ -1,0 +1,50 @@
+"""Models that an earlier release saved still load and give the same answers. models.py writes them."""
+
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import fastml
+from fastml.core.model_file import FORMAT
+from tests.pinned.models import CASES, answers, class_name
+
+HERE = Path(__file__).parent
+PINNED = sorted(HERE.glob("format_*/*.model"))
+CURRENT = HERE / f"format_{FORMAT}"
+
+
+def approximately(value):
+    """A JSON tree whose floats allow for another CPU's rounding."""
+    if isinstance(value, dict):
+        return {key: approximately(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(approximately, value))
+    return pytest.approx(value, rel=1e-4, abs=1e-5) if isinstance(value, float) else value
+
+
+def contents(file):
+    with zipfile.ZipFile(file) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    return json.loads(members.pop("fastml.json"))["model"], members
+
+
+def test_every_class_that_can_be_saved_is_pinned_in_the_current_format():
+    assert {path.stem for path in CURRENT.glob("*.model")} == set(CASES)
+    assert set(map(class_name, CASES)) == {name for name in fastml.__all__ if hasattr(getattr(fastml, name), "save")}
+
+
+@pytest.mark.parametrize("path", PINNED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_pinned_model_gives_its_answers(path):
+    expected = json.loads(path.with_name("answers.json").read_text())[path.stem]
+    found = answers(fastml.load(path), path.stem, expected["attributes"])
+    found["params"] = {name: found["params"][name] for name in expected["params"]}  # A later format may add some.
+    assert found == approximately(expected)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_saving_a_pinned_model_again_gives_the_same_header_and_arrays(name):
+    fastml.load(path := CURRENT / f"{name}.model").save(again := io.BytesIO())
+    assert contents(again) == contents(path)
