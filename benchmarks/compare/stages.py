@@ -21,13 +21,13 @@ from fastml.features.counting import TokenRules, count_ngrams, stack
 from fastml.features.texts import text_blocks
 from fastml.features.vocabulary import Vocabulary, document_frequencies
 from fastml.pipeline import training
-from fastml.pipeline.shards import Pile
+from fastml.pipeline.shards import ShardWriter
 from fastml.text import training as text_training
 
 _STAGES = {
     "Count n-grams": (training, "_gather"),
-    "Choose the keys": (Pile, "commonest_keys"),
-    "Look them up": (Pile, "shards"),
+    "Choose the keys": (ShardWriter, "commonest_keys"),
+    "Look them up": (ShardWriter, "shards"),
     "Count by class": (text_training.TextLearner, "_stages"),
     "Weight and sweep": (text_training, "sweep_stages"),
 }

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from fastml.distributed.graph import Graph, Handle
-from fastml.distributed.tasks import Call, Refusal
+from fastml.distributed.tasks import Call, UserError
 
 Remote: TypeAlias = Any  # A `Handle`, except where tasks run at once.
 
@@ -75,7 +75,7 @@ class Cluster:
         """Wait, and fetch. A mistake that a task has met is raised here."""
         values = self._fetched(remotes)
         for value in values:
-            if isinstance(value, Refusal):
+            if isinstance(value, UserError):
                 raise value.error
         return values
 

@@ -10,30 +10,30 @@ from fastml.core.memory import Array, aligned_empty
 
 
 @inlined
-def half_of(number: float) -> uint16:
+def to_bfloat16(number: float) -> uint16:
     return uint16((float32(number).view(uint32) + uint32(0x8000)) >> uint32(16))
 
 
 @inlined
-def whole_of(half: uint16) -> float32:
+def from_bfloat16(half: uint16) -> float32:
     return uint32(uint32(half) << uint32(16)).view(float32)
 
 
-def empty_halves(shape: tuple[int, ...]) -> Array:
+def empty_bfloat16(shape: tuple[int, ...]) -> Array:
     return aligned_empty(math.prod(shape), uint16).reshape(shape)
 
 
-def halved(numbers: Array) -> Array:
-    halves = empty_halves(numbers.shape)
+def as_bfloat16(numbers: Array) -> Array:
+    halves = empty_bfloat16(numbers.shape)
     _halve(np.ravel(numbers).astype(float32, copy=False), halves.ravel())
     return halves
 
 
-def restored(halves: Array) -> Array:
+def as_float32(halves: Array) -> Array:
     return (halves.astype(uint32) << 16).view(float32)
 
 
 @kernel
 def _halve(numbers: Array, halves: Array) -> None:
     for p in range(uint64(len(numbers))):
-        halves[p] = half_of(numbers[p])
+        halves[p] = to_bfloat16(numbers[p])

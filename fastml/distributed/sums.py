@@ -8,10 +8,10 @@ from numpy import float32, uint32, uint64
 
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, aligned_zeros
-from fastml.distributed.halves import whole_of
+from fastml.distributed.halves import from_bfloat16
 
 
-class Addend(NamedTuple):
+class PartialSum(NamedTuple):
     """The rows of a table whose bits are set in `mask`, or all. A bit travels lighter than an index."""
 
     mask: Array | None
@@ -19,7 +19,7 @@ class Addend(NamedTuple):
     extras: Array = np.zeros(0)  # A few plain sums that share the way.
 
 
-def add_counts(n_rows: int, *addends: Addend) -> Addend:
+def add_counts(n_rows: int, *addends: PartialSum) -> PartialSum:
     """The whole table, from unsigned integers of up to four bytes."""
     total = aligned_zeros((n_rows, addends[0].values.shape[1]), uint32)
     for mask, values, _ in addends:
@@ -30,7 +30,7 @@ def add_counts(n_rows: int, *addends: Addend) -> Addend:
     return _with_extras(total, addends)
 
 
-def add_halves(n_rows: int, *addends: Addend) -> Addend:
+def add_bfloat16(n_rows: int, *addends: PartialSum) -> PartialSum:
     """The whole table in float32, from the halves of such numbers."""
     total = aligned_zeros((n_rows, addends[0].values.shape[1]), float32)
     for mask, values, _ in addends:
@@ -45,14 +45,14 @@ def _rows_in(mask: Array) -> Array:
     return np.flatnonzero(np.unpackbits(mask).view(bool))
 
 
-def _with_extras(total: Array, addends: Sequence[Addend]) -> Addend:
-    return Addend(None, total, np.sum([addend.extras for addend in addends], axis=0))
+def _with_extras(total: Array, addends: Sequence[PartialSum]) -> PartialSum:
+    return PartialSum(None, total, np.sum([addend.extras for addend in addends], axis=0))
 
 
 @kernel
 def _add_halves(values: Array, total: Array) -> None:
     for p in range(uint64(len(values))):
-        total[p] += whole_of(values[p])
+        total[p] += from_bfloat16(values[p])
 
 
 @kernel
@@ -66,9 +66,9 @@ def _add_counts_at(rows: Array, values: Array, total: Array) -> None:
 def _add_halves_at(rows: Array, values: Array, total: Array) -> None:
     if values.shape[1] == 1:  # The inner loop would cost more than the sum.
         for t in range(uint64(len(rows))):
-            total[uint64(rows[t]), 0] += whole_of(values[t, 0])
+            total[uint64(rows[t]), 0] += from_bfloat16(values[t, 0])
         return
     for t in range(uint64(len(rows))):
         source, target = values[t], total[uint64(rows[t])]
         for k in range(uint64(len(source))):
-            target[k] += whole_of(source[k])
+            target[k] += from_bfloat16(source[k])

@@ -13,7 +13,7 @@ from fastml.core.errors import withheld_warnings
 VERSION: str = import_module("fastml").__version__
 
 
-class Refusal(NamedTuple):
+class UserError(NamedTuple):
     """A user's mistake travels as a result. Raised, it would fill the worker's log with a traceback."""
 
     error: Exception
@@ -28,15 +28,15 @@ class Call:
     def run(self, *results: Any) -> Any:
         """`results` are those of earlier tasks, and take the places between the plain arguments."""
         if self._version != VERSION:  # This worker has joined since the others were checked.
-            return Refusal(ValueError(version_mismatch("A worker", VERSION, self._version)))
-        if refusal := next((result for result in results if isinstance(result, Refusal)), None):
+            return UserError(ValueError(version_mismatch("A worker", VERSION, self._version)))
+        if refusal := next((result for result in results if isinstance(result, UserError)), None):
             return refusal
         waiting = iter(results)
         arguments = [self._plain[at] if at in self._plain else next(waiting) for at in range(self._n_arguments)]
         try:
             return self._function(*map(_aligned, arguments))
         except (ValueError, FileNotFoundError, PermissionError) as error:
-            return Refusal(error)
+            return UserError(error)
 
 
 def version_mismatch(who: str, found: str | None, wanted: str) -> str:
@@ -53,7 +53,7 @@ def _aligned(value: Any) -> Any:
 
 
 @contextmanager
-def keeping_warnings() -> Iterator[list[tuple[type[Warning], str]]]:
+def collected_warnings() -> Iterator[list[tuple[type[Warning], str]]]:
     """Collect the warnings of this thread, for the client to give."""
     kept: list[tuple[type[Warning], str]] = []
     token = withheld_warnings.set(kept)

@@ -40,7 +40,7 @@ class Calibration(NamedTuple):
         return cls(knots, heights, state.array("offsets", (n_classes,), np.float64))
 
 
-class Expectation(NamedTuple):
+class CalibrationPrior(NamedTuple):
     """What is known of a learner's margins before any row has been held out."""
 
     bends: tuple[float, ...]  # Where the curve may bend.
@@ -52,7 +52,7 @@ class Expectation(NamedTuple):
         return Calibration(knots, self.slope * knots, np.zeros(n_classes))
 
 
-def calibrate(margins: Array, targets: Array, weights: Array, expected: Expectation) -> Calibration:
+def calibrate(margins: Array, targets: Array, weights: Array, expected: CalibrationPrior) -> Calibration:
     """Minimise the weighted cross-entropy by Newton's method, on a point that holds the slopes and then the offsets."""
     line, n_rows = expected.line(targets.shape[1]), weights.sum()
     # Rows are many and classes few, so NumPy's inner loops should run along the rows.

@@ -11,7 +11,7 @@ from fastml.core.memory import Array
 from fastml.pipeline.examples import Examples
 
 
-class Census(NamedTuple):
+class TargetStats(NamedTuple):
     """Only the ratios of weights matter, and their plain sum might overflow. So sums are in units of `largest`."""
 
     n_rows: int = 0
@@ -33,20 +33,20 @@ class Census(NamedTuple):
         return sizes, totals * (self.n_rows / self.weight if self.n_rows else 0)
 
 
-Counted: TypeAlias = Sequence[Examples | Census]
+Counted: TypeAlias = Sequence[Examples | TargetStats]
 
 
-def census_of(parts: Counted) -> Census:
+def target_stats(parts: Counted) -> TargetStats:
     """The sum over some rows, of which some may have been counted already."""
-    counted = (part if isinstance(part, Census) else _count(part) for part in parts if part.n_rows)
-    return reduce(_add, counted, Census())
+    counted = (part if isinstance(part, TargetStats) else _count(part) for part in parts if part.n_rows)
+    return reduce(_add, counted, TargetStats())
 
 
-def _count(examples: Examples) -> Census:
+def _count(examples: Examples) -> TargetStats:
     targets, weights = examples.targets[:], examples.weights[:]
     largest = float(weights.max())
     weights = weights / largest
-    census = Census(examples.n_rows, largest, float(weights.sum()))
+    census = TargetStats(examples.n_rows, largest, float(weights.sum()))
     if targets.dtype.kind == "f":
         mean = float(np.sum(weights / census.weight * targets))
         return census._replace(mean=mean, variance=float(np.sum(weights / census.weight * (targets - mean) ** 2)))
@@ -57,7 +57,7 @@ def _count(examples: Examples) -> Census:
     return census._replace(sizes=np.bincount(targets), totals=np.bincount(targets, weights))
 
 
-def _add(first: Census, second: Census) -> Census:
+def _add(first: TargetStats, second: TargetStats) -> TargetStats:
     largest, n_codes = max(first.largest, second.largest), max(len(first.sizes), len(second.sizes))
     sizes, totals = np.zeros(n_codes, int), np.zeros(n_codes)
     for part in first, second:
@@ -67,4 +67,4 @@ def _add(first: Census, second: Census) -> Census:
     share, step = later / (earlier + later), second.mean - first.mean
     variance = (1 - share) * first.variance + share * second.variance + share * (1 - share) * step**2
     n_rows, set_sizes = first.n_rows + second.n_rows, first.set_sizes | second.set_sizes
-    return Census(n_rows, largest, earlier + later, sizes, totals, set_sizes, first.mean + share * step, variance)
+    return TargetStats(n_rows, largest, earlier + later, sizes, totals, set_sizes, first.mean + share * step, variance)

@@ -11,14 +11,14 @@ from fastml.core.memory import Array
 from fastml.core.targets import are_hardly_classes, weigh_classes
 from fastml.evaluation.metrics import accuracy, macro_f1
 from fastml.linear.outputs import OneVsRest, one_vs_rest
-from fastml.pipeline.calibration import Calibration, Expectation, calibrate
+from fastml.pipeline.calibration import Calibration, CalibrationPrior, calibrate
 from fastml.pipeline.census import Counted
 from fastml.pipeline.examples import Examples
-from fastml.pipeline.precision import Guard
+from fastml.pipeline.precision import PrecisionThreshold
 from fastml.pipeline.tasks import (
     FEWEST_TO_CALIBRATE,
     LEAST_WEIGHT,
-    MOST_MARGINS,
+    MAX_SCORES,
     Task,
     check_labels_are_known,
     log_odds,
@@ -28,7 +28,7 @@ MAX_CLASSES = 5000
 _MOST_LACKING = 0.1  # Calibration would learn that a class which its rows lack never occurs.
 
 
-class HeldOut(NamedTuple):
+class ClassificationScores(NamedTuple):
     """Scores on rows that the model had not seen, beside those of always naming the commonest class."""
 
     examples: int
@@ -41,7 +41,7 @@ class HeldOut(NamedTuple):
 class ClassHead(NamedTuple):
     classes: Array
     calibration: Calibration
-    guards: dict[int, Guard] | None = None
+    guards: dict[int, PrecisionThreshold] | None = None
 
     @property
     def n_outputs(self) -> int:
@@ -73,7 +73,7 @@ class ClassHead(NamedTuple):
         return class_scores(np.ones((1, 1))) @ factors if self.n_outputs == 1 else factors
 
 
-class Classification(Task):
+class ClassificationTask(Task):
     """`names` starts with the `n_classes` that training rows have. `recoding` leads from their codes to `names`."""
 
     RANKING_METRICS = "roc_auc", "average_precision"
@@ -130,16 +130,16 @@ class Classification(Task):
     def outputs(self, examples: Examples, costs: Array, group: slice) -> OneVsRest:
         return one_vs_rest(examples.targets, len(self.classes), costs, costs).part(group)
 
-    def head(self, margins: Array, held: Examples, expected: Expectation) -> ClassHead:
+    def head(self, margins: Array, held: Examples, expected: CalibrationPrior) -> ClassHead:
         n_classes, costs = len(self.classes), self.costs(held)
         if not len(rows := np.flatnonzero(costs)):
             return ClassHead(self.classes, expected.line(n_classes))
-        rows = rows[:: -(-len(rows) * self.n_outputs // MOST_MARGINS)]
+        rows = rows[:: -(-len(rows) * self.n_outputs // MAX_SCORES)]
         targets = smoothed_targets(held.targets[rows], np.bincount(held.targets[rows], minlength=n_classes))
         return ClassHead(self.classes, calibrate(margins[rows], targets, costs[rows] / costs[rows].mean(), expected))
 
-    def scores(self, head: ClassHead, margins: Array, held: Examples) -> HeldOut:
-        blocks = np.array_split(margins, margins.size // MOST_MARGINS + 1)
+    def scores(self, head: ClassHead, margins: Array, held: Examples) -> ClassificationScores:
+        blocks = np.array_split(margins, margins.size // MAX_SCORES + 1)
         predicted = np.concatenate(list(map(head.answers, blocks)))
         scores: list[float] = [held.n_rows]
         for guesses in predicted, np.full(held.n_rows, np.bincount(held.targets, held.weights).argmax()):
@@ -147,7 +147,7 @@ class Classification(Task):
                 accuracy(held.targets, guesses, held.weights),
                 macro_f1(held.targets, guesses, len(self._names), held.weights),
             ]
-        return HeldOut._make(scores)
+        return ClassificationScores._make(scores)
 
     def check_supplied(self, held: Examples) -> None:
         check_labels_are_known(held, self._names, len(self.classes))

@@ -15,9 +15,9 @@ from fastml.core.parameters import CLASS_WEIGHT, NONE, SHARE, one_of, parameter,
 from fastml.core.targets import check_two_classes, check_weights
 from fastml.distributed.collections import lazily
 from fastml.pipeline.calibration import Calibration
-from fastml.pipeline.classes import ClassHead, HeldOut
-from fastml.pipeline.label_book import LabelBook
-from fastml.pipeline.label_sets import HeldOutSets, LabelSetHead
+from fastml.pipeline.classes import ClassHead, ClassificationScores
+from fastml.pipeline.label_book import LabelSpec
+from fastml.pipeline.label_sets import MultilabelHead, MultilabelScores
 from fastml.pipeline.model import PipelineModel
 from fastml.pipeline.precision import PRECISION, restore_guards
 from fastml.pipeline.training import Goals
@@ -116,16 +116,16 @@ class CalibratedClassifier(PipelineModel, Classifier):
     def _targets(self, y: Any, n_rows: int) -> Labels:
         return as_labels(y, n_rows)
 
-    def _intake(self, task: str | None = None, *, lists_may_be_single: bool = False) -> LabelBook:
+    def _intake(self, task: str | None = None, *, lists_may_be_single: bool = False) -> LabelSpec:
         is_multilabel = None if task is None else task == "multilabel"
-        return LabelBook(self.class_weight, is_multilabel, lists_may_be_single=lists_may_be_single)
+        return LabelSpec(self.class_weight, is_multilabel, lists_may_be_single=lists_may_be_single)
 
     def _goals(self) -> Goals:
         return super()._goals()._replace(precision=self.precision)
 
-    def _keep_head(self, head: ClassHead | LabelSetHead) -> None:
-        self._head, self.classes_, self.is_multilabel_ = head, head.classes, isinstance(head, LabelSetHead)
-        self.threshold_ = head.threshold if isinstance(head, LabelSetHead) else None
+    def _keep_head(self, head: ClassHead | MultilabelHead) -> None:
+        self._head, self.classes_, self.is_multilabel_ = head, head.classes, isinstance(head, MultilabelHead)
+        self.threshold_ = head.threshold if isinstance(head, MultilabelHead) else None
         labels = head.classes.tolist()
         self.guards_ = {labels[code]: guard for code, guard in (head.guards or {}).items()}
 
@@ -147,10 +147,12 @@ class CalibratedClassifier(PipelineModel, Classifier):
             self._keep_head(ClassHead(classes, Calibration.restore(state, len(classes)), guards))
         elif len(classes) and SHARE.allows(state["threshold"]):
             rule = state["threshold"], state.value("may_be_empty", bool)
-            self._keep_head(LabelSetHead(classes, Calibration.restore(state, 2), *rule, guards))
+            self._keep_head(MultilabelHead(classes, Calibration.restore(state, 2), *rule, guards))
         else:
             raise ValueError("the labels or their threshold are missing")
-        self._restore_trained(state, self._head.n_outputs, HeldOutSets if self.is_multilabel_ else HeldOut)
+        self._restore_trained(
+            state, self._head.n_outputs, MultilabelScores if self.is_multilabel_ else ClassificationScores
+        )
 
 
 def _largest(merits: Array, k: int) -> Array:

@@ -119,7 +119,7 @@ def _copy_pieces(source: Array, starts: Array, offsets: Array, out: Array) -> No
 
 
 @inlined
-def scrambled(numbers: Any) -> Any:
+def mix64(numbers: Any) -> Any:
     """A hash of uint64 numbers, in which no two collide."""
     numbers = (numbers ^ numbers >> uint64(32)) * _MIX
     numbers = (numbers ^ numbers >> uint64(32)) * _MIX
@@ -134,7 +134,7 @@ def fingerprints(counts: Counts, is_plain: Array | None = None) -> Array:
     prints = np.empty(len(counts.indptr) - 1, uint64)
     _fingerprint(counts.indptr, counts.indices, counts.data.view(uint32), prints)
     if is_plain is not None:
-        prints += is_plain * scrambled(np.arange(1, len(prints) + 1, dtype=uint64))
+        prints += is_plain * mix64(np.arange(1, len(prints) + 1, dtype=uint64))
     return prints
 
 
@@ -143,5 +143,5 @@ def _fingerprint(indptr: Array, keys: Array, values: Array, out: Array) -> None:
     for i in range(len(out)):
         total = uint64(0)
         for p in range(indptr[i], indptr[i + 1]):
-            total += scrambled(uint64(keys[p]) << uint64(32) | uint64(values[p]))
+            total += mix64(uint64(keys[p]) << uint64(32) | uint64(values[p]))
         out[i] = total

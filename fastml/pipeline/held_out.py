@@ -8,21 +8,21 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.memory import Array
-from fastml.pipeline.examples import Examples, join, scrambled
+from fastml.pipeline.examples import Examples, join, mix64
 from fastml.pipeline.shards import Shards
 from fastml.pipeline.tasks import Task
 
-NEVER = -1
+NO_FOLD = -1
 _FEWEST_TEXTS = 30
 # With fewer texts than this outside the largest class, a tenth of them says too little: every text takes a turn.
 _ENOUGH_FOR_ONE_FOLD = 2000
-_MOST_TEXTS, MOST_ROWS = 20_000, 200_000
+_MOST_TEXTS, MAX_VALIDATION_ROWS = 20_000, 200_000
 _FEWEST_QUERIES = 3
 _PERIOD, _MOST_FOLDS = 10, 5
 _FILTER_SIZE = uint64(2**20)
 
 
-class HeldOutRows(NamedTuple):
+class Folds(NamedTuple):
     """A weighted sample of new rows, and the groups of training rows that must stay out for it to be new."""
 
     examples: Examples
@@ -35,21 +35,21 @@ class HeldOutRows(NamedTuple):
         return int(self.folds.max(initial=0)) + 1
 
     def folds_of(self, groups: Array) -> Array:
-        """The fold of each training row, or `NEVER`."""
-        folds, may_be_held = np.full(len(groups), NEVER, np.int8), np.zeros(_FILTER_SIZE, bool)
+        """The fold of each training row, or `NO_FOLD`."""
+        folds, may_be_held = np.full(len(groups), NO_FOLD, np.int8), np.zeros(_FILTER_SIZE, bool)
         may_be_held[self.groups % _FILTER_SIZE] = True  # This spares nearly every row the search.
         rows = np.flatnonzero(may_be_held[(groups % _FILTER_SIZE).view(np.int64)])
         places = np.searchsorted(self.groups[:-1], groups[rows])
-        folds[rows] = np.where(self.groups[places] == groups[rows], self.group_folds[places], NEVER)
+        folds[rows] = np.where(self.groups[places] == groups[rows], self.group_folds[places], NO_FOLD)
         return folds
 
 
-def held_apart(examples: Examples) -> HeldOutRows:
+def held_apart(examples: Examples) -> Folds:
     """Rows from elsewhere, for which no training row stays out."""
-    return HeldOutRows(examples, np.zeros(examples.n_rows, int), np.zeros(0, uint64), np.zeros(0, int))
+    return Folds(examples, np.zeros(examples.n_rows, int), np.zeros(0, uint64), np.zeros(0, int))
 
 
-class Kinds(NamedTuple):
+class Candidates(NamedTuple):
     """Rows, or sets of them that agree in group and stratum. One row stands for each."""
 
     groups: Array
@@ -59,7 +59,7 @@ class Kinds(NamedTuple):
     places: Array  # As shard << 32 | row.
     times: Array  # The earliest row stands for its kind. Its copies may have other targets, so that must be chance.
 
-    def merged(self) -> "Kinds":
+    def merged(self) -> "Candidates":
         order = np.argsort(self.times)
         names = (self.groups + self.strata.astype(uint64))[order]
         _, firsts, kinds = np.unique(names, return_index=True, return_inverse=True)
@@ -68,13 +68,13 @@ class Kinds(NamedTuple):
             np.bincount(kinds, self.weights[order]),
             order[firsts],
         )
-        return Kinds(self.groups[firsts], self.strata[firsts], n_rows, weights, self.places[firsts], self.times[firsts])
+        return Candidates(
+            self.groups[firsts], self.strata[firsts], n_rows, weights, self.places[firsts], self.times[firsts]
+        )
 
 
-def hold_out(
-    shards: Shards, task: Task, n_bytes: int, rng: np.random.Generator, *, is_thorough: bool = False
-) -> HeldOutRows:
-    def candidates(rates: Array) -> Kinds:
+def hold_out(shards: Shards, task: Task, n_bytes: int, rng: np.random.Generator, *, is_thorough: bool = False) -> Folds:
+    def candidates(rates: Array) -> Candidates:
         seed = uint64(rng.integers(2**63))
         return join_kinds(*(kinds_in(shard, at, task, rates, seed, rng) for at, shard in enumerate(shards.stored)))
 
@@ -86,14 +86,14 @@ def hold_out(
 
 
 def choose_held(
-    candidates: Callable[[Array], Kinds],
+    candidates: Callable[[Array], Candidates],
     rows_at: Callable[[Array], Examples],
     task: Task,
     most_rows: int,
     rng: np.random.Generator,
     *,
     is_thorough: bool = False,
-) -> HeldOutRows:
+) -> Folds:
     """Copies of a text stay together and count as one, or they would outvote the rest.
 
     If `is_thorough`, there are as many folds as it takes to fill all places.
@@ -110,46 +110,48 @@ def choose_held(
         rates[is_short] = np.minimum(rates * _PERIOD * caps / (n_found + 1), 1)[is_short]
     folds, n_expected = assign_folds(kinds.groups, kinds.strata, caps, rng, is_thorough=is_thorough)
 
-    held = np.flatnonzero(folds != NEVER)
+    held = np.flatnonzero(folds != NO_FOLD)
     held = held[np.argsort(kinds.places[held])]
     examples = rows_at(kinds.places[held])
     groups, firsts = np.unique(examples.groups, return_index=True)
     weights = _weights(kinds, rates, held, n_expected) if len(held) else examples.weights
-    return HeldOutRows(examples._replace(weights=weights), folds[held], groups, folds[held][firsts])
+    return Folds(examples._replace(weights=weights), folds[held], groups, folds[held][firsts])
 
 
 def _rows_within(shards: Shards, n_bytes: int) -> int:
     return n_bytes * shards.n_rows // sum(shard.footprint for shard in shards.stored) + 1
 
 
-def kinds_in(shard: Examples, number: int, task: Task, rates: Array, seed: uint64, rng: np.random.Generator) -> Kinds:
+def kinds_in(
+    shard: Examples, number: int, task: Task, rates: Array, seed: uint64, rng: np.random.Generator
+) -> Candidates:
     """A sample of each stratum at its own rate, by a hash that copies share."""
     groups, strata = shard.groups[:], task.strata(shard)
     rows = np.flatnonzero(lots(groups, seed) < (rates * 2.0**62).astype(uint64)[strata])
     weights = shard.weights[:][rows]
     times = rng.exponential(size=len(rows)) / weights
-    return Kinds(groups[rows], strata[rows], np.ones(len(rows)), weights, (number << 32) + rows, times).merged()
+    return Candidates(groups[rows], strata[rows], np.ones(len(rows)), weights, (number << 32) + rows, times).merged()
 
 
-def join_kinds(*parts: Kinds) -> Kinds:
-    return parts[0] if len(parts) == 1 else Kinds(*map(np.concatenate, zip(*parts, strict=True))).merged()
+def join_kinds(*parts: Candidates) -> Candidates:
+    return parts[0] if len(parts) == 1 else Candidates(*map(np.concatenate, zip(*parts, strict=True))).merged()
 
 
 def lots(groups: Array, seed: uint64) -> Array:
     """A random number below 2⁶² for each group. Groups are hashes already."""
-    return (groups ^ seed) * (scrambled(np.array([seed])) | uint64(1)) >> uint64(2)
+    return (groups ^ seed) * (mix64(np.array([seed])) | uint64(1)) >> uint64(2)
 
 
 def assign_folds(
     groups: Array, strata: Array, caps: Array, rng: np.random.Generator, *, is_thorough: bool = False
 ) -> tuple[Array, Array]:
-    """Each row's fold or `NEVER`, and how many groups each stratum could expect to have in one.
+    """Each row's fold or `NO_FOLD`, and how many groups each stratum could expect to have in one.
 
     A group shares a fold, and each stratum is spread evenly over the folds.
     """
     _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
     if len(first_rows) < _FEWEST_TEXTS:
-        return np.full(len(groups), NEVER), 0 * caps
+        return np.full(len(groups), NO_FOLD), 0 * caps
     own, n_strata = strata[first_rows], len(caps)
     sizes = np.bincount(own, minlength=n_strata)
     n_telling = len(own) - sizes.max() * (n_strata > 1)
@@ -163,15 +165,15 @@ def assign_folds(
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     ranks, folds = places - (np.cumsum(sizes) - sizes)[own], places % period
-    folds[(folds >= n_folds) | (ranks >= n_eligible[own])] = NEVER
+    folds[(folds >= n_folds) | (ranks >= n_eligible[own])] = NO_FOLD
 
     for fold in range(n_folds):  # A class must keep a text to learn from.
         is_left_empty = np.bincount(strata[folds[group_of_row] != fold], minlength=n_strata) == 0
-        folds[group_of_row[is_left_empty[strata]]] = NEVER
+        folds[group_of_row[is_left_empty[strata]]] = NO_FOLD
     return folds[group_of_row], n_eligible * n_folds / period
 
 
-def _weights(kinds: Kinds, rates: Array, held: Array, n_expected: Array) -> Array:
+def _weights(kinds: Candidates, rates: Array, held: Array, n_expected: Array) -> Array:
     """Weights for the held kinds, under which each stratum has the share that it has among all texts.
 
     One that is too small to be sure of a place also stands for those like it that got none.
@@ -184,12 +186,12 @@ def _weights(kinds: Kinds, rates: Array, held: Array, n_expected: Array) -> Arra
     return scaled / scaled.mean()
 
 
-def hold_out_groups(shards: Shards, n_bytes: int, rng: np.random.Generator) -> HeldOutRows:
+def hold_out_groups(shards: Shards, n_bytes: int, rng: np.random.Generator) -> Folds:
     """A tenth of the groups, each with all its rows."""
-    rate = min(1 / _PERIOD, min(MOST_ROWS, _rows_within(shards, n_bytes)) / shards.n_rows)
+    rate = min(1 / _PERIOD, min(MAX_VALIDATION_ROWS, _rows_within(shards, n_bytes)) / shards.n_rows)
     seed, bound = uint64(rng.integers(2**63)), uint64(rate * 2.0**62)
     examples = join(list(shards.visit(lambda _, shard: shard.take(np.flatnonzero(lots(shard.groups, seed) < bound)))))
     groups = np.unique(examples.groups)
     if len(groups) < _FEWEST_QUERIES or 2 * examples.n_rows > shards.n_rows:
         return held_apart(examples.between(0, 0))
-    return HeldOutRows(examples, np.zeros(examples.n_rows, int), groups, np.zeros(len(groups), int))
+    return Folds(examples, np.zeros(examples.n_rows, int), groups, np.zeros(len(groups), int))

@@ -9,14 +9,14 @@ from fastml.core.errors import counted, warn
 from fastml.core.labels import Labels, owners
 from fastml.core.memory import Array
 from fastml.core.targets import check_two_classes
-from fastml.pipeline.census import Census, Counted, census_of
-from fastml.pipeline.classes import Classification
+from fastml.pipeline.census import Counted, TargetStats, target_stats
+from fastml.pipeline.classes import ClassificationTask
 from fastml.pipeline.examples import Examples, Part
-from fastml.pipeline.label_sets import MAX_LABELS, Tagging
-from fastml.pipeline.tasks import HeldOutError, Task, weighted_examples
+from fastml.pipeline.label_sets import MAX_LABELS, MultilabelTask
+from fastml.pipeline.tasks import Task, ValidationSetError, weighted_examples
 
 
-class LabelBook:
+class LabelSpec:
     """`is_multilabel` may be left open. Then a list of labels means yes or, with `lists_may_be_single`, a long one."""
 
     def __init__(
@@ -57,9 +57,11 @@ class LabelBook:
         return weighted_examples(part, codes[labels.codes], weights)
 
     def task(self, parts: Counted) -> Task:
-        names, census = self.names, census_of(parts)
+        names, census = self.names, target_stats(parts)
         if len({isinstance(name, str) for name in names}) > 1:
-            raise HeldOutError("The labels of training and of the held-out rows must be all strings or all numbers.")
+            raise ValidationSetError(
+                "The labels of training and of the held-out rows must be all strings or all numbers."
+            )
         sizes, _ = census.by_code(len(names))
         # The sorted classes come first, and then the labels that only held-out rows have.
         order = sorted(range(len(names)), key=lambda code: (sizes[code] == 0, names[code]))
@@ -68,13 +70,13 @@ class LabelBook:
         if self._has_sets(census):
             if self._class_weight is not None:
                 raise ValueError("class_weight needs one label for each row. Weight the rows instead.")
-            return Tagging([census], ordered, len(classes), recoding)
+            return MultilabelTask([census], ordered, len(classes), recoding)
         if n_unlabelled := census.n_rows - int(sizes.sum()):
             warn(UserWarning, f"Left out {counted(n_unlabelled, 'row')} with no label.")
         check_two_classes(classes)
-        return Classification([census], ordered, len(classes), recoding, self._class_weight)
+        return ClassificationTask([census], ordered, len(classes), recoding, self._class_weight)
 
-    def _has_sets(self, census: Census) -> bool:
+    def _has_sets(self, census: TargetStats) -> bool:
         if self._is_multilabel is not None or not self._lists_may_be_single:
             return bool(census.set_sizes if self._is_multilabel is None else self._is_multilabel)
         return max(census.set_sizes, default=0) > 1

@@ -10,11 +10,11 @@ from fastml.core.labels import owners
 from fastml.core.losses import smoothed_targets
 from fastml.core.memory import Array
 from fastml.linear.outputs import Memberships
-from fastml.pipeline.calibration import Calibration, Expectation, calibrate
+from fastml.pipeline.calibration import Calibration, CalibrationPrior, calibrate
 from fastml.pipeline.census import Counted
 from fastml.pipeline.examples import Examples
-from fastml.pipeline.precision import Guard
-from fastml.pipeline.tasks import FEWEST_TO_CALIBRATE, MOST_MARGINS, Task, check_labels_are_known, log_odds
+from fastml.pipeline.precision import PrecisionThreshold
+from fastml.pipeline.tasks import FEWEST_TO_CALIBRATE, MAX_SCORES, Task, check_labels_are_known, log_odds
 
 MAX_LABELS = 50_000
 _FEWEST_HELD_OUT = 200
@@ -24,7 +24,7 @@ _THRESHOLDS = np.linspace(0.01, 0.99, 99)
 _SMOOTHING = np.array([1, 2, 3, 4, 5, 4, 3, 2, 1])
 
 
-class HeldOutSets(NamedTuple):
+class MultilabelScores(NamedTuple):
     """Scores on rows that the model had not seen, beside those of always naming the commonest label."""
 
     examples: int
@@ -34,12 +34,12 @@ class HeldOutSets(NamedTuple):
     majority_micro_f1: float
 
 
-class LabelSetHead(NamedTuple):
+class MultilabelHead(NamedTuple):
     classes: Array
     calibration: Calibration  # Of any one label, as two classes: absent and present.
     threshold: float
     may_be_empty: bool  # If no training row was without labels, no answer is.
-    guards: dict[int, Guard] | None = None
+    guards: dict[int, PrecisionThreshold] | None = None
 
     @property
     def n_outputs(self) -> int:
@@ -63,7 +63,7 @@ class LabelSetHead(NamedTuple):
         return (np.arange(self.n_outputs) == code).astype(np.float64)
 
 
-class Tagging(Task):
+class MultilabelTask(Task):
     """`names` starts with the `n_labels` that training rows have. `recoding` leads from their codes to `names`."""
 
     metrics = "micro_f1", "precision_at_1", "macro_f1", "accuracy"
@@ -80,7 +80,7 @@ class Tagging(Task):
 
     @property
     def most_held_out(self) -> int:
-        return max(2 * MOST_MARGINS // self.n_outputs, _FEWEST_HELD_OUT)
+        return max(2 * MAX_SCORES // self.n_outputs, _FEWEST_HELD_OUT)
 
     @property
     def usual_scores(self) -> Array:
@@ -95,8 +95,8 @@ class Tagging(Task):
         _set_bits(examples.target_offsets(), examples.targets, group.start, n_outputs, bits)
         return Memberships(bits, costs, n_outputs)
 
-    def head(self, margins: Array, held: Examples, expected: Expectation) -> LabelSetHead:
-        head = LabelSetHead(self.classes, expected.line(2), 0.5, self._may_be_empty)
+    def head(self, margins: Array, held: Examples, expected: CalibrationPrior) -> MultilabelHead:
+        head = MultilabelHead(self.classes, expected.line(2), 0.5, self._may_be_empty)
         if not held.n_rows:
             return head
         truth, n_true = self._truth(held)
@@ -107,7 +107,7 @@ class Tagging(Task):
         head = head._replace(calibration=_calibrate_pairs(margins, truth, held.weights, expected))
         return head._replace(threshold=_best_threshold(head, head.probabilities(margins), truth, held.weights, n_true))
 
-    def scores(self, head: LabelSetHead, margins: Array, held: Examples) -> HeldOutSets:
+    def scores(self, head: MultilabelHead, margins: Array, held: Examples) -> MultilabelScores:
         (truth, n_true), is_chosen = self._truth(held), head.is_named(head.probabilities(margins))
         total, majority_hits = held.weights.sum(), held.weights @ truth[:, self._sizes.argmax()]
         scores = (
@@ -116,7 +116,7 @@ class Tagging(Task):
             majority_hits / total,
             _f1(majority_hits, total, n_true),
         )
-        return HeldOutSets(held.n_rows, *map(float, scores))
+        return MultilabelScores(held.n_rows, *map(float, scores))
 
     def check_supplied(self, held: Examples) -> None:
         check_labels_are_known(held, self._names, self.n_outputs)
@@ -141,7 +141,7 @@ def _set_bits(offsets: Array, codes: Array, first: int, n_outputs: int, out: Arr
         out[i] = bits
 
 
-def _calibrate_pairs(margins: Array, truth: Array, weights: Array, expected: Expectation) -> Calibration:
+def _calibrate_pairs(margins: Array, truth: Array, weights: Array, expected: CalibrationPrior) -> Calibration:
     """Every pair of a row and a label is a case of two classes. There are millions, so they are counted in bins."""
     bins = np.clip(np.rint(margins * _BINS_IN_A_UNIT), -_FARTHEST_BIN, _FARTHEST_BIN).astype(np.intp) + _FARTHEST_BIN
     masses = np.bincount((2 * bins + truth).ravel(), np.repeat(weights, truth.shape[1]))
@@ -151,7 +151,7 @@ def _calibrate_pairs(margins: Array, truth: Array, weights: Array, expected: Exp
     return calibrate((bins[:, None] - _FARTHEST_BIN) / _BINS_IN_A_UNIT, targets, masses[filled], expected)
 
 
-def _best_threshold(head: LabelSetHead, probabilities: Array, truth: Array, weights: Array, n_true: float) -> float:
+def _best_threshold(head: MultilabelHead, probabilities: Array, truth: Array, weights: Array, n_true: float) -> float:
     """The threshold with the best micro-F1, averaged with its neighbours' so that it does not follow chance."""
     is_forced = head._replace(threshold=np.inf).is_named(probabilities)
     rows, labels = np.nonzero(is_forced | (probabilities >= _THRESHOLDS[0]))

@@ -20,8 +20,8 @@ from fastml.features.counting import Counts
 from fastml.pipeline.budget import SIZE, budget_for
 from fastml.pipeline.examples import Part
 from fastml.pipeline.problem import Learner, Settings
-from fastml.pipeline.scorer import Scorer, Scoring
-from fastml.pipeline.tasks import HeldOutError, Intake
+from fastml.pipeline.scorer import LinearScorer, Scorer
+from fastml.pipeline.tasks import TaskSpec, ValidationSetError
 from fastml.pipeline.training import Goals, Parts, Trained, train
 
 T = TypeVar("T")
@@ -82,7 +82,7 @@ class PipelineModel(Estimator):
     def _targets(self, y: Any, n_rows: int) -> Labels | Array:
         raise NotImplementedError
 
-    def _intake(self) -> Intake:
+    def _intake(self) -> TaskSpec:
         raise NotImplementedError
 
     def _parts(self, reader: Reader, X: Any, y: Any, sample_weight: Any = None, groups: Array | None = None) -> Parts:
@@ -107,7 +107,7 @@ class PipelineModel(Estimator):
         budget, seed = budget_for(self.memory), draw_seed(self.random_state)
         return Settings(budget, seed, self._training_threads(), bool(self.verbose))
 
-    def _train(self, reader: Reader, parts: Parts, valid: Parts | None, intake: Intake) -> None:
+    def _train(self, reader: Reader, parts: Parts, valid: Parts | None, intake: TaskSpec) -> None:
         self._keep_trained(train(parts, valid, intake, self._learner(reader), self._settings(), self._goals()))
         self._keep_reader(reader)
 
@@ -139,8 +139,8 @@ class PipelineModel(Estimator):
     def _state(self) -> dict[str, Any]:
         return {"n_examples": self.n_examples_, "held_out": fields_of(self.held_out_), **self._scorer.state()}
 
-    def _restored_scorer(self, state: State, n_outputs: int) -> Scoring:
-        return Scorer.restore(state, n_outputs)
+    def _restored_scorer(self, state: State, n_outputs: int) -> Scorer:
+        return LinearScorer.restore(state, n_outputs)
 
     def _restore_trained(self, state: State, n_outputs: int, scores: Callable[..., Any]) -> None:
         self._scorer, self.n_examples_ = self._restored_scorer(state, n_outputs), state.value("n_examples", int)
@@ -166,5 +166,5 @@ def naming(paths: Paths, valid: Paths | None) -> Iterator[None]:
     except DataFileError:
         raise
     except ValueError as error:
-        at_fault = valid if valid is not None and isinstance(error, HeldOutError) else paths
+        at_fault = valid if valid is not None and isinstance(error, ValidationSetError) else paths
         raise ValueError(f"{described(as_paths(at_fault))}: {error}") from None

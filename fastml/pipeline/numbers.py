@@ -8,7 +8,7 @@ from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.linear.outputs import Numbers
-from fastml.pipeline.calibration import Expectation
+from fastml.pipeline.calibration import CalibrationPrior
 from fastml.pipeline.census import Counted
 from fastml.pipeline.examples import Examples, Part
 from fastml.pipeline.tasks import Task, weighted_examples
@@ -18,7 +18,7 @@ _PRIOR_ROWS = 20  # The held-out rows correct the model only as far as they outn
 _LEAST_SLOPE = 0.05  # They may show no signal by chance, and that must not erase what the model has learnt.
 
 
-class HeldOutNumbers(NamedTuple):
+class RegressionScores(NamedTuple):
     """Errors on rows that the model had not seen, beside those of always predicting the mean."""
 
     examples: int
@@ -28,7 +28,7 @@ class HeldOutNumbers(NamedTuple):
     mean_mae: float
 
 
-class NumberHead(NamedTuple):
+class RegressionHead(NamedTuple):
     origin: float
     unit: float
 
@@ -36,11 +36,11 @@ class NumberHead(NamedTuple):
         return self.origin + self.unit * margins[:, 0].astype(np.float64)
 
     @classmethod
-    def restore(cls, state: State) -> "NumberHead":
+    def restore(cls, state: State) -> "RegressionHead":
         return cls(state.value("origin", float), state.value("unit", float))
 
 
-class NumberIntake:
+class NumberSpec:
     def examples(self, part: Part) -> Examples:
         assert not isinstance(part.targets, Labels)
         if np.abs(part.targets).max(initial=0) > MAX_TARGET:
@@ -48,10 +48,10 @@ class NumberIntake:
         return weighted_examples(part, part.targets, part.weights)
 
     def task(self, parts: Counted) -> Task:
-        return Regression(parts)
+        return RegressionTask(parts)
 
 
-class Regression(Task):
+class RegressionTask(Task):
     """The output aims at the targets less their mean, in units of their standard deviation."""
 
     metrics = "rmse", "mae", "r2"
@@ -65,13 +65,13 @@ class Regression(Task):
     def outputs(self, examples: Examples, costs: Array, group: slice) -> Numbers:
         return Numbers((examples.targets[:, None] - self._mean) / self._spread, costs, 1)
 
-    def head(self, margins: Array, held: Examples, expected: Expectation) -> NumberHead:
+    def head(self, margins: Array, held: Examples, expected: CalibrationPrior) -> RegressionHead:
         aims = (held.targets - self._mean) / self._spread
         offset, slope = _correction(margins[:, 0], aims, held.weights) if held.n_rows else (0.0, 1.0)
-        return NumberHead(self._mean + self._spread * offset, self._spread * slope)
+        return RegressionHead(self._mean + self._spread * offset, self._spread * slope)
 
-    def scores(self, head: NumberHead, margins: Array, held: Examples) -> HeldOutNumbers:
-        return HeldOutNumbers(held.n_rows, *_errors(head.numbers(margins), held), *_errors(self._mean, held))
+    def scores(self, head: RegressionHead, margins: Array, held: Examples) -> RegressionScores:
+        return RegressionScores(held.n_rows, *_errors(head.numbers(margins), held), *_errors(self._mean, held))
 
 
 def _correction(margins: Array, aims: Array, weights: Array) -> tuple[float, float]:

@@ -32,7 +32,7 @@ def allowance_for(n_bytes: int, n_columns: int, n_outputs: int) -> Allowance:
     return Allowance(n_columns, (n_bytes - column * n_columns) // entry)
 
 
-def rounded(values: Array) -> Array:
+def quantized(values: Array) -> Array:
     """float32 values on at most 256 levels, each within 1/16 of itself unless it is negligible beside the largest."""
     half, mask = np.uint32(1 << _DROPPED_BITS - 1), np.uint32(2**32 - 2**_DROPPED_BITS)
     levels = (values.view(np.uint32) + half & mask).view(np.float32)
@@ -41,7 +41,7 @@ def rounded(values: Array) -> Array:
 
 
 def packed(state: dict[str, Any]) -> dict[str, Any]:
-    """The small form of a scorer's state, whose weights are `rounded`."""
+    """The small form of a scorer's state, whose weights are `quantized`."""
     state = dict(state)
     for name in _LEVELLED:
         state[f"{name}_levels"], codes = np.unique(state[name], return_inverse=True)

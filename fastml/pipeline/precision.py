@@ -30,7 +30,7 @@ _NEVER = 2.0
 _ROUNDING = 1e-9
 
 
-class Guard(NamedTuple):
+class PrecisionThreshold(NamedTuple):
     """A label is named only from this `threshold` on. The scores are from rows that the model never trained on."""
 
     wanted: float
@@ -60,7 +60,7 @@ def codes_to_guard(precision: Mapping[Any, float], classes: Array, *, is_multila
 
 def fit_guards(
     wanted: dict[int, float], head: Any, margins: Iterable[Array], unseen: Examples, classes: Array
-) -> dict[int, Guard]:
+) -> dict[int, PrecisionThreshold]:
     """`margins` are those of the `unseen` rows, in blocks. A guard only takes back what `head` would name."""
     codes = list(wanted)
     blocks = [(p * head.is_named(p))[:, codes] for p in map(head.probabilities, margins)]
@@ -71,13 +71,15 @@ def fit_guards(
     for column, code in enumerate(codes):
         own = rows[unseen.targets == code]
         truth = np.bincount(kinds[own], unseen.weights[own], len(totals)) / totals
-        guard = guards[code] = choose_guard(wanted[code], scores[firsts, column], truth, totals / copies, copies)
+        guard = guards[code] = choose_threshold(wanted[code], scores[firsts, column], truth, totals / copies, copies)
         if not guard.is_assured:
             _warn_of(guard, classes.tolist()[code])
     return guards
 
 
-def choose_guard(wanted: float, scores: Array, truth: Array, weights: Array, copies: Array | int = 1) -> Guard:
+def choose_threshold(
+    wanted: float, scores: Array, truth: Array, weights: Array, copies: Array | int = 1
+) -> PrecisionThreshold:
     """Distinct rows, of which those with a score of 0 are never named. `truth` is 1 for those that have the label."""
     from scipy.special import betainc
 
@@ -102,10 +104,10 @@ def choose_guard(wanted: float, scores: Array, truth: Array, weights: Array, cop
         places = np.flatnonzero((thresholds >= wanted) & (precisions >= wanted) & bears_copies)
     if not len(places):
         threshold = wanted if not len(ends) or thresholds[0] < wanted else _NEVER
-        return Guard(wanted, threshold, False, None, 0.0 if support else None, len(scores), int(support))
+        return PrecisionThreshold(wanted, threshold, False, None, 0.0 if support else None, len(scores), int(support))
     place = places.max()
     recall = float(hits[place] / (truth @ weights))
-    return Guard(
+    return PrecisionThreshold(
         wanted, float(thresholds[place]), is_assured, float(precisions[place]), recall, len(scores), int(support)
     )
 
@@ -115,7 +117,7 @@ def _fewest_rows(wanted: float) -> int:
     return math.ceil(math.log(_RISK_OF_A_WALK) / math.log(wanted))
 
 
-def _warn_of(guard: Guard, label: Any) -> None:
+def _warn_of(guard: PrecisionThreshold, label: Any) -> None:
     fewest, rows = _fewest_rows(guard.wanted), counted(guard.support, "held-out row")
     if guard.support < fewest:
         reason = f"There are too few rows to tell: {rows} with that label, where it takes at least {fewest:,}."
@@ -128,8 +130,8 @@ def _warn_of(guard: Guard, label: Any) -> None:
     )
 
 
-def restore_guards(saved: dict[Any, Any], n_classes: int, *, is_multilabel: bool) -> dict[int, Guard]:
-    guards = {code: Guard(**fields) for code, fields in saved.items()}
+def restore_guards(saved: dict[Any, Any], n_classes: int, *, is_multilabel: bool) -> dict[int, PrecisionThreshold]:
+    guards = {code: PrecisionThreshold(**fields) for code, fields in saved.items()}
     for code, guard in guards.items():
         numbers = guard.wanted, guard.threshold, guard.precision or 0, guard.recall or 0, guard.examples, guard.support
         is_sound = FLAG.allows(guard.is_assured) and all(map(NOT_NEGATIVE.allows, numbers))

@@ -7,10 +7,10 @@ from fastml.core.memory import Array
 from fastml.core.tiles import output_groups, padded_width
 from fastml.features.vocabulary import Vocabulary
 from fastml.pipeline.budget import Budget
-from fastml.pipeline.calibration import Expectation
+from fastml.pipeline.calibration import CalibrationPrior
 from fastml.pipeline.examples import footprint
-from fastml.pipeline.held_out import HeldOutRows
-from fastml.pipeline.scorer import Scoring
+from fastml.pipeline.held_out import Folds
+from fastml.pipeline.scorer import Scorer
 from fastml.pipeline.shards import Shards
 from fastml.pipeline.tasks import Task
 from fastml.pipeline.weights import bytes_to_collect, most_columns
@@ -39,7 +39,7 @@ class Problem(NamedTuple):
 
     shards: Shards
     task: Task
-    held: HeldOutRows
+    held: Folds
     keys: ChosenKeys
     settings: Settings
 
@@ -69,14 +69,14 @@ class Problem(NamedTuple):
 
 
 class Learnt(NamedTuple):
-    scorer: Callable[[Vocabulary, int], Scoring]  # Called with the threads, once the rows have left room for it.
+    scorer: Callable[[Vocabulary, int], Scorer]  # Called with the threads, once the rows have left room for it.
     margins: Array  # Of the held-out rows, from before they were learnt.
     unshrunk: "Learnt | None" = None  # What there was, if it had to be cut down to a size.
 
 
 class Learner(Protocol):
     @property
-    def expected(self) -> Expectation: ...
+    def expected(self) -> CalibrationPrior: ...
 
     @property
     def word_bonus(self) -> int:

@@ -11,7 +11,7 @@ from fastml.core.model_file import State
 from fastml.core.targets import check_numbers
 from fastml.distributed.collections import lazily
 from fastml.pipeline.model import PipelineModel
-from fastml.pipeline.numbers import HeldOutNumbers, NumberHead, NumberIntake
+from fastml.pipeline.numbers import NumberSpec, RegressionHead, RegressionScores
 
 
 class CalibratedRegressor(PipelineModel, Regressor):
@@ -30,12 +30,12 @@ class CalibratedRegressor(PipelineModel, Regressor):
     def _targets(self, y: Any, n_rows: int) -> Array:
         return check_numbers(y, n_rows)
 
-    def _intake(self) -> NumberIntake:
-        return NumberIntake()
+    def _intake(self) -> NumberSpec:
+        return NumberSpec()
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | self._head._asdict()
 
     def _restore(self, state: State) -> None:
-        self._keep_head(NumberHead.restore(state))
-        self._restore_trained(state, 1, HeldOutNumbers)
+        self._keep_head(RegressionHead.restore(state))
+        self._restore_trained(state, 1, RegressionScores)

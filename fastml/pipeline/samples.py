@@ -8,7 +8,7 @@ from numpy import uint64
 from fastml.core.labels import owners
 from fastml.core.memory import Array
 from fastml.pipeline.examples import Examples, join
-from fastml.pipeline.held_out import MOST_ROWS, lots
+from fastml.pipeline.held_out import MAX_VALIDATION_ROWS, lots
 
 _SHARE_KEPT = 0.8  # Of the limit, so that the next rows do not pass it at once.
 _RESERVED_SHARE, _FEWEST_RESERVED = 0.2, 50
@@ -19,7 +19,7 @@ class Sample:
     """A `share` of the rows, or less to stay within the limits. With a seed for the groups, each is in or out whole."""
 
     def __init__(self, n_rows: int, n_bytes: int, group_seed: int | None, share: float = 1) -> None:
-        self._n_rows, self._n_bytes, self._group_seed = min(n_rows, MOST_ROWS), n_bytes, group_seed
+        self._n_rows, self._n_bytes, self._group_seed = min(n_rows, MAX_VALIDATION_ROWS), n_bytes, group_seed
         self._rng, self._bound = np.random.default_rng(0), uint64(share * 2**62)
         self._parts: list[Examples] = []
         self._lots: list[Array] = []
@@ -61,7 +61,7 @@ class Reserve(Sample):
     """Labelled rows that training never gets to see, nor any copy of them."""
 
     def __init__(self, n_bytes: int, seed: int) -> None:
-        super().__init__(MOST_ROWS, n_bytes, seed ^ 1, _RESERVED_SHARE)
+        super().__init__(MAX_VALIDATION_ROWS, n_bytes, seed ^ 1, _RESERVED_SHARE)
 
     def settle(self, training: list[Examples]) -> tuple[Examples, Examples]:
         """The reserved rows, and those to learn after all: a handful, a very common text, or a label's only rows."""

@@ -15,8 +15,8 @@ from fastml.features.weighting import weigh
 from fastml.linear.base import finite_scores
 from fastml.pipeline.packing import is_packed, packed, unpacked
 from fastml.pipeline.weights import (
-    Collector,
     SparseWeights,
+    WeightCollector,
     Weights,
     add_products,
     along,
@@ -25,7 +25,7 @@ from fastml.pipeline.weights import (
 )
 
 
-class Scoring(Protocol):
+class Scorer(Protocol):
     @property
     def vocabulary(self) -> Vocabulary: ...
 
@@ -41,7 +41,7 @@ class Scoring(Protocol):
     def state(self) -> dict[str, Any]: ...
 
 
-class Scorer(NamedTuple):
+class LinearScorer(NamedTuple):
     """A linear model."""
 
     vocabulary: Vocabulary
@@ -52,8 +52,8 @@ class Scorer(NamedTuple):
 
     @classmethod
     def collected(
-        cls, column_weights: Array | None, collector: Collector, vocabulary: Vocabulary, n_threads: int
-    ) -> "Scorer":
+        cls, column_weights: Array | None, collector: WeightCollector, vocabulary: Vocabulary, n_threads: int
+    ) -> "LinearScorer":
         return cls(vocabulary, column_weights, collector.weights(n_threads), collector.intercepts)
 
     @property
@@ -85,7 +85,7 @@ class Scorer(NamedTuple):
         return packed(arrays) if self.is_packed else arrays
 
     @classmethod
-    def restore(cls, state: State, n_outputs: int) -> "Scorer":
+    def restore(cls, state: State, n_outputs: int) -> "LinearScorer":
         if was_packed := is_packed(state):
             state = unpacked(state, n_outputs)
         vocabulary, column_weights = Vocabulary(state.array("keys", (None,), np.uint32)), None

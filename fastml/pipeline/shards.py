@@ -25,7 +25,7 @@ from fastml.features.vocabulary import (
     partition_keys,
 )
 from fastml.pipeline.budget import Budget
-from fastml.pipeline.examples import Examples, footprint, join, scrambled
+from fastml.pipeline.examples import Examples, footprint, join, mix64
 
 T = TypeVar("T")
 
@@ -82,7 +82,7 @@ class _Run(NamedTuple):
     keys: PartitionedKeys
 
 
-class Pile:
+class ShardWriter:
     """Rows on their way in. With `keeps_groups`, the rows of a group end up in one shard."""
 
     def __init__(self, budget: Budget, seed: int, n_threads: int, *, keeps_groups: bool = False) -> None:
@@ -160,7 +160,7 @@ class Pile:
     def _write(self, run: Examples) -> _Run:
         first, self._n_written = self._n_written, self._n_written + run.n_rows
         names = run.groups if self._keeps_groups else np.arange(first, self._n_written, dtype=uint64)
-        buckets = (scrambled(names ^ self._seed) >> uint64(64 - _BUCKET_BITS)).astype(np.uint16)
+        buckets = (mix64(names ^ self._seed) >> uint64(64 - _BUCKET_BITS)).astype(np.uint16)
         n_rows = np.bincount(buckets, minlength=2**_BUCKET_BITS)
         self._bucket_sizes += footprint(np.bincount(buckets, np.diff(run.indptr), 2**_BUCKET_BITS), n_rows)
 

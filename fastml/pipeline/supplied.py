@@ -7,28 +7,28 @@ import numpy as np
 from fastml.core.errors import counted, warn
 from fastml.core.memory import Array
 from fastml.pipeline.examples import Examples
-from fastml.pipeline.tasks import HeldOutError, Task
+from fastml.pipeline.tasks import Task, ValidationSetError
 
 _NOTABLE_OVERLAP, _RUINOUS_OVERLAP = 0.05, 0.25
 
 
-class Supplied(NamedTuple):
+class ValidationSet(NamedTuple):
     examples: Examples
     calibrates: bool
     is_known: Array  # Whether training has a copy of each row.
 
 
-def vet(examples: Examples, task: Task, training: list[Examples]) -> Supplied:
+def check_validation_set(examples: Examples, task: Task, training: list[Examples]) -> ValidationSet:
     """Put the rows in their final form, and say what would make their scores or their calibration mislead.
 
     `training` is searched for copies of them. Query ids tell nothing of that, since each file may count from 1.
     """
     if not len(examples.targets):
-        raise HeldOutError("The held-out data has no rows with a label and a weight.")
+        raise ValidationSetError("The held-out data has no rows with a label and a weight.")
     try:
         examples = task.admit(examples)
     except ValueError as error:
-        raise HeldOutError(str(error)) from None
+        raise ValidationSetError(str(error)) from None
     examples = examples._replace(weights=examples.weights / examples.weights.mean())
     task.check_supplied(examples)
 
@@ -41,4 +41,4 @@ def vet(examples: Examples, task: Task, training: list[Examples]) -> Supplied:
         warn(UserWarning, f"Training has {known} too, so the scores on them flatter the model.")
     if flaw:
         warn(UserWarning, f"The held-out rows only give the scores, and do not calibrate the model: {flaw}.")
-    return Supplied(examples, task.calibrates_on_supplied and not flaw and overlap <= _RUINOUS_OVERLAP, is_known)
+    return ValidationSet(examples, task.calibrates_on_supplied and not flaw and overlap <= _RUINOUS_OVERLAP, is_known)

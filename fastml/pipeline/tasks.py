@@ -9,17 +9,17 @@ from fastml.core.errors import counted, warn
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.linear.outputs import GroupOutputs
-from fastml.pipeline.calibration import Expectation
-from fastml.pipeline.census import Counted, census_of
+from fastml.pipeline.calibration import CalibrationPrior
+from fastml.pipeline.census import Counted, target_stats
 from fastml.pipeline.examples import Examples, Part
 
-MOST_MARGINS = 2**21  # Of held-out rows. Calibration takes about a hundred bytes for each.
+MAX_SCORES = 2**21  # Of held-out rows. Calibration takes about a hundred bytes for each.
 FEWEST_TO_CALIBRATE = 100
 _FEWEST_TO_SCORE = 2000
 LEAST_WEIGHT = 1e-30
 
 
-class HeldOutError(ValueError):
+class ValidationSetError(ValueError):
     """The fault lies with the held-out rows that the user supplied."""
 
 
@@ -33,14 +33,14 @@ class Task:
     calibrates_on_supplied = True
 
     def __init__(self, parts: Counted) -> None:
-        self._census = census_of(parts)
+        self._census = target_stats(parts)
         self.stratum_sizes = np.array([self._census.n_rows])
         if not self.stratum_sizes[0]:
             raise ValueError("Training needs rows, but the data has no rows with a weight above 0.")
 
     @property
     def most_held_out(self) -> int:
-        return max(MOST_MARGINS // self.n_outputs, _FEWEST_TO_SCORE)
+        return max(MAX_SCORES // self.n_outputs, _FEWEST_TO_SCORE)
 
     @property
     def usual_scores(self) -> Array:
@@ -62,7 +62,7 @@ class Task:
     def outputs(self, examples: Examples, costs: Array, group: slice) -> GroupOutputs:
         raise NotImplementedError
 
-    def head(self, margins: Array, held: Examples, expected: Expectation) -> Any:
+    def head(self, margins: Array, held: Examples, expected: CalibrationPrior) -> Any:
         """What turns margins into answers, fitted on those of some held-out rows, or of none."""
         raise NotImplementedError
 
@@ -77,7 +77,7 @@ class Task:
         return None
 
 
-class Intake(Protocol):
+class TaskSpec(Protocol):
     """What receives the targets, until it is known what task they make."""
 
     def examples(self, part: Part) -> Examples: ...
@@ -89,7 +89,9 @@ def check_labels_are_known(held: Examples, names: Array, n_known: int) -> None:
     """The first `n_known` of `names` are those of training."""
     unseen = held.targets[held.targets >= n_known]
     if len(unseen) == len(held.targets):
-        raise HeldOutError(f"None of the held-out rows has a label of training, such as {names.tolist()[0]!r:.60}.")
+        raise ValidationSetError(
+            f"None of the held-out rows has a label of training, such as {names.tolist()[0]!r:.60}."
+        )
     if len(unseen):
         shown = listed(names[np.unique(unseen)].tolist())
         warn(

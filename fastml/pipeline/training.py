@@ -12,14 +12,14 @@ from fastml.features.counting import Counts
 from fastml.features.ngrams import IS_WORD
 from fastml.features.vocabulary import Vocabulary
 from fastml.pipeline.examples import Examples, Part, footprint
-from fastml.pipeline.held_out import MOST_ROWS, HeldOutRows, held_apart, hold_out, hold_out_groups
-from fastml.pipeline.precision import Guard, codes_to_guard, fit_guards
+from fastml.pipeline.held_out import MAX_VALIDATION_ROWS, Folds, held_apart, hold_out, hold_out_groups
+from fastml.pipeline.precision import PrecisionThreshold, codes_to_guard, fit_guards
 from fastml.pipeline.problem import ChosenKeys, Learner, Learnt, Problem, Settings, affordable_columns
 from fastml.pipeline.samples import Reserve, sample_of
-from fastml.pipeline.scorer import Scoring
-from fastml.pipeline.shards import Pile, Shards
-from fastml.pipeline.supplied import Supplied, vet
-from fastml.pipeline.tasks import MOST_MARGINS, Intake, Task
+from fastml.pipeline.scorer import Scorer
+from fastml.pipeline.shards import Shards, ShardWriter
+from fastml.pipeline.supplied import ValidationSet, check_validation_set
+from fastml.pipeline.tasks import MAX_SCORES, Task, TaskSpec
 from fastml.pipeline.tuning import Tuning, measure_for, score_of, tune
 
 Parts = Generator[Part, None, None]
@@ -36,7 +36,7 @@ class Goals(NamedTuple):
 
 
 class Trained(NamedTuple):
-    scorer: Scoring
+    scorer: Scorer
     head: Any
     held_out: Any
     n_rows: int
@@ -46,16 +46,16 @@ class Trained(NamedTuple):
 
 class _Gathered(NamedTuple):
     task: Task
-    supplied: Supplied | None
+    supplied: ValidationSet | None
     unseen: Examples | None  # The rows that choose the thresholds for a precision.
 
 
 def train(
-    parts: Parts, valid: Parts | None, intake: Intake, learner: Learner, settings: Settings, goals: Goals
+    parts: Parts, valid: Parts | None, intake: TaskSpec, learner: Learner, settings: Settings, goals: Goals
 ) -> Trained:
     """`valid` holds the user's own held-out rows. It is read after `parts`, and never learnt from."""
     budget, rng = settings.budget, np.random.default_rng(settings.seed)
-    with closing(Pile(budget, settings.seed, settings.n_threads, keeps_groups=goals.by_query)) as pile:
+    with closing(ShardWriter(budget, settings.seed, settings.n_threads, keeps_groups=goals.by_query)) as pile:
         task, supplied, unseen = _gather(pile, parts, valid, intake, settings, goals)
         measure = measure_for(goals.tune, task) if goals.tune else None
         wanted = goals.precision and codes_to_guard(goals.precision, task.classes, is_multilabel=task.is_multilabel)
@@ -73,7 +73,7 @@ def train(
         learnt, task, n_rows = learner.learn(problem), problem.task, shards.n_rows
         del shards, problem
 
-    def finish(learnt: Learnt, guards: dict[int, Guard] | None = None) -> Trained:
+    def finish(learnt: Learnt, guards: dict[int, PrecisionThreshold] | None = None) -> Trained:
         scorer = learnt.scorer(vocabulary, settings.n_threads)
         margins, judges = _judged(scorer, learnt.margins, held, supplied, is_judge)
         to_fit = margins if supplied and supplied.calibrates else learnt.margins
@@ -93,7 +93,7 @@ def train(
 
 
 def _gather(
-    pile: Pile, parts: Parts, valid: Parts | None, intake: Intake, settings: Settings, goals: Goals
+    pile: ShardWriter, parts: Parts, valid: Parts | None, intake: TaskSpec, settings: Settings, goals: Goals
 ) -> _Gathered:
     """Put the training rows on the pile, and keep the others."""
     n_bytes = settings.budget.piece
@@ -112,16 +112,16 @@ def _gather(
         return _Gathered(intake.task(pile.parts), None, None)
 
     with closing(valid):
-        sample = sample_of(map(intake.examples, valid), MOST_ROWS, n_bytes, keeps_groups=goals.by_query)
+        sample = sample_of(map(intake.examples, valid), MAX_VALIDATION_ROWS, n_bytes, keeps_groups=goals.by_query)
     task = intake.task(pile.parts)
     sample = sample_of([sample], task.most_held_out, n_bytes, keeps_groups=goals.by_query)
-    supplied = vet(sample, task, [] if goals.by_query else pile.parts)
+    supplied = check_validation_set(sample, task, [] if goals.by_query else pile.parts)
     unseen = supplied.examples.take(np.flatnonzero(~supplied.is_known)) if goals.precision else None
     return _Gathered(task, supplied, unseen)
 
 
 def _number_columns(
-    pile: Pile, task: Task, learner: Learner, settings: Settings
+    pile: ShardWriter, task: Task, learner: Learner, settings: Settings
 ) -> tuple[Vocabulary, ChosenKeys, Shards]:
     min_rows = learner.min_rows(pile.n_entries)
     most = affordable_columns(settings.budget, footprint(pile.n_entries, pile.n_rows), task)
@@ -140,7 +140,7 @@ def _number_columns(
 
 
 def _judged(
-    scorer: Scoring, margins: Array, held: HeldOutRows, supplied: Supplied | None, is_judge: Array | None
+    scorer: Scorer, margins: Array, held: Folds, supplied: ValidationSet | None, is_judge: Array | None
 ) -> tuple[Array, Examples]:
     """The rows that give a model's scores, after their margins."""
     if supplied:
@@ -150,9 +150,9 @@ def _judged(
     return margins[is_judge], held.examples.take(np.flatnonzero(is_judge))
 
 
-def _margins(scorer: Scoring, examples: Examples) -> Iterator[Array]:
+def _margins(scorer: Scorer, examples: Examples) -> Iterator[Array]:
     """In blocks. The rows' keys are used up."""
-    step = MOST_MARGINS // scorer.n_outputs + 1
+    step = MAX_SCORES // scorer.n_outputs + 1
     for start in range(0, examples.n_rows, step):
         yield scorer.margins(examples.between(start, start + step).counts)
 

@@ -10,10 +10,10 @@ from fastml.core.memory import Array
 from fastml.core.parameters import FINITE
 from fastml.core.progress import progress_bar
 from fastml.evaluation.scoring import MEASURES, Data, Measure
-from fastml.pipeline.classes import ClassHead, Classification
+from fastml.pipeline.classes import ClassHead, ClassificationTask
 from fastml.pipeline.examples import Examples
 from fastml.pipeline.held_out import hold_out
-from fastml.pipeline.numbers import NumberHead
+from fastml.pipeline.numbers import RegressionHead
 from fastml.pipeline.problem import Learner, Problem
 from fastml.pipeline.tasks import Task
 
@@ -60,7 +60,7 @@ def tune(problem: Problem, learner: Learner, measure: Measure, spared: Array) ->
 
     def applied(choice: Choice) -> tuple[Task, Tunable]:
         own = {name: value for name, value in choice.items() if name != "class_weight"}
-        return cast(Classification, task).balanced() if len(own) < len(choice) else task, tunable.changed(**own)
+        return cast(ClassificationTask, task).balanced() if len(own) < len(choice) else task, tunable.changed(**own)
 
     def trial(choice: Choice) -> "_Answers":
         own_task, own = applied(choice)
@@ -71,7 +71,7 @@ def tune(problem: Problem, learner: Learner, measure: Measure, spared: Array) ->
         return _Answers.of(own_task.head(margins, held.examples, own.expected), margins, held.examples)
 
     ladders = tunable.ladders(problem)
-    if measure.name == "macro_f1" and isinstance(task, Classification) and task.can_be_balanced:
+    if measure.name == "macro_f1" and isinstance(task, ClassificationTask) and task.can_be_balanced:
         ladders = {"class_weight": ([None, "balanced"], 0), **ladders}
     choice: Choice = {}
     n_trials, most = 0, min(_MOST_TRAININGS * (problem.held.n_folds + 1) // held.n_folds, _MOST_TRIALS)
@@ -96,7 +96,7 @@ def restore_tuning(fields: dict[str, Any]) -> Tuning:
 def _is_defined(measure: Measure, held: Examples) -> bool:
     if measure.name == "r2":
         return bool(np.ptp(held.targets))
-    if measure.name not in Classification.RANKING_METRICS:
+    if measure.name not in ClassificationTask.RANKING_METRICS:
         return True
     sizes = np.bincount(held.targets, minlength=2)
     return len(sizes) == 2 and sizes.min() >= _JACKKNIFE_BLOCKS // 2
@@ -149,7 +149,7 @@ class _Answers(NamedTuple):
 
     @classmethod
     def of(cls, head: Any, margins: Array, held: Examples) -> "_Answers":
-        if isinstance(head, NumberHead):
+        if isinstance(head, RegressionHead):
             return cls(head.numbers(margins), margins, held.targets, held.weights)
         probabilities = head.probabilities(margins)
         if isinstance(head, ClassHead):

@@ -42,7 +42,7 @@ def bytes_to_collect(n_outputs: int, n_bytes: int) -> int:
     return 0 if n_outputs <= _MOST_DENSE_OUTPUTS else n_bytes
 
 
-class Collector:
+class WeightCollector:
     """Gathers the groups' weights as they are finished. Sparse ones lose those below `least`, or more to fit."""
 
     def __init__(
@@ -79,7 +79,7 @@ class Collector:
         _list_entries(tile, group.start, *entries)
         self._parts[group.start] = entries
 
-    def absorb(self, other: "Collector") -> None:
+    def absorb(self, other: "WeightCollector") -> None:
         """Add the groups that another has gathered, and leave it as it is."""
         self._parts |= other._parts
         self.intercepts += other.intercepts

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from fastml.core.memory import Array
 from fastml.evaluation.metrics import wilson_interval
-from fastml.pipeline.precision import Guard
+from fastml.pipeline.precision import PrecisionThreshold
 from fastml.report.markup import Content, Html, folded_table, name, percent, section, tag
 
 
-def threshold_table(labels: list[str], guards: Iterable[Guard], claims: Array) -> Html | None:
+def threshold_table(labels: list[str], guards: Iterable[PrecisionThreshold], claims: Array) -> Html | None:
     """`claims` has how often each label was rightly named, and how often in all."""
     if not labels:
         return None
@@ -24,7 +24,7 @@ def threshold_table(labels: list[str], guards: Iterable[Guard], claims: Array) -
     return section("thresholds", "Thresholds", note, folded_table("thresholds", header, rows))
 
 
-def _threshold(guard: Guard) -> str:
+def _threshold(guard: PrecisionThreshold) -> str:
     return "never" if guard.threshold > 1 else f"{guard.threshold:.4g}" + " (a guess)" * (not guard.is_assured)
 
 

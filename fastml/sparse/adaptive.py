@@ -61,7 +61,7 @@ class _Scratch(NamedTuple):
     steps: Array  # Its scores, and then the moves of its outputs.
 
 
-class AdaptiveSolver:
+class AdaGradOptimizer:
     """The weights of one group of outputs."""
 
     def __init__(self, scaling: Scaling, intercepts: Array, loss: Loss, penalty: float) -> None:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 from fastml.core.checks import check_rows, column_names
 from fastml.core.files import Paths, as_paths
 from fastml.core.model_file import State
-from fastml.pipeline.examples import Part, scrambled
+from fastml.pipeline.examples import Part, mix64
 from fastml.pipeline.model import PipelineModel, naming
 from fastml.pipeline.problem import Learner
-from fastml.pipeline.tasks import Intake
+from fastml.pipeline.tasks import TaskSpec
 from fastml.sparse.reader import SparseReader
 from fastml.sparse.training import SparseLearner
 
@@ -31,7 +31,7 @@ class SparseModel(PipelineModel):
         return SparseLearner()
 
     def _fit_files(
-        self, paths: Paths, valid: Paths | None, intake: Intake, task: str | None, encoding: str
+        self, paths: Paths, valid: Paths | None, intake: TaskSpec, task: str | None, encoding: str
     ) -> dict[float, str]:
         """Return how the files spell their labels."""
         from fastml.sparse.files import labelled_rows
@@ -42,7 +42,7 @@ class SparseModel(PipelineModel):
         def part(labelled: "LabelledRows") -> Part:
             counts = reader.counts((labelled.rows, range(labelled.rows.n_rows)))
             queries = labelled.query_ids if self._is_ranker else None
-            groups = reader.groups(counts) if queries is None else scrambled(queries.view("u8"))
+            groups = reader.groups(counts) if queries is None else mix64(queries.view("u8"))
             return Part(counts, labelled.targets, None, groups)
 
         spellings: dict[float, str] = {}

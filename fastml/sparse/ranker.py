@@ -15,15 +15,15 @@ from fastml.core.rows import Csr
 from fastml.core.targets import check_numbers
 from fastml.core.tiles import multiply, reading_tile
 from fastml.linear.ranker import NO_PAIRS, SGDRanker
-from fastml.pipeline.calibration import Expectation
+from fastml.pipeline.calibration import CalibrationPrior
 from fastml.pipeline.census import Counted
-from fastml.pipeline.examples import Examples, scrambled
+from fastml.pipeline.examples import Examples, mix64
 from fastml.pipeline.model import PipelineModel
-from fastml.pipeline.numbers import NumberIntake
+from fastml.pipeline.numbers import NumberSpec
 from fastml.pipeline.problem import Learnt, Problem
-from fastml.pipeline.scorer import Scorer
+from fastml.pipeline.scorer import LinearScorer
 from fastml.pipeline.tasks import Task
-from fastml.pipeline.weights import Collector
+from fastml.pipeline.weights import WeightCollector
 from fastml.sparse.model import SparseModel
 from fastml.sparse.training import SparseLearner, epochs_for
 
@@ -40,7 +40,7 @@ class HeldOutRanks(NamedTuple):
 
 
 class _Ranking(Task):
-    def head(self, margins: Array, held: Examples, expected: Expectation) -> None:
+    def head(self, margins: Array, held: Examples, expected: CalibrationPrior) -> None:
         return None
 
     def scores(self, head: None, margins: Array, held: Examples) -> HeldOutRanks:
@@ -48,7 +48,7 @@ class _Ranking(Task):
         return HeldOutRanks(held.n_rows, len(own), float(own.mean()), float(random.mean()))
 
 
-class _RankingIntake(NumberIntake):
+class _RankingIntake(NumberSpec):
     def task(self, parts: Counted) -> Task:
         return _Ranking(parts)
 
@@ -81,9 +81,9 @@ class _PairLearner(SparseLearner):
             descend(lambda _, examples: examples, n_last)
         if not ranker.n_iter_:
             raise ValueError(NO_PAIRS)
-        collector = Collector(shards.n_columns, 1, settings.budget.model, 0.0)
+        collector = WeightCollector(shards.n_columns, 1, settings.budget.model, 0.0)
         collector.add(slice(0, 1), ranker.coef_[:, None], np.zeros(1))
-        return Learnt(partial(Scorer.collected, None, collector), margins)
+        return Learnt(partial(LinearScorer.collected, None, collector), margins)
 
 
 class _Ranker(PipelineModel):
@@ -112,7 +112,7 @@ class SparseRanker(SparseModel, _Ranker):
         self._check_params()
         reader = self._new_reader(X, y)
         queries = check_queries(query_id, sum(size for _, size in reader.blocks(X, 1)))
-        parts = self._parts(reader, X, y, groups=scrambled(queries.astype(np.uint64)))
+        parts = self._parts(reader, X, y, groups=mix64(queries.astype(np.uint64)))
         self._train(reader, parts, None, _RankingIntake())
         return self
 

@@ -15,15 +15,15 @@ from fastml.core.progress import Advance, progress_bar, unseen
 from fastml.core.threads import parallel_map, parallel_stream
 from fastml.core.tiles import Tile, multiply_some, output_groups
 from fastml.linear.outputs import GroupOutputs, cost, target
-from fastml.pipeline.calibration import Expectation
+from fastml.pipeline.calibration import CalibrationPrior
 from fastml.pipeline.examples import Examples
-from fastml.pipeline.held_out import NEVER
+from fastml.pipeline.held_out import NO_FOLD
 from fastml.pipeline.problem import Learnt, Problem
-from fastml.pipeline.scorer import Scorer
+from fastml.pipeline.scorer import LinearScorer
 from fastml.pipeline.shards import Shards, random_runs
 from fastml.pipeline.tasks import Task
-from fastml.pipeline.weights import Collector
-from fastml.sparse.adaptive import AdaptiveSolver, Scaling
+from fastml.pipeline.weights import WeightCollector
+from fastml.sparse.adaptive import AdaGradOptimizer, Scaling
 from fastml.sparse.scaling import scaling_of
 
 _RATE = 0.3
@@ -38,7 +38,7 @@ _NEGLIGIBLE_WEIGHT = 0.001
 
 
 class SparseLearner:
-    expected = Expectation(bends=(-6, -3, 0, 3, 6), slope=1.0, is_trusted=True)
+    expected = CalibrationPrior(bends=(-6, -3, 0, 3, 6), slope=1.0, is_trusted=True)
     word_bonus = 1
 
     def min_rows(self, n_entries: int) -> int:
@@ -47,7 +47,7 @@ class SparseLearner:
     def learn(self, problem: Problem) -> Learnt:
         """Fit without each fold's rows, and score them. Then learn from those too: afresh, unless they are few."""
         shards, task, held, _, settings = problem
-        collector = Collector(shards.n_columns, task.n_outputs, settings.budget.model, _NEGLIGIBLE_WEIGHT)
+        collector = WeightCollector(shards.n_columns, task.n_outputs, settings.budget.model, _NEGLIGIBLE_WEIGHT)
         margins = np.empty((held.examples.n_rows, task.n_outputs), np.float32)
         sample = _sample(shards, settings.seed)
         scaling = scaling_of(shards, sample.rows(shards.n_columns))
@@ -67,12 +67,12 @@ class SparseLearner:
                     wave.add_held_rows()
                 for group, weights, intercepts in wave.results():
                     collector.add(group, weights, intercepts)
-        return Learnt(partial(Scorer.collected, None, collector), margins)
+        return Learnt(partial(LinearScorer.collected, None, collector), margins)
 
 
 class _Recipe(NamedTuple):
     scaling: Scaling
-    collector: Collector
+    collector: WeightCollector
     n_epochs: int
     boosts: Array  # Folds by strata. Rare classes lose more of their rows to a fold, and the rest make up for that.
 
@@ -83,7 +83,7 @@ def _held_shares(problem: Problem) -> Array:
     counts = np.zeros((problem.held.n_folds + 1, len(sizes)))
     for shard in problem.shards.stored:
         folds = problem.held.folds_of(shard.groups[:])
-        np.add.at(counts, (folds[folds != NEVER], problem.task.strata(shard)[folds != NEVER]), 1)
+        np.add.at(counts, (folds[folds != NO_FOLD], problem.task.strata(shard)[folds != NO_FOLD]), 1)
     return counts / sizes
 
 
@@ -154,18 +154,18 @@ class _Wave:
     def __init__(self, problem: Problem, groups: list[slice], recipe: _Recipe) -> None:
         self._problem, self._groups = problem, groups
         self._scaling, self._collector, self._n_epochs, self._boosts = recipe
-        self._solvers: list[AdaptiveSolver] = []
+        self._solvers: list[AdaGradOptimizer] = []
 
     def train(self, penalty: float, fold: int, advance: Advance) -> None:
         """From zero, on the rows outside `fold`."""
         task = self._problem.task
         self._solvers.clear()
         for group in self._groups:
-            self._solvers.append(AdaptiveSolver(self._scaling, task.usual_scores[group], _loss(task), penalty))
+            self._solvers.append(AdaGradOptimizer(self._scaling, task.usual_scores[group], _loss(task), penalty))
         self._descend(self._n_epochs, lambda folds: folds != fold, self._boosts[fold], _RATE, advance)
 
     def add_held_rows(self) -> None:
-        self._descend(1, lambda folds: folds != NEVER, self._boosts[-1], 0.0, unseen)
+        self._descend(1, lambda folds: folds != NO_FOLD, self._boosts[-1], 0.0, unseen)
 
     def score_folds(self, penalty: float, margins: Array, advance: Advance) -> None:
         held = self._problem.held

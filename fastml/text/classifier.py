@@ -9,7 +9,7 @@ from fastml.core.parameters import NONE, Rule, parameter
 from fastml.evaluation.estimators import is_classifier
 from fastml.pipeline.classifier import TASK, CalibratedClassifier
 from fastml.pipeline.problem import Learner
-from fastml.pipeline.scorer import Scoring
+from fastml.pipeline.scorer import Scorer
 from fastml.text.guest import GuestLearner, GuestScorer
 from fastml.text.model import Names, TextModel
 from fastml.text.reader import TextReader
@@ -115,7 +115,7 @@ class TextClassifier(TextModel, CalibratedClassifier):
             raise ValueError("C belongs to the built-in classifier. Set the parameters of `classifier` instead.")
         return GuestLearner(self.classifier, self._weighting(reader))
 
-    def _restored_scorer(self, state: State, n_outputs: int) -> Scoring:
+    def _restored_scorer(self, state: State, n_outputs: int) -> Scorer:
         if "classifier" not in state:
             return super()._restored_scorer(state, n_outputs)
         if self.is_multilabel_:

@@ -10,7 +10,7 @@ from fastml.core.labels import owners
 from fastml.core.memory import Array
 from fastml.features.alphabet import FLAG_BITS, JOINS, MARK, codes_of
 from fastml.features.counting import Counts, TokenRules
-from fastml.pipeline.scorer import Scoring
+from fastml.pipeline.scorer import Scorer
 from fastml.text.reader import TextReader
 
 MAX_CHARACTERS = 1_000_000
@@ -18,7 +18,7 @@ _ROUNDING = 1e-9
 
 
 def contributions(
-    scorer: Scoring, reader: TextReader, block: list[Any], cells: list[Any], factors: Array
+    scorer: Scorer, reader: TextReader, block: list[Any], cells: list[Any], factors: Array
 ) -> list[tuple[str, float]]:
     """What each word or category of one row adds to `margins @ factors`, the largest first."""
     found = []
@@ -38,7 +38,7 @@ def qualified(word: str, reader: TextReader, field: int) -> str:
 
 
 def field_shares(
-    scorer: Scoring, reader: TextReader, block: list[Any], factors: Array
+    scorer: Scorer, reader: TextReader, block: list[Any], factors: Array
 ) -> Iterator[tuple[list[tuple[int, int]], Array]]:
     """For each column of one row, the spans of its tokens and what each adds. A category has one share and no span."""
     if (length := sum(len(text) for [text] in block[: reader.n_texts])) > MAX_CHARACTERS:

@@ -16,7 +16,7 @@ from fastml.evaluation.estimators import last_step
 from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary
 from fastml.features.weighting import weigh
-from fastml.pipeline.classes import Classification
+from fastml.pipeline.classes import ClassificationTask
 from fastml.pipeline.problem import Learnt, Problem
 from fastml.text.fold_weights import FoldWeights, Weighting
 from fastml.text.training import TextRecipe
@@ -34,7 +34,7 @@ class GuestLearner(TextRecipe):
     def learn(self, problem: Problem) -> Learnt:
         """Fit a copy without each fold's rows, and score them. Then fit one on all rows."""
         shards, task, held, _, settings = problem
-        if not isinstance(task, Classification):
+        if not isinstance(task, ClassificationTask):
             raise ValueError("Only the built-in linear classifier learns several labels for a text.")
         if shards.is_on_disk:
             raise ValueError("Only the built-in linear classifier learns from more rows than memory holds.")
@@ -58,7 +58,7 @@ class GuestLearner(TextRecipe):
         parts = weights.column_weights, with_threads(classifier, 1), task.classes, shifts, scale
         return Learnt(lambda vocabulary, _: GuestScorer(vocabulary, *parts), _margins(scores, scale))
 
-    def _fit(self, problem: Problem, task: Classification, weights: FoldWeights) -> tuple[Any, Csr]:
+    def _fit(self, problem: Problem, task: ClassificationTask, weights: FoldWeights) -> tuple[Any, Csr]:
         """A fitted copy, and some of its rows."""
         examples = problem.shards.stored[0]
         examples = examples.take(weights.members(examples))

@@ -22,7 +22,7 @@ from fastml.pipeline.budget import SIZE, bytes_in
 from fastml.pipeline.examples import Part
 from fastml.pipeline.model import PipelineModel, fields_of, naming, restore_scores
 from fastml.pipeline.problem import Learner
-from fastml.pipeline.tasks import Intake
+from fastml.pipeline.tasks import TaskSpec
 from fastml.pipeline.training import Goals, Parts, Trained
 from fastml.pipeline.tuning import METRICS, restore_tuning
 from fastml.text.explanation import contributions
@@ -91,7 +91,7 @@ class TextModel(PipelineModel):
         blank, data = clone(self), (X, y, sample_weight)
         return self._on_cluster(None, self._intake(), fit_collections, data, valid, blank._new_reader, blank._targets)
 
-    def _on_cluster(self, scheduler: Any, intake: Intake, fit: Callable[..., Any], *arguments: Any) -> Self:
+    def _on_cluster(self, scheduler: Any, intake: TaskSpec, fit: Callable[..., Any], *arguments: Any) -> Self:
         from fastml.text.on_dask.training import ClusterJob
 
         plain = TextReader(self._rules(), None)
@@ -117,7 +117,7 @@ class TextModel(PipelineModel):
         self,
         paths: Paths,
         valid: Paths | None,
-        intake: Intake,
+        intake: TaskSpec,
         *,
         text: Names,
         category: Names,

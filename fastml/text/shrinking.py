@@ -11,11 +11,11 @@ import numpy as np
 
 from fastml.core.memory import Array
 from fastml.features.vocabulary import Vocabulary
-from fastml.pipeline.packing import Allowance, allowance_for, rounded
+from fastml.pipeline.packing import Allowance, allowance_for, quantized
 from fastml.pipeline.problem import Learnt, Problem
-from fastml.pipeline.scorer import Scorer
+from fastml.pipeline.scorer import LinearScorer
 from fastml.pipeline.tasks import Task
-from fastml.pipeline.weights import Collector, SparseWeights
+from fastml.pipeline.weights import SparseWeights, WeightCollector
 from fastml.text.sweeps import Stage, sweep_stages
 
 # Bounds on what a file holds beside the weights: its header and tables of levels, and more for each label and guard.
@@ -41,7 +41,7 @@ def shrink(problem: Problem, stages: list[Stage], n_bytes: int, unshrunk: Learnt
     n_outputs = problem.task.n_outputs
     allowance = allowance_for(n_bytes, problem.shards.n_columns, n_outputs)
     *_, kept = (_narrow(stage, allowance, n_outputs) for stage in stages)
-    collector = Collector(len(kept), n_outputs, n_bytes, 0.0, is_dense=allowance.n_entries is None)
+    collector = WeightCollector(len(kept), n_outputs, n_bytes, 0.0, is_dense=allowance.n_entries is None)
     margins = sweep_stages(problem, stages, lambda group, tile, own: collector.add(group, tile[kept], own))
     return Learnt(partial(_scorer, kept, stages[-1].column_weights[kept], collector), margins, unshrunk)
 
@@ -51,21 +51,25 @@ def _narrow(stage: Stage, allowance: Allowance, n_outputs: int) -> Array:
     assert stage.squared_weights is not None
     kept = np.sort(np.argsort(-stage.squared_weights, kind="stable")[: allowance.n_columns])
     column_weights = np.zeros_like(stage.column_weights)
-    column_weights[kept] = rounded(stage.column_weights[kept])
+    column_weights[kept] = quantized(stage.column_weights[kept])
 
     def trim(tile: Array, width: int) -> None:
         weights = tile[kept]
         if allowance.n_entries is not None and (n_spare := weights.size - allowance.n_entries * width // n_outputs) > 0:
             sizes = np.abs(weights)
             weights[sizes <= np.partition(sizes, n_spare - 1, axis=None)[n_spare - 1]] = 0
-        tile[kept] = rounded(weights)
+        tile[kept] = quantized(weights)
 
     stage.column_weights, stage.trim, stage.squared_weights = column_weights, trim, None
     return kept
 
 
-def _scorer(kept: Array, column_weights: Array, collector: Collector, vocabulary: Vocabulary, n_threads: int) -> Scorer:
+def _scorer(
+    kept: Array, column_weights: Array, collector: WeightCollector, vocabulary: Vocabulary, n_threads: int
+) -> LinearScorer:
     weights = collector.weights(n_threads)
     values = weights.values if isinstance(weights, SparseWeights) else weights
-    values[:] = rounded(values)  # Now all tiles share their levels.
-    return Scorer(Vocabulary(vocabulary.keys[kept]), column_weights, weights, collector.intercepts, is_packed=True)
+    values[:] = quantized(values)  # Now all tiles share their levels.
+    return LinearScorer(
+        Vocabulary(vocabulary.keys[kept]), column_weights, weights, collector.intercepts, is_packed=True
+    )

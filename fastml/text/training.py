@@ -9,11 +9,11 @@ import numpy as np
 
 from fastml.core.memory import Array
 from fastml.core.threads import parallel_map
-from fastml.pipeline.calibration import Expectation
+from fastml.pipeline.calibration import CalibrationPrior
 from fastml.pipeline.problem import Learnt, Problem
-from fastml.pipeline.scorer import Scorer
+from fastml.pipeline.scorer import LinearScorer
 from fastml.pipeline.tuning import Ladders
-from fastml.pipeline.weights import Collector
+from fastml.pipeline.weights import WeightCollector
 from fastml.text.fold_weights import COUNTING_BYTES, Weighting
 from fastml.text.shrinking import SizeLimit, shrink
 from fastml.text.sweeps import Stage, sweep_stages
@@ -28,7 +28,7 @@ _NGRAM_WEIGHTS, _KL_POWERS = (0.0, 0.25, 0.5, 1.0), (0.0, 0.25, 0.5, 0.75)
 class TextRecipe:
     """What holds for any learner of texts."""
 
-    expected = Expectation(bends=(-0.8, -0.4, 0, 0.4, 0.8), slope=1.5)
+    expected = CalibrationPrior(bends=(-0.8, -0.4, 0, 0.4, 0.8), slope=1.5)
     word_bonus = 8  # A pair that is left out can fall back on its words. A word has nothing to fall back on.
 
     def min_rows(self, n_entries: int) -> int:
@@ -49,7 +49,7 @@ class TextLearner(TextRecipe):
         for stage in stages if n_bytes else []:
             stage.squared_weights = np.zeros(problem.shards.n_columns, np.float32)
         margins = sweep_stages(problem, stages, collector.add)
-        learnt = Learnt(partial(Scorer.collected, stages[-1].column_weights, collector), margins)
+        learnt = Learnt(partial(LinearScorer.collected, stages[-1].column_weights, collector), margins)
         return shrink(problem, stages, n_bytes, learnt) if n_bytes and collector.n_bytes > n_bytes else learnt
 
     def ladders(self, problem: Problem) -> Ladders:
@@ -66,9 +66,9 @@ class TextLearner(TextRecipe):
     def trial_margins(self, problem: Problem) -> Array:
         return sweep_stages(problem, self._stages(problem, problem.held.n_folds)[1], None)
 
-    def _stages(self, problem: Problem, n_stages: int) -> tuple[Collector, list[Stage]]:
+    def _stages(self, problem: Problem, n_stages: int) -> tuple[WeightCollector, list[Stage]]:
         shape = problem.shards.n_columns, problem.task.n_outputs
-        collector = Collector(*shape, problem.settings.budget.model, NEGLIGIBLE_WEIGHT)
+        collector = WeightCollector(*shape, problem.settings.budget.model, NEGLIGIBLE_WEIGHT)
         settings = Weighting(self.ngram_weight, self.kl_power), self.C, lambda tile, _: collector.prune(tile)
         n_at_once, own = problem.side_by_side(n_stages, COUNTING_BYTES * problem.shards.n_columns)
         return collector, parallel_map(lambda fold: Stage(own, fold, *settings), range(n_stages), n_at_once)

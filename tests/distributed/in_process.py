@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import dask
 
 from fastml.distributed.cluster import Cluster
-from fastml.distributed.tasks import Call, Refusal
+from fastml.distributed.tasks import Call, UserError
 
 
 def snapshot(arguments):
     pickler = pickle.Pickler(file := io.BytesIO())
     pickler.fast = True  # Which objects it would otherwise note depends on their reference counts.
-    pickler.dump([item for item in arguments if not isinstance(item, Refusal)])
+    pickler.dump([item for item in arguments if not isinstance(item, UserError)])
     return file.getvalue()
 
 

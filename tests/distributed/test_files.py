@@ -17,7 +17,7 @@ from fastml.core.labels import Labels
 from fastml.features.counting import TokenRules
 from fastml.io.columns import Wanted
 from fastml.io.labelled import training_batches
-from fastml.pipeline.label_book import LabelBook
+from fastml.pipeline.label_book import LabelSpec
 from fastml.text.on_dask import files
 from fastml.text.on_dask.arrivals import Arrivals
 from tests.distributed.in_process import InProcess
@@ -49,7 +49,7 @@ def compare(monkeypatch):
 
     def compare(*paths, n_bytes=200, task=None, encoding="utf-8"):
         monkeypatch.setattr(files, "PIECE_BYTES", n_bytes)
-        cluster, arrivals = InProcess(), Arrivals(LabelBook(None))
+        cluster, arrivals = InProcess(), Arrivals(LabelSpec(None))
 
         def in_pieces():
             how = files.FileReading(Wanted(), task, encoding, TokenRules((1, 1)))

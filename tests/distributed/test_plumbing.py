@@ -10,8 +10,8 @@ import pytest
 import fastml
 from fastml.distributed import shuffle, tasks
 from fastml.distributed.cluster import Cluster
-from fastml.distributed.halves import halved, restored
-from fastml.distributed.sums import Addend, add_counts, add_halves
+from fastml.distributed.halves import as_bfloat16, as_float32
+from fastml.distributed.sums import PartialSum, add_bfloat16, add_counts
 from tests.distributed.in_process import InProcess
 
 
@@ -34,13 +34,15 @@ def test_a_shuffle_in_stages_delivers_every_item_in_order(monkeypatch, n_parts, 
 def test_halves_are_the_nearest_numbers_of_eight_bits_at_any_scale():
     numbers = np.float32([0, 1, -3.5, 1 + 2**-9, 1 + 3 * 2**-9, 2 - 2**-9])
     for scale in np.float32([1, 2**-100, 2**100]):
-        assert (restored(halved(numbers * scale)) / scale).tolist() == [0, 1, -3.5, 1, 1 + 2**-7, 2]
+        assert (as_float32(as_bfloat16(numbers * scale)) / scale).tolist() == [0, 1, -3.5, 1, 1 + 2**-7, 2]
 
 
 @pytest.mark.parametrize("width", [1, 5])
 def test_halves_are_summed_in_full_precision(width):
     large, small = np.full((3, width), 1024.0), np.full((2, width), 0.25)
-    total = add_halves(3, Addend(None, halved(large)), Addend(np.packbits([1, 0, 1]), halved(small)))
+    total = add_bfloat16(
+        3, PartialSum(None, as_bfloat16(large)), PartialSum(np.packbits([1, 0, 1]), as_bfloat16(small))
+    )
     assert total.values.tolist() == [[1024.25] * width, [1024] * width, [1024.25] * width]
 
 
@@ -48,7 +50,7 @@ def test_halves_are_summed_in_full_precision(width):
 def test_a_tree_sums_the_rows_that_each_part_holds(width):
     rng = np.random.default_rng(0)
     tables, masks = rng.integers(2**16, size=(21, 37, width), dtype=np.uint16), rng.random((21, 37)) < 0.3
-    parts = [Addend(np.packbits(mask), table[mask], np.ones(2)) for table, mask in zip(tables, masks, strict=True)]
+    parts = [PartialSum(np.packbits(mask), table[mask], np.ones(2)) for table, mask in zip(tables, masks, strict=True)]
     total = InProcess().tree(add_counts, parts, 37)
     assert total.values.tolist() == (tables * masks[:, :, None]).sum(axis=0).tolist()
     assert total.extras.tolist() == [21, 21]
@@ -70,7 +72,7 @@ def test_a_task_gets_aligned_arrays_wherever_they_have_landed():
     askew = np.zeros(81, np.uint8)[1:].view(np.float64)
     call = tasks.Call(lambda parts, addend: [parts[0].flags.aligned, addend.values.flags.aligned], 2, {0: [askew]})
     assert not askew.flags.aligned
-    assert call.run(Addend(None, askew)) == [True, True]
+    assert call.run(PartialSum(None, askew)) == [True, True]
 
 
 def test_a_worker_that_joins_late_with_another_version_refuses_its_task(monkeypatch):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastml.core.memory import offsets_of
-from fastml.pipeline.examples import Examples, scrambled
+from fastml.pipeline.examples import Examples, mix64
 from fastml.pipeline.shards import Shards
 
 
@@ -12,9 +12,9 @@ def random_examples(n_rows, *, has_sets=False, seed=0, first=0):
     rng = np.random.default_rng(seed)
     indptr, numbers = offsets_of(rng.integers(0, 6, n_rows)), np.arange(first + 1, first + n_rows + 1)
     offsets = offsets_of(rng.integers(0, 4, n_rows)) if has_sets else None
-    keys = (scrambled(rng.zipf(1.3, int(indptr[-1])).astype(np.uint64)) | np.uint64(1)).astype(np.uint32)
+    keys = (mix64(rng.zipf(1.3, int(indptr[-1])).astype(np.uint64)) | np.uint64(1)).astype(np.uint32)
     targets = rng.integers(0, 9, int(offsets[-1]) if has_sets else n_rows, np.int32)
-    groups = scrambled((numbers // 7).astype(np.uint64))
+    groups = mix64((numbers // 7).astype(np.uint64))
     return Examples(indptr, keys, rng.random(len(keys), np.float32), offsets, targets, numbers.astype(float), groups)
 
 
@@ -36,9 +36,7 @@ def as_tuples(examples):
 def empty_rows(groups, codes):
     nothing, n_rows = np.zeros(0, np.uint32), len(codes)
     counts = np.zeros(n_rows + 1, np.uint64), nothing, nothing.view(np.float32)
-    return Examples(
-        *counts, None, np.asarray(codes, np.int32), np.ones(n_rows), scrambled(np.asarray(groups, np.uint64))
-    )
+    return Examples(*counts, None, np.asarray(codes, np.int32), np.ones(n_rows), mix64(np.asarray(groups, np.uint64)))
 
 
 def shards_of(examples, n_shards=1):

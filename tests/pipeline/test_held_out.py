@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fastml.pipeline.classes import Classification
-from fastml.pipeline.held_out import NEVER, hold_out, hold_out_groups
+from fastml.pipeline.classes import ClassificationTask
+from fastml.pipeline.held_out import NO_FOLD, hold_out, hold_out_groups
 from fastml.pipeline.samples import sample_of
 from tests.pipeline.rows import as_tuples, empty_rows, random_examples, shards_of
 
@@ -10,7 +10,7 @@ from tests.pipeline.rows import as_tuples, empty_rows, random_examples, shards_o
 def held_out(groups, codes, n_shards=1):
     """The sample, and the fold of every row."""
     examples, classes = empty_rows(groups, codes), np.arange(max(codes) + 1)
-    task = Classification([examples], classes, len(classes), classes, None)
+    task = ClassificationTask([examples], classes, len(classes), classes, None)
     held = hold_out(shards_of(examples, n_shards), task, 10**9, np.random.default_rng(0))
     return held, held.folds_of(examples.groups)
 
@@ -48,7 +48,7 @@ def test_in_a_small_set_every_text_takes_a_turn():
 
 def test_a_handful_of_texts_are_all_learnt():
     held, folds = held_out(np.arange(29), np.arange(29) % 2)
-    assert (held.examples.n_rows, held.n_folds, set(folds)) == (0, 1, {NEVER})
+    assert (held.examples.n_rows, held.n_folds, set(folds)) == (0, 1, {NO_FOLD})
 
 
 def test_queries_are_held_out_whole():

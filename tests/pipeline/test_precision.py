@@ -4,7 +4,7 @@ from scipy.stats import binomtest
 
 import fastml
 from fastml.core.errors import ModelFileError
-from fastml.pipeline.precision import choose_guard
+from fastml.pipeline.precision import choose_threshold
 from tests.text.corpus import corpus, tagged
 
 
@@ -16,7 +16,7 @@ def calibrated_rows(rng, n_rows):
 
 def test_precision_holds_in_19_of_20_draws_and_is_not_far_too_high():
     rng = np.random.default_rng(0)
-    guards = [choose_guard(0.9, *calibrated_rows(rng, 4000)) for _ in range(200)]
+    guards = [choose_threshold(0.9, *calibrated_rows(rng, 4000)) for _ in range(200)]
     true = np.array([(1 + guard.threshold) / 2 for guard in guards if guard.is_assured])
     assert len(true) > 190
     assert np.mean(true >= 0.9) >= 0.95
@@ -26,13 +26,13 @@ def test_precision_holds_in_19_of_20_draws_and_is_not_far_too_high():
 def test_nothing_is_assured_where_the_precision_is_just_too_low_everywhere():
     rng = np.random.default_rng(0)
     draws = [(rng.random(3000), 1.0 * (rng.random(3000) < 0.899), np.ones(3000)) for _ in range(200)]
-    assert np.mean([choose_guard(0.9, *draw).is_assured for draw in draws]) <= 0.05
+    assert np.mean([choose_threshold(0.9, *draw).is_assured for draw in draws]) <= 0.05
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_threshold_passes_the_exact_test_and_the_next_would_not(seed):
     scores, truth, weights = calibrated_rows(np.random.default_rng(seed), 3000)
-    guard = choose_guard(0.85, scores, truth, weights)
+    guard = choose_threshold(0.85, scores, truth, weights)
     named, one_more = (truth[scores >= t] for t in (guard.threshold, scores[scores < guard.threshold].max()))
     passed, failed = (binomtest(int(own.sum()), len(own), 0.85, "greater").pvalue for own in (named, one_more))
     assert passed <= 0.01 < failed
@@ -41,23 +41,25 @@ def test_threshold_passes_the_exact_test_and_the_next_would_not(seed):
 
 @pytest.mark.parametrize(("n_rows", "is_assured"), [(458, False), (459, True)])
 def test_fewest_rows_that_can_tell(n_rows, is_assured):
-    assert choose_guard(0.99, np.linspace(0.5, 1, n_rows), np.ones(n_rows), np.ones(n_rows)).is_assured == is_assured
+    assert (
+        choose_threshold(0.99, np.linspace(0.5, 1, n_rows), np.ones(n_rows), np.ones(n_rows)).is_assured == is_assured
+    )
 
 
 def test_a_few_heavy_rows_tell_no_more_than_a_few_rows():
     weights = np.where(np.arange(1000) % 100, 1e-3, 1)
-    assert not choose_guard(0.9, np.linspace(0.5, 1, 1000), np.ones(1000), weights).is_assured
+    assert not choose_threshold(0.9, np.linspace(0.5, 1, 1000), np.ones(1000), weights).is_assured
 
 
 def test_equal_scores_are_not_parted():
-    guard = choose_guard(0.9, np.full(400, 0.95), np.repeat([1.0, 0], 200), np.ones(400))
+    guard = choose_threshold(0.9, np.full(400, 0.95), np.repeat([1.0, 0], 200), np.ones(400))
     assert (guard.threshold, guard.recall, guard.is_assured) == (2, 0, False)
 
 
 def test_a_mistake_that_recurs_counts_each_time():
     scores, truth, copies = np.linspace(1, 0.5, 1000), np.ones(1000), np.ones(1000)
     truth[600], copies[600] = 0, 500
-    guard = choose_guard(0.9, scores, truth, np.ones(1000), copies)
+    guard = choose_threshold(0.9, scores, truth, np.ones(1000), copies)
     assert (guard.threshold, guard.is_assured) == (scores[599], True)
 
 

@@ -6,14 +6,14 @@ import pytest
 
 from fastml.core.progress import unseen
 from fastml.pipeline.budget import Budget
-from fastml.pipeline.shards import Pile
+from fastml.pipeline.shards import ShardWriter
 from tests.pipeline.rows import as_tuples, random_examples
 
 PARTS = [random_examples(300, has_sets=k > 6, seed=k, first=300 * k) for k in range(10)]
 
 
 def piled(room, *, min_rows=1, most=10**6, n_threads=2, keeps_groups=False):
-    with closing(Pile(Budget(room, 60_000, 0, 0), 0, n_threads, keeps_groups=keeps_groups)) as pile:
+    with closing(ShardWriter(Budget(room, 60_000, 0, 0), 0, n_threads, keeps_groups=keeps_groups)) as pile:
         for part in PARTS:
             pile.add(part)
         keys = pile.commonest_keys(min_rows, most).keys.tolist()

@@ -5,13 +5,13 @@ from scipy.sparse import csr_array
 
 from fastml.core.model_file import State
 from fastml.core.tiles import output_groups, zero_tile
-from fastml.pipeline.weights import Collector, SparseWeights, add_products, along, restore_weights, weights_state
+from fastml.pipeline.weights import SparseWeights, WeightCollector, add_products, along, restore_weights, weights_state
 
 TABLE = np.random.default_rng(0).normal(size=(50, 70)).astype(np.float32)
 
 
 def collected(n_bytes, least):
-    collector = Collector(*TABLE.shape, n_bytes, least)
+    collector = WeightCollector(*TABLE.shape, n_bytes, least)
     for group in output_groups(70)[::-1]:
         tile = zero_tile(50, group.stop - group.start, np.float32).values
         tile[:, : group.stop - group.start] = TABLE[:, group]

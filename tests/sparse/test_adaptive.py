@@ -7,7 +7,7 @@ from fastml.core.checks import check_rows
 from fastml.core.losses import Logistic, SquaredError
 from fastml.linear.outputs import Numbers
 from fastml.linear.standardise import Standardiser
-from fastml.sparse.adaptive import AdaptiveSolver, Scaling
+from fastml.sparse.adaptive import AdaGradOptimizer, Scaling
 
 
 def naive_descent(X, is_present, shares, aims, costs, loss, penalty, rates, order):
@@ -34,7 +34,7 @@ def test_steps_equal_the_written_rule(loss, n_outputs):
     aims, costs, order = rng.choice([-1.0, 1.0], (80, n_outputs)), rng.uniform(0.5, 2, 80), rng.integers(0, 80, 200)
     whitening = np.array([[0.6, -1.6], [0.8, 1.2]])
     scaling = Scaling(Standardiser(origins, factors), np.count_nonzero(table, axis=0), 80, whitening)
-    solver = AdaptiveSolver(scaling, np.zeros(n_outputs), loss, penalty=3)
+    solver = AdaGradOptimizer(scaling, np.zeros(n_outputs), loss, penalty=3)
     solver.descend(check_rows(csr_array(table[order])), Numbers(aims[order], costs[order], n_outputs), (0.5, 0.1))
 
     is_present, rates = (table != 0) | (np.arange(9) < 3), np.linspace(0.5, 0.1, 200, endpoint=False)

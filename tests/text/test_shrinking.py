@@ -5,7 +5,7 @@ import pytest
 
 import fastml
 from fastml.core.errors import ModelFileError
-from fastml.pipeline.packing import rounded
+from fastml.pipeline.packing import quantized
 from tests.text.corpus import corpus, rated, tagged
 
 CASES = {
@@ -20,10 +20,10 @@ CASES = {
 def test_rounding_is_close_and_fits_in_a_byte(octaves):
     rng = np.random.default_rng(octaves)
     values = (rng.choice([-1, 0, 1], 20_000) * 2 ** rng.uniform(-octaves, octaves / 2, 20_000)).astype(np.float32)
-    result = rounded(values)
+    result = quantized(values)
     assert len(np.unique(result)) <= 256
     assert (np.abs(result - values) <= np.maximum(np.abs(values) / 16, np.abs(values).max() / 2**14)).all()
-    assert (rounded(result) == result).all()
+    assert (quantized(result) == result).all()
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -14,8 +14,8 @@ from fastml.core.memory import Array, offsets_of
 from fastml.distributed.cluster import Cluster, Remote
 from fastml.distributed.shuffle import shuffle
 from fastml.pipeline.examples import Examples, Part
-from fastml.pipeline.label_book import LabelBook
-from fastml.pipeline.tasks import Intake
+from fastml.pipeline.label_book import LabelSpec
+from fastml.pipeline.tasks import TaskSpec
 from fastml.text.reader import TextReader
 
 _BLOCK_BYTES = 3 * 2**22
@@ -40,7 +40,7 @@ class Receipt(NamedTuple):
 class Arrivals:
     """The remote arrivals of a data set, and the sum of their receipts."""
 
-    def __init__(self, intake: Intake) -> None:
+    def __init__(self, intake: TaskSpec) -> None:
         self._intake = intake
         self.parts: list[Remote] = []
         self.n_rows = self.n_bytes = 0
@@ -48,7 +48,7 @@ class Arrivals:
 
     def add(self, part: Remote, receipt: Receipt) -> None:
         """Labels get their codes here, in the order of the parts."""
-        if isinstance(self._intake, LabelBook):
+        if isinstance(self._intake, LabelSpec):
             self._intake.codes(receipt.names)
         if receipt.n_rows:
             self.parts.append(part)
@@ -63,7 +63,7 @@ class Arrivals:
 
 def arrival_of(batches: Iterable[tuple[list[Any], Labels | Array, Array | None]]) -> tuple[Arrival | None, Receipt]:
     """Join blocks, each with its targets and weights."""
-    book, tables, values, lengths, has_sets = LabelBook(None), [], [], [], False
+    book, tables, values, lengths, has_sets = LabelSpec(None), [], [], [], False
     for block, targets, weights in batches:
         columns = block if weights is None else [*block, weights]
         tables.append(pa.table(columns, [*map(str, range(len(block))), "weight"][: len(columns)]))
@@ -81,11 +81,11 @@ def arrival_of(batches: Iterable[tuple[list[Any], Labels | Array, Array | None]]
     return arrival, Receipt(len(table), table.nbytes, book.names, has_sets)
 
 
-def _with_targets(arrival: Arrival, intake: Intake, has_sets: bool) -> pa.Table:
+def _with_targets(arrival: Arrival, intake: TaskSpec, has_sets: bool) -> pa.Table:
     table, targets = arrival
     if not isinstance(targets, Labels):
         return table.append_column("targets", pa.array(targets))
-    assert isinstance(intake, LabelBook)
+    assert isinstance(intake, LabelSpec)
     column = pa.array(intake.codes(targets.names)[targets.codes])  # It knows them all, so it does not change.
     if has_sets:
         offsets = np.arange(len(table) + 1) if targets.offsets is None else targets.offsets.astype(np.int64)
@@ -115,9 +115,9 @@ def sampled(table: pa.Table, number: int, rate: float) -> pa.Table:
     return table.take(np.flatnonzero(np.random.default_rng(number).random(len(table)) < rate))
 
 
-def hashed(table: pa.Table, reader: TextReader, intake: Intake) -> list[Examples]:
+def hashed(table: pa.Table, reader: TextReader, intake: TaskSpec) -> list[Examples]:
     """The rows, with keys for columns, in blocks."""
-    blocks, names = [], intake.names if isinstance(intake, LabelBook) else None
+    blocks, names = [], intake.names if isinstance(intake, LabelSpec) else None
     n_inputs = len(reader.columns.inputs) if reader.columns else 1
     for batch in table.to_batches(_BLOCK_BYTES * len(table) // max(table.nbytes, 1) + 1):
         if len(batch):

@@ -10,7 +10,7 @@ from fastml.core.memory import Array, aligned_empty, aligned_zeros
 from fastml.core.rows import Csr
 from fastml.distributed.cluster import Cluster, Remote
 from fastml.distributed.shuffle import shuffle
-from fastml.distributed.sums import Addend, add_counts
+from fastml.distributed.sums import PartialSum, add_counts
 from fastml.features.counting import Counts
 from fastml.features.divergence import Members, add_class_terms, count_classes, divergences_from
 from fastml.features.ngrams import IS_WORD
@@ -24,7 +24,7 @@ from fastml.features.vocabulary import (
     partition_keys,
 )
 from fastml.pipeline.examples import Examples, join
-from fastml.pipeline.held_out import HeldOutRows
+from fastml.pipeline.held_out import Folds
 from fastml.pipeline.problem import ChosenKeys
 from fastml.pipeline.tasks import Task
 from fastml.text.fold_weights import Classing, Weighting, classings, weigh_columns
@@ -44,7 +44,7 @@ class LocalRows(NamedTuple):
     def rows(self) -> Csr:
         return self.examples.rows(len(self.columns))
 
-    def members(self, held: HeldOutRows, fold: int) -> Array:
+    def members(self, held: Folds, fold: int) -> Array:
         return np.flatnonzero(held.folds_of(self.examples.groups) != fold)
 
 
@@ -130,8 +130,8 @@ def holders(cluster: Cluster, parts: list[Remote], n_columns: int) -> Remote:
     return cluster.tree(add_counts, cluster.map(_ones, parts), n_columns + 1)
 
 
-def _ones(part: LocalRows) -> Addend:
-    return Addend(part.mask, np.ones((len(part.columns), 1), uint16))
+def _ones(part: LocalRows) -> PartialSum:
+    return PartialSum(part.mask, np.ones((len(part.columns), 1), uint16))
 
 
 def column_weights(
@@ -159,17 +159,17 @@ def column_weights(
 
 
 def _count(
-    part: LocalRows, task: Task, held: HeldOutRows, fold: int, classing: Classing, classes: range, n_classes: int
-) -> Addend:
+    part: LocalRows, task: Task, held: Folds, fold: int, classing: Classing, classes: range, n_classes: int
+) -> PartialSum:
     numbers = part.members(held, fold)
     members = Members(part.rows, *classing(task, part.examples, numbers))
     counts = aligned_zeros((len(classes), len(part.columns)), uint32)
     count_classes(members, n_classes, classes.start, counts)
     by_column = counts.T.astype(uint16 if part.examples.n_rows < 2**16 else uint32, order="C")
-    return Addend(part.mask, by_column, np.append(members.class_entries(n_classes), len(numbers)))
+    return PartialSum(part.mask, by_column, np.append(members.class_entries(n_classes), len(numbers)))
 
 
-def _add_terms(earlier: tuple[Array, int] | None, counts: Addend, first: int) -> tuple[Array, int]:
+def _add_terms(earlier: tuple[Array, int] | None, counts: PartialSum, first: int) -> tuple[Array, int]:
     by_class, sizes = counts.values[:-1].T.copy(), counts.extras[:-1] + 1
     totals = aligned_zeros((by_class.shape[1], 2), np.int64) if earlier is None else earlier[0].copy()
     add_class_terms(by_class, sizes[first:] / sizes.sum(), totals)

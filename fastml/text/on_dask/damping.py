@@ -9,9 +9,9 @@ from numpy import float32, uint64
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import Csr
-from fastml.distributed.halves import half_of, whole_of
-from fastml.distributed.sums import Addend
-from fastml.pipeline.held_out import HeldOutRows
+from fastml.distributed.halves import from_bfloat16, to_bfloat16
+from fastml.distributed.sums import PartialSum
+from fastml.pipeline.held_out import Folds
 from fastml.pipeline.tasks import Task
 from fastml.text.on_dask.columns import LocalRows
 from fastml.text.sweeps import effective_C
@@ -28,7 +28,7 @@ class DampedRows(NamedTuple):
 
 
 def damped(
-    part: LocalRows, task: Task, held: HeldOutRows, fold: int, weights: tuple[Array, float], holders: Addend, C: float
+    part: LocalRows, task: Task, held: Folds, fold: int, weights: tuple[Array, float], holders: PartialSum, C: float
 ) -> DampedRows:
     examples, (column_weights, lost) = part.examples, weights
     roots = np.sqrt(holders.values.ravel().take(part.columns), dtype=float32)
@@ -60,7 +60,7 @@ def gather_weights(weights: Array, columns: Array, roots: Array, first: int, til
     for t in range(uint64(len(columns))):
         source, target, scale = weights[uint64(columns[t]), first:], tile[t], float32(1) / roots[t]
         for k in range(uint64(len(target))):
-            target[k] = whole_of(source[k]) * scale
+            target[k] = from_bfloat16(source[k]) * scale
 
 
 @kernel
@@ -70,8 +70,8 @@ def put_change(weights: Array, columns: Array, roots: Array, first: int, tile: A
         moved, target, scale = tile[t], change[t, first:], float32(1) / roots[t]
         if not len(weights):
             for k in range(uint64(len(moved))):
-                target[k] = half_of(moved[k] * scale)
+                target[k] = to_bfloat16(moved[k] * scale)
             continue
         source = weights[uint64(columns[t]), first:]
         for k in range(uint64(len(moved))):
-            target[k] = half_of((moved[k] - whole_of(source[k]) * scale) * scale)
+            target[k] = to_bfloat16((moved[k] - from_bfloat16(source[k]) * scale) * scale)

@@ -13,7 +13,7 @@ from fastml.core.files import StrPath, described
 from fastml.core.labels import Labels
 from fastml.core.progress import progress_bar
 from fastml.distributed.cluster import Cluster, Remote
-from fastml.distributed.tasks import keeping_warnings, leave_if_cancelled
+from fastml.distributed.tasks import collected_warnings, leave_if_cancelled
 from fastml.features.counting import TokenRules
 from fastml.io import pieces
 from fastml.io.columns import Wanted
@@ -135,13 +135,13 @@ def _cut(cluster: Cluster, wholes: list[Piece], wanted: Wanted) -> list[list[Pie
 
 
 def _outline(whole: Piece, wanted: Wanted, n_bytes: int) -> Stretches | list[Piece]:
-    with keeping_warnings():  # Reading gives them again.
+    with collected_warnings():  # Reading gives them again.
         return pieces.outline(whole, wanted, n_bytes)
 
 
 def _columns(piece: Piece, how: FileReading) -> Columns | None:
     notes = FileNotes()
-    with keeping_warnings():
+    with collected_warnings():
         next(file_batches(piece.opened(), how.wanted, how.task, how.encoding, notes, is_for_model=False), None)
     return notes.columns
 
@@ -158,7 +158,7 @@ def _read(
                 names.add(batch.targets, [cell.strip() for cell in batch.cells if isinstance(cell, str)])
             yield reader.checked(batch.inputs), batch.targets, batch.weights
 
-    with keeping_warnings() as warnings:
+    with collected_warnings() as warnings:
         batches = file_batches(piece.opened(), how.wanted, how.task, how.encoding, notes, is_for_model=is_for_model)
         arrival, receipt = arrival_of(checked(batches))
     return arrival, _PieceReport(receipt, notes, names, warnings)

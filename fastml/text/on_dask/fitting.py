@@ -8,7 +8,7 @@ from fastml.core.containers import is_dask
 from fastml.core.files import StrPath
 from fastml.distributed.collections import partitions
 from fastml.io.columns import Wanted
-from fastml.pipeline.label_book import LabelBook
+from fastml.pipeline.label_book import LabelSpec
 from fastml.pipeline.model import naming
 from fastml.pipeline.training import Trained
 from fastml.text.on_dask.arrivals import Arrivals
@@ -38,7 +38,7 @@ def _fit_files(
         check_visible(cluster, own)
     columns = read_files(cluster, paths, how, rows, verbose=verbose)
     if valid is not None:
-        has_commas = isinstance(job.intake, LabelBook) and "," in "".join(job.intake.names)
+        has_commas = isinstance(job.intake, LabelSpec) and "," in "".join(job.intake.names)
         task = "multilabel" if rows.has_sets and not has_commas else how.task  # Its cells may hold what lists did.
         wanted, held = Wanted(remembered=columns), Arrivals(job.intake)
         read_files(cluster, valid, how._replace(wanted=wanted, task=task), held, verbose=verbose, is_held_out=True)

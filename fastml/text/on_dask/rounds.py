@@ -20,8 +20,8 @@ from fastml.core.progress import Advance
 from fastml.core.rows import Csr, with_data
 from fastml.core.tiles import padded_width
 from fastml.distributed.cluster import Cluster, Remote
-from fastml.distributed.halves import empty_halves, half_of, halved, restored
-from fastml.distributed.sums import Addend, add_halves
+from fastml.distributed.halves import as_bfloat16, as_float32, empty_bfloat16, to_bfloat16
+from fastml.distributed.sums import PartialSum, add_bfloat16
 from fastml.linear.dual import DualSolver
 from fastml.pipeline.tasks import Task
 from fastml.text.on_dask.columns import LocalRows
@@ -72,7 +72,7 @@ class Weighed(NamedTuple):
 class Swept(NamedTuple):
     """A partition after a round."""
 
-    change: Addend  # With the gap and the objective from before it.
+    change: PartialSum  # With the gap and the objective from before it.
     duals: Array
     earlier_duals: Array
 
@@ -153,7 +153,7 @@ def _sweep(
     rows, width = with_data(part.rows, own.data), lanes.spans[-1].stop
     now, before = last[1:] if last else (np.zeros((rows.n_rows, width), float32),) * 2
     duals = now + float32(momentum) * (now - before)
-    weights, change = _NO_WEIGHTS if weights is None else weights, empty_halves((rows.n_columns, width))
+    weights, change = _NO_WEIGHTS if weights is None else weights, empty_bfloat16((rows.n_columns, width))
     order, sums = np.random.default_rng(seed).permutation(own.members), np.zeros(2)
     sample = order[: max(int(_SHARE_MEASURED * len(order)), _FEWEST_MEASURED)]
     for group, span in zip(lanes.groups, lanes.spans, strict=True):
@@ -161,7 +161,7 @@ def _sweep(
         used = slice(span.start, span.start + len(solver.intercepts))
         if len(weights):
             gather_weights(weights, part.columns, own.roots, span.start, solver.tile.values)
-            solver.intercepts[:] = restored(weights[-1, used])
+            solver.intercepts[:] = as_float32(weights[-1, used])
         intercepts = solver.intercepts.copy()
         solver.turn_to(solver.outputs, now[:, span].copy())
         sums += np.sum(solver.sweep(rows, np.full(rows.n_rows, _IMMOVABLE), sample), axis=1)
@@ -169,36 +169,36 @@ def _sweep(
         solver.sweep_blindly(rows, own.norms, order)
         solver.sweep_blindly(rows, COOLING * own.norms, order[:COOLING_ROWS])
         put_change(weights, part.columns, own.roots, span.start, solver.tile.values, change)
-        change[-1, used] = halved((solver.intercepts - intercepts) / own.roots[-1] ** 2)
+        change[-1, used] = as_bfloat16((solver.intercepts - intercepts) / own.roots[-1] ** 2)
         duals[:, span] = moving
-    return Swept(Addend(part.mask, change, sums * len(order) / max(len(sample), 1)), duals, now)
+    return Swept(PartialSum(part.mask, change, sums * len(order) / max(len(sample), 1)), duals, now)
 
 
-def _rebuild(part: LocalRows, own: DampedRows, lanes: Lanes, last: Swept) -> Addend:
+def _rebuild(part: LocalRows, own: DampedRows, lanes: Lanes, last: Swept) -> PartialSum:
     """This partition's share of w = Σ βᵢxᵢ."""
     rows = with_data(part.rows, own.data)
-    share = empty_halves((rows.n_columns, lanes.spans[-1].stop))
+    share = empty_bfloat16((rows.n_columns, lanes.spans[-1].stop))
     for group, span in zip(lanes.groups, lanes.spans, strict=True):
         solver = _solver(part, own, rows, lanes.task, group)
         solver.turn_to(solver.outputs, last.duals[:, span].copy())
         solver.add_duals(rows)
         put_change(_NO_WEIGHTS, part.columns, own.roots, span.start, solver.tile.values, share)
-        share[-1, span] = halved(CONSTANT**2 * solver.intercept_pulls())
-    return Addend(part.mask, share, np.zeros(2))
+        share[-1, span] = as_bfloat16(CONSTANT**2 * solver.intercept_pulls())
+    return PartialSum(part.mask, share, np.zeros(2))
 
 
-def _branch(size: int, *changes: Addend) -> Addend:
-    total = add_halves(size, *changes)
-    return total._replace(values=halved(total.values))
+def _branch(size: int, *changes: PartialSum) -> PartialSum:
+    total = add_bfloat16(size, *changes)
+    return total._replace(values=as_bfloat16(total.values))
 
 
-def _add(last: Weighed | None, momentum: float, size: int, *changes: Addend) -> Weighed:
+def _add(last: Weighed | None, momentum: float, size: int, *changes: PartialSum) -> Weighed:
     """With the duals of w and the scores of v, the duality gap is the sum of the rows' gaps and ½‖v - w‖²."""
-    _, now, (gap, objective) = add_halves(size, *changes)
+    _, now, (gap, objective) = add_bfloat16(size, *changes)
     share = float((gap + (last.lead if last else 0)) / objective) if objective > 0 else 0.0
     if last is None:
-        return Weighed(halved(now), share, now, now, 0.0, 0.0)
-    ahead = empty_halves(now.shape)
+        return Weighed(as_bfloat16(now), share, now, now, 0.0, 0.0)
+    ahead = empty_bfloat16(now.shape)
     lead = _step_ahead(now.ravel(), last.now.ravel(), last.before.ravel(), last.momentum, momentum, ahead.ravel())
     return Weighed(ahead, share, now, last.now, momentum, lead)
 
@@ -210,10 +210,10 @@ def _step_ahead(now: Array, last: Array, before: Array, last_momentum: float, mo
     for p in range(uint64(len(now))):
         move = now[p] + float32(last_momentum) * (last[p] - before[p])
         now[p], step = last[p] + move, float32(momentum) * move
-        ahead[p] = half_of(now[p] + step)
+        ahead[p] = to_bfloat16(now[p] + step)
         squares += step * step
     return squares / 2
 
 
 def final_weights(state: Weighed) -> Array:
-    return halved(state.now)
+    return as_bfloat16(state.now)

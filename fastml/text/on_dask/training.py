@@ -10,15 +10,15 @@ from fastml.core.progress import progress_bar
 from fastml.core.tiles import output_groups, padded_width
 from fastml.distributed.cluster import Cluster, Remote
 from fastml.features.vocabulary import Vocabulary
-from fastml.pipeline.census import Census, census_of
+from fastml.pipeline.census import TargetStats, target_stats
 from fastml.pipeline.examples import Examples
-from fastml.pipeline.held_out import MOST_ROWS, HeldOutRows, held_apart
+from fastml.pipeline.held_out import MAX_VALIDATION_ROWS, Folds, held_apart
 from fastml.pipeline.problem import Settings
-from fastml.pipeline.scorer import Scorer
+from fastml.pipeline.scorer import LinearScorer
 from fastml.pipeline.shards import MAX_ROWS
-from fastml.pipeline.tasks import HeldOutError, Intake, Task
+from fastml.pipeline.tasks import Task, TaskSpec, ValidationSetError
 from fastml.pipeline.training import NOTHING_TO_LEARN, Trained
-from fastml.pipeline.weights import Collector, most_columns
+from fastml.pipeline.weights import WeightCollector, most_columns
 from fastml.text.fold_weights import Weighting
 from fastml.text.on_dask import columns, rounds
 from fastml.text.on_dask.arrivals import Arrivals, hashed, joined, sampled, shuffled
@@ -34,7 +34,7 @@ _MOST_SUPPLIED_BYTES = 2**27
 
 class ClusterJob(NamedTuple):
     cluster: Cluster
-    intake: Intake
+    intake: TaskSpec
     C: float
     weighting: Weighting
     settings: Settings
@@ -87,14 +87,14 @@ def train(job: ClusterJob, reader: TextReader, rows: Arrivals, valid: Arrivals |
     return Trained(cluster.result(scorer), head, scores, int(task.stratum_sizes.sum()))
 
 
-def _census(blocks: list[Examples]) -> tuple[Census, int]:
-    return census_of(blocks), sum(len(block.data) for block in blocks)
+def _census(blocks: list[Examples]) -> tuple[TargetStats, int]:
+    return target_stats(blocks), sum(len(block.data) for block in blocks)
 
 
 def _sample_of(cluster: Cluster, valid: Arrivals, reader: TextReader, intake: Remote) -> Remote:
     if not valid.n_rows:
-        raise HeldOutError("The held-out data has no rows.")
-    rate = min(MOST_ROWS / valid.n_rows, _MOST_SUPPLIED_BYTES / valid.n_bytes)
+        raise ValidationSetError("The held-out data has no rows.")
+    rate = min(MAX_VALIDATION_ROWS / valid.n_rows, _MOST_SUPPLIED_BYTES / valid.n_bytes)
     samples = [cluster.submit(sampled, table, at, rate) for at, table in enumerate(valid.tables(cluster, intake))]
     return cluster.submit(hashed, cluster.tree(joined, samples, fan_in=32), reader, intake)
 
@@ -104,7 +104,7 @@ def _most_columns(task: Task, n_bytes: int) -> int:
     return min(most_columns(task.n_outputs, n_bytes), n_bytes // (4 * padded_width(output_groups(task.n_outputs)[-1])))
 
 
-def _learn(job: ClusterJob, problem: _Indexed, held: HeldOutRows, numbers: list[Array]) -> tuple[Remote, Array]:
+def _learn(job: ClusterJob, problem: _Indexed, held: Folds, numbers: list[Array]) -> tuple[Remote, Array]:
     """Fit without each fold's rows, and score them. Then go on from the same duals with all rows."""
     cluster, (parts, task, vocabulary, n_columns, keys) = job.cluster, problem
     shared_task, shared_held = cluster.constant(task), cluster.constant(held)
@@ -148,9 +148,9 @@ def _waves(n_outputs: int, n_columns: int) -> list[list[slice]]:
     return [groups[first : first + size] for first in range(0, len(groups), size)]
 
 
-def _collected(state: rounds.Weighed, lanes: Lanes, n_bytes: int) -> Collector:
+def _collected(state: rounds.Weighed, lanes: Lanes, n_bytes: int) -> WeightCollector:
     table = state.now
-    collector = Collector(len(table) - 1, lanes.task.n_outputs, n_bytes, NEGLIGIBLE_WEIGHT)
+    collector = WeightCollector(len(table) - 1, lanes.task.n_outputs, n_bytes, NEGLIGIBLE_WEIGHT)
     for group, span in zip(lanes.groups, lanes.spans, strict=True):
         tile = table[:-1, span].copy()
         collector.prune(tile)
@@ -158,8 +158,10 @@ def _collected(state: rounds.Weighed, lanes: Lanes, n_bytes: int) -> Collector:
     return collector
 
 
-def _scorer(vocabulary: Vocabulary, weights: tuple[Array, float], n_bytes: int, *waves: Collector) -> Scorer:
-    collector = Collector(len(vocabulary), len(waves[0].intercepts), n_bytes, NEGLIGIBLE_WEIGHT)
+def _scorer(
+    vocabulary: Vocabulary, weights: tuple[Array, float], n_bytes: int, *waves: WeightCollector
+) -> LinearScorer:
+    collector = WeightCollector(len(vocabulary), len(waves[0].intercepts), n_bytes, NEGLIGIBLE_WEIGHT)
     for wave in waves:
         collector.absorb(wave)
-    return Scorer.collected(weights[0], collector, vocabulary, 1)
+    return LinearScorer.collected(weights[0], collector, vocabulary, 1)
