@@ -13,7 +13,7 @@ import fastml
 
 ROOT = Path(fastml.__file__).parents[1]
 # A package may import only itself and those after it.
-LAYERS = ["cli", "report", "batch", "text", "sparse", "pipeline", "evaluation", "ensemble", "kernel_machines"]
+LAYERS = ["cli", "report", "batch", "text", "sparse", "training", "evaluation", "ensemble", "kernel_machines"]
 LAYERS += ["neighbors", "cluster", "decomposition", "neural", "sequence", "rl", "trees", "pairwise", "linear"]
 LAYERS += ["baselines", "bayes", "distributed", "features", "io", "core"]
 # The modules outside the command line that may use the lazy table, which reaches every layer.

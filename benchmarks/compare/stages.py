@@ -20,9 +20,9 @@ from fastml.core.tiles import output_groups, padded_width
 from fastml.features.counting import TokenRules, count_ngrams, stack
 from fastml.features.texts import text_blocks
 from fastml.features.vocabulary import Vocabulary, document_frequencies
-from fastml.pipeline import training
-from fastml.pipeline.shards import ShardWriter
 from fastml.text import training as text_training
+from fastml.training import driver as training
+from fastml.training.shards import ShardWriter
 
 _STAGES = {
     "Count n-grams": (training, "_gather"),

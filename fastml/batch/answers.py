@@ -10,8 +10,8 @@ from fastml.core.memory import Array, offsets_of
 from fastml.core.parameters import NONE, SHARE, whole
 from fastml.io.strings import number_array, string_array
 from fastml.io.writers import NamedColumns, Parquet, PlainLines, TableFormat
-from fastml.pipeline.classifier import ranked_codes
-from fastml.pipeline.kinds import spellings_of, task_of
+from fastml.training.classifier import ranked_codes
+from fastml.training.kinds import spellings_of, task_of
 
 _DECIMALS = 6  # Of a probability in text.
 _DIGITS = 9  # Of a number in text. They hold all that the weights know.

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastml.core.estimator import Estimator
 from fastml.core.model_file import load, name_of
-from fastml.pipeline.model import PipelineModel
+from fastml.training.model import PipelineModel
 
 
 def as_pipeline_model(source: Any) -> Any:

@@ -44,7 +44,7 @@ def explain(model_path: Path, texts: tuple[str, ...], label: str | None) -> None
 
 
 def _code(model: Any, label: str) -> int:
-    from fastml.pipeline.kinds import spellings_of
+    from fastml.training.kinds import spellings_of
 
     if not hasattr(model, "classes_"):
         raise click.UsageError("The model predicts numbers, so it takes no --label.")

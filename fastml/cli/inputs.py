@@ -16,10 +16,10 @@ from fastml.io.columns import Wanted
 from fastml.io.labelled import labelled_batches
 from fastml.io.source import File
 from fastml.io.svmlight import is_svmlight, svmlight_batches
-from fastml.pipeline.kinds import task_of
 from fastml.sparse.files import labelled_rows, rows_of
 from fastml.text.likeness import stacked
 from fastml.text.model import TextModel
+from fastml.training.kinds import task_of
 
 
 class Run(NamedTuple):

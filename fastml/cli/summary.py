@@ -5,7 +5,7 @@ from typing import Any
 from fastml.core.display import table
 from fastml.core.errors import counted
 from fastml.evaluation.titles import TITLES, figure
-from fastml.pipeline.kinds import spellings_of
+from fastml.training.kinds import spellings_of
 
 _FEW_CLASSES = 10
 _BASELINES = {"majority_": "majority baseline", "mean_": "always the mean", "random_": "a random order"}

@@ -21,7 +21,7 @@ _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
 def _check_size(context: click.Context, option: click.Parameter, size: str | None) -> str | None:
-    from fastml.pipeline.budget import bytes_in
+    from fastml.training.budget import bytes_in
 
     if size is not None and not bytes_in(size):
         raise click.BadParameter(f"{size!r} is not a size with a unit, such as 500MB or 2GB.")
@@ -136,7 +136,7 @@ def train(
 
 
 def _metric_named(given: str) -> str:
-    from fastml.pipeline.tuning import METRICS
+    from fastml.training.tuning import METRICS
 
     if (name := given.lower().replace("-", "_")) not in METRICS:
         raise click.UsageError(f"--metric {given} is not one of {', '.join(METRICS)}.")

@@ -8,7 +8,7 @@ from numpy import float32, uint32, uint64
 
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, aligned_zeros
-from fastml.distributed.halves import from_bfloat16
+from fastml.distributed.bfloat16 import from_bfloat16
 
 
 class PartialSum(NamedTuple):

@@ -11,7 +11,6 @@ from fastml.core.memory import Array
 from fastml.evaluation.keys import rows_of
 from fastml.evaluation.metrics import wilson_interval
 from fastml.evaluation.spellings import Spellings
-from fastml.pipeline.kinds import spellings_of
 from fastml.report import class_tables, curves
 from fastml.report.markup import Html, clipped, name, percent, tag
 from fastml.report.mistakes import Mistake, Mistakes
@@ -19,6 +18,7 @@ from fastml.report.summary import summary
 from fastml.report.tallies import Claims
 from fastml.report.thresholds import threshold_table
 from fastml.report.words import WordSample
+from fastml.training.kinds import spellings_of
 
 _MOST_TRUE_LABELS = 8
 

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from fastml.core.memory import Array
 from fastml.evaluation.report import ClassReport, LabelSetReport, NumberReport, RankReport
-from fastml.pipeline.kinds import spellings_of, task_of
+from fastml.training.kinds import spellings_of, task_of
 
 Runs: TypeAlias = Iterable[tuple[Any, Any, Array | None]]  # Of X, targets and query ids.
 Report: TypeAlias = ClassReport | LabelSetReport | NumberReport | RankReport

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from fastml.core.memory import Array
 from fastml.evaluation.metrics import wilson_interval
-from fastml.pipeline.precision import PrecisionThreshold
 from fastml.report.markup import Content, Html, folded_table, name, percent, section, tag
+from fastml.training.precision import PrecisionThreshold
 
 
 def threshold_table(labels: list[str], guards: Iterable[PrecisionThreshold], claims: Array) -> Html | None:

@@ -13,14 +13,14 @@ from fastml.core.memory import Array
 from fastml.core.model_file import load
 from fastml.core.ranking import check_queries
 from fastml.features.texts import as_list_or_arrow
-from fastml.pipeline.kinds import task_of
-from fastml.pipeline.model import PipelineModel
 from fastml.report.labels import LabelFindings
 from fastml.report.markup import Html, name, tag
 from fastml.report.measuring import Runs, tallied
 from fastml.report.numbers import NumberFindings, RankFindings
 from fastml.text.frames import inputs_of
 from fastml.text.model import TextModel
+from fastml.training.kinds import task_of
+from fastml.training.model import PipelineModel
 
 _OPENING = '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="fastml">'
 _FINDINGS = {"classify": LabelFindings, "multilabel": LabelFindings, "regress": NumberFindings, "rank": RankFindings}

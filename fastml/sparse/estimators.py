@@ -4,9 +4,9 @@ from typing import Any, Self
 
 from fastml.core.files import Paths
 from fastml.core.model_file import State
-from fastml.pipeline.classifier import TASK, CalibratedClassifier
-from fastml.pipeline.regressor import CalibratedRegressor
 from fastml.sparse.model import SparseModel
+from fastml.training.classifier import TASK, CalibratedClassifier
+from fastml.training.regressor import CalibratedRegressor
 
 
 class SparseClassifier(SparseModel, CalibratedClassifier):

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 from fastml.core.checks import check_rows, column_names
 from fastml.core.files import Paths, as_paths
 from fastml.core.model_file import State
-from fastml.pipeline.examples import Part, mix64
-from fastml.pipeline.model import PipelineModel, naming
-from fastml.pipeline.problem import Learner
-from fastml.pipeline.tasks import TaskSpec
 from fastml.sparse.reader import SparseReader
 from fastml.sparse.training import SparseLearner
+from fastml.training.examples import Part, mix64
+from fastml.training.model import PipelineModel, naming
+from fastml.training.problem import Learner
+from fastml.training.tasks.base import TaskSpec
 
 if TYPE_CHECKING:
     from fastml.sparse.files import LabelledRows

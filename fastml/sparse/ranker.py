@@ -15,17 +15,17 @@ from fastml.core.rows import Csr
 from fastml.core.targets import check_numbers
 from fastml.core.tiles import multiply, reading_tile
 from fastml.linear.ranker import NO_PAIRS, SGDRanker
-from fastml.pipeline.calibration import CalibrationPrior
-from fastml.pipeline.census import Counted
-from fastml.pipeline.examples import Examples, mix64
-from fastml.pipeline.model import PipelineModel
-from fastml.pipeline.numbers import NumberSpec
-from fastml.pipeline.problem import Learnt, Problem
-from fastml.pipeline.scorer import LinearScorer
-from fastml.pipeline.tasks import Task
-from fastml.pipeline.weights import WeightCollector
 from fastml.sparse.model import SparseModel
 from fastml.sparse.training import SparseLearner, epochs_for
+from fastml.training.calibration import CalibrationPrior
+from fastml.training.examples import Examples, mix64
+from fastml.training.model import PipelineModel
+from fastml.training.problem import Learnt, Problem
+from fastml.training.scorer import LinearScorer
+from fastml.training.target_stats import Counted
+from fastml.training.tasks.base import Task
+from fastml.training.tasks.regression import NumberSpec
+from fastml.training.weights import WeightCollector
 
 _FEWEST_EPOCHS = 3
 

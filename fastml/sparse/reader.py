@@ -12,7 +12,7 @@ from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import BLOCK_ENTRIES, Rows, column, row_blocks, span
 from fastml.features.counting import Counts
 from fastml.features.numbered import key_of, number_of
-from fastml.pipeline.examples import fingerprints
+from fastml.training.examples import fingerprints
 
 MAX_VALUE = 1e30
 # A row that takes fewer bits to describe repeats by chance. Any other that repeats is a copy.

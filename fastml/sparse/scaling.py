@@ -9,8 +9,8 @@ from fastml.core.memory import Array, read_only
 from fastml.core.rows import Csr, row_blocks, with_data
 from fastml.core.threads import parallel_stream
 from fastml.linear.standardise import column_sums, standardiser_for
-from fastml.pipeline.shards import Shards
 from fastml.sparse.adaptive import Scaling
+from fastml.training.shards import Shards
 
 _ENTRIES_FOR_A_THREAD = 2**24
 _WILD = 6  # Standard deviations from the mean of a column's entries.

@@ -15,16 +15,16 @@ from fastml.core.progress import Advance, progress_bar, unseen
 from fastml.core.threads import parallel_map, parallel_stream
 from fastml.core.tiles import Tile, multiply_some, output_groups
 from fastml.linear.outputs import GroupOutputs, cost, target
-from fastml.pipeline.calibration import CalibrationPrior
-from fastml.pipeline.examples import Examples
-from fastml.pipeline.held_out import NO_FOLD
-from fastml.pipeline.problem import Learnt, Problem
-from fastml.pipeline.scorer import LinearScorer
-from fastml.pipeline.shards import Shards, random_runs
-from fastml.pipeline.tasks import Task
-from fastml.pipeline.weights import WeightCollector
 from fastml.sparse.adaptive import AdaGradOptimizer, Scaling
 from fastml.sparse.scaling import scaling_of
+from fastml.training.calibration import CalibrationPrior
+from fastml.training.examples import Examples
+from fastml.training.folds import NO_FOLD
+from fastml.training.problem import Learnt, Problem
+from fastml.training.scorer import LinearScorer
+from fastml.training.shards import Shards, random_runs
+from fastml.training.tasks.base import Task
+from fastml.training.weights import WeightCollector
 
 _RATE = 0.3
 _PENALTIES, _FIRST_PENALTIES = [4.0**power for power in range(-5, 8)], [1.0, 4.0]

@@ -7,12 +7,12 @@ from fastml.core.files import Paths
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, Rule, parameter
 from fastml.evaluation.estimators import is_classifier
-from fastml.pipeline.classifier import TASK, CalibratedClassifier
-from fastml.pipeline.problem import Learner
-from fastml.pipeline.scorer import Scorer
 from fastml.text.guest import GuestLearner, GuestScorer
 from fastml.text.model import Names, TextModel
 from fastml.text.reader import TextReader
+from fastml.training.classifier import TASK, CalibratedClassifier
+from fastml.training.problem import Learner
+from fastml.training.scorer import Scorer
 
 _CLASSIFIER = Rule(
     "a classifier of rows, such as MultinomialNB()",

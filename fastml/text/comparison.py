@@ -27,8 +27,8 @@ from fastml.evaluation.scoring import Data
 from fastml.features.counting import TokenRules
 from fastml.io.columns import Wanted
 from fastml.io.labelled import training_batches
-from fastml.pipeline.classes import check_classes
 from fastml.text.reader import TextReader
+from fastml.training.tasks.classification import check_classes
 
 _FEWEST_TO_TIME, _GROWTH = 200, 4
 _MOST_EXTRA_FITS = 3  # To calibrate, a small sample is fitted six times and a large one twice.

@@ -10,8 +10,8 @@ from fastml.core.labels import owners
 from fastml.core.memory import Array
 from fastml.features.alphabet import FLAG_BITS, JOINS, MARK, codes_of
 from fastml.features.counting import Counts, TokenRules
-from fastml.pipeline.scorer import Scorer
 from fastml.text.reader import TextReader
+from fastml.training.scorer import Scorer
 
 MAX_CHARACTERS = 1_000_000
 _ROUNDING = 1e-9

@@ -12,9 +12,9 @@ from fastml.core.rows import Csr, csr_rows, row_blocks
 from fastml.core.threads import parallel_map
 from fastml.features.divergence import Members, class_divergence, class_divergence_in_passes
 from fastml.features.weighting import inverse_document_frequency, weigh
-from fastml.pipeline.examples import Examples
-from fastml.pipeline.problem import ChosenKeys, Problem
-from fastml.pipeline.tasks import Task
+from fastml.training.examples import Examples
+from fastml.training.problem import ChosenKeys, Problem
+from fastml.training.tasks.base import Task
 
 _RARE_COLUMNS = 1000
 _SPARE_BYTES = 16  # Of what is set aside for each column, this much is free while the classes are counted.

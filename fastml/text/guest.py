@@ -16,10 +16,10 @@ from fastml.evaluation.estimators import last_step
 from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary
 from fastml.features.weighting import weigh
-from fastml.pipeline.classes import ClassificationTask
-from fastml.pipeline.problem import Learnt, Problem
 from fastml.text.fold_weights import FoldWeights, Weighting
 from fastml.text.training import TextRecipe
+from fastml.training.problem import Learnt, Problem
+from fastml.training.tasks.classification import ClassificationTask
 
 MAX_EXPLAINED_ENTRIES = 10_000
 _USUAL_MARGIN = 0.7  # That of the built-in classifier, for which the calibration's bends and priors are made.

@@ -18,19 +18,19 @@ from fastml.core.threads import parallel_map, parallel_stream, thread_count
 from fastml.distributed.connection import cluster_at
 from fastml.features.counting import MAX_NGRAM, TokenRules
 from fastml.features.frames import named_columns
-from fastml.pipeline.budget import SIZE, bytes_in
-from fastml.pipeline.examples import Part
-from fastml.pipeline.model import PipelineModel, fields_of, naming, restore_scores
-from fastml.pipeline.problem import Learner
-from fastml.pipeline.tasks import TaskSpec
-from fastml.pipeline.training import Goals, Parts, Trained
-from fastml.pipeline.tuning import METRICS, restore_tuning
 from fastml.text.explanation import contributions
 from fastml.text.fold_weights import Weighting
 from fastml.text.frames import NAMES, as_names, choose_columns, inputs_of
 from fastml.text.reader import TextReader
 from fastml.text.shrinking import SizeLimit
 from fastml.text.training import TextLearner
+from fastml.training.budget import SIZE, bytes_in
+from fastml.training.driver import Goals, Parts, Trained
+from fastml.training.examples import Part
+from fastml.training.model import PipelineModel, fields_of, naming, restore_scores
+from fastml.training.problem import Learner
+from fastml.training.tasks.base import TaskSpec
+from fastml.training.tuning import METRICS, restore_tuning
 
 if TYPE_CHECKING:
     from fastml.io.labelled import Labelled

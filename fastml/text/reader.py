@@ -12,8 +12,8 @@ from fastml.features.counting import Counts, TokenRules, count_ngrams
 from fastml.features.fields import category_counts, category_keys, salt, side_by_side_fields
 from fastml.features.texts import text_blocks
 from fastml.features.weighting import dampen
-from fastml.pipeline.examples import fingerprints
 from fastml.text.frames import inputs_of
+from fastml.training.examples import fingerprints
 
 _CATEGORIES_IN_A_BLOCK = 2**16
 

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.core.files import Paths
-from fastml.pipeline.regressor import CalibratedRegressor
 from fastml.text.model import Names, TextModel
+from fastml.training.regressor import CalibratedRegressor
 
 
 class TextRegressor(TextModel, CalibratedRegressor):

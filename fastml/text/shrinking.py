@@ -11,12 +11,12 @@ import numpy as np
 
 from fastml.core.memory import Array
 from fastml.features.vocabulary import Vocabulary
-from fastml.pipeline.packing import Allowance, allowance_for, quantized
-from fastml.pipeline.problem import Learnt, Problem
-from fastml.pipeline.scorer import LinearScorer
-from fastml.pipeline.tasks import Task
-from fastml.pipeline.weights import SparseWeights, WeightCollector
 from fastml.text.sweeps import Stage, sweep_stages
+from fastml.training.problem import Learnt, Problem
+from fastml.training.quantization import Allowance, allowance_for, quantized
+from fastml.training.scorer import LinearScorer
+from fastml.training.tasks.base import Task
+from fastml.training.weights import SparseWeights, WeightCollector
 
 # Bounds on what a file holds beside the weights: its header and tables of levels, and more for each label and guard.
 _FIXED_BYTES, _LABEL_BYTES = 7500, 24

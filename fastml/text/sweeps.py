@@ -15,11 +15,11 @@ from fastml.core.spill import Spill
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import multiply_some, output_groups, padded_width
 from fastml.linear.dual import DualSolver
-from fastml.pipeline.examples import Examples
-from fastml.pipeline.problem import Problem
-from fastml.pipeline.shards import random_runs
-from fastml.pipeline.tasks import Task
 from fastml.text.fold_weights import FoldWeights, Weighting
+from fastml.training.examples import Examples
+from fastml.training.problem import Problem
+from fastml.training.shards import random_runs
+from fastml.training.tasks.base import Task
 
 CONSTANT = 0.3
 _SHARE_OF_C_FOR_SETS = 0.5  # People leave out labels that would fit, so sets are noisier than classes.

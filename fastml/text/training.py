@@ -9,14 +9,14 @@ import numpy as np
 
 from fastml.core.memory import Array
 from fastml.core.threads import parallel_map
-from fastml.pipeline.calibration import CalibrationPrior
-from fastml.pipeline.problem import Learnt, Problem
-from fastml.pipeline.scorer import LinearScorer
-from fastml.pipeline.tuning import Ladders
-from fastml.pipeline.weights import WeightCollector
 from fastml.text.fold_weights import COUNTING_BYTES, Weighting
 from fastml.text.shrinking import SizeLimit, shrink
 from fastml.text.sweeps import Stage, sweep_stages
+from fastml.training.calibration import CalibrationPrior
+from fastml.training.problem import Learnt, Problem
+from fastml.training.scorer import LinearScorer
+from fastml.training.tuning import Ladders
+from fastml.training.weights import WeightCollector
 
 # N-grams of a single text help, short texts most. They are kept while all texts have fewer entries than this.
 _SMALL = 2**19

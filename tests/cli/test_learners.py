@@ -7,7 +7,7 @@ import fastml
 from fastml.cli.learners import LEARNERS, learner_name
 from fastml.core.estimator import Classifier
 from fastml.core.threads import checkpoint
-from fastml.pipeline.model import PipelineModel
+from fastml.training.model import PipelineModel
 from tests.text.corpus import corpus
 
 COLUMNS = "--text", "body", "--label", "topic"

@@ -17,9 +17,9 @@ from fastml.core.labels import Labels
 from fastml.features.counting import TokenRules
 from fastml.io.columns import Wanted
 from fastml.io.labelled import training_batches
-from fastml.pipeline.label_book import LabelSpec
 from fastml.text.on_dask import files
 from fastml.text.on_dask.arrivals import Arrivals
+from fastml.training.tasks.labels import LabelSpec
 from tests.distributed.in_process import InProcess
 from tests.text.corpus import corpus, tagged
 

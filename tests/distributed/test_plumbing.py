@@ -9,8 +9,8 @@ import pytest
 
 import fastml
 from fastml.distributed import shuffle, tasks
+from fastml.distributed.bfloat16 import as_bfloat16, as_float32
 from fastml.distributed.cluster import Cluster
-from fastml.distributed.halves import as_bfloat16, as_float32
 from fastml.distributed.sums import PartialSum, add_bfloat16, add_counts
 from tests.distributed.in_process import InProcess
 

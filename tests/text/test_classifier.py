@@ -10,8 +10,8 @@ from sklearn.svm import LinearSVC
 
 import fastml
 from fastml import TextClassifier
-from fastml.pipeline import budget
 from fastml.text import sweeps
+from fastml.training import budget
 from tests.text.corpus import corpus
 
 

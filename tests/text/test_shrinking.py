@@ -5,7 +5,7 @@ import pytest
 
 import fastml
 from fastml.core.errors import ModelFileError
-from fastml.pipeline.packing import quantized
+from fastml.training.quantization import quantized
 from tests.text.corpus import corpus, rated, tagged
 
 CASES = {

@@ -3,9 +3,9 @@ import pytest
 from sklearn.metrics import f1_score
 
 import fastml
-from fastml.pipeline import tuning
 from fastml.text import model as text_model
 from fastml.text.reader import TextReader
+from fastml.training import tuning
 from tests.text.corpus import corpus, rated, tagged
 
 

@@ -13,10 +13,10 @@ from fastml.core.labels import Labels
 from fastml.core.memory import Array, offsets_of
 from fastml.distributed.cluster import Cluster, Remote
 from fastml.distributed.shuffle import shuffle
-from fastml.pipeline.examples import Examples, Part
-from fastml.pipeline.label_book import LabelSpec
-from fastml.pipeline.tasks import TaskSpec
 from fastml.text.reader import TextReader
+from fastml.training.examples import Examples, Part
+from fastml.training.tasks.base import TaskSpec
+from fastml.training.tasks.labels import LabelSpec
 
 _BLOCK_BYTES = 3 * 2**22
 

@@ -23,11 +23,11 @@ from fastml.features.vocabulary import (
     commonest_of,
     partition_keys,
 )
-from fastml.pipeline.examples import Examples, join
-from fastml.pipeline.held_out import Folds
-from fastml.pipeline.problem import ChosenKeys
-from fastml.pipeline.tasks import Task
 from fastml.text.fold_weights import Classing, Weighting, classings, weigh_columns
+from fastml.training.examples import Examples, join
+from fastml.training.folds import Folds
+from fastml.training.problem import ChosenKeys
+from fastml.training.tasks.base import Task
 
 MESSAGE_BYTES = 2**28  # Many classes take turns, so that a table of columns by classes stays about this small.
 _KEYS_IN_A_RANGE = 2**15

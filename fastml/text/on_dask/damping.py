@@ -9,12 +9,12 @@ from numpy import float32, uint64
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import Csr
-from fastml.distributed.halves import from_bfloat16, to_bfloat16
+from fastml.distributed.bfloat16 import from_bfloat16, to_bfloat16
 from fastml.distributed.sums import PartialSum
-from fastml.pipeline.held_out import Folds
-from fastml.pipeline.tasks import Task
 from fastml.text.on_dask.columns import LocalRows
 from fastml.text.sweeps import effective_C
+from fastml.training.folds import Folds
+from fastml.training.tasks.base import Task
 
 
 class DampedRows(NamedTuple):

@@ -8,15 +8,15 @@ from fastml.core.containers import is_dask
 from fastml.core.files import StrPath
 from fastml.distributed.collections import partitions
 from fastml.io.columns import Wanted
-from fastml.pipeline.label_book import LabelSpec
-from fastml.pipeline.model import naming
-from fastml.pipeline.training import Trained
 from fastml.text.on_dask.arrivals import Arrivals
 from fastml.text.on_dask.files import FileReading as FileReading
 from fastml.text.on_dask.files import check_visible, read_files
 from fastml.text.on_dask.frames import Targets, choose_reader, read_partitions
 from fastml.text.on_dask.training import ClusterJob, train
 from fastml.text.reader import TextReader
+from fastml.training.driver import Trained
+from fastml.training.model import naming
+from fastml.training.tasks.labels import LabelSpec
 
 # Fewer partitions need fewer rounds, and more of them feed more workers. The model must not depend on the workers.
 _SMALL_PARTITION, _USUAL_PARTITION, _LARGE_PARTITION = 2**22, 2**27, 2**29

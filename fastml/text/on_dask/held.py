@@ -7,19 +7,19 @@ from fastml.core.errors import warn
 from fastml.core.memory import Array
 from fastml.core.rows import with_data
 from fastml.core.tiles import multiply_some, zero_tile
+from fastml.distributed.bfloat16 import as_float32
 from fastml.distributed.cluster import Cluster, Remote
-from fastml.distributed.halves import as_float32
 from fastml.distributed.tasks import collected_warnings
 from fastml.features.counting import Counts
-from fastml.pipeline.examples import Examples, join
-from fastml.pipeline.held_out import Candidates, Folds, choose_held, join_kinds, kinds_in
-from fastml.pipeline.samples import sample_of
-from fastml.pipeline.scorer import LinearScorer
-from fastml.pipeline.supplied import ValidationSet, check_validation_set
-from fastml.pipeline.tasks import Task
 from fastml.text.on_dask.columns import LocalRows, without_entries
 from fastml.text.on_dask.damping import DampedRows, gather_weights
 from fastml.text.on_dask.rounds import Lanes
+from fastml.training.examples import Examples, join
+from fastml.training.folds import Candidates, Folds, choose_held, join_kinds, kinds_in
+from fastml.training.sampling import sample_of
+from fastml.training.scorer import LinearScorer
+from fastml.training.tasks.base import Task
+from fastml.training.validation_set import ValidationSet, check_validation_set
 
 _UNLIMITED = 2**62
 

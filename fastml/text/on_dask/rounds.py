@@ -19,14 +19,14 @@ from fastml.core.memory import Array
 from fastml.core.progress import Advance
 from fastml.core.rows import Csr, with_data
 from fastml.core.tiles import padded_width
+from fastml.distributed.bfloat16 import as_bfloat16, as_float32, empty_bfloat16, to_bfloat16
 from fastml.distributed.cluster import Cluster, Remote
-from fastml.distributed.halves import as_bfloat16, as_float32, empty_bfloat16, to_bfloat16
 from fastml.distributed.sums import PartialSum, add_bfloat16
 from fastml.linear.dual import DualSolver
-from fastml.pipeline.tasks import Task
 from fastml.text.on_dask.columns import LocalRows
 from fastml.text.on_dask.damping import DampedRows, gather_weights, put_change
 from fastml.text.sweeps import CONSTANT, COOLING, COOLING_ROWS, loss_for
+from fastml.training.tasks.base import Task
 
 # Of the duality gap over the objective. With few rows, the last steps still show in the accuracy, and cost little.
 _TIGHTEST, _LOOSEST, _ROWS_FOR_LOOSEST = 0.08, 0.25, 200_000

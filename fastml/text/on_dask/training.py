@@ -10,15 +10,6 @@ from fastml.core.progress import progress_bar
 from fastml.core.tiles import output_groups, padded_width
 from fastml.distributed.cluster import Cluster, Remote
 from fastml.features.vocabulary import Vocabulary
-from fastml.pipeline.census import TargetStats, target_stats
-from fastml.pipeline.examples import Examples
-from fastml.pipeline.held_out import MAX_VALIDATION_ROWS, Folds, held_apart
-from fastml.pipeline.problem import Settings
-from fastml.pipeline.scorer import LinearScorer
-from fastml.pipeline.shards import MAX_ROWS
-from fastml.pipeline.tasks import Task, TaskSpec, ValidationSetError
-from fastml.pipeline.training import NOTHING_TO_LEARN, Trained
-from fastml.pipeline.weights import WeightCollector, most_columns
 from fastml.text.fold_weights import Weighting
 from fastml.text.on_dask import columns, rounds
 from fastml.text.on_dask.arrivals import Arrivals, hashed, joined, sampled, shuffled
@@ -27,6 +18,15 @@ from fastml.text.on_dask.held import hold_out, margins_of, supplied_margins, tar
 from fastml.text.on_dask.rounds import Lanes
 from fastml.text.reader import TextReader
 from fastml.text.training import NEGLIGIBLE_WEIGHT, TextRecipe
+from fastml.training.driver import NOTHING_TO_LEARN, Trained
+from fastml.training.examples import Examples
+from fastml.training.folds import MAX_VALIDATION_ROWS, Folds, held_apart
+from fastml.training.problem import Settings
+from fastml.training.scorer import LinearScorer
+from fastml.training.shards import MAX_ROWS
+from fastml.training.target_stats import TargetStats, target_stats
+from fastml.training.tasks.base import Task, TaskSpec, ValidationSetError
+from fastml.training.weights import WeightCollector, most_columns
 
 _FEWEST_ROWS = 50  # In a partition.
 _MOST_SUPPLIED_BYTES = 2**27

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fastml.core.memory import offsets_of
-from fastml.pipeline.examples import Examples, mix64
-from fastml.pipeline.shards import Shards
+from fastml.training.examples import Examples, mix64
+from fastml.training.shards import Shards
 
 
 def random_examples(n_rows, *, has_sets=False, seed=0, first=0):

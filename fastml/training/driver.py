@@ -11,16 +11,16 @@ from fastml.core.progress import progress_bar
 from fastml.features.counting import Counts
 from fastml.features.ngrams import IS_WORD
 from fastml.features.vocabulary import Vocabulary
-from fastml.pipeline.examples import Examples, Part, footprint
-from fastml.pipeline.held_out import MAX_VALIDATION_ROWS, Folds, held_apart, hold_out, hold_out_groups
-from fastml.pipeline.precision import PrecisionThreshold, codes_to_guard, fit_guards
-from fastml.pipeline.problem import ChosenKeys, Learner, Learnt, Problem, Settings, affordable_columns
-from fastml.pipeline.samples import Reserve, sample_of
-from fastml.pipeline.scorer import Scorer
-from fastml.pipeline.shards import Shards, ShardWriter
-from fastml.pipeline.supplied import ValidationSet, check_validation_set
-from fastml.pipeline.tasks import MAX_SCORES, Task, TaskSpec
-from fastml.pipeline.tuning import Tuning, measure_for, score_of, tune
+from fastml.training.examples import Examples, Part, footprint
+from fastml.training.folds import MAX_VALIDATION_ROWS, Folds, held_apart, hold_out, hold_out_groups
+from fastml.training.precision import PrecisionThreshold, codes_to_guard, fit_guards
+from fastml.training.problem import ChosenKeys, Learner, Learnt, Problem, Settings, affordable_columns
+from fastml.training.sampling import Reserve, sample_of
+from fastml.training.scorer import Scorer
+from fastml.training.shards import Shards, ShardWriter
+from fastml.training.tasks.base import MAX_SCORES, Task, TaskSpec
+from fastml.training.tuning import Tuning, measure_for, score_of, tune
+from fastml.training.validation_set import ValidationSet, check_validation_set
 
 Parts = Generator[Part, None, None]
 

@@ -7,8 +7,8 @@ from numpy import uint64
 
 from fastml.core.labels import owners
 from fastml.core.memory import Array
-from fastml.pipeline.examples import Examples, join
-from fastml.pipeline.held_out import MAX_VALIDATION_ROWS, lots
+from fastml.training.examples import Examples, join
+from fastml.training.folds import MAX_VALIDATION_ROWS, lots
 
 _SHARE_KEPT = 0.8  # Of the limit, so that the next rows do not pass it at once.
 _RESERVED_SHARE, _FEWEST_RESERVED = 0.2, 50

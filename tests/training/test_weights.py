@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from fastml.core.model_file import State
 from fastml.core.tiles import output_groups, zero_tile
-from fastml.pipeline.weights import SparseWeights, WeightCollector, add_products, along, restore_weights, weights_state
+from fastml.training.weights import SparseWeights, WeightCollector, add_products, along, restore_weights, weights_state
 
 TABLE = np.random.default_rng(0).normal(size=(50, 70)).astype(np.float32)
 

@@ -4,7 +4,7 @@ from scipy.stats import binomtest
 
 import fastml
 from fastml.core.errors import ModelFileError
-from fastml.pipeline.precision import choose_threshold
+from fastml.training.precision import choose_threshold
 from tests.text.corpus import corpus, tagged
 
 

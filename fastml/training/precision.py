@@ -18,7 +18,7 @@ from fastml.core.labels import Labels, owners
 from fastml.core.memory import Array
 from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, PROPER_SHARE, Rule
 from fastml.evaluation.spellings import Spellings
-from fastml.pipeline.examples import Examples
+from fastml.training.examples import Examples
 
 PRECISION = NONE | Rule(
     "a dict from labels to numbers between 0 and 1",

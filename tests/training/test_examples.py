@@ -5,8 +5,8 @@ import pytest
 
 from fastml.core.spill import Spill
 from fastml.features.counting import TokenRules, count_ngrams
-from fastml.pipeline.examples import fingerprints, join
-from tests.pipeline.rows import as_tuples, random_examples
+from fastml.training.examples import fingerprints, join
+from tests.training.rows import as_tuples, random_examples
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -17,12 +17,12 @@ from fastml.core.progress import progress_bar
 from fastml.core.targets import check_weights
 from fastml.core.threads import parallel_map, parallel_stream, thread_count
 from fastml.features.counting import Counts
-from fastml.pipeline.budget import SIZE, budget_for
-from fastml.pipeline.examples import Part
-from fastml.pipeline.problem import Learner, Settings
-from fastml.pipeline.scorer import LinearScorer, Scorer
-from fastml.pipeline.tasks import TaskSpec, ValidationSetError
-from fastml.pipeline.training import Goals, Parts, Trained, train
+from fastml.training.budget import SIZE, budget_for
+from fastml.training.driver import Goals, Parts, Trained, train
+from fastml.training.examples import Part
+from fastml.training.problem import Learner, Settings
+from fastml.training.scorer import LinearScorer, Scorer
+from fastml.training.tasks.base import TaskSpec, ValidationSetError
 
 T = TypeVar("T")
 

@@ -11,11 +11,11 @@ from fastml.core.memory import Array
 from fastml.core.targets import are_hardly_classes, weigh_classes
 from fastml.evaluation.metrics import accuracy, macro_f1
 from fastml.linear.outputs import OneVsRest, one_vs_rest
-from fastml.pipeline.calibration import Calibration, CalibrationPrior, calibrate
-from fastml.pipeline.census import Counted
-from fastml.pipeline.examples import Examples
-from fastml.pipeline.precision import PrecisionThreshold
-from fastml.pipeline.tasks import (
+from fastml.training.calibration import Calibration, CalibrationPrior, calibrate
+from fastml.training.examples import Examples
+from fastml.training.precision import PrecisionThreshold
+from fastml.training.target_stats import Counted
+from fastml.training.tasks.base import (
     FEWEST_TO_CALIBRATE,
     LEAST_WEIGHT,
     MAX_SCORES,

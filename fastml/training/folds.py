@@ -8,9 +8,9 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.memory import Array
-from fastml.pipeline.examples import Examples, join, mix64
-from fastml.pipeline.shards import Shards
-from fastml.pipeline.tasks import Task
+from fastml.training.examples import Examples, join, mix64
+from fastml.training.shards import Shards
+from fastml.training.tasks.base import Task
 
 NO_FOLD = -1
 _FEWEST_TEXTS = 30

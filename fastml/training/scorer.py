@@ -13,8 +13,8 @@ from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary, look_up_keys
 from fastml.features.weighting import weigh
 from fastml.linear.base import finite_scores
-from fastml.pipeline.packing import is_packed, packed, unpacked
-from fastml.pipeline.weights import (
+from fastml.training.quantization import is_packed, packed, unpacked
+from fastml.training.weights import (
     SparseWeights,
     WeightCollector,
     Weights,

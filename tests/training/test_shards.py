@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from fastml.core.progress import unseen
-from fastml.pipeline.budget import Budget
-from fastml.pipeline.shards import ShardWriter
-from tests.pipeline.rows import as_tuples, random_examples
+from fastml.training.budget import Budget
+from fastml.training.shards import ShardWriter
+from tests.training.rows import as_tuples, random_examples
 
 PARTS = [random_examples(300, has_sets=k > 6, seed=k, first=300 * k) for k in range(10)]
 

@@ -5,9 +5,9 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from fastml.core.losses import smoothed_targets
-from fastml.pipeline import calibration
 from fastml.sparse.training import SparseLearner
 from fastml.text.training import TextLearner
+from fastml.training import calibration
 
 
 def calibrate(margins, codes, weights, expected=TextLearner.expected):

@@ -10,11 +10,11 @@ from fastml.core.labels import owners
 from fastml.core.losses import smoothed_targets
 from fastml.core.memory import Array
 from fastml.linear.outputs import Memberships
-from fastml.pipeline.calibration import Calibration, CalibrationPrior, calibrate
-from fastml.pipeline.census import Counted
-from fastml.pipeline.examples import Examples
-from fastml.pipeline.precision import PrecisionThreshold
-from fastml.pipeline.tasks import FEWEST_TO_CALIBRATE, MAX_SCORES, Task, check_labels_are_known, log_odds
+from fastml.training.calibration import Calibration, CalibrationPrior, calibrate
+from fastml.training.examples import Examples
+from fastml.training.precision import PrecisionThreshold
+from fastml.training.target_stats import Counted
+from fastml.training.tasks.base import FEWEST_TO_CALIBRATE, MAX_SCORES, Task, check_labels_are_known, log_odds
 
 MAX_LABELS = 50_000
 _FEWEST_HELD_OUT = 200

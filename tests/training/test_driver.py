@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastml
-from fastml.pipeline import budget
-from fastml.pipeline.problem import Problem
+from fastml.training import budget
+from fastml.training.problem import Problem
 from tests.sparse.problems import numbers, queries, unscaled
 from tests.text.corpus import corpus, rated, tagged
 

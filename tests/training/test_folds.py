@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from fastml.pipeline.classes import ClassificationTask
-from fastml.pipeline.held_out import NO_FOLD, hold_out, hold_out_groups
-from fastml.pipeline.samples import sample_of
-from tests.pipeline.rows import as_tuples, empty_rows, random_examples, shards_of
+from fastml.training.folds import NO_FOLD, hold_out, hold_out_groups
+from fastml.training.sampling import sample_of
+from fastml.training.tasks.classification import ClassificationTask
+from tests.training.rows import as_tuples, empty_rows, random_examples, shards_of
 
 
 def held_out(groups, codes, n_shards=1):

@@ -1,7 +1,7 @@
 import pytest
 
 from fastml.core import memory
-from fastml.pipeline import budget
+from fastml.training import budget
 
 
 @pytest.mark.parametrize(

@@ -14,13 +14,13 @@ from fastml.core.model_file import State
 from fastml.core.parameters import CLASS_WEIGHT, NONE, SHARE, one_of, parameter, whole
 from fastml.core.targets import check_two_classes, check_weights
 from fastml.distributed.collections import lazily
-from fastml.pipeline.calibration import Calibration
-from fastml.pipeline.classes import ClassHead, ClassificationScores
-from fastml.pipeline.label_book import LabelSpec
-from fastml.pipeline.label_sets import MultilabelHead, MultilabelScores
-from fastml.pipeline.model import PipelineModel
-from fastml.pipeline.precision import PRECISION, restore_guards
-from fastml.pipeline.training import Goals
+from fastml.training.calibration import Calibration
+from fastml.training.driver import Goals
+from fastml.training.model import PipelineModel
+from fastml.training.precision import PRECISION, restore_guards
+from fastml.training.tasks.classification import ClassHead, ClassificationScores
+from fastml.training.tasks.labels import LabelSpec
+from fastml.training.tasks.multilabel import MultilabelHead, MultilabelScores
 
 TASK = NONE | one_of("classify", "multilabel")
 

@@ -24,8 +24,8 @@ from fastml.features.vocabulary import (
     commonest_keys_in_memory,
     partition_keys,
 )
-from fastml.pipeline.budget import Budget
-from fastml.pipeline.examples import Examples, footprint, join, mix64
+from fastml.training.budget import Budget
+from fastml.training.examples import Examples, footprint, join, mix64
 
 T = TypeVar("T")
 

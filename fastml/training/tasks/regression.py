@@ -8,10 +8,10 @@ from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.linear.outputs import Numbers
-from fastml.pipeline.calibration import CalibrationPrior
-from fastml.pipeline.census import Counted
-from fastml.pipeline.examples import Examples, Part
-from fastml.pipeline.tasks import Task, weighted_examples
+from fastml.training.calibration import CalibrationPrior
+from fastml.training.examples import Examples, Part
+from fastml.training.target_stats import Counted
+from fastml.training.tasks.base import Task, weighted_examples
 
 MAX_TARGET = 1e100
 _PRIOR_ROWS = 20  # The held-out rows correct the model only as far as they outnumber these.

@@ -9,11 +9,11 @@ from fastml.core.errors import counted, warn
 from fastml.core.labels import Labels, owners
 from fastml.core.memory import Array
 from fastml.core.targets import check_two_classes
-from fastml.pipeline.census import Counted, TargetStats, target_stats
-from fastml.pipeline.classes import ClassificationTask
-from fastml.pipeline.examples import Examples, Part
-from fastml.pipeline.label_sets import MAX_LABELS, MultilabelTask
-from fastml.pipeline.tasks import Task, ValidationSetError, weighted_examples
+from fastml.training.examples import Examples, Part
+from fastml.training.target_stats import Counted, TargetStats, target_stats
+from fastml.training.tasks.base import Task, ValidationSetError, weighted_examples
+from fastml.training.tasks.classification import ClassificationTask
+from fastml.training.tasks.multilabel import MAX_LABELS, MultilabelTask
 
 
 class LabelSpec:

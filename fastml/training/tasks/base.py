@@ -9,9 +9,9 @@ from fastml.core.errors import counted, warn
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.linear.outputs import GroupOutputs
-from fastml.pipeline.calibration import CalibrationPrior
-from fastml.pipeline.census import Counted, target_stats
-from fastml.pipeline.examples import Examples, Part
+from fastml.training.calibration import CalibrationPrior
+from fastml.training.examples import Examples, Part
+from fastml.training.target_stats import Counted, target_stats
 
 MAX_SCORES = 2**21  # Of held-out rows. Calibration takes about a hundred bytes for each.
 FEWEST_TO_CALIBRATE = 100

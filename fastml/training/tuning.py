@@ -10,12 +10,12 @@ from fastml.core.memory import Array
 from fastml.core.parameters import FINITE
 from fastml.core.progress import progress_bar
 from fastml.evaluation.scoring import MEASURES, Data, Measure
-from fastml.pipeline.classes import ClassHead, ClassificationTask
-from fastml.pipeline.examples import Examples
-from fastml.pipeline.held_out import hold_out
-from fastml.pipeline.numbers import RegressionHead
-from fastml.pipeline.problem import Learner, Problem
-from fastml.pipeline.tasks import Task
+from fastml.training.examples import Examples
+from fastml.training.folds import hold_out
+from fastml.training.problem import Learner, Problem
+from fastml.training.tasks.base import Task
+from fastml.training.tasks.classification import ClassHead, ClassificationTask
+from fastml.training.tasks.regression import RegressionHead
 
 Choice = dict[str, Any]
 Ladders = dict[str, tuple[Sequence[Any], int]]  # Each setting's values in rising order, and the present one's place.

@@ -6,14 +6,14 @@ from typing import NamedTuple, Protocol
 from fastml.core.memory import Array
 from fastml.core.tiles import output_groups, padded_width
 from fastml.features.vocabulary import Vocabulary
-from fastml.pipeline.budget import Budget
-from fastml.pipeline.calibration import CalibrationPrior
-from fastml.pipeline.examples import footprint
-from fastml.pipeline.held_out import Folds
-from fastml.pipeline.scorer import Scorer
-from fastml.pipeline.shards import Shards
-from fastml.pipeline.tasks import Task
-from fastml.pipeline.weights import bytes_to_collect, most_columns
+from fastml.training.budget import Budget
+from fastml.training.calibration import CalibrationPrior
+from fastml.training.examples import footprint
+from fastml.training.folds import Folds
+from fastml.training.scorer import Scorer
+from fastml.training.shards import Shards
+from fastml.training.tasks.base import Task
+from fastml.training.weights import bytes_to_collect, most_columns
 
 _WORKING_BYTES = 72  # The vocabulary's table, and what the learners note of a column beside its weights.
 _CHEAP_WAVE, _LARGE_WAVE = 2**28, 3 * 2**29

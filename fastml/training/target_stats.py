@@ -8,7 +8,7 @@ import numpy as np
 
 from fastml.core.labels import owners
 from fastml.core.memory import Array
-from fastml.pipeline.examples import Examples
+from fastml.training.examples import Examples
 
 
 class TargetStats(NamedTuple):

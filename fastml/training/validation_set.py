@@ -6,8 +6,8 @@ import numpy as np
 
 from fastml.core.errors import counted, warn
 from fastml.core.memory import Array
-from fastml.pipeline.examples import Examples
-from fastml.pipeline.tasks import Task, ValidationSetError
+from fastml.training.examples import Examples
+from fastml.training.tasks.base import Task, ValidationSetError
 
 _NOTABLE_OVERLAP, _RUINOUS_OVERLAP = 0.05, 0.25
 

@@ -10,8 +10,8 @@ from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.targets import check_numbers
 from fastml.distributed.collections import lazily
-from fastml.pipeline.model import PipelineModel
-from fastml.pipeline.numbers import NumberSpec, RegressionHead, RegressionScores
+from fastml.training.model import PipelineModel
+from fastml.training.tasks.regression import NumberSpec, RegressionHead, RegressionScores
 
 
 class CalibratedRegressor(PipelineModel, Regressor):

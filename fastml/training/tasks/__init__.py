@@ -1,0 +1,1 @@
+"""Classes, label sets, numbers and rankings: how each is encoded, calibrated and scored."""
