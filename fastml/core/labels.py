@@ -1,5 +1,6 @@
 """The labels of many rows, without a Python object for each."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,28 @@ from fastml.core.rows import Dense
 from fastml.core.targets import check_labels, encode_labels
 
 COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+
+
+class LabelEncoder:
+    """Maps hashable labels to int32 codes in order of first appearance, over any number of batches."""
+
+    def __init__(self) -> None:
+        self._code_of: dict[Any, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._code_of)
+
+    @property
+    def names(self) -> list[Any]:
+        """The labels seen so far, indexed by code."""
+        return list(self._code_of)
+
+    def encode(self, names: Collection[Any]) -> Array:
+        """The code of each name. An unseen name gets the next code."""
+        code_of = self._code_of
+        for name in dict.fromkeys(names):  # Only the distinct names pass through a Python loop.
+            code_of.setdefault(name, len(code_of))
+        return np.fromiter(map(code_of.__getitem__, names), np.int32, len(names))
 
 
 class Labels(NamedTuple):

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from scipy.sparse import csr_array
 
-from fastml.core.labels import as_labels
+from fastml.core.labels import LabelEncoder, as_labels
 
 SETS, TABLE = [[2, 0], [], [1], [0, 1, 2]], [[1, 0, 1], [0, 0, 0], [0, 1, 0], [1, 1, 1]]
 FORMS = {
@@ -58,3 +58,11 @@ def test_single_labels_are_no_sets():
 def test_mistakes_are_named(y, message):
     with pytest.raises(ValueError, match=message):
         as_labels(y, 2)
+
+
+def test_the_encoder_numbers_labels_in_order_of_first_appearance_across_batches():
+    encoder = LabelEncoder()
+    batches = [encoder.encode(names) for names in (["b", "a", "b"], [], ["c", "a"])]
+    assert [codes.tolist() for codes in batches] == [[0, 1, 0], [], [2, 1]]
+    assert {codes.dtype for codes in batches} == {np.dtype(np.int32)}
+    assert (encoder.names, len(encoder)) == (["b", "a", "c"], 3)
