@@ -9,6 +9,7 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import lowest_bit, prefetch
 from fastml.core.memory import Array
 from fastml.core.rows import CHUNK, span
+from fastml.core.top_k import heap_replace
 from fastml.pairwise.gaps import WORK_IN_A_CALL, Pairing, direct_rank, direct_work, is_in_doubt
 from fastml.pairwise.metrics import rank
 from fastml.pairwise.products import Overlaps
@@ -30,20 +31,6 @@ def _hoped_rank(pairing: Pairing, overlap: float, sizes: float, error_share: flo
     gap = sizes - (overlap + overlap)
     least = max(gap - error_share * sizes - pairing.doubt.floor, np.float32(0))
     return rank(pairing.ranking, least if is_in_doubt(pairing.doubt, gap, sizes) else gap, sizes)
-
-
-@inlined
-def _replace_worst(ranks: Array, indices: Array, new_rank: float, new_index: int) -> None:
-    """In a heap whose top is the farthest row, and of equal ones the last."""
-    place = 0
-    while 2 * place + 1 < len(ranks):
-        child, other = 2 * place + 1, min(2 * place + 2, len(ranks) - 1)
-        if (ranks[other], indices[other]) > (ranks[child], indices[child]):
-            child = other
-        if ranks[child] <= new_rank:
-            break
-        ranks[place], indices[place], place = ranks[child], indices[child], child
-    ranks[place], indices[place] = new_rank, new_index
 
 
 @kernel
@@ -72,7 +59,7 @@ def keep_nearest(pairing: Pairing, top: int, tile: Overlaps, ranks: Array, indic
                     found, work = direct_rank(pairing, i, tile.first + j, row[j]), work + direct_work(pairing, i)
                 found = ranks.dtype.type(found)  # Rounded as those in the heap are, so that equal ranks stay equal.
                 if found < ranks[i, 0]:
-                    _replace_worst(ranks[i], indices[i], found, tile.first + j)
+                    heap_replace(ranks[i], indices[i], found, tile.first + j)
     return len(ranks)
 
 
