@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,8 @@ def partitions(cluster: Cluster, X: Any, **others: Any) -> list[tuple[Remote, ..
     """For each partition of X, itself and its share of the others, such as y. What is None stays None."""
     X = whole_rows(X)
     columns = {"X": X} | {name: _cut_like(X, data, name) for name, data in others.items() if data is not None}
+    frames = {name: data for name, data in columns.items() if hasattr(data, "dtypes")}
+    columns |= zip(frames, _projected(list(frames.values())), strict=True)
     delayed = list(map(_delayed, columns.values()))
     for name, own in zip(columns, delayed, strict=True):
         if len(own) != len(delayed[0]):
@@ -47,8 +50,26 @@ def check_aligned(X: Any, **others: Any) -> None:
             )
 
 
+def _projected(frames: list[Any]) -> list[Any]:
+    """Dask frames and series, simplified as one expression so that their sources read only the columns in use.
+
+    They stay as they are if that would change the partitions, on which the model depends, or repeat a step: a second
+    read is wasted, and a second shuffle may order y differently from X.
+    """
+    if len({frame.npartitions for frame in frames}) != 1:
+        return frames
+    import dask.dataframe
+
+    joint = dask.dataframe.map_partitions(zip, *frames, meta=(None, object), align_dataframes=False)  # Never computed.
+    simplified = joint.simplify()
+    before, after = (Counter(type(step).__name__ for step in own.expr.walk()) for own in (joint, simplified))
+    is_repeated = any(after[step] > count for step, count in before.items() if step != "Projection")
+    projected = [type(frame)(own) for frame, own in zip(frames, simplified.expr.dependencies(), strict=True)]
+    return frames if is_repeated or any(own.npartitions != joint.npartitions for own in projected) else projected
+
+
 def _delayed(data: Any) -> list[Any]:
-    # Optimised apart, two columns of one frame might be cut differently, and their source would be read twice.
+    # The full optimiser would merge the partitions of a narrow projection, and fuse the read into each of X and y.
     parts = data.to_delayed(optimize_graph=False)
     return parts if isinstance(parts, list) else parts.ravel().tolist()
 
