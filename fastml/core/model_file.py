@@ -1,6 +1,6 @@
 """The model file: a zip of one JSON header and `.npy` arrays, described in docs/model-file.md.
 
-Loading runs no code from the file, builds only fastml's public classes, and trusts nothing that it reads.
+Loading runs no code from the file, builds only fastml's public classes, and validates all that it reads.
 """
 
 import io
@@ -28,10 +28,10 @@ FORMAT = 1
 # MIGRATIONS[n] takes a model's class name, parameters and state in format n, and edits the two dicts into format n + 1.
 MIGRATIONS: dict[int, Callable[[str, dict[str, Any], dict[str, Any] | None], None]] = {}
 
-_HEADER, _ZIP_MARK = "fastml.json", b"PK\x03\x04"
-_OPENING_BYTES = 30 + len(_HEADER)  # A zip member's name follows 30 bytes of fixed fields.
-_PLAIN_KINDS = "biufUS"  # Arrays of these kinds are bytes and nothing more.
-_READ_BYTES = 2**20
+_HEADER_NAME, _ZIP_SIGNATURE = "fastml.json", b"PK\x03\x04"
+_PREFIX_BYTES = 30 + len(_HEADER_NAME)  # A zip member's name follows 30 bytes of fixed fields.
+_PLAIN_KINDS = "biufUS"  # The dtype kinds that hold no Python objects, and so need no pickle.
+_CHUNK_BYTES = 2**20
 
 
 class State(dict[str, Any]):
@@ -79,7 +79,7 @@ def _check_binary(file: object, method: str, expected: str) -> None:
 def _write(file: IO[bytes], header: dict[str, Any], arrays: list[Array]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         # A bare ZipInfo has a fixed date, so equal models give equal bytes.
-        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, allow_nan=False))
+        archive.writestr(zipfile.ZipInfo(_HEADER_NAME), json.dumps(header, allow_nan=False))
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array_header_1_0(member, np.lib.format.header_data_from_array_1_0(array))
@@ -87,7 +87,7 @@ def _write(file: IO[bytes], header: dict[str, Any], arrays: list[Array]) -> None
 
 
 def _encode(value: Any, name: str, arrays: list[Array]) -> Any:
-    """`value` as JSON, where an object with one key says what type it stands for."""
+    """`value` as JSON, with each other type as an object {tag: content}. Its arrays are appended to `arrays`."""
     if isinstance(value, np.bool_ | np.integer | np.floating | np.str_):
         value = value.item()
     if type(value) is float and not math.isfinite(value):
@@ -130,8 +130,8 @@ def _public_class(name: str) -> Any:
 def load(source: ModelSource) -> Any:
     """Open a model that `save` wrote. Raises `ModelFileError` if the file is anything else.
 
-    `source` is a path, the file's bytes, or a binary file object. That is read from where it stands to its end, need
-    not be able to seek, and is left open.
+    `source` is a path, the file's bytes, or a binary file object. A file object is read from its current position to
+    its end, need not be seekable, and is left open.
     """
     with _seekable(source) as file:
         try:
@@ -141,7 +141,7 @@ def load(source: ModelSource) -> Any:
 
 
 def name_of(source: ModelSource) -> str:
-    """For the start of a message."""
+    """The path, or else the type, that names a source in an error message."""
     name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
     return str(name) if isinstance(name, str | os.PathLike) else f"<{type(source).__name__}>"
 
@@ -151,49 +151,49 @@ def _seekable(source: ModelSource) -> IO[bytes]:
         return io.BytesIO(bytes(source))
     if not isinstance(source, str | os.PathLike):
         _check_binary(source, "read", "a path, bytes or a binary file object")
-        return _in_memory(source)
+        return _buffered(source)
     if (file := Path(source).open("rb")).seekable():  # noqa: SIM115
         return file
     with file:
-        return _in_memory(file)
+        return _buffered(file)
 
 
-def _in_memory(stream: IO[bytes]) -> IO[bytes]:
-    """What does not open as a zip does is not read on: it may be endless."""
+def _buffered(stream: IO[bytes]) -> IO[bytes]:
+    """Buffer a stream, but stop early if it lacks the zip signature: it may be endless."""
     content = io.BytesIO()
-    content.write(opening := stream.read(_OPENING_BYTES))
-    if _ZIP_MARK.startswith(opening[: len(_ZIP_MARK)]):
+    content.write(prefix := stream.read(_PREFIX_BYTES))
+    if _ZIP_SIGNATURE.startswith(prefix[: len(_ZIP_SIGNATURE)]):
         shutil.copyfileobj(stream, content)
     content.seek(0)
     return content
 
 
 def may_be_model(path: StrPath) -> bool:
-    """Whether a file opens as a model file does, as far as it goes."""
+    """Whether a file starts like a model file. An empty or truncated one counts."""
     with Path(path).open("rb") as file:
-        return _is_our_opening(file.read(_OPENING_BYTES))
+        return _has_model_signature(file.read(_PREFIX_BYTES))
 
 
-def _is_our_opening(opening: bytes) -> bool:
-    return _ZIP_MARK.startswith(opening[: len(_ZIP_MARK)]) and _HEADER.encode().startswith(opening[30:])
+def _has_model_signature(prefix: bytes) -> bool:
+    return _ZIP_SIGNATURE.startswith(prefix[: len(_ZIP_SIGNATURE)]) and _HEADER_NAME.encode().startswith(prefix[30:])
 
 
 def _load(file: IO[bytes]) -> Any:
-    opening = file.read(_OPENING_BYTES)
-    if not opening:
+    prefix = file.read(_PREFIX_BYTES)
+    if not prefix:
         raise ModelFileError("the model file is empty.")
-    is_ours = _is_our_opening(opening)
+    has_signature = _has_model_signature(prefix)
     if not zipfile.is_zipfile(file):
-        raise ModelFileError("the model file is cut short." if is_ours else "this is not a fastml model file.")
+        raise ModelFileError("the model file is cut short." if has_signature else "this is not a fastml model file.")
     size = file.seek(0, 2)
     try:
         with zipfile.ZipFile(file) as archive:
-            if not is_ours and _HEADER not in archive.namelist():
+            if not has_signature and _HEADER_NAME not in archive.namelist():
                 raise ModelFileError("this is not a fastml model file.")
-            # Members are stored, so a small file cannot ask for much memory.
+            # Members are uncompressed, which rules out a zip bomb.
             if sum(member.file_size for member in archive.infolist()) > size:
                 raise ValueError("its parts are larger than the whole")
-            header = json.loads(archive.read(_HEADER))
+            header = json.loads(archive.read(_HEADER_NAME))
             if header["format"] > FORMAT:
                 raise ModelFileError(
                     f"the model file has a newer format ({header['format']}) than this fastml reads ({FORMAT}). "
@@ -241,7 +241,7 @@ def _decode(node: Any, archive: zipfile.ZipFile, used: set[int], file_format: in
                 MIGRATIONS[older_format](name, params, state)
             model = _public_class(name)(**params)
             model._check_params()
-            if state is not None:  # Another model's parameter need not be fitted.
+            if state is not None:  # An estimator that is a parameter of another may be unfitted.
                 model._restore(State(state))
             return model
     raise ValueError(f"it holds a {kind!r} that fastml does not know")
@@ -256,6 +256,6 @@ def _read_array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Array:
         if is_fortran or dtype.kind not in _PLAIN_KINDS or math.prod(shape) * dtype.itemsize != n_bytes:
             raise ValueError(f"{info.filename} does not match its header")
         content = aligned_empty(n_bytes, np.uint8)
-        for start in range(0, n_bytes, _READ_BYTES):  # zipfile checks the CRC when it reaches the end.
-            content[start : start + _READ_BYTES] = np.frombuffer(member.read(_READ_BYTES), np.uint8)
+        for start in range(0, n_bytes, _CHUNK_BYTES):  # zipfile checks the CRC when it reaches the end.
+            content[start : start + _CHUNK_BYTES] = np.frombuffer(member.read(_CHUNK_BYTES), np.uint8)
     return content.view(dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)
