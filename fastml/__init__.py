@@ -59,12 +59,12 @@ _MODULE_OF = {
     "SGDRanker": "linear.ranker",
     "SGDRegressor": "linear.sgd",
     "SVC": "kernel_machines.svc",
-    "SparseClassifier": "sparse.estimators",
-    "SparseRanker": "sparse.ranker",
-    "SparseRegressor": "sparse.estimators",
+    "SparseClassifier": "auto.sparse",
+    "SparseRanker": "auto.sparse",
+    "SparseRegressor": "auto.sparse",
     "StructuredPerceptron": "sequence.perceptron",
-    "TextClassifier": "text.classifier",
-    "TextRegressor": "text.regressor",
+    "TextClassifier": "auto.text",
+    "TextRegressor": "auto.text",
     "TextVectorizer": "features.text_vectorizers",
     "bootstrap_score": "evaluation.validation",
     "crawler": "rl.worlds",
@@ -89,6 +89,11 @@ _MODULE_OF = {
 }
 
 if TYPE_CHECKING:
+    from fastml.auto.sparse import SparseClassifier as SparseClassifier
+    from fastml.auto.sparse import SparseRanker as SparseRanker
+    from fastml.auto.sparse import SparseRegressor as SparseRegressor
+    from fastml.auto.text import TextClassifier as TextClassifier
+    from fastml.auto.text import TextRegressor as TextRegressor
     from fastml.baselines.majority import MajorityClassifier as MajorityClassifier
     from fastml.baselines.rote import RoteClassifier as RoteClassifier
     from fastml.batch.predict import predict_file as predict_file
@@ -157,11 +162,6 @@ if TYPE_CHECKING:
     from fastml.sequence.brown import BrownClustering as BrownClustering
     from fastml.sequence.hmm import HiddenMarkovModel as HiddenMarkovModel
     from fastml.sequence.perceptron import StructuredPerceptron as StructuredPerceptron
-    from fastml.sparse.estimators import SparseClassifier as SparseClassifier
-    from fastml.sparse.estimators import SparseRegressor as SparseRegressor
-    from fastml.sparse.ranker import SparseRanker as SparseRanker
-    from fastml.text.classifier import TextClassifier as TextClassifier
-    from fastml.text.regressor import TextRegressor as TextRegressor
     from fastml.trees.decision import DecisionTreeClassifier as DecisionTreeClassifier
     from fastml.trees.decision import DecisionTreeRegressor as DecisionTreeRegressor
     from fastml.trees.export import export_text as export_text

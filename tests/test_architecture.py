@@ -13,9 +13,9 @@ import fastml
 
 ROOT = Path(fastml.__file__).parents[1]
 # A package may import only itself and those after it.
-LAYERS = ["cli", "report", "batch", "text", "sparse", "training", "evaluation", "ensemble", "kernel_machines"]
-LAYERS += ["neighbors", "cluster", "decomposition", "neural", "sequence", "rl", "trees", "pairwise", "linear"]
-LAYERS += ["baselines", "bayes", "distributed", "features", "io", "core"]
+LAYERS = ["cli", "report", "batch", "text", "auto", "training", "evaluation", "ensemble", "kernel_machines"]
+LAYERS += ["neighbors", "cluster", "decomposition", "neural", "sequence", "rl", "trees", "pairwise", "solvers"]
+LAYERS += ["linear", "baselines", "bayes", "distributed", "features", "io", "runtime", "core"]
 # The modules outside the command line that may use the lazy table, which reaches every layer.
 USERS_OF_THE_TABLE = {"fastml.core.model_file"}
 TREES = {

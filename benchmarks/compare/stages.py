@@ -20,16 +20,16 @@ from fastml.core.tiles import output_groups, padded_width
 from fastml.features.counting import TokenRules, count_ngrams, stack
 from fastml.features.texts import text_blocks
 from fastml.features.vocabulary import Vocabulary, document_frequencies
-from fastml.text import training as text_training
-from fastml.training import driver as training
-from fastml.training.shards import ShardWriter
+from fastml.training import driver
+from fastml.training.local import source
+from fastml.training.local.shards import ShardWriter
 
 _STAGES = {
-    "Count n-grams": (training, "_gather"),
+    "Count n-grams": (source, "_write"),
     "Choose the keys": (ShardWriter, "commonest_keys"),
     "Look them up": (ShardWriter, "shards"),
-    "Count by class": (text_training.TextLearner, "_stages"),
-    "Weight and sweep": (text_training, "sweep_stages"),
+    "Count by class": (driver, "fold_features"),
+    "Weight and sweep": (driver, "cross_fit"),
 }
 _REST = "The rest"
 _RUNS = 10

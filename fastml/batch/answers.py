@@ -10,11 +10,12 @@ from fastml.core.memory import Array, offsets_of
 from fastml.core.parameters import NONE, SHARE, whole
 from fastml.io.strings import number_array, string_array
 from fastml.io.writers import NamedColumns, Parquet, PlainLines, TableFormat
-from fastml.training.classifier import ranked_codes
-from fastml.training.kinds import spellings_of, task_of
+from fastml.training.fitted_model import FittedModel
+from fastml.training.tasks.labels import TopK
 
 _DECIMALS = 6  # Of a probability in text.
 _DIGITS = 9  # Of a number in text. They hold all that the weights know.
+_NO_ROWS = TopK(np.zeros(0, np.intp), np.zeros(0), np.zeros(0, bool), np.zeros(1, np.uint64))
 
 
 class AnswerColumns(NamedTuple):
@@ -25,14 +26,13 @@ class AnswerColumns(NamedTuple):
 class Answerer:
     """From X to the columns `label` and, for a classifier, `probability`, in the form that suits a format."""
 
-    def __init__(self, model: Any, form: TableFormat, top: int | None, min_confidence: float | None) -> None:
+    def __init__(self, model: FittedModel, form: TableFormat, top: int | None, min_confidence: float | None) -> None:
         (NONE | whole(1)).check("top", top)
         (NONE | SHARE).check("min_confidence", min_confidence)
         self._model, self._form, self._top, self._least = model, form, top, min_confidence or 0.0
-        self._is_classifier = task_of(model) in ("classify", "multilabel")
-        if self._is_classifier:
+        if model.is_classifier:
             self._labels = _labels(model, form)
-            has_commas = any("," in label for label in spellings_of(model))
+            has_commas = any("," in label for label in model.label_names)
             self._joins_lists = isinstance(form, PlainLines) or not (form.has_types or has_commas)
         elif top is not None or min_confidence is not None:
             flag = "--min-confidence" if top is None else "--top"
@@ -40,12 +40,12 @@ class Answerer:
 
     def __call__(self, X: Any | None) -> AnswerColumns:
         """None stands for no rows."""
-        if not self._is_classifier:
+        if not self._model.is_classifier:
             numbers = np.zeros(0) if X is None else self._model.predict(X).astype(np.float64)
             return AnswerColumns({"label": number_array(numbers if self._is_binary else _rounded(numbers))})
-        probabilities = np.zeros((0, len(self._labels))) if X is None else self._model.predict_proba(X)
-        is_single = self._top is None and not self._model.is_multilabel_
-        answers = self._single(probabilities) if is_single else self._several(probabilities)
+        top = _NO_ROWS if X is None else self._model.top_k(X, self._top)
+        is_single = self._top is None and self._model.task == "classify"
+        answers = self._single(top) if is_single else self._several(top)
         if isinstance(self._form, PlainLines):
             del answers.columns["probability"]
         if self._joins_lists and not is_single:
@@ -58,25 +58,17 @@ class Answerer:
     def _is_binary(self) -> bool:
         return isinstance(self._form, Parquet)
 
-    def _single(self, probabilities: Array) -> AnswerColumns:
-        codes = self._model.decide(probabilities)
-        chances = probabilities[np.arange(len(codes)), codes]
-        is_sure = chances >= self._least
-        columns = {"label": self._named(codes, is_sure), "probability": self._shown(chances)}
-        return AnswerColumns(columns, len(codes) - int(np.count_nonzero(is_sure)))
+    def _single(self, top: TopK) -> AnswerColumns:
+        is_sure = top.probabilities >= self._least
+        columns = {"label": self._named(top.codes, is_sure), "probability": self._shown(top.probabilities)}
+        return AnswerColumns(columns, len(is_sure) - int(np.count_nonzero(is_sure)))
 
-    def _several(self, probabilities: Array) -> AnswerColumns:
-        if self._top is None:
-            codes, offsets = ranked_codes(probabilities, self._model.is_chosen(probabilities))
-            rows = owners(offsets)
-        else:
-            table, _ = self._model._top(probabilities, self._top)
-            codes, rows = table.ravel(), np.arange(len(table)).repeat(table.shape[1])
-        chances = probabilities[rows, codes]
-        is_sure = chances >= self._least
-        if self._top and self._least and self._model.guards_:  # Or a label that is held back could be left alone.
-            is_sure &= ~self._model._is_held_back(probabilities)[rows, codes]
-        n_named, n_sure = (np.bincount(own, minlength=len(probabilities)) for own in (rows, rows[is_sure]))
+    def _several(self, top: TopK) -> AnswerColumns:
+        codes, chances, is_withheld, offsets = top
+        is_sure, rows = chances >= self._least, owners(offsets)
+        if self._least:  # Otherwise a withheld label could be left alone, and look like the prediction.
+            is_sure &= ~is_withheld
+        n_named, n_sure = (np.bincount(own, minlength=len(offsets) - 1) for own in (rows, rows[is_sure]))
         abstains = (n_sure == 0) & (n_named > 0)  # An empty set is an answer: no label applies.
         ends, mask = number_array(offsets_of(n_sure).astype(np.int32)), number_array(abstains)
         items = {"label": self._named(codes[is_sure]), "probability": self._shown(chances[is_sure])}
@@ -104,14 +96,14 @@ def beside(kept: NamedColumns, answers: NamedColumns) -> NamedColumns:
     return columns | dict(answers)
 
 
-def _labels(model: Any, form: TableFormat) -> pa.Array:
+def _labels(model: FittedModel, form: TableFormat) -> pa.Array:
     """A model that was given numbers or booleans answers in kind, if the format can."""
-    values = model.classes_.tolist()
-    if form.has_types and not hasattr(model, "spellings_") and isinstance(values[0], int | float):
+    values = model.label_head.classes.tolist()
+    if form.has_types and model.spellings is None and isinstance(values[0], int | float):
         typed = np.array(values)
         if typed.dtype != object and typed.tolist() == values:  # No machine type holds some whole numbers.
             return number_array(typed)
-    return string_array(spellings_of(model))
+    return string_array(model.label_names)
 
 
 def _rounded(numbers: Array) -> Array:

@@ -18,8 +18,8 @@ from fastml.io.source import File, Pipe
 from fastml.io.strings import number_array, string_array
 from fastml.io.svmlight import SparseBatch, has_other_name, is_svmlight, svmlight_batches
 from fastml.io.writers import NamedColumns
-from fastml.sparse.files import rows_of
-from fastml.text.model import TextModel
+from fastml.training.fitted_model import FittedModel
+from fastml.training.local.svmlight_rows import rows_of
 
 PathOrPipe: TypeAlias = Path | BufferedIOBase
 
@@ -27,12 +27,12 @@ _MOST_SCORES = 2**21
 
 
 def input_runs(
-    model: Any, source: PathOrPipe, wanted: Wanted, encoding: str, n_parts: int
+    model: FittedModel, source: PathOrPipe, wanted: Wanted, encoding: str, n_parts: int
 ) -> Iterator[tuple[Any, NamedColumns]]:
     """Every row, as X and the kept columns. Each batch that is read is cut into at least `n_parts` runs."""
     check_kind(model, [source] if isinstance(source, Path) else [], wanted._replace(keep=(), keeps_one_type=False))
-    if isinstance(model, TextModel):
-        batches = text_batches(source, wanted._replace(remembered=model.columns_), encoding)
+    if model.reads_text:
+        batches = text_batches(source, wanted._replace(remembered=model.table_featurizer.columns), encoding)
         tables: Iterator[tuple[Any, NamedColumns]] = ((batch.inputs, batch.kept) for batch in batches)
     else:
         tables = _numeric_batches(source, wanted, encoding, thread_count(model.n_jobs))
@@ -65,31 +65,24 @@ def _numeric_batches(
     return svmlight_batches(lines, n_threads if isinstance(source, Path) else 1, with_kept)
 
 
-def check_kind(model: Any, files: Sequence[Path], wanted: Wanted) -> None:
+def check_kind(model: FittedModel, files: Sequence[Path], wanted: Wanted) -> None:
     for file in files:
-        if isinstance(model, TextModel) and wanted == Wanted() and is_svmlight(file):
+        if model.reads_text and wanted == Wanted() and is_svmlight(file):
             raise ValueError(f"{file}: This is an svmlight file, but the model reads texts.")
-        if not isinstance(model, TextModel) and has_other_name(file):
+        if not model.reads_text and has_other_name(file):
             raise ValueError(f"{file}: The model reads svmlight files, and this is a table or a folder.")
-    if not isinstance(model, TextModel) and wanted != Wanted():
+    if not model.reads_text and wanted != Wanted():
         raise ValueError("The model reads svmlight files, which have no columns to name.")
 
 
-def cut_rows(model: Any, inputs: Csr | list[pa.Array], n_parts: int = 1) -> Iterator[tuple[Any, int, int]]:
+def cut_rows(model: FittedModel, inputs: Csr | list[pa.Array], n_parts: int = 1) -> Iterator[tuple[Any, int, int]]:
     """At least one run as X, with where it starts and stops. `n_parts` of them have a bounded number of scores."""
     n_rows = inputs.n_rows if isinstance(inputs, Csr) else len(inputs[0])
-    size = max(1, -(-min(n_rows, _MOST_SCORES // len(getattr(model, "classes_", [0]))) // n_parts))
+    n_labels = len(model.label_head.classes) if model.is_classifier else 1
+    size = max(1, -(-min(n_rows, _MOST_SCORES // n_labels) // n_parts))
     for start in range(0, n_rows or isinstance(inputs, list), size):
         stop = min(start + size, n_rows)
         if isinstance(inputs, Csr):
             yield inputs.between(start, stop), start, stop
         else:
-            yield as_table(model, [column[start:stop] for column in inputs]), start, stop
-
-
-def as_table(model: Any, inputs: Sequence[Any]) -> dict[str, Any]:
-    return dict(zip(input_names(model), inputs, strict=True))
-
-
-def input_names(model: Any) -> tuple[str, ...]:
-    return model.columns_.inputs if model.columns_ else ("text",)
+            yield model.table_featurizer.as_table([column[start:stop] for column in inputs]), start, stop

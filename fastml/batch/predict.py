@@ -1,6 +1,5 @@
 """From a file of rows to a file of answers, in constant memory."""
 
-import copy
 import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -9,18 +8,18 @@ from typing import Any, NamedTuple
 
 from fastml.batch.answers import Answerer, beside
 from fastml.batch.inputs import PathOrPipe, input_runs
-from fastml.batch.models import as_pipeline_model
+from fastml.batch.models import as_auto_estimator
 from fastml.core.files import StrPath
 from fastml.core.model_file import may_be_model
 from fastml.core.parameters import JOBS
 from fastml.core.progress import progress_bar
 from fastml.core.threads import parallel_stream, thread_count
+from fastml.features.column_selection import NAMES, Names, as_names
 from fastml.io.columns import Wanted
 from fastml.io.source import status_of
 from fastml.io.strings import string_array
 from fastml.io.writers import NamedColumns, Parquet, TableFormat, compressing, format_of
-from fastml.text.frames import NAMES, as_names
-from fastml.text.model import Names
+from fastml.training.fitted_model import FittedModel
 
 _MOST_PARTS = 8  # Smaller runs would spend their time in Python, which threads do not share.
 
@@ -33,7 +32,7 @@ class RowsAnswered(NamedTuple):
 class PredictionJob(NamedTuple):
     """A model with its input, and all that is asked of the answers."""
 
-    model: Any
+    model: FittedModel
     source: PathOrPipe
     wanted: Wanted
     top: int | None
@@ -50,7 +49,7 @@ class PredictionJob(NamedTuple):
         JOBS.check("n_jobs", self.model.n_jobs)
         # Each thread scores and spells whole runs. But a pipe's lines are answered before the next ones are awaited.
         n_threads = thread_count(self.model.n_jobs) if isinstance(self.source, Path) else 1
-        scorer = copy.copy(self.model).set_params(n_jobs=1 if n_threads > 1 else self.model.n_jobs, verbose=False)
+        scorer = self.model._replace(n_jobs=1 if n_threads > 1 else self.model.n_jobs, verbose=False)
         answer = Answerer(scorer, form, self.top, self.min_confidence)
         wanted = self.wanted._replace(keeps_one_type=isinstance(form, Parquet))
         runs = input_runs(self.model, self.source, wanted, self.encoding, min(n_threads, _MOST_PARTS))
@@ -71,7 +70,7 @@ class PredictionJob(NamedTuple):
             if piece is None:  # A table of no rows still has its columns.
                 yield encoded((None, dict.fromkeys(wanted.keep, string_array([]))))[0]
 
-        bar = progress_bar("Predicting", None, "rows", wanted=bool(self.model.verbose))
+        bar = progress_bar("Predicting", None, "rows", wanted=self.model.verbose)
         with bar as advance, closing(parallel_stream(encoded, runs, n_threads)) as results:
             form.write(stream, pieces())
         return RowsAnswered(n_rows, n_abstained)
@@ -106,7 +105,9 @@ def predict_file(
     for name, columns in ("text", text), ("category", category), ("keep", keep):
         NAMES.check(name, columns)
     wanted = Wanted(as_names(text), as_names(category), keep=as_names(keep))
-    return PredictionJob(as_pipeline_model(model), Path(path), wanted, top, min_confidence, encoding).save(output)
+    return PredictionJob(as_auto_estimator(model).model_, Path(path), wanted, top, min_confidence, encoding).save(
+        output
+    )
 
 
 def _check_output(source: PathOrPipe, output: Path) -> None:

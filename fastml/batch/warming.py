@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from fastml.batch.models import as_pipeline_model
+from fastml.batch.models import as_auto_estimator
 from fastml.core.cache import BESIDE_THE_SOURCE, PORTABLE_CPU, PORTABLE_FEATURES, writable_folder
 from fastml.core.errors import warn
 from fastml.core.threads import parallel_map, thread_count
@@ -19,7 +19,7 @@ def warmup(model: Any, *, portable: bool = True) -> Path:
     `model` is a fitted text or sparse model, or anything that `load` takes. With `portable`, a second copy is compiled
     that runs on every CPU of this architecture. Raises `OSError` if the code cannot be stored.
     """
-    as_pipeline_model(model).save(content := io.BytesIO())
+    as_auto_estimator(model).save(content := io.BytesIO())
     folder = writable_folder()
     if folder != BESIDE_THE_SOURCE and not os.environ.get("NUMBA_CACHE_DIR"):
         warn(UserWarning, f"Only this user will find {folder}. For others, set NUMBA_CACHE_DIR now and when serving.")

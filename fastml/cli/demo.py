@@ -27,10 +27,10 @@ def demo() -> None:
 
     It needs no download, and writes no model file.
     """
+    from fastml.auto.text import TextClassifier
     from fastml.cli.inputs import Run
     from fastml.cli.models import announcing_compilation
     from fastml.core.labels import as_labels
-    from fastml.text.classifier import TextClassifier
 
     training, held_out = split_docstrings()
     sizes = Counter(docstring.package for docstring in training)
@@ -40,7 +40,7 @@ def demo() -> None:
     texts, packages = zip(*held_out, strict=True)
     with announcing_compilation():
         start = time.perf_counter()
-        model = TextClassifier(verbose=True).fit(*zip(*training, strict=True))
+        model = TextClassifier(verbose=True).fit(*zip(*training, strict=True)).model_
         show(f"Trained on {len(training):,} docstrings in {time.perf_counter() - start:.1f} s.", "")
 
         largest = sizes.most_common(1)[0][0]

@@ -3,13 +3,16 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fastml.cli import options
 from fastml.cli.output import note, show
 from fastml.core.display import escaped, listed, table
+
+if TYPE_CHECKING:
+    from fastml.training.fitted_model import FittedModel
 
 _MOST_FOR, _MOST_AGAINST = 10, 5
 
@@ -24,13 +27,12 @@ def explain(model_path: Path, texts: tuple[str, ...], label: str | None) -> None
     Without TEXT, all of standard input is the text. A model of several columns takes one TEXT for each, in order.
     """
     from fastml.cli.models import announcing_compilation, load_model
-    from fastml.text.model import TextModel
 
     with announcing_compilation():
         model = load_model(model_path)
-        if not isinstance(model, TextModel):
+        if not model.reads_text:
             raise ValueError(f"{model_path}: The model reads svmlight files, so it has no words to show.")
-        names = model.columns_.inputs if model.columns_ else ("text",)
+        names = model.table_featurizer.input_names
         if max(len(texts), 1) != len(names):
             wanted = "one TEXT" if len(names) == 1 else f"one TEXT for each of {listed(names)}"
             raise click.UsageError(f"The model takes {wanted}. Put quotes around a text with spaces.")
@@ -43,12 +45,11 @@ def explain(model_path: Path, texts: tuple[str, ...], label: str | None) -> None
         show(*explanation(model, dict(zip(names, cells, strict=True)), None if label is None else _code(model, label)))
 
 
-def _code(model: Any, label: str) -> int:
-    from fastml.training.kinds import spellings_of
+def _code(model: "FittedModel", label: str) -> int:
 
-    if not hasattr(model, "classes_"):
+    if not model.is_classifier:
         raise click.UsageError("The model predicts numbers, so it takes no --label.")
-    if label not in (labels := list(spellings_of(model))):
+    if label not in (labels := model.label_names):
         raise click.UsageError(f"The model has no label {label!r}. It has {listed(labels)}.")
     return labels.index(label)
 
@@ -64,15 +65,15 @@ def _piped_bytes() -> bytes:
     return content
 
 
-def explanation(model: Any, row: str | dict[str, str], code: int | None = None) -> list[str]:
+def explanation(model: "FittedModel", row: str | dict[str, str], code: int | None = None) -> list[str]:
     """The answer, or the label with this code, and the words that speak most for and against it."""
     if code is not None:
-        label, probability = model.classes_.tolist()[code], model.predict_proba([row])[0, code]
-        verdict, form, words = [_named(label, probability)], "+.3f", model.explain(row, label)
-    elif hasattr(model, "classes_"):
-        verdict, form, words = _verdict(model, row), "+.3f", model.explain(row)
+        verdict, form = [_named(model.label_names[code], model.probabilities([row])[0, code])], "+.3f"
+    elif model.is_classifier:
+        verdict, form = _verdict(model, row), "+.3f"
     else:
-        verdict, form, words = [f"{model.predict([row])[0]:.6g}"], "+.4g", model.explain(row)
+        verdict, form = [f"{model.predict([row])[0]:.6g}"], "+.4g"
+    words = model.explain(row, code)
     in_favour = [(word, weight) for word, weight in words if weight > 0][:_MOST_FOR]
     against = [(word, weight) for word, weight in words if weight < 0][-_MOST_AGAINST:]
     if not in_favour and not against:
@@ -85,15 +86,13 @@ def _named(label: Any, probability: float) -> str:
     return f"{escaped(label)} (probability {probability:.3f})"
 
 
-def _verdict(model: Any, row: str | dict[str, str]) -> list[str]:
+def _verdict(model: "FittedModel", row: str | dict[str, str]) -> list[str]:
     """The label, and the reason if it is not the most probable one."""
-    label, probability = (cells.item() for cells in model.predict_top([row], 1))
-    lines = [_named(label, probability)]
-    [probabilities] = model.predict_proba([row])
-    if probabilities.max() > probability:
-        rival = model.classes_.tolist()[probabilities.argmax()]
+    code, [probabilities] = model.top_k([row], 1).codes.item(), model.probabilities([row])
+    lines, rival = [_named(model.label_names[code], probabilities[code])], int(probabilities.argmax())
+    if probabilities[rival] > probabilities[code]:
         lines.append(
-            f"{escaped(rival)} is more probable ({probabilities.max():.3f}), "
-            f"but is held back to keep a precision of {model.guards_[rival].wanted:g}."
+            f"{escaped(model.label_names[rival])} is more probable ({probabilities[rival]:.3f}), "
+            f"but is held back to keep a precision of {model.label_head.precision_thresholds[rival].wanted:g}."
         )
     return lines

@@ -16,10 +16,9 @@ from fastml.io.columns import Wanted
 from fastml.io.labelled import labelled_batches
 from fastml.io.source import File
 from fastml.io.svmlight import is_svmlight, svmlight_batches
-from fastml.sparse.files import labelled_rows, rows_of
 from fastml.text.likeness import stacked
-from fastml.text.model import TextModel
-from fastml.training.kinds import task_of
+from fastml.training.fitted_model import FittedModel
+from fastml.training.local.svmlight_rows import labelled_rows, rows_of
 
 
 class Run(NamedTuple):
@@ -28,13 +27,14 @@ class Run(NamedTuple):
     query_ids: Array | None
 
 
-def labelled_runs(model: Any, files: Sequence[Path], wanted: Wanted, encoding: str) -> Iterator[Run]:
+def labelled_runs(model: FittedModel, files: Sequence[Path], wanted: Wanted, encoding: str) -> Iterator[Run]:
     check_kind(model, files, wanted)
-    if isinstance(model, TextModel):
-        batches = labelled_batches(files, wanted._replace(remembered=model.columns_), _reading_task(model), encoding)
+    if model.reads_text:
+        wanted = wanted._replace(remembered=model.table_featurizer.columns)
+        batches = labelled_batches(files, wanted, _reading_task(model), encoding)
         runs: Iterator[Any] = ((batch.inputs, batch.targets, None) for batch in batches)
     else:
-        runs = labelled_rows(files, task_of(model), thread_count(model.n_jobs), tuple, encoding=encoding)
+        runs = labelled_rows(files, model.task, thread_count(model.n_jobs), tuple, encoding=encoding)
     for inputs, targets, query_ids in runs:
         for X, start, stop in cut_rows(model, inputs):
             own = targets.between(start, stop) if isinstance(targets, Labels) else targets[start:stop]
@@ -62,7 +62,7 @@ def _joined(columns: list[pa.Array]) -> pa.Array:
     return compute.binary_join_element_wise(*columns, pa.scalar(" ", pa.large_string()))
 
 
-def _reading_task(model: Any) -> str | None:
+def _reading_task(model: FittedModel) -> str | None:
     """A multi-label model splits cells at commas, unless its own labels hold some."""
-    has_commas = task_of(model) == "multilabel" and any("," in str(label) for label in model.classes_.tolist())
-    return None if has_commas else task_of(model)
+    has_commas = model.task == "multilabel" and "," in "".join(model.label_names)
+    return None if has_commas else model.task

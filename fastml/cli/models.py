@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from numba.core import event
 
-from fastml.batch.models import as_pipeline_model
+from fastml.batch.models import as_auto_estimator
 from fastml.cli.output import note
+from fastml.training.fitted_model import FittedModel
 
 
-def load_model(path: Path, threads: int | None = None) -> Any:
-    return as_pipeline_model(path).set_params(n_jobs=threads, verbose=False)
+def load_model(path: Path, threads: int | None = None, *, verbose: bool = False) -> FittedModel:
+    return as_auto_estimator(path).model_._replace(n_jobs=threads, verbose=verbose)
 
 
 @contextmanager

@@ -62,7 +62,7 @@ def predict(
     with announcing_compilation():
         # A bar would get in the way of answers on the terminal, and of a person who types.
         has_bar = file is not None and (output is not None or not sys.stdout.isatty())
-        model = load_model(model_path, threads).set_params(verbose=has_bar)
+        model = load_model(model_path, threads, verbose=has_bar)
         wanted = Wanted(text, category, keep=keep)
         job = PredictionJob(model, file_or_standard_input(file), wanted, top, min_confidence, encoding)
         done = job.save(output) if output else job.write(sys.stdout.buffer, JsonLines() if as_json else PlainLines())

@@ -1,50 +1,49 @@
 """What `fastml train` says of the model that it made."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fastml.core.display import table
 from fastml.core.errors import counted
 from fastml.evaluation.titles import TITLES, figure
-from fastml.training.kinds import spellings_of
+
+if TYPE_CHECKING:
+    from fastml.training.fitted_model import FittedModel
 
 _FEW_CLASSES = 10
 _BASELINES = {"majority_": "majority baseline", "mean_": "always the mean", "random_": "a random order"}
 
 
-def summary(model: Any) -> list[str]:
+def summary(model: "FittedModel", max_size: str | None) -> list[str]:
     """Lines, with an empty one after each paragraph."""
     paragraphs = [
         [_learnt(model), *_hint(model), *_tuning(model)],
         _scores(model),
-        _size_cost(model),
+        _size_cost(model, max_size),
         _thresholds(model),
     ]
     return [line for paragraph in paragraphs if paragraph for line in (*paragraph, "")]
 
 
-def _learnt(model: Any) -> str:
-    line = f"Trained on {counted(model.n_examples_, 'row')}"
-    if hasattr(model, "classes_"):
-        line += (
-            f" with {counted(len(model.classes_), 'label')}"
-            if model.is_multilabel_
-            else f" in {len(model.classes_):,} classes"
-        )
-    if columns := getattr(model, "columns_", None):
+def _learnt(model: "FittedModel") -> str:
+    line = f"Trained on {counted(model.n_examples, 'row')}"
+    if model.is_classifier:
+        n_labels = len(model.label_names)
+        line += f" in {n_labels:,} classes" if model.task == "classify" else f" with {counted(n_labels, 'label')}"
+    if model.reads_text and (columns := model.table_featurizer.columns):
         roles = ("text", columns.text), ("category", columns.category), ("label", [columns.label])
         line += f" ({', '.join(f'{role}: ' + ' + '.join(map(repr, names)) for role, names in roles if names)})"
     return f"{line}."
 
 
-def _hint(model: Any) -> list[str]:
-    has_many_classes = hasattr(model, "classes_") and not model.is_multilabel_ and len(model.classes_) > _FEW_CLASSES
-    if has_many_classes and all(label.lstrip("+-").isdecimal() for label in spellings_of(model)):
+def _hint(model: "FittedModel") -> list[str]:
+    has_many_classes = model.task == "classify" and len(model.label_names) > _FEW_CLASSES
+    if has_many_classes and all(label.lstrip("+-").isdecimal() for label in model.label_names):
         return ["The labels are whole numbers. If they are amounts, and not names of classes, add --task regress."]
     return []
 
 
-def _tuning(model: Any) -> list[str]:
-    if (tuning := getattr(model, "tuning_", None)) is None:
+def _tuning(model: "FittedModel") -> list[str]:
+    if (tuning := model.tuning) is None:
         return []
     if not tuning.n_trials:
         return ["There are too few rows to tune on, so the defaults stay."]
@@ -56,38 +55,38 @@ def _tuning(model: Any) -> list[str]:
     return lines
 
 
-def _scores(model: Any) -> list[str]:
-    if model.held_out_ is None:
+def _scores(model: "FittedModel") -> list[str]:
+    if model.validation_scores is None:
         return ["There are too few rows to measure the model on held-out ones."]
-    scores = model.held_out_._asdict()
-    prefix = next(prefix for prefix in _BASELINES if model.held_out_._fields[-1].startswith(prefix))
+    scores = model.validation_scores._asdict()
+    prefix = next(prefix for prefix in _BASELINES if model.validation_scores._fields[-1].startswith(prefix))
     keys = [key for key in scores if prefix + key in scores]
     rows = [
         (f"{scores['examples']:,} held-out rows", *(TITLES[key] for key in keys)),
         ("this model", *(figure(key, scores[key]) for key in keys)),
         (_BASELINES[prefix], *(figure(key, scores[prefix + key]) for key in keys)),
     ]
-    if unshrunk := getattr(model, "unshrunk_held_out_", None):
+    if unshrunk := model.uncompressed_scores:
         rows.insert(2, ("before shrinking", *(figure(key, getattr(unshrunk, key)) for key in keys)))
     return table(rows)
 
 
-def _size_cost(model: Any) -> list[str]:
-    if getattr(model, "max_size", None) is None or model.held_out_ is None:
+def _size_cost(model: "FittedModel", max_size: str | None) -> list[str]:
+    if max_size is None or model.validation_scores is None:
         return []
-    if (before := model.unshrunk_held_out_) is None:
-        return [f"The model fits in {model.max_size} as it is."]
-    key, change = before._fields[1], model.held_out_[1] - before[1]
+    if (before := model.uncompressed_scores) is None:
+        return [f"The model fits in {max_size} as it is."]
+    key, change = before._fields[1], model.validation_scores[1] - before[1]
     sign = "+" * (change >= 0)
-    return [f"Shrinking to {model.max_size} changed the held-out {TITLES[key]} by {sign}{figure(key, change)}."]
+    return [f"Shrinking to {max_size} changed the held-out {TITLES[key]} by {sign}{figure(key, change)}."]
 
 
-def _thresholds(model: Any) -> list[str]:
+def _thresholds(model: "FittedModel") -> list[str]:
     lines = []
-    if getattr(model, "threshold_", None) is not None:
-        lines.append(f"A label is named from a probability of {model.threshold_}.")
-    for value, guard in getattr(model, "guards_", {}).items():
-        label = spellings_of(model)[model.classes_.tolist().index(value)]
+    if (threshold := getattr(model.head, "threshold", None)) is not None:
+        lines.append(f"A label is named from a probability of {threshold}.")
+    for code, guard in model.label_head.precision_thresholds.items() if model.is_classifier else ():
+        label = model.label_names[code]
         promise = "holds" if guard.is_assured else "may not hold"
         rule = f"is named from a probability of {guard.threshold:.4g}, which {promise} a precision of {guard.wanted:g}"
         lines.append(

@@ -16,6 +16,7 @@ from fastml.evaluation.titles import TITLES, figure
 
 if TYPE_CHECKING:
     from fastml.cli.inputs import Run
+    from fastml.training.fitted_model import FittedModel
 
 
 @click.command()
@@ -71,7 +72,7 @@ def test(
     show(*([json.dumps(scores, allow_nan=False)] if as_json else score_tables(scores)))
 
 
-def measure(model: Any, runs: Iterable["Run"]) -> dict[str, Any]:
+def measure(model: "FittedModel", runs: Iterable["Run"]) -> dict[str, Any]:
     from fastml.report.measuring import tallied
 
     return tallied(model, _with_progress(runs)).scores()

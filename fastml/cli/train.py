@@ -16,14 +16,14 @@ from fastml.cli.output import file_size, show
 from fastml.cli.summary import summary
 from fastml.core.display import escaped
 
-_TEXT_OPTIONS = "text", "category", "label", "weight", "char_ngrams", "word_shapes", "tune", "max_size"
+_TEXT_OPTIONS = "text", "category", "label", "weight", "char_ngrams", "word_shapes"
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
 def _check_size(context: click.Context, option: click.Parameter, size: str | None) -> str | None:
-    from fastml.training.budget import bytes_in
+    from fastml.training.budget import parse_size
 
-    if size is not None and not bytes_in(size):
+    if size is not None and not parse_size(size):
         raise click.BadParameter(f"{size!r} is not a size with a unit, such as 500MB or 2GB.")
     return size
 
@@ -97,7 +97,9 @@ def train(
     learner: str,
     valid: tuple[Path, ...],
     memory: str | None,
+    tune: bool,
     metric: str | None,
+    max_size: str | None,
     precision: dict[str, float] | None,
     scheduler: str | None,
     encoding: str,
@@ -115,9 +117,13 @@ def train(
     _check_paths(here, output)
     from fastml.cli.models import announcing_compilation
 
-    if metric is not None:
-        for_texts["tune"] = _metric_named(metric)
     model, arguments = _choose_model([*files, *valid], task, learner, seed, for_texts)
+    if tune or metric is not None or max_size:
+        if task == "rank":
+            raise click.UsageError("--tune and --max-size do not work with --task rank. Leave them out.")
+        if max_size and learner != DEFAULT:
+            raise click.UsageError(f"--max-size needs the default learner. Leave out --learner {learner}.")
+        model.set_params(tune=tune if metric is None else _metric_named(metric), max_size=max_size)
     if precision:
         if task in ("regress", "rank"):
             raise click.UsageError(f"--precision needs labels, and --task {task} has numbers.")
@@ -132,7 +138,10 @@ def train(
     # The model should not depend on where it was made.
     model.set_params(memory=None, n_jobs=None, verbose=False).save(output)
     seconds = time.perf_counter() - start
-    show(*summary(model), f"Saved {escaped(output)} ({file_size(output.stat().st_size)}) in {seconds:.1f} s.")
+    show(
+        *summary(model.model_, max_size),
+        f"Saved {escaped(output)} ({file_size(output.stat().st_size)}) in {seconds:.1f} s.",
+    )
 
 
 def _metric_named(given: str) -> str:
@@ -172,12 +181,10 @@ def _choose_model(
     sparse = [file for file in files if is_svmlight(file)]
     if learner != DEFAULT and (sparse or task not in (None, "classify")):
         raise click.UsageError(f"--learner {learner} needs texts with one label each. Leave it out for other tasks.")
-    if learner != DEFAULT and (for_texts["tune"] or for_texts["max_size"]):
-        raise click.UsageError(f"--tune and --max-size need the default learner. Leave out --learner {learner}.")
     if not sparse:
         if task == "rank":
             raise ValueError(f"{files[0]}: --task rank needs an svmlight file with query ids, as in: 2 qid:7 1:0.5")
-        rules = {name: for_texts.pop(name) for name in ("char_ngrams", "word_shapes", "tune", "max_size")}
+        rules = {name: for_texts.pop(name) for name in ("char_ngrams", "word_shapes")}
         model = fastml.TextRegressor() if task == "regress" else text_classifier(learner, seed)
         return model.set_params(**rules), arguments | for_texts
     if other := next((file for file in files if file not in sparse), None):

@@ -9,7 +9,7 @@ import math
 import os
 import shutil
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -21,13 +21,12 @@ from fastml.core.containers import is_sparse
 from fastml.core.errors import ModelFileError
 from fastml.core.files import StrPath, replacing, write_all
 from fastml.core.memory import Array, aligned_empty
+from fastml.core.migrations import MIGRATIONS
 
 ModelSource: TypeAlias = StrPath | bytes | bytearray | memoryview | IO[bytes]
 
-FORMAT = 1
-# MIGRATIONS[n] takes a model's class name, parameters and state in format n, and edits the two dicts into format n + 1.
-MIGRATIONS: dict[int, Callable[[str, dict[str, Any], dict[str, Any] | None], None]] = {}
 
+FORMAT = 2
 _HEADER_NAME, _ZIP_SIGNATURE = "fastml.json", b"PK\x03\x04"
 _PREFIX_BYTES = 30 + len(_HEADER_NAME)  # A zip member's name follows 30 bytes of fixed fields.
 _PLAIN_KINDS = "biufUS"  # The dtype kinds that hold no Python objects, and so need no pickle.

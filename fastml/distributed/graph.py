@@ -1,4 +1,4 @@
-"""Tasks that wait on the client, and then go to the scheduler together. One graph costs far less than many."""
+"""Batching tasks on the client. The scheduler takes one large graph far faster than many small ones."""
 
 import itertools
 import uuid
@@ -17,7 +17,7 @@ class Handle:
     name: str
     key: Any
     future: Any = None  # None until the task is sent.
-    home: list[str] = field(default_factory=list)  # The workers that it should run on, if it matters.
+    workers: list[str] = field(default_factory=list)  # The workers that it should run on, if it matters.
 
 
 class Graph:
@@ -28,20 +28,20 @@ class Graph:
 
     def _clear(self) -> None:
         self._tasks: dict[str, Any] = {}
-        self._homes: dict[str, list[str]] = {}
+        self._workers: dict[str, list[str]] = {}
         self._priorities: dict[str, float] = {}
         self._unsent: weakref.WeakSet[Handle] = weakref.WeakSet()
-        self._needed: list[Any] = []  # Futures that must outlast the wait.
+        self._needed: list[Any] = []  # Input futures, kept alive until their dependants are sent.
 
-    def add(self, name: str, call: Call, inputs: Sequence[Handle], home: list[str], is_urgent: bool) -> Handle:
+    def add(self, name: str, call: Call, inputs: Sequence[Handle], workers: list[str], is_urgent: bool) -> Handle:
         from dask.task_spec import Task, TaskRef
 
         key = f"fastml_{name}-{uuid.uuid4().hex}"
         self._tasks[key] = Task(key, Call.run, call, *(TaskRef(own.key) for own in inputs))
         # Earlier tasks go first, so that the first bad row is met early, and memory is freed before more is taken.
-        self._homes[key], self._priorities[key] = home, is_urgent + 1 / next(self._numbers)
+        self._workers[key], self._priorities[key] = workers, is_urgent + 1 / next(self._numbers)
         self._needed += (own.future for own in inputs)
-        self._unsent.add(handle := Handle(name, key, home=home))
+        self._unsent.add(handle := Handle(name, key, workers=workers))
         return handle
 
     def adopt(self, future: Any) -> Handle:
@@ -49,12 +49,12 @@ class Graph:
         return handle
 
     def futures(self, handles: Sequence[Handle]) -> list[Any]:
-        """This starts all tasks that wait."""
+        """Send all pending tasks, and return the futures of these."""
         from dask.base import annotate
 
         if wanted := list(self._unsent):
-            wishes = annotate(workers=self._homes.get, allow_other_workers=True, priority=self._priorities.get)
-            with wishes, large_graphs_allowed():
+            annotations = annotate(workers=self._workers.get, allow_other_workers=True, priority=self._priorities.get)
+            with annotations, large_graphs_allowed():
                 futures = self._client.get(self._tasks, [own.key for own in wanted], sync=False)
             for handle, future in zip(wanted, futures, strict=True):
                 handle.future = future

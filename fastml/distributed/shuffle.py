@@ -1,16 +1,16 @@
-"""Sending a piece of every partition to every other."""
+"""An all-to-all shuffle of partitions."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
-from fastml.distributed.cluster import Cluster, Remote
+from fastml.runtime.executor import Executor, Remote
 
-MOST_WAYS = 32
+MAX_WAYS = 32
 
 
 def shuffle(
-    cluster: Cluster,
+    executor: Executor,
     parts: Sequence[Remote],
     outputs: range,
     split: Callable[..., Any],
@@ -25,18 +25,18 @@ def shuffle(
     """
     n_ways = _n_ways(len(outputs))
     ways = [outputs[first:last] for first, last in pairwise(k * len(outputs) // n_ways for k in range(n_ways + 1))]
-    cuts = [cluster.items(cluster.submit(split, part, at, ways, *shared), n_ways) for at, part in enumerate(parts)]
+    cuts = [executor.items(executor.submit(split, part, at, ways, *shared), n_ways) for at, part in enumerate(parts)]
     shuffled = []
     for way, pieces in zip(ways, zip(*cuts, strict=True), strict=True):
         if len(way) == 1:
-            shuffled.append(cluster.tree(join, pieces, fan_in=4 * MOST_WAYS))
+            shuffled.append(executor.tree(join, pieces, fan_in=4 * MAX_WAYS))
         else:
-            joined = [cluster.submit(join, *pieces[first : first + n_ways]) for first in range(0, len(pieces), n_ways)]
-            shuffled += shuffle(cluster, joined, way, split, join, *shared)
+            joined = [executor.submit(join, *pieces[first : first + n_ways]) for first in range(0, len(pieces), n_ways)]
+            shuffled += shuffle(executor, joined, way, split, join, *shared)
     return shuffled
 
 
 def _n_ways(n_outputs: int) -> int:
     """The fewest that need no more stages than the most would."""
-    n_stages = next(n for n in range(1, 64) if MOST_WAYS**n >= n_outputs)
-    return next(n for n in range(1, MOST_WAYS + 1) if n**n_stages >= n_outputs)
+    n_stages = next(n for n in range(1, 64) if MAX_WAYS**n >= n_outputs)
+    return next(n for n in range(1, MAX_WAYS + 1) if n**n_stages >= n_outputs)

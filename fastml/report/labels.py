@@ -18,7 +18,7 @@ from fastml.report.summary import summary
 from fastml.report.tallies import Claims
 from fastml.report.thresholds import threshold_table
 from fastml.report.words import WordSample
-from fastml.training.kinds import spellings_of
+from fastml.training.fitted_model import FittedModel
 
 _MOST_TRUE_LABELS = 8
 
@@ -26,15 +26,15 @@ _MOST_TRUE_LABELS = 8
 class LabelFindings:
     """A single label is treated as a set of one. Both come as pairs of a row and a label's code."""
 
-    def __init__(self, model: Any) -> None:
-        self._model, self._names = model, spellings_of(model)
-        self._spellings, n_classes = Spellings(model.classes_, self._names), len(self._names)
+    def __init__(self, model: FittedModel) -> None:
+        self._head, self._names, self._is_multilabel = model.label_head, model.label_names, model.task == "multilabel"
+        self._spellings, n_classes = Spellings(self._head.classes, self._names), len(self._names)
         self._answers = Claims()  # One for each row: its answer, or the most probable label of a set.
         self._pairs = Claims()  # One for each pair of a row and a label.
         self._by_class = [Claims() for _ in range(n_classes)] if n_classes <= curves.MOST_CURVES else []
         self._confusions = csr_array((n_classes + 1, n_classes), dtype=np.int64)  # Unseen labels share the last row.
         self._support = np.zeros(n_classes + 1, np.int64)
-        self._guards = model._head.guards or {}
+        self._guards = self._head.precision_thresholds
         self._guarded_claims = np.zeros((len(self._guards), 2), np.int64)  # The right ones, and all.
         self._mistakes, self._sample = Mistakes(model), WordSample(model)
 
@@ -45,7 +45,7 @@ class LabelFindings:
         is_true = np.zeros((n_rows, n_classes + 1), bool)
         is_true[rows, known] = True
 
-        if self._model.is_multilabel_:
+        if self._is_multilabel:
             answers, is_wrong = probabilities.argmax(axis=1), decided & ~is_true[:, :-1]
             is_missed = is_true & ~np.pad(decided, [(0, 0), (0, 1)])
             self._confusions += csr_array(is_missed).astype(np.int64).T @ csr_array(is_wrong)
@@ -61,7 +61,7 @@ class LabelFindings:
         for code, claims in enumerate(self._by_class):
             claims.add(probabilities[:, code], probabilities[is_true[:, code], code])
         for tally, code in zip(self._guarded_claims, self._guards, strict=True):
-            is_named = decided[:, code] if self._model.is_multilabel_ else decided == code
+            is_named = decided[:, code] if self._is_multilabel else decided == code
             tally += np.count_nonzero(is_true[is_named, code]), np.count_nonzero(is_named)
 
         def mistake(row: int) -> Mistake:
@@ -72,7 +72,7 @@ class LabelFindings:
         self._sample.add(X, -self._turns(rows, known, n_rows))
 
     def sections(self, report: Any, scores: dict[str, Any]) -> list[Html | None]:
-        if self._model.is_multilabel_:
+        if self._is_multilabel:
             score, noun, reliability = "precision at 1", "Labels", curves.reliability(self._pairs, "label")
             note = "The rows in which one label was missed, and another was wrongly named."
             confusions = [class_tables.commonest_confusions(self._confusions, self._names, note)]
@@ -108,19 +108,19 @@ class LabelFindings:
     def _mistake(self, answer: int, probabilities: Array, true: list[int]) -> Mistake:
         names = [name(self._spellings.names[code]) for code in true[:_MOST_TRUE_LABELS]]
         truth = Html(", ".join(names + ["…"] * (len(true) > len(names)))) if true else tag("i", "no label")
-        rival = None if self._model.is_multilabel_ or true[0] >= len(self._names) else true[0]
+        rival = None if self._is_multilabel or true[0] >= len(self._names) else true[0]
 
         def factors() -> Array:
-            lead = self._model._head.lead
+            lead = self._head.direction
             return lead(answer) if rival is None else lead(answer) - lead(rival)
 
         remark = f"probability {percent(probabilities[answer])}"
-        if not self._model.is_multilabel_ and probabilities.max() > probabilities[answer]:
+        if not self._is_multilabel and probabilities.max() > probabilities[answer]:
             remark += f", as {clipped(self._names[probabilities.argmax()], 40)} was held back"
         return Mistake(name(self._names[answer]), truth, remark, factors)
 
     def _summary(self, scores: dict[str, Any]) -> Html:
-        key, n_rows = "precision_at_1" if self._model.is_multilabel_ else "accuracy", scores["examples"]
+        key, n_rows = "precision_at_1" if self._is_multilabel else "accuracy", scores["examples"]
         low, high = wilson_interval(scores[key] * n_rows, n_rows)
         commonest = class_tables.by_size(scores["per_class"])[0]
         remark = f"95% confidence interval: {percent(low)} to {percent(high)}"
@@ -132,7 +132,7 @@ class LabelFindings:
         codes = class_tables.listed(self._support[:-1])
 
         def strengths(margins: Array) -> Array:
-            if self._model.is_multilabel_:
+            if self._is_multilabel:
                 return margins[:, codes]
             return class_scores(margins)[:, codes] - class_scores(margins).mean(axis=1, keepdims=True)
 

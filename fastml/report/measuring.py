@@ -5,7 +5,9 @@ from typing import Any, TypeAlias
 
 from fastml.core.memory import Array
 from fastml.evaluation.report import ClassReport, LabelSetReport, NumberReport, RankReport
-from fastml.training.kinds import spellings_of, task_of
+from fastml.training.fitted_model import FittedModel
+from fastml.training.tasks.classification import ClassHead
+from fastml.training.tasks.labels import LabelHead
 
 Runs: TypeAlias = Iterable[tuple[Any, Any, Array | None]]  # Of X, targets and query ids.
 Report: TypeAlias = ClassReport | LabelSetReport | NumberReport | RankReport
@@ -13,17 +15,17 @@ Report: TypeAlias = ClassReport | LabelSetReport | NumberReport | RankReport
 _REPORTS = {"classify": ClassReport, "multilabel": LabelSetReport, "regress": NumberReport, "rank": RankReport}
 
 
-def tallied(model: Any, runs: Runs, watch: Callable[..., None] | None = None) -> Report:
+def tallied(model: FittedModel, runs: Runs, watch: Callable[..., None] | None = None) -> Report:
     """`watch` is given each run's X, and then the arguments of the report's `add`."""
-    task = task_of(model)
-    report = _REPORTS[task](*([model.classes_, spellings_of(model)] if hasattr(model, "classes_") else []))
+    labels = [model.label_head.classes, model.label_names] if model.is_classifier else []
+    report, head = _REPORTS[model.task](*labels), model.head
     for X, targets, query_ids in runs:
-        if hasattr(model, "classes_"):
-            probabilities = model.predict_proba(X)
-            decide = model.is_chosen if task == "multilabel" else model.decide
+        if isinstance(head, LabelHead):
+            probabilities = model.probabilities(X)
+            decide = head.decide if isinstance(head, ClassHead) else head.is_predicted
             outcome = [probabilities, decide(probabilities), targets]
         else:
-            outcome = [model.predict(X), targets, *([query_ids] if task == "rank" else [])]
+            outcome = [model.predict(X), targets, *([query_ids] if model.task == "rank" else [])]
         report.add(*outcome)
         if watch:
             watch(X, *outcome)

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.core.memory import Array
+from fastml.features.blocks.ngrams import NgramBlock
 from fastml.report.markup import Content, Html, name, section, tag
 from fastml.report.tallies import Shortlist, cells_of
-from fastml.text.explanation import field_shares
-from fastml.text.model import TextModel
+from fastml.training.explanation import attribute
+from fastml.training.fitted_model import FittedModel
+from fastml.training.solvers.external import EstimatorScorer
 
 _SHOWN, _SHOWN_FOR_A_GUEST, _KEPT = 20, 10, 100
 _CHARACTERS, _EXCERPT, _LEAD_IN = 10_000, 480, 30
@@ -26,18 +28,19 @@ class Mistake(NamedTuple):
     factors: Callable[[], Array]  # Of the outputs, in the score that was too high.
 
 
-def has_guest(model: Any) -> bool:
-    return getattr(model, "classifier_", None) is not None
+def has_guest(model: FittedModel) -> bool:
+    return isinstance(model.scorer, EstimatorScorer)
 
 
 class Mistakes:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: FittedModel) -> None:
         self._model, self._n_rows, self._n_mistakes = model, 0, 0
         self._worst = Shortlist[tuple[int, tuple[str, ...], Mistake]](_KEPT)
         self._most_characters = _CHARACTERS
         if has_guest(model):
-            self._most_characters = _KEYS_FOR_A_GUEST // model._reader.rules.keys_for_each_code()
-        self._most_characters //= max(getattr(model._reader, "n_texts", 1), 1)
+            self._most_characters = _KEYS_FOR_A_GUEST // model.table_featurizer.rules.keys_for_each_code()
+        if model.reads_text:
+            self._most_characters //= max(len(model.table_featurizer.text_names), 1)
 
     def add(self, X: Any, gravity: Array, mistake_at: Callable[[int], Mistake]) -> None:
         """A row that is right has the gravity -inf."""
@@ -54,7 +57,7 @@ class Mistakes:
         if not shown:
             return section("mistakes", heading, "No wrong answer was given.")
         note: list[Content] = [f"{len(shown)} of {self._n_mistakes:,}. Check these rows first for wrong labels."]
-        if isinstance(self._model, TextModel):
+        if self._model.reads_text:
             note += [" Words that ", tag("mark", f"led to {fault}", class_="for h2"), " and words that "]
             note += [tag("mark", "spoke against it", class_="against h2"), " are marked."]
         return section("mistakes", heading, note, tag("ol", (self._card(*entry) for entry in shown)))
@@ -68,20 +71,20 @@ class Mistakes:
         return tag("li", tag("p", facts, class_="facts"), self._quotes(cells, mistake.factors()) if cells else None)
 
     def _quotes(self, cells: tuple[str, ...], factors: Array) -> Iterator[Content]:
-        model, reader = self._model, self._model._reader
-        kept = [cell[: self._most_characters] for cell in cells[: reader.n_texts]] + list(cells[reader.n_texts :])
-        [(block, _)] = reader.blocks(model._as_table(kept), 1)
-        fields = list(field_shares(model._scorer, reader, block, factors))
-        strongest = max(np.abs(shares).max(initial=1e-9) for _, shares in fields)
-        for field, (spans, shares) in enumerate(fields):
-            if len(cells) > 1 or not reader.n_texts:
-                yield tag("h3", name(reader.columns.inputs[field]))
-            text = _SPACE.sub(" ", kept[field])
+        featurizer = self._model.table_featurizer
+        whole, texts = featurizer.as_table(cells), featurizer.text_names
+        kept = [cell[: self._most_characters] if column in texts else cell for column, cell in whole.items()]
+        parts = list(attribute(featurizer, self._model.scorer, kept, factors))
+        strongest = max(np.abs(part.values).max(initial=1e-9) for part in parts)
+        for block, cell, spans, values in parts:
+            if len(cells) > 1 or not texts:
+                yield tag("h3", name(block.column))
+            text = _SPACE.sub(" ", cell)
             if not text.strip():
                 yield tag("p", tag("i", "empty"))
                 continue
-            yield _quote(text, spans if field < reader.n_texts else [(0, len(text))], shares / strongest)
-            if kept[field] != cells[field]:
+            yield _quote(text, spans if isinstance(block, NgramBlock) else [(0, len(text))], values / strongest)
+            if cell != whole[block.column]:
                 yield tag("p", f"Only the first {len(text):,} characters are quoted and explained.", class_="note")
 
 

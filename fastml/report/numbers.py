@@ -14,13 +14,14 @@ from fastml.report.mistakes import Mistake, Mistakes
 from fastml.report.summary import summary
 from fastml.report.tallies import Shortlist
 from fastml.report.words import WordSample
+from fastml.training.fitted_model import FittedModel
 
 _SAMPLE, _MOST_DOTS = 10_000, 1000
 _FEWEST_FOR_AN_INTERVAL = 30
 
 
 class NumberFindings:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: FittedModel) -> None:
         self._model, self._rng = model, np.random.default_rng(0)
         self._points = Shortlist[tuple[float, float]](_SAMPLE)
         self._mistakes, self._sample = Mistakes(model), WordSample(model)
@@ -28,7 +29,7 @@ class NumberFindings:
     def add(self, X: Any, predicted: Array, true: Array) -> None:
         def mistake(row: int) -> Mistake:
             answer, truth = float(predicted[row]), float(true[row])
-            factors = np.array([self._model._head.unit * np.sign(answer - truth)])
+            factors = self._model.head.direction(0) * np.sign(answer - truth)
             return Mistake(f"{answer:,.6g}", f"{truth:,.6g}", f"off by {answer - truth:+,.6g}", lambda: factors)
 
         lots = self._rng.random(len(true))
@@ -55,7 +56,7 @@ class NumberFindings:
             ),
             spread.figure("errors", "Errors", "Answers to the right of 0 are too high." + drawn(_SAMPLE)),
         ]
-        unit, headline = self._model._head.unit, figure("rmse", scores["rmse"])
+        unit, headline = self._model.head.direction(0).item(), figure("rmse", scores["rmse"])
         return [
             summary(scores, "rmse", headline, remark, "Baseline: always the mean", report.rmse_of_the_mean()),
             tag("div", charts, class_="charts"),
@@ -67,7 +68,7 @@ class NumberFindings:
 
 
 class RankFindings:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: FittedModel) -> None:
         self._shuffled, self._rng = RankReport(), np.random.default_rng(0)
 
     def add(self, X: Any, scores: Array, relevance: Array, query_ids: Array) -> None:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from fastml.core.memory import Array
+from fastml.core.top_k import top_k
 from fastml.report.markup import MOST_SHOWN, Content, Html, clipped, folded_table, section, tag
 from fastml.report.mistakes import has_guest
 from fastml.report.tallies import Shortlist, cells_of
-from fastml.text.explanation import qualified, word_spans
-from fastml.text.model import TextModel
+from fastml.training.explanation import feature_name, word_spans
+from fastml.training.fitted_model import FittedModel
 
 _ROWS, _CHARACTERS_OF_A_CELL, _CHARACTERS = 5000, 2000, 3_000_000
 _MOST_WORDS, _MOST_FOR_A_GUEST = 30_000, 3000
@@ -28,11 +29,11 @@ _PIECE = re.compile(r"[0-9A-Za-z\x80-\U0010ffff]+|[!-~]")
 class WordSample:
     """Some of the test rows of a text model. A model of numeric rows keeps none."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: FittedModel) -> None:
         self._model, self._rows = model, Shortlist[tuple[str, ...]](_ROWS)
 
     def add(self, X: Any, priorities: Array) -> None:
-        if isinstance(self._model, TextModel):
+        if self._model.reads_text:
             self._rows.offer(priorities, lambda row: cells_of(X, row, _CHARACTERS_OF_A_CELL))
 
     def section(self, titles: Sequence[Content], strengths: Callable[[Array], Array], aim: str) -> Html | None:
@@ -53,23 +54,25 @@ class WordSample:
         return section("words", "Strongest words", note, folded_table("words", [], rows))
 
     def _chip(self, field: int, word: str, share: float) -> Html:
-        text = qualified(clipped(word, _LONGEST_WORD), self._model._reader, field)
+        featurizer = self._model.table_featurizer
+        text = feature_name(clipped(word, _LONGEST_WORD), featurizer.blocks[field], featurizer)
         return tag("bdi", clipped(text, 2 * _LONGEST_WORD), class_=f"h{1 + round(2 * share**2)}")
 
     def _commonest_words(self) -> list[tuple[int, str]]:
         """Each with its column's number, in its commonest spelling."""
-        reader, rows = self._model._reader, self._rows.items
+        featurizer, rows = self._model.table_featurizer, self._rows.items
         sizes = accumulate(sum(map(len, row)) for row in rows)
         n_rows = 1 + sum(1 for _ in takewhile(lambda size: size < _CHARACTERS, sizes))
         counted = []
         for field, cells in enumerate(zip(*rows[:n_rows], strict=True)):
-            counts = Counter(_phrases(cells, reader.rules.words[0]) if field < reader.n_texts else filter(None, cells))
+            is_text, (size, _) = field < len(featurizer.text_names), featurizer.rules.words or (1, 1)
+            counts = Counter(_phrases(cells, size) if is_text else filter(None, cells))
             counted += [(count, field, word) for word, count in counts.items()]
         spellings: dict[tuple[int, str], tuple[int, str]] = {}
         for _, field, word in sorted(counted, key=lambda entry: -entry[0]):
             spellings.setdefault((field, word.casefold()), (field, word))
         most = _MOST_FOR_A_GUEST if has_guest(self._model) else _MOST_WORDS
-        return list(spellings.values())[: min(most, _MOST_MARGINS // self._model._scorer.n_outputs)]
+        return list(spellings.values())[: min(most, _MOST_MARGINS // self._model.scorer.n_outputs)]
 
     def _best(
         self, words: list[tuple[int, str]], strengths: Callable[[Array], Array], n_best: int
@@ -77,21 +80,20 @@ class WordSample:
         """For each column of strengths, the best words' places and what they add to an empty row, by falling value."""
         blank = strengths(self._margins([(0, "")]))
         values, places = blank[:0], np.empty((0, blank.shape[1]), np.intp)
-        step = max(1, _MARGINS_AT_ONCE // self._model._scorer.n_outputs)
+        step = max(1, _MARGINS_AT_ONCE // self._model.scorer.n_outputs)
         for start in range(0, len(words), step):
             found = strengths(self._margins(words[start : start + step])) - blank
             values = np.vstack([values, found])
             places = np.vstack([places, np.broadcast_to(start + np.arange(len(found))[:, None], found.shape)])
-            best = np.argpartition(-values, min(n_best, len(values)) - 1, axis=0)[:n_best]
+            best = top_k(values.T, n_best).T
             values, places = (np.take_along_axis(table, best, axis=0) for table in (values, places))
-        order = np.lexsort((places, -values), axis=0)
-        return zip(*(np.take_along_axis(table, order, axis=0).T.tolist() for table in (places, values)), strict=True)
+        return zip(places.T.tolist(), values.T.tolist(), strict=True)
 
     def _margins(self, words: list[tuple[int, str]]) -> Array:
         """Of rows that hold one word, and are otherwise empty."""
-        names = self._model.columns_.inputs if self._model.columns_ else ["text"]
+        names = self._model.table_featurizer.input_names
         X = {name: [word if own == field else "" for own, word in words] for field, name in enumerate(names)}
-        return np.concatenate(self._model._from_margins(np.asarray, X))
+        return self._model.scores(X)
 
 
 def _phrases(texts: Iterable[str], size: int) -> Iterator[str]:

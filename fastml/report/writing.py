@@ -7,20 +7,22 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from fastml.auto.base import AutoEstimator
 from fastml.core.files import StrPath, replacing
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.core.model_file import load
 from fastml.core.ranking import check_queries
+from fastml.features.column_selection import select_columns
 from fastml.features.texts import as_list_or_arrow
 from fastml.report.labels import LabelFindings
 from fastml.report.markup import Html, name, tag
 from fastml.report.measuring import Runs, tallied
 from fastml.report.numbers import NumberFindings, RankFindings
-from fastml.text.frames import inputs_of
-from fastml.text.model import TextModel
-from fastml.training.kinds import task_of
-from fastml.training.model import PipelineModel
+from fastml.training.fitted_model import FittedModel
+from fastml.training.tasks.label_spec import LabelSpec
+from fastml.training.tasks.ranking import RankingSpec
+from fastml.training.tasks.regression import NumberSpec
 
 _OPENING = '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="fastml">'
 _FINDINGS = {"classify": LabelFindings, "multilabel": LabelFindings, "regress": NumberFindings, "rank": RankFindings}
@@ -42,22 +44,24 @@ def write_report(
         title: The page's heading. None is the name of the model's class.
     """
     model = model if hasattr(model, "fit") else load(model)
-    if not isinstance(model, PipelineModel):
+    if not isinstance(model, AutoEstimator):
         raise ValueError(
             f"A report needs a model like those of fastml train, not a {type(model).__name__}. "
             "To report on another classifier of texts, fit it as TextClassifier(classifier=...)."
         )
-    model._check_fitted()
-    if query_id is not None and task_of(model) != "rank":
+    fitted, title = model.model_, type(model).__name__ if title is None else title
+    if query_id is not None and fitted.task != "rank":
         raise ValueError("query_id is only for a model that ranks. Leave it out.")
-    return write_page(model, _runs(model, X, y, query_id), path, type(model).__name__ if title is None else title)
+    return write_page(fitted, _runs(fitted, X, y, query_id), path, title)
 
 
-def write_page(model: Any, runs: Runs, path: StrPath, title: str, sources: Sequence[Path] = ()) -> dict[str, Any]:
+def write_page(
+    model: FittedModel, runs: Runs, path: StrPath, title: str, sources: Sequence[Path] = ()
+) -> dict[str, Any]:
     """Return the scores. `sources` are the files and folders that the model and the rows come from."""
     _check_replaceable(Path(path), sources)
     with replacing(path) as file:  # Opened first, so that a bad place fails before the work.
-        findings: Any = _FINDINGS[task_of(model)](model)
+        findings: Any = _FINDINGS[model.task](model)
         report = tallied(model, runs, findings.add)
         scores = report.scores()
         if not scores["examples"]:
@@ -66,15 +70,16 @@ def write_page(model: Any, runs: Runs, path: StrPath, title: str, sources: Seque
     return scores
 
 
-def _runs(model: Any, X: Any, y: Any, query_id: Any) -> Iterator[tuple[Any, Any, Array]]:
+def _runs(model: FittedModel, X: Any, y: Any, query_id: Any) -> Iterator[tuple[Any, Any, Array]]:
     """Rows in memory, in runs whose probabilities stay small however many labels there are."""
-    if is_text := isinstance(model, TextModel):
-        names = model.columns_.inputs if model.columns_ else ["text"]
-        X = dict(zip(names, map(as_list_or_arrow, inputs_of(X, model.columns_)), strict=True))
-    blocks, sizes = zip(*model._reader.blocks(X, 1), strict=True)
-    n_rows, size = sum(sizes), max(1, _MOST_SCORES // len(getattr(model, "classes_", [0])))
-    targets, queries = model._targets(y, n_rows), check_queries(query_id, n_rows)
-    if task_of(model) == "classify" and targets.offsets is not None:
+    if is_text := model.reads_text:
+        featurizer = model.table_featurizer
+        X = featurizer.as_table(list(map(as_list_or_arrow, select_columns(X, featurizer.columns))))
+    blocks, sizes = zip(*model.featurizer.split(X, 1), strict=True)
+    n_rows, size = sum(sizes), max(1, _MOST_SCORES // (len(model.label_head.classes) if model.is_classifier else 1))
+    spec = LabelSpec() if model.is_classifier else RankingSpec() if model.task == "rank" else NumberSpec()
+    targets, queries = spec.check_targets(y, n_rows), check_queries(query_id, n_rows)
+    if model.task == "classify" and isinstance(targets, Labels) and targets.offsets is not None:
         raise ValueError("y holds sets of labels, but the model names one class for each row.")
     for start in range(0, n_rows, size):
         stop = min(start + size, n_rows)

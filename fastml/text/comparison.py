@@ -25,9 +25,9 @@ from fastml.evaluation.folds import text_folds
 from fastml.evaluation.results import Scores
 from fastml.evaluation.scoring import Data
 from fastml.features.counting import TokenRules
+from fastml.features.featurizer import TableFeaturizer
 from fastml.io.columns import Wanted
 from fastml.io.labelled import training_batches
-from fastml.text.reader import TextReader
 from fastml.training.tasks.classification import check_classes
 
 _FEWEST_TO_TIME, _GROWTH = 200, 4
@@ -113,7 +113,7 @@ def _read(paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: 
     """The columns' names, the rows that have a weight, and a hash that copies of a text share."""
     inputs, labels, weights, groups, n_bytes = [], [], [], [], 0
     for batch in training_batches(paths, wanted, task, encoding):
-        targets, reader = batch.targets, TextReader(TokenRules((1, 2)), batch.columns)
+        targets, featurizer = batch.targets, TableFeaturizer.for_columns(batch.columns, TokenRules((1, 2)))
         assert isinstance(targets, Labels)
         if targets.offsets is not None and (np.diff(targets.offsets) != 1).any():
             raise ValueError(f"{described(paths)}: To compare learners, each row needs exactly one label.")
@@ -122,7 +122,7 @@ def _read(paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: 
         inputs.append(batch.inputs)
         labels.append(np.array(targets.names, object)[targets.codes])
         weights.append(np.ones(targets.n_rows) if batch.weights is None else batch.weights)
-        groups.append(reader.groups(reader.counts(reader.checked(batch.inputs))))
+        groups.append(featurizer.fingerprints(featurizer.transform(featurizer.encode(batch.inputs))))
     columns = batch.columns or Columns(("text",))
     X = dict(zip(columns.inputs, map(pa.chunked_array, zip(*inputs, strict=True)), strict=True))
     data = Data(X, np.concatenate(labels), np.concatenate(weights), None)

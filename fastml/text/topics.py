@@ -17,8 +17,8 @@ from fastml.core.rows import Csr
 from fastml.core.tiles import multiply, reading_tile
 from fastml.features.counting import TokenRules, count_ngrams
 from fastml.features.text_vectorizers import TextVectorizer
-from fastml.text.explanation import word_spans
 from fastml.text.likeness import has_words, without_unused_columns
+from fastml.training.explanation import word_spans
 
 _MOST_WORDS, _MOST_CANDIDATES, _MOST_LETTERS = 10, 30, 30
 _FEW_TEXTS = 1000

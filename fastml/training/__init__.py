@@ -1,1 +1,1 @@
-"""From labelled rows of any number to a calibrated linear model: what the text and sparse models share."""
+"""The one trainer, behind every text and sparse model. Start at `driver.train`."""

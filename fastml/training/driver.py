@@ -1,161 +1,55 @@
-"""The steps that every training takes: gather rows, number columns, hold some out, learn, and calibrate."""
-
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing
-from typing import Any, NamedTuple
+"""The one driver: ingest, vocabulary, folds, tuning, out-of-fold margins and final fit, compression, calibration."""
 
 import numpy as np
 
-from fastml.core.memory import Array
-from fastml.core.progress import progress_bar
-from fastml.features.counting import Counts
-from fastml.features.ngrams import IS_WORD
-from fastml.features.vocabulary import Vocabulary
-from fastml.training.examples import Examples, Part, footprint
-from fastml.training.folds import MAX_VALIDATION_ROWS, Folds, held_apart, hold_out, hold_out_groups
-from fastml.training.precision import PrecisionThreshold, codes_to_guard, fit_guards
-from fastml.training.problem import ChosenKeys, Learner, Learnt, Problem, Settings, affordable_columns
-from fastml.training.sampling import Reserve, sample_of
-from fastml.training.scorer import Scorer
-from fastml.training.shards import Shards, ShardWriter
-from fastml.training.tasks.base import MAX_SCORES, Task, TaskSpec
-from fastml.training.tuning import Tuning, measure_for, score_of, tune
-from fastml.training.validation_set import ValidationSet, check_validation_set
-
-Parts = Generator[Part, None, None]
-
-NOTHING_TO_LEARN = "There is nothing to learn from: the rows are empty, or no two of them share a feature."
-
-
-class Goals(NamedTuple):
-    """What is asked of a model, beside learning."""
-
-    by_query: bool = False  # Rows are ranked within their groups.
-    tune: bool | str = False  # For the task's usual measure, or for the one of this name.
-    precision: Mapping[Any, float] | None = None
-
-
-class Trained(NamedTuple):
-    scorer: Scorer
-    head: Any
-    held_out: Any
-    n_rows: int
-    tuning: Tuning | None = None
-    unshrunk_held_out: Any = None
-
-
-class _Gathered(NamedTuple):
-    task: Task
-    supplied: ValidationSet | None
-    unseen: Examples | None  # The rows that choose the thresholds for a precision.
+from fastml.features.featurizer import Featurizer
+from fastml.runtime.executor import Executor
+from fastml.training.compression import bytes_for_weights, compress
+from fastml.training.cross_fit import cross_fit, fold_features
+from fastml.training.fitted_model import FittedModel
+from fastml.training.holdout import check_validation_set
+from fastml.training.postprocessing import calibrate, precision_thresholds
+from fastml.training.precision import precision_targets
+from fastml.training.problem import Options, Problem, Source
+from fastml.training.solvers.base import Solver
+from fastml.training.tasks.base import TaskSpec
+from fastml.training.tuning import metric_for, score_of, tune
 
 
 def train(
-    parts: Parts, valid: Parts | None, intake: TaskSpec, learner: Learner, settings: Settings, goals: Goals
-) -> Trained:
-    """`valid` holds the user's own held-out rows. It is read after `parts`, and never learnt from."""
-    budget, rng = settings.budget, np.random.default_rng(settings.seed)
-    with closing(ShardWriter(budget, settings.seed, settings.n_threads, keeps_groups=goals.by_query)) as pile:
-        task, supplied, unseen = _gather(pile, parts, valid, intake, settings, goals)
-        measure = measure_for(goals.tune, task) if goals.tune else None
-        wanted = goals.precision and codes_to_guard(goals.precision, task.classes, is_multilabel=task.is_multilabel)
-        vocabulary, keys, shards = _number_columns(pile, task, learner, settings)
-        if supplied and supplied.calibrates:
-            held = held_apart(supplied.examples.with_counts(vocabulary.look_up(_copied(supplied.examples.counts))))
-        elif goals.by_query:
-            held = hold_out_groups(shards, budget.piece, rng)
+    source: Source, featurizer: Featurizer, task: TaskSpec, solver: Solver, executor: Executor, options: Options
+) -> FittedModel:
+    with source.ingest(featurizer, task, executor, options) as rows:
+        resolved = task.resolve(rows.stats)
+        validation = rows.validation and check_validation_set(rows.validation, rows.partitions, resolved, executor)
+        # The options that depend on the labels are checked now, before the long work.
+        metric = metric_for(options.tune, resolved) if options.tune else None
+        targets = options.precision and precision_targets(options.precision, resolved)
+        n_bytes = options.max_size and bytes_for_weights(options.max_size, resolved, featurizer)
+
+        data = rows.index(featurizer, resolved)
+        if validation and validation.calibrates:
+            folds = data.fold_of(validation.holdout)
         else:
-            held = hold_out(shards, task, budget.piece, rng)
-        problem, tuning, is_judge = Problem(shards, task, held, keys, settings), None, None
-        if measure:
-            is_judge = (held.folds == 0) & (supplied is None)
-            problem, learner, tuning = tune(problem, learner, measure, held.examples.groups[is_judge])
-        learnt, task, n_rows = learner.learn(problem), problem.task, shards.n_rows
-        del shards, problem
+            folds = data.make_folds(resolved, np.random.default_rng(options.seed))
+        problem, n_rows = Problem(data, resolved, folds, featurizer.weighting, executor, options), data.n_rows
 
-    def finish(learnt: Learnt, guards: dict[int, PrecisionThreshold] | None = None) -> Trained:
-        scorer = learnt.scorer(vocabulary, settings.n_threads)
-        margins, judges = _judged(scorer, learnt.margins, held, supplied, is_judge)
-        to_fit = margins if supplied and supplied.calibrates else learnt.margins
-        head = task.head(to_fit, held.examples, learner.expected)
-        if wanted and unseen is not None:
-            guards = guards or fit_guards(wanted, head, _margins(scorer, unseen), unseen, task.classes)
-            head = head._replace(guards=guards)
-        if not judges.n_rows:
-            return Trained(scorer, head, None, n_rows, tuning)
-        scored = tuning._replace(score=score_of(measure, head, margins, judges)) if tuning and measure else None
-        return Trained(scorer, head, task.scores(head, margins, judges), n_rows, scored)
+        tuning, is_test = None, np.full(folds.examples.n_rows, not validation)
+        if metric:  # The rows that give the reported metrics must have no say in tuning.
+            is_test &= folds.numbers == 0
+            problem, solver, tuning = tune(problem, solver, metric, folds.examples.groups[is_test])
 
-    trained = finish(learnt)
-    if learnt.unshrunk is None:
-        return trained
-    return trained._replace(unshrunk_held_out=finish(learnt.unshrunk, getattr(trained.head, "guards", None)).held_out)
+        plan = solver.plan(problem)
+        full = cross_fit(problem, plan, fold_features(problem))
+        small = compress(problem, plan, full, n_bytes) if n_bytes else None
 
-
-def _gather(
-    pile: ShardWriter, parts: Parts, valid: Parts | None, intake: TaskSpec, settings: Settings, goals: Goals
-) -> _Gathered:
-    """Put the training rows on the pile, and keep the others."""
-    n_bytes = settings.budget.piece
-    reserve = Reserve(n_bytes, settings.seed) if goals.precision and valid is None else None
-    with closing(parts), progress_bar("Reading", None, "rows", wanted=settings.verbose) as advance:
-        for part in parts:
-            for examples in reserve.add(intake.examples(part)) if reserve else [intake.examples(part)]:
-                pile.add(examples)
-            advance(len(part.groups))
-    if reserve:
-        reserved, needed = reserve.settle(pile.parts)
-        pile.add(needed)
-        task = intake.task(pile.parts)
-        return _Gathered(task, None, task.admit(reserved))
-    if valid is None:
-        return _Gathered(intake.task(pile.parts), None, None)
-
-    with closing(valid):
-        sample = sample_of(map(intake.examples, valid), MAX_VALIDATION_ROWS, n_bytes, keeps_groups=goals.by_query)
-    task = intake.task(pile.parts)
-    sample = sample_of([sample], task.most_held_out, n_bytes, keeps_groups=goals.by_query)
-    supplied = check_validation_set(sample, task, [] if goals.by_query else pile.parts)
-    unseen = supplied.examples.take(np.flatnonzero(~supplied.is_known)) if goals.precision else None
-    return _Gathered(task, supplied, unseen)
-
-
-def _number_columns(
-    pile: ShardWriter, task: Task, learner: Learner, settings: Settings
-) -> tuple[Vocabulary, ChosenKeys, Shards]:
-    min_rows = learner.min_rows(pile.n_entries)
-    most = affordable_columns(settings.budget, footprint(pile.n_entries, pile.n_rows), task)
-    keys, frequencies, n_crowded_out = pile.commonest_keys(min_rows, most, learner.word_bonus)
-    del frequencies
-    vocabulary = Vocabulary(keys)
-    if not len(vocabulary):
-        raise ValueError(NOTHING_TO_LEARN)
-
-    def convert(examples: Examples) -> Examples:
-        return task.admit(examples.with_counts(vocabulary.look_up(examples.counts)))
-
-    with progress_bar("Indexing", pile.n_rows, "rows", wanted=settings.verbose) as advance:
-        shards = pile.shards(convert, len(vocabulary), advance)
-    return vocabulary, ChosenKeys((keys & np.uint32(IS_WORD)).astype(bool), min_rows, n_crowded_out), shards
-
-
-def _judged(
-    scorer: Scorer, margins: Array, held: Folds, supplied: ValidationSet | None, is_judge: Array | None
-) -> tuple[Array, Examples]:
-    """The rows that give a model's scores, after their margins."""
-    if supplied:
-        return scorer.margins(_copied(supplied.examples.counts)), supplied.examples
-    if is_judge is None:
-        return margins, held.examples
-    return margins[is_judge], held.examples.take(np.flatnonzero(is_judge))
-
-
-def _margins(scorer: Scorer, examples: Examples) -> Iterator[Array]:
-    """In blocks. The rows' keys are used up."""
-    step = MAX_SCORES // scorer.n_outputs + 1
-    for start in range(0, examples.n_rows, step):
-        yield scorer.margins(examples.between(start, start + step).counts)
-
-
-def _copied(counts: Counts) -> Counts:
-    return Counts._make(array.copy() for array in counts)
+    model = calibrate(problem, solver, small or full, validation, is_test)
+    thresholds = precision_thresholds(problem, model, targets, validation, rows.reserve) if targets else {}
+    model = model.with_thresholds(thresholds)
+    before = small and calibrate(problem, solver, full, validation, is_test).with_thresholds(thresholds).evaluate(
+        problem
+    )
+    if metric and tuning:
+        tuning = tuning._replace(score=score_of(metric, model.head, model.test_margins, model.test_examples))
+    scorer = executor.result(model.scorer)
+    return FittedModel(featurizer, scorer, model.head, n_rows, model.evaluate(problem), before, tuning)

@@ -1,11 +1,11 @@
-"""Rows with all that training needs to know of each."""
+"""Training examples: sparse rows with their targets, sample weights and groups."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint32, uint64
 
-from fastml.core.jit import inlined, kernel
+from fastml.core.jit import kernel
 from fastml.core.labels import Labels
 from fastml.core.lanes import prefetch
 from fastml.core.memory import Array, aligned_empty, offsets_of
@@ -13,13 +13,14 @@ from fastml.core.rows import CHUNK, Csr, csr_rows
 from fastml.core.spill import Spill
 from fastml.features.counting import Counts, stack
 
-# What training holds in memory: an entry's column and two values; a row's own fields, duals and place in the order.
+MAX_ROWS = 2**32 - 1
+# Memory in training. An entry has its column, and its value before and after weighting. A row has its fields, its dual
+# variables and its position in the epoch's order.
 _ENTRY_BYTES, _ROW_BYTES = 12, 160
-_MIX = uint64(0xD6E8FEB86659FD93)
 
 
-class Part(NamedTuple):
-    """Some rows as they arrive, with keys for columns."""
+class HashedBatch(NamedTuple):
+    """Featurized rows whose targets are not encoded yet."""
 
     counts: Counts
     targets: Labels | Array
@@ -36,7 +37,7 @@ class Examples(NamedTuple):
     offsets: Array | None  # Where each row's targets start, unless every row has one.
     targets: Array  # Codes of labels, or numbers.
     weights: Array
-    groups: Array  # A hash that is shared by rows that belong together: the copies of a text, or a query.
+    groups: Array  # A hash shared by the rows that must stay in one fold: duplicates, or the rows of a query.
 
     @property
     def n_rows(self) -> int:
@@ -56,22 +57,30 @@ class Examples(NamedTuple):
     def with_counts(self, counts: Counts) -> "Examples":
         return self._replace(**counts._asdict())
 
+    def without_entries(self) -> "Examples":
+        nothing = self.indices[:0].copy(), self.data[:0].copy()
+        return self.with_counts(Counts(np.zeros(self.n_rows + 1, uint64), *nothing))
+
+    def copied_counts(self) -> Counts:
+        """For the stages that work in place."""
+        return Counts._make(array.copy() for array in self.counts)
+
     def target_offsets(self) -> Array:
         return np.arange(self.n_rows + 1, dtype=uint64) if self.offsets is None else self.offsets[:]
 
     def between(self, start: int, stop: int) -> "Examples":
         rows = slice(start, stop)
-        indptr, entries = _pieces(self.indptr, rows)
-        offsets, targets = (None, rows) if self.offsets is None else _pieces(self.offsets, rows)
+        indptr, entries = _span_of(self.indptr, rows)
+        offsets, targets = (None, rows) if self.offsets is None else _span_of(self.offsets, rows)
         counts = indptr, self.indices[entries], self.data[entries]
         return Examples(*counts, offsets, self.targets[targets], self.weights[rows], self.groups[rows])
 
     def take(self, rows: Array) -> "Examples":
-        counts = _take_pieces(self.indptr, rows, self.indices, self.data)
-        targets = (None, self.targets[rows]) if self.offsets is None else _take_pieces(self.offsets, rows, self.targets)
+        counts = _take_spans(self.indptr, rows, self.indices, self.data)
+        targets = (None, self.targets[rows]) if self.offsets is None else _take_spans(self.offsets, rows, self.targets)
         return Examples._make([*counts, *targets, self.weights[rows], self.groups[rows]])
 
-    def kept_in(self, spill: Spill) -> "Examples":
+    def spilled_to(self, spill: Spill) -> "Examples":
         return Examples._make(None if array is None else spill.keep(array) for array in self)
 
 
@@ -79,7 +88,12 @@ def footprint(n_entries: int | Array, n_rows: int | Array) -> Any:
     return _ENTRY_BYTES * n_entries + _ROW_BYTES * n_rows
 
 
-def join(parts: list[Examples], n_threads: int = 1) -> Examples:
+def check_row_count(n_rows: int) -> None:
+    if n_rows > MAX_ROWS:
+        raise ValueError(f"There are more rows than the limit of {MAX_ROWS:,}.")
+
+
+def concatenate(parts: list[Examples], n_threads: int = 1) -> Examples:
     """The parts' rows, one after the other. `parts` is emptied on the way, so that they are never held twice."""
     if len(parts) == 1:
         return parts.pop()
@@ -92,23 +106,23 @@ def join(parts: list[Examples], n_threads: int = 1) -> Examples:
     return Examples(*stack(blocks, n_threads), offsets, *others)
 
 
-def _pieces(offsets: Array, rows: slice) -> tuple[Array, slice]:
+def _span_of(offsets: Array, rows: slice) -> tuple[Array, slice]:
     own = offsets[rows.start : rows.stop + 1]
     return own - own[0], slice(int(own[0]), int(own[-1]))
 
 
-def _take_pieces(offsets: Array, rows: Array, *arrays: Array) -> list[Array]:
-    """The new offsets, and then each array's pieces. The arrays' items have four bytes."""
+def _take_spans(offsets: Array, rows: Array, *arrays: Array) -> list[Array]:
+    """The new offsets, and then each array's spans for these rows. The arrays' items have four bytes."""
     starts = offsets[rows]
     taken = [offsets_of(offsets[1:][rows] - starts)]
     for array in arrays:
         taken.append(aligned_empty(int(taken[0][-1]), array.dtype))
-        _copy_pieces(array.view(uint32), starts, taken[0], taken[-1].view(uint32))
+        _copy_spans(array.view(uint32), starts, taken[0], taken[-1].view(uint32))
     return taken
 
 
 @kernel
-def _copy_pieces(source: Array, starts: Array, offsets: Array, out: Array) -> None:
+def _copy_spans(source: Array, starts: Array, offsets: Array, out: Array) -> None:
     for i in range(len(starts)):
         later = starts[min(i + 12, len(starts) - 1)]
         prefetch(source, later)
@@ -116,32 +130,3 @@ def _copy_pieces(source: Array, starts: Array, offsets: Array, out: Array) -> No
         start, first = starts[i], offsets[i]
         for p in range(offsets[i + 1] - first):
             out[first + p] = source[start + p]
-
-
-@inlined
-def mix64(numbers: Any) -> Any:
-    """A hash of uint64 numbers, in which no two collide."""
-    numbers = (numbers ^ numbers >> uint64(32)) * _MIX
-    numbers = (numbers ^ numbers >> uint64(32)) * _MIX
-    return numbers ^ numbers >> uint64(32)
-
-
-def fingerprints(counts: Counts, is_plain: Array | None = None) -> Array:
-    """A hash of each row's keys and values, in any order, which its copies share.
-
-    A row that `is_plain` repeats by chance, and each repeat is evidence. It gets a hash of its own.
-    """
-    prints = np.empty(len(counts.indptr) - 1, uint64)
-    _fingerprint(counts.indptr, counts.indices, counts.data.view(uint32), prints)
-    if is_plain is not None:
-        prints += is_plain * mix64(np.arange(1, len(prints) + 1, dtype=uint64))
-    return prints
-
-
-@kernel
-def _fingerprint(indptr: Array, keys: Array, values: Array, out: Array) -> None:
-    for i in range(len(out)):
-        total = uint64(0)
-        for p in range(indptr[i], indptr[i + 1]):
-            total += mix64(uint64(keys[p]) << uint64(32) | uint64(values[p]))
-        out[i] = total

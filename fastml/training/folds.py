@@ -1,4 +1,8 @@
-"""Choosing the rows on which a model is calibrated and scored, and that it must not have seen."""
+"""Stratified, grouped folds over a bounded sample of the training rows.
+
+Their out-of-fold margins calibrate and score the model. Duplicates share a fold and count as one row, since they would
+otherwise leak into training and dominate the metrics.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,190 +12,177 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.memory import Array
-from fastml.training.examples import Examples, join, mix64
-from fastml.training.shards import Shards
+from fastml.features.fingerprints import mix64
+from fastml.training.examples import Examples
 from fastml.training.tasks.base import Task
 
 NO_FOLD = -1
-_FEWEST_TEXTS = 30
-# With fewer texts than this outside the largest class, a tenth of them says too little: every text takes a turn.
-_ENOUGH_FOR_ONE_FOLD = 2000
-_MOST_TEXTS, MAX_VALIDATION_ROWS = 20_000, 200_000
-_FEWEST_QUERIES = 3
-_PERIOD, _MOST_FOLDS = 10, 5
+MAX_VALIDATION_ROWS = 200_000
+# These sizes are heuristics, which trade the noise in the metrics against the time of more fits.
+_MIN_GROUPS = 30  # With fewer, nothing is validated.
+_SPLIT_PERIOD, _MAX_FOLDS = 10, 5  # A large set validates on a tenth of its rows, and a small one on five folds.
+_LARGE_SET = 2000  # Groups outside the largest class. A tenth of them is then 200 or more.
+_MAX_GROUPS = 20_000  # These measure accuracy to about a third of a point.
 _FILTER_SIZE = uint64(2**20)
 
 
 class Folds(NamedTuple):
-    """A weighted sample of new rows, and the groups of training rows that must stay out for it to be new."""
+    """Weighted validation rows, and the groups of training rows that each fold leaves out."""
 
     examples: Examples
-    folds: Array  # Of the examples.
+    numbers: Array  # Each example's fold.
+    places: Array  # Where each example lies among the training rows, as shard << 32 | row.
     groups: Array  # Sorted.
-    group_folds: Array
+    group_numbers: Array
+
+    @classmethod
+    def single(cls, examples: Examples, groups: Array | None = None) -> "Folds":
+        """One fold, which leaves out the training rows of the sorted `groups`, or none."""
+        groups, zeros = np.zeros(0, uint64) if groups is None else groups, np.zeros(examples.n_rows, int)
+        return cls(examples, zeros, zeros, groups, np.zeros(len(groups), int))
 
     @property
     def n_folds(self) -> int:
-        return int(self.folds.max(initial=0)) + 1
+        return int(self.numbers.max(initial=0)) + 1
 
-    def folds_of(self, groups: Array) -> Array:
+    def of(self, groups: Array) -> Array:
         """The fold of each training row, or `NO_FOLD`."""
-        folds, may_be_held = np.full(len(groups), NO_FOLD, np.int8), np.zeros(_FILTER_SIZE, bool)
-        may_be_held[self.groups % _FILTER_SIZE] = True  # This spares nearly every row the search.
-        rows = np.flatnonzero(may_be_held[(groups % _FILTER_SIZE).view(np.int64)])
-        places = np.searchsorted(self.groups[:-1], groups[rows])
-        folds[rows] = np.where(self.groups[places] == groups[rows], self.group_folds[places], NO_FOLD)
-        return folds
+        numbers, may_have_one = np.full(len(groups), NO_FOLD, np.int8), np.zeros(_FILTER_SIZE, bool)
+        may_have_one[self.groups % _FILTER_SIZE] = True  # A Bloom filter spares nearly every row the search.
+        rows = np.flatnonzero(may_have_one[(groups % _FILTER_SIZE).view(np.int64)])
+        found = np.searchsorted(self.groups[:-1], groups[rows])
+        numbers[rows] = np.where(self.groups[found] == groups[rows], self.group_numbers[found], NO_FOLD)
+        return numbers
 
+    def training_rows(self, examples: Examples, fold: int) -> Array:
+        """The positions of the rows outside `fold`. For the number `n_folds`, that is all rows."""
+        return np.flatnonzero(self.of(examples.groups[:]) != fold)
 
-def held_apart(examples: Examples) -> Folds:
-    """Rows from elsewhere, for which no training row stays out."""
-    return Folds(examples, np.zeros(examples.n_rows, int), np.zeros(0, uint64), np.zeros(0, int))
+    def validating_on(self, is_kept: Array) -> "Folds":
+        """The same training rows for each fold, with fewer validation rows."""
+        rows = np.flatnonzero(is_kept)
+        return self._replace(examples=self.examples.take(rows), numbers=self.numbers[rows], places=self.places[rows])
 
 
 class Candidates(NamedTuple):
-    """Rows, or sets of them that agree in group and stratum. One row stands for each."""
+    """Sampled rows, merged by group and stratum. One row represents each such set."""
 
     groups: Array
     strata: Array
     n_rows: Array
     weights: Array
-    places: Array  # As shard << 32 | row.
-    times: Array  # The earliest row stands for its kind. Its copies may have other targets, so that must be chance.
+    places: Array
+    priorities: Array  # The lowest represents its set. Duplicates may differ in target, so it is drawn by weight.
 
     def merged(self) -> "Candidates":
-        order = np.argsort(self.times)
-        names = (self.groups + self.strata.astype(uint64))[order]
-        _, firsts, kinds = np.unique(names, return_index=True, return_inverse=True)
-        n_rows, weights, firsts = (
-            np.bincount(kinds, self.n_rows[order]),
-            np.bincount(kinds, self.weights[order]),
-            order[firsts],
-        )
-        return Candidates(
-            self.groups[firsts], self.strata[firsts], n_rows, weights, self.places[firsts], self.times[firsts]
-        )
+        order = np.argsort(self.priorities)
+        keys = (self.groups + self.strata.astype(uint64))[order]
+        _, firsts, sets = np.unique(keys, return_index=True, return_inverse=True)
+        n_rows, weights = (np.bincount(sets, values[order]) for values in (self.n_rows, self.weights))
+        return Candidates._make(array[order[firsts]] for array in self)._replace(n_rows=n_rows, weights=weights)
 
 
-def hold_out(shards: Shards, task: Task, n_bytes: int, rng: np.random.Generator, *, is_thorough: bool = False) -> Folds:
-    def candidates(rates: Array) -> Candidates:
-        seed = uint64(rng.integers(2**63))
-        return join_kinds(*(kinds_in(shard, at, task, rates, seed, rng) for at, shard in enumerate(shards.stored)))
-
-    def rows_at(places: Array) -> Examples:
-        numbers, rows = np.divmod(places, 2**32)
-        return join(list(shards.visit(lambda number, shard: shard.take(rows[numbers == number]))))
-
-    return choose_held(candidates, rows_at, task, _rows_within(shards, n_bytes), rng, is_thorough=is_thorough)
-
-
-def choose_held(
-    candidates: Callable[[Array], Candidates],
-    rows_at: Callable[[Array], Examples],
-    task: Task,
-    most_rows: int,
-    rng: np.random.Generator,
-    *,
-    is_thorough: bool = False,
-) -> Folds:
-    """Copies of a text stay together and count as one, or they would outvote the rest.
-
-    If `is_thorough`, there are as many folds as it takes to fill all places.
-    """
-    sizes = task.stratum_sizes
-    # Half of the rows are shared out evenly, so that rare classes count, and half by size, so that common ones do.
-    caps = min(_MOST_TEXTS, task.most_held_out, most_rows) * (1 / len(sizes) + sizes / sizes.sum()) / 2
-    rates = np.minimum(_PERIOD * caps / sizes, 1)
-    while True:
-        kinds = candidates(rates)
-        n_found = np.bincount(kinds.strata, minlength=len(sizes))
-        if not (is_short := (rates < 1) & (4 * n_found + 4 < _PERIOD * caps)).any():  # Most rows were copies.
-            break
-        rates[is_short] = np.minimum(rates * _PERIOD * caps / (n_found + 1), 1)[is_short]
-    folds, n_expected = assign_folds(kinds.groups, kinds.strata, caps, rng, is_thorough=is_thorough)
-
-    held = np.flatnonzero(folds != NO_FOLD)
-    held = held[np.argsort(kinds.places[held])]
-    examples = rows_at(kinds.places[held])
-    groups, firsts = np.unique(examples.groups, return_index=True)
-    weights = _weights(kinds, rates, held, n_expected) if len(held) else examples.weights
-    return Folds(examples._replace(weights=weights), folds[held], groups, folds[held][firsts])
-
-
-def _rows_within(shards: Shards, n_bytes: int) -> int:
-    return n_bytes * shards.n_rows // sum(shard.footprint for shard in shards.stored) + 1
-
-
-def kinds_in(
+def sample_candidates(
     shard: Examples, number: int, task: Task, rates: Array, seed: uint64, rng: np.random.Generator
 ) -> Candidates:
-    """A sample of each stratum at its own rate, by a hash that copies share."""
+    """Sample each stratum at its own rate, by a hash that duplicates share."""
     groups, strata = shard.groups[:], task.strata(shard)
-    rows = np.flatnonzero(lots(groups, seed) < (rates * 2.0**62).astype(uint64)[strata])
+    rows = np.flatnonzero(group_draws(groups, seed) < (rates * 2.0**62).astype(uint64)[strata])
     weights = shard.weights[:][rows]
-    times = rng.exponential(size=len(rows)) / weights
-    return Candidates(groups[rows], strata[rows], np.ones(len(rows)), weights, (number << 32) + rows, times).merged()
+    places, priorities = (number << 32) + rows, rng.exponential(size=len(rows)) / weights
+    return Candidates(groups[rows], strata[rows], np.ones(len(rows)), weights, places, priorities).merged()
 
 
-def join_kinds(*parts: Candidates) -> Candidates:
+def merge_candidates(*parts: Candidates) -> Candidates:
     return parts[0] if len(parts) == 1 else Candidates(*map(np.concatenate, zip(*parts, strict=True))).merged()
 
 
-def lots(groups: Array, seed: uint64) -> Array:
-    """A random number below 2⁶² for each group. Groups are hashes already."""
+def group_draws(groups: Array, seed: uint64) -> Array:
+    """A uniform random number below 2⁶² for each group. Groups are hashes already."""
     return (groups ^ seed) * (mix64(np.array([seed])) | uint64(1)) >> uint64(2)
 
 
-def assign_folds(
-    groups: Array, strata: Array, caps: Array, rng: np.random.Generator, *, is_thorough: bool = False
-) -> tuple[Array, Array]:
-    """Each row's fold or `NO_FOLD`, and how many groups each stratum could expect to have in one.
+def stratified_folds(
+    sample: Callable[[Array], Candidates],
+    rows_at: Callable[[Array], Examples],
+    task: Task,
+    max_rows: int,
+    rng: np.random.Generator,
+    *,
+    is_thorough: bool,
+) -> Folds:
+    """`sample` draws candidates from all shards at the given rates, and `rows_at` fetches rows by their places.
 
-    A group shares a fold, and each stratum is spread evenly over the folds.
+    If `is_thorough`, even a large set gets several folds, until the validation rows reach their limit.
     """
+    sizes = task.stratum_sizes
+    # Half of the rows are shared out evenly, so that rare classes count, and half by size, so that common ones do.
+    quotas = min(_MAX_GROUPS, task.max_validation_rows, max_rows) * (1 / len(sizes) + sizes / sizes.sum()) / 2
+    wanted = _SPLIT_PERIOD * quotas
+    rates = np.minimum(wanted / sizes, 1)
+    while True:
+        candidates = sample(rates)
+        n_found = np.bincount(candidates.strata, minlength=len(sizes))
+        if not (is_short := (rates < 1) & (4 * n_found + 4 < wanted)).any():  # Then most rows were duplicates.
+            break
+        rates[is_short] = np.minimum(rates * _SPLIT_PERIOD * quotas / (n_found + 1), 1)[is_short]
+    numbers, n_expected = _assign_folds(candidates.groups, candidates.strata, quotas, rng, is_thorough=is_thorough)
+
+    chosen = np.flatnonzero(numbers != NO_FOLD)
+    chosen = chosen[np.argsort(candidates.places[chosen])]
+    numbers, places = numbers[chosen], candidates.places[chosen]
+    examples = rows_at(places)
+    groups, firsts = np.unique(examples.groups, return_index=True)
+    weights = _importance_weights(candidates, rates, chosen, n_expected) if len(chosen) else examples.weights
+    return Folds(examples._replace(weights=weights), numbers, places, groups, numbers[firsts])
+
+
+def _assign_folds(
+    groups: Array, strata: Array, quotas: Array, rng: np.random.Generator, *, is_thorough: bool
+) -> tuple[Array, Array]:
+    """Each candidate's fold or `NO_FOLD`, and how many groups of each stratum could expect to get one."""
     _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
-    if len(first_rows) < _FEWEST_TEXTS:
-        return np.full(len(groups), NO_FOLD), 0 * caps
-    own, n_strata = strata[first_rows], len(caps)
+    if len(first_rows) < _MIN_GROUPS:
+        return np.full(len(groups), NO_FOLD), 0 * quotas
+    own, n_strata = strata[first_rows], len(quotas)
     sizes = np.bincount(own, minlength=n_strata)
-    n_telling = len(own) - sizes.max() * (n_strata > 1)
-    period, n_folds = (_PERIOD, 1) if n_telling >= _ENOUGH_FOR_ONE_FOLD else (_MOST_FOLDS, _MOST_FOLDS)
-    if is_thorough and n_folds == 1:
-        period, n_folds = _MOST_FOLDS, min(math.ceil(_MOST_FOLDS * caps.sum() / len(own)), _MOST_FOLDS)
-    n_eligible = np.minimum(sizes, np.ceil(caps * period / n_folds))
+    is_large = len(own) - sizes.max() * (n_strata > 1) >= _LARGE_SET
+    period, n_folds = (_SPLIT_PERIOD, 1) if is_large else (_MAX_FOLDS, _MAX_FOLDS)
+    if is_thorough and is_large:
+        period, n_folds = _MAX_FOLDS, min(math.ceil(_MAX_FOLDS * quotas.sum() / len(own)), _MAX_FOLDS)
+    n_eligible = np.minimum(sizes, np.ceil(quotas * period / n_folds))
 
     order = rng.permutation(len(own))
     order = order[np.argsort(own[order], kind="stable")]
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    ranks, folds = places - (np.cumsum(sizes) - sizes)[own], places % period
-    folds[(folds >= n_folds) | (ranks >= n_eligible[own])] = NO_FOLD
+    positions = np.empty_like(order)
+    positions[order] = np.arange(len(order))
+    ranks, numbers = positions - (np.cumsum(sizes) - sizes)[own], positions % period
+    numbers[(numbers >= n_folds) | (ranks >= n_eligible[own])] = NO_FOLD
 
-    for fold in range(n_folds):  # A class must keep a text to learn from.
-        is_left_empty = np.bincount(strata[folds[group_of_row] != fold], minlength=n_strata) == 0
-        folds[group_of_row[is_left_empty[strata]]] = NO_FOLD
-    return folds[group_of_row], n_eligible * n_folds / period
+    for fold in range(n_folds):  # Every class must keep a training row.
+        is_left_empty = np.bincount(strata[numbers[group_of_row] != fold], minlength=n_strata) == 0
+        numbers[group_of_row[is_left_empty[strata]]] = NO_FOLD
+    return numbers[group_of_row], n_eligible * n_folds / period
 
 
-def _weights(kinds: Candidates, rates: Array, held: Array, n_expected: Array) -> Array:
-    """Weights for the held kinds, under which each stratum has the share that it has among all texts.
+def _importance_weights(candidates: Candidates, rates: Array, chosen: Array, n_expected: Array) -> Array:
+    """Weights under which each stratum has the same share of the validation rows as of all distinct rows.
 
-    One that is too small to be sure of a place also stands for those like it that got none.
+    A stratum that is too small to be sure of a place also represents the similar ones that got none.
     """
-    _, texts = np.unique(kinds.groups, return_inverse=True)
-    weights = kinds.weights / np.bincount(texts, kinds.n_rows)[texts] / rates[kinds.strata]
-    totals, strata = np.bincount(kinds.strata, weights), kinds.strata[held]
-    chances = np.clip(n_expected[strata], 1 / _PERIOD, 1)
-    scaled = weights[held] * totals[strata] / np.bincount(strata, weights[held])[strata] / chances
+    _, groups = np.unique(candidates.groups, return_inverse=True)
+    weights = candidates.weights / np.bincount(groups, candidates.n_rows)[groups] / rates[candidates.strata]
+    totals, strata = np.bincount(candidates.strata, weights), candidates.strata[chosen]
+    chances = np.clip(n_expected[strata], 1 / _SPLIT_PERIOD, 1)
+    scaled = weights[chosen] * totals[strata] / np.bincount(strata, weights[chosen])[strata] / chances
     return scaled / scaled.mean()
 
 
-def hold_out_groups(shards: Shards, n_bytes: int, rng: np.random.Generator) -> Folds:
-    """A tenth of the groups, each with all its rows."""
-    rate = min(1 / _PERIOD, min(MAX_VALIDATION_ROWS, _rows_within(shards, n_bytes)) / shards.n_rows)
-    seed, bound = uint64(rng.integers(2**63)), uint64(rate * 2.0**62)
-    examples = join(list(shards.visit(lambda _, shard: shard.take(np.flatnonzero(lots(shard.groups, seed) < bound)))))
-    groups = np.unique(examples.groups)
-    if len(groups) < _FEWEST_QUERIES or 2 * examples.n_rows > shards.n_rows:
-        return held_apart(examples.between(0, 0))
-    return Folds(examples, np.zeros(examples.n_rows, int), groups, np.zeros(len(groups), int))
+def query_folds(sample: Callable[[uint64, uint64], Examples], n_rows: int, max_rows: int, seed: int) -> Folds:
+    """One fold with a tenth of the queries. `sample(seed, bound)` gives the rows whose `group_draws` are below it."""
+    rate = min(1 / _SPLIT_PERIOD, min(MAX_VALIDATION_ROWS, max_rows) / n_rows)
+    examples = sample(uint64(seed), uint64(rate * 2.0**62))
+    queries = np.unique(examples.groups)
+    if len(queries) < 3 or 2 * examples.n_rows > n_rows:  # Too few to score, or too much to leave out.
+        return Folds.single(examples.between(0, 0))
+    return Folds.single(examples, queries)

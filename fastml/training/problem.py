@@ -1,98 +1,99 @@
-"""What a learner is given, and what it gives back."""
+"""The contracts between the driver and its data: a `Source` is ingested as `HashedRows`, and indexed as a `Dataset`."""
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from fastml.core.memory import Array
-from fastml.core.tiles import output_groups, padded_width
-from fastml.features.vocabulary import Vocabulary
-from fastml.training.budget import Budget
-from fastml.training.calibration import CalibrationPrior
-from fastml.training.examples import footprint
+import numpy as np
+
+from fastml.features.featurizer import Featurizer, Weighting
+from fastml.runtime.executor import Executor, Remote
+from fastml.training.budget import Budget, budget_for
 from fastml.training.folds import Folds
-from fastml.training.scorer import Scorer
-from fastml.training.shards import Shards
-from fastml.training.tasks.base import Task
-from fastml.training.weights import bytes_to_collect, most_columns
-
-_WORKING_BYTES = 72  # The vocabulary's table, and what the learners note of a column beside its weights.
-_CHEAP_WAVE, _LARGE_WAVE = 2**28, 3 * 2**29
+from fastml.training.holdout import Holdout
+from fastml.training.target_stats import TargetStats
+from fastml.training.tasks.base import Task, TaskSpec
 
 
-class Settings(NamedTuple):
-    budget: Budget
-    seed: int
-    n_threads: int
-    verbose: bool
+class SizeLimit(NamedTuple):
+    n_bytes: int
+    n_reserved: int = 0  # For what the estimator saves beside the model: its parameters and the columns' names.
 
 
-class ChosenKeys(NamedTuple):
-    """Which keys have a column."""
+class Options(NamedTuple):
+    seed: int = 0
+    budget: Budget = budget_for(None)
+    verbose: bool = False
+    tune: bool | str = False  # True is the task's default metric.
+    max_size: SizeLimit | None = None
+    precision: Mapping[Any, float] | None = None
 
-    is_word: Array  # For each column, whether it stands for a single word or a category.
-    min_rows: int  # The keys of fewer rows have none.
-    n_crowded_out: int  # Nor have so many entries of others, for which there was no room.
+    def for_trials(self) -> "Options":
+        """For the fits of a hyperparameter search."""
+        return self._replace(verbose=False, max_size=None)
 
 
-class Problem(NamedTuple):
-    """What a learner is given."""
+class Dataset(Protocol):
+    """The training rows with columns for keys: in memory, on disk or on a cluster."""
 
-    shards: Shards
+    @property
+    def vocabulary(self) -> Remote: ...
+
+    @property
+    def vocabulary_stats(self) -> Remote: ...
+
+    @property
+    def n_rows(self) -> int: ...
+
+    @property
+    def n_columns(self) -> int: ...
+
+    def make_folds(self, task: Task, rng: np.random.Generator, *, is_thorough: bool = False) -> Folds: ...
+
+    def fold_of(self, holdout: Holdout) -> Folds:
+        """A single fold that leaves no training row out, for a validation set that calibrates."""
+
+    def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting) -> list[Remote]:
+        """The `FeatureWeights` of the first `n_fits` folds, where the one after the last has all rows."""
+
+    def output_batches(self) -> list[list[slice]]:
+        """The groups of outputs whose weights fit in memory together. This affects only time and memory."""
+
+
+class HashedRows(Protocol):
+    """The ingested rows, whose columns are still keys."""
+
+    stats: TargetStats  # Of the training rows.
+    partitions: list[Remote]  # The training rows. Each is a list of `Examples`.
+    validation: Remote | None  # A list of `Examples`, sampled from the user's validation set.
+    reserve: Remote | None  # `Examples` that were taken out of the training rows for precision thresholds.
+
+    def index(self, featurizer: Featurizer, task: Task) -> Dataset:
+        """Choose the vocabulary, and turn keys into columns. The partitions are used up."""
+
+
+class Source(Protocol):
+    def ingest(
+        self, featurizer: Any, spec: TaskSpec, executor: Any, options: Options
+    ) -> AbstractContextManager[HashedRows]:
+        """Read, featurize and encode all rows. They are freed when the context ends."""
+
+
+DatasetT = TypeVar("DatasetT", bound=Dataset, covariant=True)
+
+
+class Problem(NamedTuple, Generic[DatasetT]):
+    """What a solver is given."""
+
+    data: DatasetT
     task: Task
-    held: Folds
-    keys: ChosenKeys
-    settings: Settings
-
-    @property
-    def room(self) -> int:
-        """The bytes for the weights that are being learnt, or for counts before that."""
-        size = footprint(self.shards.n_entries, self.shards.n_rows)
-        return max(_room_for_columns(self.settings.budget, size, self.task) - _WORKING_BYTES * self.shards.n_columns, 0)
-
-    def side_by_side(self, n_jobs: int, job_bytes: int) -> tuple[int, "Problem"]:
-        """How many jobs of this size can run at once, and the problem with one job's share of the threads."""
-        n_threads = self.settings.n_threads
-        n_at_once = 1 if self.shards.is_on_disk else min(n_threads, n_jobs, self.room // job_bytes + 1)
-        return n_at_once, self._replace(settings=self.settings._replace(n_threads=n_threads // n_at_once))
-
-    def waves(self) -> list[list[slice]]:
-        """The groups of outputs that learn together. They are independent, so this affects only time and memory."""
-        shards, groups = self.shards, output_groups(self.task.n_outputs)
-        group_bytes = 4 * padded_width(groups[-1]) * (shards.n_columns + max(shard.n_rows for shard in shards.stored))
-        room = self.room
-        if not shards.is_on_disk:  # Going through the rows again costs little, so memory is better saved.
-            wanted = max(_CHEAP_WAVE, self.settings.n_threads * group_bytes)
-            room = min(room, wanted, max(_LARGE_WAVE, shards.stored[0].footprint))
-        size = max(room // group_bytes, 2)
-        size -= size % min(size, self.settings.n_threads)
-        return [groups[first : first + size] for first in range(0, len(groups), size)]
+    folds: Folds
+    weighting: Weighting | None
+    executor: Executor
+    options: Options
 
 
-class Learnt(NamedTuple):
-    scorer: Callable[[Vocabulary, int], Scorer]  # Called with the threads, once the rows have left room for it.
-    margins: Array  # Of the held-out rows, from before they were learnt.
-    unshrunk: "Learnt | None" = None  # What there was, if it had to be cut down to a size.
-
-
-class Learner(Protocol):
-    @property
-    def expected(self) -> CalibrationPrior: ...
-
-    @property
-    def word_bonus(self) -> int:
-        """If not all keys can have a column, that of a single word counts as this many times as common."""
-
-    def min_rows(self, n_entries: int) -> int:
-        """The fewest rows that make a key worth a column."""
-
-    def learn(self, problem: Problem) -> Learnt: ...
-
-
-def _room_for_columns(budget: Budget, rows_size: int, task: Task) -> int:
-    room = budget.learning(rows_size)
-    return max(room - bytes_to_collect(task.n_outputs, budget.model), room // 3)
-
-
-def affordable_columns(budget: Budget, rows_size: int, task: Task) -> int:
-    column_bytes = _WORKING_BYTES + 4 * sum(map(padded_width, output_groups(task.n_outputs)[-2:]))
-    return min(_room_for_columns(budget, rows_size, task) // column_bytes, most_columns(task.n_outputs, budget.model))
+def check_has_features(n_columns: int) -> int:
+    if not n_columns:
+        raise ValueError("There is nothing to learn from: the rows are empty, or no two of them share a feature.")
+    return n_columns

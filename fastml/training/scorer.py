@@ -1,4 +1,4 @@
-"""From the keys of rows to their margins."""
+"""From featurized rows to their margins."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -13,13 +13,13 @@ from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary, look_up_keys
 from fastml.features.weighting import weigh
 from fastml.linear.base import finite_scores
-from fastml.training.quantization import is_packed, packed, unpacked
+from fastml.training.quantization import decode_state, encode_state, is_encoded, quantized
 from fastml.training.weights import (
     SparseWeights,
     WeightCollector,
     Weights,
     add_products,
-    along,
+    project,
     restore_weights,
     weights_state,
 )
@@ -33,35 +33,43 @@ class Scorer(Protocol):
     def n_outputs(self) -> int: ...
 
     def margins(self, counts: Counts) -> Array:
-        """Rows by outputs. `counts` is used up."""
+        """Rows by outputs. `counts` is overwritten."""
 
-    def effects(self, row: Counts, factors: Array) -> Array:
-        """What each entry of one row, which was looked up, adds to `margins @ factors`. `row` is used up."""
+    def contributions(self, row: Counts, direction: Array) -> Array:
+        """What each entry of one looked-up row adds to `margins @ direction`. `row` is overwritten."""
 
     def state(self) -> dict[str, Any]: ...
 
 
 class LinearScorer(NamedTuple):
-    """A linear model."""
-
     vocabulary: Vocabulary
-    column_weights: Array | None  # Texts are weighted by these, and then scaled to length 1.
+    column_weights: Array | None  # Rows are multiplied by these and then L2-normalised.
     weights: Weights
     intercepts: Array
-    is_packed: bool = False  # Its weights are rounded, and saved as one byte each.
+    is_quantized: bool = False
 
     @classmethod
-    def collected(
-        cls, column_weights: Array | None, collector: WeightCollector, vocabulary: Vocabulary, n_threads: int
+    def assemble(
+        cls, vocabulary: Vocabulary, column_weights: Array | None, n_threads: int, *collectors: WeightCollector
     ) -> "LinearScorer":
-        return cls(vocabulary, column_weights, collector.weights(n_threads), collector.intercepts)
+        collector = WeightCollector.merged(*collectors)
+        weights, selection = collector.weights(n_threads), collector.selection
+        if not selection:
+            return cls(vocabulary, column_weights, weights, collector.intercepts)
+        if selection.is_quantized:  # Each tile was quantised by itself, and now all must share one codebook.
+            if isinstance(weights, SparseWeights):
+                weights = weights._replace(values=quantized(weights.values))
+            else:
+                weights = quantized(weights)
+        vocabulary = Vocabulary(vocabulary.keys[selection.columns])
+        column_weights = None if column_weights is None else column_weights[selection.columns]
+        return cls(vocabulary, column_weights, weights, collector.intercepts, selection.is_quantized)
 
     @property
     def n_outputs(self) -> int:
         return len(self.intercepts)
 
-    def weigh(self, rows: Counts) -> Counts:
-        """Turn rows that were looked up into those that the weights apply to, in place."""
+    def _weighted(self, rows: Counts) -> Counts:
         if self.column_weights is not None:
             weigh(*rows, self.column_weights, 2, rows.data)
         return rows
@@ -70,29 +78,31 @@ class LinearScorer(NamedTuple):
         n_rows, n_outputs = len(counts.indptr) - 1, self.n_outputs
         margins = np.zeros((n_rows, n_outputs), np.float32)
         if isinstance(self.weights, SparseWeights):
-            add_products(*self.weigh(self.vocabulary.look_up(counts)), self.weights, margins)
+            add_products(*self._weighted(self.vocabulary.look_up(counts)), self.weights, margins)
         else:
             table, lanes = self.vocabulary.table, reading_lanes(n_outputs)
             _score(*counts, table, self.column_weights, self.weights, lanes, np.arange(n_rows), margins)
         return finite_scores(margins + self.intercepts)
 
-    def effects(self, row: Counts, factors: Array) -> Array:
-        return self.weigh(row).data * along(self.weights, row.indices, factors)
+    def contributions(self, row: Counts, direction: Array) -> Array:
+        return self._weighted(row).data * project(self.weights, row.indices, direction)
 
     def state(self) -> dict[str, Any]:
         arrays = {"keys": self.vocabulary.keys, "column_weights": self.column_weights, "intercepts": self.intercepts}
         arrays |= weights_state(self.weights)
-        return packed(arrays) if self.is_packed else arrays
+        return encode_state(arrays) if self.is_quantized else arrays
 
     @classmethod
     def restore(cls, state: State, n_outputs: int) -> "LinearScorer":
-        if was_packed := is_packed(state):
-            state = unpacked(state, n_outputs)
+        if is_quantized := is_encoded(state):
+            state = decode_state(state, n_outputs)
         vocabulary, column_weights = Vocabulary(state.array("keys", (None,), np.uint32)), None
         if state["column_weights"] is not None:
             column_weights = state.array("column_weights", (len(vocabulary),), np.float32)
         weights = restore_weights(state, len(vocabulary), n_outputs)
-        return cls(vocabulary, column_weights, weights, state.array("intercepts", (n_outputs,), np.float64), was_packed)
+        return cls(
+            vocabulary, column_weights, weights, state.array("intercepts", (n_outputs,), np.float64), is_quantized
+        )
 
 
 @kernel
@@ -107,7 +117,7 @@ def _score(
     order: Array,
     margins: Array,
 ) -> None:
-    """Three stages in one call with plain arguments: for a single text, the calls cost more than the work."""
+    """Look-up, weighting and product in one call: for a single text, each call costs more than its work."""
     look_up_keys(table, indptr, indices, data)
     if column_weights is not None:
         weigh(indptr, indices, data, column_weights, 2, data)

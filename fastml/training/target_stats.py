@@ -1,8 +1,8 @@
-"""All that a task must know of the training rows' targets and weights, as sums that do not grow with the rows."""
+"""Statistics of the training targets and sample weights. They add up over partitions, and have a fixed size."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import reduce
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,59 +12,59 @@ from fastml.training.examples import Examples
 
 
 class TargetStats(NamedTuple):
-    """Only the ratios of weights matter, and their plain sum might overflow. So sums are in units of `largest`."""
+    """Only the ratios of weights matter, and their plain sum might overflow. So sums are in units of `max_weight`."""
 
     n_rows: int = 0
-    largest: float = 0.0
-    weight: float = 0.0
-    sizes: Array = np.zeros(0, int)  # The rows of each label's code, up to the highest that occurs.
-    totals: Array = np.zeros(0)  # And their weight.
-    set_sizes: frozenset[int] = frozenset()  # How many labels the rows with lists have.
-    mean: float = 0.0  # Of targets that are numbers.
+    max_weight: float = 0.0
+    total_weight: float = 0.0
+    label_counts: Array = np.zeros(0, int)  # By code, up to the highest that occurs.
+    label_weights: Array = np.zeros(0)
+    set_sizes: frozenset[int] = frozenset()  # The numbers of labels in the rows that have a list of them.
+    mean: float = 0.0  # Of numeric targets.
     variance: float = 0.0
 
     @property
     def mean_weight(self) -> float:
-        return self.largest * (self.weight / self.n_rows)
+        return self.max_weight * (self.total_weight / self.n_rows)
 
-    def by_code(self, n_codes: int) -> tuple[Array, Array]:
-        """Each label's rows, and their weight in units of the mean weight."""
-        sizes, totals = (np.pad(sums, (0, n_codes - len(sums))) for sums in (self.sizes, self.totals))
-        return sizes, totals * (self.n_rows / self.weight if self.n_rows else 0)
-
-
-Counted: TypeAlias = Sequence[Examples | TargetStats]
+    def by_label(self, n_labels: int) -> tuple[Array, Array]:
+        """Each label's number of rows, and their weight in units of the mean weight."""
+        counts, weights = (np.pad(sums, (0, n_labels - len(sums))) for sums in (self.label_counts, self.label_weights))
+        return counts, weights * (self.n_rows / self.total_weight if self.n_rows else 0)
 
 
-def target_stats(parts: Counted) -> TargetStats:
-    """The sum over some rows, of which some may have been counted already."""
-    counted = (part if isinstance(part, TargetStats) else _count(part) for part in parts if part.n_rows)
-    return reduce(_add, counted, TargetStats())
+def target_stats(parts: Iterable[Examples]) -> TargetStats:
+    return merge_stats(_stats_of(part) for part in parts if part.n_rows)
 
 
-def _count(examples: Examples) -> TargetStats:
+def merge_stats(parts: Iterable[TargetStats]) -> TargetStats:
+    return reduce(_add, (part for part in parts if part.n_rows), TargetStats())
+
+
+def _stats_of(examples: Examples) -> TargetStats:
     targets, weights = examples.targets[:], examples.weights[:]
-    largest = float(weights.max())
-    weights = weights / largest
-    census = TargetStats(examples.n_rows, largest, float(weights.sum()))
+    max_weight = float(weights.max())
+    weights = weights / max_weight
+    stats = TargetStats(examples.n_rows, max_weight, float(weights.sum()))
     if targets.dtype.kind == "f":
-        mean = float(np.sum(weights / census.weight * targets))
-        return census._replace(mean=mean, variance=float(np.sum(weights / census.weight * (targets - mean) ** 2)))
+        shares = weights / stats.total_weight
+        mean = float(np.sum(shares * targets))
+        return stats._replace(mean=mean, variance=float(np.sum(shares * (targets - mean) ** 2)))
     if examples.offsets is not None:
         offsets = examples.offsets[:]
-        census = census._replace(set_sizes=frozenset(np.unique(np.diff(offsets)).tolist()))
+        stats = stats._replace(set_sizes=frozenset(np.unique(np.diff(offsets)).tolist()))
         weights = weights[owners(offsets)]
-    return census._replace(sizes=np.bincount(targets), totals=np.bincount(targets, weights))
+    return stats._replace(label_counts=np.bincount(targets), label_weights=np.bincount(targets, weights))
 
 
 def _add(first: TargetStats, second: TargetStats) -> TargetStats:
-    largest, n_codes = max(first.largest, second.largest), max(len(first.sizes), len(second.sizes))
-    sizes, totals = np.zeros(n_codes, int), np.zeros(n_codes)
+    unit, n_labels = max(first.max_weight, second.max_weight), max(len(first.label_counts), len(second.label_counts))
+    counts, weights = np.zeros(n_labels, int), np.zeros(n_labels)
     for part in first, second:
-        sizes[: len(part.sizes)] += part.sizes
-        totals[: len(part.totals)] += part.totals * (part.largest / largest)
-    earlier, later = (part.weight * (part.largest / largest) for part in (first, second))
+        counts[: len(part.label_counts)] += part.label_counts
+        weights[: len(part.label_weights)] += part.label_weights * (part.max_weight / unit)
+    earlier, later = (part.total_weight * (part.max_weight / unit) for part in (first, second))
     share, step = later / (earlier + later), second.mean - first.mean
     variance = (1 - share) * first.variance + share * second.variance + share * (1 - share) * step**2
     n_rows, set_sizes = first.n_rows + second.n_rows, first.set_sizes | second.set_sizes
-    return TargetStats(n_rows, largest, earlier + later, sizes, totals, set_sizes, first.mean + share * step, variance)
+    return TargetStats(n_rows, unit, earlier + later, counts, weights, set_sizes, first.mean + share * step, variance)

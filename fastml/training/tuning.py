@@ -1,167 +1,172 @@
-"""Searching a learner's settings on rows that are already hashed."""
+"""Hyperparameter search by coordinate ascent on a grid, over rows that are hashed and indexed only once."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, Self, cast
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastml.core.labels import owners
 from fastml.core.memory import Array
-from fastml.core.parameters import FINITE
 from fastml.core.progress import progress_bar
 from fastml.evaluation.scoring import MEASURES, Data, Measure
+from fastml.features.featurizer import Weighting
+from fastml.training.cross_fit import cross_fit, fold_features
 from fastml.training.examples import Examples
-from fastml.training.folds import hold_out
-from fastml.training.problem import Learner, Problem
-from fastml.training.tasks.base import Task
+from fastml.training.feature_weights import VocabularyStats
+from fastml.training.problem import Problem
+from fastml.training.solvers.base import ParamGrid, Solver, grid_around
+from fastml.training.tasks.base import Head, Task
 from fastml.training.tasks.classification import ClassHead, ClassificationTask
-from fastml.training.tasks.regression import RegressionHead
+from fastml.training.tasks.labels import LabelHead
 
-Choice = dict[str, Any]
-Ladders = dict[str, tuple[Sequence[Any], int]]  # Each setting's values in rising order, and the present one's place.
+Params: TypeAlias = dict[str, Any]
 
 METRICS = tuple(name for name in MEASURES if name != "ndcg_at_10")
-_MOST_TRAININGS, _MOST_TRIALS = 22, 16
-_FEWEST_ROWS = 100
-# The best of a dozen tries gains about 1.5 standard errors by chance alone.
-_CLEAR_GAIN, _JACKKNIFE_BLOCKS = 3, 20
+_NGRAM_WEIGHTS, _KL_POWERS = (0.0, 0.25, 0.5, 1.0), (0.0, 0.25, 0.5, 0.75)
+_MAX_TRAININGS, _MAX_TRIALS = 22, 16  # These keep tuning within 30 times the time of training.
+_MIN_ROWS = 100  # With fewer validation rows, no gain could be significant.
+# In standard errors. The best of a dozen trials gains about 1.5 by chance alone.
+_SIGNIFICANT_GAIN, _JACKKNIFE_BLOCKS = 3, 20
 
 
 class Tuning(NamedTuple):
     metric: str
-    params: Choice  # Those that were changed.
+    params: Params  # Those that were changed.
     n_trials: int  # 0 if there were too few rows to search.
-    score: float | None = None  # On the held-out rows, which had no say in the choice.
+    score: float | None = None  # On validation rows that the search never scored.
 
 
-class Tunable(Learner, Protocol):
-    def ladders(self, problem: Problem) -> Ladders: ...
-
-    def changed(self, **choice: Any) -> Self: ...
-
-    def trial_margins(self, problem: Problem) -> Array:
-        """The margins that `learn` would give, without the final model."""
-
-
-def measure_for(tune: bool | str, task: Task) -> Measure:
+def metric_for(tune: bool | str, task: Task) -> Measure:
     name = tune if isinstance(tune, str) else task.metrics[0]
     if name not in task.metrics:
         raise ValueError(f"The metric {name} does not suit these labels. Choose one of {', '.join(task.metrics)}.")
     return MEASURES[name]
 
 
-def tune(problem: Problem, learner: Learner, measure: Measure, spared: Array) -> tuple[Problem, Learner, Tuning]:
-    """Score settings on folds of their own, without the `spared` groups. Keep the given ones unless clearly beaten."""
-    shards, task, _, _, settings = problem
-    tunable, rng = cast(Tunable, learner), np.random.default_rng([settings.seed, 1])
-    held = hold_out(shards, task, settings.budget.piece, rng, is_thorough=True)
-    voters = np.flatnonzero(~np.isin(held.examples.groups, spared))
-    held = held._replace(examples=held.examples.take(voters), folds=held.folds[voters])
+def tune(
+    problem: Problem[Any], solver: Solver, metric: Measure, test_groups: Array
+) -> tuple[Problem[Any], Solver, Tuning]:
+    """Search on folds of its own, never scoring `test_groups`. The given values stay unless significantly beaten."""
+    rng = np.random.default_rng([problem.options.seed, 1])
+    folds = problem.data.make_folds(problem.task, rng, is_thorough=True)
+    folds = folds.validating_on(~np.isin(folds.examples.groups, test_groups))
+    if folds.examples.n_rows < _MIN_ROWS or not _is_defined(metric, folds.examples):
+        return problem, solver, Tuning(metric.name, {}, 0)
 
-    def applied(choice: Choice) -> tuple[Task, Tunable]:
-        own = {name: value for name, value in choice.items() if name != "class_weight"}
-        return cast(ClassificationTask, task).balanced() if len(own) < len(choice) else task, tunable.changed(**own)
-
-    def trial(choice: Choice) -> "_Answers":
-        own_task, own = applied(choice)
-        margins = own.trial_margins(
-            problem._replace(task=own_task, held=held, settings=settings._replace(verbose=False))
-        )
+    def trial(params: Params) -> "_Predictions":
+        own, own_solver = _with_params(problem, solver, params)
+        own = own._replace(folds=folds, options=problem.options.for_trials())
+        margins = own_solver.margins(own, cross_fit(own, own_solver.plan(own), fold_features(own, with_final=False)))
         advance(1)
-        return _Answers.of(own_task.head(margins, held.examples, own.expected), margins, held.examples)
+        return _Predictions.of(own.task.calibrate(margins, folds.examples, solver.prior), margins, folds.examples)
 
-    ladders = tunable.ladders(problem)
-    if measure.name == "macro_f1" and isinstance(task, ClassificationTask) and task.can_be_balanced:
-        ladders = {"class_weight": ([None, "balanced"], 0), **ladders}
-    choice: Choice = {}
-    n_trials, most = 0, min(_MOST_TRAININGS * (problem.held.n_folds + 1) // held.n_folds, _MOST_TRIALS)
-    if len(voters) >= _FEWEST_ROWS and _is_defined(measure, held.examples):
-        with progress_bar("Tuning", None, "settings", wanted=settings.verbose) as advance:
-            choice, n_trials = _search(ladders, trial, measure, most, rng)
-    task, learner = applied(choice)
-    return problem._replace(task=task), learner, Tuning(measure.name, choice, n_trials)
+    max_trials = min(_MAX_TRAININGS * (problem.folds.n_folds + 1) // folds.n_folds, _MAX_TRIALS)
+    with progress_bar("Tuning", None, "trials", wanted=problem.options.verbose) as advance:
+        params, n_trials = _search(_param_grid(problem, solver, metric), trial, metric, max_trials, rng)
+    return *_with_params(problem, solver, params), Tuning(metric.name, params, n_trials)
 
 
-def score_of(measure: Measure, head: Any, margins: Array, held: Examples) -> float | None:
-    return _Answers.of(head, margins, held).score(measure) if _is_defined(measure, held) else None
+def score_of(metric: Measure, head: Head, margins: Array, examples: Examples) -> float | None:
+    is_defined = examples.n_rows and _is_defined(metric, examples)
+    return _Predictions.of(head, margins, examples).score(metric) if is_defined else None
 
 
-def restore_tuning(fields: dict[str, Any]) -> Tuning:
-    tuning = Tuning(**fields)
-    if not (tuning.metric in METRICS and type(tuning.params) is dict and FINITE.allows(tuning.score or 0)):
-        raise ValueError("the result of tuning is not valid")
-    return tuning
+def _param_grid(problem: Problem[Any], solver: Solver, metric: Measure) -> ParamGrid:
+    data, task, _, weighting, executor, _ = problem
+    grid: ParamGrid = {}
+    if metric.name == "macro_f1" and isinstance(task, ClassificationTask) and task.class_weight is None:
+        grid["class_weight"] = [None, "balanced"], 0
+    grid |= solver.param_grid(problem)
+    if weighting and executor.result(executor.submit(_has_words_and_ngrams, data.vocabulary_stats)):
+        grid["ngram_weight"] = grid_around(_NGRAM_WEIGHTS, weighting.ngram_weight)
+    if weighting and not task.is_regression:
+        grid["kl_power"] = grid_around(_KL_POWERS, weighting.kl_power)
+    return grid
 
 
-def _is_defined(measure: Measure, held: Examples) -> bool:
-    if measure.name == "r2":
-        return bool(np.ptp(held.targets))
-    if measure.name not in ClassificationTask.RANKING_METRICS:
+def _has_words_and_ngrams(stats: VocabularyStats) -> bool:
+    return bool(stats.is_word.any() and not stats.is_word.all())
+
+
+def _with_params(problem: Problem[Any], solver: Solver, params: Params) -> tuple[Problem[Any], Solver]:
+    """Hand each hyperparameter to its owner: the task, the feature weighting or the solver."""
+    params, task, weighting = dict(params), problem.task, problem.weighting
+    if "class_weight" in params and isinstance(task, ClassificationTask):
+        task = task.with_class_weight(params.pop("class_weight"))
+    if weighting:
+        weighting = weighting._replace(**{name: params.pop(name) for name in Weighting._fields if name in params})
+    return problem._replace(task=task, weighting=weighting), replace(solver, **params)
+
+
+def _is_defined(metric: Measure, examples: Examples) -> bool:
+    if metric.name == "r2":
+        return bool(np.ptp(examples.targets))
+    if metric.name not in ClassificationTask.THRESHOLD_METRICS:
         return True
-    sizes = np.bincount(held.targets, minlength=2)
+    sizes = np.bincount(examples.targets, minlength=2)
     return len(sizes) == 2 and sizes.min() >= _JACKKNIFE_BLOCKS // 2
 
 
 def _search(
-    ladders: Ladders,
-    trial: Callable[[Choice], "_Answers"],
-    measure: Measure,
-    most_trials: int,
+    grid: ParamGrid,
+    trial: Callable[[Params], "_Predictions"],
+    metric: Measure,
+    max_trials: int,
     rng: np.random.Generator,
-) -> tuple[Choice, int]:
-    """Climb one ladder after the other while that helps, and go round until none does."""
-    start = place = {name: rung for name, (_, rung) in ladders.items()}
+) -> tuple[Params, int]:
+    """Step along one hyperparameter while the score rises, and cycle through them until none helps."""
 
-    def choice_at(rungs: dict[str, int]) -> Choice:
-        return {name: ladders[name][0][rung] for name, rung in rungs.items() if rung != start[name]}
+    def params_at(point: dict[str, int]) -> Params:
+        return {name: grid[name][0][position] for name, position in point.items()}
 
-    given = best = trial({})
-    tried, height, has_moved = [start], best.merit(measure), True
+    start = point = {name: position for name, (_, position) in grid.items()}
+    baseline = best = trial(params_at(start))
+    tried, best_gain, has_moved = [start], best.gain(metric), True
     while has_moved:
         has_moved = False
-        for name, (values, _) in ladders.items():
+        for name, (values, _) in grid.items():
             for step in -1, 1:
-                while (nearby := place | {name: place[name] + step}) not in tried and len(tried) < most_trials:
+                while (nearby := point | {name: point[name] + step}) not in tried and len(tried) < max_trials:
                     if not 0 <= nearby[name] < len(values):
                         break
                     tried.append(nearby)
-                    answers = trial(choice_at(nearby))
-                    if (merit := answers.merit(measure)) > height:
-                        place, best, height, has_moved = nearby, answers, merit, True
-    is_clear = best is not given and height - given.merit(measure) > _CLEAR_GAIN * _error(measure, best, given, rng)
-    return choice_at(place) if is_clear else {}, len(tried)
+                    predictions = trial(params_at(nearby))
+                    if (gain := predictions.gain(metric)) > best_gain:
+                        point, best, best_gain, has_moved = nearby, predictions, gain, True
+    if best is baseline or best_gain - baseline.gain(metric) <= _SIGNIFICANT_GAIN * _error(metric, best, baseline, rng):
+        return {}, len(tried)
+    return params_at({name: position for name, position in point.items() if position != start[name]}), len(tried)
 
 
-def _error(measure: Measure, one: "_Answers", other: "_Answers", rng: np.random.Generator) -> float:
-    """The standard error of the gap between two scores on the same rows, by leaving out one block at a time."""
+def _error(metric: Measure, one: "_Predictions", other: "_Predictions", rng: np.random.Generator) -> float:
+    """The standard error of the difference between two scores on the same rows, by the block jackknife."""
     blocks = rng.permutation(len(one.probabilities)) % _JACKKNIFE_BLOCKS
-    gaps = [one.merit(measure, blocks != k) - other.merit(measure, blocks != k) for k in range(_JACKKNIFE_BLOCKS)]
-    return float(np.std(gaps) * np.sqrt(_JACKKNIFE_BLOCKS - 1))
+    differences = [one.gain(metric, blocks != k) - other.gain(metric, blocks != k) for k in range(_JACKKNIFE_BLOCKS)]
+    return float(np.std(differences) * np.sqrt(_JACKKNIFE_BLOCKS - 1))
 
 
-class _Answers(NamedTuple):
-    """A model's answers for some rows, in the guise of an estimator, so that every measure applies."""
+class _Predictions(NamedTuple):
+    """Stored predictions behind an estimator's methods, so that every metric of `cross_validate` applies."""
 
     predicted: Array
     probabilities: Array
-    truth: Array
+    y: Array
     weights: Array
 
     @classmethod
-    def of(cls, head: Any, margins: Array, held: Examples) -> "_Answers":
-        if isinstance(head, RegressionHead):
-            return cls(head.numbers(margins), margins, held.targets, held.weights)
+    def of(cls, head: Head, margins: Array, examples: Examples) -> "_Predictions":
+        if not isinstance(head, LabelHead):
+            return cls(head.predict(margins), margins, examples.targets, examples.weights)
         probabilities = head.probabilities(margins)
         if isinstance(head, ClassHead):
-            return cls(head.choose(probabilities), probabilities, held.targets, held.weights)
+            return cls(head.decide(probabilities), probabilities, examples.targets, examples.weights)
         from scipy.sparse import csr_array
 
-        shape = held.n_rows, max(held.targets.max(initial=0), head.n_outputs) + 1
-        true, named = (
-            csr_array((np.ones(len(rows), np.float32), (rows, codes)), shape)
-            for rows, codes in [(owners(held.target_offsets()), held.targets), head.is_named(probabilities).nonzero()]
-        )
-        return cls(named, probabilities, true, held.weights)
+        shape = examples.n_rows, max(examples.targets.max(initial=0), head.n_outputs) + 1
+        pairs = (owners(examples.target_offsets()), examples.targets), head.is_predicted(probabilities).nonzero()
+        y, predicted = (csr_array((np.ones(len(rows), np.float32), (rows, codes)), shape) for rows, codes in pairs)
+        return cls(predicted, probabilities, y, examples.weights)
 
     @property
     def classes_(self) -> Array:
@@ -173,10 +178,10 @@ class _Answers(NamedTuple):
     def predict_proba(self, _: None) -> Array:
         return self.probabilities
 
-    def score(self, measure: Measure, counts: Array | bool = True) -> float:
-        return float(measure.of(self, Data(None, self.truth, self.weights * counts, None)))
+    def score(self, metric: Measure, mask: Array | bool = True) -> float:
+        return float(metric.of(self, Data(None, self.y, self.weights * mask, None)))
 
-    def merit(self, measure: Measure, counts: Array | bool = True) -> float:
-        """The score of the rows that count, with the sign that makes more better."""
-        score = self.score(measure, counts)
-        return -score if measure.lower_is_better else score
+    def gain(self, metric: Measure, mask: Array | bool = True) -> float:
+        """The score, with the sign that makes higher better."""
+        score = self.score(metric, mask)
+        return -score if metric.lower_is_better else score

@@ -1,8 +1,9 @@
-"""A finished model's weights: a table of columns by outputs or, with many outputs, only the entries that matter.
+"""A linear model's weights: a dense table of columns by outputs or, with many outputs, a pruned sparse one.
 
 A rare label has few support vectors, so nearly all of its weights are close to zero (Babbar and Schölkopf 2017).
 """
 
+import copy
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,10 +14,11 @@ from fastml.core.labels import owners
 from fastml.core.memory import Array, aligned_empty, offsets_of
 from fastml.core.model_file import State
 from fastml.core.tiles import output_groups, side_by_side
+from fastml.training.quantization import quantized
 
-_MOST_DENSE_OUTPUTS = 32
+_MAX_DENSE_OUTPUTS = 32  # Two tiles, or two cache lines for each column.
 _SMALL_TABLE = 2**22  # So few weights are kept whole, however many outputs they have.
-_COLUMN_BYTES = 8  # A key, and a column's own weight.
+_COLUMN_BYTES = 8  # A key, and the feature's idf weight.
 _SPARSE_COLUMN_BYTES = _COLUMN_BYTES + 8  # And where its entries start.
 _ENTRY_BYTES = 10  # Of a sparse weight until all are joined: its column, its output and its value.
 
@@ -32,45 +34,76 @@ class SparseWeights(NamedTuple):
 Weights: TypeAlias = Array | SparseWeights
 
 
-def most_columns(n_outputs: int, n_bytes: int) -> int:
+def max_columns(n_outputs: int, n_bytes: int) -> int:
     """The columns that a model of this size has room for. Sparse weights get at least half of it."""
-    return n_bytes // (_COLUMN_BYTES + 4 * n_outputs if n_outputs <= _MOST_DENSE_OUTPUTS else 2 * _SPARSE_COLUMN_BYTES)
+    return n_bytes // (_COLUMN_BYTES + 4 * n_outputs if n_outputs <= _MAX_DENSE_OUTPUTS else 2 * _SPARSE_COLUMN_BYTES)
 
 
 def bytes_to_collect(n_outputs: int, n_bytes: int) -> int:
-    """What the finished groups of such a model take while others still learn. Up to two learn together."""
-    return 0 if n_outputs <= _MOST_DENSE_OUTPUTS else n_bytes
+    """What the finished groups of outputs take while others still train. Up to two train together."""
+    return 0 if n_outputs <= _MAX_DENSE_OUTPUTS else n_bytes
+
+
+class Selection(NamedTuple):
+    """What a size limit leaves of a model."""
+
+    columns: Array
+    n_entries: int | None  # Of sparse weights. None keeps every weight of those columns.
+    is_quantized: bool
 
 
 class WeightCollector:
-    """Gathers the groups' weights as they are finished. Sparse ones lose those below `least`, or more to fit."""
+    """Gathers the weights of the groups of outputs as they finish.
+
+    With a `selection`, it keeps just that. Otherwise, sparse weights are pruned below `min_weight`, or further if they
+    would exceed `n_bytes`.
+    """
 
     def __init__(
-        self, n_columns: int, n_outputs: int, n_bytes: int, least: float, is_dense: bool | None = None
+        self, n_columns: int, n_outputs: int, n_bytes: int, min_weight: float, selection: Selection | None = None
     ) -> None:
-        is_small = n_outputs <= _MOST_DENSE_OUTPUTS or n_columns * n_outputs <= min(_SMALL_TABLE, n_bytes // 8)
-        self._n_columns, self._least, self._is_dense = n_columns, least, is_small if is_dense is None else is_dense
+        self._n_columns, self._min_weight, self.selection = n_columns, min_weight, selection
+        self._is_dense = n_outputs <= _MAX_DENSE_OUTPUTS or n_columns * n_outputs <= min(_SMALL_TABLE, n_bytes // 8)
         self._quota = (n_bytes - _SPARSE_COLUMN_BYTES * n_columns) // _ENTRY_BYTES // len(output_groups(n_outputs))
+        if selection:
+            self._n_columns, self._is_dense = len(selection.columns), selection.n_entries is None
         self._parts: dict[int, Any] = {}
         self.intercepts = np.zeros(n_outputs)
 
+    @classmethod
+    def merged(cls, *collectors: "WeightCollector") -> "WeightCollector":
+        """One with the groups of all. They stay as they are."""
+        total = copy.copy(collectors[0])
+        total._parts = {first: part for own in collectors for first, part in own._parts.items()}
+        total.intercepts = np.sum([own.intercepts for own in collectors], axis=0)
+        return total
+
     @property
     def n_bytes(self) -> int:
-        """What the columns and the weights so far take in a file."""
+        """What the columns and the weights so far take in a file, without quantisation."""
         if self._is_dense:
             return _COLUMN_BYTES * self._n_columns + sum(part.nbytes for part in self._parts.values())
         n_entry_bytes = sum(outputs.nbytes + values.nbytes for _, outputs, values in self._parts.values())
         return _SPARSE_COLUMN_BYTES * self._n_columns + n_entry_bytes
 
-    def prune(self, tile: Array) -> None:
-        """Zero the weights that will not be kept."""
-        least = self._least
-        while not self._is_dense and _zero_below(tile.reshape(-1), least) > self._quota:
-            least *= 1.25
+    def prune(self, tile: Array, group: slice) -> None:
+        """Change a tile, in place, to the weights that will be kept."""
+        if not self.selection:
+            min_weight = self._min_weight
+            while not self._is_dense and _zero_below(tile.reshape(-1), min_weight) > self._quota:
+                min_weight *= 1.25
+            return
+        columns, n_entries, is_quantized = self.selection
+        weights = tile[columns]
+        quota = weights.size if n_entries is None else n_entries * (group.stop - group.start) // len(self.intercepts)
+        if (n_excess := weights.size - quota) > 0:
+            sizes = np.abs(weights)
+            weights[sizes <= np.partition(sizes, n_excess - 1, axis=None)[n_excess - 1]] = 0
+        tile[columns] = quantized(weights) if is_quantized else weights
 
     def add(self, group: slice, tile: Array, intercepts: Array) -> None:
-        """Take over a pruned tile."""
-        self.intercepts[group] = intercepts
+        """Take over a pruned tile. Threads may add different groups at once."""
+        self.intercepts[group], tile = intercepts, tile[self.selection.columns] if self.selection else tile
         if self._is_dense:
             self._parts[group.start] = tile[:, : len(intercepts)]
             return
@@ -78,11 +111,6 @@ class WeightCollector:
         entries = np.empty(n_entries, np.uint32), np.empty(n_entries, np.uint16), np.empty(n_entries, np.float32)
         _list_entries(tile, group.start, *entries)
         self._parts[group.start] = entries
-
-    def absorb(self, other: "WeightCollector") -> None:
-        """Add the groups that another has gathered, and leave it as it is."""
-        self._parts |= other._parts
-        self.intercepts += other.intercepts
 
     def weights(self, n_threads: int) -> Weights:
         parts = [self._parts.pop(first) for first in sorted(self._parts)]
@@ -101,9 +129,9 @@ class WeightCollector:
 
 
 @kernel
-def _zero_below(values: Array, least: float) -> int:
+def _zero_below(values: Array, min_weight: float) -> int:
     """Return the number of values that are left."""
-    n_left, bound = 0, np.float32(least)
+    n_left, bound = 0, np.float32(min_weight)
     for p in range(uint64(len(values))):
         is_kept = abs(values[p]) > bound
         values[p] = values[p] if is_kept else np.float32(0)
@@ -139,7 +167,7 @@ def add_products(indptr: Array, indices: Array, data: Array, weights: SparseWeig
                 scores[weights.outputs[q]] += entry * weights.values[q]
 
 
-def along(weights: Weights, columns: Array, factors: Array) -> Array:
+def project(weights: Weights, columns: Array, factors: Array) -> Array:
     """weights[columns] @ factors"""
     if not isinstance(weights, SparseWeights):
         return weights[columns].astype(np.float64) @ factors

@@ -13,6 +13,7 @@ import pytest
 import fastml
 from fastml import predict_file
 from fastml.batch.answers import _rounded
+from fastml.training.tasks.classification import ClassHead
 
 TEXTS = ["wet storm", "", "hot dry bright", "spy cloud", "secret agent é"]
 
@@ -52,10 +53,9 @@ def test_an_unsure_row_keeps_its_place_and_its_probability(model, output, nothin
     assert (counts.rows, counts.abstained) == (5, 2)
 
 
-def test_the_model_decides_and_the_probability_is_that_of_its_answer(model):
-    contrary = copy.copy(model)
-    contrary.decide = lambda probabilities: probabilities.argmin(axis=1)
-    found, _ = answers(contrary, "a.parquet")
+def test_the_model_decides_and_the_probability_is_that_of_its_answer(model, monkeypatch):
+    monkeypatch.setattr(ClassHead, "decide", lambda _, probabilities: probabilities.argmin(axis=1))
+    found, _ = answers(model, "a.parquet")
     assert found["label"] == model.classes_[model.predict_proba(TEXTS).argmin(axis=1)].tolist()
     assert found["probability"] == model.predict_proba(TEXTS).min(axis=1).tolist()
 

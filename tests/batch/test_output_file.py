@@ -1,6 +1,5 @@
 """The output appears whole or not at all, and replaces nothing that the job needs."""
 
-import copy
 import errno
 import os
 import resource
@@ -10,6 +9,7 @@ import pytest
 
 import fastml
 from fastml import predict_file
+from fastml.training.tasks.classification import ClassHead
 
 OUTPUTS = ["a.csv", "a.jsonl.gz", "a.parquet"]
 
@@ -27,19 +27,19 @@ def many_small_runs(in_a_folder_of_its_own, monkeypatch):
 
 @pytest.mark.parametrize("output", OUTPUTS)
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ValueError])
-def test_a_late_failure_leaves_the_old_file(model, output, error):
-    calls, failing = iter(range(99)), copy.copy(model)
+def test_a_late_failure_leaves_the_old_file(model, output, error, monkeypatch):
+    calls = iter(range(99))
 
-    def decide(probabilities):
+    def decide(_, probabilities):
         if next(calls) == 3:
             raise error
-        return model.decide(probabilities)
+        return probabilities.argmax(axis=1)
 
-    failing.decide = decide
+    monkeypatch.setattr(ClassHead, "decide", decide)
     Path(output).write_text("old")
     before = files()
     with pytest.raises(error):
-        predict_file(failing, "in.csv", output)
+        predict_file(model, "in.csv", output)
     assert files() == before
 
 

@@ -4,10 +4,10 @@ import re
 import pytest
 
 import fastml
+from fastml.auto.base import AutoEstimator
 from fastml.cli.learners import LEARNERS, learner_name
 from fastml.core.estimator import Classifier
 from fastml.core.threads import checkpoint
-from fastml.training.model import PipelineModel
 from tests.text.corpus import corpus
 
 COLUMNS = "--text", "body", "--label", "topic"
@@ -25,7 +25,7 @@ def write(path, texts, labels):
 def test_every_classifier_that_suits_text_has_a_name():
     kinds = {name: kind for name in fastml.__all__ if isinstance(kind := getattr(fastml, name), type)}
     others = {
-        name for name, kind in kinds.items() if issubclass(kind, Classifier) and not issubclass(kind, PipelineModel)
+        name for name, kind in kinds.items() if issubclass(kind, Classifier) and not issubclass(kind, AutoEstimator)
     }
     unnamed = others - {learner.class_name for learner in LEARNERS.values()}
     assert unnamed == {"CategoricalNB", "GaussianNB", "RoteClassifier"}

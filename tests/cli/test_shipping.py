@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import fastml
+from tests.sparse.problems import wide
 from tests.text.corpus import corpus
 
 
@@ -47,6 +48,15 @@ def test_all_three_together(command, rows):
         assert named == (predicted == "class=1").tolist()
 
 
+def test_all_three_on_an_svmlight_file(command):
+    X, y = wide(3000, 2)
+    fastml.write_svmlight("rows.svm", X, y)
+    result = command("train", "rows.svm", "-o", "m.model", "--tune", "--max-size", "10kB", "--precision", "1=0.8")
+    assert (result.status, result.err, Path("m.model").stat().st_size <= 10_000) == (0, "", True)
+    assert all(line in result.out for line in ("settings for accuracy", "Shrinking to 10kB", "holds a precision"))
+    assert "--task rank" in command("train", "rows.svm", "-o", "m.model", "--tune", "--task", "rank").err
+
+
 def test_too_few_rows_are_said(command, rows):
     result = command("train", rows, "-o", "m.model", "--precision", "class=1=0.999")
     assert "too few rows to tell" in result.err
@@ -71,7 +81,7 @@ def test_a_label_is_spelled_as_in_its_file(command):
         (["--max-size", "2kB"], "Allow at least"),
         (["--metric", "speed"], "is not one of accuracy"),
         (["--metric", "rmse"], "does not suit these labels"),
-        (["--tune", "--learner", "tree"], "need the default learner"),
+        (["--max-size", "1MB", "--learner", "tree"], "needs the default learner"),
     ],
 )
 def test_mistakes(command, rows, options, message):

@@ -92,7 +92,7 @@ def test_file_is_a_plain_zip_of_json_and_npy(path, saved):
     with zipfile.ZipFile(path) as archive:
         assert archive.namelist() == ["fastml.json", "0.npy", "1.npy", "2.npy"]
         header = json.loads(archive.read("fastml.json"))
-    assert (header["format"], header["written_by"]) == (1, fastml.__version__)
+    assert (header["format"], header["written_by"]) == (2, fastml.__version__)
     with np.load(path) as arrays:
         assert_array_equal(arrays["0"], fastml.load(path).vocabulary_keys_)
 
@@ -196,8 +196,8 @@ def test_no_changed_byte_changes_the_model_in_silence(path, saved):
 
 
 def test_newer_format(path):
-    with pytest.raises(ModelFileError, match=r"newer format \(2\).*Upgrade"):
-        fastml.load(write_zip(path, {"format": 2}, []))
+    with pytest.raises(ModelFileError, match=r"newer format \(3\).*Upgrade"):
+        fastml.load(write_zip(path, {"format": 3}, []))
 
 
 def test_other_kinds_of_file(tmp_path):

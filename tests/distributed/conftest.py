@@ -47,6 +47,6 @@ def comes_to_rest(local_cluster):
 def in_process(monkeypatch):
     """Fits go to the stand-in."""
     cluster = InProcess()
-    for module in "fastml.text.model", "fastml.cluster.kmeans", "fastml.bayes.spread":
+    for module in "fastml.auto.text_training", "fastml.cluster.kmeans", "fastml.bayes.spread":
         monkeypatch.setattr(f"{module}.cluster_at", lambda scheduler=None: contextlib.nullcontext(cluster))
     return cluster

@@ -35,7 +35,7 @@ class InProcess(Cluster):
     def settle(self, parts):
         pass
 
-    def _fetched(self, remotes):
+    def _gather(self, remotes):
         return list(remotes)
 
     def constant(self, value):

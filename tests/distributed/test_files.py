@@ -14,12 +14,13 @@ import pytest
 from fastml import TextClassifier
 from fastml.core.errors import DataFileError
 from fastml.core.labels import Labels
+from fastml.core.progress import unseen
 from fastml.features.counting import TokenRules
+from fastml.features.featurizer import TableFeaturizer
 from fastml.io.columns import Wanted
 from fastml.io.labelled import training_batches
-from fastml.text.on_dask import files
-from fastml.text.on_dask.arrivals import Arrivals
-from fastml.training.tasks.labels import LabelSpec
+from fastml.training.dask import files
+from fastml.training.tasks.label_spec import LabelSpec
 from tests.distributed.in_process import InProcess
 from tests.text.corpus import corpus, tagged
 
@@ -49,12 +50,14 @@ def compare(monkeypatch):
 
     def compare(*paths, n_bytes=200, task=None, encoding="utf-8"):
         monkeypatch.setattr(files, "PIECE_BYTES", n_bytes)
-        cluster, arrivals = InProcess(), Arrivals(LabelSpec(None))
+        cluster, parts = InProcess(), []
 
         def in_pieces():
-            how = files.FileReading(Wanted(), task, encoding, TokenRules((1, 1)))
-            files.read_files(cluster, paths, how, arrivals, verbose=False)
-            return [(table[0], targets) for table, targets in arrivals.parts]
+            source, columns = files.open_files(cluster, paths, None, Wanted(), task, encoding)
+            parts.extend(
+                source.training(TableFeaturizer.for_columns(columns, TokenRules((1, 1))), LabelSpec(), unseen).parts
+            )
+            return [(table[0], targets) for table, targets in parts]
 
         whole = outcome(lambda: ((b.inputs[0], b.targets) for b in training_batches(paths, Wanted(), task, encoding)))
         assert outcome(in_pieces) == whole

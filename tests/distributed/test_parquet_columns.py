@@ -41,6 +41,12 @@ def test_fit_reads_the_columns_in_use_once(in_process, rows, reads):
     assert model.score(TEXTS, LABELS) > 0.9
 
 
+def test_named_columns_are_all_that_is_read_of_a_whole_frame(in_process, rows, reads):
+    model = fastml.TextClassifier(text="Text", category="n").fit(rows, rows.label)
+    assert reads == [{"text", "label", "n"}] * N_FILES
+    assert model.columns_.inputs == ("Text", "n")
+
+
 @pytest.mark.parametrize(
     ("prepare", "columns"),
     [

@@ -17,7 +17,7 @@ from tests.distributed.in_process import InProcess
 
 @pytest.mark.parametrize(("n_parts", "n_outputs"), [(1, 1), (5, 3), (2, 11), (30, 30)])
 def test_a_shuffle_in_stages_delivers_every_item_in_order(monkeypatch, n_parts, n_outputs):
-    monkeypatch.setattr(shuffle, "MOST_WAYS", 4)
+    monkeypatch.setattr(shuffle, "MAX_WAYS", 4)
     cluster, items = InProcess(), np.arange(600)
 
     def split(part, _, ways):

@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from fastml import MultinomialNB, SparseClassifier, TextClassifier, TextRegressor
 from fastml.distributed import collections, shuffle
-from fastml.text.on_dask import columns
-from fastml.text.on_dask.label_lists import with_lists_restored
+from fastml.training.dask import dataset, vocabulary
+from fastml.training.dask.label_lists import with_lists_restored
 from tests.text.corpus import corpus, rated, tagged
 
 
@@ -46,20 +46,20 @@ def test_rounds_stop_once_the_gap_can_be_foreseen_and_a_large_C_takes_more(in_pr
     def n_rounds(C):
         in_process.names.clear()
         TextClassifier(C=C).fit(data.text, data.label)
-        return in_process.names.count("_sweep") // 2
+        return in_process.names.count("local_epoch") // 2
 
     assert n_rounds(0.3) == 5 < n_rounds(30)
 
 
 def test_the_columns_and_their_weights_are_exactly_those_of_one_machine(in_process, monkeypatch):
-    monkeypatch.setattr(shuffle, "MOST_WAYS", 2)
-    monkeypatch.setattr(columns, "MESSAGE_BYTES", 2**18)  # So that the classes are counted, and learnt, in turns.
-    monkeypatch.setattr(columns, "_KEYS_IN_A_RANGE", 64)
+    monkeypatch.setattr(shuffle, "MAX_WAYS", 2)
+    monkeypatch.setattr(dataset, "MAX_MESSAGE_BYTES", 2**18)  # So that the classes are counted, and learnt, in turns.
+    monkeypatch.setattr(vocabulary, "_KEYS_IN_A_RANGE", 64)
     table, data = by_class(2300, 32, 3, length=8, signal=0.6)
     model, alone = (TextClassifier(ngram_weight=0.5, kl_power=0.5).fit(own.text, own.label) for own in (data, table))
-    assert_array_equal(model._scorer.vocabulary.keys, alone._scorer.vocabulary.keys)
-    assert_array_equal(model._scorer.column_weights, alone._scorer.column_weights)
-    assert np.corrcoef(model._scorer.weights.ravel(), alone._scorer.weights.ravel())[0, 1] > 0.98
+    assert_array_equal(model.model_.scorer.vocabulary.keys, alone.model_.scorer.vocabulary.keys)
+    assert_array_equal(model.model_.scorer.column_weights, alone.model_.scorer.column_weights)
+    assert np.corrcoef(model.model_.scorer.weights.ravel(), alone.model_.scorer.weights.ravel())[0, 1] > 0.98
 
 
 def test_lists_of_labels_survive_dask_turning_them_into_strings(in_process):
@@ -115,6 +115,44 @@ def test_supplied_rows_give_the_scores_and_their_flaws_are_told(in_process, is_s
     assert model.held_out_[:2] == (220, pytest.approx(model.score(texts, labels)))
 
 
+def test_tuning_beats_bad_settings_and_can_be_repeated(in_process):
+    (_, data), start = by_class(3000, 2, 2, length=30, signal=0.1), {"C": 10, "kl_power": 0}
+    tuned, plain = (TextClassifier(tune=tune, **start).fit(data.text, data.label) for tune in ("log_loss", False))
+    new = corpus(3000, length=30, signal=0.1, seed=1)
+    assert tuned.score(*new) > plain.score(*new) + 0.02
+    repeated = TextClassifier(**start | tuned.tuning_.params).fit(data.text, data.label)
+    assert_array_equal(repeated.predict_proba(new[0]), tuned.predict_proba(new[0]))
+
+
+@pytest.mark.parametrize(("n_classes", "size"), [(2, 20_000), (20, 40_000)])
+def test_a_size_limit_costs_what_it_does_on_one_machine(in_process, n_classes, size, tmp_path):
+    (table, data), new = by_class(2500, n_classes, 2), corpus(2500, n_classes, seed=1)
+    model, alone = (TextClassifier(max_size=size).fit(own.text, own.label) for own in (data, table))
+    model.save(tmp_path / "small")
+    assert 0.5 * size < (tmp_path / "small").stat().st_size <= size
+    assert model.score(*new) == pytest.approx(alone.score(*new), abs=0.015)
+    assert model.held_out_.accuracy == pytest.approx(model.score(*new), abs=0.04)
+    assert model.unshrunk_held_out_ == TextClassifier().fit(data.text, data.label).held_out_
+
+
+@pytest.mark.parametrize("has_valid", [False, True])
+def test_a_precision_holds_and_its_reserve_is_that_of_one_machine(in_process, has_valid):
+    (table, data), valid = by_class(5000, 2, signal=0.25), corpus(1500, signal=0.25, seed=2) if has_valid else None
+    model, alone = (
+        TextClassifier(precision={"class 1": 0.93}).fit(own.text, own.label, valid=valid) for own in (data, table)
+    )
+    ours, theirs = model.guards_["class 1"], alone.guards_["class 1"]
+    assert (model.n_examples_, ours.examples, ours.is_assured) == (alone.n_examples_, theirs.examples, True)
+    texts, labels = corpus(5000, signal=0.25, seed=1)
+    assert np.mean(np.array(labels)[model.predict(texts) == "class 1"] == "class 1") >= 0.93
+
+
+def test_a_label_whose_only_rows_fall_in_the_reserve_is_still_learnt(in_process):
+    texts, labels = corpus(1500)
+    data = frame(text=[*texts, *(f"rare{k} words" for k in range(20))], label=[*labels, *map(str, range(20))])
+    assert len(TextClassifier(precision={"class 1": 0.8}).fit(data.text, data.label).classes_) == 22
+
+
 def test_two_rows_in_many_partitions_make_a_model(in_process):
     data = frame(6, text=["a fine film", "x", "y", "z", "w", "a dull film"], label=["good", *"aaaa", "bad"])
     data = data[data.label != "a"]
@@ -154,7 +192,6 @@ def test_predictions_are_lazy_and_keep_the_order_and_the_index(client, monkeypat
         (lambda d: TextClassifier().fit(d.text.str[:0], d.label), "nothing to learn from"),
         (lambda d: TextClassifier().fit(d.text[d.n < 0], d.label[d.n < 0]), "no rows"),
         (lambda d: TextClassifier(classifier=MultinomialNB()).fit(d.text, d.label), "Only the built-in"),
-        (lambda d: TextClassifier(tune=True).fit(d.text, d.label), "do not run on a cluster"),
         (lambda d: TextClassifier().score(d.text, d.label), "score does not take Dask data"),
         (lambda d: SparseClassifier().fit(d[["n"]], d.label), "cannot learn on a Dask cluster"),
         (lambda d: TextClassifier().fit(["a", "b"], [0, 1]).predict_top(d.text, 2), "use predict or predict_proba"),

@@ -1,5 +1,6 @@
 """What only real processes can show."""
 
+import io
 import os
 import signal
 import socket
@@ -8,7 +9,6 @@ import time
 from contextlib import nullcontext
 
 import dask.dataframe as dd
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -16,7 +16,7 @@ import fastml
 from fastml.cli.main import run
 from fastml.distributed import connection
 from fastml.distributed.cluster import Cluster
-from fastml.text.on_dask import files, fitting
+from fastml.training.dask import files
 from tests.distributed.in_process import InProcess
 from tests.text.corpus import corpus, tagged
 
@@ -32,7 +32,7 @@ def file(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def small_partitions(monkeypatch):
     monkeypatch.setattr(files, "PIECE_BYTES", 80_000)
-    monkeypatch.setattr(fitting, "_SMALL_PARTITION", 40_000)
+    monkeypatch.setattr(files, "_MIN_PARTITION_BYTES", 40_000)
 
 
 @pytest.fixture
@@ -47,7 +47,8 @@ def train(local_cluster, tmp_path, capsys):
 
 
 def weights_of(model):
-    return [array.tobytes() for array in (*model._scorer.state().values(), *map(np.asarray, model._head.calibration))]
+    model.save(file := io.BytesIO())
+    return file.getvalue()
 
 
 def in_round(monkeypatch, turn, action):
@@ -69,7 +70,7 @@ def test_the_model_is_the_same_in_one_process_on_two_workers_and_with_one_killed
     client, file, train, tmp_path, monkeypatch, comes_to_rest
 ):
     with monkeypatch.context() as patch:  # This comes first, so that the workers need not compile.
-        patch.setattr("fastml.text.model.cluster_at", lambda _: nullcontext(InProcess()))
+        patch.setattr("fastml.auto.text_training.cluster_at", lambda _: nullcontext(InProcess()))
         alone = fastml.TextClassifier().fit_file(file, scheduler="here")
     assert train(file) == (0, [])
     model = fastml.load(tmp_path / "m.model")
@@ -99,6 +100,17 @@ def test_series_of_label_lists_are_learnt_and_no_text_reaches_the_client(client,
     assert model.score(*tagged(300, 5, seed=1)) > 0.85
     assert not any(isinstance(value, pd.Series) or len(getattr(value, "indices", ())) for value in fetched)
     assert model.predict(data.text).compute().tolist() == model.predict(texts)
+
+
+def test_tuning_a_size_and_a_precision_give_the_same_model_on_workers_as_in_one_process(
+    client, file, train, tmp_path, monkeypatch
+):
+    params = {"tune": True, "max_size": "15kB", "precision": {"class 1": 0.9}}
+    with monkeypatch.context() as patch:
+        patch.setattr("fastml.auto.text_training.cluster_at", lambda _: nullcontext(InProcess()))
+        alone = fastml.TextClassifier(ngram_range=(1, 2), **params).fit_file(file, scheduler="here")
+    assert train(file, "--tune", "--max-size", "15kB", "--precision", "class 1=0.9") == (0, [])
+    assert (tmp_path / "m.model").read_bytes() == weights_of(alone)
 
 
 def test_ctrl_c_leaves_the_cluster_without_tasks(client, file, monkeypatch, comes_to_rest):

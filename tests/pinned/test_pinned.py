@@ -8,12 +8,10 @@ from pathlib import Path
 import pytest
 
 import fastml
-from fastml.core.model_file import FORMAT
 from tests.pinned.models import CASES, answers, class_name
 
 HERE = Path(__file__).parent
 PINNED = sorted(HERE.glob("format_*/*.model"))
-CURRENT = HERE / f"format_{FORMAT}"
 
 
 def approximately(value):
@@ -28,11 +26,11 @@ def approximately(value):
 def contents(file):
     with zipfile.ZipFile(file) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    return json.loads(members.pop("fastml.json"))["model"], members
+    return json.loads(members.pop("fastml.json"))["model"]["model"], members
 
 
-def test_every_class_that_can_be_saved_is_pinned_in_the_current_format():
-    assert {path.stem for path in CURRENT.glob("*.model")} == set(CASES)
+def test_every_class_that_can_be_saved_is_pinned():
+    assert {path.stem for path in PINNED} == set(CASES)
     assert set(map(class_name, CASES)) == {name for name in fastml.__all__ if hasattr(getattr(fastml, name), "save")}
 
 
@@ -44,7 +42,9 @@ def test_a_pinned_model_gives_its_answers(path):
     assert found == approximately(expected)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_saving_a_pinned_model_again_gives_the_same_header_and_arrays(name):
-    fastml.load(path := CURRENT / f"{name}.model").save(again := io.BytesIO())
-    assert contents(again) == contents(path)
+@pytest.mark.parametrize("path", PINNED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_saving_a_pinned_model_again_keeps_its_parameters_state_and_arrays(path):
+    fastml.load(path).save(again := io.BytesIO())
+    ((name, params, state), arrays), ((old_name, old_params, old_state), old_arrays) = contents(again), contents(path)
+    assert (name, state, arrays) == (old_name, old_state, old_arrays)
+    assert [pair for pair in params["dict"] if pair in old_params["dict"]] == old_params["dict"]

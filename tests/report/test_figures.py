@@ -1,6 +1,5 @@
 """What a page says is true."""
 
-import copy
 import tracemalloc
 
 import numpy as np
@@ -19,6 +18,7 @@ from fastml.core.labels import as_labels
 from fastml.evaluation.metrics import wilson_interval
 from fastml.report import writing
 from fastml.report.tallies import Shortlist
+from fastml.training.tasks.classification import ClassHead
 from tests.report.pages import TOPICS, numbered_topics, texts_and_labels
 from tests.text.corpus import corpus, tagged
 
@@ -108,10 +108,9 @@ def test_of_a_long_text_the_guilty_stretch_is_quoted(classifier, report):
     assert "Only the first 10,000 characters" in page.source
 
 
-def test_answers_are_the_models_and_need_not_be_the_most_probable(classifier, report):
-    stubborn = copy.copy(classifier)
-    stubborn.decide = lambda probabilities: np.full(len(probabilities), 2)
-    page, scores = report(stubborn, X, Y)
+def test_answers_are_the_models_and_need_not_be_the_most_probable(classifier, report, monkeypatch):
+    monkeypatch.setattr(ClassHead, "decide", lambda _, probabilities: np.full(len(probabilities), 2))
+    page, scores = report(classifier, X, Y)
     assert scores["accuracy"] == Y.count("spy") / len(Y)
     assert page.rows("confusion") == [[label, "0", "0", str(Y.count(label))] for label in TOPICS]
     assert set(page.texts("mistakes", "b[@class='answer']")) == {"spy"}
@@ -141,7 +140,7 @@ def test_memory_does_not_grow_with_the_rows(classifier, tmp_path):
         runs = (({"text": [f"{text} n{run}" for text in X * 5]}, labels, None) for run in range(n_runs))
         tracemalloc.start()
         try:
-            writing.write_page(classifier, runs, tmp_path / "page.html", "")
+            writing.write_page(classifier.model_, runs, tmp_path / "page.html", "")
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

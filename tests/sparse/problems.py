@@ -1,6 +1,7 @@
 """Rows whose columns are signed, correlated, far from zero, and of wildly different sizes."""
 
 import numpy as np
+from scipy import sparse
 
 UNITS, ORIGINS = 10.0 ** np.linspace(-6, 6, 12), np.array([0, 0, 0, 0, 30, -30, 0, 500, 0, 3, 0, -1000])
 
@@ -15,6 +16,12 @@ def _rows(n_rows, n_outputs, seed):
 def unscaled(n_rows, n_classes, seed=0):
     X, logits, rng = _rows(n_rows, n_classes, seed)
     return X, (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+
+
+def wide(n_rows, n_classes, seed=0):
+    """The same, beside 3,000 sparse columns of noise."""
+    X, y = unscaled(n_rows, n_classes, seed)
+    return sparse.hstack([X, sparse.random_array((n_rows, 3000), density=0.002, rng=seed)], "csr"), y
 
 
 def numbers(n_rows, seed=0):

@@ -10,7 +10,6 @@ from sklearn.svm import LinearSVC
 
 import fastml
 from fastml import TextClassifier
-from fastml.text import sweeps
 from fastml.training import budget
 from tests.text.corpus import corpus
 
@@ -173,7 +172,7 @@ def test_options_reach_unseen_words_and_survive_later_parameters(option, texts, 
 
 
 def test_many_classes_keep_only_the_commonest_ngrams(monkeypatch, tmp_path):
-    monkeypatch.setattr(budget, "_LARGEST_MODEL", 28_000)
+    monkeypatch.setattr(budget, "_MAX_MODEL_BYTES", 28_000)
     model = TextClassifier().fit(*corpus(2000, 5))
     model.save(tmp_path / "model")
     assert (tmp_path / "model").stat().st_size < 35_000
@@ -211,13 +210,10 @@ def test_a_mistake_is_named_and_keeps_the_earlier_model(texts, labels, message):
     assert model.predict(["dull"])[0] == "bad"
 
 
-@pytest.mark.parametrize(("n_classes", "n_sweeps"), [(2, [3, 3]), (20, [2, 1])])
-def test_the_quicker_ways_are_as_accurate_and_ignore_the_threads(n_classes, n_sweeps, monkeypatch):
+@pytest.mark.parametrize("n_classes", [2, 20])
+def test_a_large_set_gets_the_accuracy_of_the_optimum_whatever_the_threads(n_classes):
     (texts, labels), new = corpus(16_000, n_classes, signal=0.15), corpus(5000, n_classes, signal=0.15, seed=1)
-    plans, plan_for = [], sweeps._plan_for
-    monkeypatch.setattr(sweeps, "_plan_for", lambda problem: plans.append(plan_for(problem)) or plans[-1])
     alone, threaded = (TextClassifier(n_jobs=n_jobs).fit(texts, labels) for n_jobs in (1, 3))
-    assert list(plans[0][:2]) == n_sweeps
     assert np.array_equal(alone.predict_proba(new[0]), threaded.predict_proba(new[0]))
-    monkeypatch.setattr(sweeps, "_plan_for", lambda _: sweeps._Plan(3, 2, goes_on=True))
-    assert alone.score(*new) == pytest.approx(TextClassifier().fit(texts, labels).score(*new), abs=0.01)
+    converged = TextClassifier(classifier=fastml.LinearSVC()).fit(texts, labels)
+    assert alone.score(*new) == pytest.approx(converged.score(*new), abs=0.01)

@@ -85,8 +85,9 @@ def test_a_category_is_the_same_in_any_spelling():
 
 
 def test_the_keys_of_columns_are_those_that_saved_models_rely_on(model):
-    [(block, _)] = model._reader.blocks([{"subject": "tea", "body": "tea", "product": "tea"}], 1)
-    assert model._reader.counts(block).indices.tolist() == [4207155179, 600100753, 3253781791]
+    featurizer = model.model_.featurizer
+    [(chunk, _)] = featurizer.split([{"subject": "tea", "body": "tea", "product": "tea"}], 1)
+    assert featurizer.transform(chunk).indices.tolist() == [4207155179, 600100753, 3253781791]
 
 
 def test_explain_takes_a_row_in_any_form_and_names_the_columns(model):
@@ -94,9 +95,7 @@ def test_explain_takes_a_row_in_any_form_and_names_the_columns(model):
     explanation = model.explain(row, "network")
     assert explanation[0][0] == "product=Router X"
     assert dict(explanation).keys() == {"product=Router X", "subject: Refund", "body: hello"}
-    [margins] = (
-        model._scorer.margins(model._reader.counts(model._reader.blocks([row], 1)[0][0])) - model._scorer.intercepts
-    )
+    [margins] = np.diff(model.model_.scores([dict.fromkeys(row), row]), axis=0)
     assert sum(dict(explanation).values()) == pytest.approx(margins[1] - margins[[0, 2]].mean(), abs=1e-5)
     for form in pd.Series(row), pd.DataFrame([row]), pl.DataFrame([row]), pa.Table.from_pylist([row]), [row]:
         assert model.explain(form, "network") == explanation

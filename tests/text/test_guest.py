@@ -78,7 +78,7 @@ def test_two_texts_are_enough_and_give_no_certainty():
 def test_the_words_of_a_linear_guest_add_up_to_its_lead(n_classes):
     texts, labels = corpus(300, n_classes)
     model = TextClassifier(classifier=MultinomialNB()).fit(texts, labels)
-    own, empty = model._scorer.margins(model._reader.counts([[texts[0], ""]])) @ model._head.lead(1)
+    own, empty = model.model_.scores([texts[0], ""]) @ model.model_.head.direction(1)
     assert sum(part for _, part in model.explain(texts[0], "class 1")) == pytest.approx(own - empty)
 
 

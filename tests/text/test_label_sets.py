@@ -65,12 +65,12 @@ def test_a_changed_threshold_is_used_and_saved(tmp_path):
 
 def test_thousands_of_labels_keep_only_the_weights_that_matter(tmp_path):
     model, (texts, labels) = TextClassifier().fit(*tagged(5000, 2000)), tagged(300, 2000, seed=1)
-    assert isinstance(model._scorer.weights, SparseWeights)
+    assert isinstance(model.model_.scorer.weights, SparseWeights)
     model.save(tmp_path / "model")
-    assert (tmp_path / "model").stat().st_size < 0.1 * 4 * len(model._scorer.vocabulary) * len(model.classes_)
+    assert (tmp_path / "model").stat().st_size < 0.1 * 4 * len(model.model_.scorer.vocabulary) * len(model.classes_)
     assert_array_equal(fastml.load(tmp_path / "model").predict_proba(texts), model.predict_proba(texts))
     assert model.score(texts, labels) > 0.7
-    [margins] = model._scorer.margins(model._reader.counts([["t5x0 w1 w2"]])) - model._scorer.intercepts
+    [margins] = np.diff(model.model_.scores(["", "t5x0 w1 w2"]), axis=0)
     explanation = model.explain("t5x0 w1 w2")
     assert explanation[0][0] == "t5x0"
     assert_allclose(sum(share for _, share in explanation), margins[model.classes_ == "tag 5"], rtol=1e-4)

@@ -6,6 +6,7 @@ import pytest
 import fastml
 from fastml.core.errors import ModelFileError
 from fastml.training.quantization import quantized
+from tests.sparse.problems import wide
 from tests.text.corpus import corpus, rated, tagged
 
 CASES = {
@@ -42,6 +43,27 @@ def test_small_model_fits_is_nearly_as_good_and_comes_back_the_same(case, tmp_pa
         assert (copy.explain(texts[0]), copy.unshrunk_held_out_) == (small.explain(texts[0]), whole.held_out_)
         copy.save(tmp_path / "again")
         assert (tmp_path / "again").read_bytes() == (tmp_path / "small").read_bytes()
+
+
+@pytest.mark.parametrize(("n_classes", "size"), [(2, 10_000), (5, 9_000), (40, 14_000)])
+def test_a_model_of_numeric_rows_keeps_the_columns_that_matter(n_classes, size, tmp_path):
+    (X, y), new = wide(4000, n_classes), wide(4000, n_classes, seed=1)
+    small, whole = (fastml.SparseClassifier(max_size=own).fit(X, y) for own in (size, None))
+    small.save(tmp_path / "small")
+    assert (tmp_path / "small").stat().st_size <= size
+    assert small.score(*new) > whole.score(*new) - 0.015
+    assert small.held_out_.accuracy == pytest.approx(small.score(*new), abs=0.06)
+    assert small.unshrunk_held_out_ == whole.held_out_
+    assert (fastml.load(tmp_path / "small").predict_proba(X) == small.predict_proba(X)).all()
+
+
+def test_dropping_one_of_two_nearly_equal_dense_columns_costs_nothing():
+    rng = np.random.default_rng(0)
+    X = np.repeat(rng.normal(5, 1, (3000, 120)), 2, axis=1) + rng.normal(0, 0.01, (3000, 240))
+    y = X[:, :20].sum(axis=1)
+    model = fastml.SparseRegressor(max_size="9kB").fit(X[:2000], y[:2000])
+    assert model.unshrunk_held_out_ is not None
+    assert model.score(X[2000:], y[2000:]) > 0.999
 
 
 def test_held_out_rows_do_not_choose_the_ngrams():

@@ -1,11 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn.metrics import f1_score
 
 import fastml
-from fastml.text import model as text_model
-from fastml.text.reader import TextReader
-from fastml.training import tuning
+from tests.sparse.problems import numbers, unscaled
 from tests.text.corpus import corpus, rated, tagged
 
 
@@ -36,16 +36,37 @@ def test_chance_does_not_move_the_defaults(seed):
     assert (tuned.predict_proba(texts) == plain.predict_proba(texts)).all()
 
 
-@pytest.mark.parametrize("n_texts", [400, 5000])
-def test_texts_are_hashed_once_and_the_judges_do_not_vote(n_texts, monkeypatch):
-    scored, hashed, answers_of, counts = [], [], tuning._Answers.of, TextReader.counts
-    monkeypatch.setattr(tuning._Answers, "of", lambda *own: scored.append(set(own[-1].groups)) or answers_of(*own))
-    monkeypatch.setattr(text_model.TextReader, "counts", lambda *own: hashed.append(len(own[1][0])) or counts(*own))
-    model = fastml.TextClassifier(tune="log_loss").fit(*corpus(n_texts, length=5))
-    *voters, judges = scored
-    assert (sum(hashed), len(voters), len(judges)) == (n_texts, model.tuning_.n_trials, model.held_out_.examples)
-    assert not judges & set().union(*voters)
-    assert len(judges) + len(voters[0]) == n_texts
+def test_the_reported_score_is_not_inflated_by_the_search():
+    """With labels by chance, the best of a dozen trials would score above one half on the rows that chose it."""
+    models = [fastml.TextClassifier(tune=True).fit(*corpus(1000, signal=0, seed=seed)) for seed in range(4)]
+    assert {model.held_out_.examples for model in models} == {200}  # One fold, which the search never scores.
+    assert np.mean([model.tuning_.score for model in models]) == pytest.approx(0.5, abs=0.04)
+
+
+def test_another_classifier_has_its_feature_weights_tuned():
+    rows, start = corpus(3000, length=30, signal=0.25), {"classifier": fastml.MultinomialNB(alpha=0.01), "kl_power": 0}
+    tuned, new = (
+        fastml.TextClassifier(tune="log_loss", **start).fit(*rows),
+        corpus(3000, length=30, signal=0.25, seed=1),
+    )
+    assert {"ngram_weight", "kl_power"} >= tuned.tuning_.params.keys() != set()
+    assert tuned.score(*new) > fastml.TextClassifier(**start).fit(*rows).score(*new)
+    repeated = fastml.TextClassifier(**start | tuned.tuning_.params).fit(*rows)
+    assert (repeated.predict_proba(new[0]) == tuned.predict_proba(new[0])).all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "rows"), [(fastml.SparseClassifier, partial(unscaled, n_classes=3)), (fastml.SparseRegressor, numbers)]
+)
+def test_numeric_rows_have_their_penalty_tuned(kind, rows, tmp_path):
+    tuned, plain = (kind(alpha=4096, tune=tune).fit(*rows(2000)) for tune in (True, False))
+    assert tuned.tuning_.params["alpha"] < 4096
+    assert tuned.score(*rows(2000, seed=1)) > plain.score(*rows(2000, seed=1)) + 0.01
+    X = rows(100, seed=1)[0]
+    assert (kind(**tuned.tuning_.params).fit(*rows(2000)).predict(X) == tuned.predict(X)).all()
+    tuned.save(tmp_path / "m")
+    assert fastml.load(tmp_path / "m").tuning_ == tuned.tuning_
+    assert (kind(tune=True).fit(*rows(2000)).predict(X) == kind().fit(*rows(2000)).predict(X)).all()
 
 
 def test_macro_f1_may_balance_the_classes():
@@ -94,7 +115,7 @@ def test_too_few_rows_are_not_searched(n_texts, metric, shares):
         ({"tune": "rmse"}, "Choose one of accuracy, macro_f1, log_loss"),
         ({"tune": "roc_auc"}, "does not suit"),
         ({"tune": "speed"}, "tune must be"),
-        ({"tune": True, "classifier": fastml.MultinomialNB()}, "grid_search"),
+        ({"max_size": "1MB", "classifier": fastml.MultinomialNB()}, "needs the built-in"),
         ({"ngram_weight": 0, "ngram_range": (2, 2)}, "only single words"),
     ],
 )

@@ -3,8 +3,11 @@
 import numpy as np
 
 from fastml.core.memory import offsets_of
-from fastml.training.examples import Examples, mix64
-from fastml.training.shards import Shards
+from fastml.features.fingerprints import mix64
+from fastml.training.budget import Budget
+from fastml.training.examples import Examples
+from fastml.training.local.dataset import LocalDataset
+from fastml.training.local.shards import Shards
 
 
 def random_examples(n_rows, *, has_sets=False, seed=0, first=0):
@@ -39,6 +42,6 @@ def empty_rows(groups, codes):
     return Examples(*counts, None, np.asarray(codes, np.int32), np.ones(n_rows), mix64(np.asarray(groups, np.uint64)))
 
 
-def shards_of(examples, n_shards=1):
+def dataset_of(examples, n_shards=1):
     parts = [examples.take(np.arange(first, examples.n_rows, n_shards)) for first in range(n_shards)]
-    return Shards(parts, 1, is_on_disk=n_shards > 1, n_threads=1)
+    return LocalDataset(Shards(parts, 1, is_on_disk=n_shards > 1, n_threads=1), None, None, 1, Budget(*[10**9] * 4))

@@ -5,14 +5,14 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from fastml.core.losses import smoothed_targets
-from fastml.sparse.training import SparseLearner
-from fastml.text.training import TextLearner
 from fastml.training import calibration
+from fastml.training.solvers.adagrad import AdaGrad
+from fastml.training.solvers.dual import DualCoordinateDescent
 
 
-def calibrate(margins, codes, weights, expected=TextLearner.expected):
+def calibrate(margins, codes, weights, prior=DualCoordinateDescent.prior):
     targets = smoothed_targets(codes, np.bincount(codes))
-    return calibration.calibrate(margins, targets, weights, expected)
+    return calibration.calibrate(margins, targets, weights, prior)
 
 
 def test_it_recovers_the_bent_curve_that_drew_the_labels():
@@ -51,5 +51,5 @@ def test_trusted_logits_are_changed_only_if_they_are_wrong(slope):
     rng = np.random.default_rng(0)
     margins = rng.normal(0, 2, (5000, 1))
     codes = (slope * margins[:, 0] + rng.logistic(size=5000) > 0).astype(int)
-    found = calibrate(margins, codes, np.ones(5000), SparseLearner.expected).curve(np.array([-2.0, 2.0]))
+    found = calibrate(margins, codes, np.ones(5000), AdaGrad.prior).curve(np.array([-2.0, 2.0]))
     assert found.tolist() == ([-2, 2] if slope == 1 else pytest.approx([-1, 1], abs=0.15))

@@ -1,4 +1,4 @@
-"""What every kind of model gets from the pipeline: shards on disk, and the user's own held-out rows."""
+"""What every kind of model gets from the driver: shards on disk, and the user's own held-out rows."""
 
 import errno
 import tempfile
@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import fastml
 from fastml.training import budget
-from fastml.training.problem import Problem
+from fastml.training.local.dataset import LocalDataset
 from tests.sparse.problems import numbers, queries, unscaled
 from tests.text.corpus import corpus, rated, tagged
 
@@ -27,7 +27,7 @@ CASES = {
 @pytest.fixture
 def spills(monkeypatch, tmp_path):
     """The temporary files that were opened. Shards are tiny."""
-    monkeypatch.setattr(budget, "_SMALLEST_PIECE", 300_000)
+    monkeypatch.setattr(budget, "_MIN_SHARD_BYTES", 300_000)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     opened, original = [], tempfile.TemporaryFile
     watched = SimpleNamespace(gettempdir=tempfile.gettempdir)
@@ -53,7 +53,7 @@ def test_sorted_rows_on_disk_learn_as_well_as_in_memory_whatever_the_threads(cas
     assert model.n_examples_ == 8000
     assert model.score(*test) == pytest.approx(expected, abs=0.01)
     assert model.held_out_ == twin.held_out_
-    assert_array_equal(model._scorer.intercepts, twin._scorer.intercepts)
+    assert_array_equal(model.model_.scores(test[0]), twin.model_.scores(test[0]))
 
 
 def test_queries_on_disk_rank_as_well_as_in_memory(spills):
@@ -64,12 +64,14 @@ def test_queries_on_disk_rank_as_well_as_in_memory(spills):
 
 
 @pytest.mark.parametrize("kind", ["text", "sparse"])
-def test_the_size_of_a_wave_does_not_change_the_model(kind, monkeypatch):
+def test_the_size_of_an_output_batch_does_not_change_the_model(kind, monkeypatch):
     model, (X, y) = (
         (fastml.TextClassifier(), corpus(900, 40)) if kind == "text" else (fastml.SparseClassifier(), unscaled(900, 40))
     )
-    expected, waves = model.fit(X, y).predict_proba(X), Problem.waves
-    monkeypatch.setattr(Problem, "waves", lambda problem: [[group] for wave in waves(problem) for group in wave])
+    expected, batches = model.fit(X, y).predict_proba(X), LocalDataset.output_batches
+    monkeypatch.setattr(
+        LocalDataset, "output_batches", lambda data: [[group] for batch in batches(data) for group in batch]
+    )
     assert_array_equal(model.fit(X, y).predict_proba(X), expected)
 
 
@@ -155,7 +157,7 @@ def test_very_many_classes_are_calibrated_without_offsets():
         fastml.TextClassifier().fit(*corpus(6000, 600, signal=0.2)),
         corpus(2000, 600, signal=0.2, seed=1),
     )
-    assert not model._head.calibration.offsets.any()
+    assert not model.model_.head.calibration.offsets.any()
     assert model.predict_proba(texts).max(axis=1).mean() == pytest.approx(model.score(texts, labels), abs=0.07)
 
 

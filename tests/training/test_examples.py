@@ -5,7 +5,8 @@ import pytest
 
 from fastml.core.spill import Spill
 from fastml.features.counting import TokenRules, count_ngrams
-from fastml.training.examples import fingerprints, join
+from fastml.features.fingerprints import fingerprints
+from fastml.training.examples import concatenate
 from tests.training.rows import as_tuples, random_examples
 
 
@@ -14,12 +15,12 @@ def test_taking_slicing_joining_and_storing_keep_every_row_whole(seed):
     rng = np.random.default_rng(seed)
     parts = [random_examples(rng.integers(0, 30), has_sets=rng.random() < 0.5, seed=seed + k) for k in range(4)]
     expected = [row for part in parts for row in as_tuples(part)]
-    joined, order = join(parts), rng.integers(0, len(expected), 50)
+    joined, order = concatenate(parts), rng.integers(0, len(expected), 50)
     assert as_tuples(joined) == expected
     assert as_tuples(joined.take(order)) == [expected[row] for row in order]
     start, stop = sorted(rng.integers(0, len(expected) + 1, 2))
     with closing(Spill()) as spill:
-        assert as_tuples(joined.kept_in(spill).between(start, stop)) == expected[start:stop]
+        assert as_tuples(joined.spilled_to(spill).between(start, stop)) == expected[start:stop]
 
 
 def test_copies_share_a_fingerprint():

@@ -1,18 +1,20 @@
 import numpy as np
 import pytest
 
-from fastml.training.folds import NO_FOLD, hold_out, hold_out_groups
+from fastml.training.folds import NO_FOLD
 from fastml.training.sampling import sample_of
+from fastml.training.target_stats import target_stats
 from fastml.training.tasks.classification import ClassificationTask
-from tests.training.rows import as_tuples, empty_rows, random_examples, shards_of
+from fastml.training.tasks.ranking import RankingTask
+from tests.training.rows import as_tuples, dataset_of, empty_rows, random_examples
 
 
 def held_out(groups, codes, n_shards=1):
     """The sample, and the fold of every row."""
     examples, classes = empty_rows(groups, codes), np.arange(max(codes) + 1)
-    task = ClassificationTask([examples], classes, len(classes), classes, None)
-    held = hold_out(shards_of(examples, n_shards), task, 10**9, np.random.default_rng(0))
-    return held, held.folds_of(examples.groups)
+    task = ClassificationTask(target_stats([examples]), classes, len(classes), classes, None)
+    held = dataset_of(examples, n_shards).make_folds(task, np.random.default_rng(0))
+    return held, held.of(examples.groups)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -22,8 +24,8 @@ def test_copies_stay_together_and_every_class_keeps_a_text(seed):
     groups, codes = rng.integers(0, n_rows, n_rows), np.unique(rng.zipf(1.5, n_rows) % 300, return_inverse=True)[1]
     held, folds = held_out(groups, codes, n_shards=1 + seed % 3)
     assert len(set(zip(groups, folds, strict=True))) == len(set(groups))
-    assert held.folds_of(held.examples.groups).tolist() == held.folds.tolist()
-    assert held.folds.min() >= 0
+    assert held.of(held.examples.groups).tolist() == held.numbers.tolist()
+    assert held.numbers.min() >= 0
     for fold in range(held.n_folds):
         assert set(codes[folds != fold]) == set(codes)
 
@@ -53,26 +55,24 @@ def test_a_handful_of_texts_are_all_learnt():
 
 def test_queries_are_held_out_whole():
     examples = random_examples(7000)
-    held = hold_out_groups(shards_of(examples, 3), 10**9, np.random.default_rng(0))
-    is_held = held.folds_of(examples.groups) == 0
+    held = dataset_of(examples, 3).make_folds(RankingTask(target_stats([examples])), np.random.default_rng(0))
+    is_held = held.of(examples.groups) == 0
     assert sorted(as_tuples(held.examples)) == as_tuples(examples.take(np.flatnonzero(is_held)))
     assert is_held.mean() == pytest.approx(0.1, abs=0.03)
 
 
-@pytest.mark.parametrize("keeps_groups", [False, True])
-def test_a_long_stream_is_thinned_evenly_and_a_short_one_not_at_all(keeps_groups):
+@pytest.mark.parametrize("by_group", [False, True])
+def test_a_long_stream_is_thinned_evenly_and_a_short_one_not_at_all(by_group):
     parts = [random_examples(500, first=500 * k) for k in range(20)]
-    assert sample_of(parts, 10_000, 10**9, keeps_groups=keeps_groups).n_rows == 10_000
-    for sample in (
-        sample_of(parts, *limits, keeps_groups=keeps_groups) for limits in [(1000, 10**9), (10**9, 200_000)]
-    ):
+    assert sample_of(parts, 10_000, 10**9, by_group=by_group).n_rows == 10_000
+    for sample in (sample_of(parts, *limits, by_group=by_group) for limits in [(1000, 10**9), (10**9, 200_000)]):
         assert 700 < sample.n_rows < 1100
         assert sample.weights.mean() == pytest.approx(5000, rel=0.15)
 
 
 def test_a_flood_of_one_row_keeps_its_share_of_a_sample_and_the_sample_its_size():
     parts = [empty_rows(np.arange(500) * (k % 2), [k % 2] * 500) for k in range(20)]
-    sample = sample_of(parts, 1000, 10**9, keeps_groups=False)
+    sample = sample_of(parts, 1000, 10**9, by_group=False)
     assert (700 < sample.n_rows <= 1000, sample.targets.mean()) == (True, pytest.approx(0.5, abs=0.06))
 
 

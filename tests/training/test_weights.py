@@ -5,7 +5,14 @@ from scipy.sparse import csr_array
 
 from fastml.core.model_file import State
 from fastml.core.tiles import output_groups, zero_tile
-from fastml.training.weights import SparseWeights, WeightCollector, add_products, along, restore_weights, weights_state
+from fastml.training.weights import (
+    SparseWeights,
+    WeightCollector,
+    add_products,
+    project,
+    restore_weights,
+    weights_state,
+)
 
 TABLE = np.random.default_rng(0).normal(size=(50, 70)).astype(np.float32)
 
@@ -15,7 +22,7 @@ def collected(n_bytes, least):
     for group in output_groups(70)[::-1]:
         tile = zero_tile(50, group.stop - group.start, np.float32).values
         tile[:, : group.stop - group.start] = TABLE[:, group]
-        collector.prune(tile)
+        collector.prune(tile, group)
         collector.add(group, tile, np.arange(group.start, group.stop))
     assert collector.intercepts.tolist() == list(range(70))
     return collector.weights(n_threads=1)
@@ -36,7 +43,7 @@ def test_sparse_weights_act_as_their_table():
     add_products(rows.indptr.astype(np.uint64), rows.indices.astype(np.uint32), rows.data, weights, out)
     assert_allclose(out, rows @ expected, atol=1e-5)
     columns = np.array([7, 0, 49], np.uint32)
-    assert_allclose(along(weights, columns, TABLE[0]), expected[columns] @ TABLE[0], atol=1e-5)
+    assert_allclose(project(weights, columns, TABLE[0]), expected[columns] @ TABLE[0], atol=1e-5)
 
 
 def test_the_smallest_weights_go_until_the_model_fits():

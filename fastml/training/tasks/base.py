@@ -1,114 +1,124 @@
-"""What every kind of target has in common. A task turns targets into outputs to train, and margins into answers."""
+"""What every kind of target provides: a task to train on, and a head that turns margins into predictions."""
 
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
 
 import numpy as np
 
-from fastml.core.display import listed
-from fastml.core.errors import counted, warn
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
 from fastml.linear.outputs import GroupOutputs
 from fastml.training.calibration import CalibrationPrior
-from fastml.training.examples import Examples, Part
-from fastml.training.target_stats import Counted, target_stats
+from fastml.training.examples import Examples, HashedBatch
+from fastml.training.target_stats import TargetStats
 
-MAX_SCORES = 2**21  # Of held-out rows. Calibration takes about a hundred bytes for each.
-FEWEST_TO_CALIBRATE = 100
-_FEWEST_TO_SCORE = 2000
-LEAST_WEIGHT = 1e-30
+MAX_MARGINS = 2**21  # Held in memory at once. Calibration takes about a hundred bytes for each.
+MIN_CALIBRATION_ROWS = 100  # A heuristic: with fewer, the calibration would mostly be its prior.
+MIN_WEIGHT = 1e-30
+_MIN_VALIDATION_ROWS = 2000  # These measure accuracy to about one point.
 
 
 class ValidationSetError(ValueError):
-    """The fault lies with the held-out rows that the user supplied."""
+    """The fault lies in the user's validation set, and not in the training rows."""
 
 
-class Task:
-    """It is made once all training rows have arrived, from their targets and weights."""
+class Head(ABC):
+    """The last stage of a fitted model."""
+
+    task: ClassVar[str]  # As `fit_file` and the command name it.
+
+    @property
+    def n_outputs(self) -> int:
+        return 1
+
+    @abstractmethod
+    def predict(self, margins: Array) -> Any: ...
+
+    def direction(self, code: int) -> Array:
+        """The combination of the outputs that an explanation of this label, or of the number, decomposes."""
+        return np.ones(1)
+
+
+class Task(ABC):
+    """Turns targets into the outputs that a solver fits, and out-of-fold margins into a head and its metrics."""
 
     n_outputs = 1
-    classes: Array  # If the targets are labels.
-    metrics: tuple[str, ...] = ()  # Those that it can be tuned for, the usual one first.
-    is_regression = is_multilabel = False
-    calibrates_on_supplied = True
+    classes: Array  # Only if the targets are labels.
+    metrics: tuple[str, ...] = ()  # Those that it can be tuned for, the default first.
+    is_regression = is_multilabel = by_query = False
+    calibrates_on_validation_set = True
 
-    def __init__(self, parts: Counted) -> None:
-        self._census = target_stats(parts)
-        self.stratum_sizes = np.array([self._census.n_rows])
-        if not self.stratum_sizes[0]:
+    def __init__(self, stats: TargetStats) -> None:
+        self._stats, self.stratum_sizes = stats, np.array([stats.n_rows])
+        if not stats.n_rows:
             raise ValueError("Training needs rows, but the data has no rows with a weight above 0.")
 
     @property
-    def most_held_out(self) -> int:
-        return max(MAX_SCORES // self.n_outputs, _FEWEST_TO_SCORE)
+    def max_validation_rows(self) -> int:
+        return max(MAX_MARGINS // self.n_outputs, _MIN_VALIDATION_ROWS)
 
     @property
-    def usual_scores(self) -> Array:
+    def base_margins(self) -> Array:
         """For each output, the constant with the lowest logistic loss or, in regression, squared error."""
         return np.zeros(1)
 
-    def admit(self, examples: Examples) -> Examples:
-        """Rows as they arrived, with their targets in final form and weights of about 1."""
-        return examples._replace(weights=np.maximum(examples.weights / self._census.mean_weight, LEAST_WEIGHT))
+    def finalize(self, examples: Examples) -> Examples:
+        """Give ingested rows their final target codes, and weights with a mean of about 1."""
+        return examples._replace(weights=np.maximum(examples.weights / self._stats.mean_weight, MIN_WEIGHT))
 
     def strata(self, examples: Examples) -> Array:
-        """The kinds of rows that must each have their share of the held-out ones."""
+        """What the folds are stratified by."""
         return np.zeros(examples.n_rows, np.int32)
 
     def costs(self, examples: Examples) -> Array:
-        """How much each row's loss counts. The mean is 1."""
+        """The weight of each row's loss: its sample weight times its class weight. The mean is 1."""
         return examples.weights
 
     def outputs(self, examples: Examples, costs: Array, group: slice) -> GroupOutputs:
+        """The targets of a group of outputs, in the form that the solvers' kernels read."""
         raise NotImplementedError
 
-    def head(self, margins: Array, held: Examples, expected: CalibrationPrior) -> Any:
-        """What turns margins into answers, fitted on those of some held-out rows, or of none."""
-        raise NotImplementedError
+    @abstractmethod
+    def calibrate(self, margins: Array, examples: Examples, prior: CalibrationPrior) -> Head:
+        """Fit a head on the margins of rows that the model has not trained on. There may be none."""
 
-    def scores(self, head: Any, margins: Array, held: Examples) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def evaluate(self, head: Any, margins: Array, examples: Examples) -> Any:
+        """The metrics of `held_out_`."""
 
-    def check_supplied(self, held: Examples) -> None:
-        """Refuse the user's held-out rows, or warn of them, if their targets are not those of training."""
+    def check_validation_targets(self, examples: Examples) -> None:  # noqa: B027
+        """Refuse the user's validation set, or warn, if its targets are not those of training."""
 
-    def flaw_for_calibration(self, held: Examples) -> str | None:
-        """Why a head that is fitted on the user's held-out rows could not be trusted."""
+    def why_not_calibrate_on(self, examples: Examples) -> str | None:
+        """The reason, if a head fitted on the user's validation set could not be trusted."""
         return None
 
 
-class TaskSpec(Protocol):
-    """What receives the targets, until it is known what task they make."""
+class TaskSpec(ABC):
+    """Encodes targets as they are read. Only after the last row are the classes known, and with them the task."""
 
-    def examples(self, part: Part) -> Examples: ...
+    name: str | None  # As `Head.task`. None leaves it to the labels.
+    by_query = False  # Whether the groups are queries, whose rows must stay together.
 
-    def task(self, parts: Counted) -> Task: ...
+    @property
+    def validation_name(self) -> str | None:
+        """The task as which a validation file is read, after the training files."""
+        return self.name
 
+    @abstractmethod
+    def check_targets(self, y: Any, n_rows: int) -> Labels | Array: ...
 
-def check_labels_are_known(held: Examples, names: Array, n_known: int) -> None:
-    """The first `n_known` of `names` are those of training."""
-    unseen = held.targets[held.targets >= n_known]
-    if len(unseen) == len(held.targets):
-        raise ValidationSetError(
-            f"None of the held-out rows has a label of training, such as {names.tolist()[0]!r:.60}."
-        )
-    if len(unseen):
-        shown = listed(names[np.unique(unseen)].tolist())
-        warn(
-            UserWarning,
-            f"Held-out labels that training never saw count as errors, {counted(len(unseen), 'time')}: {shown}",
-        )
+    @abstractmethod
+    def encode(self, batch: HashedBatch) -> Examples: ...
+
+    @abstractmethod
+    def resolve(self, stats: TargetStats) -> Task: ...
 
 
-def log_odds(shares: Array) -> Array:
-    shares = np.clip(shares, 1e-9, 1 - 1e-9)
-    return np.log(shares / (1 - shares))
-
-
-def weighted_examples(part: Part, targets: Array, weights: Array | None) -> Examples:
-    """A row without weight is left out here, so that it does not shape the vocabulary either."""
-    offsets = part.targets.offsets if isinstance(part.targets, Labels) else None
+def weighted_examples(batch: HashedBatch, targets: Array, weights: Array | None) -> Examples:
+    """Rows of weight 0 are dropped here, so that they do not shape the vocabulary either."""
+    offsets = batch.targets.offsets if isinstance(batch.targets, Labels) else None
     if weights is None:
-        return Examples(*part.counts, offsets, targets, np.ones(len(part.groups)), part.groups)
-    examples = Examples(*part.counts, offsets, targets, weights, part.groups)
+        return Examples(*batch.counts, offsets, targets, np.ones(len(batch.groups)), batch.groups)
+    examples = Examples(*batch.counts, offsets, targets, weights, batch.groups)
     return examples if weights.all() else examples.take(np.flatnonzero(weights))

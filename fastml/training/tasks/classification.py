@@ -1,4 +1,4 @@
-"""The task of naming one class for each row."""
+"""Binary and multi-class classification, one class against the rest."""
 
 import copy
 from collections.abc import Mapping
@@ -11,25 +11,20 @@ from fastml.core.memory import Array
 from fastml.core.targets import are_hardly_classes, weigh_classes
 from fastml.evaluation.metrics import accuracy, macro_f1
 from fastml.linear.outputs import OneVsRest, one_vs_rest
-from fastml.training.calibration import Calibration, CalibrationPrior, calibrate
+from fastml.training.calibration import CalibrationPrior, calibrate
 from fastml.training.examples import Examples
-from fastml.training.precision import PrecisionThreshold
-from fastml.training.target_stats import Counted
-from fastml.training.tasks.base import (
-    FEWEST_TO_CALIBRATE,
-    LEAST_WEIGHT,
-    MAX_SCORES,
-    Task,
-    check_labels_are_known,
-    log_odds,
-)
+from fastml.training.target_stats import TargetStats
+from fastml.training.tasks.base import MAX_MARGINS, MIN_CALIBRATION_ROWS, MIN_WEIGHT, Task
+from fastml.training.tasks.labels import LabelHead, check_labels_are_known, log_odds
 
 MAX_CLASSES = 5000
-_MOST_LACKING = 0.1  # Calibration would learn that a class which its rows lack never occurs.
+# Calibration would learn that a class which its rows lack never occurs. Such classes may make up this share of the
+# training rows, which is a heuristic.
+_MAX_ABSENT_SHARE = 0.1
 
 
 class ClassificationScores(NamedTuple):
-    """Scores on rows that the model had not seen, beside those of always naming the commonest class."""
+    """Metrics on validation rows, beside those of always predicting the majority class."""
 
     examples: int
     accuracy: float
@@ -38,10 +33,8 @@ class ClassificationScores(NamedTuple):
     majority_macro_f1: float
 
 
-class ClassHead(NamedTuple):
-    classes: Array
-    calibration: Calibration
-    guards: dict[int, PrecisionThreshold] | None = None
+class ClassHead(LabelHead):
+    task = "classify"
 
     @property
     def n_outputs(self) -> int:
@@ -50,76 +43,81 @@ class ClassHead(NamedTuple):
     def probabilities(self, margins: Array) -> Array:
         return softmax(self.calibration.logits(margins))
 
-    def choose(self, probabilities: Array) -> Array:
-        """Each row's most probable class. If its guard holds that back, the most probable one without a guard."""
-        chosen = probabilities.argmax(axis=1)
-        if self.guards:
-            free = np.setdiff1d(np.arange(len(self.classes)), list(self.guards))
-            for code, guard in self.guards.items():
-                doubtful = np.flatnonzero((chosen == code) & (probabilities[:, code] < guard.threshold))
-                chosen[doubtful] = free[probabilities[np.ix_(doubtful, free)].argmax(axis=1)]
-        return chosen
+    def decide(self, probabilities: Array) -> Array:
+        """Each row's most probable class. If that falls short of its threshold, the most probable one that has none."""
+        codes = probabilities.argmax(axis=1)
+        if self.precision_thresholds:
+            free = np.setdiff1d(np.arange(len(self.classes)), list(self.precision_thresholds))
+            for code, limit in self.precision_thresholds.items():
+                withheld = np.flatnonzero((codes == code) & (probabilities[:, code] < limit.threshold))
+                codes[withheld] = free[probabilities[np.ix_(withheld, free)].argmax(axis=1)]
+        return codes
 
-    def answers(self, margins: Array) -> Array:
-        """`choose`, which needs no probabilities unless there are guards."""
-        return self.choose(self.probabilities(margins) if self.guards else self.calibration.logits(margins))
+    def predict_codes(self, margins: Array) -> Array:
+        """Only thresholds need the softmax."""
+        logits = self.calibration.logits(margins)
+        return self.decide(softmax(logits) if self.precision_thresholds else logits)
 
-    def is_named(self, probabilities: Array) -> Array:
-        return self.choose(probabilities)[:, None] == np.arange(len(self.classes))
+    def predict(self, margins: Array) -> Array:
+        return self.classes[self.predict_codes(margins)]
 
-    def lead(self, code: int) -> Array:
-        """The factors of the outputs in a class's margin over the mean of the others."""
+    def is_predicted(self, probabilities: Array) -> Array:
+        return self.decide(probabilities)[:, None] == np.arange(len(self.classes))
+
+    def predicted(self, probabilities: Array) -> tuple[Array, Array]:
+        return np.arange(len(probabilities)), self.decide(probabilities)
+
+    def direction(self, code: int) -> Array:
+        """The class's margin less the mean margin of the others."""
         factors = np.where(np.arange(len(self.classes)) == code, 1, -1 / (len(self.classes) - 1))
         return class_scores(np.ones((1, 1))) @ factors if self.n_outputs == 1 else factors
 
 
 class ClassificationTask(Task):
-    """`names` starts with the `n_classes` that training rows have. `recoding` leads from their codes to `names`."""
+    """`names` starts with the `n_classes` that occur in training. `recoding` maps the ingested codes into `names`."""
 
-    RANKING_METRICS = "roc_auc", "average_precision"
+    THRESHOLD_METRICS = "roc_auc", "average_precision"
 
     def __init__(
         self,
-        parts: Counted,
+        stats: TargetStats,
         names: Array,
         n_classes: int,
         recoding: Array,
         class_weight: Mapping[Any, float] | str | None,
     ) -> None:
-        super().__init__(parts)
+        super().__init__(stats)
         self._names, self.classes, self._recoding = names, names[:n_classes], recoding
         self.n_outputs = outputs_for(n_classes)
-        sizes, totals = np.zeros(len(names), int), np.zeros(len(names))
-        sizes[recoding], totals[recoding] = self._census.by_code(len(names))
-        totals = np.maximum(totals, sizes * LEAST_WEIGHT)
-        self.stratum_sizes = sizes[:n_classes]
-        check_classes(self.classes, int(sizes.sum()))
-        self.metrics = "accuracy", "macro_f1", "log_loss", *self.RANKING_METRICS * (n_classes == 2)
-        self.can_be_balanced, self._totals = class_weight is None, totals
-        self._weigh(class_weight)
+        counts, weights = np.zeros(len(names), int), np.zeros(len(names))
+        counts[recoding], weights[recoding] = stats.by_label(len(names))
+        self.stratum_sizes, self._label_weights = counts[:n_classes], np.maximum(weights, counts * MIN_WEIGHT)
+        check_classes(self.classes, int(counts.sum()))
+        self.metrics = "accuracy", "macro_f1", "log_loss", *self.THRESHOLD_METRICS * (n_classes == 2)
+        self._set_class_weight(class_weight)
 
-    def balanced(self) -> Self:
-        twin = copy.copy(self)
-        twin._weigh("balanced")
-        return twin
+    def with_class_weight(self, class_weight: str | None) -> Self:
+        task = copy.copy(self)
+        task._set_class_weight(class_weight)
+        return task
 
-    def _weigh(self, class_weight: Mapping[Any, float] | str | None) -> None:
-        known = slice(len(self.classes))
-        costs = weigh_classes(class_weight, self._names, np.arange(len(self._names)), self._totals)[known]
-        self._shares = costs / costs.sum()
-        self._factors = self._shares * self.stratum_sizes.sum() / np.maximum(self._totals[known], np.finfo(float).tiny)
+    def _set_class_weight(self, class_weight: Mapping[Any, float] | str | None) -> None:
+        known, weights = slice(len(self.classes)), self._label_weights
+        totals = weigh_classes(class_weight, self._names, np.arange(len(self._names)), weights)[known]
+        self.class_weight, self._priors = class_weight, totals / totals.sum()
+        self._factors = self._priors * self.stratum_sizes.sum() / np.maximum(weights[known], np.finfo(float).tiny)
 
     @property
-    def usual_scores(self) -> Array:
-        return log_odds(self._shares[-self.n_outputs :])
+    def base_margins(self) -> Array:
+        return log_odds(self._priors[-self.n_outputs :])
 
-    def admit(self, examples: Examples) -> Examples:
+    def finalize(self, examples: Examples) -> Examples:
         if examples.offsets is not None:
             lengths = np.diff(examples.offsets)
             if lengths.max(initial=0) > 1:
                 raise ValueError("A row has several labels, but the task is to name one. Use --task multilabel.")
             examples = examples.take(np.flatnonzero(lengths))._replace(offsets=None)
-        return super().admit(examples)._replace(targets=self._recoding[examples.targets])
+        return super().finalize(examples)._replace(targets=self._recoding[examples.targets])
 
     def strata(self, examples: Examples) -> Array:
         return examples.targets[:]
@@ -130,35 +128,33 @@ class ClassificationTask(Task):
     def outputs(self, examples: Examples, costs: Array, group: slice) -> OneVsRest:
         return one_vs_rest(examples.targets, len(self.classes), costs, costs).part(group)
 
-    def head(self, margins: Array, held: Examples, expected: CalibrationPrior) -> ClassHead:
-        n_classes, costs = len(self.classes), self.costs(held)
+    def calibrate(self, margins: Array, examples: Examples, prior: CalibrationPrior) -> ClassHead:
+        n_classes, costs = len(self.classes), self.costs(examples)
         if not len(rows := np.flatnonzero(costs)):
-            return ClassHead(self.classes, expected.line(n_classes))
-        rows = rows[:: -(-len(rows) * self.n_outputs // MAX_SCORES)]
-        targets = smoothed_targets(held.targets[rows], np.bincount(held.targets[rows], minlength=n_classes))
-        return ClassHead(self.classes, calibrate(margins[rows], targets, costs[rows] / costs[rows].mean(), expected))
+            return ClassHead(self.classes, prior.default(n_classes))
+        rows = rows[:: -(-len(rows) * self.n_outputs // MAX_MARGINS)]
+        targets = smoothed_targets(examples.targets[rows], np.bincount(examples.targets[rows], minlength=n_classes))
+        return ClassHead(self.classes, calibrate(margins[rows], targets, costs[rows] / costs[rows].mean(), prior))
 
-    def scores(self, head: ClassHead, margins: Array, held: Examples) -> ClassificationScores:
-        blocks = np.array_split(margins, margins.size // MAX_SCORES + 1)
-        predicted = np.concatenate(list(map(head.answers, blocks)))
-        scores: list[float] = [held.n_rows]
-        for guesses in predicted, np.full(held.n_rows, np.bincount(held.targets, held.weights).argmax()):
-            scores += [
-                accuracy(held.targets, guesses, held.weights),
-                macro_f1(held.targets, guesses, len(self._names), held.weights),
-            ]
+    def evaluate(self, head: ClassHead, margins: Array, examples: Examples) -> ClassificationScores:
+        y, weights = examples.targets, examples.weights
+        chunks = np.array_split(margins, margins.size // MAX_MARGINS + 1)
+        scores: list[float] = [len(y)]
+        majority = np.full(len(y), np.bincount(y, weights).argmax())
+        for predicted in np.concatenate(list(map(head.predict_codes, chunks))), majority:
+            scores += [accuracy(y, predicted, weights), macro_f1(y, predicted, len(self._names), weights)]
         return ClassificationScores._make(scores)
 
-    def check_supplied(self, held: Examples) -> None:
-        check_labels_are_known(held, self._names, len(self.classes))
+    def check_validation_targets(self, examples: Examples) -> None:
+        check_labels_are_known(examples, self._names, len(self.classes))
 
-    def flaw_for_calibration(self, held: Examples) -> str | None:
-        sizes = np.bincount(held.targets, minlength=len(self._names))[: len(self.classes)]
-        if sizes.sum() < FEWEST_TO_CALIBRATE:
-            return f"they are fewer than {FEWEST_TO_CALIBRATE}"
-        lacking = self._shares * (sizes == 0)
-        if np.count_nonzero(sizes) < 2 or lacking.sum() > _MOST_LACKING:
-            return f"they lack classes, such as {self.classes.tolist()[lacking.argmax()]!r:.60}"
+    def why_not_calibrate_on(self, examples: Examples) -> str | None:
+        counts = np.bincount(examples.targets, minlength=len(self._names))[: len(self.classes)]
+        if counts.sum() < MIN_CALIBRATION_ROWS:
+            return f"they are fewer than {MIN_CALIBRATION_ROWS}"
+        absent = self._priors * (counts == 0)
+        if np.count_nonzero(counts) < 2 or absent.sum() > _MAX_ABSENT_SHARE:
+            return f"they lack classes, such as {self.classes.tolist()[absent.argmax()]!r:.60}"
         return None
 
 

@@ -1,86 +1,80 @@
-"""Numbering labels as they arrive, and telling at the end whether they are classes or sets."""
+"""What classes and label sets share: top-k prediction, and the check of a validation set's labels."""
 
-from collections.abc import Mapping
-from typing import Any
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from fastml.core.display import listed
 from fastml.core.errors import counted, warn
-from fastml.core.labels import Labels, owners
-from fastml.core.memory import Array
-from fastml.core.targets import check_two_classes
-from fastml.training.examples import Examples, Part
-from fastml.training.target_stats import Counted, TargetStats, target_stats
-from fastml.training.tasks.base import Task, ValidationSetError, weighted_examples
-from fastml.training.tasks.classification import ClassificationTask
-from fastml.training.tasks.multilabel import MAX_LABELS, MultilabelTask
+from fastml.core.memory import Array, offsets_of
+from fastml.core.top_k import top_k
+from fastml.training.calibration import Calibration
+from fastml.training.examples import Examples
+from fastml.training.precision import PrecisionThreshold
+from fastml.training.tasks.base import Head, ValidationSetError
 
 
-class LabelSpec:
-    """`is_multilabel` may be left open. Then a list of labels means yes or, with `lists_may_be_single`, a long one."""
+class TopK(NamedTuple):
+    """Each row's best labels, in order. Those of row i lie from `offsets[i]` to `offsets[i + 1]`."""
 
-    def __init__(
-        self,
-        class_weight: Mapping[Any, float] | str | None,
-        is_multilabel: bool | None = None,
-        *,
-        lists_may_be_single: bool = False,
-    ) -> None:
-        self._class_weight, self._is_multilabel = class_weight, is_multilabel
-        self._lists_may_be_single = lists_may_be_single
-        self._code_of: dict[Any, int] = {}
+    codes: Array  # Positions in `classes`.
+    probabilities: Array
+    is_withheld: Array  # Whether the label has a precision threshold, and is not predicted.
+    offsets: Array
 
-    @property
-    def names(self) -> list[Any]:
-        return list(self._code_of)
-
-    def codes(self, names: list[Any]) -> Array:
-        """The numbers of some labels. New ones get the next."""
-        codes = np.array([self._code_of.setdefault(name, len(self._code_of)) for name in names], np.int32)
-        if len(self._code_of) > MAX_LABELS:
-            raise ValueError(
-                f"There are more than {MAX_LABELS:,} different labels, such as {names[-1]!r:.40}. "
-                "That looks like the wrong column, or like numbers that call for regression."
-            )
-        return codes
-
-    def examples(self, part: Part) -> Examples:
-        labels, weights = part.targets, part.weights
-        assert isinstance(labels, Labels)
-        codes = self.codes(labels.names)
-        if isinstance(self._class_weight, Mapping):
-            is_wanted = np.array([self._class_weight.get(name, 1) > 0 for name in labels.names], np.float64)
-            is_wanted = is_wanted[labels.codes]
-            if labels.offsets is not None:
-                is_wanted = 1.0 * (np.bincount(owners(labels.offsets), 1 - is_wanted, labels.n_rows) == 0)
-            weights = is_wanted * (1 if weights is None else weights)
-        return weighted_examples(part, codes[labels.codes], weights)
-
-    def task(self, parts: Counted) -> Task:
-        names, census = self.names, target_stats(parts)
-        if len({isinstance(name, str) for name in names}) > 1:
-            raise ValidationSetError(
-                "The labels of training and of the held-out rows must be all strings or all numbers."
-            )
-        sizes, _ = census.by_code(len(names))
-        # The sorted classes come first, and then the labels that only held-out rows have.
-        order = sorted(range(len(names)), key=lambda code: (sizes[code] == 0, names[code]))
-        ordered, recoding = _as_array([names[code] for code in order]), np.argsort(order).astype(np.int32)
-        classes = ordered[: np.count_nonzero(sizes)]
-        if self._has_sets(census):
-            if self._class_weight is not None:
-                raise ValueError("class_weight needs one label for each row. Weight the rows instead.")
-            return MultilabelTask([census], ordered, len(classes), recoding)
-        if n_unlabelled := census.n_rows - int(sizes.sum()):
-            warn(UserWarning, f"Left out {counted(n_unlabelled, 'row')} with no label.")
-        check_two_classes(classes)
-        return ClassificationTask([census], ordered, len(classes), recoding, self._class_weight)
-
-    def _has_sets(self, census: TargetStats) -> bool:
-        if self._is_multilabel is not None or not self._lists_may_be_single:
-            return bool(census.set_sizes if self._is_multilabel is None else self._is_multilabel)
-        return max(census.set_sizes, default=0) > 1
+    @classmethod
+    def concatenate(cls, parts: "list[TopK]") -> "TopK":
+        if len(parts) == 1:
+            return parts[0]
+        *entries, offsets = zip(*parts, strict=True)
+        return cls._make([*map(np.concatenate, entries), offsets_of(np.concatenate(list(map(np.diff, offsets))))])
 
 
-def _as_array(names: list[Any]) -> Array:
-    return np.array(names, object if names and isinstance(names[0], str | bytes) else None)
+@dataclass(frozen=True)
+class LabelHead(Head):
+    classes: Array
+    calibration: Calibration
+    precision_thresholds: dict[int, PrecisionThreshold] = field(default_factory=dict, kw_only=True)  # By code.
+
+    @abstractmethod
+    def probabilities(self, margins: Array) -> Array: ...
+
+    @abstractmethod
+    def is_predicted(self, probabilities: Array) -> Array:
+        """Whether each label is part of each row's prediction."""
+
+    @abstractmethod
+    def predicted(self, probabilities: Array) -> tuple[Array, Array]:
+        """The rows and the codes of the predicted labels, row by row and by falling probability."""
+
+    def top_k(self, margins: Array, k: int | None) -> TopK:
+        """The `k` most probable labels, with the withheld ones last. None gives the predicted labels."""
+        probabilities, is_withheld = self.probabilities(margins), None
+        if k is None:
+            rows, codes = self.predicted(probabilities)
+        else:
+            if self.precision_thresholds:
+                has_threshold = np.isin(np.arange(len(self.classes)), list(self.precision_thresholds))
+                is_withheld = has_threshold & ~self.is_predicted(probabilities)
+            table = top_k(probabilities if is_withheld is None else probabilities - 2 * is_withheld, k)
+            rows, codes = np.arange(len(table)).repeat(table.shape[1]), table.ravel()
+        flags = np.zeros(len(rows), bool) if is_withheld is None else is_withheld[rows, codes]
+        return TopK(codes, probabilities[rows, codes], flags, offsets_of(np.bincount(rows, minlength=len(margins))))
+
+
+def check_labels_are_known(examples: Examples, names: Array, n_known: int) -> None:
+    """The first `n_known` of `names` occur in training."""
+    unseen = examples.targets[examples.targets >= n_known]
+    if len(unseen) == len(examples.targets):
+        example = names.tolist()[0]
+        raise ValidationSetError(f"None of the held-out rows has a label of training, such as {example!r:.60}.")
+    if len(unseen):
+        times, shown = counted(len(unseen), "time"), listed(names[np.unique(unseen)].tolist())
+        warn(UserWarning, f"Held-out labels that training never saw count as errors, {times}: {shown}")
+
+
+def log_odds(shares: Array) -> Array:
+    shares = np.clip(shares, 1e-9, 1 - 1e-9)
+    return np.log(shares / (1 - shares))

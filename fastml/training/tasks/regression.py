@@ -1,25 +1,27 @@
-"""The task of predicting a number."""
+"""Regression on standardised targets, with a linear recalibration."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
-from fastml.core.model_file import State
+from fastml.core.targets import check_numbers
 from fastml.linear.outputs import Numbers
 from fastml.training.calibration import CalibrationPrior
-from fastml.training.examples import Examples, Part
-from fastml.training.target_stats import Counted
-from fastml.training.tasks.base import Task, weighted_examples
+from fastml.training.examples import Examples, HashedBatch
+from fastml.training.target_stats import TargetStats
+from fastml.training.tasks.base import Head, Task, TaskSpec, weighted_examples
 
 MAX_TARGET = 1e100
-_PRIOR_ROWS = 20  # The held-out rows correct the model only as far as they outnumber these.
-_LEAST_SLOPE = 0.05  # They may show no signal by chance, and that must not erase what the model has learnt.
+# Both are heuristics. The recalibration shrinks towards the identity with the weight of so many rows, and keeps at
+# least this slope, since a few validation rows may show no signal by chance.
+_PRIOR_ROWS, _MIN_SLOPE = 20, 0.05
 
 
 class RegressionScores(NamedTuple):
-    """Errors on rows that the model had not seen, beside those of always predicting the mean."""
+    """Errors on validation rows, beside those of always predicting the mean."""
 
     examples: int
     rmse: float
@@ -28,63 +30,70 @@ class RegressionScores(NamedTuple):
     mean_mae: float
 
 
-class RegressionHead(NamedTuple):
-    origin: float
-    unit: float
+@dataclass(frozen=True)
+class RegressionHead(Head):
+    task = "regress"
 
-    def numbers(self, margins: Array) -> Array:
-        return self.origin + self.unit * margins[:, 0].astype(np.float64)
+    offset: float
+    scale: float
 
-    @classmethod
-    def restore(cls, state: State) -> "RegressionHead":
-        return cls(state.value("origin", float), state.value("unit", float))
+    def predict(self, margins: Array) -> Array:
+        return self.offset + self.scale * margins[:, 0].astype(np.float64)
 
-
-class NumberSpec:
-    def examples(self, part: Part) -> Examples:
-        assert not isinstance(part.targets, Labels)
-        if np.abs(part.targets).max(initial=0) > MAX_TARGET:
-            raise ValueError(f"A target lies beyond ±{MAX_TARGET:g}. Scale the targets down.")
-        return weighted_examples(part, part.targets, part.weights)
-
-    def task(self, parts: Counted) -> Task:
-        return RegressionTask(parts)
+    def direction(self, code: int) -> Array:
+        return np.array([self.scale])
 
 
 class RegressionTask(Task):
-    """The output aims at the targets less their mean, in units of their standard deviation."""
-
     metrics = "rmse", "mae", "r2"
     is_regression = True
-    calibrates_on_supplied = False  # A narrow range of targets there would flatten all predictions.
+    calibrates_on_validation_set = False  # A narrow range of targets there would flatten all predictions.
 
-    def __init__(self, parts: Counted) -> None:
-        super().__init__(parts)
-        self._mean, self._spread = self._census.mean, self._census.variance**0.5 or 1.0
+    def __init__(self, stats: TargetStats) -> None:
+        super().__init__(stats)
+        self._mean, self._std = stats.mean, stats.variance**0.5 or 1.0
 
     def outputs(self, examples: Examples, costs: Array, group: slice) -> Numbers:
-        return Numbers((examples.targets[:, None] - self._mean) / self._spread, costs, 1)
+        return Numbers((examples.targets[:, None] - self._mean) / self._std, costs, 1)
 
-    def head(self, margins: Array, held: Examples, expected: CalibrationPrior) -> RegressionHead:
-        aims = (held.targets - self._mean) / self._spread
-        offset, slope = _correction(margins[:, 0], aims, held.weights) if held.n_rows else (0.0, 1.0)
-        return RegressionHead(self._mean + self._spread * offset, self._spread * slope)
+    def calibrate(self, margins: Array, examples: Examples, prior: CalibrationPrior) -> RegressionHead:
+        y = (examples.targets - self._mean) / self._std
+        intercept, slope = _recalibration(margins[:, 0], y, examples.weights) if len(y) else (0.0, 1.0)
+        return RegressionHead(self._mean + self._std * intercept, self._std * slope)
 
-    def scores(self, head: RegressionHead, margins: Array, held: Examples) -> RegressionScores:
-        return RegressionScores(held.n_rows, *_errors(head.numbers(margins), held), *_errors(self._mean, held))
-
-
-def _correction(margins: Array, aims: Array, weights: Array) -> tuple[float, float]:
-    """The line that best maps margins to aims, if it is clearly better than leaving them as they are."""
-    residuals, centre = aims - margins, np.average(margins, weights=weights)
-    centred, trust = margins - centre, len(margins) / (len(margins) + _PRIOR_ROWS)
-    shift = trust * np.average(residuals, weights=weights)
-    tilt = max(trust * np.sum(weights * centred * residuals) / (np.sum(weights * centred**2) + 1e-12), _LEAST_SLOPE - 1)
-    before, after = (np.sum(weights * misses**2) for misses in (residuals, residuals - shift - tilt * centred))
-    is_clear = before - after > 6 * after / len(margins)  # Chance alone gains a third of that.
-    return (float(shift - tilt * centre), float(1 + tilt)) if is_clear else (0.0, 1.0)
+    def evaluate(self, head: RegressionHead, margins: Array, examples: Examples) -> RegressionScores:
+        errors = *_errors(head.predict(margins), examples), *_errors(self._mean, examples)
+        return RegressionScores(examples.n_rows, *errors)
 
 
-def _errors(predicted: Array | float, held: Examples) -> tuple[float, float]:
-    misses = np.abs(predicted - held.targets)
-    return float(np.average(misses**2, weights=held.weights) ** 0.5), float(np.average(misses, weights=held.weights))
+class NumberSpec(TaskSpec):
+    name = "regress"
+
+    def check_targets(self, y: Any, n_rows: int) -> Array:
+        return check_numbers(y, n_rows)
+
+    def encode(self, batch: HashedBatch) -> Examples:
+        assert not isinstance(batch.targets, Labels)
+        if np.abs(batch.targets).max(initial=0) > MAX_TARGET:
+            raise ValueError(f"A target lies beyond ±{MAX_TARGET:g}. Scale the targets down.")
+        return weighted_examples(batch, batch.targets, batch.weights)
+
+    def resolve(self, stats: TargetStats) -> Task:
+        return RegressionTask(stats)
+
+
+def _recalibration(margins: Array, y: Array, weights: Array) -> tuple[float, float]:
+    """The intercept and slope that best map margins to y, or the identity unless they are significantly better."""
+    residuals, centre = y - margins, np.average(margins, weights=weights)
+    centred, shrinkage = margins - centre, len(margins) / (len(margins) + _PRIOR_ROWS)
+    shift = shrinkage * np.average(residuals, weights=weights)
+    tilt = shrinkage * np.sum(weights * centred * residuals) / (np.sum(weights * centred**2) + 1e-12)
+    tilt = max(tilt, _MIN_SLOPE - 1)
+    before, after = (np.sum(weights * errors**2) for errors in (residuals, residuals - shift - tilt * centred))
+    is_significant = before - after > 6 * after / len(margins)  # The 95% point of χ² with two degrees of freedom.
+    return (float(shift - tilt * centre), float(1 + tilt)) if is_significant else (0.0, 1.0)
+
+
+def _errors(predicted: Array | float, examples: Examples) -> tuple[float, float]:
+    misses, weights = np.abs(predicted - examples.targets), examples.weights
+    return float(np.average(misses**2, weights=weights) ** 0.5), float(np.average(misses, weights=weights))

@@ -1,0 +1,91 @@
+"""What the text and sparse estimators share: the parameters of the run, and the `FittedModel` that they hold."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+from fastml.core.errors import DataFileError
+from fastml.core.estimator import Estimator
+from fastml.core.files import StrPath, described
+from fastml.core.parameters import FLAG, JOBS, SEED, Seed, draw_seed, one_of, parameter
+from fastml.core.threads import thread_count
+from fastml.features.matrix_featurizer import MatrixFeaturizer
+from fastml.runtime.executor import ThreadExecutor
+from fastml.training.budget import SIZE, budget_for, parse_size
+from fastml.training.fitted_model import FittedModel
+from fastml.training.problem import Options, SizeLimit
+from fastml.training.saved_state import to_state
+from fastml.training.tasks.base import ValidationSetError
+from fastml.training.tuning import METRICS
+
+TUNE = FLAG | one_of(*METRICS)
+_THRESHOLD_BYTES = 250  # A bound on what a precision threshold takes in a model file.
+
+
+class AutoEstimator(Estimator):
+    memory: str | int | None = parameter(None, SIZE)
+    random_state: Seed = parameter(0, SEED)
+    n_jobs: int | None = parameter(None, JOBS)
+    verbose: bool = parameter(False, FLAG)
+
+    @property
+    def model_(self) -> FittedModel:
+        """What `fit` has learnt, set to predict with the present `n_jobs` and `verbose`."""
+        self._check_fitted()
+        model = self._model
+        is_current = model.n_jobs == self.n_jobs and model.verbose == self.verbose
+        return model if is_current else model._replace(n_jobs=self.n_jobs, verbose=bool(self.verbose))
+
+    def _set_model(self, model: FittedModel) -> Self:
+        """Mark the estimator as fitted, after all that can fail."""
+        self._model, self.held_out_, self.n_examples_ = model, model.validation_scores, model.n_examples
+        self.tuning_, self.unshrunk_held_out_ = model.tuning, model.uncompressed_scores
+        featurizer = model.featurizer
+        if isinstance(featurizer, MatrixFeaturizer):
+            for name, value in ("n_features_in_", featurizer.n_columns), ("feature_names_in_", featurizer.names):
+                vars(self).pop(name, None)
+                if value is not None:
+                    setattr(self, name, value)
+        else:
+            self.columns_ = model.table_featurizer.columns
+        return self
+
+    def _state(self) -> dict[str, Any]:
+        return to_state(self.model_)
+
+    def _executor(self) -> ThreadExecutor:
+        return ThreadExecutor(min(thread_count(self.n_jobs), budget_for(self.memory).max_threads))
+
+    def _options(
+        self,
+        tune: bool | str = False,
+        max_size: str | int | None = None,
+        precision: Mapping[Any, float] | None = None,
+        saved: Sequence[Any] = (),
+    ) -> Options:
+        """`saved` holds the other parameters and names that a model file has, and that can be of any length."""
+        limit = None
+        if max_size is not None:
+            n_reserved = len(json.dumps(repr([*saved, tune, precision]))) + _THRESHOLD_BYTES * len(precision or ())
+            limit = SizeLimit(parse_size(max_size), n_reserved)
+        return Options(
+            draw_seed(self.random_state), budget_for(self.memory), bool(self.verbose), tune, limit, precision
+        )
+
+
+def check_valid(valid: Any) -> None:
+    if valid is not None and not (isinstance(valid, tuple | list) and len(valid) == 2):
+        raise ValueError("valid must be a pair (X, y).")
+
+
+@contextmanager
+def naming_files(paths: Sequence[StrPath], valid: Sequence[StrPath] | None) -> Iterator[None]:
+    """Say in an error about the rows which files they came from."""
+    try:
+        yield
+    except DataFileError:
+        raise
+    except ValueError as error:
+        at_fault = valid if valid and isinstance(error, ValidationSetError) else paths
+        raise ValueError(f"{described(at_fault)}: {error}") from None

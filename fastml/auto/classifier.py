@@ -1,0 +1,99 @@
+"""The prediction methods of the text and sparse classifiers."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Self, cast
+
+import numpy as np
+
+from fastml.auto.base import AutoEstimator
+from fastml.core.containers import is_dask, refuse_dask
+from fastml.core.estimator import Classifier
+from fastml.core.labels import as_labels, owners
+from fastml.core.memory import Array
+from fastml.core.parameters import CLASS_WEIGHT, SHARE, parameter, whole
+from fastml.core.targets import check_weights
+from fastml.distributed.collections import lazily
+from fastml.training.fitted_model import FittedModel
+from fastml.training.precision import PRECISION
+from fastml.training.tasks.classification import ClassHead
+from fastml.training.tasks.multilabel import MultilabelHead
+
+
+class AutoClassifier(AutoEstimator, Classifier):
+    class_weight: Mapping[Any, float] | str | None = parameter(None, CLASS_WEIGHT)
+    precision: Mapping[Any, float] | None = parameter(None, PRECISION)
+
+    @property
+    def model_(self) -> FittedModel:
+        """What `fit` has learnt, set to predict with the present `n_jobs`, `verbose` and `threshold_`."""
+        model = super().model_
+        if not self.is_multilabel_ or self.threshold_ == (head := cast(MultilabelHead, model.head)).threshold:
+            return model
+        SHARE.check("threshold_", self.threshold_)
+        return model._replace(head=replace(head, threshold=cast(float, self.threshold_)))
+
+    def predict(self, X: Any) -> Any:
+        """Each row's most probable label, unless `precision` withholds it.
+
+        A multi-label model gives a list of labels, the most probable first.
+        """
+        model = self.model_
+        if is_dask(X):
+            return lazily(self, "predict", X, object if self.is_multilabel_ else self.classes_.dtype)
+        return model.predict(X)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each label's probability, in the order of `classes_`. In a multi-label model they need not sum to 1."""
+        model = self.model_
+        return lazily(self, "predict_proba", X, np.float64, self.classes_) if is_dask(X) else model.probabilities(X)
+
+    def predict_top(self, X: Any, k: int) -> tuple[Array, Array]:
+        """Each row's `k` most probable labels, or all if there are fewer, and their probabilities.
+
+        A label that `precision` withholds comes after all the others.
+        """
+        model = self.model_
+        whole(1).check("k", k)
+        top, width = model.top_k(X, k), min(k, len(self.classes_))
+        return self.classes_[top.codes].reshape(-1, width), top.probabilities.reshape(-1, width)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy or, for a multi-label model, micro-F1."""
+        refuse_dask(X, "score")
+        self._check_fitted()
+        if not self.is_multilabel_:
+            return super().score(X, y, sample_weight)
+        predicted = self.predict(X)
+        truth, weights = as_labels(y, len(predicted)), check_weights(sample_weight, len(predicted))
+        if truth.names and isinstance(truth.names[0], str) != isinstance(self.classes_[0], str):
+            raise ValueError("Either y or the model's labels are strings, but not both, so no row could match.")
+        rows = np.arange(len(predicted)) if truth.offsets is None else owners(truth.offsets)
+        is_hit = [truth.names[code] in predicted[row] for row, code in zip(rows, truth.codes, strict=True)]
+        total = weights[rows].sum() + weights @ list(map(len, predicted))
+        return float(2 * weights[rows] @ is_hit / total) if total else 0.0
+
+    def decide(self, probabilities: Array) -> Array:
+        """For the result of a single-label model's `predict_proba`, each prediction's position in `classes_`."""
+        if not isinstance(head := self.model_.head, ClassHead):
+            raise ValueError("decide needs a model that names one class. A multi-label model has is_chosen.")
+        return head.decide(self._check_probabilities(probabilities))
+
+    def is_chosen(self, probabilities: Array) -> Array:
+        """For the result of a multi-label model's `predict_proba`, whether `predict` gives each label."""
+        if not isinstance(head := self.model_.head, MultilabelHead):
+            raise ValueError("is_chosen needs a multi-label model. This one names the most probable class.")
+        return head.is_predicted(self._check_probabilities(probabilities))
+
+    def _check_probabilities(self, probabilities: Any) -> Array:
+        table = np.asarray(probabilities, np.float64)
+        if table.shape[1:] != self.classes_.shape:
+            raise ValueError(f"probabilities must have the shape (rows, {len(self.classes_)}), not {table.shape}.")
+        return table
+
+    def _set_model(self, model: FittedModel) -> Self:
+        head = model.label_head
+        self.classes_, self.is_multilabel_ = head.classes, isinstance(head, MultilabelHead)
+        self.threshold_ = head.threshold if isinstance(head, MultilabelHead) else None
+        self.guards_ = {head.classes.tolist()[code]: own for code, own in head.precision_thresholds.items()}
+        return super()._set_model(model)

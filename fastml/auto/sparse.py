@@ -1,0 +1,186 @@
+"""Models of numeric rows that need no scaling: what `fastml train` makes of an svmlight file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.auto.base import TUNE, AutoEstimator, check_valid, naming_files
+from fastml.auto.classifier import AutoClassifier
+from fastml.auto.regressor import AutoRegressor
+from fastml.core.checks import check_rows, column_names
+from fastml.core.containers import is_dask
+from fastml.core.files import Paths, as_paths
+from fastml.core.memory import Array
+from fastml.core.model_file import State
+from fastml.core.parameters import NONE, POSITIVE, parameter
+from fastml.core.ranking import check_queries
+from fastml.features.fingerprints import mix64
+from fastml.features.matrix_featurizer import MatrixFeaturizer
+from fastml.linear.ranker import SGDRanker
+from fastml.training.budget import SIZE
+from fastml.training.driver import train
+from fastml.training.fitted_model import FittedModel
+from fastml.training.local.source import LocalSource, array_reader
+from fastml.training.saved_state import (
+    from_state,
+    restore_label_head,
+    restore_matrix_featurizer,
+    restore_regression_head,
+)
+from fastml.training.solvers.adagrad import AdaGrad
+from fastml.training.solvers.pairwise import PairwiseSGD
+from fastml.training.tasks.label_spec import LabelSpec
+from fastml.training.tasks.ranking import RankingHead, RankingSpec
+from fastml.training.tasks.regression import NumberSpec
+
+
+@dataclass(eq=False, repr=False)
+class _SparseParams:
+    alpha: float | None = parameter(None, NONE | POSITIVE)
+    tune: bool | str = parameter(False, TUNE)
+    max_size: str | int | None = parameter(None, SIZE)
+
+
+class SparseClassifier(_SparseParams, AutoClassifier):
+    """Logistic regression that needs no scaling and no tuning, for one label or for sets of labels.
+
+    It standardises the columns, chooses its L2 penalty by validation, and calibrates its probabilities. It takes
+    `tune`, `max_size`, `precision`, `class_weight`, `memory`, `random_state`, `n_jobs` and `verbose` as
+    `TextClassifier` does, and has its attributes.
+
+    Args:
+        alpha: The L2 penalty on the weights of the standardised columns. None chooses it by the validation loss, and
+            `tune` by a metric.
+
+    Attributes:
+        spellings_: The classes as the training file spells them, such as "+1".
+
+    >>> SparseClassifier().fit([[1e6, -1], [3e6, -1], [7e6, 2], [9e6, 1]], [0, 0, 1, 1]).predict([[8e6, 0]]).tolist()
+    [1]
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, valid: tuple[Any, Any] | None = None) -> Self:
+        """Learn from rows and their labels. `valid` is a pair (X, y) to validate on, in place of some of the rows."""
+        model = self._train(*_arrays(self, X, y, sample_weight, valid), LabelSpec(None, self.class_weight))
+        return self._set_model(model._replace(spellings=model.label_names))
+
+    def fit_file(
+        self, path: Paths, *, task: str | None = None, valid: Paths | None = None, encoding: str = "utf-8"
+    ) -> Self:
+        """Learn from svmlight files of any size. `valid` is a file to validate on, in place of some of the rows.
+
+        Without a task, "classify" or "multilabel", the model is multi-label if any row has several labels.
+        """
+        spec, spellings = LabelSpec(task, self.class_weight, needs_two_labels=True), dict[float, str]()
+        with _files(self, path, valid, encoding, spellings) as inputs:
+            model = self._train(*inputs, spec)
+        return self._set_model(model._replace(spellings=[spellings[own] for own in model.label_head.classes.tolist()]))
+
+    def _train(self, source: LocalSource, featurizer: MatrixFeaturizer, task: LabelSpec) -> FittedModel:
+        options = self._options(self.tune, self.max_size, self.precision, (_names(featurizer), self.class_weight))
+        return train(source, featurizer, task, AdaGrad(self.alpha), self._executor(), options)
+
+    def _set_model(self, model: FittedModel) -> Self:
+        self.spellings_ = model.label_names
+        return super()._set_model(model)
+
+    def _restore(self, state: State) -> None:
+        model = from_state(state, restore_matrix_featurizer(state, type(self).__name__), restore_label_head(state))
+        if list(map(type, state.value("spellings", list))) != [str] * len(model.label_head.classes):
+            raise ValueError("spellings must be one string for each class")
+        self._set_model(model._replace(spellings=state["spellings"]))
+
+
+class SparseRegressor(_SparseParams, AutoRegressor):
+    """Ridge regression that needs no scaling and no tuning.
+
+    It takes the parameters of `SparseClassifier`, apart from `precision` and `class_weight`.
+
+    >>> SparseRegressor().fit([[year] for year in range(1950, 2020)], range(70)).predict([[2000]]).round().tolist()
+    [50.0]
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, valid: tuple[Any, Any] | None = None) -> Self:
+        """Learn from rows and their numbers. `valid` is a pair (X, y) to validate on, in place of some of the rows."""
+        return self._train(*_arrays(self, X, y, sample_weight, valid))
+
+    def fit_file(self, path: Paths, *, valid: Paths | None = None, encoding: str = "utf-8") -> Self:
+        """Learn from svmlight files of any size. `valid` is a file to validate on, in place of some of the rows."""
+        with _files(self, path, valid, encoding) as inputs:
+            return self._train(*inputs)
+
+    def _train(self, source: LocalSource, featurizer: MatrixFeaturizer) -> Self:
+        options = self._options(self.tune, self.max_size, None, [_names(featurizer)])
+        return self._set_model(train(source, featurizer, NumberSpec(), AdaGrad(self.alpha), self._executor(), options))
+
+    def _restore(self, state: State) -> None:
+        featurizer = restore_matrix_featurizer(state, type(self).__name__)
+        self._set_model(from_state(state, featurizer, restore_regression_head(state)))
+
+
+class SparseRanker(AutoEstimator):
+    """`SGDRanker` on rows of any number and width. It takes `memory`, `random_state`, `n_jobs` and `verbose`.
+
+    >>> model = SparseRanker().fit([[1], [2], [8], [9]], [2, 3, 0, 1], query_id=["tea", "tea", "jam", "jam"])
+    >>> model.predict([[4], [6], [5]]).argsort().tolist()
+    [0, 2, 1]
+    """
+
+    _is_ranker = True
+
+    def fit(self, X: Any, y: Any, query_id: Any = None) -> Self:
+        """A higher y is more relevant. Without ids, all rows are one query."""
+        _, featurizer = _arrays(self, X, y)
+        queries = check_queries(query_id, sum(size for _, size in featurizer.split(X, 1)))
+        return self._train(LocalSource(array_reader(X, y, groups=mix64(queries.astype(np.uint64)))), featurizer)
+
+    def fit_file(self, path: Paths, *, valid: Paths | None = None, encoding: str = "utf-8") -> Self:
+        """Learn from svmlight files with query ids. `valid` is a file to validate on, in place of some queries."""
+        with _files(self, path, valid, encoding) as inputs:
+            return self._train(*inputs)
+
+    def predict(self, X: Any) -> Array:
+        """Scores compare only within a query, where the highest comes first."""
+        return self.model_.predict(X)
+
+    score = SGDRanker.score
+    """`score(X, y, query_id)` is NDCG@10, as for `SGDRanker`."""
+
+    def _train(self, source: LocalSource, featurizer: MatrixFeaturizer) -> Self:
+        return self._set_model(
+            train(source, featurizer, RankingSpec(), PairwiseSGD(), self._executor(), self._options())
+        )
+
+    def _restore(self, state: State) -> None:
+        self._set_model(from_state(state, restore_matrix_featurizer(state, type(self).__name__), RankingHead()))
+
+
+def _arrays(
+    estimator: AutoEstimator, X: Any, y: Any, sample_weight: Any = None, valid: Any = None
+) -> tuple[LocalSource, MatrixFeaturizer]:
+    estimator._check_params()
+    check_valid(valid)
+    if is_dask(X):
+        raise ValueError(f"{type(estimator).__name__} cannot learn on a Dask cluster. Pass X.compute().")
+    featurizer = MatrixFeaturizer(type(estimator).__name__, check_rows(X).n_columns, column_names(X))
+    return LocalSource.from_arrays(X, y, sample_weight, valid), featurizer
+
+
+@contextmanager
+def _files(
+    estimator: AutoEstimator, path: Paths, valid: Paths | None, encoding: str, spellings: dict[float, str] | None = None
+) -> Iterator[tuple[LocalSource, MatrixFeaturizer]]:
+    from fastml.training.local.files import svmlight_reader
+
+    estimator._check_params()
+    paths, held = as_paths(path), None if valid is None else as_paths(valid)
+    source = LocalSource(svmlight_reader(paths, encoding, spellings), svmlight_reader(held, encoding) if held else None)
+    with naming_files(paths, held):
+        yield source, MatrixFeaturizer(type(estimator).__name__)
+
+
+def _names(featurizer: MatrixFeaturizer) -> list[Any] | None:
+    return None if featurizer.names is None else featurizer.names.tolist()

@@ -1,0 +1,174 @@
+"""Labelled texts in, a calibrated and explainable model out."""
+
+from typing import Any, Self
+
+from fastml.auto.classifier import AutoClassifier
+from fastml.auto.regressor import AutoRegressor
+from fastml.auto.text_training import TextParams, TextTrainer
+from fastml.core.columns import Columns
+from fastml.core.display import listed
+from fastml.core.files import Paths
+from fastml.core.model_file import State
+from fastml.core.parameters import NONE, Rule, parameter
+from fastml.evaluation.estimators import is_classifier
+from fastml.features.column_selection import Names
+from fastml.training.problem import Options
+from fastml.training.saved_state import (
+    from_state,
+    restore_label_head,
+    restore_regression_head,
+    restore_table_featurizer,
+)
+from fastml.training.solvers.external import EstimatorScorer
+from fastml.training.tasks.label_spec import LabelSpec
+from fastml.training.tasks.regression import NumberSpec
+
+_CLASSIFIER = Rule(
+    "a classifier of rows, such as MultinomialNB()",
+    lambda x: hasattr(x, "fit") and not isinstance(x, type | TextParams) and is_classifier(x) is not False,
+)
+
+
+class TextClassifier(TextParams, AutoClassifier):
+    """A classifier on hashed n-grams, with calibrated probabilities. Lists of labels make it multi-label.
+
+    Args:
+        classifier: Any classifier of sparse rows, in place of the linear one that is built in. A copy of it is fitted.
+        C: The inverse regularisation strength of the built-in SVM. Lower it for noisy labels.
+        ngram_range: The sizes (low, high) of the word n-grams.
+        char_ngrams: Add character n-grams within words, of sizes 2 to 5 or those in a pair (low, high). They help with
+            misspellings and rich inflection, and take several times as long.
+        word_shapes: Add the patterns of capitals and digits in words, as in URGENT and v1agra.
+        ngram_weight: The weight of all other features relative to single words and categories, from 0 to 1.
+        kl_power: The exponent of each feature's KL divergence between classes in its weight. 0 is plain TF-IDF.
+        tune: Search for better values of `C` and of those two: True, or the name of a metric such as "macro_f1".
+        max_size: The most that the saved model may take, such as "2MB".
+        precision: A dict such as {"spam": 0.99}. A label is then predicted only above a threshold with that precision.
+        text: The columns of a data frame that hold texts. None is every column of strings.
+        category: The categorical columns, which are one-hot encoded.
+        class_weight: A dict from labels to weights, or "balanced". Probabilities then hold for the weighted data.
+        memory: The budget of training, such as "2GB". Rows beyond it go to disk. None is half of the machine's.
+        random_state: Seeds the validation split and the order of the rows.
+        n_jobs: Threads. None is every core. The result does not depend on it.
+        verbose: Show progress bars, if standard error is a terminal.
+
+    Attributes:
+        classes_: The labels, sorted.
+        is_multilabel_: Whether a text may have any number of labels.
+        threshold_: The probability from which a multi-label model predicts a label, or None. It may be changed.
+        held_out_: The validation metrics, or None if there were too few texts.
+        tuning_: What `tune` found, or None.
+        unshrunk_held_out_: `held_out_` as it was before `max_size` compressed the model, or None.
+        guards_: For each label in `precision`, its threshold and the recall there.
+        n_examples_: The number of texts that it learnt from.
+        classifier_: The fitted copy of `classifier`, or None.
+        columns_: The names of the columns that it learnt from, or None.
+        model_: The `FittedModel` behind all of these.
+
+    >>> model = TextClassifier().fit(["a fine film", "a dull film"], ["good", "bad"])
+    >>> model.predict(["So DULL!"]).tolist()
+    ['bad']
+    >>> [word for word, contribution in model.explain("So DULL!")]
+    ['DULL']
+    """
+
+    classifier: Any = parameter(None, NONE | _CLASSIFIER)
+
+    @property
+    def classifier_(self) -> Any:
+        scorer = self.model_.scorer
+        return scorer.estimator if isinstance(scorer, EstimatorScorer) else None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, valid: tuple[Any, Any] | None = None) -> Self:
+        """Learn from texts and their labels. `valid` is a pair (X, y) to validate on, in place of some of the rows."""
+        return self._set_model(self._trainer().fit(X, y, sample_weight, valid))
+
+    def fit_file(
+        self,
+        path: Paths,
+        *,
+        text: Names = None,
+        category: Names = None,
+        label: str | None = None,
+        weight: str | None = None,
+        task: str | None = None,
+        valid: Paths | None = None,
+        encoding: str = "utf-8",
+        scheduler: Any = None,
+    ) -> Self:
+        """Learn from one or more CSV, TSV, JSON Lines, Parquet or fastText files, or folders, of any size.
+
+        `text`, `category`, `label` and `weight` name columns. With the task "multilabel", label cells are split at
+        commas, and with "classify" they never are. `valid` is a file to validate on, in place of some of the rows.
+        With `scheduler`, the address of a Dask scheduler or a client of one, its workers read the files and train.
+        """
+        trainer = self._trainer(task)
+        return self._set_model(trainer.fit_file(path, valid, text, category, label, weight, encoding, scheduler))
+
+    def explain(self, text: Any, label: Any = None) -> list[tuple[str, float]]:
+        """The words of a text, or of a table's row, with each one's contribution to the margin of `label`.
+
+        The label defaults to the prediction. The strongest word in favour comes first, and the strongest against comes
+        last. An n-gram's contribution is split evenly among its words. Unknown words are left out.
+        """
+        model, labels = self.model_, self.classes_.tolist()
+        if label is not None and label not in labels:
+            raise ValueError(f"The model has no label {label!r}. It has {listed(labels)}.")
+        return model.explain(text, None if label is None else labels.index(label))
+
+    def _trainer(self, task: str | None = None) -> TextTrainer:
+        def options(columns: Columns | None) -> Options:
+            saved = self.text, self.category, columns, self.class_weight
+            return self._options(self.tune, self.max_size, self.precision, saved)
+
+        self._check_params()
+        return TextTrainer(self, LabelSpec(task, self.class_weight), self._executor(), options, self.classifier)
+
+    def _restore(self, state: State) -> None:
+        self._set_model(from_state(state, restore_table_featurizer(state), restore_label_head(state)))
+
+
+class TextRegressor(TextParams, AutoRegressor):
+    """Ridge regression on hashed n-grams, for ratings, prices and the like.
+
+    It takes the parameters of `TextClassifier`, apart from `classifier`, `precision` and `class_weight`. It has its
+    attributes `held_out_`, `tuning_`, `unshrunk_held_out_`, `n_examples_`, `columns_` and `model_`.
+
+    >>> model = TextRegressor().fit(["a fine film", "a dull film", "fine, fine", "so dull"], [4, 2, 5, 1])
+    >>> model.predict(["Fine!", "Dull!"]).round().tolist()
+    [4.0, 2.0]
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, valid: tuple[Any, Any] | None = None) -> Self:
+        """Learn from texts and their numbers. `valid` is a pair (X, y) to validate on, in place of some of the rows."""
+        return self._set_model(self._trainer().fit(X, y, sample_weight, valid))
+
+    def fit_file(
+        self,
+        path: Paths,
+        *,
+        text: Names = None,
+        category: Names = None,
+        label: str | None = None,
+        weight: str | None = None,
+        valid: Paths | None = None,
+        encoding: str = "utf-8",
+        scheduler: Any = None,
+    ) -> Self:
+        """As `TextClassifier.fit_file`, where the column `label` holds numbers."""
+        trainer = self._trainer()
+        return self._set_model(trainer.fit_file(path, valid, text, category, label, weight, encoding, scheduler))
+
+    def explain(self, text: Any) -> list[tuple[str, float]]:
+        """The words of a text, or of a table's row, with each one's contribution to the prediction, largest first."""
+        return self.model_.explain(text)
+
+    def _trainer(self) -> TextTrainer:
+        def options(columns: Columns | None) -> Options:
+            return self._options(self.tune, self.max_size, None, (self.text, self.category, columns, None))
+
+        self._check_params()
+        return TextTrainer(self, NumberSpec(), self._executor(), options)
+
+    def _restore(self, state: State) -> None:
+        self._set_model(from_state(state, restore_table_featurizer(state), restore_regression_head(state)))

@@ -1,0 +1,13 @@
+"""Upgrading saved models, one format number at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def _from_format_1(class_name: str, params: dict[str, Any], state: dict[str, Any] | None) -> None:
+    if class_name in ("SparseClassifier", "SparseRegressor"):
+        params |= {"alpha": None, "tune": False, "max_size": None}
+
+
+# Entry n edits one model's parameters and state, in place, from format n to n + 1. An unfitted model has no state.
+MIGRATIONS: dict[int, Callable[[str, dict[str, Any], dict[str, Any] | None], None]] = {1: _from_format_1}

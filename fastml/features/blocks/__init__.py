@@ -1,0 +1,1 @@
+"""Feature blocks: each turns one input column into hashed features."""

@@ -1,0 +1,38 @@
+"""What a feature block provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastml.core.memory import Array
+from fastml.features.counting import Counts
+
+_ROWS_IN_A_CHUNK = 2**16
+
+
+@dataclass(frozen=True)
+class Block(ABC):
+    """One family of features, from the input column `column`.
+
+    A block's keys are hashed apart from those of other blocks, so its document frequencies and class counts are its
+    own. Beside other blocks, its part of each row is normalised to the L2 norm `scale`.
+    """
+
+    column: str
+    scale: float = field(default=1.0, kw_only=True)
+
+    @abstractmethod
+    def encode(self, cells: Any) -> Any:
+        """Validate a column, and return what `count` takes: a NumPy array or strings, with one item for each row."""
+
+    @abstractmethod
+    def count(self, chunk: Any) -> Counts:
+        """How often each key occurs in each row. A key is a uint32 other than 0, and occurs once in a row."""
+
+    def transform(self, counts: Array) -> None:  # noqa: B027
+        """Turn counts into feature values, in place."""
+
+    def split(self, cells: Any, n_threads: int, effort: int) -> list[Any]:
+        """`encode` a column in at least one chunk. If each row costs `effort` times the usual, chunks are smaller."""
+        encoded, size = self.encode(cells), max(_ROWS_IN_A_CHUNK // effort, 1)
+        return [encoded[start : start + size] for start in range(0, max(len(encoded), 1), size)]

@@ -1,0 +1,43 @@
+"""The block of a categorical column: hashed one-hot encoding. Saved models rely on these keys."""
+
+import re
+import unicodedata
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy import float32, uint32
+
+from fastml.core.memory import Array, offsets_of
+from fastml.core.targets import is_missing
+from fastml.features.blocks.base import Block
+from fastml.features.counting import Counts
+from fastml.features.ngrams import IS_WORD
+from fastml.features.texts import as_list_or_arrow
+
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")  # pandas turns a column's 7 into 7.0 as soon as one cell is empty.
+
+
+@dataclass(frozen=True)
+class CategoryBlock(Block):
+    """One feature for each cell, and none for an empty one. Letter case and surrounding spaces are ignored."""
+
+    def encode(self, cells: Any) -> Array:
+        values = as_list_or_arrow(cells)
+        values = values if isinstance(values, list) else values.to_pylist()
+        try:
+            key_of = {value: _key(value) for value in set(values)}
+        except TypeError:
+            raise ValueError("A category must be a string, a number or a date, not a list or a dict.") from None
+        return np.fromiter(map(key_of.__getitem__, values), uint32, len(values))
+
+    def count(self, chunk: Array) -> Counts:
+        return Counts(offsets_of(chunk != 0), chunk[chunk != 0], np.ones(np.count_nonzero(chunk), float32))
+
+
+def _key(value: object) -> int:
+    text = "" if is_missing(value) else unicodedata.normalize("NFKC", str(value)).strip().casefold()
+    if match := _WHOLE_NUMBER.fullmatch(text):
+        text = match[1]
+    return zlib.crc32(text.encode(errors="surrogatepass")) | int(IS_WORD) if text else 0

@@ -1,0 +1,163 @@
+"""From a caller's X to sparse rows of hashed keys, through a list of feature blocks."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy import float32, uint32, uint64
+
+from fastml.core.columns import Columns
+from fastml.core.jit import kernel
+from fastml.core.memory import Array, aligned_empty
+from fastml.features.blocks.base import Block
+from fastml.features.blocks.category import CategoryBlock
+from fastml.features.blocks.ngrams import NgramBlock
+from fastml.features.column_selection import input_names, select_columns
+from fastml.features.counting import Counts, TokenRules
+from fastml.features.fingerprints import fingerprints
+
+# Below this many entries, n-grams that occur in a single text are kept. They help small sets of short texts. In large
+# sets they are most of the vocabulary, and cost time and memory. The bound is a heuristic.
+SMALL_DATASET_ENTRIES = 2**19
+
+
+class Weighting(NamedTuple):
+    """A feature's weight is idf · KL^`kl_power`, times `ngram_weight` unless it is a single word or a category."""
+
+    ngram_weight: float = 1.0
+    kl_power: float = 0.25
+
+
+_DEFAULT_WEIGHTING = Weighting()
+
+
+class Featurizer(Protocol):
+    """What training and prediction need of an input. Its keys become columns later, through a `Vocabulary`."""
+
+    # When the vocabulary must be cut, a single word counts as this many times as frequent as it is.
+    word_bonus: ClassVar[int]
+
+    @property
+    def weighting(self) -> Weighting | None:
+        """How training weights the columns before it L2-normalises the rows. None leaves the values as they are."""
+
+    def split(self, X: Any, n_threads: int, effort: int = 1) -> list[tuple[Any, int]]:
+        """Validate X, and cut it into at least one chunk, each with its number of rows."""
+
+    def transform(self, chunk: Any) -> Counts: ...
+
+    def fingerprints(self, counts: Counts) -> Array:
+        """A hash that duplicate rows share."""
+
+    def min_df(self, n_entries: int) -> int:
+        """The number of rows in which a key must occur to get a column."""
+
+
+@dataclass(frozen=True)
+class TableFeaturizer:
+    """Feature blocks on the columns of a table. A chunk is a list with each block's encoded cells."""
+
+    columns: Columns | None  # None is a single column of texts, without a name.
+    rules: TokenRules
+    weighting: Weighting
+    blocks: tuple[Block, ...]
+
+    # A heuristic: a word pair that is left out can fall back on its words, but a word on nothing.
+    word_bonus: ClassVar[int] = 8
+
+    @classmethod
+    def for_columns(cls, columns: Columns | None, rules: TokenRules, weighting: Weighting = _DEFAULT_WEIGHTING) -> Self:
+        """An n-gram block for each text column, and then a block for each category."""
+        texts = [NgramBlock(name, rules) for name in (columns.text if columns else input_names(None))]
+        return cls(columns, rules, weighting, (*texts, *map(CategoryBlock, columns.category if columns else ())))
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return input_names(self.columns)
+
+    @property
+    def text_names(self) -> tuple[str, ...]:
+        return self.columns.text if self.columns else self.input_names
+
+    def split(self, X: Any, n_threads: int, effort: int = 1) -> list[tuple[Any, int]]:
+        if type(X) is list and len(X) == len(self.blocks) == 1 and type(X[0]) is str:  # For one text's latency.
+            return [([self.blocks[0].encode(X)], 1)]
+        table, chunks = self.as_table(select_columns(X, self.columns)), []
+        for block in self.blocks:
+            try:
+                chunks.append(block.split(table[block.column], n_threads, effort))
+            except ValueError as error:
+                raise ValueError(f"The column {block.column!r}: {error}" if len(table) > 1 else str(error)) from None
+        return _aligned(chunks)
+
+    def as_table(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self.input_names, inputs, strict=True))
+
+    def encode(self, inputs: Sequence[Any]) -> list[Any]:
+        """One chunk, from a file's columns of Arrow strings."""
+        table = self.as_table(inputs)
+        return [block.encode(table[block.column]) for block in self.blocks]
+
+    def count(self, position: int, cells: Any) -> Counts:
+        """The counts of one block, with its keys salted by its position. An odd factor preserves `IS_WORD`."""
+        counts = self.blocks[position].count(cells)
+        if position:
+            np.multiply(counts.indices, uint32((2 * 0x9E3779B9 * position + 1) % 2**32), out=counts.indices)
+        return counts
+
+    def transform(self, chunk: list[Any]) -> Counts:
+        parts = []
+        for position, block in enumerate(self.blocks):
+            parts.append(self.count(position, chunk[position]))
+            block.transform(parts[-1].data)
+        return parts[0] if len(parts) == 1 else _hstack(parts, [block.scale for block in self.blocks])
+
+    def fingerprints(self, counts: Counts) -> Array:
+        has_text = any(isinstance(block, NgramBlock) for block in self.blocks)
+        return fingerprints(counts, None if has_text else np.ones(len(counts.indptr) - 1, bool))
+
+    def min_df(self, n_entries: int) -> int:
+        return 1 if n_entries < SMALL_DATASET_ENTRIES else 2
+
+
+def _aligned(by_block: list[list[Any]]) -> list[tuple[Any, int]]:
+    """Each block has cut its column in its own places. Cut all of them wherever one is cut."""
+    if len(by_block) == 1:
+        return [([cells], len(cells)) for cells in by_block[0]]
+    starts = [list(accumulate(map(len, chunks), initial=0)) for chunks in by_block]
+    if len({own[-1] for own in starts}) > 1:
+        raise ValueError(f"The columns differ in length: {', '.join(str(own[-1]) for own in starts)}.")
+
+    def between(chunks: list[Any], own: list[int], start: int, stop: int) -> Any:
+        number = bisect_right(own, start, hi=len(chunks)) - 1
+        return chunks[number][start - own[number] : stop - own[number]]
+
+    spans = list(pairwise(sorted(set().union(*starts)))) or [(0, 0)]
+    return [([between(*own, *span) for own in zip(by_block, starts, strict=True)], span[1] - span[0]) for span in spans]
+
+
+def _hstack(parts: list[Counts], norms: list[float]) -> Counts:
+    """Join the blocks' rows, each part at its own L2 norm, so that a long body does not outweigh a subject."""
+    indptr = np.sum([part.indptr for part in parts], axis=0)
+    joined = Counts(indptr, *(aligned_empty(int(indptr[-1]), kind) for kind in (uint32, float32)))
+    cursors = indptr[:-1].copy()
+    for part, norm in zip(parts, norms, strict=True):
+        _append_normalized(part, float(norm), cursors, joined)
+    return joined
+
+
+@kernel
+def _append_normalized(part: Counts, norm: float, cursors: Array, out: Counts) -> None:
+    for i in range(len(cursors)):
+        start, length, squares = part.indptr[i], part.indptr[i + 1] - part.indptr[i], 0.0
+        for p in range(length):
+            squares += part.data[start + p] * part.data[start + p]
+        factor = float32(norm / math.sqrt(squares) if squares else 0)
+        for p in range(length):
+            out.indices[cursors[i] + p] = part.indices[start + p]
+            out.data[cursors[i] + p] = part.data[start + p] * factor
+        cursors[i] += uint64(length)

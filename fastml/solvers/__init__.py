@@ -1,0 +1,1 @@
+"""Optimisers on arrays. The estimators and the trainer steer them."""

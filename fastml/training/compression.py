@@ -1,0 +1,74 @@
+"""A model of a given size: select the columns with the largest weights, train again on those alone, and quantise.
+
+Each fold selects by its own weights, so its validation rows are as new to the small model as to the large one.
+"""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.features.featurizer import Featurizer
+from fastml.training.cross_fit import cross_fit
+from fastml.training.feature_weights import FeatureWeights
+from fastml.training.problem import Problem, SizeLimit
+from fastml.training.quantization import output_dtype, quantized
+from fastml.training.solvers.base import CrossFit, FitPlan
+from fastml.training.tasks.base import Task
+from fastml.training.weights import Selection, WeightCollector
+
+# Upper bounds on what a file holds beside the weights: its header and codebooks, and some more for each label.
+_HEADER_BYTES, _LABEL_BYTES = 7538, 24
+_MIN_WEIGHT_BYTES = 1000
+_ENTRIES_IN_A_COLUMN = 4  # The mean number of sparse weights. Fewer or more lost accuracy at every size.
+
+
+def bytes_for_weights(limit: SizeLimit, task: Task, featurizer: Featurizer) -> int:
+    labels = [] if task.is_regression else task.classes.tolist()
+    label_bytes = _LABEL_BYTES * len(labels) + len(json.dumps(labels, default=str))
+    # A model of numeric rows also saves how each label is written.
+    n_taken = limit.n_reserved + _HEADER_BYTES + label_bytes * (1 if featurizer.weighting else 2)
+    if limit.n_bytes < n_taken + _MIN_WEIGHT_BYTES:
+        least = -(-(n_taken + _MIN_WEIGHT_BYTES) // 1000)
+        raise ValueError(f"A size of {limit.n_bytes:,} bytes leaves no room for weights. Allow at least {least}kB.")
+    return limit.n_bytes - n_taken
+
+
+def compress(problem: Problem[Any], plan: FitPlan, full: CrossFit, n_bytes: int) -> CrossFit | None:
+    """None if the full model fits. Only the weights of normalised rows share a scale, and so can share a codebook."""
+    executor, is_quantized = problem.executor, problem.weighting is not None
+    if executor.result(executor.submit(_size, *full.exports)) <= n_bytes:
+        return None
+    shape = _affordable(n_bytes, problem.data.n_columns, problem.task.n_outputs, is_quantized=is_quantized)
+    pairs = zip(full.features, full.importances, strict=True)
+    features = [executor.submit(_select, *pair, *shape, is_quantized) for pair in pairs]
+    return cross_fit(problem._replace(options=problem.options._replace(max_size=None)), plan, features)
+
+
+def _size(*collectors: WeightCollector) -> int:
+    return WeightCollector.merged(*collectors).n_bytes
+
+
+def _affordable(n_bytes: int, n_columns: int, n_outputs: int, *, is_quantized: bool) -> tuple[int, int | None]:
+    """The columns that fit, and the sparse weights. None stands for dense weights."""
+    index = output_dtype(n_outputs).itemsize
+    # The bytes of a column's key and idf weight, of a weight, and of a sparse column's offset and weight's output.
+    key, weight, offset, output = (5, 1, index, index) if is_quantized else (4, 4, 8, 2)
+    dense, sparse = key + weight * n_outputs, key + offset + _ENTRIES_IN_A_COLUMN * (weight + output)
+    if dense <= sparse or dense * n_columns <= n_bytes:
+        return min(n_bytes // dense, n_columns), None
+    n_columns = min(n_bytes // sparse, n_columns)
+    return n_columns, (n_bytes - (key + offset) * n_columns) // (weight + output)
+
+
+def _select(
+    features: FeatureWeights, importances: Array, n_columns: int, n_entries: int | None, is_quantized: bool
+) -> FeatureWeights:
+    columns = np.sort(np.argsort(-importances, kind="stable")[:n_columns])
+    features = features._replace(selection=Selection(columns, n_entries, is_quantized))
+    if features.column_weights is None:
+        return features
+    column_weights = np.zeros_like(features.column_weights)
+    column_weights[columns] = quantized(features.column_weights[columns])
+    return features._replace(column_weights=column_weights)

@@ -1,0 +1,142 @@
+"""Indexed training rows on a cluster. The client sees only a sample of their hashes and targets."""
+
+import sys
+
+import numpy as np
+from numpy import uint16, uint32, uint64
+
+from fastml.core.lazy import lazy
+from fastml.core.memory import Array, aligned_zeros
+from fastml.core.tiles import output_groups, padded_width
+from fastml.distributed.sums import PartialSum, add_counts
+from fastml.features.divergence import Members, add_class_terms, count_classes, divergences_from
+from fastml.features.featurizer import Featurizer, Weighting
+from fastml.features.vocabulary import CommonKeys, Vocabulary
+from fastml.runtime.executor import Executor, Remote
+from fastml.training.budget import Budget
+from fastml.training.dask.partition import Partition, indexed, targets_only
+from fastml.training.dask.vocabulary import common_keys
+from fastml.training.examples import Examples, concatenate
+from fastml.training.feature_weights import FeatureWeights, Labelling, VocabularyStats, fit_feature_weights, labellings
+from fastml.training.folds import Candidates, Folds, merge_candidates, sample_candidates, stratified_folds
+from fastml.training.holdout import Holdout
+from fastml.training.problem import check_has_features
+from fastml.training.tasks.base import Task
+from fastml.training.weights import max_columns
+
+MAX_MESSAGE_BYTES = 2**28  # Classes are counted and trained in batches, so that no table of them grows beyond this.
+
+
+class DaskDataset:
+    def __init__(
+        self,
+        partitions: list[Remote],
+        n_entries: int,
+        featurizer: Featurizer,
+        task: Task,
+        executor: Executor,
+        budget: Budget,
+    ) -> None:
+        self._executor, self._groups = executor, output_groups(task.n_outputs)
+        self.n_rows, min_df, shared = (
+            int(task.stratum_sizes.sum()),
+            featurizer.min_df(n_entries),
+            executor.constant(task),
+        )
+        # Folds are drawn from these while the workers still count keys.
+        self._targets = executor.map(targets_only, partitions, shared)
+        # Both the model and the dense weights of one group of outputs must fit.
+        most = min(max_columns(task.n_outputs, budget.model), budget.model // (4 * padded_width(self._groups[-1])))
+        common = common_keys(executor, partitions, n_entries, min_df, most, featurizer.word_bonus)
+        found = executor.items(executor.submit(_vocabulary, common, min_df), 3)
+        self.vocabulary, self.vocabulary_stats, self._n_columns = found
+        self.partitions = executor.map(indexed, partitions, self.vocabulary, shared)
+
+    @lazy
+    def n_columns(self) -> int:
+        return check_has_features(self._executor.result(self._n_columns))
+
+    @lazy
+    def partition_counts(self) -> Remote:
+        """For each column, the number of partitions that hold it."""
+        return self._executor.tree(add_counts, self._executor.map(_ones, self.partitions), self.n_columns + 1)
+
+    def by_partition(self, places: Array) -> list[Array]:
+        """For sorted places, the rows in each partition."""
+        return np.split(places % 2**32, np.searchsorted(places, np.arange(1, len(self.partitions)) << 32))
+
+    def make_folds(self, task: Task, rng: np.random.Generator, *, is_thorough: bool = False) -> Folds:
+        executor, shared = self._executor, self._executor.constant(task)
+
+        def sample(rates: Array) -> Candidates:
+            seed, parts = int(rng.integers(2**63)), enumerate(self._targets)
+            found = [executor.submit(_candidates, part, at, shared, rates, seed, is_urgent=True) for at, part in parts]
+            return executor.result(executor.tree(merge_candidates, found, fan_in=32))
+
+        def rows_at(places: Array) -> Examples:
+            pairs = zip(self._targets, self.by_partition(places), strict=True)
+            return concatenate(
+                executor.results([executor.submit(Examples.take, *own, is_urgent=True) for own in pairs])
+            )
+
+        return stratified_folds(sample, rows_at, task, sys.maxsize, rng, is_thorough=is_thorough)
+
+    def fold_of(self, holdout: Holdout) -> Folds:
+        return Folds.single(holdout.examples.between(0, 0))  # No solver here has a use for its rows.
+
+    def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting) -> list[Remote]:
+        executor, size = self._executor, self.n_columns + 1
+        shared, step = list(map(executor.constant, (task, folds))), max(MAX_MESSAGE_BYTES // (4 * self.n_columns), 1)
+
+        def divergence_terms(fold: int, labelling: Labelling, n_classes: int) -> Remote:
+            terms = None
+            for first in range(0, n_classes, step):
+                classes = range(first, min(first + step, n_classes))
+                counts = executor.map(_count, self.partitions, *shared, fold, labelling, classes, n_classes)
+                terms = executor.submit(_add_terms, terms, executor.tree(add_counts, counts, size), first)
+                if classes.stop < n_classes:  # Wait, or all batches would fill the workers' memory at once.
+                    executor.result(executor.submit(len, terms))
+            return terms
+
+        by_fold = ([divergence_terms(fold, *own) for own in labellings(task)] for fold in range(n_fits))
+        return [executor.submit(_weights, shared[0], self.vocabulary_stats, weighting, *terms) for terms in by_fold]
+
+    def output_batches(self) -> list[list[slice]]:
+        size = max(MAX_MESSAGE_BYTES // (4 * padded_width(self._groups[-1]) * self.n_columns), 1)
+        return [self._groups[first : first + size] for first in range(0, len(self._groups), size)]
+
+
+def _vocabulary(common: CommonKeys, min_df: int) -> tuple[Vocabulary, VocabularyStats, int]:
+    return Vocabulary(common.keys), VocabularyStats.of(common, min_df), len(common.keys)
+
+
+def _ones(part: Partition) -> PartialSum:
+    return PartialSum(part.mask, np.ones((len(part.columns), 1), uint16))
+
+
+def _candidates(part: Examples, number: int, task: Task, rates: Array, seed: int) -> Candidates:
+    return sample_candidates(part, number, task, rates, uint64(seed), np.random.default_rng([seed, number]))
+
+
+def _count(
+    part: Partition, task: Task, folds: Folds, fold: int, labelling: Labelling, classes: range, n_classes: int
+) -> PartialSum:
+    """Columns by classes. The extras are each class's entries, and then the number of rows."""
+    rows = folds.training_rows(part.examples, fold)
+    members = Members(part.rows, *labelling(task, part.examples, rows))
+    counts = aligned_zeros((len(classes), len(part.columns)), uint32)
+    count_classes(members, n_classes, classes.start, counts)
+    by_column = counts.T.astype(uint16 if part.examples.n_rows < 2**16 else uint32, order="C")
+    return PartialSum(part.mask, by_column, np.append(members.class_entries(n_classes), len(rows)))
+
+
+def _add_terms(earlier: tuple[Array, int] | None, counts: PartialSum, first: int) -> tuple[Array, int]:
+    by_class, sizes = counts.values[:-1].T.copy(), counts.extras[:-1] + 1
+    totals = aligned_zeros((by_class.shape[1], 2), np.int64) if earlier is None else earlier[0].copy()
+    add_class_terms(by_class, sizes[first:] / sizes.sum(), totals)
+    return totals, int(counts.extras[-1])
+
+
+def _weights(task: Task, stats: VocabularyStats, weighting: Weighting, *terms: tuple[Array, int]) -> FeatureWeights:
+    waiting = iter(terms)
+    return fit_feature_weights(lambda *_: divergences_from(next(waiting)[0]), terms[0][1], task, stats, weighting)

@@ -1,0 +1,95 @@
+"""Dask series and frames as a source for training."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from fastml.core.columns import Columns
+from fastml.core.containers import is_dask
+from fastml.core.labels import Labels
+from fastml.core.progress import Advance
+from fastml.distributed.cluster import Cluster
+from fastml.distributed.collections import block_weights, check_aligned, in_partition, partitions
+from fastml.features.column_selection import choose_columns
+from fastml.features.featurizer import TableFeaturizer
+from fastml.runtime.executor import Remote
+from fastml.training.dask.label_lists import with_lists_restored
+from fastml.training.dask.raw_rows import PartSummary, RawPart, RawRows, raw_part
+from fastml.training.dask.source import MAX_PARTITION_BYTES, DaskSource
+from fastml.training.tasks.base import TaskSpec
+
+
+def open_frames(
+    executor: Cluster, X: Any, y: Any, sample_weight: Any, valid: Any, text: tuple[str, ...], category: tuple[str, ...]
+) -> tuple[DaskSource, Columns | None]:
+    """A source that can be ingested once, and the columns that the first partition with rows has settled."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if valid is not None and is_dask(valid[1]) and not is_dask(valid[0]):
+        raise ValueError("The y of valid is on Dask, so its X must be too, in the same partitions.")
+    parts = partitions(executor, _projected(X, text + category) if text else X, y=y, sample_weight=sample_weight)
+    found = (executor.result(executor.submit(_columns, text, category, *part[:2])) for part in parts)
+    if not (columns := next(filter(None, found), None)):
+        raise ValueError("Training needs rows, but the data has no rows.")
+
+    def read_validation(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
+        if is_dask(valid[0]):
+            own = partitions(executor, _projected(valid[0], featurizer.input_names), y=valid[1])
+            return _read_all(executor, own, featurizer, spec, advance)
+        return _read_all(executor, [tuple(map(executor.constant, valid))], featurizer, spec, advance)
+
+    def n_partitions(n_bytes: int, n_given: int = len(parts)) -> int:
+        return max(n_given, n_bytes // MAX_PARTITION_BYTES)
+
+    return DaskSource(partial(_read_all, executor, parts), valid and read_validation, n_partitions), columns[0]
+
+
+def _projected(X: Any, names: Sequence[str]) -> Any:
+    """A frame with only these columns, so that Dask reads no others. A missing one is left for the usual error."""
+    wanted = {name.casefold() for name in names}
+    labels = [label for label in getattr(X, "columns", ()) if str(label).casefold() in wanted]
+    return (
+        X[labels]
+        if getattr(X, "ndim", 1) == 2 and wanted and {str(label).casefold() for label in labels} == wanted
+        else X
+    )
+
+
+def _columns(text: tuple[str, ...], category: tuple[str, ...], X: Any, y: Any) -> list[Columns | None]:
+    return [choose_columns(text, category, X, y)] if len(X) else []
+
+
+def _read_all(
+    executor: Cluster, parts: list[tuple[Remote, ...]], featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance
+) -> RawRows:
+    """`parts` is emptied, so that each is freed once it has been read."""
+    rows, shared, kinds = RawRows(spec), executor.constant(spec), set()
+    reads = [executor.submit(in_partition, at, _read, featurizer, shared, *part) for at, part in enumerate(parts)]
+    reads = [executor.items(read, 2) for read in reads]
+    parts.clear()
+    for part, remote in reads:
+        rows.add(part, summary := executor.result(remote))
+        advance(summary.n_rows)
+        kinds |= {(summary.has_sets, isinstance(name, str)) for name in summary.labels[:1]}
+        if len(kinds) > 1:
+            raise ValueError("The partitions of y differ in kind. Make all labels strings or numbers, or all lists.")
+    return rows
+
+
+def _read(
+    featurizer: TableFeaturizer, spec: TaskSpec, X: Any, y: Any, weights: Any = None
+) -> tuple[RawPart | None, PartSummary]:
+    if not len(X) and not len(y):
+        return raw_part([])
+    check_aligned(X, y=y, sample_weight=weights)
+    chunks, targets = featurizer.split(X, 1), spec.check_targets(with_lists_restored(y), len(X))
+    weights = None if weights is None else block_weights(weights, len(X))
+
+    def with_targets() -> Iterator[Any]:
+        start = 0
+        for chunk, size in chunks:
+            rows, start = slice(start, start + size), start + size
+            own = targets.between(rows.start, rows.stop) if isinstance(targets, Labels) else targets[rows]
+            yield chunk, own, None if weights is None else weights[rows]
+
+    return raw_part(with_targets())

@@ -1,0 +1,143 @@
+"""Rows as the workers have read them, and their way into shuffled partitions of featurized rows.
+
+They are shuffled before they are featurized, because a text has fewer bytes than its n-grams.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastml.core.labels import LabelEncoder, Labels
+from fastml.core.memory import Array, offsets_of
+from fastml.distributed.shuffle import shuffle
+from fastml.features.featurizer import TableFeaturizer
+from fastml.io.strings import string_array
+from fastml.runtime.executor import Executor, Remote
+from fastml.training.examples import Examples, HashedBatch
+from fastml.training.tasks.base import TaskSpec
+from fastml.training.tasks.label_spec import LabelSpec
+
+_CHUNK_BYTES = 3 * 2**22
+
+
+class RawPart(NamedTuple):
+    """The table has a column for each feature block, and then the sample weights, if there are any."""
+
+    table: pa.Table
+    targets: Labels | Array
+
+
+class PartSummary(NamedTuple):
+    """What the client learns of a `RawPart`."""
+
+    n_rows: int
+    n_bytes: int
+    labels: list[Any]
+    has_sets: bool
+
+
+class RawRows:
+    """The remote parts of a data set, and the sum of their summaries."""
+
+    def __init__(self, spec: TaskSpec) -> None:
+        self._spec = spec
+        self.parts: list[Remote] = []
+        self.n_rows = self.n_bytes = 0
+        self._has_sets = False
+
+    def add(self, part: Remote, summary: PartSummary) -> None:
+        """Labels get their codes here, in the order of the parts. So the workers' copies of the spec never change."""
+        if isinstance(self._spec, LabelSpec):
+            self._spec.register(summary.labels, summary.has_sets)
+        if summary.n_rows:
+            self.parts.append(part)
+        self.n_rows, self.n_bytes = self.n_rows + summary.n_rows, self.n_bytes + summary.n_bytes
+        self._has_sets |= summary.has_sets
+
+    def tables(self, executor: Executor, spec: Remote) -> list[Remote]:
+        """Hand over the rows, as tables whose last column holds the targets."""
+        parts, self.parts = self.parts, []
+        return executor.map(_with_targets, parts, spec, self._has_sets)
+
+
+def raw_part(chunks: Iterable[tuple[list[Any], Labels | Array, Array | None]]) -> tuple[RawPart | None, PartSummary]:
+    """Join a featurizer's chunks, each with its targets and weights."""
+    encoder, tables, values, lengths, has_sets = LabelEncoder(), [], [], [], False
+    for chunk, targets, weights in chunks:
+        columns = [*map(_as_arrow, chunk), *([] if weights is None else [weights])]
+        tables.append(pa.table(columns, [*map(str, range(len(chunk))), "weight"][: len(columns)]))
+        if isinstance(targets, Labels):
+            values.append(encoder.encode(targets.names)[targets.codes])
+            lengths.append(np.ones(targets.n_rows, np.uint64) if targets.offsets is None else np.diff(targets.offsets))
+            has_sets |= targets.offsets is not None
+        else:
+            values.append(targets)
+    if not tables:
+        return None, PartSummary(0, 0, [], False)
+    table, joined = pa.concat_tables(tables).combine_chunks(), np.concatenate(values)
+    offsets = offsets_of(np.concatenate(lengths)) if has_sets else None
+    part = RawPart(table, Labels(encoder.names, joined, offsets) if lengths else joined)
+    return part, PartSummary(len(table), table.nbytes, encoder.names, has_sets)
+
+
+def _as_arrow(cells: Any) -> pa.Array:
+    if isinstance(cells, np.ndarray):
+        return pa.array(cells)
+    return string_array(cells) if isinstance(cells, list) else cells.cast(pa.large_string())
+
+
+def _with_targets(part: RawPart, spec: TaskSpec, has_sets: bool) -> pa.Table:
+    table, targets = part
+    if not isinstance(targets, Labels):
+        return table.append_column("targets", pa.array(targets))
+    assert isinstance(spec, LabelSpec)
+    column = pa.array(spec.encoder.encode(targets.names)[targets.codes])
+    if has_sets:
+        offsets = np.arange(len(table) + 1) if targets.offsets is None else targets.offsets.astype(np.int64)
+        column = pa.LargeListArray.from_arrays(offsets, column)
+    return table.append_column("targets", column)
+
+
+def shuffled(executor: Executor, tables: list[Remote], n_partitions: int, seed: int) -> list[Remote]:
+    """Each partition is a random sample of all rows, however they were sorted."""
+    return shuffle(executor, tables, range(n_partitions), _deal, concat_tables, seed)
+
+
+def _deal(table: pa.Table, number: int, ways: list[range], seed: int) -> list[pa.Table]:
+    if len(ways) == 1:
+        return [table]
+    first, last = ways[0].start, ways[-1].stop
+    draws = np.random.default_rng([seed, first, last, number]).integers(first, last, len(table))
+    table = table.combine_chunks()
+    return [table.take(np.flatnonzero((draws >= way.start) & (draws < way.stop))) for way in ways]
+
+
+def concat_tables(*tables: pa.Table) -> pa.Table:
+    return pa.concat_tables(tables)
+
+
+def sampled(table: pa.Table, number: int, rate: float) -> pa.Table:
+    return table.take(np.flatnonzero(np.random.default_rng(number).random(len(table)) < rate))
+
+
+def featurized(table: pa.Table, featurizer: TableFeaturizer, spec: TaskSpec) -> list[Examples]:
+    parts, names = [], spec.encoder.names if isinstance(spec, LabelSpec) else None
+    for rows in table.to_batches(_CHUNK_BYTES * len(table) // max(table.nbytes, 1) + 1):
+        if len(rows):
+            columns = rows.columns[: len(featurizer.blocks)]
+            counts = featurizer.transform([own if own.type == pa.large_string() else np.array(own) for own in columns])
+            weights = np.array(rows["weight"]) if "weight" in rows.column_names else None
+            batch = HashedBatch(counts, _targets(rows["targets"], names), weights, featurizer.fingerprints(counts))
+            parts.append(spec.encode(batch))
+    return parts
+
+
+def _targets(column: pa.Array, names: list[Any] | None) -> Labels | Array:
+    if names is None:
+        return np.array(column)
+    if not pa.types.is_large_list(column.type):
+        return Labels(names, np.array(column))
+    offsets = np.array(column.offsets).astype(np.uint64)
+    return Labels(names, np.array(column.flatten()), offsets - offsets[0])

@@ -1,0 +1,158 @@
+"""The tasks of one CoCoA+ round: a local epoch on each partition, and the sum of their updates.
+
+Weights and updates travel as bfloat16, whose error is far below the gap at which rounds stop. Sums are float32.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32
+
+from fastml.core.memory import Array, aligned_empty
+from fastml.core.rows import Csr, with_data
+from fastml.core.tiles import multiply_some, padded_width, zero_tile
+from fastml.distributed.bfloat16 import as_bfloat16, as_float32, empty_bfloat16
+from fastml.distributed.sums import PartialSum, add_bfloat16
+from fastml.linear.dual import DualSolver
+from fastml.solvers.cocoa import extrapolate, gather_weights, rescale_rows, store_update
+from fastml.training.dask.partition import Partition
+from fastml.training.feature_weights import FeatureWeights
+from fastml.training.folds import Folds
+from fastml.training.solvers.dual import DAMPING, INTERCEPT_SCALING, N_DAMPED_ROWS, effective_C, loss_for
+from fastml.training.tasks.base import Task
+
+_GAP_SAMPLE_SHARE, _MIN_GAP_SAMPLE = 1 / 32, 500  # The duality gap is estimated on these rows of each partition.
+_INFINITE_NORM = 1e30  # A row of this squared norm takes no step, so an epoch only measures its gap.
+_ZERO_WEIGHTS = np.zeros((0, 0), np.uint16)
+
+
+class OutputBatch(NamedTuple):
+    """The groups of outputs that train together. They lie side by side, each padded, in one table of weights."""
+
+    task: Task
+    groups: list[slice]
+
+    @property
+    def spans(self) -> list[slice]:
+        ends = np.cumsum([0, *map(padded_width, self.groups)]).tolist()
+        return list(map(slice, ends, ends[1:]))
+
+
+class Subproblem(NamedTuple):
+    """A partition's rescaled rows for one fit."""
+
+    data: Array
+    norms: Array
+    roots: Array
+    costs: Array
+    training_rows: Array
+
+
+class GlobalState(NamedTuple):
+    """The weights after a round. Their last row holds the intercepts."""
+
+    start: Array  # Of the next round, in bfloat16: now + momentum · (now - before).
+    gap: float  # The duality gap over the objective, from before this round.
+    now: Array
+    before: Array
+    momentum: float
+    distance: float  # ½‖start - now‖²
+
+
+class LocalState(NamedTuple):
+    """A partition after a round."""
+
+    update: PartialSum  # Its extras are the gap and the objective from before the round.
+    duals: Array
+    earlier_duals: Array
+
+
+def subproblem(
+    part: Partition, task: Task, folds: Folds, counts: PartialSum, fold: int, features: FeatureWeights, C: float
+) -> Subproblem:
+    assert features.column_weights is not None
+    examples, roots = part.examples, np.sqrt(counts.values.ravel().take(part.columns), dtype=float32)
+    factors = aligned_empty(2 * len(roots), float32).reshape(-1, 2)  # Both of a column's cost one cache miss.
+    factors[:, 0], factors[:, 1] = features.column_weights.take(part.columns, mode="clip"), roots
+    data, norms = aligned_empty(len(examples.data), float32), np.empty(examples.n_rows)
+    rescale_rows(part.rows, factors, data, norms)
+    costs = effective_C(C, task, features.dropped_share) * task.costs(examples)
+    return Subproblem(data, norms, roots, costs, folds.training_rows(examples, fold))
+
+
+def _optimizer(part: Partition, own: Subproblem, rows: Csr, task: Task, group: slice) -> DualSolver:
+    outputs = task.outputs(part.examples, own.costs, group)
+    return DualSolver(rows, outputs, loss_for(task), float(INTERCEPT_SCALING * own.roots[-1]) ** 2)
+
+
+def local_epoch(
+    part: Partition,
+    own: Subproblem,
+    batch: OutputBatch,
+    last: LocalState | None,
+    weights: Array | None,
+    momentum: float,
+    seed: list[int],
+) -> LocalState:
+    """Momentum may carry the duals beyond their bounds, and the epoch brings them back."""
+    rows, width = with_data(part.rows, own.data), batch.spans[-1].stop
+    now, before = last[1:] if last else (np.zeros((rows.n_rows, width), float32),) * 2
+    duals = now + float32(momentum) * (now - before)
+    weights, update = _ZERO_WEIGHTS if weights is None else weights, empty_bfloat16((rows.n_columns, width))
+    order, sums = np.random.default_rng(seed).permutation(own.training_rows), np.zeros(2)
+    sample = order[: max(int(_GAP_SAMPLE_SHARE * len(order)), _MIN_GAP_SAMPLE)]
+    for group, span in zip(batch.groups, batch.spans, strict=True):
+        optimizer = _optimizer(part, own, rows, batch.task, group)
+        used = slice(span.start, span.start + len(optimizer.intercepts))
+        if len(weights):
+            gather_weights(weights, part.columns, own.roots, span.start, optimizer.tile.values)
+            optimizer.intercepts[:] = as_float32(weights[-1, used])
+        intercepts = optimizer.intercepts.copy()
+        optimizer.turn_to(optimizer.outputs, now[:, span].copy())
+        sums += np.sum(optimizer.sweep(rows, np.full(rows.n_rows, _INFINITE_NORM), sample), axis=1)
+        optimizer.turn_to(optimizer.outputs, moving := duals[:, span].copy())
+        optimizer.sweep_blindly(rows, own.norms, order)
+        optimizer.sweep_blindly(rows, DAMPING * own.norms, order[:N_DAMPED_ROWS])
+        store_update(weights, part.columns, own.roots, span.start, optimizer.tile.values, update)
+        update[-1, used] = as_bfloat16((optimizer.intercepts - intercepts) / own.roots[-1] ** 2)
+        duals[:, span] = moving
+    return LocalState(PartialSum(part.mask, update, sums * len(order) / max(len(sample), 1)), duals, now)
+
+
+def weights_from_duals(part: Partition, own: Subproblem, batch: OutputBatch, last: LocalState) -> PartialSum:
+    """This partition's share of w = Σ αᵢxᵢ."""
+    rows = with_data(part.rows, own.data)
+    share = empty_bfloat16((rows.n_columns, batch.spans[-1].stop))
+    for group, span in zip(batch.groups, batch.spans, strict=True):
+        optimizer = _optimizer(part, own, rows, batch.task, group)
+        optimizer.turn_to(optimizer.outputs, last.duals[:, span].copy())
+        optimizer.add_duals(rows)
+        store_update(_ZERO_WEIGHTS, part.columns, own.roots, span.start, optimizer.tile.values, share)
+        share[-1, span] = as_bfloat16(INTERCEPT_SCALING**2 * optimizer.intercept_pulls())
+    return PartialSum(part.mask, share, np.zeros(2))
+
+
+def add_updates(n_rows: int, *updates: PartialSum) -> PartialSum:
+    total = add_bfloat16(n_rows, *updates)
+    return total._replace(values=as_bfloat16(total.values))
+
+
+def apply_updates(last: GlobalState | None, momentum: float, n_rows: int, *updates: PartialSum) -> GlobalState:
+    """With the duals of w and the margins of v, the duality gap is the sum of the rows' gaps and ½‖v - w‖²."""
+    _, now, (gap, objective) = add_bfloat16(n_rows, *updates)
+    relative_gap = float((gap + (last.distance if last else 0)) / objective) if objective > 0 else 0.0
+    if last is None:
+        return GlobalState(as_bfloat16(now), relative_gap, now, now, 0.0, 0.0)
+    start = empty_bfloat16(now.shape)
+    distance = extrapolate(now.ravel(), last.now.ravel(), last.before.ravel(), last.momentum, momentum, start.ravel())
+    return GlobalState(start, relative_gap, now, last.now, momentum, distance)
+
+
+def local_margins(part: Partition, own: Subproblem, batch: OutputBatch, weights: Array, positions: Array) -> Array:
+    rows, margins = with_data(part.rows, own.data), []
+    for group, span in zip(batch.groups, batch.spans, strict=True):
+        tile = zero_tile(rows.n_columns, group.stop - group.start, float32)
+        gather_weights(weights, part.columns, own.roots, span.start, tile.values)
+        scores = multiply_some(rows, positions, tile) + as_float32(weights[-1, span])
+        margins.append(scores[:, : group.stop - group.start])
+    return np.hstack(margins)

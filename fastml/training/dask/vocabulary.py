@@ -1,0 +1,47 @@
+"""The vocabulary of all partitions. No one worker could hold every key, so each range of keys is counted apart."""
+
+from fastml.distributed.shuffle import shuffle
+from fastml.features.vocabulary import (
+    MAX_PARTITIONS,
+    CommonKeys,
+    PartitionedKeys,
+    commonest_keys,
+    commonest_of,
+    partition_keys,
+)
+from fastml.runtime.executor import Executor, Remote
+from fastml.training.examples import Examples
+
+_KEYS_IN_A_RANGE = 2**15
+
+
+def common_keys(
+    executor: Executor, partitions: list[Remote], n_entries: int, min_df: int, max_features: int, word_bonus: int
+) -> Remote:
+    """The `CommonKeys` that one machine would find."""
+    n_reducers = min(len(partitions), n_entries // (64 * _KEYS_IN_A_RANGE) + 1)
+    n_each = min(n_entries // _KEYS_IN_A_RANGE, MAX_PARTITIONS) // n_reducers + 1
+    runs = executor.map(_key_runs, partitions, n_reducers * n_each)
+    ranges = shuffle(executor, runs, range(n_reducers), _split_runs, _joined_runs, n_each)
+    found = executor.map(commonest_keys, ranges, min_df, max_features, word_bonus, 1, n_reducers)
+    return executor.tree(_merge_keys, found, max_features, word_bonus, fan_in=16)
+
+
+def _key_runs(partition: list[Examples], n_ranges: int) -> list[PartitionedKeys]:
+    return [partition_keys([part.counts for part in partition], 1, n_ranges)]
+
+
+def _split_runs(runs: list[PartitionedKeys], _: int, ways: list[range], n_each: int) -> list[list[PartitionedKeys]]:
+    def part_for(run: PartitionedKeys, way: range) -> PartitionedKeys:
+        offsets = run.offsets[(way.start - ways[0].start) * n_each : (way.stop - ways[0].start) * n_each + 1]
+        return PartitionedKeys(run.keys[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    return [[part_for(run, way) for run in runs] for way in ways]
+
+
+def _joined_runs(*parts: list[PartitionedKeys]) -> list[PartitionedKeys]:
+    return [run for runs in parts for run in runs]
+
+
+def _merge_keys(max_features: int, word_bonus: int, *parts: CommonKeys) -> CommonKeys:
+    return commonest_of(parts, max_features, word_bonus)

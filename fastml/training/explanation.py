@@ -1,0 +1,127 @@
+"""Attributing a text's margin to its words. The model holds only hashes, so the words come from the text itself."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.core.labels import owners
+from fastml.core.memory import Array
+from fastml.features.alphabet import FLAG_BITS, JOINS, MARK, codes_of
+from fastml.features.blocks.base import Block
+from fastml.features.blocks.ngrams import NgramBlock
+from fastml.features.counting import Counts, TokenRules
+from fastml.features.featurizer import TableFeaturizer
+from fastml.training.scorer import Scorer
+
+MAX_CHARACTERS = 1_000_000
+_ROUNDING = 1e-9
+
+
+class Attribution(NamedTuple):
+    """What one block of one row adds: for n-grams, a value for each token, and otherwise one for the whole cell."""
+
+    block: Block
+    cell: Any
+    spans: list[tuple[int, int]]  # Of the tokens.
+    values: Array
+
+
+def attribute(
+    featurizer: TableFeaturizer, scorer: Scorer, cells: Sequence[Any], direction: Array
+) -> Iterator[Attribution]:
+    """Decompose `margins @ direction` for one row, which has a cell for each of the featurizer's inputs."""
+    table, blocks = featurizer.as_table(cells), featurizer.blocks
+    [(chunk, _)] = featurizer.split([table], 1)
+    length = sum(len(own[0]) for block, own in zip(blocks, chunk, strict=True) if isinstance(block, NgramBlock))
+    if length > MAX_CHARACTERS:
+        raise ValueError(f"The text has {length:,} characters, and explain takes up to {MAX_CHARACTERS:,}.")
+    row = scorer.vocabulary.look_up(featurizer.transform(chunk))
+    by_column = np.zeros(len(scorer.vocabulary))
+    by_column[row.indices] = scorer.contributions(row, direction)
+
+    def count(position: int, cells: Any) -> Counts:
+        return scorer.vocabulary.look_up(featurizer.count(position, cells))
+
+    for position, (block, own) in enumerate(zip(blocks, chunk, strict=True)):
+        counts = count(position, own)
+        if not isinstance(block, NgramBlock):
+            yield Attribution(block, table[block.column], [], by_column[counts.indices].sum(keepdims=True))
+            continue
+        per_occurrence, spans = np.zeros(len(by_column)), word_spans(own[0])
+        per_occurrence[counts.indices] = by_column[counts.indices] / counts.data
+        values = _token_values(own[0], spans, partial(count, position), per_occurrence, block.rules)
+        yield Attribution(block, own[0], spans, values)
+
+
+def word_contributions(
+    featurizer: TableFeaturizer, scorer: Scorer, cells: Sequence[Any], direction: Array
+) -> list[tuple[str, float]]:
+    """Each distinct word or category of one row with its contribution, the largest first."""
+    totals: defaultdict[str, float] = defaultdict(float)
+    for block, cell, spans, values in attribute(featurizer, scorer, cells, direction):
+        for word, value in _words(cell, spans, values) if isinstance(block, NgramBlock) else [(cell, values.item())]:
+            totals[feature_name(word, block, featurizer)] += value
+    noise = _ROUNDING * np.abs(direction).max()
+    return sorted((pair for pair in totals.items() if abs(pair[1]) > noise), key=lambda pair: -pair[1])
+
+
+def feature_name(word: str, block: Block, featurizer: TableFeaturizer) -> str:
+    """A word or a category, with its column's name wherever that is needed."""
+    if not isinstance(block, NgramBlock):
+        return f"{block.column}={word}"
+    return f"{block.column}: {word}" if len(featurizer.input_names) > 1 else word
+
+
+def _words(text: str, spans: list[tuple[int, int]], values: Array) -> list[tuple[str, float]]:
+    """Each distinct word, as first spelled, with the values of all its occurrences."""
+    totals: dict[tuple[int, ...], tuple[str, float]] = {}
+    for (start, stop), value in zip(spans, values.tolist(), strict=True):
+        word = text[start:stop]
+        identity = tuple(code >> int(FLAG_BITS) for character in word for code in codes_of(character, True))
+        spelling, total = totals.get(identity, (word, 0.0))
+        totals[identity] = spelling, total + value
+    return list(totals.values())
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """Where each token starts and stops. The tokens of a single character, such as ½, stay together."""
+    spans: list[tuple[int, int]] = []
+    previous = 0
+    for place, character in enumerate(text):
+        codes = codes_of(character, True)
+        if previous and (not codes or codes[0] & int(MARK) or codes[0] & previous & int(JOINS)):
+            spans[-1] = spans[-1][0], place + 1
+        elif any(codes):
+            spans.append((place, place + 1))
+        for code in codes:
+            previous = previous if previous and code & int(MARK) else code
+    return spans
+
+
+def _token_values(
+    text: str,
+    spans: list[tuple[int, int]],
+    count: Callable[[list[str]], Counts],
+    per_occurrence: Array,
+    rules: TokenRules,
+) -> Array:
+    """Each n-gram's contribution, split evenly among the tokens that it touches.
+
+    By inclusion-exclusion, the n-grams that span a whole run of tokens are those of the run, less those of the two runs
+    that are one token shorter, plus those of the middle.
+    """
+    # Character n-grams also see whether a space stands at either end.
+    longest = max(rules.words[1] if rules.words else 1, rules.characters[1] + 2 if rules.characters else 1)
+    values = np.zeros(len(spans))
+    middles: Array = np.zeros(len(spans) + 2)
+    shorter: Array = np.zeros(len(spans) + 1)
+    for size in range(1, min(longest, len(spans)) + 1):
+        runs = count([text[start:stop] for (start, _), (_, stop) in zip(spans, spans[size - 1 :], strict=False)])
+        whole = np.bincount(owners(runs.indptr), runs.data * per_occurrence[runs.indices], len(runs.indptr) - 1)
+        across = whole - shorter[:-1] - shorter[1:] + middles[1:-1]
+        values += np.convolve(across, np.full(size, 1 / size))
+        middles, shorter = shorter, whole
+    return values

@@ -1,0 +1,98 @@
+"""Supervised feature weighting: idf times a power of the KL divergence between a feature's classes and all rows'.
+
+It is fitted anew for each fold, on that fold's training rows. Labels then cannot leak through it, and the validation
+rows look exactly like new ones.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastml.core.labels import owners
+from fastml.core.memory import Array
+from fastml.core.rows import Csr, csr_rows, row_blocks
+from fastml.core.threads import parallel_map
+from fastml.features.featurizer import Weighting
+from fastml.features.ngrams import IS_WORD
+from fastml.features.vocabulary import CommonKeys
+from fastml.features.weighting import inverse_document_frequency, weigh
+from fastml.training.examples import Examples
+from fastml.training.tasks.base import Task
+from fastml.training.weights import Selection
+
+_RAREST_COLUMNS = 1000  # Their mean weight stands in for that of the features which the vocabulary had no room for.
+
+# From training rows to pairs of a row and a class, by which features are counted.
+Labelling: TypeAlias = Callable[[Task, Examples, Array], tuple[Array, Array]]
+
+
+class VocabularyStats(NamedTuple):
+    is_word: Array  # For each column, whether it is a single word or a category.
+    min_df: int
+    n_dropped: int  # The entries of keys that were frequent enough, but for which there was no room.
+
+    @classmethod
+    def of(cls, common: CommonKeys, min_df: int) -> "VocabularyStats":
+        return cls((common.keys & np.uint32(IS_WORD)).astype(bool), min_df, common.n_crowded_out)
+
+
+class FeatureWeights(NamedTuple):
+    """How one fold turns stored rows into the solver's."""
+
+    column_weights: Array | None = None  # None leaves the rows as they are.
+    dropped_share: float = 0.0  # About the share of the rows' squared norm that the vocabulary had no room for.
+    selection: Selection | None = None
+
+    def transform(self, examples: Examples, n_columns: int, n_threads: int, out: Array) -> Csr:
+        """The weighted, L2-normalised rows. Their values go to `out`, which may be the examples' own."""
+        if self.column_weights is None:
+            return examples.rows(n_columns)
+        rows = csr_rows(examples.indptr, examples.indices, out, n_columns)
+
+        def weigh_block(block: range) -> None:
+            indptr = examples.indptr[block.start : block.stop + 1]
+            weigh(indptr, examples.indices, examples.data, self.column_weights, 2, out)
+
+        parallel_map(weigh_block, row_blocks(rows), n_threads)
+        return rows
+
+
+def labellings(task: Task) -> Sequence[tuple[Labelling, int]]:
+    """The counts that `fit_feature_weights` asks for, in order, each with its number of classes."""
+    return [(_by_stratum, len(task.stratum_sizes))] + [(_by_label, task.n_outputs)] * task.is_multilabel
+
+
+def _by_stratum(task: Task, shard: Examples, rows: Array) -> tuple[Array, Array]:
+    return rows, task.strata(shard)[rows]
+
+
+def _by_label(task: Task, shard: Examples, rows: Array) -> tuple[Array, Array]:
+    row_of_label = owners(shard.target_offsets())
+    is_wanted = np.isin(row_of_label, rows, kind="table")
+    return row_of_label[is_wanted], shard.targets[is_wanted]
+
+
+def fit_feature_weights(
+    count: Callable[[Labelling, int], tuple[Array, Array]],
+    n_rows: int,
+    task: Task,
+    stats: VocabularyStats,
+    weighting: Weighting,
+) -> FeatureWeights:
+    """`count` gives each column's divergence and document frequency among the fold's `n_rows` training rows."""
+    first, *others = labellings(task)
+    divergences, frequencies = count(*first)
+    weights = inverse_document_frequency(frequencies, n_rows)
+    weights[frequencies < stats.min_df] = 0
+    for other in others:
+        frequencies = frequencies.astype(np.float32)
+        del divergences  # Both steps make room for the next counts.
+        divergences, _ = count(*other)
+    if not task.is_regression:
+        weights *= np.power(divergences, weighting.kl_power, out=divergences)
+    if weighting.ngram_weight != 1:
+        weights[~stats.is_word] *= weighting.ngram_weight
+    dropped = stats.n_dropped * float(np.mean(weights[-_RAREST_COLUMNS:] ** 2))
+    kept = float(np.einsum("j,j,j->", frequencies, weights, weights)) if dropped else 1.0
+    return FeatureWeights(weights.astype(np.float32), dropped / (dropped + kept))

@@ -1,0 +1,107 @@
+"""What `train` returns, and what every estimator, report and batch job predicts with."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fastml.core.containers import is_dask
+from fastml.core.memory import Array
+from fastml.core.parameters import JOBS
+from fastml.core.progress import progress_bar
+from fastml.core.threads import parallel_map, thread_count
+from fastml.features.column_selection import one_row
+from fastml.features.featurizer import Featurizer, TableFeaturizer
+from fastml.training.explanation import word_contributions
+from fastml.training.scorer import Scorer
+from fastml.training.tasks.base import Head
+from fastml.training.tasks.labels import LabelHead, TopK
+from fastml.training.tuning import Tuning
+
+T = TypeVar("T")
+
+
+class FittedModel(NamedTuple):
+    """X becomes rows of keys through `featurizer`, margins through `scorer`, and predictions through `head`."""
+
+    featurizer: Featurizer
+    scorer: Scorer
+    head: Head
+    n_examples: int
+    validation_scores: Any = None  # None if there were too few rows to validate.
+    uncompressed_scores: Any = None  # The same before compression, if there was any.
+    tuning: Tuning | None = None
+    spellings: list[str] | None = None  # For numeric labels, how the training file wrote each.
+    # How it predicts. These are not saved.
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    @property
+    def task(self) -> str:
+        return self.head.task
+
+    @property
+    def is_classifier(self) -> bool:
+        return isinstance(self.head, LabelHead)
+
+    @property
+    def reads_text(self) -> bool:
+        return isinstance(self.featurizer, TableFeaturizer)
+
+    @property
+    def label_head(self) -> LabelHead:
+        assert isinstance(self.head, LabelHead), "the model has no labels"
+        return self.head
+
+    @property
+    def table_featurizer(self) -> TableFeaturizer:
+        assert isinstance(self.featurizer, TableFeaturizer), "the model reads no table"
+        return self.featurizer
+
+    @property
+    def label_names(self) -> list[str]:
+        """The labels as they are printed."""
+        return self.spellings or list(map(str, self.label_head.classes.tolist()))
+
+    def scores(self, X: Any) -> Array:
+        """The margins, as rows by outputs."""
+        return np.concatenate(self._map_margins(np.asarray, X))
+
+    def predict(self, X: Any) -> Any:
+        parts = self._map_margins(self.head.predict, X)
+        return list(chain.from_iterable(parts)) if isinstance(parts[0], list) else np.concatenate(parts)
+
+    def top_k(self, X: Any, k: int | None = None) -> TopK:
+        """Each row's `k` most probable labels or, for None, its predicted ones. No table of all labels is kept."""
+        return TopK.concatenate(self._map_margins(lambda margins: self.label_head.top_k(margins, k), X))
+
+    def probabilities(self, X: Any) -> Array:
+        return np.concatenate(self._map_margins(self.label_head.probabilities, X))
+
+    def explain(self, row: Any, code: int | None = None) -> list[tuple[str, float]]:
+        """Each word's contribution to a number, or to the label with this code. None is the most probable label."""
+        featurizer = self.table_featurizer
+        cells = one_row(row, featurizer.columns)
+        if code is None and self.is_classifier:
+            code = self.top_k([featurizer.as_table(cells)], 1).codes.item()
+        return word_contributions(featurizer, self.scorer, cells, self.head.direction(code or 0))
+
+    def _map_margins(self, finish: Callable[[Array], T], X: Any) -> list[T]:
+        """Apply `finish` chunk by chunk, so that the margins of all rows are never held at once."""
+        featurizer, scorer = self.featurizer, self.scorer
+        if isinstance(X, list) and len(X) == 1:  # One row must not wait for the set-up of many.
+            return [finish(scorer.margins(featurizer.transform(featurizer.split(X, 1)[0][0])))]
+        if is_dask(X):
+            raise ValueError("On Dask data, use predict or predict_proba, or call this method within map_partitions.")
+        JOBS.check("n_jobs", self.n_jobs)
+        n_threads = thread_count(self.n_jobs)
+        chunks = featurizer.split(X, n_threads, scorer.n_outputs // 64 + 1)
+        with progress_bar("Predicting", sum(size for _, size in chunks), "rows", wanted=self.verbose) as advance:
+
+            def score(chunk: tuple[Any, int]) -> T:
+                result = finish(scorer.margins(featurizer.transform(chunk[0])))
+                advance(chunk[1])
+                return result
+
+            return parallel_map(score, chunks, n_threads)

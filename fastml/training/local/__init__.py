@@ -1,0 +1,1 @@
+"""Training data on one machine, in memory or on disk."""

@@ -1,0 +1,139 @@
+"""Indexed training rows on one machine, and how much memory they leave for a solver."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy import uint64
+
+from fastml.core.memory import Array
+from fastml.core.progress import progress_bar
+from fastml.core.threads import parallel_map
+from fastml.core.tiles import output_groups, padded_width
+from fastml.features.divergence import Members, class_divergence, class_divergence_in_passes
+from fastml.features.featurizer import Featurizer, Weighting
+from fastml.features.vocabulary import Vocabulary
+from fastml.training.budget import Budget
+from fastml.training.examples import Examples, concatenate, footprint
+from fastml.training.feature_weights import FeatureWeights, Labelling, VocabularyStats, fit_feature_weights
+from fastml.training.folds import (
+    Candidates,
+    Folds,
+    group_draws,
+    merge_candidates,
+    query_folds,
+    sample_candidates,
+    stratified_folds,
+)
+from fastml.training.holdout import Holdout
+from fastml.training.local.shards import Shards, ShardWriter
+from fastml.training.problem import Options, check_has_features
+from fastml.training.tasks.base import Task
+from fastml.training.weights import bytes_to_collect, max_columns
+
+# Bytes for each column: its share of the vocabulary's table and of the solvers' statistics; the part of that which is
+# free while classes are counted; and what each fold takes for that count.
+_COLUMN_BYTES, _SPARE_BYTES, _COUNTING_BYTES = 72, 16, 48
+_SMALL_BATCH_BYTES, _LARGE_BATCH_BYTES = 2**28, 3 * 2**29
+
+
+@dataclass(frozen=True)
+class LocalDataset:
+    shards: Shards
+    vocabulary: Vocabulary
+    vocabulary_stats: VocabularyStats
+    n_outputs: int
+    budget: Budget
+
+    @classmethod
+    def index(cls, writer: ShardWriter, featurizer: Featurizer, task: Task, options: Options) -> "LocalDataset":
+        """The vocabulary is as large as both the solver's memory and the model's size allow."""
+        budget, n_outputs, min_df = options.budget, task.n_outputs, featurizer.min_df(writer.n_entries)
+        column_bytes = _COLUMN_BYTES + 4 * sum(map(padded_width, output_groups(n_outputs)[-2:]))
+        n_affordable = _solver_bytes(budget, footprint(writer.n_entries, writer.n_rows), n_outputs) // column_bytes
+        max_features = min(n_affordable, max_columns(n_outputs, budget.model))
+        common = writer.commonest_keys(min_df, max_features, featurizer.word_bonus)
+        keys, stats = common.keys, VocabularyStats.of(common, min_df)
+        del common  # Its frequencies would add to the peak.
+        vocabulary = Vocabulary(keys)
+
+        def convert(examples: Examples) -> Examples:
+            return task.finalize(examples.with_counts(vocabulary.look_up(examples.counts)))
+
+        with progress_bar("Indexing", writer.n_rows, "rows", wanted=options.verbose) as advance:
+            shards = writer.shards(convert, check_has_features(len(keys)), advance)
+        return cls(shards, vocabulary, stats, n_outputs, budget)
+
+    @property
+    def n_rows(self) -> int:
+        return self.shards.n_rows
+
+    @property
+    def n_columns(self) -> int:
+        return self.shards.n_columns
+
+    def make_folds(self, task: Task, rng: np.random.Generator, *, is_thorough: bool = False) -> Folds:
+        shards = self.shards
+        max_rows = self.budget.shard * shards.n_rows // footprint(shards.n_entries, shards.n_rows) + 1
+
+        def sample(rates: Array) -> Candidates:
+            seed, numbered = uint64(rng.integers(2**63)), enumerate(shards.stored)
+            return merge_candidates(*(sample_candidates(shard, at, task, rates, seed, rng) for at, shard in numbered))
+
+        def rows_at(places: Array) -> Examples:
+            numbers, rows = np.divmod(places, 2**32)
+            return concatenate(list(shards.visit(lambda number, shard: shard.take(rows[numbers == number]))))
+
+        def sample_queries(seed: uint64, bound: uint64) -> Examples:
+            drawn = shards.visit(lambda _, shard: shard.take(np.flatnonzero(group_draws(shard.groups, seed) < bound)))
+            return concatenate(list(drawn))
+
+        if task.by_query:
+            return query_folds(sample_queries, shards.n_rows, max_rows, int(rng.integers(2**63)))
+        return stratified_folds(sample, rows_at, task, max_rows, rng, is_thorough=is_thorough)
+
+    def fold_of(self, holdout: Holdout) -> Folds:
+        return Folds.single(holdout.rows.with_counts(self.vocabulary.look_up(holdout.rows.copied_counts())))
+
+    def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting) -> list[FeatureWeights]:
+        shards, n_at_once = self.shards, min(n_fits, self.concurrency(_COUNTING_BYTES * self.n_columns))
+
+        def count(fold: int, labelling: Labelling, n_classes: int) -> tuple[Array, Array]:
+            def members(_: int, shard: Examples) -> Members:
+                return Members(shard.rows(shards.n_columns), *labelling(task, shard, folds.training_rows(shard, fold)))
+
+            if not shards.is_on_disk:
+                return class_divergence(members(0, shards.stored[0]), n_classes, shards.n_threads // n_at_once)
+            n_bytes = self.free_bytes + _SPARE_BYTES * shards.n_columns
+            return class_divergence_in_passes(partial(shards.visit, members), shards.n_columns, n_classes, n_bytes)
+
+        def fit(fold: int) -> FeatureWeights:
+            n_rows = sum(len(folds.training_rows(shard, fold)) for shard in shards.stored)
+            return fit_feature_weights(partial(count, fold), n_rows, task, self.vocabulary_stats, weighting)
+
+        return parallel_map(fit, range(n_fits), n_at_once)
+
+    @property
+    def free_bytes(self) -> int:
+        """For the weights in training, or for class counts before that."""
+        n_bytes = _solver_bytes(self.budget, footprint(self.shards.n_entries, self.n_rows), self.n_outputs)
+        return max(n_bytes - _COLUMN_BYTES * self.n_columns, 0)
+
+    def concurrency(self, job_bytes: int) -> int:
+        """How many jobs of this size may run at once."""
+        return 1 if self.shards.is_on_disk else min(self.shards.n_threads, self.free_bytes // job_bytes + 1)
+
+    def output_batches(self) -> list[list[slice]]:
+        shards, groups, n_bytes = self.shards, output_groups(self.n_outputs), self.free_bytes
+        group_bytes = 4 * padded_width(groups[-1]) * (shards.n_columns + max(shard.n_rows for shard in shards.stored))
+        if not shards.is_on_disk:  # Another pass over the rows costs little, so memory is better saved.
+            wanted = max(_SMALL_BATCH_BYTES, shards.n_threads * group_bytes)
+            n_bytes = min(n_bytes, wanted, max(_LARGE_BATCH_BYTES, shards.stored[0].footprint))
+        size = max(n_bytes // group_bytes, 2)
+        size -= size % min(size, shards.n_threads)
+        return [groups[first : first + size] for first in range(0, len(groups), size)]
+
+
+def _solver_bytes(budget: Budget, row_bytes: int, n_outputs: int) -> int:
+    n_bytes = budget.beside_rows(row_bytes)
+    return max(n_bytes - bytes_to_collect(n_outputs, budget.model), n_bytes // 3)

@@ -1,0 +1,58 @@
+"""Files as sources for training on one machine. Importing this module loads pyarrow."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from fastml.core.columns import Columns
+from fastml.core.files import StrPath
+from fastml.core.threads import parallel_stream
+from fastml.features.featurizer import TableFeaturizer
+from fastml.features.fingerprints import mix64
+from fastml.features.matrix_featurizer import MatrixFeaturizer
+from fastml.io.columns import Wanted
+from fastml.io.labelled import Labelled, labelled_batches, training_batches
+from fastml.training.examples import HashedBatch
+from fastml.training.local.source import Batches, LocalSource, Reader
+from fastml.training.local.svmlight_rows import LabelledRows, labelled_rows
+from fastml.training.tasks.base import TaskSpec
+
+
+def open_tables(
+    paths: Sequence[StrPath], valid: Sequence[StrPath] | None, wanted: Wanted, task: str | None, encoding: str
+) -> tuple[LocalSource, Columns | None]:
+    """A source that can be ingested once, and the columns that the first file has settled."""
+    batches = training_batches(paths, wanted, task, encoding)
+    first = next(batches)
+    columns, batches = first.columns, chain(iter([first]), batches)
+
+    def read_training(featurizer: TableFeaturizer, spec: TaskSpec, n_threads: int) -> Batches:
+        yield from _featurized(batches, featurizer, n_threads)
+
+    def read_validation(featurizer: TableFeaturizer, spec: TaskSpec, n_threads: int) -> Batches:
+        own = labelled_batches(valid or [], Wanted(remembered=columns), spec.validation_name, encoding)
+        yield from _featurized(own, featurizer, n_threads)
+
+    return LocalSource(read_training, read_validation if valid else None), columns
+
+
+def _featurized(batches: Iterator[Labelled], featurizer: TableFeaturizer, n_threads: int) -> Batches:
+    def featurize(batch: Labelled) -> HashedBatch:
+        counts = featurizer.transform(featurizer.encode(batch.inputs))
+        return HashedBatch(counts, batch.targets, batch.weights, featurizer.fingerprints(counts))
+
+    return parallel_stream(featurize, batches, n_threads)
+
+
+def svmlight_reader(paths: Sequence[StrPath], encoding: str, spellings: dict[float, str] | None = None) -> Reader:
+    """`spellings` receives each label as it is first written, such as "+1"."""
+
+    def read(featurizer: MatrixFeaturizer, spec: TaskSpec, n_threads: int) -> Batches:
+        def featurize(labelled: LabelledRows) -> HashedBatch:
+            counts = featurizer.transform((labelled.rows, range(labelled.rows.n_rows)))
+            queries = labelled.query_ids if spec.by_query else None
+            groups = featurizer.fingerprints(counts) if queries is None else mix64(queries.view("u8"))
+            return HashedBatch(counts, labelled.targets, None, groups)
+
+        return labelled_rows(paths, spec.name, n_threads, featurize, encoding=encoding, spellings=spellings)
+
+    return read

@@ -1,0 +1,79 @@
+"""From a solver's result to a calibrated model, its precision thresholds and its validation metrics."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.core.memory import Array
+from fastml.runtime.executor import Remote
+from fastml.training.examples import Examples
+from fastml.training.holdout import Holdout, ValidationSet
+from fastml.training.precision import PrecisionThreshold, fit_thresholds
+from fastml.training.problem import Problem
+from fastml.training.scorer import Scorer
+from fastml.training.solvers.base import CrossFit, Solver
+from fastml.training.tasks.base import MAX_MARGINS
+from fastml.training.tasks.labels import LabelHead
+
+
+class Calibrated(NamedTuple):
+    """A scorer and its head, with the rows that give its reported metrics."""
+
+    scorer: Remote
+    head: Any
+    test_margins: Array
+    test_examples: Examples
+
+    def with_thresholds(self, thresholds: dict[int, PrecisionThreshold]) -> "Calibrated":
+        return self._replace(head=replace(self.head, precision_thresholds=thresholds)) if thresholds else self
+
+    def evaluate(self, problem: Problem[Any]) -> Any:
+        examples = self.test_examples
+        return problem.task.evaluate(self.head, self.test_margins, examples) if examples.n_rows else None
+
+
+def calibrate(
+    problem: Problem[Any], solver: Solver, result: CrossFit, validation: ValidationSet | None, is_test: Array
+) -> Calibrated:
+    """Without a validation set, the metrics come from the out-of-fold rows that `is_test` marks."""
+    scorer, executor = solver.scorer(problem, result), problem.executor
+    result.exports.clear()  # The scorer has its own copy of the weights.
+    margins, examples = solver.margins(problem, result), problem.folds.examples
+    if validation is None:
+        test = (margins, examples) if is_test.all() else (margins[is_test], examples.take(np.flatnonzero(is_test)))
+    else:
+        rows, targets = validation.holdout
+        test = executor.result(executor.submit(_margins, scorer, rows)), targets
+        margins, examples = test if validation.calibrates else (margins, examples)
+    return Calibrated(scorer, problem.task.calibrate(margins, examples, solver.prior), *test)
+
+
+def precision_thresholds(
+    problem: Problem[Any],
+    model: Calibrated,
+    targets: dict[int, float],
+    validation: ValidationSet | None,
+    reserve: Remote,
+) -> dict[int, PrecisionThreshold]:
+    """They are chosen on rows that no fit has seen: the new ones of the validation set, or else the reserve."""
+    executor, task = problem.executor, problem.task
+    if validation:
+        rows, examples = validation.holdout.take(np.flatnonzero(~validation.is_in_training), executor)
+    else:
+        rows, examples = Holdout.of(executor.submit(task.finalize, reserve), executor)
+    probabilities = executor.submit(_predicted_probabilities, model.scorer, model.head, rows, list(targets))
+    return fit_thresholds(targets, executor.result(probabilities), examples, task.classes)
+
+
+def _margins(scorer: Scorer, examples: Examples) -> Array:
+    return scorer.margins(examples.copied_counts())
+
+
+def _predicted_probabilities(scorer: Scorer, head: LabelHead, examples: Examples, codes: list[int]) -> Array:
+    """These labels' probabilities where they are predicted, and else 0: a threshold only takes predictions back."""
+    parts, step = [np.zeros((0, len(codes)))], MAX_MARGINS // scorer.n_outputs + 1
+    for start in range(0, examples.n_rows, step):
+        probabilities = head.probabilities(_margins(scorer, examples.between(start, start + step)))
+        parts.append((probabilities * head.is_predicted(probabilities))[:, codes])
+    return np.concatenate(parts)

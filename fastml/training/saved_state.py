@@ -1,0 +1,160 @@
+"""A `FittedModel` as the state in a model file. The keys are written out, so that no rename can change the format."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastml.core.columns import Columns
+from fastml.core.model_file import State
+from fastml.core.parameters import FINITE, FLAG, NONE, NOT_NEGATIVE, SHARE, size_range
+from fastml.core.targets import check_two_classes
+from fastml.features.blocks.ngrams import token_rules
+from fastml.features.counting import MAX_NGRAM
+from fastml.features.featurizer import Featurizer, TableFeaturizer
+from fastml.features.matrix_featurizer import MatrixFeaturizer
+from fastml.training.calibration import Calibration
+from fastml.training.fitted_model import FittedModel
+from fastml.training.precision import PrecisionThreshold
+from fastml.training.scorer import LinearScorer, Scorer
+from fastml.training.solvers.external import EstimatorScorer
+from fastml.training.tasks.base import Head
+from fastml.training.tasks.classification import ClassHead, ClassificationScores
+from fastml.training.tasks.labels import LabelHead
+from fastml.training.tasks.multilabel import MultilabelHead, MultilabelScores
+from fastml.training.tasks.ranking import RankingScores
+from fastml.training.tasks.regression import RegressionHead, RegressionScores
+from fastml.training.tuning import METRICS, Tuning
+
+_KEYS: dict[Callable[..., Any], tuple[str, ...]] = {
+    Calibration: ("knots", "heights", "offsets"),
+    ClassificationScores: ("examples", "accuracy", "macro_f1", "majority_accuracy", "majority_macro_f1"),
+    Columns: ("text", "category", "label"),
+    MultilabelScores: ("examples", "precision_at_1", "micro_f1", "majority_precision_at_1", "majority_micro_f1"),
+    PrecisionThreshold: ("wanted", "threshold", "is_assured", "precision", "recall", "examples", "support"),
+    RankingScores: ("examples", "queries", "ndcg_at_10", "random_ndcg_at_10"),
+    RegressionScores: ("examples", "rmse", "mae", "mean_rmse", "mean_mae"),
+    Tuning: ("metric", "params", "n_trials", "score"),
+}
+_SCORES: dict[str, Callable[..., Any]] = {
+    "classify": ClassificationScores,
+    "multilabel": MultilabelScores,
+    "regress": RegressionScores,
+    "rank": RankingScores,
+}
+
+
+def _as_dict(record: Any) -> Any:
+    return None if record is None else dict(zip(_KEYS[type(record)], record, strict=True))
+
+
+def _from_dict(kind: Callable[..., Any], fields: dict[str, Any] | None) -> Any:
+    if fields is not None and fields.keys() != set(_KEYS[kind]):
+        raise ValueError(f"the keys must be {', '.join(_KEYS[kind])}")
+    return fields and kind(*(fields[key] for key in _KEYS[kind]))
+
+
+def to_state(model: FittedModel) -> dict[str, Any]:
+    state = {"n_examples": model.n_examples, "held_out": _as_dict(model.validation_scores), **model.scorer.state()}
+    optional = {
+        "tuning": _as_dict(model.tuning),
+        "unshrunk_held_out": _as_dict(model.uncompressed_scores),
+        "spellings": model.spellings,
+    }
+    state |= _head_state(model.head) | _featurizer_state(model.featurizer)
+    return state | {key: value for key, value in optional.items() if value is not None}
+
+
+def from_state(state: State, featurizer: Featurizer, head: Head) -> FittedModel:
+    """The estimator restores the two parts that decide its kind, with the functions below."""
+    scorer: Scorer
+    if "classifier" in state and isinstance(head, ClassHead):
+        scorer = EstimatorScorer.restore(state, head.classes)
+    else:
+        scorer = LinearScorer.restore(state, head.n_outputs)
+    scores = [_from_dict(_SCORES[head.task], own) for own in (state["held_out"], state.get("unshrunk_held_out"))]
+    if not all(NOT_NEGATIVE.allows(value) for own in scores for value in own or ()):
+        raise ValueError("held-out scores must be numbers of at least 0")
+    tuning = _from_dict(Tuning, state.get("tuning"))
+    if tuning and not (tuning.metric in METRICS and type(tuning.params) is dict and FINITE.allows(tuning.score or 0)):
+        raise ValueError("the result of tuning is not valid")
+    NOT_NEGATIVE.check("n_examples", state.value("n_examples", int))
+    return FittedModel(featurizer, scorer, head, state["n_examples"], scores[0], scores[1], tuning)
+
+
+def _head_state(head: Head) -> dict[str, Any]:
+    if isinstance(head, RegressionHead):
+        return {"origin": head.offset, "unit": head.scale}
+    if not isinstance(head, LabelHead):
+        return {}
+    state = {"classes": head.classes, **_as_dict(head.calibration)}
+    if head.precision_thresholds:
+        state["guards"] = {code: _as_dict(own) for code, own in head.precision_thresholds.items()}
+    if isinstance(head, MultilabelHead):
+        state |= {"threshold": head.threshold, "may_be_empty": head.may_be_empty}
+    return state
+
+
+def restore_regression_head(state: State) -> RegressionHead:
+    return RegressionHead(state.value("origin", float), state.value("unit", float))
+
+
+def restore_label_head(state: State) -> LabelHead:
+    classes, saved = state.array("classes", (None,)), state.value("guards", dict) if "guards" in state else {}
+    limits = {code: _from_dict(PrecisionThreshold, fields) for code, fields in saved.items()}
+    for code, own in limits.items():
+        numbers = own.wanted, own.threshold, own.precision or 0, own.recall or 0, own.examples, own.support
+        is_valid = FLAG.allows(own.is_assured) and all(map(NOT_NEGATIVE.allows, numbers))
+        if not (is_valid and type(code) is int and 0 <= code < len(classes)):
+            raise ValueError("a threshold is not valid")
+    if "threshold" in state:
+        if not (len(classes) and SHARE.allows(state["threshold"])):
+            raise ValueError("the labels or their threshold are missing")
+        rule = state["threshold"], state.value("may_be_empty", bool)
+        return MultilabelHead(classes, _restore_calibration(state, 2), *rule, precision_thresholds=limits)
+    check_two_classes(classes)
+    if len(limits) == len(classes):
+        raise ValueError("every class has a threshold")
+    return ClassHead(classes, _restore_calibration(state, len(classes)), precision_thresholds=limits)
+
+
+def _restore_calibration(state: State, n_classes: int) -> Calibration:
+    knots = state.array("knots", (None,), np.float64)
+    if len(knots) < 2 or (np.diff(knots) <= 0).any():
+        raise ValueError("knots must rise")
+    heights, offsets = state.array("heights", knots.shape, np.float64), state.array("offsets", (n_classes,), np.float64)
+    return Calibration(knots, heights, offsets)
+
+
+def _featurizer_state(featurizer: Featurizer) -> dict[str, Any]:
+    if isinstance(featurizer, MatrixFeaturizer):
+        return {"n_columns": featurizer.n_columns, "column_names": featurizer.names}
+    assert isinstance(featurizer, TableFeaturizer)
+    rules = featurizer.rules
+    return {
+        "columns": _as_dict(featurizer.columns),
+        "word_sizes": rules.words,
+        "character_sizes": rules.characters and rules.characters[:2],
+        "word_shapes": rules.shapes,
+    }
+
+
+def restore_matrix_featurizer(state: State, estimator_name: str) -> MatrixFeaturizer:
+    n_columns = state.value("n_columns", int | None)
+    names = None if state["column_names"] is None else state.array("column_names", (n_columns or 0,), object)
+    return MatrixFeaturizer(estimator_name, n_columns, names)
+
+
+def restore_table_featurizer(state: State) -> TableFeaturizer:
+    """The token rules are those of training, which the estimator's parameters may have left since."""
+    sizes, characters = size_range(MAX_NGRAM), state["character_sizes"]
+    for key, rule in ("word_sizes", sizes), ("character_sizes", NONE | sizes), ("word_shapes", FLAG):
+        rule.check(key, state[key])
+    columns = _from_dict(Columns, state["columns"])
+    if columns and not (
+        type(columns.text) is type(columns.category) is tuple
+        and set(map(type, columns.inputs)) == {str}
+        and isinstance(columns.label, str | None)
+    ):
+        raise ValueError("columns must be names")
+    return TableFeaturizer.for_columns(columns, token_rules(state["word_sizes"], characters, state["word_shapes"]))

@@ -1,0 +1,162 @@
+"""A linear SVM, or ridge regression, by a fixed number of epochs of dual coordinate descent.
+
+It minimises ½‖w‖² + C Σᵢ costᵢ·loss(w·xᵢ, yᵢ) for each output, with the squared hinge or the squared error. Weighted
+n-gram rows are nearly orthogonal, so two or three epochs reach the accuracy of the optimum.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.core.losses import SquaredError, SquaredHinge
+from fastml.core.memory import Array, aligned_empty, aligned_zeros
+from fastml.core.rows import Csr, squared_norms
+from fastml.core.tiles import output_groups, padded_width
+from fastml.linear.dual import DualSolver
+from fastml.training.examples import Examples
+from fastml.training.local.dataset import LocalDataset
+from fastml.training.local.shards import random_runs
+from fastml.training.problem import Problem
+from fastml.training.solvers.base import FitPlan, Job, ParamGrid, Solver, grid_around
+from fastml.training.solvers.linear_fit import LinearFit
+from fastml.training.tasks.base import Task
+
+# The value of the constant feature that carries the intercept, as in LIBLINEAR. It is in every row, so at 1 it would
+# couple rows that are otherwise nearly orthogonal, and slow the descent.
+INTERCEPT_SCALING = 0.3
+# The last updates of an epoch add noise to the weights of frequent features, which calibration cannot correct. So the
+# last epoch ends with this many updates whose steps are this many times smaller.
+N_DAMPED_ROWS, DAMPING = 1000, 10
+MIN_WEIGHT = 0.01  # Below this, the weights of a model with many outputs are pruned, as in DiSMEC.
+_MULTILABEL_C_FACTOR = 0.5  # People omit labels that would apply, so label sets are noisier than classes.
+_RARE_CLASS = 0.25  # Of the mean size of the classes. With a smaller one, fewer epochs harm the probabilities.
+_ROWS_IN_A_RUN = 2**14  # Rows are shuffled within runs of this size, which stay in cache.
+_C_FACTORS = 0.01, 0.03, 0.1, 0.3, 1, 3, 10
+
+
+class _Schedule(NamedTuple):
+    fold_epochs: int
+    final_epochs: int
+    warm_start: bool
+
+
+@dataclass(frozen=True)
+class DualCoordinateDescent(Solver):
+    C: float = 1.0
+
+    def param_grid(self, problem: Problem[Any]) -> ParamGrid:
+        return {"C": grid_around([float(f"{self.C * factor:.3g}") for factor in _C_FACTORS], self.C)}
+
+    def plan(self, problem: Problem[LocalDataset]) -> FitPlan:
+        data, n_outputs, schedule = problem.data, problem.task.n_outputs, _schedule(problem)
+        fit_bytes = 4 * (data.shards.n_entries + padded_width(slice(0, n_outputs)) * (data.n_columns + data.n_rows))
+        n_epochs = problem.folds.n_folds * schedule.fold_epochs + schedule.final_epochs
+        n_steps = n_epochs * len(output_groups(n_outputs)) * data.n_rows
+        fit = partial(self._fit, schedule)
+        return FitPlan(fit, data.output_batches(), schedule.warm_start, data.concurrency(fit_bytes), n_steps, "rows")
+
+    def _fit(self, schedule: _Schedule, job: Job, init: LinearFit | None) -> LinearFit:
+        state = init.state if init else _DualState(job)
+        n_epochs = schedule.final_epochs if job.is_final else schedule.fold_epochs
+        state.run(job, self.C, n_epochs, is_warm=init is not None)
+        return LinearFit(job, list(map(_weights_of, state.optimizers)), MIN_WEIGHT, state=state)
+
+
+def _schedule(problem: Problem[LocalDataset]) -> _Schedule:
+    """The shorter schedules are as accurate as the first, on the problems that get them."""
+    task, sizes, is_small = problem.task, problem.task.stratum_sizes, problem.data.vocabulary_stats.min_df == 1
+    if is_small or problem.data.shards.is_on_disk:
+        return _Schedule(3, 2, warm_start=True)
+    if len(output_groups(task.n_outputs)) == 1:  # One group uses one thread, unless the fits are independent.
+        return _Schedule(3, 3, warm_start=False)
+    has_rare_labels = task.is_multilabel or sizes.min() < _RARE_CLASS * sizes.mean()
+    return _Schedule(3, 2, warm_start=True) if has_rare_labels else _Schedule(2, 1, warm_start=True)
+
+
+def effective_C(C: float, task: Task, dropped_share: float) -> float:
+    C *= _MULTILABEL_C_FACTOR if task.is_multilabel else 1
+    # A feature of a single row acts as that row's slack, exactly as a lower C does. This C stands in for dropped ones.
+    return C / (1 + (1 if task.is_regression else 2) * C * dropped_share)
+
+
+def loss_for(task: Task) -> SquaredError | SquaredHinge:
+    return SquaredError() if task.is_regression else SquaredHinge()
+
+
+def _weights_of(optimizer: DualSolver) -> Callable[[], tuple[Array, Array]]:
+    return lambda: (optimizer.tile.values, optimizer.intercepts)
+
+
+class _Shard(NamedTuple):
+    number: int
+    examples: Examples
+    rows: Csr
+    norms: Array  # Squared.
+    costs: Array
+    order: Array  # The fold's training rows.
+
+
+class _DualState:
+    """The weights and dual variables of a job's groups of outputs, which visit each shard together."""
+
+    def __init__(self, job: Job) -> None:
+        (data, task, folds, *_), self._spill = job.problem, job.spill
+        self._is_on_disk, nothing = data.shards.is_on_disk, folds.examples.between(0, 0)
+        # A shard that was read from disk is weighted in place. The one in memory must keep its values for other folds.
+        self._values = None if self._is_on_disk else aligned_empty(data.shards.n_entries, np.float32)
+        self._duals: dict[tuple[int, int], Array] = {}  # By shard and group.
+        outputs = (task.outputs(nothing, nothing.weights, group) for group in job.groups)
+        rows, loss = nothing.rows(data.n_columns), loss_for(task)
+        self.optimizers = [DualSolver(rows, own, loss, INTERCEPT_SCALING**2) for own in outputs]
+
+    def run(self, job: Job, C: float, n_epochs: int, *, is_warm: bool) -> None:
+        """A warm start keeps the duals. The features are weighted anew, so a first pass rebuilds w = Σ αᵢxᵢ."""
+        data, task, _, _, executor, options = job.problem
+        n_shards, rng = len(data.shards.stored), np.random.default_rng([options.seed, job.fold])
+        n_rebuilding, n_visits = is_warm * n_shards, (is_warm + n_epochs) * n_shards
+
+        def visit(k: int, turn: int, shard: _Shard) -> None:
+            optimizer, duals = self.optimizers[k], self._load_duals(shard, k)
+            optimizer.turn_to(task.outputs(shard.examples, shard.costs, job.groups[k]), duals)
+            if turn < n_rebuilding:
+                if turn == 0:
+                    optimizer.tile.values.fill(0)
+                optimizer.add_duals(shard.rows)
+                return
+            optimizer.sweep_blindly(shard.rows, shard.norms, shard.order)
+            if turn == n_visits - 1:
+                optimizer.sweep_blindly(shard.rows, DAMPING * shard.norms, shard.order[:N_DAMPED_ROWS])
+            self._store_duals(shard, k, duals)
+            job.advance(shard.rows.n_rows)
+
+        prepare = partial(self._prepare, job, effective_C(C, task, job.features.dropped_share))
+        for turn, shard in enumerate(data.shards.epochs(prepare, is_warm + n_epochs, rng)):
+            if turn >= n_rebuilding:
+                runs = random_runs(shard.order, len(shard.order) // _ROWS_IN_A_RUN + 1, rng)
+                shard = shard._replace(order=np.concatenate(list(map(rng.permutation, runs))))
+            executor.map(visit, range(len(self.optimizers)), turn, shard)
+
+    def _prepare(self, job: Job, C: float, number: int, examples: Examples) -> _Shard:
+        data, task, folds, _, executor, _ = job.problem
+        values = examples.data if self._values is None else self._values
+        rows = job.features.transform(examples, data.n_columns, executor.n_threads, values)
+        # Any upper bound of a norm gives a safe step. Rounding makes that of a normalised row exactly 1, and the floor
+        # keeps an empty row from moving the intercepts more than other rows do.
+        norms = np.maximum(squared_norms(rows, executor.n_threads).round(4), 1)
+        return _Shard(number, examples, rows, norms, C * task.costs(examples), folds.training_rows(examples, job.fold))
+
+    def _load_duals(self, shard: _Shard, k: int) -> Array:
+        if (shard.number, k) in self._duals:
+            return self._duals[shard.number, k][:]
+        return aligned_zeros((shard.rows.n_rows, self.optimizers[k].tile.values.shape[1]), np.float32)
+
+    def _store_duals(self, shard: _Shard, k: int, duals: Array) -> None:
+        if not self._is_on_disk:
+            self._duals[shard.number, k] = duals
+        elif (shard.number, k) in self._duals:
+            self._duals[shard.number, k][:] = duals
+        else:
+            self._duals[shard.number, k] = self._spill.keep(duals)

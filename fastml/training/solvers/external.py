@@ -1,0 +1,185 @@
+"""Any classifier as the solver. It gets the same weighted rows, folds and calibration as the built-in one."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.core.estimator import Classifier, clone, takes_weights, with_threads
+from fastml.core.losses import class_scores, outputs_for
+from fastml.core.memory import Array, offsets_of
+from fastml.core.model_file import State
+from fastml.core.parameters import POSITIVE
+from fastml.core.rows import Csr, csr_rows
+from fastml.core.targets import codes_among
+from fastml.evaluation.estimators import last_step
+from fastml.features.counting import Counts
+from fastml.features.vocabulary import Vocabulary
+from fastml.features.weighting import weigh
+from fastml.training.local.dataset import LocalDataset
+from fastml.training.problem import Problem
+from fastml.training.solvers.base import CrossFit, FitPlan, Job, Solver
+from fastml.training.tasks.classification import ClassificationTask
+
+MAX_EXPLAINED_ENTRIES = 10_000
+# Scores are rescaled to this mean margin. It is about that of the built-in SVM, which the calibration's prior suits.
+_MEAN_MARGIN = 0.7
+_MIN_PROBABILITY = 1e-4  # Added before the logarithm, since trees and neighbours give probabilities of 0.
+_ROWS_TO_SCALE, _ENTRIES_IN_A_CHUNK = 1000, 2**20
+
+
+@dataclass(frozen=True)
+class ExternalEstimator(Solver):
+    estimator: Any
+
+    def plan(self, problem: Problem[LocalDataset]) -> FitPlan:
+        if not isinstance(problem.task, ClassificationTask):
+            raise ValueError("Only the built-in linear classifier learns several labels for a text.")
+        if problem.data.shards.is_on_disk:
+            raise ValueError("Only the built-in linear classifier learns from more rows than memory holds.")
+        # If the fold leaves no row out, its fit is the final one too.
+        is_one_fit, outputs = not len(problem.folds.groups), slice(0, problem.task.n_outputs)
+        n_fits = 1 if is_one_fit else problem.folds.n_folds + 1
+        return FitPlan(lambda job, init: init or self._fit(job), [[outputs]], warm_start=is_one_fit, n_steps=n_fits)
+
+    def _fit(self, job: Job) -> "_EstimatorFit":
+        data, task, folds, _, executor, _ = job.problem
+        examples = data.shards.stored[0].take(folds.training_rows(data.shards.stored[0], job.fold))
+        rows = job.features.transform(examples, data.n_columns, executor.n_threads, examples.data)
+        estimator, arguments = with_threads(clone(self.estimator), executor.n_threads), {}
+        if isinstance(getattr(estimator, "n_neighbors", None), int):  # A fold of a small file may have fewer rows.
+            estimator.n_neighbors = min(estimator.n_neighbors, rows.n_rows)
+        if not np.allclose(costs := task.costs(examples), 1):
+            prefix, last = last_step(estimator)
+            if not takes_weights(last):
+                raise ValueError(f"{type(last).__name__} takes no weights, of rows or of classes. Leave them out.")
+            arguments[f"{prefix}sample_weight"] = costs
+        estimator.fit(rows.matrix(), task.classes[examples.targets], **arguments)
+        job.advance(1)
+        return _EstimatorFit(job, estimator, rows.take(np.arange(min(rows.n_rows, _ROWS_TO_SCALE))))
+
+    def margins(self, problem: Problem[LocalDataset], result: CrossFit) -> Array:
+        shifts, scale = self._rescaling(problem, result.margins)
+        return _as_margins(result.margins - shifts, scale)
+
+    def scorer(self, problem: Problem[LocalDataset], result: CrossFit) -> "EstimatorScorer":
+        [(estimator, sample)], classes = result.exports, problem.task.classes
+        scores = result.margins if len(result.margins) else _class_scores(estimator, sample, classes)
+        columns = problem.data.vocabulary, result.features[-1].column_weights
+        # In prediction, the threads go to chunks of texts.
+        return EstimatorScorer(*columns, with_threads(estimator, 1), classes, *self._rescaling(problem, scores))
+
+    def _rescaling(self, problem: Problem[LocalDataset], scores: Array) -> tuple[Array, float]:
+        """A shift for each class and a factor, which make the estimator's scores resemble an SVM's margins."""
+        shifts, examples = np.zeros(scores.shape[1]), problem.folds.examples
+        if examples.n_rows and hasattr(self.estimator, "predict_joint_log_proba"):
+            shifts = _class_biases(scores, examples.targets)
+        gaps = np.abs(_as_margins(scores - shifts, 1)).min(axis=1)
+        return shifts, _MEAN_MARGIN / float(gaps.mean()) if gaps.any() else 1.0
+
+
+class _EstimatorFit(NamedTuple):
+    job: Job
+    estimator: Any
+    sample: Csr  # Some training rows, to set the scale if there are no validation rows.
+
+    def margins(self) -> Array:
+        data, task, folds, _, executor, _ = self.job.problem
+        examples = folds.examples.take(np.flatnonzero(folds.numbers == self.job.fold))
+        rows = self.job.features.transform(examples, data.n_columns, executor.n_threads, examples.data)
+        return _class_scores(self.estimator, rows, task.classes)
+
+    def add_importances(self, total: Array | None) -> Array:
+        raise ValueError("max_size needs the built-in classifier, whose weights can be pruned and quantised.")
+
+    def export(self) -> tuple[Any, Csr]:
+        return self.estimator, self.sample
+
+
+class EstimatorScorer(NamedTuple):
+    vocabulary: Vocabulary
+    column_weights: Array
+    estimator: Any
+    classes: Array
+    shifts: Array
+    scale: float
+
+    @property
+    def n_outputs(self) -> int:
+        return outputs_for(len(self.classes))
+
+    def margins(self, counts: Counts) -> Array:
+        return self._margins_of(self._weighted(self.vocabulary.look_up(counts)))
+
+    def contributions(self, row: Counts, direction: Array) -> Array:
+        """Leave-one-out attribution. For a linear classifier, that is each entry times its weight."""
+        whole, size = self._weighted(row), len(row.data)
+        if size > MAX_EXPLAINED_ENTRIES:
+            raise ValueError(f"The text has {size:,} n-grams, and this model explains up to {MAX_EXPLAINED_ENTRIES:,}.")
+        without, step = np.empty(size), _ENTRIES_IN_A_CHUNK // (size + 1)
+        for first in range(0, size, step):
+            left_out = np.arange(first, min(first + step, size))
+            without[left_out] = self._margins_of(_masked(whole, np.arange(size) != left_out[:, None])) @ direction
+        return self._margins_of(whole) @ direction - without
+
+    def state(self) -> dict[str, Any]:
+        columns = {"keys": self.vocabulary.keys, "column_weights": self.column_weights}
+        return columns | {"classifier": self.estimator, "shifts": self.shifts, "scale": self.scale}
+
+    @classmethod
+    def restore(cls, state: State, classes: Array) -> "EstimatorScorer":
+        vocabulary = Vocabulary(state.array("keys", (None,), np.uint32))
+        estimator = state.value("classifier", Classifier)
+        POSITIVE.check("scale", state["scale"])
+        if estimator.classes_.tolist() != classes.tolist():
+            raise ValueError("the classifier has other classes")
+        column_weights = state.array("column_weights", (len(vocabulary),), np.float32)
+        shifts = state.array("shifts", classes.shape, np.float64)
+        return cls(vocabulary, column_weights, estimator, classes, shifts, state["scale"])
+
+    def _weighted(self, rows: Counts) -> Csr:
+        weigh(*rows, self.column_weights, 2, rows.data)
+        return csr_rows(*rows, len(self.vocabulary))
+
+    def _margins_of(self, rows: Csr) -> Array:
+        return _as_margins(_class_scores(self.estimator, rows, self.classes) - self.shifts, self.scale)
+
+
+def _masked(row: Csr, is_kept: Array) -> Csr:
+    """One copy of a row for each row of the mask."""
+    entries = np.nonzero(is_kept)[1]
+    return csr_rows(offsets_of(is_kept.sum(axis=1)), row.indices[entries], row.data[entries], row.n_columns)
+
+
+def _class_scores(estimator: Any, rows: Csr, classes: Array) -> Array:
+    """Rows by classes, from the most informative method that the estimator has."""
+    if not rows.n_rows:
+        return np.zeros((0, len(classes)))
+    X, is_one_vs_one = rows.matrix(), getattr(last_step(estimator)[1], "decision_function_shape", None) == "ovo"
+    if hasattr(estimator, "predict_joint_log_proba"):
+        scores = estimator.predict_joint_log_proba(X)
+    elif hasattr(estimator, "decision_function") and not is_one_vs_one:
+        scores = estimator.decision_function(X)
+    elif hasattr(estimator, "predict_proba"):
+        scores = np.log(estimator.predict_proba(X) + _MIN_PROBABILITY)
+    else:
+        return 1.0 * (codes_among(classes, np.asarray(estimator.predict(X)))[:, None] == np.arange(len(classes)))
+    scores = class_scores(np.asarray(scores, np.float64).reshape(rows.n_rows, -1))
+    if scores.shape[1] != len(classes) or not np.isfinite(scores).all():
+        raise ValueError(f"{type(estimator).__name__} does not give one finite score for each class.")
+    return scores
+
+
+def _class_biases(scores: Array, codes: Array) -> Array:
+    """How far each class's score lies above the row's mean, in the rows of the other classes.
+
+    Naive Bayes favours large classes by more than the calibration's offsets can undo.
+    """
+    centred, is_other = scores - scores.mean(axis=1, keepdims=True), codes[:, None] != np.arange(scores.shape[1])
+    return (centred * is_other).sum(axis=0) / np.maximum(is_other.sum(axis=0), 1)
+
+
+def _as_margins(scores: Array, scale: float) -> Array:
+    """Scores as from a one-vs-rest SVM: 0 lies halfway between the best class and the second best."""
+    margins = scale * (scores - np.partition(scores, -2, axis=1)[:, -2:].mean(axis=1, keepdims=True))
+    return margins[:, 1:] if scores.shape[1] == 2 else margins
