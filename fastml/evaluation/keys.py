@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastml.core.containers import is_sparse
-from fastml.core.labels import COLLECTIONS, Labels, as_labels, owners
+from fastml.core.labels import COLLECTIONS, LabelEncoder, Labels, as_labels, owners
 from fastml.core.memory import Array
 from fastml.core.targets import is_missing
 
@@ -123,9 +123,9 @@ def _refuse_missing(column: Array, name: str) -> None:
 
 def _numbered(column: Array, name: str) -> Labels:
     _refuse_missing(column, name)
-    values = column.tolist()
+    encoder = LabelEncoder()
     try:
-        code_of = {value: code for code, value in enumerate(dict.fromkeys(values))}
+        codes = encoder.encode(column.tolist())
     except TypeError as error:
         raise ValueError(f"{name} must hold strings or numbers: {error}.") from None
-    return Labels(list(code_of), np.fromiter(map(code_of.__getitem__, values), np.int32, len(values)))
+    return Labels(encoder.names, codes)
