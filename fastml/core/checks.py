@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
+from fastml.core.columns import column_labels
 from fastml.core.containers import is_sparse, refuse_dask
 from fastml.core.jit import kernel
 from fastml.core.memory import Array
@@ -29,7 +30,7 @@ def check_rows(X: Any, n_threads: int = 1, *, allow_nan: bool = False) -> Rows:
 
 def column_names(X: Any) -> Array | None:
     """A data frame's column names, if they are all strings."""
-    names = list(getattr(X, "column_names" if hasattr(type(X), "column_names") else "columns", ()))
+    names = column_labels(X)
     return np.array(names, object) if names and all(isinstance(name, str) for name in names) else None
 
 

@@ -1,10 +1,19 @@
-"""The names of the columns that a model reads."""
+"""The column adapter: the one place that tells pandas, Polars, Arrow, NumPy and plain Python columns apart.
 
-from typing import NamedTuple
+Libraries are recognised by duck typing, so none is imported unless the input is its own.
+"""
+
+import sys
+from collections.abc import Iterable, Mapping, Set
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.core.memory import Array
 
 
 class Columns(NamedTuple):
-    """Columns of a file or a data frame, by their part in a model."""
+    """The names of the columns that a model reads from a file or a data frame, by role."""
 
     text: tuple[str, ...]
     category: tuple[str, ...] = ()
@@ -13,3 +22,72 @@ class Columns(NamedTuple):
     @property
     def inputs(self) -> tuple[str, ...]:
         return self.text + self.category
+
+
+def is_arrow(data: Any) -> bool:
+    return hasattr(data, "to_pylist")
+
+
+def is_polars(data: Any) -> bool:
+    return hasattr(data, "to_arrow")
+
+
+def is_pandas(data: Any) -> bool:
+    return hasattr(data, "iloc")
+
+
+def is_column(data: Any) -> bool:
+    """Whether `data` is an ordered, one-dimensional iterable other than a string."""
+    is_ordered = isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping | Set)
+    return is_ordered and len(getattr(data, "shape", (0,))) == 1
+
+
+def column_labels(frame: Any) -> list[Any]:
+    """A data frame's column labels, which need not be strings. Anything else has none."""
+    return list(getattr(frame, "column_names" if hasattr(type(frame), "column_names") else "columns", ()))
+
+
+def as_column(values: Any) -> Any:
+    """A column in the first of three forms that its memory allows.
+
+    1. An Arrow array or chunked array: from Arrow, Polars, and pandas with Arrow storage.
+    2. The input itself, if a NumPy array holds it, so that `np.asarray` is free.
+    3. A list.
+    """
+    if isinstance(values, list) or is_arrow(values):
+        return values
+    dtype = getattr(values, "dtype", None)
+    if is_polars(values) and str(dtype) != "Object":
+        return values.to_arrow()
+    if getattr(dtype, "storage", None) == "pyarrow":  # pandas, which has already imported pyarrow
+        return sys.modules["pyarrow"].array(values)
+    return values if isinstance(dtype, np.dtype) and not np.ma.isMaskedArray(values) else _to_list(values)
+
+
+def as_list(values: Any) -> list[Any]:
+    """A column as a list of Python objects. A list is not copied."""
+    column = as_column(values)
+    return column if isinstance(column, list) else column.to_pylist() if is_arrow(column) else _to_list(column)
+
+
+def _to_list(values: Any) -> list[Any]:
+    return values.tolist() if hasattr(values, "tolist") else list(values)
+
+
+def as_array(values: Any, *, lists_as_objects: bool = False) -> Array:
+    """A column or a table as a NumPy array.
+
+    A list that holds a string becomes a vector of objects, since NumPy would turn [1, "a"] into two strings and pad
+    each to the longest. With `lists_as_objects` every list does, so that nested lists do not become a table.
+    """
+    if is_arrow(values) and is_column(values):  # Arrow's own conversion to NumPy would import pandas.
+        values = values.to_pylist()
+    is_list = isinstance(values, list | tuple)
+    if is_list and (lists_as_objects or any(issubclass(kind, str) for kind in set(map(type, values)))):
+        return np.fromiter(values, object, len(values))
+    return np.asarray(values)
+
+
+def as_python(cell: Any) -> Any:
+    """One cell of a column as a Python object. Arrow wraps each in a scalar, and Polars a list in a series."""
+    return cell.as_py() if hasattr(cell, "as_py") else as_list(cell) if is_polars(cell) else cell

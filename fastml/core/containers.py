@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
+from fastml.core.columns import is_arrow, is_pandas
 from fastml.core.display import listed
 from fastml.core.memory import Array
 
@@ -67,14 +68,14 @@ def take(data: Any, rows: Array) -> Any:
         return {name: take(column, rows) for name, column in data.items()}
     if isinstance(data, Sequence):
         return [data[row] for row in rows.tolist()]
-    if hasattr(data, "to_pylist"):
+    if is_arrow(data):
         return _without_views(data).take(rows)
-    return data.iloc[rows] if hasattr(data, "iloc") else data[rows]
+    return data.iloc[rows] if is_pandas(data) else data[rows]
 
 
 def by_label(values: Any, name: str, *axes: Sequence[Any]) -> Any:
     """A pandas series or frame as an array in the order of the labels in `axes`. Anything else stays as it is."""
-    if not hasattr(values, "iloc") or values.ndim > len(axes):
+    if not is_pandas(values) or values.ndim > len(axes):
         return values
     array = values.to_numpy()
     for axis, (labels, wanted) in enumerate(zip(map(list, values.axes), axes, strict=False)):

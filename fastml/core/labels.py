@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.core.checks import check_rows, column_names
+from fastml.core.columns import as_list, as_python, is_column
 from fastml.core.memory import Array, offsets_of
 from fastml.core.rows import Dense
 from fastml.core.targets import check_labels, encode_labels
@@ -69,7 +70,7 @@ def as_labels(y: Any, n_rows: int) -> Labels:
     shape: tuple[int, ...] = getattr(y, "shape", ())
     if len(shape) == 2 and shape[1] > 1:
         labels = from_indicators(y)
-    elif len(shape) != 2 and (sets := _collections(y)):
+    elif sets := _collections(y):
         labels = _from_collections(sets)
     else:
         classes, codes = encode_labels(check_labels(y, n_rows))
@@ -81,13 +82,9 @@ def as_labels(y: Any, n_rows: int) -> Labels:
 
 def _collections(y: Any) -> list[Any]:
     """The rows of y if the first is a collection, or else none."""
-    if isinstance(y, str) or not hasattr(y, "__iter__"):
+    if not (is_column(y) and isinstance(as_python(next(iter(y), None)), COLLECTIONS)):
         return []
-    y = y.to_arrow() if hasattr(y, "to_arrow") else y  # Polars
-    first = next(iter(y), None)
-    if not isinstance(first.as_py() if hasattr(first, "as_py") else first, COLLECTIONS):  # type: ignore[union-attr]
-        return []
-    rows = y.to_pylist() if hasattr(y, "to_pylist") else list(y)
+    rows = as_list(y)
     for number, row in enumerate(rows):
         if not isinstance(row, COLLECTIONS):
             raise ValueError(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.columns import as_array
 from fastml.core.display import listed
 from fastml.core.errors import DataConversionWarning, warn
 from fastml.core.memory import Array
@@ -21,12 +22,8 @@ def is_missing(value: object) -> bool:
 def _one_per_row(y: Any, n_rows: int, *, several: bool = False) -> Array:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    if hasattr(y, "to_pylist"):  # Arrow's own conversion to NumPy would import pandas.
-        y = y.to_pylist()
-    # NumPy would turn [1, "a"] into two strings, and pad every string to the length of the longest.
-    is_list_with_text = isinstance(y, list | tuple) and any(issubclass(kind, str) for kind in set(map(type, y)))
     try:
-        column = np.fromiter(y, object, len(y)) if is_list_with_text else np.asarray(y)
+        column = as_array(y)
     except ValueError:
         raise ValueError("y should have one value for each row, not lists of different lengths.") from None
     if column.ndim == 2 and column.shape[1] == 1 and not several:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.columns import as_array
 from fastml.core.containers import is_sparse
 from fastml.core.labels import COLLECTIONS, LabelEncoder, Labels, as_labels, owners
 from fastml.core.memory import Array
@@ -102,11 +103,7 @@ def _moment(value: Any, row: int) -> Any:
 
 
 def _column(values: Any, name: str) -> Array:
-    if hasattr(values, "to_pylist") and not hasattr(values, "schema"):
-        values = values.to_pylist()
-    # NumPy would turn [1, "a"] into two strings, and lists of equal length into a table.
-    is_list = isinstance(values, list | tuple)
-    column = np.fromiter(values, object, len(values)) if is_list else np.asarray(values)
+    column = as_array(values, lists_as_objects=True)
     if column.ndim == 0 or column.size != len(column):
         raise ValueError(f"{name} must have one value for each row, but its shape is {column.shape}.")
     return column.ravel()

@@ -1,8 +1,7 @@
 """The door for categorical input: a column of strings, numbers or other hashable values becomes codes."""
 
-import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, time
 from itertools import count
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.columns import as_column, is_arrow, is_column
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, read_only
 from fastml.core.targets import is_missing
@@ -59,8 +59,7 @@ def in_order(values: Iterable[Any]) -> list[Any]:
 
 
 def check_column(column: Any, name: str) -> None:
-    is_column = isinstance(column, Iterable) and not isinstance(column, str | bytes | Mapping | Set)
-    if not is_column or len(getattr(column, "shape", (0,))) != 1:
+    if not is_column(column):
         raise ValueError(f"{name} must be a list or a column with one value for each row, not {column!r:.60}.")
 
 
@@ -73,21 +72,16 @@ def as_categories(column: Any, name: str) -> Categories:
         return replace(_checked(categorical.categories.tolist(), categorical.codes, name), is_declared=True)
     if type(dtype).__name__ == "Enum":  # Polars
         values = column.dtype.categories.to_list()
-        return Categories(values, _from_arrow(column.to_arrow(), name).among(values), is_declared=True)
-    if hasattr(column, "to_arrow") and str(dtype) != "Object":  # Polars
-        if str(dtype) == "String" and len(column) >= FEWEST_CELLS and hasattr(column, "__arrow_c_stream__"):
-            import pyarrow as pa
+        return Categories(values, _from_arrow(as_column(column), name).among(values), is_declared=True)
+    if str(dtype) == "String" and len(column) >= FEWEST_CELLS and hasattr(column, "__arrow_c_stream__"):
+        import pyarrow as pa
 
-            if repeats := string_repeats(pa.chunked_array(column)):  # Unlike `to_arrow`, this copies nothing.
-                return Categories(*repeats)
-        column = column.to_arrow()
-    elif getattr(dtype, "storage", None) == "pyarrow":  # pandas, which has loaded pyarrow
-        column = sys.modules["pyarrow"].array(column)
-    if hasattr(column, "to_pylist"):
-        return _from_arrow(column, name)
-    if np.ma.isMaskedArray(column) or not isinstance(dtype, np.dtype):
-        return _from_objects(column.tolist() if hasattr(column, "tolist") else column, name)
-    return _from_array(np.asarray(column), name)
+        if repeats := string_repeats(pa.chunked_array(column)):  # Unlike `as_column`, this keeps Polars' string views.
+            return Categories(*repeats)
+    column = as_column(column)
+    if isinstance(column, list):
+        return _from_objects(column, name)
+    return _from_arrow(column, name) if is_arrow(column) else _from_array(np.asarray(column), name)
 
 
 def _from_arrow(column: Any, name: str) -> Categories:
@@ -99,7 +93,7 @@ def _from_arrow(column: Any, name: str) -> Categories:
     if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
         return _from_objects(column.to_pylist(), name)
     encoded = column.dictionary_encode()
-    encoded = encoded.combine_chunks() if hasattr(encoded, "chunks") else encoded
+    encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
     codes = encoded.indices.cast(pa.int32())
     codes = codes.fill_null(MISSING) if codes.null_count else codes
     # Arrow's own conversion to NumPy would import pandas.

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fastml.core.columns import column_labels
+
 
 def labelled_columns(X: Any) -> dict[Any, Any] | None:
     """The columns of X under its own labels, which need not be strings, or None if it is no table."""
@@ -16,7 +18,7 @@ def labelled_columns(X: Any) -> dict[Any, Any] | None:
         return dict(X)
     if len(getattr(X, "shape", ())) != 2 or not hasattr(type(X), "columns"):
         return None
-    names = list(X.column_names if hasattr(type(X), "column_names") else X.columns)
+    names = column_labels(X)
     if len(set(names)) < len(names):
         raise ValueError(f"Several columns are called {max(names, key=names.count)!r}. Rename all but one.")
     return {name: X[name] for name in names}

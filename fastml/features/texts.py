@@ -1,12 +1,11 @@
 """The door for text input: a column of texts becomes blocks of UTF-8 bytes."""
 
-import sys
-from collections.abc import Iterable, Mapping, Set
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.columns import as_column, as_list, is_arrow, is_column
 from fastml.core.containers import refuse_dask
 from fastml.core.memory import Array, offsets_of, read_only
 from fastml.core.targets import is_missing
@@ -62,15 +61,10 @@ def as_list_or_arrow(texts: Any) -> Any:
         raise ValueError("Expected a list of texts, but got one string. Put it in a list: [text].")
     if len(getattr(texts, "shape", (0,))) != 1:
         raise ValueError(f"Expected one column of texts, but got the shape {texts.shape}. Select the text column.")
-    if hasattr(texts, "to_arrow"):  # Polars
-        texts = texts.to_arrow()
-    elif getattr(getattr(texts, "dtype", None), "storage", None) == "pyarrow":  # pandas, which has loaded pyarrow
-        texts = sys.modules["pyarrow"].array(texts)
-    if hasattr(texts, "to_pylist"):
-        return texts
-    if isinstance(texts, Mapping | Set) or not isinstance(texts, Iterable):
+    if not is_column(texts):
         raise ValueError(f"Expected a list or column of texts, but got {type(texts).__name__}.")
-    return texts.tolist() if hasattr(texts, "tolist") else list(texts)
+    column = as_column(texts)
+    return column if is_arrow(column) else as_list(column)
 
 
 def _strings(texts: list[Any]) -> list[str]:
