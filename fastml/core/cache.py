@@ -11,6 +11,7 @@ import hashlib
 import pickle
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import product
@@ -23,7 +24,6 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.misc.appdirs import AppDirs
 
-from fastml.core.errors import warn
 from fastml.core.files import replacing
 
 PORTABLE_CPU, PORTABLE_FEATURES = "generic", ""  # LLVM's target for code that runs on every CPU of an architecture.
@@ -60,7 +60,7 @@ class PackageCache(NullCache):
             problem = f"{self._name} holds addresses of this process, so it cannot be cached."
             if self.to_fill:
                 raise OSError(problem)
-            warn(RuntimeWarning, problem)
+            warnings.warn(problem, RuntimeWarning, stacklevel=1)
             return
         payload = serialize.dumps(cres._reduce())
         try:

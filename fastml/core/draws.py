@@ -4,9 +4,9 @@ from typing import Any
 
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.bits import GOLDEN_RATIO, ONE
 from fastml.core.jit import inlined
-from fastml.core.memory import Array
 
 _MIX_1, _MIX_2 = uint64(0xBF58476D1CE4E5B9), uint64(0x94D049BB133111EB)
 

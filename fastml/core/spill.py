@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fastml.core.memory import Array, aligned_empty
+from fastml.core.arrays import Array, aligned_empty
 
 
 class Spill:

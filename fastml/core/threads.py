@@ -12,14 +12,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from itertools import pairwise
+from numbers import Integral
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastml.core.memory import Array
-from fastml.core.parameters import JOBS
+from fastml.core.arrays import Array
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,7 +30,8 @@ _endings: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("endings", def
 
 def thread_count(n_jobs: int | None) -> int:
     """The threads that `n_jobs` asks for. None is `OMP_NUM_THREADS` or every usable core; -1 all; -2 all but one."""
-    JOBS.check("n_jobs", n_jobs)
+    if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral | None) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # It may list one number a nesting level.

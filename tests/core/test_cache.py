@@ -1,4 +1,4 @@
-"""The compile cache, seen from new processes that run a copy of the core with one small kernel added."""
+"""The compile cache, seen from new processes that run a copy of the package with one small kernel added."""
 
 import os
 import shutil
@@ -59,7 +59,7 @@ def cached(root):
 def original(tmp_path_factory):
     root = tmp_path_factory.mktemp("original")
     package = root / "fastml"
-    shutil.copytree(Path(fastml.__file__).parent / "core", package / "core", ignore=shutil.ignore_patterns("__py*"))
+    shutil.copytree(Path(fastml.__file__).parent, package, ignore=shutil.ignore_patterns("__py*"))
     for name, source in {"__init__": "", "helper": HELPER, "probe": PROBE}.items():
         (package / f"{name}.py").write_text(source)
     assert run(root) == ("10.5", 1)

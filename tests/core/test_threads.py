@@ -35,6 +35,12 @@ def test_thread_count(monkeypatch, n_jobs, limit, expected):
     assert thread_count(n_jobs) == expected
 
 
+@pytest.mark.parametrize("n_jobs", [0, 1.5, True, "2"])
+def test_illegal_n_jobs_is_refused(n_jobs):
+    with pytest.raises(ValueError, match="n_jobs must be None or a whole number other than 0"):
+        thread_count(n_jobs)
+
+
 @pytest.mark.parametrize("n_threads", [1, 2, 7])
 def test_results_keep_their_order(n_threads):
     assert parallel_map(str, range(50), n_threads) == list(map(str, range(50)))

@@ -1,0 +1,44 @@
+"""Aligned, read-only and offset arrays for kernels."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+_CACHE_LINE, _HUGE_PAGE = 64, 2**21  # In bytes.
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Zeros that start on a cache line or, when large, on a huge page, which is several times cheaper to touch."""
+    return _aligned(np.zeros, math.prod(shape), np.dtype(dtype)).reshape(shape)
+
+
+def aligned_empty(size: int, dtype: DTypeLike) -> Array:
+    """An uninitialised vector that starts on a huge page when it is large."""
+    return np.empty(size, dtype) if size < _HUGE_PAGE // 4 else _aligned(np.empty, size, np.dtype(dtype))
+
+
+def _aligned(allocate: Callable[..., Array], size: int, dtype: np.dtype[Any]) -> Array:
+    # SciPy copies a view that has under half the elements of its base, so the base must not be of bytes.
+    alignment = _HUGE_PAGE if size * dtype.itemsize >= _HUGE_PAGE // 4 else _CACHE_LINE
+    buffer = allocate(size + 2 * alignment // dtype.itemsize, dtype)
+    start = -buffer.ctypes.data % alignment // dtype.itemsize
+    return buffer[start : start + size]
+
+
+def read_only(array: Array) -> Array:
+    """A view that a kernel cannot write to. Writable and read-only inputs then share one compilation."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
+def offsets_of(lengths: Array) -> Array:
+    """Where each of several consecutive pieces starts, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.uint64)
+    np.cumsum(lengths, dtype=np.uint64, out=offsets[1:])
+    return offsets
