@@ -10,7 +10,7 @@ from fastml.core.files import StrPath
 from fastml.io.batches import Batch, Cells
 from fastml.io.columns import Wanted, kept_columns, refuse_columns
 from fastml.io.endings import COMPRESSIONS, TABLES
-from fastml.io.source import BLOCK_BYTES, Source, whole_text
+from fastml.io.source import BLOCK_BYTES, Document, Source
 from fastml.io.strings import string_array, well_formed
 
 _CLUTTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__pycache__", "$recycle.bin"}
@@ -30,7 +30,7 @@ def read_folder(path: StrPath, wanted: Wanted, encoding: str) -> Iterator[Batch]
     for file, label in _labelled_files(folder, Path(path), wanted.needs_labels):
         if _DATA_SET.search(file):
             raise DataFileError(f"{file}: Each file in a folder is one text. To read tables, name the files instead.")
-        rows.append((file, label, text := whole_text(file, encoding)))
+        rows.append((file, label, text := Document(file, encoding).text()))
         size += len(file) + len(text)
         if size >= BLOCK_BYTES:
             yield _batch(rows, kept)

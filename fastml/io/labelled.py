@@ -19,7 +19,7 @@ from fastml.io.formats import read_batches
 from fastml.io.label_cells import written_list
 from fastml.io.label_names import LabelNames, in_column
 from fastml.io.numbers import NumberColumn
-from fastml.io.source import File, status_of
+from fastml.io.source import BOM, File, status_of
 from fastml.io.strings import selected
 
 
@@ -161,7 +161,7 @@ def _repeats_header(batch: Batch) -> Array:
 
 
 def _as_name(cell: Cell) -> str:
-    return str(cell).removeprefix("\ufeff").strip().strip('"')  # After the mark, a quote is taken for text.
+    return str(cell).removeprefix(BOM).strip().strip('"')  # After the mark, a quote is taken for text.
 
 
 def _labels(cells: Cells, task: str | None, error: RowError) -> Labels:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fastml.io.columns import Choice, Wanted, choose_columns, kept_columns
 from fastml.io.header import choice_without_header, named_in
 from fastml.io.quoting import INSIDE_QUOTES
-from fastml.io.source import File
+from fastml.io.source import BOM, File
 
 _SEPARATORS = (b"\t", b";", b",", b"|")  # A tie goes to the one that is rarer in prose.
 _NO_SEPARATOR = b"\x1f"  # pyarrow wants one even for a single column, and texts do not hold this one.
@@ -58,7 +58,7 @@ def find_layout(file: File, wanted: Wanted) -> Layout:
         rows = islice(_rows(file, separator, first.end), _SAMPLE_ROWS)
         whole = [row.cells for row in rows if len(row.cells) == len(names)]
         # Files that were joined end to end repeat their first row, perhaps after a byte order mark.
-        return [cells for cells in whole if cells != names and not cells[0].startswith("\ufeff")]
+        return [cells for cells in whole if cells != names and not cells[0].startswith(BOM)]
 
     line = file.head.line_at(first.start)
     numbered = choice_without_header(file, names, line, sample, wanted)

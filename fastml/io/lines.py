@@ -7,7 +7,6 @@ from io import BufferedIOBase
 import numpy as np
 import pyarrow as pa
 
-from fastml.core.memory import read_only
 from fastml.io.batches import Batch, Cell, Cells, placed
 from fastml.io.byte_scans import count_bytes, drop_bytes
 from fastml.io.columns import Wanted, kept_columns, refuse_columns
@@ -38,7 +37,7 @@ def _has_label(lines: bytes) -> bool:
 
 def _split(lines: bytes) -> pa.Array:
     """Valid UTF-8 in which each line has its ending, as one string for each line."""
-    text = read_only(np.frombuffer(lines.replace(b"\r\n", b"\n") if b"\r" in lines else lines, np.uint8))
+    text = np.frombuffer(lines.replace(b"\r\n", b"\n") if b"\r" in lines else lines, np.uint8)
     content, offsets = np.empty_like(text), np.zeros(count_bytes(text, ord("\n")) + 1, np.int64)
     drop_bytes(text, ord("\n"), content, offsets[1:])
     return strings_at(offsets, content[: offsets[-1]])

@@ -25,7 +25,7 @@ _SHORT_FLOATS = {pa.float32(): np.float32, pa.float16(): np.float16}
 def read_parquet(file: File, wanted: Wanted, *, is_wrapped: bool) -> Iterator[Batch]:
     """Parquet compresses its own pages. A file that `is_wrapped` in more compression is unpacked into memory."""
     try:
-        with file.open() as stored:
+        with pa.PythonFile(file.open(), "r") as stored:
             content = pa.input_stream(stored, file.compression).read_buffer() if is_wrapped else stored
             yield from _batches(file, content, wanted)
     except DataFileError:

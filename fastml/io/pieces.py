@@ -24,7 +24,7 @@ from fastml.io.columns import Wanted
 from fastml.io.formats import has_a_row_in_each_line, starts_as_parquet
 from fastml.io.layout import find_layout
 from fastml.io.quoting import QuoteError, Quotes
-from fastml.io.source import Block, File
+from fastml.io.source import Block, File, count_lines
 
 # In these, a byte that looks like a quote, a separator or a line feed is one.
 _BYTEWISE = re.compile(r"utf-8|ascii|cp125\d|iso8859-\d+")
@@ -64,13 +64,13 @@ class _PieceOfFile(File):
     def blocks_after(self, offset: int) -> Iterator[Block]:
         return super().blocks_after(offset if self.first_line == 1 else 0)
 
-    def _utf8_chunks(self, size: int) -> Iterator[bytes]:
+    def _raw_chunks(self, size: int) -> Iterator[bytes]:
         if (span := self._piece.span) is None:
-            yield from super()._utf8_chunks(size)
+            yield from super()._raw_chunks(size)
             return
-        with pa.OSFile(self._piece.path) as stored:
-            stream = pa.transcoding_input_stream(stored.get_stream(span.start, len(span)), self.encoding, "utf-8")
-            yield from iter(lambda: stream.read(size), b"")
+        with self.open() as stored:
+            stored.seek(span.start)
+            yield from (stored.read(min(size, span.stop - start)) for start in span[::size])
 
 
 class Stretches(NamedTuple):
@@ -138,7 +138,7 @@ def scan(path: str, span: range, quotes: Quotes | None, first_row: int) -> Stret
     with Path(path).open("rb") as stored:
         stored.seek(span.start)
         data = stored.read(len(span))
-    n_lines = _count_lines(data)
+    n_lines = count_lines(data)
     if quotes is None or b'"' not in data:
         return StretchEndings(n_lines)
     data = data[max(first_row - span.start, 0) :] + b"\n" * (not data.endswith(b"\n"))
@@ -148,12 +148,7 @@ def scan(path: str, span: range, quotes: Quotes | None, first_row: int) -> Stret
     from_cell = _ending(quotes, data[n_left:])
     have_met = _ending(quotes, data[:n_left]) is Ending.BETWEEN_ROWS
     from_rows = from_cell if have_met else _ending(quotes, data)
-    return StretchEndings(n_lines, from_rows, from_cell, n_left, _count_lines(data[:n_left]))
-
-
-def _count_lines(data: bytes) -> int:
-    content, step = np.frombuffer(data, np.uint8), 2**18  # Several times faster than `bytes.count`.
-    return sum(int(np.count_nonzero(content[at : at + step] == 10)) for at in range(0, len(data), step))
+    return StretchEndings(n_lines, from_rows, from_cell, n_left, count_lines(data, n_left))
 
 
 def _rest_of_row(quotes: Quotes, data: bytes) -> tuple[Ending, int]:

@@ -1,21 +1,17 @@
 """Telling an svmlight file from other formats, and streaming its rows."""
 
-import codecs
 import re
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from fastml.core.errors import DataFileError
 from fastml.core.files import StrPath
-from fastml.core.memory import read_only
 from fastml.core.threads import parallel_stream
-from fastml.io.byte_scans import count_bytes
 from fastml.io.decimals import PADDING
 from fastml.io.endings import SVMLIGHT, TABLES, suffix_of
 from fastml.io.source import Block, File, Source
@@ -45,7 +41,7 @@ def is_svmlight(path: StrPath) -> bool:
     if (suffix := suffix_of(path)) in SVMLIGHT or not Path(path).is_file():
         return suffix in SVMLIGHT
     try:
-        block, _, _ = _from_first_row(_blocks(File(path, "utf-8"), _SAMPLE_BYTES))
+        block, _, _ = _from_first_row(File(path, "utf-8"), _SAMPLE_BYTES)
     except DataFileError:  # The other readers will say the same.
         return False
     rows = [line.partition(b"#")[0].split() for line in block.data[:-PADDING][:_SAMPLE_BYTES].splitlines()[:100]]
@@ -60,7 +56,7 @@ def svmlight_batches(
     """`then(batch)` for each run of rows, in order. It runs on the thread that parsed them. No batch is empty."""
     # Once it has freed so large a piece, glibc keeps each block's memory for the next. Fresh pages would cost a third.
     np.empty(16 * _BLOCK_BYTES, np.uint8)
-    first, rest, n_promised = _from_first_row(_blocks(source, _BLOCK_BYTES))
+    first, rest, n_promised = _from_first_row(source, _BLOCK_BYTES)
     has_query_ids = bool(_HAS_QUERY_ID.match(first.data))
 
     def work(block: Block) -> tuple[int, list[T]]:
@@ -75,9 +71,10 @@ def svmlight_batches(
         source.warn(f"The first line promises {n_promised:,} rows, but there are {n_rows:,}.", 1)
 
 
-def _from_first_row(blocks: Iterator[Block]) -> tuple[Block, Iterator[Block], int | None]:
+def _from_first_row(source: Source, size: int) -> tuple[Block, Iterator[Block], int | None]:
     """The text from the first row on, and the number of rows if a line "rows features labels" comes before it."""
-    n_promised = None
+    # The parser rejects all but ASCII, except in comments, which may be in any encoding.
+    blocks, n_promised = source.blocks(size, padding=PADDING, validate=False), None
     for block in blocks:
         start = next(_NO_ROWS.finditer(block.data)).end()
         if n_promised is None and (counts := _COUNTS.match(block.data, start)):
@@ -85,40 +82,3 @@ def _from_first_row(blocks: Iterator[Block]) -> tuple[Block, Iterator[Block], in
         if start < len(block.data) - PADDING:
             return block.after(start), blocks, n_promised
     return Block(bytes(PADDING), 1), blocks, n_promised
-
-
-def _blocks(source: Source, size: int) -> Iterator[Block]:
-    """Runs of whole lines, each followed by `PADDING` zero bytes."""
-    if isinstance(source, File) and codecs.lookup(source.encoding).name == "utf-8":
-        return _undecoded_blocks(source, size)
-    return _decoded_blocks(source, size)
-
-
-def _decoded_blocks(source: Source, size: int) -> Iterator[Block]:
-    return (Block(block.data + bytes(PADDING), block.line) for block in source.blocks(size))
-
-
-def _undecoded_blocks(file: File, size: int) -> Iterator[Block]:
-    """As `_decoded_blocks`, several times faster: the kernel refuses all but ASCII outside comments anyway."""
-    line = 1
-    with file.open() as stored:
-        stream = pa.input_stream(stored, file.compression)
-        try:
-            text: Any = bytearray(stream.read_buffer(size)).removeprefix(codecs.BOM_UTF8)
-            if b"\n" not in text or b"\0" in text[:4]:  # Lines may end as on the classic Mac, or be UTF-16.
-                yield from _decoded_blocks(file, size)
-                return
-            while True:
-                if end := text.rfind(b"\n") + 1:
-                    block, text = Block(text, line), text[end:]
-                    block.data[end:] = bytes(PADDING)  # type: ignore[index]  # In place, which saves a copy.
-                    yield block
-                    line += count_bytes(read_only(np.frombuffer(block.data, np.uint8)), ord("\n"))
-                file.check_length(text, line)
-                if not (chunk := stream.read_buffer(size)):
-                    break
-                text += memoryview(chunk)
-        except OSError as error:
-            raise file.damage_error(error, line) from None
-    if text:
-        yield Block(text + b"\n" + bytes(PADDING), line)

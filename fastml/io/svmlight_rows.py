@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.errors import DataFileError
-from fastml.core.memory import Array, read_only
+from fastml.core.memory import Array
 from fastml.io.byte_scans import count_bytes
 from fastml.io.decimals import MAX_DIGITS, PADDING
 from fastml.io.source import Block, Source
@@ -73,7 +73,7 @@ class SparseBatch(NamedTuple):
 
 def parse(source: Source, block: Block, has_query_ids: bool, dtype: DTypeLike) -> SparseBatch:
     """The rows of a block whose lines are followed by `PADDING` more bytes."""
-    text = read_only(np.frombuffer(block.data, np.uint8))
+    text = np.frombuffer(block.data, np.uint8)
     n_lines, n_commas, n_colons = (count_bytes(text, byte) for byte in b"\n,:")
     out = ScannedRows(
         row_starts=np.empty(n_lines, uint64),
@@ -86,7 +86,7 @@ def parse(source: Source, block: Block, has_query_ids: bool, dtype: DTypeLike) -
     )
     n_rows, stop, is_rising = scan(text, out)
     if stop < len(text) - PADDING:
-        raise source.error(_diagnosis(bytes(block.data), int(stop), has_query_ids), block.line_at(int(stop)))
+        raise source.error(_diagnosis(block.data, int(stop), has_query_ids), block.line_at(int(stop)))
     indptr, label_offsets = out.indptr[: n_rows + 1], out.label_offsets[: n_rows + 1]
     batch = SparseBatch(
         indptr,

@@ -18,7 +18,7 @@ def tree(tmp_path):
     return tree
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_subfolders_are_classes(tree, monkeypatch, encoding):
     monkeypatch.setattr(folder, "BLOCK_BYTES", 200)
     clutter = dict.fromkeys([".DS_Store", "__MACOSX/NA/a", "NA/Thumbs.db", "NA/._b.txt", ".git/x"], "junk")
