@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from fastml.core.columns import Columns
 from fastml.core.errors import DataFileError
+from fastml.core.labels import LabelEncoder
 from fastml.core.memory import Array
 from fastml.io.strings import selected
 
@@ -24,8 +25,9 @@ class Cells(NamedTuple):
 
     @classmethod
     def of(cls, cells: Sequence[Cell]) -> "Cells":
-        code_of = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
-        return cls(list(code_of), np.fromiter(map(code_of.__getitem__, cells), np.int32, len(cells)))
+        encoder = LabelEncoder()
+        codes = encoder.encode(cells)
+        return cls(encoder.names, codes)
 
     def rows_with(self, is_marked: Sequence[bool] | Array) -> Array:
         """For each row, whether its value is marked."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 from fastml.core.columns import Columns
 from fastml.core.errors import DataFileError, counted, warn
 from fastml.core.files import StrPath, described
-from fastml.core.labels import Labels
+from fastml.core.labels import LabelEncoder, Labels
 from fastml.core.memory import Array
 from fastml.io.batches import Batch, Cell, Cells, RowError
 from fastml.io.columns import Wanted
@@ -166,17 +166,18 @@ def _as_name(cell: Cell) -> str:
 
 def _labels(cells: Cells, task: str | None, error: RowError) -> Labels:
     sets = [_label_set(cell, splits=task == "multilabel") for cell in cells.values]
-    names, members = Cells.of(list(chain.from_iterable(sets)))
+    encoder = LabelEncoder()
+    members = encoder.encode(list(chain.from_iterable(sets)))
     sizes = np.fromiter(map(len, sets), np.int64, len(sets))
     if task == "classify" and (is_set := cells.rows_with(sizes != 1)).any():
         row = int(is_set.argmax())
         raise error(f"The row has {sizes[cells.codes[row]]} labels. Keep one, or train with --task multilabel.", row)
     if task == "classify" or (task is None and tuple not in map(type, cells.values)):
-        return Labels(list(names), members[cells.codes])
+        return Labels(encoder.names, members[cells.codes])
     row_sizes, starts = sizes[cells.codes], (np.cumsum(sizes) - sizes)[cells.codes]
     offsets = np.concatenate([[0], np.cumsum(row_sizes)])
     codes = members[np.repeat(starts - offsets[:-1], row_sizes) + np.arange(offsets[-1])]
-    return Labels(list(names), codes, offsets.astype(np.uint64))
+    return Labels(encoder.names, codes, offsets.astype(np.uint64))
 
 
 def _label_set(cell: Cell, *, splits: bool) -> Collection[str]:
