@@ -95,8 +95,7 @@ def _parse(file: File, block: Block, layout: Layout, types: dict[int, pa.DataTyp
 
 
 def _cells(column: pa.DictionaryArray) -> Cells:
-    codes = np.frombuffer(column.indices.buffers()[1], np.int32, len(column), 4 * column.offset)
-    return Cells(column.dictionary.to_pylist(), codes)
+    return Cells(column.dictionary.to_pylist(), np.from_dlpack(column.indices))
 
 
 def _line_of_row(block: Block, layout: Layout, is_quoted: bool, row: int) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from fastml.io.strings import string_array, well_formed, with_nulls
+from fastml.io.strings import string_array, well_formed
 
 JSON_TEXT = pa.opaque(pa.large_string(), "json", "fastml")  # Each cell is one value, as a line of JSON spells it.
 _LONGEST_NUMBER = 30  # No machine type needs more characters, and huge numbers are slow to convert.
@@ -53,10 +53,14 @@ def types_holding(values: Sequence[Any], candidates: list[pa.DataType]) -> list[
 def column_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     """Values as a column of one of `TYPES`."""
     if kind == JSON_TEXT:
-        texts = with_nulls(string_array(list(map(json_text, values))), [value is not None for value in values])
-        return pa.ExtensionArray.from_storage(JSON_TEXT, texts)
+        return pa.ExtensionArray.from_storage(JSON_TEXT, json_strings(values))
     convert = _RULES[kind][1]
     return pa.array([None if value is None else convert(value) for value in values], kind)
+
+
+def json_strings(values: Sequence[Any]) -> pa.Array:
+    """Each value as JSON text. None stays null."""
+    return string_array(list(map(json_text, values)), [value is not None for value in values])
 
 
 def json_text(value: Any) -> str:

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastml.core.display import escaped
-from fastml.io.json_values import JSON_TEXT, json_text
-from fastml.io.strings import string_array, with_nulls
+from fastml.io.json_values import JSON_TEXT, json_strings
+from fastml.io.strings import string_array
 
 _STRING = pa.large_string()
 _CONTROL = r"\x00-\x1f\x7f-\x9f\x{2028}-\x{202e}\x{2066}-\x{2069}"  # What `escaped` changes.
@@ -87,8 +87,7 @@ def _json_values(column: pa.Array) -> pa.Array:
         return joined('"', _rewritten(_texts(column), rf'["\\{_CONTROL}]', lambda text: json.dumps(text)[1:-1]), '"')
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         return joined("[", _items_joined(column, as_json_cells(column.values), ", "), "]")
-    cells = column.to_pylist()
-    return with_nulls(string_array(list(map(json_text, cells))), [cell is not None for cell in cells])
+    return json_strings(column.to_pylist())
 
 
 def _is_literal(kind: pa.DataType) -> bool:

@@ -1,4 +1,8 @@
-"""Arrow columns, made with NumPy. pyarrow's own ways import pandas or its compute module, which are slow."""
+"""Building Arrow arrays from buffers, because pyarrow's own functions slow down the start of every command.
+
+`pa.array`, `pa.scalar` and `to_numpy` import pandas if it is installed. That adds about 30% to the CPU time and the
+memory of `fastml predict` on one line. `take`, `filter` and `cast` import `pyarrow.compute`, which adds about 5%.
+"""
 
 import re
 from collections.abc import Sequence
@@ -11,49 +15,30 @@ from fastml.core.memory import Array, offsets_of
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def string_array(texts: Sequence[str]) -> pa.Array:
+def string_array(texts: Sequence[str], is_valid: Sequence[bool] | None = None) -> pa.Array:
+    """Large strings, null where not `is_valid`."""
     try:
         encoded = list(map(str.encode, texts))
     except UnicodeEncodeError:
         encoded = [well_formed(text).encode() for text in texts]
-    return _from_lengths(np.fromiter(map(len, encoded), np.int64, len(texts)), b"".join(encoded))
+    return strings_at(offsets_of(np.fromiter(map(len, encoded), np.int64, len(texts))), b"".join(encoded), is_valid)
 
 
-def strings_at(offsets: Array, content: bytes | Array) -> pa.Array:
+def strings_at(offsets: Array, content: bytes | Array, is_valid: Sequence[bool] | None = None) -> pa.Array:
     """String i is `content[offsets[i] : offsets[i + 1]]`. The offsets have 64 bits. Nothing is copied or checked."""
-    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(content))
+    buffers = [_bitmap(is_valid), pa.py_buffer(offsets), pa.py_buffer(content)]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
 
 def number_array(numbers: Array, is_valid: Array | None = None) -> pa.Array:
-    """A column of numbers or booleans, which is null where it is not valid."""
-    content = _bits(numbers) if numbers.dtype == bool else pa.py_buffer(np.ascontiguousarray(numbers))
-    validity = None if is_valid is None else _bits(is_valid)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [validity, content])
-
-
-def with_nulls(column: pa.Array, is_valid: Sequence[bool]) -> pa.Array:
-    """For a result of `string_array`."""
-    return pa.Array.from_buffers(column.type, len(column), [_bits(np.array(is_valid, bool)), *column.buffers()[1:]])
-
-
-def _bits(flags: Array) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
-
-
-def content_of(column: pa.Array) -> Array:
-    """The bytes of all the strings, end to end."""
-    offsets = _offsets(column)
-    return np.frombuffer(column.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
-
-
-def well_formed(text: str) -> str:
-    """JSON can spell half of an emoji, which UTF-8 cannot. It becomes the replacement character."""
-    return _SURROGATE.sub("\ufffd", text)
+    """Numbers or booleans, null where not `is_valid`."""
+    content = _bitmap(numbers) if numbers.dtype == bool else pa.py_buffer(np.ascontiguousarray(numbers))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [_bitmap(is_valid), content])
 
 
 def as_strings(column: pa.Array) -> pa.Array:
-    """A column of strings or bytes whose nulls take no room, as large strings in which those are empty."""
-    strings = pa.LargeStringArray.from_buffers(len(column), pa.py_buffer(_offsets(column)), column.buffers()[2])
+    """Strings or bytes as validated large strings. Nulls must have length 0, and become empty strings."""
+    strings = strings_at(_offsets(column), column.buffers()[2])
     strings.validate(full=True)
     return strings
 
@@ -61,23 +46,34 @@ def as_strings(column: pa.Array) -> pa.Array:
 def taken(texts: Sequence[str], codes: Array) -> pa.Array:
     """The column whose row i holds `texts[codes[i]]`."""
     encoded = np.fromiter(map(str.encode, texts), object, len(texts))
-    return _from_lengths(np.fromiter(map(len, encoded), np.int64)[codes], b"".join(encoded[codes].tolist()))
+    return strings_at(offsets_of(np.fromiter(map(len, encoded), np.int64)[codes]), b"".join(encoded[codes].tolist()))
 
 
-def selected(column: pa.Array, is_kept: Array) -> pa.Array:
+def selected(column: pa.Array, mask: Array) -> pa.Array:
     sizes = lengths(column)
-    return _from_lengths(sizes[is_kept], content_of(column)[np.repeat(is_kept, sizes)])
+    return strings_at(offsets_of(sizes[mask]), content_of(column)[np.repeat(mask, sizes)])
+
+
+def content_of(column: pa.Array) -> Array:
+    """The bytes of all the strings, concatenated."""
+    offsets = _offsets(column)
+    return np.frombuffer(column.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
 
 
 def lengths(column: pa.Array) -> Array:
     return np.diff(_offsets(column))
 
 
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which JSON can escape but UTF-8 cannot encode, with U+FFFD."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def _bitmap(flags: Sequence[bool] | Array | None) -> pa.Buffer | None:
+    return None if flags is None else pa.py_buffer(np.packbits(np.asarray(flags, bool), bitorder="little"))
+
+
 def _offsets(column: pa.Array) -> Array:
     dtype = np.int64 if column.type in (pa.large_string(), pa.large_binary()) else np.int32
     offsets = np.frombuffer(column.buffers()[1], dtype, column.offset + len(column) + 1)
     return offsets[column.offset :].astype(np.int64, copy=False)
-
-
-def _from_lengths(sizes: Array, content: bytes | Array) -> pa.Array:
-    return strings_at(offsets_of(sizes), content)

@@ -47,7 +47,7 @@ class PlainLines(TableFormat):
     def encode(self, columns: NamedColumns) -> Array:
         first, *others = columns.values()
         if not others and first.type == _LABELS and not first.null_count:
-            codes = np.frombuffer(first.indices.buffers()[1], np.int32, len(first), 4 * first.offset)
+            codes = np.from_dlpack(first.indices)
             is_used = np.bincount(codes) > 0
             lines = [f"{escaped(first.dictionary[code].as_py())}\n" for code in np.flatnonzero(is_used).tolist()]
             return content_of(taken(lines, (np.cumsum(is_used) - 1)[codes]))
