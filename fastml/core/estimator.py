@@ -11,6 +11,7 @@ from fastml.core import model_file
 from fastml.core.errors import ModelFileError, NotFittedError, with_sklearn_twin
 from fastml.core.files import StrPath
 from fastml.core.memory import Array
+from fastml.core.metrics import ResidualSums, r_squared, target_variance
 from fastml.core.parameters import JOBS, parameter
 from fastml.core.targets import check_labels, check_numbers, check_weights
 from fastml.core.threads import thread_count
@@ -130,7 +131,7 @@ class Classifier(Estimator):
         raise NotImplementedError
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose label is predicted."""
+        """Accuracy: the weighted share of rows whose label is predicted correctly."""
         predicted = self.predict(X)
         labels = check_labels(y, len(predicted))
         if len(labels) and isinstance(labels[0], str) != isinstance(predicted[0], str):
@@ -153,14 +154,12 @@ class Regressor(Estimator):
         raise NotImplementedError
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², the share of the targets' variance that the predictions explain, averaged over outputs."""
+        """R², averaged over outputs. As in scikit-learn, a constant y scores 1 if predicted exactly, and else 0."""
         predicted = self.predict(X)
         targets = check_numbers(y, len(predicted), several=True).reshape(predicted.shape)
         weights = check_weights(sample_weight, len(predicted))
-        error = np.average((targets - predicted) ** 2, axis=0, weights=weights)
-        variance = np.average((targets - np.average(targets, axis=0, weights=weights)) ** 2, axis=0, weights=weights)
-        unexplained = np.divide(error, variance, out=np.array(error > 0, float), where=variance > 0)
-        return float(np.mean(1 - unexplained))
+        mse, variance = ResidualSums().add(targets, predicted, weights).mse(), target_variance(targets, weights)
+        return float(np.where(variance > 0, r_squared(mse, variance), mse == 0).mean())
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import RegressorTags

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.core.memory import Array
+from fastml.core.metrics import divide_or_zero, f1_from_counts
 
 _SMALLEST_PROBABILITY = 1e-15
 _CALIBRATION_BINS = 10
@@ -41,8 +42,9 @@ def class_counts(true: Array, predicted: Array, n_classes: int, weights: Array |
 
 def class_scores(counts: Array) -> ClassScores:
     """Precision, recall, their harmonic mean, and the number or weight of each class's rows, from `class_counts`."""
-    hits, claims, support = counts
-    return ClassScores(_ratio(hits, claims), _ratio(hits, support), _ratio(2 * hits, claims + support), support)
+    true_positives, n_predicted, support = counts
+    precision, recall = divide_or_zero(true_positives, n_predicted), divide_or_zero(true_positives, support)
+    return ClassScores(precision, recall, f1_from_counts(*counts), support)
 
 
 def macro_f1(true: Array, predicted: Array, n_classes: int, weights: Array | None = None) -> float:
@@ -66,7 +68,3 @@ def calibration_gaps(is_right: Array, confidence: Array) -> Array:
     """For each bin, the right answers that the probabilities promise, less those that there are."""
     bins = np.minimum((confidence * _CALIBRATION_BINS).astype(np.intp), _CALIBRATION_BINS - 1)
     return np.bincount(bins, confidence - is_right, _CALIBRATION_BINS)
-
-
-def _ratio(parts: Array, wholes: Array) -> Array:
-    return np.divide(parts, wholes, out=np.zeros(len(parts)), where=wholes > 0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
+from fastml.core.metrics import ResidualSums, r_squared
 from fastml.core.ranking import ndcg_by_query
 from fastml.evaluation import metrics
 from fastml.evaluation.keys import rows_of
@@ -116,16 +117,14 @@ class NumberReport:
 
     def __init__(self) -> None:
         self._n_rows = 0
-        self._squared_error = self._absolute_error = 0.0
+        self._residuals = ResidualSums()
         # Targets are measured from the first of them, so that equal ones have a spread of exactly 0.
         self._origin = self._mean = self._spread = 0.0
 
     def add(self, predicted: Array, true: Array) -> None:
         if not len(true):
             return
-        errors = np.subtract(predicted, true, dtype=np.float64)
-        self._squared_error += np.square(errors).sum()
-        self._absolute_error += np.abs(errors).sum()
+        self._residuals.add(true, predicted)
         if not self._n_rows:
             self._origin = float(true[0])
         targets = np.subtract(true, self._origin, dtype=np.float64)
@@ -140,11 +139,13 @@ class NumberReport:
         return math.sqrt(self._spread / self._n_rows)
 
     def scores(self) -> dict[str, Any]:
+        if not self._n_rows:
+            return {"examples": 0, "rmse": None, "mae": None, "r2": None}
         return {
             "examples": self._n_rows,
-            "rmse": math.sqrt(self._squared_error / self._n_rows) if self._n_rows else None,
-            "mae": _mean(self._absolute_error, self._n_rows),
-            "r2": float(1 - self._squared_error / self._spread) if self._spread else None,
+            "rmse": float(self._residuals.rmse()),
+            "mae": float(self._residuals.mae()),
+            "r2": float(r_squared(self._residuals.squared, self._spread)) if self._spread else None,
         }
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from fastml.core.containers import is_sparse, take
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
+from fastml.core.metrics import ResidualSums, f1_from_counts, r_squared, target_variance
 from fastml.core.ranking import ndcg_by_query
 from fastml.core.targets import check_numbers, codes_among
 from fastml.evaluation import metrics
@@ -95,11 +96,11 @@ def _precision_at_1(estimator: Any, data: Data) -> float:
 
 
 def _macro_f1(estimator: Any, data: Data) -> float:
-    return metrics.class_scores(_compare(estimator, data).class_counts()).f1.mean()
+    return f1_from_counts(*_compare(estimator, data).class_counts()).mean()
 
 
 def _micro_f1(estimator: Any, data: Data) -> float:
-    return metrics.class_scores(_compare(estimator, data).class_counts().sum(axis=1, keepdims=True)).f1.item()
+    return f1_from_counts(*_compare(estimator, data).class_counts().sum(axis=1)).item()
 
 
 def _true_columns(estimator: Any, y: Any) -> Array:
@@ -131,28 +132,27 @@ def _over_thresholds(measure: Callable[[ScoreCounts], float | None]) -> Callable
     return score
 
 
-def _numbers(estimator: Any, data: Data) -> tuple[Array, Array]:
-    """The targets and the errors, with a column for each output."""
+def _residuals(estimator: Any, data: Data) -> tuple[Array, ResidualSums]:
+    """The targets, with a column for each output, and the sums of their residuals."""
     predicted = np.asarray(estimator.predict(data.X), np.float64)
     true = check_numbers(data.y, len(predicted), several=True).reshape(len(predicted), -1)
-    return true, predicted.reshape(true.shape) - true
+    return true, ResidualSums().add(true, predicted.reshape(true.shape), data.weights)
 
 
 def _rmse(estimator: Any, data: Data) -> float:
-    return np.sqrt(np.average(_numbers(estimator, data)[1] ** 2, 0, data.weights)).mean()
+    return _residuals(estimator, data)[1].rmse().mean()
 
 
 def _mae(estimator: Any, data: Data) -> float:
-    return np.average(np.abs(_numbers(estimator, data)[1]), 0, data.weights).mean()
+    return _residuals(estimator, data)[1].mae().mean()
 
 
 def _r2(estimator: Any, data: Data) -> float:
-    true, errors = _numbers(estimator, data)
-    true = true - true[0]  # Equal targets then have a variance of exactly 0.
-    variance = np.average((true - np.average(true, 0, data.weights)) ** 2, 0, data.weights)
+    true, residuals = _residuals(estimator, data)
+    variance = target_variance(true - true[0], data.weights)  # The shift saves digits if the mean is large.
     if not variance.all():
         raise ValueError("r2 is undefined where the held-out targets are all equal. Use rmse, or fewer folds.")
-    return (1 - np.average(errors**2, 0, data.weights) / variance).mean()
+    return r_squared(residuals.mse(), variance).mean()
 
 
 def _ndcg_at_10(estimator: Any, data: Data) -> float:
