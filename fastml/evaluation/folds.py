@@ -9,6 +9,7 @@ import numpy as np
 
 from fastml.core.memory import Array
 from fastml.core.parameters import FLAG, SEED, Seed, draw_seed
+from fastml.core.stopping_rows import stratified_order
 
 # Gives the training rows and the test rows. They are listed only when needed, as there may be hundreds of folds.
 Fold: TypeAlias = Callable[[], tuple[Array, Array]]
@@ -31,9 +32,7 @@ def deal(parts: Array, strata: Array, rng: Shuffler) -> Array:
     Without `rng`, a stratum's rows take their parts in rising order.
     """
     strata = in_turn(strata.max() + 1, rng)[strata]  # Or the same rare classes would always draw the same parts.
-    order = in_turn(len(strata), rng)
-    order = order[strata[order].argsort(kind="stable")]
-    dealt = np.empty_like(parts)
+    order, dealt = stratified_order(strata, rng), np.empty_like(parts)
     dealt[order] = parts[np.lexsort((parts, strata[order]))]
     return dealt
 
