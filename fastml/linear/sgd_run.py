@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fastml.core.checks import checked_norms
+from fastml.core.early_stopping import EarlyStopping
 from fastml.core.losses import Loss
 from fastml.core.memory import Array
 from fastml.core.rows import Rows
@@ -160,16 +161,14 @@ def descend_until_stalled(
     run: Paced, epoch: Callable[[], float], plan: Plan, tol: float | None, patience: int, max_epochs: int
 ) -> tuple[int, bool]:
     """Call `epoch`, which returns a height to lower. Return the number of calls, and whether the height settled."""
-    best, n_stalled = math.inf, 0
+    stopping = EarlyStopping(patience, tol or 0.0, strict=False)
     for n_epochs in range(1, max_epochs + 1):
-        height = epoch()
-        n_stalled = n_stalled + 1 if height > best - (tol or 0.0) else 0
-        best = min(best, height)
-        if plan.learning_rate == "auto" and n_stalled:
+        stopping.update(epoch())
+        if plan.learning_rate == "auto" and stopping.n_stalled:
             run.pace /= 2
-        if tol is None or n_stalled < patience:
+        if tol is None or not stopping.should_stop:
             continue
         if plan.learning_rate != "adaptive" or plan.eta0 * run.pace <= 1e-6:
             return n_epochs, True
-        run.pace, n_stalled = run.pace / 5, 0
+        run.pace, stopping.n_stalled = run.pace / 5, 0
     return max_epochs, tol is None

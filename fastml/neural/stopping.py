@@ -26,17 +26,6 @@ def mean_loss_and_score(network: FeedForward, lesson: Lesson, n_threads: int) ->
     return loss, accuracy
 
 
-class Plateau:
-    """Counts the epochs in a row that brought a height no more than `tol` below its lowest so far."""
-
-    def __init__(self, tol: float) -> None:
-        self._tol, self._lowest, self.length = tol, math.inf, 0
-
-    def add(self, height: float) -> None:
-        self.length = 0 if height < self._lowest - self._tol else self.length + 1
-        self._lowest = min(self._lowest, height)
-
-
 class Validation:
     """Scores a network on held-out rows after each epoch, and keeps its best weights."""
 

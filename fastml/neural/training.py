@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.early_stopping import EarlyStopping
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import whole
@@ -11,7 +12,7 @@ from fastml.core.stopping_rows import split_for_stopping
 from fastml.neural.backprop import Backprop, Lesson
 from fastml.neural.network import FeedForward
 from fastml.neural.optimiser import Optimiser, diverged, fresh_optimiser
-from fastml.neural.stopping import Plateau, Validation
+from fastml.neural.stopping import Validation
 from fastml.neural.targets import NumberTargets
 
 # Adam needs many steps, however few rows there are.
@@ -94,14 +95,14 @@ def train(
     epochs = Epochs(network, fresh_optimiser(network.layers), lesson, members, course)
     n_batches = -(-len(members) // course.batch_size)
     losses, has_settled = [], course.tol is None
-    by_loss, by_score = Plateau(course.tol or 0.0), Plateau(course.tol or 0.0)
+    by_loss, by_score = (EarlyStopping(course.patience + 1, course.tol or 0.0) for _ in range(2))
     for _ in range(course.max_epochs or max(_USUAL_EPOCHS, _USUAL_STEPS // n_batches)):
         losses.append(epochs.run(rng))
         loss, score = validation.measure() if validation else (losses[-1], 0.0)
         # With few held-out rows, the score alone would stand still while the network learns.
-        by_loss.add(loss / unit)
-        by_score.add(-score)
-        if course.tol is not None and min(by_loss.length, by_score.length) > course.patience:
+        by_loss.update(loss / unit)
+        by_score.update(-score)
+        if course.tol is not None and by_loss.should_stop and by_score.should_stop:
             has_settled = True
             break
     if losses[-1] > _DIVERGED * max(epochs.first_objective or 0.0, unit):
