@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fastml.core.checks import checked_norms
+from fastml.core.column_stats import ColumnStats, Standardiser, needs_scaling
 from fastml.core.early_stopping import EarlyStopping
 from fastml.core.losses import Loss
 from fastml.core.memory import Array
@@ -15,7 +16,6 @@ from fastml.core.threads import parallel_map
 from fastml.core.tiles import output_groups, side_by_side
 from fastml.linear.descent import Learner, PowerSchedule, Schedule, SelfTuningSchedule, StepRule
 from fastml.linear.outputs import Outputs
-from fastml.linear.standardise import Standardiser, column_sums, is_unscaled, standardiser_for
 
 # How far the self-tuning schedule expects the scores to move, in units of the targets' spread.
 _REACH_PER_DIMENSION, _FARTHEST_REACH = 1.5, 80.0
@@ -57,10 +57,13 @@ class Run:
     ) -> None:
         self._plan, self._norms, self._dtype = plan, checked_norms(rows, plan.n_threads), rows.data.dtype
         self._standardiser: Standardiser | None = None
-        if plan.learning_rate == "auto" and (memory.column_sums is not None or is_unscaled(rows, self._norms)):
-            sums = column_sums(rows) + (0 if memory.column_sums is None else memory.column_sums)
-            memory, self._standardiser = memory._replace(column_sums=sums), standardiser_for(sums, plan.has_intercept)
-            rows = self._standardiser.rows(rows)
+        if plan.learning_rate == "auto" and (memory.column_sums is not None or needs_scaling(rows, self._norms)):
+            stats = ColumnStats(ColumnStats.of(rows).sums + (0 if memory.column_sums is None else memory.column_sums))
+            memory, self._standardiser = (
+                memory._replace(column_sums=stats.sums),
+                stats.scaler(with_mean=plan.has_intercept),
+            )
+            rows = self._standardiser.transform(rows)
             self._norms = checked_norms(rows, plan.n_threads)
         self._rows, self._memory, self.pace = rows, memory, 1.0
         groups = output_groups(outputs.n_outputs)
@@ -121,7 +124,7 @@ class Run:
             if old_weights is not None:
                 weights[:] = old_weights[:, group]
                 if self._standardiser:
-                    self._standardiser.enter(weights, intercepts)
+                    self._standardiser.scale_model(weights, intercepts)
         return learner
 
     def _rule(self) -> StepRule:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastml.core.checks import check_rows, column_names
+from fastml.core.column_stats import weighted_scaler
 from fastml.core.estimator import Transformer
 from fastml.core.memory import Array
 from fastml.core.model_file import State
@@ -18,7 +19,7 @@ from fastml.neural.activations import ACTIVATIONS
 from fastml.neural.backprop import Lesson
 from fastml.neural.base import NetworkModel, layer_sizes
 from fastml.neural.network import FeedForward
-from fastml.neural.scaling import Units, column_units, in_units
+from fastml.neural.scaling import Units, in_units
 from fastml.neural.stopping import mean_loss_and_score
 from fastml.neural.targets import NumberTargets
 
@@ -114,7 +115,9 @@ class Autoencoder(NetworkModel, Transformer):
         return [*encoder, *reversed(encoder[:-1]), n_columns]
 
     def _units(self, given: Lesson, are_rows_unscaled: bool) -> tuple[Units, Units]:
-        units = column_units(given.rows, given.weights, self._n_threads, alike=True) if are_rows_unscaled else None
+        units = (
+            weighted_scaler(given.rows, given.weights, self._n_threads, isotropic=True) if are_rows_unscaled else None
+        )
         return units, units
 
     def _lesson(self, given: Lesson, input_units: Units, output_units: Units, dtype: DTypeLike) -> Lesson:

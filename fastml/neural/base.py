@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastml.core.checks import checked_norms
+from fastml.core.column_stats import needs_scaling, weighted_scaler
 from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.fitted_rows import RowEstimator
 from fastml.core.memory import Array, check_fits
@@ -28,12 +29,11 @@ from fastml.core.parameters import (
     whole,
 )
 from fastml.core.rows import Dense, Rows
-from fastml.linear.standardise import is_unscaled
 from fastml.neural.activations import ACTIVATIONS
 from fastml.neural.backprop import Lesson
 from fastml.neural.network import FeedForward, random_layers, restored_network
 from fastml.neural.optimiser import Optimiser, fresh_optimiser, restored_optimiser
-from fastml.neural.scaling import Units, column_units, in_units
+from fastml.neural.scaling import Units, in_units
 from fastml.neural.targets import NumberTargets
 from fastml.neural.training import Course, Record, restored_record, train, train_once
 from fastml.neural.used_columns import UsedColumns, used_columns
@@ -115,7 +115,7 @@ class NetworkModel(RowEstimator):
 
     def _start(self, given: Lesson, used: UsedColumns | None, rng: np.random.Generator) -> tuple[FeedForward, Lesson]:
         """An untrained network, and the lesson in its units."""
-        sizes, needs_units = self._sizes(given), is_unscaled(given.rows, checked_norms(given.rows, self._n_threads))
+        sizes, needs_units = self._sizes(given), needs_scaling(given.rows, checked_norms(given.rows, self._n_threads))
         given = given._replace(rows=used.narrowed(given.rows)) if used else given
         self._check_room(given.rows, sizes)
         units = self._units(given, needs_units) if self.standardize else (None, None)
@@ -133,8 +133,8 @@ class NetworkModel(RowEstimator):
         """Those of the inputs, and of the outputs."""
         rows, targets, weights = given
         return (
-            column_units(rows, weights, self._n_threads) if are_rows_unscaled else None,
-            column_units(targets.rows, weights, self._n_threads) if isinstance(targets, NumberTargets) else None,
+            weighted_scaler(rows, weights, self._n_threads) if are_rows_unscaled else None,
+            weighted_scaler(targets.rows, weights, self._n_threads) if isinstance(targets, NumberTargets) else None,
         )
 
     def _lesson(self, given: Lesson, input_units: Units, output_units: Units, dtype: DTypeLike) -> Lesson:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.core.blas import single_threaded_blas
+from fastml.core.column_stats import Standardiser
 from fastml.core.memory import Array, aligned_zeros, check_fits, read_only
 from fastml.core.model_file import State
 from fastml.core.parameters import one_of
@@ -14,7 +15,6 @@ from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows
 from fastml.core.threads import checkpoint, cut, parallel_map
 from fastml.core.tiles import multiply_some, reading_tile
 from fastml.linear.base import finite_scores
-from fastml.linear.standardise import Standardiser
 from fastml.neural.activations import ACTIVATIONS
 from fastml.neural.scaling import Units, in_units, restored_units, saved_units
 from fastml.neural.used_columns import UsedColumns, non_zero_columns, restored_columns
@@ -51,7 +51,7 @@ class FeedForward(NamedTuple):
         layers, units = [self.used.widened(self.layers[0]), *self.layers[1:]], None
         if self.input_units is not None:
             units = Standardiser(np.zeros(self.n_columns), np.ones(self.n_columns))
-            units.origins[self.used.columns], units.factors[self.used.columns] = self.input_units
+            units.offsets[self.used.columns], units.factors[self.used.columns] = self.input_units
         return self._replace(layers=layers, input_units=units, used=None)
 
     def sums(self, rows: Rows, block: range) -> Array:
@@ -85,13 +85,13 @@ class FeedForward(NamedTuple):
         """The last layer's sums, from and in the user's units."""
         shape, units = (rows.n_rows, self.layers[-1].shape[1]), self.output_units
         what = f"A result of {shape[0]:,} by {shape[1]:,} numbers"
-        is_far = units is not None and np.abs(units.origins * units.factors).max() > _FAR
+        is_far = units is not None and np.abs(units.offsets * units.factors).max() > _FAR
         dtype = np.dtype(np.float64) if is_far else self.dtype
         check_fits(shape[0] * shape[1] * dtype.itemsize, what, "Pass X in parts.")
         out = np.empty(shape, dtype)
 
         def keep(block: range, sums: Array) -> None:
-            out[block.start : block.stop] = sums if units is None else sums / units.factors + units.origins
+            out[block.start : block.stop] = sums if units is None else sums / units.factors + units.offsets
             finite_scores(out[block.start : block.stop])
 
         self.map_sums(keep, self.inputs(rows, n_threads), n_threads)
@@ -105,7 +105,7 @@ class FeedForward(NamedTuple):
             self.input_units.leave(layers[0][:-1], layers[0][-1])
         if self.output_units is not None:
             layers[-1] = (layers[-1] / self.output_units.factors).astype(self.dtype)
-            layers[-1][-1] += self.output_units.origins
+            layers[-1][-1] += self.output_units.offsets
         return list(map(read_only, layers))
 
     def saved(self) -> dict[str, Any]:

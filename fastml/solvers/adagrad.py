@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, uint64
 
+from fastml.core.column_stats import Standardiser
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import add_scaled, load, prefetch, store, zeros
 from fastml.core.losses import Loss, curvature, slope
@@ -23,7 +24,6 @@ from fastml.core.memory import Array, aligned_zeros
 from fastml.core.rows import CHUNK, Csr, span
 from fastml.core.tiles import Tile, padded_width
 from fastml.linear.outputs import GroupOutputs, cost, target
-from fastml.linear.standardise import Standardiser
 
 # What follows a column's weights in its record, so that one cache miss brings all: G, the scale, and 1 / frequency.
 _SQUARES, _FACTOR, _SHARE, _N_STATS = uint64(0), uint64(1), uint64(2), 3

@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
 from fastml.core.checks import check_rows
+from fastml.core.column_stats import Standardiser
 from fastml.core.losses import Logistic, SquaredError
 from fastml.linear.outputs import Numbers
-from fastml.linear.standardise import Standardiser
 from fastml.solvers.adagrad import AdaGradOptimizer, Scaling
 
 
