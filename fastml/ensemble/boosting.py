@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.core.checks import column_names
+from fastml.core.early_stopping import EarlyStopping
 from fastml.core.estimator import Classifier, Regressor
 from fastml.core.losses import class_scores, outputs_for, softmax
 from fastml.core.memory import Array
@@ -80,24 +81,25 @@ class _Boosting(TreeModel):
         table = slot_table(rows, self._n_threads, self.max_bins, limits.least_in_leaf)
 
         trees: list[Tree] = []
-        train_losses, held_losses, best, start = [], [], 0, objective.start(weights)
+        train_losses, held_losses, start = [], [], objective.start(weights)
+        stopping = EarlyStopping(self.n_iter_no_change or math.inf, self.tol, cumulative=True)
         with Booster(rows, table, objective, limits, self.l2_regularization / unit, self._n_threads) as booster:
             booster.scores += start
             for n_rounds in range(self.n_estimators + 1):
                 sample = self._sample(weights, rng)
                 losses, slopes, curvatures = objective.derivatives(booster.scores, sample)
                 train_losses.append(_mean(losses, weights))
-                if self.n_iter_no_change is not None:
+                if n_rounds and self.n_iter_no_change is not None:
                     held_losses.append(_mean(losses, held_weights))
-                if not held_losses or n_rounds == 1 or held_losses[-1] < held_losses[best] - self.tol:
-                    best = n_rounds
-                if n_rounds == self.n_estimators or n_rounds - best == self.n_iter_no_change:
+                    stopping.update(held_losses[-1])
+                if n_rounds == self.n_estimators or stopping.should_stop:
                     break
                 trees += booster.add_round(slopes, curvatures, sample, self.learning_rate)
                 if not np.abs(booster.scores).max() < _LARGEST_SCORE:
                     raise ValueError(f"Boosting diverged in round {n_rounds + 1}. Lower learning_rate.")
+        best = n_rounds - stopping.n_stalled
         self._keep_trees(trees[: best * len(start)], rows.n_columns, column_names(X))
-        self._keep_history(start, np.array(train_losses[1 : best + 1]), np.array(held_losses[1 : best + 1]))
+        self._keep_history(start, np.array(train_losses[1 : best + 1]), np.array(held_losses[:best]))
 
     def _sample(self, weights: Array, rng: np.random.Generator) -> Array:
         """The weights, times how often each row is drawn for the next round."""
