@@ -12,7 +12,7 @@ from fastml.core.parameters import FLAG, parameter, whole
 from fastml.core.targets import codes_among
 from fastml.core.threads import summed
 from fastml.ensemble.learners import Committee, MemberInput, is_tree, predicted_codes, restored_members, seeded_clone
-from fastml.ensemble.out_of_bag import Unseen, fit_members, restore_out_of_bag, saved_out_of_bag
+from fastml.ensemble.out_of_bag import BaggedFit, fit_bagged, restore_out_of_bag, saved_out_of_bag
 from fastml.ensemble.sampling import (
     MAX_MEMBERS,
     bootstrap_counts,
@@ -41,9 +41,9 @@ class _Bagging(Committee):
             raise ValueError(f"A {type(learner).__name__} cannot be a member of a {type(self).__name__}.")
         shares_table = is_tree(learner) and not self._draws_columns
         table = slot_table(inputs.rows, self._n_threads) if inputs.rows and shares_table else None
-        names, answers = column_names(X), targets.given()
+        names, answers, classes = column_names(X), targets.given(), targets.classes
 
-        def train(seed: int) -> tuple[tuple[Any, Array | None], Unseen]:
+        def train(seed: int) -> BaggedFit[tuple[Any, Array | None]]:
             member, rng = with_threads(seeded_clone(learner, seed), 1), np.random.default_rng(seed)
             counts, columns = self._draw_rows(targets, rng), self._draw_columns(inputs, rng)
             if inputs.rows and table:  # Our own trees take a row's draws as its weight.
@@ -51,12 +51,10 @@ class _Bagging(Committee):
             else:
                 drawn = drawn_rows(counts, rng)
                 member.fit(inputs.part(drawn, columns), answers[drawn])
-            if not self.oob_score or not len(unseen := np.flatnonzero(counts == 0)):
-                return (member, columns), None
-            return (member, columns), (unseen, self._outputs(member, inputs.part(unseen, columns), targets.classes))
+            return (member, columns), counts, lambda oob: self._outputs(member, inputs.part(oob, columns), classes)
 
-        members, subsets = map(list, zip(*fit_members(self, train, targets, self._n_threads), strict=True))
-        self._keep(members, subsets, targets.classes)
+        members, subsets = map(list, zip(*fit_bagged(self, train, targets, self._n_threads), strict=True))
+        self._keep(members, subsets, classes)
         self._keep_input(X, inputs)
         return self
 

@@ -8,7 +8,7 @@ from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NONE, parameter, whole
 from fastml.core.rows import Rows
-from fastml.ensemble.out_of_bag import Unseen, fit_members, restore_out_of_bag, saved_out_of_bag
+from fastml.ensemble.out_of_bag import BaggedFit, fit_bagged, restore_out_of_bag, saved_out_of_bag
 from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts
 from fastml.trees.averaging import MAX_FEATURES, AverageClassifier, AverageRegressor, TreeAverage, TreeTargets
 from fastml.trees.base import SAMPLE_SIZE, sample_size
@@ -43,19 +43,16 @@ class _Forest(TreeAverage):
     def _fit_trees(self, rows: Rows, targets: TreeTargets) -> list[Tree]:
         table, size = slot_table(rows, self._n_threads), sample_size(self.max_samples or 1.0, targets.n_rows)
 
-        def grow(seed: int) -> tuple[Tree, Unseen]:
+        def grow(seed: int) -> BaggedFit[Tree]:
             weights = targets.weights
             if self.bootstrap:
                 weights = bootstrap_counts(weights, size, np.random.default_rng(seed)).astype(float)
             tree = self._grow(table, targets._replace(weights=weights), seed).tree
             n_bytes = _BYTES_PER_NODE * tree.node_count * self.n_estimators
             check_fits(n_bytes, "The forest", "Lower n_estimators, or raise min_samples_leaf.")
-            if not self.oob_score:
-                return tree, None
-            unseen = np.flatnonzero(weights == 0)
-            return tree, (unseen, Grove([tree]).sums(rows, 1, unseen))
+            return tree, weights, lambda unseen: Grove([tree]).sums(rows, 1, unseen)
 
-        return fit_members(self, grow, targets, self._n_threads)
+        return fit_bagged(self, grow, targets, self._n_threads)
 
     def _importance_weights(self) -> Array:
         return np.ones(len(self._trees))
