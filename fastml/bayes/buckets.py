@@ -11,13 +11,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy import uint64
 
+from fastml.core.bits import ONE
 from fastml.core.jit import inlined
 from fastml.core.memory import Array
 from fastml.features.categories import MISSING
 
 PRUNED = MISSING - 1  # The code of an unobserved variable whose factors are to be left out.
 CHUNK_CELLS = 2**11  # A step's table is made in chunks of about this size, which stay in the fastest cache.
-NO_FACTOR, ONE = uint64(2**63), uint64(1)
+NO_FACTOR = uint64(2**63)
 _MOST_AXES = 40
 _MOST_CELLS = 2.0**_MOST_AXES
 Record: TypeAlias = Any  # One item of an array of `AXIS`, `FACTOR` or `STEP`.

@@ -21,8 +21,7 @@ from fastml.core.targets import check_two_classes
 from fastml.core.threads import checkpoint
 from fastml.ensemble.learners import Committee, MemberInput, is_tree, predicted_codes, restored_members, seeded_clone
 from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, drawn_rows, member_seeds, with_two_classes
-from fastml.trees.averaging import TreeTargets, tree_targets
-from fastml.trees.base import labelled
+from fastml.trees.base import TreeTargets, class_targets
 from fastml.trees.decision import DecisionTreeClassifier
 from fastml.trees.grove import Grove
 from fastml.trees.slots import slot_table
@@ -51,10 +50,10 @@ class AdaBoostClassifier(Committee, Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add members until there are `n_estimators`, or one makes no mistake, or one is no better than chance."""
         inputs = self._training_input(X)
-        classes, codes, weights = labelled(y, sample_weight, None, len(inputs))
+        codes, weights, classes, _ = targets = class_targets(y, sample_weight, len(inputs))
         check_two_classes(classes)
         learner = DecisionTreeClassifier(max_depth=1) if self.estimator is None else self.estimator
-        train = self._trainer(learner, inputs, column_names(X), tree_targets(codes, weights, classes))
+        train = self._trainer(learner, inputs, column_names(X), targets)
         n_classes = len(np.unique(codes[weights > 0]))
         chance, n_tries = 1 - 1 / max(n_classes, 2), 1 if takes_weights(learner) else _MOST_DRAWS
 
@@ -119,8 +118,7 @@ class AdaBoostClassifier(Committee, Classifier):
     def _trainer(self, learner: Any, inputs: MemberInput, names: Array | None, targets: TreeTargets) -> _Trainer:
         if inputs.rows is not None and type(learner) is DecisionTreeClassifier:
             return self._tree_trainer(inputs.rows, names, targets)
-        classes: Any = targets.classes
-        labels = targets.given()
+        labels = targets.decoded()
 
         def train(member: Any, weights: Array, rng: np.random.Generator) -> Array:
             if takes_weights(member):
@@ -129,7 +127,7 @@ class AdaBoostClassifier(Committee, Classifier):
                 counts = with_two_classes(bootstrap_counts(weights, len(weights), rng), targets.values, weights)
                 drawn = drawn_rows(counts, rng)
                 member.fit(inputs.part(drawn), labels[drawn])
-            return predicted_codes(member, inputs.part(), classes)
+            return predicted_codes(member, inputs.part(), targets.classes)
 
         return train
 

@@ -13,15 +13,8 @@ from fastml.core.targets import codes_among
 from fastml.core.threads import summed
 from fastml.ensemble.learners import Committee, MemberInput, is_tree, predicted_codes, restored_members, seeded_clone
 from fastml.ensemble.out_of_bag import BaggedFit, fit_bagged, restore_out_of_bag, saved_out_of_bag
-from fastml.ensemble.sampling import (
-    MAX_MEMBERS,
-    bootstrap_counts,
-    drawn_rows,
-    subset_counts,
-    with_two_classes,
-)
-from fastml.trees.averaging import TreeTargets, tree_targets
-from fastml.trees.base import SAMPLE_SIZE, labelled, numbered, sample_size
+from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, drawn_rows, subset_counts, with_two_classes
+from fastml.trees.base import SAMPLE_SIZE, TreeTargets, class_targets, regression_targets, sample_size
 from fastml.trees.decision import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.trees.slots import slot_table
 
@@ -36,12 +29,15 @@ class _Bagging(Committee):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the members. A row's chance to be drawn is in proportion to its weight."""
         inputs = self._training_input(X, needs_rows=self._draws_columns)
-        targets, learner = self._targets(y, sample_weight, len(inputs)), self._learner()
-        if is_tree(learner) and isinstance(learner, Classifier) != isinstance(self, Classifier):
+        is_classifier, learner = isinstance(self, Classifier), self.estimator
+        targets = (class_targets if is_classifier else regression_targets)(y, sample_weight, len(inputs))
+        if learner is None:
+            learner = DecisionTreeClassifier() if is_classifier else DecisionTreeRegressor()
+        if is_tree(learner) and isinstance(learner, Classifier) != is_classifier:
             raise ValueError(f"A {type(learner).__name__} cannot be a member of a {type(self).__name__}.")
         shares_table = is_tree(learner) and not self._draws_columns
         table = slot_table(inputs.rows, self._n_threads) if inputs.rows and shares_table else None
-        names, answers, classes = column_names(X), targets.given(), targets.classes
+        names, answers, classes = column_names(X), targets.decoded(), targets.classes
 
         def train(seed: int) -> BaggedFit[tuple[Any, Array | None]]:
             member, rng = with_threads(seeded_clone(learner, seed), 1), np.random.default_rng(seed)
@@ -61,12 +57,6 @@ class _Bagging(Committee):
     @property
     def _draws_columns(self) -> bool:
         return not (isinstance(self.max_features, float) and self.max_features == 1)
-
-    def _learner(self) -> Any:
-        raise NotImplementedError
-
-    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
-        raise NotImplementedError
 
     def _outputs(self, member: Any, X: Any, classes: Any) -> Array:
         """Rows by classes, or by one number."""
@@ -134,13 +124,6 @@ class BaggingClassifier(_Bagging, Classifier):
         winners = self._mean(X).argmax(axis=1)
         return self.classes_[winners]
 
-    def _learner(self) -> Any:
-        return DecisionTreeClassifier() if self.estimator is None else self.estimator
-
-    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
-        classes, codes, weights = labelled(y, sample_weight, None, n_rows)
-        return tree_targets(codes, weights, classes)
-
     def _outputs(self, member: Any, X: Any, classes: Array) -> Array:
         if not (hasattr(member, "predict_proba") and hasattr(member, "classes_")):
             return 1.0 * (predicted_codes(member, X, classes)[:, None] == np.arange(len(classes)))
@@ -161,12 +144,6 @@ class BaggingRegressor(_Bagging, Regressor):
     def predict(self, X: Any) -> Array:
         """The members' mean prediction."""
         return self._mean(X)[:, 0]
-
-    def _learner(self) -> Any:
-        return DecisionTreeRegressor() if self.estimator is None else self.estimator
-
-    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
-        return tree_targets(*numbered(y, sample_weight, n_rows), None)
 
     def _outputs(self, member: Any, X: Any, classes: None) -> Array:
         return np.array(member.predict(X), np.float64).reshape(-1, 1)

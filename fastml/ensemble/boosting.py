@@ -31,7 +31,7 @@ from fastml.core.targets import check_two_classes
 from fastml.ensemble.booster import Booster
 from fastml.ensemble.objectives import AbsoluteObjective, HuberObjective, LogObjective, Objective
 from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, subset_counts
-from fastml.trees.base import FRACTION, TreeModel, labelled, numbered
+from fastml.trees.base import FRACTION, TreeModel, class_targets, regression_targets
 from fastml.trees.decision import DecisionTreeRegressor
 from fastml.trees.grove import Grove
 from fastml.trees.slots import slot_table
@@ -151,7 +151,7 @@ class GradientBoostingClassifier(_Boosting, Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Boost anew. A dense X may have missing cells, as NaN."""
         rows = self._training_rows(X)
-        classes, codes, weights = labelled(y, sample_weight, self.class_weight, rows.n_rows)
+        codes, weights, classes, _ = class_targets(y, sample_weight, rows.n_rows, self.class_weight)
         check_two_classes(classes)
         self._boost(X, rows, LogObjective(codes, len(classes)), weights, codes)
         self.classes_, self.n_classes_ = classes, len(classes)
@@ -203,7 +203,7 @@ class GradientBoostingRegressor(_Boosting, Regressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Boost anew. A dense X may have missing cells, as NaN."""
         rows = self._training_rows(X)
-        targets, weights = numbered(y, sample_weight, rows.n_rows)
+        targets, weights, *_ = regression_targets(y, sample_weight, rows.n_rows)
         kind = Objective if self.loss == "squared_error" else AbsoluteObjective
         objective = HuberObjective(targets, self.alpha) if self.loss == "huber" else kind(targets)
         self._boost(X, rows, objective, weights, np.zeros(rows.n_rows, np.intp))

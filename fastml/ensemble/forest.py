@@ -10,8 +10,8 @@ from fastml.core.parameters import FLAG, NONE, parameter, whole
 from fastml.core.rows import Rows
 from fastml.ensemble.out_of_bag import BaggedFit, fit_bagged, restore_out_of_bag, saved_out_of_bag
 from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts
-from fastml.trees.averaging import MAX_FEATURES, AverageClassifier, AverageRegressor, TreeAverage, TreeTargets
-from fastml.trees.base import SAMPLE_SIZE, sample_size
+from fastml.trees.averaging import MAX_FEATURES, AverageClassifier, AverageRegressor, TreeAverage
+from fastml.trees.base import SAMPLE_SIZE, TreeTargets, sample_size
 from fastml.trees.decision import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.trees.grove import Grove
 from fastml.trees.slots import slot_table

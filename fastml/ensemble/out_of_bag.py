@@ -11,7 +11,7 @@ from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
 from fastml.core.threads import parallel_stream
 from fastml.ensemble.sampling import member_seeds
-from fastml.trees.averaging import TreeTargets
+from fastml.trees.base import TreeTargets
 
 Fitted = TypeVar("Fitted")
 # An estimator, the number of times that it drew each row, and a function that predicts the rows with given indices.

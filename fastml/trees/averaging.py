@@ -1,7 +1,7 @@
 """Models that average exact trees: a lone tree, and a forest."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import CLASS_WEIGHT, NONE, one_of, parameter, up_to, whole
 from fastml.core.rows import Rows
-from fastml.trees.base import FRACTION, TreeModel, labelled, numbered, sample_size
+from fastml.trees.base import FRACTION, TreeModel, TreeTargets, class_targets, regression_targets, sample_size
 from fastml.trees.builder import GrownTree, grow
 from fastml.trees.criteria import ENTROPY, GINI, SQUARED_ERROR, new_tally
 from fastml.trees.exact import exact_search
@@ -20,25 +20,6 @@ from fastml.trees.slots import SlotTable
 from fastml.trees.tree import Tree
 
 MAX_FEATURES = NONE | one_of("sqrt", "log2") | whole(1) | FRACTION
-
-
-class TreeTargets(NamedTuple):
-    values: Array  # Numbers, or codes among the classes.
-    weights: Array
-    classes: Array | None
-    n_rows: int  # Those that have any weight in `fit`. A member of an ensemble gets other weights.
-
-    @property
-    def n_outputs(self) -> int:
-        return 1 if self.classes is None else len(self.classes)
-
-    def given(self) -> Array:
-        """The labels, or the numbers."""
-        return self.values if self.classes is None else self.classes[self.values]
-
-
-def tree_targets(values: Array, weights: Array, classes: Array | None) -> TreeTargets:
-    return TreeTargets(values, weights, classes, int(np.count_nonzero(weights)))
 
 
 class TreeAverage(TreeModel):
@@ -132,8 +113,7 @@ class AverageClassifier(TreeAverage, Classifier):
         return self.classes_[winners]
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
-        classes, codes, weights = labelled(y, sample_weight, self.class_weight, n_rows)
-        return tree_targets(codes, weights, classes)
+        return class_targets(y, sample_weight, n_rows, self.class_weight)
 
     def _criterion(self) -> int:
         return GINI if self.criterion == "gini" else ENTROPY
@@ -155,7 +135,7 @@ class AverageRegressor(TreeAverage, Regressor):
         return self._means(X)[:, 0]
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
-        return tree_targets(*numbered(y, sample_weight, n_rows), None)
+        return regression_targets(y, sample_weight, n_rows)
 
     def _restore(self, state: State) -> None:
         self._restore_trees(state, 1)

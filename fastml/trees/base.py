@@ -2,7 +2,7 @@
 
 import math
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,16 +39,29 @@ def bounded(values: Array, name: str) -> Array:
     return values
 
 
-def labelled(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) -> tuple[Array, Array, Array]:
-    """The classes, and the rows' codes and weights."""
+class TreeTargets(NamedTuple):
+    values: Array  # Regression targets, or indices into `classes`.
+    weights: Array
+    classes: Any  # None in regression.
+    n_rows: int  # Rows with a positive weight in `fit`. It stays the same when an ensemble replaces `weights`.
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self.classes is None else len(self.classes)
+
+    def decoded(self) -> Array:
+        return self.values if self.classes is None else self.classes[self.values]
+
+
+def class_targets(y: Any, sample_weight: Any, n_rows: int, class_weight: Any = None) -> TreeTargets:
     classes, codes = encode_labels(check_labels(y, n_rows))
     weights = weigh_classes(class_weight, classes, codes, check_weights(sample_weight, n_rows))
-    return classes, codes, bounded(weights, "sample_weight")
+    return TreeTargets(codes, bounded(weights, "sample_weight"), classes, int(np.count_nonzero(weights)))
 
 
-def numbered(y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Array]:
-    """The rows' targets and weights."""
-    return bounded(check_numbers(y, n_rows), "y"), bounded(check_weights(sample_weight, n_rows), "sample_weight")
+def regression_targets(y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
+    values, weights = bounded(check_numbers(y, n_rows), "y"), check_weights(sample_weight, n_rows)
+    return TreeTargets(values, bounded(weights, "sample_weight"), None, int(np.count_nonzero(weights)))
 
 
 class TreeModel(RowEstimator):

@@ -7,7 +7,8 @@ from fastml.core.model_file import State
 from fastml.core.parameters import draw_seed
 from fastml.core.rows import Rows
 from fastml.core.targets import weigh_classes
-from fastml.trees.averaging import AverageClassifier, AverageRegressor, TreeAverage, TreeTargets
+from fastml.trees.averaging import AverageClassifier, AverageRegressor, TreeAverage
+from fastml.trees.base import TreeTargets
 from fastml.trees.builder import GrownTree
 from fastml.trees.slots import SlotTable, slot_table
 from fastml.trees.tree import Tree
@@ -39,9 +40,8 @@ class DecisionTree(TreeAverage):
         """`fit`, for the members of an ensemble, which share the table."""
         self._check_params()
         if targets.classes is not None:
-            weights = weigh_classes(
-                getattr(self, "class_weight", None), targets.classes, targets.values, targets.weights
-            )
+            class_weight = getattr(self, "class_weight", None)
+            weights = weigh_classes(class_weight, targets.classes, targets.values, targets.weights)
             targets = targets._replace(weights=weights)
         grown = self._grow(table, targets, draw_seed(self.random_state))
         self._keep([grown.tree], targets.classes, width, names)

@@ -17,7 +17,7 @@ from fastml.core.parameters import POSITIVE, one_of, parameter, whole
 from fastml.core.rows import Dense, Rows
 from fastml.features.categories import MISSING, UNKNOWN, Categories
 from fastml.features.category_tables import holds_only_numbers, matching_table, table_of
-from fastml.trees.base import labelled
+from fastml.trees.base import class_targets
 from fastml.trees.buckets import BucketProblem, best_rule
 from fastml.trees.slots import slot_table, threshold
 
@@ -57,7 +57,7 @@ class OneRClassifier(RowEstimator, Classifier):
             categories = {j: column.distinct() for j, column in enumerate(columns) if not _is_numeric(column)}
             numbers = [_numbers(column, categories.get(j)) for j, column in enumerate(columns)]
             rows = check_rows(np.column_stack(numbers), allow_nan=True)
-        classes, codes, weights = labelled(y, sample_weight, None, rows.n_rows)
+        codes, weights, classes, _ = class_targets(y, sample_weight, rows.n_rows)
         if not weights.all():
             rows, codes, weights = rows.only(weights > 0), codes[weights > 0], weights[weights > 0]
         # Buckets are measured in rows. Whole weights from 1 are numbers of copies, and any others only have ratios.
