@@ -11,6 +11,7 @@ from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.estimator import Classifier
 from fastml.core.labels import as_labels, owners
 from fastml.core.memory import Array
+from fastml.core.metrics import f1_from_counts
 from fastml.core.parameters import CLASS_WEIGHT, SHARE, parameter, whole
 from fastml.core.targets import check_weights
 from fastml.distributed.collections import lazily
@@ -70,8 +71,8 @@ class AutoClassifier(AutoEstimator, Classifier):
             raise ValueError("Either y or the model's labels are strings, but not both, so no row could match.")
         rows = np.arange(len(predicted)) if truth.offsets is None else owners(truth.offsets)
         is_hit = [truth.names[code] in predicted[row] for row, code in zip(rows, truth.codes, strict=True)]
-        total = weights[rows].sum() + weights @ list(map(len, predicted))
-        return float(2 * weights[rows] @ is_hit / total) if total else 0.0
+        n_predicted = weights @ list(map(len, predicted))
+        return float(f1_from_counts(weights[rows] @ is_hit, n_predicted, weights[rows].sum()))
 
     def decide(self, probabilities: Array) -> Array:
         """For the result of a single-label model's `predict_proba`, each prediction's position in `classes_`."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastml.core.columns import is_pandas
 from fastml.core.containers import is_dask
 from fastml.core.estimator import with_threads
 from fastml.core.memory import Array
@@ -42,7 +43,7 @@ def partitions(cluster: Cluster, X: Any, **others: Any) -> list[tuple[Remote, ..
 def check_aligned(X: Any, **others: Any) -> None:
     """Rows pair up by position, but Dask keeps no order in a shuffle or a join. Only the indexes can tell."""
     for name, data in others.items():
-        are_indexed = all(hasattr(own, "iloc") for own in (X, data))
+        are_indexed = all(is_pandas(own) for own in (X, data))
         if are_indexed and len(X) == len(data) and not X.index.equals(data.index):
             raise ValueError(
                 f"X and {name} have different indexes, so their rows may not match. Take both from one frame or, to "

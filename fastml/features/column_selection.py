@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeAlias
 
-from fastml.core.columns import Columns
+from fastml.core.columns import Columns, as_python
 from fastml.core.display import listed
 from fastml.core.parameters import NONE, Rule
 from fastml.core.targets import is_missing
@@ -76,7 +76,7 @@ def one_row(row: Any, columns: Columns | None) -> list[Any]:
     elif named_columns(row) is None or len(row) != 1:
         raise ValueError(f"explain takes one text, or one row of a table, not this {type(row).__name__}.")
     cells = [next(iter(column)) for column in select_columns(row, columns)]
-    return [cell.as_py() if hasattr(cell, "as_py") else cell for cell in cells]
+    return [as_python(cell) for cell in cells]
 
 
 def _check_present(table: dict[str, Any], names: Sequence[str]) -> None:
@@ -96,5 +96,5 @@ def _is_same(column: Any, y: Any) -> bool:
 
 
 def _first_cells(column: Any, n_cells: int | None = _ROWS_TO_INSPECT) -> list[Any]:
-    cells = [cell.as_py() if hasattr(cell, "as_py") else cell for cell in islice(column, n_cells)]
+    cells = [as_python(cell) for cell in islice(column, n_cells)]
     return [None if is_missing(cell) else cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from fastml.core.columns import as_python
 from fastml.core.memory import Array
 from fastml.core.targets import is_missing
 
@@ -58,7 +59,7 @@ class Shortlist(Generic[T]):
 def cells_of(X: Any, row: int, most: int) -> tuple[str, ...]:
     """The first characters of each cell in one row of a run. Numeric rows have no cells."""
     cells = (column[row] for column in X.values()) if isinstance(X, dict) else ()
-    values = (cell.as_py() if hasattr(cell, "as_py") else cell for cell in cells)
+    values = map(as_python, cells)
     return tuple("" if is_missing(value) else str(value)[:most] for value in values)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.memory import Array
+from fastml.core.stopping_rows import stratified_order
 from fastml.features.fingerprints import mix64
 from fastml.training.examples import Examples
 from fastml.training.tasks.base import Task
@@ -152,8 +153,7 @@ def _assign_folds(
         period, n_folds = _MAX_FOLDS, min(math.ceil(_MAX_FOLDS * quotas.sum() / len(own)), _MAX_FOLDS)
     n_eligible = np.minimum(sizes, np.ceil(quotas * period / n_folds))
 
-    order = rng.permutation(len(own))
-    order = order[np.argsort(own[order], kind="stable")]
+    order = stratified_order(own, rng)
     positions = np.empty_like(order)
     positions[order] = np.arange(len(order))
     ranks, numbers = positions - (np.cumsum(sizes) - sizes)[own], positions % period

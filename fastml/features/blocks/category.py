@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import float32, uint32
 
+from fastml.core.columns import as_list
 from fastml.core.memory import Array, offsets_of
 from fastml.core.targets import is_missing
 from fastml.features.blocks.base import Block
@@ -24,8 +25,7 @@ class CategoryBlock(Block):
     """One feature for each cell, and none for an empty one. Letter case and surrounding spaces are ignored."""
 
     def encode(self, cells: Any) -> Array:
-        values = as_list_or_arrow(cells)
-        values = values if isinstance(values, list) else values.to_pylist()
+        values = as_list(as_list_or_arrow(cells))
         try:
             key_of = {value: _key(value) for value in set(values)}
         except TypeError:

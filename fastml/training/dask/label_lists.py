@@ -4,6 +4,7 @@ import ast
 from contextlib import suppress
 from typing import Any
 
+from fastml.core.columns import is_pandas
 from fastml.io.label_cells import written_list
 
 _OPENINGS = "[", "(", "{", "set()"
@@ -11,7 +12,7 @@ _OPENINGS = "[", "(", "{", "set()"
 
 def with_lists_restored(y: Any) -> Any:
     """A mix of lists and other cells is left for the usual checks to refuse."""
-    if not (hasattr(y, "iloc") and str(getattr(y, "dtype", "")).startswith("str")):
+    if not (is_pandas(y) and str(getattr(y, "dtype", "")).startswith("str")):
         return y
     cells = y.dropna().unique().tolist()
     lists = {cell: items for cell in cells if cell.startswith(_OPENINGS) and (items := _items(cell)) is not None}

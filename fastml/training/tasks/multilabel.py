@@ -11,6 +11,7 @@ from fastml.core.jit import kernel
 from fastml.core.labels import owners
 from fastml.core.losses import smoothed_targets
 from fastml.core.memory import Array, offsets_of
+from fastml.core.metrics import f1_from_counts
 from fastml.linear.outputs import Memberships
 from fastml.training.calibration import Calibration, CalibrationPrior, calibrate
 from fastml.training.examples import Examples
@@ -121,9 +122,9 @@ class MultilabelTask(Task):
         majority_hits = weights @ y[:, self._label_counts.argmax()]
         scores = (
             weights @ y[np.arange(len(y)), margins.argmax(axis=1)] / total,
-            _f1(weights @ (is_predicted & y).sum(axis=1), weights @ is_predicted.sum(axis=1), n_true),
+            f1_from_counts(weights @ (is_predicted & y).sum(axis=1), weights @ is_predicted.sum(axis=1), n_true),
             majority_hits / total,
-            _f1(majority_hits, total, n_true),
+            f1_from_counts(majority_hits, total, n_true),
         )
         return MultilabelScores(len(y), *map(float, scores))
 
@@ -169,11 +170,7 @@ def _best_threshold(head: MultilabelHead, probabilities: Array, y: Array, weight
         np.bincount(n_passed, masses, len(_THRESHOLDS) + 1)[::-1].cumsum()[::-1][1:]
         for masses in (weights[rows] * y[rows, labels], weights[rows])
     )
-    padded = np.pad(_f1(n_hits, n_predicted, n_true), len(_SMOOTHING) // 2, "edge")
+    padded = np.pad(f1_from_counts(n_hits, n_predicted, n_true), len(_SMOOTHING) // 2, "edge")
     smoothed = np.convolve(padded, _SMOOTHING / _SMOOTHING.sum(), "valid")
     best = _THRESHOLDS[smoothed >= smoothed.max() - 1e-9]
     return round(float(best[np.abs(best - 0.5).argmin()]), 2)
-
-
-def _f1(hits: Array | float, claims: Array | float, n_true: float) -> Array:
-    return np.divide(2 * hits, np.maximum(claims + n_true, 1e-300))

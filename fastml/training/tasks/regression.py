@@ -7,6 +7,7 @@ import numpy as np
 
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
+from fastml.core.metrics import ResidualSums
 from fastml.core.targets import check_numbers
 from fastml.linear.outputs import Numbers
 from fastml.training.calibration import CalibrationPrior
@@ -95,5 +96,5 @@ def _recalibration(margins: Array, y: Array, weights: Array) -> tuple[float, flo
 
 
 def _errors(predicted: Array | float, examples: Examples) -> tuple[float, float]:
-    misses, weights = np.abs(predicted - examples.targets), examples.weights
-    return float(np.average(misses**2, weights=weights) ** 0.5), float(np.average(misses, weights=weights))
+    sums = ResidualSums().add(examples.targets, predicted, examples.weights)
+    return float(sums.mse() ** 0.5), float(sums.mae())
