@@ -37,7 +37,7 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _forget_other_threads() -> None:
+def _reset_after_fork() -> None:
     """A forked child has none of them, so they would never leave."""
     global _lock
     _lock = threading.Lock()
@@ -46,4 +46,4 @@ def _forget_other_threads() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_other_threads)
+    os.register_at_fork(after_in_child=_reset_after_fork)

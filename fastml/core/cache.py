@@ -31,7 +31,7 @@ BESIDE_THE_SOURCE = Path(__file__).parents[1] / "__pycache__"
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _SOURCES = sorted(Path(__file__).parents[1].rglob("[!.]*.py"))  # An editor's hidden lock file cannot be read.
-_SOURCE_STAMP = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+_SOURCE_HASH = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
 class PackageCache(NullCache):
@@ -72,14 +72,14 @@ class PackageCache(NullCache):
                 raise
             return
         for other in folder.glob("*.kernel"):
-            if not other.name.startswith(_SOURCE_STAMP):
+            if not other.name.startswith(_SOURCE_HASH):
                 with suppress(OSError):
                     other.unlink()
 
     def _file_name(self, sig: Any, target: tuple[str, str, str]) -> str:
         argument_types, _ = sigutils.normalize_signature(sig)
         identity = repr(([str(kind) for kind in argument_types], target, _compiler_settings()))
-        return f"{_SOURCE_STAMP}.{self._name}.{hashlib.sha256(identity.encode()).hexdigest()[:16]}.kernel"
+        return f"{_SOURCE_HASH}.{self._name}.{hashlib.sha256(identity.encode()).hexdigest()[:16]}.kernel"
 
 
 def writable_folder() -> Path:

@@ -14,7 +14,7 @@ from fastml.core.targets import is_missing
 from fastml.core.threads import even_slices, parallel_map
 
 MAX_COLUMNS = 2**31 - 1
-_MAX_NORM = 1e100
+_MAX_SQUARED_NORM = 1e100
 
 
 def check_rows(X: Any, n_threads: int = 1, *, allow_nan: bool = False) -> Rows:
@@ -25,7 +25,7 @@ def check_rows(X: Any, n_threads: int = 1, *, allow_nan: bool = False) -> Rows:
     if isinstance(X, Csr | Dense):  # The package's own rows.
         return X
     refuse_dask(X)
-    return _sparse_rows(X, n_threads) if is_sparse(X) else _table_rows(X, n_threads, allow_nan)
+    return _check_sparse(X, n_threads) if is_sparse(X) else _check_dense(X, n_threads, allow_nan)
 
 
 def column_names(X: Any) -> Array | None:
@@ -49,17 +49,17 @@ def check_columns(owner: str, X: Any, n_columns: int, width: int, fitted_names: 
 def checked_norms(rows: Rows, n_threads: int, dtype: Any = None) -> Array:
     """The rows' squared lengths, which must leave room for sums of their products, in `dtype` or in their own."""
     norms = squared_norms(rows, n_threads)
-    if not norms.max() < min(_MAX_NORM, np.finfo(rows.data.dtype if dtype is None else dtype).max.item() / 64):
+    if not norms.max() < min(_MAX_SQUARED_NORM, np.finfo(rows.data.dtype if dtype is None else dtype).max.item() / 64):
         raise ValueError(f"Row {norms.argmax()} of X holds values too large to compute with. Scale its columns down.")
     return norms
 
 
-def _table_rows(X: Any, n_threads: int, allow_nan: bool) -> Rows:
+def _check_dense(X: Any, n_threads: int, allow_nan: bool) -> Rows:
     if np.ma.is_masked(X):
         raise ValueError("X has masked cells. Fill them or drop their rows.")
     table = np.asarray(X)
     check_shape(table.shape)
-    table = _floats(table)
+    table = _as_floats(table)
     blocks = [table[run] for run in even_slices(len(table), min(table.size // BLOCK_ENTRIES + 1, len(table)))]
     if not np.isfinite(parallel_map(lambda block: (block.min(), block.max()), blocks, n_threads)).all():
         if not allow_nan:
@@ -82,7 +82,7 @@ def check_shape(shape: tuple[int, ...], cells: str = "numbers") -> None:
         raise ValueError(f"X has {shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}.")
 
 
-def _floats(values: Array) -> Array:
+def _as_floats(values: Array) -> Array:
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported: X must hold real numbers.")
     if values.dtype.kind not in "biufO":
@@ -102,10 +102,10 @@ def _refuse_not_finite(row: int) -> None:
     raise ValueError(f"X contains NaN or infinity, first in row {row}. Fill those cells or drop their rows.")
 
 
-def _sparse_rows(X: Any, n_threads: int) -> Csr:
+def _check_sparse(X: Any, n_threads: int) -> Csr:
     check_shape(X.shape)
     if X.format != "csr":
-        X = _rebuilt(X).tocsr()
+        X = _check_non_csr(X).tocsr()
     n_rows, n_columns = map(int, X.shape)
     indptr, indices, data = X.indptr, X.indices, X.data
     n_entries = _check_indptr(indptr, n_rows, indices, data)
@@ -113,18 +113,18 @@ def _sparse_rows(X: Any, n_threads: int) -> Csr:
     if indices.dtype != np.int32:  # Narrowing would wrap a bad index around into the valid range.
         _check_indices(indices, n_columns)
     indices = np.require(indices, np.int32, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"]).view(np.uint32)
-    rows = csr_rows(np.array(indptr, uint64), indices, _floats(data[:n_entries]), n_columns)
+    rows = csr_rows(np.array(indptr, uint64), indices, _as_floats(data[:n_entries]), n_columns)
 
     blocks = row_blocks(rows)
     parts = [blocks[part::n_threads] for part in range(min(n_threads, len(blocks)))]
-    if any(parallel_map(lambda part: _needs_summing(rows, part), parts, n_threads)):
+    if any(parallel_map(lambda part: _check_entries(rows, part), parts, n_threads)):
         summed = type(X)((rows.data, indices.view(np.int32), indptr), shape=X.shape, copy=True)
         summed.sum_duplicates()
-        return _sparse_rows(summed, n_threads)
+        return _check_sparse(summed, n_threads)
     return rows
 
 
-def _rebuilt(X: Any) -> Any:
+def _check_non_csr(X: Any) -> Any:
     """X in another format than CSR, checked, because SciPy's conversions trust the indices too."""
     if X.format in ("csc", "bsr"):
         major, minor = X.shape[::-1] if X.format == "csc" else np.floor_divide(X.shape, X.blocksize)
@@ -157,21 +157,23 @@ def _check_indices(indices: Array, width: int) -> None:
         raise ValueError(f"X is not a valid sparse matrix: it has an index outside the range 0 to {width - 1}.")
 
 
-def _needs_summing(rows: Csr, blocks: list[range]) -> bool:
+def _check_entries(rows: Csr, blocks: list[range]) -> bool:
     """Check the entries of some rows, and say whether any of those rows holds a column twice."""
     seen = np.zeros(-(-rows.n_columns // 64), uint64)
-    has_repeats = False
+    has_duplicates = False
     for block in blocks:
-        row = _first_suspect(rows, block.start, block.stop)
+        row = _first_invalid_row(rows, block.start, block.stop)
         if row < block.stop:
             _check_indices(rows.indices[rows.indptr[row] : rows.indptr[row + 1]], rows.n_columns)
             _refuse_not_finite(row)
-        has_repeats = has_repeats or _has_repeats(rows.indptr[block.start : block.stop + 1], rows.indices, seen)
-    return has_repeats
+        has_duplicates = has_duplicates or _has_duplicates(
+            rows.indptr[block.start : block.stop + 1], rows.indices, seen
+        )
+    return has_duplicates
 
 
 @kernel
-def _first_suspect(rows: Csr, first: int, last: int) -> int:
+def _first_invalid_row(rows: Csr, first: int, last: int) -> int:
     """The first row with an index out of range or a value that is not finite, or `last`."""
     for i in range(first, last):
         is_valid = True
@@ -183,22 +185,22 @@ def _first_suspect(rows: Csr, first: int, last: int) -> int:
 
 
 @kernel
-def _has_repeats(indptr: Array, indices: Array, seen: Array) -> bool:
+def _has_duplicates(indptr: Array, indices: Array, seen: Array) -> bool:
     """Whether a row holds a column twice. `seen` has a cleared bit for each column, so that rows need no sorting."""
     for i in range(len(indptr) - 1):
         start, stop = indptr[i], indptr[i + 1]
-        is_rising = True
+        is_sorted = True
         for p in range(start + uint64(1), stop):
-            is_rising &= indices[p - uint64(1)] < indices[p]
-        if is_rising:
+            is_sorted &= indices[p - uint64(1)] < indices[p]
+        if is_sorted:
             continue
-        repeats = uint64(0)
+        duplicates = uint64(0)
         for p in range(start, stop):
             word, bit = uint64(indices[p]) >> uint64(6), uint64(1) << (uint64(indices[p]) & uint64(63))
-            repeats |= seen[word] & bit
+            duplicates |= seen[word] & bit
             seen[word] |= bit
         for p in range(start, stop):
             seen[uint64(indices[p]) >> uint64(6)] = 0
-        if repeats:
+        if duplicates:
             return True
     return False

@@ -18,8 +18,8 @@ class Crew:
     """
 
     def __init__(self, n_threads: int) -> None:
-        self._n_threads, self._others = n_threads, list[Thread]()
-        self._waiting: SimpleQueue[tuple[int, Callable[[], Any]] | None] = SimpleQueue()
+        self._n_threads, self._workers = n_threads, list[Thread]()
+        self._pending: SimpleQueue[tuple[int, Callable[[], Any]] | None] = SimpleQueue()
         self._done: SimpleQueue[tuple[int, Any] | BaseException] = SimpleQueue()
 
     def __enter__(self) -> Self:
@@ -27,19 +27,19 @@ class Crew:
 
     def __exit__(self, *_: object) -> None:
         list(self._unclaimed())
-        for _thread in self._others:
-            self._waiting.put(None)
-        for thread in self._others:
+        for _thread in self._workers:
+            self._pending.put(None)
+        for thread in self._workers:
             with suppress(RuntimeError):  # Ctrl-C came as it was being started.
                 thread.join()
 
     def run(self, tasks: Sequence[Callable[[], R]]) -> list[R]:
         """`[task() for task in tasks]`, for at least one task."""
-        while len(self._others) + 1 < min(self._n_threads, len(tasks)):
-            self._others.append(Thread(target=self._serve, daemon=True))
-            self._others[-1].start()
+        while len(self._workers) + 1 < min(self._n_threads, len(tasks)):
+            self._workers.append(Thread(target=self._run_worker, daemon=True))
+            self._workers[-1].start()
         for number in range(1, len(tasks)):
-            self._waiting.put((number, tasks[number]))
+            self._pending.put((number, tasks[number]))
         results = {0: tasks[0]()}
         for number, task in self._unclaimed():
             checkpoint()
@@ -53,10 +53,10 @@ class Crew:
 
     def _unclaimed(self) -> Iterator[tuple[int, Callable[[], Any]]]:
         with suppress(Empty):
-            yield from iter(self._waiting.get_nowait, None)
+            yield from iter(self._pending.get_nowait, None)
 
-    def _serve(self) -> None:
-        for number, task in iter(self._waiting.get, None):
+    def _run_worker(self) -> None:
+        for number, task in iter(self._pending.get, None):
             try:
                 self._done.put((number, task()))
             except BaseException as error:

@@ -7,13 +7,13 @@ from itertools import islice
 
 # Control characters, line separators, and the marks that reverse the direction of what follows them.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_MOST_LISTED, _LONGEST_LISTED = 30, 60
+_MAX_ITEMS, _MAX_ITEM_LENGTH = 30, 60
 
 
 def listed(values: Iterable[object], separator: str = ", ") -> str:
     """The first of some names or values, for a message."""
-    shown = list(map(repr, islice(rest := iter(values), _MOST_LISTED)))
-    shown = [text if len(text) <= _LONGEST_LISTED else f"{text[:_LONGEST_LISTED]}..." for text in shown]
+    shown = list(map(repr, islice(rest := iter(values), _MAX_ITEMS)))
+    shown = [text if len(text) <= _MAX_ITEM_LENGTH else f"{text[:_MAX_ITEM_LENGTH]}..." for text in shown]
     n_more = sum(1 for _ in rest)
     return (separator.join(shown) or "none") + (f" and {n_more:,} more" if n_more else "")
 
@@ -29,9 +29,9 @@ def table(rows: Iterable[Sequence[object]], n_left: int = 1) -> list[str]:
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
 
     def line(row: list[str]) -> str:
-        gaps = [" " * (width - _width(cell)) for width, cell in zip(widths, row, strict=True)]
+        padding = [" " * (width - _width(cell)) for width, cell in zip(widths, row, strict=True)]
         return "  ".join(
-            [*map(str.__add__, row[:n_left], gaps), *map(str.__add__, gaps[n_left:], row[n_left:])]
+            [*map(str.__add__, row[:n_left], padding), *map(str.__add__, padding[n_left:], row[n_left:])]
         ).rstrip()
 
     return list(map(line, cells))

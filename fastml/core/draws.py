@@ -21,11 +21,11 @@ def random_bits(seed: Any, index: Any) -> uint64:
 
 
 @inlined
-def drawn(totals: Array, first: Any, last: Any, share: float) -> uint64:
-    """The first place from `first` whose running total exceeds `share`, or the one before `last`."""
-    place, size = uint64(first), uint64(last) - uint64(first)
+def drawn(cumulative: Array, first: Any, last: Any, threshold: float) -> uint64:
+    """The first place from `first` whose running total exceeds `threshold`, or the one before `last`."""
+    index, size = uint64(first), uint64(last) - uint64(first)
     while size > ONE:
         half = size >> ONE
-        place += half * uint64(totals[place + half - ONE] <= share)
+        index += half * uint64(cumulative[index + half - ONE] <= threshold)
         size -= half
-    return place
+    return index

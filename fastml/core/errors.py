@@ -34,16 +34,18 @@ class DataConversionWarning(UserWarning):
     """An input was reshaped to suit the model."""
 
 
-def with_sklearn_twin(own: Any) -> type[Any]:
+def sklearn_compatible(own: Any) -> type[Any]:
     """`own`, or a subclass that is scikit-learn's class of that name too, if the caller has loaded scikit-learn."""
-    twin = getattr(sys.modules.get("sklearn.exceptions"), own.__name__, None)
-    return own if twin is None else _joined(own, twin)
+    sklearn_class = getattr(sys.modules.get("sklearn.exceptions"), own.__name__, None)
+    return own if sklearn_class is None else _common_subclass(own, sklearn_class)
 
 
 @functools.cache
-def _joined(own: Any, twin: Any) -> type[Any]:
+def _common_subclass(own: Any, sklearn_class: Any) -> type[Any]:
     # Pickle finds classes by name, so the joined class travels between processes as our own.
-    return type(own.__name__, (own, twin), {"__module__": __name__, "__reduce__": lambda self: (own, self.args)})
+    return type(
+        own.__name__, (own, sklearn_class), {"__module__": __name__, "__reduce__": lambda self: (own, self.args)}
+    )
 
 
 def counted(count: int, noun: str) -> str:
@@ -59,4 +61,4 @@ def warn(category: type[Warning], message: str) -> None:
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastml."):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, with_sklearn_twin(category), stacklevel=level)
+    warnings.warn(message, sklearn_compatible(category), stacklevel=level)

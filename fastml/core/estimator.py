@@ -8,7 +8,7 @@ from typing import IO, Any, Self, dataclass_transform
 import numpy as np
 
 from fastml.core import model_file
-from fastml.core.errors import ModelFileError, NotFittedError, with_sklearn_twin
+from fastml.core.errors import ModelFileError, NotFittedError, sklearn_compatible
 from fastml.core.files import StrPath
 from fastml.core.memory import Array
 from fastml.core.metrics import ResidualSums, r_squared, target_variance
@@ -76,7 +76,7 @@ class Estimator:
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
-            raise with_sklearn_twin(NotFittedError)(f"This {type(self).__name__} is not fitted yet: call fit first.")
+            raise sklearn_compatible(NotFittedError)(f"This {type(self).__name__} is not fitted yet: call fit first.")
 
     def _state(self) -> dict[str, Any]:
         """What the model file holds beside the parameters."""

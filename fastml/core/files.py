@@ -37,19 +37,19 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
             yield file
         return
     target = Path(path).resolve()
-    draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
+    temporary = target.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, draft)  # A private file stays private.
+                shutil.copymode(target, temporary)  # A private file stays private.
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     except OSError as error:
-        if error.errno and error.filename in (None, str(draft)):  # The draft's name means nothing to the caller.
+        if error.errno and error.filename in (None, str(temporary)):  # The draft's name means nothing to the caller.
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
     finally:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()

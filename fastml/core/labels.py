@@ -70,7 +70,7 @@ def as_labels(y: Any, n_rows: int) -> Labels:
     shape: tuple[int, ...] = getattr(y, "shape", ())
     if len(shape) == 2 and shape[1] > 1:
         labels = from_indicators(y)
-    elif sets := _collections(y):
+    elif sets := _label_collections(y):
         labels = _from_collections(sets)
     else:
         classes, codes = encode_labels(check_labels(y, n_rows))
@@ -80,7 +80,7 @@ def as_labels(y: Any, n_rows: int) -> Labels:
     return labels
 
 
-def _collections(y: Any) -> list[Any]:
+def _label_collections(y: Any) -> list[Any]:
     """The rows of y if the first is a collection, or else none."""
     if not (is_column(y) and isinstance(as_python(next(iter(y), None)), COLLECTIONS)):
         return []

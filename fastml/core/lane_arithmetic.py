@@ -24,14 +24,14 @@ def times(_: Any, left: Any, right: Any) -> Any:
     return left(left, right), lambda _, builder, __, args: builder.fmul(*args)
 
 
-def _higher(builder: Any, left: Any, right: Any) -> Any:
+def _maximum(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
 @typed_intrinsic
 def higher(_: Any, left: Any, right: Any) -> Any:
     """max(left, right), in each lane."""
-    return left(left, right), lambda _, builder, __, args: _higher(builder, *args)
+    return left(left, right), lambda _, builder, __, args: _maximum(builder, *args)
 
 
 @typed_intrinsic
@@ -45,7 +45,7 @@ def where_positive(_: Any, test: Any, vector: Any) -> Any:
     return vector(test, vector), emit
 
 
-def _fold(vector: Any, combine: Callable[[Any, Any, Any], Any]) -> Any:
+def _reduce(vector: Any, combine: Callable[[Any, Any, Any], Any]) -> Any:
     """An intrinsic that halves a vector of 2, 4, 8 or 16 lanes until one is left."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -60,9 +60,9 @@ def _fold(vector: Any, combine: Callable[[Any, Any, Any], Any]) -> Any:
 
 @typed_intrinsic
 def lane_sum(_: Any, vector: Any) -> Any:
-    return _fold(vector, ir.IRBuilder.fadd)
+    return _reduce(vector, ir.IRBuilder.fadd)
 
 
 @typed_intrinsic
 def lane_max(_: Any, vector: Any) -> Any:
-    return _fold(vector, _higher)
+    return _reduce(vector, _maximum)

@@ -18,20 +18,20 @@ I32, I64, I128 = ir.IntType(32), ir.IntType(64), ir.IntType(128)
 _FLAGS = ("reassoc", "contract")
 
 
-class _Lanes(types.Type):
+class _Vector(types.Type):
     def __init__(self, dtype: Any, width: int) -> None:
         self.dtype, self.width = dtype, width
         super().__init__(f"Lanes({dtype}, {width})")
 
 
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: _Lanes) -> None:
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Vector) -> None:
         scalar = manager.lookup(kind.dtype).get_value_type()
         value_type = scalar if kind.width == 1 else ir.VectorType(scalar, kind.width)
         super().__init__(manager, kind, value_type)  # type: ignore[no-untyped-call]
 
 
-register_model(_Lanes)(_LanesModel)
+register_model(_Vector)(_VectorModel)
 
 
 def typed_intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,7 +48,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, n_checked: i
     return builder.gep(array.data, [index])
 
 
-def broadcast(context: Any, builder: Any, scalar: Any, scalar_type: Any, kind: _Lanes) -> Any:
+def broadcast(context: Any, builder: Any, scalar: Any, scalar_type: Any, kind: _Vector) -> Any:
     scalar = context.cast(builder, scalar, scalar_type, kind.dtype)
     if kind.width == 1:
         return scalar
@@ -59,14 +59,14 @@ def broadcast(context: Any, builder: Any, scalar: Any, scalar_type: Any, kind: _
 @typed_intrinsic
 def zeros(_: Any, array: Any, lanes: Any) -> Any:
     """Zeros of `array`'s precision."""
-    kind = _Lanes(array.dtype, len(lanes))
+    kind = _Vector(array.dtype, len(lanes))
     return kind(array, lanes), lambda context, *_: ir.Constant(context.get_value_type(kind), None)
 
 
 @typed_intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """array[index : index + len(lanes)]"""
-    kind = _Lanes(array.dtype, len(lanes))
+    kind = _Vector(array.dtype, len(lanes))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = context.get_value_type(kind)
@@ -148,7 +148,7 @@ def flagged_bytes(_: Any, array: Any, index: Any, flag: Any) -> Any:
     """A bit for each byte of array[index : index + 64], set where the byte has `flag`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        flags = broadcast(context, builder, args[2], flag, _Lanes(types.uint8, 64))
+        flags = broadcast(context, builder, args[2], flag, _Vector(types.uint8, 64))
         address = builder.bitcast(_address(context, builder, signature, args, 64), flags.type.as_pointer())
         found = builder.and_(builder.load(address, align=1, typ=flags.type), flags)
         return builder.bitcast(builder.icmp_unsigned("==", found, flags), I64)
@@ -161,7 +161,7 @@ def equal_bytes(_: Any, array: Any, index: Any, byte: Any) -> Any:
     """A bit for each byte of array[index : index + 64], set where it equals `byte`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        wanted = broadcast(context, builder, args[2], byte, _Lanes(types.uint8, 64))
+        wanted = broadcast(context, builder, args[2], byte, _Vector(types.uint8, 64))
         address = builder.bitcast(_address(context, builder, signature, args, 64), wanted.type.as_pointer())
         found = builder.icmp_unsigned("==", builder.load(address, align=1, typ=wanted.type), wanted)
         return builder.bitcast(found, I64)

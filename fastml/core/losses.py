@@ -5,7 +5,7 @@ specialises them for each loss: a new loss needs a class here and no new loop. F
 
 Losses that the dual solver takes have two more methods. For one row with a cost c and a dual variable β,
 `dual_step` returns a β that raises the dual objective, and `dual_gap` the row's share of the duality gap,
-c·loss(score) + c·loss*(-β/c) + β·score, where loss* is the convex conjugate. `norm` is the row's squared length.
+c·loss(score) + c·loss*(-β/c) + β·score, where loss* is the convex conjugate.
 """
 
 import math
@@ -19,8 +19,8 @@ from fastml.core.memory import Array
 value, slope, curvature = generic("value"), generic("slope"), generic("curvature")
 dual_step, dual_gap = generic("dual_step"), generic("dual_gap")
 
-_FEW_CLASSES = 8  # NumPy adds fewer numbers in the same order, whatever their layout.
-_HALVES = np.array([-0.5, 0.5], np.float32)
+_MIN_ROW_MAJOR_CLASSES = 8  # NumPy adds fewer numbers in the same order, whatever their layout.
+_BINARY_SPLIT = np.array([-0.5, 0.5], np.float32)
 _TINY = 1e-100  # Stands in for a zero that would be divided by.
 
 
@@ -36,8 +36,8 @@ class SquaredError(NamedTuple):
     def curvature(self, score: float, target: float) -> float:
         return 1.0
 
-    def dual_step(self, score: float, target: float, cost: float, dual: float, norm: float) -> float:
-        return cost * (target - score + norm * dual) / (1.0 + cost * norm)
+    def dual_step(self, score: float, target: float, cost: float, dual: float, squared_norm: float) -> float:
+        return cost * (target - score + squared_norm * dual) / (1.0 + cost * squared_norm)
 
     def dual_gap(self, score: float, target: float, cost: float, dual: float) -> float:
         return (cost * (score - target) + dual) ** 2 / max(2.0 * cost, _TINY)
@@ -100,20 +100,20 @@ class Hinge(NamedTuple):
     def curvature(self, score: float, target: float) -> float:
         return 0.0
 
-    def dual_step(self, score: float, target: float, cost: float, dual: float, norm: float) -> float:
-        return target * min(max(target * dual + (1.0 - target * score) / max(norm, _TINY), 0.0), cost)
+    def dual_step(self, score: float, target: float, cost: float, dual: float, squared_norm: float) -> float:
+        return target * min(max(target * dual + (1.0 - target * score) / max(squared_norm, _TINY), 0.0), cost)
 
     def dual_gap(self, score: float, target: float, cost: float, dual: float) -> float:
-        shortfall = 1.0 - target * score
-        return cost * max(0.0, shortfall) - target * dual * shortfall
+        slack = 1.0 - target * score
+        return cost * max(0.0, slack) - target * dual * slack
 
 
 class SquaredHinge(NamedTuple):
     """max(0, 1 - m)²"""
 
     def value(self, score: float, target: float) -> float:
-        shortfall = max(0.0, 1.0 - target * score)
-        return shortfall * shortfall
+        slack = max(0.0, 1.0 - target * score)
+        return slack * slack
 
     def slope(self, score: float, target: float) -> float:
         return -2.0 * target * max(0.0, 1.0 - target * score)
@@ -121,13 +121,13 @@ class SquaredHinge(NamedTuple):
     def curvature(self, score: float, target: float) -> float:
         return 2.0 if target * score < 1.0 else 0.0
 
-    def dual_step(self, score: float, target: float, cost: float, dual: float, norm: float) -> float:
-        pull = 2.0 * cost * (1.0 - target * score + norm * target * dual)
-        return target * max(0.0, pull) / (1.0 + 2.0 * cost * norm)
+    def dual_step(self, score: float, target: float, cost: float, dual: float, squared_norm: float) -> float:
+        numerator = 2.0 * cost * (1.0 - target * score + squared_norm * target * dual)
+        return target * max(0.0, numerator) / (1.0 + 2.0 * cost * squared_norm)
 
     def dual_gap(self, score: float, target: float, cost: float, dual: float) -> float:
-        shortfall, size = 1.0 - target * score, target * dual
-        return cost * max(0.0, shortfall) * shortfall - size * shortfall + size * size / max(4.0 * cost, _TINY)
+        slack, size = 1.0 - target * score, target * dual
+        return cost * max(0.0, slack) * slack - size * slack + size * size / max(4.0 * cost, _TINY)
 
 
 class Logistic(NamedTuple):
@@ -144,21 +144,21 @@ class Logistic(NamedTuple):
         odds = math.exp(-abs(score))
         return odds / ((1.0 + odds) * (1.0 + odds))
 
-    def dual_step(self, score: float, target: float, cost: float, dual: float, norm: float) -> float:
+    def dual_step(self, score: float, target: float, cost: float, dual: float, squared_norm: float) -> float:
         # The exact step has no closed form. This one is safe by the least curvature of the entropy on the way.
-        change, least_curvature = _logistic_move(target * slope(self, score, target), target * dual, cost)
-        return dual + target * cost * change / (1.0 + cost * norm / least_curvature)
+        change, min_curvature = _logistic_direction(target * slope(self, score, target), target * dual, cost)
+        return dual + target * cost * change / (1.0 + cost * squared_norm / min_curvature)
 
     def dual_gap(self, score: float, target: float, cost: float, dual: float) -> float:
         # The gap is a KL divergence, which tends to this and would take logarithms.
-        change, least_curvature = _logistic_move(target * slope(self, score, target), target * dual, cost)
-        return 0.5 * cost * least_curvature * change * change
+        change, min_curvature = _logistic_direction(target * slope(self, score, target), target * dual, cost)
+        return 0.5 * cost * min_curvature * change * change
 
 
 @inlined
-def _logistic_move(slope_by_margin: float, size: float, cost: float) -> tuple[float, float]:
-    now, wanted = size / max(cost, _TINY), -slope_by_margin
-    return wanted - now, 1.0 / max(now, wanted, _TINY) + 1.0 / max(1.0 - min(now, wanted), _TINY)
+def _logistic_direction(slope_by_margin: float, size: float, cost: float) -> tuple[float, float]:
+    current, optimal = size / max(cost, _TINY), -slope_by_margin
+    return optimal - current, 1.0 / max(current, optimal, _TINY) + 1.0 / max(1.0 - min(current, optimal), _TINY)
 
 
 Loss: TypeAlias = SquaredError | EpsilonInsensitive | Huber | Perceptron | Hinge | SquaredHinge | Logistic
@@ -185,7 +185,9 @@ class Softmax(NamedTuple):
 
 def softmax(scores: Array) -> Array:
     """Probabilities in proportion to exp(scores), row by row."""
-    if scores.shape[1] < _FEW_CLASSES and not scores.flags.f_contiguous:  # NumPy's loops are slow along short rows.
+    if (
+        scores.shape[1] < _MIN_ROW_MAJOR_CLASSES and not scores.flags.f_contiguous
+    ):  # NumPy's loops are slow along short rows.
         return np.ascontiguousarray(softmax(np.asfortranarray(scores)))
     odds = np.exp(scores - scores.max(axis=1, keepdims=True))
     odds /= odds.sum(axis=1, keepdims=True)
@@ -195,9 +197,9 @@ def softmax(scores: Array) -> Array:
 def smoothed_targets(codes: Array, class_sizes: Array) -> Array:
     """Platt's targets, which add two mistakes in all: a model that made none must still not claim certainty."""
     n_classes = len(class_sizes)
-    doubts = (2 / n_classes / (class_sizes + 2))[codes]
-    targets = np.repeat(doubts[:, None] / (n_classes - 1), n_classes, axis=1)
-    targets[np.arange(len(codes)), codes] = 1 - doubts
+    smoothing = (2 / n_classes / (class_sizes + 2))[codes]
+    targets = np.repeat(smoothing[:, None] / (n_classes - 1), n_classes, axis=1)
+    targets[np.arange(len(codes)), codes] = 1 - smoothing
     return targets
 
 
@@ -208,4 +210,4 @@ def outputs_for(n_classes: int) -> int:
 
 def class_scores(scores: Array) -> Array:
     """One column for each class. A single column, which is the second of two classes against the first, is split."""
-    return scores * _HALVES if scores.shape[1] == 1 else scores
+    return scores * _BINARY_SPLIT if scores.shape[1] == 1 else scores

@@ -10,13 +10,15 @@ from fastml.core.errors import TooLargeError
 __all__ = ["Array", "aligned_empty", "aligned_zeros", "check_fits", "installed_bytes", "offsets_of", "read_only"]
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_ASSUMED_MACHINE = 8 * 10**9
-_ALWAYS_FITS, _USABLE_SHARE = 2**26, 0.8
+_DEFAULT_INSTALLED_BYTES = 8 * 10**9
+_MIN_CHECKED_BYTES, _USABLE_FRACTION = 2**26, 0.8
 
 
 def installed_bytes() -> int:
     """The memory of the machine, or of the container."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else _ASSUMED_MACHINE]
+    limits = [
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else _DEFAULT_INSTALLED_BYTES
+    ]
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # The file is missing, or says "max".
             limits.append(int(Path(path).read_text()))
@@ -25,7 +27,7 @@ def installed_bytes() -> int:
 
 def check_fits(n_bytes: int, what: str, remedy: str) -> None:
     """Refuse at once what the system would grant, only to kill the process when it is used."""
-    if n_bytes > _ALWAYS_FITS and n_bytes > _USABLE_SHARE * (installed := installed_bytes()):
+    if n_bytes > _MIN_CHECKED_BYTES and n_bytes > _USABLE_FRACTION * (installed := installed_bytes()):
         raise TooLargeError(
             f"{what} would take {n_bytes / 1e9:,.1f} GB, and this machine has {installed / 1e9:,.1f} GB. {remedy}"
         )

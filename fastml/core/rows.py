@@ -45,7 +45,7 @@ class Csr(NamedTuple):
         prefetch(self.indices, p)
         prefetch(self.data, p)
 
-    def read_past(self, i: int) -> None:
+    def prefetch_after_row(self, i: int) -> None:
         read_ahead(self.indices, self.indptr[i], self.indptr[i + 1])
         read_ahead(self.data, self.indptr[i], self.indptr[i + 1])
 
@@ -112,7 +112,7 @@ class Dense(NamedTuple):
     def prefetch_entries(self, p: uint64) -> None:
         prefetch(self.data, p)
 
-    def read_past(self, i: int) -> None:
+    def prefetch_after_row(self, i: int) -> None:
         pass  # Dense rows read nothing scattered.
 
     def unrolled(self, n_entries: uint64) -> uint64:
@@ -159,7 +159,7 @@ span = generic("span")
 column = generic("column")
 prefetch_span = generic("prefetch_span")
 prefetch_entries = generic("prefetch_entries")
-read_past = generic("read_past")
+prefetch_after_row = generic("prefetch_after_row")
 unrolled = generic("unrolled")
 
 

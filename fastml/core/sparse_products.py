@@ -8,7 +8,7 @@ from fastml.core.memory import Array, offsets_of
 from fastml.core.rows import Csr, csr_rows, span
 from fastml.core.threads import cut, parallel_map
 
-_PRODUCTS_IN_A_CALL = 2**23
+_PRODUCTS_PER_TASK = 2**23
 
 
 def transposed(rows: Csr) -> Csr:
@@ -20,7 +20,7 @@ def transposed(rows: Csr) -> Csr:
 def sparse_product(left: Csr, right: Csr, n_threads: int, *, is_lower: bool = False) -> Array:
     """left @ right as a float64 table. For only the lower triangle, the rows on the right must be sorted."""
     out, work = np.zeros((left.n_rows, right.n_columns)), offsets_of(np.diff(right.indptr)[left.indices])[left.indptr]
-    blocks = cut(work, _PRODUCTS_IN_A_CALL)
+    blocks = cut(work, _PRODUCTS_PER_TASK)
     parallel_map(lambda block: _add_products(left, block.start, block.stop, right, is_lower, out), blocks, n_threads)
     return out
 

@@ -21,10 +21,10 @@ class Spill:
         self._size, self._lock = 0, threading.Lock()
 
     def keep(self, array: Array) -> Any:
-        """Write an array, and return a `Stored` that stands in for it."""
+        """Write an array, and return a `SpilledArray` that stands in for it."""
         with self._lock:
             start, self._size = self._size, self._size + array.nbytes
-        stored = Stored(self, start, array.shape, array.dtype)
+        stored = SpilledArray(self, start, array.shape, array.dtype)
         stored[:] = array
         return stored
 
@@ -53,7 +53,7 @@ class Spill:
                 ) from None
 
 
-class Stored:
+class SpilledArray:
     """An array in a `Spill`. A slice of it is read into memory, and `stored[:] = array` overwrites it."""
 
     def __init__(self, spill: Spill, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

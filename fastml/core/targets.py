@@ -43,7 +43,7 @@ def check_labels(y: Any, n_rows: int) -> Array:
         labels = labels.astype(object, copy=False)
         if all(issubclass(kind, str) for kind in set(map(type, labels))):
             return labels
-        _refuse_odd_labels(labels)
+        _check_label_types(labels)
         labels = np.array(labels.tolist())
     if labels.dtype.kind == "f":
         if not np.isfinite(labels).all():
@@ -57,7 +57,7 @@ def check_labels(y: Any, n_rows: int) -> Array:
     return labels
 
 
-def _refuse_odd_labels(labels: Array) -> None:
+def _check_label_types(labels: Array) -> None:
     for row, label in enumerate(labels):
         if is_missing(label):
             raise ValueError(f"y is missing in row {row}. Drop the rows that have no label.")

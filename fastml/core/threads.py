@@ -25,7 +25,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # The questions that tell whether a task is no longer wanted, from those of the outermost pool.
-_endings: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("endings", default=())
+_cancel_conditions: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("endings", default=())
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -51,10 +51,10 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T], n_threads: int)
         checkpoint()
         return function(item)
 
-    if (n_helpers := min(n_threads, len(items)) - 1) < 1:
+    if (n_workers := min(n_threads, len(items)) - 1) < 1:
         return [run(item) for item in items]
     numbers: SimpleQueue[int] = SimpleQueue()
-    for number in range(len(items) + n_helpers + 1):  # Each thread stops at the first that is out of range.
+    for number in range(len(items) + n_workers + 1):  # Each thread stops at the first that is out of range.
         numbers.put(number)
     results: dict[int, R] = {}
     errors: dict[int, Exception] = {}
@@ -65,16 +65,16 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T], n_threads: int)
     def work() -> None:
         while not errors and (number := numbers.get()) < len(items):
             try:
-                with _ending_if(partial(follows_an_error, number)):
+                with _cancelled_when(partial(follows_an_error, number)):
                     results[number] = run(items[number])
             except Exception as error:
                 errors[number] = error
 
-    with _pool(n_helpers) as pool:
-        helpers = [_Task(pool, work) for _ in range(n_helpers)]
+    with _pool(n_workers) as pool:
+        workers = [_Task(pool, work) for _ in range(n_workers)]
         work()
-        for helper in helpers:
-            helper.result()
+        for worker in workers:
+            worker.result()
     if errors:
         raise errors[min(errors)]
     return [results[number] for number in range(len(items))]
@@ -128,7 +128,9 @@ class _Task(Generic[R]):
 @contextmanager
 def _pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
     cancelled = threading.Event()
-    pool = ThreadPoolExecutor(n_threads, initializer=_endings.set, initargs=((*_endings.get(), cancelled.is_set),))
+    pool = ThreadPoolExecutor(
+        n_threads, initializer=_cancel_conditions.set, initargs=((*_cancel_conditions.get(), cancelled.is_set),)
+    )
     try:
         yield pool
     finally:
@@ -139,28 +141,28 @@ def _pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
 @contextmanager
 def patience(seconds: float) -> Iterator[None]:
     """After so long, the work within ends at its next `checkpoint`, with a `CancelledError`."""
-    has_run_out = threading.Event()
-    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), has_run_out.set)
+    timed_out = threading.Event()
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), timed_out.set)
     try:
         timer.start()
-        with _ending_if(has_run_out.is_set):
+        with _cancelled_when(timed_out.is_set):
             yield
     finally:
         timer.cancel()
 
 
 @contextmanager
-def _ending_if(is_unwanted: Callable[[], bool]) -> Iterator[None]:
-    token = _endings.set((*_endings.get(), is_unwanted))
+def _cancelled_when(is_cancelled: Callable[[], bool]) -> Iterator[None]:
+    token = _cancel_conditions.set((*_cancel_conditions.get(), is_cancelled))
     try:
         yield
     finally:
-        _endings.reset(token)
+        _cancel_conditions.reset(token)
 
 
 def checkpoint() -> None:
     """Leave a task whose result is no longer wanted. Only the main thread sees Ctrl-C, so long tasks must ask."""
-    if any(is_unwanted() for is_unwanted in _endings.get()):
+    if any(is_cancelled() for is_cancelled in _cancel_conditions.get()):
         raise CancelledError
 
 

@@ -15,9 +15,9 @@ from fastml.core.rows import (
     CHUNK,
     Rows,
     column,
+    prefetch_after_row,
     prefetch_entries,
     prefetch_span,
-    read_past,
     row_blocks,
     span,
     unrolled,
@@ -103,8 +103,8 @@ def upcoming(order: Array, t: int, distance: int) -> int:
 
 
 @inlined
-def score_row(rows: Rows, order: Array, t: int, tile: Tile, lens: Any, scores: Array) -> None:
-    """scores = rows[order[t]] @ tile, as seen through `lens`. A later row in the order is fetched meanwhile."""
+def score_row(rows: Rows, order: Array, t: int, tile: Tile, view: Any, scores: Array) -> None:
+    """scores = rows[order[t]] @ tile, as seen through `view`. A later row in the order is fetched meanwhile."""
     start, stop = span(rows, order[t])
     ahead, end = span(rows, upcoming(order, t, 2))
     prefetch_span(rows, upcoming(order, t, 4))
@@ -116,10 +116,10 @@ def score_row(rows: Rows, order: Array, t: int, tile: Tile, lens: Any, scores: A
             prefetch_entries(rows, ahead)
             ahead = min(ahead + CHUNK, end)
             for step in range(CHUNK // uint64(2)):
-                total = _add_entry(rows, uint64(chunk) + step, start, tile, first, lens, total)
-                other = _add_entry(rows, uint64(chunk) + step + CHUNK // uint64(2), start, tile, first, lens, other)
+                total = _add_entry(rows, uint64(chunk) + step, start, tile, first, view, total)
+                other = _add_entry(rows, uint64(chunk) + step + CHUNK // uint64(2), start, tile, first, view, other)
         for p in range(middle, stop):
-            total = _add_entry(rows, uint64(p), start, tile, first, lens, total)
+            total = _add_entry(rows, uint64(p), start, tile, first, view, total)
         store(scores, first, add_scaled(total, 1, other))
     for p in range(ahead, min(end, ahead + CHUNK * CHUNK), CHUNK):
         prefetch_entries(rows, uint64(p))
@@ -135,9 +135,9 @@ def prefetch_weights(rows: Rows, i: int, tile: Tile) -> None:
 
 
 @inlined
-def _add_entry(rows: Rows, p: uint64, start: uint64, tile: Tile, first: uint64, lens: Any, total: Any) -> Any:
+def _add_entry(rows: Rows, p: uint64, start: uint64, tile: Tile, first: uint64, view: Any, total: Any) -> Any:
     j = column(rows, p, start)
-    return add_term(lens, total, rows.data[p], load(tile.values, j * stride(tile) + first, tile.lanes), j)
+    return add_term(view, total, rows.data[p], load(tile.values, j * stride(tile) + first, tile.lanes), j)
 
 
 @inlined
@@ -161,7 +161,7 @@ def _score_rows(rows: Rows, members: Array, tile: Tile, out: Array) -> None:
 @kernel
 def _add_rows(rows: Rows, first: int, last: int, steps: Array, tile: Tile) -> None:
     for i in range(first, last):
-        read_past(rows, i)
+        prefetch_after_row(rows, i)
         is_zero = True
         for k in range(steps.shape[1]):
             is_zero &= steps[i, k] == 0

@@ -27,7 +27,7 @@ def labels_of(values: Any, name: str) -> Labels:
     if not is_table(values):
         values = _column(values, name)
         if not (len(values) and isinstance(values[0], COLLECTIONS)):
-            return _numbered(values, name)
+            return _encode(values, name)
     try:
         sets = as_labels(values, values.shape[0])
     except ValueError as error:
@@ -44,7 +44,7 @@ def rows_of(labels: Labels) -> Array:
 def strata_of(values: Any, name: str) -> Array:
     """Each row's class. A row with several labels goes by its rarest, which most needs to be spread."""
     if is_table(values) and not is_sparse(values):  # Each combination of the columns is a class.
-        return _numbered(np.fromiter(map(tuple, np.asarray(values).tolist()), object), name).codes
+        return _encode(np.fromiter(map(tuple, np.asarray(values).tolist()), object), name).codes
     labels = labels_of(values, name)
     if labels.offsets is None:
         return labels.codes
@@ -56,7 +56,7 @@ def strata_of(values: Any, name: str) -> Array:
 
 def groups_of(values: Any) -> Array:
     """Each row's group, numbered in order of appearance."""
-    return _numbered(_column(values, "groups"), "groups").codes
+    return _encode(_column(values, "groups"), "groups").codes
 
 
 def copies_in(X: Any) -> Array | None:
@@ -74,21 +74,21 @@ def periods_of(time: Any, groups: Array | None) -> Array:
     column = _column(time, "time")
     _refuse_missing(column, "time")
     if column.dtype.kind in "OUST":
-        column = np.fromiter((_moment(value, row) for row, value in enumerate(column.tolist())), object)
+        column = np.fromiter((_parse_time(value, row) for row, value in enumerate(column.tolist())), object)
     try:
-        distinct, places = np.unique(column, return_inverse=True)
+        distinct, ranks = np.unique(column, return_inverse=True)
     except TypeError as error:
         raise ValueError(f"time must be all numbers, all dates with a time zone, or all without: {error}.") from None
     if groups is None:
-        return places
+        return ranks
     last_of_group, reach = np.zeros(groups.max() + 1, np.intp), np.arange(len(distinct))
-    np.maximum.at(last_of_group, groups, places)
-    np.maximum.at(reach, places, last_of_group[groups])
+    np.maximum.at(last_of_group, groups, ranks)
+    np.maximum.at(reach, ranks, last_of_group[groups])
     ends_period = np.maximum.accumulate(reach) == np.arange(len(distinct))
-    return (ends_period.cumsum() - ends_period)[places]
+    return (ends_period.cumsum() - ends_period)[ranks]
 
 
-def _moment(value: Any, row: int) -> Any:
+def _parse_time(value: Any, row: int) -> Any:
     if isinstance(value, str | bytes):
         text = (value if isinstance(value, str) else value.decode(errors="replace")).strip()
         try:
@@ -118,7 +118,7 @@ def _refuse_missing(column: Array, name: str) -> None:
         raise ValueError(f"{name} is missing in row {is_empty.argmax()}. Fill it in or drop the row.")
 
 
-def _numbered(column: Array, name: str) -> Labels:
+def _encode(column: Array, name: str) -> Labels:
     _refuse_missing(column, name)
     encoder = LabelEncoder()
     try:

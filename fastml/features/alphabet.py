@@ -58,7 +58,7 @@ def codes_of(character: str, lowercase: bool) -> tuple[int, ...]:
             if category[0] == "Z" or category == "Cc" or piece == _ZERO_WIDTH_SPACE:
                 codes.append(int(SPACE))
             elif category != "Cf" and not _within(piece, _INVISIBLE_MARKS):
-                codes.append(_scramble(ord(piece)) << int(FLAG_BITS) | int(_flags(piece, category)) | case)
+                codes.append(_hash_code_point(ord(piece)) << int(FLAG_BITS) | int(_flags(piece, category)) | case)
     return tuple(codes)
 
 
@@ -77,7 +77,7 @@ def _within(piece: str, ranges: tuple[tuple[int, int], ...]) -> bool:
     return point >= ranges[0][0] and any(first <= point <= last for first, last in ranges)
 
 
-def _scramble(point: int) -> int:
+def _hash_code_point(point: int) -> int:
     """ASCII stands for itself. Any other point gives the top 56 bits of SplitMix64's output for that seed."""
     if point < 0x80:
         return point
@@ -87,7 +87,7 @@ def _scramble(point: int) -> int:
     return (bits ^ bits >> 31) >> 8
 
 
-class _Pages:
+class _PageCache:
     """The pages met so far: describing all of Unicode would take seconds.
 
     The tables are replaced and never changed, so threads need no lock. A lost update is only repeated work.
@@ -120,12 +120,12 @@ class _Pages:
         return Alphabet(slots, offsets, codes), growth
 
 
-_pages = functools.cache(_Pages)
+_page_cache = functools.cache(_PageCache)
 
 
 def alphabet_for(data: Array, lowercase: bool) -> tuple[Alphabet, int]:
     """An alphabet that covers some UTF-8, and a bound on its codes for each byte."""
-    return _pages(lowercase).covering(data)
+    return _page_cache(lowercase).covering(data)
 
 
 @inlined

@@ -14,10 +14,10 @@ from fastml.core.columns import as_column, is_arrow, is_column
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, read_only
 from fastml.core.targets import is_missing
-from fastml.features.repeats import FEWEST_CELLS, array_repeats, string_repeats
+from fastml.features.dictionary_encoding import MIN_CELLS, factorize_array, factorize_strings
 
 MISSING, UNKNOWN = -1, -2
-_MOST_DIRECT_VALUES = 2**12  # Whole numbers below this are their own codes.
+_MAX_DIRECT_VALUES = 2**12  # Whole numbers below this are their own codes.
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Categories:
     def distinct(self) -> list[Any]:
         """The values that occur: numbers in order, then strings in order, then any others as they came."""
         occurs = np.zeros(len(self.values) + 1, np.bool_)
-        _mark(read_only(self.codes), occurs)
+        _mark_used(read_only(self.codes), occurs)
         return in_order(self.values[code] for code in np.flatnonzero(occurs[1:]).tolist())
 
     def among(self, known: Sequence[Any] | Mapping[Any, int], out: Array | None = None) -> Array:
@@ -42,7 +42,7 @@ class Categories:
         position = known if isinstance(known, Mapping) else {value: code for code, value in enumerate(known)}
         found = (MISSING if value is None else position.get(value, UNKNOWN) for value in [None, *self.values])
         out = np.empty(len(self), np.int32) if out is None else out
-        _translate(read_only(self.codes), np.fromiter(found, np.int32, len(self.values) + 1), out)
+        _recode(read_only(self.codes), np.fromiter(found, np.int32, len(self.values) + 1), out)
         return out
 
     def cell(self, row: int) -> Any:
@@ -73,11 +73,13 @@ def as_categories(column: Any, name: str) -> Categories:
     if type(dtype).__name__ == "Enum":  # Polars
         values = column.dtype.categories.to_list()
         return Categories(values, _from_arrow(as_column(column), name).among(values), is_declared=True)
-    if str(dtype) == "String" and len(column) >= FEWEST_CELLS and hasattr(column, "__arrow_c_stream__"):
+    if str(dtype) == "String" and len(column) >= MIN_CELLS and hasattr(column, "__arrow_c_stream__"):
         import pyarrow as pa
 
-        if repeats := string_repeats(pa.chunked_array(column)):  # Unlike `as_column`, this keeps Polars' string views.
-            return Categories(*repeats)
+        if factorized := factorize_strings(
+            pa.chunked_array(column)
+        ):  # Unlike `as_column`, this keeps Polars' string views.
+            return Categories(*factorized)
     column = as_column(column)
     if isinstance(column, list):
         return _from_objects(column, name)
@@ -87,8 +89,8 @@ def as_categories(column: Any, name: str) -> Categories:
 def _from_arrow(column: Any, name: str) -> Categories:
     import pyarrow as pa
 
-    if len(column) >= FEWEST_CELLS and (repeats := string_repeats(column)):
-        return Categories(*repeats)
+    if len(column) >= MIN_CELLS and (factorized := factorize_strings(column)):
+        return Categories(*factorized)
     column.validate(full=True)  # Arrow builds arrays from any buffers, and its own kernels trust them.
     if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
         return _from_objects(column.to_pylist(), name)
@@ -102,13 +104,15 @@ def _from_arrow(column: Any, name: str) -> Categories:
 
 
 def _from_array(cells: Array, name: str) -> Categories:
-    if cells.dtype.kind in "iu" and len(cells) and 0 <= cells.min() <= (top := cells.max()) < _MOST_DIRECT_VALUES:
+    if cells.dtype.kind in "iu" and len(cells) and 0 <= cells.min() <= (top := cells.max()) < _MAX_DIRECT_VALUES:
         return Categories(list(range(int(top) + 1)), cells.astype(np.int16))
-    if len(cells) >= FEWEST_CELLS and cells.dtype.kind in "biufmMOSU" and (repeats := array_repeats(cells)):
-        firsts, kinds = repeats
-        few = _from_array(cells[firsts], name)  # Several kinds may be one value, such as equal strings.
-        is_in_step = np.array_equal(few.codes, np.arange(len(few)))
-        return Categories(few.values, kinds if is_in_step else few.codes.astype(np.int16).take(kinds))
+    if len(cells) >= MIN_CELLS and cells.dtype.kind in "biufmMOSU" and (factorized := factorize_array(cells)):
+        first_rows, codes = factorized
+        distinct_cells = _from_array(cells[first_rows], name)  # Several kinds may be one value, such as equal strings.
+        is_identity = np.array_equal(distinct_cells.codes, np.arange(len(distinct_cells)))
+        return Categories(
+            distinct_cells.values, codes if is_identity else distinct_cells.codes.astype(np.int16).take(codes)
+        )
     if cells.dtype.kind not in "iufmM":
         return _from_objects(cells.tolist(), name)
     values, codes = np.unique(cells, return_inverse=True)
@@ -143,12 +147,12 @@ def plain_value(value: Any) -> Any:
 
 
 @kernel
-def _mark(codes: Array, occurs: Array) -> None:
+def _mark_used(codes: Array, occurs: Array) -> None:
     for i in range(len(codes)):
         occurs[np.uint64(codes[i] + 1)] = True
 
 
 @kernel
-def _translate(codes: Array, table: Array, out: Array) -> None:
+def _recode(codes: Array, table: Array, out: Array) -> None:
     for i in range(len(codes)):
         out[i] = table[np.uint64(codes[i] + 1)]

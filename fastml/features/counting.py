@@ -16,7 +16,7 @@ from fastml.features.texts import MAX_TEXT_BYTES, Utf8, encode
 from fastml.features.tokens import PADDING, read_tokens
 
 MAX_NGRAM = 16
-_SPARSENESS = 4  # Slots for each key of a text. A nearly empty table seldom mispredicts a probe.
+_SLOTS_PER_KEY = 4  # Slots for each key of a text. A nearly empty table seldom mispredicts a probe.
 
 
 class TokenRules(NamedTuple):
@@ -110,31 +110,33 @@ def _count(
 ) -> uint64:
     texts, alphabet, out = Utf8(*utf8), Alphabet(*pages), Counts(*counts)
     classified, wide, narrow, table = scratch
-    codes, units, rolled, keys, slots = wide[0], wide[1], wide[2], narrow[0], narrow[1]
+    codes, units, rolling, keys, slots = wide[0], wide[1], wide[2], narrow[0], narrow[1]
     for i in range(len(texts.offsets) - 1):
         text, n_keys = texts.data[texts.offsets[i] : texts.offsets[i + 1]], uint64(0)
         if words is not None:
             n_tokens = read_tokens(text, alphabet, lowercase, classified, codes, units)
-            n_keys = add_word_ngrams(units[:n_tokens], words, rolled, keys, n_keys)
+            n_keys = add_word_ngrams(units[:n_tokens], words, rolling, keys, n_keys)
         if characters is not None:
             n_codes = read_codes(text, uint64(0), uint64(len(text)), alphabet, codes)
-            n_keys = add_character_ngrams(codes, n_codes, characters, units, rolled, keys, n_keys)
+            n_keys = add_character_ngrams(codes, n_codes, characters, units, rolling, keys, n_keys)
         if shapes is not None:
             n_keys = add_word_shapes(
                 codes, read_codes(text, uint64(0), uint64(len(text)), alphabet, codes), keys, n_keys
             )
-        out.indptr[i + 1] = _tally(keys[:n_keys], buckets, table, slots, out, out.indptr[i])
+        out.indptr[i + 1] = _count_distinct(keys[:n_keys], buckets, table, slots, out, out.indptr[i])
     return out.indptr[-1]
 
 
 @inlined
-def _tally(keys: Array, buckets: Buckets | None, table: Array, slots: Array, out: Counts, start: uint64) -> uint64:
+def _count_distinct(
+    keys: Array, buckets: Buckets | None, table: Array, slots: Array, out: Counts, start: uint64
+) -> uint64:
     """Append the distinct keys or buckets, with their counts, to `out` at `start`, and return where they end.
 
     A slot of `table` holds `count << 32 | key`, with bucket + 1 for a key if there are buckets. It is left all zero.
     """
     mask, n_distinct = ONE, uint64(0)
-    while mask < min(uint64(_SPARSENESS * len(keys)), uint64(len(table) - 1)):
+    while mask < min(uint64(_SLOTS_PER_KEY * len(keys)), uint64(len(table) - 1)):
         mask += mask + ONE
     for t in range(uint64(len(keys))):
         key, step = uint64(keys[t]), ONE << HALF
@@ -158,13 +160,13 @@ def _tally(keys: Array, buckets: Buckets | None, table: Array, slots: Array, out
 def find_slot(table: Array, mask: uint64, key: uint64) -> uint64:
     """The slot of `table[: mask + 1]` that holds `key`, or else the free one where it belongs."""
     slot = key >> ONE & mask  # The lowest bit is not random.
-    while is_another(table[slot], key):
+    while holds_other_key(table[slot], key):
         slot = (slot + ONE) & mask
     return slot
 
 
 @inlined
-def is_another(entry: uint64, key: uint64) -> bool:
+def holds_other_key(entry: uint64, key: uint64) -> bool:
     """Whether a slot holds a different key. Whether it is free or holds this one is unpredictable: no branch asks."""
     held = entry & LOW_HALF
     return held * (held ^ key) != 0

@@ -17,9 +17,9 @@ from fastml.core.memory import Array, aligned_zeros, offsets_of
 from fastml.core.rows import BLOCK_ENTRIES, Csr
 from fastml.core.threads import checkpoint, parallel_map
 
-_PSEUDO_ROWS = 2
+_PSEUDO_COUNT = 2
 # A feature that is spread exactly like all others still tells a text from an empty one.
-_LEAST_DIVERGENCE = 1e-8
+_MIN_DIVERGENCE = 1e-8
 # Terms are summed in fixed point, so that the order of the classes, and with it the threads, cannot matter.
 _FIXED_POINT = 2.0**26
 _TABULATED_COUNTS = 256
@@ -44,16 +44,16 @@ class Members(NamedTuple):
 def class_divergence(members: Members, n_classes: int, n_threads: int) -> tuple[Array, Array]:
     """For each column, its divergence and the number of members that hold it."""
     rows, by_class, sizes = members.rows, members.by_class(n_classes), members.class_entries(n_classes) + 1
-    shares = sizes / sizes.sum()
+    priors = sizes / sizes.sum()
 
     def sum_terms(classes: range) -> Array:
         counts, totals = aligned_zeros((rows.n_columns,), np.uint32), aligned_zeros((rows.n_columns, 2), np.int64)
         for c in classes:
             _count(rows, by_class[c], counts)
             if 4 * sizes[c] < rows.n_columns:  # Most columns have a count of 0, so they are not looked at.
-                _add_terms_of_rows(rows, by_class[c], counts, _terms(shares[c]), totals)
+                _add_terms_of_rows(rows, by_class[c], counts, _terms(priors[c]), totals)
             else:
-                _add_terms(counts, _terms(shares[c]), totals)
+                _add_terms(counts, _terms(priors[c]), totals)
         return totals
 
     n_parts = min(n_threads, n_classes, len(rows.data) // max(BLOCK_ENTRIES, 2 * rows.n_columns) + 1)
@@ -84,10 +84,10 @@ def count_classes(members: Members, n_classes: int, first: int, counts: Array) -
         _count(members.rows, numbers, own_counts)
 
 
-def add_class_terms(counts: Array, shares: Array, totals: Array) -> None:
+def add_class_terms(counts: Array, priors: Array, totals: Array) -> None:
     """Add the terms of classes that are fully counted, and clear their counts."""
-    for own_counts, share in zip(counts, shares, strict=False):
-        _add_terms(own_counts, _terms(share), totals)
+    for own_counts, prior in zip(counts, priors, strict=False):
+        _add_terms(own_counts, _terms(prior), totals)
 
 
 def _count(rows: Csr, numbers: Array, counts: Array) -> None:
@@ -99,35 +99,35 @@ def _count(rows: Csr, numbers: Array, counts: Array) -> None:
 
 def divergences_from(totals: Array) -> tuple[Array, Array]:
     sums, frequencies = totals.T
-    smoothed = frequencies + float(_PSEUDO_ROWS)
+    smoothed = frequencies + float(_PSEUDO_COUNT)
     divergences = sums / _FIXED_POINT
-    divergences += _PSEUDO_ROWS * math.log(_PSEUDO_ROWS)  # The sum of all classes' terms for a count of 0.
+    divergences += _PSEUDO_COUNT * math.log(_PSEUDO_COUNT)  # The sum of all classes' terms for a count of 0.
     divergences /= smoothed
     divergences -= np.log(smoothed, out=smoothed)
-    return np.maximum(divergences, _LEAST_DIVERGENCE, out=divergences), frequencies
+    return np.maximum(divergences, _MIN_DIVERGENCE, out=divergences), frequencies
 
 
 class _Terms(NamedTuple):
-    share: float
+    prior: float
     table: Array  # For the smallest counts.
 
 
-def _terms(share: float) -> _Terms:
-    return _Terms(share, np.rint(_term(np.arange(_TABULATED_COUNTS), share)).astype(np.int64))
+def _terms(prior: float) -> _Terms:
+    return _Terms(prior, np.rint(_term(np.arange(_TABULATED_COUNTS), prior)).astype(np.int64))
 
 
 @inlined
-def _term(count: Any, share: float) -> Any:
+def _term(count: Any, prior: float) -> Any:
     """A class's term, less the one that it has for a count of 0."""
-    whole = (count + _PSEUDO_ROWS * share) * np.log(count / share + _PSEUDO_ROWS)
-    return (whole - _PSEUDO_ROWS * share * np.log(_PSEUDO_ROWS)) * _FIXED_POINT
+    term = (count + _PSEUDO_COUNT * prior) * np.log(count / prior + _PSEUDO_COUNT)
+    return (term - _PSEUDO_COUNT * prior * np.log(_PSEUDO_COUNT)) * _FIXED_POINT
 
 
 @inlined
 def _add_term(j: uint64, counts: Array, terms: _Terms, totals: Array) -> None:
     """Add one class's term and count to a column's totals, and clear the count."""
     count, counts[j] = counts[j], 0
-    totals[j, 0] += terms.table[count] if count < len(terms.table) else int(_term(count, terms.share))
+    totals[j, 0] += terms.table[count] if count < len(terms.table) else int(_term(count, terms.prior))
     totals[j, 1] += count
 
 

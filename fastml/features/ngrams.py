@@ -12,7 +12,7 @@ from fastml.core.memory import Array
 from fastml.features.alphabet import DIGIT, FLAG_BITS, JOINS, SPACE, UPPER
 
 IS_WORD = uint64(1)  # This bit of a key is set for a single word or a category, and for nothing else.
-_ROLL = uint64(0x9E3779B97F4A7C15)
+_HASH_MULTIPLIER = uint64(0x9E3779B97F4A7C15)
 # Each family of features starts from a number of its own, so that the word "ab" is not the characters "ab".
 _WORDS, _CHARACTERS, _SHAPES = uint64(0x243F6A8885A308D3), uint64(0x13198A2E03707344), uint64(0xA4093822299F31D0)
 
@@ -23,15 +23,15 @@ def _key(bits: uint64, is_word: bool) -> uint32:
 
 
 @inlined
-def _add_windows(
-    units: Array, low: uint64, high: uint64, family: uint64, rolled: Array, keys: Array, n_keys: uint64
+def _add_ngrams(
+    units: Array, low: uint64, high: uint64, family: uint64, rolling: Array, keys: Array, n_keys: uint64
 ) -> uint64:
     """Every run of `low` to `high` neighbouring units."""
     n_units = uint64(len(units))
     for size in range(ONE, min(high, n_units) + ONE):
         last = uint64(size) - ONE
         for t in range(n_units - last):
-            rolled[t] = bits = ((rolled[t] if last else family) + units[t + last]) * _ROLL
+            rolling[t] = bits = ((rolling[t] if last else family) + units[t + last]) * _HASH_MULTIPLIER
             keys[n_keys + t] = _key(bits, (family == _WORDS) & (last == 0))
         if size >= low:
             n_keys += n_units - last
@@ -39,13 +39,13 @@ def _add_windows(
 
 
 @inlined
-def add_word_ngrams(tokens: Array, sizes: tuple[int, int], rolled: Array, keys: Array, n_keys: uint64) -> uint64:
-    return _add_windows(tokens, uint64(sizes[0]), uint64(sizes[1]), _WORDS, rolled, keys, n_keys)
+def add_word_ngrams(tokens: Array, sizes: tuple[int, int], rolling: Array, keys: Array, n_keys: uint64) -> uint64:
+    return _add_ngrams(tokens, uint64(sizes[0]), uint64(sizes[1]), _WORDS, rolling, keys, n_keys)
 
 
 @inlined
 def add_character_ngrams(
-    codes: Array, n: uint64, rule: tuple[int, int, bool], units: Array, rolled: Array, keys: Array, n_keys: uint64
+    codes: Array, n: uint64, rule: tuple[int, int, bool], units: Array, rolling: Array, keys: Array, n_keys: uint64
 ) -> uint64:
     """N-grams of characters, with each run of spaces as one. Within words, each word has a space at both ends."""
     low, high, within_words = uint64(rule[0]), uint64(rule[1]), rule[2]
@@ -56,13 +56,13 @@ def add_character_ngrams(
         n_units += uint64(not (follows_space & (codes[p] == SPACE)))
         follows_space = codes[p] == SPACE
     if not within_words:
-        return _add_windows(units[:n_units], low, high, _CHARACTERS, rolled, keys, n_keys)
+        return _add_ngrams(units[:n_units], low, high, _CHARACTERS, rolling, keys, n_keys)
     start = uint64(0)
     for p in range(ONE, n_units):
         if units[p] == SPACE:
             word = units[start : p + ONE]
             # A word too short for any n-gram counts whole.
-            n_keys = _add_windows(word, min(low, uint64(len(word))), high, _CHARACTERS, rolled, keys, n_keys)
+            n_keys = _add_ngrams(word, min(low, uint64(len(word))), high, _CHARACTERS, rolling, keys, n_keys)
             start = uint64(p)
     return n_keys
 
@@ -75,7 +75,7 @@ def add_word_shapes(codes: Array, n: uint64, keys: Array, n_keys: uint64) -> uin
         kind = codes[p] & (JOINS | UPPER | DIGIT)
         run, previous = run + 1 if kind == previous else 1, kind
         if kind & JOINS:
-            bits = (bits + kind) * _ROLL if run <= 2 else bits
+            bits = (bits + kind) * _HASH_MULTIPLIER if run <= 2 else bits
             kinds |= kind
             continue
         if kinds & (UPPER | DIGIT):

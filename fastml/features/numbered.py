@@ -10,53 +10,53 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, aligned_zeros
 from fastml.core.threads import checkpoint, parallel_map
 
-Numbers = TypeVar("Numbers", uint64, Array)
+Indices = TypeVar("Indices", uint64, Array)
 
-_SPREAD = uint64(0x9E3779B1)  # Odd, so that no two columns share a key, and none has the key 0.
-_GATHER = uint64(pow(int(_SPREAD), -1, 2**32))
-_LOW_NUMBERS, _MOST_TABLES = 2**22, 4
+_MULTIPLIER = uint64(0x9E3779B1)  # Odd, so that no two columns share a key, and none has the key 0.
+_INVERSE = uint64(pow(int(_MULTIPLIER), -1, 2**32))
+_MAX_COUNTED_INDEX, _MAX_TABLES = 2**22, 4
 
 
 @inlined
-def key_of(number: Numbers) -> Numbers:
+def key_of(index: Indices) -> Indices:
     """Numbers count from 1."""
-    return number * _SPREAD & LOW_HALF
+    return index * _MULTIPLIER & LOW_HALF
 
 
 @inlined
-def number_of(key: Numbers) -> Numbers:
-    return key * _GATHER & LOW_HALF
+def number_of(key: Indices) -> Indices:
+    return key * _INVERSE & LOW_HALF
 
 
-def count_low_numbers(blocks: list[Array], n_threads: int) -> Array | None:
+def count_index_keys(blocks: list[Array], n_threads: int) -> Array | None:
     """`count << 32 | key` for each key, without hashing. None if some key stands for no low number, as a word's."""
 
     def count(own: list[Array]) -> Array | None:
-        counts = aligned_zeros((_LOW_NUMBERS,), uint32)
+        counts = aligned_zeros((_MAX_COUNTED_INDEX,), uint32)
         for keys in own:
             checkpoint()
             if not _count(keys, counts):
                 return None
         return counts
 
-    if any((number_of(keys[:1].astype(uint64)) >= _LOW_NUMBERS).any() for keys in blocks):
+    if any((number_of(keys[:1].astype(uint64)) >= _MAX_COUNTED_INDEX).any() for keys in blocks):
         return None
-    n_tables = min(n_threads, len(blocks), _MOST_TABLES)
+    n_tables = min(n_threads, len(blocks), _MAX_TABLES)
     tables = [
         own for own in parallel_map(count, [blocks[k::n_tables] for k in range(n_tables)], n_threads) if own is not None
     ]
     if len(tables) < n_tables:
         return None
     counts = sum(tables[1:], tables[0])
-    numbers = np.flatnonzero(counts)
-    return counts[numbers].astype(uint64) << uint64(32) | key_of(numbers.astype(uint64))
+    indices = np.flatnonzero(counts)
+    return counts[indices].astype(uint64) << uint64(32) | key_of(indices.astype(uint64))
 
 
 @kernel
 def _count(keys: Array, counts: Array) -> bool:
     for p in range(uint64(len(keys))):
-        number = number_of(uint64(keys[p]))
-        if number >= uint64(len(counts)):
+        index = number_of(uint64(keys[p]))
+        if index >= uint64(len(counts)):
             return False
-        counts[number] += 1
+        counts[index] += 1
     return True

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastml.core.checks import MAX_COLUMNS
-from fastml.core.errors import NotFittedError, with_sklearn_twin
+from fastml.core.errors import NotFittedError, sklearn_compatible
 from fastml.core.estimator import Transformer
 from fastml.core.memory import Array, read_only
 from fastml.core.model_file import State
@@ -181,9 +181,9 @@ class TextVectorizer(_NgramVectorizer):
         rules, n_threads = self._rules(), thread_count(self.n_jobs)
         blocks = parallel_map(lambda block: count_ngrams(block, rules), text_blocks(X, n_threads), n_threads)
         n_rows = sum(len(block.indptr) - 1 for block in blocks)
-        least, most = (df if isinstance(df, Integral) else df * n_rows for df in (self.min_df, self.max_df))
-        keys, frequencies = document_frequencies(blocks, min(max(1, math.ceil(least)), n_rows + 1), n_threads)
-        kept = np.flatnonzero(frequencies <= most)
+        min_count, max_count = (df if isinstance(df, Integral) else df * n_rows for df in (self.min_df, self.max_df))
+        keys, frequencies = document_frequencies(blocks, min(max(1, math.ceil(min_count)), n_rows + 1), n_threads)
+        kept = np.flatnonzero(frequencies <= max_count)
         if not len(kept):
             raise ValueError("No n-gram is left: the texts are empty, or min_df and max_df rule out every one.")
         if self.max_features is not None and len(kept) > self.max_features:
@@ -214,7 +214,7 @@ class TextVectorizer(_NgramVectorizer):
         super()._check_fitted()
         self._check_params()
         if self._row_settings() != self._fitted_settings:
-            raise with_sklearn_twin(NotFittedError)("This TextVectorizer's parameters have changed: call fit again.")
+            raise sklearn_compatible(NotFittedError)("This TextVectorizer's parameters have changed: call fit again.")
 
     def _tf_idf(self, block: Counts) -> Counts:
         if self.column_weights_.shape != (len(self._vocabulary),):

@@ -67,17 +67,17 @@ def _classify(text: Array, case_bit: uint8, folded: Array, kinds: Array) -> None
 
 @inlined
 def _add_tokens(codes: Array, n_codes: uint64, tokens: Array, n_tokens: uint64) -> uint64:
-    bits = turn = uint64(0)
+    bits = rotation = uint64(0)
     for p in range(n_codes):
         if codes[p] == SPACE:
             continue
         character = codes[p] >> FLAG_BITS
-        bits += character << turn | character >> ONE >> (uint64(63) - turn)
-        turn = (turn + _EIGHT) % uint64(64)
+        bits += character << rotation | character >> ONE >> (uint64(63) - rotation)
+        rotation = (rotation + _EIGHT) % uint64(64)
         if not codes[p] & codes[p + ONE] & JOINS:
             tokens[n_tokens] = _mixed(bits)
-            n_tokens, bits, turn = n_tokens + ONE, uint64(0), uint64(0)
-        elif not turn:
+            n_tokens, bits, rotation = n_tokens + ONE, uint64(0), uint64(0)
+        elif not rotation:
             bits = _mixed(bits)
     return n_tokens
 

@@ -12,14 +12,17 @@ from fastml.core.lanes import prefetch
 from fastml.core.memory import Array, aligned_empty, aligned_zeros, offsets_of, read_only
 from fastml.core.rows import PAGE, read_ahead
 from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream
-from fastml.features.counting import Counts, find_slot, is_another
+from fastml.features.counting import Counts, find_slot, holds_other_key
 from fastml.features.ngrams import IS_WORD
-from fastml.features.numbered import count_low_numbers
+from fastml.features.numbered import count_index_keys
 
-_KEYS_IN_A_PARTITION = 2**15  # Its table fits in a core's own cache.
-_SMALL_TASK, _LARGE_TASK = 2**19, 2**22  # In keys. The more runs there are, the larger it takes to repay the reads.
+_KEYS_PER_PARTITION = 2**15  # Its table fits in a core's own cache.
+_MIN_TASK_KEYS, _MAX_TASK_KEYS = (
+    2**19,
+    2**22,
+)  # In keys. The more runs there are, the larger it takes to repay the reads.
 MAX_PARTITIONS = 1024
-_FEWEST_SLOTS = 2**12  # Few keys then hardly ever collide, at no cost in cache.
+_MIN_SLOTS = 2**12  # Few keys then hardly ever collide, at no cost in cache.
 _LOOKAHEAD = uint64(48)
 
 
@@ -28,7 +31,7 @@ class Vocabulary:
 
     def __init__(self, keys: Array) -> None:
         self.keys = keys
-        self.table = aligned_zeros((min(max(3 * len(keys) + 1, _FEWEST_SLOTS), 2**32),), uint64)
+        self.table = aligned_zeros((min(max(3 * len(keys) + 1, _MIN_SLOTS), 2**32),), uint64)
         if not _fill_table(read_only(keys), self.table):
             raise ValueError("the vocabulary holds a key twice, or the key 0")
 
@@ -57,18 +60,18 @@ class CommonKeys(NamedTuple):
     n_crowded_out: int  # The occurrences of the keys that were common enough, but too many.
 
 
-def document_frequencies(blocks: list[Counts], min_rows: int, n_threads: int) -> tuple[Array, Array]:
-    """The keys that at least `min_rows` rows hold, and their numbers of rows, as by `commonest_keys`."""
-    return commonest_keys_in_memory(blocks, min_rows, 2**32, 1, n_threads)[:2]
+def document_frequencies(blocks: list[Counts], min_df: int, n_threads: int) -> tuple[Array, Array]:
+    """The keys that at least `min_df` rows hold, and their numbers of rows, as by `commonest_keys`."""
+    return commonest_keys_in_memory(blocks, min_df, 2**32, 1, n_threads)[:2]
 
 
 def partition_keys(blocks: list[Counts], n_threads: int, n_partitions: int | None = None) -> PartitionedKeys:
     """One table for all keys would miss the cache on most of them, so they are counted partition by partition."""
     n_keys = sum(len(block.indices) for block in blocks)
-    n_partitions = n_partitions or min(n_keys // _KEYS_IN_A_PARTITION + 1, MAX_PARTITIONS)
+    n_partitions = n_partitions or min(n_keys // _KEYS_PER_PARTITION + 1, MAX_PARTITIONS)
     numbers = range(len(blocks))
     sizes = np.zeros((len(blocks), n_partitions), uint64)
-    parallel_map(lambda b: _measure_partitions(blocks[b].indices, sizes[b]), numbers, n_threads)
+    parallel_map(lambda b: _count_partition_sizes(blocks[b].indices, sizes[b]), numbers, n_threads)
     ends = sizes.T.cumsum(dtype=uint64).reshape(n_partitions, -1).T
     cursors, keys = np.ascontiguousarray(ends - sizes), aligned_empty(n_keys, uint32)
     offsets = np.append(cursors[0], uint64(n_keys))
@@ -77,22 +80,22 @@ def partition_keys(blocks: list[Counts], n_threads: int, n_partitions: int | Non
 
 
 def commonest_keys(
-    runs: list[PartitionedKeys], min_rows: int, most: int, word_bonus: int, n_threads: int, n_owners: int = 1
+    runs: list[PartitionedKeys], min_df: int, max_features: int, word_bonus: int, n_threads: int, n_reducers: int = 1
 ) -> CommonKeys:
-    """Up to `most` keys that occur at least `min_rows` times in all runs, and how often.
+    """Up to `max_features` keys that occur at least `min_df` times in all runs, and how often.
 
     The commonest come first, which keeps the weights that are used most in cache. Where some must go, the count
-    of a single word is multiplied by `word_bonus`. The runs may span only one in `n_owners` of all partitions.
+    of a single word is multiplied by `word_bonus`. The runs may span only one in `n_reducers` of all partitions.
     """
     offsets = np.array([run.offsets[:] for run in runs])
     sizes = np.diff(offsets.sum(axis=0))
-    most_distinct = np.minimum(sizes, 2**32 // (len(sizes) * n_owners) + 1).tolist()
+    max_distinct = np.minimum(sizes, 2**32 // (len(sizes) * n_reducers) + 1).tolist()
 
     def count(partitions: range) -> Array:
-        table = aligned_zeros((_table_size(max(most_distinct[p] for p in partitions)),), uint64)
-        taken = aligned_empty(max(most_distinct[p] for p in partitions) + 1, uint32)
+        table = aligned_zeros((_table_size(max(max_distinct[p] for p in partitions)),), uint64)
+        taken = aligned_empty(max(max_distinct[p] for p in partitions) + 1, uint32)
         found, n_found = (
-            aligned_empty(sum(min(int(sizes[p]) // min_rows, most_distinct[p]) for p in partitions) + 1, uint64),
+            aligned_empty(sum(min(int(sizes[p]) // min_df, max_distinct[p]) for p in partitions) + 1, uint64),
             0,
         )
         bounds = offsets[:, partitions.start : partitions.stop + 1]
@@ -101,54 +104,54 @@ def commonest_keys(
         )
         pieces = list(pieces) if len(partitions) > 1 else pieces  # A lone partition may be of any size.
         for place, partition in enumerate(partitions):
-            own, n_taken = table[: _table_size(most_distinct[partition])], 0
+            own, n_taken = table[: _table_size(max_distinct[partition])], 0
             for keys, ends in zip(pieces, (bounds[:, place : place + 2] - bounds[:, :1]).tolist(), strict=True):
                 checkpoint()
                 n_taken += _count_keys(keys[slice(*ends)], own, taken[n_taken:])
-            n_found += _drain(own, taken[:n_taken], min_rows, found[n_found:])
+            n_found += _drain(own, taken[:n_taken], min_df, found[n_found:])
         return found[:n_found].copy()
 
-    tasks = cut(offsets_of(sizes), min(max(len(runs) * _KEYS_IN_A_PARTITION, _SMALL_TASK), _LARGE_TASK))
-    return _ranked(parallel_stream(count, tasks, min(n_threads, len(tasks))), most, word_bonus)
+    tasks = cut(offsets_of(sizes), min(max(len(runs) * _KEYS_PER_PARTITION, _MIN_TASK_KEYS), _MAX_TASK_KEYS))
+    return _ranked(parallel_stream(count, tasks, min(n_threads, len(tasks))), max_features, word_bonus)
 
 
 def commonest_keys_in_memory(
-    blocks: list[Counts], min_rows: int, most: int, word_bonus: int, n_threads: int
+    blocks: list[Counts], min_df: int, max_features: int, word_bonus: int, n_threads: int
 ) -> CommonKeys:
     """As `commonest_keys`. Many keys of numbered columns are counted several times faster without partitions."""
-    is_large = sum(len(block.indices) for block in blocks) > _LARGE_TASK
-    if is_large and (slots := count_low_numbers([block.indices for block in blocks], n_threads)) is not None:
-        return _ranked([slots[slots >> HALF >= min_rows]], most, word_bonus)
-    return commonest_keys([partition_keys(blocks, n_threads)], min_rows, most, word_bonus, n_threads)
+    is_large = sum(len(block.indices) for block in blocks) > _MAX_TASK_KEYS
+    if is_large and (slots := count_index_keys([block.indices for block in blocks], n_threads)) is not None:
+        return _ranked([slots[slots >> HALF >= min_df]], max_features, word_bonus)
+    return commonest_keys([partition_keys(blocks, n_threads)], min_df, max_features, word_bonus, n_threads)
 
 
-def commonest_of(parts: Sequence[CommonKeys], most: int, word_bonus: int) -> CommonKeys:
+def commonest_of(parts: Sequence[CommonKeys], max_features: int, word_bonus: int) -> CommonKeys:
     """Join the results of `commonest_keys` for ranges of keys that do not overlap."""
-    joined = _ranked((part.frequencies.astype(uint64) << HALF | part.keys for part in parts), most, word_bonus)
+    joined = _ranked((part.frequencies.astype(uint64) << HALF | part.keys for part in parts), max_features, word_bonus)
     return joined._replace(n_crowded_out=joined.n_crowded_out + sum(part.n_crowded_out for part in parts))
 
 
-def _ranked(parts: Iterable[Array], most: int, word_bonus: int) -> CommonKeys:
+def _ranked(parts: Iterable[Array], max_features: int, word_bonus: int) -> CommonKeys:
     kept: list[Array] = []
     n_occurrences = 0
     for found in parts:
         kept.append(found)
         n_occurrences += int((found >> HALF).sum())
-        if sum(map(len, kept)) > 1.5 * most:
-            kept = [_worthiest(np.concatenate(kept), most, word_bonus)]
-    found = _worthiest(np.concatenate(kept), most, word_bonus)
+        if sum(map(len, kept)) > 1.5 * max_features:
+            kept = [_top_entries(np.concatenate(kept), max_features, word_bonus)]
+    found = _top_entries(np.concatenate(kept), max_features, word_bonus)
     found.sort()
     found = found[::-1]
     frequencies = (found >> HALF).astype(np.int64)
     return CommonKeys((found & LOW_HALF).astype(uint32), frequencies, n_occurrences - int(frequencies.sum()))
 
 
-def _worthiest(slots: Array, most: int, word_bonus: int) -> Array:
-    if len(slots) <= most:
+def _top_entries(slots: Array, max_features: int, word_bonus: int) -> Array:
+    if len(slots) <= max_features:
         return slots
-    worth = np.minimum((slots >> HALF) * (ONE + (slots & IS_WORD) * uint64(word_bonus - 1)), LOW_HALF) << HALF
-    worth |= slots & LOW_HALF
-    return slots[worth >= np.partition(worth, -most)[-most]]
+    priority = np.minimum((slots >> HALF) * (ONE + (slots & IS_WORD) * uint64(word_bonus - 1)), LOW_HALF) << HALF
+    priority |= slots & LOW_HALF
+    return slots[priority >= np.partition(priority, -max_features)[-max_features]]
 
 
 def _table_size(n_keys: int) -> int:
@@ -156,7 +159,7 @@ def _table_size(n_keys: int) -> int:
 
 
 @kernel
-def _measure_partitions(keys: Array, sizes: Array) -> None:
+def _count_partition_sizes(keys: Array, sizes: Array) -> None:
     for p in range(uint64(len(keys))):
         prefetch(keys, p + PAGE)
         sizes[uint64(keys[p]) * uint64(len(sizes)) >> HALF] += ONE
@@ -198,15 +201,15 @@ def _drain(table: Array, taken: Array, min_count: int, out: Array) -> int:
 
 
 @inlined
-def _home(key: uint64, table: Array) -> uint64:
+def _home_slot(key: uint64, table: Array) -> uint64:
     # Cutting a vocabulary short can keep a narrow range of keys, so they are spread out again.
     return (key * uint64(0x9E3779B1) & LOW_HALF) * uint64(len(table)) >> HALF
 
 
 @inlined
 def _slot_of(key: uint64, table: Array) -> uint64:
-    slot = _home(key, table)
-    while is_another(table[slot], key):
+    slot = _home_slot(key, table)
+    while holds_other_key(table[slot], key):
         slot = slot + ONE if slot + ONE < uint64(len(table)) else uint64(0)
     return slot
 
@@ -216,7 +219,7 @@ def _fill_table(keys: Array, table: Array) -> bool:
     """Enter `column << 32 | key`. Common keys go first, so they are found without probing."""
     n_keys = uint64(len(keys))
     for j in range(n_keys):
-        prefetch(table, _home(uint64(keys[min(j + _LOOKAHEAD, n_keys - ONE)]), table))
+        prefetch(table, _home_slot(uint64(keys[min(j + _LOOKAHEAD, n_keys - ONE)]), table))
         slot = _slot_of(uint64(keys[j]), table)
         if table[slot] or not keys[j]:
             return False
@@ -232,7 +235,7 @@ def look_up_keys(table: Array, indptr: Array, indices: Array, data: Array) -> ui
         read_ahead(indices, start, indptr[i])
         read_ahead(data, start, indptr[i])
         for p in range(start, indptr[i]):
-            prefetch(table, _home(uint64(indices[min(p + _LOOKAHEAD, last)]), table))
+            prefetch(table, _home_slot(uint64(indices[min(p + _LOOKAHEAD, last)]), table))
             entry = table[_slot_of(uint64(indices[p]), table)]
             indices[n_kept], data[n_kept] = entry >> HALF, data[p]
             n_kept += uint64(entry != 0)

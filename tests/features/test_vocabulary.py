@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastml.features.counting import Counts
-from fastml.features.numbered import count_low_numbers, key_of
+from fastml.features.numbered import count_index_keys, key_of
 from fastml.features.vocabulary import (
     Vocabulary,
     commonest_keys,
@@ -61,6 +61,6 @@ def test_numbered_columns_are_counted_alike_with_and_without_partitions(largest)
     numbers = np.append(np.random.default_rng(0).zipf(1.2, 5_000_000) % 5000 + 1, largest).astype(np.uint64)
     parts = np.array_split(key_of(numbers).astype(np.uint32), 3)
     blocks = [Counts(np.arange(len(keys) + 1, dtype=np.uint64), keys, np.ones(len(keys), np.float32)) for keys in parts]
-    assert (count_low_numbers([block.indices for block in blocks], 2) is None) == (largest > 5000)
+    assert (count_index_keys([block.indices for block in blocks], 2) is None) == (largest > 5000)
     expected = commonest_keys([partition_keys(blocks, 1)], 2, 3000, 1, 1)
     assert all(map(np.array_equal, commonest_keys_in_memory(blocks, 2, 3000, 1, 2), expected))

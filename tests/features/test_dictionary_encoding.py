@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from fastml.features.categories import as_categories
-from fastml.features.repeats import FEWEST_CELLS, MOST_KINDS, byte_repeats
+from fastml.features.dictionary_encoding import MAX_DISTINCT, MIN_CELLS, factorize_bytes
 
 # Around each length at which the fingerprint changes, and long ones that differ only in the middle or at the end.
 WORDS = ["é", "a\0b", *(f"{'x' * n}{end}" for n in (0, 5, 6, 7, 8, 15, 16) for end in ("", "y", "z"))]
@@ -13,7 +13,7 @@ WORDS += [f"{'x' * 9}{middle}{'x' * 9}" for middle in "yz"]
 
 
 def long_list(values):
-    return [values[i] for i in np.random.default_rng(0).integers(len(values), size=FEWEST_CELLS + 3)]
+    return [values[i] for i in np.random.default_rng(0).integers(len(values), size=MIN_CELLS + 3)]
 
 
 def assert_holds(column, cells):
@@ -53,7 +53,7 @@ def test_long_columns_of_strings(container, values):
         ([-1, 7, 2**40], int),
         ([0.0, -0.0, 0.5, None], np.float32),
         ([1, 1.0, "1", None], object),
-        (range(-MOST_KINDS, 5), int),
+        (range(-MAX_DISTINCT, 5), int),
     ],
 )
 def test_long_arrays(values, dtype):
@@ -62,14 +62,14 @@ def test_long_arrays(values, dtype):
 
 def test_cells_with_one_fingerprint_stay_apart():
     low, high = bytes(8), bytes(7) + b"\x80"  # The fingerprint of 8 bytes loses their top bit.
-    firsts, kinds = byte_repeats(np.arange(4) * 8, np.frombuffer(low + high + low, np.uint8))
+    firsts, kinds = factorize_bytes(np.arange(4) * 8, np.frombuffer(low + high + low, np.uint8))
     assert (firsts.tolist(), kinds.tolist()) == ([0, 1], [0, 1, 0])
 
 
 @pytest.mark.parametrize(("offset", "letter"), [(10**9, b"a"), (5, b"\xff")])
 def test_a_faulty_arrow_column_is_refused(offset, letter):
-    offsets = np.arange(FEWEST_CELLS + 1)
+    offsets = np.arange(MIN_CELLS + 1)
     offsets[5] = offset
-    column = pa.LargeStringArray.from_buffers(FEWEST_CELLS, pa.py_buffer(offsets), pa.py_buffer(letter * FEWEST_CELLS))
+    column = pa.LargeStringArray.from_buffers(MIN_CELLS, pa.py_buffer(offsets), pa.py_buffer(letter * MIN_CELLS))
     with pytest.raises(pa.ArrowInvalid):
         as_categories(column, "x")

@@ -11,14 +11,14 @@ from fastml.core.jit import generic, inlined, kernel
 from fastml.core.lanes import eight_bytes
 from fastml.core.memory import Array, read_only
 
-FEWEST_CELLS = 2**15  # Fewer would not repay the loading of a kernel.
-MOST_KINDS = 2**12
+MIN_CELLS = 2**15  # Fewer would not repay the loading of a kernel.
+MAX_DISTINCT = 2**12
 _SLOT_BITS = 14
 _VIEW = np.dtype([("length", np.uint32), ("inline", np.uint8, 12)])  # Arrow's view of a string of up to 12 bytes.
-_LONG = uint64(2**63)
+_IS_HASHED = uint64(2**63)
 
 
-class WordCells(NamedTuple):
+class Uint64Cells(NamedTuple):
     """Cells of 64 bits, each its own fingerprint."""
 
     words: Array
@@ -26,11 +26,11 @@ class WordCells(NamedTuple):
     def fingerprint(self, i: uint64) -> uint64:
         return self.words[i]
 
-    def same_cell(self, i: uint64, j: uint64, mark: uint64) -> bool:
+    def same_cell(self, i: uint64, j: uint64, key: uint64) -> bool:
         return True
 
 
-class PairCells(NamedTuple):
+class Uint128Cells(NamedTuple):
     """Cells of two words each."""
 
     words: Array
@@ -38,7 +38,7 @@ class PairCells(NamedTuple):
     def fingerprint(self, i: uint64) -> uint64:
         return self.words[i + i] * GOLDEN_RATIO + self.words[i + i + uint64(1)]
 
-    def same_cell(self, i: uint64, j: uint64, mark: uint64) -> bool:
+    def same_cell(self, i: uint64, j: uint64, key: uint64) -> bool:
         return self.words[i + i] == self.words[j + j]  # The fingerprints then vouch for the second words.
 
 
@@ -53,13 +53,13 @@ class ByteCells(NamedTuple):
         length = stop - start
         if length < 8:
             return _short_word(self.content, start, length) | length << uint64(56)
-        mark = eight_bytes(self.content, stop - uint64(8)) + length
+        key = eight_bytes(self.content, stop - uint64(8)) + length
         for p in range(start, stop - uint64(8), uint64(8)):
-            mark = (mark ^ mark >> uint64(32)) * GOLDEN_RATIO + eight_bytes(self.content, p)
-        return mark | _LONG
+            key = (key ^ key >> uint64(32)) * GOLDEN_RATIO + eight_bytes(self.content, p)
+        return key | _IS_HASHED
 
-    def same_cell(self, i: uint64, j: uint64, mark: uint64) -> bool:
-        if mark < _LONG:
+    def same_cell(self, i: uint64, j: uint64, key: uint64) -> bool:
+        if key < _IS_HASHED:
             return True
         left, right = uint64(self.offsets[i]), uint64(self.offsets[j])
         length = uint64(self.offsets[i + uint64(1)]) - left
@@ -85,20 +85,22 @@ def _short_word(content: Array, start: uint64, length: uint64) -> uint64:
     return word
 
 
-def array_repeats(cells: Array) -> tuple[Array, Array] | None:
-    """As `byte_repeats`, for a vector. Cells are of a kind if their bits are equal, and objects if they are one."""
+def factorize_array(cells: Array) -> tuple[Array, Array] | None:
+    """As `factorize_bytes`, for a vector. Cells are of a kind if their bits are equal, and objects if they are one."""
     cells = np.ascontiguousarray(cells)
     if cells.dtype == object:  # The addresses are compared, and never followed.
         addresses = np.ctypeslib.as_array((ctypes.c_size_t * len(cells)).from_address(cells.ctypes.data))
-        return _repeats(WordCells(read_only(addresses.astype(uint64, copy=False))), len(cells))
+        return _factorize(Uint64Cells(read_only(addresses.astype(uint64, copy=False))), len(cells))
     if cells.itemsize in (1, 2, 4, 8):
-        return _repeats(WordCells(read_only(cells.view(f"u{cells.itemsize}").astype(uint64, copy=False))), len(cells))
+        return _factorize(
+            Uint64Cells(read_only(cells.view(f"u{cells.itemsize}").astype(uint64, copy=False))), len(cells)
+        )
     if cells.itemsize == 16:
-        return _repeats(PairCells(read_only(cells.view(uint64))), len(cells))
-    return byte_repeats(np.arange(len(cells) + 1) * cells.itemsize, cells.view(np.uint8))
+        return _factorize(Uint128Cells(read_only(cells.view(uint64))), len(cells))
+    return factorize_bytes(np.arange(len(cells) + 1) * cells.itemsize, cells.view(np.uint8))
 
 
-def string_repeats(column: Any) -> tuple[list[str], Array] | None:
+def factorize_strings(column: Any) -> tuple[list[str], Array] | None:
     """The values of an Arrow column of strings and each row's code, which is -1 for a null.
 
     This is several times faster than Arrow's own encoding, which is left all other columns, and the faulty.
@@ -115,15 +117,15 @@ def string_repeats(column: Any) -> tuple[list[str], Array] | None:
     start, stop = column.offset, column.offset + len(column)
     if width == _VIEW.itemsize:
         views = index[start * width : stop * width].view(_VIEW)
-        if not (repeats := array_repeats(views)) or views["length"][repeats[0]].max() > _VIEW["inline"].itemsize:
+        if not (found := factorize_array(views)) or views["length"][found[0]].max() > _VIEW["inline"].itemsize:
             return None
-        pieces = [view["inline"][: view["length"]] for view in views[repeats[0]]]
+        pieces = [view["inline"][: view["length"]] for view in views[found[0]]]
     else:
         offsets = index[start * width : (stop + 1) * width].view(f"i{width}")
-        if not (repeats := byte_repeats(offsets, content[0])):
+        if not (found := factorize_bytes(offsets, content[0])):
             return None
-        pieces = [content[0][offsets[row] : offsets[row + 1]] for row in repeats[0]]
-    codes = repeats[1]
+        pieces = [content[0][offsets[row] : offsets[row + 1]] for row in found[0]]
+    codes = found[1]
     if column.null_count:
         codes |= np.unpackbits(validity, count=stop, bitorder="little")[start:].view(np.int8) - 1
     try:
@@ -132,34 +134,34 @@ def string_repeats(column: Any) -> tuple[list[str], Array] | None:
         return None
 
 
-def byte_repeats(offsets: Array, content: Array) -> tuple[Array, Array] | None:
+def factorize_bytes(offsets: Array, content: Array) -> tuple[Array, Array] | None:
     """The first row of each kind of cell, and each row's kind. None if there are too many, or the offsets are wrong."""
     if not (offsets[0] >= 0 and offsets[-1] <= len(content) and (offsets[:-1] <= offsets[1:]).all()):
         return None
-    return _repeats(ByteCells(read_only(offsets), read_only(content)), len(offsets) - 1)
+    return _factorize(ByteCells(read_only(offsets), read_only(content)), len(offsets) - 1)
 
 
-def _repeats(cells: WordCells | PairCells | ByteCells, n_rows: int) -> tuple[Array, Array] | None:
-    marks, firsts, kinds = np.empty(MOST_KINDS, uint64), np.empty(MOST_KINDS, uint64), np.empty(n_rows, np.int16)
-    n_kinds = _number(cells, np.full(2**_SLOT_BITS, MOST_KINDS, np.uint16), marks, firsts, kinds)
-    return None if n_kinds > MOST_KINDS else (firsts[:n_kinds].astype(np.intp), kinds)
+def _factorize(cells: Uint64Cells | Uint128Cells | ByteCells, n_rows: int) -> tuple[Array, Array] | None:
+    keys, first_rows, codes = np.empty(MAX_DISTINCT, uint64), np.empty(MAX_DISTINCT, uint64), np.empty(n_rows, np.int16)
+    n_distinct = _assign_codes(cells, np.full(2**_SLOT_BITS, MAX_DISTINCT, np.uint16), keys, first_rows, codes)
+    return None if n_distinct > MAX_DISTINCT else (first_rows[:n_distinct].astype(np.intp), codes)
 
 
 @kernel
-def _number(cells: Any, slots: Array, marks: Array, firsts: Array, kinds: Array) -> int:
-    """A hash table with linear probing, whose free slots hold `MOST_KINDS`. Returns the number of kinds."""
-    n_kinds = 0
-    for i in range(uint64(len(kinds))):
-        mark = fingerprint(cells, i)
-        slot = mark * GOLDEN_RATIO >> uint64(64 - _SLOT_BITS)
-        kind = slots[slot]
-        while kind != MOST_KINDS and not (marks[kind] == mark and same_cell(cells, i, firsts[kind], mark)):
+def _assign_codes(cells: Any, slots: Array, keys: Array, first_rows: Array, codes: Array) -> int:
+    """A hash table with linear probing, whose free slots hold `MAX_DISTINCT`. Returns the number of kinds."""
+    n_distinct = 0
+    for i in range(uint64(len(codes))):
+        key = fingerprint(cells, i)
+        slot = key * GOLDEN_RATIO >> uint64(64 - _SLOT_BITS)
+        code = slots[slot]
+        while code != MAX_DISTINCT and not (keys[code] == key and same_cell(cells, i, first_rows[code], key)):
             slot = (slot + uint64(1)) % uint64(2**_SLOT_BITS)
-            kind = slots[slot]
-        if kind == MOST_KINDS:
-            if n_kinds == MOST_KINDS:
-                return n_kinds + 1
-            slots[slot], marks[n_kinds], firsts[n_kinds] = n_kinds, mark, i
-            n_kinds += 1
-        kinds[i] = slots[slot]
-    return n_kinds
+            code = slots[slot]
+        if code == MAX_DISTINCT:
+            if n_distinct == MAX_DISTINCT:
+                return n_distinct + 1
+            slots[slot], keys[n_distinct], first_rows[n_distinct] = n_distinct, key, i
+            n_distinct += 1
+        codes[i] = slots[slot]
+    return n_distinct
