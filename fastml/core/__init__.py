@@ -1,1 +1,1 @@
-"""What every family of methods shares: compilation, rows, losses, threads, checks and the model file."""
+"""What all estimators share: the estimator API, input validation, row types, losses and the model file."""

@@ -1,4 +1,4 @@
-"""The labels of one call to `partial_fit`."""
+"""Validation of `classes` and `y` in `partial_fit`."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from fastml.core.targets import check_labels, codes_among, encode_labels
 
 
 def settled_classes(classes: Any, known: Array | None) -> Array:
-    """The sorted classes, from the argument `classes` and from those of the earlier calls."""
+    """The sorted classes. `known` holds those of earlier calls, which `classes` must match if it is given."""
     if classes is not None:
         classes, _ = encode_labels(check_labels(classes, len(classes)))
         if known is not None and classes.tolist() != known.tolist():

@@ -1,4 +1,4 @@
-"""Dense products on fastml's own threads."""
+"""Limiting BLAS to one thread while fastml's own threads call it."""
 
 import functools
 import os
@@ -14,9 +14,9 @@ _lock, _limit, _callers = threading.Lock(), ExitStack(), set[object]()
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """Keep NumPy's BLAS to the thread that calls it, so that `n_jobs` holds and two pools do not fight for the cores.
+    """Run NumPy's BLAS on the calling thread only, so that `n_jobs` holds and the cores are not oversubscribed.
 
-    The setting belongs to the process. So the first of several concurrent callers makes it, and the last undoes it.
+    The limit is process-wide, so the first of several concurrent callers sets it and the last restores it.
     """
     caller = object()
     try:
@@ -38,7 +38,7 @@ def _libraries() -> ThreadpoolController:
 
 
 def _reset_after_fork() -> None:
-    """A forked child has none of them, so they would never leave."""
+    """The parent's other threads do not exist in a forked child, so they would never release the limit."""
     global _lock
     _lock = threading.Lock()
     _callers.clear()

@@ -35,9 +35,9 @@ _SOURCE_HASH = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).
 
 
 class PackageCache(NullCache):
-    """Compiled code that holds for one state of the package's source."""
+    """A cache whose entries are valid for one hash of all the package's source files."""
 
-    # A process whose job is to fill a folder names it here. Nothing else then counts, and a failed write is an error.
+    # Set by a precompiling process: only this folder is then read and written, and a failed write is an error.
     to_fill: ClassVar[Path | None] = None
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -67,7 +67,7 @@ class PackageCache(NullCache):
             folder = self.to_fill or writable_folder()
             with replacing(folder / self._file_name(sig, cres.codegen.magic_tuple())) as file:
                 file.write(hashlib.sha256(payload).digest() + payload)
-        except OSError:  # A full or read-only disk costs a compilation next time, and no more.
+        except OSError:  # A full or read-only disk only costs a compilation next time.
             if self.to_fill:
                 raise
             return
@@ -83,7 +83,7 @@ class PackageCache(NullCache):
 
 
 def writable_folder() -> Path:
-    """Where new entries go."""
+    """The first cache folder that can be written to."""
     for folder in _folders():
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)

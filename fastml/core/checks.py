@@ -1,4 +1,4 @@
-"""The door for numeric input: whatever a caller passes as X becomes rows that a kernel can trust."""
+"""Input validation for numeric X. Kernels have no bounds checks, so every index and value is checked here."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from fastml.core.targets import is_missing
 from fastml.core.threads import even_slices, parallel_map
 
 MAX_COLUMNS = 2**31 - 1
-_MAX_SQUARED_NORM = 1e100
+_MAX_SQUARED_NORM = 1e100  # Products of three such numbers still fit in float64.
 
 
 def check_rows(X: Any, n_threads: int = 1, *, allow_nan: bool = False) -> Rows:
@@ -22,7 +22,7 @@ def check_rows(X: Any, n_threads: int = 1, *, allow_nan: bool = False) -> Rows:
 
     `allow_nan` lets a dense table have missing cells.
     """
-    if isinstance(X, Csr | Dense):  # The package's own rows.
+    if isinstance(X, Csr | Dense):  # Already validated.
         return X
     refuse_dask(X)
     return _check_sparse(X, n_threads) if is_sparse(X) else _check_dense(X, n_threads, allow_nan)
@@ -35,7 +35,7 @@ def column_names(X: Any) -> Array | None:
 
 
 def check_columns(owner: str, X: Any, n_columns: int, width: int, fitted_names: Array | None) -> None:
-    """X must have the columns that a model was fitted on."""
+    """Check that X has the number and the names of the columns seen in `fit`."""
     if n_columns != width:
         raise ValueError(f"X has {n_columns} features, but {owner} is expecting {width} features as input.")
     names = column_names(X)
@@ -47,7 +47,7 @@ def check_columns(owner: str, X: Any, n_columns: int, width: int, fitted_names: 
 
 
 def checked_norms(rows: Rows, n_threads: int, dtype: Any = None) -> Array:
-    """The rows' squared lengths, which must leave room for sums of their products, in `dtype` or in their own."""
+    """The rows' squared norms. Raises if sums of inner products could overflow `dtype`, by default the rows' own."""
     norms = squared_norms(rows, n_threads)
     if not norms.max() < min(_MAX_SQUARED_NORM, np.finfo(rows.data.dtype if dtype is None else dtype).max.item() / 64):
         raise ValueError(f"Row {norms.argmax()} of X holds values too large to compute with. Scale its columns down.")
@@ -125,7 +125,7 @@ def _check_sparse(X: Any, n_threads: int) -> Csr:
 
 
 def _check_non_csr(X: Any) -> Any:
-    """X in another format than CSR, checked, because SciPy's conversions trust the indices too."""
+    """Validate a sparse matrix before SciPy converts it to CSR, since SciPy does not check the indices either."""
     if X.format in ("csc", "bsr"):
         major, minor = X.shape[::-1] if X.format == "csc" else np.floor_divide(X.shape, X.blocksize)
         _check_indices(X.indices[: _check_indptr(X.indptr, major, X.indices, X.data)], minor)
@@ -158,7 +158,7 @@ def _check_indices(indices: Array, width: int) -> None:
 
 
 def _check_entries(rows: Csr, blocks: list[range]) -> bool:
-    """Check the entries of some rows, and say whether any of those rows holds a column twice."""
+    """Validate the indices and values of some rows, and return whether any row has a duplicate column."""
     seen = np.zeros(-(-rows.n_columns // 64), uint64)
     has_duplicates = False
     for block in blocks:
@@ -186,7 +186,7 @@ def _first_invalid_row(rows: Csr, first: int, last: int) -> int:
 
 @kernel
 def _has_duplicates(indptr: Array, indices: Array, seen: Array) -> bool:
-    """Whether a row holds a column twice. `seen` has a cleared bit for each column, so that rows need no sorting."""
+    """Whether any row has a duplicate column. `seen` is a cleared bitset of columns, which avoids sorting rows."""
     for i in range(len(indptr) - 1):
         start, stop = indptr[i], indptr[i + 1]
         is_sorted = True

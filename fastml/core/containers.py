@@ -1,4 +1,4 @@
-"""Counting and taking the rows of whatever holds them. They come back in the same kind of container."""
+"""Counting and indexing the rows of lists, arrays, sparse matrices, data frames and dicts of columns."""
 
 import sys
 from collections.abc import Mapping, Sequence, Set
@@ -15,7 +15,7 @@ def is_sparse(data: Any) -> bool:
 
 
 def is_dask(data: Any) -> bool:
-    """This imports nothing."""
+    """Whether `data` is a Dask collection, without importing Dask."""
     return type(data).__module__.startswith("dask.") and hasattr(data, "npartitions")
 
 
@@ -25,7 +25,7 @@ def refuse_dask(data: Any, taker: str = "This") -> None:
 
 
 def count_rows(named: Mapping[str, Any]) -> int:
-    """The number of rows, on which all that are not None must agree."""
+    """The number of rows, which must be the same in all the inputs that are not None."""
     counts = {name: _length(data, name) for name, data in named.items() if data is not None}
     if not counts:
         raise ValueError("There is no data: pass a list, an array, a data frame or a dict of columns.")
@@ -54,14 +54,14 @@ def _length(data: Any, name: str) -> int:
 def indexable(data: Any) -> Any:
     """`data` in a form that `take` accepts. Sparse matrices become CSR."""
     if is_sparse(data):
-        if hasattr(data, "indptr"):  # SciPy trusts the indices, and its check may change the matrix that it is run on.
+        if hasattr(data, "indptr"):  # SciPy trusts the indices, and its check may modify the matrix it runs on.
             type(data)((data.data, data.indices, data.indptr), shape=data.shape).check_format()
         return data.tocsr()
     return data
 
 
 def take(data: Any, rows: Array) -> Any:
-    """The rows at these positions, whatever a data frame's own index says."""
+    """The rows at these positions, in the same kind of container. A pandas index is ignored."""
     if data is None:
         return None
     if isinstance(data, Mapping):
@@ -82,7 +82,7 @@ def by_label(values: Any, name: str, *axes: Sequence[Any]) -> Any:
         place_of = {label: place for place, label in enumerate(labels)}
         if len(labels) == len(wanted) and all(label in place_of for label in wanted):
             array = array.take([place_of[label] for label in wanted], axis)
-        elif labels != list(range(len(labels))):  # pandas' own numbering says nothing.
+        elif labels != list(range(len(labels))):  # A default RangeIndex means by position.
             raise ValueError(
                 f"The labels of {name} must be {listed(wanted)}, in any order, not {listed(labels)}. "
                 f"To go by position, pass {name}.to_numpy()."
@@ -91,7 +91,7 @@ def by_label(values: Any, name: str, *axes: Sequence[Any]) -> Any:
 
 
 def _without_views(data: Any) -> Any:
-    """Arrow cannot take rows from string views, which is how Polars hands over its strings."""
+    """Cast string views, which Polars exports, to large strings: Arrow's `take` does not support them."""
     import pyarrow as pa
 
     def plain(kind: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Threads for rounds of tasks that take under a millisecond, where a pool's futures would cost as much as the work."""
+"""A low-latency thread pool, for tasks of under a millisecond, where a future would cost as much as the work."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -12,9 +12,9 @@ R = TypeVar("R")
 
 
 class Crew:
-    """The calling thread and up to `n_threads - 1` others, which start when needed and end with the `with` block.
+    """The calling thread and up to `n_threads - 1` workers, which start on demand and end with the `with` block.
 
-    An error or Ctrl-C must leave that block, which drops the tasks that have not begun and waits for the rest.
+    After an error or Ctrl-C the pool cannot be reused. Leaving the block drops pending tasks and waits for the rest.
     """
 
     def __init__(self, n_threads: int) -> None:

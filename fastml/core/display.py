@@ -1,4 +1,4 @@
-"""Lines for a terminal, in which the user's text is only ever text."""
+"""Formatting for terminals and error messages, with control characters in the user's data escaped."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ _MAX_ITEMS, _MAX_ITEM_LENGTH = 30, 60
 
 
 def listed(values: Iterable[object], separator: str = ", ") -> str:
-    """The first of some names or values, for a message."""
+    """The values as a list for a message, truncated if it is long."""
     shown = list(map(repr, islice(rest := iter(values), _MAX_ITEMS)))
     shown = [text if len(text) <= _MAX_ITEM_LENGTH else f"{text[:_MAX_ITEM_LENGTH]}..." for text in shown]
     n_more = sum(1 for _ in rest)
@@ -19,7 +19,7 @@ def listed(values: Iterable[object], separator: str = ", ") -> str:
 
 
 def escaped(text: object) -> str:
-    """`text` on one line, with nothing in it that a terminal would obey."""
+    """`text` on one line, with control characters escaped."""
     return _UNSAFE.sub(lambda found: repr(found[0])[1:-1], str(text))
 
 
@@ -38,6 +38,6 @@ def table(rows: Iterable[Sequence[object]], n_left: int = 1) -> list[str]:
 
 
 def _width(text: str) -> int:
-    """The cells that `text` takes on a terminal."""
+    """The width of `text` on a terminal."""
     visible = (letter for letter in text if unicodedata.category(letter) not in ("Mn", "Me", "Cf"))
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in visible)

@@ -6,8 +6,8 @@ import warnings
 from contextvars import ContextVar
 from typing import Any
 
-# Where it holds a list, warnings go there instead. A task on a cluster hands them to its client.
-withheld_warnings: ContextVar[list[tuple[type[Warning], str]] | None] = ContextVar("withheld_warnings", default=None)
+# If set to a list, `warn` appends to it instead of warning, so that a Dask task can return warnings to its client.
+withheld_warnings: ContextVar[list[tuple[type[Warning], str]] | None] = ContextVar("warnings", default=None)
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -23,7 +23,7 @@ class DataFileError(ValueError):
 
 
 class TooLargeError(ValueError, MemoryError):
-    """A result would not fit in memory, so the work was not begun."""
+    """A result would not fit in memory, so the work was not started."""
 
 
 class ConvergenceWarning(UserWarning):
@@ -35,26 +35,26 @@ class DataConversionWarning(UserWarning):
 
 
 def sklearn_compatible(own: Any) -> type[Any]:
-    """`own`, or a subclass that is scikit-learn's class of that name too, if the caller has loaded scikit-learn."""
+    """`own` or, if scikit-learn is loaded, a subclass of both `own` and scikit-learn's class of the same name."""
     sklearn_class = getattr(sys.modules.get("sklearn.exceptions"), own.__name__, None)
     return own if sklearn_class is None else _common_subclass(own, sklearn_class)
 
 
 @functools.cache
 def _common_subclass(own: Any, sklearn_class: Any) -> type[Any]:
-    # Pickle finds classes by name, so the joined class travels between processes as our own.
+    # Pickle finds classes by name, so an instance of this dynamic class is pickled as `own`.
     return type(
         own.__name__, (own, sklearn_class), {"__module__": __name__, "__reduce__": lambda self: (own, self.args)}
     )
 
 
 def counted(count: int, noun: str) -> str:
-    """Such as 1 row or 2,000 rows, for a message."""
+    """A count with its noun, such as "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def warn(category: type[Warning], message: str) -> None:
-    """Warn, in the name of the first caller outside this package."""
+    """Issue a warning, attributed to the first caller outside this package."""
     if (withheld := withheld_warnings.get()) is not None:
         withheld.append((category, message))
         return

@@ -1,4 +1,4 @@
-"""The estimator protocol: scikit-learn's, without importing it, plus saving."""
+"""Base classes that implement scikit-learn's estimator API without importing it, plus `save` and `load`."""
 
 import copy
 import dataclasses
@@ -26,7 +26,7 @@ class Estimator:
         dataclasses.dataclass(cls, eq=False, repr=False)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters, by name. With `deep`, those of an estimator among them follow as `name__parameter`."""
+        """The parameters, by name. With `deep`, those of nested estimators follow as `name__parameter`."""
         params = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         inner = {name: value for name, value in params.items() if deep and _has_params(value)}
         return params | {f"{name}__{key}": item for name in inner for key, item in inner[name].get_params().items()}
@@ -44,7 +44,7 @@ class Estimator:
         return self
 
     def save(self, path: StrPath | IO[bytes]) -> None:
-        """Write the fitted model for `fastml.load`, to a path or a binary file object. A path is replaced whole."""
+        """Write the fitted model for `fastml.load`, to a path or a binary file. Paths are written atomically."""
         self._check_fitted()
         model_file.save(self, path)
 
@@ -79,16 +79,16 @@ class Estimator:
             raise sklearn_compatible(NotFittedError)(f"This {type(self).__name__} is not fitted yet: call fit first.")
 
     def _state(self) -> dict[str, Any]:
-        """What the model file holds beside the parameters."""
+        """The fitted state to save in the model file, beside the parameters."""
         raise NotImplementedError
 
     def _restore(self, state: model_file.State) -> None:
-        """Take back the result of `_state` from a file, which may have been altered."""
+        """Restore the result of `_state`. It comes from an untrusted file, so it must be validated."""
         raise NotImplementedError
 
 
 class ThreadedEstimator(Estimator):
-    """An estimator that shares its work among threads."""
+    """An estimator with an `n_jobs` parameter."""
 
     n_jobs: int | None = parameter(None, JOBS)
 
@@ -102,7 +102,7 @@ def _has_params(value: Any) -> bool:
 
 
 def clone(value: Any) -> Any:
-    """An estimator with the same parameters and nothing learnt. What does not list its parameters is copied whole."""
+    """An unfitted estimator with the same parameters. Objects without `get_params` are deep-copied."""
     if isinstance(value, type):
         return value
     if hasattr(value, "__sklearn_clone__"):
@@ -115,7 +115,7 @@ def clone(value: Any) -> Any:
 
 
 def with_threads(estimator: Any, n_threads: int) -> Any:
-    """Set the threads of one of our own estimators."""
+    """Set `n_jobs` on a fastml estimator. External estimators are left as they are."""
     is_threaded = isinstance(estimator, Estimator) and hasattr(estimator, "n_jobs")
     return estimator.set_params(n_jobs=n_threads) if is_threaded else estimator
 

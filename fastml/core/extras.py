@@ -1,11 +1,11 @@
-"""Packages that only some features need."""
+"""Importing optional dependencies."""
 
 from importlib import import_module
 from typing import Any
 
 
 def optional(module: str, needed_for: str) -> Any:
-    """Import a module of an extra, or say how to install it."""
+    """Import an optional module, or raise an error that says how to install it."""
     package = module.partition(".")[0]
     try:
         import_module(package)

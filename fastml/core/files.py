@@ -1,4 +1,4 @@
-"""Writing a file so that readers see the old one or the new one, never a part."""
+"""Path helpers and atomic file writes."""
 
 import os
 import shutil
@@ -19,19 +19,19 @@ def as_paths(paths: Paths) -> list[StrPath]:
 
 
 def described(paths: Sequence[StrPath]) -> str:
-    """Some files, for the start of a message."""
+    """The first path and the number of others, for the start of a message."""
     return str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
 
 
 def write_all(stream: IO[bytes], content: memoryview) -> None:
-    """An unbuffered stream may take only a part, and says so only by its count. Some other streams give no count."""
+    """Write all of `content`: an unbuffered stream may write only a part. A stream that returns None wrote it all."""
     while content and (n_written := stream.write(content)) is not None:
         content = content[n_written:]
 
 
 @contextmanager
 def replacing(path: StrPath) -> Iterator[BinaryIO]:
-    """Open a new file beside `path`, and move it there once the block has ended without an error."""
+    """Write to a temporary file beside `path`, and rename it to `path` if the block ends without an error."""
     if Path(path).exists() and not Path(path).is_file():  # A rename would destroy a device or a pipe.
         with Path(path).open("wb") as file:
             yield file
@@ -47,7 +47,7 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         temporary.replace(target)
     except OSError as error:
-        if error.errno and error.filename in (None, str(temporary)):  # The draft's name means nothing to the caller.
+        if error.errno and error.filename in (None, str(temporary)):  # Name the caller's path instead.
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
     finally:

@@ -1,4 +1,4 @@
-"""What estimators on numeric rows share: the columns that they were fitted on, and rows in a model file."""
+"""Base classes for estimators with a fixed number of columns, and saving training rows in a model file."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ class TableEstimator(Estimator):
         return getattr(self, "feature_names_in_", None)
 
     def _keep_columns(self, width: int, names: Array | None) -> None:
-        """This marks the model as fitted, so it belongs after all that can fail."""
+        """Set `n_features_in_` and `feature_names_in_`. This marks the model as fitted, so call it last in `fit`."""
         self.n_features_in_ = width
         vars(self).pop("feature_names_in_", None)
         if names is not None:
@@ -37,26 +37,26 @@ class TableEstimator(Estimator):
 class RowEstimator(TableEstimator, ThreadedEstimator):
     """An estimator whose X is a matrix."""
 
-    _allows_nan = False  # In dense tables.
+    _allows_nan = False  # Applies to dense input only.
 
     def _training_rows(self, X: Any) -> Rows:
         self._check_params()
         return check_rows(X, self._n_threads, allow_nan=self._allows_nan)
 
     def _matching_rows(self, X: Any) -> Rows:
-        """Rows with the columns that the model was fitted on."""
+        """Validate X for prediction: it must have the columns seen in `fit`."""
         self._check_fitted()
         rows = check_rows(X, self._n_threads, allow_nan=self._allows_nan)
         check_columns(type(self).__name__, X, rows.n_columns, self._width(), self._column_names)
         return rows
 
     def _batch_rows(self, X: Any) -> Rows:
-        """The rows of a call to `partial_fit`."""
+        """Validate X for `partial_fit`."""
         self._check_params()
         return self._matching_rows(X) if self.__sklearn_is_fitted__() else self._training_rows(X)
 
     def _width(self) -> int:
-        """Kernels trust this. A model whose arrays are public, and so may be replaced, must read it from them."""
+        """The number of columns, which kernels trust. Override it to read public arrays that a user could replace."""
         return self.n_features_in_
 
 
@@ -72,7 +72,7 @@ def saved_rows(rows: Rows) -> dict[str, Any]:
 
 
 def restored_rows(saved: dict[str, Any]) -> Rows:
-    """The result of `saved_rows`, from a file that may have been altered."""
+    """Validate and rebuild the result of `saved_rows` from an untrusted file."""
     state, floats = State(saved), (np.float32, np.float64)
     if "table" in state:
         return check_rows(state.array("table", (None, None), *floats))

@@ -1,7 +1,7 @@
-"""The one policy for compiled code.
+"""The Numba options and decorators that all compiled code uses.
 
 Kernels release the GIL and never allocate: their callers pass in every buffer. That lets them run without Numba's
-runtime, whose atomic reference counts would otherwise land in the hot loops and be fought over by threads.
+runtime, whose atomic reference counts would otherwise end up in the hot loops and cause contention between threads.
 """
 
 from collections.abc import Callable
@@ -29,13 +29,13 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile `function` on its first call from Python, and keep the result on disk."""
     dispatcher: Any = numba.njit(**_OPTIONS)(function)
     dispatcher._cache = PackageCache(function)
-    # It would import every package that extends Numba, such as `sparse`. Kernels take none of their types.
+    # This hook would import every package that extends Numba, such as `sparse`. Kernels take none of their types.
     dispatcher._compilation_chain_init_hook = lambda: None
     return cast(Callable[P, R], dispatcher)
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
-    """Let kernels call `function`, at no cost. Called from Python, it stays plain Python."""
+    """Let kernels call `function`, inlined. Called from Python, it stays plain Python."""
     return register_jitable(**_INLINED)(function)
 
 

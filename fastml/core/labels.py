@@ -1,4 +1,4 @@
-"""The labels of many rows, without a Python object for each."""
+"""Labels and label sets as integer codes, without a Python object for each row."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -55,18 +55,18 @@ class Labels(NamedTuple):
 
 
 def owners(offsets: Array) -> Array:
-    """For each item of some consecutive pieces, the number of its piece."""
+    """For each entry of a CSR-like layout with these offsets, the index of its row."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets).astype(np.intp))
 
 
 def distinct_sets(names: list[Any], codes: Array, offsets: Array) -> Labels:
-    """Sets from lists of codes, which may repeat one."""
+    """Label sets from lists of codes, with duplicates within a row removed."""
     rows, codes = np.divmod(np.unique(owners(offsets) * len(names) + codes), max(len(names), 1))
     return Labels(names, codes.astype(np.int32), offsets_of(np.bincount(rows, minlength=len(offsets) - 1)))
 
 
 def as_labels(y: Any, n_rows: int) -> Labels:
-    """The door for labels: one for each row, a collection of them for each row, or a table of 0 and 1."""
+    """Validate and encode y: one label for each row, a collection of labels for each row, or an indicator matrix."""
     shape: tuple[int, ...] = getattr(y, "shape", ())
     if len(shape) == 2 and shape[1] > 1:
         labels = from_indicators(y)
@@ -81,7 +81,7 @@ def as_labels(y: Any, n_rows: int) -> Labels:
 
 
 def _label_collections(y: Any) -> list[Any]:
-    """The rows of y if the first is a collection, or else none."""
+    """The rows of y if the first is a collection of labels, or else an empty list."""
     if not (is_column(y) and isinstance(as_python(next(iter(y), None)), COLLECTIONS)):
         return []
     rows = as_list(y)
@@ -102,12 +102,12 @@ def _from_collections(rows: list[Any]) -> Labels:
         raise ValueError(f"Counting through y's lists, one label after the other: {error}") from None
     labels = distinct_sets(classes.tolist(), codes, offsets_of(lengths))
     if len(labels.codes) < len(codes) and set(labels.names) <= {0, 1} and lengths.min() == lengths.max():
-        return from_indicators(np.array(rows))
+        return from_indicators(np.array(rows))  # Equally long lists that repeat 0 or 1 are an indicator matrix.
     return labels
 
 
 def from_indicators(table: Any) -> Labels:
-    """The sets in a dense or sparse table of 0 and 1."""
+    """Label sets from a dense or sparse indicator matrix."""
     refusal = ValueError("A table given as y must hold only 0 and 1, in one column for each label.")
     try:
         rows = check_rows(table)

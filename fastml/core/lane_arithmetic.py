@@ -1,4 +1,4 @@
-"""More arithmetic on the values of `lanes`, for recurrences over rows that are only a few registers long."""
+"""Element-wise arithmetic and reductions on SIMD vectors, for recurrences over rows of a few registers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -46,7 +46,7 @@ def where_positive(_: Any, test: Any, vector: Any) -> Any:
 
 
 def _reduce(vector: Any, combine: Callable[[Any, Any, Any], Any]) -> Any:
-    """An intrinsic that halves a vector of 2, 4, 8 or 16 lanes until one is left."""
+    """An intrinsic for the pairwise reduction of a vector of 2, 4, 8 or 16 lanes to a scalar."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value, width = args[0], vector.width

@@ -1,8 +1,8 @@
-"""Vector intrinsics: a few neighbouring numbers as one register value, on any CPU.
+"""Portable SIMD and bit intrinsics for kernels, written as LLVM IR.
 
 LLVM vectorises along a row, but not across the classes of a weight matrix whose rows are picked by a sparse index.
-These intrinsics do that by hand. A `lanes` argument is a tuple whose length, which is part of its type, gives the
-width. Width 1 compiles to plain scalars, and LLVM is then free to vectorise the surrounding loop.
+These intrinsics do that by hand. A `lanes` argument is a dummy tuple whose length is the vector width, because a
+tuple's length is a compile-time constant. Width 1 compiles to scalars, and LLVM may then vectorise the outer loop.
 Arrays are C-contiguous, and indices count from their first element.
 """
 
@@ -21,7 +21,7 @@ _FLAGS = ("reassoc", "contract")
 class _Vector(types.Type):
     def __init__(self, dtype: Any, width: int) -> None:
         self.dtype, self.width = dtype, width
-        super().__init__(f"Lanes({dtype}, {width})")
+        super().__init__(f"Vector({dtype}, {width})")
 
 
 class _VectorModel(models.PrimitiveModel):
@@ -58,7 +58,7 @@ def broadcast(context: Any, builder: Any, scalar: Any, scalar_type: Any, kind: _
 
 @typed_intrinsic
 def zeros(_: Any, array: Any, lanes: Any) -> Any:
-    """Zeros of `array`'s precision."""
+    """A vector of zeros of `array`'s dtype."""
     kind = _Vector(array.dtype, len(lanes))
     return kind(array, lanes), lambda context, *_: ir.Constant(context.get_value_type(kind), None)
 
@@ -120,7 +120,7 @@ def add_shared(_: Any, total: Any, scalar: Any, vector: Any) -> Any:
 
 @typed_intrinsic
 def soft_threshold(_: Any, vector: Any, threshold: Any) -> Any:
-    """Each lane moved towards zero by `threshold`, but not past it."""
+    """sign(vector) * max(|vector| - threshold, 0), the proximal operator of the L1 norm."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         high = broadcast(context, builder, args[1], threshold, vector)
@@ -171,7 +171,7 @@ def equal_bytes(_: Any, array: Any, index: Any, byte: Any) -> Any:
 
 @typed_intrinsic
 def count_bits(_: Any, bits: Any) -> Any:
-    """How many are set."""
+    """The number of set bits."""
     return types.int64(types.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
@@ -189,7 +189,7 @@ def leading_zeros(_: Any, bits: Any) -> Any:
 
 @typed_intrinsic
 def high_product(_: Any, left: Any, right: Any) -> Any:
-    """left * right >> 64: the half of the product that `*` loses."""
+    """The high 64 bits of the 128-bit product."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         product = builder.mul(builder.zext(args[0], I128), builder.zext(args[1], I128))
@@ -206,7 +206,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, args, 0), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, I32(0), I32(2), I32(1)])  # For reading, into the second level, as data.
+        builder.call(function, [address, I32(0), I32(2), I32(1)])  # For reading, into L2, as data.
         return context.get_dummy_value()
 
     return types.void(array, index), emit

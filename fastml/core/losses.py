@@ -1,11 +1,11 @@
-"""Losses of a score and a target, with their first and second derivatives by the score.
+"""Loss functions, with their first (`slope`) and second (`curvature`) derivatives with respect to the score.
 
 Classification losses take targets of -1 and +1. Kernels call `slope(loss, score, target)` and so on, which
 specialises them for each loss: a new loss needs a class here and no new loop. Fields must be floats.
 
-Losses that the dual solver takes have two more methods. For one row with a cost c and a dual variable β,
-`dual_step` returns a β that raises the dual objective, and `dual_gap` the row's share of the duality gap,
-c·loss(score) + c·loss*(-β/c) + β·score, where loss* is the convex conjugate.
+Losses for dual coordinate ascent (Hsieh et al., 2008; Shalev-Shwartz and Zhang, 2013) have two more methods. For a row
+with cost c and dual variable β, `dual_step` returns a β that raises the dual objective, and `dual_gap` the row's term
+of the duality gap, c·loss(score) + c·loss*(-β/c) + β·score, where loss* is the convex conjugate.
 """
 
 import math
@@ -19,9 +19,9 @@ from fastml.core.memory import Array
 value, slope, curvature = generic("value"), generic("slope"), generic("curvature")
 dual_step, dual_gap = generic("dual_step"), generic("dual_gap")
 
-_MIN_ROW_MAJOR_CLASSES = 8  # NumPy adds fewer numbers in the same order, whatever their layout.
+_MIN_ROW_MAJOR_CLASSES = 8  # NumPy sums fewer numbers in one order in either layout, so results are identical.
 _BINARY_SPLIT = np.array([-0.5, 0.5], np.float32)
-_TINY = 1e-100  # Stands in for a zero that would be divided by.
+_TINY = 1e-100  # A lower bound on divisors.
 
 
 class SquaredError(NamedTuple):
@@ -145,12 +145,12 @@ class Logistic(NamedTuple):
         return odds / ((1.0 + odds) * (1.0 + odds))
 
     def dual_step(self, score: float, target: float, cost: float, dual: float, squared_norm: float) -> float:
-        # The exact step has no closed form. This one is safe by the least curvature of the entropy on the way.
+        # The exact step has no closed form. A lower bound on the entropy's curvature along it guarantees ascent.
         change, min_curvature = _logistic_direction(target * slope(self, score, target), target * dual, cost)
         return dual + target * cost * change / (1.0 + cost * squared_norm / min_curvature)
 
     def dual_gap(self, score: float, target: float, cost: float, dual: float) -> float:
-        # The gap is a KL divergence, which tends to this and would take logarithms.
+        # The exact gap is a KL divergence. This quadratic approximation converges to it and needs no logarithms.
         change, min_curvature = _logistic_direction(target * slope(self, score, target), target * dual, cost)
         return 0.5 * cost * min_curvature * change * change
 
@@ -166,7 +166,7 @@ DualLoss: TypeAlias = SquaredError | Hinge | SquaredHinge | Logistic
 
 
 class Softmax(NamedTuple):
-    """Cross-entropy, the one loss of a vector of scores. It works on blocks, where NumPy's `exp` is vectorised.
+    """Multinomial cross-entropy. It works on blocks of rows, where NumPy's `exp` is vectorised.
 
     Each row of `targets` holds probabilities.
     """
@@ -195,7 +195,10 @@ def softmax(scores: Array) -> Array:
 
 
 def smoothed_targets(codes: Array, class_sizes: Array) -> Array:
-    """Platt's targets, which add two mistakes in all: a model that made none must still not claim certainty."""
+    """Platt's (1999) smoothed targets, extended to many classes, so that separable data gives no certainty.
+
+    A class of n rows moves 2 / n_classes / (n + 2) of each row's probability to the other classes.
+    """
     n_classes = len(class_sizes)
     smoothing = (2 / n_classes / (class_sizes + 2))[codes]
     targets = np.repeat(smoothing[:, None] / (n_classes - 1), n_classes, axis=1)
@@ -209,5 +212,5 @@ def outputs_for(n_classes: int) -> int:
 
 
 def class_scores(scores: Array) -> Array:
-    """One column for each class. A single column, which is the second of two classes against the first, is split."""
+    """Scores with one column for each class. A single column s, for two classes, becomes (-s / 2, s / 2)."""
     return scores * _BINARY_SPLIT if scores.shape[1] == 1 else scores

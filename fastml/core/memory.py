@@ -10,7 +10,7 @@ from fastml.core.errors import TooLargeError
 __all__ = ["Array", "aligned_empty", "aligned_zeros", "check_fits", "installed_bytes", "offsets_of", "read_only"]
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_DEFAULT_INSTALLED_BYTES = 8 * 10**9
+_DEFAULT_INSTALLED_BYTES = 8 * 10**9  # Where the system cannot be asked.
 _MIN_CHECKED_BYTES, _USABLE_FRACTION = 2**26, 0.8
 
 
@@ -26,7 +26,7 @@ def installed_bytes() -> int:
 
 
 def check_fits(n_bytes: int, what: str, remedy: str) -> None:
-    """Refuse at once what the system would grant, only to kill the process when it is used."""
+    """Raise before allocating too much: an overcommitting system would grant it and kill the process later."""
     if n_bytes > _MIN_CHECKED_BYTES and n_bytes > _USABLE_FRACTION * (installed := installed_bytes()):
         raise TooLargeError(
             f"{what} would take {n_bytes / 1e9:,.1f} GB, and this machine has {installed / 1e9:,.1f} GB. {remedy}"

@@ -1,4 +1,4 @@
-"""Declaring an estimator's parameters, each with its default and its legal values in one place."""
+"""Declaring an estimator's hyperparameters, each with its default and its constraint in one place."""
 
 import dataclasses
 import math
@@ -13,7 +13,7 @@ Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    """The values that a parameter may take. `a | b` allows those of either."""
+    """A constraint on a parameter's value. `a | b` allows those of either."""
 
     description: str
     allows: Callable[[Any], bool]
@@ -82,7 +82,7 @@ CLASS_WEIGHT = (
 
 
 def draw_seed(random_state: Seed) -> int:
-    """One number from which all of a fit's randomness follows."""
+    """The integer seed from which a fit derives all its randomness."""
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
     return int(np.random.default_rng(random_state).integers(2**63))

@@ -9,7 +9,7 @@ Advance: TypeAlias = Callable[[int], object]
 
 
 def unseen(steps: int) -> None:
-    """Progress that nobody watches."""
+    """The callback to use when no bar is shown."""
 
 
 @contextmanager

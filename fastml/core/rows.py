@@ -1,4 +1,4 @@
-"""The two layouts of a matrix's rows, behind one way to read them, so that no kernel has a dense twin:
+"""CSR and dense matrices behind one interface, so that each kernel is written once for both:
 
 start, stop = span(rows, i)
 for p in range(start, stop):
@@ -16,15 +16,15 @@ from fastml.core.lanes import prefetch
 from fastml.core.memory import Array, offsets_of, read_only
 from fastml.core.threads import cut, parallel_map
 
-# Entries in a block of rows that is worth handing to a thread.
+# Entries in a block of rows: enough work to be worth a task on a thread.
 BLOCK_ENTRIES = 2**19
 # Entries in a cache line of indices. Sparse loops are unrolled this far, which beats the CPU's gather instructions.
 CHUNK = uint64(16)
-PAGE = uint64(1024)  # In entries.
+PAGE = uint64(1024)  # Four-byte entries in a memory page.
 
 
 class Csr(NamedTuple):
-    """Sparse rows. A row holds no column twice, in any order."""
+    """CSR rows. Indices need not be sorted, but a row has no duplicates."""
 
     indptr: Array  # uint64
     indices: Array  # uint32
@@ -53,7 +53,7 @@ class Csr(NamedTuple):
         return n_entries - n_entries % CHUNK
 
     def work(self) -> Array:
-        """Running totals of the rows' cost, from 0."""
+        """The cumulative cost of the rows, from 0: one unit for each entry and each row."""
         return self.indptr + np.arange(self.n_rows + 1, dtype=uint64)
 
     def only(self, is_kept: Array) -> "Csr":
@@ -62,7 +62,7 @@ class Csr(NamedTuple):
         return csr_rows(offsets_of(lengths[is_kept]), self.indices[entries], self.data[entries], self.n_columns)
 
     def between(self, first: int, last: int) -> "Csr":
-        """A view of some neighbouring rows."""
+        """A view of the rows in [first, last)."""
         start, stop = self.indptr[first], self.indptr[last]
         indptr = self.indptr[first : last + 1] - start
         return csr_rows(indptr, self.indices[start:stop], self.data[start:stop], self.n_columns)
@@ -77,7 +77,7 @@ class Csr(NamedTuple):
         return self
 
     def copy(self) -> "Csr":
-        """Rows that stay valid whatever the caller does to X."""
+        """A copy that shares no memory with the caller's X."""
         return csr_rows(self.indptr.copy(), self.indices.copy(), self.data.copy(), self.n_columns)
 
     def matrix(self) -> Any:
@@ -88,12 +88,12 @@ class Csr(NamedTuple):
         return csr_matrix(arrays, (self.n_rows, self.n_columns), copy=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle makes arrays writable, for which every kernel would be compiled again."""
+        """Keep the arrays read-only after unpickling. Writable ones would compile every kernel again."""
         return csr_rows, (self.indptr, self.indices, self.data, self.n_columns)
 
 
 class Dense(NamedTuple):
-    """Dense rows, one after the other in a flat array."""
+    """Dense rows in a flat, row-major array."""
 
     data: Array
     n_rows: int
@@ -113,13 +113,13 @@ class Dense(NamedTuple):
         prefetch(self.data, p)
 
     def prefetch_after_row(self, i: int) -> None:
-        pass  # Dense rows read nothing scattered.
+        pass  # The hardware prefetcher keeps up with dense rows.
 
     def unrolled(self, n_entries: uint64) -> uint64:
         return uint64(0)  # The plain loop vectorises.
 
     def work(self) -> Array:
-        """Running totals of the rows' cost, from 0."""
+        """The cumulative cost of the rows, from 0: one unit for each entry and each row."""
         return np.arange(self.n_rows + 1, dtype=uint64) * uint64(self.n_columns + 1)
 
     def table(self) -> Array:
@@ -129,7 +129,7 @@ class Dense(NamedTuple):
         return dense_rows(self.table()[is_kept])
 
     def between(self, first: int, last: int) -> "Dense":
-        """A view of some neighbouring rows."""
+        """A view of the rows in [first, last)."""
         return dense_rows(self.table()[first:last])
 
     def take(self, members: Array) -> "Dense":
@@ -141,7 +141,7 @@ class Dense(NamedTuple):
         return csr_rows(offsets_of(is_stored.sum(axis=1)), columns[is_stored], self.table()[is_stored], self.n_columns)
 
     def copy(self) -> "Dense":
-        """Rows that stay valid whatever the caller does to X."""
+        """A copy that shares no memory with the caller's X."""
         return dense_rows(self.table().copy())
 
     def matrix(self) -> Any:
@@ -165,9 +165,9 @@ unrolled = generic("unrolled")
 
 @inlined
 def read_ahead(entries: Array, start: uint64, stop: uint64) -> None:
-    """In a pass from first to last that has reached `entries[start:stop]`, start fetching those a page further on.
+    """In a sequential pass that has reached `entries[start:stop]`, prefetch the entries one page ahead.
 
-    The CPU's own prefetcher stops at the end of each page, and falls behind among scattered reads.
+    The hardware prefetcher stops at page boundaries, and falls behind among random reads.
     """
     for p in range(start + PAGE, min(stop, start + PAGE) + PAGE, CHUNK):
         prefetch(entries, p)
@@ -197,7 +197,7 @@ def squared_entries(rows: Rows) -> Rows:
 
 
 def row_blocks(rows: Rows, entries: int = BLOCK_ENTRIES) -> list[range]:
-    """Runs of rows with about `entries` entries each."""
+    """Ranges of rows with about `entries` entries each."""
     return [range(rows.n_rows)] if len(rows.data) + rows.n_rows <= entries else cut(rows.work(), entries)
 
 

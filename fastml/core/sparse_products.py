@@ -1,4 +1,4 @@
-"""Products of two sparse matrices whose result is small and full."""
+"""Products of two sparse matrices with a small, dense result."""
 
 import numpy as np
 from numpy import uint64
@@ -12,13 +12,13 @@ _PRODUCTS_PER_TASK = 2**23
 
 
 def transposed(rows: Csr) -> Csr:
-    """Its rows are sorted."""
+    """The transpose, with sorted indices."""
     columns = rows.matrix().tocsc()
     return csr_rows(columns.indptr.astype(uint64), columns.indices.astype(np.uint32), columns.data, rows.n_rows)
 
 
 def sparse_product(left: Csr, right: Csr, n_threads: int, *, is_lower: bool = False) -> Array:
-    """left @ right as a float64 table. For only the lower triangle, the rows on the right must be sorted."""
+    """left @ right in float64. `is_lower` computes only the lower triangle, and needs sorted indices in `right`."""
     out, work = np.zeros((left.n_rows, right.n_columns)), offsets_of(np.diff(right.indptr)[left.indices])[left.indptr]
     blocks = cut(work, _PRODUCTS_PER_TASK)
     parallel_map(lambda block: _add_products(left, block.start, block.stop, right, is_lower, out), blocks, n_threads)

@@ -1,4 +1,4 @@
-"""Arrays that wait on disk."""
+"""Spilling arrays to a temporary file."""
 
 import io
 import math
@@ -14,7 +14,7 @@ from fastml.core.arrays import Array, aligned_empty
 
 
 class Spill:
-    """A temporary file, made on first use. It has no name, so nobody else can open it, and it ends with the process."""
+    """An anonymous temporary file, created on first use. No other process can open it, and it cannot be leaked."""
 
     def __init__(self) -> None:
         self._file: BinaryIO | None = None
@@ -29,17 +29,17 @@ class Spill:
         return stored
 
     def reader(self) -> BinaryIO:
-        """All that was kept, as a file with a position of its own."""
+        """Everything written so far, as a file with its own position."""
         return io.BufferedReader(_Reader(self, self._size))
 
     def close(self) -> None:
         if self._file is not None:
-            with suppress(OSError):  # Closing tries a failed write once more.
+            with suppress(OSError):  # Closing retries a failed write.
                 self._file.close()
 
     @contextmanager
     def at(self, position: int) -> Iterator[BinaryIO]:
-        """The file, for one thread alone."""
+        """Lock the file and seek to `position`."""
         with self._lock:
             try:
                 self._file = self._file or tempfile.TemporaryFile(prefix="fastml-")  # noqa: SIM115
@@ -54,7 +54,7 @@ class Spill:
 
 
 class SpilledArray:
-    """An array in a `Spill`. A slice of it is read into memory, and `stored[:] = array` overwrites it."""
+    """An array on disk. Slicing reads it into memory, and `stored[:] = array` overwrites it."""
 
     def __init__(self, spill: Spill, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self._spill, self._start, self.shape, self.dtype = spill, start, shape, dtype

@@ -1,4 +1,4 @@
-"""Checks on what comes with the rows: labels, numeric targets and weights."""
+"""Input validation for labels, numeric targets, sample weights and class weights."""
 
 from collections.abc import Mapping
 from itertools import repeat
@@ -13,7 +13,7 @@ from fastml.core.memory import Array
 
 
 def is_missing(value: object) -> bool:
-    """Whether `value` is one of the ways in which Python and pandas mark an empty cell."""
+    """Whether `value` is None, NaN, or pandas' NA or NaT."""
     if isinstance(value, float | np.floating):
         return bool(np.isnan(value))
     return value is None or type(value).__name__ in ("NAType", "NaTType")
@@ -89,17 +89,17 @@ def check_two_classes(classes: Array) -> None:
 
 
 def are_hardly_classes(n_labels: int, n_rows: int) -> bool:
-    """Whether nearly every one of many rows has a label of its own, as when the wrong column was chosen."""
+    """Whether most rows have a label of their own, which suggests an ID or text column. The limits are heuristic."""
     return n_rows > 100 and n_labels > 0.8 * n_rows
 
 
 def check_numbers(y: Any, n_rows: int, *, several: bool = False) -> Array:
-    """One finite float64 for each row or, if `several` allows it, a row of them."""
+    """One finite float64 target for each row or, with `multi_output`, a row of them."""
     return _finite(_one_per_row(y, n_rows, several=several), "y")
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> Array:
-    """One float64 weight for each row. None weighs every row 1."""
+    """One float64 sample weight for each row. None means all ones."""
     if sample_weight is None:
         return np.ones(n_rows)
     weights = _finite(np.asarray(sample_weight), "sample_weight")
@@ -129,7 +129,7 @@ def _finite(values: Array, name: str) -> Array:
 def weigh_classes(
     class_weight: Mapping[Any, float] | str | None, classes: Array, codes: Array, weights: Array
 ) -> Array:
-    """The rows' weights, each times the weight of its class. "balanced" gives every class the same total."""
+    """The sample weights times their class weights. "balanced" gives every class the same total."""
     if class_weight is None:
         return weights
     if isinstance(class_weight, str):

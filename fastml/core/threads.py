@@ -1,6 +1,6 @@
-"""Running kernels on threads.
+"""Parallel maps on threads, with cooperative cancellation.
 
-Each call makes its own pool, which is what keeps forking and concurrent callers safe.
+Each call makes its own pool, so that forking and concurrent callers are safe.
 """
 
 import os
@@ -24,7 +24,7 @@ from fastml.core.arrays import Array
 T = TypeVar("T")
 R = TypeVar("R")
 
-# The questions that tell whether a task is no longer wanted, from those of the outermost pool.
+# The current task is cancelled if any of these returns True. Nested pools inherit them.
 _cancel_conditions: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("endings", default=())
 
 
@@ -34,7 +34,7 @@ def thread_count(n_jobs: int | None) -> int:
         raise ValueError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
-    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # It may list one number a nesting level.
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # It may list a number for each level.
     if n_jobs is None and limit.isdecimal() and int(limit) > 0:
         return int(limit)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -44,7 +44,7 @@ def thread_count(n_jobs: int | None) -> int:
 def parallel_map(function: Callable[[T], R], items: Sequence[T], n_threads: int) -> list[R]:
     """`[function(item) for item in items]` on threads, of which the caller is one.
 
-    The error of the earliest item is raised. It ends the later items at their next `checkpoint`, and Ctrl-C ends all.
+    The error of the earliest item is raised. It cancels the later items, and Ctrl-C cancels all.
     """
 
     def run(item: T) -> R:
@@ -98,7 +98,7 @@ def parallel_stream(
 
 
 def summed(function: Callable[[T], Array], items: Sequence[T], n_threads: int, dtype: DTypeLike = np.float64) -> Array:
-    """The sum of new arrays, in an order that does not depend on the threads."""
+    """The sum of `function(item)`, in an order that does not depend on `n_threads`. It overwrites the first result."""
     parts = parallel_stream(function, items, min(n_threads, len(items)))
     total = next(parts).astype(dtype, copy=False)
     for part in parts:
@@ -107,7 +107,7 @@ def summed(function: Callable[[T], Array], items: Sequence[T], n_threads: int, d
 
 
 class _Task(Generic[R]):
-    """A call on a pool. Ctrl-C in `Future.result` can leave the future locked, and its thread would then never end."""
+    """A minimal future. Ctrl-C in `Future.result` can leave its lock held, which would hang the worker."""
 
     def __init__(self, pool: ThreadPoolExecutor, call: Callable[[], R]) -> None:
         self._outcome: SimpleQueue[tuple[R] | BaseException] = SimpleQueue()
@@ -140,7 +140,7 @@ def _pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
 
 @contextmanager
 def patience(seconds: float) -> Iterator[None]:
-    """After so long, the work within ends at its next `checkpoint`, with a `CancelledError`."""
+    """Cancel the work in the block after `seconds`. Its next `checkpoint` raises `CancelledError`."""
     timed_out = threading.Event()
     timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), timed_out.set)
     try:
@@ -161,13 +161,13 @@ def _cancelled_when(is_cancelled: Callable[[], bool]) -> Iterator[None]:
 
 
 def checkpoint() -> None:
-    """Leave a task whose result is no longer wanted. Only the main thread sees Ctrl-C, so long tasks must ask."""
+    """Raise `CancelledError` if this task is cancelled. Only the main thread sees Ctrl-C, so long tasks must poll."""
     if any(is_cancelled() for is_cancelled in _cancel_conditions.get()):
         raise CancelledError
 
 
 def cut(offsets: Array, size: int) -> list[range]:
-    """Runs of items of about `size` work each, where item i costs `offsets[i + 1] - offsets[i]`."""
+    """Ranges of items that cost about `size` each, where item i costs `offsets[i + 1] - offsets[i]`."""
     n_items, first, last = len(offsets) - 1, int(offsets[0]), int(offsets[-1])
     n_runs = -(-(last - first) // size)
     if n_runs <= 1:
@@ -177,5 +177,5 @@ def cut(offsets: Array, size: int) -> list[range]:
 
 
 def even_slices(n_items: int, n_slices: int) -> list[slice]:
-    """Runs of items whose lengths differ by at most 1."""
+    """Consecutive slices whose lengths differ by at most 1."""
     return [slice(*ends) for ends in pairwise(k * n_items // n_slices for k in range(n_slices + 1))]

@@ -1,4 +1,4 @@
-"""Products of rows with weights that are stored feature by feature, so that one cache miss serves many outputs."""
+"""Products of rows with weight tiles: matrices stored feature-major, so that one cache miss serves many outputs."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -24,20 +24,20 @@ from fastml.core.rows import (
 )
 from fastml.core.threads import even_slices, parallel_map
 
-# Up to a cache line of float32. Each width is one more compilation.
+# SIMD widths, up to a cache line of float32. Each one is compiled separately.
 _WIDTHS, _MAX_WIDTH = (1, 2, 4, 8, 12, 16), 16
-_SHORT_ROW = uint64(64)
+_SHORT_ROW = uint64(64)  # In entries.
 
 
 class Tile(NamedTuple):
-    """A matrix of features by outputs, read `len(lanes)` outputs at a time."""
+    """A matrix of features by outputs, read in SIMD vectors of `len(lanes)` outputs."""
 
     values: Array
     lanes: tuple[int, ...]
 
 
 class AsStored(NamedTuple):
-    """The plain lens. Others apply lazy updates to the weights of column j as they are read."""
+    """The identity view of a tile. Other views apply lazy regularisation to feature j's weights as they are read."""
 
     def add_term(self, total: Any, entry: float, weights: Any, j: uint64) -> Any:
         return add_scaled(total, entry, weights)
@@ -47,28 +47,28 @@ add_term = generic("add_term")
 
 
 def zero_tile(n_features: int, n_outputs: int, dtype: DTypeLike) -> Tile:
-    """Weights to train, padded with unused outputs to a whole number of lanes."""
+    """Zero weights to train, padded with unused outputs to a multiple of the SIMD width."""
     width = padded_width(slice(0, n_outputs))
     return Tile(aligned_zeros((n_features, n_outputs + -n_outputs % width), dtype), (0,) * width)
 
 
 def padded_width(group: slice) -> int:
-    """The lanes in which a group of outputs is trained."""
+    """The SIMD width with which a group of outputs is trained."""
     return next((width for width in _WIDTHS if width >= group.stop - group.start), _MAX_WIDTH)
 
 
 def reading_tile(weights: Array) -> Tile:
-    """Finished weights, as they are."""
+    """A read-only tile of trained weights, without padding."""
     return Tile(read_only(np.ascontiguousarray(weights)), reading_lanes(weights.shape[1]))
 
 
 def reading_lanes(n_outputs: int) -> tuple[int, ...]:
-    """Lanes for weights without padding. The last chunk overlaps the one before."""
+    """`lanes` for unpadded weights. The last SIMD vector of a feature overlaps the one before."""
     return (0,) * min(1 << n_outputs.bit_length() - 1, _MAX_WIDTH)
 
 
 def output_groups(n_outputs: int) -> list[slice]:
-    """Independent outputs, in even groups of one chunk of lanes each. Groups bound memory and feed threads."""
+    """Split independent outputs into even groups of one SIMD vector each, to bound memory and run in parallel."""
     return even_slices(n_outputs, -(-n_outputs // _MAX_WIDTH))
 
 
@@ -93,7 +93,7 @@ def side_by_side(parts: Sequence[Array], dtype: DTypeLike, n_threads: int) -> Ar
 
 @inlined
 def stride(tile: Tile) -> uint64:
-    """Outputs for each feature. The constant lets loops over a single output vectorise."""
+    """The outputs for each feature. With one lane it is the compile-time constant 1, which lets loops vectorise."""
     return uint64(1 if len(tile.lanes) == 1 else tile.values.shape[1])
 
 
@@ -104,14 +104,14 @@ def upcoming(order: Array, t: int, distance: int) -> int:
 
 @inlined
 def score_row(rows: Rows, order: Array, t: int, tile: Tile, view: Any, scores: Array) -> None:
-    """scores = rows[order[t]] @ tile, as seen through `view`. A later row in the order is fetched meanwhile."""
+    """scores = rows[order[t]] @ tile, with the weights read through `view`. Later rows are prefetched."""
     start, stop = span(rows, order[t])
     ahead, end = span(rows, upcoming(order, t, 2))
     prefetch_span(rows, upcoming(order, t, 4))
     middle, n_outputs, width = start + unrolled(rows, stop - start), stride(tile), uint64(len(tile.lanes))
     for output in range(uint64(0), n_outputs, width):
         first = min(uint64(output), n_outputs - width)
-        total = other = zeros(tile.values, tile.lanes)  # With two sums, each addition need not wait for the last.
+        total = other = zeros(tile.values, tile.lanes)  # Two accumulators hide the latency of additions.
         for chunk in range(start, middle, CHUNK):
             prefetch_entries(rows, ahead)
             ahead = min(ahead + CHUNK, end)
@@ -127,7 +127,7 @@ def score_row(rows: Rows, order: Array, t: int, tile: Tile, view: Any, scores: A
 
 @inlined
 def prefetch_weights(rows: Rows, i: int, tile: Tile) -> None:
-    """A long row overlaps its own cache misses. A short one has too few, so they are begun a row earlier."""
+    """Prefetch the weights of a short row. A long one has enough independent loads to hide its own cache misses."""
     start, stop = span(rows, i)
     if stop - start <= _SHORT_ROW:
         for p in range(start, stop):
@@ -170,12 +170,12 @@ def _add_rows(rows: Rows, first: int, last: int, steps: Array, tile: Tile) -> No
 
 
 def blocks_for(rows: Rows, tile: Tile) -> list[range]:
-    """Runs of rows whose product with `tile` is worth a thread, and ends soon enough for Ctrl-C."""
+    """Ranges of rows whose product with `tile` is worth a thread, yet short enough to keep Ctrl-C responsive."""
     return row_blocks(rows, BLOCK_ENTRIES * len(tile.lanes) // tile.values.shape[1] + 1)
 
 
 def in_runs(order: Array, rows: Rows, tile: Tile) -> list[Array]:
-    """An order of rows, cut into runs whose sweep ends soon enough for Ctrl-C."""
+    """Split an epoch's order of rows into parts that are short enough to keep Ctrl-C responsive."""
     work = (len(rows.data) + 16 * rows.n_rows) * tile.values.shape[1] // len(tile.lanes)
     size = 8 * BLOCK_ENTRIES * rows.n_rows // work + 1
     return [order[start : start + size] for start in range(0, len(order), size)]
@@ -207,8 +207,8 @@ def add_transposed(rows: Rows, blocks: list[range], steps: Array, tile: Tile) ->
 def transposed_multiplier(rows: Rows, n_outputs: int, n_threads: int) -> Callable[[Array], Array]:
     """The function U -> rows.T @ U, in float64.
 
-    Parts of the rows add into tiles of their own. There are only as many parts as the work repays, and their
-    number does not depend on `n_threads`, so neither does the rounding.
+    Each part of the rows accumulates into its own tile. The number of parts depends on the data and not on
+    `n_threads`, so the rounding does not depend on `n_threads` either.
     """
     tiles = [zero_tile(rows.n_columns, n_outputs, np.float64)]
     blocks = blocks_for(rows, tiles[0])

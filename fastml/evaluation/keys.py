@@ -1,4 +1,4 @@
-"""Numbering the classes, groups and times by which rows are split and scored."""
+"""Encoding the labels, groups and times by which rows are split and scored."""
 
 import re
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ def is_table(values: Any) -> bool:
 
 
 def labels_of(values: Any, name: str) -> Labels:
-    """The labels that occur. Sets are read as the models read them, and single labels may be any values."""
+    """The labels that occur. Label sets are validated as in `fit`, and single labels may be any hashable."""
     if not is_table(values):
         values = _column(values, name)
         if not (len(values) and isinstance(values[0], COLLECTIONS)):
@@ -42,8 +42,8 @@ def rows_of(labels: Labels) -> Array:
 
 
 def strata_of(values: Any, name: str) -> Array:
-    """Each row's class. A row with several labels goes by its rarest, which most needs to be spread."""
-    if is_table(values) and not is_sparse(values):  # Each combination of the columns is a class.
+    """Each row's stratum. A multilabel row goes by its rarest label, which is the hardest to balance over folds."""
+    if is_table(values) and not is_sparse(values):  # Each combination of the columns is a stratum.
         return _encode(np.fromiter(map(tuple, np.asarray(values).tolist()), object), name).codes
     labels = labels_of(values, name)
     if labels.offsets is None:
@@ -55,12 +55,12 @@ def strata_of(values: Any, name: str) -> Array:
 
 
 def groups_of(values: Any) -> Array:
-    """Each row's group, numbered in order of appearance."""
+    """Each row's group, numbered in order of first appearance."""
     return _encode(_column(values, "groups"), "groups").codes
 
 
 def copies_in(X: Any) -> Array | None:
-    """If X is one column of texts, a number for each row that its copies share."""
+    """If X is one column of texts, a group for each row that its exact duplicates share."""
     if isinstance(X, Mapping) or len(getattr(X, "shape", (0,))) != 1:
         return None
     cells = _column(X, "X").tolist()
@@ -70,7 +70,7 @@ def copies_in(X: Any) -> Array | None:
 
 
 def periods_of(time: Any, groups: Array | None) -> Array:
-    """Each row's place in time, from 0. Equal times share a place, and so do all the times that one group spans."""
+    """Each row's period, in time order from 0. Equal times share a period, as do all times that a group spans."""
     column = _column(time, "time")
     _refuse_missing(column, "time")
     if column.dtype.kind in "OUST":
@@ -97,7 +97,7 @@ def _parse_time(value: Any, row: int) -> Any:
             raise ValueError(
                 f"time is {value!r:.60} in row {row}. Use numbers, datetimes or ISO dates such as 2024-03-31T14:05."
             ) from None
-    if isinstance(value, datetime):  # Within one zone Python compares clock readings, which repeat when summer ends.
+    if isinstance(value, datetime):  # Within one zone Python compares wall times, which repeat when DST ends.
         return value.astimezone(UTC) if value.tzinfo else value
     return datetime(value.year, value.month, value.day) if isinstance(value, date) else value
 

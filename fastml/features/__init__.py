@@ -1,1 +1,1 @@
-"""Texts and named features to sparse rows."""
+"""Feature extraction: texts, categories and dicts to sparse rows or integer codes."""

@@ -1,8 +1,8 @@
-"""What each Unicode code point means to the tokeniser.
+"""Unicode normalisation and character classes for the tokeniser, as lookup tables.
 
-A code point stands for zero or more *codes*: the hashes of its compatibility decomposition, case-folded, each with
-flags in its low byte. A combining mark is added to the code before it. Sums ignore order, so texts with the same
-NFKC form get the same codes, and no text is ever rewritten. Saved models rely on all of this staying as it is.
+A code point maps to zero or more *codes*: one for each character of its case-folded NFKD decomposition, with a hash
+in the high 56 bits and class flags in the low byte. A combining mark's hash is added to the code before it. Addition
+commutes, so texts with the same NFKC form get the same codes without being rewritten. Saved models rely on all this.
 """
 
 import functools
@@ -78,7 +78,7 @@ def _within(piece: str, ranges: tuple[tuple[int, int], ...]) -> bool:
 
 
 def _hash_code_point(point: int) -> int:
-    """ASCII stands for itself. Any other point gives the top 56 bits of SplitMix64's output for that seed."""
+    """ASCII hashes to itself. Any other code point gives the top 56 bits of SplitMix64's output for that seed."""
     if point < 0x80:
         return point
     bits = (point + 0x9E3779B97F4A7C15) % 2**64
@@ -88,7 +88,7 @@ def _hash_code_point(point: int) -> int:
 
 
 class _PageCache:
-    """The pages met so far: describing all of Unicode would take seconds.
+    """The pages seen so far. Building the tables for all of Unicode would take seconds.
 
     The tables are replaced and never changed, so threads need no lock. A lost update is only repeated work.
     """
@@ -114,7 +114,7 @@ class _PageCache:
         lengths = np.array([len(codes) for codes in meanings])
         slots, growth = alphabet.slots.copy(), growth.copy()
         slots[pages] = len(alphabet.offsets) - 1 + _PAGE_SIZE * np.arange(len(pages))
-        growth[pages] = np.maximum(1, (lengths.reshape(-1, _PAGE_SIZE).max(axis=1) + 1) // 2)  # 2 bytes or more each
+        growth[pages] = np.maximum(1, (lengths.reshape(-1, _PAGE_SIZE).max(axis=1) + 1) // 2)  # Codes per byte.
         offsets = np.concatenate([alphabet.offsets[:-1], alphabet.offsets[-1] + offsets_of(lengths)])
         codes = np.concatenate([alphabet.codes, np.array([code for codes in meanings for code in codes], uint64)])
         return Alphabet(slots, offsets, codes), growth
@@ -124,7 +124,7 @@ _page_cache = functools.cache(_PageCache)
 
 
 def alphabet_for(data: Array, lowercase: bool) -> tuple[Alphabet, int]:
-    """An alphabet that covers some UTF-8, and a bound on its codes for each byte."""
+    """An alphabet that covers the UTF-8 in `data`, and an upper bound on the number of codes per byte."""
     return _page_cache(lowercase).covering(data)
 
 

@@ -1,4 +1,4 @@
-"""The door for categorical input: a column of strings, numbers or other hashable values becomes codes."""
+"""Input validation for categorical columns: strings, numbers or other hashable values become integer codes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,16 +17,16 @@ from fastml.core.targets import is_missing
 from fastml.features.dictionary_encoding import MIN_CELLS, factorize_array, factorize_strings
 
 MISSING, UNKNOWN = -1, -2
-_MAX_DIRECT_VALUES = 2**12  # Whole numbers below this are their own codes.
+_MAX_DIRECT_VALUES = 2**12  # Integers below this are used directly as codes.
 
 
 @dataclass(frozen=True)
 class Categories:
-    """Cell i holds `values[codes[i]]`. A value of None or a code of -1 marks an empty cell. A value may be unused."""
+    """Cell i holds `values[codes[i]]`. A value of None or a code of -1 marks a missing one. A value may be unused."""
 
     values: list[Any]
     codes: Array  # Signed integers of any width.
-    is_declared: bool = False  # Whether the column's type lists these values, used or not.
+    is_declared: bool = False  # Whether the values come from a categorical dtype.
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -50,7 +50,7 @@ class Categories:
 
 
 def in_order(values: Iterable[Any]) -> list[Any]:
-    """The distinct values other than None, sorted as far as they can be."""
+    """The distinct values other than None, with numbers sorted first, then strings, then the rest in their order."""
 
     def rank(value: Any) -> tuple[Any, ...]:
         return (1, value) if isinstance(value, str) else (0, value) if isinstance(value, Real) else (2,)
@@ -64,7 +64,7 @@ def check_column(column: Any, name: str) -> None:
 
 
 def as_categories(column: Any, name: str) -> Categories:
-    """A list, or a column of NumPy, pandas, Polars or Arrow. None, NaN and nulls are empty, and 1.0 is 1."""
+    """Encode a list or a NumPy, pandas, Polars or Arrow column. None, NaN and nulls are missing, and 1.0 equals 1."""
     check_column(column, name)
     dtype = getattr(column, "dtype", None)
     if hasattr(dtype, "ordered"):  # pandas' categories
@@ -108,7 +108,7 @@ def _from_array(cells: Array, name: str) -> Categories:
         return Categories(list(range(int(top) + 1)), cells.astype(np.int16))
     if len(cells) >= MIN_CELLS and cells.dtype.kind in "biufmMOSU" and (factorized := factorize_array(cells)):
         first_rows, codes = factorized
-        distinct_cells = _from_array(cells[first_rows], name)  # Several kinds may be one value, such as equal strings.
+        distinct_cells = _from_array(cells[first_rows], name)  # Distinct objects may be equal values.
         is_identity = np.array_equal(distinct_cells.codes, np.arange(len(distinct_cells)))
         return Categories(
             distinct_cells.values, codes if is_identity else distinct_cells.codes.astype(np.int16).take(codes)
@@ -135,7 +135,7 @@ def _checked(values: list[Any], codes: Array, name: str) -> Categories:
 
 
 def plain_value(value: Any) -> Any:
-    """One spelling for each value, whatever held it. pandas turns 7 into 7.0 beside an empty cell."""
+    """A canonical form that is the same for every library. For example, pandas turns 7 into 7.0 beside a NaN."""
     if type(value) is str:
         return value
     if is_missing(value):

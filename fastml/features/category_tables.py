@@ -1,4 +1,4 @@
-"""The door for tables whose cells may be of any kind."""
+"""Input validation for tables of categorical columns."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,10 +31,10 @@ def table_of(X: Any) -> tuple[list[Categories], Array | None]:
 
 
 def matching_table(owner: str, X: Any, width: int, fitted_names: Array | None) -> list[Categories]:
-    """The columns that a model was fitted on. Those with names may come in any order, among others."""
+    """The columns seen in `fit`. Named columns may come in any order, and extra ones are ignored."""
     columns = None if fitted_names is None else named_columns(X)
     if fitted_names is not None and columns is not None:
-        # A dict may leave out its empty cells, unless a key that is left over might be a misspelling.
+        # Dicts may omit missing cells, unless they also have an unknown key, which might be a misspelling.
         if isinstance(X, list) and columns.keys() <= set(fitted_names):
             columns = dict.fromkeys(fitted_names, [None] * len(X)) | columns
         if lacking := [name for name in fitted_names if name not in columns]:
@@ -46,7 +46,7 @@ def matching_table(owner: str, X: Any, width: int, fitted_names: Array | None) -
 
 
 def holds_only_numbers(X: Any) -> bool:
-    """Whether X is a matrix, or a frame or a list of rows that can stand for one."""
+    """Whether X is a numeric matrix, or a frame or list of rows that converts to one."""
     if is_sparse(X):
         return True
     if isinstance(X, Mapping) or any(type(kind).__name__ == "CategoricalDtype" for kind in getattr(X, "dtypes", ())):

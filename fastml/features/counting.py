@@ -1,4 +1,4 @@
-"""Counting the n-grams of each text, straight from its bytes."""
+"""Counting the hashed n-grams of each text, directly from its UTF-8 bytes."""
 
 from typing import Any, NamedTuple
 
@@ -16,33 +16,33 @@ from fastml.features.texts import MAX_TEXT_BYTES, Utf8, encode
 from fastml.features.tokens import PADDING, read_tokens
 
 MAX_NGRAM = 16
-_SLOTS_PER_KEY = 4  # Slots for each key of a text. A nearly empty table seldom mispredicts a probe.
+_SLOTS_PER_KEY = 4  # At a low load factor, the probing loop's branch is seldom mispredicted.
 
 
 class TokenRules(NamedTuple):
-    """Which features a text yields. A family that is None is left out, and is not compiled."""
+    """Which features a text yields. A kind that is None is left out, and its code is not compiled."""
 
     words: tuple[int, int] | None
-    characters: tuple[int, int, bool] | None = None  # The lowest size, the highest, and whether to stay within words.
+    characters: tuple[int, int, bool] | None = None  # The lowest n, the highest, and whether to stay within words.
     shapes: bool = False
     lowercase: bool = True
 
     def keys_for_each_code(self) -> int:
-        """A bound, once two codes are added to each text."""
+        """An upper bound on the keys per character, if each text is counted two characters longer."""
         words, characters = self.words or (1, 0), self.characters or (1, 0, False)
         is_padded = characters[2]  # A space between two words counts twice.
         return (words[1] - words[0] + 1) + (characters[1] - characters[0] + 1) + is_padded + self.shapes
 
 
 class Buckets(NamedTuple):
-    """A fixed number of columns for the keys to share. With `alternate_sign`, half of all keys count as -1."""
+    """The hashing trick: keys share a fixed number of columns. With `alternate_sign`, half of all keys count as -1."""
 
     number: int
     alternate_sign: bool
 
 
 class Counts(NamedTuple):
-    """A block of sparse rows that the later stages change in place: keys become columns, and counts weights."""
+    """CSR rows that later stages modify in place: keys become column indices, and counts become weights."""
 
     indptr: Array
     indices: Array
@@ -61,7 +61,7 @@ def count_ngrams(block: Any, rules: TokenRules, buckets: Buckets | None = None) 
         raise ValueError(f"A text has {longest:,} bytes, and the limit is {MAX_TEXT_BYTES:,}. Cut it into parts.")
     alphabet, growth = alphabet_for(texts.data, rules.lowercase)
 
-    # These are bounds. The pages that stay untouched cost nothing.
+    # Buffers are sized for the worst case. Memory pages that stay untouched cost nothing.
     density = rules.keys_for_each_code()
     max_codes, capacity = longest * growth + 3, (len(texts.data) * growth + 2 * n_texts) * density + 1
     scratch = (
@@ -73,13 +73,13 @@ def count_ngrams(block: Any, rules: TokenRules, buckets: Buckets | None = None) 
     indptr = np.zeros(n_texts + 1, uint64)
     indices, data = aligned_empty(capacity, uint32), aligned_empty(capacity, float32)
     families = rules.words, rules.characters, rules.shapes or None
-    # Numba takes in plain tuples much faster than named ones, which matters for a single text.
+    # Numba unboxes plain tuples much faster than named ones, which matters for the latency of a single text.
     n = _count(texts[:], alphabet[:], *families, rules.lowercase, buckets, scratch, (indptr, indices, data))
     return Counts(indptr, indices[:n], data[:n])
 
 
 def stack(blocks: list[Counts], n_threads: int) -> Counts:
-    """The blocks' rows as one block. `blocks` is emptied on the way, so that the rows are never held twice."""
+    """Stack blocks vertically. `blocks` is emptied on the way, so that the rows are never held twice."""
     if len(blocks) == 1:
         return blocks.pop()
     starts = np.cumsum([0, *(len(block.data) for block in blocks)]).tolist()
@@ -158,8 +158,8 @@ def _count_distinct(
 
 @inlined
 def find_slot(table: Array, mask: uint64, key: uint64) -> uint64:
-    """The slot of `table[: mask + 1]` that holds `key`, or else the free one where it belongs."""
-    slot = key >> ONE & mask  # The lowest bit is not random.
+    """Linear probing: the slot of `table[: mask + 1]` that holds `key`, or else the free one where it belongs."""
+    slot = key >> ONE & mask  # The lowest bit is `IS_WORD`, not part of the hash.
     while holds_other_key(table[slot], key):
         slot = (slot + ONE) & mask
     return slot
@@ -167,6 +167,6 @@ def find_slot(table: Array, mask: uint64, key: uint64) -> uint64:
 
 @inlined
 def holds_other_key(entry: uint64, key: uint64) -> bool:
-    """Whether a slot holds a different key. Whether it is free or holds this one is unpredictable: no branch asks."""
+    """Whether a slot holds a different key. The product avoids an unpredictable branch between free and matching."""
     held = entry & LOW_HALF
     return held * (held ^ key) != 0

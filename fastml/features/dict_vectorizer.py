@@ -1,4 +1,4 @@
-"""Named features to sparse rows."""
+"""Dicts of named features to sparse rows, as scikit-learn's `DictVectorizer`."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
@@ -39,7 +39,7 @@ class DictVectorizer(Transformer):
     sort: bool = parameter(True, FLAG)
 
     def fit(self, X: Iterable[Mapping[Any, Any]], y: Any = None) -> Self:
-        """Choose the columns."""
+        """Learn the feature names."""
         self.fit_transform(X)
         return self
 

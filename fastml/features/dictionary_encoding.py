@@ -1,4 +1,9 @@
-"""Numbering the cells of a long column that repeats a few values, without a Python object for each cell."""
+"""Dictionary encoding of long columns with few distinct values, without a Python object for each cell.
+
+Encoding is most of the work of fitting a categorical model. A fixed table that fits in cache makes such a fit on a
+million strings over twice as fast as with Arrow's `dictionary_encode`. Callers fall back on Arrow, NumPy or a dict
+where these functions return None.
+"""
 
 import ctypes
 from typing import Any, NamedTuple
@@ -11,11 +16,11 @@ from fastml.core.jit import generic, inlined, kernel
 from fastml.core.lanes import eight_bytes
 from fastml.core.memory import Array, read_only
 
-MIN_CELLS = 2**15  # Fewer would not repay the loading of a kernel.
+MIN_CELLS = 2**15  # For fewer cells, loading the kernel costs more than it saves.
 MAX_DISTINCT = 2**12
 _SLOT_BITS = 14
 _VIEW = np.dtype([("length", np.uint32), ("inline", np.uint8, 12)])  # Arrow's view of a string of up to 12 bytes.
-_IS_HASHED = uint64(2**63)
+_IS_HASHED = uint64(2**63)  # Set in the fingerprints that can collide.
 
 
 class Uint64Cells(NamedTuple):
@@ -31,7 +36,7 @@ class Uint64Cells(NamedTuple):
 
 
 class Uint128Cells(NamedTuple):
-    """Cells of two words each."""
+    """Cells of two uint64 words each."""
 
     words: Array
 
@@ -39,7 +44,7 @@ class Uint128Cells(NamedTuple):
         return self.words[i + i] * GOLDEN_RATIO + self.words[i + i + uint64(1)]
 
     def same_cell(self, i: uint64, j: uint64, key: uint64) -> bool:
-        return self.words[i + i] == self.words[j + j]  # The fingerprints then vouch for the second words.
+        return self.words[i + i] == self.words[j + j]  # With equal fingerprints, the second words match too.
 
 
 class ByteCells(NamedTuple):
@@ -86,9 +91,9 @@ def _short_word(content: Array, start: uint64, length: uint64) -> uint64:
 
 
 def factorize_array(cells: Array) -> tuple[Array, Array] | None:
-    """As `factorize_bytes`, for a vector. Cells are of a kind if their bits are equal, and objects if they are one."""
+    """As `factorize_bytes`, for a vector. Cells are compared by their bits, and objects by identity."""
     cells = np.ascontiguousarray(cells)
-    if cells.dtype == object:  # The addresses are compared, and never followed.
+    if cells.dtype == object:  # The addresses are compared, and never dereferenced.
         addresses = np.ctypeslib.as_array((ctypes.c_size_t * len(cells)).from_address(cells.ctypes.data))
         return _factorize(Uint64Cells(read_only(addresses.astype(uint64, copy=False))), len(cells))
     if cells.itemsize in (1, 2, 4, 8):
@@ -103,7 +108,7 @@ def factorize_array(cells: Array) -> tuple[Array, Array] | None:
 def factorize_strings(column: Any) -> tuple[list[str], Array] | None:
     """The values of an Arrow column of strings and each row's code, which is -1 for a null.
 
-    This is several times faster than Arrow's own encoding, which is left all other columns, and the faulty.
+    None for other types, for too many distinct values and for invalid data, which Arrow then reports.
     """
     width = {"string": 4, "large_string": 8, "string_view": _VIEW.itemsize}.get(str(column.type))
     if width is None:
@@ -135,7 +140,7 @@ def factorize_strings(column: Any) -> tuple[list[str], Array] | None:
 
 
 def factorize_bytes(offsets: Array, content: Array) -> tuple[Array, Array] | None:
-    """The first row of each kind of cell, and each row's kind. None if there are too many, or the offsets are wrong."""
+    """The first row of each distinct cell, and each row's code. None for too many of them, or invalid offsets."""
     if not (offsets[0] >= 0 and offsets[-1] <= len(content) and (offsets[:-1] <= offsets[1:]).all()):
         return None
     return _factorize(ByteCells(read_only(offsets), read_only(content)), len(offsets) - 1)
@@ -149,7 +154,7 @@ def _factorize(cells: Uint64Cells | Uint128Cells | ByteCells, n_rows: int) -> tu
 
 @kernel
 def _assign_codes(cells: Any, slots: Array, keys: Array, first_rows: Array, codes: Array) -> int:
-    """A hash table with linear probing, whose free slots hold `MAX_DISTINCT`. Returns the number of kinds."""
+    """A hash table with linear probing, whose free slots hold `MAX_DISTINCT`. Returns the number of distinct cells."""
     n_distinct = 0
     for i in range(uint64(len(codes))):
         key = fingerprint(cells, i)

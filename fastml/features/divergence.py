@@ -1,8 +1,8 @@
-"""How much a column tells about the class: KL(p(class | feature) ‖ q).
+"""Supervised term weighting by the Kullback-Leibler divergence KL(p(class | feature) ‖ q).
 
-q holds the classes' shares of all entries, and p = (n_c + 2 q_c) / (n + 2) is smoothed towards it. Then
-KL = Σ_c (n_c + 2 q_c) ln(n_c / q_c + 2) / (n + 2) - ln(n + 2), where each term depends on one class's count. So the
-classes can be counted one at a time.
+The prior q is each class's fraction of all stored entries. If n rows hold the feature, n_c of them in class c, then
+p_c = (n_c + 2 q_c) / (n + 2) is smoothed towards q, and KL = Σ_c (n_c + 2 q_c) ln(n_c / q_c + 2) / (n + 2) - ln(n + 2).
+Each term depends on one class's count only, so the classes can be counted one at a time.
 """
 
 import math
@@ -17,16 +17,17 @@ from fastml.core.memory import Array, aligned_zeros, offsets_of
 from fastml.core.rows import BLOCK_ENTRIES, Csr
 from fastml.core.threads import checkpoint, parallel_map
 
+# The strength of the prior, in rows. A heuristic: a larger value shrinks the weights of rare features more.
 _PSEUDO_COUNT = 2
-# A feature that is spread exactly like all others still tells a text from an empty one.
+# A heuristic floor. A feature whose classes match the prior still distinguishes a text from an empty one.
 _MIN_DIVERGENCE = 1e-8
-# Terms are summed in fixed point, so that the order of the classes, and with it the threads, cannot matter.
+# Terms are summed in fixed point, so that the result depends neither on the order of classes nor on the threads.
 _FIXED_POINT = 2.0**26
 _TABULATED_COUNTS = 256
 
 
 class Members(NamedTuple):
-    """The rows to count: row `numbers[t]` is of the class `codes[t]`. A row may be of several."""
+    """(row, class) pairs: row `numbers[t]` has the class `codes[t]`. A multilabel row is in several pairs."""
 
     rows: Csr
     numbers: Array
@@ -42,7 +43,7 @@ class Members(NamedTuple):
 
 
 def class_divergence(members: Members, n_classes: int, n_threads: int) -> tuple[Array, Array]:
-    """For each column, its divergence and the number of members that hold it."""
+    """For each column, its divergence and its document frequency among the members."""
     rows, by_class, sizes = members.rows, members.by_class(n_classes), members.class_entries(n_classes) + 1
     priors = sizes / sizes.sum()
 
@@ -50,7 +51,7 @@ def class_divergence(members: Members, n_classes: int, n_threads: int) -> tuple[
         counts, totals = aligned_zeros((rows.n_columns,), np.uint32), aligned_zeros((rows.n_columns, 2), np.int64)
         for c in classes:
             _count(rows, by_class[c], counts)
-            if 4 * sizes[c] < rows.n_columns:  # Most columns have a count of 0, so they are not looked at.
+            if 4 * sizes[c] < rows.n_columns:  # Most columns have a count of 0, so visit only the entries.
                 _add_terms_of_rows(rows, by_class[c], counts, _terms(priors[c]), totals)
             else:
                 _add_terms(counts, _terms(priors[c]), totals)
@@ -66,7 +67,7 @@ def class_divergence(members: Members, n_classes: int, n_threads: int) -> tuple[
 def class_divergence_in_passes(
     shards: Callable[[], Iterable[Members]], n_columns: int, n_classes: int, n_bytes: int
 ) -> tuple[Array, Array]:
-    """The same for rows that come in shards. Each pass counts as many classes as fit in `n_bytes`."""
+    """`class_divergence` for rows in shards. Each pass counts as many classes as fit in `n_bytes`."""
     counts = aligned_zeros((min(max(n_bytes // (4 * n_columns), 1), n_classes), n_columns), np.uint32)
     totals = aligned_zeros((n_columns, 2), np.int64)
     for first in range(0, n_classes, len(counts)):
@@ -98,6 +99,7 @@ def _count(rows: Csr, numbers: Array, counts: Array) -> None:
 
 
 def divergences_from(totals: Array) -> tuple[Array, Array]:
+    """Each column's divergence and document frequency, from its sums of terms and of counts."""
     sums, frequencies = totals.T
     smoothed = frequencies + float(_PSEUDO_COUNT)
     divergences = sums / _FIXED_POINT
@@ -109,7 +111,7 @@ def divergences_from(totals: Array) -> tuple[Array, Array]:
 
 class _Terms(NamedTuple):
     prior: float
-    table: Array  # For the smallest counts.
+    table: Array  # The precomputed terms for small counts.
 
 
 def _terms(prior: float) -> _Terms:
@@ -118,7 +120,7 @@ def _terms(prior: float) -> _Terms:
 
 @inlined
 def _term(count: Any, prior: float) -> Any:
-    """A class's term, less the one that it has for a count of 0."""
+    """A class's term in fixed point, minus its value for a count of 0, so that absent classes add nothing."""
     term = (count + _PSEUDO_COUNT * prior) * np.log(count / prior + _PSEUDO_COUNT)
     return (term - _PSEUDO_COUNT * prior * np.log(_PSEUDO_COUNT)) * _FIXED_POINT
 

@@ -7,7 +7,7 @@ from fastml.core.columns import column_labels
 
 
 def labelled_columns(X: Any) -> dict[Any, Any] | None:
-    """The columns of X under its own labels, which need not be strings, or None if it is no table."""
+    """The columns of X under its own labels, which need not be strings, or None if it is not a table."""
     if isinstance(X, list):
         if not (X and isinstance(X[0], Mapping)):
             return None
@@ -25,6 +25,6 @@ def labelled_columns(X: Any) -> dict[Any, Any] | None:
 
 
 def named_columns(X: Any) -> dict[str, Any] | None:
-    """The columns of X by name, or None if it is no table."""
+    """The columns of X by name, or None if it is not a table."""
     columns = labelled_columns(X)
     return None if columns is None else {str(label): column for label, column in columns.items()}

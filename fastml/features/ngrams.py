@@ -1,7 +1,7 @@
-"""From the tokens or codes of one text to the 32-bit keys of its n-grams. Saved models rely on these hashes.
+"""Rolling hashes of word n-grams, character n-grams and word shapes. Saved models rely on these hashes.
 
-`codes[:n]` holds the text, and `codes[n]` a space. Each `add_` function appends to `keys[:n_keys]` and returns the
-new length.
+A feature's *key* is its 32-bit hash. `codes[:n]` holds one text, and `codes[n]` a space. Each `add_` function appends
+to `keys[:n_keys]` and returns the new length.
 """
 
 from numpy import uint32, uint64
@@ -11,9 +11,9 @@ from fastml.core.jit import inlined
 from fastml.core.memory import Array
 from fastml.features.alphabet import DIGIT, FLAG_BITS, JOINS, SPACE, UPPER
 
-IS_WORD = uint64(1)  # This bit of a key is set for a single word or a category, and for nothing else.
+IS_WORD = uint64(1)  # This bit of a key is set only for word unigrams and categories.
 _HASH_MULTIPLIER = uint64(0x9E3779B97F4A7C15)
-# Each family of features starts from a number of its own, so that the word "ab" is not the characters "ab".
+# Each kind of feature has its own seed, so that the word "ab" differs from the character bigram "ab".
 _WORDS, _CHARACTERS, _SHAPES = uint64(0x243F6A8885A308D3), uint64(0x13198A2E03707344), uint64(0xA4093822299F31D0)
 
 
@@ -26,7 +26,7 @@ def _key(bits: uint64, is_word: bool) -> uint32:
 def _add_ngrams(
     units: Array, low: uint64, high: uint64, family: uint64, rolling: Array, keys: Array, n_keys: uint64
 ) -> uint64:
-    """Every run of `low` to `high` neighbouring units."""
+    """The n-grams of `units`, which are tokens or characters, for n from `low` to `high`."""
     n_units = uint64(len(units))
     for size in range(ONE, min(high, n_units) + ONE):
         last = uint64(size) - ONE
@@ -47,7 +47,7 @@ def add_word_ngrams(tokens: Array, sizes: tuple[int, int], rolling: Array, keys:
 def add_character_ngrams(
     codes: Array, n: uint64, rule: tuple[int, int, bool], units: Array, rolling: Array, keys: Array, n_keys: uint64
 ) -> uint64:
-    """N-grams of characters, with each run of spaces as one. Within words, each word has a space at both ends."""
+    """Character n-grams, with runs of spaces collapsed. `within_words` is scikit-learn's "char_wb" analyzer."""
     low, high, within_words = uint64(rule[0]), uint64(rule[1]), rule[2]
     units[0] = SPACE
     n_units, follows_space = uint64(within_words), within_words
@@ -69,7 +69,7 @@ def add_character_ngrams(
 
 @inlined
 def add_word_shapes(codes: Array, n: uint64, keys: Array, n_keys: uint64) -> uint64:
-    """The pattern of each word that has a capital or a digit, with runs cut to two: URGENT is XX, v1agra xdxx."""
+    """The shape of each word that has a capital or a digit, with runs cut to two: URGENT is XX, v1agra xdxx."""
     bits, kinds, run, previous = _SHAPES, uint64(0), 0, uint64(0)
     for p in range(n + ONE):
         kind = codes[p] & (JOINS | UPPER | DIGIT)

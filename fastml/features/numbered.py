@@ -1,4 +1,4 @@
-"""Keys that stand for the numbers of columns, as those of an svmlight file. Saved models rely on them."""
+"""An invertible hash from column indices, as in an svmlight file, to feature keys. Saved models rely on it."""
 
 from typing import TypeVar
 
@@ -12,14 +12,14 @@ from fastml.core.threads import checkpoint, parallel_map
 
 Indices = TypeVar("Indices", uint64, Array)
 
-_MULTIPLIER = uint64(0x9E3779B1)  # Odd, so that no two columns share a key, and none has the key 0.
+_MULTIPLIER = uint64(0x9E3779B1)  # Odd, so the hash is a bijection modulo 2³² and only index 0 has the key 0.
 _INVERSE = uint64(pow(int(_MULTIPLIER), -1, 2**32))
 _MAX_COUNTED_INDEX, _MAX_TABLES = 2**22, 4
 
 
 @inlined
 def key_of(index: Indices) -> Indices:
-    """Numbers count from 1."""
+    """Indices start at 1, since the key 0 marks a free slot."""
     return index * _MULTIPLIER & LOW_HALF
 
 
@@ -29,7 +29,7 @@ def number_of(key: Indices) -> Indices:
 
 
 def count_index_keys(blocks: list[Array], n_threads: int) -> Array | None:
-    """`count << 32 | key` for each key, without hashing. None if some key stands for no low number, as a word's."""
+    """`count << 32 | key` for each key, counted in an array by index. None if any key is not a small index's."""
 
     def count(own: list[Array]) -> Array | None:
         counts = aligned_zeros((_MAX_COUNTED_INDEX,), uint32)

@@ -1,4 +1,4 @@
-"""Texts to sparse rows of n-grams, with or without a fitted vocabulary."""
+"""Bag-of-n-grams vectorizers: the hashing trick (Weinberger et al., 2009), and TF-IDF with a fitted vocabulary."""
 
 import math
 from numbers import Integral
@@ -66,7 +66,7 @@ def _as_matrix(blocks: list[Counts], n_columns: int, n_threads: int) -> "csr_mat
 
 
 class HashingVectorizer(_NgramVectorizer):
-    """N-gram counts in a fixed number of columns. It learns nothing, so it suits streams.
+    """N-gram counts in a fixed number of columns. It is stateless, so it suits streams.
 
     Args:
         n_features: The number of columns. N-grams that share one add up.
@@ -76,7 +76,7 @@ class HashingVectorizer(_NgramVectorizer):
         lowercase: Fold case.
         word_shapes: Add the patterns of capitals and digits in words, as in URGENT and v1agra.
         binary: Give every stored entry the value 1.
-        norm: Scale each row to length 1: "l2", "l1" or None.
+        norm: Scale each row to unit norm: "l2", "l1" or None.
         dtype: float32 or float64.
         n_jobs: Threads. None is every core.
 
@@ -121,23 +121,23 @@ class HashingVectorizer(_NgramVectorizer):
 
 
 class TextVectorizer(_NgramVectorizer):
-    """TF-IDF weights of n-grams, with one column for each n-gram of the training texts, commonest first.
+    """TF-IDF weights of n-grams, with one column for each n-gram of the training texts, most frequent first.
 
     It also takes `analyzer`, `ngram_range`, `lowercase`, `word_shapes`, `binary`, `norm`, `dtype` and `n_jobs`, as
     `HashingVectorizer` does.
 
     Args:
-        min_df: Keep n-grams that at least this many texts hold. A float is a share of the texts.
-        max_df: Keep n-grams that at most this many texts hold. A float is a share of the texts.
+        min_df: Keep n-grams that occur in at least this many texts. A float is a fraction of the texts.
+        max_df: Keep n-grams that occur in at most this many texts. A float is a fraction of the texts.
         max_features: Keep at most this many, those that occur most often.
         sublinear_tf: Use 1 + ln(count) in place of the count.
         use_idf: Multiply by ln((1 + texts) / (1 + texts with the n-gram)) + 1.
-        kl_power: Multiply by this power of how much the n-gram tells about the class. Above 0, `fit` needs labels.
+        kl_power: Multiply by this power of KL(p(class | n-gram) ‖ p(class)). Above 0, `fit` needs labels.
 
     Attributes:
         vocabulary_keys_: The 32-bit hash of each column's n-gram. The words themselves are not kept.
         idf_: Each column's inverse document frequency.
-        column_weights_: All that a column is multiplied by.
+        column_weights_: Each column's total weight: idf times the power of KL.
 
     >>> TextVectorizer(ngram_range=(1, 2), min_df=2).fit_transform(["a fine film", "a fine day", "rain"]).shape
     (3, 3)
@@ -151,7 +151,7 @@ class TextVectorizer(_NgramVectorizer):
     kl_power: float = parameter(0.0, SHARE)
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Choose the columns and their weights."""
+        """Learn the vocabulary and the column weights."""
         self._fit(X, y, wants_rows=False)
         return self
 

@@ -1,4 +1,4 @@
-"""The door for text input: a column of texts becomes blocks of UTF-8 bytes."""
+"""Input validation for texts: a column of texts becomes blocks of UTF-8 bytes."""
 
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from fastml.core.targets import is_missing
 from fastml.core.threads import cut
 
 MAX_TEXT_BYTES = 2**26
-# Smaller blocks do not repay a thread, and larger ones would hold up Ctrl-C.
+# In bytes. A smaller block is not worth a thread, and a larger one would delay Ctrl-C.
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**17, 2**22
 
 
@@ -24,7 +24,7 @@ class Utf8(NamedTuple):
 
 
 def text_blocks(texts: Any, n_threads: int, effort: int = 1) -> list[Any]:
-    """Check a column of texts, and cut it into at least one block for `encode`. Missing texts become empty.
+    """Validate a column of texts, and split it into at least one block for `encode`. Missing texts become empty.
 
     A caller that spends `effort` times the usual work on each byte gets blocks that much smaller.
     """
@@ -44,7 +44,7 @@ def text_blocks(texts: Any, n_threads: int, effort: int = 1) -> list[Any]:
 
 
 def encode(block: Any) -> Utf8:
-    """The bytes of one block. Arrow's are used where they lie."""
+    """One block as UTF-8. Arrow's buffers are not copied."""
     if isinstance(block, list):
         encoded = [text.encode("utf-8", "surrogatepass") for text in block]
         offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.uint64, len(encoded) + 1)
@@ -56,6 +56,7 @@ def encode(block: Any) -> Utf8:
 
 
 def as_list_or_arrow(texts: Any) -> Any:
+    """Check that `texts` is one column, and return it as an Arrow array or, failing that, a list."""
     refuse_dask(texts)
     if isinstance(texts, str | bytes):
         raise ValueError("Expected a list of texts, but got one string. Put it in a list: [text].")
@@ -87,7 +88,7 @@ def _arrow_strings(chunk: Any) -> Any:
     chunk.validate(full=True)  # Arrow's conversions trust the buffers too.
     if pa.types.is_dictionary(chunk.type):  # A direct cast fails on string views, and beyond 2 GB.
         chunk = chunk.dictionary.cast(pa.large_string()).take(chunk.indices)
-    return chunk.cast(pa.large_string()).fill_null("")  # A null may hide any bytes.
+    return chunk.cast(pa.large_string()).fill_null("")  # The bytes behind a null are undefined.
 
 
 def _offsets(strings: Any) -> Array:

@@ -1,8 +1,8 @@
-"""From the bytes of one text to a 64-bit hash of each token. Saved models rely on these hashes.
+"""The tokeniser: from the UTF-8 of one text to a 64-bit hash of each token. Saved models rely on these hashes.
 
-A token is a run of characters that join, or any other visible character. Its hash takes in eight characters at a
-time, each rotated by one more byte. For ASCII that is simply eight bytes of the lower-cased text, so most tokens cost
-a few instructions in all. Only the stretches around other bytes go through the alphabet, character by character.
+A token is a run of word characters, or any other single visible character. The hash consumes eight characters at a
+time, each rotated by one more byte. For ASCII that is one 8-byte load of the lower-cased text, so most tokens cost a
+few instructions. Only tokens with non-ASCII bytes go through the `Alphabet`, character by character.
 """
 
 from numpy import uint8, uint64
@@ -54,7 +54,7 @@ def read_tokens(
 
 @inlined
 def _classify(text: Array, case_bit: uint8, folded: Array, kinds: Array) -> None:
-    """Fold and flag each byte, by arithmetic that vectorises. Until they are decoded, all bytes beyond ASCII join."""
+    """Lower-case and classify each byte without branches. Non-ASCII bytes count as word characters until decoded."""
     for p in range(uint64(len(text))):
         byte = text[p]
         is_letter = uint8(uint8(byte | 0x20) - uint8(0x61)) < 26

@@ -1,4 +1,7 @@
-"""Which keys get a column, and finding the column of a key."""
+"""Choosing the vocabulary by document frequency, and mapping feature keys to column indices.
+
+An *entry* packs `count << 32 | key` into a uint64, so that sorting entries sorts keys by frequency.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -16,14 +19,14 @@ from fastml.features.counting import Counts, find_slot, holds_other_key
 from fastml.features.ngrams import IS_WORD
 from fastml.features.numbered import count_index_keys
 
-_KEYS_PER_PARTITION = 2**15  # Its table fits in a core's own cache.
+_KEYS_PER_PARTITION = 2**15  # A partition's hash table then fits in L2.
 _MIN_TASK_KEYS, _MAX_TASK_KEYS = (
     2**19,
     2**22,
-)  # In keys. The more runs there are, the larger it takes to repay the reads.
+)  # Tasks grow with the number of runs, to amortise one read from each.
 MAX_PARTITIONS = 1024
-_MIN_SLOTS = 2**12  # Few keys then hardly ever collide, at no cost in cache.
-_LOOKAHEAD = uint64(48)
+_MIN_SLOTS = 2**12  # A small vocabulary then hardly ever collides, and still fits in cache.
+_LOOKAHEAD = uint64(48)  # The prefetch distance, in keys.
 
 
 class Vocabulary:
@@ -48,7 +51,7 @@ class Vocabulary:
 
 
 class PartitionedKeys(NamedTuple):
-    """Keys, grouped by their top bits. Both arrays may be `Stored` on disk."""
+    """Keys, grouped by their top bits. Both arrays may be on disk, as a `SpilledArray`."""
 
     keys: Array
     offsets: Array
@@ -57,16 +60,16 @@ class PartitionedKeys(NamedTuple):
 class CommonKeys(NamedTuple):
     keys: Array
     frequencies: Array
-    n_crowded_out: int  # The occurrences of the keys that were common enough, but too many.
+    n_crowded_out: int  # The summed frequencies of the keys that met `min_df` but were cut by `max_features`.
 
 
 def document_frequencies(blocks: list[Counts], min_df: int, n_threads: int) -> tuple[Array, Array]:
-    """The keys that at least `min_df` rows hold, and their numbers of rows, as by `commonest_keys`."""
+    """The keys that occur in at least `min_df` rows, most frequent first, and their document frequencies."""
     return commonest_keys_in_memory(blocks, min_df, 2**32, 1, n_threads)[:2]
 
 
 def partition_keys(blocks: list[Counts], n_threads: int, n_partitions: int | None = None) -> PartitionedKeys:
-    """One table for all keys would miss the cache on most of them, so they are counted partition by partition."""
+    """Radix-partition the keys, so that each partition can be counted in a hash table that fits in cache."""
     n_keys = sum(len(block.indices) for block in blocks)
     n_partitions = n_partitions or min(n_keys // _KEYS_PER_PARTITION + 1, MAX_PARTITIONS)
     numbers = range(len(blocks))
@@ -82,10 +85,10 @@ def partition_keys(blocks: list[Counts], n_threads: int, n_partitions: int | Non
 def commonest_keys(
     runs: list[PartitionedKeys], min_df: int, max_features: int, word_bonus: int, n_threads: int, n_reducers: int = 1
 ) -> CommonKeys:
-    """Up to `max_features` keys that occur at least `min_df` times in all runs, and how often.
+    """Up to `max_features` keys that occur at least `min_df` times over all runs, and their frequencies.
 
-    The commonest come first, which keeps the weights that are used most in cache. Where some must go, the count
-    of a single word is multiplied by `word_bonus`. The runs may span only one in `n_reducers` of all partitions.
+    The most frequent come first, which keeps the busiest weights in cache. When ranking keys for `max_features`, a
+    unigram's frequency is multiplied by `word_bonus`. On a cluster, the runs span 1 / `n_reducers` of the key space.
     """
     offsets = np.array([run.offsets[:] for run in runs])
     sizes = np.diff(offsets.sum(axis=0))
@@ -118,7 +121,7 @@ def commonest_keys(
 def commonest_keys_in_memory(
     blocks: list[Counts], min_df: int, max_features: int, word_bonus: int, n_threads: int
 ) -> CommonKeys:
-    """As `commonest_keys`. Many keys of numbered columns are counted several times faster without partitions."""
+    """As `commonest_keys`. Keys of column indices are counted several times faster without partitions."""
     is_large = sum(len(block.indices) for block in blocks) > _MAX_TASK_KEYS
     if is_large and (slots := count_index_keys([block.indices for block in blocks], n_threads)) is not None:
         return _ranked([slots[slots >> HALF >= min_df]], max_features, word_bonus)
@@ -126,7 +129,7 @@ def commonest_keys_in_memory(
 
 
 def commonest_of(parts: Sequence[CommonKeys], max_features: int, word_bonus: int) -> CommonKeys:
-    """Join the results of `commonest_keys` for ranges of keys that do not overlap."""
+    """Merge the results of `commonest_keys` for disjoint ranges of keys."""
     joined = _ranked((part.frequencies.astype(uint64) << HALF | part.keys for part in parts), max_features, word_bonus)
     return joined._replace(n_crowded_out=joined.n_crowded_out + sum(part.n_crowded_out for part in parts))
 
@@ -191,7 +194,7 @@ def _count_keys(keys: Array, table: Array, taken: Array) -> int:
 
 @kernel
 def _drain(table: Array, taken: Array, min_count: int, out: Array) -> int:
-    """Clear `table`. Write the slots of the keys that are common enough, and return their number."""
+    """Clear `table`. Write the entries with at least `min_count` to `out`, and return their number."""
     n_found = uint64(0)
     for t in range(uint64(len(taken))):
         entry, table[taken[t]] = table[taken[t]], 0
@@ -202,7 +205,7 @@ def _drain(table: Array, taken: Array, min_count: int, out: Array) -> int:
 
 @inlined
 def _home_slot(key: uint64, table: Array) -> uint64:
-    # Cutting a vocabulary short can keep a narrow range of keys, so they are spread out again.
+    # `max_features` breaks ties by key, which can keep a narrow range of keys, so they are hashed again.
     return (key * uint64(0x9E3779B1) & LOW_HALF) * uint64(len(table)) >> HALF
 
 
@@ -216,7 +219,7 @@ def _slot_of(key: uint64, table: Array) -> uint64:
 
 @kernel
 def _fill_table(keys: Array, table: Array) -> bool:
-    """Enter `column << 32 | key`. Common keys go first, so they are found without probing."""
+    """Insert `column << 32 | key`. Frequent keys go first, so they are found without probing."""
     n_keys = uint64(len(keys))
     for j in range(n_keys):
         prefetch(table, _home_slot(uint64(keys[min(j + _LOOKAHEAD, n_keys - ONE)]), table))

@@ -1,4 +1,4 @@
-"""From counts to weights: (1 + ln tf) x idf x KL^power, and rows of unit length."""
+"""Term weighting: (1 + ln tf) x idf x KL^power, and row normalisation."""
 
 import math
 
@@ -23,7 +23,7 @@ def inverse_document_frequency(frequencies: Array, n_rows: int) -> Array:
 
 @kernel
 def weigh(indptr: Array, indices: Array, data: Array, column_weights: Array | None, power: int, out: Array) -> None:
-    """out = data times its column's weight, with rows of length 1 in the norm of that power, unless it is 0."""
+    """out = data times its column's weight, with rows scaled to unit L1 or L2 norm if `power` is 1 or 2."""
     for i in range(len(indptr) - 1):
         start, stop = indptr[i], indptr[i + 1]
         read_ahead(indices, start, stop)

@@ -15,7 +15,7 @@ def random_table(n_rows, n_columns, dtype=np.float64):
 
 
 def table_of(rows):
-    """The table that some rows stand for, after a check of all that kernels take for granted."""
+    """The rows as a dense array, after checking the invariants that kernels rely on."""
     assert not rows.data.flags.writeable
     assert rows.data.flags.c_contiguous
     if isinstance(rows, Dense):

@@ -79,7 +79,7 @@ def test_memory_mapped_read_only_arrays(tmp_path, index_type):
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.lists(st.lists(st.tuples(st.sampled_from([0, 1, 63, 64, 129]), st.integers(-3, 3))), min_size=1))
-def test_unsorted_and_repeated_entries_add_up_and_the_callers_arrays_stay(entries):
+def test_duplicate_entries_are_summed_without_changing_the_input(entries):
     expected = np.zeros((len(entries), 130))
     for i, row in enumerate(entries):
         for column, value in row:

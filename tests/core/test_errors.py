@@ -6,7 +6,7 @@ import sklearn.exceptions
 from fastml import DictVectorizer, NotFittedError
 
 
-def test_error_is_also_scikit_learns_and_travels_between_processes():
+def test_error_is_also_scikit_learns_and_survives_pickling():
     with pytest.raises(sklearn.exceptions.NotFittedError) as caught:
         DictVectorizer().transform([{}])
     assert isinstance(caught.value, NotFittedError)

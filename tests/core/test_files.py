@@ -40,7 +40,7 @@ def test_error_in_the_block_passes_unchanged_and_leaves_the_old_file(path, error
 
 
 @pytest.mark.parametrize(("folder", "kind"), [("absent", FileNotFoundError), ("file", NotADirectoryError)])
-def test_error_names_the_target_and_not_the_draft(path, folder, kind):
+def test_error_names_the_target_and_not_the_temporary_file(path, folder, kind):
     target = path.parent / folder / "model"
     with pytest.raises(kind) as caught:
         write(target)

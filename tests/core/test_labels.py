@@ -37,7 +37,7 @@ def test_a_frame_of_indicators_gives_its_names():
     assert as_sets(as_labels(pd.DataFrame({"tea": [1, 0], "jam": [1, 1]}), 2)) == [{"tea", "jam"}, {"jam"}]
 
 
-def test_single_labels_are_no_sets():
+def test_single_labels_have_no_offsets():
     labels = as_labels(["b", "a", "b"], 3)
     assert (labels.names, labels.codes.tolist(), labels.offsets) == (["a", "b"], [1, 0, 1], None)
 
@@ -55,7 +55,7 @@ def test_single_labels_are_no_sets():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_mistakes_are_named(y, message):
+def test_bad_label_sets_are_refused(y, message):
     with pytest.raises(ValueError, match=message):
         as_labels(y, 2)
 

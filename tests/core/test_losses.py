@@ -68,8 +68,8 @@ def test_softmax_value_and_derivatives():
     assert_allclose(loss.value(scores, targets), -(targets * log_softmax(scores, axis=1)).sum(axis=1))
     along = derivative(lambda h: loss.value(scores + h * directions, targets))
     assert_allclose((loss.slope(scores, targets) * directions).sum(axis=1), along, atol=1e-7)
-    bend = derivative(lambda h: loss.slope(scores + h * directions, targets))
-    assert_allclose(loss.curvature(softmax(scores), directions), bend, atol=1e-7)
+    hessian_product = derivative(lambda h: loss.slope(scores + h * directions, targets))
+    assert_allclose(loss.curvature(softmax(scores), directions), hessian_product, atol=1e-7)
 
 
 def test_one_column_of_scores_gives_the_sigmoid():

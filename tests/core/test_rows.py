@@ -36,6 +36,6 @@ def test_blocks_hold_each_row_once(layout):
 
 def test_copies_need_no_compilation_of_their_own(layout):
     rows = check_rows(layout(random_table(5, 7)))
-    for twin in pickle.loads(pickle.dumps(rows)), copy.deepcopy(rows):
-        assert numba.typeof(twin) == numba.typeof(rows)
-        assert twin.data.tolist() == rows.data.tolist()
+    for copied in pickle.loads(pickle.dumps(rows)), copy.deepcopy(rows):
+        assert numba.typeof(copied) == numba.typeof(rows)
+        assert copied.data.tolist() == rows.data.tolist()

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream, thread_count
 
-PATIENCE = 60  # Seconds after which a broken test gives up, in place of hanging.
+TIMEOUT = 60  # Seconds after which a broken test gives up, in place of hanging.
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_results_keep_their_order(n_threads):
 
 
 def test_tasks_run_at_the_same_time():
-    meeting = threading.Barrier(3, timeout=PATIENCE)
+    meeting = threading.Barrier(3, timeout=TIMEOUT)
     assert sorted(parallel_map(lambda _: meeting.wait(), range(3), 3)) == [0, 1, 2]
 
 
@@ -60,13 +60,13 @@ def test_error_or_ctrl_c_ends_a_long_task_at_its_checkpoint(stop, error):
     started, cancelled = threading.Event(), threading.Event()
 
     def stop_once_started():
-        started.wait(PATIENCE)
+        started.wait(TIMEOUT)
         stop()
 
     def long_task():
         started.set()
         try:
-            for _ in range(100 * PATIENCE):
+            for _ in range(100 * TIMEOUT):
                 checkpoint()
                 time.sleep(0.01)
         except (CancelledError, KeyboardInterrupt):  # The caller's own thread hears Ctrl-C directly.
@@ -75,13 +75,13 @@ def test_error_or_ctrl_c_ends_a_long_task_at_its_checkpoint(stop, error):
 
     with pytest.raises(error):
         parallel_map(lambda task: task(), [stop_once_started, long_task], 2)
-    assert cancelled.wait(PATIENCE)
+    assert cancelled.wait(TIMEOUT)
     assert parallel_map(abs, [-1, -2], 2) == [1, 2]
 
 
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.integers(0, 50), min_size=1), st.integers(0, 99), st.integers(1, 100))
-def test_cut_holds_each_item_once_in_runs_of_about_the_size(costs, first, size):
+def test_splitting_by_cost_covers_each_item_once_in_ranges_of_about_the_size(costs, first, size):
     runs = cut(np.cumsum([first, *costs]).astype(np.uint64), size)
     assert [i for run in runs for i in run] == list(range(len(costs)))
     assert all(run and sum(costs[run.start : run.stop]) <= size + max(costs) for run in runs)
@@ -100,7 +100,7 @@ def test_the_earliest_items_error_is_raised_even_if_it_comes_last():
 
     def task(number):
         if number == 0:
-            has_failed.wait(PATIENCE)
+            has_failed.wait(TIMEOUT)
             time.sleep(0.05)
             checkpoint()
         has_failed.set()

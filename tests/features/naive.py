@@ -9,7 +9,7 @@ import numpy as np
 
 from fastml.features.counting import Counts
 
-# The package knows these by their ranges of code points. Names give a second opinion.
+# The package recognises these by code point ranges. Using their names is an independent check.
 WITHOUT_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
 MARKS = ("HANGUL JUNGSEONG", "HANGUL JONGSEONG")
 

@@ -29,13 +29,13 @@ CONTAINERS = {
 
 @pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
 @pytest.mark.parametrize(("low", "middle", "high"), [("a", "b", "é"), (0, 7, 9), (-3, 7, 2**40), (0.5, 1.5, 2.5)])
-@pytest.mark.parametrize("has_gap", [False, True])
-def test_every_container_gives_the_same_codes(container, low, middle, high, has_gap):
-    column = as_categories(container([high, low, None if has_gap else low, middle, high]), "x")
+@pytest.mark.parametrize("has_missing", [False, True])
+def test_every_container_gives_the_same_codes(container, low, middle, high, has_missing):
+    column = as_categories(container([high, low, None if has_missing else low, middle, high]), "x")
     assert column.distinct() == [low, middle, high]
     assert list(map(type, column.distinct())) == [type(low)] * 3
-    assert column.among([high, low]).tolist() == [0, 1, MISSING if has_gap else 1, UNKNOWN, 0]
-    assert [column.cell(0), column.cell(2)] == [high, None if has_gap else low]
+    assert column.among([high, low]).tolist() == [0, 1, MISSING if has_missing else 1, UNKNOWN, 0]
+    assert [column.cell(0), column.cell(2)] == [high, None if has_missing else low]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from fastml.features import counting
+from fastml import HashingVectorizer
 from fastml.features.counting import MAX_NGRAM, Buckets, TokenRules, count_ngrams, stack
 from tests.features import naive
 
@@ -119,7 +119,7 @@ def test_densest_texts_fit_their_buffers(text, within_words, high):
         ("URGENT v1agra", TokenRules((1, 1), shapes=True), [3113415496, 3621294177, 3845437463, 3847444172]),
     ],
 )
-def test_keys_are_those_of_saved_models(text, rules, keys):
+def test_hashes_are_pinned_for_saved_models(text, rules, keys):
     assert sorted(counted([text], rules)[0]) == keys
 
 
@@ -140,10 +140,9 @@ def test_similar_words_collide_no_more_than_by_chance():
     assert 199_999 - len(row) < 25  # Random 31-bit keys would lose about 9.
 
 
-def test_text_over_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(counting, "MAX_TEXT_BYTES", 5)
-    with pytest.raises(ValueError, match="6 bytes, and the limit is 5"):
-        count_ngrams(["short", "ééé"], WORDS)
+def test_text_over_the_limit_is_refused():
+    with pytest.raises(ValueError, match="67,108,866 bytes, and the limit is 67,108,864"):
+        HashingVectorizer().transform(["é" * (2**25 + 1)])
 
 
 @pytest.mark.parametrize("n_threads", [1, 2])

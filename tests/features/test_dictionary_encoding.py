@@ -37,7 +37,7 @@ def assert_holds(column, cells):
         pl.Series,
     ],
 )
-@pytest.mark.parametrize("values", [WORDS, [*WORDS, None], [*WORDS[:17], None]], ids=["whole", "gaps", "short"])
+@pytest.mark.parametrize("values", [WORDS, [*WORDS, None], [*WORDS[:17], None]], ids=["full", "missing", "short"])
 def test_long_columns_of_strings(container, values):
     assert_holds(container(long_list(values)), long_list(values))
 
@@ -62,8 +62,8 @@ def test_long_arrays(values, dtype):
 
 def test_cells_with_one_fingerprint_stay_apart():
     low, high = bytes(8), bytes(7) + b"\x80"  # The fingerprint of 8 bytes loses their top bit.
-    firsts, kinds = factorize_bytes(np.arange(4) * 8, np.frombuffer(low + high + low, np.uint8))
-    assert (firsts.tolist(), kinds.tolist()) == ([0, 1], [0, 1, 0])
+    first_rows, codes = factorize_bytes(np.arange(4) * 8, np.frombuffer(low + high + low, np.uint8))
+    assert (first_rows.tolist(), codes.tolist()) == ([0, 1], [0, 1, 0])
 
 
 @pytest.mark.parametrize(("offset", "letter"), [(10**9, b"a"), (5, b"\xff")])

@@ -11,8 +11,8 @@ from fastml.features.divergence import Members, class_divergence, class_divergen
 def naive_divergence(is_held, codes, n_classes):
     counts = np.array([is_held[codes == c].sum(axis=0) for c in range(n_classes)])
     sizes = counts.sum(axis=1, keepdims=True) + 1
-    shares = sizes / sizes.sum()
-    return rel_entr((counts + 2 * shares) / (counts.sum(axis=0) + 2), shares).sum(axis=0)
+    priors = sizes / sizes.sum()
+    return rel_entr((counts + 2 * priors) / (counts.sum(axis=0) + 2), priors).sum(axis=0)
 
 
 def labelled_rows(n_rows, n_columns, n_classes):

@@ -24,7 +24,7 @@ TRAIN, TEST = naive.random_texts(60), naive.random_texts(20, seed=1)
 LARGE = naive.random_texts(3000, n_words=120)  # Several blocks.
 VECTORIZERS = [HashingVectorizer, TextVectorizer]
 # scikit-learn's, with our defaults and with tokens that agree with ours on these texts.
-Twin = partial(feature_extraction.text.TfidfVectorizer, sublinear_tf=True, dtype=np.float32)
+SklearnTfidf = partial(feature_extraction.text.TfidfVectorizer, sublinear_tf=True, dtype=np.float32)
 
 
 def assert_same(matrix, other):
@@ -54,7 +54,7 @@ def sorted_columns(*matrices):
     ids=str,
 )
 def test_tf_idf_matches_scikit_learn(params):
-    ours, theirs = TextVectorizer(**params), Twin(**params)
+    ours, theirs = TextVectorizer(**params), SklearnTfidf(**params)
     found, expected = (sorted_columns(each.fit_transform(TRAIN), each.transform(TEST)) for each in (ours, theirs))
     assert_allclose(found, expected, rtol=1e-5, strict=True)
 
@@ -62,23 +62,23 @@ def test_tf_idf_matches_scikit_learn(params):
 @pytest.mark.parametrize(("binary", "kept"), [(False, "often"), (True, "wide")])
 def test_max_features_counts_occurrences_as_scikit_learn_does(binary, kept):
     texts = ["often often often often wide", "wide", "wide rare"]
-    assert list(Twin(max_features=1, binary=binary).fit(texts).vocabulary_) == [kept]
+    assert list(SklearnTfidf(max_features=1, binary=binary).fit(texts).vocabulary_) == [kept]
     assert TextVectorizer(max_features=1, binary=binary).fit(texts).transform([kept]).toarray().tolist() == [[1]]
 
 
 @pytest.mark.parametrize("max_features", [None, 20])
-def test_columns_are_ordered_by_falling_frequency(max_features):
+def test_columns_are_ordered_by_descending_document_frequency(max_features):
     vectorizer = TextVectorizer(max_features=max_features)
     frequencies = vectorizer.fit_transform(TRAIN).getnnz(axis=0)
     assert frequencies.tolist() == sorted(frequencies, reverse=True)
     assert_allclose(vectorizer.idf_, np.log(61 / (1 + frequencies)) + 1)
 
 
-def test_kl_favours_words_that_tell_the_class():
+def test_kl_favours_words_that_predict_the_class():
     texts, labels = ["fine film", "fine day", "dull film", "dull day"], ["pos", "pos", "neg", "neg"]
     vectorizer = TextVectorizer(kl_power=0.25, norm=None).fit(texts, labels)
     fine, film = vectorizer.transform(["fine", "film"]).data
-    divergence = 0.75 * np.log(1.5) + 0.25 * np.log(0.5)  # Two rows and two pseudo-rows give p = (3/4, 1/4).
+    divergence = 0.75 * np.log(1.5) + 0.25 * np.log(0.5)  # Two rows and a pseudo-count of 2 give p = (3/4, 1/4).
     assert fine == pytest.approx((np.log(5 / 3) + 1) * divergence**0.25)
     assert 0 < film < fine / 20
     with pytest.raises(ValueError, match="requires y"):

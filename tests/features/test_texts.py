@@ -41,7 +41,7 @@ def decoded(blocks):
 
 
 @pytest.mark.parametrize(
-    "texts", [TEXTS, TEXTS[2:], [""], [None, None], []], ids=["gaps", "full", "blank", "null", "none"]
+    "texts", [TEXTS, TEXTS[2:], [""], [None, None], []], ids=["missing", "full", "blank", "null", "none"]
 )
 @pytest.mark.parametrize("column", COLUMNS)
 def test_every_kind_of_column(column, texts):

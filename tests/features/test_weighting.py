@@ -13,7 +13,7 @@ from tests.core.naive import random_table
 @pytest.mark.parametrize(
     "column_weights", [None, read_only(np.arange(40, dtype=np.float32))], ids=["plain", "weighted"]
 )
-def test_weigh(norm, column_weights):
+def test_weighting_and_normalisation_match_scikit_learn(norm, column_weights):
     table = random_table(6, 40, np.float32)
     expected = table if column_weights is None else table * column_weights
     matrix = csr_array(table)
