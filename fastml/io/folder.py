@@ -9,7 +9,7 @@ from fastml.core.errors import DataFileError, warn
 from fastml.core.files import StrPath
 from fastml.io.batches import Batch, Cells
 from fastml.io.columns import Wanted, kept_columns, refuse_columns
-from fastml.io.endings import COMPRESSIONS, TABLES
+from fastml.io.extensions import COMPRESSIONS, TABLES
 from fastml.io.source import BLOCK_BYTES, Document, Source
 from fastml.io.strings import string_array, well_formed
 

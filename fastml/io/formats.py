@@ -7,11 +7,11 @@ from pathlib import Path
 from fastml.core.files import StrPath
 from fastml.io.batches import Batch
 from fastml.io.columns import Wanted, refuse_columns
-from fastml.io.delimited import read_delimited
-from fastml.io.endings import DELIMITED, JSON, PARQUET
+from fastml.io.csv.reader import read_delimited
+from fastml.io.csv.sniffer import has_columns, is_clearly_a_table
+from fastml.io.extensions import DELIMITED, JSON, PARQUET
 from fastml.io.folder import read_folder
-from fastml.io.json_lines import read_json_lines
-from fastml.io.layout import has_columns, is_clearly_a_table
+from fastml.io.jsonl import read_json_lines
 from fastml.io.lines import read_lines
 from fastml.io.source import File
 

@@ -18,9 +18,9 @@ from fastml.io.columns import Wanted
 from fastml.io.formats import read_batches
 from fastml.io.label_cells import written_list
 from fastml.io.label_names import LabelNames, in_column
-from fastml.io.numbers import NumberColumn
 from fastml.io.source import BOM, File, status_of
 from fastml.io.strings import selected
+from fastml.io.targets.numbers import NumberColumn
 
 
 class Labelled(NamedTuple):

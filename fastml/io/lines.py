@@ -10,7 +10,7 @@ import pyarrow as pa
 from fastml.io.batches import Batch, Cell, Cells, placed
 from fastml.io.byte_scans import count_bytes, drop_bytes
 from fastml.io.columns import Wanted, kept_columns, refuse_columns
-from fastml.io.layout import looks_like_header
+from fastml.io.csv.sniffer import looks_like_header
 from fastml.io.source import Pipe, Source
 from fastml.io.strings import string_array, strings_at
 

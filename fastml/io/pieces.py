@@ -21,9 +21,9 @@ from fastml.core.lazy import lazy
 from fastml.core.memory import offsets_of
 from fastml.core.threads import cut
 from fastml.io.columns import Wanted
+from fastml.io.csv.quoting import QuoteError, Quotes
+from fastml.io.csv.sniffer import find_layout
 from fastml.io.formats import has_a_row_in_each_line, starts_as_parquet
-from fastml.io.layout import find_layout
-from fastml.io.quoting import QuoteError, Quotes
 from fastml.io.source import Block, File, count_lines
 
 # In these, a byte that looks like a quote, a separator or a line feed is one.

@@ -18,7 +18,7 @@ from fastml.core.files import StrPath
 from fastml.core.lazy import lazy
 from fastml.core.spill import Spill
 from fastml.io.byte_scans import count_bytes
-from fastml.io.endings import compression_of, suffix_of
+from fastml.io.extensions import compression_of, suffix_of
 from fastml.io.strings import strings_at
 
 MAX_ROW_BYTES = 2**26

@@ -17,7 +17,7 @@ import pyarrow as pa
 from fastml.core.display import escaped
 from fastml.core.files import StrPath, replacing, write_all
 from fastml.core.memory import Array
-from fastml.io.endings import compression_of, suffix_of
+from fastml.io.extensions import compression_of, suffix_of
 from fastml.io.json_values import JSON_TEXT
 from fastml.io.strings import content_of, string_array, taken
 

@@ -1,6 +1,7 @@
 import pytest
 
-from fastml.io import delimited, source
+from fastml.io import source
+from fastml.io.csv import reader
 from tests.io.reading import read_rows, read_texts
 
 
@@ -33,4 +34,4 @@ def any_block_size(request, monkeypatch):
     """Blocks of a few bytes put a boundary at every awkward place in a small file."""
     if request.param:
         monkeypatch.setattr(source.Source.blocks, "__defaults__", (23,))
-        monkeypatch.setattr(delimited, "_PIECE_BYTES", 16)
+        monkeypatch.setattr(reader, "_PIECE_BYTES", 16)

@@ -13,8 +13,8 @@ from pyarrow import csv
 from fastml.core.errors import DataFileError
 from fastml.io.batches import Batch, Cells, placed
 from fastml.io.columns import Wanted
-from fastml.io.layout import Layout, find_layout
-from fastml.io.quoting import INSIDE_QUOTES, QuoteError, Quotes
+from fastml.io.csv.quoting import INSIDE_QUOTES, QuoteError, Quotes
+from fastml.io.csv.sniffer import Layout, find_layout
 from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, Block, File
 
 _PIECE_BYTES = 2**18

@@ -14,9 +14,8 @@ from sklearn.datasets import load_svmlight_file
 
 from fastml import read_svmlight
 from fastml.core.errors import DataFileError
-from fastml.io import svmlight
 from fastml.io.source import File, Pipe
-from fastml.io.svmlight import is_svmlight, svmlight_batches
+from fastml.io.svmlight import is_svmlight, stream, svmlight_batches
 
 CLEAN = "+1 0:1 2:0.5\n-1 1:-2e3\n3\n"
 NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -24,7 +23,7 @@ NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 @pytest.fixture(params=[2**20, 15], ids=["whole", "in pieces"])
 def any_block_size(request, monkeypatch):
-    monkeypatch.setattr(svmlight, "_BLOCK_BYTES", request.param)
+    monkeypatch.setattr(stream, "_BLOCK_BYTES", request.param)
 
 
 def entries(X):
@@ -232,7 +231,7 @@ def test_a_batch_knows_its_spellings_and_lines(write, kind):
 
 
 def test_batches_are_in_order_never_empty_and_handled_on_the_workers(write, monkeypatch):
-    monkeypatch.setattr(svmlight, "_BLOCK_BYTES", 16)
+    monkeypatch.setattr(stream, "_BLOCK_BYTES", 16)
     file = File(write("rows", "".join(f"{i} 1:1" + "\n" * 40 for i in range(20))), "utf-8")
     results = list(svmlight_batches(file, 3, lambda batch: (batch.spelling(0), threading.get_ident())))
     assert [label for label, _ in results] == [str(i) for i in range(20)]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fastml.core.jit import kernel
-from fastml.io.decimals import PADDING, read_decimal
+from fastml.io.svmlight.float_parsing import PADDING, read_decimal
 
 
 @kernel

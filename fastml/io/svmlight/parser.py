@@ -13,9 +13,9 @@ from fastml.core.checks import MAX_COLUMNS
 from fastml.core.errors import DataFileError
 from fastml.core.memory import Array
 from fastml.io.byte_scans import count_bytes
-from fastml.io.decimals import MAX_DIGITS, PADDING
 from fastml.io.source import Block, Source
-from fastml.io.svmlight_scan import ScannedRows, scan
+from fastml.io.svmlight.float_parsing import MAX_DIGITS, PADDING
+from fastml.io.svmlight.scanner import ScannedRows, scan
 
 _ROW = re.compile(rb"[^#\r\n]*")
 _WORD = re.compile(rb"[^ \t#\r\n]*")

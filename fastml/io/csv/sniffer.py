@@ -8,8 +8,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from fastml.io.columns import Choice, Wanted, choose_columns, kept_columns
-from fastml.io.header import choice_without_header, named_in
-from fastml.io.quoting import INSIDE_QUOTES
+from fastml.io.csv.header import choice_without_header, named_in
+from fastml.io.csv.quoting import INSIDE_QUOTES
 from fastml.io.source import BOM, File
 
 _SEPARATORS = (b"\t", b";", b",", b"|")  # A tie goes to the one that is rarer in prose.

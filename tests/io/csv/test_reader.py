@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from fastml.core.errors import DataFileError
-from fastml.io import quoting
+from fastml.io.csv import quoting
 from tests.io.reading import read_rows
 
 ROWS = [("pos", "fine film"), ("neg", "dull, and long"), ("pos", "a joy; go"), ("neg", "no plot")]

@@ -12,11 +12,10 @@ from numpy.typing import DTypeLike
 from fastml.core.errors import DataFileError
 from fastml.core.files import StrPath
 from fastml.core.threads import parallel_stream
-from fastml.io.decimals import PADDING
-from fastml.io.endings import SVMLIGHT, TABLES, suffix_of
+from fastml.io.extensions import SVMLIGHT, TABLES, suffix_of
 from fastml.io.source import Block, File, Source
-from fastml.io.svmlight_rows import SparseBatch as SparseBatch
-from fastml.io.svmlight_rows import parse
+from fastml.io.svmlight.float_parsing import PADDING
+from fastml.io.svmlight.parser import SparseBatch, parse
 
 T = TypeVar("T")
 

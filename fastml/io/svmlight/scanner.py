@@ -9,7 +9,7 @@ from fastml.core.checks import MAX_COLUMNS
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import eight_bytes
 from fastml.core.memory import Array
-from fastml.io.decimals import MAX_DIGITS, PADDING, read_decimal, read_digits
+from fastml.io.svmlight.float_parsing import MAX_DIGITS, PADDING, read_decimal, read_digits
 
 _TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _COMMA, _MINUS, _COLON = b"\t\n\r #,-:"
 _QID = uint64(int.from_bytes(b"qid:", "little"))

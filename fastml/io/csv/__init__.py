@@ -1,0 +1,1 @@
+"""CSV and TSV: detecting the separator and the header, checking quotes, and parsing with pyarrow."""

@@ -1,0 +1,1 @@
+"""From the label and weight columns of a file to training targets."""
