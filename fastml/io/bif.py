@@ -12,9 +12,9 @@ from fastml.core.files import StrPath
 from fastml.io.source import File
 
 MAX_BIF_BYTES = 2**28
-_GAP = r"(?:[\s,|]++|//[^\n]*+|/\*.*?\*/)*+"
+_SKIPPED = r"(?:[\s,|]++|//[^\n]*+|/\*.*?\*/)*+"
 _WORD = r'(?:[^\s,|"(){}\[\];/]|/(?![/*]))++'
-_TOKEN = re.compile(rf'{_GAP}(?P<token>"[^"\n]*+"|{_WORD}|/\*|.|\Z)', re.DOTALL)
+_TOKEN = re.compile(rf'{_SKIPPED}(?P<token>"[^"\n]*+"|{_WORD}|/\*|.|\Z)', re.DOTALL)
 _REST_OF_PROPERTY = re.compile(r'(?:"[^"\n]*+"|[^;{}]|\{[^;{}]*+\})*+;')
 _NUMBER = re.compile(r"[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?", re.ASCII)
 _NOT_NAMES = {*'(){}[];"', "/*", ""}
@@ -112,9 +112,9 @@ class BifFile(File):
         self._advance()
         return names
 
-    def _name(self, wanted: str) -> str:
+    def _name(self, expected: str) -> str:
         if self._token in _NOT_NAMES:
-            raise self._unexpected(wanted)
+            raise self._unexpected(expected)
         return self._advance().strip('"')
 
     def _statement(self, opening: str) -> None:
@@ -138,13 +138,17 @@ class BifFile(File):
         """Returns the token that it leaves behind."""
         found = _TOKEN.match(self._text, self._end)
         assert found  # The pattern's last choices take any character, or the end.
-        passed, start = self._token, self._start
+        previous, start = self._token, self._start
         self._token, (self._start, self._end) = found["token"], found.span("token")
         self._line += self._text.count("\n", start, self._start)
-        return passed
+        return previous
 
-    def _unexpected(self, wanted: str) -> DataFileError:
-        oddities = {"": "the end of the file", '"': "a quote that is not closed", "/*": "a comment that is not closed"}
-        found = oddities.get(self._token, f"{self._token!r:.60}")
+    def _unexpected(self, expected: str) -> DataFileError:
+        descriptions = {
+            "": "the end of the file",
+            '"': "a quote that is not closed",
+            "/*": "a comment that is not closed",
+        }
+        found = descriptions.get(self._token, f"{self._token!r:.60}")
         hint = " XMLBIF is another format: save the network as plain BIF." * self._text.startswith("<")
-        return self.error(f"Expected {wanted}, but found {found}.{hint}", self._line)
+        return self.error(f"Expected {expected}, but found {found}.{hint}", self._line)

@@ -7,7 +7,7 @@ from fastml.core.jit import kernel
 from fastml.core.lanes import count_bits, equal_bytes, load, lowest_bit, store
 from fastml.core.memory import Array
 
-_WIDTH, _LANES = 64, (0,) * 64
+_WIDTH, _VECTOR = 64, (0,) * 64
 
 
 @kernel
@@ -21,19 +21,19 @@ def count_bytes(text: Array, byte: int) -> int:
 
 
 @kernel
-def drop_bytes(text: Array, byte: int, rest: Array, gaps: Array) -> None:
-    """Copy all other bytes to `rest`, which is as long as `text`. `gaps` receives where each dropped one would be."""
+def drop_bytes(text: Array, byte: int, out: Array, positions: Array) -> None:
+    """Copy `text` to `out`, of equal length, without `byte`. `positions` receives where in `out` each was dropped."""
     n_dropped, tail = uint64(0), uint64(max(len(text) // _WIDTH - 1, 0) * _WIDTH)
     for p in range(uint64(0), tail, uint64(_WIDTH)):
-        store(rest, uint64(p) - n_dropped, load(text, p, _LANES))
+        store(out, uint64(p) - n_dropped, load(text, p, _VECTOR))
         found = equal_bytes(text, p, byte)
         while found:
             place = uint64(p) + lowest_bit(found)
-            gaps[n_dropped] = gap = place - n_dropped
-            store(rest, gap, load(text, place + ONE, _LANES))
+            positions[n_dropped] = position = place - n_dropped
+            store(out, position, load(text, place + ONE, _VECTOR))
             n_dropped, found = n_dropped + ONE, found & (found - ONE)
     for p in range(tail, uint64(len(text))):
-        rest[p - n_dropped] = text[p]
+        out[p - n_dropped] = text[p]
         if text[p] == byte:
-            gaps[n_dropped] = p - n_dropped
+            positions[n_dropped] = p - n_dropped
             n_dropped += ONE

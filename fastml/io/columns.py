@@ -9,13 +9,13 @@ from fastml.core.columns import Columns
 from fastml.core.display import listed
 from fastml.io.source import Source
 
-Sample: TypeAlias = Callable[[int], list[str]]  # The first cells of the column at a position.
+ColumnSampler: TypeAlias = Callable[[int], list[str]]  # The first cells of the column at a position.
 
 _COLUMN_NUMBER = re.compile("[1-9][0-9]{0,4}")
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
 
 
-class Request(NamedTuple):
+class ColumnRequest(NamedTuple):
     """A column to look for."""
 
     role: str  # The name of its option.
@@ -24,11 +24,11 @@ class Request(NamedTuple):
 
     def by_name(self, names: Sequence[str]) -> int | None:
         folded = [name.strip().casefold() for name in names]
-        for choice in self.names:
-            if choice in names:
-                return names.index(choice)
-            if choice.strip().casefold() in folded:
-                return folded.index(choice.strip().casefold())
+        for candidate in self.names:
+            if candidate in names:
+                return names.index(candidate)
+            if candidate.strip().casefold() in folded:
+                return folded.index(candidate.strip().casefold())
         return None
 
     def by_number(self, width: int) -> int | None:
@@ -52,53 +52,53 @@ class Wanted(NamedTuple):
     keep: tuple[str, ...] = ()  # Columns to pass on. They may have another role too.
     keeps_one_type: bool = False  # Whether each of those needs one type for the whole file, as in Parquet.
 
-    def requests(self) -> list[Request]:
+    def requests(self) -> list[ColumnRequest]:
         """The inputs in order, the label, and the weight if there is one."""
-        old = self.remembered or Columns(() if self.text else ("text",))
+        known = self.remembered or Columns(() if self.text else ("text",))
         requests = []
-        for role, named, usual in ("text", self.text, old.text), ("category", self.category, old.category):
-            if named or len(old.inputs) > 1:
-                requests += [Request(role, (name,), True) for name in named or usual]
+        for role, named, default in ("text", self.text, known.text), ("category", self.category, known.category):
+            if named or len(known.inputs) > 1:
+                requests += [ColumnRequest(role, (name,), True) for name in named or default]
             else:
-                requests += [Request(role, (name, role), False) for name in usual]
+                requests += [ColumnRequest(role, (name, role), False) for name in default]
         if self.label is None:
-            requests.append(Request("label", (old.label or "label", "label"), False))
+            requests.append(ColumnRequest("label", (known.label or "label", "label"), False))
         else:
-            requests.append(Request("label", (self.label,), True))
-        return requests if self.weight is None else [*requests, Request("weight", (self.weight,), True)]
+            requests.append(ColumnRequest("label", (self.label,), True))
+        return requests if self.weight is None else [*requests, ColumnRequest("weight", (self.weight,), True)]
 
-    def kept_requests(self) -> list[Request]:
-        return [Request("keep", (name,), True) for name in self.keep]
+    def kept_requests(self) -> list[ColumnRequest]:
+        return [ColumnRequest("keep", (name,), True) for name in self.keep]
 
     @property
     def needs_columns(self) -> bool:
         return any(request.is_required for request in self.requests())
 
 
-class Choice(NamedTuple):
+class ColumnSelection(NamedTuple):
     """The positions of the columns to read, and their names."""
 
     inputs: list[int]
     label: int | None
-    coded: tuple[int | None, int | None]  # The label and the weight, as far as they are to be read.
+    targets: tuple[int | None, int | None]  # The label and the weight, as far as they are to be read.
     columns: Columns
-    doubt: str | None  # What to warn of, if this choice is used.
+    warning: str | None  # What to warn of, if this choice is used.
 
 
-def refuse_columns(source: Source, wanted: Wanted, rows: str) -> None:
+def check_no_columns(source: Source, spec: Wanted, rows: str) -> None:
     """Raise an error if columns are asked of a format whose `rows` are one text each."""
-    if wanted.remembered and len(wanted.remembered.inputs) > 1:
-        raise source.error(f"{rows} have no columns. Give a table with {listed(wanted.remembered.inputs)}.")
-    if roles := dict.fromkeys(request.role for request in wanted.requests() if request.is_required):
-        raise source.error(f"{rows} have no columns. Leave out {_options(list(roles))}.")
+    if spec.remembered and len(spec.remembered.inputs) > 1:
+        raise source.error(f"{rows} have no columns. Give a table with {listed(spec.remembered.inputs)}.")
+    if roles := dict.fromkeys(request.role for request in spec.requests() if request.is_required):
+        raise source.error(f"{rows} have no columns. Leave out {_flags(list(roles))}.")
 
 
-def kept_columns(source: Source, names: Sequence[str], wanted: Wanted) -> dict[str, int]:
+def kept_columns(source: Source, names: Sequence[str], spec: Wanted) -> dict[str, int]:
     """The position of each column to pass on, under the name that the file gives it."""
     kept = {}
-    for request in wanted.kept_requests():
+    for request in spec.kept_requests():
         if (position := request.position(names)) is None:
-            raise source.error(_how_to_supply(names, [request], wanted))
+            raise source.error(_missing_message(names, [request], spec))
         if request.by_name(names) is not None:
             check_unique(source, names, names[position])
         kept[_name_at(names, position)] = position
@@ -114,44 +114,44 @@ def check_unique(source: Source, names: Sequence[str], name: str) -> None:
         raise source.error(f"Several columns are called {name!r}. Rename all but one.")
 
 
-def choose_columns(source: Source, names: Sequence[str], sample: Sample, wanted: Wanted) -> Choice:
-    """`propose_columns`, with its warning."""
-    choice = propose_columns(source, names, sample, wanted)
-    if choice.doubt:
-        source.warn(choice.doubt)
-    return choice
+def select_columns(source: Source, names: Sequence[str], sample: ColumnSampler, spec: Wanted) -> ColumnSelection:
+    """`infer_columns`, with its warning."""
+    selection = infer_columns(source, names, sample, spec)
+    if selection.warning:
+        source.warn(selection.warning)
+    return selection
 
 
-def propose_columns(source: Source, names: Sequence[str], sample: Sample, wanted: Wanted) -> Choice:
+def infer_columns(source: Source, names: Sequence[str], sample: ColumnSampler, spec: Wanted) -> ColumnSelection:
     """Choose by name, by number or, if only two columns are in question, by what they hold."""
-    found = _find(source, names, wanted)
+    found = _find(source, names, spec)
     texts, categories = found.get("text", []), found.get("category", [])
     label, weight = found.get("label", [None])[0], found.get("weight", [None])[0]
     # pandas writes its row numbers under no name or under one of these.
-    counted = [at for at, name in enumerate(names) if name and not name.startswith(("__index_level_", "Unnamed: "))]
-    taken = {*texts, *categories, label, weight}
-    spare = [at for at in counted if at not in taken]
+    candidates = [at for at, name in enumerate(names) if name and not name.startswith(("__index_level_", "Unnamed: "))]
+    assigned = {*texts, *categories, label, weight}
+    unassigned = [at for at in candidates if at not in assigned]
     is_guess = not texts and not categories
     if is_guess:
-        only, label = _lone_input(spare, sample, label, wanted.needs_labels)
-        (categories if wanted.remembered and not wanted.remembered.text else texts).extend(only)
-    elif label is None and len(spare) == 1 and wanted.needs_labels:
-        label = spare[0]
-    inputs, lacks_label = texts + categories, label is None and wanted.needs_labels
+        only, label = _infer_input(unassigned, sample, label, spec.needs_labels)
+        (categories if spec.remembered and not spec.remembered.text else texts).extend(only)
+    elif label is None and len(unassigned) == 1 and spec.needs_labels:
+        label = unassigned[0]
+    inputs, lacks_label = texts + categories, label is None and spec.needs_labels
     if not inputs or lacks_label:
-        raise source.error(_how_to_choose(names, not inputs, lacks_label))
+        raise source.error(_ambiguous_message(names, not inputs, lacks_label))
     name = partial(_name_at, names)
     columns = Columns(tuple(map(name, texts)), tuple(map(name, categories)), None if label is None else name(label))
-    doubt = _of_substitute(wanted.remembered, columns) if is_guess and wanted.remembered else None
-    return Choice(inputs, label, (label, weight) if wanted.needs_labels else (None, None), columns, doubt)
+    warning = _substitute_warning(spec.remembered, columns) if is_guess and spec.remembered else None
+    return ColumnSelection(inputs, label, (label, weight) if spec.needs_labels else (None, None), columns, warning)
 
 
-def _find(source: Source, names: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:
+def _find(source: Source, names: Sequence[str], spec: Wanted) -> dict[str, list[int]]:
     """The positions of the columns that are asked for and present, by role."""
-    _check_counts(source, wanted)
+    _check_counts(source, spec)
     role_at: dict[int, str] = {}
     missing = []
-    for request in wanted.requests():
+    for request in spec.requests():
         position = request.position(names)
         if position is None:
             missing += [request] * request.is_required
@@ -159,32 +159,32 @@ def _find(source: Source, names: Sequence[str], wanted: Wanted) -> dict[str, lis
             if request.by_name(names) is not None:
                 check_unique(source, names, names[position])
             role_at[position] = request.role
-        elif request.role != "label" or wanted.needs_labels:
-            raise source.error(_how_to_part(names[position], role_at[position], request.role))
+        elif request.role != "label" or spec.needs_labels:
+            raise source.error(_conflict_message(names[position], role_at[position], request.role))
     if missing:
-        raise source.error(_how_to_supply(names, missing, wanted))
+        raise source.error(_missing_message(names, missing, spec))
     return {role: [at for at in role_at if role_at[at] == role] for role in role_at.values()}
 
 
-def _check_counts(source: Source, wanted: Wanted) -> None:
-    if old := wanted.remembered:
-        for role, named, usual in ("text", wanted.text, old.text), ("category", wanted.category, old.category):
-            if named and len(named) != len(usual):
+def _check_counts(source: Source, spec: Wanted) -> None:
+    if known := spec.remembered:
+        for role, named, default in ("text", spec.text, known.text), ("category", spec.category, known.category):
+            if named and len(named) != len(default):
                 raise source.error(
-                    f"--{role} names {len(named)} column(s), but the model reads {len(usual)}: {listed(usual)}. "
+                    f"--{role} names {len(named)} column(s), but the model reads {len(default)}: {listed(default)}. "
                     f"Name as many, in that order, or leave out --{role}."
                 )
 
 
-def _lone_input(
-    spare: list[int], sample: Sample, label: int | None, needs_labels: bool
+def _infer_input(
+    unassigned: list[int], sample: ColumnSampler, label: int | None, needs_labels: bool
 ) -> tuple[list[int], int | None]:
     """The input, if there is no doubt about it, and the label."""
-    if label is None and len(spare) == 1 and not needs_labels:
-        return spare, None
-    if label is None and len(spare) == 2:
-        label = _likely_label({at: sample(at) for at in spare})
-    others = [at for at in spare if at != label]
+    if label is None and len(unassigned) == 1 and not needs_labels:
+        return unassigned, None
+    if label is None and len(unassigned) == 2:
+        label = _infer_label({at: sample(at) for at in unassigned})
+    others = [at for at in unassigned if at != label]
     if len(others) > 1:  # Some may be ids.
         others = [at for at in others if not all(map(str.isdecimal, sample(at)))]
     if label is None or len(others) != 1:
@@ -192,7 +192,7 @@ def _lone_input(
     return (others if any(letter.isalpha() for cell in sample(others[0]) for letter in cell) else []), label
 
 
-def _likely_label(cells: dict[int, list[str]]) -> int | None:
+def _infer_label(cells: dict[int, list[str]]) -> int | None:
     """Labels are plain to see if they are fractions, or if they repeat and are less varied or shorter than texts."""
     fractions = [at for at, column in cells.items() if 4 * len(list(filter(_FRACTION.fullmatch, column))) > len(column)]
     if len(fractions) == 1:
@@ -201,30 +201,30 @@ def _likely_label(cells: dict[int, list[str]]) -> int | None:
     return label if len(set(cells[label])) <= 0.75 * len(cells[label]) else None
 
 
-def _of_substitute(remembered: Columns, chosen: Columns) -> str:
+def _substitute_warning(remembered: Columns, chosen: Columns) -> str:
     return (
         f"There is no column {listed(remembered.inputs)}, so the column {listed(chosen.inputs)} is read instead. "
         f"Confirm or change that with --{'text' if chosen.text else 'category'}."
     )
 
 
-def _how_to_part(name: str, role: str, other_role: str) -> str:
+def _conflict_message(name: str, role: str, other_role: str) -> str:
     if role == other_role:
         return f"--{role} names the column {name!r:.80} twice. Name it once."
-    return f"The column {name!r:.80} cannot be both {role} and {other_role}. Check {_options([role, other_role])}."
+    return f"The column {name!r:.80} cannot be both {role} and {other_role}. Check {_flags([role, other_role])}."
 
 
-def _how_to_supply(names: Sequence[str], missing: list[Request], wanted: Wanted) -> str:
+def _missing_message(names: Sequence[str], missing: list[ColumnRequest], spec: Wanted) -> str:
     for request in missing:
-        if getattr(wanted, request.role):
+        if getattr(spec, request.role):
             return f"--{request.role} names {request.names[0]!r}, but the columns are {listed(names)}."
     return (
         f"The model reads {listed([request.names[0] for request in missing])}, but the columns are {listed(names)}. "
-        f"Add what is missing, or name other columns with {_options(list(dict.fromkeys(r.role for r in missing)))}."
+        f"Add what is missing, or name other columns with {_flags(list(dict.fromkeys(r.role for r in missing)))}."
     )
 
 
-def _how_to_choose(names: Sequence[str], lacks_text: bool, lacks_label: bool) -> str:
+def _ambiguous_message(names: Sequence[str], lacks_text: bool, lacks_label: bool) -> str:
     if len(names) == 1 and lacks_label:
         return (
             f"Found only the column {listed(names)}. Each row needs a text and a label, "
@@ -233,9 +233,9 @@ def _how_to_choose(names: Sequence[str], lacks_text: bool, lacks_label: bool) ->
     roles = ["text"] * lacks_text + ["label"] * lacks_label
     return (
         f"Cannot tell which column holds the {' and which the '.join(roles)}. The columns are {listed(names)}. "
-        f"Choose with {_options(roles)}, by name or by number from 1."
+        f"Choose with {_flags(roles)}, by name or by number from 1."
     )
 
 
-def _options(roles: list[str]) -> str:
+def _flags(roles: list[str]) -> str:
     return " and ".join(f"--{role}" for role in roles)

@@ -7,28 +7,28 @@ from pathlib import Path
 
 from fastml.core.errors import DataFileError, warn
 from fastml.core.files import StrPath
-from fastml.io.batches import Batch, Cells
-from fastml.io.columns import Wanted, kept_columns, refuse_columns
+from fastml.io.batches import Batch, DictColumn
+from fastml.io.columns import Wanted, check_no_columns, kept_columns
 from fastml.io.extensions import COMPRESSIONS, TABLES
 from fastml.io.source import BLOCK_BYTES, Document, Source
 from fastml.io.strings import string_array, well_formed
 
-_CLUTTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__pycache__", "$recycle.bin"}
+_IGNORED_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__pycache__", "$recycle.bin"}
 # A .json file is often a single text. This is a pattern because a Path for each file takes longer than reading it.
-_DATA_SET = re.compile(
+_TABLE_NAME = re.compile(
     f"({'|'.join(map(re.escape, TABLES - {'.json'}))})({'|'.join(map(re.escape, COMPRESSIONS))})?$", re.IGNORECASE
 )
 
 
-def read_folder(path: StrPath, wanted: Wanted, encoding: str) -> Iterator[Batch]:
+def read_folder(path: StrPath, spec: Wanted, encoding: str) -> Iterator[Batch]:
     folder = Source(str(path), encoding)
-    refuse_columns(folder, wanted, "A folder's files")
-    if wanted.needs_labels:
-        _warn_of_inner_classes(folder, Path(path))
-    kept = kept_columns(folder, ["file", "label", "text"], wanted)
+    check_no_columns(folder, spec, "A folder's files")
+    if spec.needs_labels:
+        _warn_of_split_folders(folder, Path(path))
+    kept = kept_columns(folder, ["file", "label", "text"], spec)
     rows, size = [], 0
-    for file, label in _labelled_files(folder, Path(path), wanted.needs_labels):
-        if _DATA_SET.search(file):
+    for file, label in _labelled_files(folder, Path(path), spec.needs_labels):
+        if _TABLE_NAME.search(file):
             raise DataFileError(f"{file}: Each file in a folder is one text. To read tables, name the files instead.")
         rows.append((file, label, text := Document(file, encoding).text()))
         size += len(file) + len(text)
@@ -45,12 +45,12 @@ def _batch(rows: list[tuple[str, str, str]], kept: dict[str, int]) -> Batch:
         [string_array(texts)],
         None,
         lambda problem, row: DataFileError(f"{files[row]}: {problem}"),
-        Cells.of(labels),
+        DictColumn.of(labels),
         kept={name: string_array(columns[at]) for name, at in kept.items()},
     )
 
 
-def _warn_of_inner_classes(folder: Source, root: Path) -> None:
+def _warn_of_split_folders(folder: Source, root: Path) -> None:
     """Data sets often come as train/spam, train/ham, test/spam and test/ham."""
     inner = {
         top.name: {e.name for e in _entries(top.path) if e.is_dir(follow_symlinks=False)}
@@ -66,10 +66,10 @@ def _warn_of_inner_classes(folder: Source, root: Path) -> None:
 
 
 def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[tuple[str, str]]:
-    loose, has_labelled = [], False
+    unlabelled, has_labelled = [], False
     for file, label in _walk(root):
         if needs_labels and label is None:
-            loose.append(Path(file).name)
+            unlabelled.append(Path(file).name)
             continue
         if needs_labels and label and well_formed(label) != label:
             raise folder.error(f"The name of the subfolder {label!a} is not valid text. Rename it.")
@@ -78,10 +78,10 @@ def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[
     if not has_labelled:
         needed = "one subfolder of text files for each class" if needs_labels else "text files"
         raise folder.error(f"Found no texts. A folder must hold {needed}.")
-    if loose:
+    if unlabelled:
         warn(
             UserWarning,
-            f"{folder.name}: Left out {len(loose):,} file(s) in no class's subfolder, such as {loose[0]!r}.",
+            f"{folder.name}: Left out {len(unlabelled):,} file(s) in no class's subfolder, such as {unlabelled[0]!r}.",
         )
 
 
@@ -104,4 +104,4 @@ def _walk(root: Path) -> Iterator[tuple[str, str | None]]:
 
 
 def _entries(path: StrPath) -> list[os.DirEntry[str]]:
-    return [e for e in os.scandir(path) if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]
+    return [e for e in os.scandir(path) if not e.name.startswith(".") and e.name.lower() not in _IGNORED_NAMES]

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from fastml.core.files import StrPath
 from fastml.io.batches import Batch
-from fastml.io.columns import Wanted, refuse_columns
-from fastml.io.csv.reader import read_delimited
-from fastml.io.csv.sniffer import has_columns, is_clearly_a_table
+from fastml.io.columns import Wanted, check_no_columns
+from fastml.io.csv.reader import read_csv
+from fastml.io.csv.sniffer import has_columns, is_table
 from fastml.io.extensions import DELIMITED, JSON, PARQUET
 from fastml.io.folder import read_folder
-from fastml.io.jsonl import read_json_lines
+from fastml.io.jsonl import read_jsonl
 from fastml.io.lines import read_lines
 from fastml.io.source import File
 
@@ -23,31 +23,31 @@ _FASTTEXT_START = re.compile(rb"\s*+__label__[^\s,;|]++ ")
 _FASTTEXT_WORD = re.compile(rb"__label__(?<!\S__label__)")
 
 
-def read_batches(path: StrPath | File, wanted: Wanted, encoding: str = "utf-8") -> Iterator[Batch]:
+def read_batches(path: StrPath | File, spec: Wanted, encoding: str = "utf-8") -> Iterator[Batch]:
     """Every row of a file in any of the formats, or of a folder, in order, a few megabytes at a time."""
     if isinstance(path, File) or not Path(path).is_dir():
-        batches = _read_file(path if isinstance(path, File) else File(path, encoding), wanted)
+        batches = _read_file(path if isinstance(path, File) else File(path, encoding), spec)
     else:
-        batches = read_folder(path, wanted, encoding)
+        batches = read_folder(path, spec, encoding)
     return (batch for batch in batches if len(batch.inputs[0]) or batch.kept)  # Those have types to tell.
 
 
-def starts_as_parquet(file: File) -> bool:
+def has_parquet_magic(file: File) -> bool:
     with file.open() as stored:
         start = stored.read(5)
     return start.startswith(b"PAR1") and not start.decode("latin-1").isprintable()
 
 
-def has_a_row_in_each_line(file: File) -> bool:
+def has_one_row_per_line(file: File) -> bool:
     return _is_json(file) or _is_fasttext(file)
 
 
-def _read_file(file: File, wanted: Wanted) -> Iterator[Batch]:
-    is_parquet = starts_as_parquet(file)
+def _read_file(file: File, spec: Wanted) -> Iterator[Batch]:
+    is_parquet = has_parquet_magic(file)
     if is_parquet or file.suffix in PARQUET:
         from fastml.io.parquet import read_parquet  # Its imports would slow down every other format.
 
-        return read_parquet(file, wanted, is_wrapped=not is_parquet and file.compression is not None)
+        return read_parquet(file, spec, is_wrapped=not is_parquet and file.compression is not None)
     if file.suffix in _ARCHIVES:
         raise file.error(f"{file.suffix} files cannot be read. Unpack it, or compress it as .gz, .bz2 or .zst.")
     if file.suffix in _WORKBOOKS:
@@ -55,15 +55,15 @@ def _read_file(file: File, wanted: Wanted) -> Iterator[Batch]:
     if file.suffix in _OTHER_TABLES:
         raise file.error(f"{file.suffix} files cannot be read. Save the table as Parquet or CSV.")
     if _is_json(file):
-        return read_json_lines(file, wanted)
+        return read_jsonl(file, spec)
     if _is_fasttext(file):
-        refuse_columns(file, wanted, "Lines with __label__")
-        return read_lines(file, wanted)
-    may_be_plain = not wanted.needs_labels and not wanted.needs_columns and file.suffix not in DELIMITED
-    may_be_plain &= {name.casefold() for name in wanted.keep} <= {"text"} or not has_columns(file)
-    if may_be_plain and not is_clearly_a_table(file, wanted):
-        return read_lines(file, wanted)
-    return read_delimited(file, wanted)
+        check_no_columns(file, spec, "Lines with __label__")
+        return read_lines(file, spec)
+    may_be_plain = not spec.needs_labels and not spec.needs_columns and file.suffix not in DELIMITED
+    may_be_plain &= {name.casefold() for name in spec.keep} <= {"text"} or not has_columns(file)
+    if may_be_plain and not is_table(file, spec):
+        return read_lines(file, spec)
+    return read_csv(file, spec)
 
 
 def _is_json(file: File) -> bool:

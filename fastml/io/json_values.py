@@ -11,7 +11,7 @@ import pyarrow as pa
 from fastml.io.strings import string_array, well_formed
 
 JSON_TEXT = pa.opaque(pa.large_string(), "json", "fastml")  # Each cell is one value, as a line of JSON spells it.
-_LONGEST_NUMBER = 30  # No machine type needs more characters, and huge numbers are slow to convert.
+_MAX_NUMBER_LENGTH = 30  # No machine type needs more characters, and huge numbers are slow to convert.
 
 
 class JsonNumber(str):
@@ -19,38 +19,38 @@ class JsonNumber(str):
 
     __slots__ = ()
 
-    def is_whole_within(self, low: int, high: int) -> bool:
-        return len(self) <= _LONGEST_NUMBER and self.lstrip("-").isdigit() and low <= int(self) < high
+    def is_integer_within(self, low: int, high: int) -> bool:
+        return len(self) <= _MAX_NUMBER_LENGTH and self.lstrip("-").isdigit() and low <= int(self) < high
 
-    def is_double(self) -> bool:
+    def fits_float64(self) -> bool:
         """Whether it comes back from float64 with the digits that it has."""
         number = float(self)
-        if len(self) > _LONGEST_NUMBER or not isfinite(number) or number == 0:
+        if len(self) > _MAX_NUMBER_LENGTH or not isfinite(number) or number == 0:
             return not self.lower().partition("e")[0].strip("-0.")
-        return Decimal(self) in (Decimal(repr(number)), Decimal(f"{number:.17g}")) and not self._is_long_whole()
+        return Decimal(self) in (Decimal(repr(number)), Decimal(f"{number:.17g}")) and not self._is_large_integer()
 
-    def _is_long_whole(self) -> bool:
-        return self.lstrip("-").isdigit() and not self.is_whole_within(-(2**53), 2**53)
+    def _is_large_integer(self) -> bool:
+        return self.lstrip("-").isdigit() and not self.is_integer_within(-(2**53), 2**53)
 
 
 # For each type, from the best: whether it holds a value, and how it takes it.
 _RULES: dict[pa.DataType, tuple[Callable[[Any], bool], Callable[[Any], Any]]] = {
     pa.large_string(): (lambda value: type(value) is str, well_formed),
     pa.bool_(): (lambda value: type(value) is bool, bool),
-    pa.int64(): (lambda value: type(value) is JsonNumber and value.is_whole_within(-(2**63), 2**63), int),
-    pa.uint64(): (lambda value: type(value) is JsonNumber and value.is_whole_within(0, 2**64), int),
-    pa.float64(): (lambda value: type(value) is float or (type(value) is JsonNumber and value.is_double()), float),
+    pa.int64(): (lambda value: type(value) is JsonNumber and value.is_integer_within(-(2**63), 2**63), int),
+    pa.uint64(): (lambda value: type(value) is JsonNumber and value.is_integer_within(0, 2**64), int),
+    pa.float64(): (lambda value: type(value) is float or (type(value) is JsonNumber and value.fits_float64()), float),
 }
 TYPES = [*_RULES, JSON_TEXT]
 
 
-def types_holding(values: Sequence[Any], candidates: list[pa.DataType]) -> list[pa.DataType]:
+def lossless_types(values: Sequence[Any], candidates: list[pa.DataType]) -> list[pa.DataType]:
     """Those of some `TYPES` that hold each value exactly. JSON text always does."""
     present = [value for value in values if value is not None]
     return [kind for kind in candidates[:-1] if all(map(_RULES[kind][0], present))] + candidates[-1:]
 
 
-def column_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+def json_column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     """Values as a column of one of `TYPES`."""
     if kind == JSON_TEXT:
         return pa.ExtensionArray.from_storage(JSON_TEXT, json_strings(values))

@@ -9,10 +9,10 @@ from contextlib import suppress
 from itertools import compress, count
 from typing import Any, TypeAlias
 
-from fastml.io.batches import Batch, Cell, Cells, placed, spelling
-from fastml.io.columns import Wanted, choose_columns, kept_columns
-from fastml.io.json_values import JSON_TEXT, TYPES, JsonNumber, column_of, types_holding
-from fastml.io.source import Block, File
+from fastml.io.batches import Batch, Cell, DictColumn, cell_text, row_error
+from fastml.io.columns import Wanted, kept_columns, select_columns
+from fastml.io.json_values import JSON_TEXT, TYPES, JsonNumber, json_column, lossless_types
+from fastml.io.source import File, LineBlock
 from fastml.io.strings import string_array, well_formed
 
 Records: TypeAlias = dict[int, dict[str, Any]]  # By line number.
@@ -23,49 +23,51 @@ _REMEDY = 'Write one object in each line, such as {"text": "...", "label": "..."
 _IN_PANDAS = 'In pandas, that is orient="records", lines=True.'
 
 
-def read_json_lines(file: File, wanted: Wanted) -> Iterator[Batch]:
+def read_jsonl(file: File, spec: Wanted) -> Iterator[Batch]:
     if file.head.data.lstrip().startswith(b"["):
         raise file.error(f"It holds a JSON array. {_REMEDY} {_IN_PANDAS}")
     first = _records(file, file.head).values()
     if not first:
         raise file.error("The file is empty.")
     keys = list(dict.fromkeys(key for record in first for key in record))
-    choice = choose_columns(file, keys, lambda at: [spelling(record.get(keys[at])) for record in first], wanted)
+    selection = select_columns(file, keys, lambda at: [cell_text(record.get(keys[at])) for record in first], spec)
     if len(first) == 1 and all(isinstance(cell, dict) for record in first for cell in record.values()):
         raise file.error(f"It holds whole columns. {_REMEDY} {_IN_PANDAS}")
-    always_present = [keys[at] for at in choice.inputs]
-    kept = {name: keys[at] for name, at in kept_columns(file, keys, wanted).items()}
-    types = _types(file, list(kept.values())) if kept and wanted.keeps_one_type else {}
+    always_present = [keys[at] for at in selection.inputs]
+    kept = {name: keys[at] for name, at in kept_columns(file, keys, spec).items()}
+    types = _types(file, list(kept.values())) if kept and spec.keeps_one_type else {}
     for block in file.blocks():
         records = _records(file, block, _EXACT_DECODER if kept else _DECODER)
         for key in always_present.copy():
             if line := next((number for number, record in records.items() if key not in record), None):
                 file.warn(f"The key {key!r} is missing. Rows without it count as empty texts.", line)
                 always_present.remove(key)
-        inputs = [string_array(_texts(file, records, keys[at])) for at in choice.inputs]
-        labels, weights = (None if at is None else _cells(file, records, keys[at]) for at in choice.coded)
-        error = placed(file.error, list(records).__getitem__)
+        inputs = [string_array(_texts(file, records, keys[at])) for at in selection.inputs]
+        labels, weights = (None if at is None else _dict_column(file, records, keys[at]) for at in selection.targets)
+        error = row_error(file.error, list(records).__getitem__)
         try:
-            own = {name: column_of(_values(records, key), types.get(key, JSON_TEXT)) for name, key in kept.items()}
+            kept_arrays = {
+                name: json_column(_values(records, key), types.get(key, JSON_TEXT)) for name, key in kept.items()
+            }
         except RecursionError:
             raise file.error("A value is nested too deeply to be kept.", f"line {block.line} or later") from None
-        yield Batch(inputs, choice.columns, error, labels, weights, kept=own)
+        yield Batch(inputs, selection.columns, error, labels, weights, kept=kept_arrays)
 
 
 def _types(file: File, keys: list[str]) -> dict[str, Any]:
     """The last line may change the type of a key, so this takes a pass of its own."""
-    fitting = dict.fromkeys(keys, TYPES)
+    candidates = dict.fromkeys(keys, TYPES)
     for block in file.blocks():
         records = _records(file, block, _EXACT_DECODER)
-        fitting = {key: types_holding(_values(records, key), fitting[key]) for key in keys}
-    return {key: types[0] for key, types in fitting.items()}
+        candidates = {key: lossless_types(_values(records, key), candidates[key]) for key in keys}
+    return {key: types[0] for key, types in candidates.items()}
 
 
 def _values(records: Records, key: str) -> list[Any]:
     return [record.get(key) for record in records.values()]
 
 
-def _records(file: File, block: Block, decoder: json.JSONDecoder = _DECODER) -> Records:
+def _records(file: File, block: LineBlock, decoder: json.JSONDecoder = _DECODER) -> Records:
     lines = block.data.decode().split("\n")
     numbers = list(compress(count(block.line), map(str.strip, lines)))
     lines = list(filter(str.strip, lines))
@@ -96,20 +98,20 @@ def _texts(file: File, records: Records, key: str) -> list[str]:
     for number, cell in zip(records, cells, strict=True):
         if isinstance(cell, list | dict):
             raise file.error(f"{key!r} holds a list or an object. Name a key of strings with --text.", number)
-    return list(map(spelling, cells))
+    return list(map(cell_text, cells))
 
 
-def _cells(file: File, records: Records, key: str) -> Cells:
-    def spelled(item: object, number: int) -> str:
+def _dict_column(file: File, records: Records, key: str) -> DictColumn:
+    def item_text(item: object, number: int) -> str:
         if isinstance(item, list | dict):
             raise file.error(f"{key!r} holds nested values. Write a plain value, or a list of such.", number)
-        return well_formed(spelling(item))
+        return well_formed(cell_text(item))
 
     def cell_of(value: object, number: int) -> Cell:
-        return tuple(spelled(item, number) for item in value) if isinstance(value, list) else spelled(value, number)
+        return tuple(item_text(item, number) for item in value) if isinstance(value, list) else item_text(value, number)
 
     values = _values(records, key)
     if not set(map(type, values)) <= {str}:
-        return Cells.of(list(map(cell_of, values, records)))
-    cells = Cells.of(values)
+        return DictColumn.of(list(map(cell_of, values, records)))
+    cells = DictColumn.of(values)
     return cells._replace(values=[cell_of(value, 0) for value in cells.values])

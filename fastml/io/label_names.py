@@ -11,7 +11,7 @@ from fastml.core.labels import Labels
 from fastml.core.targets import are_hardly_classes
 from fastml.io.label_cells import written_list
 
-_PLAUSIBLE_TAGS = 5000  # Rows with several labels each may have more labels than there are rows.
+_MAX_PLAUSIBLE_TAGS = 5000  # Rows with several labels each may have more labels than there are rows.
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]*+(,\d++)?")
 
 
@@ -40,8 +40,10 @@ class LabelNames:
     def check(self, source: str, columns: Columns | None) -> None:
         """Refuse labels that are no classes, and warn if two look alike."""
         n_names = len(self._names)
-        are_too_many = are_hardly_classes(n_names, self._n_rows) and (not self._has_sets or n_names > _PLAUSIBLE_TAGS)
-        if self._task is None and (label := self._unread_list(are_too_many=are_too_many)):
+        are_too_many = are_hardly_classes(n_names, self._n_rows) and (
+            not self._has_sets or n_names > _MAX_PLAUSIBLE_TAGS
+        )
+        if self._task is None and (label := self._unsplit_cell(are_too_many=are_too_many)):
             other = "write each in a list" if self._has_sets else "keep each as one class with --task classify"
             raise DataFileError(
                 f"{source}: The label {label!r:.80} looks like a list of other labels. "
@@ -49,7 +51,7 @@ class LabelNames:
             )
         if self._task == "multilabel" and not self._has_several:
             for separator in ";|":
-                if label := self._joining_labels(separator):
+                if label := self._cell_of_joined_labels(separator):
                     raise DataFileError(
                         f"{source}: No row has two labels, but {label!r:.80} looks like a list. "
                         f"Put commas between labels, in place of {separator!r}."
@@ -59,34 +61,34 @@ class LabelNames:
                 f"{source}: {self._n_rows:,} rows have {n_names:,} different labels{in_column(columns)}, "
                 "so it looks like the wrong column. Check --label or, to predict numbers, add --task regress."
             )
-        self._warn_of_twins(source)
+        self._warn_of_lookalikes(source)
 
-    def _unread_list(self, *, are_too_many: bool) -> str | None:
+    def _unsplit_cell(self, *, are_too_many: bool) -> str | None:
         """A cell that was taken for one label, and was more likely meant as several."""
         lists = {cell: items for cell in self._plain if (items := written_list(cell)) is not None}
         for cell, items in lists.items():
             if len(lists) == len(self._plain) or self._has_sets or (items and self._names.keys() >= set(items)):
                 return cell
         if not are_too_many:
-            return self._joining_labels(",")
+            return self._cell_of_joined_labels(",")
         # Texts and numbers hold commas too. But the parts of texts seldom repeat.
         parts = [part.strip() for cell in self._plain for part in cell.split(",")]
         if len(set(parts)) > 0.8 * len(parts) or all(map(_DECIMAL_COMMA.fullmatch, self._plain)):
             return None
         return next((cell for cell in self._plain if "," in cell), None)
 
-    def _joining_labels(self, separator: str) -> str | None:
+    def _cell_of_joined_labels(self, separator: str) -> str | None:
         """A cell whose parts are labels too. If other rows have sets, one such part is sign enough."""
-        enough = any if self._has_several else all
+        quantifier = any if self._has_several else all
         cells = (cell for cell in self._plain if separator in cell)
-        return next((c for c in cells if enough(part.strip() in self._names for part in c.split(separator))), None)
+        return next((c for c in cells if quantifier(part.strip() in self._names for part in c.split(separator))), None)
 
-    def _warn_of_twins(self, source: str) -> None:
-        first_of_kind: dict[str, str] = {}
+    def _warn_of_lookalikes(self, source: str) -> None:
+        first_by_key: dict[str, str] = {}
         for label in self._names:
-            kind = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
-            if (twin := first_of_kind.setdefault(kind, label)) != label:
-                warn(UserWarning, f"{source}: {twin!a:.80} and {label!a:.80} look alike, but are two classes.")
+            key = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+            if (first := first_by_key.setdefault(key, label)) != label:
+                warn(UserWarning, f"{source}: {first!a:.80} and {label!a:.80} look alike, but are two classes.")
                 break
 
 

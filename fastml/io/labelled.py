@@ -13,14 +13,14 @@ from fastml.core.errors import DataFileError, counted, warn
 from fastml.core.files import StrPath, described
 from fastml.core.labels import LabelEncoder, Labels
 from fastml.core.memory import Array
-from fastml.io.batches import Batch, Cell, Cells, RowError
+from fastml.io.batches import Batch, Cell, DictColumn, RowError
 from fastml.io.columns import Wanted
 from fastml.io.formats import read_batches
 from fastml.io.label_cells import written_list
 from fastml.io.label_names import LabelNames, in_column
 from fastml.io.source import BOM, File, status_of
-from fastml.io.strings import selected
-from fastml.io.targets.numbers import NumberColumn
+from fastml.io.strings import filtered
+from fastml.io.targets.numbers import NumberParser
 
 
 class Labelled(NamedTuple):
@@ -34,28 +34,28 @@ class Labelled(NamedTuple):
 
 
 def labelled_batches(
-    paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: str = "utf-8"
+    paths: Sequence[StrPath], spec: Wanted, task: str | None, encoding: str = "utf-8"
 ) -> Iterator[Labelled]:
     """Read files a few megabytes at a time. It is an error if one of them has no row with a label.
 
     `task` is "classify", "multilabel", "regress", or None for labels that are sets only where the format says so.
     """
     check_distinct(paths)
-    columns, wanted = None, wanted._replace(needs_labels=True)
-    is_for_model = wanted.remembered is not None
+    columns, spec = None, spec._replace(needs_labels=True)
+    is_for_model = spec.remembered is not None
     for number, path in enumerate(paths):
-        sought = wanted._replace(remembered=wanted.remembered or columns)
+        file_spec = spec._replace(remembered=spec.remembered or columns)
         notes = FileNotes()
-        for batch in file_batches(path, sought, task, encoding, notes, is_for_model=is_for_model):
+        for batch in file_batches(path, file_spec, task, encoding, notes, is_for_model=is_for_model):
             columns = columns if number else batch.columns
             yield batch._replace(columns=columns)
         notes.report(path)
 
 
-def training_batches(paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: str) -> Iterator[Labelled]:
+def training_batches(paths: Sequence[StrPath], spec: Wanted, task: str | None, encoding: str) -> Iterator[Labelled]:
     """`labelled_batches`, with a check of all the labels at the end."""
     names, columns = LabelNames(task), None
-    for batch in labelled_batches(paths, wanted, task, encoding):
+    for batch in labelled_batches(paths, spec, task, encoding):
         if isinstance(batch.targets, Labels):
             names.add(batch.targets, [cell.strip() for cell in batch.cells if isinstance(cell, str)])
             columns = batch.columns
@@ -77,8 +77,8 @@ class FileNotes:
 
     def __init__(self) -> None:
         self.numbers = (
-            NumberColumn("label", "Mend it, or leave it empty to skip the row."),
-            NumberColumn("weight", "Mend it, or check --weight."),
+            NumberParser("label", "Mend it, or leave it empty to skip the row."),
+            NumberParser("weight", "Mend it, or check --weight."),
         )
         self.counts: Counter[str] = Counter()
         self.columns: Columns | None = None
@@ -88,7 +88,7 @@ class FileNotes:
         counts, place = self.counts, in_column(self.columns)
         if self.separator == b";":  # Spreadsheets use it where the decimal mark is a comma.
             for column in self.numbers:
-                column.warn_of_unsettled_points(path)
+                column.warn_if_ambiguous(path)
         if not counts["labelled"]:
             raise DataFileError(f"{path}: The file has no rows with a label{place}.")
         if counts["headers"]:
@@ -98,21 +98,21 @@ class FileNotes:
 
 
 def file_batches(
-    path: StrPath | File, wanted: Wanted, task: str | None, encoding: str, notes: FileNotes, *, is_for_model: bool
+    path: StrPath | File, spec: Wanted, task: str | None, encoding: str, notes: FileNotes, *, is_for_model: bool
 ) -> Iterator[Labelled]:
-    (target_column, weight_column), counts = notes.numbers, notes.counts
-    for whole in read_batches(path, wanted, encoding):
-        notes.columns, notes.separator = whole.columns, whole.separator
-        reads_lists = task == "multilabel" or (task is None and is_for_model and _holds_only_lists(whole))
-        batch = _labelled_rows(_with_lists_read(whole) if reads_lists else whole, task, counts)
+    (target_parser, weight_parser), counts = notes.numbers, notes.counts
+    for raw in read_batches(path, spec, encoding):
+        notes.columns, notes.separator = raw.columns, raw.separator
+        reads_lists = task == "multilabel" or (task is None and is_for_model and _holds_only_lists(raw))
+        batch = _drop_unlabelled(_parse_lists(raw) if reads_lists else raw, task, counts)
         assert batch.labels
         if not len(batch.labels.codes):
             continue
         counts["labelled"] += len(batch.labels.codes)
-        weights = batch.weights and weight_column.read(batch.weights, batch.error, lowest=0)
+        weights = batch.weights and weight_parser.read(batch.weights, batch.error, minimum=0)
         cells, error = batch.labels, batch.error
-        targets = target_column.read(cells, error) if task == "regress" else _labels(cells, task, error)
-        yield Labelled(batch.inputs, targets, weights, whole.columns, cells.values)
+        targets = target_parser.read(cells, error) if task == "regress" else _encode_labels(cells, task, error)
+        yield Labelled(batch.inputs, targets, weights, raw.columns, cells.values)
 
 
 def _holds_only_lists(batch: Batch) -> bool:
@@ -120,7 +120,7 @@ def _holds_only_lists(batch: Batch) -> bool:
     return all(written_list(cell) is not None for cell in batch.labels.values if cell and isinstance(cell, str))
 
 
-def _with_lists_read(batch: Batch) -> Batch:
+def _parse_lists(batch: Batch) -> Batch:
     assert batch.labels
     values = [
         cell if isinstance(cell, tuple) or (items := written_list(cell)) is None else items
@@ -129,16 +129,16 @@ def _with_lists_read(batch: Batch) -> Batch:
     return batch._replace(labels=batch.labels._replace(values=values))
 
 
-def _labelled_rows(batch: Batch, task: str | None, counts: Counter[str]) -> Batch:
+def _drop_unlabelled(batch: Batch, task: str | None, counts: Counter[str]) -> Batch:
     """The rows that have a label. The others are added to `counts`, unless they are blank."""
     assert batch.labels
-    is_unlabelled = batch.labels.rows_with(_are_blank(batch.labels.values, splits=task == "multilabel"))
+    is_unlabelled = batch.labels.row_mask(_are_blank(batch.labels.values, splits=task == "multilabel"))
     is_header = _repeats_header(batch)
     if not is_unlabelled.any() and not is_header.any():
         return batch
-    inputs = zip(*(selected(column, is_unlabelled).to_pylist() for column in batch.inputs), strict=True)
+    inputs = zip(*(filtered(column, is_unlabelled).to_pylist() for column in batch.inputs), strict=True)
     counts.update(unlabelled=sum(1 for row in inputs if "".join(row).strip()), headers=int(is_header.sum()))
-    return batch.selected(~(is_unlabelled | is_header))
+    return batch.filtered(~(is_unlabelled | is_header))
 
 
 def _are_blank(cells: Sequence[Cell], *, splits: bool) -> list[bool]:
@@ -153,10 +153,10 @@ def _repeats_header(batch: Batch) -> Array:
     assert batch.labels
     if not (batch.has_header and batch.columns and str(batch.columns.label) in "".join(map(str, batch.labels.values))):
         return np.zeros(len(batch.labels.codes), bool)
-    is_header = batch.labels.rows_with([_as_name(cell) == batch.columns.label for cell in batch.labels.values])
+    is_header = batch.labels.row_mask([_as_name(cell) == batch.columns.label for cell in batch.labels.values])
     for column, name in zip(batch.inputs, batch.columns.inputs, strict=True):
         if is_header.any():
-            is_header[is_header] = [_as_name(cell) == name for cell in selected(column, is_header).to_pylist()]
+            is_header[is_header] = [_as_name(cell) == name for cell in filtered(column, is_header).to_pylist()]
     return is_header
 
 
@@ -164,12 +164,12 @@ def _as_name(cell: Cell) -> str:
     return str(cell).removeprefix(BOM).strip().strip('"')  # After the mark, a quote is taken for text.
 
 
-def _labels(cells: Cells, task: str | None, error: RowError) -> Labels:
+def _encode_labels(cells: DictColumn, task: str | None, error: RowError) -> Labels:
     sets = [_label_set(cell, splits=task == "multilabel") for cell in cells.values]
     encoder = LabelEncoder()
     members = encoder.encode(list(chain.from_iterable(sets)))
     sizes = np.fromiter(map(len, sets), np.int64, len(sets))
-    if task == "classify" and (is_set := cells.rows_with(sizes != 1)).any():
+    if task == "classify" and (is_set := cells.row_mask(sizes != 1)).any():
         row = int(is_set.argmax())
         raise error(f"The row has {sizes[cells.codes[row]]} labels. Keep one, or train with --task multilabel.", row)
     if task == "classify" or (task is None and tuple not in map(type, cells.values)):

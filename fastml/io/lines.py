@@ -7,9 +7,9 @@ from io import BufferedIOBase
 import numpy as np
 import pyarrow as pa
 
-from fastml.io.batches import Batch, Cell, Cells, placed
+from fastml.io.batches import Batch, Cell, DictColumn, row_error
 from fastml.io.byte_scans import count_bytes, drop_bytes
-from fastml.io.columns import Wanted, kept_columns, refuse_columns
+from fastml.io.columns import Wanted, check_no_columns, kept_columns
 from fastml.io.csv.sniffer import looks_like_header
 from fastml.io.source import Pipe, Source
 from fastml.io.strings import string_array, strings_at
@@ -20,14 +20,14 @@ _LINE_START = re.compile(r"\n((?:__label__\S*+[ \t]*+)*+)")
 _UNDERSCORES = int.from_bytes(b"__")
 
 
-def read_lines(source: Source, wanted: Wanted) -> Iterator[Batch]:
-    kept = kept_columns(source, ["text"], wanted)
+def read_lines(source: Source, spec: Wanted) -> Iterator[Batch]:
+    kept = kept_columns(source, ["text"], spec)
     for block in source.blocks():
-        if wanted.needs_labels or _has_label(block.data):
-            texts, labels = _parted(block.data.decode(), wanted.needs_labels)
+        if spec.needs_labels or _has_label(block.data):
+            texts, labels = _split_labels(block.data.decode(), spec.needs_labels)
         else:
-            texts, labels = _split(block.data), None
-        yield Batch([texts], None, placed(source.error, block.line.__add__), labels, kept=dict.fromkeys(kept, texts))
+            texts, labels = _split_lines(block.data), None
+        yield Batch([texts], None, row_error(source.error, block.line.__add__), labels, kept=dict.fromkeys(kept, texts))
 
 
 def _has_label(lines: bytes) -> bool:
@@ -35,7 +35,7 @@ def _has_label(lines: bytes) -> bool:
     return _UNDERSCORES in np.frombuffer(lines, np.uint16, len(lines) // 2) and b"__label__" in lines
 
 
-def _split(lines: bytes) -> pa.Array:
+def _split_lines(lines: bytes) -> pa.Array:
     """Valid UTF-8 in which each line has its ending, as one string for each line."""
     text = np.frombuffer(lines.replace(b"\r\n", b"\n") if b"\r" in lines else lines, np.uint8)
     content, offsets = np.empty_like(text), np.zeros(count_bytes(text, ord("\n")) + 1, np.int64)
@@ -43,14 +43,14 @@ def _split(lines: bytes) -> pa.Array:
     return strings_at(offsets, content[: offsets[-1]])
 
 
-def _parted(lines: str, needs_labels: bool) -> tuple[pa.Array, Cells | None]:
+def _split_labels(lines: str, needs_labels: bool) -> tuple[pa.Array, DictColumn | None]:
     # Labels nearly always lead their line, and then one call parts them all from the texts.
-    pieces = _LINE_START.split("\n" + lines[:-1])
-    words, texts = pieces[1::2], pieces[2::2]
+    parts = _LINE_START.split("\n" + lines[:-1])
+    words, texts = parts[1::2], parts[2::2]
     if _LABEL.search("\n".join(texts)):
         words = [f"{start} {' '.join(_LABEL.findall(text))}" for start, text in zip(words, texts, strict=True)]
         texts = [_LABEL.sub("", text) for text in texts]
-    labels = Cells.of(words) if needs_labels else None
+    labels = DictColumn.of(words) if needs_labels else None
     labels = labels and labels._replace(values=[_cell(str(value)) for value in labels.values])
     return string_array(list(map(str.strip, texts))), labels
 
@@ -60,11 +60,11 @@ def _cell(words: str) -> Cell:
     return labels if len(labels) > 1 else "".join(labels)
 
 
-def piped_lines(stream: BufferedIOBase, wanted: Wanted, encoding: str) -> Iterator[Batch]:
+def piped_lines(stream: BufferedIOBase, spec: Wanted, encoding: str) -> Iterator[Batch]:
     """Standard input as plain lines, each passed on as soon as it arrives."""
     pipe = Pipe(stream, "standard input", encoding)
-    refuse_columns(pipe, wanted, "Piped lines")
-    for number, batch in enumerate(read_lines(pipe, wanted._replace(needs_labels=False))):
-        if number == 0 and looks_like_header(batch.inputs[0][0].as_py(), wanted):
+    check_no_columns(pipe, spec, "Piped lines")
+    for number, batch in enumerate(read_lines(pipe, spec._replace(needs_labels=False))):
+        if number == 0 and looks_like_header(batch.inputs[0][0].as_py(), spec):
             pipe.warn("This looks like a header, but each line counts as one text. Pass a table as FILE.", 1)
         yield batch

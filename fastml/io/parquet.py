@@ -10,64 +10,64 @@ from pyarrow.parquet import ParquetFile
 
 from fastml.core.errors import DataFileError
 from fastml.core.memory import Array
-from fastml.io.batches import Batch, Cells, placed, spelling
-from fastml.io.columns import Wanted, check_unique, choose_columns, kept_columns
+from fastml.io.batches import Batch, DictColumn, cell_text, row_error
+from fastml.io.columns import Wanted, check_unique, kept_columns, select_columns
 from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, File
-from fastml.io.strings import as_strings, lengths, selected, string_array, taken
+from fastml.io.strings import as_strings, filtered, lengths, string_array, take_strings
 
-_MOST_ROWS, _SAMPLE_ROWS = 2**16, 2000
+_MAX_BATCH_ROWS, _SAMPLE_ROWS = 2**16, 2000
 _STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
 # NumPy spells these with only the digits that they need.
 _SHORT_FLOATS = {pa.float32(): np.float32, pa.float16(): np.float16}
 
 
-def read_parquet(file: File, wanted: Wanted, *, is_wrapped: bool) -> Iterator[Batch]:
+def read_parquet(file: File, spec: Wanted, *, is_wrapped: bool) -> Iterator[Batch]:
     """Parquet compresses its own pages. A file that `is_wrapped` in more compression is unpacked into memory."""
     try:
         with pa.PythonFile(file.open(), "r") as stored:
             content = pa.input_stream(stored, file.compression).read_buffer() if is_wrapped else stored
-            yield from _batches(file, content, wanted)
+            yield from _batches(file, content, spec)
     except DataFileError:
         raise
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         raise _damage_error(file, str(error)) from None
 
 
-def _damage_error(file: File, sign: str) -> DataFileError:
-    shown = "".join(filter(str.isprintable, sign.partition("\n")[0]))  # pyarrow may quote the file's bytes.
+def _damage_error(file: File, cause: str) -> DataFileError:
+    shown = "".join(filter(str.isprintable, cause.partition("\n")[0]))  # pyarrow may quote the file's bytes.
     return file.error(f"The file is cut short, damaged or not Parquet ({shown:.200}). Export it again.")
 
 
-def _batches(file: File, content: pa.NativeFile | pa.Buffer, wanted: Wanted) -> Iterator[Batch]:
+def _batches(file: File, content: pa.NativeFile | pa.Buffer, spec: Wanted) -> Iterator[Batch]:
     table = ParquetFile(content)
     schema = table.schema_arrow
 
     def sample(position: int) -> list[str]:
         rows = next(_read(content, [schema[position].name], [], _SAMPLE_ROWS), None)
-        return [] if rows is None else list(map(spelling, rows[0].to_pylist()))
+        return [] if rows is None else list(map(cell_text, rows[0].to_pylist()))
 
-    choice = choose_columns(file, schema.names, sample, wanted)
-    coded = [at for at in choice.coded if at is not None]
-    for at in choice.inputs + coded:
-        _check_type(file, schema, schema[at].name, may_be_list=at in coded)
+    selection = select_columns(file, schema.names, sample, spec)
+    targets = [at for at in selection.targets if at is not None]
+    for at in selection.inputs + targets:
+        _check_type(file, schema, schema[at].name, may_be_list=at in targets)
     # pyarrow's dictionary grows through a row group, which only pays if the values repeat.
-    repeating = [schema[at].name for at in coded if len(set(sample(at))) <= _SAMPLE_ROWS // 2]
-    kept = {name: schema[at].name for name, at in kept_columns(file, schema.names, wanted).items()}
+    low_cardinality = [schema[at].name for at in targets if len(set(sample(at))) <= _SAMPLE_ROWS // 2]
+    kept = {name: schema[at].name for name, at in kept_columns(file, schema.names, spec).items()}
     for name in kept.values():
         check_unique(file, schema.names, name)
-    names = list(dict.fromkeys([*(schema[at].name for at in choice.inputs + coded), *kept.values()]))
+    names = list(dict.fromkeys([*(schema[at].name for at in selection.inputs + targets), *kept.values()]))
     groups = file.row_groups or range(table.num_row_groups)
     start = 1 + sum(table.metadata.row_group(group).num_rows for group in range(groups.start))
-    for rows in _read(content, names, repeating, _MOST_ROWS, groups):
-        inputs = [_texts(rows[schema[at].name]) for at in choice.inputs]
-        labels, weights = (None if at is None else _cells(rows[schema[at].name]) for at in choice.coded)
-        error = placed(file.error, partial(_place, start))
-        yield Batch(inputs, choice.columns, error, labels, weights, kept={key: rows[kept[key]] for key in kept})
+    for rows in _read(content, names, low_cardinality, _MAX_BATCH_ROWS, groups):
+        inputs = [_texts(rows[schema[at].name]) for at in selection.inputs]
+        labels, weights = (None if at is None else _dict_column(rows[schema[at].name]) for at in selection.targets)
+        error = row_error(file.error, partial(_place, start))
+        yield Batch(inputs, selection.columns, error, labels, weights, kept={key: rows[kept[key]] for key in kept})
         start += len(rows)
     if start == 1 and kept:
-        nothing = {key: pa.nulls(0, schema.field(name).type) for key, name in kept.items()}
-        yield Batch([string_array([])] * len(choice.inputs), choice.columns, file.error, kept=nothing)
+        empty = {key: pa.nulls(0, schema.field(name).type) for key, name in kept.items()}
+        yield Batch([string_array([])] * len(selection.inputs), selection.columns, file.error, kept=empty)
     if groups.stop == table.num_row_groups and start - 1 != table.metadata.num_rows:
         raise _damage_error(file, f"{start - 1:,} of its {table.metadata.num_rows:,} rows were found")
 
@@ -87,17 +87,17 @@ def _check_type(file: File, schema: pa.Schema, name: str, *, may_be_list: bool) 
 def _read(
     content: pa.NativeFile | pa.Buffer,
     names: list[str],
-    repeating: list[str],
-    most_rows: int,
-    only: range | None = None,
+    low_cardinality: list[str],
+    max_rows: int,
+    groups_to_read: range | None = None,
 ) -> Iterator[pa.RecordBatch]:
-    """The named columns in batches of a few megabytes. Strings in the `repeating` ones come with a dictionary."""
+    """The named columns in batches of a few megabytes. Strings in the `low_cardinality` ones come with a dictionary."""
     opened = partial(ParquetFile, content, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
     table = opened()
     leaves = {table.schema.column(at).path for at in range(len(table.schema))}
-    flat = [name for name in names if name in leaves and name not in repeating]
+    flat = [name for name in names if name in leaves and name not in low_cardinality]
     dictionaries = opened(metadata=table.metadata, read_dictionary=flat)
-    table = opened(metadata=table.metadata, read_dictionary=[name for name in repeating if name in leaves])
+    table = opened(metadata=table.metadata, read_dictionary=[name for name in low_cardinality if name in leaves])
 
     def batch_rows(group: int) -> int:
         stored = table.metadata.row_group(group)
@@ -106,54 +106,54 @@ def _read(
         # A text that repeats is stored once, so the stored size says too little. Any row brings the dictionary along.
         first = next(dictionaries.iter_batches(1, [group], flat, use_threads=False), None) if flat else None
         longest = sum(map(_longest_entry, first.columns)) if first else 0
-        n_rows = min(most_rows, n_fitting, MAX_ROW_BYTES // max(longest, 1))
+        n_rows = min(max_rows, n_fitting, MAX_ROW_BYTES // max(longest, 1))
         return 1 << max(n_rows, 1).bit_length() - 1  # Rounded, so that small row groups can share a batch.
 
-    for n_rows, groups in groupby(only or range(table.num_row_groups), batch_rows):
+    for n_rows, groups in groupby(groups_to_read or range(table.num_row_groups), batch_rows):
         for rows in table.iter_batches(n_rows, list(groups), names, use_threads=False):
             rows.validate(full=True)
             yield rows
 
 
 def _longest_entry(column: pa.Array) -> int:
-    is_coded = pa.types.is_dictionary(column.type) and column.type.value_type in _STRINGS
-    return int(lengths(column.dictionary).max(initial=0)) if is_coded else 0
+    is_dictionary = pa.types.is_dictionary(column.type) and column.type.value_type in _STRINGS
+    return int(lengths(column.dictionary).max(initial=0)) if is_dictionary else 0
 
 
 def _texts(column: pa.Array) -> pa.Array:
     if column.type in _STRINGS:
         return as_strings(column)
     if column.type == pa.string_view():
-        return string_array(list(map(spelling, column.to_pylist())))
-    cells = _cells(column)
-    return taken(list(map(str, cells.values)), cells.codes)
+        return string_array(list(map(cell_text, column.to_pylist())))
+    cells = _dict_column(column)
+    return take_strings(list(map(str, cells.values)), cells.codes)
 
 
-def _cells(column: pa.Array) -> Cells:
+def _dict_column(column: pa.Array) -> DictColumn:
     kind = column.type
     if pa.types.is_dictionary(kind) and kind.value_type in _STRINGS:
-        used, codes = _distinct(column.indices)
+        used, codes = _unique_inverse(column.indices)
         is_used = np.zeros(len(column.dictionary), bool)
         is_used[used] = True
-        values = selected(as_strings(column.dictionary), is_used).to_pylist()
+        values = filtered(as_strings(column.dictionary), is_used).to_pylist()
     elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        used, codes = _distinct(column)
+        used, codes = _unique_inverse(column)
         values = list(map(str, used if kind in _SHORT_FLOATS else used.tolist()))
     elif isinstance(kind, _LISTS):
-        spell = partial(_spelling_as, _SHORT_FLOATS.get(kind.value_type))
-        return Cells.of(["" if cell is None else tuple(map(spell, cell)) for cell in column.to_pylist()])
+        to_text = partial(_item_text, _SHORT_FLOATS.get(kind.value_type))
+        return DictColumn.of(["" if cell is None else tuple(map(to_text, cell)) for cell in column.to_pylist()])
     else:
-        return Cells.of(list(map(spelling, column.to_pylist())))
+        return DictColumn.of(list(map(cell_text, column.to_pylist())))
     has_missing = len(values) in codes
-    return Cells([*values, ""] if has_missing else values, codes)
+    return DictColumn([*values, ""] if has_missing else values, codes)
 
 
-def _spelling_as(short_float: type | None, value: object) -> str:
-    spelled = spelling(value)
-    return str(short_float(spelled)) if short_float and spelled else spelled
+def _item_text(short_float: type | None, value: object) -> str:
+    text = cell_text(value)
+    return str(short_float(text)) if short_float and text else text
 
 
-def _distinct(column: pa.Array) -> tuple[Array, Array]:
+def _unique_inverse(column: pa.Array) -> tuple[Array, Array]:
     """The numbers in a column, and each row's position among them. That of a null or NaN is just past the end."""
     validity, content = column.buffers()
     rows = slice(column.offset, column.offset + len(column))

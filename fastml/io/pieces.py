@@ -21,14 +21,14 @@ from fastml.core.lazy import lazy
 from fastml.core.memory import offsets_of
 from fastml.core.threads import cut
 from fastml.io.columns import Wanted
-from fastml.io.csv.quoting import QuoteError, Quotes
-from fastml.io.csv.sniffer import find_layout
-from fastml.io.formats import has_a_row_in_each_line, starts_as_parquet
-from fastml.io.source import Block, File, count_lines
+from fastml.io.csv.quoting import QuoteError, QuoteRules
+from fastml.io.csv.sniffer import sniff_layout
+from fastml.io.formats import has_one_row_per_line, has_parquet_magic
+from fastml.io.source import File, LineBlock, count_lines
 
 # In these, a byte that looks like a quote, a separator or a line feed is one.
-_BYTEWISE = re.compile(r"utf-8|ascii|cp125\d|iso8859-\d+")
-_LONGEST_CUT_ROW = 2**20
+_SPLITTABLE_ENCODINGS = re.compile(r"utf-8|ascii|cp125\d|iso8859-\d+")
+_MAX_ROW_SEARCH_BYTES = 2**20
 _LINE_WITH_QUOTE = re.compile(rb'[^"]*+"[^\n]*+\n')
 
 
@@ -44,28 +44,29 @@ class Piece(NamedTuple):
     row_groups: range | None = None
 
     def opened(self) -> "File | str":
-        return self.path if Path(self.path).is_dir() else _PieceOfFile(self)
+        return self.path if Path(self.path).is_dir() else _PartitionFile(self)
 
 
-class _PieceOfFile(File):
+class _PartitionFile(File):
     """The format and the header are still those of the whole file."""
 
-    def __init__(self, piece: Piece) -> None:
-        super().__init__(piece.path, piece.encoding)
-        self._piece, self.name = piece, piece.name
-        self.first_line, self.may_quote, self.row_groups = piece.first_line, piece.may_quote, piece.row_groups
+    def __init__(self, partition: Piece) -> None:
+        super().__init__(partition.path, partition.encoding)
+        self._partition, self.name = partition, partition.name
+        self.first_line, self.may_quote = partition.first_line, partition.may_quote
+        self.row_groups = partition.row_groups
 
     @lazy
-    def head(self) -> Block:
-        whole = File(self._piece.path, self.encoding)
+    def head(self) -> LineBlock:
+        whole = File(self._partition.path, self.encoding)
         whole.name = self.name
         return whole.head
 
-    def blocks_after(self, offset: int) -> Iterator[Block]:
+    def blocks_after(self, offset: int) -> Iterator[LineBlock]:
         return super().blocks_after(offset if self.first_line == 1 else 0)
 
     def _raw_chunks(self, size: int) -> Iterator[bytes]:
-        if (span := self._piece.span) is None:
+        if (span := self._partition.span) is None:
             yield from super()._raw_chunks(size)
             return
         with self.open() as stored:
@@ -78,35 +79,35 @@ class Stretches(NamedTuple):
 
     whole: Piece
     spans: list[range]
-    quotes: Quotes | None
-    must_quote: bool
+    quotes: QuoteRules | None
+    is_always_quoted: bool
     first_row: int
 
 
-class Ending(Enum):
-    BETWEEN_ROWS, IN_A_CELL, BROKEN, UNKNOWN = range(4)
+class QuoteState(Enum):
+    BETWEEN_ROWS, IN_QUOTES, MALFORMED, UNKNOWN = range(4)
 
 
-class StretchEndings(NamedTuple):
+class RangeScan(NamedTuple):
     n_lines: int
-    from_rows: Ending = Ending.BETWEEN_ROWS
-    from_cell: Ending = Ending.UNKNOWN
+    from_rows: QuoteState = QuoteState.BETWEEN_ROWS
+    from_cell: QuoteState = QuoteState.UNKNOWN
     cell_bytes: int = 0  # If it begins within a cell, what is left of that row.
     cell_lines: int = 0
 
 
-def outline(whole: Piece, wanted: Wanted, n_bytes: int) -> Stretches | list[Piece]:
+def outline(whole: Piece, spec: Wanted, n_bytes: int) -> Stretches | list[Piece]:
     """Pieces of about `n_bytes` or, where that takes a `scan` of each, stretches. What cannot be cut stays whole."""
     file = whole.opened()
     if not isinstance(file, File) or file.compression:
         return [whole]
     try:
-        return _row_groups(whole, n_bytes) if starts_as_parquet(file) else _stretches(whole, file, wanted, n_bytes)
+        return _split_parquet(whole, n_bytes) if has_parquet_magic(file) else _split_text(whole, file, spec, n_bytes)
     except (DataFileError, pa.ArrowException, OSError):  # Reading it will say what is wrong.
         return [whole]
 
 
-def _row_groups(whole: Piece, n_bytes: int) -> list[Piece]:
+def _split_parquet(whole: Piece, n_bytes: int) -> list[Piece]:
     from pyarrow.parquet import read_metadata
 
     metadata = read_metadata(whole.path)
@@ -114,11 +115,11 @@ def _row_groups(whole: Piece, n_bytes: int) -> list[Piece]:
     return [whole._replace(row_groups=groups) for groups in cut(offsets_of(np.array(sizes, np.uint64)), n_bytes)]
 
 
-def _stretches(whole: Piece, file: File, wanted: Wanted, n_bytes: int) -> Stretches | list[Piece]:
+def _split_text(whole: Piece, file: File, spec: Wanted, n_bytes: int) -> Stretches | list[Piece]:
     size = Path(whole.path).stat().st_size
-    if size <= n_bytes or not _BYTEWISE.fullmatch(codecs.lookup(whole.encoding).name):
+    if size <= n_bytes or not _SPLITTABLE_ENCODINGS.fullmatch(codecs.lookup(whole.encoding).name):
         return [whole]
-    layout = None if has_a_row_in_each_line(file) else find_layout(file, wanted)
+    layout = None if has_one_row_per_line(file) else sniff_layout(file, spec)
     top = file.head.data[: layout.start if layout else 0].decode().encode(whole.encoding)
     with Path(whole.path).open("rb") as stored:
         start = stored.read(len(top) + 2**16)
@@ -127,75 +128,75 @@ def _stretches(whole: Piece, file: File, wanted: Wanted, n_bytes: int) -> Stretc
         first_row, cuts = len(top) + len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8), {0, size}
         for offset in np.linspace(first_row, size, -(-size // n_bytes) + 1, dtype=np.int64)[1:-1].tolist():
             stored.seek(offset)
-            if stored.readline(_LONGEST_CUT_ROW).endswith(b"\n"):
+            if stored.readline(_MAX_ROW_SEARCH_BYTES).endswith(b"\n"):
                 cuts.add(stored.tell())
     spans = [range(*ends) for ends in pairwise(sorted(cuts))]
-    quotes = layout and Quotes(layout.separator, is_padded=layout.is_padded)
-    return Stretches(whole, spans, quotes, bool(layout and layout.must_quote), first_row)
+    quotes = layout and QuoteRules(layout.separator, skip_initial_space=layout.skip_initial_space)
+    return Stretches(whole, spans, quotes, bool(layout and layout.is_always_quoted), first_row)
 
 
-def scan(path: str, span: range, quotes: Quotes | None, first_row: int) -> StretchEndings:
+def scan(path: str, span: range, quotes: QuoteRules | None, first_row: int) -> RangeScan:
     with Path(path).open("rb") as stored:
         stored.seek(span.start)
         data = stored.read(len(span))
     n_lines = count_lines(data)
     if quotes is None or b'"' not in data:
-        return StretchEndings(n_lines)
+        return RangeScan(n_lines)
     data = data[max(first_row - span.start, 0) :] + b"\n" * (not data.endswith(b"\n"))
     from_cell, n_left = _rest_of_row(quotes, data)
     if not n_left:
-        return StretchEndings(n_lines, _ending(quotes, data), from_cell)
-    from_cell = _ending(quotes, data[n_left:])
-    have_met = _ending(quotes, data[:n_left]) is Ending.BETWEEN_ROWS
-    from_rows = from_cell if have_met else _ending(quotes, data)
-    return StretchEndings(n_lines, from_rows, from_cell, n_left, count_lines(data, n_left))
+        return RangeScan(n_lines, _end_state(quotes, data), from_cell)
+    from_cell = _end_state(quotes, data[n_left:])
+    have_converged = _end_state(quotes, data[:n_left]) is QuoteState.BETWEEN_ROWS
+    from_rows = from_cell if have_converged else _end_state(quotes, data)
+    return RangeScan(n_lines, from_rows, from_cell, n_left, count_lines(data, n_left))
 
 
-def _rest_of_row(quotes: Quotes, data: bytes) -> tuple[Ending, int]:
+def _rest_of_row(quotes: QuoteRules, data: bytes) -> tuple[QuoteState, int]:
     """The bytes that finish a row whose cell is open, or 0 and the reason."""
     end = 0
     for _ in range(1000):
-        if not (line := _LINE_WITH_QUOTE.match(data, end, _LONGEST_CUT_ROW)):
+        if not (line := _LINE_WITH_QUOTE.match(data, end, _MAX_ROW_SEARCH_BYTES)):
             break
         end = line.end()
-        if (ending := _ending(quotes, b'"' + data[:end])) is not Ending.IN_A_CELL:
-            return ending, end if ending is Ending.BETWEEN_ROWS else 0
-    return Ending.UNKNOWN, 0
+        if (state := _end_state(quotes, b'"' + data[:end])) is not QuoteState.IN_QUOTES:
+            return state, end if state is QuoteState.BETWEEN_ROWS else 0
+    return QuoteState.UNKNOWN, 0
 
 
-def _ending(quotes: Quotes, data: bytes) -> Ending:
-    ending = Ending.BROKEN
+def _end_state(quotes: QuoteRules, data: bytes) -> QuoteState:
+    state = QuoteState.MALFORMED
 
-    def blocks() -> Iterator[Block]:
-        nonlocal ending
-        yield Block(data, 1)
-        ending = Ending.IN_A_CELL  # After a broken cell, no more would have been asked for.
+    def blocks() -> Iterator[LineBlock]:
+        nonlocal state
+        yield LineBlock(data, 1)
+        state = QuoteState.IN_QUOTES  # After a broken cell, no more would have been asked for.
 
     try:
         for _ in quotes.whole_rows(blocks(), lambda: True):
             pass
     except QuoteError:
-        return ending
-    return Ending.BETWEEN_ROWS
+        return state
+    return QuoteState.BETWEEN_ROWS
 
 
-def pieces_of(stretches: Stretches, scans: list[StretchEndings]) -> list[Piece]:
+def pieces_of(ranges: Stretches, scans: list[RangeScan]) -> list[Piece]:
     """Move each cut that lies within a cell to the end of its row."""
-    whole, spans = stretches.whole, stretches.spans
-    lines = np.cumsum([1, *(own.n_lines for own in scans)]).tolist()
-    starts, state = [], Ending.BETWEEN_ROWS
-    for span, line, own in zip(spans, lines, scans, strict=False):
-        if state is Ending.BETWEEN_ROWS:
+    whole, spans = ranges.whole, ranges.spans
+    lines = np.cumsum([1, *(result.n_lines for result in scans)]).tolist()
+    starts, state = [], QuoteState.BETWEEN_ROWS
+    for span, line, result in zip(spans, lines, scans, strict=False):
+        if state is QuoteState.BETWEEN_ROWS:
             starts.append((span.start, line))
-            state = own.from_rows
-        elif state is Ending.IN_A_CELL:
-            if 0 < own.cell_bytes < len(span):
-                starts.append((span.start + own.cell_bytes, line + own.cell_lines))
-            state = own.from_cell
+            state = result.from_rows
+        elif state is QuoteState.IN_QUOTES:
+            if 0 < result.cell_bytes < len(span):
+                starts.append((span.start + result.cell_bytes, line + result.cell_lines))
+            state = result.from_cell
     # Past a fault or a doubt there are no more cuts. But where quotes may be mere text, it bears on the whole file.
-    if state is Ending.UNKNOWN and not stretches.must_quote:
+    if state is QuoteState.UNKNOWN and not ranges.is_always_quoted:
         return [whole]
-    if state is not Ending.BETWEEN_ROWS and not stretches.must_quote:
+    if state is not QuoteState.BETWEEN_ROWS and not ranges.is_always_quoted:
         whole = whole._replace(may_quote=False)
         starts = [(span.start, line) for span, line in zip(spans, lines, strict=False)]
     ends = [*(start for start, _ in starts[1:]), spans[-1].stop]

@@ -28,7 +28,7 @@ _HEAD_BYTES = 2**18
 _UTF16_START = re.compile(rb"\xff\xfe|\xfe\xff|.?\x00", re.DOTALL)  # ASCII text in UTF-16 is valid UTF-8 too.
 
 
-class Block(NamedTuple):
+class LineBlock(NamedTuple):
     """Lines that each end in a line feed, and the number of the first."""
 
     data: bytes
@@ -37,8 +37,8 @@ class Block(NamedTuple):
     def line_at(self, offset: int) -> int:
         return self.line + count_lines(self.data, offset)
 
-    def after(self, offset: int) -> "Block":
-        return Block(self.data[offset:], self.line_at(offset))
+    def after(self, offset: int) -> "LineBlock":
+        return LineBlock(self.data[offset:], self.line_at(offset))
 
     def numbered_lines(self) -> Iterator[tuple[int, str]]:
         return enumerate(self.data.decode().split("\n")[:-1], self.line)
@@ -61,7 +61,7 @@ class Source:
             raise DataFileError(f"{encoding!r} is not a text encoding. Try --encoding cp1252 or utf-16.") from None
         self.name, self.encoding = name, encoding
 
-    def blocks(self, size: int = BLOCK_BYTES, *, padding: int = 0, validate: bool = True) -> Iterator[Block]:
+    def blocks(self, size: int = BLOCK_BYTES, *, padding: int = 0, validate: bool = True) -> Iterator[LineBlock]:
         """The text without its byte order mark, about `size` bytes at a time.
 
         Each block is followed by `padding` zero bytes. A parser that rejects all but ASCII need not `validate` UTF-8.
@@ -100,8 +100,8 @@ class Source:
             return chunks
         return map(str.encode, codecs.iterdecode(chunks, self.encoding))
 
-    def _block(self, data: bytes, line: int, validate: bool) -> Block:
-        block = Block(self._without_bom(data, 1) if line == 1 else data, line)
+    def _block(self, data: bytes, line: int, validate: bool) -> LineBlock:
+        block = LineBlock(self._without_bom(data, 1) if line == 1 else data, line)
         if validate and not _is_utf8(block.data):
             try:
                 block.data.decode()
@@ -165,11 +165,11 @@ class File(Source):
         return self._path.open("rb") if self._copy is None else self._copy.reader()
 
     @lazy
-    def head(self) -> Block:
+    def head(self) -> LineBlock:
         """The first few hundred kilobytes, for detecting the format."""
-        return Block(b"".join(block.data for block in islice(self.blocks(_HEAD_BYTES), 2)), 1)
+        return LineBlock(b"".join(block.data for block in islice(self.blocks(_HEAD_BYTES), 2)), 1)
 
-    def blocks_after(self, offset: int) -> Iterator[Block]:
+    def blocks_after(self, offset: int) -> Iterator[LineBlock]:
         """`blocks`, starting at `offset` in the UTF-8 text."""
         for block in self.blocks():
             if offset < len(block.data):

@@ -19,13 +19,13 @@ _NUMBER = r"^ *[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? *$"
 
 def as_line_cells(column: pa.Array) -> pa.Array:
     """Strings that stay on one line, and that a terminal does not obey."""
-    return _spelled(column, lambda cells: _rewritten(_texts(cells), f"[{_CONTROL}]", escaped), "")
+    return _formatted(column, lambda cells: _rewritten(_texts(cells), f"[{_CONTROL}]", escaped), "")
 
 
 def as_csv_cells(column: pa.Array) -> pa.Array:
     """Strings with the quotes that they need, and with an apostrophe before whatever would pass for a formula."""
 
-    def guarded(cells: pa.Array) -> pa.Array:
+    def quoted(cells: pa.Array) -> pa.Array:
         texts = _texts(cells)
         if pa.types.is_integer(cells.type) or (pa.types.is_floating(cells.type) and _all(pc.is_finite(cells))):
             return texts
@@ -36,16 +36,16 @@ def as_csv_cells(column: pa.Array) -> pa.Array:
             texts = pc.if_else(needs_quotes, joined('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
         return texts
 
-    return _spelled(column, guarded, "")
+    return _formatted(column, quoted, "")
 
 
 def as_json_cells(column: pa.Array) -> pa.Array:
-    return _spelled(column, _json_values, "null")
+    return _formatted(column, _json_values, "null")
 
 
 def comma_joined(lists: pa.Array) -> pa.Array:
     """Each list as one string."""
-    return _items_joined(lists, _spelled(lists.values, _texts, ""), ",")
+    return _items_joined(lists, _formatted(lists.values, _texts, ""), ",")
 
 
 def joined(*parts: pa.Array | str) -> pa.Array:
@@ -54,13 +54,13 @@ def joined(*parts: pa.Array | str) -> pa.Array:
     return pc.binary_join_element_wise(*columns, _scalar(""))
 
 
-def _spelled(column: pa.Array, spell: Callable[[pa.Array], pa.Array], null: str) -> pa.Array:
+def _formatted(column: pa.Array, to_strings: Callable[[pa.Array], pa.Array], null: str) -> pa.Array:
     if not pa.types.is_dictionary(column.type):
-        cells = spell(column)
+        cells = to_strings(column)
     elif len(column.dictionary) < len(column):
-        cells = spell(column.dictionary).take(column.indices)
+        cells = to_strings(column.dictionary).take(column.indices)
     else:
-        cells = spell(column.dictionary_decode())
+        cells = to_strings(column.dictionary_decode())
     return pc.coalesce(cells, _scalar(null))
 
 
@@ -95,8 +95,8 @@ def _is_literal(kind: pa.DataType) -> bool:
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    is_moment = pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind)
-    return is_moment or kind in (pa.string(), _STRING, pa.string_view())
+    is_temporal = pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind)
+    return is_temporal or kind in (pa.string(), _STRING, pa.string_view())
 
 
 def _items_joined(lists: pa.Array, items: pa.Array, separator: str) -> pa.Array:

@@ -43,13 +43,13 @@ def as_strings(column: pa.Array) -> pa.Array:
     return strings
 
 
-def taken(texts: Sequence[str], codes: Array) -> pa.Array:
+def take_strings(texts: Sequence[str], codes: Array) -> pa.Array:
     """The column whose row i holds `texts[codes[i]]`."""
     encoded = np.fromiter(map(str.encode, texts), object, len(texts))
     return strings_at(offsets_of(np.fromiter(map(len, encoded), np.int64)[codes]), b"".join(encoded[codes].tolist()))
 
 
-def selected(column: pa.Array, mask: Array) -> pa.Array:
+def filtered(column: pa.Array, mask: Array) -> pa.Array:
     sizes = lengths(column)
     return strings_at(offsets_of(sizes[mask]), content_of(column)[np.repeat(mask, sizes)])
 

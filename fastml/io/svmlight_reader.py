@@ -17,7 +17,7 @@ from fastml.io.source import File
 from fastml.io.svmlight import SparseBatch, svmlight_batches
 
 
-class _Piece(NamedTuple):
+class _RowChunk(NamedTuple):
     """Checked rows without their text. Lengths, unlike offsets, can be joined as they are."""
 
     lengths: Array
@@ -65,25 +65,25 @@ def read_svmlight(  # type: ignore[misc]
     (NONE | whole(1)).check("batch_size", batch_size)
     n_threads, file = thread_count(n_jobs), File(path, "utf-8")
 
-    def pieces() -> Iterator[_Piece]:
+    def chunks() -> Iterator[_RowChunk]:
         return svmlight_batches(
             file, n_threads, lambda batch: _checked(batch, n_features, multilabel, query_id, zero_based), dtype
         )
 
     if batch_size is None:
-        rows = _joined(list(pieces()), dtype)
+        rows = _concatenate(list(chunks()), dtype)
         return _result(rows, n_features or rows.width, multilabel or rows.has_sets, query_id)
     width, has_sets = n_features or 1, bool(multilabel)
     if n_features is None or multilabel is None:
-        for piece in pieces():
-            width, has_sets = max(width, piece.width), has_sets or piece.has_sets
+        for chunk in chunks():
+            width, has_sets = max(width, chunk.width), has_sets or chunk.has_sets
         n_features, multilabel = width, has_sets  # The second pass holds a file that has changed since to these.
-    return (_result(rows, width, has_sets, query_id) for rows in _regrouped(pieces(), batch_size, dtype))
+    return (_result(rows, width, has_sets, query_id) for rows in _rebatch(chunks(), batch_size, dtype))
 
 
 def _checked(
     batch: SparseBatch, n_features: int | None, multilabel: bool | None, query_id: bool, zero_based: bool
-) -> _Piece:
+) -> _RowChunk:
     indices, base = batch.indices.view(np.int32), 0 if zero_based else 1
     if base:
         indices -= base
@@ -101,44 +101,46 @@ def _checked(
     if query_id and batch.query_ids is None:
         raise batch.error("The row has no qid. Leave out query_id=True.", 0)
     query_ids = np.empty(0, np.int64) if batch.query_ids is None else batch.query_ids
-    return _Piece(_lengths(batch.indptr), indices, batch.data, counts, batch.labels, query_ids, width)
+    return _RowChunk(_lengths(batch.indptr), indices, batch.data, counts, batch.labels, query_ids, width)
 
 
 def _lengths(offsets: Array) -> Array:
     return np.diff(offsets).astype(np.int32)
 
 
-def _joined(pieces: list[_Piece], dtype: DTypeLike) -> _Piece:
-    """The rows of all `pieces`, which are taken out of the list so that each part is freed once it is copied."""
-    kinds = (np.int32, np.int32, dtype, np.int32, np.float64, np.int64)
-    *parts, widths = map(list, zip(_Piece(*(np.empty(0, kind) for kind in kinds), 1), *pieces, strict=True))  # type: ignore[call-arg, arg-type]
-    pieces.clear()
-    return _Piece._make([*(np.concatenate(parts.pop(0)) for _ in kinds), max(widths)])
+def _concatenate(chunks: list[_RowChunk], dtype: DTypeLike) -> _RowChunk:
+    """The rows of all `chunks`, which are taken out of the list so that each part is freed once it is copied."""
+    dtypes = (np.int32, np.int32, dtype, np.int32, np.float64, np.int64)
+    *parts, widths = map(
+        list, zip(_RowChunk(*(np.empty(0, part_dtype) for part_dtype in dtypes), 1), *chunks, strict=True)
+    )  # type: ignore[call-arg, arg-type]
+    chunks.clear()
+    return _RowChunk._make([*(np.concatenate(parts.pop(0)) for _ in dtypes), max(widths)])
 
 
-def _regrouped(pieces: Iterable[_Piece], size: int, dtype: DTypeLike) -> Iterator[_Piece]:
+def _rebatch(chunks: Iterable[_RowChunk], size: int, dtype: DTypeLike) -> Iterator[_RowChunk]:
     """The same rows, `size` at a time."""
-    waiting, n_waiting = [], 0
-    for piece in pieces:
+    pending, n_pending = [], 0
+    for chunk in chunks:
         entries, labels, n_rows, start = (
-            offsets_of(piece.lengths),
-            offsets_of(piece.label_counts),
-            len(piece.lengths),
+            offsets_of(chunk.lengths),
+            offsets_of(chunk.label_counts),
+            len(chunk.lengths),
             0,
         )
         while start < n_rows:
-            stop = min(start + size - n_waiting, n_rows)
+            stop = min(start + size - n_pending, n_rows)
             rows, span = slice(start, stop), slice(entries[start], entries[stop])
-            targets = piece.label_counts[rows], piece.labels[labels[start] : labels[stop]], piece.query_ids[rows]
-            waiting.append(_Piece(piece.lengths[rows], piece.indices[span], piece.data[span], *targets, piece.width))
-            start, n_waiting = stop, (n_waiting + stop - start) % size
-            if not n_waiting:
-                yield _joined(waiting, dtype)
-    if waiting:
-        yield _joined(waiting, dtype)
+            targets = chunk.label_counts[rows], chunk.labels[labels[start] : labels[stop]], chunk.query_ids[rows]
+            pending.append(_RowChunk(chunk.lengths[rows], chunk.indices[span], chunk.data[span], *targets, chunk.width))
+            start, n_pending = stop, (n_pending + stop - start) % size
+            if not n_pending:
+                yield _concatenate(pending, dtype)
+    if pending:
+        yield _concatenate(pending, dtype)
 
 
-def _result(rows: _Piece, width: int, has_sets: bool, query_id: bool) -> tuple[Any, ...]:
+def _result(rows: _RowChunk, width: int, has_sets: bool, query_id: bool) -> tuple[Any, ...]:
     indptr = offsets_of(rows.lengths).astype(np.int32 if len(rows.data) < 2**31 else np.int64)
     X = scipy.sparse.csr_matrix((rows.data, rows.indices, indptr), shape=(len(rows.lengths), width))
     X.has_canonical_format = True

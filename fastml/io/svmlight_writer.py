@@ -44,10 +44,10 @@ def write_svmlight(
 
     def lines(block: range) -> pa.Buffer:
         offsets = label_offsets[block.start : block.stop + 1]
-        heads = _joined(_spelled(labels[offsets[0] : offsets[-1]]), offsets - offsets[0], ",")
+        prefixes = _joined(_as_text(labels[offsets[0] : offsets[-1]]), offsets - offsets[0], ",")
         if query_ids is not None:
-            heads = pc.binary_join_element_wise(heads, _spelled(query_ids[block.start : block.stop]), " qid:")
-        return _lines(heads, rows.between(block.start, block.stop).sparse().matrix().sorted_indices(), base)
+            prefixes = pc.binary_join_element_wise(prefixes, _as_text(query_ids[block.start : block.stop]), " qid:")
+        return _lines(prefixes, rows.between(block.start, block.stop).sparse().matrix().sorted_indices(), base)
 
     with compressing(path) as stream:
         for text in parallel_stream(lines, row_blocks(rows, _BLOCK_ENTRIES), n_threads):
@@ -90,16 +90,16 @@ def _query_ids(query_id: Any, n_rows: int) -> Array:
     raise ValueError(f"query_id must hold a 64-bit whole number for each of the {n_rows:,} rows of X.")
 
 
-def _lines(heads: pa.Array, X: Any, base: int) -> pa.Buffer:
+def _lines(prefixes: pa.Array, X: Any, base: int) -> pa.Buffer:
     # float32 is spelled as the float64 of the same value, so that it is exact in either type.
-    entries = pc.binary_join_element_wise(_spelled(X.indices + base), _spelled(X.data.astype(np.float64)), ":")
-    lines = pc.utf8_rtrim(pc.binary_join_element_wise(heads, _joined(entries, X.indptr, " "), " "), " ")
+    entries = pc.binary_join_element_wise(_as_text(X.indices + base), _as_text(X.data.astype(np.float64)), ":")
+    lines = pc.utf8_rtrim(pc.binary_join_element_wise(prefixes, _joined(entries, X.indptr, " "), " "), " ")
     lines = pc.if_else(pc.equal(lines, ""), f" {base}:0", lines)  # Readers skip a blank line.
     ended = pc.binary_join_element_wise(lines, "", "\n")
     return _joined(ended, np.array([0, len(ended)]), "")[0].as_buffer()
 
 
-def _spelled(numbers: Array) -> pa.Array:
+def _as_text(numbers: Array) -> pa.Array:
     return pa.array(numbers).cast(pa.string())
 
 

@@ -19,7 +19,7 @@ from fastml.core.files import StrPath, replacing, write_all
 from fastml.core.memory import Array
 from fastml.io.extensions import compression_of, suffix_of
 from fastml.io.json_values import JSON_TEXT
-from fastml.io.strings import content_of, string_array, taken
+from fastml.io.strings import content_of, string_array, take_strings
 
 NamedColumns: TypeAlias = Mapping[str, pa.Array]
 
@@ -34,10 +34,10 @@ class TableFormat:
         """Some rows as a piece for `write`. Any thread may call it."""
         raise NotImplementedError
 
-    def write(self, stream: Any, pieces: Iterable[Any]) -> None:
+    def write(self, stream: Any, chunks: Iterable[Any]) -> None:
         """Write at least one piece, in order."""
-        for piece in pieces:
-            write_all(stream, piece.data)
+        for chunk in chunks:
+            write_all(stream, chunk.data)
             stream.flush()  # Somebody may be waiting for this answer.
 
 
@@ -50,7 +50,7 @@ class PlainLines(TableFormat):
             codes = np.from_dlpack(first.indices)
             is_used = np.bincount(codes) > 0
             lines = [f"{escaped(first.dictionary[code].as_py())}\n" for code in np.flatnonzero(is_used).tolist()]
-            return content_of(taken(lines, (np.cumsum(is_used) - 1)[codes]))
+            return content_of(take_strings(lines, (np.cumsum(is_used) - 1)[codes]))
         from fastml.io.spelling import as_line_cells
 
         return _lines(map(as_line_cells, columns.values()), ["", *"\t" * len(others)], "\n")
@@ -73,8 +73,8 @@ class Delimited(TableFormat):
     def encode(self, columns: NamedColumns) -> tuple[list[str], Array]:
         return list(columns), self._rows(list(columns.values()))
 
-    def write(self, stream: Any, pieces: Iterable[Any]) -> None:
-        for number, (names, rows) in enumerate(pieces):
+    def write(self, stream: Any, chunks: Iterable[Any]) -> None:
+        for number, (names, rows) in enumerate(chunks):
             if number == 0:
                 stream.write(self._rows([string_array([name]) for name in names]).data)
             stream.write(rows.data)
@@ -92,10 +92,10 @@ class Parquet(TableFormat):
         arrays = [column.storage if column.type == JSON_TEXT else column for column in columns.values()]
         return pa.RecordBatch.from_arrays(arrays, list(columns))
 
-    def write(self, stream: Any, pieces: Iterable[Any]) -> None:
+    def write(self, stream: Any, chunks: Iterable[Any]) -> None:
         from pyarrow.parquet import ParquetWriter
 
-        first = next(groups := _row_groups(pieces))
+        first = next(groups := _row_groups(chunks))
         with ParquetWriter(stream, first.schema) as writer:
             for group in chain([first], groups):
                 writer.write_table(group)
@@ -126,11 +126,11 @@ def format_of(path: StrPath) -> TableFormat:
 def compressing(path: StrPath) -> Iterator[pa.NativeFile]:
     """`replacing`, with the compression that the name's ending asks for."""
     compression = compression_of(path)
-    with replacing(path) as file, pa.output_stream(pa.PythonFile(_LeftOpen(file), "w"), compression) as stream:
+    with replacing(path) as file, pa.output_stream(pa.PythonFile(_Unclosable(file), "w"), compression) as stream:
         yield stream
 
 
-class _LeftOpen:
+class _Unclosable:
     """A file for Arrow to write to. Arrow ends a compressed stream by closing it, but `replacing` must do that."""
 
     closed = False
@@ -145,13 +145,13 @@ def _lines(cells: Iterable[pa.Array], before_each: list[str], end: str) -> Array
     return content_of(joined(*chain.from_iterable(zip(before_each, cells, strict=True)), end))
 
 
-def _row_groups(pieces: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    waiting, n_rows, n_bytes = [], 0, 0
-    for piece in pieces:
-        waiting.append(piece)
-        n_rows, n_bytes = n_rows + len(piece), n_bytes + piece.nbytes
+def _row_groups(chunks: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    pending, n_rows, n_bytes = [], 0, 0
+    for chunk in chunks:
+        pending.append(chunk)
+        n_rows, n_bytes = n_rows + len(chunk), n_bytes + chunk.nbytes
         if n_rows >= _GROUP_ROWS or n_bytes >= _GROUP_BYTES:
-            yield pa.Table.from_batches(waiting)
-            waiting, n_rows, n_bytes = [], 0, 0
-    if waiting:
-        yield pa.Table.from_batches(waiting)
+            yield pa.Table.from_batches(pending)
+            pending, n_rows, n_bytes = [], 0, 0
+    if pending:
+        yield pa.Table.from_batches(pending)

@@ -34,4 +34,4 @@ def any_block_size(request, monkeypatch):
     """Blocks of a few bytes put a boundary at every awkward place in a small file."""
     if request.param:
         monkeypatch.setattr(source.Source.blocks, "__defaults__", (23,))
-        monkeypatch.setattr(reader, "_PIECE_BYTES", 16)
+        monkeypatch.setattr(reader, "_ARROW_BLOCK_BYTES", 16)

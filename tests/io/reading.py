@@ -10,27 +10,27 @@ from fastml.io.formats import read_batches
 from fastml.io.labelled import labelled_batches
 
 
-def wanting(text=(), category=(), **others):
+def column_spec(text=(), category=(), **others):
     return Wanted(*((names,) if isinstance(names, str) else tuple(names) for names in (text, category)), **others)
 
 
-def read_rows(*paths, task=None, encoding="utf-8", **wanted):
+def read_rows(*paths, task=None, encoding="utf-8", **options):
     """For each labelled row: its target, its inputs, and its weight if there is one. A set of labels is a list."""
     rows = []
-    for batch in labelled_batches(paths, wanting(**wanted), task, encoding):
+    for batch in labelled_batches(paths, column_spec(**options), task, encoding):
         weights = [] if batch.weights is None else [batch.weights.tolist()]
         rows += zip(_targets(batch.targets), *_inputs(batch), *weights, strict=True)
     return rows
 
 
-def read_texts(path, encoding="utf-8", **wanted):
+def read_texts(path, encoding="utf-8", **options):
     """For each row: its input, or a tuple of several."""
-    batches = read_batches(path, wanting(**wanted, needs_labels=False), encoding)
+    batches = read_batches(path, column_spec(**options, needs_labels=False), encoding)
     return [row if len(row) > 1 else row[0] for batch in batches for row in zip(*_inputs(batch), strict=True)]
 
 
-def columns_of(*paths, **wanted):
-    [columns] = {batch.columns for batch in labelled_batches(paths, wanting(**wanted), None)}
+def columns_of(*paths, **options):
+    [columns] = {batch.columns for batch in labelled_batches(paths, column_spec(**options), None)}
     return columns
 
 

@@ -7,9 +7,28 @@ import random
 import pandas as pd
 import polars as pl
 
-WANTED = {"text": ["subject", "body"], "category": "product", "label": "topic", "weight": "weight"}
+COLUMNS = {"text": ["subject", "body"], "category": "product", "label": "topic", "weight": "weight"}
 LABELS = ["home office", "NA", "007", "1.0", "1", "2024-01-02", 'say "hi"', "null", "é😍", "text"]
-PIECES = ["a", "word", " ", ",", ";", "\t", "|", '"', '""', "\n", "\r\n", "\\", "é", "😍", "text", "#", "\u2028", "{"]
+FRAGMENTS = [
+    "a",
+    "word",
+    " ",
+    ",",
+    ";",
+    "\t",
+    "|",
+    '"',
+    '""',
+    "\n",
+    "\r\n",
+    "\\",
+    "é",
+    "😍",
+    "text",
+    "#",
+    "\u2028",
+    "{",
+]
 
 
 def write_as_excel(frame, path):
@@ -33,7 +52,7 @@ WRITERS = {
 
 
 def random_text(rng):
-    return "".join(rng.choices(PIECES, k=rng.randrange(12)))
+    return "".join(rng.choices(FRAGMENTS, k=rng.randrange(12)))
 
 
 def random_table(seed, task):

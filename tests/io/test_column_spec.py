@@ -114,11 +114,11 @@ def test_a_name_comes_before_a_number(tmp_path, index):
 
 
 @pytest.mark.parametrize(
-    ("first", "doubt", "n_rows"),
+    ("first", "warning", "n_rows"),
     [("rare,x,a long enough sentence", "for data", 3), ("Art,Nr,Inhalt", "for data", 3)],
 )
-def test_a_guess_about_the_first_row_of_a_wide_table_is_reported(write, first, doubt, n_rows):
-    with pytest.warns(UserWarning, match=f"line 1: Took this line {doubt}"):
+def test_a_guess_about_the_first_row_of_a_wide_table_is_reported(write, first, warning, n_rows):
+    with pytest.warns(UserWarning, match=f"line 1: Took this line {warning}"):
         assert len(read_rows(write("a.csv", f"{first}\na,y,one\na,z,two\n"), text="3", label="1")) == n_rows
 
 

@@ -8,7 +8,7 @@ import pytest
 from fastml.core.columns import Columns
 from fastml.core.errors import DataFileError
 from tests.io.reading import read_rows, read_texts
-from tests.io.tables import WANTED, WRITERS, random_table
+from tests.io.tables import COLUMNS, WRITERS, random_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -47,13 +47,13 @@ def mutated(content, rng):
     return bytes(content)
 
 
-def outcome(path, task, wanted):
+def outcome(path, task, options):
     try:
-        n_texts = len(read_texts(path, **wanted))
+        n_texts = len(read_texts(path, **options))
     except DataFileError:
         n_texts = None
     try:
-        n_rows = len(read_rows(path, task=task, **wanted))
+        n_rows = len(read_rows(path, task=task, **options))
     except DataFileError as error:
         return "error" if str(error).startswith(str(path)) and "\n" not in str(error) else str(error)
     return "rows" if n_texts is None or n_rows <= n_texts + 1 else "more rows to train on than to predict"
@@ -65,8 +65,8 @@ def test_a_damaged_table(tmp_path, write, name):
     for task in TASKS:
         WRITERS[name](random_table(name, task)[0][:6], path := tmp_path / name)
         clean = path.read_bytes()
-        outcomes[outcome(path, task, WANTED)] += 1
-        outcomes.update(outcome(write(name, mutated(clean, rng)), task, WANTED) for _ in range(N_ROUNDS // 4))
+        outcomes[outcome(path, task, COLUMNS)] += 1
+        outcomes.update(outcome(write(name, mutated(clean, rng)), task, COLUMNS) for _ in range(N_ROUNDS // 4))
     assert set(outcomes) == {"rows", "error"}
 
 

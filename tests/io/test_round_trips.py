@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from tests.io.reading import columns_of, read_rows, read_texts
-from tests.io.tables import LABELS, WANTED, WRITERS, random_table, random_text
+from tests.io.tables import COLUMNS, LABELS, WRITERS, random_table, random_text
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*which look like rows")
 
@@ -15,8 +15,8 @@ def test_a_random_table_comes_back(tmp_path, any_block_size, name, task):
     for seed in range(2):
         frame, rows = random_table(f"{name} {task} {seed}", task)
         WRITERS[name](frame, path := tmp_path / name)
-        assert read_rows(path, task=task, **WANTED) == rows
-        assert read_texts(path, remembered=columns_of(path, **WANTED)) == [row[1:4] for row in rows]
+        assert read_rows(path, task=task, **COLUMNS) == rows
+        assert read_texts(path, remembered=columns_of(path, **COLUMNS)) == [row[1:4] for row in rows]
 
 
 def test_files_of_every_format_are_read_as_one(tmp_path):
@@ -26,8 +26,8 @@ def test_files_of_every_format_are_read_as_one(tmp_path):
         write(frame.rename(columns=str.upper) if seed % 2 else frame, tmp_path / name)
         expected += rows
     paths = [tmp_path / name for name in WRITERS]
-    assert read_rows(*paths, **WANTED) == expected
-    assert columns_of(*paths, **WANTED) == (("subject", "body"), ("product",), "topic")
+    assert read_rows(*paths, **COLUMNS) == expected
+    assert columns_of(*paths, **COLUMNS) == (("subject", "body"), ("product",), "topic")
 
 
 @pytest.mark.parametrize("seed", range(6))

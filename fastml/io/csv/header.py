@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 
 from fastml.core.errors import DataFileError
-from fastml.io.columns import Choice, Request, Sample, Wanted, propose_columns
+from fastml.io.columns import ColumnRequest, ColumnSampler, ColumnSelection, Wanted, infer_columns
 from fastml.io.source import Source
 
-_USUAL_NAME = re.compile(
+_COMMON_NAME = re.compile(
     r"(body|category|class|comment|content|intent|label|message|review|sentence|sentiment|tag|target|text|topic|tweet)s?",
     re.IGNORECASE,
 )
@@ -16,46 +16,48 @@ _TAKEN_FOR_HEADER = "Took this line for the header. If it is data, add a header 
 _TAKEN_FOR_DATA = "Took this line for data. If it is the header, name its columns with --text and --label."
 
 
-def named_in(cells: Sequence[str], wanted: Wanted) -> list[bool]:
+def names_found(cells: Sequence[str], spec: Wanted) -> list[bool]:
     """Whether a row names each of the columns sought. A column's number is no sign, for it may well be a label."""
-    return _are_named(cells, wanted.requests())
+    return _are_named(cells, spec.requests())
 
 
-def _are_named(cells: Sequence[str], requests: list[Request]) -> list[bool]:
+def _are_named(cells: Sequence[str], requests: list[ColumnRequest]) -> list[bool]:
     found = [request.by_name(cells) for request in requests]
     return [at is not None and not (cells[at].isdigit() and len(cells[at]) <= len(str(len(cells)))) for at in found]
 
 
-def choice_without_header(source: Source, first: list[str], line: int, sample: Sample, wanted: Wanted) -> Choice | None:
+def select_without_header(
+    source: Source, first: list[str], line: int, sample: ColumnSampler, spec: Wanted
+) -> ColumnSelection | None:
     """The columns, named by their numbers, if the first row is data. A guess about that row is said in a warning."""
-    named = named_in(first, wanted)
-    if all(named) or any(_are_named(first, wanted.kept_requests())) or _counts_columns(first):
+    named = names_found(first, spec)
+    if all(named) or any(_are_named(first, spec.kept_requests())) or _is_range_index(first):
         return None
     numbers = [str(at + 1) if cell or len(first) <= 2 else "" for at, cell in enumerate(first)]
     try:
-        choice = propose_columns(source, numbers, sample, wanted)
+        selection = infer_columns(source, numbers, sample, spec)
     except DataFileError:
         return None
-    texts = choice.inputs[: len(choice.columns.text)]
-    others = [at for at in range(len(first)) if at not in texts] if choice.label is None else [choice.label]
+    texts = selection.inputs[: len(selection.columns.text)]
+    others = [at for at in range(len(first)) if at not in texts] if selection.label is None else [selection.label]
     if any(first[at] and first[at] in sample(at) for at in others):
-        return choice
-    names_a_label = choice.label is not None and _USUAL_NAME.fullmatch(first[choice.label])
-    are_short = all(len(first[at]) <= 30 and len(first[at].split()) <= 2 for at in choice.inputs)
+        return selection
+    names_a_label = selection.label is not None and _COMMON_NAME.fullmatch(first[selection.label])
+    are_short = all(len(first[at]) <= 30 and len(first[at].split()) <= 2 for at in selection.inputs)
     if any(named):  # It is a header, unless "text" stands above the labels and a sentence above the texts.
-        if are_short or choice.label is None or first[choice.label].casefold() != "text":
+        if are_short or selection.label is None or first[selection.label].casefold() != "text":
             return None
-    elif any(_USUAL_NAME.fullmatch(first[at]) for at in texts) or (names_a_label and are_short):
+    elif any(_COMMON_NAME.fullmatch(first[at]) for at in texts) or (names_a_label and are_short):
         return None
     elif any(_NUMBER.fullmatch(first[at]) for at in others):
-        return choice
+        return selection
     # Whoever numbers the columns most likely has no names for them.
-    is_header = are_short and not any(request.by_number(len(first)) is not None for request in wanted.requests())
+    is_header = are_short and not any(request.by_number(len(first)) is not None for request in spec.requests())
     source.warn(_TAKEN_FOR_HEADER if is_header else _TAKEN_FOR_DATA, line)
-    return None if is_header else choice
+    return None if is_header else selection
 
 
-def _counts_columns(cells: list[str]) -> bool:
+def _is_range_index(cells: list[str]) -> bool:
     """pandas calls the columns 0, 1, 2 and so on, if they have no names."""
     names = [cell for cell in cells if cell]
     return len(names) > 1 and any(set(names) == set(map(str, range(n, n + len(names)))) for n in (0, 1))

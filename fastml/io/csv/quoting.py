@@ -6,7 +6,7 @@ Left to itself, pyarrow lets a stray quote swallow the rows that follow it.
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from fastml.io.source import MAX_ROW_BYTES, Block
+from fastml.io.source import MAX_ROW_BYTES, LineBlock
 
 INSIDE_QUOTES = rb'[^"]*+(?:""[^"]*+)*+'
 
@@ -18,48 +18,52 @@ class QuoteError(Exception):
         self.line = line
 
 
-class Quotes:
+class QuoteRules:
     """The rules of RFC 4180 for one separator, except that a quote in the middle of a bare cell is text."""
 
-    def __init__(self, separator: bytes, *, is_padded: bool) -> None:
-        edge = re.escape(separator) + rb"\r\n"
-        opening, stray = rb'"(?<![^%b]")' % edge, rb'"(?<=[^%b]")' % edge
-        from_quote = rb'%b%b" *+(?=[%b])|%b' % (opening, INSIDE_QUOTES, edge, stray)
+    def __init__(self, separator: bytes, *, skip_initial_space: bool) -> None:
+        terminators = re.escape(separator) + rb"\r\n"
+        opening, stray = rb'"(?<![^%b]")' % terminators, rb'"(?<=[^%b]")' % terminators
+        from_quote = rb'%b%b" *+(?=[%b])|%b' % (opening, INSIDE_QUOTES, terminators, stray)
         cells = rb'(?:[^"\r\n]++|%b)*+' % from_quote
         self._closed = re.compile(rb'(?:[^"]++|%b)*+' % from_quote)  # Several times faster than `_rows`.
         self._opening = re.compile(opening)
         self._cells = re.compile(cells)
         self._rows = re.compile(rb"(?:%b[\r\n])*+" % cells)
         self._unfinished = re.compile(rb'%b"%b' % (cells, INSIDE_QUOTES))
-        self._padded_cell = re.compile(rb'(?<![^%b]) *+("%b"?)?' % (edge, INSIDE_QUOTES)) if is_padded else None
+        self._padded_cell = (
+            re.compile(rb'(?<![^%b]) *+("%b"?)?' % (terminators, INSIDE_QUOTES)) if skip_initial_space else None
+        )
 
-    def whole_rows(self, blocks: Iterable[Block], in_force: Callable[[], bool]) -> Iterator[tuple[Block, bool]]:
-        """Blocks that end between rows, and whether each has quoted cells. Only a quote leads to asking `in_force`."""
-        rest = Block(b"", 0)
+    def whole_rows(
+        self, blocks: Iterable[LineBlock], is_quoting: Callable[[], bool]
+    ) -> Iterator[tuple[LineBlock, bool]]:
+        """Blocks that end between rows, and whether each has quoted cells. `is_quoting` is called lazily."""
+        rest = LineBlock(b"", 0)
         for block in blocks:
             data, line = (rest.data + block.data, rest.line) if rest.data else block
             if rest.data and b'"' not in block.data and len(data) <= MAX_ROW_BYTES:  # The open cell goes on.
-                rest = Block(data, line)
+                rest = LineBlock(data, line)
                 continue
             if self._padded_cell:
                 data = self._padded_cell.sub(rb"\1", data)
-            if not (self._opening.search(data) and in_force()):
-                yield Block(data, line), False
+            if not (self._opening.search(data) and is_quoting()):
+                yield LineBlock(data, line), False
                 continue
             if self._closed.fullmatch(data):
-                rest = Block(b"", 0)
-                yield Block(data, line), True
+                rest = LineBlock(b"", 0)
+                yield LineBlock(data, line), True
                 continue
             end = _matched_length(self._rows, data)
-            rest = Block(data, line).after(end)
+            rest = LineBlock(data, line).after(end)
             if end:
-                yield Block(data[:end], line), True
+                yield LineBlock(data[:end], line), True
             if rest.data and (len(rest.data) > MAX_ROW_BYTES or not self._unfinished.fullmatch(rest.data)):
                 break
         if rest.data:
             raise QuoteError(rest.line_at(_matched_length(self._cells, rest.data)))
 
-    def all_close(self, blocks: Iterable[Block]) -> bool:
+    def all_close(self, blocks: Iterable[LineBlock]) -> bool:
         """Whether every cell that opens with a quote ends with one."""
         try:
             for _ in self.whole_rows(blocks, lambda: True):

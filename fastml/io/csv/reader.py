@@ -11,38 +11,38 @@ import pyarrow as pa
 from pyarrow import csv
 
 from fastml.core.errors import DataFileError
-from fastml.io.batches import Batch, Cells, placed
+from fastml.io.batches import Batch, DictColumn, row_error
 from fastml.io.columns import Wanted
-from fastml.io.csv.quoting import INSIDE_QUOTES, QuoteError, Quotes
-from fastml.io.csv.sniffer import Layout, find_layout
-from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, Block, File
+from fastml.io.csv.quoting import INSIDE_QUOTES, QuoteError, QuoteRules
+from fastml.io.csv.sniffer import CsvLayout, sniff_layout
+from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, File, LineBlock
 
-_PIECE_BYTES = 2**18
-_CODED = pa.dictionary(pa.int32(), pa.large_string())
+_ARROW_BLOCK_BYTES = 2**18
+_DICTIONARY = pa.dictionary(pa.int32(), pa.large_string())
 
 
-def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
-    layout = find_layout(file, wanted)
-    choice = layout.choice
-    types = dict.fromkeys([*choice.inputs, *layout.kept.values()], pa.large_string())
-    types |= {at: _CODED for at in choice.coded if at is not None}
-    columns = choice.columns if layout.has_header or wanted.needs_columns else None
-    quotes = Quotes(layout.separator, is_padded=layout.is_padded)
+def read_csv(file: File, spec: Wanted) -> Iterator[Batch]:
+    layout = sniff_layout(file, spec)
+    selection = layout.selection
+    types = dict.fromkeys([*selection.inputs, *layout.kept.values()], pa.large_string())
+    types |= {at: _DICTIONARY for at in selection.targets if at is not None}
+    columns = selection.columns if layout.has_header or spec.needs_columns else None
+    quotes = QuoteRules(layout.separator, skip_initial_space=layout.skip_initial_space)
 
     @functools.cache
-    def quotes_count() -> bool:
+    def is_quoting() -> bool:
         # Many TSV files know no quoting, and only a quote that does not close gives them away.
-        return layout.must_quote or (file.may_quote and quotes.all_close(file.blocks_after(layout.start)))
+        return layout.is_always_quoted or (file.may_quote and quotes.all_close(file.blocks_after(layout.start)))
 
     try:
-        for block, is_quoted in quotes.whole_rows(_table_blocks(file, layout), quotes_count):
+        for block, is_quoted in quotes.whole_rows(_table_blocks(file, layout), is_quoting):
             table = _parse(file, block, layout, types, is_quoted)
             if is_quoted:
-                _warn_of_joined_rows(file, block, layout, len(table))
-            error = placed(file.error, functools.partial(_line_of_row, block, layout, is_quoted))
+                _warn_of_merged_rows(file, block, layout, len(table))
+            error = row_error(file.error, functools.partial(_line_of_row, block, layout, is_quoted))
             for rows in table.to_batches():
-                labels, weights = (None if at is None else _cells(rows[str(at)]) for at in choice.coded)
-                inputs = [rows[str(at)] for at in choice.inputs]
+                labels, weights = (None if at is None else _dict_column(rows[str(at)]) for at in selection.targets)
+                inputs = [rows[str(at)] for at in selection.inputs]
                 kept = {name: rows[str(at)] for name, at in layout.kept.items()}
                 yield Batch(inputs, columns, error, labels, weights, layout.has_header, layout.separator, kept)
     except QuoteError as unclosed:
@@ -50,40 +50,40 @@ def read_delimited(file: File, wanted: Wanted) -> Iterator[Batch]:
         raise file.error(f'{problem} Close it, and write each quote inside it twice ("").', unclosed.line) from None
 
 
-def _table_blocks(file: File, layout: Layout) -> Iterator[Block]:
+def _table_blocks(file: File, layout: CsvLayout) -> Iterator[LineBlock]:
     """The rows of data, less the bare separators that spreadsheets leave below a table."""
     blank = layout.separator + b" \r\n" if layout.width > 1 else b""
-    held: list[Block] = []
+    pending: list[LineBlock] = []
     for block in file.blocks_after(layout.start):
         end = 0
         if n_filled := len(block.data.rstrip(blank)):
             end = block.data.index(b"\n", n_filled - 1) + 1
-            yield from (*held, Block(block.data[:end], block.line))
-            held = []
+            yield from (*pending, LineBlock(block.data[:end], block.line))
+            pending = []
         if end < len(block.data):
-            held.append(block.after(end))
-        if len(held) > MAX_ROW_BYTES // BLOCK_BYTES:  # No spreadsheet leaves so many, and memory is bounded.
-            yield held.pop(0)
+            pending.append(block.after(end))
+        if len(pending) > MAX_ROW_BYTES // BLOCK_BYTES:  # No spreadsheet leaves so many, and memory is bounded.
+            yield pending.pop(0)
 
 
-def _parse(file: File, block: Block, layout: Layout, types: dict[int, pa.DataType], is_quoted: bool) -> pa.Table:
-    misfits = []
+def _parse(file: File, block: LineBlock, layout: CsvLayout, types: dict[int, pa.DataType], is_quoted: bool) -> pa.Table:
+    invalid_rows = []
 
-    def on_misfit(row: csv.InvalidRow) -> str:
+    def on_invalid_row(row: csv.InvalidRow) -> str:
         if _is_empty(row.text, layout):
             return "skip"
-        misfits.append(row)
+        invalid_rows.append(row)
         return "error"
 
     names = [str(position) for position in range(layout.width)]
     by_name = {names[position]: kind for position, kind in types.items()}
-    reading = csv.ReadOptions(column_names=names, block_size=_piece_size(block, is_quoted), use_threads=False)
+    reading = csv.ReadOptions(column_names=names, block_size=_arrow_block_size(block, is_quoted), use_threads=False)
     parsing = csv.ParseOptions(
         delimiter=layout.separator.decode(),
         quote_char=is_quoted and '"',
         newlines_in_values=is_quoted,
         ignore_empty_lines=layout.width > 1,  # In a single column, a blank line is an empty text.
-        invalid_row_handler=on_misfit,
+        invalid_row_handler=on_invalid_row,
     )
     converting = csv.ConvertOptions(column_types=by_name, include_columns=list(by_name), check_utf8=False)
     # pyarrow drops a leading byte order mark, and would take a quote after it for an opening one.
@@ -91,14 +91,14 @@ def _parse(file: File, block: Block, layout: Layout, types: dict[int, pa.DataTyp
     try:
         return csv.read_csv(pa.py_buffer(content), reading, parsing, converting).combine_chunks()
     except pa.ArrowInvalid as error:
-        raise _misfit_error(file, block, layout, misfits[0]) if misfits else file.error(str(error)) from None
+        raise _width_error(file, block, layout, invalid_rows[0]) if invalid_rows else file.error(str(error)) from None
 
 
-def _cells(column: pa.DictionaryArray) -> Cells:
-    return Cells(column.dictionary.to_pylist(), np.from_dlpack(column.indices))
+def _dict_column(column: pa.DictionaryArray) -> DictColumn:
+    return DictColumn(column.dictionary.to_pylist(), np.from_dlpack(column.indices))
 
 
-def _line_of_row(block: Block, layout: Layout, is_quoted: bool, row: int) -> int:
+def _line_of_row(block: LineBlock, layout: CsvLayout, is_quoted: bool, row: int) -> int:
     """pyarrow does not say where a row was. This splits and skips rows as `_parse` has it do."""
     separator = re.escape(layout.separator)
     quoted = rb'(?<![^%b\r\n])"%b"|' % (separator, INSIDE_QUOTES) if is_quoted else b""
@@ -110,18 +110,18 @@ def _line_of_row(block: Block, layout: Layout, is_quoted: bool, row: int) -> int
     return block.line_at(next(islice((match.start() for match in rows if is_read(match[1])), row, None)))
 
 
-def _is_empty(row: str, layout: Layout) -> bool:
+def _is_empty(row: str, layout: CsvLayout) -> bool:
     return not row.replace(layout.separator.decode(), "").strip()
 
 
-def _piece_size(block: Block, is_quoted: bool) -> int:
+def _arrow_block_size(block: LineBlock, is_quoted: bool) -> int:
     """pyarrow parses long cells three times faster after its first piece of a block, but each row must fit in one."""
-    stride = _PIECE_BYTES // 2
+    stride = _ARROW_BLOCK_BYTES // 2
     has_long_row = any(block.data.find(b"\n", at, at + stride) < 0 for at in range(0, len(block.data), stride))
-    return len(block.data) + len(codecs.BOM_UTF8) + 1 if is_quoted or has_long_row else _PIECE_BYTES
+    return len(block.data) + len(codecs.BOM_UTF8) + 1 if is_quoted or has_long_row else _ARROW_BLOCK_BYTES
 
 
-def _misfit_error(file: File, block: Block, layout: Layout, row: csv.InvalidRow) -> DataFileError:
+def _width_error(file: File, block: LineBlock, layout: CsvLayout, row: csv.InvalidRow) -> DataFileError:
     # pyarrow counts rows, but an editor shows lines.
     start = (b"\n" + block.data.replace(b"\r", b"\n")).find(b"\n%b\n" % row.text.encode().replace(b"\r", b"\n"))
     separator = "a tab" if layout.separator == b"\t" else repr(layout.separator.decode())
@@ -132,7 +132,7 @@ def _misfit_error(file: File, block: Block, layout: Layout, row: csv.InvalidRow)
     )
 
 
-def _warn_of_joined_rows(file: File, block: Block, layout: Layout, n_rows: int) -> None:
+def _warn_of_merged_rows(file: File, block: LineBlock, layout: CsvLayout, n_rows: int) -> None:
     """Two stray quotes can pass for a pair. Then each line between them looks like a row of its own."""
     if layout.width == 1 or block.line_at(len(block.data)) - block.line <= n_rows:
         return

@@ -17,10 +17,10 @@ MAX_DIGITS = 19  # So many always fit in 64 bits.
 
 _TEN, _ZERO_DIGIT = uint64(10), uint64(ord("0"))
 _PLUS, _MINUS, _POINT, _LOWER_E = b"+-.e"
-_WHOLE_TENS = np.array([10**power for power in range(9)], uint64)
-_EXACT_TENS = np.array([float(10**power) for power in range(23)])
+_INTEGER_POWERS = np.array([10**power for power in range(9)], uint64)
+_EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 # With these powers of ten, any digits give a normal, finite number.
-_LOWEST_POWER, _HIGHEST_POWER = -307, 289
+_MIN_POWER, _MAX_POWER = -307, 289
 
 
 def _leading_bits(power: int) -> tuple[int, int]:
@@ -30,7 +30,7 @@ def _leading_bits(power: int) -> tuple[int, int]:
     return divmod(bits, 2**64)
 
 
-_TENS = np.array([_leading_bits(power) for power in range(_LOWEST_POWER, _HIGHEST_POWER + 1)], uint64)
+_POWER_MANTISSAS = np.array([_leading_bits(power) for power in range(_MIN_POWER, _MAX_POWER + 1)], uint64)
 
 
 @inlined
@@ -43,7 +43,7 @@ def read_digits(text: Array, p: uint64, number: uint64) -> tuple[uint64, uint64]
         digits = digits << half_shift << half_shift
         pairs = digits * uint64(10 << 8 | 1) >> uint64(8) & uint64(0x00FF00FF00FF00FF)
         fours = pairs * uint64(100 << 16 | 1) >> uint64(16) & uint64(0x0000FFFF0000FFFF)
-        number, p = number * _WHOLE_TENS[count] + (fours * uint64(10_000 << 32 | 1) >> uint64(32)), p + count
+        number, p = number * _INTEGER_POWERS[count] + (fours * uint64(10_000 << 32 | 1) >> uint64(32)), p + count
         if count < uint64(8):
             return number, p
 
@@ -65,11 +65,11 @@ def read_decimal(text: Array, start: uint64) -> tuple[float, uint64]:
     if text[p] | 0x20 == _LOWER_E:
         exponent, p = _read_exponent(text, p)
         power += exponent
-    if n_digits <= uint64(15) and uint64(-power) < uint64(len(_EXACT_TENS)):
-        size = float64(int64(digits)) / _EXACT_TENS[uint64(-power)]
+    if n_digits <= uint64(15) and uint64(-power) < uint64(len(_EXACT_POWERS)):
+        magnitude = float64(int64(digits)) / _EXACT_POWERS[uint64(-power)]
     else:
-        size = _long_decimal(text, first, n_digits, digits, power)
-    return -size if is_negative else size, p
+        magnitude = _long_decimal(text, first, n_digits, digits, power)
+    return -magnitude if is_negative else magnitude, p
 
 
 @inlined
@@ -77,44 +77,44 @@ def _read_exponent(text: Array, start: uint64) -> tuple[int64, uint64]:
     sign = text[start + ONE]
     first = start + ONE + uint64((sign == _MINUS) | (sign == _PLUS))
     digits, stop = read_digits(text, first, uint64(0))
-    size = int64(digits) if stop - first < uint64(MAX_DIGITS) else int64(2**62)  # Out of range, so left to Python.
-    return -size if sign == _MINUS else size, stop if stop > first else start
+    magnitude = int64(digits) if stop - first < uint64(MAX_DIGITS) else int64(2**62)  # Out of range, so left to Python.
+    return -magnitude if sign == _MINUS else magnitude, stop if stop > first else start
 
 
 @inlined
 def _long_decimal(text: Array, p: uint64, n_digits: uint64, digits: uint64, power: int64) -> float:
     """digits * 10 ** power, where `digits` has wrapped around if the `n_digits` at `p` are too many."""
-    n_cut = uint64(0)
+    n_truncated = uint64(0)
     if n_digits > uint64(MAX_DIGITS):
-        digits, n_cut = uint64(0), n_digits
-        while n_cut and digits < uint64(10 ** (MAX_DIGITS - 1)):
+        digits, n_truncated = uint64(0), n_digits
+        while n_truncated and digits < uint64(10 ** (MAX_DIGITS - 1)):
             if text[p] != _POINT:
-                digits, n_cut = digits * _TEN + (text[p] - _ZERO_DIGIT), n_cut - ONE
+                digits, n_truncated = digits * _TEN + (text[p] - _ZERO_DIGIT), n_truncated - ONE
             p += ONE
-        power += int64(n_cut)
+        power += int64(n_truncated)
     if not digits:
         return 0.0
-    if not _LOWEST_POWER <= power <= _HIGHEST_POWER:
+    if not _MIN_POWER <= power <= _MAX_POWER:
         return np.nan
-    bits = _nearest_bits(digits, power)
-    if n_cut and bits != _nearest_bits(digits + ONE, power):  # The digits that were cut off decide.
+    bits = _eisel_lemire(digits, power)
+    if n_truncated and bits != _eisel_lemire(digits + ONE, power):  # The digits that were cut off decide.
         return np.nan
     return uint64(bits).view(float64)
 
 
 @inlined
-def _nearest_bits(digits: uint64, power: int64) -> uint64:
+def _eisel_lemire(digits: uint64, power: int64) -> uint64:
     """The bits of the float64 nearest to digits * 10 ** power."""
-    n_zeros, row = leading_zeros(digits), uint64(power - _LOWEST_POWER)
+    n_zeros, row = leading_zeros(digits), uint64(power - _MIN_POWER)
     digits <<= n_zeros
-    high, low = high_product(digits, _TENS[row, 0]), digits * _TENS[row, 0]
+    high, low = high_product(digits, _POWER_MANTISSAS[row, 0]), digits * _POWER_MANTISSAS[row, 0]
     if high & uint64(0x1FF) == uint64(0x1FF):  # Only then can the second half carry into the bits that are kept.
-        carried = high_product(digits, _TENS[row, 1])
+        carried = high_product(digits, _POWER_MANTISSAS[row, 1])
         low += carried
         high += uint64(low < carried)
     n_dropped = uint64(9) + (high >> uint64(63))
-    halves = high >> n_dropped  # The 53 bits of the result, and one to round by.
-    is_tie = (low <= ONE) & (halves << n_dropped == high) & (power >= -4) & (power <= 23)
-    rounds_down_to_even = is_tie & (halves & uint64(3) == ONE)
+    mantissa = high >> n_dropped  # The 53 bits of the result, and one to round by.
+    is_tie = (low <= ONE) & (mantissa << n_dropped == high) & (power >= -4) & (power <= 23)
+    rounds_down_to_even = is_tie & (mantissa & uint64(3) == ONE)
     exponent = uint64((217_706 * power >> 16) + 1076) + n_dropped - n_zeros  # 217,706 / 2 ** 16 is log2(10).
-    return (exponent << uint64(52)) + (halves + uint64(not rounds_down_to_even) >> ONE)
+    return (exponent << uint64(52)) + (mantissa + uint64(not rounds_down_to_even) >> ONE)

@@ -13,7 +13,7 @@ from fastml.core.checks import MAX_COLUMNS
 from fastml.core.errors import DataFileError
 from fastml.core.memory import Array
 from fastml.io.byte_scans import count_bytes
-from fastml.io.source import Block, Source
+from fastml.io.source import LineBlock, Source
 from fastml.io.svmlight.float_parsing import MAX_DIGITS, PADDING
 from fastml.io.svmlight.scanner import ScannedRows, scan
 
@@ -32,7 +32,7 @@ class SparseBatch(NamedTuple):
     label_offsets: Array | None  # uint64. None if every row has exactly one label.
     query_ids: Array | None  # int64
     source: Source
-    block: Block
+    block: LineBlock
     row_starts: Array  # Where each row starts in the block.
 
     @property
@@ -71,7 +71,7 @@ class SparseBatch(NamedTuple):
         return re.findall(rb"\d:(\S+)", _matched(_ROW, self.block.data, self.row_starts[row]))
 
 
-def parse(source: Source, block: Block, has_query_ids: bool, dtype: DTypeLike) -> SparseBatch:
+def parse(source: Source, block: LineBlock, has_query_ids: bool, dtype: DTypeLike) -> SparseBatch:
     """The rows of a block whose lines are followed by `PADDING` more bytes."""
     text = np.frombuffer(block.data, np.uint8)
     n_lines, n_commas, n_colons = (count_bytes(text, byte) for byte in b"\n,:")
@@ -84,7 +84,7 @@ def parse(source: Source, block: Block, has_query_ids: bool, dtype: DTypeLike) -
         indices=np.empty(n_colons, np.uint32),
         data=np.empty(n_colons, dtype),
     )
-    n_rows, stop, is_rising = scan(text, out)
+    n_rows, stop, is_sorted = scan(text, out)
     if stop < len(text) - PADDING:
         raise source.error(_diagnosis(block.data, int(stop), has_query_ids), block.line_at(int(stop)))
     indptr, label_offsets = out.indptr[: n_rows + 1], out.label_offsets[: n_rows + 1]
@@ -100,13 +100,13 @@ def parse(source: Source, block: Block, has_query_ids: bool, dtype: DTypeLike) -
         out.row_starts[:n_rows],
     )
     with np.errstate(over="ignore"):  # Infinities are found and refused by name.
-        _settle(batch, batch.labels, label_offsets, batch._label_words)
-        _refuse_rounded_labels(batch, label_offsets)
-        _settle(batch, batch.data, indptr, batch._value_words)
-        return batch if is_rising else _sorted_and_summed(batch)
+        _parse_deferred(batch, batch.labels, label_offsets, batch._label_words)
+        _check_exact_labels(batch, label_offsets)
+        _parse_deferred(batch, batch.data, indptr, batch._value_words)
+        return batch if is_sorted else _sorted_and_summed(batch)
 
 
-def _settle(batch: SparseBatch, numbers: Array, offsets: Array, words_of: Callable[[int], list[bytes]]) -> None:
+def _parse_deferred(batch: SparseBatch, numbers: Array, offsets: Array, words_of: Callable[[int], list[bytes]]) -> None:
     """Read the numbers that the kernel left to Python, and refuse those that are too large."""
     positions, last_row = np.flatnonzero(~np.isfinite(numbers)), None
     for position, row in zip(positions.tolist(), _rows_of(offsets, positions).tolist(), strict=True):
@@ -117,7 +117,7 @@ def _settle(batch: SparseBatch, numbers: Array, offsets: Array, words_of: Callab
             raise batch.error(f"The number {_quoted(word)} is too large for {numbers.dtype}. Scale it down.", row)
 
 
-def _refuse_rounded_labels(batch: SparseBatch, offsets: Array) -> None:
+def _check_exact_labels(batch: SparseBatch, offsets: Array) -> None:
     """From 2 ** 53 on, float64 skips whole numbers, so two classes could become one."""
     for row in dict.fromkeys(_rows_of(offsets, np.flatnonzero(np.abs(batch.labels) >= 2**53)).tolist()):
         for word in batch._label_words(row):

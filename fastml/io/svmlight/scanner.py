@@ -13,7 +13,7 @@ from fastml.io.svmlight.float_parsing import MAX_DIGITS, PADDING, read_decimal, 
 
 _TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _COMMA, _MINUS, _COLON = b"\t\n\r #,-:"
 _QID = uint64(int.from_bytes(b"qid:", "little"))
-_IS_ONE = uint64(int.from_bytes(b":1 ", "little"))  # By far the commonest value, and so worth a short cut.
+_VALUE_ONE = uint64(int.from_bytes(b":1 ", "little"))  # By far the commonest value, and so worth a short cut.
 
 
 class ScannedRows(NamedTuple):
@@ -35,7 +35,7 @@ def scan(text: Array, out: ScannedRows) -> tuple[uint64, uint64, bool]:
     Returns the number of whole rows, where the reading stopped, and whether the indices rise within each row.
     """
     p = n_rows = n_labels = n_entries = uint64(0)
-    is_rising = True
+    is_sorted = True
     while p < uint64(len(text) - PADDING):
         p = _after_blanks(text, p)
         if not _ends_word(text[p]):
@@ -55,7 +55,7 @@ def scan(text: Array, out: ScannedRows) -> tuple[uint64, uint64, bool]:
                 if stop == p:
                     return n_rows, p, False
                 p = _after_blanks(text, stop)
-            lowest = uint64(0)
+            min_index = uint64(0)
             while True:
                 index, colon = read_digits(text, p, uint64(0))
                 if colon - p - ONE >= uint64(MAX_DIGITS) or index >= uint64(MAX_COLUMNS):
@@ -64,7 +64,7 @@ def scan(text: Array, out: ScannedRows) -> tuple[uint64, uint64, bool]:
                     p += ONE
                     continue
                 value, stop = 1.0, colon + uint64(2)
-                if eight_bytes(text, colon) & uint64(0xFFFFFF) != _IS_ONE:
+                if eight_bytes(text, colon) & uint64(0xFFFFFF) != _VALUE_ONE:
                     if text[colon] != _COLON:
                         break
                     value, stop = read_decimal(text, colon + ONE)
@@ -75,8 +75,8 @@ def scan(text: Array, out: ScannedRows) -> tuple[uint64, uint64, bool]:
                             break
                         stop -= ONE  # Only a space is stepped over unseen.
                 out.indices[n_entries], out.data[n_entries] = index, value
-                is_rising &= bool(index >= lowest)
-                n_entries, lowest, p = n_entries + ONE, index + ONE, stop + ONE
+                is_sorted &= bool(index >= min_index)
+                n_entries, min_index, p = n_entries + ONE, index + ONE, stop + ONE
             if not _ends_word(text[p]):
                 return n_rows, p, False
             n_rows += ONE
@@ -88,7 +88,7 @@ def scan(text: Array, out: ScannedRows) -> tuple[uint64, uint64, bool]:
         if text[p] != _LINE_FEED:
             return n_rows, p - ONE, False
         p += ONE
-    return n_rows, p, is_rising
+    return n_rows, p, is_sorted
 
 
 @inlined

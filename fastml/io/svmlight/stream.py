@@ -13,7 +13,7 @@ from fastml.core.errors import DataFileError
 from fastml.core.files import StrPath
 from fastml.core.threads import parallel_stream
 from fastml.io.extensions import SVMLIGHT, TABLES, suffix_of
-from fastml.io.source import Block, File, Source
+from fastml.io.source import File, LineBlock, Source
 from fastml.io.svmlight.float_parsing import PADDING
 from fastml.io.svmlight.parser import SparseBatch, parse
 
@@ -21,8 +21,8 @@ T = TypeVar("T")
 
 _BLOCK_BYTES = 2**20
 _SAMPLE_BYTES = 2**16
-_NO_ROWS = re.compile(rb"(?:[ \t]*+(?:#[^\r\n]*+)?\r*+\n)*+")
-_COUNTS = re.compile(rb"[ \t]*+(\d{1,18})[ \t]++\d++[ \t]++\d++[ \t]*+\r*+\n")
+_BLANKS_AND_COMMENTS = re.compile(rb"(?:[ \t]*+(?:#[^\r\n]*+)?\r*+\n)*+")
+_SIZE_HEADER = re.compile(rb"[ \t]*+(\d{1,18})[ \t]++\d++[ \t]++\d++[ \t]*+\r*+\n")
 _HAS_QUERY_ID = re.compile(rb"[^#\n]*?qid:")
 _LOOSE_FEATURE = re.compile(rb"(\d+|qid):([^:,;|]+|-?\d+,\d+)")
 _LOOSE_LABELS = re.compile(rb"[-+.,\deE]+")
@@ -50,34 +50,34 @@ def is_svmlight(path: StrPath) -> bool:
 
 
 def svmlight_batches(
-    source: Source, n_threads: int, then: Callable[[SparseBatch], T], dtype: DTypeLike = np.float32
+    source: Source, n_threads: int, transform: Callable[[SparseBatch], T], dtype: DTypeLike = np.float32
 ) -> Iterator[T]:
     """`then(batch)` for each run of rows, in order. It runs on the thread that parsed them. No batch is empty."""
     # Once it has freed so large a piece, glibc keeps each block's memory for the next. Fresh pages would cost a third.
     np.empty(16 * _BLOCK_BYTES, np.uint8)
-    first, rest, n_promised = _from_first_row(source, _BLOCK_BYTES)
+    first, rest, n_declared = _from_first_row(source, _BLOCK_BYTES)
     has_query_ids = bool(_HAS_QUERY_ID.match(first.data))
 
-    def work(block: Block) -> tuple[int, list[T]]:
+    def work(block: LineBlock) -> tuple[int, list[T]]:
         batch = parse(source, block, has_query_ids, dtype)
-        return batch.n_rows, [then(batch)] if batch.n_rows else []
+        return batch.n_rows, [transform(batch)] if batch.n_rows else []
 
     n_rows = 0
     for n_new, results in parallel_stream(work, chain([first], rest), n_threads):
         n_rows += n_new
         yield from results
-    if n_promised not in (None, n_rows):
-        source.warn(f"The first line promises {n_promised:,} rows, but there are {n_rows:,}.", 1)
+    if n_declared not in (None, n_rows):
+        source.warn(f"The first line promises {n_declared:,} rows, but there are {n_rows:,}.", 1)
 
 
-def _from_first_row(source: Source, size: int) -> tuple[Block, Iterator[Block], int | None]:
+def _from_first_row(source: Source, size: int) -> tuple[LineBlock, Iterator[LineBlock], int | None]:
     """The text from the first row on, and the number of rows if a line "rows features labels" comes before it."""
     # The parser rejects all but ASCII, except in comments, which may be in any encoding.
-    blocks, n_promised = source.blocks(size, padding=PADDING, validate=False), None
+    blocks, n_declared = source.blocks(size, padding=PADDING, validate=False), None
     for block in blocks:
-        start = next(_NO_ROWS.finditer(block.data)).end()
-        if n_promised is None and (counts := _COUNTS.match(block.data, start)):
-            n_promised, start = int(counts[1]), next(_NO_ROWS.finditer(block.data, counts.end())).end()
+        start = next(_BLANKS_AND_COMMENTS.finditer(block.data)).end()
+        if n_declared is None and (counts := _SIZE_HEADER.match(block.data, start)):
+            n_declared, start = int(counts[1]), next(_BLANKS_AND_COMMENTS.finditer(block.data, counts.end())).end()
         if start < len(block.data) - PADDING:
-            return block.after(start), blocks, n_promised
-    return Block(bytes(PADDING), 1), blocks, n_promised
+            return block.after(start), blocks, n_declared
+    return LineBlock(bytes(PADDING), 1), blocks, n_declared

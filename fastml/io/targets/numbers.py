@@ -9,10 +9,10 @@ import numpy as np
 from fastml.core.errors import warn
 from fastml.core.files import StrPath
 from fastml.core.memory import Array
-from fastml.io.batches import Cell, Cells, RowError
+from fastml.io.batches import Cell, DictColumn, RowError
 
 _PLAIN = re.compile(r"[-+.0-9eE ]*+")
-_STYLES = {  # By decimal mark. Spaces, apostrophes or the other mark may part the thousands.
+_FORMATS = {  # By decimal mark. Spaces, apostrophes or the other mark may part the thousands.
     mark: re.compile(
         rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{other} '’\xa0\u202f]\d{{3}})++|\d*+)(?:[{mark}]\d*+)?(?:[eE][-+]?\d++)?", re.ASCII
     )
@@ -21,54 +21,56 @@ _STYLES = {  # By decimal mark. Spaces, apostrophes or the other mark may part t
 _NOT_IN_FLOAT = re.compile(r"[^-+\deE.,]")
 
 
-class NumberColumn:
+class NumberParser:
     """One column of one file. It has one decimal mark, which is what settles whether 1,250 is more than 2."""
 
     def __init__(self, role: str, remedy: str) -> None:
         self._role, self._remedy = role, remedy
         self._mark: str | None = None
-        self._is_settled = False
-        self._doubtful: Cell | None = None
+        self._is_mark_certain = False
+        self._ambiguous_cell: Cell | None = None
 
-    def read(self, cells: Cells, error: RowError, lowest: float = -math.inf) -> Array:
+    def read(self, cells: DictColumn, error: RowError, minimum: float = -math.inf) -> Array:
         """A finite number for each row."""
-        values = self._plain(cells)
+        values = self._parse_plain(cells)
         if values is None:
-            values = self._styled(cells, error)
+            values = self._parse_localized(cells, error)
         numbers = values[cells.codes]
-        if (is_bad := ~np.isfinite(numbers) | (numbers < lowest)).any():
+        if (is_bad := ~np.isfinite(numbers) | (numbers < minimum)).any():
             row = int(is_bad.argmax())
-            kind = "a finite number" if lowest == -math.inf else f"a finite number of {lowest:g} or more"
-            raise error(f"The {self._role} {_shown(cells.values[cells.codes[row]])} is not {kind}. {self._remedy}", row)
-        self._note_doubts(cells)
+            kind = "a finite number" if minimum == -math.inf else f"a finite number of {minimum:g} or more"
+            raise error(
+                f"The {self._role} {_quoted(cells.values[cells.codes[row]])} is not {kind}. {self._remedy}", row
+            )
+        self._track_ambiguity(cells)
         return numbers
 
-    def is_at_odds_with(self, later: "NumberColumn | None") -> bool:
+    def is_at_odds_with(self, later: "NumberParser | None") -> bool:
         """Whether later rows, which were read apart or (None) refused, would read otherwise after these."""
         return self._mark is not None and (later is None or later._mark not in (None, self._mark))
 
-    def absorb(self, later: "NumberColumn") -> None:
-        self._mark, self._doubtful = self._mark or later._mark, self._doubtful or later._doubtful
-        self._is_settled |= later._is_settled
+    def absorb(self, later: "NumberParser") -> None:
+        self._mark, self._ambiguous_cell = self._mark or later._mark, self._ambiguous_cell or later._ambiguous_cell
+        self._is_mark_certain |= later._is_mark_certain
 
-    def warn_of_unsettled_points(self, path: StrPath) -> None:
+    def warn_if_ambiguous(self, path: StrPath) -> None:
         """Warn if every point in the column might as well part thousands."""
-        if self._doubtful and not self._is_settled:
+        if self._ambiguous_cell and not self._is_mark_certain:
             warn(
                 UserWarning,
-                f"{path}: Took the point in the {self._role} {_shown(self._doubtful)} for a decimal mark. "
+                f"{path}: Took the point in the {self._role} {_quoted(self._ambiguous_cell)} for a decimal mark. "
                 "If it parts thousands, write the numbers without it.",
             )
 
-    def _note_doubts(self, cells: Cells) -> None:
+    def _track_ambiguity(self, cells: DictColumn) -> None:
         for cell in cells.values:
-            if self._is_settled:
+            if self._is_mark_certain:
                 return
             if "." in cell or "," in cell:
-                self._is_settled = len(_readings(cell)) == 1
-                self._doubtful = self._doubtful or cell
+                self._is_mark_certain = len(_values_by_mark(cell)) == 1
+                self._ambiguous_cell = self._ambiguous_cell or cell
 
-    def _plain(self, cells: Cells) -> Array | None:
+    def _parse_plain(self, cells: DictColumn) -> Array | None:
         """The usual case, at the speed of `float`."""
         with suppress(TypeError, ValueError):
             joined = " ".join(cells.values)  # type: ignore[arg-type]
@@ -78,38 +80,38 @@ class NumberColumn:
                 return values
         return None
 
-    def _styled(self, cells: Cells, error: RowError) -> Array:
-        readings = [_readings(cell) for cell in cells.values]
-        self._mark = self._mark or next((next(iter(by_mark)) for by_mark in readings if len(by_mark) == 1), None)
+    def _parse_localized(self, cells: DictColumn, error: RowError) -> Array:
+        candidates = [_values_by_mark(cell) for cell in cells.values]
+        self._mark = self._mark or next((next(iter(by_mark)) for by_mark in candidates if len(by_mark) == 1), None)
         if self._mark is None and not any("," in cell for cell in cells.values):
             self._mark = "." if any("." in cell for cell in cells.values) else None
-        values = np.full(len(readings), np.nan)
-        for code, by_mark in enumerate(readings):
+        values = np.full(len(candidates), np.nan)
+        for code, by_mark in enumerate(candidates):
             possible = {value for mark, value in by_mark.items() if self._mark in (None, mark)}
             if len(possible) == 1:
                 values[code] = possible.pop()
             elif by_mark:
-                doubt = (
+                reason = (
                     "could have a decimal mark or a thousands mark"
                     if possible
                     else "has another decimal mark than earlier ones"
                 )
-                problem = f"The {self._role} {_shown(cells.values[code])} {doubt}. Write numbers as in 1234.5."
+                problem = f"The {self._role} {_quoted(cells.values[code])} {reason}. Write numbers as in 1234.5."
                 raise error(problem, int((cells.codes == code).argmax()))
         return values
 
 
-def _readings(cell: Cell) -> dict[str, float]:
+def _values_by_mark(cell: Cell) -> dict[str, float]:
     """The value of a cell under each decimal mark that it allows."""
-    readings = {}
+    candidates = {}
     if isinstance(cell, str):
         cell = cell.strip().replace("−", "-")
         for mark, other in ".,", ",.":
-            if _STYLES[mark].fullmatch(cell):
+            if _FORMATS[mark].fullmatch(cell):
                 with suppress(ValueError):  # It has no digits.
-                    readings[mark] = float(_NOT_IN_FLOAT.sub("", cell).replace(other, "").replace(mark, "."))
-    return readings
+                    candidates[mark] = float(_NOT_IN_FLOAT.sub("", cell).replace(other, "").replace(mark, "."))
+    return candidates
 
 
-def _shown(cell: Cell) -> str:
+def _quoted(cell: Cell) -> str:
     return f"{cell if isinstance(cell, str) else list(cell)!r:.80}"

@@ -148,7 +148,7 @@ def test_an_open_quote_is_given_up_at_the_size_limit(write, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("top", "doubt", "extra"),
+    ("top", "warning", "extra"),
     [
         ("odd,the only row of its class\n", "line 1: Took this line for data", [("odd", "the only row of its class")]),
         ("Urteil,Kritik\n", "line 1: Took this line for the header", []),
@@ -156,8 +156,8 @@ def test_an_open_quote_is_given_up_at_the_size_limit(write, monkeypatch):
         ("pos,above the header\nlabel,text\n", "line 2: .* skipped those above", []),
     ],
 )
-def test_a_guess_about_the_first_rows_is_reported(write, rows_of, top, doubt, extra):
-    with pytest.warns(UserWarning, match=doubt):
+def test_a_guess_about_the_first_rows_is_reported(write, rows_of, top, warning, extra):
+    with pytest.warns(UserWarning, match=warning):
         assert rows_of(write("a.csv", top + BODY)) == extra + ROWS
 
 

@@ -35,7 +35,7 @@ def halfway(rng, low):
 
 
 @pytest.mark.parametrize(
-    ("word_from", "most_left"),
+    ("word_from", "max_deferred"),
     [
         pytest.param(lambda rng: repr(any_float(rng)), 0.05, id="any float"),
         pytest.param(lambda rng: f"{rng.gauss(0, 0.01):.17g}", 0, id="17 digits"),
@@ -45,14 +45,14 @@ def halfway(rng, low):
         pytest.param(lambda rng: halfway(rng, 2 ** rng.uniform(48, 64)), 0.7, id="exact ties"),
     ],
 )
-def test_numbers_equal_pythons_or_are_left_to_it(word_from, most_left):
-    rng, n_words, n_left = random.Random(0), 10_000, 0
+def test_numbers_equal_pythons_or_are_left_to_it(word_from, max_deferred):
+    rng, n_words, n_deferred = random.Random(0), 10_000, 0
     for word in (word_from(rng) for _ in range(n_words)):
         number, stop = read(word)
-        n_left += math.isnan(number)
+        n_deferred += math.isnan(number)
         assert stop == len(word)
         assert math.isnan(number) or number.hex() == float(word).hex(), word
-    assert n_left <= most_left * n_words
+    assert n_deferred <= max_deferred * n_words
 
 
 @pytest.mark.parametrize(
