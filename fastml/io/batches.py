@@ -1,4 +1,4 @@
-"""What the reader of every format yields."""
+"""The batch of rows that every table reader yields."""
 
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
@@ -13,12 +13,12 @@ from fastml.core.labels import LabelEncoder
 from fastml.core.memory import Array
 from fastml.io.strings import filtered
 
-Cell: TypeAlias = str | tuple[str, ...]  # As it is spelled, or a list of such. A missing one is "".
-RowError: TypeAlias = Callable[[str, int], DataFileError]  # From a problem and a row's position in its batch.
+Cell: TypeAlias = str | tuple[str, ...]  # The text of a cell, or of each item of a list. "" if missing.
+RowError: TypeAlias = Callable[[str, int], DataFileError]  # (message, index of the row in its batch)
 
 
 class DictColumn(NamedTuple):
-    """A column in which row i holds `values[codes[i]]`, so that Python need see each value only once."""
+    """A dictionary-encoded column: row i holds `values[codes[i]]`, so Python handles each value only once."""
 
     values: Sequence[Cell]  # Each occurs in some row.
     codes: Array
@@ -30,7 +30,7 @@ class DictColumn(NamedTuple):
         return cls(encoder.names, codes)
 
     def row_mask(self, value_mask: Sequence[bool] | Array) -> Array:
-        """For each row, whether its value is marked."""
+        """Expand a mask over `values` to a mask over the rows."""
         return np.asarray(value_mask, bool)[self.codes]
 
     def filtered(self, mask: Array) -> "DictColumn":
@@ -46,9 +46,9 @@ class Batch(NamedTuple):
     error: RowError
     labels: DictColumn | None = None
     weights: DictColumn | None = None
-    has_header: bool = False  # Whether `columns` came from a row, which may occur again.
+    has_header: bool = False  # Whether `columns` came from a header row, which may be repeated.
     separator: bytes | None = None
-    kept: Mapping[str, pa.Array] = MappingProxyType({})  # Columns to pass on to the output of a prediction.
+    kept: Mapping[str, pa.Array] = MappingProxyType({})  # Columns to copy to the output of a prediction.
 
     def filtered(self, mask: Array) -> "Batch":
         return self._replace(
@@ -60,12 +60,12 @@ class Batch(NamedTuple):
 
 
 def row_error(error: Callable[[str, int | str], DataFileError], place_of: Callable[[int], int | str]) -> RowError:
-    """A file's `error` for the rows of a batch. A row's place is worked out only if it is needed."""
+    """Adapt `Source.error` to a batch's row indices. `place_of` may be slow: it runs only for an error."""
     return lambda problem, row: error(problem, place_of(row))
 
 
 def cell_text(cell: object) -> str:
-    """A cell of a typed format as a CSV file would hold it."""
+    """A JSON or Parquet value as a CSV file would hold it."""
     if isinstance(cell, str):
         return cell
     if isinstance(cell, bytes):

@@ -1,6 +1,6 @@
-"""The syntax of BIF, the interchange format for Bayesian networks: a file becomes its variable and probability blocks.
+"""A parser for BIF, the interchange format for Bayesian networks. It yields variable and probability blocks.
 
-Commas and bars between words mean no more than spaces, comments are those of C++, and a name may be in double quotes.
+Commas and bars between words count as whitespace, comments are those of C++, and a name may be in double quotes.
 """
 
 import re
@@ -40,7 +40,7 @@ class BifProbability(NamedTuple):
 
 
 class BifFile(File):
-    """Reads one token ahead: `_token`, which is on `_line`, and is empty at the end of the file."""
+    """Recursive descent with one token of lookahead: `_token`, on `_line`, which is empty at the end of the file."""
 
     def __init__(self, path: StrPath, encoding: str) -> None:
         super().__init__(path, encoding)
@@ -122,7 +122,7 @@ class BifFile(File):
         self._expect(opening)
 
     def _skip_properties(self) -> None:
-        """A property is free text up to a semicolon, for the program that wrote it."""
+        """A property is free text up to a semicolon, and means something only to the program that wrote it."""
         while self._token.lower() == "property":
             if not (rest := _REST_OF_PROPERTY.match(self._text, self._end)):
                 raise self.error("The property does not end in ';'.", self._line)
@@ -135,9 +135,9 @@ class BifFile(File):
         return self._advance().lower()
 
     def _advance(self) -> str:
-        """Returns the token that it leaves behind."""
+        """Consume the current token, and return it."""
         found = _TOKEN.match(self._text, self._end)
-        assert found  # The pattern's last choices take any character, or the end.
+        assert found  # The pattern's last alternatives match any character, or the end.
         previous, start = self._token, self._start
         self._token, (self._start, self._end) = found["token"], found.span("token")
         self._line += self._text.count("\n", start, self._start)

@@ -1,4 +1,4 @@
-"""Counting and dropping bytes, 64 at a time: several times faster than in NumPy or Python, and without the GIL."""
+"""SIMD kernels that count or drop a byte. They are several times faster than NumPy, and release the GIL."""
 
 from numpy import uint64
 
@@ -7,7 +7,7 @@ from fastml.core.jit import kernel
 from fastml.core.lanes import count_bits, equal_bytes, load, lowest_bit, store
 from fastml.core.memory import Array
 
-_WIDTH, _VECTOR = 64, (0,) * 64
+_WIDTH, _VECTOR = 64, (0,) * 64  # `load` takes the width of its SIMD vector from a tuple's type.
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Which columns of a table hold the texts, the categories, the labels and the weights."""
+"""Resolving which columns of a table hold the texts, the categories, the labels and the weights."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -16,10 +16,10 @@ _FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
 
 
 class ColumnRequest(NamedTuple):
-    """A column to look for."""
+    """One column to look for, by name in any letter case or else by its number from 1."""
 
-    role: str  # The name of its option.
-    names: tuple[str, ...]  # The best comes first.
+    role: str  # "text", "category", "label", "weight" or "keep"
+    names: tuple[str, ...]  # In order of preference.
     is_required: bool
 
     def by_name(self, names: Sequence[str]) -> int | None:
@@ -41,7 +41,7 @@ class ColumnRequest(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """The columns that the user named, which must exist, and those that a model remembers."""
+    """The columns to read: those that the user named, which must exist, or else those of a fitted model."""
 
     text: tuple[str, ...] = ()
     category: tuple[str, ...] = ()
@@ -49,8 +49,8 @@ class Wanted(NamedTuple):
     weight: str | None = None
     remembered: Columns | None = None
     needs_labels: bool = True
-    keep: tuple[str, ...] = ()  # Columns to pass on. They may have another role too.
-    keeps_one_type: bool = False  # Whether each of those needs one type for the whole file, as in Parquet.
+    keep: tuple[str, ...] = ()  # Columns to copy to the output. They may have another role too.
+    keeps_one_type: bool = False  # Whether each of those needs one type throughout, as in Parquet.
 
     def requests(self) -> list[ColumnRequest]:
         """The inputs in order, the label, and the weight if there is one."""
@@ -76,17 +76,17 @@ class Wanted(NamedTuple):
 
 
 class ColumnSelection(NamedTuple):
-    """The positions of the columns to read, and their names."""
+    """A `ColumnSpec` resolved against one table: the positions and names of the columns to read."""
 
     inputs: list[int]
     label: int | None
-    targets: tuple[int | None, int | None]  # The label and the weight, as far as they are to be read.
+    targets: tuple[int | None, int | None]  # The label and weight columns. None if absent or not needed.
     columns: Columns
-    warning: str | None  # What to warn of, if this choice is used.
+    warning: str | None  # To be issued if this selection is used.
 
 
 def check_no_columns(source: Source, spec: Wanted, rows: str) -> None:
-    """Raise an error if columns are asked of a format whose `rows` are one text each."""
+    """Raise if `spec` asks for columns from a format that has none. `rows` names that format in the message."""
     if spec.remembered and len(spec.remembered.inputs) > 1:
         raise source.error(f"{rows} have no columns. Give a table with {listed(spec.remembered.inputs)}.")
     if roles := dict.fromkeys(request.role for request in spec.requests() if request.is_required):
@@ -94,7 +94,7 @@ def check_no_columns(source: Source, spec: Wanted, rows: str) -> None:
 
 
 def kept_columns(source: Source, names: Sequence[str], spec: Wanted) -> dict[str, int]:
-    """The position of each column to pass on, under the name that the file gives it."""
+    """The position of each column to copy to the output, by its name in the file."""
     kept = {}
     for request in spec.kept_requests():
         if (position := request.position(names)) is None:
@@ -115,7 +115,7 @@ def check_unique(source: Source, names: Sequence[str], name: str) -> None:
 
 
 def select_columns(source: Source, names: Sequence[str], sample: ColumnSampler, spec: Wanted) -> ColumnSelection:
-    """`infer_columns`, with its warning."""
+    """Run `infer_columns`, and issue its warning."""
     selection = infer_columns(source, names, sample, spec)
     if selection.warning:
         source.warn(selection.warning)
@@ -123,11 +123,11 @@ def select_columns(source: Source, names: Sequence[str], sample: ColumnSampler, 
 
 
 def infer_columns(source: Source, names: Sequence[str], sample: ColumnSampler, spec: Wanted) -> ColumnSelection:
-    """Choose by name, by number or, if only two columns are in question, by what they hold."""
+    """Select by name, by number or, if at most two columns are left over, by their content."""
     found = _find(source, names, spec)
     texts, categories = found.get("text", []), found.get("category", [])
     label, weight = found.get("label", [None])[0], found.get("weight", [None])[0]
-    # pandas writes its row numbers under no name or under one of these.
+    # pandas writes its index under no name, or under one of these.
     candidates = [at for at, name in enumerate(names) if name and not name.startswith(("__index_level_", "Unnamed: "))]
     assigned = {*texts, *categories, label, weight}
     unassigned = [at for at in candidates if at not in assigned]
@@ -147,7 +147,7 @@ def infer_columns(source: Source, names: Sequence[str], sample: ColumnSampler, s
 
 
 def _find(source: Source, names: Sequence[str], spec: Wanted) -> dict[str, list[int]]:
-    """The positions of the columns that are asked for and present, by role."""
+    """The positions of the requested columns that exist, by role."""
     _check_counts(source, spec)
     role_at: dict[int, str] = {}
     missing = []
@@ -179,7 +179,7 @@ def _check_counts(source: Source, spec: Wanted) -> None:
 def _infer_input(
     unassigned: list[int], sample: ColumnSampler, label: int | None, needs_labels: bool
 ) -> tuple[list[int], int | None]:
-    """The input, if there is no doubt about it, and the label."""
+    """The position of the input in a list, which is empty if that is ambiguous, and the position of the label."""
     if label is None and len(unassigned) == 1 and not needs_labels:
         return unassigned, None
     if label is None and len(unassigned) == 2:
@@ -193,7 +193,11 @@ def _infer_input(
 
 
 def _infer_label(cells: dict[int, list[str]]) -> int | None:
-    """Labels are plain to see if they are fractions, or if they repeat and are less varied or shorter than texts."""
+    """The only column in which over a quarter of the cells are decimal fractions, or else the less varied one.
+
+    The latter counts only if at least a quarter of its cells are repeats. Both shares are heuristics: where they fail,
+    the user has to name the columns.
+    """
     fractions = [at for at, column in cells.items() if 4 * len(list(filter(_FRACTION.fullmatch, column))) > len(column)]
     if len(fractions) == 1:
         return fractions[0]

@@ -1,4 +1,4 @@
-"""What the end of a file's name says about its format."""
+"""The file extensions of formats and compression codecs."""
 
 from pathlib import Path
 
@@ -18,5 +18,5 @@ def compression_of(path: StrPath) -> str | None:
 
 
 def suffix_of(path: StrPath) -> str:
-    """The ending that comes before any for compression, in lower case."""
+    """The format's extension in lower case: ".csv" for "a.CSV.gz"."""
     return (Path(path).with_suffix("") if compression_of(path) else Path(path)).suffix.lower()

@@ -1,4 +1,4 @@
-"""A folder with one text in each file. The subfolder that a file is in is its label."""
+"""Reading a folder with one text per file and one subfolder per class, as scikit-learn's `load_files` does."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from fastml.io.source import BLOCK_BYTES, Document, Source
 from fastml.io.strings import string_array, well_formed
 
 _IGNORED_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__pycache__", "$recycle.bin"}
-# A .json file is often a single text. This is a pattern because a Path for each file takes longer than reading it.
+# A .json file is often a single text. A regular expression is faster here than a Path for each file.
 _TABLE_NAME = re.compile(
     f"({'|'.join(map(re.escape, TABLES - {'.json'}))})({'|'.join(map(re.escape, COMPRESSIONS))})?$", re.IGNORECASE
 )
@@ -51,7 +51,7 @@ def _batch(rows: list[tuple[str, str, str]], kept: dict[str, int]) -> Batch:
 
 
 def _warn_of_split_folders(folder: Source, root: Path) -> None:
-    """Data sets often come as train/spam, train/ham, test/spam and test/ham."""
+    """Data sets often come as train/spam, train/ham, test/spam and test/ham, where the top level is no class."""
     inner = {
         top.name: {e.name for e in _entries(top.path) if e.is_dir(follow_symlinks=False)}
         for top in _entries(root)
@@ -86,12 +86,12 @@ def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[
 
 
 def _walk(root: Path) -> Iterator[tuple[str, str | None]]:
-    """Each file at any depth, in the order of names, with the name of the subfolder of `root` that it is under."""
+    """Each file at any depth, sorted by name, with the name of the subfolder of `root` that it is under."""
     visited = set()
     pending: list[tuple[str, str | None, str | None]] = [(str(root), None, None)]
     while pending:
         path, label, top_name = pending.pop()
-        if os.path.isfile(path):  # noqa: PTH113  A Path for each file takes longer than reading it.
+        if os.path.isfile(path):  # noqa: PTH113  Building a Path takes longer than reading a small file.
             yield path, label
         elif not Path(path).is_dir():
             warn(UserWarning, f"{path}: Left this out, because it is a broken link or no ordinary file.")

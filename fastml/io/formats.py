@@ -1,4 +1,4 @@
-"""Telling a file's format, from its name and its first bytes."""
+"""Detecting a file's format from its name and first bytes, and dispatching to the reader."""
 
 import re
 from collections.abc import Iterator
@@ -24,12 +24,13 @@ _FASTTEXT_WORD = re.compile(rb"__label__(?<!\S__label__)")
 
 
 def read_batches(path: StrPath | File, spec: Wanted, encoding: str = "utf-8") -> Iterator[Batch]:
-    """Every row of a file in any of the formats, or of a folder, in order, a few megabytes at a time."""
+    """Stream the rows of a file in any table or text format, or of a folder, a few megabytes at a time."""
     if isinstance(path, File) or not Path(path).is_dir():
         batches = _read_file(path if isinstance(path, File) else File(path, encoding), spec)
     else:
         batches = read_folder(path, spec, encoding)
-    return (batch for batch in batches if len(batch.inputs[0]) or batch.kept)  # Those have types to tell.
+    # Even an empty batch tells the types of its kept columns.
+    return (batch for batch in batches if len(batch.inputs[0]) or batch.kept)
 
 
 def has_parquet_magic(file: File) -> bool:
@@ -39,6 +40,7 @@ def has_parquet_magic(file: File) -> bool:
 
 
 def has_one_row_per_line(file: File) -> bool:
+    """Whether the format has no quoting that could hide a line break in a cell."""
     return _is_json(file) or _is_fasttext(file)
 
 

@@ -1,4 +1,4 @@
-"""JSON values on their way to another file, with every digit and every type intact."""
+"""Copying JSON values to an output file without changing a digit or a type."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from fastml.io.strings import string_array, well_formed
 
-JSON_TEXT = pa.opaque(pa.large_string(), "json", "fastml")  # Each cell is one value, as a line of JSON spells it.
+JSON_TEXT = pa.opaque(pa.large_string(), "json", "fastml")  # Each cell is one serialised JSON value.
 _MAX_NUMBER_LENGTH = 30  # No machine type needs more characters, and huge numbers are slow to convert.
 
 
 class JsonNumber(str):
-    """A number, as its file spells it."""
+    """A JSON number, kept as its source text."""
 
     __slots__ = ()
 
@@ -23,7 +23,7 @@ class JsonNumber(str):
         return len(self) <= _MAX_NUMBER_LENGTH and self.lstrip("-").isdigit() and low <= int(self) < high
 
     def fits_float64(self) -> bool:
-        """Whether it comes back from float64 with the digits that it has."""
+        """Whether its digits survive a round trip through float64."""
         number = float(self)
         if len(self) > _MAX_NUMBER_LENGTH or not isfinite(number) or number == 0:
             return not self.lower().partition("e")[0].strip("-0.")
@@ -33,7 +33,7 @@ class JsonNumber(str):
         return self.lstrip("-").isdigit() and not self.is_integer_within(-(2**53), 2**53)
 
 
-# For each type, from the best: whether it holds a value, and how it takes it.
+# For each type, in order of preference: whether it can hold a value, and the conversion.
 _RULES: dict[pa.DataType, tuple[Callable[[Any], bool], Callable[[Any], Any]]] = {
     pa.large_string(): (lambda value: type(value) is str, well_formed),
     pa.bool_(): (lambda value: type(value) is bool, bool),
@@ -45,13 +45,13 @@ TYPES = [*_RULES, JSON_TEXT]
 
 
 def lossless_types(values: Sequence[Any], candidates: list[pa.DataType]) -> list[pa.DataType]:
-    """Those of some `TYPES` that hold each value exactly. JSON text always does."""
+    """Those of the `candidates` from `TYPES` that hold every value exactly. The last, JSON text, always does."""
     present = [value for value in values if value is not None]
     return [kind for kind in candidates[:-1] if all(map(_RULES[kind][0], present))] + candidates[-1:]
 
 
 def json_column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    """Values as a column of one of `TYPES`."""
+    """Values as an Arrow array of one of `TYPES`."""
     if kind == JSON_TEXT:
         return pa.ExtensionArray.from_storage(JSON_TEXT, json_strings(values))
     convert = _RULES[kind][1]
@@ -64,7 +64,7 @@ def json_strings(values: Sequence[Any]) -> pa.Array:
 
 
 def json_text(value: Any) -> str:
-    """Any cell as JSON. Bytes are spelled in hexadecimal, and whatever else JSON has no type for becomes a string."""
+    """Any value as JSON. Bytes become hexadecimal strings, and other types that JSON lacks become strings."""
     if isinstance(value, JsonNumber | Decimal):
         return str(value)
     if isinstance(value, list | tuple):

@@ -1,6 +1,6 @@
-"""One JSON object in each line.
+"""Reading JSON Lines.
 
-Python's parser reads them, because pyarrow's gives a column one type: the labels `1` and `1.0` would merge.
+Python's parser is used because pyarrow's infers one type for a column, which would merge the labels `1` and `1.0`.
 """
 
 import json
@@ -55,7 +55,7 @@ def read_jsonl(file: File, spec: Wanted) -> Iterator[Batch]:
 
 
 def _types(file: File, keys: list[str]) -> dict[str, Any]:
-    """The last line may change the type of a key, so this takes a pass of its own."""
+    """The Arrow type of each key's values. The last line may change it, so this takes an extra pass over the file."""
     candidates = dict.fromkeys(keys, TYPES)
     for block in file.blocks():
         records = _records(file, block, _EXACT_DECODER)
@@ -71,7 +71,7 @@ def _records(file: File, block: LineBlock, decoder: json.JSONDecoder = _DECODER)
     lines = block.data.decode().split("\n")
     numbers = list(compress(count(block.line), map(str.strip, lines)))
     lines = list(filter(str.strip, lines))
-    # One call for all lines is several times faster. A null between them shows whether each held one whole value.
+    # One call for all lines is several times faster. The nulls reveal a line that is not exactly one value.
     with suppress(ValueError, RecursionError):
         values = decoder.decode(f"[{',null,'.join(lines)}]")
         if values[1::2] == [None] * (len(lines) - 1) and list(map(type, values[::2])) == [dict] * len(lines):

@@ -1,4 +1,4 @@
-"""Lists of labels that were written into one cell as text."""
+"""Parsing a list of labels that was saved as text in one cell, such as `['a', 'b']`."""
 
 import ast
 import json
@@ -18,7 +18,7 @@ _LIST = re.compile(rf"""\[{_ITEMS}\]|\((?=['")]){_ITEMS}\)|\{{(?=['"]){_ITEMS}\}
 
 
 def written_list(cell: str) -> tuple[str, ...] | None:
-    """The items, if a cell holds a list as JSON, Python or NumPy prints it."""
+    """The items of a list as JSON, Python or NumPy prints it, or None if the cell is no such list."""
     if _LIST.fullmatch(cell := cell.strip()):
         with suppress(SyntaxError, ValueError):
             return tuple(map(_unquoted, _NEXT_VALUE.findall(cell)))

@@ -1,4 +1,4 @@
-"""Checking the distinct labels of all training rows for signs that they were misread."""
+"""Sanity checks on the training labels: a wrong column, unsplit lists of labels, and near-duplicates."""
 
 import re
 import unicodedata
@@ -11,12 +11,12 @@ from fastml.core.labels import Labels
 from fastml.core.targets import are_hardly_classes
 from fastml.io.label_cells import written_list
 
-_MAX_PLAUSIBLE_TAGS = 5000  # Rows with several labels each may have more labels than there are rows.
+_MAX_PLAUSIBLE_TAGS = 5000  # A heuristic. Multi-label data may have more distinct labels than rows.
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]*+(,\d++)?")
 
 
 class LabelNames:
-    """The labels that were read under `task`, in order of appearance."""
+    """Collects the distinct labels of all batches, in order of appearance, and checks them at the end."""
 
     def __init__(self, task: str | None) -> None:
         self._task, self._n_rows = task, 0
@@ -33,12 +33,13 @@ class LabelNames:
             self._has_several |= bool((np.diff(labels.offsets) > 1).any())
 
     def absorb(self, later: "LabelNames") -> None:
+        """Merge in the labels of a later partition."""
         self._names, self._plain = self._names | later._names, self._plain | later._plain
         self._n_rows += later._n_rows
         self._has_sets, self._has_several = self._has_sets | later._has_sets, self._has_several | later._has_several
 
     def check(self, source: str, columns: Columns | None) -> None:
-        """Refuse labels that are no classes, and warn if two look alike."""
+        """Raise if the labels are implausible as classes, and warn if two look alike."""
         n_names = len(self._names)
         are_too_many = are_hardly_classes(n_names, self._n_rows) and (
             not self._has_sets or n_names > _MAX_PLAUSIBLE_TAGS
@@ -64,21 +65,21 @@ class LabelNames:
         self._warn_of_lookalikes(source)
 
     def _unsplit_cell(self, *, are_too_many: bool) -> str | None:
-        """A cell that was taken for one label, and was more likely meant as several."""
+        """A cell that was read as one label, but was probably meant as several."""
         lists = {cell: items for cell in self._plain if (items := written_list(cell)) is not None}
         for cell, items in lists.items():
             if len(lists) == len(self._plain) or self._has_sets or (items and self._names.keys() >= set(items)):
                 return cell
         if not are_too_many:
             return self._cell_of_joined_labels(",")
-        # Texts and numbers hold commas too. But the parts of texts seldom repeat.
+        # Texts and numbers contain commas too, but the parts of a text seldom repeat.
         parts = [part.strip() for cell in self._plain for part in cell.split(",")]
         if len(set(parts)) > 0.8 * len(parts) or all(map(_DECIMAL_COMMA.fullmatch, self._plain)):
             return None
         return next((cell for cell in self._plain if "," in cell), None)
 
     def _cell_of_joined_labels(self, separator: str) -> str | None:
-        """A cell whose parts are labels too. If other rows have sets, one such part is sign enough."""
+        """A cell whose parts are all labels too. If other rows have several labels, one such part is enough."""
         quantifier = any if self._has_several else all
         cells = (cell for cell in self._plain if separator in cell)
         return next((c for c in cells if quantifier(part.strip() in self._names for part in c.split(separator))), None)

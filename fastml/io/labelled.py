@@ -1,4 +1,4 @@
-"""The rows of files that have a label, for training and testing."""
+"""Streaming the labelled rows of files, with parsed targets and sample weights, for training and testing."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -24,21 +24,21 @@ from fastml.io.targets.numbers import NumberParser
 
 
 class Labelled(NamedTuple):
-    """Consecutive rows with their targets. Labels are spelled as in the file, but for spaces around them."""
+    """Consecutive rows with their targets. Labels keep the file's spelling, less surrounding whitespace."""
 
     inputs: list[pa.Array]
     targets: Labels | Array
     weights: Array | None
     columns: Columns | None
-    cells: Sequence[Cell]  # The distinct cells that the targets were read from.
+    cells: Sequence[Cell]  # The distinct cells that the targets were parsed from.
 
 
 def labelled_batches(
     paths: Sequence[StrPath], spec: Wanted, task: str | None, encoding: str = "utf-8"
 ) -> Iterator[Labelled]:
-    """Read files a few megabytes at a time. It is an error if one of them has no row with a label.
+    """Stream files a few megabytes at a time. Raises if a file has no labelled row.
 
-    `task` is "classify", "multilabel", "regress", or None for labels that are sets only where the format says so.
+    `task` is "classify", "multilabel", "regress", or None, which gives label sets only where the format has lists.
     """
     check_distinct(paths)
     columns, spec = None, spec._replace(needs_labels=True)
@@ -64,6 +64,7 @@ def training_batches(paths: Sequence[StrPath], spec: Wanted, task: str | None, e
 
 
 def check_distinct(paths: Sequence[StrPath]) -> None:
+    """Raise if two paths lead to the same file."""
     seen: dict[tuple[int, int], StrPath] = {}
     for path in paths:
         status = status_of(path)
@@ -73,7 +74,7 @@ def check_distinct(paths: Sequence[StrPath]) -> None:
 
 
 class FileNotes:
-    """What the rows of a file have shown so far."""
+    """The state that is carried across one file's batches: number formats, and counts of rows."""
 
     def __init__(self) -> None:
         self.numbers = (
@@ -85,6 +86,7 @@ class FileNotes:
         self.separator: bytes | None = None
 
     def report(self, path: StrPath) -> None:
+        """Warn of skipped rows and ambiguous numbers. Raise if no row had a label."""
         counts, place = self.counts, in_column(self.columns)
         if self.separator == b";":  # Spreadsheets use it where the decimal mark is a comma.
             for column in self.numbers:
@@ -100,6 +102,7 @@ class FileNotes:
 def file_batches(
     path: StrPath | File, spec: Wanted, task: str | None, encoding: str, notes: FileNotes, *, is_for_model: bool
 ) -> Iterator[Labelled]:
+    """The labelled rows of one file or partition. `has_model` says that a fitted model supplied the columns."""
     (target_parser, weight_parser), counts = notes.numbers, notes.counts
     for raw in read_batches(path, spec, encoding):
         notes.columns, notes.separator = raw.columns, raw.separator
@@ -130,7 +133,7 @@ def _parse_lists(batch: Batch) -> Batch:
 
 
 def _drop_unlabelled(batch: Batch, task: str | None, counts: Counter[str]) -> Batch:
-    """The rows that have a label. The others are added to `counts`, unless they are blank."""
+    """Drop unlabelled rows and repeated headers, and add them to `counts`. Blank rows are not counted."""
     assert batch.labels
     is_unlabelled = batch.labels.row_mask(_are_blank(batch.labels.values, splits=task == "multilabel"))
     is_header = _repeats_header(batch)
@@ -142,26 +145,26 @@ def _drop_unlabelled(batch: Batch, task: str | None, counts: Counter[str]) -> Ba
 
 
 def _are_blank(cells: Sequence[Cell], *, splits: bool) -> list[bool]:
-    """Whether each cell lacks a label. An empty list does not: it says that no label applies."""
+    """Whether each cell lacks a label. An empty list is not blank: it says that no label applies."""
     if not splits and tuple not in map(type, cells):
         return [not cell.strip() for cell in cells]  # type: ignore[union-attr]
     return [cell != () and not _label_set(cell, splits=splits) for cell in cells]
 
 
 def _repeats_header(batch: Batch) -> Array:
-    """Files that were joined end to end repeat their header, which would become a class."""
+    """Concatenated files repeat their header, which would become a class."""
     assert batch.labels
     if not (batch.has_header and batch.columns and str(batch.columns.label) in "".join(map(str, batch.labels.values))):
         return np.zeros(len(batch.labels.codes), bool)
-    is_header = batch.labels.row_mask([_as_name(cell) == batch.columns.label for cell in batch.labels.values])
+    is_header = batch.labels.row_mask([_header_text(cell) == batch.columns.label for cell in batch.labels.values])
     for column, name in zip(batch.inputs, batch.columns.inputs, strict=True):
         if is_header.any():
-            is_header[is_header] = [_as_name(cell) == name for cell in filtered(column, is_header).to_pylist()]
+            is_header[is_header] = [_header_text(cell) == name for cell in filtered(column, is_header).to_pylist()]
     return is_header
 
 
-def _as_name(cell: Cell) -> str:
-    return str(cell).removeprefix(BOM).strip().strip('"')  # After the mark, a quote is taken for text.
+def _header_text(cell: Cell) -> str:
+    return str(cell).removeprefix(BOM).strip().strip('"')  # After a byte order mark, quotes are read as text.
 
 
 def _encode_labels(cells: DictColumn, task: str | None, error: RowError) -> Labels:

@@ -1,4 +1,4 @@
-"""One text in each line, with or without fastText's `__label__` words."""
+"""Reading one text per line, with or without fastText's `__label__` words."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from fastml.io.csv.sniffer import looks_like_header
 from fastml.io.source import Pipe, Source
 from fastml.io.strings import string_array, strings_at
 
-# The test for the start of a word comes second, so that the search can skip ahead to the prefix.
+# The lookbehind comes second, so that the search can skip ahead to the literal prefix.
 _LABEL = re.compile(r"__label__(?<!\S__label__)\S*")
 _LINE_START = re.compile(r"\n((?:__label__\S*+[ \t]*+)*+)")
 _UNDERSCORES = int.from_bytes(b"__")
@@ -31,12 +31,12 @@ def read_lines(source: Source, spec: Wanted) -> Iterator[Batch]:
 
 
 def _has_label(lines: bytes) -> bool:
-    # One of the prefix's two pairs of underscores starts at an even place, and NumPy looks for that 15 times faster.
+    # One of the prefix's two "__" starts at an even offset, and NumPy finds that uint16 15 times faster.
     return _UNDERSCORES in np.frombuffer(lines, np.uint16, len(lines) // 2) and b"__label__" in lines
 
 
 def _split_lines(lines: bytes) -> pa.Array:
-    """Valid UTF-8 in which each line has its ending, as one string for each line."""
+    """One string per line. `lines` is valid UTF-8, and ends in a line feed."""
     text = np.frombuffer(lines.replace(b"\r\n", b"\n") if b"\r" in lines else lines, np.uint8)
     content, offsets = np.empty_like(text), np.zeros(count_bytes(text, ord("\n")) + 1, np.int64)
     drop_bytes(text, ord("\n"), content, offsets[1:])
@@ -44,7 +44,7 @@ def _split_lines(lines: bytes) -> pa.Array:
 
 
 def _split_labels(lines: str, needs_labels: bool) -> tuple[pa.Array, DictColumn | None]:
-    # Labels nearly always lead their line, and then one call parts them all from the texts.
+    # Labels nearly always start their line, and then one call separates them all from the texts.
     parts = _LINE_START.split("\n" + lines[:-1])
     words, texts = parts[1::2], parts[2::2]
     if _LABEL.search("\n".join(texts)):
@@ -61,7 +61,7 @@ def _cell(words: str) -> Cell:
 
 
 def piped_lines(stream: BufferedIOBase, spec: Wanted, encoding: str) -> Iterator[Batch]:
-    """Standard input as plain lines, each passed on as soon as it arrives."""
+    """Read standard input as plain lines, each yielded as soon as it arrives."""
     pipe = Pipe(stream, "standard input", encoding)
     check_no_columns(pipe, spec, "Piped lines")
     for number, batch in enumerate(read_lines(pipe, spec._replace(needs_labels=False))):

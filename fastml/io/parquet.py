@@ -1,4 +1,4 @@
-"""Parquet."""
+"""Reading Parquet, in batches of bounded size."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,12 +18,12 @@ from fastml.io.strings import as_strings, filtered, lengths, string_array, take_
 _MAX_BATCH_ROWS, _SAMPLE_ROWS = 2**16, 2000
 _STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
-# NumPy spells these with only the digits that they need.
+# NumPy prints these with only the digits that they need.
 _SHORT_FLOATS = {pa.float32(): np.float32, pa.float16(): np.float16}
 
 
 def read_parquet(file: File, spec: Wanted, *, is_wrapped: bool) -> Iterator[Batch]:
-    """Parquet compresses its own pages. A file that `is_wrapped` in more compression is unpacked into memory."""
+    """A file that `is_wrapped` in outer compression, such as gzip, is decompressed into memory for random access."""
     try:
         with pa.PythonFile(file.open(), "r") as stored:
             content = pa.input_stream(stored, file.compression).read_buffer() if is_wrapped else stored
@@ -51,7 +51,7 @@ def _batches(file: File, content: pa.NativeFile | pa.Buffer, spec: Wanted) -> It
     targets = [at for at in selection.targets if at is not None]
     for at in selection.inputs + targets:
         _check_type(file, schema, schema[at].name, may_be_list=at in targets)
-    # pyarrow's dictionary grows through a row group, which only pays if the values repeat.
+    # pyarrow's dictionary grows throughout a row group, which only pays if the values repeat.
     low_cardinality = [schema[at].name for at in targets if len(set(sample(at))) <= _SAMPLE_ROWS // 2]
     kept = {name: schema[at].name for name, at in kept_columns(file, schema.names, spec).items()}
     for name in kept.values():
@@ -91,7 +91,7 @@ def _read(
     max_rows: int,
     groups_to_read: range | None = None,
 ) -> Iterator[pa.RecordBatch]:
-    """The named columns in batches of a few megabytes. Strings in the `low_cardinality` ones come with a dictionary."""
+    """The named columns in batches of a few megabytes. `low_cardinality` strings come dictionary-encoded."""
     opened = partial(ParquetFile, content, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
     table = opened()
     leaves = {table.schema.column(at).path for at in range(len(table.schema))}
@@ -101,13 +101,13 @@ def _read(
 
     def batch_rows(group: int) -> int:
         stored = table.metadata.row_group(group)
-        # The size is that of all columns: to ask for that of one aborts the process if its entry is damaged.
+        # This is the size of all columns. Asking for one column's aborts the process if its metadata is damaged.
         n_fitting = BLOCK_BYTES * stored.num_rows // max(stored.total_byte_size, 1)
-        # A text that repeats is stored once, so the stored size says too little. Any row brings the dictionary along.
+        # The stored size counts a repeated text only once, so bound the batch by the longest dictionary entry too.
         first = next(dictionaries.iter_batches(1, [group], flat, use_threads=False), None) if flat else None
         longest = sum(map(_longest_entry, first.columns)) if first else 0
         n_rows = min(max_rows, n_fitting, MAX_ROW_BYTES // max(longest, 1))
-        return 1 << max(n_rows, 1).bit_length() - 1  # Rounded, so that small row groups can share a batch.
+        return 1 << max(n_rows, 1).bit_length() - 1  # A power of 2, so that small row groups can share a batch.
 
     for n_rows, groups in groupby(groups_to_read or range(table.num_row_groups), batch_rows):
         for rows in table.iter_batches(n_rows, list(groups), names, use_threads=False):
@@ -154,7 +154,7 @@ def _item_text(short_float: type | None, value: object) -> str:
 
 
 def _unique_inverse(column: pa.Array) -> tuple[Array, Array]:
-    """The numbers in a column, and each row's position among them. That of a null or NaN is just past the end."""
+    """The distinct numbers in a column, and each row's index into them. Null and NaN get the index past the end."""
     validity, content = column.buffers()
     rows = slice(column.offset, column.offset + len(column))
     kind = "f" if pa.types.is_floating(column.type) else "i" if pa.types.is_signed_integer(column.type) else "u"

@@ -1,8 +1,8 @@
-"""Cutting a large file into pieces that can be read apart, and that together give exactly the rows of the whole.
+"""Splitting a large file into partitions that can be read independently, and that together give exactly its rows.
 
-A line break may lie within a quoted cell, and only the start of the file can tell. So each stretch of lines is first
-scanned twice over: as if it began between rows, and as if it began within a cell. The scans are independent, and one
-walk along their results then picks the true one for each stretch.
+A line break may lie inside a quoted cell, which only a scan from the start of the file could tell. So each byte range
+is scanned speculatively from both states: between rows, and inside quotes. The scans can run in parallel, and one
+sequential pass over their results then picks each range's true state.
 """
 
 import codecs
@@ -26,14 +26,14 @@ from fastml.io.csv.sniffer import sniff_layout
 from fastml.io.formats import has_one_row_per_line, has_parquet_magic
 from fastml.io.source import File, LineBlock, count_lines
 
-# In these, a byte that looks like a quote, a separator or a line feed is one.
+# In these encodings, a byte that looks like a quote, a separator or a line feed always is one.
 _SPLITTABLE_ENCODINGS = re.compile(r"utf-8|ascii|cp125\d|iso8859-\d+")
 _MAX_ROW_SEARCH_BYTES = 2**20
 _LINE_WITH_QUOTE = re.compile(rb'[^"]*+"[^\n]*+\n')
 
 
 class Piece(NamedTuple):
-    """The whole of a file or folder, or else some bytes or row groups. `name` is the path as the user gave it."""
+    """A whole file or folder, or a `span` of its bytes, or some row groups. `name` is the path as the user gave it."""
 
     path: str
     name: str
@@ -48,7 +48,7 @@ class Piece(NamedTuple):
 
 
 class _PartitionFile(File):
-    """The format and the header are still those of the whole file."""
+    """A partition as a `File`. The format and the header are still detected from the start of the whole file."""
 
     def __init__(self, partition: Piece) -> None:
         super().__init__(partition.path, partition.encoding)
@@ -75,7 +75,7 @@ class _PartitionFile(File):
 
 
 class Stretches(NamedTuple):
-    """A file cut at line breaks, which may or may not end rows."""
+    """A file split at line breaks, which may or may not end rows."""
 
     whole: Piece
     spans: list[range]
@@ -89,21 +89,23 @@ class QuoteState(Enum):
 
 
 class RangeScan(NamedTuple):
+    """The state at the end of a byte range, for each of the two states in which it may start."""
+
     n_lines: int
     from_rows: QuoteState = QuoteState.BETWEEN_ROWS
     from_cell: QuoteState = QuoteState.UNKNOWN
-    cell_bytes: int = 0  # If it begins within a cell, what is left of that row.
+    cell_bytes: int = 0  # If it starts inside quotes, what is left of that row.
     cell_lines: int = 0
 
 
 def outline(whole: Piece, spec: Wanted, n_bytes: int) -> Stretches | list[Piece]:
-    """Pieces of about `n_bytes` or, where that takes a `scan` of each, stretches. What cannot be cut stays whole."""
+    """Partitions of about `n_bytes`, or byte ranges that each need `scan_range` first. Some files stay whole."""
     file = whole.opened()
     if not isinstance(file, File) or file.compression:
         return [whole]
     try:
         return _split_parquet(whole, n_bytes) if has_parquet_magic(file) else _split_text(whole, file, spec, n_bytes)
-    except (DataFileError, pa.ArrowException, OSError):  # Reading it will say what is wrong.
+    except (DataFileError, pa.ArrowException, OSError):  # Reading the file will report the error.
         return [whole]
 
 
@@ -153,7 +155,7 @@ def scan(path: str, span: range, quotes: QuoteRules | None, first_row: int) -> R
 
 
 def _rest_of_row(quotes: QuoteRules, data: bytes) -> tuple[QuoteState, int]:
-    """The bytes that finish a row whose cell is open, or 0 and the reason."""
+    """If `data` starts inside quotes, the number of bytes up to the end of that row. Or else 0, and the reason."""
     end = 0
     for _ in range(1000):
         if not (line := _LINE_WITH_QUOTE.match(data, end, _MAX_ROW_SEARCH_BYTES)):
@@ -170,7 +172,7 @@ def _end_state(quotes: QuoteRules, data: bytes) -> QuoteState:
     def blocks() -> Iterator[LineBlock]:
         nonlocal state
         yield LineBlock(data, 1)
-        state = QuoteState.IN_QUOTES  # After a broken cell, no more would have been asked for.
+        state = QuoteState.IN_QUOTES  # Not reached after a malformed cell, which stops the scan.
 
     try:
         for _ in quotes.whole_rows(blocks(), lambda: True):
@@ -181,7 +183,7 @@ def _end_state(quotes: QuoteRules, data: bytes) -> QuoteState:
 
 
 def pieces_of(ranges: Stretches, scans: list[RangeScan]) -> list[Piece]:
-    """Move each cut that lies within a cell to the end of its row."""
+    """Move each split that lies inside quotes to the end of its row."""
     whole, spans = ranges.whole, ranges.spans
     lines = np.cumsum([1, *(result.n_lines for result in scans)]).tolist()
     starts, state = [], QuoteState.BETWEEN_ROWS
@@ -193,7 +195,7 @@ def pieces_of(ranges: Stretches, scans: list[RangeScan]) -> list[Piece]:
             if 0 < result.cell_bytes < len(span):
                 starts.append((span.start + result.cell_bytes, line + result.cell_lines))
             state = result.from_cell
-    # Past a fault or a doubt there are no more cuts. But where quotes may be mere text, it bears on the whole file.
+    # No split follows a malformed or unknown state. If quoting is optional, that state affects the whole file.
     if state is QuoteState.UNKNOWN and not ranges.is_always_quoted:
         return [whole]
     if state is not QuoteState.BETWEEN_ROWS and not ranges.is_always_quoted:

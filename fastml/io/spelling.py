@@ -1,4 +1,4 @@
-"""Arrow columns of any type as the strings of a line, a CSV file or JSON. Python sees only the unusual cells."""
+"""Formatting Arrow columns of any type as the cells of plain lines, CSV or JSON. Only unusual cells reach Python."""
 
 import json
 from collections.abc import Callable
@@ -12,18 +12,18 @@ from fastml.io.strings import string_array
 
 _STRING = pa.large_string()
 _CONTROL = r"\x00-\x1f\x7f-\x9f\x{2028}-\x{202e}\x{2066}-\x{2069}"  # What `escaped` changes.
-# Spreadsheets may skip blanks before a formula's first sign, and some take its full-width form too.
+# Spreadsheets may skip blanks before a formula's first character, and some accept its full-width form too.
 _FORMULA = r"^(?:[\t\r\n]|[\pZ\pC]*[-+=@－＋＝＠])"
 _NUMBER = r"^ *[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? *$"
 
 
 def as_line_cells(column: pa.Array) -> pa.Array:
-    """Strings that stay on one line, and that a terminal does not obey."""
+    """Strings with line breaks and terminal control characters escaped."""
     return _formatted(column, lambda cells: _rewritten(_texts(cells), f"[{_CONTROL}]", escaped), "")
 
 
 def as_csv_cells(column: pa.Array) -> pa.Array:
-    """Strings with the quotes that they need, and with an apostrophe before whatever would pass for a formula."""
+    """Strings quoted where needed. An apostrophe disarms whatever a spreadsheet would run as a formula."""
 
     def quoted(cells: pa.Array) -> pa.Array:
         texts = _texts(cells)
@@ -49,7 +49,7 @@ def comma_joined(lists: pa.Array) -> pa.Array:
 
 
 def joined(*parts: pa.Array | str) -> pa.Array:
-    """The parts of each row, end to end."""
+    """Concatenate the parts, row by row."""
     columns = (_scalar(part) if isinstance(part, str) else part for part in parts)
     return pc.binary_join_element_wise(*columns, _scalar(""))
 
@@ -68,7 +68,7 @@ def _texts(column: pa.Array) -> pa.Array:
     """Each cell as plain text. Lists and objects are JSON."""
     kind = column.type
     if pa.types.is_floating(kind):
-        texts = column.cast(_STRING)  # A reader that met 1 for 1.0 would take the column for whole numbers.
+        texts = column.cast(_STRING)  # Arrow prints 1.0 as 1, which a reader would take for an integer.
         return pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(texts, "-")), joined(texts, ".0"), texts)
     if _is_literal(kind) or _is_text(kind):
         return column.cast(_STRING)
@@ -105,7 +105,7 @@ def _items_joined(lists: pa.Array, items: pa.Array, separator: str) -> pa.Array:
 
 
 def _rewritten(texts: pa.Array, pattern: str, rewrite: Callable[[str], str]) -> pa.Array:
-    """`rewrite` for those texts in which the pattern is found."""
+    """Apply `rewrite` to the texts that match `pattern`."""
     if not _any(is_found := pc.match_substring_regex(texts, pattern)):
         return texts
     return pc.replace_with_mask(texts, is_found, string_array(list(map(rewrite, texts.filter(is_found).to_pylist()))))

@@ -1,4 +1,4 @@
-"""An svmlight file as SciPy matrices, whole or in batches."""
+"""Reading an svmlight file as SciPy matrices, whole or in batches."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -18,7 +18,7 @@ from fastml.io.svmlight import SparseBatch, svmlight_batches
 
 
 class _RowChunk(NamedTuple):
-    """Checked rows without their text. Lengths, unlike offsets, can be joined as they are."""
+    """Validated rows without their text. Row lengths, unlike offsets, can be concatenated as they are."""
 
     lengths: Array
     indices: Array
@@ -77,7 +77,7 @@ def read_svmlight(  # type: ignore[misc]
     if n_features is None or multilabel is None:
         for chunk in chunks():
             width, has_sets = max(width, chunk.width), has_sets or chunk.has_sets
-        n_features, multilabel = width, has_sets  # The second pass holds a file that has changed since to these.
+        n_features, multilabel = width, has_sets  # Enforced in the second pass, in case the file has changed.
     return (_result(rows, width, has_sets, query_id) for rows in _rebatch(chunks(), batch_size, dtype))
 
 
@@ -109,7 +109,7 @@ def _lengths(offsets: Array) -> Array:
 
 
 def _concatenate(chunks: list[_RowChunk], dtype: DTypeLike) -> _RowChunk:
-    """The rows of all `chunks`, which are taken out of the list so that each part is freed once it is copied."""
+    """Empties `chunks`, so that each array is freed as soon as it is copied."""
     dtypes = (np.int32, np.int32, dtype, np.int32, np.float64, np.int64)
     *parts, widths = map(
         list, zip(_RowChunk(*(np.empty(0, part_dtype) for part_dtype in dtypes), 1), *chunks, strict=True)
@@ -122,12 +122,8 @@ def _rebatch(chunks: Iterable[_RowChunk], size: int, dtype: DTypeLike) -> Iterat
     """The same rows, `size` at a time."""
     pending, n_pending = [], 0
     for chunk in chunks:
-        entries, labels, n_rows, start = (
-            offsets_of(chunk.lengths),
-            offsets_of(chunk.label_counts),
-            len(chunk.lengths),
-            0,
-        )
+        entries, labels = offsets_of(chunk.lengths), offsets_of(chunk.label_counts)
+        start, n_rows = 0, len(chunk.lengths)
         while start < n_rows:
             stop = min(start + size - n_pending, n_rows)
             rows, span = slice(start, stop), slice(entries[start], entries[stop])

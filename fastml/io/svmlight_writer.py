@@ -1,4 +1,4 @@
-"""Writing rows as svmlight lines. Arrow spells each number with the fewest digits that read back the same."""
+"""Writing svmlight files. Arrow prints each number with the fewest digits that read back exactly."""
 
 import os
 from collections.abc import Collection
@@ -25,7 +25,7 @@ _BLOCK_ENTRIES = 2**16
 def write_svmlight(
     path: StrPath, X: Any, y: Any, *, query_id: Any = None, zero_based: bool = True, n_jobs: int | None = None
 ) -> None:
-    """Write an svmlight (LIBSVM) file that reads back exactly. An ending such as `.gz` compresses it.
+    """Write an svmlight (LIBSVM) file that reads back exactly. An extension such as `.gz` compresses it.
 
     y holds a number for each row, or a list of numbers for each row, or is a matrix of 0 and 1 with a column for each
     label. `query_id` holds a whole number for each row. Column j is index j, or j + 1 if `zero_based` is False.
@@ -55,7 +55,7 @@ def write_svmlight(
 
 
 def _labels(y: Any) -> tuple[Array, Array]:
-    """All rows' labels one after the other, and where each row's start."""
+    """The concatenated labels of all rows, and each row's offset."""
     shape: tuple[int, ...] = getattr(y, "shape", ())
     if is_sparse(y) or (len(shape) == 2 and shape[1] != 1):
         names, codes, offsets = from_indicators(y)
@@ -91,7 +91,7 @@ def _query_ids(query_id: Any, n_rows: int) -> Array:
 
 
 def _lines(prefixes: pa.Array, X: Any, base: int) -> pa.Buffer:
-    # float32 is spelled as the float64 of the same value, so that it is exact in either type.
+    # float32 is printed as the float64 of the same value, so that it is exact in either type.
     entries = pc.binary_join_element_wise(_as_text(X.indices + base), _as_text(X.data.astype(np.float64)), ":")
     lines = pc.utf8_rtrim(pc.binary_join_element_wise(prefixes, _joined(entries, X.indptr, " "), " "), " ")
     lines = pc.if_else(pc.equal(lines, ""), f" {base}:0", lines)  # Readers skip a blank line.

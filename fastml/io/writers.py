@@ -1,6 +1,6 @@
-"""Writing a table piece by piece: as plain lines, CSV, TSV, JSON Lines or Parquet.
+"""Writing a table chunk by chunk, as plain lines, CSV, TSV, JSON Lines or Parquet.
 
-`spelling` and Parquet are imported where they are used. They are slow to load, and plain labels need neither.
+`cell_formatting` and Parquet are imported where they are used. They are slow to load, and plain labels need neither.
 """
 
 import json
@@ -24,25 +24,25 @@ from fastml.io.strings import content_of, string_array, take_strings
 NamedColumns: TypeAlias = Mapping[str, pa.Array]
 
 _LABELS = pa.dictionary(pa.int32(), pa.large_string())
-_GROUP_ROWS, _GROUP_BYTES = 2**18, 2**24  # A Parquet row group is held in memory until it has one of these.
+_GROUP_ROWS, _GROUP_BYTES = 2**18, 2**24  # A Parquet row group is buffered until it reaches either size.
 
 
 class TableFormat:
     has_types: ClassVar[bool] = False  # Whether numbers, strings and lists can be told apart.
 
     def encode(self, columns: NamedColumns) -> Any:
-        """Some rows as a piece for `write`. Any thread may call it."""
+        """Encode some rows as a chunk for `write`. Thread-safe."""
         raise NotImplementedError
 
     def write(self, stream: Any, chunks: Iterable[Any]) -> None:
-        """Write at least one piece, in order."""
+        """Write one or more chunks, in order."""
         for chunk in chunks:
             write_all(stream, chunk.data)
-            stream.flush()  # Somebody may be waiting for this answer.
+            stream.flush()  # The reader of a pipe may be waiting for this answer.
 
 
 class PlainLines(TableFormat):
-    """No header and no quotes. Tabs part the cells, and control characters are written as escapes."""
+    """Tab-separated cells without a header or quotes. Control characters are escaped."""
 
     def encode(self, columns: NamedColumns) -> Array:
         first, *others = columns.values()
@@ -113,7 +113,7 @@ _FORMATS: dict[str, Callable[[], TableFormat]] = {
 
 
 def format_of(path: StrPath) -> TableFormat:
-    """The format that a name's ending asks for."""
+    """The format that the file's extension names."""
     make = _FORMATS.get(suffix_of(path))
     if make is None:
         raise ValueError(f"{path}: The name must end in .parquet, .csv, .tsv, .jsonl or .txt, which sets the format.")
@@ -124,14 +124,14 @@ def format_of(path: StrPath) -> TableFormat:
 
 @contextmanager
 def compressing(path: StrPath) -> Iterator[pa.NativeFile]:
-    """`replacing`, with the compression that the name's ending asks for."""
+    """Write a file atomically, with the compression that its extension names."""
     compression = compression_of(path)
     with replacing(path) as file, pa.output_stream(pa.PythonFile(_Unclosable(file), "w"), compression) as stream:
         yield stream
 
 
 class _Unclosable:
-    """A file for Arrow to write to. Arrow ends a compressed stream by closing it, but `replacing` must do that."""
+    """Arrow ends a compressed stream by closing the file, but only `replacing` may do that."""
 
     closed = False
 

@@ -1,4 +1,4 @@
-"""Whether the first row of a delimited file holds names or data."""
+"""Heuristics for whether the first row of a delimited file is a header or data."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _TAKEN_FOR_DATA = "Took this line for data. If it is the header, name its column
 
 
 def names_found(cells: Sequence[str], spec: Wanted) -> list[bool]:
-    """Whether a row names each of the columns sought. A column's number is no sign, for it may well be a label."""
+    """For each column sought, whether the row names it. A column number does not count, since it may be a label."""
     return _are_named(cells, spec.requests())
 
 
@@ -29,7 +29,7 @@ def _are_named(cells: Sequence[str], requests: list[ColumnRequest]) -> list[bool
 def select_without_header(
     source: Source, first: list[str], line: int, sample: ColumnSampler, spec: Wanted
 ) -> ColumnSelection | None:
-    """The columns, named by their numbers, if the first row is data. A guess about that row is said in a warning."""
+    """The columns, named by number, if the first row is data, or else None. A guess is reported in a warning."""
     named = names_found(first, spec)
     if all(named) or any(_are_named(first, spec.kept_requests())) or _is_range_index(first):
         return None
@@ -51,13 +51,13 @@ def select_without_header(
         return None
     elif any(_NUMBER.fullmatch(first[at]) for at in others):
         return selection
-    # Whoever numbers the columns most likely has no names for them.
+    # A user who selects columns by number probably has no header.
     is_header = are_short and not any(request.by_number(len(first)) is not None for request in spec.requests())
     source.warn(_TAKEN_FOR_HEADER if is_header else _TAKEN_FOR_DATA, line)
     return None if is_header else selection
 
 
 def _is_range_index(cells: list[str]) -> bool:
-    """pandas calls the columns 0, 1, 2 and so on, if they have no names."""
+    """Whether the cells count from 0 or 1, as pandas's default column names do."""
     names = [cell for cell in cells if cell]
     return len(names) > 1 and any(set(names) == set(map(str, range(n, n + len(names)))) for n in (0, 1))

@@ -1,6 +1,6 @@
-"""Cutting a delimited file between rows, and checking its quotes on the way.
+"""Splitting a delimited file between rows, and validating its quotes on the way.
 
-Left to itself, pyarrow lets a stray quote swallow the rows that follow it.
+pyarrow alone would let a stray quote swallow the rows that follow it.
 """
 
 import re
@@ -12,14 +12,14 @@ INSIDE_QUOTES = rb'[^"]*+(?:""[^"]*+)*+'
 
 
 class QuoteError(Exception):
-    """The cell that opens with a quote in `line` does not end with one."""
+    """A quoted cell that opens in `line` is not closed properly."""
 
     def __init__(self, line: int) -> None:
         self.line = line
 
 
 class QuoteRules:
-    """The rules of RFC 4180 for one separator, except that a quote in the middle of a bare cell is text."""
+    """RFC 4180 quoting for one separator, except that a quote inside an unquoted cell is literal text."""
 
     def __init__(self, separator: bytes, *, skip_initial_space: bool) -> None:
         terminators = re.escape(separator) + rb"\r\n"
@@ -42,7 +42,7 @@ class QuoteRules:
         rest = LineBlock(b"", 0)
         for block in blocks:
             data, line = (rest.data + block.data, rest.line) if rest.data else block
-            if rest.data and b'"' not in block.data and len(data) <= MAX_ROW_BYTES:  # The open cell goes on.
+            if rest.data and b'"' not in block.data and len(data) <= MAX_ROW_BYTES:  # The open cell continues.
                 rest = LineBlock(data, line)
                 continue
             if self._padded_cell:

@@ -1,4 +1,4 @@
-"""CSV, TSV and their relatives."""
+"""Reading CSV and TSV with pyarrow, a block at a time, with errors that name the line."""
 
 import codecs
 import functools
@@ -31,7 +31,7 @@ def read_csv(file: File, spec: Wanted) -> Iterator[Batch]:
 
     @functools.cache
     def is_quoting() -> bool:
-        # Many TSV files know no quoting, and only a quote that does not close gives them away.
+        # Many TSV files use no quoting, and only an unclosed quote reveals that.
         return layout.is_always_quoted or (file.may_quote and quotes.all_close(file.blocks_after(layout.start)))
 
     try:
@@ -51,7 +51,7 @@ def read_csv(file: File, spec: Wanted) -> Iterator[Batch]:
 
 
 def _table_blocks(file: File, layout: CsvLayout) -> Iterator[LineBlock]:
-    """The rows of data, less the bare separators that spreadsheets leave below a table."""
+    """The data rows, less the trailing rows of bare separators that spreadsheets leave."""
     blank = layout.separator + b" \r\n" if layout.width > 1 else b""
     pending: list[LineBlock] = []
     for block in file.blocks_after(layout.start):
@@ -62,7 +62,7 @@ def _table_blocks(file: File, layout: CsvLayout) -> Iterator[LineBlock]:
             pending = []
         if end < len(block.data):
             pending.append(block.after(end))
-        if len(pending) > MAX_ROW_BYTES // BLOCK_BYTES:  # No spreadsheet leaves so many, and memory is bounded.
+        if len(pending) > MAX_ROW_BYTES // BLOCK_BYTES:  # Bounds the memory. No spreadsheet leaves so many.
             yield pending.pop(0)
 
 
@@ -86,7 +86,7 @@ def _parse(file: File, block: LineBlock, layout: CsvLayout, types: dict[int, pa.
         invalid_row_handler=on_invalid_row,
     )
     converting = csv.ConvertOptions(column_types=by_name, include_columns=list(by_name), check_utf8=False)
-    # pyarrow drops a leading byte order mark, and would take a quote after it for an opening one.
+    # pyarrow drops a leading byte order mark, but this one is part of a cell, so give it another to drop.
     content = codecs.BOM_UTF8 + block.data if block.data.startswith(codecs.BOM_UTF8) else block.data
     try:
         return csv.read_csv(pa.py_buffer(content), reading, parsing, converting).combine_chunks()
@@ -99,7 +99,7 @@ def _dict_column(column: pa.DictionaryArray) -> DictColumn:
 
 
 def _line_of_row(block: LineBlock, layout: CsvLayout, is_quoted: bool, row: int) -> int:
-    """pyarrow does not say where a row was. This splits and skips rows as `_parse` has it do."""
+    """The line number of a parsed row, which pyarrow does not report. This splits and skips rows as `_parse` does."""
     separator = re.escape(layout.separator)
     quoted = rb'(?<![^%b\r\n])"%b"|' % (separator, INSIDE_QUOTES) if is_quoted else b""
     rows = re.finditer(rb"((?:%b[^\r\n])*+)(?:\r\n?|\n)" % quoted, block.data)
@@ -115,7 +115,7 @@ def _is_empty(row: str, layout: CsvLayout) -> bool:
 
 
 def _arrow_block_size(block: LineBlock, is_quoted: bool) -> int:
-    """pyarrow parses long cells three times faster after its first piece of a block, but each row must fit in one."""
+    """pyarrow parses long cells three times faster after its first block, but each row must fit in one block."""
     stride = _ARROW_BLOCK_BYTES // 2
     has_long_row = any(block.data.find(b"\n", at, at + stride) < 0 for at in range(0, len(block.data), stride))
     return len(block.data) + len(codecs.BOM_UTF8) + 1 if is_quoted or has_long_row else _ARROW_BLOCK_BYTES
@@ -127,13 +127,13 @@ def _width_error(file: File, block: LineBlock, layout: CsvLayout, row: csv.Inval
     separator = "a tab" if layout.separator == b"\t" else repr(layout.separator.decode())
     return file.error(
         f"The row has {row.actual_columns} cell(s), but the table has {layout.width} column(s). "
-        f"Mend the row, or put quotes around each cell that holds {separator} or a line break.",
+        f"Fix the row, or put quotes around each cell that holds {separator} or a line break.",
         block.line_at(max(start, 0)),
     )
 
 
 def _warn_of_merged_rows(file: File, block: LineBlock, layout: CsvLayout, n_rows: int) -> None:
-    """Two stray quotes can pass for a pair. Then each line between them looks like a row of its own."""
+    """Two stray quotes can pair up and merge rows. The sign is that each line between them looks like a row."""
     if layout.width == 1 or block.line_at(len(block.data)) - block.line <= n_rows:
         return
     separator = layout.separator.decode()

@@ -1,4 +1,4 @@
-"""Finding the separator and the header row of a delimited file, from its first lines."""
+"""Detecting the separator, the header row and the columns of a delimited file, from its first lines."""
 
 import functools
 import re
@@ -13,10 +13,12 @@ from fastml.io.csv.quoting import INSIDE_QUOTES
 from fastml.io.source import BOM, File
 
 _SEPARATORS = (b"\t", b";", b",", b"|")  # A tie goes to the one that is rarer in prose.
-_NO_SEPARATOR = b"\x1f"  # pyarrow wants one even for a single column, and texts do not hold this one.
+_NO_SEPARATOR = b"\x1f"  # pyarrow needs a separator even for one column. This one does not occur in texts.
 _EXCEL_HINT = re.compile(rb'"?sep=([\t -~])"?[\t;,| ]*\r?\n', re.IGNORECASE)
-_TOP_ROWS, _SAMPLE_ROWS, _MAX_COLUMNS = 25, 2000, 2**14
-_MIN_REGULAR_ROWS = 4
+_TOP_ROWS = 25  # Searched for the header.
+_SAMPLE_ROWS = 2000  # Sampled to infer the columns' roles.
+_MAX_COLUMNS = 2**14
+_MIN_REGULAR_ROWS = 4  # Fewer lines of prose may have equally many commas by chance.
 
 
 class CsvRow(NamedTuple):
@@ -37,11 +39,11 @@ class CsvLayout(NamedTuple):
     kept: dict[str, int]
     has_header: bool
     skip_initial_space: bool  # A space follows each separator.
-    is_always_quoted: bool  # If not, quotes may be mere text.
+    is_always_quoted: bool  # If not, quotes may be literal text.
 
 
 def sniff_layout(file: File, spec: Wanted) -> CsvLayout:
-    """Where the table is in `file`. Whatever has to be guessed about a row is said in a warning."""
+    """Locate the table in `file`. Any guess about a row is reported in a warning."""
     candidates = _top_rows(file)
     if not any(candidates.values()):
         raise file.error("The file is empty.")
@@ -57,7 +59,7 @@ def sniff_layout(file: File, spec: Wanted) -> CsvLayout:
     def below() -> list[list[str]]:
         rows = islice(_rows(file, separator, first.end), _SAMPLE_ROWS)
         whole = [row.cells for row in rows if len(row.cells) == len(names)]
-        # Files that were joined end to end repeat their first row, perhaps after a byte order mark.
+        # Concatenated files repeat their header, perhaps after a byte order mark.
         return [cells for cells in whole if cells != names and not cells[0].startswith(BOM)]
 
     line = file.head.line_at(first.start)
@@ -82,7 +84,7 @@ def sniff_layout(file: File, spec: Wanted) -> CsvLayout:
 
 
 def is_table(file: File, spec: Wanted) -> bool:
-    """Whether a file that might hold plain lines has a header beyond doubt, or a label and a tab in each line."""
+    """Whether a file that might be plain lines has an unambiguous header, or a label and a tab in each line."""
     candidates = _top_rows(file)
     if found := _named_header(candidates, spec):
         separator, row = found
@@ -98,7 +100,7 @@ def is_table(file: File, spec: Wanted) -> bool:
 
 
 def has_columns(file: File) -> bool:
-    """Whether some separator gives the first rows one width."""
+    """Whether some separator splits the first rows into the same number of cells."""
     widths = ({len(row.cells) for row in rows} for rows in _top_rows(file).values())
     return any(len(counts) == 1 and counts != {1} for counts in widths)
 
@@ -110,7 +112,7 @@ def looks_like_header(line: str, spec: Wanted) -> bool:
 
 
 def _fits_column_number(candidates: dict[bytes, list[CsvRow]], spec: Wanted) -> bool:
-    """Whether a model knows its column by a number, and the rows have that column too regularly to be prose."""
+    """Whether the model reads its column by number, and the rows have that column too regularly to be prose."""
     for separator, rows in candidates.items():
         widths = {len(row.cells) for row in rows}
         is_regular = len(widths) == 1 and widths != {1} and (separator == b"\t" or len(rows) >= _MIN_REGULAR_ROWS)
@@ -127,7 +129,7 @@ def _top_rows(file: File) -> dict[bytes, list[CsvRow]]:
 
 
 def _rows(file: File, separator: bytes, start: int) -> Iterator[CsvRow]:
-    """The rows of the file's head that are not blank. A quote that does not close is text."""
+    """The non-blank rows in the file's head. An unclosed quote is literal text."""
     terminators = re.escape(separator) + rb"\r\n"
     cell = re.compile(rb'(?: *+"(%b)" *+|([^%b]*+))(\r\n|[%b])' % (INSIDE_QUOTES, terminators, terminators))
     cells = []
@@ -138,12 +140,12 @@ def _rows(file: File, separator: bytes, start: int) -> Iterator[CsvRow]:
             if any(cells):
                 yield CsvRow(cells, start, match.end())
             cells, start = [], match.end()
-        elif len(cells) == _MAX_COLUMNS:  # Most likely a long text, cut at the wrong character.
+        elif len(cells) == _MAX_COLUMNS:  # Probably a long text, split at the wrong character.
             return
 
 
 def _named_header(candidates: dict[bytes, list[CsvRow]], spec: Wanted) -> tuple[bytes, CsvRow] | None:
-    """The first row that names all columns, or else one that names some and has only titles above it."""
+    """The first row that names all the columns sought, or else one that names some and has only titles above it."""
     named = []
     for separator, rows in candidates.items():
         only_titles = True
@@ -156,7 +158,7 @@ def _named_header(candidates: dict[bytes, list[CsvRow]], spec: Wanted) -> tuple[
 
 
 def _likely_first_row(candidates: dict[bytes, list[CsvRow]]) -> tuple[bytes, CsvRow]:
-    """The separator that gives the most rows one width, and the first row that is more than a title."""
+    """The separator that gives the most rows the same width, and the first row that is not a title."""
 
     def regularity(separator: bytes) -> float:
         widths = Counter(len(row.cells) for row in candidates[separator] if row.n_filled > 1)
@@ -169,7 +171,7 @@ def _likely_first_row(candidates: dict[bytes, list[CsvRow]]) -> tuple[bytes, Csv
 
 
 def _has_unnamed_row_numbers(file: File, separator: bytes, header: CsvRow) -> bool:
-    """R starts each row with its number in quotes, and gives those numbers no cell in the header."""
+    """R starts each row with its quoted row number, which has no cell in the header."""
     below = islice(_rows(file, separator, header.end), _TOP_ROWS)
     kinds = {(len(row.cells), row.cells[0].isdigit(), file.head.data.startswith(b'"', row.start)) for row in below}
     return kinds == {(len(header.cells) + 1, True, True)}

@@ -1,7 +1,7 @@
-"""Decimal numbers from bytes, inside kernels, rounded exactly as by Python's `float`.
+"""Parsing decimal numbers inside kernels, with exactly the rounding of Python's `float`.
 
-Short numbers take one exact multiplication or division (Clinger 1990), and long ones a 128-bit product (Lemire 2021,
-"Number parsing at a gigabyte per second"). The very few that neither settles come back as NaN, for Python to read.
+Short numbers take one exact division (Clinger 1990), and long ones the Eisel-Lemire algorithm (Lemire 2021, "Number
+parsing at a gigabyte per second"). The very few that neither can decide come back as NaN, for Python to parse.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from fastml.core.lanes import eight_bytes, high_product, leading_zeros, lowest_b
 from fastml.core.memory import Array
 
 PADDING = 8  # Bytes that are read past the end of a number.
-MAX_DIGITS = 19  # So many always fit in 64 bits.
+MAX_DIGITS = 19  # This many digits always fit in 64 bits.
 
 _TEN, _ZERO_DIGIT = uint64(10), uint64(ord("0"))
 _PLUS, _MINUS, _POINT, _LOWER_E = b"+-.e"
@@ -54,7 +54,7 @@ def read_decimal(text: Array, start: uint64) -> tuple[float, uint64]:
     is_negative = text[start] == _MINUS
     first = p = start + uint64(is_negative | (text[start] == _PLUS))
     digits, power = uint64(0), int64(0)
-    while text[p] - _ZERO_DIGIT < _TEN:  # The whole part is mostly one digit, which this reads soonest.
+    while text[p] - _ZERO_DIGIT < _TEN:  # The integer part is usually one digit, for which this loop is fastest.
         digits, p = digits * _TEN + (text[p] - _ZERO_DIGIT), p + ONE
     n_digits = p - first
     if text[p] == _POINT:
@@ -97,7 +97,7 @@ def _long_decimal(text: Array, p: uint64, n_digits: uint64, digits: uint64, powe
     if not _MIN_POWER <= power <= _MAX_POWER:
         return np.nan
     bits = _eisel_lemire(digits, power)
-    if n_truncated and bits != _eisel_lemire(digits + ONE, power):  # The digits that were cut off decide.
+    if n_truncated and bits != _eisel_lemire(digits + ONE, power):  # The truncated digits decide the rounding.
         return np.nan
     return uint64(bits).view(float64)
 

@@ -1,4 +1,4 @@
-"""One block of svmlight lines as checked arrays, or an error that says what is wrong with it."""
+"""Parsing one block of svmlight lines into validated CSR arrays, and diagnosing syntax errors."""
 
 import re
 from collections.abc import Callable
@@ -23,10 +23,10 @@ _LABELS = re.compile(rb"[^ \t#\r\n:]++(?!:)|")
 
 
 class SparseBatch(NamedTuple):
-    """Rows of an svmlight file. The arrays are the caller's to change. A batch keeps its text alive."""
+    """Rows of an svmlight file. The caller may modify the arrays. A batch keeps its text alive, for error messages."""
 
     indptr: Array  # uint64
-    indices: Array  # uint32, as written. They rise within a row.
+    indices: Array  # uint32, as written, and strictly increasing within a row.
     data: Array
     labels: Array  # float64, row after row, as written: a set may be unsorted or repeat a label.
     label_offsets: Array | None  # uint64. None if every row has exactly one label.
@@ -99,7 +99,7 @@ def parse(source: Source, block: LineBlock, has_query_ids: bool, dtype: DTypeLik
         block,
         out.row_starts[:n_rows],
     )
-    with np.errstate(over="ignore"):  # Infinities are found and refused by name.
+    with np.errstate(over="ignore"):  # Overflow is reported below, with its line.
         _parse_deferred(batch, batch.labels, label_offsets, batch._label_words)
         _check_exact_labels(batch, label_offsets)
         _parse_deferred(batch, batch.data, indptr, batch._value_words)
@@ -107,7 +107,7 @@ def parse(source: Source, block: LineBlock, has_query_ids: bool, dtype: DTypeLik
 
 
 def _parse_deferred(batch: SparseBatch, numbers: Array, offsets: Array, words_of: Callable[[int], list[bytes]]) -> None:
-    """Read the numbers that the kernel left to Python, and refuse those that are too large."""
+    """Parse the numbers that the kernel left as NaN, and reject those that overflow."""
     positions, last_row = np.flatnonzero(~np.isfinite(numbers)), None
     for position, row in zip(positions.tolist(), _rows_of(offsets, positions).tolist(), strict=True):
         if row != last_row:
@@ -118,7 +118,7 @@ def _parse_deferred(batch: SparseBatch, numbers: Array, offsets: Array, words_of
 
 
 def _check_exact_labels(batch: SparseBatch, offsets: Array) -> None:
-    """From 2 ** 53 on, float64 skips whole numbers, so two classes could become one."""
+    """From 2 ** 53 on, float64 skips integers, so two classes could merge."""
     for row in dict.fromkeys(_rows_of(offsets, np.flatnonzero(np.abs(batch.labels) >= 2**53)).tolist()):
         for word in batch._label_words(row):
             if word.lstrip(b"+-").isdigit() and Decimal(word.decode()) != Decimal(float(word)):

@@ -13,11 +13,11 @@ from fastml.io.svmlight.float_parsing import MAX_DIGITS, PADDING, read_decimal, 
 
 _TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _COMMA, _MINUS, _COLON = b"\t\n\r #,-:"
 _QID = uint64(int.from_bytes(b"qid:", "little"))
-_VALUE_ONE = uint64(int.from_bytes(b":1 ", "little"))  # By far the commonest value, and so worth a short cut.
+_VALUE_ONE = uint64(int.from_bytes(b":1 ", "little"))  # A fast path for by far the commonest value.
 
 
 class ScannedRows(NamedTuple):
-    """What `scan` fills. Both kinds of offsets must already hold their first 0."""
+    """The output buffers of `scan`. `label_offsets` and `indptr` must already start with 0."""
 
     row_starts: Array  # Where each row starts in the text.
     label_offsets: Array
@@ -30,9 +30,9 @@ class ScannedRows(NamedTuple):
 
 @kernel
 def scan(text: Array, out: ScannedRows) -> tuple[uint64, uint64, bool]:
-    """Read padded lines up to the first word that is wrong. A number that is left to Python is stored as NaN.
+    """Scan padded lines up to the first syntax error. A number that is deferred to Python is stored as NaN.
 
-    Returns the number of whole rows, where the reading stopped, and whether the indices rise within each row.
+    Returns the number of complete rows, the offset reached, and whether each row's indices are strictly increasing.
     """
     p = n_rows = n_labels = n_entries = uint64(0)
     is_sorted = True
@@ -73,7 +73,7 @@ def scan(text: Array, out: ScannedRows) -> tuple[uint64, uint64, bool]:
                     if text[stop] != _SPACE:
                         if not _ends_word(text[stop]):
                             break
-                        stop -= ONE  # Only a space is stepped over unseen.
+                        stop -= ONE  # Only a space may be skipped without another look.
                 out.indices[n_entries], out.data[n_entries] = index, value
                 is_sorted &= bool(index >= min_index)
                 n_entries, min_index, p = n_entries + ONE, index + ONE, stop + ONE

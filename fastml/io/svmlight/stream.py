@@ -1,4 +1,4 @@
-"""Telling an svmlight file from other formats, and streaming its rows."""
+"""Detecting an svmlight file, and streaming its rows in batches that are parsed on threads."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -29,19 +29,19 @@ _LOOSE_LABELS = re.compile(rb"[-+.,\deE]+")
 
 
 def has_other_name(path: StrPath) -> bool:
-    """Whether a path is a folder's, or ends as those of tables do."""
+    """Whether the path is a folder, or has the extension of a table format."""
     return Path(path).is_dir() or suffix_of(path) in TABLES
 
 
 def is_svmlight(path: StrPath) -> bool:
-    """Whether the name says so, or most words of the first lines are features. Only a regular file is opened."""
+    """Whether the extension says so, or most words of the first lines are features. Opens only regular files."""
     if has_other_name(path):
         return False
     if (suffix := suffix_of(path)) in SVMLIGHT or not Path(path).is_file():
         return suffix in SVMLIGHT
     try:
         block, _, _ = _from_first_row(File(path, "utf-8"), _SAMPLE_BYTES)
-    except DataFileError:  # The other readers will say the same.
+    except DataFileError:  # The table readers will report it.
         return False
     rows = [line.partition(b"#")[0].split() for line in block.data[:-PADDING][:_SAMPLE_BYTES].splitlines()[:100]]
     words = [word for row in rows for word in (row[1:] if row and _LOOSE_LABELS.fullmatch(row[0]) else row)]
@@ -52,8 +52,8 @@ def is_svmlight(path: StrPath) -> bool:
 def svmlight_batches(
     source: Source, n_threads: int, transform: Callable[[SparseBatch], T], dtype: DTypeLike = np.float32
 ) -> Iterator[T]:
-    """`then(batch)` for each run of rows, in order. It runs on the thread that parsed them. No batch is empty."""
-    # Once it has freed so large a piece, glibc keeps each block's memory for the next. Fresh pages would cost a third.
+    """Yield `transform(batch)` for each non-empty batch, in order. It runs on the thread that parsed the batch."""
+    # Freeing this raises glibc's mmap threshold, so blocks reuse memory. Fresh pages would cost a third of the time.
     np.empty(16 * _BLOCK_BYTES, np.uint8)
     first, rest, n_declared = _from_first_row(source, _BLOCK_BYTES)
     has_query_ids = bool(_HAS_QUERY_ID.match(first.data))
@@ -71,7 +71,7 @@ def svmlight_batches(
 
 
 def _from_first_row(source: Source, size: int) -> tuple[LineBlock, Iterator[LineBlock], int | None]:
-    """The text from the first row on, and the number of rows if a line "rows features labels" comes before it."""
+    """The block that starts at the first row, the others, and the row count of a "rows features labels" header."""
     # The parser rejects all but ASCII, except in comments, which may be in any encoding.
     blocks, n_declared = source.blocks(size, padding=PADDING, validate=False), None
     for block in blocks:

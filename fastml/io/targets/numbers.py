@@ -1,4 +1,4 @@
-"""Cells as numbers, the way programs and spreadsheets write them."""
+"""Parsing numeric cells that may have a decimal point or a decimal comma, and thousands separators."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from fastml.core.memory import Array
 from fastml.io.batches import Cell, DictColumn, RowError
 
 _PLAIN = re.compile(r"[-+.0-9eE ]*+")
-_FORMATS = {  # By decimal mark. Spaces, apostrophes or the other mark may part the thousands.
+_FORMATS = {  # By decimal mark. Spaces, apostrophes or the other mark may separate the thousands.
     mark: re.compile(
         rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{other} '’\xa0\u202f]\d{{3}})++|\d*+)(?:[{mark}]\d*+)?(?:[eE][-+]?\d++)?", re.ASCII
     )
@@ -22,7 +22,7 @@ _NOT_IN_FLOAT = re.compile(r"[^-+\deE.,]")
 
 
 class NumberParser:
-    """One column of one file. It has one decimal mark, which is what settles whether 1,250 is more than 2."""
+    """Parses one column of one file. Its first unambiguous number fixes the decimal mark, and so what 1,250 means."""
 
     def __init__(self, role: str, remedy: str) -> None:
         self._role, self._remedy = role, remedy
@@ -46,20 +46,21 @@ class NumberParser:
         return numbers
 
     def is_at_odds_with(self, later: "NumberParser | None") -> bool:
-        """Whether later rows, which were read apart or (None) refused, would read otherwise after these."""
+        """Whether a later partition must be parsed again with this one's decimal mark. None means that it failed."""
         return self._mark is not None and (later is None or later._mark not in (None, self._mark))
 
     def absorb(self, later: "NumberParser") -> None:
+        """Merge in the state of a later partition."""
         self._mark, self._ambiguous_cell = self._mark or later._mark, self._ambiguous_cell or later._ambiguous_cell
         self._is_mark_certain |= later._is_mark_certain
 
     def warn_if_ambiguous(self, path: StrPath) -> None:
-        """Warn if every point in the column might as well part thousands."""
+        """Warn if every point in the column could also be a thousands separator."""
         if self._ambiguous_cell and not self._is_mark_certain:
             warn(
                 UserWarning,
                 f"{path}: Took the point in the {self._role} {_quoted(self._ambiguous_cell)} for a decimal mark. "
-                "If it parts thousands, write the numbers without it.",
+                "If it separates thousands, write the numbers without it.",
             )
 
     def _track_ambiguity(self, cells: DictColumn) -> None:
@@ -71,7 +72,7 @@ class NumberParser:
                 self._ambiguous_cell = self._ambiguous_cell or cell
 
     def _parse_plain(self, cells: DictColumn) -> Array | None:
-        """The usual case, at the speed of `float`."""
+        """The fast path, for numbers that `float` reads. None if there are others."""
         with suppress(TypeError, ValueError):
             joined = " ".join(cells.values)  # type: ignore[arg-type]
             if _PLAIN.fullmatch(joined) and not (self._mark == "," and "." in joined):
