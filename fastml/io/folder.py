@@ -79,10 +79,7 @@ def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[
         needed = "one subfolder of text files for each class" if needs_labels else "text files"
         raise folder.error(f"Found no texts. A folder must hold {needed}.")
     if unlabelled:
-        warn(
-            UserWarning,
-            f"{folder.name}: Left out {len(unlabelled):,} file(s) in no class's subfolder, such as {unlabelled[0]!r}.",
-        )
+        folder.warn(f"Left out {len(unlabelled):,} file(s) in no class's subfolder, such as {unlabelled[0]!r}.")
 
 
 def _walk(root: Path) -> Iterator[tuple[str, str | None]]:

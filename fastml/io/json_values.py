@@ -27,10 +27,8 @@ class JsonNumber(str):
         number = float(self)
         if len(self) > _MAX_NUMBER_LENGTH or not isfinite(number) or number == 0:
             return not self.lower().partition("e")[0].strip("-0.")
-        return Decimal(self) in (Decimal(repr(number)), Decimal(f"{number:.17g}")) and not self._is_large_integer()
-
-    def _is_large_integer(self) -> bool:
-        return self.lstrip("-").isdigit() and not self.is_integer_within(-(2**53), 2**53)
+        is_large_integer = self.lstrip("-").isdigit() and not self.is_integer_within(-(2**53), 2**53)
+        return Decimal(self) in (Decimal(repr(number)), Decimal(f"{number:.17g}")) and not is_large_integer
 
 
 # For each type, in order of preference: whether it can hold a value, and the conversion.

@@ -11,7 +11,7 @@ from fastml.core.labels import Labels
 from fastml.core.targets import are_hardly_classes
 from fastml.io.label_cells import written_list
 
-_MAX_PLAUSIBLE_TAGS = 5000  # A heuristic. Multi-label data may have more distinct labels than rows.
+_MAX_TAGS = 5000  # A heuristic. Multi-label data may have more distinct labels than rows.
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]*+(,\d++)?")
 
 
@@ -41,9 +41,7 @@ class LabelNames:
     def check(self, source: str, columns: Columns | None) -> None:
         """Raise if the labels are implausible as classes, and warn if two look alike."""
         n_names = len(self._names)
-        are_too_many = are_hardly_classes(n_names, self._n_rows) and (
-            not self._has_sets or n_names > _MAX_PLAUSIBLE_TAGS
-        )
+        are_too_many = are_hardly_classes(n_names, self._n_rows) and (not self._has_sets or n_names > _MAX_TAGS)
         if self._task is None and (label := self._unsplit_cell(are_too_many=are_too_many)):
             other = "write each in a list" if self._has_sets else "keep each as one class with --task classify"
             raise DataFileError(

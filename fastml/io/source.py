@@ -40,9 +40,6 @@ class LineBlock(NamedTuple):
     def after(self, offset: int) -> "LineBlock":
         return LineBlock(self.data[offset:], self.line_at(offset))
 
-    def numbered_lines(self) -> Iterator[tuple[int, str]]:
-        return enumerate(self.data.decode().split("\n")[:-1], self.line)
-
 
 def count_lines(data: bytes, stop: int | None = None) -> int:
     """The number of line feeds in `data[:stop]`."""
@@ -102,7 +99,9 @@ class Source:
 
     def _block(self, data: bytes, line: int, validate: bool) -> LineBlock:
         block = LineBlock(self._without_bom(data, 1) if line == 1 else data, line)
-        if validate and not _is_utf8(block.data):
+        try:  # Arrow validates ten times faster than Python decodes, but does not say where the first bad byte is.
+            strings_at(np.array([0, len(data)], np.int64), data).validate(full=validate)
+        except pa.ArrowInvalid:
             try:
                 block.data.decode()
             except UnicodeDecodeError as error:
@@ -203,12 +202,3 @@ def status_of(path: StrPath) -> os.stat_result:
     if str(path) == "-" and not Path(path).exists():
         raise DataFileError("-: Standard input is not read under this name here. Write /dev/stdin instead.")
     return Path(path).stat()
-
-
-def _is_utf8(data: bytes) -> bool:
-    """Arrow validates ten times faster than Python decodes, but does not say where the first bad byte is."""
-    try:
-        strings_at(np.array([0, len(data)], np.int64), data).validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True

@@ -27,12 +27,14 @@ def as_csv_cells(column: pa.Array) -> pa.Array:
 
     def quoted(cells: pa.Array) -> pa.Array:
         texts = _texts(cells)
-        if pa.types.is_integer(cells.type) or (pa.types.is_floating(cells.type) and _all(pc.is_finite(cells))):
+        if pa.types.is_integer(cells.type) or (
+            pa.types.is_floating(cells.type) and not pc.is_finite(cells).false_count
+        ):
             return texts
-        if _any(is_formula := pc.match_substring_regex(texts, _FORMULA)):
+        if (is_formula := pc.match_substring_regex(texts, _FORMULA)).true_count:
             is_formula = pc.and_not(is_formula, pc.match_substring_regex(texts, _NUMBER))
             texts = pc.if_else(is_formula, joined("'", texts), texts)
-        if _any(needs_quotes := pc.match_substring_regex(texts, '[",;\t\r\n]|^\ufeff')):
+        if (needs_quotes := pc.match_substring_regex(texts, '[",;\t\r\n]|^\ufeff')).true_count:
             texts = pc.if_else(needs_quotes, joined('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
         return texts
 
@@ -106,17 +108,9 @@ def _items_joined(lists: pa.Array, items: pa.Array, separator: str) -> pa.Array:
 
 def _rewritten(texts: pa.Array, pattern: str, rewrite: Callable[[str], str]) -> pa.Array:
     """Apply `rewrite` to the texts that match `pattern`."""
-    if not _any(is_found := pc.match_substring_regex(texts, pattern)):
+    if not (is_found := pc.match_substring_regex(texts, pattern)).true_count:
         return texts
     return pc.replace_with_mask(texts, is_found, string_array(list(map(rewrite, texts.filter(is_found).to_pylist()))))
-
-
-def _any(flags: pa.Array) -> bool:
-    return bool(flags.true_count)
-
-
-def _all(flags: pa.Array) -> bool:
-    return not flags.false_count
 
 
 def _scalar(text: str) -> pa.Scalar:

@@ -94,26 +94,22 @@ def _checked(
         position = int(np.argmax(indices >= n_features))
         remedy = "Raise n_features" + ("." if base else ", or pass zero_based=False if the indices start at 1.")
         raise batch.entry_error(f"The index {indices[position] + base} is past {n_features=}. {remedy}", position)
-    counts = np.ones(batch.n_rows, np.int32) if batch.label_offsets is None else _lengths(batch.label_offsets)
+    counts = np.ones(batch.n_rows, np.int32) if batch.label_offsets is None else np.diff(batch.label_offsets)
     if not (multilabel is None or multilabel or batch.label_offsets is None):
         row = int(np.argmax(counts != 1))
         raise batch.error(f"The row has {counts[row]} labels, not one. Pass multilabel=True.", row)
     if query_id and batch.query_ids is None:
         raise batch.error("The row has no qid. Leave out query_id=True.", 0)
     query_ids = np.empty(0, np.int64) if batch.query_ids is None else batch.query_ids
-    return _RowChunk(_lengths(batch.indptr), indices, batch.data, counts, batch.labels, query_ids, width)
-
-
-def _lengths(offsets: Array) -> Array:
-    return np.diff(offsets).astype(np.int32)
+    lengths = np.diff(batch.indptr).astype(np.int32)
+    return _RowChunk(lengths, indices, batch.data, counts.astype(np.int32, copy=False), batch.labels, query_ids, width)
 
 
 def _concatenate(chunks: list[_RowChunk], dtype: DTypeLike) -> _RowChunk:
     """Empties `chunks`, so that each array is freed as soon as it is copied."""
     dtypes = (np.int32, np.int32, dtype, np.int32, np.float64, np.int64)
-    *parts, widths = map(
-        list, zip(_RowChunk(*(np.empty(0, part_dtype) for part_dtype in dtypes), 1), *chunks, strict=True)
-    )  # type: ignore[call-arg, arg-type]
+    empty = _RowChunk._make([*(np.empty(0, part) for part in dtypes), 1])
+    *parts, widths = map(list, zip(empty, *chunks, strict=True))
     chunks.clear()
     return _RowChunk._make([*(np.concatenate(parts.pop(0)) for _ in dtypes), max(widths)])
 

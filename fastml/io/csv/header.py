@@ -16,12 +16,8 @@ _TAKEN_FOR_HEADER = "Took this line for the header. If it is data, add a header 
 _TAKEN_FOR_DATA = "Took this line for data. If it is the header, name its columns with --text and --label."
 
 
-def names_found(cells: Sequence[str], spec: Wanted) -> list[bool]:
-    """For each column sought, whether the row names it. A column number does not count, since it may be a label."""
-    return _are_named(cells, spec.requests())
-
-
-def _are_named(cells: Sequence[str], requests: list[ColumnRequest]) -> list[bool]:
+def names_found(cells: Sequence[str], requests: list[ColumnRequest]) -> list[bool]:
+    """For each request, whether the row names that column. A column number does not count: it may be a label."""
     found = [request.by_name(cells) for request in requests]
     return [at is not None and not (cells[at].isdigit() and len(cells[at]) <= len(str(len(cells)))) for at in found]
 
@@ -30,8 +26,8 @@ def select_without_header(
     source: Source, first: list[str], line: int, sample: ColumnSampler, spec: Wanted
 ) -> ColumnSelection | None:
     """The columns, named by number, if the first row is data, or else None. A guess is reported in a warning."""
-    named = names_found(first, spec)
-    if all(named) or any(_are_named(first, spec.kept_requests())) or _is_range_index(first):
+    named = names_found(first, spec.requests())
+    if all(named) or any(names_found(first, spec.kept_requests())) or _is_range_index(first):
         return None
     numbers = [str(at + 1) if cell or len(first) <= 2 else "" for at, cell in enumerate(first)]
     try:

@@ -22,9 +22,9 @@ class QuoteRules:
     """RFC 4180 quoting for one separator, except that a quote inside an unquoted cell is literal text."""
 
     def __init__(self, separator: bytes, *, skip_initial_space: bool) -> None:
-        terminators = re.escape(separator) + rb"\r\n"
-        opening, stray = rb'"(?<![^%b]")' % terminators, rb'"(?<=[^%b]")' % terminators
-        from_quote = rb'%b%b" *+(?=[%b])|%b' % (opening, INSIDE_QUOTES, terminators, stray)
+        ends = re.escape(separator) + rb"\r\n"
+        opening, stray = rb'"(?<![^%b]")' % ends, rb'"(?<=[^%b]")' % ends
+        from_quote = rb'%b%b" *+(?=[%b])|%b' % (opening, INSIDE_QUOTES, ends, stray)
         cells = rb'(?:[^"\r\n]++|%b)*+' % from_quote
         self._closed = re.compile(rb'(?:[^"]++|%b)*+' % from_quote)  # Several times faster than `_rows`.
         self._opening = re.compile(opening)
@@ -32,7 +32,7 @@ class QuoteRules:
         self._rows = re.compile(rb"(?:%b[\r\n])*+" % cells)
         self._unfinished = re.compile(rb'%b"%b' % (cells, INSIDE_QUOTES))
         self._padded_cell = (
-            re.compile(rb'(?<![^%b]) *+("%b"?)?' % (terminators, INSIDE_QUOTES)) if skip_initial_space else None
+            re.compile(rb'(?<![^%b]) *+("%b"?)?' % (ends, INSIDE_QUOTES)) if skip_initial_space else None
         )
 
     def whole_rows(
@@ -54,14 +54,14 @@ class QuoteRules:
                 rest = LineBlock(b"", 0)
                 yield LineBlock(data, line), True
                 continue
-            end = _matched_length(self._rows, data)
+            end = next(self._rows.finditer(data)).end()
             rest = LineBlock(data, line).after(end)
             if end:
                 yield LineBlock(data[:end], line), True
             if rest.data and (len(rest.data) > MAX_ROW_BYTES or not self._unfinished.fullmatch(rest.data)):
                 break
         if rest.data:
-            raise QuoteError(rest.line_at(_matched_length(self._cells, rest.data)))
+            raise QuoteError(rest.line_at(next(self._cells.finditer(rest.data)).end()))
 
     def all_close(self, blocks: Iterable[LineBlock]) -> bool:
         """Whether every cell that opens with a quote ends with one."""
@@ -71,8 +71,3 @@ class QuoteRules:
         except QuoteError:
             return False
         return True
-
-
-def _matched_length(pattern: re.Pattern[bytes], data: bytes) -> int:
-    match = pattern.match(data)
-    return match.end() if match else 0

@@ -137,7 +137,8 @@ def _warn_of_merged_rows(file: File, block: LineBlock, layout: CsvLayout, n_rows
     if layout.width == 1 or block.line_at(len(block.data)) - block.line <= n_rows:
         return
     separator = layout.separator.decode()
-    lines = [(number, line) for number, line in block.numbered_lines() if line.strip(f"\r {separator}")]
+    numbered = enumerate(block.data.decode().split("\n"), block.line)
+    lines = [(number, line) for number, line in numbered if line.strip(f"\r {separator}")]
     if not any(line.count('"') % 2 for _, line in lines):
         return
     if len(lines) > n_rows and all(line.count(separator) >= layout.width - 1 for _, line in lines):

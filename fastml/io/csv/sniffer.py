@@ -68,7 +68,7 @@ def sniff_layout(file: File, spec: Wanted) -> CsvLayout:
     if numbered and numbered.warning:
         file.warn(numbered.warning)
     above = [row for row in candidates[separator] if row.start < first.start]
-    if any(not all(names_found(names, spec)) or row.n_filled >= first.n_filled for row in above):
+    if any(not all(names_found(names, spec.requests())) or row.n_filled >= first.n_filled for row in above):
         file.warn("Took this line for the start of the table, and skipped those above.", line)
     is_csv = separator != b"\t" and len(names) > 1
     return CsvLayout(
@@ -90,7 +90,7 @@ def is_table(file: File, spec: Wanted) -> bool:
         separator, row = found
         if any(above.n_filled > 1 for above in candidates[separator] if above.start < row.start):
             return False
-        return all(names_found(row.cells, spec)) or (separator == b"\t" and len(row.cells) > 1)
+        return all(names_found(row.cells, spec.requests())) or (separator == b"\t" and len(row.cells) > 1)
     if _fits_column_number(candidates, spec):
         return True
     rows = [row.cells for row in candidates.get(b"\t", []) if row.n_filled == len(row.cells) == 2]
@@ -108,7 +108,7 @@ def has_columns(file: File) -> bool:
 def looks_like_header(line: str, spec: Wanted) -> bool:
     """Whether a line has several cells, one of which names the text column."""
     rows = ([cell.strip('"') for cell in line.split(separator.decode(), _MAX_COLUMNS)] for separator in _SEPARATORS)
-    return any(len(cells) > 1 and names_found(cells, spec)[0] for cells in rows)
+    return any(len(cells) > 1 and names_found(cells, spec.requests())[0] for cells in rows)
 
 
 def _fits_column_number(candidates: dict[bytes, list[CsvRow]], spec: Wanted) -> bool:
@@ -150,7 +150,7 @@ def _named_header(candidates: dict[bytes, list[CsvRow]], spec: Wanted) -> tuple[
     for separator, rows in candidates.items():
         only_titles = True
         for row in rows:
-            found = names_found(row.cells, spec)
+            found = names_found(row.cells, spec.requests())
             if all(found) or (any(found) and only_titles):
                 named.append(((found.count(False), row.start), (separator, row)))
             only_titles &= row.n_filled == 1

@@ -19,6 +19,8 @@ _FORMATS = {  # By decimal mark. Spaces, apostrophes or the other mark may separ
     for mark, other in (".,", ",.")
 }
 _NOT_IN_FLOAT = re.compile(r"[^-+\deE.,]")
+_AMBIGUOUS = "could have a decimal mark or a thousands mark"
+_INCONSISTENT = "has another decimal mark than earlier ones"
 
 
 class NumberParser:
@@ -34,14 +36,13 @@ class NumberParser:
         """A finite number for each row."""
         values = self._parse_plain(cells)
         if values is None:
-            values = self._parse_localized(cells, error)
+            values = self._parse_formatted(cells, error)
         numbers = values[cells.codes]
         if (is_bad := ~np.isfinite(numbers) | (numbers < minimum)).any():
             row = int(is_bad.argmax())
             kind = "a finite number" if minimum == -math.inf else f"a finite number of {minimum:g} or more"
-            raise error(
-                f"The {self._role} {_quoted(cells.values[cells.codes[row]])} is not {kind}. {self._remedy}", row
-            )
+            cell = cells.values[cells.codes[row]]
+            raise error(f"The {self._role} {_quoted(cell)} is not {kind}. {self._remedy}", row)
         self._track_ambiguity(cells)
         return numbers
 
@@ -81,7 +82,7 @@ class NumberParser:
                 return values
         return None
 
-    def _parse_localized(self, cells: DictColumn, error: RowError) -> Array:
+    def _parse_formatted(self, cells: DictColumn, error: RowError) -> Array:
         candidates = [_values_by_mark(cell) for cell in cells.values]
         self._mark = self._mark or next((next(iter(by_mark)) for by_mark in candidates if len(by_mark) == 1), None)
         if self._mark is None and not any("," in cell for cell in cells.values):
@@ -92,11 +93,7 @@ class NumberParser:
             if len(possible) == 1:
                 values[code] = possible.pop()
             elif by_mark:
-                reason = (
-                    "could have a decimal mark or a thousands mark"
-                    if possible
-                    else "has another decimal mark than earlier ones"
-                )
+                reason = _AMBIGUOUS if possible else _INCONSISTENT
                 problem = f"The {self._role} {_quoted(cells.values[code])} {reason}. Write numbers as in 1234.5."
                 raise error(problem, int((cells.codes == code).argmax()))
         return values
