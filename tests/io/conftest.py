@@ -2,7 +2,6 @@ import pytest
 
 from fastml.io import source
 from fastml.io.csv import reader
-from tests.io.reading import read_rows, read_texts
 
 
 @pytest.fixture
@@ -15,21 +14,7 @@ def write(tmp_path):
     return write
 
 
-@pytest.fixture(scope="session")
-def rows_of():
-    """The (label, text) pairs that training gets from a file."""
-
-    return read_rows
-
-
-@pytest.fixture(scope="session")
-def texts_of():
-    """The texts that prediction gets from a file."""
-
-    return read_texts
-
-
-@pytest.fixture(params=[False, True], ids=["whole", "in pieces"])
+@pytest.fixture(params=[False, True], ids=["whole", "tiny blocks"])
 def any_block_size(request, monkeypatch):
     """Blocks of a few bytes put a boundary at every awkward place in a small file."""
     if request.param:

@@ -25,14 +25,14 @@ def compressed(content, suffix):
 
 
 @pytest.mark.parametrize("suffix", COMPRESSIONS)
-def test_compressed_files(write, rows_of, suffix):
-    assert rows_of(write(f"a.csv.{suffix}", compressed(CONTENT, suffix))) == ROWS
+def test_compressed_files(write, suffix):
+    assert read_rows(write(f"a.csv.{suffix}", compressed(CONTENT, suffix))) == ROWS
 
 
 @pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2)])
-def test_compressed_files_that_were_joined(write, rows_of, suffix, module):
+def test_compressed_files_that_were_joined(write, suffix, module):
     content = module.compress(CONTENT.encode()) + module.compress(b"pos,bien\n")
-    assert rows_of(write(f"a.csv.{suffix}", content)) == [*ROWS, ("pos", "bien")]
+    assert read_rows(write(f"a.csv.{suffix}", content)) == [*ROWS, ("pos", "bien")]
 
 
 @pytest.mark.parametrize("suffix", COMPRESSIONS)
@@ -44,8 +44,8 @@ def test_a_compressed_file_that_is_cut_short_is_an_error(write, suffix):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be", "utf-8-sig", "gb18030"])
-def test_a_named_encoding(write, rows_of, any_block_size, encoding):
-    assert rows_of(write("a.csv", CONTENT.encode(encoding)), encoding=encoding) == ROWS
+def test_a_named_encoding(write, any_block_size, encoding):
+    assert read_rows(write("a.csv", CONTENT.encode(encoding)), encoding=encoding) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -87,10 +87,10 @@ def test_an_endless_line_is_refused_at_the_limit():
     assert stream.n_read < 1.1 * MAX_ROW_BYTES
 
 
-def test_a_named_pipe_can_be_read(tmp_path, rows_of):
+def test_a_named_pipe_can_be_read(tmp_path):
     os.mkfifo(path := tmp_path / "pipe")
     threading.Thread(target=path.write_bytes, args=[CONTENT.encode()], daemon=True).start()
-    assert rows_of(path) == ROWS
+    assert read_rows(path) == ROWS
 
 
 def test_a_path_that_is_no_file(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from fastml.core.errors import DataFileError
 from fastml.io.csv import quoting
-from tests.io.reading import read_rows
+from tests.io.reading import read_rows, read_texts
 
 ROWS = [("pos", "fine film"), ("neg", "dull, and long"), ("pos", "a joy; go"), ("neg", "no plot")]
 BODY = 'pos,fine film\nneg,"dull, and long"\npos,a joy; go\nneg,no plot\n'
@@ -50,40 +50,40 @@ AS_PEOPLE_SAVE_IT = {
 
 @pytest.mark.parametrize("name", ["a.csv", "a.TSV", "a.txt"])
 @pytest.mark.parametrize("form", AS_PEOPLE_SAVE_IT)
-def test_a_file_as_people_save_it_gives_the_clean_rows(write, rows_of, any_block_size, form, name):
-    assert rows_of(write(name, AS_PEOPLE_SAVE_IT[form])) == ROWS
+def test_a_file_as_people_save_it_gives_the_clean_rows(write, any_block_size, form, name):
+    assert read_rows(write(name, AS_PEOPLE_SAVE_IT[form])) == ROWS
 
 
-def test_a_space_may_follow_each_separator(write, rows_of, any_block_size):
+def test_a_space_may_follow_each_separator(write, any_block_size):
     content = 'label, text\npos, "fine, ""good"", \n ""ok"" film"\nneg, dull\n'
-    assert rows_of(write("a.csv", content)) == [("pos", 'fine, "good", \n "ok" film'), ("neg", "dull")]
+    assert read_rows(write("a.csv", content)) == [("pos", 'fine, "good", \n "ok" film'), ("neg", "dull")]
 
 
-def test_stray_quotes_in_a_tsv_are_text(write, rows_of, any_block_size):
+def test_stray_quotes_in_a_tsv_are_text(write, any_block_size):
     rows = [("neg", '"valid"'), ("pos", '"so good'), ("neg", "awful"), ("pos", 'nice 12" disc')]
-    assert rows_of(write("a.tsv", "label\ttext\n" + "".join(f"{label}\t{text}\n" for label, text in rows))) == rows
+    assert read_rows(write("a.tsv", "label\ttext\n" + "".join(f"{label}\t{text}\n" for label, text in rows))) == rows
 
 
 @pytest.mark.parametrize("separator", "\t,;")
-def test_stray_quotes_that_happen_to_pair_up_are_reported(write, rows_of, separator):
+def test_stray_quotes_that_happen_to_pair_up_are_reported(write, separator):
     path = write("a.csv", 'label,text\nneg,bad\npos,"so good\nneg,awful\npos,nice 12"\n'.replace(",", separator))
     with pytest.warns(UserWarning, match="line 3: .* spans lines which look like rows"):
-        assert len(rows_of(path)) == 2
+        assert len(read_rows(path)) == 2
 
 
-def test_a_quoted_cell_may_hold_separators_line_breaks_and_quotes(write, rows_of, any_block_size):
+def test_a_quoted_cell_may_hold_separators_line_breaks_and_quotes(write, any_block_size):
     path = write("a.csv", 'label,text\npos,"fast,\nand ""cheap"""\nneg,a 12" disc\n')
-    assert rows_of(path) == [("pos", 'fast,\nand "cheap"'), ("neg", 'a 12" disc')]
+    assert read_rows(path) == [("pos", 'fast,\nand "cheap"'), ("neg", 'a 12" disc')]
 
 
-def test_a_first_label_that_could_be_a_columns_name_is_not_dropped_in_silence(write, rows_of):
+def test_a_first_label_that_could_be_a_columns_name_is_not_dropped_in_silence(write):
     path = write("a.tsv", "comment\twhat a nice one\n" + "".join(f"spam\twin {n}\nham\thi {n}\n" for n in range(9)))
     with pytest.warns(UserWarning, match="Took this line for data"):
-        assert len(rows_of(path)) == 19
+        assert len(read_rows(path)) == 19
 
 
-def test_prediction_takes_the_only_column(write, texts_of):
-    assert texts_of(write("a.csv", "message\nhello there\nbye\n")) == ["hello there", "bye"]
+def test_prediction_takes_the_only_column(write):
+    assert read_texts(write("a.csv", "message\nhello there\nbye\n")) == ["hello there", "bye"]
 
 
 MAY_LOOK_LIKE_ROWS = pytest.mark.filterwarnings("ignore:.*which look like rows")
@@ -98,28 +98,28 @@ def random_rows(seed):
 
 @MAY_LOOK_LIKE_ROWS
 @pytest.mark.parametrize("seed", range(24))
-def test_what_the_csv_module_writes_comes_back(write, rows_of, any_block_size, seed):
+def test_what_the_csv_module_writes_comes_back(write, any_block_size, seed):
     rows = random_rows(seed)
     dialect = {"quoting": [csv.QUOTE_MINIMAL, csv.QUOTE_ALL][seed % 2], "lineterminator": "\r\n"}
-    assert rows_of(write("a.csv", table(",;\t"[seed % 3], [("label", "text"), *rows], **dialect))) == rows
+    assert read_rows(write("a.csv", table(",;\t"[seed % 3], [("label", "text"), *rows], **dialect))) == rows
 
 
 @MAY_LOOK_LIKE_ROWS
 @pytest.mark.parametrize("seed", range(12))
-def test_what_pandas_writes_comes_back(tmp_path, rows_of, texts_of, any_block_size, seed):
+def test_what_pandas_writes_comes_back(tmp_path, any_block_size, seed):
     rows = random_rows(seed)
     frame = pd.DataFrame(rows, columns=["label", "text"])
     options = {"sep": ",;\t"[seed % 3], "index": bool(seed % 2)}
     frame.to_csv(tmp_path / "a.csv", **options)
     frame[["text"]].to_csv(tmp_path / "b.csv", **options)
-    assert rows_of(tmp_path / "a.csv") == rows
-    assert texts_of(tmp_path / "b.csv") == list(frame["text"])
+    assert read_rows(tmp_path / "a.csv") == rows
+    assert read_texts(tmp_path / "b.csv") == list(frame["text"])
 
 
 @pytest.mark.parametrize(("separator", "piece"), [(",", 'a "b",\n'), ("\t", "plain ")])
-def test_a_cell_may_be_larger_than_a_block(write, rows_of, separator, piece):
+def test_a_cell_may_be_larger_than_a_block(write, separator, piece):
     rows = [*ROWS, ("pos", piece * 700_000), *ROWS]
-    assert rows_of(write("a.csv", table(separator, [("label", "text"), *rows]))) == rows
+    assert read_rows(write("a.csv", table(separator, [("label", "text"), *rows]))) == rows
 
 
 @pytest.mark.parametrize(
@@ -156,12 +156,12 @@ def test_an_open_quote_is_given_up_at_the_size_limit(write, monkeypatch):
         ("pos,above the header\nlabel,text\n", "line 2: .* skipped those above", []),
     ],
 )
-def test_a_guess_about_the_first_rows_is_reported(write, rows_of, top, warning, extra):
+def test_a_guess_about_the_first_rows_is_reported(write, top, warning, extra):
     with pytest.warns(UserWarning, match=warning):
-        assert rows_of(write("a.csv", top + BODY)) == extra + ROWS
+        assert read_rows(write("a.csv", top + BODY)) == extra + ROWS
 
 
-def test_prediction_gets_every_row_even_without_a_text(write, texts_of, any_block_size):
-    assert texts_of(write("a.csv", "id,text\n1,good\n\n,\n3,bad\n4,\n" + ",\n" * 30)) == ["good", "", "bad", ""]
-    assert texts_of(write("a.csv", 'text\ngood, very\n\n""\n"a\nb"\n')) == ["good, very", "", "", "a\nb"]
-    assert texts_of(write("a.csv", BODY)) == [text for _, text in ROWS]
+def test_prediction_gets_every_row_even_without_a_text(write, any_block_size):
+    assert read_texts(write("a.csv", "id,text\n1,good\n\n,\n3,bad\n4,\n" + ",\n" * 30)) == ["good", "", "bad", ""]
+    assert read_texts(write("a.csv", 'text\ngood, very\n\n""\n"a\nb"\n')) == ["good, very", "", "", "a\nb"]
+    assert read_texts(write("a.csv", BODY)) == [text for _, text in ROWS]

@@ -21,7 +21,7 @@ CLEAN = "+1 0:1 2:0.5\n-1 1:-2e3\n3\n"
 NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
-@pytest.fixture(params=[2**20, 15], ids=["whole", "in pieces"])
+@pytest.fixture(params=[2**20, 15], ids=["whole", "tiny blocks"])
 def any_block_size(request, monkeypatch):
     monkeypatch.setattr(stream, "_BLOCK_BYTES", request.param)
 

@@ -16,9 +16,9 @@ def test_rows_without_a_label_are_left_out_and_counted(write, any_block_size):
     assert len(caught) == 1
 
 
-def test_a_repeated_header_is_not_a_class(write, rows_of):
+def test_a_repeated_header_is_not_a_class(write):
     with pytest.warns(UserWarning, match="of the header"):
-        assert rows_of(write("a.csv", "\ufefflabel,text\npos,a\nlabel,b\n" * 2)) == [("pos", "a"), ("label", "b")] * 2
+        assert read_rows(write("a.csv", "\ufefflabel,text\npos,a\nlabel,b\n" * 2)) == [("pos", "a"), ("label", "b")] * 2
 
 
 @pytest.fixture
