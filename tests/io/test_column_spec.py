@@ -52,14 +52,14 @@ def test_an_unclear_choice_of_columns_is_an_error(write, content, options, messa
         read_rows(write("a.csv", content), **options)
 
 
-def test_a_remembered_column_comes_before_the_usual_one_and_after_the_named(write):
+def test_the_models_column_overrides_the_default_and_an_option_overrides_both(write):
     path = write("a.csv", "text,body,note\na,b,c\n")
     assert read_texts(path, remembered=Columns(("body",), (), "topic")) == ["b"]
     assert read_texts(path, remembered=Columns(("absent",), (), "topic")) == ["a"]
     assert read_texts(path, remembered=Columns(("body",), (), "topic"), text="note") == ["c"]
 
 
-def test_several_remembered_columns_are_found_in_any_order_or_replaced(write):
+def test_several_model_columns_are_found_in_any_order_or_replaced(write):
     path = write("a.txt", "PRODUCT,Body,other,topic,subject\np,b,o,t,s\n")
     assert read_rows(path, remembered=MODEL) == [("t", "s", "b", "p")]
     assert read_texts(path, remembered=MODEL) == [("s", "b", "p")]
@@ -78,7 +78,7 @@ def test_the_only_column_left_holds_the_labels(write):
     assert read_rows(write("a.csv", "a,w,b,topic\nx,2,y,t\n"), text=["b", "a"], weight="w") == [("t", "y", "x", 2)]
 
 
-def test_a_column_of_fractions_is_plainly_the_target(write):
+def test_a_column_of_fractions_is_the_target(write):
     body = "nice flat,1.5\nold barn,2.25\nnew house,7\n"
     for content in body, f"review,price\n{body}":
         assert [row[0] for row in read_rows(write("a.csv", content), task="regress")] == [1.5, 2.25, 7]
@@ -95,7 +95,7 @@ def test_a_wide_table_without_a_header_is_read_by_number(write, name, separator,
     assert read_texts(path, remembered=columns) == [row[1:] if row[2:] else row[1] for row in expected]
 
 
-def test_a_model_that_knows_a_number_reads_other_files_too(write):
+def test_a_model_with_numbered_columns_reads_other_files_too(write):
     columns = Columns(("1",), (), "2")
     assert read_rows(write("a.csv", "label,text\npos,good\n"), remembered=columns) == [("pos", "good")]
     assert read_texts(write("a.txt", "well, well\nno, thanks\n"), remembered=columns) == ["well, well", "no, thanks"]
@@ -149,12 +149,12 @@ def test_numbered_columns_keep_a_short_first_row_and_are_remembered(write):
 @pytest.mark.parametrize(
     ("name", "content"), [("a.csv", "id,topic\nx1,a\nx2,a\n"), ("a.jsonl", '{"id": "x1", "topic": "a"}\n' * 2)]
 )
-def test_a_substitute_for_a_remembered_column_is_named(write, read, name, content):
+def test_a_substitute_for_the_models_column_is_named(write, read, name, content):
     with pytest.warns(UserWarning, match="no column 'body', so the column 'id' is read") as caught:
         read(write(name, content), remembered=Columns(("body",), (), "topic"))
     assert len(caught) == 1
 
 
-def test_the_only_column_stands_in_with_a_warning(write):
+def test_the_only_column_is_substituted_with_a_warning(write):
     with pytest.warns(UserWarning, match="the column 'review' is read instead"):
         assert read_texts(write("a.csv", "review\ngood\n"), remembered=Columns(("body",), (), "topic")) == ["good"]

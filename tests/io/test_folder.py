@@ -3,7 +3,6 @@ import os
 import pytest
 
 from fastml.core.errors import DataFileError
-from fastml.io import folder, source
 from tests.io.reading import read_rows, read_texts
 
 
@@ -19,15 +18,19 @@ def tree(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
-def test_subfolders_are_classes(tree, monkeypatch, encoding):
-    monkeypatch.setattr(folder, "BLOCK_BYTES", 200)
-    clutter = dict.fromkeys([".DS_Store", "__MACOSX/NA/a", "NA/Thumbs.db", "NA/._b.txt", ".git/x"], "junk")
-    root = tree({"NA/b.txt": "très\r\nbon\n", "NA/a": "", "007/deep/c.txt": "c"} | clutter, encoding)
+def test_subfolders_are_classes(tree, encoding):
+    ignored = dict.fromkeys([".DS_Store", "__MACOSX/NA/a", "NA/Thumbs.db", "NA/._b.txt", ".git/x"], "junk")
+    root = tree({"NA/b.txt": "très\r\nbon\n", "NA/a": "", "007/deep/c.txt": "c"} | ignored, encoding)
     assert read_rows(root, encoding=encoding) == [("007", "c"), ("NA", ""), ("NA", "très\r\nbon\n")]
     assert read_texts(root, encoding=encoding) == ["c", "", "très\r\nbon\n"]
 
 
-def test_loose_files_have_no_label(tree):
+def test_a_folder_may_fill_several_batches(tree):
+    rows = [(label, label * 2**20) for label in "abcde"]
+    assert read_rows(tree({f"{label}/1.txt": text for label, text in rows})) == rows
+
+
+def test_files_outside_the_subfolders_have_no_label(tree):
     root = tree({"README": "r", "z.txt": "z"})
     assert read_texts(root) == ["r", "z"]
     with pytest.raises(DataFileError, match="one subfolder of text files for each class"):
@@ -69,10 +72,11 @@ def test_a_file_that_is_not_a_text_is_named(tree, name, encoding, options, messa
         read_rows(tree({name: "café"}, encoding), **options)
 
 
-def test_a_text_has_a_size_limit(tree, monkeypatch):
-    monkeypatch.setattr(source, "MAX_ROW_BYTES", 3)
+def test_a_text_has_a_size_limit(tree):
+    root = tree({"pos/a.txt": "text"})
+    os.truncate(root / "pos/a.txt", 64 * 2**20 + 1)
     with pytest.raises(DataFileError, match=r"a\.txt: .*limit"):
-        read_rows(tree({"pos/a.txt": "four"}))
+        read_rows(root)
 
 
 def test_a_folder_of_splits_gets_a_warning(tree):

@@ -1,4 +1,4 @@
-"""Any bytes give rows or a `DataFileError`. The helpers in `reading` check what must hold of the rows."""
+"""Any bytes give rows or a `DataFileError`. The functions in `reading` check the rows' invariants."""
 
 import random
 from collections import Counter
@@ -80,10 +80,10 @@ def test_a_damaged_table(tmp_path, write, name):
     ],
     ids=["fastText", "JSON lists", "no header", "padded"],
 )
-def test_damaged_lines_and_jumbles_of_their_parts(write, any_block_size, name, clean):
+def test_damaged_lines_and_random_tokens(write, any_block_size, name, clean):
     rng, outcomes = random.Random(name), Counter()
     for _ in range(N_ROUNDS):
-        jumble = rng.choice([b"", clean]) + b"".join(rng.choices(TOKENS, k=rng.randrange(30)))
-        for content in jumble, mutated(clean, rng):
+        noise = rng.choice([b"", clean]) + b"".join(rng.choices(TOKENS, k=rng.randrange(30)))
+        for content in noise, mutated(clean, rng):
             outcomes[outcome(write(name, content), rng.choice(TASKS), rng.choice(CHOICES))] += 1
     assert set(outcomes) == {"rows", "error"}

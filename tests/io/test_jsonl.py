@@ -6,7 +6,7 @@ from fastml.core.errors import DataFileError
 from tests.io.reading import read_rows
 
 
-def test_json_values_are_spelled_as_in_the_file(write, any_block_size):
+def test_json_values_keep_their_source_text(write, any_block_size):
     labels = ["1", "1.0", "1.50", "1e3", "true", "9" * 5000]
     content = "\ufeff" + "".join(f'{{"label": {label}, "text": 5}}\r\n\r\n' for label in labels)
     assert read_rows(write("a.jsonl", content)) == [(label, "5") for label in labels]
@@ -18,7 +18,7 @@ def test_json_rows_may_lack_values(write):
         assert read_rows(write("a.jsonl", "\n".join(map(json.dumps, records)))) == [("x", ""), ("y", "")]
 
 
-def test_half_an_emoji_becomes_the_replacement_character(write):
+def test_a_lone_surrogate_becomes_the_replacement_character(write):
     assert read_rows(write("a.jsonl", r'{"text": "cut \ud83d", "label": "\ud83d"}')) == [("\ufffd", "cut \ufffd")]
 
 
@@ -40,6 +40,6 @@ def test_a_bad_json_line_is_named(write, line, message):
 
 
 @pytest.mark.parametrize("gap", ["", "\n"])
-def test_a_json_array_is_called_one(write, gap):
+def test_a_json_array_is_refused_with_a_remedy(write, gap):
     with pytest.raises(DataFileError, match=r"a JSON array\. Write one object in each line"):
         read_rows(write("a.json", f'[{gap}{{"text": "a", "label": "b"}}{gap}]'))

@@ -11,7 +11,7 @@ from tests.io.reading import read_rows, read_texts
 
 
 @pytest.mark.parametrize(
-    ("labels", "spelled"),
+    ("labels", "expected"),
     [
         ([1, None, 2], ["1", "2"]),
         ([1.0, float("nan"), 2.5], ["1.0", "2.5"]),
@@ -20,10 +20,10 @@ from tests.io.reading import read_rows, read_texts
         ([datetime.date(2024, 1, 2), None, datetime.date(2024, 2, 1)], ["2024-01-02", "2024-02-01"]),
     ],
 )
-def test_parquet_labels_of_any_plain_type(tmp_path, labels, spelled):
+def test_parquet_labels_of_any_plain_type(tmp_path, labels, expected):
     pq.write_table(pa.table({"text": ["a", "b", None], "label": labels}), path := tmp_path / "a.parquet")
     with pytest.warns(UserWarning, match="out 1 row"):
-        assert read_rows(path) == list(zip(spelled, ["a", ""], strict=True))
+        assert read_rows(path) == list(zip(expected, ["a", ""], strict=True))
 
 
 def test_parquet_that_cannot_be_used(write, tmp_path):
@@ -37,7 +37,7 @@ def test_parquet_that_cannot_be_used(write, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cells", "spelled"),
+    ("cells", "expected"),
     [
         (pa.array(["a", None, "b"]), ["a", "", "b"]),
         (pa.array(["a", None, "b"], pa.string_view()), ["a", "", "b"]),
@@ -50,13 +50,13 @@ def test_parquet_that_cannot_be_used(write, tmp_path):
     ],
     ids=lambda value: str(getattr(value, "type", "")),
 )
-def test_parquet_inputs_of_any_plain_type(tmp_path, cells, spelled):
+def test_parquet_inputs_of_any_plain_type(tmp_path, cells, expected):
     pq.write_table(pa.table({"text": cells, "shop": cells}), path := tmp_path / "a.parquet")
-    assert read_texts(path, category="shop") == list(zip(spelled, spelled, strict=True))
+    assert read_texts(path, category="shop") == list(zip(expected, expected, strict=True))
 
 
 @pytest.mark.parametrize("lists", [pa.list_, pa.large_list, pa.list_view, pa.large_list_view])
-def test_parquet_spells_labels_in_lists_as_it_does_alone(tmp_path, lists):
+def test_parquet_formats_labels_in_lists_as_it_does_alone(tmp_path, lists):
     labels = pa.array([[0.1, 2], [], [0.1]], lists(pa.float32()))
     try:
         pq.write_table(pa.table({"text": ["a", "b", "c"], "label": labels}), path := tmp_path / "a.parquet")

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*which look like rows")
 
 @pytest.mark.parametrize("task", [None, "multilabel", "regress"])
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_random_table_comes_back(tmp_path, any_block_size, name, task):
+def test_a_random_table_round_trips(tmp_path, any_block_size, name, task):
     for seed in range(2):
         frame, rows = random_table(f"{name} {task} {seed}", task)
         WRITERS[name](frame, path := tmp_path / name)
@@ -31,7 +31,7 @@ def test_files_of_every_format_are_read_as_one(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_random_fasttext_lines_come_back(write, any_block_size, seed):
+def test_random_fasttext_lines_round_trip(write, any_block_size, seed):
     rng, labels = random.Random(seed), [label for label in LABELS if " " not in label]
     rows = [(rng.sample(labels, rng.randint(1, 3)), random_text(rng).replace("\n", "").strip()) for _ in range(40)]
     lines = [[*(f"__label__{label}" for label in labels), text] for labels, text in rows]
@@ -40,7 +40,7 @@ def test_random_fasttext_lines_come_back(write, any_block_size, seed):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet", "categories.parquet", "a.txt"])
-def test_a_very_long_cell_comes_back(tmp_path, name):
+def test_a_very_long_cell_round_trips(tmp_path, name):
     rows = [("a", 'long, 12" ' * 500_000 + "end"), ("b", "short"), ("a", "")]
     if name in WRITERS:
         WRITERS[name](pd.DataFrame(rows, columns=["label", "text"]), tmp_path / name)

@@ -30,7 +30,7 @@ def test_compressed_files(write, suffix):
 
 
 @pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2)])
-def test_compressed_files_that_were_joined(write, suffix, module):
+def test_compressed_files_that_were_concatenated(write, suffix, module):
     content = module.compress(CONTENT.encode()) + module.compress(b"pos,bien\n")
     assert read_rows(write(f"a.csv.{suffix}", content)) == [*ROWS, ("pos", "bien")]
 
@@ -93,6 +93,6 @@ def test_a_named_pipe_can_be_read(tmp_path):
     assert read_rows(path) == ROWS
 
 
-def test_a_path_that_is_no_file(tmp_path):
+def test_a_missing_file(tmp_path):
     with pytest.raises(FileNotFoundError):
         read_rows(tmp_path / "absent.csv")

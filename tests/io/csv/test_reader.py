@@ -76,7 +76,7 @@ def test_a_quoted_cell_may_hold_separators_line_breaks_and_quotes(write, any_blo
     assert read_rows(path) == [("pos", 'fast,\nand "cheap"'), ("neg", 'a 12" disc')]
 
 
-def test_a_first_label_that_could_be_a_columns_name_is_not_dropped_in_silence(write):
+def test_a_first_label_that_could_be_a_columns_name_is_not_dropped_silently(write):
     path = write("a.tsv", "comment\twhat a nice one\n" + "".join(f"spam\twin {n}\nham\thi {n}\n" for n in range(9)))
     with pytest.warns(UserWarning, match="Took this line for data"):
         assert len(read_rows(path)) == 19
@@ -91,14 +91,14 @@ MAY_LOOK_LIKE_ROWS = pytest.mark.filterwarnings("ignore:.*which look like rows")
 
 def random_rows(seed):
     rng = random.Random(seed)
-    pieces = ["a", "word", " ", ",", ";", "\t", "|", '"', '""', "\n", "\r\n", "\\", "é", "😍", "text", "#"]
+    fragments = ["a", "word", " ", ",", ";", "\t", "|", '"', '""', "\n", "\r\n", "\\", "é", "😍", "text", "#"]
     labels = ["home office", "NA", "007", "1.0", "1", "2024-01-02", 'say "hi"', "null"]
-    return [(rng.choice(labels), "".join(rng.choices(pieces, k=rng.randrange(12)))) for _ in range(30)]
+    return [(rng.choice(labels), "".join(rng.choices(fragments, k=rng.randrange(12)))) for _ in range(30)]
 
 
 @MAY_LOOK_LIKE_ROWS
 @pytest.mark.parametrize("seed", range(24))
-def test_what_the_csv_module_writes_comes_back(write, any_block_size, seed):
+def test_what_the_csv_module_writes_round_trips(write, any_block_size, seed):
     rows = random_rows(seed)
     dialect = {"quoting": [csv.QUOTE_MINIMAL, csv.QUOTE_ALL][seed % 2], "lineterminator": "\r\n"}
     assert read_rows(write("a.csv", table(",;\t"[seed % 3], [("label", "text"), *rows], **dialect))) == rows
@@ -106,7 +106,7 @@ def test_what_the_csv_module_writes_comes_back(write, any_block_size, seed):
 
 @MAY_LOOK_LIKE_ROWS
 @pytest.mark.parametrize("seed", range(12))
-def test_what_pandas_writes_comes_back(tmp_path, any_block_size, seed):
+def test_what_pandas_writes_round_trips(tmp_path, any_block_size, seed):
     rows = random_rows(seed)
     frame = pd.DataFrame(rows, columns=["label", "text"])
     options = {"sep": ",;\t"[seed % 3], "index": bool(seed % 2)}
@@ -141,7 +141,7 @@ def test_a_broken_row_is_an_error_that_names_the_place(write, any_block_size, co
         read_rows(write("a.csv", content))
 
 
-def test_an_open_quote_is_given_up_at_the_size_limit(write, monkeypatch):
+def test_an_unclosed_quote_is_an_error_at_the_size_limit(write, monkeypatch):
     monkeypatch.setattr(quoting, "MAX_ROW_BYTES", 100)
     with pytest.raises(DataFileError, match="line 2: A cell opens with a quote"):
         read_rows(write("a.csv", 'label,text\npos,"' + "many lines\n" * 300_000 + '"\n'))

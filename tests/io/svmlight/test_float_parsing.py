@@ -45,7 +45,7 @@ def halfway(rng, low):
         pytest.param(lambda rng: halfway(rng, 2 ** rng.uniform(48, 64)), 0.7, id="exact ties"),
     ],
 )
-def test_numbers_equal_pythons_or_are_left_to_it(word_from, max_deferred):
+def test_numbers_equal_pythons_or_are_deferred_to_it(word_from, max_deferred):
     rng, n_words, n_deferred = random.Random(0), 10_000, 0
     for word in (word_from(rng) for _ in range(n_words)):
         number, stop = read(word)

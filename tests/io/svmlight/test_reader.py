@@ -116,7 +116,7 @@ def test_any_bytes_read_as_the_naive_parser_reads_them_or_are_refused_in_one_lin
         "3 3 2\n" + CLEAN,
         "+1 2:0.25 0:1 2:0.25\n-1 1:-2e3\n3\n",
     ],
-    ids=["clean", "mark", "no end", "CRLF", "CR", "blanks", "comments", "cp1252", "counts", "repeats"],
+    ids=["clean", "BOM", "no end", "CRLF", "CR", "blanks", "comments", "cp1252", "counts", "repeats"],
 )
 def test_files_as_people_save_them(write, content):
     X, y = read_svmlight(write("rows", content))
@@ -177,14 +177,14 @@ def test_a_wrong_count_of_rows_is_reported(write):
         read_svmlight(write("rows", "4 3 2\n" + CLEAN))
 
 
-def test_files_that_cannot_be_read(write, monkeypatch):
+def test_files_that_cannot_be_read(write):
     with pytest.raises(DataFileError, match="cut short"):
         read_svmlight(write("rows.gz", gzip.compress(CLEAN.encode() * 99)[:-12]))
     with pytest.raises(DataFileError, match="not utf-8 text"):
         read_svmlight(write("rows", CLEAN.encode("utf-16")))
-    monkeypatch.setattr("fastml.io.source.MAX_ROW_BYTES", 100)
+    os.truncate(path := write("rows", "1 1:1\n"), 65 * 2**20)
     with pytest.raises(DataFileError, match="line 2: The row is longer"):
-        read_svmlight(write("rows", "1\n1" + " 1:1" * 100))
+        read_svmlight(path)
 
 
 @pytest.mark.parametrize(
@@ -211,14 +211,14 @@ def test_batches_agree_though_the_last_row_is_the_widest_and_the_only_set(write,
 def test_public_files_read_as_in_scikit_learn(data_dir, name):
     path, has_ids = data_dir / "svmlight" / name, "qid" in name
     X, *targets = read_svmlight(path, query_id=has_ids)
-    expected, *peers = load_svmlight_file(path, zero_based=True, multilabel="yeast" in name, query_id=has_ids)
+    expected, *references = load_svmlight_file(path, zero_based=True, multilabel="yeast" in name, query_id=has_ids)
     assert is_svmlight(path)
     assert (X.shape, (expected != X).nnz) == (expected.shape, 0)
-    assert list(map(list, targets)) == list(map(list, peers))
+    assert list(map(list, targets)) == list(map(list, references))
 
 
 @pytest.mark.parametrize("kind", ["file", "utf-16", "pipe"])
-def test_a_batch_knows_its_spellings_and_lines(write, kind):
+def test_a_batch_keeps_the_text_of_its_labels_and_its_line_numbers(write, kind):
     text, encoding = "# a\n+1,07 3:1 1:2\n\n 2:1\n1.0\n", "utf-16" if kind == "utf-16" else "utf-8"
     path = write("rows", text.encode(encoding))
     source = Pipe(io.BytesIO(text.encode()), "rows", encoding) if kind == "pipe" else File(path, encoding)
@@ -230,11 +230,10 @@ def test_a_batch_knows_its_spellings_and_lines(write, kind):
     assert str(batch.error("No.", 1)).endswith("rows, line 4: No.")
 
 
-def test_batches_are_in_order_never_empty_and_handled_on_the_workers(write, monkeypatch):
-    monkeypatch.setattr(stream, "_BLOCK_BYTES", 16)
-    file = File(write("rows", "".join(f"{i} 1:1" + "\n" * 40 for i in range(20))), "utf-8")
+def test_batches_are_in_order_never_empty_and_handled_on_the_workers(write):
+    file = File(write("rows", "".join(f"{i} 1:1\n" + f"{'#' * 2**20}\n" * 2 for i in range(6))), "utf-8")
     results = list(svmlight_batches(file, 3, lambda batch: (batch.spelling(0), threading.get_ident())))
-    assert [label for label, _ in results] == [str(i) for i in range(20)]
+    assert [label for label, _ in results] == [str(i) for i in range(6)]
     assert threading.get_ident() not in {thread for _, thread in results}
 
 
@@ -255,18 +254,18 @@ def test_batches_are_in_order_never_empty_and_handled_on_the_workers(write, monk
         ("rows", b"\xff\xfe\0\x01", False),
     ],
 )
-def test_the_format_is_told_from_the_name_and_the_first_lines(write, name, content, expected):
+def test_the_format_is_detected_from_the_name_and_the_first_lines(write, name, content, expected):
     assert is_svmlight(write(name, content)) is expected
 
 
-def test_only_regular_files_are_opened_to_tell_their_format(tmp_path):
+def test_only_regular_files_are_opened_to_detect_their_format(tmp_path):
     (tmp_path / "folder.svm").mkdir()
     os.mkfifo(tmp_path / "pipe")
     os.mkfifo(tmp_path / "pipe.svm")
     assert [is_svmlight(tmp_path / name) for name in ("folder.svm", "pipe", "pipe.svm")] == [False, False, True]
 
 
-def test_whole_labels_are_never_rounded(write):
+def test_integer_labels_are_never_rounded(write):
     assert read_svmlight(write("a.svm", f"{2**53} 1:1\n1e30 1:1\n"))[1].tolist() == [2**53, 1e30]
     with pytest.raises(DataFileError, match=f"line 2: The label '-{2**53 + 1}' has too many digits"):
         read_svmlight(write("a.svm", f"1 1:1\n2,-{2**53 + 1} 1:1\n"))

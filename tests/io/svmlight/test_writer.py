@@ -5,7 +5,6 @@ import scipy.sparse
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from fastml import read_svmlight, write_svmlight
-from fastml.io import svmlight_writer
 
 SETS = [(0, 2), (), (1,)]
 INDICATORS = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 0]])
@@ -21,13 +20,19 @@ def random_rows(dtype):
 
 @pytest.mark.parametrize("suffix", ["", ".gz", ".bz2", ".ZST", ".lz4", ".br"])
 @pytest.mark.parametrize(("dtype", "layout"), [(np.float32, np.asarray), (np.float64, scipy.sparse.csc_array)])
-def test_rows_read_back_exactly(tmp_path, monkeypatch, suffix, dtype, layout):
-    monkeypatch.setattr(svmlight_writer, "_BLOCK_ENTRIES", 500)
+def test_rows_read_back_exactly(tmp_path, suffix, dtype, layout):
     (X, y, query_ids), path = random_rows(dtype), tmp_path / f"rows{suffix}"
     write_svmlight(path, layout(X), y, query_id=query_ids, zero_based=False, n_jobs=3)
     for read_as in (dtype, np.float64):
         X_read, *targets = read_svmlight(path, query_id=True, zero_based=False, dtype=read_as)
         assert all(map(np.array_equal, (X_read.toarray(), *targets), (X, y, query_ids)))
+
+
+def test_a_large_matrix_keeps_its_order_on_threads(tmp_path):
+    X, y = np.arange(200_000).reshape(-1, 20), [(row, row + 1) for row in range(10_000)]
+    write_svmlight(path := tmp_path / "rows", X, y, query_id=X[:, 0], n_jobs=3)
+    X_read, y_read, query_ids = read_svmlight(path, query_id=True)
+    assert (X_read.toarray().tolist(), y_read, query_ids.tolist()) == (X.tolist(), y, X[:, 0].tolist())
 
 
 def test_scikit_learn_reads_what_we_write_and_the_reverse(tmp_path):

@@ -81,7 +81,7 @@ def test_numbers_as_spreadsheets_write_them(column, cells, numbers):
 
 
 @pytest.mark.parametrize("cell", ["many", "NA", "nan", "inf", "1e999", "1_0", "5%", "1,2,3", "1 2", "-", ".", "1,250"])
-def test_a_cell_that_is_not_plainly_a_number_is_an_error(column, any_block_size, cell):
+def test_a_cell_that_is_not_an_unambiguous_number_is_an_error(column, any_block_size, cell):
     with pytest.raises(DataFileError, match=rf"a\.csv, line 14: The label '{cell}'"):
         targets(column(*range(11), "", cell), "regress")
 
@@ -109,10 +109,10 @@ def test_a_bad_weight_is_named_by_its_line_in_an_editor(write, any_block_size, w
         read_rows(write("a.csv", end.join([*rows, f"x,a,{weight}"])), weight="w")
 
 
-@pytest.mark.parametrize("spell", [list, tuple, np.array, json.dumps, lambda row: list(np.array(row))], ids=range(5))
-def test_lists_that_were_written_as_text_are_read_back(tmp_path, spell):
+@pytest.mark.parametrize("to_cell", [list, tuple, np.array, json.dumps, lambda row: list(np.array(row))], ids=range(5))
+def test_lists_that_were_written_as_text_are_read_back(tmp_path, to_cell):
     rows = [["love", "joy"], [], ["a, b"], ["it's", 'a "b"', "'\"\\", "é😀", "[1]"], [f"tag {n}" for n in range(40)]]
-    pd.DataFrame({"text": "x", "label": [str(spell(row)) for row in rows]}).to_csv(path := tmp_path / "a.csv")
+    pd.DataFrame({"text": "x", "label": [str(to_cell(row)) for row in rows]}).to_csv(path := tmp_path / "a.csv")
     assert targets(path, "multilabel") == targets(path, remembered=Columns(("text",))) == rows
 
 
@@ -121,7 +121,7 @@ def test_brackets_alone_do_not_make_a_list(column):
     assert targets(column(*cells), "multilabel") == [["1", "20"], ["1", "20"], ["1"], ["a"], ["[bug]", "[ui]"], ["(1)"]]
 
 
-def test_points_that_may_part_thousands_get_a_warning_among_semicolons(column, write, any_block_size):
+def test_points_that_may_separate_thousands_get_a_warning_among_semicolons(column, write, any_block_size):
     with pytest.warns(UserWarning, match="point in the label '12.300' for a decimal mark"):
         assert targets(column("12.300", "950", "1.250"), "regress") == [12.3, 950, 1.25]
     assert targets(column("12.300", *range(9), "1.5"), "regress")[0] == 12.3

@@ -59,29 +59,29 @@ def test_lists_in_one_file_do_not_excuse_commas_in_another(train):
             train([cell, "a"], lists=[["a", "b"]])
 
 
-@pytest.mark.parametrize("spell", [",".join, lambda labels: str(list(labels))], ids=["commas", "lists"])
-def test_many_combinations_are_not_the_wrong_column(train, spell):
+@pytest.mark.parametrize("to_cell", [",".join, lambda labels: str(list(labels))], ids=["commas", "lists"])
+def test_many_combinations_are_not_the_wrong_column(train, to_cell):
     with pytest.raises(DataFileError, match="--task multilabel"):
-        train(map(spell, combinations("abcdefghijkl", 3)))
+        train(map(to_cell, combinations("abcdefghijkl", 3)))
 
 
-def test_written_lists_do_not_become_classes_unasked(train):
+def test_list_literals_become_classes_only_on_request(train):
     assert len(train(["['a']", "[]"], "classify")) == len(train(["[bug]", "[1]"])) == 2
     with pytest.raises(DataFileError, match="--task multilabel"):
         train(["['a']", "[]"])
 
 
 @pytest.mark.parametrize("separator", ";|")
-def test_labels_must_be_parted_by_commas(train, separator):
+def test_labels_must_be_separated_by_commas(train, separator):
     assert len(train(["a,b", f"a{separator}b"], "multilabel")) == 3
     with pytest.raises(DataFileError, match=r"No row has two labels.*Put commas"):
         train(["a", "b", f"a{separator} b"], "multilabel")
 
 
-@pytest.mark.parametrize("twin", ["Café", "cafe\u0301", "café.", "ｃafé"])
-def test_labels_that_look_alike_get_a_warning(train, twin):
+@pytest.mark.parametrize("lookalike", ["Café", "cafe\u0301", "café.", "ｃafé"])
+def test_labels_that_look_alike_get_a_warning(train, lookalike):
     with pytest.warns(UserWarning, match="look alike"):
-        train(["café", twin])
+        train(["café", lookalike])
 
 
 def test_a_dash_is_not_standard_input():
@@ -104,7 +104,7 @@ def test_each_file_is_named_once_and_has_labels(write, tmp_path):
         read_rows(path, write("b.csv", "text,label\na,\n"))
 
 
-def test_a_repeated_header_with_a_mark_and_quotes_is_not_a_number(write):
+def test_a_repeated_header_with_a_bom_and_quotes_is_not_a_number(write):
     path = write("a.csv", '\ufeff"label","text","w"\n1,a,2\n' * 2)
     with pytest.warns(UserWarning, match="1 repeat of the header"):
         assert read_rows(path, task="regress", weight="w") == [(1, "a", 2)] * 2
