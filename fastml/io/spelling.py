@@ -27,9 +27,8 @@ def as_csv_cells(column: pa.Array) -> pa.Array:
 
     def quoted(cells: pa.Array) -> pa.Array:
         texts = _texts(cells)
-        if pa.types.is_integer(cells.type) or (
-            pa.types.is_floating(cells.type) and not pc.is_finite(cells).false_count
-        ):
+        is_float = pa.types.is_floating(cells.type)
+        if pa.types.is_integer(cells.type) or (is_float and not pc.is_finite(cells).false_count):
             return texts
         if (is_formula := pc.match_substring_regex(texts, _FORMULA)).true_count:
             is_formula = pc.and_not(is_formula, pc.match_substring_regex(texts, _NUMBER))

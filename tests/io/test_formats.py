@@ -1,6 +1,7 @@
 import gzip
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import polars as pl
@@ -58,9 +59,9 @@ def test_training_files_are_read_without_the_slow_imports(tmp_path):
     frame.to_parquet(tmp_path / "a.parquet")
     frame.astype("category").to_parquet(tmp_path / "b.parquet")
     script = (
-        "import sys; from fastml.io.labelled import Wanted, labelled_batches;"
-        "print(len(list(labelled_batches(sys.argv[1:], Wanted(category=('shop',)), None))),"
+        "import sys; from tests.io.reading import read_rows;"
+        "print(len(read_rows(*sys.argv[1:], category='shop')),"
         "*{'pandas', 'pyarrow.compute', 'scipy.sparse'} & set(sys.modules))"
     )
     command = [sys.executable, "-W", "ignore", "-c", script, *tmp_path.iterdir()]
-    assert subprocess.check_output(command, text=True) == "3\n"
+    assert subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True) == "6\n"
