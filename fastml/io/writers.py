@@ -47,7 +47,7 @@ class PlainLines(TableFormat):
     def encode(self, columns: NamedColumns) -> Array:
         first, *others = columns.values()
         if not others and first.type == _LABELS and not first.null_count:
-            codes = np.from_dlpack(first.indices)
+            codes: Array = np.from_dlpack(first.indices)
             is_used = np.bincount(codes) > 0
             lines = [f"{escaped(first.dictionary[code].as_py())}\n" for code in np.flatnonzero(is_used).tolist()]
             return content_of(take_strings(lines, (np.cumsum(is_used) - 1)[codes]))

@@ -10,8 +10,10 @@ from fastml.io.formats import read_batches
 from fastml.io.labelled import labelled_batches
 
 
-def column_spec(text=(), category=(), **others):
-    return Wanted(*((names,) if isinstance(names, str) else tuple(names) for names in (text, category)), **others)
+def column_spec(text=(), category=(), model=None, **others):
+    """`model` holds the columns of a fitted model. A single name need not be in a tuple."""
+    inputs = ((names,) if isinstance(names, str) else tuple(names) for names in (text, category))
+    return Wanted(*inputs, remembered=model, **others)
 
 
 def read_rows(*paths, task=None, encoding="utf-8", **options):

@@ -33,9 +33,9 @@ def test_ids_do_not_compete_with_the_text(write):
         (TICKETS, {"text": "body", "label": "topic", "category": "3"}, "both text and category"),
         (TICKETS, {"text": "body", "label": "id", "weight": "id"}, "both label and weight"),
         (TICKETS, {"text": ["body", "BODY"], "label": "topic"}, "twice"),
-        (TICKETS, {"remembered": MODEL}, "The model reads 'product', but .*--category"),
-        (TICKETS, {"remembered": MODEL, "text": "body"}, "--text names 1 column.* reads 2: 'subject', 'body'"),
-        (TICKETS, {"remembered": Columns(("body",)), "category": "id"}, "--category names 1 column.* reads 0"),
+        (TICKETS, {"model": MODEL}, "The model reads 'product', but .*--category"),
+        (TICKETS, {"model": MODEL, "text": "body"}, "--text names 1 column.* reads 2: 'subject', 'body'"),
+        (TICKETS, {"model": Columns(("body",)), "category": "id"}, "--category names 1 column.* reads 0"),
         (NEWS, {}, "Choose with --text and --label, by name or by number"),
         (NEWS, {"text": "4", "label": "1"}, "--text names '4'"),
         (NEWS, {"text": "0", "label": "1"}, "--text names '0'"),
@@ -44,7 +44,7 @@ def test_ids_do_not_compete_with_the_text(write):
         ("id,label\n1,pos\n2,neg\n", {}, "Cannot tell which column holds the text"),
         ("just some\nplain lines\n", {}, "only the column 'just some'"),
         ("__label__a one\n", {"weight": "w", "category": "c"}, "Leave out --category and --weight"),
-        ("__label__a one\n", {"remembered": MODEL}, "Give a table with 'subject', 'body', 'product'"),
+        ("__label__a one\n", {"model": MODEL}, "Give a table with 'subject', 'body', 'product'"),
     ],
 )
 def test_an_unclear_choice_of_columns_is_an_error(write, content, options, message):
@@ -54,24 +54,24 @@ def test_an_unclear_choice_of_columns_is_an_error(write, content, options, messa
 
 def test_the_models_column_overrides_the_default_and_an_option_overrides_both(write):
     path = write("a.csv", "text,body,note\na,b,c\n")
-    assert read_texts(path, remembered=Columns(("body",), (), "topic")) == ["b"]
-    assert read_texts(path, remembered=Columns(("absent",), (), "topic")) == ["a"]
-    assert read_texts(path, remembered=Columns(("body",), (), "topic"), text="note") == ["c"]
+    assert read_texts(path, model=Columns(("body",), (), "topic")) == ["b"]
+    assert read_texts(path, model=Columns(("absent",), (), "topic")) == ["a"]
+    assert read_texts(path, model=Columns(("body",), (), "topic"), text="note") == ["c"]
 
 
 def test_several_model_columns_are_found_in_any_order_or_replaced(write):
     path = write("a.txt", "PRODUCT,Body,other,topic,subject\np,b,o,t,s\n")
-    assert read_rows(path, remembered=MODEL) == [("t", "s", "b", "p")]
-    assert read_texts(path, remembered=MODEL) == [("s", "b", "p")]
-    assert read_texts(path, remembered=MODEL, text=["other", "subject"]) == [("o", "s", "p")]
-    assert read_texts(path, remembered=MODEL, category="other") == [("s", "b", "o")]
+    assert read_rows(path, model=MODEL) == [("t", "s", "b", "p")]
+    assert read_texts(path, model=MODEL) == [("s", "b", "p")]
+    assert read_texts(path, model=MODEL, text=["other", "subject"]) == [("o", "s", "p")]
+    assert read_texts(path, model=MODEL, category="other") == [("s", "b", "o")]
 
 
 def test_categories_need_no_text(write):
     with_text, without = write("a.csv", "shop,text,label\ns,t,l\n"), write("b.csv", "shop,note,label\ns,n,l\n")
     assert columns_of(with_text, category="shop") == Columns(("text",), ("shop",), "label")
     assert (columns := columns_of(without, category="shop")) == Columns((), ("shop",), "label")
-    assert read_texts(with_text, remembered=columns) == ["s"]
+    assert read_texts(with_text, model=columns) == ["s"]
 
 
 def test_the_only_column_left_holds_the_labels(write):
@@ -91,14 +91,14 @@ def test_a_wide_table_without_a_header_is_read_by_number(write, name, separator,
     expected = [(row[0], *(row[int(number) - 1] for number in text)) for row in rows]
     assert read_rows(path, text=text, label="1") == expected
     assert (columns := columns_of(path, text=text, label="1")) == Columns(tuple(text), (), "1")
-    assert read_rows(path, remembered=columns) == expected
-    assert read_texts(path, remembered=columns) == [row[1:] if row[2:] else row[1] for row in expected]
+    assert read_rows(path, model=columns) == expected
+    assert read_texts(path, model=columns) == [row[1:] if row[2:] else row[1] for row in expected]
 
 
 def test_a_model_with_numbered_columns_reads_other_files_too(write):
     columns = Columns(("1",), (), "2")
-    assert read_rows(write("a.csv", "label,text\npos,good\n"), remembered=columns) == [("pos", "good")]
-    assert read_texts(write("a.txt", "well, well\nno, thanks\n"), remembered=columns) == ["well, well", "no, thanks"]
+    assert read_rows(write("a.csv", "label,text\npos,good\n"), model=columns) == [("pos", "good")]
+    assert read_texts(write("a.txt", "well, well\nno, thanks\n"), model=columns) == ["well, well", "no, thanks"]
 
 
 def test_a_number_in_a_table_with_a_header_stands_for_the_name(write):
@@ -137,12 +137,12 @@ def test_a_first_label_text_that_never_recurs_does_not_swap_the_columns(write):
         assert read_rows(write("a.csv", "".join(f"{label},{text}\n" for label, text in rows))) == rows
 
 
-def test_numbered_columns_keep_a_short_first_row_and_are_remembered(write):
+def test_numbered_columns_keep_a_short_first_row_and_their_numbers(write):
     path, numbers = write("a.csv", "rare,a b,c d\nham,e,f\nham,g,h\n"), {"text": ["2", "3"], "label": "1"}
     with pytest.warns(UserWarning, match="for data"):
         assert (columns := columns_of(path, **numbers)) == Columns(("2", "3"), (), "1")
     with pytest.warns(UserWarning, match="for data"):
-        assert len(read_texts(path, remembered=columns)) == 3
+        assert len(read_texts(path, model=columns)) == 3
 
 
 @pytest.mark.parametrize("read", [read_rows, read_texts])
@@ -151,10 +151,10 @@ def test_numbered_columns_keep_a_short_first_row_and_are_remembered(write):
 )
 def test_a_substitute_for_the_models_column_is_named(write, read, name, content):
     with pytest.warns(UserWarning, match="no column 'body', so the column 'id' is read") as caught:
-        read(write(name, content), remembered=Columns(("body",), (), "topic"))
+        read(write(name, content), model=Columns(("body",), (), "topic"))
     assert len(caught) == 1
 
 
 def test_the_only_column_is_substituted_with_a_warning(write):
     with pytest.warns(UserWarning, match="the column 'review' is read instead"):
-        assert read_texts(write("a.csv", "review\ngood\n"), remembered=Columns(("body",), (), "topic")) == ["good"]
+        assert read_texts(write("a.csv", "review\ngood\n"), model=Columns(("body",), (), "topic")) == ["good"]

@@ -32,7 +32,7 @@ def test_every_format_keeps_the_labels_spelling(tmp_path, name):
     WRITERS[name](path := tmp_path / name)
     assert read_rows(path) == ROWS
     assert columns_of(path) == Columns(("Text",), (), "Label")
-    assert read_texts(path, remembered=columns_of(path)) == list(FRAME["Text"])
+    assert read_texts(path, model=columns_of(path)) == list(FRAME["Text"])
 
 
 def test_a_txt_file_is_plain_lines_unless_it_is_clearly_a_table(write):

@@ -25,7 +25,7 @@ CHOICES = [
     {"text": "2", "label": "1"},
     {"text": "1", "weight": "2"},
     {"category": "1"},
-    {"remembered": Columns(("2",), (), "1")},
+    {"model": Columns(("2",), (), "1")},
     {"encoding": "cp1252"},
     {"encoding": "utf-16"},
 ]

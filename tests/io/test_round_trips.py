@@ -16,7 +16,7 @@ def test_a_random_table_round_trips(tmp_path, any_block_size, name, task):
         frame, rows = random_table(f"{name} {task} {seed}", task)
         WRITERS[name](frame, path := tmp_path / name)
         assert read_rows(path, task=task, **COLUMNS) == rows
-        assert read_texts(path, remembered=columns_of(path, **COLUMNS)) == [row[1:4] for row in rows]
+        assert read_texts(path, model=columns_of(path, **COLUMNS)) == [row[1:4] for row in rows]
 
 
 def test_files_of_every_format_are_read_as_one(tmp_path):

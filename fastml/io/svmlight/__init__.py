@@ -1,6 +1,6 @@
 """The svmlight (LIBSVM) format. `stream` yields batches, which `parser` builds with the kernel in `scanner`."""
 
-from fastml.io.svmlight.parser import SparseBatch
-from fastml.io.svmlight.stream import has_other_name, is_svmlight, svmlight_batches
-
-__all__ = ["SparseBatch", "has_other_name", "is_svmlight", "svmlight_batches"]
+from fastml.io.svmlight.parser import SparseBatch as SparseBatch
+from fastml.io.svmlight.stream import has_other_name as has_other_name
+from fastml.io.svmlight.stream import is_svmlight as is_svmlight
+from fastml.io.svmlight.stream import svmlight_batches as svmlight_batches

@@ -113,7 +113,7 @@ def test_a_bad_weight_is_named_by_its_line_in_an_editor(write, any_block_size, w
 def test_lists_that_were_written_as_text_are_read_back(tmp_path, to_cell):
     rows = [["love", "joy"], [], ["a, b"], ["it's", 'a "b"', "'\"\\", "é😀", "[1]"], [f"tag {n}" for n in range(40)]]
     pd.DataFrame({"text": "x", "label": [str(to_cell(row)) for row in rows]}).to_csv(path := tmp_path / "a.csv")
-    assert targets(path, "multilabel") == targets(path, remembered=Columns(("text",))) == rows
+    assert targets(path, "multilabel") == targets(path, model=Columns(("text",))) == rows
 
 
 def test_brackets_alone_do_not_make_a_list(column):
