@@ -92,7 +92,7 @@ class Source:
         raise NotImplementedError
 
     def _utf8_chunks(self, size: int) -> Iterator[bytes]:
-        chunks = self._raw_chunks(size * self._code_unit)
+        chunks = self._raw_chunks(size * self._code_unit)  # A block of UTF-16 holds as much text as one of UTF-8.
         if codecs.lookup(self.encoding).name == "utf-8":
             return chunks
         return map(str.encode, codecs.iterdecode(chunks, self.encoding))

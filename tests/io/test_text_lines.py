@@ -33,4 +33,4 @@ def test_piped_lines_are_texts_even_if_they_look_like_a_table():
         [batch] = piped_lines(io.BytesIO(b'id;"Text"\n\n1;good\n'), Wanted(needs_labels=False), "utf-8")
     assert batch.inputs[0].to_pylist() == ['id;"Text"', "", "1;good"]
     with pytest.raises(DataFileError, match="Give a table with 'a', 'b'"):
-        next(piped_lines(io.BytesIO(b"x\n"), Wanted(model=Columns(("a", "b"))), "utf-8"))
+        next(piped_lines(io.BytesIO(b"x\n"), Wanted(remembered=Columns(("a", "b"))), "utf-8"))
