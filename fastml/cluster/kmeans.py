@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.cluster.centres import Centres
-from fastml.cluster.engine import CpuEngine, Engine
+from fastml.cluster.assignment import Points, Scan, points_of
+from fastml.cluster.backend import CpuEngine, Engine
+from fastml.cluster.centers import Centres
+from fastml.cluster.dask_backend import SpreadEngine, SpreadPoints, mean_variance
 from fastml.cluster.lloyd import Clustering, Stopping, add_batch, best_run, greedy_seeds, random_seeds, stillness
-from fastml.cluster.nearest import Points, Scan, points_of
-from fastml.cluster.spread import SpreadEngine, SpreadPoints, mean_variance
 from fastml.core.checks import check_rows, column_names
 from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.errors import ConvergenceWarning, counted, warn
@@ -24,7 +24,7 @@ from fastml.core.targets import check_weights
 from fastml.distributed.collections import block_weights, in_partition, lazily
 from fastml.distributed.connection import cluster_at
 from fastml.distributed.matrices import spread_rows
-from fastml.pairwise.tables import empty_table
+from fastml.pairwise.full_matrix import empty_table
 
 _SEEDINGS = {"k-means++": (greedy_seeds, 1), "random": (random_seeds, 10)}  # With the runs that "auto" means.
 _MATRIX = Rule("a matrix of centres", lambda x: np.ndim(x) == 2)

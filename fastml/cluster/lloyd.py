@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.cluster.centres import Centres
-from fastml.cluster.engine import Engine
-from fastml.cluster.nearest import Points, Scan
-from fastml.cluster.sums import Moves
+from fastml.cluster.assignment import Points, Scan
+from fastml.cluster.backend import Engine
+from fastml.cluster.center_sums import Moves
+from fastml.cluster.centers import Centres
 from fastml.core.memory import Array
 from fastml.core.rows import Rows
 

@@ -13,9 +13,9 @@ from fastml.core.memory import Array
 from fastml.core.metrics import ResidualSums, r_squared
 from fastml.core.ranking import ndcg_by_query
 from fastml.evaluation import metrics
+from fastml.evaluation.auc import ScoreCounts
 from fastml.evaluation.keys import rows_of
 from fastml.evaluation.spellings import Spellings
-from fastml.evaluation.thresholds import ScoreCounts
 
 _RANKS = 10
 _FEWEST_WORTH_PRUNING = 2**18

@@ -13,9 +13,9 @@ from fastml.core.metrics import ResidualSums, f1_from_counts, r_squared, target_
 from fastml.core.ranking import ndcg_by_query
 from fastml.core.targets import check_numbers, codes_among
 from fastml.evaluation import metrics
+from fastml.evaluation.auc import ScoreCounts
 from fastml.evaluation.estimators import is_ranker
 from fastml.evaluation.keys import groups_of, is_table, labels_of, rows_of
-from fastml.evaluation.thresholds import ScoreCounts
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from fastml.core.parameters import Seed
-from fastml.evaluation.experiment import Experiment, Scoring
+from fastml.evaluation.fold_runner import Experiment, Scoring
 from fastml.evaluation.folds import shuffler
 from fastml.evaluation.results import Candidate, Curve, Search
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml.core.parameters import SEED, Seed, draw_seed, whole
-from fastml.evaluation.experiment import Experiment, Scoring
+from fastml.evaluation.fold_runner import Experiment, Scoring
 from fastml.evaluation.folds import bootstrap_folds, shuffler
 from fastml.evaluation.results import BootstrapScores, Scores
 

@@ -12,11 +12,11 @@ from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import SEED, Seed, draw_seed, one_of, parameter, whole
 from fastml.core.rows import Dense, Rows
-from fastml.neighbors.by_function import FunctionIndex
+from fastml.neighbors.callable_metric import FunctionIndex
 from fastml.neighbors.exact import ExactIndex
-from fastml.neighbors.hashing import MAX_TABLES, HashingIndex
 from fastml.neighbors.index import Index, Nearest
 from fastml.neighbors.kd_tree import TreeIndex, tree_power
+from fastml.neighbors.lsh import MAX_TABLES, HashingIndex
 from fastml.pairwise.metrics import METRIC, METRICS
 
 MODE = one_of("connectivity", "distance")

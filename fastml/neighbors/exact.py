@@ -8,11 +8,11 @@ import numpy as np
 from fastml.core.memory import Array
 from fastml.core.rows import Rows
 from fastml.neighbors.index import Nearest, Pairs, checked_nearest, checked_pairs, is_unsure, likely_errors
-from fastml.neighbors.prefixes import prefix_filter
-from fastml.neighbors.scan import keep_nearest, list_within
-from fastml.pairwise.gaps import for_all_rows
+from fastml.neighbors.prefix_filter import prefix_filter
+from fastml.neighbors.tile_selection import keep_nearest, list_within
 from fastml.pairwise.metrics import Metric
 from fastml.pairwise.reference import Block, Reference
+from fastml.pairwise.stable_distances import for_all_rows
 
 _SPARE_CANDIDATES = 2  # With these, few queries are unsure of their last neighbour.
 

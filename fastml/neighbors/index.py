@@ -7,9 +7,9 @@ import numpy as np
 
 from fastml.core.memory import Array, check_fits
 from fastml.core.rows import Rows
-from fastml.pairwise.gaps import Measured, doubt_for
 from fastml.pairwise.metrics import Metric
 from fastml.pairwise.reference import Block
+from fastml.pairwise.stable_distances import Measured, doubt_for
 
 _BYTES_FOR_A_PAIR = 256
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from fastml.core.memory import Array
 from fastml.core.threads import thread_count
+from fastml.pairwise.full_matrix import checked_pair, empty_table, fill_table, single_rows, table_by_function
 from fastml.pairwise.metrics import METRIC, METRICS
 from fastml.pairwise.reference import Reference
-from fastml.pairwise.tables import checked_pair, empty_table, fill_table, single_rows, table_by_function
 
 
 def pairwise_distances(

@@ -9,9 +9,9 @@ from fastml.core.memory import Array
 from fastml.core.parameters import FINITE, FUNCTION, NONE, NOT_NEGATIVE, one_of, whole
 from fastml.core.rows import Rows, squared_norms
 from fastml.core.threads import thread_count
+from fastml.pairwise.full_matrix import checked_pair, empty_table, fill_table, single_rows, table_by_function
 from fastml.pairwise.metrics import COSINE, PRODUCT, SQUARED_EUCLIDEAN
 from fastml.pairwise.reference import Reference
-from fastml.pairwise.tables import checked_pair, empty_table, fill_table, single_rows, table_by_function
 
 _ALIASES = {"polynomial": "poly", "sigmoid": "tanh"}
 _PARAMETERS_OF = {

@@ -17,9 +17,9 @@ from fastml.core.lazy import lazy
 from fastml.core.memory import Array, aligned_empty, read_only
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, column, csr_rows, row_blocks, span, with_data
 from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream
-from fastml.pairwise.gaps import Measured, Pairing, doubt_for, fill_direct_ranks, summer_for
 from fastml.pairwise.metrics import Metric, Squares, Terms, term
 from fastml.pairwise.products import BlasProduct, InvertedIndex, Overlaps
+from fastml.pairwise.stable_distances import Measured, Pairing, doubt_for, fill_direct_ranks, summer_for
 
 R = TypeVar("R")
 

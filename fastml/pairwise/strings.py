@@ -11,10 +11,10 @@ from fastml.core.rows import Rows
 from fastml.core.threads import parallel_map, parallel_stream
 from fastml.features.counting import Counts, stack
 from fastml.features.texts import text_blocks
+from fastml.pairwise.full_matrix import fill_table
 from fastml.pairwise.metrics import PRODUCT
 from fastml.pairwise.reference import Reference
 from fastml.pairwise.substrings import Substrings, Trie, count_substrings
-from fastml.pairwise.tables import fill_table
 from fastml.pairwise.text_kernels import TextKernel, checked_sides, checked_texts
 
 MAX_LENGTH = whole(1, 1000)

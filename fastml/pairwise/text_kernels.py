@@ -9,7 +9,7 @@ from fastml.core.parameters import FLAG
 from fastml.core.rows import BLOCK_ENTRIES
 from fastml.core.threads import parallel_map, thread_count
 from fastml.features.texts import as_list_or_arrow
-from fastml.pairwise.tables import empty_table
+from fastml.pairwise.full_matrix import empty_table
 
 
 class TextKernel:

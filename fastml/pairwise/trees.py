@@ -14,9 +14,9 @@ from fastml.core.jit import kernel
 from fastml.core.memory import Array, offsets_of
 from fastml.core.parameters import POSITIVE_SHARE
 from fastml.core.threads import checkpoint, cut, parallel_map
-from fastml.pairwise.brackets import Forest, parse_trees
-from fastml.pairwise.tables import mirror
+from fastml.pairwise.full_matrix import mirror
 from fastml.pairwise.text_kernels import TextKernel, checked_sides, checked_texts
+from fastml.pairwise.tree_parser import Forest, parse_trees
 
 _PAIRS_FOR_A_THREAD, _PAIRS_IN_A_CALL = 2**21, 2**26
 _MIRRORED_ROWS = 256

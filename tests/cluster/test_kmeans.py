@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import check_clustering
 
 import fastml
 from fastml import KMeans
-from fastml.cluster import centres
+from fastml.cluster import centers as centres
 from fastml.core.model_file import State
 from tests.cluster import naive
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastml.cluster.centres import Centres
-from fastml.cluster.nearest import Points, Scan, points_of
-from fastml.cluster.sums import Moves
+from fastml.cluster.assignment import Points, Scan, points_of
+from fastml.cluster.center_sums import Moves
+from fastml.cluster.centers import Centres
 from fastml.core.checks import check_rows
 from fastml.core.memory import Array
 from fastml.core.rows import Csr, Rows

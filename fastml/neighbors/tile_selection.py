@@ -10,9 +10,9 @@ from fastml.core.lanes import lowest_bit, prefetch
 from fastml.core.memory import Array
 from fastml.core.rows import CHUNK, span
 from fastml.core.top_k import heap_replace
-from fastml.pairwise.gaps import WORK_IN_A_CALL, Pairing, direct_rank, direct_work, is_in_doubt
 from fastml.pairwise.metrics import rank
 from fastml.pairwise.products import Overlaps
+from fastml.pairwise.stable_distances import WORK_IN_A_CALL, Pairing, direct_rank, direct_work, is_in_doubt
 
 _RUN, _AHEAD = uint64(64), uint64(1024)
 _OTHER_ROUNDINGS = 8

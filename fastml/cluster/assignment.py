@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy import float64, int32, uint64
 
-from fastml.cluster.centres import Centres
+from fastml.cluster.centers import Centres
 from fastml.core.blas import single_threaded_blas
 from fastml.core.checks import checked_norms
 from fastml.core.jit import inlined, kernel
@@ -21,7 +21,7 @@ from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, column, row_blocks, span, with_data
 from fastml.core.threads import cut, parallel_map
 from fastml.core.tiles import AsStored, Tile, score_row, upcoming
-from fastml.pairwise.gaps import Doubt, doubt_for, is_in_doubt
+from fastml.pairwise.stable_distances import Doubt, doubt_for, is_in_doubt
 
 R = TypeVar("R")
 

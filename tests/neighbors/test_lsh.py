@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastml
 from fastml.core.checks import check_rows
-from fastml.neighbors.signatures import Hyperplanes
-from tests.neighbors.planted import with_near_copies
+from fastml.neighbors.simhash import Hyperplanes
+from tests.neighbors.near_duplicates import with_near_copies
 from tests.pairwise import naive
 
 X = with_near_copies(6000, 0.2)

@@ -4,8 +4,9 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 import fastml
-from fastml.neighbors import exact, prefixes
-from tests.neighbors.planted import with_near_copies
+from fastml.neighbors import exact
+from fastml.neighbors import prefix_filter as prefixes
+from tests.neighbors.near_duplicates import with_near_copies
 
 
 @pytest.mark.parametrize("radius", [0, 0.02, 0.1, 0.3, 0.5])

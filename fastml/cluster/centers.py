@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastml.cluster.sums import Moves, Tally, add_moves, rescale
+from fastml.cluster.center_sums import Moves, Tally, add_moves, rescale
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array, aligned_zeros, check_fits, read_only
 from fastml.core.model_file import State

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn import metrics as oracle
 
-from fastml.evaluation import thresholds
-from fastml.evaluation.thresholds import ScoreCounts
+from fastml.evaluation import auc as thresholds
+from fastml.evaluation.auc import ScoreCounts
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])

@@ -3,9 +3,10 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastml.cluster import nearest, sums
-from fastml.cluster.engine import CpuEngine
-from fastml.cluster.nearest import points_of
+from fastml.cluster import assignment as nearest
+from fastml.cluster import center_sums as sums
+from fastml.cluster.assignment import points_of
+from fastml.cluster.backend import CpuEngine
 from fastml.core.checks import check_rows
 from tests.cluster import naive
 

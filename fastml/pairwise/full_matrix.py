@@ -12,8 +12,8 @@ from fastml.core.checks import check_rows, column_names
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, check_fits
 from fastml.core.rows import Csr, Rows, in_precision
-from fastml.pairwise.gaps import for_all_rows, to_ranks
 from fastml.pairwise.reference import Block, Reference
+from fastml.pairwise.stable_distances import for_all_rows, to_ranks
 
 _STRIP = 32
 

@@ -14,10 +14,10 @@ from fastml.core.jit import kernel
 from fastml.core.memory import Array, offsets_of
 from fastml.core.rows import Csr, csr_rows, row_blocks, span
 from fastml.core.threads import checkpoint, parallel_map
-from fastml.pairwise.gaps import Measured
 from fastml.pairwise.metrics import COSINE
 from fastml.pairwise.products import InvertedIndex, Postings, column_counts
 from fastml.pairwise.reference import Block, Reference
+from fastml.pairwise.stable_distances import Measured
 
 _LARGEST_RADIUS, _FEWEST_QUERIES = 0.5, 256  # Past these, making the prefixes does not pay.
 _REST = 0.88  # r / t. More gives shorter prefixes, but more candidates.

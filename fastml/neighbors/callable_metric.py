@@ -8,7 +8,7 @@ import numpy as np
 from fastml.core.memory import Array
 from fastml.core.rows import Rows
 from fastml.neighbors.index import Nearest, Pairs, best_of
-from fastml.pairwise.tables import single_rows, table_by_function
+from fastml.pairwise.full_matrix import single_rows, table_by_function
 
 
 class FunctionIndex:

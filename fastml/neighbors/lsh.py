@@ -17,7 +17,7 @@ from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import Rows
 from fastml.core.threads import checkpoint, parallel_map
 from fastml.neighbors.index import Nearest, Pairs, checked_nearest, checked_pairs
-from fastml.neighbors.signatures import ROUND_BITS, Hyperplanes
+from fastml.neighbors.simhash import ROUND_BITS, Hyperplanes
 from fastml.pairwise.metrics import COSINE
 from fastml.pairwise.reference import Block, Reference
 

@@ -5,9 +5,9 @@ from typing import Protocol
 import numpy as np
 from numpy import int32, uint64
 
-from fastml.cluster.centres import Centres
-from fastml.cluster.nearest import Points, Scan
-from fastml.cluster.sums import Moves
+from fastml.cluster.assignment import Points, Scan
+from fastml.cluster.center_sums import Moves
+from fastml.cluster.centers import Centres
 from fastml.core.jit import kernel
 from fastml.core.memory import Array
 from fastml.core.rows import Rows
