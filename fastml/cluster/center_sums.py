@@ -11,11 +11,11 @@ from fastml.core.memory import Array, aligned_zeros, offsets_of
 from fastml.core.rows import BLOCK_ENTRIES, Rows, column, span
 from fastml.core.threads import checkpoint, cut, parallel_map
 
-_AHEAD = uint64(24)
+_PREFETCH_DISTANCE = uint64(24)
 _TASK_ENTRIES, _CALL_ENTRIES = BLOCK_ENTRIES // 4, 256 * BLOCK_ENTRIES
 
 
-class Moves(NamedTuple):
+class RowMoves(NamedTuple):
     """Row `members[m]` is added `amounts[m]` times to `clusters[m]`. A negative amount takes it out."""
 
     members: Array
@@ -23,7 +23,7 @@ class Moves(NamedTuple):
     amounts: Array
 
 
-class Tally(NamedTuple):
+class SumBuffer(NamedTuple):
     """One thread's room to sum the moves of a cluster in float64, so that the table is rounded only once."""
 
     by_column: Array  # All zero between calls.
@@ -31,39 +31,39 @@ class Tally(NamedTuple):
     values: Array
 
 
-class _Sums(NamedTuple):
+class _CenterSums(NamedTuple):
     table: Array
     units: Array
     starts: Array  # Of each cluster's moves, which are sorted.
     changes: Array
 
 
-def add_moves(rows: Rows, moves: Moves, table: Array, units: Array, spares: list[Tally], n_threads: int) -> Array:
+def add_moves(rows: Rows, moves: RowMoves, table: Array, units: Array, pool: list[SumBuffer], n_threads: int) -> Array:
     """Each column t of the table becomes t + Δ, where Δ is the sum of its moves over its unit.
 
     Returns t·Δ and Δ·Δ for each column. `spares` keeps room for the next call.
     """
     order, n_columns, width = np.argsort(moves.clusters, kind="stable"), len(table), len(units)
-    moves = Moves(moves.members[order], moves.clusters[order].astype(np.intp), moves.amounts[order])
+    moves = RowMoves(moves.members[order], moves.clusters[order].astype(np.intp), moves.amounts[order])
     work, starts = (
         offsets_of(np.diff(rows.work())[moves.members]),
         np.searchsorted(moves.clusters, np.arange(width + 1)),
     )
-    sums = _Sums(table, units, starts, np.zeros((2, width)))
+    sums = _CenterSums(table, units, starts, np.zeros((2, width)))
 
-    def add(own: range) -> None:
+    def add(task: range) -> None:
         try:
-            tally = spares.pop()
+            buffer = pool.pop()
         except IndexError:
-            room = n_columns + int(_AHEAD)
-            tally = Tally(aligned_zeros((n_columns,), float64), np.zeros(room, uint32), np.empty(room))
-        first, last = starts[own.start], starts[own.stop]
+            capacity = n_columns + int(_PREFETCH_DISTANCE)
+            buffer = SumBuffer(aligned_zeros((n_columns,), float64), np.zeros(capacity, uint32), np.empty(capacity))
+        first, last = starts[task.start], starts[task.stop]
         for piece in cut(work[first : last + 1], _CALL_ENTRIES):
             checkpoint()
-            _add_moves(rows, moves, first + piece.start, first + piece.stop, tally, sums)
-        spares.append(tally)
+            _add_moves(rows, moves, first + piece.start, first + piece.stop, buffer, sums)
+        pool.append(buffer)
 
-    tasks = sorted(cut(work[starts], _TASK_ENTRIES), key=lambda own: work[starts[own.stop]] - work[starts[own.start]])
+    tasks = sorted(cut(work[starts], _TASK_ENTRIES), key=lambda t: work[starts[t.stop]] - work[starts[t.start]])
     parallel_map(add, tasks[::-1], n_threads)  # The largest goes first, lest it be left to finish alone.
     return sums.changes
 
@@ -73,42 +73,42 @@ def rescale(table: Array, factors: Array, n_threads: int) -> Array:
     step = 2 * BLOCK_ENTRIES // len(factors) + 1
 
     def run(first: int) -> Array:
-        squares, part = np.zeros(len(factors)), table[first : first + step]
+        sq_norms, part = np.zeros(len(factors)), table[first : first + step]
         if factors.any():
-            _rescale(part, factors, squares)
+            _rescale(part, factors, sq_norms)
         else:
             part.fill(0)
-        return squares
+        return sq_norms
 
     return np.sum(parallel_map(run, range(0, len(table), step), n_threads), axis=0)
 
 
 @kernel
-def _add_moves(rows: Rows, moves: Moves, first: int, last: int, tally: Tally, sums: _Sums) -> None:
+def _add_moves(rows: Rows, moves: RowMoves, first: int, last: int, buffer: SumBuffer, sums: _CenterSums) -> None:
     """With a cluster's last move, the tally goes into the table."""
     for m in range(first, last):
         (start, stop), amount, c = span(rows, moves.members[m]), moves.amounts[m], moves.clusters[m]
         for p in range(start, stop):
-            tally.by_column[column(rows, p, start)] += amount * rows.data[p]
+            buffer.by_column[column(rows, p, start)] += amount * rows.data[p]
         if m + 1 == sums.starts[c + 1]:
-            n_listed = _list_sums(rows, moves.members[sums.starts[c] : m + 1], tally)
-            sums.changes[0, c], sums.changes[1, c] = _add_listed(tally, n_listed, sums.units[c], sums.table, uint64(c))
+            n_listed = _list_sums(rows, moves.members[sums.starts[c] : m + 1], buffer)
+            sums.changes[0, c], sums.changes[1, c] = _add_listed(buffer, n_listed, sums.units[c], sums.table, uint64(c))
 
 
 @inlined
-def _add_listed(tally: Tally, n_listed: uint64, unit: float, table: Array, c: uint64) -> tuple[float, float]:
-    along = steps = 0.0
+def _add_listed(buffer: SumBuffer, n_listed: uint64, unit: float, table: Array, c: uint64) -> tuple[float, float]:
+    dot = step_sq_norm = 0.0
     for t in range(n_listed):
-        prefetch(table, uint64(tally.columns[t + _AHEAD]) * uint64(table.shape[1]) + c)
-        old = float64(table[tally.columns[t], c])
-        table[tally.columns[t], c] = old + tally.values[t] / unit
-        step = float64(table[tally.columns[t], c]) - old  # As it was rounded.
-        along, steps = along + old * step, steps + step * step
-    return along, steps
+        prefetch(table, uint64(buffer.columns[t + _PREFETCH_DISTANCE]) * uint64(table.shape[1]) + c)
+        old = float64(table[buffer.columns[t], c])
+        table[buffer.columns[t], c] = old + buffer.values[t] / unit
+        step = float64(table[buffer.columns[t], c]) - old  # As it was rounded.
+        dot, step_sq_norm = dot + old * step, step_sq_norm + step * step
+    return dot, step_sq_norm
 
 
 @inlined
-def _list_sums(rows: Rows, members: Array, tally: Tally) -> uint64:
+def _list_sums(rows: Rows, members: Array, buffer: SumBuffer) -> uint64:
     """List the sums that are not zero, by a walk over all columns or over the rows, whichever is shorter."""
     n_listed = n_entries = uint64(0)
     for i in members:
@@ -116,26 +116,26 @@ def _list_sums(rows: Rows, members: Array, tally: Tally) -> uint64:
         n_entries += stop - start
     if n_entries + n_entries >= uint64(rows.n_columns):
         for j in range(uint64(rows.n_columns)):
-            n_listed = _take(tally, uint64(j), n_listed)
+            n_listed = _take(buffer, uint64(j), n_listed)
     else:
         for i in members:
             start, stop = span(rows, i)
             for p in range(start, stop):
-                n_listed = _take(tally, column(rows, p, start), n_listed)
+                n_listed = _take(buffer, column(rows, p, start), n_listed)
     return n_listed
 
 
 @inlined
-def _take(tally: Tally, j: uint64, n_listed: uint64) -> uint64:
-    total, tally.by_column[j] = tally.by_column[j], 0
-    tally.columns[n_listed], tally.values[n_listed] = j, total
+def _take(buffer: SumBuffer, j: uint64, n_listed: uint64) -> uint64:
+    total, buffer.by_column[j] = buffer.by_column[j], 0
+    buffer.columns[n_listed], buffer.values[n_listed] = j, total
     return n_listed + uint64(total != 0)
 
 
 @kernel
-def _rescale(table: Array, factors: Array, squares: Array) -> None:
+def _rescale(table: Array, factors: Array, sq_norms: Array) -> None:
     for j in range(len(table)):
         row = table[j]
         for c in range(uint64(len(factors))):
             row[c] = row[c] * factors[c]
-            squares[c] += float64(row[c]) * float64(row[c])
+            sq_norms[c] += float64(row[c]) * float64(row[c])

@@ -9,33 +9,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastml.cluster.center_sums import Moves, Tally, add_moves, rescale
+from fastml.cluster.center_sums import RowMoves, SumBuffer, add_moves, rescale
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array, aligned_zeros, check_fits, read_only
 from fastml.core.model_file import State
 from fastml.core.rows import Rows
 from fastml.core.tiles import Tile
 
-_MOST_GROWTH = 32  # Of a column of the table over its centre. `checked_norms` leaves room for that.
-_MOST_LANES = 32
-_ROUNDING = 2.0**-48
+_MAX_SCALE_DRIFT = 32  # Of a column of the table over its centre. `checked_norms` leaves room for that.
+_MAX_SIMD_WIDTH = 32
+_SHIFT_SLACK = 2.0**-48
 
 
-class Centres:
+class Centers:
     """The rows of cluster c have the weighted sum `table[:, c] * units[c]` and the total weight `weights[c]`.
 
     The centre is their mean or, if spherical, its direction. A cluster without weight lies at `table[:, c]`.
     """
 
     def __init__(self, n_clusters: int, n_columns: int, dtype: DTypeLike, *, spherical: bool) -> None:
-        width = n_clusters + -n_clusters % (4 if n_clusters <= _MOST_LANES else 16)
+        width = n_clusters + -n_clusters % (4 if n_clusters <= _MAX_SIMD_WIDTH else 16)
         what = f"A table of {n_clusters:,} centres with {n_columns:,} columns"
         check_fits(2 * n_columns * width * np.dtype(dtype).itemsize, what, "Use fewer clusters or fewer columns.")
         self.table = aligned_zeros((n_columns, width), dtype)
         self.units, self.weights = np.zeros(n_clusters), np.zeros(n_clusters)
-        self.squares = np.zeros(n_clusters)  # The squared lengths of the table's columns.
+        self.sq_norms = np.zeros(n_clusters)  # The squared lengths of the table's columns.
         self.spherical = spherical
-        self._tallies: list[Tally] = []  # They are kept, so that a small batch does not pay for every column.
+        self._buffers: list[SumBuffer] = []  # They are kept, so that a small batch does not pay for every column.
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -44,31 +44,33 @@ class Centres:
         return {name: value for name, value in vars(self).items() if name != "matrix"} | {"_tallies": []}
 
     def state(self) -> dict[str, Any]:
-        sums = {"sums": self.table[:, : len(self)], "units": self.units, "squares": self.squares}
+        sums = {"sums": self.table[:, : len(self)], "units": self.units, "squares": self.sq_norms}
         return sums | {"weights": self.weights, "spherical": bool(self.spherical)}
 
     @classmethod
-    def restored(cls, state: State) -> "Centres":
+    def restored(cls, state: State) -> "Centers":
         """The result of `state`, from a file that may have been altered."""
         sums = state.array("sums", (None, None), np.float32, np.float64)
         vectors = [state.array(name, sums.shape[1:], np.float64) for name in ("units", "weights", "squares")]
         if not sums.size or np.min(vectors) < 0:
             raise ValueError("the centres are empty or have negative weights")
-        centres = cls(sums.shape[1], len(sums), sums.dtype, spherical=state.value("spherical", bool))
-        centres.table[:, : len(centres)] = sums
-        centres.units, centres.weights, centres.squares = vectors
-        return centres
+        centers = cls(sums.shape[1], len(sums), sums.dtype, spherical=state.value("spherical", bool))
+        centers.table[:, : len(centers)] = sums
+        centers.units, centers.weights, centers.sq_norms = vectors
+        return centers
 
     def tile(self) -> Tile:
-        return Tile(read_only(self.table), (0,) * min(self.table.shape[1], _MOST_LANES))
+        return Tile(read_only(self.table), (0,) * min(self.table.shape[1], _MAX_SIMD_WIDTH))
 
     def scales(self) -> Array:
         """Centre c is `table[:, c] * scales[c]`."""
-        return _ratio(np.ones(len(self)), np.sqrt(self.squares)) if self.spherical else _ratio(self.units, self.weights)
+        return (
+            _ratio(np.ones(len(self)), np.sqrt(self.sq_norms)) if self.spherical else _ratio(self.units, self.weights)
+        )
 
-    def sizes(self) -> Array:
+    def center_sq_norms(self) -> Array:
         """The centres' squared lengths."""
-        return np.sign(self.squares) if self.spherical else self.squares * self.scales() ** 2
+        return np.sign(self.sq_norms) if self.spherical else self.sq_norms * self.scales() ** 2
 
     @lazy
     def matrix(self) -> Array:
@@ -77,41 +79,41 @@ class Centres:
 
     def place(self, points: Rows, n_threads: int) -> None:
         """Put centres that are all zero at these points, one each."""
-        self.squares = self._add_each(points, 1.0, n_threads)[1]
+        self.sq_norms = self._add_each(points, 1.0, n_threads)[1]
 
     def remove(self, points: Rows, n_threads: int) -> None:
         """Undo `place`, exactly if the points have the table's precision."""
         self._add_each(points, -1.0, n_threads)
-        self.squares = np.zeros(len(self))
+        self.sq_norms = np.zeros(len(self))
 
-    def move(self, rows: Rows, moves: Moves, weights: Array, n_threads: int, emptied: Array | bool = False) -> Array:
+    def move(self, rows: Rows, moves: RowMoves, weights: Array, n_threads: int, emptied: Array | bool = False) -> Array:
         """Empty some clusters, and then make the moves, which must leave the clusters with these total weights.
 
         Returns at least how far each centre has gone. A cluster that ends without weight must be in no move.
         """
         emptied = emptied | (self.weights == 0) & (weights > 0)
-        is_off_scale = np.where(weights > 0, weights > _MOST_GROWTH * self.units, self.weights > 0)
+        is_off_scale = np.where(weights > 0, weights > _MAX_SCALE_DRIFT * self.units, self.weights > 0)
         if is_rescaled := (emptied | is_off_scale).any():
             units = np.where(weights > 0, weights, self.weights)
-            self.squares = rescale(self._writable(), _ratio(self.units, units) * ~emptied, n_threads)
+            self.sq_norms = rescale(self._writable(), _ratio(self.units, units) * ~emptied, n_threads)
             self.units = units
-        before, squares = self.scales(), self.squares
-        along, steps = add_moves(rows, moves, self._writable(), self.units, self._tallies, n_threads)
-        self.weights, self.squares = weights, np.maximum(squares + 2 * along + steps, 0)
+        before, sq_norms = self.scales(), self.sq_norms
+        dots, step_sq_norms = add_moves(rows, moves, self._writable(), self.units, self._buffers, n_threads)
+        self.weights, self.sq_norms = weights, np.maximum(sq_norms + 2 * dots + step_sq_norms, 0)
         if is_rescaled:
             return np.full(len(self), np.inf)
         # From a·t to b·(t + Δ) is (b - a)·t + b·Δ.
         after = self.scales()
-        outer = (after - before) ** 2 * squares + after**2 * steps
-        return np.sqrt(np.maximum(outer + 2 * (after - before) * after * along, 0) + _ROUNDING * outer)
+        outer = (after - before) ** 2 * sq_norms + after**2 * step_sq_norms
+        return np.sqrt(np.maximum(outer + 2 * (after - before) * after * dots, 0) + _SHIFT_SLACK * outer)
 
     def drop_scratch(self) -> None:
-        self._tallies.clear()
+        self._buffers.clear()
 
     def _add_each(self, points: Rows, amount: float, n_threads: int) -> Array:
         numbers, ones = np.arange(len(self)), np.ones(len(self))
-        moves = Moves(numbers, numbers, amount * ones)
-        return add_moves(points, moves, self._writable(), ones, self._tallies, n_threads)
+        moves = RowMoves(numbers, numbers, amount * ones)
+        return add_moves(points, moves, self._writable(), ones, self._buffers, n_threads)
 
     def _writable(self) -> Array:
         vars(self).pop("matrix", None)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastml.cluster.assignment import Points, Scan, points_of
-from fastml.cluster.center_sums import Moves
-from fastml.cluster.centers import Centres
+from fastml.cluster.assignment import Assigner, Points, points_of
+from fastml.cluster.center_sums import RowMoves
+from fastml.cluster.centers import Centers
 from fastml.core.checks import check_rows
 from fastml.core.memory import Array
 from fastml.core.rows import Csr, Rows
@@ -15,7 +15,7 @@ from fastml.distributed.cluster import Cluster, Remote
 from fastml.distributed.matrices import SpreadRows, added, group_sums
 
 
-class SpreadPoints:
+class DaskPoints:
     """Points on the workers, of which the client may ask for a few as seeds."""
 
     def __init__(self, cluster: Cluster, rows: SpreadRows, *, spherical: bool) -> None:
@@ -37,65 +37,65 @@ class SpreadPoints:
         return np.concatenate(self.cluster.results(vectors), axis=-1)
 
 
-class SpreadEngine:
+class DaskBackend:
     """Vectors by row come to the client, and stay on the workers too, so that only refills have to travel back."""
 
-    def __init__(self, points: SpreadPoints, weights: list[Remote], *, spherical: bool) -> None:
+    def __init__(self, points: DaskPoints, weights: list[Remote], *, spherical: bool) -> None:
         self._points, self._cluster, self._spherical = points, points.cluster, spherical
         self._blocks = list(zip(points.blocks, weights, strict=True))
-        self._gaps: list[Remote] = []
+        self._sq_dists: list[Remote] = []
 
-    def best_seed(self, candidates: Array, gaps: Array) -> tuple[int, Array]:
+    def best_seed(self, candidates: Array, sq_dists: Array) -> tuple[int, Array]:
         """`gaps` must be infinite, or the last that this has returned."""
-        cluster, is_first = self._cluster, np.isinf(gaps[0])
+        cluster, is_first = self._cluster, np.isinf(sq_dists[0])
         seeds = cluster.submit(_placed, self._points.remote_rows(candidates), self._points.dtype, self._spherical)
-        earlier = [np.inf] * len(self._blocks) if is_first else self._gaps
+        earlier = [np.inf] * len(self._blocks) if is_first else self._sq_dists
         trials = [
             cluster.submit(_lowered, *block, seeds, own) for block, own in zip(self._blocks, earlier, strict=True)
         ]
         best = int(cluster.result(cluster.tree(added, [cluster.item(own, 0) for own in trials], fan_in=32)).argmin())
-        self._gaps = [cluster.item(own, 1 + best) for own in trials]
-        return int(candidates[best]), self._points.joined(self._gaps)
+        self._sq_dists = [cluster.item(own, 1 + best) for own in trials]
+        return int(candidates[best]), self._points.joined(self._sq_dists)
 
-    def start(self, centres: Rows) -> None:
-        self._gaps, self._n_clusters = [], centres.n_rows
-        self._centres = self._cluster.submit(
-            _placed, self._cluster.constant(centres), self._points.dtype, self._spherical
+    def start(self, centers: Rows) -> None:
+        self._sq_dists, self._n_clusters = [], centers.n_rows
+        self._centers = self._cluster.submit(
+            _placed, self._cluster.constant(centers), self._points.dtype, self._spherical
         )
 
     def assign(self) -> Array:
-        self._remote_labels = self._cluster.map(_labels, self._points.blocks, self._centres)
+        self._remote_labels = self._cluster.map(_labels, self._points.blocks, self._centers)
         self._labels = self._points.joined(self._remote_labels)
         return self._labels.copy()
 
-    def measure(self) -> tuple[Array, Array]:
-        found = self._cluster.results(self._cluster.map(_nearest, self._points.blocks, self._centres))
-        labels, gaps = map(np.concatenate, zip(*found, strict=True))
-        return labels, gaps
+    def assign_with_sq_dists(self) -> tuple[Array, Array]:
+        found = self._cluster.results(self._cluster.map(_nearest, self._points.blocks, self._centers))
+        labels, sq_dists = map(np.concatenate, zip(*found, strict=True))
+        return labels, sq_dists
 
     def update(self, labels: Array, *, is_last: bool) -> float:
-        cluster, starts, refilled = self._cluster, self._points.starts, np.flatnonzero(labels != self._labels)
+        cluster, starts, relocated = self._cluster, self._points.starts, np.flatnonzero(labels != self._labels)
         sums = []
-        for at, rows in enumerate(np.split(refilled, np.searchsorted(refilled, starts[1:-1]))):
+        for at, rows in enumerate(np.split(relocated, np.searchsorted(relocated, starts[1:-1]))):
             changes = rows - starts[at], labels[rows]
             sums.append(cluster.submit(_sums, *self._blocks[at], self._remote_labels[at], *changes, self._n_clusters))
-        self._centres, shift = cluster.items(cluster.submit(_moved, self._centres, cluster.tree(_added, sums)), 2)
+        self._centers, shift = cluster.items(cluster.submit(_moved, self._centers, cluster.tree(_added, sums)), 2)
         return float(cluster.result(shift))
 
-    def centres(self) -> Centres:
-        return self._cluster.result(self._centres)
+    def centers(self) -> Centers:
+        return self._cluster.result(self._centers)
 
 
-def mean_variance(points: SpreadPoints) -> float:
+def mean_variance(points: DaskPoints) -> float:
     """Of the columns, without weights: the inertia of a single cluster, for each cell."""
-    engine = SpreadEngine(points, points.cluster.map(_even_weights, points.blocks), spherical=False)
-    engine.start(points.take(np.zeros(1, int)))
-    engine.update(engine.assign(), is_last=True)
-    return float(engine.measure()[1].mean()) / points.n_columns
+    backend = DaskBackend(points, points.cluster.map(_even_weights, points.blocks), spherical=False)
+    backend.start(points.take(np.zeros(1, int)))
+    backend.update(backend.assign(), is_last=True)
+    return float(backend.assign_with_sq_dists()[1].mean()) / points.n_columns
 
 
 def _even_weights(points: Points) -> Array:
-    return np.ones(len(points.norms))
+    return np.ones(len(points.sq_norms))
 
 
 def _points(rows: Rows, spherical: bool) -> Points:
@@ -114,31 +114,31 @@ def _stacked(order: Array, *pieces: Rows) -> Rows:
     return check_rows(sparse.vstack(matrices, "csr") if is_sparse else np.concatenate(matrices)).take(order)
 
 
-def _placed(rows: Rows, dtype: np.dtype[Any], spherical: bool) -> Centres:
-    centres = Centres(rows.n_rows, rows.n_columns, dtype, spherical=spherical)
-    centres.place(rows, 1)
-    centres.drop_scratch()
-    return centres
+def _placed(rows: Rows, dtype: np.dtype[Any], spherical: bool) -> Centers:
+    centers = Centers(rows.n_rows, rows.n_columns, dtype, spherical=spherical)
+    centers.place(rows, 1)
+    centers.drop_scratch()
+    return centers
 
 
-def _lowered(points: Points, weights: Array, seeds: Centres, gaps: Array | float) -> tuple[Array, ...]:
+def _lowered(points: Points, weights: Array, seeds: Centers, sq_dists: Array | float) -> tuple[Array, ...]:
     """For each seed as a further centre, the weighted sum of the gaps. Then the gaps under each."""
-    scan = Scan(points, seeds)
-    lowered = np.minimum(np.concatenate(scan.map(scan.gaps, 1)).T, gaps)
+    assigner = Assigner(points, seeds)
+    lowered = np.minimum(np.concatenate(assigner.map(assigner.sq_dists, 1)).T, sq_dists)
     return np.einsum("ci,i", lowered, weights), *map(np.ascontiguousarray, lowered)
 
 
-def _labels(points: Points, centres: Centres) -> Array:
-    return Scan(points, centres).labels(1)
+def _labels(points: Points, centers: Centers) -> Array:
+    return Assigner(points, centers).labels(1)
 
 
-def _nearest(points: Points, centres: Centres) -> tuple[Array, Array]:
-    return Scan(points, centres).nearest(1)
+def _nearest(points: Points, centers: Centers) -> tuple[Array, Array]:
+    return Assigner(points, centers).nearest(1)
 
 
-def _sums(points: Points, weights: Array, labels: Array, rows: Array, refills: Array, n: int) -> tuple[Any, Array]:
+def _sums(points: Points, weights: Array, labels: Array, rows: Array, new_labels: Array, n: int) -> tuple[Any, Array]:
     labels = labels.copy()
-    labels[rows] = refills
+    labels[rows] = new_labels
     return group_sums(points.rows, labels, weights, n), np.bincount(labels, weights, n)
 
 
@@ -146,11 +146,11 @@ def _added(*parts: tuple[Any, Array]) -> tuple[Any, ...]:
     return tuple(added(*own) for own in zip(*parts, strict=True))
 
 
-def _moved(before: Centres, totals: tuple[Any, Array]) -> tuple[Centres, float]:
+def _moved(before: Centers, totals: tuple[Any, Array]) -> tuple[Centers, float]:
     """A centre without rows stays."""
-    (sums, weights), centres = totals, copy.deepcopy(before)
+    (sums, weights), centers = totals, copy.deepcopy(before)
     filled = np.flatnonzero(weights)
-    centres.move(check_rows(sums), Moves(filled, filled, np.ones(len(filled))), weights, 1, weights > 0)
-    centres.drop_scratch()
-    steps = centres.table[:, : len(centres)] * centres.scales() - before.table[:, : len(before)] * before.scales()
-    return centres, float(np.einsum("jc,jc->", steps, steps))
+    centers.move(check_rows(sums), RowMoves(filled, filled, np.ones(len(filled))), weights, 1, weights > 0)
+    centers.drop_scratch()
+    steps = centers.table[:, : len(centers)] * centers.scales() - before.table[:, : len(before)] * before.scales()
+    return centers, float(np.einsum("jc,jc->", steps, steps))

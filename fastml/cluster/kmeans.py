@@ -6,11 +6,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.cluster.assignment import Points, Scan, points_of
-from fastml.cluster.backend import CpuEngine, Engine
-from fastml.cluster.centers import Centres
-from fastml.cluster.dask_backend import SpreadEngine, SpreadPoints, mean_variance
-from fastml.cluster.lloyd import Clustering, Stopping, add_batch, best_run, greedy_seeds, random_seeds, stillness
+from fastml.cluster.assignment import Assigner, Points, points_of
+from fastml.cluster.backend import KMeansBackend, LocalBackend
+from fastml.cluster.centers import Centers
+from fastml.cluster.dask_backend import DaskBackend, DaskPoints, mean_variance
+from fastml.cluster.lloyd import (
+    KMeansResult,
+    LloydStopping,
+    best_run,
+    convergence_test,
+    kmeans_plusplus,
+    minibatch_step,
+    random_seeds,
+)
 from fastml.core.checks import check_rows, column_names
 from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.errors import ConvergenceWarning, counted, warn
@@ -24,9 +32,9 @@ from fastml.core.targets import check_weights
 from fastml.distributed.collections import block_weights, in_partition, lazily
 from fastml.distributed.connection import cluster_at
 from fastml.distributed.matrices import spread_rows
-from fastml.pairwise.full_matrix import empty_table
+from fastml.pairwise.full_matrix import empty_matrix
 
-_SEEDINGS = {"k-means++": (greedy_seeds, 1), "random": (random_seeds, 10)}  # With the runs that "auto" means.
+_INITS = {"k-means++": (kmeans_plusplus, 1), "random": (random_seeds, 10)}  # With the runs that "auto" means.
 _MATRIX = Rule("a matrix of centres", lambda x: np.ndim(x) == 2)
 
 
@@ -55,7 +63,7 @@ class KMeans(RowEstimator, Transformer):
     """
 
     n_clusters: int = parameter(8, whole(1), positional=True)
-    init: Any = parameter("k-means++", one_of(*_SEEDINGS) | _MATRIX)
+    init: Any = parameter("k-means++", one_of(*_INITS) | _MATRIX)
     n_init: int | str = parameter("auto", one_of("auto") | whole(1))
     max_iter: int = parameter(300, whole(1))
     tol: float = parameter(1e-4, NOT_NEGATIVE)
@@ -69,9 +77,9 @@ class KMeans(RowEstimator, Transformer):
         rows = self._training_rows(X)
         points = points_of(rows, rows.data.dtype, self._n_threads, spherical=self.spherical)
         weights = _weights_of(points, sample_weight, spherical=self.spherical)
-        engine = self._engine(points, weights)
-        starts = self._starts(engine, points.rows, rows.data.dtype, weights)
-        self._keep(self._best_run(engine, weights, starts, stillness(points, self.tol, self._n_threads)))
+        backend = self._backend(points, weights)
+        starts = self._starts(backend, points.rows, rows.data.dtype, weights)
+        self._keep(self._best_run(backend, weights, starts, convergence_test(points, self.tol, self._n_threads)))
         self._keep_columns(rows.n_columns, column_names(X))
         return self
 
@@ -81,11 +89,11 @@ class KMeans(RowEstimator, Transformer):
         if not self.__sklearn_is_fitted__():
             return self.fit(X, sample_weight=sample_weight)
         self._check_params()
-        if (self.n_clusters, self.spherical) != (len(self._centres), self._centres.spherical):
+        if (self.n_clusters, self.spherical) != (len(self._centers), self._centers.spherical):
             raise ValueError("n_clusters or spherical has changed since the first batch. Call fit to start again.")
         points = self._points(X)
         weights = _weights_of(points, sample_weight, spherical=self.spherical)
-        self._keep(add_batch(self._centres, points, weights, self._n_threads))
+        self._keep(minibatch_step(self._centers, points, weights, self._n_threads))
         return self
 
     def predict(self, X: Any) -> Array:
@@ -93,7 +101,7 @@ class KMeans(RowEstimator, Transformer):
         if is_dask(X):
             self._check_fitted()
             return lazily(self._without_labels(), "predict", X, np.int32)
-        return Scan(self._points(X), self._centres).labels(self._n_threads)
+        return Assigner(self._points(X), self._centers).labels(self._n_threads)
 
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre."""
@@ -102,19 +110,21 @@ class KMeans(RowEstimator, Transformer):
             dtype = np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
             return lazily(self._without_labels(), "transform", X, dtype, names)
         points = self._points(X)
-        scan, out = (
-            Scan(points, self._centres),
-            empty_table(len(points.norms), len(self._centres), points.rows.data.dtype),
+        assigner, out = (
+            Assigner(points, self._centers),
+            empty_matrix(len(points.sq_norms), len(self._centers), points.rows.data.dtype),
         )
-        scan.map(lambda members: np.sqrt(scan.gaps(members), out=out[members[0] : members[-1] + 1]), self._n_threads)
+        assigner.map(
+            lambda members: np.sqrt(assigner.sq_dists(members), out=out[members[0] : members[-1] + 1]), self._n_threads
+        )
         return out
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of these rows."""
         refuse_dask(X, "score")
         points = self._points(X)
-        _, gaps = Scan(points, self._centres).nearest(self._n_threads)
-        return -float(np.sum(gaps * _weights_of(points, sample_weight, spherical=self._centres.spherical)))
+        _, sq_dists = Assigner(points, self._centers).nearest(self._n_threads)
+        return -float(np.sum(sq_dists * _weights_of(points, sample_weight, spherical=self._centers.spherical)))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """`fit`, and then `labels_`."""
@@ -127,74 +137,76 @@ class KMeans(RowEstimator, Transformer):
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """kmeans0, kmeans1 and so on, for the columns of `transform`."""
         self._check_fitted()
-        return np.array([f"kmeans{c}" for c in range(len(self._centres))], object)
+        return np.array([f"kmeans{c}" for c in range(len(self._centers))], object)
 
     @property
     def cluster_centers_(self) -> Array:
         self._check_fitted()
-        return self._centres.matrix
+        return self._centers.matrix
 
     def _fit_on_cluster(self, X: Any, sample_weight: Any) -> Self:
         self._check_params()
         with cluster_at() as cluster:
             rows = spread_rows(cluster, X, sample_weight=sample_weight)
-            points = SpreadPoints(cluster, rows, spherical=self.spherical)
+            points = DaskPoints(cluster, rows, spherical=self.spherical)
             own = [
                 cluster.submit(in_partition, at, _block_weights, block, *given, self.spherical)
                 for at, block, given in zip(rows.numbers, points.blocks, rows.others, strict=True)
             ]
-            engine, weights = SpreadEngine(points, own, spherical=self.spherical), points.joined(own)
+            backend, weights = DaskBackend(points, own, spherical=self.spherical), points.joined(own)
             if not self.spherical:
                 check_weights(weights, len(weights))
             limit = self.tol * mean_variance(points) if self.tol else 0.0
-            starts = self._starts(engine, points, rows.dtype, weights)
-            best = self._best_run(engine, weights, starts, lambda shift: shift <= limit)
+            starts = self._starts(backend, points, rows.dtype, weights)
+            best = self._best_run(backend, weights, starts, lambda shift: shift <= limit)
         self._keep(best)
         self._keep_columns(rows.n_columns, rows.names)
         return self
 
     def _best_run(
-        self, engine: Engine, weights: Array, starts: Iterator[Rows], is_still: Callable[[float], bool]
-    ) -> Clustering:
+        self, backend: KMeansBackend, weights: Array, starts: Iterator[Rows], has_converged: Callable[[float], bool]
+    ) -> KMeansResult:
         if len(weights) < self.n_clusters:
             raise ValueError(f"n_clusters is {self.n_clusters:,}, but X has only {counted(len(weights), 'sample')}.")
         if not weights.any():
             raise ValueError("Every row that has a weight is zero, and spherical k-means needs directions.")
-        best = best_run(engine, weights, starts, Stopping(int(self.max_iter), is_still))
+        best = best_run(backend, weights, starts, LloydStopping(int(self.max_iter), has_converged))
         if (n_found := len(np.unique(best.labels[weights > 0]))) < self.n_clusters:
-            reason = "max_iter is too low" if best.n_rounds == self.max_iter else "X has too few distinct rows"
+            reason = "max_iter is too low" if best.n_iter == self.max_iter else "X has too few distinct rows"
             warn(ConvergenceWarning, f"Found only {n_found:,} of {self.n_clusters:,} clusters. Most likely {reason}.")
         return best
 
-    def _engine(self, points: Points, weights: Array) -> Engine:
-        return CpuEngine(points, weights, self._n_threads, spherical=self.spherical)
+    def _backend(self, points: Points, weights: Array) -> KMeansBackend:
+        return LocalBackend(points, weights, self._n_threads, spherical=self.spherical)
 
     def _starts(
-        self, engine: Engine, rows: Rows | SpreadPoints, dtype: np.dtype[Any], weights: Array
+        self, backend: KMeansBackend, rows: Rows | DaskPoints, dtype: np.dtype[Any], weights: Array
     ) -> Iterator[Rows]:
         if not isinstance(self.init, str):
-            yield self._given_centres(rows.n_columns, dtype)
+            yield self._given_centers(rows.n_columns, dtype)
             return
-        choose, n_usual = _SEEDINGS[self.init]
+        choose, default_n_init = _INITS[self.init]
         rng = np.random.default_rng(draw_seed(self.random_state))
-        for _ in range(n_usual if self.n_init == "auto" else int(self.n_init)):
-            yield rows.take(choose(engine, weights, int(self.n_clusters), rng))
+        for _ in range(default_n_init if self.n_init == "auto" else int(self.n_init)):
+            yield rows.take(choose(backend, weights, int(self.n_clusters), rng))
 
-    def _given_centres(self, n_columns: int, dtype: np.dtype[Any]) -> Rows:
+    def _given_centers(self, n_columns: int, dtype: np.dtype[Any]) -> Rows:
         try:
-            centres = points_of(check_rows(self.init), dtype, self._n_threads, spherical=self.spherical)
+            centers = points_of(check_rows(self.init), dtype, self._n_threads, spherical=self.spherical)
         except ValueError as error:
             raise ValueError(str(error).replace("X", "init")) from None
-        shape, wanted = (centres.rows.n_rows, centres.rows.n_columns), (int(self.n_clusters), n_columns)
+        shape, wanted = (centers.rows.n_rows, centers.rows.n_columns), (int(self.n_clusters), n_columns)
         if shape != wanted:
             raise ValueError(f"init must have the shape {wanted}, of n_clusters by the columns of X, not {shape}.")
-        if self.spherical and not centres.norms.all():
-            raise ValueError(f"Row {centres.norms.argmin()} of init is zero, and spherical k-means needs directions.")
-        return centres.rows
+        if self.spherical and not centers.sq_norms.all():
+            raise ValueError(
+                f"Row {centers.sq_norms.argmin()} of init is zero, and spherical k-means needs directions."
+            )
+        return centers.rows
 
     def _points(self, X: Any) -> Points:
         rows = self._matching_rows(X)
-        return points_of(rows, self._centres.table.dtype, self._n_threads, spherical=self._centres.spherical)
+        return points_of(rows, self._centers.table.dtype, self._n_threads, spherical=self._centers.spherical)
 
     def _without_labels(self) -> Self:
         """What the workers need to predict."""
@@ -202,19 +214,19 @@ class KMeans(RowEstimator, Transformer):
         model.labels_ = self.labels_[:0]
         return model
 
-    def _keep(self, result: Clustering) -> None:
-        self._centres, self.labels_, self.inertia_, self.n_iter_ = result
+    def _keep(self, result: KMeansResult) -> None:
+        self._centers, self.labels_, self.inertia_, self.n_iter_ = result
 
     def _width(self) -> int:
-        return len(self._centres.table)
+        return len(self._centers.table)
 
     def _state(self) -> dict[str, Any]:
         results = {"labels": self.labels_, "inertia": self.inertia_, "n_iter": self.n_iter_}
-        return super()._state() | self._centres.state() | results
+        return super()._state() | self._centers.state() | results
 
     def _restore(self, state: State) -> None:
         results = state.array("labels", (None,), np.int32), state.value("inertia", float), state.value("n_iter", int)
-        self._keep(Clustering(Centres.restored(state), *results))
+        self._keep(KMeansResult(Centers.restored(state), *results))
         self._restore_columns(state, self._width())
 
     def __sklearn_tags__(self) -> Any:
@@ -224,12 +236,12 @@ class KMeans(RowEstimator, Transformer):
 
 
 def _weights_of(points: Points, sample_weight: Any, *, spherical: bool) -> Array:
-    return _block_weights(points, check_weights(sample_weight, len(points.norms)), spherical)
+    return _block_weights(points, check_weights(sample_weight, len(points.sq_norms)), spherical)
 
 
 def _block_weights(points: Points, sample_weight: Any, spherical: bool) -> Array:
     """A row without a direction has no say in a spherical model."""
-    weights = block_weights(sample_weight, len(points.norms))
+    weights = block_weights(sample_weight, len(points.sq_norms))
     if weights.max() > 1e100:
         raise ValueError(f"sample_weight is too large to compute with in row {weights.argmax()}. Scale it down.")
-    return weights * (points.norms > 0) if spherical else weights
+    return weights * (points.sq_norms > 0) if spherical else weights

@@ -16,10 +16,18 @@ from fastml.core.progress import progress_bar
 from fastml.core.targets import are_hardly_classes, check_weights
 from fastml.core.threads import parallel_map, thread_count
 from fastml.evaluation.estimators import clone_with, is_classifier, is_ranker, last_step, takes_precomputed
-from fastml.evaluation.folds import Fold, Shuffler, even_folds, forward_folds, given_folds, group_folds, text_folds
+from fastml.evaluation.folds import (
+    Fold,
+    ShuffleRng,
+    group_folds,
+    predefined_folds,
+    stratified_folds,
+    text_folds,
+    time_series_folds,
+)
 from fastml.evaluation.keys import copies_in, groups_of, is_table, labels_of, periods_of, strata_of
-from fastml.evaluation.results import spelled
-from fastml.evaluation.scoring import MEASURES, Data, Measure, own_score
+from fastml.evaluation.results import format_params
+from fastml.evaluation.scoring import MEASURES, Data, Measure, estimator_score
 
 Scoring: TypeAlias = str | Callable[[Any, Any, Any], float] | None
 
@@ -32,7 +40,7 @@ _CV = (
 _SCORING = one_of(*MEASURES) | Rule("a function of (estimator, X, y)", callable)
 
 
-class Experiment:
+class FoldRunner:
     """An estimator, its data and a measure, checked before anything is fitted."""
 
     def __init__(self, estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any, scoring: Scoring) -> None:
@@ -47,23 +55,23 @@ class Experiment:
         self.estimator, self.data = estimator, Data(indexable(X), indexable(y), weights, groups)
         self.groups = None if groups is None else groups_of(groups)
         self._has_classes = y is not None and _has_classes(estimator, y)
-        self.measure = self._measure(scoring)
+        self.metric = self._resolve_metric(scoring)
 
-    def _measure(self, scoring: Scoring) -> Measure:
+    def _resolve_metric(self, scoring: Scoring) -> Measure:
         if scoring is None:
             # A pipeline's own score would drop the query ids, and a ranker's takes no weights.
             if is_ranker(self.estimator) and (last_step(self.estimator)[0] or self.data.weights is not None):
                 return MEASURES["ndcg_at_10"]
             if hasattr(self.estimator, "score"):
-                return Measure("score", own_score)
-            scoring = self._usual_scoring()
+                return Measure("score", estimator_score)
+            scoring = self._default_scoring()
         _SCORING.check("scoring", scoring)
         if isinstance(scoring, str):
             return MEASURES[scoring]
         name = getattr(scoring, "__name__", "")
         return Measure(name if name.isidentifier() else "score", lambda model, data: scoring(model, data.X, data.y))
 
-    def _usual_scoring(self) -> str:
+    def _default_scoring(self) -> str:
         if not self._has_classes:
             return "ndcg_at_10" if is_ranker(self.estimator) else "r2"
         return "accuracy" if labels_of(self.data.y, "y").offsets is None else "micro_f1"
@@ -73,28 +81,28 @@ class Experiment:
         has_strata = self._has_classes and not is_table(self.data.y)
         return strata_of(self.data.y, "y") if has_strata else np.zeros(self.n_rows, np.intp)
 
-    def copies(self) -> Array | None:
+    def duplicates(self) -> Array | None:
         """For a model of texts, or a pipeline that is given some, a number from 0 that the copies of a row share."""
         if hasattr(self.estimator, "_fingerprints"):
             return groups_of(self.estimator._fingerprints(self.data.X, self.data.y))
         return copies_in(self.data.X) if last_step(self.estimator)[0] else None
 
-    def folds(self, cv: Any, time: Any, rng: Shuffler) -> list[Fold]:
+    def folds(self, cv: Any, time: Any, rng: ShuffleRng) -> list[Fold]:
         _CV.check("cv", cv)
         if _FOLD_COUNT.allows(cv):
             if time is not None:
                 count_rows({"X": self.data.X, "time": time})
-                return forward_folds(periods_of(time, self.groups), cv)
+                return time_series_folds(periods_of(time, self.groups), cv)
             if self.groups is not None:
                 return group_folds(self.groups, cv, rng)
-            copies, strata = self.copies(), self.strata()
-            return even_folds(strata, cv, rng) if copies is None else text_folds(copies, strata, cv, rng)
+            duplicates, strata = self.duplicates(), self.strata()
+            return stratified_folds(strata, cv, rng) if duplicates is None else text_folds(duplicates, strata, cv, rng)
         if time is not None:
             raise ValueError("time makes the folds, so cv must be their number.")
         if hasattr(cv, "split"):  # A splitter would count a dict's columns as its rows.
             X = np.empty((self.n_rows, 0)) if isinstance(self.data.X, Mapping) else self.data.X
             cv = cv.split(X, self.data.y, self.data.groups)
-        return given_folds(cv, self.n_rows)
+        return predefined_folds(cv, self.n_rows)
 
     def fit(self, params: Mapping[str, Any], data: Data) -> Any:
         model = clone_with(self.estimator, params)
@@ -104,49 +112,51 @@ class Experiment:
     def run(
         self,
         title: str,
-        settings: Sequence[Mapping[str, Any]],
+        candidates: Sequence[Mapping[str, Any]],
         folds: list[Fold],
         n_jobs: int | None,
         verbose: bool,
         *,
-        scores_training: bool = False,
+        return_train_score: bool = False,
     ) -> Array:
         """Scores by setting and fold: first on the held-out rows and then, if asked, on the training rows."""
-        for params in settings:  # A misspelt name must not wait for the fits before it.
+        for params in candidates:  # A misspelt name must not wait for the fits before it.
             clone_with(self.estimator, params)
         n_threads = thread_count(n_jobs)
         # The cores are taken already, and a pool within a pool would not hear Ctrl-C.
         nests_threads = n_threads > 1 and isinstance(self.estimator, Estimator) and hasattr(self.estimator, "n_jobs")
         overrides = {"n_jobs": 1} if nests_threads else {}
-        trials = list(product(settings, range(len(folds))))
+        trials = list(product(candidates, range(len(folds))))
         with progress_bar(title, len(trials), "fits", wanted=verbose) as advance:
 
             def run_trial(trial: tuple[Mapping[str, Any], int]) -> list[float]:
                 params, fold = trial
                 try:
-                    scores = self._fit_and_score({**params, **overrides}, *folds[fold](), scores_training)
+                    scores = self._fit_and_score({**params, **overrides}, *folds[fold](), return_train_score)
                 except Exception as error:
-                    error.add_note(f"In fold {fold + 1} of {len(folds)}{', with ' * bool(params)}{spelled(params)}.")
+                    error.add_note(
+                        f"In fold {fold + 1} of {len(folds)}{', with ' * bool(params)}{format_params(params)}."
+                    )
                     raise
                 advance(1)
                 return scores
 
             scores = parallel_map(run_trial, trials, n_threads)
-        return np.transpose(scores).reshape(-1, len(settings), len(folds))
+        return np.transpose(scores).reshape(-1, len(candidates), len(folds))
 
     def _fit_and_score(
-        self, params: Mapping[str, Any], train: Array, test: Array, scores_training: bool
+        self, params: Mapping[str, Any], train: Array, test: Array, return_train_score: bool
     ) -> list[float]:
         training = self.data.take(train)
         if self.groups is not None and len(np.unique(train)) < len(train):
-            training = dataclasses.replace(training, groups=_copies_apart(self.groups, train))
-        held = self.data.take(test)
+            training = dataclasses.replace(training, groups=_split_repeated_groups(self.groups, train))
+        validation = self.data.take(test)
         if takes_precomputed(clone_with(self.estimator, params)):
-            training, held = (self._against(data, train) for data in (training, held))
+            training, validation = (self._restrict_columns(data, train) for data in (training, validation))
         model = self.fit(params, training)
-        return [self._score(model, data) for data in [held, *[training] * scores_training]]
+        return [self._score(model, data) for data in [validation, *[training] * return_train_score]]
 
-    def _against(self, data: Data, train: Array) -> Data:
+    def _restrict_columns(self, data: Data, train: Array) -> Data:
         """The columns of a precomputed matrix are rows too."""
         table = data.X if is_sparse(data.X) else np.asarray(data.X)
         if table.shape[1:] != (self.n_rows,):
@@ -156,9 +166,9 @@ class Experiment:
     def _score(self, model: Any, data: Data) -> float:
         if data.weights is not None and not data.weights.any():
             raise ValueError("sample_weight is zero in every held-out row. Drop such rows, or use fewer folds.")
-        score = float(self.measure.of(model, data))
+        score = float(self.metric.of(model, data))
         if not math.isfinite(score):
-            raise ValueError(f"The {self.measure.name} is {score}. Check the estimator's predictions and the scoring.")
+            raise ValueError(f"The {self.metric.name} is {score}. Check the estimator's predictions and the scoring.")
         return score
 
 
@@ -173,8 +183,8 @@ def _has_classes(estimator: Any, y: Any) -> bool:
     return not (has_fractions or are_hardly_classes(len(names), len(y)))
 
 
-def _copies_apart(groups: Array, rows: Array) -> Array:
+def _split_repeated_groups(groups: Array, rows: Array) -> Array:
     """New groups for rows that repeat: a query drawn twice is two queries, and not one with four times the pairs."""
-    order, copies = rows.argsort(kind="stable"), np.empty(len(rows), np.intp)
-    copies[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
-    return copies * len(groups) + groups[rows]
+    order, occurrence = rows.argsort(kind="stable"), np.empty(len(rows), np.intp)
+    occurrence[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
+    return occurrence * len(groups) + groups[rows]

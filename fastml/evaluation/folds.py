@@ -13,67 +13,67 @@ from fastml.core.stopping_rows import stratified_order
 
 # Gives the training rows and the test rows. They are listed only when needed, as there may be hundreds of folds.
 Fold: TypeAlias = Callable[[], tuple[Array, Array]]
-Shuffler: TypeAlias = np.random.Generator | None
+ShuffleRng: TypeAlias = np.random.Generator | None
 
 
-def shuffler(random_state: Seed, shuffle: bool) -> Shuffler:
+def shuffle_rng(random_state: Seed, shuffle: bool) -> ShuffleRng:
     SEED.check("random_state", random_state)
     FLAG.check("shuffle", shuffle)
     return np.random.default_rng(draw_seed(random_state)) if shuffle else None
 
 
-def in_turn(n_items: int, rng: Shuffler) -> Array:
+def permutation(n_items: int, rng: ShuffleRng) -> Array:
     return np.arange(n_items) if rng is None else rng.permutation(n_items)
 
 
-def deal(parts: Array, strata: Array, rng: Shuffler) -> Array:
+def assign_stratified(parts: Array, strata: Array, rng: ShuffleRng) -> Array:
     """Each row's part. `parts` is dealt to one stratum after another, so a part spread evenly in it gets even shares.
 
     Without `rng`, a stratum's rows take their parts in rising order.
     """
-    strata = in_turn(strata.max() + 1, rng)[strata]  # Or the same rare classes would always draw the same parts.
-    order, dealt = stratified_order(strata, rng), np.empty_like(parts)
-    dealt[order] = parts[np.lexsort((parts, strata[order]))]
-    return dealt
+    strata = permutation(strata.max() + 1, rng)[strata]  # Or the same rare classes would always draw the same parts.
+    order, assigned = stratified_order(strata, rng), np.empty_like(parts)
+    assigned[order] = parts[np.lexsort((parts, strata[order]))]
+    return assigned
 
 
-def even_folds(strata: Array, n_folds: int, rng: Shuffler) -> list[Fold]:
+def stratified_folds(strata: Array, n_folds: int, rng: ShuffleRng) -> list[Fold]:
     """Folds whose sizes, overall and in each stratum, differ by one row at most."""
     _check_enough(len(strata), n_folds, "rows", n_folds)
-    return _each_held_out(deal(np.arange(len(strata)) % n_folds, strata, rng), n_folds)
+    return _leave_each_out(assign_stratified(np.arange(len(strata)) % n_folds, strata, rng), n_folds)
 
 
-def text_folds(copies: Array, strata: Array, n_folds: int, rng: Shuffler) -> list[Fold]:
+def text_folds(duplicates: Array, strata: Array, n_folds: int, rng: ShuffleRng) -> list[Fold]:
     """`even_folds` of the distinct texts. Rows that are equal in `copies` share a fold, or they would be memorised."""
-    _, firsts, text_of_row = np.unique(copies, return_index=True, return_inverse=True)
+    _, firsts, text_of_row = np.unique(duplicates, return_index=True, return_inverse=True)
     _check_enough(len(firsts), n_folds, "different texts", n_folds)
     order, fold_of_text = firsts.argsort(), np.empty_like(firsts)
-    fold_of_text[order] = deal(np.arange(len(firsts)) % n_folds, strata[firsts[order]], rng)
-    return _each_held_out(fold_of_text[text_of_row], n_folds)
+    fold_of_text[order] = assign_stratified(np.arange(len(firsts)) % n_folds, strata[firsts[order]], rng)
+    return _leave_each_out(fold_of_text[text_of_row], n_folds)
 
 
-def group_folds(groups: Array, n_folds: int, rng: Shuffler) -> list[Fold]:
+def group_folds(groups: Array, n_folds: int, rng: ShuffleRng) -> list[Fold]:
     """Folds of whole groups. The largest group goes first, and each joins the fold that has the fewest rows."""
     sizes = np.bincount(groups)
     _check_enough(len(sizes), n_folds, "groups", n_folds)
-    order, fold_of_group = in_turn(len(sizes), rng), np.empty_like(sizes)
+    order, fold_of_group = permutation(len(sizes), rng), np.empty_like(sizes)
     loads = [(0, fold) for fold in range(n_folds)]
     for group in order[(-sizes[order]).argsort(kind="stable")].tolist():
         load, fold = loads[0]
         fold_of_group[group] = fold
         heapq.heapreplace(loads, (load + int(sizes[group]), fold))
-    return _each_held_out(fold_of_group[groups], n_folds)
+    return _leave_each_out(fold_of_group[groups], n_folds)
 
 
-def forward_folds(periods: Array, n_folds: int) -> list[Fold]:
+def time_series_folds(periods: Array, n_folds: int) -> list[Fold]:
     """Time cut into one more stretch than there are folds. Each but the first is tested on a fit to its past."""
     _check_enough(periods.max() + 1, n_folds + 1, "separate times", n_folds)
     order, n_rows = periods.argsort(kind="stable"), len(periods)
-    cuts = cuts_in_time(periods, n_rows - n_rows // (n_folds + 1) * np.arange(n_folds, 0, -1))
+    cuts = period_boundaries(periods, n_rows - n_rows // (n_folds + 1) * np.arange(n_folds, 0, -1))
     return [partial(_pair, order[:cut], test) for cut, test in zip(cuts, np.split(order, cuts)[1:], strict=True)]
 
 
-def cuts_in_time(periods: Array, wanted: Array) -> Array:
+def period_boundaries(periods: Array, wanted: Array) -> Array:
     """Among rows sorted by period, a different boundary between periods near each of the rising positions `wanted`."""
     bounds, steps = np.bincount(periods).cumsum()[:-1], np.arange(len(wanted))
     nearest = np.searchsorted((bounds[:-1] + bounds[1:]) / 2, wanted)
@@ -87,28 +87,28 @@ def bootstrap_folds(groups: Array, strata: Array, n_folds: int, rng: np.random.G
         raise ValueError(f"The bootstrap needs at least 3 rows or groups, but there are {n_groups}.")
 
     def draw(seed: int) -> tuple[Array, Array]:
-        own_rng = np.random.default_rng(seed)
+        draw_rng = np.random.default_rng(seed)
         while True:  # Among few rows, a draw may leave nothing to test or nothing to tell apart.
-            copies = np.bincount(own_rng.integers(n_groups, size=n_groups), minlength=n_groups)[groups]
-            if not copies.all() and (np.ptp(strata[copies > 0]) > 0 or np.ptp(strata) == 0):
-                return np.arange(len(groups)).repeat(copies), np.flatnonzero(copies == 0)
+            counts = np.bincount(draw_rng.integers(n_groups, size=n_groups), minlength=n_groups)[groups]
+            if not counts.all() and (np.ptp(strata[counts > 0]) > 0 or np.ptp(strata) == 0):
+                return np.arange(len(groups)).repeat(counts), np.flatnonzero(counts == 0)
 
     return [partial(draw, seed) for seed in rng.integers(2**63, size=n_folds).tolist()]
 
 
-def given_folds(pairs: Iterable[Any], n_rows: int) -> list[Fold]:
+def predefined_folds(pairs: Iterable[Any], n_rows: int) -> list[Fold]:
     """The caller's own pairs of training and test rows, as positions or as masks."""
     folds: list[Fold] = []
     for number, pair in enumerate(pairs, 1):
         if not hasattr(pair, "__len__") or len(pair) != 2:
             raise ValueError(f"Fold {number} of cv must be a pair: the training rows and the test rows.")
-        folds.append(partial(_pair, *(_positions(rows, n_rows, number) for rows in pair)))
+        folds.append(partial(_pair, *(_check_indices(rows, n_rows, number) for rows in pair)))
     if not folds:
         raise ValueError("cv holds no folds. If it is a generator, it may have been used up.")
     return folds
 
 
-def _positions(given: Any, n_rows: int, number: int) -> Array:
+def _check_indices(given: Any, n_rows: int, number: int) -> Array:
     rows = np.asarray(given)
     if rows.dtype == bool and rows.shape == (n_rows,):
         rows = np.flatnonzero(rows)
@@ -121,11 +121,11 @@ def _pair(train: Array, test: Array) -> tuple[Array, Array]:
     return train, test
 
 
-def _each_held_out(fold_of_row: Array, n_folds: int) -> list[Fold]:
-    def hold_out(fold: int) -> tuple[Array, Array]:
+def _leave_each_out(fold_of_row: Array, n_folds: int) -> list[Fold]:
+    def leave_out(fold: int) -> tuple[Array, Array]:
         return np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold)
 
-    return [partial(hold_out, fold) for fold in range(n_folds)]
+    return [partial(leave_out, fold) for fold in range(n_folds)]
 
 
 def _check_enough(n_found: int, n_needed: int, what: str, n_folds: int) -> None:

@@ -13,19 +13,19 @@ from fastml.core.memory import Array
 from fastml.core.metrics import ResidualSums, r_squared
 from fastml.core.ranking import ndcg_by_query
 from fastml.evaluation import metrics
-from fastml.evaluation.auc import ScoreCounts
+from fastml.evaluation.auc import ScoreHistogram
 from fastml.evaluation.keys import rows_of
 from fastml.evaluation.spellings import Spellings
 
-_RANKS = 10
-_FEWEST_WORTH_PRUNING = 2**18
+_NDCG_K = 10
+_MIN_ROWS_TO_PRUNE = 2**18
 
 
-class _LabelReport:
+class _LabelAccumulator:
     """What single labels and sets of labels share: `metrics.class_counts`, which widen as unseen labels turn up."""
 
     def __init__(self, classes: Array, names: list[str] | None = None) -> None:
-        self._spellings = Spellings(classes, names)
+        self._matcher = Spellings(classes, names)
         self._counts = np.zeros((3, len(classes)), np.int64)
         self._n_rows = 0
 
@@ -41,32 +41,32 @@ class _LabelReport:
         rows = zip(*(column.tolist() for column in metrics.class_scores(self._counts)), strict=True)
         per_class = [metrics.ClassScores(*row)._asdict() for row in rows]
         return {
-            "per_class": dict(zip(self._spellings.names, per_class, strict=True)),
-            "unseen_labels": self._spellings.unseen,
+            "per_class": dict(zip(self._matcher.names, per_class, strict=True)),
+            "unseen_labels": self._matcher.unseen,
         }
 
 
-class ClassReport(_LabelReport):
+class ClassReport(_LabelAccumulator):
     """One label for each row. `names` are how to print the classes. A label that is no class counts as an error."""
 
     def __init__(self, classes: Array, names: list[str] | None = None) -> None:
         super().__init__(classes, names)
         self._loss = 0.0
-        self._gaps: Array | float = 0.0
-        self._of_second_class = ScoreCounts() if len(classes) == 2 else None
+        self._calibration: Array | float = 0.0
+        self._binary_scores = ScoreHistogram() if len(classes) == 2 else None
 
     def add(self, probabilities: Array, predicted: Array, labels: Labels) -> None:
         n_rows, n_known = probabilities.shape
         if not n_rows:
             return
-        true = self._spellings.codes_of_names(labels)[labels.codes]
-        self._count(metrics.class_counts(true, predicted, len(self._spellings.names)), n_rows)
+        true = self._matcher.codes_of_names(labels)[labels.codes]
+        self._count(metrics.class_counts(true, predicted, len(self._matcher.names)), n_rows)
         rows = np.arange(n_rows)
-        of_truth = np.where(true < n_known, probabilities[rows, np.minimum(true, n_known - 1)], 0)
-        self._loss += metrics.log_loss(of_truth) * n_rows
-        self._gaps += metrics.calibration_gaps(true == predicted, probabilities[rows, predicted])
-        if self._of_second_class is not None:
-            self._of_second_class.add(true == 1, probabilities[:, 1])
+        true_class_probability = np.where(true < n_known, probabilities[rows, np.minimum(true, n_known - 1)], 0)
+        self._loss += metrics.log_loss(true_class_probability) * n_rows
+        self._calibration += metrics.calibration_residuals(true == predicted, probabilities[rows, predicted])
+        if self._binary_scores is not None:
+            self._binary_scores.add(true == 1, probabilities[:, 1])
 
     def scores(self) -> dict[str, Any]:
         scores = {
@@ -74,37 +74,37 @@ class ClassReport(_LabelReport):
             "accuracy": _mean(self._counts[0].sum(), self._n_rows),
             "macro_f1": self._macro_f1(),
             "log_loss": _mean(self._loss, self._n_rows),
-            "calibration_error": _mean(np.abs(self._gaps).sum(), self._n_rows),
+            "calibration_error": _mean(np.abs(self._calibration).sum(), self._n_rows),
         }
-        if self._of_second_class is not None:
-            scores["roc_auc"] = self._of_second_class.roc_auc()
-            scores["average_precision"] = self._of_second_class.average_precision()
+        if self._binary_scores is not None:
+            scores["roc_auc"] = self._binary_scores.roc_auc()
+            scores["average_precision"] = self._binary_scores.average_precision()
         return scores | self._by_class()
 
 
-class LabelSetReport(_LabelReport):
+class LabelSetReport(_LabelAccumulator):
     """A set of labels for each row. `names` are how to print the classes. A label that is no class counts as a miss."""
 
     def __init__(self, classes: Array, names: list[str] | None = None) -> None:
         super().__init__(classes, names)
-        self._n_right_at_top = 0
+        self._n_correct_at_1 = 0
 
     def add(self, probabilities: Array, is_chosen: Array, labels: Labels) -> None:
         n_rows, n_known = probabilities.shape
-        codes = self._spellings.codes_of_names(labels)[labels.codes]
-        n_names = len(self._spellings.names)
+        codes = self._matcher.codes_of_names(labels)[labels.codes]
+        n_names = len(self._matcher.names)
         # A row may spell one class in two ways.
         rows, codes = np.divmod(np.unique(rows_of(labels) * n_names + codes), n_names)
         is_hit = (codes < n_known) & is_chosen[rows, np.minimum(codes, n_known - 1)]
         chosen = np.flatnonzero(is_chosen) % n_known
         self._count(np.array([np.bincount(kind, minlength=n_names) for kind in (codes[is_hit], chosen, codes)]), n_rows)
-        self._n_right_at_top += int(np.count_nonzero(probabilities.argmax(axis=1)[rows] == codes))
+        self._n_correct_at_1 += int(np.count_nonzero(probabilities.argmax(axis=1)[rows] == codes))
 
     def scores(self) -> dict[str, Any]:
         micro = metrics.class_scores(self._counts.sum(axis=1, keepdims=True))
         return {
             "examples": self._n_rows,
-            "precision_at_1": _mean(self._n_right_at_top, self._n_rows),
+            "precision_at_1": _mean(self._n_correct_at_1, self._n_rows),
             "micro_f1": micro.f1.item(),
             "micro_precision": micro.precision.item(),
             "micro_recall": micro.recall.item(),
@@ -119,7 +119,7 @@ class NumberReport:
         self._n_rows = 0
         self._residuals = ResidualSums()
         # Targets are measured from the first of them, so that equal ones have a spread of exactly 0.
-        self._origin = self._mean = self._spread = 0.0
+        self._origin = self._mean = self._sum_of_squares = 0.0
 
     def add(self, predicted: Array, true: Array) -> None:
         if not len(true):
@@ -130,13 +130,13 @@ class NumberReport:
         targets = np.subtract(true, self._origin, dtype=np.float64)
         # Chan, Golub and LeVeque's update of a sum of squared deviations, in which nothing cancels.
         shift, share = targets.mean() - self._mean, len(true) / (self._n_rows + len(true))
-        self._spread += targets.var() * len(true) + shift**2 * self._n_rows * share
+        self._sum_of_squares += targets.var() * len(true) + shift**2 * self._n_rows * share
         self._mean += shift * share
         self._n_rows += len(true)
 
     def rmse_of_the_mean(self) -> float:
         """The error of always predicting the mean of these targets."""
-        return math.sqrt(self._spread / self._n_rows)
+        return math.sqrt(self._sum_of_squares / self._n_rows)
 
     def scores(self) -> dict[str, Any]:
         if not self._n_rows:
@@ -145,7 +145,7 @@ class NumberReport:
             "examples": self._n_rows,
             "rmse": float(self._residuals.rmse()),
             "mae": float(self._residuals.mae()),
-            "r2": float(r_squared(self._residuals.squared, self._spread)) if self._spread else None,
+            "r2": float(r_squared(self._residuals.squared, self._sum_of_squares)) if self._sum_of_squares else None,
         }
 
 
@@ -157,8 +157,8 @@ class RankReport:
     """
 
     def __init__(self) -> None:
-        self._n_rows = self._n_held = 0
-        self._room = _FEWEST_WORTH_PRUNING
+        self._n_rows = self._n_buffered = 0
+        self._capacity = _MIN_ROWS_TO_PRUNE
         self._batches: list[list[Array]] = []
 
     def add(self, scores: Array, relevance: Array, query_ids: Array) -> None:
@@ -167,8 +167,8 @@ class RankReport:
             raise ValueError(f"NDCG needs a relevance of 0 or more, but it is negative in row {row:,}.")
         self._batches.append([np.array(column) for column in (relevance, scores, query_ids)])
         self._n_rows += len(scores)
-        self._n_held += len(scores)
-        if self._n_held > self._room:
+        self._n_buffered += len(scores)
+        if self._n_buffered > self._capacity:
             self._prune()
 
     def scores(self) -> dict[str, Any]:
@@ -179,24 +179,24 @@ class RankReport:
 
     def by_query(self) -> Array:
         """Each query's NDCG@10, by rising id."""
-        relevance, scores, query_ids = self._joined()
-        return ndcg_by_query(relevance, scores, query_ids, k=_RANKS)
+        relevance, scores, query_ids = self._concatenated()
+        return ndcg_by_query(relevance, scores, query_ids, k=_NDCG_K)
 
-    def _joined(self) -> list[Array]:
+    def _concatenated(self) -> list[Array]:
         self._batches = [[np.concatenate(column) for column in zip(*self._batches, strict=True)]]
         return self._batches[0]
 
     def _prune(self) -> None:
-        relevance, scores, query_ids = columns = self._joined()
+        relevance, scores, query_ids = columns = self._concatenated()
         _, queries, sizes = np.unique(query_ids, return_inverse=True, return_counts=True)
         # Sorted by query and then by a value, each query's best rows start here.
-        tenth_best = sizes.cumsum() - np.minimum(sizes, _RANKS)
+        tenth_best = sizes.cumsum() - np.minimum(sizes, _NDCG_K)
         is_kept = scores >= scores[np.lexsort((scores, queries))[tenth_best]][queries]
         order = np.lexsort((relevance, queries))
         is_kept[order[np.arange(len(order)) >= np.repeat(tenth_best, sizes)]] = True
         self._batches = [[column[is_kept] for column in columns]]
-        self._n_held = int(is_kept.sum())
-        self._room = max(self._room, 2 * self._n_held)
+        self._n_buffered = int(is_kept.sum())
+        self._capacity = max(self._capacity, 2 * self._n_buffered)
 
 
 def _mean(total: Any, count: Any) -> float | None:

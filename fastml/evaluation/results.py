@@ -11,7 +11,7 @@ from fastml.core.errors import counted
 from fastml.core.extras import axes_or_new
 from fastml.core.memory import Array
 
-_WIDEST_LINEAR_RANGE = 50
+_MAX_LINEAR_AXIS_RATIO = 50
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,11 +48,11 @@ class Candidate(Scores):
     params: dict[str, Any]
 
     def __repr__(self) -> str:
-        return f"{spelled(self.params) or 'defaults'}: {super().__repr__()}"
+        return f"{format_params(self.params) or 'defaults'}: {super().__repr__()}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Search:
+class SearchResult:
     """The best setting, the estimator fitted with it on all rows, and every setting in the order of the grid."""
 
     best_params: dict[str, Any]
@@ -65,7 +65,7 @@ class Search:
         names = list(dict.fromkeys(name for result in self.results for name in result.params))
         rows = [
             [
-                *(_shown(result.params[name]) if name in result.params else "" for name in names),
+                *(_format(result.params[name]) if name in result.params else "" for name in names),
                 _mean_and_std(result.scores),
                 "best" * (index == self.best_index),
             ]
@@ -75,7 +75,7 @@ class Search:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Curve:
+class ValidationCurve:
     """Scores on the training rows and on the held-out rows, with a row for each value and a column for each fold."""
 
     scoring: str
@@ -85,7 +85,7 @@ class Curve:
     test_scores: Array
 
     def __repr__(self) -> str:
-        columns = map(_shown, self.param_range), *(map(_mean_and_std, scores) for scores in self._lines().values())
+        columns = (map(_format, self.param_range), *(map(_mean_and_std, scores) for scores in self._lines().values()))
         header = [self.param_name, *(f"{rows} {self.scoring}" for rows in self._lines())]
         return _table([header, *map(list, zip(*columns, strict=True))])
 
@@ -93,17 +93,17 @@ class Curve:
         """Draw both means, each in a band of one standard deviation, on `ax` or a new figure. Returns the axes."""
         ax = axes_or_new(ax)
         if all(isinstance(value, Real) and not isinstance(value, bool) for value in self.param_range):
-            places = np.array(self.param_range, float)
-            if 0 < places.min() * _WIDEST_LINEAR_RANGE < places.max():
+            positions = np.array(self.param_range, float)
+            if 0 < positions.min() * _MAX_LINEAR_AXIS_RATIO < positions.max():
                 ax.set_xscale("log")
         else:
-            places = np.arange(len(self.param_range))
-            ax.set_xticks(places, list(map(_shown, self.param_range)))
-        order = places.argsort()
+            positions = np.arange(len(self.param_range))
+            ax.set_xticks(positions, list(map(_format, self.param_range)))
+        order = positions.argsort()
         for rows, scores in self._lines().items():
             mean, std = scores[order].mean(axis=1), scores[order].std(axis=1)
-            [line] = ax.plot(places[order], mean, marker="o", label=rows)
-            ax.fill_between(places[order], mean - std, mean + std, color=line.get_color(), alpha=0.2, linewidth=0)
+            [line] = ax.plot(positions[order], mean, marker="o", label=rows)
+            ax.fill_between(positions[order], mean - std, mean + std, color=line.get_color(), alpha=0.2, linewidth=0)
         ax.set(xlabel=self.param_name, ylabel=self.scoring)
         ax.legend()
         return ax
@@ -112,11 +112,11 @@ class Curve:
         return {"training": self.train_scores, "held-out": self.test_scores}
 
 
-def spelled(params: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={_shown(value)}" for name, value in params.items())
+def format_params(params: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={_format(value)}" for name, value in params.items())
 
 
-def _shown(value: Any) -> str:
+def _format(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float | np.floating) else " ".join(str(value).split())
 
 

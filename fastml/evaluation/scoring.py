@@ -13,7 +13,7 @@ from fastml.core.metrics import ResidualSums, f1_from_counts, r_squared, target_
 from fastml.core.ranking import ndcg_by_query
 from fastml.core.targets import check_numbers, codes_among
 from fastml.evaluation import metrics
-from fastml.evaluation.auc import ScoreCounts
+from fastml.evaluation.auc import ScoreHistogram
 from fastml.evaluation.estimators import is_ranker
 from fastml.evaluation.keys import groups_of, is_table, labels_of, rows_of
 
@@ -43,11 +43,11 @@ class Measure:
     lower_is_better: bool = False
 
 
-def own_score(estimator: Any, data: Data) -> float:
+def estimator_score(estimator: Any, data: Data) -> float:
     return estimator.score(data.X, data.y, **data.arguments(estimator))
 
 
-class _Comparison:
+class _LabelComparison:
     """True and predicted labels, one or several to a row, as entries `row * n_names + code`."""
 
     def __init__(self, true: Labels, predicted: Labels, weights: Array | None) -> None:
@@ -59,30 +59,32 @@ class _Comparison:
             rows_of(labels) * self._n_names + np.array([code_of[name] for name in labels.names], np.intp)[labels.codes]
             for labels in (true, predicted)
         )
-        self.hits = np.intersect1d(self.true, self.predicted, assume_unique=True)
+        self.true_positives = np.intersect1d(self.true, self.predicted, assume_unique=True)
 
     def share_of_rows(self, entries: Array) -> float:
         return self._weights[np.unique(entries // self._n_names)].sum() / self._weights.sum()
 
     def class_counts(self) -> Array:
-        pairs = (np.divmod(entries, self._n_names) for entries in (self.hits, self.predicted, self.true))
+        pairs = (np.divmod(entries, self._n_names) for entries in (self.true_positives, self.predicted, self.true))
         return np.array([np.bincount(codes, self._weights[rows], self._n_names) for rows, codes in pairs])
 
 
-def _compare(estimator: Any, data: Data, *, top_only: bool = False) -> _Comparison:
+def _compare(estimator: Any, data: Data, *, top_only: bool = False) -> _LabelComparison:
     predicted = estimator.predict(data.X)
     y = data.y
     if is_table(predicted):  # Then columns go by position, and lists of numbers are the rows of a table.
         y, predicted = (table if is_sparse(table) else np.asarray(table) for table in (y, predicted))
     true = labels_of(y, "y")
     if top_only and true.offsets is not None:
-        predicted = np.asarray(estimator.classes_)[_confidence(estimator, data.X).argmax(axis=1)]
-    return _Comparison(true, labels_of(predicted, "The prediction"), data.weights)
+        predicted = np.asarray(estimator.classes_)[_decision_scores(estimator, data.X).argmax(axis=1)]
+    return _LabelComparison(true, labels_of(predicted, "The prediction"), data.weights)
 
 
-def _confidence(estimator: Any, X: Any) -> Array:
-    has_margins = hasattr(estimator, "decision_function")  # Probabilities would tie where they round to 0 or 1.
-    return np.asarray(estimator.decision_function(X) if has_margins else estimator.predict_proba(X))
+def _decision_scores(estimator: Any, X: Any) -> Array:
+    has_decision_function = hasattr(
+        estimator, "decision_function"
+    )  # Probabilities would tie where they round to 0 or 1.
+    return np.asarray(estimator.decision_function(X) if has_decision_function else estimator.predict_proba(X))
 
 
 def _accuracy(estimator: Any, data: Data) -> float:
@@ -92,7 +94,7 @@ def _accuracy(estimator: Any, data: Data) -> float:
 
 def _precision_at_1(estimator: Any, data: Data) -> float:
     labels = _compare(estimator, data, top_only=True)
-    return labels.share_of_rows(labels.hits)
+    return labels.share_of_rows(labels.true_positives)
 
 
 def _macro_f1(estimator: Any, data: Data) -> float:
@@ -116,17 +118,17 @@ def _log_loss(estimator: Any, data: Data) -> float:
     return metrics.log_loss(np.where(true >= 0, probabilities[np.arange(len(true)), true], 0), data.weights)
 
 
-def _over_thresholds(measure: Callable[[ScoreCounts], float | None]) -> Callable[[Any, Data], float]:
+def _threshold_metric(metric: Callable[[ScoreHistogram], float | None]) -> Callable[[Any, Data], float]:
     def score(estimator: Any, data: Data) -> float:
-        true, confidence = _true_columns(estimator, data.y), _confidence(estimator, data.X)
+        true, confidence = _true_columns(estimator, data.y), _decision_scores(estimator, data.X)
         if len(estimator.classes_) != 2 or (true < 0).any():
-            raise ValueError(f"{measure.__name__} needs exactly two classes. Use log_loss or macro_f1.")
+            raise ValueError(f"{metric.__name__} needs exactly two classes. Use log_loss or macro_f1.")
         if not np.isfinite(confidence).all():
             return np.nan
-        counts = ScoreCounts()
+        counts = ScoreHistogram()
         counts.add(true == 1, confidence.reshape(len(true), -1)[:, -1], data.weights)
-        if (result := measure(counts)) is None:
-            raise ValueError(f"{measure.__name__} needs both classes among the held-out rows. Use fewer folds.")
+        if (result := metric(counts)) is None:
+            raise ValueError(f"{metric.__name__} needs both classes among the held-out rows. Use fewer folds.")
         return result
 
     return score
@@ -165,15 +167,15 @@ def _ndcg_at_10(estimator: Any, data: Data) -> float:
 
 
 MEASURES = {
-    measure.name: measure
-    for measure in [
+    metric.name: metric
+    for metric in [
         Measure("accuracy", _accuracy),
         Measure("macro_f1", _macro_f1),
         Measure("micro_f1", _micro_f1),
         Measure("precision_at_1", _precision_at_1),
         Measure("log_loss", _log_loss, lower_is_better=True),
-        Measure("roc_auc", _over_thresholds(ScoreCounts.roc_auc)),
-        Measure("average_precision", _over_thresholds(ScoreCounts.average_precision)),
+        Measure("roc_auc", _threshold_metric(ScoreHistogram.roc_auc)),
+        Measure("average_precision", _threshold_metric(ScoreHistogram.average_precision)),
         Measure("rmse", _rmse, lower_is_better=True),
         Measure("mae", _mae, lower_is_better=True),
         Measure("r2", _r2),

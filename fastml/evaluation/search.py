@@ -6,11 +6,11 @@ from itertools import product
 from typing import Any
 
 from fastml.core.parameters import Seed
-from fastml.evaluation.fold_runner import Experiment, Scoring
-from fastml.evaluation.folds import shuffler
-from fastml.evaluation.results import Candidate, Curve, Search
+from fastml.evaluation.fold_runner import FoldRunner, Scoring
+from fastml.evaluation.folds import shuffle_rng
+from fastml.evaluation.results import Candidate, SearchResult, ValidationCurve
 
-_MOST_SETTINGS = 100_000
+_MAX_CANDIDATES = 100_000
 
 
 def grid_search(
@@ -29,7 +29,7 @@ def grid_search(
     random_state: Seed = 0,
     n_jobs: int | None = 1,
     verbose: bool = True,
-) -> Search:
+) -> SearchResult:
     """Cross-validate every combination of parameters, and fit a copy of `estimator` with the best on all rows.
 
     Args:
@@ -46,14 +46,14 @@ def grid_search(
     >>> grid_search(Ridge(), [[1], [2], [3], [4]], [2, 4, 6, 8], {"alpha": [10, 0.1]}, cv=2, scoring="mae").best_params
     {'alpha': 0.1}
     """
-    settings = _settings(param_grid)
-    experiment = Experiment(estimator, X, y, sample_weight, groups, scoring)
-    folds = experiment.folds(cv, time, shuffler(random_state, shuffle))
-    [scores] = experiment.run("Searching", settings, folds, n_jobs, verbose)
-    results = [Candidate(experiment.measure.name, *pair) for pair in zip(scores, settings, strict=True)]
-    best = (min if experiment.measure.lower_is_better else max)(results, key=lambda result: result.mean)
-    model = experiment.fit(best.params, experiment.data) if refit else None
-    return Search(best.params, best.mean, results.index(best), model, results)
+    candidates = _expand_grid(param_grid)
+    runner = FoldRunner(estimator, X, y, sample_weight, groups, scoring)
+    folds = runner.folds(cv, time, shuffle_rng(random_state, shuffle))
+    [scores] = runner.run("Searching", candidates, folds, n_jobs, verbose)
+    results = [Candidate(runner.metric.name, *pair) for pair in zip(scores, candidates, strict=True)]
+    best = (min if runner.metric.lower_is_better else max)(results, key=lambda result: result.mean)
+    model = runner.fit(best.params, runner.data) if refit else None
+    return SearchResult(best.params, best.mean, results.index(best), model, results)
 
 
 def validation_curve(
@@ -72,32 +72,34 @@ def validation_curve(
     random_state: Seed = 0,
     n_jobs: int | None = 1,
     verbose: bool = True,
-) -> Curve:
+) -> ValidationCurve:
     """Score the training rows and the held-out rows at each value of one parameter. The rest is as in `cross_validate`.
 
     Returns:
         `train_scores` and `test_scores`, with a row for each value and a column for each fold. `plot()` draws them.
     """
-    settings = _settings({param_name: param_range})
-    experiment = Experiment(estimator, X, y, sample_weight, groups, scoring)
-    folds = experiment.folds(cv, time, shuffler(random_state, shuffle))
-    held_out, training = experiment.run("Validating", settings, folds, n_jobs, verbose, scores_training=True)
-    return Curve(experiment.measure.name, param_name, [params[param_name] for params in settings], training, held_out)
+    grid = _expand_grid({param_name: param_range})
+    runner = FoldRunner(estimator, X, y, sample_weight, groups, scoring)
+    folds = runner.folds(cv, time, shuffle_rng(random_state, shuffle))
+    validation, training = runner.run("Validating", grid, folds, n_jobs, verbose, return_train_score=True)
+    return ValidationCurve(
+        runner.metric.name, param_name, [params[param_name] for params in grid], training, validation
+    )
 
 
-def _settings(param_grid: Any) -> list[dict[str, Any]]:
+def _expand_grid(param_grid: Any) -> list[dict[str, Any]]:
     grids = [param_grid] if isinstance(param_grid, Mapping) else param_grid
     if not (isinstance(grids, list | tuple) and grids and all(isinstance(grid, Mapping) for grid in grids)):
         raise ValueError(
             "param_grid must be a dict such as {'C': [0.1, 1, 10]}, or a list of dicts. It comes after X and y."
         )
-    grids = [{name: _values(name, values) for name, values in grid.items()} for grid in grids]
-    if (n_settings := sum(math.prod(map(len, grid.values())) for grid in grids)) > _MOST_SETTINGS:
-        raise ValueError(f"The grid has {n_settings:,} settings, and the limit is {_MOST_SETTINGS:,}.")
+    grids = [{name: _check_values(name, values) for name, values in grid.items()} for grid in grids]
+    if (n_candidates := sum(math.prod(map(len, grid.values())) for grid in grids)) > _MAX_CANDIDATES:
+        raise ValueError(f"The grid has {n_candidates:,} settings, and the limit is {_MAX_CANDIDATES:,}.")
     return [dict(zip(grid, values, strict=True)) for grid in grids for values in product(*grid.values())]
 
 
-def _values(name: str, given: Any) -> list[Any]:
+def _check_values(name: str, given: Any) -> list[Any]:
     is_ordered = isinstance(given, Iterable) and not isinstance(given, str | Mapping | Set)
     if not (is_ordered and (values := given.tolist() if hasattr(given, "tolist") else list(given))):
         raise ValueError(f"The values to try for {name} must be a list of one or more, not {given!r:.60}.")

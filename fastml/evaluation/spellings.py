@@ -8,7 +8,7 @@ import numpy as np
 from fastml.core.labels import Labels
 from fastml.core.memory import Array
 
-_MOST_UNSEEN = 100_000
+_MAX_UNSEEN = 100_000
 
 
 class Spellings:
@@ -19,9 +19,9 @@ class Spellings:
         self.names = list(map(str, values) if names is None else names)
         self._n_known = len(values)
         self._by_value = {value: code for code, value in enumerate(values) if not isinstance(value, str)}
-        spelled = [*enumerate(map(str, values)), *enumerate(self.names)]
+        aliases = [*enumerate(map(str, values)), *enumerate(self.names)]
         # A file's labels come without the spaces around them, which classes from Python may have.
-        self._by_name = {name.strip(): code for code, name in spelled} | {name: code for code, name in spelled}
+        self._by_name = {name.strip(): code for code, name in aliases} | {name: code for code, name in aliases}
 
     @property
     def unseen(self) -> list[str]:
@@ -36,15 +36,15 @@ class Spellings:
             return self._by_value[label]
         name = str(label).removesuffix(".0") if isinstance(label, float) else str(label)
         if name not in self._by_name:
-            self._by_name[name] = self._new_spelling(name)
+            self._by_name[name] = self._match_or_add(name)
         return self._by_name[name]
 
-    def _new_spelling(self, name: str) -> int:
+    def _match_or_add(self, name: str) -> int:
         with suppress(KeyError, ValueError):  # Numbers and booleans from Python have several spellings in files.
             return self._by_value[float({"false": "0", "true": "1"}.get(name.lower(), name))]
-        if len(self.names) - self._n_known == _MOST_UNSEEN:
+        if len(self.names) - self._n_known == _MAX_UNSEEN:
             raise ValueError(
-                f"There are over {_MOST_UNSEEN:,} labels that training never saw, such as {name!r:.60}. "
+                f"There are over {_MAX_UNSEEN:,} labels that training never saw, such as {name!r:.60}. "
                 "Check that the labels come from the right column."
             )
         self.names.append(name)

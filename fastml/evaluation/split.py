@@ -9,7 +9,7 @@ import numpy as np
 from fastml.core.containers import count_rows, indexable, take
 from fastml.core.memory import Array
 from fastml.core.parameters import NONE, PROPER_SHARE, Seed, whole
-from fastml.evaluation.folds import Shuffler, cuts_in_time, deal, in_turn, shuffler
+from fastml.evaluation.folds import ShuffleRng, assign_stratified, period_boundaries, permutation, shuffle_rng
 from fastml.evaluation.keys import groups_of, periods_of, strata_of
 
 _SIZE = PROPER_SHARE | whole(1) | NONE
@@ -44,7 +44,7 @@ def train_test_split(
     count_rows(named | {"stratify": stratify, "groups": groups, "time": time})
     if stratify is not None and (groups is not None or time is not None):
         raise ValueError("stratify cannot be combined with groups or time, which already decide where a row goes.")
-    sizes, rng = _sizes(n_rows, train_size, test_size), shuffler(random_state, shuffle)
+    sizes, rng = _sizes(n_rows, train_size, test_size), shuffle_rng(random_state, shuffle)
     if time is not None:
         parts = _by_time(periods_of(time, None if groups is None else groups_of(groups)), *sizes)
     elif groups is not None:
@@ -77,39 +77,39 @@ def _sizes(n_rows: int, train_size: float | None, test_size: float | None) -> tu
     return n_train, n_test
 
 
-def _at_random(n_rows: int, n_train: int, n_test: int, rng: Shuffler) -> tuple[Array, Array]:
-    order = in_turn(n_rows, rng)
+def _at_random(n_rows: int, n_train: int, n_test: int, rng: ShuffleRng) -> tuple[Array, Array]:
+    order = permutation(n_rows, rng)
     return order[:n_train], order[n_train : n_train + n_test]
 
 
-def _by_class(strata: Array, n_train: int, n_test: int, rng: Shuffler) -> tuple[Array, Array]:
+def _by_class(strata: Array, n_train: int, n_test: int, rng: ShuffleRng) -> tuple[Array, Array]:
     parts = np.full(len(strata), _UNUSED)
     for part, size in (_TEST, n_test), (_TRAIN, n_train):
         free = np.flatnonzero(parts == _UNUSED)
         parts[free[np.arange(size) * len(free) // size]] = part
-    order = in_turn(len(strata), rng)
-    parts = deal(parts, strata, rng)[order]
+    order = permutation(len(strata), rng)
+    parts = assign_stratified(parts, strata, rng)[order]
     return order[parts == _TRAIN], order[parts == _TEST]
 
 
-def _by_group(groups: Array, n_train: int, n_test: int, rng: Shuffler) -> tuple[Array, Array]:
+def _by_group(groups: Array, n_train: int, n_test: int, rng: ShuffleRng) -> tuple[Array, Array]:
     sizes = np.bincount(groups)
     if len(sizes) < 2:
         raise ValueError("A split by group needs at least two groups, but all rows are in one.")
-    order = in_turn(len(sizes), rng)
-    test = _gather(order[:0:-1], sizes, n_test)  # The first is kept back, so that training has a group.
+    order = permutation(len(sizes), rng)
+    test = _fill_with_groups(order[:0:-1], sizes, n_test)  # The first is kept back, so that training has a group.
     train = order[~np.isin(order, test)]
     if n_train + n_test < len(groups):
-        train = _gather(train, sizes, n_train)
+        train = _fill_with_groups(train, sizes, n_train)
     return np.flatnonzero(np.isin(groups, train)), np.flatnonzero(np.isin(groups, test))
 
 
-def _gather(candidates: Array, sizes: Array, n_wanted: int) -> Array:
+def _fill_with_groups(candidates: Array, sizes: Array, n_wanted: int) -> Array:
     """Each group in turn that fits within `n_wanted` rows, and then the smallest left over if that comes nearer."""
     is_chosen, sizes = np.zeros(len(candidates), bool), sizes[candidates]
-    for place, size in enumerate(sizes.tolist()):
+    for position, size in enumerate(sizes.tolist()):
         if size <= n_wanted:
-            is_chosen[place] = True
+            is_chosen[position] = True
             n_wanted -= size
     smallest = np.where(is_chosen, np.inf, sizes).argmin()
     is_chosen[smallest] |= sizes[smallest] < 2 * n_wanted or not is_chosen.any()
@@ -120,5 +120,5 @@ def _by_time(periods: Array, n_train: int, n_test: int) -> tuple[Array, Array]:
     if not periods.any():
         raise ValueError("No moment divides the rows: they all have one time, or their groups overlap in time.")
     order = periods.argsort(kind="stable")
-    [cut] = cuts_in_time(periods, np.array([len(periods) - n_test]))
+    [cut] = period_boundaries(periods, np.array([len(periods) - n_test]))
     return order[max(cut - n_train, 0) if n_train + n_test < len(periods) else 0 : cut], order[cut:]

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from fastml.core.parameters import SEED, Seed, draw_seed, whole
-from fastml.evaluation.fold_runner import Experiment, Scoring
-from fastml.evaluation.folds import bootstrap_folds, shuffler
+from fastml.evaluation.fold_runner import FoldRunner, Scoring
+from fastml.evaluation.folds import bootstrap_folds, shuffle_rng
 from fastml.evaluation.results import BootstrapScores, Scores
 
 
@@ -47,10 +47,10 @@ def cross_validate(
     >>> cross_validate(LinearSVC(), [[-2], [-1], [1], [2]], ["low", "low", "high", "high"], cv=2, scoring="accuracy")
     accuracy 1.0000 ± 0.0000 over 2 folds
     """
-    experiment = Experiment(estimator, X, y, sample_weight, groups, scoring)
-    folds = experiment.folds(cv, time, shuffler(random_state, shuffle))
-    [[scores]] = experiment.run("Cross-validating", [{}], folds, n_jobs, verbose)
-    return Scores(experiment.measure.name, scores)
+    runner = FoldRunner(estimator, X, y, sample_weight, groups, scoring)
+    folds = runner.folds(cv, time, shuffle_rng(random_state, shuffle))
+    [[scores]] = runner.run("Cross-validating", [{}], folds, n_jobs, verbose)
+    return Scores(runner.metric.name, scores)
 
 
 def bootstrap_score(
@@ -73,9 +73,9 @@ def bootstrap_score(
     """
     whole(1).check("n_resamples", n_resamples)
     SEED.check("random_state", random_state)
-    experiment = Experiment(estimator, X, y, sample_weight, groups, scoring)
-    units = experiment.copies() if experiment.groups is None else experiment.groups
-    units = np.arange(experiment.n_rows) if units is None else units
-    folds = bootstrap_folds(units, experiment.strata(), n_resamples, np.random.default_rng(draw_seed(random_state)))
-    [[scores]] = experiment.run("Resampling", [{}], folds, n_jobs, verbose)
-    return BootstrapScores(experiment.measure.name, scores)
+    runner = FoldRunner(estimator, X, y, sample_weight, groups, scoring)
+    units = runner.duplicates() if runner.groups is None else runner.groups
+    units = np.arange(runner.n_rows) if units is None else units
+    folds = bootstrap_folds(units, runner.strata(), n_resamples, np.random.default_rng(draw_seed(random_state)))
+    [[scores]] = runner.run("Resampling", [{}], folds, n_jobs, verbose)
+    return BootstrapScores(runner.metric.name, scores)

@@ -12,20 +12,20 @@ from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import SEED, Seed, draw_seed, one_of, parameter, whole
 from fastml.core.rows import Dense, Rows
-from fastml.neighbors.callable_metric import FunctionIndex
+from fastml.neighbors.callable_metric import CallableIndex
 from fastml.neighbors.exact import ExactIndex
-from fastml.neighbors.index import Index, Nearest
-from fastml.neighbors.kd_tree import TreeIndex, tree_power
-from fastml.neighbors.lsh import MAX_TABLES, HashingIndex
+from fastml.neighbors.index import Index, Neighbors
+from fastml.neighbors.kd_tree import KDTreeIndex, minkowski_p
+from fastml.neighbors.lsh import MAX_TABLES, LSHIndex
 from fastml.pairwise.metrics import METRIC, METRICS
 
 MODE = one_of("connectivity", "distance")
 _ALGORITHM, _N_TABLES = one_of("auto", "brute", "kd_tree", "lsh"), whole(1, MAX_TABLES)
 _SAVED_RULES = {"metric": METRIC, "algorithm": _ALGORITHM, "n_tables": _N_TABLES, "seed": whole(0)}  # By file key.
-_ROWS_FOR_A_CELL = 500  # A tree pays if there are this many rows for each of the 2^columns corners of the space.
+_MIN_ROWS_PER_ORTHANT = 500  # A tree pays if there are this many rows for each of the 2^columns corners of the space.
 
 
-class _IndexRecipe(NamedTuple):
+class _IndexParams(NamedTuple):
     """The parameters as they were in `fit`. With the rows, they give the same index again."""
 
     metric: str | Callable[[Any, Any], float]
@@ -37,15 +37,15 @@ class _IndexRecipe(NamedTuple):
         if self.algorithm == "lsh":
             if self.metric != "cosine":
                 raise ValueError('algorithm="lsh" finds rows by their angles, so it needs metric="cosine".')
-            return HashingIndex(rows, self.n_tables, self.seed, n_threads)
-        power = None if callable(self.metric) else tree_power(METRICS[self.metric])
-        is_narrow = int(rows.n_rows // _ROWS_FOR_A_CELL).bit_length() > rows.n_columns
-        if isinstance(rows, Dense) and power and {"kd_tree": True, "auto": is_narrow}.get(self.algorithm):
-            return TreeIndex(rows, power)
+            return LSHIndex(rows, self.n_tables, self.seed, n_threads)
+        p = None if callable(self.metric) else minkowski_p(METRICS[self.metric])
+        is_narrow = int(rows.n_rows // _MIN_ROWS_PER_ORTHANT).bit_length() > rows.n_columns
+        if isinstance(rows, Dense) and p and {"kd_tree": True, "auto": is_narrow}.get(self.algorithm):
+            return KDTreeIndex(rows, p)
         if self.algorithm == "kd_tree":
             raise ValueError('algorithm="kd_tree" needs dense rows, and the metric "euclidean" or "manhattan".')
         if callable(self.metric):
-            return FunctionIndex(rows, self.metric)
+            return CallableIndex(rows, self.metric)
         return ExactIndex(rows, METRICS[self.metric], n_threads)
 
 
@@ -65,9 +65,9 @@ class NeighborsModel(RowEstimator):
         """
         left, k = self._queries(X), self._checked_k(n_neighbors, n_left_out=X is None)
         check_fits(16 * left.n_rows * k, f"{k:,} neighbours for {left.n_rows:,} rows", "Pass X in parts.")
-        distances, indices = np.empty((left.n_rows, k), self._precision(left)), np.empty((left.n_rows, k), np.intp)
-        for place, found in self._nearest(left, k + (X is None)):
-            distances[place], indices[place] = found if X is not None else _without_own(found, place.start)
+        distances, indices = np.empty((left.n_rows, k), self._result_dtype(left)), np.empty((left.n_rows, k), np.intp)
+        for rows, found in self._nearest(left, k + (X is None)):
+            distances[rows], indices[rows] = found if X is not None else _exclude_self(found, rows.start)
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
@@ -77,12 +77,12 @@ class NeighborsModel(RowEstimator):
         return self._graph(np.arange(len(indices) + 1) * indices.shape[1], indices.ravel(), distances.ravel(), mode)
 
     def _fit_rows(self, X: Any, rows: Rows) -> None:
-        recipe = _IndexRecipe(self.metric, self.algorithm, int(self.n_tables), draw_seed(self.random_state))
-        self._build(rows.copy(), recipe)
+        params = _IndexParams(self.metric, self.algorithm, int(self.n_tables), draw_seed(self.random_state))
+        self._build(rows.copy(), params)
         self._keep_columns(rows.n_columns, column_names(X))
 
-    def _build(self, rows: Rows, recipe: _IndexRecipe) -> None:
-        self._index, self._recipe, self.n_samples_fit_ = recipe.build(rows, self._n_threads), recipe, rows.n_rows
+    def _build(self, rows: Rows, params: _IndexParams) -> None:
+        self._index, self._built_with, self.n_samples_fit_ = params.build(rows, self._n_threads), params, rows.n_rows
 
     def _width(self) -> int:
         return self._index.rows.n_columns
@@ -92,8 +92,10 @@ class NeighborsModel(RowEstimator):
         self._check_params()
         return self._index.rows if X is None else self._matching_rows(X)
 
-    def _precision(self, left: Rows) -> np.dtype[Any]:
-        return np.dtype(float) if callable(self._recipe.metric) else np.result_type(left.data, self._index.rows.data)
+    def _result_dtype(self, left: Rows) -> np.dtype[Any]:
+        return (
+            np.dtype(float) if callable(self._built_with.metric) else np.result_type(left.data, self._index.rows.data)
+        )
 
     def _checked_k(self, n_neighbors: int | None = None, n_left_out: int = 0) -> int:
         k, n_rows = self.n_neighbors if n_neighbors is None else n_neighbors, self._index.rows.n_rows
@@ -103,7 +105,7 @@ class NeighborsModel(RowEstimator):
             raise ValueError(f"n_neighbors is {k}, but the model was fitted on n_samples = {n_rows} rows{others}.")
         return int(k)
 
-    def _nearest(self, left: Rows, k: int) -> Iterator[tuple[slice, Nearest]]:
+    def _nearest(self, left: Rows, k: int) -> Iterator[tuple[slice, Neighbors]]:
         first = 0
         with closing(self._index.nearest(left, k, self._n_threads)) as blocks:
             for found in blocks:
@@ -116,19 +118,19 @@ class NeighborsModel(RowEstimator):
         return csr_matrix((data, indices, indptr), (len(indptr) - 1, self._index.rows.n_rows))
 
     def _state(self) -> dict[str, Any]:
-        recipe = dict(zip(_SAVED_RULES, self._recipe, strict=True))
-        return super()._state() | recipe | {"rows": saved_rows(self._index.rows)}
+        params = dict(zip(_SAVED_RULES, self._built_with, strict=True))
+        return super()._state() | params | {"rows": saved_rows(self._index.rows)}
 
     def _restore(self, state: State) -> None:
         for name, rule in _SAVED_RULES.items():
             rule.check(name, state[name])
-        recipe = _IndexRecipe._make(state[name] for name in _SAVED_RULES)
-        self._build(restored_rows(state.value("rows", dict)), recipe)
+        params = _IndexParams._make(state[name] for name in _SAVED_RULES)
+        self._build(restored_rows(state.value("rows", dict)), params)
         self._restore_columns(state, self._width())
 
 
-def _without_own(found: Nearest, first: int) -> Nearest:
+def _exclude_self(found: Neighbors, first: int) -> Neighbors:
     """A row with many copies may not be among its own nearest. Then the farthest goes."""
-    is_own = found.indices == np.arange(first, first + len(found.indices))[:, None]
-    is_own[:, -1] |= ~is_own.any(axis=1)
-    return Nearest._make(array[~is_own].reshape(len(array), -1) for array in found)
+    is_self = found.indices == np.arange(first, first + len(found.indices))[:, None]
+    is_self[:, -1] |= ~is_self.any(axis=1)
+    return Neighbors._make(array[~is_self].reshape(len(array), -1) for array in found)

@@ -7,21 +7,21 @@ import numpy as np
 
 from fastml.core.memory import Array, check_fits
 from fastml.core.rows import Rows
-from fastml.pairwise.metrics import Metric
-from fastml.pairwise.reference import Block
-from fastml.pairwise.stable_distances import Measured, doubt_for
+from fastml.pairwise.metrics import DistanceMetric
+from fastml.pairwise.reference import QueryBlock
+from fastml.pairwise.stable_distances import NormedRows, error_bound_for
 
-_BYTES_FOR_A_PAIR = 256
+_BYTES_PER_PAIR = 256
 
 
-class Nearest(NamedTuple):
+class Neighbors(NamedTuple):
     """For each query, k rows by rising distance. Of equal ones, the earlier row comes first."""
 
     distances: Array
     indices: Array
 
 
-class Pairs(NamedTuple):
+class NeighborPairs(NamedTuple):
     """Queries and rows that are close, sorted by query and then by row."""
 
     lefts: Array
@@ -33,40 +33,40 @@ class Index(Protocol):
     @property
     def rows(self) -> Rows: ...
 
-    def nearest(self, left: Rows, k: int, n_threads: int) -> Generator[Nearest, None, None]:
+    def nearest(self, left: Rows, k: int, n_threads: int) -> Generator[Neighbors, None, None]:
         """Block by block, in order."""
 
-    def within(self, left: Rows, radius: float, n_threads: int) -> Generator[Pairs, None, None]:
+    def within(self, left: Rows, radius: float, n_threads: int) -> Generator[NeighborPairs, None, None]:
         """Block by block, in order. A row at exactly the radius is within it."""
 
 
-def best_of(distances: Array, indices: Array, k: int) -> Nearest:
+def k_smallest(distances: Array, indices: Array, k: int) -> Neighbors:
     order = np.lexsort((indices, distances))[:, :k]
-    return Nearest(np.take_along_axis(distances, order, 1), np.take_along_axis(indices, order, 1).astype(np.intp))
+    return Neighbors(np.take_along_axis(distances, order, 1), np.take_along_axis(indices, order, 1).astype(np.intp))
 
 
-def checked_nearest(block: Block, candidates: Array, k: int, is_contender: Array | bool = True) -> Nearest:
+def rerank(block: QueryBlock, candidates: Array, k: int, is_contender: Array | bool = True) -> Neighbors:
     """The best of each query's candidates, by their distances in full precision."""
-    lefts, places = np.nonzero(np.broadcast_to(is_contender, candidates.shape))
-    distances, ranks = np.full(candidates.shape, np.inf), block.direct_ranks(lefts, candidates[lefts, places])
-    distances[lefts, places] = block.reference.metric.to_distances(ranks)
-    return best_of(distances, candidates, k)
+    lefts, slots = np.nonzero(np.broadcast_to(is_contender, candidates.shape))
+    distances, reduced = np.full(candidates.shape, np.inf), block.direct_distances(lefts, candidates[lefts, slots])
+    distances[lefts, slots] = block.reference.metric.to_distances(reduced)
+    return k_smallest(distances, candidates, k)
 
 
-def likely_errors(left: Measured, ranks: Array) -> Array:
+def rounding_errors(left: NormedRows, reduced: Array) -> Array:
     """How far off the product may be for rows of about these ranks. Roundings add up as a random walk does."""
-    doubt = doubt_for(left.sizes.dtype)
-    sizes = np.minimum(3 * left.full_sizes + 2 * ranks, ranks / doubt.share)
-    return doubt.epsilon * (8 + np.sqrt(np.diff(left.rows.work()))) * sizes
+    bound = error_bound_for(left.norms.dtype)
+    norm_sum = np.minimum(3 * left.norms64 + 2 * reduced, reduced / bound.relative)
+    return bound.epsilon * (8 + np.sqrt(np.diff(left.rows.work()))) * norm_sum
 
 
-def is_unsure(left: Measured, metric: Metric, found: Nearest, cutoffs: Array) -> Array:
+def may_have_missed(left: NormedRows, metric: DistanceMetric, found: Neighbors, cutoffs: Array) -> Array:
     """Whether rounding may have hidden a nearer row, given the ranks that all but the candidates seem to reach."""
-    farthest = metric.to_rank(found.distances[:, -1])
-    return (farthest > cutoffs - likely_errors(left, cutoffs)) & (farthest > 0) & (metric.form != "binary")
+    farthest = metric.to_reduced(found.distances[:, -1])
+    return (farthest > cutoffs - rounding_errors(left, cutoffs)) & (farthest > 0) & (metric.preprocessing != "binarize")
 
 
-def checked_pairs(block: Block, candidates: Iterable[Array], radius: float) -> Pairs:
+def verify_pairs(block: QueryBlock, candidates: Iterable[Array], radius: float) -> NeighborPairs:
     """Those of the candidates that are within the radius. Each is `query << 32 | row`, and occurs once."""
     parts, n_pairs = [np.empty(0, np.int64)], 0
     for part in candidates:
@@ -74,16 +74,14 @@ def checked_pairs(block: Block, candidates: Iterable[Array], radius: float) -> P
         check_pairs_fit(n_pairs := n_pairs + len(part))
     keys = np.sort(np.concatenate(parts))
     lefts, rights = keys >> 32, keys & 2**32 - 1
-    distances = block.reference.metric.to_distances(block.direct_ranks(lefts, rights))
-    is_kept = is_within(distances, radius, np.result_type(block.pairing.left.rows.data, block.reference.dtype))
-    return Pairs(lefts[is_kept] + block.members.start, rights[is_kept], distances[is_kept])
+    distances = block.reference.metric.to_distances(block.direct_distances(lefts, rights))
+    is_kept = is_within(distances, radius, np.result_type(block.context.left.rows.data, block.reference.dtype))
+    return NeighborPairs(lefts[is_kept] + block.members.start, rights[is_kept], distances[is_kept])
 
 
 def check_pairs_fit(n_pairs: int) -> None:
     """For one block of queries, of which several are under way."""
-    check_fits(
-        _BYTES_FOR_A_PAIR * n_pairs, "The pairs of rows that are so close", "Ask for closer ones, or drop copies."
-    )
+    check_fits(_BYTES_PER_PAIR * n_pairs, "The pairs of rows that are so close", "Ask for closer ones, or drop copies.")
 
 
 def is_within(distances: Array, radius: float, dtype: np.dtype[np.floating]) -> Array:

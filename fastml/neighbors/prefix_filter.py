@@ -16,31 +16,31 @@ from fastml.core.rows import Csr, csr_rows, row_blocks, span
 from fastml.core.threads import checkpoint, parallel_map
 from fastml.pairwise.metrics import COSINE
 from fastml.pairwise.products import InvertedIndex, Postings, column_counts
-from fastml.pairwise.reference import Block, Reference
-from fastml.pairwise.stable_distances import Measured
+from fastml.pairwise.reference import QueryBlock, Reference
+from fastml.pairwise.stable_distances import NormedRows
 
-_LARGEST_RADIUS, _FEWEST_QUERIES = 0.5, 256  # Past these, making the prefixes does not pay.
-_REST = 0.88  # r / t. More gives shorter prefixes, but more candidates.
+_MAX_RADIUS, _MIN_QUERIES = 0.5, 256  # Past these, making the prefixes does not pay.
+_SUFFIX_RATIO = 0.88  # r / t. More gives shorter prefixes, but more candidates.
 _SLACK = 1e-3  # For rounding.
-_PAIRS_FOR_A_POSTING = 8  # A scan compares so many pairs in the time that one posting takes here.
-_LEVELS_IN_AN_OCTAVE, _N_LEVELS = 4, 128
+_PAIRS_PER_POSTING = 8  # A scan compares so many pairs in the time that one posting takes here.
+_LEVELS_PER_OCTAVE, _N_LEVELS = 4, 128
 
 
 class PrefixFilter:
     def __init__(self, reference: Reference, cosine: float, n_threads: int) -> None:
-        right = reference.measured
+        right = reference.normed
         rows = right.rows.sparse()
         frequencies = column_counts(rows, row_blocks(rows))
-        self._levels = (_LEVELS_IN_AN_OCTAVE * np.log2(frequencies + 1, dtype=float32)).astype(np.uint8)
-        self._rest, self._least = _REST * cosine, (1 - _REST) * cosine - _SLACK
+        self._levels = (_LEVELS_PER_OCTAVE * np.log2(frequencies + 1, dtype=float32)).astype(np.uint8)
+        self._max_suffix_norm, self._min_product = _SUFFIX_RATIO * cosine, (1 - _SUFFIX_RATIO) * cosine - _SLACK
         prefixes = self._prefixes(right, n_threads)
-        self._postings = InvertedIndex(prefixes, COSINE.terms, n_threads, common_share=1).postings
+        self._postings = InvertedIndex(prefixes, COSINE.terms, n_threads, dense_share=1).postings
         self._lengths, self._n_rows = np.diff(self._postings.starts), rows.n_rows
 
-    def candidates(self, block: Block) -> Iterator[Array] | None:
+    def candidates(self, block: QueryBlock) -> Iterator[Array] | None:
         """Each is `query << 32 | row`. None if a scan would be quicker."""
-        left = self._prefixes(block.pairing.left, 1)
-        if _PAIRS_FOR_A_POSTING * int(self._lengths[left.indices].sum()) > left.n_rows * self._n_rows:
+        left = self._prefixes(block.context.left, 1)
+        if _PAIRS_PER_POSTING * int(self._lengths[left.indices].sum()) > left.n_rows * self._n_rows:
             return None
         return self._listed(left)
 
@@ -48,32 +48,32 @@ class PrefixFilter:
         sums, buffer, first = np.zeros(self._n_rows, float32), np.empty(2 * self._n_rows, np.int64), 0
         while first < left.n_rows:
             checkpoint()
-            first, n_found = _list_candidates(left, first, self._postings, self._least, sums, buffer)
+            first, n_found = _list_candidates(left, first, self._postings, self._min_product, sums, buffer)
             yield buffer[:n_found].copy()
 
-    def _prefixes(self, measured: Measured, n_threads: int) -> Csr:
+    def _prefixes(self, normed: NormedRows, n_threads: int) -> Csr:
         def shorten(block: range) -> tuple[Array, Array, Array]:
-            rows = measured.rows.sparse().between(block.start, block.stop)
+            rows = normed.rows.sparse().between(block.start, block.stop)
             out = np.empty(rows.n_rows, uint64), np.empty(len(rows.data), uint32), np.empty(len(rows.data), float32)
-            scales = measured.scales[block.start : block.stop]
-            n = _write_prefixes(rows, scales, self._levels, self._rest**2, np.empty(_N_LEVELS), *out)
+            scales = normed.scales[block.start : block.stop]
+            n = _write_prefixes(rows, scales, self._levels, self._max_suffix_norm**2, np.empty(_N_LEVELS), *out)
             return out[0], out[1][:n].copy(), out[2][:n].copy()
 
-        parts = parallel_map(shorten, row_blocks(measured.rows), n_threads)
+        parts = parallel_map(shorten, row_blocks(normed.rows), n_threads)
         lengths, indices, data = map(np.concatenate, zip(*parts, strict=True))
-        return csr_rows(offsets_of(lengths), indices, data, measured.rows.n_columns)
+        return csr_rows(offsets_of(lengths), indices, data, normed.rows.n_columns)
 
 
 def prefix_filter(reference: Reference, n_queries: int, radius: float, n_threads: int) -> PrefixFilter | None:
     """A filter, if it suits the search."""
-    is_sparse_cosine = reference.metric.form == "unit" and isinstance(reference.rows, Csr)
-    may_pay = radius <= _LARGEST_RADIUS and n_queries >= _FEWEST_QUERIES
+    is_sparse_cosine = reference.metric.preprocessing == "normalize" and isinstance(reference.rows, Csr)
+    may_pay = radius <= _MAX_RADIUS and n_queries >= _MIN_QUERIES
     return PrefixFilter(reference, 1 - radius, n_threads) if is_sparse_cosine and may_pay else None
 
 
 @kernel
 def _write_prefixes(
-    rows: Csr, scales: Array, levels: Array, room: float, masses: Array, lengths: Array, indices: Array, data: Array
+    rows: Csr, scales: Array, levels: Array, limit: float, masses: Array, lengths: Array, indices: Array, data: Array
 ) -> int:
     """Columns of about one frequency share a level, and a prefix takes whole levels, so that no row needs sorting."""
     n = 0
@@ -82,9 +82,9 @@ def _write_prefixes(
         masses[:] = 0
         for p in range(start, stop):
             masses[levels[rows.indices[p]]] += (scales[i] * rows.data[p]) ** 2
-        last_level, rest, first = len(masses) - 1, 0.0, n
-        while last_level >= 0 and rest + masses[last_level] <= room:
-            last_level, rest = last_level - 1, rest + masses[last_level]
+        last_level, suffix, first = len(masses) - 1, 0.0, n
+        while last_level >= 0 and suffix + masses[last_level] <= limit:
+            last_level, suffix = last_level - 1, suffix + masses[last_level]
         for p in range(start, stop):
             indices[n], data[n] = rows.indices[p], scales[i] * rows.data[p]
             n += levels[rows.indices[p]] <= last_level
@@ -93,7 +93,9 @@ def _write_prefixes(
 
 
 @kernel
-def _list_candidates(left: Csr, first: int, right: Postings, least: float, sums: Array, out: Array) -> tuple[int, int]:
+def _list_candidates(
+    left: Csr, first: int, right: Postings, minimum: float, sums: Array, out: Array
+) -> tuple[int, int]:
     """Go on from query `first` while `out` has room. Return the next query, and the number of candidates."""
     n = 0
     for i in range(first, left.n_rows):
@@ -105,7 +107,7 @@ def _list_candidates(left: Csr, first: int, right: Postings, least: float, sums:
                 sums[right.rows[q]] += left.data[p] * right.values[q]
         for p in range(start, stop):
             for q in range(right.starts[left.indices[p]], right.starts[left.indices[p] + 1]):
-                if sums[right.rows[q]] >= least:
+                if sums[right.rows[q]] >= minimum:
                     out[n] = i << 32 | right.rows[q]
                     n += 1
                 sums[right.rows[q]] = 0

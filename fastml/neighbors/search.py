@@ -68,4 +68,4 @@ class NearestNeighbors(NeighborsModel):
                 n_pairs += len(order)
                 check_fits(_PAIR_BYTES * n_pairs, f"The first {n_pairs:,} neighbours", "Choose a smaller radius.")
         lefts, rights, distances = map(np.concatenate, zip(*parts, strict=True))
-        return np.searchsorted(lefts, np.arange(left.n_rows + 1)), rights, distances.astype(self._precision(left))
+        return np.searchsorted(lefts, np.arange(left.n_rows + 1)), rights, distances.astype(self._result_dtype(left))

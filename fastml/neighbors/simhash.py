@@ -16,11 +16,11 @@ from fastml.core.threads import cut, parallel_map
 
 ROUND_BITS = 512
 _WIDTH, _LOG_WIDTH = uint64(ROUND_BITS), uint64(9)
-_LANES = (0,) * 8  # Rows are rotated side by side, one in each lane.
-_N_LANES = uint64(len(_LANES))
+_SIMD = (0,) * 8  # Rows are rotated side by side, one in each lane.
+_N_SIMD = uint64(len(_SIMD))
 
 
-class Hyperplanes:
+class SimHash:
     def __init__(self, n_rounds: int, seed: int) -> None:
         rng = np.random.default_rng(seed)
         self._salt = rng.integers(2**63, dtype=uint64)
@@ -31,8 +31,8 @@ class Hyperplanes:
         out = aligned_zeros((rows.n_rows, (len(self._signs) - 1) * ROUND_BITS // 8), uint8)
 
         def sign(block: range) -> None:
-            folded = aligned_zeros((ROUND_BITS * len(_LANES),), float32)
-            _sign(rows, scales, block.start, block.stop, self._salt, self._signs, folded, out)
+            sketch = aligned_zeros((ROUND_BITS * len(_SIMD),), float32)
+            _fill_signatures(rows, scales, block.start, block.stop, self._salt, self._signs, sketch, out)
 
         work = rows.work() + np.arange(rows.n_rows + 1, dtype=uint64) * _WIDTH
         parallel_map(sign, cut(work, 8 * BLOCK_ENTRIES), n_threads)
@@ -40,45 +40,45 @@ class Hyperplanes:
 
 
 @inlined
-def _fold(rows: Rows, i: int, scale: float, salt: uint64, folded: Array, lane: uint64) -> None:
+def _sketch(rows: Rows, i: int, scale: float, salt: uint64, sketch: Array, lane: uint64) -> None:
     """Neighbouring columns never share a place, so narrow rows lose nothing, and nor do the commonest words."""
     start, stop = span(rows, i)
     for p in range(start, stop):
         j = column(rows, p, start)
-        place = (j + (((j >> _LOG_WIDTH) ^ salt) * GOLDEN_RATIO >> uint64(55))) % _WIDTH
+        bucket = (j + (((j >> _LOG_WIDTH) ^ salt) * GOLDEN_RATIO >> uint64(55))) % _WIDTH
         mixed = (j ^ salt) * GOLDEN_RATIO
         sign = float32(1) - float32(2) * float32((mixed ^ mixed >> uint64(32)) * GOLDEN_RATIO >> uint64(63))
-        folded[place * _N_LANES + lane] += sign * float32(scale * rows.data[p])
+        sketch[bucket * _N_SIMD + lane] += sign * float32(scale * rows.data[p])
 
 
 @inlined
-def _rotate(folded: Array, signs: Array) -> None:
+def _rotate(sketch: Array, signs: Array) -> None:
     for j in range(_WIDTH):
-        store(folded, j * _N_LANES, add_scaled(zeros(folded, _LANES), signs[j], load(folded, j * _N_LANES, _LANES)))
+        store(sketch, j * _N_SIMD, add_scaled(zeros(sketch, _SIMD), signs[j], load(sketch, j * _N_SIMD, _SIMD)))
     for stage in range(_LOG_WIDTH):
         half = uint64(1) << stage
         for pair in range(_WIDTH // uint64(2)):
-            low = (pair + (pair >> stage << stage)) * _N_LANES
-            a, b = load(folded, low, _LANES), load(folded, low + half * _N_LANES, _LANES)
-            store(folded, low, add_scaled(a, 1, b))
-            store(folded, low + half * _N_LANES, add_scaled(a, -1, b))
+            low = (pair + (pair >> stage << stage)) * _N_SIMD
+            a, b = load(sketch, low, _SIMD), load(sketch, low + half * _N_SIMD, _SIMD)
+            store(sketch, low, add_scaled(a, 1, b))
+            store(sketch, low + half * _N_SIMD, add_scaled(a, -1, b))
 
 
 @kernel
-def _sign(
-    rows: Rows, scales: Array, first: int, last: int, salt: uint64, signs: Array, folded: Array, out: Array
+def _fill_signatures(
+    rows: Rows, scales: Array, first: int, last: int, salt: uint64, signs: Array, sketch: Array, out: Array
 ) -> None:
-    for top in range(first, last, len(_LANES)):
-        n_lanes = min(len(_LANES), last - top)
-        folded[:] = 0
-        for lane in range(n_lanes):
-            _fold(rows, top + lane, scales[top + lane], salt, folded, uint64(lane))
-        _rotate(folded, signs[0])
-        for turn in range(len(signs) - 1):
-            _rotate(folded, signs[turn + 1])
-            for lane in range(uint64(n_lanes)):
+    for top in range(first, last, len(_SIMD)):
+        n_rows = min(len(_SIMD), last - top)
+        sketch[:] = 0
+        for lane in range(n_rows):
+            _sketch(rows, top + lane, scales[top + lane], salt, sketch, uint64(lane))
+        _rotate(sketch, signs[0])
+        for round_ in range(len(signs) - 1):
+            _rotate(sketch, signs[round_ + 1])
+            for lane in range(uint64(n_rows)):
                 for byte in range(_WIDTH // uint64(8)):
                     bits = uint64(0)
                     for bit in range(uint64(8)):
-                        bits |= uint64(folded[(byte * uint64(8) + bit) * _N_LANES + lane] > 0) << bit
-                    out[top + np.int64(lane), turn * (ROUND_BITS // 8) + np.int64(byte)] = bits
+                        bits |= uint64(sketch[(byte * uint64(8) + bit) * _N_SIMD + lane] > 0) << bit
+                    out[top + np.int64(lane), round_ * (ROUND_BITS // 8) + np.int64(byte)] = bits

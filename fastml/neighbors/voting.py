@@ -13,11 +13,11 @@ from fastml.core.rows import Rows
 from fastml.core.targets import check_labels, check_numbers, encode_labels
 from fastml.neighbors.base import NeighborsModel
 
-_TIE, _NUDGE = 1e-12, 1e-9
-_MOST_SHARES = 2**20
+_TIE_TOLERANCE, _TIE_BREAK = 1e-12, 1e-9
+_BLOCK_VALUES = 2**20
 
 
-class _Voter(NeighborsModel):
+class _KNeighborsPredictor(NeighborsModel):
     weights: str | Callable[[Array], Array] = parameter("uniform", one_of("uniform", "distance") | FUNCTION)
 
     def _votes(self, left: Rows, step: int) -> Iterator[tuple[Array, Array]]:
@@ -45,7 +45,7 @@ class _Voter(NeighborsModel):
         return weights
 
 
-class KNeighborsClassifier(_Voter, Classifier):
+class KNeighborsClassifier(_KNeighborsPredictor, Classifier):
     """The class that most of the nearest training rows have. In a tie, the nearer neighbour wins.
 
     It takes the parameters of `NearestNeighbors`, apart from `radius`.
@@ -67,24 +67,24 @@ class KNeighborsClassifier(_Voter, Classifier):
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of the vote, in the order of `classes_`. The winner of a tie gets a billionth more."""
-        return np.concatenate(list(self._shares(X)))
+        return np.concatenate(list(self._probabilities(X)))
 
     def predict(self, X: Any) -> Array:
         """The most probable class."""
-        winners = np.concatenate([shares.argmax(axis=1) for shares in self._shares(X)])
+        winners = np.concatenate([probabilities.argmax(axis=1) for probabilities in self._probabilities(X)])
         return self.classes_[winners]
 
-    def _shares(self, X: Any) -> Iterator[Array]:
+    def _probabilities(self, X: Any) -> Iterator[Array]:
         left, n_classes = self._rows_to_predict(X), len(self.classes_)
-        for indices, weights in self._votes(left, _MOST_SHARES // n_classes + 1):
+        for indices, weights in self._votes(left, _BLOCK_VALUES // n_classes + 1):
             queries, codes = np.arange(len(indices)), self._codes[indices]
-            shares = np.zeros((len(indices), n_classes))
-            np.add.at(shares, (queries[:, None], codes), weights)
-            is_leading = shares >= shares.max(axis=1, keepdims=True) - _TIE
+            probabilities = np.zeros((len(indices), n_classes))
+            np.add.at(probabilities, (queries[:, None], codes), weights)
+            is_leading = probabilities >= probabilities.max(axis=1, keepdims=True) - _TIE_TOLERANCE
             winners = codes[queries, is_leading[queries[:, None], codes].argmax(axis=1)]
-            nudges = _NUDGE * (is_leading.sum(axis=1) > 1)
-            shares[queries, winners] += nudges
-            yield shares / (1 + nudges[:, None])
+            tie_breaks = _TIE_BREAK * (is_leading.sum(axis=1) > 1)
+            probabilities[queries, winners] += tie_breaks
+            yield probabilities / (1 + tie_breaks[:, None])
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"classes": self.classes_, "codes": self._codes.astype(np.uint32)}
@@ -97,7 +97,7 @@ class KNeighborsClassifier(_Voter, Classifier):
             raise ValueError("a row has a class that is not listed")
 
 
-class KNeighborsRegressor(_Voter, Regressor):
+class KNeighborsRegressor(_KNeighborsPredictor, Regressor):
     """The mean target of the nearest training rows. It takes the parameters of `KNeighborsClassifier`.
 
     >>> KNeighborsRegressor(n_neighbors=2).fit([[0], [1], [5]], [10, 20, 90]).predict([[0.9]]).tolist()
@@ -114,7 +114,7 @@ class KNeighborsRegressor(_Voter, Regressor):
 
     def predict(self, X: Any) -> Array:
         """The weighted mean of the neighbours' targets."""
-        votes = self._votes(self._rows_to_predict(X), _MOST_SHARES // (self._targets[0].size * self.n_neighbors) + 1)
+        votes = self._votes(self._rows_to_predict(X), _BLOCK_VALUES // (self._targets[0].size * self.n_neighbors) + 1)
         return np.concatenate([np.einsum("ik,ik...->i...", weights, self._targets[rows]) for rows, weights in votes])
 
     def _state(self) -> dict[str, Any]:

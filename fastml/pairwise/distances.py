@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml.core.memory import Array
 from fastml.core.threads import thread_count
-from fastml.pairwise.full_matrix import checked_pair, empty_table, fill_table, single_rows, table_by_function
+from fastml.pairwise.full_matrix import check_pairwise_rows, empty_matrix, fill_matrix, matrix_from_callable, split_rows
 from fastml.pairwise.metrics import METRIC, METRICS
 from fastml.pairwise.reference import Reference
 
@@ -28,12 +28,12 @@ def pairwise_distances(
     """
     METRIC.check("metric", metric)
     n_threads = thread_count(n_jobs)
-    left, right = checked_pair(X, Y, n_threads)
+    left, right = check_pairwise_rows(X, Y, n_threads)
     if callable(metric):
-        return table_by_function(metric, single_rows(left), single_rows(right))
-    out = empty_table(left.n_rows, right.n_rows, left.data.dtype)
+        return matrix_from_callable(metric, split_rows(left), split_rows(right))
+    out = empty_matrix(left.n_rows, right.n_rows, left.data.dtype)
     reference = Reference(right, METRICS[metric], n_threads)
-    fill_table(left, reference, reference.metric.to_distances, out, n_threads, of_ranks=True)
+    fill_matrix(left, reference, reference.metric.to_distances, out, n_threads, as_distances=True)
     if left is right:
         np.fill_diagonal(out, 0)  # By cosine too, for a row of zeros.
     return out

@@ -12,13 +12,13 @@ from fastml.core.checks import check_rows, column_names
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, check_fits
 from fastml.core.rows import Csr, Rows, in_precision
-from fastml.pairwise.reference import Block, Reference
-from fastml.pairwise.stable_distances import for_all_rows, to_ranks
+from fastml.pairwise.reference import QueryBlock, Reference
+from fastml.pairwise.stable_distances import products_to_reduced, run_interruptibly
 
 _STRIP = 32
 
 
-def checked_pair(X: Any, Y: Any, n_threads: int) -> tuple[Rows, Rows]:
+def check_pairwise_rows(X: Any, Y: Any, n_threads: int) -> tuple[Rows, Rows]:
     """Rows of one width and precision. Without Y, the two are the same object."""
     left = check_rows(X, n_threads)
     if Y is None or Y is X:
@@ -36,25 +36,25 @@ def checked_pair(X: Any, Y: Any, n_threads: int) -> tuple[Rows, Rows]:
     return in_precision(left, dtype), in_precision(right, dtype)
 
 
-def empty_table(n_left: int, n_right: int, dtype: DTypeLike) -> Array:
+def empty_matrix(n_left: int, n_right: int, dtype: DTypeLike) -> Array:
     what = f"A matrix of {n_left:,} by {n_right:,} {np.dtype(dtype)} numbers"
     check_fits(n_left * n_right * np.dtype(dtype).itemsize, what, "Pass X in parts, or use NearestNeighbors.")
     return np.empty((n_left, n_right), dtype)
 
 
-def fill_table(
-    left: Rows, reference: Reference, finish: Callable[[Array], Array], out: Array, n_threads: int, *, of_ranks: bool
+def fill_matrix(
+    left: Rows, reference: Reference, apply: Callable[[Array], Array], out: Array, n_threads: int, *, as_distances: bool
 ) -> Array:
     """`finish` gets tiles of overlaps or of ranks, which it may change. Rows against themselves cost half."""
     is_square = left is reference.rows
 
-    def fill(block: Block) -> None:
+    def fill(block: QueryBlock) -> None:
         top, bottom = block.members.start, block.members.stop
         for tile in block.tiles(bottom if is_square else None):
-            if of_ranks:
-                for_all_rows(to_ranks, block.pairing, tile)
+            if as_distances:
+                run_interruptibly(products_to_reduced, block.context, tile)
             with np.errstate(over="ignore", under="ignore"):
-                out[top:bottom, tile.first : tile.last] = finish(tile.values[:, : tile.last - tile.first])
+                out[top:bottom, tile.first : tile.last] = apply(tile.values[:, : tile.last - tile.first])
         if is_square:
             mirror(out, top, bottom)
 
@@ -63,22 +63,22 @@ def fill_table(
 
 
 @kernel
-def mirror(table: Array, top: int, bottom: int) -> None:
+def mirror(matrix: Array, top: int, bottom: int) -> None:
     """Copy what some rows have left of the diagonal into their columns. A strip's cache lines are all used at once."""
     for first in range(0, bottom, _STRIP):
         for upper in range(top, bottom, _STRIP):
             for j in range(first, min(first + _STRIP, bottom)):
                 for i in range(uint64(max(upper, j + 1)), uint64(min(upper + _STRIP, bottom))):
-                    table[uint64(j), i] = table[i, uint64(j)]
+                    matrix[uint64(j), i] = matrix[i, uint64(j)]
 
 
-def single_rows(rows: Rows) -> list[Any]:
+def split_rows(rows: Rows) -> list[Any]:
     """As a user's function gets them: 1-D arrays, or sparse matrices of one row."""
     return list(rows.matrix()) if isinstance(rows, Csr) else list(rows.table())
 
 
-def table_by_function(function: Callable[..., float], lefts: list[Any], rights: list[Any]) -> Array:
-    out = empty_table(len(lefts), len(rights), np.float64)
+def matrix_from_callable(function: Callable[..., float], lefts: list[Any], rights: list[Any]) -> Array:
+    out = empty_matrix(len(lefts), len(rights), np.float64)
     for i, x in enumerate(lefts):
         values = np.array([function(x, y) for y in rights], np.float64)
         if values.size != len(rights) or np.isnan(values).any():

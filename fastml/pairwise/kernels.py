@@ -9,7 +9,7 @@ from fastml.core.memory import Array
 from fastml.core.parameters import FINITE, FUNCTION, NONE, NOT_NEGATIVE, one_of, whole
 from fastml.core.rows import Rows, squared_norms
 from fastml.core.threads import thread_count
-from fastml.pairwise.full_matrix import checked_pair, empty_table, fill_table, single_rows, table_by_function
+from fastml.pairwise.full_matrix import check_pairwise_rows, empty_matrix, fill_matrix, matrix_from_callable, split_rows
 from fastml.pairwise.metrics import COSINE, PRODUCT, SQUARED_EUCLIDEAN
 from fastml.pairwise.reference import Reference
 
@@ -40,16 +40,16 @@ class Kernel(NamedTuple):
     def matrix(self, left: Rows, reference: Reference, n_threads: int, out: Array | None = None) -> Array:
         """In the precision of the reference, unless `out` has another."""
         if out is None:
-            out = empty_table(left.n_rows, reference.rows.n_rows, reference.dtype)
-        return fill_table(left, reference, self._finish, out, n_threads, of_ranks=self.name == "rbf")
+            out = empty_matrix(left.n_rows, reference.rows.n_rows, reference.dtype)
+        return fill_matrix(left, reference, self._apply, out, n_threads, as_distances=self.name == "rbf")
 
     def diagonal(self, rows: Rows, n_threads: int) -> Array:
         """k(x, x) for each row, in float64."""
         norms = squared_norms(rows, n_threads)
         with np.errstate(over="ignore"):
-            return self._finish({"rbf": 0 * norms, "cosine": np.sign(norms)}.get(self.name, norms))
+            return self._apply({"rbf": 0 * norms, "cosine": np.sign(norms)}.get(self.name, norms))
 
-    def _finish(self, values: Array) -> Array:
+    def _apply(self, values: Array) -> Array:
         """In place, from squared distances for RBF and else from products. NumPy's `exp` is the vectorised one."""
         if self.name == "linear":
             return values
@@ -111,10 +111,10 @@ def pairwise_kernels(
         if value is not None and name not in taken:
             raise ValueError(f"The kernel {metric!r} takes no {name}.")
     n_threads = thread_count(n_jobs)
-    left, right = checked_pair(X, Y, n_threads)
+    left, right = check_pairwise_rows(X, Y, n_threads)
     if callable(metric):
-        return table_by_function(metric, single_rows(left), single_rows(right))
+        return matrix_from_callable(metric, split_rows(left), split_rows(right))
     gamma = 1 / left.n_columns if gamma is None else gamma
     kernel = named_kernel(metric, gamma, 3 if degree is None else degree, 1 if coef0 is None else coef0)
-    out = empty_table(left.n_rows, right.n_rows, left.data.dtype)
+    out = empty_matrix(left.n_rows, right.n_rows, left.data.dtype)
     return kernel.matrix(left, kernel.reference(right, n_threads), n_threads, out)

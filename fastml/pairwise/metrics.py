@@ -13,71 +13,73 @@ from fastml.core.lanes import add_scaled, add_shared
 from fastml.core.memory import Array
 from fastml.core.parameters import FUNCTION, one_of
 
-term, add_overlap, rank = generic("term"), generic("add_overlap"), generic("rank")
+term, add_product, reduced_distance = generic("term"), generic("add_product"), generic("reduced_distance")
 
-_ROUNDING_OF_A_UNIT_ROW = 1e-28
+_COSINE_ZERO_TOLERANCE = 1e-28
 
 
-class Squares(NamedTuple):
+class L2Terms(NamedTuple):
     def term(self, difference: float) -> float:
         return difference * difference
 
-    def add_overlap(self, total: Any, x: float, lanes: Any) -> Any:
-        return add_scaled(total, x, lanes)
+    def add_product(self, total: Any, x: float, vector: Any) -> Any:
+        return add_scaled(total, x, vector)
 
 
-class Absolutes(NamedTuple):
+class L1Terms(NamedTuple):
     def term(self, difference: float) -> float:
         return abs(difference)
 
-    def add_overlap(self, total: Any, x: float, lanes: Any) -> Any:
-        return add_shared(total, x, lanes)
+    def add_product(self, total: Any, x: float, vector: Any) -> Any:
+        return add_shared(total, x, vector)
 
 
-class WholeGap(NamedTuple):
-    def rank(self, gap: float, sizes: float) -> float:
-        return gap
+class Unnormalized(NamedTuple):
+    def reduced_distance(self, dist: float, norm_sum: float) -> float:
+        return dist
 
 
-class ShareOfUnion(NamedTuple):
-    def rank(self, gap: float, sizes: float) -> float:
-        return (gap + gap) / np.maximum(sizes + gap, np.float32(1))  # Two empty sets are equal.
+class JaccardRatio(NamedTuple):
+    def reduced_distance(self, dist: float, norm_sum: float) -> float:
+        return (dist + dist) / np.maximum(norm_sum + dist, np.float32(1))  # Two empty sets are equal.
 
 
-Terms: TypeAlias = Squares | Absolutes
-Ranking: TypeAlias = WholeGap | ShareOfUnion
+Terms: TypeAlias = L2Terms | L1Terms
+Normalizer: TypeAlias = Unnormalized | JaccardRatio
 
 
-class Metric(NamedTuple):
+class DistanceMetric(NamedTuple):
     """Searches compare ranks, which rise with the distance and cost less."""
 
-    form: Literal["plain", "movable", "unit", "binary"]  # Movable rows may be shifted together, to save digits.
-    terms: Terms = Squares()
-    ranking: Ranking = WholeGap()
-    is_root: bool = False
+    preprocessing: Literal[
+        "none", "center", "normalize", "binarize"
+    ]  # Movable rows may be shifted together, to save digits.
+    terms: Terms = L2Terms()
+    normalizer: Normalizer = Unnormalized()
+    takes_root: bool = False
 
-    def to_distances(self, ranks: Array) -> Array:
+    def to_distances(self, reduced: Array) -> Array:
         """In place."""
-        if self.form == "unit":
-            ranks *= 0.5 * (ranks > _ROUNDING_OF_A_UNIT_ROW).astype(ranks.dtype)
-            np.minimum(ranks, 2, out=ranks)
-        return np.sqrt(ranks, out=ranks) if self.is_root else ranks
+        if self.preprocessing == "normalize":
+            reduced *= 0.5 * (reduced > _COSINE_ZERO_TOLERANCE).astype(reduced.dtype)
+            np.minimum(reduced, 2, out=reduced)
+        return np.sqrt(reduced, out=reduced) if self.takes_root else reduced
 
-    def to_rank(self, distance: Any) -> Any:
-        return distance * (distance if self.is_root else 2 if self.form == "unit" else 1)
+    def to_reduced(self, distance: Any) -> Any:
+        return distance * (distance if self.takes_root else 2 if self.preprocessing == "normalize" else 1)
 
 
-PRODUCT = Metric("plain")
-SQUARED_EUCLIDEAN = Metric("movable")
-EUCLIDEAN = Metric("movable", is_root=True)
-MANHATTAN = Metric("movable", Absolutes())
-COSINE = Metric("unit")
+PRODUCT = DistanceMetric("none")
+SQUARED_EUCLIDEAN = DistanceMetric("center")
+EUCLIDEAN = DistanceMetric("center", takes_root=True)
+MANHATTAN = DistanceMetric("center", L1Terms())
+COSINE = DistanceMetric("normalize")
 METRICS = {
     "euclidean": EUCLIDEAN,
     "cosine": COSINE,
     "manhattan": MANHATTAN,
-    "jaccard": Metric("binary", ranking=ShareOfUnion()),
-    "symmetric_difference": Metric("binary"),
+    "jaccard": DistanceMetric("binarize", normalizer=JaccardRatio()),
+    "symmetric_difference": DistanceMetric("binarize"),
     "sqeuclidean": SQUARED_EUCLIDEAN,
     "l2": EUCLIDEAN,
     "l1": MANHATTAN,

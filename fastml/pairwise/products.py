@@ -16,16 +16,16 @@ from fastml.core.lanes import load, prefetch, store, zeros
 from fastml.core.memory import Array, aligned_empty, aligned_zeros, offsets_of
 from fastml.core.rows import BLOCK_ENTRIES, CHUNK, Csr, Rows, row_blocks, span
 from fastml.core.threads import checkpoint, even_slices, parallel_map
-from fastml.pairwise.metrics import Terms, add_overlap
+from fastml.pairwise.metrics import Terms, add_product
 
 _PANEL_BYTES, _CACHE_LINE = 256, 64
-_COMMON_SHARE = 0.08  # A column of more rows than this is cheaper in the panels.
+_DENSE_COLUMN_SHARE = 0.08  # A column of more rows than this is cheaper in the panels.
 _RARE, _IN_PANELS = uint32(2**32 - 1), uint64(2**63)
-_ONE_LANE, _RUN, _LOOKAHEAD, _MOST_LINES_AHEAD = (0,), uint64(8), uint64(8), uint64(32)
-_MOST_PARTS = 16
+_SCALAR, _UNROLL, _LOOKAHEAD, _MAX_PREFETCH_LINES = (0,), uint64(8), uint64(8), uint64(32)
+_MAX_PARTS = 16
 
 
-class Overlaps(NamedTuple):
+class ProductTile(NamedTuple):
     """`values[i, j - first]` is for row i of a block and row j of the others. It may be padded, and is reused."""
 
     values: Array
@@ -37,17 +37,17 @@ class BlasProduct:
     block_rows, width = 1024, 2048
 
     def __init__(self, rows: Rows) -> None:
-        self._table = rows.data.reshape(rows.n_rows, rows.n_columns)
+        self._matrix = rows.data.reshape(rows.n_rows, rows.n_columns)
         self.width = max(min(self.width, 2**24 // rows.n_columns), 64)  # No call may be too long for Ctrl-C.
 
-    def tiles(self, block: Rows, stop: int) -> Iterator[Overlaps]:
+    def tiles(self, block: Rows, stop: int) -> Iterator[ProductTile]:
         left = block.data.reshape(block.n_rows, block.n_columns)
         buffer = aligned_empty(block.n_rows * min(self.width, stop), left.dtype)
         for first in range(0, stop, self.width):
             checkpoint()
-            right = self._table[first : min(first + self.width, stop)]
+            right = self._matrix[first : min(first + self.width, stop)]
             tile = buffer[: len(left) * len(right)].reshape(len(left), -1)
-            yield Overlaps(np.matmul(left, right.T, out=tile), first, first + len(right))
+            yield ProductTile(np.matmul(left, right.T, out=tile), first, first + len(right))
 
 
 class Postings(NamedTuple):
@@ -60,16 +60,16 @@ class Postings(NamedTuple):
 
 class _Panels(NamedTuple):
     values: Array  # Flat: panels, by common columns, by `len(lanes)` rows.
-    places: Array  # Each column's offset within a panel, or _RARE.
+    offsets: Array  # Each column's offset within a panel, or _RARE.
     size: int
-    lanes: tuple[int, ...]
+    simd_shape: tuple[int, ...]
 
 
-class _Split(NamedTuple):
+class _SplitBlock(NamedTuple):
     """A block's entries. A rare one keeps its place in the postings from tile to tile."""
 
     common_starts: Array
-    common_places: Array
+    common_offsets: Array
     common_values: Array
     rare_starts: Array
     rare_cursors: Array
@@ -80,57 +80,57 @@ class _Split(NamedTuple):
 class InvertedIndex:
     block_rows, width = 128, 32768
 
-    def __init__(self, rows: Csr, terms: Terms, n_threads: int, common_share: float = _COMMON_SHARE) -> None:
+    def __init__(self, rows: Csr, terms: Terms, n_threads: int, dense_share: float = _DENSE_COLUMN_SHARE) -> None:
         self._terms, dtype = terms, rows.data.dtype
         parts = _parts(rows, n_threads)
         counts = parallel_map(lambda part: column_counts(rows, part), parts, n_threads)
         frequencies = sum(counts[1:], counts[0].copy())
 
-        n_lanes = _PANEL_BYTES // dtype.itemsize
-        n_padded = rows.n_rows + -rows.n_rows % n_lanes
-        common = np.flatnonzero(frequencies > int(common_share * n_padded))
-        common = common[np.argsort(~frequencies[common], kind="stable")][: _RARE // n_lanes]
-        places = np.full(rows.n_columns, _RARE)
-        places[common], frequencies[common] = n_lanes * np.arange(len(common)), 0
+        panel_width = _PANEL_BYTES // dtype.itemsize
+        n_padded = rows.n_rows + -rows.n_rows % panel_width
+        common = np.flatnonzero(frequencies > int(dense_share * n_padded))
+        common = common[np.argsort(~frequencies[common], kind="stable")][: _RARE // panel_width]
+        offsets = np.full(rows.n_columns, _RARE)
+        offsets[common], frequencies[common] = panel_width * np.arange(len(common)), 0
         panel_values = aligned_zeros((n_padded * len(common),), dtype)
-        self._panels = _Panels(panel_values, places, n_lanes * len(common), (0,) * n_lanes)
+        self._panels = _Panels(panel_values, offsets, panel_width * len(common), (0,) * panel_width)
 
         starts = offsets_of(frequencies)
         self.postings = Postings(starts, aligned_empty(int(starts[-1]), uint32), aligned_empty(int(starts[-1]), dtype))
 
-        def enter(k: int) -> None:
+        def insert(k: int) -> None:
             cursors = sum(counts[:k], starts[:-1].copy())  # After the entries of the earlier parts.
-            cursors[common] = _IN_PANELS | places[common]
+            cursors[common] = _IN_PANELS | offsets[common]
             for block in parts[k]:
                 checkpoint()
-                _enter(rows, block.start, block.stop, cursors, self._panels, self.postings)
+                _insert(rows, block.start, block.stop, cursors, self._panels, self.postings)
 
-        parallel_map(enter, range(len(parts)), n_threads)
+        parallel_map(insert, range(len(parts)), n_threads)
 
-    def tiles(self, block: Rows, stop: int) -> Iterator[Overlaps]:
-        rows, n_lanes = block.sparse(), len(self._panels.lanes)
+    def tiles(self, block: Rows, stop: int) -> Iterator[ProductTile]:
+        rows, panel_width = block.sparse(), len(self._panels.simd_shape)
         n, dtype = len(rows.data), rows.data.dtype
-        split = _Split(
+        split = _SplitBlock(
             *(np.zeros(rows.n_rows + 1, uint64), np.empty(n, uint32), np.empty(n, dtype)),
             *(np.zeros(rows.n_rows + 1, uint64), np.zeros(n + int(_LOOKAHEAD), uint64), np.empty(n, uint64)),
             np.empty(n, dtype),
         )
-        _split(rows, self._panels.places, self.postings, split)
+        _split(rows, self._panels.offsets, self.postings, split)
         # An odd number of panels keeps the tile's rows out of each other's cache sets.
-        stride = n_lanes * (-(-min(self.width, stop) // n_lanes) | 1)
+        stride = panel_width * (-(-min(self.width, stop) // panel_width) | 1)
         tile = aligned_empty(rows.n_rows * stride, dtype).reshape(rows.n_rows, stride)
         for first in range(0, stop, self.width):
             checkpoint()
-            overlaps = Overlaps(tile, first, min(first + self.width, stop))
-            _write_common(split, self._panels, self._terms, overlaps)
-            _add_rare(split, self.postings, self._terms, overlaps)
-            yield overlaps
+            products = ProductTile(tile, first, min(first + self.width, stop))
+            _write_common_products(split, self._panels, self._terms, products)
+            _add_rare_products(split, self.postings, self._terms, products)
+            yield products
 
 
 def _parts(rows: Csr, n_threads: int) -> list[list[range]]:
     """Each part counts the columns for itself, so there are only as many as the entries repay."""
     blocks = row_blocks(rows, BLOCK_ENTRIES // 2)
-    n_parts = min(n_threads, len(blocks), _MOST_PARTS, len(rows.data) // (2 * rows.n_columns) + 1)
+    n_parts = min(n_threads, len(blocks), _MAX_PARTS, len(rows.data) // (2 * rows.n_columns) + 1)
     return [blocks[part] for part in even_slices(len(blocks), n_parts)]
 
 
@@ -149,58 +149,58 @@ def _count(indices: Array, counts: Array) -> None:
 
 
 @kernel
-def _enter(rows: Csr, first: int, last: int, cursors: Array, panels: _Panels, postings: Postings) -> None:
+def _insert(rows: Csr, first: int, last: int, cursors: Array, panels: _Panels, postings: Postings) -> None:
     """A column's cursor is its next place in the postings, or else its place in a panel, so one cache miss serves."""
-    n_lanes, final = uint64(len(panels.lanes)), uint64(len(rows.indices)) - uint64(1)
+    panel_width, final = uint64(len(panels.simd_shape)), uint64(len(rows.indices)) - uint64(1)
     for i in range(uint64(first), uint64(last)):
-        lane = uint64(i) // n_lanes * uint64(panels.size) + uint64(i) % n_lanes
+        row_offset = uint64(i) // panel_width * uint64(panels.size) + uint64(i) % panel_width
         start, stop = span(rows, i)
         for p in range(start, stop):
             prefetch(cursors, rows.indices[min(p + uint64(4) * _LOOKAHEAD, final)])
-            coming = cursors[rows.indices[min(p + uint64(2) * _LOOKAHEAD, final)]] & ~_IN_PANELS
-            prefetch(postings.rows, coming)
-            prefetch(postings.values, coming)
-            place = cursors[rows.indices[p]]
-            if place >= _IN_PANELS:
-                panels.values[lane + place - _IN_PANELS] = rows.data[p]
+            upcoming = cursors[rows.indices[min(p + uint64(2) * _LOOKAHEAD, final)]] & ~_IN_PANELS
+            prefetch(postings.rows, upcoming)
+            prefetch(postings.values, upcoming)
+            position = cursors[rows.indices[p]]
+            if position >= _IN_PANELS:
+                panels.values[row_offset + position - _IN_PANELS] = rows.data[p]
             else:
-                postings.rows[place], postings.values[place] = i, rows.data[p]
-                cursors[rows.indices[p]] = place + uint64(1)
+                postings.rows[position], postings.values[position] = i, rows.data[p]
+                cursors[rows.indices[p]] = position + uint64(1)
 
 
 @kernel
-def _split(rows: Csr, places: Array, postings: Postings, out: _Split) -> None:
+def _split(rows: Csr, offsets: Array, postings: Postings, out: _SplitBlock) -> None:
     n_common, n_rare, final = uint64(0), uint64(0), uint64(len(rows.indices)) - uint64(1)
     for i in range(rows.n_rows):
         start, stop = span(rows, i)
         for p in range(start, stop):
-            coming = rows.indices[min(p + uint64(2) * _LOOKAHEAD, final)]
-            prefetch(postings.starts, coming)
-            prefetch(places, coming)
+            upcoming = rows.indices[min(p + uint64(2) * _LOOKAHEAD, final)]
+            prefetch(postings.starts, upcoming)
+            prefetch(offsets, upcoming)
             j = uint64(rows.indices[p])
             cursor, end = postings.starts[j], postings.starts[j + uint64(1)]
-            out.common_places[n_common], out.common_values[n_common] = places[j], rows.data[p]
+            out.common_offsets[n_common], out.common_values[n_common] = offsets[j], rows.data[p]
             out.rare_cursors[n_rare], out.rare_ends[n_rare], out.rare_values[n_rare] = cursor, end, rows.data[p]
-            n_common, n_rare = n_common + uint64(places[j] != _RARE), n_rare + uint64(cursor < end)
+            n_common, n_rare = n_common + uint64(offsets[j] != _RARE), n_rare + uint64(cursor < end)
         out.common_starts[i + 1], out.rare_starts[i + 1] = n_common, n_rare
 
 
 @kernel
-def _write_common(block: _Split, panels: _Panels, terms: Terms, out: Overlaps) -> None:
+def _write_common_products(block: _SplitBlock, panels: _Panels, terms: Terms, out: ProductTile) -> None:
     """A panel stays in the cache while every row of the block meets it, and the next is fetched bit by bit."""
     n_rows, stride = uint64(out.values.shape[0]), uint64(out.values.shape[1])
-    n_lanes, size = uint64(len(panels.lanes)), uint64(panels.size)
-    line = n_lanes // uint64(_PANEL_BYTES // _CACHE_LINE)
-    n_ahead = min(size // line // n_rows + uint64(1), _MOST_LINES_AHEAD) * line
-    for row in range(uint64(out.first), uint64(out.last), n_lanes):
-        panel = uint64(row) // n_lanes * size
+    panel_width, size = uint64(len(panels.simd_shape)), uint64(panels.size)
+    line = panel_width // uint64(_PANEL_BYTES // _CACHE_LINE)
+    n_ahead = min(size // line // n_rows + uint64(1), _MAX_PREFETCH_LINES) * line
+    for row in range(uint64(out.first), uint64(out.last), panel_width):
+        panel = uint64(row) // panel_width * size
         for i in range(n_rows):
             for ahead in range(i * n_ahead, (i + uint64(1)) * n_ahead, line):
                 prefetch(panels.values, panel + size + uint64(ahead))
-            total = zeros(panels.values, panels.lanes)
+            total = zeros(panels.values, panels.simd_shape)
             for p in range(block.common_starts[i], block.common_starts[i + uint64(1)]):
-                lanes = load(panels.values, panel + uint64(block.common_places[p]), panels.lanes)
-                total = add_overlap(terms, total, block.common_values[p], lanes)
+                vector = load(panels.values, panel + uint64(block.common_offsets[p]), panels.simd_shape)
+                total = add_product(terms, total, block.common_values[p], vector)
             store(out.values, i * stride + uint64(row) - uint64(out.first), total)
 
 
@@ -212,12 +212,12 @@ def _prefetch_postings(postings: Postings, p: uint64) -> None:
 
 @inlined
 def _add_posting(tile: Array, origin: uint64, terms: Terms, x: float, postings: Postings, p: uint64) -> None:
-    place = origin + uint64(postings.rows[p])
-    store(tile, place, add_overlap(terms, load(tile, place, _ONE_LANE), x, load(postings.values, p, _ONE_LANE)))
+    position = origin + uint64(postings.rows[p])
+    store(tile, position, add_product(terms, load(tile, position, _SCALAR), x, load(postings.values, p, _SCALAR)))
 
 
 @kernel
-def _add_rare(block: _Split, postings: Postings, terms: Terms, out: Overlaps) -> None:
+def _add_rare_products(block: _SplitBlock, postings: Postings, terms: Terms, out: ProductTile) -> None:
     """This waits for memory. So it asks early for the next lists, for the rest of a long one, and for the next row."""
     tile, last, stride = out.values, uint32(out.last), uint64(out.values.shape[1])
     n_entries = block.rare_starts[len(tile)]
@@ -230,12 +230,12 @@ def _add_rare(block: _Split, postings: Postings, terms: Terms, out: Overlaps) ->
             for line in CHUNK, CHUNK + CHUNK:  # Not past the list's end: most lists are short, and lines are dear.
                 _prefetch_postings(postings, min(block.rare_cursors[soon] + line, block.rare_ends[soon] - uint64(1)))
             p, end, x = block.rare_cursors[entry], block.rare_ends[entry], block.rare_values[entry]
-            while p + _RUN <= end and postings.rows[p + _RUN - uint64(1)] < last:
+            while p + _UNROLL <= end and postings.rows[p + _UNROLL - uint64(1)] < last:
                 _prefetch_postings(postings, p + _LOOKAHEAD * CHUNK)
                 prefetch(tile, ahead)
-                for step in range(_RUN):
+                for step in range(_UNROLL):
                     _add_posting(tile, origin, terms, x, postings, p + step)
-                p, ahead = p + _RUN, min(ahead + CHUNK, limit)
+                p, ahead = p + _UNROLL, min(ahead + CHUNK, limit)
             while p < end and postings.rows[p] < last:
                 _add_posting(tile, origin, terms, x, postings, p)
                 p += uint64(1)

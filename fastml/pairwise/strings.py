@@ -11,15 +11,15 @@ from fastml.core.rows import Rows
 from fastml.core.threads import parallel_map, parallel_stream
 from fastml.features.counting import Counts, stack
 from fastml.features.texts import text_blocks
-from fastml.pairwise.full_matrix import fill_table
+from fastml.pairwise.full_matrix import fill_matrix
 from fastml.pairwise.metrics import PRODUCT
 from fastml.pairwise.reference import Reference
 from fastml.pairwise.substrings import Substrings, Trie, count_substrings
-from fastml.pairwise.text_kernels import TextKernel, checked_sides, checked_texts
+from fastml.pairwise.text_kernels import TextKernel, check_text_pair, require_texts
 
 MAX_LENGTH = whole(1, 1000)
-_BYTES_FOR_AN_ENTRY, _BYTES_FOR_A_COLUMN = 32, 64  # In the rows, the trie and the index together.
-_BLOCKS_FOR_A_THREAD = 8
+_BYTES_PER_ENTRY, _BYTES_PER_COLUMN = 32, 64  # In the rows, the trie and the index together.
+_BLOCKS_PER_THREAD = 8
 
 
 class StringKernel(TextKernel):
@@ -29,41 +29,41 @@ class StringKernel(TextKernel):
         super().__init__(normalize)
         MAX_LENGTH.check("max_length", max_length)
         self.max_length, self._trie = int(max_length), Trie()
-        parts, sizes, n_entries = [], [], 0
-        with closing(parallel_stream(self._count, self._blocks(checked_texts(Y, "Y"), n_threads), n_threads)) as stream:
+        parts, diagonal, n_entries = [], [], 0
+        with closing(parallel_stream(self._count, self._blocks(require_texts(Y, "Y"), n_threads), n_threads)) as stream:
             for found in stream:
                 parts.append(self._trie.add(found))
-                sizes.append(found.sizes)
+                diagonal.append(found.diagonal)
                 n_entries += len(found.keys)
-                n_bytes = _BYTES_FOR_AN_ENTRY * n_entries + _BYTES_FOR_A_COLUMN * self._trie.n_columns
+                n_bytes = _BYTES_PER_ENTRY * n_entries + _BYTES_PER_COLUMN * self._trie.n_columns
                 check_fits(n_bytes, "The substrings met so far", "Lower max_length, or compare with fewer texts.")
-        self._own_sizes = np.concatenate(sizes)
+        self._y_diagonal = np.concatenate(diagonal)
         self._reference = Reference(stack(parts, n_threads).rows(self._trie.n_columns), PRODUCT, n_threads)
 
     def _fill(self, texts: Any, out: Array, n_threads: int) -> Array:
         if texts is None:
             self._multiply(self._reference.rows, out, n_threads)
-            return self._own_sizes
-        blocks, step = self._blocks(texts, n_threads), _BLOCKS_FOR_A_THREAD * n_threads
-        sizes, top = np.empty(len(out)), 0
+            return self._y_diagonal
+        blocks, step = self._blocks(texts, n_threads), _BLOCKS_PER_THREAD * n_threads
+        diagonal, top = np.empty(len(out)), 0
         for first in range(0, len(blocks), step):
-            parts, part_sizes = zip(*parallel_map(self._look_up, blocks[first : first + step], n_threads), strict=True)
+            parts, diagonals = zip(*parallel_map(self._look_up, blocks[first : first + step], n_threads), strict=True)
             rows = stack(list(parts), n_threads).rows(self._trie.n_columns)
             self._multiply(rows, out[top : top + rows.n_rows], n_threads)
-            sizes[top : top + rows.n_rows] = np.concatenate(part_sizes)
+            diagonal[top : top + rows.n_rows] = np.concatenate(diagonals)
             top += rows.n_rows
-        return sizes
+        return diagonal
 
     def _multiply(self, rows: Rows, out: Array, n_threads: int) -> None:
-        fill_table(rows, self._reference, lambda products: products, out, n_threads, of_ranks=False)
+        fill_matrix(rows, self._reference, lambda products: products, out, n_threads, as_distances=False)
 
     def _look_up(self, block: Any) -> tuple[Counts, Array]:
         found = self._count(block)
-        return self._trie.find(found), found.sizes
+        return self._trie.find(found), found.diagonal
 
-    def _sizes(self, texts: Any, n_threads: int) -> Array:
+    def _diagonal_of(self, texts: Any, n_threads: int) -> Array:
         blocks = self._blocks(texts, n_threads)
-        return np.concatenate(parallel_map(lambda block: self._count(block).sizes, blocks, n_threads))
+        return np.concatenate(parallel_map(lambda block: self._count(block).diagonal, blocks, n_threads))
 
     def _blocks(self, texts: Any, n_threads: int) -> list[Any]:
         return text_blocks(texts, n_threads, effort=self.max_length)
@@ -86,5 +86,5 @@ def string_kernel(
     array([[5., 4.],
            [4., 7.]])
     """
-    left, right, n_threads, out = checked_sides(X, Y, n_jobs)
+    left, right, n_threads, out = check_text_pair(X, Y, n_jobs)
     return StringKernel(right, max_length, normalize, n_threads).matrix(left, n_threads, out)

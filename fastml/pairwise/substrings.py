@@ -20,7 +20,7 @@ from fastml.features.texts import encode
 MAX_SUBSTRINGS = 2**25  # Of one text.
 _CODE_BITS, _CODE_MASK = uint64(21), uint64(2**21 - 1)
 _EMPTY_STRING = 2**32 - 1
-_KEYS_IN_A_CALL = 2**22
+_KEYS_PER_CALL = 2**22
 
 
 class Substrings(NamedTuple):
@@ -29,7 +29,7 @@ class Substrings(NamedTuple):
     indptr: Array  # Counts from entry 1.
     keys: Array  # The entry without the last character, and that character.
     counts: Array
-    sizes: Array  # Each text's sum of squared counts.
+    diagonal: Array  # Each text's sum of squared counts.
 
 
 def count_substrings(block: Any, max_length: int) -> Substrings:
@@ -65,8 +65,8 @@ class Trie:
             self._slots = _slots_for(needed)
             self._keys, old = np.empty(len(self._slots) // 2, uint64), self._keys[: self.n_columns]
             self._keys[: len(old)] = old
-            for first in range(1, len(old), _KEYS_IN_A_CALL):
-                _enter(self._slots, self._keys, first, min(first + _KEYS_IN_A_CALL, len(old)))
+            for first in range(1, len(old), _KEYS_PER_CALL):
+                _rehash(self._slots, self._keys, first, min(first + _KEYS_PER_CALL, len(old)))
         counts, self.n_columns = self._columns(found, is_growing=True)
         return counts
 
@@ -113,10 +113,10 @@ def _count(codes: Array, offsets: Array, depths: Array, slots: Array, entries: A
                     slots[slot], out.keys[n], out.counts[n] = n, key, 0
                 entries[p] = slots[slot]
                 out.counts[slots[slot]] += 1
-        size = 0.0
+        total = 0.0
         for entry in range(out.indptr[i] + ONE, n + ONE):
-            size += out.counts[entry] * out.counts[entry]
-        out.indptr[i + 1], out.sizes[i] = n, size
+            total += out.counts[entry] * out.counts[entry]
+        out.indptr[i + 1], out.diagonal[i] = n, total
 
 
 @kernel
@@ -132,6 +132,6 @@ def _fill_columns(wanted: Array, slots: Array, keys: Array, n_columns: int, is_g
 
 
 @kernel
-def _enter(slots: Array, keys: Array, first: int, last: int) -> None:
-    for place in range(first, last):
-        slots[_slot_of(keys[place], slots, uint64(len(slots) - 1), keys)] = place
+def _rehash(slots: Array, keys: Array, first: int, last: int) -> None:
+    for position in range(first, last):
+        slots[_slot_of(keys[position], slots, uint64(len(slots) - 1), keys)] = position

@@ -12,7 +12,7 @@ from fastml.features.texts import text_blocks
 Production: TypeAlias = tuple[str, ...]
 
 
-class Forest(NamedTuple):
+class ParsedTrees(NamedTuple):
     """The nodes of some trees, each before its children. Words are not nodes."""
 
     offsets: Array  # Tree i has the nodes from offsets[i] to offsets[i + 1].
@@ -25,15 +25,15 @@ class Forest(NamedTuple):
     levels: Array  # How many steps from the root are not to a largest child. It is at most log₂ of the tree's size.
 
 
-def parse_trees(texts: Any) -> tuple[Forest, dict[Production, int]]:
+def parse_trees(texts: Any) -> tuple[ParsedTrees, dict[Production, int]]:
     """The trees, and the number that each production has in them."""
-    numbers: dict[Production, int] = {}
+    production_ids: dict[Production, int] = {}
     ends, nodes, parts = [0], list[int](), []
     for block in text_blocks(texts, 1):
         for text in block if isinstance(block, list) else block.to_pylist():
             n_before = len(nodes)
             try:
-                nodes += _nodes(text, ends[-1], numbers)
+                nodes += _nodes(text, ends[-1], production_ids)
             except ValueError as error:
                 raise ValueError(
                     f"Row {len(ends) - 1} is not a bracketed tree such as '(S (NP she) (VP runs))': {error}. "
@@ -45,15 +45,15 @@ def parse_trees(texts: Any) -> tuple[Forest, dict[Production, int]]:
     productions, parents, positions = np.concatenate(parts).reshape(-1, 3).T.copy()
     trees = np.repeat(np.arange(len(ends) - 1), np.diff(ends))
     sizes, order, levels, *scratch = (np.ones(ends[-1], np.int64) for _ in range(6))
-    forest = Forest(np.array(ends), trees, productions, parents, positions, sizes, order, levels)
-    _arrange(forest, *scratch)
-    return forest, numbers
+    parsed = ParsedTrees(np.array(ends), trees, productions, parents, positions, sizes, order, levels)
+    _order_nodes(parsed, *scratch)
+    return parsed, production_ids
 
 
-def _nodes(text: str, first: int, numbers: dict[Production, int]) -> list[int]:
+def _nodes(text: str, first: int, production_ids: dict[Production, int]) -> list[int]:
     """The production, the parent and the position of each node, in one flat list. Nodes count from `first`."""
     nodes: list[int] = []
-    waiting: list[tuple[int, list[str], int]] = []
+    stack: list[tuple[int, list[str], int]] = []
     at, symbols, n_children = -1, list[str](), 0  # Of the innermost open node.
     for token in _tokens(text):
         if token == ")":
@@ -61,17 +61,17 @@ def _nodes(text: str, first: int, numbers: dict[Production, int]) -> list[int]:
                 raise ValueError("a bracket closes that was never opened")
             if symbols == ["("]:
                 raise ValueError("a pair of brackets is empty")
-            nodes[3 * at] = numbers.setdefault(tuple(symbols), len(numbers))
-            at, symbols, n_children = waiting.pop()
+            nodes[3 * at] = production_ids.setdefault(tuple(symbols), len(production_ids))
+            at, symbols, n_children = stack.pop()
         elif at < 0 and (nodes or token[0] != "("):
             raise ValueError(f"{token!r:.30} stands outside the outermost brackets")
         else:
             symbols.append(token)
             if token[0] == "(":
-                waiting.append((at, symbols, n_children + 1))
+                stack.append((at, symbols, n_children + 1))
                 nodes += 0, (first + at if at >= 0 else -1), n_children
                 at, symbols, n_children = len(nodes) // 3 - 1, [token], 0
-    if waiting:
+    if stack:
         raise ValueError("a bracket is never closed")
     return nodes
 
@@ -82,27 +82,27 @@ def _tokens(text: str) -> list[str]:
 
 
 @kernel
-def _arrange(forest: Forest, largest: Array, starts: Array, free: Array) -> None:
+def _order_nodes(parsed: ParsedTrees, largest: Array, starts: Array, free: Array) -> None:
     """Fill in the sizes, which start as 1, the order and the levels.
 
     A subtree takes up the order from `starts[node]`, and its next smaller child's subtree from `free[node]`.
     """
-    sizes = forest.sizes
+    sizes = parsed.sizes
     largest[:] = -1
     for node in range(len(sizes) - 1, -1, -1):
-        parent = forest.parents[node]
+        parent = parsed.parents[node]
         if parent >= 0:
             sizes[parent] += sizes[node]
             if largest[parent] < 0 or sizes[node] >= sizes[largest[parent]]:
                 largest[parent] = node
     for node in range(len(sizes)):
-        parent = forest.parents[node]
+        parent = parsed.parents[node]
         if parent < 0:
-            start, forest.levels[node] = node, 0
+            start, parsed.levels[node] = node, 0
         elif largest[parent] == node:
-            start, forest.levels[node] = starts[parent], forest.levels[parent]
+            start, parsed.levels[node] = starts[parent], parsed.levels[parent]
         else:
-            start, forest.levels[node] = free[parent], forest.levels[parent] + 1
+            start, parsed.levels[node] = free[parent], parsed.levels[parent] + 1
             free[parent] += sizes[node]
-        starts[node], forest.order[start + sizes[node] - 1] = start, node
+        starts[node], parsed.order[start + sizes[node] - 1] = start, node
         free[node] = start + (sizes[largest[node]] if largest[node] >= 0 else 0)

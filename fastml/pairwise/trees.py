@@ -15,10 +15,10 @@ from fastml.core.memory import Array, offsets_of
 from fastml.core.parameters import POSITIVE_SHARE
 from fastml.core.threads import checkpoint, cut, parallel_map
 from fastml.pairwise.full_matrix import mirror
-from fastml.pairwise.text_kernels import TextKernel, checked_sides, checked_texts
-from fastml.pairwise.tree_parser import Forest, parse_trees
+from fastml.pairwise.text_kernels import TextKernel, check_text_pair, require_texts
+from fastml.pairwise.tree_parser import ParsedTrees, parse_trees
 
-_PAIRS_FOR_A_THREAD, _PAIRS_IN_A_CALL = 2**21, 2**26
+_PAIRS_PER_TASK, _PAIRS_PER_CALL = 2**21, 2**26
 _MIRRORED_ROWS = 256
 
 
@@ -31,7 +31,7 @@ class _SortedNodes(NamedTuple):
     children: Array  # Places in this order.
 
 
-class _Runs(NamedTuple):
+class _Matches(NamedTuple):
     """For each node on the left, the sorted nodes that it meets."""
 
     starts: Array
@@ -45,74 +45,81 @@ class TreeKernel(TextKernel):
         super().__init__(normalize)
         POSITIVE_SHARE.check("decay", decay)
         self.decay = float(decay)
-        self._forest, self._numbers = parse_trees(checked_texts(Y, "Y"))
-        self._nodes = _sorted_nodes(self._forest)
-        self._own_sizes = self._with_itself(self._forest, self._nodes, n_threads)
+        self._parsed, self._production_ids = parse_trees(require_texts(Y, "Y"))
+        self._nodes = _sorted_nodes(self._parsed)
+        self._y_diagonal = self._self_kernel(self._parsed, self._nodes, n_threads)
 
     def _fill(self, texts: Any, out: Array, n_threads: int) -> Array:
         n_right = out.shape[1]
         if texts is None:  # Each tree meets only itself and earlier ones.
-            keys = self._forest.productions * n_right
-            runs = _runs(self._nodes, keys, keys + self._forest.trees + 1)
-            self._sum(self._forest, self._nodes, runs, out, n_threads)
+            keys = self._parsed.productions * n_right
+            matches = _matches(self._nodes, keys, keys + self._parsed.trees + 1)
+            self._sum(self._parsed, self._nodes, matches, out, n_threads)
             tops = range(0, n_right, _MIRRORED_ROWS)
             parallel_map(lambda top: mirror(out, top, min(top + _MIRRORED_ROWS, n_right)), tops, n_threads)
-            return self._own_sizes
-        forest, numbers = parse_trees(texts)
-        keys = np.array([self._numbers.get(production, -1) for production in numbers], np.int64) * n_right
-        runs = _Runs._make(field[forest.productions] for field in _runs(self._nodes, keys, keys + n_right))
-        self._sum(forest, self._nodes, runs, out, n_threads)
-        return self._with_itself(forest, _sorted_nodes(forest), n_threads) if self.normalize else np.empty(0)
+            return self._y_diagonal
+        parsed, production_ids = parse_trees(texts)
+        keys = np.array([self._production_ids.get(production, -1) for production in production_ids], np.int64) * n_right
+        matches = _Matches._make(field[parsed.productions] for field in _matches(self._nodes, keys, keys + n_right))
+        self._sum(parsed, self._nodes, matches, out, n_threads)
+        return self._self_kernel(parsed, _sorted_nodes(parsed), n_threads) if self.normalize else np.empty(0)
 
-    def _sizes(self, texts: Any, n_threads: int) -> Array:
-        forest, _ = parse_trees(texts)
-        return self._with_itself(forest, _sorted_nodes(forest), n_threads)
+    def _diagonal_of(self, texts: Any, n_threads: int) -> Array:
+        parsed, _ = parse_trees(texts)
+        return self._self_kernel(parsed, _sorted_nodes(parsed), n_threads)
 
-    def _with_itself(self, forest: Forest, nodes: _SortedNodes, n_threads: int) -> Array:
-        out = np.empty(len(forest.offsets) - 1)
-        keys = forest.productions * len(out) + forest.trees
-        self._sum(forest, nodes, _runs(nodes, keys, keys + 1), out, n_threads)
+    def _self_kernel(self, parsed: ParsedTrees, nodes: _SortedNodes, n_threads: int) -> Array:
+        out = np.empty(len(parsed.offsets) - 1)
+        keys = parsed.productions * len(out) + parsed.trees
+        self._sum(parsed, nodes, _matches(nodes, keys, keys + 1), out, n_threads)
         return out
 
-    def _sum(self, left: Forest, right: _SortedNodes, runs: _Runs, out: Array, n_threads: int) -> None:
+    def _sum(self, left: ParsedTrees, right: _SortedNodes, matches: _Matches, out: Array, n_threads: int) -> None:
         """`out` has a row for each tree on the left, or a single cell if each meets only itself."""
-        work, stride = offsets_of(runs.lengths[left.order] + uint64(1)), out.shape[1] if out.ndim == 2 else 0
+        work, stride = offsets_of(matches.lengths[left.order] + uint64(1)), out.shape[1] if out.ndim == 2 else 0
 
         def sum_trees(trees: range) -> None:
             first, last, sums = *left.offsets[[trees.start, trees.stop]], out[trees.start : trees.stop]
             sums.fill(0)
-            shape = left.levels[first:last].max(initial=0) + 2, int(runs.lengths[first:last].max(initial=0)) + 1
+            shape = left.levels[first:last].max(initial=0) + 2, int(matches.lengths[first:last].max(initial=0)) + 1
             deltas = np.empty(shape)
-            for call in cut(work[first : last + 1], _PAIRS_IN_A_CALL):
+            for call in cut(work[first : last + 1], _PAIRS_PER_CALL):
                 checkpoint()
                 members = left.order[first + call.start : first + call.stop]
-                _add_pairs(left, members, right, runs, self.decay, deltas, stride, out.reshape(-1))
+                _add_pairs(left, members, right, matches, self.decay, deltas, stride, out.reshape(-1))
             if not np.isfinite(sums).all():
                 row = trees.start + np.argwhere(~np.isfinite(sums))[0, 0]
                 raise ValueError(f"The tree in row {row} has too many subtrees to count: it overflows. Lower decay.")
 
-        parallel_map(sum_trees, cut(work[left.offsets], _PAIRS_FOR_A_THREAD), n_threads)
+        parallel_map(sum_trees, cut(work[left.offsets], _PAIRS_PER_TASK), n_threads)
 
 
-def _sorted_nodes(forest: Forest) -> _SortedNodes:
-    keys = forest.productions * (len(forest.offsets) - 1) + forest.trees
-    order, places = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int64)
-    places[order] = np.arange(len(keys))
-    is_child = forest.parents >= 0
-    parents = places[forest.parents[is_child]]
+def _sorted_nodes(parsed: ParsedTrees) -> _SortedNodes:
+    keys = parsed.productions * (len(parsed.offsets) - 1) + parsed.trees
+    order, ranks = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int64)
+    ranks[order] = np.arange(len(keys))
+    is_child = parsed.parents >= 0
+    parents = ranks[parsed.parents[is_child]]
     first_children, children = offsets_of(np.bincount(parents, minlength=len(keys))), np.empty(len(parents), uint64)
-    children[first_children[parents] + forest.positions[is_child].astype(uint64)] = places[is_child]
-    return _SortedNodes(keys[order], forest.trees[order].astype(uint64), first_children, children)
+    children[first_children[parents] + parsed.positions[is_child].astype(uint64)] = ranks[is_child]
+    return _SortedNodes(keys[order], parsed.trees[order].astype(uint64), first_children, children)
 
 
-def _runs(nodes: _SortedNodes, low_keys: Array, high_keys: Array) -> _Runs:
+def _matches(nodes: _SortedNodes, low_keys: Array, high_keys: Array) -> _Matches:
     starts, stops = (np.searchsorted(nodes.keys, keys).astype(uint64) for keys in (low_keys, high_keys))
-    return _Runs(starts, stops - starts)
+    return _Matches(starts, stops - starts)
 
 
 @kernel
 def _add_pairs(
-    left: Forest, members: Array, right: _SortedNodes, runs: _Runs, decay: float, deltas: Array, stride: int, out: Array
+    left: ParsedTrees,
+    members: Array,
+    right: _SortedNodes,
+    matches: _Matches,
+    decay: float,
+    deltas: Array,
+    stride: int,
+    out: Array,
 ) -> None:
     """`deltas[level]` is a node's Δ with each node of its run, as far as its finished children go.
 
@@ -120,7 +127,7 @@ def _add_pairs(
     """
     factors = deltas[-1]
     for node in members:
-        start, length, own = runs.starts[node], runs.lengths[node], deltas[left.levels[node]]
+        start, length, own = matches.starts[node], matches.lengths[node], deltas[left.levels[node]]
         trees, sums = right.trees[start : start + length], out[left.trees[node] * stride :]
         if left.sizes[node] == 1:
             own[:length] = decay
@@ -131,10 +138,10 @@ def _add_pairs(
         if parent < 0:
             continue
         factors[length] = 1  # For children with another production.
-        products = deltas[left.levels[parent]][: runs.lengths[parent]]
+        products = deltas[left.levels[parent]][: matches.lengths[parent]]
         if left.levels[parent] == left.levels[node]:
             products[:] = decay
-        first_children, position = right.first_children[runs.starts[parent] :], uint64(left.positions[node])
+        first_children, position = right.first_children[matches.starts[parent] :], uint64(left.positions[node])
         for k in range(uint64(len(products))):
             products[k] *= factors[min(right.children[first_children[k] + position] - start, length)]
 
@@ -155,5 +162,5 @@ def tree_kernel(
     array([[6., 3.],
            [3., 6.]])
     """
-    left, right, n_threads, out = checked_sides(X, Y, n_jobs)
+    left, right, n_threads, out = check_text_pair(X, Y, n_jobs)
     return TreeKernel(right, decay, normalize, n_threads).matrix(left, n_threads, out)

@@ -3,8 +3,8 @@
 import numpy as np
 
 
-def gaps(table, centres):
-    return ((table.astype(float)[:, None] - centres.astype(float)) ** 2).sum(axis=2)
+def sq_dists(table, centers):
+    return ((table.astype(float)[:, None] - centers.astype(float)) ** 2).sum(axis=2)
 
 
 def unit(table):
@@ -12,9 +12,9 @@ def unit(table):
     return table / np.where(lengths > 0, lengths, 1)
 
 
-def means(table, weights, labels, centres, spherical):
+def means(table, weights, labels, centers, spherical):
     """The M step. A centre without rows stays."""
-    shares = (labels == np.arange(len(centres))[:, None]) * weights
+    shares = (labels == np.arange(len(centers))[:, None]) * weights
     totals = shares.sum(axis=1, keepdims=True)
-    found = np.where(totals > 0, shares @ table / np.where(totals > 0, totals, 1), centres)
+    found = np.where(totals > 0, shares @ table / np.where(totals > 0, totals, 1), centers)
     return unit(found) if spherical else found

@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import check_clustering
 
 import fastml
 from fastml import KMeans
-from fastml.cluster import centers as centres
+from fastml.cluster import centers
 from fastml.core.model_file import State
 from tests.cluster import naive
 
@@ -121,9 +121,9 @@ def test_batches_make_each_centre_the_mean_of_all_its_rows(layout, spherical):
 
 
 def test_batches_seldom_pass_over_the_centres(monkeypatch):
-    passes, rescale = [], centres.rescale
+    passes, rescale = [], centers.rescale
     model = KMeans(4).fit(sp.csr_array(TABLE[:30]))
-    monkeypatch.setattr(centres, "rescale", lambda *args: passes.append(1) or rescale(*args))
+    monkeypatch.setattr(centers, "rescale", lambda *args: passes.append(1) or rescale(*args))
     for first in np.tile(np.arange(0, 600, 30), 5):
         model.partial_fit(sp.csr_array(TABLE[first : first + 30]))
     assert 1 <= len(passes) <= 2

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.model_selection import KFold, StratifiedKFold, TimeSeriesSplit
 
-from fastml.evaluation.folds import bootstrap_folds, even_folds, forward_folds, group_folds
+from fastml.evaluation.folds import bootstrap_folds, group_folds, stratified_folds, time_series_folds
 from fastml.evaluation.keys import periods_of, strata_of
 
 
@@ -17,16 +17,16 @@ def assert_partition(folds, n_rows):
 
 def test_unshuffled_folds_are_scikit_learns():
     y = np.random.default_rng(0).integers(3, size=53)
-    assert listed(even_folds(0 * y, 5, None)) == listed(KFold(5).split(y))
-    assert listed(even_folds(strata_of(y, "y"), 5, None)) == listed(StratifiedKFold(5).split(y, y))
-    assert listed(forward_folds(np.arange(53), 5)) == listed(TimeSeriesSplit(5).split(y))
+    assert listed(stratified_folds(0 * y, 5, None)) == listed(KFold(5).split(y))
+    assert listed(stratified_folds(strata_of(y, "y"), 5, None)) == listed(StratifiedKFold(5).split(y, y))
+    assert listed(time_series_folds(np.arange(53), 5)) == listed(TimeSeriesSplit(5).split(y))
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_folds_and_each_class_in_them_are_even(seed):
     rng = np.random.default_rng(seed)
     strata = strata_of(np.sort(rng.zipf(1.6, 150)), "y")
-    folds = even_folds(strata, int(rng.integers(2, 20)), rng)
+    folds = stratified_folds(strata, int(rng.integers(2, 20)), rng)
     counts = np.array([np.bincount(strata[test], minlength=strata.max() + 1) for _, test in listed(folds)])
     assert_partition(folds, 150)
     assert max(np.ptp(counts, axis=0).max(), np.ptp(counts.sum(axis=1))) <= 1
@@ -46,7 +46,7 @@ def test_group_folds_keep_groups_whole_and_sizes_near(seed):
 def test_forward_folds_learn_from_all_the_past_however_times_tie(seed):
     rng = np.random.default_rng(seed)
     time = rng.permutation(np.arange(8).repeat(rng.zipf(1.4, 8).clip(max=200)))
-    folds = listed(forward_folds(periods_of(time, None), int(rng.integers(2, 8))))
+    folds = listed(time_series_folds(periods_of(time, None), int(rng.integers(2, 8))))
     assert all(sorted(train) == np.flatnonzero(time < time[test].min()).tolist() for train, test in folds)
     assert sorted(folds[0][0] + [row for _, test in folds for row in test]) == list(range(len(time)))
 

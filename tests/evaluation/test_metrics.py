@@ -32,6 +32,6 @@ def test_log_loss_matches_scikit_learn_and_stays_finite():
 
 
 def test_calibration_error_weighs_each_bin_by_its_rows():
-    confidence, is_right = np.array([0.52, 0.58, 0.55, 0.9, 1.0]), np.array([True, True, False, True, False])
+    confidence, is_correct = np.array([0.52, 0.58, 0.55, 0.9, 1.0]), np.array([True, True, False, True, False])
     expected = 3 / 5 * abs(0.55 - 2 / 3) + 2 / 5 * abs(0.95 - 1 / 2)
-    assert metrics.calibration_error(is_right, confidence) == pytest.approx(expected)
+    assert metrics.calibration_error(is_correct, confidence) == pytest.approx(expected)

@@ -83,7 +83,7 @@ def test_classes_match_their_spellings_in_a_file(classes, names, labels, unseen)
 
 
 def test_endless_unseen_labels_are_refused(monkeypatch):
-    monkeypatch.setattr(spellings, "_MOST_UNSEEN", 2)
+    monkeypatch.setattr(spellings, "_MAX_UNSEEN", 2)
     with pytest.raises(ValueError, match="over 2 labels that training never saw, such as 'z'"):
         ClassReport(np.array(["a", "b", "c"])).add(np.eye(3), np.arange(3), single("xyz"))
 
@@ -146,7 +146,7 @@ def test_equal_targets_have_no_r2():
 
 @pytest.mark.parametrize("digits", [0, 9], ids=["ties", "no ties"])
 def test_scattered_queries_are_pruned_without_changing_their_score(digits, monkeypatch):
-    monkeypatch.setattr(module, "_FEWEST_WORTH_PRUNING", 50)
+    monkeypatch.setattr(module, "_MIN_ROWS_TO_PRUNE", 50)
     rng, report = np.random.default_rng(0), RankReport()
     query_ids, relevance = rng.geometric(0.4, 5000) * 7, rng.poisson(0.5, 5000).astype(float)
     scores = rng.normal(relevance).round(digits)
@@ -156,7 +156,7 @@ def test_scattered_queries_are_pruned_without_changing_their_score(digits, monke
     assert plain_scores(report) == pytest.approx(
         {"examples": 5000, "queries": len(set(query_ids)), "ndcg_at_10": expected}
     )
-    assert report._n_held < 800
+    assert report._n_buffered < 800
     with pytest.raises(ValueError, match="negative in row 5,002"):
         report.add(np.ones(2), np.array([1, -1]), np.ones(2, int))
 

@@ -22,7 +22,7 @@ from sklearn.svm import SVC
 
 import fastml
 from fastml import bootstrap_score, cross_validate
-from fastml.evaluation.folds import even_folds, text_folds
+from fastml.evaluation.folds import stratified_folds, text_folds
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(90, 4))
@@ -42,7 +42,7 @@ AVERAGE_PRECISION = metrics.make_scorer(
 )
 
 
-class Commonest:
+class MostFrequent:
     """A plain object, with no parameters to list and no score."""
 
     def fit(self, X, y):
@@ -52,7 +52,7 @@ class Commonest:
         return [self.label] * len(X)
 
 
-class Tagger:
+class Multilabel:
     """Predicts lists of labels: those whose column is positive."""
 
     classes_ = np.array(list("abc"))
@@ -79,7 +79,7 @@ class Ranker(Ridge):
         return np.mean([metrics.ndcg_score([y[query_id == q]], [scores[query_id == q]], k=10) for q in set(query_id)])
 
 
-def held_out(estimator, X, y, **options):
+def fold_calls(estimator, X, y, **options):
     """Each fold's fitted estimator, with its held-out X and y."""
     calls = []
     cross_validate(estimator, X, y, scoring=lambda *call: calls.append(call) or 0, **options)
@@ -130,12 +130,12 @@ def test_a_table_of_marks_is_scored_as_label_sets(ours, theirs, container):
 
 @pytest.mark.parametrize("container", [list, pd.Series, pl.Series, pa.array], ids=["list", "pandas", "polars", "arrow"])
 def test_lists_of_labels_are_scored_as_sets(container):
-    marks = TARGETS["marks"]
-    y = container([Tagger.classes_[row > 0].tolist() for row in marks])
-    micro_f1 = [metrics.f1_score(marks[test], X[test, :3] > 0, average="micro") for _, test in FOLDS]
-    np.testing.assert_allclose(cross_validate(Tagger(), X, y, cv=FOLDS).scores, micro_f1)
-    result = cross_validate(Tagger(), X, y, scoring="precision_at_1")
-    assert result.mean == pytest.approx(marks[np.arange(90), X[:, :3].argmax(axis=1)].mean())
+    indicators = TARGETS["marks"]
+    y = container([Multilabel.classes_[row > 0].tolist() for row in indicators])
+    micro_f1 = [metrics.f1_score(indicators[test], X[test, :3] > 0, average="micro") for _, test in FOLDS]
+    np.testing.assert_allclose(cross_validate(Multilabel(), X, y, cv=FOLDS).scores, micro_f1)
+    result = cross_validate(Multilabel(), X, y, scoring="precision_at_1")
+    assert result.mean == pytest.approx(indicators[np.arange(90), X[:, :3].argmax(axis=1)].mean())
 
 
 @pytest.mark.parametrize("container", [list, pd.Series, pl.Series, pa.array], ids=["list", "pandas", "polars", "arrow"])
@@ -147,7 +147,7 @@ def test_every_kind_of_column_gives_the_same_scores(container):
 
 
 def test_a_dict_of_columns_works_with_a_splitter():
-    calls = held_out(Commonest(), {"a": X[:, 0], "b": list(range(90))}, TARGETS["two"], cv=oracle.KFold(2))
+    calls = fold_calls(MostFrequent(), {"a": X[:, 0], "b": list(range(90))}, TARGETS["two"], cv=oracle.KFold(2))
     assert [columns["b"] for _, columns, _ in calls] == [list(range(45)), list(range(45, 90))]
 
 
@@ -157,18 +157,20 @@ def test_a_pipeline_is_fitted_inside_each_fold_and_its_last_step_gets_the_weight
     fits = oracle.cross_validate(
         model, frame, y, cv=FOLDS, params={"ridge__sample_weight": WEIGHTS}, return_estimator=True
     )
-    for ours, theirs in zip(held_out(model, frame, y, cv=FOLDS, sample_weight=WEIGHTS), fits["estimator"], strict=True):
+    for ours, theirs in zip(
+        fold_calls(model, frame, y, cv=FOLDS, sample_weight=WEIGHTS), fits["estimator"], strict=True
+    ):
         np.testing.assert_allclose(ours[0][-1].coef_, theirs[-1].coef_)
 
 
 @pytest.mark.parametrize(
     "estimator",
-    [Commonest(), GaussianNB(), make_pipeline(StandardScaler(), GaussianNB())],
+    [MostFrequent(), GaussianNB(), make_pipeline(StandardScaler(), GaussianNB())],
     ids=["plain", "bare", "pipe"],
 )
 def test_a_sorted_file_with_rare_classes_gets_equal_shares(estimator):
     y = ["a"] * 60 + ["b"] * 26 + ["c"] * 3 + ["d"]
-    calls = held_out(estimator, X, y)
+    calls = fold_calls(estimator, X, y)
     assert [(len(labels), labels.count("a")) for _, _, labels in calls] == [(9, 6)] * 10
     assert not np.array_equal(calls[0][1][:6], X[:6])
 
@@ -190,16 +192,16 @@ def test_the_callers_fit_is_neither_changed_nor_used():
 
 
 def test_a_plain_object_is_copied_and_gets_the_usual_score():
-    plain = Commonest()
+    plain = MostFrequent()
     assert repr(cross_validate(plain, X, ["a"] * 60 + ["b"] * 30)) == "accuracy 0.6667 ± 0.0000 over 10 folds"
     assert cross_validate(plain, X, TARGETS["number"]).scoring == "r2"
     assert vars(plain) == {}
 
 
 def test_groups_and_time_make_the_folds():
-    by_group = [set(queries) for _, _, queries in held_out(Commonest(), X, QUERIES, groups=QUERIES, cv=5)]
+    by_group = [set(queries) for _, _, queries in fold_calls(MostFrequent(), X, QUERIES, groups=QUERIES, cv=5)]
     assert (list(map(len, by_group)), len(set.union(*by_group))) == ([3] * 5, 15)
-    by_time = [set(queries) for _, _, queries in held_out(Commonest(), X, QUERIES, time=QUERIES, cv=2)]
+    by_time = [set(queries) for _, _, queries in fold_calls(MostFrequent(), X, QUERIES, time=QUERIES, cv=2)]
     assert by_time == [set(range(5, 10)), set(range(10, 15))]
 
 
@@ -233,7 +235,7 @@ def test_scores_follow_the_seed_and_not_the_threads(function):
 def test_fits_that_run_at_once_take_one_thread_each():
     model = fastml.LinearSVC(n_jobs=4)
     for n_jobs, expected in (1, 4), (2, 1):
-        assert {fit.n_jobs for fit, _, _ in held_out(model, X, TARGETS["two"], cv=2, n_jobs=n_jobs)} == {expected}
+        assert {fit.n_jobs for fit, _, _ in fold_calls(model, X, TARGETS["two"], cv=2, n_jobs=n_jobs)} == {expected}
 
 
 def test_the_bootstrap_agrees_with_cross_validation():
@@ -292,7 +294,7 @@ def test_a_terminal_shows_progress(verbose, monkeypatch):
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
     monkeypatch.setattr("tqdm.tqdm.monitor_interval", 0)  # Its thread would outlive the test.
-    cross_validate(Commonest(), X, TARGETS["two"], verbose=verbose)
+    cross_validate(MostFrequent(), X, TARGETS["two"], verbose=verbose)
     assert ("Cross-validating" in terminal.getvalue()) == verbose
 
 
@@ -342,6 +344,6 @@ def test_copies_of_a_text_are_not_memorised(evaluate, kind):
 
 def test_texts_without_copies_fall_into_the_folds_that_any_rows_would():
     strata = np.arange(40) % 3
-    plain = even_folds(strata, 4, np.random.default_rng(0))
+    plain = stratified_folds(strata, 4, np.random.default_rng(0))
     texts = text_folds(np.arange(40)[::-1], strata, 4, np.random.default_rng(0))
     assert [fold()[1].tolist() for fold in texts] == [fold()[1].tolist() for fold in plain]

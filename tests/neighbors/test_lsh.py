@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastml
 from fastml.core.checks import check_rows
-from fastml.neighbors.simhash import Hyperplanes
+from fastml.neighbors.simhash import SimHash
 from tests.neighbors.near_duplicates import with_near_copies
 from tests.pairwise import naive
 
@@ -22,7 +22,7 @@ def hashing(**params):
     "rows", [X[2900:3100], X[::300], np.random.default_rng(0).standard_normal((50, 2), np.float32)]
 )
 def test_the_share_of_differing_bits_is_the_angle(rows):
-    bits = np.unpackbits(Hyperplanes(4, 0).signatures(check_rows(rows), np.ones(rows.shape[0]), 1), axis=1)
+    bits = np.unpackbits(SimHash(4, 0).signatures(check_rows(rows), np.ones(rows.shape[0]), 1), axis=1)
     angles = np.arccos(np.clip(1 - fastml.pairwise_distances(rows, metric="cosine"), -1, 1))
     errors = fastml.pairwise_distances(bits, metric="manhattan") / bits.shape[1] - angles / np.pi
     assert abs(errors.mean()) < 0.01

@@ -4,8 +4,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 import fastml
-from fastml.neighbors import exact
-from fastml.neighbors import prefix_filter as prefixes
+from fastml.neighbors import exact, prefix_filter
 from tests.neighbors.near_duplicates import with_near_copies
 
 
@@ -15,14 +14,14 @@ def test_the_filter_misses_nothing(radius, length, monkeypatch):
     X = sp.vstack([with_near_copies(1200, 0.5, length), sp.csr_array((2, 50_000), dtype=np.float32)])
     model = fastml.NearestNeighbors(metric="cosine", radius=radius).fit(X[400:])
     with monkeypatch.context() as patch:
-        patch.setattr(prefixes, "_PAIRS_FOR_A_POSTING", 0)
+        patch.setattr(prefix_filter, "_PAIRS_PER_POSTING", 0)
         patch.delattr(exact, "_scan")
         filtered = model.radius_neighbors_graph(X, mode="distance")
-    monkeypatch.setattr(prefixes, "_FEWEST_QUERIES", np.inf)
-    scanned = model.radius_neighbors_graph(X, mode="distance")
-    assert scanned.nnz > 800
+    monkeypatch.setattr(prefix_filter, "_MIN_QUERIES", np.inf)
+    transformed = model.radius_neighbors_graph(X, mode="distance")
+    assert transformed.nnz > 800
     for part in "indptr", "indices", "data":
-        assert_array_equal(getattr(filtered, part), getattr(scanned, part))
+        assert_array_equal(getattr(filtered, part), getattr(transformed, part))
 
 
 def test_rows_without_rare_columns_are_scanned():

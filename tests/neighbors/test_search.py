@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import neighbors
 
 import fastml
-from fastml.neighbors.kd_tree import TreeIndex
+from fastml.neighbors.kd_tree import KDTreeIndex
 from tests.pairwise import naive
 
 pytestmark = pytest.mark.usefixtures("small_tiles")
@@ -90,10 +90,13 @@ def test_a_distance_that_was_found_is_a_radius_that_finds_its_row(algorithm):
 @pytest.mark.parametrize(
     ("layout", "metric"), [*product([sp.csr_array, np.asarray], ["euclidean", "cosine"]), (np.asarray, "manhattan")]
 )
-@pytest.mark.parametrize("has_overlap", [True, False])
-def test_a_query_far_from_all_rows_finds_the_nearest(layout, metric, has_overlap):
+@pytest.mark.parametrize("shares_columns", [True, False])
+def test_a_query_far_from_all_rows_finds_the_nearest(layout, metric, shares_columns):
     rng = np.random.default_rng(0)
-    X, queries = (rng.random((1000, 3)) * [1, 1, 0]).astype(np.float32), rng.random((50, 3)) * has_overlap + [0, 0, 3e3]
+    X, queries = (
+        (rng.random((1000, 3)) * [1, 1, 0]).astype(np.float32),
+        rng.random((50, 3)) * shares_columns + [0, 0, 3e3],
+    )
     found = fastml.NearestNeighbors(2, metric=metric, algorithm="brute").fit(layout(X)).kneighbors(layout(queries))
     assert_allclose(found[0], np.sort(naive.distances(queries, X, metric))[:, :2], rtol=1e-14)
 
@@ -122,7 +125,7 @@ def test_any_function_is_a_distance():
 
 @pytest.mark.parametrize(("shape", "is_tree"), [((5000, 2), True), ((5000, 30), False), ((50, 2), False)])
 def test_the_default_takes_a_tree_for_many_narrow_rows(shape, is_tree):
-    assert isinstance(fastml.NearestNeighbors().fit(np.ones(shape))._index, TreeIndex) == is_tree
+    assert isinstance(fastml.NearestNeighbors().fit(np.ones(shape))._index, KDTreeIndex) == is_tree
 
 
 def test_changing_x_after_fit_changes_nothing():

@@ -70,8 +70,8 @@ def family(request):
 def small_blocks(monkeypatch, small_tiles):
     monkeypatch.setattr("fastml.features.texts._SMALLEST_BLOCK", 64)
     monkeypatch.setattr("fastml.features.texts._LARGEST_BLOCK", 256)
-    monkeypatch.setattr("fastml.pairwise.substrings._KEYS_IN_A_CALL", 100)
-    for name, value in ("_PAIRS_FOR_A_THREAD", 500), ("_PAIRS_IN_A_CALL", 40), ("_MIRRORED_ROWS", 16):
+    monkeypatch.setattr("fastml.pairwise.substrings._KEYS_PER_CALL", 100)
+    for name, value in ("_PAIRS_PER_TASK", 500), ("_PAIRS_PER_CALL", 40), ("_MIRRORED_ROWS", 16):
         monkeypatch.setattr(trees, name, value)
 
 
@@ -189,8 +189,8 @@ def test_depth_is_no_obstacle():
     chain = "".join(f"(N{k} " for k in range(depth)) + "w" + ")" * depth
     assert tree_kernel([chain]) == depth * (depth + 1) / 2
     # Each left child of a comb would wait for its sibling, if the larger did not go first.
-    forest, _ = trees.parse_trees(["(A (B x) " * depth + "y" + ")" * depth])
-    assert forest.levels.max() == 1
+    parsed, _ = trees.parse_trees(["(A (B x) " * depth + "y" + ")" * depth])
+    assert parsed.levels.max() == 1
 
 
 def test_overflow_names_the_row_and_the_remedy():
