@@ -1,1 +1,1 @@
-"""Clustering."""
+"""k-means clustering."""

@@ -1,7 +1,7 @@
-"""Rows against centres: the E step.
+"""The assignment step (E step) of k-means.
 
-The gap ‖x - c‖² is ‖x‖² + ‖c‖² - 2·x·c, from one product in the centres' precision. That cancels far from zero, so
-wherever rounding could matter, the gap is summed again directly and in float64.
+‖x - c‖² = ‖x‖² + ‖c‖² - 2·x·c takes one matrix product in the centres' dtype. That cancels far from the origin, so
+wherever rounding could matter, the squared distance is computed again directly and in float64.
 """
 
 import math
@@ -25,20 +25,20 @@ from fastml.pairwise.stable_distances import ErrorBound, error_bound_for, is_ina
 
 R = TypeVar("R")
 
-_NORM_DRIFT = 2.0**-42  # The relative error of a centre's size, which is kept up to date by differences.
-_MAX_GATHER_SHARE = 0.75
+_NORM_DRIFT = 2.0**-42  # The relative error allowed for a centre's squared norm, which is updated incrementally.
+_MAX_GATHER_SHARE = 0.75  # Above this share of a block, multiplying all its rows beats gathering some.
 _CACHE_LINE, _CACHED_VALUES = 64, 2**18
 
 
 class Points(NamedTuple):
-    """Rows as they are clustered, and their squared lengths."""
+    """The rows to cluster, and their squared norms."""
 
     rows: Rows
     sq_norms: Array
 
 
 def points_of(rows: Rows, dtype: np.dtype, n_threads: int, *, spherical: bool) -> Points:
-    """For products in `dtype`. Spherical points have length 1, or 0."""
+    """Check that the norms fit `dtype`. If `spherical`, scale each non-zero row to unit norm."""
     sq_norms = checked_norms(rows, n_threads, dtype)
     if not spherical:
         return Points(rows, sq_norms)
@@ -51,12 +51,12 @@ class _CenterTable(NamedTuple):
     table: Array
     scales: Array
     sq_norms: Array
-    error: float  # The product gives a gap to within this share of the two squared lengths.
+    error: float  # Of a squared distance from the product, relative to the sum of the squared norms.
     bound: ErrorBound
 
 
 class Assigner:
-    """Points against centres, which must stay where they are meanwhile."""
+    """Distances from points to centres. The centres must not change while it is in use."""
 
     def __init__(self, points: Points, centers: Centers) -> None:
         self._points, self._tile, self._n_centers = points, centers.tile(), len(centers)
@@ -66,7 +66,7 @@ class Assigner:
         self._table = _CenterTable(self._tile.values, centers.scales(), centers.center_sq_norms(), error, bound)
 
     def map(self, work: Callable[[Array], R], n_threads: int) -> list[R]:
-        """`work` for the numbers of each block of rows. The blocks do not depend on the threads."""
+        """Call `work` with the indices of each block of rows. The blocks do not depend on the number of threads."""
         rows, width = self._points.rows, self._tile.values.shape[1]
         n_passes = 1 if isinstance(rows, Dense) else width // len(self._tile.lanes)
         blocks = cut(rows.work() * uint64(n_passes) + np.arange(rows.n_rows + 1, dtype=uint64) * width, BLOCK_ENTRIES)
@@ -80,20 +80,20 @@ class Assigner:
         return out
 
     def label(self, members: Array, labels: Array, sq_dists: Array | None = None, margins: Array | None = None) -> None:
-        """Write each member's nearest centre and, if there is room for them, its gap and its margins."""
+        """Write each member's nearest centre and, if those arrays are given, its squared distance and margins."""
         scratch = np.empty((2, self._n_centers))
-        sq_dists = np.empty(0) if sq_dists is None else sq_dists  # None would be one more compilation.
+        sq_dists = np.empty(0) if sq_dists is None else sq_dists  # Passing None would compile the kernel again.
         margins = np.empty((0, 0), self._tile.values.dtype) if margins is None else margins
         _label(self._points, members, self._products(members), self._table, scratch, labels, sq_dists, margins)
 
     def labels(self, n_threads: int) -> Array:
-        """Each row's nearest centre, the first of equals."""
+        """Each row's nearest centre. The lowest index wins a tie."""
         labels = np.empty(len(self._points.sq_norms), int32)
         self.map(lambda members: self.label(members, labels), n_threads)
         return labels
 
     def nearest(self, n_threads: int) -> tuple[Array, Array]:
-        """The labels, and the gaps to those centres."""
+        """The labels, and the squared distances to those centres."""
         labels, sq_dists = np.empty(len(self._points.sq_norms), int32), np.empty(len(self._points.sq_norms))
         self.map(lambda members: self.label(members, labels, sq_dists), n_threads)
         return labels, sq_dists
@@ -113,7 +113,7 @@ class Assigner:
 
 @kernel
 def _normalize(rows: Rows, first: int, last: int, sq_norms: Array, out: Array) -> None:
-    """`norms` become those of the result, as it was rounded."""
+    """Update `sq_norms` to those of the rounded result."""
     for i in range(first, last):
         (start, stop), scale, total = span(rows, i), 1 / np.sqrt(sq_norms[i]) if sq_norms[i] else 0.0, 0.0
         for p in range(start, stop):
@@ -124,7 +124,7 @@ def _normalize(rows: Rows, first: int, last: int, sq_norms: Array, out: Array) -
 
 @kernel
 def _multiply(rows: Csr, members: Array, tile: Tile, out: Array) -> None:
-    """Rare columns miss the cache, so they are fetched a row ahead. With many centres, that gains nothing."""
+    """Rare columns miss the cache, so they are prefetched a row ahead. With many centres, that gains nothing."""
     width = uint64(tile.values.shape[1])
     should_prefetch = width == len(tile.lanes) and tile.values.size > _CACHED_VALUES
     for t in range(len(members)):
@@ -148,9 +148,8 @@ def _direct_sq_dist(points: Points, i: int, centers: _CenterTable, c: uint64) ->
     for p in range(start, stop):
         value = scale * centers.table[column(rows, p, start), c]
         sq_dist, covered = sq_dist + (rows.data[p] - value) ** 2, covered + value * value
-    has_rest = (
-        stop - start < uint64(rows.n_columns) and sq_norm - covered > _NORM_DRIFT * sq_norm
-    )  # In the row's absent columns.
+    # Add the centre's squared norm in the columns that the row lacks, unless that is only rounding.
+    has_rest = stop - start < uint64(rows.n_columns) and sq_norm - covered > _NORM_DRIFT * sq_norm
     return sq_dist + (sq_norm - covered) if has_rest else sq_dist
 
 
@@ -160,11 +159,8 @@ def _fill_sq_dists(points: Points, members: Array, products: Array, centers: _Ce
         for c in range(uint64(len(centers.sq_norms))):
             norm_sum = points.sq_norms[i] + centers.sq_norms[c]
             sq_dist = norm_sum - 2 * centers.scales[c] * products[t, c]
-            out[t, c] = (
-                _direct_sq_dist(points, i, centers, uint64(c))
-                if is_inaccurate(centers.bound, sq_dist, norm_sum)
-                else sq_dist
-            )
+            needs_direct = is_inaccurate(centers.bound, sq_dist, norm_sum)
+            out[t, c] = _direct_sq_dist(points, i, centers, uint64(c)) if needs_direct else sq_dist
 
 
 @kernel
@@ -178,7 +174,7 @@ def _label(
     sq_dists: Array,
     margins: Array,
 ) -> None:
-    """Centre c is in group c mod G. A margin is at most how much farther a group's other centres are than the best."""
+    """Centre c is in group c mod G. A margin bounds from below how much farther a group is than the best centre."""
     lows, highs, n_centers = scratch[0], scratch[1], uint64(len(centers.sq_norms))
     for t, i in enumerate(members):
         sq_norm, row = points.sq_norms[i], products[t]

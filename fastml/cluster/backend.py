@@ -1,4 +1,4 @@
-"""What holds the rows and the current centres, and does the arithmetic of k-means."""
+"""The steps of k-means as a protocol, and their implementation on local threads."""
 
 from typing import Protocol
 
@@ -12,15 +12,15 @@ from fastml.core.jit import kernel
 from fastml.core.memory import Array
 from fastml.core.rows import Rows
 
-_MIN_GROUPS, _MAX_GROUPS = 4, 32
-_MAX_ERROR_GROWTH = 16
+_MIN_GROUPS, _MAX_GROUPS = 4, 32  # More groups of centres skip more rows, but their margins cost time and memory.
+_MAX_ERROR_GROWTH = 16  # Sum a cluster afresh at this multiple of a fresh sum's rounding error. A heuristic.
 
 
 class KMeansBackend(Protocol):
-    """Until the end, only vectors by row or by cluster go in and out. A gap is a squared distance."""
+    """Holds the rows and the centres. During a run, only per-row or per-cluster vectors go in and out."""
 
     def best_seed(self, candidates: Array, sq_dists: Array) -> tuple[int, Array]:
-        """Of some rows, the one that as a further centre leaves the least weighted sum of gaps, and those gaps."""
+        """The candidate row that lowers the inertia most as an extra centre, and the new squared distances."""
 
     def start(self, centers: Rows) -> None:
         """Begin a run from these centres."""
@@ -29,19 +29,20 @@ class KMeansBackend(Protocol):
         """The E step: each row's nearest centre, in a new array."""
 
     def assign_with_sq_dists(self) -> tuple[Array, Array]:
-        """The same, with each row's gap."""
+        """The same, with each row's squared distance."""
 
     def update(self, labels: Array, *, is_last: bool) -> float:
-        """The M step. A centre without rows stays. Returns the sum of squared shifts, or infinity if it is unknown."""
+        """The M step. An empty cluster keeps its centre. Returns the summed squared shifts, or inf if unknown."""
 
     def centers(self) -> Centers:
-        """The centres at the end of a run. Later runs leave them alone."""
+        """The centres at the end of a run. Later runs do not change them."""
 
 
 class LocalBackend:
     """The M step moves only the rows whose label has changed, and the E step skips those whose label cannot.
 
-    A row keeps its label while the centres have shifted by less than its margins (Elkan 2003, with groups of centres).
+    By the triangle inequality, a row keeps its label until the centres have shifted by more than its margins (Elkan
+    2003). There is one margin for each group of centres, as in Yinyang k-means (Ding et al. 2015).
     """
 
     def __init__(self, points: Points, weights: Array, n_threads: int, *, spherical: bool) -> None:
@@ -57,10 +58,9 @@ class LocalBackend:
         assigner = Assigner(self._points, self._trial)
 
         def lower(members: Array) -> Array:
-            own = slice(members[0], members[-1] + 1)
-            return np.einsum(
-                "ci,i", np.minimum(assigner.sq_dists(members).T, sq_dists[own], out=lowered[:, own]), self._weights[own]
-            )
+            rows = slice(members[0], members[-1] + 1)
+            np.minimum(assigner.sq_dists(members).T, sq_dists[rows], out=lowered[:, rows])
+            return np.einsum("ci,i", lowered[:, rows], self._weights[rows])
 
         best = np.sum(assigner.map(lower, self._n_threads), axis=0).argmin()
         self._trial.remove(seeds, 1)
@@ -96,7 +96,7 @@ class LocalBackend:
     def update(self, labels: Array, *, is_last: bool) -> float:
         centers, summed = self._centers, self._summed
         weights, masses = (np.bincount(labels, part, len(centers)) for part in (self._weights, self._masses))
-        # Each round rounds a sum in proportion to its mass. When that has added up, the cluster is summed afresh.
+        # Each update adds rounding error in proportion to the cluster's mass, Σ weight·‖x‖.
         is_fresh = (weights > 0) & (is_last | (centers.weights == 0) | (self._sum_error > _MAX_ERROR_GROWTH * masses))
         is_kept, has_weight, has_moved = (weights > 0) & ~is_fresh, self._weights > 0, labels != summed
         entering = np.flatnonzero(has_weight & (has_moved | is_fresh[labels]))
@@ -122,7 +122,7 @@ class LocalBackend:
 
 @kernel
 def _filter_by_bounds(members: Array, labels: Array, shifts: Array, group_shifts: Array, margins: Array) -> int:
-    """Take the shifts off the members' margins, bring those with none left to the front, and count them."""
+    """Subtract the shifts from the margins, move rows that may change label to the front, and count them."""
     n_active = 0
     for i in members:
         own, shift, can_skip = margins[i], shifts[labels[i]], True

@@ -1,4 +1,4 @@
-"""Adding rows to the columns of a table, one column for each cluster, at the cost of the rows' own entries."""
+"""Incremental cluster sums: adding or removing a row costs only its non-zero entries."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ _TASK_ENTRIES, _CALL_ENTRIES = BLOCK_ENTRIES // 4, 256 * BLOCK_ENTRIES
 
 
 class RowMoves(NamedTuple):
-    """Row `members[m]` is added `amounts[m]` times to `clusters[m]`. A negative amount takes it out."""
+    """Row `members[m]` is added `amounts[m]` times to `clusters[m]`. A negative amount removes it."""
 
     members: Array
     clusters: Array
@@ -24,7 +24,7 @@ class RowMoves(NamedTuple):
 
 
 class SumBuffer(NamedTuple):
-    """One thread's room to sum the moves of a cluster in float64, so that the table is rounded only once."""
+    """One thread's sparse accumulator. It sums a cluster's moves in float64, so the table is rounded only once."""
 
     by_column: Array  # All zero between calls.
     columns: Array
@@ -39,16 +39,14 @@ class _CenterSums(NamedTuple):
 
 
 def add_moves(rows: Rows, moves: RowMoves, table: Array, units: Array, pool: list[SumBuffer], n_threads: int) -> Array:
-    """Each column t of the table becomes t + Δ, where Δ is the sum of its moves over its unit.
+    """Each column t of the table becomes t + Δ, where Δ is the sum of its moves divided by its unit.
 
-    Returns t·Δ and Δ·Δ for each column. `spares` keeps room for the next call.
+    Returns t·Δ and Δ·Δ for each column. `pool` keeps the buffers for the next call.
     """
     order, n_columns, width = np.argsort(moves.clusters, kind="stable"), len(table), len(units)
     moves = RowMoves(moves.members[order], moves.clusters[order].astype(np.intp), moves.amounts[order])
-    work, starts = (
-        offsets_of(np.diff(rows.work())[moves.members]),
-        np.searchsorted(moves.clusters, np.arange(width + 1)),
-    )
+    work = offsets_of(np.diff(rows.work())[moves.members])
+    starts = np.searchsorted(moves.clusters, np.arange(width + 1))
     sums = _CenterSums(table, units, starts, np.zeros((2, width)))
 
     def add(task: range) -> None:
@@ -64,12 +62,12 @@ def add_moves(rows: Rows, moves: RowMoves, table: Array, units: Array, pool: lis
         pool.append(buffer)
 
     tasks = sorted(cut(work[starts], _TASK_ENTRIES), key=lambda t: work[starts[t.stop]] - work[starts[t.start]])
-    parallel_map(add, tasks[::-1], n_threads)  # The largest goes first, lest it be left to finish alone.
+    parallel_map(add, tasks[::-1], n_threads)  # Largest first, to balance the threads.
     return sums.changes
 
 
 def rescale(table: Array, factors: Array, n_threads: int) -> Array:
-    """Multiply the first columns of the table by `factors`, and return their new squared lengths."""
+    """Multiply the first columns of the table by `factors`, and return their new squared norms."""
     step = 2 * BLOCK_ENTRIES // len(factors) + 1
 
     def run(first: int) -> Array:
@@ -85,7 +83,7 @@ def rescale(table: Array, factors: Array, n_threads: int) -> Array:
 
 @kernel
 def _add_moves(rows: Rows, moves: RowMoves, first: int, last: int, buffer: SumBuffer, sums: _CenterSums) -> None:
-    """With a cluster's last move, the tally goes into the table."""
+    """After a cluster's last move, the buffer is flushed into the table."""
     for m in range(first, last):
         (start, stop), amount, c = span(rows, moves.members[m]), moves.amounts[m], moves.clusters[m]
         for p in range(start, stop):
@@ -102,14 +100,14 @@ def _add_listed(buffer: SumBuffer, n_listed: uint64, unit: float, table: Array, 
         prefetch(table, uint64(buffer.columns[t + _PREFETCH_DISTANCE]) * uint64(table.shape[1]) + c)
         old = float64(table[buffer.columns[t], c])
         table[buffer.columns[t], c] = old + buffer.values[t] / unit
-        step = float64(table[buffer.columns[t], c]) - old  # As it was rounded.
+        step = float64(table[buffer.columns[t], c]) - old  # After rounding.
         dot, step_sq_norm = dot + old * step, step_sq_norm + step * step
     return dot, step_sq_norm
 
 
 @inlined
 def _list_sums(rows: Rows, members: Array, buffer: SumBuffer) -> uint64:
-    """List the sums that are not zero, by a walk over all columns or over the rows, whichever is shorter."""
+    """List the non-zero sums, by scanning all columns or the rows' entries, whichever is shorter."""
     n_listed = n_entries = uint64(0)
     for i in members:
         start, stop = span(rows, i)

@@ -1,7 +1,7 @@
-"""The centres of k-means, stored so that moving a row between two of them costs only the row's entries.
+"""The centres of k-means, stored so that moving a row between clusters costs only the row's entries.
 
 Text has so many columns that a pass over the centres costs as much as a pass over the rows. So a centre is a column of
-a table times a scale, and a change in its total weight changes only the scale.
+a table times a scale, and a change in the cluster's total weight changes only the scale.
 """
 
 from typing import Any
@@ -16,9 +16,9 @@ from fastml.core.model_file import State
 from fastml.core.rows import Rows
 from fastml.core.tiles import Tile
 
-_MAX_SCALE_DRIFT = 32  # Of a column of the table over its centre. `checked_norms` leaves room for that.
+_MAX_SCALE_DRIFT = 32  # Rescale a table column at this multiple of its centre. `checked_norms` leaves room for it.
 _MAX_SIMD_WIDTH = 32
-_SHIFT_SLACK = 2.0**-48
+_SHIFT_SLACK = 2.0**-48  # Covers float64 rounding, so that a shift is never underestimated.
 
 
 class Centers:
@@ -33,9 +33,9 @@ class Centers:
         check_fits(2 * n_columns * width * np.dtype(dtype).itemsize, what, "Use fewer clusters or fewer columns.")
         self.table = aligned_zeros((n_columns, width), dtype)
         self.units, self.weights = np.zeros(n_clusters), np.zeros(n_clusters)
-        self.sq_norms = np.zeros(n_clusters)  # The squared lengths of the table's columns.
+        self.sq_norms = np.zeros(n_clusters)  # The squared norms of the table's columns.
         self.spherical = spherical
-        self._buffers: list[SumBuffer] = []  # They are kept, so that a small batch does not pay for every column.
+        self._buffers: list[SumBuffer] = []  # Reused, so that a small batch does not pay for every column.
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -49,7 +49,7 @@ class Centers:
 
     @classmethod
     def restored(cls, state: State) -> "Centers":
-        """The result of `state`, from a file that may have been altered."""
+        """Validate and load the result of `state`."""
         sums = state.array("sums", (None, None), np.float32, np.float64)
         vectors = [state.array(name, sums.shape[1:], np.float64) for name in ("units", "weights", "squares")]
         if not sums.size or np.min(vectors) < 0:
@@ -64,12 +64,9 @@ class Centers:
 
     def scales(self) -> Array:
         """Centre c is `table[:, c] * scales[c]`."""
-        return (
-            _ratio(np.ones(len(self)), np.sqrt(self.sq_norms)) if self.spherical else _ratio(self.units, self.weights)
-        )
+        return _ratio(1.0, np.sqrt(self.sq_norms)) if self.spherical else _ratio(self.units, self.weights)
 
     def center_sq_norms(self) -> Array:
-        """The centres' squared lengths."""
         return np.sign(self.sq_norms) if self.spherical else self.sq_norms * self.scales() ** 2
 
     @lazy
@@ -78,18 +75,18 @@ class Centers:
         return read_only((self.table[:, : len(self)] * self.scales().astype(self.table.dtype)).T)
 
     def place(self, points: Rows, n_threads: int) -> None:
-        """Put centres that are all zero at these points, one each."""
+        """Initialise centres that are all zero to these points, one each."""
         self.sq_norms = self._add_each(points, 1.0, n_threads)[1]
 
     def remove(self, points: Rows, n_threads: int) -> None:
-        """Undo `place`, exactly if the points have the table's precision."""
+        """Undo `place`. That is exact if the points have the table's dtype."""
         self._add_each(points, -1.0, n_threads)
         self.sq_norms = np.zeros(len(self))
 
     def move(self, rows: Rows, moves: RowMoves, weights: Array, n_threads: int, emptied: Array | bool = False) -> Array:
-        """Empty some clusters, and then make the moves, which must leave the clusters with these total weights.
+        """Empty some clusters, and then apply the moves, which must leave the clusters with these total weights.
 
-        Returns at least how far each centre has gone. A cluster that ends without weight must be in no move.
+        Returns an upper bound on each centre's shift. A cluster that ends without weight must be in no move.
         """
         emptied = emptied | (self.weights == 0) & (weights > 0)
         is_off_scale = np.where(weights > 0, weights > _MAX_SCALE_DRIFT * self.units, self.weights > 0)
@@ -102,7 +99,7 @@ class Centers:
         self.weights, self.sq_norms = weights, np.maximum(sq_norms + 2 * dots + step_sq_norms, 0)
         if is_rescaled:
             return np.full(len(self), np.inf)
-        # From a·t to b·(t + Δ) is (b - a)·t + b·Δ.
+        # The shift from a·t to b·(t + Δ) is (b - a)·t + b·Δ.
         after = self.scales()
         outer = (after - before) ** 2 * sq_norms + after**2 * step_sq_norms
         return np.sqrt(np.maximum(outer + 2 * (after - before) * after * dots, 0) + _SHIFT_SLACK * outer)
@@ -121,5 +118,5 @@ class Centers:
         return self.table
 
 
-def _ratio(numerators: Array, denominators: Array) -> Array:
-    return np.divide(numerators, denominators, out=np.ones(len(numerators)), where=denominators > 0)
+def _ratio(numerators: Array | float, denominators: Array) -> Array:
+    return np.divide(numerators, denominators, out=np.ones(len(denominators)), where=denominators > 0)

@@ -1,4 +1,4 @@
-"""The arithmetic of k-means on a Dask cluster: each block labels its rows, and the clusters' sums meet in a tree."""
+"""k-means on Dask: each partition labels its rows, and the cluster sums are added by a tree reduction."""
 
 import copy
 from typing import Any
@@ -16,7 +16,7 @@ from fastml.distributed.matrices import SpreadRows, added, group_sums
 
 
 class DaskPoints:
-    """Points on the workers, of which the client may ask for a few as seeds."""
+    """Points on the workers. The client fetches only a few, as seeds."""
 
     def __init__(self, cluster: Cluster, rows: SpreadRows, *, spherical: bool) -> None:
         self.cluster, self.starts, self.n_columns, self.dtype = cluster, rows.starts, rows.n_columns, rows.dtype
@@ -38,7 +38,7 @@ class DaskPoints:
 
 
 class DaskBackend:
-    """Vectors by row come to the client, and stay on the workers too, so that only refills have to travel back."""
+    """Labels and distances come to the client but also stay on the workers, so only relocations are sent back."""
 
     def __init__(self, points: DaskPoints, weights: list[Remote], *, spherical: bool) -> None:
         self._points, self._cluster, self._spherical = points, points.cluster, spherical
@@ -46,7 +46,7 @@ class DaskBackend:
         self._sq_dists: list[Remote] = []
 
     def best_seed(self, candidates: Array, sq_dists: Array) -> tuple[int, Array]:
-        """`gaps` must be infinite, or the last that this has returned."""
+        """`sq_dists` must be infinite, or the result of the last call."""
         cluster, is_first = self._cluster, np.isinf(sq_dists[0])
         seeds = cluster.submit(_placed, self._points.remote_rows(candidates), self._points.dtype, self._spherical)
         earlier = [np.inf] * len(self._blocks) if is_first else self._sq_dists
@@ -87,7 +87,7 @@ class DaskBackend:
 
 
 def mean_variance(points: DaskPoints) -> float:
-    """Of the columns, without weights: the inertia of a single cluster, for each cell."""
+    """The unweighted mean variance of the columns, from the inertia of a single cluster."""
     backend = DaskBackend(points, points.cluster.map(_even_weights, points.blocks), spherical=False)
     backend.start(points.take(np.zeros(1, int)))
     backend.update(backend.assign(), is_last=True)
@@ -122,7 +122,7 @@ def _placed(rows: Rows, dtype: np.dtype[Any], spherical: bool) -> Centers:
 
 
 def _lowered(points: Points, weights: Array, seeds: Centers, sq_dists: Array | float) -> tuple[Array, ...]:
-    """For each seed as a further centre, the weighted sum of the gaps. Then the gaps under each."""
+    """The inertia with each seed as an extra centre, followed by the squared distances under each."""
     assigner = Assigner(points, seeds)
     lowered = np.minimum(np.concatenate(assigner.map(assigner.sq_dists, 1)).T, sq_dists)
     return np.einsum("ci,i", lowered, weights), *map(np.ascontiguousarray, lowered)
@@ -147,7 +147,7 @@ def _added(*parts: tuple[Any, Array]) -> tuple[Any, ...]:
 
 
 def _moved(before: Centers, totals: tuple[Any, Array]) -> tuple[Centers, float]:
-    """A centre without rows stays."""
+    """The new centres, and their summed squared shifts. An empty cluster keeps its centre."""
     (sums, weights), centers = totals, copy.deepcopy(before)
     filled = np.flatnonzero(weights)
     centers.move(check_rows(sums), RowMoves(filled, filled, np.ones(len(filled))), weights, 1, weights > 0)

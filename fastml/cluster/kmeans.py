@@ -1,4 +1,4 @@
-"""`KMeans`"""
+"""The `KMeans` estimator."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -10,15 +10,7 @@ from fastml.cluster.assignment import Assigner, Points, points_of
 from fastml.cluster.backend import KMeansBackend, LocalBackend
 from fastml.cluster.centers import Centers
 from fastml.cluster.dask_backend import DaskBackend, DaskPoints, mean_variance
-from fastml.cluster.lloyd import (
-    KMeansResult,
-    LloydStopping,
-    best_run,
-    convergence_test,
-    kmeans_plusplus,
-    minibatch_step,
-    random_seeds,
-)
+from fastml.cluster.lloyd import KMeansResult, convergence_test, kmeans_plusplus, lloyd, minibatch_step, random_seeds
 from fastml.core.checks import check_rows, column_names
 from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.errors import ConvergenceWarning, counted, warn
@@ -34,7 +26,7 @@ from fastml.distributed.connection import cluster_at
 from fastml.distributed.matrices import spread_rows
 from fastml.pairwise.full_matrix import empty_matrix
 
-_INITS = {"k-means++": (kmeans_plusplus, 1), "random": (random_seeds, 10)}  # With the runs that "auto" means.
+_INITS = {"k-means++": (kmeans_plusplus, 1), "random": (random_seeds, 10)}  # With scikit-learn's n_init="auto".
 _MATRIX = Rule("a matrix of centres", lambda x: np.ndim(x) == 2)
 
 
@@ -45,9 +37,9 @@ class KMeans(RowEstimator, Transformer):
         n_clusters: The number of centres.
         init: "k-means++", "random" for rows drawn by weight, or a matrix of starting centres.
         n_init: Runs from different starts, of which the best is kept. "auto" is 10 for "random", and else 1.
-        max_iter: The most rounds in a run.
-        tol: Stop once a round's squared shifts of the centres add up to under this share of a column's mean variance.
-        spherical: Scale rows and centres to length 1, and so cluster by cosine. This suits text.
+        max_iter: The maximum number of iterations in a run.
+        tol: Stop once the centres' squared shifts in an iteration add up to this share of the columns' mean variance.
+        spherical: Scale rows and centres to unit norm, and so cluster by cosine. This suits text.
         random_state: Seeds the starts.
         n_jobs: Threads. None is every core.
 
@@ -55,7 +47,7 @@ class KMeans(RowEstimator, Transformer):
         cluster_centers_: One row for each centre.
         labels_: The nearest centre of each training row.
         inertia_: The weighted sum of their squared distances.
-        n_iter_: The rounds of the best run.
+        n_iter_: The iterations of the best run.
 
     >>> model = KMeans(2).fit([[0, 0], [0, 2], [9, 0], [9, 2]])
     >>> sorted(model.cluster_centers_.tolist()), model.inertia_
@@ -71,13 +63,13 @@ class KMeans(RowEstimator, Transformer):
     random_state: Seed = parameter(0, SEED)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the centres. Those of a Dask array are found on the current client's cluster."""
+        """Find the centres. A Dask array is fitted on the current client's cluster."""
         if is_dask(X):
             return self._fit_on_cluster(X, sample_weight)
         rows = self._training_rows(X)
         points = points_of(rows, rows.data.dtype, self._n_threads, spherical=self.spherical)
         weights = _weights_of(points, sample_weight, spherical=self.spherical)
-        backend = self._backend(points, weights)
+        backend = LocalBackend(points, weights, self._n_threads, spherical=self.spherical)
         starts = self._starts(backend, points.rows, rows.data.dtype, weights)
         self._keep(self._best_run(backend, weights, starts, convergence_test(points, self.tol, self._n_threads)))
         self._keep_columns(rows.n_columns, column_names(X))
@@ -97,7 +89,7 @@ class KMeans(RowEstimator, Transformer):
         return self
 
     def predict(self, X: Any) -> Array:
-        """The number of each row's nearest centre."""
+        """The index of each row's nearest centre."""
         if is_dask(X):
             self._check_fitted()
             return lazily(self._without_labels(), "predict", X, np.int32)
@@ -110,13 +102,9 @@ class KMeans(RowEstimator, Transformer):
             dtype = np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
             return lazily(self._without_labels(), "transform", X, dtype, names)
         points = self._points(X)
-        assigner, out = (
-            Assigner(points, self._centers),
-            empty_matrix(len(points.sq_norms), len(self._centers), points.rows.data.dtype),
-        )
-        assigner.map(
-            lambda members: np.sqrt(assigner.sq_dists(members), out=out[members[0] : members[-1] + 1]), self._n_threads
-        )
+        out = empty_matrix(len(points.sq_norms), len(self._centers), points.rows.data.dtype)
+        assigner = Assigner(points, self._centers)
+        assigner.map(lambda rows: np.sqrt(assigner.sq_dists(rows), out=out[rows[0] : rows[-1] + 1]), self._n_threads)
         return out
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -170,14 +158,12 @@ class KMeans(RowEstimator, Transformer):
             raise ValueError(f"n_clusters is {self.n_clusters:,}, but X has only {counted(len(weights), 'sample')}.")
         if not weights.any():
             raise ValueError("Every row that has a weight is zero, and spherical k-means needs directions.")
-        best = best_run(backend, weights, starts, LloydStopping(int(self.max_iter), has_converged))
+        runs = (lloyd(backend, weights, start, int(self.max_iter), has_converged) for start in starts)
+        best = min(runs, key=lambda run: run.inertia)
         if (n_found := len(np.unique(best.labels[weights > 0]))) < self.n_clusters:
             reason = "max_iter is too low" if best.n_iter == self.max_iter else "X has too few distinct rows"
             warn(ConvergenceWarning, f"Found only {n_found:,} of {self.n_clusters:,} clusters. Most likely {reason}.")
         return best
-
-    def _backend(self, points: Points, weights: Array) -> KMeansBackend:
-        return LocalBackend(points, weights, self._n_threads, spherical=self.spherical)
 
     def _starts(
         self, backend: KMeansBackend, rows: Rows | DaskPoints, dtype: np.dtype[Any], weights: Array
@@ -209,7 +195,7 @@ class KMeans(RowEstimator, Transformer):
         return points_of(rows, self._centers.table.dtype, self._n_threads, spherical=self._centers.spherical)
 
     def _without_labels(self) -> Self:
-        """What the workers need to predict."""
+        """A copy to send to the workers, without the training labels."""
         model = copy.copy(self)
         model.labels_ = self.labels_[:0]
         return model
@@ -240,7 +226,7 @@ def _weights_of(points: Points, sample_weight: Any, *, spherical: bool) -> Array
 
 
 def _block_weights(points: Points, sample_weight: Any, spherical: bool) -> Array:
-    """A row without a direction has no say in a spherical model."""
+    """A zero row has no direction, so a spherical model gives it no weight."""
     weights = block_weights(sample_weight, len(points.sq_norms))
     if weights.max() > 1e100:
         raise ValueError(f"sample_weight is too large to compute with in row {weights.argmax()}. Scale it down.")

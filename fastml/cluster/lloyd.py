@@ -1,7 +1,7 @@
-"""The course of k-means: seeding, rounds, stopping and refilling. An `Engine` does the arithmetic."""
+"""Lloyd's algorithm for k-means, which minimises the inertia Σ weight·‖x - nearest centre‖², and its seeding."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -22,15 +22,10 @@ class KMeansResult(NamedTuple):
     n_iter: int
 
 
-class LloydStopping(NamedTuple):
-    max_iter: int
-    has_converged: Callable[[float], bool]  # From the sum of the centres' squared shifts in a round.
-
-
 def kmeans_plusplus(backend: KMeansBackend, weights: Array, n_clusters: int, rng: np.random.Generator) -> Array:
-    """k-means++ (Arthur and Vassilvitskii 2007): each seed is the best of a few rows, drawn by their gaps so far."""
+    """Greedy k-means++ (Arthur and Vassilvitskii 2007): each seed is the best of a few rows from D² sampling."""
     seed, sq_dists = backend.best_seed(_draw(weights, 1, rng), np.full(len(weights), np.inf))
-    seeds, n_trials = [seed], 2 + int(math.log(n_clusters))
+    seeds, n_trials = [seed], 2 + int(math.log(n_clusters))  # As in scikit-learn.
     while len(seeds) < n_clusters and (masses := weights * sq_dists).any():
         seed, sq_dists = backend.best_seed(_draw(masses, n_trials, rng), sq_dists)
         seeds.append(seed)
@@ -48,15 +43,13 @@ def _draw(masses: Array, size: int, rng: np.random.Generator) -> Array:
     return np.searchsorted(totals, (1 - rng.random(size)) * totals[-1])
 
 
-def best_run(backend: KMeansBackend, weights: Array, starts: Iterable[Rows], stopping: LloydStopping) -> KMeansResult:
-    return min((_run(backend, weights, start, stopping) for start in starts), key=lambda run: run.inertia)
-
-
-def _run(backend: KMeansBackend, weights: Array, start: Rows, stopping: LloydStopping) -> KMeansResult:
-    """Lloyd's rounds. Neither step can raise the inertia, Σ weight·‖x - centre‖², and nor can a refill."""
+def lloyd(
+    backend: KMeansBackend, weights: Array, start: Rows, max_iter: int, has_converged: Callable[[float], bool]
+) -> KMeansResult:
+    """One run. `has_converged` gets an iteration's summed squared shifts. No step can raise the inertia."""
     backend.start(start)
     previous, inertia_at_relocation = None, math.inf
-    for n_iter in range(1, stopping.max_iter + 1):
+    for n_iter in range(1, max_iter + 1):
         labels = backend.assign()
         if not np.bincount(labels, weights, start.n_rows).all():
             labels, sq_dists = backend.assign_with_sq_dists()
@@ -65,7 +58,7 @@ def _run(backend: KMeansBackend, weights: Array, start: Rows, stopping: LloydSto
                 inertia_at_relocation = inertia
                 relocate_empty(labels, sq_dists, weights, np.zeros(start.n_rows))
         is_unchanged = previous is not None and np.array_equal(labels, previous)
-        if is_unchanged or n_iter == stopping.max_iter or stopping.has_converged(backend.update(labels, is_last=False)):
+        if is_unchanged or n_iter == max_iter or has_converged(backend.update(labels, is_last=False)):
             break
         previous = labels
     backend.update(labels, is_last=True)
@@ -74,7 +67,7 @@ def _run(backend: KMeansBackend, weights: Array, start: Rows, stopping: LloydSto
 
 
 def relocate_empty(labels: Array, sq_dists: Array, weights: Array, earlier_weights: Array) -> None:
-    """Relabel the rows that are farthest from their centres, one for each cluster that has no row."""
+    """Give each empty cluster one of the rows that are farthest from their centres."""
     counts = np.bincount(labels[weights > 0], minlength=len(earlier_weights)) + (earlier_weights > 0)
     if not (empty := np.flatnonzero(counts == 0).tolist()):
         return
@@ -96,17 +89,16 @@ def minibatch_step(centers: Centers, points: Points, weights: Array, n_threads: 
 
 
 def convergence_test(points: Points, tol: float, n_threads: int) -> Callable[[float], bool]:
-    """Whether a sum of squared shifts is within `tol` times the columns' mean variance."""
+    """A test of whether the summed squared shifts are within `tol` times the columns' mean variance."""
     rows = points.rows
 
     @cache
     def limit() -> float:
         mean = Centers(1, rows.n_columns, rows.data.dtype, spherical=False)
-        return (
-            tol * minibatch_step(mean, points, np.ones(rows.n_rows), n_threads).inertia / rows.n_rows / rows.n_columns
-        )
+        inertia = minibatch_step(mean, points, np.ones(rows.n_rows), n_threads).inertia
+        return tol * inertia / rows.n_rows / rows.n_columns
 
-    # The mean square is no smaller and costs nothing, and many runs end before they come under it.
+    # The mean square bounds the variance from above and is free, so many runs never compute the variance.
     ceiling = tol * float(points.sq_norms.mean()) / rows.n_columns
     return lambda shift: shift <= ceiling and shift <= limit()
 

@@ -1,4 +1,4 @@
-"""Rows grouped into queries, and how well scores order each query's rows."""
+"""Query ids and NDCG, for learning to rank."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from fastml.core.targets import codes_among, is_missing
 
 
 def check_queries(query_id: Any, n_rows: int) -> Array:
-    """An array that is equal, and sorts, as the rows' ids do. None puts all rows in one query."""
+    """Validate query ids, and return an array that compares and sorts as they do. None means a single query."""
     if query_id is None:
         return np.zeros(n_rows, np.intp)
     # NumPy would turn the 1 and the "1" of a list into the same string.
@@ -28,10 +28,10 @@ def check_queries(query_id: Any, n_rows: int) -> Array:
 
 
 def ndcg_by_query(relevance: Array, scores: Array, query_ids: Array, k: int = 10) -> Array:
-    """NDCG@k for each query, in the order of `np.unique(query_ids)`. A query's rows may stand anywhere.
+    """NDCG@k for each query, in the order of `np.unique(query_ids)`. A query's rows need not be adjacent.
 
-    As in scikit-learn's `ndcg_score`, the gain is the relevance itself, place p from 1 counts 1 / log₂(p + 1), and a
-    query with no relevant row scores 0. Rows with equal scores share their places, so their order does not matter.
+    As in scikit-learn's `ndcg_score`, the gain is the relevance itself, rank p from 1 is discounted by log₂(p + 1), and
+    a query with no relevant row scores 0. Tied rows share their mean gain, so their order does not matter.
     """
     if not len(relevance) == len(scores) == len(query_ids):
         raise ValueError(f"There are {len(scores)} scores, {len(relevance)} grades and {len(query_ids)} query ids.")
@@ -46,15 +46,15 @@ def ndcg_by_query(relevance: Array, scores: Array, query_ids: Array, k: int = 10
 
 def _dcg(gains: Array, scores: Array, queries: Array, k: int) -> Array:
     order, query_bounds, tie_bounds = sort_within_queries(scores, queries)
-    places_from_top = np.repeat(query_bounds[1:], np.diff(query_bounds)) - np.arange(len(order))
-    discounts = (places_from_top <= k) / np.log2(places_from_top + 1)
+    ranks = np.repeat(query_bounds[1:], np.diff(query_bounds)) - np.arange(len(order))
+    discounts = (ranks <= k) / np.log2(ranks + 1)
     ties = tie_bounds[:-1]
     mean_gains = np.add.reduceat(gains[order], ties) / np.diff(tie_bounds)
     return np.bincount(queries[order[ties]], mean_gains * np.add.reduceat(discounts, ties))
 
 
 def sort_within_queries(values: Array, queries: Array) -> tuple[Array, Array, Array]:
-    """The rows by query and then by rising value, and the bounds in that order of the queries and of runs of ties."""
+    """The row order by query and then ascending value, and the offsets in it of each query and each run of ties."""
     order = np.lexsort((values, queries))
     values, queries = values[order], queries[order]
     opens_query, opens_tie = np.ones((2, len(order) + 1), bool)

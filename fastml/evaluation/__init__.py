@@ -1,1 +1,1 @@
-"""Judging a model."""
+"""Model evaluation: metrics, splits, cross-validation and hyperparameter search."""

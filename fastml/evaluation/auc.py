@@ -1,4 +1,4 @@
-"""Measures over every threshold of a two-class score, in bounded memory."""
+"""ROC AUC and average precision over a stream of scores, in bounded memory."""
 
 import numpy as np
 
@@ -8,10 +8,10 @@ _MAX_SCORES = 2**20
 
 
 class ScoreHistogram:
-    """The positive and negative rows at each distinct score. Past about a million scores, neighbours are merged."""
+    """Counts of negative and positive rows by score. Exact up to `_MAX_SCORES` distinct scores, then binned."""
 
     def __init__(self) -> None:
-        self._scores, self._counts = np.empty(0), np.empty((2, 0))  # By rising score. Negatives, then positives.
+        self._scores, self._counts = np.empty(0), np.empty((2, 0))  # Ascending. Negatives, then positives.
         self._pending: list[tuple[Array, Array]] = []
         self._n_pending = 0
 
@@ -23,7 +23,7 @@ class ScoreHistogram:
             self._flush()
 
     def roc_auc(self) -> float | None:
-        """The chance that a positive row outscores a negative one, ties counting half. None unless both occur."""
+        """The probability that a positive row outscores a negative one, ties counting half. None for one class."""
         negatives, positives = self._descending()
         if not (negatives.any() and positives.any()):
             return None
@@ -31,7 +31,7 @@ class ScoreHistogram:
         return float(outscoring @ negatives / (positives.sum() * negatives.sum()))
 
     def average_precision(self) -> float | None:
-        """The mean, over positive rows, of the precision among rows that score as high. None unless both occur."""
+        """The mean, over positive rows, of the precision at that row's score. None for one class."""
         negatives, positives = self._descending()
         if not (negatives.any() and positives.any()):
             return None
@@ -50,13 +50,13 @@ class ScoreHistogram:
             self._merge_neighbors()
 
     def _merge_neighbors(self) -> None:
-        """Lay the scores end to end, each as long as its shares of both kinds of row, and merge within equal cells.
+        """Merge adjacent scores into bins of equal mass, with both classes normalised to the same total.
 
-        A score that crosses a cell's edge stays apart, so common ties and the rows of a rare kind keep their places.
+        A score that straddles a bin edge stays separate, which preserves large ties and the ranks of a rare class.
         """
         totals = self._counts.sum(axis=1, keepdims=True)
         ends = (self._counts / np.where(totals > 0, totals, 1)).sum(axis=0).cumsum()
-        # Precision hangs on a row's rank from the top, so the highest scores are drawn longer.
+        # Precision is most sensitive to the top ranks, so the highest scores get finer bins.
         rows = self._counts.sum(axis=0)
         ends += 1 - np.log1p(rows.sum() - rows.cumsum()) / np.log1p(rows.sum())
         bins = (ends * (_MAX_SCORES // 8)).astype(np.intp)

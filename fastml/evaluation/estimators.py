@@ -1,4 +1,4 @@
-"""Handling any estimator: fastml's, scikit-learn's, or a plain object with `fit` and `predict`."""
+"""Cloning and inspecting any estimator: fastml's, scikit-learn's, or a plain object with `fit` and `predict`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +19,7 @@ def clone_with(estimator: Any, params: Mapping[str, Any]) -> Any:
 
 
 def last_step(estimator: Any) -> tuple[str, Any]:
-    """The estimator that ends a pipeline, after the prefix that sends it an argument of `fit`."""
+    """The prefix that routes a `fit` argument to a pipeline's final step, and that step."""
     if not hasattr(estimator, "named_steps"):
         return "", estimator
     name, step = estimator.steps[-1]
@@ -41,7 +41,7 @@ def takes_precomputed(estimator: Any) -> bool:
 
 
 def is_classifier(estimator: Any) -> bool | None:
-    """None if the estimator does not say."""
+    """None if the estimator has no tags."""
     _, last = last_step(estimator)
     if isinstance(last, Estimator) or is_ranker(last):  # Asking for our own tags would import scikit-learn.
         return isinstance(last, Classifier)

@@ -1,4 +1,4 @@
-"""Fitting fresh copies of an estimator on folds of the data, and scoring them."""
+"""The fit-and-score loop behind cross-validation, the bootstrap and hyperparameter search."""
 
 import dataclasses
 import math
@@ -16,15 +16,7 @@ from fastml.core.progress import progress_bar
 from fastml.core.targets import are_hardly_classes, check_weights
 from fastml.core.threads import parallel_map, thread_count
 from fastml.evaluation.estimators import clone_with, is_classifier, is_ranker, last_step, takes_precomputed
-from fastml.evaluation.folds import (
-    Fold,
-    ShuffleRng,
-    group_folds,
-    predefined_folds,
-    stratified_folds,
-    text_folds,
-    time_series_folds,
-)
+from fastml.evaluation.folds import Fold, group_folds, predefined_folds, stratified_folds, text_folds, time_series_folds
 from fastml.evaluation.keys import copies_in, groups_of, is_table, labels_of, periods_of, strata_of
 from fastml.evaluation.results import format_params
 from fastml.evaluation.scoring import MEASURES, Data, Measure, estimator_score
@@ -41,7 +33,7 @@ _SCORING = one_of(*MEASURES) | Rule("a function of (estimator, X, y)", callable)
 
 
 class FoldRunner:
-    """An estimator, its data and a measure, checked before anything is fitted."""
+    """An estimator, its data and a metric, validated before anything is fitted."""
 
     def __init__(self, estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any, scoring: Scoring) -> None:
         if isinstance(estimator, type) or not hasattr(estimator, "fit"):
@@ -77,17 +69,17 @@ class FoldRunner:
         return "accuracy" if labels_of(self.data.y, "y").offsets is None else "micro_f1"
 
     def strata(self) -> Array:
-        """Each row's class, or 0 for every row if there are no classes to spread."""
+        """Each row's class, or all zeros if there are no classes to stratify by."""
         has_strata = self._has_classes and not is_table(self.data.y)
         return strata_of(self.data.y, "y") if has_strata else np.zeros(self.n_rows, np.intp)
 
     def duplicates(self) -> Array | None:
-        """For a model of texts, or a pipeline that is given some, a number from 0 that the copies of a row share."""
+        """For a text model, or a pipeline that is given texts, a group id from 0 that duplicate rows share."""
         if hasattr(self.estimator, "_fingerprints"):
             return groups_of(self.estimator._fingerprints(self.data.X, self.data.y))
         return copies_in(self.data.X) if last_step(self.estimator)[0] else None
 
-    def folds(self, cv: Any, time: Any, rng: ShuffleRng) -> list[Fold]:
+    def folds(self, cv: Any, time: Any, rng: np.random.Generator | None) -> list[Fold]:
         _CV.check("cv", cv)
         if _FOLD_COUNT.allows(cv):
             if time is not None:
@@ -119,13 +111,13 @@ class FoldRunner:
         *,
         return_train_score: bool = False,
     ) -> Array:
-        """Scores by setting and fold: first on the held-out rows and then, if asked, on the training rows."""
-        for params in candidates:  # A misspelt name must not wait for the fits before it.
+        """Scores of the shape (sets, candidates, folds). The sets are validation and then, if asked, training."""
+        for params in candidates:  # Fail on a misspelt name before the first fit.
             clone_with(self.estimator, params)
         n_threads = thread_count(n_jobs)
-        # The cores are taken already, and a pool within a pool would not hear Ctrl-C.
-        nests_threads = n_threads > 1 and isinstance(self.estimator, Estimator) and hasattr(self.estimator, "n_jobs")
-        overrides = {"n_jobs": 1} if nests_threads else {}
+        # Nested thread pools would oversubscribe the cores, and the inner one would miss Ctrl-C.
+        is_nested = n_threads > 1 and isinstance(self.estimator, Estimator) and hasattr(self.estimator, "n_jobs")
+        overrides = {"n_jobs": 1} if is_nested else {}
         trials = list(product(candidates, range(len(folds))))
         with progress_bar(title, len(trials), "fits", wanted=verbose) as advance:
 
@@ -134,9 +126,8 @@ class FoldRunner:
                 try:
                     scores = self._fit_and_score({**params, **overrides}, *folds[fold](), return_train_score)
                 except Exception as error:
-                    error.add_note(
-                        f"In fold {fold + 1} of {len(folds)}{', with ' * bool(params)}{format_params(params)}."
-                    )
+                    with_params = f", with {format_params(params)}" if params else ""
+                    error.add_note(f"In fold {fold + 1} of {len(folds)}{with_params}.")
                     raise
                 advance(1)
                 return scores
@@ -157,7 +148,7 @@ class FoldRunner:
         return [self._score(model, data) for data in [validation, *[training] * return_train_score]]
 
     def _restrict_columns(self, data: Data, train: Array) -> Data:
-        """The columns of a precomputed matrix are rows too."""
+        """In a precomputed matrix, keep only the columns of the training rows."""
         table = data.X if is_sparse(data.X) else np.asarray(data.X)
         if table.shape[1:] != (self.n_rows,):
             raise ValueError(f"A precomputed X must be square, of {self.n_rows:,} by {self.n_rows:,}.")
@@ -173,7 +164,7 @@ class FoldRunner:
 
 
 def _has_classes(estimator: Any, y: Any) -> bool:
-    """Whether y holds labels. If the estimator does not say, they are what repeats and is not a fraction."""
+    """Whether y holds class labels: by the estimator's tags, or else if its values repeat and none is a fraction."""
     if (answer := is_classifier(estimator)) is not None:
         return answer
     if is_table(y):
@@ -184,7 +175,7 @@ def _has_classes(estimator: Any, y: Any) -> bool:
 
 
 def _split_repeated_groups(groups: Array, rows: Array) -> Array:
-    """New groups for rows that repeat: a query drawn twice is two queries, and not one with four times the pairs."""
+    """New group ids for a bootstrap sample: a query drawn twice is two queries, not one with four times the pairs."""
     order, occurrence = rows.argsort(kind="stable"), np.empty(len(rows), np.intp)
     occurrence[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
     return occurrence * len(groups) + groups[rows]

@@ -1,4 +1,4 @@
-"""Ways to divide rows, again and again, into those that train and those that test."""
+"""Cross-validation splitters: stratified, grouped, time-series, bootstrap and predefined folds."""
 
 import heapq
 from collections.abc import Callable, Iterable
@@ -11,7 +11,7 @@ from fastml.core.memory import Array
 from fastml.core.parameters import FLAG, SEED, Seed, draw_seed
 from fastml.core.stopping_rows import stratified_order
 
-# Gives the training rows and the test rows. They are listed only when needed, as there may be hundreds of folds.
+# Returns the training and test indices. It is lazy because there may be hundreds of folds.
 Fold: TypeAlias = Callable[[], tuple[Array, Array]]
 ShuffleRng: TypeAlias = np.random.Generator | None
 
@@ -27,11 +27,11 @@ def permutation(n_items: int, rng: ShuffleRng) -> Array:
 
 
 def assign_stratified(parts: Array, strata: Array, rng: ShuffleRng) -> Array:
-    """Each row's part. `parts` is dealt to one stratum after another, so a part spread evenly in it gets even shares.
+    """Distribute the values of `parts` over the rows, one stratum after another, and return each row's part.
 
-    Without `rng`, a stratum's rows take their parts in rising order.
+    A part that recurs evenly in `parts` gets an even share of each stratum. Without `rng`, parts ascend in a stratum.
     """
-    strata = permutation(strata.max() + 1, rng)[strata]  # Or the same rare classes would always draw the same parts.
+    strata = permutation(strata.max() + 1, rng)[strata]  # Or a rare class would always get the same part.
     order, assigned = stratified_order(strata, rng), np.empty_like(parts)
     assigned[order] = parts[np.lexsort((parts, strata[order]))]
     return assigned
@@ -44,7 +44,7 @@ def stratified_folds(strata: Array, n_folds: int, rng: ShuffleRng) -> list[Fold]
 
 
 def text_folds(duplicates: Array, strata: Array, n_folds: int, rng: ShuffleRng) -> list[Fold]:
-    """`even_folds` of the distinct texts. Rows that are equal in `copies` share a fold, or they would be memorised."""
+    """Stratified folds of the distinct texts. Duplicates share a fold, or they would leak into the test rows."""
     _, firsts, text_of_row = np.unique(duplicates, return_index=True, return_inverse=True)
     _check_enough(len(firsts), n_folds, "different texts", n_folds)
     order, fold_of_text = firsts.argsort(), np.empty_like(firsts)
@@ -53,7 +53,7 @@ def text_folds(duplicates: Array, strata: Array, n_folds: int, rng: ShuffleRng) 
 
 
 def group_folds(groups: Array, n_folds: int, rng: ShuffleRng) -> list[Fold]:
-    """Folds of whole groups. The largest group goes first, and each joins the fold that has the fewest rows."""
+    """As scikit-learn's `GroupKFold`: from the largest group down, each joins the fold with the fewest rows."""
     sizes = np.bincount(groups)
     _check_enough(len(sizes), n_folds, "groups", n_folds)
     order, fold_of_group = permutation(len(sizes), rng), np.empty_like(sizes)
@@ -66,7 +66,7 @@ def group_folds(groups: Array, n_folds: int, rng: ShuffleRng) -> list[Fold]:
 
 
 def time_series_folds(periods: Array, n_folds: int) -> list[Fold]:
-    """Time cut into one more stretch than there are folds. Each but the first is tested on a fit to its past."""
+    """Cut time into `n_folds` + 1 spans. Each but the first is a test set, with all earlier rows for training."""
     _check_enough(periods.max() + 1, n_folds + 1, "separate times", n_folds)
     order, n_rows = periods.argsort(kind="stable"), len(periods)
     cuts = period_boundaries(periods, n_rows - n_rows // (n_folds + 1) * np.arange(n_folds, 0, -1))
@@ -74,21 +74,21 @@ def time_series_folds(periods: Array, n_folds: int) -> list[Fold]:
 
 
 def period_boundaries(periods: Array, wanted: Array) -> Array:
-    """Among rows sorted by period, a different boundary between periods near each of the rising positions `wanted`."""
+    """For rows sorted by period, a distinct boundary between periods near each ascending position in `wanted`."""
     bounds, steps = np.bincount(periods).cumsum()[:-1], np.arange(len(wanted))
     nearest = np.searchsorted((bounds[:-1] + bounds[1:]) / 2, wanted)
     return bounds[np.maximum.accumulate((nearest - steps).clip(0, len(bounds) - len(wanted))) + steps]
 
 
 def bootstrap_folds(groups: Array, strata: Array, n_folds: int, rng: np.random.Generator) -> list[Fold]:
-    """Draws, with replacement, of as many groups as there are. The groups that are never drawn are the test."""
+    """Bootstrap samples of whole groups. The out-of-bag groups are the test set."""
     n_groups = int(groups.max()) + 1
     if n_groups < 3:
         raise ValueError(f"The bootstrap needs at least 3 rows or groups, but there are {n_groups}.")
 
     def draw(seed: int) -> tuple[Array, Array]:
         draw_rng = np.random.default_rng(seed)
-        while True:  # Among few rows, a draw may leave nothing to test or nothing to tell apart.
+        while True:  # With few rows, a sample may have no out-of-bag row, or only one class.
             counts = np.bincount(draw_rng.integers(n_groups, size=n_groups), minlength=n_groups)[groups]
             if not counts.all() and (np.ptp(strata[counts > 0]) > 0 or np.ptp(strata) == 0):
                 return np.arange(len(groups)).repeat(counts), np.flatnonzero(counts == 0)
@@ -97,7 +97,7 @@ def bootstrap_folds(groups: Array, strata: Array, n_folds: int, rng: np.random.G
 
 
 def predefined_folds(pairs: Iterable[Any], n_rows: int) -> list[Fold]:
-    """The caller's own pairs of training and test rows, as positions or as masks."""
+    """The caller's own pairs of training and test rows, as indices or as masks."""
     folds: list[Fold] = []
     for number, pair in enumerate(pairs, 1):
         if not hasattr(pair, "__len__") or len(pair) != 2:

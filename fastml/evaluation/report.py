@@ -1,7 +1,4 @@
-"""Scores of predictions that arrive in batches. Each report keeps tallies, and gives plain values that JSON can hold.
-
-A score that the rows leave undefined is None.
-"""
+"""Metric accumulators for predictions that arrive in batches. `scores` gives JSON values, and None if undefined."""
 
 import math
 from typing import Any
@@ -22,7 +19,7 @@ _MIN_ROWS_TO_PRUNE = 2**18
 
 
 class _LabelAccumulator:
-    """What single labels and sets of labels share: `metrics.class_counts`, which widen as unseen labels turn up."""
+    """Accumulates `metrics.class_counts`, which gain a column for each label that was unseen in training."""
 
     def __init__(self, classes: Array, names: list[str] | None = None) -> None:
         self._matcher = Spellings(classes, names)
@@ -47,7 +44,7 @@ class _LabelAccumulator:
 
 
 class ClassReport(_LabelAccumulator):
-    """One label for each row. `names` are how to print the classes. A label that is no class counts as an error."""
+    """Single-label metrics. `names` are the classes' display names. An unseen label counts as an error."""
 
     def __init__(self, classes: Array, names: list[str] | None = None) -> None:
         super().__init__(classes, names)
@@ -83,7 +80,7 @@ class ClassReport(_LabelAccumulator):
 
 
 class LabelSetReport(_LabelAccumulator):
-    """A set of labels for each row. `names` are how to print the classes. A label that is no class counts as a miss."""
+    """Multilabel metrics. `names` are the classes' display names. An unseen label counts as a false negative."""
 
     def __init__(self, classes: Array, names: list[str] | None = None) -> None:
         super().__init__(classes, names)
@@ -93,7 +90,7 @@ class LabelSetReport(_LabelAccumulator):
         n_rows, n_known = probabilities.shape
         codes = self._matcher.codes_of_names(labels)[labels.codes]
         n_names = len(self._matcher.names)
-        # A row may spell one class in two ways.
+        # A row may list one class twice, as in "1" and "1.0".
         rows, codes = np.divmod(np.unique(rows_of(labels) * n_names + codes), n_names)
         is_hit = (codes < n_known) & is_chosen[rows, np.minimum(codes, n_known - 1)]
         chosen = np.flatnonzero(is_chosen) % n_known
@@ -113,12 +110,12 @@ class LabelSetReport(_LabelAccumulator):
 
 
 class NumberReport:
-    """One number for each row."""
+    """RMSE, MAE and R²."""
 
     def __init__(self) -> None:
         self._n_rows = 0
         self._residuals = ResidualSums()
-        # Targets are measured from the first of them, so that equal ones have a spread of exactly 0.
+        # Targets are shifted by the first one, so that constant targets have a variance of exactly 0.
         self._origin = self._mean = self._sum_of_squares = 0.0
 
     def add(self, predicted: Array, true: Array) -> None:
@@ -128,7 +125,7 @@ class NumberReport:
         if not self._n_rows:
             self._origin = float(true[0])
         targets = np.subtract(true, self._origin, dtype=np.float64)
-        # Chan, Golub and LeVeque's update of a sum of squared deviations, in which nothing cancels.
+        # The pairwise update of Chan, Golub and LeVeque, which avoids cancellation.
         shift, share = targets.mean() - self._mean, len(true) / (self._n_rows + len(true))
         self._sum_of_squares += targets.var() * len(true) + shift**2 * self._n_rows * share
         self._mean += shift * share
@@ -150,10 +147,10 @@ class NumberReport:
 
 
 class RankReport:
-    """An order within each query, whose rows may come in any batches. The result is exact.
+    """Exact NDCG@10. A query's rows may be split over any batches.
 
-    Of each query it keeps the ten most relevant rows, and the ten with the best scores along with any that tie with
-    them: three numbers a row. So memory grows with the queries, and not with their lengths.
+    Each query keeps only its ten most relevant rows, and its ten top-scoring rows with their ties. So memory grows with
+    the number of queries, and not with their sizes.
     """
 
     def __init__(self) -> None:
@@ -178,7 +175,7 @@ class RankReport:
         return {"examples": self._n_rows, "queries": len(by_query), "ndcg_at_10": float(by_query.mean())}
 
     def by_query(self) -> Array:
-        """Each query's NDCG@10, by rising id."""
+        """Each query's NDCG@10, by ascending id."""
         relevance, scores, query_ids = self._concatenated()
         return ndcg_by_query(relevance, scores, query_ids, k=_NDCG_K)
 
@@ -189,7 +186,7 @@ class RankReport:
     def _prune(self) -> None:
         relevance, scores, query_ids = columns = self._concatenated()
         _, queries, sizes = np.unique(query_ids, return_inverse=True, return_counts=True)
-        # Sorted by query and then by a value, each query's best rows start here.
+        # Where each query's top ten start, once the rows are sorted by query and then by value.
         tenth_best = sizes.cumsum() - np.minimum(sizes, _NDCG_K)
         is_kept = scores >= scores[np.lexsort((scores, queries))[tenth_best]][queries]
         order = np.lexsort((relevance, queries))

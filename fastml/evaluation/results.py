@@ -16,7 +16,7 @@ _MAX_LINEAR_AXIS_RATIO = 50
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scores:
-    """The held-out score of each fold, by the measure that `scoring` names."""
+    """The validation score of each fold, by the metric that `scoring` names."""
 
     scoring: str
     scores: Array
@@ -36,14 +36,14 @@ class Scores:
 
 
 class BootstrapScores(Scores):
-    """The score of each draw, on the rows that it left out."""
+    """The out-of-bag score of each bootstrap sample."""
 
     _unit = "draw"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Candidate(Scores):
-    """One setting of a search, with its scores."""
+    """One combination of hyperparameters, with its scores."""
 
     params: dict[str, Any]
 
@@ -53,7 +53,7 @@ class Candidate(Scores):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SearchResult:
-    """The best setting, the estimator fitted with it on all rows, and every setting in the order of the grid."""
+    """The best hyperparameters, the estimator refitted with them on all rows, and every candidate in grid order."""
 
     best_params: dict[str, Any]
     best_score: float
@@ -76,7 +76,7 @@ class SearchResult:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ValidationCurve:
-    """Scores on the training rows and on the held-out rows, with a row for each value and a column for each fold."""
+    """Training and validation scores, with a row for each parameter value and a column for each fold."""
 
     scoring: str
     param_name: str

@@ -1,4 +1,4 @@
-"""The measures that `scoring` can name, each a function of a fitted estimator and some rows."""
+"""The metrics that `scoring` can name, each a function of a fitted estimator and a data set."""
 
 import dataclasses
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from fastml.evaluation.keys import groups_of, is_table, labels_of, rows_of
 
 @dataclasses.dataclass(frozen=True)
 class Data:
-    """Rows, with all that belongs to each."""
+    """X and y, with optional sample weights and groups."""
 
     X: Any
     y: Any
@@ -31,7 +31,7 @@ class Data:
         return type(self)(*(take(column, rows) for column in (self.X, self.y, self.weights, self.groups)))
 
     def arguments(self, estimator: Any, prefix: str = "") -> dict[str, Any]:
-        """What the estimator's `fit` and `score` take beside X and y."""
+        """The keyword arguments for the estimator's `fit` and `score`."""
         given = {"sample_weight": self.weights, "query_id": self.groups if is_ranker(estimator) else None}
         return {prefix + name: value for name, value in given.items() if value is not None}
 
@@ -48,7 +48,7 @@ def estimator_score(estimator: Any, data: Data) -> float:
 
 
 class _LabelComparison:
-    """True and predicted labels, one or several to a row, as entries `row * n_names + code`."""
+    """True and predicted labels, single or multilabel, as sets of the keys `row * n_names + code`."""
 
     def __init__(self, true: Labels, predicted: Labels, weights: Array | None) -> None:
         if true.n_rows != predicted.n_rows:
@@ -72,7 +72,7 @@ class _LabelComparison:
 def _compare(estimator: Any, data: Data, *, top_only: bool = False) -> _LabelComparison:
     predicted = estimator.predict(data.X)
     y = data.y
-    if is_table(predicted):  # Then columns go by position, and lists of numbers are the rows of a table.
+    if is_table(predicted):  # Indicator matrices: match columns by position, and read nested lists as rows.
         y, predicted = (table if is_sparse(table) else np.asarray(table) for table in (y, predicted))
     true = labels_of(y, "y")
     if top_only and true.offsets is not None:
@@ -81,10 +81,8 @@ def _compare(estimator: Any, data: Data, *, top_only: bool = False) -> _LabelCom
 
 
 def _decision_scores(estimator: Any, X: Any) -> Array:
-    has_decision_function = hasattr(
-        estimator, "decision_function"
-    )  # Probabilities would tie where they round to 0 or 1.
-    return np.asarray(estimator.decision_function(X) if has_decision_function else estimator.predict_proba(X))
+    """Margins if there are any, because probabilities tie where they round to 0 or 1."""
+    return np.asarray((getattr(estimator, "decision_function", None) or estimator.predict_proba)(X))
 
 
 def _accuracy(estimator: Any, data: Data) -> float:
@@ -106,7 +104,7 @@ def _micro_f1(estimator: Any, data: Data) -> float:
 
 
 def _true_columns(estimator: Any, y: Any) -> Array:
-    """Where each row's label stands in `classes_`, or -1 if training never saw it."""
+    """The index of each row's label in `classes_`, or -1 if it was unseen in training."""
     labels = labels_of(y, "y")
     if labels.offsets is not None:
         raise ValueError("This scoring needs one label for each row. For sets, use micro_f1 or precision_at_1.")

@@ -1,4 +1,4 @@
-"""Cross-validating several settings of an estimator on the same folds."""
+"""Hyperparameter search and validation curves. All candidates are cross-validated on the same folds."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence, Set
@@ -36,11 +36,11 @@ def grid_search(
         param_grid: A dict from each parameter's name to the values to try, or a list of such dicts.
         refit: If False, `best_estimator` is None.
 
-    The rest is as in `cross_validate`. The best mean is the lowest for a loss or an error, and otherwise the highest.
-    Of equal means, the first wins.
+    The other arguments are `cross_validate`'s. The best mean score is the lowest for a loss or an error, and otherwise
+    the highest. The first candidate wins a tie.
 
     Returns:
-        `best_params`, `best_score`, `best_estimator`, and in `results` each setting's `params` and scores.
+        `best_params`, `best_score`, `best_estimator`, and in `results` each candidate's `params` and scores.
 
     >>> from fastml import Ridge
     >>> grid_search(Ridge(), [[1], [2], [3], [4]], [2, 4, 6, 8], {"alpha": [10, 0.1]}, cv=2, scoring="mae").best_params
@@ -73,7 +73,7 @@ def validation_curve(
     n_jobs: int | None = 1,
     verbose: bool = True,
 ) -> ValidationCurve:
-    """Score the training rows and the held-out rows at each value of one parameter. The rest is as in `cross_validate`.
+    """Training and validation scores at each value of one parameter. The other arguments are `cross_validate`'s.
 
     Returns:
         `train_scores` and `test_scores`, with a row for each value and a column for each fold. `plot()` draws them.
@@ -81,10 +81,8 @@ def validation_curve(
     grid = _expand_grid({param_name: param_range})
     runner = FoldRunner(estimator, X, y, sample_weight, groups, scoring)
     folds = runner.folds(cv, time, shuffle_rng(random_state, shuffle))
-    validation, training = runner.run("Validating", grid, folds, n_jobs, verbose, return_train_score=True)
-    return ValidationCurve(
-        runner.metric.name, param_name, [params[param_name] for params in grid], training, validation
-    )
+    test, train = runner.run("Validating", grid, folds, n_jobs, verbose, return_train_score=True)
+    return ValidationCurve(runner.metric.name, param_name, [params[param_name] for params in grid], train, test)
 
 
 def _expand_grid(param_grid: Any) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Matching the labels in a file to a model's classes."""
+"""Matching the labels in a file to a model's classes, so that "1", "1.0" and "true" all find the class 1."""
 
 from contextlib import suppress
 from typing import Any
@@ -12,7 +12,7 @@ _MAX_UNSEEN = 100_000
 
 
 class Spellings:
-    """Numbers a file's labels: first the model's classes, then those that it has never seen."""
+    """Encodes labels: the model's classes first, and then unseen labels in order of appearance."""
 
     def __init__(self, classes: Array, names: list[str] | None) -> None:
         values = classes.tolist()
@@ -20,7 +20,7 @@ class Spellings:
         self._n_known = len(values)
         self._by_value = {value: code for code, value in enumerate(values) if not isinstance(value, str)}
         aliases = [*enumerate(map(str, values)), *enumerate(self.names)]
-        # A file's labels come without the spaces around them, which classes from Python may have.
+        # Labels read from a file are stripped, but classes given in Python may not be.
         self._by_name = {name.strip(): code for code, name in aliases} | {name: code for code, name in aliases}
 
     @property
@@ -28,7 +28,7 @@ class Spellings:
         return self.names[self._n_known :]
 
     def codes_of_names(self, labels: Labels) -> Array:
-        """The number of each of `labels.names`."""
+        """The code of each of `labels.names`."""
         return np.fromiter(map(self._code, labels.names), np.intp, len(labels.names))
 
     def _code(self, label: Any) -> int:
@@ -40,7 +40,7 @@ class Spellings:
         return self._by_name[name]
 
     def _match_or_add(self, name: str) -> int:
-        with suppress(KeyError, ValueError):  # Numbers and booleans from Python have several spellings in files.
+        with suppress(KeyError, ValueError):  # A number or a boolean can be written in several ways.
             return self._by_value[float({"false": "0", "true": "1"}.get(name.lower(), name))]
         if len(self.names) - self._n_known == _MAX_UNSEEN:
             raise ValueError(

@@ -1,4 +1,4 @@
-"""One division of the rows into a training part and a test part."""
+"""`train_test_split`: random, stratified, grouped or chronological."""
 
 import math
 from numbers import Integral
@@ -31,8 +31,8 @@ def train_test_split(
     Args:
         test_size: A share or a number of rows. It defaults to what `train_size` leaves, or to a quarter.
         train_size: A share or a number of rows. It defaults to what `test_size` leaves.
-        shuffle: If False, the last rows are the test. It has no bearing on a split by time.
-        stratify: Each row's label or labels. Both parts get the same shares of them.
+        shuffle: If False, the last rows are the test set. A split by time ignores it.
+        stratify: Each row's label or labels. Both parts get the same class proportions.
         groups: Each row's group. No group is in both parts, so sizes are only as near as whole groups allow.
         time: Each row's number, datetime or ISO date. Every training row is strictly earlier than every test row.
 
@@ -97,7 +97,7 @@ def _by_group(groups: Array, n_train: int, n_test: int, rng: ShuffleRng) -> tupl
     if len(sizes) < 2:
         raise ValueError("A split by group needs at least two groups, but all rows are in one.")
     order = permutation(len(sizes), rng)
-    test = _fill_with_groups(order[:0:-1], sizes, n_test)  # The first is kept back, so that training has a group.
+    test = _fill_with_groups(order[:0:-1], sizes, n_test)  # Reserve the first group for training.
     train = order[~np.isin(order, test)]
     if n_train + n_test < len(groups):
         train = _fill_with_groups(train, sizes, n_train)
@@ -105,7 +105,7 @@ def _by_group(groups: Array, n_train: int, n_test: int, rng: ShuffleRng) -> tupl
 
 
 def _fill_with_groups(candidates: Array, sizes: Array, n_wanted: int) -> Array:
-    """Each group in turn that fits within `n_wanted` rows, and then the smallest left over if that comes nearer."""
+    """Greedily take groups that fit within `n_wanted` rows, and then the smallest one left if that comes closer."""
     is_chosen, sizes = np.zeros(len(candidates), bool), sizes[candidates]
     for position, size in enumerate(sizes.tolist()):
         if size <= n_wanted:

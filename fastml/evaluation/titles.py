@@ -1,4 +1,4 @@
-"""How the scores of a report are named and written for people."""
+"""Display names and number formats of the metrics."""
 
 TITLES = {
     "examples": "rows",
@@ -21,5 +21,5 @@ TITLES = {
 
 
 def figure(key: str, value: float) -> str:
-    """One of the scores in `TITLES`. Errors have the unit of the targets, whatever their size."""
+    """RMSE and MAE are in the targets' units, so they get significant digits instead of fixed decimals."""
     return f"{value:,}" if isinstance(value, int) else f"{value:,.6g}" if key in ("rmse", "mae") else f"{value:.4f}"

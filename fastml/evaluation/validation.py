@@ -1,4 +1,4 @@
-"""Estimating how well an estimator does on rows that it has not seen."""
+"""Cross-validation and the out-of-bag bootstrap."""
 
 from typing import Any
 
@@ -25,18 +25,18 @@ def cross_validate(
     n_jobs: int | None = 1,
     verbose: bool = True,
 ) -> Scores:
-    """Hold out each fold in turn, and score on it a fresh copy of `estimator` that has learnt from the rest.
+    """For each fold, fit a clone of `estimator` on the other folds and score it on that one.
 
     Args:
         cv: The number of folds, a scikit-learn splitter, or pairs of training and test rows.
-            A number gives a classifier's folds equal class shares, unless `groups` or `time` makes them.
-            Copies of a text then share a fold.
-        scoring: The name of a measure, or a function of (estimator, X, y) for which higher is better.
+            Given a number, a classifier's folds are stratified and duplicate texts share a fold, unless `groups` or
+            `time` defines the folds.
+        scoring: The name of a metric, or a function of (estimator, X, y) for which higher is better.
             None is the estimator's own `score`.
         groups: Each row's group, which stays within one fold. A ranker gets them as its query ids.
-        time: Each row's number, datetime or ISO date. Each fold then learns only from strictly earlier rows.
-        sample_weight: Weighs the rows in fitting and in scoring. A function given as `scoring` does not get it.
-        shuffle: If False, folds are runs of neighbouring rows.
+        time: Each row's number, datetime or ISO date. Each fold is then fitted only on strictly earlier rows.
+        sample_weight: Weights the rows in fitting and in scoring. A function given as `scoring` does not get it.
+        shuffle: If False, folds are made of consecutive rows.
         n_jobs: How many fits run at once, on threads. Each takes its own memory. None or -1 is every core.
         verbose: Show a progress bar, if standard error is a terminal.
 
@@ -66,10 +66,10 @@ def bootstrap_score(
     n_jobs: int | None = 1,
     verbose: bool = True,
 ) -> Scores:
-    """Draw as many rows as there are, with replacement, learn from them, and score the rows that were never drawn.
+    """Fit on each of `n_resamples` bootstrap samples, and score the out-of-bag rows.
 
-    That is done `n_resamples` times. With `groups`, whole groups are drawn. The rest is as in `cross_validate`.
-    A draw holds about 63.2% of the distinct rows, so the scores are a little worse than those of a fit on all.
+    With `groups`, whole groups are resampled. The other arguments are `cross_validate`'s. A sample holds about 63.2% of
+    the distinct rows, so the scores are a little worse than those of a fit on all of them.
     """
     whole(1).check("n_resamples", n_resamples)
     SEED.check("random_state", random_state)

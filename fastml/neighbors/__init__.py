@@ -1,1 +1,1 @@
-"""Nearest neighbours: indexes, and the models that vote with them."""
+"""Nearest neighbours: search indexes, and the k-NN estimators."""

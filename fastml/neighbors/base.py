@@ -1,4 +1,4 @@
-"""What the estimators on neighbours share: choosing and keeping an index, and asking it for the k nearest."""
+"""The base class of the neighbour estimators: choosing an index, k-nearest queries and saving."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -22,11 +22,11 @@ from fastml.pairwise.metrics import METRIC, METRICS
 MODE = one_of("connectivity", "distance")
 _ALGORITHM, _N_TABLES = one_of("auto", "brute", "kd_tree", "lsh"), whole(1, MAX_TABLES)
 _SAVED_RULES = {"metric": METRIC, "algorithm": _ALGORITHM, "n_tables": _N_TABLES, "seed": whole(0)}  # By file key.
-_MIN_ROWS_PER_ORTHANT = 500  # A tree pays if there are this many rows for each of the 2^columns corners of the space.
+_MIN_ROWS_PER_ORTHANT = 500  # "auto" takes the k-d tree from this many × 2^columns rows. A heuristic, for speed alone.
 
 
 class _IndexParams(NamedTuple):
-    """The parameters as they were in `fit`. With the rows, they give the same index again."""
+    """The parameters at the time of `fit`. With the rows, they rebuild the same index."""
 
     metric: str | Callable[[Any, Any], float]
     algorithm: str
@@ -59,7 +59,7 @@ class NeighborsModel(RowEstimator):
     random_state: Seed = parameter(0, SEED)
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """The distances and the row numbers of each query's nearest training rows, from the nearest.
+        """The distances and indices of each query's nearest training rows, nearest first.
 
         Without X the training rows are the queries, and none is its own neighbour.
         """
@@ -93,9 +93,8 @@ class NeighborsModel(RowEstimator):
         return self._index.rows if X is None else self._matching_rows(X)
 
     def _result_dtype(self, left: Rows) -> np.dtype[Any]:
-        return (
-            np.dtype(float) if callable(self._built_with.metric) else np.result_type(left.data, self._index.rows.data)
-        )
+        is_callable = callable(self._built_with.metric)
+        return np.dtype(float) if is_callable else np.result_type(left.data, self._index.rows.data)
 
     def _checked_k(self, n_neighbors: int | None = None, n_left_out: int = 0) -> int:
         k, n_rows = self.n_neighbors if n_neighbors is None else n_neighbors, self._index.rows.n_rows
@@ -130,7 +129,7 @@ class NeighborsModel(RowEstimator):
 
 
 def _exclude_self(found: Neighbors, first: int) -> Neighbors:
-    """A row with many copies may not be among its own nearest. Then the farthest goes."""
+    """Drop each query from its own neighbours. If duplicates have crowded it out, drop the farthest instead."""
     is_self = found.indices == np.arange(first, first + len(found.indices))[:, None]
     is_self[:, -1] |= ~is_self.any(axis=1)
     return Neighbors._make(array[~is_self].reshape(len(array), -1) for array in found)

@@ -1,4 +1,4 @@
-"""Search by a distance that is the user's own function, which is called for every pair."""
+"""Brute-force search with a callable metric, which is called for every pair."""
 
 from collections.abc import Callable, Generator, Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""Exact search: every query meets every row, in tiles of the blocked product."""
+"""Exact brute-force search, over tiles of the blocked product."""
 
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -14,7 +14,7 @@ from fastml.pairwise.metrics import DistanceMetric
 from fastml.pairwise.reference import QueryBlock, Reference
 from fastml.pairwise.stable_distances import run_interruptibly
 
-_EXTRA_CANDIDATES = 2  # With these, few queries are unsure of their last neighbour.
+_EXTRA_CANDIDATES = 2  # Beyond k, so that few queries need the second, direct search. It affects only speed.
 
 
 class ExactIndex:
@@ -39,7 +39,7 @@ class ExactIndex:
 
 
 def _nearest(block: QueryBlock, k: int) -> Neighbors:
-    """The product picks candidates, and direct sums rank them. A query searches again if that may have hidden a row."""
+    """Pick candidates by the product and rerank them in float64. Redo queries whose rounding may hide a neighbour."""
     reference, left = block.reference, block.context.left
     n_candidates = min(k + _EXTRA_CANDIDATES, reference.rows.n_rows)
     reduced, candidates = _candidates(block, n_candidates, reference.dtype)
@@ -54,7 +54,7 @@ def _nearest(block: QueryBlock, k: int) -> Neighbors:
 
 
 def _candidates(block: QueryBlock, n_candidates: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:
-    """For each query, a heap of ranks with the highest first, and their rows."""
+    """For each query, a max-heap of the smallest reduced distances, and their row indices."""
     shape = block.context.left.rows.n_rows, n_candidates
     reduced, indices = np.full(shape, np.inf, dtype), np.zeros(shape, np.intp)
     for tile in block.tiles():

@@ -1,4 +1,4 @@
-"""What every index of neighbours offers."""
+"""The protocol of a neighbour index, its results, and the exact reranking of candidates."""
 
 from collections.abc import Generator, Iterable
 from typing import NamedTuple, Protocol
@@ -15,14 +15,14 @@ _BYTES_PER_PAIR = 256
 
 
 class Neighbors(NamedTuple):
-    """For each query, k rows by rising distance. Of equal ones, the earlier row comes first."""
+    """For each query, k rows by ascending distance. The lower index wins a tie."""
 
     distances: Array
     indices: Array
 
 
 class NeighborPairs(NamedTuple):
-    """Queries and rows that are close, sorted by query and then by row."""
+    """(query, row) pairs within a radius, sorted by query and then by row."""
 
     lefts: Array
     rights: Array
@@ -34,10 +34,10 @@ class Index(Protocol):
     def rows(self) -> Rows: ...
 
     def nearest(self, left: Rows, k: int, n_threads: int) -> Generator[Neighbors, None, None]:
-        """Block by block, in order."""
+        """The k nearest rows, for one block of queries after another."""
 
     def within(self, left: Rows, radius: float, n_threads: int) -> Generator[NeighborPairs, None, None]:
-        """Block by block, in order. A row at exactly the radius is within it."""
+        """The rows within `radius`, inclusive, for one block of queries after another."""
 
 
 def k_smallest(distances: Array, indices: Array, k: int) -> Neighbors:
@@ -46,7 +46,7 @@ def k_smallest(distances: Array, indices: Array, k: int) -> Neighbors:
 
 
 def rerank(block: QueryBlock, candidates: Array, k: int, is_contender: Array | bool = True) -> Neighbors:
-    """The best of each query's candidates, by their distances in full precision."""
+    """The k nearest of each query's candidates, by their distances in float64."""
     lefts, slots = np.nonzero(np.broadcast_to(is_contender, candidates.shape))
     distances, reduced = np.full(candidates.shape, np.inf), block.direct_distances(lefts, candidates[lefts, slots])
     distances[lefts, slots] = block.reference.metric.to_distances(reduced)
@@ -54,20 +54,20 @@ def rerank(block: QueryBlock, candidates: Array, k: int, is_contender: Array | b
 
 
 def rounding_errors(left: NormedRows, reduced: Array) -> Array:
-    """How far off the product may be for rows of about these ranks. Roundings add up as a random walk does."""
+    """The likely error of reduced distances of this size. Errors grow as a random walk, with √(entries)."""
     bound = error_bound_for(left.norms.dtype)
     norm_sum = np.minimum(3 * left.norms64 + 2 * reduced, reduced / bound.relative)
     return bound.epsilon * (8 + np.sqrt(np.diff(left.rows.work()))) * norm_sum
 
 
 def may_have_missed(left: NormedRows, metric: DistanceMetric, found: Neighbors, cutoffs: Array) -> Array:
-    """Whether rounding may have hidden a nearer row, given the ranks that all but the candidates seem to reach."""
+    """Whether rounding may have hidden a nearer row. Rows that are no candidates came out at `cutoffs` or more."""
     farthest = metric.to_reduced(found.distances[:, -1])
     return (farthest > cutoffs - rounding_errors(left, cutoffs)) & (farthest > 0) & (metric.preprocessing != "binarize")
 
 
 def verify_pairs(block: QueryBlock, candidates: Iterable[Array], radius: float) -> NeighborPairs:
-    """Those of the candidates that are within the radius. Each is `query << 32 | row`, and occurs once."""
+    """The candidates that are within the radius. Each is `query << 32 | row`, and occurs once."""
     parts, n_pairs = [np.empty(0, np.int64)], 0
     for part in candidates:
         parts.append(part)
@@ -80,10 +80,10 @@ def verify_pairs(block: QueryBlock, candidates: Iterable[Array], radius: float) 
 
 
 def check_pairs_fit(n_pairs: int) -> None:
-    """For one block of queries, of which several are under way."""
+    """For one block of queries. The estimate allows for several blocks in flight."""
     check_fits(_BYTES_PER_PAIR * n_pairs, "The pairs of rows that are so close", "Ask for closer ones, or drop copies.")
 
 
 def is_within(distances: Array, radius: float, dtype: np.dtype[np.floating]) -> Array:
-    """In the precision that the user sees, so that a distance from a search is a radius that finds its row."""
+    """Compare in the output's dtype, so that a returned distance, used as a radius, finds its row."""
     return distances.astype(dtype) <= min(radius, float(np.finfo(dtype).max))

@@ -19,7 +19,7 @@ _LEAF_SIZE, _BLOCK_ROWS, _MAX_VALUES_PER_BLOCK = 32, 512, 2**27
 
 
 def minkowski_p(metric: DistanceMetric) -> int | None:
-    """The p of the Minkowski distance that `metric` is."""
+    """The metric's p as a Minkowski distance, or None if the tree does not support it."""
     return 2 if metric is EUCLIDEAN else 1 if metric is MANHATTAN else None
 
 
@@ -62,7 +62,7 @@ class KDTreeIndex:
             return search(first, block.table() if isinstance(block, Dense) else block.matrix().toarray())
 
         checked_norms(left, n_threads)
-        # A query meets about a leaf for each corner of the space, which with many columns is every row.
+        # A query visits about 2^columns leaves. Bound the work in a block, so that Ctrl-C stays responsive.
         n_visited = min(self.rows.n_rows, _LEAF_SIZE << min(self.rows.n_columns, 32))
         step = min(_MAX_VALUES_PER_BLOCK // (n_visited * self.rows.n_columns) + 1, _BLOCK_ROWS)
         firsts = range(0, left.n_rows, step)

@@ -1,8 +1,8 @@
-"""Approximate search by cosine, with locality-sensitive hashing.
+"""Approximate cosine search by locality-sensitive hashing, with sorted tables as in Charikar (2002).
 
-Each table holds the rows sorted by 32 bits of their signatures. A query meets those beside its own place in every
-table, which share its leading bits, however crowded or empty that region is. The whole signatures then pick the few
-that are worth a true distance.
+Each table sorts the rows by 32 bits of their SimHash signatures. A query's candidates are a window around its position
+in each table, so their number does not depend on bucket sizes. The Hamming distance between whole signatures then picks
+the few whose exact distance is computed.
 """
 
 import math
@@ -22,10 +22,10 @@ from fastml.pairwise.metrics import COSINE
 from fastml.pairwise.reference import QueryBlock, Reference
 
 MAX_TABLES = 1024
-_BAND_BITS = 16  # The leading bits of a table's key. Its others lead the next table.
-_WINDOW, _EXTRA_CANDIDATES = 8, 4
+_BAND_BITS = 16  # A table's key is its own band of the signature, followed by the next table's band.
+_WINDOW, _EXTRA_CANDIDATES = 8, 4  # Rows read in a table, and reranked beyond 2k. Heuristics: more is slower but surer.
 _MAX_MATCHES = 2**20
-_N_SIGMAS = 4
+_N_SIGMAS = 4  # A radius search allows this many standard deviations over the expected Hamming distance.
 _ROW_MASK, _DUPLICATE = 2**32 - 1, 2**62
 
 
@@ -62,7 +62,7 @@ class LSHIndex:
         max_hamming = int(n_bits * flip_rate + _N_SIGMAS * math.sqrt(n_bits * flip_rate * (1 - flip_rate))) + _N_SIGMAS
 
         def candidates(signatures: Array, queries: Array, window: int) -> Iterator[Array]:
-            """A query whose matches could fill its window looks again through a wider one."""
+            """A query whose close matches could fill its window is repeated with a wider one."""
             for first, matches in self._matches(signatures[queries], window):
                 own, is_close = queries[first : first + len(matches)], matches >> 32 <= max_hamming
                 is_crowded = (2 * is_close.sum(axis=1) >= window) & (window < self.rows.n_rows)
@@ -76,12 +76,12 @@ class LSHIndex:
         return self._reference.map(left, search, n_threads)
 
     def _block_signatures(self, left: Rows, block: QueryBlock) -> Array:
-        """From the rows as they came, because a block may have renumbered their columns."""
+        """From the original rows, because a block may have renumbered their columns."""
         rows = left.between(block.members.start, block.members.stop)
         return self._simhash.signatures(rows, block.context.left.scales, 1)
 
     def _matches(self, signatures: Array, window: int) -> Iterator[tuple[int, Array]]:
-        """For runs of queries, `differing bits << 32 | row` of all that they meet, with repeats marked."""
+        """For batches of queries, `Hamming distance << 32 | row` of each candidate, with duplicates marked."""
         n_tables, n_rows = self._tables.shape
         window = min(window, n_rows)
         step = _MAX_MATCHES // (n_tables * window) + 1
@@ -99,7 +99,7 @@ class LSHIndex:
 
 @kernel
 def _fill_keys(bands: Array, out: Array) -> None:
-    """`key << 32 | row`, table by table."""
+    """Write `key << 32 | row` for each table."""
     for top in range(0, len(bands), 256):
         for table in range(len(out)):
             following = (table + 1) % bands.shape[1]
@@ -110,7 +110,7 @@ def _fill_keys(bands: Array, out: Array) -> None:
 
 @kernel
 def _probe(keys: Array, tables: Array, positions: Array, out: Array) -> None:
-    """The binary searches of all tables take each step together, so that their cache misses overlap."""
+    """The binary searches of all tables run in lockstep, so that their cache misses overlap."""
     n_tables, n_rows = tables.shape
     window = out.shape[1] // n_tables
     for i in range(len(out)):
@@ -119,7 +119,7 @@ def _probe(keys: Array, tables: Array, positions: Array, out: Array) -> None:
         while length > 1:
             half = length >> uint64(1)
             for table in range(uint64(n_tables)):
-                # Among equal keys, each table stops at another place.
+                # Each table lands elsewhere in a run of equal keys, to see different rows.
                 wanted = keys[table, i] & ~uint64(_ROW_MASK) | table * uint64(n_rows) // uint64(n_tables)
                 positions[table] += half * uint64(tables[table, positions[table] + half] < wanted)
             length -= half

@@ -1,8 +1,8 @@
-"""Finding all pairs over a high cosine from their rare columns alone, without missing one.
+"""Exact cosine radius search by prefix filtering, as in all-pairs similarity search (Bayardo et al. 2007).
 
-A unit row's prefix is its rarest columns, as many as leave the rest no longer than r. Of two rows, take the prefix that
-ends first. Beyond it they can gain at most r, so if their cosine is t, their prefixes' product is at least t - r.
-Rare columns have short postings, so that product costs little.
+A unit row's prefix is its rarest columns, enough of them that the suffix has a norm of at most r. Beyond the prefix
+that ends first, two rows can gain at most r. So if their cosine is t, the inner product of their prefixes is at least t
+- r. Rare columns have short posting lists, so that product is cheap.
 """
 
 from collections.abc import Iterator
@@ -19,10 +19,10 @@ from fastml.pairwise.products import InvertedIndex, Postings, column_counts
 from fastml.pairwise.reference import QueryBlock, Reference
 from fastml.pairwise.stable_distances import NormedRows
 
-_MAX_RADIUS, _MIN_QUERIES = 0.5, 256  # Past these, making the prefixes does not pay.
-_SUFFIX_RATIO = 0.88  # r / t. More gives shorter prefixes, but more candidates.
+_MAX_RADIUS, _MIN_QUERIES = 0.5, 256  # Heuristic limits, beyond which building the prefixes does not pay.
+_SUFFIX_RATIO = 0.88  # r / t. A higher ratio gives shorter prefixes but more candidates. It affects only speed.
 _SLACK = 1e-3  # For rounding.
-_PAIRS_PER_POSTING = 8  # A scan compares so many pairs in the time that one posting takes here.
+_PAIRS_PER_POSTING = 8  # The cost of one posting here, in pairs of a full scan.
 _LEVELS_PER_OCTAVE, _N_LEVELS = 4, 128
 
 
@@ -38,7 +38,7 @@ class PrefixFilter:
         self._lengths, self._n_rows = np.diff(self._postings.starts), rows.n_rows
 
     def candidates(self, block: QueryBlock) -> Iterator[Array] | None:
-        """Each is `query << 32 | row`. None if a scan would be quicker."""
+        """Batches of `query << 32 | row`, or None if a full scan would be quicker."""
         left = self._prefixes(block.context.left, 1)
         if _PAIRS_PER_POSTING * int(self._lengths[left.indices].sum()) > left.n_rows * self._n_rows:
             return None
@@ -75,7 +75,7 @@ def prefix_filter(reference: Reference, n_queries: int, radius: float, n_threads
 def _write_prefixes(
     rows: Csr, scales: Array, levels: Array, limit: float, masses: Array, lengths: Array, indices: Array, data: Array
 ) -> int:
-    """Columns of about one frequency share a level, and a prefix takes whole levels, so that no row needs sorting."""
+    """Columns are bucketed into levels by log frequency, and a prefix takes whole levels, so no row is sorted."""
     n = 0
     for i in range(rows.n_rows):
         start, stop = span(rows, i)
@@ -96,7 +96,7 @@ def _write_prefixes(
 def _list_candidates(
     left: Csr, first: int, right: Postings, minimum: float, sums: Array, out: Array
 ) -> tuple[int, int]:
-    """Go on from query `first` while `out` has room. Return the next query, and the number of candidates."""
+    """Resume at query `first` until `out` may overflow. Return the next query and the number of candidates."""
     n = 0
     for i in range(first, left.n_rows):
         if n + len(sums) > len(out):

@@ -1,4 +1,4 @@
-"""`NearestNeighbors`"""
+"""`NearestNeighbors`: unsupervised k-nearest and radius queries."""
 
 from contextlib import closing
 from typing import Any, Self
@@ -17,8 +17,8 @@ class NearestNeighbors(NeighborsModel):
     """Finds the training rows that are nearest to a query, or within a radius of it.
 
     Args:
-        n_neighbors: How many `kneighbors` finds.
-        radius: How far `radius_neighbors` looks.
+        n_neighbors: The default k for `kneighbors`.
+        radius: The default for `radius_neighbors`.
         metric: As for `pairwise_distances`.
         algorithm: "brute" compares all pairs, through an inverted index if the rows are sparse. "kd_tree" suits dense
             rows of a few columns. "auto" picks one of those two, so it is always exact. "lsh" is approximate, and
@@ -41,7 +41,7 @@ class NearestNeighbors(NeighborsModel):
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
     ) -> Any:
-        """For each query, an array of distances and one of row numbers: in the rows' order, or else nearest first.
+        """For each query, an array of distances and one of indices: in row order, or nearest first if sorted.
 
         Without X the training rows are the queries, and none is its own neighbour.
         """

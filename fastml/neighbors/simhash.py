@@ -1,7 +1,7 @@
-"""Bits that tell on which side of random hyperplanes a row lies. Two rows at an angle θ differ in θ/π of them.
+"""SimHash (Charikar 2002): signs of random projections. Two rows at an angle θ differ in about θ/π of the bits.
 
-Real hyperplanes would cost a multiplication for each bit and entry. So a row is first folded, with random signs, into a
-few hundred columns, which keeps angles. Hadamard transforms with random signs between them then rotate it.
+Dense projections would cost a multiplication for each bit and entry. So a count sketch, which roughly keeps angles,
+first reduces a row to 512 columns. Randomised Hadamard transforms then rotate it, once for each 512 bits.
 """
 
 import numpy as np
@@ -16,7 +16,7 @@ from fastml.core.threads import cut, parallel_map
 
 ROUND_BITS = 512
 _WIDTH, _LOG_WIDTH = uint64(ROUND_BITS), uint64(9)
-_SIMD = (0,) * 8  # Rows are rotated side by side, one in each lane.
+_SIMD = (0,) * 8  # Eight rows are rotated at once, one in each element of a SIMD vector.
 _N_SIMD = uint64(len(_SIMD))
 
 
@@ -41,7 +41,7 @@ class SimHash:
 
 @inlined
 def _sketch(rows: Rows, i: int, scale: float, salt: uint64, sketch: Array, lane: uint64) -> None:
-    """Neighbouring columns never share a place, so narrow rows lose nothing, and nor do the commonest words."""
+    """Columns in one run of 512 never collide, so narrow rows and the most frequent words lose nothing."""
     start, stop = span(rows, i)
     for p in range(start, stop):
         j = column(rows, p, start)

@@ -1,4 +1,4 @@
-"""Picking the near rows out of a tile of overlaps. Nearly all are far, so runs of them are dismissed in vectors."""
+"""Selecting neighbours from a tile of products. Nearly all rows are far, so SIMD passes reject 64 at a time."""
 
 from typing import Any
 
@@ -20,24 +20,23 @@ _EXTRA_ROUNDINGS = 8
 
 @inlined
 def _relative_error(context: PairContext, i: int) -> Any:
-    """The most that a gap of left row i can be off, as a share of the sizes."""
+    """The worst-case error of a distance from left row i, relative to the sum of the norms."""
     start, stop = span(context.left.rows, i)
     return context.bound.epsilon * np.float32(stop - start + _EXTRA_ROUNDINGS)
 
 
 @inlined
 def _estimate(context: PairContext, product: float, norm_sum: float, rel_error: float) -> float:
-    """The rank or, if that is in doubt, the least that it may be."""
+    """The reduced distance or, if that is inaccurate, a lower bound on it."""
     dist = norm_sum - (product + product)
     lower = max(dist - rel_error * norm_sum - context.bound.absolute, np.float32(0))
-    return reduced_distance(
-        context.normalizer, lower if is_inaccurate(context.bound, dist, norm_sum) else dist, norm_sum
-    )
+    needs_direct = is_inaccurate(context.bound, dist, norm_sum)
+    return reduced_distance(context.normalizer, lower if needs_direct else dist, norm_sum)
 
 
 @kernel
 def keep_nearest(context: PairContext, top: int, tile: ProductTile, reduced: Array, indices: Array) -> int:
-    """Update each query's heap, whose ranks start as infinity."""
+    """Update each query's max-heap of reduced distances, which starts filled with infinity."""
     norms, work = context.right.norms[tile.first : tile.last], 0
     for i in range(top, len(reduced)):
         if work > MAX_WORK_PER_CALL:
@@ -59,7 +58,7 @@ def keep_nearest(context: PairContext, top: int, tile: ProductTile, reduced: Arr
                 found = _estimate(context, row[j], norm_sum, rel_error)
                 if found < reduced[i, 0] and is_inaccurate(context.bound, norm_sum - (row[j] + row[j]), norm_sum):
                     found, work = direct_distance(context, i, tile.first + j, row[j]), work + direct_work(context, i)
-                found = reduced.dtype.type(found)  # Rounded as those in the heap are, so that equal ranks stay equal.
+                found = reduced.dtype.type(found)  # Round to the heap's dtype, so that ties stay ties.
                 if found < reduced[i, 0]:
                     heap_replace(reduced[i], indices[i], found, tile.first + j)
     return len(reduced)
@@ -67,14 +66,13 @@ def keep_nearest(context: PairContext, top: int, tile: ProductTile, reduced: Arr
 
 @inlined
 def _lower_bound(context: PairContext, product: float, norm_sum: float, rel_error: float) -> float:
-    return reduced_distance(
-        context.normalizer, norm_sum - (product + product) - rel_error * norm_sum - context.bound.absolute, norm_sum
-    )
+    lower = norm_sum - (product + product) - rel_error * norm_sum - context.bound.absolute
+    return reduced_distance(context.normalizer, lower, norm_sum)
 
 
 @kernel
 def list_within(context: PairContext, tile: ProductTile, max_reduced: float, out: Array) -> int:
-    """Write `query << 32 | row` for each pair whose rank may be at most `most`, and return their number."""
+    """Write `query << 32 | row` for each pair that may be within `max_reduced`, and return their number."""
     norms, n = context.right.norms[tile.first : tile.last], 0
     for i in range(len(tile.values)):
         row, left_norm, rel_error = tile.values[i], context.left.norms[i], _relative_error(context, i)

@@ -1,4 +1,4 @@
-"""Predicting from the nearest training rows."""
+"""k-nearest-neighbour classification and regression."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -13,7 +13,7 @@ from fastml.core.rows import Rows
 from fastml.core.targets import check_labels, check_numbers, encode_labels
 from fastml.neighbors.base import NeighborsModel
 
-_TIE_TOLERANCE, _TIE_BREAK = 1e-12, 1e-9
+_TIE_TOLERANCE, _TIE_BREAK = 1e-12, 1e-9  # Votes within rounding tie. The winner gets enough to be the argmax.
 _BLOCK_VALUES = 2**20
 
 
@@ -21,7 +21,7 @@ class _KNeighborsPredictor(NeighborsModel):
     weights: str | Callable[[Array], Array] = parameter("uniform", one_of("uniform", "distance") | FUNCTION)
 
     def _votes(self, left: Rows, step: int) -> Iterator[tuple[Array, Array]]:
-        """For runs of at most `step` queries, their neighbours, and weights that sum to 1."""
+        """For batches of at most `step` queries, their neighbours' indices, and weights that sum to 1."""
         for _, (distances, indices) in self._nearest(left, self._checked_k()):
             weights = self._weights(distances)
             weights /= weights.sum(axis=1, keepdims=True)
@@ -35,7 +35,7 @@ class _KNeighborsPredictor(NeighborsModel):
         if self.weights == "uniform":
             return np.ones(distances.shape)
         if not callable(self.weights):
-            nearest = distances[:, :1]  # If it is at 0, those at 0 have all the weight.
+            nearest = distances[:, :1]  # Neighbours at distance 0, if there are any, get all the weight.
             weights = np.divide(nearest, distances, out=np.ones(distances.shape), where=distances != nearest)
         else:
             weights = np.array(self.weights(distances), np.float64)

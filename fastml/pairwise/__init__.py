@@ -1,1 +1,1 @@
-"""Kernels and distances between all pairs of rows, on one blocked product."""
+"""Pairwise kernels and distances, all computed from one blocked matrix product."""

@@ -1,4 +1,4 @@
-"""`pairwise_distances`"""
+"""`pairwise_distances`: the full distance matrix."""
 
 from collections.abc import Callable
 from typing import Any
@@ -35,5 +35,5 @@ def pairwise_distances(
     reference = Reference(right, METRICS[metric], n_threads)
     fill_matrix(left, reference, reference.metric.to_distances, out, n_threads, as_distances=True)
     if left is right:
-        np.fill_diagonal(out, 0)  # By cosine too, for a row of zeros.
+        np.fill_diagonal(out, 0)  # Even the cosine distance of a zero row to itself.
     return out

@@ -1,4 +1,4 @@
-"""Whole matrices of a comparison: every row of X with every row of Y."""
+"""Filling a full pairwise matrix: every row of X against every row of Y."""
 
 from collections import deque
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _STRIP = 32
 
 
 def check_pairwise_rows(X: Any, Y: Any, n_threads: int) -> tuple[Rows, Rows]:
-    """Rows of one width and precision. Without Y, the two are the same object."""
+    """Validate X and Y, and give them one dtype. Without Y, the two results are the same object."""
     left = check_rows(X, n_threads)
     if Y is None or Y is X:
         return left, left
@@ -45,7 +45,7 @@ def empty_matrix(n_left: int, n_right: int, dtype: DTypeLike) -> Array:
 def fill_matrix(
     left: Rows, reference: Reference, apply: Callable[[Array], Array], out: Array, n_threads: int, *, as_distances: bool
 ) -> Array:
-    """`finish` gets tiles of overlaps or of ranks, which it may change. Rows against themselves cost half."""
+    """`apply` maps a tile of products or reduced distances, and may overwrite it. A symmetric matrix costs half."""
     is_square = left is reference.rows
 
     def fill(block: QueryBlock) -> None:
@@ -64,7 +64,7 @@ def fill_matrix(
 
 @kernel
 def mirror(matrix: Array, top: int, bottom: int) -> None:
-    """Copy what some rows have left of the diagonal into their columns. A strip's cache lines are all used at once."""
+    """Copy these rows of the lower triangle to the upper one, in square blocks that use whole cache lines."""
     for first in range(0, bottom, _STRIP):
         for upper in range(top, bottom, _STRIP):
             for j in range(first, min(first + _STRIP, bottom)):
@@ -73,7 +73,7 @@ def mirror(matrix: Array, top: int, bottom: int) -> None:
 
 
 def split_rows(rows: Rows) -> list[Any]:
-    """As a user's function gets them: 1-D arrays, or sparse matrices of one row."""
+    """Rows as a callable metric gets them: 1-D arrays, or sparse matrices of one row."""
     return list(rows.matrix()) if isinstance(rows, Csr) else list(rows.table())
 
 

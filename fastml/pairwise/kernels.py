@@ -1,4 +1,4 @@
-"""Kernels between rows of numbers, and `pairwise_kernels`."""
+"""The linear, polynomial, RBF, sigmoid and cosine kernels, and `pairwise_kernels`."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -34,11 +34,11 @@ class Kernel(NamedTuple):
     coef0: float
 
     def reference(self, rows: Rows, n_threads: int) -> Reference:
-        """The right side of `matrix`, to be kept for many calls."""
+        """Prepare the right side of `matrix` once, for many calls."""
         return Reference(rows, {"rbf": SQUARED_EUCLIDEAN, "cosine": COSINE}.get(self.name, PRODUCT), n_threads)
 
     def matrix(self, left: Rows, reference: Reference, n_threads: int, out: Array | None = None) -> Array:
-        """In the precision of the reference, unless `out` has another."""
+        """The kernel matrix, in the dtype of the right side unless `out` has another."""
         if out is None:
             out = empty_matrix(left.n_rows, reference.rows.n_rows, reference.dtype)
         return fill_matrix(left, reference, self._apply, out, n_threads, as_distances=self.name == "rbf")
@@ -50,7 +50,7 @@ class Kernel(NamedTuple):
             return self._apply({"rbf": 0 * norms, "cosine": np.sign(norms)}.get(self.name, norms))
 
     def _apply(self, values: Array) -> Array:
-        """In place, from squared distances for RBF and else from products. NumPy's `exp` is the vectorised one."""
+        """The kernel from squared distances (RBF) or inner products, in place. NumPy's `exp` is vectorised."""
         if self.name == "linear":
             return values
         if self.name == "cosine":
@@ -95,7 +95,7 @@ def pairwise_kernels(
     Args:
         metric: "linear" is x·y, "poly" (gamma x·y + coef0)^degree, "rbf" exp(-gamma ‖x - y‖²), "tanh"
             tanh(gamma x·y + coef0), and "cosine" x·y / ‖x‖‖y‖. It may also be a function of two rows.
-        gamma: None is 1 / the number of columns. For rows of length 1, such as TF-IDF, try 1.
+        gamma: None is 1 / the number of columns. For rows of unit norm, such as TF-IDF, try 1.
         degree: None is 3.
         coef0: None is 1.
         n_jobs: Threads. None is every core.

@@ -1,7 +1,7 @@
-"""Distances as a sum over columns, and so as a product.
+"""Distance metrics, written so that one sparse product serves them all.
 
-The gap between two rows is Σⱼ term(xⱼ - yⱼ). It equals size(x) + size(y) - 2·Σⱼ overlap(xⱼ, yⱼ), where a row's size is
-its gap from zero. An overlap is 0 unless both rows hold the column, so one sparse product serves every metric.
+Σⱼ term(xⱼ - yⱼ) = norm(x) + norm(y) - 2·product(x, y). For L2, `norm` and `dist` are squared and `product` is the inner
+product. For L1, it sums min(|xⱼ|, |yⱼ|) where the signs agree. Either way, only shared columns contribute.
 """
 
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -15,7 +15,7 @@ from fastml.core.parameters import FUNCTION, one_of
 
 term, add_product, reduced_distance = generic("term"), generic("add_product"), generic("reduced_distance")
 
-_COSINE_ZERO_TOLERANCE = 1e-28
+_COSINE_ZERO_TOLERANCE = 1e-28  # Parallel unit rows may be this far apart, squared, from float64 rounding alone.
 
 
 class L2Terms(NamedTuple):
@@ -49,17 +49,15 @@ Normalizer: TypeAlias = Unnormalized | JaccardRatio
 
 
 class DistanceMetric(NamedTuple):
-    """Searches compare ranks, which rise with the distance and cost less."""
+    """Searches compare reduced distances, as in scikit-learn: cheaper values that sort as the distances do."""
 
-    preprocessing: Literal[
-        "none", "center", "normalize", "binarize"
-    ]  # Movable rows may be shifted together, to save digits.
+    preprocessing: Literal["none", "center", "normalize", "binarize"]  # Centring only serves to reduce cancellation.
     terms: Terms = L2Terms()
     normalizer: Normalizer = Unnormalized()
     takes_root: bool = False
 
     def to_distances(self, reduced: Array) -> Array:
-        """In place."""
+        """Convert reduced distances, in place."""
         if self.preprocessing == "normalize":
             reduced *= 0.5 * (reduced > _COSINE_ZERO_TOLERANCE).astype(reduced.dtype)
             np.minimum(reduced, 2, out=reduced)

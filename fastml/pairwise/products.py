@@ -1,8 +1,8 @@
-"""The overlaps of a block of rows with many others, tile by tile: by BLAS if both are dense, and else by an index.
+"""The blocked product X·Yᵀ, tile by tile: by BLAS if both sides are dense, and else through an inverted index.
 
-An inverted index pays for a column with the product of its frequencies on the two sides, at one scattered addition
-each. In text, a few hundred columns make up nine tenths of that. Those are stored densely, in panels as wide as the
-CPU's vector registers together, and only the rare ones get lists of postings.
+In an inverted index, a column costs one scattered addition for each pair of rows that share it. In text, a few hundred
+common columns make up nine tenths of that. Those are stored densely, in panels that fill the SIMD registers, and only
+the rare columns get posting lists.
 """
 
 from collections.abc import Iterator
@@ -19,14 +19,14 @@ from fastml.core.threads import checkpoint, even_slices, parallel_map
 from fastml.pairwise.metrics import Terms, add_product
 
 _PANEL_BYTES, _CACHE_LINE = 256, 64
-_DENSE_COLUMN_SHARE = 0.08  # A column of more rows than this is cheaper in the panels.
+_DENSE_COLUMN_SHARE = 0.08  # A column in a larger share of the rows is cheaper in the panels. A heuristic.
 _RARE, _IN_PANELS = uint32(2**32 - 1), uint64(2**63)
 _SCALAR, _UNROLL, _LOOKAHEAD, _MAX_PREFETCH_LINES = (0,), uint64(8), uint64(8), uint64(32)
 _MAX_PARTS = 16
 
 
 class ProductTile(NamedTuple):
-    """`values[i, j - first]` is for row i of a block and row j of the others. It may be padded, and is reused."""
+    """`values[i, j - first]` is the product of block row i and indexed row j. The buffer is padded and reused."""
 
     values: Array
     first: int
@@ -38,7 +38,7 @@ class BlasProduct:
 
     def __init__(self, rows: Rows) -> None:
         self._matrix = rows.data.reshape(rows.n_rows, rows.n_columns)
-        self.width = max(min(self.width, 2**24 // rows.n_columns), 64)  # No call may be too long for Ctrl-C.
+        self.width = max(min(self.width, 2**24 // rows.n_columns), 64)  # Keep BLAS calls short, for Ctrl-C.
 
     def tiles(self, block: Rows, stop: int) -> Iterator[ProductTile]:
         left = block.data.reshape(block.n_rows, block.n_columns)
@@ -51,7 +51,7 @@ class BlasProduct:
 
 
 class Postings(NamedTuple):
-    """For each column, the rows that hold it, in rising order."""
+    """The posting list of each column: the rows that hold it, ascending, and their values."""
 
     starts: Array
     rows: Array
@@ -59,14 +59,14 @@ class Postings(NamedTuple):
 
 
 class _Panels(NamedTuple):
-    values: Array  # Flat: panels, by common columns, by `len(lanes)` rows.
+    values: Array  # Flattened from the shape (panels, common columns, rows of a panel).
     offsets: Array  # Each column's offset within a panel, or _RARE.
     size: int
     simd_shape: tuple[int, ...]
 
 
 class _SplitBlock(NamedTuple):
-    """A block's entries. A rare one keeps its place in the postings from tile to tile."""
+    """A block's entries, split into common and rare. A rare one keeps its posting cursor from tile to tile."""
 
     common_starts: Array
     common_offsets: Array
@@ -128,7 +128,7 @@ class InvertedIndex:
 
 
 def _parts(rows: Csr, n_threads: int) -> list[list[range]]:
-    """Each part counts the columns for itself, so there are only as many as the entries repay."""
+    """Each part needs its own array of column counts, so few entries a column make few parts."""
     blocks = row_blocks(rows, BLOCK_ENTRIES // 2)
     n_parts = min(n_threads, len(blocks), _MAX_PARTS, len(rows.data) // (2 * rows.n_columns) + 1)
     return [blocks[part] for part in even_slices(len(blocks), n_parts)]
@@ -150,7 +150,7 @@ def _count(indices: Array, counts: Array) -> None:
 
 @kernel
 def _insert(rows: Csr, first: int, last: int, cursors: Array, panels: _Panels, postings: Postings) -> None:
-    """A column's cursor is its next place in the postings, or else its place in a panel, so one cache miss serves."""
+    """A cursor is a column's next posting or, flagged, its offset in a panel. So an entry costs one cache miss."""
     panel_width, final = uint64(len(panels.simd_shape)), uint64(len(rows.indices)) - uint64(1)
     for i in range(uint64(first), uint64(last)):
         row_offset = uint64(i) // panel_width * uint64(panels.size) + uint64(i) % panel_width
@@ -187,7 +187,7 @@ def _split(rows: Csr, offsets: Array, postings: Postings, out: _SplitBlock) -> N
 
 @kernel
 def _write_common_products(block: _SplitBlock, panels: _Panels, terms: Terms, out: ProductTile) -> None:
-    """A panel stays in the cache while every row of the block meets it, and the next is fetched bit by bit."""
+    """A panel stays in the cache for all rows of the block, while the next one is prefetched in pieces."""
     n_rows, stride = uint64(out.values.shape[0]), uint64(out.values.shape[1])
     panel_width, size = uint64(len(panels.simd_shape)), uint64(panels.size)
     line = panel_width // uint64(_PANEL_BYTES // _CACHE_LINE)
@@ -218,7 +218,7 @@ def _add_posting(tile: Array, origin: uint64, terms: Terms, x: float, postings: 
 
 @kernel
 def _add_rare_products(block: _SplitBlock, postings: Postings, terms: Terms, out: ProductTile) -> None:
-    """This waits for memory. So it asks early for the next lists, for the rest of a long one, and for the next row."""
+    """Bound by memory latency, so it prefetches the next lists, the rest of a long list and the next tile row."""
     tile, last, stride = out.values, uint32(out.last), uint64(out.values.shape[1])
     n_entries = block.rare_starts[len(tile)]
     for i in range(uint64(len(tile))):
@@ -227,7 +227,7 @@ def _add_rare_products(block: _SplitBlock, postings: Postings, terms: Terms, out
         for entry in range(block.rare_starts[i], block.rare_starts[i + uint64(1)]):
             _prefetch_postings(postings, block.rare_cursors[entry + _LOOKAHEAD])
             soon = min(entry + uint64(3), n_entries - uint64(1))
-            for line in CHUNK, CHUNK + CHUNK:  # Not past the list's end: most lists are short, and lines are dear.
+            for line in CHUNK, CHUNK + CHUNK:  # Stop at the list's end: most are short, and prefetches are not free.
                 _prefetch_postings(postings, min(block.rare_cursors[soon] + line, block.rare_ends[soon] - uint64(1)))
             p, end, x = block.rare_cursors[entry], block.rare_ends[entry], block.rare_values[entry]
             while p + _UNROLL <= end and postings.rows[p + _UNROLL - uint64(1)] < last:

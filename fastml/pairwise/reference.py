@@ -1,4 +1,4 @@
-"""Rows made ready for others to be compared with them, block by block and on every core."""
+"""The right-hand side of pairwise comparisons, prepared once, and the parallel loop over blocks of queries."""
 
 import os
 import threading
@@ -19,13 +19,7 @@ from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, column, csr_rows, 
 from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream
 from fastml.pairwise.metrics import DistanceMetric, L2Terms, Terms, term
 from fastml.pairwise.products import BlasProduct, InvertedIndex, ProductTile
-from fastml.pairwise.stable_distances import (
-    NormedRows,
-    PairContext,
-    direct_sum_for,
-    error_bound_for,
-    fill_direct_distances,
-)
+from fastml.pairwise.stable_distances import NormedRows, fill_direct_distances, pair_context
 
 R = TypeVar("R")
 
@@ -35,7 +29,7 @@ _TARGET_BLOCKS, _MAX_BLOCK_ROWS = 32, 2**14
 
 
 class Reference:
-    """The product runs in the precision of `rows`, which must not change. It is built on first use, and never saved."""
+    """Rows, which must not change, with their norms. The product's index is built on first use, and never saved."""
 
     def __init__(self, rows: Rows, metric: DistanceMetric, n_threads: int) -> None:
         if rows.n_rows > MAX_ROWS:
@@ -53,19 +47,18 @@ class Reference:
         return Reference, (self.rows, self.metric, self._n_threads)
 
     def matching_layout(self, left: Rows) -> "Reference":
-        """Sparse rows are never made dense, so they meet a sparse copy."""
+        """Sparse queries are never densified: they are compared with a sparse copy of dense rows."""
         return self._sparse_copy if isinstance(left, Csr) and isinstance(self.rows, Dense) else self
 
     def map(self, left: Rows, work: Callable[["QueryBlock"], R], n_threads: int) -> Generator[R, None, None]:
-        """`work` for each block of the rows on the left, in order. No tile's values depend on the threads."""
+        """Yield `work` for each block of queries, in order. The results do not depend on the number of threads."""
         prepared = self.matching_layout(left)
         sq_norms = self._sq_norms if left is self.rows else checked_norms(left, n_threads, self.dtype)
 
         def run(members: range) -> R:
             rows = left.between(members.start, members.stop)
-            return work(
-                QueryBlock(prepared, members, prepared.with_norms(rows, sq_norms[members.start : members.stop], 1))
-            )
+            normed = prepared.with_norms(rows, sq_norms[members.start : members.stop], 1)
+            return work(QueryBlock(prepared, members, normed))
 
         blocks = prepared._blocks(left, n_threads)
         with single_threaded_blas() if prepared._uses_blas else nullcontext():
@@ -73,9 +66,8 @@ class Reference:
 
     def with_norms(self, rows: Rows, sq_norms: Array, n_threads: int) -> NormedRows:
         rows = _compact_columns(rows.sparse(), self._used_columns) if isinstance(self.rows, Csr) else rows
-        rows = with_data(
-            rows, (rows.data != 0).astype(self.dtype) if self.metric.preprocessing == "binarize" else rows.data
-        )
+        is_binary = self.metric.preprocessing == "binarize"
+        rows = with_data(rows, (rows.data != 0).astype(self.dtype) if is_binary else rows.data)
         scales, norms = np.ones((2, rows.n_rows))
         if self.metric.preprocessing == "normalize":
             scales = np.divide(1, np.sqrt(sq_norms), out=np.zeros(len(sq_norms)), where=sq_norms > 0)
@@ -85,7 +77,7 @@ class Reference:
         return NormedRows(rows, scales, norms.astype(self.dtype, copy=False), norms)
 
     def transformed(self, normed: NormedRows, n_threads: int) -> Rows:
-        """Rows as they enter the product: scaled, moved, and in its precision."""
+        """Rows as they enter the product: normalised or centred, and in its dtype."""
         rows = normed.rows
         if self._origin is None and self.metric.preprocessing != "normalize" and rows.data.dtype == self.dtype:
             return rows
@@ -98,9 +90,9 @@ class Reference:
     def product(self) -> BlasProduct | InvertedIndex:
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             if self._product is None:
-                rows, terms = self.transformed(self.normed, self._n_threads), self.metric.terms
-                uses_blas = self._uses_blas
-                self._product = BlasProduct(rows) if uses_blas else InvertedIndex(rows.sparse(), terms, self._n_threads)
+                terms, n_threads = self.metric.terms, self._n_threads
+                rows = self.transformed(self.normed, n_threads)
+                self._product = BlasProduct(rows) if self._uses_blas else InvertedIndex(rows.sparse(), terms, n_threads)
             return self._product
 
     @property
@@ -112,10 +104,10 @@ class Reference:
         return Reference(self.rows.sparse(), self.metric, self._n_threads)
 
     def _blocks(self, left: Rows, n_threads: int) -> list[range]:
-        """Blocks fill a tile, unless that leaves too few for the threads, or gives them too many entries."""
+        """Each block fills a tile, unless that leaves too few blocks for the threads, or too many entries in one."""
         kind = BlasProduct if self._uses_blas else InvertedIndex
         tile_rows = min(kind.block_rows * kind.width // min(self.rows.n_rows, kind.width), _MAX_BLOCK_ROWS)
-        # BLAS rounds by the shape of its blocks. The index does not, and reads all its panels for each block.
+        # BLAS's rounding depends on the block's shape, so only the inverted index may adapt it to the threads.
         min_rows = tile_rows // 8 if self._uses_blas else min(kind.block_rows, max(-(-left.n_rows // n_threads), 32))
         n_rows = min(max(left.n_rows // _TARGET_BLOCKS + 1, min_rows), tile_rows)
         row_work = len(left.data) // left.n_rows + 1
@@ -125,31 +117,25 @@ class Reference:
 
 
 class QueryBlock:
-    """Some neighbouring rows on the left. It belongs to one thread."""
+    """Consecutive query rows, for one thread."""
 
     def __init__(self, reference: Reference, members: range, left: NormedRows) -> None:
-        self.reference, self.members, metric = reference, members, reference.metric
-        bound = error_bound_for(reference.dtype)
-        self.context = PairContext(
-            left, reference.normed, metric.terms, metric.normalizer, bound, direct_sum_for(left.rows)
-        )
+        self.reference, self.members = reference, members
+        self.context = pair_context(left, reference.normed, reference.metric)
 
     def all_direct(self, members: Array) -> "QueryBlock":
-        """Some of these rows, with every gap in doubt."""
-        block, bound = (
-            QueryBlock(self.reference, range(len(members)), self.context.left.take(members)),
-            self.context.bound,
-        )
-        block.context = block.context._replace(bound=bound._replace(relative=self.reference.dtype.type(4)))
+        """A block of some of these rows, whose bound makes every distance be computed directly."""
+        block = QueryBlock(self.reference, range(len(members)), self.context.left.take(members))
+        block.context = block.context._replace(bound=self.context.bound._replace(relative=self.reference.dtype.type(4)))
         return block
 
     def tiles(self, stop: int | None = None) -> Iterator[ProductTile]:
-        """The overlaps with all rows on the right, or with those before `stop`."""
+        """The products with all rows on the right, or with those before `stop`."""
         reference = self.reference
         return reference.product.tiles(reference.transformed(self.context.left, 1), stop or reference.rows.n_rows)
 
     def direct_distances(self, lefts: Array, rights: Array) -> Array:
-        """In float64, for some pairs. `lefts` count from the block's first row."""
+        """Reduced distances in float64, for some pairs. `lefts` count from the block's first row."""
         right = self.context.right.rows
         reduced, step = np.empty(len(lefts)), 64 * BLOCK_ENTRIES * right.n_rows // (len(right.data) + right.n_rows) + 1
         lefts, rights = np.ascontiguousarray(lefts, np.intp), np.ascontiguousarray(rights, np.intp)
@@ -160,13 +146,13 @@ class QueryBlock:
 
 
 def _used_columns(rows: Rows) -> Array | None:
-    """The columns that hold something, if there are so many others that a table by column would be wasteful."""
+    """The non-empty columns and a sentinel, if the matrix is too wide for arrays indexed by column."""
     is_wide = isinstance(rows, Csr) and rows.n_columns > 2**16 + 8 * len(rows.data)
     return np.append(np.unique(rows.sparse().indices), uint32(rows.n_columns)) if is_wide else None
 
 
 def _compact_columns(rows: Csr, used: Array | None) -> Csr:
-    """Columns that are not used all become the last one, which no row on the right holds."""
+    """Renumber the columns. Unused ones all map to the sentinel, which no row on the right holds."""
     if used is None:
         return rows
     columns = np.searchsorted(used, rows.indices)
@@ -175,7 +161,7 @@ def _compact_columns(rows: Csr, used: Array | None) -> Csr:
 
 
 def _origin(rows: Rows) -> Array | None:
-    """A point amid dense rows that lie far from zero. It is made of their own values, so whole numbers stay whole."""
+    """The column medians of a sample, if dense rows lie far from zero. Lower medians keep integer data exact."""
     if not isinstance(rows, Dense):
         return None
     sample = rows.table()[:: rows.n_rows // _ORIGIN_SAMPLE + 1].astype(np.float64)

@@ -1,7 +1,7 @@
-"""From overlaps to gaps, without losing digits.
+"""Distances from inner products, guarded against cancellation.
 
-size(x) + size(y) - 2·overlap cancels when two rows are close: in float32 it makes 0 or 16 of the 1 between (10000, 1)
-and (10000, 2). So a gap that is small beside the sizes is summed again, directly and in float64.
+‖x‖² + ‖y‖² - 2·x·y cancels for close rows: in float32 it gives 0 or 16, not 1, for (10000, 1) and (10000, 2). So a
+distance that is small relative to the norms is computed again directly, from the differences and in float64.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from fastml.core.jit import generic, inlined, kernel
 from fastml.core.memory import Array
 from fastml.core.rows import CHUNK, Csr, Rows, prefetch_entries, prefetch_span, span
 from fastml.core.threads import checkpoint
-from fastml.pairwise.metrics import Normalizer, Terms, reduced_distance, term
+from fastml.pairwise.metrics import DistanceMetric, Normalizer, Terms, reduced_distance, term
 from fastml.pairwise.products import ProductTile
 
 _distance = generic("distance")
@@ -23,38 +23,36 @@ _MAX_PREFETCH, _MIN_SAFE_RATIO = uint64(1024), 2**-4
 
 
 class NormedRows(NamedTuple):
-    """Rows as the user gave them, and what a metric makes of each."""
+    """Rows with their scales and norms under one metric."""
 
     rows: Rows
-    scales: Array  # A row counts as this many times itself. With 0 it has no direction, and is like no other.
-    norms: Array  # In the product's precision.
-    norms64: Array  # In float64.
+    scales: Array  # 1 / ‖x‖ for cosine, and else 1. It is 0 for a zero row, which is orthogonal to every row.
+    norms: Array  # In the product's dtype.
+    norms64: Array
 
     def take(self, members: Array) -> "NormedRows":
-        return NormedRows(
-            self.rows.take(members), *(array[members] for array in (self.scales, self.norms, self.norms64))
-        )
+        return NormedRows(self.rows.take(members), self.scales[members], self.norms[members], self.norms64[members])
 
 
 class ErrorBound(NamedTuple):
-    """A gap under `share` of the sizes, plus `floor`, is in doubt. The fields have the product's precision."""
+    """A distance under `relative` × the sum of the norms + `absolute` is recomputed. All have the product's dtype."""
 
     relative: float
-    absolute: float  # Overlaps under it may have underflowed.
+    absolute: float  # Products under it may have underflowed.
     epsilon: float
 
 
 def error_bound_for(dtype: np.dtype[Any]) -> ErrorBound:
     limits = np.finfo(dtype)
-    relative = 2.0**-6 if limits.bits == 32 else 2.0**-16
+    relative = 2.0**-6 if limits.bits == 32 else 2.0**-16  # Cancellation may cost at most 6 or 16 bits.
     return ErrorBound._make(np.array([relative, limits.smallest_normal / limits.eps, limits.eps], dtype))
 
 
 class _SparseDirect(NamedTuple):
-    """One left row is spread out by column, so that rows need no sorting."""
+    """Direct distances between sparse rows. The left row is scattered by column, so no indices need sorting."""
 
-    cached_row: Array  # Its number, and its size.
-    positions: Array  # For each column, 1 + where a left row has it. Those of earlier rows are out of range.
+    cached_row: Array  # The scattered row's index and norm.
+    positions: Array  # For each column, 1 + its position in `left.data`. Stale entries fall outside the row's range.
     values: Array  # The left row's, and then a 0 for every other column.
     is_shared: Array
 
@@ -74,7 +72,7 @@ class _SparseDirect(NamedTuple):
         left_only = self.cached_row[1] - shared
         if total + left_only > _MIN_SAFE_RATIO * shared:
             return total + left_only
-        self.is_shared[:length] = False  # That difference has cancelled too far, so its terms are added up.
+        self.is_shared[:length] = False  # `left_only` has cancelled too, so sum its terms one by one.
         for q in range(first, last):
             self.is_shared[_slot(self.positions, right.indices[q], start, length)] = True
         for slot in range(length):
@@ -96,7 +94,7 @@ class _DenseDirect(NamedTuple):
 
 
 class PairContext(NamedTuple):
-    """A block of rows on the left, all those that it meets on the right, and one thread's room to compare them."""
+    """A block of query rows (left), the rows to compare them with (right), and one thread's scratch space."""
 
     left: NormedRows
     right: NormedRows
@@ -106,18 +104,22 @@ class PairContext(NamedTuple):
     direct: _SparseDirect | _DenseDirect
 
 
-def direct_sum_for(left: Rows) -> _SparseDirect | _DenseDirect:
+def pair_context(left: NormedRows, right: NormedRows, metric: DistanceMetric) -> PairContext:
+    bound = error_bound_for(right.norms.dtype)
+    return PairContext(left, right, metric.terms, metric.normalizer, bound, _direct_sum_for(left.rows))
+
+
+def _direct_sum_for(left: Rows) -> _SparseDirect | _DenseDirect:
     if not isinstance(left, Csr):
         return _DenseDirect()
     longest = int(np.diff(left.indptr).max(initial=0))
-    return _SparseDirect(
-        np.full(2, -1.0), np.zeros(left.n_columns, uint32), np.zeros(longest + 1), np.zeros(longest + 1, bool)
-    )
+    positions = np.zeros(left.n_columns, uint32)
+    return _SparseDirect(np.full(2, -1.0), positions, np.zeros(longest + 1), np.zeros(longest + 1, bool))
 
 
 @inlined
 def direct_distance(context: PairContext, i: int, j: int, product: float) -> float:
-    """Without an overlap nothing cancels, and that is the lot of most pairs of short texts."""
+    """The reduced distance in float64. A zero `product`, as for most pairs of short texts, cannot cancel."""
     left, right = context.left, context.right
     a, b, norm_sum = left.scales[i], right.scales[j], left.norms64[i] + right.norms64[j]
     is_orthogonal = not (a and b) or (product == 0 and context.bound.epsilon * norm_sum > context.bound.absolute)
@@ -127,13 +129,13 @@ def direct_distance(context: PairContext, i: int, j: int, product: float) -> flo
 
 @inlined
 def direct_work(context: PairContext, i: int) -> int:
-    """About the entries that a direct rank of left row i reads."""
+    """Roughly how many entries `direct_distance` reads for left row i."""
     (start, stop), right = span(context.left.rows, i), context.right.rows
     return int(np.int64(stop - start)) + len(right.data) // right.n_rows + 16
 
 
 def run_interruptibly(run: Callable[..., int], context: PairContext, *arguments: Any) -> None:
-    """For kernels that return the next left row once they have done `WORK_IN_A_CALL`, so that Ctrl-C works."""
+    """Resume a kernel until it is done. It returns its next left row after `MAX_WORK_PER_CALL`, so Ctrl-C works."""
     top = 0
     while top < context.left.rows.n_rows:
         checkpoint()
@@ -147,7 +149,7 @@ def is_inaccurate(bound: ErrorBound, dist: float, norm_sum: float) -> bool:
 
 @kernel
 def products_to_reduced(context: PairContext, top: int, tile: ProductTile) -> int:
-    """In place."""
+    """Turn a tile into reduced distances in place. A vectorised pass marks the inaccurate ones with -1."""
     right_norms, work = context.right.norms[tile.first : tile.last], 0
     for i in range(top, len(tile.values)):
         if work > MAX_WORK_PER_CALL:
@@ -169,7 +171,7 @@ def products_to_reduced(context: PairContext, top: int, tile: ProductTile) -> in
 
 @kernel
 def fill_direct_distances(context: PairContext, lefts: Array, rights: Array, out: Array) -> None:
-    """It is quickest if equal `lefts` are neighbours."""
+    """For the pairs (lefts[k], rights[k]). It is quickest if equal `lefts` are adjacent."""
     right = context.right.rows
     for k in range(len(out)):
         start, stop = span(right, rights[min(k + 1, len(out) - 1)])

@@ -1,4 +1,4 @@
-"""`string_kernel`: each text is a sparse row of substring counts, and the kernel is the product of two rows."""
+"""The string kernel (a blended spectrum kernel): the inner product of two texts' sparse substring counts."""
 
 from contextlib import closing
 from typing import Any
@@ -78,7 +78,7 @@ def string_kernel(
     """The number of pairs of equal substrings in each text of X and each text of Y, or of X itself.
 
     Args:
-        max_length: Substrings have from 1 to this many characters. Characters count as they are, with no folding.
+        max_length: Substrings have from 1 to this many characters. Case and accents are not folded.
         normalize: Divide by √(k(x, x)·k(y, y)), which gives values from 0 to 1.
         n_jobs: Threads. None is every core.
 

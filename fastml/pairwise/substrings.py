@@ -1,8 +1,8 @@
-"""Numbering substrings exactly, with tries.
+"""Exact substring counts, with tries stored in hash tables.
 
-A substring is a shorter one and a last character. Its key is those two numbers side by side, so equal keys mean equal
-substrings. Each text first gets a small trie of its own, which stays in the cache and holds its counts. Only its
-distinct substrings are then looked up in the large trie that gives them columns.
+A substring's key packs its prefix's id and its last character, so there are no collisions. Each text is first counted
+in a small trie of its own, which stays in the cache. Only its distinct substrings are then looked up in the large trie
+that assigns the columns.
 """
 
 from typing import Any, NamedTuple
@@ -27,13 +27,13 @@ class Substrings(NamedTuple):
     """The distinct substrings of each text of a block, short ones first. Entry 0 stands for the empty string."""
 
     indptr: Array  # Counts from entry 1.
-    keys: Array  # The entry without the last character, and that character.
+    keys: Array  # The prefix's entry << 21 | the last code point.
     counts: Array
-    diagonal: Array  # Each text's sum of squared counts.
+    diagonal: Array  # k(x, x): each text's sum of squared counts.
 
 
 def count_substrings(block: Any, max_length: int) -> Substrings:
-    """For a block from `text_blocks`."""
+    """Count the substrings of each text in a block from `text_blocks`."""
     utf8 = encode(block)
     wide = utf8.data.tobytes().decode("utf-8", "surrogatepass").encode("utf-32-le", "surrogatepass")
     offsets = offsets_of(utf8.data & 0xC0 != 0x80)[utf8.offsets]
@@ -44,7 +44,7 @@ def count_substrings(block: Any, max_length: int) -> Substrings:
         raise ValueError(
             f"A text has {totals.max():,} substrings, and the limit is {MAX_SUBSTRINGS:,}. Lower max_length, or cut it."
         )
-    capacity, n_texts = int(totals.sum()) + 1, len(lengths)  # The pages that stay untouched cost nothing.
+    capacity, n_texts = int(totals.sum()) + 1, len(lengths)  # An upper bound. Untouched pages cost nothing.
     arrays = aligned_empty(capacity, uint64), aligned_empty(capacity, np.float64)
     out = Substrings(np.zeros(n_texts + 1, uint64), *arrays, np.empty(n_texts))
     scratch = _slots_for(int(totals.max())), np.empty(lengths.max(), uint64)
@@ -86,7 +86,7 @@ def _slots_for(n_keys: int) -> Array:
 
 @inlined
 def _slot_of(key: uint64, slots: Array, mask: uint64, keys: Array) -> uint64:
-    """The slot that holds the place of `key` in `keys`, or else the free one where it belongs."""
+    """Linear probing: the slot that holds the index of `key` in `keys`, or else the first free one."""
     mixed = key * GOLDEN_RATIO
     slot = (mixed ^ mixed >> HALF) * GOLDEN_RATIO >> HALF & mask
     while slots[slot] and keys[slots[slot]] != key:
@@ -96,7 +96,7 @@ def _slot_of(key: uint64, slots: Array, mask: uint64, keys: Array) -> uint64:
 
 @kernel
 def _count(codes: Array, offsets: Array, depths: Array, slots: Array, entries: Array, out: Substrings) -> None:
-    """`entries[p]` is the substring that starts at p. All grow by one character a round, so no lookup waits."""
+    """`entries[p]` is the substring that starts at p. All are extended in lockstep, so their lookups can overlap."""
     n = uint64(0)
     for i in range(len(depths)):
         text, mask = codes[offsets[i] : offsets[i + 1]], ONE

@@ -1,4 +1,4 @@
-"""What the kernels between texts share."""
+"""The base class of the string and tree kernels: input validation and normalisation."""
 
 from typing import Any
 
@@ -41,7 +41,7 @@ class TextKernel:
         return np.sign(diagonal) if self.normalize else diagonal
 
     def _fill(self, texts: Any, out: Array, n_threads: int) -> Array:
-        """Write the plain kernel. If it is to be normalised, return the texts' sizes."""
+        """Write the unnormalised kernel. If `normalize` is set, return k(x, x) for each text."""
         raise NotImplementedError
 
     def _diagonal_of(self, texts: Any, n_threads: int) -> Array:
@@ -56,7 +56,7 @@ def require_texts(texts: Any, name: str) -> Any:
 
 
 def check_text_pair(X: Any, Y: Any, n_jobs: int | None) -> tuple[Any, Any, int, Array]:
-    """The left texts or None, the right ones, the threads, and room for the matrix, which is refused first."""
+    """X (None if it is Y), Y, the thread count, and the output, allocated first so that a huge one fails early."""
     texts = require_texts(X, "X")
     left, right = (None, texts) if Y is None or Y is X else (texts, require_texts(Y, "Y"))
     return left, right, thread_count(n_jobs), empty_matrix(len(texts), len(right), np.float64)

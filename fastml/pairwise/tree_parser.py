@@ -1,4 +1,4 @@
-"""The door for trees: texts such as `(S (NP she) (VP runs))` become flat arrays of nodes."""
+"""Parsing bracketed trees, such as `(S (NP she) (VP runs))`, into flat arrays of nodes."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,20 +13,20 @@ Production: TypeAlias = tuple[str, ...]
 
 
 class ParsedTrees(NamedTuple):
-    """The nodes of some trees, each before its children. Words are not nodes."""
+    """The nodes of some trees, in preorder. Words are not nodes."""
 
     offsets: Array  # Tree i has the nodes from offsets[i] to offsets[i + 1].
     trees: Array
     productions: Array
     parents: Array  # -1 for a root.
     positions: Array  # Among the parent's children.
-    sizes: Array  # The nodes in and below each.
-    order: Array  # Within each tree: children before their parent, and the largest child first.
-    levels: Array  # How many steps from the root are not to a largest child. It is at most log₂ of the tree's size.
+    sizes: Array  # The number of nodes in each subtree.
+    order: Array  # Postorder within each tree, visiting the heavy (largest) child first.
+    levels: Array  # The number of light edges from the root, which is at most log₂ of the tree's size.
 
 
 def parse_trees(texts: Any) -> tuple[ParsedTrees, dict[Production, int]]:
-    """The trees, and the number that each production has in them."""
+    """The trees, and the id of each production."""
     production_ids: dict[Production, int] = {}
     ends, nodes, parts = [0], list[int](), []
     for block in text_blocks(texts, 1):
@@ -83,9 +83,9 @@ def _tokens(text: str) -> list[str]:
 
 @kernel
 def _order_nodes(parsed: ParsedTrees, largest: Array, starts: Array, free: Array) -> None:
-    """Fill in the sizes, which start as 1, the order and the levels.
+    """Fill in `sizes`, which must start as 1, `order` and `levels`.
 
-    A subtree takes up the order from `starts[node]`, and its next smaller child's subtree from `free[node]`.
+    A subtree occupies `order` from `starts[node]`, and the subtree of its next light child from `free[node]`.
     """
     sizes = parsed.sizes
     largest[:] = -1

@@ -1,8 +1,8 @@
-"""`tree_kernel`, after Collins and Duffy (2001).
+"""The subset tree kernel of Collins and Duffy (2001).
 
-k(x, y) = Σ Δ(m, n) over the nodes m of x and n of y. Δ is 0 if their productions differ, and else
-decay·Πⱼ (1 + Δ(child j of m, child j of n)). The nodes on the right are sorted by production, so a node on the left
-meets exactly one run of them, from all trees at once.
+k(x, y) = Σ Δ(m, n) over the nodes m of x and n of y. Δ is 0 if their productions differ, and else decay·Πⱼ (1 + Δ(child
+j of m, child j of n)). The nodes on the right are sorted by production, so each node on the left matches one contiguous
+range of them, across all trees.
 """
 
 from typing import Any, NamedTuple
@@ -28,11 +28,11 @@ class _SortedNodes(NamedTuple):
     keys: Array  # production × the number of trees + tree
     trees: Array
     first_children: Array  # Into `children`.
-    children: Array  # Places in this order.
+    children: Array  # Indices into this sorted order.
 
 
 class _Matches(NamedTuple):
-    """For each node on the left, the sorted nodes that it meets."""
+    """For each node on the left, the range of sorted nodes with the same production."""
 
     starts: Array
     lengths: Array
@@ -51,7 +51,7 @@ class TreeKernel(TextKernel):
 
     def _fill(self, texts: Any, out: Array, n_threads: int) -> Array:
         n_right = out.shape[1]
-        if texts is None:  # Each tree meets only itself and earlier ones.
+        if texts is None:  # Compute only the lower triangle.
             keys = self._parsed.productions * n_right
             matches = _matches(self._nodes, keys, keys + self._parsed.trees + 1)
             self._sum(self._parsed, self._nodes, matches, out, n_threads)
@@ -75,7 +75,7 @@ class TreeKernel(TextKernel):
         return out
 
     def _sum(self, left: ParsedTrees, right: _SortedNodes, matches: _Matches, out: Array, n_threads: int) -> None:
-        """`out` has a row for each tree on the left, or a single cell if each meets only itself."""
+        """`out` has a row for each tree on the left, or a single value if each is compared only with itself."""
         work, stride = offsets_of(matches.lengths[left.order] + uint64(1)), out.shape[1] if out.ndim == 2 else 0
 
         def sum_trees(trees: range) -> None:
@@ -121,9 +121,9 @@ def _add_pairs(
     stride: int,
     out: Array,
 ) -> None:
-    """`deltas[level]` is a node's Δ with each node of its run, as far as its finished children go.
+    """`deltas[level]` holds a node's Δ with each of its matches, as a product over the children finished so far.
 
-    A largest child comes first and leaves its row to its parent, so even a very deep tree needs few rows.
+    The heavy child comes first and hands its row of `deltas` to its parent, so even a very deep tree needs few rows.
     """
     factors = deltas[-1]
     for node in members:
@@ -154,7 +154,7 @@ def tree_kernel(
     A subtree is a connected piece of a tree that holds either all of a node's children or none (Collins and Duffy).
 
     Args:
-        decay: A subtree with n productions counts decay^n. Under 1, large subtrees no longer drown small ones.
+        decay: A subtree with n productions counts decay^n. Under 1, large subtrees no longer dominate.
         normalize: Divide by √(k(x, x)·k(y, y)), which gives values from 0 to 1.
         n_jobs: Threads. None is every core.
 
