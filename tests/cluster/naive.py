@@ -8,8 +8,8 @@ def sq_dists(table, centers):
 
 
 def unit(table):
-    lengths = np.linalg.norm(table, axis=1, keepdims=True)
-    return table / np.where(lengths > 0, lengths, 1)
+    norms = np.linalg.norm(table, axis=1, keepdims=True)
+    return table / np.where(norms > 0, norms, 1)
 
 
 def means(table, weights, labels, centers, spherical):

@@ -32,7 +32,7 @@ def problem(layout, dtype, spherical, n_columns=60):
     ("layout", "dtype", "n_columns"),
     [(sp.csr_array, np.float32, 60), (sp.csr_array, np.float32, 300), (np.asarray, np.float64, 20)],
 )
-def test_every_round_is_lloyds(layout, dtype, n_columns, n_clusters, spherical):
+def test_every_iteration_matches_naive_lloyd(layout, dtype, n_columns, n_clusters, spherical):
     backend, rows, table, weights = problem(layout, dtype, spherical, n_columns)
     backend.start(rows.take(np.arange(n_clusters)))
     centers = table[:n_clusters]
@@ -69,7 +69,7 @@ def test_a_cluster_that_empties_keeps_its_place_and_can_fill_again():
 
 
 @pytest.mark.parametrize(("layout", "dtype"), [(sp.csr_array, np.float32), (np.asarray, np.float64)])
-def test_the_best_seed_leaves_the_least(layout, dtype):
+def test_the_best_seed_minimises_the_inertia(layout, dtype):
     backend, _, table, weights = problem(layout, dtype, False)
     sq_dists = np.full(400, np.inf)
     for candidates in np.arange(20).reshape(4, 5):

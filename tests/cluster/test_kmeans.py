@@ -90,7 +90,7 @@ def test_seeding_finds_blobs_that_random_rows_miss_and_restarts_help():
 
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])
-def test_rows_without_weight_have_no_say(init):
+def test_rows_with_zero_weight_are_ignored(init):
     model = KMeans(2, init=init).fit([[0], [1], [1000], [2000]], sample_weight=[1, 1, 0, 0])
     assert sorted(model.cluster_centers_.ravel()) == [0, 1]
 
@@ -135,7 +135,7 @@ def test_a_later_batch_fills_an_empty_cluster():
     assert sorted(model.partial_fit([[9], [0]]).cluster_centers_.ravel()) == [0, 1, 9]
 
 
-def test_a_saved_model_learns_on_as_the_first_would(tmp_path):
+def test_partial_fit_continues_identically_after_loading(tmp_path):
     model = KMeans(5).fit(TABLE[:100]).partial_fit(TABLE[100:200])
     model.save(tmp_path / "model")
     twins = fastml.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))

@@ -22,7 +22,7 @@ def test_scores_match_scikit_learn(digits, is_weighted):
 
 
 @pytest.mark.parametrize("kind", ["even", "rare", "saturated", "sorted by score", "sorted by class"])
-def test_merged_scores_stay_few_and_close(kind, monkeypatch):
+def test_binned_scores_stay_bounded_and_accurate(kind, monkeypatch):
     monkeypatch.setattr(auc, "_MAX_SCORES", 4096)
     rng = np.random.default_rng(0)
     is_positive = rng.random(100_000) < (0.002 if kind == "rare" else 0.5)
@@ -39,7 +39,7 @@ def test_merged_scores_stay_few_and_close(kind, monkeypatch):
 
 
 @pytest.mark.parametrize("is_positive", [[], [True], [False, False]])
-def test_one_kind_of_row_has_no_score(is_positive):
+def test_a_single_class_has_no_score(is_positive):
     counts = ScoreHistogram()
     counts.add(np.array(is_positive, bool), np.ones(len(is_positive)))
     assert (counts.roc_auc(), counts.average_precision()) == (None, None)

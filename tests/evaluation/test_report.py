@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -7,8 +8,7 @@ from sklearn import metrics as oracle
 from fastml.core.labels import Labels
 from fastml.core.memory import offsets_of
 from fastml.core.ranking import ndcg_by_query
-from fastml.evaluation import metrics, spellings
-from fastml.evaluation import report as module
+from fastml.evaluation import metrics
 from fastml.evaluation.report import ClassReport, LabelSetReport, NumberReport, RankReport
 
 BATCHES = np.split(np.arange(60), [0, 1, 25])
@@ -82,10 +82,10 @@ def test_classes_match_their_spellings_in_a_file(classes, names, labels, unseen)
     assert list(scores["per_class"]) == [*(names or map(str, classes)), *unseen]
 
 
-def test_endless_unseen_labels_are_refused(monkeypatch):
-    monkeypatch.setattr(spellings, "_MAX_UNSEEN", 2)
-    with pytest.raises(ValueError, match="over 2 labels that training never saw, such as 'z'"):
-        ClassReport(np.array(["a", "b", "c"])).add(np.eye(3), np.arange(3), single("xyz"))
+def test_too_many_unseen_labels_are_refused():
+    codes = np.arange(100_001, dtype=np.int32)
+    with pytest.raises(ValueError, match="over 100,000 labels that training never saw, such as '100000'"):
+        ClassReport(np.array(["a"])).add(np.ones((len(codes), 1)), 0 * codes, Labels(list(map(str, codes)), codes))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -145,19 +145,18 @@ def test_equal_targets_have_no_r2():
 
 
 @pytest.mark.parametrize("digits", [0, 9], ids=["ties", "no ties"])
-def test_scattered_queries_are_pruned_without_changing_their_score(digits, monkeypatch):
-    monkeypatch.setattr(module, "_MIN_ROWS_TO_PRUNE", 50)
+def test_scattered_queries_are_pruned_without_changing_their_score(digits):
     rng, report = np.random.default_rng(0), RankReport()
-    query_ids, relevance = rng.geometric(0.4, 5000) * 7, rng.poisson(0.5, 5000).astype(float)
+    query_ids, relevance = rng.geometric(0.4, 600_000) * 7, rng.poisson(0.5, 600_000).astype(float)
     scores = rng.normal(relevance).round(digits)
-    for rows in np.split(np.arange(5000), 100):
+    for rows in np.split(np.arange(600_000), 100):
         report.add(scores[rows], relevance[rows], query_ids[rows])
     expected = ndcg_by_query(relevance, scores, query_ids).mean()
     assert plain_scores(report) == pytest.approx(
-        {"examples": 5000, "queries": len(set(query_ids)), "ndcg_at_10": expected}
+        {"examples": 600_000, "queries": len(set(query_ids)), "ndcg_at_10": expected}
     )
-    assert report._n_buffered < 800
-    with pytest.raises(ValueError, match="negative in row 5,002"):
+    assert len(pickle.dumps(report)) < (scores.nbytes + relevance.nbytes + query_ids.nbytes) / 5
+    with pytest.raises(ValueError, match="negative in row 600,002"):
         report.add(np.ones(2), np.array([1, -1]), np.ones(2, int))
 
 

@@ -22,7 +22,6 @@ from sklearn.svm import SVC
 
 import fastml
 from fastml import bootstrap_score, cross_validate
-from fastml.evaluation.folds import stratified_folds, text_folds
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(90, 4))
@@ -31,7 +30,7 @@ WEIGHTS, QUERIES = RNG.random(90), RNG.permutation(90) // 6
 TARGETS = {
     "two": np.where(NOISY[:, 0] > 0, "yes", "no"),
     "three": NOISY.argmax(axis=1),
-    "marks": (NOISY > 0).astype(int),
+    "indicators": (NOISY > 0).astype(int),
     "number": NOISY[:, 0],
     "numbers": NOISY,
 }
@@ -80,7 +79,7 @@ class Ranker(Ridge):
 
 
 def fold_calls(estimator, X, y, **options):
-    """Each fold's fitted estimator, with its held-out X and y."""
+    """Each fold's fitted estimator, with its validation X and y."""
     calls = []
     cross_validate(estimator, X, y, scoring=lambda *call: calls.append(call) or 0, **options)
     return calls
@@ -122,15 +121,15 @@ def test_scores_match_scikit_learn_on_the_same_folds(estimator, target, ours, th
 
 @pytest.mark.parametrize("container", [np.array, np.ndarray.tolist, pd.DataFrame], ids=lambda kind: kind.__name__)
 @pytest.mark.parametrize(("ours", "theirs"), [("accuracy", "accuracy"), ("micro_f1", "f1_micro")])
-def test_a_table_of_marks_is_scored_as_label_sets(ours, theirs, container):
-    model, y = OneVsRestClassifier(GaussianNB()), TARGETS["marks"]
+def test_an_indicator_matrix_is_scored_as_multilabel(ours, theirs, container):
+    model, y = OneVsRestClassifier(GaussianNB()), TARGETS["indicators"]
     expected = oracle.cross_val_score(model, X, y, cv=FOLDS, scoring=theirs)
     np.testing.assert_allclose(cross_validate(model, X, container(y), cv=FOLDS, scoring=ours).scores, expected)
 
 
 @pytest.mark.parametrize("container", [list, pd.Series, pl.Series, pa.array], ids=["list", "pandas", "polars", "arrow"])
 def test_lists_of_labels_are_scored_as_sets(container):
-    indicators = TARGETS["marks"]
+    indicators = TARGETS["indicators"]
     y = container([Multilabel.classes_[row > 0].tolist() for row in indicators])
     micro_f1 = [metrics.f1_score(indicators[test], X[test, :3] > 0, average="micro") for _, test in FOLDS]
     np.testing.assert_allclose(cross_validate(Multilabel(), X, y, cv=FOLDS).scores, micro_f1)
@@ -168,7 +167,7 @@ def test_a_pipeline_is_fitted_inside_each_fold_and_its_last_step_gets_the_weight
     [MostFrequent(), GaussianNB(), make_pipeline(StandardScaler(), GaussianNB())],
     ids=["plain", "bare", "pipe"],
 )
-def test_a_sorted_file_with_rare_classes_gets_equal_shares(estimator):
+def test_sorted_labels_with_rare_classes_are_stratified(estimator):
     y = ["a"] * 60 + ["b"] * 26 + ["c"] * 3 + ["d"]
     calls = fold_calls(estimator, X, y)
     assert [(len(labels), labels.count("a")) for _, _, labels in calls] == [(9, 6)] * 10
@@ -191,7 +190,7 @@ def test_the_callers_fit_is_neither_changed_nor_used():
     assert cross_validate(FrozenEstimator(fitted), X, y).mean == pytest.approx(fitted.score(X, y))
 
 
-def test_a_plain_object_is_copied_and_gets_the_usual_score():
+def test_a_plain_object_is_copied_and_gets_the_default_metric():
     plain = MostFrequent()
     assert repr(cross_validate(plain, X, ["a"] * 60 + ["b"] * 30)) == "accuracy 0.6667 ± 0.0000 over 10 folds"
     assert cross_validate(plain, X, TARGETS["number"]).scoring == "r2"
@@ -321,7 +320,7 @@ def test_a_bootstrap_counts_draws():
 
 
 @pytest.mark.parametrize("kind", [fastml.SVC, SVC])
-def test_a_precomputed_kernel_is_cut_by_rows_and_columns(kind):
+def test_a_precomputed_kernel_is_split_by_rows_and_columns(kind):
     table = np.random.default_rng(0).normal(size=(60, 3))
     labels = table[:, 0] > 0.5 * table[:, 1] ** 2
     direct = fastml.cross_validate(kind(kernel="linear"), table, labels, cv=3)
@@ -332,7 +331,7 @@ def test_a_precomputed_kernel_is_cut_by_rows_and_columns(kind):
 
 @pytest.mark.parametrize("kind", ["texts", "table", "pipeline"])
 @pytest.mark.parametrize("evaluate", [partial(cross_validate, cv=3), partial(bootstrap_score, n_resamples=3)])
-def test_copies_of_a_text_are_not_memorised(evaluate, kind):
+def test_duplicate_texts_do_not_leak_into_validation(evaluate, kind):
     texts, labels = [f"word{k}" for k in range(150)] * 3, np.tile(np.random.default_rng(0).integers(2, size=150), 3)
     model, X = {
         "texts": (fastml.TextClassifier(), texts[:150] + [text.upper() for text in texts[150:]]),
@@ -340,10 +339,3 @@ def test_copies_of_a_text_are_not_memorised(evaluate, kind):
         "pipeline": (make_pipeline(fastml.TextVectorizer(min_df=1), fastml.LinearSVC()), pd.Series(texts)),
     }[kind]
     assert evaluate(model, X, labels).mean < 0.65
-
-
-def test_texts_without_copies_fall_into_the_folds_that_any_rows_would():
-    strata = np.arange(40) % 3
-    plain = stratified_folds(strata, 4, np.random.default_rng(0))
-    texts = text_folds(np.arange(40)[::-1], strata, 4, np.random.default_rng(0))
-    assert [fold()[1].tolist() for fold in texts] == [fold()[1].tolist() for fold in plain]

@@ -1,10 +1,10 @@
-"""Rows like texts, with near copies among them."""
+"""Rows like texts, with near-duplicates among them."""
 
 import numpy as np
 import scipy.sparse as sp
 
 
-def with_near_copies(n_rows, share_changed, length=60, n_columns=50_000, seed=0):
+def with_near_duplicates(n_rows, share_changed, length=60, n_columns=50_000, seed=0):
     """The second half of the rows repeats the first, with up to some share of the words changed."""
     rng = np.random.default_rng(seed)
     words, others = (n_columns ** rng.random((2, n_rows // 2, length))).astype(int) - 1

@@ -8,13 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastml
 from fastml.core.checks import check_rows
 from fastml.neighbors.simhash import SimHash
-from tests.neighbors.near_duplicates import with_near_copies
+from tests.neighbors.near_duplicates import with_near_duplicates
 from tests.pairwise import naive
 
-X = with_near_copies(6000, 0.2)
+X = with_near_duplicates(6000, 0.2)
 
 
-def hashing(**params):
+def lsh(**params):
     return fastml.NearestNeighbors(metric="cosine", algorithm="lsh", **params)
 
 
@@ -29,9 +29,9 @@ def test_the_share_of_differing_bits_is_the_angle(rows):
     assert errors.std() < 0.025
 
 
-def test_it_finds_nearly_all_near_copies_with_their_true_distances():
+def test_it_finds_nearly_all_near_duplicates_with_exact_distances():
     exact = fastml.NearestNeighbors(1, metric="cosine", radius=0.1).fit(X)
-    model, (distances, indices) = hashing(n_neighbors=1, radius=0.1).fit(X), exact.kneighbors()
+    model, (distances, indices) = lsh(n_neighbors=1, radius=0.1).fit(X), exact.kneighbors()
     found_distances, found = model.kneighbors()
     assert (found == indices)[distances < 0.1].mean() > 0.99
     assert_allclose(found_distances[found == indices], distances[found == indices])
@@ -42,13 +42,13 @@ def test_it_finds_nearly_all_near_copies_with_their_true_distances():
 @pytest.mark.parametrize("k", [1, 9, 40])
 @pytest.mark.parametrize("n_tables", [1, 33])
 def test_there_are_always_k_different_rows(k, n_tables):
-    distances, indices = hashing(n_neighbors=k, n_tables=n_tables).fit(X[:40]).kneighbors(X[100:200])
+    distances, indices = lsh(n_neighbors=k, n_tables=n_tables).fit(X[:40]).kneighbors(X[100:200])
     assert (np.diff(np.sort(indices)) > 0).all()
     assert_allclose(distances, np.take_along_axis(naive.distances(X[100:200], X[:40], "cosine"), indices, 1), 1e-6)
 
 
-def test_a_crowd_of_copies_is_found_whole():
-    model = hashing(n_neighbors=20, radius=0.01).fit(sp.vstack([X[1:2000], X[[0] * 300]]))
+def test_many_duplicates_are_all_found():
+    model = lsh(n_neighbors=20, radius=0.01).fit(sp.vstack([X[1:2000], X[[0] * 300]]))
     assert not model.kneighbors(X[:1])[0].any()
     assert model.radius_neighbors(X[:1])[1][0].tolist() == list(range(1999, 2299))
 
@@ -60,11 +60,11 @@ def test_the_layout_of_queries_does_not_matter(n_columns):
     rows.resize(497, n_columns)
     cases = [(rows, rows), (table, rows), (rows, table)] if n_columns == 300 else [(rows, rows)]
     for fitted, queries in cases:
-        assert hashing(n_neighbors=1).fit(fitted).kneighbors(queries)[0].max() in (0, 1)
+        assert lsh(n_neighbors=1).fit(fitted).kneighbors(queries)[0].max() in (0, 1)
 
 
 def test_a_saved_index_gives_the_same_answers_even_without_a_seed(tmp_path):
-    model = hashing(random_state=None).fit(X[:1000])
+    model = lsh(random_state=None).fit(X[:1000])
     model.save(tmp_path / "model")
     for twin in fastml.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)).set_params(n_jobs=1):
         assert_array_equal(twin.kneighbors(X[1000:1200]), model.kneighbors(X[1000:1200]))

@@ -5,13 +5,13 @@ from numpy.testing import assert_array_equal
 
 import fastml
 from fastml.neighbors import exact, prefix_filter
-from tests.neighbors.near_duplicates import with_near_copies
+from tests.neighbors.near_duplicates import with_near_duplicates
 
 
 @pytest.mark.parametrize("radius", [0, 0.02, 0.1, 0.3, 0.5])
 @pytest.mark.parametrize("length", [2, 8, 60])
 def test_the_filter_misses_nothing(radius, length, monkeypatch):
-    X = sp.vstack([with_near_copies(1200, 0.5, length), sp.csr_array((2, 50_000), dtype=np.float32)])
+    X = sp.vstack([with_near_duplicates(1200, 0.5, length), sp.csr_array((2, 50_000), dtype=np.float32)])
     model = fastml.NearestNeighbors(metric="cosine", radius=radius).fit(X[400:])
     with monkeypatch.context() as patch:
         patch.setattr(prefix_filter, "_PAIRS_PER_POSTING", 0)

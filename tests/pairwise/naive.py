@@ -12,7 +12,7 @@ def table(X):
     return np.asarray(X.toarray() if sp.issparse(X) else X, np.float64)
 
 
-# Each metric meets both precisions and both layouts. Manhattan and Jaccard have kernels of their own to compile, so
+# Each metric gets both dtypes and both layouts. Manhattan and Jaccard have kernels of their own to compile, so
 # they leave out the two mixtures.
 KINDS_OF_ROWS = [
     (metric, dtype, layout)

@@ -8,9 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 
 import fastml
-from fastml.core.checks import check_rows
-from fastml.pairwise.metrics import EUCLIDEAN
-from fastml.pairwise.reference import Reference
 from tests.pairwise import naive
 
 pytestmark = pytest.mark.usefixtures("small_tiles")
@@ -99,7 +96,7 @@ def test_threads_do_not_change_a_bit(layout):
     assert_array_equal(fastml.pairwise_distances(X, n_jobs=1), fastml.pairwise_distances(X, n_jobs=7))
 
 
-def test_a_kernel_that_stops_for_ctrl_c_goes_on_where_it_was():
+def test_a_kernel_that_yields_for_ctrl_c_resumes_at_the_right_row():
     X = sp.csr_array((1e4 + np.random.default_rng(0).normal(size=(150, 8000))).astype(np.float32))
     assert_allclose(fastml.pairwise_distances(X[:40], X)[::13], naive.distances(X[:40:13], X, "euclidean"), rtol=1e-6)
 
@@ -109,10 +106,10 @@ def test_mixed_precisions_give_the_higher():
 
 
 def test_a_pickle_leaves_the_index_out():
-    reference = Reference(check_rows(naive.text_like(300)), EUCLIDEAN, 1)
-    before = pickle.dumps(reference)
-    assert reference.product is reference.product
-    assert pickle.dumps(reference) == before
+    model = fastml.NearestNeighbors().fit(naive.text_like(300))
+    before = len(pickle.dumps(model))
+    model.kneighbors()
+    assert len(pickle.dumps(model)) == before
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fastml import string_kernel, tree_kernel
 from fastml.core.errors import TooLargeError
 from fastml.pairwise import strings, trees
-from fastml.pairwise.strings import StringKernel, string_kernel
-from fastml.pairwise.trees import TreeKernel, tree_kernel
+from fastml.pairwise.strings import StringKernel
+from fastml.pairwise.trees import TreeKernel
 
 
 def random_texts(n, seed):
@@ -188,7 +189,7 @@ def test_depth_is_no_obstacle():
     depth = 20_000
     chain = "".join(f"(N{k} " for k in range(depth)) + "w" + ")" * depth
     assert tree_kernel([chain]) == depth * (depth + 1) / 2
-    # Each left child of a comb would wait for its sibling, if the larger did not go first.
+    # Without the heavy child first, a comb would need a level for each tooth.
     parsed, _ = trees.parse_trees(["(A (B x) " * depth + "y" + ")" * depth])
     assert parsed.levels.max() == 1
 
