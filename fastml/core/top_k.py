@@ -18,14 +18,14 @@ def top_k(scores: Array, k: int) -> Array:
 
 
 @inlined
-def heap_replace(keys: Array, indices: Array, key: float, index: int) -> None:
-    """Replace the root of a max-heap that is ordered by (key, index)."""
+def heap_replace(keys: Array, indices: Array, key: float, index: int, is_highest_index: bool) -> None:
+    """Replace the root of a max-heap ordered by (key, index). `is_highest_index` spares the test for a tie."""
     parent = 0
     while 2 * parent + 1 < len(keys):
         child, sibling = 2 * parent + 1, min(2 * parent + 2, len(keys) - 1)
         if (keys[sibling], indices[sibling]) > (keys[child], indices[child]):
             child = sibling
-        if (keys[child], indices[child]) <= (key, index):
+        if keys[child] <= key and (is_highest_index or keys[child] < key or indices[child] < index):
             break
         keys[parent], indices[parent], parent = keys[child], indices[child], child
     keys[parent], indices[parent] = key, index
@@ -40,8 +40,8 @@ def _select(scores: Array, keys: Array, out: Array) -> None:
         keys[:], columns[:] = np.inf, width
         for j in range(width):
             if j < k or -row[j] < keys[0]:
-                heap_replace(keys, columns, np.inf if np.isnan(row[j]) else -row[j], j)
+                heap_replace(keys, columns, np.inf if np.isnan(row[j]) else -row[j], j, False)
         for last in range(k - 1, 0, -1):  # Heapsort.
             worst = columns[0]
-            heap_replace(keys[:last], columns[:last], keys[last], columns[last])
+            heap_replace(keys[:last], columns[:last], keys[last], columns[last], False)
             columns[last] = worst

@@ -60,7 +60,7 @@ def keep_nearest(context: PairContext, top: int, tile: ProductTile, reduced: Arr
                     found, work = direct_distance(context, i, tile.first + j, row[j]), work + direct_work(context, i)
                 found = reduced.dtype.type(found)  # Round to the heap's dtype, so that ties stay ties.
                 if found < reduced[i, 0]:
-                    heap_replace(reduced[i], indices[i], found, tile.first + j)
+                    heap_replace(reduced[i], indices[i], found, tile.first + j, True)
     return len(reduced)
 
 
