@@ -14,7 +14,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NONE, PROPER_SHARE, SEED, SHARE, Seed, draw_seed, parameter, whole
 from fastml.core.rows import Rows
 from fastml.core.scatter import Scatter
-from fastml.decomposition.axes import Axes, check_components_fit
+from fastml.decomposition.pca_solver import Axes, check_components_fit
 
 
 class PCA(RowEstimator, Transformer):

@@ -10,7 +10,7 @@ from fastml.core.parameters import SEED, Seed, parameter
 from fastml.core.targets import check_numbers
 from fastml.kernel_machines.base import KernelClassifier, KernelMachine, KernelRegressor, classes_and_codes
 from fastml.kernel_machines.basis import Basis
-from fastml.kernel_machines.moments import check_room, moments_of
+from fastml.kernel_machines.covariance import check_room, moments_of
 
 
 class TargetTable(NamedTuple):

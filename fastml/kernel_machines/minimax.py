@@ -21,8 +21,8 @@ from fastml.core.rows import Csr, dense_rows
 from fastml.core.threads import checkpoint, parallel_stream
 from fastml.kernel_machines.base import KERNEL, KernelClassifier, classes_and_codes
 from fastml.kernel_machines.basis import Basis, RowBasis
+from fastml.kernel_machines.covariance import FeatureMoments, check_room, moments_of
 from fastml.kernel_machines.items import sample_of
-from fastml.kernel_machines.moments import FeatureMoments, check_room, moments_of
 
 _ROUNDING, _LEAST_SEPARATION = 1e-10, 1e-24
 _LOG_RATIOS = (-30.0, 30.0)  # The share _ROUNDING of all scatter in both classes keeps r well inside.

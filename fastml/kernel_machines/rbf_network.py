@@ -11,6 +11,7 @@ from fastml.core.memory import Array
 from fastml.core.parameters import POSITIVE, draw_seed, parameter, whole
 from fastml.core.rows import Csr, dense_rows, in_precision
 from fastml.kernel_machines.basis import Basis, RowBasis
+from fastml.kernel_machines.covariance import check_room
 from fastml.kernel_machines.items import sample_of
 from fastml.kernel_machines.least_squares import (
     LeastSquaresClassifier,
@@ -18,7 +19,6 @@ from fastml.kernel_machines.least_squares import (
     LeastSquaresRegressor,
     TargetTable,
 )
-from fastml.kernel_machines.moments import check_room
 
 _LEAST_SAMPLE, _MOST_ROUNDS = 2000, 10
 _ROUNDING = 1e-12

@@ -16,11 +16,11 @@ from fastml.core.rows import Rows
 from fastml.core.targets import check_numbers, check_weights, weigh_classes
 from fastml.kernel_machines.base import KernelClassifier, KernelMachine, KernelRegressor, classes_and_codes
 from fastml.kernel_machines.basis import Basis, RowBasis
-from fastml.kernel_machines.descent import KernelRun
+from fastml.kernel_machines.sgd_solver import KernelRun
 from fastml.linear.outputs import Numbers, Outputs, one_vs_rest
 from fastml.linear.sgd import SGDClassifier, SGDRegressor
 from fastml.linear.sgd_base import SGDModel
-from fastml.linear.sgd_run import descend_until_stalled
+from fastml.linear.sgd_solver import descend_until_stalled
 
 _UNEVEN = 1e4
 

@@ -13,9 +13,9 @@ from fastml.core.parameters import CLASS_WEIGHT, FLAG, NONE, POSITIVE, SEED, See
 from fastml.core.targets import check_weights, weigh_classes
 from fastml.kernel_machines.base import KernelClassifier, classes_and_codes
 from fastml.kernel_machines.basis import RowBasis
-from fastml.kernel_machines.coupling import coupled, fit_slope
-from fastml.kernel_machines.duels import Duels
 from fastml.kernel_machines.items import Items
+from fastml.kernel_machines.one_vs_one import Duels
+from fastml.kernel_machines.pairwise_coupling import coupled, fit_slope
 from fastml.kernel_machines.smo import SmoPlan
 from fastml.linear.base import finite_scores
 

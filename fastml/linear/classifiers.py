@@ -10,7 +10,7 @@ from fastml.core.losses import DualLoss, Hinge, Logistic, Softmax, SquaredHinge,
 from fastml.core.memory import Array
 from fastml.core.parameters import NOT_NEGATIVE, POSITIVE, SEED, Seed, draw_seed, one_of, parameter, whole
 from fastml.linear.base import LinearClassifier
-from fastml.linear.optimum import Goal, solve
+from fastml.linear.dual_or_newton import Goal, solve
 
 
 class _PenalisedClassifier(LinearClassifier):

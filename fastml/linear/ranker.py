@@ -14,9 +14,9 @@ from fastml.core.ranking import check_queries, ndcg_by_query
 from fastml.core.rows import Rows
 from fastml.core.targets import check_numbers, check_weights
 from fastml.linear.base import LinearScorer
-from fastml.linear.pairs import PairSampler
-from fastml.linear.ranker_run import PairMemory, PairRun, fresh_pair_memory
-from fastml.linear.sgd_run import Plan, descend_until_stalled
+from fastml.linear.pair_sampling import PairSampler
+from fastml.linear.pairwise_sgd import PairMemory, PairRun, fresh_pair_memory
+from fastml.linear.sgd_solver import Plan, descend_until_stalled
 
 _LOSSES: dict[str, Loss] = {"hinge": Hinge(), "squared_hinge": SquaredHinge(), "log_loss": Logistic()}
 # Few rows draw several pairs each in an epoch of `fit`, or its mean loss would be too noisy to stop by.

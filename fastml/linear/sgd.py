@@ -15,7 +15,7 @@ from fastml.core.targets import check_numbers, check_two_classes, check_weights
 from fastml.linear.base import LinearClassifier, LinearRegressor
 from fastml.linear.outputs import Numbers
 from fastml.linear.sgd_base import REGRESSION_LOSSES, SGDModel
-from fastml.linear.sgd_run import Plan, Run
+from fastml.linear.sgd_solver import Plan, Run
 
 
 class SGDClassifier(SGDModel, LinearClassifier):

@@ -40,7 +40,7 @@ from fastml.core.stopping_rows import split_for_stopping
 from fastml.core.tiles import multiply_some, reading_tile
 from fastml.linear.base import LinearModel
 from fastml.linear.outputs import Numbers, OneVsRest, Outputs
-from fastml.linear.sgd_run import Memory, Plan, Run, descend_until_stalled, fresh_memory
+from fastml.linear.sgd_solver import Memory, Plan, Run, descend_until_stalled, fresh_memory
 
 REGRESSION_LOSSES: dict[str, Callable[[float], Loss]] = {
     "squared_error": lambda epsilon: SquaredError(),

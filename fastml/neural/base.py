@@ -32,7 +32,7 @@ from fastml.core.rows import Dense, Rows
 from fastml.neural.activations import ACTIVATIONS
 from fastml.neural.backprop import Lesson
 from fastml.neural.network import FeedForward, random_layers, restored_network
-from fastml.neural.optimiser import Optimiser, fresh_optimiser, restored_optimiser
+from fastml.neural.optimizer import Optimiser, fresh_optimiser, restored_optimiser
 from fastml.neural.scaling import Units, in_units
 from fastml.neural.targets import NumberTargets
 from fastml.neural.training import Course, Record, restored_record, train, train_once

@@ -11,7 +11,7 @@ from fastml.core.parameters import whole
 from fastml.core.stopping_rows import split_for_stopping
 from fastml.neural.backprop import Backprop, Lesson
 from fastml.neural.network import FeedForward
-from fastml.neural.optimiser import Optimiser, diverged, fresh_optimiser
+from fastml.neural.optimizer import Optimiser, diverged, fresh_optimiser
 from fastml.neural.stopping import Validation
 from fastml.neural.targets import NumberTargets
 

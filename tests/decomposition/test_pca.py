@@ -10,7 +10,8 @@ import fastml
 from fastml.core import centring, scatter, sparse_products
 from fastml.core.errors import TooLargeError
 from fastml.core.model_file import State
-from fastml.decomposition import axes, lanczos
+from fastml.decomposition import lanczos
+from fastml.decomposition import pca_solver as axes
 
 SHAPES = pytest.mark.parametrize("shape", [(900, 320), (320, 900)], ids=["tall", "wide"])
 LAYOUTS = pytest.mark.parametrize("layout", [sp.csr_array, np.asarray], ids=["sparse", "dense"])

@@ -6,7 +6,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from fastml.core.checks import check_rows
 from fastml.kernel_machines.basis import FunctionBasis
 from fastml.kernel_machines.cache import KernelCache
-from fastml.kernel_machines.moments import moments_of
+from fastml.kernel_machines.covariance import moments_of
 from tests.kernel_machines.problems import rings
 
 X, _ = rings(90)

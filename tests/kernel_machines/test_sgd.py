@@ -5,7 +5,7 @@ from sklearn.kernel_ridge import KernelRidge
 
 import fastml
 from fastml import KernelSGDClassifier, KernelSGDRegressor, SGDClassifier, SGDRegressor
-from fastml.kernel_machines import descent
+from fastml.kernel_machines import sgd_solver as descent
 from tests.kernel_machines.problems import XOR, rings, wave
 from tests.linear.problems import wide_rows
 

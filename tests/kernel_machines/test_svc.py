@@ -8,8 +8,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import fastml
 from fastml import SVC
-from fastml.kernel_machines import duels, smo
-from fastml.kernel_machines.coupling import coupled
+from fastml.kernel_machines import one_vs_one as duels
+from fastml.kernel_machines import smo
+from fastml.kernel_machines.pairwise_coupling import coupled
 from tests.kernel_machines.problems import rings
 from tests.linear.problems import wide_rows
 

@@ -14,8 +14,8 @@ from fastml.core.memory import Array
 from fastml.core.rows import Rows
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import output_groups, side_by_side
-from fastml.linear.descent import Learner, PowerSchedule, Schedule, SelfTuningSchedule, StepRule
 from fastml.linear.outputs import Outputs
+from fastml.linear.sgd_epoch import Learner, PowerSchedule, Schedule, SelfTuningSchedule, StepRule
 
 # How far the self-tuning schedule expects the scores to move, in units of the targets' spread.
 _REACH_PER_DIMENSION, _FARTHEST_REACH = 1.5, 80.0

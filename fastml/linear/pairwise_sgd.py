@@ -11,11 +11,11 @@ import numpy as np
 
 from fastml.core.memory import Array
 from fastml.core.rows import Rows, squared_norms, with_data
-from fastml.linear.descent import Learner, SelfTuningSchedule, StepRule
 from fastml.linear.outputs import Numbers
-from fastml.linear.pair_sizes import measure
-from fastml.linear.pairs import RankedPairs, differences
-from fastml.linear.sgd_run import Plan, unit_reach
+from fastml.linear.pair_sampling import RankedPairs, differences
+from fastml.linear.pair_scaling import measure
+from fastml.linear.sgd_epoch import Learner, SelfTuningSchedule, StepRule
+from fastml.linear.sgd_solver import Plan, unit_reach
 
 # At the start of an epoch, the average so far counts for this share of the steps so far, so that early ones fade.
 _REMEMBERED = 0.25

@@ -16,9 +16,9 @@ from fastml.core.threads import checkpoint
 from fastml.core.tiles import output_groups
 from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.cache import KernelCache
-from fastml.linear.descent import StepRule, damping, step_size
 from fastml.linear.outputs import Numbers, Outputs, cost, in_groups, target
-from fastml.linear.sgd_run import Plan, schedule_for, unit_reach
+from fastml.linear.sgd_epoch import StepRule, damping, step_size
+from fastml.linear.sgd_solver import Plan, schedule_for, unit_reach
 
 _BLOCK = 1024
 _DIVERGED, _NEGATIVE_BEYOND_ROUNDING = 1e12, 0.01

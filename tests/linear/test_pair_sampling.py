@@ -4,8 +4,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml.core.checks import check_rows
-from fastml.linear.pair_sizes import add_column_sizes
-from fastml.linear.pairs import PairSampler, RankedPairs, differences
+from fastml.linear.pair_sampling import PairSampler, RankedPairs, differences
+from fastml.linear.pair_scaling import add_column_sizes
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -7,7 +7,7 @@ import numpy as np
 from fastml.core.jit import kernel
 from fastml.core.memory import Array
 from fastml.core.rows import Csr, Rows
-from fastml.linear.pairs import RankedPairs, differences
+from fastml.linear.pair_sampling import RankedPairs, differences
 
 _WILD = 6  # Times the root mean square of the column's other differences.
 _DOMINANCE = 4  # Wild differences are capped if they multiply the mean square by more than this.

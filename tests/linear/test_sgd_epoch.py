@@ -3,8 +3,8 @@ import pytest
 
 from fastml.core.checks import check_rows
 from fastml.core.losses import Hinge
-from fastml.linear.descent import Learner, PowerSchedule, StepRule
 from fastml.linear.outputs import one_vs_rest
+from fastml.linear.sgd_epoch import Learner, PowerSchedule, StepRule
 from tests.linear.problems import wide_rows
 
 
