@@ -18,10 +18,10 @@ from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, column, row_blocks
 from fastml.core.threads import parallel_map, summed
 from fastml.core.tiles import multiply, reading_tile
 
-_FAR = 8  # Standard deviations. A column whose mean is further from zero is stored in 98% of the rows.
+_FAR_STDS = 8  # Standard deviations. A column whose mean is further from zero is stored in 98% of the rows.
 
 
-class Centre(NamedTuple):
+class Centering(NamedTuple):
     means: Array  # float64
     is_far: Array
 
@@ -34,38 +34,38 @@ class Centre(NamedTuple):
         return {"means": self.means, "is_far": self.is_far}
 
 
-def no_centre(n_columns: int) -> Centre:
-    return Centre(np.zeros(n_columns), np.zeros(n_columns, bool))
+def no_centering(n_columns: int) -> Centering:
+    return Centering(np.zeros(n_columns), np.zeros(n_columns, bool))
 
 
-def centre_at(means: Array, variances: Array) -> Centre:
-    return Centre(means, means**2 > _FAR**2 * variances)
+def centre_at(means: Array, variances: Array) -> Centering:
+    return Centering(means, means**2 > _FAR_STDS**2 * variances)
 
 
-def restored_centre(state: State, n_columns: int) -> Centre:
+def restored_centering(state: State, n_columns: int) -> Centering:
     """The result of `Centre.saved`, from a file that may have been altered."""
-    return Centre(state.array("means", (n_columns,), np.float64), state.array("is_far", (n_columns,), bool))
+    return Centering(state.array("means", (n_columns,), np.float64), state.array("is_far", (n_columns,), bool))
 
 
-def centre_of(rows: Rows, weights: Array, n_threads: int) -> tuple[Centre, Array]:
+def centre_of(rows: Rows, weights: Array, n_threads: int) -> tuple[Centering, Array]:
     """The centre, and each column's weighted sum of squares around it."""
-    anchor, total, heaviest = np.zeros(rows.n_columns), weights.sum(), int(weights.argmax())
+    pivot, total, heaviest = np.zeros(rows.n_columns), weights.sum(), int(weights.argmax())
     row = rows.between(heaviest, heaviest + 1).sparse()
-    anchor[row.indices] = row.data  # Sums around one of the rows cannot cancel much, and a constant column gives 0.
+    pivot[row.indices] = row.data  # Sums around one of the rows cannot cancel much, and a constant column gives 0.
 
     def sums_over(block: range) -> Array:
         sums = np.zeros((3, rows.n_columns))
-        _add_moments(rows, block.start, block.stop, weights, anchor, *sums)
+        _add_moments(rows, block.start, block.stop, weights, pivot, *sums)
         return sums
 
-    stored, gaps, squares = summed(sums_over, row_blocks(rows, entries_to_sum(rows.n_columns)), n_threads)
+    stored, deviations, squares = summed(sums_over, row_blocks(rows, reduction_block_size(rows.n_columns)), n_threads)
     absent = np.where(total - stored > 1e-12 * total, total - stored, 0)
-    gaps -= absent * anchor
-    means, squares = anchor + gaps / total, np.maximum(squares + absent * anchor**2 - gaps**2 / total, 0)
+    deviations -= absent * pivot
+    means, squares = pivot + deviations / total, np.maximum(squares + absent * pivot**2 - deviations**2 / total, 0)
     return centre_at(means, squares / total), squares
 
 
-def entries_to_sum(n_sums: int) -> int:
+def reduction_block_size(n_sums: int) -> int:
     """The size of a block of rows that repays sums of its own, and ends soon enough for Ctrl-C."""
     return min(max(BLOCK_ENTRIES, 16 * n_sums), 64 * BLOCK_ENTRIES)
 
@@ -79,9 +79,9 @@ def moved(rows: Csr, origin: Array) -> Csr:
     return check_rows(rows.matrix() - csr_array(np.ones((rows.n_rows, 1), origin.dtype)) @ csr_array([origin])).sparse()
 
 
-def centred_product(rows: Rows, centre: Centre, factors: Array, n_threads: int) -> Array:
+def centered_product(rows: Rows, centering: Centering, factors: Array, n_threads: int) -> Array:
     """(rows - means) @ factors, in the precision of the factors."""
-    origin, remainder = centre.split(rows)
+    origin, remainder = centering.split(rows)
 
     def fill(block: range) -> None:
         table = rows.data.reshape(rows.n_rows, -1)[block.start : block.stop]
@@ -99,13 +99,13 @@ def centred_product(rows: Rows, centre: Centre, factors: Array, n_threads: int) 
 
 @kernel
 def _add_moments(
-    rows: Rows, first: int, last: int, weights: Array, anchor: Array, stored: Array, gaps: Array, squares: Array
+    rows: Rows, first: int, last: int, weights: Array, pivot: Array, stored: Array, deviations: Array, squares: Array
 ) -> None:
     for i in range(first, last):
         (start, stop), weight = span(rows, i), weights[i]
         for p in range(start, stop):
             j = column(rows, p, start)
-            gap = rows.data[p] - anchor[j]
+            deviation = rows.data[p] - pivot[j]
             stored[j] += weight
-            gaps[j] += weight * gap
-            squares[j] += weight * gap * gap
+            deviations[j] += weight * deviation
+            squares[j] += weight * deviation * deviation

@@ -88,9 +88,9 @@ class ColumnStats:
 
 def weighted_scaler(rows: Rows, weights: Array, n_threads: int, *, isotropic: bool = False) -> Standardiser:
     """`ColumnStats.scaler` for one batch with sample weights. `isotropic` gives all columns the same factor."""
-    centre, squares = centre_of(rows, weights, n_threads)
+    centering, squares = centre_of(rows, weights, n_threads)
     densities = centre_of(with_data(rows, (rows.data != 0).astype(rows.data.dtype)), weights, n_threads)[0].means
-    squared_means, variances, limits = centre.means**2, squares / weights.sum(), np.finfo(rows.data.dtype)
+    squared_means, variances, limits = centering.means**2, squares / weights.sum(), np.finfo(rows.data.dtype)
     variances *= variances > squared_means * (4 * limits.eps) ** 2  # Otherwise it is constant, up to rounding.
     is_centered = squared_means > variances
     if rows.n_rows < 8:  # With more rows, the prior is negligible.
@@ -101,7 +101,7 @@ def weighted_scaler(rows: Rows, weights: Array, n_threads: int, *, isotropic: bo
         squared_scales = np.full(rows.n_columns, squares.sum() / (densities.sum() or 1))
     else:
         squared_scales = np.where(squares > 0, squares / np.where(densities > 0, densities, 1), squared_means)
-    offsets = (centre.means * is_centered).astype(rows.data.dtype).astype(np.float64)
+    offsets = (centering.means * is_centered).astype(rows.data.dtype).astype(np.float64)
     return Standardiser(offsets, np.where(squared_scales > limits.tiny, squared_scales, 1) ** -0.5)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastml.core.blas import single_threaded_blas
-from fastml.core.centring import Centre, entries_to_sum, moved
+from fastml.core.centring import Centering, moved, reduction_block_size
 from fastml.core.jit import kernel
 from fastml.core.memory import Array, aligned_empty, check_fits
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, row_blocks, with_data
@@ -29,82 +29,82 @@ from fastml.core.tiles import (
     zero_tile,
 )
 
-_MOST_CELLS_FOR_SVD = 2**18
-_LINES_FOR_BLAS, _MOST_SIDE_FOR_THREADS = 2048, 2048  # Each thread holds a whole matrix.
-_GRADED = 1e6  # Squared columns that differ more than this are scaled before they are factorised.
+_MAX_SVD_CELLS = 2**18
+_MIN_BLAS_ROWS, _MAX_THREADED_SIZE = 2048, 2048  # Each thread holds a whole matrix.
+_MAX_DIAGONAL_RATIO = 1e6  # Squared columns that differ more than this are scaled before they are factorised.
 _EPSILON = np.finfo(float).eps
 
 
 class Scatter:
-    """`size` is the short side. Dense rows have no `lines`: theirs are made block by block."""
+    """`size` is the short side. Dense rows have no `tall`: theirs are made block by block."""
 
-    def __init__(self, rows: Rows, centre: Centre, weights: Array, is_centred: bool, n_threads: int) -> None:
+    def __init__(self, rows: Rows, centering: Centering, weights: Array, is_centered: bool, n_threads: int) -> None:
         self.rows, self.is_wide, self.n_threads = rows, rows.n_columns > rows.n_rows, n_threads
-        self.size, self.n_lines = sorted((rows.n_rows, rows.n_columns))
-        self._origin, remainder = centre.split(rows)
-        self._roots = None if (weights == 1).all() else np.sqrt(weights)
+        self.size, self.n_tall_rows = sorted((rows.n_rows, rows.n_columns))
+        self._origin, remainder = centering.split(rows)
+        self._sqrt_weights = None if (weights == 1).all() else np.sqrt(weights)
         total = weights.sum()
-        self._mean_part = (np.sqrt(weights / total) if self.is_wide else np.sqrt(total) * remainder) * is_centred
-        self.mean_energy = float(total * np.square(remainder).sum())  # It adds to the rounding of every product.
-        self.lines: Csr | None = None
+        self._mean_part = (np.sqrt(weights / total) if self.is_wide else np.sqrt(total) * remainder) * is_centered
+        self.mean_sq_norm = float(total * np.square(remainder).sum())  # It adds to the rounding of every product.
+        self.tall: Csr | None = None
         if isinstance(rows, Csr):
             rows = moved(rows, self._origin)
-            if self._roots is not None:
-                rows = with_data(rows, rows.data * np.repeat(self._roots, np.diff(rows.indptr).astype(np.intp)))
-            self.lines = transposed(rows) if self.is_wide else rows
+            if self._sqrt_weights is not None:
+                rows = with_data(rows, rows.data * np.repeat(self._sqrt_weights, np.diff(rows.indptr).astype(np.intp)))
+            self.tall = transposed(rows) if self.is_wide else rows
 
-    def times(self, vectors: Array) -> Array:
+    def matmul(self, vectors: Array) -> Array:
         """The scatter times some columns, in their precision, with one pass over the lines."""
         shape = self.size, vectors.shape[1]
         tile = zero_tile(*shape, vectors.dtype)
-        tile.values[:, : vectors.shape[1]] = self.across_means(vectors)
+        tile.values[:, : vectors.shape[1]] = self.project_out_mean(vectors)
 
         def sparse_part(block: range) -> Array:
             out = zero_tile(*shape, vectors.dtype)
-            _add_round_trips(self.lines, np.arange(block.start, block.stop), tile, np.empty_like(out.values[0]), out)
+            _add_gram_product(self.tall, np.arange(block.start, block.stop), tile, np.empty_like(out.values[0]), out)
             return out.values
 
         def dense_part(block: range) -> Array:
             table = self._table(block, vectors.dtype)
             return table.T @ (table @ tile.values)
 
-        if self.lines is None:
+        if self.tall is None:
             part, blocks = dense_part, self._blocks(max(BLOCK_ENTRIES // self.size, 64))
         else:
-            part, blocks = sparse_part, row_blocks(self.lines, entries_to_sum(2 * self.size))
+            part, blocks = sparse_part, row_blocks(self.tall, reduction_block_size(2 * self.size))
         product = summed(part, blocks, self.n_threads, vectors.dtype)[:, : vectors.shape[1]]
-        return self.across_means(product) if self.is_wide else product - self._along_means(vectors)
+        return self.project_out_mean(product) if self.is_wide else product - self._mean_component(vectors)
 
-    def spectrum(self, dtype: Any = np.float64) -> tuple[Array, Array]:
+    def eigh(self, dtype: Any = np.float64) -> tuple[Array, Array]:
         """All eigenvalues, falling, and their vectors as columns. Those lost in rounding are 0.
 
         With float32, the products of dense rows are quicker, and small eigenvalues are rough. The results are float64.
         """
         check_fits(40 * self.size**2, f"Factorising a matrix of {self.size:,} by {self.size:,}", "Use less data.")
-        if isinstance(self.rows, Dense) and len(self.rows.data) <= _MOST_CELLS_FOR_SVD:
-            table = self._table(range(self.n_lines), np.float64)
+        if isinstance(self.rows, Dense) and len(self.rows.data) <= _MAX_SVD_CELLS:
+            table = self._table(range(self.n_tall_rows), np.float64)
             if self.is_wide:
-                return _spectrum_by_svd(self.across_means(table.T).T)
-            roots = np.ones(self.n_lines) if self._roots is None else self._roots
-            return _spectrum_by_svd(table - np.outer(roots / np.linalg.norm(roots), self._mean_part))
+                return _eigh_by_svd(self.project_out_mean(table.T).T)
+            sqrt_weights = np.ones(self.n_tall_rows) if self._sqrt_weights is None else self._sqrt_weights
+            return _eigh_by_svd(table - np.outer(sqrt_weights / np.linalg.norm(sqrt_weights), self._mean_part))
         gram = self._gram(dtype)
         if self.is_wide:
-            return _spectrum(self.across_means(self.across_means(gram).T), self.mean_energy)
+            return _eigh(self.project_out_mean(self.project_out_mean(gram).T), self.mean_sq_norm)
         squares = gram.diagonal().copy()
         gram -= np.outer(self._mean_part, self._mean_part)
-        is_graded = squares.max() > _GRADED * squares.min(where=squares > 0, initial=squares.max())
+        is_graded = squares.max() > _MAX_DIAGONAL_RATIO * squares.min(where=squares > 0, initial=squares.max())
         if not is_graded or dtype == np.float32:
-            return _spectrum(gram, self.mean_energy)
-        lengths = np.sqrt(np.where(squares > 0, squares, 1))
-        values, vectors = _spectrum(gram / np.outer(lengths, lengths), np.square(self._mean_part / lengths).sum())
-        return _spectrum_by_svd(np.sqrt(values)[:, None] * vectors.T * lengths)
+            return _eigh(gram, self.mean_sq_norm)
+        norms = np.sqrt(np.where(squares > 0, squares, 1))
+        values, vectors = _eigh(gram / np.outer(norms, norms), np.square(self._mean_part / norms).sum())
+        return _eigh_by_svd(np.sqrt(values)[:, None] * vectors.T * norms)
 
-    def to_columns(self, vectors: Array) -> Array:
+    def rmatmul(self, vectors: Array) -> Array:
         """Aᵀ @ vectors for wide rows, in the precision of the vectors."""
-        vectors = self.across_means(vectors)
-        if self.lines is not None:
-            return multiply(self.lines, reading_tile(vectors), self.n_threads)
-        out = aligned_empty(self.n_lines * vectors.shape[1], vectors.dtype).reshape(self.n_lines, -1)
+        vectors = self.project_out_mean(vectors)
+        if self.tall is not None:
+            return multiply(self.tall, reading_tile(vectors), self.n_threads)
+        out = aligned_empty(self.n_tall_rows * vectors.shape[1], vectors.dtype).reshape(self.n_tall_rows, -1)
 
         def fill(block: range) -> None:
             np.matmul(self._table(block, out.dtype), vectors, out=out[block.start : block.stop])
@@ -113,20 +113,20 @@ class Scatter:
             parallel_map(fill, self._blocks(max(BLOCK_ENTRIES // self.size, 256)), self.n_threads)
         return out
 
-    def correlations(self, vector: Array) -> Array:
+    def rmatvec(self, vector: Array) -> Array:
         """Aᵀ @ vector for tall rows, in float64. If they are centred, the vector must lie across √weights."""
-        if self.lines is not None:
-            return transposed_multiplier(self.lines, 1, self.n_threads)(vector[:, None])[:, 0]
+        if self.tall is not None:
+            return transposed_multiplier(self.tall, 1, self.n_threads)(vector[:, None])[:, 0]
         with single_threaded_blas():
             blocks = self._blocks(BLOCK_ENTRIES // self.size + 1)
             return summed(lambda b: vector[b.start : b.stop] @ self._table(b, np.float64), blocks, self.n_threads)
 
     def _gram(self, dtype: DTypeLike) -> Array:
         """LᵀL"""
-        if self.lines is not None:
-            others = transposed(self.lines)
+        if self.tall is not None:
+            others = transposed(self.tall)
             gram = sparse_product(
-                others, self.lines if self.is_wide else transposed(others), self.n_threads, is_lower=True
+                others, self.tall if self.is_wide else transposed(others), self.n_threads, is_lower=True
             )
             gram += np.tril(gram, -1).T
             return gram
@@ -135,14 +135,16 @@ class Scatter:
             table = self._table(block, dtype)
             return table.T @ table
 
-        is_small = self.size <= _MOST_SIDE_FOR_THREADS
+        is_small = self.size <= _MAX_THREADED_SIZE
         threads: AbstractContextManager[Any] = single_threaded_blas() if is_small else nullcontext()
         with threads:
-            blocks = self._blocks(max(_LINES_FOR_BLAS, BLOCK_ENTRIES // 8 // self.size))
+            blocks = self._blocks(max(_MIN_BLAS_ROWS, BLOCK_ENTRIES // 8 // self.size))
             return summed(part, blocks, self.n_threads if is_small else 1)
 
-    def _blocks(self, n_lines: int) -> list[range]:
-        return [range(self.n_lines)[first : first + n_lines] for first in range(0, self.n_lines, n_lines)]
+    def _blocks(self, n_tall_rows: int) -> list[range]:
+        return [
+            range(self.n_tall_rows)[first : first + n_tall_rows] for first in range(0, self.n_tall_rows, n_tall_rows)
+        ]
 
     def _table(self, block: range, dtype: DTypeLike) -> Array:
         """Some lines of dense rows."""
@@ -151,34 +153,34 @@ class Scatter:
         table = np.subtract(
             self.rows.data.reshape(self.rows.n_rows, -1)[rows, columns], self._origin[columns], dtype=dtype
         )
-        if self._roots is not None:
-            table *= self._roots[rows, None]
+        if self._sqrt_weights is not None:
+            table *= self._sqrt_weights[rows, None]
         return table.T if self.is_wide else table
 
-    def _along_means(self, vectors: Array) -> Array:
+    def _mean_component(self, vectors: Array) -> Array:
         direction = self._mean_part.astype(vectors.dtype)
         return np.outer(direction, direction @ vectors)
 
-    def across_means(self, vectors: Array) -> Array:
+    def project_out_mean(self, vectors: Array) -> Array:
         """For wide rows, Aᵀv is L times this. For tall ones, nothing changes."""
-        return vectors - self._along_means(vectors) if self.is_wide else vectors
+        return vectors - self._mean_component(vectors) if self.is_wide else vectors
 
 
-def _spectrum(gram: Array, energy_taken_away: float) -> tuple[Array, Array]:
+def _eigh(gram: Array, subtracted: float) -> tuple[Array, Array]:
     values, vectors = np.linalg.eigh(gram)
-    values[values <= _EPSILON * (len(values) + 16) * (values[-1] + energy_taken_away)] = 0
+    values[values <= _EPSILON * (len(values) + 16) * (values[-1] + subtracted)] = 0
     return values[::-1], np.ascontiguousarray(vectors[:, ::-1])
 
 
-def _spectrum_by_svd(table: Array) -> tuple[Array, Array]:
+def _eigh_by_svd(table: Array) -> tuple[Array, Array]:
     """Of tableᵀ·table, without squaring the table's condition."""
-    _, sizes, vectors = np.linalg.svd(np.linalg.qr(table, "r"))
-    return np.square(sizes * (sizes > _EPSILON * (len(sizes) + 16) * sizes[0])), np.ascontiguousarray(vectors.T)
+    _, sigmas, vectors = np.linalg.svd(np.linalg.qr(table, "r"))
+    return np.square(sigmas * (sigmas > _EPSILON * (len(sigmas) + 16) * sigmas[0])), np.ascontiguousarray(vectors.T)
 
 
 @kernel
-def _add_round_trips(lines: Any, members: Array, tile: Tile, scores: Array, out: Tile) -> None:
+def _add_gram_product(tall: Any, indices: Array, tile: Tile, scores: Array, out: Tile) -> None:
     """out += Lᵀ·(L·tile), line by line, so that nothing as long as L is ever stored."""
-    for t in range(len(members)):
-        score_row(lines, members, t, tile, AsStored(), scores)
-        add_row(lines, members[t], scores, out)
+    for t in range(len(indices)):
+        score_row(tall, indices, t, tile, AsStored(), scores)
+        add_row(tall, indices[t], scores, out)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.centring import Centre, centre_of, centred_product, no_centre, restored_centre
+from fastml.core.centring import Centering, centered_product, centre_of, no_centering, restored_centering
 from fastml.core.checks import check_rows, checked_norms, column_names
 from fastml.core.estimator import Transformer
 from fastml.core.fitted_rows import RowEstimator
@@ -14,7 +14,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NONE, PROPER_SHARE, SEED, SHARE, Seed, draw_seed, parameter, whole
 from fastml.core.rows import Rows
 from fastml.core.scatter import Scatter
-from fastml.decomposition.pca_solver import Axes, check_components_fit
+from fastml.decomposition.pca_solver import PCASolver, check_components_fit
 
 
 class PCA(RowEstimator, Transformer):
@@ -51,11 +51,9 @@ class PCA(RowEstimator, Transformer):
         rows, axes = self._matching_rows(X), np.transpose(self.components_)
         axes = axes.astype(np.result_type(np.float32, axes, rows.data), copy=False)
         with np.errstate(over="ignore", invalid="ignore"):
-            scores = _product(rows, Centre(self.mean_, self._is_far), axes, self._n_threads)
+            scores = _product(rows, Centering(self.mean_, self._is_far), axes, self._n_threads)
             if self.whiten:
-                scores *= np.divide(
-                    1, self._spreads(), out=np.zeros(axes.shape[1], axes.dtype), where=self._spreads() > 0
-                )
+                scores *= np.divide(1, self._stds(), out=np.zeros(axes.shape[1], axes.dtype), where=self._stds() > 0)
         return _finite(scores)
 
     def inverse_transform(self, X: Any) -> Array:
@@ -66,8 +64,8 @@ class PCA(RowEstimator, Transformer):
             raise ValueError(f"X has {rows.n_columns} columns, but there are {len(components)} components.")
         components = components.astype(np.result_type(np.float32, components, rows.data), copy=False)
         with np.errstate(over="ignore", invalid="ignore"):
-            components = components * self._spreads()[:, None] if self.whiten else components
-            table = _product(rows, no_centre(rows.n_columns), components, self._n_threads)
+            components = components * self._stds()[:, None] if self.whiten else components
+            table = _product(rows, no_centering(rows.n_columns), components, self._n_threads)
             table += self.mean_
         return _finite(table)
 
@@ -77,38 +75,40 @@ class PCA(RowEstimator, Transformer):
         return np.array([f"pca{k}" for k in range(self.n_components_)], object)
 
     def _fit(self, rows: Rows, names: Array | None) -> Self:
-        n_threads, most = self._n_threads, min(rows.n_rows, rows.n_columns)
-        wanted = most if self.n_components is None else self.n_components
+        n_threads, max_components = self._n_threads, min(rows.n_rows, rows.n_columns)
+        wanted = max_components if self.n_components is None else self.n_components
         if rows.n_rows < 2:
             raise ValueError("X has 1 sample, and a variance needs at least 2.")
-        if wanted > most:
+        if wanted > max_components:
             raise ValueError(
-                f"n_components={wanted} is more than the {most} that X has: the lesser of n_samples={rows.n_rows} and "
+                f"n_components={wanted} is more than the {max_components} that X has: the lesser of n_samples={rows.n_rows} and "
                 f"n_features={rows.n_columns}."
             )
         check_components_fit(rows, max(int(wanted), 1))
         checked_norms(rows, n_threads)
         weights = np.ones(rows.n_rows)
-        centre, squares = centre_of(rows, weights, n_threads)
+        centering, squares = centre_of(rows, weights, n_threads)
         total = float(squares.sum())
-        solver = Axes(Scatter(rows, centre, weights, True, n_threads), total, self.tol, draw_seed(self.random_state))
+        solver = PCASolver(
+            Scatter(rows, centering, weights, True, n_threads), total, self.tol, draw_seed(self.random_state)
+        )
         values, axes = solver.leading(int(wanted)) if isinstance(wanted, Integral) else solver.explaining(wanted)
-        self._keep(centre, axes, values, total, rows.n_rows)
+        self._set_result(centering, axes, values, total, rows.n_rows)
         self._keep_columns(rows.n_columns, names)
         return self
 
-    def _keep(self, centre: Centre, axes: Array, values: Array, total: float, n_rows: int) -> None:
+    def _set_result(self, centering: Centering, axes: Array, values: Array, total: float, n_rows: int) -> None:
         """`values` and `total` are sums of squares: along each axis, and in all."""
         n_left_out = min(n_rows, len(axes)) - len(values)
-        self._values, self._total, self._is_far = values, total, centre.is_far
-        self.mean_, self.components_ = centre.means, axes.T
+        self._values, self._total, self._is_far = values, total, centering.is_far
+        self.mean_, self.components_ = centering.means, axes.T
         self.n_samples_, self.n_components_ = n_rows, len(values)
         self.singular_values_ = np.sqrt(values).astype(axes.dtype)
         self.explained_variance_ = (values / (n_rows - 1)).astype(axes.dtype)
         self.explained_variance_ratio_ = (values / (total or 1)).astype(axes.dtype)
         self.noise_variance_ = max(total - float(values.sum()), 0) / (n_rows - 1) / n_left_out if n_left_out else 0.0
 
-    def _spreads(self) -> Array:
+    def _stds(self) -> Array:
         return self.singular_values_ / (self.n_samples_ - 1) ** 0.5
 
     def _width(self) -> int:
@@ -116,14 +116,14 @@ class PCA(RowEstimator, Transformer):
 
     def _state(self) -> dict[str, Any]:
         own = {"axes": self.components_.T, "values": self._values, "total": self._total, "n_rows": self.n_samples_}
-        return super()._state() | Centre(self.mean_, self._is_far).saved() | own
+        return super()._state() | Centering(self.mean_, self._is_far).saved() | own
 
     def _restore(self, state: State) -> None:
         axes, total = state.array("axes", (None, None), np.float32, np.float64), state.value("total", float)
         values, n_rows = state.array("values", axes.shape[1:], np.float64), state.value("n_rows", int)
         if not (1 <= len(values) <= min(n_rows, len(axes)) and n_rows > 1 and min(values.min(), total) >= 0):
             raise ValueError("the variances do not fit the components")
-        self._keep(restored_centre(state, len(axes)), axes, values, total, n_rows)
+        self._set_result(restored_centering(state, len(axes)), axes, values, total, n_rows)
         self._restore_columns(state, len(axes))
 
     def __sklearn_tags__(self) -> Any:
@@ -132,12 +132,12 @@ class PCA(RowEstimator, Transformer):
         return tags
 
 
-def _product(rows: Rows, centre: Centre, factors: Array, n_threads: int) -> Array:
-    if factors.ndim != 2 or not factors.size or np.shape(centre.means) != factors.shape[:1]:
+def _product(rows: Rows, centering: Centering, factors: Array, n_threads: int) -> Array:
+    if factors.ndim != 2 or not factors.size or np.shape(centering.means) != factors.shape[:1]:
         raise ValueError("components_ must be a table of numbers, with a column for each entry of mean_.")
     what = f"A result of {rows.n_rows:,} by {factors.shape[1]:,} numbers"
     check_fits(rows.n_rows * factors.shape[1] * factors.itemsize, what, "Pass X in parts.")
-    return centred_product(rows, centre, factors, n_threads)
+    return centered_product(rows, centering, factors, n_threads)
 
 
 def _finite(table: Array) -> Array:

@@ -18,9 +18,9 @@ from fastml.core.targets import check_labels, check_two_classes, encode_labels
 from fastml.kernel_machines.basis import (
     TEXT_KERNELS,
     Basis,
-    FunctionBasis,
+    CallableBasis,
+    PrecomputedBasis,
     RowBasis,
-    TableBasis,
     TextBasis,
     check_kernel_values,
     restored_basis,
@@ -31,8 +31,8 @@ from fastml.pairwise.kernels import DEGREE, KERNEL_NAME, named_kernel
 
 KERNEL = KERNEL_NAME | one_of(*TEXT_KERNELS, "precomputed") | FUNCTION
 _OPTIONS = NONE | Rule("a dict", lambda x: isinstance(x, Mapping))
-_FAR_OUT, _ROWS_CHECKED, _ASYMMETRY = 100, 64, 1e-3
-_MOST_BLOCK_BYTES, _MOST_BLOCK_ROWS = 2**27, 2048
+_MAX_FLOAT32_OFFSET, _ROWS_CHECKED, _MAX_ASYMMETRY = 100, 64, 1e-3
+_MAX_BLOCK_BYTES, _MAX_BLOCK_ROWS = 2**27, 2048
 
 
 class KernelMachine(RowEstimator):
@@ -61,14 +61,14 @@ class KernelMachine(RowEstimator):
 
     def _block_rows(self, n_values: int) -> int:
         """How many rows of `n_values` numbers to work on at a time."""
-        return min(max(min(self._cache_bytes, _MOST_BLOCK_BYTES) // (8 * n_values), 1), _MOST_BLOCK_ROWS)
+        return min(max(min(self._cache_bytes, _MAX_BLOCK_BYTES) // (8 * n_values), 1), _MAX_BLOCK_ROWS)
 
     def _training_basis(self, X: Any) -> Basis:
         self._check_params()
         options = dict(self.kernel_params or {})
         if callable(self.kernel):
             is_matrix = len(getattr(X, "shape", ())) == 2
-            return FunctionBasis(self._training_rows(X) if is_matrix else check_objects(X), self.kernel, options)
+            return CallableBasis(self._training_rows(X) if is_matrix else check_objects(X), self.kernel, options)
         _, defaults = TEXT_KERNELS.get(self.kernel, (None, {}))
         if unknown := options.keys() - defaults.keys():
             known = " and ".join(defaults) or "nothing"
@@ -79,19 +79,19 @@ class KernelMachine(RowEstimator):
         if self.kernel == "precomputed":
             if rows.n_rows != rows.n_columns:
                 raise ValueError(f"A precomputed kernel must be square, not {rows.n_rows} by {rows.n_columns}.")
-            return TableBasis(Objects(np.arange(rows.n_rows, dtype=np.int64)), _symmetric(_kernel_table(rows)))
+            return PrecomputedBasis(Objects(np.arange(rows.n_rows, dtype=np.int64)), _symmetric(_kernel_table(rows)))
         checked_norms(rows, self._n_threads)
-        if self.kernel != "rbf" and rows.data.dtype == np.float32 and _lies_far_out(rows, self._n_threads):
+        if self.kernel != "rbf" and rows.data.dtype == np.float32 and _needs_float64(rows, self._n_threads):
             rows = in_precision(rows, np.float64)
         gamma = _gamma_for(self.gamma, rows) if isinstance(self.gamma, str) else self.gamma
         return RowBasis(rows, named_kernel(self.kernel, gamma, self.degree, self.coef0), self._n_threads)
 
-    def _keep(self, X: Any, basis: Basis, coefficients: Array, intercepts: Array) -> None:
+    def _set_model(self, X: Any, basis: Basis, coefficients: Array, intercepts: Array) -> None:
         """`coefficients` is outputs by items."""
         self.dual_coef_: Array = np.ascontiguousarray(finite_scores(coefficients))
         self.intercept_: Array = intercepts
         self._basis = basis.for_prediction()
-        if isinstance(basis, TableBasis) and basis.table is not None:
+        if isinstance(basis, PrecomputedBasis) and basis.table is not None:
             self._keep_columns(len(basis.table), None)
         elif not isinstance(basis.items, Objects):
             self._keep_columns(basis.items.n_columns, column_names(X))
@@ -99,32 +99,32 @@ class KernelMachine(RowEstimator):
             for name in "n_features_in_", "feature_names_in_":
                 vars(self).pop(name, None)
 
-    def _keep_support(self, X: Any, basis: Basis, support: Array, coefficients: Array, intercepts: Array) -> None:
+    def _set_support(self, X: Any, basis: Basis, support: Array, coefficients: Array, intercepts: Array) -> None:
         """Keep some of the training items. A constant model keeps one, so that prediction has no special case."""
         if not len(support):
             support, coefficients = np.zeros(1, np.intp), np.zeros((len(coefficients), 1))
-        self._keep(X, basis.take(support), coefficients, intercepts)
+        self._set_model(X, basis.take(support), coefficients, intercepts)
         self.support_: Array = support.astype(np.int32)
 
     def _matching_items(self, X: Any) -> Items:
         self._check_fitted()
         if isinstance(self._basis, TextBasis):
             return check_texts(X)
-        if isinstance(self._basis, FunctionBasis) and isinstance(self._basis.items, Objects):
+        if isinstance(self._basis, CallableBasis) and isinstance(self._basis.items, Objects):
             return check_objects(X)
         rows = self._matching_rows(X)
-        if isinstance(self._basis, TableBasis):
+        if isinstance(self._basis, PrecomputedBasis):
             _kernel_table(rows)
         return rows
 
     def _width(self) -> int:
         return self._basis.items.n_columns if isinstance(self._basis, RowBasis) else self.n_features_in_
 
-    def _map(self, items: Items, answer: Callable[[Array], Array], n_extra_values: int = 0) -> Array:
-        """`answer` for each block of kernel values, joined. It may need room for `n_extra_values` numbers a row."""
+    def _map(self, items: Items, function: Callable[[Array], Array], n_extra_values: int = 0) -> Array:
+        """`function` for each block of kernel values, joined. It may need room for `n_extra_values` numbers a row."""
         blocks = self._basis.blocks(items, self._block_rows(len(self._basis) + n_extra_values), self._n_threads)
         with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
-            return np.concatenate([answer(values) for _, values in blocks])
+            return np.concatenate([function(values) for _, values in blocks])
 
     def _precision_for(self, items: Items) -> np.dtype[Any]:
         return np.result_type(self._basis.dtype, np.float64 if isinstance(items, Objects) else items.data.dtype)
@@ -205,15 +205,15 @@ def _kernel_table(rows: Rows) -> Array:
 def _symmetric(table: Array) -> Array:
     """A few rows are enough to catch a matrix against other items, or one whose rows alone were shuffled."""
     step = len(table) // _ROWS_CHECKED + 1
-    if np.abs(table[::step] - table[:, ::step].T).max() > _ASYMMETRY * np.abs(table[::step]).max():
+    if np.abs(table[::step] - table[:, ::step].T).max() > _MAX_ASYMMETRY * np.abs(table[::step]).max():
         raise ValueError("A precomputed kernel must be symmetric, with the training items in one order on both sides.")
     return table
 
 
-def _lies_far_out(rows: Rows, n_threads: int) -> bool:
+def _needs_float64(rows: Rows, n_threads: int) -> bool:
     """Whether the rows are so alike that float32 products would round their differences away."""
-    centre, squares = centre_of(rows, np.ones(rows.n_rows), n_threads)
-    return bool(rows.n_rows * (centre.means @ centre.means) > _FAR_OUT * squares.sum())
+    centering, squares = centre_of(rows, np.ones(rows.n_rows), n_threads)
+    return bool(rows.n_rows * (centering.means @ centering.means) > _MAX_FLOAT32_OFFSET * squares.sum())
 
 
 def _gamma_for(rule: str, rows: Rows) -> float:

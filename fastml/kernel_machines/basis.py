@@ -25,7 +25,7 @@ TEXT_KERNELS: dict[str, tuple[Callable[..., TextKernel], dict[str, Any]]] = {
     name: (kind, {option: value for option, value in (function.__kwdefaults__ or {}).items() if option != "n_jobs"})
     for name, kind, function in [("string", StringKernel, string_kernel), ("tree", TreeKernel, tree_kernel)]
 }
-_LARGEST_VALUE = 1e100
+_MAX_VALUE = 1e100
 _DIAGONAL_BLOCK = 128
 
 
@@ -39,17 +39,17 @@ class Basis:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.float64)
 
-    def take(self, members: Array) -> Self:
+    def take(self, indices: Array) -> Self:
         """The basis of some items, which shares no array with the user's."""
-        return dataclasses.replace(self, items=self.items.take(members))  # type: ignore[type-var]
+        return dataclasses.replace(self, items=self.items.take(indices))  # type: ignore[type-var]
 
     def fill(self, left: Items, out: Array, n_threads: int) -> Array:
         """out[i, j] = k(left[i], items[j])"""
         raise NotImplementedError
 
-    def fill_rows(self, members: Array, out: Array, n_threads: int) -> Array:
+    def fill_rows(self, indices: Array, out: Array, n_threads: int) -> Array:
         """Some rows of the Gram matrix."""
-        return self.fill(self.items.take(members), out, n_threads)
+        return self.fill(self.items.take(indices), out, n_threads)
 
     def gram(self, n_threads: int) -> Array:
         return self.fill(self.items, np.empty((len(self), len(self)), self.dtype), n_threads)
@@ -132,7 +132,7 @@ class TextBasis(Basis):
 
 
 @dataclasses.dataclass(eq=False)
-class FunctionBasis(Basis):
+class CallableBasis(Basis):
     """Any items under the user's function of two collections."""
 
     items: Items
@@ -156,7 +156,7 @@ class FunctionBasis(Basis):
 
 
 @dataclasses.dataclass(eq=False)
-class TableBasis(Basis):
+class PrecomputedBasis(Basis):
     """A precomputed kernel. The items are positions among the training items, and a row holds its value for each."""
 
     items: Objects
@@ -183,7 +183,7 @@ class TableBasis(Basis):
 
 
 def check_kernel_values(values: Array) -> Array:
-    if not -_LARGEST_VALUE < float(values.min()) <= float(values.max()) < _LARGEST_VALUE:
+    if not -_MAX_VALUE < float(values.min()) <= float(values.max()) < _MAX_VALUE:
         raise ValueError("The kernel has values that are NaN, infinite or too large to compute with. Scale it down.")
     return values
 
@@ -199,7 +199,7 @@ def restored_basis(saved: dict[str, Any], width: int | None, n_threads: int) -> 
         positions = state.array("positions", (None,), np.int64)
         if width is None or not 0 <= positions.min() <= positions.max() < width:
             raise ValueError("a position lies outside the kernel matrix")
-        return TableBasis(Objects(positions), None)
+        return PrecomputedBasis(Objects(positions), None)
     rows, parameters = restored_rows(state.value("rows", dict)), (name, *state.value("parameters", tuple))
     for rule, value in zip((KERNEL_NAME, NOT_NEGATIVE, DEGREE, FINITE), parameters, strict=True):
         rule.check("a parameter of the kernel", value)

@@ -14,8 +14,8 @@ from fastml.core.memory import Array, check_fits
 from fastml.core.threads import parallel_map
 from fastml.kernel_machines.basis import Basis
 
-_SUMS_IN_A_STRIP = 4096  # They stay in the first-level cache.
-_WORK_FOR_THREADS = 2**22
+_SUMS_PER_STRIP = 4096  # They stay in the first-level cache.
+_MIN_THREADED_WORK = 2**22
 
 
 class KernelCache:
@@ -28,54 +28,54 @@ class KernelCache:
         n_items, row_bytes = len(basis), len(basis) * basis.dtype.itemsize
         capacity = min(max(n_bytes // row_bytes, 1), n_items)
         check_fits(capacity * row_bytes, "The kernel cache", "Lower cache_size.")
-        self.is_whole = is_eager and capacity == n_items
+        self.is_full = is_eager and capacity == n_items
         self._basis, self._next_slot = basis, 0
-        self._rows = basis.gram(n_threads) if self.is_whole else np.empty((capacity, n_items), basis.dtype)
-        self._slots = np.arange(n_items) if self.is_whole else np.full(n_items, -1)
-        self._owners = np.full(capacity, -1)
+        self._rows = basis.gram(n_threads) if self.is_full else np.empty((capacity, n_items), basis.dtype)
+        self._slots = np.arange(n_items) if self.is_full else np.full(n_items, -1)
+        self._item_in_slot = np.full(capacity, -1)
 
-    def square(self, members: Array, n_threads: int) -> Array:
+    def submatrix(self, indices: Array, n_threads: int) -> Array:
         """K[members][:, members]. Only the corner where neither item's row is held gets computed."""
-        slots = self._slots[members]
+        slots = self._slots[indices]
         if (is_missing := slots < 0).all():
-            return self._basis.take(members).gram(n_threads)
-        out = np.empty((len(members), len(members)), self._rows.dtype)
-        corner = self._basis.take(members[is_missing]).gram(n_threads) if is_missing.any() else out[:0]
-        _gather(self._rows, slots, members.astype(np.uint32), corner, np.cumsum(is_missing) - 1, out)
+            return self._basis.take(indices).gram(n_threads)
+        out = np.empty((len(indices), len(indices)), self._rows.dtype)
+        corner = self._basis.take(indices[is_missing]).gram(n_threads) if is_missing.any() else out[:0]
+        _gather(self._rows, slots, indices.astype(np.uint32), corner, np.cumsum(is_missing) - 1, out)
         return out
 
-    def combine(self, members: Array, weights: Array, columns: Sequence[range], n_threads: int) -> Array:
+    def combine(self, indices: Array, weights: Array, columns: Sequence[range], n_threads: int) -> Array:
         """weights @ K[members], in float64 and in some runs of columns. A row without weight is not computed."""
         out = np.zeros((len(weights), sum(map(len, columns))))
-        is_needed, is_held = weights.any(axis=0), self._slots[members] >= 0
-        held, missing = np.flatnonzero(is_needed & is_held), np.flatnonzero(is_needed & ~is_held)
-        self._add(members[held], weights[:, held], columns, out, n_threads)
+        is_needed, is_cached = weights.any(axis=0), self._slots[indices] >= 0
+        cached, missing = np.flatnonzero(is_needed & is_cached), np.flatnonzero(is_needed & ~is_cached)
+        self._add(indices[cached], weights[:, cached], columns, out, n_threads)
         while len(missing):
             fetched, missing = np.split(missing, [len(self._rows) - self._next_slot])
-            self._fetch(members[fetched], n_threads)
-            self._add(members[fetched], weights[:, fetched], columns, out, n_threads)
+            self._fetch(indices[fetched], n_threads)
+            self._add(indices[fetched], weights[:, fetched], columns, out, n_threads)
         return out
 
-    def _fetch(self, members: Array, n_threads: int) -> None:
-        first, last = self._next_slot, self._next_slot + len(members)
-        evicted = self._owners[first:last]
+    def _fetch(self, indices: Array, n_threads: int) -> None:
+        first, last = self._next_slot, self._next_slot + len(indices)
+        evicted = self._item_in_slot[first:last]
         self._slots[evicted[evicted >= 0]] = -1
-        self._basis.fill_rows(members, self._rows[first:last], n_threads)
-        self._slots[members], self._owners[first:last] = np.arange(first, last), members
+        self._basis.fill_rows(indices, self._rows[first:last], n_threads)
+        self._slots[indices], self._item_in_slot[first:last] = np.arange(first, last), indices
         self._next_slot = last % len(self._rows)
 
-    def _add(self, members: Array, weights: Array, columns: Sequence[range], out: Array, n_threads: int) -> None:
-        slots, weights = self._slots[members], np.ascontiguousarray(weights)
-        width, strips, place = max(_SUMS_IN_A_STRIP // len(weights), 1024), [], 0
+    def _add(self, indices: Array, weights: Array, columns: Sequence[range], out: Array, n_threads: int) -> None:
+        slots, weights = self._slots[indices], np.ascontiguousarray(weights)
+        width, strips, offset = max(_SUMS_PER_STRIP // len(weights), 1024), [], 0
         for run in columns:
-            strips += [(j, min(j + width, run.stop), place + j - run.start) for j in run[::width]]
-            place += len(run)
-        n_threads = n_threads if len(slots) * out.size > _WORK_FOR_THREADS else 1
+            strips += [(j, min(j + width, run.stop), offset + j - run.start) for j in run[::width]]
+            offset += len(run)
+        n_threads = n_threads if len(slots) * out.size > _MIN_THREADED_WORK else 1
         parallel_map(lambda strip: _add_rows(self._rows, slots, weights, *strip, out), strips, n_threads)
 
 
 @kernel
-def _gather(rows: Array, slots: Array, columns: Array, corner: Array, places: Array, out: Array) -> None:
+def _gather(rows: Array, slots: Array, columns: Array, corner: Array, corner_rows: Array, out: Array) -> None:
     """An item without a slot has a place in the `corner`, and gets the rest of its row by symmetry."""
     for i in range(len(slots)):
         if slots[i] >= 0:
@@ -85,16 +85,16 @@ def _gather(rows: Array, slots: Array, columns: Array, corner: Array, places: Ar
     for i in range(len(slots)):
         if slots[i] < 0:
             for k in range(len(slots)):
-                out[i, k] = corner[places[i], places[k]] if slots[k] < 0 else out[k, i]
+                out[i, k] = corner[corner_rows[i], corner_rows[k]] if slots[k] < 0 else out[k, i]
 
 
 @kernel
-def _add_rows(rows: Array, slots: Array, weights: Array, first: int, last: int, place: int, out: Array) -> None:
+def _add_rows(rows: Array, slots: Array, weights: Array, first: int, last: int, offset: int, out: Array) -> None:
     """out[:, place:] += weights @ rows[slots, first:last]"""
     for i in range(len(slots)):
         row = rows[slots[i], first:last]
         for k in range(len(weights)):
-            weight, sums = weights[k, i], out[k, place:]
+            weight, sums = weights[k, i], out[k, offset:]
             if weight != 0:
                 for j in range(uint64(len(row))):
                     sums[j] += weight * row[j]

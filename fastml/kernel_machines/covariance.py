@@ -11,7 +11,7 @@ from fastml.core.memory import Array, check_fits
 from fastml.core.threads import parallel_map
 
 _STRIP = 256
-_LARGEST_FEATURE = 1e130
+_MAX_FEATURE = 1e130
 
 
 class FeatureMoments(NamedTuple):
@@ -20,7 +20,7 @@ class FeatureMoments(NamedTuple):
     scatter: Array  # Σ (x - mean)(x - mean)ᵀ
 
 
-def check_room(n_features: int, parameter: str) -> None:
+def check_covariance_fits(n_features: int, parameter: str) -> None:
     """For a few square matrices."""
     check_fits(64 * n_features**2, f"The covariances of {n_features:,} basis functions", f"Lower {parameter}.")
 
@@ -31,7 +31,7 @@ def moments_of(blocks: Iterable[Array], n_features: int, n_threads: int) -> Feat
     strips = range(0, n_features, _STRIP)[::-1]  # The longest first.
     with single_threaded_blas():
         for block in blocks:
-            if not max(block.max(), -block.min()) < _LARGEST_FEATURE:
+            if not max(block.max(), -block.min()) < _MAX_FEATURE:
                 raise ValueError("The kernel's values or y are too large to compute with. Scale them down.")
             origin = origin if n_rows else block.mean(axis=0)
             block -= origin

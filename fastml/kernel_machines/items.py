@@ -20,8 +20,8 @@ class Objects(NamedTuple):
     def between(self, first: int, last: int) -> "Objects":
         return Objects(self.values[first:last])
 
-    def take(self, members: Array) -> "Objects":
-        return Objects(self.values[members])
+    def take(self, indices: Array) -> "Objects":
+        return Objects(self.values[indices])
 
     def matrix(self) -> list[Any]:
         """A copy for users' code."""
@@ -45,6 +45,6 @@ def check_texts(X: Any) -> Objects:
     return check_objects(text for block in blocks for text in block)
 
 
-def sample_of(n_items: int, size: int, rng: np.random.Generator) -> Array:
+def subsample(n_items: int, size: int, rng: np.random.Generator) -> Array:
     """The positions of all items or, if there are over `size`, of that many at random."""
     return np.sort(rng.choice(n_items, min(size, n_items), replace=False))

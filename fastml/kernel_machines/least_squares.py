@@ -10,7 +10,7 @@ from fastml.core.parameters import SEED, Seed, parameter
 from fastml.core.targets import check_numbers
 from fastml.kernel_machines.base import KernelClassifier, KernelMachine, KernelRegressor, classes_and_codes
 from fastml.kernel_machines.basis import Basis
-from fastml.kernel_machines.covariance import check_room, moments_of
+from fastml.kernel_machines.covariance import check_covariance_fits, moments_of
 
 
 class TargetTable(NamedTuple):
@@ -23,7 +23,7 @@ class TargetTable(NamedTuple):
 class NormalEquations(NamedTuple):
     """Of centred features F and centred targets Y."""
 
-    squares: Array  # FᵀF
+    gram: Array  # FᵀF
     products: Array  # FᵀY
     feature_means: Array
     target_means: Array
@@ -41,9 +41,9 @@ class LeastSquaresMachine(KernelMachine):
     def _equations(self, functions: Basis, training: Basis, targets: TargetTable, limit: str) -> NormalEquations:
         """From one pass over the training items. `limit` names the parameter that sets the number of functions."""
         n, width = len(functions), len(functions) + targets.n_outputs
-        check_room(width, limit)
+        check_covariance_fits(width, limit)
         blocks = functions.blocks(training.items, self._block_rows(2 * width), self._n_threads)
-        joined = (np.hstack([values, targets.rows(members)]) for members, values in blocks)
+        joined = (np.hstack([values, targets.rows(indices)]) for indices, values in blocks)
         _, means, scatter = moments_of(joined, width, self._n_threads)
         return NormalEquations(scatter[:n, :n], scatter[:n, n:], means[:n], means[n:])
 

@@ -21,10 +21,10 @@ from fastml.core.rows import Csr, dense_rows
 from fastml.core.threads import checkpoint, parallel_stream
 from fastml.kernel_machines.base import KERNEL, KernelClassifier, classes_and_codes
 from fastml.kernel_machines.basis import Basis, RowBasis
-from fastml.kernel_machines.covariance import FeatureMoments, check_room, moments_of
-from fastml.kernel_machines.items import sample_of
+from fastml.kernel_machines.covariance import FeatureMoments, check_covariance_fits, moments_of
+from fastml.kernel_machines.items import subsample
 
-_ROUNDING, _LEAST_SEPARATION = 1e-10, 1e-24
+_ROUNDING, _MIN_SEPARATION = 1e-10, 1e-24
 _LOG_RATIOS = (-30.0, 30.0)  # The share _ROUNDING of all scatter in both classes keeps r well inside.
 
 
@@ -67,29 +67,27 @@ class MinimaxProbabilityMachine(KernelClassifier):
                 blocks = span.blocks(part.items, self._block_rows(2 * len(span)), n_threads)
                 return moments_of((values @ axes for _, values in blocks), axes.shape[1], n_threads)
 
-            whole_set = moments(basis)
+            overall = moments(basis)
             owns = (moments(basis.take(np.flatnonzero(codes == k))) for k in range(len(classes) == 2, len(classes)))
-            planes = list(
-                parallel_stream(lambda own: _separate(own, whole_set, self.alpha), owns, n_threads, n_threads)
-            )
+            planes = list(parallel_stream(lambda own: _separate(own, overall, self.alpha), owns, n_threads, n_threads))
             weights, intercepts, bounds = map(np.array, zip(*planes, strict=True))
-            self._keep(X, span, weights @ axes.T, intercepts)
+            self._set_model(X, span, weights @ axes.T, intercepts)
         self.classes_ = classes
-        self._keep_bounds(bounds)
+        self._set_bounds(bounds)
         return self
 
     def _span(self, basis: Basis) -> Basis:
         """The items whose combinations w may be. For the linear kernel on few columns, those are the unit rows."""
         is_linear = isinstance(basis, RowBasis) and basis.kernel.name == "linear"
         is_exact = is_linear and basis.items.n_columns <= min(self.n_components, len(basis))
-        check_room(basis.items.n_columns if is_exact else min(self.n_components, len(basis)), "n_components")
+        check_covariance_fits(basis.items.n_columns if is_exact else min(self.n_components, len(basis)), "n_components")
         if is_exact:
             assert isinstance(basis, RowBasis)
-            units = dense_rows(np.eye(basis.items.n_columns, dtype=basis.dtype))
-            return dataclasses.replace(basis, items=units.sparse() if isinstance(basis.items, Csr) else units)
-        return basis.take(sample_of(len(basis), self.n_components, np.random.default_rng(draw_seed(self.random_state))))
+            identity = dense_rows(np.eye(basis.items.n_columns, dtype=basis.dtype))
+            return dataclasses.replace(basis, items=identity.sparse() if isinstance(basis.items, Csr) else identity)
+        return basis.take(subsample(len(basis), self.n_components, np.random.default_rng(draw_seed(self.random_state))))
 
-    def _keep_bounds(self, bounds: Array) -> None:
+    def _set_bounds(self, bounds: Array) -> None:
         self.error_bound_: Any = bounds.item() if len(bounds) == 1 else bounds
 
     def _state(self) -> dict[str, Any]:
@@ -97,40 +95,40 @@ class MinimaxProbabilityMachine(KernelClassifier):
 
     def _restore(self, state: State) -> None:
         super()._restore(state)
-        self._keep_bounds(state.array("error_bounds", self.intercept_.shape, np.float64))
+        self._set_bounds(state.array("error_bounds", self.intercept_.shape, np.float64))
 
 
 def _orthonormal_axes(gram: Array) -> Array:
     """Columns of coefficients on the items, each a direction of length 1 in the kernel's space."""
     squares, axes = np.linalg.eigh(gram.astype(np.float64))
-    is_real = squares > 8 * np.finfo(gram.dtype).eps.item() * max(squares[-1], -squares[0])
-    return axes[:, is_real] / np.sqrt(squares[is_real]) if is_real.any() else np.zeros((len(gram), 1))
+    is_nonzero = squares > 8 * np.finfo(gram.dtype).eps.item() * max(squares[-1], -squares[0])
+    return axes[:, is_nonzero] / np.sqrt(squares[is_nonzero]) if is_nonzero.any() else np.zeros((len(gram), 1))
 
 
-def _separate(own: FeatureMoments, whole_set: FeatureMoments, alpha: float) -> Hyperplane:
+def _separate(own: FeatureMoments, overall: FeatureMoments, alpha: float) -> Hyperplane:
     """One class from the rest. The best w is (Σ₊ + r·Σ₋)⁻¹(μ₊ - μ₋) for some r, up to its length."""
     from scipy.optimize import brentq
 
-    n_others = whole_set.n_rows - own.n_rows
-    gap = (own.means - whole_set.means) * whole_set.n_rows / n_others
-    others = whole_set.scatter - own.scatter - np.outer(gap, gap * own.n_rows * n_others / whole_set.n_rows)
-    ridge = np.diag(alpha + _ROUNDING * whole_set.scatter.diagonal() / min(own.n_rows, n_others))
+    n_others = overall.n_rows - own.n_rows
+    delta = (own.means - overall.means) * overall.n_rows / n_others
+    others = overall.scatter - own.scatter - np.outer(delta, delta * own.n_rows * n_others / overall.n_rows)
+    ridge = np.diag(alpha + _ROUNDING * overall.scatter.diagonal() / min(own.n_rows, n_others))
     positive, negative = own.scatter / own.n_rows + ridge, others / n_others + ridge
 
-    if not gap @ np.linalg.solve(positive + negative, gap) > _LEAST_SEPARATION:  # Equal means promise nothing.
-        return Hyperplane(np.zeros(len(gap)), 0.0, 1.0)
+    if not delta @ np.linalg.solve(positive + negative, delta) > _MIN_SEPARATION:  # Equal means promise nothing.
+        return Hyperplane(np.zeros(len(delta)), 0.0, 1.0)
 
     @functools.cache
     def solution(log_ratio: float) -> tuple[Array, Array]:
         checkpoint()
-        w = np.linalg.solve(positive + np.exp(log_ratio) * negative, gap)
-        w /= w @ gap
+        w = np.linalg.solve(positive + np.exp(log_ratio) * negative, delta)
+        w /= w @ delta
         return w, np.sqrt([w @ positive @ w, w @ negative @ w])
 
     def mismatch(log_ratio: float) -> float:
         """At the minimum, r is the ratio of the two classes' deviations along w."""
         return log_ratio + np.diff(np.log(solution(log_ratio)[1])).item()
 
-    w, deviations = solution(brentq(mismatch, *_LOG_RATIOS, xtol=1e-9))
-    spread = deviations.sum()
-    return Hyperplane(w, deviations[0] / spread - w @ own.means, spread**2 / (1 + spread**2))
+    w, stds = solution(brentq(mismatch, *_LOG_RATIOS, xtol=1e-9))
+    total_std = stds.sum()
+    return Hyperplane(w, stds[0] / total_std - w @ own.means, total_std**2 / (1 + total_std**2))

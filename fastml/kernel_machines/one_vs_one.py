@@ -12,27 +12,27 @@ from fastml.core.memory import Array, check_fits
 from fastml.core.threads import parallel_map
 from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.cache import KernelCache
-from fastml.kernel_machines.smo import SmoPlan, solve_dual
+from fastml.kernel_machines.smo import SmoConfig, solve_dual
 
-_FEW_ITEMS = 3000  # Their whole Gram matrix costs less than the squares of a few rounds.
+_MAX_EAGER_ITEMS = 3000  # Their whole Gram matrix costs less than the squares of a few rounds.
 
 
-class Duels:
+class OneVsOne:
     """Results are laid out as in LIBSVM: in the pair (a, b), a < b, class a is positive and its items use row b - 1
     of `coefficients`, while those of b use row a.
 
     With folds, `held_margins[i, b]` is how far item i's class beats class b there, when trained without its fold.
     """
 
-    def __init__(self, sizes: Array, costs: Array, folds: Array | None, plan: SmoPlan) -> None:
+    def __init__(self, sizes: Array, costs: Array, folds: Array | None, config: SmoConfig) -> None:
         n_classes, n_items = len(sizes), len(costs)
         what = f"The coefficients of {n_items:,} items for all pairs of {n_classes:,} classes"
         check_fits(24 * n_classes * (n_items + n_classes), what, "Use LinearSVC or RBFNetworkClassifier.")
         self._items_of = [range(*ends) for ends in pairwise([0, *np.cumsum(sizes).tolist()])]
-        self._costs, self._folds, self._plan = costs, folds, plan
+        self._costs, self._folds, self._config = costs, folds, config
         self.coefficients = np.zeros((n_classes - 1, n_items))
         self.intercepts, self.n_steps = np.zeros((n_classes, n_classes)), np.zeros((n_classes, n_classes), np.int64)
-        self.held_margins = np.zeros((n_items * (folds is not None), n_classes))
+        self.oof_margins = np.zeros((n_items * (folds is not None), n_classes))
 
     def train(self, basis: Basis, order: Array, cache_bytes: int) -> None:
         """`order` sorts the basis by class."""
@@ -58,26 +58,28 @@ class Duels:
         codes, places, n_items = sorted({code for pair in pairs for code in pair}), {}, 0
         for code in codes:
             places[code] = range(n_items, n_items := n_items + len(self._items_of[code]))
-        basis = basis.take(order[self._members(*codes)])
+        basis = basis.take(order[self._indices(*codes)])
         # Where items outnumber the columns, few become support vectors, and only their rows are ever needed.
-        is_tall = isinstance(basis, RowBasis) and n_items > max(basis.items.n_columns, _FEW_ITEMS)
-        cache = KernelCache(basis, cache_bytes, self._plan.n_threads, is_eager=len(pairs) > 1 or not is_tall)
-        n_threads = self._plan.n_threads if cache.is_whole and len(pairs) > 1 else 1
-        plan = self._plan._replace(n_threads=self._plan.n_threads // n_threads)
-        parallel_map(lambda pair: self._train_pair(cache, places, *pair, plan), pairs, n_threads)
+        is_tall = isinstance(basis, RowBasis) and n_items > max(basis.items.n_columns, _MAX_EAGER_ITEMS)
+        cache = KernelCache(basis, cache_bytes, self._config.n_threads, is_eager=len(pairs) > 1 or not is_tall)
+        n_threads = self._config.n_threads if cache.is_full and len(pairs) > 1 else 1
+        config = self._config._replace(n_threads=self._config.n_threads // n_threads)
+        parallel_map(lambda pair: self._train_pair(cache, places, *pair, config), pairs, n_threads)
 
-    def _train_pair(self, cache: KernelCache, places: dict[int, range], a: int, b: int, plan: SmoPlan) -> None:
-        runs, members = (places[a], places[b]), self._members(a, b)
-        is_first, costs = members < self._items_of[a].stop, self._costs[members]
+    def _train_pair(self, cache: KernelCache, places: dict[int, range], a: int, b: int, config: SmoConfig) -> None:
+        runs, indices = (places[a], places[b]), self._indices(a, b)
+        is_first, costs = indices < self._items_of[a].stop, self._costs[indices]
         signs = np.where(is_first, 1.0, -1.0)
-        solution = solve_dual(cache, runs, signs, costs, plan)
-        self.coefficients[np.where(is_first, b - 1, a), members] = solution.coefficients
+        solution = solve_dual(cache, runs, signs, costs, config)
+        self.coefficients[np.where(is_first, b - 1, a), indices] = solution.coefficients
         self.intercepts[a, b], self.n_steps[a, b] = solution.intercept, solution.n_steps
         if self._folds is not None:
-            for fold in np.unique(folds := self._folds[members]):
-                is_held = folds == fold
-                margins = signs * solve_dual(cache, runs, signs, costs * ~is_held, plan).scores
-                self.held_margins[members[is_held], np.where(is_first, b, a)[is_held]] = margins[is_held]
+            for fold in np.unique(folds := self._folds[indices]):
+                is_validation = folds == fold
+                margins = signs * solve_dual(cache, runs, signs, costs * ~is_validation, config).scores
+                self.oof_margins[indices[is_validation], np.where(is_first, b, a)[is_validation]] = margins[
+                    is_validation
+                ]
 
-    def _members(self, *codes: int) -> Array:
+    def _indices(self, *codes: int) -> Array:
         return np.concatenate([np.arange(self._items_of[code].start, self._items_of[code].stop) for code in codes])

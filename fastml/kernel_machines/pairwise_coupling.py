@@ -12,26 +12,26 @@ from fastml.core.memory import Array
 _LOG_SLOPES = (-3.0, 9.0)
 
 
-def fit_slope(held_margins: Array, codes: Array, weights: Array) -> float:
+def fit_slope(oof_margins: Array, codes: Array, weights: Array) -> float:
     """The most likely slope, given each item's out-of-fold margins of its own class against every class."""
     from scipy.optimize import minimize_scalar
 
-    targets = smoothed_targets(codes, np.bincount(codes, minlength=held_margins.shape[1]))
+    targets = smoothed_targets(codes, np.bincount(codes, minlength=oof_margins.shape[1]))
 
     def loss(log_slope: float) -> float:
-        return float((weights * Softmax().value(-np.exp(log_slope) * held_margins, targets)).sum())
+        return float((weights * Softmax().value(-np.exp(log_slope) * oof_margins, targets)).sum())
 
     return float(np.exp(minimize_scalar(loss, bounds=_LOG_SLOPES, method="bounded").x))
 
 
-def coupled(margins: Array, slope: float, winners: Array, dtype: np.dtype[np.floating]) -> Array:
+def couple_probabilities(margins: Array, slope: float, winners: Array, dtype: np.dtype[np.floating]) -> Array:
     """`margins` is rows by classes by classes. Classes that would outdo the vote's winner are levelled with it."""
     worst = margins.min(axis=2)
     probabilities = softmax(slope * worst - np.log(np.exp(slope * (worst[:, :, None] - margins)).sum(axis=2)))
     rows = np.arange(len(winners))
-    is_level = probabilities >= probabilities[rows, winners, None]
-    levels = probabilities.mean(axis=1, where=is_level, keepdims=True)
-    probabilities = np.where(is_level, levels, probabilities).astype(dtype)
+    is_pooled = probabilities >= probabilities[rows, winners, None]
+    pooled = probabilities.mean(axis=1, where=is_pooled, keepdims=True)
+    probabilities = np.where(is_pooled, pooled, probabilities).astype(dtype)
     is_tied = probabilities.argmax(axis=1) != winners
     probabilities[is_tied, winners[is_tied]] = np.nextafter(probabilities[is_tied].max(axis=1), dtype.type(1))
     return probabilities

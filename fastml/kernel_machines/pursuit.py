@@ -8,7 +8,7 @@ from fastml.core.blas import single_threaded_blas
 from fastml.core.memory import Array
 from fastml.core.parameters import NONE, NOT_NEGATIVE, draw_seed, parameter, whole
 from fastml.kernel_machines.basis import Basis
-from fastml.kernel_machines.items import sample_of
+from fastml.kernel_machines.items import subsample
 from fastml.kernel_machines.least_squares import (
     LeastSquaresClassifier,
     LeastSquaresMachine,
@@ -16,8 +16,8 @@ from fastml.kernel_machines.least_squares import (
     TargetTable,
 )
 
-_USUAL_SIZES = (10, 500)
-_LEAST_PENALTY, _LEAST_NOVELTY, _LEAST_GAIN = 1e-10, 1e-8, 1e-7
+_DEFAULT_SIZE_RANGE = (10, 500)
+_MIN_RELATIVE_PENALTY, _MIN_RELATIVE_RESIDUAL, _MIN_RELATIVE_GAIN = 1e-10, 1e-8, 1e-7
 
 
 class MatchingPursuit(LeastSquaresMachine):
@@ -28,43 +28,43 @@ class MatchingPursuit(LeastSquaresMachine):
     def _fit(self, X: Any, basis: Basis, targets: TargetTable) -> None:
         if self.n_nonzero_coefs and self.n_nonzero_coefs > self.n_candidates:
             raise ValueError(f"n_nonzero_coefs is over n_candidates={self.n_candidates}. Raise n_candidates.")
-        size = self.n_nonzero_coefs or int(np.clip(len(basis) // 10, *_USUAL_SIZES))
-        candidates = sample_of(len(basis), self.n_candidates, np.random.default_rng(draw_seed(self.random_state)))
+        size = self.n_nonzero_coefs or int(np.clip(len(basis) // 10, *_DEFAULT_SIZE_RANGE))
+        candidates = subsample(len(basis), self.n_candidates, np.random.default_rng(draw_seed(self.random_state)))
         equations = self._equations(basis.take(candidates), basis, targets, "n_candidates")
         # What is left of a function must stand well clear of the rounding of its values.
-        squares = equations.squares.diagonal()
+        squares = equations.gram.diagonal()
         rounding = (16 * np.finfo(basis.dtype).eps.item()) ** 2 * (squares + len(basis) * equations.feature_means**2)
         # Without any penalty, a run of nearly equal functions would let the factorisation's errors grow without bound.
-        floors = self.alpha + _LEAST_NOVELTY * squares + rounding
-        np.fill_diagonal(equations.squares, (1 + _LEAST_PENALTY) * squares + self.alpha)
+        floors = self.alpha + _MIN_RELATIVE_RESIDUAL * squares + rounding
+        np.fill_diagonal(equations.gram, (1 + _MIN_RELATIVE_PENALTY) * squares + self.alpha)
         with single_threaded_blas():
-            chosen, weights = pursue(equations.squares, equations.products, size, floors)
-        self._keep_support(X, basis, candidates[chosen], weights.T, equations.intercepts(chosen, weights))
+            chosen, weights = forward_selection(equations.gram, equations.products, size, floors)
+        self._set_support(X, basis, candidates[chosen], weights.T, equations.intercepts(chosen, weights))
 
 
-def pursue(squares: Array, products: Array, size: int, floors: Array) -> tuple[Array, Array]:
+def forward_selection(squares: Array, products: Array, size: int, floors: Array) -> tuple[Array, Array]:
     """Choose up to `size` features in turn, each the one that leaves the least squared error. Also give their weights.
 
     This is a Cholesky factorisation of FᵀF that picks its own pivots. With the chosen features projected out,
-    `novelties` holds each feature's squared length and `overlaps` its product with the residual, so that adding it
+    `residual_norms` holds each feature's squared length and `correlations` its product with the residual, so that adding it
     gains ‖overlap‖² / novelty. A feature whose novelty is down to its floor is out.
     """
     from scipy.linalg import solve_triangular
 
-    size, chosen, least_gain = min(size, len(squares)), list[int](), 0.0
-    novelties, overlaps = squares.diagonal().copy(), products.copy()
+    size, chosen, min_gain = min(size, len(squares)), list[int](), 0.0
+    residual_norms, correlations = squares.diagonal().copy(), products.copy()
     factor, projections = np.zeros((size, len(squares))), np.zeros((size, products.shape[1]))
     for t in range(size):
-        directions = overlaps / np.sqrt(np.where(novelties > floors, novelties, np.inf))[:, None]
+        directions = correlations / np.sqrt(np.where(residual_norms > floors, residual_norms, np.inf))[:, None]
         gains = np.einsum("jk,jk->j", directions, directions)
         best = int(gains.argmax())
-        if not gains[best] > least_gain:
+        if not gains[best] > min_gain:
             break
-        factor[t] = (squares[best] - factor[:t, best] @ factor[:t]) / np.sqrt(novelties[best])
-        projections[t], least_gain = directions[best], max(least_gain, _LEAST_GAIN * gains[best])
-        overlaps -= np.outer(factor[t], projections[t])
-        novelties -= factor[t] ** 2
-        novelties[best] = -np.inf
+        factor[t] = (squares[best] - factor[:t, best] @ factor[:t]) / np.sqrt(residual_norms[best])
+        projections[t], min_gain = directions[best], max(min_gain, _MIN_RELATIVE_GAIN * gains[best])
+        correlations -= np.outer(factor[t], projections[t])
+        residual_norms -= factor[t] ** 2
+        residual_norms[best] = -np.inf
         chosen.append(best)
     weights = projections[: len(chosen)]
     return np.array(chosen, np.intp), solve_triangular(factor[: len(chosen), chosen], weights) if chosen else weights

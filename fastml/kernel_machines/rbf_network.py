@@ -11,8 +11,8 @@ from fastml.core.memory import Array
 from fastml.core.parameters import POSITIVE, draw_seed, parameter, whole
 from fastml.core.rows import Csr, dense_rows, in_precision
 from fastml.kernel_machines.basis import Basis, RowBasis
-from fastml.kernel_machines.covariance import check_room
-from fastml.kernel_machines.items import sample_of
+from fastml.kernel_machines.covariance import check_covariance_fits
+from fastml.kernel_machines.items import subsample
 from fastml.kernel_machines.least_squares import (
     LeastSquaresClassifier,
     LeastSquaresMachine,
@@ -20,7 +20,7 @@ from fastml.kernel_machines.least_squares import (
     TargetTable,
 )
 
-_LEAST_SAMPLE, _MOST_ROUNDS = 2000, 10
+_MIN_SAMPLE, _MAX_ITER = 2000, 10
 _ROUNDING = 1e-12
 
 
@@ -34,15 +34,15 @@ class RBFNetwork(LeastSquaresMachine):
         return self.support_vectors_
 
     def _fit(self, X: Any, basis: Basis, targets: TargetTable) -> None:
-        check_room(min(self.n_centers, len(basis)), "n_centers")
-        centres = self._centres(basis, draw_seed(self.random_state))
-        equations = self._equations(centres, basis, targets, "n_centers")
-        ridge = np.diag(self.alpha + _ROUNDING * np.abs(equations.squares.diagonal()))
+        check_covariance_fits(min(self.n_centers, len(basis)), "n_centers")
+        centers = self._centers(basis, draw_seed(self.random_state))
+        equations = self._equations(centers, basis, targets, "n_centers")
+        ridge = np.diag(self.alpha + _ROUNDING * np.abs(equations.gram.diagonal()))
         with single_threaded_blas():
-            weights = np.linalg.solve(equations.squares + ridge, equations.products)
-        self._keep(X, centres, weights.T, equations.intercepts(slice(None), weights))
+            weights = np.linalg.solve(equations.gram + ridge, equations.products)
+        self._set_model(X, centers, weights.T, equations.intercepts(slice(None), weights))
 
-    def _centres(self, basis: Basis, seed: int) -> Basis:
+    def _centers(self, basis: Basis, seed: int) -> Basis:
         if self.n_centers >= len(basis):
             return basis.take(np.arange(len(basis)))
         if isinstance(basis, RowBasis):
@@ -50,7 +50,7 @@ class RBFNetwork(LeastSquaresMachine):
             rows = in_precision(dense_rows(np.ascontiguousarray(means.cluster_centers_)), basis.dtype)
             return dataclasses.replace(basis, items=rows.sparse() if isinstance(basis.items, Csr) else rows)
         rng = np.random.default_rng(seed)
-        sample = sample_of(len(basis), max(_LEAST_SAMPLE, 2 * self.n_centers), rng)
+        sample = subsample(len(basis), max(_MIN_SAMPLE, 2 * self.n_centers), rng)
         return basis.take(sample[medoids(basis.take(sample).gram(self._n_threads), self.n_centers, rng)])
 
 
@@ -62,15 +62,15 @@ def medoids(gram: Array, size: int, rng: np.random.Generator) -> Array:
     while len(seeds) < size and nearest.any():  # As in k-means++.
         seeds.append(int(rng.choice(len(gram), p=nearest / nearest.sum())))
         nearest = np.minimum(nearest, distances[seeds[-1]])
-    centres = np.sort(seeds)
-    for _ in range(_MOST_ROUNDS):
-        owners = distances[centres].argmin(axis=0)
-        clusters = (np.flatnonzero(owners == owner) for owner in np.unique(owners))
-        moved = np.sort([members[distances[np.ix_(members, members)].sum(axis=1).argmin()] for members in clusters])
-        if np.array_equal(moved, centres):
+    centers = np.sort(seeds)
+    for _ in range(_MAX_ITER):
+        labels = distances[centers].argmin(axis=0)
+        clusters = (np.flatnonzero(labels == label) for label in np.unique(labels))
+        updated = np.sort([indices[distances[np.ix_(indices, indices)].sum(axis=1).argmin()] for indices in clusters])
+        if np.array_equal(updated, centers):
             break
-        centres = moved
-    return centres
+        centers = updated
+    return centers
 
 
 class RBFNetworkClassifier(RBFNetwork, LeastSquaresClassifier):

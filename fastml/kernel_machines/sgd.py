@@ -16,62 +16,62 @@ from fastml.core.rows import Rows
 from fastml.core.targets import check_numbers, check_weights, weigh_classes
 from fastml.kernel_machines.base import KernelClassifier, KernelMachine, KernelRegressor, classes_and_codes
 from fastml.kernel_machines.basis import Basis, RowBasis
-from fastml.kernel_machines.sgd_solver import KernelRun
+from fastml.kernel_machines.sgd_solver import KernelSGDSolver
 from fastml.linear.outputs import Numbers, Outputs, one_vs_rest
 from fastml.linear.sgd import SGDClassifier, SGDRegressor
 from fastml.linear.sgd_base import SGDModel
-from fastml.linear.sgd_solver import descend_until_stalled
+from fastml.linear.sgd_solver import run_epochs
 
-_UNEVEN = 1e4
+_MAX_VARIANCE_RATIO = 1e4
 
 
-def _as_in(linear: type[SGDModel], name: str) -> Any:
+def _parameter_of(linear: type[SGDModel], name: str) -> Any:
     """A parameter with the default and the rule that it has in a linear model."""
     [field] = (field for field in dataclasses.fields(linear) if field.name == name)
     return parameter(field.default, field.metadata["rule"], positional=not field.kw_only)
 
 
-def _warn_of_uneven_columns(rows: Rows, n_threads: int) -> None:
+def _warn_if_unscaled(rows: Rows, n_threads: int) -> None:
     """Descent then stalls long before the small columns are learnt, and the objective does not show it."""
     if 2 * np.count_nonzero(rows.data) > rows.n_rows * rows.n_columns:
         squares = centre_of(rows, np.ones(rows.n_rows), n_threads)[1]
-        if squares.max() > _UNEVEN * squares.min(where=squares > 0, initial=np.inf):
+        if squares.max() > _MAX_VARIANCE_RATIO * squares.min(where=squares > 0, initial=np.inf):
             warn(ConvergenceWarning, f"Column {squares.argmax()} dwarfs others, which descent will miss. Scale them.")
 
 
 class KernelSGD(KernelMachine):
-    alpha: float = _as_in(SGDModel, "alpha")
-    fit_intercept: bool = _as_in(SGDModel, "fit_intercept")
-    epsilon: float = _as_in(SGDModel, "epsilon")
-    learning_rate: str = _as_in(SGDModel, "learning_rate")
-    eta0: float = _as_in(SGDModel, "eta0")
-    max_iter: int = _as_in(SGDModel, "max_iter")
-    tol: float | None = _as_in(SGDModel, "tol")
-    n_iter_no_change: int = _as_in(SGDModel, "n_iter_no_change")
-    shuffle: bool = _as_in(SGDModel, "shuffle")
-    random_state: Seed = _as_in(SGDModel, "random_state")
+    alpha: float = _parameter_of(SGDModel, "alpha")
+    fit_intercept: bool = _parameter_of(SGDModel, "fit_intercept")
+    epsilon: float = _parameter_of(SGDModel, "epsilon")
+    learning_rate: str = _parameter_of(SGDModel, "learning_rate")
+    eta0: float = _parameter_of(SGDModel, "eta0")
+    max_iter: int = _parameter_of(SGDModel, "max_iter")
+    tol: float | None = _parameter_of(SGDModel, "tol")
+    n_iter_no_change: int = _parameter_of(SGDModel, "n_iter_no_change")
+    shuffle: bool = _parameter_of(SGDModel, "shuffle")
+    random_state: Seed = _parameter_of(SGDModel, "random_state")
 
     def _fit(self, X: Any, basis: Basis, outputs: Outputs, has_weight: Array, linear: SGDModel) -> None:
         """The `linear` twin says what the parameters mean."""
         own = self.get_params()
-        plan = linear.set_params(**{name: own[name] for name in own.keys() & linear.get_params().keys()})._plan()
-        rng, members = np.random.default_rng(draw_seed(self.random_state)), np.flatnonzero(has_weight)
-        run = KernelRun(
-            basis if has_weight.all() else basis.take(members), outputs.only(has_weight), plan, self._cache_bytes
+        config = linear.set_params(**{name: own[name] for name in own.keys() & linear.get_params().keys()})._config()
+        rng, indices = np.random.default_rng(draw_seed(self.random_state)), np.flatnonzero(has_weight)
+        solver = KernelSGDSolver(
+            basis if has_weight.all() else basis.take(indices), outputs.only(has_weight), config, self._cache_bytes
         )
 
         def epoch() -> float:
-            order = rng.permutation(len(members)) if self.shuffle else np.arange(len(members))
-            return run.epoch(order) / linear._typical_loss(plan, run.spread)
+            order = rng.permutation(len(indices)) if self.shuffle else np.arange(len(indices))
+            return solver.epoch(order) / linear._loss_scale(config, solver.target_scale)
 
-        n_epochs, has_settled = descend_until_stalled(run, epoch, plan, self.tol, self.n_iter_no_change, self.max_iter)
-        run.check_length()
+        n_epochs, has_converged = run_epochs(solver, epoch, config, self.tol, self.n_iter_no_change, self.max_iter)
+        solver.check_positive_semidefinite()
         if isinstance(basis, RowBasis) and basis.kernel.name == "linear":
-            _warn_of_uneven_columns(basis.items, self._n_threads)
-        if not has_settled:
+            _warn_if_unscaled(basis.items, self._n_threads)
+        if not has_converged:
             warn(ConvergenceWarning, f"{type(self).__name__} had not settled after max_iter={n_epochs} epochs.")
-        is_support = run.coefficients.any(axis=0)
-        self._keep_support(X, basis, members[is_support], run.coefficients[:, is_support], run.intercepts)
+        is_support = solver.coefficients.any(axis=0)
+        self._set_support(X, basis, indices[is_support], solver.coefficients[:, is_support], solver.intercepts)
         self.n_iter_ = n_epochs
 
     def _state(self) -> dict[str, Any]:
@@ -92,9 +92,9 @@ class KernelSGDClassifier(KernelSGD, KernelClassifier):
     array([0, 1, 1, 0])
     """
 
-    loss: str = _as_in(SGDClassifier, "loss")
-    power_t: float = _as_in(SGDClassifier, "power_t")
-    class_weight: Mapping[Any, float] | str | None = _as_in(SGDClassifier, "class_weight")
+    loss: str = _parameter_of(SGDClassifier, "loss")
+    power_t: float = _parameter_of(SGDClassifier, "power_t")
+    class_weight: Mapping[Any, float] | str | None = _parameter_of(SGDClassifier, "class_weight")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Descend from zero until the gains end, for each class against the rest."""
@@ -102,7 +102,7 @@ class KernelSGDClassifier(KernelSGD, KernelClassifier):
         classes, codes = classes_and_codes(y, len(basis))
         weights = check_weights(sample_weight, len(basis))
         outputs = one_vs_rest(codes, len(classes), weigh_classes(self.class_weight, classes, codes, weights), weights)
-        self._fit(X, basis, outputs, outputs.own_costs + outputs.other_costs > 0, SGDClassifier())
+        self._fit(X, basis, outputs, outputs.costs + outputs.rest_costs > 0, SGDClassifier())
         self.classes_ = classes
         return self
 
@@ -128,8 +128,8 @@ class KernelSGDRegressor(KernelSGD, KernelRegressor):
     array([1.])
     """
 
-    loss: str = _as_in(SGDRegressor, "loss")
-    power_t: float = _as_in(SGDRegressor, "power_t")
+    loss: str = _parameter_of(SGDRegressor, "loss")
+    power_t: float = _parameter_of(SGDRegressor, "power_t")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Descend from zero until the gains end."""

@@ -20,10 +20,10 @@ from fastml.core.memory import Array
 from fastml.core.threads import checkpoint
 from fastml.kernel_machines.cache import KernelCache
 
-WORKING_SET = 1024
-_ROUND_GAIN = 0.1  # A round ends once its gap is down to this share. The rest is better spent on fresh offenders.
-_STEPS_FOR_AN_ITEM, _MOST_ROUND_STEPS = 8, 2**14
-_LEAST_CURVATURE = 1e-12  # For equal items, and kernels that are not positive definite.
+WORKING_SET_SIZE = 1024
+_ROUND_GAP_RATIO = 0.1  # A round ends once its gap is down to this share. The rest is better spent on fresh offenders.
+_STEPS_PER_ITEM, _MAX_ROUND_STEPS = 8, 2**14
+_MIN_CURVATURE = 1e-12  # For equal items, and kernels that are not positive definite.
 _POSITION_MASK = 2**20 - 1
 _NO_KEY = -(2**63)
 
@@ -35,57 +35,59 @@ class DualSolution(NamedTuple):
     n_steps: int
 
 
-class SmoPlan(NamedTuple):
+class SmoConfig(NamedTuple):
     tol: float
     max_steps: int
     n_threads: int
 
 
-def solve_dual(cache: KernelCache, runs: Sequence[range], signs: Array, costs: Array, plan: SmoPlan) -> DualSolution:
+def solve_dual(
+    cache: KernelCache, ranges: Sequence[range], signs: Array, costs: Array, config: SmoConfig
+) -> DualSolution:
     """For the items in some runs of the cache."""
-    members = np.concatenate([np.arange(run.start, run.stop) for run in runs])
+    indices = np.concatenate([np.arange(part.start, part.stop) for part in ranges])
     lows, highs = np.minimum(signs * costs, 0), np.maximum(signs * costs, 0)
     betas, gradients, n_steps = np.zeros(len(signs)), signs.copy(), 0
-    is_small = np.count_nonzero(costs) <= WORKING_SET
-    working = np.flatnonzero(costs) if is_small else members[:0]
+    is_small = np.count_nonzero(costs) <= WORKING_SET_SIZE
+    working = np.flatnonzero(costs) if is_small else indices[:0]
     while True:
         checkpoint()
-        rising, falling = np.where(betas < highs, gradients, -np.inf), np.where(betas > lows, gradients, np.inf)
-        gap = rising.max() - falling.min()
-        if not gap > plan.tol or n_steps >= plan.max_steps:
+        g_up, g_low = np.where(betas < highs, gradients, -np.inf), np.where(betas > lows, gradients, np.inf)
+        gap = g_up.max() - g_low.min()
+        if not gap > config.tol or n_steps >= config.max_steps:
             break
         if n_steps or not is_small:
-            working = _next_working_set(working[betas[working] != 0], rising, falling)
-        square, moved = cache.square(members[working], plan.n_threads), betas[working]
-        tol = plan.tol if is_small and not n_steps else max(plan.tol, _ROUND_GAIN * gap)
-        limit = min(_STEPS_FOR_AN_ITEM * len(working) if not n_steps else _MOST_ROUND_STEPS, plan.max_steps - n_steps)
-        problem = square, square.diagonal().astype(np.float64), lows[working], highs[working]
-        n_taken = _improve(*problem, moved, gradients[working], tol, limit)
+            working = _next_working_set(working[betas[working] != 0], g_up, g_low)
+        gram, updated = cache.submatrix(indices[working], config.n_threads), betas[working]
+        tol = config.tol if is_small and not n_steps else max(config.tol, _ROUND_GAP_RATIO * gap)
+        limit = min(_STEPS_PER_ITEM * len(working) if not n_steps else _MAX_ROUND_STEPS, config.max_steps - n_steps)
+        problem = gram, gram.diagonal().astype(np.float64), lows[working], highs[working]
+        n_taken = _smo_steps(*problem, updated, gradients[working], tol, limit)
         if not n_taken:  # What is left of the gap is rounding.
             break
-        gradients -= cache.combine(members[working], (moved - betas[working])[None], runs, plan.n_threads)[0]
-        betas[working], n_steps = moved, n_steps + n_taken
-    intercept = _intercept(rising, falling)
+        gradients -= cache.combine(indices[working], (updated - betas[working])[None], ranges, config.n_threads)[0]
+        betas[working], n_steps = updated, n_steps + n_taken
+    intercept = _intercept(g_up, g_low)
     return DualSolution(betas, intercept, signs - gradients + intercept, n_steps)
 
 
-def _next_working_set(previous: Array, rising: Array, falling: Array) -> Array:
+def _next_working_set(previous: Array, g_up: Array, g_low: Array) -> Array:
     """The worst offenders on both sides, and the last set's support vectors, without which rounds would zigzag.
 
     All other items drop out, so the last rounds, which take the most steps, have the cheapest ones.
     """
-    size = min(WORKING_SET // 4, len(rising))
-    ups, downs = np.argpartition(-rising, size - 1)[:size], np.argpartition(falling, size - 1)[:size]
-    fresh = np.union1d(ups[rising[ups] > falling.min()], downs[falling[downs] < rising.max()])
-    kept = np.setdiff1d(previous, fresh, assume_unique=True)
-    kept = kept[np.argsort(rising[kept] != falling[kept], kind="stable")]  # Those between their bounds come first.
-    return np.concatenate([fresh, kept[: WORKING_SET - len(fresh)]])
+    size = min(WORKING_SET_SIZE // 4, len(g_up))
+    ups, downs = np.argpartition(-g_up, size - 1)[:size], np.argpartition(g_low, size - 1)[:size]
+    violators = np.union1d(ups[g_up[ups] > g_low.min()], downs[g_low[downs] < g_up.max()])
+    kept = np.setdiff1d(previous, violators, assume_unique=True)
+    kept = kept[np.argsort(g_up[kept] != g_low[kept], kind="stable")]  # Those between their bounds come first.
+    return np.concatenate([violators, kept[: WORKING_SET_SIZE - len(violators)]])
 
 
-def _intercept(rising: Array, falling: Array) -> float:
+def _intercept(g_up: Array, g_low: Array) -> float:
     """A β between its bounds lies on the margin, where b = g. Without one, b may be anywhere in the gap."""
-    ends = np.array([rising.max(), falling.min()])
-    candidates = rising[is_free] if (is_free := rising == falling).any() else ends[np.isfinite(ends)]
+    ends = np.array([g_up.max(), g_low.min()])
+    candidates = g_up[is_free] if (is_free := g_up == g_low).any() else ends[np.isfinite(ends)]
     return float(candidates.mean()) if len(candidates) else 0.0
 
 
@@ -97,15 +99,15 @@ def _key(number: float, position: int) -> Any:
 
 
 @kernel
-def _improve(
-    square: Array, diagonal: Array, lows: Array, highs: Array, betas: Array, gradients: Array, tol: float, limit: int
+def _smo_steps(
+    gram: Array, diagonal: Array, lows: Array, highs: Array, betas: Array, gradients: Array, tol: float, limit: int
 ) -> int:
     """Move weight from one β to another, until the gap is within `tol`. Changes `betas` and `gradients`."""
     n, i, j, step = uint64(len(betas)), 0, 0, 0.0
     for n_steps in range(limit):
-        gaining, losing, highest, lowest = square[i], square[j], _NO_KEY, _NO_KEY
+        row_i, row_j, highest, lowest = gram[i], gram[j], _NO_KEY, _NO_KEY
         for t in range(n):
-            gradient = gradients[t] - step * (np.float64(gaining[t]) - np.float64(losing[t]))
+            gradient = gradients[t] - step * (np.float64(row_i[t]) - np.float64(row_j[t]))
             gradients[t] = gradient
             highest = max(highest, _key(gradient, t) if betas[t] < highs[t] else _NO_KEY)
             lowest = max(lowest, _key(-gradient, t) if betas[t] > lows[t] else _NO_KEY)
@@ -113,14 +115,14 @@ def _improve(
         if min(highest, lowest) == _NO_KEY or not gradients[i] - gradients[lowest & _POSITION_MASK] > tol:
             return n_steps
 
-        gaining, top, own, best = square[i], gradients[i], diagonal[i], _NO_KEY
+        row_i, top, own, best = gram[i], gradients[i], diagonal[i], _NO_KEY
         for t in range(n):
-            slope, curvature = top - gradients[t], max(own + diagonal[t] - 2.0 * gaining[t], _LEAST_CURVATURE)
+            slope, curvature = top - gradients[t], max(own + diagonal[t] - 2.0 * row_i[t], _MIN_CURVATURE)
             best = max(best, _key(slope * abs(slope) / curvature, t) if betas[t] > lows[t] else _NO_KEY)
         j = best & _POSITION_MASK
 
         room_up, room_down = highs[i] - betas[i], betas[j] - lows[j]
-        step = (top - gradients[j]) / max(own + diagonal[j] - 2.0 * gaining[j], _LEAST_CURVATURE)
+        step = (top - gradients[j]) / max(own + diagonal[j] - 2.0 * row_i[j], _MIN_CURVATURE)
         step = min(step, room_up, room_down)
         betas[i] = highs[i] if step == room_up else betas[i] + step
         betas[j] = lows[j] if step == room_down else betas[j] - step

@@ -14,13 +14,13 @@ from fastml.core.targets import check_weights, weigh_classes
 from fastml.kernel_machines.base import KernelClassifier, classes_and_codes
 from fastml.kernel_machines.basis import RowBasis
 from fastml.kernel_machines.items import Items
-from fastml.kernel_machines.one_vs_one import Duels
-from fastml.kernel_machines.pairwise_coupling import coupled, fit_slope
-from fastml.kernel_machines.smo import SmoPlan
+from fastml.kernel_machines.one_vs_one import OneVsOne
+from fastml.kernel_machines.pairwise_coupling import couple_probabilities, fit_slope
+from fastml.kernel_machines.smo import SmoConfig
 from fastml.linear.base import finite_scores
 
 _N_FOLDS = 5
-_STEPS_FOR_ANY_SIZE, _STEPS_FOR_AN_ITEM = 10**7, 100
+_MIN_STEP_LIMIT, _STEPS_PER_ITEM = 10**7, 100
 
 
 class SVC(KernelClassifier):
@@ -62,22 +62,22 @@ class SVC(KernelClassifier):
         weights = weigh_classes(self.class_weight, classes, codes, check_weights(sample_weight, len(basis)))
         order = np.argsort(codes, kind="stable")
         codes, weights = codes[order], weights[order]
-        limit = max(_STEPS_FOR_ANY_SIZE, _STEPS_FOR_AN_ITEM * len(basis)) if self.max_iter < 0 else int(self.max_iter)
+        limit = max(_MIN_STEP_LIMIT, _STEPS_PER_ITEM * len(basis)) if self.max_iter < 0 else int(self.max_iter)
         folds = _stratified_folds(codes, draw_seed(self.random_state)) if self.probability else None
-        duels = Duels(np.bincount(codes), self.C * weights, folds, SmoPlan(float(self.tol), limit, self._n_threads))
-        duels.train(basis, order, self._cache_bytes)
+        ovo = OneVsOne(np.bincount(codes), self.C * weights, folds, SmoConfig(float(self.tol), limit, self._n_threads))
+        ovo.train(basis, order, self._cache_bytes)
 
-        if duels.n_steps.max() >= limit:
+        if ovo.n_steps.max() >= limit:
             message = f"SVC stopped after {limit:,} steps. Scale the columns, lower C or raise max_iter."
             warn(ConvergenceWarning, message)
-        slope = fit_slope(duels.held_margins, codes, weights) if self.probability else None
-        support = np.flatnonzero(duels.coefficients.any(axis=0)) if duels.coefficients.any() else np.arange(1)
+        slope = fit_slope(ovo.oof_margins, codes, weights) if self.probability else None
+        support = np.flatnonzero(ovo.coefficients.any(axis=0)) if ovo.coefficients.any() else np.arange(1)
         pairs, sign = np.triu_indices(len(classes), 1), _sign(classes)
-        coefficients, intercepts = sign * duels.coefficients[:, support], sign * duels.intercepts[pairs]
-        self._keep_support(X, basis, order[support], coefficients, intercepts)
+        coefficients, intercepts = sign * ovo.coefficients[:, support], sign * ovo.intercepts[pairs]
+        self._set_support(X, basis, order[support], coefficients, intercepts)
         self.classes_, self._slope = classes, slope
         self.n_support_: Array = np.bincount(codes[support], minlength=len(classes)).astype(np.int32)
-        self.n_iter_: Array = duels.n_steps[pairs]
+        self.n_iter_: Array = ovo.n_steps[pairs]
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -88,7 +88,7 @@ class SVC(KernelClassifier):
         elif self.decision_function_shape == "ovo":
             scores = self._map_margins(items, lambda margins: margins[:, *np.triu_indices(len(self.classes_), 1)])
         else:
-            scores = self._map_margins(items, _graded_votes)
+            scores = self._map_margins(items, _ovr_scores)
         return scores.astype(self._precision_for(items), copy=False)
 
     def predict(self, X: Any) -> Array:
@@ -117,11 +117,11 @@ class SVC(KernelClassifier):
         self._check_fitted()
         if not (isinstance(self._basis, RowBasis) and self._basis.kernel.name == "linear"):
             raise AttributeError('coef_ needs kernel="linear".')
-        n_classes, (rivals, items) = len(self.classes_), np.nonzero(self.dual_coef_)
+        n_classes, (others, items) = len(self.classes_), np.nonzero(self.dual_coef_)
         own = np.repeat(np.arange(n_classes), self.n_support_)[items]
-        first, second = np.minimum(own, rivals), np.maximum(own, rivals + 1)
+        first, second = np.minimum(own, others), np.maximum(own, others + 1)
         pairs = first * (2 * n_classes - first - 3) // 2 + second - 1
-        by_pair = csr_matrix((self.dual_coef_[rivals, items], (pairs, items)), (len(self.intercept_), len(self._basis)))
+        by_pair = csr_matrix((self.dual_coef_[others, items], (pairs, items)), (len(self.intercept_), len(self._basis)))
         return by_pair @ self.support_vectors_
 
     def _probabilities(self, X: Any) -> Array:
@@ -129,23 +129,27 @@ class SVC(KernelClassifier):
         if (slope := self._slope) is None:
             raise ValueError("This SVC was fitted with probability=False. Fit it again.")
         dtype = self._precision_for(items)
-        return self._map_margins(items, lambda margins: coupled(margins, slope, self._winners(margins), dtype))
+        return self._map_margins(
+            items, lambda margins: couple_probabilities(margins, slope, self._winners(margins), dtype)
+        )
 
     def _winners(self, margins: Array) -> Array:
-        return (_graded_votes if self.break_ties else _votes)(margins).argmax(axis=1)
+        return (_ovr_scores if self.break_ties else _votes)(margins).argmax(axis=1)
 
-    def _map_margins(self, items: Items, answer: Callable[[Array], Array]) -> Array:
-        """`answer` gets blocks of rows by classes by classes: how far the one class beats the other."""
+    def _map_margins(self, items: Items, function: Callable[[Array], Array]) -> Array:
+        """`function` gets blocks of rows by classes by classes: how far the one class beats the other."""
         n_classes, sign = len(self.classes_), _sign(self.classes_)
         first, second = np.triu_indices(n_classes, 1)
         runs = [slice(*ends) for ends in pairwise([0, *np.cumsum(self.n_support_)])]
 
         def from_kernel(values: Array) -> Array:
-            shares = np.stack([values[:, run] @ self.dual_coef_[:, run].T for run in runs], axis=1)
-            by_pair = sign * finite_scores(shares[:, first, second - 1] + shares[:, second, first] + self.intercept_)
+            partial_sums = np.stack([values[:, run] @ self.dual_coef_[:, run].T for run in runs], axis=1)
+            by_pair = sign * finite_scores(
+                partial_sums[:, first, second - 1] + partial_sums[:, second, first] + self.intercept_
+            )
             margins = np.zeros((len(values), n_classes, n_classes))
             margins[:, first, second], margins[:, second, first] = by_pair, -by_pair
-            return answer(margins)
+            return function(margins)
 
         return self._map(items, from_kernel, n_extra_values=4 * n_classes**2)
 
@@ -181,6 +185,6 @@ def _votes(margins: Array) -> Array:
     return np.count_nonzero((margins > 0) | ((margins == 0) & is_first), axis=2)
 
 
-def _graded_votes(margins: Array) -> Array:
+def _ovr_scores(margins: Array) -> Array:
     totals = margins.sum(axis=2)
     return _votes(margins) + totals / (3 * (np.abs(totals) + 1))

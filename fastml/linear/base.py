@@ -34,7 +34,7 @@ def check_size(rows: Rows, n_outputs: int) -> None:
 class LinearScorer(RowEstimator):
     """Scores are X @ coef_.T + intercept_. `coef_` is a transposed view of weights stored column by column."""
 
-    def _keep(self, weights: Array, intercepts: Array, names: Array | None) -> None:
+    def _set_weights(self, weights: Array, intercepts: Array, names: Array | None) -> None:
         self.coef_: Array = weights.T
         self.intercept_: Any = intercepts
         self._keep_columns(len(weights), names)
@@ -62,7 +62,7 @@ class LinearScorer(RowEstimator):
 
     def _restore(self, state: State) -> None:
         weights = state.array("weights", (None, None), np.float32, np.float64)
-        self._keep(weights, state.array("intercepts", weights.shape[1:], weights.dtype), None)
+        self._set_weights(weights, state.array("intercepts", weights.shape[1:], weights.dtype), None)
         self._restore_columns(state, len(weights))
         if state["n_iter"] is not None:
             self.n_iter_: Any = state.value("n_iter", int | np.ndarray)
@@ -89,7 +89,7 @@ class LinearClassifier(LinearModel, Classifier):
         scores = self._scores(X)
         return self.classes_[(scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)]
 
-    def _labelled(self, rows: Rows, y: Any, sample_weight: Any, scale: float = 1.0) -> tuple[Array, OneVsRest]:
+    def _encode_classes(self, rows: Rows, y: Any, sample_weight: Any, scale: float = 1.0) -> tuple[Array, OneVsRest]:
         classes, codes = encode_labels(check_labels(y, rows.n_rows))
         check_two_classes(classes)
         return classes, self._outputs(rows, classes, codes, scale * check_weights(sample_weight, rows.n_rows))

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.centring import centre_of, no_centre
+from fastml.core.centring import centre_of, no_centering
 from fastml.core.checks import checked_norms, column_names
 from fastml.core.errors import warn
 from fastml.core.memory import Array, check_fits
@@ -19,9 +19,11 @@ from fastml.linear.posterior import Posterior, posterior_of, restored_posterior
 from fastml.linear.ridge_path import RidgePath
 
 MAX_SHORT_SIDE = 10_000
-_BYTES_FOR_A_COLUMN = 100
-_FAINT, _TOL = 1e-6, 1e-4
-_DOMINANCE = 1e10  # Of one column's squares over the median one's, past which XXᵀ keeps too few digits of the others.
+_BYTES_PER_COLUMN = 100
+_RELATIVE_PRIOR_RATE, _TOL = 1e-6, 1e-4
+_MAX_VARIANCE_RATIO = (
+    1e10  # Of one column's squares over the median one's, past which XXᵀ keeps too few digits of the others.
+)
 
 
 class BayesianRidge(LinearRegressor):
@@ -64,25 +66,25 @@ class BayesianRidge(LinearRegressor):
         targets, weights = check_numbers(y, rows.n_rows), check_weights(sample_weight, rows.n_rows)
         _check_size(rows)
         checked_norms(rows, n_threads)
-        centre, squares = centre_of(rows, weights, n_threads)
+        centering, squares = centre_of(rows, weights, n_threads)
         if not self.fit_intercept:
-            centre, squares = no_centre(rows.n_columns), squares + weights.sum() * centre.means**2
-        scatter = Scatter(rows, centre, weights, bool(self.fit_intercept), n_threads)
-        if scatter.is_wide and squares.any() and squares.max() > _DOMINANCE * np.median(squares[squares > 0]):
+            centering, squares = no_centering(rows.n_columns), squares + weights.sum() * centering.means**2
+        scatter = Scatter(rows, centering, weights, bool(self.fit_intercept), n_threads)
+        if scatter.is_wide and squares.any() and squares.max() > _MAX_VARIANCE_RATIO * np.median(squares[squares > 0]):
             warn(UserWarning, f"Column {squares.argmax()} is so large that it may hide the others. Scale it down.")
 
         with np.errstate(all="ignore"):  # The precisions are checked instead.
             mean = np.average(targets, weights=weights)
             origin, variance = mean * self.fit_intercept, np.average((targets - mean) ** 2, weights=weights)
-            path = RidgePath(scatter, centre, targets - origin, weights)
-            alpha, lam, coef, n_updates, scores = self._maximise_evidence(path, variance, weights.sum())
-        intercept = origin - centre.means @ coef
+            path = RidgePath(scatter, centering, targets - origin, weights)
+            alpha, lam, coef, n_updates, scores = self._maximize_evidence(path, variance, weights.sum())
+        intercept = origin - centering.means @ coef
         if max(abs(intercept), np.abs(coef).max()) > float(np.finfo(rows.data.dtype).max):
             raise ValueError(f"The weights are too large for {rows.data.dtype}. Scale y down.")
-        posterior = posterior_of(scatter, centre, path.values, path.vectors, alpha, lam)
-        self._keep_posterior(posterior, alpha, lam, np.array(scores, float), rows.data.dtype)
+        posterior = posterior_of(scatter, centering, path.values, path.vectors, alpha, lam)
+        self._set_posterior(posterior, alpha, lam, np.array(scores, float), rows.data.dtype)
         self.n_iter_, dtype = n_updates, rows.data.dtype
-        self._keep(coef[:, None].astype(dtype), np.array([intercept], dtype), column_names(X))
+        self._set_weights(coef[:, None].astype(dtype), np.array([intercept], dtype), column_names(X))
         self._flatten()
         return self
 
@@ -92,11 +94,11 @@ class BayesianRidge(LinearRegressor):
         means = super().predict(rows)
         if not return_std:
             return means
-        if rows.n_columns != len(self._posterior.centre.means):
+        if rows.n_columns != len(self._posterior.centering.means):
             raise ValueError("coef_ was replaced by one of another length, so the covariance no longer fits it.")
         with np.errstate(over="ignore", invalid="ignore"):
-            spreads = np.sqrt(self._posterior.variances(rows, self._n_threads) + 1 / self.alpha_).astype(means.dtype)
-        return means, finite_scores(spreads)
+            stds = np.sqrt(self._posterior.variances(rows, self._n_threads) + 1 / self.alpha_).astype(means.dtype)
+        return means, finite_scores(stds)
 
     @property
     def sigma_(self) -> Array:
@@ -104,15 +106,15 @@ class BayesianRidge(LinearRegressor):
         self._check_fitted()
         return self._posterior.covariance(self._n_threads)
 
-    def _maximise_evidence(
+    def _maximize_evidence(
         self, path: RidgePath, variance: float, total_weight: float
     ) -> tuple[float, float, Array, int, list[float]]:
         """alpha, lambda, the weights, the number of updates, and the scores."""
         # Any fixed start, rate or tolerance would suit only some units of X and y, so a first estimate sets them.
-        penalty, noise = path.likeliest(max(total_weight - self.fit_intercept, total_weight / 2))
+        penalty, noise = path.grid_search(max(total_weight - self.fit_intercept, total_weight / 2))
         first = np.abs(path.weights(penalty))
-        alpha_2 = _FAINT * (noise or 1.0) if self.alpha_2 is None else self.alpha_2
-        lambda_2 = _FAINT * (np.square(first).sum() or 1.0) if self.lambda_2 is None else self.lambda_2
+        alpha_2 = _RELATIVE_PRIOR_RATE * (noise or 1.0) if self.alpha_2 is None else self.alpha_2
+        lambda_2 = _RELATIVE_PRIOR_RATE * (np.square(first).sum() or 1.0) if self.lambda_2 is None else self.lambda_2
         tol = self.tol or _TOL * (first.sum() or 1.0)
         alpha = self.alpha_init or 1 / (variance or 1.0)
         lam = self.lambda_init or penalty * alpha
@@ -121,26 +123,26 @@ class BayesianRidge(LinearRegressor):
             if not (alpha > 0 and 0 < lam / alpha < math.inf):
                 raise ValueError("A precision left the range of numbers. Scale y, or use priors above 0.")
             coef, error = path.weights(lam / alpha), path.squared_error(lam / alpha)
-            size = np.square(coef).sum()
+            squared_norm = np.square(coef).sum()
             if self.compute_score:
-                prior = self.lambda_1 * math.log(lam) - lambda_2 * lam
-                prior += self.alpha_1 * math.log(alpha) - alpha_2 * alpha
-                volume = total_weight * math.log(alpha / math.tau) - np.log1p(alpha / lam * path.values).sum()
-                scores.append(prior + (volume - alpha * error - lam * size) / 2)
+                log_prior = self.lambda_1 * math.log(lam) - lambda_2 * lam
+                log_prior += self.alpha_1 * math.log(alpha) - alpha_2 * alpha
+                log_normalizer = total_weight * math.log(alpha / math.tau) - np.log1p(alpha / lam * path.values).sum()
+                scores.append(log_prior + (log_normalizer - alpha * error - lam * squared_norm) / 2)
             if is_last:
                 return float(alpha), float(lam), coef, n_updates, scores
-            used = path.degrees_of_freedom(lam / alpha)
-            lam = (used + 2 * self.lambda_1) / (size + 2 * lambda_2)
-            alpha = (total_weight - used + 2 * self.alpha_1) / (error + 2 * alpha_2)
+            gamma = path.degrees_of_freedom(lam / alpha)
+            lam = (gamma + 2 * self.lambda_1) / (squared_norm + 2 * lambda_2)
+            alpha = (total_weight - gamma + 2 * self.alpha_1) / (error + 2 * alpha_2)
             n_updates += 1
             is_last = n_updates == self.max_iter or (previous is not None and np.abs(coef - previous).sum() < tol)
             previous = coef
 
-    def _keep_posterior(self, posterior: Posterior, alpha: float, lam: float, scores: Array, dtype: Any) -> None:
+    def _set_posterior(self, posterior: Posterior, alpha: float, lam: float, scores: Array, dtype: Any) -> None:
         self._posterior, self.alpha_, self.lambda_, self.scores_ = posterior, alpha, lam, scores
         self.X_offset_, self.X_scale_ = (
-            posterior.centre.means.astype(dtype),
-            np.ones(len(posterior.centre.means), dtype),
+            posterior.centering.means.astype(dtype),
+            np.ones(len(posterior.centering.means), dtype),
         )
 
     def _state(self) -> dict[str, Any]:
@@ -154,7 +156,7 @@ class BayesianRidge(LinearRegressor):
         if self.coef_.ndim != 1:
             raise ValueError("there must be one target")
         posterior, scores = restored_posterior(state, len(self.coef_)), state.array("scores", (None,), np.float64)
-        self._keep_posterior(posterior, state["alpha"], state["lambda"], scores, self.coef_.dtype)
+        self._set_posterior(posterior, state["alpha"], state["lambda"], scores, self.coef_.dtype)
 
 
 def _check_size(rows: Rows) -> None:
@@ -163,4 +165,4 @@ def _check_size(rows: Rows) -> None:
             f"X is {rows.n_rows:,} by {rows.n_columns:,}, and BayesianRidge needs one side of at most "
             f"{MAX_SHORT_SIDE:,}. Use Ridge, fewer rows, or fewer columns, as from PCA."
         )
-    check_fits(rows.n_columns * _BYTES_FOR_A_COLUMN, f"A model of {rows.n_columns:,} columns", "Use fewer columns.")
+    check_fits(rows.n_columns * _BYTES_PER_COLUMN, f"A model of {rows.n_columns:,} columns", "Use fewer columns.")

@@ -10,10 +10,10 @@ from fastml.core.losses import DualLoss, Hinge, Logistic, Softmax, SquaredHinge,
 from fastml.core.memory import Array
 from fastml.core.parameters import NOT_NEGATIVE, POSITIVE, SEED, Seed, draw_seed, one_of, parameter, whole
 from fastml.linear.base import LinearClassifier
-from fastml.linear.dual_or_newton import Goal, solve
+from fastml.linear.dual_or_newton import ClassifierProblem, solve
 
 
-class _PenalisedClassifier(LinearClassifier):
+class _PenalizedClassifier(LinearClassifier):
     C: float = parameter(1.0, POSITIVE)
     tol: float = parameter(1e-4, NOT_NEGATIVE)
     max_iter: int = parameter(1000, whole(1))
@@ -22,11 +22,13 @@ class _PenalisedClassifier(LinearClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the weights that minimise the objective."""
         rows = self._training_rows(X)
-        classes, outputs = self._labelled(rows, y, sample_weight, self.C)
+        classes, outputs = self._encode_classes(rows, y, sample_weight, self.C)
         intercept_penalty = self._intercept_penalty() if self.fit_intercept else None
-        goal = Goal(self._loss(len(classes)), intercept_penalty, self.tol, self.max_iter, draw_seed(self.random_state))
-        solution = solve(rows, outputs, goal, self._n_threads)
-        self._keep(solution.weights, solution.intercepts, column_names(X))
+        problem = ClassifierProblem(
+            self._loss(len(classes)), intercept_penalty, self.tol, self.max_iter, draw_seed(self.random_state)
+        )
+        solution = solve(rows, outputs, problem, self._n_threads)
+        self._set_weights(solution.weights, solution.intercepts, column_names(X))
         self.classes_, self.n_iter_ = classes, solution.n_iter
         if not solution.has_converged:
             message = f"{type(self).__name__} stopped short of its tolerance after {self.n_iter_} iterations."
@@ -40,7 +42,7 @@ class _PenalisedClassifier(LinearClassifier):
         raise NotImplementedError
 
 
-class LinearSVC(_PenalisedClassifier):
+class LinearSVC(_PenalizedClassifier):
     """A linear support vector machine: ½‖w‖² + C Σ loss, for each class against the rest.
 
     Args:
@@ -68,7 +70,7 @@ class LinearSVC(_PenalisedClassifier):
         return float(self.intercept_scaling) ** -2
 
 
-class LogisticRegression(_PenalisedClassifier):
+class LogisticRegression(_PenalizedClassifier):
     """Multinomial logistic regression: ½‖w‖² + C Σ cross-entropy, with an intercept that is not penalised.
 
     It takes `C`, `fit_intercept`, `class_weight`, `tol`, `max_iter`, `random_state` and `n_jobs`, as `LinearSVC` does.

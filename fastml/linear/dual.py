@@ -2,7 +2,7 @@
 
 It minimises ½‖w‖² + Σᵢ costᵢ·loss(w·xᵢ, targetᵢ) for several outputs at once, by keeping w = Σᵢ βᵢxᵢ and improving
 one row's β at a time (Hsieh et al. 2008; Shalev-Shwartz and Zhang 2013). The intercept is the weight of one more
-column, a constant whose square is `constant_norm`, times that constant.
+column, a constant whose square is `intercept_norm`, times that constant.
 """
 
 import math
@@ -38,11 +38,11 @@ class DualState(NamedTuple):
     weights: Tile
     intercepts: Array
     duals: Array  # Rows by outputs, padded like the weights.
-    constant_norm: float
+    intercept_norm: float
     steps: Array  # One row's scores, and then the changes of its duals.
 
 
-class Estimate(NamedTuple):
+class GapEstimate(NamedTuple):
     """For each independent problem, sums over a sweep. The weights moved meanwhile, so they are not exact."""
 
     gap: Array
@@ -52,12 +52,12 @@ class Estimate(NamedTuple):
 class DualSolver:
     """The weights and duals of some outputs, which start at zero."""
 
-    def __init__(self, rows: Rows, outputs: GroupOutputs, loss: DualLoss | Softmax, constant_norm: float) -> None:
+    def __init__(self, rows: Rows, outputs: GroupOutputs, loss: DualLoss | Softmax, intercept_norm: float) -> None:
         self.outputs, self._loss = outputs, loss
         tile = zero_tile(rows.n_columns, outputs.n_outputs, rows.data.dtype)
         width, dtype = tile.values.shape[1], tile.values.dtype
         duals = aligned_zeros((rows.n_rows, width), dtype)
-        self._state = DualState(tile, np.zeros(width), duals, float(constant_norm), aligned_zeros((width,), dtype))
+        self._state = DualState(tile, np.zeros(width), duals, float(intercept_norm), aligned_zeros((width,), dtype))
 
     @property
     def weights(self) -> Array:
@@ -72,23 +72,23 @@ class DualSolver:
     def tile(self) -> Tile:
         return self._state.weights
 
-    def sweep(self, rows: Rows, norms: Array, order: Array) -> Estimate:
+    def epoch_with_gap(self, rows: Rows, norms: Array, order: Array) -> GapEstimate:
         """Improve the duals of the rows in `order`. `norms` holds every row's squared length."""
         is_coupled = isinstance(self._loss, Softmax)
         sums = np.zeros((2, 1 if is_coupled else self.outputs.n_outputs))
-        for run in in_runs(order, rows, self.tile):
+        for chunk in in_runs(order, rows, self.tile):
             checkpoint()
             if is_coupled:
-                _sweep_softmax(rows, norms, run, self.outputs, self._state, np.empty(len(self.intercepts)), sums)  # type: ignore[arg-type]
+                _run_softmax_epoch(rows, norms, chunk, self.outputs, self._state, np.empty(len(self.intercepts)), sums)  # type: ignore[arg-type]
             else:
-                _sweep(rows, norms, run, self.outputs, self._loss, self._state, sums)  # type: ignore[arg-type]
-        return Estimate(*sums)
+                _run_epoch(rows, norms, chunk, self.outputs, self._loss, self._state, sums)  # type: ignore[arg-type]
+        return GapEstimate(*sums)
 
     def sweep_blindly(self, rows: Rows, norms: Array, order: Array) -> None:
-        """`sweep` for independent outputs, without the estimate, which is a good part of the work on short rows."""
-        for run in in_runs(order, rows, self.tile):
+        """`epoch_with_gap` for independent outputs, without the estimate, which is a good part of the work on short rows."""
+        for chunk in in_runs(order, rows, self.tile):
             checkpoint()
-            _sweep(rows, norms, run, self.outputs, self._loss, self._state, None)  # type: ignore[arg-type]
+            _run_epoch(rows, norms, chunk, self.outputs, self._loss, self._state, None)  # type: ignore[arg-type]
 
     def turn_to(self, outputs: GroupOutputs, duals: Array) -> None:
         """Go on with other rows, whose duals are part of the weights already. The sweeps change `duals` in place."""
@@ -98,16 +98,18 @@ class DualSolver:
         """Add these rows' part to the weights. That rebuilds them from zero, after the rows' values have changed."""
         add_transposed(rows, blocks_for(rows, self.tile), self._state.duals, self.tile)
 
+    sweep = epoch_with_gap
+
     def intercept_pulls(self) -> Array:
         """The duals' sums, which are zero where the loss has no slope by the intercepts."""
         return self._state.duals.sum(axis=0, dtype=np.float64)
 
-    def free_intercepts(self) -> None:
+    def recenter_intercepts(self) -> None:
         """Centre the intercepts' penalty on their present values. The weights need a sweep to follow.
 
         Done between sweeps, this is the method of multipliers, and the penalty vanishes at the optimum.
         """
-        self._state.intercepts[:] += self._state.constant_norm * self.intercept_pulls()
+        self._state.intercepts[:] += self._state.intercept_norm * self.intercept_pulls()
 
 
 @inlined
@@ -123,16 +125,16 @@ def _start_row(rows: Rows, norms: Array, order: Array, t: int, outputs: GroupOut
 
 
 @inlined
-def _move_dual(state: DualState, i: int, k: int, dual: float) -> bool:
+def _set_dual(state: DualState, i: int, k: int, dual: float) -> bool:
     before = state.duals[i, k]
     state.duals[i, k] = dual
     state.steps[k] = state.duals[i, k] - before  # As rounded, so that the weights follow the duals.
-    state.intercepts[k] += state.constant_norm * state.steps[k]
+    state.intercepts[k] += state.intercept_norm * state.steps[k]
     return state.steps[k] != 0
 
 
 @kernel
-def _sweep(
+def _run_epoch(
     rows: Rows, norms: Array, order: Array, outputs: GroupOutputs, loss: DualLoss, state: DualState, sums: Array | None
 ) -> None:
     for t in range(len(order)):
@@ -140,45 +142,43 @@ def _sweep(
         has_moved = False
         for k in range(outputs.n_outputs):
             score, dual = state.steps[k] + state.intercepts[k], np.float64(state.duals[i, k])
-            aim, price = target(outputs, i, k), cost(outputs, i, k)
+            y, c = target(outputs, i, k), cost(outputs, i, k)
             if sums is not None:
-                sums[0, k] += dual_gap(loss, score, aim, price, dual)
-                sums[1, k] += price * value(loss, score, aim) + 0.5 * dual * score  # Σ β·score is ‖w‖².
-            has_moved |= _move_dual(
-                state, i, k, dual_step(loss, score, aim, price, dual, norms[i] + state.constant_norm)
-            )
+                sums[0, k] += dual_gap(loss, score, y, c, dual)
+                sums[1, k] += c * value(loss, score, y) + 0.5 * dual * score  # Σ β·score is ‖w‖².
+            has_moved |= _set_dual(state, i, k, dual_step(loss, score, y, c, dual, norms[i] + state.intercept_norm))
         if has_moved:
             add_row(rows, i, state.steps, state.weights)
 
 
 @kernel
-def _sweep_softmax(
-    rows: Rows, norms: Array, order: Array, outputs: OneVsRest, state: DualState, moves: Array, sums: Array
+def _run_softmax_epoch(
+    rows: Rows, norms: Array, order: Array, outputs: OneVsRest, state: DualState, direction: Array, sums: Array
 ) -> None:
     """A row's duals are cost·(one-hot label - q), for a distribution q that moves towards the softmax p."""
     for t in range(len(order)):
         i = _start_row(rows, norms, order, t, outputs, state)
-        label, price, top, total = outputs.codes[i], outputs.own_costs[i], -np.inf, 0.0
-        if price == 0:
+        label, c, max_score, total = outputs.codes[i], outputs.costs[i], -np.inf, 0.0
+        if c == 0:
             continue
-        for k in range(len(moves)):
-            moves[k] = state.steps[k] + state.intercepts[k]
-            top = max(top, moves[k])
-            sums[1, 0] += 0.5 * state.duals[i, k] * moves[k]
-        sums[1, 0] += price * (top - moves[label])
-        for k in range(len(moves)):
-            moves[k] = math.exp(moves[k] - top)
-            total += moves[k]
-        sums[1, 0] += price * math.log(total)
+        for k in range(len(direction)):
+            direction[k] = state.steps[k] + state.intercepts[k]
+            max_score = max(max_score, direction[k])
+            sums[1, 0] += 0.5 * state.duals[i, k] * direction[k]
+        sums[1, 0] += c * (max_score - direction[label])
+        for k in range(len(direction)):
+            direction[k] = math.exp(direction[k] - max_score)
+            total += direction[k]
+        sums[1, 0] += c * math.log(total)
 
-        length, least_curvature = 0.0, _TINY
-        for k in range(len(moves)):
-            p, q = moves[k] / total, max((k == label) - state.duals[i, k] / price, 0.0)
-            moves[k] = q - p
-            length += moves[k] * moves[k]
-            least_curvature += moves[k] * moves[k] / max(p, q, _TINY)
-        sums[0, 0] += 0.5 * price * least_curvature  # The gap is KL(q ‖ p), which tends to this.
-        reach = price / (1.0 + price * (norms[i] + state.constant_norm) * length / least_curvature)
-        for k in range(len(moves)):
-            _move_dual(state, i, k, state.duals[i, k] + reach * moves[k])
+        squared_norm, min_curvature = 0.0, _TINY
+        for k in range(len(direction)):
+            p, q = direction[k] / total, max((k == label) - state.duals[i, k] / c, 0.0)
+            direction[k] = q - p
+            squared_norm += direction[k] * direction[k]
+            min_curvature += direction[k] * direction[k] / max(p, q, _TINY)
+        sums[0, 0] += 0.5 * c * min_curvature  # The gap is KL(q ‖ p), which tends to this.
+        step = c / (1.0 + c * (norms[i] + state.intercept_norm) * squared_norm / min_curvature)
+        for k in range(len(direction)):
+            _set_dual(state, i, k, state.duals[i, k] + step * direction[k])
         add_row(rows, i, state.steps, state.weights)

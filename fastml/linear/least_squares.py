@@ -18,22 +18,22 @@ class _LeastSquares(LinearRegressor):
         """Find the weights that minimise the objective. y may have a column for each of several targets."""
         rows, n_threads = self._training_rows(X), self._n_threads
         targets, weights = check_numbers(y, rows.n_rows, several=True), check_weights(sample_weight, rows.n_rows)
-        table, alpha, centred = targets.reshape(rows.n_rows, -1), self._alpha(), bool(self.fit_intercept)
+        table, alpha, with_intercept = targets.reshape(rows.n_rows, -1), self._alpha(), bool(self.fit_intercept)
         check_size(rows, table.shape[1])
         checked_norms(rows, n_threads)
         # Targets of one size keep the iterations clear of overflow and of rounding, whatever their unit and origin.
-        origins = np.average(table, axis=0, weights=weights) * centred
-        units = np.maximum(np.abs(table - origins).max(axis=0), np.finfo(float).tiny)
-        table = (table - origins) / units
+        offsets = np.average(table, axis=0, weights=weights) * with_intercept
+        scales = np.maximum(np.abs(table - offsets).max(axis=0), np.finfo(float).tiny)
+        table = (table - offsets) / scales
 
         if isinstance(rows, Dense):
-            parameters, has_converged = solve_dense(rows, table, weights, alpha, centred), True
+            parameters, has_converged = solve_dense(rows, table, weights, alpha, with_intercept), True
         else:
-            parameters, has_converged = solve_sparse(rows, table, weights, alpha, centred, n_threads)
+            parameters, has_converged = solve_sparse(rows, table, weights, alpha, with_intercept, n_threads)
 
-        parameters *= units
+        parameters *= scales
         dtype = rows.data.dtype
-        self._keep(parameters[:-1].astype(dtype), (parameters[-1] + origins).astype(dtype), column_names(X))
+        self._set_weights(parameters[:-1].astype(dtype), (parameters[-1] + offsets).astype(dtype), column_names(X))
         if targets.ndim == 1:
             self._flatten()
         if not has_converged:

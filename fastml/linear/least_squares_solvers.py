@@ -11,56 +11,56 @@ from fastml.core.losses import SquaredError
 from fastml.core.memory import Array
 from fastml.core.rows import Csr, Dense, squared_entries
 from fastml.core.tiles import multiply, reading_tile, transposed_multiplier
-from fastml.linear.newton import Objective, minimise
+from fastml.linear.newton import Objective, minimize
 from fastml.linear.outputs import Numbers
 
 _TOL = 1e-10
 _MAX_NEWTON_STEPS, _MAX_LSQR_STEPS = 20, 20_000
 _LSQR_SOLVED = 0, 1, 2, 4, 5  # Its other reasons to stop are a condition that is too bad, and the limit of steps.
 _BLOCK_ROWS = 4096  # LAPACK cannot be interrupted, so it gets the rows in blocks.
-_MOST_COLUMNS_TO_FACTORISE = 2000
-_WORST_CONDITION = 1e7  # For the normal equations, which lose that many digits.
-_DOMINANCE = 1e4  # A column this many times as long as the median one hides the others from LSQR.
+_MAX_PRIMAL_COLUMNS = 2000
+_MAX_CONDITION = 1e7  # For the normal equations, which lose that many digits.
+_MAX_NORM_RATIO = 1e4  # A column this many times as long as the median one hides the others from LSQR.
 
 
-def solve_dense(rows: Dense, targets: Array, weights: Array, alpha: float, centred: bool) -> Array:
+def solve_dense(rows: Dense, targets: Array, weights: Array, alpha: float, with_intercept: bool) -> Array:
     table = rows.table().astype(np.float64)
-    origins = table[weights.argmax()] * centred  # Taking a row away first leaves a constant column exactly zero.
-    table -= origins
-    means, roots = weights @ table / weights.sum() * centred, np.sqrt(weights)[:, None]
+    offsets = table[weights.argmax()] * with_intercept  # Taking a row away first leaves a constant column exactly zero.
+    table -= offsets
+    means, sqrt_weights = weights @ table / weights.sum() * with_intercept, np.sqrt(weights)[:, None]
     table -= means
-    table *= roots
-    is_wide = rows.n_columns > max(rows.n_rows, _MOST_COLUMNS_TO_FACTORISE)
-    solution = (_solve_by_rows if is_wide else _solve_by_columns)(table, targets * roots, alpha)
-    return np.vstack([solution, -(origins + means) @ solution])
+    table *= sqrt_weights
+    is_wide = rows.n_columns > max(rows.n_rows, _MAX_PRIMAL_COLUMNS)
+    solution = (_solve_dual if is_wide else _solve_primal)(table, targets * sqrt_weights, alpha)
+    return np.vstack([solution, -(offsets + means) @ solution])
 
 
-def _solve_by_columns(table: Array, targets: Array, alpha: float) -> Array:
+def _solve_primal(table: Array, targets: Array, alpha: float) -> Array:
     """Every column is scaled to length 1, so that a timestamp cannot make the others look like rounding."""
     n_columns, blocks = table.shape[1], [slice(at, at + _BLOCK_ROWS) for at in range(0, len(table), _BLOCK_ROWS)]
     gram = sum((table[block].T @ table[block] for block in blocks), alpha * np.eye(n_columns))
-    lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))[:, None]
-    gram /= lengths * lengths.T
+    norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))[:, None]
+    gram /= norms * norms.T
     spectrum = np.linalg.eigvalsh(gram)
-    if spectrum[0] * _WORST_CONDITION > spectrum[-1]:
-        return np.linalg.solve(gram, table.T @ targets / lengths) / lengths
+    if spectrum[0] * _MAX_CONDITION > spectrum[-1]:
+        return np.linalg.solve(gram, table.T @ targets / norms) / norms
 
     reduced = math.sqrt(alpha) * np.eye(n_columns, n_columns + targets.shape[1])
     for block in blocks:
         reduced = np.asarray(np.linalg.qr(np.block([[reduced], [table[block], targets[block]]]), "r"))[:n_columns]
-    left, sizes, right = np.linalg.svd(reduced[:, :n_columns] / lengths.T)
-    is_real = _is_above_rounding(sizes, table)
-    solution = right[is_real].T @ (left[:, is_real].T @ reduced[:, n_columns:] / sizes[is_real, None]) / lengths
-    idle, _ = np.linalg.qr(right[~is_real].T / lengths)  # Directions that change no score.
-    return solution - idle @ (idle.T @ solution)
+    left, sigmas, right = np.linalg.svd(reduced[:, :n_columns] / norms.T)
+    is_nonzero = _is_above_rounding(sigmas, table)
+    solution = right[is_nonzero].T @ (left[:, is_nonzero].T @ reduced[:, n_columns:] / sigmas[is_nonzero, None]) / norms
+    null_space, _ = np.linalg.qr(right[~is_nonzero].T / norms)  # Directions that change no score.
+    return solution - null_space @ (null_space.T @ solution)
 
 
-def _solve_by_rows(table: Array, targets: Array, alpha: float) -> Array:
+def _solve_dual(table: Array, targets: Array, alpha: float) -> Array:
     gram = table @ table.T
-    if alpha * _WORST_CONDITION > gram.trace():
+    if alpha * _MAX_CONDITION > gram.trace():
         return table.T @ np.linalg.solve(gram + alpha * np.eye(len(gram)), targets)
-    left, sizes, right = np.linalg.svd(table, full_matrices=False)
-    gains = np.divide(sizes, sizes**2 + alpha, out=np.zeros_like(sizes), where=_is_above_rounding(sizes, table))
+    left, sigmas, right = np.linalg.svd(table, full_matrices=False)
+    gains = np.divide(sigmas, sigmas**2 + alpha, out=np.zeros_like(sigmas), where=_is_above_rounding(sigmas, table))
     return right.T @ (gains[:, None] * (left.T @ targets))
 
 
@@ -69,34 +69,34 @@ def _is_above_rounding(singular_values: Array, table: Array) -> Array:
 
 
 def solve_sparse(
-    rows: Csr, targets: Array, weights: Array, alpha: float, centred: bool, n_threads: int
+    rows: Csr, targets: Array, weights: Array, alpha: float, with_intercept: bool, n_threads: int
 ) -> tuple[Array, bool]:
     """The parameters, and whether the iterations converged."""
-    lengths = np.sqrt(transposed_multiplier(squared_entries(rows), 1, n_threads)(weights[:, None])[:, 0])
-    limit = _DOMINANCE * np.median(lengths[lengths > 0]) if lengths.any() else 1.0
-    factors = limit / np.maximum(lengths, limit)
+    norms = np.sqrt(transposed_multiplier(squared_entries(rows), 1, n_threads)(weights[:, None])[:, 0])
+    limit = _MAX_NORM_RATIO * np.median(norms[norms > 0]) if norms.any() else 1.0
+    factors = limit / np.maximum(norms, limit)
     # Newton's preconditioner helps tall or unscaled rows, but without a penalty it would miss the shortest solution.
     if alpha and (rows.n_rows > rows.n_columns or factors.min() < 1):
         outputs = Numbers(targets, weights / alpha, targets.shape[1])
-        objective = Objective(rows, outputs, SquaredError(), 0.0 if centred else None, n_threads)
-        parameters, _, has_converged = minimise(objective, np.zeros(objective.shape), _TOL, _MAX_NEWTON_STEPS)
+        objective = Objective(rows, outputs, SquaredError(), 0.0 if with_intercept else None, n_threads)
+        parameters, _, has_converged = minimize(objective, np.zeros(objective.shape), _TOL, _MAX_NEWTON_STEPS)
         return parameters, has_converged
 
     from scipy.sparse.linalg import LinearOperator, lsqr
 
-    sum_rows, roots = transposed_multiplier(rows, 1, n_threads), np.sqrt(weights)
-    means = sum_rows(weights[:, None])[:, 0] / weights.sum() * centred
+    sum_rows, sqrt_weights = transposed_multiplier(rows, 1, n_threads), np.sqrt(weights)
+    means = sum_rows(weights[:, None])[:, 0] / weights.sum() * with_intercept
 
     def forward(scaled: Array) -> Array:
         w = factors * scaled
-        return roots * (multiply(rows, reading_tile(w[:, None]), n_threads)[:, 0] - means @ w)
+        return sqrt_weights * (multiply(rows, reading_tile(w[:, None]), n_threads)[:, 0] - means @ w)
 
     def backward(residuals: Array) -> Array:
-        return factors * (sum_rows((roots * residuals)[:, None])[:, 0] - means * (roots @ residuals))
+        return factors * (sum_rows((sqrt_weights * residuals)[:, None])[:, 0] - means * (sqrt_weights @ residuals))
 
     operator = LinearOperator((rows.n_rows, rows.n_columns), forward, backward, dtype=np.float64)
     tol = _TOL if alpha else _TOL / 1000
     limits = {"damp": math.sqrt(alpha), "atol": tol, "btol": tol, "conlim": 0, "iter_lim": _MAX_LSQR_STEPS}
-    results = [lsqr(operator, roots * column, **limits) for column in targets.T]
+    results = [lsqr(operator, sqrt_weights * column, **limits) for column in targets.T]
     solution = np.column_stack([factors * result[0] for result in results])
     return np.vstack([solution, -means @ solution]), all(result[1] in _LSQR_SOLVED for result in results)

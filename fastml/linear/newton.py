@@ -24,13 +24,13 @@ _ROUNDING = 1e-15
 Operator: TypeAlias = Callable[[Array], Array]
 
 
-class Expansion(NamedTuple):
+class TaylorExpansion(NamedTuple):
     """The summed loss around some scores, to second order."""
 
     value: Array
     slopes: Array
     curvatures: Array  # The Hessian's diagonal.
-    hessian_times: Operator
+    hessian_product: Operator
 
 
 class Objective:
@@ -54,7 +54,7 @@ class Objective:
     def scores(self, parameters: Array) -> Array:
         return multiply(self._rows, reading_tile(parameters[:-1]), self._n_threads) + parameters[-1]
 
-    def expand(self, parameters: Array, scores: Array) -> Expansion:
+    def expand(self, parameters: Array, scores: Array) -> TaylorExpansion:
         if isinstance(self._loss, Softmax):
             assert isinstance(self._outputs, OneVsRest)
             expansion = _expand_softmax(self._outputs, scores)
@@ -62,26 +62,26 @@ class Objective:
             expansion = _expand_each(self._outputs, self._loss, scores)
         return expansion._replace(value=expansion.value + 0.5 * self.dot(parameters, self._penalties * parameters))
 
-    def pull_back(self, parameters: Array, by_score: Array) -> Array:
+    def backward(self, parameters: Array, score_gradients: Array) -> Array:
         """The gradient, given the slopes by the scores; or the Hessian times `parameters`, given its scores' part."""
         total = self._penalties * parameters
-        total[:-1] += self._sum_rows(by_score)
-        total[-1] += by_score.sum(axis=0) * self._has_intercept
+        total[:-1] += self._sum_rows(score_gradients)
+        total[-1] += score_gradients.sum(axis=0) * self._has_intercept
         return total
 
     def preconditioner(self, curvatures: Array) -> Operator:
         """The inverse Hessian, if the columns were uncorrelated once they are centred."""
-        mass = curvatures.sum(axis=0) + self._penalties[-1]
-        inverse_mass = _ratio(np.full_like(mass, self._has_intercept), mass)
+        intercept_curvature = curvatures.sum(axis=0) + self._penalties[-1]
+        inverse_curvature = _ratio(np.full_like(intercept_curvature, self._has_intercept), intercept_curvature)
         squares = self._sum_squares(curvatures)
         sums = self._sum_rows(curvatures)
-        means = sums * inverse_mass
+        means = sums * inverse_curvature
         diagonal = 1 + np.maximum(squares - sums * means, _ROUNDING * squares)
 
         def solve(residual: Array) -> Array:
             solution = np.empty_like(residual)
             solution[:-1] = (residual[:-1] - means * residual[-1]) / diagonal
-            solution[-1] = residual[-1] * inverse_mass - np.einsum("jk,jk->k", means, solution[:-1])
+            solution[-1] = residual[-1] * inverse_curvature - np.einsum("jk,jk->k", means, solution[:-1])
             if self._is_coupled:  # A softmax ignores what all classes share, so the optimum has none of it.
                 solution -= solution.mean(axis=1, keepdims=True)
             return solution
@@ -89,79 +89,81 @@ class Objective:
         return solve
 
 
-def minimise(objective: Objective, start: Array, tol: float, max_steps: int) -> tuple[Array, int, bool]:
+def minimize(objective: Objective, start: Array, tol: float, max_steps: int) -> tuple[Array, int, bool]:
     """The parameters, the steps taken, and whether the last promised less than the share `tol` of the objective."""
     parameters, scores = start, objective.scores(start)
-    here = objective.expand(parameters, scores)
-    noise = _ROUNDING**2 * here.value
-    is_open, promised_share = np.ones(len(here.value), bool), np.ones(len(here.value))
+    current = objective.expand(parameters, scores)
+    noise = _ROUNDING**2 * current.value
+    is_active, relative_decrement = np.ones(len(current.value), bool), np.ones(len(current.value))
     for n_steps in range(1, max_steps + 1):
-        gradient = objective.pull_back(parameters, here.slopes) * is_open
-        direction = _newton_direction(objective, here, gradient, np.clip(np.sqrt(promised_share), 1e-8, 0.01))
-        promised, moves = -objective.dot(gradient, direction), objective.scores(direction)
-        length = np.ones_like(promised)
+        gradient = objective.backward(parameters, current.slopes) * is_active
+        direction = _newton_direction(objective, current, gradient, np.clip(np.sqrt(relative_decrement), 1e-8, 0.01))
+        decrement, score_steps = -objective.dot(gradient, direction), objective.scores(direction)
+        step = np.ones_like(decrement)
         for _ in range(_MAX_HALVINGS):
-            there = objective.expand(parameters + length * direction, scores + length * moves)
-            is_enough = there.value <= here.value * (1 + 8 * _ROUNDING) - 0.01 * length * promised
-            if is_enough.all():
+            trial = objective.expand(parameters + step * direction, scores + step * score_steps)
+            is_sufficient = trial.value <= current.value * (1 + 8 * _ROUNDING) - 0.01 * step * decrement
+            if is_sufficient.all():
                 break
-            length[~is_enough] /= 2
+            step[~is_sufficient] /= 2
         else:
             return parameters, n_steps, False
-        parameters, scores, here = parameters + length * direction, scores + length * moves, there
-        promised_share = _ratio(np.maximum(promised, 0), here.value)
-        is_open &= promised > max(tol, _ROUNDING) * here.value + noise
-        if not is_open.any():
+        parameters, scores, current = parameters + step * direction, scores + step * score_steps, trial
+        relative_decrement = _ratio(np.maximum(decrement, 0), current.value)
+        is_active &= decrement > max(tol, _ROUNDING) * current.value + noise
+        if not is_active.any():
             return parameters, n_steps, True
     return parameters, max_steps, False
 
 
-def _newton_direction(objective: Objective, here: Expansion, gradient: Array, slack: Array) -> Array:
-    """Solve Hessian·d = -gradient, until the squared residual has fallen to the share `slack`."""
-    precondition = objective.preconditioner(here.curvatures)
+def _newton_direction(objective: Objective, current: TaylorExpansion, gradient: Array, rtol: Array) -> Array:
+    """Solve Hessian·d = -gradient, until the squared residual has fallen to the share `rtol`."""
+    precondition = objective.preconditioner(current.curvatures)
     direction, residual = np.zeros_like(gradient), -gradient
     search = precondition(residual)
-    size = objective.dot(residual, search)
-    goal = slack * size
+    residual_norm = objective.dot(residual, search)
+    threshold = rtol * residual_norm
     for _ in range(_MAX_CG_STEPS):
-        if (size <= goal).all():
+        if (residual_norm <= threshold).all():
             break
-        bent = objective.pull_back(search, here.hessian_times(objective.scores(search)))
-        length = _ratio(size, objective.dot(search, bent)) * (size > goal)
-        direction += length * search
-        residual -= length * bent
-        improved = precondition(residual)
-        size, previous = objective.dot(residual, improved), size
-        search = improved + _ratio(size, previous) * search
+        product = objective.backward(search, current.hessian_product(objective.scores(search)))
+        step = _ratio(residual_norm, objective.dot(search, product)) * (residual_norm > threshold)
+        direction += step * search
+        residual -= step * product
+        preconditioned = precondition(residual)
+        residual_norm, previous = objective.dot(residual, preconditioned), residual_norm
+        search = preconditioned + _ratio(residual_norm, previous) * search
     return direction
 
 
-def _ratio(top: Array, bottom: Array) -> Array:
-    return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0)
+def _ratio(numerator: Array, denominator: Array) -> Array:
+    return np.divide(numerator, denominator, out=np.zeros_like(numerator), where=denominator > 0)
 
 
-def _expand_softmax(outputs: OneVsRest, scores: Array) -> Expansion:
-    costs, labels = outputs.own_costs[:, None], outputs.codes[:, None] == np.arange(outputs.n_outputs)
+def _expand_softmax(outputs: OneVsRest, scores: Array) -> TaylorExpansion:
+    costs, labels = outputs.costs[:, None], outputs.codes[:, None] == np.arange(outputs.n_outputs)
     probabilities = softmax(scores)
-    return Expansion(
-        (outputs.own_costs * Softmax().value(scores, labels)).sum(keepdims=True),
+    return TaylorExpansion(
+        (outputs.costs * Softmax().value(scores, labels)).sum(keepdims=True),
         costs * (probabilities - labels),
         costs * probabilities * (1 - probabilities),
-        lambda moves: costs * Softmax().curvature(probabilities, moves),
+        lambda score_steps: costs * Softmax().curvature(probabilities, score_steps),
     )
 
 
-def _expand_each(outputs: Outputs, loss: Loss, scores: Array) -> Expansion:
+def _expand_each(outputs: Outputs, loss: Loss, scores: Array) -> TaylorExpansion:
     values, slopes, curvatures = np.empty((3, *scores.shape))
     _evaluate(outputs, loss, scores, values, slopes, curvatures)
-    return Expansion(np.ascontiguousarray(values.T).sum(axis=1), slopes, curvatures, lambda moves: curvatures * moves)
+    return TaylorExpansion(
+        np.ascontiguousarray(values.T).sum(axis=1), slopes, curvatures, lambda score_steps: curvatures * score_steps
+    )
 
 
 @kernel
 def _evaluate(outputs: Outputs, loss: Loss, scores: Array, values: Array, slopes: Array, curvatures: Array) -> None:
     for i in range(len(scores)):
         for k in range(outputs.n_outputs):
-            aim, price = target(outputs, i, k), cost(outputs, i, k)
-            values[i, k] = price * value(loss, scores[i, k], aim)
-            slopes[i, k] = price * slope(loss, scores[i, k], aim)
-            curvatures[i, k] = price * curvature(loss, scores[i, k], aim)
+            y, c = target(outputs, i, k), cost(outputs, i, k)
+            values[i, k] = c * value(loss, scores[i, k], y)
+            slopes[i, k] = c * slope(loss, scores[i, k], y)
+            curvatures[i, k] = c * curvature(loss, scores[i, k], y)

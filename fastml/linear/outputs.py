@@ -19,8 +19,8 @@ class OneVsRest(NamedTuple):
     """Output k is +1 for the rows of class `first + k`, and -1 for all others."""
 
     codes: Array
-    own_costs: Array  # Each row's cost at the output of its own class.
-    other_costs: Array
+    costs: Array  # Each row's cost at the output of its own class.
+    rest_costs: Array
     first: int
     n_outputs: int
 
@@ -28,72 +28,72 @@ class OneVsRest(NamedTuple):
         return 1.0 if self.codes[i] == self.first + k else -1.0
 
     def cost(self, i: int, k: int) -> float:
-        own, other = self.own_costs[i], self.other_costs[i]  # Loading both lets a loop over k vectorise.
+        own, other = self.costs[i], self.rest_costs[i]  # Loading both lets a loop over k vectorise.
         return own if self.codes[i] == self.first + k else other
 
     def prefetch_row(self, i: int) -> None:
         prefetch(self.codes, i)
-        prefetch(self.own_costs, i)
-        prefetch(self.other_costs, i)
+        prefetch(self.costs, i)
+        prefetch(self.rest_costs, i)
 
     def part(self, group: slice) -> Self:
         return self._replace(first=self.first + group.start, n_outputs=group.stop - group.start)
 
     def only(self, is_kept: Array) -> "OneVsRest":
-        return OneVsRest(self.codes[is_kept], self.own_costs[is_kept], self.other_costs[is_kept], *self[3:])
+        return OneVsRest(self.codes[is_kept], self.costs[is_kept], self.rest_costs[is_kept], *self[3:])
 
 
 class Numbers(NamedTuple):
     """A table of rows by outputs."""
 
     values: Array
-    own_costs: Array
+    costs: Array
     n_outputs: int
 
     def target(self, i: int, k: int) -> float:
         return self.values[i, k]
 
     def cost(self, i: int, k: int) -> float:
-        return self.own_costs[i]
+        return self.costs[i]
 
     def prefetch_row(self, i: int) -> None:
         prefetch(self.values, i * self.n_outputs)
-        prefetch(self.own_costs, i)
+        prefetch(self.costs, i)
 
     def part(self, group: slice) -> Self:
         return self._replace(values=np.ascontiguousarray(self.values[:, group]), n_outputs=group.stop - group.start)
 
     def only(self, is_kept: Array) -> "Numbers":
-        return Numbers(self.values[is_kept], self.own_costs[is_kept], self.n_outputs)
+        return Numbers(self.values[is_kept], self.costs[is_kept], self.n_outputs)
 
 
 class Memberships(NamedTuple):
     """Output k is +1 for the rows whose bit k is set, and -1 for all others."""
 
     bits: Array  # int64, like k. A narrower type keeps the loop over k from vectorising well.
-    own_costs: Array
+    costs: Array
     n_outputs: int
 
     def target(self, i: int, k: int) -> float:
         return 1.0 if self.bits[i] >> k & 1 else -1.0
 
     def cost(self, i: int, k: int) -> float:
-        return self.own_costs[i]
+        return self.costs[i]
 
     def prefetch_row(self, i: int) -> None:
         prefetch(self.bits, i)
-        prefetch(self.own_costs, i)
+        prefetch(self.costs, i)
 
 
 Outputs: TypeAlias = OneVsRest | Numbers
 GroupOutputs: TypeAlias = Outputs | Memberships  # Those of one group, which are not split any further.
 
 
-def one_vs_rest(codes: Array, n_classes: int, costs: Array, other_costs: Array) -> OneVsRest:
+def one_vs_rest(codes: Array, n_classes: int, costs: Array, rest_costs: Array) -> OneVsRest:
     """One output for each class. Two classes need only the second one's, where every row has its own cost."""
     if n_classes == 2:
         return OneVsRest(codes, costs, costs, 1, 1)
-    return OneVsRest(codes, costs, other_costs, 0, n_classes)
+    return OneVsRest(codes, costs, rest_costs, 0, n_classes)
 
 
 def in_groups(outputs: Outputs) -> list[Outputs]:

@@ -39,21 +39,21 @@ class PairSampler:
         self._tie_starts, self._tie_sizes = tie_bounds[:-1], np.diff(tie_bounds)
         self._ties = np.repeat(np.arange(len(self._tie_sizes)), self._tie_sizes)
         query = np.searchsorted(query_bounds, self._tie_starts, side="right") - 1
-        self._query_starts, self._n_rivals = query_bounds[query], np.diff(query_bounds)[query] - self._tie_sizes
+        self._query_starts, self._n_partners = query_bounds[query], np.diff(query_bounds)[query] - self._tie_sizes
         tie_weights = np.add.reduceat(self._weights, self._tie_starts)
-        self._rival_weights = np.bincount(query, tie_weights)[query] - tie_weights
-        self.places = np.flatnonzero(self._n_rivals[self._ties])  # Those that have a rival.
+        self._partner_weights = np.bincount(query, tie_weights)[query] - tie_weights
+        self.positions = np.flatnonzero(self._n_partners[self._ties])  # Those that have a rival.
 
-    def draw(self, places: Array, rng: np.random.Generator) -> RankedPairs:
-        """A pair for each of `places`."""
-        ties = self._ties[places]
-        n_rivals = self._n_rivals[ties]
-        rivals = self._query_starts[ties] + rng.integers(n_rivals)
-        rivals += self._tie_sizes[ties] * (rivals >= self._tie_starts[ties])
-        weights = self._weights[rivals]
-        shares = weights / np.maximum(self._rival_weights[ties], weights)  # Rounding can swallow the rivals' sum.
-        better, worse = self._rows[np.maximum(places, rivals)], self._rows[np.minimum(places, rivals)]
-        return RankedPairs(better, worse, self._weights[places] * shares * n_rivals)
+    def draw(self, positions: Array, rng: np.random.Generator) -> RankedPairs:
+        """A pair for each of `positions`."""
+        ties = self._ties[positions]
+        n_partners = self._n_partners[ties]
+        partners = self._query_starts[ties] + rng.integers(n_partners)
+        partners += self._tie_sizes[ties] * (partners >= self._tie_starts[ties])
+        weights = self._weights[partners]
+        shares = weights / np.maximum(self._partner_weights[ties], weights)  # Rounding can swallow the rivals' sum.
+        better, worse = self._rows[np.maximum(positions, partners)], self._rows[np.minimum(positions, partners)]
+        return RankedPairs(better, worse, self._weights[positions] * shares * n_partners)
 
 
 def differences(rows: Rows, pairs: RankedPairs, factors: Array) -> Iterator[tuple[Csr, Array, Array]]:
@@ -78,11 +78,11 @@ def _subtract(rows: Rows, pairs: RankedPairs, factors: Array, scratch: Array, bl
     """Fill `block` and `norms` from the first pairs, and return their number. `scratch` is zeros, before and after."""
     n_pairs, work, end = 0, uint64(0), uint64(0)
     while n_pairs < len(pairs.costs) and work < _BLOCK_ENTRIES:
-        _fetch_ahead(rows, pairs.better, n_pairs)
-        _fetch_ahead(rows, pairs.worse, n_pairs)
+        _prefetch_row(rows, pairs.better, n_pairs)
+        _prefetch_row(rows, pairs.worse, n_pairs)
         better, worse = span(rows, pairs.better[n_pairs]), span(rows, pairs.worse[n_pairs])
         if _have_same_columns(rows, better, worse):
-            end = _append_in_step(rows, better, worse, factors, block, end)
+            end = _append_aligned(rows, better, worse, factors, block, end)
         else:
             end = _append_scattered(rows, better, worse, factors, scratch, block, end)
         block.indptr[n_pairs + 1] = end
@@ -102,7 +102,7 @@ def _have_same_columns(rows: Rows, better: Span, worse: Span) -> bool:
 
 
 @inlined
-def _append_in_step(rows: Rows, better: Span, worse: Span, factors: Array, block: Csr, end: uint64) -> uint64:
+def _append_aligned(rows: Rows, better: Span, worse: Span, factors: Array, block: Csr, end: uint64) -> uint64:
     for k in range(better[1] - better[0]):
         j = column(rows, better[0] + k, better[0])
         end = _append(block, end, j, (np.float64(rows.data[better[0] + k]) - rows.data[worse[0] + k]) * factors[j])
@@ -133,7 +133,7 @@ def _append(block: Csr, end: uint64, j: uint64, entry: float) -> uint64:
 
 
 @inlined
-def _fetch_ahead(rows: Rows, order: Array, t: int) -> None:
+def _prefetch_row(rows: Rows, order: Array, t: int) -> None:
     prefetch_span(rows, upcoming(order, t, 8))
     start, stop = span(rows, upcoming(order, t, 4))
     for p in range(start, min(stop, start + CHUNK * CHUNK), CHUNK // uint64(2)):

@@ -15,12 +15,12 @@ from fastml.core.rows import Rows
 from fastml.core.targets import check_numbers, check_weights
 from fastml.linear.base import LinearScorer
 from fastml.linear.pair_sampling import PairSampler
-from fastml.linear.pairwise_sgd import PairMemory, PairRun, fresh_pair_memory
-from fastml.linear.sgd_solver import Plan, descend_until_stalled
+from fastml.linear.pairwise_sgd import PairwiseSGD, PairwiseState, initial_pairwise_state
+from fastml.linear.sgd_solver import SGDConfig, run_epochs
 
 _LOSSES: dict[str, Loss] = {"hinge": Hinge(), "squared_hinge": SquaredHinge(), "log_loss": Logistic()}
 # Few rows draw several pairs each in an epoch of `fit`, or its mean loss would be too noisy to stop by.
-_LEAST_PAIRS = 2**13
+_MIN_PAIRS = 2**13
 NO_PAIRS = (
     "There is no pair to learn from: every query has one sample, or rows of equal relevance. "
     "Give the rows that compete with each other the same query_id."
@@ -59,18 +59,18 @@ class SGDRanker(LinearScorer):
         """Descend from zero until the gains end. A higher y is more relevant. Without ids, all rows are one query."""
         rows = self._training_rows(X)
         sampler = _sampler(rows, y, query_id, sample_weight)
-        if not len(sampler.places):
+        if not len(sampler.positions):
             raise ValueError(NO_PAIRS)
-        plan, rng = self._plan(), np.random.default_rng(draw_seed(self.random_state))
-        places = np.tile(sampler.places, -(-_LEAST_PAIRS // len(sampler.places)))
-        run = PairRun(rows, sampler.draw(places, rng), plan, fresh_pair_memory(rows.n_columns))
+        config, rng = self._config(), np.random.default_rng(draw_seed(self.random_state))
+        positions = np.tile(sampler.positions, -(-_MIN_PAIRS // len(sampler.positions)))
+        solver = PairwiseSGD(rows, sampler.draw(positions, rng), config, initial_pairwise_state(rows.n_columns))
 
         def epoch() -> float:
-            return run.epoch(sampler.draw(rng.permutation(places), rng))
+            return solver.epoch(sampler.draw(rng.permutation(positions), rng))
 
-        n_epochs, has_settled = descend_until_stalled(run, epoch, plan, self.tol, self.n_iter_no_change, self.max_iter)
-        self._finish(*run.result(), n_epochs, column_names(X))
-        if not has_settled:
+        n_epochs, has_converged = run_epochs(solver, epoch, config, self.tol, self.n_iter_no_change, self.max_iter)
+        self._set_result(*solver.result(), n_epochs, column_names(X))
+        if not has_converged:
             warn(ConvergenceWarning, f"{type(self).__name__} was still improving after max_iter={n_epochs} epochs.")
         return self
 
@@ -79,13 +79,13 @@ class SGDRanker(LinearScorer):
         rows = self._batch_rows(X)
         sampler = _sampler(rows, y, query_id, None)
         if not self.__sklearn_is_fitted__():
-            self._finish(np.zeros((rows.n_columns, 1)), fresh_pair_memory(rows.n_columns), 0, column_names(X))
-        if len(sampler.places):
-            rng = np.random.default_rng([draw_seed(self.random_state), self._memory.n_steps])
-            pairs = sampler.draw(rng.permutation(sampler.places), rng)
-            run = PairRun(rows, pairs, self._plan(), self._memory)
-            run.epoch(pairs)
-            self._finish(*run.result(), 1, self._column_names)
+            self._set_result(np.zeros((rows.n_columns, 1)), initial_pairwise_state(rows.n_columns), 0, column_names(X))
+        if len(sampler.positions):
+            rng = np.random.default_rng([draw_seed(self.random_state), self._solver_state.n_steps])
+            pairs = sampler.draw(rng.permutation(sampler.positions), rng)
+            solver = PairwiseSGD(rows, pairs, self._config(), self._solver_state)
+            solver.epoch(pairs)
+            self._set_result(*solver.result(), 1, self._column_names)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -97,22 +97,22 @@ class SGDRanker(LinearScorer):
         scores = self.predict(X)
         return float(ndcg_by_query(check_numbers(y, len(scores)), scores, check_queries(query_id, len(scores))).mean())
 
-    def _plan(self) -> Plan:
+    def _config(self) -> SGDConfig:
         alpha = float(self.alpha)
-        return Plan(_LOSSES[self.loss], alpha, l1=0.0, l2=alpha, has_intercept=False, learning_rate="auto")
+        return SGDConfig(_LOSSES[self.loss], alpha, l1=0.0, l2=alpha, has_intercept=False, learning_rate="auto")
 
-    def _finish(self, weights: Array, memory: PairMemory, n_epochs: int, names: Array | None) -> None:
-        self._keep(weights, np.zeros(1), names)
-        self.coef_, self._memory, self.n_iter_ = self.coef_[0], memory, n_epochs
+    def _set_result(self, weights: Array, state: PairwiseState, n_epochs: int, names: Array | None) -> None:
+        self._set_weights(weights, np.zeros(1), names)
+        self.coef_, self._solver_state, self.n_iter_ = self.coef_[0], state, n_epochs
 
     def _state(self) -> dict[str, Any]:
         keys = "n_steps", "gradient_energy", "n_measured", "sizes", "iterates"
-        return super()._state() | dict(zip(keys, self._memory, strict=True))
+        return super()._state() | dict(zip(keys, self._solver_state, strict=True))
 
     def _restore(self, state: State) -> None:
         super()._restore(state)
         self.coef_ = state.array("weights", (None, 1))[:, 0]
-        self._memory = PairMemory(
+        self._solver_state = PairwiseState(
             state.value("n_steps", int),
             state.value("gradient_energy", float),
             state.value("n_measured", int),

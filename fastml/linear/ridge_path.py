@@ -6,46 +6,46 @@ With A = U·√e·Vᵀ and t = Uᵀy, the penalty p gives the weights V·(√e·
 
 import numpy as np
 
-from fastml.core.centring import Centre, centred_product
+from fastml.core.centring import Centering, centered_product
 from fastml.core.memory import Array
 from fastml.core.scatter import Scatter
 
-_N_PENALTIES_TRIED = 200
+_GRID_SIZE = 200
 
 
 class RidgePath:
     """`targets` are centred like the rows, and not yet weighted."""
 
-    def __init__(self, scatter: Scatter, centre: Centre, targets: Array, weights: Array) -> None:
-        self._scatter, (self.values, self.vectors) = scatter, scatter.spectrum()
-        is_real = self.values > 0
+    def __init__(self, scatter: Scatter, centering: Centering, targets: Array, weights: Array) -> None:
+        self._scatter, (self.values, self.vectors) = scatter, scatter.eigh()
+        is_nonzero = self.values > 0
         if scatter.is_wide:
-            loads = (np.sqrt(weights) * targets) @ self.vectors
-            self._loads, self._squares = loads * is_real, loads**2 * is_real
-            self._unreached = float(np.square(loads[~is_real]).sum())
+            projections = (np.sqrt(weights) * targets) @ self.vectors
+            self._projections, self._squares = projections * is_nonzero, projections**2 * is_nonzero
+            self._min_error = float(np.square(projections[~is_nonzero]).sum())
             return
-        self._loads = scatter.correlations(np.sqrt(weights) * targets) @ self.vectors * is_real
-        best = np.divide(self._loads, self.values, out=np.zeros(len(is_real)), where=is_real)
-        self._squares = best * self._loads
+        self._projections = scatter.rmatvec(np.sqrt(weights) * targets) @ self.vectors * is_nonzero
+        best = np.divide(self._projections, self.values, out=np.zeros(len(is_nonzero)), where=is_nonzero)
+        self._squares = best * self._projections
         # Summed from the rows, because ‖y‖² - Σt² cancels when the fit is close.
-        predicted = centred_product(scatter.rows, centre, (self.vectors @ best)[:, None], scatter.n_threads)[:, 0]
-        self._unreached = float(weights @ np.square(targets - predicted))
+        predicted = centered_product(scatter.rows, centering, (self.vectors @ best)[:, None], scatter.n_threads)[:, 0]
+        self._min_error = float(weights @ np.square(targets - predicted))
 
     def weights(self, penalty: float) -> Array:
-        solution = self.vectors @ (self._loads / (self.values + penalty))
-        return self._scatter.to_columns(solution[:, None])[:, 0] if self._scatter.is_wide else solution
+        solution = self.vectors @ (self._projections / (self.values + penalty))
+        return self._scatter.rmatmul(solution[:, None])[:, 0] if self._scatter.is_wide else solution
 
     def squared_error(self, penalty: float) -> float:
-        return self._unreached + float(self._squares @ np.square(penalty / (self.values + penalty)))
+        return self._min_error + float(self._squares @ np.square(penalty / (self.values + penalty)))
 
-    def likeliest(self, n_free: float) -> tuple[float, float]:
-        """About the penalty that has the most evidence, and the noise's variance there, for `n_free` rows' worth."""
+    def grid_search(self, n_dof: float) -> tuple[float, float]:
+        """About the penalty that has the most evidence, and the noise's variance there, for `n_dof` rows' worth."""
         values = self.values[self.values > 0]
         if not len(values):
-            return 1.0, self._unreached / n_free
-        penalties = np.geomspace(1e-6 * values.min(), 1e3 * values.max(), _N_PENALTIES_TRIED)[:, None]
-        noises = (self._unreached + (penalties / (self.values + penalties)) @ self._squares) / n_free
-        best = (n_free * np.log(noises) + np.log1p(values / penalties).sum(axis=1)).argmin()
+            return 1.0, self._min_error / n_dof
+        penalties = np.geomspace(1e-6 * values.min(), 1e3 * values.max(), _GRID_SIZE)[:, None]
+        noises = (self._min_error + (penalties / (self.values + penalties)) @ self._squares) / n_dof
+        best = (n_dof * np.log(noises) + np.log1p(values / penalties).sum(axis=1)).argmin()
         return penalties[best, 0], noises[best]
 
     def degrees_of_freedom(self, penalty: float) -> float:

@@ -15,7 +15,7 @@ from fastml.core.targets import check_numbers, check_two_classes, check_weights
 from fastml.linear.base import LinearClassifier, LinearRegressor
 from fastml.linear.outputs import Numbers
 from fastml.linear.sgd_base import REGRESSION_LOSSES, SGDModel
-from fastml.linear.sgd_solver import Plan, Run
+from fastml.linear.sgd_solver import SGDConfig, SGDSolver
 
 
 class SGDClassifier(SGDModel, LinearClassifier):
@@ -44,7 +44,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Descend from zero until the gains end."""
         rows = self._training_rows(X)
-        classes, outputs = self._labelled(rows, y, sample_weight)
+        classes, outputs = self._encode_classes(rows, y, sample_weight)
         self._fit(rows, outputs, column_names(X))
         self.classes_ = classes
         return self
@@ -57,7 +57,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
         if isinstance(self.class_weight, str):
             raise ValueError('class_weight="balanced" needs all rows at once. Pass a dict of weights to partial_fit.')
         codes, weights = batch_codes(classes, y, rows.n_rows), check_weights(sample_weight, rows.n_rows)
-        self._continue(rows, self._outputs(rows, classes, codes, weights), column_names(X))
+        self._partial_fit(rows, self._outputs(rows, classes, codes, weights), column_names(X))
         self.classes_ = classes
         return self
 
@@ -91,25 +91,25 @@ class SGDRegressor(SGDModel, LinearRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Descend from zero until the gains end."""
         rows = self._training_rows(X)
-        self._fit(rows, _numbers(rows, y, sample_weight), column_names(X))
+        self._fit(rows, _regression_outputs(rows, y, sample_weight), column_names(X))
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Go on for one epoch on a batch."""
         rows = self._batch_rows(X)
-        self._continue(rows, _numbers(rows, y, sample_weight), column_names(X))
+        self._partial_fit(rows, _regression_outputs(rows, y, sample_weight), column_names(X))
         return self
 
-    def _finish(self, run: Run, n_epochs: int, names: Array | None) -> None:
-        super()._finish(run, n_epochs, names)
+    def _set_result(self, solver: SGDSolver, n_epochs: int, names: Array | None) -> None:
+        super()._set_result(solver, n_epochs, names)
         self._flatten()
 
     def _flatten(self) -> None:
         self.coef_ = self.coef_[0]  # As in scikit-learn, the intercept stays an array.
 
-    def _typical_loss(self, plan: Plan, spread: float) -> float:
-        return (plan.learning_rate == "auto" and plan.loss.value(spread, 0.0)) or 1.0
+    def _loss_scale(self, config: SGDConfig, target_scale: float) -> float:
+        return (config.learning_rate == "auto" and config.loss.value(target_scale, 0.0)) or 1.0
 
 
-def _numbers(rows: Rows, y: Any, sample_weight: Any) -> Numbers:
+def _regression_outputs(rows: Rows, y: Any, sample_weight: Any) -> Numbers:
     return Numbers(check_numbers(y, rows.n_rows).reshape(-1, 1), check_weights(sample_weight, rows.n_rows), 1)

@@ -40,7 +40,7 @@ from fastml.core.stopping_rows import split_for_stopping
 from fastml.core.tiles import multiply_some, reading_tile
 from fastml.linear.base import LinearModel
 from fastml.linear.outputs import Numbers, OneVsRest, Outputs
-from fastml.linear.sgd_solver import Memory, Plan, Run, descend_until_stalled, fresh_memory
+from fastml.linear.sgd_solver import SGDConfig, SGDSolver, SGDState, initial_state, run_epochs
 
 REGRESSION_LOSSES: dict[str, Callable[[float], Loss]] = {
     "squared_error": lambda epsilon: SquaredError(),
@@ -78,58 +78,62 @@ class SGDModel(LinearModel):
     random_state: Seed = parameter(0, SEED)
 
     def _fit(self, rows: Rows, outputs: Outputs, names: Array | None) -> None:
-        plan, rng = self._plan(), np.random.default_rng(draw_seed(self.random_state))
-        rows, outputs = _with_weight(rows, outputs)
-        members, held = self._split(outputs, rng)
-        run, spread = self._first_run(rows, outputs, plan)
+        config, rng = self._config(), np.random.default_rng(draw_seed(self.random_state))
+        rows, outputs = _drop_zero_weight(rows, outputs)
+        train, validation = self._split(outputs, rng)
+        solver, target_scale = self._new_solver(rows, outputs, config)
 
         def epoch() -> float:
-            objective = run.epoch(rng.permutation(members) if self.shuffle else members)
+            objective = solver.epoch(rng.permutation(train) if self.shuffle else train)
             if not self.early_stopping:
-                return objective / self._typical_loss(plan, spread)
-            weights, intercepts, _ = run.result()
-            return _error(outputs, held, multiply_some(rows, held, reading_tile(weights)) + intercepts)
+                return objective / self._loss_scale(config, target_scale)
+            weights, intercepts, _ = solver.result()
+            return _validation_error(
+                outputs, validation, multiply_some(rows, validation, reading_tile(weights)) + intercepts
+            )
 
-        n_epochs, has_settled = descend_until_stalled(run, epoch, plan, self.tol, self.n_iter_no_change, self.max_iter)
-        self._finish(run, n_epochs, names)
-        if not has_settled:
+        n_epochs, has_converged = run_epochs(solver, epoch, config, self.tol, self.n_iter_no_change, self.max_iter)
+        self._set_result(solver, n_epochs, names)
+        if not has_converged:
             warn(ConvergenceWarning, f"{type(self).__name__} was still improving after max_iter={n_epochs} epochs.")
 
-    def _continue(self, rows: Rows, outputs: Outputs, names: Array | None) -> None:
+    def _partial_fit(self, rows: Rows, outputs: Outputs, names: Array | None) -> None:
         if self.early_stopping:
             raise ValueError("partial_fit runs a single epoch, so early_stopping must be False.")
-        rows, outputs = _with_weight(rows, outputs)
+        rows, outputs = _drop_zero_weight(rows, outputs)
         n_steps = 0
         if self.__sklearn_is_fitted__():
-            n_steps = self._memory.n_steps
+            n_steps = self._solver_state.n_steps
             start = np.atleast_2d(self.coef_).T, np.atleast_1d(self.intercept_)
-            memory = self._memory._replace(spread=max(self._memory.spread, _spread(outputs, start[1])))
-            run, names = Run(rows, outputs, self._plan(), start, memory), self._column_names
+            state = self._solver_state._replace(
+                target_scale=max(self._solver_state.target_scale, _target_scale(outputs, start[1]))
+            )
+            solver, names = SGDSolver(rows, outputs, self._config(), start, state), self._column_names
         else:
-            run, _ = self._first_run(rows, outputs, self._plan())
+            solver, _ = self._new_solver(rows, outputs, self._config())
         rng = np.random.default_rng([draw_seed(self.random_state), n_steps])
-        run.epoch(rng.permutation(rows.n_rows) if self.shuffle else np.arange(rows.n_rows))
-        self._finish(run, 1, names)
+        solver.epoch(rng.permutation(rows.n_rows) if self.shuffle else np.arange(rows.n_rows))
+        self._set_result(solver, 1, names)
 
-    def _first_run(self, rows: Rows, outputs: Outputs, plan: Plan) -> tuple[Run, float]:
+    def _new_solver(self, rows: Rows, outputs: Outputs, config: SGDConfig) -> tuple[SGDSolver, float]:
         intercepts = np.zeros(outputs.n_outputs)
-        if isinstance(outputs, Numbers) and plan.has_intercept and plan.learning_rate == "auto":
+        if isinstance(outputs, Numbers) and config.has_intercept and config.learning_rate == "auto":
             intercepts = np.median(outputs.values, axis=0)
-        spread = _spread(outputs, intercepts)
-        memory = fresh_memory(outputs.n_outputs)._replace(spread=spread)
-        return Run(rows, outputs, plan, (None, intercepts), memory), spread
+        target_scale = _target_scale(outputs, intercepts)
+        state = initial_state(outputs.n_outputs)._replace(target_scale=target_scale)
+        return SGDSolver(rows, outputs, config, (None, intercepts), state), target_scale
 
-    def _finish(self, run: Run, n_epochs: int, names: Array | None) -> None:
-        weights, intercepts, self._memory = run.result()
-        self._keep(weights, intercepts, names)
+    def _set_result(self, solver: SGDSolver, n_epochs: int, names: Array | None) -> None:
+        weights, intercepts, self._solver_state = solver.result()
+        self._set_weights(weights, intercepts, names)
         self.n_iter_ = n_epochs
 
-    def _plan(self) -> Plan:
+    def _config(self) -> SGDConfig:
         l1_ratio = {"l2": 0.0, "l1": 1.0}.get(self.penalty or "", float(self.l1_ratio))
         alpha = float(self.alpha) if self.penalty else 0.0
         if self.learning_rate == "optimal" and not self.alpha:
             raise ValueError('learning_rate="optimal" divides by alpha, which must be above 0.')
-        return Plan(
+        return SGDConfig(
             _LOSSES[self.loss](float(self.epsilon)),
             float(self.alpha),
             alpha * l1_ratio,
@@ -142,15 +146,15 @@ class SGDModel(LinearModel):
             self._n_threads,
         )
 
-    def _typical_loss(self, plan: Plan, spread: float) -> float:
+    def _loss_scale(self, config: SGDConfig, target_scale: float) -> float:
         """The unit of `tol`."""
         return 1.0
 
     def _split(self, outputs: Outputs, rng: np.random.Generator) -> tuple[Array, Array]:
         """The rows to train on, and those that early stopping holds out evenly from each class."""
-        members = np.arange(len(outputs.own_costs))
+        train = np.arange(len(outputs.costs))
         if not self.early_stopping:
-            return members, members[:0]
+            return train, train[:0]
         strata = outputs.codes if isinstance(outputs, OneVsRest) else np.zeros(len(outputs.values), np.intp)
         return split_for_stopping(strata, self.validation_fraction, rng)
 
@@ -158,19 +162,19 @@ class SGDModel(LinearModel):
     def t_(self) -> float:
         """The number of the next step."""
         self._check_fitted()
-        return self._memory.n_steps + 1.0
+        return self._solver_state.n_steps + 1.0
 
     def _state(self) -> dict[str, Any]:
         keys = "n_steps", "gradient_energies", "spread", "column_sums", "latest"
-        return super()._state() | dict(zip(keys, self._memory, strict=True))
+        return super()._state() | dict(zip(keys, self._solver_state, strict=True))
 
     def _restore(self, state: State) -> None:
         super()._restore(state)
         shape = np.atleast_2d(self.coef_).T.shape
         latest = State(zip("wb", state["latest"], strict=True)) if state["latest"] else None
-        self._memory = Memory(
+        self._solver_state = SGDState(
             state.value("n_steps", int),
-            state.array("gradient_energies", fresh_memory(shape[1]).gradient_energies.shape, np.float64),
+            state.array("gradient_energies", initial_state(shape[1]).sum_sq_gradients.shape, np.float64),
             state.value("spread", float),
             None if state["column_sums"] is None else state.array("column_sums", (4, shape[0]), np.float64),
             (latest.array("w", shape), latest.array("b", shape[1:])) if latest else None,
@@ -178,26 +182,26 @@ class SGDModel(LinearModel):
 
 
 def _row_costs(outputs: Outputs) -> Array:
-    return outputs.own_costs + outputs.other_costs if isinstance(outputs, OneVsRest) else outputs.own_costs
+    return outputs.costs + outputs.rest_costs if isinstance(outputs, OneVsRest) else outputs.costs
 
 
-def _with_weight(rows: Rows, outputs: Outputs) -> tuple[Rows, Outputs]:
+def _drop_zero_weight(rows: Rows, outputs: Outputs) -> tuple[Rows, Outputs]:
     """Rows without weight must not shape the scaling or the schedule either."""
     is_kept = _row_costs(outputs) > 0
     return (rows, outputs) if is_kept.all() else (rows.only(is_kept), outputs.only(is_kept))
 
 
-def _spread(outputs: Outputs, intercepts: Array) -> float:
+def _target_scale(outputs: Outputs, intercepts: Array) -> float:
     """How far the targets lie from the intercepts."""
     if isinstance(outputs, OneVsRest):
         return 1.0
-    return float(np.average(np.abs(outputs.values - intercepts)[:, 0], weights=outputs.own_costs))
+    return float(np.average(np.abs(outputs.values - intercepts)[:, 0], weights=outputs.costs))
 
 
-def _error(outputs: Outputs, held: Array, scores: Array) -> float:
+def _validation_error(outputs: Outputs, validation: Array, scores: Array) -> float:
     """1 - accuracy, or 1 - R²."""
-    weights = _row_costs(outputs)[held]
+    weights = _row_costs(outputs)[validation]
     if isinstance(outputs, OneVsRest):
-        return float(np.average(class_scores(scores).argmax(axis=1) != outputs.codes[held], weights=weights))
-    targets = outputs.values[held, 0]
+        return float(np.average(class_scores(scores).argmax(axis=1) != outputs.codes[validation], weights=weights))
+    targets = outputs.values[validation, 0]
     return float(np.average((scores[:, 0] - targets) ** 2, weights=weights) / (targets.var() or 1.0))

@@ -1,12 +1,12 @@
 """One epoch of stochastic gradient descent, for any loss and for several outputs at once.
 
 A step is w ← w - η·(cost·slope·x + l2·w), followed by L1 shrinkage. It touches only the row's entries, because the
-penalties pile up in a `Debt` that is applied whenever a weight is read, and settled from time to time:
+penalties pile up in a `LazyPenalty` that is applied whenever a weight is read, and settled from time to time:
 
     wⱼ = scale · soft_threshold(storedⱼ, threshold · factorⱼ) / (1 + stiffness · factorⱼ²)
 
 Plain rows have no factors, and their L2 penalty is the `scale` (Bottou 2012). Rows whose columns were multiplied by
-factors need a penalty for each column, which the `stiffness` gives. The threshold is regularised dual averaging
+factors need a penalty for each column, which the `column_l2` gives. The threshold is regularised dual averaging
 (Xiao 2010), which leaves exact zeros.
 """
 
@@ -26,8 +26,8 @@ from fastml.core.tiles import Tile, add_row, in_runs, score_row, unpadded, upcom
 from fastml.linear.outputs import Outputs, cost, prefetch_row, target
 
 # The debt is settled before the scale falls below this, which keeps the stored weights and their sums precise.
-_LEAST_SCALE = 1e-4
-_LEAST_DECAY = 1e-15
+_MIN_SCALE = 1e-4
+_MIN_DECAY = 1e-15
 
 step_size, damping = generic("step_size"), generic("damping")
 
@@ -39,67 +39,67 @@ class PowerSchedule(NamedTuple):
     power: float
     delay: float
 
-    def step_size(self, t: float, gradient_energy: float) -> float:
+    def step_size(self, t: float, sum_sq_gradients: float) -> float:
         return self.eta0 / (t + self.delay) ** self.power
 
-    def damping(self, stiffness: float) -> float:
+    def damping(self, column_l2: float) -> float:
         return 1.0
 
 
-class SelfTuningSchedule(NamedTuple):
+class AdaGradSchedule(NamedTuple):
     """AdaGrad's rate by the gradients' summed squares, and no more than the 1 / (l2·t) that an L2 penalty calls for."""
 
-    pace: float
-    reach: float  # About how far the weights have to go.
+    rate_scale: float
+    radius: float  # About how far the weights have to go.
     l2: float
 
-    def step_size(self, t: float, gradient_energy: float) -> float:
-        return self.pace / (self.l2 * (t + 1.0) + math.sqrt(gradient_energy) / self.reach + 1e-100)
+    def step_size(self, t: float, sum_sq_gradients: float) -> float:
+        return self.rate_scale / (self.l2 * (t + 1.0) + math.sqrt(sum_sq_gradients) / self.radius + 1e-100)
 
-    def damping(self, stiffness: float) -> float:
-        return 1.0 / (1.0 + stiffness)  # An implicit step, which cannot overshoot on a quadratic.
-
-
-Schedule: TypeAlias = PowerSchedule | SelfTuningSchedule
+    def damping(self, column_l2: float) -> float:
+        return 1.0 / (1.0 + column_l2)  # An implicit step, which cannot overshoot on a quadratic.
 
 
-class StepRule(NamedTuple):
+Schedule: TypeAlias = PowerSchedule | AdaGradSchedule
+
+
+class UpdateRule(NamedTuple):
     """All that defines a step, beside the row."""
 
     loss: Loss
     schedule: Schedule
     l1: float | None  # None compiles to a loop without thresholds.
     l2: float
-    constant_norm: float  # The square of the intercept's column; 0 for none.
+    intercept_norm: float  # The square of the intercept's column; 0 for none.
     average_from: float  # The first step that counts in the average.
 
 
-class Debt(NamedTuple):
+class LazyPenalty(NamedTuple):
     scale: float
     threshold: float
-    stiffness: float
+    column_l2: float
 
 
-class Indebted(NamedTuple):
+class PenalizedView(NamedTuple):
     """A lens that shows stored values as w / debt.scale."""
 
-    debt: Debt
+    pending: LazyPenalty
     l1: float | None
     factors: Array | None
 
     def add_term(self, total: Any, entry: float, stored: Any, j: uint64) -> Any:
-        return _add_term(self.debt, self.l1, self.factors, total, entry, stored, j)
+        return _add_term(self.pending, self.l1, self.factors, total, entry, stored, j)
 
 
 @inlined
 def _add_term(
-    debt: Debt, l1: float | None, factors: Array | None, total: Any, entry: float, stored: Any, j: uint64
+    pending: LazyPenalty, l1: float | None, factors: Array | None, total: Any, entry: float, stored: Any, j: uint64
 ) -> Any:
     factor = 1.0 if factors is None else factors[j]
-    weights = stored if l1 is None else soft_threshold(stored, debt.threshold * factor)
+    weights = stored if l1 is None else soft_threshold(stored, pending.threshold * factor)
     if factors is None:
         return add_scaled(total, entry, weights)
-    return add_scaled(total, entry / (1.0 + debt.stiffness * factor * factor), weights)
+    return add_scaled(total, entry / (1.0 + pending.column_l2 * factor * factor), weights)
 
 
 @inlined
@@ -107,17 +107,19 @@ def _or_zero(number: float | None) -> float:
     return 0.0 if number is None else number
 
 
-class Progress(NamedTuple):
+class SGDProgress(NamedTuple):
     n_steps: int
-    gradient_energy: float
+    sum_sq_gradients: float
     loss: float = 0.0
-    sizes: float = 0.0  # ‖w‖₁ when the debt was last settled.
-    squares: float = 0.0  # ‖w‖², which stays exact between settlements only under a plain L2 penalty.
-    debt: Debt = Debt(1.0, 0.0, 0.0)
-    summed_debt: Debt = Debt(0.0, 0.0, 0.0)  # Over the averaged steps, with each threshold times its scale.
+    l1_norm: float = 0.0  # ‖w‖₁ when the debt was last settled.
+    squared_norm: float = 0.0  # ‖w‖², which stays exact between settlements only under a plain L2 penalty.
+    pending: LazyPenalty = LazyPenalty(1.0, 0.0, 0.0)
+    summed_pending: LazyPenalty = LazyPenalty(
+        0.0, 0.0, 0.0
+    )  # Over the averaged steps, with each threshold times its scale.
 
 
-class Learner:
+class LazyWeights:
     """The weights of one group of outputs, with their running average if `is_averaged`."""
 
     def __init__(
@@ -127,139 +129,144 @@ class Learner:
         dtype: np.dtype[np.floating],
         is_averaged: bool,
         n_steps: int,
-        gradient_energy: float,
+        sum_sq_gradients: float,
     ) -> None:
         dtype = np.dtype(np.float64) if is_averaged else dtype
         self._n_outputs, self._tile = n_outputs, zero_tile(n_columns, n_outputs, dtype)
         self._intercepts = np.zeros((2, len(self._tile.lanes)))  # The second row sums the first over averaged steps.
         self._steps = aligned_zeros((len(self._tile.lanes),), dtype)
         # Σ scale·stored over the averaged steps is (Σ scale)·stored - lag, and the lag too changes only by rows.
-        self._lag = zero_tile(n_columns, n_outputs, dtype) if is_averaged else None
+        self._correction = zero_tile(n_columns, n_outputs, dtype) if is_averaged else None
         self.weights, self.intercepts = unpadded(self._tile, n_outputs), self._intercepts[0, :n_outputs]
         self.mean_weights = np.zeros((n_columns * is_averaged, n_outputs))
         self.mean_intercepts = np.zeros(n_outputs)
-        self.progress, self._n_settled = Progress(n_steps, gradient_energy), n_steps
+        self.progress, self._n_flushed = SGDProgress(n_steps, sum_sq_gradients), n_steps
 
     def epoch(
-        self, rows: Rows, norms: Array, factors: Array | None, order: Array, outputs: Outputs, rule: StepRule
+        self, rows: Rows, norms: Array, factors: Array | None, order: Array, outputs: Outputs, rule: UpdateRule
     ) -> float:
         """Take a step for each row in `order`, and return the mean loss on the way plus the penalty at the end."""
         self.progress = self.progress._replace(loss=0.0)
-        self.sweep(rows, norms, factors, order, outputs, rule)
+        self.take_steps(rows, norms, factors, order, outputs, rule)
         # A plain L2 penalty is known without a pass over all weights, so its debt may stand.
-        if not (rule.l2 and rule.l1 is None and factors is None and self._lag is None):
-            self.settle(factors, rule)
+        if not (rule.l2 and rule.l1 is None and factors is None and self._correction is None):
+            self.flush(factors, rule)
         progress = self.progress
-        return progress.loss / len(order) + _or_zero(rule.l1) * progress.sizes + 0.5 * rule.l2 * progress.squares
+        return progress.loss / len(order) + _or_zero(rule.l1) * progress.l1_norm + 0.5 * rule.l2 * progress.squared_norm
 
-    def sweep(
-        self, rows: Rows, norms: Array, factors: Array | None, order: Array, outputs: Outputs, rule: StepRule
+    def take_steps(
+        self, rows: Rows, norms: Array, factors: Array | None, order: Array, outputs: Outputs, rule: UpdateRule
     ) -> None:
         """Take a step for each row in `order`, and leave the debt standing."""
-        state = self._tile, self._lag, self._intercepts, self._steps
-        for run in in_runs(order, rows, self._tile):
-            while len(run):
+        state = self._tile, self._correction, self._intercepts, self._steps
+        for chunk in in_runs(order, rows, self._tile):
+            while len(chunk):
                 checkpoint()
                 before = self.progress
-                totals, debt, summed = _descend(rows, norms, factors, run, outputs, rule, *state, before)
-                self.progress = Progress(*totals, Debt(*debt), Debt(*summed))
-                run = run[self.progress.n_steps - before.n_steps :]
-                if len(run):
-                    self.settle(factors, rule)
+                totals, pending, summed = _run_steps(rows, norms, factors, chunk, outputs, rule, *state, before)
+                self.progress = SGDProgress(*totals, LazyPenalty(*pending), LazyPenalty(*summed))
+                chunk = chunk[self.progress.n_steps - before.n_steps :]
+                if len(chunk):
+                    self.flush(factors, rule)
 
-    def settle(self, factors: Array | None, rule: StepRule) -> None:
+    def flush(self, factors: Array | None, rule: UpdateRule) -> None:
         """Bring `weights` and the averages up to date."""
         progress = self.progress
-        if progress.n_steps == self._n_settled:
+        if progress.n_steps == self._n_flushed:
             return
-        counted, before = (max(0.0, n + 1 - rule.average_from) for n in (progress.n_steps, self._n_settled))
-        if self._lag is not None and counted > before:
-            n, (scales, thresholds, stiffnesses) = counted - before, progress.summed_debt
-            mean = self._lag.values
+        counted, before = (max(0.0, n + 1 - rule.average_from) for n in (progress.n_steps, self._n_flushed))
+        if self._correction is not None and counted > before:
+            n, (scales, thresholds, column_l2s) = counted - before, progress.summed_pending
+            mean = self._correction.values
             mean -= scales * self._tile.values  # This is minus the sum, so the scale below is negative.
-            _pay(mean, Debt(-1 / n, thresholds, stiffnesses / n), factors)
-            self.mean_weights += (unpadded(self._lag, self._n_outputs) - self.mean_weights) * (n / counted)
+            _apply_penalty(mean, LazyPenalty(-1 / n, thresholds, column_l2s / n), factors)
+            self.mean_weights += (unpadded(self._correction, self._n_outputs) - self.mean_weights) * (n / counted)
             self.mean_intercepts += (self._intercepts[1, : self._n_outputs] - n * self.mean_intercepts) / counted
             mean.fill(0)
             self._intercepts[1] = 0
-        sums = _pay(self._tile.values, progress.debt, factors)
-        self.progress, self._n_settled = Progress(*progress[:3], *sums), progress.n_steps
+        sums = _apply_penalty(self._tile.values, progress.pending, factors)
+        self.progress, self._n_flushed = SGDProgress(*progress[:3], *sums), progress.n_steps
 
 
 @kernel
-def _pay(stored: Array, debt: Debt, factors: Array | None) -> tuple[float, float]:
+def _apply_penalty(stored: Array, pending: LazyPenalty, factors: Array | None) -> tuple[float, float]:
     """Turn stored values into weights. Return the sums of their sizes and squares, in the unscaled columns' terms."""
-    sizes, squares, n_lanes = 0.0, 0.0, uint64(stored.shape[1])
+    l1_norm, squared_norm, width = 0.0, 0.0, uint64(stored.shape[1])
     flat = stored.reshape(-1)
     for index in range(uint64(len(flat))):
-        factor = 1.0 if factors is None else factors[index // n_lanes]
-        size = debt.scale * max(abs(flat[index]) - debt.threshold * factor, 0.0)
+        factor = 1.0 if factors is None else factors[index // width]
+        magnitude = pending.scale * max(abs(flat[index]) - pending.threshold * factor, 0.0)
         if factors is not None:
-            size /= 1.0 + debt.stiffness * factor * factor
-        flat[index] = size if flat[index] > 0 else -size
-        sizes, squares = sizes + abs(size) * factor, squares + size * size * factor * factor
-    return sizes, squares
+            magnitude /= 1.0 + pending.column_l2 * factor * factor
+        flat[index] = magnitude if flat[index] > 0 else -magnitude
+        l1_norm, squared_norm = (
+            l1_norm + abs(magnitude) * factor,
+            squared_norm + magnitude * magnitude * factor * factor,
+        )
+    return l1_norm, squared_norm
 
 
 @kernel
-def _descend(
+def _run_steps(
     rows: Rows,
     norms: Array,
     factors: Array | None,
     order: Array,
     outputs: Outputs,
-    rule: StepRule,
+    rule: UpdateRule,
     tile: Tile,
-    lag: Tile | None,
+    correction: Tile | None,
     intercepts: Array,
     steps: Array,
-    progress: Progress,
+    progress: SGDProgress,
 ) -> tuple[tuple[int, float, float, float, float], tuple[float, float, float], tuple[float, float, float]]:
-    """Step through `order`, or until the debt must be settled, and return the fields of the new `Progress`.
+    """Step through `order`, or until the debt must be settled, and return the fields of the new `SGDProgress`.
 
-    Changes `tile`, `lag` and `intercepts`.
+    Changes `tile`, `correction` and `intercepts`.
     """
-    n_steps, energy, total_loss, sizes, squares, debt, summed = progress
+    n_steps, sum_sq, total_loss, l1_norm, squared_norm, pending, summed = progress
     for t in range(len(order)):
-        i, norm = order[t], norms[order[t]] + rule.constant_norm
+        i, norm = order[t], norms[order[t]] + rule.intercept_norm
         prefetch(norms, upcoming(order, t, 2))
         prefetch_row(outputs, upcoming(order, t, 2))
-        score_row(rows, order, t, tile, Indebted(debt, rule.l1, factors), steps)
-        row_loss, row_energy = 0.0, 0.0
+        score_row(rows, order, t, tile, PenalizedView(pending, rule.l1, factors), steps)
+        row_loss, row_sq = 0.0, 0.0
         for k in range(outputs.n_outputs):
-            score, aim, price = debt.scale * steps[k] + intercepts[0, k], target(outputs, i, k), cost(outputs, i, k)
-            row_loss += price * value(rule.loss, score, aim)
-            row_energy += (price * slope(rule.loss, score, aim)) ** 2 * norm / outputs.n_outputs
+            score, y, c = pending.scale * steps[k] + intercepts[0, k], target(outputs, i, k), cost(outputs, i, k)
+            row_loss += c * value(rule.loss, score, y)
+            row_sq += (c * slope(rule.loss, score, y)) ** 2 * norm / outputs.n_outputs
 
-        eta = step_size(rule.schedule, n_steps + 1.0, energy + row_energy)
+        eta = step_size(rule.schedule, n_steps + 1.0, sum_sq + row_sq)
         decay = 1.0 - eta * rule.l2 if factors is None else 1.0
-        scale = debt.scale * math.copysign(max(abs(decay), _LEAST_DECAY), decay)
-        if abs(scale) < _LEAST_SCALE and debt.scale != 1.0:
+        scale = pending.scale * math.copysign(max(abs(decay), _MIN_DECAY), decay)
+        if abs(scale) < _MIN_SCALE and pending.scale != 1.0:
             break
-        has_moved, squares = False, decay * decay * squares
+        has_moved, squared_norm = False, decay * decay * squared_norm
         for k in range(outputs.n_outputs):
-            score, aim, price = debt.scale * steps[k] + intercepts[0, k], target(outputs, i, k), cost(outputs, i, k)
-            step = -eta * price * slope(rule.loss, score, aim)
-            step *= damping(rule.schedule, eta * price * norm * curvature(rule.loss, score, aim))
-            intercepts[0, k] += rule.constant_norm * step
-            squares += step * (2.0 * scale * steps[k] + step * norms[i])
+            score, y, c = pending.scale * steps[k] + intercepts[0, k], target(outputs, i, k), cost(outputs, i, k)
+            step = -eta * c * slope(rule.loss, score, y)
+            step *= damping(rule.schedule, eta * c * norm * curvature(rule.loss, score, y))
+            intercepts[0, k] += rule.intercept_norm * step
+            squared_norm += step * (2.0 * scale * steps[k] + step * norms[i])
             steps[k] = step / scale
             has_moved |= step != 0
         if has_moved:
             add_row(rows, i, steps, tile)
-        debt = Debt(scale, debt.threshold + eta * _or_zero(rule.l1) / abs(scale), debt.stiffness + eta * rule.l2)
-        n_steps, energy, total_loss = n_steps + 1, energy + row_energy, total_loss + row_loss
+        pending = LazyPenalty(
+            scale, pending.threshold + eta * _or_zero(rule.l1) / abs(scale), pending.column_l2 + eta * rule.l2
+        )
+        n_steps, sum_sq, total_loss = n_steps + 1, sum_sq + row_sq, total_loss + row_loss
 
-        if lag is not None:  # noqa: SIM102 (Numba drops the dead branch only when this test stands alone.)
+        if correction is not None:  # noqa: SIM102 (Numba drops the dead branch only when this test stands alone.)
             if n_steps >= rule.average_from:
                 for k in range(outputs.n_outputs):
                     steps[k] *= summed.scale
                     intercepts[1, k] += intercepts[0, k]
                 if has_moved:
-                    add_row(rows, i, steps, lag)
-                summed = Debt(
+                    add_row(rows, i, steps, correction)
+                summed = LazyPenalty(
                     summed.scale + scale,
-                    summed.threshold + abs(scale) * debt.threshold,
-                    summed.stiffness + debt.stiffness,
+                    summed.threshold + abs(scale) * pending.threshold,
+                    summed.column_l2 + pending.column_l2,
                 )
-    return (n_steps, energy, total_loss, sizes, squares), debt[:], summed[:]
+    return (n_steps, sum_sq, total_loss, l1_norm, squared_norm), pending[:], summed[:]

@@ -15,7 +15,7 @@ derivative = generic("derivative")
 
 
 class LinearUnit(NamedTuple):
-    def apply(self, sums: Array) -> None:
+    def apply(self, z: Array) -> None:
         pass
 
     def derivative(self, output: float, one: float) -> float:
@@ -23,24 +23,24 @@ class LinearUnit(NamedTuple):
 
 
 class SigmoidUnit(NamedTuple):
-    def apply(self, sums: Array) -> None:
-        sums[:] = 0.5 + 0.5 * np.tanh(0.5 * sums)  # This form neither overflows nor yields denormal numbers.
+    def apply(self, z: Array) -> None:
+        z[:] = 0.5 + 0.5 * np.tanh(0.5 * z)  # This form neither overflows nor yields denormal numbers.
 
     def derivative(self, output: float, one: float) -> float:
         return output * (one - output)
 
 
 class TanhUnit(NamedTuple):
-    def apply(self, sums: Array) -> None:
-        np.tanh(sums, out=sums)
+    def apply(self, z: Array) -> None:
+        np.tanh(z, out=z)
 
     def derivative(self, output: float, one: float) -> float:
         return one - output * output
 
 
 class RectifiedUnit(NamedTuple):
-    def apply(self, sums: Array) -> None:
-        np.maximum(sums, np.zeros(sums.shape, sums.dtype), out=sums)  # Against a scalar, it is not vectorised.
+    def apply(self, z: Array) -> None:
+        np.maximum(z, np.zeros(z.shape, z.dtype), out=z)  # Against a scalar, it is not vectorised.
 
     def derivative(self, output: float, one: float) -> float:
         return one if output > 0 else output

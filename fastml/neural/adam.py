@@ -19,13 +19,13 @@ from fastml.core.rows import Csr, span
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 # Anything smaller becomes zero. Unused units' weights and moments decay without end, and many CPUs take a hundred
 # times as long over denormal numbers. The square of this, times 1 - β₂, is still a normal float32.
-_NEGLIGIBLE = 1e-16
-_LEAST_SQUARE, _MOST_SQUARE = 1e-36, 1e36
+_FLUSH_THRESHOLD = 1e-16
+_MIN_SECOND_MOMENT, _MAX_SECOND_MOMENT = 1e-36, 1e36
 # A row's second moments fade for at most this many steps, or its old momentum would be divided by almost nothing.
-_LONGEST_WAIT = 1000
-_FIRST_DECAYS, _SECOND_DECAYS = (beta ** np.arange(_LONGEST_WAIT + 1) for beta in (BETA_1, BETA_2))
+_MAX_DECAY_STEPS = 1000
+_FIRST_DECAYS, _SECOND_DECAYS = (beta ** np.arange(_MAX_DECAY_STEPS + 1) for beta in (BETA_1, BETA_2))
 _FIRST_DECAYS[_FIRST_DECAYS < 1e-12] = 0  # Or its products would be denormal.
-_AHEAD = 8  # Entries between asking for a row of weights and using it.
+_PREFETCH_DISTANCE = 8  # Entries between asking for a row of weights and using it.
 
 
 class AdamLayer(NamedTuple):
@@ -44,11 +44,11 @@ class BatchEntries(NamedTuple):
     """The entries of a batch of sparse rows, with a constant 1 added to each row, in the order of their columns."""
 
     keys: Array  # uint64, sorted: column << 32 | place in the other two arrays.
-    owners: Array  # uint32: rows of the batch.
+    row_ids: Array  # uint32: rows of the batch.
     values: Array
 
 
-def fresh_memory(weights: Array) -> tuple[Array, Array]:
+def zero_moments(weights: Array) -> tuple[Array, Array]:
     """The `moments` and `last_steps` of a layer that has taken no step."""
     n_inputs, n_outputs = weights.shape
     return aligned_zeros((n_inputs, 2, n_outputs), weights.dtype), np.zeros(n_inputs, np.int64)
@@ -59,32 +59,32 @@ def adam_step(number: int, learning_rate: float, penalty: float) -> AdamStep:
     return AdamStep(number, learning_rate * math.sqrt(1 - BETA_2**number) / (1 - BETA_1**number), penalty)
 
 
-def batch_entries(rows: Csr, members: Array) -> BatchEntries:
+def batch_entries(rows: Csr, indices: Array) -> BatchEntries:
     """Sorting needs no table as wide as the rows, and lets the step walk through the weights in order."""
-    size = int((rows.indptr[1:][members] - rows.indptr[members]).sum()) + len(members)
+    size = int((rows.indptr[1:][indices] - rows.indptr[indices]).sum()) + len(indices)
     if size > LOW_HALF:
         raise ValueError(f"A batch has {size:,} entries, and the limit is {LOW_HALF:,}. Lower batch_size.")
     entries = BatchEntries(np.empty(size, uint64), np.empty(size, np.uint32), np.empty(size, rows.data.dtype))
-    _list_entries(rows, members, entries)
+    _list_entries(rows, indices, entries)
     entries.keys.sort()
     return entries
 
 
 @kernel
-def _list_entries(rows: Csr, members: Array, entries: BatchEntries) -> None:
-    (keys, owners, values), place = entries, uint64(0)
-    for t in range(len(members)):
-        start, stop = span(rows, members[t])
+def _list_entries(rows: Csr, indices: Array, entries: BatchEntries) -> None:
+    (keys, row_ids, values), place = entries, uint64(0)
+    for t in range(len(indices)):
+        start, stop = span(rows, indices[t])
         for p in range(start, stop):
-            keys[place], owners[place], values[place] = uint64(rows.indices[p]) << HALF | place, t, rows.data[p]
+            keys[place], row_ids[place], values[place] = uint64(rows.indices[p]) << HALF | place, t, rows.data[p]
             place += uint64(1)
-        keys[place], owners[place], values[place] = uint64(rows.n_columns) << HALF | place, t, 1
+        keys[place], row_ids[place], values[place] = uint64(rows.n_columns) << HALF | place, t, 1
         place += uint64(1)
 
 
 @inlined
-def flushed(x: Any, real: Any) -> Any:
-    return real(0) if abs(x) < real(_NEGLIGIBLE) else x
+def flush_to_zero(x: Any, real: Any) -> Any:
+    return real(0) if abs(x) < real(_FLUSH_THRESHOLD) else x
 
 
 @inlined
@@ -101,18 +101,21 @@ def _step_row(layer: AdamLayer, j: int, gradient: Array, step: AdamStep) -> floa
     weights, means, squares, real = layer.weights[j], layer.moments[j, 0], layer.moments[j, 1], gradient.dtype.type
     n, is_penalised = step.number - layer.last_steps[j], j + 1 < len(layer.weights)
     layer.last_steps[j] = step.number
-    decay, fade = real(_FIRST_DECAYS[min(n, _LONGEST_WAIT)]), real(_SECOND_DECAYS[min(n, _LONGEST_WAIT)])
+    decay, second_decay = real(_FIRST_DECAYS[min(n, _MAX_DECAY_STEPS)]), real(_SECOND_DECAYS[min(n, _MAX_DECAY_STEPS)])
     penalty, share, rate = real(n * step.penalty * is_penalised), real(1 / n), real(step.rate)
-    inertia, change = real(BETA_1 / (1 - BETA_1) * (1 - decay)), real(0)
+    momentum_sum, change = real(BETA_1 / (1 - BETA_1) * (1 - decay)), real(0)
     # For a total gradient g, the mean after step i is g/n + β₁ⁱ (m - g/n). These sum to g + inertia (m - g/n).
     for k in range(uint64(len(gradient))):
-        total = flushed(gradient[k] + penalty * weights[k], real)
-        excess, square = means[k] - share * total, fade * squares[k] + real(1 - BETA_2) * total * total
-        means[k], gradient[k] = flushed(share * total + decay * excess, real), rate * (total + inertia * excess)
-        squares[k] = min(max(square, real(_LEAST_SQUARE)), real(_MOST_SQUARE))
+        total = flush_to_zero(gradient[k] + penalty * weights[k], real)
+        excess, square = means[k] - share * total, second_decay * squares[k] + real(1 - BETA_2) * total * total
+        means[k], gradient[k] = (
+            flush_to_zero(share * total + decay * excess, real),
+            rate * (total + momentum_sum * excess),
+        )
+        squares[k] = min(max(square, real(_MIN_SECOND_MOMENT)), real(_MAX_SECOND_MOMENT))
     for k in range(uint64(len(gradient))):  # As one loop, the chain of dependent operations would stall the CPU.
         old = weights[k]
-        new = flushed(old - gradient[k] / (np.sqrt(squares[k]) + real(EPSILON)), real)
+        new = flush_to_zero(old - gradient[k] / (np.sqrt(squares[k]) + real(EPSILON)), real)
         weights[k], gradient[k] = new, 0
         change += (new - old) * (new + old)
     return float(change) * is_penalised  # NaN stays NaN, so that the caller sees it.
@@ -138,10 +141,13 @@ def step_touched_rows(
     while q < last:
         j = keys[q] >> HALF
         while q < len(keys) and keys[q] >> HALF == j:
-            if q + _AHEAD < len(keys) and keys[q + _AHEAD] >> HALF != keys[q + _AHEAD - 1] >> HALF:
-                _prefetch_row(layer, keys[q + _AHEAD] >> HALF, n_outputs)
+            if (
+                q + _PREFETCH_DISTANCE < len(keys)
+                and keys[q + _PREFETCH_DISTANCE] >> HALF != keys[q + _PREFETCH_DISTANCE - 1] >> HALF
+            ):
+                _prefetch_row(layer, keys[q + _PREFETCH_DISTANCE] >> HALF, n_outputs)
             place = keys[q] & LOW_HALF
-            entry, delta = entries.values[place], deltas[entries.owners[place]]
+            entry, delta = entries.values[place], deltas[entries.row_ids[place]]
             for k in range(n_outputs):
                 gradient[k] += entry * delta[k]
             q += 1

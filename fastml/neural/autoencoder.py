@@ -16,12 +16,12 @@ from fastml.core.rows import Rows
 from fastml.core.targets import check_weights
 from fastml.linear.base import finite_scores
 from fastml.neural.activations import ACTIVATIONS
-from fastml.neural.backprop import Lesson
+from fastml.neural.backprop import NetworkData
 from fastml.neural.base import NetworkModel, layer_sizes
 from fastml.neural.network import FeedForward
-from fastml.neural.scaling import Units, in_units
+from fastml.neural.scaling import OptionalScaler, apply_scaler
 from fastml.neural.stopping import mean_loss_and_score
-from fastml.neural.targets import NumberTargets
+from fastml.neural.targets import NumericTargets
 
 
 class Autoencoder(NetworkModel, Transformer):
@@ -47,12 +47,12 @@ class Autoencoder(NetworkModel, Transformer):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn to rebuild the rows. y is ignored."""
-        self._fit(_own_targets(self._training_rows(X), sample_weight), column_names(X))
+        self._fit(_reconstruction_data(self._training_rows(X), sample_weight), column_names(X))
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Go on for one epoch on a batch."""
-        self._continue(_own_targets(self._batch_rows(X), sample_weight), column_names(X))
+        self._partial_fit(_reconstruction_data(self._batch_rows(X), sample_weight), column_names(X))
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -61,14 +61,14 @@ class Autoencoder(NetworkModel, Transformer):
 
     def transform(self, X: Any) -> Array:
         """The learnt features: the outputs of the encoder's last layer."""
-        encoder, _ = self._halves()
+        encoder, _ = self._encoder_and_decoder()
         features = encoder.outputs(self._matching_rows(X), self._n_threads)
         ACTIVATIONS[encoder.activation].apply(features)
         return features
 
     def inverse_transform(self, X: Any) -> Array:
         """The dense rows that the decoder builds from these features."""
-        (_, decoder), rows = self._halves(), check_rows(X, self._n_threads)
+        (_, decoder), rows = self._encoder_and_decoder(), check_rows(X, self._n_threads)
         if rows.n_columns != self.n_components_:
             raise ValueError(f"X has {rows.n_columns} columns, but the model has {self.n_components_} features.")
         return decoder.outputs(rows, self._n_threads)
@@ -78,17 +78,17 @@ class Autoencoder(NetworkModel, Transformer):
         network = self._fitted_network()
         rows = network.inputs(self._matching_rows(X), self._n_threads)
 
-        def losses(block: range, sums: Array) -> Array:
-            return NumberTargets(rows).losses(np.arange(block.start, block.stop), sums)
+        def losses(block: range, scores: Array) -> Array:
+            return NumericTargets(rows).losses(np.arange(block.start, block.stop), scores)
 
-        factor = 1.0 if network.input_units is None else network.input_units.factors[0]
-        return finite_scores(2 * np.concatenate(network.map_sums(losses, rows, self._n_threads)) / factor**2)
+        factor = 1.0 if network.input_scaler is None else network.input_scaler.factors[0]
+        return finite_scores(2 * np.concatenate(network.map_scores(losses, rows, self._n_threads)) / factor**2)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of the rows' variance that survives `transform` and `inverse_transform`."""
         network = self._fitted_network()
-        lesson = _own_targets(network.inputs(self._matching_rows(X), self._n_threads), sample_weight)
-        return mean_loss_and_score(network, lesson, self._n_threads)[1]
+        data = _reconstruction_data(network.inputs(self._matching_rows(X), self._n_threads), sample_weight)
+        return mean_loss_and_score(network, data, self._n_threads)[1]
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """autoencoder0, autoencoder1 and so on. The names of the inputs play no part."""
@@ -97,31 +97,31 @@ class Autoencoder(NetworkModel, Transformer):
     @property
     def n_components_(self) -> int:
         """The number of features that `transform` gives."""
-        return self._halves()[0].layers[-1].shape[1]
+        return self._encoder_and_decoder()[0].layers[-1].shape[1]
 
-    def _halves(self) -> tuple[FeedForward, FeedForward]:
+    def _encoder_and_decoder(self) -> tuple[FeedForward, FeedForward]:
         network = self._fitted_network()
         middle = len(network.layers) // 2
         return (
-            network._replace(layers=network.layers[:middle], output_units=None),
-            network._replace(layers=network.layers[middle:], input_units=None),
+            network._replace(layers=network.layers[:middle], output_scaler=None),
+            network._replace(layers=network.layers[middle:], input_scaler=None),
         )
 
     def _used_columns(self, rows: Rows) -> None:
         """The rows are the targets too, and the decoder has an output for every column."""
 
-    def _sizes(self, given: Lesson) -> list[int]:
-        *encoder, n_columns = super()._sizes(given)
+    def _sizes(self, raw: NetworkData) -> list[int]:
+        *encoder, n_columns = super()._sizes(raw)
         return [*encoder, *reversed(encoder[:-1]), n_columns]
 
-    def _units(self, given: Lesson, are_rows_unscaled: bool) -> tuple[Units, Units]:
-        units = (
-            weighted_scaler(given.rows, given.weights, self._n_threads, isotropic=True) if are_rows_unscaled else None
-        )
-        return units, units
+    def _fit_scalers(self, raw: NetworkData, scale_inputs: bool) -> tuple[OptionalScaler, OptionalScaler]:
+        scaler = weighted_scaler(raw.rows, raw.weights, self._n_threads, isotropic=True) if scale_inputs else None
+        return scaler, scaler
 
-    def _lesson(self, given: Lesson, input_units: Units, output_units: Units, dtype: DTypeLike) -> Lesson:
-        return _own_targets(in_units(given.rows, input_units, dtype, self._n_threads), given.weights)
+    def _scaled_data(
+        self, raw: NetworkData, input_scaler: OptionalScaler, output_scaler: OptionalScaler, dtype: DTypeLike
+    ) -> NetworkData:
+        return _reconstruction_data(apply_scaler(raw.rows, input_scaler, dtype, self._n_threads), raw.weights)
 
     def _restore(self, state: State) -> None:
         super()._restore(state)
@@ -134,5 +134,5 @@ class Autoencoder(NetworkModel, Transformer):
         return tags
 
 
-def _own_targets(rows: Rows, sample_weight: Any) -> Lesson:
-    return Lesson(rows, NumberTargets(rows), check_weights(sample_weight, rows.n_rows))
+def _reconstruction_data(rows: Rows, sample_weight: Any) -> NetworkData:
+    return NetworkData(rows, NumericTargets(rows), check_weights(sample_weight, rows.n_rows))

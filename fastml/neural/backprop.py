@@ -25,35 +25,35 @@ from fastml.neural.adam import (
     AdamStep,
     BatchEntries,
     batch_entries,
-    flushed,
+    flush_to_zero,
     step_dense_rows,
     step_touched_rows,
 )
-from fastml.neural.network import SPARSE_COST, sparse_sums
+from fastml.neural.network import SPARSE_COST, sparse_affine
 from fastml.neural.targets import Targets
 
 _TASK_PRODUCTS = 2**23  # About a quarter of a millisecond, which repays waking a thread.
 _ADAM_COST = 32  # Products that take as long as moving one weight.
-_LEAST_PART = 32  # With fewer rows, BLAS spends its time on reading the other matrix.
+_MIN_PART_SIZE = 32  # With fewer rows, BLAS spends its time on reading the other matrix.
 
 
-class Lesson(NamedTuple):
+class NetworkData(NamedTuple):
     """Rows and targets in a network's units, and the rows' weights, which are above zero."""
 
     rows: Rows
     targets: Targets
     weights: Array
 
-    def take(self, members: Array) -> "Lesson":
-        return Lesson(self.rows.take(members), self.targets.take(members), self.weights[members])
+    def take(self, indices: Array) -> "NetworkData":
+        return NetworkData(self.rows.take(indices), self.targets.take(indices), self.weights[indices])
 
 
 class Backprop:
     """Steps on batches of up to `batch_size` rows of a lesson."""
 
-    def __init__(self, layers: list[AdamLayer], activation: str, lesson: Lesson, batch_size: int) -> None:
-        self._layers, self._activation, self._lesson = layers, ACTIVATIONS[activation], lesson
-        rows, dtype = lesson.rows, layers[0].weights.dtype
+    def __init__(self, layers: list[AdamLayer], activation: str, data: NetworkData, batch_size: int) -> None:
+        self._layers, self._activation, self._data = layers, ACTIVATIONS[activation], data
+        rows, dtype = data.rows, layers[0].weights.dtype
         # For each layer on dense inputs: those, and a column of ones for the intercepts.
         self._inputs = {
             level: np.ones((batch_size, len(layers[level].weights)), dtype)
@@ -65,75 +65,75 @@ class Backprop:
         if isinstance(rows, Csr):
             self._row_costs[0] = SPARSE_COST * (len(rows.data) / rows.n_rows + 1) * layers[0].weights.shape[1]
 
-    def step(self, members: Array, scale: float, step: AdamStep, crew: Crew) -> tuple[float, float]:
+    def step(self, indices: Array, scale: float, step: AdamStep, crew: Crew) -> tuple[float, float]:
         """Descend `scale` × the weighted sum of losses. Return that, and the change in the weights' squares."""
-        rows, n_rows, (first_cost, *other_costs) = self._lesson.rows, len(members), self._row_costs
-        run = crew.run if n_rows * sum(self._row_costs) > _TASK_PRODUCTS else _one_by_one
-        tasks: list[Callable[[], Any]] = [partial(batch_entries, rows, members)] if isinstance(rows, Csr) else []
-        tasks += [partial(self._enter, members[part], part) for part in _parts(n_rows, n_rows * first_cost)]
+        rows, n_rows, (first_cost, *other_costs) = self._data.rows, len(indices), self._row_costs
+        run = crew.run if n_rows * sum(self._row_costs) > _TASK_PRODUCTS else _run_serially
+        tasks: list[Callable[[], Any]] = [partial(batch_entries, rows, indices)] if isinstance(rows, Csr) else []
+        tasks += [partial(self._first_layer, indices[part], part) for part in _parts(n_rows, n_rows * first_cost)]
         entries, *_ = run(tasks)
         parts = _parts(n_rows, n_rows * sum(other_costs))
-        losses = run([partial(self._propagate, members[part], part, scale) for part in parts])
+        losses = run([partial(self._forward_backward, indices[part], part, scale) for part in parts])
         tasks = []
         if isinstance(rows, Csr):
             work = 2 * SPARSE_COST * len(entries.keys) * self._deltas[0].shape[1]
-            tasks += [partial(self._move_sparse, entries, part, step) for part in _parts(len(entries.keys), work)]
+            tasks += [partial(self._update_sparse, entries, part, step) for part in _parts(len(entries.keys), work)]
         for level, inputs in self._inputs.items():
             blocks = _parts(inputs.shape[1], (n_rows + _ADAM_COST) * self._row_costs[level])
-            tasks += [partial(self._move_dense, level, n_rows, block, step) for block in blocks]
+            tasks += [partial(self._update_dense, level, n_rows, block, step) for block in blocks]
         return sum(losses), sum(run(tasks))
 
     @np.errstate(all="ignore")  # Divergence shows in the loss.
-    def _enter(self, members: Array, part: slice) -> None:
-        rows, weights, sums = self._lesson.rows, self._layers[0].weights, self._deltas[0][part]
+    def _first_layer(self, indices: Array, part: slice) -> None:
+        rows, weights, z = self._data.rows, self._layers[0].weights, self._deltas[0][part]
         if isinstance(rows, Csr):
-            sums[:] = sparse_sums(rows, members, weights)
+            z[:] = sparse_affine(rows, indices, weights)
         else:
-            _gather(rows, members, self._inputs[0][part])
-            np.matmul(self._inputs[0][part], weights, out=sums)
+            _gather(rows, indices, self._inputs[0][part])
+            np.matmul(self._inputs[0][part], weights, out=z)
 
     @np.errstate(all="ignore")
-    def _propagate(self, members: Array, part: slice, scale: float) -> float:
-        _, targets, weights = self._lesson
+    def _forward_backward(self, indices: Array, part: slice, scale: float) -> float:
+        _, targets, weights = self._data
         inputs, deltas = {level: table[part] for level, table in self._inputs.items()}, [d[part] for d in self._deltas]
         for level in range(1, len(deltas)):
             self._activation.apply(deltas[level - 1])
             inputs[level][:, :-1] = deltas[level - 1]
             np.matmul(inputs[level], self._layers[level].weights, out=deltas[level])
-        costs = weights[members] * scale
-        loss = float(targets.losses(members, deltas[-1]) @ costs)
-        _weigh(deltas[-1], costs)
+        costs = weights[indices] * scale
+        loss = float(targets.losses(indices, deltas[-1]) @ costs)
+        _scale_rows(deltas[-1], costs)
         for level in range(len(deltas) - 1, 0, -1):
             np.matmul(deltas[level], self._layers[level].weights[:-1].T, out=deltas[level - 1])
-            _chain(self._activation, inputs[level], deltas[level - 1])
+            _backprop_activation(self._activation, inputs[level], deltas[level - 1])
         return loss
 
     @np.errstate(all="ignore")
-    def _move_dense(self, level: int, n_rows: int, block: slice, step: AdamStep) -> float:
+    def _update_dense(self, level: int, n_rows: int, block: slice, step: AdamStep) -> float:
         gradients = self._inputs[level][:n_rows, block].T @ self._deltas[level][:n_rows]
         return step_dense_rows(self._layers[level], block.start, gradients, step)
 
-    def _move_sparse(self, entries: BatchEntries, part: slice, step: AdamStep) -> float:
+    def _update_sparse(self, entries: BatchEntries, part: slice, step: AdamStep) -> float:
         deltas = self._deltas[0]
         gradient = np.zeros(deltas.shape[1], deltas.dtype)
         return step_touched_rows(self._layers[0], entries, part.start, part.stop, deltas, gradient, step)
 
 
-def _one_by_one(tasks: list[Callable[[], Any]]) -> list[Any]:
+def _run_serially(tasks: list[Callable[[], Any]]) -> list[Any]:
     return [task() for task in tasks]
 
 
 def _parts(n_items: int, work: float) -> list[slice]:
     """Even runs of items. Their number is a power of two, which most numbers of threads divide."""
-    most = max(1, min(int(1.5 * work / _TASK_PRODUCTS), n_items // _LEAST_PART))
-    return even_slices(n_items, 1 << most.bit_length() - 1)
+    max_parts = max(1, min(int(1.5 * work / _TASK_PRODUCTS), n_items // _MIN_PART_SIZE))
+    return even_slices(n_items, 1 << max_parts.bit_length() - 1)
 
 
 @kernel
-def _gather(rows: Dense, members: Array, out: Array) -> None:
-    for t in range(len(members)):
-        (start, _), row = span(rows, members[t]), out[t]
-        ahead, _ = span(rows, upcoming(members, t, 2))
+def _gather(rows: Dense, indices: Array, out: Array) -> None:
+    for t in range(len(indices)):
+        (start, _), row = span(rows, indices[t]), out[t]
+        ahead, _ = span(rows, upcoming(indices, t, 2))
         for j in range(uint64(0), uint64(rows.n_columns), uint64(64 // out.itemsize)):
             prefetch(rows.data, ahead + uint64(j))
         for k in range(uint64(rows.n_columns)):
@@ -141,20 +141,20 @@ def _gather(rows: Dense, members: Array, out: Array) -> None:
 
 
 @kernel
-def _weigh(slopes: Array, costs: Array) -> None:
+def _scale_rows(deltas: Array, costs: Array) -> None:
     """Rows that are learnt well have slopes so small that BLAS would meet denormal numbers."""
-    real = slopes.dtype.type
+    real = deltas.dtype.type
     for t in range(len(costs)):
-        row, cost = slopes[t], real(costs[t])
+        row, cost = deltas[t], real(costs[t])
         for k in range(uint64(len(row))):
-            row[k] = flushed(cost * row[k], real)
+            row[k] = flush_to_zero(cost * row[k], real)
 
 
 @kernel
-def _chain(activation: Activation, outputs: Array, slopes: Array) -> None:
+def _backprop_activation(activation: Activation, outputs: Array, deltas: Array) -> None:
     """Turn slopes by a layer's outputs into slopes by its sums."""
-    real = slopes.dtype.type
-    for t in range(len(slopes)):
-        row, own = slopes[t], outputs[t]
+    real = deltas.dtype.type
+    for t in range(len(deltas)):
+        row, own = deltas[t], outputs[t]
         for k in range(uint64(len(row))):
             row[k] *= derivative(activation, own[k], real(1))

@@ -30,23 +30,23 @@ from fastml.core.parameters import (
 )
 from fastml.core.rows import Dense, Rows
 from fastml.neural.activations import ACTIVATIONS
-from fastml.neural.backprop import Lesson
+from fastml.neural.backprop import NetworkData
 from fastml.neural.network import FeedForward, random_layers, restored_network
-from fastml.neural.optimizer import Optimiser, fresh_optimiser, restored_optimiser
-from fastml.neural.scaling import Units, in_units
-from fastml.neural.targets import NumberTargets
-from fastml.neural.training import Course, Record, restored_record, train, train_once
+from fastml.neural.optimizer import AdamOptimizer, new_optimizer, restored_optimizer
+from fastml.neural.scaling import OptionalScaler, apply_scaler
+from fastml.neural.targets import NumericTargets
+from fastml.neural.training import NetworkConfig, TrainingHistory, restored_history, train, train_one_epoch
 from fastml.neural.used_columns import UsedColumns, used_columns
 
-_MOST_LAYERS, _UNITS = 1000, whole(1, 2**24)
+_MAX_LAYERS, _LAYER_SIZE = 1000, whole(1, 2**24)
 
 
-def layer_sizes(fewest: int) -> Rule:
+def layer_sizes(min_layers: int) -> Rule:
     def allows(sizes: Any) -> bool:
         is_list = isinstance(sizes, tuple | list) or (isinstance(sizes, np.ndarray) and sizes.ndim == 1)
-        return is_list and fewest <= len(sizes) <= _MOST_LAYERS and all(map(_UNITS.allows, sizes))
+        return is_list and min_layers <= len(sizes) <= _MAX_LAYERS and all(map(_LAYER_SIZE.allows, sizes))
 
-    return _UNITS | Rule(f"a tuple of {fewest} to {_MOST_LAYERS} such numbers", allows)
+    return _LAYER_SIZE | Rule(f"a tuple of {min_layers} to {_MAX_LAYERS} such numbers", allows)
 
 
 class NetworkModel(RowEstimator):
@@ -67,12 +67,12 @@ class NetworkModel(RowEstimator):
     @property
     def coefs_(self) -> list[Array]:
         """Each layer's weights, inputs by outputs, for X and y as they were given. They are read-only."""
-        return [layer[:-1] for layer in self._fitted_network().widened().plain_layers()]
+        return [layer[:-1] for layer in self._fitted_network().expanded().unscaled_layers()]
 
     @property
     def intercepts_(self) -> list[Array]:
         """Each layer's intercepts. They are read-only."""
-        return [layer[-1] for layer in self._fitted_network().plain_layers()]
+        return [layer[-1] for layer in self._fitted_network().unscaled_layers()]
 
     def _fitted_network(self) -> FeedForward:
         self._check_fitted()
@@ -84,78 +84,84 @@ class NetworkModel(RowEstimator):
             raise ValueError("partial_fit runs a single epoch, so early_stopping must be False.")
         return rows
 
-    def _fit(self, given: Lesson, names: Array | None) -> None:
-        given, rng, course = _with_weight(given), np.random.default_rng(draw_seed(self.random_state)), self._course()
-        network, record, has_settled = train(*self._start(given, self._used_columns(given.rows), rng), course, rng)
-        if not has_settled:
-            message = f"{type(self).__name__} was still improving after {record.n_iter} epochs. Raise max_iter."
+    def _fit(self, raw: NetworkData, names: Array | None) -> None:
+        raw, rng, config = _drop_zero_weight(raw), np.random.default_rng(draw_seed(self.random_state)), self._config()
+        network, history, has_converged = train(*self._initialize(raw, self._used_columns(raw.rows), rng), config, rng)
+        if not has_converged:
+            message = f"{type(self).__name__} was still improving after {history.n_iter} epochs. Raise max_iter."
             warn(ConvergenceWarning, message)
-        self._keep(network, record, None, names)  # Adam's moments would triple the model's size.
+        self._set_result(network, history, None, names)  # Adam's moments would triple the model's size.
 
-    def _continue(self, given: Lesson, names: Array | None) -> None:
+    def _partial_fit(self, raw: NetworkData, names: Array | None) -> None:
         """Later batches may hold any column, so the network has weights for all."""
-        seed, given = draw_seed(self.random_state), _with_weight(given)
+        seed, raw = draw_seed(self.random_state), _drop_zero_weight(raw)
         if self.__sklearn_is_fitted__():
-            network, optimiser, record = self._network.widened(), self._optimiser, self._record()
-            lesson = self._lesson(given, network.input_units, network.output_units, network.dtype)
+            network, optimizer, history = self._network.expanded(), self._optimizer, self._history()
+            data = self._scaled_data(raw, network.input_scaler, network.output_scaler, network.dtype)
             names = self._column_names
-            arrays = chain(network.layers, *(optimiser.memories if optimiser else ()))
+            arrays = chain(network.layers, *(optimizer.layer_states if optimizer else ()))
             if not all(array.flags.writeable for array in arrays):  # As joblib maps them from a file.
-                network, optimiser = copy.deepcopy((network, optimiser))
-            rng = np.random.default_rng([seed, record.n_rows])
+                network, optimizer = copy.deepcopy((network, optimizer))
+            rng = np.random.default_rng([seed, history.n_rows])
         else:
-            rng, optimiser, record = np.random.default_rng(seed), None, Record([], None, 0, 0)
-            network, lesson = self._start(given, None, rng)
-        optimiser = optimiser or fresh_optimiser(network.layers)
-        record.losses.append(train_once(network, optimiser, lesson, self._course(), rng))
-        self._keep(network, Record(record.losses, None, 1, record.n_rows + lesson.rows.n_rows), optimiser, names)
+            rng, optimizer, history = np.random.default_rng(seed), None, TrainingHistory([], None, 0, 0)
+            network, data = self._initialize(raw, None, rng)
+        optimizer = optimizer or new_optimizer(network.layers)
+        history.losses.append(train_one_epoch(network, optimizer, data, self._config(), rng))
+        self._set_result(
+            network, TrainingHistory(history.losses, None, 1, history.n_rows + data.rows.n_rows), optimizer, names
+        )
 
     def _used_columns(self, rows: Rows) -> UsedColumns | None:
         return used_columns(rows)
 
-    def _start(self, given: Lesson, used: UsedColumns | None, rng: np.random.Generator) -> tuple[FeedForward, Lesson]:
+    def _initialize(
+        self, raw: NetworkData, used: UsedColumns | None, rng: np.random.Generator
+    ) -> tuple[FeedForward, NetworkData]:
         """An untrained network, and the lesson in its units."""
-        sizes, needs_units = self._sizes(given), needs_scaling(given.rows, checked_norms(given.rows, self._n_threads))
-        given = given._replace(rows=used.narrowed(given.rows)) if used else given
-        self._check_room(given.rows, sizes)
-        units = self._units(given, needs_units) if self.standardize else (None, None)
-        lesson = self._lesson(given, *units, given.rows.data.dtype)
-        layers = random_layers(lesson.rows, sizes, self.activation, rng)
-        if self.standardize and isinstance(lesson.targets, NumberTargets):
-            layers[-1][-1] = lesson.targets.means_and_variance(lesson.weights, self._n_threads)[0]
-        return FeedForward(layers, self.activation, *units, used), lesson
+        sizes, scale_inputs = self._sizes(raw), needs_scaling(raw.rows, checked_norms(raw.rows, self._n_threads))
+        raw = raw._replace(rows=used.select(raw.rows)) if used else raw
+        self._check_memory(raw.rows, sizes)
+        scaler = self._fit_scalers(raw, scale_inputs) if self.standardize else (None, None)
+        data = self._scaled_data(raw, *scaler, raw.rows.data.dtype)
+        layers = random_layers(data.rows, sizes, self.activation, rng)
+        if self.standardize and isinstance(data.targets, NumericTargets):
+            layers[-1][-1] = data.targets.means_and_variance(data.weights, self._n_threads)[0]
+        return FeedForward(layers, self.activation, *scaler, used), data
 
-    def _sizes(self, given: Lesson) -> list[int]:
+    def _sizes(self, raw: NetworkData) -> list[int]:
         """Each layer's number of outputs."""
-        return [*map(int, np.atleast_1d(self.hidden_layer_sizes)), given.targets.n_outputs]
+        return [*map(int, np.atleast_1d(self.hidden_layer_sizes)), raw.targets.n_outputs]
 
-    def _units(self, given: Lesson, are_rows_unscaled: bool) -> tuple[Units, Units]:
+    def _fit_scalers(self, raw: NetworkData, scale_inputs: bool) -> tuple[OptionalScaler, OptionalScaler]:
         """Those of the inputs, and of the outputs."""
-        rows, targets, weights = given
+        rows, targets, weights = raw
         return (
-            weighted_scaler(rows, weights, self._n_threads) if are_rows_unscaled else None,
-            weighted_scaler(targets.rows, weights, self._n_threads) if isinstance(targets, NumberTargets) else None,
+            weighted_scaler(rows, weights, self._n_threads) if scale_inputs else None,
+            weighted_scaler(targets.rows, weights, self._n_threads) if isinstance(targets, NumericTargets) else None,
         )
 
-    def _lesson(self, given: Lesson, input_units: Units, output_units: Units, dtype: DTypeLike) -> Lesson:
+    def _scaled_data(
+        self, raw: NetworkData, input_scaler: OptionalScaler, output_scaler: OptionalScaler, dtype: DTypeLike
+    ) -> NetworkData:
         """What was given, as a network with these units and this precision sees it."""
-        rows, targets, weights = given
-        if isinstance(targets, NumberTargets):
-            targets = NumberTargets(in_units(targets.rows, output_units, dtype, self._n_threads))
-        return Lesson(in_units(rows, input_units, dtype, self._n_threads), targets, weights)
+        rows, targets, weights = raw
+        if isinstance(targets, NumericTargets):
+            targets = NumericTargets(apply_scaler(targets.rows, output_scaler, dtype, self._n_threads))
+        return NetworkData(apply_scaler(rows, input_scaler, dtype, self._n_threads), targets, weights)
 
-    def _check_room(self, rows: Rows, sizes: list[int]) -> None:
+    def _check_memory(self, rows: Rows, sizes: list[int]) -> None:
         n_weights = sum((n_inputs + 1) * n_outputs for n_inputs, n_outputs in pairwise([rows.n_columns, *sizes]))
         n_units = 2 * sum(sizes) + rows.n_columns * isinstance(rows, Dense)
-        n_numbers = (3 + self.early_stopping) * n_weights + min(self._course().batch_size, rows.n_rows) * n_units
+        n_numbers = (3 + self.early_stopping) * n_weights + min(self._config().batch_size, rows.n_rows) * n_units
         check_fits(
             n_numbers * rows.data.itemsize,
             f"Training {n_weights:,} weights",
             "Use fewer columns, smaller hidden_layer_sizes, a smaller batch_size or float32 rows.",
         )
 
-    def _course(self) -> Course:
-        return Course(
+    def _config(self) -> NetworkConfig:
+        return NetworkConfig(
             float(self.learning_rate_init),
             float(self.alpha),
             200 if self.batch_size == "auto" else int(self.batch_size),
@@ -167,13 +173,15 @@ class NetworkModel(RowEstimator):
             self._n_threads,
         )
 
-    def _record(self) -> Record:
-        return Record(self.loss_curve_, self.validation_scores_, self.n_iter_, self.t_)
+    def _history(self) -> TrainingHistory:
+        return TrainingHistory(self.loss_curve_, self.validation_scores_, self.n_iter_, self.t_)
 
-    def _keep(self, network: FeedForward, record: Record, optimiser: Optimiser | None, names: Array | None) -> None:
-        self._network, self._optimiser = network, optimiser
-        self.loss_curve_, self.validation_scores_, self.n_iter_, self.t_ = record
-        self.loss_, self.best_validation_score_ = record.losses[-1], max(record.scores) if record.scores else None
+    def _set_result(
+        self, network: FeedForward, history: TrainingHistory, optimizer: AdamOptimizer | None, names: Array | None
+    ) -> None:
+        self._network, self._optimizer = network, optimizer
+        self.loss_curve_, self.validation_scores_, self.n_iter_, self.t_ = history
+        self.loss_, self.best_validation_score_ = history.losses[-1], max(history.scores) if history.scores else None
         self.n_layers_, self.n_outputs_ = len(network.layers) + 1, network.layers[-1].shape[1]
         self._keep_columns(self._width(), names)
 
@@ -181,18 +189,18 @@ class NetworkModel(RowEstimator):
         return self._network.n_columns
 
     def _state(self) -> dict[str, Any]:
-        optimiser = self._optimiser and self._optimiser.saved()
-        return super()._state() | self._network.saved() | self._record().saved() | {"optimiser": optimiser}
+        optimizer = self._optimizer and self._optimizer.saved()
+        return super()._state() | self._network.saved() | self._history().saved() | {"optimiser": optimizer}
 
     def _restore(self, state: State) -> None:
         network, saved = restored_network(state), state["optimiser"]
         if saved is not None and network.used:
             raise ValueError("Adam's moments do not cover all columns")
-        optimiser = None if saved is None else restored_optimiser(State(saved), network.layers)
-        self._keep(network, restored_record(state), optimiser, None)
+        optimizer = None if saved is None else restored_optimizer(State(saved), network.layers)
+        self._set_result(network, restored_history(state), optimizer, None)
         self._restore_columns(state, self._width())
 
 
-def _with_weight(given: Lesson) -> Lesson:
+def _drop_zero_weight(raw: NetworkData) -> NetworkData:
     """Rows without weight must not shape the units or the batches either."""
-    return given if given.weights.all() else given.take(np.flatnonzero(given.weights))
+    return raw if raw.weights.all() else raw.take(np.flatnonzero(raw.weights))

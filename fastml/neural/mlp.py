@@ -13,11 +13,11 @@ from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.rows import Rows, dense_rows
 from fastml.core.targets import check_labels, check_numbers, check_two_classes, check_weights, encode_labels
-from fastml.neural.backprop import Lesson
+from fastml.neural.backprop import NetworkData
 from fastml.neural.base import NetworkModel
-from fastml.neural.targets import NumberTargets, Targets, YesNoTargets, class_targets, label_targets
+from fastml.neural.targets import NumericTargets, SigmoidTargets, Targets, class_targets, label_targets
 
-_LARGEST_TARGETS = {"float32": 1e15, "float64": 1e45}
+_MAX_TARGETS = {"float32": 1e15, "float64": 1e45}
 
 
 class MLPClassifier(NetworkModel, Classifier):
@@ -45,30 +45,30 @@ class MLPClassifier(NetworkModel, Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from one label for each row, or from a table of 0 and 1 with a column for each label."""
         rows = self._training_rows(X)
-        if _is_table(y):
-            targets: Targets = _indicators(rows, y)
+        if _is_indicator_matrix(y):
+            targets: Targets = _multilabel_targets(rows, y)
             classes = np.arange(targets.n_outputs)
         else:
             classes, codes = encode_labels(check_labels(y, rows.n_rows))
             check_two_classes(classes)
             targets = class_targets(codes, len(classes))
-        self._fit(Lesson(rows, targets, check_weights(sample_weight, rows.n_rows)), column_names(X))
-        return self._keep_classes(classes, _is_table(y))
+        self._fit(NetworkData(rows, targets, check_weights(sample_weight, rows.n_rows)), column_names(X))
+        return self._set_classes(classes, _is_indicator_matrix(y))
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Go on for one epoch on a batch. Unless y is a table, the first call needs `classes`, a list of all labels."""
         rows, known = self._batch_rows(X), getattr(self, "classes_", None)
-        if known is not None and _is_table(y) != self._is_multilabel:
+        if known is not None and _is_indicator_matrix(y) != self._is_multilabel:
             raise ValueError("y must be a table of 0 and 1 in every call, or in none.")
-        if _is_table(y):
-            targets: Targets = _indicators(rows, y)
+        if _is_indicator_matrix(y):
+            targets: Targets = _multilabel_targets(rows, y)
             classes = settled_classes(np.arange(targets.n_outputs), known)
         else:
             classes = settled_classes(classes, known)
             check_two_classes(classes)
             targets = class_targets(batch_codes(classes, y, rows.n_rows), len(classes))
-        self._continue(Lesson(rows, targets, check_weights(sample_weight, rows.n_rows)), column_names(X))
-        return self._keep_classes(classes, _is_table(y))
+        self._partial_fit(NetworkData(rows, targets, check_weights(sample_weight, rows.n_rows)), column_names(X))
+        return self._set_classes(classes, _is_indicator_matrix(y))
 
     def decision_function(self, X: Any) -> Array:
         """Each class's score before the softmax. With two classes there is one, which is positive for the second."""
@@ -96,15 +96,15 @@ class MLPClassifier(NetworkModel, Classifier):
         rows = self._matching_rows(X)
         if not self._is_multilabel:
             return super().score(rows, y, sample_weight)
-        if not _is_table(y) or (targets := _indicators(rows, y)).n_outputs != self.n_outputs_:
+        if not _is_indicator_matrix(y) or (targets := _multilabel_targets(rows, y)).n_outputs != self.n_outputs_:
             raise ValueError(f"y must be a table of 0 and 1 with {self.n_outputs_} columns, as it was in fit.")
-        are_right = targets.are_right(np.arange(rows.n_rows), self._scores(rows))
-        return float(np.average(are_right, weights=check_weights(sample_weight, rows.n_rows)))
+        are_correct = targets.are_correct(np.arange(rows.n_rows), self._scores(rows))
+        return float(np.average(are_correct, weights=check_weights(sample_weight, rows.n_rows)))
 
     def _scores(self, X: Any) -> Array:
         return self._fitted_network().outputs(self._matching_rows(X), self._n_threads)
 
-    def _keep_classes(self, classes: Array, is_multilabel: bool) -> Self:
+    def _set_classes(self, classes: Array, is_multilabel: bool) -> Self:
         self.classes_, self._is_multilabel = classes, is_multilabel
         return self
 
@@ -114,9 +114,9 @@ class MLPClassifier(NetworkModel, Classifier):
     def _restore(self, state: State) -> None:
         super()._restore(state)
         classes, is_multilabel = state.array("classes", (max(2, self.n_outputs_),)), state.value("is_multilabel", bool)
-        if self._network.output_units is not None or (len(classes) == 2 and self.n_outputs_ != 1 + is_multilabel):
+        if self._network.output_scaler is not None or (len(classes) == 2 and self.n_outputs_ != 1 + is_multilabel):
             raise ValueError("the outputs do not fit the classes")
-        self._keep_classes(classes, is_multilabel)
+        self._set_classes(classes, is_multilabel)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -136,15 +136,15 @@ class MLPRegressor(NetworkModel, Regressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from one number for each row, or from a table of them."""
-        self._fit(_numbers(self._training_rows(X), y, sample_weight), column_names(X))
+        self._fit(_regression_data(self._training_rows(X), y, sample_weight), column_names(X))
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Go on for one epoch on a batch."""
-        given = _numbers(self._batch_rows(X), y, sample_weight)
-        if given.targets.n_outputs != getattr(self, "n_outputs_", given.targets.n_outputs):
-            raise ValueError(f"y has {given.targets.n_outputs} columns, but it had {self.n_outputs_} before.")
-        self._continue(given, column_names(X))
+        raw = _regression_data(self._batch_rows(X), y, sample_weight)
+        if raw.targets.n_outputs != getattr(self, "n_outputs_", raw.targets.n_outputs):
+            raise ValueError(f"y has {raw.targets.n_outputs} columns, but it had {self.n_outputs_} before.")
+        self._partial_fit(raw, column_names(X))
         return self
 
     def predict(self, X: Any) -> Array:
@@ -158,14 +158,14 @@ class MLPRegressor(NetworkModel, Regressor):
         return tags
 
 
-def _is_table(y: Any) -> bool:
+def _is_indicator_matrix(y: Any) -> bool:
     if isinstance(y, list | tuple):
         return bool(y) and isinstance(y[0], list | tuple | np.ndarray) and np.size(y[0]) > 1
     shape = y.shape if hasattr(y, "shape") else np.shape(np.asarray(y))
     return len(shape) == 2 and shape[1] > 1
 
 
-def _indicators(rows: Rows, y: Any) -> YesNoTargets:
+def _multilabel_targets(rows: Rows, y: Any) -> SigmoidTargets:
     labels = from_indicators(y)
     if labels.n_rows != rows.n_rows:
         raise ValueError(f"There are {rows.n_rows} rows, but y has {labels.n_rows}.")
@@ -173,8 +173,8 @@ def _indicators(rows: Rows, y: Any) -> YesNoTargets:
     return label_targets(labels.offsets, labels.codes, len(labels.names))
 
 
-def _numbers(rows: Rows, y: Any, sample_weight: Any) -> Lesson:
+def _regression_data(rows: Rows, y: Any, sample_weight: Any) -> NetworkData:
     table = check_numbers(y, rows.n_rows, several=True).reshape(rows.n_rows, -1)
-    if np.abs(table).max() > _LARGEST_TARGETS[rows.data.dtype.name]:
+    if np.abs(table).max() > _MAX_TARGETS[rows.data.dtype.name]:
         raise ValueError(f"y holds values too large to compute with in {rows.data.dtype}. Scale it down.")
-    return Lesson(rows, NumberTargets(dense_rows(table)), check_weights(sample_weight, rows.n_rows))
+    return NetworkData(rows, NumericTargets(dense_rows(table)), check_weights(sample_weight, rows.n_rows))

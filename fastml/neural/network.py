@@ -16,12 +16,14 @@ from fastml.core.threads import checkpoint, cut, parallel_map
 from fastml.core.tiles import multiply_some, reading_tile
 from fastml.linear.base import finite_scores
 from fastml.neural.activations import ACTIVATIONS
-from fastml.neural.scaling import Units, in_units, restored_units, saved_units
+from fastml.neural.scaling import OptionalScaler, apply_scaler, restored_scaler, saved_scaler
 from fastml.neural.used_columns import UsedColumns, non_zero_columns, restored_columns
 
 SPARSE_COST = 8  # A product with a sparse entry waits for memory, and takes as long as this many in BLAS.
 _BLOCK_PRODUCTS, _BLOCK_ROWS = 2**26, 32
-_FAR = 1000  # Standard deviations from zero, past which float32 would round away much of an output's spread.
+_MAX_FLOAT32_STDS = (
+    1000  # Standard deviations from zero, past which float32 would round away much of an output's spread.
+)
 
 
 class FeedForward(NamedTuple):
@@ -29,9 +31,11 @@ class FeedForward(NamedTuple):
 
     layers: list[Array]
     activation: str
-    input_units: Units
-    output_units: Units
-    used: UsedColumns | None = None  # The inputs of the first layer and of `input_units`, unless those are all columns.
+    input_scaler: OptionalScaler
+    output_scaler: OptionalScaler
+    used: UsedColumns | None = (
+        None  # The inputs of the first layer and of `input_scaler`, unless those are all columns.
+    )
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -42,32 +46,32 @@ class FeedForward(NamedTuple):
         return self.used.n_columns if self.used else len(self.layers[0]) - 1
 
     def inputs(self, rows: Rows, n_threads: int) -> Rows:
-        return in_units(self.used.narrowed(rows) if self.used else rows, self.input_units, self.dtype, n_threads)
+        return apply_scaler(self.used.select(rows) if self.used else rows, self.input_scaler, self.dtype, n_threads)
 
-    def widened(self) -> "FeedForward":
+    def expanded(self) -> "FeedForward":
         """The same network, with weights for every column."""
         if self.used is None:
             return self
-        layers, units = [self.used.widened(self.layers[0]), *self.layers[1:]], None
-        if self.input_units is not None:
-            units = Standardiser(np.zeros(self.n_columns), np.ones(self.n_columns))
-            units.offsets[self.used.columns], units.factors[self.used.columns] = self.input_units
-        return self._replace(layers=layers, input_units=units, used=None)
+        layers, scaler = [self.used.expanded(self.layers[0]), *self.layers[1:]], None
+        if self.input_scaler is not None:
+            scaler = Standardiser(np.zeros(self.n_columns), np.ones(self.n_columns))
+            scaler.offsets[self.used.columns], scaler.factors[self.used.columns] = self.input_scaler
+        return self._replace(layers=layers, input_scaler=scaler, used=None)
 
-    def sums(self, rows: Rows, block: range) -> Array:
+    def forward(self, rows: Rows, block: range) -> Array:
         """The last layer's sums, for some rows that are in the network's units."""
         first, *others = self.layers
         if isinstance(rows, Csr):
-            sums = sparse_sums(rows, np.arange(block.start, block.stop), first)
+            z = sparse_affine(rows, np.arange(block.start, block.stop), first)
         else:
-            sums = rows.table()[block.start : block.stop] @ first[:-1] + first[-1]
+            z = rows.table()[block.start : block.stop] @ first[:-1] + first[-1]
         for layer in others:
-            ACTIVATIONS[self.activation].apply(sums)
-            sums = sums @ layer[:-1]
-            sums += layer[-1]
-        return sums
+            ACTIVATIONS[self.activation].apply(z)
+            z = z @ layer[:-1]
+            z += layer[-1]
+        return z
 
-    def map_sums(self, function: Callable[[range, Array], Any], rows: Rows, n_threads: int) -> list[Any]:
+    def map_scores(self, function: Callable[[range, Array], Any], rows: Rows, n_threads: int) -> list[Any]:
         """`function(block, sums)` for blocks of the rows, so that no hidden layer is ever held for all of them."""
         first, *others = self.layers
         first_cost = first.shape[1] * (SPARSE_COST if isinstance(rows, Csr) else 1)
@@ -76,47 +80,47 @@ class FeedForward(NamedTuple):
 
         @np.errstate(all="ignore")
         def run(block: range) -> Any:
-            return function(block, self.sums(rows, block))
+            return function(block, self.forward(rows, block))
 
         with single_threaded_blas():
             return parallel_map(run, cut(work, max(_BLOCK_PRODUCTS, _BLOCK_ROWS * other_cost)), n_threads)
 
     def outputs(self, rows: Rows, n_threads: int) -> Array:
         """The last layer's sums, from and in the user's units."""
-        shape, units = (rows.n_rows, self.layers[-1].shape[1]), self.output_units
+        shape, scaler = (rows.n_rows, self.layers[-1].shape[1]), self.output_scaler
         what = f"A result of {shape[0]:,} by {shape[1]:,} numbers"
-        is_far = units is not None and np.abs(units.offsets * units.factors).max() > _FAR
+        is_far = scaler is not None and np.abs(scaler.offsets * scaler.factors).max() > _MAX_FLOAT32_STDS
         dtype = np.dtype(np.float64) if is_far else self.dtype
         check_fits(shape[0] * shape[1] * dtype.itemsize, what, "Pass X in parts.")
         out = np.empty(shape, dtype)
 
-        def keep(block: range, sums: Array) -> None:
-            out[block.start : block.stop] = sums if units is None else sums / units.factors + units.offsets
+        def keep(block: range, z: Array) -> None:
+            out[block.start : block.stop] = z if scaler is None else z / scaler.factors + scaler.offsets
             finite_scores(out[block.start : block.stop])
 
-        self.map_sums(keep, self.inputs(rows, n_threads), n_threads)
+        self.map_scores(keep, self.inputs(rows, n_threads), n_threads)
         return out
 
-    def plain_layers(self) -> list[Array]:
+    def unscaled_layers(self) -> list[Array]:
         """Read-only layers that give the same outputs with no change of units."""
         layers = list(self.layers)
-        if self.input_units is not None:
+        if self.input_scaler is not None:
             layers[0] = layers[0].copy()
-            self.input_units.leave(layers[0][:-1], layers[0][-1])
-        if self.output_units is not None:
-            layers[-1] = (layers[-1] / self.output_units.factors).astype(self.dtype)
-            layers[-1][-1] += self.output_units.offsets
+            self.input_scaler.leave(layers[0][:-1], layers[0][-1])
+        if self.output_scaler is not None:
+            layers[-1] = (layers[-1] / self.output_scaler.factors).astype(self.dtype)
+            layers[-1][-1] += self.output_scaler.offsets
         return list(map(read_only, layers))
 
     def saved(self) -> dict[str, Any]:
-        units = {"input_units": saved_units(self.input_units), "output_units": saved_units(self.output_units)}
-        return {"layers": self.layers, "activation": self.activation, **units, "used": self.used and self.used.saved()}
+        scaler = {"input_units": saved_scaler(self.input_scaler), "output_units": saved_scaler(self.output_scaler)}
+        return {"layers": self.layers, "activation": self.activation, **scaler, "used": self.used and self.used.saved()}
 
 
-def sparse_sums(rows: Csr, members: Array, layer: Array) -> Array:
-    sums = multiply_some(rows, members, reading_tile(layer))
-    sums += layer[-1]
-    return sums
+def sparse_affine(rows: Csr, indices: Array, layer: Array) -> Array:
+    z = multiply_some(rows, indices, reading_tile(layer))
+    z += layer[-1]
+    return z
 
 
 def random_layers(rows: Rows, sizes: Sequence[int], activation: str, rng: np.random.Generator) -> list[Array]:
@@ -139,7 +143,7 @@ def restored_network(state: State) -> FeedForward:
     is_chain = all(low.shape[1] + 1 == len(high) and low.dtype == high.dtype for low, high in pairwise(layers))
     if not (layers and is_chain and all(len(layer) > 1 and layer.size for layer in layers)):
         raise ValueError("the layers do not fit together")
-    input_units = restored_units(state["input_units"], len(layers[0]) - 1)
-    output_units = restored_units(state["output_units"], layers[-1].shape[1])
+    input_scaler = restored_scaler(state["input_units"], len(layers[0]) - 1)
+    output_scaler = restored_scaler(state["output_units"], layers[-1].shape[1])
     used = restored_columns(state["used"], len(layers[0]) - 1)
-    return FeedForward(layers, state["activation"], input_units, output_units, used)
+    return FeedForward(layers, state["activation"], input_scaler, output_scaler, used)

@@ -15,36 +15,36 @@ from fastml.core.model_file import State
 from fastml.core.parameters import NOT_NEGATIVE, whole
 from fastml.core.rows import Csr, Rows
 from fastml.core.threads import checkpoint
-from fastml.neural.adam import AdamLayer, adam_step, fresh_memory
+from fastml.neural.adam import AdamLayer, adam_step, zero_moments
 from fastml.neural.backprop import Backprop
 
 
 @dataclasses.dataclass
-class Optimiser:
+class AdamOptimizer:
     """What Adam remembers of a network's layers. It holds no reference to them, which joblib's pickles would cut."""
 
-    memories: list[tuple[Array, Array]]  # For each layer, the `moments` and `last_steps` of an `AdamLayer`.
+    layer_states: list[tuple[Array, Array]]  # For each layer, the `moments` and `last_steps` of an `AdamLayer`.
     squares: float  # Of the penalised weights. Steps keep it up to date, since a sum would cost the width.
     n_steps: int = 0
     n_rows: int = 0  # The number of rows, and their weight, in all calls so far.
     total_weight: float = 0.0
 
-    def joined(self, layers: list[Array]) -> list[AdamLayer]:
-        return [AdamLayer(weights, *memory) for weights, memory in zip(layers, self.memories, strict=True)]
+    def adam_layers(self, layers: list[Array]) -> list[AdamLayer]:
+        return [AdamLayer(weights, *memory) for weights, memory in zip(layers, self.layer_states, strict=True)]
 
-    def meet(self, weights: Array) -> None:
+    def count_rows(self, weights: Array) -> None:
         self.n_rows, self.total_weight = self.n_rows + len(weights), self.total_weight + float(weights.sum())
 
     def epoch(self, backprop: Backprop, batches: list[Array], rate: float, alpha: float, n_threads: int) -> list[float]:
         """Take a step on each batch, and return their objectives, as they were before the step."""
         objectives = []
         with single_threaded_blas(), Crew(n_threads) as crew:
-            for members in batches:
+            for indices in batches:
                 checkpoint()
                 # The batch's expected weight: dividing by its actual one would cancel the weights in small batches.
-                scale = self.n_rows / self.total_weight / len(members)
+                scale = self.n_rows / self.total_weight / len(indices)
                 self.n_steps += 1
-                loss, change = backprop.step(members, scale, adam_step(self.n_steps, rate, alpha * scale), crew)
+                loss, change = backprop.step(indices, scale, adam_step(self.n_steps, rate, alpha * scale), crew)
                 objectives.append(loss + 0.5 * alpha * scale * self.squares)
                 self.squares = max(self.squares + change, 0.0)
                 if not math.isfinite(objectives[-1] + change):
@@ -52,13 +52,13 @@ class Optimiser:
         return objectives
 
     @contextmanager
-    def undone_on_error(self, layers: list[Array], rows: Rows) -> Iterator[None]:
+    def rollback_on_error(self, layers: list[Array], rows: Rows) -> Iterator[None]:
         """Keep a copy of all that an epoch on `rows` can change, which for sparse rows is not the whole width."""
-        places = [np.arange(len(layer)) for layer in layers[1:]]
+        touched = [np.arange(len(layer)) for layer in layers[1:]]
         columns = np.sort(rows.indices) if isinstance(rows, Csr) else np.arange(rows.n_columns)
         columns = np.append(columns, np.uint32(rows.n_columns))
-        places.insert(0, columns[np.append(columns[:-1] != columns[1:], True)])  # `np.unique` is far slower.
-        counters, pairs = dict(vars(self)), zip(self.joined(layers), places, strict=True)
+        touched.insert(0, columns[np.append(columns[:-1] != columns[1:], True)])  # `np.unique` is far slower.
+        counters, pairs = dict(vars(self)), zip(self.adam_layers(layers), touched, strict=True)
         copies = [(array, at, array.take(at, axis=0)) for layer, at in pairs for array in layer]
         try:
             yield
@@ -69,30 +69,32 @@ class Optimiser:
             raise
 
     def saved(self) -> dict[str, Any]:
-        memories = [{"moments": moments, "last_steps": last_steps} for moments, last_steps in self.memories]
+        layer_states = [{"moments": moments, "last_steps": last_steps} for moments, last_steps in self.layer_states]
         counters = {"n_steps": self.n_steps, "n_rows": self.n_rows, "total_weight": self.total_weight}
-        return {"memories": memories, "squares": self.squares} | counters
+        return {"memories": layer_states, "squares": self.squares} | counters
 
 
-def fresh_optimiser(layers: list[Array]) -> Optimiser:
+def new_optimizer(layers: list[Array]) -> AdamOptimizer:
     squares = sum(float(np.einsum("jk,jk->j", layer, layer)[:-1].sum(dtype=np.float64)) for layer in layers)
-    return Optimiser(list(map(fresh_memory, layers)), squares)
+    return AdamOptimizer(list(map(zero_moments, layers)), squares)
 
 
-def restored_optimiser(state: State, layers: list[Array]) -> Optimiser:
+def restored_optimizer(state: State, layers: list[Array]) -> AdamOptimizer:
     """The result of `Optimiser.saved`, from a file that may have been altered."""
     for name in "n_steps", "n_rows":
         whole(1, 2**62).check(name, state[name])
     for name in "squares", "total_weight":
         NOT_NEGATIVE.check(name, state[name])
-    optimiser = Optimiser([], float(state["squares"]), state["n_steps"], state["n_rows"], float(state["total_weight"]))
+    optimizer = AdamOptimizer(
+        [], float(state["squares"]), state["n_steps"], state["n_rows"], float(state["total_weight"])
+    )
     for weights, saved in zip(layers, map(State, state["memories"]), strict=True):
         moments = saved.array("moments", (len(weights), 2, weights.shape[1]), weights.dtype)
         last_steps = saved.array("last_steps", (len(weights),), np.int64)
-        if not 0 <= last_steps.min() <= last_steps.max() <= optimiser.n_steps:
+        if not 0 <= last_steps.min() <= last_steps.max() <= optimizer.n_steps:
             raise ValueError("a row of weights was changed at a step that never was")
-        optimiser.memories.append((moments, last_steps))
-    return optimiser
+        optimizer.layer_states.append((moments, last_steps))
+    return optimizer
 
 
 def diverged() -> ValueError:

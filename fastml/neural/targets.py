@@ -12,33 +12,33 @@ from fastml.core.memory import Array, offsets_of
 from fastml.core.rows import Csr, Rows, column, csr_rows, span
 
 
-class OneOfManyTargets(NamedTuple):
+class SoftmaxTargets(NamedTuple):
     """Three classes or more, under softmax."""
 
     codes: Array
     n_outputs: int
 
-    def take(self, members: Array) -> "OneOfManyTargets":
-        return self._replace(codes=self.codes[members])
+    def take(self, indices: Array) -> "SoftmaxTargets":
+        return self._replace(codes=self.codes[indices])
 
-    def losses(self, members: Array, scores: Array) -> Array:
+    def losses(self, indices: Array, scores: Array) -> Array:
         """Each row's loss. `scores` are replaced by the slopes."""
         # Column by column, NumPy reduces short rows several times faster.
         columns = np.asfortranarray(scores)
-        wanted = np.zeros_like(columns)
-        wanted[np.arange(len(members)), self.codes[members]] = 1
-        losses = Softmax().value(columns, wanted)
-        scores[:] = Softmax().slope(columns, wanted)
+        y = np.zeros_like(columns)
+        y[np.arange(len(indices)), self.codes[indices]] = 1
+        losses = Softmax().value(columns, y)
+        scores[:] = Softmax().slope(columns, y)
         return losses
 
-    def are_right(self, members: Array, scores: Array) -> Array:
-        return scores.argmax(axis=1) == self.codes[members]
+    def are_correct(self, indices: Array, scores: Array) -> Array:
+        return scores.argmax(axis=1) == self.codes[indices]
 
     def strata(self) -> Array:
         return self.codes
 
 
-class YesNoTargets(NamedTuple):
+class SigmoidTargets(NamedTuple):
     """Labels that a row has or lacks, each under the logistic loss. Two classes are one such label."""
 
     rows: Csr  # Stores a 1 for each label that is there.
@@ -47,20 +47,20 @@ class YesNoTargets(NamedTuple):
     def n_outputs(self) -> int:
         return self.rows.n_columns
 
-    def take(self, members: Array) -> "YesNoTargets":
-        return YesNoTargets(self.rows.take(members))
+    def take(self, indices: Array) -> "SigmoidTargets":
+        return SigmoidTargets(self.rows.take(indices))
 
-    def losses(self, members: Array, scores: Array) -> Array:
-        return _entry_losses(Logistic(), self.rows, -1, members, scores)
+    def losses(self, indices: Array, scores: Array) -> Array:
+        return _entry_losses(Logistic(), self.rows, -1, indices, scores)
 
-    def are_right(self, members: Array, scores: Array) -> Array:
-        return ((scores > 0) == self.rows.take(members).matrix().toarray()).all(axis=1)
+    def are_correct(self, indices: Array, scores: Array) -> Array:
+        return ((scores > 0) == self.rows.take(indices).matrix().toarray()).all(axis=1)
 
     def strata(self) -> Array:
         return np.diff(self.rows.indptr) > 0
 
 
-class NumberTargets(NamedTuple):
+class NumericTargets(NamedTuple):
     """Numbers, under the squared error."""
 
     rows: Rows
@@ -69,52 +69,52 @@ class NumberTargets(NamedTuple):
     def n_outputs(self) -> int:
         return self.rows.n_columns
 
-    def take(self, members: Array) -> "NumberTargets":
-        return NumberTargets(self.rows.take(members))
+    def take(self, indices: Array) -> "NumericTargets":
+        return NumericTargets(self.rows.take(indices))
 
-    def losses(self, members: Array, scores: Array) -> Array:
-        return _entry_losses(SquaredError(), self.rows, 0, members, scores)
+    def losses(self, indices: Array, scores: Array) -> Array:
+        return _entry_losses(SquaredError(), self.rows, 0, indices, scores)
 
     def strata(self) -> Array:
         return np.zeros(self.rows.n_rows, np.intp)
 
     def means_and_variance(self, weights: Array, n_threads: int) -> tuple[Array, float]:
         """Each output's mean, and the sum of their variances."""
-        centre, squares = centre_of(self.rows, weights, n_threads)
-        return centre.means, float(squares.sum() / weights.sum())
+        centering, squares = centre_of(self.rows, weights, n_threads)
+        return centering.means, float(squares.sum() / weights.sum())
 
 
-Targets: TypeAlias = OneOfManyTargets | YesNoTargets | NumberTargets
+Targets: TypeAlias = SoftmaxTargets | SigmoidTargets | NumericTargets
 
 
 def class_targets(codes: Array, n_classes: int) -> Targets:
     if n_classes > 2:
-        return OneOfManyTargets(codes, n_classes)
+        return SoftmaxTargets(codes, n_classes)
     return label_targets(offsets_of(codes), np.zeros(codes.sum(), np.uint32), 1)
 
 
-def label_targets(offsets: Array, codes: Array, n_labels: int) -> YesNoTargets:
+def label_targets(offsets: Array, codes: Array, n_labels: int) -> SigmoidTargets:
     """Row i has the labels `codes[offsets[i] : offsets[i + 1]]`."""
-    return YesNoTargets(csr_rows(offsets, codes.astype(np.uint32), np.ones(len(codes), np.float32), n_labels))
+    return SigmoidTargets(csr_rows(offsets, codes.astype(np.uint32), np.ones(len(codes), np.float32), n_labels))
 
 
-def _entry_losses(loss: Loss, rows: Rows, absent: float, members: Array, scores: Array) -> Array:
-    losses = np.empty(len(members))
-    _fill_losses(loss, rows, members, np.full(rows.n_columns, absent, scores.dtype), scores, losses)
+def _entry_losses(loss: Loss, rows: Rows, absent: float, indices: Array, scores: Array) -> Array:
+    losses = np.empty(len(indices))
+    _fill_losses(loss, rows, indices, np.full(rows.n_columns, absent, scores.dtype), scores, losses)
     return losses
 
 
 @kernel
-def _fill_losses(loss: Loss, rows: Rows, members: Array, wanted: Array, scores: Array, losses: Array) -> None:
-    """`wanted` is scratch, and holds the target of the entries that `rows` do not store."""
-    absent = wanted[0]
-    for t in range(len(members)):
-        (start, stop), row, total = span(rows, members[t]), scores[t], 0.0
+def _fill_losses(loss: Loss, rows: Rows, indices: Array, y: Array, scores: Array, losses: Array) -> None:
+    """`y` is scratch, and holds the target of the entries that `rows` do not store."""
+    absent = y[0]
+    for t in range(len(indices)):
+        (start, stop), row, total = span(rows, indices[t]), scores[t], 0.0
         for p in range(start, stop):
-            wanted[column(rows, p, start)] = rows.data[p]
-        for k in range(uint64(len(wanted))):
-            total += value(loss, row[k], wanted[k])
-            row[k] = slope(loss, row[k], wanted[k])
+            y[column(rows, p, start)] = rows.data[p]
+        for k in range(uint64(len(y))):
+            total += value(loss, row[k], y[k])
+            row[k] = slope(loss, row[k], y[k])
         for p in range(start, stop):
-            wanted[column(rows, p, start)] = absent
+            y[column(rows, p, start)] = absent
         losses[t] = total

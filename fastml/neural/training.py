@@ -9,19 +9,19 @@ from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import whole
 from fastml.core.stopping_rows import split_for_stopping
-from fastml.neural.backprop import Backprop, Lesson
+from fastml.neural.backprop import Backprop, NetworkData
 from fastml.neural.network import FeedForward
-from fastml.neural.optimizer import Optimiser, diverged, fresh_optimiser
-from fastml.neural.stopping import Validation
-from fastml.neural.targets import NumberTargets
+from fastml.neural.optimizer import AdamOptimizer, diverged, new_optimizer
+from fastml.neural.stopping import ValidationMonitor
+from fastml.neural.targets import NumericTargets
 
 # Adam needs many steps, however few rows there are.
-_USUAL_EPOCHS, _USUAL_STEPS = 200, 1000
+_AUTO_EPOCHS, _AUTO_MIN_STEPS = 200, 1000
 # Its steps are bounded, so a rate that is far too high seldom overflows. The loss only grows, by more than this factor.
-_DIVERGED = 10
+_MAX_LOSS_GROWTH = 10
 
 
-class Course(NamedTuple):
+class NetworkConfig(NamedTuple):
     learning_rate: float
     alpha: float
     batch_size: int
@@ -29,11 +29,11 @@ class Course(NamedTuple):
     max_epochs: int | None
     tol: float | None
     patience: int
-    held_fraction: float | None
+    validation_fraction: float | None
     n_threads: int
 
 
-class Record(NamedTuple):
+class TrainingHistory(NamedTuple):
     losses: list[float]
     scores: list[float] | None  # On held-out rows.
     n_iter: int
@@ -44,68 +44,70 @@ class Record(NamedTuple):
         return curves | {"n_iter": self.n_iter, "n_rows": self.n_rows}
 
 
-def restored_record(state: State) -> Record:
+def restored_history(state: State) -> TrainingHistory:
     losses, scores = (state.array(name, (None,), np.float64).tolist() for name in ("losses", "scores"))
     whole(1, len(losses)).check("n_iter", state["n_iter"])
     whole(1).check("n_rows", state["n_rows"])
-    return Record(losses, scores or None, state["n_iter"], state["n_rows"])
+    return TrainingHistory(losses, scores or None, state["n_iter"], state["n_rows"])
 
 
-class Epochs:
+class EpochRunner:
     """Passes over some rows of a lesson."""
 
     def __init__(
-        self, network: FeedForward, optimiser: Optimiser, lesson: Lesson, members: Array, course: Course
+        self, network: FeedForward, optimizer: AdamOptimizer, data: NetworkData, indices: Array, config: NetworkConfig
     ) -> None:
-        self._optimiser, self._members, self._course = optimiser, members, course
-        layers = optimiser.joined(network.layers)
-        self._backprop = Backprop(layers, network.activation, lesson, min(course.batch_size, len(members)))
+        self._optimizer, self._indices, self._config = optimizer, indices, config
+        layers = optimizer.adam_layers(network.layers)
+        self._backprop = Backprop(layers, network.activation, data, min(config.batch_size, len(indices)))
         self.first_objective: float | None = None
-        optimiser.meet(lesson.weights[members])
+        optimizer.count_rows(data.weights[indices])
 
     def run(self, rng: np.random.Generator) -> float:
         """One pass. Return the mean objective on the way."""
-        course = self._course
-        order = rng.permutation(self._members) if course.shuffle else self._members
-        batches = [order[start : start + course.batch_size] for start in range(0, len(order), course.batch_size)]
-        objectives = self._optimiser.epoch(
-            self._backprop, batches, course.learning_rate, course.alpha, course.n_threads
+        config = self._config
+        order = rng.permutation(self._indices) if config.shuffle else self._indices
+        batches = [order[start : start + config.batch_size] for start in range(0, len(order), config.batch_size)]
+        objectives = self._optimizer.epoch(
+            self._backprop, batches, config.learning_rate, config.alpha, config.n_threads
         )
         self.first_objective = self.first_objective or objectives[0]
         return float(np.dot(objectives, list(map(len, batches)))) / len(order)
 
 
-def train_once(
-    network: FeedForward, optimiser: Optimiser, lesson: Lesson, course: Course, rng: np.random.Generator
+def train_one_epoch(
+    network: FeedForward, optimizer: AdamOptimizer, data: NetworkData, config: NetworkConfig, rng: np.random.Generator
 ) -> float:
-    with optimiser.undone_on_error(network.layers, lesson.rows):
-        return Epochs(network, optimiser, lesson, np.arange(lesson.rows.n_rows), course).run(rng)
+    with optimizer.rollback_on_error(network.layers, data.rows):
+        return EpochRunner(network, optimizer, data, np.arange(data.rows.n_rows), config).run(rng)
 
 
 def train(
-    network: FeedForward, lesson: Lesson, course: Course, rng: np.random.Generator
-) -> tuple[FeedForward, Record, bool]:
+    network: FeedForward, data: NetworkData, config: NetworkConfig, rng: np.random.Generator
+) -> tuple[FeedForward, TrainingHistory, bool]:
     """Descend until the gains end. The flag says whether they did."""
-    members, validation, unit = np.arange(lesson.rows.n_rows), None, 1.0
-    if course.held_fraction is not None:
-        members, held = split_for_stopping(lesson.targets.strata(), course.held_fraction, rng)
-        validation = Validation(network, lesson.take(held), course.n_threads)
-    if isinstance(lesson.targets, NumberTargets):
-        unit = lesson.targets.means_and_variance(lesson.weights, course.n_threads)[1] or 1.0
-    epochs = Epochs(network, fresh_optimiser(network.layers), lesson, members, course)
-    n_batches = -(-len(members) // course.batch_size)
-    losses, has_settled = [], course.tol is None
-    by_loss, by_score = (EarlyStopping(course.patience + 1, course.tol or 0.0) for _ in range(2))
-    for _ in range(course.max_epochs or max(_USUAL_EPOCHS, _USUAL_STEPS // n_batches)):
+    indices, validation, loss_scale = np.arange(data.rows.n_rows), None, 1.0
+    if config.validation_fraction is not None:
+        indices, validation_rows = split_for_stopping(data.targets.strata(), config.validation_fraction, rng)
+        validation = ValidationMonitor(network, data.take(validation_rows), config.n_threads)
+    if isinstance(data.targets, NumericTargets):
+        loss_scale = data.targets.means_and_variance(data.weights, config.n_threads)[1] or 1.0
+    epochs = EpochRunner(network, new_optimizer(network.layers), data, indices, config)
+    n_batches = -(-len(indices) // config.batch_size)
+    losses, has_converged = [], config.tol is None
+    by_loss, by_score = (EarlyStopping(config.patience + 1, config.tol or 0.0) for _ in range(2))
+    for _ in range(config.max_epochs or max(_AUTO_EPOCHS, _AUTO_MIN_STEPS // n_batches)):
         losses.append(epochs.run(rng))
-        loss, score = validation.measure() if validation else (losses[-1], 0.0)
+        loss, score = validation.evaluate() if validation else (losses[-1], 0.0)
         # With few held-out rows, the score alone would stand still while the network learns.
-        by_loss.update(loss / unit)
+        by_loss.update(loss / loss_scale)
         by_score.update(-score)
-        if course.tol is not None and by_loss.should_stop and by_score.should_stop:
-            has_settled = True
+        if config.tol is not None and by_loss.should_stop and by_score.should_stop:
+            has_converged = True
             break
-    if losses[-1] > _DIVERGED * max(epochs.first_objective or 0.0, unit):
+    if losses[-1] > _MAX_LOSS_GROWTH * max(epochs.first_objective or 0.0, loss_scale):
         raise diverged()
-    record = Record(losses, validation.scores if validation else None, len(losses), len(losses) * len(members))
-    return validation.best if validation else network, record, has_settled
+    history = TrainingHistory(
+        losses, validation.scores if validation else None, len(losses), len(losses) * len(indices)
+    )
+    return validation.best if validation else network, history, has_converged

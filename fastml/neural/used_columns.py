@@ -20,14 +20,14 @@ class UsedColumns:
     def __init__(self, columns: Array, n_columns: int) -> None:
         self.columns, self.n_columns, self._vocabulary = columns, n_columns, Vocabulary(_keys(columns))
 
-    def narrowed(self, rows: Rows) -> Rows:
+    def select(self, rows: Rows) -> Rows:
         """The rows with only these columns."""
         if isinstance(rows, Dense):
             return dense_rows(rows.table().take(self.columns, axis=1))
         keys = Counts(rows.indptr.copy(), _keys(rows.indices), rows.data.copy())
         return self._vocabulary.look_up(keys).rows(len(self.columns))
 
-    def widened(self, layer: Array) -> Array:
+    def expanded(self, layer: Array) -> Array:
         """A first layer with a row of zeros for each other column. The intercepts stay last."""
         n_bytes = self.n_columns * layer[0].nbytes
         check_fits(n_bytes, f"Weights for all {self.n_columns:,} columns", "Use fewer columns.")

@@ -10,8 +10,7 @@ import fastml
 from fastml.core import centring, scatter, sparse_products
 from fastml.core.errors import TooLargeError
 from fastml.core.model_file import State
-from fastml.decomposition import lanczos
-from fastml.decomposition import pca_solver as axes
+from fastml.decomposition import lanczos, pca_solver
 
 SHAPES = pytest.mark.parametrize("shape", [(900, 320), (320, 900)], ids=["tall", "wide"])
 LAYOUTS = pytest.mark.parametrize("layout", [sp.csr_array, np.asarray], ids=["sparse", "dense"])
@@ -31,13 +30,15 @@ def exact(X, *args, **params):
 @pytest.fixture(params=["factorised", "iterated"])
 def solver(request, monkeypatch):
     """Either one, in many blocks."""
-    monkeypatch.setattr(scatter, "_LINES_FOR_BLAS", 200)
+    monkeypatch.setattr(scatter, "_MIN_BLAS_ROWS", 200)
     monkeypatch.setattr(sparse_products, "_PRODUCTS_IN_A_CALL", 10**5)
     monkeypatch.setattr(lanczos, "_BLOCK_ROWS", 250)
-    for module in scatter, axes, centring:
+    for module in scatter, pca_solver, centring:
         monkeypatch.setattr(module, "BLOCK_ENTRIES", 2**15)
     if request.param == "iterated":
-        monkeypatch.setattr(axes.Axes, "_is_exact", lambda _, n_wanted, width: n_wanted > 70 or width > 16)
+        monkeypatch.setattr(
+            pca_solver.PCASolver, "_is_exact", lambda _, n_wanted, block_size: n_wanted > 70 or block_size > 16
+        )
 
 
 @SHAPES
@@ -72,9 +73,9 @@ def test_the_default_is_close_and_the_same_on_any_threads(shape, layout):
 
 @pytest.mark.parametrize("share", [0.01, 0.3, 0.95])
 @pytest.mark.usefixtures("solver")
-def test_a_share_of_the_variance(share):
+def test_a_share_of_the_variance(ratio):
     X = table((300, 500), np.float32)
-    assert fastml.PCA(share).fit(sp.csr_array(X)).n_components_ == exact(X, share).n_components_
+    assert fastml.PCA(ratio).fit(sp.csr_array(X)).n_components_ == exact(X, ratio).n_components_
 
 
 @SHAPES
@@ -153,7 +154,7 @@ def test_sparse_rows_are_never_made_dense():
 
 
 def test_an_iteration_that_is_cut_short_warns(monkeypatch):
-    monkeypatch.setattr(lanczos, "_MOST_RESTARTS", 0)
+    monkeypatch.setattr(lanczos, "_MAX_RESTARTS", 0)
     with pytest.warns(fastml.ConvergenceWarning, match="tol"):
         fastml.PCA(20, tol=0).fit(sp.csr_array(table((1100, 1100))))
 

@@ -8,17 +8,16 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import fastml
 from fastml import SVC
-from fastml.kernel_machines import one_vs_one as duels
-from fastml.kernel_machines import smo
-from fastml.kernel_machines.pairwise_coupling import coupled
+from fastml.kernel_machines import one_vs_one, smo
+from fastml.kernel_machines.pairwise_coupling import couple_probabilities
 from tests.kernel_machines.problems import rings
 from tests.linear.problems import wide_rows
 
 
 @pytest.fixture
 def small_working_set(monkeypatch):
-    monkeypatch.setattr(smo, "WORKING_SET", 32)
-    monkeypatch.setattr(duels, "_FEW_ITEMS", 32)
+    monkeypatch.setattr(smo, "WORKING_SET_SIZE", 32)
+    monkeypatch.setattr(one_vs_one, "_MAX_EAGER_ITEMS", 32)
 
 
 def test_the_gap_between_separable_classes_is_two_over_the_weights_length():
@@ -108,7 +107,7 @@ def test_probabilities_are_calibrated_and_change_no_prediction(n_classes):
 def test_any_winner_is_the_most_probable(dtype, scale):
     rng = np.random.default_rng(0)
     margins, winners = scale * rng.normal(size=(200, 6, 6)), rng.integers(6, size=200)
-    probabilities = coupled(margins - margins.transpose(0, 2, 1), 3.0, winners, np.dtype(dtype))
+    probabilities = couple_probabilities(margins - margins.transpose(0, 2, 1), 3.0, winners, np.dtype(dtype))
     assert_array_equal(probabilities.argmax(axis=1), winners)
     assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-6)
 

@@ -25,9 +25,9 @@ def problem(shape, seed=0):
 
 @pytest.fixture(params=["sparse", "small dense", "large dense"])
 def layout(request, monkeypatch):
-    monkeypatch.setattr("fastml.linear.posterior._CELLS_IN_A_BLOCK", 400)
+    monkeypatch.setattr("fastml.linear.posterior._CELLS_PER_BLOCK", 400)
     if request.param == "large dense":
-        for name, value in ("_MOST_CELLS_FOR_SVD", 0), ("_LINES_FOR_BLAS", 25), ("BLOCK_ENTRIES", 1000):
+        for name, value in ("_MAX_SVD_CELLS", 0), ("_MIN_BLAS_ROWS", 25), ("BLOCK_ENTRIES", 1000):
             monkeypatch.setattr(f"fastml.core.scatter.{name}", value)
     return sp.csr_array if request.param == "sparse" else np.asarray
 

@@ -11,7 +11,7 @@ from fastml.linear.outputs import one_vs_rest
 from tests.linear.problems import signs, wide_rows
 
 
-def naive_sweep(X, targets, costs, order, weights, duals):
+def naive_epoch(X, targets, costs, order, weights, duals):
     """Algorithm 1 of Hsieh et al. 2008 for the squared hinge, one class after another."""
     for k in range(targets.shape[1]):
         for i in order:
@@ -29,10 +29,10 @@ def test_sweeps_equal_the_published_algorithm(n_classes):
     rows, padded = check_rows(X), np.hstack([X.toarray(), np.full((60, 1), 0.3)])
     solver = DualSolver(rows, one_vs_rest(y, n_classes, costs, costs), SquaredHinge(), 0.3**2)
     weights, duals = np.zeros((401, targets.shape[1])), np.zeros(targets.shape)
-    for sweep in solver.sweep, solver.sweep_blindly, solver.sweep:
+    for epoch_with_gap in solver.epoch_with_gap, solver.sweep_blindly, solver.epoch_with_gap:
         order = rng.permutation(60)
-        sweep(rows, np.ones(60), order)
-        naive_sweep(padded, targets, costs, order, weights, duals)
+        epoch_with_gap(rows, np.ones(60), order)
+        naive_epoch(padded, targets, costs, order, weights, duals)
     assert_allclose(solver.weights, weights[:-1], atol=1e-12)
     assert_allclose(solver.intercepts, 0.3 * weights[-1], atol=1e-12)
 

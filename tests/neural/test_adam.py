@@ -5,12 +5,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastml.core.checks import check_rows
-from fastml.neural.adam import AdamLayer, adam_step, batch_entries, fresh_memory, step_dense_rows, step_touched_rows
+from fastml.neural.adam import AdamLayer, adam_step, batch_entries, step_dense_rows, step_touched_rows, zero_moments
 from tests.neural.naive import lazy_adam, thin_rows
 
 
 def fresh_layer(weights):
-    return AdamLayer(weights.copy(), *fresh_memory(weights))
+    return AdamLayer(weights.copy(), *zero_moments(weights))
 
 
 @pytest.mark.parametrize(("seed", "n_outputs"), [(0, 1), (1, 5), (2, 37)])
@@ -20,10 +20,10 @@ def test_both_kernels_take_the_steps_that_a_row_missed(seed, n_outputs):
     start = rng.normal(size=(26, n_outputs))
     sparse, dense, gradients, changes = fresh_layer(start), fresh_layer(start), [], np.zeros(2)
     for t in range(1, 30):
-        members, deltas, step = rng.permutation(60)[:4], rng.normal(size=(4, n_outputs)), adam_step(t, 0.01, 0.1)
-        gradients.append(np.column_stack([X[members].toarray(), np.ones(4)]).T @ deltas)
+        indices, deltas, step = rng.permutation(60)[:4], rng.normal(size=(4, n_outputs)), adam_step(t, 0.01, 0.1)
+        gradients.append(np.column_stack([X[indices].toarray(), np.ones(4)]).T @ deltas)
         changes[0] += step_dense_rows(dense, 0, gradients[-1].copy(), step)
-        entries = batch_entries(check_rows(X), members)
+        entries = batch_entries(check_rows(X), indices)
         for first, last in pairwise([0, *np.sort(rng.integers(len(entries.keys), size=3)), len(entries.keys)]):
             changes[1] += step_touched_rows(sparse, entries, int(first), int(last), deltas, np.zeros(n_outputs), step)
     expected = lazy_adam(start, gradients, 0.01, 0.1)

@@ -36,7 +36,7 @@ def test_gradients_match_finite_differences(problem, activation, rows):
 
     assert model.loss_ == pytest.approx(objective())
     expected = naive.finite_differences(objective, layers)
-    for (moments, last_steps), gradient in zip(model._optimiser.memories, expected, strict=True):
+    for (moments, last_steps), gradient in zip(model._optimizer.layer_states, expected, strict=True):
         is_touched = last_steps > 0  # After a ReLU that is off in every row, the penalty has to wait.
         assert is_touched.all() or (activation == "relu" and is_touched.sum() > 1)
         assert_allclose(10 * moments[is_touched, 0], gradient[is_touched], atol=1e-8)  # A first mean is a tenth of it.
