@@ -1,8 +1,8 @@
-"""Taking the columns' means from rows, without losing digits and without making sparse rows dense.
+"""Implicit centring: subtracts column means without cancellation, and without making sparse rows dense.
 
-Subtracting after a product cancels if a column lies far from zero: float32 keeps no digit of the spread of 10⁷ ± 1. So
-rows are first moved to an origin near the means, and only the small remainder is subtracted afterwards. Sparse rows
-move only in their far columns, which are nearly full anyway.
+Subtracting after a product cancels if a column lies far from zero: float32 keeps no digit of the variance of 10⁷ ± 1.
+So rows are first shifted to an origin near the means, and only the small remainder is subtracted afterwards. Sparse
+rows are shifted only in the columns far from zero, which are nearly full anyway.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, column, row_blocks
 from fastml.core.threads import parallel_map, summed
 from fastml.core.tiles import multiply, reading_tile
 
-_FAR_STDS = 8  # Standard deviations. A column whose mean is further from zero is stored in 98% of the rows.
+_FAR_STDS = 8  # By Cantelli's inequality, a column whose mean lies further from zero is non-zero in 98% of the rows.
 
 
 class Centering(NamedTuple):
@@ -48,10 +48,10 @@ def restored_centering(state: State, n_columns: int) -> Centering:
 
 
 def centre_of(rows: Rows, weights: Array, n_threads: int) -> tuple[Centering, Array]:
-    """The centre, and each column's weighted sum of squares around it."""
+    """The weighted column means, and each column's weighted sum of squared deviations."""
     pivot, total, heaviest = np.zeros(rows.n_columns), weights.sum(), int(weights.argmax())
     row = rows.between(heaviest, heaviest + 1).sparse()
-    pivot[row.indices] = row.data  # Sums around one of the rows cannot cancel much, and a constant column gives 0.
+    pivot[row.indices] = row.data  # Sums around a row cannot cancel much, and a constant column gives 0.
 
     def sums_over(block: range) -> Array:
         sums = np.zeros((3, rows.n_columns))
@@ -66,7 +66,7 @@ def centre_of(rows: Rows, weights: Array, n_threads: int) -> tuple[Centering, Ar
 
 
 def reduction_block_size(n_sums: int) -> int:
-    """The size of a block of rows that repays sums of its own, and ends soon enough for Ctrl-C."""
+    """The entries in a block of rows: enough to amortise its own accumulators, and few enough for a prompt Ctrl-C."""
     return min(max(BLOCK_ENTRIES, 16 * n_sums), 64 * BLOCK_ENTRIES)
 
 

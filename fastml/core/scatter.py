@@ -1,8 +1,8 @@
-"""The scatter matrix of centred and weighted rows, on their short side.
+"""The scatter matrix of centred and weighted rows, as a linear operator on the shorter side of X.
 
-Let A = √weights·(X - means). AᵀA and AAᵀ have the same eigenvalues, so the smaller one serves for both. The "lines" L
-are the moved and weighted rows if X is tall, and its columns if it is wide. The scatter is LᵀL, less what the remainder
-r of the means adds: Σweights·r·rᵀ if X is tall, and all that lies along √weights if it is wide.
+Let A = √weights·(X - means). AᵀA and AAᵀ have the same non-zero eigenvalues, so the smaller one serves for both. The
+tall matrix L is the shifted and weighted X, transposed if X is wide. The scatter is LᵀL, less what the remainder r of
+the means adds: Σweights·r·rᵀ if X is tall, and the component along √weights if it is wide.
 """
 
 from contextlib import AbstractContextManager, nullcontext
@@ -29,14 +29,14 @@ from fastml.core.tiles import (
     zero_tile,
 )
 
-_MAX_SVD_CELLS = 2**18
+_MAX_SVD_CELLS = 2**18  # Small dense data can afford the SVD, which is more accurate.
 _MIN_BLAS_ROWS, _MAX_THREADED_SIZE = 2048, 2048  # Each thread holds a whole matrix.
-_MAX_DIAGONAL_RATIO = 1e6  # Squared columns that differ more than this are scaled before they are factorised.
+_MAX_DIAGONAL_RATIO = 1e6  # Beyond it, the scatter is equilibrated first, or its small eigenvalues would be lost.
 _EPSILON = np.finfo(float).eps
 
 
 class Scatter:
-    """`size` is the short side. Dense rows have no `tall`: theirs are made block by block."""
+    """`size` is the shorter side. `tall` is L for sparse rows. For dense rows it is None, and L is made in blocks."""
 
     def __init__(self, rows: Rows, centering: Centering, weights: Array, is_centered: bool, n_threads: int) -> None:
         self.rows, self.is_wide, self.n_threads = rows, rows.n_columns > rows.n_rows, n_threads
@@ -54,7 +54,7 @@ class Scatter:
             self.tall = transposed(rows) if self.is_wide else rows
 
     def matmul(self, vectors: Array) -> Array:
-        """The scatter times some columns, in their precision, with one pass over the lines."""
+        """scatter @ vectors, in their precision, with one pass over L."""
         shape = self.size, vectors.shape[1]
         tile = zero_tile(*shape, vectors.dtype)
         tile.values[:, : vectors.shape[1]] = self.project_out_mean(vectors)
@@ -76,7 +76,7 @@ class Scatter:
         return self.project_out_mean(product) if self.is_wide else product - self._mean_component(vectors)
 
     def eigh(self, dtype: Any = np.float64) -> tuple[Array, Array]:
-        """All eigenvalues, falling, and their vectors as columns. Those lost in rounding are 0.
+        """All eigenvalues in descending order, and their vectors as columns. Those lost in rounding are 0.
 
         With float32, the products of dense rows are quicker, and small eigenvalues are rough. The results are float64.
         """
@@ -114,7 +114,7 @@ class Scatter:
         return out
 
     def rmatvec(self, vector: Array) -> Array:
-        """Aᵀ @ vector for tall rows, in float64. If they are centred, the vector must lie across √weights."""
+        """Aᵀ @ vector for tall rows, in float64. If they are centred, the vector must be orthogonal to √weights."""
         if self.tall is not None:
             return transposed_multiplier(self.tall, 1, self.n_threads)(vector[:, None])[:, 0]
         with single_threaded_blas():
@@ -125,9 +125,8 @@ class Scatter:
         """LᵀL"""
         if self.tall is not None:
             others = transposed(self.tall)
-            gram = sparse_product(
-                others, self.tall if self.is_wide else transposed(others), self.n_threads, is_lower=True
-            )
+            right = self.tall if self.is_wide else transposed(others)
+            gram = sparse_product(others, right, self.n_threads, is_lower=True)
             gram += np.tril(gram, -1).T
             return gram
 
@@ -141,18 +140,15 @@ class Scatter:
             blocks = self._blocks(max(_MIN_BLAS_ROWS, BLOCK_ENTRIES // 8 // self.size))
             return summed(part, blocks, self.n_threads if is_small else 1)
 
-    def _blocks(self, n_tall_rows: int) -> list[range]:
-        return [
-            range(self.n_tall_rows)[first : first + n_tall_rows] for first in range(0, self.n_tall_rows, n_tall_rows)
-        ]
+    def _blocks(self, size: int) -> list[range]:
+        return [range(self.n_tall_rows)[first : first + size] for first in range(0, self.n_tall_rows, size)]
 
     def _table(self, block: range, dtype: DTypeLike) -> Array:
-        """Some lines of dense rows."""
+        """Some rows of L, for dense data."""
         some = slice(block.start, block.stop)
         rows, columns = (slice(None), some) if self.is_wide else (some, slice(None))
-        table = np.subtract(
-            self.rows.data.reshape(self.rows.n_rows, -1)[rows, columns], self._origin[columns], dtype=dtype
-        )
+        cells = self.rows.data.reshape(self.rows.n_rows, -1)[rows, columns]
+        table = np.subtract(cells, self._origin[columns], dtype=dtype)
         if self._sqrt_weights is not None:
             table *= self._sqrt_weights[rows, None]
         return table.T if self.is_wide else table
@@ -162,7 +158,7 @@ class Scatter:
         return np.outer(direction, direction @ vectors)
 
     def project_out_mean(self, vectors: Array) -> Array:
-        """For wide rows, Aᵀv is L times this. For tall ones, nothing changes."""
+        """For wide rows, Aᵀv is L times this projection of v. For tall rows, it is the identity."""
         return vectors - self._mean_component(vectors) if self.is_wide else vectors
 
 
@@ -173,14 +169,14 @@ def _eigh(gram: Array, subtracted: float) -> tuple[Array, Array]:
 
 
 def _eigh_by_svd(table: Array) -> tuple[Array, Array]:
-    """Of tableᵀ·table, without squaring the table's condition."""
+    """The eigenpairs of tableᵀ·table, without squaring the condition number."""
     _, sigmas, vectors = np.linalg.svd(np.linalg.qr(table, "r"))
     return np.square(sigmas * (sigmas > _EPSILON * (len(sigmas) + 16) * sigmas[0])), np.ascontiguousarray(vectors.T)
 
 
 @kernel
 def _add_gram_product(tall: Any, indices: Array, tile: Tile, scores: Array, out: Tile) -> None:
-    """out += Lᵀ·(L·tile), line by line, so that nothing as long as L is ever stored."""
+    """out += Lᵀ·(L·tile), row by row, so that L·tile is never stored."""
     for t in range(len(indices)):
         score_row(tall, indices, t, tile, AsStored(), scores)
         add_row(tall, indices[t], scores, out)

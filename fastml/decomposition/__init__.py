@@ -1,1 +1,1 @@
-"""Fewer columns that keep what matters."""
+"""Dimensionality reduction."""

@@ -1,7 +1,7 @@
 """The leading eigenpairs of a positive semidefinite operator, by block Lanczos with thick restarts.
 
 A block is as wide as a cache line, so one pass over sparse rows serves 16 vectors. The basis Q stays orthonormal, and
-the eigenpairs of the small matrix T = QᵀAQ approach those of A. When Q is full, it shrinks to the best of them.
+the eigenpairs of T = QᵀAQ approach those of A. When Q is full, it restarts from the best Ritz vectors.
 """
 
 from collections.abc import Callable
@@ -18,11 +18,11 @@ BLOCK_SIZE = 16
 _MAX_RESTARTS = 200
 _BLOCK_ROWS = 2048
 _STEPS_BETWEEN_TESTS = 3
-_ROUNDING_EPSILONS = 8  # Epsilons of the operator's size that no residual is asked to beat.
+_ROUNDING_EPSILONS = 8  # No residual need fall below this many epsilons of the operator's norm.
 
 
 def basis_size(n_wanted: int, block_size: int) -> int:
-    """The operator must be well larger than this."""
+    """The capacity of the basis: a heuristic that trades memory against restarts. The operator must be much larger."""
     return 3 * n_wanted + 12 * block_size
 
 
@@ -36,7 +36,7 @@ class KrylovBasis:
         self._rng, self._n_threads = rng, n_threads
 
     def orthogonalize(self, vectors: Array, first: int = 0) -> Array:
-        """Take the columns from `first` on out of some vectors, in place, and return how much of each there was."""
+        """Project the columns from `first` on out of the vectors, in place, and return the inner products."""
         columns = self.columns[:, first : self.n_columns]
         products = summed(lambda rows: columns[rows].T @ vectors[rows], self._blocks, self._n_threads)
         cast = products.astype(vectors.dtype)
@@ -48,11 +48,11 @@ class KrylovBasis:
         return products
 
     def orthonormalize(self, vectors: Array) -> Array:
-        """New columns that span the vectors. Where those are dependent, random directions fill the gap."""
+        """Orthonormal columns that span the vectors. If those are rank-deficient, random directions complete them."""
         dtype, is_orthogonal = vectors.dtype, False
         while True:
             squares, rotation = np.linalg.eigh(_gram(vectors))
-            is_done = is_orthogonal and squares[0] > 0.5  # Otherwise the rounding of the last removal counts.
+            is_done = is_orthogonal and squares[0] > 0.5  # Otherwise orthogonalise again, against rounding.
             if squares[0] <= 1e-12 * squares[-1]:
                 noise = np.finfo(dtype).eps * np.sqrt(squares[-1] / len(vectors)) or 1.0
                 vectors = vectors + dtype.type(noise) * self._rng.standard_normal(vectors.shape, dtype)
@@ -80,7 +80,7 @@ class KrylovBasis:
 def leading_eigenpairs(
     matmul: Callable[[Array], Array], basis: KrylovBasis, start: Array, n_wanted: int, tol: float
 ) -> tuple[Array, Array, Array]:
-    """Falling eigenvalues θ, their vectors v as columns, and the residuals ‖Av - θv‖, which are at most tol·θ."""
+    """Descending eigenvalues θ, their vectors v as columns, and the residuals ‖Av - θv‖, which are at most tol·θ."""
     capacity, block_size = basis.columns.shape[1], start.shape[1]
     projected, epsilon = np.zeros((capacity, capacity)), _ROUNDING_EPSILONS * np.finfo(start.dtype).eps
     vectors, coupled, next_test, n_restarts = start, 0, n_wanted + block_size, 0
@@ -113,7 +113,7 @@ def leading_eigenpairs(
 
 
 def may_miss_multiplicity(values: Array, residuals: Array, block_size: int) -> bool:
-    """A block finds at most `block_size` vectors of one eigenvalue. If it found so many, there may be more."""
+    """A block finds at most `block_size` vectors of one eigenvalue. If it found that many, there may be more."""
     highs, lows = values + residuals, values - residuals
     n_runs = max(len(values) - block_size, 0)
     return bool(((lows[:n_runs] <= highs[block_size - 1 :][:n_runs]) & (lows[:n_runs] > highs[-1])).any())

@@ -1,4 +1,4 @@
-"""`PCA`"""
+"""Principal component analysis, for dense and sparse rows."""
 
 from numbers import Integral
 from typing import Any, Self
@@ -21,9 +21,9 @@ class PCA(RowEstimator, Transformer):
     """Principal component analysis: the directions in which centred rows vary most. Sparse rows stay sparse.
 
     Args:
-        n_components: How many to keep. None is all, and a number between 0 and 1 is a share of the variance to explain.
+        n_components: How many to keep. None is all, and a number between 0 and 1 is the variance ratio to explain.
         whiten: Scale each output to a variance of 1.
-        tol: Large problems are solved by iteration, until each variance is within this share of a true one.
+        tol: Large problems are solved by iteration, until the relative error of each variance is within this.
         random_state: Seeds the start of the iteration.
         n_jobs: Threads. None is every core.
 
@@ -53,7 +53,8 @@ class PCA(RowEstimator, Transformer):
         with np.errstate(over="ignore", invalid="ignore"):
             scores = _product(rows, Centering(self.mean_, self._is_far), axes, self._n_threads)
             if self.whiten:
-                scores *= np.divide(1, self._stds(), out=np.zeros(axes.shape[1], axes.dtype), where=self._stds() > 0)
+                stds = self._stds()
+                scores *= np.divide(1, stds, out=np.zeros(axes.shape[1], axes.dtype), where=stds > 0)
         return _finite(scores)
 
     def inverse_transform(self, X: Any) -> Array:
@@ -81,17 +82,16 @@ class PCA(RowEstimator, Transformer):
             raise ValueError("X has 1 sample, and a variance needs at least 2.")
         if wanted > max_components:
             raise ValueError(
-                f"n_components={wanted} is more than the {max_components} that X has: the lesser of n_samples={rows.n_rows} and "
-                f"n_features={rows.n_columns}."
+                f"n_components={wanted} is more than the {max_components} that X has: the lesser of "
+                f"n_samples={rows.n_rows} and n_features={rows.n_columns}."
             )
         check_components_fit(rows, max(int(wanted), 1))
         checked_norms(rows, n_threads)
         weights = np.ones(rows.n_rows)
         centering, squares = centre_of(rows, weights, n_threads)
         total = float(squares.sum())
-        solver = PCASolver(
-            Scatter(rows, centering, weights, True, n_threads), total, self.tol, draw_seed(self.random_state)
-        )
+        scatter = Scatter(rows, centering, weights, True, n_threads)
+        solver = PCASolver(scatter, total, self.tol, draw_seed(self.random_state))
         values, axes = solver.leading(int(wanted)) if isinstance(wanted, Integral) else solver.explaining(wanted)
         self._set_result(centering, axes, values, total, rows.n_rows)
         self._keep_columns(rows.n_columns, names)

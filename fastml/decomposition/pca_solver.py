@@ -1,4 +1,4 @@
-"""The principal axes of some rows: choosing the solver, its precision, and how many to find."""
+"""Finds the principal axes: chooses between a full eigendecomposition and Lanczos, and between float32 and float64."""
 
 from typing import Any
 
@@ -12,11 +12,11 @@ from fastml.core.scatter import Scatter
 from fastml.core.threads import parallel_map
 from fastml.decomposition.lanczos import BLOCK_SIZE, KrylovBasis, basis_size, leading_eigenpairs, may_miss_multiplicity
 
-_MAX_EXACT_SIZE = 1000
+_MAX_EXACT_SIZE = 1000  # Up to this side, a full eigendecomposition is cheap. A heuristic.
 _MAX_FLOAT32_CONDITION = 1e4  # Eigenvalues further apart keep under three digits.
-_FLOAT32_RANGE = 1e25
-_ROUNDING_EPSILONS = 64  # Epsilons of the largest eigenvalue, under which another counts as 0.
-_FIRST_GUESS = 32
+_FLOAT32_RANGE = 1e25  # Total scatter beyond this or its inverse risks overflow or underflow.
+_ROUNDING_EPSILONS = 64  # An eigenvalue below this many epsilons of the largest counts as 0.
+_FIRST_GUESS = 32  # Components to try first for a fraction of the variance. It at least doubles from there.
 _BYTES_PER_COLUMN = 100  # Sums, means and offsets.
 
 
@@ -33,12 +33,12 @@ class PCASolver:
         self._scatter, self._total, self._tol, self._rng = scatter, total, tol, np.random.default_rng(seed)
 
     def leading(self, n_wanted: int) -> tuple[Array, Array]:
-        """Falling eigenvalues, and the unit axes as columns, in the rows' precision."""
+        """Eigenvalues in descending order, and the unit axes as columns, in the rows' precision."""
         values, vectors = self._eigenpairs(n_wanted)
         return values[:n_wanted], self._to_components(values[:n_wanted], vectors[:, :n_wanted])
 
     def explaining(self, ratio: float) -> tuple[Array, Array]:
-        """The same, for the fewest axes that explain more than a share of the total."""
+        """The same, for the fewest axes that explain more than a fraction of the total."""
         size, n_tried = self._scatter.size, _FIRST_GUESS
         while True:
             values, vectors = self._eigenpairs(min(n_tried, size))
@@ -86,7 +86,7 @@ class PCASolver:
     def _to_components(self, values: Array, vectors: Array) -> Array:
         scatter, dtype = self._scatter, self._scatter.rows.data.dtype
         if scatter.is_wide:
-            # The axis of the vector u is Aᵀu / √value. A wide spread of values needs float64 here too.
+            # The axis of the vector u is Aᵀu / √value. A wide range of values needs float64 here too.
             rank = int(np.count_nonzero(values))
             is_well_conditioned = values[0] + scatter.mean_sq_norm < _MAX_FLOAT32_CONDITION * values[max(rank - 1, 0)]
             factors = np.divide(vectors, np.sqrt(values), out=np.zeros(vectors.shape), where=values > 0)

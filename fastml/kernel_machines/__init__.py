@@ -1,1 +1,1 @@
-"""Models that see rows only through a kernel."""
+"""Kernel methods. An item is a sample of any kind that a kernel can compare: a row, a text or an object."""

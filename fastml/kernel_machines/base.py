@@ -1,4 +1,4 @@
-"""What all kernel machines share: the choice of a kernel, and a model of the form Σⱼ cⱼ·k(itemⱼ, x) + b."""
+"""Base classes of the kernel machines: the choice of a kernel, and the model Σⱼ cⱼ·k(itemⱼ, x) + b."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -31,7 +31,8 @@ from fastml.pairwise.kernels import DEGREE, KERNEL_NAME, named_kernel
 
 KERNEL = KERNEL_NAME | one_of(*TEXT_KERNELS, "precomputed") | FUNCTION
 _OPTIONS = NONE | Rule("a dict", lambda x: isinstance(x, Mapping))
-_MAX_FLOAT32_OFFSET, _ROWS_CHECKED, _MAX_ASYMMETRY = 100, 64, 1e-3
+_MAX_FLOAT32_OFFSET = 100  # ‖mean‖² over the total variance. Here, float32 products lose two of their seven digits.
+_ROWS_CHECKED, _MAX_ASYMMETRY = 64, 1e-3
 _MAX_BLOCK_BYTES, _MAX_BLOCK_ROWS = 2**27, 2048
 
 
@@ -121,7 +122,7 @@ class KernelMachine(RowEstimator):
         return self._basis.items.n_columns if isinstance(self._basis, RowBasis) else self.n_features_in_
 
     def _map(self, items: Items, function: Callable[[Array], Array], n_extra_values: int = 0) -> Array:
-        """`function` for each block of kernel values, joined. It may need room for `n_extra_values` numbers a row."""
+        """Concatenate `function` of each block of kernel values. It may allocate `n_extra_values` numbers a row."""
         blocks = self._basis.blocks(items, self._block_rows(len(self._basis) + n_extra_values), self._n_threads)
         with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
             return np.concatenate([function(values) for _, values in blocks])
@@ -211,13 +212,13 @@ def _symmetric(table: Array) -> Array:
 
 
 def _needs_float64(rows: Rows, n_threads: int) -> bool:
-    """Whether the rows are so alike that float32 products would round their differences away."""
+    """Whether the mean is so far from zero that float32 inner products would round the rows' differences away."""
     centering, squares = centre_of(rows, np.ones(rows.n_rows), n_threads)
     return bool(rows.n_rows * (centering.means @ centering.means) > _MAX_FLOAT32_OFFSET * squares.sum())
 
 
 def _gamma_for(rule: str, rows: Rows) -> float:
-    """The rule "scale" is 1 / (columns × the variance of all cells), which is close to 1 for rows of length 1."""
+    """The rule "scale" is 1 / (columns × the variance of all cells), which is close to 1 for rows of unit norm."""
     if rule == "auto":
         return 1 / rows.n_columns
     n_cells = rows.n_rows * rows.n_columns

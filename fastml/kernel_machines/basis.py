@@ -1,4 +1,4 @@
-"""The functions k(item, ·) of some items. Machines see every kind of kernel through this one interface."""
+"""The basis functions k(item, ·) of some items: one interface to named, text, callable and precomputed kernels."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -25,7 +25,7 @@ TEXT_KERNELS: dict[str, tuple[Callable[..., TextKernel], dict[str, Any]]] = {
     name: (kind, {option: value for option, value in (function.__kwdefaults__ or {}).items() if option != "n_jobs"})
     for name, kind, function in [("string", StringKernel, string_kernel), ("tree", TreeKernel, tree_kernel)]
 }
-_MAX_VALUE = 1e100
+_MAX_VALUE = 1e100  # Its square must not overflow.
 _DIAGONAL_BLOCK = 128
 
 
@@ -117,7 +117,7 @@ class TextBasis(Basis):
         return kind(self.items.matrix(), **self.options, n_threads=self.n_threads)
 
     def checked(self) -> Self:
-        """Let the kernel refuse an option or a text now, while the texts are in the user's order."""
+        """Validate the options and the texts now, while an error can give a text's position in X."""
         self.take(np.arange(1))._prepared.diagonal(self.items.matrix(), self.n_threads)
         return self
 
@@ -152,7 +152,7 @@ class CallableBasis(Basis):
         return check_kernel_values(out)
 
     def saved(self) -> dict[str, Any]:
-        return {"kernel": self.function}  # Which the model file refuses.
+        return {"kernel": self.function}  # The model file refuses functions.
 
 
 @dataclasses.dataclass(eq=False)

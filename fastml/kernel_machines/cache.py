@@ -1,7 +1,7 @@
-"""The Gram matrix of the training items, in bounded memory.
+"""The kernel cache: the Gram matrix of the training items, in bounded memory.
 
-Solvers work on a small square of it, and then bring all scores up to date with the rows whose coefficients moved. So
-rows are computed in blocks, which is many times cheaper than one by one, and only for items that matter.
+Solvers work on a small submatrix, and then update all scores with the rows whose coefficients changed. So rows are
+computed in blocks, which is many times cheaper than one by one, and only for items that need them.
 """
 
 from collections.abc import Sequence
@@ -19,9 +19,9 @@ _MIN_THREADED_WORK = 2**22
 
 
 class KernelCache:
-    """If `is_eager` and there is room, the whole matrix is computed at once, at half price, and threads may share it.
+    """If `is_eager` and it fits, the whole matrix is computed at once, using its symmetry, and threads may share it.
 
-    Otherwise rows go into a ring, where the newest replace the oldest.
+    Otherwise rows go into a ring buffer, where the newest replace the oldest.
     """
 
     def __init__(self, basis: Basis, n_bytes: int, n_threads: int, *, is_eager: bool) -> None:
@@ -35,7 +35,7 @@ class KernelCache:
         self._item_in_slot = np.full(capacity, -1)
 
     def submatrix(self, indices: Array, n_threads: int) -> Array:
-        """K[members][:, members]. Only the corner where neither item's row is held gets computed."""
+        """K[indices][:, indices]. Only the corner where neither item's row is cached gets computed."""
         slots = self._slots[indices]
         if (is_missing := slots < 0).all():
             return self._basis.take(indices).gram(n_threads)
@@ -45,7 +45,7 @@ class KernelCache:
         return out
 
     def combine(self, indices: Array, weights: Array, columns: Sequence[range], n_threads: int) -> Array:
-        """weights @ K[members], in float64 and in some runs of columns. A row without weight is not computed."""
+        """weights @ K[indices], in float64 and in some ranges of columns. A row of zero weight is not computed."""
         out = np.zeros((len(weights), sum(map(len, columns))))
         is_needed, is_cached = weights.any(axis=0), self._slots[indices] >= 0
         cached, missing = np.flatnonzero(is_needed & is_cached), np.flatnonzero(is_needed & ~is_cached)
@@ -90,7 +90,7 @@ def _gather(rows: Array, slots: Array, columns: Array, corner: Array, corner_row
 
 @kernel
 def _add_rows(rows: Array, slots: Array, weights: Array, first: int, last: int, offset: int, out: Array) -> None:
-    """out[:, place:] += weights @ rows[slots, first:last]"""
+    """out[:, offset:] += weights @ rows[slots, first:last]"""
     for i in range(len(slots)):
         row = rows[slots[i], first:last]
         for k in range(len(weights)):

@@ -21,12 +21,12 @@ class FeatureMoments(NamedTuple):
 
 
 def check_covariance_fits(n_features: int, parameter: str) -> None:
-    """For a few square matrices."""
+    """Allows for eight square float64 matrices."""
     check_fits(64 * n_features**2, f"The covariances of {n_features:,} basis functions", f"Lower {parameter}.")
 
 
 def moments_of(blocks: Iterable[Array], n_features: int, n_threads: int) -> FeatureMoments:
-    """The blocks are changed. Rows are measured from the first block's mean, so that an offset costs no digits."""
+    """Overwrites the blocks. Rows are shifted by the first block's mean, so that an offset causes no cancellation."""
     n_rows, origin, sums, scatter = 0, np.zeros(n_features), np.zeros(n_features), np.zeros((n_features, n_features))
     strips = range(0, n_features, _STRIP)[::-1]  # The longest first.
     with single_threaded_blas():

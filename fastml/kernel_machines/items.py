@@ -1,4 +1,4 @@
-"""What a kernel compares: rows of numbers, or any objects behind the same few methods."""
+"""The items that a kernel compares: numeric rows, or any objects behind the same few methods."""
 
 from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple, TypeAlias

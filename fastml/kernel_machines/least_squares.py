@@ -1,4 +1,4 @@
-"""What machines share that fit a few basis functions by least squares. Classes are targets of ±1."""
+"""Base classes of the machines that fit a few basis functions by least squares. Classes are targets of ±1."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -14,7 +14,7 @@ from fastml.kernel_machines.covariance import check_covariance_fits, moments_of
 
 
 class TargetTable(NamedTuple):
-    """Items by outputs, without the whole of it in memory."""
+    """The targets, items by outputs, made one block at a time."""
 
     rows: Callable[[slice], Array]
     n_outputs: int

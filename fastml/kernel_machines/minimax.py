@@ -24,8 +24,9 @@ from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.covariance import FeatureMoments, check_covariance_fits, moments_of
 from fastml.kernel_machines.items import subsample
 
+# A relative ridge against rounding, and the least squared Mahalanobis distance between means that counts.
 _ROUNDING, _MIN_SEPARATION = 1e-10, 1e-24
-_LOG_RATIOS = (-30.0, 30.0)  # The share _ROUNDING of all scatter in both classes keeps r well inside.
+_LOG_RATIOS = (-30.0, 30.0)  # The bracket for log r. The ridge keeps the root well inside.
 
 
 class Hyperplane(NamedTuple):
@@ -35,14 +36,14 @@ class Hyperplane(NamedTuple):
 
 
 class MinimaxProbabilityMachine(KernelClassifier):
-    """Minimises the worst chance of an error, over all distributions with the classes' means and covariances.
+    """Minimises the worst-case error probability, over all distributions with the classes' means and covariances.
 
-    `error_bound_` is that chance. With over two classes, each is set against the rest, and has a bound of its own.
+    `error_bound_` is that probability. With over two classes, each one-vs-rest problem has a bound of its own.
     The kernel's parameters are those of `SVC`, but its default is "linear".
 
     Args:
         alpha: Is added to the variance in every direction, to allow for the error of the estimates.
-        n_components: Of more items than this, the hyperplane is spanned by so many, drawn by `random_state`. The
+        n_components: At most this many items, drawn by `random_state`, span the hyperplane (Nyström's method). The
             means and covariances always come from all. The linear kernel on at most so many columns is exact.
 
     >>> model = MinimaxProbabilityMachine().fit([[-2], [0], [0], [2]], ["low", "low", "high", "high"])
@@ -56,7 +57,7 @@ class MinimaxProbabilityMachine(KernelClassifier):
     random_state: Seed = parameter(0, SEED)
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Measure each class's mean and covariance in the kernel's space, and find the best hyperplane."""
+        """Estimate each class's mean and covariance in the kernel's space, and find the best hyperplane."""
         basis, n_threads = self._training_basis(X), self._n_threads
         classes, codes = classes_and_codes(y, len(basis))
         span = self._span(basis)
@@ -77,7 +78,7 @@ class MinimaxProbabilityMachine(KernelClassifier):
         return self
 
     def _span(self, basis: Basis) -> Basis:
-        """The items whose combinations w may be. For the linear kernel on few columns, those are the unit rows."""
+        """The items that span w. For the linear kernel on few columns, those are the unit vectors."""
         is_linear = isinstance(basis, RowBasis) and basis.kernel.name == "linear"
         is_exact = is_linear and basis.items.n_columns <= min(self.n_components, len(basis))
         check_covariance_fits(basis.items.n_columns if is_exact else min(self.n_components, len(basis)), "n_components")
@@ -99,14 +100,14 @@ class MinimaxProbabilityMachine(KernelClassifier):
 
 
 def _orthonormal_axes(gram: Array) -> Array:
-    """Columns of coefficients on the items, each a direction of length 1 in the kernel's space."""
+    """Columns of coefficients on the items, each a unit vector in the kernel's feature space."""
     squares, axes = np.linalg.eigh(gram.astype(np.float64))
     is_nonzero = squares > 8 * np.finfo(gram.dtype).eps.item() * max(squares[-1], -squares[0])
     return axes[:, is_nonzero] / np.sqrt(squares[is_nonzero]) if is_nonzero.any() else np.zeros((len(gram), 1))
 
 
 def _separate(own: FeatureMoments, overall: FeatureMoments, alpha: float) -> Hyperplane:
-    """One class from the rest. The best w is (Σ₊ + r·Σ₋)⁻¹(μ₊ - μ₋) for some r, up to its length."""
+    """One class from the rest. The best w is (Σ₊ + r·Σ₋)⁻¹(μ₊ - μ₋) for some r, up to scale."""
     from scipy.optimize import brentq
 
     n_others = overall.n_rows - own.n_rows
@@ -115,7 +116,7 @@ def _separate(own: FeatureMoments, overall: FeatureMoments, alpha: float) -> Hyp
     ridge = np.diag(alpha + _ROUNDING * overall.scatter.diagonal() / min(own.n_rows, n_others))
     positive, negative = own.scatter / own.n_rows + ridge, others / n_others + ridge
 
-    if not delta @ np.linalg.solve(positive + negative, delta) > _MIN_SEPARATION:  # Equal means promise nothing.
+    if not delta @ np.linalg.solve(positive + negative, delta) > _MIN_SEPARATION:  # Equal means give no bound.
         return Hyperplane(np.zeros(len(delta)), 0.0, 1.0)
 
     @functools.cache
@@ -126,7 +127,7 @@ def _separate(own: FeatureMoments, overall: FeatureMoments, alpha: float) -> Hyp
         return w, np.sqrt([w @ positive @ w, w @ negative @ w])
 
     def mismatch(log_ratio: float) -> float:
-        """At the minimum, r is the ratio of the two classes' deviations along w."""
+        """At the minimum, r is the ratio of the two classes' standard deviations along w."""
         return log_ratio + np.diff(np.log(solution(log_ratio)[1])).item()
 
     w, stds = solution(brentq(mismatch, *_LOG_RATIOS, xtol=1e-9))

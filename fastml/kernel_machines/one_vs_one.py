@@ -1,4 +1,4 @@
-"""Training one machine for each pair of classes, on items that are sorted by class.
+"""One-vs-one training: an SVM for each pair of classes, on items that are sorted by class.
 
 Classes are gathered into groups, such that the Gram matrix of any two groups fits in the cache. All their pairs then
 share it, and run on threads. Two classes that are too large for that get the cache to themselves.
@@ -14,14 +14,14 @@ from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.cache import KernelCache
 from fastml.kernel_machines.smo import SmoConfig, solve_dual
 
-_MAX_EAGER_ITEMS = 3000  # Their whole Gram matrix costs less than the squares of a few rounds.
+_MAX_EAGER_ITEMS = 3000  # A heuristic: up to here, the whole Gram matrix costs less than a few rounds' submatrices.
 
 
 class OneVsOne:
     """Results are laid out as in LIBSVM: in the pair (a, b), a < b, class a is positive and its items use row b - 1
     of `coefficients`, while those of b use row a.
 
-    With folds, `held_margins[i, b]` is how far item i's class beats class b there, when trained without its fold.
+    With folds, `oof_margins[i, b]` is item i's out-of-fold margin of its own class against class b.
     """
 
     def __init__(self, sizes: Array, costs: Array, folds: Array | None, config: SmoConfig) -> None:
@@ -41,7 +41,7 @@ class OneVsOne:
             self._train_pairs(basis, order, cache_bytes, list(combinations(groups[0], 2)))
         for g, h in combinations(range(len(groups)), 2):
             pairs = list(product(groups[g], groups[h]))
-            if h == g + 1:  # The pairs within a group are due once.
+            if h == g + 1:  # The pairs within a group are trained only once.
                 pairs += [*combinations(groups[h], 2), *combinations(groups[g] * (g == 0), 2)]
             self._train_pairs(basis, order, cache_bytes, pairs)
 
@@ -75,11 +75,9 @@ class OneVsOne:
         self.intercepts[a, b], self.n_steps[a, b] = solution.intercept, solution.n_steps
         if self._folds is not None:
             for fold in np.unique(folds := self._folds[indices]):
-                is_validation = folds == fold
-                margins = signs * solve_dual(cache, runs, signs, costs * ~is_validation, config).scores
-                self.oof_margins[indices[is_validation], np.where(is_first, b, a)[is_validation]] = margins[
-                    is_validation
-                ]
+                in_fold = folds == fold
+                margins = signs * solve_dual(cache, runs, signs, costs * ~in_fold, config).scores
+                self.oof_margins[indices[in_fold], np.where(is_first, b, a)[in_fold]] = margins[in_fold]
 
     def _indices(self, *codes: int) -> Array:
         return np.concatenate([np.arange(self._items_of[code].start, self._items_of[code].stop) for code in codes])

@@ -1,7 +1,7 @@
-"""From the margins of all pairs of classes to probabilities.
+"""Pairwise coupling: class probabilities from one-vs-one margins.
 
 If the odds of class a against class b are exp(slope·margin[a, b]), then p(a) = 1 / Σ_b exp(-slope·margin[a, b]), with
-a margin of 0 against itself (Price et al. 1994). No offset is fitted, so a pair's odds are even where its vote turns.
+a margin of 0 against itself (Price et al. 1994). No offset is fitted, so a pair's odds are even at a margin of 0.
 """
 
 import numpy as np
@@ -9,11 +9,11 @@ import numpy as np
 from fastml.core.losses import Softmax, smoothed_targets, softmax
 from fastml.core.memory import Array
 
-_LOG_SLOPES = (-3.0, 9.0)
+_LOG_SLOPES = (-3.0, 9.0)  # The search range, about 0.05 to 8,000.
 
 
 def fit_slope(oof_margins: Array, codes: Array, weights: Array) -> float:
-    """The most likely slope, given each item's out-of-fold margins of its own class against every class."""
+    """Platt scaling without an offset, on each item's out-of-fold margins of its own class against every class."""
     from scipy.optimize import minimize_scalar
 
     targets = smoothed_targets(codes, np.bincount(codes, minlength=oof_margins.shape[1]))
@@ -25,7 +25,7 @@ def fit_slope(oof_margins: Array, codes: Array, weights: Array) -> float:
 
 
 def couple_probabilities(margins: Array, slope: float, winners: Array, dtype: np.dtype[np.floating]) -> Array:
-    """`margins` is rows by classes by classes. Classes that would outdo the vote's winner are levelled with it."""
+    """`margins` is rows by classes by classes. Classes more probable than the vote's winner are averaged with it."""
     worst = margins.min(axis=2)
     probabilities = softmax(slope * worst - np.log(np.exp(slope * (worst[:, :, None] - margins)).sum(axis=2)))
     rows = np.arange(len(winners))

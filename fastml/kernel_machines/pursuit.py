@@ -16,8 +16,9 @@ from fastml.kernel_machines.least_squares import (
     TargetTable,
 )
 
+# Bounds on a tenth of the items, which is the default of scikit-learn's OMP for features.
 _DEFAULT_SIZE_RANGE = (10, 500)
-_MIN_RELATIVE_PENALTY, _MIN_RELATIVE_RESIDUAL, _MIN_RELATIVE_GAIN = 1e-10, 1e-8, 1e-7
+_MIN_RELATIVE_PENALTY, _MIN_RELATIVE_RESIDUAL, _MIN_RELATIVE_GAIN = 1e-10, 1e-8, 1e-7  # Guards against rounding error.
 
 
 class MatchingPursuit(LeastSquaresMachine):
@@ -31,10 +32,10 @@ class MatchingPursuit(LeastSquaresMachine):
         size = self.n_nonzero_coefs or int(np.clip(len(basis) // 10, *_DEFAULT_SIZE_RANGE))
         candidates = subsample(len(basis), self.n_candidates, np.random.default_rng(draw_seed(self.random_state)))
         equations = self._equations(basis.take(candidates), basis, targets, "n_candidates")
-        # What is left of a function must stand well clear of the rounding of its values.
+        # A function's residual must be well above the rounding error of its values.
         squares = equations.gram.diagonal()
         rounding = (16 * np.finfo(basis.dtype).eps.item()) ** 2 * (squares + len(basis) * equations.feature_means**2)
-        # Without any penalty, a run of nearly equal functions would let the factorisation's errors grow without bound.
+        # Without any penalty, nearly collinear functions would let the factorisation's errors grow without bound.
         floors = self.alpha + _MIN_RELATIVE_RESIDUAL * squares + rounding
         np.fill_diagonal(equations.gram, (1 + _MIN_RELATIVE_PENALTY) * squares + self.alpha)
         with single_threaded_blas():
@@ -43,11 +44,11 @@ class MatchingPursuit(LeastSquaresMachine):
 
 
 def forward_selection(squares: Array, products: Array, size: int, floors: Array) -> tuple[Array, Array]:
-    """Choose up to `size` features in turn, each the one that leaves the least squared error. Also give their weights.
+    """Greedily choose up to `size` features, each the one that leaves the least squared error, and their weights.
 
-    This is a Cholesky factorisation of FᵀF that picks its own pivots. With the chosen features projected out,
-    `residual_norms` holds each feature's squared length and `correlations` its product with the residual, so that adding it
-    gains ‖overlap‖² / novelty. A feature whose novelty is down to its floor is out.
+    This is a pivoted Cholesky factorisation of FᵀF. With the chosen features projected out, `residual_norms` holds each
+    feature's squared norm and `correlations` its inner product with the residual, so that adding it gains
+    ‖correlation‖² / residual norm. A feature whose residual norm is down to its floor is excluded.
     """
     from scipy.linalg import solve_triangular
 
@@ -76,8 +77,8 @@ class KernelMatchingPursuitClassifier(MatchingPursuit, LeastSquaresClassifier):
     The kernel's parameters are those of `SVC`. `support_` lists the chosen items, in the order of their choice.
 
     Args:
-        n_nonzero_coefs: The most items to choose. None is a tenth of them, but from 10 to 500.
-        n_candidates: Of more items than this, only so many may be chosen, drawn by `random_state`. All are fitted.
+        n_nonzero_coefs: The maximum number of items to choose. None is a tenth of them, but from 10 to 500.
+        n_candidates: The size of the dictionary, a sample drawn by `random_state`. The fit uses all items.
         alpha: The penalty on the coefficients, as in `Ridge`.
 
     >>> X, y = [[-3], [-2], [0], [0.5], [2], [3]], ["out", "out", "in", "in", "out", "out"]

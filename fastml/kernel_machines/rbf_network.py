@@ -20,8 +20,8 @@ from fastml.kernel_machines.least_squares import (
     TargetTable,
 )
 
-_MIN_SAMPLE, _MAX_ITER = 2000, 10
-_ROUNDING = 1e-12
+_MIN_SAMPLE, _MAX_ITER = 2000, 10  # For k-medoids, whose cost is quadratic in the sample. Heuristics.
+_ROUNDING = 1e-12  # A relative ridge that keeps the normal equations solvable.
 
 
 class RBFNetwork(LeastSquaresMachine):
@@ -55,7 +55,7 @@ class RBFNetwork(LeastSquaresMachine):
 
 
 def medoids(gram: Array, size: int, rng: np.random.Generator) -> Array:
-    """k-means whose centres must be items, by the kernel's own distance. Fewer come back if fewer are distinct."""
+    """k-medoids under the kernel's own distance. Returns fewer than `size` if fewer items are distinct."""
     distances = np.maximum(gram.diagonal()[:, None] + gram.diagonal() - 2 * gram, 0, dtype=np.float64)  # Squared.
     seeds = [int(rng.integers(len(gram)))]
     nearest = distances[seeds[0]]
@@ -77,11 +77,11 @@ class RBFNetworkClassifier(RBFNetwork, LeastSquaresClassifier):
     """Ridge regression on the kernel's values at the centres that k-means finds.
 
     The kernel's parameters are those of `SVC`. Where items cannot be averaged, as with texts, a function or a
-    precomputed kernel, each centre is the most central item of its cluster.
+    precomputed kernel, each centre is the medoid of its cluster.
 
     Args:
-        n_centers: The most centres.
-        alpha: The weight of the squared coefficients, against the summed squared error.
+        n_centers: The maximum number of centres.
+        alpha: The penalty on the coefficients, as in `Ridge`.
         random_state: Seeds the centres.
 
     >>> X, y = [[0], [1], [10], [11], [20], [21]], ["end", "end", "middle", "middle", "end", "end"]

@@ -1,4 +1,4 @@
-"""Kernel machines that learn one item at a time, with any loss."""
+"""Kernel classification and regression by stochastic gradient descent, with any loss."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -8,7 +8,6 @@ import numpy as np
 
 from fastml.core.centring import centre_of
 from fastml.core.errors import ConvergenceWarning, warn
-from fastml.core.losses import class_scores, softmax
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import Seed, draw_seed, parameter
@@ -18,11 +17,11 @@ from fastml.kernel_machines.base import KernelClassifier, KernelMachine, KernelR
 from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.sgd_solver import KernelSGDSolver
 from fastml.linear.outputs import Numbers, Outputs, one_vs_rest
-from fastml.linear.sgd import SGDClassifier, SGDRegressor
+from fastml.linear.sgd import SGDClassifier, SGDRegressor, one_vs_rest_probabilities
 from fastml.linear.sgd_base import SGDModel
 from fastml.linear.sgd_solver import run_epochs
 
-_MAX_VARIANCE_RATIO = 1e4
+_MAX_VARIANCE_RATIO = 1e4  # Between columns: a hundredfold in standard deviation. It only sets off a warning.
 
 
 def _parameter_of(linear: type[SGDModel], name: str) -> Any:
@@ -32,7 +31,7 @@ def _parameter_of(linear: type[SGDModel], name: str) -> Any:
 
 
 def _warn_if_unscaled(rows: Rows, n_threads: int) -> None:
-    """Descent then stalls long before the small columns are learnt, and the objective does not show it."""
+    """SGD then stalls long before the small columns are learnt, and the objective does not show it."""
     if 2 * np.count_nonzero(rows.data) > rows.n_rows * rows.n_columns:
         squares = centre_of(rows, np.ones(rows.n_rows), n_threads)[1]
         if squares.max() > _MAX_VARIANCE_RATIO * squares.min(where=squares > 0, initial=np.inf):
@@ -52,13 +51,12 @@ class KernelSGD(KernelMachine):
     random_state: Seed = _parameter_of(SGDModel, "random_state")
 
     def _fit(self, X: Any, basis: Basis, outputs: Outputs, has_weight: Array, linear: SGDModel) -> None:
-        """The `linear` twin says what the parameters mean."""
+        """`linear` is the matching linear estimator, which interprets the hyperparameters."""
         own = self.get_params()
         config = linear.set_params(**{name: own[name] for name in own.keys() & linear.get_params().keys()})._config()
         rng, indices = np.random.default_rng(draw_seed(self.random_state)), np.flatnonzero(has_weight)
-        solver = KernelSGDSolver(
-            basis if has_weight.all() else basis.take(indices), outputs.only(has_weight), config, self._cache_bytes
-        )
+        weighted = basis if has_weight.all() else basis.take(indices)
+        solver = KernelSGDSolver(weighted, outputs.only(has_weight), config, self._cache_bytes)
 
         def epoch() -> float:
             order = rng.permutation(len(indices)) if self.shuffle else np.arange(len(indices))
@@ -69,7 +67,7 @@ class KernelSGD(KernelMachine):
         if isinstance(basis, RowBasis) and basis.kernel.name == "linear":
             _warn_if_unscaled(basis.items, self._n_threads)
         if not has_converged:
-            warn(ConvergenceWarning, f"{type(self).__name__} had not settled after max_iter={n_epochs} epochs.")
+            warn(ConvergenceWarning, f"{type(self).__name__} had not converged after max_iter={n_epochs} epochs.")
         is_support = solver.coefficients.any(axis=0)
         self._set_support(X, basis, indices[is_support], solver.coefficients[:, is_support], solver.intercepts)
         self.n_iter_ = n_epochs
@@ -97,7 +95,7 @@ class KernelSGDClassifier(KernelSGD, KernelClassifier):
     class_weight: Mapping[Any, float] | str | None = _parameter_of(SGDClassifier, "class_weight")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Descend from zero until the gains end, for each class against the rest."""
+        """Train from zero coefficients until convergence, one-vs-rest."""
         basis = self._training_basis(X)
         classes, codes = classes_and_codes(y, len(basis))
         weights = check_weights(sample_weight, len(basis))
@@ -114,8 +112,7 @@ class KernelSGDClassifier(KernelSGD, KernelClassifier):
         raise AttributeError(f'The loss {self.loss!r} gives no probabilities. predict_proba needs "log_loss".')
 
     def _probabilities(self, X: Any) -> Array:
-        scores = self._scores(X)
-        return softmax(class_scores(scores) if len(self.classes_) == 2 else -np.logaddexp(0, -scores))
+        return one_vs_rest_probabilities(self._scores(X))
 
 
 class KernelSGDRegressor(KernelSGD, KernelRegressor):
@@ -132,7 +129,7 @@ class KernelSGDRegressor(KernelSGD, KernelRegressor):
     power_t: float = _parameter_of(SGDRegressor, "power_t")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Descend from zero until the gains end."""
+        """Train from zero coefficients until convergence."""
         basis = self._training_basis(X)
         targets, weights = check_numbers(y, len(basis)), check_weights(sample_weight, len(basis))
         self._fit(X, basis, Numbers(targets[:, None], weights, 1), weights > 0, SGDRegressor())

@@ -1,7 +1,7 @@
-"""Stochastic gradient descent with w = Σᵢ cᵢ·φ(itemᵢ), step for step as in `linear/descent.py`.
+"""Kernel SGD, with w = Σᵢ cᵢ·φ(itemᵢ) (Kivinen, Smola and Williamson 2004). It takes the same steps as linear SGD.
 
-A step shrinks every coefficient for the L2 penalty, and moves that of its own item. The scores of all items are kept.
-A block of steps needs only its own square of the Gram matrix, and the other scores catch up after it.
+A step shrinks every coefficient for the L2 penalty, and updates that of its own item. The scores of all items are kept.
+A block of steps needs only its own submatrix of the Gram matrix, and the other scores are updated after it.
 """
 
 import math
@@ -18,10 +18,10 @@ from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.cache import KernelCache
 from fastml.linear.outputs import Numbers, Outputs, cost, in_groups, target
 from fastml.linear.sgd_epoch import UpdateRule, damping, step_size
-from fastml.linear.sgd_solver import SGDConfig, expected_radius, schedule_for
+from fastml.linear.sgd_solver import MAX_OBJECTIVE, SGDConfig, expected_radius, schedule_for
 
 _BLOCK_SIZE = 1024
-MAX_OBJECTIVE, _PSD_TOLERANCE = 1e12, 0.01
+_PSD_TOLERANCE = 0.01  # ‖w‖² may be negative by this fraction of its terms' absolute sum, to allow for rounding.
 
 
 class KernelSGDSolver:
@@ -34,12 +34,8 @@ class KernelSGDSolver:
         is_linear = isinstance(basis, RowBasis) and basis.kernel.name == "linear"
         self._radius = expected_radius(basis.items.n_columns if is_linear else len(basis))
         self.coefficients, self._scores, self.intercepts = np.zeros(shape), np.zeros(shape), np.zeros(shape[0])
-        self._sum_sq_gradients, self._n_steps, self.rate_scale, self.target_scale = (
-            np.zeros(len(self._groups)),
-            0,
-            1.0,
-            1.0,
-        )
+        self._sum_sq_gradients, self._n_steps = np.zeros(len(self._groups)), 0
+        self.rate_scale = self.target_scale = 1.0
         if isinstance(outputs, Numbers):
             if config.has_intercept and config.learning_rate == "auto":
                 self.intercepts = np.median(outputs.values, axis=0)
@@ -47,13 +43,11 @@ class KernelSGDSolver:
         self._max_objective = MAX_OBJECTIVE * max(1.0, self.target_scale) ** 2 * max(1.0, outputs.costs.max())
 
     def epoch(self, order: Array) -> float:
-        """Step through the items, and return the objective for each output, as it was on the way."""
+        """Take a step for each item in `order`, and return the progressive objective, averaged over the outputs."""
         config = self._config
-        intercept_norm = config.has_intercept * (0.1 * self._mean_norm if config.learning_rate == "auto" else 1.0)
         radius = self._radius * ((self.target_scale or 1.0) / math.sqrt(self._mean_norm))
-        rule = UpdateRule(
-            config.loss, schedule_for(config, self.rate_scale, radius), None, config.l2, intercept_norm, math.inf
-        )
+        schedule = schedule_for(config, self.rate_scale, radius)
+        rule = UpdateRule(config.loss, schedule, None, config.l2, config.intercept_norm(self._mean_norm), math.inf)
         with np.errstate(over="ignore", invalid="ignore"):
             loss = sum(self._run_block(block, rule) for block in np.array_split(order, -(-len(order) // _BLOCK_SIZE)))
             penalty = 0.5 * config.l2 * (self.coefficients * self._scores).sum()
@@ -66,7 +60,7 @@ class KernelSGDSolver:
         return objective
 
     def check_positive_semidefinite(self) -> None:
-        """Where ‖w‖² can be negative, the objective has no minimum, and descent runs off that way."""
+        """If ‖w‖² can be negative, the objective has no minimum, and SGD diverges in that direction."""
         terms = self.coefficients * self._scores
         if (terms.sum(axis=1) < -_PSD_TOLERANCE * np.abs(terms).sum(axis=1)).any():
             raise ValueError(
@@ -102,7 +96,7 @@ def _run_steps(
     n_steps: int,
     sum_sq: float,
 ) -> tuple[float, float, float]:
-    """Return the factor on the old coefficients, the gradients' energy and the loss. `changes` gets what is new."""
+    """Returns the decay of the old coefficients, the summed squared gradients and the loss. Fills `changes`."""
     total_decay, total_loss = 1.0, 0.0
     for t in range(len(block)):
         i, row, norm = block[t], gram[t], abs(gram[t, t]) + rule.intercept_norm

@@ -1,12 +1,12 @@
-"""The support vector machine's dual problem, for two classes.
+"""Sequential minimal optimisation (SMO) for the dual problem of a binary support vector machine.
 
 With the signs y = ±1 and the costs c, and β = y·α:
 
     maximise y·β - ½ βᵀKβ,  where Σβ = 0 and 0 ≤ yᵢβᵢ ≤ cᵢ.
 
-The gradient is g = y - Kβ. At the optimum, no β that may rise has a larger g than one that may fall. Each round picks
-the worst offenders as a working set (Joachims 1999), and improves them pair by pair, choosing pairs by their
-second-order gain (Fan, Chen and Lin 2005).
+The gradient is g = y - Kβ. At the optimum, no β that may rise (I_up) has a larger g than one that may fall (I_low).
+Each round picks the worst violators as a working set (Joachims 1999), and optimises them pair by pair, choosing pairs
+by their second-order gain (Fan, Chen and Lin 2005).
 """
 
 from collections.abc import Sequence
@@ -20,10 +20,10 @@ from fastml.core.memory import Array
 from fastml.core.threads import checkpoint
 from fastml.kernel_machines.cache import KernelCache
 
-WORKING_SET_SIZE = 1024
-_ROUND_GAP_RATIO = 0.1  # A round ends once its gap is down to this share. The rest is better spent on fresh offenders.
+WORKING_SET_SIZE = 1024  # This and the next two lines are heuristics, which trade kernel rows against SMO steps.
+_ROUND_GAP_RATIO = 0.1  # A round ends once its gap has shrunk by this factor. New violators then gain more.
 _STEPS_PER_ITEM, _MAX_ROUND_STEPS = 8, 2**14
-_MIN_CURVATURE = 1e-12  # For equal items, and kernels that are not positive definite.
+_MIN_CURVATURE = 1e-12  # LIBSVM's τ, for equal items and kernels that are not positive definite.
 _POSITION_MASK = 2**20 - 1
 _NO_KEY = -(2**63)
 
@@ -31,7 +31,7 @@ _NO_KEY = -(2**63)
 class DualSolution(NamedTuple):
     coefficients: Array
     intercept: float
-    scores: Array  # Of every item, those without a cost included.
+    scores: Array  # Of every item, including those of zero cost.
     n_steps: int
 
 
@@ -44,7 +44,7 @@ class SmoConfig(NamedTuple):
 def solve_dual(
     cache: KernelCache, ranges: Sequence[range], signs: Array, costs: Array, config: SmoConfig
 ) -> DualSolution:
-    """For the items in some runs of the cache."""
+    """For the items in some ranges of the cache."""
     indices = np.concatenate([np.arange(part.start, part.stop) for part in ranges])
     lows, highs = np.minimum(signs * costs, 0), np.maximum(signs * costs, 0)
     betas, gradients, n_steps = np.zeros(len(signs)), signs.copy(), 0
@@ -72,7 +72,7 @@ def solve_dual(
 
 
 def _next_working_set(previous: Array, g_up: Array, g_low: Array) -> Array:
-    """The worst offenders on both sides, and the last set's support vectors, without which rounds would zigzag.
+    """The worst violators on both sides, and the last set's support vectors, without which rounds would zigzag.
 
     All other items drop out, so the last rounds, which take the most steps, have the cheapest ones.
     """
@@ -80,7 +80,7 @@ def _next_working_set(previous: Array, g_up: Array, g_low: Array) -> Array:
     ups, downs = np.argpartition(-g_up, size - 1)[:size], np.argpartition(g_low, size - 1)[:size]
     violators = np.union1d(ups[g_up[ups] > g_low.min()], downs[g_low[downs] < g_up.max()])
     kept = np.setdiff1d(previous, violators, assume_unique=True)
-    kept = kept[np.argsort(g_up[kept] != g_low[kept], kind="stable")]  # Those between their bounds come first.
+    kept = kept[np.argsort(g_up[kept] != g_low[kept], kind="stable")]  # Free support vectors come first.
     return np.concatenate([violators, kept[: WORKING_SET_SIZE - len(violators)]])
 
 
@@ -93,7 +93,7 @@ def _intercept(g_up: Array, g_low: Array) -> float:
 
 @inlined
 def _key(number: float, position: int) -> Any:
-    """A whole number that sorts as `number` does, and ends in its position. The largest of such keys vectorises."""
+    """An integer that sorts as `number` does, with the position in its low bits, so that argmax vectorises as a max."""
     bits = np.float64(number).view(int64)
     return (bits ^ (bits >> 63 & ~_NO_KEY)) & ~_POSITION_MASK | int64(position)
 
@@ -102,7 +102,7 @@ def _key(number: float, position: int) -> Any:
 def _smo_steps(
     gram: Array, diagonal: Array, lows: Array, highs: Array, betas: Array, gradients: Array, tol: float, limit: int
 ) -> int:
-    """Move weight from one β to another, until the gap is within `tol`. Changes `betas` and `gradients`."""
+    """Take SMO steps until the gap is within `tol`, and return their number. Changes `betas` and `gradients`."""
     n, i, j, step = uint64(len(betas)), 0, 0, 0.0
     for n_steps in range(limit):
         row_i, row_j, highest, lowest = gram[i], gram[j], _NO_KEY, _NO_KEY

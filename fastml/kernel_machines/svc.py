@@ -1,4 +1,4 @@
-"""The support vector classifier."""
+"""The C-support vector classifier, with the conventions of LIBSVM and scikit-learn."""
 
 from collections.abc import Callable, Mapping
 from itertools import pairwise
@@ -19,15 +19,15 @@ from fastml.kernel_machines.pairwise_coupling import couple_probabilities, fit_s
 from fastml.kernel_machines.smo import SmoConfig
 from fastml.linear.base import finite_scores
 
-_N_FOLDS = 5
-_MIN_STEP_LIMIT, _STEPS_PER_ITEM = 10**7, 100
+_N_FOLDS = 5  # For the probabilities, as in LIBSVM.
+_MIN_STEP_LIMIT, _STEPS_PER_ITEM = 10**7, 100  # LIBSVM's limit.
 
 
 class SVC(KernelClassifier):
     """Maximises the margin between each pair of classes, in the space of a kernel. The pairs vote.
 
     Args:
-        C: The weight of the hinge loss against ½‖w‖².
+        C: The inverse of the regularisation strength.
         kernel: "rbf", "linear", "poly", "tanh" or "cosine" for rows of numbers; "string" or "tree" for texts;
             "precomputed"; or a function of two collections that returns their matrix.
         gamma: "scale" is 1 / (columns × the variance of X), about 1 for TF-IDF rows. "auto" is 1 / columns.
@@ -36,7 +36,7 @@ class SVC(KernelClassifier):
         cache_size: The memory for kernel values, in MB.
         probability: Also fit `predict_proba`, on five folds that `random_state` draws. It changes no prediction.
         tol: The largest violation of the optimality conditions that may remain.
-        max_iter: The most steps for each pair. -1 is ten million, or 100 for each item if that is more.
+        max_iter: The maximum SMO steps for each pair. -1 is ten million, or 100 for each item if that is more.
         class_weight: A dict from labels to factors on C, or "balanced".
         decision_function_shape: "ovr" for a score for each class, or "ovo" for each pair's margin.
         break_ties: Settle a tied vote by the summed margins, not for the first class.
@@ -129,24 +129,20 @@ class SVC(KernelClassifier):
         if (slope := self._slope) is None:
             raise ValueError("This SVC was fitted with probability=False. Fit it again.")
         dtype = self._precision_for(items)
-        return self._map_margins(
-            items, lambda margins: couple_probabilities(margins, slope, self._winners(margins), dtype)
-        )
+        return self._map_margins(items, lambda block: couple_probabilities(block, slope, self._winners(block), dtype))
 
     def _winners(self, margins: Array) -> Array:
         return (_ovr_scores if self.break_ties else _votes)(margins).argmax(axis=1)
 
     def _map_margins(self, items: Items, function: Callable[[Array], Array]) -> Array:
-        """`function` gets blocks of rows by classes by classes: how far the one class beats the other."""
+        """`function` gets blocks of rows by classes by classes: the margin of the one class against the other."""
         n_classes, sign = len(self.classes_), _sign(self.classes_)
         first, second = np.triu_indices(n_classes, 1)
         runs = [slice(*ends) for ends in pairwise([0, *np.cumsum(self.n_support_)])]
 
         def from_kernel(values: Array) -> Array:
-            partial_sums = np.stack([values[:, run] @ self.dual_coef_[:, run].T for run in runs], axis=1)
-            by_pair = sign * finite_scores(
-                partial_sums[:, first, second - 1] + partial_sums[:, second, first] + self.intercept_
-            )
+            parts = np.stack([values[:, run] @ self.dual_coef_[:, run].T for run in runs], axis=1)
+            by_pair = sign * finite_scores(parts[:, first, second - 1] + parts[:, second, first] + self.intercept_)
             margins = np.zeros((len(values), n_classes, n_classes))
             margins[:, first, second], margins[:, second, first] = by_pair, -by_pair
             return function(margins)

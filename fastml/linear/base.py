@@ -1,4 +1,4 @@
-"""What all linear models share: their weights, their checks on X, and how they predict."""
+"""Base classes of the linear models: fitted weights, input validation and prediction."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -32,7 +32,7 @@ def check_size(rows: Rows, n_outputs: int) -> None:
 
 
 class LinearScorer(RowEstimator):
-    """Scores are X @ coef_.T + intercept_. `coef_` is a transposed view of weights stored column by column."""
+    """Scores are X @ coef_.T + intercept_. `coef_` is a transposed view of the weights, columns by outputs."""
 
     def _set_weights(self, weights: Array, intercepts: Array, names: Array | None) -> None:
         self.coef_: Array = weights.T
@@ -69,13 +69,13 @@ class LinearScorer(RowEstimator):
 
 
 class LinearModel(LinearScorer):
-    """A scorer that can learn its intercept."""
+    """A scorer with the `fit_intercept` parameter."""
 
     fit_intercept: bool = parameter(True, FLAG)
 
 
 class LinearClassifier(LinearModel, Classifier):
-    """One output for each class, or a single one for the second of two classes."""
+    """One output for each class, or a single one for the positive class of a binary problem."""
 
     class_weight: Mapping[Any, float] | str | None = parameter(None, CLASS_WEIGHT)
 
@@ -95,7 +95,7 @@ class LinearClassifier(LinearModel, Classifier):
         return classes, self._outputs(rows, classes, codes, scale * check_weights(sample_weight, rows.n_rows))
 
     def _outputs(self, rows: Rows, classes: Array, codes: Array, weights: Array) -> OneVsRest:
-        # As in scikit-learn, a class's weight counts only where that class is the one against the rest.
+        # As in scikit-learn, a class weight applies only in that class's own one-vs-rest problem.
         outputs = one_vs_rest(codes, len(classes), weigh_classes(self.class_weight, classes, codes, weights), weights)
         check_size(rows, outputs.n_outputs)
         return outputs

@@ -1,4 +1,4 @@
-"""`BayesianRidge`"""
+"""Bayesian ridge regression, with hyperparameters that maximise the evidence (MacKay 1992)."""
 
 import math
 from typing import Any, Self
@@ -18,28 +18,27 @@ from fastml.linear.base import LinearRegressor, finite_scores
 from fastml.linear.posterior import Posterior, posterior_of, restored_posterior
 from fastml.linear.ridge_path import RidgePath
 
-MAX_SHORT_SIDE = 10_000
-_BYTES_PER_COLUMN = 100
+MAX_SHORT_SIDE = 10_000  # The eigendecomposition is cubic in it.
+_BYTES_PER_COLUMN = 100  # A rough allowance for means and weights.
+# scikit-learn's absolute defaults are 1e-6 and 1e-3. These are relative to a first estimate.
 _RELATIVE_PRIOR_RATE, _TOL = 1e-6, 1e-4
-_MAX_VARIANCE_RATIO = (
-    1e10  # Of one column's squares over the median one's, past which XXᵀ keeps too few digits of the others.
-)
+_MAX_VARIANCE_RATIO = 1e10  # Of the largest column to the median. Beyond it, XXᵀ keeps too few digits of the others.
 
 
 class BayesianRidge(LinearRegressor):
-    """Ridge regression that chooses its own penalty, and says how sure each prediction is.
+    """Ridge regression that estimates its own regularisation, and gives predictive standard deviations.
 
     The noise has the precision `alpha_`, and the weights have a normal prior with the precision `lambda_`. Both
     maximise the evidence, by MacKay's updates. X may have at most 10,000 rows or at most 10,000 columns.
 
     Args:
-        max_iter: The most updates.
+        max_iter: The maximum number of updates.
         tol: Stop once the weights change by less than this, in the sum of their absolute values. None is a
             ten-thousandth of that sum.
         alpha_1, alpha_2: The shape and the rate of a gamma prior on `alpha_`. None is a millionth of the noise's
             variance.
-        lambda_1, lambda_2: The same for `lambda_`. None is a millionth of the weights' squared length.
-        alpha_init, lambda_init: Where they start. None is 1 / the variance of y, and the best of a coarse search.
+        lambda_1, lambda_2: The same for `lambda_`. None is a millionth of the weights' squared norm.
+        alpha_init, lambda_init: Initial values. None is 1 / the variance of y, and the best of a coarse grid search.
         compute_score: Keep the log evidence of each update in `scores_`.
         fit_intercept: Add an intercept.
         n_jobs: Threads. None is every core. The factorisation uses the threads of NumPy's BLAS.
@@ -109,8 +108,8 @@ class BayesianRidge(LinearRegressor):
     def _maximize_evidence(
         self, path: RidgePath, variance: float, total_weight: float
     ) -> tuple[float, float, Array, int, list[float]]:
-        """alpha, lambda, the weights, the number of updates, and the scores."""
-        # Any fixed start, rate or tolerance would suit only some units of X and y, so a first estimate sets them.
+        """MacKay's fixed-point updates. Returns alpha, lambda, the weights, the number of updates and the scores."""
+        # A fixed start, prior rate or tolerance would depend on the scale of X and y, so a first estimate sets them.
         penalty, noise = path.grid_search(max(total_weight - self.fit_intercept, total_weight / 2))
         first = np.abs(path.weights(penalty))
         alpha_2 = _RELATIVE_PRIOR_RATE * (noise or 1.0) if self.alpha_2 is None else self.alpha_2
@@ -140,10 +139,8 @@ class BayesianRidge(LinearRegressor):
 
     def _set_posterior(self, posterior: Posterior, alpha: float, lam: float, scores: Array, dtype: Any) -> None:
         self._posterior, self.alpha_, self.lambda_, self.scores_ = posterior, alpha, lam, scores
-        self.X_offset_, self.X_scale_ = (
-            posterior.centering.means.astype(dtype),
-            np.ones(len(posterior.centering.means), dtype),
-        )
+        means = posterior.centering.means
+        self.X_offset_, self.X_scale_ = means.astype(dtype), np.ones(len(means), dtype)
 
     def _state(self) -> dict[str, Any]:
         own = {"alpha": self.alpha_, "lambda": self.lambda_, "scores": self.scores_}

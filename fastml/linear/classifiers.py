@@ -1,4 +1,4 @@
-"""Linear classifiers that are solved to their optimum."""
+"""The linear SVM and logistic regression, with L2 regularisation."""
 
 from typing import Any, Self
 
@@ -23,10 +23,8 @@ class _PenalizedClassifier(LinearClassifier):
         """Find the weights that minimise the objective."""
         rows = self._training_rows(X)
         classes, outputs = self._encode_classes(rows, y, sample_weight, self.C)
-        intercept_penalty = self._intercept_penalty() if self.fit_intercept else None
-        problem = ClassifierProblem(
-            self._loss(len(classes)), intercept_penalty, self.tol, self.max_iter, draw_seed(self.random_state)
-        )
+        loss, penalty = self._loss(len(classes)), self._intercept_penalty() if self.fit_intercept else None
+        problem = ClassifierProblem(loss, penalty, self.tol, self.max_iter, draw_seed(self.random_state))
         solution = solve(rows, outputs, problem, self._n_threads)
         self._set_weights(solution.weights, solution.intercepts, column_names(X))
         self.classes_, self.n_iter_ = classes, solution.n_iter
@@ -43,16 +41,16 @@ class _PenalizedClassifier(LinearClassifier):
 
 
 class LinearSVC(_PenalizedClassifier):
-    """A linear support vector machine: ½‖w‖² + C Σ loss, for each class against the rest.
+    """A linear support vector machine: ½‖w‖² + C Σ loss, one-vs-rest.
 
     Args:
-        C: The weight of the loss against the penalty.
+        C: The inverse of the regularisation strength.
         loss: "squared_hinge" or "hinge". The plain hinge converges slowly on unscaled columns.
         fit_intercept: Add a constant column, whose weight is penalised like the others.
         intercept_scaling: The value in that column. The larger it is, the less the intercept is penalised.
         class_weight: A dict from labels to weights, or "balanced".
-        tol: Stop once the objective is within about this share of its minimum.
-        max_iter: The most sweeps and Newton steps.
+        tol: Stop once the objective is within about this relative distance of its minimum.
+        max_iter: The maximum number of dual epochs and Newton steps.
         random_state: Seeds the order of the rows.
         n_jobs: Threads. None is every core. The result does not depend on it.
 

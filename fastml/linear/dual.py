@@ -1,8 +1,8 @@
 """Dual coordinate ascent, which suits wide, well-scaled rows such as texts.
 
 It minimises ½‖w‖² + Σᵢ costᵢ·loss(w·xᵢ, targetᵢ) for several outputs at once, by keeping w = Σᵢ βᵢxᵢ and improving
-one row's β at a time (Hsieh et al. 2008; Shalev-Shwartz and Zhang 2013). The intercept is the weight of one more
-column, a constant whose square is `intercept_norm`, times that constant.
+one row's β at a time (Hsieh et al. 2008; Shalev-Shwartz and Zhang 2013). As in LIBLINEAR, the intercept comes
+from one more, constant column, whose square is `intercept_norm`. `norms` holds each row's squared norm.
 """
 
 import math
@@ -43,7 +43,7 @@ class DualState(NamedTuple):
 
 
 class GapEstimate(NamedTuple):
-    """For each independent problem, sums over a sweep. The weights moved meanwhile, so they are not exact."""
+    """The duality gap and the objective of each independent problem, summed while the weights moved, so approximate."""
 
     gap: Array
     objective: Array
@@ -73,7 +73,7 @@ class DualSolver:
         return self._state.weights
 
     def epoch_with_gap(self, rows: Rows, norms: Array, order: Array) -> GapEstimate:
-        """Improve the duals of the rows in `order`. `norms` holds every row's squared length."""
+        """Update the duals of the rows in `order`, and estimate the duality gap on the way."""
         is_coupled = isinstance(self._loss, Softmax)
         sums = np.zeros((2, 1 if is_coupled else self.outputs.n_outputs))
         for chunk in in_runs(order, rows, self.tile):
@@ -85,36 +85,36 @@ class DualSolver:
         return GapEstimate(*sums)
 
     def sweep_blindly(self, rows: Rows, norms: Array, order: Array) -> None:
-        """`epoch_with_gap` for independent outputs, without the estimate, which is a good part of the work on short rows."""
+        """An epoch without the gap estimate, which is much of the work on short rows. Not for the softmax loss."""
         for chunk in in_runs(order, rows, self.tile):
             checkpoint()
             _run_epoch(rows, norms, chunk, self.outputs, self._loss, self._state, None)  # type: ignore[arg-type]
 
     def turn_to(self, outputs: GroupOutputs, duals: Array) -> None:
-        """Go on with other rows, whose duals are part of the weights already. The sweeps change `duals` in place."""
+        """Switch to other rows, whose duals the weights already include. Epochs update `duals` in place."""
         self.outputs, self._state = outputs, self._state._replace(duals=duals)
 
     def add_duals(self, rows: Rows) -> None:
-        """Add these rows' part to the weights. That rebuilds them from zero, after the rows' values have changed."""
+        """Add Σᵢ βᵢxᵢ to the weights. From zero weights, this is a warm start on rows whose values have changed."""
         add_transposed(rows, blocks_for(rows, self.tile), self._state.duals, self.tile)
 
     sweep = epoch_with_gap
 
     def intercept_pulls(self) -> Array:
-        """The duals' sums, which are zero where the loss has no slope by the intercepts."""
+        """Σᵢ βᵢ for each output. At the optimum, this is the loss's negative gradient by the intercept."""
         return self._state.duals.sum(axis=0, dtype=np.float64)
 
     def recenter_intercepts(self) -> None:
-        """Centre the intercepts' penalty on their present values. The weights need a sweep to follow.
+        """Centre the intercepts' penalty on their current values. An epoch must follow.
 
-        Done between sweeps, this is the method of multipliers, and the penalty vanishes at the optimum.
+        Between epochs, this is the method of multipliers, and the penalty vanishes at the optimum.
         """
         self._state.intercepts[:] += self._state.intercept_norm * self.intercept_pulls()
 
 
 @inlined
 def _start_row(rows: Rows, norms: Array, order: Array, t: int, outputs: GroupOutputs, state: DualState) -> int:
-    """Score the t-th row into `state.steps`, while a later one is fetched."""
+    """Score the t-th row into `state.steps`, and prefetch later ones."""
     later = upcoming(order, t, 2)
     prefetch(state.duals, later * state.duals.shape[1])
     prefetch(norms, later)
@@ -128,7 +128,7 @@ def _start_row(rows: Rows, norms: Array, order: Array, t: int, outputs: GroupOut
 def _set_dual(state: DualState, i: int, k: int, dual: float) -> bool:
     before = state.duals[i, k]
     state.duals[i, k] = dual
-    state.steps[k] = state.duals[i, k] - before  # As rounded, so that the weights follow the duals.
+    state.steps[k] = state.duals[i, k] - before  # After rounding, so that w = Σ βx stays true.
     state.intercepts[k] += state.intercept_norm * state.steps[k]
     return state.steps[k] != 0
 

@@ -1,4 +1,4 @@
-"""Reaching the optimum of an L2-penalised classifier, by whichever solver suits the rows."""
+"""Fits an L2-regularised classifier by dual coordinate ascent, Newton's method, or the first and then the second."""
 
 from typing import NamedTuple
 
@@ -14,16 +14,16 @@ from fastml.linear.dual import DualSolver
 from fastml.linear.newton import Objective, minimize
 from fastml.linear.outputs import Outputs, in_groups
 
-# Below this many entries and weights Newton's method takes milliseconds, and it ends far closer to the optimum.
+# The limits below are heuristics, which trade only time. With fewer entries and weights than this, Newton's method
+# takes milliseconds and ends far closer to the optimum.
 _MIN_DUAL_SIZE = 100_000
-# On tall data, the dual solver needs sweeps in proportion to cost times squared row length.
-_MAX_COST_TIMES_NORM = 10
-# Sweeps before Newton's method takes over. On wide rows it is slow too, so there it is the last resort.
+_MAX_COST_TIMES_NORM = 10  # On tall data, the dual solver needs epochs in proportion to cost times squared row norm.
+# Dual epochs before Newton's method takes over. It is slow on wide rows, so there it is the last resort.
 _MAX_TALL_EPOCHS, _MAX_WIDE_EPOCHS = 100, 800
 
 
 class ClassifierProblem(NamedTuple):
-    """Minimise ½‖w‖² + ½·intercept_penalty·b² + Σ cost·loss. None means no intercept."""
+    """Minimise ½‖w‖² + ½·intercept_penalty·b² + Σ cost·loss. An `intercept_penalty` of None means no intercept."""
 
     loss: DualLoss | Softmax
     intercept_penalty: float | None
@@ -60,7 +60,7 @@ def _solve_group(rows: Rows, norms: Array, outputs: Outputs, problem: Classifier
             return solution
         start[:-1], start[-1], n_epochs, _ = solution
     objective = Objective(rows, outputs, problem.loss, problem.intercept_penalty, n_threads)
-    # Where Newton's method suits, each late step doubles the correct digits, and the tolerance's square is cheap.
+    # Where Newton's method was the first choice it converges quadratically, so the squared tolerance is cheap.
     tol = problem.tol / 10 if n_epochs else problem.tol**2
     parameters, n_steps, has_converged = minimize(objective, start, tol, problem.max_iter - n_epochs)
     return Solution(parameters[:-1], parameters[-1], n_epochs + n_steps, has_converged)
@@ -74,9 +74,7 @@ def _suits_dual(rows: Rows, norms: Array, outputs: Outputs) -> bool:
 
 def _solve_dual(rows: Rows, norms: Array, outputs: Outputs, problem: ClassifierProblem) -> Solution:
     is_unpenalized = problem.intercept_penalty == 0
-    if (
-        is_unpenalized
-    ):  # Any constant reaches the same optimum. A long one slows the weights, and a short one the intercept.
+    if is_unpenalized:  # Any value reaches the same optimum. A large one slows the weights, a small one the intercept.
         intercept_norm = 0.1 * max(norms.mean(), 1 / outputs.costs.mean())
     else:
         intercept_norm = 1 / problem.intercept_penalty if problem.intercept_penalty else 0.0
@@ -85,7 +83,7 @@ def _solve_dual(rows: Rows, norms: Array, outputs: Outputs, problem: ClassifierP
         if is_unpenalized:
             solver.recenter_intercepts()
         gap, objective = solver.epoch_with_gap(rows, norms, rng.permutation(rows.n_rows))
-        if is_unpenalized:  # An intercept that is off by less than 1 costs less than its slope.
+        if is_unpenalized:  # If the intercept is within 1 of its optimum, its gradient bounds the suboptimality.
             gap = gap + np.abs(solver.intercept_pulls()).max()
         if (gap <= problem.tol * objective).all():
             return Solution(solver.weights, solver.intercepts, n_epochs, True)

@@ -1,4 +1,4 @@
-"""Least squares, with or without an L2 penalty."""
+"""Ordinary least squares and ridge regression."""
 
 from typing import Any, Self
 
@@ -21,7 +21,7 @@ class _LeastSquares(LinearRegressor):
         table, alpha, with_intercept = targets.reshape(rows.n_rows, -1), self._alpha(), bool(self.fit_intercept)
         check_size(rows, table.shape[1])
         checked_norms(rows, n_threads)
-        # Targets of one size keep the iterations clear of overflow and of rounding, whatever their unit and origin.
+        # Normalised targets keep the solvers clear of overflow and rounding, whatever the scale and offset of y.
         offsets = np.average(table, axis=0, weights=weights) * with_intercept
         scales = np.maximum(np.abs(table - offsets).max(axis=0), np.finfo(float).tiny)
         table = (table - offsets) / scales
@@ -50,7 +50,7 @@ class _LeastSquares(LinearRegressor):
 
 
 class LinearRegression(_LeastSquares):
-    """Ordinary least squares. Of several exact solutions, it finds the shortest.
+    """Ordinary least squares. Of several exact solutions, it finds the one of minimum norm.
 
     Args:
         fit_intercept: Add an intercept.

@@ -1,4 +1,4 @@
-"""Minimising Σ weight·(target - w·x - b)² + alpha·‖w‖², by factorising dense rows or iterating on sparse ones.
+"""Minimises Σ weight·(target - w·x - b)² + alpha·‖w‖²: dense rows by factorisation, sparse ones by Newton-CG or LSQR.
 
 Targets are centred if there is an intercept. A result has a row for each column, and a last row of intercepts.
 """
@@ -14,18 +14,18 @@ from fastml.core.tiles import multiply, reading_tile, transposed_multiplier
 from fastml.linear.newton import Objective, minimize
 from fastml.linear.outputs import Numbers
 
-_TOL = 1e-10
+_TOL = 1e-10  # Tight, so that the iterative solvers agree with a factorisation.
 _MAX_NEWTON_STEPS, _MAX_LSQR_STEPS = 20, 20_000
-_LSQR_SOLVED = 0, 1, 2, 4, 5  # Its other reasons to stop are a condition that is too bad, and the limit of steps.
+_LSQR_SOLVED = 0, 1, 2, 4, 5  # SciPy's other `istop` codes mean ill-conditioning or the iteration limit.
 _BLOCK_ROWS = 4096  # LAPACK cannot be interrupted, so it gets the rows in blocks.
-_MAX_PRIMAL_COLUMNS = 2000
-_MAX_CONDITION = 1e7  # For the normal equations, which lose that many digits.
-_MAX_NORM_RATIO = 1e4  # A column this many times as long as the median one hides the others from LSQR.
+_MAX_PRIMAL_COLUMNS = 2000  # Wider rows use XXᵀ if it is smaller. A heuristic: XᵀX copes better with unscaled columns.
+_MAX_CONDITION = 1e7  # The normal equations lose 7 of float64's 16 digits here. Beyond it, the SVD is used.
+_MAX_NORM_RATIO = 1e4  # Columns are scaled down to this multiple of the median norm, or LSQR would miss the rest.
 
 
 def solve_dense(rows: Dense, targets: Array, weights: Array, alpha: float, with_intercept: bool) -> Array:
     table = rows.table().astype(np.float64)
-    offsets = table[weights.argmax()] * with_intercept  # Taking a row away first leaves a constant column exactly zero.
+    offsets = table[weights.argmax()] * with_intercept  # Subtracting a row makes constant columns exactly zero.
     table -= offsets
     means, sqrt_weights = weights @ table / weights.sum() * with_intercept, np.sqrt(weights)[:, None]
     table -= means
@@ -36,7 +36,7 @@ def solve_dense(rows: Dense, targets: Array, weights: Array, alpha: float, with_
 
 
 def _solve_primal(table: Array, targets: Array, alpha: float) -> Array:
-    """Every column is scaled to length 1, so that a timestamp cannot make the others look like rounding."""
+    """By XᵀX. Columns are scaled to unit norm, so that a timestamp cannot make the others look like rounding error."""
     n_columns, blocks = table.shape[1], [slice(at, at + _BLOCK_ROWS) for at in range(0, len(table), _BLOCK_ROWS)]
     gram = sum((table[block].T @ table[block] for block in blocks), alpha * np.eye(n_columns))
     norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))[:, None]
@@ -51,7 +51,7 @@ def _solve_primal(table: Array, targets: Array, alpha: float) -> Array:
     left, sigmas, right = np.linalg.svd(reduced[:, :n_columns] / norms.T)
     is_nonzero = _is_above_rounding(sigmas, table)
     solution = right[is_nonzero].T @ (left[:, is_nonzero].T @ reduced[:, n_columns:] / sigmas[is_nonzero, None]) / norms
-    null_space, _ = np.linalg.qr(right[~is_nonzero].T / norms)  # Directions that change no score.
+    null_space, _ = np.linalg.qr(right[~is_nonzero].T / norms)
     return solution - null_space @ (null_space.T @ solution)
 
 
@@ -75,7 +75,7 @@ def solve_sparse(
     norms = np.sqrt(transposed_multiplier(squared_entries(rows), 1, n_threads)(weights[:, None])[:, 0])
     limit = _MAX_NORM_RATIO * np.median(norms[norms > 0]) if norms.any() else 1.0
     factors = limit / np.maximum(norms, limit)
-    # Newton's preconditioner helps tall or unscaled rows, but without a penalty it would miss the shortest solution.
+    # Newton's preconditioner helps tall or unscaled rows, but with alpha = 0 it misses the minimum-norm solution.
     if alpha and (rows.n_rows > rows.n_columns or factors.min() < 1):
         outputs = Numbers(targets, weights / alpha, targets.shape[1])
         objective = Objective(rows, outputs, SquaredError(), 0.0 if with_intercept else None, n_threads)

@@ -1,8 +1,8 @@
-"""Newton's method with conjugate gradients (Lin, Weng and Keerthi 2008), which does not mind unscaled columns.
+"""Truncated Newton with preconditioned conjugate gradients (Lin, Weng and Keerthi 2008) and a backtracking line search.
 
-It minimises ½ Σⱼ penaltyⱼ·wⱼ² + Σᵢ costᵢ·loss(w·xᵢ + b, targetᵢ) in float64. Parameters are a matrix with a row for
-each column, a last row of intercepts, and a column for each output. Independent outputs share the passes over the
-rows, but each has its own step lengths.
+It minimises ½ Σⱼ penaltyⱼ·wⱼ² + Σᵢ costᵢ·loss(w·xᵢ + b, targetᵢ) in float64, and copes with unscaled columns.
+Parameters have a row for each column, a last row of intercepts, and a column for each output. Independent outputs share
+the passes over the rows, but each has its own step sizes.
 """
 
 from collections.abc import Callable
@@ -17,15 +17,14 @@ from fastml.core.rows import Rows, squared_entries
 from fastml.core.tiles import multiply, reading_tile, transposed_multiplier
 from fastml.linear.outputs import OneVsRest, Outputs, cost, target
 
-_MAX_CG_STEPS = 500
-_MAX_HALVINGS = 60
+_MAX_CG_STEPS, _MAX_HALVINGS = 500, 60  # Safety limits. 2⁻⁶⁰ is below float64's resolution.
 _ROUNDING = 1e-15
 
 Operator: TypeAlias = Callable[[Array], Array]
 
 
 class TaylorExpansion(NamedTuple):
-    """The summed loss around some scores, to second order."""
+    """The summed loss around some scores, with its first and second derivatives by them."""
 
     value: Array
     slopes: Array
@@ -63,14 +62,14 @@ class Objective:
         return expansion._replace(value=expansion.value + 0.5 * self.dot(parameters, self._penalties * parameters))
 
     def backward(self, parameters: Array, score_gradients: Array) -> Array:
-        """The gradient, given the slopes by the scores; or the Hessian times `parameters`, given its scores' part."""
+        """penalty·parameters + Xᵀ·score_gradients: the gradient, or a Hessian-vector product."""
         total = self._penalties * parameters
         total[:-1] += self._sum_rows(score_gradients)
         total[-1] += score_gradients.sum(axis=0) * self._has_intercept
         return total
 
     def preconditioner(self, curvatures: Array) -> Operator:
-        """The inverse Hessian, if the columns were uncorrelated once they are centred."""
+        """The Jacobi preconditioner of the centred columns."""
         intercept_curvature = curvatures.sum(axis=0) + self._penalties[-1]
         inverse_curvature = _ratio(np.full_like(intercept_curvature, self._has_intercept), intercept_curvature)
         squares = self._sum_squares(curvatures)
@@ -82,7 +81,7 @@ class Objective:
             solution = np.empty_like(residual)
             solution[:-1] = (residual[:-1] - means * residual[-1]) / diagonal
             solution[-1] = residual[-1] * inverse_curvature - np.einsum("jk,jk->k", means, solution[:-1])
-            if self._is_coupled:  # A softmax ignores what all classes share, so the optimum has none of it.
+            if self._is_coupled:  # The softmax is invariant to a shift of all classes, so the optimum has zero mean.
                 solution -= solution.mean(axis=1, keepdims=True)
             return solution
 
@@ -90,7 +89,7 @@ class Objective:
 
 
 def minimize(objective: Objective, start: Array, tol: float, max_steps: int) -> tuple[Array, int, bool]:
-    """The parameters, the steps taken, and whether the last promised less than the share `tol` of the objective."""
+    """Returns the parameters, the number of steps, and whether the relative Newton decrement fell to `tol`."""
     parameters, scores = start, objective.scores(start)
     current = objective.expand(parameters, scores)
     noise = _ROUNDING**2 * current.value
@@ -100,7 +99,7 @@ def minimize(objective: Objective, start: Array, tol: float, max_steps: int) -> 
         direction = _newton_direction(objective, current, gradient, np.clip(np.sqrt(relative_decrement), 1e-8, 0.01))
         decrement, score_steps = -objective.dot(gradient, direction), objective.scores(direction)
         step = np.ones_like(decrement)
-        for _ in range(_MAX_HALVINGS):
+        for _ in range(_MAX_HALVINGS):  # Armijo's line search.
             trial = objective.expand(parameters + step * direction, scores + step * score_steps)
             is_sufficient = trial.value <= current.value * (1 + 8 * _ROUNDING) - 0.01 * step * decrement
             if is_sufficient.all():
@@ -117,7 +116,7 @@ def minimize(objective: Objective, start: Array, tol: float, max_steps: int) -> 
 
 
 def _newton_direction(objective: Objective, current: TaylorExpansion, gradient: Array, rtol: Array) -> Array:
-    """Solve Hessian·d = -gradient, until the squared residual has fallen to the share `rtol`."""
+    """Solve Hessian·d = -gradient by conjugate gradients, until the squared residual has shrunk by `rtol`."""
     precondition = objective.preconditioner(current.curvatures)
     direction, residual = np.zeros_like(gradient), -gradient
     search = precondition(residual)
@@ -154,9 +153,8 @@ def _expand_softmax(outputs: OneVsRest, scores: Array) -> TaylorExpansion:
 def _expand_each(outputs: Outputs, loss: Loss, scores: Array) -> TaylorExpansion:
     values, slopes, curvatures = np.empty((3, *scores.shape))
     _evaluate(outputs, loss, scores, values, slopes, curvatures)
-    return TaylorExpansion(
-        np.ascontiguousarray(values.T).sum(axis=1), slopes, curvatures, lambda score_steps: curvatures * score_steps
-    )
+    totals = np.ascontiguousarray(values.T).sum(axis=1)
+    return TaylorExpansion(totals, slopes, curvatures, lambda score_steps: curvatures * score_steps)
 
 
 @kernel

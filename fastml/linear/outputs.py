@@ -1,4 +1,4 @@
-"""What the outputs of a linear model aim at, and what a miss costs, without a matrix of rows by outputs.
+"""The target and the cost (C times the sample weight) of each row and output, without a matrix of rows by outputs.
 
 Kernels call `target(outputs, i, k)` and `cost(outputs, i, k)` for row i and output k.
 """
@@ -20,7 +20,7 @@ class OneVsRest(NamedTuple):
 
     codes: Array
     costs: Array  # Each row's cost at the output of its own class.
-    rest_costs: Array
+    rest_costs: Array  # And at all other outputs.
     first: int
     n_outputs: int
 
@@ -44,7 +44,7 @@ class OneVsRest(NamedTuple):
 
 
 class Numbers(NamedTuple):
-    """A table of rows by outputs."""
+    """Numeric targets, rows by outputs."""
 
     values: Array
     costs: Array
@@ -86,16 +86,16 @@ class Memberships(NamedTuple):
 
 
 Outputs: TypeAlias = OneVsRest | Numbers
-GroupOutputs: TypeAlias = Outputs | Memberships  # Those of one group, which are not split any further.
+GroupOutputs: TypeAlias = Outputs | Memberships  # Outputs that need not support `part`.
 
 
 def one_vs_rest(codes: Array, n_classes: int, costs: Array, rest_costs: Array) -> OneVsRest:
-    """One output for each class. Two classes need only the second one's, where every row has its own cost."""
+    """One output for each class. A binary problem has only that of the second class, and uses `costs` for all rows."""
     if n_classes == 2:
         return OneVsRest(codes, costs, costs, 1, 1)
     return OneVsRest(codes, costs, rest_costs, 0, n_classes)
 
 
 def in_groups(outputs: Outputs) -> list[Outputs]:
-    """Independent problems, each narrow enough for one vector of lanes."""
+    """Independent problems, each narrow enough for one SIMD vector."""
     return [outputs.part(group) for group in output_groups(outputs.n_outputs)]

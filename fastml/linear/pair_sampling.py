@@ -1,4 +1,4 @@
-"""Pairs of rows that share a query and differ in relevance, drawn at random because they are too many to list."""
+"""Samples pairs of rows that share a query and differ in relevance: stochastic pairwise descent (Sculley 2009)."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
@@ -12,7 +12,7 @@ from fastml.core.ranking import sort_within_queries
 from fastml.core.rows import CHUNK, Csr, Rows, column, csr_rows, prefetch_entries, prefetch_span, span, squared_norm
 from fastml.core.tiles import upcoming
 
-# Entries in a block of differences, which should still be in the cache when the descent reads it.
+# Entries in a block of differences, which should still be in the cache when SGD reads it.
 _BLOCK_ENTRIES = 2**17
 
 Span: TypeAlias = tuple[uint64, uint64]
@@ -25,15 +25,15 @@ class RankedPairs(NamedTuple):
 
 
 class PairSampler:
-    """Gives each row a rival: one of its query's rows of another relevance, each as likely as the next.
+    """Pairs each row with a partner, drawn uniformly from its query's rows of another relevance.
 
-    On average, a row's pair costs the row's weight, and its rivals share that cost in proportion to their own.
+    The expected cost of a row's pair is its sample weight, which its partners share in proportion to theirs.
     """
 
     def __init__(self, relevance: Array, queries: Array, weights: Array) -> None:
         kept = np.flatnonzero(weights)
         order, query_bounds, tie_bounds = sort_within_queries(relevance[kept], queries[kept])
-        # A place is a position in this order. A row's rivals are its query's places on either side of its own tie.
+        # Positions index this order. A row's partners lie in its query, on either side of its run of ties.
         self._rows = kept[order]
         self._weights = weights[self._rows] / weights[kept].mean()
         self._tie_starts, self._tie_sizes = tie_bounds[:-1], np.diff(tie_bounds)
@@ -42,7 +42,7 @@ class PairSampler:
         self._query_starts, self._n_partners = query_bounds[query], np.diff(query_bounds)[query] - self._tie_sizes
         tie_weights = np.add.reduceat(self._weights, self._tie_starts)
         self._partner_weights = np.bincount(query, tie_weights)[query] - tie_weights
-        self.positions = np.flatnonzero(self._n_partners[self._ties])  # Those that have a rival.
+        self.positions = np.flatnonzero(self._n_partners[self._ties])  # Those that have a partner.
 
     def draw(self, positions: Array, rng: np.random.Generator) -> RankedPairs:
         """A pair for each of `positions`."""
@@ -51,7 +51,7 @@ class PairSampler:
         partners = self._query_starts[ties] + rng.integers(n_partners)
         partners += self._tie_sizes[ties] * (partners >= self._tie_starts[ties])
         weights = self._weights[partners]
-        shares = weights / np.maximum(self._partner_weights[ties], weights)  # Rounding can swallow the rivals' sum.
+        shares = weights / np.maximum(self._partner_weights[ties], weights)  # The sum may have cancelled.
         better, worse = self._rows[np.maximum(positions, partners)], self._rows[np.minimum(positions, partners)]
         return RankedPairs(better, worse, self._weights[positions] * shares * n_partners)
 

@@ -1,7 +1,7 @@
-"""The covariance Σ = (alpha·AᵀA + lambda·I)⁻¹ of a linear model's weights, without a table of columns by columns.
+"""The covariance Σ = (alpha·AᵀA + lambda·I)⁻¹ of a linear model's weights, without forming it.
 
 With the scatter's eigenvalues e and vectors V, tall rows have Σ = FFᵀ for F = V / √(alpha·e + lambda). Wide ones have
-Σ = I / lambda - FFᵀ for F = AᵀV·√(alpha / lambda / (alpha·e + lambda)). If A is sparse, that product is left undone.
+Σ = I / lambda - FFᵀ for F = AᵀV·√(alpha / lambda / (alpha·e + lambda)). If A is sparse, that product stays implicit.
 """
 
 from typing import Any, NamedTuple
@@ -21,15 +21,15 @@ from fastml.core.threads import parallel_map
 from fastml.core.tiles import multiply, reading_tile
 
 _CELLS_PER_BLOCK = 2**20
-_ROUNDING, _MAX_ROUNDING = 1e-14, 1e-7
+_ROUNDING, _MAX_ROUNDING = 1e-14, 1e-7  # Relative error for each unit of the condition number, and its cap.
 
 
 class Posterior(NamedTuple):
     centering: Centering
     prior_variance: float  # 1 / lambda for wide rows, and 0 for tall ones.
     factor: Array
-    residual_ratios: Array  # For wide rows: along each column of F, the variance that is left for each unit explained.
-    tall: Csr | None  # If there are any, F is lines @ factor.
+    residual_ratios: Array  # For wide rows: along each column of F, the remaining variance over the explained one.
+    tall: Csr | None  # If given, F is tall @ factor.
 
     def variances(self, rows: Rows, n_threads: int) -> Array:
         """xᵀΣx for each centred row x."""
@@ -44,17 +44,14 @@ class Posterior(NamedTuple):
                 scores = centered_product(block, self.centering, self.factor, 1)
             else:
                 block = block.sparse()
-                scores = (
-                    sparse_product(moved(block, self.centering.split(block)[0]), self.tall, 1) - offsets
-                ) @ self.factor
+                shifted = moved(block, self.centering.split(block)[0])
+                scores = (sparse_product(shifted, self.tall, 1) - offsets) @ self.factor
             explained = np.einsum("ij,ij->i", scores, scores)
             if not self.prior_variance:
                 return explained
-            # What lies outside the span of the training rows is a difference, which cancels for rows within it.
-            prior, inside = (
-                self.prior_variance * _squared_distances(block, self.centering),
-                scores**2 @ self.residual_ratios,
-            )
+            # The variance outside the span of the training rows is a difference, which cancels for rows within it.
+            prior = self.prior_variance * _squared_distances(block, self.centering)
+            inside = scores**2 @ self.residual_ratios
             outside = prior - explained - inside
             return inside + np.where(outside > self._rounding() * prior, outside, 0)
 

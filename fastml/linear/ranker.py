@@ -1,4 +1,4 @@
-"""A linear model that orders the rows of a query."""
+"""Pairwise learning to rank with a linear model."""
 
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from fastml.linear.pairwise_sgd import PairwiseSGD, PairwiseState, initial_pairw
 from fastml.linear.sgd_solver import SGDConfig, run_epochs
 
 _LOSSES: dict[str, Loss] = {"hinge": Hinge(), "squared_hinge": SquaredHinge(), "log_loss": Logistic()}
-# Few rows draw several pairs each in an epoch of `fit`, or its mean loss would be too noisy to stop by.
+# On small data, each row draws several pairs an epoch, or the mean loss would be too noisy for the stopping rule.
 _MIN_PAIRS = 2**13
 NO_PAIRS = (
     "There is no pair to learn from: every query has one sample, or rows of equal relevance. "
@@ -31,13 +31,13 @@ class SGDRanker(LinearScorer):
     """Learns scores that put the more relevant rows of a query first, from pairs that it draws anew in each epoch.
 
     It minimises mean loss + alpha·½‖w‖², where a row's loss is the mean over the rows of another relevance in its
-    query. The columns are scaled by their differences within such pairs, so their units and origins do not matter.
+    query. The columns are scaled by their differences within such pairs, so their scales and offsets do not matter.
 
     Args:
         loss: "squared_hinge", "hinge" or "log_loss", of the better row's score minus the worse one's.
-        alpha: The weight of the penalty, on the scaled columns.
-        max_iter: The most epochs.
-        tol: Stop when `n_iter_no_change` epochs in a row gain less than this. None runs `max_iter` epochs.
+        alpha: The regularisation strength, on the scaled columns.
+        max_iter: The maximum number of epochs.
+        tol: Stop when `n_iter_no_change` epochs in a row improve by less than this. None runs `max_iter` epochs.
         random_state: Seeds the pairs.
         n_jobs: Threads for checking and scoring rows. The result does not depend on it.
 
@@ -56,7 +56,7 @@ class SGDRanker(LinearScorer):
     random_state: Seed = parameter(0, SEED)
 
     def fit(self, X: Any, y: Any, query_id: Any = None, sample_weight: Any = None) -> Self:
-        """Descend from zero until the gains end. A higher y is more relevant. Without ids, all rows are one query."""
+        """Train until convergence. A higher y is more relevant. Without ids, all rows are one query."""
         rows = self._training_rows(X)
         sampler = _sampler(rows, y, query_id, sample_weight)
         if not len(sampler.positions):
@@ -75,7 +75,7 @@ class SGDRanker(LinearScorer):
         return self
 
     def partial_fit(self, X: Any, y: Any, query_id: Any = None) -> Self:
-        """Go on for one epoch on a batch of whole queries. A batch without a pair changes nothing."""
+        """Run one epoch on a batch of whole queries. A batch without a pair changes nothing."""
         rows = self._batch_rows(X)
         sampler = _sampler(rows, y, query_id, None)
         if not self.__sklearn_is_fitted__():

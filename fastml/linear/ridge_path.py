@@ -1,7 +1,7 @@
-"""Ridge regression for any penalty, from one factorisation, as maximising the evidence needs it.
+"""The ridge solution for any penalty, from one eigendecomposition.
 
-With A = U·√e·Vᵀ and t = Uᵀy, the penalty p gives the weights V·(√e·t / (e + p)). They leave the error
-Σ (p·t / (e + p))², beside the part of y that no weights reach.
+With A = U·√e·Vᵀ and t = Uᵀy, the penalty p gives the weights V·(√e·t / (e + p)). Their squared error is
+Σ (p·t / (e + p))², plus that of the least squares fit.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from fastml.core.centring import Centering, centered_product
 from fastml.core.memory import Array
 from fastml.core.scatter import Scatter
 
-_GRID_SIZE = 200
+_GRID_SIZE = 200  # Penalties, log-spaced around the eigenvalues. The best is only a starting point.
 
 
 class RidgePath:
@@ -39,7 +39,7 @@ class RidgePath:
         return self._min_error + float(self._squares @ np.square(penalty / (self.values + penalty)))
 
     def grid_search(self, n_dof: float) -> tuple[float, float]:
-        """About the penalty that has the most evidence, and the noise's variance there, for `n_dof` rows' worth."""
+        """The penalty with the highest evidence on a grid, and its noise variance, for `n_dof` degrees of freedom."""
         values = self.values[self.values > 0]
         if not len(values):
             return 1.0, self._min_error / n_dof

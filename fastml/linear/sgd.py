@@ -1,4 +1,4 @@
-"""Linear models that learn one row at a time."""
+"""Linear classification and regression by stochastic gradient descent."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -19,20 +19,20 @@ from fastml.linear.sgd_solver import SGDConfig, SGDSolver
 
 
 class SGDClassifier(SGDModel, LinearClassifier):
-    """Minimises mean loss + alpha·penalty by stochastic gradient descent, for each class against the rest.
+    """Minimises mean loss + alpha·penalty by stochastic gradient descent, one-vs-rest.
 
     Args:
         loss: "hinge", "squared_hinge", "log_loss", "perceptron", or a loss of `SGDRegressor`.
         penalty: "l2" for ½‖w‖², "l1" for ‖w‖₁, "elasticnet" for a mix, or None.
-        alpha: The weight of the penalty.
-        l1_ratio: The share of L1 in the elastic net.
+        alpha: The regularisation strength.
+        l1_ratio: The fraction of L1 in the elastic net.
         epsilon: The width of the "huber" and "epsilon_insensitive" losses.
         learning_rate: "auto" tunes itself and copes with unscaled columns. "invscaling" is eta0 / t^power_t,
             "constant" is eta0, "optimal" is 1 / (alpha·(t + t0)), and "adaptive" is eta0, divided by 5 on each stall.
         average: Return the mean of the weights over all steps or, given a number, from that step on.
-        max_iter: The most epochs.
-        tol: Stop when `n_iter_no_change` epochs in a row gain less than this. None runs `max_iter` epochs.
-        early_stopping: Measure the gain by the score on `validation_fraction` of the rows, not by the objective.
+        max_iter: The maximum number of epochs.
+        tol: Stop when `n_iter_no_change` epochs in a row improve by less than this. None runs `max_iter` epochs.
+        early_stopping: Stop by the score on a `validation_fraction` of the rows, not by the objective.
         shuffle: Visit the rows in a new order in each epoch, seeded by `random_state`.
         class_weight: A dict from labels to weights, or "balanced".
         n_jobs: Threads, which share out the classes when there are over 16. The result does not depend on it.
@@ -42,7 +42,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Descend from zero until the gains end."""
+        """Train from zero weights until convergence."""
         rows = self._training_rows(X)
         classes, outputs = self._encode_classes(rows, y, sample_weight)
         self._fit(rows, outputs, column_names(X))
@@ -50,7 +50,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Go on for one epoch on a batch. The first call needs `classes`, all labels that will ever come."""
+        """Run one epoch on a batch. The first call needs `classes`, all labels that will ever come."""
         rows = self._batch_rows(X)
         classes = settled_classes(classes, getattr(self, "classes_", None))
         check_two_classes(classes)
@@ -69,16 +69,15 @@ class SGDClassifier(SGDModel, LinearClassifier):
         return self._probabilities
 
     def _probabilities(self, X: Any) -> Array:
-        scores = self._scores(X)  # Each class's own sigmoid, scaled to sum to 1.
-        return softmax(class_scores(scores) if scores.shape[1] == 1 else -np.logaddexp(0, -scores))
+        return one_vs_rest_probabilities(self._scores(X))
 
 
 class SGDRegressor(SGDModel, LinearRegressor):
     """Minimises mean loss + alpha·penalty by stochastic gradient descent.
 
     It takes the parameters of `SGDClassifier`, apart from `class_weight`. `loss` is "squared_error",
-    "absolute_error", "huber" or "epsilon_insensitive". With `learning_rate="auto"`, `tol` is in units of a typical
-    loss, so that the unit of y does not matter.
+    "absolute_error", "huber" or "epsilon_insensitive". With `learning_rate="auto"`, `tol` is relative to a typical
+    loss, so that the scale of y does not matter.
 
     >>> X = np.arange(100.0).reshape(-1, 1)
     >>> SGDRegressor().fit(X, 3 * X[:, 0] + 1000).predict([[50]]).round()
@@ -89,13 +88,13 @@ class SGDRegressor(SGDModel, LinearRegressor):
     power_t: float = parameter(0.25, SHARE)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Descend from zero until the gains end."""
+        """Train from zero weights until convergence."""
         rows = self._training_rows(X)
         self._fit(rows, _regression_outputs(rows, y, sample_weight), column_names(X))
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Go on for one epoch on a batch."""
+        """Run one epoch on a batch."""
         rows = self._batch_rows(X)
         self._partial_fit(rows, _regression_outputs(rows, y, sample_weight), column_names(X))
         return self
@@ -109,6 +108,11 @@ class SGDRegressor(SGDModel, LinearRegressor):
 
     def _loss_scale(self, config: SGDConfig, target_scale: float) -> float:
         return (config.learning_rate == "auto" and config.loss.value(target_scale, 0.0)) or 1.0
+
+
+def one_vs_rest_probabilities(scores: Array) -> Array:
+    """Each class's own sigmoid, normalised to sum to 1."""
+    return softmax(class_scores(scores) if scores.shape[1] == 1 else -np.logaddexp(0, -scores))
 
 
 def _regression_outputs(rows: Rows, y: Any, sample_weight: Any) -> Numbers:

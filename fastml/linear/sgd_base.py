@@ -1,4 +1,4 @@
-"""What the two SGD estimators share: their parameters, and the steps of `fit` and `partial_fit`."""
+"""The base class of the SGD estimators: their hyperparameters, `fit` and `partial_fit`."""
 
 import math
 from collections.abc import Callable
@@ -6,18 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core import losses
 from fastml.core.errors import ConvergenceWarning, warn
-from fastml.core.losses import (
-    EpsilonInsensitive,
-    Hinge,
-    Huber,
-    Logistic,
-    Loss,
-    Perceptron,
-    SquaredError,
-    SquaredHinge,
-    class_scores,
-)
+from fastml.core.losses import Loss, class_scores
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import (
@@ -43,20 +34,18 @@ from fastml.linear.outputs import Numbers, OneVsRest, Outputs
 from fastml.linear.sgd_solver import SGDConfig, SGDSolver, SGDState, initial_state, run_epochs
 
 REGRESSION_LOSSES: dict[str, Callable[[float], Loss]] = {
-    "squared_error": lambda epsilon: SquaredError(),
-    "absolute_error": lambda epsilon: EpsilonInsensitive(0.0),
-    "huber": Huber,
-    "epsilon_insensitive": EpsilonInsensitive,
+    "squared_error": lambda epsilon: losses.SquaredError(),
+    "absolute_error": lambda epsilon: losses.EpsilonInsensitive(0.0),
+    "huber": losses.Huber,
+    "epsilon_insensitive": losses.EpsilonInsensitive,
 }
 _LOSSES: dict[str, Callable[[float], Loss]] = REGRESSION_LOSSES | {
-    "hinge": lambda epsilon: Hinge(),
-    "squared_hinge": lambda epsilon: SquaredHinge(),
-    "log_loss": lambda epsilon: Logistic(),
-    "perceptron": lambda epsilon: Perceptron(),
+    "hinge": lambda epsilon: losses.Hinge(),
+    "squared_hinge": lambda epsilon: losses.SquaredHinge(),
+    "log_loss": lambda epsilon: losses.Logistic(),
+    "perceptron": lambda epsilon: losses.Perceptron(),
 }
-_CLASSIFIER_LOSS = Rule(
-    f"one of {', '.join(_LOSSES)} (the zero-one loss has no slope to descend)", one_of(*_LOSSES).allows
-)
+_CLASSIFIER_LOSS = Rule(f"one of {', '.join(_LOSSES)} (the zero-one loss has no gradient)", one_of(*_LOSSES).allows)
 
 
 class SGDModel(LinearModel):
@@ -88,9 +77,8 @@ class SGDModel(LinearModel):
             if not self.early_stopping:
                 return objective / self._loss_scale(config, target_scale)
             weights, intercepts, _ = solver.result()
-            return _validation_error(
-                outputs, validation, multiply_some(rows, validation, reading_tile(weights)) + intercepts
-            )
+            scores = multiply_some(rows, validation, reading_tile(weights)) + intercepts
+            return _validation_error(outputs, validation, scores)
 
         n_epochs, has_converged = run_epochs(solver, epoch, config, self.tol, self.n_iter_no_change, self.max_iter)
         self._set_result(solver, n_epochs, names)
@@ -103,11 +91,9 @@ class SGDModel(LinearModel):
         rows, outputs = _drop_zero_weight(rows, outputs)
         n_steps = 0
         if self.__sklearn_is_fitted__():
-            n_steps = self._solver_state.n_steps
+            state, n_steps = self._solver_state, self._solver_state.n_steps
             start = np.atleast_2d(self.coef_).T, np.atleast_1d(self.intercept_)
-            state = self._solver_state._replace(
-                target_scale=max(self._solver_state.target_scale, _target_scale(outputs, start[1]))
-            )
+            state = state._replace(target_scale=max(state.target_scale, _target_scale(outputs, start[1])))
             solver, names = SGDSolver(rows, outputs, self._config(), start, state), self._column_names
         else:
             solver, _ = self._new_solver(rows, outputs, self._config())
@@ -147,11 +133,11 @@ class SGDModel(LinearModel):
         )
 
     def _loss_scale(self, config: SGDConfig, target_scale: float) -> float:
-        """The unit of `tol`."""
+        """The loss that `tol` is relative to."""
         return 1.0
 
     def _split(self, outputs: Outputs, rng: np.random.Generator) -> tuple[Array, Array]:
-        """The rows to train on, and those that early stopping holds out evenly from each class."""
+        """The training rows, and the stratified validation rows for early stopping."""
         train = np.arange(len(outputs.costs))
         if not self.early_stopping:
             return train, train[:0]
@@ -186,13 +172,13 @@ def _row_costs(outputs: Outputs) -> Array:
 
 
 def _drop_zero_weight(rows: Rows, outputs: Outputs) -> tuple[Rows, Outputs]:
-    """Rows without weight must not shape the scaling or the schedule either."""
+    """Rows of zero weight must not affect the column scales or the schedule either."""
     is_kept = _row_costs(outputs) > 0
     return (rows, outputs) if is_kept.all() else (rows.only(is_kept), outputs.only(is_kept))
 
 
 def _target_scale(outputs: Outputs, intercepts: Array) -> float:
-    """How far the targets lie from the intercepts."""
+    """The mean absolute deviation of the targets from the intercepts."""
     if isinstance(outputs, OneVsRest):
         return 1.0
     return float(np.average(np.abs(outputs.values - intercepts)[:, 0], weights=outputs.costs))

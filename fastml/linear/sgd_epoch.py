@@ -1,13 +1,13 @@
-"""One epoch of stochastic gradient descent, for any loss and for several outputs at once.
+"""One epoch of stochastic gradient descent with lazy regularisation, for any loss and several outputs at once.
 
-A step is w ← w - η·(cost·slope·x + l2·w), followed by L1 shrinkage. It touches only the row's entries, because the
-penalties pile up in a `LazyPenalty` that is applied whenever a weight is read, and settled from time to time:
+A step is w ← w - η·(cost·loss′·x + l2·w), followed by L1 shrinkage. It touches only the row's entries, because the
+penalties accumulate in a `LazyPenalty`, which is applied whenever a weight is read and flushed from time to time:
 
-    wⱼ = scale · soft_threshold(storedⱼ, threshold · factorⱼ) / (1 + stiffness · factorⱼ²)
+    wⱼ = scale · soft_threshold(storedⱼ, threshold · factorⱼ) / (1 + column_l2 · factorⱼ²)
 
-Plain rows have no factors, and their L2 penalty is the `scale` (Bottou 2012). Rows whose columns were multiplied by
-factors need a penalty for each column, which the `column_l2` gives. The threshold is regularised dual averaging
-(Xiao 2010), which leaves exact zeros.
+Unscaled rows have no factors, and their L2 penalty is the `scale` (Bottou 2012). Rows whose columns were multiplied by
+factors need a penalty for each column, which `column_l2` gives. The threshold is regularised dual averaging (Xiao
+2010), which leaves exact zeros.
 """
 
 import math
@@ -25,9 +25,8 @@ from fastml.core.threads import checkpoint
 from fastml.core.tiles import Tile, add_row, in_runs, score_row, unpadded, upcoming, zero_tile
 from fastml.linear.outputs import Outputs, cost, prefetch_row, target
 
-# The debt is settled before the scale falls below this, which keeps the stored weights and their sums precise.
-_MIN_SCALE = 1e-4
-_MIN_DECAY = 1e-15
+_MIN_SCALE = 1e-4  # The penalty is flushed before the scale falls below this, which keeps the stored weights precise.
+_MIN_DECAY = 1e-15  # Steps are divided by the scale, so it must never be 0.
 
 step_size, damping = generic("step_size"), generic("damping")
 
@@ -42,29 +41,29 @@ class PowerSchedule(NamedTuple):
     def step_size(self, t: float, sum_sq_gradients: float) -> float:
         return self.eta0 / (t + self.delay) ** self.power
 
-    def damping(self, column_l2: float) -> float:
+    def damping(self, scaled_curvature: float) -> float:
         return 1.0
 
 
 class AdaGradSchedule(NamedTuple):
-    """AdaGrad's rate by the gradients' summed squares, and no more than the 1 / (l2·t) that an L2 penalty calls for."""
+    """AdaGrad with one rate for all weights, capped by the 1 / (l2·t) that suits a strongly convex objective."""
 
     rate_scale: float
-    radius: float  # About how far the weights have to go.
+    radius: float  # The expected distance to the optimum.
     l2: float
 
     def step_size(self, t: float, sum_sq_gradients: float) -> float:
         return self.rate_scale / (self.l2 * (t + 1.0) + math.sqrt(sum_sq_gradients) / self.radius + 1e-100)
 
-    def damping(self, column_l2: float) -> float:
-        return 1.0 / (1.0 + column_l2)  # An implicit step, which cannot overshoot on a quadratic.
+    def damping(self, scaled_curvature: float) -> float:
+        return 1.0 / (1.0 + scaled_curvature)  # An implicit step, which cannot overshoot on a quadratic.
 
 
 Schedule: TypeAlias = PowerSchedule | AdaGradSchedule
 
 
 class UpdateRule(NamedTuple):
-    """All that defines a step, beside the row."""
+    """The hyperparameters of a step."""
 
     loss: Loss
     schedule: Schedule
@@ -81,7 +80,7 @@ class LazyPenalty(NamedTuple):
 
 
 class PenalizedView(NamedTuple):
-    """A lens that shows stored values as w / debt.scale."""
+    """Reads stored values as w / pending.scale, in `score_row`."""
 
     pending: LazyPenalty
     l1: float | None
@@ -111,44 +110,36 @@ class SGDProgress(NamedTuple):
     n_steps: int
     sum_sq_gradients: float
     loss: float = 0.0
-    l1_norm: float = 0.0  # ‖w‖₁ when the debt was last settled.
-    squared_norm: float = 0.0  # ‖w‖², which stays exact between settlements only under a plain L2 penalty.
+    l1_norm: float = 0.0  # ‖w‖₁ at the last flush.
+    squared_norm: float = 0.0  # ‖w‖², which stays exact between flushes only under a plain L2 penalty.
     pending: LazyPenalty = LazyPenalty(1.0, 0.0, 0.0)
-    summed_pending: LazyPenalty = LazyPenalty(
-        0.0, 0.0, 0.0
-    )  # Over the averaged steps, with each threshold times its scale.
+    summed: LazyPenalty = LazyPenalty(0.0, 0.0, 0.0)  # Over the averaged steps, with each threshold times its scale.
 
 
 class LazyWeights:
     """The weights of one group of outputs, with their running average if `is_averaged`."""
 
     def __init__(
-        self,
-        n_columns: int,
-        n_outputs: int,
-        dtype: np.dtype[np.floating],
-        is_averaged: bool,
-        n_steps: int,
-        sum_sq_gradients: float,
+        self, n_columns: int, n_outputs: int, dtype: np.dtype[Any], is_averaged: bool, n_steps: int, sum_sq: float
     ) -> None:
         dtype = np.dtype(np.float64) if is_averaged else dtype
         self._n_outputs, self._tile = n_outputs, zero_tile(n_columns, n_outputs, dtype)
         self._intercepts = np.zeros((2, len(self._tile.lanes)))  # The second row sums the first over averaged steps.
         self._steps = aligned_zeros((len(self._tile.lanes),), dtype)
-        # Σ scale·stored over the averaged steps is (Σ scale)·stored - lag, and the lag too changes only by rows.
+        # Over the averaged steps, Σ scale·stored = (Σ scale)·stored - correction, whose updates are sparse too.
         self._correction = zero_tile(n_columns, n_outputs, dtype) if is_averaged else None
         self.weights, self.intercepts = unpadded(self._tile, n_outputs), self._intercepts[0, :n_outputs]
         self.mean_weights = np.zeros((n_columns * is_averaged, n_outputs))
         self.mean_intercepts = np.zeros(n_outputs)
-        self.progress, self._n_flushed = SGDProgress(n_steps, sum_sq_gradients), n_steps
+        self.progress, self._n_flushed = SGDProgress(n_steps, sum_sq), n_steps
 
     def epoch(
         self, rows: Rows, norms: Array, factors: Array | None, order: Array, outputs: Outputs, rule: UpdateRule
     ) -> float:
-        """Take a step for each row in `order`, and return the mean loss on the way plus the penalty at the end."""
+        """Take a step for each row in `order`, and return the mean progressive loss plus the final penalty."""
         self.progress = self.progress._replace(loss=0.0)
         self.take_steps(rows, norms, factors, order, outputs, rule)
-        # A plain L2 penalty is known without a pass over all weights, so its debt may stand.
+        # A plain L2 penalty is known without a pass over all weights, so it may stay pending.
         if not (rule.l2 and rule.l1 is None and factors is None and self._correction is None):
             self.flush(factors, rule)
         progress = self.progress
@@ -157,7 +148,7 @@ class LazyWeights:
     def take_steps(
         self, rows: Rows, norms: Array, factors: Array | None, order: Array, outputs: Outputs, rule: UpdateRule
     ) -> None:
-        """Take a step for each row in `order`, and leave the debt standing."""
+        """Take a step for each row in `order`, and leave the penalty pending."""
         state = self._tile, self._correction, self._intercepts, self._steps
         for chunk in in_runs(order, rows, self._tile):
             while len(chunk):
@@ -170,16 +161,16 @@ class LazyWeights:
                     self.flush(factors, rule)
 
     def flush(self, factors: Array | None, rule: UpdateRule) -> None:
-        """Bring `weights` and the averages up to date."""
+        """Apply the pending penalty, which brings `weights` and the averages up to date."""
         progress = self.progress
         if progress.n_steps == self._n_flushed:
             return
         counted, before = (max(0.0, n + 1 - rule.average_from) for n in (progress.n_steps, self._n_flushed))
         if self._correction is not None and counted > before:
-            n, (scales, thresholds, column_l2s) = counted - before, progress.summed_pending
+            n, (scales, thresholds, l2_sum) = counted - before, progress.summed
             mean = self._correction.values
             mean -= scales * self._tile.values  # This is minus the sum, so the scale below is negative.
-            _apply_penalty(mean, LazyPenalty(-1 / n, thresholds, column_l2s / n), factors)
+            _apply_penalty(mean, LazyPenalty(-1 / n, thresholds, l2_sum / n), factors)
             self.mean_weights += (unpadded(self._correction, self._n_outputs) - self.mean_weights) * (n / counted)
             self.mean_intercepts += (self._intercepts[1, : self._n_outputs] - n * self.mean_intercepts) / counted
             mean.fill(0)
@@ -190,7 +181,7 @@ class LazyWeights:
 
 @kernel
 def _apply_penalty(stored: Array, pending: LazyPenalty, factors: Array | None) -> tuple[float, float]:
-    """Turn stored values into weights. Return the sums of their sizes and squares, in the unscaled columns' terms."""
+    """Turn stored values into weights, in place. Returns ‖w‖₁ and ‖w‖² for the original columns."""
     l1_norm, squared_norm, width = 0.0, 0.0, uint64(stored.shape[1])
     flat = stored.reshape(-1)
     for index in range(uint64(len(flat))):
@@ -199,10 +190,8 @@ def _apply_penalty(stored: Array, pending: LazyPenalty, factors: Array | None) -
         if factors is not None:
             magnitude /= 1.0 + pending.column_l2 * factor * factor
         flat[index] = magnitude if flat[index] > 0 else -magnitude
-        l1_norm, squared_norm = (
-            l1_norm + abs(magnitude) * factor,
-            squared_norm + magnitude * magnitude * factor * factor,
-        )
+        l1_norm += abs(magnitude) * factor
+        squared_norm += magnitude * magnitude * factor * factor
     return l1_norm, squared_norm
 
 
@@ -220,7 +209,7 @@ def _run_steps(
     steps: Array,
     progress: SGDProgress,
 ) -> tuple[tuple[int, float, float, float, float], tuple[float, float, float], tuple[float, float, float]]:
-    """Step through `order`, or until the debt must be settled, and return the fields of the new `SGDProgress`.
+    """Step through `order`, or until the penalty must be flushed, and return the fields of the new `SGDProgress`.
 
     Changes `tile`, `correction` and `intercepts`.
     """
@@ -252,9 +241,8 @@ def _run_steps(
             has_moved |= step != 0
         if has_moved:
             add_row(rows, i, steps, tile)
-        pending = LazyPenalty(
-            scale, pending.threshold + eta * _or_zero(rule.l1) / abs(scale), pending.column_l2 + eta * rule.l2
-        )
+        threshold = pending.threshold + eta * _or_zero(rule.l1) / abs(scale)
+        pending = LazyPenalty(scale, threshold, pending.column_l2 + eta * rule.l2)
         n_steps, sum_sq, total_loss = n_steps + 1, sum_sq + row_sq, total_loss + row_loss
 
         if correction is not None:  # noqa: SIM102 (Numba drops the dead branch only when this test stands alone.)

@@ -1,4 +1,7 @@
-"""A run of stochastic gradient descent: its schedule, its epochs, and when it stops."""
+"""Stochastic gradient descent for linear models: column scaling, the learning rate schedule and the stopping rule.
+
+With the "auto" schedule, scaling is only a preconditioner: the model and its penalty stay those of the given columns.
+"""
 
 import math
 from collections.abc import Callable
@@ -17,9 +20,9 @@ from fastml.core.tiles import output_groups, side_by_side
 from fastml.linear.outputs import Outputs
 from fastml.linear.sgd_epoch import AdaGradSchedule, LazyWeights, PowerSchedule, Schedule, UpdateRule
 
-# How far the self-tuning schedule expects the scores to move, in units of the targets' spread.
+# The expected ‖w‖ is 1.5·√columns, up to 80. A heuristic: a larger one takes larger first steps, which are noisier.
 _RADIUS_PER_DIMENSION, _MAX_RADIUS = 1.5, 80.0
-MAX_OBJECTIVE = 1e12
+MAX_OBJECTIVE = 1e12  # Relative to the targets' scale. Beyond it, a fixed schedule has diverged.
 
 
 class SGDConfig(NamedTuple):
@@ -34,14 +37,18 @@ class SGDConfig(NamedTuple):
     average_from: float = math.inf
     n_threads: int = 1
 
+    def intercept_norm(self, mean_norm: float) -> float:
+        """The square of the intercept's column, which scales its steps. A tenth of a row's norm is a heuristic."""
+        return self.has_intercept * (0.1 * mean_norm if self.learning_rate == "auto" else 1.0)
+
 
 class SGDState(NamedTuple):
     """What one call of `partial_fit` leaves for the next, beside the model itself."""
 
     n_steps: int
     sum_sq_gradients: Array  # One for each group of outputs.
-    target_scale: float  # The size of the targets, and 0 until it is known.
-    column_sums: Array | None
+    target_scale: float  # 0 until it is known.
+    column_sums: Array | None  # Those of `ColumnStats`, if the columns are scaled.
     latest: tuple[Array, Array] | None  # The last weights and intercepts, where the model is their average.
 
 
@@ -50,7 +57,7 @@ def initial_state(n_outputs: int) -> SGDState:
 
 
 class SGDSolver:
-    """Descent on one set of rows. `start` holds the model so far: weights (None for zeros) and intercepts."""
+    """SGD on one set of rows. `start` holds the initial weights (None for zeros) and intercepts."""
 
     def __init__(
         self, rows: Rows, outputs: Outputs, config: SGDConfig, start: tuple[Array | None, Array], state: SGDState
@@ -59,10 +66,7 @@ class SGDSolver:
         self._scaler: Standardiser | None = None
         if config.learning_rate == "auto" and (state.column_sums is not None or needs_scaling(rows, self._norms)):
             stats = ColumnStats(ColumnStats.of(rows).sums + (0 if state.column_sums is None else state.column_sums))
-            state, self._scaler = (
-                state._replace(column_sums=stats.sums),
-                stats.scaler(with_mean=config.has_intercept),
-            )
+            state, self._scaler = state._replace(column_sums=stats.sums), stats.scaler(with_mean=config.has_intercept)
             rows = self._scaler.transform(rows)
             self._norms = checked_norms(rows, config.n_threads)
         self._rows, self._state, self.rate_scale = rows, state, 1.0
@@ -73,7 +77,7 @@ class SGDSolver:
         self._factors = self._scaler.factors if self._scaler else None
 
     def epoch(self, order: Array) -> float:
-        """Step through some rows, and return the objective for each output, as it was on the way."""
+        """Take a step for each row in `order`, and return the progressive objective, averaged over the outputs."""
         rule, factors = self._rule(), self._factors
 
         def run_group(group: int) -> float:
@@ -90,7 +94,7 @@ class SGDSolver:
         return objective
 
     def result(self) -> tuple[Array, Array, SGDState]:
-        """The model's weights and intercepts, and what it takes to go on."""
+        """The weights and intercepts for the original columns, and the state to resume from."""
         parts, rule = self._parts, self._rule()
         parallel_map(lambda part: part.flush(self._factors, rule), parts, self._config.n_threads)
         model = latest = self._export([(part.weights, part.intercepts) for part in parts])
@@ -107,7 +111,7 @@ class SGDSolver:
         weights = side_by_side([part[0] for part in parts], self._dtype, self._config.n_threads)
         intercepts = np.concatenate([part[1] for part in parts])
         if self._scaler:
-            weights = weights.copy()  # A single part is the learner's own.
+            weights = weights.copy()  # A single part would be a view of the live weights.
             self._scaler.leave(weights, intercepts)
         return weights, intercepts.astype(self._dtype)
 
@@ -116,10 +120,10 @@ class SGDSolver:
         part = LazyWeights(
             self._rows.n_columns, group.stop - group.start, self._dtype, is_averaged, self._state.n_steps, sum_sq
         )
-        places = [(part.weights, part.intercepts, self._state.latest or start)]
+        pairs = [(part.weights, part.intercepts, self._state.latest or start)]
         if is_averaged:
-            places.append((part.mean_weights, part.mean_intercepts, start))
-        for weights, intercepts, (old_weights, old_intercepts) in places:
+            pairs.append((part.mean_weights, part.mean_intercepts, start))
+        for weights, intercepts, (old_weights, old_intercepts) in pairs:
             intercepts[:] = old_intercepts[group]
             if old_weights is not None:
                 weights[:] = old_weights[:, group]
@@ -128,23 +132,18 @@ class SGDSolver:
         return part
 
     def _rule(self) -> UpdateRule:
-        config = self._config
-        mean_norm = float(self._norms.mean()) or 1.0
-        intercept_norm = config.has_intercept * (0.1 * mean_norm if config.learning_rate == "auto" else 1.0)
-        return UpdateRule(
-            config.loss, self._schedule(mean_norm), config.l1 or None, config.l2, intercept_norm, config.average_from
-        )
-
-    def _schedule(self, mean_norm: float) -> Schedule:
+        config, mean_norm = self._config, float(self._norms.mean()) or 1.0
         radius = expected_radius(self._rows.n_columns) * ((self._state.target_scale or 1.0) / math.sqrt(mean_norm))
-        return schedule_for(self._config._replace(l2=0.0) if self._scaler else self._config, self.rate_scale, radius)
+        schedule = schedule_for(config._replace(l2=0.0) if self._scaler else config, self.rate_scale, radius)
+        intercept_norm = config.intercept_norm(mean_norm)
+        return UpdateRule(config.loss, schedule, config.l1 or None, config.l2, intercept_norm, config.average_from)
 
 
 def schedule_for(config: SGDConfig, rate_scale: float, radius: float) -> Schedule:
     match config.learning_rate:
         case "auto":
             return AdaGradSchedule(rate_scale, radius, config.l2)
-        case "optimal":  # Bottou's: the first step is as large as a typical weight, alpha^(-1/4).
+        case "optimal":  # Bottou's, as in scikit-learn: the first step is as large as a typical weight, alpha^(-1/4).
             return PowerSchedule(1 / config.alpha, 1.0, config.alpha**-0.75 - 1)
         case "invscaling":
             return PowerSchedule(config.eta0, config.power_t, 0.0)
@@ -152,31 +151,26 @@ def schedule_for(config: SGDConfig, rate_scale: float, radius: float) -> Schedul
 
 
 def expected_radius(n_columns: int) -> float:
-    """About how far the weights have to go, for rows and targets of size 1."""
+    """A guess at the norm of the optimal weights, for rows and targets of unit scale."""
     return min(_RADIUS_PER_DIMENSION * math.sqrt(n_columns), _MAX_RADIUS)
 
 
 class HasRateScale(Protocol):
-    rate_scale: float  # A factor on the size of the steps.
+    rate_scale: float  # A factor on the learning rate.
 
 
 def run_epochs(
-    solver: HasRateScale,
-    epoch: Callable[[], float],
-    config: SGDConfig,
-    tol: float | None,
-    patience: int,
-    max_epochs: int,
+    solver: HasRateScale, epoch: Callable[[], float], config: SGDConfig, tol: float | None, patience: int, max_iter: int
 ) -> tuple[int, bool]:
-    """Call `epoch`, which returns a height to lower. Return the number of calls, and whether the height settled."""
+    """Call `epoch`, which returns a loss, until it stalls. Returns the number of epochs, and whether it converged."""
     stopping = EarlyStopping(patience, tol or 0.0, strict=False)
-    for n_epochs in range(1, max_epochs + 1):
+    for n_epochs in range(1, max_iter + 1):
         stopping.update(epoch())
         if config.learning_rate == "auto" and stopping.n_stalled:
             solver.rate_scale /= 2
         if tol is None or not stopping.should_stop:
             continue
-        if config.learning_rate != "adaptive" or config.eta0 * solver.rate_scale <= 1e-6:
+        if config.learning_rate != "adaptive" or config.eta0 * solver.rate_scale <= 1e-6:  # scikit-learn's rule.
             return n_epochs, True
         solver.rate_scale, stopping.n_stalled = solver.rate_scale / 5, 0
-    return max_epochs, tol is None
+    return max_iter, tol is None

@@ -1,6 +1,6 @@
-"""What a hidden unit does with its sum.
+"""Activation functions of the hidden layers.
 
-`apply` changes a block of sums in place, with NumPy, whose `tanh` is vectorised. Kernels call `derivative`, which
+`apply` changes pre-activations in place, with NumPy, whose `tanh` is vectorised. Kernels call `derivative`, which
 takes the unit's output, and a 1 of the same precision.
 """
 

@@ -1,6 +1,6 @@
-"""Adam (Kingma and Ba), on only those rows of weights that a batch touches.
+"""Lazy Adam (Kingma and Ba 2015), which updates only those rows of weights that a batch touches.
 
-A layer is a table with a row for each input, and a last row for the constant 1. A row that was last touched n steps ago
+A layer is a matrix with a row for each input, and a last row of intercepts. A row that was last touched n steps ago
 takes all n steps at once, as if the batch's gradient had been spread evenly over them. With n = 1 that is plain Adam.
 """
 
@@ -16,21 +16,21 @@ from fastml.core.lanes import prefetch
 from fastml.core.memory import Array, aligned_zeros
 from fastml.core.rows import Csr, span
 
-BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
+BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8  # The paper's defaults, and scikit-learn's.
 # Anything smaller becomes zero. Unused units' weights and moments decay without end, and many CPUs take a hundred
 # times as long over denormal numbers. The square of this, times 1 - β₂, is still a normal float32.
 _FLUSH_THRESHOLD = 1e-16
-_MIN_SECOND_MOMENT, _MAX_SECOND_MOMENT = 1e-36, 1e36
-# A row's second moments fade for at most this many steps, or its old momentum would be divided by almost nothing.
+_MIN_SECOND_MOMENT, _MAX_SECOND_MOMENT = 1e-36, 1e36  # Within float32's normal range.
+# Second moments decay for at most this many steps, or a row's old momentum would be divided by almost nothing.
 _MAX_DECAY_STEPS = 1000
 _FIRST_DECAYS, _SECOND_DECAYS = (beta ** np.arange(_MAX_DECAY_STEPS + 1) for beta in (BETA_1, BETA_2))
 _FIRST_DECAYS[_FIRST_DECAYS < 1e-12] = 0  # Or its products would be denormal.
-_PREFETCH_DISTANCE = 8  # Entries between asking for a row of weights and using it.
+_LOOKAHEAD = 8  # The prefetch distance, in entries.
 
 
 class AdamLayer(NamedTuple):
     weights: Array
-    moments: Array  # Inputs by 2 by outputs: the running means of the gradient and of its square.
+    moments: Array  # Inputs by 2 by outputs: the first and second moments of the gradient.
     last_steps: Array  # int64: when each row was last touched.
 
 
@@ -55,12 +55,12 @@ def zero_moments(weights: Array) -> tuple[Array, Array]:
 
 
 def adam_step(number: int, learning_rate: float, penalty: float) -> AdamStep:
-    """The rate makes up for moments that started at zero."""
+    """The rate includes Adam's bias correction."""
     return AdamStep(number, learning_rate * math.sqrt(1 - BETA_2**number) / (1 - BETA_1**number), penalty)
 
 
 def batch_entries(rows: Csr, indices: Array) -> BatchEntries:
-    """Sorting needs no table as wide as the rows, and lets the step walk through the weights in order."""
+    """Sorting needs no array as wide as the rows, and lets the step walk through the weights in order."""
     size = int((rows.indptr[1:][indices] - rows.indptr[indices]).sum()) + len(indices)
     if size > LOW_HALF:
         raise ValueError(f"A batch has {size:,} entries, and the limit is {LOW_HALF:,}. Lower batch_size.")
@@ -89,7 +89,7 @@ def flush_to_zero(x: Any, real: Any) -> Any:
 
 @inlined
 def _step_row(layer: AdamLayer, j: int, gradient: Array, step: AdamStep) -> float:
-    """Move row j by the loss's `gradient`, unless that is all zeros, as it is afterwards.
+    """Update row j, unless the loss's `gradient` is all zeros. It is zeroed for the next row.
 
     Return the change in the sum of the penalised weights' squares.
     """
@@ -102,16 +102,14 @@ def _step_row(layer: AdamLayer, j: int, gradient: Array, step: AdamStep) -> floa
     n, is_penalised = step.number - layer.last_steps[j], j + 1 < len(layer.weights)
     layer.last_steps[j] = step.number
     decay, second_decay = real(_FIRST_DECAYS[min(n, _MAX_DECAY_STEPS)]), real(_SECOND_DECAYS[min(n, _MAX_DECAY_STEPS)])
-    penalty, share, rate = real(n * step.penalty * is_penalised), real(1 / n), real(step.rate)
+    penalty, inverse_n, rate = real(n * step.penalty * is_penalised), real(1 / n), real(step.rate)
     momentum_sum, change = real(BETA_1 / (1 - BETA_1) * (1 - decay)), real(0)
     # For a total gradient g, the mean after step i is g/n + β₁ⁱ (m - g/n). These sum to g + inertia (m - g/n).
     for k in range(uint64(len(gradient))):
         total = flush_to_zero(gradient[k] + penalty * weights[k], real)
-        excess, square = means[k] - share * total, second_decay * squares[k] + real(1 - BETA_2) * total * total
-        means[k], gradient[k] = (
-            flush_to_zero(share * total + decay * excess, real),
-            rate * (total + momentum_sum * excess),
-        )
+        excess, square = means[k] - inverse_n * total, second_decay * squares[k] + real(1 - BETA_2) * total * total
+        means[k] = flush_to_zero(inverse_n * total + decay * excess, real)
+        gradient[k] = rate * (total + momentum_sum * excess)
         squares[k] = min(max(square, real(_MIN_SECOND_MOMENT)), real(_MAX_SECOND_MOMENT))
     for k in range(uint64(len(gradient))):  # As one loop, the chain of dependent operations would stall the CPU.
         old = weights[k]
@@ -123,7 +121,7 @@ def _step_row(layer: AdamLayer, j: int, gradient: Array, step: AdamStep) -> floa
 
 @kernel
 def step_dense_rows(layer: AdamLayer, first: int, gradients: Array, step: AdamStep) -> float:
-    """Move the rows from `first` on, and return the change in the sum of the penalised weights' squares."""
+    """Update the rows from `first` on, and return the change in the sum of the penalised weights' squares."""
     change = 0.0
     for t in range(len(gradients)):
         change += _step_row(layer, first + t, gradients[t], step)
@@ -141,11 +139,8 @@ def step_touched_rows(
     while q < last:
         j = keys[q] >> HALF
         while q < len(keys) and keys[q] >> HALF == j:
-            if (
-                q + _PREFETCH_DISTANCE < len(keys)
-                and keys[q + _PREFETCH_DISTANCE] >> HALF != keys[q + _PREFETCH_DISTANCE - 1] >> HALF
-            ):
-                _prefetch_row(layer, keys[q + _PREFETCH_DISTANCE] >> HALF, n_outputs)
+            if q + _LOOKAHEAD < len(keys) and keys[q + _LOOKAHEAD] >> HALF != keys[q + _LOOKAHEAD - 1] >> HALF:
+                _prefetch_row(layer, keys[q + _LOOKAHEAD] >> HALF, n_outputs)
             place = keys[q] & LOW_HALF
             entry, delta = entries.values[place], deltas[entries.row_ids[place]]
             for k in range(n_outputs):

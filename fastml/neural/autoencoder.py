@@ -1,4 +1,4 @@
-"""`Autoencoder`"""
+"""An autoencoder with a mirrored decoder, trained on the squared reconstruction error."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -18,20 +18,19 @@ from fastml.linear.base import finite_scores
 from fastml.neural.activations import ACTIVATIONS
 from fastml.neural.backprop import NetworkData
 from fastml.neural.base import NetworkModel, layer_sizes
-from fastml.neural.network import FeedForward
-from fastml.neural.scaling import OptionalScaler, apply_scaler
-from fastml.neural.stopping import mean_loss_and_score
+from fastml.neural.network import FeedForward, OptionalScaler, apply_scaler
 from fastml.neural.targets import NumericTargets
+from fastml.neural.training import mean_loss_and_score
 
 
 class Autoencoder(NetworkModel, Transformer):
-    """A network that learns features by rebuilding its input, under the squared error.
+    """A network that learns features by reconstructing its input, under the squared error.
 
     Args:
         hidden_layer_sizes: The units in each layer of the encoder. The last are the features. The decoder mirrors it.
         activation: "tanh", "relu", "logistic" (the sigmoid) or "identity". The decoder's last layer has none.
-        standardize: Rescale X if it is a table or holds values beyond ±1. All columns share one factor.
-        tol: A share of the variance of X.
+        standardize: Rescale X if it is over half full or holds values beyond ±1. All columns share one factor.
+        tol: Relative to the variance of X.
 
     The other parameters are those of `MLPClassifier`.
 
@@ -46,12 +45,12 @@ class Autoencoder(NetworkModel, Transformer):
     activation: str = parameter("tanh", one_of(*ACTIVATIONS), positional=True)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn to rebuild the rows. y is ignored."""
+        """Learn to reconstruct the rows. y is ignored."""
         self._fit(_reconstruction_data(self._training_rows(X), sample_weight), column_names(X))
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Go on for one epoch on a batch."""
+        """Run one epoch on a batch."""
         self._partial_fit(_reconstruction_data(self._batch_rows(X), sample_weight), column_names(X))
         return self
 
@@ -74,7 +73,7 @@ class Autoencoder(NetworkModel, Transformer):
         return decoder.outputs(rows, self._n_threads)
 
     def reconstruction_error(self, X: Any) -> Array:
-        """Each row's squared distance from its rebuilt self. Rows unlike those of the fit have large ones."""
+        """Each row's squared distance from its reconstruction. Outliers have large ones."""
         network = self._fitted_network()
         rows = network.inputs(self._matching_rows(X), self._n_threads)
 
@@ -85,7 +84,7 @@ class Autoencoder(NetworkModel, Transformer):
         return finite_scores(2 * np.concatenate(network.map_scores(losses, rows, self._n_threads)) / factor**2)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The share of the rows' variance that survives `transform` and `inverse_transform`."""
+        """The fraction of the rows' variance that the reconstruction explains."""
         network = self._fitted_network()
         data = _reconstruction_data(network.inputs(self._matching_rows(X), self._n_threads), sample_weight)
         return mean_loss_and_score(network, data, self._n_threads)[1]

@@ -1,8 +1,8 @@
-"""One step on one batch, in three rounds of tasks.
+"""Backpropagation and the Adam update for one minibatch, in three parallel phases.
 
-Parts of the batch go through the first layer. Then parts go through the layers above, and their slopes come back down.
-Then parts of each layer's rows sum their gradients and move. Light work stays whole, because threads that make many
-small NumPy calls only wait for each other. The parts depend on the work alone, so threads cannot change the result.
+Parts of the batch go through the first layer. Then parts go forward and backward through the other layers. Then blocks
+of each layer's rows sum their gradients and are updated. Light work is not split, because threads that make many small
+NumPy calls only wait for each other. The parts do not depend on the number of threads, so neither does the result.
 """
 
 from collections.abc import Callable
@@ -33,12 +33,12 @@ from fastml.neural.network import SPARSE_COST, sparse_affine
 from fastml.neural.targets import Targets
 
 _TASK_PRODUCTS = 2**23  # About a quarter of a millisecond, which repays waking a thread.
-_ADAM_COST = 32  # Products that take as long as moving one weight.
+_ADAM_COST = 32  # Multiply-adds that take as long as updating one weight.
 _MIN_PART_SIZE = 32  # With fewer rows, BLAS spends its time on reading the other matrix.
 
 
 class NetworkData(NamedTuple):
-    """Rows and targets in a network's units, and the rows' weights, which are above zero."""
+    """Rows, targets and sample weights."""
 
     rows: Rows
     targets: Targets
@@ -49,24 +49,24 @@ class NetworkData(NamedTuple):
 
 
 class Backprop:
-    """Steps on batches of up to `batch_size` rows of a lesson."""
+    """Takes steps on minibatches of up to `batch_size` rows of the data."""
 
     def __init__(self, layers: list[AdamLayer], activation: str, data: NetworkData, batch_size: int) -> None:
         self._layers, self._activation, self._data = layers, ACTIVATIONS[activation], data
         rows, dtype = data.rows, layers[0].weights.dtype
-        # For each layer on dense inputs: those, and a column of ones for the intercepts.
+        # For each layer with dense inputs: those, and a column of ones for the intercepts.
         self._inputs = {
             level: np.ones((batch_size, len(layers[level].weights)), dtype)
             for level in range(1 if isinstance(rows, Csr) else 0, len(layers))
         }
-        # For each layer: its sums on the way up, and then the slope of the batch's loss by them.
+        # For each layer: its pre-activations in the forward pass, and then the loss's gradient by them.
         self._deltas = [aligned_zeros((batch_size, layer.weights.shape[1]), dtype) for layer in layers]
         self._row_costs: list[float] = [layer.weights.size for layer in layers]
         if isinstance(rows, Csr):
             self._row_costs[0] = SPARSE_COST * (len(rows.data) / rows.n_rows + 1) * layers[0].weights.shape[1]
 
     def step(self, indices: Array, scale: float, step: AdamStep, crew: Crew) -> tuple[float, float]:
-        """Descend `scale` × the weighted sum of losses. Return that, and the change in the weights' squares."""
+        """One step on `scale` × the weighted sum of losses. Returns that, and the change in the squared weight norm."""
         rows, n_rows, (first_cost, *other_costs) = self._data.rows, len(indices), self._row_costs
         run = crew.run if n_rows * sum(self._row_costs) > _TASK_PRODUCTS else _run_serially
         tasks: list[Callable[[], Any]] = [partial(batch_entries, rows, indices)] if isinstance(rows, Csr) else []
@@ -124,7 +124,7 @@ def _run_serially(tasks: list[Callable[[], Any]]) -> list[Any]:
 
 
 def _parts(n_items: int, work: float) -> list[slice]:
-    """Even runs of items. Their number is a power of two, which most numbers of threads divide."""
+    """Even slices. Their number is a power of two, which most numbers of threads divide."""
     max_parts = max(1, min(int(1.5 * work / _TASK_PRODUCTS), n_items // _MIN_PART_SIZE))
     return even_slices(n_items, 1 << max_parts.bit_length() - 1)
 
@@ -142,7 +142,7 @@ def _gather(rows: Dense, indices: Array, out: Array) -> None:
 
 @kernel
 def _scale_rows(deltas: Array, costs: Array) -> None:
-    """Rows that are learnt well have slopes so small that BLAS would meet denormal numbers."""
+    """Multiply by the costs. Well-fitted rows have gradients so small that BLAS would meet denormal numbers."""
     real = deltas.dtype.type
     for t in range(len(costs)):
         row, cost = deltas[t], real(costs[t])
@@ -152,7 +152,7 @@ def _scale_rows(deltas: Array, costs: Array) -> None:
 
 @kernel
 def _backprop_activation(activation: Activation, outputs: Array, deltas: Array) -> None:
-    """Turn slopes by a layer's outputs into slopes by its sums."""
+    """Turn gradients by a layer's outputs into gradients by its pre-activations."""
     real = deltas.dtype.type
     for t in range(len(deltas)):
         row, own = deltas[t], outputs[t]

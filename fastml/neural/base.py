@@ -1,4 +1,4 @@
-"""What the three networks share: their parameters, their attributes, and the steps of `fit` and `partial_fit`."""
+"""The base class of the networks: their hyperparameters, fitted attributes, `fit` and `partial_fit`."""
 
 import copy
 from collections.abc import Sequence
@@ -31,9 +31,8 @@ from fastml.core.parameters import (
 from fastml.core.rows import Dense, Rows
 from fastml.neural.activations import ACTIVATIONS
 from fastml.neural.backprop import NetworkData
-from fastml.neural.network import FeedForward, random_layers, restored_network
+from fastml.neural.network import FeedForward, OptionalScaler, apply_scaler, random_layers, restored_network
 from fastml.neural.optimizer import AdamOptimizer, new_optimizer, restored_optimizer
-from fastml.neural.scaling import OptionalScaler, apply_scaler
 from fastml.neural.targets import NumericTargets
 from fastml.neural.training import NetworkConfig, TrainingHistory, restored_history, train, train_one_epoch
 from fastml.neural.used_columns import UsedColumns, used_columns
@@ -108,9 +107,8 @@ class NetworkModel(RowEstimator):
             network, data = self._initialize(raw, None, rng)
         optimizer = optimizer or new_optimizer(network.layers)
         history.losses.append(train_one_epoch(network, optimizer, data, self._config(), rng))
-        self._set_result(
-            network, TrainingHistory(history.losses, None, 1, history.n_rows + data.rows.n_rows), optimizer, names
-        )
+        history = TrainingHistory(history.losses, None, 1, history.n_rows + data.rows.n_rows)
+        self._set_result(network, history, optimizer, names)
 
     def _used_columns(self, rows: Rows) -> UsedColumns | None:
         return used_columns(rows)
@@ -118,7 +116,7 @@ class NetworkModel(RowEstimator):
     def _initialize(
         self, raw: NetworkData, used: UsedColumns | None, rng: np.random.Generator
     ) -> tuple[FeedForward, NetworkData]:
-        """An untrained network, and the lesson in its units."""
+        """An untrained network, and the data scaled for it."""
         sizes, scale_inputs = self._sizes(raw), needs_scaling(raw.rows, checked_norms(raw.rows, self._n_threads))
         raw = raw._replace(rows=used.select(raw.rows)) if used else raw
         self._check_memory(raw.rows, sizes)
@@ -134,7 +132,7 @@ class NetworkModel(RowEstimator):
         return [*map(int, np.atleast_1d(self.hidden_layer_sizes)), raw.targets.n_outputs]
 
     def _fit_scalers(self, raw: NetworkData, scale_inputs: bool) -> tuple[OptionalScaler, OptionalScaler]:
-        """Those of the inputs, and of the outputs."""
+        """The scalers of the inputs and of the outputs. Adam's steps have a fixed size, which suits values near 1."""
         rows, targets, weights = raw
         return (
             weighted_scaler(rows, weights, self._n_threads) if scale_inputs else None,
@@ -144,7 +142,7 @@ class NetworkModel(RowEstimator):
     def _scaled_data(
         self, raw: NetworkData, input_scaler: OptionalScaler, output_scaler: OptionalScaler, dtype: DTypeLike
     ) -> NetworkData:
-        """What was given, as a network with these units and this precision sees it."""
+        """The data after these scalers, in this precision."""
         rows, targets, weights = raw
         if isinstance(targets, NumericTargets):
             targets = NumericTargets(apply_scaler(targets.rows, output_scaler, dtype, self._n_threads))
@@ -164,7 +162,7 @@ class NetworkModel(RowEstimator):
         return NetworkConfig(
             float(self.learning_rate_init),
             float(self.alpha),
-            200 if self.batch_size == "auto" else int(self.batch_size),
+            200 if self.batch_size == "auto" else int(self.batch_size),  # As in scikit-learn.
             bool(self.shuffle),
             None if self.max_iter == "auto" else int(self.max_iter),
             self.tol,
@@ -202,5 +200,5 @@ class NetworkModel(RowEstimator):
 
 
 def _drop_zero_weight(raw: NetworkData) -> NetworkData:
-    """Rows without weight must not shape the units or the batches either."""
+    """Rows of zero weight must not affect the scalers or the batches either."""
     return raw if raw.weights.all() else raw.take(np.flatnonzero(raw.weights))

@@ -1,4 +1,4 @@
-"""`MLPClassifier` and `MLPRegressor`"""
+"""Multi-layer perceptrons for classification and regression."""
 
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from fastml.neural.backprop import NetworkData
 from fastml.neural.base import NetworkModel
 from fastml.neural.targets import NumericTargets, SigmoidTargets, Targets, class_targets, label_targets
 
-_MAX_TARGETS = {"float32": 1e15, "float64": 1e45}
+_MAX_TARGETS = {"float32": 1e15, "float64": 1e45}  # Sums of their squares must not overflow.
 
 
 class MLPClassifier(NetworkModel, Classifier):
@@ -26,15 +26,15 @@ class MLPClassifier(NetworkModel, Classifier):
     Args:
         hidden_layer_sizes: The number of units in each hidden layer.
         activation: "relu", "tanh", "logistic" (the sigmoid) or "identity".
-        alpha: The weight of the penalty ½‖weights‖², against the sum of a batch's losses.
+        alpha: The strength of the penalty ½‖weights‖², relative to the sum of a batch's losses.
         batch_size: Rows in each step. "auto" is 200.
         learning_rate_init: Adam's step size.
-        max_iter: The most epochs. "auto" is 200, or as many as make 1,000 steps if that is more.
-        tol: Stop when over `n_iter_no_change` epochs in a row gain less than this. None runs `max_iter` epochs.
-        early_stopping: Measure the gain on `validation_fraction` of the rows, and keep the epoch that scores best.
-        standardize: Train on rescaled columns if X is a table or holds values beyond ±1, and on a rescaled numeric y.
+        max_iter: The maximum number of epochs. "auto" is 200, or as many as make 1,000 steps if that is more.
+        tol: Stop when over `n_iter_no_change` epochs in a row improve by less than this. None runs `max_iter`.
+        early_stopping: Stop by a `validation_fraction` of the rows, and keep the epoch that scores best on it.
+        standardize: Rescale the columns if X is over half full or holds values beyond ±1. Rescale a numeric y too.
         shuffle: Visit the rows in a new order in each epoch.
-        random_state: Seeds the first weights, the order of the rows and the held-out rows.
+        random_state: Seeds the initial weights, the order of the rows and the validation split.
         n_jobs: Threads. None is every core. The result does not depend on it.
 
     >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], ["same", "differ", "differ", "same"]
@@ -56,7 +56,7 @@ class MLPClassifier(NetworkModel, Classifier):
         return self._set_classes(classes, _is_indicator_matrix(y))
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Go on for one epoch on a batch. Unless y is a table, the first call needs `classes`, a list of all labels."""
+        """Run one epoch on a batch. Unless y is a table, the first call needs `classes`, a list of all labels."""
         rows, known = self._batch_rows(X), getattr(self, "classes_", None)
         if known is not None and _is_indicator_matrix(y) != self._is_multilabel:
             raise ValueError("y must be a table of 0 and 1 in every call, or in none.")
@@ -92,7 +92,7 @@ class MLPClassifier(NetworkModel, Classifier):
         return (scores > 0).astype(np.intp) if self._is_multilabel else self.classes_[class_scores(scores).argmax(1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose label, or whole set of labels, is predicted."""
+        """Accuracy or, for a table of labels, subset accuracy."""
         rows = self._matching_rows(X)
         if not self._is_multilabel:
             return super().score(rows, y, sample_weight)
@@ -127,7 +127,7 @@ class MLPClassifier(NetworkModel, Classifier):
 class MLPRegressor(NetworkModel, Regressor):
     """A multi-layer perceptron, trained by Adam on the squared error of one output or several.
 
-    It takes the parameters of `MLPClassifier`. `tol` is a share of the targets' variance.
+    It takes the parameters of `MLPClassifier`. `tol` is relative to the targets' variance.
 
     >>> X = np.linspace(-3, 3, 100).reshape(-1, 1)
     >>> MLPRegressor().fit(X, 1000 * np.abs(X[:, 0])).predict([[-2], [1]]).round(-2)
@@ -140,7 +140,7 @@ class MLPRegressor(NetworkModel, Regressor):
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Go on for one epoch on a batch."""
+        """Run one epoch on a batch."""
         raw = _regression_data(self._batch_rows(X), y, sample_weight)
         if raw.targets.n_outputs != getattr(self, "n_outputs_", raw.targets.n_outputs):
             raise ValueError(f"y has {raw.targets.n_outputs} columns, but it had {self.n_outputs_} before.")

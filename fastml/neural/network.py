@@ -1,41 +1,41 @@
-"""A network's weights, and the pass from rows to scores."""
+"""A feed-forward network: its weights and scalers, their initialisation, and the forward pass."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastml.core.blas import single_threaded_blas
+from fastml.core.checks import checked_norms
 from fastml.core.column_stats import Standardiser
 from fastml.core.memory import Array, aligned_zeros, check_fits, read_only
 from fastml.core.model_file import State
 from fastml.core.parameters import one_of
-from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows
+from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows, in_precision
 from fastml.core.threads import checkpoint, cut, parallel_map
 from fastml.core.tiles import multiply_some, reading_tile
 from fastml.linear.base import finite_scores
 from fastml.neural.activations import ACTIVATIONS
-from fastml.neural.scaling import OptionalScaler, apply_scaler, restored_scaler, saved_scaler
 from fastml.neural.used_columns import UsedColumns, non_zero_columns, restored_columns
 
 SPARSE_COST = 8  # A product with a sparse entry waits for memory, and takes as long as this many in BLAS.
 _BLOCK_PRODUCTS, _BLOCK_ROWS = 2**26, 32
-_MAX_FLOAT32_STDS = (
-    1000  # Standard deviations from zero, past which float32 would round away much of an output's spread.
-)
+# Outputs whose mean lies further from zero are float64, or rounding would hide their variance.
+_MAX_FLOAT32_STDS = 1000
+
+OptionalScaler: TypeAlias = Standardiser | None  # None leaves the columns as they are.
 
 
 class FeedForward(NamedTuple):
-    """Each layer is a table of inputs by outputs, with the intercepts in one more row."""
+    """Each layer is a matrix of inputs by outputs, with the intercepts in one more row."""
 
     layers: list[Array]
     activation: str
     input_scaler: OptionalScaler
     output_scaler: OptionalScaler
-    used: UsedColumns | None = (
-        None  # The inputs of the first layer and of `input_scaler`, unless those are all columns.
-    )
+    used: UsedColumns | None = None  # The columns that the first layer and `input_scaler` cover. None is all.
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -59,7 +59,7 @@ class FeedForward(NamedTuple):
         return self._replace(layers=layers, input_scaler=scaler, used=None)
 
     def forward(self, rows: Rows, block: range) -> Array:
-        """The last layer's sums, for some rows that are in the network's units."""
+        """The last layer's pre-activations, for a block of scaled rows."""
         first, *others = self.layers
         if isinstance(rows, Csr):
             z = sparse_affine(rows, np.arange(block.start, block.stop), first)
@@ -72,7 +72,7 @@ class FeedForward(NamedTuple):
         return z
 
     def map_scores(self, function: Callable[[range, Array], Any], rows: Rows, n_threads: int) -> list[Any]:
-        """`function(block, sums)` for blocks of the rows, so that no hidden layer is ever held for all of them."""
+        """`function(block, scores)` for blocks of the rows, so that no hidden layer is ever held for all of them."""
         first, *others = self.layers
         first_cost = first.shape[1] * (SPARSE_COST if isinstance(rows, Csr) else 1)
         other_cost = sum(layer.size for layer in others) + 64 * sum(layer.shape[1] for layer in self.layers)
@@ -86,7 +86,7 @@ class FeedForward(NamedTuple):
             return parallel_map(run, cut(work, max(_BLOCK_PRODUCTS, _BLOCK_ROWS * other_cost)), n_threads)
 
     def outputs(self, rows: Rows, n_threads: int) -> Array:
-        """The last layer's sums, from and in the user's units."""
+        """The last layer's scores, for unscaled rows and on the scale of y."""
         shape, scaler = (rows.n_rows, self.layers[-1].shape[1]), self.output_scaler
         what = f"A result of {shape[0]:,} by {shape[1]:,} numbers"
         is_far = scaler is not None and np.abs(scaler.offsets * scaler.factors).max() > _MAX_FLOAT32_STDS
@@ -102,7 +102,7 @@ class FeedForward(NamedTuple):
         return out
 
     def unscaled_layers(self) -> list[Array]:
-        """Read-only layers that give the same outputs with no change of units."""
+        """Read-only layers with the scalers folded in."""
         layers = list(self.layers)
         if self.input_scaler is not None:
             layers[0] = layers[0].copy()
@@ -117,6 +117,28 @@ class FeedForward(NamedTuple):
         return {"layers": self.layers, "activation": self.activation, **scaler, "used": self.used and self.used.saved()}
 
 
+def apply_scaler(rows: Rows, scaler: OptionalScaler, dtype: DTypeLike, n_threads: int) -> Rows:
+    """The scaled rows, in the network's precision."""
+    if scaler is not None:
+        with np.errstate(over="ignore"):
+            rows = scaler.transform(in_precision(rows, np.promote_types(dtype, rows.data.dtype)))
+    checked_norms(rows, n_threads, dtype)
+    return in_precision(rows, dtype)
+
+
+def saved_scaler(scaler: OptionalScaler) -> dict[str, Array] | None:
+    return None if scaler is None else {"origins": scaler.offsets, "factors": scaler.factors}
+
+
+def restored_scaler(saved: dict[str, Array] | None, n_columns: int) -> OptionalScaler:
+    if saved is None:
+        return None
+    scaler = Standardiser(*(State(saved).array(name, (n_columns,), np.float64) for name in ("origins", "factors")))
+    if scaler.factors.min() <= 0:
+        raise ValueError("a column's scale is not positive")
+    return scaler
+
+
 def sparse_affine(rows: Csr, indices: Array, layer: Array) -> Array:
     z = multiply_some(rows, indices, reading_tile(layer))
     z += layer[-1]
@@ -124,11 +146,11 @@ def sparse_affine(rows: Csr, indices: Array, layer: Array) -> Array:
 
 
 def random_layers(rows: Rows, sizes: Sequence[int], activation: str, rng: np.random.Generator) -> list[Array]:
-    """Layers with these numbers of outputs. Columns that the rows never use get zeros, and so cannot add noise."""
+    """Glorot-uniform layers, as in scikit-learn. Columns that the rows never use get zeros, so they add no noise."""
     layers: list[Array] = []
     for n_inputs, n_outputs in pairwise([rows.n_columns, *sizes]):
         drawn = np.arange(n_inputs + 1) if layers else np.append(non_zero_columns(rows), n_inputs)
-        bound = ((2 if activation == "logistic" else 6) / (len(drawn) - 1 + n_outputs)) ** 0.5  # Glorot and Bengio's.
+        bound = ((2 if activation == "logistic" else 6) / (len(drawn) - 1 + n_outputs)) ** 0.5
         layers.append(aligned_zeros((n_inputs + 1, n_outputs), rows.data.dtype))
         for part in np.array_split(drawn, min(len(drawn), len(drawn) * n_outputs // BLOCK_ENTRIES + 1)):
             checkpoint()

@@ -1,4 +1,4 @@
-"""Epochs of Adam, and what one call of `partial_fit` leaves for the next."""
+"""Epochs of Adam, and the optimiser's state between calls of `partial_fit`."""
 
 import dataclasses
 import math
@@ -21,16 +21,16 @@ from fastml.neural.backprop import Backprop
 
 @dataclasses.dataclass
 class AdamOptimizer:
-    """What Adam remembers of a network's layers. It holds no reference to them, which joblib's pickles would cut."""
+    """Adam's state for all layers. It holds no reference to the weights, which joblib's pickles would break."""
 
     layer_states: list[tuple[Array, Array]]  # For each layer, the `moments` and `last_steps` of an `AdamLayer`.
-    squares: float  # Of the penalised weights. Steps keep it up to date, since a sum would cost the width.
+    squares: float  # ‖w‖² of the penalised weights. Steps update it, since a full sum would cost O(columns).
     n_steps: int = 0
     n_rows: int = 0  # The number of rows, and their weight, in all calls so far.
     total_weight: float = 0.0
 
     def adam_layers(self, layers: list[Array]) -> list[AdamLayer]:
-        return [AdamLayer(weights, *memory) for weights, memory in zip(layers, self.layer_states, strict=True)]
+        return [AdamLayer(weights, *state) for weights, state in zip(layers, self.layer_states, strict=True)]
 
     def count_rows(self, weights: Array) -> None:
         self.n_rows, self.total_weight = self.n_rows + len(weights), self.total_weight + float(weights.sum())
@@ -53,7 +53,7 @@ class AdamOptimizer:
 
     @contextmanager
     def rollback_on_error(self, layers: list[Array], rows: Rows) -> Iterator[None]:
-        """Keep a copy of all that an epoch on `rows` can change, which for sparse rows is not the whole width."""
+        """Back up all that an epoch on `rows` can change. For sparse rows, that is only the columns that they use."""
         touched = [np.arange(len(layer)) for layer in layers[1:]]
         columns = np.sort(rows.indices) if isinstance(rows, Csr) else np.arange(rows.n_columns)
         columns = np.append(columns, np.uint32(rows.n_columns))
@@ -85,14 +85,13 @@ def restored_optimizer(state: State, layers: list[Array]) -> AdamOptimizer:
         whole(1, 2**62).check(name, state[name])
     for name in "squares", "total_weight":
         NOT_NEGATIVE.check(name, state[name])
-    optimizer = AdamOptimizer(
-        [], float(state["squares"]), state["n_steps"], state["n_rows"], float(state["total_weight"])
-    )
+    counters = state["n_steps"], state["n_rows"], float(state["total_weight"])
+    optimizer = AdamOptimizer([], float(state["squares"]), *counters)
     for weights, saved in zip(layers, map(State, state["memories"]), strict=True):
         moments = saved.array("moments", (len(weights), 2, weights.shape[1]), weights.dtype)
         last_steps = saved.array("last_steps", (len(weights),), np.int64)
         if not 0 <= last_steps.min() <= last_steps.max() <= optimizer.n_steps:
-            raise ValueError("a row of weights was changed at a step that never was")
+            raise ValueError("a row of weights was changed after the last step")
         optimizer.layer_states.append((moments, last_steps))
     return optimizer
 
@@ -100,5 +99,5 @@ def restored_optimizer(state: State, layers: list[Array]) -> AdamOptimizer:
 def diverged() -> ValueError:
     return ValueError(
         "Training diverged: its steps are too large for these rows. "
-        "Lower learning_rate_init, or bring X and y to sizes near 1, as standardize=True does."
+        "Lower learning_rate_init, or scale X and y to values near 1, as standardize=True does."
     )

@@ -1,4 +1,4 @@
-"""What the output layer aims at. Every kind turns a block of scores into its rows' losses and their slopes."""
+"""Targets of the output layer. Each kind turns a block of scores into its rows' losses and their gradients."""
 
 from typing import NamedTuple, TypeAlias
 
@@ -22,7 +22,7 @@ class SoftmaxTargets(NamedTuple):
         return self._replace(codes=self.codes[indices])
 
     def losses(self, indices: Array, scores: Array) -> Array:
-        """Each row's loss. `scores` are replaced by the slopes."""
+        """Each row's loss. `scores` are replaced by the gradients."""
         # Column by column, NumPy reduces short rows several times faster.
         columns = np.asfortranarray(scores)
         y = np.zeros_like(columns)
@@ -39,7 +39,7 @@ class SoftmaxTargets(NamedTuple):
 
 
 class SigmoidTargets(NamedTuple):
-    """Labels that a row has or lacks, each under the logistic loss. Two classes are one such label."""
+    """Independent binary labels, each under the logistic loss. Two classes are one such label."""
 
     rows: Csr  # Stores a 1 for each label that is there.
 

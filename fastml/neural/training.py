@@ -1,5 +1,6 @@
-"""A whole fit, or the single epoch of `partial_fit`."""
+"""The training loop of the networks, with validation and early stopping."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +13,11 @@ from fastml.core.stopping_rows import split_for_stopping
 from fastml.neural.backprop import Backprop, NetworkData
 from fastml.neural.network import FeedForward
 from fastml.neural.optimizer import AdamOptimizer, diverged, new_optimizer
-from fastml.neural.stopping import ValidationMonitor
 from fastml.neural.targets import NumericTargets
 
-# Adam needs many steps, however few rows there are.
+# scikit-learn's 200 epochs, with a heuristic floor on the steps: Adam needs many, however few rows there are.
 _AUTO_EPOCHS, _AUTO_MIN_STEPS = 200, 1000
-# Its steps are bounded, so a rate that is far too high seldom overflows. The loss only grows, by more than this factor.
+# Adam's steps are bounded, so too high a rate seldom overflows. A loss that grows by this factor has diverged.
 _MAX_LOSS_GROWTH = 10
 
 
@@ -35,7 +35,7 @@ class NetworkConfig(NamedTuple):
 
 class TrainingHistory(NamedTuple):
     losses: list[float]
-    scores: list[float] | None  # On held-out rows.
+    scores: list[float] | None  # On the validation rows.
     n_iter: int
     n_rows: int  # In all epochs.
 
@@ -52,7 +52,7 @@ def restored_history(state: State) -> TrainingHistory:
 
 
 class EpochRunner:
-    """Passes over some rows of a lesson."""
+    """Runs epochs over the rows in `indices`."""
 
     def __init__(
         self, network: FeedForward, optimizer: AdamOptimizer, data: NetworkData, indices: Array, config: NetworkConfig
@@ -64,7 +64,7 @@ class EpochRunner:
         optimizer.count_rows(data.weights[indices])
 
     def run(self, rng: np.random.Generator) -> float:
-        """One pass. Return the mean objective on the way."""
+        """One epoch. Returns the mean progressive objective."""
         config = self._config
         order = rng.permutation(self._indices) if config.shuffle else self._indices
         batches = [order[start : start + config.batch_size] for start in range(0, len(order), config.batch_size)]
@@ -73,6 +73,43 @@ class EpochRunner:
         )
         self.first_objective = self.first_objective or objectives[0]
         return float(np.dot(objectives, list(map(len, batches)))) / len(order)
+
+
+def mean_loss_and_score(network: FeedForward, data: NetworkData, n_threads: int) -> tuple[float, float]:
+    """The score is accuracy or, for numeric targets, the fraction of their total variance that is explained."""
+    rows, targets, weights = data
+
+    def evaluate_block(block: range, scores: Array) -> tuple[float, float]:
+        indices = np.arange(block.start, block.stop)
+        own = weights[indices]
+        correct = 0.0 if isinstance(targets, NumericTargets) else own[targets.are_correct(indices, scores)].sum()
+        return float(targets.losses(indices, scores) @ own), correct
+
+    loss, accuracy = (np.sum(network.map_scores(evaluate_block, rows, n_threads), axis=0) / weights.sum()).tolist()
+    if isinstance(targets, NumericTargets):
+        _, variance = targets.means_and_variance(weights, n_threads)
+        return loss, 1 - 2 * loss / variance if variance else float(loss == 0)
+    return loss, accuracy
+
+
+class ValidationMonitor:
+    """Scores a network on the validation rows after each epoch, and keeps its best weights."""
+
+    def __init__(self, network: FeedForward, data: NetworkData, n_threads: int) -> None:
+        self._network, self._data, self._n_threads = network, data, n_threads
+        self._best_rank = (-math.inf, -math.inf)
+        self.best = network._replace(layers=[layer.copy() for layer in network.layers])
+        self.scores: list[float] = []
+
+    def evaluate(self) -> tuple[float, float]:
+        """The loss and the score. Among equal scores, the lower loss is the better."""
+        loss, score = mean_loss_and_score(self._network, self._data, self._n_threads)
+        self.scores.append(score)
+        if (score, -loss) > self._best_rank:
+            self._best_rank = score, -loss
+            for kept, layer in zip(self.best.layers, self._network.layers, strict=True):
+                kept[:] = layer
+        return loss, score
 
 
 def train_one_epoch(
@@ -85,7 +122,7 @@ def train_one_epoch(
 def train(
     network: FeedForward, data: NetworkData, config: NetworkConfig, rng: np.random.Generator
 ) -> tuple[FeedForward, TrainingHistory, bool]:
-    """Descend until the gains end. The flag says whether they did."""
+    """Train until the loss stalls. The flag says whether it did."""
     indices, validation, loss_scale = np.arange(data.rows.n_rows), None, 1.0
     if config.validation_fraction is not None:
         indices, validation_rows = split_for_stopping(data.targets.strata(), config.validation_fraction, rng)
@@ -99,7 +136,7 @@ def train(
     for _ in range(config.max_epochs or max(_AUTO_EPOCHS, _AUTO_MIN_STEPS // n_batches)):
         losses.append(epochs.run(rng))
         loss, score = validation.evaluate() if validation else (losses[-1], 0.0)
-        # With few held-out rows, the score alone would stand still while the network learns.
+        # On a small validation set, the score alone would stand still while the network learns.
         by_loss.update(loss / loss_scale)
         by_score.update(-score)
         if config.tol is not None and by_loss.should_stop and by_score.should_stop:
@@ -107,7 +144,5 @@ def train(
             break
     if losses[-1] > _MAX_LOSS_GROWTH * max(epochs.first_objective or 0.0, loss_scale):
         raise diverged()
-    history = TrainingHistory(
-        losses, validation.scores if validation else None, len(losses), len(losses) * len(indices)
-    )
-    return validation.best if validation else network, history, has_converged
+    network, scores = (validation.best, validation.scores) if validation else (network, None)
+    return network, TrainingHistory(losses, scores, len(losses), len(losses) * len(indices)), has_converged

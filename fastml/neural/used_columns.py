@@ -1,4 +1,4 @@
-"""The columns that a fit has met. A network on wide sparse rows, such as hashed ones, has weights only for those."""
+"""The columns seen in training. A network on wide sparse rows, such as hashed ones, has weights only for those."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from fastml.features.vocabulary import Vocabulary
 
 
 class UsedColumns:
-    """Some of `n_columns`, in rising order."""
+    """Some of `n_columns`, in ascending order."""
 
     def __init__(self, columns: Array, n_columns: int) -> None:
         self.columns, self.n_columns, self._vocabulary = columns, n_columns, Vocabulary(_keys(columns))
@@ -48,7 +48,7 @@ def non_zero_columns(rows: Rows) -> Array:
 
 
 def used_columns(rows: Rows) -> UsedColumns | None:
-    """None if too few columns are unused to repay looking up the others."""
+    """None unless most columns are unused, since looking up the others has a cost."""
     if isinstance(rows, Csr) and 0 < len(columns := non_zero_columns(rows)) < rows.n_columns / 2:
         return UsedColumns(columns, rows.n_columns)
     return None

@@ -73,7 +73,7 @@ def test_the_default_is_close_and_the_same_on_any_threads(shape, layout):
 
 @pytest.mark.parametrize("share", [0.01, 0.3, 0.95])
 @pytest.mark.usefixtures("solver")
-def test_a_share_of_the_variance(ratio):
+def test_a_fraction_of_the_variance(ratio):
     X = table((300, 500), np.float32)
     assert fastml.PCA(ratio).fit(sp.csr_array(X)).n_components_ == exact(X, ratio).n_components_
 
@@ -100,7 +100,7 @@ def test_a_large_column_does_not_hide_the_others(shape, layout):
 
 
 @LAYOUTS
-def test_thin_rows_may_mix_any_units(layout):
+def test_tall_rows_may_mix_any_scales(layout):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(70_000, 4)) @ rng.normal(size=(4, 4)) * [1e-3, 1e7, 1, 100] + [0, 1.7e9, 0, 0]
     assert_allclose(fastml.PCA().fit(layout(X)).explained_variance_, exact(X).explained_variance_, rtol=1e-4)
@@ -108,7 +108,7 @@ def test_thin_rows_may_mix_any_units(layout):
 
 @pytest.mark.parametrize("unit", [1e-25, 1e16])
 @pytest.mark.usefixtures("solver")
-def test_extreme_units_in_float32(unit):
+def test_extreme_scales_in_float32(unit):
     X = table((320, 900), np.float32)
     model = fastml.PCA(3).fit(sp.csr_array(X * np.float32(unit)))
     assert_allclose(model.singular_values_, unit * exact(X, 3).singular_values_, rtol=1e-4)
@@ -125,7 +125,7 @@ def test_components_past_the_rank_are_orthonormal_and_whiten_to_zero(shape, rank
 
 
 @pytest.mark.usefixtures("solver")
-def test_a_variance_that_many_directions_share_is_found_each_time():
+def test_a_repeated_eigenvalue_is_found_with_its_multiplicity():
     X = sp.block_diag([sp.eye_array(60) * 9, sp.csr_array(table((500, 400)))], "csr")
     expected = exact(X.toarray(), 40).explained_variance_
     assert_allclose(fastml.PCA(40).fit(X).explained_variance_, expected, rtol=1e-3)

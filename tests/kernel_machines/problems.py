@@ -1,4 +1,4 @@
-"""Seeded problems that no line solves."""
+"""Seeded non-linear problems."""
 
 import numpy as np
 

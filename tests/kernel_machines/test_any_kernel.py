@@ -125,7 +125,7 @@ def test_memory_is_far_below_the_gram_matrixs(name, params):
     assert peak < 8 * len(X) ** 2 / 8
 
 
-def test_the_default_width_suits_rows_of_length_one():
+def test_the_default_gamma_suits_rows_of_unit_norm():
     rows, y = wide_rows(100, 5000)
     assert_allclose(SVC().fit(rows, y).dual_coef_, SVC(gamma=1).fit(rows, y).dual_coef_, atol=0.01)
 
@@ -157,7 +157,7 @@ def test_a_new_fit_forgets_the_columns():
         ({}, ["a", "b"], "vectorizer"),
     ],
 )
-def test_mistakes_are_named(params, items, message):
+def test_bad_input_is_named(params, items, message):
     with pytest.raises(ValueError, match=message):
         SVC(**params).fit(items, [0, 1])
 

@@ -43,7 +43,7 @@ def test_classes_share_their_functions():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_pursuit_ends_when_no_function_is_new(dtype):
+def test_pursuit_ends_when_the_functions_are_dependent(dtype):
     X, y = wave()
     model = KernelMatchingPursuitRegressor(kernel="linear", alpha=0).fit(X.astype(dtype), y)
     assert len(model.support_) <= 3  # Two span the plane. A third may lower the least penalty.

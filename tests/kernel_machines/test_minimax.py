@@ -48,6 +48,6 @@ def test_each_of_many_classes_has_its_own_bound_whatever_the_columns_units():
     assert_allclose(MinimaxProbabilityMachine(alpha=1e-12).fit(X, y).error_bound_, alone, rtol=1e-6)
 
 
-def test_equal_means_promise_nothing_and_lone_points_almost_all():
+def test_equal_means_give_a_bound_of_one_and_single_points_almost_zero():
     assert MinimaxProbabilityMachine().fit([[-1], [1], [-2], [2]], [0, 0, 1, 1]).error_bound_ == 1
     assert MinimaxProbabilityMachine().fit([[0], [1]], [0, 1]).error_bound_ < 0.001

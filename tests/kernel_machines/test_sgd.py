@@ -62,7 +62,7 @@ def test_the_squared_error_tends_to_kernel_ridge_regression():
     assert_allclose(ours.predict(X), KernelRidge(kernel="rbf", gamma=1, alpha=1).fit(X, y - 10).predict(X), atol=0.05)
 
 
-def test_divergence_is_an_error_and_haste_a_warning():
+def test_divergence_is_an_error_and_stopping_short_a_warning():
     with pytest.raises(ValueError, match="diverged"):
         KernelSGDRegressor(learning_rate="constant", eta0=100).fit(*wave())
     with pytest.raises(ValueError, match="not positive semi-definite"):
@@ -80,7 +80,7 @@ def test_a_warning_that_is_an_error_leaves_the_old_model_whole():
     assert model.predict(table).tolist() == before
 
 
-def test_columns_that_descent_would_miss_are_named():
+def test_unscaled_columns_give_a_warning():
     table = np.random.default_rng(0).normal(size=(50, 2)) * [1, 1000]
     with pytest.warns(fastml.ConvergenceWarning, match="Column 1 dwarfs"):
         fastml.KernelSGDRegressor(kernel="linear").fit(table, table[:, 0])

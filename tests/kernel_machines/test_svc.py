@@ -20,13 +20,13 @@ def small_working_set(monkeypatch):
     monkeypatch.setattr(one_vs_one, "_MAX_EAGER_ITEMS", 32)
 
 
-def test_the_gap_between_separable_classes_is_two_over_the_weights_length():
+def test_the_margin_between_separable_classes_is_two_over_the_weight_norm():
     X = np.random.default_rng(0).normal(size=(200, 3))
     X = X[abs(X @ [1, 2, -1] - 0.5) > 0.6]
     y = X @ [1, 2, -1] > 0.5
     [w] = SVC(kernel="linear", C=1e6, tol=1e-8).fit(X, y).coef_
-    heights = X @ w / np.linalg.norm(w)
-    assert heights[y].min() - heights[~y].max() == pytest.approx(2 / np.linalg.norm(w), rel=1e-6)
+    projections = X @ w / np.linalg.norm(w)
+    assert projections[y].min() - projections[~y].max() == pytest.approx(2 / np.linalg.norm(w), rel=1e-6)
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
@@ -119,7 +119,7 @@ def test_probabilities_must_be_asked_for_before_the_fit():
         model.set_params(probability=True).predict_proba([[0, 0]])
 
 
-def test_lone_and_weightless_classes_are_fine():
+def test_classes_of_one_row_or_zero_weight_are_accepted():
     X, y = [[0.0], [1], [2], [2.1], [3]], [0, 1, 2, 2, 3]
     model = SVC(C=100, probability=True).fit(X, y, [1, 1, 1, 1, 0])
     assert model.predict(X).tolist() == model.predict_proba(X).argmax(axis=1).tolist() == [0, 1, 2, 2, 2]

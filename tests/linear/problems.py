@@ -6,7 +6,7 @@ from scipy.special import logsumexp
 
 
 def wide_rows(n_rows=1500, n_columns=4000, n_classes=2, dtype=np.float64, seed=0):
-    """Sparse rows of length 1 with noisy labels. At the default size, the dual solver takes them."""
+    """Sparse rows of unit norm with noisy labels. At the default size, the dual solver takes them."""
     rng = np.random.default_rng(seed)
     X = sp.random_array((n_rows, n_columns), density=0.02, format="csr", rng=rng)
     X = sp.csr_array(X.multiply(1 / np.sqrt(X.multiply(X).sum(axis=1))[:, None]), dtype=dtype)
@@ -36,9 +36,9 @@ def scores(model, X):
 
 
 def svm_objective(model, X, y):
-    shortfalls = np.maximum(0, 1 - signs(y, model.classes_) * scores(model, X))
+    hinges = np.maximum(0, 1 - signs(y, model.classes_) * scores(model, X))
     penalty = np.sum(model.coef_**2.0) + np.sum((model.intercept_ / model.intercept_scaling) ** 2)
-    return penalty / 2 + model.C * np.sum(shortfalls ** (1 if model.loss == "hinge" else 2))
+    return penalty / 2 + model.C * np.sum(hinges ** (1 if model.loss == "hinge" else 2))
 
 
 def logistic_objective(model, X, y, C=1):

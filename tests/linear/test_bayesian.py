@@ -51,14 +51,14 @@ def test_it_matches_scikit_learn(shape, layout, params, is_weighted):
 
 @SHAPES
 @pytest.mark.parametrize(("x_unit", "y_unit"), [(1, 1e5), (1, 1e-8), (1e-6, 1), (1e6, 1e-3)])
-def test_the_defaults_suit_any_units(shape, x_unit, y_unit):
+def test_the_defaults_suit_any_scale(shape, x_unit, y_unit):
     (X, y, _), (new, _, _) = problem(shape), problem(shape, seed=1)
     found = fastml.BayesianRidge().fit(X * x_unit, y * y_unit).predict(new * x_unit, return_std=True)
     expected = linear_model.BayesianRidge().fit(X, y).predict(new, return_std=True)
     assert_allclose(np.divide(found, y_unit), expected, rtol=0.01, atol=0.01)
 
 
-def test_columns_may_mix_any_units(layout):
+def test_columns_may_mix_any_scales(layout):
     X, y = unscaled_table()
     X, y = X * [1, 1, 1e4, 1, 1e-2, 1], y / 1e4
     ours, theirs = fastml.BayesianRidge(**AS_IN_SKLEARN).fit(layout(X), y), linear_model.BayesianRidge().fit(X, y)
@@ -70,14 +70,14 @@ def test_float32_rows_are_solved_in_float64_and_answered_in_float32(shape, layou
     X, y, _ = problem(shape)
     X = X.astype(np.float32)
     model, wide = fastml.BayesianRidge(**AS_IN_SKLEARN).fit(layout(X), y), X.astype(np.float64)
-    means, spreads = model.predict(layout(X), return_std=True)
-    assert means.dtype == spreads.dtype == model.coef_.dtype == np.float32
+    means, stds = model.predict(layout(X), return_std=True)
+    assert means.dtype == stds.dtype == model.coef_.dtype == np.float32
     expected = linear_model.BayesianRidge().fit(wide, y).predict(wide, return_std=True)
-    assert_allclose((means, spreads), expected, rtol=1e-4, atol=1e-4)
+    assert_allclose((means, stds), expected, rtol=1e-4, atol=1e-4)
 
 
 @SHAPES
-def test_a_saved_model_keeps_its_spread_and_not_the_callers_rows(shape, layout, tmp_path):
+def test_a_saved_model_keeps_its_covariance_and_not_the_callers_rows(shape, layout, tmp_path):
     X, y, _ = problem(shape)
     rows = layout(X.copy())
     model = fastml.BayesianRidge().fit(rows, y)
@@ -91,8 +91,8 @@ def test_intervals_cover_as_often_as_they_say():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(4300, 100))
     y = X @ rng.normal(0, 0.2, 100) + rng.normal(size=len(X))
-    means, spreads = fastml.BayesianRidge().fit(X[:300], y[:300]).predict(X[300:], return_std=True)
-    assert np.mean(np.abs(y[300:] - means) < 1.96 * spreads) == pytest.approx(0.95, abs=0.025)
+    means, stds = fastml.BayesianRidge().fit(X[:300], y[:300]).predict(X[300:], return_std=True)
+    assert np.mean(np.abs(y[300:] - means) < 1.96 * stds) == pytest.approx(0.95, abs=0.025)
 
 
 def test_very_wide_rows_need_no_table_of_columns():
@@ -105,7 +105,7 @@ def test_very_wide_rows_need_no_table_of_columns():
         _ = model.sigma_
 
 
-def test_what_cannot_be_done_is_said():
+def test_impossible_fits_are_refused_and_unscaled_wide_rows_warn():
     with pytest.raises(ValueError, match="at most 10,000"):
         fastml.BayesianRidge().fit(sp.eye_array(10_001), np.arange(10_001))
     for params, y in ({}, [0, 1e200, 0]), ({"lambda_2": 0}, [1, 1, 1]):
@@ -126,7 +126,7 @@ def test_an_altered_file_is_refused(change):
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
-def test_the_spread_at_wide_training_rows_does_not_cancel(layout):
+def test_the_standard_deviation_at_wide_training_rows_does_not_cancel(layout):
     table = np.random.default_rng(0).normal(size=(20, 60))
     y = 1e6 * (table[:, 1] + table[:, 2])
     model = fastml.BayesianRidge(lambda_init=1 / y.var()).fit(layout(table), y)

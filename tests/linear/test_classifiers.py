@@ -19,7 +19,7 @@ def exact_svm(**params):
     return svm.LinearSVC(tol=1e-9, max_iter=100_000, random_state=0, **params)
 
 
-def narrowed(X):
+def with_int32_indices(X):
     """LIBLINEAR takes only 32-bit indices."""
     return sp.csr_array((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), shape=X.shape)
 
@@ -27,7 +27,7 @@ def narrowed(X):
 @pytest.mark.parametrize(("n_classes", "dtype"), [(2, np.float64), (2, np.float32), (3, np.float64), (20, np.float32)])
 def test_svm_reaches_scikit_learns_optimum_on_wide_rows(n_classes, dtype):
     X, y = wide_rows(n_classes=n_classes, dtype=dtype)
-    model, peer = LinearSVC().fit(X, y), exact_svm().fit(narrowed(X), y)
+    model, peer = LinearSVC().fit(X, y), exact_svm().fit(with_int32_indices(X), y)
     assert svm_objective(model, X, y) == pytest.approx(svm_objective(peer, X, y), rel=1e-4)
     assert model.coef_.dtype == model.decision_function(X).dtype == dtype
 
@@ -43,7 +43,7 @@ def test_svm_options_mean_what_they_do_in_scikit_learn(params, n_classes):
     weights = np.random.default_rng(0).integers(1, 4, len(y))
     model = LinearSVC(tol=1e-10, **params).fit(X, y, weights)
     repeated = np.repeat(np.arange(len(y)), weights)
-    peer = exact_svm(**params).fit(narrowed(X[repeated]), y[repeated])
+    peer = exact_svm(**params).fit(with_int32_indices(X[repeated]), y[repeated])
     assert_allclose(model.coef_, peer.coef_, atol=1e-3)
     assert_allclose(model.intercept_, peer.intercept_, atol=1e-3)
 
@@ -104,7 +104,7 @@ def test_named_features_score_by_their_weights():
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_the_intercept_is_settled_on_tall_rows_far_from_zero(n_classes):
+def test_the_intercept_converges_on_tall_rows_far_from_zero(n_classes):
     X, y = unscaled_table(20_000)
     X, y = X / abs(X).max(axis=0), in_classes(y, n_classes)
     peer = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y)

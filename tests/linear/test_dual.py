@@ -22,16 +22,16 @@ def naive_epoch(X, targets, costs, order, weights, duals):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_sweeps_equal_the_published_algorithm(n_classes):
+def test_epochs_equal_the_published_algorithm(n_classes):
     X, y = wide_rows(60, 400, n_classes)
     rng = np.random.default_rng(0)
     costs, targets = rng.uniform(0.5, 2, 60), signs(y, np.arange(n_classes))
     rows, padded = check_rows(X), np.hstack([X.toarray(), np.full((60, 1), 0.3)])
     solver = DualSolver(rows, one_vs_rest(y, n_classes, costs, costs), SquaredHinge(), 0.3**2)
     weights, duals = np.zeros((401, targets.shape[1])), np.zeros(targets.shape)
-    for epoch_with_gap in solver.epoch_with_gap, solver.sweep_blindly, solver.epoch_with_gap:
+    for epoch in solver.epoch_with_gap, solver.sweep_blindly, solver.epoch_with_gap:
         order = rng.permutation(60)
-        epoch_with_gap(rows, np.ones(60), order)
+        epoch(rows, np.ones(60), order)
         naive_epoch(padded, targets, costs, order, weights, duals)
     assert_allclose(solver.weights, weights[:-1], atol=1e-12)
     assert_allclose(solver.intercepts, 0.3 * weights[-1], atol=1e-12)

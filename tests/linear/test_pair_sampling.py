@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml.core.checks import check_rows
 from fastml.linear.pair_sampling import PairSampler, RankedPairs, differences
-from fastml.linear.pair_scaling import add_column_moments
+from fastml.linear.pairwise_sgd import add_column_moments
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -35,7 +35,7 @@ def unsorted(table):
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array, unsorted])
 @pytest.mark.parametrize(("n_pairs", "n_columns"), [(140_000, 1), (30_000, 6), (3, 300_000)])
-def test_differences_and_their_sizes_agree_with_numpy(layout, n_pairs, n_columns):
+def test_differences_and_their_moments_agree_with_numpy(layout, n_pairs, n_columns):
     rng = np.random.default_rng(n_columns)
     table, factors = rng.integers(-1, 3, (9, n_columns)).astype(np.float32), rng.random(n_columns)
     pairs = RankedPairs(*rng.integers(9, size=(2, n_pairs)), rng.random(n_pairs))

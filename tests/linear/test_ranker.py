@@ -15,20 +15,20 @@ from fastml import SGDRanker
 from fastml.core.ranking import ndcg_by_query
 
 
-def judged(n_rows, n_queries, seed=0):
+def ranking_problem(n_rows, n_queries, seed=0):
     """Correlated columns, and three grades of which the best is rare. A query's rows are scattered."""
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n_rows, 8)) + rng.normal(size=(n_rows, 1))
-    merit = X @ np.linspace(-1, 1.5, 8) + 2 * rng.normal(size=n_rows)
-    return X, np.digitize(merit, [1, 4]), rng.integers(n_queries, size=n_rows)
+    utility = X @ np.linspace(-1, 1.5, 8) + 2 * rng.normal(size=n_rows)
+    return X, np.digitize(utility, [1, 4]), rng.integers(n_queries, size=n_rows)
 
 
 def all_pairs(X, y, ids):
     """Each pair's difference, with every other one turned round; its sign; and its share of the objective."""
-    are_rivals = (ids[:, None] == ids) & (y[:, None] != y)
-    better, worse = np.nonzero(are_rivals & (y[:, None] > y))
-    n_rivals, signs = are_rivals.sum(axis=1), np.resize([1, -1], len(better))
-    shares = 1 / n_rivals[better] + 1 / n_rivals[worse]
+    are_partners = (ids[:, None] == ids) & (y[:, None] != y)
+    better, worse = np.nonzero(are_partners & (y[:, None] > y))
+    n_partners, signs = are_partners.sum(axis=1), np.resize([1, -1], len(better))
+    shares = 1 / n_partners[better] + 1 / n_partners[worse]
     return (X[better] - X[worse]) * signs[:, None], signs, shares / shares.sum()
 
 
@@ -36,7 +36,7 @@ def cosine(a, b):
     return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
 
 
-X, Y, IDS = judged(1500, 100)
+X, Y, IDS = ranking_problem(1500, 100)
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge", "log_loss"])
@@ -54,8 +54,8 @@ def test_it_finds_the_minimum_over_all_pairs(loss, alpha):
 def test_units_and_offsets_of_columns_change_nothing(layout, method):
     rng = np.random.default_rng(1)
     units, offsets = np.logspace(-9, 12, 8) * [1, -1, 1, 1, -1, 1, 1, -1], 1e9 * rng.normal(size=(100, 8))
-    wild = np.column_stack([(X + offsets[IDS]) * units, 1e15 * IDS])
-    model, plain = getattr(SGDRanker(), method)(layout(wild), Y, IDS), getattr(SGDRanker(), method)(X, Y, IDS)
+    extreme = np.column_stack([(X + offsets[IDS]) * units, 1e15 * IDS])
+    model, plain = getattr(SGDRanker(), method)(layout(extreme), Y, IDS), getattr(SGDRanker(), method)(X, Y, IDS)
     assert_allclose(model.coef_[:-1] * units, plain.coef_, atol=1e-4)
     assert model.coef_[-1] == 0
 
@@ -73,7 +73,7 @@ def test_it_compares_only_within_queries():
     assert SGDRanker().fit(rows, relevance).coef_[0] < 0
 
 
-def test_the_seed_decides_the_model_and_the_spelling_of_ids_does_not():
+def test_the_seed_decides_the_model_and_the_type_of_ids_does_not():
     expected = SGDRanker().fit(X, Y, IDS).coef_
     assert_array_equal(SGDRanker().fit(X, Y * 0.1 - 5, [f"q{i:03}" for i in IDS]).coef_, expected)
     assert (SGDRanker(random_state=1).fit(X, Y, IDS).coef_ != expected).all()
@@ -88,7 +88,7 @@ def test_weights_count_by_their_ratios_and_zero_drops_a_row():
 
 
 def test_one_query_with_billions_of_pairs_takes_memory_by_its_rows():
-    rows, relevance, _ = judged(100_000, 1)
+    rows, relevance, _ = ranking_problem(100_000, 1)
     SGDRanker().partial_fit(X, Y)  # Compiling takes memory too.
     tracemalloc.start()
     model = SGDRanker().fit(rows, relevance)
@@ -101,7 +101,7 @@ def test_one_query_with_billions_of_pairs_takes_memory_by_its_rows():
 
 @pytest.mark.parametrize("n_batches", [2, 100])
 def test_a_few_epochs_of_partial_fit_come_close_to_fit(n_batches):
-    rows, relevance, ids = judged(10_000, 500)
+    rows, relevance, ids = ranking_problem(10_000, 500)
     rows, model = sp.csr_array(rows * np.logspace(-3, 4, 8), dtype=np.float32), SGDRanker()
     for batch in np.tile(np.arange(n_batches), 3):
         members = ids % n_batches == batch
@@ -109,11 +109,11 @@ def test_a_few_epochs_of_partial_fit_come_close_to_fit(n_batches):
     assert np.corrcoef(model.predict(rows), SGDRanker().fit(rows, relevance, ids).predict(rows))[0, 1] > 0.998
 
 
-@pytest.mark.parametrize(("wild", "n_batches"), [(1e3, 1), (1e9, 1), (1e6, 20)])
-def test_a_few_wild_values_do_not_drown_their_column(wild, n_batches):
-    rows, relevance, ids = judged(10_000, 500)
+@pytest.mark.parametrize(("extreme", "n_batches"), [(1e3, 1), (1e9, 1), (1e6, 20)])
+def test_a_few_outliers_do_not_set_their_columns_scale(extreme, n_batches):
+    rows, relevance, ids = ranking_problem(10_000, 500)
     dirty, model = rows.copy(), SGDRanker()
-    dirty[::1000, -1] = wild
+    dirty[::1000, -1] = extreme
     for batch in np.tile(np.arange(n_batches), 3):
         members = ids % n_batches == batch
         model.partial_fit(dirty[members], relevance[members], ids[members])
@@ -128,7 +128,7 @@ def test_a_column_that_turns_up_late_and_large_is_learnt():
     assert cosine(model.coef_, SGDRanker().fit(X, Y, IDS).coef_) > 0.99
 
 
-def test_a_saved_model_goes_on_where_it_stopped(tmp_path):
+def test_a_saved_model_resumes_where_it_stopped(tmp_path):
     model = SGDRanker().partial_fit(X, Y, IDS)
     model.save(tmp_path / "model")
     assert_array_equal(fastml.load(tmp_path / "model").partial_fit(X, Y, IDS).coef_, model.partial_fit(X, Y, IDS).coef_)

@@ -134,11 +134,11 @@ def test_stopping_short_warns():
 
 
 def test_the_zero_one_loss_is_refused():
-    with pytest.raises(ValueError, match="zero-one loss has no slope"):
+    with pytest.raises(ValueError, match="zero-one loss has no gradient"):
         SGDClassifier("zero_one").fit([[0], [1]], [0, 1])
 
 
-def test_early_stopping_ends_when_the_held_out_score_does():
+def test_early_stopping_ends_when_the_validation_score_stalls():
     X, y = wide_rows()
     slow = {"learning_rate": "constant", "eta0": 0.05, "loss": "log_loss"}
     stopped, full = SGDClassifier(early_stopping=True, **slow).fit(X, y), SGDClassifier(**slow).fit(X, y)
@@ -196,7 +196,7 @@ def test_a_column_far_from_zero_is_learnt(origin, unit):
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
-def test_rows_without_weight_leave_no_trace(layout):
+def test_rows_of_zero_weight_have_no_effect(layout):
     X, y = unscaled_table()
     model = SGDRegressor().fit(layout(np.vstack([X, np.full(6, -1e9)])), [*y, 1e12], [1] * len(y) + [0])
     assert_array_equal(model.coef_, SGDRegressor().fit(layout(X), y).coef_)

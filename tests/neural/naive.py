@@ -12,7 +12,7 @@ LOSSES = {
 }
 
 
-def thin_rows(n_rows=40, n_columns=30, density=0.2, seed=0):
+def sparse_rows(n_rows=40, n_columns=30, density=0.2, seed=0):
     return sp.random_array((n_rows, n_columns), density=density, format="csr", rng=np.random.default_rng(seed))
 
 
@@ -21,10 +21,10 @@ def layers_of(model):
 
 
 def scores(layers, activation, X):
-    sums = X @ layers[0][:-1] + layers[0][-1]
+    z = X @ layers[0][:-1] + layers[0][-1]
     for layer in layers[1:]:
-        sums = ACTIVATIONS[activation](sums) @ layer[:-1] + layer[-1]
-    return sums
+        z = ACTIVATIONS[activation](z) @ layer[:-1] + layer[-1]
+    return z
 
 
 def objective(layers, activation, kind, X, y, weights, alpha):

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from fastml.core.checks import check_rows
 from fastml.neural.adam import AdamLayer, adam_step, batch_entries, step_dense_rows, step_touched_rows, zero_moments
-from tests.neural.naive import lazy_adam, thin_rows
+from tests.neural.naive import lazy_adam, sparse_rows
 
 
 def fresh_layer(weights):
@@ -15,7 +15,7 @@ def fresh_layer(weights):
 
 @pytest.mark.parametrize(("seed", "n_outputs"), [(0, 1), (1, 5), (2, 37)])
 def test_both_kernels_take_the_steps_that_a_row_missed(seed, n_outputs):
-    rng, X = np.random.default_rng(seed), thin_rows(60, 25, 0.08, seed)
+    rng, X = np.random.default_rng(seed), sparse_rows(60, 25, 0.08, seed)
     X.data[::7] = 0  # A stored zero touches nothing.
     start = rng.normal(size=(26, n_outputs))
     sparse, dense, gradients, changes = fresh_layer(start), fresh_layer(start), [], np.zeros(2)

@@ -4,12 +4,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import neural_network
 
 import fastml
-from fastml.core.checks import check_rows
 from fastml.core.crew import Crew
 from fastml.neural import backprop, network
 from tests.neural import naive
 
-X = naive.thin_rows(12, 6, 0.45)
+X = naive.sparse_rows(12, 6, 0.45)
 RNG = np.random.default_rng(0)
 WEIGHTS, CODES, TABLE = RNG.uniform(0.5, 2, 12), np.arange(12) % 3, RNG.normal(size=(12, 2))
 # The estimator, its y, the kind of loss, and the y of that loss.
@@ -39,7 +38,9 @@ def test_gradients_match_finite_differences(problem, activation, rows):
     for (moments, last_steps), gradient in zip(model._optimizer.layer_states, expected, strict=True):
         is_touched = last_steps > 0  # After a ReLU that is off in every row, the penalty has to wait.
         assert is_touched.all() or (activation == "relu" and is_touched.sum() > 1)
-        assert_allclose(10 * moments[is_touched, 0], gradient[is_touched], atol=1e-8)  # A first mean is a tenth of it.
+        assert_allclose(
+            10 * moments[is_touched, 0], gradient[is_touched], atol=1e-8
+        )  # The first moment starts at 0.1·g.
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -61,7 +62,7 @@ def test_on_full_rows_it_takes_scikit_learns_steps(problem, activation):
 
 @pytest.mark.parametrize("kind", [fastml.MLPClassifier, fastml.Autoencoder])
 def test_parts_threads_and_layouts_give_one_model(kind, monkeypatch):
-    rows, y = naive.thin_rows(150, 200, 0.02), np.arange(150) % 4
+    rows, y = naive.sparse_rows(150, 200, 0.02), np.arange(150) % 4
     model = kind((70, 9), batch_size=64, max_iter=3, tol=None, alpha=0.1)
     whole = naive.layers_of(model.fit(rows, y))
     monkeypatch.setattr(backprop, "_TASK_PRODUCTS", 100)
@@ -71,7 +72,8 @@ def test_parts_threads_and_layouts_give_one_model(kind, monkeypatch):
         for expected, first, second in zip(whole, alone, threaded, strict=True):
             assert_array_equal(first, second)
             assert_allclose(first, expected, atol=1e-9)
-        outputs = model._network.outputs(check_rows(layout), 3)
+        is_classifier = kind is fastml.MLPClassifier
+        outputs = model.decision_function(layout) if is_classifier else model.inverse_transform(model.transform(layout))
         assert_allclose(outputs, naive.scores(whole, model.activation, rows), atol=1e-8)
 
 

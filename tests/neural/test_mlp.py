@@ -14,8 +14,8 @@ from fastml.neural.backprop import Backprop
 from tests.linear.problems import unscaled_table
 from tests.neural import naive
 
-X, CODES = naive.thin_rows(), np.arange(40) % 3
-BRIEFLY = {"hidden_layer_sizes": 16, "max_iter": 5, "tol": None}
+X, CODES = naive.sparse_rows(), np.arange(40) % 3
+SHORT_FIT = {"hidden_layer_sizes": 16, "max_iter": 5, "tol": None}
 
 
 def test_defaults_learn_a_small_unscaled_table():
@@ -29,7 +29,7 @@ def test_defaults_learn_a_small_unscaled_table():
         model.coefs_[0][0, 0] = 1
 
 
-def test_the_units_of_columns_and_outputs_do_not_matter():
+def test_the_scales_of_columns_and_outputs_do_not_matter():
     table, y = unscaled_table(200)
     y = np.column_stack([y, table[:, 2] * 1e-9])
     model = MLPRegressor(16, learning_rate_init=0.02, max_iter=100, tol=None)
@@ -40,12 +40,12 @@ def test_the_units_of_columns_and_outputs_do_not_matter():
     assert_allclose(model.fit(table * units, y * [1e-5, 1e5]).predict(table * units) / [1e-5, 1e5], expected, rtol=1e-5)
 
 
-def test_columns_that_told_nothing_in_the_fit_have_no_say():
+def test_constant_columns_get_zero_weights():
     table, y = unscaled_table(50)
-    model = MLPRegressor(**BRIEFLY).fit(np.column_stack([table, [0] * 50, [0.1] * 50]), y)
+    model = MLPRegressor(**SHORT_FIT).fit(np.column_stack([table, [0] * 50, [0.1] * 50]), y)
     assert not model.coefs_[0][-2:].any()
     padded = sp.hstack([X, sp.csr_array((40, 1000))])
-    assert_allclose(*(MLPClassifier(**BRIEFLY).fit(rows, CODES).predict_proba(rows) for rows in (X, padded)))
+    assert_allclose(*(MLPClassifier(**SHORT_FIT).fit(rows, CODES).predict_proba(rows) for rows in (X, padded)))
 
 
 def test_a_table_of_labels(tmp_path):
@@ -89,7 +89,7 @@ def test_tol_and_max_iter_end_a_fit():
         MLPClassifier(16, max_iter=2).fit(X, CODES)
 
 
-def test_partial_fit_goes_on_as_fit_does_even_from_a_file(tmp_path):
+def test_partial_fit_resumes_as_fit_does_even_from_a_file(tmp_path):
     params = {"hidden_layer_sizes": 16, "batch_size": 8, "shuffle": False}
     model = MLPClassifier(**params).partial_fit(X, CODES, classes=[2, 1, 0])
     model.save(tmp_path / "model")
@@ -127,24 +127,26 @@ def test_a_batch_touches_only_its_own_columns_and_allocates_nothing_as_wide():
     assert np.flatnonzero((model.coefs_[0] != before).any(axis=1)).tolist() == [5, 70_000]
 
 
-def spread_out(rows, n_columns):
+def with_empty_columns(rows, n_columns):
     return sp.csr_array((rows.data, rows.indices * (n_columns // rows.shape[1]), rows.indptr), (40, n_columns))
 
 
-def test_columns_that_the_fit_never_met_take_no_room(tmp_path):
-    wide = spread_out(sp.csr_array(X), 2**26)
-    MLPClassifier(**BRIEFLY).fit(wide, CODES).save(tmp_path / "model")
+def test_columns_unseen_in_training_take_no_memory(tmp_path):
+    wide = with_empty_columns(sp.csr_array(X), 2**26)
+    MLPClassifier(**SHORT_FIT).fit(wide, CODES).save(tmp_path / "model")
     assert (tmp_path / "model").stat().st_size < 30_000
-    expected = MLPClassifier(**BRIEFLY).fit(sp.csr_array(X), CODES).predict_proba(X)
+    expected = MLPClassifier(**SHORT_FIT).fit(sp.csr_array(X), CODES).predict_proba(X)
     assert_allclose(fastml.load(tmp_path / "model").predict_proba(wide), expected)
 
 
 @pytest.mark.parametrize("scale", [0.1, 9])
-def test_leaving_out_unused_columns_changes_nothing(scale, monkeypatch):
-    wide, others = spread_out(sp.csr_array(X * scale), 500), sp.random_array((40, 500), density=0.1, random_state=0)
-    narrow = MLPRegressor(**BRIEFLY).fit(wide, CODES)
-    monkeypatch.setattr("fastml.neural.base.used_columns", lambda rows: None)
-    full = MLPRegressor(**BRIEFLY).fit(wide, CODES)
+def test_leaving_out_unused_columns_changes_nothing(scale):
+    wide, others = (
+        with_empty_columns(sp.csr_array(X * scale), 500),
+        sp.random_array((40, 500), density=0.1, random_state=0),
+    )
+    narrow = MLPRegressor(**SHORT_FIT).fit(wide, CODES)
+    full = MLPRegressor(**SHORT_FIT).fit(wide.toarray(), CODES)  # Dense rows keep weights for all columns.
     assert_allclose(narrow.coefs_[0], full.coefs_[0])
     assert_allclose(narrow.predict(others), full.predict(others))
     assert_allclose(narrow.predict(others.toarray()), full.predict(others))
@@ -153,7 +155,7 @@ def test_leaving_out_unused_columns_changes_nothing(scale, monkeypatch):
 
 @pytest.mark.parametrize("rate", [100, 1e300])
 def test_divergence_is_an_error_that_leaves_the_model(rate):
-    model = MLPRegressor(**BRIEFLY).fit(X, CODES)
+    model = MLPRegressor(**SHORT_FIT).fit(X, CODES)
     expected = model.predict(X)
     with pytest.raises(ValueError, match=r"diverged.*learning_rate_init"):
         model.set_params(learning_rate_init=rate).fit(X, CODES)
@@ -161,7 +163,7 @@ def test_divergence_is_an_error_that_leaves_the_model(rate):
 
 
 @pytest.mark.parametrize("rows", [X, X.toarray()], ids=["sparse", "dense"])
-def test_a_failed_batch_is_undone(rows, monkeypatch):
+def test_a_failed_batch_is_rolled_back(rows, monkeypatch):
     model = MLPRegressor(16, batch_size=4).partial_fit(rows, CODES)
     before, step = pickle.dumps(model), Backprop.step
     with pytest.raises(ValueError, match="diverged"):
@@ -179,7 +181,7 @@ def test_a_failed_batch_is_undone(rows, monkeypatch):
 
 
 def test_the_model_keeps_the_precision_of_its_first_rows():
-    model = MLPRegressor(**BRIEFLY).fit(X.astype(np.float32), CODES).partial_fit(X, CODES)
+    model = MLPRegressor(**SHORT_FIT).fit(X.astype(np.float32), CODES).partial_fit(X, CODES)
     assert {array.dtype.name for array in (*model.coefs_, *model.intercepts_, model.predict(X))} == {"float32"}
     with pytest.raises(ValueError, match="too large"):
         model.predict(X * 1e30)
@@ -201,8 +203,8 @@ ALTERATIONS = {
     "two precisions": lambda state: state["layers"].append(state["layers"].pop().astype(np.float32)),
     "not finite": lambda state: state["layers"][0].fill(np.nan),
     "activation": lambda state: state.update(activation="exec"),
-    "short units": lambda state: state["input_units"].update(factors=np.ones(2)),
-    "zero units": lambda state: state["input_units"]["factors"].fill(0),
+    "a short scaler": lambda state: state["input_units"].update(factors=np.ones(2)),
+    "a zero scale": lambda state: state["input_units"]["factors"].fill(0),
     "a stray column": lambda state: state.update(used={"columns": np.arange(X.shape[1]), "n_columns": 2}),
     "narrow moments": lambda state: state.update(used={"columns": np.arange(X.shape[1]), "n_columns": 999}),
     "classes": lambda state: state.update(classes=np.arange(2)),
