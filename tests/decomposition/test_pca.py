@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import decomposition
 
 import fastml
-from fastml.core import centring, scatter, sparse_products
+from fastml.core import scatter, sparse_products
 from fastml.core.errors import TooLargeError
 from fastml.core.model_file import State
 from fastml.decomposition import lanczos, pca_solver
@@ -33,8 +33,8 @@ def solver(request, monkeypatch):
     monkeypatch.setattr(scatter, "_MIN_BLAS_ROWS", 200)
     monkeypatch.setattr(sparse_products, "_PRODUCTS_IN_A_CALL", 10**5)
     monkeypatch.setattr(lanczos, "_BLOCK_ROWS", 250)
-    for module in scatter, pca_solver, centring:
-        monkeypatch.setattr(module, "BLOCK_ENTRIES", 2**15)
+    for module in "fastml.core.scatter", "fastml.decomposition.pca_solver", "fastml.core.centring":
+        monkeypatch.setattr(f"{module}.BLOCK_ENTRIES", 2**15)
     if request.param == "iterated":
         monkeypatch.setattr(
             pca_solver.PCASolver, "_is_exact", lambda _, n_wanted, block_size: n_wanted > 70 or block_size > 16
@@ -71,7 +71,7 @@ def test_the_default_is_close_and_the_same_on_any_threads(shape, layout):
     assert_array_equal(fastml.PCA(30, n_jobs=7).fit(layout(X)).transform(layout(X)), scores)
 
 
-@pytest.mark.parametrize("share", [0.01, 0.3, 0.95])
+@pytest.mark.parametrize("ratio", [0.01, 0.3, 0.95])
 @pytest.mark.usefixtures("solver")
 def test_a_fraction_of_the_variance(ratio):
     X = table((300, 500), np.float32)
