@@ -26,7 +26,7 @@ class MajorityClassifier(Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Count the labels."""
-        self.classes_, _, _, self.class_prior_ = counted_labels(count_rows({"X": X}), y, sample_weight)
+        self.classes_, _, _, self.class_prior_ = count_labels(count_rows({"X": X}), y, sample_weight)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -51,7 +51,7 @@ class MajorityClassifier(Classifier):
         return tags
 
 
-def counted_labels(n_rows: int, y: Any, sample_weight: Any) -> tuple[Array, Array, Array, Array]:
+def count_labels(n_rows: int, y: Any, sample_weight: Any) -> tuple[Array, Array, Array, Array]:
     """The sorted classes, each row's code and weight, and each class's share."""
     if not n_rows:
         raise ValueError("X has 0 rows, while a minimum of 1 is required.")

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.baselines.majority import counted_labels, restored_labels
+from fastml.baselines.majority import count_labels, restored_labels
 from fastml.bayes.counting import count_cells, normalised
 from fastml.bayes.naive import restored_counts
 from fastml.core.checks import check_columns, check_rows
@@ -23,7 +23,7 @@ from fastml.features.categories import MISSING, Categories, as_categories, check
 from fastml.features.category_tables import matching_table, table_of
 
 _VALUES, _TABLE, _SPARSE = "a list of values", "a table", "a sparse matrix"
-_NUDGE = 1e-12
+_TIE_BREAK = 1e-12
 
 
 class RoteClassifier(TableEstimator, Classifier):
@@ -58,13 +58,13 @@ class RoteClassifier(TableEstimator, Classifier):
             inputs, width = self._abstracted(_pairs(rows := check_rows(X))), rows.n_columns
         else:
             inputs, width = self._abstracted(X), 1
-        classes, codes, weights, priors = counted_labels(len(inputs), y, sample_weight)
+        classes, codes, weights, priors = count_labels(len(inputs), y, sample_weight)
         known = [value for value in dict.fromkeys(inputs.values) if value is not None]
         check_fits(16 * len(known) * len(classes), f"{len(known):,} inputs with {len(classes):,} labels", "Use fewer.")
         counts, seen = np.zeros((len(known) + 1, len(classes))), inputs.among(known)
         seen[seen == MISSING] = len(known)  # An empty input is one like any other.
         count_cells(np.array([seen, codes], np.int32), (0, 1), weights, counts)
-        self._keep(classes, priors, kind, known, counts)
+        self._set_fitted(classes, priors, kind, known, counts)
         self._keep_columns(width, names)
         return self
 
@@ -78,8 +78,8 @@ class RoteClassifier(TableEstimator, Classifier):
         self._check_fitted()
         codes = self._abstracted(self._matching_inputs(X)).among(self._position)
         counts = self._counts[np.maximum(codes, MISSING)] * (codes >= MISSING)[:, None]
-        shares = np.where(counts.any(axis=1, keepdims=True), normalised(counts, 0), self.class_prior_)
-        return shares + _NUDGE * (self.class_prior_ - shares)
+        proba = np.where(counts.any(axis=1, keepdims=True), normalised(counts, 0), self.class_prior_)
+        return proba + _TIE_BREAK * (self.class_prior_ - proba)
 
     def _matching_inputs(self, X: Any) -> Any:
         owner, width, kind = type(self).__name__, self.n_features_in_, _kind_of(X)
@@ -99,7 +99,7 @@ class RoteClassifier(TableEstimator, Classifier):
         mapped = [None if is_missing(value) else self.abstraction(value) for value in values]
         return as_categories(mapped, "the abstraction's results")
 
-    def _keep(self, classes: Array, priors: Array, kind: str, known: list[Any], counts: Array) -> None:
+    def _set_fitted(self, classes: Array, priors: Array, kind: str, known: list[Any], counts: Array) -> None:
         self.classes_, self.class_prior_, self._kind, self._counts = classes, priors, kind, counts
         self._position = {value: code for code, value in enumerate(known)}
 
@@ -110,7 +110,7 @@ class RoteClassifier(TableEstimator, Classifier):
     def _restore(self, state: State) -> None:
         (classes, priors), known = restored_labels(state), state.value("inputs", list)
         counts = restored_counts(state, "counts", (len(known) + 1, len(classes)))
-        self._keep(classes, priors, state.value("kind", str), known, counts)
+        self._set_fitted(classes, priors, state.value("kind", str), known, counts)
         self._restore_columns(state, restored_width(state))
 
     def __sklearn_tags__(self) -> Any:

@@ -58,7 +58,7 @@ def _table(file: BifFile, block: BifProbability, states: dict[str, list[str]]) -
     """A row for given states counts before a `table`, and that before a `default`, wherever each stands."""
     names = [*block.parents, block.name]
     values = [states[name] for name in names]
-    codes = [{state: code for code, state in enumerate(own)} for own in values[:-1]]
+    codes = [{state: code for code, state in enumerate(known)} for known in values[:-1]]
     shape = tuple(map(len, values))
     table, lines = np.zeros(shape), np.zeros(shape[:-1], np.int64)
     seen: dict[tuple[str, ...] | str, BifEntry] = {}
@@ -69,10 +69,10 @@ def _table(file: BifFile, block: BifProbability, states: dict[str, list[str]]) -
         if len(entry.numbers) != size:
             problem = f"{block.name!r} needs {counted(size, 'number')} here, but has {len(entry.numbers):,}."
             raise file.error(problem, entry.line)
-        numbers, place = np.array(entry.numbers), _place(file, block, entry, codes)
+        numbers, index = np.array(entry.numbers), _index(file, block, entry, codes)
         if entry.given == "table":  # The variable's own state changes slowest, and its last parent's fastest.
             numbers = np.moveaxis(numbers.reshape(shape[-1], *shape[:-1]), 0, -1)
-        table[place], lines[place] = numbers, entry.line
+        table[index], lines[index] = numbers, entry.line
     if not lines.all():
         row = np.unravel_index(lines.argmin(), lines.shape)
         raise file.error(f"There are no probabilities for {row_name(names, values, row)}.", block.line)
@@ -87,7 +87,7 @@ def _table(file: BifFile, block: BifProbability, states: dict[str, list[str]]) -
     )
 
 
-def _place(file: BifFile, block: BifProbability, entry: BifEntry, codes: list[dict[str, int]]) -> tuple[int, ...]:
+def _index(file: BifFile, block: BifProbability, entry: BifEntry, codes: list[dict[str, int]]) -> tuple[int, ...]:
     if isinstance(entry.given, str):
         return ()
     if len(entry.given) != len(codes):

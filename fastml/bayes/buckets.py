@@ -19,8 +19,8 @@ from fastml.features.categories import MISSING
 PRUNED = MISSING - 1  # The code of an unobserved variable whose factors are to be left out.
 CHUNK_CELLS = 2**11  # A step's table is made in chunks of about this size, which stay in the fastest cache.
 NO_FACTOR = uint64(2**63)
-_MOST_AXES = 40
-_MOST_CELLS = 2.0**_MOST_AXES
+_MAX_AXES = 40
+_MAX_CELLS = 2.0**_MAX_AXES
 Record: TypeAlias = Any  # One item of an array of `AXIS`, `FACTOR` or `STEP`.
 
 
@@ -32,7 +32,7 @@ AXIS = _record("variable", "stride")
 # Its cells start at `base`, its axes are those from `first` to `last`, and `next` follows it in its bucket.
 FACTOR = _record("base", "first", "last", "next")
 # The message is a factor, whose axes before `inner` make up the `width` cells of a chunk.
-STEP = _record("variable", "message", "inner", "width", "n_chunks", "shares")
+STEP = _record("variable", "message", "inner", "width", "n_chunks", "start")
 
 
 class EliminationPlan(NamedTuple):
@@ -63,7 +63,7 @@ def empty_buckets(plan: EliminationPlan) -> RowBuckets:
         np.empty(n_variables, np.int32),
         np.empty(n_variables, uint64),
         np.empty(n_factors, FACTOR),
-        np.empty(len(plan.axes) + (_MOST_AXES + 1) * n_variables, AXIS),
+        np.empty(len(plan.axes) + (_MAX_AXES + 1) * n_variables, AXIS),
         np.empty(n_variables, STEP),
         np.empty(n_factors, uint64),
         np.empty(CHUNK_CELLS, uint64),
@@ -71,7 +71,7 @@ def empty_buckets(plan: EliminationPlan) -> RowBuckets:
 
 
 @inlined
-def place_factors(plan: EliminationPlan, codes: Array, row: int, buckets: RowBuckets) -> tuple[uint64, uint64]:
+def reduce_factors(plan: EliminationPlan, codes: Array, row: int, buckets: RowBuckets) -> tuple[uint64, uint64]:
     """Put the plan's factors into buckets. Returns the numbers of constants and of axes."""
     for variable in range(len(plan.variables)):
         buckets.codes[variable] = codes[plan.variables[variable], row]
@@ -89,12 +89,12 @@ def place_factors(plan: EliminationPlan, codes: Array, row: int, buckets: RowBuc
         buckets.constants[n_constants] = base
         n_constants += uint64(lowest == 0)
         if lowest == MISSING:
-            _place(buckets, uint64(number), base, first, n_axes)
+            _add_to_bucket(buckets, uint64(number), base, first, n_axes)
     return n_constants, n_axes
 
 
 @inlined
-def _place(buckets: RowBuckets, number: uint64, base: uint64, first: uint64, last: uint64) -> None:
+def _add_to_bucket(buckets: RowBuckets, number: uint64, base: uint64, first: uint64, last: uint64) -> None:
     factor = buckets.factors[number]
     factor["base"], factor["first"], factor["last"] = base, first, last
     if first < last:
@@ -103,35 +103,35 @@ def _place(buckets: RowBuckets, number: uint64, base: uint64, first: uint64, las
 
 
 @inlined
-def lay_out_steps(plan: EliminationPlan, buckets: RowBuckets, n_axes: uint64) -> tuple[int, float]:
+def plan_steps(plan: EliminationPlan, buckets: RowBuckets, n_axes: uint64) -> tuple[int, float]:
     """Returns the number of steps and the cells of all their tables. It stops early if those are beyond all memory."""
     n_steps, n_cells, base = 0, 0.0, uint64(plan.n_cells)
     for variable in range(len(plan.variables)):
         if buckets.heads[variable] == NO_FACTOR:
             continue
-        first, n_axes = n_axes, _join_axes(buckets, buckets.heads[variable], n_axes)
+        first, n_axes = n_axes, _merge_scopes(buckets, buckets.heads[variable], n_axes)
         step, n_states = buckets.steps[n_steps], float(plan.sizes[variable])
-        step["variable"], step["message"], step["shares"] = variable, len(plan.factors) + n_steps, uint64(n_cells)
+        step["variable"], step["message"], step["start"] = variable, len(plan.factors) + n_steps, uint64(n_cells)
         step["inner"], step["width"], step["n_chunks"] = first, ONE, ONE
         size = 1.0
         for p in range(first, n_axes):
             length = plan.sizes[buckets.axes[p]["variable"]]
-            buckets.axes[p]["stride"] = uint64(min(size, _MOST_CELLS))
+            buckets.axes[p]["stride"] = uint64(min(size, _MAX_CELLS))
             size *= length
             if size * n_states <= CHUNK_CELLS:
                 step["inner"], step["width"] = p + ONE, uint64(size)
             else:
                 step["n_chunks"] *= length
-        _place(buckets, step["message"], base, first, n_axes)
+        _add_to_bucket(buckets, step["message"], base, first, n_axes)
         n_steps, n_cells = n_steps + 1, n_cells + size * n_states
-        if n_cells > _MOST_CELLS:
+        if n_cells > _MAX_CELLS:
             break
         base += uint64(size)
     return n_steps, n_cells
 
 
 @inlined
-def _join_axes(buckets: RowBuckets, number: uint64, first: uint64) -> uint64:
+def _merge_scopes(buckets: RowBuckets, number: uint64, first: uint64) -> uint64:
     """List from `first` on, sorted, the other variables of a bucket's factors. Returns where the list ends."""
     axes, last = buckets.axes, first
     while number != NO_FACTOR:
@@ -149,15 +149,15 @@ def _join_axes(buckets: RowBuckets, number: uint64, first: uint64) -> uint64:
 
 
 @inlined
-def find_cells(plan: EliminationPlan, buckets: RowBuckets, step: Record, chunk: int, factor: Record) -> uint64:
+def align_factor(plan: EliminationPlan, buckets: RowBuckets, step: Record, chunk: int, factor: Record) -> uint64:
     """Cell m of a chunk of the message meets the factor's cells from `offsets[m]` plus the result on."""
     axes, offsets, message = buckets.axes, buckets.offsets, buckets.factors[step["message"]]
-    base, own, width = factor["base"], factor["first"] + ONE, ONE
+    base, axis, width = factor["base"], factor["first"] + ONE, ONE
     offsets[0] = 0
     for p in range(message["first"], message["last"]):
         variable, stride = axes[p]["variable"], uint64(0)
-        if own < factor["last"] and axes[own]["variable"] == variable:
-            stride, own = axes[own]["stride"], own + ONE
+        if axis < factor["last"] and axes[axis]["variable"] == variable:
+            stride, axis = axes[axis]["stride"], axis + ONE
         length = plan.sizes[variable]
         if p < step["inner"]:
             for m in range(width, width * length):

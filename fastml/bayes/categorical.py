@@ -13,7 +13,7 @@ from fastml.core.model_file import State
 from fastml.features.categories import UNKNOWN, Categories, in_order
 from fastml.features.category_tables import matching_table, table_of
 
-_FEWEST_TO_SUSPECT = 30
+_MIN_UNKNOWN_TO_WARN = 30
 
 
 class _CategoryTable:
@@ -23,12 +23,12 @@ class _CategoryTable:
         self.values, self.counts, self.smoothing = values, counts, smoothing
         self.position = {value: code for code, value in enumerate(values)}
         # The two rows of zeros at the end are those of the negative codes: empty and unknown cells tell nothing.
-        self.logs = np.zeros((len(values) + 2, len(counts)))
-        self.logs[:-2] = np.log(normalised(counts, smoothing)).T
+        self.log_proba = np.zeros((len(values) + 2, len(counts)))
+        self.log_proba[:-2] = np.log(normalised(counts, smoothing)).T
 
-    def extended(self, column: Categories, batch: LabelBatch, smoothing: float) -> "_CategoryTable":
-        weighed = column if batch.weights.all() else Categories(column.values, column.codes[batch.weights > 0])
-        values, n_classes = in_order([*self.values, *weighed.distinct()]), len(batch.classes)
+    def updated(self, column: Categories, batch: LabelBatch, smoothing: float) -> "_CategoryTable":
+        weighted = column if batch.weights.all() else Categories(column.values, column.codes[batch.weights > 0])
+        values, n_classes = in_order([*self.values, *weighted.distinct()]), len(batch.classes)
         check_fits(32 * n_classes * len(values), f"{len(values):,} categories in {n_classes:,} classes", "Merge some.")
         position, counts = {value: code for code, value in enumerate(values)}, np.zeros((n_classes, len(values)))
         counts[:, [position[value] for value in self.values]] = self.counts
@@ -76,20 +76,20 @@ class CategoricalNB(TableEstimator, DiscreteNaiveBayes):
     @property
     def feature_log_prob_(self) -> list[Array]:
         self._check_fitted()
-        return [table.logs[:-2].T for table in self._tables]
+        return [table.log_proba[:-2].T for table in self._tables]
 
-    def _rows_to_learn(self, X: Any, is_first: bool) -> tuple[Any, int]:
+    def _check_batch(self, X: Any, is_first: bool) -> tuple[Any, int]:
         self._check_params()
         columns, names = table_of(X) if is_first else (self._matching_columns(X), self._column_names)
         return (columns, names), len(columns[0])
 
-    def _learn(self, X: Any, rows: Any, batch: LabelBatch) -> None:
+    def _fit_batch(self, X: Any, rows: Any, batch: LabelBatch) -> None:
         (columns, names), empty = rows, _CategoryTable([], np.zeros((len(batch.classes), 0)), self._smoothing)
-        so_far = zip([empty] * len(columns) if batch.is_first else self._tables, columns, strict=True)
+        previous = zip([empty] * len(columns) if batch.is_first else self._tables, columns, strict=True)
         self._tables: list[_CategoryTable] = [
-            table.extended(column, batch, self._smoothing) for table, column in so_far
+            table.updated(column, batch, self._smoothing) for table, column in previous
         ]
-        self._keep_classes(batch)
+        self._set_classes(batch)
         self._keep_columns(len(columns), names)
 
     def _matching_columns(self, X: Any) -> list[Categories]:
@@ -100,14 +100,14 @@ class CategoricalNB(TableEstimator, DiscreteNaiveBayes):
         scores = np.zeros((len(columns[0]), len(self.classes_)))
         for j, (table, column) in enumerate(zip(self._tables, columns, strict=True)):
             codes = column.among(table.position)
-            if table.values and codes.max() < 0 and np.count_nonzero(codes == UNKNOWN) >= _FEWEST_TO_SUSPECT:
+            if table.values and codes.max() < 0 and np.count_nonzero(codes == UNKNOWN) >= _MIN_UNKNOWN_TO_WARN:
                 name = j if self._column_names is None else self._column_names[j]
                 warn(
                     UserWarning,
                     f"The column {name!r} tells nothing, since training saw none of its values. It has "
                     f"{column.cell(int(codes.argmin()))!r:.40}, and training had such as {table.values[0]!r:.40}.",
                 )
-            scores += table.logs.take(codes, axis=0)
+            scores += table.log_proba.take(codes, axis=0)
         return scores
 
     def _state(self) -> dict[str, Any]:

@@ -16,11 +16,11 @@ from fastml.core.threads import checkpoint
 
 MAX_COUNT = 1e100  # Sums of such counts, and their products with logarithms, stay finite.
 _ROWS_PER_CALL = 2**20
-_ROWS_IN_CACHE, _ROWS_IN_FASTEST_CACHE = 2**16, 2**10
-_COPIES, _MOST_COPIED_CELLS = 8, 2**10
+_L2_ROWS, _L1_ROWS = 2**16, 2**10
+_COPIES, _MAX_COPIED_CELLS = 8, 2**10
 
 
-class NumberedCells(NamedTuple):
+class CellEvents(NamedTuple):
     """Events in which each row names one cell of a table, or none if its number is negative."""
 
     cells: Array
@@ -51,34 +51,34 @@ def count_cells(codes: Array, variables: Sequence[int], weights: Array | None, c
     """counts[codes[variables[0], i], codes[variables[1], i], ...] += weights[i], where no code is negative."""
     n_rows = codes.shape[1]
     # An addition to a cell waits for the one before. So rows take turns among copies of a small table.
-    n_copies = _COPIES if counts.size <= min(_MOST_COPIED_CELLS, n_rows // _COPIES) else 1
+    n_copies = _COPIES if counts.size <= min(_MAX_COPIED_CELLS, n_rows // _COPIES) else 1
     copies = counts if n_copies == 1 else np.zeros((n_copies, *counts.shape))
     axes, sizes = np.array(variables, np.int64), np.array(counts.shape, np.int64)
-    buffer = np.empty(min(n_rows, _ROWS_IN_CACHE), np.int64)
-    for first in range(0, n_rows, _ROWS_IN_CACHE):
+    buffer = np.empty(min(n_rows, _L2_ROWS), np.int64)
+    for first in range(0, n_rows, _L2_ROWS):
         cells = buffer[: n_rows - first]
-        _number_cells(read_only(codes), axes, sizes, n_copies, uint64(first), cells)
-        count(NumberedCells(cells), range(len(cells)), None if weights is None else weights[first:], copies)
+        _flat_indices(read_only(codes), axes, sizes, n_copies, uint64(first), cells)
+        count(CellEvents(cells), range(len(cells)), None if weights is None else weights[first:], copies)
     if n_copies > 1:
         counts += copies.sum(axis=0)
 
 
 @kernel
-def _number_cells(codes: Array, variables: Array, sizes: Array, n_copies: int, first: uint64, cells: Array) -> None:
+def _flat_indices(codes: Array, variables: Array, sizes: Array, n_copies: int, first: uint64, cells: Array) -> None:
     """cell = (copy × size₀ + code₀) × size₁ + code₁ and so on, axis by axis so that the loops vectorise."""
-    for start in range(0, len(cells), _ROWS_IN_FASTEST_CACHE):
-        rows = range(uint64(start), uint64(min(start + _ROWS_IN_FASTEST_CACHE, len(cells))))
+    for start in range(0, len(cells), _L1_ROWS):
+        rows = range(uint64(start), uint64(min(start + _L1_ROWS, len(cells))))
         for i in rows:
             cells[i] = i & uint64(n_copies - 1)
         for axis in range(len(variables)):
-            own, size = codes[variables[axis]], sizes[axis]
+            column, size = codes[variables[axis]], sizes[axis]
             for i in rows:
-                code = own[first + i]
+                code = column[first + i]
                 cells[i] = cells[i] * size + code if (cells[i] | code) >= 0 else -1
 
 
 @kernel
-def _normalise(counts: Array, smoothing: float, out: Array) -> None:
+def _normalize(counts: Array, smoothing: float, out: Array) -> None:
     n_given, n_values = counts.shape
     for given in range(n_given):
         total = 0.0
@@ -98,7 +98,7 @@ def normalised(counts: Array, smoothing: float) -> Array:
     out = np.empty(counts.shape)
     if out.size:
         flat = np.ascontiguousarray(counts, np.float64).reshape(-1, counts.shape[-1])
-        _normalise(read_only(flat), float(smoothing), out.reshape(flat.shape))
+        _normalize(read_only(flat), float(smoothing), out.reshape(flat.shape))
     return out
 
 

@@ -10,14 +10,14 @@ from numpy import uint64
 
 from fastml.bayes.buckets import AXIS, FACTOR, EliminationPlan, RowBuckets, empty_buckets
 from fastml.bayes.graph import Graph, cell_bytes
-from fastml.bayes.ordering import MOST_SHARES, elimination_order
-from fastml.bayes.passes import EliminatedRows, FactorCells, advance
+from fastml.bayes.ordering import MAX_COST, elimination_order
+from fastml.bayes.passes import EliminationRows, FactorBuffers, eliminate_rows
 from fastml.core.memory import Array, check_fits, read_only
 from fastml.core.threads import checkpoint, even_slices, parallel_stream
 
-_WORK_PER_BLOCK, _MOST_BLOCKS = 2**17, 16
-_FIRST_SHARES = 2**12
-_BYTES_PER_SHARE = 16  # Its own, and those of the message's logarithm and belief, which serve two shares or more.
+_WORK_PER_BLOCK, _MAX_BLOCKS = 2**17, 16
+_INITIAL_CELLS = 2**12
+_BYTES_PER_CELL = 16  # Its own, and those of the message's logarithm and belief, which serve two shares or more.
 
 
 class EliminationResult(NamedTuple):
@@ -26,7 +26,7 @@ class EliminationResult(NamedTuple):
     posteriors: Array  # For each row: the joint distribution of the targets, flat.
 
 
-class Elimination:
+class VariableElimination:
     """The product of the tables of some `variables`, in rows where only those in `unobserved` may lack a state.
 
     The order suits a question about `targets`. `n_shares` is the number of cells that a row's steps have at most, or
@@ -40,7 +40,7 @@ class Elimination:
         variables: Sequence[int],
         unobserved: Collection[int],
         targets: Sequence[int] = (),
-        limit: int = MOST_SHARES,
+        limit: int = MAX_COST,
     ) -> None:
         self._names, self._sizes = graph.names, sizes
         scopes = [graph.families[variable] for variable in variables]
@@ -48,15 +48,15 @@ class Elimination:
         lengths = {table: math.prod([sizes[v] for v in scope]) for table, scope in zip(tables, scopes, strict=True)}
         ends = list(accumulate(lengths.values(), initial=0))
         self._spans = {table: slice(*span) for table, span in zip(lengths, pairwise(ends), strict=True)}
-        open_scopes = [[v for v in scope if v in unobserved] for scope in [*scopes, targets]]
-        self.n_shares, order = elimination_order(open_scopes, sizes, limit)
-        self._place = {variable: place for place, variable in enumerate(dict.fromkeys(chain(order, targets, *scopes)))}
+        reduced_scopes = [[v for v in scope if v in unobserved] for scope in [*scopes, targets]]
+        self.n_cells, order = elimination_order(reduced_scopes, sizes, limit)
+        self._position = {variable: i for i, variable in enumerate(dict.fromkeys(chain(order, targets, *scopes)))}
         # The last factor is that of the targets, which each run sets.
         bases = [self._spans[table].start for table in tables] + ends[-1:]
         axes = pairwise(accumulate(map(len, [*scopes, ()]), initial=0))
         self._plan = EliminationPlan(
-            np.array(list(self._place), uint64),
-            np.array([sizes[variable] for variable in self._place], uint64),
+            np.array(list(self._position), uint64),
+            np.array([sizes[variable] for variable in self._position], uint64),
             np.array([(base, *span, 0) for base, span in zip(bases, axes, strict=True)], FACTOR),
             np.array([axis for scope in scopes for axis in self._axes(scope)], AXIS),
             ends[-1],
@@ -70,14 +70,14 @@ class Elimination:
         *,
         targets: Sequence[int] = (),
         weights: Array | None = None,
-        maximise: bool = False,
+        maximize: bool = False,
         best_codes: Array | None = None,
     ) -> EliminationResult:
         """`logs` has the logarithms of every table, flat. Counts are made only if there are `weights`."""
         plan, n_rows = self._with_targets(targets), codes.shape[1]
         n_posteriors = plan.n_cells - self._plan.n_cells if targets else 0
-        go_back = weights is not None or best_codes is not None or n_posteriors > 0
-        rows = EliminatedRows(
+        backward = weights is not None or best_codes is not None or n_posteriors > 0
+        rows = EliminationRows(
             read_only(codes),
             read_only(np.ones(n_rows) if weights is None else weights),
             np.empty(n_rows),
@@ -86,47 +86,49 @@ class Elimination:
         )
         factors = np.concatenate([*map(logs.__getitem__, self._spans), np.zeros(plan.n_cells - self._plan.n_cells)])
         # Each block counts for itself, and the sums are added in order, so that threads do not change the result.
-        work = n_rows * (len(plan.axes) + int(min(self.n_shares, _WORK_PER_BLOCK)))
-        n_blocks = min(n_rows, _MOST_BLOCKS, 1 + work // (_WORK_PER_BLOCK + len(factors)))
+        work = n_rows * (len(plan.axes) + int(min(self.n_cells, _WORK_PER_BLOCK)))
+        n_blocks = min(n_rows, _MAX_BLOCKS, 1 + work // (_WORK_PER_BLOCK + len(factors)))
         n_threads = min(n_threads, n_blocks)
 
-        def count(block: slice) -> Array:
+        def run_block(block: slice) -> Array:
             row, stop, n_done, buckets = block.start, block.stop, 0, empty_buckets(plan)
-            cells = _cells(factors, 0.0, _FIRST_SHARES)
+            buffers = _allocate(factors, 0.0, _INITIAL_CELLS)
             while row < stop:
                 checkpoint()
-                row, n_done, n_steps, n_shares = advance(
-                    plan, rows, buckets, cells, (row, stop), n_done, maximise, go_back
+                row, n_done, n_steps, n_needed = eliminate_rows(
+                    plan, rows, buckets, buffers, (row, stop), n_done, maximize, backward
                 )
-                if n_shares:
-                    self._check_room(buckets, n_steps, n_shares, n_threads)
-                    cells = _cells(factors, cells.beliefs[: len(factors)], int(n_shares))
-            return cells.beliefs[: len(factors)].copy()
+                if n_needed:
+                    self._check_memory(buckets, n_steps, n_needed, n_threads)
+                    buffers = _allocate(factors, buffers.beliefs[: len(factors)], int(n_needed))
+            return buffers.beliefs[: len(factors)].copy()
 
-        counts: Any = sum(parallel_stream(count, even_slices(n_rows, n_blocks), n_threads))
+        counts: Any = sum(parallel_stream(run_block, even_slices(n_rows, n_blocks), n_threads))
         by_table = {} if weights is None else {table: counts[span] for table, span in self._spans.items()}
         return EliminationResult(rows.log_probabilities, by_table, rows.posteriors)
 
     def _axes(self, scope: Sequence[int]) -> list[tuple[int, int]]:
         axes, stride = [], 1
         for variable in reversed(scope):
-            axes.append((self._place[variable], stride))
+            axes.append((self._position[variable], stride))
             stride *= self._sizes[variable]
         return sorted(axes)
 
     def _with_targets(self, targets: Sequence[int]) -> EliminationPlan:
         """The targets get a factor of ones, whose expected counts in a row are their posterior."""
         variables, sizes, factors, axes, n_cells = self._plan
-        factors, longer = factors.copy(), np.empty(len(axes) + len(targets), AXIS)
-        longer[: len(axes)], longer[len(axes) :], factors["last"][-1] = axes, self._axes(targets), len(longer)
-        return EliminationPlan(variables, sizes, factors, longer, n_cells + math.prod(self._sizes[v] for v in targets))
+        factors, extended = factors.copy(), np.empty(len(axes) + len(targets), AXIS)
+        extended[: len(axes)], extended[len(axes) :], factors["last"][-1] = axes, self._axes(targets), len(extended)
+        return EliminationPlan(
+            variables, sizes, factors, extended, n_cells + math.prod(self._sizes[v] for v in targets)
+        )
 
-    def _check_room(self, buckets: RowBuckets, n_steps: int, n_shares: float, n_threads: int) -> None:
+    def _check_memory(self, buckets: RowBuckets, n_steps: int, n_cells: float, n_threads: int) -> None:
         steps = buckets.steps[:n_steps]
         messages = buckets.factors[steps["message"]]
         widths = messages["last"] - messages["first"]
         name = self._names[self._plan.variables[steps["variable"][widths.argmax()]]]
-        size, n_bytes = cell_bytes(n_shares, _BYTES_PER_SHARE * n_threads)
+        size, n_bytes = cell_bytes(n_cells, _BYTES_PER_CELL * n_threads)
         check_fits(
             n_bytes,
             f"Eliminating {name!r} joins {widths.max() + 1} unobserved variables. "
@@ -135,8 +137,8 @@ class Elimination:
         )
 
 
-def _cells(logs: Array, beliefs: Array | float, n_shares: int) -> FactorCells:
+def _allocate(logs: Array, beliefs: Array | float, n_cells: int) -> FactorBuffers:
     """The factors' cells, with room after them for the messages."""
-    cells = FactorCells(np.empty(len(logs) + n_shares // 2), np.empty(len(logs) + n_shares // 2), np.empty(n_shares))
-    cells.logs[: len(logs)], cells.beliefs[: len(logs)] = logs, beliefs
-    return cells
+    buffers = FactorBuffers(np.empty(len(logs) + n_cells // 2), np.empty(len(logs) + n_cells // 2), np.empty(n_cells))
+    buffers.logs[: len(logs)], buffers.beliefs[: len(logs)] = logs, beliefs
+    return buffers

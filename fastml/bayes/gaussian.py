@@ -17,7 +17,7 @@ from fastml.core.rows import Csr, Rows, dense_rows, in_precision, row_blocks, sq
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import multiply, reading_tile
 
-_LEAST_SHARE_OF_VARIANCE, _LEAST_VARIANCE = 1e-12, 1e-200
+_MIN_RELATIVE_VARIANCE, _MIN_VARIANCE = 1e-12, 1e-200
 
 
 class ClassMoments(NamedTuple):
@@ -27,14 +27,14 @@ class ClassMoments(NamedTuple):
     means: Array
     squares: Array
 
-    def joined(self, other: "ClassMoments") -> "ClassMoments":
-        totals, gaps = self.totals + other.totals, other.means - self.means
-        shares = np.divide(other.totals, totals, out=np.zeros_like(totals), where=totals > 0)
-        squares = self.squares + other.squares + self.totals * shares * gaps**2
-        return ClassMoments(totals, self.means + shares * gaps, squares)
+    def merged(self, other: "ClassMoments") -> "ClassMoments":
+        totals, deltas = self.totals + other.totals, other.means - self.means
+        fractions = np.divide(other.totals, totals, out=np.zeros_like(totals), where=totals > 0)
+        squares = self.squares + other.squares + self.totals * fractions * deltas**2
+        return ClassMoments(totals, self.means + fractions * deltas, squares)
 
 
-class _Bells:
+class _Gaussians:
     """log p(row | class) = constants + Σ (linear · x + quadratic · x²), where x is the row less `origin`.
 
     Zeros then cost nothing. The origin is the mean in the columns that lie far from 0, whose terms would cancel.
@@ -42,20 +42,22 @@ class _Bells:
 
     def __init__(self, moments: ClassMoments, var_smoothing: float) -> None:
         totals, means, squares = moments
-        shares, anchor = totals / totals.sum(), means[totals.argmax()]
-        overall_means = anchor + (shares * (means - anchor)).sum(axis=0)  # Exact for a constant column.
-        overall = squares.sum(axis=0) / totals.sum() + (shares * (means - overall_means) ** 2).sum(axis=0)
+        fractions, anchor = totals / totals.sum(), means[totals.argmax()]
+        overall_means = anchor + (fractions * (means - anchor)).sum(axis=0)  # Exact for a constant column.
+        overall = squares.sum(axis=0) / totals.sum() + (fractions * (means - overall_means) ** 2).sum(axis=0)
         self.moments, self.var_smoothing, self.epsilon = moments, var_smoothing, var_smoothing * overall.max()
         # A class without rows yet is like all rows.
-        own = np.divide(squares, totals, out=np.tile(overall, (len(totals), 1)), where=totals > 0)
-        self.variances = np.maximum(own + self.epsilon, _LEAST_SHARE_OF_VARIANCE * overall + _LEAST_VARIANCE)
+        within = np.divide(squares, totals, out=np.tile(overall, (len(totals), 1)), where=totals > 0)
+        self.variances = np.maximum(within + self.epsilon, _MIN_RELATIVE_VARIANCE * overall + _MIN_VARIANCE)
         self.origin = overall_means * centre_at(overall_means, overall).is_far
-        gaps = np.where(totals > 0, means, overall_means) - self.origin
+        deltas = np.where(totals > 0, means, overall_means) - self.origin
         # A constant column is the same for every class, and its huge terms would only drown the others.
         precisions = (overall > 0) / self.variances
-        self.linear, self.quadratic = (np.ascontiguousarray(part.T) for part in (gaps * precisions, -0.5 * precisions))
+        self.linear, self.quadratic = (
+            np.ascontiguousarray(part.T) for part in (deltas * precisions, -0.5 * precisions)
+        )
         log_variances = np.log(2 * math.pi * self.variances) * (overall > 0)
-        self.constants = -0.5 * (gaps**2 * precisions + log_variances).sum(axis=1)
+        self.constants = -0.5 * (deltas**2 * precisions + log_variances).sum(axis=1)
 
     def log_likelihoods(self, rows: Rows) -> Array:
         if isinstance(rows, Csr):
@@ -98,57 +100,57 @@ class GaussianNB(RowEstimator, NaiveBayes):
     @property
     def theta_(self) -> Array:
         self._check_fitted()
-        return self._bells.moments.means
+        return self._gaussians.moments.means
 
     @property
     def var_(self) -> Array:
         self._check_fitted()
-        return self._bells.variances
+        return self._gaussians.variances
 
     @property
     def epsilon_(self) -> float:
         self._check_fitted()
-        return float(self._bells.epsilon)
+        return float(self._gaussians.epsilon)
 
     def _fixed_priors(self, n_classes: int) -> Any:
         return self.priors
 
-    def _rows_to_learn(self, X: Any, is_first: bool) -> tuple[Rows, int]:
+    def _check_batch(self, X: Any, is_first: bool) -> tuple[Rows, int]:
         rows = self._training_rows(X) if is_first else self._batch_rows(X)
         checked_norms(rows, self._n_threads, np.float64)
         return rows, rows.n_rows
 
-    def _learn(self, X: Any, rows: Rows, batch: LabelBatch) -> None:
+    def _fit_batch(self, X: Any, rows: Rows, batch: LabelBatch) -> None:
         shape = len(batch.classes), rows.n_columns
         check_fits(100 * math.prod(shape), f"{shape[0]:,} classes in {shape[1]:,} columns", "Use fewer columns.")
         moments = ClassMoments(batch.class_counts[:, None], np.zeros(shape), np.zeros(shape))
-        for c, members in enumerate(batch.members()):
-            if len(members):
-                centre, moments.squares[c] = centre_of(rows.take(members), batch.weights[members], self._n_threads)
+        for c, indices in enumerate(batch.rows_by_class()):
+            if len(indices):
+                centre, moments.squares[c] = centre_of(rows.take(indices), batch.weights[indices], self._n_threads)
                 moments.means[c] = centre.means
-        moments = moments if batch.is_first else self._bells.moments.joined(moments)
-        self._bells: _Bells = _Bells(moments, float(self.var_smoothing))
-        self._keep_classes(batch)
+        moments = moments if batch.is_first else self._gaussians.moments.merged(moments)
+        self._gaussians: _Gaussians = _Gaussians(moments, float(self.var_smoothing))
+        self._set_classes(batch)
         if batch.is_first:
             self._keep_columns(rows.n_columns, column_names(X))
 
     def _log_likelihoods(self, X: Any) -> Array:
         rows = self._matching_rows(X)
         blocks = [rows.between(block.start, block.stop) for block in row_blocks(rows)]
-        return np.concatenate(parallel_map(self._bells.log_likelihoods, blocks, self._n_threads))
+        return np.concatenate(parallel_map(self._gaussians.log_likelihoods, blocks, self._n_threads))
 
     def _width(self) -> int:
-        return len(self._bells.linear)
+        return len(self._gaussians.linear)
 
     def _state(self) -> dict[str, Any]:
-        _, means, squares = self._bells.moments
-        own = {"means": means, "squares": squares, "var_smoothing": self._bells.var_smoothing}
-        return super()._state() | self._class_state() | own
+        _, means, squares = self._gaussians.moments
+        fitted = {"means": means, "squares": squares, "var_smoothing": self._gaussians.var_smoothing}
+        return super()._state() | self._class_state() | fitted
 
     def _restore(self, state: State) -> None:
         self._restore_classes(state)
         NOT_NEGATIVE.check("var_smoothing", state["var_smoothing"])
         means = state.array("means", (len(self.classes_), None), np.float64)
         moments = ClassMoments(self.class_count_[:, None], means, restored_counts(state, "squares", means.shape))
-        self._bells = _Bells(moments, state["var_smoothing"])
+        self._gaussians = _Gaussians(moments, state["var_smoothing"])
         self._restore_columns(state, means.shape[1])

@@ -9,7 +9,7 @@ from typing import Any
 from fastml.core.display import listed
 from fastml.core.memory import check_fits
 
-MOST_PARENTS = 63  # A NumPy array has at most 64 axes.
+MAX_PARENTS = 63  # A NumPy array has at most 64 axes.
 _BYTES_PER_CELL = 8 * 6  # Counts, probabilities and their logarithms, and the copies that a round of EM makes.
 
 
@@ -26,22 +26,22 @@ class Graph:
         if not parents:
             raise ValueError("A network needs at least one variable.")
         self.names = list(parents)
-        self._numbers = {name: number for number, name in enumerate(self.names)}
+        self._indices = {name: index for index, name in enumerate(self.names)}
         self.families = [self._family(name, parents[name]) for name in self.names]
-        self.order = self._parents_first()
-        self.users = self._users_of_tables(shared or ())
-        self.table_of = {variable: table for table, users in enumerate(self.users) for variable in users}
+        self.order = self._topological_order()
+        self.tied = self._tied_variables(shared or ())
+        self.table_of = {variable: table for table, tied in enumerate(self.tied) for variable in tied}
 
     def __contains__(self, name: Any) -> bool:
         try:
-            return name in self._numbers
+            return name in self._indices
         except TypeError:  # It is not hashable.
             return False
 
-    def number(self, name: Any, role: str = "") -> int:
+    def index(self, name: Any, role: str = "") -> int:
         """The number of a variable. `role` says where the name was met."""
         if name in self:
-            return self._numbers[name]
+            return self._indices[name]
         texts = {str(known): known for known in self.names}
         close = get_close_matches(str(name), texts, 1)
         hint = f"Did you mean {texts[close[0]]!r}?" if close else f"It has {listed(self.names)}."
@@ -51,27 +51,27 @@ class Graph:
         return {self.names[family[-1]]: [self.names[parent] for parent in family[:-1]] for family in self.families}
 
     def shared(self) -> list[list[Any]]:
-        return [[self.names[variable] for variable in users] for users in self.users if len(users) > 1]
+        return [[self.names[variable] for variable in tied] for tied in self.tied if len(tied) > 1]
 
     def shapes(self, sizes: Sequence[int]) -> list[tuple[int, ...]]:
         """The shape of each table, if variables have `sizes` states and there is room for all the tables."""
-        shapes = [tuple(sizes[member] for member in self.families[users[0]]) for users in self.users]
+        shapes = [tuple(sizes[member] for member in self.families[tied[0]]) for tied in self.tied]
         cells = list(map(math.prod, shapes))
         largest = cells.index(max(cells))
         check_fits(
             cell_bytes(sum(cells), _BYTES_PER_CELL)[1],
-            f"With {cell_bytes(cells[largest], 0)[0]} for {self.names[self.users[largest][0]]!r}, the tables",
+            f"With {cell_bytes(cells[largest], 0)[0]} for {self.names[self.tied[largest][0]]!r}, the tables",
             "Give that variable fewer parents, or merge states.",
         )
-        if max(map(len, shapes)) > MOST_PARENTS + 1:
+        if max(map(len, shapes)) > MAX_PARENTS + 1:
             name = self.names[max(self.families, key=len)[-1]]
-            raise ValueError(f"{name!r} has more parents than the limit of {MOST_PARENTS}.")
+            raise ValueError(f"{name!r} has more parents than the limit of {MAX_PARENTS}.")
         return shapes
 
-    def kinds(self) -> list[list[int]]:
+    def state_groups(self) -> list[list[int]]:
         """Groups of variables that must have the same states, because they stand on one axis of a shared table."""
         group_of = [[variable] for variable in range(len(self.names))]
-        for first, *others in self.users:
+        for first, *others in self.tied:
             for other in others:
                 for left, right in zip(self.families[first], self.families[other], strict=True):
                     small, large = sorted((group_of[left], group_of[right]), key=len)
@@ -81,32 +81,32 @@ class Graph:
                             group_of[variable] = large
         return [sorted(group) for variable, group in enumerate(group_of) if group[0] == variable]
 
-    def ancestry(self, variables: Iterable[int]) -> set[int]:
+    def ancestors(self, variables: Iterable[int]) -> set[int]:
         """Some variables and all their ancestors."""
         found = set(variables)
-        waiting = list(found)
-        for variable in waiting:
+        queue = list(found)
+        for variable in queue:
             for parent in self.families[variable]:
                 if parent not in found:
                     found.add(parent)
-                    waiting.append(parent)
+                    queue.append(parent)
         return found
 
     def _family(self, name: Any, parents: Sequence[Any]) -> tuple[int, ...]:
-        numbers = [self.number(parent, f"which is named as a parent of {name!r}") for parent in parents]
-        if len(set(numbers)) < len(numbers):
+        indices = [self.index(parent, f"which is named as a parent of {name!r}") for parent in parents]
+        if len(set(indices)) < len(indices):
             raise ValueError(f"{name!r} has the parent {max(parents, key=parents.count)!r} twice.")
-        return *numbers, self._numbers[name]
+        return *indices, self._indices[name]
 
-    def _parents_first(self) -> list[int]:
+    def _topological_order(self) -> list[int]:
         try:
             return list(graphlib.TopologicalSorter({f[-1]: f[:-1] for f in self.families}).static_order())
         except graphlib.CycleError as error:
             cycle = listed((self.names[variable] for variable in error.args[1]), " -> ")
             raise ValueError(f"The graph has a cycle: {cycle}. Remove one of its edges.") from None
 
-    def _users_of_tables(self, shared: Iterable[Sequence[Any]]) -> list[list[int]]:
-        groups = [[self.number(name, "which is named in shared") for name in group] for group in shared if group]
+    def _tied_variables(self, shared: Iterable[Sequence[Any]]) -> list[list[int]]:
+        groups = [[self.index(name, "which is named in shared") for name in group] for group in shared if group]
         alone = set(range(len(self.names)))
         for group in groups:
             for variable in group:

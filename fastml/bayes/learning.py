@@ -8,25 +8,25 @@ import numpy as np
 
 from fastml.bayes.buckets import PRUNED
 from fastml.bayes.counting import count_cells, normalised
-from fastml.bayes.elimination import Elimination
+from fastml.bayes.elimination import VariableElimination
 from fastml.bayes.graph import Graph
-from fastml.bayes.joint import logarithms
-from fastml.bayes.pruning import prune, with_gaps
+from fastml.bayes.joint import log_tables
+from fastml.bayes.pruning import ever_missing, prune_barren
 from fastml.bayes.states import threads_for_columns
 from fastml.core.memory import Array
 from fastml.core.threads import parallel_map
 from fastml.features.categories import MISSING
 
-_SOFT_ROUNDS_BEFORE_HARD = 10
+_SOFT_WARMUP_ITER = 10
 
 
-class LearntTables(NamedTuple):
+class ParameterEstimate(NamedTuple):
     tables: list[Array]
     objectives: list[float]  # After each round.
     has_converged: bool
 
 
-class TableLearner:
+class ParameterEstimator:
     """Maximises Σ weight × ln P(row) + smoothing × Σ ln(cell). In `hard` EM a row stands for its best completion.
 
     Soft EM does not count a variable in a row that observes neither it nor a descendant. The row says nothing about
@@ -44,29 +44,31 @@ class TableLearner:
         n_threads: int,
     ) -> None:
         self._graph, self._smoothing, self._hard, self._n_threads = graph, float(smoothing), hard, n_threads
-        self._shapes, gaps = graph.shapes(sizes), with_gaps(codes)
+        self._shapes, missing = graph.shapes(sizes), ever_missing(codes)
         self._total_weight = codes.shape[1] if weights is None else float(weights.sum())
-        self._observed = self._count(codes, weights, graph.users)
-        needed = prune(graph, codes) if gaps and not hard else range(len(codes))
-        unobserved = {variable for variable in gaps if MISSING in codes[variable]}
+        self._observed = self._count(codes, weights, graph.tied)
+        needed = prune_barren(graph, codes) if missing and not hard else range(len(codes))
+        unobserved = {variable for variable in missing if MISSING in codes[variable]}
         self.needs_em, self.has_hidden = bool(unobserved), any(codes[variable].max() < 0 for variable in unobserved)
         if self.needs_em:
-            is_whole = [unobserved.isdisjoint(family) for family in graph.families]
-            self._settled = self._count(codes, weights, [[v for v in users if is_whole[v]] for users in graph.users])
-            variables = [variable for variable in needed if not is_whole[variable]]
-            self._elimination = Elimination(graph, sizes, variables, unobserved)
+            is_complete = [unobserved.isdisjoint(family) for family in graph.families]
+            self._fixed_counts = self._count(
+                codes, weights, [[v for v in tied if is_complete[v]] for tied in graph.tied]
+            )
+            variables = [variable for variable in needed if not is_complete[variable]]
+            self._elimination = VariableElimination(graph, sizes, variables, unobserved)
             members = {member for variable in variables for member in graph.families[variable]}
             self._rows, self._weights = _distinct_rows(codes, weights, {member: sizes[member] for member in members})
             self._codes = codes if len(self._rows) == codes.shape[1] else codes.take(self._rows, axis=1)
 
-    def by_counting(self) -> LearntTables:
+    def fit_complete(self) -> ParameterEstimate:
         tables = [normalised(counts, self._smoothing) for counts in self._observed]
-        return LearntTables(tables, [self._log_score(self._observed, logarithms(tables))], True)
+        return ParameterEstimate(tables, [self._log_score(self._observed, log_tables(tables))], True)
 
-    def by_em(self, start: list[Array] | np.random.Generator, max_iter: int, tol: float | None) -> LearntTables:
+    def fit_em(self, start: list[Array] | np.random.Generator, max_iter: int, tol: float | None) -> ParameterEstimate:
         """From some tables, or from random ones."""
         tables = start if isinstance(start, list) else self._random_start(start, tol)
-        return self._climb(tables, self._hard, max_iter, tol)
+        return self._run_em(tables, self._hard, max_iter, tol)
 
     def _random_start(self, rng: np.random.Generator, tol: float | None) -> list[Array]:
         """What was observed, plus random counts of about 1, which tell the states of a hidden variable apart.
@@ -78,45 +80,47 @@ class TableLearner:
             for counts in self._observed
         ]
         # From random tables hard EM would give some states no row, and never use them again.
-        return self._climb(tables, False, _SOFT_ROUNDS_BEFORE_HARD, tol).tables if self._hard else tables
+        return self._run_em(tables, False, _SOFT_WARMUP_ITER, tol).tables if self._hard else tables
 
-    def _climb(self, tables: list[Array], hard: bool, max_iter: int, tol: float | None) -> LearntTables:
-        counts, previous = self._expect(tables, hard)
+    def _run_em(self, tables: list[Array], hard: bool, max_iter: int, tol: float | None) -> ParameterEstimate:
+        counts, previous = self._e_step(tables, hard)
         objectives = []
         for _ in range(max_iter):
             tables = [normalised(table, self._smoothing) for table in counts]
-            counts, objective = self._expect(tables, hard)
+            counts, objective = self._e_step(tables, hard)
             objectives.append(objective)
             if tol is not None and objective - previous <= tol * self._total_weight:
-                return LearntTables(tables, objectives, True)
+                return ParameterEstimate(tables, objectives, True)
             previous = objective
-        return LearntTables(tables, objectives, tol is None)
+        return ParameterEstimate(tables, objectives, tol is None)
 
-    def _expect(self, tables: list[Array], hard: bool) -> tuple[list[Array], float]:
+    def _e_step(self, tables: list[Array], hard: bool) -> tuple[list[Array], float]:
         """The counts under some tables, and the tables' objective."""
-        logs = logarithms(tables)
-        result = self._elimination.run(logs, self._codes, self._n_threads, weights=self._weights, maximise=hard)
+        logs = log_tables(tables)
+        result = self._elimination.run(logs, self._codes, self._n_threads, weights=self._weights, maximize=hard)
         if result.log_probabilities.min() == -math.inf:
             row = self._rows[result.log_probabilities.argmin()]
             raise ValueError(f"Row {row} has probability zero under the starting tables. Set warm_start=False.")
-        counts = list(self._settled)
+        counts = list(self._fixed_counts)
         for table, expected in result.counts.items():
             counts[table] = counts[table] + expected.reshape(self._shapes[table])
-        return counts, float(np.sum(self._weights * result.log_probabilities)) + self._log_score(self._settled, logs)
+        return counts, float(np.sum(self._weights * result.log_probabilities)) + self._log_score(
+            self._fixed_counts, logs
+        )
 
     def _log_score(self, counts: list[Array], logs: list[Array]) -> float:
         """Σ (count + smoothing) × ln(cell), where 0 × ln 0 is 0."""
         factors = np.concatenate([table.ravel() for table in counts]) + self._smoothing
         return float(np.sum(factors * np.where(factors > 0, np.concatenate(logs), 0)))
 
-    def _count(self, codes: Array, weights: Array | None, users: list[list[int]]) -> list[Array]:
+    def _count(self, codes: Array, weights: Array | None, tied: list[list[int]]) -> list[Array]:
         def count(table: int) -> Array:
             counts = np.zeros(self._shapes[table])
-            for variable in users[table]:
+            for variable in tied[table]:
                 count_cells(codes, self._graph.families[variable], weights, counts)
             return counts
 
-        return parallel_map(count, range(len(users)), threads_for_columns(codes.shape[1], self._n_threads))
+        return parallel_map(count, range(len(tied)), threads_for_columns(codes.shape[1], self._n_threads))
 
 
 def _distinct_rows(codes: Array, weights: Array | None, sizes: dict[int, int]) -> tuple[Array, Array]:
@@ -131,7 +135,7 @@ def _distinct_rows(codes: Array, weights: Array | None, sizes: dict[int, int]) -
         keys = np.zeros(n_rows, np.int64)
         for variable, base in bases.items():
             keys = keys * base + (codes[variable] - PRUNED)
-        _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
-        weights = np.bincount(firsts[kinds], weights, n_rows)
+        _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        weights = np.bincount(firsts[inverse], weights, n_rows)
     rows = np.flatnonzero(weights)
     return rows, weights[rows]

@@ -8,8 +8,8 @@ import numpy as np
 from fastml.bayes.counting import MAX_COUNT
 from fastml.bayes.naive import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
 from fastml.bayes.spread import count_on_cluster
-from fastml.bayes.unlabelled import WordEM
-from fastml.bayes.word_table import WordTable, add_words, zero_counts
+from fastml.bayes.unlabelled import SemiSupervisedEM
+from fastml.bayes.word_table import FeatureCounts, add_feature_counts, zero_counts
 from fastml.core.checks import check_columns, check_rows, column_names
 from fastml.core.containers import is_dask
 from fastml.core.fitted_rows import RowEstimator
@@ -61,19 +61,19 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
             return self._fit_on_cluster(X, y, sample_weight, unlabelled)
         if unlabelled is None:
             return super().fit(X, y, sample_weight)
-        rows, n_rows = self._rows_to_learn(X, is_first=True)
-        batch = self._batch(*encode_labels(check_labels(y, n_rows)), sample_weight, is_first=True)
+        rows, n_rows = self._check_batch(X, is_first=True)
+        batch = self._labels(*encode_labels(check_labels(y, n_rows)), sample_weight, is_first=True)
         try:
-            others = _counts_only(check_rows(unlabelled, self._n_threads))
-            check_columns(type(self).__name__, unlabelled, others.n_columns, rows.n_columns, column_names(X))
+            extra = _check_counts(check_rows(unlabelled, self._n_threads))
+            check_columns(type(self).__name__, unlabelled, extra.n_columns, rows.n_columns, column_names(X))
         except ValueError as error:
             raise ValueError(f"The unlabelled rows: {error}") from None
         settings = float(self.unlabelled_weight), self._smoothing, self._priors_from, self.tol, self._n_threads
-        em = WordEM(rows, others, self.em == "soft", *settings)
-        n_rounds = em.helpful_rounds(batch, self.max_iter) if self.early_stopping else self.max_iter
-        [last] = deque(em.rounds(batch, n_rounds), maxlen=1)
-        self._keep(last.table, np.array(last.objectives))
-        self._keep_classes(batch, last.expected_rows)
+        em = SemiSupervisedEM(rows, extra, self.em == "soft", *settings)
+        n_iter = em.select_n_iter(batch, self.max_iter) if self.early_stopping else self.max_iter
+        [last] = deque(em.iterates(batch, n_iter), maxlen=1)
+        self._set_fitted(last.table, np.array(last.objectives))
+        self._set_classes(batch, last.expected_counts)
         self._keep_columns(rows.n_columns, column_names(X))
         return self
 
@@ -91,27 +91,27 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
         self._check_params()
         if unlabelled is not None:
             raise ValueError("EM on unlabelled rows does not run on a Dask cluster. Compute the arrays first.")
-        classes, weights, counts, names = count_on_cluster(X, y, sample_weight, _counts_only)
-        batch = self._batch(classes, np.arange(len(classes)), weights, is_first=True)  # A row stands for each class.
-        self._keep(WordTable(counts, self._smoothing), np.zeros(0))
-        self._keep_classes(batch)
+        classes, weights, counts, names = count_on_cluster(X, y, sample_weight, _check_counts)
+        batch = self._labels(classes, np.arange(len(classes)), weights, is_first=True)  # A row stands for each class.
+        self._set_fitted(FeatureCounts(counts, self._smoothing), np.zeros(0))
+        self._set_classes(batch)
         self._keep_columns(counts.shape[1], names)
         return self
 
-    def _rows_to_learn(self, X: Any, is_first: bool) -> tuple[Rows, int]:
-        rows = _counts_only(self._training_rows(X) if is_first else self._batch_rows(X))
+    def _check_batch(self, X: Any, is_first: bool) -> tuple[Rows, int]:
+        rows = _check_counts(self._training_rows(X) if is_first else self._batch_rows(X))
         return rows, rows.n_rows
 
-    def _learn(self, X: Any, rows: Rows, batch: LabelBatch) -> None:
+    def _fit_batch(self, X: Any, rows: Rows, batch: LabelBatch) -> None:
         counts = zero_counts(len(batch.classes), rows.n_columns) if batch.is_first else self._table.counts
         counts = np.require(counts, requirements=["C", "W"])  # joblib maps large arrays read-only.
-        add_words(rows, batch.members(), batch.weights, counts, self._n_threads)
-        self._keep(WordTable(counts, self._smoothing), np.zeros(0))
-        self._keep_classes(batch)
+        add_feature_counts(rows, batch.rows_by_class(), batch.weights, counts, self._n_threads)
+        self._set_fitted(FeatureCounts(counts, self._smoothing), np.zeros(0))
+        self._set_classes(batch)
         if batch.is_first:
             self._keep_columns(rows.n_columns, column_names(X))
 
-    def _keep(self, table: WordTable, objectives: Array) -> None:
+    def _set_fitted(self, table: FeatureCounts, objectives: Array) -> None:
         self._table, self.objectives_, self.n_iter_ = table, objectives, max(len(objectives), 1)
 
     def _log_likelihoods(self, X: Any) -> Array:
@@ -124,15 +124,17 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
         counts = self._table.counts
         cells = np.flatnonzero(counts)
         table = {"n_columns": counts.shape[1], "cells": cells, "counts": counts.ravel()[cells]}
-        own = {"smoothing": self._table.smoothing, "objectives": self.objectives_}
-        return super()._state() | self._class_state() | table | own
+        fitted = {"smoothing": self._table.smoothing, "objectives": self.objectives_}
+        return super()._state() | self._class_state() | table | fitted
 
     def _restore(self, state: State) -> None:
         self._restore_classes(state)
         whole(1).check("n_columns", state["n_columns"])
         counts, cells = zero_counts(len(self.classes_), state["n_columns"]), state.array("cells", (None,), np.int64)
         counts.ravel()[cells] = restored_counts(state, "counts", cells.shape)
-        self._keep(WordTable(counts, restored_smoothing(state)), state.array("objectives", (None,), np.float64))
+        self._set_fitted(
+            FeatureCounts(counts, restored_smoothing(state)), state.array("objectives", (None,), np.float64)
+        )
         self._restore_columns(state, state["n_columns"])
 
     def __sklearn_tags__(self) -> Any:
@@ -141,7 +143,7 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
         return tags
 
 
-def _counts_only(rows: Rows) -> Rows:
+def _check_counts(rows: Rows) -> Rows:
     if float(rows.data.max(initial=0)) > MAX_COUNT:
         raise ValueError("X holds values too large to compute with. Scale its columns down.")
     if rows.data.min(initial=0) < 0:

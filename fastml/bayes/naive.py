@@ -17,7 +17,7 @@ from fastml.core.targets import check_labels, check_weights, encode_labels
 from fastml.distributed.collections import lazily
 
 # Without any smoothing, one row could rule out every class.
-LEAST_SMOOTHING = 1e-10
+MIN_SMOOTHING = 1e-10
 PRIORS = NONE | Rule(
     "a list of probabilities that sum to 1",
     lambda x: (
@@ -41,7 +41,7 @@ class LabelBatch(NamedTuple):
     def class_counts(self) -> Array:
         return np.bincount(self.codes, self.weights, len(self.classes))
 
-    def members(self) -> list[Array]:
+    def rows_by_class(self) -> list[Array]:
         """The rows of each class that have any weight."""
         rows = np.flatnonzero(self.weights)
         sizes = np.bincount(self.codes[rows], minlength=len(self.classes))
@@ -53,17 +53,17 @@ class NaiveBayes(Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from rows and their labels. A row of weight 2 counts as two rows."""
-        rows, n_rows = self._rows_to_learn(X, is_first=True)
-        self._learn(X, rows, self._batch(*encode_labels(check_labels(y, n_rows)), sample_weight, is_first=True))
+        rows, n_rows = self._check_batch(X, is_first=True)
+        self._fit_batch(X, rows, self._labels(*encode_labels(check_labels(y, n_rows)), sample_weight, is_first=True))
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch, with the result of one `fit` on all rows so far. The first call needs `classes`: all labels."""
         refuse_dask(X, "partial_fit")
         known = getattr(self, "classes_", None)
-        rows, n_rows = self._rows_to_learn(X, is_first=known is None)
+        rows, n_rows = self._check_batch(X, is_first=known is None)
         classes = settled_classes(classes, known)
-        self._learn(X, rows, self._batch(classes, batch_codes(classes, y, n_rows), sample_weight, known is None))
+        self._fit_batch(X, rows, self._labels(classes, batch_codes(classes, y, n_rows), sample_weight, known is None))
         return self
 
     def predict(self, X: Any) -> Array:
@@ -77,13 +77,13 @@ class NaiveBayes(Classifier):
     def predict_proba(self, X: Any) -> Array:
         """p(class | row), in the order of `classes_`."""
         if is_dask(X):
-            return self._lazy_table("predict_proba", X)
+            return self._lazy_scores("predict_proba", X)
         return softmax(self.predict_joint_log_proba(X))
 
     def predict_log_proba(self, X: Any) -> Array:
         """log p(class | row), which tells classes apart long after `predict_proba` has rounded them to 0."""
         if is_dask(X):
-            return self._lazy_table("predict_log_proba", X)
+            return self._lazy_scores("predict_log_proba", X)
         joint = self.predict_joint_log_proba(X)
         joint -= joint.max(axis=1, keepdims=True)
         return joint - np.log(np.exp(joint).sum(axis=1, keepdims=True))
@@ -91,7 +91,7 @@ class NaiveBayes(Classifier):
     def predict_joint_log_proba(self, X: Any) -> Array:
         """log p(class, row)"""
         if is_dask(X):
-            return self._lazy_table("predict_joint_log_proba", X)
+            return self._lazy_scores("predict_joint_log_proba", X)
         self._check_fitted()
         scores = self._log_likelihoods(X)
         if not np.isfinite(scores).all():
@@ -108,15 +108,15 @@ class NaiveBayes(Classifier):
         self._check_fitted()
         return logs(self._priors)
 
-    def _lazy_table(self, method: str, X: Any) -> Any:
+    def _lazy_scores(self, method: str, X: Any) -> Any:
         self._check_fitted()
         return lazily(self, method, X, np.float64, self.classes_)
 
-    def _rows_to_learn(self, X: Any, is_first: bool) -> tuple[Any, int]:
+    def _check_batch(self, X: Any, is_first: bool) -> tuple[Any, int]:
         """X in checked form, and its number of rows."""
         raise NotImplementedError
 
-    def _learn(self, X: Any, rows: Any, batch: LabelBatch) -> None:
+    def _fit_batch(self, X: Any, rows: Any, batch: LabelBatch) -> None:
         """Count the rows, and end with `_keep_classes`."""
         raise NotImplementedError
 
@@ -128,7 +128,7 @@ class NaiveBayes(Classifier):
         """The priors, or None if they are the classes' shares."""
         raise NotImplementedError
 
-    def _batch(self, classes: Array, codes: Array, sample_weight: Any, is_first: bool) -> LabelBatch:
+    def _labels(self, classes: Array, codes: Array, sample_weight: Any, is_first: bool) -> LabelBatch:
         if (priors := self._fixed_priors(len(classes))) is not None and len(priors) != len(classes):
             raise ValueError(f"There are {len(priors)} priors, but the number of classes is {len(classes)}.")
         weights = check_weights(sample_weight, len(codes))
@@ -140,7 +140,7 @@ class NaiveBayes(Classifier):
         fixed = self._fixed_priors(len(class_counts))
         return normalised(class_counts if fixed is None else np.array(fixed), 0)
 
-    def _keep_classes(self, batch: LabelBatch, expected_counts: Array | float = 0) -> None:
+    def _set_classes(self, batch: LabelBatch, expected_counts: Array | float = 0) -> None:
         counts = batch.class_counts + expected_counts + (0 if batch.is_first else self.class_count_)
         self.classes_: Array = batch.classes
         self.class_count_: Array = counts
@@ -166,7 +166,7 @@ class DiscreteNaiveBayes(NaiveBayes):
 
     @property
     def _smoothing(self) -> float:
-        return min(max(float(self.alpha), LEAST_SMOOTHING), MAX_COUNT)
+        return min(max(float(self.alpha), MIN_SMOOTHING), MAX_COUNT)
 
     def _fixed_priors(self, n_classes: int) -> Any:
         return np.ones(n_classes) if self.class_prior is None and not self.fit_prior else self.class_prior
@@ -180,6 +180,6 @@ def restored_counts(state: State, name: str, shape: tuple[int | None, ...]) -> A
 
 
 def restored_smoothing(state: State) -> float:
-    if not LEAST_SMOOTHING <= state.value("smoothing", float) <= MAX_COUNT:
+    if not MIN_SMOOTHING <= state.value("smoothing", float) <= MAX_COUNT:
         raise ValueError("smoothing is out of range")
     return state["smoothing"]

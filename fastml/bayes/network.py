@@ -10,11 +10,11 @@ import numpy as np
 from fastml.bayes.counting import warn_of_unfinished_em
 from fastml.bayes.elimination import EliminationResult
 from fastml.bayes.graph import Graph
-from fastml.bayes.joint import Joint
-from fastml.bayes.learning import LearntTables, TableLearner
-from fastml.bayes.outline import PARENTS, SHARED, STATES, outline, restored, state_of
-from fastml.bayes.states import encode, find_states, read_columns, table_of_rows
-from fastml.bayes.tables import ProbabilityTables, joint_of_tables
+from fastml.bayes.joint import JointDistribution
+from fastml.bayes.learning import ParameterEstimate, ParameterEstimator
+from fastml.bayes.outline import PARENTS, SHARED, STATES, joint_from_state, joint_to_state, structure_of
+from fastml.bayes.states import check_table, encode, find_states, read_columns
+from fastml.bayes.tables import ProbabilityTables, joint_from_tables
 from fastml.core.errors import counted
 from fastml.core.estimator import ThreadedEstimator
 from fastml.core.memory import Array, check_fits
@@ -23,7 +23,7 @@ from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Rule, Seed, d
 from fastml.core.targets import check_weights, is_missing
 from fastml.features.categories import MISSING
 
-_RUNS_WITH_HIDDEN = 5
+_N_INIT_HIDDEN = 5
 
 
 class BayesianNetwork(ThreadedEstimator):
@@ -79,7 +79,7 @@ class BayesianNetwork(ThreadedEstimator):
         network = cls(parents=parents, **params)
         network._check_params()
         Rule("a dict from variables to tables", lambda x: isinstance(x, Mapping)).check("tables", tables)
-        network._keep(joint_of_tables(Graph(parents, network.shared), network.states or {}, tables), [])
+        network._set_fitted(joint_from_tables(Graph(parents, network.shared), network.states or {}, tables), [])
         return network.set_params(states={name: list(states) for name, states in network.states_.items()})
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -87,31 +87,31 @@ class BayesianNetwork(ThreadedEstimator):
         self._check_params()
         _check_no_labels(y)
         n_threads = self._n_threads
-        graph = Graph(dict.fromkeys(table_of_rows(X), ()) if self.parents is None else self.parents, self.shared)
+        graph = Graph(dict.fromkeys(check_table(X), ()) if self.parents is None else self.parents, self.shared)
         columns = read_columns(graph, X, n_threads)
         start = self._joint if self.warm_start and self.__sklearn_is_fitted__() else None
         states = find_states(graph, {**(self.states_ if start else {}), **(self.states or {})}, columns)
-        if start and outline(start.graph, start.states) != outline(graph, states):
+        if start and structure_of(start.graph, start.states) != structure_of(graph, states):
             raise ValueError("warm_start needs the parents, states and shared tables that the network has now.")
         codes = encode(graph, states, columns, n_threads)
         weights = None if sample_weight is None else np.array(check_weights(sample_weight, codes.shape[1]))
         sizes, hard = list(map(len, states)), self.em == "hard"
-        learner = TableLearner(graph, sizes, codes, weights, self.smoothing, hard, n_threads)
-        learnt = self._by_em(learner, start) if learner.needs_em else learner.by_counting()
-        self._keep(Joint(graph, states, learnt.tables), learnt.objectives)
+        estimator = ParameterEstimator(graph, sizes, codes, weights, self.smoothing, hard, n_threads)
+        estimate = self._fit_em(estimator, start) if estimator.needs_em else estimator.fit_complete()
+        self._set_fitted(JointDistribution(graph, states, estimate.tables), estimate.objectives)
         return self
 
     def query(self, variable: Any, given: Mapping[Any, Any] | None = None) -> dict[Any, float]:
         """P(variable | given), by state. For a list of variables the keys are tuples of states."""
         targets, is_joint = self._targets(variable)
-        answer = _possible(self._joint.posteriors(self._evidence(given), targets, 1), given).posteriors[0]
+        answer = _check_possible(self._joint.posteriors(self._evidence(given), targets, 1), given).posteriors[0]
         states = [self._joint.states[target].values for target in targets]
         return dict(zip(product(*states) if is_joint else states[0], answer.tolist(), strict=True))
 
     def most_probable(self, given: Mapping[Any, Any] | None = None) -> dict[Any, Any]:
         """The states of all the other variables that together are the most probable."""
         codes = self._evidence(given)
-        _possible(self._joint.complete(codes, 1), given)
+        _check_possible(self._joint.map_assignment(codes, 1), given)
         observed = {name for name, state in dict({} if given is None else given).items() if not is_missing(state)}
         found = zip(self._joint.graph.names, self._joint.states, codes[:, 0], strict=True)
         return {name: states.values[code] for name, states, code in found if name not in observed}
@@ -119,13 +119,13 @@ class BayesianNetwork(ThreadedEstimator):
     def posteriors(self, X: Any, variable: Any) -> Array:
         """`query` with each row as the evidence: an array with an axis for the rows and one for each variable."""
         targets, _ = self._targets(variable)
-        result = _possible(self._joint.posteriors(self._encode(X), targets, self._n_threads))
+        result = _check_possible(self._joint.posteriors(self._encode(X), targets, self._n_threads))
         return result.posteriors.reshape(-1, *(self._joint.sizes[target] for target in targets))
 
     def impute(self, X: Any) -> dict[Any, Array]:
         """A column for every variable, in which `most_probable` has filled each row's gaps."""
         codes = self._encode(X)
-        _possible(self._joint.complete(codes, self._n_threads))
+        _check_possible(self._joint.map_assignment(codes, self._n_threads))
         return self._decode(codes)
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> dict[Any, Array]:
@@ -148,16 +148,16 @@ class BayesianNetwork(ThreadedEstimator):
         weights = check_weights(sample_weight, len(scores))
         return float(np.average(scores[weights > 0], weights=weights[weights > 0]))
 
-    def _by_em(self, learner: TableLearner, start: Joint | None) -> LearntTables:
-        n_runs = (_RUNS_WITH_HIDDEN if learner.has_hidden else 1) if self.n_init == "auto" else int(self.n_init)
+    def _fit_em(self, estimator: ParameterEstimator, start: JointDistribution | None) -> ParameterEstimate:
+        n_runs = (_N_INIT_HIDDEN if estimator.has_hidden else 1) if self.n_init == "auto" else int(self.n_init)
         origin = start.tables if start else np.random.default_rng(draw_seed(self.random_state))
-        runs = (learner.by_em(origin, self.max_iter, self.tol) for _ in range(1 if start else n_runs))
+        runs = (estimator.fit_em(origin, self.max_iter, self.tol) for _ in range(1 if start else n_runs))
         best = max(runs, key=lambda run: run.objectives[-1])
         if not best.has_converged:
             warn_of_unfinished_em(self.max_iter)
         return best
 
-    def _keep(self, joint: Joint, objectives: list[float]) -> None:
+    def _set_fitted(self, joint: JointDistribution, objectives: list[float]) -> None:
         self._joint, self.tables_ = joint, ProbabilityTables(joint)
         lists = {states: list(states.values) for states in set(joint.states)}
         self.states_ = {name: lists[states] for name, states in zip(joint.graph.names, joint.states, strict=True)}
@@ -166,7 +166,7 @@ class BayesianNetwork(ThreadedEstimator):
     def _targets(self, variable: Any) -> tuple[list[int], bool]:
         self._check_fitted()
         is_joint = isinstance(variable, list | tuple) and variable not in self._joint.graph
-        targets = list(map(self._joint.graph.number, variable if is_joint else [variable]))
+        targets = list(map(self._joint.graph.index, variable if is_joint else [variable]))
         if not 0 < len(set(targets)) == len(targets):
             raise ValueError(f"Ask for at least one variable, and for each only once, not for {variable!r:.200}.")
         return targets, is_joint
@@ -177,7 +177,7 @@ class BayesianNetwork(ThreadedEstimator):
             raise ValueError(f"given must be a dict from variables to states, not {given!r:.60}.")
         codes = [MISSING if size > 1 else 0 for size in self._joint.sizes]
         for name, state in () if given is None else given.items():
-            variable = self._joint.graph.number(name)
+            variable = self._joint.graph.index(name)
             if not is_missing(state):
                 codes[variable] = self._joint.states[variable].code(state, name)
         return np.array(codes, np.int32).reshape(-1, 1)
@@ -192,10 +192,10 @@ class BayesianNetwork(ThreadedEstimator):
         return {name: states.column(column) for name, states, column in columns}
 
     def _state(self) -> dict[str, Any]:
-        return state_of(self._joint) | {"objectives": self.objectives_}
+        return joint_to_state(self._joint) | {"objectives": self.objectives_}
 
     def _restore(self, state: State) -> None:
-        self._keep(restored(state), state.array("objectives", (None,), np.float64).tolist())
+        self._set_fitted(joint_from_state(state), state.array("objectives", (None,), np.float64).tolist())
 
 
 def _check_no_labels(y: Any) -> None:
@@ -203,7 +203,7 @@ def _check_no_labels(y: Any) -> None:
         raise ValueError("A network takes no y. Make the labels one of its variables, and a column of X.")
 
 
-def _possible(result: EliminationResult, given: Mapping[Any, Any] | None = None) -> EliminationResult:
+def _check_possible(result: EliminationResult, given: Mapping[Any, Any] | None = None) -> EliminationResult:
     row = result.log_probabilities.argmin()
     if result.log_probabilities[row] == -math.inf:
         evidence = f"in row {row}" if given is None else f"{dict(given)!r:.200}"

@@ -10,41 +10,41 @@ import numpy as np
 
 from fastml.core.memory import offsets_of
 
-_MOST_AXES = 32
-MOST_SHARES = 2**_MOST_AXES  # Hardly any memory holds more cells, so time spent on ranking such steps would be lost.
-_WORTH_A_SECOND_TRY = 2**22
-Neighbours = dict[int, set[int]]
+_MAX_AXES = 32
+MAX_COST = 2**_MAX_AXES  # Hardly any memory holds more cells, so time spent on ranking such steps would be lost.
+_MIN_COST_FOR_RCM = 2**22
+Adjacency = dict[int, set[int]]
 
 
 class EliminationOrder(NamedTuple):
-    n_shares: float  # The cells of all the tables on the way, or infinity if they pass the limit.
+    n_cells: float  # The cells of all the tables on the way, or infinity if they pass the limit.
     variables: list[int]
 
 
 def elimination_order(scopes: Sequence[Sequence[int]], sizes: Sequence[int], limit: int) -> EliminationOrder:
     """The variables of some factors, in the better of two orders. Past `limit` cells, the order is only rough."""
-    greedy = _by_least_fill(_neighbours(scopes), sizes, limit)
-    if min(greedy.n_shares, limit) < _WORTH_A_SECOND_TRY:
+    greedy = _weighted_min_fill(_interaction_graph(scopes), sizes, limit)
+    if min(greedy.n_cells, limit) < _MIN_COST_FOR_RCM:
         return greedy
-    sweep = _by_sweep(_neighbours(scopes), sizes, limit)
-    return sweep if sweep.n_shares < greedy.n_shares else greedy
+    rcm = _reverse_cuthill_mckee(_interaction_graph(scopes), sizes, limit)
+    return rcm if rcm.n_cells < greedy.n_cells else greedy
 
 
-def _neighbours(scopes: Iterable[Sequence[int]]) -> Neighbours:
-    neighbours: Neighbours = {}
+def _interaction_graph(scopes: Iterable[Sequence[int]]) -> Adjacency:
+    neighbors: Adjacency = {}
     for scope in scopes:
         for variable in scope:
-            neighbours.setdefault(variable, set()).update(scope)
-    for variable, around in neighbours.items():
-        around.remove(variable)
-    return neighbours
+            neighbors.setdefault(variable, set()).update(scope)
+    for variable, adjacent in neighbors.items():
+        adjacent.remove(variable)
+    return neighbors
 
 
-def _cells(variable: int, around: set[int], sizes: Sequence[int]) -> float:
-    return math.prod(map(sizes.__getitem__, around), start=sizes[variable]) if len(around) < _MOST_AXES else math.inf
+def _cells(variable: int, adjacent: set[int], sizes: Sequence[int]) -> float:
+    return math.prod(map(sizes.__getitem__, adjacent), start=sizes[variable]) if len(adjacent) < _MAX_AXES else math.inf
 
 
-def _by_least_fill(neighbours: Neighbours, sizes: Sequence[int], limit: int) -> EliminationOrder:
+def _weighted_min_fill(neighbors: Adjacency, sizes: Sequence[int], limit: int) -> EliminationOrder:
     """Greedy weighted min-fill.
 
     Eliminating a variable joins all its neighbours. The next to go is the one whose new edges weigh least, where an
@@ -52,57 +52,57 @@ def _by_least_fill(neighbours: Neighbours, sizes: Sequence[int], limit: int) -> 
     """
 
     def cost(variable: int) -> tuple[float, float, int]:
-        around = neighbours[variable]
-        if (cells := _cells(variable, around, sizes)) > limit:
-            return math.inf, len(around), variable
-        twice = sum([sizes[a] * (sum(map(sizes.__getitem__, around - neighbours[a])) - sizes[a]) for a in around])
+        adjacent = neighbors[variable]
+        if (cells := _cells(variable, adjacent, sizes)) > limit:
+            return math.inf, len(adjacent), variable
+        twice = sum([sizes[a] * (sum(map(sizes.__getitem__, adjacent - neighbors[a])) - sizes[a]) for a in adjacent])
         return twice // 2, cells, variable
 
-    costs = {variable: cost(variable) for variable in neighbours}
+    costs = {variable: cost(variable) for variable in neighbors}
     queue = sorted(costs.values())
     order: list[int] = []
-    n_shares = 0.0
+    n_cells = 0.0
     while costs:
         fill, cells, variable = entry = heapq.heappop(queue)
         if costs.get(variable) != entry:  # It was queued again since.
             continue
-        n_shares += cells
-        if fill == math.inf or n_shares > limit:  # Rows that observe most of the rest may still be within reach.
-            return EliminationOrder(math.inf, order + sorted(costs, key=lambda other: len(neighbours[other])))
+        n_cells += cells
+        if fill == math.inf or n_cells > limit:  # Rows that observe most of the rest may still be within reach.
+            return EliminationOrder(math.inf, order + sorted(costs, key=lambda other: len(neighbors[other])))
         del costs[variable]
         order.append(variable)
-        around, changed = neighbours.pop(variable), set()
-        for other in around:
-            neighbours[other].remove(variable)
-        for a, b in combinations(around, 2) if fill else ():
-            if b not in neighbours[a]:
-                for other in (neighbours[a] & neighbours[b]) - around:
+        adjacent, changed = neighbors.pop(variable), set()
+        for other in adjacent:
+            neighbors[other].remove(variable)
+        for a, b in combinations(adjacent, 2) if fill else ():
+            if b not in neighbors[a]:
+                for other in (neighbors[a] & neighbors[b]) - adjacent:
                     costs[other] = costs[other][0] - sizes[a] * sizes[b], *costs[other][1:]
                     changed.add(other)
-                neighbours[a].add(b)
-                neighbours[b].add(a)
-        costs |= {other: cost(other) for other in around}
-        for other in changed | around:
+                neighbors[a].add(b)
+                neighbors[b].add(a)
+        costs |= {other: cost(other) for other in adjacent}
+        for other in changed | adjacent:
             heapq.heappush(queue, costs[other])
-    return EliminationOrder(n_shares, order)
+    return EliminationOrder(n_cells, order)
 
 
-def _by_sweep(neighbours: Neighbours, sizes: Sequence[int], limit: int) -> EliminationOrder:
+def _reverse_cuthill_mckee(neighbors: Adjacency, sizes: Sequence[int], limit: int) -> EliminationOrder:
     """One front from end to end. A greedy order opens many on a grid or an unrolled model, and they merge too wide."""
     from scipy.sparse import csgraph, csr_array
 
-    variables = list(neighbours)
+    variables = list(neighbors)
     number = {variable: n for n, variable in enumerate(variables)}
-    edges = [number[other] for around in neighbours.values() for other in around]
-    offsets = offsets_of(np.array(list(map(len, neighbours.values())))).astype(np.int32)
+    edges = [number[other] for adjacent in neighbors.values() for other in adjacent]
+    offsets = offsets_of(np.array(list(map(len, neighbors.values())))).astype(np.int32)
     graph = csr_array((np.ones(len(edges)), np.array(edges, np.int32), offsets), (len(variables),) * 2)
     order = [variables[n] for n in csgraph.reverse_cuthill_mckee(graph.sorted_indices(), symmetric_mode=True)]
-    place, n_shares = {variable: n for n, variable in enumerate(order)}, 0.0
+    place, n_cells = {variable: n for n, variable in enumerate(order)}, 0.0
     for variable in order:
-        around = {other for other in neighbours[variable] if place[other] > place[variable]}
-        n_shares += _cells(variable, around, sizes)
-        if n_shares > limit:
+        adjacent = {other for other in neighbors[variable] if place[other] > place[variable]}
+        n_cells += _cells(variable, adjacent, sizes)
+        if n_cells > limit:
             return EliminationOrder(math.inf, order)
-        if around:  # The first of them to go inherits the others.
-            neighbours[min(around, key=place.__getitem__)] |= around
-    return EliminationOrder(n_shares, order)
+        if adjacent:  # The first of them to go inherits the others.
+            neighbors[min(adjacent, key=place.__getitem__)] |= adjacent
+    return EliminationOrder(n_cells, order)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from fastml.bayes.graph import Graph
-from fastml.bayes.joint import Joint
+from fastml.bayes.joint import JointDistribution
 from fastml.bayes.states import States, find_states
 from fastml.core.model_file import State
 from fastml.core.parameters import Rule, whole
 
-MOST_STATES = 2**24
+MAX_STATES = 2**24
 
 
 def _is_list(value: Any) -> bool:
@@ -20,7 +20,7 @@ def _is_list(value: Any) -> bool:
 
 
 def _are_states(value: Any) -> bool:
-    return whole(1, MOST_STATES).allows(value) or _is_list(value.tolist() if isinstance(value, np.ndarray) else value)
+    return whole(1, MAX_STATES).allows(value) or _is_list(value.tolist() if isinstance(value, np.ndarray) else value)
 
 
 PARENTS = Rule(
@@ -28,23 +28,25 @@ PARENTS = Rule(
     lambda x: isinstance(x, Mapping) and all(map(_is_list, x.values())),
 )
 STATES = Rule(
-    f"a dict from variables to lists of states, or to numbers of states up to {MOST_STATES:,}",
+    f"a dict from variables to lists of states, or to numbers of states up to {MAX_STATES:,}",
     lambda x: isinstance(x, Mapping) and all(map(_are_states, x.values())),
 )
 SHARED = Rule("a list of lists of variables", lambda x: isinstance(x, list | tuple) and all(map(_is_list, x)))
 
 
-def outline(graph: Graph, states: Sequence[States]) -> dict[str, Any]:
+def structure_of(graph: Graph, states: Sequence[States]) -> dict[str, Any]:
     """A network without its tables, as plain values. Variables that must have the same states list them once."""
-    listed = {graph.names[kind[0]]: states[kind[0]].values for kind in graph.kinds()}
+    listed = {graph.names[kind[0]]: states[kind[0]].values for kind in graph.state_groups()}
     return {"parents": graph.parents(), "shared": graph.shared(), "states": listed}
 
 
-def state_of(joint: Joint) -> dict[str, Any]:
-    return outline(joint.graph, joint.states) | {"cells": np.concatenate([table.ravel() for table in joint.tables])}
+def joint_to_state(joint: JointDistribution) -> dict[str, Any]:
+    return structure_of(joint.graph, joint.states) | {
+        "cells": np.concatenate([table.ravel() for table in joint.tables])
+    }
 
 
-def restored(state: State) -> Joint:
+def joint_from_state(state: State) -> JointDistribution:
     for name, rule in ("parents", PARENTS), ("shared", SHARED), ("states", STATES):
         rule.check(name, state[name])
     if not all(isinstance(states, list) for states in state["states"].values()):
@@ -57,4 +59,4 @@ def restored(state: State) -> Joint:
     tables = list(map(np.reshape, np.split(cells, ends[:-1]), shapes))
     if not 0 <= cells.min() <= cells.max() <= 1 or any(abs(t.sum(axis=-1) - 1).max() > 1e-6 for t in tables):
         raise ValueError("a table holds no probabilities")
-    return Joint(graph, states, tables)
+    return JointDistribution(graph, states, tables)

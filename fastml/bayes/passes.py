@@ -18,9 +18,9 @@ from fastml.bayes.buckets import (
     EliminationPlan,
     Record,
     RowBuckets,
-    find_cells,
-    lay_out_steps,
-    place_factors,
+    align_factor,
+    plan_steps,
+    reduce_factors,
 )
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
@@ -28,15 +28,15 @@ from fastml.core.memory import Array
 _CELLS_PER_CALL = 2**23
 
 
-class FactorCells(NamedTuple):
+class FactorBuffers(NamedTuple):
     """`logs` and `beliefs` hold the plan's factors and then a row's messages."""
 
     logs: Array
     beliefs: Array
-    shares: Array
+    conditionals: Array
 
 
-class EliminatedRows(NamedTuple):
+class EliminationRows(NamedTuple):
     """Rows and what is found out about each. What is not wanted has no columns."""
 
     codes: Array  # int32, variables by rows.
@@ -47,15 +47,15 @@ class EliminatedRows(NamedTuple):
 
 
 @kernel
-def advance(
+def eliminate_rows(
     plan: EliminationPlan,
-    rows: EliminatedRows,
+    rows: EliminationRows,
     buckets: RowBuckets,
-    cells: FactorCells,
+    buffers: FactorBuffers,
     span: tuple[int, int],
     n_done: int,
-    maximise: bool,
-    go_back: bool,
+    maximize: bool,
+    backward: bool,
 ) -> tuple[int, int, int, float]:
     """Work on a span of rows, the first of which has `n_done` chunks behind it, until it is time to return to Python.
 
@@ -63,13 +63,13 @@ def advance(
     """
     budget, n_posteriors = _CELLS_PER_CALL, rows.posteriors.shape[1]
     for row in range(span[0], span[1]):
-        n_constants, n_axes = place_factors(plan, rows.codes, row, buckets)
-        n_steps, n_cells = lay_out_steps(plan, buckets, n_axes)
+        n_constants, n_axes = reduce_factors(plan, rows.codes, row, buckets)
+        n_steps, n_cells = plan_steps(plan, buckets, n_axes)
         budget -= len(plan.axes)
-        if n_cells > len(cells.shares):
+        if n_cells > len(buffers.conditionals):
             return row, 0, n_steps, n_cells
         n_chunks = 0
-        for turn in range(2 * n_steps if go_back else n_steps):
+        for turn in range(2 * n_steps if backward else n_steps):
             step = buckets.steps[uint64(min(turn, 2 * n_steps - 1 - turn))]
             for chunk in range(step["n_chunks"]):
                 if n_chunks >= n_done:
@@ -77,17 +77,17 @@ def advance(
                         return row, n_chunks, 0, 0.0
                     if turn < n_steps:
                         start, width, n_states = _chunk(plan, step, chunk)
-                        cells.shares[start : start + width * n_states] = 0.0
-                        budget -= _visit(plan, buckets, cells, step, chunk, False)
-                        _send(plan, buckets, cells, step, chunk, maximise, rows.weights[row])
+                        buffers.conditionals[start : start + width * n_states] = 0.0
+                        budget -= _visit_factors(plan, buckets, buffers, step, chunk, False)
+                        _marginalize(plan, buckets, buffers, step, chunk, maximize, rows.weights[row])
                     else:
-                        _weigh(plan, buckets, cells, step, chunk, rows, row)
-                        budget -= _visit(plan, buckets, cells, step, chunk, True)
+                        _joint_posterior(plan, buckets, buffers, step, chunk, rows, row)
+                        budget -= _visit_factors(plan, buckets, buffers, step, chunk, True)
                 n_chunks += 1
-        _finish(buckets, cells, n_constants, n_steps, rows, row)
+        _finish(buckets, buffers, n_constants, n_steps, rows, row)
         for cell in range(n_posteriors):
             source = plan.n_cells - n_posteriors + cell
-            rows.posteriors[row, cell], cells.beliefs[source] = cells.beliefs[source], 0.0
+            rows.posteriors[row, cell], buffers.beliefs[source] = buffers.beliefs[source], 0.0
         n_done = 0
         if budget < 0:
             return row + 1, 0, 0, 0.0
@@ -98,94 +98,96 @@ def advance(
 def _chunk(plan: EliminationPlan, step: Record, chunk: int) -> tuple[Any, Any, Any]:
     """Where a chunk's shares start, and their shape."""
     width, n_states = step["width"], plan.sizes[step["variable"]]
-    return step["shares"] + chunk * width * n_states, width, n_states
+    return step["start"] + chunk * width * n_states, width, n_states
 
 
 @inlined
-def _visit(plan: EliminationPlan, buckets: RowBuckets, cells: FactorCells, step: Record, chunk: int, back: bool) -> int:
+def _visit_factors(
+    plan: EliminationPlan, buckets: RowBuckets, buffers: FactorBuffers, step: Record, chunk: int, back: bool
+) -> int:
     """Add the factors' logarithms to the shares or, on the way back, the shares to their beliefs. Returns the work."""
     start, width, n_states = _chunk(plan, step, chunk)
     number, n_factors = buckets.heads[step["variable"]], 0
     while number != NO_FACTOR:
         factor = buckets.factors[number]
-        base, stride = find_cells(plan, buckets, step, chunk, factor), buckets.axes[factor["first"]]["stride"]
+        base, stride = align_factor(plan, buckets, step, chunk, factor), buckets.axes[factor["first"]]["stride"]
         for s in range(width):
-            own, share = base + buckets.offsets[s], start + s * n_states
+            source, at = base + buckets.offsets[s], start + s * n_states
             for x in range(n_states):
                 if back:
-                    cells.beliefs[own + x * stride] += cells.shares[share + x]
+                    buffers.beliefs[source + x * stride] += buffers.conditionals[at + x]
                 else:
-                    cells.shares[share + x] += cells.logs[own + x * stride]
+                    buffers.conditionals[at + x] += buffers.logs[source + x * stride]
         number, n_factors = factor["next"], n_factors + 1
     return n_factors * int64(width * n_states)  # type: ignore[return-value]
 
 
 @inlined
-def _send(
+def _marginalize(
     plan: EliminationPlan,
     buckets: RowBuckets,
-    cells: FactorCells,
+    buffers: FactorBuffers,
     step: Record,
     chunk: int,
-    maximise: bool,
+    maximize: bool,
     weight: float,
 ) -> None:
     """Turn f(x, s) into the message and the shares."""
     start, width, n_states = _chunk(plan, step, chunk)
-    shares, message = cells.shares, buckets.factors[step["message"]]
+    table, message = buffers.conditionals, buckets.factors[step["message"]]
     for s in range(width):
         first = start + s * n_states
-        best, top = first, shares[first]
+        best, top = first, table[first]
         for cell in range(first, first + n_states):
-            if shares[cell] > top:
-                best, top = cell, shares[cell]
-        if maximise or top == -math.inf:
+            if table[cell] > top:
+                best, top = cell, table[cell]
+        if maximize or top == -math.inf:
             for cell in range(first, first + n_states):
-                shares[cell] = cell == best
+                table[cell] = cell == best
         else:
             total = 0.0
             for cell in range(first, first + n_states):
-                shares[cell] = math.exp(shares[cell] - top)
-                total += shares[cell]
+                table[cell] = math.exp(table[cell] - top)
+                total += table[cell]
             for cell in range(first, first + n_states):
-                shares[cell] /= total
+                table[cell] /= total
             top += math.log(total)
         cell = message["base"] + chunk * width + s
-        cells.logs[cell] = top
-        cells.beliefs[cell] = weight if message["first"] == message["last"] else 0.0
+        buffers.logs[cell] = top
+        buffers.beliefs[cell] = weight if message["first"] == message["last"] else 0.0
 
 
 @inlined
-def _weigh(
+def _joint_posterior(
     plan: EliminationPlan,
     buckets: RowBuckets,
-    cells: FactorCells,
+    buffers: FactorBuffers,
     step: Record,
     chunk: int,
-    rows: EliminatedRows,
+    rows: EliminationRows,
     row: int,
 ) -> None:
     """Turn the shares into P(x, s | row), times the row's weight."""
     start, width, n_states = _chunk(plan, step, chunk)
     for s in range(width):
-        belief = cells.beliefs[buckets.factors[step["message"]]["base"] + chunk * width + s]
+        belief = buffers.beliefs[buckets.factors[step["message"]]["base"] + chunk * width + s]
         for x in range(n_states):
-            cells.shares[start + s * n_states + x] *= belief
-            if rows.best_codes.shape[1] and cells.shares[start + s * n_states + x] > 0:
+            buffers.conditionals[start + s * n_states + x] *= belief
+            if rows.best_codes.shape[1] and buffers.conditionals[start + s * n_states + x] > 0:
                 rows.best_codes[plan.variables[step["variable"]], row] = x
 
 
 @inlined
 def _finish(
-    buckets: RowBuckets, cells: FactorCells, n_constants: uint64, n_steps: int, rows: EliminatedRows, row: int
+    buckets: RowBuckets, buffers: FactorBuffers, n_constants: uint64, n_steps: int, rows: EliminationRows, row: int
 ) -> None:
     """The row's probability is the product of the factors and messages that have no axes."""
     total = 0.0
     for constant in range(n_constants):
-        total += cells.logs[buckets.constants[constant]]
-        cells.beliefs[buckets.constants[constant]] += rows.weights[row]
+        total += buffers.logs[buckets.constants[constant]]
+        buffers.beliefs[buckets.constants[constant]] += rows.weights[row]
     for number in range(n_steps):
         message = buckets.factors[buckets.steps[number]["message"]]
         if message["first"] == message["last"]:
-            total += cells.logs[message["base"]]
+            total += buffers.logs[message["base"]]
     rows.log_probabilities[row] = total

@@ -9,7 +9,7 @@ from fastml.bayes.graph import Graph
 from fastml.core.memory import Array
 
 
-def with_gaps(codes: Array) -> set[int]:
+def ever_missing(codes: Array) -> set[int]:
     """The variables that some row leaves unobserved."""
     return set(np.flatnonzero(codes.min(axis=1) < 0).tolist())
 
@@ -18,15 +18,17 @@ def ever_observed(codes: Array) -> list[int]:
     return np.flatnonzero(codes.max(axis=1) >= 0).tolist()
 
 
-def prune(graph: Graph, codes: Array, targets: Collection[int] = ()) -> list[int]:
+def prune_barren(graph: Graph, codes: Array, targets: Collection[int] = ()) -> list[int]:
     """The variables that some row needs. Where a row does not need one, its code becomes `PRUNED`.
 
     The table of a variable sums to 1, and so drops out, unless it or a descendant is observed or a target.
     """
-    needed = graph.ancestry([*ever_observed(codes), *targets])
+    needed = graph.ancestors([*ever_observed(codes), *targets])
     codes[[variable for variable in range(len(codes)) if variable not in needed]] = PRUNED
     if codes.shape[1] > 1:
-        is_needed = {variable: (codes[variable] >= 0) | (variable in targets) for variable in with_gaps(codes) & needed}
+        is_needed = {
+            variable: (codes[variable] >= 0) | (variable in targets) for variable in ever_missing(codes) & needed
+        }
         for variable in filter(needed.__contains__, reversed(graph.order)):
             for parent in filter(is_needed.__contains__, graph.families[variable][:-1]):
                 is_needed[parent] |= is_needed.get(variable, True)
@@ -35,16 +37,16 @@ def prune(graph: Graph, codes: Array, targets: Collection[int] = ()) -> list[int
     return sorted(needed)
 
 
-def linked(
+def connected_factors(
     graph: Graph, variables: Iterable[int], unobserved: set[int], targets: Iterable[int], kept: Iterable[int]
 ) -> list[int]:
     """The `variables` whose tables a path of unobserved ones links to a target, or to the table of one of `kept`."""
-    users: dict[int, list[int]] = {}
+    factors_of: dict[int, list[int]] = {}
     for variable in variables:
         for member in unobserved.intersection(graph.families[variable]):
-            users.setdefault(member, []).append(variable)
-    waiting = [*kept, *(user for target in targets for user in users.pop(target, ()))]
-    for variable in waiting:
+            factors_of.setdefault(member, []).append(variable)
+    queue = [*kept, *(user for target in targets for user in factors_of.pop(target, ()))]
+    for variable in queue:
         for member in graph.families[variable]:
-            waiting += users.pop(member, ())
-    return sorted(set(waiting))
+            queue += factors_of.pop(member, ())
+    return sorted(set(queue))

@@ -12,7 +12,7 @@ from fastml.core.memory import Array
 _ROWS_PER_CALL = 2**20
 
 
-def draw(table: Array, codes: Array, family: Sequence[int], rng: np.random.Generator) -> None:
+def sample_variable(table: Array, codes: Array, family: Sequence[int], rng: np.random.Generator) -> None:
     """Fill in the codes of the last variable of `family`, given those of the others."""
     bounds = table.cumsum(axis=-1)
     bounds /= bounds[..., -1:].copy()  # Each row then ends at exactly 1, which no uniform number reaches.

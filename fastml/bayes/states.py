@@ -14,7 +14,7 @@ from fastml.core.threads import parallel_map
 from fastml.features.categories import MISSING, UNKNOWN, Categories, as_categories, in_order, plain_value
 from fastml.features.frames import labelled_columns
 
-_ROWS_FOR_THREADS = 2**18
+_MIN_PARALLEL_ROWS = 2**18
 
 
 class States:
@@ -33,13 +33,13 @@ class States:
     def __len__(self) -> int:
         return len(self.values)
 
-    def code(self, value: Any, name: Any, place: str = "") -> int:
+    def code(self, value: Any, name: Any, where: str = "") -> int:
         try:
             return self.codes[plain_value(value)]
         except (KeyError, TypeError):
-            remedy = " A state that training may lack belongs in `states`." * bool(place)
+            remedy = " A state that training may lack belongs in `states`." * bool(where)
             raise ValueError(
-                f"{name!r} has no state {value!r:.60}{place}. It has {listed(self.values)}.{remedy}"
+                f"{name!r} has no state {value!r:.60}{where}. It has {listed(self.values)}.{remedy}"
             ) from None
 
     def column(self, codes: Array) -> Array:
@@ -52,13 +52,13 @@ class States:
 
 def find_states(graph: Graph, declared: Mapping[Any, Any], columns: Mapping[int, Categories]) -> list[States]:
     """Each variable's states: those declared, or else those that occur. A shared table has one list for each axis."""
-    known = {graph.number(name, "which is named in states"): States(values, name) for name, values in declared.items()}
-    for kind in graph.kinds():
-        first, *others = [variable for variable in kind if variable in known] or kind[:1]
+    known = {graph.index(name, "which is named in states"): States(values, name) for name, values in declared.items()}
+    for group in graph.state_groups():
+        first, *others = [variable for variable in group if variable in known] or group[:1]
         name = graph.names[first]
         if first not in known:
             seen = in_order(
-                value for variable in kind if variable in columns for value in _states_in(columns[variable])
+                value for variable in group if variable in columns for value in _states_in(columns[variable])
             )
             if not seen:
                 raise ValueError(
@@ -72,7 +72,7 @@ def find_states(graph: Graph, declared: Mapping[Any, Any], columns: Mapping[int,
                     f"{name!r} and {graph.names[other]!r} take one place in a shared table, so they need the same "
                     "states in the same order."
                 )
-        known |= dict.fromkeys(kind, known[first])
+        known |= dict.fromkeys(group, known[first])
     return [known[variable] for variable in range(len(graph.names))]
 
 
@@ -82,10 +82,10 @@ def _states_in(column: Categories) -> list[Any]:
 
 def threads_for_columns(n_rows: int, n_threads: int) -> int:
     """With a short column each, threads would mostly wait for the interpreter."""
-    return n_threads if n_rows >= _ROWS_FOR_THREADS else 1
+    return n_threads if n_rows >= _MIN_PARALLEL_ROWS else 1
 
 
-def table_of_rows(X: Any) -> dict[Any, Any]:
+def check_table(X: Any) -> dict[Any, Any]:
     if not (table := labelled_columns(X)):
         raise ValueError(
             f"X must be a data frame, a dict of columns or a list of dicts, with some rows, not {X!r:.60}."
@@ -95,7 +95,7 @@ def table_of_rows(X: Any) -> dict[Any, Any]:
 
 def read_columns(graph: Graph, X: Any, n_threads: int) -> dict[int, Categories]:
     """The columns of X by variable, all of one length."""
-    table = table_of_rows(X)
+    table = check_table(X)
     names = [name for name in graph.names if name in table]
     if len(names) < min(len(table), len(graph.names)):  # A misspelt column must not pass for a hidden variable.
         raise ValueError(
@@ -109,7 +109,7 @@ def read_columns(graph: Graph, X: Any, n_threads: int) -> dict[int, Categories]:
             raise ValueError(f"The column {names[0]!r} has {len(columns[0])} rows, but {name!r} has {len(column)}.")
     if not len(columns[0]):
         raise ValueError("X has no rows.")
-    return dict(zip(map(graph.number, names), columns, strict=True))
+    return dict(zip(map(graph.index, names), columns, strict=True))
 
 
 def encode(graph: Graph, states: Sequence[States], columns: Mapping[int, Categories], n_threads: int) -> Array:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from fastml.bayes.graph import Graph
-from fastml.bayes.joint import Joint
+from fastml.bayes.joint import JointDistribution
 from fastml.bayes.states import States, find_states
 from fastml.core.display import listed
 from fastml.core.display import table as aligned
 from fastml.core.memory import Array, read_only
 
-_MOST_ROWS, _MOST_COLUMNS = 60, 16
-_ROUNDING = 0.0101  # Three times 0.33 passes for 1.
+_MAX_ROWS, _MAX_COLUMNS = 60, 16
+_SUM_TOL = 0.0101  # Three times 0.33 passes for 1.
 
 
 class ProbabilityTable:
@@ -24,7 +24,7 @@ class ProbabilityTable:
     Index it with a state of each parent for a distribution, and with one of the variable too for a number.
     """
 
-    def __init__(self, joint: Joint, variable: int) -> None:
+    def __init__(self, joint: JointDistribution, variable: int) -> None:
         family = joint.graph.families[variable]
         self._names = [joint.graph.names[member] for member in family]
         self._states = [joint.states[member] for member in family]
@@ -41,32 +41,32 @@ class ProbabilityTable:
         return dict(zip(self._states[-1].values, found, strict=True)) if isinstance(found, list) else found
 
     def __repr__(self) -> str:
-        *given, own = (states.values for states in self._states)
-        rows = self.probabilities.reshape(-1, len(own))
-        more = ["..."] * (len(own) > _MOST_COLUMNS)
-        header = [*self.parents, *(f"{self.variable}={state}" for state in own[:_MOST_COLUMNS]), *more]
+        *given, values = (states.values for states in self._states)
+        rows = self.probabilities.reshape(-1, len(values))
+        more = ["..."] * (len(values) > _MAX_COLUMNS)
+        header = [*self.parents, *(f"{self.variable}={state}" for state in values[:_MAX_COLUMNS]), *more]
         body = (
-            [*states, *map(_figure, row[:_MOST_COLUMNS]), *more]
-            for states, row in islice(zip(product(*given), rows, strict=True), _MOST_ROWS)
+            [*states, *map(_format, row[:_MAX_COLUMNS]), *more]
+            for states, row in islice(zip(product(*given), rows, strict=True), _MAX_ROWS)
         )
-        rest = [f"... and {len(rows) - _MOST_ROWS:,} more rows"] * (len(rows) > _MOST_ROWS)
+        rest = [f"... and {len(rows) - _MAX_ROWS:,} more rows"] * (len(rows) > _MAX_ROWS)
         return "\n".join(aligned([header, *body], n_left=len(given)) + rest)
 
 
-def _figure(probability: float) -> str:
+def _format(probability: float) -> str:
     return f"{probability:.0e}" if 0 < probability < 0.00005 else f"{probability:.4f}"
 
 
 class ProbabilityTables(Mapping[Any, ProbabilityTable]):
     """The table of each variable."""
 
-    def __init__(self, joint: Joint) -> None:
+    def __init__(self, joint: JointDistribution) -> None:
         self._joint = joint
 
     def __getitem__(self, name: Any) -> ProbabilityTable:
         if name not in self._joint.graph:
             raise KeyError(name)
-        return ProbabilityTable(self._joint, self._joint.graph.number(name))
+        return ProbabilityTable(self._joint, self._joint.graph.index(name))
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._joint.graph.names)
@@ -75,14 +75,14 @@ class ProbabilityTables(Mapping[Any, ProbabilityTable]):
         return len(self._joint.graph.names)
 
     def __repr__(self) -> str:
-        return "\n\n".join(repr(ProbabilityTable(self._joint, users[0])) for users in self._joint.graph.users)
+        return "\n\n".join(repr(ProbabilityTable(self._joint, tied[0])) for tied in self._joint.graph.tied)
 
 
 def as_distributions(table: Array, error: Callable[[tuple[int, ...], str], Exception]) -> Array:
     """A table without the rounding of its figures. `error` gets the first row that is no distribution, and why not."""
     with np.errstate(invalid="ignore", over="ignore"):
         totals, lowest = table.sum(axis=-1), table.min(axis=-1)
-    is_valid = (lowest >= 0) & (abs(totals - 1) <= _ROUNDING)
+    is_valid = (lowest >= 0) & (abs(totals - 1) <= _SUM_TOL)
     if not is_valid.all():
         row = tuple(map(int, np.unravel_index(is_valid.argmin(), is_valid.shape)))
         raise error(row, f"sum to {totals[row]:.6g}, not 1" if lowest[row] >= 0 else f"include {lowest[row]:g}")
@@ -95,20 +95,22 @@ def row_name(names: Sequence[Any], states: Sequence[Sequence[Any]], row: Iterabl
     return f"{names[-1]!r} given {given}" if given else repr(names[-1])
 
 
-def joint_of_tables(graph: Graph, declared: Mapping[Any, Any], tables: Mapping[Any, Any]) -> Joint:
+def joint_from_tables(graph: Graph, declared: Mapping[Any, Any], tables: Mapping[Any, Any]) -> JointDistribution:
     """Tables in any of the forms that `BayesianNetwork.from_tables` describes."""
-    written = {graph.number(name, "which is named in tables"): _as_dicts(table) for name, table in tables.items()}
-    named = {graph.names[v]: own for v, table in written.items() if (own := _named_states(table, graph.families[v]))}
+    written = {graph.index(name, "which is named in tables"): _as_dicts(table) for name, table in tables.items()}
+    named = {
+        graph.names[v]: values for v, table in written.items() if (values := _named_states(table, graph.families[v]))
+    }
     states = find_states(graph, named | dict(declared), {})
     arrays = []
-    for users, shape in zip(graph.users, graph.shapes(list(map(len, states))), strict=True):
-        found = [_read(written[v], graph, graph.families[v], states, shape) for v in users if v in written]
+    for tied, shape in zip(graph.tied, graph.shapes(list(map(len, states))), strict=True):
+        found = [_read(written[v], graph, graph.families[v], states, shape) for v in tied if v in written]
         if not found:
-            raise ValueError(f"tables has none for {graph.names[users[0]]!r}.")
+            raise ValueError(f"tables has none for {graph.names[tied[0]]!r}.")
         if not all(np.array_equal(found[0], other) for other in found):
-            raise ValueError(f"{listed(graph.names[v] for v in users)} share a table, but were given different ones.")
+            raise ValueError(f"{listed(graph.names[v] for v in tied)} share a table, but were given different ones.")
         arrays.append(found[0])
-    return Joint(graph, states, arrays)
+    return JointDistribution(graph, states, arrays)
 
 
 def _as_dicts(table: Any) -> Any:
@@ -132,11 +134,11 @@ def _named_states(table: Any, family: Sequence[int]) -> list[Any]:
     return list(dict.fromkeys(state for row in rows if isinstance(row, Mapping) for state in row))
 
 
-def _read(table: Any, graph: Graph, family: Sequence[int], every: list[States], shape: tuple[int, ...]) -> Array:
-    names, states = [graph.names[member] for member in family], [every[member] for member in family]
-    values = [own.values for own in states]
+def _read(table: Any, graph: Graph, family: Sequence[int], all_states: list[States], shape: tuple[int, ...]) -> Array:
+    names, states = [graph.names[member] for member in family], [all_states[member] for member in family]
+    values = [s.values for s in states]
     if isinstance(table, ProbabilityTable):
-        if [own.values for own in table._states] != values:
+        if [s.values for s in table._states] != values:
             raise ValueError(f"The table for {names[-1]!r} was made for other states, or for another order of them.")
         table = table.probabilities
     if isinstance(table, Mapping):
@@ -144,11 +146,11 @@ def _read(table: Any, graph: Graph, family: Sequence[int], every: list[States], 
         for given, row in _rows_of(table, family).items():
             if not isinstance(given, tuple) or len(given) != len(family) - 1:
                 raise ValueError(f"{names[-1]!r} has a row for {given!r}, not for a tuple of {listed(names[:-1])}.")
-            place = tuple(map(States.code, states, given, names))
+            index = tuple(map(States.code, states, given, names))
             if isinstance(row, Mapping):
-                by_code = {states[-1].code(state, names[-1]): share for state, share in row.items()}
+                by_code = {states[-1].code(state, names[-1]): p for state, p in row.items()}
                 row = [by_code.get(code, 0) for code in range(shape[-1])]
-            array[place], is_given[place] = _numbers(row, shape[-1:], row_name(names, values, place)), True
+            array[index], is_given[index] = _numbers(row, shape[-1:], row_name(names, values, index)), True
         if not is_given.all():
             raise ValueError(f"tables has no row for {row_name(names, values, np.argwhere(~is_given)[0])}.")
     else:

@@ -16,21 +16,21 @@ from fastml.core.tiles import multiply, reading_tile
 _STRIP = 64  # Columns whose logarithms stay in the first cache while each class takes its turn.
 
 
-class WordDraws(NamedTuple):
+class FeatureEvents(NamedTuple):
     """Events in which each of some rows draws each column as often as its value says."""
 
     rows: Rows
-    members: Array
+    indices: Array
     weights: Array
 
     def add_events(self, i: uint64, weight: float, counts: Array) -> None:
-        rows, row = self.rows, self.members[i]
+        rows, row = self.rows, self.indices[i]
         (start, stop), times = span(rows, row), weight * self.weights[row]
         for p in range(start, stop):
             counts[column(rows, p, start)] += times * rows.data[p]
 
 
-class WordTable:
+class FeatureCounts:
     """`counts` is classes by columns. Its logarithms wait until needed, so that a batch costs only its rows."""
 
     def __init__(self, counts: Array, smoothing: float) -> None:
@@ -47,7 +47,7 @@ class WordTable:
         return multiply(rows, reading_tile(self.logs(n_threads)), n_threads)
 
     def __reduce__(self) -> tuple[type, tuple[Array, float]]:
-        return WordTable, (self.counts, self.smoothing)
+        return FeatureCounts, (self.counts, self.smoothing)
 
 
 def zero_counts(n_classes: int, n_columns: int, n_tables: int = 2) -> Array:
@@ -57,16 +57,16 @@ def zero_counts(n_classes: int, n_columns: int, n_tables: int = 2) -> Array:
     return aligned_zeros((n_classes, n_columns), np.float64)
 
 
-def add_words(rows: Rows, members: list[Array], weights: Array, counts: Array, n_threads: int) -> None:
+def add_feature_counts(rows: Rows, class_rows: list[Array], weights: Array, counts: Array, n_threads: int) -> None:
     """counts[c] += weights[members[c]] @ rows[members[c]]. A class at a time keeps its counts in cache."""
-    run = 64 * BLOCK_ENTRIES * rows.n_rows // (len(rows.data) + 1) + 1
+    block = 64 * BLOCK_ENTRIES * rows.n_rows // (len(rows.data) + 1) + 1
 
     def add_class(c: int) -> None:
-        for first in range(0, len(members[c]), run):
-            some = members[c][first : first + run]
-            count(WordDraws(rows, some, weights), range(len(some)), None, counts[c])
+        for first in range(0, len(class_rows[c]), block):
+            indices = class_rows[c][first : first + block]
+            count(FeatureEvents(rows, indices, weights), range(len(indices)), None, counts[c])
 
-    parallel_map(add_class, range(len(members)), n_threads if len(rows.data) > BLOCK_ENTRIES else 1)
+    parallel_map(add_class, range(len(class_rows)), n_threads if len(rows.data) > BLOCK_ENTRIES else 1)
 
 
 def _log_probabilities(counts: Array, smoothing: float, n_threads: int) -> Array:
@@ -83,16 +83,16 @@ def _log_probabilities(counts: Array, smoothing: float, n_threads: int) -> Array
 
 @kernel
 def _fill_logs(
-    counts: Array, first: int, last: int, smoothing: float, log_totals: Array, drawn: Array, out: Array
+    counts: Array, first: int, last: int, smoothing: float, log_totals: Array, nonzero: Array, out: Array
 ) -> None:
     """out[j, c] = log(counts[c, j] + smoothing) - log_totals[c]. Most counts are 0, and share one logarithm."""
     log_smoothing = math.log(smoothing)
     for start in range(first, last, _STRIP):
         for c in range(uint64(len(counts))):
-            n_drawn, own, floor = uint64(0), counts[c], log_smoothing - log_totals[c]
+            n_nonzero, class_counts, floor = uint64(0), counts[c], log_smoothing - log_totals[c]
             for j in range(uint64(start), uint64(min(start + _STRIP, last))):
                 out[j, c] = floor
-                drawn[n_drawn] = j
-                n_drawn += uint64(own[j] > 0)  # A branch here would be mispredicted all the time.
-            for k in range(n_drawn):
-                out[drawn[k], c] = math.log(own[drawn[k]] + smoothing) - log_totals[c]
+                nonzero[n_nonzero] = j
+                n_nonzero += uint64(class_counts[j] > 0)  # A branch here would be mispredicted all the time.
+            for k in range(n_nonzero):
+                out[nonzero[k], c] = math.log(class_counts[nonzero[k]] + smoothing) - log_totals[c]

@@ -19,22 +19,29 @@ from fastml.core.parameters import POSITIVE, parameter, whole
 from fastml.core.rows import Rows
 from fastml.core.targets import check_two_classes
 from fastml.core.threads import checkpoint
-from fastml.ensemble.learners import Committee, MemberInput, is_tree, predicted_codes, restored_members, seeded_clone
-from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, drawn_rows, member_seeds, with_two_classes
+from fastml.ensemble.learners import (
+    BaseEnsemble,
+    EnsembleInput,
+    is_tree,
+    predicted_codes,
+    restored_members,
+    seeded_clone,
+)
+from fastml.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, drawn_rows, member_seeds, with_two_classes
 from fastml.trees.base import TreeTargets, class_targets
 from fastml.trees.decision import DecisionTreeClassifier
-from fastml.trees.grove import Grove
-from fastml.trees.slots import slot_table
+from fastml.trees.grove import PackedForest
+from fastml.trees.slots import bin_matrix
 
 # From a fresh member, the rows' weights and a generator, to the codes that the member predicts once it is fitted.
 _Trainer: TypeAlias = Callable[[Any, Array, np.random.Generator], Array]
 
-_MOST_DRAWS = 10  # An unlucky sample says little about a learner.
-_LEAST_ERROR, _LEAST_EDGE = 1e-300, 1e-12
-_LEAST_SHARE = 1e-100  # A row that is always right must not vanish.
+_MAX_RESAMPLES = 10  # An unlucky sample says little about a learner.
+_MIN_ERROR, _MIN_EDGE = 1e-300, 1e-12
+_MIN_WEIGHT = 1e-100  # A row that is always right must not vanish.
 
 
-class AdaBoostClassifier(Committee, Classifier):
+class AdaBoostClassifier(BaseEnsemble, Classifier):
     """A weighted vote of learners, each of which attends to the rows that those before it got wrong.
 
     The default learner is a stump. One whose `fit` takes no `sample_weight` gets rows drawn by weight.
@@ -44,7 +51,7 @@ class AdaBoostClassifier(Committee, Classifier):
     True
     """
 
-    n_estimators: int = parameter(50, whole(1, MAX_MEMBERS))
+    n_estimators: int = parameter(50, whole(1, MAX_ESTIMATORS))
     learning_rate: float = parameter(1.0, POSITIVE)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -52,39 +59,39 @@ class AdaBoostClassifier(Committee, Classifier):
         inputs = self._training_input(X)
         codes, weights, classes, _ = targets = class_targets(y, sample_weight, len(inputs))
         check_two_classes(classes)
-        learner = DecisionTreeClassifier(max_depth=1) if self.estimator is None else self.estimator
-        train = self._trainer(learner, inputs, column_names(X), targets)
+        estimator = DecisionTreeClassifier(max_depth=1) if self.estimator is None else self.estimator
+        train = self._trainer(estimator, inputs, column_names(X), targets)
         n_classes = len(np.unique(codes[weights > 0]))
-        chance, n_tries = 1 - 1 / max(n_classes, 2), 1 if takes_weights(learner) else _MOST_DRAWS
+        chance, n_tries = 1 - 1 / max(n_classes, 2), 1 if takes_weights(estimator) else _MAX_RESAMPLES
 
-        says: list[float] = []
-        members, errors, shares = [], [], weights / weights.sum()
+        alphas: list[float] = []
+        members, errors, dist = [], [], weights / weights.sum()
         for seed in member_seeds(self.random_state, self.n_estimators):
             rng = np.random.default_rng(seed)
             for _ in range(n_tries):
                 checkpoint()
-                member = seeded_clone(learner, seed)
+                member = seeded_clone(estimator, seed)
                 # The weights keep their total, on which the strength of a learner's penalty depends.
-                is_wrong = train(member, shares * weights.sum(), rng) != codes
-                if (error := float(shares[is_wrong].sum())) < chance - _LEAST_EDGE:
+                is_wrong = train(member, dist * weights.sum(), rng) != codes
+                if (error := float(dist[is_wrong].sum())) < chance - _MIN_EDGE:
                     break
             else:
                 break
-            say = self.learning_rate * math.log((1 - error) / max(error, _LEAST_ERROR) * chance / (1 - chance))
+            alpha = self.learning_rate * math.log((1 - error) / max(error, _MIN_ERROR) * chance / (1 - chance))
             members.append(member)
             errors.append(error)
-            says.append(say if error else 1.0 + max(says, default=0))  # It may be flawless by overfitting.
+            alphas.append(alpha if error else 1.0 + max(alphas, default=0))  # It may be flawless by overfitting.
             if not error:
                 break
-            shares = np.where(is_wrong, shares, shares * math.exp(-say))
-            shares = np.maximum(shares / shares.sum(), _LEAST_SHARE * (weights > 0))
+            dist = np.where(is_wrong, dist, dist * math.exp(-alpha))
+            dist = np.maximum(dist / dist.sum(), _MIN_WEIGHT * (weights > 0))
         if not members:
             raise ValueError(
-                f"{learner!r} does no better than chance on these rows, so boosting cannot begin. "
+                f"{estimator!r} does no better than chance on these rows, so boosting cannot begin. "
                 "Pass a stronger estimator, such as DecisionTreeClassifier(max_depth=3)."
             )
-        self._keep(members, np.array(says), np.array(errors), classes)
-        self._keep_input(X, inputs)
+        self._set_fitted(members, np.array(alphas), np.array(errors), classes)
+        self._set_input(X, inputs)
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -111,59 +118,66 @@ class AdaBoostClassifier(Committee, Classifier):
         """The members' importances, weighted by their say."""
         self._check_fitted()
         totals = np.zeros(self.n_features_in_)
-        for member, say in zip(self.estimators_, self.estimator_weights_, strict=True):
-            totals += say * member.feature_importances_
+        for member, alpha in zip(self.estimators_, self.estimator_weights_, strict=True):
+            totals += alpha * member.feature_importances_
         return totals / self.estimator_weights_.sum()
 
-    def _trainer(self, learner: Any, inputs: MemberInput, names: Array | None, targets: TreeTargets) -> _Trainer:
-        if inputs.rows is not None and type(learner) is DecisionTreeClassifier:
+    def _trainer(self, estimator: Any, inputs: EnsembleInput, names: Array | None, targets: TreeTargets) -> _Trainer:
+        if inputs.rows is not None and type(estimator) is DecisionTreeClassifier:
             return self._tree_trainer(inputs.rows, names, targets)
         labels = targets.decoded()
 
         def train(member: Any, weights: Array, rng: np.random.Generator) -> Array:
             if takes_weights(member):
-                member.fit(inputs.part(), labels, sample_weight=weights)
+                member.fit(inputs.subset(), labels, sample_weight=weights)
             else:
                 counts = with_two_classes(bootstrap_counts(weights, len(weights), rng), targets.values, weights)
                 drawn = drawn_rows(counts, rng)
-                member.fit(inputs.part(drawn), labels[drawn])
-            return predicted_codes(member, inputs.part(), targets.classes)
+                member.fit(inputs.subset(drawn), labels[drawn])
+            return predicted_codes(member, inputs.subset(), targets.classes)
 
         return train
 
     def _tree_trainer(self, rows: Rows, names: Array | None, targets: TreeTargets) -> _Trainer:
         """Our own trees share one table of the rows."""
-        table = slot_table(rows, self._n_threads)
+        binned = bin_matrix(rows, self._n_threads)
 
         def train(member: Any, weights: Array, rng: np.random.Generator) -> Array:
-            grown = member._fit_table(table, targets._replace(weights=weights), rows.n_columns, names)
+            grown = member._fit_binned(binned, targets._replace(weights=weights), rows.n_columns, names)
             codes = np.full(rows.n_rows, -1)
-            codes[grown.members] = grown.by_member(grown.tree.voting().outputs)
-            unseen = np.flatnonzero(codes < 0)
-            codes[unseen] = member._grove.sums(rows, self._n_threads, unseen).argmax(axis=1)
+            codes[grown.samples] = grown.per_sample(grown.tree.with_hard_votes().leaf_outputs)
+            oob_rows = np.flatnonzero(codes < 0)
+            codes[oob_rows] = member._packed.predict_sum(rows, self._n_threads, oob_rows).argmax(axis=1)
             return codes
 
         return train
 
-    def _keep(self, members: list[Any], says: Array, errors: Array, classes: Array) -> None:
-        grove = None
+    def _set_fitted(self, members: list[Any], alphas: Array, errors: Array, classes: Array) -> None:
+        packed = None
         if all(type(member) is DecisionTreeClassifier for member in members):
-            grove = Grove([member.tree_.voting(say) for member, say in zip(members, says, strict=True)])
-        self._grove, self.estimators_, self.estimator_weights_, self.estimator_errors_ = grove, members, says, errors
+            packed = PackedForest(
+                [member.tree_.with_hard_votes(alpha) for member, alpha in zip(members, alphas, strict=True)]
+            )
+        self._packed, self.estimators_, self.estimator_weights_, self.estimator_errors_ = (
+            packed,
+            members,
+            alphas,
+            errors,
+        )
         self.classes_, self.n_classes_ = classes, len(classes)
 
-    def _staged_votes(self, inputs: MemberInput) -> Iterator[Array]:
+    def _staged_votes(self, inputs: EnsembleInput) -> Iterator[Array]:
         votes = np.zeros((len(inputs), self.n_classes_))
-        for member, say in zip(self.estimators_, self.estimator_weights_, strict=True):
-            votes[np.arange(len(votes)), predicted_codes(member, inputs.part(), self.classes_)] += say
+        for member, alpha in zip(self.estimators_, self.estimator_weights_, strict=True):
+            votes[np.arange(len(votes)), predicted_codes(member, inputs.subset(), self.classes_)] += alpha
             yield votes
 
     def _margins(self, X: Any) -> Array:
         inputs = self._matching_input(X)
-        if self._grove is None or inputs.rows is None:
+        if self._packed is None or inputs.rows is None:
             *_, votes = self._staged_votes(inputs)
         else:
-            votes = self._grove.sums(inputs.rows, self._n_threads)
+            votes = self._packed.predict_sum(inputs.rows, self._n_threads)
         return (self.n_classes_ * votes / self.estimator_weights_.sum() - 1) / (self.n_classes_ - 1)
 
     def _state(self) -> dict[str, Any]:
@@ -172,11 +186,11 @@ class AdaBoostClassifier(Committee, Classifier):
 
     def _restore(self, state: State) -> None:
         members, classes = restored_members(state, Classifier), state.array("classes", (None,))
-        says, errors = (state.array(name, (len(members),), np.float64) for name in ("says", "errors"))
-        if len(classes) < 2 or says.min() <= 0:
+        alphas, errors = (state.array(name, (len(members),), np.float64) for name in ("says", "errors"))
+        if len(classes) < 2 or alphas.min() <= 0:
             raise ValueError("its members cannot vote")
         for tree in filter(is_tree, members):
             if tree.n_features_in_ != state["n_columns"] or not np.array_equal(tree.classes_, classes):
                 raise ValueError("a tree has other features or classes than the model")
-        self._keep(members, says, errors, classes)
+        self._set_fitted(members, alphas, errors, classes)
         self._restore_input(state)

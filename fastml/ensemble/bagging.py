@@ -11,16 +11,23 @@ from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, parameter, whole
 from fastml.core.targets import codes_among
 from fastml.core.threads import summed
-from fastml.ensemble.learners import Committee, MemberInput, is_tree, predicted_codes, restored_members, seeded_clone
-from fastml.ensemble.out_of_bag import BaggedFit, fit_bagged, restore_out_of_bag, saved_out_of_bag
-from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, drawn_rows, subset_counts, with_two_classes
-from fastml.trees.base import SAMPLE_SIZE, TreeTargets, class_targets, regression_targets, sample_size
+from fastml.ensemble.learners import (
+    BaseEnsemble,
+    EnsembleInput,
+    is_tree,
+    predicted_codes,
+    restored_members,
+    seeded_clone,
+)
+from fastml.ensemble.out_of_bag import BaggedFit, fit_bagged, oob_state, restore_oob
+from fastml.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, drawn_rows, subset_counts, with_two_classes
+from fastml.trees.base import SAMPLE_SIZE, TreeTargets, class_targets, regression_targets, resolve_size
 from fastml.trees.decision import DecisionTreeClassifier, DecisionTreeRegressor
-from fastml.trees.slots import slot_table
+from fastml.trees.slots import bin_matrix
 
 
-class _Bagging(Committee):
-    n_estimators: int = parameter(10, whole(1, MAX_MEMBERS), positional=True)
+class _Bagging(BaseEnsemble):
+    n_estimators: int = parameter(10, whole(1, MAX_ESTIMATORS), positional=True)
     max_samples: float = parameter(1.0, SAMPLE_SIZE)
     max_features: float = parameter(1.0, SAMPLE_SIZE)
     bootstrap: bool = parameter(True, FLAG)
@@ -28,62 +35,68 @@ class _Bagging(Committee):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the members. A row's chance to be drawn is in proportion to its weight."""
-        inputs = self._training_input(X, needs_rows=self._draws_columns)
-        is_classifier, learner = isinstance(self, Classifier), self.estimator
+        inputs = self._training_input(X, needs_rows=self._samples_features)
+        is_classifier, estimator = isinstance(self, Classifier), self.estimator
         targets = (class_targets if is_classifier else regression_targets)(y, sample_weight, len(inputs))
-        if learner is None:
-            learner = DecisionTreeClassifier() if is_classifier else DecisionTreeRegressor()
-        if is_tree(learner) and isinstance(learner, Classifier) != is_classifier:
-            raise ValueError(f"A {type(learner).__name__} cannot be a member of a {type(self).__name__}.")
-        shares_table = is_tree(learner) and not self._draws_columns
-        table = slot_table(inputs.rows, self._n_threads) if inputs.rows and shares_table else None
-        names, answers, classes = column_names(X), targets.decoded(), targets.classes
+        if estimator is None:
+            estimator = DecisionTreeClassifier() if is_classifier else DecisionTreeRegressor()
+        if is_tree(estimator) and isinstance(estimator, Classifier) != is_classifier:
+            raise ValueError(f"A {type(estimator).__name__} cannot be a member of a {type(self).__name__}.")
+        shares_bins = is_tree(estimator) and not self._samples_features
+        binned = bin_matrix(inputs.rows, self._n_threads) if inputs.rows and shares_bins else None
+        names, labels, classes = column_names(X), targets.decoded(), targets.classes
 
         def train(seed: int) -> BaggedFit[tuple[Any, Array | None]]:
-            member, rng = with_threads(seeded_clone(learner, seed), 1), np.random.default_rng(seed)
-            counts, columns = self._draw_rows(targets, rng), self._draw_columns(inputs, rng)
-            if inputs.rows and table:  # Our own trees take a row's draws as its weight.
-                member._fit_table(table, targets._replace(weights=1.0 * counts), inputs.rows.n_columns, names)
+            member, rng = with_threads(seeded_clone(estimator, seed), 1), np.random.default_rng(seed)
+            counts, columns = self._draw_rows(targets, rng), self._sample_features(inputs, rng)
+            if inputs.rows and binned:  # Our own trees take a row's draws as its weight.
+                member._fit_binned(binned, targets._replace(weights=1.0 * counts), inputs.rows.n_columns, names)
             else:
                 drawn = drawn_rows(counts, rng)
-                member.fit(inputs.part(drawn, columns), answers[drawn])
-            return (member, columns), counts, lambda oob: self._outputs(member, inputs.part(oob, columns), classes)
+                member.fit(inputs.subset(drawn, columns), labels[drawn])
+            return (
+                (member, columns),
+                counts,
+                lambda oob: self._predict_one(member, inputs.subset(oob, columns), classes),
+            )
 
         members, subsets = map(list, zip(*fit_bagged(self, train, targets, self._n_threads), strict=True))
-        self._keep(members, subsets, classes)
-        self._keep_input(X, inputs)
+        self._set_fitted(members, subsets, classes)
+        self._set_input(X, inputs)
         return self
 
     @property
-    def _draws_columns(self) -> bool:
+    def _samples_features(self) -> bool:
         return not (isinstance(self.max_features, float) and self.max_features == 1)
 
-    def _outputs(self, member: Any, X: Any, classes: Any) -> Array:
+    def _predict_one(self, member: Any, X: Any, classes: Any) -> Array:
         """Rows by classes, or by one number."""
         raise NotImplementedError
 
     def _draw_rows(self, targets: TreeTargets, rng: np.random.Generator) -> Array:
-        weights, size = targets.weights, sample_size(self.max_samples, targets.n_rows)
+        weights, size = targets.weights, resolve_size(self.max_samples, targets.n_rows)
         if not self.bootstrap and np.ptp(weights[weights > 0]):
             raise ValueError("Rows are drawn by their sample_weight, which needs bootstrap=True.")
         counts = (bootstrap_counts if self.bootstrap else subset_counts)(weights, size, rng)
         return counts if targets.classes is None else with_two_classes(counts, targets.values, weights)
 
-    def _draw_columns(self, inputs: MemberInput, rng: np.random.Generator) -> Array | None:
-        if inputs.rows is None or not self._draws_columns:
+    def _sample_features(self, inputs: EnsembleInput, rng: np.random.Generator) -> Array | None:
+        if inputs.rows is None or not self._samples_features:
             return None
-        width = inputs.rows.n_columns
-        return np.sort(rng.choice(width, min(sample_size(self.max_features, width), width), replace=False))
+        n_features = inputs.rows.n_columns
+        return np.sort(
+            rng.choice(n_features, min(resolve_size(self.max_features, n_features), n_features), replace=False)
+        )
 
     def _mean(self, X: Any) -> Array:
         inputs, classes = self._matching_input(X), getattr(self, "classes_", None)
 
         def outputs(k: int) -> Array:
-            return self._outputs(self.estimators_[k], inputs.part(columns=self.estimators_features_[k]), classes)
+            return self._predict_one(self.estimators_[k], inputs.subset(columns=self.estimators_features_[k]), classes)
 
         return summed(outputs, range(len(self.estimators_)), self._n_threads) / len(self.estimators_)
 
-    def _keep(self, members: list[Any], subsets: list[Array | None], classes: Array | None) -> None:
+    def _set_fitted(self, members: list[Any], subsets: list[Array | None], classes: Array | None) -> None:
         self.estimators_: list[Any] = members
         self.estimators_features_: list[Array | None] = subsets
         if classes is not None:
@@ -91,7 +104,7 @@ class _Bagging(Committee):
 
     def _state(self) -> dict[str, Any]:
         members = {"members": self.estimators_, "columns": self.estimators_features_}
-        return super()._state() | saved_out_of_bag(self) | members | {"classes": getattr(self, "classes_", None)}
+        return super()._state() | oob_state(self) | members | {"classes": getattr(self, "classes_", None)}
 
     def _restore(self, state: State) -> None:
         is_classifier = isinstance(self, Classifier)
@@ -101,8 +114,8 @@ class _Bagging(Committee):
                 columns = State(columns=columns).array("columns", (None,), np.int64)
                 if not 0 <= columns.min() <= columns.max() < state["n_columns"]:
                     raise ValueError("a member uses a column that the model lacks")
-        self._keep(members, subsets, state.array("classes", (None,)) if is_classifier else None)
-        restore_out_of_bag(self, state)
+        self._set_fitted(members, subsets, state.array("classes", (None,)) if is_classifier else None)
+        restore_oob(self, state)
         self._restore_input(state)
 
 
@@ -124,12 +137,12 @@ class BaggingClassifier(_Bagging, Classifier):
         winners = self._mean(X).argmax(axis=1)
         return self.classes_[winners]
 
-    def _outputs(self, member: Any, X: Any, classes: Array) -> Array:
+    def _predict_one(self, member: Any, X: Any, classes: Array) -> Array:
         if not (hasattr(member, "predict_proba") and hasattr(member, "classes_")):
             return 1.0 * (predicted_codes(member, X, classes)[:, None] == np.arange(len(classes)))
-        own = member.predict_proba(X)
-        probabilities = np.zeros((len(own), len(classes)))
-        probabilities[:, codes_among(classes, np.asarray(member.classes_))] = own  # A sample may lack some classes.
+        partial = member.predict_proba(X)
+        probabilities = np.zeros((len(partial), len(classes)))
+        probabilities[:, codes_among(classes, np.asarray(member.classes_))] = partial  # A sample may lack some classes.
         return probabilities
 
 
@@ -145,5 +158,5 @@ class BaggingRegressor(_Bagging, Regressor):
         """The members' mean prediction."""
         return self._mean(X)[:, 0]
 
-    def _outputs(self, member: Any, X: Any, classes: None) -> Array:
+    def _predict_one(self, member: Any, X: Any, classes: None) -> Array:
         return np.array(member.predict(X), np.float64).reshape(-1, 1)

@@ -8,16 +8,16 @@ from fastml.core.memory import Array, check_fits
 from fastml.core.rows import Rows
 from fastml.core.threads import parallel_map
 from fastml.ensemble.objectives import Objective
-from fastml.trees.builder import grow
-from fastml.trees.grove import Grove
+from fastml.trees.builder import build_tree
+from fastml.trees.grove import PackedForest
 from fastml.trees.growth import TreeLimits
-from fastml.trees.histograms import column_parts, histogram_store
-from fastml.trees.newton import newton_search
-from fastml.trees.slots import SlotTable
+from fastml.trees.histograms import histogram_pool, partition_columns
+from fastml.trees.newton import histogram_splitter
+from fastml.trees.slots import BinnedMatrix
 from fastml.trees.tree import Tree
 
 _BYTES_PER_SCORE = 64  # With the slopes, the curvatures and NumPy's steps towards them.
-_LEAST_ENTRIES_FOR_THREADS = 2**14
+_MIN_PARALLEL_ENTRIES = 2**14
 
 
 class Booster:
@@ -27,17 +27,17 @@ class Booster:
     """
 
     def __init__(
-        self, rows: Rows, table: SlotTable, objective: Objective, limits: TreeLimits, penalty: float, n_threads: int
+        self, rows: Rows, binned: BinnedMatrix, objective: Objective, limits: TreeLimits, l2: float, n_threads: int
     ) -> None:
         n_outputs = objective.n_outputs
         what = f"The scores of {n_outputs:,} classes"
         check_fits(_BYTES_PER_SCORE * rows.n_rows * n_outputs, what, "Check that y holds classes, or use a forest.")
         self.scores = np.zeros((rows.n_rows, n_outputs))
-        self._rows, self._table, self._objective, self._limits = rows, table, objective, limits
-        self._n_threads = n_threads if len(table.entries) >= _LEAST_ENTRIES_FOR_THREADS else 1
-        parts = column_parts(table, n_threads if n_outputs == 1 else 1)
-        stores = (histogram_store(table, parts, limits.max_leaves) for _ in range(min(self._n_threads, n_outputs)))
-        self._searches = [newton_search(store, penalty) for store in stores]
+        self._rows, self._binned, self._objective, self._limits = rows, binned, objective, limits
+        self._n_threads = n_threads if len(binned.entries) >= _MIN_PARALLEL_ENTRIES else 1
+        parts = partition_columns(binned, n_threads if n_outputs == 1 else 1)
+        pools = (histogram_pool(binned, parts, limits.max_leaf_nodes) for _ in range(min(self._n_threads, n_outputs)))
+        self._splitters = [histogram_splitter(pool, l2) for pool in pools]
         self._crew = Crew(len(parts.indptr))
 
     def __enter__(self) -> "Booster":
@@ -46,30 +46,30 @@ class Booster:
     def __exit__(self, *_: object) -> None:
         self._crew.__exit__()
 
-    def add_round(self, slopes: Array, curvatures: Array, weights: Array, learning_rate: float) -> list[Tree]:
+    def add_round(self, gradients: Array, hessians: Array, weights: Array, learning_rate: float) -> list[Tree]:
         """Grow a tree for each output, on the rows that have weight, and add the trees to the scores of all rows."""
-        members, unseen = np.flatnonzero(weights > 0), np.flatnonzero(weights == 0)
-        n_outputs, n_workers = self._objective.n_outputs, len(self._searches)
+        samples, oob_rows = np.flatnonzero(weights > 0), np.flatnonzero(weights == 0)
+        n_outputs, n_workers = self._objective.n_outputs, len(self._splitters)
 
-        def grow_some(worker: int) -> dict[int, Tree]:
-            search, trees = self._searches[worker], {}
+        def build_trees(worker: int) -> dict[int, Tree]:
+            splitter, trees = self._splitters[worker], {}
             for output in range(worker, n_outputs, n_workers):
-                search.set_terms(slopes[output], curvatures[output])
-                grown = grow(self._table, members, search, self._limits, self._crew)
-                steps = self._objective.steps(grown, self.scores, weights, learning_rate)
-                _add_steps(grown.members, grown.starts, steps, self.scores, output)
-                trees[output] = grown.tree.holding(steps, output, n_outputs)
+                splitter.set_gradients(gradients[output], hessians[output])
+                grown = build_tree(self._binned, samples, splitter, self._limits, self._crew)
+                values = self._objective.leaf_values(grown, self.scores, weights, learning_rate)
+                _add_leaf_values(grown.samples, grown.starts, values, self.scores, output)
+                trees[output] = grown.tree.with_leaf_values(values, output, n_outputs)
             return trees
 
-        shares = parallel_map(grow_some, range(n_workers), n_workers)
-        trees = [shares[output % n_workers][output] for output in range(n_outputs)]
-        if len(unseen):
-            self.scores[unseen] += Grove(trees).sums(self._rows, self._n_threads, unseen)
+        by_worker = parallel_map(build_trees, range(n_workers), n_workers)
+        trees = [by_worker[output % n_workers][output] for output in range(n_outputs)]
+        if len(oob_rows):
+            self.scores[oob_rows] += PackedForest(trees).predict_sum(self._rows, self._n_threads, oob_rows)
         return trees
 
 
 @kernel
-def _add_steps(members: Array, starts: Array, steps: Array, scores: Array, output: int) -> None:
-    for leaf, step in enumerate(steps):
-        for row in members[starts[leaf] : starts[leaf + 1]]:
-            scores[row, output] += step
+def _add_leaf_values(samples: Array, starts: Array, values: Array, scores: Array, output: int) -> None:
+    for leaf, value in enumerate(values):
+        for row in samples[starts[leaf] : starts[leaf + 1]]:
+            scores[row, output] += value

@@ -29,22 +29,22 @@ from fastml.core.rows import Rows
 from fastml.core.stopping_rows import split_for_stopping
 from fastml.core.targets import check_two_classes
 from fastml.ensemble.booster import Booster
-from fastml.ensemble.objectives import AbsoluteObjective, HuberObjective, LogObjective, Objective
-from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts, subset_counts
-from fastml.trees.base import FRACTION, TreeModel, class_targets, regression_targets
+from fastml.ensemble.objectives import AbsoluteObjective, HuberObjective, LogLossObjective, Objective
+from fastml.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, subset_counts
+from fastml.trees.base import FRACTION, BaseTreeModel, class_targets, regression_targets
 from fastml.trees.decision import DecisionTreeRegressor
-from fastml.trees.grove import Grove
-from fastml.trees.slots import slot_table
+from fastml.trees.grove import PackedForest
+from fastml.trees.slots import bin_matrix
 from fastml.trees.tree import Tree
 
 # Leaves have 20 rows, unless the rows could then fill fewer leaves than this.
-_USUAL_LEAF, _LEAVES_IN_ALL, _LEAVES_IN_A_CLASS = 20, 50, 5
-_LEAST_CURVATURE = 1e-3  # Of a leaf, in rows of the mean weight.
-_LARGEST_SCORE = 1e75
+_MAX_AUTO_LEAF, _MIN_LEAVES, _MIN_LEAVES_PER_CLASS = 20, 50, 5
+_MIN_HESSIAN = 1e-3  # Of a leaf, in rows of the mean weight.
+_MAX_SCORE = 1e75
 
 
-class _Boosting(TreeModel):
-    n_estimators: int = parameter(100, whole(1, MAX_MEMBERS))
+class _Boosting(BaseTreeModel):
+    n_estimators: int = parameter(100, whole(1, MAX_ESTIMATORS))
     learning_rate: float = parameter(0.1, POSITIVE)
     max_leaf_nodes: int | None = parameter(31, NONE | whole(2))
     min_samples_leaf: float | str = parameter("auto", one_of("auto") | whole(1) | FRACTION)
@@ -61,45 +61,48 @@ class _Boosting(TreeModel):
         """The trees as regressors of their steps, in the shape (rounds, outputs). They are made anew on each use."""
         self._check_fitted()
         columns = self.n_features_in_, self._column_names
-        models = (DecisionTreeRegressor()._keep([t.holding(t.amounts, 0, 1)], None, *columns) for t in self._trees)
+        models = (
+            DecisionTreeRegressor()._set_fitted([t.with_leaf_values(t.leaf_values, 0, 1)], None, *columns)
+            for t in self._trees
+        )
         return np.fromiter(models, object).reshape(self.n_estimators_, -1)
 
     def _boost(self, X: Any, rows: Rows, objective: Objective, weights: Array, strata: Array) -> None:
         rng = np.random.default_rng(draw_seed(self.random_state))
         # In units of the mean weight, no square of a sum can leave the range of floats.
-        unit = weights.sum() / np.count_nonzero(weights)
-        weights, held_weights = weights / unit, np.zeros(rows.n_rows)
+        mean_weight = weights.sum() / np.count_nonzero(weights)
+        weights, val_weights = weights / mean_weight, np.zeros(rows.n_rows)
         if self.n_iter_no_change is not None:
-            members = np.flatnonzero(weights)
-            held = members[split_for_stopping(strata[members], self.validation_fraction, rng)[1]]
-            held_weights[held] = weights[held]
-            weights = weights - held_weights
+            samples = np.flatnonzero(weights)
+            val_rows = samples[split_for_stopping(strata[samples], self.validation_fraction, rng)[1]]
+            val_weights[val_rows] = weights[val_rows]
+            weights = weights - val_weights
         n_rows = int(np.count_nonzero(weights))
-        auto_leaf = int(self.subsample * n_rows / max(_LEAVES_IN_ALL, _LEAVES_IN_A_CLASS * objective.n_outputs))
-        auto_leaf = min(max(auto_leaf, 1), _USUAL_LEAF)
-        limits = self._limits(n_rows, self.subsample * weights.sum(), _LEAST_CURVATURE, auto_leaf)
-        table = slot_table(rows, self._n_threads, self.max_bins, limits.least_in_leaf)
+        auto_leaf = int(self.subsample * n_rows / max(_MIN_LEAVES, _MIN_LEAVES_PER_CLASS * objective.n_outputs))
+        auto_leaf = min(max(auto_leaf, 1), _MAX_AUTO_LEAF)
+        limits = self._limits(n_rows, self.subsample * weights.sum(), _MIN_HESSIAN, auto_leaf)
+        binned = bin_matrix(rows, self._n_threads, self.max_bins, limits.min_samples_leaf)
 
         trees: list[Tree] = []
-        train_losses, held_losses, start = [], [], objective.start(weights)
+        train_losses, val_losses, baseline = [], [], objective.baseline(weights)
         stopping = EarlyStopping(self.n_iter_no_change or math.inf, self.tol, cumulative=True)
-        with Booster(rows, table, objective, limits, self.l2_regularization / unit, self._n_threads) as booster:
-            booster.scores += start
+        with Booster(rows, binned, objective, limits, self.l2_regularization / mean_weight, self._n_threads) as booster:
+            booster.scores += baseline
             for n_rounds in range(self.n_estimators + 1):
                 sample = self._sample(weights, rng)
-                losses, slopes, curvatures = objective.derivatives(booster.scores, sample)
+                losses, gradients, hessians = objective.derivatives(booster.scores, sample)
                 train_losses.append(_mean(losses, weights))
                 if n_rounds and self.n_iter_no_change is not None:
-                    held_losses.append(_mean(losses, held_weights))
-                    stopping.update(held_losses[-1])
+                    val_losses.append(_mean(losses, val_weights))
+                    stopping.update(val_losses[-1])
                 if n_rounds == self.n_estimators or stopping.should_stop:
                     break
-                trees += booster.add_round(slopes, curvatures, sample, self.learning_rate)
-                if not np.abs(booster.scores).max() < _LARGEST_SCORE:
+                trees += booster.add_round(gradients, hessians, sample, self.learning_rate)
+                if not np.abs(booster.scores).max() < _MAX_SCORE:
                     raise ValueError(f"Boosting diverged in round {n_rounds + 1}. Lower learning_rate.")
         best = n_rounds - stopping.n_stalled
-        self._keep_trees(trees[: best * len(start)], rows.n_columns, column_names(X))
-        self._keep_history(start, np.array(train_losses[1 : best + 1]), np.array(held_losses[:best]))
+        self._set_trees(trees[: best * len(baseline)], rows.n_columns, column_names(X))
+        self._set_history(baseline, np.array(train_losses[1 : best + 1]), np.array(val_losses[:best]))
 
     def _sample(self, weights: Array, rng: np.random.Generator) -> Array:
         """The weights, times how often each row is drawn for the next round."""
@@ -108,29 +111,29 @@ class _Boosting(TreeModel):
         size = math.ceil(self.subsample * np.count_nonzero(weights))
         return weights * (bootstrap_counts if self.bootstrap else subset_counts)(np.sign(weights), size, rng)
 
-    def _keep_history(self, start: Array, train_losses: Array, held_losses: Array) -> None:
-        self._start, self.n_estimators_ = start, len(train_losses)
-        self.train_score_, self.validation_score_ = train_losses, held_losses
+    def _set_history(self, baseline: Array, train_losses: Array, val_losses: Array) -> None:
+        self._baseline, self.n_estimators_ = baseline, len(train_losses)
+        self.train_score_, self.validation_score_ = train_losses, val_losses
 
     def _scores(self, X: Any) -> Array:
-        return self._sums(X) + self._start
+        return self._raw_sums(X) + self._baseline
 
     def _staged_scores(self, X: Any) -> Iterator[Array]:
-        rows, scores, n_outputs = self._matching_rows(X), self._start, len(self._start)
+        rows, scores, n_outputs = self._matching_rows(X), self._baseline, len(self._baseline)
         for first in range(0, len(self._trees), n_outputs):
-            scores = scores + Grove(self._trees[first : first + n_outputs]).sums(rows, self._n_threads)
+            scores = scores + PackedForest(self._trees[first : first + n_outputs]).predict_sum(rows, self._n_threads)
             yield scores
 
     def _state(self) -> dict[str, Any]:
         history = {"train_losses": self.train_score_, "held_losses": self.validation_score_}
-        return super()._state() | history | {"start": self._start}
+        return super()._state() | history | {"start": self._baseline}
 
     def _restore_trees(self, state: State, n_outputs: int) -> None:
         super()._restore_trees(state, n_outputs)
-        train_losses, held_losses = (state.array(name, (None,), np.float64) for name in ("train_losses", "held_losses"))
-        if len(self._trees) != len(train_losses) * n_outputs or any(t.n_amounts.max() > 1 for t in self._trees):
+        train_losses, val_losses = (state.array(name, (None,), np.float64) for name in ("train_losses", "held_losses"))
+        if len(self._trees) != len(train_losses) * n_outputs or any(t.n_leaf_values.max() > 1 for t in self._trees):
             raise ValueError("its trees do not make whole rounds")
-        self._keep_history(state.array("start", (n_outputs,), np.float64), train_losses, held_losses)
+        self._set_history(state.array("start", (n_outputs,), np.float64), train_losses, val_losses)
 
 
 def _mean(losses: Array, weights: Array) -> float:
@@ -153,7 +156,7 @@ class GradientBoostingClassifier(_Boosting, Classifier):
         rows = self._training_rows(X)
         codes, weights, classes, _ = class_targets(y, sample_weight, rows.n_rows, self.class_weight)
         check_two_classes(classes)
-        self._boost(X, rows, LogObjective(codes, len(classes)), weights, codes)
+        self._boost(X, rows, LogLossObjective(codes, len(classes)), weights, codes)
         self.classes_, self.n_classes_ = classes, len(classes)
         return self
 

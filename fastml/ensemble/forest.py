@@ -8,20 +8,20 @@ from fastml.core.memory import Array, check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NONE, parameter, whole
 from fastml.core.rows import Rows
-from fastml.ensemble.out_of_bag import BaggedFit, fit_bagged, restore_out_of_bag, saved_out_of_bag
-from fastml.ensemble.sampling import MAX_MEMBERS, bootstrap_counts
-from fastml.trees.averaging import MAX_FEATURES, AverageClassifier, AverageRegressor, TreeAverage
-from fastml.trees.base import SAMPLE_SIZE, TreeTargets, sample_size
+from fastml.ensemble.out_of_bag import BaggedFit, fit_bagged, oob_state, restore_oob
+from fastml.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts
+from fastml.trees.averaging import MAX_FEATURES, BaseCart, CartClassifier, CartRegressor
+from fastml.trees.base import SAMPLE_SIZE, TreeTargets, resolve_size
 from fastml.trees.decision import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from fastml.trees.grove import Grove
-from fastml.trees.slots import slot_table
+from fastml.trees.grove import PackedForest
+from fastml.trees.slots import bin_matrix
 from fastml.trees.tree import Tree
 
 _BYTES_PER_NODE = 100  # In its tree, and packed for prediction.
 
 
-class _Forest(TreeAverage):
-    n_estimators: int = parameter(100, whole(1, MAX_MEMBERS), positional=True)
+class _Forest(BaseCart):
+    n_estimators: int = parameter(100, whole(1, MAX_ESTIMATORS), positional=True)
     bootstrap: bool = parameter(True, FLAG)
     max_samples: float | None = parameter(None, NONE | SAMPLE_SIZE)
     oob_score: bool = parameter(False, FLAG)
@@ -33,7 +33,7 @@ class _Forest(TreeAverage):
         classes, names = getattr(self, "classes_", None), self._column_names
         kind = DecisionTreeRegressor if classes is None else DecisionTreeClassifier
         params = {name: getattr(self, name) for name in kind().get_params()}
-        return [kind(**params)._keep([tree], classes, self.n_features_in_, names) for tree in self._trees]
+        return [kind(**params)._set_fitted([tree], classes, self.n_features_in_, names) for tree in self._trees]
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -41,31 +41,31 @@ class _Forest(TreeAverage):
             raise ValueError("oob_score and max_samples need bootstrap=True: without it, every tree sees every row.")
 
     def _fit_trees(self, rows: Rows, targets: TreeTargets) -> list[Tree]:
-        table, size = slot_table(rows, self._n_threads), sample_size(self.max_samples or 1.0, targets.n_rows)
+        binned, size = bin_matrix(rows, self._n_threads), resolve_size(self.max_samples or 1.0, targets.n_rows)
 
-        def grow(seed: int) -> BaggedFit[Tree]:
+        def fit_one(seed: int) -> BaggedFit[Tree]:
             weights = targets.weights
             if self.bootstrap:
                 weights = bootstrap_counts(weights, size, np.random.default_rng(seed)).astype(float)
-            tree = self._grow(table, targets._replace(weights=weights), seed).tree
+            tree = self._build_tree(binned, targets._replace(weights=weights), seed).tree
             n_bytes = _BYTES_PER_NODE * tree.node_count * self.n_estimators
             check_fits(n_bytes, "The forest", "Lower n_estimators, or raise min_samples_leaf.")
-            return tree, weights, lambda unseen: Grove([tree]).sums(rows, 1, unseen)
+            return tree, weights, lambda oob_rows: PackedForest([tree]).predict_sum(rows, 1, oob_rows)
 
-        return fit_bagged(self, grow, targets, self._n_threads)
+        return fit_bagged(self, fit_one, targets, self._n_threads)
 
     def _importance_weights(self) -> Array:
         return np.ones(len(self._trees))
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | saved_out_of_bag(self)
+        return super()._state() | oob_state(self)
 
     def _restore_trees(self, state: State, n_outputs: int) -> None:
         super()._restore_trees(state, n_outputs)
-        restore_out_of_bag(self, state)
+        restore_oob(self, state)
 
 
-class RandomForestClassifier(_Forest, AverageClassifier):
+class RandomForestClassifier(_Forest, CartClassifier):
     """The mean of many trees' probabilities. `oob_score=True` scores each row by the trees that never saw it.
 
     >>> X, y = [[x] for x in (1, 2, 3, 4, 11, 12, 13, 14)], ["low"] * 4 + ["high"] * 4
@@ -77,7 +77,7 @@ class RandomForestClassifier(_Forest, AverageClassifier):
     max_features: float | str | None = parameter("sqrt", MAX_FEATURES)
 
 
-class RandomForestRegressor(_Forest, AverageRegressor):
+class RandomForestRegressor(_Forest, CartRegressor):
     """The mean of many regression trees. By default, each split may use any feature.
 
     >>> X = np.arange(100).reshape(-1, 1)

@@ -17,53 +17,58 @@ from fastml.core.targets import codes_among
 from fastml.features.category_tables import holds_only_numbers
 from fastml.trees.decision import DecisionTreeClassifier, DecisionTreeRegressor
 
-_LEARNER = NONE | Rule(
+_ESTIMATOR = NONE | Rule(
     "an estimator with fit and predict",
     lambda x: hasattr(x, "fit") and hasattr(x, "predict") and not isinstance(x, type),
 )
 
 
 @dataclass(frozen=True)
-class MemberInput:
+class EnsembleInput:
     """X as checked `rows` or, if it is something else, such as texts or a frame with names, as it was `given`."""
 
     rows: Rows | None
-    given: Any = None
+    raw: Any = None
 
     def __len__(self) -> int:
-        return count_rows({"X": self.given}) if self.rows is None else self.rows.n_rows
+        return count_rows({"X": self.raw}) if self.rows is None else self.rows.n_rows
 
-    def part(self, members: Array | None = None, columns: Array | None = None) -> Any:
+    def subset(self, samples: Array | None = None, columns: Array | None = None) -> Any:
         """Some or all of it. Rows are a copy, which a member may keep or change."""
         if self.rows is None:
-            return self.given if members is None else take(self.given, members)
-        matrix = (self.rows if members is None else self.rows.take(members)).matrix()
+            return self.raw if samples is None else take(self.raw, samples)
+        matrix = (self.rows if samples is None else self.rows.take(samples)).matrix()
         return matrix if columns is None else matrix[:, columns]
 
 
-class Committee(RowEstimator):
+class BaseEnsemble(RowEstimator):
     """An ensemble of copies of `estimator`. They check what is not a matrix of numbers themselves."""
 
-    estimator: Any = parameter(None, _LEARNER, positional=True)
+    estimator: Any = parameter(None, _ESTIMATOR, positional=True)
     random_state: Seed = parameter(0, SEED)
 
-    def _training_input(self, X: Any, needs_rows: bool = False) -> MemberInput:
+    def _training_input(self, X: Any, needs_rows: bool = False) -> EnsembleInput:
         self._check_params()
         # Our kernel machines take texts too, and another library's pipeline may need a frame's names.
-        is_ours, is_array = isinstance(self.estimator, RowEstimator), is_sparse(X) or type(X) is np.ndarray
-        if needs_rows or self.estimator is None or is_tree(self.estimator) or ((is_ours or is_array) and _is_matrix(X)):
-            return MemberInput(check_rows(X, self._n_threads, allow_nan=True))  # It is for the members to refuse NaN.
-        return MemberInput(None, indexable(X))
+        is_fastml, is_array = isinstance(self.estimator, RowEstimator), is_sparse(X) or type(X) is np.ndarray
+        if (
+            needs_rows
+            or self.estimator is None
+            or is_tree(self.estimator)
+            or ((is_fastml or is_array) and _is_matrix(X))
+        ):
+            return EnsembleInput(check_rows(X, self._n_threads, allow_nan=True))  # It is for the members to refuse NaN.
+        return EnsembleInput(None, indexable(X))
 
-    def _matching_input(self, X: Any) -> MemberInput:
+    def _matching_input(self, X: Any) -> EnsembleInput:
         self._check_fitted()
         if not hasattr(self, "n_features_in_"):
-            return MemberInput(None, X)
+            return EnsembleInput(None, X)
         rows = check_rows(X, self._n_threads, allow_nan=True)
         check_columns(type(self).__name__, X, rows.n_columns, self.n_features_in_, self._column_names)
-        return MemberInput(rows)
+        return EnsembleInput(rows)
 
-    def _keep_input(self, X: Any, inputs: MemberInput) -> None:
+    def _set_input(self, X: Any, inputs: EnsembleInput) -> None:
         for name in "n_features_in_", "feature_names_in_":
             vars(self).pop(name, None)
         if inputs.rows is not None:
@@ -88,14 +93,14 @@ def _is_matrix(X: Any) -> bool:
     return holds_only_numbers(X) and np.ndim(X) == 2
 
 
-def is_tree(learner: Any) -> bool:
+def is_tree(estimator: Any) -> bool:
     """Whether the members can share one sorted table of the rows. A subclass may have its own `fit`."""
-    return type(learner) in (DecisionTreeClassifier, DecisionTreeRegressor)
+    return type(estimator) in (DecisionTreeClassifier, DecisionTreeRegressor)
 
 
-def seeded_clone(learner: Any, seed: int) -> Any:
+def seeded_clone(estimator: Any, seed: int) -> Any:
     """An unfitted copy with `seed` as its `random_state`, and as that of every estimator within it."""
-    member = clone(learner)
+    member = clone(estimator)
     if hasattr(member, "get_params") and hasattr(member, "set_params"):
         member.set_params(**{name: seed for name in member.get_params() if name.split("__")[-1] == "random_state"})
     return member

@@ -11,8 +11,8 @@ from fastml.core.memory import Array
 from fastml.trees.builder import GrownTree
 
 # Where a model is sure and wrong, the curvature vanishes and Newton's step is huge. Log-odds move this far at most.
-_LONGEST_STEP = 4.0
-_LEAST_PRIOR = 1e-15
+_MAX_DELTA_STEP = 4.0
+_MIN_PRIOR = 1e-15
 
 
 class Objective:
@@ -23,7 +23,7 @@ class Objective:
     def __init__(self, targets: Array) -> None:
         self.targets = targets
 
-    def start(self, weights: Array) -> Array:
+    def baseline(self, weights: Array) -> Array:
         """The best constant scores."""
         return np.array([np.average(self.targets, weights=weights)])
 
@@ -33,9 +33,9 @@ class Objective:
         _differentiate(self._loss(scores[:, 0], weights), scores[:, 0], self.targets, weights, results)
         return results[0], results[1:2], results[2:]
 
-    def steps(self, grown: GrownTree, scores: Array, weights: Array, learning_rate: float) -> Array:
+    def leaf_values(self, grown: GrownTree, scores: Array, weights: Array, learning_rate: float) -> Array:
         """What each leaf adds to the scores. The tree comes with Newton's steps."""
-        return learning_rate * grown.tree.amounts
+        return learning_rate * grown.tree.leaf_values
 
     def _loss(self, scores: Array, weights: Array) -> Loss:
         return SquaredError()
@@ -44,19 +44,19 @@ class Objective:
 class AbsoluteObjective(Objective):
     """The loss has no curvature, so a tree is fitted to its slopes by least squares, and a leaf takes the median."""
 
-    def start(self, weights: Array) -> Array:
+    def baseline(self, weights: Array) -> Array:
         return np.array([weighted_quantile(self.targets, weights, 0.5)])
 
     def derivatives(self, scores: Array, weights: Array) -> tuple[Array, Array, Array]:
-        values, slopes, _ = super().derivatives(scores, weights)
-        return values, slopes, weights[None]
+        values, gradients, _ = super().derivatives(scores, weights)
+        return values, gradients, weights[None]
 
-    def steps(self, grown: GrownTree, scores: Array, weights: Array, learning_rate: float) -> Array:
-        residuals, weights = (self.targets - scores[:, 0])[grown.members], weights[grown.members]
+    def leaf_values(self, grown: GrownTree, scores: Array, weights: Array, learning_rate: float) -> Array:
+        residuals, weights = (self.targets - scores[:, 0])[grown.samples], weights[grown.samples]
         leaves = (slice(*ends) for ends in pairwise(grown.starts))
-        return learning_rate * np.array([self._centre(residuals[leaf], weights[leaf]) for leaf in leaves])
+        return learning_rate * np.array([self._leaf_value(residuals[leaf], weights[leaf]) for leaf in leaves])
 
-    def _centre(self, residuals: Array, weights: Array) -> float:
+    def _leaf_value(self, residuals: Array, weights: Array) -> float:
         return weighted_quantile(residuals, weights, 0.5)
 
     def _loss(self, scores: Array, weights: Array) -> Loss:
@@ -69,52 +69,52 @@ class HuberObjective(AbsoluteObjective):
     def __init__(self, targets: Array, alpha: float) -> None:
         self.targets, self.alpha, self.epsilon = targets, alpha, 0.0
 
-    def _centre(self, residuals: Array, weights: Array) -> float:
-        median = super()._centre(residuals, weights)
+    def _leaf_value(self, residuals: Array, weights: Array) -> float:
+        median = super()._leaf_value(residuals, weights)
         return median + np.average(np.clip(residuals - median, -self.epsilon, self.epsilon), weights=weights)
 
     def _loss(self, scores: Array, weights: Array) -> Loss:
-        sizes = np.abs(self.targets - scores)
+        errors = np.abs(self.targets - scores)
         # If nearly all residuals are 0, so is the quantile, and nothing more would be learnt.
-        self.epsilon = weighted_quantile(sizes, weights, self.alpha) or float(np.average(sizes, weights=weights))
+        self.epsilon = weighted_quantile(errors, weights, self.alpha) or float(np.average(errors, weights=weights))
         return Huber(self.epsilon)
 
 
-class LogObjective(Objective):
+class LogLossObjective(Objective):
     """The log loss: of one score for two classes, and else of the softmax of one for each."""
 
     def __init__(self, codes: Array, n_classes: int) -> None:
         self.targets, self.codes, self.n_classes = 2.0 * codes - 1, codes, n_classes
         self.n_outputs = outputs_for(n_classes)
 
-    def start(self, weights: Array) -> Array:
-        logs = np.log(np.maximum(np.bincount(self.codes, weights, self.n_classes) / weights.sum(), _LEAST_PRIOR))
+    def baseline(self, weights: Array) -> Array:
+        logs = np.log(np.maximum(np.bincount(self.codes, weights, self.n_classes) / weights.sum(), _MIN_PRIOR))
         return np.diff(logs) if self.n_outputs == 1 else logs - logs.mean()
 
     def derivatives(self, scores: Array, weights: Array) -> tuple[Array, Array, Array]:
         if self.n_outputs == 1:
             return super().derivatives(scores, weights)
-        is_own = self.codes[:, None] == np.arange(self.n_classes)
-        slopes = Softmax().slope(scores, is_own)
+        one_hot = self.codes[:, None] == np.arange(self.n_classes)
+        gradients = Softmax().slope(scores, one_hot)
         # The Hessian's diagonal, raised because all K scores move at once, though only K - 1 are free.
-        curvatures = (slopes + is_own) * (1 - is_own - slopes) * (self.n_classes / (self.n_classes - 1))
-        return Softmax().value(scores, is_own), slopes.T * weights, curvatures.T * weights
+        hessians = (gradients + one_hot) * (1 - one_hot - gradients) * (self.n_classes / (self.n_classes - 1))
+        return Softmax().value(scores, one_hot), gradients.T * weights, hessians.T * weights
 
-    def steps(self, grown: GrownTree, scores: Array, weights: Array, learning_rate: float) -> Array:
+    def leaf_values(self, grown: GrownTree, scores: Array, weights: Array, learning_rate: float) -> Array:
         return learning_rate * np.clip(
-            grown.tree.amounts, -_LONGEST_STEP / learning_rate, _LONGEST_STEP / learning_rate
+            grown.tree.leaf_values, -_MAX_DELTA_STEP / learning_rate, _MAX_DELTA_STEP / learning_rate
         )
 
     def _loss(self, scores: Array, weights: Array) -> Loss:
         return Logistic()
 
 
-def weighted_quantile(values: Array, weights: Array, share: float) -> float:
+def weighted_quantile(values: Array, weights: Array, q: float) -> float:
     """The value with that share of the weight below it, or the middle of the gap where the share falls between two."""
     order = np.argsort(values)
     totals = np.cumsum(weights[order])
-    places = np.searchsorted(totals, share * totals[-1] * np.array([1 - 1e-12, 1 + 1e-12]))
-    return float(values[order[np.minimum(places, len(order) - 1)]].mean())
+    bounds = np.searchsorted(totals, q * totals[-1] * np.array([1 - 1e-12, 1 + 1e-12]))
+    return float(values[order[np.minimum(bounds, len(order) - 1)]].mean())
 
 
 @kernel

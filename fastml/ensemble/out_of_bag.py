@@ -17,7 +17,7 @@ Fitted = TypeVar("Fitted")
 # An estimator, the number of times that it drew each row, and a function that predicts the rows with given indices.
 BaggedFit: TypeAlias = tuple[Fitted, Array, Callable[[Array], Array]]
 
-_ATTRIBUTES = ("oob_score_", "oob_decision_function_", "oob_prediction_")
+_OOB_ATTRIBUTES = ("oob_score_", "oob_decision_function_", "oob_prediction_")
 
 
 def fit_bagged(
@@ -38,7 +38,7 @@ def fit_bagged(
             estimators.append(estimator)
             sums[rows] += predictions
             counts[rows] += 1
-    _keep(model, _oob_attributes(sums, counts, targets) if model.oob_score else {})
+    _set_attributes(model, _oob_attributes(sums, counts, targets) if model.oob_score else {})
     return estimators
 
 
@@ -61,17 +61,17 @@ def _oob_attributes(sums: Array, counts: Array, targets: TreeTargets) -> dict[st
     return {"oob_score_": float(1 - error / variance if variance else error == 0), "oob_prediction_": means[:, 0]}
 
 
-def _keep(model: Any, attributes: dict[str, Any]) -> None:
+def _set_attributes(model: Any, attributes: dict[str, Any]) -> None:
     """Replace what an earlier fit left."""
-    for name in _ATTRIBUTES:
+    for name in _OOB_ATTRIBUTES:
         vars(model).pop(name, None)
     vars(model).update(attributes)
 
 
-def saved_out_of_bag(model: Any) -> dict[str, Any]:
+def oob_state(model: Any) -> dict[str, Any]:
     """Only the score: the predictions are as long as the training set, and tell about its rows."""
     return {"oob_score": getattr(model, "oob_score_", None)}
 
 
-def restore_out_of_bag(model: Any, state: State) -> None:
-    _keep(model, {} if state["oob_score"] is None else {"oob_score_": state.value("oob_score", float)})
+def restore_oob(model: Any, state: State) -> None:
+    _set_attributes(model, {} if state["oob_score"] is None else {"oob_score_": state.value("oob_score", float)})

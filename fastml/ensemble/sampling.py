@@ -5,27 +5,27 @@ import numpy as np
 from fastml.core.memory import Array
 from fastml.core.parameters import Seed, draw_seed
 
-MAX_MEMBERS = 10**6
+MAX_ESTIMATORS = 10**6
 
 
-def member_seeds(random_state: Seed, n_members: int) -> list[int]:
+def member_seeds(random_state: Seed, n_estimators: int) -> list[int]:
     """A seed for each member of an ensemble. A member's depends neither on the threads nor on how many follow."""
-    return np.random.default_rng(draw_seed(random_state)).integers(2**31, size=n_members).tolist()
+    return np.random.default_rng(draw_seed(random_state)).integers(2**31, size=n_estimators).tolist()
 
 
 def bootstrap_counts(weights: Array, size: int, rng: np.random.Generator) -> Array:
     """`size` draws with replacement, in which a row's chance is in proportion to its weight."""
     if weights.min() == weights.max():
         return np.bincount(rng.integers(len(weights), size=size), minlength=len(weights))
-    members, counts = np.flatnonzero(weights), np.zeros(len(weights), np.intp)
-    counts[members] = rng.multinomial(size, weights[members] / weights.sum())
+    samples, counts = np.flatnonzero(weights), np.zeros(len(weights), np.intp)
+    counts[samples] = rng.multinomial(size, weights[samples] / weights.sum())
     return counts
 
 
 def subset_counts(weights: Array, size: int, rng: np.random.Generator) -> Array:
     """`size` different rows, with equal chances for all that have any weight."""
-    members, counts = np.flatnonzero(weights), np.zeros(len(weights), np.intp)
-    counts[rng.choice(members, min(size, len(members)), replace=False, shuffle=False)] = 1
+    samples, counts = np.flatnonzero(weights), np.zeros(len(weights), np.intp)
+    counts[rng.choice(samples, min(size, len(samples)), replace=False, shuffle=False)] = 1
     return counts
 
 

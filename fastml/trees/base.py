@@ -11,31 +11,31 @@ from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, NOT_NEGATIVE, POSITIVE, SEED, Rule, Seed, parameter, whole
 from fastml.core.targets import check_labels, check_numbers, check_weights, encode_labels, weigh_classes
-from fastml.trees.grove import Grove
+from fastml.trees.grove import PackedForest
 from fastml.trees.growth import TreeLimits
-from fastml.trees.tree import Tree, importances, restored_trees, saved_trees
+from fastml.trees.tree import Tree, feature_importances, trees_from_state, trees_to_state
 
 FRACTION = Rule(
     "a float above 0 and at most 1", lambda x: POSITIVE.allows(x) and not isinstance(x, Integral) and x <= 1
 )
 SAMPLE_SIZE = whole(1, 2**30) | FRACTION
 _UNLIMITED = 2**31
-_LARGEST = 1e70  # Weights times targets are summed and squared.
+_MAX_MAGNITUDE = 1e70  # Weights times targets are summed and squared.
 
 
-def sample_size(size: float, total: int) -> int:
+def resolve_size(size: float, total: int) -> int:
     """How many rows or columns to draw: a whole number, or a share of `total` that is rounded down."""
     return int(size) if isinstance(size, Integral) else max(int(size * total), 1)
 
 
-def _limit(size: float, total: int) -> int:
+def _resolve_limit(size: float, total: int) -> int:
     """A whole number, or a share of `total` that is rounded up. scikit-learn rounds in the same two ways."""
     return min(int(size), _UNLIMITED) if isinstance(size, Integral) else math.ceil(size * total)
 
 
-def bounded(values: Array, name: str) -> Array:
-    if np.abs(values).max() > _LARGEST:
-        raise ValueError(f"{name} holds values too large to compute with, above {_LARGEST}. Scale it down.")
+def _check_magnitude(values: Array, name: str) -> Array:
+    if np.abs(values).max() > _MAX_MAGNITUDE:
+        raise ValueError(f"{name} holds values too large to compute with, above {_MAX_MAGNITUDE}. Scale it down.")
     return values
 
 
@@ -56,15 +56,15 @@ class TreeTargets(NamedTuple):
 def class_targets(y: Any, sample_weight: Any, n_rows: int, class_weight: Any = None) -> TreeTargets:
     classes, codes = encode_labels(check_labels(y, n_rows))
     weights = weigh_classes(class_weight, classes, codes, check_weights(sample_weight, n_rows))
-    return TreeTargets(codes, bounded(weights, "sample_weight"), classes, int(np.count_nonzero(weights)))
+    return TreeTargets(codes, _check_magnitude(weights, "sample_weight"), classes, int(np.count_nonzero(weights)))
 
 
 def regression_targets(y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
-    values, weights = bounded(check_numbers(y, n_rows), "y"), check_weights(sample_weight, n_rows)
-    return TreeTargets(values, bounded(weights, "sample_weight"), None, int(np.count_nonzero(weights)))
+    values, weights = _check_magnitude(check_numbers(y, n_rows), "y"), check_weights(sample_weight, n_rows)
+    return TreeTargets(values, _check_magnitude(weights, "sample_weight"), None, int(np.count_nonzero(weights)))
 
 
-class TreeModel(RowEstimator):
+class BaseTreeModel(RowEstimator):
     """A model whose scores come from the sum of some trees."""
 
     max_depth: int | None = parameter(None, NONE | whole(1))
@@ -79,41 +79,41 @@ class TreeModel(RowEstimator):
     def feature_importances_(self) -> Array:
         """Each feature's share of what the splits gained. All are zero if none gained anything."""
         self._check_fitted()
-        return importances(self._trees, self.n_features_in_, self._importance_weights())
+        return feature_importances(self._trees, self.n_features_in_, self._importance_weights())
 
     def apply(self, X: Any) -> Array:
         """For each row and each tree, the number of the leaf in which the row ends."""
         rows = self._matching_rows(X)
-        return self._grove.leaves(rows, self._n_threads)
+        return self._packed.apply(rows, self._n_threads)
 
     def _importance_weights(self) -> Array | None:
         return None
 
-    def _limits(self, n_rows: int, total_weight: float, least_weight: float, auto_leaf: int = 1) -> TreeLimits:
+    def _limits(self, n_rows: int, total_weight: float, min_weight: float, auto_leaf: int = 1) -> TreeLimits:
         return TreeLimits(
-            _limit(self.max_depth or _UNLIMITED, n_rows),
-            _limit(self.max_leaf_nodes or 0, n_rows),
-            _limit(self.min_samples_split, n_rows),
-            auto_leaf if isinstance(self.min_samples_leaf, str) else _limit(self.min_samples_leaf, n_rows),
-            float(least_weight),
+            _resolve_limit(self.max_depth or _UNLIMITED, n_rows),
+            _resolve_limit(self.max_leaf_nodes or 0, n_rows),
+            _resolve_limit(self.min_samples_split, n_rows),
+            auto_leaf if isinstance(self.min_samples_leaf, str) else _resolve_limit(self.min_samples_leaf, n_rows),
+            float(min_weight),
             float(self.min_impurity_decrease * total_weight),
         )
 
-    def _keep_trees(self, trees: list[Tree], width: int, names: Array | None) -> None:
-        self._trees, self._grove = trees, Grove(trees)
-        self._keep_columns(width, names)
+    def _set_trees(self, trees: list[Tree], n_features: int, names: Array | None) -> None:
+        self._trees, self._packed = trees, PackedForest(trees)
+        self._keep_columns(n_features, names)
 
-    def _sums(self, X: Any) -> Array:
+    def _raw_sums(self, X: Any) -> Array:
         rows = self._matching_rows(X)
-        return self._grove.sums(rows, self._n_threads)
+        return self._packed.predict_sum(rows, self._n_threads)
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"n_columns": self.n_features_in_, "trees": saved_trees(self._trees)}
+        return super()._state() | {"n_columns": self.n_features_in_, "trees": trees_to_state(self._trees)}
 
     def _restore_trees(self, state: State, n_outputs: int) -> None:
-        width = restored_width(state)
-        self._keep_trees(restored_trees(state.value("trees", dict), width, n_outputs), width, None)
-        self._restore_columns(state, width)
+        n_features = restored_width(state)
+        self._set_trees(trees_from_state(state.value("trees", dict), n_features, n_outputs), n_features, None)
+        self._restore_columns(state, n_features)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -9,87 +9,89 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import prefetch
 from fastml.core.memory import Array
 from fastml.core.threads import cut, parallel_map
-from fastml.trees.keys import row_of, slot_of
-from fastml.trees.slots import SlotTable
+from fastml.trees.keys import key_bin, key_row
+from fastml.trees.slots import BinnedMatrix
 
-_MOST_KINDS = 32  # A column with no more values than this, which repeat, has a rule for each.
-_WORK_IN_A_CALL = 2**22
-_AHEAD = uint64(24)  # In the order of a column's values, each of many rows misses the cache.
+_MAX_DISCRETE_VALUES = 32  # A column with no more values than this, which repeat, has a rule for each.
+_WORK_PER_CALL = 2**22
+_PREFETCH_DISTANCE = uint64(24)  # In the order of a column's values, each of many rows misses the cache.
 
 
-class BucketProblem(NamedTuple):
-    table: SlotTable
+class OneRProblem(NamedTuple):
+    binned: BinnedMatrix
     codes: Array
     weights: Array
     totals: Array  # Each class's weight.
-    least: float  # The weight that a bucket's commonest class must reach.
+    min_size: float  # The weight that a bucket's commonest class must reach.
     is_nominal: Array  # For each column, whether it must have a rule for each value.
 
 
-def best_rule(problem: BucketProblem, is_last_resort: Array, n_threads: int) -> tuple[int, Array]:
+def best_rule(problem: OneRProblem, is_identifier: Array, n_threads: int) -> tuple[int, Array]:
     """The column whose rule is right on the most weight, the first in X of equals, and its buckets' first slots."""
-    table, n_classes = problem.table, len(problem.totals)
-    hits, opens = np.empty(len(table.features)), np.zeros(len(table.lowest), np.bool_)
+    binned, n_classes = problem.binned, len(problem.totals)
+    correct, is_start = np.empty(len(binned.features)), np.zeros(len(binned.bin_min), np.bool_)
 
-    def judge(run: range) -> None:
-        _fill_buckets(problem, run.start, run.stop, np.empty((3, n_classes)), hits, opens)
+    def score_columns(run: range) -> None:
+        _fill_buckets(problem, run.start, run.stop, np.empty((3, n_classes)), correct, is_start)
 
-    parallel_map(judge, cut(table.starts, _WORK_IN_A_CALL // n_classes + 1), n_threads)
-    hits[is_last_resort] = 0
-    best = np.flatnonzero(hits >= hits.max() - 1e-12 * problem.totals.sum())
-    column = int(best[table.features[best].argmin()])
-    first, missing = (int(table.ranges[column][name]) for name in ("first", "missing"))
-    return column, first + np.flatnonzero(opens[first:missing])
+    parallel_map(score_columns, cut(binned.starts, _WORK_PER_CALL // n_classes + 1), n_threads)
+    correct[is_identifier] = 0
+    best = np.flatnonzero(correct >= correct.max() - 1e-12 * problem.totals.sum())
+    column = int(best[binned.features[best].argmin()])
+    first, missing = (int(binned.ranges[column][name]) for name in ("first", "missing"))
+    return column, first + np.flatnonzero(is_start[first:missing])
 
 
 @kernel
-def _fill_buckets(problem: BucketProblem, first: int, last: int, scratch: Array, hits: Array, opens: Array) -> None:
+def _fill_buckets(problem: OneRProblem, first: int, last: int, scratch: Array, correct: Array, is_start: Array) -> None:
     """A bucket takes values until its commonest class has `least`, and then for as long as they favour that class."""
-    table, zeros, value, bucket = problem.table, scratch[0], scratch[1], scratch[2]
+    binned, zeros, value, bucket = problem.binned, scratch[0], scratch[1], scratch[2]
     for c in range(first, last):
-        own, p, stop = table.ranges[c], table.starts[c], table.starts[c + 1]
-        stored = _subtract_entries(problem, p, stop, zeros)
-        n_kinds = np.int64(own.missing) - np.int64(own.first) - 1
-        least = 0.0 if problem.is_nominal[c] or n_kinds <= min(_MOST_KINDS, stored / 2) else problem.least
-        hits[c], bucket[:] = 0, 0
-        for slot in range(own.first, own.end):
+        bins, p, stop = binned.ranges[c], binned.starts[c], binned.starts[c + 1]
+        stored = _weigh_zeros(problem, p, stop, zeros)
+        n_distinct = np.int64(bins.missing) - np.int64(bins.first) - 1
+        min_size = (
+            0.0 if problem.is_nominal[c] or n_distinct <= min(_MAX_DISCRETE_VALUES, stored / 2) else problem.min_size
+        )
+        correct[c], bucket[:] = 0, 0
+        for bin_id in range(bins.first, bins.end):
             for k in range(len(value)):
-                value[k] = zeros[k] if slot == own.zero else 0.0
-            while p < stop and slot_of(table.entries[p]) == slot:
-                coming = row_of(table.entries[min(p + _AHEAD, stop - uint64(1))])
-                prefetch(problem.codes, coming)
-                prefetch(problem.weights, coming)
-                row = row_of(table.entries[p])
+                value[k] = zeros[k] if bin_id == bins.zero else 0.0
+            while p < stop and key_bin(binned.entries[p]) == bin_id:
+                ahead = key_row(binned.entries[min(p + _PREFETCH_DISTANCE, stop - uint64(1))])
+                prefetch(problem.codes, ahead)
+                prefetch(problem.weights, ahead)
+                row = key_row(binned.entries[p])
                 value[problem.codes[row]] += problem.weights[row]
                 p += uint64(1)
-            leader, favourite = _greatest(bucket), _greatest(value)
-            if value[favourite] <= 1e-12 * problem.totals[favourite]:  # No row is zero here.
+            majority, value_majority = _argmax(bucket), _argmax(value)
+            if value[value_majority] <= 1e-12 * problem.totals[value_majority]:  # No row is zero here.
                 continue
-            is_full = bucket[leader] >= least and value[leader] < value[favourite]
-            if is_full or slot == own.missing or bucket[leader] == 0:
-                hits[c] += bucket[leader]
-                opens[slot], bucket[:] = True, 0
+            is_full = bucket[majority] >= min_size and value[majority] < value[value_majority]
+            if is_full or bin_id == bins.missing or bucket[majority] == 0:
+                correct[c] += bucket[majority]
+                is_start[bin_id], bucket[:] = True, 0
             for k in range(len(value)):
                 bucket[k] += value[k]
-        hits[c] += bucket[_greatest(bucket)]
+        correct[c] += bucket[_argmax(bucket)]
 
 
 @inlined
-def _subtract_entries(problem: BucketProblem, start: uint64, stop: uint64, zeros: Array) -> float:
+def _weigh_zeros(problem: OneRProblem, start: uint64, stop: uint64, zeros: Array) -> float:
     """Leave each class's weight among the zeros of a column, and return the weight of its other rows."""
     stored = 0.0
     for k in range(len(zeros)):
         zeros[k] = problem.totals[k]
     for p in range(start, stop):
-        row = row_of(problem.table.entries[p])
+        row = key_row(problem.binned.entries[p])
         zeros[problem.codes[row]] -= problem.weights[row]
         stored += problem.weights[row]
     return stored
 
 
 @inlined
-def _greatest(amounts: Array) -> int:
+def _argmax(weights: Array) -> int:
     best = 0
-    for k in range(1, len(amounts)):
-        best = k if amounts[k] > amounts[best] else best
+    for k in range(1, len(weights)):
+        best = k if weights[k] > weights[best] else best
     return best

@@ -18,21 +18,21 @@ from numpy import uint64
 from fastml.core.jit import inlined
 from fastml.core.lanes import prefetch
 from fastml.core.memory import Array
-from fastml.trees.growth import NO_CUT, TreeLimits
-from fastml.trees.keys import row_of, slot_of
+from fastml.trees.growth import NO_SPLIT, TreeLimits
+from fastml.trees.keys import key_bin, key_row
 
 SQUARED_ERROR, GINI, ENTROPY = range(3)
-TIE = 1e-13  # Gains this close differ only by rounding.
-_LEAST_REST = 1e-8  # 1 - W is too inexact to divide by when it is smaller.
-_TINY, _NO_SLOT = 1e-300, uint64(2**32)
-_CACHED_ROWS, _RUN = 2**18, 32  # More rows miss the cache, so a sweep fetches them a run ahead.
+GAIN_TOL = 1e-13  # Gains this close differ only by rounding.
+_MIN_COMPLEMENT = 1e-8  # 1 - W is too inexact to divide by when it is smaller.
+_TINY, _NO_BIN = 1e-300, uint64(2**32)
+_CACHED_ROWS, _PREFETCH_ROWS = 2**18, 32  # More rows miss the cache, so a sweep fetches them a run ahead.
 _ROW = np.dtype([("weight", float), ("target", float)], align=True)
 
 
-class NodeTally(NamedTuple):
+class SplitCriterion(NamedTuple):
     """The targets and weights of all rows, and room for one node's totals."""
 
-    criterion: int
+    kind: int
     scale: float  # Of the gains.
     rows: Array  # _ROW
     codes: Array  # The targets again as uint32, if they are classes.
@@ -40,159 +40,161 @@ class NodeTally(NamedTuple):
     moved: Array  # S, which is zero between sweeps.
 
 
-class NodeFacts(NamedTuple):
+class NodeStats(NamedTuple):
     n_rows: int
-    least_in_leaf: int
-    least_share: float
+    min_samples_leaf: int
+    min_fraction: float
     mean: float
-    per_weight: float  # These two bring weights, and distances from the mean, to about 1.
-    per_spread: float
+    inv_weight: float  # These two bring weights, and distances from the mean, to about 1.
+    inv_range: float
     total_squares: float  # ΣT²
-    unit: float  # What a gain of 1 is in the units of weights and targets.
+    gain_scale: float  # What a gain of 1 is in the units of weights and targets.
 
 
-class ColumnCut(NamedTuple):
+class ColumnSplit(NamedTuple):
     gain: float
     low: uint64  # The slots on either side.
     high: uint64
     missing_left: bool
 
 
-class _SweepPath(NamedTuple):
+class _ScanPath(NamedTuple):
     first: int
     step: int
     n_keys: int
-    least: int  # To move before a cut counts.
-    last_slot: uint64  # The one that follows the last key.
+    min_count: int  # To move before a cut counts.
+    last_bin: uint64  # The one that follows the last key.
 
 
-def new_tally(criterion: int, targets: Array, weights: Array, n_classes: int) -> NodeTally:
+def split_criterion(kind: int, targets: Array, weights: Array, n_classes: int) -> SplitCriterion:
     # The Gini impurity of two classes is twice the variance of their codes, whose sweep is much quicker.
-    criterion, scale = (SQUARED_ERROR, 2.0) if criterion == GINI and n_classes <= 2 else (criterion, 1.0)
-    codes = np.zeros(len(targets), np.uint32) if criterion == SQUARED_ERROR else targets.astype(np.uint32)
+    kind, scale = (SQUARED_ERROR, 2.0) if kind == GINI and n_classes <= 2 else (kind, 1.0)
+    codes = np.zeros(len(targets), np.uint32) if kind == SQUARED_ERROR else targets.astype(np.uint32)
     rows = np.empty(len(targets), _ROW)
     rows["weight"], rows["target"] = weights, targets
-    return NodeTally(criterion, scale, rows, codes, np.zeros(n_classes), np.zeros(n_classes))
+    return SplitCriterion(kind, scale, rows, codes, np.zeros(n_classes), np.zeros(n_classes))
 
 
 @inlined
-def count_node(tally: NodeTally, members: Array, node: Any, limits: TreeLimits) -> NodeFacts:
+def init_node(criterion: SplitCriterion, samples: Array, node: Any, limits: TreeLimits) -> NodeStats:
     """Set the node's weight and mean target, and close it if all its targets are equal."""
-    first, weight, offset, spread = tally.rows[members[0]].target, 0.0, 0.0, 0.0
-    for row in members:
-        own = tally.rows[row]
-        weight += own.weight
-        offset += own.weight * (own.target - first)
-        spread = max(spread, abs(own.target - first))
+    first, weight, offset, y_range = criterion.rows[samples[0]].target, 0.0, 0.0, 0.0
+    for row in samples:
+        sample = criterion.rows[row]
+        weight += sample.weight
+        offset += sample.weight * (sample.target - first)
+        y_range = max(y_range, abs(sample.target - first))
     node.weight, node.value = weight, first + offset / weight
-    node.is_open &= spread > 0
+    node.can_split &= y_range > 0
 
-    per_weight, per_spread, squares = 1 / max(weight, _TINY), 1 / max(spread, _TINY), 0.0
-    if node.is_open and tally.criterion != SQUARED_ERROR:
-        for row in members:
-            share = tally.rows[row].weight * per_weight
-            squares += share * (2 * tally.totals[tally.codes[row]] + share)
-            tally.totals[tally.codes[row]] += share
-    unit = weight * (tally.scale * spread * spread if tally.criterion == SQUARED_ERROR else 1.0)
-    least_share = limits.least_weight * per_weight - TIE
-    return NodeFacts(len(members), limits.least_in_leaf, least_share, node.value, per_weight, per_spread, squares, unit)
-
-
-@inlined
-def clear_node(tally: NodeTally, members: Array) -> None:
-    if tally.criterion != SQUARED_ERROR:
-        for row in members:
-            tally.totals[tally.codes[row]] = 0.0
+    inv_weight, inv_range, squares = 1 / max(weight, _TINY), 1 / max(y_range, _TINY), 0.0
+    if node.can_split and criterion.kind != SQUARED_ERROR:
+        for row in samples:
+            w = criterion.rows[row].weight * inv_weight
+            squares += w * (2 * criterion.totals[criterion.codes[row]] + w)
+            criterion.totals[criterion.codes[row]] += w
+    gain_scale = weight * (criterion.scale * y_range * y_range if criterion.kind == SQUARED_ERROR else 1.0)
+    min_fraction = limits.min_weight_leaf * inv_weight - GAIN_TOL
+    return NodeStats(
+        len(samples), limits.min_samples_leaf, min_fraction, node.value, inv_weight, inv_range, squares, gain_scale
+    )
 
 
 @inlined
-def best_cut(tally: NodeTally, facts: NodeFacts, keys: Array, slots: Any, bar: float) -> ColumnCut:
+def clear_node(criterion: SplitCriterion, samples: Array) -> None:
+    if criterion.kind != SQUARED_ERROR:
+        for row in samples:
+            criterion.totals[criterion.codes[row]] = 0.0
+
+
+@inlined
+def best_split(criterion: SplitCriterion, stats: NodeStats, keys: Array, bins: Any, to_beat: float) -> ColumnSplit:
     """The first of the best cuts that gain more than `bar`, if any. `keys` are sorted."""
     n_keys = n_present = len(keys)
-    while n_present and slot_of(keys[n_present - 1]) >= slots.missing:
+    while n_present and key_bin(keys[n_present - 1]) >= bins.missing:
         n_present -= 1
     n_negative = 0
-    while n_negative < n_present and slot_of(keys[n_negative]) < slots.zero:
+    while n_negative < n_present and key_bin(keys[n_negative]) < bins.zero:
         n_negative += 1
 
-    best = ColumnCut(NO_CUT, uint64(0), uint64(0), False)
-    for way in range(4 if n_present < n_keys else 2):
+    best = ColumnSplit(NO_SPLIT, uint64(0), uint64(0), False)
+    for scan in range(4 if n_present < n_keys else 2):
         # Missing values stay with the rest, or are moved first. They end `keys`, so rising wraps around after them.
-        is_rising, n_missing = way % 2 == 0, n_keys - n_present if way >= 2 else 0
-        if is_rising and not n_negative:
+        ascending, n_missing = scan % 2 == 0, n_keys - n_present if scan >= 2 else 0
+        if ascending and not n_negative:
             continue
-        if is_rising:
+        if ascending:
             first, n_moved, beyond = n_present if n_missing else 0, n_negative + n_missing, n_negative
         else:
             first, n_moved, beyond = n_present + n_missing - 1, n_present - n_negative + n_missing, n_negative - 1
-        last_slot = slot_of(keys[beyond]) if 0 <= beyond < n_present else _NO_SLOT
-        last_slot = uint64(slots.zero) if n_keys < facts.n_rows else last_slot
-        least = max(facts.least_in_leaf, n_missing + 1 if is_rising else 0)  # Falling parts the missing from all.
-        path = _SweepPath(first, 1 if is_rising else -1, n_moved, least, last_slot)
-        if tally.criterion == SQUARED_ERROR:  # As a constant, the criterion gets a loop of its own.
-            gain, count, slot, next_slot = _sweep(tally, facts, keys, path, bar, SQUARED_ERROR)
-        elif tally.criterion == GINI:
-            gain, count, slot, next_slot = _sweep(tally, facts, keys, path, bar, GINI)
+        last_bin = key_bin(keys[beyond]) if 0 <= beyond < n_present else _NO_BIN
+        last_bin = uint64(bins.zero) if n_keys < stats.n_rows else last_bin
+        min_count = max(
+            stats.min_samples_leaf, n_missing + 1 if ascending else 0
+        )  # Falling parts the missing from all.
+        path = _ScanPath(first, 1 if ascending else -1, n_moved, min_count, last_bin)
+        if criterion.kind == SQUARED_ERROR:  # As a constant, the criterion gets a loop of its own.
+            gain, count, bin_id, next_bin = _scan(criterion, stats, keys, path, to_beat, SQUARED_ERROR)
+        elif criterion.kind == GINI:
+            gain, count, bin_id, next_bin = _scan(criterion, stats, keys, path, to_beat, GINI)
         else:
-            gain, count, slot, next_slot = _sweep(tally, facts, keys, path, bar, ENTROPY)
+            gain, count, bin_id, next_bin = _scan(criterion, stats, keys, path, to_beat, ENTROPY)
         if count:
-            n_left = count if is_rising else facts.n_rows - count
-            missing_left = is_rising == (n_missing > 0) if n_present < n_keys else 2 * n_left > facts.n_rows
-            best, bar = ColumnCut(gain, min(slot, next_slot), max(slot, next_slot), missing_left), gain + TIE
+            n_left = count if ascending else stats.n_rows - count
+            missing_left = ascending == (n_missing > 0) if n_present < n_keys else 2 * n_left > stats.n_rows
+            best, to_beat = (
+                ColumnSplit(gain, min(bin_id, next_bin), max(bin_id, next_bin), missing_left),
+                gain + GAIN_TOL,
+            )
     return best
 
 
 @inlined
-def _sweep(
-    tally: NodeTally, facts: NodeFacts, keys: Array, path: _SweepPath, bar: float, criterion: int
+def _scan(
+    criterion: SplitCriterion, stats: NodeStats, keys: Array, path: _ScanPath, to_beat: float, kind: int
 ) -> tuple[float, int, uint64, uint64]:
     """Move keys one by one, and return the best gain, the number moved by then, and the slots before and after."""
-    best = NO_CUT, 0, uint64(0), uint64(0)
-    share, amount, squares, products, mixing, p = 0.0, 0.0, 0.0, 0.0, 0.0, path.first
-    n_moved = min(path.n_keys, facts.n_rows - facts.least_in_leaf)
-    run = _RUN if len(tally.rows) > _CACHED_ROWS else _CACHED_ROWS
-    for done in range(0, n_moved, run):
-        for ahead in range(run, min(2 * run, n_moved - done)):
-            prefetch(tally.rows, row_of(keys[min(uint64(p + ahead * path.step), uint64(len(keys) - 1))]))
-        for count in range(done + 1, min(done + run, n_moved) + 1):
+    best = NO_SPLIT, 0, uint64(0), uint64(0)
+    w, total_y, squares, products, entropy, p = 0.0, 0.0, 0.0, 0.0, 0.0, path.first
+    n_moved = min(path.n_keys, stats.n_rows - stats.min_samples_leaf)
+    block = _PREFETCH_ROWS if len(criterion.rows) > _CACHED_ROWS else _CACHED_ROWS
+    for done in range(0, n_moved, block):
+        for ahead in range(block, min(2 * block, n_moved - done)):
+            prefetch(criterion.rows, key_row(keys[min(uint64(p + ahead * path.step), uint64(len(keys) - 1))]))
+        for count in range(done + 1, min(done + block, n_moved) + 1):
             key = keys[uint64(p)]
             p = p + path.step if uint64(p + path.step) < uint64(len(keys)) else 0
-            row = tally.rows[row_of(key)]
-            own_share = row.weight * facts.per_weight
-            share += own_share
-            divisor = max(share * max(1 - share, _LEAST_REST), _TINY)
-            if criterion == SQUARED_ERROR:
-                amount += own_share * (row.target - facts.mean) * facts.per_spread
-                excess = amount * amount
+            row = criterion.rows[key_row(key)]
+            w_row = row.weight * stats.inv_weight
+            w += w_row
+            divisor = max(w * max(1 - w, _MIN_COMPLEMENT), _TINY)
+            if kind == SQUARED_ERROR:
+                total_y += w_row * (row.target - stats.mean) * stats.inv_range
+                numerator = total_y * total_y
             else:
-                code = tally.codes[row_of(key)]
-                before, total = tally.moved[code], tally.totals[code]
-                tally.moved[code] = after = before + own_share
-                if criterion == GINI:
-                    squares, products = squares + own_share * (before + after), products + own_share * total
-                    excess = squares - share * (2 * products - share * facts.total_squares)
+                code = criterion.codes[key_row(key)]
+                before, total = criterion.moved[code], criterion.totals[code]
+                criterion.moved[code] = after = before + w_row
+                if kind == GINI:
+                    squares, products = squares + w_row * (before + after), products + w_row * total
+                    numerator = squares - w * (2 * products - w * stats.total_squares)
                 else:
-                    mixing += _parted(after, total) - _parted(before, total)
-                    excess, divisor = mixing - _parted(share, 1.0), 1.0
-            next_slot = slot_of(keys[uint64(p)]) if count < path.n_keys else path.last_slot
-            is_better = (excess > bar * divisor) & (next_slot != slot_of(key))  # Seldom true.
-            if (
-                is_better
-                and next_slot != _NO_SLOT
-                and count >= path.least
-                and min(share, 1 - share) >= facts.least_share
-            ):
-                best = max(excess / divisor, 0.0), count, slot_of(key), next_slot
-                bar = best[0] + TIE
+                    entropy += _xlogx_pair(after, total) - _xlogx_pair(before, total)
+                    numerator, divisor = entropy - _xlogx_pair(w, 1.0), 1.0
+            next_bin = key_bin(keys[uint64(p)]) if count < path.n_keys else path.last_bin
+            is_better = (numerator > to_beat * divisor) & (next_bin != key_bin(key))  # Seldom true.
+            if is_better and next_bin != _NO_BIN and count >= path.min_count and min(w, 1 - w) >= stats.min_fraction:
+                best = max(numerator / divisor, 0.0), count, key_bin(key), next_bin
+                to_beat = best[0] + GAIN_TOL
 
-    if criterion != SQUARED_ERROR:
+    if kind != SQUARED_ERROR:
         for key in keys:
-            tally.moved[tally.codes[row_of(key)]] = 0.0
+            criterion.moved[criterion.codes[key_row(key)]] = 0.0
     return best
 
 
 @inlined
-def _parted(part: float, whole: float) -> float:
+def _xlogx_pair(part: float, whole: float) -> float:
     """Σ x·log₂(x) over a part and its rest."""
     rest = whole - part
     return part * math.log2(max(part, _TINY)) + rest * math.log2(max(abs(rest), _TINY))

@@ -7,14 +7,14 @@ from fastml.core.model_file import State
 from fastml.core.parameters import draw_seed
 from fastml.core.rows import Rows
 from fastml.core.targets import weigh_classes
-from fastml.trees.averaging import AverageClassifier, AverageRegressor, TreeAverage
+from fastml.trees.averaging import BaseCart, CartClassifier, CartRegressor
 from fastml.trees.base import TreeTargets
 from fastml.trees.builder import GrownTree
-from fastml.trees.slots import SlotTable, slot_table
+from fastml.trees.slots import BinnedMatrix, bin_matrix
 from fastml.trees.tree import Tree
 
 
-class DecisionTree(TreeAverage):
+class DecisionTree(BaseCart):
     @property
     def tree_(self) -> Tree:
         """The nodes, as arrays."""
@@ -34,17 +34,19 @@ class DecisionTree(TreeAverage):
         return super().apply(X)[:, 0]
 
     def _fit_trees(self, rows: Rows, targets: TreeTargets) -> list[Tree]:
-        return [self._grow(slot_table(rows, self._n_threads), targets, draw_seed(self.random_state)).tree]
+        return [self._build_tree(bin_matrix(rows, self._n_threads), targets, draw_seed(self.random_state)).tree]
 
-    def _fit_table(self, table: SlotTable, targets: TreeTargets, width: int, names: Array | None = None) -> GrownTree:
+    def _fit_binned(
+        self, binned: BinnedMatrix, targets: TreeTargets, n_features: int, names: Array | None = None
+    ) -> GrownTree:
         """`fit`, for the members of an ensemble, which share the table."""
         self._check_params()
         if targets.classes is not None:
             class_weight = getattr(self, "class_weight", None)
             weights = weigh_classes(class_weight, targets.classes, targets.values, targets.weights)
             targets = targets._replace(weights=weights)
-        grown = self._grow(table, targets, draw_seed(self.random_state))
-        self._keep([grown.tree], targets.classes, width, names)
+        grown = self._build_tree(binned, targets, draw_seed(self.random_state))
+        self._set_fitted([grown.tree], targets.classes, n_features, names)
         return grown
 
     def _restore_trees(self, state: State, n_outputs: int) -> None:
@@ -53,7 +55,7 @@ class DecisionTree(TreeAverage):
             raise ValueError("a lone tree is several")
 
 
-class DecisionTreeClassifier(DecisionTree, AverageClassifier):
+class DecisionTreeClassifier(DecisionTree, CartClassifier):
     """An exact tree, which by default grows until it has parted all rows that differ. `max_depth=1` is a stump.
 
     >>> xor = [[0, 0], [0, 1], [1, 0], [1, 1]]
@@ -62,7 +64,7 @@ class DecisionTreeClassifier(DecisionTree, AverageClassifier):
     """
 
 
-class DecisionTreeRegressor(DecisionTree, AverageRegressor):
+class DecisionTreeRegressor(DecisionTree, CartRegressor):
     """An exact tree that lowers the squared error. A leaf holds the weighted mean of its rows' targets.
 
     >>> DecisionTreeRegressor(max_depth=1).fit([[1], [2], [8], [9]], [10, 20, 70, 90]).predict([[0], [6]]).tolist()

@@ -11,99 +11,104 @@ from fastml.core.jit import inlined
 from fastml.core.lanes import high_product, prefetch
 from fastml.core.memory import Array
 from fastml.trees.keys import signed
-from fastml.trees.slots import SlotTable, slot_at
+from fastml.trees.slots import BinnedMatrix, bin_at
 
 # Costs, in entries read: to begin on a row, to begin on a column, and to sort an entry.
-_ROW_VISIT, _COLUMN_VISIT, SORT_COST = 12, 24, 6
-_ALWAYS_LISTED = 64
-_EVERY_LOT = uint64(2**32)
+_ROW_COST, _COLUMN_COST, SORT_COST = 12, 24, 6
+_MAX_ALWAYS_LISTED = 64
+_HASH_RANGE = uint64(2**32)
 
 
-class ColumnUrn(NamedTuple):
-    n_wanted: int
+class FeatureSampler(NamedTuple):
+    max_features: int
     shuffled: Array  # All columns.
-    listed: Array  # Those of the last draw.
+    chosen: Array  # Those of the last draw.
 
 
-class ColumnDraw(NamedTuple):
+class FeatureSubset(NamedTuple):
     """The columns are listed, unless that would cost more than the node's non-zeros. Then each has a lot of its own."""
 
     is_listed: bool
-    is_by_rows: bool  # Whether the thin ones are cheapest to fetch together, from the node's rows.
-    n_places: int  # To go through: in the list or, without one, in the table.
-    factor: uint64  # A lot is a hash of the column with these two numbers,
+    by_rows: bool  # Whether the thin ones are cheapest to fetch together, from the node's rows.
+    n_candidates: int  # To go through: in the list or, without one, in the table.
+    multiplier: uint64  # A lot is a hash of the column with these two numbers,
     offset: uint64
-    bar: uint64  # and wins if it is below this.
+    cutoff: uint64  # and wins if it is below this.
 
 
-def column_urn(n_columns: int, n_wanted: int) -> ColumnUrn:
-    return ColumnUrn(n_wanted, np.arange(n_columns, dtype=uint32), np.zeros(n_wanted + 1, uint32))
+def feature_sampler(n_columns: int, max_features: int) -> FeatureSampler:
+    return FeatureSampler(max_features, np.arange(n_columns, dtype=uint32), np.zeros(max_features + 1, uint32))
 
 
 @inlined
-def lot_of(seed: uint64 | int, step: uint64 | int) -> uint64:
+def random_at(seed: uint64 | int, step: uint64 | int) -> uint64:
     """The random number of a node or a column, which count from 0. Negative steps give seeds."""
     return random_bits(seed, uint64(step) + ONE)
 
 
 @inlined
-def wins_lot(draw: ColumnDraw, column: int) -> bool:
-    return bool((draw.factor * uint64(column) + draw.offset) >> HALF < draw.bar)
+def is_sampled(subset: FeatureSubset, column: int) -> bool:
+    return bool((subset.multiplier * uint64(column) + subset.offset) >> HALF < subset.cutoff)
 
 
 @inlined
-def draw_columns(urn: ColumnUrn, table: SlotTable, n_rows: int, seed: uint64) -> ColumnDraw:
-    n_columns, n_full = len(table.features), len(table.full)
-    share, n_entries = urn.n_wanted / max(n_columns, 1), n_rows * len(table.entries) // table.full.shape[1]
-    if urn.n_wanted == n_columns or urn.n_wanted > max(_ALWAYS_LISTED, n_entries // _COLUMN_VISIT):
-        cost = (n_columns - n_full) * (1 + share * _COLUMN_VISIT) + share * len(table.thin.slots)
-        is_by_rows = _cost_by_rows(table, n_rows, share) < cost
-        lots = lot_of(seed, -1), lot_of(seed, -2), uint64(share * _EVERY_LOT)
-        return ColumnDraw(False, is_by_rows, n_full if is_by_rows else n_columns, *lots)
+def sample_features(sampler: FeatureSampler, binned: BinnedMatrix, n_rows: int, seed: uint64) -> FeatureSubset:
+    n_columns, n_dense = len(binned.features), len(binned.dense)
+    fraction, n_entries = (
+        sampler.max_features / max(n_columns, 1),
+        n_rows * len(binned.entries) // binned.dense.shape[1],
+    )
+    if sampler.max_features == n_columns or sampler.max_features > max(_MAX_ALWAYS_LISTED, n_entries // _COLUMN_COST):
+        cost = (n_columns - n_dense) * (1 + fraction * _COLUMN_COST) + fraction * len(binned.sparse.bins)
+        by_rows = _cost_by_rows(binned, n_rows, fraction) < cost
+        hashing = random_at(seed, -1), random_at(seed, -2), uint64(fraction * _HASH_RANGE)
+        return FeatureSubset(False, by_rows, n_dense if by_rows else n_columns, *hashing)
 
-    cost, seed = 0.0, lot_of(seed, -1)
-    for place in range(uint64(urn.n_wanted)):
-        other = place + high_product(lot_of(seed, place), uint64(n_columns) - place)
-        column = urn.listed[place] = urn.shuffled[other]
-        urn.shuffled[place], urn.shuffled[other] = column, urn.shuffled[place]
-        prefetch(table.entries, table.starts[column])
-        prefetch(table.ranges, column)
-        cost += _cost_by_column(table, column)
-    return ColumnDraw(True, _cost_by_rows(table, n_rows, share) < cost, urn.n_wanted, ONE, ONE, _EVERY_LOT)
+    cost, seed = 0.0, random_at(seed, -1)
+    for i in range(uint64(sampler.max_features)):
+        other = i + high_product(random_at(seed, i), uint64(n_columns) - i)
+        column = sampler.chosen[i] = sampler.shuffled[other]
+        sampler.shuffled[i], sampler.shuffled[other] = column, sampler.shuffled[i]
+        prefetch(binned.entries, binned.starts[column])
+        prefetch(binned.ranges, column)
+        cost += _cost_by_column(binned, column)
+    return FeatureSubset(
+        True, _cost_by_rows(binned, n_rows, fraction) < cost, sampler.max_features, ONE, ONE, _HASH_RANGE
+    )
 
 
 @inlined
-def draw_varying(urn: ColumnUrn, table: SlotTable, members: Array, seed: uint64) -> ColumnDraw:
+def sample_nonconstant(sampler: FeatureSampler, binned: BinnedMatrix, samples: Array, seed: uint64) -> FeatureSubset:
     """One of the columns in which the members differ, with equal chances. Columns that they all lack are never met."""
-    thin, first, n_full, seed = table.thin, members[0], len(table.full), lot_of(seed, -3)
+    sparse, first, n_dense, seed = binned.sparse, samples[0], len(binned.dense), random_at(seed, -3)
     best, n_found = uint64(0), 0
-    for place in range(n_full + signed(thin.indptr[first + ONE] - thin.indptr[first])):
-        column = place if place < n_full else signed(thin.columns[thin.indptr[first] + uint64(place - n_full)])
-        if lot_of(seed, column) >= best and _varies(table, members, column):
-            best, urn.listed[0], n_found = lot_of(seed, column), column, 1
-    for row in members[1:]:  # Only the columns that the first row lacks are left.
-        for p in range(thin.indptr[row], thin.indptr[row + ONE]):
-            column = signed(thin.columns[p])
-            if lot_of(seed, column) > best and slot_at(table, first, column) != thin.slots[p]:
-                best, urn.listed[0], n_found = lot_of(seed, column), column, 1
-    is_by_rows = n_found > 0 and _cost_by_rows(table, len(members), 0.0) < _cost_by_column(table, urn.listed[0])
-    return ColumnDraw(True, is_by_rows, n_found, ONE, ONE, _EVERY_LOT)
+    for i in range(n_dense + signed(sparse.indptr[first + ONE] - sparse.indptr[first])):
+        column = i if i < n_dense else signed(sparse.columns[sparse.indptr[first] + uint64(i - n_dense)])
+        if random_at(seed, column) >= best and _is_nonconstant(binned, samples, column):
+            best, sampler.chosen[0], n_found = random_at(seed, column), column, 1
+    for row in samples[1:]:  # Only the columns that the first row lacks are left.
+        for p in range(sparse.indptr[row], sparse.indptr[row + ONE]):
+            column = signed(sparse.columns[p])
+            if random_at(seed, column) > best and bin_at(binned, first, column) != sparse.bins[p]:
+                best, sampler.chosen[0], n_found = random_at(seed, column), column, 1
+    by_rows = n_found > 0 and _cost_by_rows(binned, len(samples), 0.0) < _cost_by_column(binned, sampler.chosen[0])
+    return FeatureSubset(True, by_rows, n_found, ONE, ONE, _HASH_RANGE)
 
 
 @inlined
-def _varies(table: SlotTable, members: Array, column: int) -> bool:
-    slot, i = slot_at(table, members[0], column), 1
-    while i < len(members) and slot_at(table, members[i], column) == slot:
+def _is_nonconstant(binned: BinnedMatrix, samples: Array, column: int) -> bool:
+    first_bin, i = bin_at(binned, samples[0], column), 1
+    while i < len(samples) and bin_at(binned, samples[i], column) == first_bin:
         i += 1
-    return i < len(members)
+    return i < len(samples)
 
 
 @inlined
-def _cost_by_rows(table: SlotTable, n_rows: int, share: float) -> float:
-    return n_rows * (_ROW_VISIT + len(table.thin.slots) / table.full.shape[1] * (1 + SORT_COST * share))
+def _cost_by_rows(binned: BinnedMatrix, n_rows: int, fraction: float) -> float:
+    return n_rows * (_ROW_COST + len(binned.sparse.bins) / binned.dense.shape[1] * (1 + SORT_COST * fraction))
 
 
 @inlined
-def _cost_by_column(table: SlotTable, column: uint32) -> float:
+def _cost_by_column(binned: BinnedMatrix, column: uint32) -> float:
     """A full column counts for nothing, because it is fetched on its own either way."""
-    return (column >= len(table.full)) * (_COLUMN_VISIT + float(table.starts[column + ONE] - table.starts[column]))
+    return (column >= len(binned.dense)) * (_COLUMN_COST + float(binned.starts[column + ONE] - binned.starts[column]))

@@ -15,147 +15,161 @@ from numpy import uint64
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined
 from fastml.core.memory import Array
-from fastml.trees.criteria import TIE, NodeFacts, NodeTally, best_cut, clear_node, count_node
+from fastml.trees.criteria import GAIN_TOL, NodeStats, SplitCriterion, best_split, clear_node, init_node
 from fastml.trees.draws import (
     SORT_COST,
-    ColumnDraw,
-    ColumnUrn,
-    column_urn,
-    draw_columns,
-    draw_varying,
-    lot_of,
-    wins_lot,
+    FeatureSampler,
+    FeatureSubset,
+    feature_sampler,
+    is_sampled,
+    random_at,
+    sample_features,
+    sample_nonconstant,
 )
-from fastml.trees.growth import NO_CUT, TreeGrowth, newest
-from fastml.trees.keys import N_BUCKETS, key_of, row_of, signed, slot_of, sort_keys
-from fastml.trees.slots import SlotTable
+from fastml.trees.growth import NO_SPLIT, BuilderState, newest_nodes
+from fastml.trees.keys import RADIX_SIZE, key_bin, key_row, pack_key, signed, sort_keys
+from fastml.trees.slots import BinnedMatrix
 
-_SEVERAL = -1
+_MANY_COLUMNS = -1
 
 
-class ExactSearch(NamedTuple):
-    tally: NodeTally
-    urn: ColumnUrn
+class ExactSplitter(NamedTuple):
+    criterion: SplitCriterion
+    sampler: FeatureSampler
     seed: int
-    is_drawn: Array  # For each column.
+    is_chosen: Array  # For each column.
     node_of: Array  # For each row, the last node that held it when a whole column was read.
     keys: Array
-    spare: Array
+    buffer: Array
     buckets: Array
     n_parts: int = 1
 
-    def plan(self, growth: TreeGrowth) -> int:
-        first, last = newest(growth)
-        n_rows = growth.nodes[last - 1].stop - growth.nodes[first].start
-        return n_rows * (1 + len(growth.table.entries) // len(self.node_of))
+    def prepare(self, state: BuilderState) -> int:
+        first, last = newest_nodes(state)
+        n_rows = state.nodes[last - 1].stop - state.nodes[first].start
+        return n_rows * (1 + len(state.binned.entries) // len(self.node_of))
 
-    def find_cuts(self, growth: TreeGrowth, part: int) -> None:
-        first, last = newest(growth)
-        for number in range(first, last):
-            node, cut = growth.nodes[number], growth.found[part, number - first]
-            members, cut.gain = growth.order[node.start : node.stop], NO_CUT
-            facts = count_node(self.tally, members, node, growth.limits)
-            if node.is_open:
-                _search_node(self, growth.table, members, number, facts, cut)
-                clear_node(self.tally, members)
+    def find_splits(self, state: BuilderState, part: int) -> None:
+        first, last = newest_nodes(state)
+        for node_id in range(first, last):
+            node, split = state.nodes[node_id], state.candidates[part, node_id - first]
+            samples, split.gain = state.samples[node.start : node.stop], NO_SPLIT
+            stats = init_node(self.criterion, samples, node, state.limits)
+            if node.can_split:
+                _split_node(self, state.binned, samples, node_id, stats, split)
+                clear_node(self.criterion, samples)
 
 
-def exact_search(table: SlotTable, tally: NodeTally, n_drawn: int, seed: int) -> ExactSearch:
-    n_columns = len(table.features)
-    keys, spare = (np.empty(max(table.n_rows, len(table.thin.slots)) + 1, uint64) for _ in range(2))
-    is_drawn, node_of = np.zeros(n_columns, bool), np.full(table.n_rows, -1, np.int32)
-    urn = column_urn(n_columns, n_drawn)
-    return ExactSearch(tally, urn, seed, is_drawn, node_of, keys, spare, np.empty(N_BUCKETS, uint64))
+def exact_splitter(binned: BinnedMatrix, criterion: SplitCriterion, max_features: int, seed: int) -> ExactSplitter:
+    n_columns = len(binned.features)
+    keys, buffer = (np.empty(max(binned.n_rows, len(binned.sparse.bins)) + 1, uint64) for _ in range(2))
+    is_chosen, node_of = np.zeros(n_columns, bool), np.full(binned.n_rows, -1, np.int32)
+    sampler = feature_sampler(n_columns, max_features)
+    return ExactSplitter(criterion, sampler, seed, is_chosen, node_of, keys, buffer, np.empty(RADIX_SIZE, uint64))
 
 
 @inlined
-def _search_node(
-    search: ExactSearch, table: SlotTable, members: Array, number: int, facts: NodeFacts, cut: Any
+def _split_node(
+    splitter: ExactSplitter, binned: BinnedMatrix, samples: Array, node_id: int, stats: NodeStats, split: Any
 ) -> None:
     """If every column drawn is constant in the node, one that varies is drawn in their place."""
-    urn, seed, has_varied = search.urn, lot_of(search.seed, number), False
-    for attempt in range(1 + (urn.n_wanted < len(table.features))):
-        draw = draw_varying(urn, table, members, seed) if attempt else draw_columns(urn, table, len(members), seed)
-        for place in range(draw.n_places + draw.is_by_rows):
-            column = signed(urn.listed[place]) if draw.is_listed else place
-            if place == draw.n_places:
-                keys, column = search.keys[: _fetch_thin_columns(search, table, members, draw)], _SEVERAL
-            elif draw.is_by_rows and column >= len(table.full):
-                search.is_drawn[column] = True
+    sampler, seed, found = splitter.sampler, random_at(splitter.seed, node_id), False
+    for attempt in range(1 + (sampler.max_features < len(binned.features))):
+        subset = (
+            sample_nonconstant(sampler, binned, samples, seed)
+            if attempt
+            else sample_features(sampler, binned, len(samples), seed)
+        )
+        for i in range(subset.n_candidates + subset.by_rows):
+            column = signed(sampler.chosen[i]) if subset.is_listed else i
+            if i == subset.n_candidates:
+                keys, column = splitter.keys[: _gather_sparse_columns(splitter, binned, samples, subset)], _MANY_COLUMNS
+            elif subset.by_rows and column >= len(binned.dense):
+                splitter.is_chosen[column] = True
                 continue
-            elif not wins_lot(draw, column):
+            elif not is_sampled(subset, column):
                 continue
-            elif len(members) == len(search.node_of):
-                keys = table.entries[table.starts[column] : table.starts[column + 1]]
+            elif len(samples) == len(splitter.node_of):
+                keys = binned.entries[binned.starts[column] : binned.starts[column + 1]]
             else:
-                keys = search.keys[: _fetch_column(search, table, members, number, column)]
-            has_varied |= _judge(search.tally, table, facts, keys, column, seed, cut)
-        if has_varied:
+                keys = splitter.keys[: _gather_column(splitter, binned, samples, node_id, column)]
+            found |= _evaluate(splitter.criterion, binned, stats, keys, column, seed, split)
+        if found:
             break
-    if cut.gain != NO_CUT:
-        cut.gain *= facts.unit
+    if split.gain != NO_SPLIT:
+        split.gain *= stats.gain_scale
 
 
 @inlined
-def _judge(
-    tally: NodeTally, table: SlotTable, facts: NodeFacts, keys: Array, source: int, seed: uint64, cut: Any
+def _evaluate(
+    criterion: SplitCriterion,
+    binned: BinnedMatrix,
+    stats: NodeStats,
+    keys: Array,
+    source: int,
+    seed: uint64,
+    split: Any,
 ) -> bool:
     """Improve `cut` by the keys of the column `source`, or of several, and say whether any of those columns varies."""
-    has_varied, start = False, 0
+    found, start = False, 0
     while start < len(keys):
         column, stop = source, len(keys)
-        if source == _SEVERAL:
-            column, stop = signed(table.column_of[slot_of(keys[start])]), start + 1
-        slots = table.ranges[column]
-        while stop < len(keys) and slot_of(keys[stop]) < slots.end:
+        if source == _MANY_COLUMNS:
+            column, stop = signed(binned.bin_column[key_bin(keys[start])]), start + 1
+        bins = binned.ranges[column]
+        while stop < len(keys) and key_bin(keys[stop]) < bins.end:
             stop += 1
-        own, start = keys[start:stop], stop
-        if len(own) == facts.n_rows and slot_of(own[0]) == slot_of(own[-1]):
+        segment, start = keys[start:stop], stop
+        if len(segment) == stats.n_rows and key_bin(segment[0]) == key_bin(segment[-1]):
             continue
-        has_varied, best = True, best_cut(tally, facts, own, slots, cut.gain - TIE)
-        if best.gain > cut.gain + TIE or (best.gain != NO_CUT and _wins_tie(table, seed, column, cut.column)):
-            cut.column, (cut.gain, cut.low, cut.high, cut.missing_left) = column, best
-    return has_varied
+        found, best = True, best_split(criterion, stats, segment, bins, split.gain - GAIN_TOL)
+        if best.gain > split.gain + GAIN_TOL or (
+            best.gain != NO_SPLIT and _wins_tie(binned, seed, column, split.column)
+        ):
+            split.column, (split.gain, split.low, split.high, split.missing_left) = column, best
+    return found
 
 
 @inlined
-def _wins_tie(table: SlotTable, seed: uint64, column: int, other: int) -> bool:
+def _wins_tie(binned: BinnedMatrix, seed: uint64, column: int, other: int) -> bool:
     """Ties go by the features' places in X, so that rows of weight 0, which may add columns, change nothing."""
-    return bool(lot_of(seed, table.features[column]) > lot_of(seed, table.features[other]))
+    return bool(random_at(seed, binned.features[column]) > random_at(seed, binned.features[other]))
 
 
 @inlined
-def _fetch_column(search: ExactSearch, table: SlotTable, members: Array, number: int, column: int) -> uint64:
+def _gather_column(splitter: ExactSplitter, binned: BinnedMatrix, samples: Array, node_id: int, column: int) -> uint64:
     """Put the node's keys in one column into `search.keys`, and count them."""
-    entries, n_keys = table.entries[table.starts[column] : table.starts[column + 1]], uint64(0)
-    if column >= len(table.full) or 2 * len(entries) < SORT_COST * len(members):
-        if search.node_of[members[0]] != number:
-            for row in members:
-                search.node_of[row] = number
+    entries, n_keys = binned.entries[binned.starts[column] : binned.starts[column + 1]], uint64(0)
+    if column >= len(binned.dense) or 2 * len(entries) < SORT_COST * len(samples):
+        if splitter.node_of[samples[0]] != node_id:
+            for row in samples:
+                splitter.node_of[row] = node_id
         for key in entries:
-            search.keys[n_keys] = key
-            n_keys += uint64(search.node_of[row_of(key)] == number)
+            splitter.keys[n_keys] = key
+            n_keys += uint64(splitter.node_of[key_row(key)] == node_id)
         return n_keys
-    slots, own = table.full[column], table.ranges[column]
-    zero = own.zero
-    for row in members:
-        search.keys[n_keys] = key_of(slots[row], row)
-        n_keys += uint64(slots[row] != zero)
-    if own.end - own.first > 2:  # Or the keys have one slot.
-        sort_keys(search.keys[:n_keys], search.spare, search.buckets)
+    bins, bin_range = binned.dense[column], binned.ranges[column]
+    zero = bin_range.zero
+    for row in samples:
+        splitter.keys[n_keys] = pack_key(bins[row], row)
+        n_keys += uint64(bins[row] != zero)
+    if bin_range.end - bin_range.first > 2:  # Or the keys have one slot.
+        sort_keys(splitter.keys[:n_keys], splitter.buffer, splitter.buckets)
     return n_keys
 
 
 @inlined
-def _fetch_thin_columns(search: ExactSearch, table: SlotTable, members: Array, draw: ColumnDraw) -> uint64:
+def _gather_sparse_columns(
+    splitter: ExactSplitter, binned: BinnedMatrix, samples: Array, subset: FeatureSubset
+) -> uint64:
     """The same for all the thin columns that were drawn, one after the other."""
-    thin, n_keys = table.thin, uint64(0)
-    for row in members:
-        for p in range(thin.indptr[row], thin.indptr[row + ONE]):
-            if search.is_drawn[thin.columns[p]] if draw.is_listed else wins_lot(draw, thin.columns[p]):
-                search.keys[n_keys] = key_of(thin.slots[p], row)
+    sparse, n_keys = binned.sparse, uint64(0)
+    for row in samples:
+        for p in range(sparse.indptr[row], sparse.indptr[row + ONE]):
+            if splitter.is_chosen[sparse.columns[p]] if subset.is_listed else is_sampled(subset, sparse.columns[p]):
+                splitter.keys[n_keys] = pack_key(sparse.bins[p], row)
                 n_keys += ONE
-    for column in search.urn.listed[: draw.n_places if draw.is_listed else 0]:
-        search.is_drawn[column] = False
-    sort_keys(search.keys[:n_keys], search.spare, search.buckets)
+    for column in splitter.sampler.chosen[: subset.n_candidates if subset.is_listed else 0]:
+        splitter.is_chosen[column] = False
+    sort_keys(splitter.keys[:n_keys], splitter.buffer, splitter.buckets)
     return n_keys

@@ -13,11 +13,11 @@ from fastml.core.memory import Array, offsets_of
 from fastml.core.parameters import FLAG, NONE, whole
 from fastml.trees.decision import DecisionTree
 from fastml.trees.one_r import OneRClassifier
-from fastml.trees.slots import ONLY_MISSING
+from fastml.trees.slots import MISSING_THRESHOLD
 from fastml.trees.tree import LEAF, Tree
 
-_MOST_EXTRA_DIGITS = 17
-_MOST_BARS = 40  # Past this depth, indentation would make the text grow with the square of the depth.
+_MAX_EXTRA_DIGITS = 17
+_MAX_INDENT = 40  # Past this depth, indentation would make the text grow with the square of the depth.
 
 
 def export_text(
@@ -51,24 +51,24 @@ def export_text(
     columns, classes = decision_tree._column_names, getattr(decision_tree, "classes_", None)
     features = _names("feature_names", feature_names, columns, decision_tree.n_features_in_)
     labels = None if classes is None else _names("class_names", class_names, classes, len(classes))
-    words = _Wording(features, labels, decimals, show_weights)
+    fmt = _Formatter(features, labels, decimals, show_weights)
     if isinstance(decision_tree, OneRClassifier):
-        lines = _rule_lines(decision_tree, words)
+        lines = _rule_lines(decision_tree, fmt)
     else:
-        lines = _tree_lines(decision_tree.tree_, words, max_depth, show_missing)
+        lines = _tree_lines(decision_tree.tree_, fmt, max_depth, show_missing)
     indent, dash = f"|{' ' * spacing}", f"|{'-' * spacing} "
     return "".join(
-        f"{indent * min(depth, _MOST_BARS)}{dash}{f'[{depth}] ' * (depth > _MOST_BARS)}{text}\n"
+        f"{indent * min(depth, _MAX_INDENT)}{dash}{f'[{depth}] ' * (depth > _MAX_INDENT)}{text}\n"
         for depth, text in lines
     )
 
 
 @dataclass(frozen=True)
-class _Wording:
+class _Formatter:
     features: Any
     labels: Any
     decimals: int
-    shows_weights: bool
+    show_weights: bool
 
     def feature(self, column: int) -> str:
         return f"feature_{column}" if self.features is None else escaped(self.features[column])
@@ -80,42 +80,44 @@ class _Wording:
     def thresholds(self, values: Iterable[float]) -> dict[float, str]:
         """Those of one column, with the fewest digits that tell them apart."""
         values = sorted(set(values))
-        for decimals in range(self.decimals, self.decimals + _MOST_EXTRA_DIGITS):
-            spelled = list(map(replace(self, decimals=decimals).number, values))
-            if len(set(spelled)) == len(values):
+        for decimals in range(self.decimals, self.decimals + _MAX_EXTRA_DIGITS):
+            texts = list(map(replace(self, decimals=decimals).number, values))
+            if len(set(texts)) == len(values):
                 break
-        return dict(zip(values, spelled, strict=True))
+        return dict(zip(values, texts, strict=True))
 
-    def verdict(self, weights: Array) -> str:
+    def leaf_label(self, weights: Array) -> str:
         """For each class's weight."""
-        shown = f"weights: [{', '.join(map(self.number, weights.tolist()))}] " if self.shows_weights else ""
+        shown = f"weights: [{', '.join(map(self.number, weights.tolist()))}] " if self.show_weights else ""
         return f"{shown}class: {escaped(self.labels[weights.argmax()])}"
 
 
-def _tree_lines(tree: Tree, words: _Wording, max_depth: int | None, shows_missing: bool) -> Iterator[tuple[int, str]]:
+def _tree_lines(tree: Tree, fmt: _Formatter, max_depth: int | None, show_missing: bool) -> Iterator[tuple[int, str]]:
     """Each with its depth."""
-    starts, outline, cuts = offsets_of(tree.n_amounts), list(_outline(tree, max_depth)), defaultdict(list)
-    for node in (node for _, node, is_left in outline if is_left):
-        cuts[tree.feature[node]].append(float(tree.threshold[node]))
-    spelled = {column: words.thresholds(values) for column, values in cuts.items()}
-    for depth, node, is_left in outline:
-        outputs, amounts = (array[starts[node] : starts[node + 1]] for array in (tree.outputs, tree.amounts))
+    starts, lines, splits = offsets_of(tree.n_leaf_values), list(_preorder(tree, max_depth)), defaultdict(list)
+    for node in (node for _, node, is_left in lines if is_left):
+        splits[tree.feature[node]].append(float(tree.threshold[node]))
+    texts = {column: fmt.thresholds(values) for column, values in splits.items()}
+    for depth, node, is_left in lines:
+        outputs, leaf_values = (
+            array[starts[node] : starts[node + 1]] for array in (tree.leaf_outputs, tree.leaf_values)
+        )
         if is_left is not None:
-            name, threshold = words.feature(tree.feature[node]), float(tree.threshold[node])
-            test = f"{'<=' if is_left else '> '} {spelled[tree.feature[node]][threshold]}"
-            test += " or missing" * bool(shows_missing and is_left == tree.missing_go_to_left[node])
-            yield depth, f"{name} is {'not ' * is_left}missing" if threshold == ONLY_MISSING else f"{name} {test}"
+            name, threshold = fmt.feature(tree.feature[node]), float(tree.threshold[node])
+            test = f"{'<=' if is_left else '> '} {texts[tree.feature[node]][threshold]}"
+            test += " or missing" * bool(show_missing and is_left == tree.missing_go_to_left[node])
+            yield depth, f"{name} is {'not ' * is_left}missing" if threshold == MISSING_THRESHOLD else f"{name} {test}"
         elif tree.children_right[node] != LEAF:
             yield depth, f"truncated branch of depth {_height(tree, node)}"
-        elif words.labels is None:
-            yield depth, f"value: [{words.number(float(amounts[0]))}]"
+        elif fmt.labels is None:
+            yield depth, f"value: [{fmt.number(float(leaf_values[0]))}]"
         else:
-            weights = np.bincount(outputs, amounts * tree.weighted_n_node_samples[node], len(words.labels))
-            yield depth, words.verdict(weights)
+            weights = np.bincount(outputs, leaf_values * tree.weighted_n_node_samples[node], len(fmt.labels))
+            yield depth, fmt.leaf_label(weights)
 
 
-def _rule_lines(model: OneRClassifier, words: _Wording) -> Iterator[tuple[int, str]]:
-    name, bounds = words.feature(model.feature_), list(words.thresholds(model.thresholds_.tolist()).values())
+def _rule_lines(model: OneRClassifier, fmt: _Formatter) -> Iterator[tuple[int, str]]:
+    name, bounds = fmt.feature(model.feature_), list(fmt.thresholds(model.thresholds_.tolist()).values())
     if model.categories_ is not None:
         tests = [f"{name} is {escaped(value)}" for value in model.categories_]
     elif bounds:
@@ -125,7 +127,7 @@ def _rule_lines(model: OneRClassifier, words: _Wording) -> Iterator[tuple[int, s
         tests = [f"{name} is any number"]
     for test, weights in zip([*tests, f"{name} is missing"], model._counts, strict=False):
         if weights.any():
-            yield from ((0, test), (1, words.verdict(weights)))
+            yield from ((0, test), (1, fmt.leaf_label(weights)))
 
 
 def _names(parameter: str, given: Any, default: Any, count: int) -> Any:
@@ -136,23 +138,23 @@ def _names(parameter: str, given: Any, default: Any, count: int) -> Any:
     return given if isinstance(given, np.ndarray) else list(given)
 
 
-def _outline(tree: Tree, max_depth: int | None) -> Iterator[tuple[int, int, bool | None]]:
+def _preorder(tree: Tree, max_depth: int | None) -> Iterator[tuple[int, int, bool | None]]:
     """Each line's depth and node, and whether it is the test for the left child, for the right, or None for an end."""
-    ahead: list[tuple[int, int, bool]] = [(0, 0, True)]
-    while ahead:
-        depth, node, is_left = ahead.pop()
+    stack: list[tuple[int, int, bool]] = [(0, 0, True)]
+    while stack:
+        depth, node, is_left = stack.pop()
         right = int(tree.children_right[node])
         if right == LEAF or (max_depth is not None and depth > max_depth):
             yield depth, node, None
         else:
             yield depth, node, is_left
-            ahead += [(depth, node, False), (depth + 1, node + 1, True)] if is_left else [(depth + 1, right, True)]
+            stack += [(depth, node, False), (depth + 1, node + 1, True)] if is_left else [(depth + 1, right, True)]
 
 
 def _height(tree: Tree, node: int) -> int:
     """The number of levels from `node` down."""
     level, height = [node], 0
     while level:
-        level = [child for own in level if (right := tree.children_right[own]) != LEAF for child in (own + 1, right)]
+        level = [child for n in level if (right := tree.children_right[n]) != LEAF for child in (n + 1, right)]
         height += 1
     return height

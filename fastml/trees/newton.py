@@ -12,181 +12,181 @@ from numpy import uint64
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined
 from fastml.core.memory import Array
-from fastml.trees.growth import NO_CUT, TreeGrowth, TreeLimits, newest
-from fastml.trees.histograms import COUNT, CURVATURE, PULL, SLOT_COST, HistogramStore, fill, subtract
+from fastml.trees.growth import NO_SPLIT, BuilderState, TreeLimits, newest_nodes
+from fastml.trees.histograms import BIN_COST, COUNT, HESSIAN, NEG_GRAD, HistogramPool, fill_histogram, subtract_sibling
 from fastml.trees.keys import signed
 
-_NEARLY, _TINY = 1 - 1e-12, 1e-300
-_NOBODY = -1
+_ALMOST_ONE, _TINY = 1 - 1e-12, 1e-300
+_NONE = -1
 _Sums: TypeAlias = tuple[float, float, float]
 
 
-class NewtonSearch(NamedTuple):
+class HistogramSplitter(NamedTuple):
     """It serves one tree after another. A node's weight is H, and its value the step."""
 
-    histograms: HistogramStore
-    penalty: float  # λ
-    holders: Array  # The node that each histogram belongs to.
-    chosen: Array  # The newest nodes' histograms, and which of the two inherited its parent's.
+    pool: HistogramPool
+    l2: float  # λ
+    owners: Array  # The node that each histogram belongs to.
+    assigned: Array  # The newest nodes' histograms, and which of the two inherited its parent's.
     n_parts: int
 
-    def set_terms(self, slopes: Array, curvatures: Array) -> None:
-        np.negative(slopes, out=self.histograms.terms[:, PULL])
-        self.histograms.terms[:, CURVATURE] = curvatures
+    def set_gradients(self, gradients: Array, hessians: Array) -> None:
+        np.negative(gradients, out=self.pool.stats[:, NEG_GRAD])
+        self.pool.stats[:, HESSIAN] = hessians
 
-    def plan(self, growth: TreeGrowth) -> int:
-        first, last = newest(growth)
-        histograms, nodes = self.histograms, growth.nodes
+    def prepare(self, state: BuilderState) -> int:
+        first, last = newest_nodes(state)
+        pool, nodes = self.pool, state.nodes
         n_rows = nodes[last - 1].stop - nodes[first].start
-        _weigh_newest(self, growth)
-        if not (nodes[first].is_open or nodes[last - 1].is_open):
-            return n_rows // SLOT_COST
-        heir, n_slots = _choose_histograms(self, growth), histograms.sums.shape[1]
-        if heir != _NOBODY:
-            n_rows, n_slots = n_rows - (nodes[first + heir].stop - nodes[first + heir].start), 0
-            for count in histograms.n_live_slots[self.chosen[heir]]:
-                n_slots += count
-        return n_rows * len(histograms.parts.slots) // len(histograms.terms) + SLOT_COST * n_slots
+        _init_newest(self, state)
+        if not (nodes[first].can_split or nodes[last - 1].can_split):
+            return n_rows // BIN_COST
+        reused, n_bins = _assign_histograms(self, state), pool.sums.shape[1]
+        if reused != _NONE:
+            n_rows, n_bins = n_rows - (nodes[first + reused].stop - nodes[first + reused].start), 0
+            for count in pool.n_active_bins[self.assigned[reused]]:
+                n_bins += count
+        return n_rows * len(pool.parts.bins) // len(pool.stats) + BIN_COST * n_bins
 
-    def find_cuts(self, growth: TreeGrowth, part: int) -> None:
-        first, last = newest(growth)
-        nodes, heir, ranges = growth.nodes[first:last], self.chosen[2], growth.table.ranges
-        growth.found[part, 0].gain = growth.found[part, 1].gain = NO_CUT
-        if not (nodes[0].is_open or nodes[-1].is_open):
+    def find_splits(self, state: BuilderState, part: int) -> None:
+        first, last = newest_nodes(state)
+        nodes, reused, ranges = state.nodes[first:last], self.assigned[2], state.binned.ranges
+        state.candidates[part, 0].gain = state.candidates[part, 1].gain = NO_SPLIT
+        if not (nodes[0].can_split or nodes[-1].can_split):
             return
-        parent = _NOBODY if heir == _NOBODY else self.chosen[heir]
+        parent = _NONE if reused == _NONE else self.assigned[reused]
         for side in range(len(nodes)):
-            if side != heir:
-                members = growth.order[nodes[side].start : nodes[side].stop]
-                fill(self.histograms, self.chosen[side], parent, part, ranges, members)
-        if heir != _NOBODY:
-            subtract(self.histograms, parent, self.chosen[1 - heir], part, ranges)
+            if side != reused:
+                samples = state.samples[nodes[side].start : nodes[side].stop]
+                fill_histogram(self.pool, self.assigned[side], parent, part, ranges, samples)
+        if reused != _NONE:
+            subtract_sibling(self.pool, parent, self.assigned[1 - reused], part, ranges)
         for side in range(len(nodes)):
-            if nodes[side].is_open:
-                _scan(self, growth, nodes[side], self.chosen[side], part, growth.found[part, side])
+            if nodes[side].can_split:
+                _scan(self, state, nodes[side], self.assigned[side], part, state.candidates[part, side])
 
 
-def newton_search(histograms: HistogramStore, penalty: float) -> NewtonSearch:
-    holders, chosen = np.empty(len(histograms.sums), np.int64), np.zeros(3, np.int64)
-    return NewtonSearch(histograms, float(penalty), holders, chosen, len(histograms.parts.indptr))
+def histogram_splitter(pool: HistogramPool, l2: float) -> HistogramSplitter:
+    owners, assigned = np.empty(len(pool.sums), np.int64), np.zeros(3, np.int64)
+    return HistogramSplitter(pool, float(l2), owners, assigned, len(pool.parts.indptr))
 
 
 @inlined
-def _weigh_newest(search: NewtonSearch, growth: TreeGrowth) -> None:
+def _init_newest(splitter: HistogramSplitter, state: BuilderState) -> None:
     """Set their weights and values, and close those whose rows all have the same terms."""
-    first, last = newest(growth)
-    terms, nodes, larger = search.histograms.terms, growth.nodes, _larger_side(growth)
-    pull = curvature = 0.0
+    first, last = newest_nodes(state)
+    stats, nodes, larger = splitter.pool.stats, state.nodes, _larger_side(state)
+    g = h = 0.0
     for turn in range(last - first):
         node = nodes[first + (larger if turn else 1 - larger)] if first else nodes[0]
-        members = growth.order[node.start : node.stop]
+        samples = state.samples[node.start : node.stop]
         if turn:
-            parent = nodes[growth.progress[0].last_split]
-            pull, curvature = parent.value * (parent.weight + search.penalty) - pull, parent.weight - curvature
+            parent = nodes[state.progress[0].last_split]
+            g, h = parent.value * (parent.weight + splitter.l2) - g, parent.weight - h
         else:
-            for row in members:
-                pull, curvature = pull + terms[row, PULL], curvature + terms[row, CURVATURE]
-        node.weight, node.value = curvature, pull / max(curvature + search.penalty, _TINY)
-        node.is_open &= _have_different_terms(terms, members)
+            for row in samples:
+                g, h = g + stats[row, NEG_GRAD], h + stats[row, HESSIAN]
+        node.weight, node.value = h, g / max(h + splitter.l2, _TINY)
+        node.can_split &= _gradients_differ(stats, samples)
 
 
 @inlined
-def _have_different_terms(terms: Array, members: Array) -> bool:
-    pull, curvature, i = terms[members[0], PULL], terms[members[0], CURVATURE], 1
-    while i < len(members) and terms[members[i], PULL] == pull and terms[members[i], CURVATURE] == curvature:
+def _gradients_differ(stats: Array, samples: Array) -> bool:
+    g, h, i = stats[samples[0], NEG_GRAD], stats[samples[0], HESSIAN], 1
+    while i < len(samples) and stats[samples[i], NEG_GRAD] == g and stats[samples[i], HESSIAN] == h:
         i += 1
-    return i < len(members)
+    return i < len(samples)
 
 
 @inlined
-def _larger_side(growth: TreeGrowth) -> int:
-    first, last = newest(growth)
-    left, right = growth.nodes[first], growth.nodes[last - 1]
+def _larger_side(state: BuilderState) -> int:
+    first, last = newest_nodes(state)
+    left, right = state.nodes[first], state.nodes[last - 1]
     return signed(left.stop - left.start < right.stop - right.start)
 
 
 @inlined
-def _choose_histograms(search: NewtonSearch, growth: TreeGrowth) -> int:
+def _assign_histograms(splitter: HistogramSplitter, state: BuilderState) -> int:
     """Fill `chosen`. If too few are free, the leaf that gains least loses its own, and both its children are summed."""
-    first, last = newest(growth)
-    nodes, holders, heir = growth.nodes, search.holders, _NOBODY
-    for own in range(len(holders)):
+    first, last = newest_nodes(state)
+    nodes, owners, reused = state.nodes, splitter.owners, _NONE
+    for hist in range(len(owners)):
         if first == 0:
-            holders[own] = _NOBODY
-        elif holders[own] == growth.progress[0].last_split:
-            heir = _larger_side(growth)
-            holders[own], search.chosen[heir] = first + heir, own
+            owners[hist] = _NONE
+        elif owners[hist] == state.progress[0].last_split:
+            reused = _larger_side(state)
+            owners[hist], splitter.assigned[reused] = first + reused, hist
     for side in range(last - first):
-        if side == heir:
+        if side == reused:
             continue
-        cheapest, least_worth = 0, np.inf
-        for own, holder in enumerate(holders):
-            if holder < first:
-                worth = NO_CUT if holder == _NOBODY or nodes[holder].left else growth.cuts[holder].gain
-                if worth < least_worth:
-                    cheapest, least_worth = own, worth
-        holders[cheapest], search.chosen[side] = first + side, cheapest
-    search.chosen[2] = heir
-    return heir
+        victim, min_score = 0, np.inf
+        for hist, owner in enumerate(owners):
+            if owner < first:
+                score = NO_SPLIT if owner == _NONE or nodes[owner].left else state.splits[owner].gain
+                if score < min_score:
+                    victim, min_score = hist, score
+        owners[victim], splitter.assigned[side] = first + side, victim
+    splitter.assigned[2] = reused
+    return reused
 
 
 @inlined
-def _scan(search: NewtonSearch, growth: TreeGrowth, node: Any, own: int, part: int, cut: Any) -> None:
+def _scan(splitter: HistogramSplitter, state: BuilderState, node: Any, hist: int, part: int, split: Any) -> None:
     """Put the best cut of a part's live columns into `cut`, and drop those that are no longer live."""
-    histograms, limits = search.histograms, growth.limits
-    sums, live = histograms.sums[own], histograms.live[own, histograms.parts.bounds[part] :]
-    total = node.value * (node.weight + search.penalty), node.weight, float(node.stop - node.start)
-    unsplit = total[PULL] * node.value
-    n_live, n_live_slots = 0, 0
-    for column in live[: histograms.n_live[own, part]]:
-        slots = growth.table.ranges[column]
-        if total[COUNT] - _fill_zero_slot(sums, slots, total) < limits.least_in_leaf:
+    pool, limits = splitter.pool, state.limits
+    sums, active = pool.sums[hist], pool.active[hist, pool.parts.bounds[part] :]
+    total = node.value * (node.weight + splitter.l2), node.weight, float(node.stop - node.start)
+    parent_score = total[NEG_GRAD] * node.value
+    n_active, n_active_bins = 0, 0
+    for column in active[: pool.n_active[hist, part]]:
+        bins = state.binned.ranges[column]
+        if total[COUNT] - _fill_zero_bin(sums, bins, total) < limits.min_samples_leaf:
             continue
-        live[n_live], n_live, n_live_slots = column, n_live + 1, n_live_slots + signed(slots.end - slots.first)
-        has_missing = slots.missing < slots.end and sums[slots.missing, COUNT] > 0
+        active[n_active], n_active, n_active_bins = column, n_active + 1, n_active_bins + signed(bins.end - bins.first)
+        has_missing = bins.missing < bins.end and sums[bins.missing, COUNT] > 0
         for missing_left in range(1 + has_missing):
             # The bar only saves work. Gains alone decide, as they do between parts, so threads change nothing.
-            bar = (unsplit + max(cut.gain, 0.0)) * _NEARLY - _TINY
-            worth, low, n_left = _best_slot(sums, slots, total, missing_left, search.penalty, limits, bar)
-            if n_left and max(worth - unsplit, 0.0) > cut.gain:
-                cut.gain, cut.column, cut.low = max(worth - unsplit, 0.0), column, low
-                cut.missing_left = missing_left if has_missing else 2 * n_left > total[COUNT]
-                cut.high = low + ONE
-                while sums[cut.high, COUNT] == 0:
-                    cut.high += 1
-    histograms.n_live[own, part], histograms.n_live_slots[own, part] = n_live, n_live_slots
+            to_beat = (parent_score + max(split.gain, 0.0)) * _ALMOST_ONE - _TINY
+            score, low, n_left = _best_threshold(sums, bins, total, missing_left, splitter.l2, limits, to_beat)
+            if n_left and max(score - parent_score, 0.0) > split.gain:
+                split.gain, split.column, split.low = max(score - parent_score, 0.0), column, low
+                split.missing_left = missing_left if has_missing else 2 * n_left > total[COUNT]
+                split.high = low + ONE
+                while sums[split.high, COUNT] == 0:
+                    split.high += 1
+    pool.n_active[hist, part], pool.n_active_bins[hist, part] = n_active, n_active_bins
 
 
 @inlined
-def _fill_zero_slot(sums: Array, slots: Any, total: _Sums) -> float:
+def _fill_zero_bin(sums: Array, bins: Any, total: _Sums) -> float:
     """Zeros have what the other slots leave of the node's total. Returns their number."""
-    pull, curvature, count = total
-    for slot in range(slots.first, slots.end):
-        pull, curvature, count = pull - sums[slot, PULL], curvature - sums[slot, CURVATURE], count - sums[slot, COUNT]
-    sums[slots.zero, PULL] += pull
-    sums[slots.zero, CURVATURE] += curvature
-    sums[slots.zero, COUNT] += count
-    return sums[slots.zero, COUNT]
+    g, h, count = total
+    for bin_id in range(bins.first, bins.end):
+        g, h, count = g - sums[bin_id, NEG_GRAD], h - sums[bin_id, HESSIAN], count - sums[bin_id, COUNT]
+    sums[bins.zero, NEG_GRAD] += g
+    sums[bins.zero, HESSIAN] += h
+    sums[bins.zero, COUNT] += count
+    return sums[bins.zero, COUNT]
 
 
 @inlined
-def _best_slot(
-    sums: Array, slots: Any, total: _Sums, missing_left: int, penalty: float, limits: TreeLimits, bar: float
+def _best_threshold(
+    sums: Array, bins: Any, total: _Sums, missing_left: int, l2: float, limits: TreeLimits, to_beat: float
 ) -> tuple[float, uint64, float]:
     """The greatest Σ G² / (H + λ) over two sides, the left one's last slot, and its size, or 0 if not over `bar`."""
-    pull = curvature = count = 0.0
+    g = h = count = 0.0
     if missing_left:
-        pull, curvature, count = sums[slots.missing, PULL], sums[slots.missing, CURVATURE], sums[slots.missing, COUNT]
-    best, best_slot, best_count = bar, uint64(0), 0.0
-    for slot in range(slots.first, slots.missing):
-        pull, curvature, count = pull + sums[slot, PULL], curvature + sums[slot, CURVATURE], count + sums[slot, COUNT]
-        rest, rest_curvature = total[PULL] - pull, total[CURVATURE] - curvature
-        left, right = curvature + penalty, rest_curvature + penalty
-        worth = pull * pull * right + rest * rest * left  # Over left * right.
-        is_large = min(count, total[COUNT] - count) >= limits.least_in_leaf
-        if not (is_large & (worth > _NEARLY * best * left * right)):
+        g, h, count = sums[bins.missing, NEG_GRAD], sums[bins.missing, HESSIAN], sums[bins.missing, COUNT]
+    best, best_bin, best_count = to_beat, uint64(0), 0.0
+    for bin_id in range(bins.first, bins.missing):
+        g, h, count = g + sums[bin_id, NEG_GRAD], h + sums[bin_id, HESSIAN], count + sums[bin_id, COUNT]
+        g_right, h_right = total[NEG_GRAD] - g, total[HESSIAN] - h
+        left, right = h + l2, h_right + l2
+        score = g * g * right + g_right * g_right * left  # Over left * right.
+        is_large = min(count, total[COUNT] - count) >= limits.min_samples_leaf
+        if not (is_large & (score > _ALMOST_ONE * best * left * right)):
             continue
-        worth /= left * right
-        if worth > best and sums[slot, COUNT] and min(curvature, rest_curvature) >= limits.least_weight:
-            best, best_slot, best_count = worth, uint64(slot), count
-    return best, best_slot, best_count
+        score /= left * right
+        if score > best and sums[bin_id, COUNT] and min(h, h_right) >= limits.min_weight_leaf:
+            best, best_bin, best_count = score, uint64(bin_id), count
+    return best, best_bin, best_count

@@ -18,10 +18,10 @@ from fastml.core.rows import Dense, Rows
 from fastml.features.categories import MISSING, UNKNOWN, Categories
 from fastml.features.category_tables import holds_only_numbers, matching_table, table_of
 from fastml.trees.base import class_targets
-from fastml.trees.buckets import BucketProblem, best_rule
-from fastml.trees.slots import slot_table, threshold
+from fastml.trees.buckets import OneRProblem, best_rule
+from fastml.trees.slots import bin_matrix, split_threshold
 
-_USUAL_BUCKET, _MOSTLY_DISTINCT = 6, 0.5
+_MIN_AUTO_BUCKET, _IDENTIFIER_RATIO = 6, 0.5
 
 
 class OneRClassifier(RowEstimator, Classifier):
@@ -55,21 +55,23 @@ class OneRClassifier(RowEstimator, Classifier):
         else:
             columns, names = table_of(X)
             categories = {j: column.distinct() for j, column in enumerate(columns) if not _is_numeric(column)}
-            numbers = [_numbers(column, categories.get(j)) for j, column in enumerate(columns)]
+            numbers = [_as_floats(column, categories.get(j)) for j, column in enumerate(columns)]
             rows = check_rows(np.column_stack(numbers), allow_nan=True)
         codes, weights, classes, _ = class_targets(y, sample_weight, rows.n_rows)
         if not weights.all():
             rows, codes, weights = rows.only(weights > 0), codes[weights > 0], weights[weights > 0]
         # Buckets are measured in rows. Whole weights from 1 are numbers of copies, and any others only have ratios.
-        in_rows = weights if weights.min() == 1 and not (weights % 1).any() else weights / weights.mean()
-        identifiers = [j for j, values in categories.items() if _name_their_rows(values, in_rows.sum(), len(classes))]
-        feature, thresholds = self._choose(rows, codes, in_rows, list(categories), identifiers)
+        frequencies = weights if weights.min() == 1 and not (weights % 1).any() else weights / weights.mean()
+        identifiers = [j for j, values in categories.items() if _is_identifier(values, frequencies.sum(), len(classes))]
+        feature, thresholds = self._best_feature(rows, codes, frequencies, list(categories), identifiers)
         values = categories.get(feature)
         thresholds = thresholds if values is None else np.arange(len(values) - 1) + 1.5
         check_fits(24 * len(thresholds) * len(classes), "The rule", "Drop the columns that name their rows.")
         counts = np.zeros((len(thresholds) + 3, len(classes)))
-        count_cells(np.array([_places(_column(rows, feature), thresholds), codes], np.int32), (0, 1), weights, counts)
-        self._keep(classes, feature, thresholds, values, counts)
+        count_cells(
+            np.array([_rule_index(_column(rows, feature), thresholds), codes], np.int32), (0, 1), weights, counts
+        )
+        self._set_fitted(classes, feature, thresholds, values, counts)
         self._keep_columns(rows.n_columns, names)
         return self
 
@@ -82,51 +84,53 @@ class OneRClassifier(RowEstimator, Classifier):
             column = matching_table(type(self).__name__, X, self.n_features_in_, self._column_names)[self.feature_]
             if self.categories_ is None and not _is_numeric(column):
                 raise ValueError(f"Column {self.feature_} of X must hold numbers, as it did in fit.")
-            numbers = _numbers(column, self.categories_)
-        return self._shares[_places(numbers, self.thresholds_, has_codes=self.categories_ is not None)]
+            numbers = _as_floats(column, self.categories_)
+        return self._proba[_rule_index(numbers, self.thresholds_, has_codes=self.categories_ is not None)]
 
     def predict(self, X: Any) -> Array:
         """The class that the rule names."""
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
 
-    def _choose(
+    def _best_feature(
         self, rows: Rows, codes: Array, weights: Array, nominal: list[int], identifiers: list[int]
     ) -> tuple[int, Array]:
-        table, totals = slot_table(rows, self._n_threads), np.bincount(codes, weights)
-        if not len(table.features):
+        binned, totals = bin_matrix(rows, self._n_threads), np.bincount(codes, weights)
+        if not len(binned.features):
             return 0, np.zeros(0)
         # Among many rows, small buckets fit so much noise that any column of measurements would win.
-        usual = min(max(_USUAL_BUCKET, math.sqrt(totals.sum())), totals.sum() / (2 * np.count_nonzero(totals)))
-        least = float(usual if self.min_bucket_size == "auto" else self.min_bucket_size)
-        problem = BucketProblem(table, codes, weights, totals, least, np.isin(table.features, nominal))
-        column, firsts = best_rule(problem, np.isin(table.features, identifiers), self._n_threads)
-        feature = int(table.features[column])
+        auto = min(max(_MIN_AUTO_BUCKET, math.sqrt(totals.sum())), totals.sum() / (2 * np.count_nonzero(totals)))
+        min_size = float(auto if self.min_bucket_size == "auto" else self.min_bucket_size)
+        problem = OneRProblem(binned, codes, weights, totals, min_size, np.isin(binned.features, nominal))
+        column, firsts = best_rule(problem, np.isin(binned.features, identifiers), self._n_threads)
+        feature = int(binned.features[column])
         # Zero has a slot even if no row is zero, and must not then pull a threshold towards itself.
-        unused = -1 if (_column(rows, feature) == 0).any() else table.ranges[column]["zero"]
+        unused = -1 if (_column(rows, feature) == 0).any() else binned.ranges[column]["zero"]
         with np.errstate(over="ignore"):
-            cuts = [threshold(table, slot - 1 - (slot - 1 == unused), slot) for slot in firsts[1:].tolist()]
-        return feature, np.array(cuts, np.float64)
+            thresholds = [
+                split_threshold(binned, bin_id - 1 - (bin_id - 1 == unused), bin_id) for bin_id in firsts[1:].tolist()
+            ]
+        return feature, np.array(thresholds, np.float64)
 
-    def _keep(self, classes: Array, feature: int, thresholds: Array, categories: Any, counts: Array) -> None:
-        shares = normalised(np.where(counts.any(axis=1, keepdims=True), counts, counts.sum(axis=0)), 0)
-        self._counts, self._shares, self.rule_ = counts, shares, classes[shares.argmax(axis=1)]
+    def _set_fitted(self, classes: Array, feature: int, thresholds: Array, categories: Any, counts: Array) -> None:
+        proba = normalised(np.where(counts.any(axis=1, keepdims=True), counts, counts.sum(axis=0)), 0)
+        self._counts, self._proba, self.rule_ = counts, proba, classes[proba.argmax(axis=1)]
         self.classes_, self.feature_, self.thresholds_, self.categories_ = classes, feature, thresholds, categories
 
     def _state(self) -> dict[str, Any]:
         rule = {"feature": self.feature_, "thresholds": self.thresholds_, "categories": self.categories_}
-        own = {"n_columns": self.n_features_in_, "classes": self.classes_, "counts": self._counts}
-        return super()._state() | rule | own
+        fitted = {"n_columns": self.n_features_in_, "classes": self.classes_, "counts": self._counts}
+        return super()._state() | rule | fitted
 
     def _restore(self, state: State) -> None:
-        classes, width = state.array("classes", (None,)), restored_width(state)
-        whole(0, width - 1).check("feature", state["feature"])
+        classes, n_features = state.array("classes", (None,)), restored_width(state)
+        whole(0, n_features - 1).check("feature", state["feature"])
         thresholds, categories = state.array("thresholds", (None,), np.float64), state.value("categories", list | None)
         if categories is not None and len(categories) != len(thresholds) + 1:
             raise ValueError("the categories do not match the rule")
         counts = restored_counts(state, "counts", (len(thresholds) + 3, len(classes)))
-        self._keep(classes, state["feature"], thresholds, categories, counts)
-        self._restore_columns(state, width)
+        self._set_fitted(classes, state["feature"], thresholds, categories, counts)
+        self._restore_columns(state, n_features)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -134,16 +138,16 @@ class OneRClassifier(RowEstimator, Classifier):
         return tags
 
 
-def _name_their_rows(values: list[Any], n_rows: float, n_classes: int) -> bool:
+def _is_identifier(values: list[Any], n_rows: float, n_classes: int) -> bool:
     """A column of names or IDs makes no mistakes in training, and knows nothing of new rows."""
-    return len(values) > max(_MOSTLY_DISTINCT * n_rows, 2 * n_classes)
+    return len(values) > max(_IDENTIFIER_RATIO * n_rows, 2 * n_classes)
 
 
 def _is_numeric(column: Categories) -> bool:
     return not column.is_declared and all(isinstance(value, Real | None) for value in column.values)
 
 
-def _numbers(column: Categories, categories: list[Any] | None) -> Array:
+def _as_floats(column: Categories, categories: list[Any] | None) -> Array:
     """NaN for an empty cell. Categories are numbered from 1, and an unknown one is 0."""
     if categories is None:
         return np.array([*column.values, None], np.float64)[column.codes]
@@ -159,7 +163,7 @@ def _column(rows: Rows, feature: int) -> Array:
     return numbers
 
 
-def _places(numbers: Array, thresholds: Array, *, has_codes: bool = False) -> Array:
+def _rule_index(numbers: Array, thresholds: Array, *, has_codes: bool = False) -> Array:
     """Each number's line of the rule."""
-    places = np.where(np.isnan(numbers), len(thresholds) + 1, np.searchsorted(thresholds, numbers))
-    return np.where(has_codes & (numbers == 0), len(thresholds) + 2, places)
+    index = np.where(np.isnan(numbers), len(thresholds) + 1, np.searchsorted(thresholds, numbers))
+    return np.where(has_codes & (numbers == 0), len(thresholds) + 2, index)

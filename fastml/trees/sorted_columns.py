@@ -10,10 +10,10 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, aligned_empty, check_fits, offsets_of
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows, column, csr_rows, row_blocks, span
 from fastml.core.threads import cut, parallel_map
-from fastml.trees.keys import N_BUCKETS, key_of, row_of, slot_of, sort_keys
+from fastml.trees.keys import RADIX_SIZE, key_bin, key_row, pack_key, sort_keys
 
-_FULL_SHARE = 0.25  # A column with non-zeros in this share of the rows is "full", and any other "thin".
-_MOST_ENTRIES = 2**30  # With two more slots for each column, slots then fit in 32 bits.
+_MIN_DENSE_FRACTION = 0.25  # A column with non-zeros in this share of the rows is "full", and any other "thin".
+_MAX_ENTRIES = 2**30  # With two more slots for each column, slots then fit in 32 bits.
 _BYTES_PER_ENTRY = 40
 _SIGN = uint64(2**63)
 
@@ -22,14 +22,14 @@ class SortedColumns(NamedTuple):
     """Column c is the feature `features[c]`, and has the entries from `starts[c]` to `starts[c + 1]`."""
 
     features: Array
-    n_full: int  # The full columns come first.
+    n_dense: int  # The full columns come first.
     starts: Array  # uint64
     rows: Array  # uint64
     values: Array  # float64. A missing value is infinite, so it comes last.
     n_distinct: Array
 
 
-def sorted_columns(rows: Rows, least_entries: int, n_threads: int) -> SortedColumns:
+def sorted_columns(rows: Rows, min_entries: int, n_threads: int) -> SortedColumns:
     """The columns that have at least `least_entries` non-zeros."""
     features = None
     if isinstance(rows, Csr) and rows.n_columns > len(rows.data):  # Even one number for each column would be too much.
@@ -38,31 +38,31 @@ def sorted_columns(rows: Rows, least_entries: int, n_threads: int) -> SortedColu
     blocks, counts = row_blocks(rows), np.zeros(rows.n_columns, np.int64)
     for block in blocks:
         _count_entries(rows, block.start, block.stop, counts)
-    kept = np.flatnonzero(counts >= least_entries)
-    is_full = counts[kept] >= _FULL_SHARE * rows.n_rows
-    kept = np.concatenate([kept[is_full], kept[~is_full]])
+    kept = np.flatnonzero(counts >= min_entries)
+    is_dense = counts[kept] >= _MIN_DENSE_FRACTION * rows.n_rows
+    kept = np.concatenate([kept[is_dense], kept[~is_dense]])
     starts = offsets_of(counts[kept])
     n_entries = int(starts[-1])
-    if max(n_entries, rows.n_rows) > _MOST_ENTRIES:
-        raise ValueError(f"Trees take at most {_MOST_ENTRIES:,} rows and as many non-zeros. Fit on a sample of X.")
+    if max(n_entries, rows.n_rows) > _MAX_ENTRIES:
+        raise ValueError(f"Trees take at most {_MAX_ENTRIES:,} rows and as many non-zeros. Fit on a sample of X.")
     check_fits(n_entries * _BYTES_PER_ENTRY, "Sorting the columns of X", "Fit on a sample of the rows.")
 
     columns = SortedColumns(
         (kept if features is None else features[kept]).astype(np.int32),
-        int(is_full.sum()),
+        int(is_dense.sum()),
         starts,
         aligned_empty(n_entries, uint64),
         aligned_empty(n_entries, np.float64),
         np.empty(len(kept), np.int64),
     )
-    places = np.full(rows.n_columns, n_entries, uint64)
-    places[kept] = starts[:-1]
+    cursors = np.full(rows.n_columns, n_entries, uint64)
+    cursors[kept] = starts[:-1]
     for block in blocks:
-        _transpose(rows, block.start, block.stop, places, columns)
+        _transpose(rows, block.start, block.stop, cursors, columns)
 
     def sort(run: range) -> None:
         scratch = np.empty((3, counts[kept[run.start : run.stop]].max(initial=0)), uint64)
-        _sort_columns(columns, run.start, run.stop, columns.values.view(uint64), scratch, np.empty(N_BUCKETS, uint64))
+        _sort_columns(columns, run.start, run.stop, columns.values.view(uint64), scratch, np.empty(RADIX_SIZE, uint64))
 
     parallel_map(sort, cut(starts, BLOCK_ENTRIES // 4), n_threads)
     return columns
@@ -77,20 +77,20 @@ def _count_entries(rows: Rows, first: int, last: int, counts: Array) -> None:
 
 
 @kernel
-def _transpose(rows: Rows, first: int, last: int, places: Array, columns: SortedColumns) -> None:
+def _transpose(rows: Rows, first: int, last: int, cursors: Array, columns: SortedColumns) -> None:
     """`places` says where each column's next entry goes: past the end, if the column is not kept."""
     for i in range(first, last):
         start, stop = span(rows, i)
         for p in range(start, stop):
             value, j = rows.data[p], column(rows, p, start)
-            if value != 0 and places[j] < uint64(len(columns.rows)):
-                columns.rows[places[j]] = i
-                columns.values[places[j]] = np.inf if np.isnan(value) else value
-                places[j] += ONE
+            if value != 0 and cursors[j] < uint64(len(columns.rows)):
+                columns.rows[cursors[j]] = i
+                columns.values[cursors[j]] = np.inf if np.isnan(value) else value
+                cursors[j] += ONE
 
 
 @inlined
-def _in_order(bits: uint64) -> uint64:
+def _sortable_bits(bits: uint64) -> uint64:
     """The bits of a float as a whole number that sorts as the float does."""
     return uint64(0) - bits if bits & _SIGN else bits | _SIGN
 
@@ -100,19 +100,19 @@ def _sort_columns(columns: SortedColumns, first: int, last: int, bits: Array, sc
     """Sort by the low half of the values' `bits` and then, keeping that order among equals, by the high half."""
     for c in range(first, last):
         start, n_entries = columns.starts[c], columns.starts[c + 1] - columns.starts[c]
-        by_low, by_high, spare = scratch[0, :n_entries], scratch[1, :n_entries], scratch[2]
+        by_low, by_high, buffer = scratch[0, :n_entries], scratch[1, :n_entries], scratch[2]
         for i in range(n_entries):
-            by_low[i] = key_of(row_of(_in_order(bits[start + i])), i)
-        sort_keys(by_low, spare, buckets)
+            by_low[i] = pack_key(key_row(_sortable_bits(bits[start + i])), i)
+        sort_keys(by_low, buffer, buckets)
         for i in range(n_entries):
-            by_high[i] = key_of(slot_of(_in_order(bits[start + row_of(by_low[i])])), i)
-        sort_keys(by_high, spare, buckets)
+            by_high[i] = pack_key(key_bin(_sortable_bits(bits[start + key_row(by_low[i])])), i)
+        sort_keys(by_high, buffer, buckets)
         for i in range(n_entries):
-            source = start + row_of(by_low[row_of(by_high[i])])
-            by_high[i], spare[i] = columns.rows[source], bits[source]
+            source = start + key_row(by_low[key_row(by_high[i])])
+            by_high[i], buffer[i] = columns.rows[source], bits[source]
         n_distinct, previous = 0, uint64(0)
         for i in range(n_entries):
-            columns.rows[start + i], bits[start + i] = by_high[i], spare[i]
-            n_distinct += spare[i] != previous
-            previous = spare[i]
+            columns.rows[start + i], bits[start + i] = by_high[i], buffer[i]
+            n_distinct += buffer[i] != previous
+            previous = buffer[i]
         columns.n_distinct[c] = n_distinct

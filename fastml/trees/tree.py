@@ -21,7 +21,7 @@ _NODE_ARRAYS: dict[str, Any] = {
     "weighted_n_node_samples": np.float64,
     "n_amounts": np.int32,
 }
-_AMOUNT_ARRAYS = {"outputs": np.int32, "amounts": np.float64}
+_LEAF_ARRAYS = {"outputs": np.int32, "amounts": np.float64}
 
 
 class Tree(NamedTuple):
@@ -37,9 +37,9 @@ class Tree(NamedTuple):
     gain: Array  # By how much the split lowered the impurity times the weight.
     n_node_samples: Array
     weighted_n_node_samples: Array
-    n_amounts: Array
-    outputs: Array
-    amounts: Array
+    n_leaf_values: Array
+    leaf_outputs: Array
+    leaf_values: Array
     n_outputs: int
 
     @property
@@ -73,50 +73,52 @@ class Tree(NamedTuple):
     def value(self) -> Array:
         """Of the shape (nodes, 1, outputs). An inner node has the weighted mean of its children."""
         values, weights = np.zeros((self.node_count, self.n_outputs)), self.weighted_n_node_samples
-        np.add.at(values, (np.repeat(np.arange(self.node_count), self.n_amounts), self.outputs), self.amounts)
+        np.add.at(
+            values, (np.repeat(np.arange(self.node_count), self.n_leaf_values), self.leaf_outputs), self.leaf_values
+        )
         for node in np.flatnonzero(~self.is_leaf)[::-1]:
             children = [node + 1, self.children_right[node]]
             values[node] = weights[children] @ values[children] / (weights[children].sum() or 1)
         return values[:, None]
 
-    def holding(self, amounts: Array, outputs: Array | int, n_outputs: int, counts: Array | int = 1) -> "Tree":
+    def with_leaf_values(self, values: Array, outputs: Array | int, n_outputs: int, counts: Array | int = 1) -> "Tree":
         """The same splits, with `counts` new pairs in each leaf."""
-        n_amounts = np.zeros(self.node_count, np.int32)
-        n_amounts[self.is_leaf] = counts
-        outputs = np.full(len(amounts), outputs, np.int32)
-        return self._replace(n_amounts=n_amounts, outputs=outputs, amounts=amounts, n_outputs=n_outputs)
+        n_values = np.zeros(self.node_count, np.int32)
+        n_values[self.is_leaf] = counts
+        outputs = np.full(len(values), outputs, np.int32)
+        return self._replace(n_leaf_values=n_values, leaf_outputs=outputs, leaf_values=values, n_outputs=n_outputs)
 
-    def voting(self, weight: float = 1.0) -> "Tree":
+    def with_hard_votes(self, weight: float = 1.0) -> "Tree":
         """The same splits, where each leaf gives `weight` to its greatest output, the first of equals."""
-        starts = offsets_of(self.n_amounts[self.is_leaf])
-        greatest = np.lexsort((self.outputs, -self.amounts, owners(starts)))[starts[:-1]]
-        return self.holding(np.full(self.n_leaves, weight), self.outputs[greatest], self.n_outputs)
+        starts = offsets_of(self.n_leaf_values[self.is_leaf])
+        greatest = np.lexsort((self.leaf_outputs, -self.leaf_values, owners(starts)))[starts[:-1]]
+        return self.with_leaf_values(np.full(self.n_leaves, weight), self.leaf_outputs[greatest], self.n_outputs)
 
 
-def blank_tree(n_nodes: int) -> Tree:
+def empty_tree(n_nodes: int) -> Tree:
     """Room for a tree with one amount in each leaf."""
     nodes = (np.zeros(n_nodes, kind) for kind in _NODE_ARRAYS.values())
-    pairs = (np.zeros((n_nodes + 1) // 2, kind) for kind in _AMOUNT_ARRAYS.values())
+    pairs = (np.zeros((n_nodes + 1) // 2, kind) for kind in _LEAF_ARRAYS.values())
     return Tree._make((*nodes, *pairs, 1))
 
 
-def importances(trees: Sequence[Tree], width: int, weights: Array | None = None) -> Array:
+def feature_importances(trees: Sequence[Tree], n_features: int, weights: Array | None = None) -> Array:
     """Each feature's share of the trees' gains. With `weights`, each tree has that much say, whatever it gained."""
     gains = [tree.gain[~tree.is_leaf] for tree in trees]
     if weights is not None:
         gains = [gain / (gain.sum() or 1) * weight for gain, weight in zip(gains, weights, strict=True)]
     features = np.concatenate([tree.feature[~tree.is_leaf] for tree in trees])
-    totals = np.bincount(features, np.concatenate(gains), width)
+    totals = np.bincount(features, np.concatenate(gains), n_features)
     return totals / (totals.sum() or 1)
 
 
-def saved_trees(trees: Sequence[Tree]) -> dict[str, Array]:
+def trees_to_state(trees: Sequence[Tree]) -> dict[str, Array]:
     """The trees' arrays, end to end."""
-    arrays = {key: np.concatenate([tree[i] for tree in trees]) for i, key in enumerate(_NODE_ARRAYS | _AMOUNT_ARRAYS)}
+    arrays = {key: np.concatenate([tree[i] for tree in trees]) for i, key in enumerate(_NODE_ARRAYS | _LEAF_ARRAYS)}
     return arrays | {"node_counts": np.array([tree.node_count for tree in trees], np.int32)}
 
 
-def restored_trees(saved: dict[str, Any], width: int, n_outputs: int) -> list[Tree]:
+def trees_from_state(saved: dict[str, Any], n_features: int, n_outputs: int) -> list[Tree]:
     """The result of `saved_trees`, from a file that may have been altered."""
     state = State(saved)
     node_counts = state.array("node_counts", (None,), np.int32)
@@ -129,17 +131,20 @@ def restored_trees(saved: dict[str, Any], width: int, n_outputs: int) -> list[Tr
         raise ValueError("a tree's values are not in its leaves")
     if (nodes["feature"][is_leaf] != UNDEFINED).any():
         raise ValueError("a leaf tests a feature")
-    amount_starts = offsets_of(nodes["n_amounts"])[node_starts]
-    pairs = {name: state.array(name, (int(amount_starts[-1]),), kind) for name, kind in _AMOUNT_ARRAYS.items()}
-    for name, indices, limit in ("feature", nodes["feature"][~is_leaf], width), ("output", pairs["outputs"], n_outputs):
+    value_starts = offsets_of(nodes["n_amounts"])[node_starts]
+    pairs = {name: state.array(name, (int(value_starts[-1]),), kind) for name, kind in _LEAF_ARRAYS.items()}
+    for name, indices, limit in (
+        ("feature", nodes["feature"][~is_leaf], n_features),
+        ("output", pairs["outputs"], n_outputs),
+    ):
         if ((indices < 0) | (indices >= limit)).any():
             raise ValueError(f"a tree uses a {name} that the model lacks")
 
     trees = []
     for i in range(len(node_counts)):
-        own = [array[node_starts[i] : node_starts[i + 1]] for array in nodes.values()]
-        own += [array[amount_starts[i] : amount_starts[i + 1]] for array in pairs.values()]
-        trees.append(Tree._make([*own, n_outputs]))
+        fields = [array[node_starts[i] : node_starts[i + 1]] for array in nodes.values()]
+        fields += [array[value_starts[i] : value_starts[i + 1]] for array in pairs.values()]
+        trees.append(Tree._make([*fields, n_outputs]))
         _check_links(trees[-1])
     return trees
 

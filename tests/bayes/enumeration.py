@@ -28,9 +28,9 @@ def random_network(seed, n_variables=7, zeros=0.0, sizes=(1, 2, 2, 3, 4), **para
     return BayesianNetwork.from_tables(parents, tables, states=states, **params)
 
 
-def with_gaps(rows, share, seed=0):
+def with_missing(rows, fraction, seed=0):
     rng = np.random.default_rng(seed)
-    return {name: np.where(rng.random(len(column)) < share, None, column) for name, column in rows.items()}
+    return {name: np.where(rng.random(len(column)) < fraction, None, column) for name, column in rows.items()}
 
 
 def each_row(columns):

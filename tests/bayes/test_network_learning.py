@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastml import BayesianNetwork, ConvergenceWarning, grid_search, read_bif
 from fastml.bayes import elimination
 from fastml.core.errors import TooLargeError
-from tests.bayes.enumeration import each_row, em_round, pyagrum, random_network, with_gaps
+from tests.bayes.enumeration import each_row, em_round, pyagrum, random_network, with_missing
 
 FILMS = {"genre": [], "rating": ["genre"]}
 RATINGS = {"genre": ["d", "d", "d", "c", "c"], "rating": [4, 4, 5, 1, 5]}
@@ -79,7 +79,7 @@ def test_a_round_of_em_is_that_of_enumeration(make, em, smoothing):
     for seed in range(3):
         network = make(seed, em=em, smoothing=smoothing, warm_start=True, max_iter=1, tol=None)
         whole = network.sample(40, random_state=seed)
-        rows = with_gaps(whole, 0.3) | {name: whole[name] for name in list(whole)[-2:]}
+        rows = with_missing(whole, 0.3) | {name: whole[name] for name in list(whole)[-2:]}
         del rows[1]
         weights = np.random.default_rng(seed).random(40)
         expected, _ = em_round(network, rows, weights, em == "hard")
@@ -95,7 +95,7 @@ def test_a_round_of_em_is_that_of_enumeration(make, em, smoothing):
 def test_the_objective_never_falls(make, em, smoothing):
     for seed in range(3):
         network = make(seed, em=em, smoothing=smoothing, max_iter=25, tol=None, n_init=1)
-        rows = with_gaps(network.sample(200, random_state=seed), 0.3)
+        rows = with_missing(network.sample(200, random_state=seed), 0.3)
         del rows[0], rows[2]
         assert network.fit(rows).n_iter_ == len(network.objectives_) == 25
         assert np.diff(network.objectives_).min() > -1e-9
@@ -144,9 +144,9 @@ def test_em_corrects_for_cells_that_are_missing_more_often_in_some_rows():
 
 @pytest.mark.parametrize("share", [0, 0.3])
 @pytest.mark.parametrize("n_variables", [5, 50])  # Rows of 50 variables are too long to be merged.
-def test_a_weight_is_a_number_of_copies(share, n_variables):
+def test_a_weight_is_a_number_of_copies(fraction, n_variables):
     network = random_network(0, n_variables, sizes=(2, 3), smoothing=1, max_iter=3, tol=None)
-    rows, weights = with_gaps(network.sample(40, random_state=0), share), np.arange(40) % 3
+    rows, weights = with_missing(network.sample(40, random_state=0), fraction), np.arange(40) % 3
     copied = copy.deepcopy(network).fit({name: np.repeat(column, weights) for name, column in rows.items()})
     assert_allclose(network.fit(rows, sample_weight=weights).objectives_, copied.objectives_)
 

@@ -9,15 +9,15 @@ from scipy.stats import chisquare
 
 from fastml import BayesianNetwork, read_bif
 from fastml.bayes import elimination, joint
-from fastml.bayes.ordering import MOST_SHARES, elimination_order
+from fastml.bayes.ordering import MAX_COST, elimination_order
 from fastml.core.errors import TooLargeError
 from tests.bayes import enumeration
-from tests.bayes.enumeration import each_row, marginal, pyagrum, random_network, with_gaps
+from tests.bayes.enumeration import each_row, marginal, pyagrum, random_network, with_missing
 
 
 @pytest.fixture(params=[0, 10**6], ids=["a plan for each query", "one plan"])
 def either_plan(request, monkeypatch):
-    monkeypatch.setattr(joint, "_SHARES_PER_PLANNED_VARIABLE", request.param)
+    monkeypatch.setattr(joint, "_PLANNING_COST", request.param)
 
 
 def assert_as_by_enumeration(network, targets, given):
@@ -35,7 +35,7 @@ def assert_as_by_enumeration(network, targets, given):
     assert enumeration.joint(network, given | best).sum() == pytest.approx(table.max())
 
 
-def random_question(network, rng):
+def random_query(network, rng):
     names = list(network.states_)
     targets, observed = (rng.permutation(len(names))[:count] for count in (rng.integers(1, 4), rng.integers(6)))
     states = {names[v]: network.states_[names[v]] for v in observed}
@@ -47,13 +47,13 @@ def test_random_networks_answer_as_by_enumeration(zeros, either_plan):
     for seed in range(25):
         network, rng = random_network(seed, zeros=zeros), np.random.default_rng(seed)
         for _ in range(4):
-            assert_as_by_enumeration(network, *random_question(network, rng))
+            assert_as_by_enumeration(network, *random_query(network, rng))
 
 
 def test_asia_answers_as_by_enumeration(data_dir, either_plan):
     network, rng = read_bif(data_dir / "bif/asia.bif"), np.random.default_rng(0)
     for _ in range(60):
-        assert_as_by_enumeration(network, *random_question(network, rng))
+        assert_as_by_enumeration(network, *random_query(network, rng))
 
 
 @pytest.mark.parametrize("name", ["alarm", "insurance", "hepar2"])
@@ -70,10 +70,10 @@ def test_public_networks_answer_as_in_pyagrum(name, data_dir):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_many_rows_get_what_each_gets_alone(seed, monkeypatch):
-    monkeypatch.setattr(elimination, "_FIRST_SHARES", 2)
+    monkeypatch.setattr(elimination, "_INITIAL_CELLS", 2)
     monkeypatch.setattr(elimination, "_WORK_PER_BLOCK", 100)
     network = random_network(seed, zeros=0.2)
-    columns = with_gaps(network.sample(30, random_state=seed), 0.6)
+    columns = with_missing(network.sample(30, random_state=seed), 0.6)
     del columns[2]
     scores, posteriors = network.score_samples(columns), network.posteriors(columns, [4, 2])
     filled = each_row(network.impute(columns))
@@ -157,7 +157,9 @@ def test_what_cannot_matter_is_not_eliminated():
 def test_rows_with_few_gaps_are_within_reach_in_any_graph():
     network = grid(36)
     whole = network.sample(40, random_state=0)
-    assert (network.score_samples(network.impute(with_gaps(whole, 0.1))) >= network.score_samples(whole) - 1e-9).all()
+    assert (
+        network.score_samples(network.impute(with_missing(whole, 0.1))) >= network.score_samples(whole) - 1e-9
+    ).all()
 
 
 @pytest.mark.parametrize(
@@ -169,15 +171,15 @@ def test_rows_with_few_gaps_are_within_reach_in_any_graph():
     ],
     ids=["star", "ring", "grid"],
 )
-def test_orders_are_good_and_their_cost_is_right(scopes, most):
-    n_shares, order = elimination_order(scopes, [2] * 400, MOST_SHARES)
+def test_orders_are_good_and_their_cost_is_right(scopes, max_cost):
+    cost, order = elimination_order(scopes, [2] * 400, MAX_COST)
     assert sorted(order) == sorted(set().union(*scopes))
     factors, n_cells = list(map(set, scopes)), 0
     for variable in order:
         joined = set().union(*(factor for factor in factors if variable in factor))
         factors = [factor for factor in factors if variable not in factor] + [joined - {variable}]
         n_cells += 2 ** len(joined)
-    assert n_shares == n_cells <= most
+    assert cost == n_cells <= max_cost
 
 
 @pytest.fixture

@@ -24,22 +24,22 @@ class Unweighted:
         return self.tree.predict(X)
 
 
-class OwnTree(DecisionTreeClassifier):
+class TreeSubclass(DecisionTreeClassifier):
     """A subclass is fitted as any other learner is."""
 
 
 @pytest.mark.parametrize("learner", [None, Unweighted()], ids=["weighted", "drawn"])
-def test_the_training_error_stays_under_the_product_of_the_normalisers(learner):
+def test_the_training_error_stays_under_the_product_of_the_normalisers(estimator):
     signs = 2 * in_classes(NUMBERS, 2) - 1
-    model = AdaBoostClassifier(learner, n_estimators=40).fit(X, signs)
-    shares, bound = np.full(len(X), 1 / len(X)), 1.0
+    model = AdaBoostClassifier(estimator, n_estimators=40).fit(X, signs)
+    proportions, bound = np.full(len(X), 1 / len(X)), 1.0
     rounds = model.estimators_, model.estimator_weights_, model.staged_predict(X)
-    for member, say, predicted in zip(*rounds, strict=True):
-        error = shares @ (member.predict(X) != signs)
+    for member, weight, predicted in zip(*rounds, strict=True):
+        error = proportions @ (member.predict(X) != signs)
         alpha = np.log((1 - error) / error) / 2
-        assert say == pytest.approx(2 * alpha)
-        shares = shares * np.exp(-alpha * signs * member.predict(X))
-        bound, shares = bound * shares.sum(), shares / shares.sum()
+        assert weight == pytest.approx(2 * alpha)
+        proportions = proportions * np.exp(-alpha * signs * member.predict(X))
+        bound, proportions = bound * proportions.sum(), proportions / proportions.sum()
         assert np.mean(predicted != signs) <= bound
     assert len(model.estimators_) == 40
     assert bound < 0.5
@@ -65,7 +65,7 @@ def test_sharing_the_table_changes_nothing():
     params = {"max_depth": 2, "max_features": 4, "class_weight": {"a": 0, "b": 1, "c": 2}}
     shared, plain = (
         AdaBoostClassifier(kind(**params), n_estimators=3).fit(table, y, weights)
-        for kind in (DecisionTreeClassifier, OwnTree)
+        for kind in (DecisionTreeClassifier, TreeSubclass)
     )
     assert_allclose(shared.decision_function(table), plain.decision_function(table))
 
@@ -79,15 +79,16 @@ def test_a_learner_without_weights_gets_rows_drawn_by_weight():
 
 
 @pytest.mark.parametrize("learner", [fastml.LogisticRegression(), fastml.KNeighborsClassifier()], ids=repr)
-def test_other_learners_are_boosted_and_saved(learner, tmp_path):
+def test_other_learners_are_boosted_and_saved(estimator, tmp_path):
     rows, y = wide_rows(200, 400, n_classes=3)
-    model = AdaBoostClassifier(learner, n_estimators=4).fit(rows, y)
+    model = AdaBoostClassifier(estimator, n_estimators=4).fit(rows, y)
     votes = sum(
-        say * np.eye(3)[own.predict(rows)] for own, say in zip(model.estimators_, model.estimator_weights_, strict=True)
+        weight * np.eye(3)[own.predict(rows)]
+        for own, weight in zip(model.estimators_, model.estimator_weights_, strict=True)
     )
     assert len(model.estimators_) > 1
     assert_array_equal(model.predict(rows), votes.argmax(axis=1))
-    assert not hasattr(learner, "classes_")
+    assert not hasattr(estimator, "classes_")
     assert not hasattr(model, "feature_importances_")
     model.save(tmp_path / "model")
     assert_array_equal(fastml.load(tmp_path / "model").decision_function(rows), model.decision_function(rows))
@@ -95,8 +96,8 @@ def test_other_learners_are_boosted_and_saved(learner, tmp_path):
 
 def test_a_flawless_member_ends_it_with_the_greatest_say():
     table, y = [[0, 0], [0, 1], [1, 1], [1, 1]], [0, 0, 1, 1]
-    learner = DecisionTreeClassifier(max_depth=1, max_features=1)
-    models = [AdaBoostClassifier(learner, random_state=seed).fit(table, y) for seed in range(8)]
+    estimator = DecisionTreeClassifier(max_depth=1, max_features=1)
+    models = [AdaBoostClassifier(estimator, random_state=seed).fit(table, y) for seed in range(8)]
     assert max(len(model.estimators_) for model in models) > 1
     assert all(model.estimator_errors_[-1] == 0 and model.predict(table).tolist() == y for model in models)
 
@@ -127,6 +128,6 @@ def test_a_huge_learning_rate_stays_finite():
         (DecisionTreeClassifier, [[0]] * 4, "an estimator with fit and predict"),
     ],
 )
-def test_what_cannot_be_boosted_is_refused(learner, table, message):
+def test_what_cannot_be_boosted_is_refused(estimator, table, message):
     with pytest.raises(ValueError, match=message):
-        AdaBoostClassifier(learner).fit(table, [0, 1, 1, 0])
+        AdaBoostClassifier(estimator).fit(table, [0, 1, 1, 0])

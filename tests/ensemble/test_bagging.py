@@ -59,9 +59,9 @@ def test_members_get_their_own_rows_and_columns_and_only_others_are_out_of_bag()
 
 
 @pytest.mark.parametrize("learner", [fastml.GaussianNB(), fastml.LinearSVC(), None])
-def test_samples_may_lack_classes(learner):
+def test_samples_may_lack_classes(estimator):
     rows, y = np.array([[0.0], [0.1], [0.2], [0.3], [5], [9]]), list("aaaabc")
-    probabilities = BaggingClassifier(learner, 20, max_samples=3).fit(rows, y).predict_proba(rows)
+    probabilities = BaggingClassifier(estimator, 20, max_samples=3).fit(rows, y).predict_proba(rows)
     assert_allclose(probabilities.sum(axis=1), 1)
     assert probabilities[0].argmax() == 0
     assert probabilities[5, 2] > 0
@@ -74,8 +74,8 @@ def test_members_may_take_texts_or_frames(kind, tmp_path):
     assert fastml.load(tmp_path / "model").score(texts[100:], labels[100:]) > 0.8
     frame = pd.DataFrame({"kind": labels, "size": 1.0}, index=np.arange(200)[::-1])
     pipeline = make_pipeline(make_column_transformer((OneHotEncoder(), ["kind"])), RidgeClassifier())
-    for learner in pipeline, fastml.CategoricalNB(), fastml.OneRClassifier():
-        assert kind(learner, n_estimators=2).fit(frame, labels).score(frame, labels) == 1
+    for estimator in pipeline, fastml.CategoricalNB(), fastml.OneRClassifier():
+        assert kind(estimator, n_estimators=2).fit(frame, labels).score(frame, labels) == 1
 
 
 @pytest.mark.parametrize(

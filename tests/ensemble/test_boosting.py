@@ -16,21 +16,21 @@ X = X.astype(np.float32)
 
 
 @pytest.mark.parametrize(("seed", "penalty", "least"), [(0, 0, 1), (1, 2, 4), (2, 0.5, 2), (3, 0, 7)])
-def test_every_split_gains_most_by_newtons_estimate(seed, penalty, least):
+def test_every_split_gains_most_by_newtons_estimate(seed, l2, min_leaf):
     table, y = naive.awkward_table(seed, n_rows=90)
     y, weights = in_classes(y, 2), np.random.default_rng(seed).choice([0, 0.5, 1.5], len(y))
-    params = {"n_estimators": 2, "max_leaf_nodes": 12, "l2_regularization": penalty, "min_samples_leaf": least}
+    params = {"n_estimators": 2, "max_leaf_nodes": 12, "l2_regularization": l2, "min_samples_leaf": min_leaf}
     model = GradientBoostingClassifier(**params).fit(table, y, weights)
-    chances = next(model.staged_predict_proba(table))[:, 1]
-    pulls, curvatures = weights * (y - chances), weights * chances * (1 - chances)
+    proba = next(model.staged_predict_proba(table))[:, 1]
+    neg_grads, hessians = weights * (y - proba), weights * proba * (1 - proba)
 
     def step(rows):
-        return pulls[rows].sum() / (curvatures[rows].sum() + penalty)
+        return neg_grads[rows].sum() / (hessians[rows].sum() + l2)
 
     tree, unit = model.estimators_[1, 0].tree_, weights[weights > 0].mean()
-    cost_of = lambda rows: -pulls[rows].sum() * step(rows) / unit  # noqa: E731
-    held = naive.assert_splits_are_the_best(tree, table, np.flatnonzero(weights), cost_of, least)
-    assert_allclose(tree.amounts, [0.1 * step(held[leaf]) for leaf in np.flatnonzero(tree.is_leaf)])
+    cost_of = lambda rows: -neg_grads[rows].sum() * step(rows) / unit  # noqa: E731
+    node_rows = naive.assert_splits_are_the_best(tree, table, np.flatnonzero(weights), cost_of, min_leaf)
+    assert_allclose(tree.leaf_values, [0.1 * step(node_rows[leaf]) for leaf in np.flatnonzero(tree.is_leaf)])
 
 
 @pytest.mark.parametrize("limits", [{"max_leaf_nodes": 9, "max_depth": None}, {"max_leaf_nodes": None, "max_depth": 3}])
@@ -50,7 +50,7 @@ def test_log_loss_gives_scikit_learns_histogram_model(n_classes):
     rate = 0.1 if n_classes == 2 else 0.1 * (n_classes - 1) / n_classes
     theirs = sklearn.ensemble.HistGradientBoostingClassifier(max_iter=8, learning_rate=rate, **params).fit(X, y)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-5)
-    assert_allclose(ours.train_score_, [log_loss(y, chances) for chances in ours.staged_predict_proba(X)])
+    assert_allclose(ours.train_score_, [log_loss(y, proba) for proba in ours.staged_predict_proba(X)])
     assert_array_equal(list(ours.staged_predict(X))[-1], ours.predict(X))
     assert ours.estimators_.shape == (8, 1 if n_classes == 2 else n_classes)
 
@@ -73,9 +73,9 @@ def test_a_weighted_median_is_that_of_repeated_values():
 
 @pytest.mark.parametrize("loss", ["absolute_error", "huber"])
 def test_robust_losses_shrug_off_outliers_as_scikit_learns_do(loss):
-    spoilt, params = Y + 1e8 * (np.arange(len(Y)) % 25 == 0), {"loss": loss, "max_depth": 3, "min_samples_leaf": 10}
+    noisy, params = Y + 1e8 * (np.arange(len(Y)) % 25 == 0), {"loss": loss, "max_depth": 3, "min_samples_leaf": 10}
     ours, theirs = (
-        np.abs(library.GradientBoostingRegressor(n_estimators=30, **params).fit(X, spoilt).predict(X) - Y).mean()
+        np.abs(library.GradientBoostingRegressor(n_estimators=30, **params).fit(X, noisy).predict(X) - Y).mean()
         for library in (fastml, sklearn.ensemble)
     )
     assert ours == pytest.approx(theirs, rel=0.1)
@@ -112,17 +112,17 @@ def test_neither_threads_nor_a_lack_of_histograms_change_the_model(n_classes, mo
         return model.decision_function(rows), model.train_score_
 
     expected, losses = fitted(1)
-    monkeypatch.setattr(histograms, "_LEAST_PART_ENTRIES", 1)
-    monkeypatch.setattr(histograms, "_LEAST_PART_ENTRIES_PER_ROW", 1)
+    monkeypatch.setattr(histograms, "_MIN_PART_ENTRIES", 1)
+    monkeypatch.setattr(histograms, "_MIN_PART_ENTRIES_PER_ROW", 1)
     assert_array_equal(fitted(5)[0], expected)
-    monkeypatch.setattr(histograms, "_MOST_BYTES", 0)
+    monkeypatch.setattr(histograms, "_MAX_POOL_BYTES", 0)
     assert_allclose(fitted(2)[1], losses, rtol=1e-3)  # Rounding decides between equal gains.
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_threads_break_ties_as_one_thread_does(seed, monkeypatch):
-    monkeypatch.setattr(histograms, "_LEAST_PART_ENTRIES", 1)
-    monkeypatch.setattr(histograms, "_LEAST_PART_ENTRIES_PER_ROW", 1)
+    monkeypatch.setattr(histograms, "_MIN_PART_ENTRIES", 1)
+    monkeypatch.setattr(histograms, "_MIN_PART_ENTRIES_PER_ROW", 1)
     table, y = naive.awkward_table(seed, n_rows=60, n_columns=700 if seed % 2 else 90)
     model = GradientBoostingRegressor(loss="huber", n_estimators=2, subsample=0.5)
     assert_array_equal(*(model.set_params(n_jobs=n_jobs).fit(table, y).predict(table) for n_jobs in (1, 3)))

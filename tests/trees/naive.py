@@ -20,18 +20,18 @@ def goes_left(tree, node, X):
     return np.where(np.isnan(values), tree.missing_go_to_left[node], values <= tree.threshold[node])
 
 
-def rows_by_node(tree, X, members):
-    held = {0: members}
+def rows_by_node(tree, X, samples):
+    node_rows = {0: samples}
     for node in np.flatnonzero(tree.children_right != LEAF):
-        is_left = goes_left(tree, node, X[held[node]])
-        held[node + 1], held[tree.children_right[node]] = held[node][is_left], held[node][~is_left]
-    return [held[node] for node in range(tree.node_count)]
+        is_left = goes_left(tree, node, X[node_rows[node]])
+        node_rows[node + 1], node_rows[tree.children_right[node]] = node_rows[node][is_left], node_rows[node][~is_left]
+    return [node_rows[node] for node in range(tree.node_count)]
 
 
 def leaves(tree, X):
     found = np.empty(len(X), int)
-    for node, members in enumerate(rows_by_node(tree, X, np.arange(len(X)))):
-        found[members] = node  # Children come later.
+    for node, samples in enumerate(rows_by_node(tree, X, np.arange(len(X)))):
+        found[samples] = node  # Children come later.
     return found
 
 
@@ -40,28 +40,30 @@ def cost(criterion, y, weights):
     if criterion == "squared_error":
         return weights @ (y - weights @ y / weights.sum()) ** 2
     totals = np.bincount(y, weights)
-    shares = totals[totals > 0] / totals.sum()
-    return totals.sum() * (1 - shares @ shares if criterion == "gini" else -shares @ np.log2(shares))
+    proportions = totals[totals > 0] / totals.sum()
+    return totals.sum() * (
+        1 - proportions @ proportions if criterion == "gini" else -proportions @ np.log2(proportions)
+    )
 
 
-def best_gain(X, members, cost_of, least_rows=1):
+def best_gain(X, samples, cost_of, min_leaf=1):
     """Over every way to cut one column, or None if there is none. `cost_of` takes rows."""
     gains = []
-    for values in X[members].T:
+    for values in X[samples].T:
         is_missing = np.isnan(values)
         for limit in np.unique(values[~is_missing]):
             for is_left in [values <= limit] + [(values <= limit) | is_missing] * bool(is_missing.any()):
-                if min(is_left.sum(), (~is_left).sum()) >= least_rows:
-                    gains.append(cost_of(members) - cost_of(members[is_left]) - cost_of(members[~is_left]))
+                if min(is_left.sum(), (~is_left).sum()) >= min_leaf:
+                    gains.append(cost_of(samples) - cost_of(samples[is_left]) - cost_of(samples[~is_left]))
     return max(gains, default=None)
 
 
-def assert_splits_are_the_best(tree, X, members, cost_of, least_rows=1):
+def assert_splits_are_the_best(tree, X, samples, cost_of, min_leaf=1):
     """Returns the rows of each node."""
-    held = rows_by_node(tree, X, members)
-    assert list(map(len, held)) == tree.n_node_samples.tolist()
+    node_rows = rows_by_node(tree, X, samples)
+    assert list(map(len, node_rows)) == tree.n_node_samples.tolist()
     for node in np.flatnonzero(~tree.is_leaf):
-        made = cost_of(held[node]) - cost_of(held[node + 1]) - cost_of(held[tree.children_right[node]])
-        best = best_gain(X, held[node], cost_of, least_rows)
+        made = cost_of(node_rows[node]) - cost_of(node_rows[node + 1]) - cost_of(node_rows[tree.children_right[node]])
+        best = best_gain(X, node_rows[node], cost_of, min_leaf)
         np.testing.assert_allclose([made, tree.gain[node]], best, atol=1e-8)
-    return held
+    return node_rows

@@ -16,21 +16,23 @@ from tests.trees import naive
 @pytest.mark.parametrize(("criterion", "n_classes"), [("gini", 2), ("gini", 5), ("entropy", 3), ("squared_error", 0)])
 def test_every_split_is_the_best_and_no_leaf_could_be_split(criterion, n_classes, seed):
     X, y = naive.awkward_table(seed, n_rows=70)
-    y, least = in_classes(y, n_classes) if n_classes else y, 1 + 2 * (seed % 2)
+    y, min_leaf = in_classes(y, n_classes) if n_classes else y, 1 + 2 * (seed % 2)
     weights = np.random.default_rng(seed).choice([0, 0.3, 1, 7], len(y))
     kind = DecisionTreeClassifier if n_classes else DecisionTreeRegressor
-    model = kind(criterion=criterion, min_samples_leaf=least).fit(X, y, weights)
+    model = kind(criterion=criterion, min_samples_leaf=min_leaf).fit(X, y, weights)
 
     def cost_of(rows):
         return naive.cost(criterion, y[rows], weights[rows])
 
-    held = naive.assert_splits_are_the_best(model.tree_, X, np.flatnonzero(weights), cost_of, least)
+    node_rows = naive.assert_splits_are_the_best(model.tree_, X, np.flatnonzero(weights), cost_of, min_leaf)
     targets = np.eye(n_classes)[y] if n_classes else y[:, None]
-    assert_allclose(model.tree_.value[:, 0], [np.average(targets[rows], 0, weights[rows]) for rows in held], atol=1e-12)
+    assert_allclose(
+        model.tree_.value[:, 0], [np.average(targets[rows], 0, weights[rows]) for rows in node_rows], atol=1e-12
+    )
     for leaf in np.flatnonzero(model.tree_.is_leaf):
-        assert len(set(y[held[leaf]])) == 1 or naive.best_gain(X, held[leaf], cost_of, least) is None
+        assert len(set(y[node_rows[leaf]])) == 1 or naive.best_gain(X, node_rows[leaf], cost_of, min_leaf) is None
     others, _ = naive.awkward_table(seed + 10, missing=0.5)
-    assert_array_equal(model.apply(others), naive.leaves(model.tree_, others))
+    assert_array_equal(model.apply(others), naive.apply(model.tree_, others))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +126,7 @@ def test_neither_the_width_nor_the_order_of_entries_matters():
     model = DecisionTreeClassifier().fit(wide, y[::-1])
     assert_array_equal(model.predict(wide), y[::-1])
     tree = model.tree_._replace(feature=np.searchsorted(places, model.tree_.feature))
-    assert_array_equal(model.apply(wide), naive.leaves(tree, X.toarray()[::-1]))
+    assert_array_equal(model.apply(wide), naive.apply(tree, X.toarray()[::-1]))
 
 
 def test_without_a_split_the_root_answers():
@@ -155,8 +157,8 @@ def test_a_tree_10_000_levels_deep_fits_predicts_prints_pickles_and_saves(tmp_pa
     model = DecisionTreeClassifier().fit(X, y)
     model.save(tmp_path / "deep")
     assert model.get_depth() == 10_000
-    for twin in model, fastml.load(tmp_path / "deep"), pickle.loads(pickle.dumps(model)):
-        assert_array_equal(twin.predict(X[::37]), y[::37])
+    for loaded in model, fastml.load(tmp_path / "deep"), pickle.loads(pickle.dumps(model)):
+        assert_array_equal(loaded.predict(X[::37]), y[::37])
     text = export_text(model, max_depth=None)
     assert (text.count("class: "), text.count("[10000] ")) == (10_001, 2)
     assert len(text) < 10**7

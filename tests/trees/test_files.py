@@ -57,10 +57,10 @@ def test_whatever_loads_after_a_change_to_its_links_can_predict(tmp_path):
     for _ in range(150):
         vars(model).pop("_state", None)
         try:
-            twin = loaded_after(change, model, tmp_path / "model")
+            loaded = loaded_after(change, model, tmp_path / "model")
         except fastml.ModelFileError:
             continue
-        assert_array_equal(twin.predict_proba(X), twin.predict_proba(sp.csr_array(X)))
+        assert_array_equal(loaded.predict_proba(X), loaded.predict_proba(sp.csr_array(X)))
         n_loaded += 1
     assert 0 < n_loaded < 100
 

@@ -14,14 +14,14 @@ IS_WINDY = [0, 1, 0, 0, 0, 1, 1, 0, 0, 0, 1, 1, 0, 1]
 PLAY = list("nnyyynynyyyyyn")
 
 
-def naive_hits(column, y, weights, least):
+def naive_correct(column, y, weights, min_leaf):
     """The weight that one column's rule gets right."""
     values = np.unique(column[~np.isnan(column)])
     if np.count_nonzero(values) <= min(32, weights[column != 0].sum() / 2):
-        least = 0
+        min_leaf = 0
     buckets = [np.bincount(y, weights * np.isnan(column), 3), np.zeros(3)]
     for counts in (np.bincount(y, weights * (column == value), 3) for value in values):
-        if buckets[-1].max() >= least and counts[buckets[-1].argmax()] < counts.max():
+        if buckets[-1].max() >= min_leaf and counts[buckets[-1].argmax()] < counts.max():
             buckets.append(np.zeros(3))
         buckets[-1] += counts
     return sum(bucket.max() for bucket in buckets)
@@ -34,11 +34,11 @@ def test_it_finds_the_rule_that_errs_least(seed):
     X = (rng.normal(size=(120, 6)) + 0.4 * y[:, None]) * (rng.random((120, 6)) < [1, 1, 0.7, 0.7, 0.2, 0.2])
     X[:, ::2] = X[:, ::2].round(seed % 3)
     X[rng.random(X.shape) < 0.05 * (not is_sparse)] = np.nan
-    hits = [naive_hits(column, y, weights, 6) for column in X.T]
+    correct = [naive_correct(column, y, weights, 6) for column in X.T]
     X = sp.csr_array(X) if is_sparse else X
     model = OneRClassifier(min_bucket_size=6).fit(X, y, weights)
-    assert model.feature_ == np.argmax(hits)
-    assert model.score(X, y, weights) == pytest.approx(max(hits) / weights.sum())
+    assert model.feature_ == np.argmax(correct)
+    assert model.score(X, y, weights) == pytest.approx(max(correct) / weights.sum())
 
 
 @pytest.mark.parametrize("sky", [SKY, pd.Categorical(SKY), ["ors".index(sky) for sky in SKY]])
