@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.bayes.counting import normalised
-from fastml.bayes.naive import restored_counts
+from fastml.bayes.naive_base import restored_counts
 from fastml.core.containers import count_rows
 from fastml.core.estimator import Classifier
 from fastml.core.memory import Array

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastml.baselines.majority import count_labels, restored_labels
 from fastml.bayes.counting import count_cells, normalised
-from fastml.bayes.naive import restored_counts
+from fastml.bayes.naive_base import restored_counts
 from fastml.core.checks import check_columns, check_rows
 from fastml.core.containers import is_sparse
 from fastml.core.estimator import Classifier

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml.bayes.counting import count_cells, normalised
-from fastml.bayes.naive import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
+from fastml.bayes.naive_base import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
 from fastml.core.errors import warn
 from fastml.core.fitted_rows import TableEstimator
 from fastml.core.memory import Array, check_fits

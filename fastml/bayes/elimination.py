@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.bayes.buckets import AXIS, FACTOR, EliminationPlan, RowBuckets, empty_buckets
+from fastml.bayes.elimination_order import MAX_COST, elimination_order
+from fastml.bayes.elimination_plan import AXIS, FACTOR, EliminationPlan, RowBuckets, empty_buckets
 from fastml.bayes.graph import Graph, cell_bytes
-from fastml.bayes.ordering import MAX_COST, elimination_order
-from fastml.bayes.passes import EliminationRows, FactorBuffers, eliminate_rows
+from fastml.bayes.sum_product import EliminationRows, FactorBuffers, eliminate_rows
 from fastml.core.memory import Array, check_fits, read_only
 from fastml.core.threads import checkpoint, even_slices, parallel_stream
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.bayes.naive import PRIORS, LabelBatch, NaiveBayes, restored_counts
+from fastml.bayes.naive_base import PRIORS, LabelBatch, NaiveBayes, restored_counts
 from fastml.core.centring import centre_at, centre_of, moved
 from fastml.core.checks import checked_norms, column_names
 from fastml.core.fitted_rows import RowEstimator

@@ -7,9 +7,9 @@ import numpy as np
 
 from fastml.bayes.counting import logs
 from fastml.bayes.elimination import EliminationResult, VariableElimination
+from fastml.bayes.forward_sampling import sample_variable
 from fastml.bayes.graph import Graph, cell_bytes
 from fastml.bayes.pruning import connected_factors, ever_missing, ever_observed, prune_barren
-from fastml.bayes.sampling import sample_variable
 from fastml.bayes.states import States
 from fastml.core.display import listed
 from fastml.core.lazy import lazy

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.bayes.counting import MAX_COUNT
-from fastml.bayes.naive import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
+from fastml.bayes.feature_counts import FeatureCounts, add_feature_counts, zero_counts
+from fastml.bayes.naive_base import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
+from fastml.bayes.semi_supervised import SemiSupervisedEM
 from fastml.bayes.spread import count_on_cluster
-from fastml.bayes.unlabelled import SemiSupervisedEM
-from fastml.bayes.word_table import FeatureCounts, add_feature_counts, zero_counts
 from fastml.core.checks import check_columns, check_rows, column_names
 from fastml.core.containers import is_dask
 from fastml.core.fitted_rows import RowEstimator

@@ -11,8 +11,8 @@ from fastml.bayes.counting import warn_of_unfinished_em
 from fastml.bayes.elimination import EliminationResult
 from fastml.bayes.graph import Graph
 from fastml.bayes.joint import JointDistribution
-from fastml.bayes.learning import ParameterEstimate, ParameterEstimator
-from fastml.bayes.outline import PARENTS, SHARED, STATES, joint_from_state, joint_to_state, structure_of
+from fastml.bayes.parameter_estimation import ParameterEstimate, ParameterEstimator
+from fastml.bayes.serialization import PARENTS, SHARED, STATES, joint_from_state, joint_to_state, structure_of
 from fastml.bayes.states import check_table, encode, find_states, read_columns
 from fastml.bayes.tables import ProbabilityTables, joint_from_tables
 from fastml.core.errors import counted

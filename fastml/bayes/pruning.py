@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from fastml.bayes.buckets import PRUNED
+from fastml.bayes.elimination_plan import PRUNED
 from fastml.bayes.graph import Graph
 from fastml.core.memory import Array
 

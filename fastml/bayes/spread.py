@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.bayes.word_table import zero_counts
+from fastml.bayes.feature_counts import zero_counts
 from fastml.core.containers import is_sparse
 from fastml.core.memory import Array
 from fastml.core.rows import Rows

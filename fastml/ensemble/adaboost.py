@@ -19,7 +19,7 @@ from fastml.core.parameters import POSITIVE, parameter, whole
 from fastml.core.rows import Rows
 from fastml.core.targets import check_two_classes
 from fastml.core.threads import checkpoint
-from fastml.ensemble.learners import (
+from fastml.ensemble.base import (
     BaseEnsemble,
     EnsembleInput,
     is_tree,
@@ -29,9 +29,9 @@ from fastml.ensemble.learners import (
 )
 from fastml.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, drawn_rows, member_seeds, with_two_classes
 from fastml.trees.base import TreeTargets, class_targets
+from fastml.trees.binning import bin_matrix
 from fastml.trees.decision import DecisionTreeClassifier
-from fastml.trees.grove import PackedForest
-from fastml.trees.slots import bin_matrix
+from fastml.trees.packed_forest import PackedForest
 
 # From a fresh member, the rows' weights and a generator, to the codes that the member predicts once it is fitted.
 _Trainer: TypeAlias = Callable[[Any, Array, np.random.Generator], Array]

@@ -11,7 +11,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, parameter, whole
 from fastml.core.targets import codes_among
 from fastml.core.threads import summed
-from fastml.ensemble.learners import (
+from fastml.ensemble.base import (
     BaseEnsemble,
     EnsembleInput,
     is_tree,
@@ -22,8 +22,8 @@ from fastml.ensemble.learners import (
 from fastml.ensemble.out_of_bag import BaggedFit, fit_bagged, oob_state, restore_oob
 from fastml.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, drawn_rows, subset_counts, with_two_classes
 from fastml.trees.base import SAMPLE_SIZE, TreeTargets, class_targets, regression_targets, resolve_size
+from fastml.trees.binning import bin_matrix
 from fastml.trees.decision import DecisionTreeClassifier, DecisionTreeRegressor
-from fastml.trees.slots import bin_matrix
 
 
 class _Bagging(BaseEnsemble):

@@ -8,12 +8,12 @@ from fastml.core.memory import Array, check_fits
 from fastml.core.rows import Rows
 from fastml.core.threads import parallel_map
 from fastml.ensemble.objectives import Objective
+from fastml.trees.binning import BinnedMatrix
 from fastml.trees.builder import build_tree
-from fastml.trees.grove import PackedForest
-from fastml.trees.growth import TreeLimits
+from fastml.trees.builder_state import TreeLimits
+from fastml.trees.histogram_splitter import histogram_splitter
 from fastml.trees.histograms import histogram_pool, partition_columns
-from fastml.trees.newton import histogram_splitter
-from fastml.trees.slots import BinnedMatrix
+from fastml.trees.packed_forest import PackedForest
 from fastml.trees.tree import Tree
 
 _BYTES_PER_SCORE = 64  # With the slopes, the curvatures and NumPy's steps towards them.

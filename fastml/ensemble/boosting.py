@@ -32,9 +32,9 @@ from fastml.ensemble.booster import Booster
 from fastml.ensemble.objectives import AbsoluteObjective, HuberObjective, LogLossObjective, Objective
 from fastml.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, subset_counts
 from fastml.trees.base import FRACTION, BaseTreeModel, class_targets, regression_targets
+from fastml.trees.binning import bin_matrix
 from fastml.trees.decision import DecisionTreeRegressor
-from fastml.trees.grove import PackedForest
-from fastml.trees.slots import bin_matrix
+from fastml.trees.packed_forest import PackedForest
 from fastml.trees.tree import Tree
 
 # Leaves have 20 rows, unless the rows could then fill fewer leaves than this.

@@ -10,11 +10,11 @@ from fastml.core.parameters import FLAG, NONE, parameter, whole
 from fastml.core.rows import Rows
 from fastml.ensemble.out_of_bag import BaggedFit, fit_bagged, oob_state, restore_oob
 from fastml.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts
-from fastml.trees.averaging import MAX_FEATURES, BaseCart, CartClassifier, CartRegressor
 from fastml.trees.base import SAMPLE_SIZE, TreeTargets, resolve_size
+from fastml.trees.binning import bin_matrix
+from fastml.trees.cart import MAX_FEATURES, BaseCart, CartClassifier, CartRegressor
 from fastml.trees.decision import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from fastml.trees.grove import PackedForest
-from fastml.trees.slots import bin_matrix
+from fastml.trees.packed_forest import PackedForest
 from fastml.trees.tree import Tree
 
 _BYTES_PER_NODE = 100  # In its tree, and packed for prediction.

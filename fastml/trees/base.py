@@ -11,8 +11,8 @@ from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, NOT_NEGATIVE, POSITIVE, SEED, Rule, Seed, parameter, whole
 from fastml.core.targets import check_labels, check_numbers, check_weights, encode_labels, weigh_classes
-from fastml.trees.grove import PackedForest
-from fastml.trees.growth import TreeLimits
+from fastml.trees.builder_state import TreeLimits
+from fastml.trees.packed_forest import PackedForest
 from fastml.trees.tree import Tree, feature_importances, trees_from_state, trees_to_state
 
 FRACTION = Rule(

@@ -18,8 +18,8 @@ from fastml.core.crew import Crew
 from fastml.core.jit import generic, kernel
 from fastml.core.memory import Array
 from fastml.core.threads import checkpoint
-from fastml.trees.growth import BuilderState, TreeLimits, add_nodes, builder_state
-from fastml.trees.slots import BinnedMatrix, split_threshold
+from fastml.trees.binning import BinnedMatrix, split_threshold
+from fastml.trees.builder_state import BuilderState, TreeLimits, add_nodes, builder_state
 from fastml.trees.tree import LEAF, UNDEFINED, Tree, empty_tree
 
 prepare, find_splits = generic("prepare"), generic("find_splits")

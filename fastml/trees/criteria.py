@@ -18,8 +18,8 @@ from numpy import uint64
 from fastml.core.jit import inlined
 from fastml.core.lanes import prefetch
 from fastml.core.memory import Array
-from fastml.trees.growth import NO_SPLIT, TreeLimits
-from fastml.trees.keys import key_bin, key_row
+from fastml.trees.builder_state import NO_SPLIT, TreeLimits
+from fastml.trees.radix_sort import key_bin, key_row
 
 SQUARED_ERROR, GINI, ENTROPY = range(3)
 GAIN_TOL = 1e-13  # Gains this close differ only by rounding.

@@ -7,10 +7,10 @@ from fastml.core.model_file import State
 from fastml.core.parameters import draw_seed
 from fastml.core.rows import Rows
 from fastml.core.targets import weigh_classes
-from fastml.trees.averaging import BaseCart, CartClassifier, CartRegressor
 from fastml.trees.base import TreeTargets
+from fastml.trees.binning import BinnedMatrix, bin_matrix
 from fastml.trees.builder import GrownTree
-from fastml.trees.slots import BinnedMatrix, bin_matrix
+from fastml.trees.cart import BaseCart, CartClassifier, CartRegressor
 from fastml.trees.tree import Tree
 
 

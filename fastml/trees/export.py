@@ -11,9 +11,9 @@ import numpy as np
 from fastml.core.display import escaped
 from fastml.core.memory import Array, offsets_of
 from fastml.core.parameters import FLAG, NONE, whole
+from fastml.trees.binning import MISSING_THRESHOLD
 from fastml.trees.decision import DecisionTree
 from fastml.trees.one_r import OneRClassifier
-from fastml.trees.slots import MISSING_THRESHOLD
 from fastml.trees.tree import LEAF, Tree
 
 _MAX_EXTRA_DIGITS = 17

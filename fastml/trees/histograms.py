@@ -15,8 +15,8 @@ from fastml.core.lanes import add_scaled, load, prefetch, store, zeros
 from fastml.core.memory import Array, aligned_zeros
 from fastml.core.rows import CHUNK
 from fastml.core.threads import cut, parallel_map
-from fastml.trees.keys import signed
-from fastml.trees.slots import BinnedMatrix, to_binned_csr
+from fastml.trees.binning import BinnedMatrix, to_binned_csr
+from fastml.trees.radix_sort import signed
 
 # A row's terms, and a slot's sums, are one vector. Its last lane is unused.
 NEG_GRAD, HESSIAN, COUNT = range(3)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.bayes.counting import count_cells, normalised
-from fastml.bayes.naive import restored_counts
+from fastml.bayes.naive_base import restored_counts
 from fastml.core.checks import check_rows, column_names
 from fastml.core.estimator import Classifier
 from fastml.core.fitted_rows import RowEstimator, restored_width
@@ -18,8 +18,8 @@ from fastml.core.rows import Dense, Rows
 from fastml.features.categories import MISSING, UNKNOWN, Categories
 from fastml.features.category_tables import holds_only_numbers, matching_table, table_of
 from fastml.trees.base import class_targets
-from fastml.trees.buckets import OneRProblem, best_rule
-from fastml.trees.slots import bin_matrix, split_threshold
+from fastml.trees.binning import bin_matrix, split_threshold
+from fastml.trees.one_r_buckets import OneRProblem, best_rule
 
 _MIN_AUTO_BUCKET, _IDENTIFIER_RATIO = 6, 0.5
 

@@ -10,7 +10,7 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, aligned_empty, check_fits, offsets_of
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows, column, csr_rows, row_blocks, span
 from fastml.core.threads import cut, parallel_map
-from fastml.trees.keys import RADIX_SIZE, key_bin, key_row, pack_key, sort_keys
+from fastml.trees.radix_sort import RADIX_SIZE, key_bin, key_row, pack_key, sort_keys
 
 _MIN_DENSE_FRACTION = 0.25  # A column with non-zeros in this share of the rows is "full", and any other "thin".
 _MAX_ENTRIES = 2**30  # With two more slots for each column, slots then fit in 32 bits.

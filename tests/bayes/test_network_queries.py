@@ -9,7 +9,7 @@ from scipy.stats import chisquare
 
 from fastml import BayesianNetwork, read_bif
 from fastml.bayes import elimination, joint
-from fastml.bayes.ordering import MAX_COST, elimination_order
+from fastml.bayes.elimination_order import MAX_COST, elimination_order
 from fastml.core.errors import TooLargeError
 from tests.bayes import enumeration
 from tests.bayes.enumeration import each_row, marginal, pyagrum, random_network, with_missing

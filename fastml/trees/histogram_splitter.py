@@ -12,9 +12,9 @@ from numpy import uint64
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined
 from fastml.core.memory import Array
-from fastml.trees.growth import NO_SPLIT, BuilderState, TreeLimits, newest_nodes
+from fastml.trees.builder_state import NO_SPLIT, BuilderState, TreeLimits, newest_nodes
 from fastml.trees.histograms import BIN_COST, COUNT, HESSIAN, NEG_GRAD, HistogramPool, fill_histogram, subtract_sibling
-from fastml.trees.keys import signed
+from fastml.trees.radix_sort import signed
 
 _ALMOST_ONE, _TINY = 1 - 1e-12, 1e-300
 _NONE = -1

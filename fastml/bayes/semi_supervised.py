@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.bayes.counting import logs
-from fastml.bayes.naive import LabelBatch
-from fastml.bayes.word_table import FeatureCounts, add_feature_counts, zero_counts
+from fastml.bayes.feature_counts import FeatureCounts, add_feature_counts, zero_counts
+from fastml.bayes.naive_base import LabelBatch
 from fastml.core.losses import softmax
 from fastml.core.memory import Array
 from fastml.core.rows import Rows

@@ -15,7 +15,7 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import BLOCK_ENTRIES, Rows
 from fastml.core.threads import cut
-from fastml.trees.keys import key_bin, key_row, pack_key
+from fastml.trees.radix_sort import key_bin, key_row, pack_key
 from fastml.trees.sorted_columns import SortedColumns, sorted_columns
 
 # Past this many bins in all, a sparse column gets fewer. On text, fine bins for rare words add time and no accuracy.

@@ -15,8 +15,10 @@ from numpy import uint64
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined
 from fastml.core.memory import Array
+from fastml.trees.binning import BinnedMatrix
+from fastml.trees.builder_state import NO_SPLIT, BuilderState, newest_nodes
 from fastml.trees.criteria import GAIN_TOL, NodeStats, SplitCriterion, best_split, clear_node, init_node
-from fastml.trees.draws import (
+from fastml.trees.feature_sampling import (
     SORT_COST,
     FeatureSampler,
     FeatureSubset,
@@ -26,9 +28,7 @@ from fastml.trees.draws import (
     sample_features,
     sample_nonconstant,
 )
-from fastml.trees.growth import NO_SPLIT, BuilderState, newest_nodes
-from fastml.trees.keys import RADIX_SIZE, key_bin, key_row, pack_key, signed, sort_keys
-from fastml.trees.slots import BinnedMatrix
+from fastml.trees.radix_sort import RADIX_SIZE, key_bin, key_row, pack_key, signed, sort_keys
 
 _MANY_COLUMNS = -1
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from numpy import int64, uint64
 
-from fastml.bayes.buckets import (
+from fastml.bayes.elimination_plan import (
     NO_FACTOR,
     EliminationPlan,
     Record,

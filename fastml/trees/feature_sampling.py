@@ -10,8 +10,8 @@ from fastml.core.draws import random_bits
 from fastml.core.jit import inlined
 from fastml.core.lanes import high_product, prefetch
 from fastml.core.memory import Array
-from fastml.trees.keys import signed
-from fastml.trees.slots import BinnedMatrix, bin_at
+from fastml.trees.binning import BinnedMatrix, bin_at
+from fastml.trees.radix_sort import signed
 
 # Costs, in entries read: to begin on a row, to begin on a column, and to sort an entry.
 _ROW_COST, _COLUMN_COST, SORT_COST = 12, 24, 6

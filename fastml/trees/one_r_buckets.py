@@ -9,8 +9,8 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import prefetch
 from fastml.core.memory import Array
 from fastml.core.threads import cut, parallel_map
-from fastml.trees.keys import key_bin, key_row
-from fastml.trees.slots import BinnedMatrix
+from fastml.trees.binning import BinnedMatrix
+from fastml.trees.radix_sort import key_bin, key_row
 
 _MAX_DISCRETE_VALUES = 32  # A column with no more values than this, which repeat, has a rule for each.
 _WORK_PER_CALL = 2**22

@@ -4,9 +4,9 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 from fastml.core.checks import check_rows
-from fastml.trees import slots
-from fastml.trees.keys import RADIX_SIZE, sort_keys
-from fastml.trees.slots import bin_at, bin_matrix
+from fastml.trees import binning as slots
+from fastml.trees.binning import bin_at, bin_matrix
+from fastml.trees.radix_sort import RADIX_SIZE, sort_keys
 from tests.trees.naive import awkward_table
 
 

@@ -8,8 +8,8 @@ from numpy import uint32, uint64
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
-from fastml.trees.keys import key_bin, key_row, signed
-from fastml.trees.slots import BinnedMatrix, bin_at
+from fastml.trees.binning import BinnedMatrix, bin_at
+from fastml.trees.radix_sort import key_bin, key_row, signed
 
 NO_SPLIT = -1.0  # As a gain.
 _LOOKUP_COST = 8  # A binary search in a row takes as long as passing this many entries of a column.

@@ -11,7 +11,7 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, check_fits, offsets_of, read_only
 from fastml.core.rows import Csr, Dense, Rows
 from fastml.core.threads import checkpoint, parallel_map
-from fastml.trees.keys import signed
+from fastml.trees.radix_sort import signed
 from fastml.trees.tree import LEAF, Tree
 
 # `right` counts from the node itself. `test` is twice the feature's place among those in use, plus 1 if missing values

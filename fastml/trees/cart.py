@@ -13,10 +13,10 @@ from fastml.core.model_file import State
 from fastml.core.parameters import CLASS_WEIGHT, NONE, one_of, parameter, up_to, whole
 from fastml.core.rows import Rows
 from fastml.trees.base import FRACTION, BaseTreeModel, TreeTargets, class_targets, regression_targets, resolve_size
+from fastml.trees.binning import BinnedMatrix
 from fastml.trees.builder import GrownTree, build_tree
 from fastml.trees.criteria import ENTROPY, GINI, SQUARED_ERROR, split_criterion
-from fastml.trees.exact import exact_splitter
-from fastml.trees.slots import BinnedMatrix
+from fastml.trees.exact_splitter import exact_splitter
 from fastml.trees.tree import Tree
 
 MAX_FEATURES = NONE | one_of("sqrt", "log2") | whole(1) | FRACTION

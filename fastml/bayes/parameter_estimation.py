@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.bayes.buckets import PRUNED
 from fastml.bayes.counting import count_cells, normalised
 from fastml.bayes.elimination import VariableElimination
+from fastml.bayes.elimination_plan import PRUNED
 from fastml.bayes.graph import Graph
 from fastml.bayes.joint import log_tables
 from fastml.bayes.pruning import ever_missing, prune_barren
