@@ -76,15 +76,13 @@ def _table(file: BifFile, block: BifProbability, states: dict[str, list[str]]) -
     if not lines.all():
         row = np.unravel_index(lines.argmin(), lines.shape)
         raise file.error(f"There are no probabilities for {row_name(names, values, row)}.", block.line)
-    hint = " In a table, all the numbers for the variable's first state come first." * (
-        "table" in seen and len(shape) > 1
-    )
-    return as_distributions(
-        table,
-        lambda row, fault: file.error(
-            f"The probabilities of {row_name(names, values, row)} {fault}.{hint}", int(lines[row])
-        ),
-    )
+    is_flat = "table" in seen and len(shape) > 1
+    hint = " In a table, all the numbers for the variable's first state come first." * is_flat
+
+    def error(row: tuple[int, ...], fault: str) -> Exception:
+        return file.error(f"The probabilities of {row_name(names, values, row)} {fault}.{hint}", int(lines[row]))
+
+    return as_distributions(table, error)
 
 
 def _index(file: BifFile, block: BifProbability, entry: BifEntry, codes: list[dict[str, int]]) -> tuple[int, ...]:

@@ -119,9 +119,8 @@ class VariableElimination:
         variables, sizes, factors, axes, n_cells = self._plan
         factors, extended = factors.copy(), np.empty(len(axes) + len(targets), AXIS)
         extended[: len(axes)], extended[len(axes) :], factors["last"][-1] = axes, self._axes(targets), len(extended)
-        return EliminationPlan(
-            variables, sizes, factors, extended, n_cells + math.prod(self._sizes[v] for v in targets)
-        )
+        n_cells += math.prod(self._sizes[v] for v in targets)
+        return EliminationPlan(variables, sizes, factors, extended, n_cells)
 
     def _check_memory(self, buckets: RowBuckets, n_steps: int, n_cells: float, n_threads: int) -> None:
         steps = buckets.steps[:n_steps]

@@ -53,9 +53,8 @@ class _Gaussians:
         deltas = np.where(totals > 0, means, overall_means) - self.origin
         # A constant column is the same for every class, and its huge terms would only drown the others.
         precisions = (overall > 0) / self.variances
-        self.linear, self.quadratic = (
-            np.ascontiguousarray(part.T) for part in (deltas * precisions, -0.5 * precisions)
-        )
+        self.linear = np.ascontiguousarray((deltas * precisions).T)
+        self.quadratic = np.ascontiguousarray((-0.5 * precisions).T)
         log_variances = np.log(2 * math.pi * self.variances) * (overall > 0)
         self.constants = -0.5 * (deltas**2 * precisions + log_variances).sum(axis=1)
 

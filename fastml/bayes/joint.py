@@ -38,10 +38,7 @@ class JointDistribution:
 
     def log_probabilities(self, codes: Array, n_threads: int) -> Array:
         """Of what each row observes. `codes` is overwritten."""
-        needed = prune_barren(self.graph, codes)
-        elimination = self._cached_plan(codes) or VariableElimination(
-            self.graph, self.sizes, needed, ever_missing(codes)
-        )
+        elimination = self._plan(codes, prune_barren(self.graph, codes))
         return elimination.run(self._logs, codes, n_threads).log_probabilities
 
     def posteriors(self, codes: Array, targets: Sequence[int], n_threads: int) -> EliminationResult:
@@ -55,9 +52,7 @@ class JointDistribution:
             unobserved = ever_missing(codes)
             # Tables that are cut off from the targets only scale the answer. That matters if they scale it to zero,
             # which takes an observed variable with a zero in its table.
-            may_be_zero = (
-                variable for variable in ever_observed(codes) if self._has_zero[self.graph.table_of[variable]]
-            )
+            may_be_zero = (v for v in ever_observed(codes) if self._has_zero[self.graph.table_of[v]])
             variables = connected_factors(self.graph, needed, unobserved, targets, may_be_zero)
             elimination = VariableElimination(self.graph, self.sizes, variables, unobserved, targets)
         result = elimination.run(self._logs, codes, n_threads, targets=targets)
@@ -66,9 +61,7 @@ class JointDistribution:
 
     def map_assignment(self, codes: Array, n_threads: int) -> EliminationResult:
         """Fill each row's gaps, in place, with their most probable assignment."""
-        elimination = self._cached_plan(codes) or VariableElimination(
-            self.graph, self.sizes, range(len(codes)), ever_missing(codes)
-        )
+        elimination = self._plan(codes, range(len(codes)))
         return elimination.run(self._logs, codes.copy(), n_threads, maximize=True, best_codes=codes)
 
     def sample(self, n_rows: int, rng: np.random.Generator) -> Array:
@@ -80,12 +73,13 @@ class JointDistribution:
     @lazy
     def _full_plan(self) -> VariableElimination:
         variables = range(len(self.sizes))
-        return VariableElimination(
-            self.graph, self.sizes, variables, {v for v in variables if self.sizes[v] > 1}, limit=self._budget
-        )
+        unobserved = {v for v in variables if self.sizes[v] > 1}
+        return VariableElimination(self.graph, self.sizes, variables, unobserved, limit=self._budget)
 
     def _cached_plan(self, codes: Array, cost_factor: int = 1) -> VariableElimination | None:
         """The plan that serves any evidence, if running it costs less than making a better one for a single row."""
-        return (
-            self._full_plan if codes.shape[1] == 1 and self._full_plan.n_cells * cost_factor <= self._budget else None
-        )
+        is_cheap = codes.shape[1] == 1 and self._full_plan.n_cells * cost_factor <= self._budget
+        return self._full_plan if is_cheap else None
+
+    def _plan(self, codes: Array, variables: Sequence[int]) -> VariableElimination:
+        return self._cached_plan(codes) or VariableElimination(self.graph, self.sizes, variables, ever_missing(codes))

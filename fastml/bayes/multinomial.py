@@ -132,9 +132,8 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
         whole(1).check("n_columns", state["n_columns"])
         counts, cells = zero_counts(len(self.classes_), state["n_columns"]), state.array("cells", (None,), np.int64)
         counts.ravel()[cells] = restored_counts(state, "counts", cells.shape)
-        self._set_fitted(
-            FeatureCounts(counts, restored_smoothing(state)), state.array("objectives", (None,), np.float64)
-        )
+        objectives = state.array("objectives", (None,), np.float64)
+        self._set_fitted(FeatureCounts(counts, restored_smoothing(state)), objectives)
         self._restore_columns(state, state["n_columns"])
 
     def __sklearn_tags__(self) -> Any:

@@ -52,13 +52,12 @@ class ParameterEstimator:
         self.needs_em, self.has_hidden = bool(unobserved), any(codes[variable].max() < 0 for variable in unobserved)
         if self.needs_em:
             is_complete = [unobserved.isdisjoint(family) for family in graph.families]
-            self._fixed_counts = self._count(
-                codes, weights, [[v for v in tied if is_complete[v]] for tied in graph.tied]
-            )
+            complete = [[v for v in tied if is_complete[v]] for tied in graph.tied]
+            self._fixed_counts = self._count(codes, weights, complete)
             variables = [variable for variable in needed if not is_complete[variable]]
             self._elimination = VariableElimination(graph, sizes, variables, unobserved)
-            members = {member for variable in variables for member in graph.families[variable]}
-            self._rows, self._weights = _distinct_rows(codes, weights, {member: sizes[member] for member in members})
+            scope = {v for variable in variables for v in graph.families[variable]}
+            self._rows, self._weights = _distinct_rows(codes, weights, {v: sizes[v] for v in scope})
             self._codes = codes if len(self._rows) == codes.shape[1] else codes.take(self._rows, axis=1)
 
     def fit_complete(self) -> ParameterEstimate:
@@ -75,10 +74,8 @@ class ParameterEstimator:
 
         A table without parents gets exactly 1, so that no state starts out rare by chance.
         """
-        tables = [
-            normalised(counts + (rng.exponential(size=counts.shape) if counts.ndim > 1 else 1), 0)
-            for counts in self._observed
-        ]
+        noise = [rng.exponential(size=counts.shape) if counts.ndim > 1 else 1 for counts in self._observed]
+        tables = [normalised(counts + extra, 0) for counts, extra in zip(self._observed, noise, strict=True)]
         # From random tables hard EM would give some states no row, and never use them again.
         return self._run_em(tables, False, _SOFT_WARMUP_ITER, tol).tables if self._hard else tables
 
@@ -104,9 +101,8 @@ class ParameterEstimator:
         counts = list(self._fixed_counts)
         for table, expected in result.counts.items():
             counts[table] = counts[table] + expected.reshape(self._shapes[table])
-        return counts, float(np.sum(self._weights * result.log_probabilities)) + self._log_score(
-            self._fixed_counts, logs
-        )
+        log_likelihood = float(np.sum(self._weights * result.log_probabilities))
+        return counts, log_likelihood + self._log_score(self._fixed_counts, logs)
 
     def _log_score(self, counts: list[Array], logs: list[Array]) -> float:
         """Σ (count + smoothing) × ln(cell), where 0 × ln 0 is 0."""

@@ -26,9 +26,7 @@ def prune_barren(graph: Graph, codes: Array, targets: Collection[int] = ()) -> l
     needed = graph.ancestors([*ever_observed(codes), *targets])
     codes[[variable for variable in range(len(codes)) if variable not in needed]] = PRUNED
     if codes.shape[1] > 1:
-        is_needed = {
-            variable: (codes[variable] >= 0) | (variable in targets) for variable in ever_missing(codes) & needed
-        }
+        is_needed = {v: (codes[v] >= 0) | (v in targets) for v in ever_missing(codes) & needed}
         for variable in filter(needed.__contains__, reversed(graph.order)):
             for parent in filter(is_needed.__contains__, graph.families[variable][:-1]):
                 is_needed[parent] |= is_needed.get(variable, True)

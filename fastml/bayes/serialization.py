@@ -41,9 +41,8 @@ def structure_of(graph: Graph, states: Sequence[States]) -> dict[str, Any]:
 
 
 def joint_to_state(joint: JointDistribution) -> dict[str, Any]:
-    return structure_of(joint.graph, joint.states) | {
-        "cells": np.concatenate([table.ravel() for table in joint.tables])
-    }
+    cells = np.concatenate([table.ravel() for table in joint.tables])
+    return structure_of(joint.graph, joint.states) | {"cells": cells}
 
 
 def joint_from_state(state: State) -> JointDistribution:

@@ -57,9 +57,7 @@ def find_states(graph: Graph, declared: Mapping[Any, Any], columns: Mapping[int,
         first, *others = [variable for variable in group if variable in known] or group[:1]
         name = graph.names[first]
         if first not in known:
-            seen = in_order(
-                value for variable in group if variable in columns for value in _states_in(columns[variable])
-            )
+            seen = in_order(value for v in group if v in columns for value in _states_in(columns[v]))
             if not seen:
                 raise ValueError(
                     f"No state of {name!r} is known. If the variable is hidden, list or count its states, as in "
@@ -87,9 +85,7 @@ def threads_for_columns(n_rows: int, n_threads: int) -> int:
 
 def check_table(X: Any) -> dict[Any, Any]:
     if not (table := labelled_columns(X)):
-        raise ValueError(
-            f"X must be a data frame, a dict of columns or a list of dicts, with some rows, not {X!r:.60}."
-        )
+        raise ValueError(f"X must be a non-empty data frame, dict of columns or list of dicts, not {X!r:.60}.")
     return table
 
 

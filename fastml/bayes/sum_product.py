@@ -51,7 +51,7 @@ def eliminate_rows(
     plan: EliminationPlan,
     rows: EliminationRows,
     buckets: RowBuckets,
-    buffers: FactorBuffers,
+    work: FactorBuffers,
     span: tuple[int, int],
     n_done: int,
     maximize: bool,
@@ -66,7 +66,7 @@ def eliminate_rows(
         n_constants, n_axes = reduce_factors(plan, rows.codes, row, buckets)
         n_steps, n_cells = plan_steps(plan, buckets, n_axes)
         budget -= len(plan.axes)
-        if n_cells > len(buffers.conditionals):
+        if n_cells > len(work.conditionals):
             return row, 0, n_steps, n_cells
         n_chunks = 0
         for turn in range(2 * n_steps if backward else n_steps):
@@ -77,17 +77,17 @@ def eliminate_rows(
                         return row, n_chunks, 0, 0.0
                     if turn < n_steps:
                         start, width, n_states = _chunk(plan, step, chunk)
-                        buffers.conditionals[start : start + width * n_states] = 0.0
-                        budget -= _visit_factors(plan, buckets, buffers, step, chunk, False)
-                        _marginalize(plan, buckets, buffers, step, chunk, maximize, rows.weights[row])
+                        work.conditionals[start : start + width * n_states] = 0.0
+                        budget -= _visit_factors(plan, buckets, work, step, chunk, False)
+                        _marginalize(plan, buckets, work, step, chunk, maximize, rows.weights[row])
                     else:
-                        _joint_posterior(plan, buckets, buffers, step, chunk, rows, row)
-                        budget -= _visit_factors(plan, buckets, buffers, step, chunk, True)
+                        _joint_posterior(plan, buckets, work, step, chunk, rows, row)
+                        budget -= _visit_factors(plan, buckets, work, step, chunk, True)
                 n_chunks += 1
-        _finish(buckets, buffers, n_constants, n_steps, rows, row)
+        _finish(buckets, work, n_constants, n_steps, rows, row)
         for cell in range(n_posteriors):
             source = plan.n_cells - n_posteriors + cell
-            rows.posteriors[row, cell], buffers.beliefs[source] = buffers.beliefs[source], 0.0
+            rows.posteriors[row, cell], work.beliefs[source] = work.beliefs[source], 0.0
         n_done = 0
         if budget < 0:
             return row + 1, 0, 0, 0.0
@@ -103,7 +103,7 @@ def _chunk(plan: EliminationPlan, step: Record, chunk: int) -> tuple[Any, Any, A
 
 @inlined
 def _visit_factors(
-    plan: EliminationPlan, buckets: RowBuckets, buffers: FactorBuffers, step: Record, chunk: int, back: bool
+    plan: EliminationPlan, buckets: RowBuckets, work: FactorBuffers, step: Record, chunk: int, back: bool
 ) -> int:
     """Add the factors' logarithms to the shares or, on the way back, the shares to their beliefs. Returns the work."""
     start, width, n_states = _chunk(plan, step, chunk)
@@ -115,33 +115,27 @@ def _visit_factors(
             source, at = base + buckets.offsets[s], start + s * n_states
             for x in range(n_states):
                 if back:
-                    buffers.beliefs[source + x * stride] += buffers.conditionals[at + x]
+                    work.beliefs[source + x * stride] += work.conditionals[at + x]
                 else:
-                    buffers.conditionals[at + x] += buffers.logs[source + x * stride]
+                    work.conditionals[at + x] += work.logs[source + x * stride]
         number, n_factors = factor["next"], n_factors + 1
     return n_factors * int64(width * n_states)  # type: ignore[return-value]
 
 
 @inlined
 def _marginalize(
-    plan: EliminationPlan,
-    buckets: RowBuckets,
-    buffers: FactorBuffers,
-    step: Record,
-    chunk: int,
-    maximize: bool,
-    weight: float,
+    plan: EliminationPlan, buckets: RowBuckets, work: FactorBuffers, step: Record, chunk: int, use_max: bool, w: float
 ) -> None:
     """Turn f(x, s) into the message and the shares."""
     start, width, n_states = _chunk(plan, step, chunk)
-    table, message = buffers.conditionals, buckets.factors[step["message"]]
+    table, message = work.conditionals, buckets.factors[step["message"]]
     for s in range(width):
         first = start + s * n_states
         best, top = first, table[first]
         for cell in range(first, first + n_states):
             if table[cell] > top:
                 best, top = cell, table[cell]
-        if maximize or top == -math.inf:
+        if use_max or top == -math.inf:
             for cell in range(first, first + n_states):
                 table[cell] = cell == best
         else:
@@ -153,15 +147,15 @@ def _marginalize(
                 table[cell] /= total
             top += math.log(total)
         cell = message["base"] + chunk * width + s
-        buffers.logs[cell] = top
-        buffers.beliefs[cell] = weight if message["first"] == message["last"] else 0.0
+        work.logs[cell] = top
+        work.beliefs[cell] = w if message["first"] == message["last"] else 0.0
 
 
 @inlined
 def _joint_posterior(
     plan: EliminationPlan,
     buckets: RowBuckets,
-    buffers: FactorBuffers,
+    work: FactorBuffers,
     step: Record,
     chunk: int,
     rows: EliminationRows,
@@ -170,24 +164,24 @@ def _joint_posterior(
     """Turn the shares into P(x, s | row), times the row's weight."""
     start, width, n_states = _chunk(plan, step, chunk)
     for s in range(width):
-        belief = buffers.beliefs[buckets.factors[step["message"]]["base"] + chunk * width + s]
+        belief = work.beliefs[buckets.factors[step["message"]]["base"] + chunk * width + s]
         for x in range(n_states):
-            buffers.conditionals[start + s * n_states + x] *= belief
-            if rows.best_codes.shape[1] and buffers.conditionals[start + s * n_states + x] > 0:
+            work.conditionals[start + s * n_states + x] *= belief
+            if rows.best_codes.shape[1] and work.conditionals[start + s * n_states + x] > 0:
                 rows.best_codes[plan.variables[step["variable"]], row] = x
 
 
 @inlined
 def _finish(
-    buckets: RowBuckets, buffers: FactorBuffers, n_constants: uint64, n_steps: int, rows: EliminationRows, row: int
+    buckets: RowBuckets, work: FactorBuffers, n_constants: uint64, n_steps: int, rows: EliminationRows, row: int
 ) -> None:
     """The row's probability is the product of the factors and messages that have no axes."""
     total = 0.0
     for constant in range(n_constants):
-        total += buffers.logs[buckets.constants[constant]]
-        buffers.beliefs[buckets.constants[constant]] += rows.weights[row]
+        total += work.logs[buckets.constants[constant]]
+        work.beliefs[buckets.constants[constant]] += rows.weights[row]
     for number in range(n_steps):
         message = buckets.factors[buckets.steps[number]["message"]]
         if message["first"] == message["last"]:
-            total += buffers.logs[message["base"]]
+            total += work.logs[message["base"]]
     rows.log_probabilities[row] = total

@@ -98,9 +98,7 @@ def row_name(names: Sequence[Any], states: Sequence[Sequence[Any]], row: Iterabl
 def joint_from_tables(graph: Graph, declared: Mapping[Any, Any], tables: Mapping[Any, Any]) -> JointDistribution:
     """Tables in any of the forms that `BayesianNetwork.from_tables` describes."""
     written = {graph.index(name, "which is named in tables"): _as_dicts(table) for name, table in tables.items()}
-    named = {
-        graph.names[v]: values for v, table in written.items() if (values := _named_states(table, graph.families[v]))
-    }
+    named = {graph.names[v]: s for v, table in written.items() if (s := _named_states(table, graph.families[v]))}
     states = find_states(graph, named | dict(declared), {})
     arrays = []
     for tied, shape in zip(graph.tied, graph.shapes(list(map(len, states))), strict=True):

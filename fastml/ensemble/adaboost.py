@@ -19,14 +19,7 @@ from fastml.core.parameters import POSITIVE, parameter, whole
 from fastml.core.rows import Rows
 from fastml.core.targets import check_two_classes
 from fastml.core.threads import checkpoint
-from fastml.ensemble.base import (
-    BaseEnsemble,
-    EnsembleInput,
-    is_tree,
-    predicted_codes,
-    restored_members,
-    seeded_clone,
-)
+from fastml.ensemble.base import BaseEnsemble, EnsembleInput, is_tree, predicted_codes, restored_members, seeded_clone
 from fastml.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, drawn_rows, member_seeds, with_two_classes
 from fastml.trees.base import TreeTargets, class_targets
 from fastml.trees.binning import bin_matrix
@@ -146,24 +139,16 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
             grown = member._fit_binned(binned, targets._replace(weights=weights), rows.n_columns, names)
             codes = np.full(rows.n_rows, -1)
             codes[grown.samples] = grown.per_sample(grown.tree.with_hard_votes().leaf_outputs)
-            oob_rows = np.flatnonzero(codes < 0)
-            codes[oob_rows] = member._packed.predict_sum(rows, self._n_threads, oob_rows).argmax(axis=1)
+            zero_weight = np.flatnonzero(codes < 0)
+            codes[zero_weight] = member._packed.predict_sum(rows, self._n_threads, zero_weight).argmax(axis=1)
             return codes
 
         return train
 
     def _set_fitted(self, members: list[Any], alphas: Array, errors: Array, classes: Array) -> None:
-        packed = None
-        if all(type(member) is DecisionTreeClassifier for member in members):
-            packed = PackedForest(
-                [member.tree_.with_hard_votes(alpha) for member, alpha in zip(members, alphas, strict=True)]
-            )
-        self._packed, self.estimators_, self.estimator_weights_, self.estimator_errors_ = (
-            packed,
-            members,
-            alphas,
-            errors,
-        )
+        self.estimators_, self.estimator_weights_, self.estimator_errors_ = members, alphas, errors
+        votes = (member.tree_.with_hard_votes(alpha) for member, alpha in zip(members, alphas, strict=True))
+        self._packed = PackedForest(list(votes)) if all(type(m) is DecisionTreeClassifier for m in members) else None
         self.classes_, self.n_classes_ = classes, len(classes)
 
     def _staged_votes(self, inputs: EnsembleInput) -> Iterator[Array]:

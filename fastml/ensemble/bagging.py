@@ -11,14 +11,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, parameter, whole
 from fastml.core.targets import codes_among
 from fastml.core.threads import summed
-from fastml.ensemble.base import (
-    BaseEnsemble,
-    EnsembleInput,
-    is_tree,
-    predicted_codes,
-    restored_members,
-    seeded_clone,
-)
+from fastml.ensemble.base import BaseEnsemble, EnsembleInput, is_tree, predicted_codes, restored_members, seeded_clone
 from fastml.ensemble.out_of_bag import BaggedFit, fit_bagged, oob_state, restore_oob
 from fastml.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, drawn_rows, subset_counts, with_two_classes
 from fastml.trees.base import SAMPLE_SIZE, TreeTargets, class_targets, regression_targets, resolve_size
@@ -48,17 +41,13 @@ class _Bagging(BaseEnsemble):
 
         def train(seed: int) -> BaggedFit[tuple[Any, Array | None]]:
             member, rng = with_threads(seeded_clone(estimator, seed), 1), np.random.default_rng(seed)
-            counts, columns = self._draw_rows(targets, rng), self._sample_features(inputs, rng)
+            counts, columns = self._sample_rows(targets, rng), self._sample_features(inputs, rng)
             if inputs.rows and binned:  # Our own trees take a row's draws as its weight.
                 member._fit_binned(binned, targets._replace(weights=1.0 * counts), inputs.rows.n_columns, names)
             else:
                 drawn = drawn_rows(counts, rng)
                 member.fit(inputs.subset(drawn, columns), labels[drawn])
-            return (
-                (member, columns),
-                counts,
-                lambda oob: self._predict_one(member, inputs.subset(oob, columns), classes),
-            )
+            return (member, columns), counts, lambda oob: self._output(member, inputs.subset(oob, columns), classes)
 
         members, subsets = map(list, zip(*fit_bagged(self, train, targets, self._n_threads), strict=True))
         self._set_fitted(members, subsets, classes)
@@ -69,11 +58,11 @@ class _Bagging(BaseEnsemble):
     def _samples_features(self) -> bool:
         return not (isinstance(self.max_features, float) and self.max_features == 1)
 
-    def _predict_one(self, member: Any, X: Any, classes: Any) -> Array:
+    def _output(self, member: Any, X: Any, classes: Any) -> Array:
         """Rows by classes, or by one number."""
         raise NotImplementedError
 
-    def _draw_rows(self, targets: TreeTargets, rng: np.random.Generator) -> Array:
+    def _sample_rows(self, targets: TreeTargets, rng: np.random.Generator) -> Array:
         weights, size = targets.weights, resolve_size(self.max_samples, targets.n_rows)
         if not self.bootstrap and np.ptp(weights[weights > 0]):
             raise ValueError("Rows are drawn by their sample_weight, which needs bootstrap=True.")
@@ -83,16 +72,14 @@ class _Bagging(BaseEnsemble):
     def _sample_features(self, inputs: EnsembleInput, rng: np.random.Generator) -> Array | None:
         if inputs.rows is None or not self._samples_features:
             return None
-        n_features = inputs.rows.n_columns
-        return np.sort(
-            rng.choice(n_features, min(resolve_size(self.max_features, n_features), n_features), replace=False)
-        )
+        n = inputs.rows.n_columns
+        return np.sort(rng.choice(n, min(resolve_size(self.max_features, n), n), replace=False))
 
     def _mean(self, X: Any) -> Array:
         inputs, classes = self._matching_input(X), getattr(self, "classes_", None)
 
         def outputs(k: int) -> Array:
-            return self._predict_one(self.estimators_[k], inputs.subset(columns=self.estimators_features_[k]), classes)
+            return self._output(self.estimators_[k], inputs.subset(columns=self.estimators_features_[k]), classes)
 
         return summed(outputs, range(len(self.estimators_)), self._n_threads) / len(self.estimators_)
 
@@ -137,7 +124,7 @@ class BaggingClassifier(_Bagging, Classifier):
         winners = self._mean(X).argmax(axis=1)
         return self.classes_[winners]
 
-    def _predict_one(self, member: Any, X: Any, classes: Array) -> Array:
+    def _output(self, member: Any, X: Any, classes: Array) -> Array:
         if not (hasattr(member, "predict_proba") and hasattr(member, "classes_")):
             return 1.0 * (predicted_codes(member, X, classes)[:, None] == np.arange(len(classes)))
         partial = member.predict_proba(X)
@@ -158,5 +145,5 @@ class BaggingRegressor(_Bagging, Regressor):
         """The members' mean prediction."""
         return self._mean(X)[:, 0]
 
-    def _predict_one(self, member: Any, X: Any, classes: None) -> Array:
+    def _output(self, member: Any, X: Any, classes: None) -> Array:
         return np.array(member.predict(X), np.float64).reshape(-1, 1)

@@ -51,12 +51,8 @@ class BaseEnsemble(RowEstimator):
         self._check_params()
         # Our kernel machines take texts too, and another library's pipeline may need a frame's names.
         is_fastml, is_array = isinstance(self.estimator, RowEstimator), is_sparse(X) or type(X) is np.ndarray
-        if (
-            needs_rows
-            or self.estimator is None
-            or is_tree(self.estimator)
-            or ((is_fastml or is_array) and _is_matrix(X))
-        ):
+        needs_rows = needs_rows or self.estimator is None or is_tree(self.estimator)
+        if needs_rows or ((is_fastml or is_array) and holds_only_numbers(X) and np.ndim(X) == 2):
             return EnsembleInput(check_rows(X, self._n_threads, allow_nan=True))  # It is for the members to refuse NaN.
         return EnsembleInput(None, indexable(X))
 
@@ -87,10 +83,6 @@ class BaseEnsemble(RowEstimator):
         if hasattr(self.estimator, "__sklearn_tags__"):
             tags.input_tags = self.estimator.__sklearn_tags__().input_tags
         return tags
-
-
-def _is_matrix(X: Any) -> bool:
-    return holds_only_numbers(X) and np.ndim(X) == 2
 
 
 def is_tree(estimator: Any) -> bool:

@@ -60,11 +60,9 @@ class _Boosting(BaseTreeModel):
     def estimators_(self) -> Array:
         """The trees as regressors of their steps, in the shape (rounds, outputs). They are made anew on each use."""
         self._check_fitted()
+        trees = (tree.with_leaf_values(tree.leaf_values, 0, 1) for tree in self._trees)
         columns = self.n_features_in_, self._column_names
-        models = (
-            DecisionTreeRegressor()._set_fitted([t.with_leaf_values(t.leaf_values, 0, 1)], None, *columns)
-            for t in self._trees
-        )
+        models = (DecisionTreeRegressor()._set_fitted([tree], None, *columns) for tree in trees)
         return np.fromiter(models, object).reshape(self.n_estimators_, -1)
 
     def _boost(self, X: Any, rows: Rows, objective: Objective, weights: Array, strata: Array) -> None:
@@ -116,7 +114,7 @@ class _Boosting(BaseTreeModel):
         self.train_score_, self.validation_score_ = train_losses, val_losses
 
     def _scores(self, X: Any) -> Array:
-        return self._raw_sums(X) + self._baseline
+        return self._sum_trees(X) + self._baseline
 
     def _staged_scores(self, X: Any) -> Iterator[Array]:
         rows, scores, n_outputs = self._matching_rows(X), self._baseline, len(self._baseline)

@@ -101,9 +101,8 @@ class LogLossObjective(Objective):
         return Softmax().value(scores, one_hot), gradients.T * weights, hessians.T * weights
 
     def leaf_values(self, grown: GrownTree, scores: Array, weights: Array, learning_rate: float) -> Array:
-        return learning_rate * np.clip(
-            grown.tree.leaf_values, -_MAX_DELTA_STEP / learning_rate, _MAX_DELTA_STEP / learning_rate
-        )
+        bound = _MAX_DELTA_STEP / learning_rate
+        return learning_rate * np.clip(grown.tree.leaf_values, -bound, bound)
 
     def _loss(self, scores: Array, weights: Array) -> Loss:
         return Logistic()

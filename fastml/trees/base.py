@@ -103,7 +103,7 @@ class BaseTreeModel(RowEstimator):
         self._trees, self._packed = trees, PackedForest(trees)
         self._keep_columns(n_features, names)
 
-    def _raw_sums(self, X: Any) -> Array:
+    def _sum_trees(self, X: Any) -> Array:
         rows = self._matching_rows(X)
         return self._packed.predict_sum(rows, self._n_threads)
 

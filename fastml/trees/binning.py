@@ -89,9 +89,8 @@ def bin_matrix(rows: Rows, n_threads: int, max_bins: int | None = None, min_entr
     features, starts, entries = columns.features, columns.starts, columns.rows
     sparse = to_binned_csr(starts, entries, range(columns.n_dense, n_columns), rows.n_rows)
     bin_column = np.repeat(np.arange(n_columns, dtype=uint32), ranges["end"] - ranges["first"])
-    return BinnedMatrix(
-        features, starts, entries, ranges, bin_column, dense, sparse, bin_min[:n_total], bin_max[:n_total]
-    )
+    bin_min, bin_max = bin_min[:n_total], bin_max[:n_total]
+    return BinnedMatrix(features, starts, entries, ranges, bin_column, dense, sparse, bin_min, bin_max)
 
 
 @kernel

@@ -84,10 +84,8 @@ def _write_tree(state: BuilderState, tree: Tree, starts: Array, stack: Array) ->
         node, split = state.nodes[node_id], state.splits[node_id]
         tree.n_node_samples[i], tree.weighted_n_node_samples[i] = node.stop - node.start, node.weight
         if node.left:
-            tree.feature[i], tree.threshold[i] = (
-                binned.features[split.column],
-                split_threshold(binned, split.low, split.high),
-            )
+            tree.feature[i] = binned.features[split.column]
+            tree.threshold[i] = split_threshold(binned, split.low, split.high)
             tree.missing_go_to_left[i], tree.gain[i] = split.missing_left, split.gain
             stack[height, 0], stack[height, 1] = i, node_id
             node_id, height = node.left, height + 1

@@ -53,12 +53,8 @@ class BuilderState(NamedTuple):
 def builder_state(binned: BinnedMatrix, limits: TreeLimits, samples: Array, n_parts: int) -> BuilderState:
     n_leaves = min(limits.max_leaf_nodes or len(samples), len(samples), 2 ** min(limits.max_depth, 32))
     nodes, splits = (np.empty(2 * n_leaves - 1, kind) for kind in (_NODE, _SPLIT))
-    candidates, frontier, progress = (
-        np.empty((n_parts, 2), _SPLIT),
-        np.empty(n_leaves, np.int64),
-        np.zeros(1, _PROGRESS),
-    )
-    scratch = np.empty((2, binned.n_rows), uint32)
+    candidates, frontier = np.empty((n_parts, 2), _SPLIT), np.empty(n_leaves, np.int64)
+    progress, scratch = np.zeros(1, _PROGRESS), np.empty((2, binned.n_rows), uint32)
     return BuilderState(binned, limits, samples.astype(uint32), nodes, splits, candidates, frontier, progress, scratch)
 
 

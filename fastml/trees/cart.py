@@ -66,18 +66,15 @@ class BaseCart(BaseTreeModel):
         return min(max(count, 1), n_columns)
 
     def _mean_output(self, X: Any) -> Array:
-        sums = self._raw_sums(X)
+        sums = self._sum_trees(X)
         sums /= len(self._trees)
         return sums
 
 
 def _with_class_proportions(grown: GrownTree, targets: TreeTargets) -> Tree:
     tree, n_classes = grown.tree, targets.n_outputs
-    proportions, codes, counts = (
-        np.empty(len(grown.samples)),
-        np.empty(len(grown.samples), np.int32),
-        np.zeros_like(grown.starts),
-    )
+    proportions, codes = np.empty(len(grown.samples)), np.empty(len(grown.samples), np.int32)
+    counts = np.zeros_like(grown.starts)
     _leaf_proportions(grown, targets.values, targets.weights, np.zeros(n_classes), proportions, codes, counts)
     return tree.with_leaf_values(proportions[: counts[-1]].copy(), codes[: counts[-1]], n_classes, np.diff(counts))
 

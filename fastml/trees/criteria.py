@@ -95,9 +95,8 @@ def init_node(criterion: SplitCriterion, samples: Array, node: Any, limits: Tree
             criterion.totals[criterion.codes[row]] += w
     gain_scale = weight * (criterion.scale * y_range * y_range if criterion.kind == SQUARED_ERROR else 1.0)
     min_fraction = limits.min_weight_leaf * inv_weight - GAIN_TOL
-    return NodeStats(
-        len(samples), limits.min_samples_leaf, min_fraction, node.value, inv_weight, inv_range, squares, gain_scale
-    )
+    n_rows, min_leaf = len(samples), limits.min_samples_leaf
+    return NodeStats(n_rows, min_leaf, min_fraction, node.value, inv_weight, inv_range, squares, gain_scale)
 
 
 @inlined
@@ -129,9 +128,8 @@ def best_split(criterion: SplitCriterion, stats: NodeStats, keys: Array, bins: A
             first, n_moved, beyond = n_present + n_missing - 1, n_present - n_negative + n_missing, n_negative - 1
         last_bin = key_bin(keys[beyond]) if 0 <= beyond < n_present else _NO_BIN
         last_bin = uint64(bins.zero) if n_keys < stats.n_rows else last_bin
-        min_count = max(
-            stats.min_samples_leaf, n_missing + 1 if ascending else 0
-        )  # Falling parts the missing from all.
+        # The descending scan already tries the split of missing from present values.
+        min_count = max(stats.min_samples_leaf, n_missing + 1 if ascending else 0)
         path = _ScanPath(first, 1 if ascending else -1, n_moved, min_count, last_bin)
         if criterion.kind == SQUARED_ERROR:  # As a constant, the criterion gets a loop of its own.
             gain, count, bin_id, next_bin = _scan(criterion, stats, keys, path, to_beat, SQUARED_ERROR)
@@ -142,10 +140,8 @@ def best_split(criterion: SplitCriterion, stats: NodeStats, keys: Array, bins: A
         if count:
             n_left = count if ascending else stats.n_rows - count
             missing_left = ascending == (n_missing > 0) if n_present < n_keys else 2 * n_left > stats.n_rows
-            best, to_beat = (
-                ColumnSplit(gain, min(bin_id, next_bin), max(bin_id, next_bin), missing_left),
-                gain + GAIN_TOL,
-            )
+            best = ColumnSplit(gain, min(bin_id, next_bin), max(bin_id, next_bin), missing_left)
+            to_beat = gain + GAIN_TOL
     return best
 
 

@@ -36,9 +36,7 @@ class DecisionTree(BaseCart):
     def _fit_trees(self, rows: Rows, targets: TreeTargets) -> list[Tree]:
         return [self._build_tree(bin_matrix(rows, self._n_threads), targets, draw_seed(self.random_state)).tree]
 
-    def _fit_binned(
-        self, binned: BinnedMatrix, targets: TreeTargets, n_features: int, names: Array | None = None
-    ) -> GrownTree:
+    def _fit_binned(self, binned: BinnedMatrix, targets: TreeTargets, n_features: int, names: Any) -> GrownTree:
         """`fit`, for the members of an ensemble, which share the table."""
         self._check_params()
         if targets.classes is not None:

@@ -75,15 +75,14 @@ def _split_node(
     """If every column drawn is constant in the node, one that varies is drawn in their place."""
     sampler, seed, found = splitter.sampler, random_at(splitter.seed, node_id), False
     for attempt in range(1 + (sampler.max_features < len(binned.features))):
-        subset = (
-            sample_nonconstant(sampler, binned, samples, seed)
-            if attempt
-            else sample_features(sampler, binned, len(samples), seed)
-        )
+        if attempt:
+            subset = sample_nonconstant(sampler, binned, samples, seed)
+        else:
+            subset = sample_features(sampler, binned, len(samples), seed)
         for i in range(subset.n_candidates + subset.by_rows):
             column = signed(sampler.chosen[i]) if subset.is_listed else i
             if i == subset.n_candidates:
-                keys, column = splitter.keys[: _gather_sparse_columns(splitter, binned, samples, subset)], _MANY_COLUMNS
+                keys, column = splitter.keys[: _gather_sparse(splitter, binned, samples, subset)], _MANY_COLUMNS
             elif subset.by_rows and column >= len(binned.dense):
                 splitter.is_chosen[column] = True
                 continue
@@ -102,19 +101,13 @@ def _split_node(
 
 @inlined
 def _evaluate(
-    criterion: SplitCriterion,
-    binned: BinnedMatrix,
-    stats: NodeStats,
-    keys: Array,
-    source: int,
-    seed: uint64,
-    split: Any,
+    criterion: SplitCriterion, binned: BinnedMatrix, stats: NodeStats, keys: Array, col: int, seed: uint64, split: Any
 ) -> bool:
     """Improve `cut` by the keys of the column `source`, or of several, and say whether any of those columns varies."""
     found, start = False, 0
     while start < len(keys):
-        column, stop = source, len(keys)
-        if source == _MANY_COLUMNS:
+        column, stop = col, len(keys)
+        if col == _MANY_COLUMNS:
             column, stop = signed(binned.bin_column[key_bin(keys[start])]), start + 1
         bins = binned.ranges[column]
         while stop < len(keys) and key_bin(keys[stop]) < bins.end:
@@ -123,9 +116,8 @@ def _evaluate(
         if len(segment) == stats.n_rows and key_bin(segment[0]) == key_bin(segment[-1]):
             continue
         found, best = True, best_split(criterion, stats, segment, bins, split.gain - GAIN_TOL)
-        if best.gain > split.gain + GAIN_TOL or (
-            best.gain != NO_SPLIT and _wins_tie(binned, seed, column, split.column)
-        ):
+        is_better = best.gain > split.gain + GAIN_TOL
+        if is_better or (best.gain != NO_SPLIT and _wins_tie(binned, seed, column, split.column)):
             split.column, (split.gain, split.low, split.high, split.missing_left) = column, best
     return found
 
@@ -159,9 +151,7 @@ def _gather_column(splitter: ExactSplitter, binned: BinnedMatrix, samples: Array
 
 
 @inlined
-def _gather_sparse_columns(
-    splitter: ExactSplitter, binned: BinnedMatrix, samples: Array, subset: FeatureSubset
-) -> uint64:
+def _gather_sparse(splitter: ExactSplitter, binned: BinnedMatrix, samples: Array, subset: FeatureSubset) -> uint64:
     """The same for all the thin columns that were drawn, one after the other."""
     sparse, n_keys = binned.sparse, uint64(0)
     for row in samples:

@@ -99,9 +99,7 @@ def _tree_lines(tree: Tree, fmt: _Formatter, max_depth: int | None, show_missing
         splits[tree.feature[node]].append(float(tree.threshold[node]))
     texts = {column: fmt.thresholds(values) for column, values in splits.items()}
     for depth, node, is_left in lines:
-        outputs, leaf_values = (
-            array[starts[node] : starts[node + 1]] for array in (tree.leaf_outputs, tree.leaf_values)
-        )
+        leaf = slice(starts[node], starts[node + 1])
         if is_left is not None:
             name, threshold = fmt.feature(tree.feature[node]), float(tree.threshold[node])
             test = f"{'<=' if is_left else '> '} {texts[tree.feature[node]][threshold]}"
@@ -110,10 +108,10 @@ def _tree_lines(tree: Tree, fmt: _Formatter, max_depth: int | None, show_missing
         elif tree.children_right[node] != LEAF:
             yield depth, f"truncated branch of depth {_height(tree, node)}"
         elif fmt.labels is None:
-            yield depth, f"value: [{fmt.number(float(leaf_values[0]))}]"
+            yield depth, f"value: [{fmt.number(float(tree.leaf_values[leaf][0]))}]"
         else:
-            weights = np.bincount(outputs, leaf_values * tree.weighted_n_node_samples[node], len(fmt.labels))
-            yield depth, fmt.leaf_label(weights)
+            weights = tree.leaf_values[leaf] * tree.weighted_n_node_samples[node]
+            yield depth, fmt.leaf_label(np.bincount(tree.leaf_outputs[leaf], weights, len(fmt.labels)))
 
 
 def _rule_lines(model: OneRClassifier, fmt: _Formatter) -> Iterator[tuple[int, str]]:

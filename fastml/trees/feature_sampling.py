@@ -54,10 +54,8 @@ def is_sampled(subset: FeatureSubset, column: int) -> bool:
 @inlined
 def sample_features(sampler: FeatureSampler, binned: BinnedMatrix, n_rows: int, seed: uint64) -> FeatureSubset:
     n_columns, n_dense = len(binned.features), len(binned.dense)
-    fraction, n_entries = (
-        sampler.max_features / max(n_columns, 1),
-        n_rows * len(binned.entries) // binned.dense.shape[1],
-    )
+    fraction = sampler.max_features / max(n_columns, 1)
+    n_entries = n_rows * len(binned.entries) // binned.dense.shape[1]
     if sampler.max_features == n_columns or sampler.max_features > max(_MAX_ALWAYS_LISTED, n_entries // _COLUMN_COST):
         cost = (n_columns - n_dense) * (1 + fraction * _COLUMN_COST) + fraction * len(binned.sparse.bins)
         by_rows = _cost_by_rows(binned, n_rows, fraction) < cost
@@ -72,9 +70,8 @@ def sample_features(sampler: FeatureSampler, binned: BinnedMatrix, n_rows: int, 
         prefetch(binned.entries, binned.starts[column])
         prefetch(binned.ranges, column)
         cost += _cost_by_column(binned, column)
-    return FeatureSubset(
-        True, _cost_by_rows(binned, n_rows, fraction) < cost, sampler.max_features, ONE, ONE, _HASH_RANGE
-    )
+    by_rows = _cost_by_rows(binned, n_rows, fraction) < cost
+    return FeatureSubset(True, by_rows, sampler.max_features, ONE, ONE, _HASH_RANGE)
 
 
 @inlined

@@ -41,10 +41,9 @@ def partition_columns(binned: BinnedMatrix, n_threads: int) -> ColumnParts:
     # A typical split sums a small share of the rows, but scans most of the slots.
     work = binned.starts.astype(np.int64) // 8 + BIN_COST * np.append(binned.ranges["first"], len(binned.bin_min))
     runs = cut(work, int(work[-1]) // max(min(n_threads, max_parts), 1) + 1)
-    parts = parallel_map(
-        lambda run: to_binned_csr(binned.starts, binned.entries, run, binned.n_rows)[:2], runs, n_threads
-    )
-    indptr = np.stack([offsets + binned.starts[run.start] for run, (offsets, _) in zip(runs, parts, strict=True)])
+    starts, entries = binned.starts, binned.entries
+    parts = parallel_map(lambda run: to_binned_csr(starts, entries, run, binned.n_rows)[:2], runs, n_threads)
+    indptr = np.stack([offsets + starts[run.start] for run, (offsets, _) in zip(runs, parts, strict=True)])
     bounds = np.array([0, *(run.stop for run in runs)])
     return ColumnParts(bounds, indptr, np.concatenate([bins for _, bins in parts]))
 
@@ -63,10 +62,8 @@ def histogram_pool(binned: BinnedMatrix, parts: ColumnParts, max_leaf_nodes: int
     n_bins, n_parts = len(binned.bin_min), len(parts.indptr)
     affordable = _MAX_POOL_BYTES // (8 * len(_VECTOR) * max(n_bins, 1))
     size = max(2, min(max_leaf_nodes or _MAX_HISTOGRAMS, _MAX_HISTOGRAMS, affordable))
-    stats, sums = (
-        aligned_zeros((binned.n_rows, len(_VECTOR)), float),
-        aligned_zeros((size, n_bins, len(_VECTOR)), float),
-    )
+    stats = aligned_zeros((binned.n_rows, len(_VECTOR)), float)
+    sums = aligned_zeros((size, n_bins, len(_VECTOR)), float)
     stats[:, COUNT] = 1
     active, counts = np.empty((size, len(binned.features)), uint32), np.zeros((2, size, n_parts), np.int64)
     return HistogramPool(parts, stats, sums, active, *counts)
@@ -83,10 +80,7 @@ def fill_histogram(pool: HistogramPool, hist: int, parent: int, part: int, range
         for bin_id in range(ranges[column].first, ranges[column].end):
             store(sums, bin_id * _WIDTH, zeros(sums, _VECTOR))
 
-    indptr, is_scattered = (
-        parts.indptr[part],
-        len(parts.bins) > _CACHED_ENTRIES and len(samples) < len(pool.stats),
-    )
+    indptr, is_scattered = parts.indptr[part], len(parts.bins) > _CACHED_ENTRIES and len(samples) < len(pool.stats)
     n_prefetched = uint64(max(0, len(samples) - 2 * signed(_ROWS_AHEAD)) * is_scattered)
     for i in range(uint64(len(samples))):
         if i < n_prefetched:

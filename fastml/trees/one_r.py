@@ -68,9 +68,8 @@ class OneRClassifier(RowEstimator, Classifier):
         thresholds = thresholds if values is None else np.arange(len(values) - 1) + 1.5
         check_fits(24 * len(thresholds) * len(classes), "The rule", "Drop the columns that name their rows.")
         counts = np.zeros((len(thresholds) + 3, len(classes)))
-        count_cells(
-            np.array([_rule_index(_column(rows, feature), thresholds), codes], np.int32), (0, 1), weights, counts
-        )
+        index = _rule_index(_column(rows, feature), thresholds)
+        count_cells(np.array([index, codes], np.int32), (0, 1), weights, counts)
         self._set_fitted(classes, feature, thresholds, values, counts)
         self._keep_columns(rows.n_columns, names)
         return self
@@ -107,9 +106,7 @@ class OneRClassifier(RowEstimator, Classifier):
         # Zero has a slot even if no row is zero, and must not then pull a threshold towards itself.
         unused = -1 if (_column(rows, feature) == 0).any() else binned.ranges[column]["zero"]
         with np.errstate(over="ignore"):
-            thresholds = [
-                split_threshold(binned, bin_id - 1 - (bin_id - 1 == unused), bin_id) for bin_id in firsts[1:].tolist()
-            ]
+            thresholds = [split_threshold(binned, b - 1 - (b - 1 == unused), b) for b in firsts[1:].tolist()]
         return feature, np.array(thresholds, np.float64)
 
     def _set_fitted(self, classes: Array, feature: int, thresholds: Array, categories: Any, counts: Array) -> None:

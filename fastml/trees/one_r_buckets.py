@@ -50,9 +50,8 @@ def _fill_buckets(problem: OneRProblem, first: int, last: int, scratch: Array, c
         bins, p, stop = binned.ranges[c], binned.starts[c], binned.starts[c + 1]
         stored = _weigh_zeros(problem, p, stop, zeros)
         n_distinct = np.int64(bins.missing) - np.int64(bins.first) - 1
-        min_size = (
-            0.0 if problem.is_nominal[c] or n_distinct <= min(_MAX_DISCRETE_VALUES, stored / 2) else problem.min_size
-        )
+        is_discrete = problem.is_nominal[c] or n_distinct <= min(_MAX_DISCRETE_VALUES, stored / 2)
+        min_size = 0.0 if is_discrete else problem.min_size
         correct[c], bucket[:] = 0, 0
         for bin_id in range(bins.first, bins.end):
             for k in range(len(value)):

@@ -77,9 +77,7 @@ class PackedForest:
         return ForestArrays(*map(read_only, self._arrays))  # Here, because copying and pickling lose the flag.
 
 
-def _traverse(
-    trees: ForestArrays, rows: Rows, samples: Array, n_threads: int, consume: Callable[[slice, Array], None]
-) -> None:
+def _traverse(trees: ForestArrays, rows: Rows, samples: Array, n_threads: int, consume: Callable[..., None]) -> None:
     """Call `use` with each block of the members and its leaves, which have the shape (trees, rows)."""
     size = min(_MAX_BLOCK_ROWS, _PATHS_PER_BLOCK // len(trees.roots) + 1)
     starts = range(0, len(samples), size)
@@ -93,7 +91,7 @@ def _traverse(
             if isinstance(rows, Dense):
                 _traverse_dense(trees, rows, block, leaves)
             else:
-                _traverse_sparse(trees, rows, block, values, np.empty(len(values) + 1, uint32), leaves)
+                _traverse_csr(trees, rows, block, values, np.empty(len(values) + 1, uint32), leaves)
             consume(slice(start, start + size), leaves)
 
     parallel_map(traverse_blocks, range(min(n_threads, len(starts))), n_threads)
@@ -135,9 +133,7 @@ def _pack(tree: Tree, used: Array, lookup: Array, nodes: Array) -> None:
 
 
 @kernel
-def _traverse_sparse(
-    trees: ForestArrays, rows: Csr, samples: Array, values: Array, written: Array, leaves: Array
-) -> None:
+def _traverse_csr(trees: ForestArrays, rows: Csr, samples: Array, values: Array, written: Array, leaves: Array) -> None:
     """Each row is spread out over `values`, which are zero before and after, once for all trees."""
     nodes, unused, is_direct = trees.nodes, uint32(len(values) - 1), _is_direct(trees.used, trees.lookup)
     for i, row in enumerate(samples):

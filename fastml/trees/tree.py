@@ -73,9 +73,8 @@ class Tree(NamedTuple):
     def value(self) -> Array:
         """Of the shape (nodes, 1, outputs). An inner node has the weighted mean of its children."""
         values, weights = np.zeros((self.node_count, self.n_outputs)), self.weighted_n_node_samples
-        np.add.at(
-            values, (np.repeat(np.arange(self.node_count), self.n_leaf_values), self.leaf_outputs), self.leaf_values
-        )
+        nodes = np.repeat(np.arange(self.node_count), self.n_leaf_values)
+        np.add.at(values, (nodes, self.leaf_outputs), self.leaf_values)
         for node in np.flatnonzero(~self.is_leaf)[::-1]:
             children = [node + 1, self.children_right[node]]
             values[node] = weights[children] @ values[children] / (weights[children].sum() or 1)
@@ -133,10 +132,8 @@ def trees_from_state(saved: dict[str, Any], n_features: int, n_outputs: int) -> 
         raise ValueError("a leaf tests a feature")
     value_starts = offsets_of(nodes["n_amounts"])[node_starts]
     pairs = {name: state.array(name, (int(value_starts[-1]),), kind) for name, kind in _LEAF_ARRAYS.items()}
-    for name, indices, limit in (
-        ("feature", nodes["feature"][~is_leaf], n_features),
-        ("output", pairs["outputs"], n_outputs),
-    ):
+    features = nodes["feature"][~is_leaf]
+    for name, indices, limit in ("feature", features, n_features), ("output", pairs["outputs"], n_outputs):
         if ((indices < 0) | (indices >= limit)).any():
             raise ValueError(f"a tree uses a {name} that the model lacks")
 
