@@ -1,1 +1,1 @@
-"""The simplest learners, which any other has to beat."""
+"""Baseline classifiers, which any useful model must beat."""

@@ -1,4 +1,4 @@
-"""Always naming the commonest label."""
+"""The majority-class baseline."""
 
 from typing import Any, Self
 
@@ -14,11 +14,11 @@ from fastml.core.targets import check_labels, check_weights, encode_labels
 
 
 class MajorityClassifier(Classifier):
-    """Names the commonest label, or the first in order of several. Of X, only the number of rows is used.
+    """Predicts the most frequent class, with ties going to the first. Of X, only the number of rows is used.
 
     Attributes:
         classes_: The labels, sorted.
-        class_prior_: Each label's share of the rows.
+        class_prior_: Each class's fraction of the total sample weight.
 
     >>> MajorityClassifier().fit(["any", "texts", "at all"], ["ham", "spam", "ham"]).predict(["win now"]).tolist()
     ['ham']
@@ -30,12 +30,12 @@ class MajorityClassifier(Classifier):
         return self
 
     def predict(self, X: Any) -> Array:
-        """The commonest label, once for each row."""
+        """The most frequent class, for each row."""
         self._check_fitted()
         return self.classes_[np.full(count_rows({"X": X}), self.class_prior_.argmax())]
 
     def predict_proba(self, X: Any) -> Array:
-        """The labels' shares, once for each row."""
+        """The class priors, for each row."""
         self._check_fitted()
         return np.tile(self.class_prior_, (count_rows({"X": X}), 1))
 
@@ -52,7 +52,7 @@ class MajorityClassifier(Classifier):
 
 
 def count_labels(n_rows: int, y: Any, sample_weight: Any) -> tuple[Array, Array, Array, Array]:
-    """The sorted classes, each row's code and weight, and each class's share."""
+    """The sorted classes, each row's class index and weight, and the class priors."""
     if not n_rows:
         raise ValueError("X has 0 rows, while a minimum of 1 is required.")
     (classes, codes), weights = encode_labels(check_labels(y, n_rows)), check_weights(sample_weight, n_rows)

@@ -1,4 +1,4 @@
-"""Remembering the labels of each input."""
+"""Rote learning: a lookup table from each training input to its class counts."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import pairwise
@@ -23,14 +23,15 @@ from fastml.features.categories import MISSING, Categories, as_categories, check
 from fastml.features.category_tables import matching_table, table_of
 
 _VALUES, _TABLE, _SPARSE = "a list of values", "a table", "a sparse matrix"
+# The weight of the class priors in each prediction: enough to break ties, and too little to show.
 _TIE_BREAK = 1e-12
 
 
 class RoteClassifier(TableEstimator, Classifier):
-    """Names the commonest label seen with the very same input, or the commonest of all for a new one.
+    """Predicts the most frequent class seen with an identical input, or the most frequent overall for a new input.
 
     An input is a text or another value of a list or column, or a table's row as a tuple. A sparse matrix's row is a
-    tuple of (column, value) pairs. A tie goes to the label that is commoner overall.
+    tuple of (column, value) pairs. Ties go to the class that is more frequent overall.
 
     Args:
         abstraction: A function that maps each input first. Inputs with equal results count as the same.
@@ -38,7 +39,7 @@ class RoteClassifier(TableEstimator, Classifier):
 
     Attributes:
         classes_: The labels, sorted.
-        class_prior_: Each label's share of the rows.
+        class_prior_: Each class's fraction of the total sample weight.
 
     >>> model = RoteClassifier(lambda address: address[-3:]).fit(["a@b.com", "c@d.org", "e@f.org"], [1, 0, 0])
     >>> model.predict(["x@y.com", "x@y.net"]).tolist()
@@ -62,19 +63,19 @@ class RoteClassifier(TableEstimator, Classifier):
         known = [value for value in dict.fromkeys(inputs.values) if value is not None]
         check_fits(16 * len(known) * len(classes), f"{len(known):,} inputs with {len(classes):,} labels", "Use fewer.")
         counts, seen = np.zeros((len(known) + 1, len(classes))), inputs.among(known)
-        seen[seen == MISSING] = len(known)  # An empty input is one like any other.
+        seen[seen == MISSING] = len(known)  # A missing value is an input like any other.
         count_cells(np.array([seen, codes], np.int32), (0, 1), weights, counts)
         self._set_fitted(classes, priors, kind, known, counts)
         self._keep_columns(width, names)
         return self
 
     def predict(self, X: Any) -> Array:
-        """Each input's commonest label."""
+        """The most frequent class for each input."""
         codes = self.predict_proba(X).argmax(axis=1)
         return self.classes_[codes]
 
     def predict_proba(self, X: Any) -> Array:
-        """The labels' shares among the rows with the same input, or among all rows for a new one."""
+        """The class proportions among the training rows with the same input, or the priors for a new input."""
         self._check_fitted()
         codes = self._abstracted(self._matching_inputs(X)).among(self._position)
         counts = self._counts[np.maximum(codes, MISSING)] * (codes >= MISSING)[:, None]

@@ -1,1 +1,1 @@
-"""Models that learn by counting and normalising: naive Bayes and Bayesian networks."""
+"""Naive Bayes and discrete Bayesian networks."""

@@ -1,4 +1,4 @@
-"""`read_bif`: the blocks of a BIF file become a network."""
+"""`read_bif`: builds a network from the parsed blocks of a Bayesian Interchange Format file."""
 
 import math
 from typing import TypeVar
@@ -20,7 +20,7 @@ Block = TypeVar("Block", BifVariable, BifProbability)
 def read_bif(path: StrPath, *, encoding: str = "utf-8") -> BayesianNetwork:
     """The network in a BIF file, which may be compressed. Its variables and states are strings, in the file's order.
 
-    A malformed file raises a `ValueError` with the line and the culprit.
+    A malformed file raises a `ValueError` that names the line and the problem.
     """
     file = BifFile(path, encoding)
     blocks = list(file.declarations())
@@ -55,7 +55,7 @@ def _by_name(file: BifFile, blocks: list[Block], kind: str) -> dict[str, Block]:
 
 
 def _table(file: BifFile, block: BifProbability, states: dict[str, list[str]]) -> Array:
-    """A row for given states counts before a `table`, and that before a `default`, wherever each stands."""
+    """An entry for given parent states overrides a `table`, which overrides a `default`, in any order."""
     names = [*block.parents, block.name]
     values = [states[name] for name in names]
     codes = [{state: code for code, state in enumerate(known)} for known in values[:-1]]

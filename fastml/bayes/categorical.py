@@ -1,4 +1,4 @@
-"""Naive Bayes for tables of categories."""
+"""Naive Bayes for categorical features."""
 
 from typing import Any
 
@@ -17,12 +17,12 @@ _MIN_UNKNOWN_TO_WARN = 30
 
 
 class _CategoryTable:
-    """One column's `counts`, as classes by `values`."""
+    """One column's `counts`, of the shape (classes, values)."""
 
     def __init__(self, values: list[Any], counts: Array, smoothing: float) -> None:
         self.values, self.counts, self.smoothing = values, counts, smoothing
         self.position = {value: code for code, value in enumerate(values)}
-        # The two rows of zeros at the end are those of the negative codes: empty and unknown cells tell nothing.
+        # The negative codes MISSING and UNKNOWN index the last two rows, whose zeros leave the scores unchanged.
         self.log_proba = np.zeros((len(values) + 2, len(counts)))
         self.log_proba[:-2] = np.log(normalised(counts, smoothing)).T
 
@@ -37,21 +37,21 @@ class _CategoryTable:
 
 
 class CategoricalNB(TableEstimator, DiscreteNaiveBayes):
-    """Naive Bayes for columns of strings, numbers or other values, each taken as a category.
+    """Naive Bayes for categorical columns of strings, numbers or other values.
 
-    X is a data frame, a dict of columns, a list of dicts, an array or a list of rows. An empty cell, or a category
-    that training never saw, says nothing about the class.
+    X is a data frame, a dict of columns, a list of dicts, an array or a list of rows. Missing values and categories
+    unseen in training are ignored.
 
     Args:
-        alpha: Added to every count. 0 counts as 1e-10, so that no row can rule out every class.
-        fit_prior: Learn the classes' shares. Otherwise they are even.
-        class_prior: The classes' shares, in the order of `classes_`.
+        alpha: Additive smoothing. 0 is treated as 1e-10, so that no row can rule out every class.
+        fit_prior: Estimate the class priors. Otherwise they are uniform.
+        class_prior: Fixed class priors, in the order of `classes_`.
 
     Attributes:
         classes_: The labels, sorted.
-        class_count_, class_log_prior_: Each class's rows, and the logarithm of its share.
+        class_count_, class_log_prior_: Each class's total sample weight, and its log prior.
         categories_, n_categories_: For each column, its sorted values, and their number.
-        category_count_, feature_log_prob_: For each column, classes by values: the counts, and log p(value | class).
+        category_count_, feature_log_prob_: For each column, counts and log p(value | class), as (classes, values).
 
     >>> days = {"sky": ["sun", "sun", "rain"], "wind": ["calm", None, "gale"]}
     >>> CategoricalNB().fit(days, ["walk", "walk", "read"]).predict([{"sky": "snow", "wind": "gale"}]).tolist()

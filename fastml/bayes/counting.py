@@ -1,6 +1,6 @@
-"""Counting and normalising, by which naive Bayes, Bayesian networks and hidden Markov models learn.
+"""Weighted counts and their normalisation, shared by naive Bayes, Bayesian networks and hidden Markov models.
 
-A table has one axis for each variable that is given, and a last axis for the variable that it describes.
+A conditional probability table has an axis for each conditioning variable, and a last for the variable itself.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _COPIES, _MAX_COPIED_CELLS = 8, 2**10
 
 
 class CellEvents(NamedTuple):
-    """Events in which each row names one cell of a table, or none if its number is negative."""
+    """Each row increments one cell of the flattened table, or none if its index is negative."""
 
     cells: Array
 
@@ -50,7 +50,7 @@ def count(events: Any, rows: range, weights: Array | None, counts: Array) -> Non
 def count_cells(codes: Array, variables: Sequence[int], weights: Array | None, counts: Array) -> None:
     """counts[codes[variables[0], i], codes[variables[1], i], ...] += weights[i], where no code is negative."""
     n_rows = codes.shape[1]
-    # An addition to a cell waits for the one before. So rows take turns among copies of a small table.
+    # Repeated additions to one cell serialise, so consecutive rows use different copies of a small table.
     n_copies = _COPIES if counts.size <= min(_MAX_COPIED_CELLS, n_rows // _COPIES) else 1
     copies = counts if n_copies == 1 else np.zeros((n_copies, *counts.shape))
     axes, sizes = np.array(variables, np.int64), np.array(counts.shape, np.int64)
@@ -91,10 +91,7 @@ def _normalize(counts: Array, smoothing: float, out: Array) -> None:
 
 
 def normalised(counts: Array, smoothing: float) -> Array:
-    """Probabilities that sum to 1 along the last axis, after `smoothing` is added to every cell.
-
-    Where nothing was counted they are even, whatever the smoothing.
-    """
+    """Additive smoothing and normalisation along the last axis. Without any counts, the distribution is uniform."""
     out = np.empty(counts.shape)
     if out.size:
         flat = np.ascontiguousarray(counts, np.float64).reshape(-1, counts.shape[-1])
@@ -103,7 +100,7 @@ def normalised(counts: Array, smoothing: float) -> Array:
 
 
 def logs(probabilities: Array) -> Array:
-    """With -inf for 0, and no warning."""
+    """The natural logarithm, with -inf for 0 and no warning."""
     with np.errstate(divide="ignore"):
         return np.log(probabilities)
 

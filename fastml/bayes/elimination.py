@@ -1,4 +1,4 @@
-"""Variable elimination on many rows: a plan that is made once, and the threads and memory that run it."""
+"""Variable elimination (Koller and Friedman 2009, chapter 9) for many rows: plans it once, and runs it on threads."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -17,20 +17,20 @@ from fastml.core.threads import checkpoint, even_slices, parallel_stream
 
 _WORK_PER_BLOCK, _MAX_BLOCKS = 2**17, 16
 _INITIAL_CELLS = 2**12
-_BYTES_PER_CELL = 16  # Its own, and those of the message's logarithm and belief, which serve two shares or more.
+_BYTES_PER_CELL = 16  # A conditional, and its part of a message's log and belief, which serve two or more.
 
 
 class EliminationResult(NamedTuple):
-    log_probabilities: Array  # For each row: of what it observes or, with `maximise`, of its best completion.
-    counts: dict[int, Array]  # For each table, flat: the expected counts or, with `maximise`, the best completions'.
-    posteriors: Array  # For each row: the joint distribution of the targets, flat.
+    log_probabilities: Array  # For each row: of the evidence or, with `maximize`, of its MAP assignment.
+    counts: dict[int, Array]  # For each table, flat: the expected counts, or those of the MAP assignments.
+    posteriors: Array  # For each row: the joint posterior of the targets, flat.
 
 
 class VariableElimination:
-    """The product of the tables of some `variables`, in rows where only those in `unobserved` may lack a state.
+    """Inference on the product of the tables of `variables`, for rows in which only `unobserved` ones may be missing.
 
-    The order suits a question about `targets`. `n_shares` is the number of cells that a row's steps have at most, or
-    infinity if that passes the `limit` up to which the order is chosen with care.
+    The elimination order suits a query about `targets`. `n_cells` bounds the total size of a row's intermediate
+    factors. It is infinite above `limit`, where the order is only rough.
     """
 
     def __init__(
@@ -73,7 +73,7 @@ class VariableElimination:
         maximize: bool = False,
         best_codes: Array | None = None,
     ) -> EliminationResult:
-        """`logs` has the logarithms of every table, flat. Counts are made only if there are `weights`."""
+        """`logs` has every table's log probabilities, flat. Counts are collected only if `weights` is given."""
         plan, n_rows = self._with_targets(targets), codes.shape[1]
         n_posteriors = plan.n_cells - self._plan.n_cells if targets else 0
         backward = weights is not None or best_codes is not None or n_posteriors > 0
@@ -85,7 +85,7 @@ class VariableElimination:
             np.empty((0, 0), np.int32) if best_codes is None else best_codes,
         )
         factors = np.concatenate([*map(logs.__getitem__, self._spans), np.zeros(plan.n_cells - self._plan.n_cells)])
-        # Each block counts for itself, and the sums are added in order, so that threads do not change the result.
+        # Each block keeps its own counts, which are summed in order, so that threads do not change the result.
         work = n_rows * (len(plan.axes) + int(min(self.n_cells, _WORK_PER_BLOCK)))
         n_blocks = min(n_rows, _MAX_BLOCKS, 1 + work // (_WORK_PER_BLOCK + len(factors)))
         n_threads = min(n_threads, n_blocks)
@@ -137,7 +137,7 @@ class VariableElimination:
 
 
 def _allocate(logs: Array, beliefs: Array | float, n_cells: int) -> FactorBuffers:
-    """The factors' cells, with room after them for the messages."""
+    """Buffers that hold the initial factors, followed by room for the messages."""
     buffers = FactorBuffers(np.empty(len(logs) + n_cells // 2), np.empty(len(logs) + n_cells // 2), np.empty(n_cells))
     buffers.logs[: len(logs)], buffers.beliefs[: len(logs)] = logs, beliefs
     return buffers

@@ -1,4 +1,4 @@
-"""The order in which to eliminate variables, which decides how large the tables on the way become."""
+"""Heuristics for the elimination order, which determines the size of the intermediate factors."""
 
 import heapq
 import math
@@ -11,18 +11,19 @@ import numpy as np
 from fastml.core.memory import offsets_of
 
 _MAX_AXES = 32
-MAX_COST = 2**_MAX_AXES  # Hardly any memory holds more cells, so time spent on ranking such steps would be lost.
+MAX_COST = 2**_MAX_AXES  # In cells. Hardly any machine holds more, so costlier orders are not worth refining.
+# Cheaper min-fill orders are accepted without trying the second heuristic.
 _MIN_COST_FOR_RCM = 2**22
 Adjacency = dict[int, set[int]]
 
 
 class EliminationOrder(NamedTuple):
-    n_cells: float  # The cells of all the tables on the way, or infinity if they pass the limit.
+    n_cells: float  # The total size of the intermediate factors, or infinity above the limit.
     variables: list[int]
 
 
 def elimination_order(scopes: Sequence[Sequence[int]], sizes: Sequence[int], limit: int) -> EliminationOrder:
-    """The variables of some factors, in the better of two orders. Past `limit` cells, the order is only rough."""
+    """The cheaper of two orders for the variables in `scopes`. Above `limit` cells, the order is only rough."""
     greedy = _weighted_min_fill(_interaction_graph(scopes), sizes, limit)
     if min(greedy.n_cells, limit) < _MIN_COST_FOR_RCM:
         return greedy
@@ -45,10 +46,10 @@ def _cells(variable: int, adjacent: set[int], sizes: Sequence[int]) -> float:
 
 
 def _weighted_min_fill(neighbors: Adjacency, sizes: Sequence[int], limit: int) -> EliminationOrder:
-    """Greedy weighted min-fill.
+    """Greedy weighted min-fill (Koller and Friedman 2009, chapter 9).
 
-    Eliminating a variable joins all its neighbours. The next to go is the one whose new edges weigh least, where an
-    edge weighs the product of its ends' sizes. Among equals it is the one with the smallest table.
+    Eliminating a variable connects all its neighbours. The next variable is the one whose fill edges weigh least, where
+    an edge weighs the product of its ends' cardinalities. Ties go to the smallest factor.
     """
 
     def cost(variable: int) -> tuple[float, float, int]:
@@ -64,10 +65,10 @@ def _weighted_min_fill(neighbors: Adjacency, sizes: Sequence[int], limit: int) -
     n_cells = 0.0
     while costs:
         fill, cells, variable = entry = heapq.heappop(queue)
-        if costs.get(variable) != entry:  # It was queued again since.
+        if costs.get(variable) != entry:  # A stale entry.
             continue
         n_cells += cells
-        if fill == math.inf or n_cells > limit:  # Rows that observe most of the rest may still be within reach.
+        if fill == math.inf or n_cells > limit:  # Rows that observe most of the rest may still be tractable.
             return EliminationOrder(math.inf, order + sorted(costs, key=lambda other: len(neighbors[other])))
         del costs[variable]
         order.append(variable)
@@ -88,7 +89,7 @@ def _weighted_min_fill(neighbors: Adjacency, sizes: Sequence[int], limit: int) -
 
 
 def _reverse_cuthill_mckee(neighbors: Adjacency, sizes: Sequence[int], limit: int) -> EliminationOrder:
-    """One front from end to end. A greedy order opens many on a grid or an unrolled model, and they merge too wide."""
+    """An order of low bandwidth. On grids and unrolled models, min-fill opens many fronts that merge too wide."""
     from scipy.sparse import csgraph, csr_array
 
     variables = list(neighbors)
@@ -103,6 +104,6 @@ def _reverse_cuthill_mckee(neighbors: Adjacency, sizes: Sequence[int], limit: in
         n_cells += _cells(variable, adjacent, sizes)
         if n_cells > limit:
             return EliminationOrder(math.inf, order)
-        if adjacent:  # The first of them to go inherits the others.
+        if adjacent:  # The next neighbour to be eliminated inherits the others.
             neighbors[min(adjacent, key=place.__getitem__)] |= adjacent
     return EliminationOrder(n_cells, order)

@@ -1,9 +1,9 @@
-"""The bookkeeping of variable elimination for one row: which factors meet in which step, and where their cells lie.
+"""The index arithmetic of bucket elimination (Dechter 1999) for one row of evidence.
 
-A plan numbers its variables in the order of elimination. In a row, an observed variable only shifts where a factor's
-cells start, so the factor keeps just its unobserved axes. It goes into the bucket of the first of those. A step
-eliminates the variable of one bucket, and leaves a message, which is one more factor, for a later bucket. So a row
-costs only what its own unobserved variables require, whatever other rows lack.
+A plan numbers its variables in elimination order. Reducing a factor by the evidence only shifts its base offset, and
+leaves the axes of its unobserved variables. The factor goes into the bucket of the first of those. A step eliminates
+one bucket's variable, and sends the result, a message, to a later bucket as a new factor. The cost of a row thus
+depends only on its own unobserved variables.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -16,8 +16,8 @@ from fastml.core.jit import inlined
 from fastml.core.memory import Array
 from fastml.features.categories import MISSING
 
-PRUNED = MISSING - 1  # The code of an unobserved variable whose factors are to be left out.
-CHUNK_CELLS = 2**11  # A step's table is made in chunks of about this size, which stay in the fastest cache.
+PRUNED = MISSING - 1  # The code of a barren variable, whose factors are skipped.
+CHUNK_CELLS = 2**11  # A step's product factor is computed in chunks of about this size, which fit the L1 cache.
 NO_FACTOR = uint64(2**63)
 _MAX_AXES = 40
 _MAX_CELLS = 2.0**_MAX_AXES
@@ -29,17 +29,17 @@ def _record(*fields: str) -> np.dtype[np.void]:
 
 
 AXIS = _record("variable", "stride")
-# Its cells start at `base`, its axes are those from `first` to `last`, and `next` follows it in its bucket.
+# A factor's cells start at `base`, its axes run from `first` to `last`, and `next` links the factors of a bucket.
 FACTOR = _record("base", "first", "last", "next")
-# The message is a factor, whose axes before `inner` make up the `width` cells of a chunk.
+# The message's axes before `inner` span the `width` cells of a chunk. The step's conditionals begin at `start`.
 STEP = _record("variable", "message", "inner", "width", "n_chunks", "start")
 
 
 class EliminationPlan(NamedTuple):
-    """Factors whose logarithms lie in the first `n_cells` of a vector."""
+    """The initial factors, whose log values are the first `n_cells` of a flat array."""
 
-    variables: Array  # uint64: for each variable, its row among the codes.
-    sizes: Array  # uint64. A variable with one state must count as observed.
+    variables: Array  # uint64. Each variable's index in `codes`.
+    sizes: Array  # uint64 cardinalities. A variable with one state must count as observed.
     factors: Array
     axes: Array  # Those of a factor are sorted by variable.
     n_cells: int
@@ -53,7 +53,7 @@ class RowBuckets(NamedTuple):
     factors: Array
     axes: Array
     steps: Array
-    constants: Array  # The cells of the factors that have no axis left.
+    constants: Array  # The cells of the factors that the evidence reduces to scalars.
     offsets: Array
 
 
@@ -72,7 +72,7 @@ def empty_buckets(plan: EliminationPlan) -> RowBuckets:
 
 @inlined
 def reduce_factors(plan: EliminationPlan, codes: Array, row: int, buckets: RowBuckets) -> tuple[uint64, uint64]:
-    """Put the plan's factors into buckets. Returns the numbers of constants and of axes."""
+    """Reduce the factors by a row's evidence and put them in buckets. Returns the numbers of scalars and axes."""
     for variable in range(len(plan.variables)):
         buckets.codes[variable] = codes[plan.variables[variable], row]
         buckets.heads[variable] = NO_FACTOR
@@ -80,7 +80,7 @@ def reduce_factors(plan: EliminationPlan, codes: Array, row: int, buckets: RowBu
     for number in range(len(plan.factors)):
         factor = plan.factors[number]
         base, first, lowest = factor["base"], n_axes, 0
-        for p in range(factor["first"], factor["last"]):  # Without branches, which gaps at random would defeat.
+        for p in range(factor["first"], factor["last"]):  # Branch-free, since missingness is unpredictable.
             code = buckets.codes[plan.axes[p]["variable"]]
             buckets.axes[n_axes] = plan.axes[p]
             n_axes += uint64(code < 0)
@@ -104,7 +104,7 @@ def _add_to_bucket(buckets: RowBuckets, number: uint64, base: uint64, first: uin
 
 @inlined
 def plan_steps(plan: EliminationPlan, buckets: RowBuckets, n_axes: uint64) -> tuple[int, float]:
-    """Returns the number of steps and the cells of all their tables. It stops early if those are beyond all memory."""
+    """Returns the number of steps and the total cells of their factors. It stops early past `_MAX_CELLS`."""
     n_steps, n_cells, base = 0, 0.0, uint64(plan.n_cells)
     for variable in range(len(plan.variables)):
         if buckets.heads[variable] == NO_FACTOR:
@@ -132,7 +132,7 @@ def plan_steps(plan: EliminationPlan, buckets: RowBuckets, n_axes: uint64) -> tu
 
 @inlined
 def _merge_scopes(buckets: RowBuckets, number: uint64, first: uint64) -> uint64:
-    """List from `first` on, sorted, the other variables of a bucket's factors. Returns where the list ends."""
+    """Write the sorted scope of a bucket's message to `axes[first:]`, and return its end."""
     axes, last = buckets.axes, first
     while number != NO_FACTOR:
         factor, place = buckets.factors[number], first
@@ -150,7 +150,7 @@ def _merge_scopes(buckets: RowBuckets, number: uint64, first: uint64) -> uint64:
 
 @inlined
 def align_factor(plan: EliminationPlan, buckets: RowBuckets, step: Record, chunk: int, factor: Record) -> uint64:
-    """Cell m of a chunk of the message meets the factor's cells from `offsets[m]` plus the result on."""
+    """Fill `offsets` and return a base, so that cell m of the message's chunk matches base + offsets[m] in `factor`."""
     axes, offsets, message = buckets.axes, buckets.offsets, buckets.factors[step["message"]]
     base, axis, width = factor["base"], factor["first"] + ONE, ONE
     offsets[0] = 0

@@ -1,4 +1,4 @@
-"""The one table that all positions of a text share: how often each class has drawn each word."""
+"""The feature counts of multinomial naive Bayes, and their smoothed log probabilities."""
 
 import math
 from typing import NamedTuple
@@ -13,11 +13,11 @@ from fastml.core.rows import BLOCK_ENTRIES, Rows, column, span
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import multiply, reading_tile
 
-_STRIP = 64  # Columns whose logarithms stay in the first cache while each class takes its turn.
+_STRIP = 64  # Columns per block, whose output stays in the L1 cache over the loop on classes.
 
 
 class FeatureEvents(NamedTuple):
-    """Events in which each of some rows draws each column as often as its value says."""
+    """Each of the rows `indices` adds its weighted feature values to the counts."""
 
     rows: Rows
     indices: Array
@@ -31,14 +31,14 @@ class FeatureEvents(NamedTuple):
 
 
 class FeatureCounts:
-    """`counts` is classes by columns. Its logarithms wait until needed, so that a batch costs only its rows."""
+    """`counts` is (classes, columns). Logarithms are computed lazily, so `partial_fit` costs only its batch."""
 
     def __init__(self, counts: Array, smoothing: float) -> None:
         self.counts, self.smoothing = counts, smoothing
         self._logs: Array | None = None
 
     def logs(self, n_threads: int) -> Array:
-        """log p(column | class), as columns by classes."""
+        """log p(column | class), of the shape (columns, classes)."""
         if self._logs is None:
             self._logs = read_only(_log_probabilities(read_only(self.counts), self.smoothing, n_threads))
         return self._logs
@@ -51,14 +51,14 @@ class FeatureCounts:
 
 
 def zero_counts(n_classes: int, n_columns: int, n_tables: int = 2) -> Array:
-    """There must be room for `n_tables` of this size."""
+    """Allocate the counts, after checking that `n_tables` arrays of this size fit in memory."""
     what = f"The counts of {n_classes:,} classes in {n_columns:,} columns"
     check_fits(8 * n_tables * n_classes * n_columns, what, "Use fewer columns.")
     return aligned_zeros((n_classes, n_columns), np.float64)
 
 
 def add_feature_counts(rows: Rows, class_rows: list[Array], weights: Array, counts: Array, n_threads: int) -> None:
-    """counts[c] += weights[members[c]] @ rows[members[c]]. A class at a time keeps its counts in cache."""
+    """counts[c] += weights[class_rows[c]] @ rows[class_rows[c]]. One class at a time keeps its counts in cache."""
     block = 64 * BLOCK_ENTRIES * rows.n_rows // (len(rows.data) + 1) + 1
 
     def add_class(c: int) -> None:

@@ -1,4 +1,4 @@
-"""Drawing a variable's states from its table."""
+"""Forward sampling of one variable of a Bayesian network, given its parents."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ def sample_variable(table: Array, codes: Array, family: Sequence[int], rng: np.r
 
 @kernel
 def _draw(bounds: Array, sizes: Array, codes: Array, members: Array, first: uint64, uniforms: Array) -> None:
-    """The state is the first whose bound exceeds the uniform number."""
+    """Inverse transform sampling: the state is the first whose cumulative probability exceeds the uniform number."""
     for i in range(uint64(len(uniforms))):
         start = uint64(0)
         for axis in range(len(members) - 1):

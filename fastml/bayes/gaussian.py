@@ -1,4 +1,4 @@
-"""Naive Bayes for measurements."""
+"""Gaussian naive Bayes for continuous features."""
 
 import math
 from collections.abc import Sequence
@@ -17,13 +17,14 @@ from fastml.core.rows import Csr, Rows, dense_rows, in_precision, row_blocks, sq
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import multiply, reading_tile
 
+# Floors for a class's variance, relative to its column's and absolute. They only guard against division by zero.
 _MIN_RELATIVE_VARIANCE, _MIN_VARIANCE = 1e-12, 1e-200
 
 
 class ClassMoments(NamedTuple):
-    """Each class's weight, and its means and summed squares around them, as classes by columns."""
+    """Each class's total weight, and its means and sums of squared deviations, of the shape (classes, columns)."""
 
-    totals: Array  # One column.
+    totals: Array  # (classes, 1)
     means: Array
     squares: Array
 
@@ -35,9 +36,9 @@ class ClassMoments(NamedTuple):
 
 
 class _Gaussians:
-    """log p(row | class) = constants + Σ (linear · x + quadratic · x²), where x is the row less `origin`.
+    """log p(row | class) = constants + Σ (linear · x + quadratic · x²), where x is the row minus `origin`.
 
-    Zeros then cost nothing. The origin is the mean in the columns that lie far from 0, whose terms would cancel.
+    Zeros then cost nothing. Columns far from 0 have their mean as the origin, to avoid catastrophic cancellation.
     """
 
     def __init__(self, moments: ClassMoments, var_smoothing: float) -> None:
@@ -46,12 +47,12 @@ class _Gaussians:
         overall_means = anchor + (fractions * (means - anchor)).sum(axis=0)  # Exact for a constant column.
         overall = squares.sum(axis=0) / totals.sum() + (fractions * (means - overall_means) ** 2).sum(axis=0)
         self.moments, self.var_smoothing, self.epsilon = moments, var_smoothing, var_smoothing * overall.max()
-        # A class without rows yet is like all rows.
+        # A class with no rows yet gets the overall moments.
         within = np.divide(squares, totals, out=np.tile(overall, (len(totals), 1)), where=totals > 0)
         self.variances = np.maximum(within + self.epsilon, _MIN_RELATIVE_VARIANCE * overall + _MIN_VARIANCE)
         self.origin = overall_means * centre_at(overall_means, overall).is_far
         deltas = np.where(totals > 0, means, overall_means) - self.origin
-        # A constant column is the same for every class, and its huge terms would only drown the others.
+        # A constant column is the same for every class, and its huge terms would swamp the others in rounding.
         precisions = (overall > 0) / self.variances
         self.linear = np.ascontiguousarray((deltas * precisions).T)
         self.quadratic = np.ascontiguousarray((-0.5 * precisions).T)
@@ -72,14 +73,14 @@ class GaussianNB(RowEstimator, NaiveBayes):
     """Naive Bayes in which each column is normal within each class. Sparse rows stay sparse.
 
     Args:
-        priors: The classes' shares, in the order of `classes_`. None learns them.
-        var_smoothing: This share of the largest variance of a column is added to all variances.
-        n_jobs: Threads. None is every core. The result does not depend on it.
+        priors: Fixed class priors, in the order of `classes_`. None estimates them.
+        var_smoothing: This fraction of the largest column variance is added to all variances.
+        n_jobs: The number of threads. None uses every core. The result does not depend on it.
 
     Attributes:
         classes_: The labels, sorted.
-        class_count_, class_prior_: Each class's rows, and its share.
-        theta_, var_: Classes by columns: the means, and the variances.
+        class_count_, class_prior_: Each class's total sample weight, and its prior.
+        theta_, var_: The means and the variances, as (classes, columns).
         epsilon_: What was added to the variances.
 
     >>> model = GaussianNB().fit([[160.0], [170.0], [180.0], [190.0]], ["short", "short", "tall", "tall"])

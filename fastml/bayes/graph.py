@@ -1,4 +1,4 @@
-"""The shape of a Bayesian network: its variables, their parents, and which of them share a table."""
+"""The structure of a Bayesian network: its variables, their parents, and which of them share a table."""
 
 import graphlib
 import math
@@ -10,17 +10,20 @@ from fastml.core.display import listed
 from fastml.core.memory import check_fits
 
 MAX_PARENTS = 63  # A NumPy array has at most 64 axes.
-_BYTES_PER_CELL = 8 * 6  # Counts, probabilities and their logarithms, and the copies that a round of EM makes.
+_BYTES_PER_CELL = 8 * 6  # Counts, probabilities, log probabilities, and the copies made by an EM iteration.
 
 
 def cell_bytes(n_cells: float, bytes_per_cell: int) -> tuple[str, int]:
-    """A number of cells in words, and their bytes. Either stops at a size that no machine has."""
+    """A cell count as text for an error message, and its size in bytes. Both are capped at 10²¹ cells."""
     words = f"{int(n_cells):,} cells" if n_cells < 10**21 else "over 10^21 cells"
     return words, int(min(n_cells, 10**21)) * bytes_per_cell
 
 
 class Graph:
-    """Variables are numbered as they were given. A family is a variable's parents, and then the variable itself."""
+    """Variables are indexed in the given order. A family is a variable's parents, followed by the variable.
+
+    `tied[t]` lists the variables that share table t, and `order` is a topological order.
+    """
 
     def __init__(self, parents: Mapping[Any, Sequence[Any]], shared: Iterable[Sequence[Any]] | None = None) -> None:
         if not parents:
@@ -39,7 +42,7 @@ class Graph:
             return False
 
     def index(self, name: Any, role: str = "") -> int:
-        """The number of a variable. `role` says where the name was met."""
+        """The index of a variable. `role` tells an error message where the name occurred."""
         if name in self:
             return self._indices[name]
         texts = {str(known): known for known in self.names}
@@ -54,7 +57,7 @@ class Graph:
         return [[self.names[variable] for variable in tied] for tied in self.tied if len(tied) > 1]
 
     def shapes(self, sizes: Sequence[int]) -> list[tuple[int, ...]]:
-        """The shape of each table, if variables have `sizes` states and there is room for all the tables."""
+        """The shape of each table, given the variables' cardinalities. Raises if the tables would not fit in memory."""
         shapes = [tuple(sizes[member] for member in self.families[tied[0]]) for tied in self.tied]
         cells = list(map(math.prod, shapes))
         largest = cells.index(max(cells))
@@ -69,7 +72,7 @@ class Graph:
         return shapes
 
     def state_groups(self) -> list[list[int]]:
-        """Groups of variables that must have the same states, because they stand on one axis of a shared table."""
+        """Groups of variables that must have the same states, because they index the same axis of a shared table."""
         group_of = [[variable] for variable in range(len(self.names))]
         for first, *others in self.tied:
             for other in others:

@@ -1,4 +1,4 @@
-"""The joint distribution that a network's tables define, and the questions that it answers, all in codes."""
+"""The joint distribution of a Bayesian network: likelihoods, posteriors, MAP assignments and samples."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from fastml.core.display import listed
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array, check_fits
 
-_BYTES_PER_ANSWER = 200  # As an item of a dict, under a tuple.
+_BYTES_PER_ANSWER = 200  # A dict item with a tuple for its key.
 _PLANNING_COST = 300  # Planning for one variable takes about as long as computing this many cells.
 
 
@@ -24,7 +24,7 @@ def log_tables(tables: Sequence[Array]) -> list[Array]:
 
 
 class JointDistribution:
-    """P(row) = Π P(variable | parents). `codes` are variables by rows, with `MISSING` for what is unobserved."""
+    """P(row) = Π P(variable | parents). `codes` are state indices of the shape (variables, rows), or `MISSING`."""
 
     def __init__(self, graph: Graph, states: list[States], tables: list[Array]) -> None:
         self.graph, self.states, self.tables = graph, states, tables
@@ -37,12 +37,12 @@ class JointDistribution:
         return self.tables[self.graph.table_of[variable]]
 
     def log_probabilities(self, codes: Array, n_threads: int) -> Array:
-        """Of what each row observes. `codes` is overwritten."""
+        """The log probability of each row's evidence. `codes` is overwritten."""
         elimination = self._plan(codes, prune_barren(self.graph, codes))
         return elimination.run(self._logs, codes, n_threads).log_probabilities
 
     def posteriors(self, codes: Array, targets: Sequence[int], n_threads: int) -> EliminationResult:
-        """The joint distribution of some variables in each row, unless it is impossible. `codes` is overwritten."""
+        """The joint posterior of `targets` for each row with possible evidence. `codes` is overwritten."""
         n_answers, n_rows = math.prod(self.sizes[target] for target in targets), codes.shape[1]
         size, n_bytes = cell_bytes(n_answers * n_rows, _BYTES_PER_ANSWER if n_rows == 1 else 8)
         names = listed(self.graph.names[target] for target in targets)
@@ -50,8 +50,8 @@ class JointDistribution:
         needed = prune_barren(self.graph, codes, targets)
         if not (elimination := self._cached_plan(codes, n_answers if len(targets) > 1 else 1)):
             unobserved = ever_missing(codes)
-            # Tables that are cut off from the targets only scale the answer. That matters if they scale it to zero,
-            # which takes an observed variable with a zero in its table.
+            # Factors that the evidence separates from the targets only scale the answer. That matters if the scale
+            # is zero, which needs an observed variable with a zero in its table.
             may_be_zero = (v for v in ever_observed(codes) if self._has_zero[self.graph.table_of[v]])
             variables = connected_factors(self.graph, needed, unobserved, targets, may_be_zero)
             elimination = VariableElimination(self.graph, self.sizes, variables, unobserved, targets)
@@ -60,7 +60,7 @@ class JointDistribution:
         return result
 
     def map_assignment(self, codes: Array, n_threads: int) -> EliminationResult:
-        """Fill each row's gaps, in place, with their most probable assignment."""
+        """Fill in each row's unobserved variables, in place, with their most probable joint assignment."""
         elimination = self._plan(codes, range(len(codes)))
         return elimination.run(self._logs, codes.copy(), n_threads, maximize=True, best_codes=codes)
 
@@ -77,7 +77,7 @@ class JointDistribution:
         return VariableElimination(self.graph, self.sizes, variables, unobserved, limit=self._budget)
 
     def _cached_plan(self, codes: Array, cost_factor: int = 1) -> VariableElimination | None:
-        """The plan that serves any evidence, if running it costs less than making a better one for a single row."""
+        """The plan that serves any evidence, if running it on a single row costs less than making a better one."""
         is_cheap = codes.shape[1] == 1 and self._full_plan.n_cells * cost_factor <= self._budget
         return self._full_plan if is_cheap else None
 

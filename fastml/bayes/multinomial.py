@@ -1,4 +1,4 @@
-"""Naive Bayes for counts of words, from labelled rows and, by EM, from unlabelled ones too."""
+"""Multinomial naive Bayes, with optional semi-supervised EM."""
 
 from collections import deque
 from typing import Any, Self
@@ -21,25 +21,25 @@ from fastml.core.targets import check_labels, encode_labels
 
 
 class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
-    """Naive Bayes for rows of counts, or of any other values of at least 0, such as TF-IDF.
+    """Naive Bayes for counts or other non-negative features, such as TF-IDF.
 
     Args:
-        alpha: Added to every count. 0 counts as 1e-10, so that no row can rule out every class.
-        fit_prior: Learn the classes' shares. Otherwise they are even.
-        class_prior: The classes' shares, in the order of `classes_`.
-        em: How unlabelled rows count: "soft" shares each among the classes, and "hard" gives it to the likeliest.
-        unlabelled_weight: What an unlabelled row counts for, beside a labelled one.
-        max_iter: The most rounds of EM.
-        early_stopping: Take only as many rounds as help, by cross-validation on the labelled rows.
-        tol: EM stops when a round adds less than this to the objective for each unlabelled row.
-        n_jobs: Threads. None is every core. The result does not depend on it.
+        alpha: Additive smoothing. 0 is treated as 1e-10, so that no row can rule out every class.
+        fit_prior: Estimate the class priors. Otherwise they are uniform.
+        class_prior: Fixed class priors, in the order of `classes_`.
+        em: "soft" weights an unlabelled row by its class probabilities, and "hard" assigns it to the most probable.
+        unlabelled_weight: The weight of an unlabelled row relative to a labelled one.
+        max_iter: The maximum number of EM iterations.
+        early_stopping: Choose the number of iterations by cross-validation on the labelled rows.
+        tol: EM stops when an iteration improves the objective by less than this per unlabelled row.
+        n_jobs: The number of threads. None uses every core. The result does not depend on it.
 
     Attributes:
         classes_: The labels, sorted.
-        class_count_, class_log_prior_: Each class's rows, and the logarithm of its share.
-        feature_count_, feature_log_prob_: Classes by columns: the counts, and log p(column | class).
-        objectives_: What EM raises, before the first round and after each. It is empty without unlabelled rows.
-        n_iter_: The passes over the rows: one, and one more for each round of EM.
+        class_count_, class_log_prior_: Each class's total sample weight, and its log prior.
+        feature_count_, feature_log_prob_: The counts and log p(column | class), as (classes, columns).
+        objectives_: The EM objective before the first iteration and after each. Empty without unlabelled rows.
+        n_iter_: The number of passes over the rows: one, plus one for each EM iteration.
 
     >>> model = MultinomialNB().fit([[3, 0], [0, 1]], ["spam", "ham"])
     >>> model.predict_proba([[1, 0]]).round(2)
@@ -53,7 +53,7 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
     tol: float = parameter(1e-4, NOT_NEGATIVE)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, unlabelled: Any = None) -> Self:
-        """Learn from rows and their labels and, by EM, from `unlabelled` rows with the same columns.
+        """Fit on labelled rows and, by EM, on `unlabelled` rows with the same columns.
 
         A Dask array is counted on the current client's cluster.
         """
@@ -92,7 +92,7 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
         if unlabelled is not None:
             raise ValueError("EM on unlabelled rows does not run on a Dask cluster. Compute the arrays first.")
         classes, weights, counts, names = count_on_cluster(X, y, sample_weight, _check_counts)
-        batch = self._labels(classes, np.arange(len(classes)), weights, is_first=True)  # A row stands for each class.
+        batch = self._labels(classes, np.arange(len(classes)), weights, is_first=True)  # One weighted row per class.
         self._set_fitted(FeatureCounts(counts, self._smoothing), np.zeros(0))
         self._set_classes(batch)
         self._keep_columns(counts.shape[1], names)

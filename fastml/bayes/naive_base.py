@@ -1,4 +1,4 @@
-"""What the naive Bayes classifiers share: classes and their priors, learning in batches, and Bayes' rule."""
+"""The base of the naive Bayes classifiers: class priors, incremental fitting and Bayes' rule."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -16,7 +16,7 @@ from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, Rule, parameter
 from fastml.core.targets import check_labels, check_weights, encode_labels
 from fastml.distributed.collections import lazily
 
-# Without any smoothing, one row could rule out every class.
+# The floor for `alpha`, as in scikit-learn with force_alpha=False. At 0, one row could rule out every class.
 MIN_SMOOTHING = 1e-10
 PRIORS = NONE | Rule(
     "a list of probabilities that sum to 1",
@@ -30,19 +30,19 @@ PRIORS = NONE | Rule(
 
 
 class LabelBatch(NamedTuple):
-    """The labels of some rows."""
+    """The encoded labels and sample weights of one batch."""
 
     classes: Array
     codes: Array
     weights: Array
-    is_first: bool  # Whether the model starts anew with them.
+    is_first: bool  # Whether the batch starts a new model.
 
     @property
     def class_counts(self) -> Array:
         return np.bincount(self.codes, self.weights, len(self.classes))
 
     def rows_by_class(self) -> list[Array]:
-        """The rows of each class that have any weight."""
+        """For each class, the indices of its rows with a positive weight."""
         rows = np.flatnonzero(self.weights)
         sizes = np.bincount(self.codes[rows], minlength=len(self.classes))
         return np.split(rows[self.codes[rows].argsort(kind="stable")], sizes.cumsum()[:-1])
@@ -52,7 +52,7 @@ class NaiveBayes(Classifier):
     """p(class, row) = p(class) · Π p(feature | class)"""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from rows and their labels. A row of weight 2 counts as two rows."""
+        """Fit the model. A sample weight of 2 counts a row twice."""
         rows, n_rows = self._check_batch(X, is_first=True)
         self._fit_batch(X, rows, self._labels(*encode_labels(check_labels(y, n_rows)), sample_weight, is_first=True))
         return self
@@ -81,7 +81,7 @@ class NaiveBayes(Classifier):
         return softmax(self.predict_joint_log_proba(X))
 
     def predict_log_proba(self, X: Any) -> Array:
-        """log p(class | row), which tells classes apart long after `predict_proba` has rounded them to 0."""
+        """log p(class | row), which stays finite where `predict_proba` underflows to 0."""
         if is_dask(X):
             return self._lazy_scores("predict_log_proba", X)
         joint = self.predict_joint_log_proba(X)
@@ -99,7 +99,7 @@ class NaiveBayes(Classifier):
         return scores + self.class_log_prior_
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose label is predicted."""
+        """The accuracy."""
         refuse_dask(X, "score")
         return super().score(X, y, sample_weight)
 
@@ -113,11 +113,11 @@ class NaiveBayes(Classifier):
         return lazily(self, method, X, np.float64, self.classes_)
 
     def _check_batch(self, X: Any, is_first: bool) -> tuple[Any, int]:
-        """X in checked form, and its number of rows."""
+        """The validated X, and its number of rows."""
         raise NotImplementedError
 
     def _fit_batch(self, X: Any, rows: Any, batch: LabelBatch) -> None:
-        """Count the rows, and end with `_keep_classes`."""
+        """Update the statistics, and then call `_set_classes`."""
         raise NotImplementedError
 
     def _log_likelihoods(self, X: Any) -> Array:
@@ -125,7 +125,7 @@ class NaiveBayes(Classifier):
         raise NotImplementedError
 
     def _fixed_priors(self, n_classes: int) -> Any:
-        """The priors, or None if they are the classes' shares."""
+        """The given priors, or None if they are estimated from the class counts."""
         raise NotImplementedError
 
     def _labels(self, classes: Array, codes: Array, sample_weight: Any, is_first: bool) -> LabelBatch:
@@ -158,7 +158,7 @@ class NaiveBayes(Classifier):
 
 
 class DiscreteNaiveBayes(NaiveBayes):
-    """p(feature | class) is a count plus `alpha`, normalised."""
+    """p(feature | class) is estimated from counts with additive smoothing by `alpha`."""
 
     alpha: float = parameter(1.0, NOT_NEGATIVE)
     fit_prior: bool = parameter(True, FLAG)

@@ -1,4 +1,4 @@
-"""`BayesianNetwork`."""
+"""The `BayesianNetwork` estimator."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -23,32 +23,33 @@ from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Rule, Seed, d
 from fastml.core.targets import check_weights, is_missing
 from fastml.features.categories import MISSING
 
+# Restarts of EM for n_init="auto". One start often missed the best maximum; the number is a trade-off with time.
 _N_INIT_HIDDEN = 5
 
 
 class BayesianNetwork(ThreadedEstimator):
-    """Discrete variables in an acyclic graph, each with a table of its probabilities given its `parents`.
+    """A directed acyclic graph of discrete variables, each with a conditional probability table given its `parents`.
 
-    X is a data frame, a dict of columns or a list of dicts. None is unobserved, and a variable without a column is
-    hidden. Tables are learnt by counting, and by EM where something is unobserved.
+    X is a data frame, a dict of columns or a list of dicts. None is a missing value, and a variable without a column is
+    hidden. The tables are estimated by counting, or by EM if anything is unobserved.
 
     Args:
         parents: For each variable, a list of its parents. None makes each column an independent variable.
         states: For some variables, a list of their states or a number of them. The others have those that occur.
         shared: Lists of variables that use one table.
-        smoothing: What is added to every count. 0 is maximum likelihood.
-        em: "soft" counts every completion of a row by its probability, and "hard" only the best.
-        max_iter: The most rounds of EM.
-        tol: Stop once a round adds no more than this to the objective, for each row. None runs all rounds.
+        smoothing: The pseudo-count added to every cell. 0 is maximum likelihood.
+        em: "soft" weights each completion of a row by its posterior, and "hard" takes only the most probable.
+        max_iter: The maximum number of EM iterations.
+        tol: Stop once an iteration improves the objective by at most this per row. None runs all iterations.
         n_init: Runs of EM from random starts, of which the best is kept. "auto" is 5 with a hidden variable, or else 1.
         warm_start: Start EM from the tables that the network has.
         random_state: Seeds the starts.
-        n_jobs: Threads. None is every core.
+        n_jobs: The number of threads. None uses every core.
 
     Attributes:
-        tables_, states_: Those of each variable.
-        objectives_: The log-likelihood plus the smoothing's term, after each round. Counting is one round.
-        n_iter_: Their number.
+        tables_, states_: Each variable's conditional probability table, and its states.
+        objectives_: The log-likelihood plus the log prior of the smoothing, after each iteration.
+        n_iter_: The number of iterations. A fit without EM counts as one.
 
     >>> net = BayesianNetwork({"genre": [], "rating": ["genre"]}, states={"rating": [1, 2, 3, 4, 5]}, smoothing=1)
     >>> net = net.fit({"genre": ["d", "d", "d", "c", "c"], "rating": [4, 4, 5, 1, 5]})
@@ -109,7 +110,7 @@ class BayesianNetwork(ThreadedEstimator):
         return dict(zip(product(*states) if is_joint else states[0], answer.tolist(), strict=True))
 
     def most_probable(self, given: Mapping[Any, Any] | None = None) -> dict[Any, Any]:
-        """The states of all the other variables that together are the most probable."""
+        """The MAP assignment: the jointly most probable states of all the variables that are not given."""
         codes = self._evidence(given)
         _check_possible(self._joint.map_assignment(codes, 1), given)
         observed = {name for name, state in dict({} if given is None else given).items() if not is_missing(state)}
@@ -123,13 +124,13 @@ class BayesianNetwork(ThreadedEstimator):
         return result.posteriors.reshape(-1, *(self._joint.sizes[target] for target in targets))
 
     def impute(self, X: Any) -> dict[Any, Array]:
-        """A column for every variable, in which `most_probable` has filled each row's gaps."""
+        """A column for every variable, with each row's missing values filled in by `most_probable`."""
         codes = self._encode(X)
         _check_possible(self._joint.map_assignment(codes, self._n_threads))
         return self._decode(codes)
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> dict[Any, Array]:
-        """Independent rows, as a dict of columns. Without `random_state`, each call gives others."""
+        """Independent samples, as a dict of columns. Without `random_state`, each call gives different ones."""
         self._check_fitted()
         whole(0).check("n_samples", n_samples)
         SEED.check("random_state", random_state)
@@ -137,7 +138,7 @@ class BayesianNetwork(ThreadedEstimator):
         return self._decode(self._joint.sample(int(n_samples), np.random.default_rng(draw_seed(random_state))))
 
     def score_samples(self, X: Any) -> Array:
-        """The natural logarithm of the probability of what each row observes."""
+        """The log-likelihood of each row's observed values."""
         codes = self._encode(X)
         return self._joint.log_probabilities(codes, self._n_threads)
 

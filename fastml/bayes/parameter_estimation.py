@@ -1,4 +1,4 @@
-"""Learning a network's tables: by counting where a row observes a whole family, and by EM where it does not."""
+"""Parameter estimation for a Bayesian network: by counting for fully observed families, and otherwise by EM."""
 
 import math
 from collections.abc import Sequence
@@ -17,20 +17,21 @@ from fastml.core.memory import Array
 from fastml.core.threads import parallel_map
 from fastml.features.categories import MISSING
 
+# Soft iterations before hard EM, which from a random start would leave some states empty for good. A heuristic.
 _SOFT_WARMUP_ITER = 10
 
 
 class ParameterEstimate(NamedTuple):
     tables: list[Array]
-    objectives: list[float]  # After each round.
+    objectives: list[float]  # After each iteration.
     has_converged: bool
 
 
 class ParameterEstimator:
-    """Maximises Σ weight × ln P(row) + smoothing × Σ ln(cell). In `hard` EM a row stands for its best completion.
+    """Maximises Σ weight × ln P(row) + smoothing × Σ ln θ. Hard EM replaces each row by its MAP assignment.
 
-    Soft EM does not count a variable in a row that observes neither it nor a descendant. The row says nothing about
-    its table, and the counts would only hold that table near its random start. `codes` is overwritten.
+    Soft EM skips a variable in the rows where it is barren. Such a row carries no information about its table, and the
+    expected counts would only hold the table near its random start. `codes` is overwritten.
     """
 
     def __init__(
@@ -65,18 +66,17 @@ class ParameterEstimator:
         return ParameterEstimate(tables, [self._log_score(self._observed, log_tables(tables))], True)
 
     def fit_em(self, start: list[Array] | np.random.Generator, max_iter: int, tol: float | None) -> ParameterEstimate:
-        """From some tables, or from random ones."""
+        """Run EM from the given tables, or from random ones."""
         tables = start if isinstance(start, list) else self._random_start(start, tol)
         return self._run_em(tables, self._hard, max_iter, tol)
 
     def _random_start(self, rng: np.random.Generator, tol: float | None) -> list[Array]:
-        """What was observed, plus random counts of about 1, which tell the states of a hidden variable apart.
+        """The observed counts plus Exp(1) noise, which breaks the symmetry between the states of a hidden variable.
 
-        A table without parents gets exactly 1, so that no state starts out rare by chance.
+        A table without parents gets exactly 1 instead, so that no state starts out rare by chance.
         """
         noise = [rng.exponential(size=counts.shape) if counts.ndim > 1 else 1 for counts in self._observed]
         tables = [normalised(counts + extra, 0) for counts, extra in zip(self._observed, noise, strict=True)]
-        # From random tables hard EM would give some states no row, and never use them again.
         return self._run_em(tables, False, _SOFT_WARMUP_ITER, tol).tables if self._hard else tables
 
     def _run_em(self, tables: list[Array], hard: bool, max_iter: int, tol: float | None) -> ParameterEstimate:
@@ -92,7 +92,7 @@ class ParameterEstimator:
         return ParameterEstimate(tables, objectives, tol is None)
 
     def _e_step(self, tables: list[Array], hard: bool) -> tuple[list[Array], float]:
-        """The counts under some tables, and the tables' objective."""
+        """The expected counts and the objective under `tables`."""
         logs = log_tables(tables)
         result = self._elimination.run(logs, self._codes, self._n_threads, weights=self._weights, maximize=hard)
         if result.log_probabilities.min() == -math.inf:
@@ -105,7 +105,7 @@ class ParameterEstimator:
         return counts, log_likelihood + self._log_score(self._fixed_counts, logs)
 
     def _log_score(self, counts: list[Array], logs: list[Array]) -> float:
-        """Σ (count + smoothing) × ln(cell), where 0 × ln 0 is 0."""
+        """Σ (count + smoothing) × ln θ, where 0 × ln 0 is 0."""
         factors = np.concatenate([table.ravel() for table in counts]) + self._smoothing
         return float(np.sum(factors * np.where(factors > 0, np.concatenate(logs), 0)))
 
@@ -120,9 +120,9 @@ class ParameterEstimator:
 
 
 def _distinct_rows(codes: Array, weights: Array | None, sizes: dict[int, int]) -> tuple[Array, Array]:
-    """The rows that EM must visit, in order, and their weights.
+    """The indices and summed weights of the rows that differ in the variables of `sizes`.
 
-    Rows that agree in the variables of `sizes` are one, if those are few enough to be read as the digits of a number.
+    Duplicates are merged only if a row fits in an int64 as a mixed-radix number.
     """
     n_rows = codes.shape[1]
     weights = np.ones(n_rows) if weights is None else weights

@@ -1,4 +1,4 @@
-"""Leaving out the tables that cannot change an answer. `codes` are variables by rows, and negative if unobserved."""
+"""Pruning the factors that cannot affect a query. `codes` is (variables, rows), and negative where unobserved."""
 
 from collections.abc import Collection, Iterable
 
@@ -19,9 +19,9 @@ def ever_observed(codes: Array) -> list[int]:
 
 
 def prune_barren(graph: Graph, codes: Array, targets: Collection[int] = ()) -> list[int]:
-    """The variables that some row needs. Where a row does not need one, its code becomes `PRUNED`.
+    """Mark each row's barren variables as `PRUNED`, and return the variables that some row needs.
 
-    The table of a variable sums to 1, and so drops out, unless it or a descendant is observed or a target.
+    A variable is barren unless it or a descendant is observed or a target. Its table then sums to 1 and drops out.
     """
     needed = graph.ancestors([*ever_observed(codes), *targets])
     codes[[variable for variable in range(len(codes)) if variable not in needed]] = PRUNED
@@ -38,7 +38,7 @@ def prune_barren(graph: Graph, codes: Array, targets: Collection[int] = ()) -> l
 def connected_factors(
     graph: Graph, variables: Iterable[int], unobserved: set[int], targets: Iterable[int], kept: Iterable[int]
 ) -> list[int]:
-    """The `variables` whose tables a path of unobserved ones links to a target, or to the table of one of `kept`."""
+    """The `variables` whose factors are connected, through unobserved variables, to a target or to one of `kept`."""
     factors_of: dict[int, list[int]] = {}
     for variable in variables:
         for member in unobserved.intersection(graph.families[variable]):

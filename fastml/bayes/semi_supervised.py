@@ -1,7 +1,7 @@
-"""EM for multinomial naive Bayes, in which the hidden variables are the classes of some rows.
+"""Semi-supervised multinomial naive Bayes by EM (Nigam, McCallum, Thrun and Mitchell 2000).
 
-It raises Σ log p(labelled row, its class) + weight · Σ log p(other row) + smoothing · Σ log p(column | class).
-Hard EM has the likeliest class's p(other row, class) in place of p(other row).
+It maximises Σ log p(labelled row, its class) + weight · Σ log p(unlabelled row) + smoothing · Σ log p(column | class).
+Hard EM replaces p(unlabelled row) by the largest p(unlabelled row, class).
 """
 
 from collections.abc import Callable, Iterator
@@ -19,18 +19,21 @@ from fastml.core.memory import Array
 from fastml.core.rows import Rows
 from fastml.core.tiles import transposed_multiplier
 
+# The usual five folds, as in scikit-learn.
 _N_FOLDS = 5
-_MIN_DIVERSITY = 0.8  # A round that keeps less of the first model's spread has begun to put all rows in one class.
+# Below this fraction of the initial diversity, EM counts as collapsing into one class. A heuristic, for fits with too
+# few labels to validate on: a higher value would also reject harmless shifts in the class balance.
+_MIN_DIVERSITY = 0.8
 
 
 class EMIterate(NamedTuple):
-    """The model after some rounds."""
+    """The model after some iterations."""
 
     table: FeatureCounts
-    expected_counts: Array  # What the unlabelled rows add to each class.
+    expected_counts: Array  # The expected class counts of the unlabelled rows.
     log_priors: Array
-    diversity: float  # How many classes of equal size its answers for the unlabelled rows amount to.
-    objectives: list[float]  # Before the first round, and after each.
+    diversity: float  # The effective number of predicted classes among them: the inverse Simpson index.
+    objectives: list[float]  # Before the first iteration, and after each.
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,14 @@ class SemiSupervisedEM:
     n_threads: int
 
     def iterates(self, batch: LabelBatch, max_iter: int) -> Iterator[EMIterate]:
-        """From the model of the labelled rows alone, until the objective levels off."""
+        """The supervised model, and then the model after each iteration until convergence."""
         return islice(self._iterate(batch), max_iter + 1)
 
     def select_n_iter(self, batch: LabelBatch, max_iter: int) -> int:
-        """The number of rounds after which held-out labels are predicted best.
+        """The number of iterations with the best cross-validated accuracy on the labelled rows.
 
-        A rising objective does not mean better answers: EM may drift from classes to topics, or put all rows in one.
-        The second is seen without labels, of which there may be too few to hold any out.
+        A rising objective need not mean better predictions: EM may drift from classes to topics, or collapse into one
+        class. A collapse is detected without labels, of which there may be too few for validation.
         """
         diversities = (model.diversity for model in self.iterates(batch, max_iter))
         floor = _MIN_DIVERSITY * next(diversities)
@@ -62,7 +65,7 @@ class SemiSupervisedEM:
         for fold in range(folds.max() + 1):
             val_rows = np.flatnonzero(folds == fold)
             rows, train = self.labelled.take(val_rows), batch._replace(weights=batch.weights * (folds != fold))
-            # Among few rows, a class that lent one would be too small to ever get it back.
+            # Restore each class's total weight. With few rows, a class that lost one could never win it back.
             left = np.maximum(train.class_counts, np.finfo(float).tiny)[batch.codes]
             train = train._replace(weights=train.weights / left * batch.class_counts[batch.codes])
             fold_correct = np.empty_like(correct)
@@ -92,7 +95,7 @@ class SemiSupervisedEM:
             table = FeatureCounts(np.add(counts, count_features(self.weight * resp).T, order="C"), self.smoothing)
 
     def _e_step(self, table: FeatureCounts, log_priors: Array) -> tuple[Array, float]:
-        """Each unlabelled row's share in each class, and what those rows add to the objective."""
+        """The unlabelled rows' responsibilities, and their term of the objective."""
         joint = table.log_likelihoods(self.unlabelled, self.n_threads) + log_priors
         resp = softmax(joint) if self.is_soft else 1.0 * (joint.argmax(axis=1)[:, None] == np.arange(len(log_priors)))
         return resp, (joint.max(axis=1) - np.log(resp.max(axis=1))).sum()
@@ -104,7 +107,7 @@ def _diversity(resp: Array) -> float:
 
 
 def _folds(batch: LabelBatch) -> Array:
-    """Each class's rows are dealt to the folds in turn. Its only row is in none, which is -1."""
+    """Stratified folds, assigned round-robin. The only row of a class gets -1, and is never validated on."""
     folds = np.full(len(batch.codes), -1)
     eligible = [row for rows in batch.rows_by_class() if len(rows) > 1 for row in rows.tolist()]
     folds[eligible] = np.arange(len(eligible)) % _N_FOLDS

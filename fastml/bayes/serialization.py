@@ -1,4 +1,4 @@
-"""A network as plain values: the rules for those that users give, and what the model file holds."""
+"""A network as plain Python values: the rules for its structure parameters, and its state in the model file."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The counts of naive Bayes on a Dask cluster: each block counts its rows, and the counts meet in a tree."""
+"""The counts of multinomial naive Bayes on Dask: each block counts its rows, and a tree reduction sums them."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""The states of a network's variables, and the door through which rows of them become codes."""
+"""The states of a network's variables, and the validation and encoding of input columns as state indices."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -43,7 +43,7 @@ class States:
             ) from None
 
     def column(self, codes: Array) -> Array:
-        """The states that some codes stand for: numbers or booleans if all are, or else objects."""
+        """Decode state indices, to numbers or booleans if all states are such, and otherwise to objects."""
         is_plain = set(map(type, self.values)) in ({bool}, {float}) or all(
             type(value) is int and abs(value) < 2**63 for value in self.values
         )
@@ -67,7 +67,7 @@ def find_states(graph: Graph, declared: Mapping[Any, Any], columns: Mapping[int,
         for other in others:
             if known[other].values != known[first].values:
                 raise ValueError(
-                    f"{name!r} and {graph.names[other]!r} take one place in a shared table, so they need the same "
+                    f"{name!r} and {graph.names[other]!r} index one axis of a shared table, so they need the same "
                     "states in the same order."
                 )
         known |= dict.fromkeys(group, known[first])
@@ -79,7 +79,7 @@ def _states_in(column: Categories) -> list[Any]:
 
 
 def threads_for_columns(n_rows: int, n_threads: int) -> int:
-    """With a short column each, threads would mostly wait for the interpreter."""
+    """On short columns, threads would mostly wait for the GIL."""
     return n_threads if n_rows >= _MIN_PARALLEL_ROWS else 1
 
 
@@ -109,7 +109,7 @@ def read_columns(graph: Graph, X: Any, n_threads: int) -> dict[int, Categories]:
 
 
 def encode(graph: Graph, states: Sequence[States], columns: Mapping[int, Categories], n_threads: int) -> Array:
-    """int32 codes, variables by rows. A variable with only one state has it in every row."""
+    """int32 state indices of the shape (variables, rows). A variable with one state is always observed."""
     shape = len(states), len(next(iter(columns.values())))
     check_fits(4 * shape[0] * shape[1], f"{shape[1]:,} rows of {shape[0]:,} variables", "Use fewer rows at a time.")
     codes = np.empty(shape, np.int32)

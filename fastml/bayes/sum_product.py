@@ -1,11 +1,11 @@
-"""The arithmetic of variable elimination: a pass forward for the probability of a row, and one back for its posterior.
+"""The kernels of sum-product variable elimination: a forward pass for P(evidence), and a backward one for posteriors.
 
-Forward, a step adds the logarithms of its factors, giving f(x, s) for its variable x and the variables s that remain.
-Its message is m(s) = ln Σ_x exp f(x, s), and it keeps the shares P(x | s, row) = exp(f(x, s) - m(s)). Since messages
-are logarithms, nothing that could matter underflows. Backward, P(x, s | row) = P(s | row) P(x | s, row) is added to
-each factor's belief, which is P(s | row) for an earlier message, and an expected count for a table.
+A forward step adds its log factors, giving f(x, s) over its variable x and the remaining scope s. It sends the message
+m(s) = ln Σ_x exp f(x, s), and keeps the conditionals P(x | s, row) = exp(f(x, s) - m(s)). Log space avoids underflow. A
+backward step adds P(x, s | row) = P(s | row) P(x | s, row) to each factor's belief, which is P(s | row) for an earlier
+message, and an expected count for a table.
 
-With `maximise`, max stands for Σ, and the best x gets the whole share.
+With `maximize` this is max-product: max replaces Σ, and the best x gets probability 1.
 """
 
 import math
@@ -29,7 +29,7 @@ _CELLS_PER_CALL = 2**23
 
 
 class FactorBuffers(NamedTuple):
-    """`logs` and `beliefs` hold the plan's factors and then a row's messages."""
+    """`logs` and `beliefs` hold the plan's factors, followed by one row's messages."""
 
     logs: Array
     beliefs: Array
@@ -37,13 +37,13 @@ class FactorBuffers(NamedTuple):
 
 
 class EliminationRows(NamedTuple):
-    """Rows and what is found out about each. What is not wanted has no columns."""
+    """The evidence and the outputs for each row. An output that is not needed has no columns."""
 
     codes: Array  # int32, variables by rows.
     weights: Array
     log_probabilities: Array
     posteriors: Array  # For each row, the beliefs of the plan's last factor.
-    best_codes: Array  # As `codes`. It gets the states that `maximise` chooses.
+    best_codes: Array  # Shaped like `codes`, for the MAP assignment.
 
 
 @kernel
@@ -57,9 +57,9 @@ def eliminate_rows(
     maximize: bool,
     backward: bool,
 ) -> tuple[int, int, int, float]:
-    """Work on a span of rows, the first of which has `n_done` chunks behind it, until it is time to return to Python.
+    """Do a bounded amount of work on the rows in `span`, resuming after `n_done` chunks of the first.
 
-    Returns the row and the chunks to go on from. If that row needs more shares, its steps and their cells follow.
+    Returns the row and chunk to resume from and, if that row needs larger buffers, its numbers of steps and cells.
     """
     budget, n_posteriors = _CELLS_PER_CALL, rows.posteriors.shape[1]
     for row in range(span[0], span[1]):
@@ -96,7 +96,7 @@ def eliminate_rows(
 
 @inlined
 def _chunk(plan: EliminationPlan, step: Record, chunk: int) -> tuple[Any, Any, Any]:
-    """Where a chunk's shares start, and their shape."""
+    """The offset and shape of a chunk of conditionals."""
     width, n_states = step["width"], plan.sizes[step["variable"]]
     return step["start"] + chunk * width * n_states, width, n_states
 
@@ -105,7 +105,7 @@ def _chunk(plan: EliminationPlan, step: Record, chunk: int) -> tuple[Any, Any, A
 def _visit_factors(
     plan: EliminationPlan, buckets: RowBuckets, work: FactorBuffers, step: Record, chunk: int, back: bool
 ) -> int:
-    """Add the factors' logarithms to the shares or, on the way back, the shares to their beliefs. Returns the work."""
+    """Sum the log factors into the chunk or, backward, the chunk into their beliefs. Returns the work done."""
     start, width, n_states = _chunk(plan, step, chunk)
     number, n_factors = buckets.heads[step["variable"]], 0
     while number != NO_FACTOR:
@@ -126,7 +126,7 @@ def _visit_factors(
 def _marginalize(
     plan: EliminationPlan, buckets: RowBuckets, work: FactorBuffers, step: Record, chunk: int, use_max: bool, w: float
 ) -> None:
-    """Turn f(x, s) into the message and the shares."""
+    """Turn f(x, s) into the message and the conditionals. `w` is the row's weight."""
     start, width, n_states = _chunk(plan, step, chunk)
     table, message = work.conditionals, buckets.factors[step["message"]]
     for s in range(width):
@@ -161,7 +161,7 @@ def _joint_posterior(
     rows: EliminationRows,
     row: int,
 ) -> None:
-    """Turn the shares into P(x, s | row), times the row's weight."""
+    """Turn the conditionals into P(x, s | row), times the row's weight."""
     start, width, n_states = _chunk(plan, step, chunk)
     for s in range(width):
         belief = work.beliefs[buckets.factors[step["message"]]["base"] + chunk * width + s]
@@ -175,7 +175,7 @@ def _joint_posterior(
 def _finish(
     buckets: RowBuckets, work: FactorBuffers, n_constants: uint64, n_steps: int, rows: EliminationRows, row: int
 ) -> None:
-    """The row's probability is the product of the factors and messages that have no axes."""
+    """The row's probability is the product of the scalar factors and messages."""
     total = 0.0
     for constant in range(n_constants):
         total += work.logs[buckets.constants[constant]]

@@ -1,4 +1,4 @@
-"""A network's tables as users see them, and as they write them by hand."""
+"""Conditional probability tables: the views in `tables_`, and the parsing of those given to `from_tables`."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from fastml.core.display import table as aligned
 from fastml.core.memory import Array, read_only
 
 _MAX_ROWS, _MAX_COLUMNS = 60, 16
-_SUM_TOL = 0.0101  # Three times 0.33 passes for 1.
+_SUM_TOL = 0.0101  # How far a given distribution may sum from 1, so that three times 0.33 passes.
 
 
 class ProbabilityTable:
@@ -31,7 +31,7 @@ class ProbabilityTable:
         *self.parents, self.variable = self._names
         self.probabilities = read_only(joint.table(variable))
 
-    __iter__ = None  # Or Python would ask for the states 0, 1, 2 and so on.
+    __iter__ = None  # Otherwise Python would iterate through `__getitem__` with 0, 1, 2 and so on.
 
     def __getitem__(self, states: Any) -> Any:
         states = states if isinstance(states, tuple) else (states,)
@@ -79,7 +79,7 @@ class ProbabilityTables(Mapping[Any, ProbabilityTable]):
 
 
 def as_distributions(table: Array, error: Callable[[tuple[int, ...], str], Exception]) -> Array:
-    """A table without the rounding of its figures. `error` gets the first row that is no distribution, and why not."""
+    """Renormalise rounded probabilities. `error(index, reason)` makes the exception for the first invalid row."""
     with np.errstate(invalid="ignore", over="ignore"):
         totals, lowest = table.sum(axis=-1), table.min(axis=-1)
     is_valid = (lowest >= 0) & (abs(totals - 1) <= _SUM_TOL)
@@ -90,7 +90,7 @@ def as_distributions(table: Array, error: Callable[[tuple[int, ...], str], Excep
 
 
 def row_name(names: Sequence[Any], states: Sequence[Sequence[Any]], row: Iterable[Any]) -> str:
-    """Such as: 'wet' given 'rain' = 'yes'. The names and states are those of a family."""
+    """Describe a row of a family's table, such as: 'wet' given 'rain' = 'yes'."""
     given = ", ".join(f"{name!r} = {values[code]!r}" for name, values, code in zip(names, states, row, strict=False))
     return f"{names[-1]!r} given {given}" if given else repr(names[-1])
 
@@ -112,7 +112,7 @@ def joint_from_tables(graph: Graph, declared: Mapping[Any, Any], tables: Mapping
 
 
 def _as_dicts(table: Any) -> Any:
-    """A pandas series or frame as the dicts that it stands for. As an array, it would lose its labels."""
+    """Convert pandas series and frames to dicts. As arrays they would lose their labels."""
     if hasattr(table, "iloc"):
         return table.to_dict("index") if table.ndim == 2 else table.to_dict()
     return {given: _as_dicts(row) for given, row in table.items()} if isinstance(table, Mapping) else table

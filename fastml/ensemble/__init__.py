@@ -1,1 +1,1 @@
-"""Many models as one: forests and boosting."""
+"""Ensembles: random forests, bagging, AdaBoost and gradient boosting."""

@@ -1,7 +1,7 @@
-"""AdaBoost for any number of classes: SAMME, of Zhu, Zou, Rosset and Hastie (2009).
+"""Multiclass AdaBoost: SAMME (Zhu, Zou, Rosset and Hastie 2009).
 
-A member with the weighted error ε among K classes has the say a = ln((1 - ε) / ε) + ln(K - 1), and the rows that it got
-wrong then weigh exp(a) times as much. With two classes, a is Freund and Schapire's 2α, and the models are equal.
+An estimator with weighted error ε among K classes gets the weight alpha = ln((1 - ε) / ε) + ln(K - 1), and the sample
+weights of its mistakes grow by exp(alpha). For two classes this is classic AdaBoost, whose α is alpha / 2.
 """
 
 import math
@@ -26,18 +26,19 @@ from fastml.trees.binning import bin_matrix
 from fastml.trees.decision import DecisionTreeClassifier
 from fastml.trees.packed_forest import PackedForest
 
-# From a fresh member, the rows' weights and a generator, to the codes that the member predicts once it is fitted.
+# (unfitted member, sample weights, generator) -> its predicted class indices on the training rows
 _Trainer: TypeAlias = Callable[[Any, Array, np.random.Generator], Array]
 
-_MAX_RESAMPLES = 10  # An unlucky sample says little about a learner.
+_MAX_RESAMPLES = 10  # Tries before boosting ends. A heuristic: one unlucky resample says little about an estimator.
+# Guards against rounding: the error in the logarithm, and the margin by which an estimator must beat chance.
 _MIN_ERROR, _MIN_EDGE = 1e-300, 1e-12
-_MIN_WEIGHT = 1e-100  # A row that is always right must not vanish.
+_MIN_WEIGHT = 1e-100  # Keeps the sample weight of a row that is always right from underflowing.
 
 
 class AdaBoostClassifier(BaseEnsemble, Classifier):
-    """A weighted vote of learners, each of which attends to the rows that those before it got wrong.
+    """A weighted vote of estimators, each fitted with more weight on the rows that the earlier ones got wrong.
 
-    The default learner is a stump. One whose `fit` takes no `sample_weight` gets rows drawn by weight.
+    The default estimator is a stump. One whose `fit` takes no `sample_weight` gets a weighted resample of the rows.
 
     >>> X, y = [[1], [2], [3], [4], [5], [6]], ["out", "out", "in", "in", "out", "out"]
     >>> AdaBoostClassifier(n_estimators=3).fit(X, y).predict(X).tolist() == y
@@ -64,7 +65,7 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
             for _ in range(n_tries):
                 checkpoint()
                 member = seeded_clone(estimator, seed)
-                # The weights keep their total, on which the strength of a learner's penalty depends.
+                # The weights keep their total, since the strength of an estimator's regularisation depends on it.
                 is_wrong = train(member, dist * weights.sum(), rng) != codes
                 if (error := float(dist[is_wrong].sum())) < chance - _MIN_EDGE:
                     break
@@ -73,7 +74,7 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
             alpha = self.learning_rate * math.log((1 - error) / max(error, _MIN_ERROR) * chance / (1 - chance))
             members.append(member)
             errors.append(error)
-            alphas.append(alpha if error else 1.0 + max(alphas, default=0))  # It may be flawless by overfitting.
+            alphas.append(alpha if error else 1.0 + max(alphas, default=0))  # Zero error may be overfitting.
             if not error:
                 break
             dist = np.where(is_wrong, dist, dist * math.exp(-alpha))
@@ -88,7 +89,7 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
         return self
 
     def decision_function(self, X: Any) -> Array:
-        """Each class's votes, less the mean of the others', as a share of all. Two classes give one number a row."""
+        """Each class's fraction of the votes, minus the mean of the others'. Two classes give one score per row."""
         margins = self._margins(X)
         return margins[:, 1] - margins[:, 0] if self.n_classes_ == 2 else margins
 
@@ -108,7 +109,7 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
 
     @property
     def feature_importances_(self) -> Array:
-        """The members' importances, weighted by their say."""
+        """The members' importances, averaged with `estimator_weights_`."""
         self._check_fitted()
         totals = np.zeros(self.n_features_in_)
         for member, alpha in zip(self.estimators_, self.estimator_weights_, strict=True):
@@ -132,7 +133,7 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
         return train
 
     def _tree_trainer(self, rows: Rows, names: Array | None, targets: TreeTargets) -> _Trainer:
-        """Our own trees share one table of the rows."""
+        """fastml's trees share one binned matrix."""
         binned = bin_matrix(rows, self._n_threads)
 
         def train(member: Any, weights: Array, rng: np.random.Generator) -> Array:
@@ -173,7 +174,7 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
         members, classes = restored_members(state, Classifier), state.array("classes", (None,))
         alphas, errors = (state.array(name, (len(members),), np.float64) for name in ("says", "errors"))
         if len(classes) < 2 or alphas.min() <= 0:
-            raise ValueError("its members cannot vote")
+            raise ValueError("it needs two classes and positive estimator weights")
         for tree in filter(is_tree, members):
             if tree.n_features_in_ != state["n_columns"] or not np.array_equal(tree.classes_, classes):
                 raise ValueError("a tree has other features or classes than the model")

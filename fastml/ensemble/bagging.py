@@ -1,4 +1,4 @@
-"""Bagging: the mean of copies of any estimator, each fitted on its own random sample of the rows."""
+"""Bagging (Breiman 1996): the mean of clones of any estimator, each fitted on a random sample of the rows."""
 
 from typing import Any, Self
 
@@ -27,7 +27,7 @@ class _Bagging(BaseEnsemble):
     oob_score: bool = parameter(False, FLAG)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the members. A row's chance to be drawn is in proportion to its weight."""
+        """Fit the members. Rows are sampled with probability proportional to `sample_weight`."""
         inputs = self._training_input(X, needs_rows=self._samples_features)
         is_classifier, estimator = isinstance(self, Classifier), self.estimator
         targets = (class_targets if is_classifier else regression_targets)(y, sample_weight, len(inputs))
@@ -42,7 +42,7 @@ class _Bagging(BaseEnsemble):
         def train(seed: int) -> BaggedFit[tuple[Any, Array | None]]:
             member, rng = with_threads(seeded_clone(estimator, seed), 1), np.random.default_rng(seed)
             counts, columns = self._sample_rows(targets, rng), self._sample_features(inputs, rng)
-            if inputs.rows and binned:  # Our own trees take a row's draws as its weight.
+            if inputs.rows and binned:  # fastml's trees take the draw counts as sample weights.
                 member._fit_binned(binned, targets._replace(weights=1.0 * counts), inputs.rows.n_columns, names)
             else:
                 drawn = drawn_rows(counts, rng)
@@ -59,7 +59,7 @@ class _Bagging(BaseEnsemble):
         return not (isinstance(self.max_features, float) and self.max_features == 1)
 
     def _output(self, member: Any, X: Any, classes: Any) -> Array:
-        """Rows by classes, or by one number."""
+        """A member's predictions, of the shape (rows, classes) or (rows, 1)."""
         raise NotImplementedError
 
     def _sample_rows(self, targets: TreeTargets, rng: np.random.Generator) -> Array:
@@ -107,7 +107,7 @@ class _Bagging(BaseEnsemble):
 
 
 class BaggingClassifier(_Bagging, Classifier):
-    """The mean of the probabilities, or else of the votes, of any classifier's copies. The default is a full tree.
+    """Averages the probabilities, or else the votes, of clones of any classifier. The default is an unpruned tree.
 
     >>> X, y = [[x] for x in (1, 2, 3, 4, 11, 12, 13, 14)], ["low"] * 4 + ["high"] * 4
     >>> model = BaggingClassifier(n_estimators=30, oob_score=True).fit(X, y)
@@ -116,11 +116,11 @@ class BaggingClassifier(_Bagging, Classifier):
     """
 
     def predict_proba(self, X: Any) -> Array:
-        """The members' mean probability of each class, or their share of the votes, in the order of `classes_`."""
+        """The members' mean probabilities, or the fractions of their votes, in the order of `classes_`."""
         return self._mean(X)
 
     def predict(self, X: Any) -> Array:
-        """The most probable class, the first of equals."""
+        """The most probable class. Ties go to the first in `classes_`."""
         winners = self._mean(X).argmax(axis=1)
         return self.classes_[winners]
 
@@ -134,7 +134,7 @@ class BaggingClassifier(_Bagging, Classifier):
 
 
 class BaggingRegressor(_Bagging, Regressor):
-    """The mean of any regressor's copies. The default is a full tree.
+    """Averages the predictions of clones of any regressor. The default is an unpruned tree.
 
     >>> X = np.arange(100).reshape(-1, 1)
     >>> BaggingRegressor().fit(X, 2 * X[:, 0]).predict([[50]]).round(-1).tolist()

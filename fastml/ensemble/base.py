@@ -1,4 +1,4 @@
-"""Any estimator as a member of an ensemble: fastml's, scikit-learn's, or a plain object with `fit` and `predict`."""
+"""The base of bagging and AdaBoost, whose members may be any object with `fit` and `predict`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +25,7 @@ _ESTIMATOR = NONE | Rule(
 
 @dataclass(frozen=True)
 class EnsembleInput:
-    """X as checked `rows` or, if it is something else, such as texts or a frame with names, as it was `given`."""
+    """X as validated `rows` or, if it is not numeric or its column names matter, as the `raw` input."""
 
     rows: Rows | None
     raw: Any = None
@@ -34,7 +34,7 @@ class EnsembleInput:
         return count_rows({"X": self.raw}) if self.rows is None else self.rows.n_rows
 
     def subset(self, samples: Array | None = None, columns: Array | None = None) -> Any:
-        """Some or all of it. Rows are a copy, which a member may keep or change."""
+        """Some rows and columns, by default all. Validated rows are copied, since a member may keep or change them."""
         if self.rows is None:
             return self.raw if samples is None else take(self.raw, samples)
         matrix = (self.rows if samples is None else self.rows.take(samples)).matrix()
@@ -42,18 +42,18 @@ class EnsembleInput:
 
 
 class BaseEnsemble(RowEstimator):
-    """An ensemble of copies of `estimator`. They check what is not a matrix of numbers themselves."""
+    """An ensemble of clones of `estimator`. Input that is not a numeric matrix is left to them to validate."""
 
     estimator: Any = parameter(None, _ESTIMATOR, positional=True)
     random_state: Seed = parameter(0, SEED)
 
     def _training_input(self, X: Any, needs_rows: bool = False) -> EnsembleInput:
         self._check_params()
-        # Our kernel machines take texts too, and another library's pipeline may need a frame's names.
+        # fastml's kernel machines also take texts, and another library's pipeline may need the column names.
         is_fastml, is_array = isinstance(self.estimator, RowEstimator), is_sparse(X) or type(X) is np.ndarray
         needs_rows = needs_rows or self.estimator is None or is_tree(self.estimator)
         if needs_rows or ((is_fastml or is_array) and holds_only_numbers(X) and np.ndim(X) == 2):
-            return EnsembleInput(check_rows(X, self._n_threads, allow_nan=True))  # It is for the members to refuse NaN.
+            return EnsembleInput(check_rows(X, self._n_threads, allow_nan=True))  # Members may still refuse NaN.
         return EnsembleInput(None, indexable(X))
 
     def _matching_input(self, X: Any) -> EnsembleInput:
@@ -86,12 +86,12 @@ class BaseEnsemble(RowEstimator):
 
 
 def is_tree(estimator: Any) -> bool:
-    """Whether the members can share one sorted table of the rows. A subclass may have its own `fit`."""
+    """Whether the members can share one binned matrix. A subclass cannot, since it may override `fit`."""
     return type(estimator) in (DecisionTreeClassifier, DecisionTreeRegressor)
 
 
 def seeded_clone(estimator: Any, seed: int) -> Any:
-    """An unfitted copy with `seed` as its `random_state`, and as that of every estimator within it."""
+    """An unfitted clone with `seed` as every `random_state`, including those of nested estimators."""
     member = clone(estimator)
     if hasattr(member, "get_params") and hasattr(member, "set_params"):
         member.set_params(**{name: seed for name in member.get_params() if name.split("__")[-1] == "random_state"})
@@ -99,7 +99,7 @@ def seeded_clone(estimator: Any, seed: int) -> Any:
 
 
 def predicted_codes(member: Any, X: Any, classes: Array) -> Array:
-    """The position in `classes` of each label that a member predicts."""
+    """A member's predicted labels, as indices into `classes`."""
     codes = codes_among(classes, np.asarray(member.predict(X)).ravel())
     if codes.shape != (count_rows({"X": X}),) or codes.min() < 0:
         raise ValueError(f"{type(member).__name__} must predict one of the labels in y for each row. Use a classifier.")
@@ -109,5 +109,5 @@ def predicted_codes(member: Any, X: Any, classes: Array) -> Array:
 def restored_members(state: State, kind: type[Estimator]) -> list[Any]:
     members = state.value("members", list)
     if not members or not all(isinstance(member, kind) and member.__sklearn_is_fitted__() for member in members):
-        raise ValueError("its members cannot vote")
+        raise ValueError("its members are not fitted estimators of the right kind")
     return members

@@ -1,4 +1,4 @@
-"""The rounds of gradient boosting."""
+"""One round of gradient boosting: build a tree for each output, and update the training scores."""
 
 import numpy as np
 
@@ -16,14 +16,14 @@ from fastml.trees.histograms import histogram_pool, partition_columns
 from fastml.trees.packed_forest import PackedForest
 from fastml.trees.tree import Tree
 
-_BYTES_PER_SCORE = 64  # With the slopes, the curvatures and NumPy's steps towards them.
+_BYTES_PER_SCORE = 64  # Including the gradients, the Hessians and NumPy's temporaries.
 _MIN_PARALLEL_ENTRIES = 2**14
 
 
 class Booster:
-    """The scores of all rows, and what it takes to improve them. Use it in a `with` block, which ends its threads.
+    """The raw scores of the training rows, and the splitters. It is a context manager, which stops its threads.
 
-    With one output, threads share the columns of each large node. With more, each grows some of the round's trees.
+    With one output, threads divide the columns of each large node. With more, they divide the round's trees.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Booster:
         self._crew.__exit__()
 
     def add_round(self, gradients: Array, hessians: Array, weights: Array, learning_rate: float) -> list[Tree]:
-        """Grow a tree for each output, on the rows that have weight, and add the trees to the scores of all rows."""
+        """Build a tree for each output on the rows with a positive weight, and update the scores of all rows."""
         samples, oob_rows = np.flatnonzero(weights > 0), np.flatnonzero(weights == 0)
         n_outputs, n_workers = self._objective.n_outputs, len(self._splitters)
 

@@ -1,4 +1,4 @@
-"""Gradient boosting: trees on binned rows, each fitted to the slopes of the loss that those before it left."""
+"""Gradient boosting (Friedman 2001) with histogram splits, Newton steps and best-first growth, as in LightGBM."""
 
 import math
 from collections.abc import Iterator
@@ -37,9 +37,10 @@ from fastml.trees.decision import DecisionTreeRegressor
 from fastml.trees.packed_forest import PackedForest
 from fastml.trees.tree import Tree
 
-# Leaves have 20 rows, unless the rows could then fill fewer leaves than this.
+# min_samples_leaf="auto" is 20, the default of LightGBM and scikit-learn's HistGradientBoosting. For small data it
+# shrinks until the rows can fill this many leaves, in all and per class. Those two numbers are heuristics.
 _MAX_AUTO_LEAF, _MIN_LEAVES, _MIN_LEAVES_PER_CLASS = 20, 50, 5
-_MIN_HESSIAN = 1e-3  # Of a leaf, in rows of the mean weight.
+_MIN_HESSIAN = 1e-3  # Of a leaf, at a mean sample weight of 1. LightGBM's default `min_sum_hessian_in_leaf`.
 _MAX_SCORE = 1e75
 
 
@@ -58,7 +59,7 @@ class _Boosting(BaseTreeModel):
 
     @property
     def estimators_(self) -> Array:
-        """The trees as regressors of their steps, in the shape (rounds, outputs). They are made anew on each use."""
+        """The trees as regressors, in an array of the shape (rounds, outputs), created on each access."""
         self._check_fitted()
         trees = (tree.with_leaf_values(tree.leaf_values, 0, 1) for tree in self._trees)
         columns = self.n_features_in_, self._column_names
@@ -67,7 +68,7 @@ class _Boosting(BaseTreeModel):
 
     def _boost(self, X: Any, rows: Rows, objective: Objective, weights: Array, strata: Array) -> None:
         rng = np.random.default_rng(draw_seed(self.random_state))
-        # In units of the mean weight, no square of a sum can leave the range of floats.
+        # With a mean weight of 1, squared sums can neither overflow nor underflow.
         mean_weight = weights.sum() / np.count_nonzero(weights)
         weights, val_weights = weights / mean_weight, np.zeros(rows.n_rows)
         if self.n_iter_no_change is not None:
@@ -103,7 +104,7 @@ class _Boosting(BaseTreeModel):
         self._set_history(baseline, np.array(train_losses[1 : best + 1]), np.array(val_losses[:best]))
 
     def _sample(self, weights: Array, rng: np.random.Generator) -> Array:
-        """The weights, times how often each row is drawn for the next round."""
+        """The sample weights times each row's draw count for the next round."""
         if self.subsample == 1 and not self.bootstrap:
             return weights
         size = math.ceil(self.subsample * np.count_nonzero(weights))
@@ -139,7 +140,7 @@ def _mean(losses: Array, weights: Array) -> float:
 
 
 class GradientBoostingClassifier(_Boosting, Classifier):
-    """Boosted trees on the log loss: one tree a round for two classes, and else one for each class.
+    """Boosted trees on the log loss: one tree per round for two classes, and otherwise one for each class.
 
     >>> X, y = [[1], [2], [3], [4], [5], [6]], ["out", "out", "in", "in", "out", "out"]
     >>> GradientBoostingClassifier().fit(X, y).predict_proba([[3.5]]).round(2).tolist()
@@ -150,7 +151,7 @@ class GradientBoostingClassifier(_Boosting, Classifier):
     class_weight: Any = parameter(None, CLASS_WEIGHT)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Boost anew. A dense X may have missing cells, as NaN."""
+        """Fit the model. A dense X may hold NaN for missing values."""
         rows = self._training_rows(X)
         codes, weights, classes, _ = class_targets(y, sample_weight, rows.n_rows, self.class_weight)
         check_two_classes(classes)
@@ -159,7 +160,7 @@ class GradientBoostingClassifier(_Boosting, Classifier):
         return self
 
     def decision_function(self, X: Any) -> Array:
-        """Each class's score. Two classes give one number a row, the log-odds of the second."""
+        """The raw score of each class. Two classes give one score per row, the log-odds of the second."""
         scores = self._scores(X)
         return scores[:, 0] if self.n_classes_ == 2 else scores
 
@@ -202,7 +203,7 @@ class GradientBoostingRegressor(_Boosting, Regressor):
     alpha: float = parameter(0.9, PROPER_SHARE)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Boost anew. A dense X may have missing cells, as NaN."""
+        """Fit the model. A dense X may hold NaN for missing values."""
         rows = self._training_rows(X)
         targets, weights, *_ = regression_targets(y, sample_weight, rows.n_rows)
         kind = Objective if self.loss == "squared_error" else AbsoluteObjective
@@ -211,7 +212,7 @@ class GradientBoostingRegressor(_Boosting, Regressor):
         return self
 
     def predict(self, X: Any) -> Array:
-        """The sum of the trees' steps and the best constant."""
+        """The baseline prediction plus the trees' leaf values."""
         return self._scores(X)[:, 0]
 
     def staged_predict(self, X: Any) -> Iterator[Array]:

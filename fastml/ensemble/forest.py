@@ -1,4 +1,4 @@
-"""Random forests: exact trees on bootstrap samples, with some features drawn for each split."""
+"""Random forests (Breiman 2001): CART trees on bootstrap samples, with features sampled at each split."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ class _Forest(BaseCart):
 
     @property
     def estimators_(self) -> list[DecisionTree]:
-        """The trees, as models of their own. They are made anew on each use."""
+        """The trees as separate estimators, created on each access."""
         self._check_fitted()
         classes, names = getattr(self, "classes_", None), self._column_names
         kind = DecisionTreeRegressor if classes is None else DecisionTreeClassifier
@@ -66,7 +66,7 @@ class _Forest(BaseCart):
 
 
 class RandomForestClassifier(_Forest, CartClassifier):
-    """The mean of many trees' probabilities. `oob_score=True` scores each row by the trees that never saw it.
+    """The mean of many trees' probabilities. `oob_score=True` scores each row by the trees that did not sample it.
 
     >>> X, y = [[x] for x in (1, 2, 3, 4, 11, 12, 13, 14)], ["low"] * 4 + ["high"] * 4
     >>> forest = RandomForestClassifier(oob_score=True).fit(X, y)

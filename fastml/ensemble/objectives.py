@@ -1,4 +1,4 @@
-"""What boosting needs of a loss: where to start, each row's slope and curvature, and a value for each leaf."""
+"""The losses of gradient boosting. Each gives a baseline prediction, gradients and Hessians, and leaf values."""
 
 from itertools import pairwise
 
@@ -10,13 +10,15 @@ from fastml.core.losses import EpsilonInsensitive, Huber, Logistic, Loss, Softma
 from fastml.core.memory import Array
 from fastml.trees.builder import GrownTree
 
-# Where a model is sure and wrong, the curvature vanishes and Newton's step is huge. Log-odds move this far at most.
+# The most that one tree may move a raw score, like XGBoost's `max_delta_step`. Where the model is confidently wrong,
+# the Hessian vanishes and the Newton step explodes. The value is a heuristic: a lower one would slow learning.
 _MAX_DELTA_STEP = 4.0
+# Keeps the baseline finite for a class with no weight.
 _MIN_PRIOR = 1e-15
 
 
 class Objective:
-    """The squared error. Scores have the shape (rows, outputs), and slopes and curvatures the transposed one."""
+    """The squared error, and the base of the others. Scores are (rows, outputs), and derivatives (outputs, rows)."""
 
     n_outputs = 1
 
@@ -28,13 +30,13 @@ class Objective:
         return np.array([np.average(self.targets, weights=weights)])
 
     def derivatives(self, scores: Array, weights: Array) -> tuple[Array, Array, Array]:
-        """Each row's loss, and its slopes and curvatures times its weight."""
+        """Each row's loss, and its gradients and Hessians times its sample weight."""
         results = np.empty((3, len(scores)))
         _differentiate(self._loss(scores[:, 0], weights), scores[:, 0], self.targets, weights, results)
         return results[0], results[1:2], results[2:]
 
     def leaf_values(self, grown: GrownTree, scores: Array, weights: Array, learning_rate: float) -> Array:
-        """What each leaf adds to the scores. The tree comes with Newton's steps."""
+        """What each leaf adds to the scores. On entry, the tree's leaves hold the Newton steps."""
         return learning_rate * grown.tree.leaf_values
 
     def _loss(self, scores: Array, weights: Array) -> Loss:
@@ -42,7 +44,7 @@ class Objective:
 
 
 class AbsoluteObjective(Objective):
-    """The loss has no curvature, so a tree is fitted to its slopes by least squares, and a leaf takes the median."""
+    """The Hessian is zero, so a tree fits the gradients by least squares, and each leaf takes its median residual."""
 
     def baseline(self, weights: Array) -> Array:
         return np.array([weighted_quantile(self.targets, weights, 0.5)])
@@ -64,7 +66,7 @@ class AbsoluteObjective(Objective):
 
 
 class HuberObjective(AbsoluteObjective):
-    """In each round, the loss is quadratic for the share `alpha` of the residuals (Friedman 2001)."""
+    """In each round, the loss turns linear at the `alpha` quantile of the absolute residuals (Friedman 2001)."""
 
     def __init__(self, targets: Array, alpha: float) -> None:
         self.targets, self.alpha, self.epsilon = targets, alpha, 0.0
@@ -81,7 +83,7 @@ class HuberObjective(AbsoluteObjective):
 
 
 class LogLossObjective(Objective):
-    """The log loss: of one score for two classes, and else of the softmax of one for each."""
+    """The log loss: logistic for two classes, and softmax for more."""
 
     def __init__(self, codes: Array, n_classes: int) -> None:
         self.targets, self.codes, self.n_classes = 2.0 * codes - 1, codes, n_classes
@@ -96,7 +98,7 @@ class LogLossObjective(Objective):
             return super().derivatives(scores, weights)
         one_hot = self.codes[:, None] == np.arange(self.n_classes)
         gradients = Softmax().slope(scores, one_hot)
-        # The Hessian's diagonal, raised because all K scores move at once, though only K - 1 are free.
+        # The diagonal of the Hessian, times K / (K - 1) because all K scores move but only K - 1 are free.
         hessians = (gradients + one_hot) * (1 - one_hot - gradients) * (self.n_classes / (self.n_classes - 1))
         return Softmax().value(scores, one_hot), gradients.T * weights, hessians.T * weights
 
@@ -109,7 +111,7 @@ class LogLossObjective(Objective):
 
 
 def weighted_quantile(values: Array, weights: Array, q: float) -> float:
-    """The value with that share of the weight below it, or the middle of the gap where the share falls between two."""
+    """The weighted `q` quantile. If it falls exactly between two values, their midpoint."""
     order = np.argsort(values)
     totals = np.cumsum(weights[order])
     bounds = np.searchsorted(totals, q * totals[-1] * np.array([1 - 1e-12, 1 + 1e-12]))

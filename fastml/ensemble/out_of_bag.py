@@ -1,4 +1,4 @@
-"""Scoring each training row by the members of an ensemble that never saw it."""
+"""The fitting loop of forests and bagging, which also scores each row by the estimators that did not sample it."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -62,14 +62,14 @@ def _oob_attributes(sums: Array, counts: Array, targets: TreeTargets) -> dict[st
 
 
 def _set_attributes(model: Any, attributes: dict[str, Any]) -> None:
-    """Replace what an earlier fit left."""
+    """Replace the out-of-bag attributes of an earlier fit."""
     for name in _OOB_ATTRIBUTES:
         vars(model).pop(name, None)
     vars(model).update(attributes)
 
 
 def oob_state(model: Any) -> dict[str, Any]:
-    """Only the score: the predictions are as long as the training set, and tell about its rows."""
+    """Only the score is saved: the predictions grow with the training set, and leak information about its rows."""
     return {"oob_score": getattr(model, "oob_score_", None)}
 
 

@@ -1,4 +1,4 @@
-"""Random samples of the rows, as the number of times that each is drawn."""
+"""Row sampling for ensembles. A sample is the number of times that each row is drawn."""
 
 import numpy as np
 
@@ -9,12 +9,12 @@ MAX_ESTIMATORS = 10**6
 
 
 def member_seeds(random_state: Seed, n_estimators: int) -> list[int]:
-    """A seed for each member of an ensemble. A member's depends neither on the threads nor on how many follow."""
+    """A seed for each member. The first k seeds depend on neither `n_estimators` nor the threads."""
     return np.random.default_rng(draw_seed(random_state)).integers(2**31, size=n_estimators).tolist()
 
 
 def bootstrap_counts(weights: Array, size: int, rng: np.random.Generator) -> Array:
-    """`size` draws with replacement, in which a row's chance is in proportion to its weight."""
+    """`size` draws with replacement, with probabilities proportional to `weights`."""
     if weights.min() == weights.max():
         return np.bincount(rng.integers(len(weights), size=size), minlength=len(weights))
     samples, counts = np.flatnonzero(weights), np.zeros(len(weights), np.intp)
@@ -23,14 +23,14 @@ def bootstrap_counts(weights: Array, size: int, rng: np.random.Generator) -> Arr
 
 
 def subset_counts(weights: Array, size: int, rng: np.random.Generator) -> Array:
-    """`size` different rows, with equal chances for all that have any weight."""
+    """`size` uniform draws without replacement from the rows with a positive weight."""
     samples, counts = np.flatnonzero(weights), np.zeros(len(weights), np.intp)
     counts[rng.choice(samples, min(size, len(samples)), replace=False, shuffle=False)] = 1
     return counts
 
 
 def with_two_classes(counts: Array, codes: Array, weights: Array) -> Array:
-    """Many learners refuse a single class, so such a sample gains the heaviest row of another."""
+    """Many estimators refuse a single class, so add the heaviest row of another class to such a sample."""
     is_other = codes != codes[counts.argmax()]
     if not counts[is_other].any() and weights[is_other].any():
         counts[np.argmax(weights * is_other)] = 1
@@ -38,5 +38,5 @@ def with_two_classes(counts: Array, codes: Array, weights: Array) -> Array:
 
 
 def drawn_rows(counts: Array, rng: np.random.Generator) -> Array:
-    """Each row as often as it was drawn, in random order."""
+    """Row indices, each repeated by its count, shuffled."""
     return rng.permutation(np.repeat(np.arange(len(counts)), counts))

@@ -1,1 +1,1 @@
-"""Decision trees: one builder, which the ensembles share."""
+"""Decision trees. Single trees, forests and gradient boosting share one builder."""

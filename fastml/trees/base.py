@@ -1,4 +1,4 @@
-"""What all models made of trees share: the limits on growth, the checks on targets, and the fitted trees."""
+"""What all tree models share: the growth hyperparameters, target validation and the fitted trees."""
 
 import math
 from numbers import Integral
@@ -20,16 +20,16 @@ FRACTION = Rule(
 )
 SAMPLE_SIZE = whole(1, 2**30) | FRACTION
 _UNLIMITED = 2**31
-_MAX_MAGNITUDE = 1e70  # Weights times targets are summed and squared.
+_MAX_MAGNITUDE = 1e70  # Sums of weight × target are squared, and must stay finite.
 
 
 def resolve_size(size: float, total: int) -> int:
-    """How many rows or columns to draw: a whole number, or a share of `total` that is rounded down."""
+    """A count as it is, or a fraction of `total` rounded down, as scikit-learn reads `max_samples`."""
     return int(size) if isinstance(size, Integral) else max(int(size * total), 1)
 
 
 def _resolve_limit(size: float, total: int) -> int:
-    """A whole number, or a share of `total` that is rounded up. scikit-learn rounds in the same two ways."""
+    """A count as it is, or a fraction of `total` rounded up, as scikit-learn reads `min_samples_leaf`."""
     return min(int(size), _UNLIMITED) if isinstance(size, Integral) else math.ceil(size * total)
 
 
@@ -65,7 +65,7 @@ def regression_targets(y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
 
 
 class BaseTreeModel(RowEstimator):
-    """A model whose scores come from the sum of some trees."""
+    """A model that predicts from the sum of its trees' leaf values."""
 
     max_depth: int | None = parameter(None, NONE | whole(1))
     max_leaf_nodes: int | None = parameter(None, NONE | whole(2))
@@ -77,12 +77,12 @@ class BaseTreeModel(RowEstimator):
 
     @property
     def feature_importances_(self) -> Array:
-        """Each feature's share of what the splits gained. All are zero if none gained anything."""
+        """Each feature's fraction of the total split gain. All are zero if no split gained anything."""
         self._check_fitted()
         return feature_importances(self._trees, self.n_features_in_, self._importance_weights())
 
     def apply(self, X: Any) -> Array:
-        """For each row and each tree, the number of the leaf in which the row ends."""
+        """The index of the leaf that each row reaches in each tree."""
         rows = self._matching_rows(X)
         return self._packed.apply(rows, self._n_threads)
 

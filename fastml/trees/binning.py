@@ -1,8 +1,8 @@
-"""The training rows as the builder reads them, made once for any number of trees.
+"""The binned training matrix, which is built once for any number of trees.
 
-Values become slots, which are numbered through all columns and rise with the value. A slot is one distinct value or,
-after binning, a run of them. Each column has a slot for zero, which no entry refers to, and may end with one for
-missing values. From here on, nothing depends on the layout, the precision or the width of X.
+A bin holds one distinct value or, with `max_bins`, a range of them. Bins are numbered across all columns and ascend
+with the value. Each column has a bin for zero, which no entry refers to, and may end with one for missing values. After
+binning, nothing depends on the sparse or dense format, the dtype or the width of X.
 """
 
 from typing import NamedTuple
@@ -18,15 +18,16 @@ from fastml.core.threads import cut
 from fastml.trees.radix_sort import key_bin, key_row, pack_key
 from fastml.trees.sorted_columns import SortedColumns, sorted_columns
 
-# Past this many bins in all, a sparse column gets fewer. On text, fine bins for rare words add time and no accuracy.
+# Above this many bins in all, sparse columns get bins of about this many rows. Both are heuristics: on text, fine bins
+# for rare words add time and no accuracy.
 _BIN_BUDGET, _SPARSE_BIN_SIZE = 2**14, 64
-MISSING_THRESHOLD = float(np.finfo(float).max)  # The threshold that parts missing values from all others.
-# A column's values have the slots from `first` up to `missing`, and `end` is one more if any are missing.
+MISSING_THRESHOLD = float(np.finfo(float).max)  # It splits missing values from all others.
+# A column's values have the bins from `first` up to `missing`, and `end` is one more if any value is missing.
 _BIN_RANGE = np.dtype([(name, uint32) for name in ("first", "zero", "missing", "end")], align=True)
 
 
 class BinnedCsr(NamedTuple):
-    """The entries of some neighbouring columns, row by row, with rising slots."""
+    """The non-zeros of a range of columns in CSR form, with ascending bins in each row."""
 
     indptr: Array  # uint64
     bins: Array  # uint32
@@ -34,17 +35,17 @@ class BinnedCsr(NamedTuple):
 
 
 class BinnedMatrix(NamedTuple):
-    """Every column can be read from top to bottom. A row's slot is in `full` or, for a thin column, in `thin`."""
+    """All columns in CSC form, and again for access by row: in `dense` or, for the sparse columns, in `sparse`."""
 
-    features: Array  # Each column's place in X.
+    features: Array  # Each column's index in X.
     starts: Array  # uint64. Column c has the entries from starts[c] to starts[c + 1].
-    entries: Array  # Keys, sorted.
-    ranges: Array  # _SLOT_RANGE
-    bin_column: Array  # uint32, for each slot.
-    dense: Array  # uint32, of the shape (full columns, rows)
+    entries: Array  # Sorted (bin, row) keys.
+    ranges: Array  # _BIN_RANGE, for each column.
+    bin_column: Array  # uint32, for each bin.
+    dense: Array  # uint32 bins, of the shape (dense columns, rows)
     sparse: BinnedCsr
-    bin_min: Array  # Each slot's least value,
-    bin_max: Array  # and its greatest.
+    bin_min: Array  # The smallest and largest value in each bin.
+    bin_max: Array
 
     @property
     def n_rows(self) -> int:
@@ -53,7 +54,7 @@ class BinnedMatrix(NamedTuple):
 
 @inlined
 def split_threshold(binned: BinnedMatrix, low: int, high: int) -> float:
-    """A number between two slots: x ≤ threshold holds for the low one's values, and not for the high one's."""
+    """A threshold between two bins: x ≤ threshold holds for all values of `low`, and for none of `high`."""
     below, above = binned.bin_max[low], binned.bin_min[high]
     middle = min(below + (above - below) / 2 if below * above > 0 else (below + above) / 2, MISSING_THRESHOLD)
     return middle if below <= middle < above else below
@@ -73,7 +74,7 @@ def bin_at(binned: BinnedMatrix, row: uint32, column: int) -> uint32:
 
 
 def bin_matrix(rows: Rows, n_threads: int, max_bins: int | None = None, min_entries: int = 1) -> BinnedMatrix:
-    """Without `max_bins`, each distinct value has a slot. Columns with under `least_entries` non-zeros are left out."""
+    """Without `max_bins`, each distinct value gets a bin. Columns with under `min_entries` non-zeros are dropped."""
     columns = sorted_columns(rows, min_entries, n_threads)
     n_columns, n_bins = len(columns.features), columns.n_distinct
     if max_bins is not None:
@@ -105,7 +106,7 @@ def _assign_bins(
     bin_max: Array,
     dense: Array,
 ) -> int:
-    """Turn the columns' rows into keys, and return how many slots there then are."""
+    """Replace the columns' row indices by (bin, row) keys, and return the new total number of bins."""
     for c in range(first, last):
         keys = columns.rows[columns.starts[c] : columns.starts[c + 1]]
         values = columns.values[columns.starts[c] : columns.starts[c + 1]]
@@ -116,7 +117,7 @@ def _assign_bins(
             stop, n_values = _end_of_bin(values, start, bins_left, values_left)
             bins_left, values_left = bins_left - 1, values_left - n_values
             is_negative = values[start] < 0
-            bin_id = n_total + (not is_negative)  # Zero's slot comes between the signs.
+            bin_id = n_total + (not is_negative)  # The zero bin lies between the negative and the positive ones.
             bin_range.zero += is_negative
             bin_min[bin_id], bin_max[bin_id] = values[start], values[stop - 1]
             for p in range(start, stop):
@@ -135,10 +136,7 @@ def _assign_bins(
 
 @inlined
 def _end_of_bin(values: Array, start: int, bins_left: int, values_left: int) -> tuple[int, int]:
-    """Where the bin that begins at `start` ends, and its number of distinct values.
-
-    It takes about an even share of the entries that are left, but never mixes signs, or missing values with others.
-    """
+    """The end of the equal-frequency bin from `start`, and its distinct values. It never mixes signs, or NaN."""
     target_size = (len(values) - start) / max(bins_left, 1)
     stop, n_values = start, 0
     while stop < len(values):
@@ -149,13 +147,13 @@ def _end_of_bin(values: Array, start: int, bins_left: int, values_left: int) -> 
         if n_values and (must_break or (stop + end) / 2 - start > target_size):
             break
         stop, n_values = end, n_values + 1
-        if values_left - n_values < bins_left:  # Each of the others can have a bin to itself.
+        if values_left - n_values < bins_left:  # Each remaining value can have its own bin.
             break
     return stop, n_values
 
 
 def to_binned_csr(starts: Array, entries: Array, columns: range, n_rows: int) -> BinnedCsr:
-    """Some columns of a table, row by row."""
+    """Transpose a range of columns from CSC to CSR."""
     n_entries = int(starts[columns.stop] - starts[columns.start])
     indptr = np.zeros(n_rows + 2, uint64)  # Row i is counted at i + 2, so that filling it leaves its end at i + 1.
     runs = [columns[run.start : run.stop] for run in cut(starts[columns.start : columns.stop + 1], BLOCK_ENTRIES)]

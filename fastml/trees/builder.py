@@ -1,12 +1,10 @@
-"""The one tree builder.
+"""The tree builder.
 
-It splits leaves until the limits stop it, and leaves finding their cuts to a search: a named tuple with `n_parts`, the
-number of parts of the columns that threads can search at once, and two methods.
+It splits leaves until `TreeLimits` stops it. A splitter finds the splits: a named tuple with `n_parts`, the number of
+column ranges that threads can search at once, and two methods, which also set the new nodes' `weight` and `value`.
 
-- `plan(growth)` does what the parts share, and returns about how many entries they will read.
-- `find_cuts(growth, part)` fills `growth.found[part]` for the newest nodes.
-
-Between them, they set those nodes' `weight` and `value`.
+- `prepare(state)` does the work that the parts share, and estimates how many entries they will read.
+- `find_splits(state, part)` fills `state.candidates[part]` for the newest nodes.
 """
 
 import functools
@@ -27,25 +25,25 @@ prepare, find_splits = generic("prepare"), generic("find_splits")
 _FINISHED, _PAUSED, _NEEDS_THREADS = range(3)
 _ALL_PARTS = -1
 _WORK_PER_CALL = 2**23
-_MIN_PARALLEL_WORK = 2**17  # Less is done before another thread wakes.
+_MIN_PARALLEL_WORK = 2**17  # Less work is finished before another thread wakes up.
 
 
 class GrownTree(NamedTuple):
-    """A tree, and the training rows in its leaves, from left to right: leaf i has members[starts[i]:starts[i + 1]]."""
+    """A tree and its training rows: leaf i, counted from the left, has samples[starts[i]:starts[i + 1]]."""
 
     tree: Tree  # Each leaf holds its node's value, for output 0.
     samples: Array
     starts: Array
 
     def per_sample(self, leaf_values: Array) -> Array:
-        """Each member's leaf's value."""
+        """The leaf value of each of `samples`."""
         return np.repeat(leaf_values, self.starts[1:] - self.starts[:-1])
 
 
 def build_tree(
     binned: BinnedMatrix, samples: Array, splitter: Any, limits: TreeLimits, crew: Crew | None = None
 ) -> GrownTree:
-    """A tree on the rows `members`, which rise. A `crew` shares the search's parts among its threads."""
+    """Build a tree on the ascending row indices `samples`. Given workers, large nodes are searched in parallel."""
     state = builder_state(binned, limits, samples, splitter.n_parts)
     advance = functools.partial(_advance, state, splitter, splitter.n_parts > 1 and crew is not None)
     while (status := advance(_ALL_PARTS)) != _FINISHED:
@@ -60,7 +58,7 @@ def build_tree(
 
 @kernel
 def _advance(state: BuilderState, splitter: Any, has_threads: bool, part: int) -> int:
-    """Grow for a while or, given a part, only search that. One kernel does both, as two might round differently."""
+    """Do a bounded amount of building, or search only `part`. Two separate kernels might round differently."""
     work = 0
     while work < _WORK_PER_CALL:
         first, last, cost = part, part + 1, _WORK_PER_CALL
@@ -78,7 +76,7 @@ def _advance(state: BuilderState, splitter: Any, has_threads: bool, part: int) -
 
 @kernel
 def _write_tree(state: BuilderState, tree: Tree, starts: Array, stack: Array) -> None:
-    """List the nodes in preorder. `unfinished` stacks the places and numbers whose right child is yet to come."""
+    """Write the nodes in preorder. `stack` has the (position, id) of the nodes whose right child is pending."""
     binned, node_id, height, n_leaves = state.binned, 0, 0, 0
     for i in range(len(tree.feature)):
         node, split = state.nodes[node_id], state.splits[node_id]

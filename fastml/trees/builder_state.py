@@ -1,4 +1,4 @@
-"""A tree while it grows: its nodes, the rows that each holds, and the leaves that wait to be split."""
+"""The state of a tree under construction: its nodes, their rows, and the frontier of leaves to split."""
 
 from typing import Any, NamedTuple
 
@@ -11,16 +11,16 @@ from fastml.core.memory import Array
 from fastml.trees.binning import BinnedMatrix, bin_at
 from fastml.trees.radix_sort import key_bin, key_row, signed
 
-NO_SPLIT = -1.0  # As a gain.
+NO_SPLIT = -1.0  # The gain that marks the lack of a valid split.
 _LOOKUP_COST = 8  # A binary search in a row takes as long as passing this many entries of a column.
 
-# A node holds the rows order[start:stop]. It is open if it may be split. Its children are `left` and `left + 1`.
+# A node holds the rows samples[start:stop]. Its children are the nodes `left` and `left + 1`.
 _NODE = np.dtype(
     [(name, np.int64) for name in ("start", "stop", "depth", "left")]
     + [("weight", float), ("value", float), ("can_split", bool)],
     align=True,
 )
-# The slots up to `low` go left. `high` is the node's next slot.
+# The bins up to `low` go left. `high` is the next bin that is not empty in the node.
 _SPLIT = np.dtype(
     [("gain", float), ("column", np.int64), ("low", np.int64), ("high", np.int64), ("missing_left", bool)], align=True
 )
@@ -28,26 +28,26 @@ _PROGRESS = np.dtype([(name, np.int64) for name in ("n_nodes", "n_frontier", "la
 
 
 class TreeLimits(NamedTuple):
-    """When a node must stay a leaf. Sizes count rows, whatever they weigh."""
+    """When a node must stay a leaf. Sizes count rows, regardless of sample weights."""
 
     max_depth: int
-    max_leaf_nodes: int  # 0 for any number. With a limit, the leaf that gains most is split first.
+    max_leaf_nodes: int  # 0 is no limit. With a limit, the tree grows best-first.
     min_samples_split: int
     min_samples_leaf: int
-    min_weight_leaf: float  # Of a leaf.
+    min_weight_leaf: float
     min_gain: float
 
 
 class BuilderState(NamedTuple):
     binned: BinnedMatrix
     limits: TreeLimits
-    samples: Array  # uint32. Rows rise within each node, which keeps reading them close to sequential.
+    samples: Array  # uint32. Ascending within each node, which keeps memory access close to sequential.
     nodes: Array  # _NODE
-    splits: Array  # _CUT, the best of each node.
-    candidates: Array  # _CUT, the best of each part of the columns for each of the newest nodes.
-    frontier: Array  # A heap of the leaves that have a cut.
+    splits: Array  # _SPLIT, the best of each node.
+    candidates: Array  # _SPLIT, the best in each part of the columns, for each of the newest nodes.
+    frontier: Array  # A max-heap of the leaves that have a valid split.
     progress: Array  # One _PROGRESS
-    scratch: Array  # uint32, two for each row of the table.
+    scratch: Array  # uint32, of the shape (2, rows)
 
 
 def builder_state(binned: BinnedMatrix, limits: TreeLimits, samples: Array, n_parts: int) -> BuilderState:
@@ -60,7 +60,7 @@ def builder_state(binned: BinnedMatrix, limits: TreeLimits, samples: Array, n_pa
 
 @inlined
 def newest_nodes(state: BuilderState) -> tuple[int, int]:
-    """The range of the nodes whose cuts are wanted: the root, or two children."""
+    """The range of the nodes to find splits for: the root, or the last two children."""
     n_nodes = state.progress[0].n_nodes
     return max(0, n_nodes - 2), n_nodes
 
@@ -109,7 +109,7 @@ def _queue_newest(state: BuilderState) -> None:
 
 @inlined
 def _priority(state: BuilderState, node_id: int) -> float:
-    """Where the order cannot matter, the newest leaf is first: its rows are still in cache."""
+    """The gain for best-first growth. Otherwise depth-first, since the newest leaf's rows are still in cache."""
     return state.splits[node_id].gain if state.limits.max_leaf_nodes else float(node_id)
 
 
@@ -141,7 +141,7 @@ def _pop(state: BuilderState) -> int:
 
 @inlined
 def _partition(state: BuilderState, samples: Array, split: Any) -> int:
-    """Move the rows that go left to the front, keeping their order, and count them."""
+    """Stably move the rows that go left to the front, and return their number."""
     binned, bins, right = state.binned, state.scratch[0], state.scratch[1]
     if split.column < len(binned.dense):
         bins = binned.dense[split.column]
@@ -151,7 +151,7 @@ def _partition(state: BuilderState, samples: Array, split: Any) -> int:
     n_right_bins = (bin_range.missing if split.missing_left else bin_range.end) - first_right
     n_left, n_right = uint64(0), uint64(0)
     for row in samples:  # Writing to both sides saves a branch that cannot be predicted.
-        goes_right = uint64(bins[row] - first_right < n_right_bins)  # Lower slots wrap around.
+        goes_right = uint64(bins[row] - first_right < n_right_bins)  # Lower bins wrap around.
         samples[n_left] = right[n_right] = row
         n_left, n_right = n_left + ONE - goes_right, n_right + goes_right
     for i in range(n_right):
@@ -161,7 +161,7 @@ def _partition(state: BuilderState, samples: Array, split: Any) -> int:
 
 @inlined
 def _read_sparse_column(binned: BinnedMatrix, column: int, samples: Array, bins: Array) -> None:
-    """Fill `slots` for the members, from the column or from their own rows, whichever is less to read."""
+    """Set bins[row] for the rows `samples`, by reading the column or searching the rows, whichever is cheaper."""
     keys = binned.entries[binned.starts[column] : binned.starts[column + 1]]
     if _LOOKUP_COST * len(samples) < len(keys):
         for row in samples:

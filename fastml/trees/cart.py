@@ -1,4 +1,4 @@
-"""Models that average exact trees: a lone tree, and a forest."""
+"""The base of decision trees and random forests: the mean of CART trees with exact splits (Breiman et al. 1984)."""
 
 import math
 from typing import Any, Self
@@ -27,7 +27,7 @@ class BaseCart(BaseTreeModel):
     min_weight_fraction_leaf: float = parameter(0.0, up_to(0.5))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Grow the model anew. A dense X may have missing cells, as NaN."""
+        """Fit the model. A dense X may hold NaN for missing values."""
         rows = self._training_rows(X)
         targets = self._targets(y, sample_weight, rows.n_rows)
         return self._set_fitted(self._fit_trees(rows, targets), targets.classes, rows.n_columns, column_names(X))
@@ -48,7 +48,7 @@ class BaseCart(BaseTreeModel):
         return self
 
     def _build_tree(self, binned: BinnedMatrix, targets: TreeTargets, seed: int) -> GrownTree:
-        """One tree on the rows that have weight."""
+        """Build one tree on the rows with a positive weight."""
         weights, total = targets.weights, targets.weights.sum()
         criterion = split_criterion(self._criterion(), targets.values, weights, targets.n_outputs)
         splitter = exact_splitter(binned, criterion, self._resolve_max_features(len(binned.features)), seed)
@@ -57,7 +57,7 @@ class BaseCart(BaseTreeModel):
         return grown if targets.classes is None else grown._replace(tree=_with_class_proportions(grown, targets))
 
     def _resolve_max_features(self, n_columns: int) -> int:
-        """Columns of zeros do not count, so a wider table of hashes changes nothing."""
+        """`n_columns` excludes all-zero columns, so the width of a hashed feature space changes nothing."""
         setting = self.max_features
         if isinstance(setting, str):
             count = math.isqrt(n_columns) if setting == "sqrt" else n_columns.bit_length() - 1
@@ -83,7 +83,7 @@ def _with_class_proportions(grown: GrownTree, targets: TreeTargets) -> Tree:
 def _leaf_proportions(
     grown: GrownTree, targets: Array, weights: Array, totals: Array, proportions: Array, codes: Array, ends: Array
 ) -> None:
-    """List each leaf's classes with their shares of its weight."""
+    """Store each leaf's classes and their weighted proportions in CSR form, with `ends` as the index pointer."""
     for leaf in range(len(ends) - 1):
         start, stop, weight = ends[leaf], ends[leaf], 0.0
         for row in grown.samples[grown.starts[leaf] : grown.starts[leaf + 1]]:
@@ -101,11 +101,11 @@ class CartClassifier(BaseCart, Classifier):
     class_weight: Any = parameter(None, CLASS_WEIGHT)
 
     def predict_proba(self, X: Any) -> Array:
-        """Each class's share of the weight in the row's leaf, averaged over the trees, in the order of `classes_`."""
+        """The weighted class proportions in each row's leaf, averaged over the trees, in the order of `classes_`."""
         return self._mean_output(X)
 
     def predict(self, X: Any) -> Array:
-        """The most probable class, the first of equals."""
+        """The most probable class. Ties go to the first in `classes_`."""
         winners = self._mean_output(X).argmax(axis=1)
         return self.classes_[winners]
 

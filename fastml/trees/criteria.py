@@ -1,12 +1,11 @@
-"""The best cut of one column, from a node's non-zeros in it.
+"""The impurity criteria (squared error, Gini, entropy), and the scan for the best threshold of one column.
 
-Weights are shares of the node's, and each row adds an amount to the total of its class. A cut moves the share W, with
-the totals S, away from the rest, and lowers the squared error by Σ (S_k - W·T_k)² / (W·(1 - W)), where T are the node's
-totals. With a row's share as its amount, that is the Gini impurity. In regression there is one class, and the amount is
-the share times the target's distance from the mean. The sum is kept up as ΣS² - 2W·ΣS·T + W²·ΣT², so that moving a row
-costs the same for any number of classes.
+Weights are normalised to sum to 1 in a node, whose class totals are T. A split that moves the weight W, with the totals
+S, to one side lowers the impurity by Σ (S_k - W·T_k)² / (W·(1 - W)). For Gini, a row adds its weight to its class's
+total. For squared error there is one total, of weight × (y - mean). The numerator is updated in the form ΣS² - 2W·ΣS·T
++ W²·ΣT², so that moving a row costs the same for any number of classes.
 
-Zeros are never moved: one sweep rises through the negative values, and another falls through the positive ones.
+Zeros are never visited: an ascending scan covers the negative values, and a descending scan the positive ones.
 """
 
 import math
@@ -25,19 +24,19 @@ SQUARED_ERROR, GINI, ENTROPY = range(3)
 GAIN_TOL = 1e-13  # Gains this close differ only by rounding.
 _MIN_COMPLEMENT = 1e-8  # 1 - W is too inexact to divide by when it is smaller.
 _TINY, _NO_BIN = 1e-300, uint64(2**32)
-_CACHED_ROWS, _PREFETCH_ROWS = 2**18, 32  # More rows miss the cache, so a sweep fetches them a run ahead.
+_CACHED_ROWS, _PREFETCH_ROWS = 2**18, 32  # With more rows than fit the cache, a scan prefetches a block ahead.
 _ROW = np.dtype([("weight", float), ("target", float)], align=True)
 
 
 class SplitCriterion(NamedTuple):
-    """The targets and weights of all rows, and room for one node's totals."""
+    """The targets and weights of all rows, and buffers for one node's class totals."""
 
     kind: int
     scale: float  # Of the gains.
     rows: Array  # _ROW
-    codes: Array  # The targets again as uint32, if they are classes.
+    codes: Array  # The class indices, as uint32.
     totals: Array  # T
-    moved: Array  # S, which is zero between sweeps.
+    moved: Array  # S, which is zero between scans.
 
 
 class NodeStats(NamedTuple):
@@ -45,15 +44,15 @@ class NodeStats(NamedTuple):
     min_samples_leaf: int
     min_fraction: float
     mean: float
-    inv_weight: float  # These two bring weights, and distances from the mean, to about 1.
+    inv_weight: float  # These two scale the weights and y - mean to about 1, against overflow and underflow.
     inv_range: float
     total_squares: float  # ΣT²
-    gain_scale: float  # What a gain of 1 is in the units of weights and targets.
+    gain_scale: float  # Converts a gain back to the original units.
 
 
 class ColumnSplit(NamedTuple):
     gain: float
-    low: uint64  # The slots on either side.
+    low: uint64  # The bins on either side of the threshold.
     high: uint64
     missing_left: bool
 
@@ -62,12 +61,12 @@ class _ScanPath(NamedTuple):
     first: int
     step: int
     n_keys: int
-    min_count: int  # To move before a cut counts.
-    last_bin: uint64  # The one that follows the last key.
+    min_count: int  # The rows that must have moved for a split to be valid.
+    last_bin: uint64  # The bin that follows the last key.
 
 
 def split_criterion(kind: int, targets: Array, weights: Array, n_classes: int) -> SplitCriterion:
-    # The Gini impurity of two classes is twice the variance of their codes, whose sweep is much quicker.
+    # The Gini impurity of two classes is twice the variance of their 0/1 codes, which is much faster to scan.
     kind, scale = (SQUARED_ERROR, 2.0) if kind == GINI and n_classes <= 2 else (kind, 1.0)
     codes = np.zeros(len(targets), np.uint32) if kind == SQUARED_ERROR else targets.astype(np.uint32)
     rows = np.empty(len(targets), _ROW)
@@ -77,7 +76,7 @@ def split_criterion(kind: int, targets: Array, weights: Array, n_classes: int) -
 
 @inlined
 def init_node(criterion: SplitCriterion, samples: Array, node: Any, limits: TreeLimits) -> NodeStats:
-    """Set the node's weight and mean target, and close it if all its targets are equal."""
+    """Set the node's weight, mean target and class totals. A pure node becomes a leaf."""
     first, weight, offset, y_range = criterion.rows[samples[0]].target, 0.0, 0.0, 0.0
     for row in samples:
         sample = criterion.rows[row]
@@ -108,7 +107,7 @@ def clear_node(criterion: SplitCriterion, samples: Array) -> None:
 
 @inlined
 def best_split(criterion: SplitCriterion, stats: NodeStats, keys: Array, bins: Any, to_beat: float) -> ColumnSplit:
-    """The first of the best cuts that gain more than `bar`, if any. `keys` are sorted."""
+    """The first best split of a column that gains more than `to_beat`, if any. `keys` are sorted."""
     n_keys = n_present = len(keys)
     while n_present and key_bin(keys[n_present - 1]) >= bins.missing:
         n_present -= 1
@@ -118,7 +117,7 @@ def best_split(criterion: SplitCriterion, stats: NodeStats, keys: Array, bins: A
 
     best = ColumnSplit(NO_SPLIT, uint64(0), uint64(0), False)
     for scan in range(4 if n_present < n_keys else 2):
-        # Missing values stay with the rest, or are moved first. They end `keys`, so rising wraps around after them.
+        # Missing values stay behind (scans 0, 1) or move first (2, 3). They end `keys`, so scan 2 wraps around.
         ascending, n_missing = scan % 2 == 0, n_keys - n_present if scan >= 2 else 0
         if ascending and not n_negative:
             continue
@@ -131,7 +130,7 @@ def best_split(criterion: SplitCriterion, stats: NodeStats, keys: Array, bins: A
         # The descending scan already tries the split of missing from present values.
         min_count = max(stats.min_samples_leaf, n_missing + 1 if ascending else 0)
         path = _ScanPath(first, 1 if ascending else -1, n_moved, min_count, last_bin)
-        if criterion.kind == SQUARED_ERROR:  # As a constant, the criterion gets a loop of its own.
+        if criterion.kind == SQUARED_ERROR:  # A constant argument compiles to a specialised loop.
             gain, count, bin_id, next_bin = _scan(criterion, stats, keys, path, to_beat, SQUARED_ERROR)
         elif criterion.kind == GINI:
             gain, count, bin_id, next_bin = _scan(criterion, stats, keys, path, to_beat, GINI)
@@ -149,7 +148,7 @@ def best_split(criterion: SplitCriterion, stats: NodeStats, keys: Array, bins: A
 def _scan(
     criterion: SplitCriterion, stats: NodeStats, keys: Array, path: _ScanPath, to_beat: float, kind: int
 ) -> tuple[float, int, uint64, uint64]:
-    """Move keys one by one, and return the best gain, the number moved by then, and the slots before and after."""
+    """Move the rows across one by one. Returns the best gain, the rows moved by then, and the two adjacent bins."""
     best = NO_SPLIT, 0, uint64(0), uint64(0)
     w, total_y, squares, products, entropy, p = 0.0, 0.0, 0.0, 0.0, 0.0, path.first
     n_moved = min(path.n_keys, stats.n_rows - stats.min_samples_leaf)
@@ -191,6 +190,6 @@ def _scan(
 
 @inlined
 def _xlogx_pair(part: float, whole: float) -> float:
-    """Σ x·log₂(x) over a part and its rest."""
+    """x·log₂(x), summed over `part` and `whole - part`."""
     rest = whole - part
     return part * math.log2(max(part, _TINY)) + rest * math.log2(max(abs(rest), _TINY))

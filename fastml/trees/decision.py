@@ -1,4 +1,4 @@
-"""A lone decision tree."""
+"""The decision tree estimators."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ class DecisionTree(BaseCart):
         return self._trees[0]
 
     def get_depth(self) -> int:
-        """The most tests on any path."""
+        """The length of the longest path from the root to a leaf."""
         return self.tree_.max_depth
 
     def get_n_leaves(self) -> int:
@@ -30,14 +30,14 @@ class DecisionTree(BaseCart):
         return self.tree_.n_leaves
 
     def apply(self, X: Any) -> Array:
-        """The number of the leaf in which each row ends."""
+        """The index of the leaf that each row reaches."""
         return super().apply(X)[:, 0]
 
     def _fit_trees(self, rows: Rows, targets: TreeTargets) -> list[Tree]:
         return [self._build_tree(bin_matrix(rows, self._n_threads), targets, draw_seed(self.random_state)).tree]
 
     def _fit_binned(self, binned: BinnedMatrix, targets: TreeTargets, n_features: int, names: Any) -> GrownTree:
-        """`fit`, for the members of an ensemble, which share the table."""
+        """`fit` on a matrix that an ensemble has binned once for all its trees."""
         self._check_params()
         if targets.classes is not None:
             class_weight = getattr(self, "class_weight", None)
@@ -50,11 +50,11 @@ class DecisionTree(BaseCart):
     def _restore_trees(self, state: State, n_outputs: int) -> None:
         super()._restore_trees(state, n_outputs)
         if len(self._trees) != 1:
-            raise ValueError("a lone tree is several")
+            raise ValueError("a decision tree must hold exactly one tree")
 
 
 class DecisionTreeClassifier(DecisionTree, CartClassifier):
-    """An exact tree, which by default grows until it has parted all rows that differ. `max_depth=1` is a stump.
+    """A CART tree with exact splits, which by default grows until its leaves are pure. `max_depth=1` is a stump.
 
     >>> xor = [[0, 0], [0, 1], [1, 0], [1, 1]]
     >>> DecisionTreeClassifier().fit(xor, ["even", "odd", "odd", "even"]).predict(xor).tolist()
@@ -63,7 +63,7 @@ class DecisionTreeClassifier(DecisionTree, CartClassifier):
 
 
 class DecisionTreeRegressor(DecisionTree, CartRegressor):
-    """An exact tree that lowers the squared error. A leaf holds the weighted mean of its rows' targets.
+    """A CART tree that minimises the squared error. A leaf predicts the weighted mean of its rows' targets.
 
     >>> DecisionTreeRegressor(max_depth=1).fit([[1], [2], [8], [9]], [10, 20, 70, 90]).predict([[0], [6]]).tolist()
     [15.0, 80.0]

@@ -1,10 +1,10 @@
-"""The exact search: every cut of every column, or of some columns drawn for each node.
+"""The exact splitter: it tries every threshold of every sampled column.
 
-A column is judged on the node's non-zeros in it, in order. They are fetched in the cheapest of three ways:
+A scan needs the node's non-zeros in a column, sorted by value. They are gathered in the cheapest of three ways:
 
-- from the column, which is sorted already, by picking out the node's rows;
-- for a full column, by looking up each of the node's rows, and sorting;
-- for all thin columns at once, by reading the node's rows, and sorting. This never meets a column that the node lacks.
+- by filtering the presorted column for the node's rows;
+- for a dense column, by looking up each of the node's rows, and sorting;
+- for all sparse columns at once, by reading the node's rows, and sorting. This skips the node's all-zero columns.
 """
 
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class ExactSplitter(NamedTuple):
     sampler: FeatureSampler
     seed: int
     is_chosen: Array  # For each column.
-    node_of: Array  # For each row, the last node that held it when a whole column was read.
+    node_of: Array  # For each row, the last node that it was marked for, to filter presorted columns.
     keys: Array
     buffer: Array
     buckets: Array
@@ -72,7 +72,7 @@ def exact_splitter(binned: BinnedMatrix, criterion: SplitCriterion, max_features
 def _split_node(
     splitter: ExactSplitter, binned: BinnedMatrix, samples: Array, node_id: int, stats: NodeStats, split: Any
 ) -> None:
-    """If every column drawn is constant in the node, one that varies is drawn in their place."""
+    """If all the sampled columns are constant in the node, sample one more that is not."""
     sampler, seed, found = splitter.sampler, random_at(splitter.seed, node_id), False
     for attempt in range(1 + (sampler.max_features < len(binned.features))):
         if attempt:
@@ -103,7 +103,7 @@ def _split_node(
 def _evaluate(
     criterion: SplitCriterion, binned: BinnedMatrix, stats: NodeStats, keys: Array, col: int, seed: uint64, split: Any
 ) -> bool:
-    """Improve `cut` by the keys of the column `source`, or of several, and say whether any of those columns varies."""
+    """Update `split` from the keys of column `col`, or of many. Returns whether any of them is not constant."""
     found, start = False, 0
     while start < len(keys):
         column, stop = col, len(keys)
@@ -124,13 +124,13 @@ def _evaluate(
 
 @inlined
 def _wins_tie(binned: BinnedMatrix, seed: uint64, column: int, other: int) -> bool:
-    """Ties go by the features' places in X, so that rows of weight 0, which may add columns, change nothing."""
+    """Break ties by the feature's index in X, so that zero-weight rows, which may add columns, change nothing."""
     return bool(random_at(seed, binned.features[column]) > random_at(seed, binned.features[other]))
 
 
 @inlined
 def _gather_column(splitter: ExactSplitter, binned: BinnedMatrix, samples: Array, node_id: int, column: int) -> uint64:
-    """Put the node's keys in one column into `search.keys`, and count them."""
+    """Write the node's sorted keys in one column to `splitter.keys`, and return their number."""
     entries, n_keys = binned.entries[binned.starts[column] : binned.starts[column + 1]], uint64(0)
     if column >= len(binned.dense) or 2 * len(entries) < SORT_COST * len(samples):
         if splitter.node_of[samples[0]] != node_id:
@@ -145,14 +145,14 @@ def _gather_column(splitter: ExactSplitter, binned: BinnedMatrix, samples: Array
     for row in samples:
         splitter.keys[n_keys] = pack_key(bins[row], row)
         n_keys += uint64(bins[row] != zero)
-    if bin_range.end - bin_range.first > 2:  # Or the keys have one slot.
+    if bin_range.end - bin_range.first > 2:  # Otherwise all keys share one bin.
         sort_keys(splitter.keys[:n_keys], splitter.buffer, splitter.buckets)
     return n_keys
 
 
 @inlined
 def _gather_sparse(splitter: ExactSplitter, binned: BinnedMatrix, samples: Array, subset: FeatureSubset) -> uint64:
-    """The same for all the thin columns that were drawn, one after the other."""
+    """As `_gather_column`, for all the sampled sparse columns, one after another."""
     sparse, n_keys = binned.sparse, uint64(0)
     for row in samples:
         for p in range(sparse.indptr[row], sparse.indptr[row + ONE]):

@@ -1,4 +1,4 @@
-"""A tree as text."""
+"""`export_text`: a decision tree or a 1-R rule as text."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,11 +31,11 @@ def export_text(
     show_weights: bool = False,
     show_missing: bool = False,
 ) -> str:
-    """The rules of a fitted tree or `OneRClassifier`, one a line, down to `max_depth` or, if that is None, in full.
+    """The rules of a fitted tree or `OneRClassifier`, one per line, down to `max_depth`. None prints all levels.
 
-    Features have the names given, or those of the data frame in `fit`. Numbers get more than `decimals` digits if they
-    would read as zero or as one another. `show_weights` adds each class's weight to the leaves, and `show_missing` the
-    side that missing values take to the splits.
+    Feature names default to those of the data frame in `fit`. Numbers get more than `decimals` digits if they would
+    print as zero or as one another. `show_weights` adds the class weights to each leaf, and `show_missing` marks the
+    branch that missing values take.
     """
     if not isinstance(decision_tree, DecisionTree | OneRClassifier):
         raise ValueError(
@@ -78,7 +78,7 @@ class _Formatter:
         return f"{value:.{self.decimals}f}" if is_visible else f"{value:.{max(self.decimals, 1)}g}"
 
     def thresholds(self, values: Iterable[float]) -> dict[float, str]:
-        """Those of one column, with the fewest digits that tell them apart."""
+        """Format one column's thresholds with the fewest digits that tell them apart."""
         values = sorted(set(values))
         for decimals in range(self.decimals, self.decimals + _MAX_EXTRA_DIGITS):
             texts = list(map(replace(self, decimals=decimals).number, values))
@@ -87,13 +87,13 @@ class _Formatter:
         return dict(zip(values, texts, strict=True))
 
     def leaf_label(self, weights: Array) -> str:
-        """For each class's weight."""
+        """The predicted class, given the class weights."""
         shown = f"weights: [{', '.join(map(self.number, weights.tolist()))}] " if self.show_weights else ""
         return f"{shown}class: {escaped(self.labels[weights.argmax()])}"
 
 
 def _tree_lines(tree: Tree, fmt: _Formatter, max_depth: int | None, show_missing: bool) -> Iterator[tuple[int, str]]:
-    """Each with its depth."""
+    """Yield (depth, text) for each line."""
     starts, lines, splits = offsets_of(tree.n_leaf_values), list(_preorder(tree, max_depth)), defaultdict(list)
     for node in (node for _, node, is_left in lines if is_left):
         splits[tree.feature[node]].append(float(tree.threshold[node]))
@@ -137,7 +137,7 @@ def _names(parameter: str, given: Any, default: Any, count: int) -> Any:
 
 
 def _preorder(tree: Tree, max_depth: int | None) -> Iterator[tuple[int, int, bool | None]]:
-    """Each line's depth and node, and whether it is the test for the left child, for the right, or None for an end."""
+    """Yield (depth, node, is_left) for each line. `is_left` is None for a leaf or a truncated branch."""
     stack: list[tuple[int, int, bool]] = [(0, 0, True)]
     while stack:
         depth, node, is_left = stack.pop()

@@ -1,4 +1,4 @@
-"""Which columns a node tries, and how it gets at them."""
+"""Sampling `max_features` columns for each node, and choosing the cheapest way to read them."""
 
 from typing import NamedTuple
 
@@ -13,27 +13,28 @@ from fastml.core.memory import Array
 from fastml.trees.binning import BinnedMatrix, bin_at
 from fastml.trees.radix_sort import signed
 
-# Costs, in entries read: to begin on a row, to begin on a column, and to sort an entry.
+# Rough costs, in entries read, of starting on a row, starting on a column, and sorting an entry.
 _ROW_COST, _COLUMN_COST, SORT_COST = 12, 24, 6
+# Up to this many columns are always sampled exactly. A heuristic: hashing a few would vary their number too much.
 _MAX_ALWAYS_LISTED = 64
 _HASH_RANGE = uint64(2**32)
 
 
 class FeatureSampler(NamedTuple):
     max_features: int
-    shuffled: Array  # All columns.
-    chosen: Array  # Those of the last draw.
+    shuffled: Array  # A permutation of all columns, for partial Fisher-Yates shuffles.
+    chosen: Array  # The latest sample.
 
 
 class FeatureSubset(NamedTuple):
-    """The columns are listed, unless that would cost more than the node's non-zeros. Then each has a lot of its own."""
+    """The sampled columns: a list or, if that would cost more than the node's non-zeros, a Bernoulli sample by hash."""
 
     is_listed: bool
-    by_rows: bool  # Whether the thin ones are cheapest to fetch together, from the node's rows.
-    n_candidates: int  # To go through: in the list or, without one, in the table.
-    multiplier: uint64  # A lot is a hash of the column with these two numbers,
+    by_rows: bool  # Whether the sparse columns are cheapest to read together, from the node's rows.
+    n_candidates: int  # The columns to loop over, in the list or else in the matrix.
+    multiplier: uint64  # A column is sampled if its multiply-add-shift hash is below `cutoff`.
     offset: uint64
-    cutoff: uint64  # and wins if it is below this.
+    cutoff: uint64
 
 
 def feature_sampler(n_columns: int, max_features: int) -> FeatureSampler:
@@ -42,7 +43,7 @@ def feature_sampler(n_columns: int, max_features: int) -> FeatureSampler:
 
 @inlined
 def random_at(seed: uint64 | int, step: uint64 | int) -> uint64:
-    """The random number of a node or a column, which count from 0. Negative steps give seeds."""
+    """The random number of node or column `step`. Negative steps derive further seeds."""
     return random_bits(seed, uint64(step) + ONE)
 
 
@@ -76,7 +77,7 @@ def sample_features(sampler: FeatureSampler, binned: BinnedMatrix, n_rows: int, 
 
 @inlined
 def sample_nonconstant(sampler: FeatureSampler, binned: BinnedMatrix, samples: Array, seed: uint64) -> FeatureSubset:
-    """One of the columns in which the members differ, with equal chances. Columns that they all lack are never met."""
+    """Sample uniformly one column that is not constant in the node, without visiting its all-zero columns."""
     sparse, first, n_dense, seed = binned.sparse, samples[0], len(binned.dense), random_at(seed, -3)
     best, n_found = uint64(0), 0
     for i in range(n_dense + signed(sparse.indptr[first + ONE] - sparse.indptr[first])):
@@ -107,5 +108,5 @@ def _cost_by_rows(binned: BinnedMatrix, n_rows: int, fraction: float) -> float:
 
 @inlined
 def _cost_by_column(binned: BinnedMatrix, column: uint32) -> float:
-    """A full column counts for nothing, because it is fetched on its own either way."""
+    """A dense column costs nothing here, because it is read on its own either way."""
     return (column >= len(binned.dense)) * (_COLUMN_COST + float(binned.starts[column + ONE] - binned.starts[column]))

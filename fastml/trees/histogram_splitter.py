@@ -1,7 +1,7 @@
-"""The search for boosting: the cut, among those of a histogram, whose Newton steps gain most.
+"""The histogram splitter for gradient boosting, with second-order gains (Chen and Guestrin 2016; Ke et al. 2017).
 
-Rows whose slopes add up to -G and whose curvatures to H take the step G / (H + λ), which lowers the loss by about half
-of G² / (H + λ). Of two children, only the smaller is summed. The other's histogram is the rest of their parent's.
+A leaf whose negative gradients sum to G and whose Hessians sum to H takes the Newton step G / (H + λ), which lowers the
+loss by about ½·G² / (H + λ). Only the smaller child's histogram is built. The larger's is found by subtraction.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -22,12 +22,12 @@ _Sums: TypeAlias = tuple[float, float, float]
 
 
 class HistogramSplitter(NamedTuple):
-    """It serves one tree after another. A node's weight is H, and its value the step."""
+    """One splitter is reused for many trees. A node's weight is H, and its value the Newton step."""
 
     pool: HistogramPool
     l2: float  # λ
     owners: Array  # The node that each histogram belongs to.
-    assigned: Array  # The newest nodes' histograms, and which of the two inherited its parent's.
+    assigned: Array  # The histograms of the two newest nodes, and then the side that reuses its parent's.
     n_parts: int
 
     def set_gradients(self, gradients: Array, hessians: Array) -> None:
@@ -73,7 +73,7 @@ def histogram_splitter(pool: HistogramPool, l2: float) -> HistogramSplitter:
 
 @inlined
 def _init_newest(splitter: HistogramSplitter, state: BuilderState) -> None:
-    """Set their weights and values, and close those whose rows all have the same terms."""
+    """Set the new nodes' weights and values. One whose rows all have equal gradients and Hessians becomes a leaf."""
     first, last = newest_nodes(state)
     stats, nodes, larger = splitter.pool.stats, state.nodes, _larger_side(state)
     g = h = 0.0
@@ -107,7 +107,7 @@ def _larger_side(state: BuilderState) -> int:
 
 @inlined
 def _assign_histograms(splitter: HistogramSplitter, state: BuilderState) -> int:
-    """Fill `chosen`. If too few are free, the leaf that gains least loses its own, and both its children are summed."""
+    """Fill `assigned`. A full pool evicts the leaf that gains least, whose children must then both be built."""
     first, last = newest_nodes(state)
     nodes, owners, reused = state.nodes, splitter.owners, _NONE
     for hist in range(len(owners)):
@@ -132,7 +132,7 @@ def _assign_histograms(splitter: HistogramSplitter, state: BuilderState) -> int:
 
 @inlined
 def _scan(splitter: HistogramSplitter, state: BuilderState, node: Any, hist: int, part: int, split: Any) -> None:
-    """Put the best cut of a part's live columns into `cut`, and drop those that are no longer live."""
+    """Write the best split among a part's active columns to `split`, and drop the columns that became inactive."""
     pool, limits = splitter.pool, state.limits
     sums, active = pool.sums[hist], pool.active[hist, pool.parts.bounds[part] :]
     total = node.value * (node.weight + splitter.l2), node.weight, float(node.stop - node.start)
@@ -145,7 +145,7 @@ def _scan(splitter: HistogramSplitter, state: BuilderState, node: Any, hist: int
         active[n_active], n_active, n_active_bins = column, n_active + 1, n_active_bins + signed(bins.end - bins.first)
         has_missing = bins.missing < bins.end and sums[bins.missing, COUNT] > 0
         for missing_left in range(1 + has_missing):
-            # The bar only saves work. Gains alone decide, as they do between parts, so threads change nothing.
+            # This bound only saves work. Gains alone decide, as between parts, so threads change nothing.
             to_beat = (parent_score + max(split.gain, 0.0)) * _ALMOST_ONE - _TINY
             score, low, n_left = _best_threshold(sums, bins, total, missing_left, splitter.l2, limits, to_beat)
             if n_left and max(score - parent_score, 0.0) > split.gain:
@@ -159,7 +159,7 @@ def _scan(splitter: HistogramSplitter, state: BuilderState, node: Any, hist: int
 
 @inlined
 def _fill_zero_bin(sums: Array, bins: Any, total: _Sums) -> float:
-    """Zeros have what the other slots leave of the node's total. Returns their number."""
+    """Give the zero bin what the other bins leave of the node's total, and return its count."""
     g, h, count = total
     for bin_id in range(bins.first, bins.end):
         g, h, count = g - sums[bin_id, NEG_GRAD], h - sums[bin_id, HESSIAN], count - sums[bin_id, COUNT]
@@ -173,7 +173,7 @@ def _fill_zero_bin(sums: Array, bins: Any, total: _Sums) -> float:
 def _best_threshold(
     sums: Array, bins: Any, total: _Sums, missing_left: int, l2: float, limits: TreeLimits, to_beat: float
 ) -> tuple[float, uint64, float]:
-    """The greatest Σ G² / (H + λ) over two sides, the left one's last slot, and its size, or 0 if not over `bar`."""
+    """The best Σ G² / (H + λ) over both sides, the last left bin, and the left count: 0 if none beats `to_beat`."""
     g = h = count = 0.0
     if missing_left:
         g, h, count = sums[bins.missing, NEG_GRAD], sums[bins.missing, HESSIAN], sums[bins.missing, COUNT]
@@ -182,7 +182,7 @@ def _best_threshold(
         g, h, count = g + sums[bin_id, NEG_GRAD], h + sums[bin_id, HESSIAN], count + sums[bin_id, COUNT]
         g_right, h_right = total[NEG_GRAD] - g, total[HESSIAN] - h
         left, right = h + l2, h_right + l2
-        score = g * g * right + g_right * g_right * left  # Over left * right.
+        score = g * g * right + g_right * g_right * left  # The division is put off until it is needed.
         is_large = min(count, total[COUNT] - count) >= limits.min_samples_leaf
         if not (is_large & (score > _ALMOST_ONE * best * left * right)):
             continue

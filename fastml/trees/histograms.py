@@ -1,7 +1,7 @@
-"""Sums of the rows' terms by slot, for the leaves of a growing tree.
+"""Histograms of gradients, Hessians and counts for the leaves of a growing tree.
 
-A histogram covers only its live columns: those with enough non-zeros in the node to fill a leaf. So a node costs its
-non-zeros, and not the table's width.
+A histogram covers only its active columns: those with at least `min_samples_leaf` non-zeros in the node. A node thus
+costs its non-zeros, not the number of features.
 """
 
 from typing import NamedTuple
@@ -18,27 +18,27 @@ from fastml.core.threads import cut, parallel_map
 from fastml.trees.binning import BinnedMatrix, to_binned_csr
 from fastml.trees.radix_sort import signed
 
-# A row's terms, and a slot's sums, are one vector. Its last lane is unused.
+# The statistics of a row, and their sums in a bin, are one SIMD vector. Its last element is padding.
 NEG_GRAD, HESSIAN, COUNT = range(3)
 _VECTOR, _WIDTH = (0, 0, 0, 0), uint64(4)
 _MAX_POOL_BYTES, _MAX_HISTOGRAMS = 2**28, 256
 _MIN_PART_ENTRIES, _MIN_PART_ENTRIES_PER_ROW = 2**19, 4
 _CACHED_ENTRIES, _ROWS_AHEAD, _LINES_AHEAD = 2**20, uint64(8), 3
-BIN_COST = 8  # Clearing, subtracting and scanning a slot, in entries added.
+BIN_COST = 8  # The rough cost of clearing, subtracting and scanning a bin, in entries accumulated.
 
 
 class ColumnParts(NamedTuple):
-    """The table cut into runs of columns for threads, each stored row by row."""
+    """The matrix divided into column ranges for threads, each in CSR form."""
 
     bounds: Array  # Part k has the columns from bounds[k] to bounds[k + 1].
-    indptr: Array  # One for each part, all into `slots`.
+    indptr: Array  # One for each part, all into `bins`.
     bins: Array
 
 
 def partition_columns(binned: BinnedMatrix, n_threads: int) -> ColumnParts:
-    """Each slot is summed in the order of the rows, so the number of parts changes no result."""
+    """Each bin is summed in row order, so the number of parts changes no result."""
     max_parts = len(binned.entries) // max(_MIN_PART_ENTRIES, _MIN_PART_ENTRIES_PER_ROW * binned.n_rows)
-    # A typical split sums a small share of the rows, but scans most of the slots.
+    # A typical split accumulates a small fraction of the rows, but scans most of the bins.
     work = binned.starts.astype(np.int64) // 8 + BIN_COST * np.append(binned.ranges["first"], len(binned.bin_min))
     runs = cut(work, int(work[-1]) // max(min(n_threads, max_parts), 1) + 1)
     starts, entries = binned.starts, binned.entries
@@ -50,15 +50,15 @@ def partition_columns(binned: BinnedMatrix, n_threads: int) -> ColumnParts:
 
 class HistogramPool(NamedTuple):
     parts: ColumnParts
-    stats: Array  # Of the shape (rows, lanes).
-    sums: Array  # (histograms, slots, lanes)
+    stats: Array  # (rows, 4)
+    sums: Array  # (histograms, bins, 4)
     active: Array  # (histograms, columns). Each part's list begins at its first column.
     n_active: Array  # (histograms, parts)
-    n_active_bins: Array  # The same.
+    n_active_bins: Array  # (histograms, parts)
 
 
 def histogram_pool(binned: BinnedMatrix, parts: ColumnParts, max_leaf_nodes: int) -> HistogramPool:
-    """Room for a histogram for each leaf, within reason."""
+    """Allocate a histogram for each leaf, up to the memory limit."""
     n_bins, n_parts = len(binned.bin_min), len(parts.indptr)
     affordable = _MAX_POOL_BYTES // (8 * len(_VECTOR) * max(n_bins, 1))
     size = max(2, min(max_leaf_nodes or _MAX_HISTOGRAMS, _MAX_HISTOGRAMS, affordable))
@@ -71,7 +71,7 @@ def histogram_pool(binned: BinnedMatrix, parts: ColumnParts, max_leaf_nodes: int
 
 @inlined
 def fill_histogram(pool: HistogramPool, hist: int, parent: int, part: int, ranges: Array, samples: Array) -> None:
-    """Sum some rows into the histogram `own`. Its live columns are those of the histogram `parent`, or all if -1."""
+    """Accumulate `samples` into histogram `hist`. Its active columns are those of `parent`, or all if that is -1."""
     parts, sums = pool.parts, pool.sums[hist]
     first = parts.bounds[part]
     pool.n_active[hist, part] = pool.n_active[parent, part] if parent >= 0 else parts.bounds[part + 1] - first
@@ -98,7 +98,7 @@ def fill_histogram(pool: HistogramPool, hist: int, parent: int, part: int, range
 
 @inlined
 def subtract_sibling(pool: HistogramPool, hist: int, sibling: int, part: int, ranges: Array) -> None:
-    """Turn a parent's histogram, `own`, into that of the child whose sibling's is `other`."""
+    """Turn the parent's histogram `hist` into one child's, by subtracting the other child's."""
     sums, sibling_sums, first = pool.sums[hist], pool.sums[sibling], pool.parts.bounds[part]
     for column in pool.active[hist, first : first + pool.n_active[hist, part]]:
         for bin_id in range(ranges[column].first, ranges[column].end):

@@ -1,4 +1,4 @@
-"""1-R: a rule from the values of a single column to the classes."""
+"""1-R (Holte 1993): a classifier that predicts from a single column."""
 
 import math
 from numbers import Real
@@ -21,22 +21,24 @@ from fastml.trees.base import class_targets
 from fastml.trees.binning import bin_matrix, split_threshold
 from fastml.trees.one_r_buckets import OneRProblem, best_rule
 
+# The smallest automatic bucket is Weka's default for 1-R. A categorical column counts as an identifier if it has more
+# than this many distinct values per row, a heuristic.
 _MIN_AUTO_BUCKET, _IDENTIFIER_RATIO = 6, 0.5
 
 
 class OneRClassifier(RowEstimator, Classifier):
-    """Predicts from the one column whose rule errs least. Columns may hold numbers or categories, and empty cells.
+    """Predicts from the one column with the lowest training error. It takes numbers, categories and missing values.
 
     Args:
-        min_bucket_size: The rows that the commonest class of a range of numbers must have. "auto" is the square
-            root of the rows. A column of categories, or of a few numbers that repeat, has a rule for each value.
-        n_jobs: Threads. None is every core. The result does not depend on it.
+        min_bucket_size: The minimum number of rows of the majority class in a numeric bucket. "auto" is the square
+            root of the number of rows. Categories, and a few numbers that repeat, get a bucket for each value.
+        n_jobs: The number of threads. None uses every core. The result does not depend on it.
 
     Attributes:
-        feature_: The column's position.
-        thresholds_: For numbers, the upper end of each range but the last.
+        feature_: The column's index.
+        thresholds_: For numbers, the upper bound of each bucket but the last.
         categories_: For categories, the values. Otherwise None.
-        rule_: The class for each range or value, then for an empty cell, and last for a value never seen.
+        rule_: The class for each bucket, then for a missing value, and last for an unseen category.
 
     >>> days = {"sky": ["sun", "sun", "rain", "rain"], "wind": [3, 9, 3, 9]}
     >>> model = OneRClassifier().fit(days, ["walk", "walk", "read", "read"])
@@ -60,13 +62,13 @@ class OneRClassifier(RowEstimator, Classifier):
         codes, weights, classes, _ = class_targets(y, sample_weight, rows.n_rows)
         if not weights.all():
             rows, codes, weights = rows.only(weights > 0), codes[weights > 0], weights[weights > 0]
-        # Buckets are measured in rows. Whole weights from 1 are numbers of copies, and any others only have ratios.
+        # Bucket sizes count rows. Integer weights with a minimum of 1 are frequencies; others are scaled to mean 1.
         frequencies = weights if weights.min() == 1 and not (weights % 1).any() else weights / weights.mean()
         identifiers = [j for j, values in categories.items() if _is_identifier(values, frequencies.sum(), len(classes))]
         feature, thresholds = self._best_feature(rows, codes, frequencies, list(categories), identifiers)
         values = categories.get(feature)
         thresholds = thresholds if values is None else np.arange(len(values) - 1) + 1.5
-        check_fits(24 * len(thresholds) * len(classes), "The rule", "Drop the columns that name their rows.")
+        check_fits(24 * len(thresholds) * len(classes), "The rule", "Drop the identifier columns.")
         counts = np.zeros((len(thresholds) + 3, len(classes)))
         index = _rule_index(_column(rows, feature), thresholds)
         count_cells(np.array([index, codes], np.int32), (0, 1), weights, counts)
@@ -75,7 +77,7 @@ class OneRClassifier(RowEstimator, Classifier):
         return self
 
     def predict_proba(self, X: Any) -> Array:
-        """The classes' shares among the training rows in the same range or, if there were none, among all."""
+        """The class proportions in each row's bucket, or overall if the bucket had no training rows."""
         self._check_fitted()
         if self.categories_ is None and holds_only_numbers(X):
             numbers = _column(self._matching_rows(X), self.feature_)
@@ -87,7 +89,7 @@ class OneRClassifier(RowEstimator, Classifier):
         return self._proba[_rule_index(numbers, self.thresholds_, has_codes=self.categories_ is not None)]
 
     def predict(self, X: Any) -> Array:
-        """The class that the rule names."""
+        """The majority class of each row's bucket."""
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
 
@@ -97,13 +99,13 @@ class OneRClassifier(RowEstimator, Classifier):
         binned, totals = bin_matrix(rows, self._n_threads), np.bincount(codes, weights)
         if not len(binned.features):
             return 0, np.zeros(0)
-        # Among many rows, small buckets fit so much noise that any column of measurements would win.
+        # With many rows, small buckets overfit so much that any continuous column would win.
         auto = min(max(_MIN_AUTO_BUCKET, math.sqrt(totals.sum())), totals.sum() / (2 * np.count_nonzero(totals)))
         min_size = float(auto if self.min_bucket_size == "auto" else self.min_bucket_size)
         problem = OneRProblem(binned, codes, weights, totals, min_size, np.isin(binned.features, nominal))
         column, firsts = best_rule(problem, np.isin(binned.features, identifiers), self._n_threads)
         feature = int(binned.features[column])
-        # Zero has a slot even if no row is zero, and must not then pull a threshold towards itself.
+        # Zero has a bin even if no row is zero, and must then not attract a threshold.
         unused = -1 if (_column(rows, feature) == 0).any() else binned.ranges[column]["zero"]
         with np.errstate(over="ignore"):
             thresholds = [split_threshold(binned, b - 1 - (b - 1 == unused), b) for b in firsts[1:].tolist()]
@@ -136,7 +138,7 @@ class OneRClassifier(RowEstimator, Classifier):
 
 
 def _is_identifier(values: list[Any], n_rows: float, n_classes: int) -> bool:
-    """A column of names or IDs makes no mistakes in training, and knows nothing of new rows."""
+    """A column of names or IDs has no training error, but does not generalise."""
     return len(values) > max(_IDENTIFIER_RATIO * n_rows, 2 * n_classes)
 
 
@@ -145,7 +147,7 @@ def _is_numeric(column: Categories) -> bool:
 
 
 def _as_floats(column: Categories, categories: list[Any] | None) -> Array:
-    """NaN for an empty cell. Categories are numbered from 1, and an unknown one is 0."""
+    """NaN for a missing value. Categories are numbered from 1, and an unknown one is 0."""
     if categories is None:
         return np.array([*column.values, None], np.float64)[column.codes]
     codes = column.among(categories)
@@ -161,6 +163,6 @@ def _column(rows: Rows, feature: int) -> Array:
 
 
 def _rule_index(numbers: Array, thresholds: Array, *, has_codes: bool = False) -> Array:
-    """Each number's line of the rule."""
+    """Each value's position in `rule_`."""
     index = np.where(np.isnan(numbers), len(thresholds) + 1, np.searchsorted(thresholds, numbers))
     return np.where(has_codes & (numbers == 0), len(thresholds) + 2, index)

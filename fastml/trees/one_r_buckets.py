@@ -1,4 +1,4 @@
-"""Cutting each column into runs of values that name one class, as 1-R does (Holte 1993)."""
+"""The discretisation of 1-R: each column is divided into buckets of values that predict one class (Holte 1993)."""
 
 from typing import NamedTuple
 
@@ -12,9 +12,11 @@ from fastml.core.threads import cut, parallel_map
 from fastml.trees.binning import BinnedMatrix
 from fastml.trees.radix_sort import key_bin, key_row
 
-_MAX_DISCRETE_VALUES = 32  # A column with no more values than this, which repeat, has a rule for each.
+# A column with at most this many distinct values, which repeat, gets a bucket for each. A heuristic: it takes small
+# integer codes for categories without letting a continuous column overfit.
+_MAX_DISCRETE_VALUES = 32
 _WORK_PER_CALL = 2**22
-_PREFETCH_DISTANCE = uint64(24)  # In the order of a column's values, each of many rows misses the cache.
+_PREFETCH_DISTANCE = uint64(24)  # Rows are visited in order of value, so each access misses the cache.
 
 
 class OneRProblem(NamedTuple):
@@ -22,12 +24,12 @@ class OneRProblem(NamedTuple):
     codes: Array
     weights: Array
     totals: Array  # Each class's weight.
-    min_size: float  # The weight that a bucket's commonest class must reach.
-    is_nominal: Array  # For each column, whether it must have a rule for each value.
+    min_size: float  # The weight that a bucket's majority class must reach.
+    is_nominal: Array  # For each column, whether every value gets its own bucket.
 
 
 def best_rule(problem: OneRProblem, is_identifier: Array, n_threads: int) -> tuple[int, Array]:
-    """The column whose rule is right on the most weight, the first in X of equals, and its buckets' first slots."""
+    """The column with the best training accuracy, and the first bin of each bucket. Ties go to the first in X."""
     binned, n_classes = problem.binned, len(problem.totals)
     correct, is_start = np.empty(len(binned.features)), np.zeros(len(binned.bin_min), np.bool_)
 
@@ -44,7 +46,7 @@ def best_rule(problem: OneRProblem, is_identifier: Array, n_threads: int) -> tup
 
 @kernel
 def _fill_buckets(problem: OneRProblem, first: int, last: int, scratch: Array, correct: Array, is_start: Array) -> None:
-    """A bucket takes values until its commonest class has `least`, and then for as long as they favour that class."""
+    """A bucket grows until its majority class weighs `min_size`, and then while values favour that class."""
     binned, zeros, value, bucket = problem.binned, scratch[0], scratch[1], scratch[2]
     for c in range(first, last):
         bins, p, stop = binned.ranges[c], binned.starts[c], binned.starts[c + 1]
@@ -64,7 +66,7 @@ def _fill_buckets(problem: OneRProblem, first: int, last: int, scratch: Array, c
                 value[problem.codes[row]] += problem.weights[row]
                 p += uint64(1)
             majority, value_majority = _argmax(bucket), _argmax(value)
-            if value[value_majority] <= 1e-12 * problem.totals[value_majority]:  # No row is zero here.
+            if value[value_majority] <= 1e-12 * problem.totals[value_majority]:  # The zero bin may be empty.
                 continue
             is_full = bucket[majority] >= min_size and value[majority] < value[value_majority]
             if is_full or bin_id == bins.missing or bucket[majority] == 0:
@@ -77,7 +79,7 @@ def _fill_buckets(problem: OneRProblem, first: int, last: int, scratch: Array, c
 
 @inlined
 def _weigh_zeros(problem: OneRProblem, start: uint64, stop: uint64, zeros: Array) -> float:
-    """Leave each class's weight among the zeros of a column, and return the weight of its other rows."""
+    """Write the class weights of a column's zeros to `zeros`, and return the weight of its non-zeros."""
     stored = 0.0
     for k in range(len(zeros)):
         zeros[k] = problem.totals[k]

@@ -1,4 +1,4 @@
-"""Prediction: any number of trees, packed for walking. A sparse row costs its non-zeros and its paths."""
+"""Prediction from any number of trees, packed into flat arrays. A sparse row costs its non-zeros plus its paths."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,26 +14,26 @@ from fastml.core.threads import checkpoint, parallel_map
 from fastml.trees.radix_sort import signed
 from fastml.trees.tree import LEAF, Tree
 
-# `right` counts from the node itself. `test` is twice the feature's place among those in use, plus 1 if missing values
-# go left. In a leaf both are 0, and the threshold is NaN, so that nothing goes left.
+# `right` is the offset to the right child. `test` is twice the feature's index in `used`, plus 1 if missing values
+# go left. In a leaf both are 0 and the threshold is NaN, so that no row goes left.
 _PACKED_NODE = np.dtype([("threshold", float), ("test", uint32), ("right", uint32)], align=True)
 _PATHS_PER_BLOCK, _MAX_BLOCK_ROWS = 2**17, 2**12
 _MAX_NODES = 2**32 - 1
-_MAX_DIRECT_FEATURE = 2**17  # Features below this may have a cell each, which is three times as fast as hashing.
+_MAX_DIRECT_FEATURE = 2**17  # Up to here a direct lookup table is used, three times as fast as hashing.
 
 
 class ForestArrays(NamedTuple):
-    nodes: Array  # _STEP
+    nodes: Array  # _PACKED_NODE
     roots: Array
-    used: Array  # The features that some tree tests, and then a number that is no feature.
-    lookup: Array  # A table of places in `used`. Its free cells name the last.
-    starts: Array  # Node i holds the pairs from starts[i] to starts[i + 1].
+    used: Array  # The features that any tree tests, sorted, and then a sentinel.
+    lookup: Array  # A direct or hashed table from feature to index in `used`. Empty cells point to the sentinel.
+    starts: Array  # Node i has the (output, value) pairs from starts[i] to starts[i + 1].
     leaf_outputs: Array
     leaf_values: Array
 
 
 class PackedForest:
-    """It has copies of the trees' arrays, so nothing done to those later can make a kernel stray."""
+    """It copies the trees' arrays, so that editing `tree_` cannot make a kernel read out of bounds."""
 
     def __init__(self, trees: Sequence[Tree]) -> None:
         def joined(name: str) -> Array:
@@ -43,7 +43,7 @@ class PackedForest:
         if roots[-1] > _MAX_NODES:
             raise ValueError(f"A model may have {_MAX_NODES:,} nodes at most. Grow fewer or smaller trees.")
         tested = joined("feature").view(uint32)
-        tested.sort()  # The leaves' mark comes last.
+        tested.sort()  # As unsigned, the leaves' UNDEFINED sorts last and becomes the sentinel.
         used, nodes = tested[np.append(tested[1:] != tested[:-1], True)], np.empty(int(roots[-1]), _PACKED_NODE)
         n_cells, highest = 2 ** (4 * len(used) + 1024).bit_length(), int(used[:-1].max(initial=0))
         lookup = np.full(max(n_cells, highest + 2) if highest < _MAX_DIRECT_FEATURE else n_cells, len(used) - 1, uint32)
@@ -54,7 +54,7 @@ class PackedForest:
         self._arrays, self.n_outputs = (nodes, roots[:-1], used, lookup, *leaves), trees[0].n_outputs
 
     def apply(self, rows: Rows, n_threads: int) -> Array:
-        """For each row and each tree, the node where the row ends."""
+        """The leaf that each row reaches in each tree."""
         trees = self._read_only()
         check_fits(8 * rows.n_rows * len(trees.roots), "The leaves of X", "Pass fewer rows at a time.")
         found = np.empty((rows.n_rows, len(trees.roots)), np.intp)
@@ -66,7 +66,7 @@ class PackedForest:
         return found
 
     def predict_sum(self, rows: Rows, n_threads: int, samples: Array | None = None) -> Array:
-        """For each row, or each of some `members`, the sum over the trees of what its leaves hold."""
+        """The sum of the trees' leaf values for each row, or only for the rows `samples`."""
         trees, samples = self._read_only(), np.arange(rows.n_rows) if samples is None else samples
         check_fits(8 * len(samples) * self.n_outputs, "The scores of X", "Pass fewer rows at a time.")
         sums = np.zeros((len(samples), self.n_outputs))
@@ -74,11 +74,11 @@ class PackedForest:
         return sums
 
     def _read_only(self) -> ForestArrays:
-        return ForestArrays(*map(read_only, self._arrays))  # Here, because copying and pickling lose the flag.
+        return ForestArrays(*map(read_only, self._arrays))  # Copying and pickling lose the flag.
 
 
 def _traverse(trees: ForestArrays, rows: Rows, samples: Array, n_threads: int, consume: Callable[..., None]) -> None:
-    """Call `use` with each block of the members and its leaves, which have the shape (trees, rows)."""
+    """Call `consume(block, leaves)` for each slice of `samples`. `leaves` has the shape (trees, rows)."""
     size = min(_MAX_BLOCK_ROWS, _PATHS_PER_BLOCK // len(trees.roots) + 1)
     starts = range(0, len(samples), size)
 
@@ -99,13 +99,13 @@ def _traverse(trees: ForestArrays, rows: Rows, samples: Array, n_threads: int, c
 
 @inlined
 def _is_direct(used: Array, lookup: Array) -> bool:
-    """Whether the table has a cell for every feature up to the highest in use, and one for the rest."""
+    """Whether `lookup` has a cell for every feature up to the highest in use, and one for all others."""
     return len(used) == 1 or used[-2] < len(lookup) - 1
 
 
 @inlined
 def _probe(used: Array, lookup: Array, is_direct: bool, feature: uint32) -> uint64:
-    """The cell that has the feature, or the free one where it would go."""
+    """The feature's cell in `lookup`, or the empty cell where it would go."""
     mask, unused = uint64(len(lookup) - 1), uint32(len(used) - 1)
     if is_direct:
         return min(uint64(feature), mask)
@@ -134,7 +134,7 @@ def _pack(tree: Tree, used: Array, lookup: Array, nodes: Array) -> None:
 
 @kernel
 def _traverse_csr(trees: ForestArrays, rows: Csr, samples: Array, values: Array, written: Array, leaves: Array) -> None:
-    """Each row is spread out over `values`, which are zero before and after, once for all trees."""
+    """Each row is scattered into `values` once for all trees. `values` is zero before and after."""
     nodes, unused, is_direct = trees.nodes, uint32(len(values) - 1), _is_direct(trees.used, trees.lookup)
     for i, row in enumerate(samples):
         n_written = uint64(0)
@@ -144,7 +144,7 @@ def _traverse_csr(trees: ForestArrays, rows: Csr, samples: Array, values: Array,
             n_written += uint64(index != unused)
         for tree, node in enumerate(trees.roots):
             while nodes[node].right:
-                # Zeros nearly always go left. This inner loop lets the CPU guess so, and run ahead.
+                # Zeros nearly always go left. A loop of its own makes that branch predictable.
                 while values[nodes[node].test >> ONE] <= nodes[node].threshold:
                     node += ONE
                 node += nodes[node].right

@@ -1,4 +1,4 @@
-"""A slot and a row as one number, so that sorting the numbers sorts the rows by slot."""
+"""Radix sort of keys. A key packs a bin and a row into a uint64, so sorting keys orders the rows by bin."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,7 +34,7 @@ def key_row(key: uint64) -> uint64:
 
 @kernel
 def sort_keys(keys: Array, buffer: Array, buckets: Array) -> None:
-    """Sort keys whose rows already rise: a radix sort on just those bits in which the slots differ."""
+    """Sort keys whose rows already ascend: an LSD radix sort on only the bits in which their bins differ."""
     n_keys = uint64(len(keys))
     if n_keys <= _MAX_INSERTION_SORT:
         for i in range(ONE, n_keys):

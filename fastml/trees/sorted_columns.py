@@ -1,4 +1,4 @@
-"""The non-zeros of a matrix column by column, each in rising order of value."""
+"""Presorting: the non-zeros of a matrix in CSC form, with each column in ascending order of value."""
 
 from typing import NamedTuple
 
@@ -12,8 +12,9 @@ from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows, column, csr_rows, row_blo
 from fastml.core.threads import cut, parallel_map
 from fastml.trees.radix_sort import RADIX_SIZE, key_bin, key_row, pack_key, sort_keys
 
-_MIN_DENSE_FRACTION = 0.25  # A column with non-zeros in this share of the rows is "full", and any other "thin".
-_MAX_ENTRIES = 2**30  # With two more slots for each column, slots then fit in 32 bits.
+# A column with at least this fraction of non-zeros is stored densely. A heuristic that trades memory for fast lookups.
+_MIN_DENSE_FRACTION = 0.25
+_MAX_ENTRIES = 2**30  # With two extra bins for each column, bin numbers then fit in 32 bits.
 _BYTES_PER_ENTRY = 40
 _SIGN = uint64(2**63)
 
@@ -22,7 +23,7 @@ class SortedColumns(NamedTuple):
     """Column c is the feature `features[c]`, and has the entries from `starts[c]` to `starts[c + 1]`."""
 
     features: Array
-    n_dense: int  # The full columns come first.
+    n_dense: int  # The dense columns come first.
     starts: Array  # uint64
     rows: Array  # uint64
     values: Array  # float64. A missing value is infinite, so it comes last.
@@ -32,7 +33,7 @@ class SortedColumns(NamedTuple):
 def sorted_columns(rows: Rows, min_entries: int, n_threads: int) -> SortedColumns:
     """The columns that have at least `least_entries` non-zeros."""
     features = None
-    if isinstance(rows, Csr) and rows.n_columns > len(rows.data):  # Even one number for each column would be too much.
+    if isinstance(rows, Csr) and rows.n_columns > len(rows.data):  # Avoid arrays as wide as a hashed X.
         features, indices = np.unique(rows.indices, return_inverse=True)
         rows = csr_rows(rows.indptr, indices.astype(np.uint32), rows.data, len(features))
     blocks, counts = row_blocks(rows), np.zeros(rows.n_columns, np.int64)
@@ -78,7 +79,7 @@ def _count_entries(rows: Rows, first: int, last: int, counts: Array) -> None:
 
 @kernel
 def _transpose(rows: Rows, first: int, last: int, cursors: Array, columns: SortedColumns) -> None:
-    """`places` says where each column's next entry goes: past the end, if the column is not kept."""
+    """`cursors` has the position of each column's next entry, which is out of range for a dropped column."""
     for i in range(first, last):
         start, stop = span(rows, i)
         for p in range(start, stop):
@@ -91,13 +92,13 @@ def _transpose(rows: Rows, first: int, last: int, cursors: Array, columns: Sorte
 
 @inlined
 def _sortable_bits(bits: uint64) -> uint64:
-    """The bits of a float as a whole number that sorts as the float does."""
+    """Map the bits of a float to an unsigned integer with the same order."""
     return uint64(0) - bits if bits & _SIGN else bits | _SIGN
 
 
 @kernel
 def _sort_columns(columns: SortedColumns, first: int, last: int, bits: Array, scratch: Array, buckets: Array) -> None:
-    """Sort by the low half of the values' `bits` and then, keeping that order among equals, by the high half."""
+    """Sort each column in two stable passes: by the low 32 bits of its values, and then by the high 32."""
     for c in range(first, last):
         start, n_entries = columns.starts[c], columns.starts[c + 1] - columns.starts[c]
         by_low, by_high, buffer = scratch[0, :n_entries], scratch[1, :n_entries], scratch[2]

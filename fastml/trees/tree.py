@@ -1,4 +1,4 @@
-"""A fitted tree, and trees in a model file."""
+"""The arrays of a fitted tree, and their form in the model file."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -27,14 +27,14 @@ _LEAF_ARRAYS = {"outputs": np.int32, "amounts": np.float64}
 class Tree(NamedTuple):
     """Nodes in preorder, so that a left child follows its parent. A row goes left if X[feature] ≤ threshold.
 
-    A leaf holds `n_amounts` pairs of an output and an amount, such as each class that it saw and its share.
+    Leaf values are sparse: a leaf has `n_leaf_values` (output, value) pairs, such as its classes and their proportions.
     """
 
-    children_right: Array  # LEAF in a leaf,
-    feature: Array  # where this and the threshold are UNDEFINED.
+    children_right: Array  # In a leaf this is LEAF, and the feature and threshold are UNDEFINED.
+    feature: Array
     threshold: Array
     missing_go_to_left: Array
-    gain: Array  # By how much the split lowered the impurity times the weight.
+    gain: Array  # The split's decrease in impurity × weight.
     n_node_samples: Array
     weighted_n_node_samples: Array
     n_leaf_values: Array
@@ -81,28 +81,28 @@ class Tree(NamedTuple):
         return values[:, None]
 
     def with_leaf_values(self, values: Array, outputs: Array | int, n_outputs: int, counts: Array | int = 1) -> "Tree":
-        """The same splits, with `counts` new pairs in each leaf."""
+        """The same splits, with `counts` new (output, value) pairs in each leaf."""
         n_values = np.zeros(self.node_count, np.int32)
         n_values[self.is_leaf] = counts
         outputs = np.full(len(values), outputs, np.int32)
         return self._replace(n_leaf_values=n_values, leaf_outputs=outputs, leaf_values=values, n_outputs=n_outputs)
 
     def with_hard_votes(self, weight: float = 1.0) -> "Tree":
-        """The same splits, where each leaf gives `weight` to its greatest output, the first of equals."""
+        """The same splits, where each leaf gives `weight` to its top output. Ties go to the first."""
         starts = offsets_of(self.n_leaf_values[self.is_leaf])
         greatest = np.lexsort((self.leaf_outputs, -self.leaf_values, owners(starts)))[starts[:-1]]
         return self.with_leaf_values(np.full(self.n_leaves, weight), self.leaf_outputs[greatest], self.n_outputs)
 
 
 def empty_tree(n_nodes: int) -> Tree:
-    """Room for a tree with one amount in each leaf."""
+    """Allocate a tree with one value in each leaf."""
     nodes = (np.zeros(n_nodes, kind) for kind in _NODE_ARRAYS.values())
     pairs = (np.zeros((n_nodes + 1) // 2, kind) for kind in _LEAF_ARRAYS.values())
     return Tree._make((*nodes, *pairs, 1))
 
 
 def feature_importances(trees: Sequence[Tree], n_features: int, weights: Array | None = None) -> Array:
-    """Each feature's share of the trees' gains. With `weights`, each tree has that much say, whatever it gained."""
+    """Each feature's fraction of the total gain. With `weights`, each tree's gains are first scaled to sum to one."""
     gains = [tree.gain[~tree.is_leaf] for tree in trees]
     if weights is not None:
         gains = [gain / (gain.sum() or 1) * weight for gain, weight in zip(gains, weights, strict=True)]
@@ -112,13 +112,13 @@ def feature_importances(trees: Sequence[Tree], n_features: int, weights: Array |
 
 
 def trees_to_state(trees: Sequence[Tree]) -> dict[str, Array]:
-    """The trees' arrays, end to end."""
+    """The trees' arrays, concatenated."""
     arrays = {key: np.concatenate([tree[i] for tree in trees]) for i, key in enumerate(_NODE_ARRAYS | _LEAF_ARRAYS)}
     return arrays | {"node_counts": np.array([tree.node_count for tree in trees], np.int32)}
 
 
 def trees_from_state(saved: dict[str, Any], n_features: int, n_outputs: int) -> list[Tree]:
-    """The result of `saved_trees`, from a file that may have been altered."""
+    """The inverse of `trees_to_state`. The file is untrusted, and the kernels do not check bounds."""
     state = State(saved)
     node_counts = state.array("node_counts", (None,), np.int32)
     if not len(node_counts) or node_counts.min() < 1:
@@ -147,7 +147,7 @@ def trees_from_state(saved: dict[str, Any], n_features: int, n_outputs: int) -> 
 
 
 def _check_links(tree: Tree) -> None:
-    """If children come after their parents, and every node but the root has one parent, each walk ends in a leaf."""
+    """If children follow their parents, and each node but the root has one parent, every path ends in a leaf."""
     parents = np.flatnonzero(~tree.is_leaf)
     rights = tree.children_right[parents]
     if ((rights <= parents + 1) | (rights >= tree.node_count)).any():
