@@ -26,7 +26,7 @@ def test_rote_recalls_what_it_saw_and_guesses_the_rest():
     assert_allclose(model.predict_proba(["ann@a.com", "new@a.com"]), [[0, 1], [4 / 7, 3 / 7]], atol=1e-9)
 
 
-def test_an_abstraction_lets_inputs_share_an_answer():
+def test_an_abstraction_lets_inputs_share_a_prediction():
     model = RoteClassifier(lambda address: address[-3:]).fit(ADDRESSES, LABELS)
     assert model.predict(["x@y.com", "z@w.com", "x@y.org"]).tolist() == ["spam", "spam", "ham"]
 
@@ -37,7 +37,7 @@ def test_with_a_constant_abstraction_rote_is_majority():
 
 
 @pytest.mark.parametrize("common", ["a", "z"])
-def test_a_tie_goes_to_the_commoner_label(common):
+def test_a_tie_goes_to_the_more_frequent_class(common):
     assert RoteClassifier().fit(["x", "x", "y"], [common, "m", common]).predict(["x"]).tolist() == [common]
 
 

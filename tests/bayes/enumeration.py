@@ -63,7 +63,7 @@ def has_evidence_below(network, name, row):
 
 
 def em_round(network, rows, weights, hard):
-    """The tables after one more round, by variable, and the objective before it."""
+    """The tables after one more EM iteration, by variable, and the objective before it."""
     groups = network.shared or []
     first_user = {name: name for name in network.states_} | {name: group[0] for group in groups for name in group}
     counts = {name: np.zeros(network.tables_[name].probabilities.shape) for name in first_user.values()}

@@ -142,7 +142,7 @@ def test_flat_tables_and_pyagrums_own_files_load_as_in_pyagrum(tmp_path):
     ],
     ids=lambda text: text[:20],
 )
-def test_a_malformed_file_names_the_line_and_the_culprit(read, old, new, message):
+def test_a_malformed_file_names_the_line_and_the_cause(read, old, new, message):
     with pytest.raises(DataFileError, match=f"lawn.bif[,:] .*{message}"):
         read(LAWN.replace(old, new))
 

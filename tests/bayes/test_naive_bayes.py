@@ -59,7 +59,7 @@ def test_gaussian_agrees_with_scikit_learn(layout, params):
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
-def test_gaussian_keeps_its_digits_far_from_zero(layout):
+def test_gaussian_keeps_its_precision_far_from_zero(layout):
     X = np.random.default_rng(1).normal(Y[:, None], size=(300, 2)).round(3)
     far = layout(np.column_stack([X + np.array([1.7e9, 0]), np.full(300, 1e12)]))
     assert_allclose(GaussianNB().fit(far, Y).predict_proba(far), GaussianNB().fit(X, Y).predict_proba(X), atol=1e-5)
@@ -123,7 +123,7 @@ def test_genres_and_ratings():
 
 
 @pytest.mark.parametrize("alpha", [0, 1])
-def test_empty_cells_and_new_categories_tell_nothing(alpha):
+def test_missing_values_and_unseen_categories_are_ignored(alpha):
     table = {"sky": ["sun", "sun", "rain", "rain"], "wind": ["calm", None, "gale", np.nan], "void": [None] * 4}
     model, alone = (CategoricalNB(alpha=alpha).fit(X, [1, 1, 0, 1]) for X in (table, {"sky": table["sky"]}))
     assert_array_equal(model.category_count_[1], [[0, 1], [1, 0]])

@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import BayesianNetwork, ConvergenceWarning, grid_search, read_bif
-from fastml.bayes import elimination
 from fastml.core.errors import TooLargeError
 from tests.bayes.enumeration import each_row, em_round, pyagrum, random_network, with_missing
 
@@ -75,7 +74,7 @@ def hidden_chain(seed, **params):
 @pytest.mark.parametrize("make", [random_network, hidden_chain])
 @pytest.mark.parametrize("em", ["soft", "hard"])
 @pytest.mark.parametrize("smoothing", [0, 0.7])
-def test_a_round_of_em_is_that_of_enumeration(make, em, smoothing):
+def test_an_em_iteration_is_that_of_enumeration(make, em, smoothing):
     for seed in range(3):
         network = make(seed, em=em, smoothing=smoothing, warm_start=True, max_iter=1, tol=None)
         whole = network.sample(40, random_state=seed)
@@ -120,9 +119,9 @@ def test_the_defaults_find_hidden_classes(classes, em, seed):
     assert pd.crosstab(truth, network.impute(rows)["z"]).max(axis=1).sum() > 0.97 * len(truth)
 
 
-def test_the_seed_alone_decides_the_tables(classes, monkeypatch):
-    monkeypatch.setattr(elimination, "_WORK_PER_BLOCK", 100)
-    parents, _, rows = classes
+def test_the_seed_alone_decides_the_tables():
+    parents = {"z": []} | {question: ["z"] for question in range(12)}
+    rows = dict(enumerate(np.random.default_rng(0).integers(3, size=(12, 30_000))))  # Enough for several threads.
     network = BayesianNetwork(parents, states={"z": 3}, max_iter=2, tol=None, n_init=2)
     tables = [network.set_params(n_jobs=n_jobs).fit(rows).tables_[0].probabilities for n_jobs in (1, 2, 7)]
     assert_array_equal(tables[0], tables[1])
@@ -151,7 +150,7 @@ def test_a_weight_is_a_number_of_copies(fraction, n_variables):
     assert_allclose(network.fit(rows, sample_weight=weights).objectives_, copied.objectives_)
 
 
-def test_running_out_of_rounds_warns(classes):
+def test_reaching_max_iter_warns(classes):
     with pytest.warns(ConvergenceWarning, match="after 1 round"):
         BayesianNetwork(classes[0], states={"z": 3}, max_iter=1).fit(classes[2])
 
@@ -170,7 +169,7 @@ def test_labels_are_not_ignored():
         BayesianNetwork(FILMS, states={"genre": 2}).fit({"rating": RATINGS["rating"]}, RATINGS["genre"])
 
 
-def test_held_out_rows_choose_the_smoothing():
+def test_cross_validation_chooses_the_smoothing():
     network = random_network(0, sizes=(4,))
     rows = pd.DataFrame(network.sample(100, random_state=0))
     assert grid_search(network, rows, None, {"smoothing": [1e-9, 1, 1000]}, cv=3).best_params == {"smoothing": 1}
@@ -201,7 +200,7 @@ def test_held_out_rows_choose_the_smoothing():
         ({}, {"genre": "ddddc"}, "column 'genre' must be a list"),
     ],
 )
-def test_a_mistake_names_the_culprit(params, rows, message):
+def test_a_mistake_names_the_cause(params, rows, message):
     with pytest.raises(ValueError, match=message):
         BayesianNetwork(**{"parents": FILMS} | params).fit(RATINGS | rows)
 

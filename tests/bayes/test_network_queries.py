@@ -93,7 +93,7 @@ def grid(side):
     return BayesianNetwork.from_tables(parents, tables, states=dict.fromkeys(parents, 2))
 
 
-def test_large_steps_go_on_where_they_paused(monkeypatch):
+def test_large_steps_resume_where_they_paused(monkeypatch):
     """Each pair of 7 causes has an observed effect, so that the first step joins them all, in many chunks."""
     rng, pairs = np.random.default_rng(0), [(a, b) for a in range(7) for b in range(a)]
     parents = dict.fromkeys(range(7), ()) | {pair: pair for pair in pairs}
@@ -145,7 +145,7 @@ def test_an_answer_beyond_memory_is_refused():
         network.query(list(range(2000)))
 
 
-def test_what_cannot_matter_is_not_eliminated():
+def test_barren_and_separated_variables_are_pruned():
     network = grid(36)
     assert network.query((0, 0))[1] == pytest.approx(network.tables_[0, 0][1])
     given = {(34, 35): 0, (35, 34): 1}  # These cut the corner off from the rest.
@@ -154,7 +154,7 @@ def test_what_cannot_matter_is_not_eliminated():
     assert np.exp(network.score_samples(first)[0]) == pytest.approx(network.tables_[0, 0][1])
 
 
-def test_rows_with_few_gaps_are_within_reach_in_any_graph():
+def test_rows_with_few_missing_values_are_tractable_in_any_graph():
     network = grid(36)
     whole = network.sample(40, random_state=0)
     assert (
@@ -218,7 +218,7 @@ def test_a_row_of_a_frame_is_evidence(lawn):
         ({"rain"}, None, "no variable"),
     ],
 )
-def test_a_bad_question_names_the_culprit(lawn, variable, given, message):
+def test_a_bad_query_names_the_cause(lawn, variable, given, message):
     with pytest.raises(ValueError, match=message):
         lawn.query(variable, given)
 

@@ -86,7 +86,7 @@ def test_a_printed_table_is_short_and_holds_only_text():
         ({"snow": [1]}, "no variable 'snow', which is named in tables"),
     ],
 )
-def test_a_bad_table_names_the_culprit(tables, message):
+def test_a_bad_table_names_the_cause(tables, message):
     with pytest.raises(ValueError, match=message):
         BayesianNetwork.from_tables(PARENTS, ARRAYS | tables, states=STATES)
 

@@ -25,7 +25,7 @@ class Unweighted:
 
 
 class TreeSubclass(DecisionTreeClassifier):
-    """A subclass is fitted as any other learner is."""
+    """A subclass is fitted as any other estimator is."""
 
 
 @pytest.mark.parametrize("learner", [None, Unweighted()], ids=["weighted", "drawn"])
@@ -59,7 +59,7 @@ def test_it_is_scikit_learns_model(n_classes, learning_rate):
         assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-12)
 
 
-def test_sharing_the_table_changes_nothing():
+def test_sharing_the_binned_matrix_changes_nothing():
     table, y = awkward_table(1)
     y, weights = np.array(list("abc"))[in_classes(y, 3)], np.arange(len(y)) % 4
     params = {"max_depth": 2, "max_features": 4, "class_weight": {"a": 0, "b": 1, "c": 2}}
@@ -70,7 +70,7 @@ def test_sharing_the_table_changes_nothing():
     assert_allclose(shared.decision_function(table), plain.decision_function(table))
 
 
-def test_a_learner_without_weights_gets_rows_drawn_by_weight():
+def test_an_estimator_without_sample_weight_gets_a_weighted_resample():
     table, y = np.arange(1000.0)[:, None], np.arange(1000) >= 100
     [member] = AdaBoostClassifier(Unweighted(), n_estimators=1).fit(table, y, np.where(y, 1, 9)).estimators_
     assert np.mean(member.rows < 100) == pytest.approx(0.5, abs=0.05)
@@ -79,7 +79,7 @@ def test_a_learner_without_weights_gets_rows_drawn_by_weight():
 
 
 @pytest.mark.parametrize("learner", [fastml.LogisticRegression(), fastml.KNeighborsClassifier()], ids=repr)
-def test_other_learners_are_boosted_and_saved(estimator, tmp_path):
+def test_other_estimators_are_boosted_and_saved(estimator, tmp_path):
     rows, y = wide_rows(200, 400, n_classes=3)
     model = AdaBoostClassifier(estimator, n_estimators=4).fit(rows, y)
     votes = sum(
@@ -94,7 +94,7 @@ def test_other_learners_are_boosted_and_saved(estimator, tmp_path):
     assert_array_equal(fastml.load(tmp_path / "model").decision_function(rows), model.decision_function(rows))
 
 
-def test_a_flawless_member_ends_it_with_the_greatest_say():
+def test_a_perfect_member_ends_boosting_with_the_largest_weight():
     table, y = [[0, 0], [0, 1], [1, 1], [1, 1]], [0, 0, 1, 1]
     estimator = DecisionTreeClassifier(max_depth=1, max_features=1)
     models = [AdaBoostClassifier(estimator, random_state=seed).fit(table, y) for seed in range(8)]
@@ -102,7 +102,7 @@ def test_a_flawless_member_ends_it_with_the_greatest_say():
     assert all(model.estimator_errors_[-1] == 0 and model.predict(table).tolist() == y for model in models)
 
 
-def test_a_late_flawless_member_does_not_silence_the_others():
+def test_a_late_perfect_member_does_not_outvote_the_others():
     X, y = load_breast_cancer(return_X_y=True)
     models = [
         AdaBoostClassifier(DecisionTreeClassifier(max_depth=5), random_state=seed).fit(X[:400], y[:400])

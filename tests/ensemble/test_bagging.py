@@ -40,7 +40,7 @@ def test_it_scores_as_scikit_learns_does(params):
 @pytest.mark.parametrize(
     ("kind", "X", "y"), [(BaggingClassifier, X, Y), (BaggingRegressor, *make_friedman1(1600, random_state=0))]
 )
-def test_the_out_of_bag_score_foretells_the_test_score(kind, X, y, tmp_path):
+def test_the_out_of_bag_score_estimates_the_test_score(kind, X, y, tmp_path):
     kind(n_estimators=40, max_features=7, oob_score=True).fit(X[:600], y[:600]).save(tmp_path / "model")
     model = fastml.load(tmp_path / "model")
     assert model.oob_score_ == pytest.approx(model.score(X[600:], y[600:]), abs=0.05)
@@ -98,14 +98,14 @@ def test_rows_without_weight_add_no_draws(kind):
     assert model.estimators_[0].tree_.weighted_n_node_samples[0] == 100
 
 
-def test_rows_without_weight_do_not_count_in_shares():
+def test_rows_without_weight_do_not_count_in_fractions():
     weighed, alone = (
         DecisionTreeClassifier(min_samples_leaf=0.1).fit(X[:n], Y[:n], np.arange(n) < 100) for n in (1600, 100)
     )
     assert weighed.get_n_leaves() == alone.get_n_leaves() > 2
 
 
-def test_a_heavy_class_keeps_its_share_of_the_out_of_bag_score():
+def test_a_heavy_class_keeps_its_weight_in_the_out_of_bag_score():
     y = np.arange(len(Y)) % 10 == 0  # Noise, so nine in ten is the best that can be done.
     with pytest.warns(UserWarning, match="leaves out"):
         model = fastml.RandomForestClassifier(50, class_weight="balanced", oob_score=True).fit(X, y)

@@ -6,7 +6,6 @@ from sklearn.metrics import log_loss
 
 import fastml
 from fastml import GradientBoostingClassifier, GradientBoostingRegressor
-from fastml.ensemble.objectives import weighted_quantile
 from fastml.trees import histograms
 from tests.linear.problems import in_classes, unscaled_table, wide_rows
 from tests.trees import naive
@@ -16,7 +15,7 @@ X = X.astype(np.float32)
 
 
 @pytest.mark.parametrize(("seed", "penalty", "least"), [(0, 0, 1), (1, 2, 4), (2, 0.5, 2), (3, 0, 7)])
-def test_every_split_gains_most_by_newtons_estimate(seed, l2, min_leaf):
+def test_every_split_has_the_best_second_order_gain(seed, l2, min_leaf):
     table, y = naive.awkward_table(seed, n_rows=90)
     y, weights = in_classes(y, 2), np.random.default_rng(seed).choice([0, 0.5, 1.5], len(y))
     params = {"n_estimators": 2, "max_leaf_nodes": 12, "l2_regularization": l2, "min_samples_leaf": min_leaf}
@@ -65,14 +64,15 @@ def test_with_absolute_error_a_leaf_holds_the_median_residual():
 
 
 def test_a_weighted_median_is_that_of_repeated_values():
-    rng = np.random.default_rng(0)
+    rng, model = np.random.default_rng(0), GradientBoostingRegressor(loss="absolute_error", n_estimators=1)
     for _ in range(50):
         values, counts = rng.normal(size=6), rng.multinomial(8, [1 / 6] * 6)
-        assert weighted_quantile(values, counts / 10, 0.5) == pytest.approx(np.median(np.repeat(values, counts)))
+        model.fit(np.zeros((6, 1)), values, counts / 10)
+        assert model.predict([[0]])[0] == pytest.approx(np.median(np.repeat(values, counts)))
 
 
 @pytest.mark.parametrize("loss", ["absolute_error", "huber"])
-def test_robust_losses_shrug_off_outliers_as_scikit_learns_do(loss):
+def test_robust_losses_resist_outliers_as_scikit_learns_do(loss):
     noisy, params = Y + 1e8 * (np.arange(len(Y)) % 25 == 0), {"loss": loss, "max_depth": 3, "min_samples_leaf": 10}
     ours, theirs = (
         np.abs(library.GradientBoostingRegressor(n_estimators=30, **params).fit(X, noisy).predict(X) - Y).mean()
@@ -104,19 +104,21 @@ def test_early_stopping_keeps_the_best_round():
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_neither_threads_nor_a_lack_of_histograms_change_the_model(n_classes, monkeypatch):
+def test_threads_do_not_change_the_model(n_classes):
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(4000, 400)).round(1)  # Enough non-zeros for threads to divide the columns.
+    y = in_classes(table @ rng.normal(size=400), n_classes)
+    models = (GradientBoostingClassifier(n_estimators=2, n_jobs=n_jobs).fit(table, y) for n_jobs in (1, 5))
+    assert_array_equal(*(model.decision_function(table) for model in models))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_evicting_histograms_does_not_change_the_loss(n_classes, monkeypatch):
     rows, y = wide_rows(1500, 600, n_classes)
-
-    def fitted(n_jobs):
-        model = GradientBoostingClassifier(n_estimators=3, min_samples_leaf=10, n_jobs=n_jobs).fit(rows, y)
-        return model.decision_function(rows), model.train_score_
-
-    expected, losses = fitted(1)
-    monkeypatch.setattr(histograms, "_MIN_PART_ENTRIES", 1)
-    monkeypatch.setattr(histograms, "_MIN_PART_ENTRIES_PER_ROW", 1)
-    assert_array_equal(fitted(5)[0], expected)
+    model = GradientBoostingClassifier(n_estimators=3, min_samples_leaf=10, n_jobs=2)
+    losses = model.fit(rows, y).train_score_
     monkeypatch.setattr(histograms, "_MAX_POOL_BYTES", 0)
-    assert_allclose(fitted(2)[1], losses, rtol=1e-3)  # Rounding decides between equal gains.
+    assert_allclose(model.fit(rows, y).train_score_, losses, rtol=1e-3)  # Rounding decides between equal gains.
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -136,7 +138,7 @@ def test_small_tables_and_parity_are_learnt_with_the_defaults():
     )
 
 
-def test_rare_classes_do_not_blow_up():
+def test_rare_classes_do_not_diverge():
     rng = np.random.default_rng(0)
     table = rng.normal(size=(3000, 4))
     y = np.where(np.arange(3000) % 300 == 0, 2 + np.arange(3000) // 900, table[:, 0] > 0)

@@ -44,7 +44,7 @@ def test_each_split_is_its_features_best_and_trees_grow_until_pure(max_features)
             assert tree.tree_.gain[node] == pytest.approx(best)
 
 
-@pytest.mark.parametrize(("n_columns", "max_features"), [(10, 3), (400, 120)], ids=["listed", "by lot"])
+@pytest.mark.parametrize(("n_columns", "max_features"), [(10, 3), (400, 120)], ids=["listed", "hashed"])
 def test_a_feature_is_tried_as_often_as_max_features_says(n_columns, max_features):
     X, y = np.zeros((40, n_columns)), np.arange(40) < 8
     X[np.arange(n_columns) % 40, np.arange(n_columns)] = 1
@@ -53,7 +53,7 @@ def test_a_feature_is_tried_as_often_as_max_features_says(n_columns, max_feature
     assert forest.feature_importances_[7] == pytest.approx(0.3, abs=0.07)
 
 
-def test_if_the_features_drawn_are_constant_any_that_varies_is_as_likely():
+def test_if_the_sampled_features_are_constant_any_that_varies_is_as_likely():
     X = np.ones((12, 60))
     X[:, :4] = 0
     X[0, 0] = X[5, 1] = X[:6, 2] = X[3:, 3] = 1
@@ -74,7 +74,7 @@ def test_it_is_as_accurate_as_scikit_learns_on_texts():
     assert np.divide(*sizes) == pytest.approx(1, abs=0.1)
 
 
-def test_columns_of_zeros_do_not_thin_out_the_draw():
+def test_columns_of_zeros_do_not_count_towards_max_features():
     X, y = wide_rows(200, 400)
     wide = sp.hstack([X, sp.csr_array((200, 2**20))], format="csr")
     assert_array_equal(*(RandomForestClassifier(3).fit(rows, y).apply(rows) for rows in (X, wide)))
@@ -107,6 +107,6 @@ def test_what_needs_a_sample_needs_bootstrap(params):
 
 
 @pytest.mark.parametrize(("share", "n_draws"), [(0.25, 2), (0.39, 3), (0.01, 1)])
-def test_a_share_of_the_rows_is_rounded_down_as_in_scikit_learn(share, n_draws):
+def test_a_fraction_of_the_rows_is_rounded_down_as_in_scikit_learn(share, n_draws):
     forest = fastml.RandomForestRegressor(1, max_samples=share).fit(np.eye(10), np.arange(10))
     assert forest.estimators_[0].tree_.weighted_n_node_samples[0] == n_draws

@@ -1,4 +1,4 @@
-"""Awkward tables, and what a tree should make of them, by brute force."""
+"""Awkward test data, and brute-force references for trees."""
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def cost(criterion, y, weights):
 
 
 def best_gain(X, samples, cost_of, min_leaf=1):
-    """Over every way to cut one column, or None if there is none. `cost_of` takes rows."""
+    """The best gain of any split, or None if there is no valid one. `cost_of` takes rows."""
     gains = []
     for values in X[samples].T:
         is_missing = np.isnan(values)

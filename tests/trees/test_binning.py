@@ -4,7 +4,6 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 from fastml.core.checks import check_rows
-from fastml.trees import binning as slots
 from fastml.trees.binning import bin_at, bin_matrix
 from fastml.trees.radix_sort import RADIX_SIZE, sort_keys
 from tests.trees.naive import awkward_table
@@ -27,7 +26,7 @@ def bins_of(binned):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("max_bins", [None, 2, 9])
-def test_each_value_lies_in_its_slot_and_slots_rise(seed, max_bins):
+def test_each_value_lies_in_its_bin_and_bins_ascend(seed, max_bins):
     X, _ = awkward_table(seed)
     binned = bin_matrix(check_rows(X, allow_nan=True), 2, max_bins)
     found, values = bins_of(binned), np.where(np.isnan(X), np.inf, X)[:, binned.features]
@@ -41,7 +40,7 @@ def test_each_value_lies_in_its_slot_and_slots_rise(seed, max_bins):
     assert_array_equal(binned.entries >> 32, found[binned.entries & 2**32 - 1, binned.bin_column[binned.entries >> 32]])
 
 
-def test_bins_are_even_and_a_common_value_has_its_own():
+def test_bins_have_equal_frequency_and_a_common_value_has_its_own():
     values = np.concatenate([np.arange(1.0, 1001), np.full(1000, 500.5)])
     binned = bin_matrix(check_rows(values[:, None]), 1, 21)
     sizes = np.bincount(bins_of(binned)[:, 0])[1:]
@@ -55,12 +54,11 @@ def test_few_values_are_never_merged_however_rare():
     assert_array_equal(bin_matrix(check_rows(values[:, None]), 1, 4).bin_min, [0, 1, 2, 3, 4])
 
 
-def test_among_many_bins_only_sparse_columns_get_fewer(monkeypatch):
-    monkeypatch.setattr(slots, "_BIN_BUDGET", 110)
-    X = np.random.default_rng(0).random((1000, 2))
-    X[100:, 1] = 0
+def test_among_many_bins_only_sparse_columns_get_fewer():
+    X = np.random.default_rng(0).random((1000, 170))  # 100 bins for each column are over 16,384 in all.
+    X[100:, -1] = 0
     ranges = bin_matrix(check_rows(X), 1, 100).ranges
-    assert (ranges["end"] - ranges["first"] - 1).tolist() == [100, 10]
+    assert (ranges["end"] - ranges["first"] - 1).tolist() == [100] * 169 + [10]
 
 
 def test_stored_zeros_and_rare_columns_are_left_out():

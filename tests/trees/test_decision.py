@@ -81,7 +81,7 @@ def test_parity_is_learnt_though_no_split_gains(max_features):
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
-def test_any_rows_that_differ_are_parted(layout):
+def test_any_rows_that_differ_are_separated(layout):
     top, tiny = np.finfo(float).max, 5e-324
     values = [
         -top,
@@ -112,7 +112,7 @@ def test_targets_and_weights_of_any_size_are_fitted_exactly(origin, unit):
     assert_array_equal(DecisionTreeRegressor().fit(X, y, np.logspace(-100, 50, 40)).predict(X), y)
 
 
-def test_being_missing_can_be_the_rule_and_an_unforeseen_gap_follows_most_rows():
+def test_missingness_can_be_the_split_and_unseen_nan_goes_to_the_larger_child():
     model = DecisionTreeClassifier().fit([[-1], [0], [2], [np.nan], [None]], list("aaabb"))
     assert model.predict([[1e300], [np.nan], [-1e300]]).tolist() == list("aba")
     for y in list("aab"), list("baa"):
@@ -129,7 +129,7 @@ def test_neither_the_width_nor_the_order_of_entries_matters():
     assert_array_equal(model.apply(wide), naive.apply(tree, X.toarray()[::-1]))
 
 
-def test_without_a_split_the_root_answers():
+def test_without_a_split_the_root_predicts():
     model = DecisionTreeClassifier().fit(sp.csr_array((4, 3)), list("abbb"))
     assert model.predict_proba(sp.eye_array(3)).tolist() == [[0.25, 0.75]] * 3
     assert (model.get_depth(), model.feature_importances_.tolist()) == (0, [0, 0, 0])
@@ -166,7 +166,7 @@ def test_a_tree_10_000_levels_deep_fits_predicts_prints_pickles_and_saves(tmp_pa
 
 
 @pytest.mark.parametrize("sign", [-1, 1])
-def test_a_sweep_that_fetches_rows_ahead_finds_the_cut(sign):
+def test_a_prefetching_scan_finds_the_split(sign):
     x = np.random.default_rng(0).permutation(np.arange(1.0, 300_001)) * sign
     x[::1000] = np.nan
     tree = DecisionTreeClassifier().fit(x[:, None], ~(np.abs(x) <= 123_456)).tree_

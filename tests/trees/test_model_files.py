@@ -74,7 +74,7 @@ def test_adaboosts_members_must_match_it(change, tmp_path):
         loaded_after(lambda state: state.update(change), model, tmp_path / "model")
 
 
-def test_changing_a_trees_arrays_cannot_make_a_kernel_stray():
+def test_editing_a_trees_arrays_does_not_affect_prediction():
     model = fastml.DecisionTreeClassifier().fit(X, Y)
     model.tree_.children_right[:] = model.tree_.feature[:] = 10**9
     assert model.predict(X).tolist() == Y

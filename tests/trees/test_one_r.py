@@ -28,7 +28,7 @@ def naive_correct(column, y, weights, min_leaf):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_it_finds_the_rule_that_errs_least(seed):
+def test_it_finds_the_rule_with_the_lowest_error(seed):
     rng, is_sparse = np.random.default_rng(seed), seed % 2
     y, weights = rng.integers(3, size=120), rng.integers(1, 4, 120)
     X = (rng.normal(size=(120, 6)) + 0.4 * y[:, None]) * (rng.random((120, 6)) < [1, 1, 0.7, 0.7, 0.2, 0.2])
@@ -65,7 +65,7 @@ def test_noise_with_many_values_does_not_beat_a_weak_flag():
     )
 
 
-def test_new_categories_and_empty_cells_get_the_shares_of_all():
+def test_unseen_categories_and_missing_values_get_the_priors():
     model = OneRClassifier().fit({"sky": SKY}, PLAY)
     assert_allclose(model.predict_proba({"sky": ["o", "snow", None]}), [[0, 1], [5 / 14, 9 / 14], [5 / 14, 9 / 14]])
 
@@ -106,7 +106,7 @@ def test_close_thresholds_and_missing_values_can_be_read():
     assert export_text(tree, show_missing=True).count("or missing") == 2
 
 
-def test_a_column_of_names_does_not_win_by_knowing_each_row():
+def test_an_identifier_column_is_chosen_last():
     names = [f"day {number}" for number in range(len(PLAY))]
     assert OneRClassifier().fit({"name": names, "sky": SKY}, PLAY).feature_ == 1
     assert OneRClassifier().fit({"name": names}, PLAY).predict({"name": names}).tolist() == PLAY
