@@ -98,12 +98,12 @@ def _reverse_cuthill_mckee(neighbors: Adjacency, sizes: Sequence[int], limit: in
     offsets = offsets_of(np.array(list(map(len, neighbors.values())))).astype(np.int32)
     graph = csr_array((np.ones(len(edges)), np.array(edges, np.int32), offsets), (len(variables),) * 2)
     order = [variables[n] for n in csgraph.reverse_cuthill_mckee(graph.sorted_indices(), symmetric_mode=True)]
-    place, n_cells = {variable: n for n, variable in enumerate(order)}, 0.0
+    rank, n_cells = {variable: n for n, variable in enumerate(order)}, 0.0
     for variable in order:
-        adjacent = {other for other in neighbors[variable] if place[other] > place[variable]}
+        adjacent = {other for other in neighbors[variable] if rank[other] > rank[variable]}
         n_cells += _cells(variable, adjacent, sizes)
         if n_cells > limit:
             return EliminationOrder(math.inf, order)
         if adjacent:  # The next neighbour to be eliminated inherits the others.
-            neighbors[min(adjacent, key=place.__getitem__)] |= adjacent
+            neighbors[min(adjacent, key=rank.__getitem__)] |= adjacent
     return EliminationOrder(n_cells, order)

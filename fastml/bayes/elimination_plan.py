@@ -135,14 +135,14 @@ def _merge_scopes(buckets: RowBuckets, number: uint64, first: uint64) -> uint64:
     """Write the sorted scope of a bucket's message to `axes[first:]`, and return its end."""
     axes, last = buckets.axes, first
     while number != NO_FACTOR:
-        factor, place = buckets.factors[number], first
+        factor, at = buckets.factors[number], first
         for p in range(factor["first"] + ONE, factor["last"]):
             variable = axes[p]["variable"]
-            while place < last and axes[place]["variable"] < variable:
-                place += ONE
-            if place == last or axes[place]["variable"] != variable:
+            while at < last and axes[at]["variable"] < variable:
+                at += ONE
+            if at == last or axes[at]["variable"] != variable:
                 last += ONE
-                for q in range(place, last):
+                for q in range(at, last):
                     axes[q]["variable"], variable = variable, axes[q]["variable"]
         number = factor["next"]
     return last

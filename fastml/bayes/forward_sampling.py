@@ -16,16 +16,17 @@ def sample_variable(table: Array, codes: Array, family: Sequence[int], rng: np.r
     """Fill in the codes of the last variable of `family`, given those of the others."""
     bounds = table.cumsum(axis=-1)
     bounds /= bounds[..., -1:].copy()  # Each row then ends at exactly 1, which no uniform number reaches.
-    members, sizes, n_rows = np.array(family, uint64), np.array(table.shape, uint64), codes.shape[1]
+    variables, sizes, n_rows = np.array(family, uint64), np.array(table.shape, uint64), codes.shape[1]
     for first in range(0, n_rows, _ROWS_PER_CALL):
-        _draw(bounds.ravel(), sizes, codes, members, uint64(first), rng.random(min(_ROWS_PER_CALL, n_rows - first)))
+        uniforms = rng.random(min(_ROWS_PER_CALL, n_rows - first))
+        _draw(bounds.ravel(), sizes, codes, variables, uint64(first), uniforms)
 
 
 @kernel
-def _draw(bounds: Array, sizes: Array, codes: Array, members: Array, first: uint64, uniforms: Array) -> None:
+def _draw(bounds: Array, sizes: Array, codes: Array, variables: Array, first: uint64, uniforms: Array) -> None:
     """Inverse transform sampling: the state is the first whose cumulative probability exceeds the uniform number."""
     for i in range(uint64(len(uniforms))):
         start = uint64(0)
-        for axis in range(len(members) - 1):
-            start = (start + uint64(codes[members[axis], first + i])) * sizes[axis + 1]
-        codes[members[-1], first + i] = drawn(bounds, start, start + sizes[-1], uniforms[i]) - start
+        for axis in range(len(variables) - 1):
+            start = (start + uint64(codes[variables[axis], first + i])) * sizes[axis + 1]
+        codes[variables[-1], first + i] = drawn(bounds, start, start + sizes[-1], uniforms[i]) - start

@@ -58,7 +58,7 @@ class Graph:
 
     def shapes(self, sizes: Sequence[int]) -> list[tuple[int, ...]]:
         """The shape of each table, given the variables' cardinalities. Raises if the tables would not fit in memory."""
-        shapes = [tuple(sizes[member] for member in self.families[tied[0]]) for tied in self.tied]
+        shapes = [tuple(sizes[v] for v in self.families[tied[0]]) for tied in self.tied]
         cells = list(map(math.prod, shapes))
         largest = cells.index(max(cells))
         check_fits(

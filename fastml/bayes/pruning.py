@@ -41,10 +41,10 @@ def connected_factors(
     """The `variables` whose factors are connected, through unobserved variables, to a target or to one of `kept`."""
     factors_of: dict[int, list[int]] = {}
     for variable in variables:
-        for member in unobserved.intersection(graph.families[variable]):
-            factors_of.setdefault(member, []).append(variable)
-    queue = [*kept, *(user for target in targets for user in factors_of.pop(target, ()))]
+        for v in unobserved.intersection(graph.families[variable]):
+            factors_of.setdefault(v, []).append(variable)
+    queue = [*kept, *(factor for target in targets for factor in factors_of.pop(target, ()))]
     for variable in queue:
-        for member in graph.families[variable]:
-            queue += factors_of.pop(member, ())
+        for v in graph.families[variable]:
+            queue += factors_of.pop(v, ())
     return sorted(set(queue))

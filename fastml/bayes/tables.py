@@ -26,8 +26,8 @@ class ProbabilityTable:
 
     def __init__(self, joint: JointDistribution, variable: int) -> None:
         family = joint.graph.families[variable]
-        self._names = [joint.graph.names[member] for member in family]
-        self._states = [joint.states[member] for member in family]
+        self._names = [joint.graph.names[v] for v in family]
+        self._states = [joint.states[v] for v in family]
         *self.parents, self.variable = self._names
         self.probabilities = read_only(joint.table(variable))
 
@@ -133,7 +133,7 @@ def _named_states(table: Any, family: Sequence[int]) -> list[Any]:
 
 
 def _read(table: Any, graph: Graph, family: Sequence[int], all_states: list[States], shape: tuple[int, ...]) -> Array:
-    names, states = [graph.names[member] for member in family], [all_states[member] for member in family]
+    names, states = [graph.names[v] for v in family], [all_states[v] for v in family]
     values = [s.values for s in states]
     if isinstance(table, ProbabilityTable):
         if [s.values for s in table._states] != values:

@@ -31,7 +31,7 @@ class SortedColumns(NamedTuple):
 
 
 def sorted_columns(rows: Rows, min_entries: int, n_threads: int) -> SortedColumns:
-    """The columns that have at least `least_entries` non-zeros."""
+    """The columns that have at least `min_entries` non-zeros."""
     features = None
     if isinstance(rows, Csr) and rows.n_columns > len(rows.data):  # Avoid arrays as wide as a hashed X.
         features, indices = np.unique(rows.indices, return_inverse=True)
