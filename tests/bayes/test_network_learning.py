@@ -141,7 +141,7 @@ def test_em_corrects_for_cells_that_are_missing_more_often_in_some_rows():
     assert BayesianNetwork(FILMS).fit(rows).query("genre")["d"] == pytest.approx(0.8, abs=1e-3)
 
 
-@pytest.mark.parametrize("share", [0, 0.3])
+@pytest.mark.parametrize("fraction", [0, 0.3])
 @pytest.mark.parametrize("n_variables", [5, 50])  # Rows of 50 variables are too long to be merged.
 def test_a_weight_is_a_number_of_copies(fraction, n_variables):
     network = random_network(0, n_variables, sizes=(2, 3), smoothing=1, max_iter=3, tol=None)

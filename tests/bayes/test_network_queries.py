@@ -163,7 +163,7 @@ def test_rows_with_few_missing_values_are_tractable_in_any_graph():
 
 
 @pytest.mark.parametrize(
-    ("scopes", "most"),
+    ("scopes", "max_cost"),
     [
         ([(0, leaf) for leaf in range(1, 200)], 4 * 200),
         ([(i, (i + 1) % 200) for i in range(200)], 8 * 200),

@@ -28,7 +28,7 @@ class TreeSubclass(DecisionTreeClassifier):
     """A subclass is fitted as any other estimator is."""
 
 
-@pytest.mark.parametrize("learner", [None, Unweighted()], ids=["weighted", "drawn"])
+@pytest.mark.parametrize("estimator", [None, Unweighted()], ids=["weighted", "drawn"])
 def test_the_training_error_stays_under_the_product_of_the_normalisers(estimator):
     signs = 2 * in_classes(NUMBERS, 2) - 1
     model = AdaBoostClassifier(estimator, n_estimators=40).fit(X, signs)
@@ -78,7 +78,7 @@ def test_an_estimator_without_sample_weight_gets_a_weighted_resample():
     assert np.sum(member.rows < 100) == 1
 
 
-@pytest.mark.parametrize("learner", [fastml.LogisticRegression(), fastml.KNeighborsClassifier()], ids=repr)
+@pytest.mark.parametrize("estimator", [fastml.LogisticRegression(), fastml.KNeighborsClassifier()], ids=repr)
 def test_other_estimators_are_boosted_and_saved(estimator, tmp_path):
     rows, y = wide_rows(200, 400, n_classes=3)
     model = AdaBoostClassifier(estimator, n_estimators=4).fit(rows, y)
@@ -119,7 +119,7 @@ def test_a_huge_learning_rate_stays_finite():
 
 
 @pytest.mark.parametrize(
-    ("learner", "table", "message"),
+    ("estimator", "table", "message"),
     [
         (None, [[0, 0], [0, 1], [1, 0], [1, 1]], "no better than chance"),
         (fastml.DecisionTreeRegressor(), [[0]] * 4, "Use a classifier"),

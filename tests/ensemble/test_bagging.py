@@ -58,7 +58,7 @@ def test_members_get_their_own_rows_and_columns_and_only_others_are_out_of_bag()
     assert_allclose(model.predict(rows), drawn.mean())
 
 
-@pytest.mark.parametrize("learner", [fastml.GaussianNB(), fastml.LinearSVC(), None])
+@pytest.mark.parametrize("estimator", [fastml.GaussianNB(), fastml.LinearSVC(), None])
 def test_samples_may_lack_classes(estimator):
     rows, y = np.array([[0.0], [0.1], [0.2], [0.3], [5], [9]]), list("aaaabc")
     probabilities = BaggingClassifier(estimator, 20, max_samples=3).fit(rows, y).predict_proba(rows)

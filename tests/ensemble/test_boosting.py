@@ -14,7 +14,7 @@ X, Y = unscaled_table(250)  # Each value has a bin to itself.
 X = X.astype(np.float32)
 
 
-@pytest.mark.parametrize(("seed", "penalty", "least"), [(0, 0, 1), (1, 2, 4), (2, 0.5, 2), (3, 0, 7)])
+@pytest.mark.parametrize(("seed", "l2", "min_leaf"), [(0, 0, 1), (1, 2, 4), (2, 0.5, 2), (3, 0, 7)])
 def test_every_split_has_the_best_second_order_gain(seed, l2, min_leaf):
     table, y = naive.awkward_table(seed, n_rows=90)
     y, weights = in_classes(y, 2), np.random.default_rng(seed).choice([0, 0.5, 1.5], len(y))
