@@ -28,7 +28,7 @@ def rows_by_node(tree, X, samples):
     return [node_rows[node] for node in range(tree.node_count)]
 
 
-def leaves(tree, X):
+def apply(tree, X):
     found = np.empty(len(X), int)
     for node, samples in enumerate(rows_by_node(tree, X, np.arange(len(X)))):
         found[samples] = node  # Children come later.
