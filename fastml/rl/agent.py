@@ -6,17 +6,17 @@ import numpy as np
 
 from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.parameters import FINITE, NONE, SEED, SHARE, Rule, Seed, draw_seed, parameter, whole
-from fastml.rl import spaces
-from fastml.rl.acting import ENDLESS, AgentBookmark, Session
+from fastml.rl import gym_adapter as spaces
 from fastml.rl.answers import Experienced
-from fastml.rl.logs import Log, positions_of
 from fastml.rl.mdp import DISCOUNT, MDP, STEP_LIMIT
-from fastml.rl.memories import Memory
-from fastml.rl.names import Names
+from fastml.rl.modified_policy_iteration import Sweeper
+from fastml.rl.name_index import Names
+from fastml.rl.q_function import Memory
 from fastml.rl.schedules import EXPLORATION, STEP_SIZE, Schedule, rules_of
 from fastml.rl.simulation import OpenEpisode
-from fastml.rl.sweeps import Sweeper
-from fastml.rl.transitions import LARGEST_REWARD
+from fastml.rl.training_loops import ENDLESS, AgentBookmark, Session
+from fastml.rl.transition_log import Log, positions_of
+from fastml.rl.transition_table import LARGEST_REWARD
 from fastml.rl.undiscounted import solve_undiscounted
 
 _LIVE_STEPS, _LIVE_REPLAYS = 500_000, 16

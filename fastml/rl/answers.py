@@ -9,14 +9,14 @@ from fastml.core.estimator import Estimator
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, whole
-from fastml.rl.acting import ENDLESS, AgentBookmark, checked_mask
-from fastml.rl.board import restored_board
-from fastml.rl.memories import Memory
-from fastml.rl.names import Names, restored_names
+from fastml.rl.grid_layout import restored_board
+from fastml.rl.name_index import Names, restored_names
 from fastml.rl.plots import draw_returns
+from fastml.rl.q_function import Memory
 from fastml.rl.simulation import OpenEpisode
 from fastml.rl.solution import Solution
-from fastml.rl.transitions import LARGEST_REWARD
+from fastml.rl.training_loops import ENDLESS, AgentBookmark, checked_mask
+from fastml.rl.transition_table import LARGEST_REWARD
 
 
 class Experienced(Estimator):

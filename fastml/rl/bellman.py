@@ -11,7 +11,7 @@ from numpy import uint64
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
-from fastml.rl.transitions import TransitionTable
+from fastml.rl.transition_table import TransitionTable
 
 Run: TypeAlias = tuple[int, int, int]
 

@@ -8,14 +8,14 @@ import numpy as np
 from fastml.core.memory import Array, read_only
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, Rule, parameter, whole
-from fastml.rl import spaces
+from fastml.rl import gym_adapter as spaces
 from fastml.rl.agent import Agent
-from fastml.rl.coders import FunctionCoder, MatrixCoder, TileCoder
-from fastml.rl.logs import Log
-from fastml.rl.names import Names, found_names
+from fastml.rl.feature_maps import FunctionCoder, MatrixCoder, TileCoder
+from fastml.rl.linear_q_function import WeightMemory
+from fastml.rl.name_index import Names, found_names
 from fastml.rl.schedules import ANY_STEP_SIZE, Schedule
-from fastml.rl.transitions import check_table_fits, real_numbers
-from fastml.rl.weights import WeightMemory
+from fastml.rl.transition_log import Log
+from fastml.rl.transition_table import check_table_fits, real_numbers
 
 _FEATURES = NONE | Rule(
     "a function of a state and an action, or a matrix",

@@ -9,15 +9,15 @@ import numpy as np
 from fastml.core.errors import counted
 from fastml.core.memory import Array, read_only
 from fastml.core.parameters import NONE, SHARE, whole
-from fastml.rl import spaces
-from fastml.rl.board import Board
-from fastml.rl.chains import Chain
-from fastml.rl.logs import counted_outcomes
-from fastml.rl.names import Names
-from fastml.rl.policies import policy_pairs, start_distribution
+from fastml.rl import gym_adapter as spaces
+from fastml.rl.distributions import policy_pairs, start_distribution
+from fastml.rl.grid_layout import Board
+from fastml.rl.mdp_builders import array_outcomes, reachable_outcomes
+from fastml.rl.name_index import Names
+from fastml.rl.policy_evaluation import Chain
 from fastml.rl.simulation import MdpSampler, sampler_of
-from fastml.rl.sources import array_outcomes, reachable_outcomes
-from fastml.rl.transitions import MdpOutcomes, checked_table
+from fastml.rl.transition_log import counted_outcomes
+from fastml.rl.transition_table import MdpOutcomes, checked_table
 
 DISCOUNT = 0.99
 STEP_LIMIT = NONE | whole(1, 2**62)
@@ -188,7 +188,7 @@ class MDP:
     def to_gymnasium(self, render_mode: str | None = None) -> Any:
         """A Gymnasium environment whose observations and actions are positions. It renders as "ansi"."""
         spaces.gymnasium()
-        from fastml.rl.environment import MdpEnvironment
+        from fastml.rl.gym_env import MdpEnvironment
 
         return MdpEnvironment(self, render_mode)
 

@@ -6,10 +6,10 @@ from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array
 from fastml.core.parameters import NONE, POSITIVE, SHARE
-from fastml.rl.chains import Chain
 from fastml.rl.mdp import DISCOUNT, MDP
+from fastml.rl.modified_policy_iteration import Sweeper
+from fastml.rl.policy_evaluation import Chain
 from fastml.rl.solution import Solution, with_terminal_zeros
-from fastml.rl.sweeps import Sweeper
 from fastml.rl.undiscounted import solve_undiscounted
 
 _DEFAULT_TOL = 1e-8

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml.core.extras import axes_or_new
 from fastml.core.memory import Array
-from fastml.rl.board import STEP_OF, Board
+from fastml.rl.grid_layout import STEP_OF, Board
 
 _MOST_LABELLED_SIDE, _MOST_ARROWED_SIDE = 12, 60
 _MOST_POINTS = 1000

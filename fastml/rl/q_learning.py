@@ -5,11 +5,11 @@ from typing import Any, cast
 import numpy as np
 
 from fastml.core.model_file import State
-from fastml.rl import spaces
+from fastml.rl import gym_adapter as spaces
 from fastml.rl.agent import Agent
-from fastml.rl.logs import Log
-from fastml.rl.memories import TableMemory
-from fastml.rl.names import Names
+from fastml.rl.name_index import Names
+from fastml.rl.q_function import TableMemory
+from fastml.rl.transition_log import Log
 
 
 class QLearning(Agent):

@@ -3,8 +3,8 @@
 from typing import Any, TypeAlias
 
 from fastml.core.parameters import POSITIVE, POSITIVE_SHARE, SHARE, Rule, one_of, whole
-from fastml.rl.memories import Memory
-from fastml.rl.updates import AgentRules, AgentSchedule
+from fastml.rl.q_function import Memory
+from fastml.rl.td_updates import AgentRules, AgentSchedule
 
 Schedule: TypeAlias = str | float | tuple[float, float, int]
 

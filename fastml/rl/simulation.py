@@ -10,8 +10,8 @@ from fastml.core.draws import drawn, random_bits
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import high_product
 from fastml.core.memory import Array, offsets_of, read_only
-from fastml.rl.transitions import TransitionTable
-from fastml.rl.updates import AgentRules, as_share, choose, future_leak, future_value, nudge, nudge_leak
+from fastml.rl.td_updates import AgentRules, as_share, choose, future_leak, future_value, nudge, nudge_leak
+from fastml.rl.transition_table import TransitionTable
 
 # Over a longer horizon, the luck of draws adds up until the luckiest action looks best. So planning then takes a mean.
 _HIGHEST_SAMPLED_DISCOUNT, _MOST_AVERAGED = 0.99, uint64(16)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from fastml.core.memory import Array
-from fastml.rl.board import Board
-from fastml.rl.names import Names
+from fastml.rl.grid_layout import Board
+from fastml.rl.name_index import Names
 from fastml.rl.plots import draw_board
 
 _MOST_LINES = 20

@@ -11,10 +11,10 @@ from scipy.sparse import csgraph
 
 from fastml.core.memory import Array
 from fastml.rl.bellman import sweep_gains
-from fastml.rl.chains import Chain, unbounded
-from fastml.rl.names import Names
-from fastml.rl.sweeps import ROUNDING, Sweeper
-from fastml.rl.transitions import TransitionTable
+from fastml.rl.modified_policy_iteration import ROUNDING, Sweeper
+from fastml.rl.name_index import Names
+from fastml.rl.policy_evaluation import Chain, unbounded
+from fastml.rl.transition_table import TransitionTable
 
 _MARGIN = 1e-12  # A gain below this share of the largest value may be rounding.
 _SWEEPS_PER_ROUND = 32

@@ -6,10 +6,10 @@ import numpy as np
 
 from fastml.core.memory import Array, check_fits
 from fastml.core.parameters import FINITE, SHARE
-from fastml.rl.board import STEP_OF, Board
+from fastml.rl.grid_layout import STEP_OF, Board
 from fastml.rl.mdp import MDP
-from fastml.rl.names import Names
-from fastml.rl.transitions import MdpOutcomes
+from fastml.rl.name_index import Names
+from fastml.rl.transition_table import MdpOutcomes
 
 _ARROWS = "↑→↓←"
 _SQUARE_OF = {"#": np.nan, None: np.nan, ".": 0.0}

@@ -9,11 +9,11 @@ from fastml.core.errors import counted
 from fastml.core.estimator import Estimator
 from fastml.core.model_file import State
 from fastml.core.parameters import parameter, whole
-from fastml.sequence.exchange import exchange
-from fastml.sequence.merging import greedy_classes, tree_paths
-from fastml.sequence.neighbours import class_pairs, count_pairs, mutual_information, word_graph
-from fastml.sequence.sequences import in_pieces
-from fastml.sequence.words import as_words
+from fastml.sequence.bigrams import class_pairs, count_pairs, mutual_information, word_graph
+from fastml.sequence.brown_exchange import exchange
+from fastml.sequence.brown_merging import greedy_classes, tree_paths
+from fastml.sequence.input_validation import in_pieces
+from fastml.sequence.tokenization import as_words
 
 MAX_CLUSTERS = 4096
 

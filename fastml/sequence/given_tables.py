@@ -8,7 +8,7 @@ from fastml.bayes.tables import as_distributions
 from fastml.core.containers import by_label
 from fastml.core.memory import Array
 from fastml.features.categories import as_categories
-from fastml.sequence.tables import MarkovTables, check_table_size
+from fastml.sequence.hmm_tables import MarkovTables, check_table_size
 
 
 def given_tables(start: Any, transitions: Any, emissions: Any, states: Any, symbols: Any) -> MarkovTables:

@@ -22,11 +22,11 @@ from fastml.core.parameters import (
 from fastml.core.targets import are_hardly_classes
 from fastml.core.threads import parallel_map
 from fastml.sequence.base import Tagger
-from fastml.sequence.em import Climb, EmProblem
+from fastml.sequence.baum_welch import Climb, EmProblem
 from fastml.sequence.given_tables import given_tables
-from fastml.sequence.sampling import draw_paths
-from fastml.sequence.sequences import Sequences, accuracy, as_sequences, as_tags, in_pieces, spelled
-from fastml.sequence.tables import Evidence, MarkovTables, check_table_size, path_counts
+from fastml.sequence.hmm_sampling import draw_paths
+from fastml.sequence.hmm_tables import Evidence, MarkovTables, check_table_size, path_counts
+from fastml.sequence.input_validation import Sequences, accuracy, as_sequences, as_tags, in_pieces, spelled
 from fastml.sequence.trellis import MAX_STATES, Trellis
 
 

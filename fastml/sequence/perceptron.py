@@ -28,8 +28,8 @@ from fastml.features.counting import stack
 from fastml.features.vocabulary import Vocabulary, document_frequencies
 from fastml.sequence.base import Tagger
 from fastml.sequence.brown import BrownClustering, are_paths
-from fastml.sequence.mistakes import Schedule, TaggerWeights, train
-from fastml.sequence.sequences import accuracy, as_tags, restored_values, spelled
+from fastml.sequence.input_validation import accuracy, as_tags, restored_values, spelled
+from fastml.sequence.perceptron_training import Schedule, TaggerWeights, train
 from fastml.sequence.token_features import FeatureRules, Tokens
 from fastml.sequence.trellis import LANES, Trellis, check_state_count, padded
 from fastml.sequence.viterbi import best_paths

@@ -15,9 +15,9 @@ from fastml.core.threads import checkpoint
 from fastml.features.categories import as_categories
 from fastml.features.counting import Counts
 from fastml.features.dict_vectorizer import DictVectorizer
-from fastml.sequence.sequences import as_lists, place_of
-from fastml.sequence.spelling import CASED, KIND, N_TRAITS, PREFIXES, SHAPE, SUFFIXES, WORD, joined, spellings
-from fastml.sequence.words import folded
+from fastml.sequence.input_validation import as_lists, place_of
+from fastml.sequence.orthography import CASED, KIND, N_TRAITS, PREFIXES, SHAPE, SUFFIXES, WORD, joined, spellings
+from fastml.sequence.tokenization import folded
 
 _DEPTHS = (4, 6, 8, 12, 2**31)  # How much of a word's path each trait keeps.
 _NOTHING, _PATHS = N_TRAITS, tuple(range(N_TRAITS + 1, N_TRAITS + 1 + len(_DEPTHS)))

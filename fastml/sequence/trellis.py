@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from fastml.core.errors import TooLargeError
 from fastml.core.memory import Array, aligned_zeros, check_fits
 from fastml.core.threads import checkpoint, cut
-from fastml.sequence.sequences import openings
+from fastml.sequence.input_validation import openings
 
 LANES, N_LANES = (0,) * 8, uint64(8)
 MAX_STATES = 4096

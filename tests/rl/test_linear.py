@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import MDP, LinearQLearning, QLearning, crawler, gridworld
-from fastml.rl.coders import TileCoder
+from fastml.rl.feature_maps import TileCoder
 from tests.rl.problems import BOARD, Scripted, made, random_log
 
 WORLD = gridworld(BOARD, slip=0.2)

@@ -7,7 +7,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import MDP, ConvergenceWarning, gridworld, value_iteration
-from fastml.rl import chains, sweeps
+from fastml.rl import modified_policy_iteration as sweeps
+from fastml.rl import policy_evaluation as chains
 from tests.rl.problems import BOARD, BOARD_VALUES, every_policy, made, naive_q, one_state, random_arrays
 
 

@@ -10,9 +10,11 @@ import pytest
 import fastml
 from fastml import BrownClustering, StructuredPerceptron
 from fastml.features.counting import TokenRules, count_ngrams
-from fastml.sequence import exchange, merging, neighbours
-from fastml.sequence.sequences import spelled
-from fastml.sequence.words import as_words
+from fastml.sequence import bigrams as neighbours
+from fastml.sequence import brown_exchange as exchange
+from fastml.sequence import brown_merging as merging
+from fastml.sequence.input_validation import spelled
+from fastml.sequence.tokenization import as_words
 from tests.sequence.naive import best_merge, greedy_groups, information
 
 

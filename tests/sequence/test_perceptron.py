@@ -8,8 +8,8 @@ import fastml
 from fastml import BrownClustering, StructuredPerceptron
 from fastml.core.checks import check_rows
 from fastml.core.memory import offsets_of
-from fastml.sequence import mistakes
-from fastml.sequence.spelling import CASED, KIND, PREFIXES, SHAPE, SUFFIXES, WORD, spellings
+from fastml.sequence import perceptron_training as mistakes
+from fastml.sequence.orthography import CASED, KIND, PREFIXES, SHAPE, SUFFIXES, WORD, spellings
 from fastml.sequence.token_features import FeatureRules
 from fastml.sequence.trellis import Trellis
 from tests.sequence.naive import averaged_perceptron, tagged_sentences

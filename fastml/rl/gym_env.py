@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from fastml.core.draws import drawn
-from fastml.rl.names import Names
+from fastml.rl.name_index import Names
 
 
 class MdpEnvironment(gymnasium.Env[Any, Any]):

@@ -9,9 +9,9 @@ import numpy as np
 
 from fastml.core.extras import optional
 from fastml.core.memory import Array
-from fastml.rl.board import Board
-from fastml.rl.names import Names
-from fastml.rl.transitions import MdpOutcomes, real_numbers
+from fastml.rl.grid_layout import Board
+from fastml.rl.name_index import Names
+from fastml.rl.transition_table import MdpOutcomes, real_numbers
 
 _MOST_COMBINATIONS = 2**22
 _RESETS = _SURVEY_STEPS = 1000

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastml.core.memory import Array
-from fastml.sequence.spelling import KIND, SUFFIXES, WORD, joined, spellings
+from fastml.sequence.orthography import KIND, SUFFIXES, WORD, joined, spellings
 
 _RARE, _TRUST = 10, 4.0
 _TRUST_AGAINST_THE_WORD = 0.5

@@ -6,10 +6,10 @@ import numpy as np
 
 from fastml.core.memory import Array
 from fastml.core.threads import checkpoint
-from fastml.rl.memories import Memory
+from fastml.rl.q_function import Memory
 from fastml.rl.simulation import MdpSampler, OpenEpisode, simulate
-from fastml.rl.transitions import LARGEST_REWARD
-from fastml.rl.updates import AgentRules, choose_action, learn_step, learn_steps
+from fastml.rl.td_updates import AgentRules, choose_action, learn_step, learn_steps
+from fastml.rl.transition_table import LARGEST_REWARD
 
 ENDLESS = 2**61
 _READS_PER_CALL = 2**24  # Of a Q or a weight, each of which may miss the cache.

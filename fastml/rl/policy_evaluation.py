@@ -8,9 +8,9 @@ from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
 from fastml.core.memory import Array, offsets_of, read_only
-from fastml.rl.names import Names
-from fastml.rl.sweeps import Sweeper
-from fastml.rl.transitions import TransitionTable
+from fastml.rl.modified_policy_iteration import Sweeper
+from fastml.rl.name_index import Names
+from fastml.rl.transition_table import TransitionTable
 
 # Factorising cannot be interrupted, so it is kept to about a second. Larger systems are swept down to rounding.
 _MOST_FACTORISED_STATES, _MOST_FACTORISING_WORK = 500_000, 5e9

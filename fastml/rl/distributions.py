@@ -7,8 +7,8 @@ import numpy as np
 
 from fastml.core.containers import by_label
 from fastml.core.memory import Array
-from fastml.rl.names import Names
-from fastml.rl.transitions import TransitionTable, are_distributions, pair_name, real_numbers
+from fastml.rl.name_index import Names
+from fastml.rl.transition_table import TransitionTable, are_distributions, pair_name, real_numbers
 
 
 def start_distribution(start: Any, states: Names, is_terminal: Array) -> Array:

@@ -9,7 +9,7 @@ from fastml.core.lazy import lazy
 from fastml.core.memory import Array
 from fastml.core.threads import checkpoint, cut
 from fastml.rl.bellman import ChosenRows, Run, copy_chosen, fill_q, sweep_best, sweep_chosen
-from fastml.rl.transitions import TransitionTable
+from fastml.rl.transition_table import TransitionTable
 
 ROUNDING = 4 * 2.0**-52  # Of one backup, as a share of the largest value.
 _OUTCOMES_PER_CALL = 2**25

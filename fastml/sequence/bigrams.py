@@ -9,7 +9,7 @@ from numpy import uint64
 from fastml.core.jit import inlined
 from fastml.core.memory import Array
 from fastml.core.threads import checkpoint
-from fastml.sequence.sequences import openings
+from fastml.sequence.input_validation import openings
 
 _TOKENS_IN_A_BLOCK, _TABULATED = 2**21, 2**16
 

@@ -14,7 +14,7 @@ from fastml.bayes.counting import count, logs, normalised
 from fastml.core.lanes import add_scaled, load, store
 from fastml.core.memory import Array, aligned_zeros
 from fastml.core.threads import parallel_stream
-from fastml.sequence.tables import Evidence, MarkovTables, path_counts
+from fastml.sequence.hmm_tables import Evidence, MarkovTables, path_counts
 from fastml.sequence.trellis import LANES, N_LANES, Trellis
 
 _FEWEST_BLOCKS, _TOKENS_FOR_EACH_SYMBOL = 4, 2  # In a task, which has a table of counts to clear and to add up.

@@ -15,9 +15,9 @@ from fastml.core.jit import kernel
 from fastml.core.lanes import high_product
 from fastml.core.memory import Array, check_fits, offsets_of
 from fastml.core.rows import csr_rows
-from fastml.rl.names import Names
-from fastml.rl.transitions import real_numbers
-from fastml.rl.updates import PairFeatures
+from fastml.rl.name_index import Names
+from fastml.rl.td_updates import PairFeatures
+from fastml.rl.transition_table import real_numbers
 
 _MOST_TILES = 2**18  # For each action. More tiles share these by a hash.
 

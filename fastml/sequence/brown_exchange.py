@@ -11,8 +11,8 @@ from numpy import int64, uint64
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
 from fastml.core.threads import checkpoint, cut
-from fastml.sequence.neighbours import WordGraph, x_log_x_table
-from fastml.sequence.neighbours import x_log_x as f
+from fastml.sequence.bigrams import WordGraph, x_log_x_table
+from fastml.sequence.bigrams import x_log_x as f
 
 _WORK_PER_CALL = 2**26
 _ROUNDING = 1e-6  # A move must gain more than this.

@@ -7,11 +7,11 @@ import numpy as np
 
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array, read_only
-from fastml.rl.board import Board
-from fastml.rl.names import Names
+from fastml.rl.grid_layout import Board
+from fastml.rl.name_index import Names
 from fastml.rl.solution import Solution, with_terminal_zeros
-from fastml.rl.transitions import check_table_fits
-from fastml.rl.updates import QCells
+from fastml.rl.td_updates import QCells
+from fastml.rl.transition_table import check_table_fits
 
 
 class Memory:

@@ -15,7 +15,7 @@ from fastml.core.threads import checkpoint
 from fastml.features.alphabet import JOINS, MARK, SPACE, codes_of
 from fastml.features.categories import Categories, as_categories
 from fastml.features.texts import text_blocks
-from fastml.sequence.sequences import Sequences, as_rows, as_sequences
+from fastml.sequence.input_validation import Sequences, as_rows, as_sequences
 
 _INVISIBLE = 0xFF
 _UTF32 = "utf-32-le", "surrogatepass"

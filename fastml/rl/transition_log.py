@@ -11,8 +11,8 @@ import numpy as np
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array
 from fastml.features.categories import Categories, as_categories
-from fastml.rl.names import Names, found_names, hashable
-from fastml.rl.transitions import LARGEST_REWARD, MdpOutcomes, real_numbers
+from fastml.rl.name_index import Names, found_names, hashable
+from fastml.rl.transition_table import LARGEST_REWARD, MdpOutcomes, real_numbers
 
 _FORM = "rows of (state, action, reward, next state, ended)"
 # What each column may be called. If a log has several of a column's names, the first counts.

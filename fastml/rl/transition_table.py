@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.core.memory import Array, check_fits, read_only
-from fastml.rl.names import Names
+from fastml.rl.name_index import Names
 
 LARGEST_REWARD = 1e100
 _SUM_TOLERANCE = 1e-6  # Room for probabilities that were once float32.

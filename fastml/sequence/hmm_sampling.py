@@ -6,8 +6,8 @@ from fastml.core.draws import drawn
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
 from fastml.core.threads import checkpoint
-from fastml.sequence.sequences import openings
-from fastml.sequence.tables import MarkovTables
+from fastml.sequence.hmm_tables import MarkovTables
+from fastml.sequence.input_validation import openings
 
 _TOKENS_PER_CALL = 2**18
 

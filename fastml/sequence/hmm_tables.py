@@ -11,9 +11,9 @@ from fastml.core.memory import Array, aligned_zeros, check_fits
 from fastml.core.model_file import State
 from fastml.features.categories import UNKNOWN, Categories
 from fastml.sequence.forward_backward import PathSums
-from fastml.sequence.guessing import Guesser
-from fastml.sequence.sequences import Sequences, place_of, restored_values
+from fastml.sequence.input_validation import Sequences, place_of, restored_values
 from fastml.sequence.trellis import Emitter, Trellis, check_state_count, padded
+from fastml.sequence.unknown_symbols import Guesser
 from fastml.sequence.viterbi import BestPaths, best_paths
 
 

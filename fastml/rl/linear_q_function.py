@@ -7,10 +7,10 @@ import numpy as np
 
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array, check_fits
-from fastml.rl.coders import FunctionCoder, MatrixCoder, TileCoder
-from fastml.rl.memories import Memory
-from fastml.rl.names import Names
-from fastml.rl.updates import PairFeatures, QWeights, fill_values
+from fastml.rl.feature_maps import FunctionCoder, MatrixCoder, TileCoder
+from fastml.rl.name_index import Names
+from fastml.rl.q_function import Memory
+from fastml.rl.td_updates import PairFeatures, QWeights, fill_values
 
 _DIVERGED = 1000  # Times what the rewards could add up to.
 _LONGEST_HORIZON = 1e6

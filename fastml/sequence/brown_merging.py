@@ -23,8 +23,8 @@ from numpy import uint64
 from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array, check_fits
 from fastml.core.threads import checkpoint
-from fastml.sequence.neighbours import WordGraph, x_log_x_table
-from fastml.sequence.neighbours import x_log_x as f
+from fastml.sequence.bigrams import WordGraph, x_log_x_table
+from fastml.sequence.bigrams import x_log_x as f
 
 _WORK_PER_CALL = 2**29
 

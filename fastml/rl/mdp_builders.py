@@ -8,8 +8,8 @@ import numpy as np
 from fastml.core.checks import check_rows
 from fastml.core.containers import by_label, is_sparse
 from fastml.core.memory import Array
-from fastml.rl.names import Names, hashable
-from fastml.rl.transitions import MdpOutcomes, pair_name, real_numbers
+from fastml.rl.name_index import Names, hashable
+from fastml.rl.transition_table import MdpOutcomes, pair_name, real_numbers
 
 _SHAPES = (
     "an array of shape (states, actions, states), a sparse matrix of shape (states * actions, states), "
