@@ -9,44 +9,44 @@ from fastml.core.estimator import Estimator
 from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, whole
-from fastml.rl.grid_layout import restored_board
-from fastml.rl.name_index import Names, restored_names
+from fastml.rl.grid_layout import restore_grid
+from fastml.rl.name_index import NameIndex, restore_name_index
 from fastml.rl.plots import draw_returns
-from fastml.rl.q_function import Memory
-from fastml.rl.simulation import OpenEpisode
+from fastml.rl.q_function import QFunction
+from fastml.rl.simulation import EpisodeState
 from fastml.rl.solution import Solution
-from fastml.rl.training_loops import ENDLESS, AgentBookmark, checked_mask
-from fastml.rl.transition_table import LARGEST_REWARD
+from fastml.rl.training_loops import UNLIMITED, AgentProgress, check_action_mask
+from fastml.rl.transition_table import MAX_REWARD
 
 
 class Experienced(Estimator):
-    """An estimator that holds a `Memory`."""
+    """An estimator that holds a `QFunction`."""
 
-    def _keep(self, memory: Memory, bookmark: AgentBookmark, returns: Array) -> None:
-        memory.forget_summary()
-        self._memory, self._bookmark = memory, bookmark
-        self.n_steps_, self.returns_ = bookmark.step, returns
+    def _set_fitted(self, q_function: QFunction, progress: AgentProgress, returns: Array) -> None:
+        q_function.clear_cache()
+        self._q_function, self._progress = q_function, progress
+        self.n_steps_, self.returns_ = progress.step, returns
 
     @property
-    def _learnt(self) -> Memory:
+    def _fitted_q(self) -> QFunction:
         self._check_fitted()
-        return self._memory
+        return self._q_function
 
     @property
     def states_(self) -> Sequence[Any] | None:
-        return getattr(self._learnt.states, "values", None)
+        return getattr(self._fitted_q.states, "values", None)
 
     @property
     def actions_(self) -> Sequence[Any]:
-        return self._learnt.actions.values
+        return self._fitted_q.actions.values
 
     @property
     def q_(self) -> Array:
-        return self._learnt.summary[0]
+        return self._fitted_q.summary[0]
 
     @property
     def solution_(self) -> Solution:
-        return self._learnt.summary[1]
+        return self._fitted_q.summary[1]
 
     @property
     def values_(self) -> Array:
@@ -58,19 +58,21 @@ class Experienced(Estimator):
 
     def q_values(self, observations: Any) -> Array:
         """Q for some states, given by name, by actions. That of a closed action is -inf."""
-        return self._learnt.true_q_of(self._positions(observations))
+        return self._fitted_q.corrected_q(self._state_indices(observations))
 
     def predict(self, observations: Any) -> Array:
         """The name of the best action in each of some states: the first of equals, and the first if none is open."""
-        return self._learnt.actions.at(self._choices(observations))
+        return self._fitted_q.actions.names_at(self._greedy_actions(observations))
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """As `predict`, for one state. `action_mask` has a flag for each action, to say which are open now."""
-        memory = self._learnt
+        q_function = self._fitted_q
         if action_mask is None:
-            return self.actions_[int(self._choices([observation])[0])]
-        position = observation if memory.states is None else memory.states.position(observation)
-        return self.actions_[int(memory.q_among(position, checked_mask(action_mask, len(memory.actions))).argmax())]
+            return self.actions_[int(self._greedy_actions([observation])[0])]
+        index = observation if q_function.states is None else q_function.states.index_of(observation)
+        return self.actions_[
+            int(q_function.masked_q(index, check_action_mask(action_mask, len(q_function.actions))).argmax())
+        ]
 
     def plot_returns(self, ax: Any = None, *, window: int | None = None, **style: Any) -> Any:
         """Draw the learning curve on `ax` or a new figure, and return the axes.
@@ -82,55 +84,60 @@ class Experienced(Estimator):
         (NONE | whole(1)).check("window", window)
         return draw_returns(self.returns_, ax, window, style)
 
-    def _choices(self, observations: Any) -> Array:
-        return self._learnt.q_of(self._positions(observations)).argmax(axis=1)
+    def _greedy_actions(self, observations: Any) -> Array:
+        return self._fitted_q.control_q(self._state_indices(observations)).argmax(axis=1)
 
-    def _positions(self, observations: Any) -> Any:
-        states = self._learnt.states
+    def _state_indices(self, observations: Any) -> Any:
+        states = self._fitted_q.states
         if hasattr(observations, "columns"):  # A data frame iterates over its columns.
             rows = np.asarray(observations)
-            is_plain = states is not None and rows.shape[1] == 1 and not isinstance(states.values[0], tuple)
-            observations = rows[:, 0] if is_plain else rows
-        return observations if states is None else states.positions(observations)
+            is_scalar = states is not None and rows.shape[1] == 1 and not isinstance(states.values[0], tuple)
+            observations = rows[:, 0] if is_scalar else rows
+        return observations if states is None else states.indices_of(observations)
 
     def _state(self) -> dict[str, Any]:
-        memory = self._memory
+        q_function = self._q_function
         return {
-            "states": None if memory.states is None else memory.states.saved(),
-            "actions": memory.actions.saved(),
-            "board": None if memory.board is None else memory.board.saved(),
-            "seed": self._bookmark.seed,
-            "n_steps": self._bookmark.step,
-            "episode": self._bookmark.episode,
+            "states": None if q_function.states is None else q_function.states.serialize(),
+            "actions": q_function.actions.serialize(),
+            "board": None if q_function.grid is None else q_function.grid.serialize(),
+            "seed": self._progress.seed,
+            "n_steps": self._progress.step,
+            "episode": self._progress.episode,
             "returns": self.returns_,
-            "recent": memory.recent,
-            "is_met": memory.is_met,
-            "is_unseen": memory.is_unseen,
-            "masks_vary": memory.masks_vary,
-            "keeps_to_tried": memory.keeps_to_tried,
-            "leaks": memory.leaks,
+            "recent": q_function.replay_buffer,
+            "is_met": q_function.is_mask_known,
+            "is_unseen": q_function.is_unseen,
+            "masks_vary": q_function.masks_vary,
+            "keeps_to_tried": q_function.batch_constrained,
+            "leaks": q_function.corrections,
         }
 
     def _restore(self, state: State) -> None:
-        states = None if state["states"] is None else restored_names("state", state["states"])
-        actions = restored_names("action", state["actions"])
-        memory, n_states = self._restored_memory(state, states, actions), len(states or ())
+        states = None if state["states"] is None else restore_name_index("state", state["states"])
+        actions = restore_name_index("action", state["actions"])
+        q_function, n_states = self._restore_q_function(state, states, actions), len(states or ())
         if state["board"] is not None:
-            memory.board = restored_board(State(state["board"]), n_states, len(actions))
-        memory.is_met, memory.masks_vary = state.array("is_met", (n_states,), bool), state.value("masks_vary", bool)
-        memory.keeps_to_tried = "keeps_to_tried" in state and state.value("keeps_to_tried", bool)
-        memory.is_unseen = state.array("is_unseen", (len(actions),), bool)
-        memory.recent = state.array("recent", (None, 4), np.float64)
-        lows, highs = [0, 0, -LARGEST_REWARD, -1], [n_states - 1, len(actions) - 1, LARGEST_REWARD, n_states - 1]
-        if not ((lows <= memory.recent) & (memory.recent <= highs)).all():
+            q_function.grid = restore_grid(State(state["board"]), n_states, len(actions))
+        q_function.is_mask_known, q_function.masks_vary = (
+            state.array("is_met", (n_states,), bool),
+            state.value("masks_vary", bool),
+        )
+        q_function.batch_constrained = "keeps_to_tried" in state and state.value("keeps_to_tried", bool)
+        q_function.is_unseen = state.array("is_unseen", (len(actions),), bool)
+        q_function.replay_buffer = state.array("recent", (None, 4), np.float64)
+        lows, highs = [0, 0, -MAX_REWARD, -1], [n_states - 1, len(actions) - 1, MAX_REWARD, n_states - 1]
+        if not ((lows <= q_function.replay_buffer) & (q_function.replay_buffer <= highs)).all():
             raise ValueError("a recent step names no state or action")
-        place, length, earned = state.value("episode", tuple)
-        whole(-1, n_states - 1).check("the episode's state", place)
+        episode_state, length, total_reward = state.value("episode", tuple)
+        whole(-1, n_states - 1).check("the episode's state", episode_state)
         for count in length, state["n_steps"]:
-            whole(0, ENDLESS).check("a number of steps", count)
+            whole(0, UNLIMITED).check("a number of steps", count)
         whole(0, 2**63 - 1).check("the seed", state["seed"])
-        bookmark = AgentBookmark(state["seed"], state["n_steps"], OpenEpisode(place, length, float(earned)))
-        self._keep(memory, bookmark, state.array("returns", (None,), np.float64))
+        progress = AgentProgress(
+            state["seed"], state["n_steps"], EpisodeState(episode_state, length, float(total_reward))
+        )
+        self._set_fitted(q_function, progress, state.array("returns", (None,), np.float64))
 
-    def _restored_memory(self, state: State, states: Names | None, actions: Names) -> Memory:
+    def _restore_q_function(self, state: State, states: NameIndex | None, actions: NameIndex) -> QFunction:
         raise NotImplementedError

@@ -13,127 +13,127 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
 from fastml.rl.transition_table import TransitionTable
 
-Run: TypeAlias = tuple[int, int, int]
+StateRange: TypeAlias = tuple[int, int, int]
 
 
-class ChosenRows(NamedTuple):
+class PolicyRows(NamedTuple):
     """Room for one pair of each state, copied side by side so that sweeps over them stay in the cache."""
 
     states: Array  # uint32
-    expected: Array
-    first_outcome: Array
-    targets: Array
+    mean_rewards: Array
+    outcome_indptr: Array
+    successors: Array
     probabilities: Array
 
 
 @inlined
-def _backup(table: TransitionTable | ChosenRows, pair: Any, discount: float, values: Array) -> float:
+def _backup(table: TransitionTable | PolicyRows, pair: Any, discount: float, values: Array) -> float:
     """Q(s, a) = R(s, a) + γ Σ T(s, a, s') V(s')"""
-    p, stop = table.first_outcome[pair], table.first_outcome[pair + ONE]
+    p, stop = table.outcome_indptr[pair], table.outcome_indptr[pair + ONE]
     total = 0.0
     if stop - p >= 16:
         for k in range(p, stop):
-            total += table.probabilities[k] * values[table.targets[k]]
+            total += table.probabilities[k] * values[table.successors[k]]
     else:
         while True:  # Most pairs have a few outcomes. This form spares them the set-up of a vectorised loop.
-            total += table.probabilities[p] * values[table.targets[p]]
+            total += table.probabilities[p] * values[table.successors[p]]
             if p + ONE >= stop:
                 break
-            total += table.probabilities[p + ONE] * values[table.targets[p + ONE]]
+            total += table.probabilities[p + ONE] * values[table.successors[p + ONE]]
             p += uint64(2)
             if p >= stop:
                 break
-    return table.expected[pair] + discount * total
+    return table.mean_rewards[pair] + discount * total
 
 
 @kernel
-def sweep_best(
-    table: TransitionTable, discount: float, old: Array, new: Array, chosen: Array, rises: Array, run: Run
+def optimality_sweep(
+    table: TransitionTable, discount: float, old: Array, new: Array, policy: Array, deltas: Array, block: StateRange
 ) -> tuple[float, float, float]:
     """new(s) = max Q(s, a), and chosen(s) is the first pair that has it, or -1.
 
     Returns the least rise, the greatest rise and the largest size of a value.
     """
-    low, high, size = np.inf, -np.inf, 0.0
-    for state in range(run[0], run[1], run[2]):
+    low, high, max_abs = np.inf, -np.inf, 0.0
+    for state in range(block[0], block[1], block[2]):
         s = uint64(state)
-        start, stop = table.first_pair[s], table.first_pair[s + ONE]
+        start, stop = table.pair_indptr[s], table.pair_indptr[s + ONE]
         best, choice = -np.inf if start < stop else 0.0, np.int64(-1)
         for pair in range(start, stop):
             value = _backup(table, pair, discount, old)
             choice += (np.int64(pair) - choice) * (value > best)  # A branch here could not be predicted.
             best = max(best, value)
-        rise = best - old[s]
-        new[s], chosen[s], rises[s] = best, choice, rise
-        low, high, size = min(low, rise), max(high, rise), max(size, abs(best))
-    return low, high, size
+        delta = best - old[s]
+        new[s], policy[s], deltas[s] = best, choice, delta
+        low, high, max_abs = min(low, delta), max(high, delta), max(max_abs, abs(best))
+    return low, high, max_abs
 
 
 @kernel
-def copy_chosen(table: TransitionTable, chosen: Array, rises: Array, least: float, rows: ChosenRows) -> int:
-    """Copy the chosen pair of each state that moved by at least `least`. Returns how many did."""
+def gather_policy_rows(table: TransitionTable, policy: Array, deltas: Array, min_delta: float, rows: PolicyRows) -> int:
+    """Copy the chosen pair of each state that moved by at least `min_delta`. Returns how many did."""
     n_rows, end = uint64(0), uint64(0)
     for s in range(uint64(table.n_states)):
-        if abs(rises[s]) >= least and chosen[s] >= 0:
-            pair = uint64(chosen[s])
-            p = table.first_outcome[pair]
+        if abs(deltas[s]) >= min_delta and policy[s] >= 0:
+            pair = uint64(policy[s])
+            p = table.outcome_indptr[pair]
             while True:
-                rows.targets[end], rows.probabilities[end] = table.targets[p], table.probabilities[p]
+                rows.successors[end], rows.probabilities[end] = table.successors[p], table.probabilities[p]
                 p, end = p + ONE, end + ONE
-                if p >= table.first_outcome[pair + ONE]:
+                if p >= table.outcome_indptr[pair + ONE]:
                     break
-            rows.states[n_rows], rows.expected[n_rows] = s, table.expected[pair]
+            rows.states[n_rows], rows.mean_rewards[n_rows] = s, table.mean_rewards[pair]
             n_rows += ONE
-            rows.first_outcome[n_rows] = end
+            rows.outcome_indptr[n_rows] = end
     return np.int64(n_rows)  # type: ignore[return-value]
 
 
 @kernel
-def sweep_chosen(
-    rows: ChosenRows,
+def evaluation_sweeps(
+    rows: PolicyRows,
     n_rows: int,
     discount: float,
     values: Array,
-    spare: Array,
+    scratch: Array,
     in_place: bool,
-    enough: float,
-    most: int,
+    tol: float,
+    max_iter: int,
 ) -> None:
-    """V(s) = Q(s, chosen(s)), from `values` to `spare` and back, `most` times or until the moves are `enough` small."""
-    for _ in range(most):
+    """V(s) = Q(s, chosen(s)), from `values` to `scratch` and back, `max_iter` times or until the moves are `tol` small."""
+    for _ in range(max_iter):
         for i in range(uint64(n_rows)):
-            spare[rows.states[i]] = _backup(rows, i, discount, values)
+            scratch[rows.states[i]] = _backup(rows, i, discount, values)
         low, high = np.inf, -np.inf
         for k in range(uint64(n_rows)):
             row = uint64(n_rows) - ONE - k
-            value = _backup(rows, row, discount, spare)
-            rise = value - spare[rows.states[row]]
+            value = _backup(rows, row, discount, scratch)
+            delta = value - scratch[rows.states[row]]
             values[rows.states[row]] = value
-            low, high = min(low, rise), max(high, rise)
-        if (max(high, -low) if in_place else (high - low) / 2) <= enough:
+            low, high = min(low, delta), max(high, delta)
+        if (max(high, -low) if in_place else (high - low) / 2) <= tol:
             break
 
 
 @kernel
-def sweep_gains(table: TransitionTable, margin: float, values: Array, chosen: Array, run: Run) -> int:
+def improvement_sweep(table: TransitionTable, margin: float, values: Array, policy: Array, block: StateRange) -> int:
     """Without a discount, change only the values and choices that gain over `margin`. Returns how many do."""
-    n_gains = 0
-    for s in range(run[0], run[1], run[2]):
+    n_improved = 0
+    for s in range(block[0], block[1], block[2]):
         best = values[s] + margin
         choice = np.int64(-1)
-        for pair in range(table.first_pair[s], table.first_pair[s + 1]):
+        for pair in range(table.pair_indptr[s], table.pair_indptr[s + 1]):
             value = _backup(table, uint64(pair), 1.0, values)
             if value > best:
                 best = value
                 choice = np.int64(pair)
         if choice >= 0:
-            values[s], chosen[s] = best, choice
-            n_gains += 1
-    return n_gains
+            values[s], policy[s] = best, choice
+            n_improved += 1
+    return n_improved
 
 
 @kernel
-def fill_q(table: TransitionTable, discount: float, values: Array, q: Array, run: Run) -> None:
-    for s in range(run[0], run[1], run[2]):
-        for pair in range(table.first_pair[s], table.first_pair[s + 1]):
+def fill_q(table: TransitionTable, discount: float, values: Array, q: Array, block: StateRange) -> None:
+    for s in range(block[0], block[1], block[2]):
+        for pair in range(table.pair_indptr[s], table.pair_indptr[s + 1]):
             q[pair] = _backup(table, pair, discount, values)

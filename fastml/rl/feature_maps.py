@@ -15,14 +15,14 @@ from fastml.core.jit import kernel
 from fastml.core.lanes import high_product
 from fastml.core.memory import Array, check_fits, offsets_of
 from fastml.core.rows import csr_rows
-from fastml.rl.name_index import Names
+from fastml.rl.name_index import NameIndex
 from fastml.rl.td_updates import PairFeatures
-from fastml.rl.transition_table import real_numbers
+from fastml.rl.transition_table import as_float_array
 
-_MOST_TILES = 2**18  # For each action. More tiles share these by a hash.
+_MAX_TILES = 2**18  # For each action. More tiles share these by a hash.
 
 
-class MatrixCoder:
+class MatrixFeatureMap:
     """Features that are listed beforehand, in the row `state * n_actions + action`."""
 
     def __init__(self, matrix: Any, n_pairs: int) -> None:
@@ -36,10 +36,10 @@ class MatrixCoder:
         self._arrays = rows.indptr.copy(), rows.indices.copy(), rows.data.astype(np.float64)
         self.n_columns = rows.n_columns
 
-    def of_all(self, is_open: Array) -> PairFeatures:
+    def transform_all(self, is_open: Array) -> PairFeatures:
         return PairFeatures(*self._arrays, is_open.ravel())
 
-    def of_one(self, state: int, is_open: Array) -> PairFeatures:
+    def transform_one(self, state: int, is_open: Array) -> PairFeatures:
         indptr, indices, data = self._arrays
         return PairFeatures(indptr[state * len(is_open) : (state + 1) * len(is_open) + 1], indices, data, is_open)
 
@@ -57,24 +57,24 @@ class TileCoder:
         self.n_tilings, self.n_tiles, self.n_actions = n_tilings, n_tiles, n_actions
         self._scale = n_tiles / np.where(high > low, high - low, 1)
         n_cells = n_tilings * (n_tiles + 1) ** min(len(low), 64)  # A shifted grid needs one more tile a side.
-        self._n_hashed = _MOST_TILES if n_cells > _MOST_TILES else 0
-        self.n_columns = min(n_cells, _MOST_TILES) * n_actions
+        self._n_hashed = _MAX_TILES if n_cells > _MAX_TILES else 0
+        self.n_columns = min(n_cells, _MAX_TILES) * n_actions
         if self.n_columns >= 2**31:
             raise ValueError(f"{n_actions:,} actions are too many for tile coding. Pass a function for features.")
-        self._frame_of_one = self._frame(1)  # An agent in an environment asks about one point at a time.
+        self._single_template = self._template(1)  # An agent in an environment asks about one point at a time.
 
-    def _frame(self, n_points: int) -> PairFeatures:
+    def _template(self, n_points: int) -> PairFeatures:
         """All of the features of some points but their columns."""
         n_rows, n_entries = n_points * self.n_actions, n_points * self.n_actions * self.n_tilings
         check_fits(12 * n_entries, "The tiles of these observations", "Pass fewer at a time.")
         indptr = np.arange(0, n_entries + 1, self.n_tilings, dtype=uint64)
         return PairFeatures(indptr, np.empty(0), np.ones(n_entries), np.ones(n_rows, bool))
 
-    def of(self, observations: Any, is_open: Array | None, learns: bool) -> PairFeatures:
-        points, width = real_numbers(observations, "Observations"), len(self.low)
+    def transform(self, observations: Any, is_open: Array | None, training: bool) -> PairFeatures:
+        points, width = as_float_array(observations, "Observations"), len(self.low)
         if points.ndim == 0 or points.size != len(points) * width:
             raise ValueError(f"Each observation must have {width} numbers, but the list's shape is {points.shape}.")
-        indptr, _, data, all_open = self._frame_of_one if len(points) == 1 else self._frame(len(points))
+        indptr, _, data, all_open = self._single_template if len(points) == 1 else self._template(len(points))
         indices, sizes = np.empty(len(data), np.uint32), (self.n_tilings, self.n_tiles, self.n_actions, self._n_hashed)
         if not _find_tiles(points.reshape(-1, width).copy(), self.low, self._scale, sizes, indices):
             raise ValueError("An observation contains NaN.")
@@ -91,8 +91,8 @@ def _find_tiles(points: Array, low: Array, scale: Array, sizes: tuple[int, int, 
             for d in range(len(low)):
                 if np.isnan(points[i, d]):
                     return False
-                place = min(max((points[i, d] - low[d]) * scale[d], 0.0), n_tiles)
-                tile = uint64(place + t * (2 * d + 1) % n_tilings / n_tilings)
+                scaled = min(max((points[i, d] - low[d]) * scale[d], 0.0), n_tiles)
+                tile = uint64(scaled + t * (2 * d + 1) % n_tilings / n_tilings)
                 cell = random_bits(cell, tile + uint64(1)) if n_hashed else cell * uint64(n_tiles + 1) + tile
             if n_hashed:
                 cell = high_product(cell, uint64(n_hashed))
@@ -101,10 +101,10 @@ def _find_tiles(points: Array, low: Array, scale: Array, sizes: tuple[int, int, 
     return True
 
 
-class FunctionCoder:
+class CallableFeatureMap:
     """The user's function of a state and an action. It gives a dict of named numbers, or a vector."""
 
-    def __init__(self, function: Callable[[Any, Any], Any], actions: Names) -> None:
+    def __init__(self, function: Callable[[Any, Any], Any], actions: NameIndex) -> None:
         self._function, self._actions = function, actions
         self.column_of: dict[Any, int] = {}
 
@@ -113,34 +113,34 @@ class FunctionCoder:
         return len(self.column_of)
 
     def __copy__(self) -> Self:
-        twin = type(self)(self._function, self._actions)
-        twin.column_of = copy.copy(self.column_of)
-        return twin
+        clone = type(self)(self._function, self._actions)
+        clone.column_of = copy.copy(self.column_of)
+        return clone
 
-    def of(self, observations: Any, is_open: Array | None, learns: bool) -> PairFeatures:
-        """The function is not asked about closed actions. New names get columns only if the agent `learns`."""
+    def transform(self, observations: Any, is_open: Array | None, training: bool) -> PairFeatures:
+        """The function is not asked about closed actions. New names get columns only if the agent `training`."""
         lengths, columns, values, column_of = [], [], [], self.column_of
         for i, observation in enumerate(observations):
             for a, action in enumerate(self._actions.values):
-                named = _named(self._function(observation, action)) if is_open is None or is_open[i, a] else {}
-                names = [name for name in named if learns or name in column_of]
+                features = _as_mapping(self._function(observation, action)) if is_open is None or is_open[i, a] else {}
+                names = [name for name in features if training or name in column_of]
                 lengths.append(len(names))
                 columns += [column_of.setdefault(name, len(column_of)) for name in names]
-                values += [named[name] for name in names]
-        data = real_numbers(values, "The values of features")
+                values += [features[name] for name in names]
+        data = as_float_array(values, "The values of features")
         if data.ndim != 1 or not np.isfinite(data).all():
             raise ValueError("The function for features must give one finite number for each name.")
         flags = np.ones(len(lengths), bool) if is_open is None else is_open.flatten()
         return PairFeatures(offsets_of(np.array(lengths, uint64)), np.array(columns, np.uint32), data, flags)
 
 
-def _named(features: Any) -> Mapping[Any, Any]:
+def _as_mapping(features: Any) -> Mapping[Any, Any]:
     if isinstance(features, Mapping):
         return features
     if is_sparse(features):
         row = check_rows(features.reshape(1, -1)).sparse()
         return dict(zip(row.indices.tolist(), row.data.tolist(), strict=True))
-    vector = real_numbers(features, "The values of features")
+    vector = as_float_array(features, "The values of features")
     if vector.ndim != 1:
         raise ValueError(f"The function for features must give a dict or a vector, not {features!r:.60}.")
     [columns] = vector.nonzero()

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from fastml.core.draws import drawn
-from fastml.rl.name_index import Names
+from fastml.rl.name_index import NameIndex
 
 
 class MdpEnvironment(gymnasium.Env[Any, Any]):
@@ -27,35 +27,35 @@ class MdpEnvironment(gymnasium.Env[Any, Any]):
         arguments = {"mdp": mdp, "render_mode": render_mode}
         self.spec = EnvSpec("fastml/MDP-v0", f"{__name__}:{type(self).__name__}", kwargs=arguments)
         self._sampler, self._masks = mdp._sampler(), mdp.open_actions.view(np.int8)
-        self._actions = Names("action", mdp.n_actions)
+        self._actions = NameIndex("action", mdp.n_actions)
         self._state: int | None = None
         self._n_steps = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
-        start = drawn(self._sampler.start_totals, 0, len(self._sampler.starts), self.np_random.random())
+        start = drawn(self._sampler.start_cdf, 0, len(self._sampler.starts), self.np_random.random())
         self._state, self._n_steps = int(self._sampler.starts[start]), 0
         return self._state, {"action_mask": self._masks[self._state].copy()}
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
         if self._state is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
-        action, sampler = self._actions.position(action), self._sampler
-        reward, ended = 0.0, not self._masks[self._state].any()
+        action, sampler = self._actions.index_of(action), self._sampler
+        reward, terminated = 0.0, not self._masks[self._state].any()
         if self._masks[self._state, action]:
             pair = self._state * self.mdp.n_actions + action
-            first, last = sampler.first_outcome[pair : pair + 2].tolist()
-            outcome = drawn(sampler.totals, first, last, self.np_random.random())
-            reward, ended = float(sampler.rewards[outcome]), bool(sampler.targets[outcome] == self.mdp.n_states)
+            first, last = sampler.outcome_indptr[pair : pair + 2].tolist()
+            outcome = drawn(sampler.cdf, first, last, self.np_random.random())
+            reward, terminated = float(sampler.rewards[outcome]), bool(sampler.successors[outcome] == self.mdp.n_states)
             self._state = int(self.mdp._next_states[outcome])
         self._n_steps += 1
-        is_cut = self._n_steps >= (self.mdp.max_episode_steps or np.inf)
-        return self._state, reward, ended, bool(is_cut), {"action_mask": self._masks[self._state].copy()}
+        truncated = self._n_steps >= (self.mdp.max_episode_steps or np.inf)
+        return self._state, reward, terminated, bool(truncated), {"action_mask": self._masks[self._state].copy()}
 
     def render(self) -> Any:
         """The board with @ for the agent, or else the state's name."""
         if self.render_mode is None or self._state is None:
             return None
-        if (board := self.mdp._board) is None:
+        if (grid := self.mdp._grid) is None:
             return repr(self.mdp.states[self._state])
-        return board.picture(self._state)
+        return grid.render(self._state)

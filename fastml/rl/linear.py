@@ -8,14 +8,14 @@ import numpy as np
 from fastml.core.memory import Array, read_only
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, Rule, parameter, whole
-from fastml.rl import gym_adapter as spaces
+from fastml.rl import gym_adapter
 from fastml.rl.agent import Agent
-from fastml.rl.feature_maps import FunctionCoder, MatrixCoder, TileCoder
-from fastml.rl.linear_q_function import WeightMemory
-from fastml.rl.name_index import Names, found_names
-from fastml.rl.schedules import ANY_STEP_SIZE, Schedule
-from fastml.rl.transition_log import Log
-from fastml.rl.transition_table import check_table_fits, real_numbers
+from fastml.rl.feature_maps import CallableFeatureMap, MatrixFeatureMap, TileCoder
+from fastml.rl.linear_q_function import LinearQFunction
+from fastml.rl.name_index import NameIndex, infer_name_index
+from fastml.rl.schedules import UNBOUNDED_RATE_SCHEDULE, Schedule
+from fastml.rl.transition_log import TransitionLog
+from fastml.rl.transition_table import as_float_array, check_table_fits
 
 _FEATURES = NONE | Rule(
     "a function of a state and an action, or a matrix",
@@ -55,101 +55,107 @@ class LinearQLearning(Agent):
     4.000 →  8.000 →    [8]
     """
 
-    learning_rate: Schedule = parameter("auto", ANY_STEP_SIZE)
+    learning_rate: Schedule = parameter("auto", UNBOUNDED_RATE_SCHEDULE)
     features: Any = parameter(None, _FEATURES)
     n_tilings: int = parameter(16, _TILINGS)
     n_tiles: int = parameter(10, _TILES)
     bounds: Any = parameter(None, _BOUNDS)
 
     @property
-    def _weights(self) -> WeightMemory:
-        return cast(WeightMemory, self._learnt)
+    def _linear_q(self) -> LinearQFunction:
+        return cast(LinearQFunction, self._fitted_q)
 
     @property
     def coef_(self) -> Array:
-        memory = self._weights
-        return read_only(memory.true_weights[: memory.coder.n_columns])
+        q_function = self._linear_q
+        return read_only(q_function.corrected_weights[: q_function.feature_map.n_columns])
 
     @property
     def weights_(self) -> Mapping[Any, float]:
-        names = getattr(self._weights.coder, "column_of", range(len(self.coef_)))
+        names = getattr(self._linear_q.feature_map, "column_of", range(len(self.coef_)))
         return dict(zip(names, self.coef_.tolist(), strict=True))
 
-    def _states_of(self, env: Any) -> Names | None:
-        return spaces.finite_names("state", env.observation_space)
+    def _state_index(self, env: Any) -> NameIndex | None:
+        return gym_adapter.discrete_index("state", env.observation_space)
 
-    def _new_memory(self, states: Names | None, actions: Names, env: Any) -> WeightMemory:
+    def _new_q_function(self, states: NameIndex | None, actions: NameIndex, env: Any) -> LinearQFunction:
         check_table_fits(len(states or ()), len(actions), 2 if callable(self.features) else 64)
         if self.bounds is not None and (states is not None or self.features is not None):
             raise ValueError("bounds is for tile coding, which needs a Box of observations and features=None.")
-        coder: MatrixCoder | TileCoder | FunctionCoder
+        feature_map: MatrixFeatureMap | TileCoder | CallableFeatureMap
         if callable(self.features):
-            coder = FunctionCoder(self.features, actions)
+            feature_map = CallableFeatureMap(self.features, actions)
         elif states is not None:
-            coder = MatrixCoder(self.features, len(states) * len(actions))
+            feature_map = MatrixFeatureMap(self.features, len(states) * len(actions))
         elif self.features is not None:
             raise ValueError("A matrix of features needs states that can be listed. Pass a function, or None.")
         else:
-            bounds = spaces.box_bounds(env, actions) if self.bounds is None else _checked_bounds(self.bounds)
+            bounds = gym_adapter.box_bounds(env, actions) if self.bounds is None else _check_bounds(self.bounds)
             low, high = np.array(bounds).reshape(2, -1)
-            coder = TileCoder(low, high, int(self.n_tilings), int(self.n_tiles), len(actions))
-        return WeightMemory(states, actions, coder, float(self.initial_value))
+            feature_map = TileCoder(low, high, int(self.n_tilings), int(self.n_tiles), len(actions))
+        return LinearQFunction(states, actions, feature_map, float(self.initial_value))
 
-    def _memory_for_log(self, known: Any, log: Log, states: Any = None, actions: Any = None) -> WeightMemory:
-        if known is not None:
-            for names in filter(None, [known.states, known.actions]):
-                found = log.state_names() if names is known.states else log.actions.distinct()
+    def _q_function_for_log(
+        self, fitted: Any, log: TransitionLog, states: Any = None, actions: Any = None
+    ) -> LinearQFunction:
+        if fitted is not None:
+            for names in filter(None, [fitted.states, fitted.actions]):
+                found = log.state_names() if names is fitted.states else log.actions.distinct()
                 if new := [name for name in found if names.find(name) < 0]:
                     raise ValueError(
                         f"The {names.kind} {new[0]!r:.60} is new, and LinearQLearning cannot add one. "
                         f"Declare them all with the first log: partial_fit(log, {names.kind}s=...)."
                     )
-            return known.copy()
+            return fitted.copy()
         if states is None and (self.bounds is not None or callable(self.features)):
-            return self._new_memory(None, found_names("action", log.actions.distinct(), actions), None)
-        if states is None and any(map(_is_point, log.state_names())):
+            return self._new_q_function(None, infer_name_index("action", log.actions.distinct(), actions), None)
+        if states is None and any(map(_is_continuous, log.state_names())):
             raise ValueError(
                 "The log's states are points. Pass bounds=(low, high) for tile coding, or a function for features. "
                 "If they are only names, list them: partial_fit(log, states=...)."
             )
-        return self._new_memory(*log.names(states, actions), None)
+        return self._new_q_function(*log.name_indexes(states, actions), None)
 
     def _state(self) -> dict[str, Any]:
-        memory, coder = self._weights, self._weights.coder
-        if isinstance(coder, FunctionCoder):
+        q_function, feature_map = self._linear_q, self._linear_q.feature_map
+        if isinstance(feature_map, CallableFeatureMap):
             raise ValueError(
                 "Cannot save features: a model file holds no functions. Pickle the agent, or use a matrix."
             )
-        if isinstance(coder, TileCoder):
-            own = {"bounds": np.array([coder.low, coder.high]), "n_tilings": coder.n_tilings, "n_tiles": coder.n_tiles}
+        if isinstance(feature_map, TileCoder):
+            own = {
+                "bounds": np.array([feature_map.low, feature_map.high]),
+                "n_tilings": feature_map.n_tilings,
+                "n_tiles": feature_map.n_tiles,
+            }
         else:
-            own = {"features": coder.matrix()}
-        learnt = {"weights": memory.weights, "visits": memory.visits, "peaks": memory.peaks}
-        return super()._state() | own | learnt | {"offset": memory.offset, "is_open": memory.is_open}
+            own = {"features": feature_map.matrix()}
+        learnt = {"weights": q_function.weights, "visits": q_function.visits, "peaks": q_function.max_abs}
+        return super()._state() | own | learnt | {"offset": q_function.offset, "is_open": q_function.is_open}
 
-    def _restored_memory(self, state: State, states: Names | None, actions: Names) -> WeightMemory:
+    def _restore_q_function(self, state: State, states: NameIndex | None, actions: NameIndex) -> LinearQFunction:
         is_open = state.array("is_open", (len(states or ()), len(actions)), bool)
-        coder: MatrixCoder | TileCoder
+        feature_map: MatrixFeatureMap | TileCoder
         if states is None:
             _TILINGS.check("n_tilings", state["n_tilings"])
             _TILES.check("n_tiles", state["n_tiles"])
             low, high = state.array("bounds", (2, None), np.float64)
-            coder = TileCoder(low, high, state["n_tilings"], state["n_tiles"], len(actions))
+            feature_map = TileCoder(low, high, state["n_tilings"], state["n_tiles"], len(actions))
         else:
-            coder = MatrixCoder(state["features"], is_open.size)
-        weights, visits = (state.array(name, (coder.n_columns,), np.float64) for name in ("weights", "visits"))
-        memory = WeightMemory(states, actions, coder, state.value("offset", float))
-        memory.weights, memory.visits, memory.is_open = weights, np.abs(visits), is_open
-        memory.peaks = state.array("peaks", (2,), np.float64)
-        memory.leaks = None if state.get("leaks") is None else state.array("leaks", weights.shape, np.float64)
-        return memory
+            feature_map = MatrixFeatureMap(state["features"], is_open.size)
+        weights, visits = (state.array(name, (feature_map.n_columns,), np.float64) for name in ("weights", "visits"))
+        q_function = LinearQFunction(states, actions, feature_map, state.value("offset", float))
+        q_function.weights, q_function.visits, q_function.is_open = weights, np.abs(visits), is_open
+        q_function.max_abs = state.array("peaks", (2,), np.float64)
+        q_function.corrections = None if state.get("leaks") is None else state.array("leaks", weights.shape, np.float64)
+        return q_function
 
 
-def _checked_bounds(bounds: Any) -> Array:
-    numbers = real_numbers(bounds, "bounds")
+def _check_bounds(bounds: Any) -> Array:
+    numbers = as_float_array(bounds, "bounds")
     # SciPy's form is a list with a tuple for each dimension, and in two dimensions it has the same shape as ours.
-    may_be_scipys = isinstance(bounds, list) and isinstance(bounds[0], tuple) and numbers.shape == (2, 2)
-    if not (numbers[0] < numbers[1]).all() or (may_be_scipys and (numbers[:, 0] < numbers[:, 1]).all()):
+    may_be_scipy_style = isinstance(bounds, list) and isinstance(bounds[0], tuple) and numbers.shape == (2, 2)
+    if not (numbers[0] < numbers[1]).all() or (may_be_scipy_style and (numbers[:, 0] < numbers[:, 1]).all()):
         raise ValueError(
             "bounds must be a tuple (lows, highs) with each low < high, such as ([-2, 0], [2, 9]), "
             "not a pair for each dimension."
@@ -157,9 +163,9 @@ def _checked_bounds(bounds: Any) -> Array:
     return numbers
 
 
-def _is_point(state: Any) -> bool:
+def _is_continuous(state: Any) -> bool:
     return (
-        any(map(_is_point, state))
+        any(map(_is_continuous, state))
         if isinstance(state, tuple)
         else isinstance(state, float | np.floating) and bool(state % 1)
     )

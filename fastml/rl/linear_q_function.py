@@ -7,99 +7,112 @@ import numpy as np
 
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array, check_fits
-from fastml.rl.feature_maps import FunctionCoder, MatrixCoder, TileCoder
-from fastml.rl.name_index import Names
-from fastml.rl.q_function import Memory
-from fastml.rl.td_updates import PairFeatures, QWeights, fill_values
+from fastml.rl.feature_maps import CallableFeatureMap, MatrixFeatureMap, TileCoder
+from fastml.rl.name_index import NameIndex
+from fastml.rl.q_function import QFunction
+from fastml.rl.td_updates import LinearQParams, PairFeatures, fill_q_values
 
-_DIVERGED = 1000  # Times what the rewards could add up to.
-_LONGEST_HORIZON = 1e6
+_DIVERGENCE_FACTOR = 1000  # Times what the rewards could add up to.
+_MAX_DIVERGENCE_HORIZON = 1e6
 
 
-class WeightMemory(Memory):
+class LinearQFunction(QFunction):
     """Q(s, a) = offset + w·φ(s, a). `weights` may have spare room at its end, for features yet to be named."""
 
     def __init__(
-        self, states: Names | None, actions: Names, coder: MatrixCoder | TileCoder | FunctionCoder, offset: float
+        self,
+        states: NameIndex | None,
+        actions: NameIndex,
+        feature_map: MatrixFeatureMap | TileCoder | CallableFeatureMap,
+        offset: float,
     ) -> None:
-        check_fits(48 * coder.n_columns, f"The weights of {coder.n_columns:,} features", "Use fewer features.")
+        check_fits(
+            48 * feature_map.n_columns, f"The weights of {feature_map.n_columns:,} features", "Use fewer features."
+        )
         super().__init__(states, actions)
-        self.coder, self.offset = coder, offset
-        self.weights, self.visits, self.peaks = np.zeros(coder.n_columns), np.zeros(coder.n_columns), np.zeros(2)
+        self.feature_map, self.offset = feature_map, offset
+        self.weights, self.visits, self.max_abs = (
+            np.zeros(feature_map.n_columns),
+            np.zeros(feature_map.n_columns),
+            np.zeros(2),
+        )
         self.is_open = np.ones((len(states or ()), len(actions)), bool)
 
     def copy(self) -> Self:
-        twin = super().copy()
-        twin.coder = copy.copy(self.coder)
-        return twin
+        clone = super().copy()
+        clone.feature_map = copy.copy(self.feature_map)
+        return clone
 
-    def cells(self) -> QWeights:
-        return QWeights(self.weights, self.visits, self.peaks, self.offset, self.leaks)
+    def params(self) -> LinearQParams:
+        return LinearQParams(self.weights, self.visits, self.max_abs, self.offset, self.corrections)
 
-    def _look_up_one(self, position: Any, is_open: Array | None, *, learns: bool) -> tuple[PairFeatures, int]:
+    def _encode_one(self, index: Any, is_open: Array | None, *, training: bool) -> tuple[PairFeatures, int]:
         if self.states is None:
-            return self._features([position], None if is_open is None else is_open[None], learns), 0
-        is_open = self.is_open[position] if is_open is None else is_open
-        if isinstance(self.coder, MatrixCoder):
-            return self.coder.of_one(position, is_open), 0
-        return self._features([self.states.values[position]], is_open[None], learns), 0
+            return self._features([index], None if is_open is None else is_open[None], training), 0
+        is_open = self.is_open[index] if is_open is None else is_open
+        if isinstance(self.feature_map, MatrixFeatureMap):
+            return self.feature_map.transform_one(index, is_open), 0
+        return self._features([self.states.values[index]], is_open[None], training), 0
 
-    def look_up_positions(self, positions: Any, *, learns: bool) -> tuple[PairFeatures, Array]:
+    def encode_batch(self, indices: Any, *, training: bool) -> tuple[PairFeatures, Array]:
         if self.states is None:
-            is_open = np.tile(~self.is_unseen, (len(positions), 1)) if self.is_unseen.any() else None
-            features = self._features(positions, is_open, learns)
+            is_open = np.tile(~self.is_unseen, (len(indices), 1)) if self.is_unseen.any() else None
+            features = self._features(indices, is_open, training)
             return features, np.arange(len(features.is_open) // len(self.actions))
-        if isinstance(self.coder, MatrixCoder):
-            return self.coder.of_all(self.is_open), positions
-        distinct, places = np.unique(positions, return_inverse=True)
-        names = [self.states.values[position] for position in distinct.tolist()]
-        return self._features(names, self.is_open[distinct], learns), places
+        if isinstance(self.feature_map, MatrixFeatureMap):
+            return self.feature_map.transform_all(self.is_open), indices
+        distinct, rows = np.unique(indices, return_inverse=True)
+        names = [self.states.values[index] for index in distinct.tolist()]
+        return self._features(names, self.is_open[distinct], training), rows
 
-    def _features(self, observations: Any, is_open: Array | None, learns: bool) -> PairFeatures:
-        features = self.coder.of(observations, is_open, learns)  # type: ignore[union-attr]
-        if self.coder.n_columns > len(self.weights):
-            room = 0, 2 * self.coder.n_columns - len(self.weights)
-            self.weights, self.visits = np.pad(self.weights, room), np.pad(self.visits, room)
-            self.leaks = None if self.leaks is None else np.pad(self.leaks, room)
+    def _features(self, observations: Any, is_open: Array | None, training: bool) -> PairFeatures:
+        features = self.feature_map.transform(observations, is_open, training)  # type: ignore[union-attr]
+        if self.feature_map.n_columns > len(self.weights):
+            padding = 0, 2 * self.feature_map.n_columns - len(self.weights)
+            self.weights, self.visits = np.pad(self.weights, padding), np.pad(self.visits, padding)
+            self.corrections = None if self.corrections is None else np.pad(self.corrections, padding)
         return features
 
     def set_open(self, where: Any, is_open: Array | bool) -> None:
         self.is_open[where] = is_open
 
-    def _open_in(self, state: int) -> Array:
+    def _mask_of(self, state: int) -> Array:
         return self.is_open[state]
 
-    def q_of(self, positions: Any) -> Array:
-        return self._q(self.weights, *self.look_up_positions(positions, learns=False))
+    def control_q(self, indices: Any) -> Array:
+        return self._q(self.weights, *self.encode_batch(indices, training=False))
 
-    def track_leaks(self) -> None:
-        self.leaks = np.zeros(len(self.weights)) if self.leaks is None else self.leaks
+    def track_corrections(self) -> None:
+        self.corrections = np.zeros(len(self.weights)) if self.corrections is None else self.corrections
 
-    def true_q_of(self, positions: Any) -> Array:
-        return self._q(self.true_weights, *self.look_up_positions(positions, learns=False))
+    def corrected_q(self, indices: Any) -> Array:
+        return self._q(self.corrected_weights, *self.encode_batch(indices, training=False))
 
     @lazy
-    def true_weights(self) -> Array:
-        """Those of `true_q_of`."""
-        return self.weights if self.leaks is None else self.weights + self.leaks
+    def corrected_weights(self) -> Array:
+        """Those of `corrected_q`."""
+        return self.weights if self.corrections is None else self.weights + self.corrections
 
-    def forget_summary(self) -> None:
-        super().forget_summary()
-        vars(self).pop("true_weights", None)
+    def clear_cache(self) -> None:
+        super().clear_cache()
+        vars(self).pop("corrected_weights", None)
 
-    def q_among(self, position: Any, is_open: Array) -> Array:
-        features, state = self._look_up_one(position, is_open, learns=False)
+    def masked_q(self, index: Any, is_open: Array) -> Array:
+        features, state = self._encode_one(index, is_open, training=False)
         return self._q(self.weights, features, np.array([state]))[0]
 
     def _q(self, weights: Array, features: PairFeatures, states: Array) -> Array:
-        q, cells = np.empty((len(states), len(self.actions))), self.cells()._replace(weights=weights, leaks=None)
-        fill_values(cells, features, states, self.keeps_to_tried, q)
+        q, params = (
+            np.empty((len(states), len(self.actions))),
+            self.params()._replace(weights=weights, corrections=None),
+        )
+        fill_q_values(params, features, states, self.batch_constrained, q)
         return q
 
-    def check_bounded(self, horizon: float) -> None:
-        largest_reward, largest_value = self.peaks
-        horizon = min(horizon, _LONGEST_HORIZON)
-        if not largest_value <= _DIVERGED * (largest_reward * horizon + abs(self.offset)):
+    def check_divergence(self, horizon: float) -> None:
+        max_reward, max_value = self.max_abs
+        horizon = min(horizon, _MAX_DIVERGENCE_HORIZON)
+        if not max_value <= _DIVERGENCE_FACTOR * (max_reward * horizon + abs(self.offset)):
             raise ValueError(
                 "The values grow without bound. Lower learning_rate or leave it at 'auto'. With some features, "
                 "Q-learning diverges at any rate: then lower discount or epsilon, or use features that overlap less."

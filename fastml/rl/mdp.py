@@ -9,17 +9,17 @@ import numpy as np
 from fastml.core.errors import counted
 from fastml.core.memory import Array, read_only
 from fastml.core.parameters import NONE, SHARE, whole
-from fastml.rl import gym_adapter as spaces
+from fastml.rl import gym_adapter
 from fastml.rl.distributions import policy_pairs, start_distribution
-from fastml.rl.grid_layout import Board
+from fastml.rl.grid_layout import GridLayout
 from fastml.rl.mdp_builders import array_outcomes, reachable_outcomes
-from fastml.rl.name_index import Names
-from fastml.rl.policy_evaluation import Chain
-from fastml.rl.simulation import MdpSampler, sampler_of
-from fastml.rl.transition_log import counted_outcomes
-from fastml.rl.transition_table import MdpOutcomes, checked_table
+from fastml.rl.name_index import NameIndex
+from fastml.rl.policy_evaluation import MarkovRewardProcess
+from fastml.rl.simulation import MdpSampler, make_sampler
+from fastml.rl.transition_log import empirical_outcomes
+from fastml.rl.transition_table import MdpOutcomes, build_table
 
-DISCOUNT = 0.99
+DEFAULT_DISCOUNT = 0.99
 STEP_LIMIT = NONE | whole(1, 2**62)
 
 
@@ -60,32 +60,43 @@ class MDP:
         self._build(*parts, start, max_episode_steps)
 
     def _build(
-        self, outcomes: MdpOutcomes, states: Names, actions: Names, start: Any, limit: Any, board: Board | None = None
+        self,
+        outcomes: MdpOutcomes,
+        states: NameIndex,
+        actions: NameIndex,
+        start: Any,
+        limit: Any,
+        grid: GridLayout | None = None,
     ) -> Self:
         STEP_LIMIT.check("max_episode_steps", limit)
-        self._states, self._actions, self._board = states, actions, board
-        self._table, self._next_states, self._rewards = checked_table(outcomes, states, actions)
+        self._states, self._actions, self._grid = states, actions, grid
+        self._table, self._next_states, self._rewards = build_table(outcomes, states, actions)
         self._start = start_distribution(start, states, self.terminal)
         self.max_episode_steps: int | None = limit
         return self
 
     @classmethod
-    def _of(cls, *parts: Any) -> Self:
+    def _from_outcomes(cls, *parts: Any) -> Self:
         return cls.__new__(cls)._build(*parts)
 
     @classmethod
     def from_gymnasium(cls, env: Any) -> Self:
         """The table `P` of an environment such as FrozenLake, Taxi or CliffWalking, with its start and time limit."""
-        spaces.check_environment(env)
-        limit, env = spaces.time_limit(env), env.unwrapped
+        gym_adapter.check_environment(env)
+        limit, env = gym_adapter.time_limit(env), env.unwrapped
         if isinstance(own := getattr(env, "mdp", None), cls):  # It came from `to_gymnasium`.
-            twin = copy.copy(own)
-            twin.max_episode_steps = min(filter(None, [limit, own.max_episode_steps]), default=None)
-            return twin
-        states, actions = spaces.state_names(env), spaces.action_names(env)
-        outcomes = spaces.table_outcomes(env, states, actions)
-        return cls._of(
-            outcomes, states, actions, spaces.start_shares(env, states), limit, spaces.board_of(env, outcomes)
+            clone = copy.copy(own)
+            clone.max_episode_steps = min(filter(None, [limit, own.max_episode_steps]), default=None)
+            return clone
+        states, actions = gym_adapter.state_index(env), gym_adapter.action_index(env)
+        outcomes = gym_adapter.table_outcomes(env, states, actions)
+        return cls._from_outcomes(
+            outcomes,
+            states,
+            actions,
+            gym_adapter.initial_distribution(env, states),
+            limit,
+            gym_adapter.grid_of(env, outcomes),
         )
 
     @classmethod
@@ -106,7 +117,7 @@ class MDP:
         if not callable(successors) or not isinstance(start, Mapping | Hashable):
             raise TypeError("from_successors takes a function, and then a hashable state or a dict of probabilities.")
         start = start if isinstance(start, Mapping) else {start: 1}
-        return cls._of(*reachable_outcomes(list(start), successors, max_states), start, max_episode_steps)
+        return cls._from_outcomes(*reachable_outcomes(list(start), successors, max_states), start, max_episode_steps)
 
     @classmethod
     def from_transitions(
@@ -117,11 +128,11 @@ class MDP:
         An action is open where the log tried it. Episodes start, by default, where the log's do.
         `states` and `actions` list or count them all, if the log may lack some.
         """
-        outcomes, states, actions, firsts = counted_outcomes(rows, states, actions)
+        outcomes, states, actions, initial_states = empirical_outcomes(rows, states, actions)
         if start is None:
-            places, counts = np.unique(firsts, return_counts=True)
-            start = dict(zip(states.at(places), counts / len(firsts), strict=True))
-        return cls._of(outcomes, states, actions, start, max_episode_steps)
+            indices, counts = np.unique(initial_states, return_counts=True)
+            start = dict(zip(states.names_at(indices), counts / len(initial_states), strict=True))
+        return cls._from_outcomes(outcomes, states, actions, start, max_episode_steps)
 
     @property
     def states(self) -> Sequence[Any]:
@@ -156,12 +167,12 @@ class MDP:
     @property
     def open_actions(self) -> Array:
         """Flags, states by actions."""
-        return self._table.by_action(np.ones(len(self._table.pairs), bool), False)
+        return self._table.to_dense(np.ones(len(self._table.pairs), bool), False)
 
     @property
     def rewards(self) -> Array:
         """The mean reward R(s, a), states by actions."""
-        return self._table.by_action(self._table.expected, 0)
+        return self._table.to_dense(self._table.mean_rewards, 0)
 
     @property
     def transitions(self) -> Any:
@@ -170,9 +181,9 @@ class MDP:
         An outcome that ends the episode in a state that is not terminal, as Taxi's drop-off does, is left out.
         So Q = R + γ T V holds as it stands.
         """
-        return self._table.by_state_and_action(self._next_states)
+        return self._table.to_csr(self._next_states)
 
-    def evaluate(self, policy: Any, discount: float = DISCOUNT) -> Array:
+    def evaluate(self, policy: Any, discount: float = DEFAULT_DISCOUNT) -> Array:
         """The exact value of a policy in each state. `mdp.start @ values` is that of an episode.
 
         `policy` is the position of an action for each state, a table of probabilities of states by actions, or a dict
@@ -180,20 +191,22 @@ class MDP:
         any other state in which no episode can be under way.
         """
         SHARE.check("discount", discount)
-        chain = Chain(self._table, *policy_pairs(policy, self._table, self._states, self._actions, self._start))
+        process = MarkovRewardProcess(
+            self._table, *policy_pairs(policy, self._table, self._states, self._actions, self._start)
+        )
         if discount == 1:
-            chain.stop_idle_loops(self._states)
-        return chain.values(float(discount))[:-1]
+            process.drop_zero_reward_cycles(self._states)
+        return process.values(float(discount))[:-1]
 
     def to_gymnasium(self, render_mode: str | None = None) -> Any:
         """A Gymnasium environment whose observations and actions are positions. It renders as "ansi"."""
-        spaces.gymnasium()
+        gym_adapter.gymnasium()
         from fastml.rl.gym_env import MdpEnvironment
 
         return MdpEnvironment(self, render_mode)
 
     def _sampler(self) -> MdpSampler:
-        return sampler_of(self._table, self._rewards, self._start)
+        return make_sampler(self._table, self._rewards, self._start)
 
     def __repr__(self) -> str:
         sizes = (self.n_states, "state"), (self.n_actions, "action"), (len(self._rewards), "transition")

@@ -6,17 +6,17 @@ from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array
 from fastml.core.parameters import NONE, POSITIVE, SHARE
-from fastml.rl.mdp import DISCOUNT, MDP
+from fastml.rl.mdp import DEFAULT_DISCOUNT, MDP
 from fastml.rl.modified_policy_iteration import Sweeper
-from fastml.rl.policy_evaluation import Chain
+from fastml.rl.policy_evaluation import MarkovRewardProcess
 from fastml.rl.solution import Solution, with_terminal_zeros
 from fastml.rl.undiscounted import solve_undiscounted
 
 _DEFAULT_TOL = 1e-8
-_SWEEPS_BETWEEN_LEAPS = 200
+_SWEEPS_PER_EXACT_EVALUATION = 200
 
 
-class Plan(Solution):
+class OptimalSolution(Solution):
     """The best values and policy of an MDP.
 
     Attributes:
@@ -24,11 +24,11 @@ class Plan(Solution):
         n_iter: The number of sweeps over all states and actions.
     """
 
-    def __init__(self, mdp: MDP, sweeper: Sweeper, values: Array, chosen: Array | None, error_bound: float) -> None:
+    def __init__(self, mdp: MDP, sweeper: Sweeper, values: Array, best_pairs: Array | None, error_bound: float) -> None:
         best, greedy = sweeper.greedy(values)
-        chosen = greedy if chosen is None else chosen
-        policy = np.where(chosen >= 0, mdp._table.pairs[chosen] % mdp.n_actions, -1)
-        super().__init__(best, policy, mdp._states, mdp._actions, mdp._board)
+        best_pairs = greedy if best_pairs is None else best_pairs
+        policy = np.where(best_pairs >= 0, mdp._table.pairs[best_pairs] % mdp.n_actions, -1)
+        super().__init__(best, policy, mdp._states, mdp._actions, mdp._grid)
         self.error_bound, self.n_iter = error_bound, sweeper.n_sweeps
         self._table, self._discount, self._next_values = mdp._table, sweeper.discount, values
 
@@ -36,10 +36,10 @@ class Plan(Solution):
     def q(self) -> Array:
         """The values of actions, states by actions: -inf for a closed action, and 0 throughout a terminal state."""
         pair_q = Sweeper(self._table, self._discount).pair_q(self._next_values)
-        return with_terminal_zeros(self._table.by_action(pair_q, -np.inf))
+        return with_terminal_zeros(self._table.to_dense(pair_q, -np.inf))
 
 
-def value_iteration(mdp: MDP, discount: float = DISCOUNT, *, tol: float | None = None) -> Plan:
+def value_iteration(mdp: MDP, discount: float = DEFAULT_DISCOUNT, *, tol: float | None = None) -> OptimalSolution:
     """The best policy of an MDP, and its values.
 
     Args:
@@ -61,26 +61,26 @@ def value_iteration(mdp: MDP, discount: float = DISCOUNT, *, tol: float | None =
     (NONE | POSITIVE).check("tol", tol)
     sweeper = Sweeper(mdp._table, float(discount))
     if discount == 1:
-        values, chosen, error_bound = solve_undiscounted(sweeper, mdp._states)
+        values, policy, error_bound = solve_undiscounted(sweeper, mdp._states)
     else:
-        values, error_bound = _solve(sweeper, tol or _DEFAULT_TOL * min(1, np.abs(mdp._table.expected).max()))
-        chosen = None
+        values, error_bound = _solve(sweeper, tol or _DEFAULT_TOL * min(1, np.abs(mdp._table.mean_rewards).max()))
+        policy = None
     if tol is not None and error_bound > tol:
         warn(ConvergenceWarning, f"Rounding keeps the error bound at {error_bound:.2g}, above tol={tol:g}. Raise tol.")
-    return Plan(mdp, sweeper, values, chosen, error_bound)
+    return OptimalSolution(mdp, sweeper, values, policy, error_bound)
 
 
 def _solve(sweeper: Sweeper, tol: float) -> tuple[Array, float]:
     table, discount = sweeper.table, sweeper.discount
     # Good news crosses many states in one sweep, while false hope only fades by γ. So start from a lower bound.
     values = np.zeros(table.n_states + 1)
-    if table.expected.min() < 0:
-        worst_step = min(0, sweeper.greedy(values)[0].min())
-        values[:-1] = np.where(table.is_terminal(), 0, worst_step / (1 - discount))
-    may_leap = True
-    while not (outcome := sweeper.converge(values, tol, _SWEEPS_BETWEEN_LEAPS)).is_finished:
-        if may_leap:  # With γ near 1, the policy is right long before its values are.
-            chain = Chain(table, sweeper.chosen[sweeper.chosen >= 0])
-            if may_leap := chain.is_easy():
-                values = chain.values(discount)
-    return values, outcome.error_bound
+    if table.mean_rewards.min() < 0:
+        worst_reward = min(0, sweeper.greedy(values)[0].min())
+        values[:-1] = np.where(table.is_terminal(), 0, worst_reward / (1 - discount))
+    can_factorize = True
+    while not (result := sweeper.converge(values, tol, _SWEEPS_PER_EXACT_EVALUATION)).converged:
+        if can_factorize:  # With γ near 1, the policy is right long before its values are.
+            process = MarkovRewardProcess(table, sweeper.policy[sweeper.policy >= 0])
+            if can_factorize := process.is_cheap_to_factorize():
+                values = process.values(discount)
+    return values, result.error_bound

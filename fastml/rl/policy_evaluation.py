@@ -9,60 +9,60 @@ from scipy.sparse.linalg import splu
 
 from fastml.core.memory import Array, offsets_of, read_only
 from fastml.rl.modified_policy_iteration import Sweeper
-from fastml.rl.name_index import Names
+from fastml.rl.name_index import NameIndex
 from fastml.rl.transition_table import TransitionTable
 
 # Factorising cannot be interrupted, so it is kept to about a second. Larger systems are swept down to rounding.
-_MOST_FACTORISED_STATES, _MOST_FACTORISING_WORK = 500_000, 5e9
+_MAX_LU_STATES, _MAX_LU_WORK = 500_000, 5e9
 
 
-class Chain:
+class MarkovRewardProcess:
     """An MDP under one policy. The last state stands for the end. A state that takes no action is worth 0."""
 
-    def __init__(self, table: TransitionTable, pairs: Array, shares: Array | None = None) -> None:
-        """The policy takes each of `pairs` always, or with the probability in `shares`."""
-        shares = np.ones(len(pairs)) if shares is None else shares
-        places = table.pairs[pairs] // table.n_actions, pairs
-        weights = sparse.csr_array((shares, places), (table.n_states + 1, len(table.pairs)))
-        self.matrix, self.rewards = weights @ table.matrix(), weights @ table.expected
+    def __init__(self, table: TransitionTable, pairs: Array, probabilities: Array | None = None) -> None:
+        """The policy takes each of `pairs` always, or with the probability in `probabilities`."""
+        probabilities = np.ones(len(pairs)) if probabilities is None else probabilities
+        coords = table.pairs[pairs] // table.n_actions, pairs
+        weights = sparse.csr_array((probabilities, coords), (table.n_states + 1, len(table.pairs)))
+        self.matrix, self.rewards = weights @ table.matrix(), weights @ table.mean_rewards
 
-    def is_endless(self) -> Array:
+    def is_recurrent(self) -> Array:
         """Whether a state belongs to a loop that the chain never leaves."""
-        _, parts = csgraph.connected_components(self.matrix, connection="strong")
+        _, components = csgraph.connected_components(self.matrix, connection="strong")
         sources, targets = self.matrix.tocoo().coords
-        is_left = np.zeros(len(parts), bool)
-        is_left[parts[sources][parts[sources] != parts[targets]]] = True
-        return ~is_left[parts] & (np.diff(self.matrix.indptr) > 0)
+        is_transient = np.zeros(len(components), bool)
+        is_transient[components[sources][components[sources] != components[targets]]] = True
+        return ~is_transient[components] & (np.diff(self.matrix.indptr) > 0)
 
-    def stop_idle_loops(self, states: Names) -> None:
+    def drop_zero_reward_cycles(self, states: NameIndex) -> None:
         """Without a discount, a loop that earns nothing is as good as an ending, and any other has no value."""
-        is_endless = self.is_endless()
-        if (is_paid := is_endless & (self.rewards != 0)).any():
-            raise unbounded(states, is_paid, "this policy never ends its episode, and rewards keep coming")
-        self.matrix = sparse.diags_array(1.0 - is_endless).tocsr() @ self.matrix
+        is_recurrent = self.is_recurrent()
+        if (is_rewarded := is_recurrent & (self.rewards != 0)).any():
+            raise unbounded_error(states, is_rewarded, "this policy never ends its episode, and rewards keep coming")
+        self.matrix = sparse.diags_array(1.0 - is_recurrent).tocsr() @ self.matrix
 
-    def is_easy(self) -> bool:
+    def is_cheap_to_factorize(self) -> bool:
         """Whether factorising is quick, as it is if some order of the states keeps the entries near the diagonal."""
-        links = self.matrix[:-1, :-1]
-        if links.shape[0] > _MOST_FACTORISED_STATES or links.shape[0] ** 3 <= _MOST_FACTORISING_WORK:
-            return links.shape[0] <= _MOST_FACTORISED_STATES
-        links = (links + links.T + sparse.eye_array(links.shape[0])).tocsr()
-        rank = np.argsort(csgraph.reverse_cuthill_mckee(links, symmetric_mode=True))
-        widths = rank - np.minimum.reduceat(rank[links.indices], links.indptr[:-1])
-        return bool(np.square(widths, dtype=np.float64).sum() <= _MOST_FACTORISING_WORK)
+        graph = self.matrix[:-1, :-1]
+        if graph.shape[0] > _MAX_LU_STATES or graph.shape[0] ** 3 <= _MAX_LU_WORK:
+            return graph.shape[0] <= _MAX_LU_STATES
+        graph = (graph + graph.T + sparse.eye_array(graph.shape[0])).tocsr()
+        rank = np.argsort(csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True))
+        bandwidths = rank - np.minimum.reduceat(rank[graph.indices], graph.indptr[:-1])
+        return bool(np.square(bandwidths, dtype=np.float64).sum() <= _MAX_LU_WORK)
 
     def values(self, discount: float, rewards: Array | None = None) -> Array:
         """Each state's value, and a last 0. Without a discount, the chain must end from every state."""
         rewards = self.rewards if rewards is None else rewards
         values = np.zeros(len(rewards))
-        if self.is_easy():
+        if self.is_cheap_to_factorize():
             system = sparse.eye_array(len(rewards) - 1) - discount * self.matrix[:-1, :-1]
-            values[:-1] = _solved(system, rewards[:-1])
+            values[:-1] = _lu_solve(system, rewards[:-1])
         else:
-            Sweeper(self._table(rewards), discount).converge(values, tol=0)
+            Sweeper(self._as_table(rewards), discount).converge(values, tol=0)
         return values
 
-    def _table(self, rewards: Array) -> TransitionTable:
+    def _as_table(self, rewards: Array) -> TransitionTable:
         """The chain as an MDP with one action."""
         n_states, matrix = len(rewards) - 1, self.matrix
         is_active = np.diff(matrix.indptr) > 0
@@ -78,7 +78,7 @@ class Chain:
         return TransitionTable._make([*map(read_only, arrays), n_states, 1])
 
 
-def _solved(system: Any, rewards: Array) -> Array:
+def _lu_solve(system: Any, rewards: Array) -> Array:
     try:
         # The diagonal dominates, so it is a stable pivot, and keeping to it spares fill.
         return splu(system.tocsc(), diag_pivot_thresh=0).solve(rewards) + 0.0  # The sum turns -0 into 0.
@@ -86,7 +86,7 @@ def _solved(system: Any, rewards: Array) -> Array:
         raise ValueError("Episodes end too rarely to compute their values. Use a discount below 1.") from None
 
 
-def unbounded(states: Names, is_culprit: Array, reason: str) -> ValueError:
+def unbounded_error(states: NameIndex, is_culprit: Array, reason: str) -> ValueError:
     state = states.values[int(is_culprit.argmax())]
     return ValueError(
         f"With discount=1 the values grow without bound or never settle: from the state {state!r:.60}, {reason}. "

@@ -5,11 +5,11 @@ from typing import Any, cast
 import numpy as np
 
 from fastml.core.model_file import State
-from fastml.rl import gym_adapter as spaces
+from fastml.rl import gym_adapter
 from fastml.rl.agent import Agent
-from fastml.rl.name_index import Names
-from fastml.rl.q_function import TableMemory
-from fastml.rl.transition_log import Log
+from fastml.rl.name_index import NameIndex
+from fastml.rl.q_function import TabularQFunction
+from fastml.rl.transition_log import TransitionLog
 
 
 class QLearning(Agent):
@@ -41,29 +41,33 @@ class QLearning(Agent):
       [1]    4.000 →  8.000 →    [8]
     """
 
-    def _states_of(self, env: Any) -> Names:
-        return spaces.state_names(env)
+    def _state_index(self, env: Any) -> NameIndex:
+        return gym_adapter.state_index(env)
 
-    def _new_memory(self, states: Any, actions: Names, env: Any) -> TableMemory:
-        return TableMemory(states, actions, float(self.initial_value))
+    def _new_q_function(self, states: Any, actions: NameIndex, env: Any) -> TabularQFunction:
+        return TabularQFunction(states, actions, float(self.initial_value))
 
-    def _memory_for_log(self, known: Any, log: Log, states: Any = None, actions: Any = None) -> TableMemory:
-        if known is None:
-            return self._new_memory(*log.names(states, actions), None)
+    def _q_function_for_log(
+        self, fitted: Any, log: TransitionLog, states: Any = None, actions: Any = None
+    ) -> TabularQFunction:
+        if fitted is None:
+            return self._new_q_function(*log.name_indexes(states, actions), None)
         # Nothing can fail once the log is read, so a batch need not pay for a copy of the table.
-        known.forget_summary()
-        return known.grown(known.states.including(log.state_names()), known.actions.including(log.actions.distinct()))
+        fitted.clear_cache()
+        return fitted.resized(
+            fitted.states.extended(log.state_names()), fitted.actions.extended(log.actions.distinct())
+        )
 
     def _state(self) -> dict[str, Any]:
-        memory = cast(TableMemory, self._memory)
-        is_open = memory.q > -np.inf
-        own = {"q": np.where(is_open, memory.q, 0), "is_open": is_open, "visits": memory.visits}
-        return super()._state() | own | {"initial_value": memory.initial_value}
+        q_function = cast(TabularQFunction, self._q_function)
+        is_open = q_function.q > -np.inf
+        own = {"q": np.where(is_open, q_function.q, 0), "is_open": is_open, "visits": q_function.visits}
+        return super()._state() | own | {"initial_value": q_function.initial_value}
 
-    def _restored_memory(self, state: State, states: Any, actions: Names) -> TableMemory:
+    def _restore_q_function(self, state: State, states: Any, actions: NameIndex) -> TabularQFunction:
         shape = len(states), len(actions)
         q, visits = (state.array(name, shape, np.float64) for name in ("q", "visits"))
-        memory = TableMemory(states, actions, state.value("initial_value", float))
-        memory.q, memory.visits = np.where(state.array("is_open", shape, bool), q, -np.inf), np.abs(visits)
-        memory.leaks = None if state["leaks"] is None else state.array("leaks", shape, np.float64)
-        return memory
+        q_function = TabularQFunction(states, actions, state.value("initial_value", float))
+        q_function.q, q_function.visits = np.where(state.array("is_open", shape, bool), q, -np.inf), np.abs(visits)
+        q_function.corrections = None if state["leaks"] is None else state.array("leaks", shape, np.float64)
+        return q_function

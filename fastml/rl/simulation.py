@@ -10,119 +10,137 @@ from fastml.core.draws import drawn, random_bits
 from fastml.core.jit import inlined, kernel
 from fastml.core.lanes import high_product
 from fastml.core.memory import Array, offsets_of, read_only
-from fastml.rl.td_updates import AgentRules, as_share, choose, future_leak, future_value, nudge, nudge_leak
+from fastml.rl.td_updates import (
+    AgentConfig,
+    bootstrap_correction,
+    bootstrap_value,
+    epsilon_greedy,
+    td_update,
+    to_uniform,
+    update_correction,
+)
 from fastml.rl.transition_table import TransitionTable
 
 # Over a longer horizon, the luck of draws adds up until the luckiest action looks best. So planning then takes a mean.
-_HIGHEST_SAMPLED_DISCOUNT, _MOST_AVERAGED = 0.99, uint64(16)
+_MAX_SAMPLE_UPDATE_DISCOUNT, _MAX_EXPECTED_OUTCOMES = 0.99, uint64(16)
 
 
 class MdpSampler(NamedTuple):
     """What it takes to draw starts and outcomes. See `TransitionTable`."""
 
     pairs: Array  # The open ones.
-    first_outcome: Array  # Of every pair, open or not, so that each step waits for one look-up less.
-    totals: Array  # The running total of each pair's probabilities.
-    targets: Array
+    outcome_indptr: Array  # Of every pair, open or not, so that each step waits for one look-up less.
+    cdf: Array  # The running total of each pair's probabilities.
+    successors: Array
     rewards: Array
     starts: Array
-    start_totals: Array
+    start_cdf: Array
     n_states: int
 
 
-class OpenEpisode(NamedTuple):
+class EpisodeState(NamedTuple):
     """An episode under way. The state -1 means that there is none."""
 
     state: int = -1
     n_steps: int = 0
-    earned: float = 0.0
+    total_reward: float = 0.0
 
 
-def sampler_of(table: TransitionTable, rewards: Array, start: Array) -> MdpSampler:
-    totals, starts = table.probabilities.copy(), np.flatnonzero(start)
-    _accumulate(read_only(table.first_outcome), totals)
-    first_outcome = offsets_of(table.by_action(np.diff(table.first_outcome), 0).ravel())
-    arrays = table.pairs, first_outcome, totals, table.targets, rewards, starts, start[starts].cumsum()
+def make_sampler(table: TransitionTable, rewards: Array, start: Array) -> MdpSampler:
+    cdf, starts = table.probabilities.copy(), np.flatnonzero(start)
+    _accumulate(read_only(table.outcome_indptr), cdf)
+    outcome_indptr = offsets_of(table.to_dense(np.diff(table.outcome_indptr), 0).ravel())
+    arrays = table.pairs, outcome_indptr, cdf, table.successors, rewards, starts, start[starts].cumsum()
     return MdpSampler._make([*map(read_only, arrays), table.n_states])
 
 
 @kernel
-def _accumulate(first_outcome: Array, totals: Array) -> None:
-    for pair in range(len(first_outcome) - 1):
-        for p in range(first_outcome[pair] + ONE, first_outcome[pair + 1]):
-            totals[p] += totals[p - ONE]
+def _accumulate(outcome_indptr: Array, cdf: Array) -> None:
+    for pair in range(len(outcome_indptr) - 1):
+        for p in range(outcome_indptr[pair] + ONE, outcome_indptr[pair + 1]):
+            cdf[p] += cdf[p - ONE]
 
 
 @inlined
-def _future(memory: Any, features: Any, rules: AgentRules, world: MdpSampler, outcome: Any) -> tuple[float, float]:
+def _bootstrap(
+    params: Any, features: Any, config: AgentConfig, sampler: MdpSampler, outcome: Any
+) -> tuple[float, float]:
     """The value and the leak that lie beyond an outcome."""
-    target = world.targets[outcome]
-    if target >= world.n_states:
+    successor = sampler.successors[outcome]
+    if successor >= sampler.n_states:
         return 0.0, 0.0
-    return future_value(memory, features, rules, target), future_leak(memory.leaks, memory, features, rules, target)
+    return bootstrap_value(params, features, config, successor), bootstrap_correction(
+        params.corrections, params, features, config, successor
+    )
 
 
 @inlined
-def _try(
-    memory: Any, features: Any, rules: AgentRules, world: MdpSampler, pair: uint64, bits: uint64, step: int
+def _sample_update(
+    params: Any, features: Any, config: AgentConfig, sampler: MdpSampler, pair: uint64, bits: uint64, step: int
 ) -> Any:
     """Draw an outcome of an open pair, and learn from it. Returns the outcome's place."""
-    outcome = drawn(world.totals, world.first_outcome[pair], world.first_outcome[pair + ONE], as_share(bits))
-    future, leak = _future(memory, features, rules, world, outcome)
-    nudge_leak(memory.leaks, memory, features, pair, leak, rules.rate, step)
-    nudge(memory, features, pair, world.rewards[outcome], future, rules.rate, step)
+    outcome = drawn(sampler.cdf, sampler.outcome_indptr[pair], sampler.outcome_indptr[pair + ONE], to_uniform(bits))
+    bootstrap, correction = _bootstrap(params, features, config, sampler, outcome)
+    update_correction(params.corrections, params, features, pair, correction, config.rate, step)
+    td_update(params, features, pair, sampler.rewards[outcome], bootstrap, config.rate, step)
     return outcome
 
 
 @inlined
-def _plan(
-    memory: Any, features: Any, rules: AgentRules, world: MdpSampler, pair: uint64, bits: uint64, step: int
+def _planning_update(
+    params: Any, features: Any, config: AgentConfig, sampler: MdpSampler, pair: uint64, bits: uint64, step: int
 ) -> None:
     """Learn from one outcome of an open pair, or from the mean of all."""
-    first, last = world.first_outcome[pair], world.first_outcome[pair + ONE]
-    if rules.discount <= _HIGHEST_SAMPLED_DISCOUNT or last - first > _MOST_AVERAGED:
-        _try(memory, features, rules, world, pair, bits, step)
+    first, last = sampler.outcome_indptr[pair], sampler.outcome_indptr[pair + ONE]
+    if config.discount <= _MAX_SAMPLE_UPDATE_DISCOUNT or last - first > _MAX_EXPECTED_OUTCOMES:
+        _sample_update(params, features, config, sampler, pair, bits, step)
         return
-    reward = future = leak = total = 0.0
+    reward = bootstrap = correction = total = 0.0
     for outcome in range(first, last):
-        chance, total = world.totals[outcome] - total, world.totals[outcome]
-        own_future, own_leak = _future(memory, features, rules, world, outcome)
-        reward += chance * world.rewards[outcome]
-        future += chance * own_future
-        leak += chance * own_leak
-    nudge_leak(memory.leaks, memory, features, pair, leak, rules.rate, step)
-    nudge(memory, features, pair, reward, future, rules.rate, step)
+        probability, total = sampler.cdf[outcome] - total, sampler.cdf[outcome]
+        next_value, next_correction = _bootstrap(params, features, config, sampler, outcome)
+        reward += probability * sampler.rewards[outcome]
+        bootstrap += probability * next_value
+        correction += probability * next_correction
+    update_correction(params.corrections, params, features, pair, correction, config.rate, step)
+    td_update(params, features, pair, reward, bootstrap, config.rate, step)
 
 
 @kernel
 def simulate(
-    memory: Any,
+    params: Any,
     features: Any,
-    rules: AgentRules,
-    world: MdpSampler,
-    episode: OpenEpisode,
+    config: AgentConfig,
+    sampler: MdpSampler,
+    episode: EpisodeState,
     steps: tuple[int, int],
-    n_planned: int,
+    n_planning: int,
     limit: int,
     returns: Array,
 ) -> tuple[int, int, int, int, float]:
-    """Take a range of steps, or stop when `returns` is full. After each, learn from `n_planned` random pairs too.
+    """Take a range of steps, or stop when `returns` is full. After each, learn from `n_planning` random pairs too.
 
     Returns the number of the next step, the number of returns, and the fields of the open episode.
     """
-    state, length, earned = episode
+    state, length, total_reward = episode
     step, n_returns = steps[0], 0
     while step < steps[1] and n_returns < len(returns):
-        bits = random_bits(~rules.seed, step)
+        bits = random_bits(~config.seed, step)
         if state < 0:
-            state = world.starts[drawn(world.start_totals, 0, len(world.starts), as_share(random_bits(bits, 1)))]
-        outcome = _try(memory, features, rules, world, choose(memory, features, rules, state, step), bits, step)
-        state, length, earned = np.int64(world.targets[outcome]), length + 1, earned + world.rewards[outcome]  # type: ignore[assignment]
-        if state == world.n_states or length >= limit:  # A cut is no ending: the update has counted what lies beyond.
-            returns[n_returns] = earned
-            state, length, earned, n_returns = -1, 0, 0.0, n_returns + 1
-        for k in range(1, n_planned + 1):
-            pair = uint64(world.pairs[high_product(random_bits(bits, 2 * k), uint64(len(world.pairs)))])
-            _plan(memory, features, rules, world, pair, random_bits(bits, 2 * k + 1), step)
+            state = sampler.starts[drawn(sampler.start_cdf, 0, len(sampler.starts), to_uniform(random_bits(bits, 1)))]
+        outcome = _sample_update(
+            params, features, config, sampler, epsilon_greedy(params, features, config, state, step), bits, step
+        )
+        state, length, total_reward = (
+            np.int64(sampler.successors[outcome]),  # type: ignore[assignment]
+            length + 1,
+            total_reward + sampler.rewards[outcome],
+        )
+        if state == sampler.n_states or length >= limit:  # A cut is no ending: the update has counted what lies beyond.
+            returns[n_returns] = total_reward
+            state, length, total_reward, n_returns = -1, 0, 0.0, n_returns + 1
+        for k in range(1, n_planning + 1):
+            pair = uint64(sampler.pairs[high_product(random_bits(bits, 2 * k), uint64(len(sampler.pairs)))])
+            _planning_update(params, features, config, sampler, pair, random_bits(bits, 2 * k + 1), step)
         step += 1
-    return step, n_returns, state, length, earned
+    return step, n_returns, state, length, total_reward

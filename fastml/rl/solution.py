@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from fastml.core.memory import Array
-from fastml.rl.grid_layout import Board
-from fastml.rl.name_index import Names
-from fastml.rl.plots import draw_board
+from fastml.rl.grid_layout import GridLayout
+from fastml.rl.name_index import NameIndex
+from fastml.rl.plots import draw_grid
 
-_MOST_LINES = 20
+_MAX_PRINTED_STATES = 20
 
 
 class Solution:
@@ -20,17 +20,19 @@ class Solution:
         policy: The position of each state's best action, or -1 in a terminal state.
     """
 
-    def __init__(self, values: Array, policy: Array, states: Names, actions: Names, board: Board | None) -> None:
+    def __init__(
+        self, values: Array, policy: Array, states: NameIndex, actions: NameIndex, grid: GridLayout | None
+    ) -> None:
         self.values, self.policy = values, policy
-        self._states, self._actions, self._board = states, actions, board
+        self._states, self._actions, self._grid = states, actions, grid
 
     def value(self, state: Any) -> float:
         """The value of a state, given by name."""
-        return float(self.values[self._states.position(state)])
+        return float(self.values[self._states.index_of(state)])
 
     def act(self, state: Any) -> Any:
         """The name of the best action in a state, or None in a terminal one."""
-        action = self.policy[self._states.position(state)]
+        action = self.policy[self._states.index_of(state)]
         return None if action < 0 else self._actions.values[action]
 
     def plot(self, ax: Any = None, *, limits: tuple[float, float] | None = None) -> Any:
@@ -38,14 +40,14 @@ class Solution:
 
         `limits` are the values of the darkest and the brightest colour.
         """
-        if self._board is None:
+        if self._grid is None:
             raise ValueError("Only states that lie on a board can be drawn: gridworld's, crawler's and FrozenLake's.")
-        return draw_board(self._board, self.values, self.policy, ax, limits)
+        return draw_grid(self._grid, self.values, self.policy, ax, limits)
 
     def __repr__(self) -> str:
-        if self._board is not None:
-            return self._board.text(self.values, self.policy)
-        shown = self._states.values[:_MOST_LINES]
+        if self._grid is not None:
+            return self._grid.format(self.values, self.policy)
+        shown = self._states.values[:_MAX_PRINTED_STATES]
         rows = [("state", "value", "action")]
         rows += [(f"{state!r:.60}", f"{self.value(state):z.6g}", f"{self.act(state)!r:.60}") for state in shown]
         left, right = (max(len(row[column]) for row in rows) for column in (0, 1))

@@ -24,17 +24,17 @@ class AgentSchedule(NamedTuple):
     first: float
     last: float
     per_step: float
-    patience: float
+    half_life: float
 
 
-class AgentRules(NamedTuple):
+class AgentConfig(NamedTuple):
     discount: float
-    gain_discount: float  # For values above 0. It is at most `discount`.
+    positive_discount: float  # For values above 0. It is at most `discount`.
     epsilon: AgentSchedule
     rate: AgentSchedule
     seed: int
     n_actions: int
-    keeps_to_tried: bool
+    batch_constrained: bool
 
 
 class PairFeatures(NamedTuple):
@@ -46,16 +46,16 @@ class PairFeatures(NamedTuple):
     is_open: Array
 
 
-class QCells(NamedTuple):
+class TabularQParams(NamedTuple):
     """One number for each pair.
 
-    `q` steers. If it is learnt with a lower discount for gains, `leaks` learns what that costs on the greedy way on:
+    `q` steers. If it is learnt with a lower discount for gains, `corrections` learns what that costs on the greedy way on:
     L(s, a) = γ L(s', a') + (γ - γ_gain) max(Q(s', a'), 0). So Q + L is the value at the true discount.
     """
 
     q: Array
     visits: Array
-    leaks: Array | None
+    corrections: Array | None
 
     def q_value(self, features: Array | None, pair: uint64) -> float:
         if features is None:
@@ -65,24 +65,26 @@ class QCells(NamedTuple):
     def n_visits(self, features: Any, pair: uint64) -> float:
         return self.visits[pair]
 
-    def nudge(self, features: Any, pair: uint64, reward: float, future: float, rate: AgentSchedule, step: int) -> None:
-        self.q[pair] += scheduled(rate, step, self.visits[pair]) * (reward + future - self.q[pair])
+    def td_update(
+        self, features: Any, pair: uint64, reward: float, bootstrap: float, rate: AgentSchedule, step: int
+    ) -> None:
+        self.q[pair] += schedule_value(rate, step, self.visits[pair]) * (reward + bootstrap - self.q[pair])
         self.visits[pair] += 1
 
-    def tried_share(self, features: Any, pair: uint64) -> float:
+    def support(self, features: Any, pair: uint64) -> float:
         return min(self.visits[pair], 1.0)
 
-    def leak_of(self, leaks: Array, features: Any, pair: uint64) -> float:
-        return leaks[pair]
+    def correction_value(self, corrections: Array, features: Any, pair: uint64) -> float:
+        return corrections[pair]
 
-    def move_leak(
-        self, leaks: Array, features: Any, pair: uint64, error: float, rate: AgentSchedule, step: int
+    def add_correction(
+        self, corrections: Array, features: Any, pair: uint64, error: float, rate: AgentSchedule, step: int
     ) -> None:
-        leaks[pair] += scheduled(rate, step, self.visits[pair]) * error
+        corrections[pair] += schedule_value(rate, step, self.visits[pair]) * error
 
 
-class QWeights(NamedTuple):
-    """Q(s, a) = offset + w·φ(s, a). `leaks` are the weights of the L of `QCells`.
+class LinearQParams(NamedTuple):
+    """Q(s, a) = offset + w·φ(s, a). `corrections` are the weights of the L of `TabularQParams`.
 
     Q + L takes the steps that Q would at the true discount. The automatic rate falls too fast for the difference of a
     thousandth to make it blow up where Q does not.
@@ -90,86 +92,88 @@ class QWeights(NamedTuple):
 
     weights: Array
     visits: Array  # By feature.
-    peaks: Array  # The largest sizes of a reward and of a Q so far, which tell divergence.
+    max_abs: Array  # The largest sizes of a reward and of a Q so far, which tell divergence.
     offset: float
-    leaks: Array | None
+    corrections: Array | None
 
     def q_value(self, features: PairFeatures, pair: uint64) -> float:
-        return self.offset + _product(self.weights, features, pair) if features.is_open[pair] else -np.inf
+        return self.offset + _dot(self.weights, features, pair) if features.is_open[pair] else -np.inf
 
     def n_visits(self, features: PairFeatures, pair: uint64) -> float:
         """Those of the pair's rarest feature."""
-        fewest = np.inf
+        min_visits = np.inf
         for p in range(features.indptr[pair], features.indptr[pair + ONE]):
-            fewest = min(fewest, self.visits[features.indices[p]])
-        return fewest
+            min_visits = min(min_visits, self.visits[features.indices[p]])
+        return min_visits
 
-    def nudge(
-        self, features: PairFeatures, pair: uint64, reward: float, future: float, rate: AgentSchedule, step: int
+    def td_update(
+        self, features: PairFeatures, pair: uint64, reward: float, bootstrap: float, rate: AgentSchedule, step: int
     ) -> None:
         start, stop = features.indptr[pair], features.indptr[pair + ONE]
-        value = self.offset + _product(self.weights, features, pair)
-        self.peaks[0], self.peaks[1] = max(self.peaks[0], abs(reward)), max(self.peaks[1], abs(value))
-        error = reward + future - value
-        error = _normalised(error, features, pair, rate)
+        value = self.offset + _dot(self.weights, features, pair)
+        self.max_abs[0], self.max_abs[1] = max(self.max_abs[0], abs(reward)), max(self.max_abs[1], abs(value))
+        error = reward + bootstrap - value
+        error = _normalize_error(error, features, pair, rate)
         for p in range(start, stop):
             j = features.indices[p]
-            self.weights[j] += scheduled(rate, step, self.visits[j]) * (error * features.data[p])
+            self.weights[j] += schedule_value(rate, step, self.visits[j]) * (error * features.data[p])
             self.visits[j] += 1
 
-    def tried_share(self, features: PairFeatures, pair: uint64) -> float:
+    def support(self, features: PairFeatures, pair: uint64) -> float:
         """The share of the pair's features that have been learnt from. Without any, there is nothing to learn."""
         start, stop, n_tried = features.indptr[pair], features.indptr[pair + ONE], 0
         for p in range(start, stop):
             n_tried += self.visits[features.indices[p]] > 0
         return n_tried / np.int64(stop - start) if stop > start else 1.0
 
-    def leak_of(self, leaks: Array, features: PairFeatures, pair: uint64) -> float:
-        return _product(leaks, features, pair)
+    def correction_value(self, corrections: Array, features: PairFeatures, pair: uint64) -> float:
+        return _dot(corrections, features, pair)
 
-    def move_leak(
-        self, leaks: Array, features: PairFeatures, pair: uint64, error: float, rate: AgentSchedule, step: int
+    def add_correction(
+        self, corrections: Array, features: PairFeatures, pair: uint64, error: float, rate: AgentSchedule, step: int
     ) -> None:
-        error = _normalised(error, features, pair, rate)
+        error = _normalize_error(error, features, pair, rate)
         for p in range(features.indptr[pair], features.indptr[pair + ONE]):
             j = features.indices[p]
-            leaks[j] += scheduled(rate, step, self.visits[j]) * (error * features.data[p])
+            corrections[j] += schedule_value(rate, step, self.visits[j]) * (error * features.data[p])
 
 
-class TriedPairs(NamedTuple):
-    """A lens on a memory that closes the pairs whose `tried_share` is below `least_share`."""
+class BatchConstrainedQ(NamedTuple):
+    """A lens on a memory that closes the pairs whose `support` is below `min_support`."""
 
-    memory: Any
-    least_share: float
+    params: Any
+    min_support: float
 
     def q_value(self, features: Any, pair: uint64) -> float:
-        if self.least_share and tried_share(self.memory, features, pair) < self.least_share:
+        if self.min_support and support(self.params, features, pair) < self.min_support:
             return -np.inf
-        return q_value(self.memory, features, pair)
+        return q_value(self.params, features, pair)
 
-    def leak_of(self, leaks: Array, features: Any, pair: uint64) -> float:
-        return leak_of(self.memory, leaks, features, pair)
+    def correction_value(self, corrections: Array, features: Any, pair: uint64) -> float:
+        return correction_value(self.params, corrections, features, pair)
 
 
-q_value, n_visits, nudge = generic("q_value"), generic("n_visits"), generic("nudge")
-tried_share, leak_of, move_leak = generic("tried_share"), generic("leak_of"), generic("move_leak")
+q_value, n_visits, td_update = generic("q_value"), generic("n_visits"), generic("td_update")
+support, correction_value, add_correction = generic("support"), generic("correction_value"), generic("add_correction")
 
 
 @inlined
-def _as_seen_from(memory: Any, features: Any, state: Any, n_actions: int, keeps_to_tried: bool) -> TriedPairs:
+def _constrain_to_batch(
+    params: Any, features: Any, state: Any, n_actions: int, batch_constrained: bool
+) -> BatchConstrainedQ:
     """An untried pair's Q is only where it started. So a pair must be half as well tried as its state's best tried."""
-    first, most = uint64(state) * uint64(n_actions), 0.0
-    if keeps_to_tried:
+    first, max_support = uint64(state) * uint64(n_actions), 0.0
+    if batch_constrained:
         for pair in range(first, first + uint64(n_actions)):
-            if q_value(memory, features, pair) > -np.inf:
-                most = max(most, tried_share(memory, features, pair))
-    return TriedPairs(memory, most / 2)
+            if q_value(params, features, pair) > -np.inf:
+                max_support = max(max_support, support(params, features, pair))
+    return BatchConstrainedQ(params, max_support / 2)
 
 
 @inlined
-def _normalised(error: float, features: PairFeatures, pair: uint64, rate: AgentSchedule) -> float:
+def _normalize_error(error: float, features: PairFeatures, pair: uint64, rate: AgentSchedule) -> float:
     """Dividing by |φ|² makes an automatic rate of 1 land on the target, whatever the features' scale."""
-    if rate.patience == 0:
+    if rate.half_life == 0:
         return error
     squared_norm = 0.0
     for p in range(features.indptr[pair], features.indptr[pair + ONE]):
@@ -178,7 +182,7 @@ def _normalised(error: float, features: PairFeatures, pair: uint64, rate: AgentS
 
 
 @inlined
-def _product(weights: Array, features: PairFeatures, pair: uint64) -> float:
+def _dot(weights: Array, features: PairFeatures, pair: uint64) -> float:
     total = 0.0
     for p in range(features.indptr[pair], features.indptr[pair + ONE]):
         total += weights[features.indices[p]] * features.data[p]
@@ -186,103 +190,138 @@ def _product(weights: Array, features: PairFeatures, pair: uint64) -> float:
 
 
 @inlined
-def scheduled(schedule: AgentSchedule, step: int, visits: float) -> float:
-    patience = schedule.patience
-    left = patience / (patience + visits) if patience > 0 else max(0.0, 1.0 - step * schedule.per_step)
-    return schedule.last + (schedule.first - schedule.last) * left
+def schedule_value(schedule: AgentSchedule, step: int, visits: float) -> float:
+    half_life = schedule.half_life
+    remaining = half_life / (half_life + visits) if half_life > 0 else max(0.0, 1.0 - step * schedule.per_step)
+    return schedule.last + (schedule.first - schedule.last) * remaining
 
 
 @inlined
-def as_share(bits: uint64) -> float:
+def to_uniform(bits: uint64) -> float:
     """Uniform from 0 to just under 1."""
     return np.int64(bits >> uint64(11)) * 2.0**-53
 
 
 @inlined
-def choose(memory: Any, features: Any, rules: AgentRules, state: Any, step: int) -> uint64:
+def epsilon_greedy(params: Any, features: Any, config: AgentConfig, state: Any, step: int) -> uint64:
     """With probability ε any open pair of the state, and otherwise any of its best, all with equal chances."""
-    first = uint64(state) * uint64(rules.n_actions)
-    last = first + uint64(rules.n_actions)
+    first = uint64(state) * uint64(config.n_actions)
+    last = first + uint64(config.n_actions)
     best, choice, n_best, n_open = -np.inf, first, 0, 0
     for pair in range(first, last):
-        value = q_value(memory, features, pair)
+        value = q_value(params, features, pair)
         n_open += value > -np.inf
         n_best = 1 if value > best else n_best + (value == best)
         choice = uint64(pair) if value > best else choice
         best = max(best, value)
-    bits = random_bits(rules.seed, step)
-    explores = as_share(bits) < scheduled(rules.epsilon, step, n_visits(memory, features, choice))
+    bits = random_bits(config.seed, step)
+    explores = to_uniform(bits) < schedule_value(config.epsilon, step, n_visits(params, features, choice))
     if explores or n_best > 1:
         floor, n_allowed = (_LOWEST, n_open) if explores else (best, n_best)
         n_skipped = np.int64(high_product(random_bits(bits, 1), uint64(n_allowed)))
         for pair in range(first, last):
-            is_allowed = q_value(memory, features, pair) >= floor
+            is_allowed = q_value(params, features, pair) >= floor
             choice = uint64(pair) if is_allowed & (n_skipped == 0) else choice
             n_skipped -= is_allowed
     return choice
 
 
 @inlined
-def future_value(memory: Any, features: Any, rules: AgentRules, state: Any) -> float:
+def bootstrap_value(params: Any, features: Any, config: AgentConfig, state: Any) -> float:
     """γ V(s'), where V is the largest Q among the open actions, or 0 if there are none."""
-    first, best = uint64(state) * uint64(rules.n_actions), -np.inf
-    for pair in range(first, first + uint64(rules.n_actions)):
-        best = max(best, q_value(memory, features, pair))
-    return min(rules.discount * best, rules.gain_discount * best) if best > -np.inf else 0.0
+    first, best = uint64(state) * uint64(config.n_actions), -np.inf
+    for pair in range(first, first + uint64(config.n_actions)):
+        best = max(best, q_value(params, features, pair))
+    return min(config.discount * best, config.positive_discount * best) if best > -np.inf else 0.0
 
 
 @inlined
-def future_leak(leaks: Array | None, memory: Any, features: Any, rules: AgentRules, state: Any) -> float:
-    """The target for L in a step to `state`. `leaks` is an argument of its own, so that None compiles to nothing."""
-    if leaks is None:
+def bootstrap_correction(
+    corrections: Array | None, params: Any, features: Any, config: AgentConfig, state: Any
+) -> float:
+    """The target for L in a step to `state`. `corrections` is an argument of its own, so that None compiles to nothing."""
+    if corrections is None:
         return 0.0
-    first, best, leak = uint64(state) * uint64(rules.n_actions), -np.inf, 0.0
-    for pair in range(first, first + uint64(rules.n_actions)):
-        value = q_value(memory, features, pair)
-        best, leak = max(best, value), leak_of(memory, leaks, features, pair) if value > best else leak
-    return rules.discount * leak + (rules.discount - rules.gain_discount) * max(best, 0.0)
+    first, best, correction = uint64(state) * uint64(config.n_actions), -np.inf, 0.0
+    for pair in range(first, first + uint64(config.n_actions)):
+        value = q_value(params, features, pair)
+        best, correction = (
+            max(best, value),
+            correction_value(params, corrections, features, pair) if value > best else correction,
+        )
+    return config.discount * correction + (config.discount - config.positive_discount) * max(best, 0.0)
 
 
 @inlined
-def nudge_leak(
-    leaks: Array | None, memory: Any, features: Any, pair: uint64, future: float, rate: AgentSchedule, step: int
+def update_correction(
+    corrections: Array | None,
+    params: Any,
+    features: Any,
+    pair: uint64,
+    bootstrap: float,
+    rate: AgentSchedule,
+    step: int,
 ) -> None:
-    if leaks is not None:
-        move_leak(memory, leaks, features, pair, future - leak_of(memory, leaks, features, pair), rate, step)
+    if corrections is not None:
+        add_correction(
+            params,
+            corrections,
+            features,
+            pair,
+            bootstrap - correction_value(params, corrections, features, pair),
+            rate,
+            step,
+        )
 
 
 @kernel
-def choose_action(memory: Any, features: Any, rules: AgentRules, state: int, step: int) -> int:
-    return np.int64(choose(memory, features, rules, state, step)) - state * rules.n_actions  # type: ignore[return-value]
+def choose_action(params: Any, features: Any, config: AgentConfig, state: int, step: int) -> int:
+    return np.int64(epsilon_greedy(params, features, config, state, step)) - state * config.n_actions  # type: ignore[return-value]
 
 
 @kernel
-def learn_step(
-    memory: Any, features: Any, rules: AgentRules, pair: int, reward: float, next_features: Any, after: int, step: int
+def q_learning_step(
+    params: Any,
+    features: Any,
+    config: AgentConfig,
+    pair: int,
+    reward: float,
+    next_features: Any,
+    next_state: int,
+    step: int,
 ) -> None:
-    """Q(s, a) ← Q(s, a) - η [Q(s, a) - (r + γ V(s'))]. `after` is s', or -1 if the episode has ended."""
-    future = leak = 0.0
-    if after >= 0:
-        beyond = _as_seen_from(memory, next_features, after, rules.n_actions, rules.keeps_to_tried)
-        future = future_value(beyond, next_features, rules, after)
-        leak = future_leak(memory.leaks, beyond, next_features, rules, after)
-    nudge_leak(memory.leaks, memory, features, uint64(pair), leak, rules.rate, step)
-    nudge(memory, features, uint64(pair), reward, future, rules.rate, step)
+    """Q(s, a) ← Q(s, a) - η [Q(s, a) - (r + γ V(s'))]. `next_state` is s', or -1 if the episode has ended."""
+    bootstrap = correction = 0.0
+    if next_state >= 0:
+        constrained = _constrain_to_batch(params, next_features, next_state, config.n_actions, config.batch_constrained)
+        bootstrap = bootstrap_value(constrained, next_features, config, next_state)
+        correction = bootstrap_correction(params.corrections, constrained, next_features, config, next_state)
+    update_correction(params.corrections, params, features, uint64(pair), correction, config.rate, step)
+    td_update(params, features, uint64(pair), reward, bootstrap, config.rate, step)
 
 
 @kernel
-def learn_steps(
-    memory: Any, features: Any, rules: AgentRules, pairs: Array, rewards: Array, afters: Array, step: int, pace: int
+def q_learning_steps(
+    params: Any,
+    features: Any,
+    config: AgentConfig,
+    pairs: Array,
+    rewards: Array,
+    next_states: Array,
+    step: int,
+    step_increment: int,
 ) -> None:
-    """Each row counts as `pace` steps of the schedules."""
+    """Each row counts as `step_increment` steps of the schedules."""
     for i in range(len(pairs)):
-        learn_step(memory, features, rules, pairs[i], rewards[i], features, afters[i], step + i * pace)
+        q_learning_step(
+            params, features, config, pairs[i], rewards[i], features, next_states[i], step + i * step_increment
+        )
 
 
 @kernel
-def fill_values(memory: Any, features: Any, states: Array, keeps_to_tried: bool, out: Array) -> None:
+def fill_q_values(params: Any, features: Any, states: Array, batch_constrained: bool, out: Array) -> None:
     n_states, n_actions = out.shape
     for i in range(n_states):
-        seen = _as_seen_from(memory, features, states[i], n_actions, keeps_to_tried)
+        constrained = _constrain_to_batch(params, features, states[i], n_actions, batch_constrained)
         for action in range(n_actions):
-            out[i, action] = q_value(seen, features, uint64(states[i] * n_actions + action))
+            out[i, action] = q_value(constrained, features, uint64(states[i] * n_actions + action))

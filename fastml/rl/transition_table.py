@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.core.memory import Array, check_fits, read_only
-from fastml.rl.name_index import Names
+from fastml.rl.name_index import NameIndex
 
-LARGEST_REWARD = 1e100
+MAX_REWARD = 1e100
 _SUM_TOLERANCE = 1e-6  # Room for probabilities that were once float32.
 
 
@@ -18,7 +18,7 @@ class MdpOutcomes(NamedTuple):
     next_states: Array
     probabilities: Array
     rewards: Array
-    ended: Array
+    terminated: Array
 
 
 class TransitionTable(NamedTuple):
@@ -27,11 +27,11 @@ class TransitionTable(NamedTuple):
     Two outcomes may lead to one state, since their rewards or their endings may differ.
     """
 
-    first_pair: Array  # uint64, by state. A terminal state has an empty run.
+    pair_indptr: Array  # uint64, by state. A terminal state has an empty run.
     pairs: Array  # int64: state * n_actions + action, rising.
-    expected: Array  # Each pair's mean reward.
-    first_outcome: Array  # uint64, by pair.
-    targets: Array  # uint32: the next state, or n_states if the episode ends. Values have a last 0 for that.
+    mean_rewards: Array  # Each pair's mean reward.
+    outcome_indptr: Array  # uint64, by pair.
+    successors: Array  # uint32: the next state, or n_states if the episode ends. Values have a last 0 for that.
     probabilities: Array
     n_states: int
     n_actions: int
@@ -40,31 +40,31 @@ class TransitionTable(NamedTuple):
         """Pairs by targets, as a SciPy matrix that shares the table's memory."""
         from scipy.sparse import csr_array
 
-        arrays = self.probabilities, self.targets.view(np.int32), self.first_outcome.view(np.int64)
+        arrays = self.probabilities, self.successors.view(np.int32), self.outcome_indptr.view(np.int64)
         return csr_array(arrays, (len(self.pairs), self.n_states + 1))
 
     def is_terminal(self) -> Array:
-        return self.first_pair[:-1] == self.first_pair[1:]
+        return self.pair_indptr[:-1] == self.pair_indptr[1:]
 
-    def by_action(self, of_pairs: Array, closed: Any) -> Array:
+    def to_dense(self, pair_values: Array, fill_value: Any) -> Array:
         """Something known of each open pair, spread over states by actions."""
-        check_table_fits(self.n_states, self.n_actions, of_pairs.itemsize)
-        table = np.full((self.n_states, self.n_actions), closed, of_pairs.dtype)
-        table.reshape(-1)[self.pairs] = of_pairs
+        check_table_fits(self.n_states, self.n_actions, pair_values.itemsize)
+        table = np.full((self.n_states, self.n_actions), fill_value, pair_values.dtype)
+        table.reshape(-1)[self.pairs] = pair_values
         return table
 
-    def by_state_and_action(self, next_states: Array) -> Any:
+    def to_csr(self, next_states: Array) -> Any:
         """A new CSR matrix with a row for every pair, open or not. Only a terminal state's column holds endings."""
         from scipy.sparse import csr_array
 
         check_table_fits(self.n_states, self.n_actions, 8)
-        is_kept = (self.targets < self.n_states) | self.is_terminal()[next_states]
-        rows = np.repeat(self.pairs, np.diff(self.first_outcome).astype(np.intp))
+        is_kept = (self.successors < self.n_states) | self.is_terminal()[next_states]
+        rows = np.repeat(self.pairs, np.diff(self.outcome_indptr).astype(np.intp))
         entries = self.probabilities[is_kept], (rows[is_kept], next_states[is_kept])
         return csr_array(entries, (self.n_states * self.n_actions, self.n_states))
 
-    def paying(self, expected: Array) -> "TransitionTable":
-        return self._replace(expected=read_only(expected))
+    def with_rewards(self, mean_rewards: Array) -> "TransitionTable":
+        return self._replace(mean_rewards=read_only(mean_rewards))
 
 
 def check_table_fits(n_states: int, n_actions: int, cell_bytes: int) -> None:
@@ -72,43 +72,43 @@ def check_table_fits(n_states: int, n_actions: int, cell_bytes: int) -> None:
     check_fits(n_states * n_actions * cell_bytes, what, "If their numbers are ids, pass them as strings.")
 
 
-def checked_table(outcomes: MdpOutcomes, states: Names, actions: Names) -> tuple[TransitionTable, Array, Array]:
+def build_table(outcomes: MdpOutcomes, states: NameIndex, actions: NameIndex) -> tuple[TransitionTable, Array, Array]:
     """The table, and the next state and the reward of each of its outcomes. It may keep the arrays of `outcomes`."""
     n_states, n_actions = len(states), len(actions)
     check_fits(32 * n_states, f"{n_states:,} states", "If their numbers are ids, pass them as strings.")
     if not len(outcomes.pairs):
         raise ValueError("No action is open in any state, so there is nothing to decide.")
     if (outcomes.pairs[1:] < outcomes.pairs[:-1]).any():
-        outcomes = _taken(outcomes, np.argsort(outcomes.pairs, kind="stable"))
+        outcomes = _take(outcomes, np.argsort(outcomes.pairs, kind="stable"))
     _check_numbers(outcomes, states, actions)
     if not outcomes.probabilities.all():
-        outcomes = _taken(outcomes, outcomes.probabilities > 0)
+        outcomes = _take(outcomes, outcomes.probabilities > 0)
 
     starts = _run_starts(outcomes.pairs)
-    pairs, first_outcome = outcomes.pairs[starts].astype(np.int64), np.append(starts, len(outcomes.pairs))
-    probabilities = np.repeat(np.add.reduceat(outcomes.probabilities, starts), np.diff(first_outcome))
+    pairs, outcome_indptr = outcomes.pairs[starts].astype(np.int64), np.append(starts, len(outcomes.pairs))
+    probabilities = np.repeat(np.add.reduceat(outcomes.probabilities, starts), np.diff(outcome_indptr))
     np.divide(outcomes.probabilities, probabilities, out=probabilities)
-    first_pair = np.searchsorted(pairs, np.arange(n_states + 1) * n_actions)
+    pair_indptr = np.searchsorted(pairs, np.arange(n_states + 1) * n_actions)
     next_states = outcomes.next_states.astype(np.uint32)
-    ends = outcomes.ended | (np.diff(first_pair) == 0)[next_states]
+    terminates = outcomes.terminated | (np.diff(pair_indptr) == 0)[next_states]
     arrays = (
-        first_pair.astype(np.uint64),
+        pair_indptr.astype(np.uint64),
         pairs,
         np.add.reduceat(probabilities * outcomes.rewards, starts),
-        first_outcome.astype(np.uint64),
-        np.where(ends, np.uint32(n_states), next_states),
+        outcome_indptr.astype(np.uint64),
+        np.where(terminates, np.uint32(n_states), next_states),
         probabilities,
     )
     table = TransitionTable._make([*map(read_only, arrays), n_states, n_actions])
     return table, read_only(next_states), read_only(np.ascontiguousarray(outcomes.rewards))
 
 
-def pair_name(pair: int, states: Names, actions: Names) -> str:
+def describe_pair(pair: int, states: NameIndex, actions: NameIndex) -> str:
     state, action = divmod(int(pair), len(actions))
     return f"action {actions.values[action]!r:.60} in state {states.values[state]!r:.60}"
 
 
-def real_numbers(values: Any, name: str) -> Array:
+def as_float_array(values: Any, name: str) -> Array:
     """A float64 array, which may be the caller's own."""
     try:
         numbers = np.asarray(values)
@@ -119,25 +119,25 @@ def real_numbers(values: Any, name: str) -> Array:
     raise ValueError(f"{name} must be real numbers, in rows of one length, not {values!r:.60}.")
 
 
-def are_distributions(totals: Array) -> Array:
+def sums_to_one(totals: Array) -> Array:
     return np.abs(totals - 1) <= _SUM_TOLERANCE
 
 
-def _check_numbers(outcomes: MdpOutcomes, states: Names, actions: Names) -> None:
+def _check_numbers(outcomes: MdpOutcomes, states: NameIndex, actions: NameIndex) -> None:
     pairs, _, probabilities, rewards, _ = outcomes
     for name, numbers, low, high in (
         ("probability", probabilities, 0, 1 + _SUM_TOLERANCE),
-        ("reward", rewards, -LARGEST_REWARD, LARGEST_REWARD),
+        ("reward", rewards, -MAX_REWARD, MAX_REWARD),
     ):
         if not low <= numbers.min() <= numbers.max() <= high:
             bad = np.argmin((low <= numbers) & (numbers <= high))
-            where = pair_name(pairs[bad], states, actions)
+            where = describe_pair(pairs[bad], states, actions)
             raise ValueError(f"A {name} of {where} is {numbers[bad]}. It must be from {low:.3g} to {high:.3g}.")
     starts = _run_starts(pairs)
     totals = np.add.reduceat(probabilities, starts)
-    if not (is_valid := are_distributions(totals)).all():
+    if not (is_valid := sums_to_one(totals)).all():
         bad = is_valid.argmin()
-        where = pair_name(pairs[starts[bad]], states, actions)
+        where = describe_pair(pairs[starts[bad]], states, actions)
         raise ValueError(f"The probabilities of {where} sum to {totals[bad]:.8g}. They must sum to 1.")
 
 
@@ -145,5 +145,5 @@ def _run_starts(pairs: Array) -> Array:
     return np.flatnonzero(np.append(True, pairs[1:] != pairs[:-1]))
 
 
-def _taken(outcomes: MdpOutcomes, members: Array) -> MdpOutcomes:
-    return MdpOutcomes._make(column[members] for column in outcomes)
+def _take(outcomes: MdpOutcomes, selection: Array) -> MdpOutcomes:
+    return MdpOutcomes._make(column[selection] for column in outcomes)

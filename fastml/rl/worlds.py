@@ -6,13 +6,13 @@ import numpy as np
 
 from fastml.core.memory import Array, check_fits
 from fastml.core.parameters import FINITE, SHARE
-from fastml.rl.grid_layout import STEP_OF, Board
+from fastml.rl.grid_layout import ARROW_OFFSETS, GridLayout
 from fastml.rl.mdp import MDP
-from fastml.rl.name_index import Names
+from fastml.rl.name_index import NameIndex
 from fastml.rl.transition_table import MdpOutcomes
 
 _ARROWS = "↑→↓←"
-_SQUARE_OF = {"#": np.nan, None: np.nan, ".": 0.0}
+_SYMBOL_VALUES = {"#": np.nan, None: np.nan, ".": 0.0}
 _BYTES_PER_OUTCOME = 80
 
 # The crawler, in the unit of its rewards. Angles are from the horizontal for the arm, and from the arm for the hand.
@@ -46,36 +46,38 @@ def gridworld(
     """
     SHARE.check("slip", slip)
     FINITE.check("step_reward", step_reward)
-    squares = _squares(board)
-    walls, live = np.isnan(squares), np.flatnonzero(squares == 0)
-    prizes = np.where(walls, 0, squares)
-    if not len(live):
+    squares = _parse_board(board)
+    walls, nonterminal = np.isnan(squares), np.flatnonzero(squares == 0)
+    rewards = np.where(walls, 0, squares)
+    if not len(nonterminal):
         raise ValueError("The board has no empty square, so there is nowhere to stand.")
-    chance_of_turn = {turn: chance for turn, chance in {0: 1 - slip, 1: slip / 2, 3: slip / 2}.items() if chance}
-    check_fits(4 * len(live) * len(chance_of_turn) * _BYTES_PER_OUTCOME, "This gridworld", "Use a smaller board.")
+    turn_probabilities = {turn: p for turn, p in {0: 1 - slip, 1: slip / 2, 3: slip / 2}.items() if p}
+    check_fits(
+        4 * len(nonterminal) * len(turn_probabilities) * _BYTES_PER_OUTCOME, "This gridworld", "Use a smaller board."
+    )
 
-    neighbours = _neighbours(squares.shape, live)
-    neighbours = np.where(walls.flat[neighbours], live[:, None], neighbours).astype(np.uint32)
-    next_states = neighbours[:, [[(move + turn) % 4 for turn in chance_of_turn] for move in range(4)]].ravel()
+    neighbors = _neighbors(squares.shape, nonterminal)
+    neighbors = np.where(walls.flat[neighbors], nonterminal[:, None], neighbors).astype(np.uint32)
+    next_states = neighbors[:, [[(move + turn) % 4 for turn in turn_probabilities] for move in range(4)]].ravel()
     outcomes = MdpOutcomes(
-        np.repeat((live[:, None] * 4 + np.arange(4)).ravel(), len(chance_of_turn)),
+        np.repeat((nonterminal[:, None] * 4 + np.arange(4)).ravel(), len(turn_probabilities)),
         next_states,
-        np.tile(np.array(list(chance_of_turn.values()), np.float64), 4 * len(live)),
-        (prizes + step_reward).ravel()[next_states],
+        np.tile(np.array(list(turn_probabilities.values()), np.float64), 4 * len(nonterminal)),
+        (rewards + step_reward).ravel()[next_states],
         np.zeros(len(next_states), bool),
     )
-    first = int(live[0]) if start is None else _square_at(start, squares)
-    names = Names("state", squares.size), Names("action", 4)
-    return MDP._of(outcomes, *names, first, max_episode_steps, Board(prizes, walls, _ARROWS))
+    first = int(nonterminal[0]) if start is None else _start_state(start, squares)
+    names = NameIndex("state", squares.size), NameIndex("action", 4)
+    return MDP._from_outcomes(outcomes, *names, first, max_episode_steps, GridLayout(rewards, walls, _ARROWS))
 
 
-def _squares(board: Any) -> Array:
+def _parse_board(board: Any) -> Array:
     """Rows by columns, with NaN for walls."""
     try:
         if not (isinstance(board, np.ndarray) and board.dtype.kind in "biuf"):
             rows = board.strip().splitlines() if isinstance(board, str) else getattr(board, "values", board)
             rows = [row.split() if isinstance(row, str) else row for row in rows]
-            board = [[_SQUARE_OF.get(square, square) for square in row] for row in rows]
+            board = [[_SYMBOL_VALUES.get(square, square) for square in row] for row in rows]
         squares = np.array(board, np.float64)
     except (TypeError, ValueError) as error:
         form = "rows of one length, of numbers, '.' or '#'. In a text, put spaces between squares"
@@ -85,7 +87,7 @@ def _squares(board: Any) -> Array:
     return squares
 
 
-def _square_at(start: Any, squares: Array) -> int:
+def _start_state(start: Any, squares: Array) -> int:
     try:
         square = int(np.ravel_multi_index(tuple(start), squares.shape))
     except (TypeError, ValueError):
@@ -95,10 +97,10 @@ def _square_at(start: Any, squares: Array) -> int:
     return square
 
 
-def _neighbours(shape: tuple[int, ...], states: Array) -> Array:
+def _neighbors(shape: tuple[int, ...], states: Array) -> Array:
     """Where each arrow leads from each of some squares, which is the same square at an edge."""
     rows, columns = np.divmod(states[:, None], shape[1])
-    down, right = np.array([STEP_OF[arrow] for arrow in _ARROWS]).T
+    down, right = np.array([ARROW_OFFSETS[arrow] for arrow in _ARROWS]).T
     return np.ravel_multi_index((rows + down, columns + right), shape, mode="clip")
 
 
@@ -117,13 +119,15 @@ def crawler(*, max_episode_steps: int | None = 100) -> MDP:
     height = _SHOULDER_HEIGHT + _ARM_LENGTH * np.sin(arm) + _HAND_LENGTH * np.sin(arm + hand)
 
     shape, states = (len(_ARM_ANGLES), len(_HAND_ANGLES)), np.arange(len(arm))
-    neighbours = _neighbours(shape, states)
-    pairs = np.flatnonzero(neighbours != states[:, None])
-    before, after = pairs // 4, neighbours.flat[pairs]
+    neighbors = _neighbors(shape, states)
+    pairs = np.flatnonzero(neighbors != states[:, None])
+    before, after = pairs // 4, neighbors.flat[pairs]
     # The tip goes in a straight line, and grips for the part of it that would be under the ground.
     ends = np.stack([height[before], height[after]])
     grip = np.maximum(0, -ends).sum(axis=0) / np.abs(ends).sum(axis=0)
     rewards = grip * (reach[before] - reach[after])
     outcomes = MdpOutcomes(pairs, after, np.ones(len(pairs)), rewards, np.zeros(len(pairs), bool))
-    board = Board(np.zeros(shape), np.zeros(shape, bool), _ARROWS)
-    return MDP._of(outcomes, Names("state", len(states)), Names("action", 4), 0, max_episode_steps, board)
+    grid = GridLayout(np.zeros(shape), np.zeros(shape, bool), _ARROWS)
+    return MDP._from_outcomes(
+        outcomes, NameIndex("state", len(states)), NameIndex("action", 4), 0, max_episode_steps, grid
+    )

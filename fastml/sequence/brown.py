@@ -9,11 +9,11 @@ from fastml.core.errors import counted
 from fastml.core.estimator import Estimator
 from fastml.core.model_file import State
 from fastml.core.parameters import parameter, whole
-from fastml.sequence.bigrams import class_pairs, count_pairs, mutual_information, word_graph
-from fastml.sequence.brown_exchange import exchange
+from fastml.sequence.bigrams import bigram_graph, class_bigrams, count_bigrams, mutual_information
+from fastml.sequence.brown_exchange import exchange_words
 from fastml.sequence.brown_merging import greedy_classes, tree_paths
-from fastml.sequence.input_validation import in_pieces
-from fastml.sequence.tokenization import as_words
+from fastml.sequence.input_validation import split_sequences
+from fastml.sequence.tokenization import tokenize
 
 MAX_CLUSTERS = 4096
 
@@ -46,48 +46,48 @@ class BrownClustering(Estimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Group the words."""
         self._check_params()
-        tokens = as_words(X)
-        words = tokens.cells.distinct()
-        counts = np.bincount(tokens.cells.among(words) + 1, minlength=len(words) + 1)[1:]
+        corpus = tokenize(X)
+        words = corpus.tokens.distinct()
+        counts = np.bincount(corpus.tokens.among(words) + 1, minlength=len(words) + 1)[1:]
         order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= self.min_count)]
-        words = [words[place] for place in order.tolist()]
+        words = [words[index] for index in order.tolist()]
         if len(words) < 2:
             raise ValueError(
                 f"Clustering needs two words, but X has {len(words)} with at least "
                 f"{counted(int(self.min_count), 'occurrence')}."
             )
-        pairs = count_pairs(tokens.cells.among(words), tokens.offsets, len(words))
-        if not pairs.nnz:
+        bigrams = count_bigrams(corpus.tokens.among(words), corpus.offsets, len(words))
+        if not bigrams.nnz:
             raise ValueError("No text has two words side by side. For one list of tokens, pass [tokens].")
-        graph, counts = word_graph(pairs), counts[order]
+        graph, counts = bigram_graph(bigrams), counts[order]
         classes = greedy_classes(graph, counts, min(int(self.n_clusters), len(words)))
-        n_passes = exchange(graph, classes, class_pairs(pairs, classes), int(self.max_iter))
-        table = class_pairs(pairs, classes)
-        paths = np.array(tree_paths(word_graph(table), np.bincount(classes, counts).astype(counts.dtype)), object)
-        return self._keep(dict(zip(words, paths[classes], strict=True)), mutual_information(table), n_passes)
+        n_iter = exchange_words(graph, classes, class_bigrams(bigrams, classes), int(self.max_iter))
+        table = class_bigrams(bigrams, classes)
+        paths = np.array(tree_paths(bigram_graph(table), np.bincount(classes, counts).astype(counts.dtype)), object)
+        return self._set_fitted(dict(zip(words, paths[classes], strict=True)), mutual_information(table), n_iter)
 
     def predict(self, X: Any) -> list[list[int]]:
         """For each token, the position of its class in `clusters_`, or -1 if the word is unknown."""
         self._check_fitted()
-        tokens, number_of = as_words(X), {path: number for number, path in enumerate(self.clusters_)}
-        numbers = [number_of[self.paths_[word]] if word in self.paths_ else -1 for word in tokens.cells.values]
-        return in_pieces(np.array([*numbers, -1])[tokens.cells.codes].tolist(), tokens.offsets)
+        corpus, id_of = tokenize(X), {path: i for i, path in enumerate(self.clusters_)}
+        ids = [id_of[self.paths_[word]] if word in self.paths_ else -1 for word in corpus.tokens.values]
+        return split_sequences(np.array([*ids, -1])[corpus.tokens.codes].tolist(), corpus.offsets)
 
-    def _keep(self, paths: dict[str, str], information: float, n_passes: int) -> Self:
+    def _set_fitted(self, paths: dict[str, str], information: float, n_iter: int) -> Self:
         clusters: dict[str, list[str]] = {path: [] for path in sorted(set(paths.values()))}
         for word, path in paths.items():
             clusters[path].append(word)
-        self.paths_, self.clusters_, self.mutual_information_, self.n_iter_ = paths, clusters, information, n_passes
+        self.paths_, self.clusters_, self.mutual_information_, self.n_iter_ = paths, clusters, information, n_iter
         return self
 
     def _state(self) -> dict[str, Any]:
         return {"paths": self.paths_, "mutual_information": self.mutual_information_, "n_iter": self.n_iter_}
 
     def _restore(self, state: State) -> None:
-        if not are_paths(state["paths"]):
+        if not is_path_mapping(state["paths"]):
             raise ValueError("paths has the wrong type")
-        self._keep(state["paths"], state.value("mutual_information", float), state.value("n_iter", int))
+        self._set_fitted(state["paths"], state.value("mutual_information", float), state.value("n_iter", int))
 
 
-def are_paths(value: Any) -> bool:
+def is_path_mapping(value: Any) -> bool:
     return isinstance(value, Mapping) and all(isinstance(text, str) for pair in value.items() for text in pair)

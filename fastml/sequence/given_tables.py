@@ -8,23 +8,23 @@ from fastml.bayes.tables import as_distributions
 from fastml.core.containers import by_label
 from fastml.core.memory import Array
 from fastml.features.categories import as_categories
-from fastml.sequence.hmm_tables import MarkovTables, check_table_size
+from fastml.sequence.hmm_tables import HmmTables, check_table_size
 
 
-def given_tables(start: Any, transitions: Any, emissions: Any, states: Any, symbols: Any) -> MarkovTables:
-    n_states, n_symbols = _probabilities(emissions, "emissionprob", None).shape
+def tables_from_probabilities(startprob: Any, transmat: Any, emissionprob: Any, states: Any, symbols: Any) -> HmmTables:
+    n_states, n_symbols = _check_probabilities(emissionprob, "emissionprob", None).shape
     check_table_size(n_states, n_symbols)
-    states, symbols = _names(states, "states", n_states), _names(symbols, "symbols", n_symbols)
+    states, symbols = _check_names(states, "states", n_states), _check_names(symbols, "symbols", n_symbols)
 
     def read(table: Any, name: str, *axes: list[Any]) -> Array:
-        return _probabilities(by_label(table, name, *axes), name, tuple(map(len, axes)))
+        return _check_probabilities(by_label(table, name, *axes), name, tuple(map(len, axes)))
 
-    steps = np.vstack([read(transitions, "transmat", states, states), read(start, "startprob", states)])
-    emitted = read(emissions, "emissionprob", states, symbols)
-    return MarkovTables(states, symbols, steps, emitted, smoothing=0.0, is_counted=False)
+    transitions = np.vstack([read(transmat, "transmat", states, states), read(startprob, "startprob", states)])
+    emissions = read(emissionprob, "emissionprob", states, symbols)
+    return HmmTables(states, symbols, transitions, emissions, smoothing=0.0, is_counted=False)
 
 
-def _probabilities(table: Any, name: str, shape: tuple[int, ...] | None) -> Array:
+def _check_probabilities(table: Any, name: str, shape: tuple[int, ...] | None) -> Array:
     try:
         numbers = np.array(table, np.float64, order="C")
     except (TypeError, ValueError):
@@ -37,10 +37,10 @@ def _probabilities(table: Any, name: str, shape: tuple[int, ...] | None) -> Arra
     )
 
 
-def _names(given: Any, name: str, size: int) -> list[Any]:
+def _check_names(given: Any, name: str, size: int) -> list[Any]:
     if given is None:
         return list(range(size))
     cells = as_categories(given, name)
     if not len(cells) == len(cells.distinct()) == size:
         raise ValueError(f"{name} must list {size:,} distinct values other than None, as emissionprob has that many.")
-    return [cells.cell(place) for place in range(size)]
+    return [cells.cell(index) for index in range(size)]

@@ -22,11 +22,18 @@ from fastml.core.parameters import (
 from fastml.core.targets import are_hardly_classes
 from fastml.core.threads import parallel_map
 from fastml.sequence.base import Tagger
-from fastml.sequence.baum_welch import Climb, EmProblem
-from fastml.sequence.given_tables import given_tables
-from fastml.sequence.hmm_sampling import draw_paths
-from fastml.sequence.hmm_tables import Evidence, MarkovTables, check_table_size, path_counts
-from fastml.sequence.input_validation import Sequences, accuracy, as_sequences, as_tags, in_pieces, spelled
+from fastml.sequence.baum_welch import EmProblem, EmResult
+from fastml.sequence.given_tables import tables_from_probabilities
+from fastml.sequence.hmm_sampling import sample_paths
+from fastml.sequence.hmm_tables import HmmTables, Observations, check_table_size, path_counts
+from fastml.sequence.input_validation import (
+    Sequences,
+    accuracy,
+    as_sequences,
+    as_tags,
+    decode_sequences,
+    split_sequences,
+)
 from fastml.sequence.trellis import MAX_STATES, Trellis
 
 
@@ -71,29 +78,29 @@ class HiddenMarkovModel(Tagger):
         cls, startprob: Any, transmat: Any, emissionprob: Any, *, states: Any = None, symbols: Any = None, **params: Any
     ) -> Self:
         """A model with these probabilities. States and symbols are numbered from 0, unless they are listed."""
-        tables = given_tables(startprob, transmat, emissionprob, states, symbols)
-        return cls(len(tables.states)).set_params(**params)._keep(Climb(tables, []))
+        tables = tables_from_probabilities(startprob, transmat, emissionprob, states, symbols)
+        return cls(len(tables.states)).set_params(**params)._set_fitted(EmResult(tables, []))
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Count along the tags in y or, without them, run EM."""
         self._check_params()
         sequences = as_sequences(X)
-        symbols, smoothing = sequences.cells.distinct(), float(self.smoothing)
+        symbols, smoothing = sequences.tokens.distinct(), float(self.smoothing)
         if not symbols:
             raise ValueError("X holds no symbols.")
-        if are_hardly_classes(len(symbols), len(sequences.cells)) and float in set(map(type, symbols)):
+        if are_hardly_classes(len(symbols), len(sequences.tokens)) and float in set(map(type, symbols)):
             raise ValueError("X seems to hold measurements, and this model needs symbols. Bin them, as by np.digitize.")
         if y is None:
-            climb = self._by_em(sequences, symbols)
-            if not climb.has_converged:
+            result = self._fit_em(sequences, symbols)
+            if not result.has_converged:
                 warn_of_unfinished_em(self.max_iter)
-            return self._keep(climb)
+            return self._set_fitted(result)
         tags, states = as_tags(y, sequences.offsets)
         self._check_size(tags, symbols)
         counts = path_counts(
-            Trellis(sequences.offsets, len(tags)), states, sequences.cells.among(symbols), len(symbols)
+            Trellis(sequences.offsets, len(tags)), states, sequences.tokens.among(symbols), len(symbols)
         )
-        return self._keep(Climb(MarkovTables(tags, symbols, *counts, smoothing), []))
+        return self._set_fitted(EmResult(HmmTables(tags, symbols, *counts, smoothing), []))
 
     def predict(self, X: Any) -> list[list[Any]]:
         """The most probable path of states, for each sequence."""
@@ -101,31 +108,33 @@ class HiddenMarkovModel(Tagger):
 
     def decode(self, X: Any) -> tuple[Array, list[list[Any]]]:
         """ln p(sequence, its most probable path) for each sequence, and those paths."""
-        evidence = self._evidence(X)
-        states, gains = evidence.best_paths(self._n_threads)
-        return evidence.trellis.totals(gains), spelled(states, self._tables.states, evidence.trellis.offsets)
+        observations = self._observations(X)
+        states, log_scales = observations.viterbi(self._n_threads)
+        return observations.trellis.sum_by_sequence(log_scales), decode_sequences(
+            states, self._tables.states, observations.trellis.offsets
+        )
 
     def predict_proba(self, X: Any) -> list[Array]:
         """For each sequence, a table of its tokens by `states_`, with p(state | the whole sequence)."""
-        evidence = self._evidence(X)
-        trellis, sums = evidence.trellis, evidence.path_sums()
+        observations = self._observations(X)
+        trellis, passes = observations.trellis, observations.forward_backward()
         check_fits(8 * trellis.n_tokens * trellis.n_states, "The posteriors", "Pass fewer sequences at a time.")
         out = np.empty((trellis.n_tokens, trellis.n_states))
 
         def fill(block: range) -> None:
-            for piece, posteriors in sums.posteriors(block):
-                out[piece] = normalised(posteriors[:, : trellis.n_states], 0)  # Rounding adds up along a sequence.
+            for chunk, posteriors in passes.posteriors(block):
+                out[chunk] = normalised(posteriors[:, : trellis.n_states], 0)  # Rounding adds up along a sequence.
 
         parallel_map(fill, trellis.blocks(), self._n_threads)
-        evidence.check_possible(sums.gains)
-        return in_pieces(out, trellis.offsets)
+        observations.check_possible(passes.log_scales)
+        return split_sequences(out, trellis.offsets)
 
     def score_samples(self, X: Any) -> Array:
         """ln p(sequence) for each sequence, which is -inf for an impossible one."""
-        evidence = self._evidence(X)
-        sums = evidence.path_sums()
-        parallel_map(sums.forward, evidence.trellis.blocks(), self._n_threads)
-        return evidence.trellis.totals(sums.gains)
+        observations = self._observations(X)
+        passes = observations.forward_backward()
+        parallel_map(passes.forward, observations.trellis.blocks(), self._n_threads)
+        return observations.trellis.sum_by_sequence(passes.log_scales)
 
     def score(self, X: Any, y: Any = None) -> float:
         """With tags, the share of tokens whose tag is predicted. Without, the mean log-likelihood of a sequence."""
@@ -133,8 +142,10 @@ class HiddenMarkovModel(Tagger):
             if not len(scores := self.score_samples(X)):
                 raise ValueError("There are no sequences to score.")
             return float(scores.mean())
-        evidence = self._evidence(X)
-        return accuracy(evidence.best_paths(self._n_threads).states, self._tables.states, y, evidence.trellis.offsets)
+        observations = self._observations(X)
+        return accuracy(
+            observations.viterbi(self._n_threads).states, self._tables.states, y, observations.trellis.offsets
+        )
 
     def sample(
         self, length: int, n_sequences: int = 1, *, random_state: Seed = None
@@ -146,25 +157,25 @@ class HiddenMarkovModel(Tagger):
         SEED.check("random_state", random_state)
         check_fits(48 * (int(length) + 4) * int(n_sequences), "The sample", "Draw it in parts.")
         offsets, tables = np.arange(int(n_sequences) + 1) * int(length), self._tables
-        states, symbols = draw_paths(tables, offsets, np.random.default_rng(draw_seed(random_state)))
-        return spelled(symbols, tables.symbols, offsets), spelled(states, tables.states, offsets)
+        states, symbols = sample_paths(tables, offsets, np.random.default_rng(draw_seed(random_state)))
+        return decode_sequences(symbols, tables.symbols, offsets), decode_sequences(states, tables.states, offsets)
 
     @property
     def startprob_(self) -> Array:
         self._check_fitted()
-        return read_only(self._tables.steps[-1])
+        return read_only(self._tables.transitions[-1])
 
     @property
     def transmat_(self) -> Array:
         self._check_fitted()
-        return read_only(self._tables.steps[:-1])
+        return read_only(self._tables.transitions[:-1])
 
     @property
     def emissionprob_(self) -> Array:
         self._check_fitted()
         return read_only(self._tables.emissions)
 
-    def _by_em(self, sequences: Sequences, symbols: list[Any]) -> Climb:
+    def _fit_em(self, sequences: Sequences, symbols: list[Any]) -> EmResult:
         old = self._tables if self.warm_start and self.__sklearn_is_fitted__() else None
         if old:
             states, symbols = old.states, list(dict.fromkeys([*old.symbols, *symbols]))
@@ -173,24 +184,24 @@ class HiddenMarkovModel(Tagger):
         else:
             raise ValueError("Pass the tags as y, or set n_states to learn without them.")
         self._check_size(states, symbols)
-        trellis, codes = Trellis(sequences.offsets, len(states)), sequences.cells.among(symbols)
+        trellis, codes = Trellis(sequences.offsets, len(states)), sequences.tokens.among(symbols)
         problem = EmProblem(states, symbols, trellis, codes, float(self.smoothing), self.em == "hard", self._n_threads)
         if old:
-            return problem.climb(old.steps, normalised(old.emissions_of(symbols).T, 0), self.max_iter, self.tol)
+            return problem.run(old.transitions, normalised(old.emissions_of(symbols).T, 0), self.max_iter, self.tol)
         rng = np.random.default_rng(draw_seed(self.random_state))
-        climbs = (problem.climb(*problem.random_start(rng), self.max_iter, self.tol) for _ in range(self.n_init))
-        return max(climbs, key=lambda climb: climb.objectives[-1])
+        results = (problem.run(*problem.random_init(rng), self.max_iter, self.tol) for _ in range(self.n_init))
+        return max(results, key=lambda result: result.objectives[-1])
 
     def _check_size(self, states: list[Any], symbols: list[Any]) -> None:
         if self.n_states not in (None, len(states)):
             raise ValueError(f"n_states is {self.n_states}, but the tags or the warm start have {len(states):,}.")
         check_table_size(len(states), len(symbols))
 
-    def _evidence(self, X: Any) -> Evidence:
+    def _observations(self, X: Any) -> Observations:
         self._check_fitted()
-        return self._tables.evidence(as_sequences(X))
+        return self._tables.observations(as_sequences(X))
 
-    def _keep(self, result: Climb) -> Self:
+    def _set_fitted(self, result: EmResult) -> Self:
         self._tables, self.n_iter_ = result.tables, len(result.objectives)
         self.objectives_ = np.array(result.objectives, np.float64)
         self.states_, self.symbols_ = list(result.tables.states), list(result.tables.symbols)
@@ -202,4 +213,4 @@ class HiddenMarkovModel(Tagger):
 
     def _restore(self, state: State) -> None:
         objectives = [-np.inf if x is None else float(x) for x in state.value("objectives", list)]
-        self._keep(Climb(MarkovTables.restored(state), objectives))
+        self._set_fitted(EmResult(HmmTables.restored(state), objectives))

@@ -16,7 +16,7 @@ from fastml.features.categories import Categories, as_categories
 class Sequences:
     """Sequence i is the cells from `offsets[i]` up to `offsets[i + 1]`."""
 
-    cells: Categories
+    tokens: Categories
     offsets: Array
 
 
@@ -36,11 +36,11 @@ def as_lists(X: Any, name: str) -> tuple[list[Any], Array]:
     """The sequences, each checked to be one, and where each starts if they lie end to end."""
     rows = as_rows(X, name)
     if not set(map(type, rows)) <= {list, tuple}:
-        rows = [_checked(row, f"Sequence {number} of {name}") for number, row in enumerate(rows)]
+        rows = [_check_sequence(row, f"Sequence {number} of {name}") for number, row in enumerate(rows)]
     return rows, offsets_of(np.fromiter(map(len, rows), np.int64, len(rows))).view(np.int64)
 
 
-def _checked(row: Any, name: str) -> Any:
+def _check_sequence(row: Any, name: str) -> Any:
     if type(row) is np.ndarray and row.ndim == 1:
         return row
     if isinstance(row, str | bytes):
@@ -57,8 +57,8 @@ def as_sequences(X: Any, name: str = "X") -> Sequences:
     """Sequences of hashable values. None and NaN are empty cells."""
     rows, offsets = as_lists(X, name)
     is_numeric = all(type(row) is np.ndarray and row.dtype == rows[0].dtype and row.dtype.kind in "iuf" for row in rows)
-    cells = np.concatenate(rows) if rows and is_numeric else chain.from_iterable(rows)
-    return Sequences(as_categories(cells, name), offsets)
+    tokens = np.concatenate(rows) if rows and is_numeric else chain.from_iterable(rows)
+    return Sequences(as_categories(tokens, name), offsets)
 
 
 def as_tags(y: Any, offsets: Array) -> tuple[list[Any], Array]:
@@ -71,33 +71,33 @@ def as_tags(y: Any, offsets: Array) -> tuple[list[Any], Array]:
         number = np.argmax(n_tags != lengths)
         tokens, has = counted(int(lengths[number]), "token"), counted(int(n_tags[number]), "tag")
         raise ValueError(f"Sequence {number} has {tokens} in X, but {has}.")
-    tags = given.cells.distinct()
-    codes = given.cells.among(tags)
+    tags = given.tokens.distinct()
+    codes = given.tokens.among(tags)
     if (codes < 0).any():
-        raise ValueError(f"y has no tag for {place_of(int(codes.argmin()), offsets)}.")
+        raise ValueError(f"y has no tag for {describe_position(int(codes.argmin()), offsets)}.")
     return tags, codes
 
 
-def openings(offsets: Array) -> Array:
+def start_flags(offsets: Array) -> Array:
     """Whether each token opens a sequence, and then True for the end."""
-    opens = np.zeros(offsets[-1] + 1, np.bool_)
-    opens[offsets] = True
-    return opens
+    is_start = np.zeros(offsets[-1] + 1, np.bool_)
+    is_start[offsets] = True
+    return is_start
 
 
-def place_of(token: int, offsets: Array) -> str:
+def describe_position(token: int, offsets: Array) -> str:
     """For a message."""
     number = int(np.searchsorted(offsets, token, "right")) - 1
     return f"position {token - int(offsets[number])} of sequence {number}"
 
 
-def in_pieces(items: Any, offsets: Array) -> list[Any]:
+def split_sequences(items: Any, offsets: Array) -> list[Any]:
     return [items[start:stop] for start, stop in pairwise(offsets.tolist())]
 
 
-def spelled(codes: Array, values: Sequence[Any], offsets: Array) -> list[list[Any]]:
+def decode_sequences(codes: Array, values: Sequence[Any], offsets: Array) -> list[list[Any]]:
     """The values that the codes stand for, in a list for each sequence."""
-    return in_pieces(np.fromiter(values, object, len(values))[codes].tolist(), offsets)
+    return split_sequences(np.fromiter(values, object, len(values))[codes].tolist(), offsets)
 
 
 def accuracy(predicted: Array, known: list[Any], y: Any, offsets: Array) -> float:
@@ -111,7 +111,7 @@ def accuracy(predicted: Array, known: list[Any], y: Any, offsets: Array) -> floa
     return float(np.mean(positions == predicted))
 
 
-def restored_values(values: list[Any], name: str) -> list[Any]:
+def check_saved_values(values: list[Any], name: str) -> list[Any]:
     """The states, symbols or tags that a model file holds."""
     if not values or None in values or len(set(values)) != len(values):
         raise ValueError(f"{name} must be distinct values other than None")

@@ -10,20 +10,20 @@ from fastml.core.jit import inlined, kernel
 from fastml.core.memory import Array
 
 
-class LogSteps(NamedTuple):
+class LogTransitions(NamedTuple):
     """Events in which token t adds the probability of each step that leads to it."""
 
-    steps: Array
+    transitions: Array
     lattice: Array
     weights: Array
-    opens: Array
+    is_start: Array
 
     def add_events(self, t: uint64, weight: float, counts: Array) -> None:
-        n_states, width = len(self.steps) - 1, self.steps.shape[1]
-        for i in range(n_states if self.opens[t] else 0, n_states + self.opens[t]):
-            before = 0.0 if self.opens[t] else self.lattice[t, i]
+        n_states, width = len(self.transitions) - 1, self.transitions.shape[1]
+        for i in range(n_states if self.is_start[t] else 0, n_states + self.is_start[t]):
+            before = 0.0 if self.is_start[t] else self.lattice[t, i]
             for j in range(n_states):
-                counts[i * width + j] += weight * _exp(before + self.steps[i, j] + self.weights[t, j])
+                counts[i * width + j] += weight * _exp(before + self.transitions[i, j] + self.weights[t, j])
 
 
 @inlined
@@ -38,32 +38,38 @@ def _log_add(left: float, right: float) -> float:
 
 
 @kernel
-def forward(steps: Array, emissions: Array, opens: Array, lattice: Array, gains: Array) -> None:
-    n_states = len(steps) - 1
-    for t in range(len(gains)):
-        gain = -np.inf
+def forward(transitions: Array, emissions: Array, is_start: Array, lattice: Array, log_scales: Array) -> None:
+    n_states = len(transitions) - 1
+    for t in range(len(log_scales)):
+        log_scale = -np.inf
         for j in range(n_states):
-            reach = steps[n_states, j] if opens[t] else -np.inf
-            for i in range(0 if opens[t] else n_states):
-                reach = _log_add(reach, lattice[t, i] + steps[i, j])
-            lattice[t + 1, j] = reach + emissions[t, j]
-            gain = _log_add(gain, lattice[t + 1, j])
-        gains[t] = gain
-        for j in range(n_states if gain > -np.inf else 0):
-            lattice[t + 1, j] -= gain
+            predicted = transitions[n_states, j] if is_start[t] else -np.inf
+            for i in range(0 if is_start[t] else n_states):
+                predicted = _log_add(predicted, lattice[t, i] + transitions[i, j])
+            lattice[t + 1, j] = predicted + emissions[t, j]
+            log_scale = _log_add(log_scale, lattice[t + 1, j])
+        log_scales[t] = log_scale
+        for j in range(n_states if log_scale > -np.inf else 0):
+            lattice[t + 1, j] -= log_scale
 
 
 @kernel
 def backward(
-    steps: Array, opens: Array, lattice: Array, gains: Array, ahead: Array, weights: Array, posteriors: Array
+    transitions: Array,
+    is_start: Array,
+    lattice: Array,
+    log_scales: Array,
+    ahead: Array,
+    weights: Array,
+    posteriors: Array,
 ) -> None:
     """The posteriors are plain probabilities."""
-    n_states = len(steps) - 1
-    for t in range(len(gains) - 1, -1, -1):
+    n_states = len(transitions) - 1
+    for t in range(len(log_scales) - 1, -1, -1):
         for i in range(n_states):
-            rest = 0.0 if opens[t + 1] else -np.inf
-            for j in range(0 if opens[t + 1] else n_states):
-                rest = _log_add(rest, steps[i, j] + ahead[j])
-            posteriors[t, i] = _exp(lattice[t + 1, i] + rest)
-            weights[t, i] += rest - gains[t]
+            beta = 0.0 if is_start[t + 1] else -np.inf
+            for j in range(0 if is_start[t + 1] else n_states):
+                beta = _log_add(beta, transitions[i, j] + ahead[j])
+            posteriors[t, i] = _exp(lattice[t + 1, i] + beta)
+            weights[t, i] += beta - log_scales[t]
         ahead = weights[t]

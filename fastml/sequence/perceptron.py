@@ -27,28 +27,28 @@ from fastml.core.tiles import Tile, multiply
 from fastml.features.counting import stack
 from fastml.features.vocabulary import Vocabulary, document_frequencies
 from fastml.sequence.base import Tagger
-from fastml.sequence.brown import BrownClustering, are_paths
-from fastml.sequence.input_validation import accuracy, as_tags, restored_values, spelled
-from fastml.sequence.perceptron_training import Schedule, TaggerWeights, train
-from fastml.sequence.token_features import FeatureRules, Tokens
-from fastml.sequence.trellis import LANES, Trellis, check_state_count, padded
-from fastml.sequence.viterbi import best_paths
+from fastml.sequence.brown import BrownClustering, is_path_mapping
+from fastml.sequence.input_validation import accuracy, as_tags, check_saved_values, decode_sequences
+from fastml.sequence.perceptron_training import PerceptronConfig, TaggerWeights, train
+from fastml.sequence.token_features import EncodedTokens, TokenFeaturizer
+from fastml.sequence.trellis import SIMD, Trellis, check_state_count, padded
+from fastml.sequence.viterbi import viterbi
 
 _CLUSTERS = Rule(
     "a fitted BrownClustering, or a dict from words to paths",
-    lambda x: x.__sklearn_is_fitted__() if isinstance(x, BrownClustering) else are_paths(x),
+    lambda x: x.__sklearn_is_fitted__() if isinstance(x, BrownClustering) else is_path_mapping(x),
 )
-_TOKENS_IN_A_BLOCK = 2**15
+_BLOCK_SIZE = 2**15
 
 
 @dataclass(frozen=True)
-class _Learnt:
-    rules: FeatureRules
-    is_named: bool
+class _FittedTagger:
+    featurizer: TokenFeaturizer
+    has_dicts: bool
     tags: list[Any]
     vocabulary: Vocabulary
     weights: TaggerWeights
-    n_passes: int
+    n_epochs: int
 
 
 class StructuredPerceptron(Tagger):
@@ -89,40 +89,44 @@ class StructuredPerceptron(Tagger):
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from a list of tags for each sequence."""
         self._check_params()
-        rules = FeatureRules(bool(self.word_features), self._paths(), self.features)
-        tokens = rules.read(X)
+        featurizer = TokenFeaturizer(bool(self.word_features), self._paths(), self.features)
+        tokens = featurizer.encode(X)
         tokens = tokens if tokens.has_words else tokens.without_templates()
         tags, codes = as_tags(y, tokens.offsets)
         if not tags:
             raise ValueError("X holds no tokens.")
-        if len(tokens.templates) == 1 and not tokens.sources:
+        if len(tokens.templates) == 1 and not tokens.user_features:
             raise ValueError("The tokens have no features. Keep word_features, or give features or clusters.")
         check_state_count(len(tags))
         keys, rows = self._training_rows(tokens)
         rng = np.random.default_rng(draw_seed(self.random_state)) if self.shuffle else None
-        schedule = Schedule(int(self.max_iter), self.margin * float(squared_norms(rows, self._n_threads).mean()), rng)
-        mean, n_passes = train(rows, codes, Trellis(tokens.offsets, len(tags)), schedule)
+        config = PerceptronConfig(
+            int(self.max_iter), self.margin * float(squared_norms(rows, self._n_threads).mean()), rng
+        )
+        mean, n_epochs = train(rows, codes, Trellis(tokens.offsets, len(tags)), config)
         is_used = mean.features.any(axis=1)  # Most features never take part in a mistake.
-        weights = TaggerWeights(padded(mean.features[is_used]), mean.steps)
-        return self._keep(_Learnt(rules, tokens.is_named, tags, Vocabulary(keys[is_used]), weights, n_passes))
+        weights = TaggerWeights(padded(mean.features[is_used]), mean.transitions)
+        return self._set_fitted(
+            _FittedTagger(featurizer, tokens.has_dicts, tags, Vocabulary(keys[is_used]), weights, n_epochs)
+        )
 
     def predict(self, X: Any) -> list[list[Any]]:
         """The tags with the highest score, for each sequence."""
         codes, offsets = self._decode(X)
-        return spelled(codes, self._learnt.tags, offsets)
+        return decode_sequences(codes, self._fitted.tags, offsets)
 
     def score(self, X: Any, y: Any) -> float:
         """The share of tokens whose tag is predicted."""
         codes, offsets = self._decode(X)
-        return accuracy(codes, self._learnt.tags, y, offsets)
+        return accuracy(codes, self._fitted.tags, y, offsets)
 
     def _paths(self) -> dict[str, str]:
         return dict(self.clusters.paths_ if isinstance(self.clusters, BrownClustering) else self.clusters or {})
 
-    def _training_rows(self, tokens: Tokens) -> tuple[Array, Csr]:
-        n_tokens, n_threads = len(tokens.places), self._n_threads
+    def _training_rows(self, tokens: EncodedTokens) -> tuple[Array, Csr]:
+        n_tokens, n_threads = len(tokens.positions), self._n_threads
         check_fits(16 * tokens.n_entries(), f"The features of {n_tokens:,} tokens", "Train on fewer sequences.")
-        starts = range(0, n_tokens, _TOKENS_IN_A_BLOCK)
+        starts = range(0, n_tokens, _BLOCK_SIZE)
         blocks = parallel_map(lambda start: tokens.keys(slice(start, start + starts.step)), starts, n_threads)
         keys, _ = document_frequencies(blocks, int(self.min_df), n_threads)
         if not len(keys):
@@ -132,49 +136,58 @@ class StructuredPerceptron(Tagger):
 
     def _decode(self, X: Any) -> tuple[Array, Array]:
         self._check_fitted()
-        learnt = self._learnt
-        tokens, tile = learnt.rules.read(X), Tile(read_only(learnt.weights.features), LANES)
-        if len(tokens.places) and tokens.is_named != learnt.is_named:
+        fitted = self._fitted
+        tokens, tile = fitted.featurizer.encode(X), Tile(read_only(fitted.weights.features), SIMD)
+        if len(tokens.positions) and tokens.has_dicts != fitted.has_dicts:
             kinds = "words", "dicts or lists of features"
-            raise ValueError(f"The tokens are {kinds[tokens.is_named]}, but in fit they were {kinds[learnt.is_named]}.")
+            raise ValueError(
+                f"The tokens are {kinds[tokens.has_dicts]}, but in fit they were {kinds[fitted.has_dicts]}."
+            )
 
-        def emit(piece: slice) -> Array:
-            return multiply(learnt.vocabulary.look_up(tokens.keys(piece)).rows(len(learnt.vocabulary)), tile)
+        def emit(chunk: slice) -> Array:
+            return multiply(fitted.vocabulary.look_up(tokens.keys(chunk)).rows(len(fitted.vocabulary)), tile)
 
-        trellis = Trellis(tokens.offsets, len(learnt.tags))
-        return best_paths(trellis, learnt.weights.steps, emit, self._n_threads).states, tokens.offsets
+        trellis = Trellis(tokens.offsets, len(fitted.tags))
+        return viterbi(trellis, fitted.weights.transitions, emit, self._n_threads).states, tokens.offsets
 
-    def _keep(self, learnt: _Learnt) -> Self:
-        self._learnt, self.n_iter_ = learnt, learnt.n_passes
-        self.classes_ = np.fromiter(learnt.tags, object, len(learnt.tags))
+    def _set_fitted(self, fitted: _FittedTagger) -> Self:
+        self._fitted, self.n_iter_ = fitted, fitted.n_epochs
+        self.classes_ = np.fromiter(fitted.tags, object, len(fitted.tags))
         return self
 
     def _state(self) -> dict[str, Any]:
-        learnt = self._learnt
-        features, steps = (table[:, : len(learnt.tags)] for table in learnt.weights)
+        fitted = self._fitted
+        features, transitions = (table[:, : len(fitted.tags)] for table in fitted.weights)
         return {
-            "word_features": learnt.rules.of_words,
-            "features": learnt.rules.function,
-            "paths": None if learnt.rules.paths == self._paths() else learnt.rules.paths,  # Seldom held twice.
-            "is_named": learnt.is_named,
-            "tags": learnt.tags,
-            "keys": learnt.vocabulary.keys,
+            "word_features": fitted.featurizer.word_features,
+            "features": fitted.featurizer.function,
+            "paths": None
+            if fitted.featurizer.paths == self._paths()
+            else fitted.featurizer.paths,  # Seldom held twice.
+            "is_named": fitted.has_dicts,
+            "tags": fitted.tags,
+            "keys": fitted.vocabulary.keys,
             "weights": features,
-            "steps": steps,
-            "n_iter": learnt.n_passes,
+            "steps": transitions,
+            "n_iter": fitted.n_epochs,
         }
 
     def _restore(self, state: State) -> None:
         paths = self._paths() if state["paths"] is None else state["paths"]
-        if not are_paths(paths):
+        if not is_path_mapping(paths):
             raise ValueError("paths has the wrong type")
-        tags, keys = restored_values(state.value("tags", list), "tags"), state.array("keys", (None,), np.uint32)
+        tags, keys = check_saved_values(state.value("tags", list), "tags"), state.array("keys", (None,), np.uint32)
         check_state_count(len(tags))
         sizes = {"weights": len(keys), "steps": len(tags) + 1}
-        features, steps = (state.array(name, (size, len(tags)), np.float32) for name, size in sizes.items())
-        weights = TaggerWeights(padded(features), padded(steps, -np.inf))
-        rules, is_named = FeatureRules(state.value("word_features", bool), paths, None), state.value("is_named", bool)
-        self._keep(_Learnt(rules, is_named, tags, Vocabulary(keys), weights, state.value("n_iter", int)))
+        features, transitions = (state.array(name, (size, len(tags)), np.float32) for name, size in sizes.items())
+        weights = TaggerWeights(padded(features), padded(transitions, -np.inf))
+        featurizer, has_dicts = (
+            TokenFeaturizer(state.value("word_features", bool), paths, None),
+            state.value("is_named", bool),
+        )
+        self._set_fitted(
+            _FittedTagger(featurizer, has_dicts, tags, Vocabulary(keys), weights, state.value("n_iter", int))
+        )
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters, by name. Those of `clusters` are not among them, since it is never fitted again."""

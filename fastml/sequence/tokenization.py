@@ -21,7 +21,7 @@ _INVISIBLE = 0xFF
 _UTF32 = "utf-32-le", "surrogatepass"
 
 
-def folded(word: str) -> str:
+def fold_case(word: str) -> str:
     """As a token of a text is spelled."""
     return unicodedata.normalize("NFC", _decomposed(word))
 
@@ -32,22 +32,22 @@ def _decomposed(text: str) -> str:
     return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
 
 
-def as_words(X: Any) -> Sequences:
+def tokenize(X: Any) -> Sequences:
     """Texts are cut into tokens. Lists of strings are tokens already, and stay as they are."""
     if isinstance(X, str | bytes) or hasattr(X, "columns"):
         text_blocks(X, 1)  # It refuses them in the words that suit texts.
     rows = as_rows(X, "X")
     first = next((row for row in rows if not is_missing(row)), "")
     if isinstance(first, str):
-        return _tokenised(rows)
+        return _tokenize_texts(rows)
     sequences = as_sequences([() if is_missing(row) else row for row in rows])
-    for word in sequences.cells.values:
+    for word in sequences.tokens.values:
         if not isinstance(word, str | None):
             raise ValueError(f"X must hold texts or lists of strings, but one of its tokens is {word!r:.60}.")
     return sequences
 
 
-def _tokenised(texts: list[Any]) -> Sequences:
+def _tokenize_texts(texts: list[Any]) -> Sequences:
     code_of: dict[str, int] = defaultdict(count().__next__)
     codes, lengths = [], []
     for block in text_blocks(texts, 1):
@@ -71,13 +71,13 @@ def _tokens(texts: list[str]) -> tuple[Categories, Array]:
     present = np.flatnonzero(flags).tolist()
     flags[present] = [(codes_of(chr(point), True) or [_INVISIBLE])[0] & 0xFF for point in present]
     kept, starts, lengths = np.empty_like(points), np.empty(len(points) + 1, np.int64), np.zeros(len(texts), np.int64)
-    n_tokens = _cut(points, offsets_of(np.fromiter(map(len, texts), np.int64)), flags, kept, starts, lengths)
+    n_tokens = _split_tokens(points, offsets_of(np.fromiter(map(len, texts), np.int64)), flags, kept, starts, lengths)
     buffers = [None, pa.py_buffer(starts[: n_tokens + 1] * kept.itemsize), pa.py_buffer(kept)]
     return as_categories(pa.Array.from_buffers(pa.large_binary(), n_tokens, buffers), "X"), lengths
 
 
 @kernel
-def _cut(points: Array, ends: Array, flags: Array, kept: Array, starts: Array, lengths: Array) -> int:
+def _split_tokens(points: Array, ends: Array, flags: Array, kept: Array, starts: Array, lengths: Array) -> int:
     """Keep the visible characters, mark where each token starts among them, and return the number of tokens."""
     n_kept = n_tokens = 0
     for text in range(len(lengths)):

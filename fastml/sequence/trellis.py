@@ -16,13 +16,13 @@ from numpy.typing import DTypeLike
 from fastml.core.errors import TooLargeError
 from fastml.core.memory import Array, aligned_zeros, check_fits
 from fastml.core.threads import checkpoint, cut
-from fastml.sequence.input_validation import openings
+from fastml.sequence.input_validation import start_flags
 
-LANES, N_LANES = (0,) * 8, uint64(8)
+SIMD, SIMD_WIDTH = (0,) * 8, uint64(8)
 MAX_STATES = 4096
-_CELLS_IN_A_PIECE, _STEPS_IN_A_PIECE = 60_000, 2**26  # The cells stay in a core's own cache.
+_MAX_CHUNK_CELLS, _MAX_CHUNK_WORK = 60_000, 2**26  # The cells stay in a core's own cache.
 
-Emitter: TypeAlias = Callable[[slice], Array]  # From some tokens to a new padded row for each.
+EmissionFunction: TypeAlias = Callable[[slice], Array]  # From some tokens to a new padded row for each.
 
 
 def check_state_count(n_states: int) -> None:
@@ -32,12 +32,12 @@ def check_state_count(n_states: int) -> None:
         )
 
 
-def padded_length(n_states: int) -> int:
-    return n_states + -n_states % len(LANES)
+def padded_width(n_states: int) -> int:
+    return n_states + -n_states % len(SIMD)
 
 
 def padded(table: Array, fill: float = 0) -> Array:
-    out = aligned_zeros((len(table), padded_length(table.shape[1])), table.dtype)
+    out = aligned_zeros((len(table), padded_width(table.shape[1])), table.dtype)
     out[:, : table.shape[1]], out[:, table.shape[1] :] = table, fill
     return out
 
@@ -47,42 +47,42 @@ class Trellis:
 
     def __init__(self, offsets: Array, n_states: int) -> None:
         self.offsets, self.n_tokens, self.n_states = offsets, int(offsets[-1]), n_states
-        self.width, self.opens = padded_length(n_states), openings(offsets)
-        self._piece = min(_CELLS_IN_A_PIECE // self.width, _STEPS_IN_A_PIECE // self.width**2)
+        self.width, self.is_start = padded_width(n_states), start_flags(offsets)
+        self._chunk_size = min(_MAX_CHUNK_CELLS // self.width, _MAX_CHUNK_WORK // self.width**2)
 
     def blocks(self) -> list[range]:
         """The tokens of runs of whole sequences. A run is one piece, unless a sequence is long."""
-        runs = cut(self.offsets, self._piece * 7 // 8)
+        runs = cut(self.offsets, self._chunk_size * 7 // 8)
         spans = (range(self.offsets[run.start], self.offsets[run.stop]) for run in runs)
         return [span for span in spans if span]
 
-    def backwards(
-        self, block: range, dtype: DTypeLike, emit: Emitter, advance: Callable[[slice, Array, Array], None]
+    def reversed_chunks(
+        self, block: range, dtype: DTypeLike, emit: EmissionFunction, advance: Callable[[slice, Array, Array], None]
     ) -> Iterator[tuple[slice, Array, Array]]:
         """Each piece of a block, from last to first, with its emissions and the lattice that `advance` filled.
 
         The call itself goes all the way forward. It keeps one row for each piece, from which the way back computes
         that piece again.
         """
-        pieces = [slice(start, min(start + self._piece, block.stop)) for start in block[:: self._piece]]
-        check_fits(8 * len(pieces) * self.width, f"A sequence of {len(block):,} tokens", "Cut it into parts.")
-        entries = np.zeros((len(pieces) + 1, self.width), dtype)
-        room = aligned_zeros((min(self._piece, len(block)) + 1, self.width), dtype)
+        chunks = [slice(start, min(start + self._chunk_size, block.stop)) for start in block[:: self._chunk_size]]
+        check_fits(8 * len(chunks) * self.width, f"A sequence of {len(block):,} tokens", "Cut it into parts.")
+        checkpoints = np.zeros((len(chunks) + 1, self.width), dtype)
+        buffer = aligned_zeros((min(self._chunk_size, len(block)) + 1, self.width), dtype)
 
-        def fill(number: int) -> tuple[slice, Array, Array]:
+        def fill(i: int) -> tuple[slice, Array, Array]:
             checkpoint()
-            emissions = emit(pieces[number])
-            lattice = room[: len(emissions) + 1]
-            lattice[0] = entries[number]
-            advance(pieces[number], emissions, lattice)
-            entries[number + 1] = lattice[-1]
-            return pieces[number], emissions, lattice
+            emissions = emit(chunks[i])
+            lattice = buffer[: len(emissions) + 1]
+            lattice[0] = checkpoints[i]
+            advance(chunks[i], emissions, lattice)
+            checkpoints[i + 1] = lattice[-1]
+            return chunks[i], emissions, lattice
 
-        for number in range(len(pieces) - 1):
-            fill(number)
-        return chain([fill(len(pieces) - 1)], map(fill, reversed(range(len(pieces) - 1))))
+        for i in range(len(chunks) - 1):
+            fill(i)
+        return chain([fill(len(chunks) - 1)], map(fill, reversed(range(len(chunks) - 1))))
 
-    def totals(self, terms: Array) -> Array:
+    def sum_by_sequence(self, terms: Array) -> Array:
         """The sum of one term for each token, in each sequence."""
         is_filled = np.diff(self.offsets) > 0
         sums = np.zeros(len(is_filled))

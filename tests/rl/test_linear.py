@@ -97,7 +97,7 @@ def test_divergence_is_an_error():
 
 
 def tiles_of(coder, points):
-    return coder.of(points, None, False).indices.reshape(len(points), coder.n_actions, coder.n_tilings)
+    return coder.transform(points, None, False).indices.reshape(len(points), coder.n_actions, coder.n_tilings)
 
 
 @pytest.mark.parametrize("n_dimensions", [1, 2, 7])

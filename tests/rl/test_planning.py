@@ -7,8 +7,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import MDP, ConvergenceWarning, gridworld, value_iteration
-from fastml.rl import modified_policy_iteration as sweeps
-from fastml.rl import policy_evaluation as chains
+from fastml.rl import modified_policy_iteration, policy_evaluation
 from tests.rl.problems import BOARD, BOARD_VALUES, every_policy, made, naive_q, one_state, random_arrays
 
 
@@ -34,7 +33,7 @@ def test_the_error_stays_within_the_stated_bound(ends, discount, n_outcomes):
 def test_sweeps_in_several_calls_give_the_same_values(monkeypatch):
     mdp = gridworld(BOARD, slip=0.3, step_reward=-1)
     expected = value_iteration(mdp).q
-    monkeypatch.setattr(sweeps, "_OUTCOMES_PER_CALL", 20)
+    monkeypatch.setattr(modified_policy_iteration, "_OUTCOMES_PER_CALL", 20)
     assert_allclose(value_iteration(mdp).q, expected, atol=1e-7)
 
 
@@ -116,7 +115,7 @@ def test_values_without_bound_are_refused(mdp):
 @pytest.mark.parametrize(("ends", "discount"), [(False, 0.9), (True, 0.9), (True, 1)])
 def test_a_policys_value_solves_its_linear_system(monkeypatch, factorises, ends, discount):
     if not factorises:
-        monkeypatch.setattr(chains, "_MOST_FACTORISING_WORK", 0)
+        monkeypatch.setattr(policy_evaluation, "_MAX_LU_WORK", 0)
     arrays = random_arrays(2, ends=ends)
     transitions, rewards, is_open = arrays.values()
     shares = np.random.default_rng(0).random(is_open.shape) * is_open
@@ -130,7 +129,7 @@ def test_a_policys_value_solves_its_linear_system(monkeypatch, factorises, ends,
 def test_a_large_tangled_policy_is_not_factorised(monkeypatch):
     rng, n = np.random.default_rng(0), 6000
     moves = sp.csr_array((np.full(4 * n, 0.25), rng.integers(n, size=4 * n), np.arange(n + 1) * 4), (n, n))
-    monkeypatch.delattr(chains, "splu")
+    monkeypatch.delattr(policy_evaluation, "splu")
     values = MDP(moves, rewards := rng.random(n)).evaluate(np.zeros(n, int), 0.999)
     assert_allclose(values, rewards + 0.999 * (moves @ values), rtol=1e-13)
 

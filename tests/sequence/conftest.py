@@ -14,7 +14,7 @@ def ewt(data_dir):
 def pieces(request, monkeypatch):
     """So that short sequences cross the ends of pieces too."""
     if request.param:
-        monkeypatch.setattr(trellis, "_CELLS_IN_A_PIECE", 48)
+        monkeypatch.setattr(trellis, "_MAX_CHUNK_CELLS", 48)
 
 
 @pytest.fixture

@@ -10,11 +10,9 @@ import pytest
 import fastml
 from fastml import BrownClustering, StructuredPerceptron
 from fastml.features.counting import TokenRules, count_ngrams
-from fastml.sequence import bigrams as neighbours
-from fastml.sequence import brown_exchange as exchange
-from fastml.sequence import brown_merging as merging
-from fastml.sequence.input_validation import spelled
-from fastml.sequence.tokenization import as_words
+from fastml.sequence import bigrams, brown_exchange, brown_merging
+from fastml.sequence.input_validation import decode_sequences
+from fastml.sequence.tokenization import tokenize
 from tests.sequence.naive import best_merge, greedy_groups, information
 
 
@@ -29,18 +27,18 @@ def groups_of(classes):
 
 
 def tokens_of(texts):
-    words = as_words(texts)
-    return spelled(words.cells.codes, words.cells.values, words.offsets)
+    words = tokenize(texts)
+    return decode_sequences(words.tokens.codes, words.tokens.values, words.offsets)
 
 
 @pytest.mark.parametrize(("seed", "scale"), [(0, 9), (1, 30), (2, 10**5)])
 def test_each_merge_is_the_best_one(seed, scale, monkeypatch):
-    monkeypatch.setattr(merging, "_WORK_PER_CALL", 2000)
+    monkeypatch.setattr(brown_merging, "_WORK_PER_CALL", 2000)
     pairs, frequencies = random_pairs(seed, scale)
-    graph = neighbours.word_graph(pairs)
-    assert groups_of(merging.greedy_classes(graph, frequencies, 4)) == greedy_groups(pairs, frequencies, 4)
+    graph = bigrams.bigram_graph(pairs)
+    assert groups_of(brown_merging.greedy_classes(graph, frequencies, 4)) == greedy_groups(pairs, frequencies, 4)
 
-    paths, groups = merging.tree_paths(graph, frequencies), [[word] for word in range(len(pairs))]
+    paths, groups = brown_merging.tree_paths(graph, frequencies), [[word] for word in range(len(pairs))]
     branches = {path[:depth] for path in paths for depth in range(len(path))}
     below = [[word for word, path in enumerate(paths) if path.startswith(branch)] for branch in branches]
     for _ in branches:
@@ -51,18 +49,18 @@ def test_each_merge_is_the_best_one(seed, scale, monkeypatch):
 
 @pytest.mark.parametrize(("seed", "scale"), [(0, 9), (1, 30), (2, 10**5)])
 def test_exchange_moves_each_word_to_its_best_class(seed, scale, monkeypatch):
-    monkeypatch.setattr(exchange, "_WORK_PER_CALL", 500)
+    monkeypatch.setattr(brown_exchange, "_WORK_PER_CALL", 500)
     (pairs, _), classes = random_pairs(seed, scale), np.arange(14) % 4
     expected, members = classes.tolist(), np.eye(4, dtype=np.int64)[classes]
     for word in [*range(14)] * 2:
         options = ([*expected[:word], k, *expected[word + 1 :]] for k in range(4))
         expected = max(options, key=lambda option: information(pairs, groups_of(option)))
-    exchange.exchange(neighbours.word_graph(pairs), classes, members.T @ pairs @ members, 2)
+    brown_exchange.exchange_words(bigrams.bigram_graph(pairs), classes, members.T @ pairs @ members, 2)
     assert classes.tolist() == expected
 
 
 def test_the_attributes_agree_with_each_other(monkeypatch):
-    monkeypatch.setattr(neighbours, "_TOKENS_IN_A_BLOCK", 100)
+    monkeypatch.setattr(bigrams, "_BLOCK_SIZE", 100)
     X = np.random.default_rng(0).zipf(1.5, size=(200, 5)).astype(str).tolist()
     model, counts = BrownClustering(6, min_count=2).fit(X), Counter(itertools.chain(*X))
     words, paths = list(model.paths_), list(model.clusters_)

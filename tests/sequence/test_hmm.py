@@ -28,7 +28,7 @@ def peer_of(tables, **params):
 @pytest.fixture(params=[False, True], ids=["scaled", "in logs"])
 def arithmetic(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr(forward_backward, "_LEAST_TOTAL", 2.0)
+        monkeypatch.setattr(forward_backward, "_MIN_SCALE", 2.0)
 
 
 @pytest.mark.parametrize(

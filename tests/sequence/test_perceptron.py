@@ -8,9 +8,9 @@ import fastml
 from fastml import BrownClustering, StructuredPerceptron
 from fastml.core.checks import check_rows
 from fastml.core.memory import offsets_of
-from fastml.sequence import perceptron_training as mistakes
-from fastml.sequence.orthography import CASED, KIND, PREFIXES, SHAPE, SUFFIXES, WORD, spellings
-from fastml.sequence.token_features import FeatureRules
+from fastml.sequence import perceptron_training
+from fastml.sequence.orthography import CASED, CHAR_TYPES, PREFIXES, SHAPE, SUFFIXES, WORD, orthographic_hashes
+from fastml.sequence.token_features import TokenFeaturizer
 from fastml.sequence.trellis import Trellis
 from tests.sequence.naive import averaged_perceptron, tagged_sentences
 
@@ -21,14 +21,14 @@ PATHS = {"cat": "00", "dog": "00", "runs": "1", "eats": "1"}
 
 @pytest.mark.parametrize(("n_tags", "margin"), [(3, 0), (8, 2), (17, 5)])
 def test_training_agrees_with_a_plain_perceptron(n_tags, margin, monkeypatch):
-    monkeypatch.setattr(mistakes, "LONGEST_STRETCH", 8)
-    monkeypatch.setattr(mistakes, "_WORK_PER_CALL", 5000)
+    monkeypatch.setattr(perceptron_training, "MAX_SEGMENT_LENGTH", 8)
+    monkeypatch.setattr(perceptron_training, "_WORK_PER_CALL", 5000)
     rng, lengths = np.random.default_rng(0), [1, 5, 0, 30, 8, 3]
     rows = [rng.integers(-2, 3, size=(n, 6)).astype(np.float32) for n in lengths]
     tags = [rng.integers(n_tags, size=n, dtype=np.int32) for n in lengths]
     trellis = Trellis(offsets_of(lengths).view(np.int64), n_tags)
-    schedule = mistakes.Schedule(3, margin, None)
-    found, _ = mistakes.train(check_rows(csr_array(np.vstack(rows))), np.concatenate(tags), trellis, schedule)
+    config = perceptron_training.PerceptronConfig(3, margin, None)
+    found, _ = perceptron_training.train(check_rows(csr_array(np.vstack(rows))), np.concatenate(tags), trellis, config)
     for table, expected in zip(found, averaged_perceptron(rows, tags, n_tags, 3, margin, 8), strict=True):
         assert_allclose(table[:, :n_tags], expected, atol=1e-4)
 
@@ -63,20 +63,20 @@ def test_one_tag_is_enough(tmp_path):
         (WORD, ["cr\u00e8me", "cre\u0300me", "CR\u00c8ME"], "creme"),
         (CASED, ["\u00c9t\u00e9", "E\u0301te\u0301"], "\u00e9t\u00e9"),
         (SHAPE, ["B-day2", "ÉU-é99"], "B.day2"),
-        (KIND, ["Anne-Marie", "A.B.c"], "anne-Marie"),
+        (CHAR_TYPES, ["Anne-Marie", "A.B.c"], "anne-Marie"),
         (PREFIXES[1], ["undo", "UN"], "u"),
         (SUFFIXES[2], ["идёт", "ведёт", "ДЁТ"], "ёт"),
     ],
 )
 def test_traits_of_spelling(trait, same, other):
-    *alike, unlike = spellings([*same, other])[:, trait]
+    *alike, unlike = orthographic_hashes([*same, other])[:, trait]
     assert len(set(alike)) == 1
     assert unlike not in alike
 
 
 def test_features_stay_within_their_sequence_and_keep_their_hashes():
     def keys(X):
-        return FeatureRules(True, PATHS, None).read(X).keys(slice(0, 9)).indices.tolist()
+        return TokenFeaturizer(True, PATHS, None).encode(X).keys(slice(0, 9)).indices.tolist()
 
     assert keys([["The", "cat"], ["runs"]]) == keys([["The", "cat"]]) + keys([["runs"]])
     assert sum(keys([["The", "Cat"], ["naïve"]])) == 173711166291  # Saved taggers rely on them.
