@@ -1,1 +1,1 @@
-"""Acting: Markov decision processes, value iteration and Q-learning."""
+"""Reinforcement learning: Markov decision processes, value iteration and Q-learning."""

@@ -1,4 +1,4 @@
-"""What both agents share: their parameters, and their three sources of experience."""
+"""The base class of both Q-learning agents: hyperparameters, training, prediction and the saved state."""
 
 from typing import Any, Self, TypeAlias
 
@@ -19,14 +19,15 @@ from fastml.rl.transition_log import TransitionLog, column_indices
 from fastml.rl.transition_table import MAX_REWARD
 from fastml.rl.undiscounted import solve_undiscounted
 
+# Heuristic defaults, trading policy quality for time. benchmarks/compare/acting.py measures what they learn.
 _DEFAULT_ENV_STEPS, _DEFAULT_REPLAYS = 500_000, 16
-_MIN_TIME_LIMIT, _TIME_LIMIT_PER_STATE = 1000, 10
+_MIN_TIME_LIMIT, _TIME_LIMIT_PER_STATE = 1000, 10  # Heuristic: time to cross an MDP that has no limit of its own.
 _INITIAL_VALUE = Rule(f"a number of at most {MAX_REWARD} in size", lambda x: FINITE.allows(x) and abs(x) <= MAX_REWARD)
 Count: TypeAlias = int | None
 
 
 class Agent(Experienced):
-    """Q-learning, whatever holds the values."""
+    """Q-learning. Subclasses choose the `QFunction`."""
 
     discount: float = parameter(DEFAULT_DISCOUNT, SHARE, positional=True)
     epsilon: Schedule = parameter("auto", EPSILON_SCHEDULE)
@@ -37,30 +38,24 @@ class Agent(Experienced):
     random_state: Seed = parameter(0, SEED)
 
     def fit(self, source: Any, n_steps: Count = None, *, n_episodes: Count = None) -> Self:
-        """Learn from nothing, in an `MDP` or a Gymnasium environment, or from a log as `partial_fit` does.
+        """Learn from scratch in an `MDP` or a Gymnasium environment, or from a log as in `partial_fit`.
 
         It stops after `n_steps` or `n_episodes`, whichever comes first. With neither, it takes 500,000 steps in an
-        environment, and in an MDP a number that suits its size, up to 200 million.
+        environment, and in an MDP a number that grows with its size, up to 200 million.
         """
         return self._learn(None, source, n_steps, n_episodes)
 
     def partial_fit(
         self, source: Any, n_steps: Count = None, *, n_episodes: Count = None, states: Any = None, actions: Any = None
     ) -> Self:
-        """Go on learning, as in `fit`, or once from each logged row of (state, action, reward, next state, ended).
+        """Continue learning as in `fit`, or update once per logged row of (state, action, reward, next state, ended).
 
-        With a first log, `states` and `actions` may list or count them all. Later calls ignore the two.
+        With the first log, `states` and `actions` may list or count them all. Later calls ignore both.
         """
         return self._learn(getattr(self, "_q_function", None), source, n_steps, n_episodes, states, actions)
 
     def _learn(
-        self,
-        fitted: QFunction | None,
-        source: Any,
-        n_steps: Count,
-        n_episodes: Count,
-        states: Any = None,
-        actions: Any = None,
+        self, fitted: Any, source: Any, n_steps: Count, n_episodes: Count, states: Any = None, actions: Any = None
     ) -> Self:
         self._check_params()
         for name, count in {"n_steps": n_steps, "n_episodes": n_episodes}.items():
@@ -116,11 +111,11 @@ class Agent(Experienced):
         return q_function
 
     def _learn_in_mdp(self, run: TrainingRun, mdp: MDP, n_steps: Count, n_episodes: Count) -> None:
-        if self.discount == 1:  # This raises an error if the values have no bound.
+        if self.discount == 1:  # Raises if the values are unbounded.
             solve_undiscounted(Sweeper(mdp._table, 1.0), mdp._states)
         run.q_function.set_open(np.s_[:], mdp.open_actions)
         run.q_function.grid, run.q_function.is_mask_known = mdp._grid, ~mdp.terminal
-        if run.episode.state >= 0 and mdp.terminal[run.episode.state]:  # It was begun in another MDP.
+        if run.episode.state >= 0 and mdp.terminal[run.episode.state]:  # Left over from another MDP.
             run.episode = EpisodeState()
         n_planning = self.epsilon == "auto" if self.planning_steps is None else self.planning_steps
         limit = (
@@ -163,5 +158,5 @@ def _budget(n_steps: Count, n_episodes: Count, default_steps: int) -> tuple[int,
 
 
 def _default_mdp_steps(n_pairs: int) -> int:
-    """Noise takes many visits to average out, but large problems cannot afford as many as small ones."""
+    """A heuristic: averaging out noise takes many visits per pair, but large problems can afford fewer."""
     return min(50_000 * n_pairs, max(10**7, 5000 * n_pairs), 2 * 10**8)

@@ -57,15 +57,15 @@ class Experienced(Estimator):
         return self.solution_.policy
 
     def q_values(self, observations: Any) -> Array:
-        """Q for some states, given by name, by actions. That of a closed action is -inf."""
+        """Q-values of shape (observations, actions), for states given by name. A closed action has -inf."""
         return self._fitted_q.corrected_q(self._state_indices(observations))
 
     def predict(self, observations: Any) -> Array:
-        """The name of the best action in each of some states: the first of equals, and the first if none is open."""
+        """The name of the greedy action in each state. Ties, and states with no open action, give the first."""
         return self._fitted_q.actions.names_at(self._greedy_actions(observations))
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """As `predict`, for one state. `action_mask` has a flag for each action, to say which are open now."""
+        """As `predict`, for one state. `action_mask` flags the actions that are open now."""
         q_function = self._fitted_q
         if action_mask is None:
             return self.actions_[int(self._greedy_actions([observation])[0])]
@@ -128,7 +128,7 @@ class Experienced(Estimator):
         q_function.replay_buffer = state.array("recent", (None, 4), np.float64)
         lows, highs = [0, 0, -MAX_REWARD, -1], [n_states - 1, len(actions) - 1, MAX_REWARD, n_states - 1]
         if not ((lows <= q_function.replay_buffer) & (q_function.replay_buffer <= highs)).all():
-            raise ValueError("a recent step names no state or action")
+            raise ValueError("the replay buffer holds an unknown state or action")
         episode_state, length, total_reward = state.value("episode", tuple)
         whole(-1, n_states - 1).check("the episode's state", episode_state)
         for count in length, state["n_steps"]:

@@ -1,6 +1,7 @@
-"""The kernels of planning. Values are n_states + 1 numbers, the last of which is the 0 that follows an ending.
+"""Bellman backup kernels for value iteration and policy evaluation.
 
-Each kernel visits the states of `range(*run)`. Where `old` is `new`, each sees the changes before it.
+A value array has n_states + 1 entries: the last is the 0 that follows termination. A sweep visits the states in
+`range(*block)`. It is a Gauss-Seidel sweep if `old` is `new`, and a Jacobi sweep otherwise.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -17,7 +18,7 @@ StateRange: TypeAlias = tuple[int, int, int]
 
 
 class PolicyRows(NamedTuple):
-    """Room for one pair of each state, copied side by side so that sweeps over them stay in the cache."""
+    """The transitions of one policy, copied contiguously so that evaluation sweeps stay in the cache."""
 
     states: Array  # uint32
     mean_rewards: Array
@@ -35,7 +36,7 @@ def _backup(table: TransitionTable | PolicyRows, pair: Any, discount: float, val
         for k in range(p, stop):
             total += table.probabilities[k] * values[table.successors[k]]
     else:
-        while True:  # Most pairs have a few outcomes. This form spares them the set-up of a vectorised loop.
+        while True:  # Most pairs have few outcomes. This form avoids the set-up of a vectorised loop.
             total += table.probabilities[p] * values[table.successors[p]]
             if p + ONE >= stop:
                 break
@@ -50,9 +51,9 @@ def _backup(table: TransitionTable | PolicyRows, pair: Any, discount: float, val
 def optimality_sweep(
     table: TransitionTable, discount: float, old: Array, new: Array, policy: Array, deltas: Array, block: StateRange
 ) -> tuple[float, float, float]:
-    """new(s) = max Q(s, a), and chosen(s) is the first pair that has it, or -1.
+    """new(s) = max Q(s, a). policy(s) is the first pair that attains it, or -1, and deltas(s) = new(s) - old(s).
 
-    Returns the least rise, the greatest rise and the largest size of a value.
+    Returns the smallest delta, the largest delta and the largest absolute value.
     """
     low, high, max_abs = np.inf, -np.inf, 0.0
     for state in range(block[0], block[1], block[2]):
@@ -71,7 +72,7 @@ def optimality_sweep(
 
 @kernel
 def gather_policy_rows(table: TransitionTable, policy: Array, deltas: Array, min_delta: float, rows: PolicyRows) -> int:
-    """Copy the chosen pair of each state that moved by at least `min_delta`. Returns how many did."""
+    """Copy the policy's pair for each state whose value changed by at least `min_delta`. Returns their number."""
     n_rows, end = uint64(0), uint64(0)
     for s in range(uint64(table.n_states)):
         if abs(deltas[s]) >= min_delta and policy[s] >= 0:
@@ -99,7 +100,7 @@ def evaluation_sweeps(
     tol: float,
     max_iter: int,
 ) -> None:
-    """V(s) = Q(s, chosen(s)), from `values` to `scratch` and back, `max_iter` times or until the moves are `tol` small."""
+    """Partial policy evaluation: V(s) = Q(s, π(s)), from `values` to `scratch` and back, until within `tol`."""
     for _ in range(max_iter):
         for i in range(uint64(n_rows)):
             scratch[rows.states[i]] = _backup(rows, i, discount, values)
@@ -116,7 +117,7 @@ def evaluation_sweeps(
 
 @kernel
 def improvement_sweep(table: TransitionTable, margin: float, values: Array, policy: Array, block: StateRange) -> int:
-    """Without a discount, change only the values and choices that gain over `margin`. Returns how many do."""
+    """Undiscounted policy improvement, which accepts only gains above `margin`. Returns how many states improved."""
     n_improved = 0
     for s in range(block[0], block[1], block[2]):
         best = values[s] + margin

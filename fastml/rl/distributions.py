@@ -1,4 +1,4 @@
-"""Checks on the user's two kinds of distribution: where episodes start, and what a policy does."""
+"""Validation of the user's initial state distributions and policies."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -32,7 +32,7 @@ def start_distribution(start: Any, states: NameIndex, is_terminal: Array) -> Arr
 def policy_pairs(
     policy: Any, table: TransitionTable, states: NameIndex, actions: NameIndex, start: Array
 ) -> tuple[Array, Array]:
-    """The positions of the pairs that a policy takes, and the probability of each."""
+    """The rows of `table` for the (state, action) pairs that a policy takes, and the probability of each."""
     nonterminal = np.flatnonzero(~table.is_terminal())
     if isinstance(policy, Mapping):
         policy = _policy_from_dict(policy, nonterminal, states, actions)
@@ -40,39 +40,34 @@ def policy_pairs(
     if numbers.shape not in ((len(states),), (len(states), len(actions))):
         shapes = f"({len(states)},) for an action a state, or {len(states), len(actions)} for probabilities"
         raise ValueError(f"policy must have the shape {shapes}, not {numbers.shape}.")
-    if (
-        numbers.ndim == 1 and (numbers[nonterminal] == -1).any()
-    ):  # To an agent, a state like CliffWalking's goal is terminal.
+    # An agent gives -1 to a state like CliffWalking's goal, which is unreachable but not terminal in the table.
+    if numbers.ndim == 1 and (numbers[nonterminal] == -1).any():
         nonterminal = nonterminal[(numbers[nonterminal] != -1) | _is_reachable(table, start)[nonterminal]]
     numbers = numbers[nonterminal]
     if numbers.ndim == 1:
         is_valid = (numbers >= 0) & (numbers < len(actions)) & (numbers == np.floor(numbers))
-        _require(is_valid, nonterminal, states, f"the position of an action, from 0 to {len(actions) - 1}")
+        _require(is_valid, nonterminal, states, f"the index of an action, from 0 to {len(actions) - 1}")
         rows, choices, probabilities = np.arange(len(nonterminal)), numbers.astype(np.int64), np.ones(len(nonterminal))
     else:
         totals = np.abs(numbers).sum(axis=1)
-        _require(sums_to_one(totals) & (numbers >= 0).all(axis=1), nonterminal, states, "probabilities that sum to 1")
+        is_valid = sums_to_one(totals) & (numbers >= 0).all(axis=1)
+        _require(is_valid, nonterminal, states, "probabilities that sum to 1")
         rows, choices = numbers.nonzero()
         probabilities = numbers[rows, choices] / totals[rows]
     wanted = nonterminal[rows] * len(actions) + choices
     pairs = np.searchsorted(table.pairs[:-1], wanted)
     if (is_closed := table.pairs[pairs] != wanted).any():
-        raise ValueError(
-            f"policy takes {describe_pair(wanted[is_closed.argmax()], states, actions)}, where it is closed."
-        )
+        culprit = describe_pair(wanted[is_closed.argmax()], states, actions)
+        raise ValueError(f"policy takes {culprit}, where it is closed.")
     return pairs, probabilities
 
 
 def _is_reachable(table: TransitionTable, start: Array) -> Array:
-    """Whether an episode can be under way in each state."""
+    """Whether each state can be reached from `start` before termination."""
     from scipy.sparse import csgraph, csr_array
 
-    arrays = (
-        table.probabilities,
-        table.successors,
-        np.append(table.outcome_indptr[table.pair_indptr], table.outcome_indptr[-1]),
-    )
-    graph = csr_array(arrays, [table.n_states + 1] * 2)
+    indptr = np.append(table.outcome_indptr[table.pair_indptr], table.outcome_indptr[-1])
+    graph = csr_array((table.probabilities, table.successors, indptr), [table.n_states + 1] * 2)
     return np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(start), unweighted=True, min_only=True))
 
 

@@ -1,4 +1,4 @@
-"""Three ways from states to φ(s, a). `is_open` has a flag for each state and action, or is None if all are open."""
+"""Feature maps φ(s, a) for linear Q-learning. `is_open` is a (states, actions) mask, or None if all are open."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -19,14 +19,14 @@ from fastml.rl.name_index import NameIndex
 from fastml.rl.td_updates import PairFeatures
 from fastml.rl.transition_table import as_float_array
 
-_MAX_TILES = 2**18  # For each action. More tiles share these by a hash.
+_MAX_TILES = 2**18  # Per action; more are hashed into these. A heuristic: memory against collisions.
 
 
 class MatrixFeatureMap:
-    """Features that are listed beforehand, in the row `state * n_actions + action`."""
+    """Precomputed features, in the row `state * n_actions + action`."""
 
     def __init__(self, matrix: Any, n_pairs: int) -> None:
-        """None gives each pair a feature of its own."""
+        """None gives one-hot features."""
         try:
             rows = check_rows(eye_array(n_pairs, format="csr") if matrix is None else matrix).sparse()
         except ValueError as error:
@@ -48,7 +48,7 @@ class MatrixFeatureMap:
 
 
 class TileCoder:
-    """Grids over a box, each shifted a little. A point and an action have a 1 for their tile in each."""
+    """Tile coding (Sutton and Barto 2018, section 9.5.4): one active feature in each of several offset grids."""
 
     def __init__(self, low: Array, high: Array, n_tilings: int, n_tiles: int, n_actions: int) -> None:
         if not (low.ndim == 1 and low.size and np.isfinite(high - low).all() and (low <= high).all()):
@@ -61,10 +61,10 @@ class TileCoder:
         self.n_columns = min(n_cells, _MAX_TILES) * n_actions
         if self.n_columns >= 2**31:
             raise ValueError(f"{n_actions:,} actions are too many for tile coding. Pass a function for features.")
-        self._single_template = self._template(1)  # An agent in an environment asks about one point at a time.
+        self._single_template = self._template(1)  # An environment gives one observation at a time.
 
     def _template(self, n_points: int) -> PairFeatures:
-        """All of the features of some points but their columns."""
+        """Features for `n_points` observations, complete except for their column indices."""
         n_rows, n_entries = n_points * self.n_actions, n_points * self.n_actions * self.n_tilings
         check_fits(12 * n_entries, "The tiles of these observations", "Pass fewer at a time.")
         indptr = np.arange(0, n_entries + 1, self.n_tilings, dtype=uint64)
@@ -83,7 +83,7 @@ class TileCoder:
 
 @kernel
 def _find_tiles(points: Array, low: Array, scale: Array, sizes: tuple[int, int, int, int], out: Array) -> bool:
-    """Tiling t is shifted by t (2d + 1) / n_tilings of a tile in dimension d, so the tilings lie on no diagonal."""
+    """Asymmetric offsets: tiling t is shifted by t (2d + 1) / n_tilings of a tile in dimension d. False on NaN."""
     n_tilings, n_tiles, n_actions, n_hashed = sizes
     for i in range(len(points)):
         for t in range(n_tilings):
@@ -102,7 +102,7 @@ def _find_tiles(points: Array, low: Array, scale: Array, sizes: tuple[int, int, 
 
 
 class CallableFeatureMap:
-    """The user's function of a state and an action. It gives a dict of named numbers, or a vector."""
+    """Features from the user's function of a state and an action, which returns a dict or a vector."""
 
     def __init__(self, function: Callable[[Any, Any], Any], actions: NameIndex) -> None:
         self._function, self._actions = function, actions
@@ -118,7 +118,7 @@ class CallableFeatureMap:
         return clone
 
     def transform(self, observations: Any, is_open: Array | None, training: bool) -> PairFeatures:
-        """The function is not asked about closed actions. New names get columns only if the agent `training`."""
+        """The function is not called for closed actions. New feature names get columns only in training."""
         lengths, columns, values, column_of = [], [], [], self.column_of
         for i, observation in enumerate(observations):
             for a, action in enumerate(self._actions.values):

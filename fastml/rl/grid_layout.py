@@ -1,4 +1,4 @@
-"""States that lie on a board, row after row, and how their values print."""
+"""The layout of states on a grid, in row-major order, and how it prints."""
 
 import dataclasses
 import math
@@ -14,12 +14,12 @@ _MAX_PRINTED_ROWS, _MAX_PRINTED_COLUMNS = 40, 16
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class GridLayout:
-    rewards: Array  # Rows by columns: what entering a terminal square pays.
+    rewards: Array  # (rows, columns): the reward for entering each terminal square.
     walls: Array
     arrows: str  # One for each action.
 
     def format_cells(self, values: Array, policy: Array, states: Array) -> list[str]:
-        """Each of some squares as text: its value, or its prize in brackets, or # for a wall."""
+        """The text of each square: its value, its terminal reward in brackets, or # for a wall."""
         magnitude = math.floor(math.log10(np.abs(values).max() or 1))
         decimals = max(0, min(4 - magnitude, 3), 2 - magnitude)
         spec = f"z.{decimals}f" if -5 < magnitude < 7 else "z.2e"
@@ -39,7 +39,7 @@ class GridLayout:
         return "\n".join(lines)
 
     def render(self, state: int) -> str:
-        """The board as `gridworld` reads it, with @ on one square."""
+        """The grid in the format of `gridworld`, with @ on the agent's square."""
         cells = np.where(self.walls, "#", np.where(self.rewards == 0, ".", np.char.mod("%g", self.rewards)))
         cells.flat[state] = "@"
         return "\n".join(map(" ".join, np.char.rjust(cells, np.char.str_len(cells).max())))
@@ -51,5 +51,5 @@ class GridLayout:
 def restore_grid(state: State, n_states: int, n_actions: int) -> GridLayout:
     rewards, arrows = state.array("prizes", (None, None), np.float64), state.value("arrows", str)
     if rewards.size != n_states or len(arrows) != n_actions or not set(arrows) <= ARROW_OFFSETS.keys():
-        raise ValueError("the board does not suit the states and actions")
+        raise ValueError("the board does not match the states and actions")
     return GridLayout(rewards, state.array("walls", rewards.shape, bool), arrows)

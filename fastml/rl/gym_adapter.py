@@ -1,4 +1,4 @@
-"""Reading Gymnasium's environments: their spaces, their wrappers and their transition tables."""
+"""Read Gymnasium environments: their spaces, wrappers and transition tables."""
 
 import itertools
 import math
@@ -14,10 +14,10 @@ from fastml.rl.name_index import NameIndex
 from fastml.rl.transition_table import MdpOutcomes, as_float_array
 
 _MAX_PRODUCT_STATES = 2**22
-_N_RESETS = _N_PROBE_STEPS = 1000
+_N_RESETS = _N_PROBE_STEPS = 1000  # Heuristic sample sizes, for the initial distribution and a Box's range.
 _MAX_TILED_DIMENSIONS = 256
 _INFINITE_BOUND = 1e18  # Some environments give the largest number of their type.
-# These leave observations, actions, rewards and endings as the table has them.
+# These wrappers change no observation, action, reward or termination.
 _PASSIVE_WRAPPERS = (
     "TimeLimit OrderEnforcing PassiveEnvChecker RecordEpisodeStatistics RecordVideo RenderCollection HumanRendering"
 )
@@ -89,7 +89,7 @@ def time_limit(env: Any) -> int | None:
 
 
 def table_outcomes(env: Any, states: NameIndex, actions: NameIndex) -> MdpOutcomes:
-    """Those of `env.P[state][action]`, a list of (probability, next state, reward, terminated)."""
+    """Read `env.P[state][action]`, a list of (probability, next state, reward, terminated)."""
     if getattr(env, "fickle_passenger", False):
         raise ValueError("Taxi's table leaves out its fickle passenger. Let QLearning act in the environment itself.")
     if not hasattr(env, "P"):
@@ -97,22 +97,14 @@ def table_outcomes(env: Any, states: NameIndex, actions: NameIndex) -> MdpOutcom
     rows = []
     try:
         for index, state in enumerate(states.values):
-            choices = env.P[state]
+            choices, first = env.P[state], index * len(actions)
             entries = [
-                (
-                    index * len(actions) + actions.index_of(action),
-                    states.index_of(successor),
-                    probability,
-                    reward,
-                    bool(terminated),
-                )
+                (first + actions.index_of(action), states.index_of(successor), probability, reward, bool(terminated))
                 for action, listed in (choices.items() if isinstance(choices, Mapping) else enumerate(choices))
                 for probability, successor, reward, terminated in listed
             ]
-            # A table has no terminal states, only states such as FrozenLake's holes, where every action does nothing.
-            if not all(
-                successor == index and reward == 0 and terminated for _, successor, _, reward, terminated in entries
-            ):
+            # P marks no state as terminal. It has absorbing ones, like FrozenLake's holes, with only zero-reward loops.
+            if not all(successor == index and reward == 0 and done for _, successor, _, reward, done in entries):
                 rows += entries
     except (LookupError, TypeError, ValueError) as error:
         form = "P[state][action] must list (probability, next state, reward, terminated)"
@@ -123,7 +115,7 @@ def table_outcomes(env: Any, states: NameIndex, actions: NameIndex) -> MdpOutcom
 
 
 def initial_distribution(env: Any, states: NameIndex) -> Array:
-    """The start distribution that the environment declares, or else the one that its resets show."""
+    """The distribution that the environment declares, or else an estimate from resets."""
     if hasattr(env, "initial_state_distrib"):
         return as_float_array(env.initial_state_distrib, "initial_state_distrib")
     initial_states = states.indices_of(env.reset(seed=seed)[0] for seed in range(_N_RESETS))
@@ -131,7 +123,7 @@ def initial_distribution(env: Any, states: NameIndex) -> Array:
 
 
 def has_grid(env: Any) -> bool:
-    """Whether it is FrozenLake or an MDP on a board, and no wrapper has changed its spaces."""
+    """Whether it is FrozenLake or an MDP on a grid, and no wrapper has changed its spaces."""
     inner = env.unwrapped
     is_grid = _is_frozen_lake(inner) or getattr(getattr(inner, "mdp", None), "_grid", None) is not None
     return is_grid and (env.observation_space, env.action_space) == (inner.observation_space, inner.action_space)
@@ -151,7 +143,7 @@ def grid_of(env: Any, outcomes: MdpOutcomes) -> GridLayout | None:
 
 
 def box_bounds(env: Any, actions: NameIndex) -> tuple[Array, Array]:
-    """The Box's bounds. In place of infinite ones: what random play reaches, with as much again to spare."""
+    """The Box's bounds. Infinite ones are replaced by the range of a random rollout, widened to twice its size."""
     space = env.observation_space
     if not isinstance(space, gymnasium().spaces.Box) or space.low.size > _MAX_TILED_DIMENSIONS:
         raise ValueError(

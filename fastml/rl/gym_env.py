@@ -11,9 +11,9 @@ from fastml.rl.name_index import NameIndex
 
 
 class MdpEnvironment(gymnasium.Env[Any, Any]):
-    """Observations and actions are positions. `info["action_mask"]` says which actions are open.
+    """Observations and actions are indices. `info["action_mask"]` flags the open actions.
 
-    Gymnasium lets an agent take any action of the space, so a closed one stays where it is and pays nothing.
+    Gymnasium lets an agent take any action in the space, so a closed one keeps the state and has reward 0.
     """
 
     metadata = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
@@ -53,7 +53,7 @@ class MdpEnvironment(gymnasium.Env[Any, Any]):
         return self._state, reward, terminated, bool(truncated), {"action_mask": self._masks[self._state].copy()}
 
     def render(self) -> Any:
-        """The board with @ for the agent, or else the state's name."""
+        """The grid with @ for the agent, or else the state's name."""
         if self.render_mode is None or self._state is None:
             return None
         if (grid := self.mdp._grid) is None:

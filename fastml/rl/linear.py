@@ -1,4 +1,4 @@
-"""Q-learning with a linear model."""
+"""Semi-gradient Q-learning with linear function approximation (Sutton and Barto 2018, chapters 9 to 11)."""
 
 from collections.abc import Mapping
 from typing import Any, cast
@@ -29,20 +29,20 @@ _TILINGS, _TILES = whole(1, 1024), whole(1, 2**20)
 
 
 class LinearQLearning(Agent):
-    """Q-learning with Q(s, a) = w·φ(s, a), so that what it learns in one state carries over to similar ones.
+    """Q-learning with linear function approximation, Q(s, a) = w·φ(s, a), which generalises across similar states.
 
     Args:
-        features: φ. None is tile coding for a Box of observations, and one feature for each pair of a state and an
-            action otherwise. Or a matrix with the row `state * n_actions + action`. Or a function of a state and an
-            action that gives a dict of named numbers or a vector; such an agent pickles, but cannot `save`.
-        n_tilings: For tile coding, the number of grids, each shifted a little.
-        n_tiles: The tiles of a grid along each dimension.
-        bounds: The (low, high) that the grids cover. None takes the Box's, and where those are infinite, the range
-            seen in some random steps. A point outside counts as one on the edge.
-        learning_rate: η, as a number or `(first, last, n_steps)`. "auto" gives each feature a rate that falls from
-            1 / |φ|² as it is used.
+        features: φ. None is tile coding for a Box of observations, and one-hot (state, action) features otherwise.
+            Or a matrix with the row `state * n_actions + action`. Or a function of a state and an action that returns
+            a dict of named numbers or a vector; such an agent can be pickled, but not saved.
+        n_tilings: The number of offset grids in tile coding.
+        n_tiles: The number of tiles along each dimension of a grid.
+        bounds: The (low, high) that the grids cover. None takes the Box's bounds, and estimates infinite ones from a
+            random rollout. Observations outside are clipped.
+        learning_rate: η, as a number or `(first, last, n_steps)`. "auto" gives each feature a rate that decays from
+            1 / ‖φ‖² with its number of updates.
 
-    The other parameters and attributes are those of `QLearning`. There is no `q_` for a Box: ask `q_values`.
+    The other parameters and attributes are those of `QLearning`. There is no `q_` for a Box: use `q_values`.
 
     Attributes:
         coef_: w.
@@ -153,7 +153,7 @@ class LinearQLearning(Agent):
 
 def _check_bounds(bounds: Any) -> Array:
     numbers = as_float_array(bounds, "bounds")
-    # SciPy's form is a list with a tuple for each dimension, and in two dimensions it has the same shape as ours.
+    # SciPy takes a (low, high) tuple per dimension, which in two dimensions has the same shape as (lows, highs).
     may_be_scipy_style = isinstance(bounds, list) and isinstance(bounds[0], tuple) and numbers.shape == (2, 2)
     if not (numbers[0] < numbers[1]).all() or (may_be_scipy_style and (numbers[:, 0] < numbers[:, 1]).all()):
         raise ValueError(
@@ -164,8 +164,6 @@ def _check_bounds(bounds: Any) -> Array:
 
 
 def _is_continuous(state: Any) -> bool:
-    return (
-        any(map(_is_continuous, state))
-        if isinstance(state, tuple)
-        else isinstance(state, float | np.floating) and bool(state % 1)
-    )
+    if isinstance(state, tuple):
+        return any(map(_is_continuous, state))
+    return isinstance(state, float | np.floating) and bool(state % 1)

@@ -1,4 +1,4 @@
-"""The memory of a linear agent."""
+"""The linear action-value function."""
 
 import copy
 from typing import Any, Self
@@ -12,12 +12,12 @@ from fastml.rl.name_index import NameIndex
 from fastml.rl.q_function import QFunction
 from fastml.rl.td_updates import LinearQParams, PairFeatures, fill_q_values
 
-_DIVERGENCE_FACTOR = 1000  # Times what the rewards could add up to.
-_MAX_DIVERGENCE_HORIZON = 1e6
+# A |Q| this many times the largest possible return is divergence. Both are heuristics, loose enough for overshoot.
+_DIVERGENCE_FACTOR, _MAX_DIVERGENCE_HORIZON = 1000, 1e6
 
 
 class LinearQFunction(QFunction):
-    """Q(s, a) = offset + w·φ(s, a). `weights` may have spare room at its end, for features yet to be named."""
+    """Q(s, a) = offset + w·φ(s, a). `weights` may have spare capacity for features that are not yet named."""
 
     def __init__(
         self,
@@ -90,7 +90,6 @@ class LinearQFunction(QFunction):
 
     @lazy
     def corrected_weights(self) -> Array:
-        """Those of `corrected_q`."""
         return self.weights if self.corrections is None else self.weights + self.corrections
 
     def clear_cache(self) -> None:

@@ -1,4 +1,4 @@
-"""A Markov decision process, and the ways to build one."""
+"""A finite Markov decision process (Puterman 1994) and its constructors."""
 
 import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -19,25 +19,25 @@ from fastml.rl.simulation import MdpSampler, make_sampler
 from fastml.rl.transition_log import empirical_outcomes
 from fastml.rl.transition_table import MdpOutcomes, build_table
 
-DEFAULT_DISCOUNT = 0.99
+DEFAULT_DISCOUNT = 0.99  # A common choice in the field: an effective horizon of 100 steps.
 STEP_LIMIT = NONE | whole(1, 2**62)
 
 
 class MDP:
-    """States, the actions that are open in each, and where those lead. It copies its input.
+    """A finite Markov decision process. It copies its input.
 
     Args:
         transitions: The probabilities T(s, a, s'), as an array of shape (states, actions, states), a sparse matrix
             whose row `s * n_actions + a` holds them, or a list of one 2-D array or sparse matrix for each action.
         rewards: R(s, a), of shape (states, actions); R(s), for any action in s; or R(s, a, s'), as `transitions`.
-        terminal: The states in which an episode ends, as a list or as one flag a state. They are worth 0, so
-            their R(s) must be 0.
-        open_actions: Flags, states by actions. All are open by default. A state with none is terminal.
-        start: Where episodes begin: a state, a dict from states to probabilities, or one probability a state.
-            By default, every state that is not terminal is equally likely.
+        terminal: The terminal states, as a list or a boolean mask. Their value is 0, so their R(s) must be 0.
+        open_actions: A (states, actions) mask of the open, or available, actions. By default all are open. A state
+            with none is terminal.
+        start: The initial distribution: a state, a dict from states to probabilities, or one probability per state.
+            By default it is uniform over the non-terminal states.
         states: Names for the states. By default they are numbered from 0.
         actions: The same for actions.
-        max_episode_steps: A time limit for agents and environments. It cuts an episode, but changes no value.
+        max_episode_steps: A time limit for agents and environments. It truncates episodes, but changes no value.
 
     >>> mdp = MDP([[[0.5, 0.5], [0, 1]], [[0, 1], [0, 1]]], [[4, 6], [0, 0]], terminal=[1])
     >>> mdp.evaluate([0, -1], discount=1)
@@ -90,14 +90,8 @@ class MDP:
             return clone
         states, actions = gym_adapter.state_index(env), gym_adapter.action_index(env)
         outcomes = gym_adapter.table_outcomes(env, states, actions)
-        return cls._from_outcomes(
-            outcomes,
-            states,
-            actions,
-            gym_adapter.initial_distribution(env, states),
-            limit,
-            gym_adapter.grid_of(env, outcomes),
-        )
+        start, grid = gym_adapter.initial_distribution(env, states), gym_adapter.grid_of(env, outcomes)
+        return cls._from_outcomes(outcomes, states, actions, start, limit, grid)
 
     @classmethod
     def from_successors(
@@ -117,13 +111,14 @@ class MDP:
         if not callable(successors) or not isinstance(start, Mapping | Hashable):
             raise TypeError("from_successors takes a function, and then a hashable state or a dict of probabilities.")
         start = start if isinstance(start, Mapping) else {start: 1}
-        return cls._from_outcomes(*reachable_outcomes(list(start), successors, max_states), start, max_episode_steps)
+        parts = reachable_outcomes(list(start), successors, max_states)
+        return cls._from_outcomes(*parts, start, max_episode_steps)
 
     @classmethod
     def from_transitions(
         cls, rows: Any, *, start: Any = None, states: Any = None, actions: Any = None, max_episode_steps: Any = None
     ) -> Self:
-        """The frequencies and mean rewards of logged rows of (state, action, reward, next state, ended).
+        """The maximum-likelihood MDP of logged rows of (state, action, reward, next state, ended).
 
         An action is open where the log tried it. Episodes start, by default, where the log's do.
         `states` and `actions` list or count them all, if the log may lack some.
@@ -146,12 +141,12 @@ class MDP:
 
     @property
     def n_states(self) -> int:
-        """How many states there are."""
+        """The number of states."""
         return len(self._states)
 
     @property
     def n_actions(self) -> int:
-        """How many actions there are."""
+        """The number of actions."""
         return len(self._actions)
 
     @property
@@ -166,29 +161,28 @@ class MDP:
 
     @property
     def open_actions(self) -> Array:
-        """Flags, states by actions."""
+        """A boolean mask of shape (states, actions)."""
         return self._table.to_dense(np.ones(len(self._table.pairs), bool), False)
 
     @property
     def rewards(self) -> Array:
-        """The mean reward R(s, a), states by actions."""
+        """The expected reward R(s, a), of shape (states, actions)."""
         return self._table.to_dense(self._table.mean_rewards, 0)
 
     @property
     def transitions(self) -> Any:
         """A new CSR matrix with T(s, a, s') in the row `s * n_actions + a`.
 
-        An outcome that ends the episode in a state that is not terminal, as Taxi's drop-off does, is left out.
-        So Q = R + γ T V holds as it stands.
+        A transition that terminates the episode in a non-terminal state, as Taxi's drop-off does, is left out, so that
+        Q = R + γ T V holds.
         """
         return self._table.to_csr(self._next_states)
 
     def evaluate(self, policy: Any, discount: float = DEFAULT_DISCOUNT) -> Array:
-        """The exact value of a policy in each state. `mdp.start @ values` is that of an episode.
+        """The exact value of a policy in each state. `mdp.start @ values` is the expected return of an episode.
 
-        `policy` is the position of an action for each state, a table of probabilities of states by actions, or a dict
-        from the names of states to those of actions. What it says of terminal states is ignored, and it may give -1 to
-        any other state in which no episode can be under way.
+        `policy` is an action index per state, a (states, actions) table of probabilities, or a dict from state names to
+        action names. Entries for terminal states are ignored, and unreachable states may have -1.
         """
         SHARE.check("discount", discount)
         process = MarkovRewardProcess(
@@ -199,7 +193,7 @@ class MDP:
         return process.values(float(discount))[:-1]
 
     def to_gymnasium(self, render_mode: str | None = None) -> Any:
-        """A Gymnasium environment whose observations and actions are positions. It renders as "ansi"."""
+        """A Gymnasium environment whose observations and actions are indices. It renders as "ansi"."""
         gym_adapter.gymnasium()
         from fastml.rl.gym_env import MdpEnvironment
 

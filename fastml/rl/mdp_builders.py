@@ -1,4 +1,4 @@
-"""Outcomes from arrays, and from a function that lists a state's successors."""
+"""Build the outcomes of an MDP from arrays, or from a successor function."""
 
 from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
@@ -26,11 +26,8 @@ def array_outcomes(
     states, actions = _name_index("state", states, n_states), _name_index("action", actions, n_pairs // n_states)
     shape = n_states, len(actions)
 
-    is_open = (
-        np.ones(shape, bool)
-        if open_actions is None
-        else np.array(by_label(open_actions, "open_actions", states.values, actions.values))
-    )
+    open_actions = np.ones(shape, bool) if open_actions is None else open_actions
+    is_open = np.array(by_label(open_actions, "open_actions", states.values, actions.values))
     if is_open.shape != shape or not np.isin(is_open, (0, 1)).all():
         raise ValueError(f"open_actions must hold True or False for each state and action, in the shape {shape}.")
     is_open = is_open.astype(bool)
@@ -41,8 +38,8 @@ def array_outcomes(
     is_open, lengths = is_open.ravel(), np.diff(matrix.indptr)
     if (is_empty := is_open & (lengths == 0)).any():
         raise ValueError(
-            f"The probabilities of {describe_pair(int(is_empty.argmax()), states, actions)} sum to 0. They must sum to 1, "
-            "unless open_actions closes the action or the state is in terminal."
+            f"The probabilities of {describe_pair(int(is_empty.argmax()), states, actions)} sum to 0. They must sum "
+            "to 1, unless open_actions closes the action or the state is in terminal."
         )
     is_kept = np.repeat(is_open, lengths)
     pairs, next_states = np.repeat(np.flatnonzero(is_open), lengths[is_open]), matrix.indices[is_kept]
@@ -52,7 +49,7 @@ def array_outcomes(
 
 
 def _terminal_indices(terminal: Any, states: NameIndex) -> Array:
-    """From flags, or from a list of states."""
+    """`terminal` is a mask or a list of states. A list of 0s and 1s that could be either is an error."""
     is_listed = isinstance(terminal, Iterable) and not isinstance(terminal, str | Mapping)
     cells = list(map(to_hashable, terminal)) if is_listed else terminal
     if not is_listed or isinstance(terminal, Set) or not all(cell in (0, 1) for cell in cells):
@@ -124,7 +121,7 @@ def _outcome_rewards(rewards: Any, shape: tuple[int, int], pairs: Array, next_st
 def reachable_outcomes(
     starts: list[Any], successors: Callable[[Any], Iterable[Any] | None], max_states: int
 ) -> tuple[MdpOutcomes, NameIndex, NameIndex]:
-    """Those of every state that can be reached, breadth first. States and actions are numbered as they are met."""
+    """Enumerate the reachable states breadth first. States and actions are indexed in order of discovery."""
     state_of = {state: index for index, state in enumerate(dict.fromkeys(starts))}
     action_of: dict[Any, int] = {}
     queue = list(state_of)

@@ -1,4 +1,4 @@
-"""The user's names for states and actions, and the positions by which arrays know them."""
+"""The mapping between the user's names for states or actions and their array indices."""
 
 from collections.abc import Iterable, Mapping, Set
 from numbers import Integral
@@ -13,7 +13,7 @@ MAX_NAMES = 2**31 - 1
 
 
 class NameIndex:
-    """Hashable values, numbered from 0. Consecutive whole numbers stay a `range`, which takes no memory."""
+    """Hashable names, indexed from 0. Consecutive integers stay a `range`, which takes no memory."""
 
     def __init__(self, kind: str, values: Any) -> None:
         """`kind` is "state" or "action". `values` lists them, or is their number."""
@@ -40,7 +40,7 @@ class NameIndex:
         return {value: index for index, value in enumerate(self.values)}
 
     def find(self, name: Any) -> int:
-        """The position of `name`, or -1."""
+        """The index of `name`, or -1."""
         name, values = name if type(name) is int else to_hashable(name), self.values
         if isinstance(values, tuple):
             return self._index_by_name.get(name, -1)
@@ -65,13 +65,12 @@ class NameIndex:
         return np.fromiter(map(self.index_of, names), np.int64)
 
     def names_at(self, indices: Array) -> Array:
-        """The names at some positions."""
         if isinstance(self.values, range):
             return indices + self.values.start
         return np.fromiter(self.values, object, len(self))[indices]
 
     def extended(self, names: list[Any]) -> "NameIndex":
-        """These names in their places, and then those of `names` that are new."""
+        """This index, with the unknown ones of `names` appended."""
         new = [name for name in names if self.find(name) < 0]
         if not new:
             return self
@@ -80,7 +79,7 @@ class NameIndex:
         return NameIndex(self.kind, [*self.values, *new])
 
     def serialize(self) -> Any:
-        """What `restore_name_index` takes."""
+        """The form that `restore_name_index` reads."""
         return (self.values.start, self.values.stop) if isinstance(self.values, range) else list(self.values)
 
 
@@ -89,7 +88,7 @@ def restore_name_index(kind: str, saved: Any) -> NameIndex:
 
 
 def infer_name_index(kind: str, distinct: list[Any], given: Any) -> NameIndex:
-    """The `given` names, or else those met in data. Whole numbers from 0 are their own positions, gaps and all."""
+    """Index the `given` names, or else those found in data. Non-negative integers index themselves, gaps included."""
     found = max(distinct) + 1 if _are_indices(distinct) else distinct
     return NameIndex(kind, found if given is None else given)
 

@@ -1,4 +1,4 @@
-"""Value iteration."""
+"""Value iteration, accelerated by modified policy iteration and exact policy evaluation (Puterman 1994, chapter 6)."""
 
 import numpy as np
 
@@ -12,15 +12,15 @@ from fastml.rl.policy_evaluation import MarkovRewardProcess
 from fastml.rl.solution import Solution, with_terminal_zeros
 from fastml.rl.undiscounted import solve_undiscounted
 
-_DEFAULT_TOL = 1e-8
-_SWEEPS_PER_EXACT_EVALUATION = 200
+_DEFAULT_TOL = 1e-8  # Far below any reward that matters, and well above the rounding error of float64.
+_SWEEPS_PER_EXACT_EVALUATION = 200  # A heuristic: only slow convergence repays an LU factorisation.
 
 
 class OptimalSolution(Solution):
-    """The best values and policy of an MDP.
+    """The optimal values and policy of an MDP.
 
     Attributes:
-        error_bound: No entry of `values` or `q` is further than this from the truth.
+        error_bound: A bound on the absolute error of `values` and `q`.
         n_iter: The number of sweeps over all states and actions.
     """
 
@@ -34,18 +34,18 @@ class OptimalSolution(Solution):
 
     @lazy
     def q(self) -> Array:
-        """The values of actions, states by actions: -inf for a closed action, and 0 throughout a terminal state."""
+        """Q-values of shape (states, actions): -inf for a closed action, and 0 throughout a terminal state."""
         pair_q = Sweeper(self._table, self._discount).pair_q(self._next_values)
         return with_terminal_zeros(self._table.to_dense(pair_q, -np.inf))
 
 
 def value_iteration(mdp: MDP, discount: float = DEFAULT_DISCOUNT, *, tol: float | None = None) -> OptimalSolution:
-    """The best policy of an MDP, and its values.
+    """The optimal policy of an MDP, and its values.
 
     Args:
-        mdp: The problem. Its time limit plays no part.
-        discount: What a reward is worth if it comes one step later, from 0 to 1.
-        tol: Stop once no value can be further than this from the truth. None is 1e-8, or less if all rewards are
+        mdp: The problem. Its time limit is ignored.
+        discount: The discount factor γ, from 0 to 1.
+        tol: Stop once the error of every value is provably below this. None is 1e-8, scaled down if all rewards are
             below 1, or as near as rounding allows.
 
     Returns:
@@ -72,7 +72,7 @@ def value_iteration(mdp: MDP, discount: float = DEFAULT_DISCOUNT, *, tol: float 
 
 def _solve(sweeper: Sweeper, tol: float) -> tuple[Array, float]:
     table, discount = sweeper.table, sweeper.discount
-    # Good news crosses many states in one sweep, while false hope only fades by γ. So start from a lower bound.
+    # Start from a lower bound: an increase can cross many states in one sweep, but an overestimate only decays by γ.
     values = np.zeros(table.n_states + 1)
     if table.mean_rewards.min() < 0:
         worst_reward = min(0, sweeper.greedy(values)[0].min())

@@ -1,4 +1,4 @@
-"""Pictures of values and of returns."""
+"""Plots of value functions, policies and learning curves."""
 
 from typing import Any
 
@@ -35,18 +35,10 @@ def draw_grid(grid: GridLayout, values: Array, policy: Array, ax: Any, limits: t
     colors = np.where(is_dark[:, None], 1.0, _TEXT)
     down, right = np.array([ARROW_OFFSETS[arrow] for arrow in grid.arrows])[policy[is_nonterminal]].T
     lift, length = (0.14, 0.36) if has_labels else (0, 0.7)
-    style = {
-        "angles": "xy",
-        "scale_units": "xy",
-        "units": "xy",
-        "pivot": "middle",
-        "headlength": 4,
-        "headaxislength": 4,
-    }
+    style = {"angles": "xy", "scale_units": "xy", "units": "xy", "pivot": "middle", "width": length / 10}
+    head = {"headlength": 4, "headaxislength": 4, "headwidth": 4}
     anchors = columns[is_nonterminal], rows[is_nonterminal] - lift
-    ax.quiver(
-        *anchors, right, down, color=colors[is_nonterminal], scale=1 / length, width=length / 10, headwidth=4, **style
-    )
+    ax.quiver(*anchors, right, down, color=colors[is_nonterminal], scale=1 / length, **style, **head)
     if has_labels:
         ax.hlines(np.arange(shape[0] - 1) + 0.5, -0.5, shape[1] - 0.5, "white", linewidth=1)
         ax.vlines(np.arange(shape[1] - 1) + 0.5, -0.5, shape[0] - 0.5, "white", linewidth=1)

@@ -1,4 +1,4 @@
-"""The exact value of a policy. Under it the MDP is a Markov chain, and V = R + γ T V is a linear system."""
+"""Exact policy evaluation. A policy turns an MDP into a Markov reward process, and V = R + γ T V is linear."""
 
 from typing import Any
 
@@ -12,22 +12,22 @@ from fastml.rl.modified_policy_iteration import Sweeper
 from fastml.rl.name_index import NameIndex
 from fastml.rl.transition_table import TransitionTable
 
-# Factorising cannot be interrupted, so it is kept to about a second. Larger systems are swept down to rounding.
+# LU cannot be interrupted, so it is limited to about a second. Larger systems are solved iteratively.
 _MAX_LU_STATES, _MAX_LU_WORK = 500_000, 5e9
 
 
 class MarkovRewardProcess:
-    """An MDP under one policy. The last state stands for the end. A state that takes no action is worth 0."""
+    """An MDP under a fixed policy. An extra last state stands for termination. A state with no action has value 0."""
 
     def __init__(self, table: TransitionTable, pairs: Array, probabilities: Array | None = None) -> None:
-        """The policy takes each of `pairs` always, or with the probability in `probabilities`."""
+        """The policy takes each of `pairs` with the given probability, by default 1."""
         probabilities = np.ones(len(pairs)) if probabilities is None else probabilities
         coords = table.pairs[pairs] // table.n_actions, pairs
         weights = sparse.csr_array((probabilities, coords), (table.n_states + 1, len(table.pairs)))
         self.matrix, self.rewards = weights @ table.matrix(), weights @ table.mean_rewards
 
     def is_recurrent(self) -> Array:
-        """Whether a state belongs to a loop that the chain never leaves."""
+        """Whether each state is in a closed class of non-terminal states, so that its episodes never end."""
         _, components = csgraph.connected_components(self.matrix, connection="strong")
         sources, targets = self.matrix.tocoo().coords
         is_transient = np.zeros(len(components), bool)
@@ -35,14 +35,14 @@ class MarkovRewardProcess:
         return ~is_transient[components] & (np.diff(self.matrix.indptr) > 0)
 
     def drop_zero_reward_cycles(self, states: NameIndex) -> None:
-        """Without a discount, a loop that earns nothing is as good as an ending, and any other has no value."""
+        """Without a discount, a recurrent class with no rewards is equivalent to termination. Any other is an error."""
         is_recurrent = self.is_recurrent()
         if (is_rewarded := is_recurrent & (self.rewards != 0)).any():
             raise unbounded_error(states, is_rewarded, "this policy never ends its episode, and rewards keep coming")
         self.matrix = sparse.diags_array(1.0 - is_recurrent).tocsr() @ self.matrix
 
     def is_cheap_to_factorize(self) -> bool:
-        """Whether factorising is quick, as it is if some order of the states keeps the entries near the diagonal."""
+        """Estimate the work of LU from the bandwidths after a reverse Cuthill-McKee ordering."""
         graph = self.matrix[:-1, :-1]
         if graph.shape[0] > _MAX_LU_STATES or graph.shape[0] ** 3 <= _MAX_LU_WORK:
             return graph.shape[0] <= _MAX_LU_STATES
@@ -52,7 +52,7 @@ class MarkovRewardProcess:
         return bool(np.square(bandwidths, dtype=np.float64).sum() <= _MAX_LU_WORK)
 
     def values(self, discount: float, rewards: Array | None = None) -> Array:
-        """Each state's value, and a last 0. Without a discount, the chain must end from every state."""
+        """Each state's value, and a trailing 0. Without a discount, every state must reach termination."""
         rewards = self.rewards if rewards is None else rewards
         values = np.zeros(len(rewards))
         if self.is_cheap_to_factorize():
@@ -63,7 +63,7 @@ class MarkovRewardProcess:
         return values
 
     def _as_table(self, rewards: Array) -> TransitionTable:
-        """The chain as an MDP with one action."""
+        """The process as an MDP with one action."""
         n_states, matrix = len(rewards) - 1, self.matrix
         is_active = np.diff(matrix.indptr) > 0
         [active] = is_active.nonzero()
@@ -80,7 +80,7 @@ class MarkovRewardProcess:
 
 def _lu_solve(system: Any, rewards: Array) -> Array:
     try:
-        # The diagonal dominates, so it is a stable pivot, and keeping to it spares fill.
+        # The system is diagonally dominant, so diagonal pivots are stable, and they limit fill-in.
         return splu(system.tocsc(), diag_pivot_thresh=0).solve(rewards) + 0.0  # The sum turns -0 into 0.
     except RuntimeError:
         raise ValueError("Episodes end too rarely to compute their values. Use a discount below 1.") from None

@@ -1,4 +1,4 @@
-"""What an agent knows of the values of actions, and how it finds its observations in that."""
+"""The action-value function of an agent: the shared interface, and the tabular form."""
 
 import copy
 from typing import Any, Self
@@ -15,32 +15,30 @@ from fastml.rl.transition_table import check_table_fits
 
 
 class QFunction:
-    """An agent's knowledge. `states` is None if they are points, or too many to list.
+    """Q(s, a), with action masks and a replay buffer. `states` is None if they are continuous, or too many to list.
 
-    Observations are looked up as the `features` and the state positions that the kernels of `updates` take.
+    Observations are encoded as the `features` and the state indices that the kernels in `td_updates` take.
     """
 
     grid: GridLayout | None = None
-    replay_buffer: Array = np.empty(
-        (0, 4)
-    )  # The latest live steps, as rows of (state, action, reward, next state or -1).
-    masks_vary = False  # Whether one state has offered different actions at different times.
-    batch_constrained = False  # Whether the latest source was a log, in which an untried pair cannot be tried out.
-    corrections: Array | None = None
+    replay_buffer: Array = np.empty((0, 4))  # Rows of (state, action, reward, next state or -1).
+    masks_vary = False  # Whether some state has had different action masks at different times.
+    batch_constrained = False  # Whether the latest source was a log. See `BatchConstrainedQ`.
+    corrections: Array | None = None  # See `TabularQParams`.
 
     def __init__(self, states: NameIndex | None, actions: NameIndex) -> None:
         self.states, self.actions = states, actions
-        self.is_mask_known = np.zeros(len(states or ()), bool)  # Whether a source has said what the state offers.
-        self.is_unseen = np.zeros(len(actions), bool)  # Actions that are no more than gaps in a log's numbers.
+        self.is_mask_known = np.zeros(len(states or ()), bool)
+        self.is_unseen = np.zeros(len(actions), bool)  # Actions that are only gaps in a log's numbering.
 
     def params(self) -> Any:
-        """The arrays that kernels learn into. A lookup may replace them."""
+        """The arrays that the kernels update. Encoding may reallocate them."""
         raise NotImplementedError
 
     def encode(self, observation: Any, is_open: Array | None) -> tuple[Any, int]:
-        """One observation, to learn from. `is_open` says which actions it offers now, if the environment does.
+        """Encode one observation for training. `is_open` is the environment's action mask, if it gives one.
 
-        The memory itself keeps an action open once a state has offered it.
+        The stored mask is the union of all that the state has had.
         """
         if self.states is None:
             return self._encode_one(observation, is_open, training=True)
@@ -57,11 +55,11 @@ class QFunction:
         raise NotImplementedError
 
     def encode_batch(self, indices: Any, *, training: bool) -> tuple[Any, Array]:
-        """Some states, given by position, or as observations if `states` is None."""
+        """Encode states, given as indices, or as observations if `states` is None."""
         raise NotImplementedError
 
     def set_open(self, where: Any, is_open: Array | bool) -> None:
-        """Open or close the pairs at an index into states by actions."""
+        """Open or close the pairs at `where`, an index into a (states, actions) array."""
         raise NotImplementedError
 
     def _mask_of(self, state: int) -> Array:
@@ -72,7 +70,7 @@ class QFunction:
         return False
 
     def mark_terminal(self, states: Any) -> None:
-        """States in which episodes end count as terminal, unless the agent also acts in them."""
+        """Treat states in which episodes terminated as terminal, unless the agent also acts in them."""
         states = np.compress(~self.is_mask_known[states], states)
         self.set_open(states, self._is_visited(states))
 
@@ -81,32 +79,32 @@ class QFunction:
         self.set_open(np.s_[:, is_unseen], False)
 
     def mark_seen(self, actions: Any) -> None:
-        """Open, in every state, those of some actions that were unseen."""
+        """Open, in every state, those of `actions` that were unseen."""
         if len(new := np.unique(np.compress(self.is_unseen[actions], actions))):
             self.is_unseen[new] = False
             self.set_open(np.s_[:, new], True)
 
     def control_q(self, indices: Any) -> Array:
-        """A new array of some states, given as for `encode_batch`, by actions. Closed actions have -inf."""
+        """The Q that the policy follows, as a new array, for states as in `encode_batch`. Closed actions have -inf."""
         raise NotImplementedError
 
     def track_corrections(self) -> None:
-        """From now on, learn what a lower discount for gains costs."""
+        """Start learning the corrections for a `positive_discount` below the discount."""
         raise NotImplementedError
 
     def corrected_q(self, indices: Any) -> Array:
-        """`control_q`, which steers, with the leaks made good."""
+        """`control_q` plus the corrections, which is Q at the requested discount."""
         raise NotImplementedError
 
     def masked_q(self, index: Any, is_open: Array) -> Array:
-        """The Q of one state if just these actions were open."""
+        """`control_q` for one state, under the given action mask."""
         raise NotImplementedError
 
     def check_divergence(self, horizon: float) -> None:
         """Raise an error if the values are far beyond what `horizon` steps could earn."""
 
     def copy(self) -> Self:
-        """One that can learn without changing this one."""
+        """A copy that can be trained without changing this one."""
         clone = copy.copy(self)
         clone.clear_cache()
         vars(clone).update({name: item.copy() for name, item in vars(clone).items() if isinstance(item, np.ndarray)})
@@ -117,7 +115,7 @@ class QFunction:
 
     @lazy
     def summary(self) -> tuple[Array, Solution]:
-        """Q, and what follows from it."""
+        """The whole Q-table, and its values and greedy policy."""
         if self.states is None:
             raise AttributeError("This agent's states cannot be listed. Ask q_values or predict about some of them.")
         states = np.arange(len(self.states))
@@ -128,7 +126,7 @@ class QFunction:
 
 
 class TabularQFunction(QFunction):
-    """One Q for each state and action."""
+    """One Q-value for each state and action."""
 
     states: NameIndex
 
@@ -140,16 +138,13 @@ class TabularQFunction(QFunction):
         self.visits = np.zeros(self.q.shape)
 
     def resized(self, states: NameIndex, actions: NameIndex) -> "TabularQFunction":
-        """This very table, or a larger one if there are more names."""
+        """This table, or a larger copy if there are new states or actions."""
         if states is self.states and actions is self.actions:
             return self
         larger, (n_states, n_actions) = TabularQFunction(states, actions, self.initial_value), self.q.shape
         larger.q[:n_states, :n_actions], larger.visits[:n_states, :n_actions] = self.q, self.visits
-        larger.replay_buffer, larger.masks_vary, larger.is_mask_known[:n_states] = (
-            self.replay_buffer,
-            self.masks_vary,
-            self.is_mask_known,
-        )
+        larger.replay_buffer, larger.masks_vary = self.replay_buffer, self.masks_vary
+        larger.is_mask_known[:n_states] = self.is_mask_known
         if self.corrections is not None:
             larger.corrections = np.pad(self.corrections, [(0, len(states) - n_states), (0, len(actions) - n_actions)])
         larger.close_unseen(np.append(self.is_unseen, np.ones(len(actions) - n_actions, bool)))
@@ -182,9 +177,8 @@ class TabularQFunction(QFunction):
         self.corrections = np.zeros(self.q.shape) if self.corrections is None else self.corrections
 
     def corrected_q(self, indices: Array) -> Array:
-        return (
-            self.control_q(indices) if self.corrections is None else self.control_q(indices) + self.corrections[indices]
-        )
+        q = self.control_q(indices)
+        return q if self.corrections is None else q + self.corrections[indices]
 
     def masked_q(self, index: Any, is_open: Array) -> Array:
         return self._constrain_to_batch(self._masked(index, is_open), index)
@@ -194,7 +188,7 @@ class TabularQFunction(QFunction):
         return np.where(is_open, np.where(q > -np.inf, q, self.initial_value), -np.inf)
 
     def _constrain_to_batch(self, q: Array, states: Any) -> Array:
-        """What `BatchConstrainedQ` shows, without a kernel to compile."""
+        """`BatchConstrainedQ` in NumPy, so that prediction compiles no kernel."""
         if not self.batch_constrained:
             return q
         is_tried = self._is_visited(states) & (q > -np.inf)

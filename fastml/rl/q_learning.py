@@ -1,4 +1,4 @@
-"""Q-learning with a table."""
+"""Tabular Q-learning (Watkins and Dayan 1992), with planning updates as in Dyna-Q (Sutton 1990)."""
 
 from typing import Any, cast
 
@@ -13,27 +13,27 @@ from fastml.rl.transition_log import TransitionLog
 
 
 class QLearning(Agent):
-    """Learns the value of each action in each state by trying them: Q(s, a) ← Q(s, a) - η [Q(s, a) - (r + γ V(s'))].
+    """Tabular Q-learning with ε-greedy exploration: Q(s, a) ← Q(s, a) + η [r + γ max Q(s', ·) - Q(s, a)].
 
     Args:
-        discount: γ, what a reward is worth if it comes one step later. With the "auto" rate, the policy takes the
-            quicker of two ways to gains that differ by under a thousandth for each step.
-        epsilon: How often to take a random open action in place of the best known. A number; `(first, last, n_steps)`
-            for a straight line between two; or "auto", which falls from 1 as a state becomes familiar.
-        learning_rate: η, in the same forms. "auto" falls from 1 as a pair of state and action is tried.
-        planning_steps: Extra updates for each step: in an MDP from random pairs of state and action, wherever they
-            are, and in an environment from recent steps. None is 1 or 16 if `epsilon` is "auto", and otherwise 0.
-        initial_value: The Q that each action starts from. A high one makes the agent try everything.
-        max_episode_steps: Cut episodes at this length. None keeps the source's time limit.
-        random_state: Seeds the agent's choices and the source's.
+        discount: The discount factor γ. With the "auto" rate, the policy discounts positive values by at least 0.1% a
+            step, so it prefers the quicker of two nearly equal returns.
+        epsilon: The probability of a random open action. A number; `(first, last, n_steps)` for linear decay; or
+            "auto", which decays from 1 to 0.1 with the visit count.
+        learning_rate: η, in the same forms. "auto" decays from 1 with the visit count of the (state, action) pair.
+        planning_steps: Extra updates per step: in an MDP from uniformly random pairs, and in an environment by
+            experience replay. None is 1 and 16 respectively if `epsilon` is "auto", and otherwise 0.
+        initial_value: The initial Q-value. An optimistic one drives exploration.
+        max_episode_steps: Truncate episodes at this length. None keeps the source's time limit.
+        random_state: Seeds the agent and the source.
 
     Attributes:
-        q_: States by actions: -inf for a closed action, and 0 throughout a terminal state.
-        values_: The best Q of each state.
-        policy_: The position of each state's best action, or -1 in a terminal state.
+        q_: Shape (states, actions): -inf for a closed action, and 0 throughout a terminal state.
+        values_: The largest Q-value of each state.
+        policy_: The index of each state's greedy action, or -1 in a terminal state.
         solution_: Those two in an object that prints and plots.
         states_, actions_: Their names, in the order of those arrays.
-        returns_: The undiscounted sum of rewards in each episode that ended or was cut.
+        returns_: The undiscounted return of each episode that terminated or was truncated.
         n_steps_: The steps taken, and rows read, since `fit`.
 
     >>> from fastml import gridworld
@@ -52,7 +52,7 @@ class QLearning(Agent):
     ) -> TabularQFunction:
         if fitted is None:
             return self._new_q_function(*log.name_indexes(states, actions), None)
-        # Nothing can fail once the log is read, so a batch need not pay for a copy of the table.
+        # Nothing can fail once the log is parsed, so update in place and save a copy of the table per batch.
         fitted.clear_cache()
         return fitted.resized(
             fitted.states.extended(log.state_names()), fitted.actions.extended(log.actions.distinct())

@@ -1,4 +1,4 @@
-"""From an agent's parameters to the numbers that its kernels follow."""
+"""Schedules for ε and the learning rate, and the `AgentConfig` that the kernels take."""
 
 from typing import Any, TypeAlias
 
@@ -8,14 +8,14 @@ from fastml.rl.td_updates import AgentConfig, AgentSchedule
 
 Schedule: TypeAlias = str | float | tuple[float, float, int]
 
-# Without any discount, a loop that earns nothing would tie with the way out, and a greedy agent could stay in it.
+# With no discount at all, a zero-reward cycle would tie with its exit, and a greedy agent could stay in it.
 _MAX_DISCOUNT = 1 - 1e-12
-# Noise lifts the largest Q, and a loop that earns nothing hands the excess round for ever unless some of it leaks away.
+# Maximisation bias persists around a zero-reward cycle unless it is discounted. A heuristic: lower is more myopic.
 _MAX_POSITIVE_DISCOUNT = 0.999
-_MIN_EPSILON = 0.1
-# Patience is the number of visits after which an automatic schedule has gone half its way.
-_MIN_HORIZON, _MAX_HORIZON, _EPSILON_HALF_LIFE_FACTOR = 20.0, 100.0, 10.0
-_TILED_HALF_LIVES = 20.0, 200.0  # For ε and η. Tiles share what they learn, so they need fewer trials.
+# The "auto" schedules. All are heuristics: a longer half-life, in visits, explores or forgets for longer, but is
+# noisier. benchmarks/compare/acting.py measures the policies that they reach.
+_MIN_EPSILON, _MIN_HORIZON, _MAX_HORIZON, _EPSILON_HALF_LIFE_FACTOR = 0.1, 20.0, 100.0, 10.0
+_TILED_HALF_LIVES = 20.0, 200.0  # For ε and η. Tiles generalise, so they need less exploration.
 
 
 def _schedule_rule(number: Rule) -> Rule:
@@ -34,23 +34,19 @@ UNBOUNDED_RATE_SCHEDULE = _schedule_rule(POSITIVE)
 def make_config(
     discount: float, epsilon: Schedule, learning_rate: Schedule, seed: int, q_function: QFunction
 ) -> AgentConfig:
-    """The automatic schedules count visits, not steps, so they need not know how long the agent will learn.
+    """The "auto" schedules count visits, not steps, so they need not know the length of training.
 
-    The step size is h / (h + visits), with h near the horizon 1 / (1 - γ). The plain mean, with h = 1, would take
-    exponentially long in the horizon to forget the early targets.
+    The step size is the rescaled linear h / (h + visits), with h near the horizon 1 / (1 - γ). With h = 1, the sample
+    mean, convergence takes time exponential in the horizon (Even-Dar and Mansour 2003).
     """
     discount = min(float(discount), _MAX_DISCOUNT)
     horizon = min(max(1 / (1 - discount), _MIN_HORIZON), _MAX_HORIZON)
-    is_tiled = q_function.states is None
-    epsilon_half_life, rate_half_life = (
-        _TILED_HALF_LIVES if is_tiled else (_EPSILON_HALF_LIFE_FACTOR * horizon, horizon)
-    )
-    exploration = _resolve(epsilon, AgentSchedule(1.0, _MIN_EPSILON, 0.0, epsilon_half_life))
-    step_size = _resolve(learning_rate, AgentSchedule(1.0, 0.0, 0.0, rate_half_life))
+    half_lives = _TILED_HALF_LIVES if q_function.states is None else (_EPSILON_HALF_LIFE_FACTOR * horizon, horizon)
+    exploration = _resolve(epsilon, AgentSchedule(1.0, _MIN_EPSILON, 0.0, half_lives[0]))
+    step_size = _resolve(learning_rate, AgentSchedule(1.0, 0.0, 0.0, half_lives[1]))
     positive_discount = min(discount, _MAX_POSITIVE_DISCOUNT) if learning_rate == "auto" else discount
-    return AgentConfig(
-        discount, positive_discount, exploration, step_size, seed, len(q_function.actions), q_function.batch_constrained
-    )
+    n_actions, constrained = len(q_function.actions), q_function.batch_constrained
+    return AgentConfig(discount, positive_discount, exploration, step_size, seed, n_actions, constrained)
 
 
 def _resolve(schedule: Schedule, automatic: AgentSchedule) -> AgentSchedule:

@@ -1,4 +1,4 @@
-"""Acting and learning in an MDP, without leaving compiled code."""
+"""Q-learning in a simulated MDP, with the whole loop in one kernel."""
 
 from typing import Any, NamedTuple
 
@@ -21,16 +21,17 @@ from fastml.rl.td_updates import (
 )
 from fastml.rl.transition_table import TransitionTable
 
-# Over a longer horizon, the luck of draws adds up until the luckiest action looks best. So planning then takes a mean.
+# Over long horizons, sampling noise builds up into maximisation bias, so planning switches to expected updates (Sutton
+# and Barto 2018, section 8.5). Both limits are heuristics: an expected update costs one backup per outcome.
 _MAX_SAMPLE_UPDATE_DISCOUNT, _MAX_EXPECTED_OUTCOMES = 0.99, uint64(16)
 
 
 class MdpSampler(NamedTuple):
-    """What it takes to draw starts and outcomes. See `TransitionTable`."""
+    """A `TransitionTable` in the form for inverse-CDF sampling of initial states and outcomes."""
 
     pairs: Array  # The open ones.
-    outcome_indptr: Array  # Of every pair, open or not, so that each step waits for one look-up less.
-    cdf: Array  # The running total of each pair's probabilities.
+    outcome_indptr: Array  # Over all pairs, open or not, which saves a dependent load per step.
+    cdf: Array  # Cumulative probabilities within each pair.
     successors: Array
     rewards: Array
     starts: Array
@@ -39,7 +40,7 @@ class MdpSampler(NamedTuple):
 
 
 class EpisodeState(NamedTuple):
-    """An episode under way. The state -1 means that there is none."""
+    """The episode in progress. The state -1 means that there is none."""
 
     state: int = -1
     n_steps: int = 0
@@ -62,25 +63,21 @@ def _accumulate(outcome_indptr: Array, cdf: Array) -> None:
 
 
 @inlined
-def _bootstrap(
-    params: Any, features: Any, config: AgentConfig, sampler: MdpSampler, outcome: Any
-) -> tuple[float, float]:
-    """The value and the leak that lie beyond an outcome."""
-    successor = sampler.successors[outcome]
-    if successor >= sampler.n_states:
+def _bootstrap(params: Any, features: Any, config: AgentConfig, successor: Any, n_states: int) -> tuple[float, float]:
+    """The bootstrapped parts of the targets for Q and its correction. Both are 0 after termination."""
+    if successor >= n_states:
         return 0.0, 0.0
-    return bootstrap_value(params, features, config, successor), bootstrap_correction(
-        params.corrections, params, features, config, successor
-    )
+    value = bootstrap_value(params, features, config, successor)
+    return value, bootstrap_correction(params.corrections, params, features, config, successor)
 
 
 @inlined
 def _sample_update(
     params: Any, features: Any, config: AgentConfig, sampler: MdpSampler, pair: uint64, bits: uint64, step: int
 ) -> Any:
-    """Draw an outcome of an open pair, and learn from it. Returns the outcome's place."""
+    """Sample an outcome of an open pair and update from it. Returns the outcome's index."""
     outcome = drawn(sampler.cdf, sampler.outcome_indptr[pair], sampler.outcome_indptr[pair + ONE], to_uniform(bits))
-    bootstrap, correction = _bootstrap(params, features, config, sampler, outcome)
+    bootstrap, correction = _bootstrap(params, features, config, sampler.successors[outcome], sampler.n_states)
     update_correction(params.corrections, params, features, pair, correction, config.rate, step)
     td_update(params, features, pair, sampler.rewards[outcome], bootstrap, config.rate, step)
     return outcome
@@ -90,7 +87,7 @@ def _sample_update(
 def _planning_update(
     params: Any, features: Any, config: AgentConfig, sampler: MdpSampler, pair: uint64, bits: uint64, step: int
 ) -> None:
-    """Learn from one outcome of an open pair, or from the mean of all."""
+    """A sample update or an expected update of an open pair."""
     first, last = sampler.outcome_indptr[pair], sampler.outcome_indptr[pair + ONE]
     if config.discount <= _MAX_SAMPLE_UPDATE_DISCOUNT or last - first > _MAX_EXPECTED_OUTCOMES:
         _sample_update(params, features, config, sampler, pair, bits, step)
@@ -98,9 +95,9 @@ def _planning_update(
     reward = bootstrap = correction = total = 0.0
     for outcome in range(first, last):
         probability, total = sampler.cdf[outcome] - total, sampler.cdf[outcome]
-        next_value, next_correction = _bootstrap(params, features, config, sampler, outcome)
+        value, next_correction = _bootstrap(params, features, config, sampler.successors[outcome], sampler.n_states)
         reward += probability * sampler.rewards[outcome]
-        bootstrap += probability * next_value
+        bootstrap += probability * value
         correction += probability * next_correction
     update_correction(params.corrections, params, features, pair, correction, config.rate, step)
     td_update(params, features, pair, reward, bootstrap, config.rate, step)
@@ -118,9 +115,9 @@ def simulate(
     limit: int,
     returns: Array,
 ) -> tuple[int, int, int, int, float]:
-    """Take a range of steps, or stop when `returns` is full. After each, learn from `n_planning` random pairs too.
+    """Take the steps in `range(*steps)`, or until `returns` is full, each followed by `n_planning` planning updates.
 
-    Returns the number of the next step, the number of returns, and the fields of the open episode.
+    Returns the next step number, the number of returns, and the fields of the `EpisodeState`.
     """
     state, length, total_reward = episode
     step, n_returns = steps[0], 0
@@ -128,15 +125,11 @@ def simulate(
         bits = random_bits(~config.seed, step)
         if state < 0:
             state = sampler.starts[drawn(sampler.start_cdf, 0, len(sampler.starts), to_uniform(random_bits(bits, 1)))]
-        outcome = _sample_update(
-            params, features, config, sampler, epsilon_greedy(params, features, config, state, step), bits, step
-        )
-        state, length, total_reward = (
-            np.int64(sampler.successors[outcome]),  # type: ignore[assignment]
-            length + 1,
-            total_reward + sampler.rewards[outcome],
-        )
-        if state == sampler.n_states or length >= limit:  # A cut is no ending: the update has counted what lies beyond.
+        pair = epsilon_greedy(params, features, config, state, step)
+        outcome = _sample_update(params, features, config, sampler, pair, bits, step)
+        state = np.int64(sampler.successors[outcome])  # type: ignore[assignment]
+        length, total_reward = length + 1, total_reward + sampler.rewards[outcome]
+        if state == sampler.n_states or length >= limit:  # On truncation, the update has still bootstrapped.
             returns[n_returns] = total_reward
             state, length, total_reward, n_returns = -1, 0, 0.0, n_returns + 1
         for k in range(1, n_planning + 1):

@@ -1,4 +1,4 @@
-"""What planning and learning both arrive at: values and a policy."""
+"""The result of planning or learning: state values and a greedy policy."""
 
 from typing import Any
 
@@ -13,11 +13,11 @@ _MAX_PRINTED_STATES = 20
 
 
 class Solution:
-    """Values and a policy, by the position of the state. It prints as a board if the states lie on one.
+    """Values and a policy, by state index. It prints as a grid if the states lie on one.
 
     Attributes:
         values: Each state's value. That of a terminal state is 0.
-        policy: The position of each state's best action, or -1 in a terminal state.
+        policy: The index of each state's best action, or -1 in a terminal state.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Solution:
         return None if action < 0 else self._actions.values[action]
 
     def plot(self, ax: Any = None, *, limits: tuple[float, float] | None = None) -> Any:
-        """Draw a board's values as a heat map, and its policy as arrows, on `ax` or a new figure. Returns the axes.
+        """Draw a grid's values as a heat map, and its policy as arrows, on `ax` or a new figure. Returns the axes.
 
         `limits` are the values of the darkest and the brightest colour.
         """
@@ -57,6 +57,6 @@ class Solution:
 
 
 def with_terminal_zeros(q: Array) -> Array:
-    """Give 0 to states with no open action, in place, so that a row's maximum is its state's value everywhere."""
+    """Zero the rows with no open action, in place, so that every row's maximum is its state's value."""
     q[np.isneginf(q).all(axis=1)] = 0
     return q

@@ -1,7 +1,7 @@
-"""The two rules of Q-learning, for a table and for weights alike: how to choose an action, and how to learn from it.
+"""Q-learning kernels, generic over tabular and linear Q-functions: ε-greedy selection and the TD update.
 
-A pair is `state * n_actions + action`. A closed action has a Q of -inf. Weights look pairs up in `features`, where a
-table takes None, or the flags of the actions that one state offers just now.
+A pair is `state * n_actions + action`. A closed action has a Q of -inf. `features` is a `PairFeatures` for a linear
+Q-function. For a table it is None, or the current action mask of one state.
 """
 
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ _LOWEST = float(np.finfo(np.float64).min)
 
 
 class AgentSchedule(NamedTuple):
-    """A number that goes from `first` to `last`: in a line as steps pass or, given patience, as visits add up."""
+    """Decay from `first` to `last`: linear in steps, or as half_life / (half_life + visits) if half_life > 0."""
 
     first: float
     last: float
@@ -29,7 +29,7 @@ class AgentSchedule(NamedTuple):
 
 class AgentConfig(NamedTuple):
     discount: float
-    positive_discount: float  # For values above 0. It is at most `discount`.
+    positive_discount: float  # The discount for values above 0. It is at most `discount`.
     epsilon: AgentSchedule
     rate: AgentSchedule
     seed: int
@@ -47,10 +47,10 @@ class PairFeatures(NamedTuple):
 
 
 class TabularQParams(NamedTuple):
-    """One number for each pair.
+    """The Q-table and its visit counts, by pair.
 
-    `q` steers. If it is learnt with a lower discount for gains, `corrections` learns what that costs on the greedy way on:
-    L(s, a) = γ L(s', a') + (γ - γ_gain) max(Q(s', a'), 0). So Q + L is the value at the true discount.
+    The policy follows `q`. If that is learnt with a lower discount γ⁺ for positive values, `corrections` learns the
+    shortfall under the greedy policy, C(s, a) = γ C(s', a') + (γ - γ⁺) max(Q(s', a'), 0). Q + C is then the value at γ.
     """
 
     q: Array
@@ -84,15 +84,15 @@ class TabularQParams(NamedTuple):
 
 
 class LinearQParams(NamedTuple):
-    """Q(s, a) = offset + w·φ(s, a). `corrections` are the weights of the L of `TabularQParams`.
+    """Q(s, a) = offset + w·φ(s, a). `corrections` holds the weights of the C of `TabularQParams`.
 
-    Q + L takes the steps that Q would at the true discount. The automatic rate falls too fast for the difference of a
-    thousandth to make it blow up where Q does not.
+    Q + C takes the steps that Q would take at γ. The "auto" rate decays too fast for a difference of 0.001 in the
+    discount to make it diverge where Q does not.
     """
 
     weights: Array
     visits: Array  # By feature.
-    max_abs: Array  # The largest sizes of a reward and of a Q so far, which tell divergence.
+    max_abs: Array  # The largest |reward| and |Q| so far, to detect divergence.
     offset: float
     corrections: Array | None
 
@@ -100,7 +100,7 @@ class LinearQParams(NamedTuple):
         return self.offset + _dot(self.weights, features, pair) if features.is_open[pair] else -np.inf
 
     def n_visits(self, features: PairFeatures, pair: uint64) -> float:
-        """Those of the pair's rarest feature."""
+        """The visit count of the pair's rarest feature."""
         min_visits = np.inf
         for p in range(features.indptr[pair], features.indptr[pair + ONE]):
             min_visits = min(min_visits, self.visits[features.indices[p]])
@@ -112,15 +112,14 @@ class LinearQParams(NamedTuple):
         start, stop = features.indptr[pair], features.indptr[pair + ONE]
         value = self.offset + _dot(self.weights, features, pair)
         self.max_abs[0], self.max_abs[1] = max(self.max_abs[0], abs(reward)), max(self.max_abs[1], abs(value))
-        error = reward + bootstrap - value
-        error = _normalize_error(error, features, pair, rate)
+        error = _normalize_error(reward + bootstrap - value, features, pair, rate)
         for p in range(start, stop):
             j = features.indices[p]
             self.weights[j] += schedule_value(rate, step, self.visits[j]) * (error * features.data[p])
             self.visits[j] += 1
 
     def support(self, features: PairFeatures, pair: uint64) -> float:
-        """The share of the pair's features that have been learnt from. Without any, there is nothing to learn."""
+        """The fraction of the pair's features that have been updated, or 1 if it has none."""
         start, stop, n_tried = features.indptr[pair], features.indptr[pair + ONE], 0
         for p in range(start, stop):
             n_tried += self.visits[features.indices[p]] > 0
@@ -139,7 +138,7 @@ class LinearQParams(NamedTuple):
 
 
 class BatchConstrainedQ(NamedTuple):
-    """A lens on a memory that closes the pairs whose `support` is below `min_support`."""
+    """A view that closes pairs with too little support in a log, as in batch-constrained Q (Fujimoto et al. 2019)."""
 
     params: Any
     min_support: float
@@ -161,7 +160,7 @@ support, correction_value, add_correction = generic("support"), generic("correct
 def _constrain_to_batch(
     params: Any, features: Any, state: Any, n_actions: int, batch_constrained: bool
 ) -> BatchConstrainedQ:
-    """An untried pair's Q is only where it started. So a pair must be half as well tried as its state's best tried."""
+    """An untried pair's Q is only its initial value. So require half the state's best support (a heuristic share)."""
     first, max_support = uint64(state) * uint64(n_actions), 0.0
     if batch_constrained:
         for pair in range(first, first + uint64(n_actions)):
@@ -172,7 +171,7 @@ def _constrain_to_batch(
 
 @inlined
 def _normalize_error(error: float, features: PairFeatures, pair: uint64, rate: AgentSchedule) -> float:
-    """Dividing by |φ|² makes an automatic rate of 1 land on the target, whatever the features' scale."""
+    """Normalised LMS: after dividing by ‖φ‖², an "auto" rate of 1 lands on the target at any feature scale."""
     if rate.half_life == 0:
         return error
     squared_norm = 0.0
@@ -204,7 +203,7 @@ def to_uniform(bits: uint64) -> float:
 
 @inlined
 def epsilon_greedy(params: Any, features: Any, config: AgentConfig, state: Any, step: int) -> uint64:
-    """With probability ε any open pair of the state, and otherwise any of its best, all with equal chances."""
+    """With probability ε a uniformly random open pair of the state, and otherwise a greedy one, ties at random."""
     first = uint64(state) * uint64(config.n_actions)
     last = first + uint64(config.n_actions)
     best, choice, n_best, n_open = -np.inf, first, 0, 0
@@ -239,16 +238,14 @@ def bootstrap_value(params: Any, features: Any, config: AgentConfig, state: Any)
 def bootstrap_correction(
     corrections: Array | None, params: Any, features: Any, config: AgentConfig, state: Any
 ) -> float:
-    """The target for L in a step to `state`. `corrections` is an argument of its own, so that None compiles to nothing."""
+    """The TD target for C on a step to `state`. `corrections` is a separate argument, so that None compiles away."""
     if corrections is None:
         return 0.0
     first, best, correction = uint64(state) * uint64(config.n_actions), -np.inf, 0.0
     for pair in range(first, first + uint64(config.n_actions)):
         value = q_value(params, features, pair)
-        best, correction = (
-            max(best, value),
-            correction_value(params, corrections, features, pair) if value > best else correction,
-        )
+        correction = correction_value(params, corrections, features, pair) if value > best else correction
+        best = max(best, value)
     return config.discount * correction + (config.discount - config.positive_discount) * max(best, 0.0)
 
 
@@ -263,15 +260,8 @@ def update_correction(
     step: int,
 ) -> None:
     if corrections is not None:
-        add_correction(
-            params,
-            corrections,
-            features,
-            pair,
-            bootstrap - correction_value(params, corrections, features, pair),
-            rate,
-            step,
-        )
+        error = bootstrap - correction_value(params, corrections, features, pair)
+        add_correction(params, corrections, features, pair, error, rate, step)
 
 
 @kernel
@@ -290,7 +280,7 @@ def q_learning_step(
     next_state: int,
     step: int,
 ) -> None:
-    """Q(s, a) ← Q(s, a) - η [Q(s, a) - (r + γ V(s'))]. `next_state` is s', or -1 if the episode has ended."""
+    """Q(s, a) ← Q(s, a) + η [r + γ V(s') - Q(s, a)]. `next_state` is -1 after termination."""
     bootstrap = correction = 0.0
     if next_state >= 0:
         constrained = _constrain_to_batch(params, next_features, next_state, config.n_actions, config.batch_constrained)
@@ -311,7 +301,7 @@ def q_learning_steps(
     step: int,
     step_increment: int,
 ) -> None:
-    """Each row counts as `step_increment` steps of the schedules."""
+    """One update per transition. Each advances the schedules by `step_increment` steps."""
     for i in range(len(pairs)):
         q_learning_step(
             params, features, config, pairs[i], rewards[i], features, next_states[i], step + i * step_increment

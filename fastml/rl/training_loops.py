@@ -1,4 +1,4 @@
-"""The loops of learning: in an MDP, and in a live environment."""
+"""The training loops of Q-learning: in a simulated MDP, in a Gymnasium environment and over logged transitions."""
 
 from typing import Any, NamedTuple
 
@@ -12,14 +12,14 @@ from fastml.rl.td_updates import AgentConfig, choose_action, q_learning_step, q_
 from fastml.rl.transition_table import MAX_REWARD
 
 UNLIMITED = 2**61
-_READS_PER_CALL = 2**24  # Of a Q or a weight, each of which may miss the cache.
+_READS_PER_CALL = 2**24  # Of a Q-value or a weight. It keeps kernel calls short enough for Ctrl-C.
 _MAX_RETURNS_PER_CALL = 2**16
-_REPLAY_INTERVAL = 1024  # And between replays.
-_REPLAY_CAPACITY = 2**17
+# Heuristics. Rarer replays spread the cost of Python, but delay learning. A larger buffer holds staler transitions.
+_REPLAY_INTERVAL, _REPLAY_CAPACITY = 1024, 2**17
 
 
 class AgentProgress(NamedTuple):
-    """Where learning stopped."""
+    """What `partial_fit` needs to resume exactly."""
 
     seed: int
     step: int
@@ -27,7 +27,7 @@ class AgentProgress(NamedTuple):
 
 
 class TrainingRun:
-    """One call's learning, which goes on from step number `step`."""
+    """One call of `fit` or `partial_fit`, starting at step number `step`."""
 
     def __init__(self, q_function: QFunction, config: AgentConfig, step: int, episode: EpisodeState) -> None:
         self.q_function, self.config, self.step, self.episode = q_function, config, step, episode
@@ -49,10 +49,8 @@ class TrainingRun:
             self._check()
         self.episode = episode
 
-    def learn_batch(
-        self, states: Any, actions: Array, rewards: Array, terminated: Array, *, step_increment: int = 1
-    ) -> None:
-        """Learn from past steps, in order. `states` has that of each step, and then the next of each that went on."""
+    def learn_batch(self, states: Any, actions: Array, rewards: Array, terminated: Array, increment: int = 1) -> None:
+        """Update once per transition. `states` has each state, then the next state of each that did not terminate."""
         if self.q_function.states is not None:
             self.q_function.set_open((states[: len(actions)], actions), True)
         features, rows = self.q_function.encode_batch(states, training=True)
@@ -60,16 +58,14 @@ class TrainingRun:
         next_states[~terminated] = rows[len(actions) :]
         block = self._steps_per_call(features)
         for first in range(0, len(pairs), block):
-            part = slice(first, first + block)
-            params, step = self.q_function.params(), self.step + first * step_increment
-            q_learning_steps(
-                params, features, self.config, pairs[part], rewards[part], next_states[part], step, step_increment
-            )
+            part, step = slice(first, first + block), self.step + first * increment
+            batch = pairs[part], rewards[part], next_states[part]
+            q_learning_steps(self.q_function.params(), features, self.config, *batch, step, increment)
             self._check()
-        self.step += len(pairs) * step_increment
+        self.step += len(pairs) * increment
 
     def run_episodes(self, env: Any, n_steps: int, n_episodes: int, n_planning: int, limit: int) -> bool:
-        """Returns whether any episode came to an end of its own."""
+        """Learn in a Gymnasium environment. Returns whether any episode terminated, as opposed to being truncated."""
         last_step, any_terminated = self.step + n_steps, False
         returns: list[float] = []
         while self.step < last_step and len(returns) < n_episodes:
@@ -83,10 +79,10 @@ class TrainingRun:
         return any_terminated
 
     def _run_episode(self, env: Any, last_step: int, truncate_at: int, n_planning: int) -> tuple[float, bool, bool]:
-        """One episode: its return, whether it ended, and whether it ended or was cut before step `last_step` stopped it."""
+        """Returns the episode's return, whether it terminated, and whether it was done before `last_step`."""
         q_function, config, total_reward = self.q_function, self.config, 0.0
         states = q_function.states if n_planning else None
-        # A seed for each episode lets a loaded agent meet the episodes that it would have met.
+        # Seeding by step number gives a resumed agent the episodes of an uninterrupted one.
         observation, info = env.reset(seed=(config.seed + self.step) % 2**32)
         features, state = self._encode(observation, info)
         while True:
@@ -111,25 +107,18 @@ class TrainingRun:
 
     def _flush_pending(self) -> None:
         if self._pending:
-            self.q_function.replay_buffer, self._pending = (
-                np.vstack([self.q_function.replay_buffer, self._pending])[-_REPLAY_CAPACITY:],
-                [],
-            )
+            buffer = np.vstack([self.q_function.replay_buffer, self._pending])
+            self.q_function.replay_buffer, self._pending = buffer[-_REPLAY_CAPACITY:], []
 
     def _replay_sample(self, n_planning: int) -> None:
-        """Learn again from recent steps, which is far cheaper than taking new ones."""
+        """Experience replay (Lin 1992), which is far cheaper than stepping the environment."""
         self._flush_pending()
-        if n_planning and not self.q_function.masks_vary:  # A remembered step does not say what was open after it.
+        if n_planning and not self.q_function.masks_vary:  # The buffer does not store the next state's mask.
             rng, buffer = np.random.default_rng([self.config.seed, self.step]), self.q_function.replay_buffer
             rows = buffer[rng.integers(len(buffer), size=n_planning * _REPLAY_INTERVAL)]
             states, actions, next_states = rows[:, [0, 1, 3]].astype(np.int64).T
-            self.learn_batch(
-                np.append(states, next_states[next_states >= 0]),
-                actions,
-                rows[:, 2].copy(),
-                next_states < 0,
-                step_increment=0,
-            )
+            states = np.append(states, next_states[next_states >= 0])
+            self.learn_batch(states, actions, rows[:, 2].copy(), next_states < 0, increment=0)
 
     def _encode(self, observation: Any, info: dict[str, Any]) -> tuple[Any, int]:
         mask = info.get("action_mask")

@@ -1,4 +1,4 @@
-"""The door for logged experience: rows of (state, action, reward, next state, ended)."""
+"""Parsing and validation of logged transitions: rows of (state, action, reward, next state, ended)."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -15,7 +15,7 @@ from fastml.rl.name_index import NameIndex, infer_name_index, to_hashable
 from fastml.rl.transition_table import MAX_REWARD, MdpOutcomes, as_float_array
 
 _ROW_FORMAT = "rows of (state, action, reward, next state, ended)"
-# What each column may be called. If a log has several of a column's names, the first counts.
+# The accepted names of each column, in order of precedence.
 _COLUMN_ALIASES = (
     "state states observation observations obs s",
     "action actions act a",
@@ -26,7 +26,7 @@ _COLUMN_ALIASES = (
 
 
 class TransitionLog:
-    """Rows, an array or a data frame with five columns, or a dict of five columns."""
+    """Offline experience, from rows, an array, a data frame or a dict of columns."""
 
     def __init__(self, rows: Any) -> None:
         columns = _columns(rows)
@@ -46,7 +46,7 @@ class TransitionLog:
 
     @lazy
     def _encoded_states(self) -> tuple[Categories, Categories]:
-        """The states and the next states, if they are names rather than points."""
+        """The states and next states as categories. Lazy, because continuous observations never need it."""
         sources, successors = _encode_required(self._states, "state"), _encode(self._next_states, "next state")
         if (is_missing := _is_empty(successors) & ~self.terminated).any():
             raise ValueError(f"Row {is_missing.argmax()} has no next state, though its episode has not ended.")
@@ -60,18 +60,18 @@ class TransitionLog:
         return Categories(sources.values + successors.values, codes).distinct()
 
     def name_indexes(self, states: Any, actions: Any) -> tuple[NameIndex, NameIndex]:
-        """Those that are given, or else the log's own."""
+        """The given states and actions, or else those in the log."""
         return infer_name_index("state", self.state_names(), states), infer_name_index(
             "action", self.actions.distinct(), actions
         )
 
     def state_indices(self, states: NameIndex) -> tuple[Array, Array]:
-        """Those of the states and of the next states. An ending that names no next state stays where it was."""
+        """The indices of the states and next states. A terminal row with no next state repeats its state."""
         sources, successors = (column_indices(column, states) for column in self._encoded_states)
         return sources, np.where(successors < 0, sources, successors)
 
     def all_states(self, states: NameIndex | None) -> Any:
-        """Each row's state, and then the next state of each row that has not ended: by position, if there are names."""
+        """Each row's state, then the next state of each non-terminal row. They are indices if `states` is given."""
         if states is None:
             return [*self._states, *compress(self._next_states, ~self.terminated)]
         sources, successors = self.state_indices(states)
@@ -93,7 +93,7 @@ def _columns(rows: Any) -> list[Any]:
 
 
 def _order_columns(names: list[Any]) -> list[Any]:
-    """The five columns that are known by name, or else all, if no known name contradicts its position."""
+    """The five columns by alias. Failing that, all columns as they come, unless an alias is in the wrong place."""
     name_of = {_normalize(name): name for name in names}
     found = [
         [name_of[key] for key in map(_normalize, aliases.split()) if key in name_of] for aliases in _COLUMN_ALIASES
@@ -112,7 +112,7 @@ def _normalize(name: Any) -> str:
 
 
 def _encode(values: Any, kind: str) -> Categories:
-    """An array that holds the rewards too holds floats. As integers, small names need no sorting."""
+    """A log in one array is all floats. Cast whole ones to integers, which encode without a sort."""
     is_float = isinstance(values, np.ndarray) and values.dtype.kind == "f" and not np.ma.isMaskedArray(values)
     if is_float and np.abs(values).max() < 2**31 and ((integers := values.astype(np.int32)) == values).all():
         values = integers
@@ -135,7 +135,7 @@ def _encode_required(values: Any, kind: str) -> Categories:
 
 
 def column_indices(column: Categories, names: NameIndex) -> Array:
-    """Each cell's position among `names`, or -1 if it is empty."""
+    """Each cell's index in `names`, or -1 if it is empty."""
     indices = np.array([*(-1 if name is None else names.find(name) for name in column.values), -1])[column.codes]
     if (is_unknown := (indices < 0) & ~_is_empty(column)).any():
         names.index_of(column.cell(int(is_unknown.argmax())))  # This raises the error.
@@ -143,7 +143,7 @@ def column_indices(column: Categories, names: NameIndex) -> Array:
 
 
 def empirical_outcomes(rows: Any, states: Any, actions: Any) -> tuple[MdpOutcomes, NameIndex, NameIndex, Array]:
-    """Each distinct outcome with its frequency and mean reward, the names, and the first state of each episode."""
+    """The maximum-likelihood model of a log, its states and actions, and the first state of each episode."""
     log = TransitionLog(rows)
     states, actions = log.name_indexes(states, actions)
     sources, successors = log.state_indices(states)

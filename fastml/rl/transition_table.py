@@ -1,4 +1,4 @@
-"""The table of transitions that every kernel reads, and the door to it."""
+"""The sparse transition table that all kernels read, and its validation."""
 
 from typing import Any, NamedTuple
 
@@ -7,12 +7,12 @@ import numpy as np
 from fastml.core.memory import Array, check_fits, read_only
 from fastml.rl.name_index import NameIndex
 
-MAX_REWARD = 1e100
+MAX_REWARD = 1e100  # Leaves sums of rewards far from overflow.
 _SUM_TOLERANCE = 1e-6  # Room for probabilities that were once float32.
 
 
 class MdpOutcomes(NamedTuple):
-    """What may follow an action, one outcome an entry, in any order. Only the positions are known to be valid."""
+    """Transitions in coordinate form, in any order. Only the indices are known to be valid."""
 
     pairs: Array  # state * n_actions + action
     next_states: Array
@@ -22,22 +22,22 @@ class MdpOutcomes(NamedTuple):
 
 
 class TransitionTable(NamedTuple):
-    """CSR twice over: a state has a run of open (state, action) pairs, and a pair has a run of outcomes.
+    """Nested CSR: each state has a slice of open (state, action) pairs, and each pair a slice of outcomes.
 
-    Two outcomes may lead to one state, since their rewards or their endings may differ.
+    Two outcomes may share a next state, since they may differ in reward or termination.
     """
 
-    pair_indptr: Array  # uint64, by state. A terminal state has an empty run.
-    pairs: Array  # int64: state * n_actions + action, rising.
-    mean_rewards: Array  # Each pair's mean reward.
+    pair_indptr: Array  # uint64, by state. A terminal state has an empty slice.
+    pairs: Array  # int64: state * n_actions + action, sorted.
+    mean_rewards: Array  # By pair.
     outcome_indptr: Array  # uint64, by pair.
-    successors: Array  # uint32: the next state, or n_states if the episode ends. Values have a last 0 for that.
+    successors: Array  # uint32: the next state, or n_states on termination. Value arrays have a trailing 0 for that.
     probabilities: Array
     n_states: int
     n_actions: int
 
     def matrix(self) -> Any:
-        """Pairs by targets, as a SciPy matrix that shares the table's memory."""
+        """A SciPy matrix of shape (open pairs, states + 1) that shares the table's memory."""
         from scipy.sparse import csr_array
 
         arrays = self.probabilities, self.successors.view(np.int32), self.outcome_indptr.view(np.int64)
@@ -47,14 +47,14 @@ class TransitionTable(NamedTuple):
         return self.pair_indptr[:-1] == self.pair_indptr[1:]
 
     def to_dense(self, pair_values: Array, fill_value: Any) -> Array:
-        """Something known of each open pair, spread over states by actions."""
+        """Scatter one value per open pair into a (states, actions) array."""
         check_table_fits(self.n_states, self.n_actions, pair_values.itemsize)
         table = np.full((self.n_states, self.n_actions), fill_value, pair_values.dtype)
         table.reshape(-1)[self.pairs] = pair_values
         return table
 
     def to_csr(self, next_states: Array) -> Any:
-        """A new CSR matrix with a row for every pair, open or not. Only a terminal state's column holds endings."""
+        """A new CSR matrix with a row for every pair. It omits terminations in non-terminal states."""
         from scipy.sparse import csr_array
 
         check_table_fits(self.n_states, self.n_actions, 8)

@@ -1,8 +1,8 @@
-"""The best policy without a discount.
+"""Policy iteration for γ = 1, the total-reward criterion (Puterman 1994, chapter 7).
 
-Small changes between sweeps then prove nothing, and a greedy policy may circle for ever among equal values. So this
-starts from a policy that ends its episodes, and alternates its exact value with sweeps that change an action only for
-a strictly better one. Such a change can close a loop only if the loop gains reward, which proves the values unbounded.
+Without a discount, a small residual bounds nothing, and a greedy policy may cycle among equal values. So start from a
+proper policy, and alternate exact evaluation with sweeps that accept only strict improvements. Such a change can create
+a cycle only if the cycle gains reward, which proves the values unbounded.
 """
 
 import numpy as np
@@ -16,15 +16,15 @@ from fastml.rl.name_index import NameIndex
 from fastml.rl.policy_evaluation import MarkovRewardProcess, unbounded_error
 from fastml.rl.transition_table import TransitionTable
 
-_MIN_IMPROVEMENT = 1e-12  # A gain below this share of the largest value may be rounding.
-_SWEEPS_PER_ROUND = 32
+_MIN_IMPROVEMENT = 1e-12  # Relative to the largest value. A smaller gain may be rounding error.
+_SWEEPS_PER_ROUND = 32  # A heuristic: sweeps are cheaper than the exact evaluations that they save.
 
 
 def solve_undiscounted(sweeper: Sweeper, states: NameIndex) -> tuple[Array, Array, float]:
-    """The values, each state's best pair, and the error that rounding may add up to along that policy."""
+    """The values, each state's optimal pair, and a bound on the rounding error accumulated along that policy."""
     table = sweeper.table
     idle = _zero_reward_pairs(table)
-    policy = _proper_policy(table, (idle >= 0) | table.is_terminal(), states)  # -1 stands for idling.
+    policy = _proper_policy(table, (idle >= 0) | table.is_terminal(), states)  # -1 is the zero-reward pair.
     process = MarkovRewardProcess(table, policy[policy >= 0])
     values = process.values(1.0)
     while True:
@@ -37,7 +37,7 @@ def solve_undiscounted(sweeper: Sweeper, states: NameIndex) -> tuple[Array, Arra
         while (is_recurrent := (candidate := MarkovRewardProcess(table, improved[improved >= 0])).is_recurrent()).any():
             if (candidate.rewards[is_recurrent] > 0).any():
                 raise unbounded_error(states, is_recurrent, "a policy can collect rewards for ever")
-            improved[is_recurrent[:-1]] = policy[is_recurrent[:-1]]  # Rounding closed a loop that gains nothing.
+            improved[is_recurrent[:-1]] = policy[is_recurrent[:-1]]  # Rounding made a zero-reward cycle.
         if np.array_equal(improved, policy) or not ((new_values := candidate.values(1.0)) - values).sum() > 0:
             break
         policy, process, values = improved, candidate, new_values
@@ -48,22 +48,21 @@ def solve_undiscounted(sweeper: Sweeper, states: NameIndex) -> tuple[Array, Arra
 
 
 def _zero_reward_pairs(table: TransitionTable) -> Array:
-    """For each state, a pair from which one can go on earning nothing, or -1."""
+    """For each state, a pair from which every later reward can be kept at 0, or -1."""
     sweeper = Sweeper(table.with_rewards(np.where(table.mean_rewards == 0, 0, -np.inf)), 1.0)
     values, n_busy = np.zeros(table.n_states + 1), -1
-    while n_busy < np.count_nonzero(values):  # A value falls to -inf once its state is known to be unable to idle.
+    while n_busy < np.count_nonzero(values):  # A state's value drops to -inf once it is known to have none.
         n_busy = int(np.count_nonzero(values))
         sweeper.sweep(values, values)
     return sweeper.policy
 
 
 def _proper_policy(table: TransitionTable, is_goal: Array, states: NameIndex) -> Array:
-    """For each state that may not rest, the pair that is likeliest to come closer to an ending or a rest."""
+    """For each state that is not a goal, the pair most likely to move closer to a goal or to termination."""
     starts = table.outcome_indptr.view(np.int64)
     sources = np.repeat(table.pairs // table.n_actions, np.diff(starts)).astype(np.int32)
-    backwards = sparse.csr_array(
-        (table.probabilities, (table.successors.view(np.int32), sources)), [len(states) + 1] * 2
-    )
+    edges = table.successors.view(np.int32), sources
+    backwards = sparse.csr_array((table.probabilities, edges), [len(states) + 1] * 2)
     goals = np.flatnonzero(np.append(is_goal, True))
     distances = csgraph.dijkstra(backwards, indices=goals, unweighted=True, min_only=True)
     if np.isinf(distances).any():

@@ -1,4 +1,4 @@
-"""Two small worlds to learn in."""
+"""Two toy MDPs: a gridworld and a crawling robot."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def gridworld(
     step_reward: float = 0.0,
     max_episode_steps: int | None = None,
 ) -> MDP:
-    """A walk on a board. Entering a square pays its number, and any number but 0 ends the episode.
+    """A gridworld. The reward for entering a square is its number, and any number but 0 ends the episode.
 
     The state is `row * n_columns + column`. The actions 0 to 3 are up, right, down and left. A move into a wall or off
     the board stays where it is.
@@ -38,7 +38,7 @@ def gridworld(
             walls, and "." is 0.
         start: The row and column where episodes begin. By default it is the first empty square.
         slip: The probability that a move goes sideways instead, to either side alike.
-        step_reward: What every move pays besides, such as -1.
+        step_reward: A reward added to every move, such as -1.
         max_episode_steps: A time limit for agents and environments.
 
     >>> gridworld("0 # 5 \\n 0 0 0", slip=0.2)

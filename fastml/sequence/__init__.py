@@ -1,1 +1,1 @@
-"""Models of sequences: the hidden Markov model, the perceptron tagger and Brown's word classes."""
+"""Sequence models: the hidden Markov model, the structured perceptron and Brown clustering."""

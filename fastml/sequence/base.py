@@ -1,4 +1,4 @@
-"""What the models of sequences share."""
+"""The base class of the sequence taggers."""
 
 from typing import Any
 

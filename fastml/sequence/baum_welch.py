@@ -1,7 +1,7 @@
-"""Expectation maximisation for a hidden Markov model.
+"""EM for a hidden Markov model: Baum-Welch (Rabiner 1989), or Viterbi training for hard EM.
 
-No round lowers the objective: ln p(symbols) + smoothing × Σ ln θ, over all cells θ of the tables.
-Hard EM has the probability of the symbols with their best paths in place of p(symbols).
+No iteration lowers the MAP objective, ln p(symbols) + smoothing × Σ ln θ, where θ runs over all entries of the tables.
+Hard EM has the joint probability of the symbols and their Viterbi paths in place of p(symbols).
 """
 
 from dataclasses import dataclass
@@ -17,12 +17,12 @@ from fastml.core.threads import parallel_stream
 from fastml.sequence.hmm_tables import HmmTables, Observations, path_counts
 from fastml.sequence.trellis import SIMD, SIMD_WIDTH, Trellis
 
-_MIN_BLOCKS_PER_TASK, _MIN_TOKENS_PER_SYMBOL = 4, 2  # In a task, which has a table of counts to clear and to add up.
-_INIT_BIAS = 4  # The odds of staying in a state, against a random step.
+_MIN_BLOCKS_PER_TASK, _MIN_TOKENS_PER_SYMBOL = 4, 2  # Each task must repay clearing and summing a table of counts.
+_INIT_BIAS = 4  # The initial odds of a self-transition against a random one. A heuristic: see `random_init`.
 
 
 class ExpectedEmissions(NamedTuple):
-    """Events in which token t adds its posteriors to the row of its symbol, in a padded table of symbols by states."""
+    """Events for `count`: token t adds its posteriors to its symbol's row of a padded (symbols, states) table."""
 
     symbols: Array
     posteriors: Array
@@ -39,7 +39,7 @@ class ExpectedEmissions(NamedTuple):
 @dataclass(frozen=True)
 class EmResult:
     tables: HmmTables
-    objectives: list[float]  # Before each round.
+    objectives: list[float]  # Before each iteration.
     has_converged: bool = True
 
 
@@ -54,27 +54,26 @@ class EmProblem:
     n_threads: int
 
     def run(self, transitions: Array, emissions: Array, max_iter: int, tol: float | None) -> EmResult:
-        """Start from these probabilities. `tol` is the least gain for each token that is worth another round."""
+        """Run EM from these probabilities, until an iteration gains at most `tol` per token."""
         objectives: list[float] = []
         for _ in range(max_iter):
             observations = Observations(self.trellis, self.codes, transitions, emissions.T)
-            log_likelihood, transition_counts, emission_counts = (
-                _viterbi_e_step if self.is_hard else _forward_backward_e_step
-            )(observations, self.n_threads)
+            e_step = _viterbi_e_step if self.is_hard else _forward_backward_e_step
+            log_likelihood, counts = e_step(observations, self.n_threads)
             prior = self.smoothing * float(logs(transitions).sum() + logs(emissions).sum()) if self.smoothing else 0
             objectives.append(log_likelihood + prior)
-            tables = HmmTables(self.states, self.symbols, transition_counts, emission_counts, self.smoothing)
+            tables = HmmTables(self.states, self.symbols, *counts, self.smoothing)
             transitions, emissions = tables.transitions, tables.emissions
             if tol is not None and len(objectives) > 1 and objectives[-1] - objectives[-2] <= tol * len(self.codes):
                 return EmResult(tables, objectives)
         return EmResult(tables, objectives, has_converged=tol is None)
 
     def random_init(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Each state has the symbols' frequencies, disturbed so that the states can grow apart.
+        """Random transitions, and emissions that are the symbol frequencies with noise to break the symmetry.
 
-        Even steps are a saddle that EM is slow to leave. So where symbols repeat more often than by chance, which
-        is the mark of lasting regimes, states start with a liking for themselves. Elsewhere they lean to the others,
-        but only slightly if those are many, since that evens the steps out.
+        Uniform transitions are a saddle point that EM is slow to leave. So if symbols repeat more often than by chance,
+        which suggests persistent states, favour self-transitions. Otherwise favour the other states, but only slightly
+        if there are many, since that makes the transitions more uniform.
         """
         n_states, seen = len(self.states), self.codes[self.codes >= 0]
         probabilities = np.bincount(seen, minlength=len(self.symbols)) / len(seen)
@@ -85,14 +84,13 @@ class EmProblem:
         return transitions, normalised(probabilities * rng.exponential(size=(n_states, len(probabilities))), 0)
 
 
-def _viterbi_e_step(observations: Observations, n_threads: int) -> tuple[float, Array, Array]:
+def _viterbi_e_step(observations: Observations, n_threads: int) -> tuple[float, tuple[Array, Array]]:
     states, log_scales = observations.viterbi(n_threads)
-    return float(log_scales.sum()), *path_counts(
-        observations.trellis, states, observations.symbols, len(observations.emissions)
-    )
+    counts = path_counts(observations.trellis, states, observations.symbols, len(observations.emissions))
+    return float(log_scales.sum()), counts
 
 
-def _forward_backward_e_step(observations: Observations, n_threads: int) -> tuple[float, Array, Array]:
+def _forward_backward_e_step(observations: Observations, n_threads: int) -> tuple[float, tuple[Array, Array]]:
     trellis, passes, n_symbols = observations.trellis, observations.forward_backward(), len(observations.emissions)
     shapes = (trellis.n_states + 1, trellis.width), (n_symbols, trellis.width)
 
@@ -100,12 +98,8 @@ def _forward_backward_e_step(observations: Observations, n_threads: int) -> tupl
         transition_counts, emission_counts = (aligned_zeros(shape, np.float64) for shape in shapes)
         for block in blocks:
             for chunk, posteriors in passes.posteriors(block, transition_counts):
-                count(
-                    ExpectedEmissions(observations.symbols[chunk], posteriors),
-                    range(len(posteriors)),
-                    None,
-                    emission_counts,
-                )
+                events = ExpectedEmissions(observations.symbols[chunk], posteriors)
+                count(events, range(len(posteriors)), None, emission_counts)
         return [transition_counts, emission_counts]
 
     blocks = trellis.blocks()
@@ -117,8 +111,5 @@ def _forward_backward_e_step(observations: Observations, n_threads: int) -> tupl
         transition_counts += more_transitions
         emission_counts += more_emissions
     observations.check_possible(passes.log_scales)
-    return (
-        float(passes.log_scales.sum()),
-        transition_counts[:, : trellis.n_states],
-        emission_counts[:, : trellis.n_states].T,
-    )
+    counts = transition_counts[:, : trellis.n_states], emission_counts[:, : trellis.n_states].T
+    return float(passes.log_scales.sum()), counts

@@ -1,4 +1,4 @@
-"""How often words, and classes of words, stand side by side."""
+"""Bigram counts of words and of word classes, for Brown clustering."""
 
 import math
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ _BLOCK_SIZE, _TABLE_SIZE = 2**21, 2**16
 
 
 class BigramGraph(NamedTuple):
-    """Row 2w has the words that follow the word w, and row 2w + 1 those that precede it, each with their number."""
+    """CSR bigram counts. Row 2w has the words that follow the word w, and row 2w + 1 those that precede it."""
 
     indptr: Array
     indices: Array
@@ -23,7 +23,7 @@ class BigramGraph(NamedTuple):
 
 
 def count_bigrams(codes: Array, offsets: Array, n_words: int) -> Any:
-    """How often each word stands right before each other in a text, as a CSR matrix."""
+    """The bigram counts as a CSR matrix. Bigrams do not cross sequences, and negative codes are skipped."""
     from scipy.sparse import csr_array
 
     left, right = codes[:-1], codes[1:]
@@ -47,7 +47,7 @@ def bigram_graph(bigrams: Any) -> BigramGraph:
 
 
 def class_bigrams(bigrams: Any, classes: Array) -> Array:
-    """The same counts for classes, as a dense table."""
+    """The bigram counts of classes, as a dense matrix."""
     entries, size = bigrams.tocoo(), int(classes.max()) + 1
     cells = classes[entries.row] * size + classes[entries.col]
     return np.bincount(cells, entries.data, size**2).reshape(size, size).astype(np.int64)

@@ -1,4 +1,4 @@
-"""`BrownClustering`"""
+"""Brown clustering (Brown et al. 1992): greedy merging, refined by the exchange algorithm."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -15,24 +15,24 @@ from fastml.sequence.brown_merging import greedy_classes, tree_paths
 from fastml.sequence.input_validation import split_sequences
 from fastml.sequence.tokenization import tokenize
 
-MAX_CLUSTERS = 4096
+MAX_CLUSTERS = 4096  # Memory, and the time per word, grow with its square.
 
 
 class BrownClustering(Estimator):
-    """Classes of words, chosen so that the classes of neighbours share the most information, in a binary tree.
+    """Hierarchical word clusters that maximise the mutual information between the classes of adjacent words.
 
-    X is a list of texts, which are cut into case-folded tokens, or a list of lists of tokens, which stay as they are.
+    X is a list of texts, which are tokenised and case-folded, or a list of lists of tokens, which are used as they are.
 
     Args:
-        n_clusters: The number of classes, if there are as many words.
-        min_count: Leave out the words that occur less often.
-        max_iter: The most passes that move each word to its best class, after the greedy merges.
+        n_clusters: The number of classes, if there are that many words.
+        min_count: Ignore words that occur less often.
+        max_iter: The maximum number of exchange passes, which move each word to its best class after greedy merging.
 
     Attributes:
-        paths_: For each word, from the commonest, the way from the root to its class, such as "0110".
-        clusters_: For each path, in order, its words from the commonest.
-        mutual_information_: What the classes of two neighbours share, in nats.
-        n_iter_: The passes that were made. They end early if no word moves.
+        paths_: Each word's bit string, such as "0110", which is its class's path in the tree. Frequent words first.
+        clusters_: The words of each path, in order of path and then of frequency.
+        mutual_information_: The mutual information between adjacent classes, in nats.
+        n_iter_: The number of exchange passes. They stop early if no word moves.
 
     >>> model = BrownClustering(2).fit(["the cat", "the dog", "a cat", "a dog"])
     >>> sorted(model.clusters_.values())
@@ -44,7 +44,7 @@ class BrownClustering(Estimator):
     max_iter: int = parameter(5, whole(0))
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Group the words."""
+        """Cluster the words of X."""
         self._check_params()
         corpus = tokenize(X)
         words = corpus.tokens.distinct()
@@ -67,7 +67,7 @@ class BrownClustering(Estimator):
         return self._set_fitted(dict(zip(words, paths[classes], strict=True)), mutual_information(table), n_iter)
 
     def predict(self, X: Any) -> list[list[int]]:
-        """For each token, the position of its class in `clusters_`, or -1 if the word is unknown."""
+        """For each token, the index of its class in `clusters_`, or -1 if the word is unknown."""
         self._check_fitted()
         corpus, id_of = tokenize(X), {path: i for i, path in enumerate(self.clusters_)}
         ids = [id_of[self.paths_[word]] if word in self.paths_ else -1 for word in corpus.tokens.values]

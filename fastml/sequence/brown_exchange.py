@@ -1,6 +1,6 @@
-"""Moving each word to the class that suits it best, which mends the early choices of greedy merging.
+"""The exchange algorithm (Kneser and Ney 1993): move each word to its best class, to mend early greedy merges.
 
-With f(x) = x ln x, no move lowers the mutual information, Σ f(n(a, b)) - Σ f(n(a, ·)) - Σ f(n(·, b)).
+With f(x) = x ln x and class bigram counts n, no move lowers Σ f(n(a, b)) - Σ f(n(a, ·)) - Σ f(n(·, b)).
 """
 
 from typing import NamedTuple
@@ -15,22 +15,22 @@ from fastml.sequence.bigrams import BigramGraph, x_log_x_table
 from fastml.sequence.bigrams import x_log_x as f
 
 _WORK_PER_CALL = 2**26
-_MIN_GAIN = 1e-6  # A move must gain more than this.
+_MIN_GAIN = 1e-6  # A smaller gain may be rounding error, and could make words cycle.
 
 
 class ExchangeState(NamedTuple):
-    """Side 0 is for pairs that a class or word begins, and side 1 for those that it ends."""
+    """Side 0 counts the bigrams that a class or word begins, and side 1 those that it ends."""
 
     bigrams: Array  # By side, own class and other class.
     totals: Array  # By side and class.
-    sizes: Array
-    word_bigrams: Array  # The pairs of the word in hand with other words, by side and their class.
+    sizes: Array  # The number of words in each class.
+    word_bigrams: Array  # The current word's bigrams with other words, by side and by their class.
     gains: Array
-    table: Array
+    table: Array  # Of x ln x.
 
 
 def exchange_words(graph: BigramGraph, classes: Array, bigrams: Array, max_iter: int) -> int:
-    """Improve `classes`, whose counts are `bigrams`, in place. Return the number of passes."""
+    """Improve `classes`, whose counts are `bigrams`, in place. Returns the number of passes."""
     both, size = np.array([bigrams, bigrams.T], order="C"), len(bigrams)
     counts = ExchangeState(
         both, both.sum(axis=2), np.bincount(classes), np.zeros((2, size), np.int64), np.zeros(size), x_log_x_table()
@@ -74,7 +74,7 @@ def _move_words(graph: BigramGraph, first: int, last: int, classes: Array, count
 
 @inlined
 def _update_counts(counts: ExchangeState, cluster: int, self_count: int64, sign: int64) -> None:
-    """Add the word in hand to a class, or take it out. `self_count` is how often it follows itself."""
+    """Add the current word to a class, or remove it. `self_count` is how often it follows itself."""
     counts.sizes[cluster] += sign
     for side in range(2):
         counts.bigrams[side, cluster, cluster] += sign * self_count
@@ -89,10 +89,10 @@ def _update_counts(counts: ExchangeState, cluster: int, self_count: int64, sign:
 
 @inlined
 def _compute_gains(counts: ExchangeState, self_count: int64) -> None:
-    """What adding the word in hand to each class would gain."""
+    """The gain in the objective from adding the current word to each class."""
     gains, word_bigrams, table = counts.gains, counts.word_bigrams, counts.table
     for k in range(len(gains)):
-        # A class's pairs with itself grow from both sides at once, and the sums below count each side apart.
+        # n(k, k) grows from both sides at once, so correct the sums below, which treat the sides separately.
         inner, after, before = counts.bigrams[0, k, k], word_bigrams[0, k], word_bigrams[1, k]
         gains[k] = 0
         if self_count or (after and before):

@@ -1,7 +1,7 @@
-"""Brown's greedy merging of word classes, in a window that takes in the words from the commonest to the rarest.
+"""Greedy agglomerative merging (Brown et al. 1992), in a window that admits words in order of falling frequency.
 
-With n(a, b) the pairs of class a before class b, m(a) the pairs that a takes part in, n(a) the occurrences of a, and
-f(x) = x ln x, the information that neighbours share is, up to terms that no merge changes,
+Let n(a, b) count the bigrams of class a then class b, m(a) the bigrams that a is part of, n(a) the occurrences of a,
+and f(x) = x ln x. Up to terms that no merge changes, the mutual information between adjacent classes is
 
     Σ f(n(a, b)) - Σ m(a) ln n(a).
 
@@ -9,9 +9,9 @@ With g(x, y) = f(x + y) - f(x) - f(y), merging a and b adds to the first sum
 
     Σ over c of g(n(a, c), n(b, c)) + g(n(c, a), n(c, b)),
 
-apart from a correction for the four cells among a and b. That sum is kept for all pairs of classes. A change to one
-cell alters it only for the pairs with that cell's row or column, so a word costs time in proportion to the classes
-that it touches, and most words are rare.
+plus a correction for the four counts among a and b. That sum is cached for all pairs of classes. Changing one count
+affects only the pairs with its row or column, so a word costs time in proportion to the classes that it is adjacent to,
+which are few for most words.
 """
 
 import math
@@ -30,25 +30,25 @@ _WORK_PER_CALL = 2**29
 
 
 class MergeWindow(NamedTuple):
-    """One slot more than there are classes. A free slot has the size 0."""
+    """The active classes, with one spare slot. A free slot has the size 0."""
 
     bigrams: Array  # n(a, b), and its transpose.
     gains: Array  # The sum of g for a and b is gains[a, b] + gains[b, a].
-    corrections: Array  # The correction.
-    total_gains: Array  # Those three added up, below the diagonal, where the search reads them in order.
-    is_stale: Array  # The classes whose savings are out of date.
+    corrections: Array  # For the four counts among a and b.
+    total_gains: Array  # The sum of those three, in the lower triangle, which the search reads in order.
+    is_stale: Array  # The classes whose `total_gains` are out of date.
     log_sizes: Array  # ln(n(a) + n(b))
     sizes: Array  # n(a)
     degrees: Array  # m(a)
     own_terms: Array  # m(a) ln n(a)
-    roots: Array  # A word of each slot.
-    parents: Array  # For each word, another of its class that is nearer to the leader. A leader has -1 - its slot.
-    incoming: Array  # The pairs of the word that is coming in, by slot.
-    table: Array
+    roots: Array  # The root word of each slot.
+    parents: Array  # A union-find forest over the words. A root has -1 - its slot.
+    incoming: Array  # The bigram counts of the word being added, by side and slot.
+    table: Array  # Of x ln x.
 
 
 def greedy_classes(graph: BigramGraph, frequencies: Array, n_classes: int) -> Array:
-    """The number of each word's class."""
+    """The class index of each word."""
     classes, _ = _run_merges(graph, frequencies, n_classes, len(frequencies))
     while (has_parent := classes >= 0).any():
         classes[has_parent] = classes[classes[has_parent]]
@@ -56,7 +56,7 @@ def greedy_classes(graph: BigramGraph, frequencies: Array, n_classes: int) -> Ar
 
 
 def tree_paths(graph: BigramGraph, frequencies: Array) -> list[str]:
-    """Merge all classes of a graph into one, and give the way from the root to each. The larger branch is 0."""
+    """Merge all classes into one tree, and return each class's bit string. The more frequent branch is 0."""
     n_classes = len(frequencies)
     _, history = _run_merges(graph, frequencies, n_classes, 2 * n_classes - 1)
     paths = [""] * n_classes
@@ -66,7 +66,7 @@ def tree_paths(graph: BigramGraph, frequencies: Array) -> list[str]:
 
 
 def _run_merges(graph: BigramGraph, frequencies: Array, n_classes: int, n_steps: int) -> tuple[Array, Array]:
-    """The words' parents after some steps, and the slots that were kept and absorbed in each step."""
+    """The union-find forest after `n_steps`, and the slots that were kept and absorbed in each step."""
     n_slots = n_classes + 1
     check_fits(80 * n_slots**2, f"The tables of {n_classes:,} clusters", "Lower n_clusters.")
     window = MergeWindow(
@@ -95,7 +95,7 @@ def _run_merges(graph: BigramGraph, frequencies: Array, n_classes: int, n_steps:
 def _merge_steps(
     window: MergeWindow, graph: BigramGraph, frequencies: Array, first: int, last: int, history: Array
 ) -> None:
-    """In each step a word comes in, while there are any, and two classes merge, once the window has been full."""
+    """Each step adds a word, while any remain, and merges two classes, once the window has filled."""
     n_classes = len(window.sizes) - 1
     for step in range(first, last):
         if step < len(frequencies):
@@ -126,7 +126,7 @@ def _add_bigrams(window: MergeWindow, left: int, right: int, amount: int) -> Non
 
 @kernel
 def _refresh(window: MergeWindow, a: int) -> None:
-    """The terms that depend only on the class a and one other."""
+    """Recompute the terms that depend only on the class a and one other."""
     bigrams, table, window.is_stale[a] = window.bigrams, window.table, True
     for b in range(len(window.sizes)):
         aa, ab, ba, bb = bigrams[0, a, a], bigrams[0, a, b], bigrams[1, a, b], bigrams[0, b, b]
@@ -147,7 +147,7 @@ def _slot_of(word: int, parents: Array) -> int:
 def _add_word(window: MergeWindow, graph: BigramGraph, word: int, slot: int) -> None:
     for side in range(2):
         for p in range(graph.indptr[2 * word + side], graph.indptr[2 * word + side + 1]):
-            if graph.indices[p] <= word - side:  # A word beside itself counts once.
+            if graph.indices[p] <= word - side:  # A bigram of a word with itself counts once.
                 window.incoming[side, _slot_of(graph.indices[p], window.parents)] += graph.data[p]
     for side in range(2):
         for other in range(len(window.sizes)):
@@ -166,7 +166,7 @@ def _loss(window: MergeWindow, a: uint64, b: uint64) -> float:
 
 @inlined
 def _best_merge(window: MergeWindow) -> tuple[int, int]:
-    """The two classes whose merge loses least, with the larger first."""
+    """The two classes whose merge loses the least mutual information, with the more frequent first."""
     sizes, degrees, own_terms = window.sizes, window.degrees, window.own_terms
     for a in range(len(sizes)):
         own_terms[a] = degrees[a] * math.log(sizes[a]) if sizes[a] else -np.inf
@@ -178,7 +178,7 @@ def _best_merge(window: MergeWindow) -> tuple[int, int]:
     min_loss, first, second = np.inf, 0, 0
     for a in range(len(sizes)):
         has_lower = False
-        for b in range(uint64(a)):  # This loop vectorises, and most rows need no other.
+        for b in range(uint64(a)):  # This loop vectorises, and lets most rows skip the next.
             has_lower |= _loss(window, uint64(a), uint64(b)) < min_loss
         for b in range(a if has_lower else 0):
             loss = _loss(window, uint64(a), uint64(b))
@@ -197,7 +197,7 @@ def _merge(window: MergeWindow, kept: int, absorbed: int) -> None:
                 _add_bigrams(window, other if side else absorbed, absorbed if side else other, -amount)
                 _add_bigrams(window, target if side else kept, kept if side else target, amount)
     for other in range(len(window.sizes)):
-        window.gains[absorbed, other] = window.gains[other, absorbed] = 0  # Only rounding was left.
+        window.gains[absorbed, other] = window.gains[other, absorbed] = 0  # Only rounding error was left.
     window.sizes[kept] += window.sizes[absorbed]
     window.sizes[absorbed] = 0
     window.parents[window.roots[absorbed]] = window.roots[kept]

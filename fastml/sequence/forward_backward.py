@@ -1,11 +1,11 @@
-"""Sums over all paths: likelihoods, posteriors and expected steps. The terms are those of `trellis`.
+"""The scaled forward-backward algorithm (Rabiner 1989). A is the transition matrix, and e_t the emission row.
 
-    α_t(j) = e_t(j) Σ_i α_t-1(i) steps(i, j) / c_t, where c_t = p(symbol t | those before) makes α_t sum to 1
-    β_t(i) = Σ_j steps(i, j) w_t+1(j), or 1 at the end, where w_t(j) = e_t(j) β_t(j) / c_t
-    p(j at t) = α_t(j) β_t(j), and p(i at t - 1, j at t) = α_t-1(i) steps(i, j) w_t(j)
+    α_t(j) = e_t(j) Σ_i α_t-1(i) A(i, j) / c_t, where the scale c_t = p(symbol t | those before) makes α_t sum to 1
+    β_t(i) = Σ_j A(i, j) w_t+1(j), or 1 at the end, where w_t(j) = e_t(j) β_t(j) / c_t
+    γ_t(j) = α_t(j) β_t(j), and ξ_t(i, j) = α_t-1(i) A(i, j) w_t(j)
 
-Scaling is exact as long as every state is fed by every other. Where some steps are impossible, a state can fade
-below the smallest float and yet be the only explanation of what comes later. Such blocks are redone in logarithms.
+Scaling is exact if all transitions are possible. If not, a state's α can underflow although it is the only explanation
+of later symbols. Such blocks are redone in log space. `trellis` defines blocks, chunks and lattices.
 """
 
 from collections.abc import Iterator
@@ -25,18 +25,18 @@ from fastml.core.memory import Array, aligned_zeros
 from fastml.sequence import log_space
 from fastml.sequence.trellis import SIMD, SIMD_WIDTH, EmissionFunction, Trellis, padded
 
-_MIN_PROBABILITY = 1e-100  # Three numbers above this have a product that a float can hold.
-_MIN_SCALE = 1e-180  # Dividing by a c_t above this leaves whatever underflowed far below _FAINT.
-_MIN_DIVISOR = 1e-300  # The least c_t that is divided by, so that an impossible symbol makes nothing infinite.
-_RUN_LENGTH = 32  # A run of tokens stays in the first cache.
+_MIN_PROBABILITY = 1e-100  # A product of three numbers above this does not underflow.
+_MIN_SCALE = 1e-180  # Dividing by a c_t above this leaves whatever underflowed far below _MIN_PROBABILITY.
+_MIN_DIVISOR = 1e-300  # c_t is clipped to this, so that an impossible symbol makes nothing infinite.
+_RUN_LENGTH = 32  # So that a run of tokens stays in the L1 cache.
 
 
 class _UnderflowError(Exception):
-    """Scaling may lose a state."""
+    """Scaling may lose a state to underflow."""
 
 
 class ScaledTransitions(NamedTuple):
-    """Events in which a run of tokens adds Σ_t α_t-1(i) w_t(j) to each step. The factor steps(i, j) is left out."""
+    """Events for `count`: a run of tokens adds Σ_t α_t-1(i) w_t(j), which is Σ_t ξ_t(i, j) / A(i, j)."""
 
     lattice: Array
     weights: Array
@@ -58,17 +58,18 @@ class ForwardBackward:
     """Forward and backward passes, block by block. Threads may work on different blocks."""
 
     def __init__(self, trellis: Trellis, transitions: Array, emit: EmissionFunction) -> None:
-        self._trellis, self._emit, self._is_fully_connected = trellis, emit, transitions[:-1].min() >= _MIN_PROBABILITY
+        self._trellis, self._emit = trellis, emit
+        self._is_fully_connected = transitions[:-1].min() >= _MIN_PROBABILITY
         self._transitions, self._transposed = padded(transitions), padded(transitions[:-1].T)
         self._has_tiny_transitions = _has_tiny(transitions)
-        self.log_scales = np.empty(trellis.n_tokens)  # ln c_t, for the blocks that were passed.
+        self.log_scales = np.empty(trellis.n_tokens)  # ln c_t, filled in block by block.
 
     def forward(self, block: range) -> None:
         """Fill in the block's `log_scales`."""
         self._lattices(block)
 
     def posteriors(self, block: range, transition_counts: Array | None = None) -> Iterator[tuple[slice, Array]]:
-        """Each piece with its padded posteriors. The expected steps are added to the padded `transition_counts`."""
+        """Each chunk with its padded γ. The expected transitions are added to the padded `transition_counts`."""
         lattices, in_logs = self._lattices(block)
         ahead = np.zeros(self._trellis.width)
         for chunk, weights, lattice in lattices:
@@ -89,19 +90,15 @@ class ForwardBackward:
             yield chunk, posteriors
 
     def _count_transitions(self, is_start: Array, lattice: Array, weights: Array, transition_counts: Array) -> None:
-        """This spoils the lattice: a token that opens a sequence comes from the start, and from no state."""
+        """Overwrites the lattice, since a sequence's first token comes from the start and not from a state."""
         products, starts = aligned_zeros(transition_counts.shape, np.float64), np.flatnonzero(is_start)
         products[-1], lattice[starts] = weights[starts].sum(axis=0), 0
-        count(
-            ScaledTransitions(lattice, weights, self._trellis.n_states),
-            range(-(-len(weights) // _RUN_LENGTH)),
-            None,
-            products,
-        )
+        events = ScaledTransitions(lattice, weights, self._trellis.n_states)
+        count(events, range(-(-len(weights) // _RUN_LENGTH)), None, products)
         transition_counts += products * self._transitions
 
     def _lattices(self, block: range) -> tuple[Iterator[tuple[slice, Array, Array]], bool]:
-        """The whole way forward, and whether it took logarithms."""
+        """Run the forward pass. Returns the chunks from last to first, and whether they are in log space."""
         run_forward = partial(self._trellis.reversed_chunks, block, np.float64)
         try:
             return run_forward(self._emit, self._advance), False
@@ -115,9 +112,7 @@ class ForwardBackward:
     def _advance(self, chunk: slice, emissions: Array, lattice: Array) -> None:
         scales = np.empty(len(emissions))
         _forward(self._transitions, emissions, self._trellis.is_start[chunk], lattice, scales)
-        if (
-            self._is_fully_connected
-        ):  # What underflows is then nothing beside what each state is fed, unless c_t is tiny too.
+        if self._is_fully_connected:  # Underflow is then negligible beside each state's inflow, unless c_t is tiny.
             may_underflow = scales.min() < _MIN_SCALE
         else:
             may_underflow = self._has_tiny_transitions or _has_tiny(emissions) or _has_tiny(lattice)
@@ -137,7 +132,7 @@ def _has_tiny(numbers: Array) -> bool:
 
 @inlined
 def _vector_matrix(vector: Array, table: Array, first: uint64) -> Any:
-    """Some lanes of shares @ table, for a table with a row for each share."""
+    """One SIMD vector of `vector @ table`, from the column `first`."""
     total, width = zeros(table, SIMD), uint64(table.shape[1])
     for i in range(uint64(len(vector))):
         total = add_scaled(total, vector[i], load(table, uint64(i) * width + first, SIMD))
@@ -168,7 +163,7 @@ def _forward(transitions: Array, emissions: Array, is_start: Array, lattice: Arr
 def _backward(
     transposed: Array, is_start: Array, lattice: Array, factors: Array, ahead: Array, weights: Array, posteriors: Array
 ) -> None:
-    """`weights` comes as e and leaves as w. `ahead` is w of the token after the piece."""
+    """`weights` holds e on entry and w on exit. `ahead` is w for the token after the chunk."""
     n_states, zero = len(transposed), zeros(ahead, SIMD)
     for t in range(len(factors) - 1, -1, -1):
         for first in range(uint64(0), uint64(len(ahead)), SIMD_WIDTH):

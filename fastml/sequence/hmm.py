@@ -1,4 +1,4 @@
-"""`HiddenMarkovModel`"""
+"""The hidden Markov model with categorical emissions (Rabiner 1989). Its attributes follow hmmlearn's."""
 
 from typing import Any, Self
 
@@ -38,26 +38,26 @@ from fastml.sequence.trellis import MAX_STATES, Trellis
 
 
 class HiddenMarkovModel(Tagger):
-    """A chain of hidden states, each of which depends on the one before, and emits one symbol.
+    """A first-order hidden Markov model over discrete symbols, fitted by counting tags or by EM.
 
-    X is a list of sequences of strings, numbers or other hashable symbols. None is a symbol that was not observed.
+    X is a list of sequences of strings, numbers or other hashable symbols. None is a missing observation.
 
     Args:
-        n_states: The number of states, for learning without tags.
-        smoothing: What is added to every count.
-        em: "soft" counts every path by its probability, and "hard" only the best.
-        max_iter: The most rounds of EM.
-        tol: Stop once a round adds no more than this to the objective, for each token. None runs all rounds.
-        n_init: Runs of EM from random starts, of which the best is kept.
-        warm_start: Without tags, start EM from the tables that the model has.
-        random_state: Seeds the starts.
+        n_states: The number of states, for unsupervised learning.
+        smoothing: The pseudo-count that is added to every count.
+        em: "soft" is Baum-Welch, and "hard" is Viterbi training.
+        max_iter: The maximum number of EM iterations.
+        tol: Stop once an iteration improves the objective by at most this per token. None runs all iterations.
+        n_init: The number of random restarts of EM. The best is kept.
+        warm_start: Without tags, start EM from the current tables.
+        random_state: Seeds the initialisation.
         n_jobs: Threads. None is every core.
 
     Attributes:
         states_, symbols_: Lists, in the order of the tables.
-        startprob_, transmat_, emissionprob_: The tables, with a row for each state.
-        objectives_: What EM maximises, before each of its rounds.
-        n_iter_: Their number.
+        startprob_, transmat_, emissionprob_: The initial, transition and emission probabilities.
+        objectives_: The EM objective before each iteration.
+        n_iter_: The number of EM iterations.
 
     >>> model = HiddenMarkovModel().fit([["dogs", "bark"], ["birds", "sing"]], [["N", "V"], ["N", "V"]])
     >>> model.predict([["cats", "sing"]])
@@ -82,7 +82,7 @@ class HiddenMarkovModel(Tagger):
         return cls(len(tables.states)).set_params(**params)._set_fitted(EmResult(tables, []))
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Count along the tags in y or, without them, run EM."""
+        """Fit by counting if y gives tags, and otherwise by EM."""
         self._check_params()
         sequences = as_sequences(X)
         symbols, smoothing = sequences.tokens.distinct(), float(self.smoothing)
@@ -97,25 +97,23 @@ class HiddenMarkovModel(Tagger):
             return self._set_fitted(result)
         tags, states = as_tags(y, sequences.offsets)
         self._check_size(tags, symbols)
-        counts = path_counts(
-            Trellis(sequences.offsets, len(tags)), states, sequences.tokens.among(symbols), len(symbols)
-        )
+        trellis = Trellis(sequences.offsets, len(tags))
+        counts = path_counts(trellis, states, sequences.tokens.among(symbols), len(symbols))
         return self._set_fitted(EmResult(HmmTables(tags, symbols, *counts, smoothing), []))
 
     def predict(self, X: Any) -> list[list[Any]]:
-        """The most probable path of states, for each sequence."""
+        """The Viterbi path of each sequence."""
         return self.decode(X)[1]
 
     def decode(self, X: Any) -> tuple[Array, list[list[Any]]]:
-        """ln p(sequence, its most probable path) for each sequence, and those paths."""
+        """ln p(sequence, its Viterbi path) for each sequence, and those paths."""
         observations = self._observations(X)
         states, log_scales = observations.viterbi(self._n_threads)
-        return observations.trellis.sum_by_sequence(log_scales), decode_sequences(
-            states, self._tables.states, observations.trellis.offsets
-        )
+        trellis = observations.trellis
+        return trellis.sum_by_sequence(log_scales), decode_sequences(states, self._tables.states, trellis.offsets)
 
     def predict_proba(self, X: Any) -> list[Array]:
-        """For each sequence, a table of its tokens by `states_`, with p(state | the whole sequence)."""
+        """For each sequence, the posteriors p(state | the whole sequence), of shape (tokens, states)."""
         observations = self._observations(X)
         trellis, passes = observations.trellis, observations.forward_backward()
         check_fits(8 * trellis.n_tokens * trellis.n_states, "The posteriors", "Pass fewer sequences at a time.")
@@ -123,7 +121,7 @@ class HiddenMarkovModel(Tagger):
 
         def fill(block: range) -> None:
             for chunk, posteriors in passes.posteriors(block):
-                out[chunk] = normalised(posteriors[:, : trellis.n_states], 0)  # Rounding adds up along a sequence.
+                out[chunk] = normalised(posteriors[:, : trellis.n_states], 0)  # Rounding errors accumulate.
 
         parallel_map(fill, trellis.blocks(), self._n_threads)
         observations.check_possible(passes.log_scales)
@@ -137,20 +135,19 @@ class HiddenMarkovModel(Tagger):
         return observations.trellis.sum_by_sequence(passes.log_scales)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """With tags, the share of tokens whose tag is predicted. Without, the mean log-likelihood of a sequence."""
+        """With tags, the token accuracy. Without, the mean log-likelihood per sequence."""
         if y is None:
             if not len(scores := self.score_samples(X)):
                 raise ValueError("There are no sequences to score.")
             return float(scores.mean())
         observations = self._observations(X)
-        return accuracy(
-            observations.viterbi(self._n_threads).states, self._tables.states, y, observations.trellis.offsets
-        )
+        predicted = observations.viterbi(self._n_threads).states
+        return accuracy(predicted, self._tables.states, y, observations.trellis.offsets)
 
     def sample(
         self, length: int, n_sequences: int = 1, *, random_state: Seed = None
     ) -> tuple[list[list[Any]], list[list[Any]]]:
-        """New sequences, and their states. Without `random_state`, each call gives others."""
+        """Sample sequences, and return them with their states. Without `random_state`, each call differs."""
         self._check_fitted()
         whole(0).check("length", length)
         whole(0).check("n_sequences", n_sequences)
@@ -208,7 +205,7 @@ class HiddenMarkovModel(Tagger):
         return self
 
     def _state(self) -> dict[str, Any]:
-        # A start with zeros has the objective -inf under smoothing, and a model file's numbers are finite.
+        # Initial tables with zeros have the objective -inf under smoothing, and a model file holds only finite numbers.
         return self._tables.state() | {"objectives": [None if x == -np.inf else x for x in self.objectives_]}
 
     def _restore(self, state: State) -> None:

@@ -1,4 +1,4 @@
-"""Drawing sequences from a hidden Markov model."""
+"""Ancestral sampling from a hidden Markov model."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def sample_paths(tables: HmmTables, offsets: Array, rng: np.random.Generator) ->
 
 @inlined
 def _inverse_cdf(cumulative: Array, uniform: float) -> np.uint64:
-    """The first place whose running total is above this share of the whole, and so never one of probability 0."""
+    """The first index whose cumulative sum exceeds this fraction of the total, so never one of probability 0."""
     return drawn(cumulative, 0, len(cumulative), uniform * cumulative[-1])
 
 

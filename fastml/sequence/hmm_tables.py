@@ -1,4 +1,4 @@
-"""The tables of a hidden Markov model, and what they say about some sequences."""
+"""The parameters of a hidden Markov model, and inference with them on encoded sequences."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,14 +19,14 @@ from fastml.sequence.viterbi import ViterbiResult, viterbi
 
 @dataclass(frozen=True)
 class HmmTables:
-    """Counts, and the probabilities that follow from them."""
+    """The transition and emission counts, and their smoothed probabilities."""
 
     states: list[Any]
     symbols: list[Any]
-    transition_counts: Array  # From each state, and in the last row from the start, to each state.
-    emission_counts: Array  # States by symbols.
+    transition_counts: Array  # (states + 1, states). The last row is the initial distribution.
+    emission_counts: Array  # (states, symbols)
     smoothing: float
-    is_counted: bool = True  # Otherwise the counts are probabilities, which tell nothing of unknown symbols.
+    is_counted: bool = True  # False if the counts are given probabilities, which say nothing of unknown symbols.
 
     @lazy
     def transitions(self) -> Array:
@@ -45,7 +45,7 @@ class HmmTables:
         return UnknownSymbolModel(self.symbols, self.emission_counts)
 
     def emissions_of(self, symbols: list[Any]) -> Array:
-        """A row for each of any symbols, with p(symbol | state)."""
+        """p(symbol | state), of shape (symbols, states), for known and unknown symbols alike."""
         positions = Categories(symbols, np.arange(len(symbols), dtype=np.int32)).among(self._positions)
         rows = self.emissions.T[np.maximum(positions, 0)]
         if unknown := np.flatnonzero(positions == UNKNOWN).tolist():
@@ -61,12 +61,9 @@ class HmmTables:
         return Observations(trellis, sequences.tokens.among(symbols), self.transitions, self.emissions_of(symbols))
 
     def state(self) -> dict[str, Any]:
-        counts = {
-            "step_counts": self.transition_counts,
-            "symbol_counts": self.emission_counts,
-            "smoothing": self.smoothing,
-        }
-        return {"states": self.states, "symbols": self.symbols, **counts, "is_counted": self.is_counted}
+        counts = {"step_counts": self.transition_counts, "symbol_counts": self.emission_counts}
+        names = {"states": self.states, "symbols": self.symbols}
+        return names | counts | {"smoothing": self.smoothing, "is_counted": self.is_counted}
 
     @classmethod
     def restored(cls, state: State) -> "HmmTables":
@@ -87,7 +84,7 @@ def check_table_size(n_states: int, n_symbols: int) -> None:
 
 
 def path_counts(trellis: Trellis, states: Array, symbols: Array, n_symbols: int) -> tuple[Array, Array]:
-    """The counts of steps and of symbols along some paths. A negative symbol is not counted."""
+    """The transition and emission counts along the given state paths. Missing (negative) symbols are skipped."""
     n_states = trellis.n_states
     codes = np.array([np.where(trellis.is_start[:-1], n_states, np.roll(states, 1)), states, symbols], np.int32)
     transition_counts, emission_counts = np.zeros((n_states + 1, n_states)), np.zeros((n_states, n_symbols))
@@ -98,12 +95,12 @@ def path_counts(trellis: Trellis, states: Array, symbols: Array, n_symbols: int)
 
 @dataclass(frozen=True)
 class Observations:
-    """Sequences under a model."""
+    """Encoded sequences, with the transitions and the emission rows that they need."""
 
     trellis: Trellis
-    symbols: Array  # Each token's row of `emissions`, or -1 if it was not observed.
+    symbols: Array  # Each token's row of `emissions`, or -1 if it is missing.
     transitions: Array
-    emissions: Array  # Symbols by states.
+    emissions: Array  # (symbols, states)
 
     def viterbi(self, n_threads: int) -> ViterbiResult:
         transitions = padded(logs(self.transitions), -np.inf)

@@ -1,4 +1,4 @@
-"""The door for sequences: lists of lists become one column of codes, and results become lists of lists again."""
+"""Input validation for sequences: lists of lists become flat codes with offsets, and results are split again."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from fastml.features.categories import Categories, as_categories
 
 @dataclass(frozen=True)
 class Sequences:
-    """Sequence i is the cells from `offsets[i]` up to `offsets[i + 1]`."""
+    """Sequence i is the tokens from `offsets[i]` up to `offsets[i + 1]`."""
 
     tokens: Categories
     offsets: Array
@@ -33,7 +33,7 @@ def as_rows(X: Any, name: str) -> list[Any]:
 
 
 def as_lists(X: Any, name: str) -> tuple[list[Any], Array]:
-    """The sequences, each checked to be one, and where each starts if they lie end to end."""
+    """The validated sequences, and their offsets when concatenated."""
     rows = as_rows(X, name)
     if not set(map(type, rows)) <= {list, tuple}:
         rows = [_check_sequence(row, f"Sequence {number} of {name}") for number, row in enumerate(rows)]
@@ -54,7 +54,7 @@ def _check_sequence(row: Any, name: str) -> Any:
 
 
 def as_sequences(X: Any, name: str = "X") -> Sequences:
-    """Sequences of hashable values. None and NaN are empty cells."""
+    """Sequences of hashable values. None and NaN are missing."""
     rows, offsets = as_lists(X, name)
     is_numeric = all(type(row) is np.ndarray and row.dtype == rows[0].dtype and row.dtype.kind in "iuf" for row in rows)
     tokens = np.concatenate(rows) if rows and is_numeric else chain.from_iterable(rows)
@@ -62,7 +62,7 @@ def as_sequences(X: Any, name: str = "X") -> Sequences:
 
 
 def as_tags(y: Any, offsets: Array) -> tuple[list[Any], Array]:
-    """The distinct tags, and each token's position among them."""
+    """The distinct tags, and each token's index among them."""
     given = as_sequences(y, "y")
     lengths, n_tags = np.diff(offsets), np.diff(given.offsets)
     if len(n_tags) != len(lengths):
@@ -79,14 +79,13 @@ def as_tags(y: Any, offsets: Array) -> tuple[list[Any], Array]:
 
 
 def start_flags(offsets: Array) -> Array:
-    """Whether each token opens a sequence, and then True for the end."""
+    """Whether each token starts a sequence, with a trailing True for the end."""
     is_start = np.zeros(offsets[-1] + 1, np.bool_)
     is_start[offsets] = True
     return is_start
 
 
 def describe_position(token: int, offsets: Array) -> str:
-    """For a message."""
     number = int(np.searchsorted(offsets, token, "right")) - 1
     return f"position {token - int(offsets[number])} of sequence {number}"
 
@@ -101,7 +100,7 @@ def decode_sequences(codes: Array, values: Sequence[Any], offsets: Array) -> lis
 
 
 def accuracy(predicted: Array, known: list[Any], y: Any, offsets: Array) -> float:
-    """The share of tokens whose tag in `y` is `known[predicted]`."""
+    """The fraction of tokens whose tag in `y` is `known[predicted]`."""
     tags, codes = as_tags(y, offsets)
     if not len(codes):
         raise ValueError("There are no tokens to score.")
@@ -112,7 +111,7 @@ def accuracy(predicted: Array, known: list[Any], y: Any, offsets: Array) -> floa
 
 
 def check_saved_values(values: list[Any], name: str) -> list[Any]:
-    """The states, symbols or tags that a model file holds."""
+    """Validate the states, symbols or tags of a model file."""
     if not values or None in values or len(set(values)) != len(values):
         raise ValueError(f"{name} must be distinct values other than None")
     return values

@@ -1,4 +1,4 @@
-"""The recurrences of `forward_backward` on logarithms, which are slower but cannot underflow."""
+"""The recurrences of `forward_backward` in log space, which is slower but cannot underflow."""
 
 import math
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from fastml.core.memory import Array
 
 
 class LogTransitions(NamedTuple):
-    """Events in which token t adds the probability of each step that leads to it."""
+    """Events for `count`: token t adds ξ_t, the posterior of each transition into it."""
 
     transitions: Array
     lattice: Array
@@ -28,7 +28,7 @@ class LogTransitions(NamedTuple):
 
 @inlined
 def _exp(power: float) -> float:
-    return math.exp(power) if power > -745 else 0.0  # Most are this small, and the test is quicker than the call.
+    return math.exp(power) if power > -745 else 0.0  # Most underflow, and the test is cheaper than the call.
 
 
 @inlined
@@ -63,7 +63,7 @@ def backward(
     weights: Array,
     posteriors: Array,
 ) -> None:
-    """The posteriors are plain probabilities."""
+    """`posteriors` gets probabilities, not their logarithms."""
     n_states = len(transitions) - 1
     for t in range(len(log_scales) - 1, -1, -1):
         for i in range(n_states):

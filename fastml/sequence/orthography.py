@@ -1,4 +1,4 @@
-"""What the spelling of a word tells, as 64-bit hashes. Saved taggers rely on them.
+"""Orthographic features of words (form, shape and affixes) as 64-bit hashes. Saved taggers rely on their values.
 
 Characters are those of the tokeniser's alphabet: normalised, case-folded, and each with its combining marks.
 """
@@ -12,10 +12,10 @@ from fastml.core.threads import checkpoint
 from fastml.features.alphabet import DIGIT, FLAG_BITS, JOINS, UPPER, Alphabet, alphabet_for, read_codes
 from fastml.features.texts import Utf8, encode, text_blocks
 
-# The columns of `orthographic_hashes`. SHAPE has a sign for each run of capitals, other letters or digits, and other characters
-# as they are: X-xd for B-day2. KIND has only the sort of the first character, and the set of the sorts that follow.
+# The columns of `orthographic_hashes`. SHAPE collapses each run of capitals, other letters or digits, and keeps other
+# characters: X-xd for B-day2. CHAR_TYPES has only the type of the first character, and the set of types that follow.
 WORD, CASED, SHAPE, CHAR_TYPES = range(4)
-_MAX_AFFIX_LENGTH = 5
+_MAX_AFFIX_LENGTH = 5  # A heuristic: longer affixes are more specific, but rarer.
 PREFIXES, SUFFIXES = (tuple(range(first, first + _MAX_AFFIX_LENGTH)) for first in (4, 4 + _MAX_AFFIX_LENGTH))
 N_ATTRIBUTES = SUFFIXES[-1] + 1
 
@@ -58,7 +58,7 @@ def _hash_words(texts: Utf8, alphabet: Alphabet, codes: Array, out: Array) -> No
         out[i, WORD], out[i, CASED], out[i, SHAPE] = word, cased, shape
         out[i, CHAR_TYPES] = combine_hashes(combine_hashes(_SEED, codes[0] & _TYPE_FLAGS), char_types)
         for size in range(_MAX_AFFIX_LENGTH):
-            # A word that is too short is filled up with spaces.
+            # A word that is too short is padded with spaces.
             prefix = combine_hashes(prefix, codes[size if size < length else length] >> FLAG_BITS)
             suffix = combine_hashes(suffix, codes[length - 1 - size if size < length else length] >> FLAG_BITS)
             out[i, PREFIXES[size]], out[i, SUFFIXES[size]] = prefix, suffix

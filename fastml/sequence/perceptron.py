@@ -1,4 +1,4 @@
-"""`StructuredPerceptron`"""
+"""The averaged structured perceptron tagger (Collins 2002)."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -52,25 +52,25 @@ class _FittedTagger:
 
 
 class StructuredPerceptron(Tagger):
-    """A tagger that scores each tag by the hashed features of its token and by the tag before, and finds the best path.
+    """A first-order sequence tagger: an averaged perceptron over hashed token features, with Viterbi decoding.
 
-    X is a list of sequences of tokens. A token is a word, a dict of features, or a list of the features that are on.
-    The entry "word" of a dict gets the features of a word too.
+    X is a list of sequences of tokens. A token is a word, a dict of features, or a list of active features.
+    The entry "word" of a dict also gets the built-in word features.
 
     Args:
-        max_iter: The passes over the data.
-        margin: How far each true tag must lead, in what one update adds to a score. 0 is the plain perceptron.
-        word_features: Use the spelling of each word, and its neighbours.
+        max_iter: The maximum number of epochs.
+        margin: How far each gold tag must lead, in units of one update's effect on a score. 0 is the plain perceptron.
+        word_features: Use the built-in features: each word's form, affixes and shape, and its context.
         features: A function from a sequence and a position to a dict or list of more features. It cannot be saved.
-        clusters: A fitted `BrownClustering`, or its `paths_`, for the classes of each word and its neighbours.
-        min_df: Drop the features of fewer tokens than this.
-        shuffle: Visit the sequences in a new order in each pass.
-        random_state: Seeds that order.
-        n_jobs: Threads for features and prediction. None is every core.
+        clusters: A fitted `BrownClustering`, or its `paths_`, for the cluster features of each word and its neighbours.
+        min_df: Drop features that occur in fewer tokens than this.
+        shuffle: Shuffle the sequences in each epoch.
+        random_state: Seeds the shuffle.
+        n_jobs: Threads for feature extraction and prediction. None is every core.
 
     Attributes:
         classes_: The tags.
-        n_iter_: The passes that were made. They end early if one makes no mistake.
+        n_iter_: The number of epochs. Training stops after an epoch with no mistake.
 
     >>> tagger = StructuredPerceptron().fit([["she", "walked"], ["he", "is", "walking"]], [["N", "V"], ["N", "V", "V"]])
     >>> tagger.predict([["he", "talked"]])
@@ -104,11 +104,10 @@ class StructuredPerceptron(Tagger):
             int(self.max_iter), self.margin * float(squared_norms(rows, self._n_threads).mean()), rng
         )
         mean, n_epochs = train(rows, codes, Trellis(tokens.offsets, len(tags)), config)
-        is_used = mean.features.any(axis=1)  # Most features never take part in a mistake.
+        is_used = mean.features.any(axis=1)  # Most features are never updated.
         weights = TaggerWeights(padded(mean.features[is_used]), mean.transitions)
-        return self._set_fitted(
-            _FittedTagger(featurizer, tokens.has_dicts, tags, Vocabulary(keys[is_used]), weights, n_epochs)
-        )
+        vocabulary = Vocabulary(keys[is_used])
+        return self._set_fitted(_FittedTagger(featurizer, tokens.has_dicts, tags, vocabulary, weights, n_epochs))
 
     def predict(self, X: Any) -> list[list[Any]]:
         """The tags with the highest score, for each sequence."""
@@ -116,7 +115,7 @@ class StructuredPerceptron(Tagger):
         return decode_sequences(codes, self._fitted.tags, offsets)
 
     def score(self, X: Any, y: Any) -> float:
-        """The share of tokens whose tag is predicted."""
+        """The token accuracy."""
         codes, offsets = self._decode(X)
         return accuracy(codes, self._fitted.tags, y, offsets)
 
@@ -161,9 +160,7 @@ class StructuredPerceptron(Tagger):
         return {
             "word_features": fitted.featurizer.word_features,
             "features": fitted.featurizer.function,
-            "paths": None
-            if fitted.featurizer.paths == self._paths()
-            else fitted.featurizer.paths,  # Seldom held twice.
+            "paths": None if fitted.featurizer.paths == self._paths() else fitted.featurizer.paths,  # None: in clusters
             "is_named": fitted.has_dicts,
             "tags": fitted.tags,
             "keys": fitted.vocabulary.keys,
@@ -181,16 +178,12 @@ class StructuredPerceptron(Tagger):
         sizes = {"weights": len(keys), "steps": len(tags) + 1}
         features, transitions = (state.array(name, (size, len(tags)), np.float32) for name, size in sizes.items())
         weights = TaggerWeights(padded(features), padded(transitions, -np.inf))
-        featurizer, has_dicts = (
-            TokenFeaturizer(state.value("word_features", bool), paths, None),
-            state.value("is_named", bool),
-        )
-        self._set_fitted(
-            _FittedTagger(featurizer, has_dicts, tags, Vocabulary(keys), weights, state.value("n_iter", int))
-        )
+        featurizer = TokenFeaturizer(state.value("word_features", bool), paths, None)
+        has_dicts, n_epochs = state.value("is_named", bool), state.value("n_iter", int)
+        self._set_fitted(_FittedTagger(featurizer, has_dicts, tags, Vocabulary(keys), weights, n_epochs))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters, by name. Those of `clusters` are not among them, since it is never fitted again."""
+        """The parameters, by name. Those of `clusters` are left out, since it is never refitted."""
         return super().get_params(deep=False)
 
     def set_params(self, **params: Any) -> Self:

@@ -1,8 +1,8 @@
-"""Training the structured perceptron (Collins 2002).
+"""Training for the averaged structured perceptron (Collins 2002), with a margin.
 
-Each sequence is decoded, with `margin` taken from the score of every true tag. Where the result is wrong, the true
-features are added to the weights and the predicted ones are subtracted. The model is the mean of the weights over all
-visits, so a change adds to it in proportion to the share of visits that are still to come.
+Each sequence is decoded with `margin` subtracted from the score of every gold tag (cost-augmented decoding). Where the
+result is wrong, the gold features are added to the weights and the predicted ones subtracted. The model is the mean of
+the weights over all steps, so each update is also added to the mean, scaled by the fraction of steps that remain.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,8 @@ from fastml.core.threads import checkpoint, cut
 from fastml.sequence.trellis import SIMD, SIMD_WIDTH, Trellis
 from fastml.sequence.viterbi import backtrack_step, viterbi_step
 
-# One update for a very long sequence would teach little. It is learnt in stretches, each from the true tag before it.
+# One update per long sequence would learn slowly, so it is split into segments, each conditioned on the gold tag
+# before it. The length is a heuristic: it leaves ordinary sentences whole.
 MAX_SEGMENT_LENGTH = 128
 _WORK_PER_CALL = 2**28
 
@@ -28,7 +29,7 @@ class TaggedRows(NamedTuple):
     rows: Csr
     tags: Array
     is_start: Array
-    segments: Array  # Where each starts, and where the last one ends.
+    segments: Array  # Offsets: where each starts, and where the last one ends.
 
 
 class TaggerWeights(NamedTuple):
@@ -52,27 +53,23 @@ class PerceptronConfig:
 
 
 def train(rows: Csr, tags: Array, trellis: Trellis, config: PerceptronConfig) -> tuple[TaggerWeights, int]:
-    """The mean weights, and the number of passes. Once a pass makes no mistake, the rest would change nothing."""
+    """The averaged weights, and the number of epochs. After an epoch with no mistake, more would change nothing."""
     what = f"The weights of {rows.n_columns:,} features for {trellis.n_states:,} tags"
     check_fits(8 * rows.n_columns * trellis.width, what, "Raise min_df.")
-    current, mean = (
-        TaggerWeights(*(aligned_zeros((n, trellis.width), float32) for n in (rows.n_columns, trellis.n_states + 1)))
-        for _ in range(2)
-    )
+    shapes = (rows.n_columns, trellis.width), (trellis.n_states + 1, trellis.width)
+    current, mean = (TaggerWeights(*(aligned_zeros(shape, float32) for shape in shapes)) for _ in range(2))
     current.transitions[:, trellis.n_states :] = mean.transitions[:, trellis.n_states :] = -np.inf
     tables = (aligned_zeros((MAX_SEGMENT_LENGTH + 1, trellis.width), float32) for _ in range(2))
     buffers = DecodingBuffers(np.empty(MAX_SEGMENT_LENGTH, np.int64), *tables)
     data = TaggedRows(rows, tags, trellis.is_start, _segments(trellis))
     costs = np.diff(rows.indptr[data.segments].astype(np.int64) + data.segments * trellis.n_states) * trellis.width
-    n_visits, n_done = len(costs) * config.max_iter, 0
+    n_visits, n_done, margin = len(costs) * config.max_iter, 0, float32(config.margin)
     for n_epochs in range(1, config.max_iter + 1):
         order, n_mistakes = config.rng.permutation(len(costs)) if config.rng else np.arange(len(costs)), 0
         for run in cut(offsets_of(costs[order]), _WORK_PER_CALL):
             checkpoint()
             fractions = (1 - (n_done + np.arange(len(run))) / n_visits).astype(float32)
-            n_mistakes += _train_segments(
-                data, order[run.start : run.stop], fractions, float32(config.margin), current, mean, buffers
-            )
+            n_mistakes += _train_segments(data, order[run.start : run.stop], fractions, margin, current, mean, buffers)
             n_done += len(run)
         if not n_mistakes:
             return mean, n_epochs
@@ -94,7 +91,7 @@ def _train_segments(
     mean: TaggerWeights,
     buffers: DecodingBuffers,
 ) -> int:
-    """Visit some stretches, and return the number of wrong tags."""
+    """Decode and update on the segments in `order`. Returns the number of wrong tags."""
     n_tags, n_mistakes = len(current.transitions) - 1, 0
     for visit in range(len(order)):
         first, fraction = data.segments[order[visit]], fractions[visit]
@@ -104,7 +101,7 @@ def _train_segments(
         for i in range(n_tags):
             buffers.lattice[0, i] = 0 if i == prev_tag else -np.inf
         for t in range(length):
-            # The rows of the next stretch are fetched early, and the weights of a later token.
+            # Prefetch the rows of the next segment here, and the weights of a later token in `_score`.
             _prefetch_row(data.rows, min(upcoming + t, len(data.tags) - 1))
             later = first + min(t + 2, length - 1)
             _score(data.rows, first + t, later, current.features, buffers.emissions[t])

@@ -1,4 +1,4 @@
-"""From tokens to a sparse row of hashed features for each. Saved taggers rely on these hashes."""
+"""Feature templates for tagging: each token becomes a sparse row of hashes. Saved taggers rely on their values."""
 
 import zlib
 from collections.abc import Callable, Mapping
@@ -29,12 +29,13 @@ from fastml.sequence.orthography import (
 )
 from fastml.sequence.tokenization import fold_case
 
-_PATH_PREFIXES = (4, 6, 8, 12, 2**31)  # How much of a word's path each trait keeps.
+# Prefixes of a Brown path give clusters of several granularities. The lengths are heuristic; the last is all of it.
+_PATH_PREFIXES = (4, 6, 8, 12, 2**31)
 _NONE, _PATHS = N_ATTRIBUTES, tuple(range(N_ATTRIBUTES + 1, N_ATTRIBUTES + 1 + len(_PATH_PREFIXES)))
 _FEATURE_CONTAINERS = (Mapping, list, tuple, set, frozenset, np.ndarray)
 _MAX_VALUE = 1e9  # Scores hold its square, in float32.
 
-# A template joins two (distance, trait) pairs. Its place in the whole list is part of its hash.
+# A template conjoins two (offset, attribute) pairs. Its index in the whole list is part of its hash.
 _Template = tuple[int, int, int, int]
 _BIAS: list[_Template] = [(0, _NONE, 0, _NONE)]
 _UNIGRAMS = [(0, attribute) for attribute in (WORD, CASED, SHAPE, *PREFIXES[:4], *SUFFIXES)]
@@ -49,7 +50,7 @@ _GROUP_SIZES, _WINDOW = (len(_BIAS), len(_WORD_TEMPLATES), len(_CLUSTER_TEMPLATE
 
 @dataclass(frozen=True)
 class TokenFeaturizer:
-    """Which features a token yields."""
+    """The feature configuration of a tagger."""
 
     word_features: bool
     paths: dict[str, str]
@@ -68,7 +69,7 @@ class TokenFeaturizer:
         has_words = any(value is not None for value in words.values)
         templates = _TEMPLATES[np.repeat([True, self.word_features, bool(self.paths)], _GROUP_SIZES)]
         attributes = self._attributes(["" if value is None else str(value) for value in words.values])
-        # With gaps between the sequences, a neighbour is always there to read, and the last row of traits is a gap's.
+        # Pad between sequences, so that every context position exists. The last row of attributes is the padding's.
         positions = np.arange(len(cells)) + _WINDOW * np.repeat(np.arange(1, len(offsets)), np.diff(offsets))
         padded_words = np.full(len(cells) + _WINDOW * len(offsets), len(attributes) - 1, uint32)
         padded_words[positions] = words.codes
@@ -89,16 +90,16 @@ class TokenFeaturizer:
 
 @dataclass(frozen=True)
 class EncodedTokens:
-    """Sequences that are ready to yield their rows, a piece at a time."""
+    """Encoded sequences, from which feature rows are built a chunk at a time."""
 
     offsets: Array
-    has_dicts: bool  # Whether the tokens were dicts or lists.
+    has_dicts: bool  # Whether the tokens were dicts or lists of features.
     has_words: bool
     padded_words: Array  # Rows of `attributes`.
     positions: Array  # Where each token is in `padded_words`.
     attributes: Array  # A row of hashes for each distinct word.
     templates: Array
-    user_features: list[Counts]  # The caller's features.
+    user_features: list[Counts]
 
     def without_templates(self) -> "EncodedTokens":
         return replace(self, templates=self.templates[: len(_BIAS)])
@@ -107,7 +108,7 @@ class EncodedTokens:
         return len(self.positions) * len(self.templates) + sum(len(source.data) for source in self.user_features)
 
     def keys(self, chunk: slice) -> Counts:
-        """For each token, the keys of the templates, and then those of the caller's features."""
+        """For each token, the hashes of the templates, and then those of the user's features."""
         checkpoint()
         positions, ends = self.positions[chunk], slice(chunk.start, chunk.stop + 1)
         indptr = np.arange(len(positions) + 1, dtype=uint64) * uint64(len(self.templates))
@@ -127,16 +128,15 @@ def _keys(names: list[Any]) -> Array:
 
 
 def _user_features(cells: list[Any], offsets: Array) -> Counts:
-    """Dicts count as in `DictVectorizer`, and a list holds the names of the features that are on."""
+    """Dicts are read as by `DictVectorizer`, and a list names the active features."""
     for token, cell in enumerate(cells):
         if not isinstance(cell, _FEATURE_CONTAINERS):
-            raise ValueError(
-                f"The features at {describe_position(token, offsets)} must be a dict or a list of strings, not {cell!r:.60}."
-            )
+            where = describe_position(token, offsets)
+            raise ValueError(f"The features at {where} must be a dict or a list of strings, not {cell!r:.60}.")
     vectorizer = DictVectorizer(sort=False)
     dicts = (cell if isinstance(cell, Mapping) else {"features": cell} for cell in cells)
     try:
-        rows = vectorizer.fit_transform(chain(dicts, [{"": 0}]))  # It wants at least one feature.
+        rows = vectorizer.fit_transform(chain(dicts, [{"": 0}]))  # It needs at least one feature.
     except ValueError as error:
         raise ValueError(f"{error} The rows are the tokens of all sequences.") from None
     if not (is_valid := abs(rows.data) <= _MAX_VALUE).all():

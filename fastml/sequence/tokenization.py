@@ -1,4 +1,4 @@
-"""From texts to their tokens as strings, by the rules of the tokeniser, which itself gives only hashes."""
+"""Tokenisation into strings, by the same rules as the vectorizers' tokeniser, which yields only hashes."""
 
 import unicodedata
 from collections import defaultdict
@@ -22,7 +22,7 @@ _UTF32 = "utf-32-le", "surrogatepass"
 
 
 def fold_case(word: str) -> str:
-    """As a token of a text is spelled."""
+    """Normalise and case-fold a word as the tokeniser does."""
     return unicodedata.normalize("NFC", _decomposed(word))
 
 
@@ -33,9 +33,9 @@ def _decomposed(text: str) -> str:
 
 
 def tokenize(X: Any) -> Sequences:
-    """Texts are cut into tokens. Lists of strings are tokens already, and stay as they are."""
+    """Tokenise texts. Lists of strings are tokens already, and stay as they are."""
     if isinstance(X, str | bytes) or hasattr(X, "columns"):
-        text_blocks(X, 1)  # It refuses them in the words that suit texts.
+        text_blocks(X, 1)  # It raises the usual error for texts.
     rows = as_rows(X, "X")
     first = next((row for row in rows if not is_missing(row)), "")
     if isinstance(first, str):
@@ -56,9 +56,8 @@ def _tokenize_texts(texts: list[Any]) -> Sequences:
         words = (unicodedata.normalize("NFC", points.decode(*_UTF32)) for points in tokens.values)
         codes.append(np.fromiter(map(code_of.__getitem__, words), np.int32)[tokens.codes])
         lengths.append(n_tokens)
-    return Sequences(
-        Categories(list(code_of), np.concatenate(codes)), offsets_of(np.concatenate(lengths)).view(np.int64)
-    )
+    offsets = offsets_of(np.concatenate(lengths)).view(np.int64)
+    return Sequences(Categories(list(code_of), np.concatenate(codes)), offsets)
 
 
 def _tokens(texts: list[str]) -> tuple[Categories, Array]:
@@ -87,7 +86,7 @@ def _split_tokens(points: Array, ends: Array, flags: Array, kept: Array, starts:
             if kind == _INVISIBLE:
                 continue
             starts[n_tokens], kept[n_kept] = n_kept, points[p]
-            if not (kind & MARK and previous):  # A mark belongs to whatever it follows.
+            if not (kind & MARK and previous):  # A combining mark stays with the character before it.
                 n_tokens += (kind != SPACE) & (kind & previous & JOINS == 0)
                 previous = kind
             n_kept += kind != SPACE

@@ -1,8 +1,8 @@
-"""Sweeping sequences forwards and then backwards, in memory and in kernel calls whose size does not depend on theirs.
+"""The trellis that Viterbi and forward-backward share, with checkpointing to bound memory and kernel calls.
 
-All sequences lie end to end, and a flag marks the tokens that open one. A *lattice* has a row of numbers for each
-token of a piece, after a row for the token before it. *Steps* has a row for each state that a step can leave, and a
-last row for the step that opens a sequence. All rows are padded to whole lanes.
+All sequences are concatenated. A *block* is a run of whole sequences, and is processed in *chunks* of bounded size.
+A *lattice* has a row for each token of a chunk, after a row for the token before it. `transitions` has a row for each
+source state, and a last row for the start of a sequence. All rows are padded to whole SIMD vectors.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,11 +18,11 @@ from fastml.core.memory import Array, aligned_zeros, check_fits
 from fastml.core.threads import checkpoint, cut
 from fastml.sequence.input_validation import start_flags
 
-SIMD, SIMD_WIDTH = (0,) * 8, uint64(8)
-MAX_STATES = 4096
-_MAX_CHUNK_CELLS, _MAX_CHUNK_WORK = 60_000, 2**26  # The cells stay in a core's own cache.
+SIMD, SIMD_WIDTH = (0,) * 8, uint64(8)  # A tuple's length is known at compile time.
+MAX_STATES = 4096  # A token costs the square of this.
+_MAX_CHUNK_CELLS, _MAX_CHUNK_WORK = 60_000, 2**26  # So that a chunk stays in a core's own cache.
 
-EmissionFunction: TypeAlias = Callable[[slice], Array]  # From some tokens to a new padded row for each.
+EmissionFunction: TypeAlias = Callable[[slice], Array]  # From a chunk to a new padded row for each token.
 
 
 def check_state_count(n_states: int) -> None:
@@ -43,7 +43,7 @@ def padded(table: Array, fill: float = 0) -> Array:
 
 
 class Trellis:
-    """The places at which some sequences can be in each of `n_states`."""
+    """The grid of tokens by states, for sequences that start at `offsets`."""
 
     def __init__(self, offsets: Array, n_states: int) -> None:
         self.offsets, self.n_tokens, self.n_states = offsets, int(offsets[-1]), n_states
@@ -51,7 +51,7 @@ class Trellis:
         self._chunk_size = min(_MAX_CHUNK_CELLS // self.width, _MAX_CHUNK_WORK // self.width**2)
 
     def blocks(self) -> list[range]:
-        """The tokens of runs of whole sequences. A run is one piece, unless a sequence is long."""
+        """The token range of each block. A block is one chunk, unless it has a long sequence."""
         runs = cut(self.offsets, self._chunk_size * 7 // 8)
         spans = (range(self.offsets[run.start], self.offsets[run.stop]) for run in runs)
         return [span for span in spans if span]
@@ -59,10 +59,10 @@ class Trellis:
     def reversed_chunks(
         self, block: range, dtype: DTypeLike, emit: EmissionFunction, advance: Callable[[slice, Array, Array], None]
     ) -> Iterator[tuple[slice, Array, Array]]:
-        """Each piece of a block, from last to first, with its emissions and the lattice that `advance` filled.
+        """Each chunk of a block, from last to first, with its emissions and the lattice that `advance` filled.
 
-        The call itself goes all the way forward. It keeps one row for each piece, from which the way back computes
-        that piece again.
+        The call itself runs the whole forward pass. It keeps one lattice row per chunk as a checkpoint, from which the
+        iterator recomputes that chunk.
         """
         chunks = [slice(start, min(start + self._chunk_size, block.stop)) for start in block[:: self._chunk_size]]
         check_fits(8 * len(chunks) * self.width, f"A sequence of {len(block):,} tokens", "Cut it into parts.")
@@ -83,7 +83,7 @@ class Trellis:
         return chain([fill(len(chunks) - 1)], map(fill, reversed(range(len(chunks) - 1))))
 
     def sum_by_sequence(self, terms: Array) -> Array:
-        """The sum of one term for each token, in each sequence."""
+        """Sum one term per token over each sequence."""
         is_filled = np.diff(self.offsets) > 0
         sums = np.zeros(len(is_filled))
         sums[is_filled] = np.add.reduceat(terms, self.offsets[:-1][is_filled])

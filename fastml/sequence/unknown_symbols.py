@@ -1,9 +1,9 @@
-"""Guessing the state of a symbol that was never seen, from the rare symbols that were.
+"""Emission probabilities for unknown symbols, by suffix back-off over the rare ones, much as in TnT (Brants 2000).
 
-The guess starts as the states' shares among all rare symbols, and is then narrowed to those that share ever more with
-a string: its kind, then an ending of one to five characters too, and at last its whole spelling but for case.
+p(state | symbol) starts as the state distribution of all rare symbols. For a string it is then refined by those with
+the same character types, by those that also share a suffix of one to five characters, and by the case-folded word:
 
-    guess = (states of the symbols that match + trust × guess so far) / (their number + trust)
+    estimate = (state counts of the matching symbols + weight × previous estimate) / (their number + weight)
 """
 
 from typing import Any
@@ -13,16 +13,17 @@ import numpy as np
 from fastml.core.memory import Array
 from fastml.sequence.orthography import CHAR_TYPES, SUFFIXES, WORD, combine_hashes, orthographic_hashes
 
-_MAX_RARE_COUNT, _PRIOR_WEIGHT = 10, 4.0
-_WORD_PRIOR_WEIGHT = 0.5
+_MAX_RARE_COUNT = 10  # As in TnT.
+# Pseudo-counts for the previous estimate. Heuristics: higher smooths more, and the word itself is strong evidence.
+_PRIOR_WEIGHT, _WORD_PRIOR_WEIGHT = 4.0, 0.5
 
 
 class UnknownSymbolModel:
-    """Learns from the counts of each state and symbol."""
+    """Fitted to emission counts of shape (states, symbols)."""
 
     def __init__(self, symbols: list[Any], counts: Array) -> None:
         frequencies, self._totals = counts.sum(axis=0), counts.sum(axis=1) + 1
-        # Each symbol has one vote. Expected counts add up to whole numbers only roughly.
+        # Each symbol type has one vote. Expected counts from EM sum to integers only approximately.
         votes, is_seen = (counts / np.maximum(frequencies, 0.5)).T, frequencies > 0.5
         is_rare = is_seen & (frequencies < _MAX_RARE_COUNT + 0.5)
         self._prior = (votes[is_rare].sum(axis=0) + self._totals / self._totals.sum()) / (is_rare.sum() + 1)
@@ -35,7 +36,7 @@ class UnknownSymbolModel:
             self._levels.append((distinct, np.add.reduceat(votes[words[is_used][order]], starts)))
 
     def emissions(self, symbols: list[Any]) -> Array:
-        """For each symbol and state, p(symbol | state) as if the symbol had been seen once, in the guessed states."""
+        """p(symbol | state) for each symbol, as if it had been seen once, spread over its estimated states."""
         posteriors = np.tile(self._prior, (len(symbols), 1))
         words, keys = _backoff_keys(symbols)
         weights = [_PRIOR_WEIGHT] * (len(keys) - 1) + [_WORD_PRIOR_WEIGHT]
@@ -47,7 +48,7 @@ class UnknownSymbolModel:
 
 
 def _backoff_keys(symbols: list[Any]) -> tuple[Array, list[Array]]:
-    """Which symbols are strings, and their keys at each level."""
+    """The indices of the symbols that are strings, and their keys at each back-off level."""
     words = [index for index, symbol in enumerate(symbols) if isinstance(symbol, str)]
     attributes: Any = orthographic_hashes([symbols[index] for index in words]).T
     suffixes: list[Any] = [combine_hashes(attributes[CHAR_TYPES], attributes[size]) for size in SUFFIXES]

@@ -1,4 +1,4 @@
-"""The path of states with the highest sum of scores. The terms are those of `trellis`."""
+"""Viterbi decoding, for the HMM and the perceptron. `trellis` defines blocks, chunks and lattices."""
 
 from typing import NamedTuple
 
@@ -16,11 +16,11 @@ from fastml.sequence.trellis import SIMD, SIMD_WIDTH, EmissionFunction, Trellis
 
 class ViterbiResult(NamedTuple):
     states: Array  # One for each token.
-    log_scales: Array  # Over a sequence, they add up to the score of its path. -inf marks a token that no path reaches.
+    log_scales: Array  # Over a sequence they sum to its path's score. -inf marks a token that no path reaches.
 
 
 def viterbi(trellis: Trellis, transitions: Array, emit: EmissionFunction, n_threads: int) -> ViterbiResult:
-    """Of equally good paths, the one whose last states come first. `transitions` is padded with -inf."""
+    """Ties go to the lowest state, from the last token backwards. `transitions` is padded with -inf."""
     states, log_scales = np.zeros(trellis.n_tokens + 1, np.int32), np.empty(trellis.n_tokens, transitions.dtype)
 
     def advance(chunk: slice, emissions: Array, lattice: Array) -> None:
@@ -37,9 +37,9 @@ def viterbi(trellis: Trellis, transitions: Array, emit: EmissionFunction, n_thre
 
 @inlined
 def viterbi_step(transitions: Array, emissions: Array, t: uint64, is_start: bool, lattice: Array) -> float:
-    """lattice[t + 1, j] = max over i of (lattice[t, i] + steps[i, j]) + emissions[t, j], less the highest of these.
+    """lattice[t + 1, j] = max over i of (lattice[t, i] + transitions[i, j]) + emissions[t, j], less its maximum.
 
-    That is returned. Taking it out keeps the precision of a sequence's end as high as that of its start.
+    Returns that maximum. Subtracting it keeps long sequences from losing precision.
     """
     n_states, width = uint64(len(transitions) - 1), uint64(transitions.shape[1])
     tops = plus(zeros(transitions, SIMD), -np.inf)
@@ -63,7 +63,7 @@ def viterbi_step(transitions: Array, emissions: Array, t: uint64, is_start: bool
 
 @inlined
 def backtrack_step(transitions: Array, lattice: Array, t: uint64, next_state: int) -> int:
-    """The state at token t, given the one after it, or -1 at the end. This is cheaper than storing pointers back."""
+    """The best state at token t given the next one, which is -1 at the end. This is cheaper than backpointers."""
     found, top = 0, lattice.dtype.type(-np.inf)
     for i in range(len(transitions) - 1):
         score = lattice[t + ONE, uint64(i)]
