@@ -91,24 +91,17 @@ def gather_policy_rows(table: TransitionTable, policy: Array, deltas: Array, min
 
 @kernel
 def evaluation_sweeps(
-    rows: PolicyRows,
-    n_rows: int,
-    discount: float,
-    values: Array,
-    scratch: Array,
-    in_place: bool,
-    tol: float,
-    max_iter: int,
+    rows: PolicyRows, n_rows: int, discount: float, values: Array, temp: Array, in_place: bool, tol: float, n_iter: int
 ) -> None:
-    """Partial policy evaluation: V(s) = Q(s, π(s)), from `values` to `scratch` and back, until within `tol`."""
-    for _ in range(max_iter):
+    """Partial policy evaluation: V(s) = Q(s, π(s)), from `values` to `temp` and back, until within `tol`."""
+    for _ in range(n_iter):
         for i in range(uint64(n_rows)):
-            scratch[rows.states[i]] = _backup(rows, i, discount, values)
+            temp[rows.states[i]] = _backup(rows, i, discount, values)
         low, high = np.inf, -np.inf
         for k in range(uint64(n_rows)):
             row = uint64(n_rows) - ONE - k
-            value = _backup(rows, row, discount, scratch)
-            delta = value - scratch[rows.states[row]]
+            value = _backup(rows, row, discount, temp)
+            delta = value - temp[rows.states[row]]
             values[rows.states[row]] = value
             low, high = min(low, delta), max(high, delta)
         if (max(high, -low) if in_place else (high - low) / 2) <= tol:
@@ -120,13 +113,11 @@ def improvement_sweep(table: TransitionTable, margin: float, values: Array, poli
     """Undiscounted policy improvement, which accepts only gains above `margin`. Returns how many states improved."""
     n_improved = 0
     for s in range(block[0], block[1], block[2]):
-        best = values[s] + margin
-        choice = np.int64(-1)
+        best, choice = values[s] + margin, np.int64(-1)
         for pair in range(table.pair_indptr[s], table.pair_indptr[s + 1]):
             value = _backup(table, uint64(pair), 1.0, values)
             if value > best:
-                best = value
-                choice = np.int64(pair)
+                best, choice = value, np.int64(pair)
         if choice >= 0:
             values[s], policy[s] = best, choice
             n_improved += 1

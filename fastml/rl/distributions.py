@@ -19,9 +19,8 @@ def start_distribution(start: Any, states: NameIndex, is_terminal: Array) -> Arr
     else:
         named = start if isinstance(start, Mapping) else {states.values[states.index_of(start)]: 1}
         probabilities = np.zeros(len(states))
-        probabilities[states.indices_of(list(named))] = as_float_array(
-            list(named.values()), "The probabilities of start"
-        )
+        given = as_float_array(list(named.values()), "The probabilities of start")
+        probabilities[states.indices_of(list(named))] = given
     if probabilities.shape != (len(states),) or not (probabilities.min() >= 0 and sums_to_one(probabilities.sum())):
         raise ValueError(f"start must be a state, or give the {len(states):,} states probabilities that sum to 1.")
     if (is_invalid := is_terminal & (probabilities > 0)).any():

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy import uint64
@@ -132,6 +132,9 @@ class CallableFeatureMap:
             raise ValueError("The function for features must give one finite number for each name.")
         flags = np.ones(len(lengths), bool) if is_open is None else is_open.flatten()
         return PairFeatures(offsets_of(np.array(lengths, uint64)), np.array(columns, np.uint32), data, flags)
+
+
+FeatureMap: TypeAlias = MatrixFeatureMap | TileCoder | CallableFeatureMap
 
 
 def _as_mapping(features: Any) -> Mapping[Any, Any]:

@@ -10,7 +10,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import NONE, Rule, parameter, whole
 from fastml.rl import gym_adapter
 from fastml.rl.agent import Agent
-from fastml.rl.feature_maps import CallableFeatureMap, MatrixFeatureMap, TileCoder
+from fastml.rl.feature_maps import CallableFeatureMap, FeatureMap, MatrixFeatureMap, TileCoder
 from fastml.rl.linear_q_function import LinearQFunction
 from fastml.rl.name_index import NameIndex, infer_name_index
 from fastml.rl.schedules import UNBOUNDED_RATE_SCHEDULE, Schedule
@@ -82,7 +82,7 @@ class LinearQLearning(Agent):
         check_table_fits(len(states or ()), len(actions), 2 if callable(self.features) else 64)
         if self.bounds is not None and (states is not None or self.features is not None):
             raise ValueError("bounds is for tile coding, which needs a Box of observations and features=None.")
-        feature_map: MatrixFeatureMap | TileCoder | CallableFeatureMap
+        feature_map: FeatureMap
         if callable(self.features):
             feature_map = CallableFeatureMap(self.features, actions)
         elif states is not None:
@@ -95,9 +95,7 @@ class LinearQLearning(Agent):
             feature_map = TileCoder(low, high, int(self.n_tilings), int(self.n_tiles), len(actions))
         return LinearQFunction(states, actions, feature_map, float(self.initial_value))
 
-    def _q_function_for_log(
-        self, fitted: Any, log: TransitionLog, states: Any = None, actions: Any = None
-    ) -> LinearQFunction:
+    def _q_function_for_log(self, fitted: Any, log: TransitionLog, states: Any, actions: Any) -> LinearQFunction:
         if fitted is not None:
             for names in filter(None, [fitted.states, fitted.actions]):
                 found = log.state_names() if names is fitted.states else log.actions.distinct()
@@ -123,11 +121,8 @@ class LinearQLearning(Agent):
                 "Cannot save features: a model file holds no functions. Pickle the agent, or use a matrix."
             )
         if isinstance(feature_map, TileCoder):
-            own = {
-                "bounds": np.array([feature_map.low, feature_map.high]),
-                "n_tilings": feature_map.n_tilings,
-                "n_tiles": feature_map.n_tiles,
-            }
+            bounds = np.array([feature_map.low, feature_map.high])
+            own = {"bounds": bounds, "n_tilings": feature_map.n_tilings, "n_tiles": feature_map.n_tiles}
         else:
             own = {"features": feature_map.matrix()}
         learnt = {"weights": q_function.weights, "visits": q_function.visits, "peaks": q_function.max_abs}

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array, check_fits
-from fastml.rl.feature_maps import CallableFeatureMap, MatrixFeatureMap, TileCoder
+from fastml.rl.feature_maps import FeatureMap, MatrixFeatureMap
 from fastml.rl.name_index import NameIndex
 from fastml.rl.q_function import QFunction
 from fastml.rl.td_updates import LinearQParams, PairFeatures, fill_q_values
@@ -19,23 +19,12 @@ _DIVERGENCE_FACTOR, _MAX_DIVERGENCE_HORIZON = 1000, 1e6
 class LinearQFunction(QFunction):
     """Q(s, a) = offset + w·φ(s, a). `weights` may have spare capacity for features that are not yet named."""
 
-    def __init__(
-        self,
-        states: NameIndex | None,
-        actions: NameIndex,
-        feature_map: MatrixFeatureMap | TileCoder | CallableFeatureMap,
-        offset: float,
-    ) -> None:
-        check_fits(
-            48 * feature_map.n_columns, f"The weights of {feature_map.n_columns:,} features", "Use fewer features."
-        )
+    def __init__(self, states: NameIndex | None, actions: NameIndex, feature_map: FeatureMap, offset: float) -> None:
+        n_features = feature_map.n_columns
+        check_fits(48 * n_features, f"The weights of {n_features:,} features", "Use fewer features.")
         super().__init__(states, actions)
         self.feature_map, self.offset = feature_map, offset
-        self.weights, self.visits, self.max_abs = (
-            np.zeros(feature_map.n_columns),
-            np.zeros(feature_map.n_columns),
-            np.zeros(2),
-        )
+        self.weights, self.visits, self.max_abs = np.zeros(n_features), np.zeros(n_features), np.zeros(2)
         self.is_open = np.ones((len(states or ()), len(actions)), bool)
 
     def copy(self) -> Self:
@@ -101,10 +90,8 @@ class LinearQFunction(QFunction):
         return self._q(self.weights, features, np.array([state]))[0]
 
     def _q(self, weights: Array, features: PairFeatures, states: Array) -> Array:
-        q, params = (
-            np.empty((len(states), len(self.actions))),
-            self.params()._replace(weights=weights, corrections=None),
-        )
+        q = np.empty((len(states), len(self.actions)))
+        params = self.params()._replace(weights=weights, corrections=None)
         fill_q_values(params, features, states, self.batch_constrained, q)
         return q
 

@@ -60,16 +60,11 @@ class MDP:
         self._build(*parts, start, max_episode_steps)
 
     def _build(
-        self,
-        outcomes: MdpOutcomes,
-        states: NameIndex,
-        actions: NameIndex,
-        start: Any,
-        limit: Any,
-        grid: GridLayout | None = None,
+        self, outcomes: MdpOutcomes, states: NameIndex, actions: NameIndex, start: Any, limit: Any, grid: Any = None
     ) -> Self:
         STEP_LIMIT.check("max_episode_steps", limit)
-        self._states, self._actions, self._grid = states, actions, grid
+        self._states, self._actions = states, actions
+        self._grid: GridLayout | None = grid
         self._table, self._next_states, self._rewards = build_table(outcomes, states, actions)
         self._start = start_distribution(start, states, self.terminal)
         self.max_episode_steps: int | None = limit
@@ -185,9 +180,8 @@ class MDP:
         action names. Entries for terminal states are ignored, and unreachable states may have -1.
         """
         SHARE.check("discount", discount)
-        process = MarkovRewardProcess(
-            self._table, *policy_pairs(policy, self._table, self._states, self._actions, self._start)
-        )
+        pairs, probabilities = policy_pairs(policy, self._table, self._states, self._actions, self._start)
+        process = MarkovRewardProcess(self._table, pairs, probabilities)
         if discount == 1:
             process.drop_zero_reward_cycles(self._states)
         return process.values(float(discount))[:-1]

@@ -103,7 +103,6 @@ def _as_pair_matrix(arrays: Any, name: str) -> Any:
 
 
 def _outcome_rewards(rewards: Any, shape: tuple[int, int], pairs: Array, next_states: Array, terminals: Array) -> Array:
-    """The reward of each outcome."""
     n_states, n_actions = shape
     if not _has_matrices(rewards) and (numbers := as_float_array(rewards, "rewards")).ndim != 3:
         if numbers.shape == (n_states,) and numbers[terminals].any():

@@ -40,8 +40,8 @@ class Sweeper:
         """The state ranges of the next sweep. Directions alternate, so that values propagate quickly both ways."""
         checkpoint()
         self.n_sweeps += 1
-        runs = self._blocks if self.n_sweeps % 2 else [block[::-1] for block in reversed(self._blocks)]
-        return [(run.start, run.stop, run.step) for run in runs]
+        blocks = self._blocks if self.n_sweeps % 2 else [block[::-1] for block in reversed(self._blocks)]
+        return [(block.start, block.stop, block.step) for block in blocks]
 
     def sweep(self, old: Array, new: Array) -> tuple[float, float, float]:
         arguments = self.table, self.discount, old, new, self.policy, self._deltas
@@ -114,9 +114,8 @@ class Sweeper:
         n_rows = gather_policy_rows(self.table, self.policy, self._deltas, min_delta, rows)
         work = len(self.table.successors) * (_GAUSS_SEIDEL_BUDGET if in_place else _JACOBI_BUDGET)
         n_iter = min(work, 4 * _OUTCOMES_PER_CALL) // max(1, 2 * int(rows.outcome_indptr[n_rows]))
-        evaluation_sweeps(
-            rows, n_rows, self.discount, values, scratch, in_place, target, min(n_iter, _MAX_EVALUATION_ITER)
-        )
+        n_iter = min(n_iter, _MAX_EVALUATION_ITER)
+        evaluation_sweeps(rows, n_rows, self.discount, values, scratch, in_place, target, n_iter)
 
     @lazy
     def _rows(self) -> PolicyRows:

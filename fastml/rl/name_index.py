@@ -71,8 +71,7 @@ class NameIndex:
 
     def extended(self, names: list[Any]) -> "NameIndex":
         """This index, with the unknown ones of `names` appended."""
-        new = [name for name in names if self.find(name) < 0]
-        if not new:
+        if not (new := [name for name in names if self.find(name) < 0]):
             return self
         if isinstance(self.values, range) and self.values.start == 0 and _are_indices(new):
             return NameIndex(self.kind, max(new) + 1)

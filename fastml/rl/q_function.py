@@ -151,9 +151,8 @@ class TabularQFunction(QFunction):
         return larger
 
     def params(self) -> TabularQParams:
-        return TabularQParams(
-            self.q.ravel(), self.visits.ravel(), None if self.corrections is None else self.corrections.ravel()
-        )
+        corrections = None if self.corrections is None else self.corrections.ravel()
+        return TabularQParams(self.q.ravel(), self.visits.ravel(), corrections)
 
     def _encode_one(self, index: int, is_open: Array | None, *, training: bool) -> tuple[Array | None, int]:
         return is_open, index

@@ -31,7 +31,7 @@ class QLearning(Agent):
         q_: Shape (states, actions): -inf for a closed action, and 0 throughout a terminal state.
         values_: The largest Q-value of each state.
         policy_: The index of each state's greedy action, or -1 in a terminal state.
-        solution_: Those two in an object that prints and plots.
+        solution_: `values_` and `policy_` in an object that prints and plots.
         states_, actions_: Their names, in the order of those arrays.
         returns_: The undiscounted return of each episode that terminated or was truncated.
         n_steps_: The steps taken, and rows read, since `fit`.
@@ -47,16 +47,13 @@ class QLearning(Agent):
     def _new_q_function(self, states: Any, actions: NameIndex, env: Any) -> TabularQFunction:
         return TabularQFunction(states, actions, float(self.initial_value))
 
-    def _q_function_for_log(
-        self, fitted: Any, log: TransitionLog, states: Any = None, actions: Any = None
-    ) -> TabularQFunction:
+    def _q_function_for_log(self, fitted: Any, log: TransitionLog, states: Any, actions: Any) -> TabularQFunction:
         if fitted is None:
             return self._new_q_function(*log.name_indexes(states, actions), None)
-        # Nothing can fail once the log is parsed, so update in place and save a copy of the table per batch.
+        # Nothing can fail once the log is parsed, so update in place instead of copying the table per batch.
         fitted.clear_cache()
-        return fitted.resized(
-            fitted.states.extended(log.state_names()), fitted.actions.extended(log.actions.distinct())
-        )
+        states, actions = fitted.states.extended(log.state_names()), fitted.actions.extended(log.actions.distinct())
+        return fitted.resized(states, actions)
 
     def _state(self) -> dict[str, Any]:
         q_function = cast(TabularQFunction, self._q_function)

@@ -12,7 +12,7 @@ Schedule: TypeAlias = str | float | tuple[float, float, int]
 _MAX_DISCOUNT = 1 - 1e-12
 # Maximisation bias persists around a zero-reward cycle unless it is discounted. A heuristic: lower is more myopic.
 _MAX_POSITIVE_DISCOUNT = 0.999
-# The "auto" schedules. All are heuristics: a longer half-life, in visits, explores or forgets for longer, but is
+# The "auto" schedules. All are heuristics: a longer half-life, in visits, explores and adapts for longer, but is
 # noisier. benchmarks/compare/acting.py measures the policies that they reach.
 _MIN_EPSILON, _MIN_HORIZON, _MAX_HORIZON, _EPSILON_HALF_LIFE_FACTOR = 0.1, 20.0, 100.0, 10.0
 _TILED_HALF_LIVES = 20.0, 200.0  # For ε and η. Tiles generalise, so they need less exploration.

@@ -251,16 +251,10 @@ def bootstrap_correction(
 
 @inlined
 def update_correction(
-    corrections: Array | None,
-    params: Any,
-    features: Any,
-    pair: uint64,
-    bootstrap: float,
-    rate: AgentSchedule,
-    step: int,
+    corrections: Array | None, params: Any, features: Any, pair: uint64, target: float, rate: AgentSchedule, step: int
 ) -> None:
     if corrections is not None:
-        error = bootstrap - correction_value(params, corrections, features, pair)
+        error = target - correction_value(params, corrections, features, pair)
         add_correction(params, corrections, features, pair, error, rate, step)
 
 
@@ -271,41 +265,26 @@ def choose_action(params: Any, features: Any, config: AgentConfig, state: int, s
 
 @kernel
 def q_learning_step(
-    params: Any,
-    features: Any,
-    config: AgentConfig,
-    pair: int,
-    reward: float,
-    next_features: Any,
-    next_state: int,
-    step: int,
+    params: Any, features: Any, config: AgentConfig, pair: int, reward: float, next_phi: Any, next_s: int, step: int
 ) -> None:
-    """Q(s, a) ← Q(s, a) + η [r + γ V(s') - Q(s, a)]. `next_state` is -1 after termination."""
+    """Q(s, a) ← Q(s, a) + η [r + γ V(s') - Q(s, a)]. s' has the features `next_phi`, and is -1 after termination."""
     bootstrap = correction = 0.0
-    if next_state >= 0:
-        constrained = _constrain_to_batch(params, next_features, next_state, config.n_actions, config.batch_constrained)
-        bootstrap = bootstrap_value(constrained, next_features, config, next_state)
-        correction = bootstrap_correction(params.corrections, constrained, next_features, config, next_state)
+    if next_s >= 0:
+        constrained = _constrain_to_batch(params, next_phi, next_s, config.n_actions, config.batch_constrained)
+        bootstrap = bootstrap_value(constrained, next_phi, config, next_s)
+        correction = bootstrap_correction(params.corrections, constrained, next_phi, config, next_s)
     update_correction(params.corrections, params, features, uint64(pair), correction, config.rate, step)
     td_update(params, features, uint64(pair), reward, bootstrap, config.rate, step)
 
 
 @kernel
 def q_learning_steps(
-    params: Any,
-    features: Any,
-    config: AgentConfig,
-    pairs: Array,
-    rewards: Array,
-    next_states: Array,
-    step: int,
-    step_increment: int,
+    params: Any, features: Any, config: AgentConfig, batch: tuple[Array, Array, Array], step: int, increment: int
 ) -> None:
-    """One update per transition. Each advances the schedules by `step_increment` steps."""
+    """One update per transition. Each advances the schedules by `increment` steps."""
+    pairs, rewards, next_states = batch
     for i in range(len(pairs)):
-        q_learning_step(
-            params, features, config, pairs[i], rewards[i], features, next_states[i], step + i * step_increment
-        )
+        q_learning_step(params, features, config, pairs[i], rewards[i], features, next_states[i], step + i * increment)
 
 
 @kernel

@@ -60,7 +60,7 @@ class TrainingRun:
         for first in range(0, len(pairs), block):
             part, step = slice(first, first + block), self.step + first * increment
             batch = pairs[part], rewards[part], next_states[part]
-            q_learning_steps(self.q_function.params(), features, self.config, *batch, step, increment)
+            q_learning_steps(self.q_function.params(), features, self.config, batch, step, increment)
             self._check()
         self.step += len(pairs) * increment
 
@@ -122,9 +122,8 @@ class TrainingRun:
 
     def _encode(self, observation: Any, info: dict[str, Any]) -> tuple[Any, int]:
         mask = info.get("action_mask")
-        return self.q_function.encode(
-            observation, None if mask is None else check_action_mask(mask, self.config.n_actions)
-        )
+        is_open = None if mask is None else check_action_mask(mask, self.config.n_actions)
+        return self.q_function.encode(observation, is_open)
 
     def _steps_per_call(self, features: Any) -> int:
         width = 1 if features is None else 1 + int(np.diff(features.indptr).max())

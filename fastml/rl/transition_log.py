@@ -37,11 +37,8 @@ class TransitionLog:
             raise ValueError(f"Each reward in a log must be one finite number, at most {MAX_REWARD} in size.")
         if terminated.ndim != 1 or not ((terminated == 0) | (terminated == 1)).all():
             raise ValueError(f"The last column must be True or False: a log has {_ROW_FORMAT}.")
-        self.actions, self.rewards, self.terminated = (
-            _encode_required(columns[1], "action"),
-            rewards.copy(),
-            terminated > 0,
-        )
+        self.actions = _encode_required(columns[1], "action")
+        self.rewards, self.terminated = rewards.copy(), terminated > 0
         self._states, self._next_states = columns[0], columns[3]
 
     @lazy
@@ -54,16 +51,13 @@ class TransitionLog:
 
     def state_names(self) -> list[Any]:
         sources, successors = self._encoded_states
-        codes = np.append(
-            sources.codes, np.where(successors.codes < 0, -1, successors.codes.astype(int) + len(sources.values))
-        )
-        return Categories(sources.values + successors.values, codes).distinct()
+        shifted = np.where(successors.codes < 0, -1, successors.codes.astype(int) + len(sources.values))
+        return Categories(sources.values + successors.values, np.append(sources.codes, shifted)).distinct()
 
     def name_indexes(self, states: Any, actions: Any) -> tuple[NameIndex, NameIndex]:
         """The given states and actions, or else those in the log."""
-        return infer_name_index("state", self.state_names(), states), infer_name_index(
-            "action", self.actions.distinct(), actions
-        )
+        states = infer_name_index("state", self.state_names(), states)
+        return states, infer_name_index("action", self.actions.distinct(), actions)
 
     def state_indices(self, states: NameIndex) -> tuple[Array, Array]:
         """The indices of the states and next states. A terminal row with no next state repeats its state."""
@@ -95,9 +89,7 @@ def _columns(rows: Any) -> list[Any]:
 def _order_columns(names: list[Any]) -> list[Any]:
     """The five columns by alias. Failing that, all columns as they come, unless an alias is in the wrong place."""
     name_of = {_normalize(name): name for name in names}
-    found = [
-        [name_of[key] for key in map(_normalize, aliases.split()) if key in name_of] for aliases in _COLUMN_ALIASES
-    ]
+    found = [[name_of[key] for key in map(_normalize, known.split()) if key in name_of] for known in _COLUMN_ALIASES]
     if all(found):
         return [matches[0] for matches in found]
     is_misplaced = any(names.index(name) != index for index, matches in enumerate(found) for name in matches)
@@ -151,11 +143,11 @@ def empirical_outcomes(rows: Any, states: Any, actions: Any) -> tuple[MdpOutcome
         sources * len(actions) + column_indices(log.actions, actions), return_inverse=True, return_counts=True
     )
     keys = (pair_codes * len(states) + successors) * 2 + log.terminated
-    _, first_rows, codes, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
-    owners = pair_codes[first_rows]
+    _, firsts, codes, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    owners = pair_codes[firsts]
     rewards = np.bincount(codes, log.rewards) / counts
     outcomes = MdpOutcomes(
-        pairs[owners], successors[first_rows], counts / pair_counts[owners], rewards, log.terminated[first_rows]
+        pairs[owners], successors[firsts], counts / pair_counts[owners], rewards, log.terminated[firsts]
     )
     starts_episode = np.append(True, log.terminated[:-1] | (sources[1:] != successors[:-1]))
     return outcomes, states, actions, sources[starts_episode]

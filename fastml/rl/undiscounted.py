@@ -23,16 +23,14 @@ _SWEEPS_PER_ROUND = 32  # A heuristic: sweeps are cheaper than the exact evaluat
 def solve_undiscounted(sweeper: Sweeper, states: NameIndex) -> tuple[Array, Array, float]:
     """The values, each state's optimal pair, and a bound on the rounding error accumulated along that policy."""
     table = sweeper.table
-    idle = _zero_reward_pairs(table)
-    policy = _proper_policy(table, (idle >= 0) | table.is_terminal(), states)  # -1 is the zero-reward pair.
+    zero_pairs = _zero_reward_pairs(table)
+    policy = _proper_policy(table, (zero_pairs >= 0) | table.is_terminal(), states)  # -1 stands for `zero_pairs`.
     process = MarkovRewardProcess(table, policy[policy >= 0])
     values = process.values(1.0)
     while True:
         improved, new_values, margin = policy.copy(), values.copy(), _MIN_IMPROVEMENT * np.abs(values).max()
         for _ in range(_SWEEPS_PER_ROUND):
-            if not sum(
-                improvement_sweep(table, margin, new_values, improved, block) for block in sweeper.next_ranges()
-            ):
+            if not sum(improvement_sweep(table, margin, new_values, improved, r) for r in sweeper.next_ranges()):
                 break
         while (is_recurrent := (candidate := MarkovRewardProcess(table, improved[improved >= 0])).is_recurrent()).any():
             if (candidate.rewards[is_recurrent] > 0).any():
@@ -44,15 +42,15 @@ def solve_undiscounted(sweeper: Sweeper, states: NameIndex) -> tuple[Array, Arra
 
     residual = np.abs(sweeper.greedy(values)[0] - values[:-1]).max() + BACKUP_ROUNDING * np.abs(values).max()
     n_steps = process.values(1.0, np.append(policy >= 0, False).astype(np.float64)).max()
-    return values, np.where(policy < 0, idle, policy), float(residual * max(1, n_steps))
+    return values, np.where(policy < 0, zero_pairs, policy), float(residual * max(1, n_steps))
 
 
 def _zero_reward_pairs(table: TransitionTable) -> Array:
     """For each state, a pair from which every later reward can be kept at 0, or -1."""
     sweeper = Sweeper(table.with_rewards(np.where(table.mean_rewards == 0, 0, -np.inf)), 1.0)
-    values, n_busy = np.zeros(table.n_states + 1), -1
-    while n_busy < np.count_nonzero(values):  # A state's value drops to -inf once it is known to have none.
-        n_busy = int(np.count_nonzero(values))
+    values, n_excluded = np.zeros(table.n_states + 1), -1
+    while n_excluded < np.count_nonzero(values):  # A state's value drops to -inf once it is known to have none.
+        n_excluded = int(np.count_nonzero(values))
         sweeper.sweep(values, values)
     return sweeper.policy
 

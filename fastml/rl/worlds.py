@@ -51,18 +51,16 @@ def gridworld(
     rewards = np.where(walls, 0, squares)
     if not len(nonterminal):
         raise ValueError("The board has no empty square, so there is nowhere to stand.")
-    turn_probabilities = {turn: p for turn, p in {0: 1 - slip, 1: slip / 2, 3: slip / 2}.items() if p}
-    check_fits(
-        4 * len(nonterminal) * len(turn_probabilities) * _BYTES_PER_OUTCOME, "This gridworld", "Use a smaller board."
-    )
+    turns = {turn: p for turn, p in {0: 1 - slip, 1: slip / 2, 3: slip / 2}.items() if p}
+    check_fits(4 * len(nonterminal) * len(turns) * _BYTES_PER_OUTCOME, "This gridworld", "Use a smaller board.")
 
     neighbors = _neighbors(squares.shape, nonterminal)
     neighbors = np.where(walls.flat[neighbors], nonterminal[:, None], neighbors).astype(np.uint32)
-    next_states = neighbors[:, [[(move + turn) % 4 for turn in turn_probabilities] for move in range(4)]].ravel()
+    next_states = neighbors[:, [[(move + turn) % 4 for turn in turns] for move in range(4)]].ravel()
     outcomes = MdpOutcomes(
-        np.repeat((nonterminal[:, None] * 4 + np.arange(4)).ravel(), len(turn_probabilities)),
+        np.repeat((nonterminal[:, None] * 4 + np.arange(4)).ravel(), len(turns)),
         next_states,
-        np.tile(np.array(list(turn_probabilities.values()), np.float64), 4 * len(nonterminal)),
+        np.tile(np.array(list(turns.values()), np.float64), 4 * len(nonterminal)),
         (rewards + step_reward).ravel()[next_states],
         np.zeros(len(next_states), bool),
     )
@@ -128,6 +126,5 @@ def crawler(*, max_episode_steps: int | None = 100) -> MDP:
     rewards = grip * (reach[before] - reach[after])
     outcomes = MdpOutcomes(pairs, after, np.ones(len(pairs)), rewards, np.zeros(len(pairs), bool))
     grid = GridLayout(np.zeros(shape), np.zeros(shape, bool), _ARROWS)
-    return MDP._from_outcomes(
-        outcomes, NameIndex("state", len(states)), NameIndex("action", 4), 0, max_episode_steps, grid
-    )
+    names = NameIndex("state", len(states)), NameIndex("action", 4)
+    return MDP._from_outcomes(outcomes, *names, 0, max_episode_steps, grid)

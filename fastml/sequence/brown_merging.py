@@ -35,8 +35,8 @@ class MergeWindow(NamedTuple):
     bigrams: Array  # n(a, b), and its transpose.
     gains: Array  # The sum of g for a and b is gains[a, b] + gains[b, a].
     corrections: Array  # For the four counts among a and b.
-    total_gains: Array  # The sum of those three, in the lower triangle, which the search reads in order.
-    is_stale: Array  # The classes whose `total_gains` are out of date.
+    net_gains: Array  # The sum of those three, in the lower triangle, which the search reads in order.
+    is_stale: Array  # The classes whose `net_gains` are out of date.
     log_sizes: Array  # ln(n(a) + n(b))
     sizes: Array  # n(a)
     degrees: Array  # m(a)
@@ -73,7 +73,7 @@ def _run_merges(graph: BigramGraph, frequencies: Array, n_classes: int, n_steps:
         bigrams=np.zeros((2, n_slots, n_slots), np.int64),
         gains=np.zeros((n_slots, n_slots)),
         corrections=np.zeros((n_slots, n_slots)),
-        total_gains=np.zeros((n_slots, n_slots)),
+        net_gains=np.zeros((n_slots, n_slots)),
         is_stale=np.zeros(n_slots, np.bool_),
         log_sizes=np.zeros((n_slots, n_slots)),
         sizes=np.zeros(n_slots),
@@ -87,12 +87,12 @@ def _run_merges(graph: BigramGraph, frequencies: Array, n_classes: int, n_steps:
     history, size = np.zeros((n_steps, 2), np.int64), _WORK_PER_CALL // (24 * n_slots**2) + 1
     for first in range(0, n_steps, size):
         checkpoint()
-        _merge_steps(window, graph, frequencies, first, min(first + size, n_steps), history)
+        _advance(window, graph, frequencies, first, min(first + size, n_steps), history)
     return window.parents, history
 
 
 @kernel
-def _merge_steps(
+def _advance(
     window: MergeWindow, graph: BigramGraph, frequencies: Array, first: int, last: int, history: Array
 ) -> None:
     """Each step adds a word, while any remain, and merges two classes, once the window has filled."""
@@ -161,7 +161,7 @@ def _add_word(window: MergeWindow, graph: BigramGraph, word: int, slot: int) -> 
 @inlined
 def _loss(window: MergeWindow, a: uint64, b: uint64) -> float:
     together = (window.degrees[a] + window.degrees[b]) * window.log_sizes[a, b]
-    return together - window.own_terms[a] - window.own_terms[b] - window.total_gains[a, b]
+    return together - window.own_terms[a] - window.own_terms[b] - window.net_gains[a, b]
 
 
 @inlined
@@ -171,9 +171,7 @@ def _best_merge(window: MergeWindow) -> tuple[int, int]:
     for a in range(len(sizes)):
         own_terms[a] = degrees[a] * math.log(sizes[a]) if sizes[a] else -np.inf
         for b in range(len(sizes) if window.is_stale[a] else 0):
-            window.total_gains[max(a, b), min(a, b)] = (
-                window.gains[a, b] + window.gains[b, a] + window.corrections[a, b]
-            )
+            window.net_gains[max(a, b), min(a, b)] = window.gains[a, b] + window.gains[b, a] + window.corrections[a, b]
         window.is_stale[a] = False
     min_loss, first, second = np.inf, 0, 0
     for a in range(len(sizes)):

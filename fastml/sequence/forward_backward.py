@@ -121,9 +121,8 @@ class ForwardBackward:
         self.log_scales[chunk] = logs(scales)
 
     def _advance_logs(self, chunk: slice, emissions: Array, lattice: Array) -> None:
-        log_space.forward(
-            self._log_transitions, emissions, self._trellis.is_start[chunk], lattice, self.log_scales[chunk]
-        )
+        is_start = self._trellis.is_start[chunk]
+        log_space.forward(self._log_transitions, emissions, is_start, lattice, self.log_scales[chunk])
 
 
 def _has_tiny(numbers: Array) -> bool:

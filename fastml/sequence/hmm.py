@@ -7,33 +7,14 @@ import numpy as np
 from fastml.bayes.counting import MAX_COUNT, normalised, warn_of_unfinished_em
 from fastml.core.memory import Array, check_fits, read_only
 from fastml.core.model_file import State
-from fastml.core.parameters import (
-    FLAG,
-    NONE,
-    NOT_NEGATIVE,
-    SEED,
-    Seed,
-    draw_seed,
-    one_of,
-    parameter,
-    up_to,
-    whole,
-)
+from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Seed, draw_seed, one_of, parameter, up_to, whole
 from fastml.core.targets import are_hardly_classes
 from fastml.core.threads import parallel_map
 from fastml.sequence.base import Tagger
 from fastml.sequence.baum_welch import EmProblem, EmResult
-from fastml.sequence.given_tables import tables_from_probabilities
 from fastml.sequence.hmm_sampling import sample_paths
-from fastml.sequence.hmm_tables import HmmTables, Observations, check_table_size, path_counts
-from fastml.sequence.input_validation import (
-    Sequences,
-    accuracy,
-    as_sequences,
-    as_tags,
-    decode_sequences,
-    split_sequences,
-)
+from fastml.sequence.hmm_tables import HmmTables, Observations, check_table_size, path_counts, tables_from_probabilities
+from fastml.sequence.input_validation import Sequences, accuracy, as_sequences, as_tags, split_sequences, to_values
 from fastml.sequence.trellis import MAX_STATES, Trellis
 
 
@@ -110,7 +91,7 @@ class HiddenMarkovModel(Tagger):
         observations = self._observations(X)
         states, log_scales = observations.viterbi(self._n_threads)
         trellis = observations.trellis
-        return trellis.sum_by_sequence(log_scales), decode_sequences(states, self._tables.states, trellis.offsets)
+        return trellis.sum_by_sequence(log_scales), to_values(states, self._tables.states, trellis.offsets)
 
     def predict_proba(self, X: Any) -> list[Array]:
         """For each sequence, the posteriors p(state | the whole sequence), of shape (tokens, states)."""
@@ -155,7 +136,7 @@ class HiddenMarkovModel(Tagger):
         check_fits(48 * (int(length) + 4) * int(n_sequences), "The sample", "Draw it in parts.")
         offsets, tables = np.arange(int(n_sequences) + 1) * int(length), self._tables
         states, symbols = sample_paths(tables, offsets, np.random.default_rng(draw_seed(random_state)))
-        return decode_sequences(symbols, tables.symbols, offsets), decode_sequences(states, tables.states, offsets)
+        return to_values(symbols, tables.symbols, offsets), to_values(states, tables.states, offsets)
 
     @property
     def startprob_(self) -> Array:

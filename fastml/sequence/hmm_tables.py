@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from fastml.bayes.counting import MAX_COUNT, count_cells, logs, normalised
+from fastml.bayes.tables import as_distributions
+from fastml.core.containers import by_label
 from fastml.core.lazy import lazy
 from fastml.core.memory import Array, aligned_zeros, check_fits
 from fastml.core.model_file import State
-from fastml.features.categories import UNKNOWN, Categories
+from fastml.features.categories import UNKNOWN, Categories, as_categories
 from fastml.sequence.forward_backward import ForwardBackward
 from fastml.sequence.input_validation import Sequences, check_saved_values, describe_position
 from fastml.sequence.trellis import EmissionFunction, Trellis, check_state_count, padded
@@ -128,3 +130,38 @@ class Observations:
             return rows.take(symbols, 0, aligned_zeros((len(symbols), rows.shape[1]), np.float64), "wrap")
 
         return emit
+
+
+def tables_from_probabilities(startprob: Any, transmat: Any, emissionprob: Any, states: Any, symbols: Any) -> HmmTables:
+    n_states, n_symbols = _check_probabilities(emissionprob, "emissionprob", None).shape
+    check_table_size(n_states, n_symbols)
+    states, symbols = _check_names(states, "states", n_states), _check_names(symbols, "symbols", n_symbols)
+
+    def read(table: Any, name: str, *axes: list[Any]) -> Array:
+        return _check_probabilities(by_label(table, name, *axes), name, tuple(map(len, axes)))
+
+    transitions = np.vstack([read(transmat, "transmat", states, states), read(startprob, "startprob", states)])
+    emissions = read(emissionprob, "emissionprob", states, symbols)
+    return HmmTables(states, symbols, transitions, emissions, smoothing=0.0, is_counted=False)
+
+
+def _check_probabilities(table: Any, name: str, shape: tuple[int, ...] | None) -> Array:
+    try:
+        numbers = np.array(table, np.float64, order="C")
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a table of numbers, not {table!r:.60}.") from None
+    if numbers.shape != shape if shape else numbers.ndim != 2 or not numbers.size:
+        wanted = f"the shape {shape}" if shape else "a row for each state and a column for each symbol"
+        raise ValueError(f"{name} must have {wanted}, but its shape is {numbers.shape}.")
+    return as_distributions(
+        numbers, lambda row, fault: ValueError(f"The probabilities of {name}{list(row) or ''} {fault}.")
+    )
+
+
+def _check_names(given: Any, name: str, size: int) -> list[Any]:
+    if given is None:
+        return list(range(size))
+    cells = as_categories(given, name)
+    if not len(cells) == len(cells.distinct()) == size:
+        raise ValueError(f"{name} must list {size:,} distinct values other than None, as emissionprob has that many.")
+    return [cells.cell(index) for index in range(size)]

@@ -94,7 +94,7 @@ def split_sequences(items: Any, offsets: Array) -> list[Any]:
     return [items[start:stop] for start, stop in pairwise(offsets.tolist())]
 
 
-def decode_sequences(codes: Array, values: Sequence[Any], offsets: Array) -> list[list[Any]]:
+def to_values(codes: Array, values: Sequence[Any], offsets: Array) -> list[list[Any]]:
     """The values that the codes stand for, in a list for each sequence."""
     return split_sequences(np.fromiter(values, object, len(values))[codes].tolist(), offsets)
 

@@ -55,21 +55,15 @@ def forward(transitions: Array, emissions: Array, is_start: Array, lattice: Arra
 
 @kernel
 def backward(
-    transitions: Array,
-    is_start: Array,
-    lattice: Array,
-    log_scales: Array,
-    ahead: Array,
-    weights: Array,
-    posteriors: Array,
+    transitions: Array, is_start: Array, lattice: Array, log_scales: Array, ahead: Array, weights: Array, out: Array
 ) -> None:
-    """`posteriors` gets probabilities, not their logarithms."""
+    """`out` gets the posteriors as probabilities, not logarithms."""
     n_states = len(transitions) - 1
     for t in range(len(log_scales) - 1, -1, -1):
         for i in range(n_states):
             beta = 0.0 if is_start[t + 1] else -np.inf
             for j in range(0 if is_start[t + 1] else n_states):
                 beta = _log_add(beta, transitions[i, j] + ahead[j])
-            posteriors[t, i] = _exp(lattice[t + 1, i] + beta)
+            out[t, i] = _exp(lattice[t + 1, i] + beta)
             weights[t, i] += beta - log_scales[t]
         ahead = weights[t]

@@ -9,18 +9,7 @@ import numpy as np
 from fastml.core.estimator import clone
 from fastml.core.memory import Array, check_fits, read_only
 from fastml.core.model_file import State
-from fastml.core.parameters import (
-    FLAG,
-    FUNCTION,
-    NONE,
-    SEED,
-    Rule,
-    Seed,
-    draw_seed,
-    parameter,
-    up_to,
-    whole,
-)
+from fastml.core.parameters import FLAG, FUNCTION, NONE, SEED, Rule, Seed, draw_seed, parameter, up_to, whole
 from fastml.core.rows import Csr, squared_norms
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import Tile, multiply
@@ -28,7 +17,7 @@ from fastml.features.counting import stack
 from fastml.features.vocabulary import Vocabulary, document_frequencies
 from fastml.sequence.base import Tagger
 from fastml.sequence.brown import BrownClustering, is_path_mapping
-from fastml.sequence.input_validation import accuracy, as_tags, check_saved_values, decode_sequences
+from fastml.sequence.input_validation import accuracy, as_tags, check_saved_values, to_values
 from fastml.sequence.perceptron_training import PerceptronConfig, TaggerWeights, train
 from fastml.sequence.token_features import EncodedTokens, TokenFeaturizer
 from fastml.sequence.trellis import SIMD, Trellis, check_state_count, padded
@@ -100,9 +89,8 @@ class StructuredPerceptron(Tagger):
         check_state_count(len(tags))
         keys, rows = self._training_rows(tokens)
         rng = np.random.default_rng(draw_seed(self.random_state)) if self.shuffle else None
-        config = PerceptronConfig(
-            int(self.max_iter), self.margin * float(squared_norms(rows, self._n_threads).mean()), rng
-        )
+        margin = self.margin * float(squared_norms(rows, self._n_threads).mean())
+        config = PerceptronConfig(int(self.max_iter), margin, rng)
         mean, n_epochs = train(rows, codes, Trellis(tokens.offsets, len(tags)), config)
         is_used = mean.features.any(axis=1)  # Most features are never updated.
         weights = TaggerWeights(padded(mean.features[is_used]), mean.transitions)
@@ -112,7 +100,7 @@ class StructuredPerceptron(Tagger):
     def predict(self, X: Any) -> list[list[Any]]:
         """The tags with the highest score, for each sequence."""
         codes, offsets = self._decode(X)
-        return decode_sequences(codes, self._fitted.tags, offsets)
+        return to_values(codes, self._fitted.tags, offsets)
 
     def score(self, X: Any, y: Any) -> float:
         """The token accuracy."""
@@ -160,7 +148,8 @@ class StructuredPerceptron(Tagger):
         return {
             "word_features": fitted.featurizer.word_features,
             "features": fitted.featurizer.function,
-            "paths": None if fitted.featurizer.paths == self._paths() else fitted.featurizer.paths,  # None: in clusters
+            # The parameter `clusters` is saved too, so store the paths only if it has changed since `fit`.
+            "paths": None if fitted.featurizer.paths == self._paths() else fitted.featurizer.paths,
             "is_named": fitted.has_dicts,
             "tags": fitted.tags,
             "keys": fitted.vocabulary.keys,

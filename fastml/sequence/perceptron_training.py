@@ -17,7 +17,7 @@ from fastml.core.memory import Array, aligned_zeros, check_fits, offsets_of
 from fastml.core.rows import Csr
 from fastml.core.threads import checkpoint, cut
 from fastml.sequence.trellis import SIMD, SIMD_WIDTH, Trellis
-from fastml.sequence.viterbi import backtrack_step, viterbi_step
+from fastml.sequence.viterbi import backtrack, viterbi_step
 
 # One update per long sequence would learn slowly, so it is split into segments, each conditioned on the gold tag
 # before it. The length is a heuristic: it leaves ordinary sentences whole.
@@ -110,9 +110,7 @@ def _train_segments(
 
         predicted = -1
         for t in range(length - 1, -1, -1):
-            buffers.predicted[t] = predicted = backtrack_step(
-                current.transitions, buffers.lattice, uint64(t), predicted
-            )
+            buffers.predicted[t] = predicted = backtrack(current.transitions, buffers.lattice, uint64(t), predicted)
         prev_gold = prev_predicted = prev_tag
         for t in range(length):
             gold, predicted = data.tags[first + t], buffers.predicted[t]

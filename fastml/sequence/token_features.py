@@ -16,22 +16,12 @@ from fastml.features.categories import as_categories
 from fastml.features.counting import Counts
 from fastml.features.dict_vectorizer import DictVectorizer
 from fastml.sequence.input_validation import as_lists, describe_position
-from fastml.sequence.orthography import (
-    CASED,
-    CHAR_TYPES,
-    N_ATTRIBUTES,
-    PREFIXES,
-    SHAPE,
-    SUFFIXES,
-    WORD,
-    combine_hashes,
-    orthographic_hashes,
-)
+from fastml.sequence.orthography import CASED, N_HASHES, PREFIXES, SHAPE, SUFFIXES, TYPES, WORD, combine, word_hashes
 from fastml.sequence.tokenization import fold_case
 
 # Prefixes of a Brown path give clusters of several granularities. The lengths are heuristic; the last is all of it.
 _PATH_PREFIXES = (4, 6, 8, 12, 2**31)
-_NONE, _PATHS = N_ATTRIBUTES, tuple(range(N_ATTRIBUTES + 1, N_ATTRIBUTES + 1 + len(_PATH_PREFIXES)))
+_NONE, _PATHS = N_HASHES, tuple(range(N_HASHES + 1, N_HASHES + 1 + len(_PATH_PREFIXES)))
 _FEATURE_CONTAINERS = (Mapping, list, tuple, set, frozenset, np.ndarray)
 _MAX_VALUE = 1e9  # Scores hold its square, in float32.
 
@@ -41,7 +31,7 @@ _BIAS: list[_Template] = [(0, _NONE, 0, _NONE)]
 _UNIGRAMS = [(0, attribute) for attribute in (WORD, CASED, SHAPE, *PREFIXES[:4], *SUFFIXES)]
 _UNIGRAMS += [(-1, WORD), (1, WORD), (-2, WORD), (2, WORD), (-1, SUFFIXES[2]), (1, SUFFIXES[2]), (1, SHAPE)]
 _WORD_TEMPLATES: list[_Template] = [(*pair, 0, _NONE) for pair in _UNIGRAMS]
-_WORD_TEMPLATES += [(-1, WORD, 0, WORD), (0, WORD, 1, WORD), (-1, CHAR_TYPES, 0, CHAR_TYPES)]
+_WORD_TEMPLATES += [(-1, WORD, 0, WORD), (0, WORD, 1, WORD), (-1, TYPES, 0, TYPES)]
 _CLUSTER_TEMPLATES: list[_Template] = [(0, attribute, 0, _NONE) for attribute in _PATHS]
 _CLUSTER_TEMPLATES += [(offset, _PATHS[k], 0, _NONE) for offset in (-1, 1) for k in (1, 4)]
 _TEMPLATES = np.array([(number, *row) for number, row in enumerate(_BIAS + _WORD_TEMPLATES + _CLUSTER_TEMPLATES)])
@@ -71,15 +61,13 @@ class TokenFeaturizer:
         attributes = self._attributes(["" if value is None else str(value) for value in words.values])
         # Pad between sequences, so that every context position exists. The last row of attributes is the padding's.
         positions = np.arange(len(cells)) + _WINDOW * np.repeat(np.arange(1, len(offsets)), np.diff(offsets))
-        padded_words = np.full(len(cells) + _WINDOW * len(offsets), len(attributes) - 1, uint32)
-        padded_words[positions] = words.codes
-        return EncodedTokens(
-            offsets, has_dicts, has_words, padded_words, positions, attributes, templates, user_features
-        )
+        word_ids = np.full(len(cells) + _WINDOW * len(offsets), len(attributes) - 1, uint32)
+        word_ids[positions] = words.codes
+        return EncodedTokens(offsets, has_dicts, has_words, word_ids, positions, attributes, templates, user_features)
 
     def _attributes(self, words: list[str]) -> Array:
         attributes = np.zeros((len(words) + 1, _PATHS[-1] + 1), uint64)
-        attributes[:-1, :N_ATTRIBUTES] = orthographic_hashes(words)
+        attributes[:-1, :N_HASHES] = word_hashes(words)
         if self.paths:
             found = (self.paths.get(word) or self.paths.get(fold_case(word), "?") for word in words)
             paths = as_categories(found, "paths")
@@ -95,8 +83,8 @@ class EncodedTokens:
     offsets: Array
     has_dicts: bool  # Whether the tokens were dicts or lists of features.
     has_words: bool
-    padded_words: Array  # Rows of `attributes`.
-    positions: Array  # Where each token is in `padded_words`.
+    word_ids: Array  # Rows of `attributes`, with padding between the sequences.
+    positions: Array  # Where each token is in `word_ids`.
     attributes: Array  # A row of hashes for each distinct word.
     templates: Array
     user_features: list[Counts]
@@ -115,7 +103,7 @@ class EncodedTokens:
         for source in self.user_features:
             indptr += source.indptr[ends] - source.indptr[chunk.start]
         out = Counts(indptr, aligned_empty(int(indptr[-1]), uint32), np.ones(int(indptr[-1]), float32))
-        _apply_templates(self.templates, self.attributes, self.padded_words, positions, out)
+        _apply_templates(self.templates, self.attributes, self.word_ids, positions, out)
         cursors = indptr[:-1] + uint64(len(self.templates))
         for source in self.user_features:
             _copy_entries(Counts(source.indptr[ends], source.indices, source.data), cursors, out)
@@ -151,12 +139,12 @@ def _user_features(cells: list[Any], offsets: Array) -> Counts:
 
 
 @kernel
-def _apply_templates(templates: Array, attributes: Array, padded_words: Array, positions: Array, out: Counts) -> None:
+def _apply_templates(templates: Array, attributes: Array, word_ids: Array, positions: Array, out: Counts) -> None:
     for t in range(len(positions)):
         for k in range(uint64(len(templates))):
-            left = attributes[padded_words[uint64(positions[t] + templates[k, 1])], uint64(templates[k, 2])]
-            right = attributes[padded_words[uint64(positions[t] + templates[k, 3])], uint64(templates[k, 4])]
-            bits = combine_hashes(combine_hashes(left, uint64(templates[k, 0] + 1)), right)
+            left = attributes[word_ids[uint64(positions[t] + templates[k, 1])], uint64(templates[k, 2])]
+            right = attributes[word_ids[uint64(positions[t] + templates[k, 3])], uint64(templates[k, 4])]
+            bits = combine(combine(left, uint64(templates[k, 0] + 1)), right)
             out.indices[out.indptr[t] + k] = max(bits >> uint64(32), uint64(1))
 
 

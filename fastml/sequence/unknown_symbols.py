@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from fastml.core.memory import Array
-from fastml.sequence.orthography import CHAR_TYPES, SUFFIXES, WORD, combine_hashes, orthographic_hashes
+from fastml.sequence.orthography import SUFFIXES, TYPES, WORD, combine, word_hashes
 
-_MAX_RARE_COUNT = 10  # As in TnT.
+_MAX_RARE_COUNT = 10  # The threshold that TnT uses too.
 # Pseudo-counts for the previous estimate. Heuristics: higher smooths more, and the word itself is strong evidence.
 _PRIOR_WEIGHT, _WORD_PRIOR_WEIGHT = 4.0, 0.5
 
@@ -50,6 +50,6 @@ class UnknownSymbolModel:
 def _backoff_keys(symbols: list[Any]) -> tuple[Array, list[Array]]:
     """The indices of the symbols that are strings, and their keys at each back-off level."""
     words = [index for index, symbol in enumerate(symbols) if isinstance(symbol, str)]
-    attributes: Any = orthographic_hashes([symbols[index] for index in words]).T
-    suffixes: list[Any] = [combine_hashes(attributes[CHAR_TYPES], attributes[size]) for size in SUFFIXES]
-    return np.array(words, np.intp), [attributes[CHAR_TYPES], *suffixes, attributes[WORD]]
+    attributes: Any = word_hashes([symbols[index] for index in words]).T
+    suffixes: list[Any] = [combine(attributes[TYPES], attributes[size]) for size in SUFFIXES]
+    return np.array(words, np.intp), [attributes[TYPES], *suffixes, attributes[WORD]]

@@ -62,7 +62,7 @@ def viterbi_step(transitions: Array, emissions: Array, t: uint64, is_start: bool
 
 
 @inlined
-def backtrack_step(transitions: Array, lattice: Array, t: uint64, next_state: int) -> int:
+def backtrack(transitions: Array, lattice: Array, t: uint64, next_state: int) -> int:
     """The best state at token t given the next one, which is -1 at the end. This is cheaper than backpointers."""
     found, top = 0, lattice.dtype.type(-np.inf)
     for i in range(len(transitions) - 1):
@@ -82,4 +82,4 @@ def _advance(transitions: Array, emissions: Array, is_start: Array, lattice: Arr
 @kernel
 def _trace_back(transitions: Array, lattice: Array, is_start: Array, states: Array) -> None:
     for t in range(len(states) - 2, -1, -1):
-        states[t] = backtrack_step(transitions, lattice, uint64(t), -1 if is_start[t + 1] else states[t + 1])
+        states[t] = backtrack(transitions, lattice, uint64(t), -1 if is_start[t + 1] else states[t + 1])

@@ -11,7 +11,7 @@ import fastml
 from fastml import BrownClustering, StructuredPerceptron
 from fastml.features.counting import TokenRules, count_ngrams
 from fastml.sequence import bigrams, brown_exchange, brown_merging
-from fastml.sequence.input_validation import decode_sequences
+from fastml.sequence.input_validation import to_values
 from fastml.sequence.tokenization import tokenize
 from tests.sequence.naive import best_merge, greedy_groups, information
 
@@ -28,7 +28,7 @@ def groups_of(classes):
 
 def tokens_of(texts):
     words = tokenize(texts)
-    return decode_sequences(words.tokens.codes, words.tokens.values, words.offsets)
+    return to_values(words.tokens.codes, words.tokens.values, words.offsets)
 
 
 @pytest.mark.parametrize(("seed", "scale"), [(0, 9), (1, 30), (2, 10**5)])

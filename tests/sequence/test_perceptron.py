@@ -9,7 +9,7 @@ from fastml import BrownClustering, StructuredPerceptron
 from fastml.core.checks import check_rows
 from fastml.core.memory import offsets_of
 from fastml.sequence import perceptron_training
-from fastml.sequence.orthography import CASED, CHAR_TYPES, PREFIXES, SHAPE, SUFFIXES, WORD, orthographic_hashes
+from fastml.sequence.orthography import CASED, PREFIXES, SHAPE, SUFFIXES, TYPES, WORD, word_hashes
 from fastml.sequence.token_features import TokenFeaturizer
 from fastml.sequence.trellis import Trellis
 from tests.sequence.naive import averaged_perceptron, tagged_sentences
@@ -63,13 +63,13 @@ def test_one_tag_is_enough(tmp_path):
         (WORD, ["cr\u00e8me", "cre\u0300me", "CR\u00c8ME"], "creme"),
         (CASED, ["\u00c9t\u00e9", "E\u0301te\u0301"], "\u00e9t\u00e9"),
         (SHAPE, ["B-day2", "ÉU-é99"], "B.day2"),
-        (CHAR_TYPES, ["Anne-Marie", "A.B.c"], "anne-Marie"),
+        (TYPES, ["Anne-Marie", "A.B.c"], "anne-Marie"),
         (PREFIXES[1], ["undo", "UN"], "u"),
         (SUFFIXES[2], ["идёт", "ведёт", "ДЁТ"], "ёт"),
     ],
 )
 def test_traits_of_spelling(trait, same, other):
-    *alike, unlike = orthographic_hashes([*same, other])[:, trait]
+    *alike, unlike = word_hashes([*same, other])[:, trait]
     assert len(set(alike)) == 1
     assert unlike not in alike
 
