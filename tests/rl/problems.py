@@ -34,8 +34,8 @@ def naive_q(transitions, rewards, open_actions, discount):
 
 def naive_q_learning(rows, shape, discount, rate_at):
     q, is_tried = np.zeros(shape), np.zeros(shape, bool)
-    for step, (state, action, reward, after, ended) in enumerate(rows):
-        future = discount * (not ended) * max(q[after, is_tried[after]], default=0)
+    for step, (state, action, reward, after, terminated) in enumerate(rows):
+        future = discount * (not terminated) * max(q[after, is_tried[after]], default=0)
         q[state, action] -= rate_at(step) * (q[state, action] - (reward + future))
         is_tried[state, action] = True
     return np.where(is_tried | ~is_tried.any(axis=1, keepdims=True), q, -np.inf)
@@ -46,18 +46,18 @@ def every_policy(mdp):
 
 
 def random_log(env, n_rows):
-    """Random play, among the open actions."""
+    """A random rollout, among the open actions."""
     rng, rows = np.random.default_rng(0), []
     state, info = env.reset(seed=0)
     for _ in range(n_rows):
         action = int(rng.choice(np.flatnonzero(info.get("action_mask", np.ones(env.action_space.n)))))
-        after, reward, ended, is_cut, info = env.step(action)
-        rows.append((state, action, reward, after, ended))
-        state, info = env.reset() if ended or is_cut else (after, info)
+        after, reward, terminated, truncated, info = env.step(action)
+        rows.append((state, action, reward, after, terminated))
+        state, info = env.reset() if terminated or truncated else (after, info)
     return rows
 
 
-def made(name, **options):
+def make_env(name, **options):
     """Gymnasium's newest version of an environment."""
     versions = [spec.version for spec in gymnasium.registry.values() if spec.name == name and not spec.namespace]
     return gymnasium.make(f"{name}-v{max(versions)}", **options)
@@ -67,7 +67,7 @@ def one_state(limit=5):
     return MDP([[[1]]], [[1]], max_episode_steps=limit)
 
 
-class Scripted(gymnasium.Env):
+class ScriptedEnv(gymnasium.Env):
     """An environment made of its spaces, its first observation, and a function from an action to a step's result."""
 
     def __init__(self, observation_space, action_space, first, respond):

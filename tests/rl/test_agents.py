@@ -16,34 +16,34 @@ from sklearn.base import clone
 
 import fastml
 from fastml import MDP, LinearQLearning, ModelFileError, QLearning, crawler, gridworld, value_iteration
-from tests.rl.problems import BOARD, Scripted, made, one_state, random_log
+from tests.rl.problems import BOARD, ScriptedEnv, make_env, one_state, random_log
 
 WORLD = gridworld(BOARD, slip=0.2)
 NAMED = MDP.from_successors(lambda s: [("on", ("at", (s[1] + 1) % 3), 1, s[1]), ("off", s, 1, 0.5)], ("at", 0))
 FEATURES = sp.eye_array(48, format="csr") + sp.eye_array(48, k=4) / 4
-# An agent, its source, how long to learn before and after a stop, and some observations.
+# An agent, its source, the training length before and after an interruption, and some observations.
 CASES = {
     "table": (QLearning(0.9), WORLD, "n_steps", 1001, range(12)),
     "schedules": (QLearning(epsilon=(1, 0, 1500), learning_rate=(1, 0.1, 1500)), NAMED, "n_steps", 1001, NAMED.states),
-    "live table": (QLearning(), crawler(max_episode_steps=70).to_gymnasium(), "n_episodes", 10, range(16)),
+    "table in env": (QLearning(), crawler(max_episode_steps=70).to_gymnasium(), "n_episodes", 10, range(16)),
     "matrix": (LinearQLearning(features=FEATURES), WORLD, "n_episodes", 100, range(12)),
-    "tiles": (LinearQLearning(), made("CartPole"), "n_episodes", 5, np.eye(4) / 50),
+    "tiles": (LinearQLearning(), make_env("CartPole"), "n_episodes", 5, np.eye(4) / 50),
 }
 AGENTS = [QLearning, LinearQLearning]
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_saved_pickled_or_copied_agent_goes_on_as_if_it_had_never_stopped(case, tmp_path):
+def test_a_saved_pickled_or_copied_agent_resumes_exactly(case, tmp_path):
     template, source, unit, count, observations = CASES[case]
     unbroken, stopped = clone(template).fit(source, **{unit: 2 * count}), clone(template).fit(source, **{unit: count})
     stopped.save(tmp_path / "agent")
-    for twin in fastml.load(tmp_path / "agent"), pickle.loads(pickle.dumps(stopped)), copy.deepcopy(stopped):
-        assert (repr(twin), vars(twin).keys()) == (repr(stopped), vars(stopped).keys())
-        assert twin.states_ is None or repr(twin.solution_) == repr(stopped.solution_)
-        twin.partial_fit(source, **{unit: count})
-        assert_array_equal(twin.q_values(observations), unbroken.q_values(observations))
-        assert_array_equal(twin.returns_, unbroken.returns_)
-        assert twin.n_steps_ == unbroken.n_steps_
+    for restored in fastml.load(tmp_path / "agent"), pickle.loads(pickle.dumps(stopped)), copy.deepcopy(stopped):
+        assert (repr(restored), vars(restored).keys()) == (repr(stopped), vars(stopped).keys())
+        assert restored.states_ is None or repr(restored.solution_) == repr(stopped.solution_)
+        restored.partial_fit(source, **{unit: count})
+        assert_array_equal(restored.q_values(observations), unbroken.q_values(observations))
+        assert_array_equal(restored.returns_, unbroken.returns_)
+        assert restored.n_steps_ == unbroken.n_steps_
 
 
 @pytest.mark.parametrize(
@@ -55,8 +55,8 @@ def test_a_saved_pickled_or_copied_agent_goes_on_as_if_it_had_never_stopped(case
         ("table", {"states": None}),
         ("table", {"is_met": np.zeros(11, bool)}),
         ("table", {"seed": 2**70}),
-        ("table", {"board": {"prizes": np.zeros((2, 2)), "walls": np.zeros((2, 2), bool), "arrows": "↑→↓←"}}),
-        ("live table", {"recent": np.array([[0.0, 4, 0, 0]])}),
+        ("table", {"board": {"rewards": np.zeros((2, 2)), "walls": np.zeros((2, 2), bool), "arrows": "↑→↓←"}}),
+        ("table in env", {"recent": np.array([[0.0, 4, 0, 0]])}),
         ("matrix", {"weights": np.zeros(47)}),
         ("matrix", {"features": sp.eye_array(47)}),
         ("matrix", {"leaks": np.zeros(47)}),
@@ -99,7 +99,7 @@ def test_every_parameter_is_checked_by_name(kind):
 
 @pytest.mark.parametrize("kind", AGENTS)
 @pytest.mark.parametrize("junk", [None, 3, "text", [[]], [[1, 2], [3]], [object()] * 2, np.zeros((2, 2, 2)), {"a": 1}])
-def test_junk_is_an_ordinary_error(kind, junk):
+def test_invalid_input_raises_value_or_type_error(kind, junk):
     with pytest.raises((ValueError, TypeError)):
         kind().fit(junk)
     with pytest.raises((ValueError, TypeError)):
@@ -115,13 +115,13 @@ def test_an_unfitted_agent_says_so(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", AGENTS)
 def test_a_failed_call_leaves_the_agent_as_it_was(kind):
-    agent, twin = kind().fit(WORLD, 100), kind().fit(WORLD, 100)
+    agent, control = kind().fit(WORLD, 100), kind().fit(WORLD, 100)
     broken, rewards = WORLD.to_gymnasium(), iter([1, 1, np.inf])
     broken.step = lambda action: (0, next(rewards), False, False, {})
     for source in broken, one_state(), [*random_log(WORLD.to_gymnasium(), 5), (0, 0, 1, None, False)]:
         with pytest.raises(ValueError, match=r"reward inf|not the states and actions|no next state"):
             agent.partial_fit(source)
-    assert_array_equal(agent.partial_fit(WORLD, 100).q_, twin.partial_fit(WORLD, 100).q_)
+    assert_array_equal(agent.partial_fit(WORLD, 100).q_, control.partial_fit(WORLD, 100).q_)
 
 
 @pytest.mark.parametrize("kind", AGENTS)
@@ -140,14 +140,14 @@ def test_an_action_is_closed_until_it_is_seen_or_declared(agent, tmp_path):
     assert loaded.partial_fit([(2, 0, -9, None, True)]).q_values([2])[0, 0] == pytest.approx(-9)
 
 
-def test_gaps_stay_closed_as_the_table_grows():
+def test_unseen_actions_stay_closed_as_the_table_grows():
     agent = QLearning().fit([(0, 1, -1, None, True)]).partial_fit([(2, 3, -1, None, True)])
     assert np.isfinite(agent.q_[1]).tolist() == [False, True, False, True]
 
 
 @pytest.mark.parametrize("discount", [0.5, 1])
 @pytest.mark.parametrize("agent", [QLearning(), LinearQLearning(), LinearQLearning(bounds=([0], [1]))])
-def test_a_pair_that_a_log_never_tried_does_not_look_best(agent, discount, tmp_path):
+def test_learning_from_a_log_is_batch_constrained(agent, discount, tmp_path):
     log = [(1, 1, -4, None, True), (1, 2, -6, None, True), (0, 0, -1, 1, False)]
     clone(agent).set_params(discount=discount).fit(log).save(tmp_path / "agent")
     loaded, closed = fastml.load(tmp_path / "agent"), -np.inf
@@ -164,7 +164,7 @@ def test_an_mdp_opens_what_a_log_never_tried(kind):
 
 
 @pytest.mark.parametrize("kind", AGENTS)
-def test_a_far_prize_keeps_its_whole_value_without_a_discount(kind, tmp_path):
+def test_a_distant_reward_keeps_its_whole_value_without_a_discount(kind, tmp_path):
     corridor, log = gridworld([[0] * 100 + [10]]), [(s, 1, 10 * (s == 99), s + 1, s == 99) for s in range(100)][::-1]
     kind(1).fit(corridor, 10**6).save(tmp_path / "agent")
     from_logs = kind(1).partial_fit(log[:1], states=None if kind is QLearning else 101).partial_fit(log[1:])
@@ -182,7 +182,7 @@ def test_a_changing_mask_erases_nothing(kind):
         mask[1] = rng.random() < 0.5
         return 0, [1, 5][action], False, False, {"action_mask": mask}
 
-    env = Scripted(Discrete(1), Discrete(3), 0, respond)
+    env = ScriptedEnv(Discrete(1), Discrete(3), 0, respond)
     env.reset = lambda seed: (0, {"action_mask": mask})
     agent = kind(0.5, initial_value=20).fit(env, 5000)
     assert agent.q_[0] == pytest.approx([4, 8, -np.inf], abs=0.4)  # A state is worth (1 + 5) / 2 / (1 - 0.5).
@@ -190,11 +190,11 @@ def test_a_changing_mask_erases_nothing(kind):
 
 
 @pytest.mark.parametrize("kind", AGENTS)
-def test_a_live_agent_knows_terminal_states_and_boards(kind):
-    env = Scripted(Discrete(2), Discrete(1), 0, lambda _: (1, 3, True, False, {}))
+def test_an_agent_detects_terminal_states_and_grids_in_an_environment(kind):
+    env = ScriptedEnv(Discrete(2), Discrete(1), 0, lambda _: (1, 3, True, False, {}))
     agent = kind(initial_value=20).fit(env, 5)
     assert (agent.values_.tolist(), agent.policy_.tolist()) == ([3, 0], [0, -1])
-    for env in made("FrozenLake"), gridworld("0 # 1 \n 0 0 0").to_gymnasium():
+    for env in make_env("FrozenLake"), gridworld("0 # 1 \n 0 0 0").to_gymnasium():
         agent = kind(initial_value=20).fit(env, 50)
         assert_array_equal(agent.policy_ < 0, MDP.from_gymnasium(env).terminal)
         assert "[1]" in repr(agent.solution_)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import MDP, LinearQLearning, QLearning, crawler, gridworld
 from fastml.rl.feature_maps import TileCoder
-from tests.rl.problems import BOARD, Scripted, made, random_log
+from tests.rl.problems import BOARD, ScriptedEnv, make_env, random_log
 
 WORLD = gridworld(BOARD, slip=0.2)
 LOG = random_log(WORLD.to_gymnasium(), 500)
@@ -21,9 +21,9 @@ def named_pair(state, action):
 def mean_return(agent, env, n_episodes):
     total = 0
     for seed in range(n_episodes):
-        (observation, _), ended, is_cut = env.reset(seed=seed), False, False
-        while not (ended or is_cut):
-            observation, reward, ended, is_cut, _ = env.step(agent.act(observation))
+        (observation, _), terminated, truncated = env.reset(seed=seed), False, False
+        while not (terminated or truncated):
+            observation, reward, terminated, truncated, _ = env.step(agent.act(observation))
             total += reward
     return total / n_episodes
 
@@ -61,17 +61,17 @@ def test_shared_features_give_the_whole_value_without_a_discount():
     assert 2 * agent.weights_["near", 0] + agent.weights_["at", 0] == pytest.approx(10, abs=0.01)
 
 
-def test_a_log_still_teaches_untried_pairs_through_their_features():
+def test_features_generalise_to_pairs_outside_the_log():
     agent = LinearQLearning(features=lambda state, action: {action: 1, (state, action): 1})
     agent.partial_fit([(0, "a", -2, None, True), (1, "b", -6, None, True)], actions=["c", "b", "a"])
     assert agent.q_values([1]).tolist() == [[-np.inf, -6, -1]]
 
 
-def test_weights_move_by_the_error_times_the_features():
+def test_updates_match_semi_gradient_q_learning():
     features = sp.random_array((48, 10), density=0.3, rng=0).toarray() + 0.01  # So no action is ever untried.
     by_state, weights = features.reshape(12, 4, 10), np.zeros(10)
-    for state, action, reward, after, ended in LOG:
-        target = reward + 0.9 * (not ended) * (by_state[after] @ weights).max()
+    for state, action, reward, after, terminated in LOG:
+        target = reward + 0.9 * (not terminated) * (by_state[after] @ weights).max()
         weights -= 0.05 * (by_state[state, action] @ weights - target) * by_state[state, action]
     agent = LinearQLearning(0.9, learning_rate=0.05, features=features).partial_fit(LOG, states=12)
     assert_allclose(agent.coef_, weights)
@@ -96,16 +96,12 @@ def test_divergence_is_an_error():
         LinearQLearning(features=[[1], [2]], planning_steps=0).fit(doubling)
 
 
-def tiles_of(coder, points):
-    return coder.transform(points, None, False).indices.reshape(len(points), coder.n_actions, coder.n_tilings)
-
-
 @pytest.mark.parametrize("n_dimensions", [1, 2, 7])
 def test_points_share_a_tile_when_a_naive_grid_says_so(n_dimensions):
     rng = np.random.default_rng(0)
     points = np.clip(rng.uniform(-1, 3, n_dimensions) + rng.normal(0, 0.15, (40, n_dimensions)), -1, 3)
     coder = TileCoder(np.full(n_dimensions, -1.0), np.full(n_dimensions, 3.0), 8, 5, 2)
-    tiles = tiles_of(coder, points)
+    tiles = coder.transform(points, None, False).indices.reshape(40, 2, 8)
     shifts = np.outer(np.arange(8), 2 * np.arange(n_dimensions) + 1) % 8 / 8
     cells = np.floor((points[:, None] + 1) * 5 / 4 + shifts)
     assert_array_equal(tiles[:, None, 0] == tiles[None, :, 0], (cells[:, None] == cells[None]).all(axis=3))
@@ -113,25 +109,25 @@ def test_points_share_a_tile_when_a_naive_grid_says_so(n_dimensions):
     assert not set(tiles[:, 0].flat) & set(tiles[:, 1].flat)
 
 
-def test_a_point_outside_counts_as_one_on_the_edge():
-    coder = TileCoder(np.zeros(2), np.ones(2), 4, 3, 1)
-    assert_array_equal(tiles_of(coder, [[-np.inf, 1e300]]), tiles_of(coder, [[0, 1]]))
+def test_observations_outside_the_bounds_are_clipped():
+    agent = LinearQLearning(bounds=([0, 0], [1, 1])).fit([((0, 1), 0, 1, None, True)])
+    assert_allclose(agent.q_values([[-np.inf, 1e300], [0, 1], [1, 0]]), [[1], [1], [0]])
     with pytest.raises(ValueError, match="NaN"):
-        tiles_of(coder, [[0, np.nan]])
+        agent.q_values([[0, np.nan]])
     with pytest.raises(ValueError, match="must have 2 numbers"):
-        tiles_of(coder, [0, 1])
+        agent.q_values([0, 1])
 
 
 def test_it_drives_the_mountain_car_up():
-    agent = LinearQLearning().fit(made("MountainCar"), 80_000)
-    assert mean_return(agent, made("MountainCar"), 20) > -130
+    agent = LinearQLearning().fit(make_env("MountainCar"), 80_000)
+    assert mean_return(agent, make_env("MountainCar"), 20) > -130
     assert agent.states_ is None
     with pytest.raises(AttributeError, match="q_values"):
         _ = agent.q_
 
 
 def test_it_balances_a_pole_whose_speeds_have_no_bounds():
-    assert mean_return(LinearQLearning().fit(made("CartPole"), 15_000), made("CartPole"), 5) > 100
+    assert mean_return(LinearQLearning().fit(make_env("CartPole"), 15_000), make_env("CartPole"), 5) > 100
 
 
 def test_tile_coding_learns_from_a_log():
@@ -146,7 +142,7 @@ def test_bounds_by_dimension_are_refused(bounds):
 
 
 @pytest.mark.parametrize("point", [0.5, (0.5, 1), np.array([0.5, 1])])
-def test_a_log_of_points_asks_for_bounds(point):
+def test_a_log_of_continuous_states_asks_for_bounds(point):
     with pytest.raises(ValueError, match="bounds="):
         LinearQLearning().fit([(point, 0, 1, None, True)])
 
@@ -162,7 +158,7 @@ def cue_features(observation, action):
 
 
 def test_a_function_takes_any_space_and_pickles_but_cannot_be_saved(tmp_path):
-    env = Scripted(Dict(cue=Discrete(2)), Discrete(2), {"cue": 1}, lambda a: ({"cue": 0}, a, True, False, {}))
+    env = ScriptedEnv(Dict(cue=Discrete(2)), Discrete(2), {"cue": 1}, lambda a: ({"cue": 0}, a, True, False, {}))
     agent = pickle.loads(pickle.dumps(LinearQLearning(features=cue_features).fit(env, 50)))
     assert agent.q_values([{"cue": 1}, {"cue": 0}]).tolist() == [[0, 1], [0, 0]]
     assert agent.weights_ == {(1, 0): 0, (1, 1): 1}
@@ -180,10 +176,10 @@ def test_a_function_takes_any_space_and_pickles_but_cannot_be_saved(tmp_path):
         ({"features": lambda s, a: {"x": np.nan}}, WORLD, "finite number"),
         ({"features": lambda s, a: 3}, WORLD, "dict or a vector"),
         ({"bounds": ([0], [1])}, WORLD, "bounds is for tile coding"),
-        ({"bounds": ([1, 1], [0, 0])}, made("MountainCar"), "low < high"),
-        ({"features": np.eye(3)}, made("MountainCar"), "states that can be listed"),
-        ({"planning_steps": 2}, made("MountainCar"), "states that can be listed"),
-        ({}, Scripted(Box(0, 255, (84, 84)), Discrete(2), 0, None), "not supported"),
+        ({"bounds": ([1, 1], [0, 0])}, make_env("MountainCar"), "low < high"),
+        ({"features": np.eye(3)}, make_env("MountainCar"), "states that can be listed"),
+        ({"planning_steps": 2}, make_env("MountainCar"), "states that can be listed"),
+        ({}, ScriptedEnv(Box(0, 255, (84, 84)), Discrete(2), 0, None), "not supported"),
     ],
 )
 def test_unsuitable_features_are_refused(params, source, message):

@@ -9,7 +9,7 @@ from gymnasium.spaces import Discrete
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import MDP, gridworld, value_iteration
-from tests.rl.problems import BOARD, Scripted, made, random_arrays, random_log
+from tests.rl.problems import BOARD, ScriptedEnv, make_env, random_arrays, random_log
 
 STAY = np.ones((1, 1, 1))
 TWO = np.full((2, 1, 2), 0.5)
@@ -20,16 +20,16 @@ def test_every_layout_of_arrays_gives_the_same_mdp():
     transitions, rewards, is_open = arrays.values()
     mean_rewards = (transitions * rewards).sum(axis=2)
     layouts = [
-        lambda cube: cube.tolist(),
-        lambda cube: cube.astype(np.float32),
-        lambda cube: sp.coo_array(cube.reshape(36, 12)),
-        lambda cube: [sp.csc_matrix(cube[:, action]) for action in range(3)],
-        lambda cube: list(cube.transpose(1, 0, 2)),
-        lambda cube: np.fromiter(map(sp.csr_matrix, cube.transpose(1, 0, 2)), object),
+        lambda tensor: tensor.tolist(),
+        lambda tensor: tensor.astype(np.float32),
+        lambda tensor: sp.coo_array(tensor.reshape(36, 12)),
+        lambda tensor: [sp.csc_matrix(tensor[:, action]) for action in range(3)],
+        lambda tensor: list(tensor.transpose(1, 0, 2)),
+        lambda tensor: np.fromiter(map(sp.csr_matrix, tensor.transpose(1, 0, 2)), object),
     ]
     for layout in layouts:
-        for paid in (layout(rewards), mean_rewards):
-            mdp = MDP(layout(transitions), paid, open_actions=is_open)
+        for given in (layout(rewards), mean_rewards):
+            mdp = MDP(layout(transitions), given, open_actions=is_open)
             assert_allclose(mdp.transitions.toarray().reshape(12, 3, 12), transitions * is_open[..., None], atol=1e-6)
             assert_allclose(mdp.rewards, mean_rewards * is_open, atol=1e-6)
             assert_array_equal(mdp.open_actions, is_open)
@@ -177,7 +177,7 @@ def test_a_log_is_counted_and_normalised(log):
     assert_allclose(value_iteration(mdp, 1).values, [12, 6, 0])
 
 
-def test_a_log_must_keep_to_the_names_that_are_given():
+def test_a_log_may_use_only_the_declared_names():
     with pytest.raises(ValueError, match="Unknown state 'c'"):
         MDP.from_transitions(LOG, states=["a", "b"])
     assert MDP.from_transitions(np.array([[0.5, 0, 1, 2, 0]])).states == (0.5, 2)
@@ -232,11 +232,14 @@ def test_bad_logs_are_refused(log, message):
     ],
 )
 def test_gymnasiums_tables_satisfy_their_own_bellman_equations(name, options, limit):
-    env = made(name, **options)
+    env = make_env(name, **options)
     mdp, table = MDP.from_gymnasium(env), env.unwrapped.P
     plan = value_iteration(mdp, 0.95)
     q = [
-        [sum(p * (r + 0.95 * plan.values[after] * (not ended)) for p, after, r, ended in row) for row in rows.values()]
+        [
+            sum(p * (r + 0.95 * plan.values[after] * (not terminated)) for p, after, r, terminated in row)
+            for row in rows.values()
+        ]
         for rows in table.values()
     ]
     assert_allclose(plan.q, q, atol=1e-7)
@@ -246,7 +249,7 @@ def test_gymnasiums_tables_satisfy_their_own_bellman_equations(name, options, li
 
 
 def shifted_env():
-    env = Scripted(Discrete(2, start=5), Discrete(2, start=-1), 6, None)
+    env = ScriptedEnv(Discrete(2, start=5), Discrete(2, start=-1), 6, None)
     env.P = {5: {-1: [(1, 5, 1, True)], 0: []}, 6: {-1: [(1, 6, 0, False)], 0: [(0.5, 5, 0, False)] * 2}}
     return env
 
@@ -263,9 +266,9 @@ def test_environments_that_their_table_does_not_describe_are_refused():
     broken, fickle = shifted_env(), shifted_env()
     broken.P[5][0], fickle.fickle_passenger = [(1, 0, 0, False)], True
     for env, message in [
-        (gymnasium.wrappers.TransformReward(made("FrozenLake"), abs), "wrapper TransformReward"),
-        (made("Blackjack"), "no transition table"),
-        (made("MountainCar"), "observation space Box.* is not supported"),
+        (gymnasium.wrappers.TransformReward(make_env("FrozenLake"), abs), "wrapper TransformReward"),
+        (make_env("Blackjack"), "no transition table"),
+        (make_env("MountainCar"), "observation space Box.* is not supported"),
         (fickle, "fickle"),
         (broken, "For the state 5 it does not"),
     ]:

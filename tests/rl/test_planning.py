@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import MDP, ConvergenceWarning, gridworld, value_iteration
 from fastml.rl import modified_policy_iteration, policy_evaluation
-from tests.rl.problems import BOARD, BOARD_VALUES, every_policy, made, naive_q, one_state, random_arrays
+from tests.rl.problems import BOARD, BOARD_VALUES, every_policy, make_env, naive_q, one_state, random_arrays
 
 
 def test_the_boards_values():
@@ -64,9 +64,9 @@ def test_a_discount_outside_zero_to_one_is_refused(discount):
         one_state().evaluate([0], discount)
 
 
-def test_an_environment_is_no_mdp():
+def test_value_iteration_rejects_an_environment():
     with pytest.raises(TypeError, match="from_gymnasium"):
-        value_iteration(made("FrozenLake"))
+        value_iteration(make_env("FrozenLake"))
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -88,8 +88,8 @@ def test_without_a_discount_it_finds_the_best_of_all_policies_or_proves_that_the
     assert_allclose(mdp.evaluate(plan.policy, 1), plan.values, atol=1e-9)
 
 
-def test_without_a_discount_the_policy_still_heads_for_the_prize():
-    lake = MDP.from_gymnasium(made("FrozenLake", map_name="8x8"))
+def test_without_a_discount_the_policy_still_reaches_the_goal():
+    lake = MDP.from_gymnasium(make_env("FrozenLake", map_name="8x8"))
     for mdp, best in (gridworld(BOARD), 10), (lake, 1), (gridworld(BOARD, step_reward=-1), 5):
         plan = value_iteration(mdp, 1)
         assert mdp.evaluate(plan.policy, 1)[0] == pytest.approx(best) == plan.values[0]
@@ -118,15 +118,18 @@ def test_a_policys_value_solves_its_linear_system(monkeypatch, factorises, ends,
         monkeypatch.setattr(policy_evaluation, "_MAX_LU_WORK", 0)
     arrays = random_arrays(2, ends=ends)
     transitions, rewards, is_open = arrays.values()
-    shares = np.random.default_rng(0).random(is_open.shape) * is_open
-    shares /= shares.sum(axis=1, keepdims=True).clip(1e-9)
-    for policy, chances in (shares, shares), (shares.argmax(axis=1), (shares == shares.max(axis=1)[:, None]) & is_open):
-        moves = transitions * chances[..., None]
+    stochastic = np.random.default_rng(0).random(is_open.shape) * is_open
+    stochastic /= stochastic.sum(axis=1, keepdims=True).clip(1e-9)
+    for policy, probabilities in (
+        (stochastic, stochastic),
+        (stochastic.argmax(axis=1), (stochastic == stochastic.max(axis=1)[:, None]) & is_open),
+    ):
+        moves = transitions * probabilities[..., None]
         expected = np.linalg.solve(np.eye(12) - discount * moves.sum(axis=1), (moves * rewards).sum(axis=(1, 2)))
         assert_allclose(MDP(**arrays).evaluate(policy, discount), expected, atol=1e-11)
 
 
-def test_a_large_tangled_policy_is_not_factorised(monkeypatch):
+def test_a_large_policy_with_high_bandwidth_is_not_factorised(monkeypatch):
     rng, n = np.random.default_rng(0), 6000
     moves = sp.csr_array((np.full(4 * n, 0.25), rng.integers(n, size=4 * n), np.arange(n + 1) * 4), (n, n))
     monkeypatch.delattr(policy_evaluation, "splu")
@@ -144,8 +147,8 @@ def test_a_policy_that_never_ends_has_a_value_only_if_it_earns_nothing():
     ("policy", "message"),
     [
         ([0], "shape"),
-        ([0, -1], "state 1 the position of an action"),
-        ([0.5, 0], "state 0 the position of an action"),
+        ([0, -1], "state 1 the index of an action"),
+        ([0.5, 0], "state 0 the index of an action"),
         ([0, 1], "action 1 in state 1, where it is closed"),
         ([[0.5, 0.6], [1, 0]], "sum to 1"),
         ([[-0.5, 0.5], [1, 0]], "sum to 1"),

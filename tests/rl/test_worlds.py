@@ -12,7 +12,7 @@ from matplotlib.quiver import Quiver
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import MDP, QLearning, crawler, gridworld, value_iteration
-from tests.rl.problems import BOARD, made, one_state, random_log
+from tests.rl.problems import BOARD, make_env, one_state, random_log
 
 WALLED = [[0, None, 5], [0, 0, 0]]
 
@@ -20,7 +20,7 @@ WALLED = [[0, None, 5], [0, 0, 0]]
 @pytest.mark.parametrize(
     "board", ["0 # 5\n. . .", "\n  . # 5\n  . . .\n", ["0 # 5", "0 0 0"], np.array(WALLED, float), pd.DataFrame(WALLED)]
 )
-def test_a_board_has_several_spellings(board):
+def test_a_board_has_several_formats(board):
     assert_allclose(value_iteration(gridworld(board), 0.5).values, [0.625, 0, 0, 1.25, 2.5, 5])
 
 
@@ -67,7 +67,7 @@ def test_they_pass_gymnasiums_checks(mdp, render_mode):
     check_env(mdp.to_gymnasium(render_mode))
 
 
-def test_an_environment_plays_as_its_mdp_does():
+def test_an_environment_steps_as_its_mdp_does():
     env = gridworld(WALLED, max_episode_steps=5).to_gymnasium("ansi")
     with pytest.raises(gymnasium.error.ResetNeeded):
         env.step(0)
@@ -84,9 +84,9 @@ def test_an_environment_plays_as_its_mdp_does():
 
 def test_an_environment_gives_its_mdp_back():
     for world in gridworld(BOARD, slip=0.2, max_episode_steps=9), crawler():
-        twin = MDP.from_gymnasium(world.to_gymnasium())
-        assert repr(value_iteration(twin)) == repr(value_iteration(world))
-        assert twin.max_episode_steps == world.max_episode_steps
+        restored = MDP.from_gymnasium(world.to_gymnasium())
+        assert repr(value_iteration(restored)) == repr(value_iteration(world))
+        assert restored.max_episode_steps == world.max_episode_steps
 
 
 def test_an_environments_slips_are_as_frequent_as_its_mdps():
@@ -100,7 +100,7 @@ def test_values_and_policy_print_as_a_board():
     assert str(value_iteration(gridworld(WALLED), 0.5)).splitlines() == expected
     assert str(QLearning(0.5).fit(gridworld(WALLED)).solution_).splitlines() == expected
     assert str(value_iteration(gridworld(np.zeros((50, 20))))).endswith("(the top left of 50 by 20 squares)")
-    lake = MDP.from_gymnasium(made("FrozenLake", desc=["SH", "FG"], is_slippery=False))
+    lake = MDP.from_gymnasium(make_env("FrozenLake", desc=["SH", "FG"], is_slippery=False))
     assert str(value_iteration(lake, 0.5)).splitlines() == ["0.500 ↓    [0]", "1.000 →    [1]"]
 
 

@@ -10,9 +10,9 @@ def ewt(data_dir):
     return treebank(data_dir, "train"), treebank(data_dir, "test")
 
 
-@pytest.fixture(params=[False, True], ids=["whole", "in pieces"])
-def pieces(request, monkeypatch):
-    """So that short sequences cross the ends of pieces too."""
+@pytest.fixture(params=[False, True], ids=["whole", "in chunks"])
+def chunks(request, monkeypatch):
+    """So that short sequences cross chunk boundaries too."""
     if request.param:
         monkeypatch.setattr(trellis, "_MAX_CHUNK_CELLS", 48)
 

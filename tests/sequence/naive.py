@@ -1,4 +1,4 @@
-"""Plain versions of the models of sequences, and sequences to try them on."""
+"""Naive references for the sequence models, and test data."""
 
 import bz2
 import itertools
@@ -23,41 +23,45 @@ def path_probabilities(start, transitions, emissions, symbols):
     }
 
 
-def viterbi(start, steps, emissions):
+def viterbi(start, transitions, emissions):
     scores, pointers = start + emissions[0], []
     for row in emissions[1:]:
-        pointers.append((scores[:, None] + steps).argmax(axis=0))
-        scores = (scores[:, None] + steps).max(axis=0) + row
+        pointers.append((scores[:, None] + transitions).argmax(axis=0))
+        scores = (scores[:, None] + transitions).max(axis=0) + row
     path = [scores.argmax()]
     for back in pointers[::-1]:
         path.append(back[path[-1]])
     return path[::-1]
 
 
-def averaged_perceptron(rows, tags, n_tags, n_passes, margin, longest):
-    """The mean weights of features and of steps, for dense rows. The last row of the steps is for the start."""
-    weights, steps = np.zeros((rows[0].shape[1], n_tags)), np.zeros((n_tags + 1, n_tags))
+def averaged_perceptron(rows, tags, n_tags, n_epochs, margin, segment_length):
+    """The averaged feature and transition weights, for dense rows. The last transition row is for the start."""
+    weights, transitions = np.zeros((rows[0].shape[1], n_tags)), np.zeros((n_tags + 1, n_tags))
     history = []
-    for X, y in list(zip(rows, tags, strict=True)) * n_passes:
-        for first in range(0, len(y), longest):
-            own, true, entry = X[first : first + longest], y[first : first + longest], y[first - 1] if first else -1
-            guess = viterbi(steps[entry], steps[:-1], own @ weights - margin * np.eye(n_tags)[true])
-            for path, sign in (true, 1), (guess, -1):
+    for X, y in list(zip(rows, tags, strict=True)) * n_epochs:
+        for first in range(0, len(y), segment_length):
+            own, true, entry = (
+                X[first : first + segment_length],
+                y[first : first + segment_length],
+                y[first - 1] if first else -1,
+            )
+            predicted = viterbi(transitions[entry], transitions[:-1], own @ weights - margin * np.eye(n_tags)[true])
+            for path, sign in (true, 1), (predicted, -1):
                 weights = weights + sign * own.T @ np.eye(n_tags)[path]
-                steps = steps.copy()
-                np.add.at(steps, ([entry, *path[:-1]], path), sign)
-            history.append((weights, steps))
+                transitions = transitions.copy()
+                np.add.at(transitions, ([entry, *path[:-1]], path), sign)
+            history.append((weights, transitions))
     return [np.mean(tables, axis=0) for tables in zip(*history, strict=True)]
 
 
-def between(pairs, groups):
+def class_bigrams(pairs, groups):
     members = np.array([np.isin(np.arange(len(pairs)), group) for group in groups], float)
     return members @ pairs @ members.T, members
 
 
-def information(pairs, groups, frequencies=None):
-    """Of the pairs among some groups of words. The groups' shares come from `frequencies`, or else from the pairs."""
-    table, members = between(pairs, groups)
+def mutual_information(pairs, groups, frequencies=None):
+    """Between adjacent groups of words. The marginals come from `frequencies`, or else from the bigrams."""
+    table, members = class_bigrams(pairs, groups)
     left, right = (table.sum(1), table.sum(0)) if frequencies is None else [members @ frequencies] * 2
     ratios = table * pairs.sum() / np.maximum(np.outer(left, right), 1)
     return (table * np.log(np.where(table > 0, ratios, 1))).sum() / pairs.sum()
@@ -68,7 +72,7 @@ def best_merge(pairs, groups, frequencies):
         [*(group for group in groups if group not in (a, b)), sorted(a + b)]
         for a, b in itertools.combinations(groups, 2)
     )
-    return max(options, key=lambda merged: information(pairs, merged, frequencies))
+    return max(options, key=lambda merged: mutual_information(pairs, merged, frequencies))
 
 
 def greedy_groups(pairs, frequencies, n_classes):
@@ -80,7 +84,7 @@ def greedy_groups(pairs, frequencies, n_classes):
 
 
 def tagged_sentences(n_sentences, length=12, seed=0):
-    """Made-up words whose endings tell their tags, but for a quarter that only the tag before gives away."""
+    """Synthetic words whose suffix determines their tag. A quarter have none, and need the previous tag."""
     rng, endings = np.random.default_rng(seed), ["ing", "ed", "ly", "ous"]
     tags = (rng.integers(4, size=(n_sentences, 1)) + np.arange(length)) % 4
     stems, is_bare = rng.zipf(1.3, tags.shape), rng.random(tags.shape) < 0.25

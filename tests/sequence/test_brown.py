@@ -11,9 +11,7 @@ import fastml
 from fastml import BrownClustering, StructuredPerceptron
 from fastml.features.counting import TokenRules, count_ngrams
 from fastml.sequence import bigrams, brown_exchange, brown_merging
-from fastml.sequence.input_validation import to_values
-from fastml.sequence.tokenization import tokenize
-from tests.sequence.naive import best_merge, greedy_groups, information
+from tests.sequence.naive import best_merge, greedy_groups, mutual_information
 
 
 def random_pairs(seed, scale, n_words=14):
@@ -27,8 +25,10 @@ def groups_of(classes):
 
 
 def tokens_of(texts):
-    words = tokenize(texts)
-    return to_values(words.tokens.codes, words.tokens.values, words.offsets)
+    """With a class for each word, `predict` shows the tokens."""
+    model = BrownClustering(4096).fit(texts)
+    words = [word for [word] in model.clusters_.values()]
+    return [[words[i] for i in row] for row in model.predict(texts)]
 
 
 @pytest.mark.parametrize(("seed", "scale"), [(0, 9), (1, 30), (2, 10**5)])
@@ -54,7 +54,7 @@ def test_exchange_moves_each_word_to_its_best_class(seed, scale, monkeypatch):
     expected, members = classes.tolist(), np.eye(4, dtype=np.int64)[classes]
     for word in [*range(14)] * 2:
         options = ([*expected[:word], k, *expected[word + 1 :]] for k in range(4))
-        expected = max(options, key=lambda option: information(pairs, groups_of(option)))
+        expected = max(options, key=lambda option: mutual_information(pairs, groups_of(option)))
     brown_exchange.exchange_words(bigrams.bigram_graph(pairs), classes, members.T @ pairs @ members, 2)
     assert classes.tolist() == expected
 
@@ -70,7 +70,7 @@ def test_the_attributes_agree_with_each_other(monkeypatch):
     seen = Counter(pair for row in X for pair in itertools.pairwise(row))
     pairs = np.array([[seen[left, right] for right in words] for left in words])
     groups = [list(map(words.index, group)) for group in model.clusters_.values()]
-    assert model.mutual_information_ == pytest.approx(information(pairs, groups))
+    assert model.mutual_information_ == pytest.approx(mutual_information(pairs, groups))
     assert model.mutual_information_ > model.set_params(max_iter=0).fit(X).mutual_information_
 
 
@@ -78,7 +78,7 @@ def test_with_few_words_each_is_a_class_and_tokens_stay_as_they_are():
     assert BrownClustering().fit([["New York", "A", "New York"], None, []]).paths_ == {"New York": "0", "A": "1"}
 
 
-def test_texts_are_cut_and_folded():
+def test_texts_are_tokenised_and_case_folded():
     texts = ["It's 2 GO!", None, "", "cr\u00e8me cre\u0300me CR\u00c8ME", "किताब अच्छी है", "电影😍", "so\u00adft 한국"]
     expected = [
         ["it", "'", "s", "2", "go", "!"],

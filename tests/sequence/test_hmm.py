@@ -19,13 +19,13 @@ def tables_of(model):
     return model.startprob_, model.transmat_, model.emissionprob_
 
 
-def peer_of(tables, **params):
+def hmmlearn_model(tables, **params):
     peer = CategoricalHMM(len(tables[0]), init_params="", **params)
     peer.startprob_, peer.transmat_, peer.emissionprob_ = map(np.array, tables)
     return peer
 
 
-@pytest.fixture(params=[False, True], ids=["scaled", "in logs"])
+@pytest.fixture(params=[False, True], ids=["scaled", "log space"])
 def arithmetic(request, monkeypatch):
     if request.param:
         monkeypatch.setattr(forward_backward, "_MIN_SCALE", 2.0)
@@ -45,7 +45,7 @@ def test_tags_are_counted_and_normalised(smoothing, start, transitions, emission
         assert_allclose(found, expected)
 
 
-@pytest.mark.usefixtures("pieces", "arithmetic")
+@pytest.mark.usefixtures("chunks", "arithmetic")
 def test_inference_agrees_with_enumeration():
     tables, X = random_tables(3, 4), [[2], [0, 3, None, 1, 1, 2, 0], [None], [3, 3, 0]]
     model = HiddenMarkovModel.from_tables(*tables)
@@ -58,14 +58,14 @@ def test_inference_agrees_with_enumeration():
         assert_allclose(posteriors, expected / sum(joint.values()))
 
 
-@pytest.mark.usefixtures("pieces", "arithmetic")
+@pytest.mark.usefixtures("chunks", "arithmetic")
 @pytest.mark.parametrize(("n_states", "smoothing"), [(1, 0), (8, 0.5), (17, 0)])
 def test_soft_em_and_decoding_agree_with_hmmlearn(n_states, smoothing):
     tables, lengths = random_tables(n_states, 6), [1, 150, 7, 2, 240]
     codes = np.random.default_rng(1).integers(6, size=(400, 1))
     X = np.split(codes.ravel(), np.cumsum(lengths)[:-1])
     priors = dict.fromkeys(["startprob_prior", "transmat_prior", "emissionprob_prior"], 1 + smoothing)
-    peer = peer_of(tables, n_iter=3, tol=-np.inf, **priors).fit(codes, lengths)
+    peer = hmmlearn_model(tables, n_iter=3, tol=-np.inf, **priors).fit(codes, lengths)
     model = HiddenMarkovModel.from_tables(*tables)
     model.set_params(warm_start=True, smoothing=smoothing, max_iter=3, tol=None).fit(X)
     for ours, theirs in zip(tables_of(model), tables_of(peer), strict=True):
@@ -74,7 +74,7 @@ def test_soft_em_and_decoding_agree_with_hmmlearn(n_states, smoothing):
     assert model.decode(X)[0].sum() == pytest.approx(peer.decode(codes, lengths)[0])
 
 
-def test_a_round_of_hard_em_counts_along_the_best_paths():
+def test_an_iteration_of_hard_em_counts_along_the_viterbi_paths():
     model = HiddenMarkovModel.from_tables(*random_tables(3, 5))
     X, _ = model.sample(20, 30, random_state=0)
     scores, paths = model.decode(X)
@@ -117,7 +117,7 @@ def test_restarts_keep_the_best_and_a_fixed_point_ends_em():
     assert max(gains) > 0
 
 
-def test_em_that_was_cut_short_says_so():
+def test_unconverged_em_warns():
     with pytest.warns(fastml.ConvergenceWarning, match="after 2 rounds"):
         HiddenMarkovModel(4, max_iter=2).fit(WORDS[:50])
 
@@ -129,7 +129,7 @@ def test_threads_do_not_change_soft_em():
     assert_array_equal(one.transmat_, three.transmat_)
 
 
-def test_em_goes_on_from_a_supervised_fit_and_takes_in_new_words():
+def test_em_warm_starts_from_a_supervised_fit_and_adds_new_words():
     model = HiddenMarkovModel(warm_start=True, max_iter=3, tol=None).fit(WORDS[:10], TAGS[:10])
     states, old_words = model.states_, set(model.symbols_)
     model.fit(WORDS[10:])
@@ -140,7 +140,7 @@ def test_em_goes_on_from_a_supervised_fit_and_takes_in_new_words():
 
 
 @pytest.mark.parametrize("em", ["soft", "hard"])
-def test_rows_sum_to_one_for_a_state_that_nothing_reaches(em):
+def test_rows_sum_to_one_for_an_unreachable_state(em):
     model = HiddenMarkovModel.from_tables([1, 0], [[1, 0], [0.5, 0.5]], [[0.5, 0.5], [1, 0]])
     model.set_params(warm_start=True, smoothing=0, em=em).fit([[0, 1, 1, 1]])
     assert [table.tolist() for table in tables_of(model)] == [[1, 0], [[1, 0], [0.5, 0.5]], [[0.25, 0.75], [0.5, 0.5]]]
@@ -150,7 +150,7 @@ def test_rows_sum_to_one_for_a_state_that_nothing_reaches(em):
 def test_a_million_symbols():
     tables = random_tables(3, 4)
     X = np.random.default_rng(0).integers(4, size=(1, 10**6))
-    model, peer = HiddenMarkovModel.from_tables(*tables), peer_of(tables, implementation="scaling")
+    model, peer = HiddenMarkovModel.from_tables(*tables), hmmlearn_model(tables, implementation="scaling")
     likelihood, posteriors = peer.score_samples(X.T)
     assert model.score(X) == pytest.approx(likelihood, rel=1e-10)
     assert_allclose(model.predict_proba(X)[0], posteriors, atol=1e-9)
@@ -161,7 +161,7 @@ def test_a_million_symbols():
     assert np.diff(HiddenMarkovModel(3, max_iter=2, tol=None).fit(X).objectives_) > 0
 
 
-def test_a_state_that_fades_below_any_float_comes_back():
+def test_a_state_that_underflows_is_recovered_in_log_space():
     model, X = HiddenMarkovModel.from_tables(*COINS), [[0] * 10_000 + [1] * 10_001]
     assert model.score(X) == pytest.approx(np.log(0.5) + 10_000 * np.log(0.09), rel=1e-10)
     assert_allclose(model.predict_proba(X)[0], [[0.1, 0.9]] * 20_001)
@@ -183,7 +183,7 @@ def test_an_impossible_sequence_is_named(transitions):
     assert model.emissionprob_.tolist() == [[1, 0], [1, 0]]
 
 
-def test_unknown_words_are_guessed_by_ending_shape_and_case():
+def test_unknown_words_are_tagged_by_suffix_shape_and_case():
     seen = {
         "V": "walking talking going run",
         "NAME": "Ann Bob Carl Dora",
@@ -201,7 +201,7 @@ def test_unknown_words_are_guessed_by_ending_shape_and_case():
     ]
 
 
-def test_other_unknown_symbols_go_where_the_rare_ones_were():
+def test_other_unknown_symbols_follow_the_rare_ones():
     X, y = [[0]] * 100 + [[k] for k in range(1, 9)], [["closed"]] * 100 + [["open"]] * 8
     model = HiddenMarkovModel().fit(X, y)
     assert model.predict([[77], [("a", 1)], ["word"], [None]]) == [["open"]] * 3 + [["closed"]]
@@ -275,7 +275,7 @@ def test_bad_tables_are_explained(change, message):
         HiddenMarkovModel.from_tables(**given).predict([[0]])
 
 
-def test_other_mistakes_are_explained():
+def test_other_errors_are_explained():
     model = HiddenMarkovModel.from_tables(*COINS)
     with pytest.raises(ValueError, match="n_states is 2"):
         model.fit(WORDS, TAGS)
@@ -288,10 +288,10 @@ def test_other_mistakes_are_explained():
 def test_the_model_file_keeps_names_and_an_infinite_objective(tmp_path):
     model = HiddenMarkovModel.from_tables(*COINS, states=[("a", 1), 2], symbols=["h", 7])
     model.set_params(warm_start=True, max_iter=2, tol=None).fit([["h", 7, 7]]).save(tmp_path / "model")
-    twin = fastml.load(tmp_path / "model")
-    assert (twin.states_, twin.symbols_, *twin.objectives_) == ([("a", 1), 2], ["h", 7], *model.objectives_)
-    assert twin.objectives_[0] == -np.inf
-    assert twin.score([["new", 7]]) == model.score([["new", 7]])
+    loaded = fastml.load(tmp_path / "model")
+    assert (loaded.states_, loaded.symbols_, *loaded.objectives_) == ([("a", 1), 2], ["h", 7], *model.objectives_)
+    assert loaded.objectives_[0] == -np.inf
+    assert loaded.score([["new", 7]]) == model.score([["new", 7]])
 
 
 @pytest.mark.parametrize(
@@ -314,7 +314,7 @@ def test_accuracy_on_the_treebank(ewt):
     assert HiddenMarkovModel().fit(*train).score(*test) > 0.92
 
 
-def test_em_finds_states_that_take_turns():
+def test_em_finds_alternating_states():
     truth = HiddenMarkovModel.from_tables([0.5, 0.5], [[0.1, 0.9], [0.9, 0.1]], [[0.7, 0.2, 0.1], [0.1, 0.2, 0.7]])
     X, _ = truth.sample(200, 10, random_state=0)
     assert min(HiddenMarkovModel(2, random_state=seed).fit(X).score(X) for seed in range(10)) > truth.score(X) - 1

@@ -20,7 +20,7 @@ PATHS = {"cat": "00", "dog": "00", "runs": "1", "eats": "1"}
 
 
 @pytest.mark.parametrize(("n_tags", "margin"), [(3, 0), (8, 2), (17, 5)])
-def test_training_agrees_with_a_plain_perceptron(n_tags, margin, monkeypatch):
+def test_training_agrees_with_a_naive_perceptron(n_tags, margin, monkeypatch):
     monkeypatch.setattr(perceptron_training, "MAX_SEGMENT_LENGTH", 8)
     monkeypatch.setattr(perceptron_training, "_WORK_PER_CALL", 5000)
     rng, lengths = np.random.default_rng(0), [1, 5, 0, 30, 8, 3]
@@ -33,8 +33,8 @@ def test_training_agrees_with_a_plain_perceptron(n_tags, margin, monkeypatch):
         assert_allclose(table[:, :n_tags], expected, atol=1e-4)
 
 
-@pytest.mark.usefixtures("pieces")
-def test_it_tags_new_words_and_stops_when_all_is_right():
+@pytest.mark.usefixtures("chunks")
+def test_it_tags_new_words_and_stops_at_zero_training_error():
     tagger = StructuredPerceptron(max_iter=1000).fit(WORDS, TAGS)
     assert tagger.n_iter_ < 50
     assert tagger.classes_.tolist() == ["ADJECTIVE", "ADVERB", "GERUND", "PAST"]
@@ -42,7 +42,7 @@ def test_it_tags_new_words_and_stops_when_all_is_right():
     assert tagger.predict([]) == []
 
 
-def test_the_tag_before_carries_through_a_million_tokens():
+def test_transitions_carry_through_a_million_tokens():
     tags = [0, 1, 2, 3] * 250_000
     X, y = [[f"s{k}", *"x" * 8] for k in range(4)] * 5, [tags[k : k + 9] for k in range(4)] * 5
     assert StructuredPerceptron().fit(X, y).predict([["s1", *"x" * (10**6 - 2)]]) == [tags[1:]]
@@ -58,7 +58,7 @@ def test_one_tag_is_enough(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("trait", "same", "other"),
+    ("attribute", "same", "other"),
     [
         (WORD, ["cr\u00e8me", "cre\u0300me", "CR\u00c8ME"], "creme"),
         (CASED, ["\u00c9t\u00e9", "E\u0301te\u0301"], "\u00e9t\u00e9"),
@@ -68,8 +68,8 @@ def test_one_tag_is_enough(tmp_path):
         (SUFFIXES[2], ["идёт", "ведёт", "ДЁТ"], "ёт"),
     ],
 )
-def test_traits_of_spelling(trait, same, other):
-    *alike, unlike = word_hashes([*same, other])[:, trait]
+def test_orthographic_hashes(attribute, same, other):
+    *alike, unlike = word_hashes([*same, other])[:, attribute]
     assert len(set(alike)) == 1
     assert unlike not in alike
 
@@ -147,7 +147,7 @@ def test_searches_keep_fitted_clusters():
         ({}, [[{"a": 1}, {"size": {}}]], "'size' in row 1"),
     ],
 )
-def test_mistakes_are_explained(params, X, message):
+def test_bad_input_is_explained(params, X, message):
     with pytest.raises(ValueError, match=message):
         StructuredPerceptron(**params).fit(X, [[0, 1]])
 
