@@ -12,11 +12,11 @@ from scipy.sparse import csr_matrix
 from benchmarks.suites.corpus import corpus
 from fastml import LinearSVC, LogisticRegression, SGDClassifier, TextVectorizer
 from fastml.core.checks import check_rows
-from fastml.core.tiles import multiply, reading_tile, transposed_multiplier
+from fastml.core.tiles import multiply, read_only_tile, transposed_multiplier
 from fastml.features.counting import Counts, TokenRules, count_ngrams
-from fastml.features.divergence import Members, class_divergence
+from fastml.features.kl_divergence import ClassMembers, class_divergence
 from fastml.features.vocabulary import Vocabulary, document_frequencies
-from fastml.features.weighting import weigh
+from fastml.features.weighting import scale_and_normalize
 
 Measure: TypeAlias = Callable[..., None]
 
@@ -84,12 +84,12 @@ def test_look_up(benchmark: BenchmarkFixture, counts: Counts) -> None:
 def test_weigh(measure: Measure, labelled: tuple[csr_matrix, np.ndarray]) -> None:
     rows = check_rows(labelled[0])
     column_weights, out = np.ones(rows.n_columns, np.float32), np.empty_like(rows.data)
-    measure(weigh, rows.indptr, rows.indices, rows.data, column_weights, 2, out)
+    measure(scale_and_normalize, rows.indptr, rows.indices, rows.data, column_weights, 2, out)
 
 
 def test_class_divergence(measure: Measure, labelled: tuple[csr_matrix, np.ndarray]) -> None:
     matrix, labels = labelled
-    measure(class_divergence, Members(check_rows(matrix), np.arange(N_ROWS), labels), labels.max() + 1, 1)
+    measure(class_divergence, ClassMembers(check_rows(matrix), np.arange(N_ROWS), labels), labels.max() + 1, 1)
 
 
 def test_check_rows(measure: Measure, X: Any) -> None:
@@ -98,7 +98,7 @@ def test_check_rows(measure: Measure, X: Any) -> None:
 
 @pytest.mark.parametrize("n_outputs", [1, 20])
 def test_multiply(measure: Measure, X: Any, n_outputs: int) -> None:
-    measure(multiply, check_rows(X), reading_tile(np.ones((X.shape[1], n_outputs), np.float32)))
+    measure(multiply, check_rows(X), read_only_tile(np.ones((X.shape[1], n_outputs), np.float32)))
 
 
 @pytest.mark.parametrize("n_outputs", [1, 20])

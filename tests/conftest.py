@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fastml.pairwise.products import BlasProduct, InvertedIndex
+from fastml.pairwise.blocked_product import BlasProduct, InvertedIndex
 
 # Numba makes very many lasting objects, and the usual threshold has them searched for garbage again and again.
 gc.set_threshold(100_000)

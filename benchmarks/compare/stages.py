@@ -15,7 +15,7 @@ import fastml
 from benchmarks.compare.data import Data, Split, long_and_short_texts
 from benchmarks.compare.measure import THREADS, best_of_several, fastml_train, run_python, timed, timed_once
 from benchmarks.compare.report import Table
-from fastml.core.memory import aligned_empty
+from fastml.core.arrays import aligned_empty
 from fastml.core.tiles import output_groups, padded_width
 from fastml.features.counting import TokenRules, count_ngrams, stack
 from fastml.features.texts import text_blocks
@@ -26,7 +26,7 @@ from fastml.training.local.shards import ShardWriter
 
 _STAGES = {
     "Count n-grams": (source, "_write"),
-    "Choose the keys": (ShardWriter, "commonest_keys"),
+    "Choose the keys": (ShardWriter, "most_frequent_keys"),
     "Look them up": (ShardWriter, "shards"),
     "Count by class": (driver, "fold_features"),
     "Weight and sweep": (driver, "cross_fit"),

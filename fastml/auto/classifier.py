@@ -7,14 +7,14 @@ from typing import Any, Self, cast
 import numpy as np
 
 from fastml.auto.base import AutoEstimator
+from fastml.core.arrays import Array
 from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.estimator import Classifier
-from fastml.core.labels import as_labels, owners
-from fastml.core.memory import Array
+from fastml.core.labels import as_labels, entry_rows
 from fastml.core.metrics import f1_from_counts
-from fastml.core.parameters import CLASS_WEIGHT, SHARE, parameter, whole
+from fastml.core.parameters import CLASS_WEIGHT, FRACTION, integer, parameter
 from fastml.core.targets import check_weights
-from fastml.distributed.collections import lazily
+from fastml.distributed.collections import predict_lazily
 from fastml.training.fitted_model import FittedModel
 from fastml.training.precision import PRECISION
 from fastml.training.tasks.classification import ClassHead
@@ -31,7 +31,7 @@ class AutoClassifier(AutoEstimator, Classifier):
         model = super().model_
         if not self.is_multilabel_ or self.threshold_ == (head := cast(MultilabelHead, model.head)).threshold:
             return model
-        SHARE.check("threshold_", self.threshold_)
+        FRACTION.check("threshold_", self.threshold_)
         return model._replace(head=replace(head, threshold=cast(float, self.threshold_)))
 
     def predict(self, X: Any) -> Any:
@@ -41,13 +41,17 @@ class AutoClassifier(AutoEstimator, Classifier):
         """
         model = self.model_
         if is_dask(X):
-            return lazily(self, "predict", X, object if self.is_multilabel_ else self.classes_.dtype)
+            return predict_lazily(self, "predict", X, object if self.is_multilabel_ else self.classes_.dtype)
         return model.predict(X)
 
     def predict_proba(self, X: Any) -> Array:
         """Each label's probability, in the order of `classes_`. In a multi-label model they need not sum to 1."""
         model = self.model_
-        return lazily(self, "predict_proba", X, np.float64, self.classes_) if is_dask(X) else model.probabilities(X)
+        return (
+            predict_lazily(self, "predict_proba", X, np.float64, self.classes_)
+            if is_dask(X)
+            else model.probabilities(X)
+        )
 
     def predict_top(self, X: Any, k: int) -> tuple[Array, Array]:
         """Each row's `k` most probable labels, or all if there are fewer, and their probabilities.
@@ -55,7 +59,7 @@ class AutoClassifier(AutoEstimator, Classifier):
         A label that `precision` withholds comes after all the others.
         """
         model = self.model_
-        whole(1).check("k", k)
+        integer(1).check("k", k)
         top, width = model.top_k(X, k), min(k, len(self.classes_))
         return self.classes_[top.codes].reshape(-1, width), top.probabilities.reshape(-1, width)
 
@@ -69,7 +73,7 @@ class AutoClassifier(AutoEstimator, Classifier):
         truth, weights = as_labels(y, len(predicted)), check_weights(sample_weight, len(predicted))
         if truth.names and isinstance(truth.names[0], str) != isinstance(self.classes_[0], str):
             raise ValueError("Either y or the model's labels are strings, but not both, so no row could match.")
-        rows = np.arange(len(predicted)) if truth.offsets is None else owners(truth.offsets)
+        rows = np.arange(len(predicted)) if truth.offsets is None else entry_rows(truth.offsets)
         is_hit = [truth.names[code] in predicted[row] for row, code in zip(rows, truth.codes, strict=True)]
         n_predicted = weights @ list(map(len, predicted))
         return float(f1_from_counts(weights[rows] @ is_hit, n_predicted, weights[rows].sum()))

@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 from fastml.auto.base import AutoEstimator
+from fastml.core.arrays import Array
 from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.estimator import Regressor
-from fastml.core.memory import Array
-from fastml.distributed.collections import lazily
+from fastml.distributed.collections import predict_lazily
 
 
 class AutoRegressor(AutoEstimator, Regressor):
     def predict(self, X: Any) -> Array:
         """A number for each row."""
         model = self.model_
-        return lazily(self, "predict", X, np.float64) if is_dask(X) else model.predict(X)
+        return predict_lazily(self, "predict", X, np.float64) if is_dask(X) else model.predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², the share of the targets' variance that the predictions explain."""

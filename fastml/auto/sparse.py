@@ -10,10 +10,10 @@ import numpy as np
 from fastml.auto.base import TUNE, AutoEstimator, check_valid, naming_files
 from fastml.auto.classifier import AutoClassifier
 from fastml.auto.regressor import AutoRegressor
+from fastml.core.arrays import Array
 from fastml.core.checks import check_rows, column_names
 from fastml.core.containers import is_dask
 from fastml.core.files import Paths, as_paths
-from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, POSITIVE, parameter
 from fastml.core.ranking import check_queries

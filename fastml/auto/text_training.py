@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.auto.base import TUNE, check_valid, naming_files
+from fastml.core.arrays import Array
 from fastml.core.columns import Columns
 from fastml.core.containers import is_dask
 from fastml.core.files import Paths, as_paths
-from fastml.core.memory import Array
-from fastml.core.parameters import FLAG, POSITIVE, SHARE, parameter, size_range
+from fastml.core.parameters import FLAG, FRACTION, POSITIVE, parameter, size_range
 from fastml.core.threads import parallel_map, thread_count
-from fastml.distributed.connection import cluster_at
+from fastml.distributed.connection import dask_executor
 from fastml.features.blocks.ngrams import token_rules
 from fastml.features.column_selection import NAMES, Names, as_names, choose_columns
 from fastml.features.counting import MAX_NGRAM
@@ -41,8 +41,8 @@ class TextParams:
     ngram_range: tuple[int, int] = parameter((1, 2), _SIZES)
     char_ngrams: bool | tuple[int, int] = parameter(False, FLAG | _SIZES)
     word_shapes: bool = parameter(False, FLAG)
-    ngram_weight: float = parameter(1.0, SHARE)
-    kl_power: float = parameter(0.25, SHARE)
+    ngram_weight: float = parameter(1.0, FRACTION)
+    kl_power: float = parameter(0.25, FRACTION)
     tune: bool | str = parameter(False, TUNE)
     max_size: str | int | None = parameter(None, SIZE)
     text: Names = parameter(None, NAMES)
@@ -79,7 +79,7 @@ class TextTrainer(NamedTuple):
         from fastml.training.dask.frames import open_frames
 
         solver = self._cluster_solver()
-        with cluster_at(None) as executor:
+        with dask_executor(None) as executor:
             return self._train(*open_frames(executor, X, y, sample_weight, valid, *names), solver, executor)
 
     def fit_file(
@@ -93,13 +93,15 @@ class TextTrainer(NamedTuple):
         encoding: str,
         scheduler: Any,
     ) -> FittedModel:
-        from fastml.io.columns import Wanted
+        from fastml.io.column_spec import ColumnSpec
         from fastml.training.local.files import open_tables
 
         NAMES.check("text", text)
         NAMES.check("category", category)
         paths, held = as_paths(path), None if valid is None else as_paths(valid)
-        wanted = Wanted(as_names(text or self.params.text), as_names(category or self.params.category), label, weight)
+        wanted = ColumnSpec(
+            as_names(text or self.params.text), as_names(category or self.params.category), label, weight
+        )
         files = paths, held, wanted, self.task.name, encoding
         if scheduler is None:
             with naming_files(paths, held):
@@ -107,7 +109,7 @@ class TextTrainer(NamedTuple):
         from fastml.training.dask.files import open_files
 
         solver = self._cluster_solver()
-        with cluster_at(scheduler) as executor, naming_files(paths, held):
+        with dask_executor(scheduler) as executor, naming_files(paths, held):
             return self._train(*open_files(executor, *files), solver, executor)
 
     def _train(self, source: Source, columns: Columns | None, solver: Solver, executor: Executor) -> FittedModel:

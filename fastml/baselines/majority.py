@@ -4,11 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.bayes.counting import normalised
+from fastml.bayes.counting import normalized
 from fastml.bayes.naive_base import restored_counts
+from fastml.core.arrays import Array
 from fastml.core.containers import count_rows
 from fastml.core.estimator import Classifier
-from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.targets import check_labels, check_weights, encode_labels
 
@@ -57,7 +57,7 @@ def count_labels(n_rows: int, y: Any, sample_weight: Any) -> tuple[Array, Array,
         raise ValueError("X has 0 rows, while a minimum of 1 is required.")
     (classes, codes), weights = encode_labels(check_labels(y, n_rows)), check_weights(sample_weight, n_rows)
     weights = np.ldexp(weights, -np.frexp(weights.max())[1])  # Exact, so that ties stay ties, and no sum overflows.
-    return classes, codes, weights, normalised(np.bincount(codes, weights), 0)
+    return classes, codes, weights, normalized(np.bincount(codes, weights), 0)
 
 
 def restored_labels(state: State) -> tuple[Array, Array]:

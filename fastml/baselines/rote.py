@@ -8,19 +8,20 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.baselines.majority import count_labels, restored_labels
-from fastml.bayes.counting import count_cells, normalised
+from fastml.bayes.counting import count_cells, normalized
 from fastml.bayes.naive_base import restored_counts
+from fastml.core.arrays import Array
 from fastml.core.checks import check_columns, check_rows
 from fastml.core.containers import is_sparse
 from fastml.core.estimator import Classifier
 from fastml.core.fitted_rows import TableEstimator, restored_width
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import FUNCTION, NONE, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import is_missing
 from fastml.features.categories import MISSING, Categories, as_categories, check_column
-from fastml.features.category_tables import matching_table, table_of
+from fastml.features.category_tables import as_category_table, check_category_table
 
 _VALUES, _TABLE, _SPARSE = "a list of values", "a table", "a sparse matrix"
 # The weight of the class priors in each prediction: enough to break ties, and too little to show.
@@ -53,7 +54,7 @@ class RoteClassifier(TableEstimator, Classifier):
         self._check_params()
         kind, names = _kind_of(X), None
         if kind == _TABLE:
-            columns, names = table_of(X)
+            columns, names = as_category_table(X)
             inputs, width = self._abstracted(_tuples(columns)), len(columns)
         elif kind == _SPARSE:
             inputs, width = self._abstracted(_pairs(rows := check_rows(X))), rows.n_columns
@@ -62,7 +63,7 @@ class RoteClassifier(TableEstimator, Classifier):
         classes, codes, weights, priors = count_labels(len(inputs), y, sample_weight)
         known = [value for value in dict.fromkeys(inputs.values) if value is not None]
         check_fits(16 * len(known) * len(classes), f"{len(known):,} inputs with {len(classes):,} labels", "Use fewer.")
-        counts, seen = np.zeros((len(known) + 1, len(classes))), inputs.among(known)
+        counts, seen = np.zeros((len(known) + 1, len(classes))), inputs.codes_in(known)
         seen[seen == MISSING] = len(known)  # A missing value is an input like any other.
         count_cells(np.array([seen, codes], np.int32), (0, 1), weights, counts)
         self._set_fitted(classes, priors, kind, known, counts)
@@ -77,9 +78,9 @@ class RoteClassifier(TableEstimator, Classifier):
     def predict_proba(self, X: Any) -> Array:
         """The class proportions among the training rows with the same input, or the priors for a new input."""
         self._check_fitted()
-        codes = self._abstracted(self._matching_inputs(X)).among(self._position)
+        codes = self._abstracted(self._matching_inputs(X)).codes_in(self._position)
         counts = self._counts[np.maximum(codes, MISSING)] * (codes >= MISSING)[:, None]
-        proba = np.where(counts.any(axis=1, keepdims=True), normalised(counts, 0), self.class_prior_)
+        proba = np.where(counts.any(axis=1, keepdims=True), normalized(counts, 0), self.class_prior_)
         return proba + _TIE_BREAK * (self.class_prior_ - proba)
 
     def _matching_inputs(self, X: Any) -> Any:
@@ -89,7 +90,7 @@ class RoteClassifier(TableEstimator, Classifier):
             return _pairs(rows)
         if kind != self._kind and not (self._kind == _VALUES and isinstance(X, list | tuple)):
             raise ValueError(f"The model was fitted on {self._kind}, but X is {kind}. Reshape your data to match.")
-        return _tuples(matching_table(owner, X, width, self._column_names)) if self._kind == _TABLE else X
+        return _tuples(check_category_table(owner, X, width, self._column_names)) if self._kind == _TABLE else X
 
     def _abstracted(self, inputs: Any) -> Categories:
         if self.abstraction is None and not isinstance(inputs, list | tuple):

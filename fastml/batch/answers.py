@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastml.core.labels import owners
-from fastml.core.memory import Array, offsets_of
-from fastml.core.parameters import NONE, SHARE, whole
-from fastml.io.strings import number_array, string_array
+from fastml.core.arrays import Array, offsets_of
+from fastml.core.labels import entry_rows
+from fastml.core.parameters import FRACTION, NONE, integer
+from fastml.io.arrow_arrays import number_array, string_array
 from fastml.io.writers import NamedColumns, Parquet, PlainLines, TableFormat
 from fastml.training.fitted_model import FittedModel
 from fastml.training.tasks.labels import TopK
@@ -27,8 +27,8 @@ class Answerer:
     """From X to the columns `label` and, for a classifier, `probability`, in the form that suits a format."""
 
     def __init__(self, model: FittedModel, form: TableFormat, top: int | None, min_confidence: float | None) -> None:
-        (NONE | whole(1)).check("top", top)
-        (NONE | SHARE).check("min_confidence", min_confidence)
+        (NONE | integer(1)).check("top", top)
+        (NONE | FRACTION).check("min_confidence", min_confidence)
         self._model, self._form, self._top, self._least = model, form, top, min_confidence or 0.0
         if model.is_classifier:
             self._labels = _labels(model, form)
@@ -49,7 +49,7 @@ class Answerer:
         if isinstance(self._form, PlainLines):
             del answers.columns["probability"]
         if self._joins_lists and not is_single:
-            from fastml.io.spelling import comma_joined
+            from fastml.io.cell_formatting import comma_joined
 
             return answers._replace(columns={name: comma_joined(lists) for name, lists in answers.columns.items()})
         return answers
@@ -65,7 +65,7 @@ class Answerer:
 
     def _several(self, top: TopK) -> AnswerColumns:
         codes, chances, is_withheld, offsets = top
-        is_sure, rows = chances >= self._least, owners(offsets)
+        is_sure, rows = chances >= self._least, entry_rows(offsets)
         if self._least:  # Otherwise a withheld label could be left alone, and look like the prediction.
             is_sure &= ~is_withheld
         n_named, n_sure = (np.bincount(own, minlength=len(offsets) - 1) for own in (rows, rows[is_sure]))

@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from fastml.core.rows import Csr
 from fastml.core.threads import thread_count
-from fastml.io.batches import Batch
-from fastml.io.columns import Wanted, kept_columns
+from fastml.io.arrow_arrays import number_array, string_array
+from fastml.io.batches import TableBatch
+from fastml.io.column_spec import ColumnSpec, kept_columns
 from fastml.io.formats import read_batches
-from fastml.io.lines import piped_lines
 from fastml.io.source import File, Pipe
-from fastml.io.strings import number_array, string_array
-from fastml.io.svmlight import SparseBatch, has_other_name, is_svmlight, svmlight_batches
+from fastml.io.svmlight import SparseBatch, is_svmlight, is_table_or_folder, svmlight_batches
+from fastml.io.text_lines import piped_lines
 from fastml.io.writers import NamedColumns
 from fastml.training.fitted_model import FittedModel
 from fastml.training.local.svmlight_rows import rows_of
@@ -27,12 +27,12 @@ _MOST_SCORES = 2**21
 
 
 def input_runs(
-    model: FittedModel, source: PathOrPipe, wanted: Wanted, encoding: str, n_parts: int
+    model: FittedModel, source: PathOrPipe, wanted: ColumnSpec, encoding: str, n_parts: int
 ) -> Iterator[tuple[Any, NamedColumns]]:
     """Every row, as X and the kept columns. Each batch that is read is cut into at least `n_parts` runs."""
-    check_kind(model, [source] if isinstance(source, Path) else [], wanted._replace(keep=(), keeps_one_type=False))
+    check_kind(model, [source] if isinstance(source, Path) else [], wanted._replace(keep=(), needs_fixed_types=False))
     if model.reads_text:
-        batches = text_batches(source, wanted._replace(remembered=model.table_featurizer.columns), encoding)
+        batches = text_batches(source, wanted._replace(model_columns=model.table_featurizer.columns), encoding)
         tables: Iterator[tuple[Any, NamedColumns]] = ((batch.inputs, batch.kept) for batch in batches)
     else:
         tables = _numeric_batches(source, wanted, encoding, thread_count(model.n_jobs))
@@ -41,13 +41,13 @@ def input_runs(
             yield X, {name: column[start:stop] for name, column in kept.items()}
 
 
-def text_batches(source: PathOrPipe, wanted: Wanted, encoding: str) -> Iterator[Batch]:
+def text_batches(source: PathOrPipe, wanted: ColumnSpec, encoding: str) -> Iterator[TableBatch]:
     wanted = wanted._replace(needs_labels=False)
     return read_batches(source, wanted, encoding) if isinstance(source, Path) else piped_lines(source, wanted, encoding)
 
 
 def _numeric_batches(
-    source: PathOrPipe, wanted: Wanted, encoding: str, n_threads: int
+    source: PathOrPipe, wanted: ColumnSpec, encoding: str, n_threads: int
 ) -> Iterator[tuple[Csr, NamedColumns]]:
     lines = File(source, encoding) if isinstance(source, Path) else Pipe(source, "standard input", encoding)
     kept = kept_columns(lines, ["label", "qid"], wanted)
@@ -65,13 +65,13 @@ def _numeric_batches(
     return svmlight_batches(lines, n_threads if isinstance(source, Path) else 1, with_kept)
 
 
-def check_kind(model: FittedModel, files: Sequence[Path], wanted: Wanted) -> None:
+def check_kind(model: FittedModel, files: Sequence[Path], wanted: ColumnSpec) -> None:
     for file in files:
-        if model.reads_text and wanted == Wanted() and is_svmlight(file):
+        if model.reads_text and wanted == ColumnSpec() and is_svmlight(file):
             raise ValueError(f"{file}: This is an svmlight file, but the model reads texts.")
-        if not model.reads_text and has_other_name(file):
+        if not model.reads_text and is_table_or_folder(file):
             raise ValueError(f"{file}: The model reads svmlight files, and this is a table or a folder.")
-    if not model.reads_text and wanted != Wanted():
+    if not model.reads_text and wanted != ColumnSpec():
         raise ValueError("The model reads svmlight files, which have no columns to name.")
 
 

@@ -15,10 +15,10 @@ from fastml.core.parameters import JOBS
 from fastml.core.progress import progress_bar
 from fastml.core.threads import parallel_stream, thread_count
 from fastml.features.column_selection import NAMES, Names, as_names
-from fastml.io.columns import Wanted
-from fastml.io.source import status_of
-from fastml.io.strings import string_array
-from fastml.io.writers import NamedColumns, Parquet, TableFormat, compressing, format_of
+from fastml.io.arrow_arrays import string_array
+from fastml.io.column_spec import ColumnSpec
+from fastml.io.source import stat_input
+from fastml.io.writers import NamedColumns, Parquet, TableFormat, open_output, output_format_of
 from fastml.training.fitted_model import FittedModel
 
 _MOST_PARTS = 8  # Smaller runs would spend their time in Python, which threads do not share.
@@ -34,15 +34,15 @@ class PredictionJob(NamedTuple):
 
     model: FittedModel
     source: PathOrPipe
-    wanted: Wanted
+    wanted: ColumnSpec
     top: int | None
     min_confidence: float | None
     encoding: str
 
     def save(self, output: StrPath) -> RowsAnswered:
-        form = format_of(output)
+        form = output_format_of(output)
         _check_output(self.source, Path(output))
-        with compressing(output) as stream:
+        with open_output(output) as stream:
             return self.write(stream, form)
 
     def write(self, stream: Any, form: TableFormat) -> RowsAnswered:
@@ -51,7 +51,7 @@ class PredictionJob(NamedTuple):
         n_threads = thread_count(self.model.n_jobs) if isinstance(self.source, Path) else 1
         scorer = self.model._replace(n_jobs=1 if n_threads > 1 else self.model.n_jobs, verbose=False)
         answer = Answerer(scorer, form, self.top, self.min_confidence)
-        wanted = self.wanted._replace(keeps_one_type=isinstance(form, Parquet))
+        wanted = self.wanted._replace(needs_fixed_types=isinstance(form, Parquet))
         runs = input_runs(self.model, self.source, wanted, self.encoding, min(n_threads, _MOST_PARTS))
         n_rows = n_abstained = 0
 
@@ -104,7 +104,7 @@ def predict_file(
     """
     for name, columns in ("text", text), ("category", category), ("keep", keep):
         NAMES.check(name, columns)
-    wanted = Wanted(as_names(text), as_names(category), keep=as_names(keep))
+    wanted = ColumnSpec(as_names(text), as_names(category), keep=as_names(keep))
     return PredictionJob(as_auto_estimator(model).model_, Path(path), wanted, top, min_confidence, encoding).save(
         output
     )
@@ -112,7 +112,7 @@ def predict_file(
 
 def _check_output(source: PathOrPipe, output: Path) -> None:
     remedy = "Give the output another name."
-    status = status_of(source) if isinstance(source, Path) else None
+    status = stat_input(source) if isinstance(source, Path) else None
     if isinstance(source, Path) and output.resolve().parent.is_relative_to(source.resolve()):
         raise ValueError(f"{output} is inside {source}, where each file counts as a text. {remedy}")
     if not output.is_file():

@@ -11,12 +11,12 @@ import numpy as np
 
 from fastml.batch.inputs import text_batches
 from fastml.batch.predict import PredictionJob
+from fastml.core.arrays import offsets_of
 from fastml.core.cache import PackageCache
-from fastml.core.memory import offsets_of
 from fastml.core.model_file import load
 from fastml.features.counting import Counts
-from fastml.io.columns import Wanted
-from fastml.io.strings import string_array
+from fastml.io.arrow_arrays import string_array
+from fastml.io.column_spec import ColumnSpec
 from fastml.io.writers import PlainLines
 from fastml.training.fitted_model import FittedModel
 
@@ -47,7 +47,7 @@ def _on_texts(model: FittedModel) -> None:
         _predict(model, featurizer.as_table([column] * n_inputs))
     for text in _TEXTS:
         model.explain(featurizer.as_table([text] * n_inputs))
-    list(text_batches(io.BytesIO(b"A plain line\n"), Wanted(), "utf-8"))
+    list(text_batches(io.BytesIO(b"A plain line\n"), ColumnSpec(), "utf-8"))
 
 
 def _on_known_words(model: FittedModel) -> None:
@@ -78,7 +78,7 @@ def _on_numbers(model: FittedModel) -> None:
         for lines in _SVMLIGHT:
             (path := Path(folder, "rows.svm")).write_bytes(lines)
             for source in path, io.BytesIO(lines):
-                PredictionJob(model, source, Wanted(), None, None, "utf-8").write(io.BytesIO(), PlainLines())
+                PredictionJob(model, source, ColumnSpec(), None, None, "utf-8").write(io.BytesIO(), PlainLines())
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fastml.batch.models import as_auto_estimator
-from fastml.core.cache import BESIDE_THE_SOURCE, PORTABLE_CPU, PORTABLE_FEATURES, writable_folder
+from fastml.core.cache import PACKAGE_CACHE_DIR, PORTABLE_CPU, PORTABLE_FEATURES, writable_folder
 from fastml.core.errors import warn
 from fastml.core.threads import parallel_map, thread_count
 
@@ -21,7 +21,7 @@ def warmup(model: Any, *, portable: bool = True) -> Path:
     """
     as_auto_estimator(model).save(content := io.BytesIO())
     folder = writable_folder()
-    if folder != BESIDE_THE_SOURCE and not os.environ.get("NUMBA_CACHE_DIR"):
+    if folder != PACKAGE_CACHE_DIR and not os.environ.get("NUMBA_CACHE_DIR"):
         warn(UserWarning, f"Only this user will find {folder}. For others, set NUMBA_CACHE_DIR now and when serving.")
     targets: list[dict[str, str]] = [{}]
     if portable and os.environ.get("NUMBA_CPU_NAME") != PORTABLE_CPU:

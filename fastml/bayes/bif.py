@@ -7,11 +7,11 @@ import numpy as np
 
 from fastml.bayes.graph import Graph
 from fastml.bayes.network import BayesianNetwork
-from fastml.bayes.tables import as_distributions, row_name
+from fastml.bayes.probability_tables import as_distributions, row_name
+from fastml.core.arrays import Array
 from fastml.core.display import listed
 from fastml.core.errors import counted
 from fastml.core.files import StrPath
-from fastml.core.memory import Array
 from fastml.io.bif import BifEntry, BifFile, BifProbability, BifVariable
 
 Block = TypeVar("Block", BifVariable, BifProbability)

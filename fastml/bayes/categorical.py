@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from fastml.bayes.counting import count_cells, normalised
+from fastml.bayes.counting import count_cells, normalized
 from fastml.bayes.naive_base import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
+from fastml.core.arrays import Array
 from fastml.core.errors import warn
 from fastml.core.fitted_rows import TableEstimator
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
-from fastml.features.categories import UNKNOWN, Categories, in_order
-from fastml.features.category_tables import matching_table, table_of
+from fastml.features.categories import UNKNOWN, Categories, sorted_distinct
+from fastml.features.category_tables import as_category_table, check_category_table
 
 _MIN_UNKNOWN_TO_WARN = 30
 
@@ -24,15 +25,15 @@ class _CategoryTable:
         self.position = {value: code for code, value in enumerate(values)}
         # The negative codes MISSING and UNKNOWN index the last two rows, whose zeros leave the scores unchanged.
         self.log_proba = np.zeros((len(values) + 2, len(counts)))
-        self.log_proba[:-2] = np.log(normalised(counts, smoothing)).T
+        self.log_proba[:-2] = np.log(normalized(counts, smoothing)).T
 
     def updated(self, column: Categories, batch: LabelBatch, smoothing: float) -> "_CategoryTable":
         weighted = column if batch.weights.all() else Categories(column.values, column.codes[batch.weights > 0])
-        values, n_classes = in_order([*self.values, *weighted.distinct()]), len(batch.classes)
+        values, n_classes = sorted_distinct([*self.values, *weighted.distinct()]), len(batch.classes)
         check_fits(32 * n_classes * len(values), f"{len(values):,} categories in {n_classes:,} classes", "Merge some.")
         position, counts = {value: code for code, value in enumerate(values)}, np.zeros((n_classes, len(values)))
         counts[:, [position[value] for value in self.values]] = self.counts
-        count_cells(np.array([batch.codes, column.among(position)], np.int32), (0, 1), batch.weights, counts)
+        count_cells(np.array([batch.codes, column.codes_in(position)], np.int32), (0, 1), batch.weights, counts)
         return _CategoryTable(values, counts, smoothing)
 
 
@@ -80,7 +81,7 @@ class CategoricalNB(TableEstimator, DiscreteNaiveBayes):
 
     def _check_batch(self, X: Any, is_first: bool) -> tuple[Any, int]:
         self._check_params()
-        columns, names = table_of(X) if is_first else (self._matching_columns(X), self._column_names)
+        columns, names = as_category_table(X) if is_first else (self._matching_columns(X), self._column_names)
         return (columns, names), len(columns[0])
 
     def _fit_batch(self, X: Any, rows: Any, batch: LabelBatch) -> None:
@@ -93,13 +94,13 @@ class CategoricalNB(TableEstimator, DiscreteNaiveBayes):
         self._keep_columns(len(columns), names)
 
     def _matching_columns(self, X: Any) -> list[Categories]:
-        return matching_table(type(self).__name__, X, len(self._tables), self._column_names)
+        return check_category_table(type(self).__name__, X, len(self._tables), self._column_names)
 
     def _log_likelihoods(self, X: Any) -> Array:
         columns = self._matching_columns(X)
         scores = np.zeros((len(columns[0]), len(self.classes_)))
         for j, (table, column) in enumerate(zip(self._tables, columns, strict=True)):
-            codes = column.among(table.position)
+            codes = column.codes_in(table.position)
             if table.values and codes.max() < 0 and np.count_nonzero(codes == UNKNOWN) >= _MIN_UNKNOWN_TO_WARN:
                 name = j if self._column_names is None else self._column_names[j]
                 warn(

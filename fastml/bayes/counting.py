@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array, read_only
 from fastml.core.errors import ConvergenceWarning, counted, warn
 from fastml.core.jit import generic, kernel
-from fastml.core.memory import Array, read_only
-from fastml.core.threads import checkpoint
+from fastml.core.threads import check_cancelled
 
 MAX_COUNT = 1e100  # Sums of such counts, and their products with logarithms, stay finite.
 _ROWS_PER_CALL = 2**20
@@ -43,7 +43,7 @@ def count(events: Any, rows: range, weights: Array | None, counts: Array) -> Non
     """Add the events of some rows, each times its row's weight, to the contiguous float64 table `counts`."""
     weights = None if weights is None else read_only(weights)
     for first in rows[::_ROWS_PER_CALL]:
-        checkpoint()
+        check_cancelled()
         _count(events, first, min(first + _ROWS_PER_CALL, rows.stop), weights, counts.ravel())
 
 
@@ -90,7 +90,7 @@ def _normalize(counts: Array, smoothing: float, out: Array) -> None:
             out[given, value] = (counts[given, value] + added) / total
 
 
-def normalised(counts: Array, smoothing: float) -> Array:
+def normalized(counts: Array, smoothing: float) -> Array:
     """Additive smoothing and normalisation along the last axis. Without any counts, the distribution is uniform."""
     out = np.empty(counts.shape)
     if out.size:
@@ -105,5 +105,5 @@ def logs(probabilities: Array) -> Array:
         return np.log(probabilities)
 
 
-def warn_of_unfinished_em(max_iter: int) -> None:
+def warn_em_not_converged(max_iter: int) -> None:
     warn(ConvergenceWarning, f"EM was still gaining after {counted(max_iter, 'round')}. Raise max_iter.")

@@ -12,8 +12,9 @@ from fastml.bayes.elimination_order import MAX_COST, elimination_order
 from fastml.bayes.elimination_plan import AXIS, FACTOR, EliminationPlan, RowBuckets, empty_buckets
 from fastml.bayes.graph import Graph, cell_bytes
 from fastml.bayes.sum_product import EliminationRows, FactorBuffers, eliminate_rows
-from fastml.core.memory import Array, check_fits, read_only
-from fastml.core.threads import checkpoint, even_slices, parallel_stream
+from fastml.core.arrays import Array, read_only
+from fastml.core.memory import check_fits
+from fastml.core.threads import check_cancelled, even_slices, parallel_stream
 
 _WORK_PER_BLOCK, _MAX_BLOCKS = 2**17, 16
 _INITIAL_CELLS = 2**12
@@ -94,7 +95,7 @@ class VariableElimination:
             row, stop, n_done, buckets = block.start, block.stop, 0, empty_buckets(plan)
             buffers = _allocate(factors, 0.0, _INITIAL_CELLS)
             while row < stop:
-                checkpoint()
+                check_cancelled()
                 row, n_done, n_steps, n_needed = eliminate_rows(
                     plan, rows, buckets, buffers, (row, stop), n_done, maximize, backward
                 )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.memory import offsets_of
+from fastml.core.arrays import offsets_of
 
 _MAX_AXES = 32
 MAX_COST = 2**_MAX_AXES  # In cells. Hardly any machine holds more, so costlier orders are not worth refining.

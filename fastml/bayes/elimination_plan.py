@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined
-from fastml.core.memory import Array
 from fastml.features.categories import MISSING
 
 PRUNED = MISSING - 1  # The code of a barren variable, whose factors are skipped.

@@ -7,11 +7,12 @@ import numpy as np
 from numpy import uint64
 
 from fastml.bayes.counting import count
+from fastml.core.arrays import Array, aligned_empty, aligned_zeros, read_only
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, aligned_empty, aligned_zeros, check_fits, read_only
+from fastml.core.memory import check_fits
 from fastml.core.rows import BLOCK_ENTRIES, Rows, column, span
 from fastml.core.threads import parallel_map
-from fastml.core.tiles import multiply, reading_tile
+from fastml.core.tiles import multiply, read_only_tile
 
 _STRIP = 64  # Columns per block, whose output stays in the L1 cache over the loop on classes.
 
@@ -44,7 +45,7 @@ class FeatureCounts:
         return self._logs
 
     def log_likelihoods(self, rows: Rows, n_threads: int) -> Array:
-        return multiply(rows, reading_tile(self.logs(n_threads)), n_threads)
+        return multiply(rows, read_only_tile(self.logs(n_threads)), n_threads)
 
     def __reduce__(self) -> tuple[type, tuple[Array, float]]:
         return FeatureCounts, (self.counts, self.smoothing)

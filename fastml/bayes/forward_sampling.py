@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import uint64
 
-from fastml.core.draws import drawn
+from fastml.core.arrays import Array
 from fastml.core.jit import kernel
-from fastml.core.memory import Array
+from fastml.core.rng import sample_index
 
 _ROWS_PER_CALL = 2**20
 
@@ -29,4 +29,4 @@ def _draw(bounds: Array, sizes: Array, codes: Array, variables: Array, first: ui
         start = uint64(0)
         for axis in range(len(variables) - 1):
             start = (start + uint64(codes[variables[axis], first + i])) * sizes[axis + 1]
-        codes[variables[-1], first + i] = drawn(bounds, start, start + sizes[-1], uniforms[i]) - start
+        codes[variables[-1], first + i] = sample_index(bounds, start, start + sizes[-1], uniforms[i]) - start

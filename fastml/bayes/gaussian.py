@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.bayes.naive_base import PRIORS, LabelBatch, NaiveBayes, restored_counts
-from fastml.core.centring import centre_at, centre_of, moved
-from fastml.core.checks import checked_norms, column_names
+from fastml.core.arrays import Array
+from fastml.core.centering import centering_for, shift_rows, weighted_moments
+from fastml.core.checks import checked_squared_norms, column_names
 from fastml.core.fitted_rows import RowEstimator
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
-from fastml.core.parameters import NOT_NEGATIVE, parameter
+from fastml.core.parameters import NON_NEGATIVE, parameter
 from fastml.core.rows import Csr, Rows, dense_rows, in_precision, row_blocks, squared_entries
 from fastml.core.threads import parallel_map
-from fastml.core.tiles import multiply, reading_tile
+from fastml.core.tiles import multiply, read_only_tile
 
 # Floors for a class's variance, relative to its column's and absolute. They only guard against division by zero.
 _MIN_RELATIVE_VARIANCE, _MIN_VARIANCE = 1e-12, 1e-200
@@ -50,7 +51,7 @@ class _Gaussians:
         # A class with no rows yet gets the overall moments.
         within = np.divide(squares, totals, out=np.tile(overall, (len(totals), 1)), where=totals > 0)
         self.variances = np.maximum(within + self.epsilon, _MIN_RELATIVE_VARIANCE * overall + _MIN_VARIANCE)
-        self.origin = overall_means * centre_at(overall_means, overall).is_far
+        self.origin = overall_means * centering_for(overall_means, overall).is_far
         deltas = np.where(totals > 0, means, overall_means) - self.origin
         # A constant column is the same for every class, and its huge terms would swamp the others in rounding.
         precisions = (overall > 0) / self.variances
@@ -61,12 +62,12 @@ class _Gaussians:
 
     def log_likelihoods(self, rows: Rows) -> Array:
         if isinstance(rows, Csr):
-            rows = in_precision(moved(in_precision(rows, np.float64), self.origin), np.float64)
+            rows = in_precision(shift_rows(in_precision(rows, np.float64), self.origin), np.float64)
         else:
             rows = dense_rows(rows.table() - self.origin)
         with np.errstate(over="ignore", invalid="ignore"):  # The caller refuses what is not finite.
-            squares = multiply(squared_entries(rows), reading_tile(self.quadratic))
-            return multiply(rows, reading_tile(self.linear)) + squares + self.constants
+            squares = multiply(squared_entries(rows), read_only_tile(self.quadratic))
+            return multiply(rows, read_only_tile(self.linear)) + squares + self.constants
 
 
 class GaussianNB(RowEstimator, NaiveBayes):
@@ -90,7 +91,7 @@ class GaussianNB(RowEstimator, NaiveBayes):
     """
 
     priors: Sequence[float] | None = parameter(None, PRIORS)
-    var_smoothing: float = parameter(1e-9, NOT_NEGATIVE)
+    var_smoothing: float = parameter(1e-9, NON_NEGATIVE)
 
     @property
     def class_prior_(self) -> Array:
@@ -117,7 +118,7 @@ class GaussianNB(RowEstimator, NaiveBayes):
 
     def _check_batch(self, X: Any, is_first: bool) -> tuple[Rows, int]:
         rows = self._training_rows(X) if is_first else self._batch_rows(X)
-        checked_norms(rows, self._n_threads, np.float64)
+        checked_squared_norms(rows, self._n_threads, np.float64)
         return rows, rows.n_rows
 
     def _fit_batch(self, X: Any, rows: Rows, batch: LabelBatch) -> None:
@@ -126,7 +127,9 @@ class GaussianNB(RowEstimator, NaiveBayes):
         moments = ClassMoments(batch.class_counts[:, None], np.zeros(shape), np.zeros(shape))
         for c, indices in enumerate(batch.rows_by_class()):
             if len(indices):
-                centre, moments.squares[c] = centre_of(rows.take(indices), batch.weights[indices], self._n_threads)
+                centre, moments.squares[c] = weighted_moments(
+                    rows.take(indices), batch.weights[indices], self._n_threads
+                )
                 moments.means[c] = centre.means
         moments = moments if batch.is_first else self._gaussians.moments.merged(moments)
         self._gaussians: _Gaussians = _Gaussians(moments, float(self.var_smoothing))
@@ -149,7 +152,7 @@ class GaussianNB(RowEstimator, NaiveBayes):
 
     def _restore(self, state: State) -> None:
         self._restore_classes(state)
-        NOT_NEGATIVE.check("var_smoothing", state["var_smoothing"])
+        NON_NEGATIVE.check("var_smoothing", state["var_smoothing"])
         means = state.array("means", (len(self.classes_), None), np.float64)
         moments = ClassMoments(self.class_count_[:, None], means, restored_counts(state, "squares", means.shape))
         self._gaussians = _Gaussians(moments, state["var_smoothing"])

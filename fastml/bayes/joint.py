@@ -11,9 +11,10 @@ from fastml.bayes.forward_sampling import sample_variable
 from fastml.bayes.graph import Graph, cell_bytes
 from fastml.bayes.pruning import connected_factors, ever_missing, ever_observed, prune_barren
 from fastml.bayes.states import States
+from fastml.core.arrays import Array
 from fastml.core.display import listed
 from fastml.core.lazy import lazy
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 
 _BYTES_PER_ANSWER = 200  # A dict item with a tuple for its key.
 _PLANNING_COST = 300  # Planning for one variable takes about as long as computing this many cells.

@@ -6,16 +6,16 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.bayes.counting import MAX_COUNT
+from fastml.bayes.dask_counts import count_on_cluster
 from fastml.bayes.feature_counts import FeatureCounts, add_feature_counts, zero_counts
 from fastml.bayes.naive_base import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
 from fastml.bayes.semi_supervised import SemiSupervisedEM
-from fastml.bayes.spread import count_on_cluster
+from fastml.core.arrays import Array
 from fastml.core.checks import check_columns, check_rows, column_names
 from fastml.core.containers import is_dask
 from fastml.core.fitted_rows import RowEstimator
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, NOT_NEGATIVE, SHARE, one_of, parameter, whole
+from fastml.core.parameters import FLAG, FRACTION, NON_NEGATIVE, integer, one_of, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import check_labels, encode_labels
 
@@ -47,10 +47,10 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
     """
 
     em: str = parameter("soft", one_of("soft", "hard"))
-    unlabelled_weight: float = parameter(1.0, SHARE)
-    max_iter: int = parameter(10, whole(1, 10_000))
+    unlabelled_weight: float = parameter(1.0, FRACTION)
+    max_iter: int = parameter(10, integer(1, 10_000))
     early_stopping: bool = parameter(True, FLAG)
-    tol: float = parameter(1e-4, NOT_NEGATIVE)
+    tol: float = parameter(1e-4, NON_NEGATIVE)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, unlabelled: Any = None) -> Self:
         """Fit on labelled rows and, by EM, on `unlabelled` rows with the same columns.
@@ -129,7 +129,7 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
 
     def _restore(self, state: State) -> None:
         self._restore_classes(state)
-        whole(1).check("n_columns", state["n_columns"])
+        integer(1).check("n_columns", state["n_columns"])
         counts, cells = zero_counts(len(self.classes_), state["n_columns"]), state.array("cells", (None,), np.int64)
         counts.ravel()[cells] = restored_counts(state, "counts", cells.shape)
         objectives = state.array("objectives", (None,), np.float64)

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastml.bayes.counting import MAX_COUNT, logs, normalised
-from fastml.core.batch_labels import batch_codes, settled_classes
+from fastml.bayes.counting import MAX_COUNT, logs, normalized
+from fastml.core.arrays import Array
 from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.estimator import Classifier
 from fastml.core.losses import softmax
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, Rule, parameter
+from fastml.core.parameters import FLAG, NON_NEGATIVE, NONE, Rule, parameter
+from fastml.core.partial_fit import check_partial_fit_classes, encode_batch_labels
 from fastml.core.targets import check_labels, check_weights, encode_labels
-from fastml.distributed.collections import lazily
+from fastml.distributed.collections import predict_lazily
 
 # The floor for `alpha`, as in scikit-learn with force_alpha=False. At 0, one row could rule out every class.
 MIN_SMOOTHING = 1e-10
@@ -23,7 +23,7 @@ PRIORS = NONE | Rule(
     lambda x: (
         isinstance(x, list | tuple | np.ndarray)
         and np.iterable(x)
-        and all(map(NOT_NEGATIVE.allows, x))
+        and all(map(NON_NEGATIVE.allows, x))
         and abs(sum(x) - 1) < 1e-5
     ),
 )
@@ -62,15 +62,17 @@ class NaiveBayes(Classifier):
         refuse_dask(X, "partial_fit")
         known = getattr(self, "classes_", None)
         rows, n_rows = self._check_batch(X, is_first=known is None)
-        classes = settled_classes(classes, known)
-        self._fit_batch(X, rows, self._labels(classes, batch_codes(classes, y, n_rows), sample_weight, known is None))
+        classes = check_partial_fit_classes(classes, known)
+        self._fit_batch(
+            X, rows, self._labels(classes, encode_batch_labels(classes, y, n_rows), sample_weight, known is None)
+        )
         return self
 
     def predict(self, X: Any) -> Array:
         """Each row's most probable class."""
         if is_dask(X):
             self._check_fitted()
-            return lazily(self, "predict", X, self.classes_.dtype)
+            return predict_lazily(self, "predict", X, self.classes_.dtype)
         codes = self.predict_joint_log_proba(X).argmax(axis=1)
         return self.classes_[codes]
 
@@ -110,7 +112,7 @@ class NaiveBayes(Classifier):
 
     def _lazy_scores(self, method: str, X: Any) -> Any:
         self._check_fitted()
-        return lazily(self, method, X, np.float64, self.classes_)
+        return predict_lazily(self, method, X, np.float64, self.classes_)
 
     def _check_batch(self, X: Any, is_first: bool) -> tuple[Any, int]:
         """The validated X, and its number of rows."""
@@ -138,7 +140,7 @@ class NaiveBayes(Classifier):
 
     def _priors_from(self, class_counts: Array) -> Array:
         fixed = self._fixed_priors(len(class_counts))
-        return normalised(class_counts if fixed is None else np.array(fixed), 0)
+        return normalized(class_counts if fixed is None else np.array(fixed), 0)
 
     def _set_classes(self, batch: LabelBatch, expected_counts: Array | float = 0) -> None:
         counts = batch.class_counts + expected_counts + (0 if batch.is_first else self.class_count_)
@@ -160,7 +162,7 @@ class NaiveBayes(Classifier):
 class DiscreteNaiveBayes(NaiveBayes):
     """p(feature | class) is estimated from counts with additive smoothing by `alpha`."""
 
-    alpha: float = parameter(1.0, NOT_NEGATIVE)
+    alpha: float = parameter(1.0, NON_NEGATIVE)
     fit_prior: bool = parameter(True, FLAG)
     class_prior: Sequence[float] | None = parameter(None, PRIORS)
 

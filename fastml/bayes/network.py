@@ -7,19 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.bayes.counting import warn_of_unfinished_em
+from fastml.bayes.counting import warn_em_not_converged
 from fastml.bayes.elimination import EliminationResult
 from fastml.bayes.graph import Graph
 from fastml.bayes.joint import JointDistribution
 from fastml.bayes.parameter_estimation import ParameterEstimate, ParameterEstimator
+from fastml.bayes.probability_tables import ProbabilityTables, joint_from_tables
 from fastml.bayes.serialization import PARENTS, SHARED, STATES, joint_from_state, joint_to_state, structure_of
 from fastml.bayes.states import check_table, encode, find_states, read_columns
-from fastml.bayes.tables import ProbabilityTables, joint_from_tables
+from fastml.core.arrays import Array
 from fastml.core.errors import counted
 from fastml.core.estimator import ThreadedEstimator
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
+from fastml.core.parameters import FLAG, NON_NEGATIVE, NONE, SEED, Rule, Seed, draw_seed, integer, one_of, parameter
 from fastml.core.targets import check_weights, is_missing
 from fastml.features.categories import MISSING
 
@@ -62,11 +63,11 @@ class BayesianNetwork(ThreadedEstimator):
     parents: Mapping[Any, Sequence[Any]] | None = parameter(None, NONE | PARENTS, positional=True)
     states: Mapping[Any, Sequence[Any] | int] | None = parameter(None, NONE | STATES)
     shared: Sequence[Sequence[Any]] | None = parameter(None, NONE | SHARED)
-    smoothing: float = parameter(0.0, NOT_NEGATIVE)
+    smoothing: float = parameter(0.0, NON_NEGATIVE)
     em: str = parameter("soft", one_of("soft", "hard"))
-    max_iter: int = parameter(1000, whole(1))
-    tol: float | None = parameter(1e-6, NONE | NOT_NEGATIVE)
-    n_init: int | str = parameter("auto", one_of("auto") | whole(1))
+    max_iter: int = parameter(1000, integer(1))
+    tol: float | None = parameter(1e-6, NONE | NON_NEGATIVE)
+    n_init: int | str = parameter("auto", one_of("auto") | integer(1))
     warm_start: bool = parameter(False, FLAG)
     random_state: Seed = parameter(0, SEED)
 
@@ -132,7 +133,7 @@ class BayesianNetwork(ThreadedEstimator):
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> dict[Any, Array]:
         """Independent samples, as a dict of columns. Without `random_state`, each call gives different ones."""
         self._check_fitted()
-        whole(0).check("n_samples", n_samples)
+        integer(0).check("n_samples", n_samples)
         SEED.check("random_state", random_state)
         check_fits(12 * int(n_samples) * len(self.states_), counted(n_samples, "row"), "Sample fewer at a time.")
         return self._decode(self._joint.sample(int(n_samples), np.random.default_rng(draw_seed(random_state))))
@@ -155,7 +156,7 @@ class BayesianNetwork(ThreadedEstimator):
         runs = (estimator.fit_em(origin, self.max_iter, self.tol) for _ in range(1 if start else n_runs))
         best = max(runs, key=lambda run: run.objectives[-1])
         if not best.has_converged:
-            warn_of_unfinished_em(self.max_iter)
+            warn_em_not_converged(self.max_iter)
         return best
 
     def _set_fitted(self, joint: JointDistribution, objectives: list[float]) -> None:

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.bayes.counting import count_cells, normalised
+from fastml.bayes.counting import count_cells, normalized
 from fastml.bayes.elimination import VariableElimination
 from fastml.bayes.elimination_plan import PRUNED
 from fastml.bayes.graph import Graph
 from fastml.bayes.joint import log_tables
 from fastml.bayes.pruning import ever_missing, prune_barren
 from fastml.bayes.states import threads_for_columns
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.core.threads import parallel_map
 from fastml.features.categories import MISSING
 
@@ -62,7 +62,7 @@ class ParameterEstimator:
             self._codes = codes if len(self._rows) == codes.shape[1] else codes.take(self._rows, axis=1)
 
     def fit_complete(self) -> ParameterEstimate:
-        tables = [normalised(counts, self._smoothing) for counts in self._observed]
+        tables = [normalized(counts, self._smoothing) for counts in self._observed]
         return ParameterEstimate(tables, [self._log_score(self._observed, log_tables(tables))], True)
 
     def fit_em(self, start: list[Array] | np.random.Generator, max_iter: int, tol: float | None) -> ParameterEstimate:
@@ -76,14 +76,14 @@ class ParameterEstimator:
         A table without parents gets exactly 1 instead, so that no state starts out rare by chance.
         """
         noise = [rng.exponential(size=counts.shape) if counts.ndim > 1 else 1 for counts in self._observed]
-        tables = [normalised(counts + extra, 0) for counts, extra in zip(self._observed, noise, strict=True)]
+        tables = [normalized(counts + extra, 0) for counts, extra in zip(self._observed, noise, strict=True)]
         return self._run_em(tables, False, _SOFT_WARMUP_ITER, tol).tables if self._hard else tables
 
     def _run_em(self, tables: list[Array], hard: bool, max_iter: int, tol: float | None) -> ParameterEstimate:
         counts, previous = self._e_step(tables, hard)
         objectives = []
         for _ in range(max_iter):
-            tables = [normalised(table, self._smoothing) for table in counts]
+            tables = [normalized(table, self._smoothing) for table in counts]
             counts, objective = self._e_step(tables, hard)
             objectives.append(objective)
             if tol is not None and objective - previous <= tol * self._total_weight:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml.bayes.elimination_plan import PRUNED
 from fastml.bayes.graph import Graph
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 
 
 def ever_missing(codes: Array) -> set[int]:

@@ -14,8 +14,8 @@ import numpy as np
 from fastml.bayes.counting import logs
 from fastml.bayes.feature_counts import FeatureCounts, add_feature_counts, zero_counts
 from fastml.bayes.naive_base import LabelBatch
+from fastml.core.arrays import Array
 from fastml.core.losses import softmax
-from fastml.core.memory import Array
 from fastml.core.rows import Rows
 from fastml.core.tiles import transposed_multiplier
 

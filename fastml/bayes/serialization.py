@@ -10,7 +10,7 @@ from fastml.bayes.graph import Graph
 from fastml.bayes.joint import JointDistribution
 from fastml.bayes.states import States, find_states
 from fastml.core.model_file import State
-from fastml.core.parameters import Rule, whole
+from fastml.core.parameters import Rule, integer
 
 MAX_STATES = 2**24
 
@@ -20,7 +20,7 @@ def _is_list(value: Any) -> bool:
 
 
 def _are_states(value: Any) -> bool:
-    return whole(1, MAX_STATES).allows(value) or _is_list(value.tolist() if isinstance(value, np.ndarray) else value)
+    return integer(1, MAX_STATES).allows(value) or _is_list(value.tolist() if isinstance(value, np.ndarray) else value)
 
 
 PARENTS = Rule(

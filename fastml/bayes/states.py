@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from fastml.bayes.graph import Graph
+from fastml.core.arrays import Array
 from fastml.core.display import listed
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.threads import parallel_map
-from fastml.features.categories import MISSING, UNKNOWN, Categories, as_categories, in_order, plain_value
+from fastml.features.categories import MISSING, UNKNOWN, Categories, as_categories, canonical_value, sorted_distinct
 from fastml.features.frames import labelled_columns
 
 _MIN_PARALLEL_ROWS = 2**18
@@ -35,7 +36,7 @@ class States:
 
     def code(self, value: Any, name: Any, where: str = "") -> int:
         try:
-            return self.codes[plain_value(value)]
+            return self.codes[canonical_value(value)]
         except (KeyError, TypeError):
             remedy = " A state that training may lack belongs in `states`." * bool(where)
             raise ValueError(
@@ -57,7 +58,7 @@ def find_states(graph: Graph, declared: Mapping[Any, Any], columns: Mapping[int,
         first, *others = [variable for variable in group if variable in known] or group[:1]
         name = graph.names[first]
         if first not in known:
-            seen = in_order(value for v in group if v in columns for value in _states_in(columns[v]))
+            seen = sorted_distinct(value for v in group if v in columns for value in _states_in(columns[v]))
             if not seen:
                 raise ValueError(
                     f"No state of {name!r} is known. If the variable is hidden, list or count its states, as in "
@@ -117,7 +118,7 @@ def encode(graph: Graph, states: Sequence[States], columns: Mapping[int, Categor
     def fill(variable: int) -> None:
         if variable not in columns:
             codes[variable] = MISSING
-        elif columns[variable].among(states[variable].codes, codes[variable]).min() == UNKNOWN:
+        elif columns[variable].codes_in(states[variable].codes, codes[variable]).min() == UNKNOWN:
             row = int(codes[variable].argmin())
             states[variable].code(columns[variable].cell(row), graph.names[variable], f", which row {row} holds")
         if len(states[variable]) == 1:

@@ -22,8 +22,8 @@ from fastml.bayes.elimination_plan import (
     plan_steps,
     reduce_factors,
 )
+from fastml.core.arrays import Array
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array
 
 _CELLS_PER_CALL = 2**23
 

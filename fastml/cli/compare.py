@@ -61,7 +61,7 @@ def compare(
     FILE is any file of texts that train reads, with one label for each row.
     """
     from fastml.cli.models import announcing_compilation
-    from fastml.io.columns import Wanted
+    from fastml.io.column_spec import ColumnSpec
     from fastml.io.svmlight import is_svmlight
     from fastml.text.comparison import Comparison, TooSlowError
 
@@ -71,7 +71,7 @@ def compare(
         time_limit = math.inf if chosen else _USUAL_LIMIT
     accuracies, too_slow, failed = {}, [], []
     with announcing_compilation():
-        comparison = Comparison(files, Wanted(text, category, label, weight), task, encoding, folds, seed)
+        comparison = Comparison(files, ColumnSpec(text, category, label, weight), task, encoding, folds, seed)
         show(f"{counted(comparison.n_rows, 'row')} in {len(comparison.classes):,} classes, over {folds} folds.", "")
         show(_line("learner", "accuracy", "train", "predict", "model"))
         for name in dict.fromkeys([BASELINE, *(chosen or LEARNERS)]):

@@ -8,14 +8,14 @@ import pyarrow as pa
 
 from fastml.batch.inputs import check_kind, cut_rows, text_batches
 from fastml.cli.standard_input import file_or_standard_input
+from fastml.core.arrays import Array
 from fastml.core.labels import Labels
-from fastml.core.memory import Array
 from fastml.core.rows import Csr
 from fastml.core.threads import thread_count
-from fastml.io.columns import Wanted
-from fastml.io.labelled import labelled_batches
+from fastml.io.column_spec import ColumnSpec
 from fastml.io.source import File
 from fastml.io.svmlight import is_svmlight, svmlight_batches
+from fastml.io.targets.labelled import labelled_batches
 from fastml.text.likeness import stacked
 from fastml.training.fitted_model import FittedModel
 from fastml.training.local.svmlight_rows import labelled_rows, rows_of
@@ -27,10 +27,10 @@ class Run(NamedTuple):
     query_ids: Array | None
 
 
-def labelled_runs(model: FittedModel, files: Sequence[Path], wanted: Wanted, encoding: str) -> Iterator[Run]:
+def labelled_runs(model: FittedModel, files: Sequence[Path], wanted: ColumnSpec, encoding: str) -> Iterator[Run]:
     check_kind(model, files, wanted)
     if model.reads_text:
-        wanted = wanted._replace(remembered=model.table_featurizer.columns)
+        wanted = wanted._replace(model_columns=model.table_featurizer.columns)
         batches = labelled_batches(files, wanted, _reading_task(model), encoding)
         runs: Iterator[Any] = ((batch.inputs, batch.targets, None) for batch in batches)
     else:
@@ -47,7 +47,9 @@ def whole_input(file: Path | None, text: tuple[str, ...], encoding: str, n_threa
         parts = list(svmlight_batches(File(file, encoding), n_threads, rows_of))
         whole = stacked(parts) if parts else None
     else:
-        texts = [_joined(batch.inputs) for batch in text_batches(file_or_standard_input(file), Wanted(text), encoding)]
+        texts = [
+            _joined(batch.inputs) for batch in text_batches(file_or_standard_input(file), ColumnSpec(text), encoding)
+        ]
         whole = pa.chunked_array(texts) if texts else None
     if whole is None:
         raise ValueError(f"{file or 'standard input'}: There are no rows.")

@@ -50,20 +50,20 @@ def predict(
     """
     from fastml.batch.predict import PredictionJob
     from fastml.cli.models import announcing_compilation, load_model
-    from fastml.io.columns import Wanted
-    from fastml.io.writers import JsonLines, PlainLines, format_of
+    from fastml.io.column_spec import ColumnSpec
+    from fastml.io.writers import JsonLines, PlainLines, output_format_of
 
     if file is None and (text or category):
         raise click.UsageError("Standard input is read as plain lines, so --text and --category need a FILE.")
     if file and " " in file.name and not file.suffix and not file.exists():
         raise ValueError(f"{file}: There is no such file. To predict a text, pipe it in, as with echo.")
-    if output and not isinstance(format_of(output), JsonLines) and as_json:
+    if output and not isinstance(output_format_of(output), JsonLines) and as_json:
         raise click.UsageError(f"--json does not go with {output}. Leave it out, or end that name in .jsonl.")
     with announcing_compilation():
         # A bar would get in the way of answers on the terminal, and of a person who types.
         has_bar = file is not None and (output is not None or not sys.stdout.isatty())
         model = load_model(model_path, threads, verbose=has_bar)
-        wanted = Wanted(text, category, keep=keep)
+        wanted = ColumnSpec(text, category, keep=keep)
         job = PredictionJob(model, file_or_standard_input(file), wanted, top, min_confidence, encoding)
         done = job.save(output) if output else job.write(sys.stdout.buffer, JsonLines() if as_json else PlainLines())
     if output:

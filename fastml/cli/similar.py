@@ -21,9 +21,9 @@ def _check_threshold(context: click.Context, option: click.Parameter, threshold:
 
 def _with_columns(files: list[Path | None], text: tuple[str, ...]) -> list[tuple[Path | None, tuple[str, ...]]]:
     """Beside a table, --text is meant for that alone, and the other file may be plain lines."""
-    from fastml.io.svmlight import has_other_name
+    from fastml.io.svmlight import is_table_or_folder
 
-    are_tables = [file is not None and has_other_name(file) for file in files]
+    are_tables = [file is not None and is_table_or_folder(file) for file in files]
     return [
         (file, text if is_table or not any(are_tables) else ())
         for file, is_table in zip(files, are_tables, strict=True)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from fastml.core.display import table
 from fastml.core.errors import counted
-from fastml.evaluation.titles import TITLES, figure
+from fastml.evaluation.formatting import METRIC_TITLES, format_metric
 
 if TYPE_CHECKING:
     from fastml.training.fitted_model import FittedModel
@@ -47,11 +47,13 @@ def _tuning(model: "FittedModel") -> list[str]:
         return []
     if not tuning.n_trials:
         return ["There are too few rows to tune on, so the defaults stay."]
-    title, changes = TITLES[tuning.metric], ", ".join(f"{name}={value}" for name, value in tuning.params.items())
+    title, changes = METRIC_TITLES[tuning.metric], ", ".join(f"{name}={value}" for name, value in tuning.params.items())
     verdict = f"chose {changes}" if changes else "kept the defaults, since none was clearly better"
     lines = [f"Tried {tuning.n_trials} settings for {title}, and {verdict}."]
     if tuning.score is not None:
-        lines.append(f"On held-out rows that had no say in this, {title} is {figure(tuning.metric, tuning.score)}.")
+        lines.append(
+            f"On held-out rows that had no say in this, {title} is {format_metric(tuning.metric, tuning.score)}."
+        )
     return lines
 
 
@@ -62,12 +64,12 @@ def _scores(model: "FittedModel") -> list[str]:
     prefix = next(prefix for prefix in _BASELINES if model.validation_scores._fields[-1].startswith(prefix))
     keys = [key for key in scores if prefix + key in scores]
     rows = [
-        (f"{scores['examples']:,} held-out rows", *(TITLES[key] for key in keys)),
-        ("this model", *(figure(key, scores[key]) for key in keys)),
-        (_BASELINES[prefix], *(figure(key, scores[prefix + key]) for key in keys)),
+        (f"{scores['examples']:,} held-out rows", *(METRIC_TITLES[key] for key in keys)),
+        ("this model", *(format_metric(key, scores[key]) for key in keys)),
+        (_BASELINES[prefix], *(format_metric(key, scores[prefix + key]) for key in keys)),
     ]
     if unshrunk := model.uncompressed_scores:
-        rows.insert(2, ("before shrinking", *(figure(key, getattr(unshrunk, key)) for key in keys)))
+        rows.insert(2, ("before shrinking", *(format_metric(key, getattr(unshrunk, key)) for key in keys)))
     return table(rows)
 
 
@@ -78,7 +80,7 @@ def _size_cost(model: "FittedModel", max_size: str | None) -> list[str]:
         return [f"The model fits in {max_size} as it is."]
     key, change = before._fields[1], model.validation_scores[1] - before[1]
     sign = "+" * (change >= 0)
-    return [f"Shrinking to {max_size} changed the held-out {TITLES[key]} by {sign}{figure(key, change)}."]
+    return [f"Shrinking to {max_size} changed the held-out {METRIC_TITLES[key]} by {sign}{format_metric(key, change)}."]
 
 
 def _thresholds(model: "FittedModel") -> list[str]:

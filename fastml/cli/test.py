@@ -12,7 +12,7 @@ from fastml.cli.output import note, show
 from fastml.core.display import listed, table
 from fastml.core.errors import counted
 from fastml.core.progress import progress_bar
-from fastml.evaluation.titles import TITLES, figure
+from fastml.evaluation.formatting import METRIC_TITLES, format_metric
 
 if TYPE_CHECKING:
     from fastml.cli.inputs import Run
@@ -49,13 +49,13 @@ def test(
     from fastml.cli.inputs import labelled_runs
     from fastml.cli.models import announcing_compilation, load_model
     from fastml.core.files import described
-    from fastml.io.columns import Wanted
+    from fastml.io.column_spec import ColumnSpec
 
     if report == Path("-"):
         raise click.UsageError("--report needs the name of a file, such as report.html.")
     with announcing_compilation():
         model = load_model(model_path, threads)
-        runs = labelled_runs(model, files, Wanted(text, category, label), encoding)
+        runs = labelled_runs(model, files, ColumnSpec(text, category, label), encoding)
         if report is None:
             scores = measure(model, runs)
         else:
@@ -89,7 +89,9 @@ def _with_progress(runs: Iterable["Run"]) -> Iterator["Run"]:
 
 def score_tables(scores: dict[str, Any]) -> list[str]:
     overall = table(
-        (TITLES[key], figure(key, value)) for key, value in scores.items() if key in TITLES and value is not None
+        (METRIC_TITLES[key], format_metric(key, value))
+        for key, value in scores.items()
+        if key in METRIC_TITLES and value is not None
     )
     if "per_class" not in scores:
         return overall

@@ -155,9 +155,9 @@ def _metric_named(given: str) -> str:
 def _check_paths(files: Sequence[Path], output: Path) -> None:
     """Fail now, and not after the training."""
     from fastml.core.model_file import may_be_model
-    from fastml.io.source import status_of
+    from fastml.io.source import stat_input
 
-    sources = [status_of(file) for file in files]
+    sources = [stat_input(file) for file in files]
     if output.is_dir():
         raise ValueError(f"{output} is a folder. Give -o the name of a file, such as {output / 'my.model'}.")
     if output.exists() and any(os.path.samestat(source, output.stat()) for source in sources):

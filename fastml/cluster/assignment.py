@@ -13,14 +13,14 @@ import numpy as np
 from numpy import float64, int32, uint64
 
 from fastml.cluster.centers import Centers
+from fastml.core.arrays import Array, aligned_empty
 from fastml.core.blas import single_threaded_blas
-from fastml.core.checks import checked_norms
+from fastml.core.checks import checked_squared_norms
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import prefetch
-from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, column, row_blocks, span, with_data
-from fastml.core.threads import cut, parallel_map
-from fastml.core.tiles import AsStored, Tile, score_row, upcoming
+from fastml.core.simd import prefetch
+from fastml.core.threads import parallel_map, split_by_cost
+from fastml.core.tiles import IdentityView, Tile, row_ahead, score_row
 from fastml.pairwise.stable_distances import ErrorBound, error_bound_for, is_inaccurate
 
 R = TypeVar("R")
@@ -39,7 +39,7 @@ class Points(NamedTuple):
 
 def points_of(rows: Rows, dtype: np.dtype, n_threads: int, *, spherical: bool) -> Points:
     """Check that the norms fit `dtype`. If `spherical`, scale each non-zero row to unit norm."""
-    sq_norms = checked_norms(rows, n_threads, dtype)
+    sq_norms = checked_squared_norms(rows, n_threads, dtype)
     if not spherical:
         return Points(rows, sq_norms)
     data = aligned_empty(len(rows.data), rows.data.dtype)
@@ -69,7 +69,9 @@ class Assigner:
         """Call `work` with the indices of each block of rows. The blocks do not depend on the number of threads."""
         rows, width = self._points.rows, self._tile.values.shape[1]
         n_passes = 1 if isinstance(rows, Dense) else width // len(self._tile.lanes)
-        blocks = cut(rows.work() * uint64(n_passes) + np.arange(rows.n_rows + 1, dtype=uint64) * width, BLOCK_ENTRIES)
+        blocks = split_by_cost(
+            rows.work() * uint64(n_passes) + np.arange(rows.n_rows + 1, dtype=uint64) * width, BLOCK_ENTRIES
+        )
         with single_threaded_blas() if isinstance(rows, Dense) else nullcontext():
             return parallel_map(lambda block: work(np.arange(block.start, block.stop)), blocks, n_threads)
 
@@ -129,13 +131,13 @@ def _multiply(rows: Csr, members: Array, tile: Tile, out: Array) -> None:
     should_prefetch = width == len(tile.lanes) and tile.values.size > _CACHED_VALUES
     for t in range(len(members)):
         if should_prefetch:
-            start, stop = span(rows, upcoming(members, t, 1))
+            start, stop = span(rows, row_ahead(members, t, 1))
             for p in range(start, stop):
                 first = uint64(rows.indices[p]) * width
                 for offset in range(uint64(0), uint64(len(tile.lanes)), uint64(_CACHE_LINE // out.itemsize)):
                     prefetch(tile.values, first + uint64(offset))
                 prefetch(tile.values, first + width - uint64(1))
-        score_row(rows, members, t, tile, AsStored(), out[t])
+        score_row(rows, members, t, tile, IdentityView(), out[t])
 
 
 @inlined

@@ -8,8 +8,8 @@ from numpy import int32, uint64
 from fastml.cluster.assignment import Assigner, Points
 from fastml.cluster.center_sums import RowMoves
 from fastml.cluster.centers import Centers
+from fastml.core.arrays import Array
 from fastml.core.jit import kernel
-from fastml.core.memory import Array
 from fastml.core.rows import Rows
 
 _MIN_GROUPS, _MAX_GROUPS = 4, 32  # More groups of centres skip more rows, but their margins cost time and memory.

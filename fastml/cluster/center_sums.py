@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float64, uint32, uint64
 
+from fastml.core.arrays import Array, aligned_zeros, offsets_of
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import prefetch
-from fastml.core.memory import Array, aligned_zeros, offsets_of
 from fastml.core.rows import BLOCK_ENTRIES, Rows, column, span
-from fastml.core.threads import checkpoint, cut, parallel_map
+from fastml.core.simd import prefetch
+from fastml.core.threads import check_cancelled, parallel_map, split_by_cost
 
 _PREFETCH_DISTANCE = uint64(24)
 _TASK_ENTRIES, _CALL_ENTRIES = BLOCK_ENTRIES // 4, 256 * BLOCK_ENTRIES
@@ -56,12 +56,14 @@ def add_moves(rows: Rows, moves: RowMoves, table: Array, units: Array, pool: lis
             capacity = n_columns + int(_PREFETCH_DISTANCE)
             buffer = SumBuffer(aligned_zeros((n_columns,), float64), np.zeros(capacity, uint32), np.empty(capacity))
         first, last = starts[task.start], starts[task.stop]
-        for piece in cut(work[first : last + 1], _CALL_ENTRIES):
-            checkpoint()
+        for piece in split_by_cost(work[first : last + 1], _CALL_ENTRIES):
+            check_cancelled()
             _add_moves(rows, moves, first + piece.start, first + piece.stop, buffer, sums)
         pool.append(buffer)
 
-    tasks = sorted(cut(work[starts], _TASK_ENTRIES), key=lambda t: work[starts[t.stop]] - work[starts[t.start]])
+    tasks = sorted(
+        split_by_cost(work[starts], _TASK_ENTRIES), key=lambda t: work[starts[t.stop]] - work[starts[t.start]]
+    )
     parallel_map(add, tasks[::-1], n_threads)  # Largest first, to balance the threads.
     return sums.changes
 

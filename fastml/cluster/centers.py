@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastml.cluster.center_sums import RowMoves, SumBuffer, add_moves, rescale
+from fastml.core.arrays import Array, aligned_zeros, read_only
 from fastml.core.lazy import lazy
-from fastml.core.memory import Array, aligned_zeros, check_fits, read_only
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.rows import Rows
 from fastml.core.tiles import Tile

@@ -8,87 +8,90 @@ import numpy as np
 from fastml.cluster.assignment import Assigner, Points, points_of
 from fastml.cluster.center_sums import RowMoves
 from fastml.cluster.centers import Centers
+from fastml.core.arrays import Array
 from fastml.core.checks import check_rows
-from fastml.core.memory import Array
 from fastml.core.rows import Csr, Rows
-from fastml.distributed.cluster import Cluster, Remote
-from fastml.distributed.matrices import SpreadRows, added, group_sums
+from fastml.distributed.cluster import DaskExecutor
+from fastml.distributed.matrices import DaskRows, added, group_sums
+from fastml.runtime.executor import Remote
 
 
 class DaskPoints:
     """Points on the workers. The client fetches only a few, as seeds."""
 
-    def __init__(self, cluster: Cluster, rows: SpreadRows, *, spherical: bool) -> None:
-        self.cluster, self.starts, self.n_columns, self.dtype = cluster, rows.starts, rows.n_columns, rows.dtype
-        self.blocks = cluster.map(_points, rows.blocks, spherical)
+    def __init__(self, executor: DaskExecutor, rows: DaskRows, *, spherical: bool) -> None:
+        self.executor, self.starts, self.n_columns, self.dtype = executor, rows.starts, rows.n_columns, rows.dtype
+        self.blocks = executor.map(_points, rows.blocks, spherical)
 
     def take(self, members: Array) -> Rows:
-        return self.cluster.result(self.remote_rows(members))
+        return self.executor.result(self.remote_rows(members))
 
     def remote_rows(self, members: Array) -> Remote:
         owners = np.searchsorted(self.starts, members, "right") - 1
         pieces = [
-            self.cluster.submit(_take, self.blocks[at], members[owners == at] - self.starts[at])
+            self.executor.submit(_take, self.blocks[at], members[owners == at] - self.starts[at])
             for at in np.unique(owners).tolist()
         ]
-        return self.cluster.submit(_stacked, np.argsort(np.argsort(owners, kind="stable")), *pieces)
+        return self.executor.submit(_stacked, np.argsort(np.argsort(owners, kind="stable")), *pieces)
 
     def joined(self, vectors: list[Remote]) -> Array:
-        return np.concatenate(self.cluster.results(vectors), axis=-1)
+        return np.concatenate(self.executor.results(vectors), axis=-1)
 
 
 class DaskBackend:
     """Labels and distances come to the client but also stay on the workers, so only relocations are sent back."""
 
     def __init__(self, points: DaskPoints, weights: list[Remote], *, spherical: bool) -> None:
-        self._points, self._cluster, self._spherical = points, points.cluster, spherical
+        self._points, self._executor, self._spherical = points, points.executor, spherical
         self._blocks = list(zip(points.blocks, weights, strict=True))
         self._sq_dists: list[Remote] = []
 
     def best_seed(self, candidates: Array, sq_dists: Array) -> tuple[int, Array]:
         """`sq_dists` must be infinite, or the result of the last call."""
-        cluster, is_first = self._cluster, np.isinf(sq_dists[0])
-        seeds = cluster.submit(_placed, self._points.remote_rows(candidates), self._points.dtype, self._spherical)
+        executor, is_first = self._executor, np.isinf(sq_dists[0])
+        seeds = executor.submit(_placed, self._points.remote_rows(candidates), self._points.dtype, self._spherical)
         earlier = [np.inf] * len(self._blocks) if is_first else self._sq_dists
         trials = [
-            cluster.submit(_lowered, *block, seeds, own) for block, own in zip(self._blocks, earlier, strict=True)
+            executor.submit(_lowered, *block, seeds, own) for block, own in zip(self._blocks, earlier, strict=True)
         ]
-        best = int(cluster.result(cluster.tree(added, [cluster.item(own, 0) for own in trials], fan_in=32)).argmin())
-        self._sq_dists = [cluster.item(own, 1 + best) for own in trials]
+        best = int(
+            executor.result(executor.reduce(added, [executor.item(own, 0) for own in trials], fan_in=32)).argmin()
+        )
+        self._sq_dists = [executor.item(own, 1 + best) for own in trials]
         return int(candidates[best]), self._points.joined(self._sq_dists)
 
     def start(self, centers: Rows) -> None:
         self._sq_dists, self._n_clusters = [], centers.n_rows
-        self._centers = self._cluster.submit(
-            _placed, self._cluster.constant(centers), self._points.dtype, self._spherical
+        self._centers = self._executor.submit(
+            _placed, self._executor.broadcast(centers), self._points.dtype, self._spherical
         )
 
     def assign(self) -> Array:
-        self._remote_labels = self._cluster.map(_labels, self._points.blocks, self._centers)
+        self._remote_labels = self._executor.map(_labels, self._points.blocks, self._centers)
         self._labels = self._points.joined(self._remote_labels)
         return self._labels.copy()
 
     def assign_with_sq_dists(self) -> tuple[Array, Array]:
-        found = self._cluster.results(self._cluster.map(_nearest, self._points.blocks, self._centers))
+        found = self._executor.results(self._executor.map(_nearest, self._points.blocks, self._centers))
         labels, sq_dists = map(np.concatenate, zip(*found, strict=True))
         return labels, sq_dists
 
     def update(self, labels: Array, *, is_last: bool) -> float:
-        cluster, starts, relocated = self._cluster, self._points.starts, np.flatnonzero(labels != self._labels)
+        executor, starts, relocated = self._executor, self._points.starts, np.flatnonzero(labels != self._labels)
         sums = []
         for at, rows in enumerate(np.split(relocated, np.searchsorted(relocated, starts[1:-1]))):
             changes = rows - starts[at], labels[rows]
-            sums.append(cluster.submit(_sums, *self._blocks[at], self._remote_labels[at], *changes, self._n_clusters))
-        self._centers, shift = cluster.items(cluster.submit(_moved, self._centers, cluster.tree(_added, sums)), 2)
-        return float(cluster.result(shift))
+            sums.append(executor.submit(_sums, *self._blocks[at], self._remote_labels[at], *changes, self._n_clusters))
+        self._centers, shift = executor.items(executor.submit(_moved, self._centers, executor.reduce(_added, sums)), 2)
+        return float(executor.result(shift))
 
     def centers(self) -> Centers:
-        return self._cluster.result(self._centers)
+        return self._executor.result(self._centers)
 
 
 def mean_variance(points: DaskPoints) -> float:
     """The unweighted mean variance of the columns, from the inertia of a single cluster."""
-    backend = DaskBackend(points, points.cluster.map(_even_weights, points.blocks), spherical=False)
+    backend = DaskBackend(points, points.executor.map(_even_weights, points.blocks), spherical=False)
     backend.start(points.take(np.zeros(1, int)))
     backend.update(backend.assign(), is_last=True)
     return float(backend.assign_with_sq_dists()[1].mean()) / points.n_columns

@@ -11,19 +11,19 @@ from fastml.cluster.backend import KMeansBackend, LocalBackend
 from fastml.cluster.centers import Centers
 from fastml.cluster.dask_backend import DaskBackend, DaskPoints, mean_variance
 from fastml.cluster.lloyd import KMeansResult, convergence_test, kmeans_plusplus, lloyd, minibatch_step, random_seeds
+from fastml.core.arrays import Array
 from fastml.core.checks import check_rows, column_names
 from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.errors import ConvergenceWarning, counted, warn
 from fastml.core.estimator import Transformer
 from fastml.core.fitted_rows import RowEstimator
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, NOT_NEGATIVE, SEED, Rule, Seed, draw_seed, one_of, parameter, whole
+from fastml.core.parameters import FLAG, NON_NEGATIVE, SEED, Rule, Seed, draw_seed, integer, one_of, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import check_weights
-from fastml.distributed.collections import block_weights, in_partition, lazily
-from fastml.distributed.connection import cluster_at
-from fastml.distributed.matrices import spread_rows
+from fastml.distributed.collections import check_partition_weights, in_partition, predict_lazily
+from fastml.distributed.connection import dask_executor
+from fastml.distributed.matrices import dask_rows
 from fastml.pairwise.full_matrix import empty_matrix
 
 _INITS = {"k-means++": (kmeans_plusplus, 1), "random": (random_seeds, 10)}  # With scikit-learn's n_init="auto".
@@ -54,11 +54,11 @@ class KMeans(RowEstimator, Transformer):
     ([[0.0, 1.0], [9.0, 1.0]], 4.0)
     """
 
-    n_clusters: int = parameter(8, whole(1), positional=True)
+    n_clusters: int = parameter(8, integer(1), positional=True)
     init: Any = parameter("k-means++", one_of(*_INITS) | _MATRIX)
-    n_init: int | str = parameter("auto", one_of("auto") | whole(1))
-    max_iter: int = parameter(300, whole(1))
-    tol: float = parameter(1e-4, NOT_NEGATIVE)
+    n_init: int | str = parameter("auto", one_of("auto") | integer(1))
+    max_iter: int = parameter(300, integer(1))
+    tol: float = parameter(1e-4, NON_NEGATIVE)
     spherical: bool = parameter(False, FLAG)
     random_state: Seed = parameter(0, SEED)
 
@@ -92,7 +92,7 @@ class KMeans(RowEstimator, Transformer):
         """The index of each row's nearest centre."""
         if is_dask(X):
             self._check_fitted()
-            return lazily(self._without_labels(), "predict", X, np.int32)
+            return predict_lazily(self._without_labels(), "predict", X, np.int32)
         return Assigner(self._points(X), self._centers).labels(self._n_threads)
 
     def transform(self, X: Any) -> Array:
@@ -100,7 +100,7 @@ class KMeans(RowEstimator, Transformer):
         if is_dask(X):
             names = self.get_feature_names_out()
             dtype = np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
-            return lazily(self._without_labels(), "transform", X, dtype, names)
+            return predict_lazily(self._without_labels(), "transform", X, dtype, names)
         points = self._points(X)
         out = empty_matrix(len(points.sq_norms), len(self._centers), points.rows.data.dtype)
         assigner = Assigner(points, self._centers)
@@ -134,11 +134,11 @@ class KMeans(RowEstimator, Transformer):
 
     def _fit_on_cluster(self, X: Any, sample_weight: Any) -> Self:
         self._check_params()
-        with cluster_at() as cluster:
-            rows = spread_rows(cluster, X, sample_weight=sample_weight)
-            points = DaskPoints(cluster, rows, spherical=self.spherical)
+        with dask_executor() as executor:
+            rows = dask_rows(executor, X, sample_weight=sample_weight)
+            points = DaskPoints(executor, rows, spherical=self.spherical)
             own = [
-                cluster.submit(in_partition, at, _block_weights, block, *given, self.spherical)
+                executor.submit(in_partition, at, _block_weights, block, *given, self.spherical)
                 for at, block, given in zip(rows.numbers, points.blocks, rows.others, strict=True)
             ]
             backend, weights = DaskBackend(points, own, spherical=self.spherical), points.joined(own)
@@ -227,7 +227,7 @@ def _weights_of(points: Points, sample_weight: Any, *, spherical: bool) -> Array
 
 def _block_weights(points: Points, sample_weight: Any, spherical: bool) -> Array:
     """A zero row has no direction, so a spherical model gives it no weight."""
-    weights = block_weights(sample_weight, len(points.sq_norms))
+    weights = check_partition_weights(sample_weight, len(points.sq_norms))
     if weights.max() > 1e100:
         raise ValueError(f"sample_weight is too large to compute with in row {weights.argmax()}. Scale it down.")
     return weights * (points.sq_norms > 0) if spherical else weights

@@ -11,7 +11,7 @@ from fastml.cluster.assignment import Assigner, Points
 from fastml.cluster.backend import KMeansBackend
 from fastml.cluster.center_sums import RowMoves
 from fastml.cluster.centers import Centers
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.core.rows import Rows
 
 

@@ -24,10 +24,10 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.misc.appdirs import AppDirs
 
-from fastml.core.files import replacing
+from fastml.core.files import atomic_write
 
 PORTABLE_CPU, PORTABLE_FEATURES = "generic", ""  # LLVM's target for code that runs on every CPU of an architecture.
-BESIDE_THE_SOURCE = Path(__file__).parents[1] / "__pycache__"
+PACKAGE_CACHE_DIR = Path(__file__).parents[1] / "__pycache__"
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _SOURCES = sorted(Path(__file__).parents[1].rglob("[!.]*.py"))  # An editor's hidden lock file cannot be read.
@@ -65,7 +65,7 @@ class PackageCache(NullCache):
         payload = serialize.dumps(cres._reduce())
         try:
             folder = self.to_fill or writable_folder()
-            with replacing(folder / self._file_name(sig, cres.codegen.magic_tuple())) as file:
+            with atomic_write(folder / self._file_name(sig, cres.codegen.magic_tuple())) as file:
                 file.write(hashlib.sha256(payload).digest() + payload)
         except OSError:  # A full or read-only disk only costs a compilation next time.
             if self.to_fill:
@@ -96,10 +96,10 @@ def writable_folder() -> Path:
 @functools.cache
 def _folders() -> list[Path]:
     # Two installations would delete each other's entries as stale.
-    own = f"fastml-{hashlib.sha256(bytes(BESIDE_THE_SOURCE)).hexdigest()[:12]}"
+    own = f"fastml-{hashlib.sha256(bytes(PACKAGE_CACHE_DIR)).hexdigest()[:12]}"
     if chosen := getattr(config, "CACHE_DIR", ""):
         return [Path(chosen, own).absolute()]
-    return [BESIDE_THE_SOURCE, Path(AppDirs("numba", appauthor=False).user_cache_dir, own)]
+    return [PACKAGE_CACHE_DIR, Path(AppDirs("numba", appauthor=False).user_cache_dir, own)]
 
 
 @functools.cache

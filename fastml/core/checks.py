@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.columns import column_labels
 from fastml.core.containers import is_sparse, refuse_dask
 from fastml.core.jit import kernel
-from fastml.core.memory import Array
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, csr_rows, dense_rows, row_blocks, squared_norms
 from fastml.core.targets import is_missing
 from fastml.core.threads import even_slices, parallel_map
@@ -46,7 +46,7 @@ def check_columns(owner: str, X: Any, n_columns: int, width: int, fitted_names: 
         )
 
 
-def checked_norms(rows: Rows, n_threads: int, dtype: Any = None) -> Array:
+def checked_squared_norms(rows: Rows, n_threads: int, dtype: Any = None) -> Array:
     """The rows' squared norms. Raises if sums of inner products could overflow `dtype`, by default the rows' own."""
     norms = squared_norms(rows, n_threads)
     if not norms.max() < min(_MAX_SQUARED_NORM, np.finfo(rows.data.dtype if dtype is None else dtype).max.item() / 64):

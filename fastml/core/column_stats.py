@@ -9,18 +9,18 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy import uint64
 
-from fastml.core.centring import centre_of, moved
+from fastml.core.arrays import Array, aligned_zeros
+from fastml.core.centering import shift_rows, weighted_moments
 from fastml.core.jit import kernel
-from fastml.core.lanes import prefetch
-from fastml.core.memory import Array, aligned_zeros
 from fastml.core.rows import Dense, Rows, dense_rows, with_data
+from fastml.core.simd import prefetch
 
 _ENTRIES_PER_CALL = 2**24  # Ctrl-C is handled between calls.
 # The variance of n rows may be small by chance, so mean² times this to the power n is added to it. A heuristic.
 _VARIANCE_PRIOR = 0.25
 
 
-class Standardiser(NamedTuple):
+class ColumnScaler(NamedTuple):
     """Maps x to (x - offset) · factor."""
 
     offsets: Array
@@ -32,7 +32,7 @@ class Standardiser(NamedTuple):
             table = rows.table() - self.offsets.astype(dtype)
             table *= self.factors
             return dense_rows(table)
-        rows = moved(rows, self.offsets.astype(dtype))
+        rows = shift_rows(rows, self.offsets.astype(dtype))
         return with_data(rows, rows.data * self.factors.astype(dtype)[rows.indices])
 
     def scale_model(self, weights: Array, intercepts: Array) -> None:
@@ -40,7 +40,7 @@ class Standardiser(NamedTuple):
         intercepts += np.einsum("j,jk->k", self.offsets, weights)
         weights /= self.factors[:, None]
 
-    def leave(self, weights: Array, intercepts: Array) -> None:
+    def unscale_model(self, weights: Array, intercepts: Array) -> None:
         """The inverse of `scale_model`."""
         weights *= self.factors[:, None]
         intercepts -= np.einsum("j,jk->k", self.offsets, weights)
@@ -76,20 +76,20 @@ class ColumnStats:
         variances = squares - means**2
         return means, variances * (variances > 1e-12 * squares)
 
-    def scaler(self, *, with_mean: bool) -> Standardiser:
+    def scaler(self, *, with_mean: bool) -> ColumnScaler:
         n_rows, n_nonzero, totals, squares = self.sums
         means = totals / n_rows
         variances = np.maximum(squares / n_rows - means**2, 0)
         is_centered = (means**2 > variances) & with_mean
         variances += means**2 * np.maximum(_VARIANCE_PRIOR**n_rows, 1e-14)  # The floor covers rounding error.
         squared_scales = np.where(is_centered, variances, squares / np.maximum(n_nonzero, 1))
-        return Standardiser(means * is_centered, np.where(squared_scales > 1e-30, squared_scales, 1) ** -0.5)
+        return ColumnScaler(means * is_centered, np.where(squared_scales > 1e-30, squared_scales, 1) ** -0.5)
 
 
-def weighted_scaler(rows: Rows, weights: Array, n_threads: int, *, isotropic: bool = False) -> Standardiser:
+def weighted_scaler(rows: Rows, weights: Array, n_threads: int, *, isotropic: bool = False) -> ColumnScaler:
     """`ColumnStats.scaler` for one batch with sample weights. `isotropic` gives all columns the same factor."""
-    centering, squares = centre_of(rows, weights, n_threads)
-    densities = centre_of(with_data(rows, (rows.data != 0).astype(rows.data.dtype)), weights, n_threads)[0].means
+    centering, squares = weighted_moments(rows, weights, n_threads)
+    densities = weighted_moments(with_data(rows, (rows.data != 0).astype(rows.data.dtype)), weights, n_threads)[0].means
     squared_means, variances, limits = centering.means**2, squares / weights.sum(), np.finfo(rows.data.dtype)
     variances *= variances > squared_means * (4 * limits.eps) ** 2  # Otherwise it is constant, up to rounding.
     is_centered = squared_means > variances
@@ -102,7 +102,7 @@ def weighted_scaler(rows: Rows, weights: Array, n_threads: int, *, isotropic: bo
     else:
         squared_scales = np.where(squares > 0, squares / np.where(densities > 0, densities, 1), squared_means)
     offsets = (centering.means * is_centered).astype(rows.data.dtype).astype(np.float64)
-    return Standardiser(offsets, np.where(squared_scales > limits.tiny, squared_scales, 1) ** -0.5)
+    return ColumnScaler(offsets, np.where(squared_scales > limits.tiny, squared_scales, 1) ** -0.5)
 
 
 def needs_scaling(rows: Rows, norms: Array) -> bool:

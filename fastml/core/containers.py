@@ -4,9 +4,9 @@ import sys
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
+from fastml.core.arrays import Array
 from fastml.core.columns import is_arrow, is_pandas
 from fastml.core.display import listed
-from fastml.core.memory import Array
 
 
 def is_sparse(data: Any) -> bool:
@@ -73,7 +73,7 @@ def take(data: Any, rows: Array) -> Any:
     return data.iloc[rows] if is_pandas(data) else data[rows]
 
 
-def by_label(values: Any, name: str, *axes: Sequence[Any]) -> Any:
+def align_by_label(values: Any, name: str, *axes: Sequence[Any]) -> Any:
     """A pandas series or frame as an array in the order of the labels in `axes`. Anything else stays as it is."""
     if not is_pandas(values) or values.ndim > len(axes):
         return values

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 # If set to a list, `warn` appends to it instead of warning, so that a Dask task can return warnings to its client.
-withheld_warnings: ContextVar[list[tuple[type[Warning], str]] | None] = ContextVar("warnings", default=None)
+deferred_warnings: ContextVar[list[tuple[type[Warning], str]] | None] = ContextVar("warnings", default=None)
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -55,7 +55,7 @@ def counted(count: int, noun: str) -> str:
 
 def warn(category: type[Warning], message: str) -> None:
     """Issue a warning, attributed to the first caller outside this package."""
-    if (withheld := withheld_warnings.get()) is not None:
+    if (withheld := deferred_warnings.get()) is not None:
         withheld.append((category, message))
         return
     level, frame = 1, sys._getframe()

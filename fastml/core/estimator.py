@@ -8,9 +8,9 @@ from typing import IO, Any, Self, dataclass_transform
 import numpy as np
 
 from fastml.core import model_file
+from fastml.core.arrays import Array
 from fastml.core.errors import ModelFileError, NotFittedError, sklearn_compatible
 from fastml.core.files import StrPath
-from fastml.core.memory import Array
 from fastml.core.metrics import ResidualSums, r_squared, target_variance
 from fastml.core.parameters import JOBS, parameter
 from fastml.core.targets import check_labels, check_numbers, check_weights
@@ -120,7 +120,7 @@ def with_threads(estimator: Any, n_threads: int) -> Any:
     return estimator.set_params(n_jobs=n_threads) if is_threaded else estimator
 
 
-def takes_weights(estimator: Any) -> bool:
+def supports_sample_weight(estimator: Any) -> bool:
     return "sample_weight" in inspect.signature(estimator.fit).parameters
 
 
@@ -156,7 +156,7 @@ class Regressor(Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over outputs. As in scikit-learn, a constant y scores 1 if predicted exactly, and else 0."""
         predicted = self.predict(X)
-        targets = check_numbers(y, len(predicted), several=True).reshape(predicted.shape)
+        targets = check_numbers(y, len(predicted), multi_output=True).reshape(predicted.shape)
         weights = check_weights(sample_weight, len(predicted))
         mse, variance = ResidualSums().add(targets, predicted, weights).mse(), target_variance(targets, weights)
         return float(np.where(variance > 0, r_squared(mse, variance), mse == 0).mean())

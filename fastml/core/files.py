@@ -30,7 +30,7 @@ def write_all(stream: IO[bytes], content: memoryview) -> None:
 
 
 @contextmanager
-def replacing(path: StrPath) -> Iterator[BinaryIO]:
+def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """Write to a temporary file beside `path`, and rename it to `path` if the block ends without an error."""
     if Path(path).exists() and not Path(path).is_file():  # A rename would destroy a device or a pipe.
         with Path(path).open("wb") as file:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.checks import MAX_COLUMNS, check_columns, check_rows
 from fastml.core.estimator import Estimator, ThreadedEstimator
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import whole
+from fastml.core.parameters import integer
 from fastml.core.rows import Dense, Rows
 
 
@@ -61,7 +61,7 @@ class RowEstimator(TableEstimator, ThreadedEstimator):
 
 
 def restored_width(state: State) -> int:
-    whole(1, MAX_COLUMNS).check("n_columns", state["n_columns"])
+    integer(1, MAX_COLUMNS).check("n_columns", state["n_columns"])
     return state["n_columns"]
 
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array, offsets_of
 from fastml.core.checks import check_rows, column_names
 from fastml.core.columns import as_list, as_python, is_column
-from fastml.core.memory import Array, offsets_of
 from fastml.core.rows import Dense
 from fastml.core.targets import check_labels, encode_labels
 
@@ -54,14 +54,14 @@ class Labels(NamedTuple):
         return Labels(self.names, self.codes[offsets[0] : offsets[-1]], offsets - offsets[0])
 
 
-def owners(offsets: Array) -> Array:
+def entry_rows(offsets: Array) -> Array:
     """For each entry of a CSR-like layout with these offsets, the index of its row."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets).astype(np.intp))
 
 
-def distinct_sets(names: list[Any], codes: Array, offsets: Array) -> Labels:
+def unique_label_sets(names: list[Any], codes: Array, offsets: Array) -> Labels:
     """Label sets from lists of codes, with duplicates within a row removed."""
-    rows, codes = np.divmod(np.unique(owners(offsets) * len(names) + codes), max(len(names), 1))
+    rows, codes = np.divmod(np.unique(entry_rows(offsets) * len(names) + codes), max(len(names), 1))
     return Labels(names, codes.astype(np.int32), offsets_of(np.bincount(rows, minlength=len(offsets) - 1)))
 
 
@@ -100,7 +100,7 @@ def _from_collections(rows: list[Any]) -> Labels:
         classes, codes = encode_labels(check_labels(members, len(members)))
     except ValueError as error:
         raise ValueError(f"Counting through y's lists, one label after the other: {error}") from None
-    labels = distinct_sets(classes.tolist(), codes, offsets_of(lengths))
+    labels = unique_label_sets(classes.tolist(), codes, offsets_of(lengths))
     if len(labels.codes) < len(codes) and set(labels.names) <= {0, 1} and lengths.min() == lengths.max():
         return from_indicators(np.array(rows))  # Equally long lists that repeat 0 or 1 are an indicator matrix.
     return labels
@@ -118,7 +118,7 @@ def from_indicators(table: Any) -> Labels:
     if isinstance(rows, Dense):
         row_of_pair, codes = np.nonzero(rows.table())
     else:
-        row_of_pair, codes = owners(rows.indptr)[rows.data > 0], rows.indices[rows.data > 0]
+        row_of_pair, codes = entry_rows(rows.indptr)[rows.data > 0], rows.indices[rows.data > 0]
     names = column_names(table)
     offsets = offsets_of(np.bincount(row_of_pair, minlength=rows.n_rows))
     return Labels(list(range(rows.n_columns) if names is None else names), codes.astype(np.int32), offsets)

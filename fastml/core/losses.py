@@ -13,8 +13,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.jit import generic, inlined
-from fastml.core.memory import Array
 
 value, slope, curvature = generic("value"), generic("slope"), generic("curvature")
 dual_step, dual_gap = generic("dual_step"), generic("dual_gap")
@@ -194,7 +194,7 @@ def softmax(scores: Array) -> Array:
     return odds
 
 
-def smoothed_targets(codes: Array, class_sizes: Array) -> Array:
+def platt_targets(codes: Array, class_sizes: Array) -> Array:
     """Platt's (1999) smoothed targets, extended to many classes, so that separable data gives no certainty.
 
     A class of n rows moves 2 / n_classes / (n + 2) of each row's probability to the other classes.
@@ -206,11 +206,11 @@ def smoothed_targets(codes: Array, class_sizes: Array) -> Array:
     return targets
 
 
-def outputs_for(n_classes: int) -> int:
+def n_outputs_for(n_classes: int) -> int:
     """Two classes need only one score: that of the second against the first."""
     return 1 if n_classes == 2 else n_classes
 
 
-def class_scores(scores: Array) -> Array:
+def expand_binary_scores(scores: Array) -> Array:
     """Scores with one column for each class. A single column s, for two classes, becomes (-s / 2, s / 2)."""
     return scores * _BINARY_SPLIT if scores.shape[1] == 1 else scores

@@ -4,10 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from fastml.core.arrays import Array, aligned_empty, aligned_zeros, offsets_of, read_only
+from fastml.core.arrays import Array as Array  # Custom estimators import it from here.
 from fastml.core.errors import TooLargeError
-
-__all__ = ["Array", "aligned_empty", "aligned_zeros", "check_fits", "installed_bytes", "offsets_of", "read_only"]
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _DEFAULT_INSTALLED_BYTES = 8 * 10**9  # Where the system cannot be asked.

@@ -17,10 +17,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import fastml
+from fastml.core.arrays import Array, aligned_empty
 from fastml.core.containers import is_sparse
 from fastml.core.errors import ModelFileError
-from fastml.core.files import StrPath, replacing, write_all
-from fastml.core.memory import Array, aligned_empty
+from fastml.core.files import StrPath, atomic_write, write_all
 from fastml.core.migrations import MIGRATIONS
 
 ModelSource: TypeAlias = StrPath | bytes | bytearray | memoryview | IO[bytes]
@@ -60,7 +60,7 @@ def save(model: Any, target: StrPath | IO[bytes]) -> None:
     arrays: list[Array] = []
     header = {"format": FORMAT, "written_by": fastml.__version__, "model": _encode(model, "the model", arrays)}
     if isinstance(target, str | os.PathLike):
-        with replacing(target) as file:
+        with atomic_write(target) as file:
             _write(file, header, arrays)
         return
     # zipfile would write other bytes to a stream that cannot seek, or that does not start at 0.

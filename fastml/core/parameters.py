@@ -35,7 +35,7 @@ def _is_number(value: Any, kind: type = Real) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool) and -math.inf < value < math.inf  # type: ignore[operator]
 
 
-def whole(low: int, high: float = math.inf) -> Rule:
+def integer(low: int, high: float = math.inf) -> Rule:
     limits = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
     return Rule(f"a whole number {limits}", lambda x: _is_number(x, Integral) and low <= x <= high)
 
@@ -51,7 +51,7 @@ def one_of(*names: str) -> Rule:
 def size_range(high: int) -> Rule:
     def allows(pair: Any) -> bool:
         is_pair = isinstance(pair, tuple | list) and len(pair) == 2
-        return is_pair and all(map(whole(1, high).allows, pair)) and pair[0] <= pair[1]
+        return is_pair and all(map(integer(1, high).allows, pair)) and pair[0] <= pair[1]
 
     return Rule(f"a pair (low, high) with 1 <= low <= high <= {high}", allows)
 
@@ -61,22 +61,24 @@ FLAG = Rule("True or False", lambda x: isinstance(x, bool | np.bool_))
 FUNCTION = Rule("a function", callable)
 FINITE = Rule("a number", _is_number)
 POSITIVE = Rule("a number above 0", lambda x: _is_number(x) and x > 0)
-NOT_NEGATIVE = Rule("a number of at least 0", lambda x: _is_number(x) and x >= 0)
-SHARE = up_to(1)
-POSITIVE_SHARE = Rule("a number above 0 and at most 1", lambda x: _is_number(x) and 0 < x <= 1)
-PROPER_SHARE = Rule("a number between 0 and 1", lambda x: _is_number(x) and 0 < x < 1)
+NON_NEGATIVE = Rule("a number of at least 0", lambda x: _is_number(x) and x >= 0)
+FRACTION = up_to(1)
+POSITIVE_FRACTION = Rule("a number above 0 and at most 1", lambda x: _is_number(x) and 0 < x <= 1)
+PROPER_FRACTION = Rule("a number between 0 and 1", lambda x: _is_number(x) and 0 < x < 1)
 FLOAT_TYPE = Rule(
     "float32 or float64",
     lambda x: isinstance(x, type | str | np.dtype) and x in (np.float32, np.float64, float, "float32", "float64"),
 )
 JOBS = NONE | Rule("a whole number other than 0", lambda x: _is_number(x, Integral) and x != 0)
-SEED = NONE | whole(0) | Rule("a NumPy generator", lambda x: isinstance(x, np.random.Generator | np.random.RandomState))
+SEED = (
+    NONE | integer(0) | Rule("a NumPy generator", lambda x: isinstance(x, np.random.Generator | np.random.RandomState))
+)
 CLASS_WEIGHT = (
     NONE
     | one_of("balanced")
     | Rule(
         "a dict from labels to numbers of at least 0",
-        lambda x: isinstance(x, Mapping) and all(map(NOT_NEGATIVE.allows, x.values())),
+        lambda x: isinstance(x, Mapping) and all(map(NON_NEGATIVE.allows, x.values())),
     )
 )
 

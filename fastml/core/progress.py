@@ -8,7 +8,7 @@ from typing import TypeAlias
 Advance: TypeAlias = Callable[[int], object]
 
 
-def unseen(steps: int) -> None:
+def no_progress(steps: int) -> None:
     """The callback to use when no bar is shown."""
 
 
@@ -16,7 +16,7 @@ def unseen(steps: int) -> None:
 def progress_bar(title: str, total: int | None, unit: str, *, wanted: bool = True) -> Iterator[Advance]:
     """Yield a function that advances a bar. Any thread may call it."""
     if not (wanted and sys.stderr and sys.stderr.isatty()):
-        yield unseen
+        yield no_progress
         return
     from tqdm import tqdm
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import Array
-from fastml.core.targets import codes_among, is_missing
+from fastml.core.arrays import Array
+from fastml.core.targets import is_missing, look_up_codes
 
 
 def check_queries(query_id: Any, n_rows: int) -> Array:
@@ -22,7 +22,7 @@ def check_queries(query_id: Any, n_rows: int) -> Array:
     if ids.dtype != object:
         return ids
     try:
-        return codes_among(np.fromiter(sorted(set(ids)), object), ids)
+        return look_up_codes(np.fromiter(sorted(set(ids)), object), ids)
     except TypeError:
         raise ValueError("query_id must hold only numbers or only strings.") from None
 

@@ -11,10 +11,10 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import DTypeLike
 
+from fastml.core.arrays import Array, offsets_of, read_only
 from fastml.core.jit import generic, inlined, kernel
-from fastml.core.lanes import prefetch
-from fastml.core.memory import Array, offsets_of, read_only
-from fastml.core.threads import cut, parallel_map
+from fastml.core.simd import prefetch
+from fastml.core.threads import parallel_map, split_by_cost
 
 # Entries in a block of rows: enough work to be worth a task on a thread.
 BLOCK_ENTRIES = 2**19
@@ -198,7 +198,7 @@ def squared_entries(rows: Rows) -> Rows:
 
 def row_blocks(rows: Rows, entries: int = BLOCK_ENTRIES) -> list[range]:
     """Ranges of rows with about `entries` entries each."""
-    return [range(rows.n_rows)] if len(rows.data) + rows.n_rows <= entries else cut(rows.work(), entries)
+    return [range(rows.n_rows)] if len(rows.data) + rows.n_rows <= entries else split_by_cost(rows.work(), entries)
 
 
 @inlined

@@ -11,19 +11,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastml.core.arrays import Array, aligned_empty
 from fastml.core.blas import single_threaded_blas
-from fastml.core.centring import Centering, moved, reduction_block_size
+from fastml.core.centering import Centering, reduction_block_size, shift_rows
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, aligned_empty, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, row_blocks, with_data
 from fastml.core.sparse_products import sparse_product, transposed
-from fastml.core.threads import parallel_map, summed
+from fastml.core.threads import parallel_map, parallel_sum
 from fastml.core.tiles import (
-    AsStored,
+    IdentityView,
     Tile,
     add_row,
     multiply,
-    reading_tile,
+    read_only_tile,
     score_row,
     transposed_multiplier,
     zero_tile,
@@ -48,7 +49,7 @@ class Scatter:
         self.mean_sq_norm = float(total * np.square(remainder).sum())  # It adds to the rounding of every product.
         self.tall: Csr | None = None
         if isinstance(rows, Csr):
-            rows = moved(rows, self._origin)
+            rows = shift_rows(rows, self._origin)
             if self._sqrt_weights is not None:
                 rows = with_data(rows, rows.data * np.repeat(self._sqrt_weights, np.diff(rows.indptr).astype(np.intp)))
             self.tall = transposed(rows) if self.is_wide else rows
@@ -72,7 +73,7 @@ class Scatter:
             part, blocks = dense_part, self._blocks(max(BLOCK_ENTRIES // self.size, 64))
         else:
             part, blocks = sparse_part, row_blocks(self.tall, reduction_block_size(2 * self.size))
-        product = summed(part, blocks, self.n_threads, vectors.dtype)[:, : vectors.shape[1]]
+        product = parallel_sum(part, blocks, self.n_threads, vectors.dtype)[:, : vectors.shape[1]]
         return self.project_out_mean(product) if self.is_wide else product - self._mean_component(vectors)
 
     def eigh(self, dtype: Any = np.float64) -> tuple[Array, Array]:
@@ -103,7 +104,7 @@ class Scatter:
         """Aᵀ @ vectors for wide rows, in the precision of the vectors."""
         vectors = self.project_out_mean(vectors)
         if self.tall is not None:
-            return multiply(self.tall, reading_tile(vectors), self.n_threads)
+            return multiply(self.tall, read_only_tile(vectors), self.n_threads)
         out = aligned_empty(self.n_tall_rows * vectors.shape[1], vectors.dtype).reshape(self.n_tall_rows, -1)
 
         def fill(block: range) -> None:
@@ -119,7 +120,7 @@ class Scatter:
             return transposed_multiplier(self.tall, 1, self.n_threads)(vector[:, None])[:, 0]
         with single_threaded_blas():
             blocks = self._blocks(BLOCK_ENTRIES // self.size + 1)
-            return summed(lambda b: vector[b.start : b.stop] @ self._table(b, np.float64), blocks, self.n_threads)
+            return parallel_sum(lambda b: vector[b.start : b.stop] @ self._table(b, np.float64), blocks, self.n_threads)
 
     def _gram(self, dtype: DTypeLike) -> Array:
         """LᵀL"""
@@ -138,7 +139,7 @@ class Scatter:
         threads: AbstractContextManager[Any] = single_threaded_blas() if is_small else nullcontext()
         with threads:
             blocks = self._blocks(max(_MIN_BLAS_ROWS, BLOCK_ENTRIES // 8 // self.size))
-            return summed(part, blocks, self.n_threads if is_small else 1)
+            return parallel_sum(part, blocks, self.n_threads if is_small else 1)
 
     def _blocks(self, size: int) -> list[range]:
         return [range(self.n_tall_rows)[first : first + size] for first in range(0, self.n_tall_rows, size)]
@@ -178,5 +179,5 @@ def _eigh_by_svd(table: Array) -> tuple[Array, Array]:
 def _add_gram_product(tall: Any, indices: Array, tile: Tile, scores: Array, out: Tile) -> None:
     """out += Lᵀ·(L·tile), row by row, so that L·tile is never stored."""
     for t in range(len(indices)):
-        score_row(tall, indices, t, tile, AsStored(), scores)
+        score_row(tall, indices, t, tile, IdentityView(), scores)
         add_row(tall, indices[t], scores, out)

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array, offsets_of
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, offsets_of
 from fastml.core.rows import Csr, csr_rows, span
-from fastml.core.threads import cut, parallel_map
+from fastml.core.threads import parallel_map, split_by_cost
 
 _PRODUCTS_PER_TASK = 2**23
 
@@ -20,7 +20,7 @@ def transposed(rows: Csr) -> Csr:
 def sparse_product(left: Csr, right: Csr, n_threads: int, *, is_lower: bool = False) -> Array:
     """left @ right in float64. `is_lower` computes only the lower triangle, and needs sorted indices in `right`."""
     out, work = np.zeros((left.n_rows, right.n_columns)), offsets_of(np.diff(right.indptr)[left.indices])[left.indptr]
-    blocks = cut(work, _PRODUCTS_PER_TASK)
+    blocks = split_by_cost(work, _PRODUCTS_PER_TASK)
     parallel_map(lambda block: _add_products(left, block.start, block.stop, right, is_lower, out), blocks, n_threads)
     return out
 

@@ -13,7 +13,7 @@ import numpy as np
 from fastml.core.arrays import Array, aligned_empty
 
 
-class Spill:
+class SpillFile:
     """An anonymous temporary file, created on first use. No other process can open it, and it cannot be leaked."""
 
     def __init__(self) -> None:
@@ -56,7 +56,7 @@ class Spill:
 class SpilledArray:
     """An array on disk. Slicing reads it into memory, and `stored[:] = array` overwrites it."""
 
-    def __init__(self, spill: Spill, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    def __init__(self, spill: SpillFile, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self._spill, self._start, self.shape, self.dtype = spill, start, shape, dtype
 
     def __len__(self) -> int:
@@ -78,7 +78,7 @@ class SpilledArray:
 
 
 class _Reader(io.RawIOBase):
-    def __init__(self, spill: Spill, size: int) -> None:
+    def __init__(self, spill: SpillFile, size: int) -> None:
         self._spill, self._size, self._position = spill, size, 0
 
     def readable(self) -> bool:

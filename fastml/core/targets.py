@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.columns import as_array
 from fastml.core.display import listed
 from fastml.core.errors import DataConversionWarning, warn
-from fastml.core.memory import Array
 
 
 def is_missing(value: object) -> bool:
@@ -19,17 +19,17 @@ def is_missing(value: object) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
-def _one_per_row(y: Any, n_rows: int, *, several: bool = False) -> Array:
+def _one_per_row(y: Any, n_rows: int, *, multi_output: bool = False) -> Array:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     try:
         column = as_array(y)
     except ValueError:
         raise ValueError("y should have one value for each row, not lists of different lengths.") from None
-    if column.ndim == 2 and column.shape[1] == 1 and not several:
+    if column.ndim == 2 and column.shape[1] == 1 and not multi_output:
         warn(DataConversionWarning, "A column-vector y was passed when a 1d array was expected. Use y.ravel().")
         column = column[:, 0]
-    if column.ndim != 1 and not (several and column.ndim == 2 and column.shape[1]):
+    if column.ndim != 1 and not (multi_output and column.ndim == 2 and column.shape[1]):
         raise ValueError(f"y should be a 1d array with one value for each row, but its shape is {column.shape}.")
     if len(column) != n_rows:
         raise ValueError(f"There are {n_rows} rows, but y has {len(column)} values.")
@@ -73,10 +73,10 @@ def encode_labels(labels: Array) -> tuple[Array, Array]:
         classes, codes = np.unique(labels, return_inverse=True)
         return classes, codes
     classes = np.array(sorted(map(str.__str__, set(labels))), object)  # Sorting every row's string is far slower.
-    return classes, codes_among(classes, labels)
+    return classes, look_up_codes(classes, labels)
 
 
-def codes_among(classes: Array, labels: Array) -> Array:
+def look_up_codes(classes: Array, labels: Array) -> Array:
     """Each label's position in `classes`, or -1."""
     position = {label: code for code, label in enumerate(classes.tolist())}
     return np.fromiter(map(position.get, labels.tolist(), repeat(-1)), np.intp, len(labels))
@@ -88,14 +88,14 @@ def check_two_classes(classes: Array) -> None:
         raise ValueError(f"Training needs at least two classes, but the data has {found}.")
 
 
-def are_hardly_classes(n_labels: int, n_rows: int) -> bool:
+def labels_are_mostly_unique(n_labels: int, n_rows: int) -> bool:
     """Whether most rows have a label of their own, which suggests an ID or text column. The limits are heuristic."""
     return n_rows > 100 and n_labels > 0.8 * n_rows
 
 
-def check_numbers(y: Any, n_rows: int, *, several: bool = False) -> Array:
+def check_numbers(y: Any, n_rows: int, *, multi_output: bool = False) -> Array:
     """One finite float64 target for each row or, with `multi_output`, a row of them."""
-    return _finite(_one_per_row(y, n_rows, several=several), "y")
+    return _finite(_one_per_row(y, n_rows, multi_output=multi_output), "y")
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> Array:
@@ -126,7 +126,7 @@ def _finite(values: Array, name: str) -> Array:
     return numbers
 
 
-def weigh_classes(
+def apply_class_weight(
     class_weight: Mapping[Any, float] | str | None, classes: Array, codes: Array, weights: Array
 ) -> Array:
     """The sample weights times their class weights. "balanced" gives every class the same total."""

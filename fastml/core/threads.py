@@ -48,7 +48,7 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T], n_threads: int)
     """
 
     def run(item: T) -> R:
-        checkpoint()
+        check_cancelled()
         return function(item)
 
     if (n_workers := min(n_threads, len(items)) - 1) < 1:
@@ -97,7 +97,9 @@ def parallel_stream(
             yield waiting.popleft().result()
 
 
-def summed(function: Callable[[T], Array], items: Sequence[T], n_threads: int, dtype: DTypeLike = np.float64) -> Array:
+def parallel_sum(
+    function: Callable[[T], Array], items: Sequence[T], n_threads: int, dtype: DTypeLike = np.float64
+) -> Array:
     """The sum of `function(item)`, in an order that does not depend on `n_threads`. It overwrites the first result."""
     parts = parallel_stream(function, items, min(n_threads, len(items)))
     total = next(parts).astype(dtype, copy=False)
@@ -139,8 +141,8 @@ def _pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
 
 
 @contextmanager
-def patience(seconds: float) -> Iterator[None]:
-    """Cancel the work in the block after `seconds`. Its next `checkpoint` raises `CancelledError`."""
+def time_limit(seconds: float) -> Iterator[None]:
+    """Cancel the work in the block after `seconds`. Its next `check_cancelled` raises `CancelledError`."""
     timed_out = threading.Event()
     timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), timed_out.set)
     try:
@@ -160,13 +162,13 @@ def _cancelled_when(is_cancelled: Callable[[], bool]) -> Iterator[None]:
         _cancel_conditions.reset(token)
 
 
-def checkpoint() -> None:
+def check_cancelled() -> None:
     """Raise `CancelledError` if this task is cancelled. Only the main thread sees Ctrl-C, so long tasks must poll."""
     if any(is_cancelled() for is_cancelled in _cancel_conditions.get()):
         raise CancelledError
 
 
-def cut(offsets: Array, size: int) -> list[range]:
+def split_by_cost(offsets: Array, size: int) -> list[range]:
     """Ranges of items that cost about `size` each, where item i costs `offsets[i + 1] - offsets[i]`."""
     n_items, first, last = len(offsets) - 1, int(offsets[0]), int(offsets[-1])
     n_runs = -(-(last - first) // size)

@@ -7,9 +7,8 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import DTypeLike
 
+from fastml.core.arrays import Array, aligned_empty, aligned_zeros, read_only
 from fastml.core.jit import generic, inlined, kernel
-from fastml.core.lanes import add_scaled, load, prefetch, store, zeros
-from fastml.core.memory import Array, aligned_empty, aligned_zeros, read_only
 from fastml.core.rows import (
     BLOCK_ENTRIES,
     CHUNK,
@@ -22,6 +21,7 @@ from fastml.core.rows import (
     span,
     unrolled,
 )
+from fastml.core.simd import add_scaled, load, prefetch, store, zeros
 from fastml.core.threads import even_slices, parallel_map
 
 # SIMD widths, up to a cache line of float32. Each one is compiled separately.
@@ -36,7 +36,7 @@ class Tile(NamedTuple):
     lanes: tuple[int, ...]
 
 
-class AsStored(NamedTuple):
+class IdentityView(NamedTuple):
     """The identity view of a tile. Other views apply lazy regularisation to feature j's weights as they are read."""
 
     def add_term(self, total: Any, entry: float, weights: Any, j: uint64) -> Any:
@@ -57,12 +57,12 @@ def padded_width(group: slice) -> int:
     return next((width for width in _WIDTHS if width >= group.stop - group.start), _MAX_WIDTH)
 
 
-def reading_tile(weights: Array) -> Tile:
+def read_only_tile(weights: Array) -> Tile:
     """A read-only tile of trained weights, without padding."""
-    return Tile(read_only(np.ascontiguousarray(weights)), reading_lanes(weights.shape[1]))
+    return Tile(read_only(np.ascontiguousarray(weights)), unpadded_lanes(weights.shape[1]))
 
 
-def reading_lanes(n_outputs: int) -> tuple[int, ...]:
+def unpadded_lanes(n_outputs: int) -> tuple[int, ...]:
     """`lanes` for unpadded weights. The last SIMD vector of a feature overlaps the one before."""
     return (0,) * min(1 << n_outputs.bit_length() - 1, _MAX_WIDTH)
 
@@ -76,7 +76,7 @@ def unpadded(tile: Tile, n_outputs: int) -> Array:
     return tile.values[:, :n_outputs]
 
 
-def side_by_side(parts: Sequence[Array], dtype: DTypeLike, n_threads: int) -> Array:
+def hstack_weights(parts: Sequence[Array], dtype: DTypeLike, n_threads: int) -> Array:
     """The weights of several groups of outputs, as one contiguous matrix."""
     if len(parts) == 1:
         return np.ascontiguousarray(parts[0], dtype)
@@ -98,7 +98,7 @@ def stride(tile: Tile) -> uint64:
 
 
 @inlined
-def upcoming(order: Array, t: int, distance: int) -> int:
+def row_ahead(order: Array, t: int, distance: int) -> int:
     return order[min(t + distance, len(order) - 1)]
 
 
@@ -106,8 +106,8 @@ def upcoming(order: Array, t: int, distance: int) -> int:
 def score_row(rows: Rows, order: Array, t: int, tile: Tile, view: Any, scores: Array) -> None:
     """scores = rows[order[t]] @ tile, with the weights read through `view`. Later rows are prefetched."""
     start, stop = span(rows, order[t])
-    ahead, end = span(rows, upcoming(order, t, 2))
-    prefetch_span(rows, upcoming(order, t, 4))
+    ahead, end = span(rows, row_ahead(order, t, 2))
+    prefetch_span(rows, row_ahead(order, t, 4))
     middle, n_outputs, width = start + unrolled(rows, stop - start), stride(tile), uint64(len(tile.lanes))
     for output in range(uint64(0), n_outputs, width):
         first = min(uint64(output), n_outputs - width)
@@ -155,7 +155,7 @@ def add_row(rows: Rows, i: int, steps: Array, tile: Tile) -> None:
 @kernel
 def _score_rows(rows: Rows, members: Array, tile: Tile, out: Array) -> None:
     for t in range(len(members)):
-        score_row(rows, members, t, tile, AsStored(), out[t])
+        score_row(rows, members, t, tile, IdentityView(), out[t])
 
 
 @kernel
@@ -169,12 +169,12 @@ def _add_rows(rows: Rows, first: int, last: int, steps: Array, tile: Tile) -> No
             add_row(rows, i, steps[i], tile)
 
 
-def blocks_for(rows: Rows, tile: Tile) -> list[range]:
+def product_blocks(rows: Rows, tile: Tile) -> list[range]:
     """Ranges of rows whose product with `tile` is worth a thread, yet short enough to keep Ctrl-C responsive."""
     return row_blocks(rows, BLOCK_ENTRIES * len(tile.lanes) // tile.values.shape[1] + 1)
 
 
-def in_runs(order: Array, rows: Rows, tile: Tile) -> list[Array]:
+def split_order(order: Array, rows: Rows, tile: Tile) -> list[Array]:
     """Split an epoch's order of rows into parts that are short enough to keep Ctrl-C responsive."""
     work = (len(rows.data) + 16 * rows.n_rows) * tile.values.shape[1] // len(tile.lanes)
     size = 8 * BLOCK_ENTRIES * rows.n_rows // work + 1
@@ -188,11 +188,11 @@ def multiply(rows: Rows, tile: Tile, n_threads: int = 1) -> Array:
     def score(block: range) -> None:
         _score_rows(rows, np.arange(block.start, block.stop), tile, out[block.start : block.stop])
 
-    parallel_map(score, blocks_for(rows, tile), n_threads)
+    parallel_map(score, product_blocks(rows, tile), n_threads)
     return out
 
 
-def multiply_some(rows: Rows, members: Array, tile: Tile) -> Array:
+def multiply_subset(rows: Rows, members: Array, tile: Tile) -> Array:
     """rows[members] @ tile"""
     out = np.empty((len(members), tile.values.shape[1]), tile.values.dtype)
     _score_rows(rows, members, tile, out)
@@ -211,7 +211,7 @@ def transposed_multiplier(rows: Rows, n_outputs: int, n_threads: int) -> Callabl
     `n_threads`, so the rounding does not depend on `n_threads` either.
     """
     tiles = [zero_tile(rows.n_columns, n_outputs, np.float64)]
-    blocks = blocks_for(rows, tiles[0])
+    blocks = product_blocks(rows, tiles[0])
     n_parts = min(len(blocks), 16, max(1, len(rows.data) // (8 * rows.n_columns)))
     tiles += [zero_tile(rows.n_columns, n_outputs, np.float64) for _ in range(1, n_parts)]
     steps = np.zeros((rows.n_rows, tiles[0].values.shape[1]))

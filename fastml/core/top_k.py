@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fastml.core.arrays import Array, read_only
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array, read_only
 
 
 def top_k(scores: Array, k: int) -> Array:

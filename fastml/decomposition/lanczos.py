@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.blas import single_threaded_blas
 from fastml.core.errors import ConvergenceWarning, warn
-from fastml.core.memory import Array, check_fits
-from fastml.core.threads import parallel_map, summed
+from fastml.core.memory import check_fits
+from fastml.core.threads import parallel_map, parallel_sum
 
 BLOCK_SIZE = 16
 _MAX_RESTARTS = 200
@@ -38,7 +39,7 @@ class KrylovBasis:
     def orthogonalize(self, vectors: Array, first: int = 0) -> Array:
         """Project the columns from `first` on out of the vectors, in place, and return the inner products."""
         columns = self.columns[:, first : self.n_columns]
-        products = summed(lambda rows: columns[rows].T @ vectors[rows], self._blocks, self._n_threads)
+        products = parallel_sum(lambda rows: columns[rows].T @ vectors[rows], self._blocks, self._n_threads)
         cast = products.astype(vectors.dtype)
 
         def subtract(rows: slice) -> None:

@@ -5,13 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.centring import Centering, centered_product, centre_of, no_centering, restored_centering
-from fastml.core.checks import check_rows, checked_norms, column_names
+from fastml.core.arrays import Array
+from fastml.core.centering import Centering, centered_product, no_centering, restored_centering, weighted_moments
+from fastml.core.checks import check_rows, checked_squared_norms, column_names
 from fastml.core.estimator import Transformer
 from fastml.core.fitted_rows import RowEstimator
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, NONE, PROPER_SHARE, SEED, SHARE, Seed, draw_seed, parameter, whole
+from fastml.core.parameters import FLAG, FRACTION, NONE, PROPER_FRACTION, SEED, Seed, draw_seed, integer, parameter
 from fastml.core.rows import Rows
 from fastml.core.scatter import Scatter
 from fastml.decomposition.pca_solver import PCASolver, check_components_fit
@@ -32,9 +33,9 @@ class PCA(RowEstimator, Transformer):
     (array([[0.6, 0.8]]), array([[10.]]))
     """
 
-    n_components: float | None = parameter(None, NONE | whole(1) | PROPER_SHARE, positional=True)
+    n_components: float | None = parameter(None, NONE | integer(1) | PROPER_FRACTION, positional=True)
     whiten: bool = parameter(False, FLAG)
-    tol: float = parameter(1e-3, SHARE)
+    tol: float = parameter(1e-3, FRACTION)
     random_state: Seed = parameter(0, SEED)
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -86,9 +87,9 @@ class PCA(RowEstimator, Transformer):
                 f"n_samples={rows.n_rows} and n_features={rows.n_columns}."
             )
         check_components_fit(rows, max(int(wanted), 1))
-        checked_norms(rows, n_threads)
+        checked_squared_norms(rows, n_threads)
         weights = np.ones(rows.n_rows)
-        centering, squares = centre_of(rows, weights, n_threads)
+        centering, squares = weighted_moments(rows, weights, n_threads)
         total = float(squares.sum())
         scatter = Scatter(rows, centering, weights, True, n_threads)
         solver = PCASolver(scatter, total, self.tol, draw_seed(self.random_state))

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.blas import single_threaded_blas
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.rows import BLOCK_ENTRIES, Rows
 from fastml.core.scatter import Scatter
 from fastml.core.threads import parallel_map

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy import float32, uint16, uint32, uint64
 
+from fastml.core.arrays import Array, aligned_empty
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array, aligned_empty
 
 
 @inlined

@@ -9,11 +9,10 @@ from typing import Any
 
 from fastml.distributed.graph import Graph, Handle
 from fastml.distributed.tasks import Call, UserError
-from fastml.runtime.executor import Executor
-from fastml.runtime.executor import Remote as Remote
+from fastml.runtime.executor import Executor, Remote
 
 
-class Cluster(Executor):
+class DaskExecutor(Executor):
     """Tasks start when a result is next asked for. Until then, their plain arguments must not change."""
 
     def __init__(self, client: Any) -> None:
@@ -34,7 +33,7 @@ class Cluster(Executor):
                 raise value.error
         return values
 
-    def settle(self, parts: Sequence[Remote]) -> None:
+    def pin(self, parts: Sequence[Remote]) -> None:
         """Run each task whose first argument is one of these finished parts, or derives from one, on its worker.
 
         Dask would move a whole partition to save a moment's wait. It still may, for a worker that is idle or lost.

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastml.core.arrays import Array
 from fastml.core.columns import is_pandas
 from fastml.core.containers import is_dask
 from fastml.core.estimator import with_threads
-from fastml.core.memory import Array
 from fastml.core.targets import check_weights
-from fastml.distributed.cluster import Cluster, Remote
+from fastml.distributed.cluster import DaskExecutor
 from fastml.distributed.connection import current_client
 from fastml.distributed.graph import large_graphs_allowed
+from fastml.runtime.executor import Remote
 
 _SMALL_MODEL = 4 * 10**6
 
@@ -25,7 +26,7 @@ def _is_array(data: Any) -> bool:
     return type(data).__module__.startswith("dask.array")
 
 
-def partitions(cluster: Cluster, X: Any, **others: Any) -> list[tuple[Remote, ...]]:
+def partitions(executor: DaskExecutor, X: Any, **others: Any) -> list[tuple[Remote, ...]]:
     """For each partition of X, itself and its share of the others, such as y. What is None stays None."""
     X = whole_rows(X)
     columns = {"X": X} | {name: _cut_like(X, data, name) for name, data in others.items() if data is not None}
@@ -35,7 +36,7 @@ def partitions(cluster: Cluster, X: Any, **others: Any) -> list[tuple[Remote, ..
     for name, own in zip(columns, delayed, strict=True):
         if len(own) != len(delayed[0]):
             raise ValueError(f"X has {len(delayed[0]):,} partitions, and {name} has {len(own):,}. Cut them alike.")
-    remotes, n_parts = cluster.compute([part for own in delayed for part in own]), len(delayed[0])
+    remotes, n_parts = executor.compute([part for own in delayed for part in own]), len(delayed[0])
     by_name = {name: remotes[k * n_parts : (k + 1) * n_parts] for k, name in enumerate(columns)}
     return list(zip(*(by_name.get(name, [None] * n_parts) for name in ("X", *others)), strict=True))
 
@@ -111,13 +112,13 @@ def as_matrix(block: Any) -> Any:
     return block.to_scipy_sparse() if hasattr(block, "to_scipy_sparse") else block
 
 
-def block_weights(weights: Any, n_rows: int) -> Array:
+def check_partition_weights(weights: Any, n_rows: int) -> Array:
     """As `check_weights`, but one partition may well have no weight at all."""
     is_weightless = np.shape(weights) == (n_rows,) and np.asarray(weights).dtype.kind in "biuf" and not np.any(weights)
     return np.zeros(n_rows) if is_weightless else check_weights(weights, n_rows)
 
 
-def lazily(model: Any, method: str, X: Any, dtype: DTypeLike, columns: Any = None) -> Any:
+def predict_lazily(model: Any, method: str, X: Any, dtype: DTypeLike, columns: Any = None) -> Any:
     """`method` of the model as it is now, for each partition: one value a row, or one for each of `columns`.
 
     An array gives an array. A series or a frame gives a series or a frame with the same index.

@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any
 
-from fastml.core.extras import optional
-from fastml.distributed.cluster import Cluster
+from fastml.core.optional_imports import import_optional
+from fastml.distributed.cluster import DaskExecutor
 from fastml.distributed.tasks import VERSION, version_mismatch
 
 SECONDS_TO_CONNECT, SECONDS_FOR_A_WORKER = 4, 10
@@ -16,9 +16,9 @@ _WORDY_LOGS = "distributed.client", "distributed.comm", "distributed.core"  # Th
 
 
 @contextmanager
-def cluster_at(scheduler: Any = None) -> Iterator[Cluster]:
+def dask_executor(scheduler: Any = None) -> Iterator[DaskExecutor]:
     """`scheduler` is an address, a client, a cluster, or None for the current client. Leaving ends all tasks."""
-    distributed = optional("distributed", "Clusters")
+    distributed = import_optional("distributed", "Clusters")
     with ExitStack() as stack:
         if scheduler is None:
             client = current_client()
@@ -28,11 +28,11 @@ def cluster_at(scheduler: Any = None) -> Iterator[Cluster]:
             raise ValueError("Fitting on Dask data needs a cluster. Make a dask.distributed.Client first.")
         if client.scheduler is None:
             raise ValueError("The Dask client is closed. Make a new one.")
-        cluster, address = Cluster(client), client.scheduler.address
-        stack.callback(cluster.release)
+        executor, address = DaskExecutor(client), client.scheduler.address
+        stack.callback(executor.release)
         try:
             _check(client, address)
-            yield cluster
+            yield executor
         except distributed.KilledWorker:
             raise ChildProcessError("One task has killed several workers. Most likely they need more memory.") from None
         except (CancelledError, distributed.comm.CommClosedError, distributed.client.ClosedClientError):
@@ -41,7 +41,7 @@ def cluster_at(scheduler: Any = None) -> Iterator[Cluster]:
 
 def current_client() -> Any:
     try:
-        return optional("distributed", "Clusters").get_client()
+        return import_optional("distributed", "Clusters").get_client()
     except ValueError:
         return None
 

@@ -4,14 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.checks import check_rows, column_names
-from fastml.core.memory import Array
 from fastml.core.rows import Csr, Rows, in_precision
-from fastml.distributed.cluster import Cluster, Remote
+from fastml.distributed.cluster import DaskExecutor
 from fastml.distributed.collections import as_matrix, check_aligned, in_partition, partitions
+from fastml.runtime.executor import Remote
 
 
-class SpreadRows(NamedTuple):
+class DaskRows(NamedTuple):
     """The blocks that have rows. With each come its number, and its share of what was passed beside X."""
 
     numbers: list[int]
@@ -23,10 +24,10 @@ class SpreadRows(NamedTuple):
     names: Array | None
 
 
-def spread_rows(cluster: Cluster, X: Any, **others: Any) -> SpreadRows:
-    parts = partitions(cluster, X, **others)
-    blocks = [cluster.submit(in_partition, at, _checked, list(others), *part) for at, part in enumerate(parts)]
-    shapes = {at: shape for at, shape in enumerate(cluster.results(cluster.map(_shape, blocks))) if shape}
+def dask_rows(executor: DaskExecutor, X: Any, **others: Any) -> DaskRows:
+    parts = partitions(executor, X, **others)
+    blocks = [executor.submit(in_partition, at, _checked, list(others), *part) for at, part in enumerate(parts)]
+    shapes = {at: shape for at, shape in enumerate(executor.results(executor.map(_shape, blocks))) if shape}
     if not shapes:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
     sizes, widths, dtypes = zip(*shapes.values(), strict=True)
@@ -35,11 +36,11 @@ def spread_rows(cluster: Cluster, X: Any, **others: Any) -> SpreadRows:
             f"The blocks of X differ in width: some have {min(widths):,} columns, and some {max(widths):,}."
         )
     dtype, kept = np.result_type(*set(dtypes)), [blocks[at] for at in shapes]
-    cluster.settle(kept)
+    executor.pin(kept)
     if len(set(dtypes)) > 1:
-        kept = cluster.map(in_precision, kept, dtype)
+        kept = executor.map(in_precision, kept, dtype)
     starts = np.cumsum([0, *sizes])
-    return SpreadRows(list(shapes), kept, [parts[at][1:] for at in shapes], starts, widths[0], dtype, column_names(X))
+    return DaskRows(list(shapes), kept, [parts[at][1:] for at in shapes], starts, widths[0], dtype, column_names(X))
 
 
 def _checked(names: list[str], block: Any, *others: Any) -> Rows | None:

@@ -29,7 +29,7 @@ def shuffle(
     shuffled = []
     for way, pieces in zip(ways, zip(*cuts, strict=True), strict=True):
         if len(way) == 1:
-            shuffled.append(executor.tree(join, pieces, fan_in=4 * MAX_WAYS))
+            shuffled.append(executor.reduce(join, pieces, fan_in=4 * MAX_WAYS))
         else:
             joined = [executor.submit(join, *pieces[first : first + n_ways]) for first in range(0, len(pieces), n_ways)]
             shuffled += shuffle(executor, joined, way, split, join, *shared)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
+from fastml.core.arrays import Array, aligned_zeros
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, aligned_zeros
 from fastml.distributed.bfloat16 import from_bfloat16
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.errors import withheld_warnings
+from fastml.core.errors import deferred_warnings
 
 VERSION: str = import_module("fastml").__version__
 
@@ -56,14 +56,14 @@ def _aligned(value: Any) -> Any:
 def collected_warnings() -> Iterator[list[tuple[type[Warning], str]]]:
     """Collect the warnings of this thread, for the client to give."""
     kept: list[tuple[type[Warning], str]] = []
-    token = withheld_warnings.set(kept)
+    token = deferred_warnings.set(kept)
     try:
         yield kept
     finally:
-        withheld_warnings.reset(token)
+        deferred_warnings.reset(token)
 
 
-def leave_if_cancelled() -> None:
+def raise_if_cancelled() -> None:
     """Dask cannot stop a task that has begun, so one that may run for long must ask."""
     from distributed.worker import get_worker
 

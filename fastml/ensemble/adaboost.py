@@ -10,20 +10,20 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.checks import column_names
-from fastml.core.estimator import Classifier, takes_weights
+from fastml.core.estimator import Classifier, supports_sample_weight
 from fastml.core.losses import softmax
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import POSITIVE, parameter, whole
+from fastml.core.parameters import POSITIVE, integer, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import check_two_classes
-from fastml.core.threads import checkpoint
+from fastml.core.threads import check_cancelled
 from fastml.ensemble.base import BaseEnsemble, EnsembleInput, is_tree, predicted_codes, restored_members, seeded_clone
 from fastml.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, drawn_rows, member_seeds, with_two_classes
 from fastml.trees.base import TreeTargets, class_targets
 from fastml.trees.binning import bin_matrix
-from fastml.trees.decision import DecisionTreeClassifier
+from fastml.trees.decision_tree import DecisionTreeClassifier
 from fastml.trees.packed_forest import PackedForest
 
 # (unfitted member, sample weights, generator) -> its predicted class indices on the training rows
@@ -45,7 +45,7 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
     True
     """
 
-    n_estimators: int = parameter(50, whole(1, MAX_ESTIMATORS))
+    n_estimators: int = parameter(50, integer(1, MAX_ESTIMATORS))
     learning_rate: float = parameter(1.0, POSITIVE)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -56,14 +56,14 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
         estimator = DecisionTreeClassifier(max_depth=1) if self.estimator is None else self.estimator
         train = self._trainer(estimator, inputs, column_names(X), targets)
         n_classes = len(np.unique(codes[weights > 0]))
-        chance, n_tries = 1 - 1 / max(n_classes, 2), 1 if takes_weights(estimator) else _MAX_RESAMPLES
+        chance, n_tries = 1 - 1 / max(n_classes, 2), 1 if supports_sample_weight(estimator) else _MAX_RESAMPLES
 
         alphas: list[float] = []
         members, errors, dist = [], [], weights / weights.sum()
         for seed in member_seeds(self.random_state, self.n_estimators):
             rng = np.random.default_rng(seed)
             for _ in range(n_tries):
-                checkpoint()
+                check_cancelled()
                 member = seeded_clone(estimator, seed)
                 # The weights keep their total, since the strength of an estimator's regularisation depends on it.
                 is_wrong = train(member, dist * weights.sum(), rng) != codes
@@ -122,7 +122,7 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
         labels = targets.decoded()
 
         def train(member: Any, weights: Array, rng: np.random.Generator) -> Array:
-            if takes_weights(member):
+            if supports_sample_weight(member):
                 member.fit(inputs.subset(), labels, sample_weight=weights)
             else:
                 counts = with_two_classes(bootstrap_counts(weights, len(weights), rng), targets.values, weights)

@@ -4,23 +4,23 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.checks import column_names
 from fastml.core.estimator import Classifier, Regressor, with_threads
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, parameter, whole
-from fastml.core.targets import codes_among
-from fastml.core.threads import summed
+from fastml.core.parameters import FLAG, integer, parameter
+from fastml.core.targets import look_up_codes
+from fastml.core.threads import parallel_sum
 from fastml.ensemble.base import BaseEnsemble, EnsembleInput, is_tree, predicted_codes, restored_members, seeded_clone
 from fastml.ensemble.out_of_bag import BaggedFit, fit_bagged, oob_state, restore_oob
 from fastml.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, drawn_rows, subset_counts, with_two_classes
 from fastml.trees.base import SAMPLE_SIZE, TreeTargets, class_targets, regression_targets, resolve_size
 from fastml.trees.binning import bin_matrix
-from fastml.trees.decision import DecisionTreeClassifier, DecisionTreeRegressor
+from fastml.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 
 class _Bagging(BaseEnsemble):
-    n_estimators: int = parameter(10, whole(1, MAX_ESTIMATORS), positional=True)
+    n_estimators: int = parameter(10, integer(1, MAX_ESTIMATORS), positional=True)
     max_samples: float = parameter(1.0, SAMPLE_SIZE)
     max_features: float = parameter(1.0, SAMPLE_SIZE)
     bootstrap: bool = parameter(True, FLAG)
@@ -81,7 +81,7 @@ class _Bagging(BaseEnsemble):
         def outputs(k: int) -> Array:
             return self._output(self.estimators_[k], inputs.subset(columns=self.estimators_features_[k]), classes)
 
-        return summed(outputs, range(len(self.estimators_)), self._n_threads) / len(self.estimators_)
+        return parallel_sum(outputs, range(len(self.estimators_)), self._n_threads) / len(self.estimators_)
 
     def _set_fitted(self, members: list[Any], subsets: list[Array | None], classes: Array | None) -> None:
         self.estimators_: list[Any] = members
@@ -129,7 +129,9 @@ class BaggingClassifier(_Bagging, Classifier):
             return 1.0 * (predicted_codes(member, X, classes)[:, None] == np.arange(len(classes)))
         partial = member.predict_proba(X)
         probabilities = np.zeros((len(partial), len(classes)))
-        probabilities[:, codes_among(classes, np.asarray(member.classes_))] = partial  # A sample may lack some classes.
+        probabilities[:, look_up_codes(classes, np.asarray(member.classes_))] = (
+            partial  # A sample may lack some classes.
+        )
         return probabilities
 
 

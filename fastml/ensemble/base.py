@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.checks import check_columns, check_rows, column_names
 from fastml.core.containers import count_rows, indexable, is_sparse, take
 from fastml.core.estimator import Estimator, clone
 from fastml.core.fitted_rows import RowEstimator, restored_width
-from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, SEED, Rule, Seed, parameter
 from fastml.core.rows import Rows
-from fastml.core.targets import codes_among
+from fastml.core.targets import look_up_codes
 from fastml.features.category_tables import holds_only_numbers
-from fastml.trees.decision import DecisionTreeClassifier, DecisionTreeRegressor
+from fastml.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 _ESTIMATOR = NONE | Rule(
     "an estimator with fit and predict",
@@ -100,7 +100,7 @@ def seeded_clone(estimator: Any, seed: int) -> Any:
 
 def predicted_codes(member: Any, X: Any, classes: Array) -> Array:
     """A member's predicted labels, as indices into `classes`."""
-    codes = codes_among(classes, np.asarray(member.predict(X)).ravel())
+    codes = look_up_codes(classes, np.asarray(member.predict(X)).ravel())
     if codes.shape != (count_rows({"X": X}),) or codes.min() < 0:
         raise ValueError(f"{type(member).__name__} must predict one of the labels in y for each row. Use a classifier.")
     return codes

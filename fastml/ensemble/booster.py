@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from fastml.core.crew import Crew
+from fastml.core.arrays import Array
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.rows import Rows
 from fastml.core.threads import parallel_map
+from fastml.core.worker_pool import WorkerPool
 from fastml.ensemble.objectives import Objective
 from fastml.trees.binning import BinnedMatrix
 from fastml.trees.builder import build_tree
@@ -38,7 +39,7 @@ class Booster:
         parts = partition_columns(binned, n_threads if n_outputs == 1 else 1)
         pools = (histogram_pool(binned, parts, limits.max_leaf_nodes) for _ in range(min(self._n_threads, n_outputs)))
         self._splitters = [histogram_splitter(pool, l2) for pool in pools]
-        self._crew = Crew(len(parts.indptr))
+        self._crew = WorkerPool(len(parts.indptr))
 
     def __enter__(self) -> "Booster":
         return self

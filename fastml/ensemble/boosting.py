@@ -6,34 +6,34 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.checks import column_names
 from fastml.core.early_stopping import EarlyStopping
 from fastml.core.estimator import Classifier, Regressor
-from fastml.core.losses import class_scores, outputs_for, softmax
-from fastml.core.memory import Array
+from fastml.core.losses import expand_binary_scores, n_outputs_for, softmax
 from fastml.core.model_file import State
 from fastml.core.parameters import (
     CLASS_WEIGHT,
     FLAG,
+    NON_NEGATIVE,
     NONE,
-    NOT_NEGATIVE,
     POSITIVE,
-    POSITIVE_SHARE,
-    PROPER_SHARE,
+    POSITIVE_FRACTION,
+    PROPER_FRACTION,
     draw_seed,
+    integer,
     one_of,
     parameter,
-    whole,
 )
 from fastml.core.rows import Rows
-from fastml.core.stopping_rows import split_for_stopping
+from fastml.core.stratify import split_for_stopping
 from fastml.core.targets import check_two_classes
 from fastml.ensemble.booster import Booster
 from fastml.ensemble.objectives import AbsoluteObjective, HuberObjective, LogLossObjective, Objective
 from fastml.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, subset_counts
 from fastml.trees.base import FRACTION, BaseTreeModel, class_targets, regression_targets
 from fastml.trees.binning import bin_matrix
-from fastml.trees.decision import DecisionTreeRegressor
+from fastml.trees.decision_tree import DecisionTreeRegressor
 from fastml.trees.packed_forest import PackedForest
 from fastml.trees.tree import Tree
 
@@ -45,17 +45,17 @@ _MAX_SCORE = 1e75
 
 
 class _Boosting(BaseTreeModel):
-    n_estimators: int = parameter(100, whole(1, MAX_ESTIMATORS))
+    n_estimators: int = parameter(100, integer(1, MAX_ESTIMATORS))
     learning_rate: float = parameter(0.1, POSITIVE)
-    max_leaf_nodes: int | None = parameter(31, NONE | whole(2))
-    min_samples_leaf: float | str = parameter("auto", one_of("auto") | whole(1) | FRACTION)
-    l2_regularization: float = parameter(0.0, NOT_NEGATIVE)
-    max_bins: int = parameter(255, whole(2, 2**16))
-    subsample: float = parameter(1.0, POSITIVE_SHARE)
+    max_leaf_nodes: int | None = parameter(31, NONE | integer(2))
+    min_samples_leaf: float | str = parameter("auto", one_of("auto") | integer(1) | FRACTION)
+    l2_regularization: float = parameter(0.0, NON_NEGATIVE)
+    max_bins: int = parameter(255, integer(2, 2**16))
+    subsample: float = parameter(1.0, POSITIVE_FRACTION)
     bootstrap: bool = parameter(False, FLAG)
-    n_iter_no_change: int | None = parameter(None, NONE | whole(1))
-    validation_fraction: float = parameter(0.1, PROPER_SHARE)
-    tol: float = parameter(0.0, NOT_NEGATIVE)
+    n_iter_no_change: int | None = parameter(None, NONE | integer(1))
+    validation_fraction: float = parameter(0.1, PROPER_FRACTION)
+    tol: float = parameter(0.0, NON_NEGATIVE)
 
     @property
     def estimators_(self) -> Array:
@@ -166,20 +166,20 @@ class GradientBoostingClassifier(_Boosting, Classifier):
 
     def predict_proba(self, X: Any) -> Array:
         """The classes' probabilities, in the order of `classes_`."""
-        return softmax(class_scores(self._scores(X)))
+        return softmax(expand_binary_scores(self._scores(X)))
 
     def predict(self, X: Any) -> Array:
         """The most probable class."""
-        winners = class_scores(self._scores(X)).argmax(axis=1)
+        winners = expand_binary_scores(self._scores(X)).argmax(axis=1)
         return self.classes_[winners]
 
     def staged_predict_proba(self, X: Any) -> Iterator[Array]:
         """The probabilities after each round."""
-        return (softmax(class_scores(scores)) for scores in self._staged_scores(X))
+        return (softmax(expand_binary_scores(scores)) for scores in self._staged_scores(X))
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """The predictions after each round."""
-        return (self.classes_[class_scores(scores).argmax(axis=1)] for scores in self._staged_scores(X))
+        return (self.classes_[expand_binary_scores(scores).argmax(axis=1)] for scores in self._staged_scores(X))
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"classes": self.classes_}
@@ -188,7 +188,7 @@ class GradientBoostingClassifier(_Boosting, Classifier):
         self.classes_ = state.array("classes", (None,))
         self.n_classes_ = len(self.classes_)
         check_two_classes(self.classes_)
-        self._restore_trees(state, outputs_for(self.n_classes_))
+        self._restore_trees(state, n_outputs_for(self.n_classes_))
 
 
 class GradientBoostingRegressor(_Boosting, Regressor):
@@ -200,7 +200,7 @@ class GradientBoostingRegressor(_Boosting, Regressor):
     """
 
     loss: str = parameter("squared_error", one_of("squared_error", "absolute_error", "huber"))
-    alpha: float = parameter(0.9, PROPER_SHARE)
+    alpha: float = parameter(0.9, PROPER_FRACTION)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A dense X may hold NaN for missing values."""

@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import Array, check_fits
+from fastml.core.arrays import Array
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, NONE, parameter, whole
+from fastml.core.parameters import FLAG, NONE, integer, parameter
 from fastml.core.rows import Rows
 from fastml.ensemble.out_of_bag import BaggedFit, fit_bagged, oob_state, restore_oob
 from fastml.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts
 from fastml.trees.base import SAMPLE_SIZE, TreeTargets, resolve_size
 from fastml.trees.binning import bin_matrix
 from fastml.trees.cart import MAX_FEATURES, BaseCart, CartClassifier, CartRegressor
-from fastml.trees.decision import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from fastml.trees.decision_tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.trees.packed_forest import PackedForest
 from fastml.trees.tree import Tree
 
@@ -21,7 +22,7 @@ _BYTES_PER_NODE = 100  # In its tree, and packed for prediction.
 
 
 class _Forest(BaseCart):
-    n_estimators: int = parameter(100, whole(1, MAX_ESTIMATORS), positional=True)
+    n_estimators: int = parameter(100, integer(1, MAX_ESTIMATORS), positional=True)
     bootstrap: bool = parameter(True, FLAG)
     max_samples: float | None = parameter(None, NONE | SAMPLE_SIZE)
     oob_score: bool = parameter(False, FLAG)

@@ -5,9 +5,9 @@ from itertools import pairwise
 import numpy as np
 
 from fastml.core import losses
+from fastml.core.arrays import Array
 from fastml.core.jit import kernel
-from fastml.core.losses import EpsilonInsensitive, Huber, Logistic, Loss, Softmax, SquaredError, outputs_for
-from fastml.core.memory import Array
+from fastml.core.losses import EpsilonInsensitive, Huber, Logistic, Loss, Softmax, SquaredError, n_outputs_for
 from fastml.trees.builder import GrownTree
 
 # The most that one tree may move a raw score, like XGBoost's `max_delta_step`. Where the model is confidently wrong,
@@ -87,7 +87,7 @@ class LogLossObjective(Objective):
 
     def __init__(self, codes: Array, n_classes: int) -> None:
         self.targets, self.codes, self.n_classes = 2.0 * codes - 1, codes, n_classes
-        self.n_outputs = outputs_for(n_classes)
+        self.n_outputs = n_outputs_for(n_classes)
 
     def baseline(self, weights: Array) -> Array:
         logs = np.log(np.maximum(np.bincount(self.codes, weights, self.n_classes) / weights.sum(), _MIN_PRIOR))

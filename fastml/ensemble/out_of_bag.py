@@ -6,8 +6,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.errors import counted, warn
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.threads import parallel_stream
 from fastml.ensemble.sampling import member_seeds

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.core.parameters import Seed, draw_seed
 
 MAX_ESTIMATORS = 10**6

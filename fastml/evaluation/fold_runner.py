@@ -8,28 +8,28 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.containers import count_rows, indexable, is_sparse
 from fastml.core.estimator import Estimator
-from fastml.core.memory import Array
-from fastml.core.parameters import Rule, one_of, whole
+from fastml.core.parameters import Rule, integer, one_of
 from fastml.core.progress import progress_bar
-from fastml.core.targets import are_hardly_classes, check_weights
+from fastml.core.targets import check_weights, labels_are_mostly_unique
 from fastml.core.threads import parallel_map, thread_count
 from fastml.evaluation.estimators import clone_with, is_classifier, is_ranker, last_step, takes_precomputed
 from fastml.evaluation.folds import Fold, group_folds, predefined_folds, stratified_folds, text_folds, time_series_folds
-from fastml.evaluation.keys import copies_in, groups_of, is_table, labels_of, periods_of, strata_of
 from fastml.evaluation.results import format_params
-from fastml.evaluation.scoring import MEASURES, Data, Measure, estimator_score
+from fastml.evaluation.scoring import SCORING_METRICS, EvaluationData, ScoringMetric, estimator_score
+from fastml.evaluation.split_keys import duplicate_groups, groups_of, is_table, labels_of, periods_of, strata_of
 
 Scoring: TypeAlias = str | Callable[[Any, Any, Any], float] | None
 
-_FOLD_COUNT = whole(2)
+_FOLD_COUNT = integer(2)
 _CV = (
     _FOLD_COUNT
     | Rule("a splitter", lambda x: hasattr(x, "split") and not isinstance(x, str))
     | Rule("pairs of training and test rows", lambda x: isinstance(x, Iterable) and not isinstance(x, str))
 )
-_SCORING = one_of(*MEASURES) | Rule("a function of (estimator, X, y)", callable)
+_SCORING = one_of(*SCORING_METRICS) | Rule("a function of (estimator, X, y)", callable)
 
 
 class FoldRunner:
@@ -44,24 +44,26 @@ class FoldRunner:
         if self.n_rows < 2:
             raise ValueError(f"Holding rows out needs at least two, but X has {self.n_rows}.")
         weights = None if sample_weight is None else check_weights(sample_weight, self.n_rows)
-        self.estimator, self.data = estimator, Data(indexable(X), indexable(y), weights, groups)
+        self.estimator, self.data = estimator, EvaluationData(indexable(X), indexable(y), weights, groups)
         self.groups = None if groups is None else groups_of(groups)
         self._has_classes = y is not None and _has_classes(estimator, y)
         self.metric = self._resolve_metric(scoring)
 
-    def _resolve_metric(self, scoring: Scoring) -> Measure:
+    def _resolve_metric(self, scoring: Scoring) -> ScoringMetric:
         if scoring is None:
             # A pipeline's own score would drop the query ids, and a ranker's takes no weights.
             if is_ranker(self.estimator) and (last_step(self.estimator)[0] or self.data.weights is not None):
-                return MEASURES["ndcg_at_10"]
+                return SCORING_METRICS["ndcg_at_10"]
             if hasattr(self.estimator, "score"):
-                return Measure("score", estimator_score)
+                return ScoringMetric("score", estimator_score)
             scoring = self._default_scoring()
         _SCORING.check("scoring", scoring)
         if isinstance(scoring, str):
-            return MEASURES[scoring]
+            return SCORING_METRICS[scoring]
         name = getattr(scoring, "__name__", "")
-        return Measure(name if name.isidentifier() else "score", lambda model, data: scoring(model, data.X, data.y))
+        return ScoringMetric(
+            name if name.isidentifier() else "score", lambda model, data: scoring(model, data.X, data.y)
+        )
 
     def _default_scoring(self) -> str:
         if not self._has_classes:
@@ -77,7 +79,7 @@ class FoldRunner:
         """For a text model, or a pipeline that is given texts, a group id from 0 that duplicate rows share."""
         if hasattr(self.estimator, "_fingerprints"):
             return groups_of(self.estimator._fingerprints(self.data.X, self.data.y))
-        return copies_in(self.data.X) if last_step(self.estimator)[0] else None
+        return duplicate_groups(self.data.X) if last_step(self.estimator)[0] else None
 
     def folds(self, cv: Any, time: Any, rng: np.random.Generator | None) -> list[Fold]:
         _CV.check("cv", cv)
@@ -96,7 +98,7 @@ class FoldRunner:
             cv = cv.split(X, self.data.y, self.data.groups)
         return predefined_folds(cv, self.n_rows)
 
-    def fit(self, params: Mapping[str, Any], data: Data) -> Any:
+    def fit(self, params: Mapping[str, Any], data: EvaluationData) -> Any:
         model = clone_with(self.estimator, params)
         model.fit(data.X, data.y, **data.arguments(model, last_step(model)[0]))
         return model
@@ -147,14 +149,14 @@ class FoldRunner:
         model = self.fit(params, training)
         return [self._score(model, data) for data in [validation, *[training] * return_train_score]]
 
-    def _restrict_columns(self, data: Data, train: Array) -> Data:
+    def _restrict_columns(self, data: EvaluationData, train: Array) -> EvaluationData:
         """In a precomputed matrix, keep only the columns of the training rows."""
         table = data.X if is_sparse(data.X) else np.asarray(data.X)
         if table.shape[1:] != (self.n_rows,):
             raise ValueError(f"A precomputed X must be square, of {self.n_rows:,} by {self.n_rows:,}.")
         return dataclasses.replace(data, X=table[:, train])
 
-    def _score(self, model: Any, data: Data) -> float:
+    def _score(self, model: Any, data: EvaluationData) -> float:
         if data.weights is not None and not data.weights.any():
             raise ValueError("sample_weight is zero in every held-out row. Drop such rows, or use fewer folds.")
         score = float(self.metric.of(model, data))
@@ -171,7 +173,7 @@ def _has_classes(estimator: Any, y: Any) -> bool:
         return False
     names = labels_of(y, "y").names
     has_fractions = any(isinstance(name, float | np.floating) and not float(name).is_integer() for name in names)
-    return not (has_fractions or are_hardly_classes(len(names), len(y)))
+    return not (has_fractions or labels_are_mostly_unique(len(names), len(y)))
 
 
 def _split_repeated_groups(groups: Array, rows: Array) -> Array:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.core.metrics import divide_or_zero, f1_from_counts
 
 _MIN_PROBABILITY = 1e-15  # Keeps the log loss finite.

@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.errors import counted
-from fastml.core.extras import axes_or_new
-from fastml.core.memory import Array
+from fastml.core.optional_imports import axes_or_new
 
 _MAX_LINEAR_AXIS_RATIO = 50
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Scores:
+class FoldScores:
     """The validation score of each fold, by the metric that `scoring` names."""
 
     scoring: str
@@ -35,14 +35,14 @@ class Scores:
         return f"{self.scoring} {_mean_and_std(self.scores)} over {counted(len(self.scores), self._unit)}"
 
 
-class BootstrapScores(Scores):
+class BootstrapScores(FoldScores):
     """The out-of-bag score of each bootstrap sample."""
 
     _unit = "draw"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Candidate(Scores):
+class Candidate(FoldScores):
     """One combination of hyperparameters, with its scores."""
 
     params: dict[str, Any]

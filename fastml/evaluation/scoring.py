@@ -6,20 +6,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.containers import is_sparse, take
 from fastml.core.labels import Labels
-from fastml.core.memory import Array
 from fastml.core.metrics import ResidualSums, f1_from_counts, r_squared, target_variance
 from fastml.core.ranking import ndcg_by_query
-from fastml.core.targets import check_numbers, codes_among
+from fastml.core.targets import check_numbers, look_up_codes
 from fastml.evaluation import metrics
 from fastml.evaluation.auc import ScoreHistogram
 from fastml.evaluation.estimators import is_ranker
-from fastml.evaluation.keys import groups_of, is_table, labels_of, rows_of
+from fastml.evaluation.split_keys import groups_of, is_table, labels_of, rows_of
 
 
 @dataclasses.dataclass(frozen=True)
-class Data:
+class EvaluationData:
     """X and y, with optional sample weights and groups."""
 
     X: Any
@@ -37,13 +37,13 @@ class Data:
 
 
 @dataclasses.dataclass(frozen=True)
-class Measure:
+class ScoringMetric:
     name: str
-    of: Callable[[Any, Data], Any]
+    of: Callable[[Any, EvaluationData], Any]
     lower_is_better: bool = False
 
 
-def estimator_score(estimator: Any, data: Data) -> float:
+def estimator_score(estimator: Any, data: EvaluationData) -> float:
     return estimator.score(data.X, data.y, **data.arguments(estimator))
 
 
@@ -69,7 +69,7 @@ class _LabelComparison:
         return np.array([np.bincount(codes, self._weights[rows], self._n_names) for rows, codes in pairs])
 
 
-def _compare(estimator: Any, data: Data, *, top_only: bool = False) -> _LabelComparison:
+def _compare(estimator: Any, data: EvaluationData, *, top_only: bool = False) -> _LabelComparison:
     predicted = estimator.predict(data.X)
     y = data.y
     if is_table(predicted):  # Indicator matrices: match columns by position, and read nested lists as rows.
@@ -85,21 +85,21 @@ def _decision_scores(estimator: Any, X: Any) -> Array:
     return np.asarray((getattr(estimator, "decision_function", None) or estimator.predict_proba)(X))
 
 
-def _accuracy(estimator: Any, data: Data) -> float:
+def _accuracy(estimator: Any, data: EvaluationData) -> float:
     labels = _compare(estimator, data)
     return 1 - labels.share_of_rows(np.setxor1d(labels.true, labels.predicted, assume_unique=True))
 
 
-def _precision_at_1(estimator: Any, data: Data) -> float:
+def _precision_at_1(estimator: Any, data: EvaluationData) -> float:
     labels = _compare(estimator, data, top_only=True)
     return labels.share_of_rows(labels.true_positives)
 
 
-def _macro_f1(estimator: Any, data: Data) -> float:
+def _macro_f1(estimator: Any, data: EvaluationData) -> float:
     return f1_from_counts(*_compare(estimator, data).class_counts()).mean()
 
 
-def _micro_f1(estimator: Any, data: Data) -> float:
+def _micro_f1(estimator: Any, data: EvaluationData) -> float:
     return f1_from_counts(*_compare(estimator, data).class_counts().sum(axis=1)).item()
 
 
@@ -108,16 +108,16 @@ def _true_columns(estimator: Any, y: Any) -> Array:
     labels = labels_of(y, "y")
     if labels.offsets is not None:
         raise ValueError("This scoring needs one label for each row. For sets, use micro_f1 or precision_at_1.")
-    return codes_among(np.asarray(estimator.classes_), np.array(labels.names, object))[labels.codes]
+    return look_up_codes(np.asarray(estimator.classes_), np.array(labels.names, object))[labels.codes]
 
 
-def _log_loss(estimator: Any, data: Data) -> float:
+def _log_loss(estimator: Any, data: EvaluationData) -> float:
     true, probabilities = _true_columns(estimator, data.y), np.asarray(estimator.predict_proba(data.X))
     return metrics.log_loss(np.where(true >= 0, probabilities[np.arange(len(true)), true], 0), data.weights)
 
 
-def _threshold_metric(metric: Callable[[ScoreHistogram], float | None]) -> Callable[[Any, Data], float]:
-    def score(estimator: Any, data: Data) -> float:
+def _threshold_metric(metric: Callable[[ScoreHistogram], float | None]) -> Callable[[Any, EvaluationData], float]:
+    def score(estimator: Any, data: EvaluationData) -> float:
         true, confidence = _true_columns(estimator, data.y), _decision_scores(estimator, data.X)
         if len(estimator.classes_) != 2 or (true < 0).any():
             raise ValueError(f"{metric.__name__} needs exactly two classes. Use log_loss or macro_f1.")
@@ -132,22 +132,22 @@ def _threshold_metric(metric: Callable[[ScoreHistogram], float | None]) -> Calla
     return score
 
 
-def _residuals(estimator: Any, data: Data) -> tuple[Array, ResidualSums]:
+def _residuals(estimator: Any, data: EvaluationData) -> tuple[Array, ResidualSums]:
     """The targets, with a column for each output, and the sums of their residuals."""
     predicted = np.asarray(estimator.predict(data.X), np.float64)
-    true = check_numbers(data.y, len(predicted), several=True).reshape(len(predicted), -1)
+    true = check_numbers(data.y, len(predicted), multi_output=True).reshape(len(predicted), -1)
     return true, ResidualSums().add(true, predicted.reshape(true.shape), data.weights)
 
 
-def _rmse(estimator: Any, data: Data) -> float:
+def _rmse(estimator: Any, data: EvaluationData) -> float:
     return _residuals(estimator, data)[1].rmse().mean()
 
 
-def _mae(estimator: Any, data: Data) -> float:
+def _mae(estimator: Any, data: EvaluationData) -> float:
     return _residuals(estimator, data)[1].mae().mean()
 
 
-def _r2(estimator: Any, data: Data) -> float:
+def _r2(estimator: Any, data: EvaluationData) -> float:
     true, residuals = _residuals(estimator, data)
     variance = target_variance(true - true[0], data.weights)  # The shift saves digits if the mean is large.
     if not variance.all():
@@ -155,7 +155,7 @@ def _r2(estimator: Any, data: Data) -> float:
     return r_squared(residuals.mse(), variance).mean()
 
 
-def _ndcg_at_10(estimator: Any, data: Data) -> float:
+def _ndcg_at_10(estimator: Any, data: EvaluationData) -> float:
     scores = np.asarray(estimator.predict(data.X), np.float64)
     if not np.isfinite(scores).all():
         return np.nan
@@ -164,19 +164,19 @@ def _ndcg_at_10(estimator: Any, data: Data) -> float:
     return np.average(ndcg_by_query(check_numbers(data.y, len(scores)), scores, queries, k=10), weights=weights)
 
 
-MEASURES = {
+SCORING_METRICS = {
     metric.name: metric
     for metric in [
-        Measure("accuracy", _accuracy),
-        Measure("macro_f1", _macro_f1),
-        Measure("micro_f1", _micro_f1),
-        Measure("precision_at_1", _precision_at_1),
-        Measure("log_loss", _log_loss, lower_is_better=True),
-        Measure("roc_auc", _threshold_metric(ScoreHistogram.roc_auc)),
-        Measure("average_precision", _threshold_metric(ScoreHistogram.average_precision)),
-        Measure("rmse", _rmse, lower_is_better=True),
-        Measure("mae", _mae, lower_is_better=True),
-        Measure("r2", _r2),
-        Measure("ndcg_at_10", _ndcg_at_10),
+        ScoringMetric("accuracy", _accuracy),
+        ScoringMetric("macro_f1", _macro_f1),
+        ScoringMetric("micro_f1", _micro_f1),
+        ScoringMetric("precision_at_1", _precision_at_1),
+        ScoringMetric("log_loss", _log_loss, lower_is_better=True),
+        ScoringMetric("roc_auc", _threshold_metric(ScoreHistogram.roc_auc)),
+        ScoringMetric("average_precision", _threshold_metric(ScoreHistogram.average_precision)),
+        ScoringMetric("rmse", _rmse, lower_is_better=True),
+        ScoringMetric("mae", _mae, lower_is_better=True),
+        ScoringMetric("r2", _r2),
+        ScoringMetric("ndcg_at_10", _ndcg_at_10),
     ]
 }

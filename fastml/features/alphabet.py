@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array, offsets_of
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array, offsets_of
 
 SPACE = uint64(0)
-VISIBLE, JOINS, UPPER, DIGIT, MARK = (uint64(1 << bit) for bit in range(5))
+VISIBLE, WORD_CHAR, UPPER, DIGIT, MARK = (uint64(1 << bit) for bit in range(5))
 FLAG_BITS = uint64(8)
 
 _PAGE_SIZE = 128
@@ -64,11 +64,11 @@ def codes_of(character: str, lowercase: bool) -> tuple[int, ...]:
 
 def _flags(piece: str, category: str) -> uint64:
     if category[0] == "M" or _within(piece, _HANGUL_VOWELS_AND_FINALS):
-        return VISIBLE | JOINS | MARK
+        return VISIBLE | WORD_CHAR | MARK
     if category == "Nd":
-        return VISIBLE | JOINS | DIGIT
+        return VISIBLE | WORD_CHAR | DIGIT
     if category[0] in "LN" and not _within(piece, _SCRIPTS_WITHOUT_SPACES):
-        return VISIBLE | JOINS
+        return VISIBLE | WORD_CHAR
     return VISIBLE
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array, read_only
 from fastml.core.columns import as_column, is_arrow, is_column
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, read_only
 from fastml.core.targets import is_missing
 from fastml.features.dictionary_encoding import MIN_CELLS, factorize_array, factorize_strings
 
@@ -35,9 +35,9 @@ class Categories:
         """The values that occur: numbers in order, then strings in order, then any others as they came."""
         occurs = np.zeros(len(self.values) + 1, np.bool_)
         _mark_used(read_only(self.codes), occurs)
-        return in_order(self.values[code] for code in np.flatnonzero(occurs[1:]).tolist())
+        return sorted_distinct(self.values[code] for code in np.flatnonzero(occurs[1:]).tolist())
 
-    def among(self, known: Sequence[Any] | Mapping[Any, int], out: Array | None = None) -> Array:
+    def codes_in(self, known: Sequence[Any] | Mapping[Any, int], out: Array | None = None) -> Array:
         """Each cell's position in `known`, or `MISSING`, or `UNKNOWN`, as int32. `known` may be a dict of positions."""
         position = known if isinstance(known, Mapping) else {value: code for code, value in enumerate(known)}
         found = (MISSING if value is None else position.get(value, UNKNOWN) for value in [None, *self.values])
@@ -49,7 +49,7 @@ class Categories:
         return None if self.codes[row] < 0 else self.values[self.codes[row]]
 
 
-def in_order(values: Iterable[Any]) -> list[Any]:
+def sorted_distinct(values: Iterable[Any]) -> list[Any]:
     """The distinct values other than None, with numbers sorted first, then strings, then the rest in their order."""
 
     def rank(value: Any) -> tuple[Any, ...]:
@@ -72,7 +72,7 @@ def as_categories(column: Any, name: str) -> Categories:
         return replace(_checked(categorical.categories.tolist(), categorical.codes, name), is_declared=True)
     if type(dtype).__name__ == "Enum":  # Polars
         values = column.dtype.categories.to_list()
-        return Categories(values, _from_arrow(as_column(column), name).among(values), is_declared=True)
+        return Categories(values, _from_arrow(as_column(column), name).codes_in(values), is_declared=True)
     if str(dtype) == "String" and len(column) >= MIN_CELLS and hasattr(column, "__arrow_c_stream__"):
         import pyarrow as pa
 
@@ -125,16 +125,16 @@ def _from_objects(cells: Iterable[Any], name: str) -> Categories:
         codes = np.fromiter(map(code_of.__getitem__, cells), np.int32)
     except TypeError as error:
         raise TypeError(f"Each value of {name} must be a string, a number or a tuple of them: {error}.") from None
-    return Categories(list(map(plain_value, code_of)), codes)
+    return Categories(list(map(canonical_value, code_of)), codes)
 
 
 def _checked(values: list[Any], codes: Array, name: str) -> Categories:
     if len(codes) and not MISSING <= codes.min() <= codes.max() < len(values):
         raise ValueError(f"{name} is not a valid column of categories: it has a code that names none.")
-    return Categories(list(map(plain_value, values)), np.ascontiguousarray(codes))
+    return Categories(list(map(canonical_value, values)), np.ascontiguousarray(codes))
 
 
-def plain_value(value: Any) -> Any:
+def canonical_value(value: Any) -> Any:
     """A canonical form that is the same for every library. For example, pandas turns 7 into 7.0 beside a NaN."""
     if type(value) is str:
         return value

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.checks import check_columns, check_shape
 from fastml.core.containers import count_rows, is_sparse
 from fastml.core.display import listed
-from fastml.core.memory import Array
 from fastml.features.categories import Categories, as_categories
 from fastml.features.frames import named_columns
 
 
-def table_of(X: Any) -> tuple[list[Categories], Array | None]:
+def as_category_table(X: Any) -> tuple[list[Categories], Array | None]:
     """The columns of a data frame, a dict of columns, a list of dicts, an array or a list of rows, and their names."""
     if is_sparse(X):
         raise TypeError("X is a sparse matrix, but a table of categories is needed. Pass the original columns.")
@@ -30,7 +30,7 @@ def table_of(X: Any) -> tuple[list[Categories], Array | None]:
     return [as_categories(np.ravel(column), f"Column {j} of X") for j, column in enumerate(table.T)], None
 
 
-def matching_table(owner: str, X: Any, width: int, fitted_names: Array | None) -> list[Categories]:
+def check_category_table(owner: str, X: Any, width: int, fitted_names: Array | None) -> list[Categories]:
     """The columns seen in `fit`. Named columns may come in any order, and extra ones are ignored."""
     columns = None if fitted_names is None else named_columns(X)
     if fitted_names is not None and columns is not None:
@@ -40,7 +40,7 @@ def matching_table(owner: str, X: Any, width: int, fitted_names: Array | None) -
         if lacking := [name for name in fitted_names if name not in columns]:
             raise ValueError(f"X lacks the column {lacking[0]!r}. It has {listed(columns)}.")
         X = {name: columns[name] for name in fitted_names}
-    table, _ = table_of(X)
+    table, _ = as_category_table(X)
     check_columns(owner, None, len(table), width, None)
     return table
 

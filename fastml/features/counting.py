@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from fastml.core.bits import HALF, LOW_HALF, ONE
+from fastml.core.arrays import Array, aligned_empty
+from fastml.core.bits import HIGH_SHIFT, LOW_MASK, ONE
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import Csr, csr_rows, read_ahead
 from fastml.core.threads import parallel_map
 from fastml.features.alphabet import Alphabet, alphabet_for, read_codes
@@ -139,10 +139,10 @@ def _count_distinct(
     while mask < min(uint64(_SLOTS_PER_KEY * len(keys)), uint64(len(table) - 1)):
         mask += mask + ONE
     for t in range(uint64(len(keys))):
-        key, step = uint64(keys[t]), ONE << HALF
+        key, step = uint64(keys[t]), ONE << HIGH_SHIFT
         if buckets is not None:
-            step -= (key >> ONE & uint64(buckets.alternate_sign)) << (HALF + ONE)
-            key = (key * uint64(buckets.number) >> HALF) + ONE
+            step -= (key >> ONE & uint64(buckets.alternate_sign)) << (HIGH_SHIFT + ONE)
+            key = (key * uint64(buckets.number) >> HIGH_SHIFT) + ONE
         slot = find_slot(table, mask, key)
         entry = table[slot]
         table[slot], slots[n_distinct] = (entry | key) + step, slot
@@ -152,7 +152,7 @@ def _count_distinct(
     for t in range(n_distinct):
         entry, table[slots[t]] = table[slots[t]], 0
         out.indices[start + t] = entry - uint64(buckets is not None)
-        out.data[start + t] = np.int32(entry >> HALF)
+        out.data[start + t] = np.int32(entry >> HIGH_SHIFT)
     return start + n_distinct
 
 
@@ -168,5 +168,5 @@ def find_slot(table: Array, mask: uint64, key: uint64) -> uint64:
 @inlined
 def holds_other_key(entry: uint64, key: uint64) -> bool:
     """Whether a slot holds a different key. The product avoids an unpredictable branch between free and matching."""
-    held = entry & LOW_HALF
+    held = entry & LOW_MASK
     return held * (held ^ key) != 0

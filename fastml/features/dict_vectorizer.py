@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastml.core.arrays import Array
 from fastml.core.estimator import Transformer
-from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, FLOAT_TYPE, Rule, parameter
 

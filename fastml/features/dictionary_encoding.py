@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array, read_only
 from fastml.core.bits import GOLDEN_RATIO
 from fastml.core.jit import generic, inlined, kernel
-from fastml.core.lanes import eight_bytes
-from fastml.core.memory import Array, read_only
+from fastml.core.simd import load_uint64
 
 MIN_CELLS = 2**15  # For fewer cells, loading the kernel costs more than it saves.
 MAX_DISTINCT = 2**12
@@ -58,9 +58,9 @@ class ByteCells(NamedTuple):
         length = stop - start
         if length < 8:
             return _short_word(self.content, start, length) | length << uint64(56)
-        key = eight_bytes(self.content, stop - uint64(8)) + length
+        key = load_uint64(self.content, stop - uint64(8)) + length
         for p in range(start, stop - uint64(8), uint64(8)):
-            key = (key ^ key >> uint64(32)) * GOLDEN_RATIO + eight_bytes(self.content, p)
+            key = (key ^ key >> uint64(32)) * GOLDEN_RATIO + load_uint64(self.content, p)
         return key | _IS_HASHED
 
     def same_cell(self, i: uint64, j: uint64, key: uint64) -> bool:
@@ -71,9 +71,9 @@ class ByteCells(NamedTuple):
         if length != uint64(self.offsets[j + uint64(1)]) - right:
             return False
         last = length - uint64(8)
-        differences = eight_bytes(self.content, left + last) ^ eight_bytes(self.content, right + last)
+        differences = load_uint64(self.content, left + last) ^ load_uint64(self.content, right + last)
         for p in range(uint64(0), last, uint64(8)):
-            differences |= eight_bytes(self.content, left + p) ^ eight_bytes(self.content, right + p)
+            differences |= load_uint64(self.content, left + p) ^ load_uint64(self.content, right + p)
         return differences == 0
 
 
@@ -83,7 +83,7 @@ fingerprint, same_cell = generic("fingerprint"), generic("same_cell")
 @inlined
 def _short_word(content: Array, start: uint64, length: uint64) -> uint64:
     if start + uint64(8) <= uint64(len(content)):
-        return eight_bytes(content, start) & (uint64(1) << uint64(8) * length) - uint64(1)
+        return load_uint64(content, start) & (uint64(1) << uint64(8) * length) - uint64(1)
     word = uint64(0)
     for p in range(length):
         word |= uint64(content[start + p]) << uint64(8) * p

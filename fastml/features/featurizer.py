@@ -10,9 +10,9 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 from numpy import float32, uint32, uint64
 
+from fastml.core.arrays import Array, aligned_empty
 from fastml.core.columns import Columns
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, aligned_empty
 from fastml.features.blocks.base import Block
 from fastml.features.blocks.category import CategoryBlock
 from fastml.features.blocks.ngrams import NgramBlock
@@ -39,7 +39,7 @@ class Featurizer(Protocol):
     """What training and prediction need of an input. Its keys become columns later, through a `Vocabulary`."""
 
     # When the vocabulary must be cut, a single word counts as this many times as frequent as it is.
-    word_bonus: ClassVar[int]
+    unigram_boost: ClassVar[int]
 
     @property
     def weighting(self) -> Weighting | None:
@@ -67,7 +67,7 @@ class TableFeaturizer:
     blocks: tuple[Block, ...]
 
     # A heuristic: a word pair that is left out can fall back on its words, but a word on nothing.
-    word_bonus: ClassVar[int] = 8
+    unigram_boost: ClassVar[int] = 8
 
     @classmethod
     def for_columns(cls, columns: Columns | None, rules: TokenRules, weighting: Weighting = _DEFAULT_WEIGHTING) -> Self:

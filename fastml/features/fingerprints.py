@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.arrays import Array
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array
 from fastml.features.counting import Counts
 
 _MULTIPLIER = uint64(0xD6E8FEB86659FD93)

@@ -6,14 +6,14 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy import float32, uint32, uint64
 
+from fastml.core.arrays import Array, aligned_empty
 from fastml.core.checks import check_columns, check_rows
 from fastml.core.jit import kernel
-from fastml.core.lanes import leading_zeros
-from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import BLOCK_ENTRIES, Rows, column, row_blocks, span
+from fastml.core.simd import leading_zeros
 from fastml.features.counting import Counts
 from fastml.features.fingerprints import fingerprints
-from fastml.features.numbered import key_of, number_of
+from fastml.features.index_keys import index_to_key, key_to_index
 
 MAX_VALUE = 1e30
 # Equal rows count as duplicates only if they hold this much information. Simpler rows repeat by chance. Both figures
@@ -30,7 +30,7 @@ class MatrixFeaturizer:
     names: Array | None = None
 
     weighting: ClassVar[None] = None
-    word_bonus: ClassVar[int] = 1
+    unigram_boost: ClassVar[int] = 1
 
     def split(self, X: Any, n_threads: int, effort: int = 1) -> list[tuple[Any, int]]:
         rows = check_rows(X)
@@ -61,7 +61,7 @@ def _mark_simple_rows(counts: Counts, out: Array) -> None:
     for i in range(len(out)):
         n_half_bits = 0
         for p in range(counts.indptr[i], counts.indptr[i + 1]):
-            number, value = number_of(uint64(counts.indices[p])), counts.data[p]
+            number, value = key_to_index(uint64(counts.indices[p])), counts.data[p]
             is_real_valued = (value != np.trunc(value)) | (abs(value) > 100)
             n_half_bits += 64 - int(leading_zeros(number)) + 2 * _BITS_OF_A_REAL_VALUE * is_real_valued
             if n_half_bits >= 2 * _BITS_OF_A_DUPLICATE:
@@ -77,7 +77,7 @@ def _to_keys(rows: Rows, first: int, out: Counts) -> int:
         start, stop = span(rows, first + t)
         is_too_large = False
         for p in range(start, stop):
-            out.indices[n], out.data[n] = key_of(column(rows, p, start) + uint64(1)), rows.data[p]
+            out.indices[n], out.data[n] = index_to_key(column(rows, p, start) + uint64(1)), rows.data[p]
             is_too_large |= abs(rows.data[p]) > MAX_VALUE
             n += uint64(float32(rows.data[p]) != 0)
         if is_too_large:

@@ -6,10 +6,10 @@ to `keys[:n_keys]` and returns the new length.
 
 from numpy import uint32, uint64
 
+from fastml.core.arrays import Array
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined
-from fastml.core.memory import Array
-from fastml.features.alphabet import DIGIT, FLAG_BITS, JOINS, SPACE, UPPER
+from fastml.features.alphabet import DIGIT, FLAG_BITS, SPACE, UPPER, WORD_CHAR
 
 IS_WORD = uint64(1)  # This bit of a key is set only for word unigrams and categories.
 _HASH_MULTIPLIER = uint64(0x9E3779B97F4A7C15)
@@ -72,9 +72,9 @@ def add_word_shapes(codes: Array, n: uint64, keys: Array, n_keys: uint64) -> uin
     """The shape of each word that has a capital or a digit, with runs cut to two: URGENT is XX, v1agra xdxx."""
     bits, kinds, run, previous = _SHAPES, uint64(0), 0, uint64(0)
     for p in range(n + ONE):
-        kind = codes[p] & (JOINS | UPPER | DIGIT)
+        kind = codes[p] & (WORD_CHAR | UPPER | DIGIT)
         run, previous = run + 1 if kind == previous else 1, kind
-        if kind & JOINS:
+        if kind & WORD_CHAR:
             bits = (bits + kind) * _HASH_MULTIPLIER if run <= 2 else bits
             kinds |= kind
             continue

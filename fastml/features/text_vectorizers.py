@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastml.core.arrays import Array, read_only
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.errors import NotFittedError, sklearn_compatible
 from fastml.core.estimator import Transformer
-from fastml.core.memory import Array, read_only
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, FLOAT_TYPE, JOBS, NONE, SHARE, one_of, parameter, size_range, whole
+from fastml.core.parameters import FLAG, FLOAT_TYPE, FRACTION, JOBS, NONE, integer, one_of, parameter, size_range
 from fastml.core.targets import check_labels, encode_labels
 from fastml.core.threads import parallel_map, thread_count
 from fastml.features.counting import MAX_NGRAM, Buckets, Counts, TokenRules, count_ngrams, stack
-from fastml.features.divergence import Members, class_divergence
+from fastml.features.kl_divergence import ClassMembers, class_divergence
 from fastml.features.texts import text_blocks
 from fastml.features.vocabulary import Vocabulary, document_frequencies
-from fastml.features.weighting import NORM_POWERS, dampen, inverse_document_frequency, weigh
+from fastml.features.weighting import NORM_POWERS, apply_sublinear_tf, inverse_document_frequency, scale_and_normalize
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -46,8 +46,8 @@ class _NgramVectorizer(Transformer):
         if self.binary:
             data.fill(1)
         elif sublinear_tf:
-            dampen(data)
-        weigh(block.indptr, block.indices, data, column_weights, NORM_POWERS[self.norm], data)
+            apply_sublinear_tf(data)
+        scale_and_normalize(block.indptr, block.indices, data, column_weights, NORM_POWERS[self.norm], data)
         return block._replace(data=data)
 
     def __sklearn_tags__(self) -> Any:
@@ -84,7 +84,7 @@ class HashingVectorizer(_NgramVectorizer):
     array([2., 2., 1., 1.], dtype=float32)
     """
 
-    n_features: int = parameter(2**20, whole(1, MAX_COLUMNS))
+    n_features: int = parameter(2**20, integer(1, MAX_COLUMNS))
     alternate_sign: bool = parameter(True, FLAG)
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
@@ -143,12 +143,12 @@ class TextVectorizer(_NgramVectorizer):
     (3, 3)
     """
 
-    min_df: float = parameter(1, whole(0) | SHARE)
-    max_df: float = parameter(1.0, whole(1) | SHARE)
-    max_features: int | None = parameter(None, whole(1) | NONE)
+    min_df: float = parameter(1, integer(0) | FRACTION)
+    max_df: float = parameter(1.0, integer(1) | FRACTION)
+    max_features: int | None = parameter(None, integer(1) | NONE)
     sublinear_tf: bool = parameter(True, FLAG)
     use_idf: bool = parameter(True, FLAG)
-    kl_power: float = parameter(0.0, SHARE)
+    kl_power: float = parameter(0.0, FRACTION)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the vocabulary and the column weights."""
@@ -198,7 +198,7 @@ class TextVectorizer(_NgramVectorizer):
         if self.kl_power:
             _, codes = encode_labels(check_labels(y, n_rows))
             blocks = [stack(blocks, n_threads)]
-            members = Members(blocks[0].rows(len(kept)), np.arange(n_rows), codes)
+            members = ClassMembers(blocks[0].rows(len(kept)), np.arange(n_rows), codes)
             divergence, _ = class_divergence(members, int(codes.max()) + 1, n_threads)
             weights = weights * divergence**self.kl_power
         self._vocabulary, self.idf_, self.column_weights_ = vocabulary, idf, weights.astype(self.dtype)

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array, offsets_of, read_only
 from fastml.core.columns import as_column, as_list, is_arrow, is_column
 from fastml.core.containers import refuse_dask
-from fastml.core.memory import Array, offsets_of, read_only
 from fastml.core.targets import is_missing
-from fastml.core.threads import cut
+from fastml.core.threads import split_by_cost
 
 MAX_TEXT_BYTES = 2**26
 # In bytes. A smaller block is not worth a thread, and a larger one would delay Ctrl-C.
@@ -40,7 +40,7 @@ def text_blocks(texts: Any, n_threads: int, effort: int = 1) -> list[Any]:
         columns = [(chunk, _offsets(chunk) + np.arange(len(chunk) + 1, dtype=np.uint64)) for chunk in chunks if chunk]
     total = sum(int(offsets[-1] - offsets[0]) for _, offsets in columns)
     size = min(max(total // (4 * n_threads), _SMALLEST_BLOCK), _LARGEST_BLOCK) // effort
-    return [column[run.start : run.stop] for column, offsets in columns for run in cut(offsets, size)] or [[]]
+    return [column[run.start : run.stop] for column, offsets in columns for run in split_by_cost(offsets, size)] or [[]]
 
 
 def encode(block: Any) -> Utf8:

@@ -7,17 +7,17 @@ few instructions. Only tokens with non-ASCII bytes go through the `Alphabet`, ch
 
 from numpy import uint8, uint64
 
+from fastml.core.arrays import Array
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined
-from fastml.core.lanes import eight_bytes, flagged_bytes, lowest_bit
-from fastml.core.memory import Array
-from fastml.features.alphabet import FLAG_BITS, JOINS, SPACE, Alphabet, read_codes
+from fastml.core.simd import flag_mask, load_uint64, trailing_zeros
+from fastml.features.alphabet import FLAG_BITS, SPACE, WORD_CHAR, Alphabet, read_codes
 
 PADDING = 64  # Bytes of scratch that are read past the end of a text.
 
 _EIGHT, _MIX = uint64(8), uint64(0xD6E8FEB86659FD93)
 _LOW_BITS, _HIGH_BITS = uint64(0x0101010101010101), uint64(0x8080808080808080)
-_MAY_JOIN, _IS_VISIBLE = uint8(1), uint8(2)
+_MAYBE_WORD_CHAR, _IS_VISIBLE = uint8(1), uint8(2)
 
 
 @inlined
@@ -28,24 +28,24 @@ def read_tokens(
     folded, kinds, n_tokens, carry = scratch[0], scratch[1], uint64(0), uint64(0)
     _classify(text, uint8(0x20 * lowercase), folded, kinds)
     for base in range(uint64(0), uint64(len(text)), uint64(64)):
-        joining = flagged_bytes(kinds, base, _MAY_JOIN)
-        starts = flagged_bytes(kinds, base, _IS_VISIBLE) & ~(joining & (joining << ONE | carry))
+        joining = flag_mask(kinds, base, _MAYBE_WORD_CHAR)
+        starts = flag_mask(kinds, base, _IS_VISIBLE) & ~(joining & (joining << ONE | carry))
         carry = joining >> uint64(63)
         while starts:
-            start = p = uint64(base) + lowest_bit(starts)
+            start = p = uint64(base) + trailing_zeros(starts)
             starts &= starts - ONE
             bits = seen = uint64(0)
             while True:
-                ends = ~eight_bytes(kinds, p) & _LOW_BITS
-                chunk = eight_bytes(folded, p) & ((ends - ONE) & ~ends | uint64(0xFF))
+                ends = ~load_uint64(kinds, p) & _LOW_BITS
+                chunk = load_uint64(folded, p) & ((ends - ONE) & ~ends | uint64(0xFF))
                 bits, seen, p = _mixed(bits + chunk), seen | chunk, p + _EIGHT
-                if ends or not kinds[p] & _MAY_JOIN:
+                if ends or not kinds[p] & _MAYBE_WORD_CHAR:
                     break
             if not seen & _HIGH_BITS:
                 tokens[n_tokens] = bits
                 n_tokens += ONE
                 continue
-            stop = p - _EIGHT + lowest_bit(ends) // _EIGHT
+            stop = p - _EIGHT + trailing_zeros(ends) // _EIGHT
             if start and kinds[start - ONE]:  # A mark may belong to the punctuation before it, so that is read again.
                 start, n_tokens = start - ONE, n_tokens - ONE
             n_tokens = _add_tokens(codes, read_codes(text, start, stop, alphabet, codes), tokens, n_tokens)
@@ -74,7 +74,7 @@ def _add_tokens(codes: Array, n_codes: uint64, tokens: Array, n_tokens: uint64) 
         character = codes[p] >> FLAG_BITS
         bits += character << rotation | character >> ONE >> (uint64(63) - rotation)
         rotation = (rotation + _EIGHT) % uint64(64)
-        if not codes[p] & codes[p + ONE] & JOINS:
+        if not codes[p] & codes[p + ONE] & WORD_CHAR:
             tokens[n_tokens] = _mixed(bits)
             n_tokens, bits, rotation = n_tokens + ONE, uint64(0), uint64(0)
         elif not rotation:

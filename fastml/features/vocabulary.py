@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
-from fastml.core.bits import HALF, LOW_HALF, ONE
+from fastml.core.arrays import Array, aligned_empty, aligned_zeros, offsets_of, read_only
+from fastml.core.bits import HIGH_SHIFT, LOW_MASK, ONE
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import prefetch
-from fastml.core.memory import Array, aligned_empty, aligned_zeros, offsets_of, read_only
 from fastml.core.rows import PAGE, read_ahead
-from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream
+from fastml.core.simd import prefetch
+from fastml.core.threads import check_cancelled, parallel_map, parallel_stream, split_by_cost
 from fastml.features.counting import Counts, find_slot, holds_other_key
+from fastml.features.index_keys import count_index_keys
 from fastml.features.ngrams import IS_WORD
-from fastml.features.numbered import count_index_keys
 
 _KEYS_PER_PARTITION = 2**15  # A partition's hash table then fits in L2.
 _MIN_TASK_KEYS, _MAX_TASK_KEYS = (
@@ -57,15 +57,15 @@ class PartitionedKeys(NamedTuple):
     offsets: Array
 
 
-class CommonKeys(NamedTuple):
+class FrequentKeys(NamedTuple):
     keys: Array
     frequencies: Array
-    n_crowded_out: int  # The summed frequencies of the keys that met `min_df` but were cut by `max_features`.
+    n_truncated: int  # The summed frequencies of the keys that met `min_df` but were cut by `max_features`.
 
 
 def document_frequencies(blocks: list[Counts], min_df: int, n_threads: int) -> tuple[Array, Array]:
     """The keys that occur in at least `min_df` rows, most frequent first, and their document frequencies."""
-    return commonest_keys_in_memory(blocks, min_df, 2**32, 1, n_threads)[:2]
+    return most_frequent_keys_in_memory(blocks, min_df, 2**32, 1, n_threads)[:2]
 
 
 def partition_keys(blocks: list[Counts], n_threads: int, n_partitions: int | None = None) -> PartitionedKeys:
@@ -82,13 +82,13 @@ def partition_keys(blocks: list[Counts], n_threads: int, n_partitions: int | Non
     return PartitionedKeys(keys, offsets)
 
 
-def commonest_keys(
-    runs: list[PartitionedKeys], min_df: int, max_features: int, word_bonus: int, n_threads: int, n_reducers: int = 1
-) -> CommonKeys:
+def most_frequent_keys(
+    runs: list[PartitionedKeys], min_df: int, max_features: int, unigram_boost: int, n_threads: int, n_reducers: int = 1
+) -> FrequentKeys:
     """Up to `max_features` keys that occur at least `min_df` times over all runs, and their frequencies.
 
     The most frequent come first, which keeps the busiest weights in cache. When ranking keys for `max_features`, a
-    unigram's frequency is multiplied by `word_bonus`. On a cluster, the runs span 1 / `n_reducers` of the key space.
+    unigram's frequency is multiplied by `unigram_boost`. On a cluster, the runs span 1 / `n_reducers` of the key space.
     """
     offsets = np.array([run.offsets[:] for run in runs])
     sizes = np.diff(offsets.sum(axis=0))
@@ -109,51 +109,56 @@ def commonest_keys(
         for place, partition in enumerate(partitions):
             own, n_taken = table[: _table_size(max_distinct[partition])], 0
             for keys, ends in zip(pieces, (bounds[:, place : place + 2] - bounds[:, :1]).tolist(), strict=True):
-                checkpoint()
+                check_cancelled()
                 n_taken += _count_keys(keys[slice(*ends)], own, taken[n_taken:])
             n_found += _drain(own, taken[:n_taken], min_df, found[n_found:])
         return found[:n_found].copy()
 
-    tasks = cut(offsets_of(sizes), min(max(len(runs) * _KEYS_PER_PARTITION, _MIN_TASK_KEYS), _MAX_TASK_KEYS))
-    return _ranked(parallel_stream(count, tasks, min(n_threads, len(tasks))), max_features, word_bonus)
+    tasks = split_by_cost(offsets_of(sizes), min(max(len(runs) * _KEYS_PER_PARTITION, _MIN_TASK_KEYS), _MAX_TASK_KEYS))
+    return _ranked(parallel_stream(count, tasks, min(n_threads, len(tasks))), max_features, unigram_boost)
 
 
-def commonest_keys_in_memory(
-    blocks: list[Counts], min_df: int, max_features: int, word_bonus: int, n_threads: int
-) -> CommonKeys:
-    """As `commonest_keys`. Keys of column indices are counted several times faster without partitions."""
+def most_frequent_keys_in_memory(
+    blocks: list[Counts], min_df: int, max_features: int, unigram_boost: int, n_threads: int
+) -> FrequentKeys:
+    """As `most_frequent_keys`. Keys of column indices are counted several times faster without partitions."""
     is_large = sum(len(block.indices) for block in blocks) > _MAX_TASK_KEYS
     if is_large and (slots := count_index_keys([block.indices for block in blocks], n_threads)) is not None:
-        return _ranked([slots[slots >> HALF >= min_df]], max_features, word_bonus)
-    return commonest_keys([partition_keys(blocks, n_threads)], min_df, max_features, word_bonus, n_threads)
+        return _ranked([slots[slots >> HIGH_SHIFT >= min_df]], max_features, unigram_boost)
+    return most_frequent_keys([partition_keys(blocks, n_threads)], min_df, max_features, unigram_boost, n_threads)
 
 
-def commonest_of(parts: Sequence[CommonKeys], max_features: int, word_bonus: int) -> CommonKeys:
-    """Merge the results of `commonest_keys` for disjoint ranges of keys."""
-    joined = _ranked((part.frequencies.astype(uint64) << HALF | part.keys for part in parts), max_features, word_bonus)
-    return joined._replace(n_crowded_out=joined.n_crowded_out + sum(part.n_crowded_out for part in parts))
+def merge_frequent_keys(parts: Sequence[FrequentKeys], max_features: int, unigram_boost: int) -> FrequentKeys:
+    """Merge the results of `most_frequent_keys` for disjoint ranges of keys."""
+    joined = _ranked(
+        (part.frequencies.astype(uint64) << HIGH_SHIFT | part.keys for part in parts), max_features, unigram_boost
+    )
+    return joined._replace(n_truncated=joined.n_truncated + sum(part.n_truncated for part in parts))
 
 
-def _ranked(parts: Iterable[Array], max_features: int, word_bonus: int) -> CommonKeys:
+def _ranked(parts: Iterable[Array], max_features: int, unigram_boost: int) -> FrequentKeys:
     kept: list[Array] = []
     n_occurrences = 0
     for found in parts:
         kept.append(found)
-        n_occurrences += int((found >> HALF).sum())
+        n_occurrences += int((found >> HIGH_SHIFT).sum())
         if sum(map(len, kept)) > 1.5 * max_features:
-            kept = [_top_entries(np.concatenate(kept), max_features, word_bonus)]
-    found = _top_entries(np.concatenate(kept), max_features, word_bonus)
+            kept = [_top_entries(np.concatenate(kept), max_features, unigram_boost)]
+    found = _top_entries(np.concatenate(kept), max_features, unigram_boost)
     found.sort()
     found = found[::-1]
-    frequencies = (found >> HALF).astype(np.int64)
-    return CommonKeys((found & LOW_HALF).astype(uint32), frequencies, n_occurrences - int(frequencies.sum()))
+    frequencies = (found >> HIGH_SHIFT).astype(np.int64)
+    return FrequentKeys((found & LOW_MASK).astype(uint32), frequencies, n_occurrences - int(frequencies.sum()))
 
 
-def _top_entries(slots: Array, max_features: int, word_bonus: int) -> Array:
+def _top_entries(slots: Array, max_features: int, unigram_boost: int) -> Array:
     if len(slots) <= max_features:
         return slots
-    priority = np.minimum((slots >> HALF) * (ONE + (slots & IS_WORD) * uint64(word_bonus - 1)), LOW_HALF) << HALF
-    priority |= slots & LOW_HALF
+    priority = (
+        np.minimum((slots >> HIGH_SHIFT) * (ONE + (slots & IS_WORD) * uint64(unigram_boost - 1)), LOW_MASK)
+        << HIGH_SHIFT
+    )
+    priority |= slots & LOW_MASK
     return slots[priority >= np.partition(priority, -max_features)[-max_features]]
 
 
@@ -165,13 +170,13 @@ def _table_size(n_keys: int) -> int:
 def _count_partition_sizes(keys: Array, sizes: Array) -> None:
     for p in range(uint64(len(keys))):
         prefetch(keys, p + PAGE)
-        sizes[uint64(keys[p]) * uint64(len(sizes)) >> HALF] += ONE
+        sizes[uint64(keys[p]) * uint64(len(sizes)) >> HIGH_SHIFT] += ONE
 
 
 @kernel
 def _scatter(keys: Array, cursors: Array, out: Array) -> None:
     for p in range(uint64(len(keys))):
-        partition = uint64(keys[p]) * uint64(len(cursors)) >> HALF
+        partition = uint64(keys[p]) * uint64(len(cursors)) >> HIGH_SHIFT
         place = cursors[partition]
         out[place], cursors[partition] = keys[p], place + ONE
         prefetch(out, place + uint64(16))
@@ -187,7 +192,7 @@ def _count_keys(keys: Array, table: Array, taken: Array) -> int:
         key = uint64(keys[p])
         slot = find_slot(table, mask, key)
         entry = table[slot]
-        table[slot], taken[n_taken] = (entry | key) + (ONE << HALF), slot
+        table[slot], taken[n_taken] = (entry | key) + (ONE << HIGH_SHIFT), slot
         n_taken += uint64(entry == 0)
     return int(n_taken)
 
@@ -199,14 +204,14 @@ def _drain(table: Array, taken: Array, min_count: int, out: Array) -> int:
     for t in range(uint64(len(taken))):
         entry, table[taken[t]] = table[taken[t]], 0
         out[n_found] = entry
-        n_found += uint64(entry >> HALF >= uint64(min_count))
+        n_found += uint64(entry >> HIGH_SHIFT >= uint64(min_count))
     return int(n_found)
 
 
 @inlined
 def _home_slot(key: uint64, table: Array) -> uint64:
     # `max_features` breaks ties by key, which can keep a narrow range of keys, so they are hashed again.
-    return (key * uint64(0x9E3779B1) & LOW_HALF) * uint64(len(table)) >> HALF
+    return (key * uint64(0x9E3779B1) & LOW_MASK) * uint64(len(table)) >> HIGH_SHIFT
 
 
 @inlined
@@ -226,7 +231,7 @@ def _fill_table(keys: Array, table: Array) -> bool:
         slot = _slot_of(uint64(keys[j]), table)
         if table[slot] or not keys[j]:
             return False
-        table[slot] = j << HALF | uint64(keys[j])
+        table[slot] = j << HIGH_SHIFT | uint64(keys[j])
     return True
 
 
@@ -240,7 +245,7 @@ def look_up_keys(table: Array, indptr: Array, indices: Array, data: Array) -> ui
         for p in range(start, indptr[i]):
             prefetch(table, _home_slot(uint64(indices[min(p + _LOOKAHEAD, last)]), table))
             entry = table[_slot_of(uint64(indices[p]), table)]
-            indices[n_kept], data[n_kept] = entry >> HALF, data[p]
+            indices[n_kept], data[n_kept] = entry >> HIGH_SHIFT, data[p]
             n_kept += uint64(entry != 0)
         start, indptr[i] = indptr[i], n_kept
     return n_kept

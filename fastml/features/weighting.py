@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.jit import kernel
-from fastml.core.memory import Array
 from fastml.core.rows import read_ahead
 
 NORM_POWERS = {None: 0, "l1": 1, "l2": 2}
 
 
-def dampen(counts: Array) -> None:
+def apply_sublinear_tf(counts: Array) -> None:
     """Replace each count by 1 + ln(count)."""
     np.log(counts, out=counts)
     counts += 1
@@ -22,7 +22,9 @@ def inverse_document_frequency(frequencies: Array, n_rows: int) -> Array:
 
 
 @kernel
-def weigh(indptr: Array, indices: Array, data: Array, column_weights: Array | None, power: int, out: Array) -> None:
+def scale_and_normalize(
+    indptr: Array, indices: Array, data: Array, column_weights: Array | None, power: int, out: Array
+) -> None:
     """out = data times its column's weight, with rows scaled to unit L1 or L2 norm if `power` is 1 or 2."""
     for i in range(len(indptr) - 1):
         start, stop = indptr[i], indptr[i + 1]

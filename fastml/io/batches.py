@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from fastml.core.arrays import Array
 from fastml.core.columns import Columns
 from fastml.core.errors import DataFileError
 from fastml.core.labels import LabelEncoder
-from fastml.core.memory import Array
-from fastml.io.strings import filtered
+from fastml.io.arrow_arrays import filtered
 
 Cell: TypeAlias = str | tuple[str, ...]  # The text of a cell, or of each item of a list. "" if missing.
 RowError: TypeAlias = Callable[[str, int], DataFileError]  # (message, index of the row in its batch)
@@ -38,7 +38,7 @@ class DictColumn(NamedTuple):
         return DictColumn([self.values[code] for code in used.tolist()], codes)
 
 
-class Batch(NamedTuple):
+class TableBatch(NamedTuple):
     """Consecutive rows of a file."""
 
     inputs: list[pa.Array]  # Large strings without nulls: the text columns, and then the category columns.
@@ -50,7 +50,7 @@ class Batch(NamedTuple):
     separator: bytes | None = None
     kept: Mapping[str, pa.Array] = MappingProxyType({})  # Columns to copy to the output of a prediction.
 
-    def filtered(self, mask: Array) -> "Batch":
+    def filtered(self, mask: Array) -> "TableBatch":
         return self._replace(
             inputs=[filtered(column, mask) for column in self.inputs],
             error=lambda problem, row: self.error(problem, int(np.flatnonzero(mask)[row])),

@@ -2,10 +2,10 @@
 
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.bits import ONE
 from fastml.core.jit import kernel
-from fastml.core.lanes import count_bits, equal_bytes, load, lowest_bit, store
-from fastml.core.memory import Array
+from fastml.core.simd import equal_mask, load, popcount, store, trailing_zeros
 
 _WIDTH, _VECTOR = 64, (0,) * 64  # `load` takes the width of its SIMD vector from a tuple's type.
 
@@ -14,7 +14,7 @@ _WIDTH, _VECTOR = 64, (0,) * 64  # `load` takes the width of its SIMD vector fro
 def count_bytes(text: Array, byte: int) -> int:
     total, tail = 0, uint64(len(text) // _WIDTH * _WIDTH)
     for p in range(uint64(0), tail, uint64(_WIDTH)):
-        total += count_bits(equal_bytes(text, p, byte))
+        total += popcount(equal_mask(text, p, byte))
     for p in range(tail, uint64(len(text))):
         total += text[p] == byte
     return total
@@ -26,9 +26,9 @@ def drop_bytes(text: Array, byte: int, out: Array, positions: Array) -> None:
     n_dropped, tail = uint64(0), uint64(max(len(text) // _WIDTH - 1, 0) * _WIDTH)
     for p in range(uint64(0), tail, uint64(_WIDTH)):
         store(out, uint64(p) - n_dropped, load(text, p, _VECTOR))
-        found = equal_bytes(text, p, byte)
+        found = equal_mask(text, p, byte)
         while found:
-            place = uint64(p) + lowest_bit(found)
+            place = uint64(p) + trailing_zeros(found)
             positions[n_dropped] = position = place - n_dropped
             store(out, position, load(text, place + ONE, _VECTOR))
             n_dropped, found = n_dropped + ONE, found & (found - ONE)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from fastml.core.errors import DataFileError, warn
 from fastml.core.files import StrPath
-from fastml.io.batches import Batch, DictColumn
-from fastml.io.columns import Wanted, check_no_columns, kept_columns
+from fastml.io.arrow_arrays import string_array, well_formed
+from fastml.io.batches import DictColumn, TableBatch
+from fastml.io.column_spec import ColumnSpec, check_no_columns, kept_columns
 from fastml.io.extensions import COMPRESSIONS, TABLES
 from fastml.io.source import BLOCK_BYTES, Document, Source
-from fastml.io.strings import string_array, well_formed
 
 _IGNORED_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__pycache__", "$recycle.bin"}
 # A .json file is often a single text. A regular expression is faster here than a Path for each file.
@@ -20,7 +20,7 @@ _TABLE_NAME = re.compile(
 )
 
 
-def read_folder(path: StrPath, spec: Wanted, encoding: str) -> Iterator[Batch]:
+def read_folder(path: StrPath, spec: ColumnSpec, encoding: str) -> Iterator[TableBatch]:
     folder = Source(str(path), encoding)
     check_no_columns(folder, spec, "A folder's files")
     if spec.needs_labels:
@@ -39,9 +39,9 @@ def read_folder(path: StrPath, spec: Wanted, encoding: str) -> Iterator[Batch]:
         yield _batch(rows, kept)
 
 
-def _batch(rows: list[tuple[str, str, str]], kept: dict[str, int]) -> Batch:
+def _batch(rows: list[tuple[str, str, str]], kept: dict[str, int]) -> TableBatch:
     files, labels, texts = columns = list(zip(*rows, strict=True))
-    return Batch(
+    return TableBatch(
         [string_array(texts)],
         None,
         lambda problem, row: DataFileError(f"{files[row]}: {problem}"),

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fastml.core.files import StrPath
-from fastml.io.batches import Batch
-from fastml.io.columns import Wanted, check_no_columns
+from fastml.io.batches import TableBatch
+from fastml.io.column_spec import ColumnSpec, check_no_columns
 from fastml.io.csv.reader import read_csv
 from fastml.io.csv.sniffer import has_columns, is_table
 from fastml.io.extensions import DELIMITED, JSON, PARQUET
 from fastml.io.folder import read_folder
 from fastml.io.jsonl import read_jsonl
-from fastml.io.lines import read_lines
 from fastml.io.source import File
+from fastml.io.text_lines import read_lines
 
 _ARCHIVES = {".zip", ".xz", ".7z", ".tar", ".tgz", ".rar"}
 _WORKBOOKS = {".xlsx", ".xls", ".ods"}
@@ -23,7 +23,7 @@ _FASTTEXT_START = re.compile(rb"\s*+__label__[^\s,;|]++ ")
 _FASTTEXT_WORD = re.compile(rb"__label__(?<!\S__label__)")
 
 
-def read_batches(path: StrPath | File, spec: Wanted, encoding: str = "utf-8") -> Iterator[Batch]:
+def read_batches(path: StrPath | File, spec: ColumnSpec, encoding: str = "utf-8") -> Iterator[TableBatch]:
     """Stream the rows of a file in any table or text format, or of a folder, a few megabytes at a time."""
     if isinstance(path, File) or not Path(path).is_dir():
         batches = _read_file(path if isinstance(path, File) else File(path, encoding), spec)
@@ -44,7 +44,7 @@ def has_one_row_per_line(file: File) -> bool:
     return _is_json(file) or _is_fasttext(file)
 
 
-def _read_file(file: File, spec: Wanted) -> Iterator[Batch]:
+def _read_file(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
     is_parquet = has_parquet_magic(file)
     if is_parquet or file.suffix in PARQUET:
         from fastml.io.parquet import read_parquet  # Its imports would slow down every other format.

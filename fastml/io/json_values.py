@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from fastml.io.strings import string_array, well_formed
+from fastml.io.arrow_arrays import string_array, well_formed
 
 JSON_TEXT = pa.opaque(pa.large_string(), "json", "fastml")  # Each cell is one serialised JSON value.
 _MAX_NUMBER_LENGTH = 30  # No machine type needs more characters, and huge numbers are slow to convert.

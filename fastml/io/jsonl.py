@@ -9,11 +9,11 @@ from contextlib import suppress
 from itertools import compress, count
 from typing import Any, TypeAlias
 
-from fastml.io.batches import Batch, Cell, DictColumn, cell_text, row_error
-from fastml.io.columns import Wanted, kept_columns, select_columns
+from fastml.io.arrow_arrays import string_array, well_formed
+from fastml.io.batches import Cell, DictColumn, TableBatch, cell_text, row_error
+from fastml.io.column_spec import ColumnSpec, kept_columns, select_columns
 from fastml.io.json_values import JSON_TEXT, TYPES, JsonNumber, json_column, lossless_types
 from fastml.io.source import File, LineBlock
-from fastml.io.strings import string_array, well_formed
 
 Records: TypeAlias = dict[int, dict[str, Any]]  # By line number.
 
@@ -23,7 +23,7 @@ _REMEDY = 'Write one object in each line, such as {"text": "...", "label": "..."
 _IN_PANDAS = 'In pandas, that is orient="records", lines=True.'
 
 
-def read_jsonl(file: File, spec: Wanted) -> Iterator[Batch]:
+def read_jsonl(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
     if file.head.data.lstrip().startswith(b"["):
         raise file.error(f"It holds a JSON array. {_REMEDY} {_IN_PANDAS}")
     first = _records(file, file.head).values()
@@ -35,7 +35,7 @@ def read_jsonl(file: File, spec: Wanted) -> Iterator[Batch]:
         raise file.error(f"It holds whole columns. {_REMEDY} {_IN_PANDAS}")
     always_present = [keys[at] for at in selection.inputs]
     kept = {name: keys[at] for name, at in kept_columns(file, keys, spec).items()}
-    types = _types(file, list(kept.values())) if kept and spec.keeps_one_type else {}
+    types = _types(file, list(kept.values())) if kept and spec.needs_fixed_types else {}
     for block in file.blocks():
         records = _records(file, block, _EXACT_DECODER if kept else _DECODER)
         for key in always_present.copy():
@@ -51,7 +51,7 @@ def read_jsonl(file: File, spec: Wanted) -> Iterator[Batch]:
             }
         except RecursionError:
             raise file.error("A value is nested too deeply to be kept.", f"line {block.line} or later") from None
-        yield Batch(inputs, selection.columns, error, labels, weights, kept=kept_arrays)
+        yield TableBatch(inputs, selection.columns, error, labels, weights, kept=kept_arrays)
 
 
 def _types(file: File, keys: list[str]) -> dict[str, Any]:

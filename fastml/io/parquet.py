@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
+from fastml.core.arrays import Array
 from fastml.core.errors import DataFileError
-from fastml.core.memory import Array
-from fastml.io.batches import Batch, DictColumn, cell_text, row_error
-from fastml.io.columns import Wanted, check_unique, kept_columns, select_columns
+from fastml.io.arrow_arrays import as_strings, filtered, lengths, string_array, take_strings
+from fastml.io.batches import DictColumn, TableBatch, cell_text, row_error
+from fastml.io.column_spec import ColumnSpec, check_unique, kept_columns, select_columns
 from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, File
-from fastml.io.strings import as_strings, filtered, lengths, string_array, take_strings
 
 _MAX_BATCH_ROWS, _SAMPLE_ROWS = 2**16, 2000
 _STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
@@ -22,7 +22,7 @@ _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, p
 _SHORT_FLOATS = {pa.float32(): np.float32, pa.float16(): np.float16}
 
 
-def read_parquet(file: File, spec: Wanted, *, is_wrapped: bool) -> Iterator[Batch]:
+def read_parquet(file: File, spec: ColumnSpec, *, is_wrapped: bool) -> Iterator[TableBatch]:
     """A file that `is_wrapped` in outer compression, such as gzip, is decompressed into memory for random access."""
     try:
         with pa.PythonFile(file.open(), "r") as stored:
@@ -39,7 +39,7 @@ def _damage_error(file: File, cause: str) -> DataFileError:
     return file.error(f"The file is cut short, damaged or not Parquet ({shown:.200}). Export it again.")
 
 
-def _batches(file: File, content: pa.NativeFile | pa.Buffer, spec: Wanted) -> Iterator[Batch]:
+def _batches(file: File, content: pa.NativeFile | pa.Buffer, spec: ColumnSpec) -> Iterator[TableBatch]:
     table = ParquetFile(content)
     schema = table.schema_arrow
 
@@ -63,11 +63,11 @@ def _batches(file: File, content: pa.NativeFile | pa.Buffer, spec: Wanted) -> It
         inputs = [_texts(rows[schema[at].name]) for at in selection.inputs]
         labels, weights = (None if at is None else _dict_column(rows[schema[at].name]) for at in selection.targets)
         error = row_error(file.error, partial(_place, start))
-        yield Batch(inputs, selection.columns, error, labels, weights, kept={key: rows[kept[key]] for key in kept})
+        yield TableBatch(inputs, selection.columns, error, labels, weights, kept={key: rows[kept[key]] for key in kept})
         start += len(rows)
     if start == 1 and kept:
         empty = {key: pa.nulls(0, schema.field(name).type) for key, name in kept.items()}
-        yield Batch([string_array([])] * len(selection.inputs), selection.columns, file.error, kept=empty)
+        yield TableBatch([string_array([])] * len(selection.inputs), selection.columns, file.error, kept=empty)
     if groups.stop == table.num_row_groups and start - 1 != table.metadata.num_rows:
         raise _damage_error(file, f"{start - 1:,} of its {table.metadata.num_rows:,} rows were found")
 

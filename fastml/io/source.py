@@ -16,10 +16,10 @@ import pyarrow as pa
 from fastml.core.errors import DataFileError, warn
 from fastml.core.files import StrPath
 from fastml.core.lazy import lazy
-from fastml.core.spill import Spill
+from fastml.core.spill import SpillFile
+from fastml.io.arrow_arrays import strings_at
 from fastml.io.byte_scans import count_bytes
 from fastml.io.extensions import compression_of, suffix_of
-from fastml.io.strings import strings_at
 
 MAX_ROW_BYTES = 2**26
 BLOCK_BYTES = 2**21
@@ -175,8 +175,8 @@ class File(Source):
                 yield block.after(offset) if offset > 0 else block
             offset -= len(block.data)
 
-    def _copy_to_disk(self) -> Spill:
-        weakref.finalize(self, (spill := Spill()).close)
+    def _copy_to_disk(self) -> SpillFile:
+        weakref.finalize(self, (spill := SpillFile()).close)
         with self._path.open("rb") as pipe:
             while chunk := pipe.read(BLOCK_BYTES):
                 spill.keep(np.frombuffer(chunk, np.uint8))
@@ -197,7 +197,7 @@ class File(Source):
         return chunks
 
 
-def status_of(path: StrPath) -> os.stat_result:
+def stat_input(path: StrPath) -> os.stat_result:
     """`Path.stat`, with a helpful error if "-" was meant as standard input."""
     if str(path) == "-" and not Path(path).exists():
         raise DataFileError("-: Standard input is not read under this name here. Write /dev/stdin instead.")

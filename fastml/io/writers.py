@@ -14,12 +14,12 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from fastml.core.arrays import Array
 from fastml.core.display import escaped
-from fastml.core.files import StrPath, replacing, write_all
-from fastml.core.memory import Array
+from fastml.core.files import StrPath, atomic_write, write_all
+from fastml.io.arrow_arrays import content_of, string_array, take_strings
 from fastml.io.extensions import compression_of, suffix_of
 from fastml.io.json_values import JSON_TEXT
-from fastml.io.strings import content_of, string_array, take_strings
 
 NamedColumns: TypeAlias = Mapping[str, pa.Array]
 
@@ -51,7 +51,7 @@ class PlainLines(TableFormat):
             is_used = np.bincount(codes) > 0
             lines = [f"{escaped(first.dictionary[code].as_py())}\n" for code in np.flatnonzero(is_used).tolist()]
             return content_of(take_strings(lines, (np.cumsum(is_used) - 1)[codes]))
-        from fastml.io.spelling import as_line_cells
+        from fastml.io.cell_formatting import as_line_cells
 
         return _lines(map(as_line_cells, columns.values()), ["", *"\t" * len(others)], "\n")
 
@@ -60,7 +60,7 @@ class JsonLines(TableFormat):
     has_types = True
 
     def encode(self, columns: NamedColumns) -> Array:
-        from fastml.io.spelling import as_json_cells
+        from fastml.io.cell_formatting import as_json_cells
 
         keys = [f"{', ' if at else '{'}{json.dumps(name)}: " for at, name in enumerate(columns)]
         return _lines(map(as_json_cells, columns.values()), keys, "}\n")
@@ -80,7 +80,7 @@ class Delimited(TableFormat):
             stream.write(rows.data)
 
     def _rows(self, columns: list[pa.Array]) -> Array:
-        from fastml.io.spelling import as_csv_cells
+        from fastml.io.cell_formatting import as_csv_cells
 
         return _lines(map(as_csv_cells, columns), ["", *self._separator * (len(columns) - 1)], "\n")
 
@@ -112,7 +112,7 @@ _FORMATS: dict[str, Callable[[], TableFormat]] = {
 }
 
 
-def format_of(path: StrPath) -> TableFormat:
+def output_format_of(path: StrPath) -> TableFormat:
     """The format that the file's extension names."""
     make = _FORMATS.get(suffix_of(path))
     if make is None:
@@ -123,15 +123,15 @@ def format_of(path: StrPath) -> TableFormat:
 
 
 @contextmanager
-def compressing(path: StrPath) -> Iterator[pa.NativeFile]:
+def open_output(path: StrPath) -> Iterator[pa.NativeFile]:
     """Write a file atomically, with the compression that its extension names."""
     compression = compression_of(path)
-    with replacing(path) as file, pa.output_stream(pa.PythonFile(_Unclosable(file), "w"), compression) as stream:
+    with atomic_write(path) as file, pa.output_stream(pa.PythonFile(_Unclosable(file), "w"), compression) as stream:
         yield stream
 
 
 class _Unclosable:
-    """Arrow ends a compressed stream by closing the file, but only `replacing` may do that."""
+    """Arrow ends a compressed stream by closing the file, but only `atomic_write` may do that."""
 
     closed = False
 
@@ -140,7 +140,7 @@ class _Unclosable:
 
 
 def _lines(cells: Iterable[pa.Array], before_each: list[str], end: str) -> Array:
-    from fastml.io.spelling import joined
+    from fastml.io.cell_formatting import joined
 
     return content_of(joined(*chain.from_iterable(zip(before_each, cells, strict=True)), end))
 

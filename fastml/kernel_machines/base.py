@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.blas import single_threaded_blas
-from fastml.core.centring import centre_of
-from fastml.core.checks import checked_norms, column_names
+from fastml.core.centering import weighted_moments
+from fastml.core.checks import checked_squared_norms, column_names
 from fastml.core.estimator import Classifier, Regressor
 from fastml.core.fitted_rows import RowEstimator, restored_width
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import FINITE, FUNCTION, NONE, NOT_NEGATIVE, POSITIVE, Rule, one_of, parameter
+from fastml.core.parameters import FINITE, FUNCTION, NON_NEGATIVE, NONE, POSITIVE, Rule, one_of, parameter
 from fastml.core.rows import BLOCK_ENTRIES, Dense, Rows, in_precision
 from fastml.core.targets import check_labels, check_two_classes, encode_labels
 from fastml.kernel_machines.basis import (
@@ -38,7 +38,7 @@ _MAX_BLOCK_BYTES, _MAX_BLOCK_ROWS = 2**27, 2048
 
 class KernelMachine(RowEstimator):
     kernel: str | Callable[..., Any] = parameter("rbf", KERNEL)
-    gamma: float | str = parameter("scale", NOT_NEGATIVE | one_of("scale", "auto"))
+    gamma: float | str = parameter("scale", NON_NEGATIVE | one_of("scale", "auto"))
     degree: int = parameter(3, DEGREE)
     coef0: float = parameter(0.0, FINITE)
     kernel_params: Mapping[str, Any] | None = parameter(None, _OPTIONS)
@@ -81,7 +81,7 @@ class KernelMachine(RowEstimator):
             if rows.n_rows != rows.n_columns:
                 raise ValueError(f"A precomputed kernel must be square, not {rows.n_rows} by {rows.n_columns}.")
             return PrecomputedBasis(Objects(np.arange(rows.n_rows, dtype=np.int64)), _symmetric(_kernel_table(rows)))
-        checked_norms(rows, self._n_threads)
+        checked_squared_norms(rows, self._n_threads)
         if self.kernel != "rbf" and rows.data.dtype == np.float32 and _needs_float64(rows, self._n_threads):
             rows = in_precision(rows, np.float64)
         gamma = _gamma_for(self.gamma, rows) if isinstance(self.gamma, str) else self.gamma
@@ -213,7 +213,7 @@ def _symmetric(table: Array) -> Array:
 
 def _needs_float64(rows: Rows, n_threads: int) -> bool:
     """Whether the mean is so far from zero that float32 inner products would round the rows' differences away."""
-    centering, squares = centre_of(rows, np.ones(rows.n_rows), n_threads)
+    centering, squares = weighted_moments(rows, np.ones(rows.n_rows), n_threads)
     return bool(rows.n_rows * (centering.means @ centering.means) > _MAX_FLOAT32_OFFSET * squares.sum())
 
 

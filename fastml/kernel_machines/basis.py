@@ -6,19 +6,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.containers import is_sparse
 from fastml.core.fitted_rows import restored_rows, saved_rows
 from fastml.core.lazy import lazy
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import FINITE, NOT_NEGATIVE
+from fastml.core.parameters import FINITE, NON_NEGATIVE
 from fastml.core.rows import Rows
 from fastml.kernel_machines.items import Items, Objects, check_texts
 from fastml.pairwise.kernels import DEGREE, KERNEL_NAME, Kernel, named_kernel
-from fastml.pairwise.reference import Reference
-from fastml.pairwise.strings import StringKernel, string_kernel
+from fastml.pairwise.prepared_rows import PreparedRows
+from fastml.pairwise.string_kernel import StringKernel, string_kernel
 from fastml.pairwise.text_kernels import TextKernel
-from fastml.pairwise.trees import TreeKernel, tree_kernel
+from fastml.pairwise.tree_kernel import TreeKernel, tree_kernel
 
 # Each kernel's class, and the defaults of its options, which are those of its public function.
 TEXT_KERNELS: dict[str, tuple[Callable[..., TextKernel], dict[str, Any]]] = {
@@ -86,8 +86,8 @@ class RowBasis(Basis):
         return self.items.data.dtype
 
     @lazy
-    def _reference(self) -> Reference:
-        return self.kernel.reference(self.items, self.n_threads)
+    def _reference(self) -> PreparedRows:
+        return self.kernel.prepared(self.items, self.n_threads)
 
     def fill(self, left: Any, out: Array, n_threads: int) -> Array:
         return self.kernel.matrix(left, self._reference, n_threads, out)
@@ -201,7 +201,7 @@ def restored_basis(saved: dict[str, Any], width: int | None, n_threads: int) -> 
             raise ValueError("a position lies outside the kernel matrix")
         return PrecomputedBasis(Objects(positions), None)
     rows, parameters = restored_rows(state.value("rows", dict)), (name, *state.value("parameters", tuple))
-    for rule, value in zip((KERNEL_NAME, NOT_NEGATIVE, DEGREE, FINITE), parameters, strict=True):
+    for rule, value in zip((KERNEL_NAME, NON_NEGATIVE, DEGREE, FINITE), parameters, strict=True):
         rule.check("a parameter of the kernel", value)
     if rows.n_columns != width:
         raise ValueError("the rows have the wrong width")

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.threads import parallel_map
 from fastml.kernel_machines.basis import Basis
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.blas import single_threaded_blas
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.threads import parallel_map
 
 _STRIP = 256

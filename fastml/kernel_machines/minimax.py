@@ -13,12 +13,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.blas import single_threaded_blas
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import POSITIVE, SEED, Seed, draw_seed, parameter, whole
+from fastml.core.parameters import POSITIVE, SEED, Seed, draw_seed, integer, parameter
 from fastml.core.rows import Csr, dense_rows
-from fastml.core.threads import checkpoint, parallel_stream
+from fastml.core.threads import check_cancelled, parallel_stream
 from fastml.kernel_machines.base import KERNEL, KernelClassifier, classes_and_codes
 from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.covariance import FeatureMoments, check_covariance_fits, moments_of
@@ -53,7 +53,7 @@ class MinimaxProbabilityMachine(KernelClassifier):
 
     kernel: str | Callable[..., Any] = parameter("linear", KERNEL)
     alpha: float = parameter(1e-4, POSITIVE)
-    n_components: int = parameter(1000, whole(1))
+    n_components: int = parameter(1000, integer(1))
     random_state: Seed = parameter(0, SEED)
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -121,7 +121,7 @@ def _separate(own: FeatureMoments, overall: FeatureMoments, alpha: float) -> Hyp
 
     @functools.cache
     def solution(log_ratio: float) -> tuple[Array, Array]:
-        checkpoint()
+        check_cancelled()
         w = np.linalg.solve(positive + np.exp(log_ratio) * negative, delta)
         w /= w @ delta
         return w, np.sqrt([w @ positive @ w, w @ negative @ w])

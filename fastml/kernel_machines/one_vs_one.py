@@ -8,7 +8,8 @@ from itertools import combinations, pairwise, product
 
 import numpy as np
 
-from fastml.core.memory import Array, check_fits
+from fastml.core.arrays import Array
+from fastml.core.memory import check_fits
 from fastml.core.threads import parallel_map
 from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.cache import KernelCache

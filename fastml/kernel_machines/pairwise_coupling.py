@@ -6,8 +6,8 @@ a margin of 0 against itself (Price et al. 1994). No offset is fitted, so a pair
 
 import numpy as np
 
-from fastml.core.losses import Softmax, smoothed_targets, softmax
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
+from fastml.core.losses import Softmax, platt_targets, softmax
 
 _LOG_SLOPES = (-3.0, 9.0)  # The search range, about 0.05 to 8,000.
 
@@ -16,7 +16,7 @@ def fit_slope(oof_margins: Array, codes: Array, weights: Array) -> float:
     """Platt scaling without an offset, on each item's out-of-fold margins of its own class against every class."""
     from scipy.optimize import minimize_scalar
 
-    targets = smoothed_targets(codes, np.bincount(codes, minlength=oof_margins.shape[1]))
+    targets = platt_targets(codes, np.bincount(codes, minlength=oof_margins.shape[1]))
 
     def loss(log_slope: float) -> float:
         return float((weights * Softmax().value(-np.exp(log_slope) * oof_margins, targets)).sum())

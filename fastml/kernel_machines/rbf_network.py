@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastml.cluster.kmeans import KMeans
+from fastml.core.arrays import Array
 from fastml.core.blas import single_threaded_blas
-from fastml.core.memory import Array
-from fastml.core.parameters import POSITIVE, draw_seed, parameter, whole
+from fastml.core.parameters import POSITIVE, draw_seed, integer, parameter
 from fastml.core.rows import Csr, dense_rows, in_precision
 from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.covariance import check_covariance_fits
@@ -25,7 +25,7 @@ _ROUNDING = 1e-12  # A relative ridge that keeps the normal equations solvable.
 
 
 class RBFNetwork(LeastSquaresMachine):
-    n_centers: int = parameter(100, whole(1))
+    n_centers: int = parameter(100, integer(1))
     alpha: float = parameter(1e-3, POSITIVE)
 
     @property

@@ -6,17 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.centring import centre_of
+from fastml.core.arrays import Array
+from fastml.core.centering import weighted_moments
 from fastml.core.errors import ConvergenceWarning, warn
-from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import Seed, draw_seed, parameter
 from fastml.core.rows import Rows
-from fastml.core.targets import check_numbers, check_weights, weigh_classes
+from fastml.core.targets import apply_class_weight, check_numbers, check_weights
 from fastml.kernel_machines.base import KernelClassifier, KernelMachine, KernelRegressor, classes_and_codes
 from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.sgd_solver import KernelSGDSolver
-from fastml.linear.outputs import Numbers, Outputs, one_vs_rest
+from fastml.linear.outputs import Outputs, RegressionOutputs, one_vs_rest
 from fastml.linear.sgd import SGDClassifier, SGDRegressor, one_vs_rest_probabilities
 from fastml.linear.sgd_base import SGDModel
 from fastml.linear.sgd_solver import run_epochs
@@ -33,7 +33,7 @@ def _parameter_of(linear: type[SGDModel], name: str) -> Any:
 def _warn_if_unscaled(rows: Rows, n_threads: int) -> None:
     """SGD then stalls long before the small columns are learnt, and the objective does not show it."""
     if 2 * np.count_nonzero(rows.data) > rows.n_rows * rows.n_columns:
-        squares = centre_of(rows, np.ones(rows.n_rows), n_threads)[1]
+        squares = weighted_moments(rows, np.ones(rows.n_rows), n_threads)[1]
         if squares.max() > _MAX_VARIANCE_RATIO * squares.min(where=squares > 0, initial=np.inf):
             warn(ConvergenceWarning, f"Column {squares.argmax()} dwarfs others, which descent will miss. Scale them.")
 
@@ -99,7 +99,9 @@ class KernelSGDClassifier(KernelSGD, KernelClassifier):
         basis = self._training_basis(X)
         classes, codes = classes_and_codes(y, len(basis))
         weights = check_weights(sample_weight, len(basis))
-        outputs = one_vs_rest(codes, len(classes), weigh_classes(self.class_weight, classes, codes, weights), weights)
+        outputs = one_vs_rest(
+            codes, len(classes), apply_class_weight(self.class_weight, classes, codes, weights), weights
+        )
         self._fit(X, basis, outputs, outputs.costs + outputs.rest_costs > 0, SGDClassifier())
         self.classes_ = classes
         return self
@@ -132,5 +134,5 @@ class KernelSGDRegressor(KernelSGD, KernelRegressor):
         """Train from zero coefficients until convergence."""
         basis = self._training_basis(X)
         targets, weights = check_numbers(y, len(basis)), check_weights(sample_weight, len(basis))
-        self._fit(X, basis, Numbers(targets[:, None], weights, 1), weights > 0, SGDRegressor())
+        self._fit(X, basis, RegressionOutputs(targets[:, None], weights, 1), weights > 0, SGDRegressor())
         return self

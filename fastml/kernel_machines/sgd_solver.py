@@ -9,14 +9,15 @@ import math
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.jit import kernel
 from fastml.core.losses import curvature, slope, value
-from fastml.core.memory import Array, check_fits
-from fastml.core.threads import checkpoint
+from fastml.core.memory import check_fits
+from fastml.core.threads import check_cancelled
 from fastml.core.tiles import output_groups
 from fastml.kernel_machines.basis import Basis, RowBasis
 from fastml.kernel_machines.cache import KernelCache
-from fastml.linear.outputs import Numbers, Outputs, cost, in_groups, target
+from fastml.linear.outputs import Outputs, RegressionOutputs, cost, in_groups, target
 from fastml.linear.sgd_epoch import UpdateRule, damping, step_size
 from fastml.linear.sgd_solver import MAX_OBJECTIVE, SGDConfig, expected_radius, schedule_for
 
@@ -36,7 +37,7 @@ class KernelSGDSolver:
         self.coefficients, self._scores, self.intercepts = np.zeros(shape), np.zeros(shape), np.zeros(shape[0])
         self._sum_sq_gradients, self._n_steps = np.zeros(len(self._groups)), 0
         self.rate_scale = self.target_scale = 1.0
-        if isinstance(outputs, Numbers):
+        if isinstance(outputs, RegressionOutputs):
             if config.has_intercept and config.learning_rate == "auto":
                 self.intercepts = np.median(outputs.values, axis=0)
             self.target_scale = float(np.average(np.abs(outputs.values[:, 0] - self.intercepts), weights=outputs.costs))
@@ -69,7 +70,7 @@ class KernelSGDSolver:
             )
 
     def _run_block(self, block: Array, rule: UpdateRule) -> float:
-        checkpoint()
+        check_cancelled()
         gram, loss = self._cache.submatrix(block, self._config.n_threads), 0.0
         scores, changes = np.take(self._scores, block, axis=1), np.zeros((len(self._scores), len(block)))
         for g, (group, outputs) in enumerate(self._groups):

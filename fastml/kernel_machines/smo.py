@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import int64, uint64
 
+from fastml.core.arrays import Array
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array
-from fastml.core.threads import checkpoint
+from fastml.core.threads import check_cancelled
 from fastml.kernel_machines.cache import KernelCache
 
 WORKING_SET_SIZE = 1024  # This and the next two lines are heuristics, which trade kernel rows against SMO steps.
@@ -51,7 +51,7 @@ def solve_dual(
     is_small = np.count_nonzero(costs) <= WORKING_SET_SIZE
     working = np.flatnonzero(costs) if is_small else indices[:0]
     while True:
-        checkpoint()
+        check_cancelled()
         g_up, g_low = np.where(betas < highs, gradients, -np.inf), np.where(betas > lows, gradients, np.inf)
         gap = g_up.max() - g_low.min()
         if not gap > config.tol or n_steps >= config.max_steps:

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.errors import ConvergenceWarning, warn
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import CLASS_WEIGHT, FLAG, NONE, POSITIVE, SEED, Seed, draw_seed, one_of, parameter, whole
-from fastml.core.targets import check_weights, weigh_classes
+from fastml.core.parameters import CLASS_WEIGHT, FLAG, NONE, POSITIVE, SEED, Seed, draw_seed, integer, one_of, parameter
+from fastml.core.targets import apply_class_weight, check_weights
 from fastml.kernel_machines.base import KernelClassifier, classes_and_codes
 from fastml.kernel_machines.basis import RowBasis
 from fastml.kernel_machines.items import Items
@@ -49,7 +49,7 @@ class SVC(KernelClassifier):
     C: float = parameter(1.0, POSITIVE)
     probability: bool = parameter(False, FLAG)
     tol: float = parameter(1e-3, POSITIVE)
-    max_iter: int = parameter(-1, whole(-1, 2**62))
+    max_iter: int = parameter(-1, integer(-1, 2**62))
     class_weight: Mapping[Any, float] | str | None = parameter(None, CLASS_WEIGHT)
     decision_function_shape: str = parameter("ovr", one_of("ovr", "ovo"))
     break_ties: bool = parameter(False, FLAG)
@@ -59,7 +59,7 @@ class SVC(KernelClassifier):
         """Solve the dual problem of each pair of classes."""
         basis = self._training_basis(X)
         classes, codes = classes_and_codes(y, len(basis))
-        weights = weigh_classes(self.class_weight, classes, codes, check_weights(sample_weight, len(basis)))
+        weights = apply_class_weight(self.class_weight, classes, codes, check_weights(sample_weight, len(basis)))
         order = np.argsort(codes, kind="stable")
         codes, weights = codes[order], weights[order]
         limit = max(_MIN_STEP_LIMIT, _STEPS_PER_ITEM * len(basis)) if self.max_iter < 0 else int(self.max_iter)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.estimator import Classifier, Regressor
 from fastml.core.fitted_rows import RowEstimator
-from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import CLASS_WEIGHT, FLAG, parameter
 from fastml.core.rows import Rows
-from fastml.core.targets import check_labels, check_two_classes, check_weights, encode_labels, weigh_classes
-from fastml.core.tiles import multiply, reading_tile
+from fastml.core.targets import apply_class_weight, check_labels, check_two_classes, check_weights, encode_labels
+from fastml.core.tiles import multiply, read_only_tile
 from fastml.linear.outputs import OneVsRest, one_vs_rest
 
 MAX_WEIGHTS = 2**32
@@ -47,7 +47,7 @@ class LinearScorer(RowEstimator):
         if weights.ndim != 2 or not weights.size or weights.dtype.kind not in "iuf":
             raise ValueError("coef_ must be a table of numbers, outputs by columns.")
         dtype = np.float32 if weights.dtype == rows.data.dtype == np.float32 else np.float64
-        scores = multiply(rows, reading_tile(weights.astype(dtype, copy=False)), self._n_threads)
+        scores = multiply(rows, read_only_tile(weights.astype(dtype, copy=False)), self._n_threads)
         scores += self.intercept_
         return finite_scores(scores)
 
@@ -96,7 +96,9 @@ class LinearClassifier(LinearModel, Classifier):
 
     def _outputs(self, rows: Rows, classes: Array, codes: Array, weights: Array) -> OneVsRest:
         # As in scikit-learn, a class weight applies only in that class's own one-vs-rest problem.
-        outputs = one_vs_rest(codes, len(classes), weigh_classes(self.class_weight, classes, codes, weights), weights)
+        outputs = one_vs_rest(
+            codes, len(classes), apply_class_weight(self.class_weight, classes, codes, weights), weights
+        )
         check_size(rows, outputs.n_outputs)
         return outputs
 

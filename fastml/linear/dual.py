@@ -10,23 +10,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array, aligned_zeros
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import prefetch
 from fastml.core.losses import DualLoss, Softmax, dual_gap, dual_step, value
-from fastml.core.memory import Array, aligned_zeros
 from fastml.core.rows import Rows
-from fastml.core.threads import checkpoint
+from fastml.core.simd import prefetch
+from fastml.core.threads import check_cancelled
 from fastml.core.tiles import (
-    AsStored,
+    IdentityView,
     Tile,
     add_row,
     add_transposed,
-    blocks_for,
-    in_runs,
     prefetch_weights,
+    product_blocks,
+    row_ahead,
     score_row,
+    split_order,
     unpadded,
-    upcoming,
     zero_tile,
 )
 from fastml.linear.outputs import GroupOutputs, OneVsRest, cost, prefetch_row, target
@@ -76,31 +76,29 @@ class DualSolver:
         """Update the duals of the rows in `order`, and estimate the duality gap on the way."""
         is_coupled = isinstance(self._loss, Softmax)
         sums = np.zeros((2, 1 if is_coupled else self.outputs.n_outputs))
-        for chunk in in_runs(order, rows, self.tile):
-            checkpoint()
+        for chunk in split_order(order, rows, self.tile):
+            check_cancelled()
             if is_coupled:
                 _run_softmax_epoch(rows, norms, chunk, self.outputs, self._state, np.empty(len(self.intercepts)), sums)  # type: ignore[arg-type]
             else:
                 _run_epoch(rows, norms, chunk, self.outputs, self._loss, self._state, sums)  # type: ignore[arg-type]
         return GapEstimate(*sums)
 
-    def sweep_blindly(self, rows: Rows, norms: Array, order: Array) -> None:
+    def epoch(self, rows: Rows, norms: Array, order: Array) -> None:
         """An epoch without the gap estimate, which is much of the work on short rows. Not for the softmax loss."""
-        for chunk in in_runs(order, rows, self.tile):
-            checkpoint()
+        for chunk in split_order(order, rows, self.tile):
+            check_cancelled()
             _run_epoch(rows, norms, chunk, self.outputs, self._loss, self._state, None)  # type: ignore[arg-type]
 
-    def turn_to(self, outputs: GroupOutputs, duals: Array) -> None:
+    def set_shard(self, outputs: GroupOutputs, duals: Array) -> None:
         """Switch to other rows, whose duals the weights already include. Epochs update `duals` in place."""
         self.outputs, self._state = outputs, self._state._replace(duals=duals)
 
-    def add_duals(self, rows: Rows) -> None:
+    def warm_start(self, rows: Rows) -> None:
         """Add Σᵢ βᵢxᵢ to the weights. From zero weights, this is a warm start on rows whose values have changed."""
-        add_transposed(rows, blocks_for(rows, self.tile), self._state.duals, self.tile)
+        add_transposed(rows, product_blocks(rows, self.tile), self._state.duals, self.tile)
 
-    sweep = epoch_with_gap
-
-    def intercept_pulls(self) -> Array:
+    def dual_sums(self) -> Array:
         """Σᵢ βᵢ for each output. At the optimum, this is the loss's negative gradient by the intercept."""
         return self._state.duals.sum(axis=0, dtype=np.float64)
 
@@ -109,18 +107,18 @@ class DualSolver:
 
         Between epochs, this is the method of multipliers, and the penalty vanishes at the optimum.
         """
-        self._state.intercepts[:] += self._state.intercept_norm * self.intercept_pulls()
+        self._state.intercepts[:] += self._state.intercept_norm * self.dual_sums()
 
 
 @inlined
 def _start_row(rows: Rows, norms: Array, order: Array, t: int, outputs: GroupOutputs, state: DualState) -> int:
     """Score the t-th row into `state.steps`, and prefetch later ones."""
-    later = upcoming(order, t, 2)
+    later = row_ahead(order, t, 2)
     prefetch(state.duals, later * state.duals.shape[1])
     prefetch(norms, later)
     prefetch_row(outputs, later)
-    score_row(rows, order, t, state.weights, AsStored(), state.steps)
-    prefetch_weights(rows, upcoming(order, t, 1), state.weights)
+    score_row(rows, order, t, state.weights, IdentityView(), state.steps)
+    prefetch_weights(rows, row_ahead(order, t, 1), state.weights)
     return order[t]
 
 

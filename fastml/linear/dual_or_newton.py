@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.checks import checked_norms
+from fastml.core.arrays import Array
+from fastml.core.checks import checked_squared_norms
 from fastml.core.losses import DualLoss, Hinge, Softmax
-from fastml.core.memory import Array
 from fastml.core.rows import Rows
 from fastml.core.threads import parallel_map
-from fastml.core.tiles import side_by_side
+from fastml.core.tiles import hstack_weights
 from fastml.linear.dual import DualSolver
 from fastml.linear.newton import Objective, minimize
 from fastml.linear.outputs import Outputs, in_groups
@@ -40,12 +40,12 @@ class Solution(NamedTuple):
 
 
 def solve(rows: Rows, outputs: Outputs, problem: ClassifierProblem, n_threads: int) -> Solution:
-    norms = checked_norms(rows, n_threads)
+    norms = checked_squared_norms(rows, n_threads)
     groups = [outputs] if isinstance(problem.loss, Softmax) else in_groups(outputs)
     threads_each = max(1, n_threads // len(groups))
     parts = parallel_map(lambda group: _solve_group(rows, norms, group, problem, threads_each), groups, n_threads)
     weights, intercepts, n_iter, has_converged = zip(*parts, strict=True)
-    joined = side_by_side(weights, rows.data.dtype, n_threads)
+    joined = hstack_weights(weights, rows.data.dtype, n_threads)
     return Solution(joined, np.concatenate(intercepts).astype(joined.dtype), max(n_iter), all(has_converged))
 
 
@@ -84,7 +84,7 @@ def _solve_dual(rows: Rows, norms: Array, outputs: Outputs, problem: ClassifierP
             solver.recenter_intercepts()
         gap, objective = solver.epoch_with_gap(rows, norms, rng.permutation(rows.n_rows))
         if is_unpenalized:  # If the intercept is within 1 of its optimum, its gradient bounds the suboptimality.
-            gap = gap + np.abs(solver.intercept_pulls()).max()
+            gap = gap + np.abs(solver.dual_sums()).max()
         if (gap <= problem.tol * objective).all():
             return Solution(solver.weights, solver.intercepts, n_epochs, True)
     return Solution(solver.weights, solver.intercepts, problem.max_iter, False)

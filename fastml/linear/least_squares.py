@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.checks import checked_norms, column_names
+from fastml.core.checks import checked_squared_norms, column_names
 from fastml.core.errors import ConvergenceWarning, warn
-from fastml.core.parameters import NOT_NEGATIVE, parameter
+from fastml.core.parameters import NON_NEGATIVE, parameter
 from fastml.core.rows import Dense
 from fastml.core.targets import check_numbers, check_weights
 from fastml.linear.base import LinearRegressor, check_size
@@ -17,10 +17,10 @@ class _LeastSquares(LinearRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the weights that minimise the objective. y may have a column for each of several targets."""
         rows, n_threads = self._training_rows(X), self._n_threads
-        targets, weights = check_numbers(y, rows.n_rows, several=True), check_weights(sample_weight, rows.n_rows)
+        targets, weights = check_numbers(y, rows.n_rows, multi_output=True), check_weights(sample_weight, rows.n_rows)
         table, alpha, with_intercept = targets.reshape(rows.n_rows, -1), self._alpha(), bool(self.fit_intercept)
         check_size(rows, table.shape[1])
-        checked_norms(rows, n_threads)
+        checked_squared_norms(rows, n_threads)
         # Normalised targets keep the solvers clear of overflow and rounding, whatever the scale and offset of y.
         offsets = np.average(table, axis=0, weights=weights) * with_intercept
         scales = np.maximum(np.abs(table - offsets).max(axis=0), np.finfo(float).tiny)
@@ -70,7 +70,7 @@ class Ridge(_LeastSquares):
     array([1.])
     """
 
-    alpha: float = parameter(1.0, NOT_NEGATIVE, positional=True)
+    alpha: float = parameter(1.0, NON_NEGATIVE, positional=True)
 
     def _alpha(self) -> float:
         return float(self.alpha)

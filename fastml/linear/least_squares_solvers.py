@@ -7,12 +7,12 @@ import math
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.losses import SquaredError
-from fastml.core.memory import Array
 from fastml.core.rows import Csr, Dense, squared_entries
-from fastml.core.tiles import multiply, reading_tile, transposed_multiplier
+from fastml.core.tiles import multiply, read_only_tile, transposed_multiplier
 from fastml.linear.newton import Objective, minimize
-from fastml.linear.outputs import Numbers
+from fastml.linear.outputs import RegressionOutputs
 
 _TOL = 1e-10  # Tight, so that the iterative solvers agree with a factorisation.
 _MAX_NEWTON_STEPS, _MAX_LSQR_STEPS = 20, 20_000
@@ -77,7 +77,7 @@ def solve_sparse(
     factors = limit / np.maximum(norms, limit)
     # Newton's preconditioner helps tall or unscaled rows, but with alpha = 0 it misses the minimum-norm solution.
     if alpha and (rows.n_rows > rows.n_columns or factors.min() < 1):
-        outputs = Numbers(targets, weights / alpha, targets.shape[1])
+        outputs = RegressionOutputs(targets, weights / alpha, targets.shape[1])
         objective = Objective(rows, outputs, SquaredError(), 0.0 if with_intercept else None, n_threads)
         parameters, _, has_converged = minimize(objective, np.zeros(objective.shape), _TOL, _MAX_NEWTON_STEPS)
         return parameters, has_converged
@@ -89,7 +89,7 @@ def solve_sparse(
 
     def forward(scaled: Array) -> Array:
         w = factors * scaled
-        return sqrt_weights * (multiply(rows, reading_tile(w[:, None]), n_threads)[:, 0] - means @ w)
+        return sqrt_weights * (multiply(rows, read_only_tile(w[:, None]), n_threads)[:, 0] - means @ w)
 
     def backward(residuals: Array) -> Array:
         return factors * (sum_rows((sqrt_weights * residuals)[:, None])[:, 0] - means * (sqrt_weights @ residuals))

@@ -10,11 +10,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.jit import kernel
 from fastml.core.losses import Loss, Softmax, curvature, slope, softmax, value
-from fastml.core.memory import Array
 from fastml.core.rows import Rows, squared_entries
-from fastml.core.tiles import multiply, reading_tile, transposed_multiplier
+from fastml.core.tiles import multiply, read_only_tile, transposed_multiplier
 from fastml.linear.outputs import OneVsRest, Outputs, cost, target
 
 _MAX_CG_STEPS, _MAX_HALVINGS = 500, 60  # Safety limits. 2⁻⁶⁰ is below float64's resolution.
@@ -51,7 +51,7 @@ class Objective:
         return products.sum(keepdims=True) if self._is_coupled else products
 
     def scores(self, parameters: Array) -> Array:
-        return multiply(self._rows, reading_tile(parameters[:-1]), self._n_threads) + parameters[-1]
+        return multiply(self._rows, read_only_tile(parameters[:-1]), self._n_threads) + parameters[-1]
 
     def expand(self, parameters: Array, scores: Array) -> TaylorExpansion:
         if isinstance(self._loss, Softmax):

@@ -7,9 +7,9 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.jit import generic
-from fastml.core.lanes import prefetch
-from fastml.core.memory import Array
+from fastml.core.simd import prefetch
 from fastml.core.tiles import output_groups
 
 target, cost, prefetch_row = generic("target"), generic("cost"), generic("prefetch_row")
@@ -43,7 +43,7 @@ class OneVsRest(NamedTuple):
         return OneVsRest(self.codes[is_kept], self.costs[is_kept], self.rest_costs[is_kept], *self[3:])
 
 
-class Numbers(NamedTuple):
+class RegressionOutputs(NamedTuple):
     """Numeric targets, rows by outputs."""
 
     values: Array
@@ -63,11 +63,11 @@ class Numbers(NamedTuple):
     def part(self, group: slice) -> Self:
         return self._replace(values=np.ascontiguousarray(self.values[:, group]), n_outputs=group.stop - group.start)
 
-    def only(self, is_kept: Array) -> "Numbers":
-        return Numbers(self.values[is_kept], self.costs[is_kept], self.n_outputs)
+    def only(self, is_kept: Array) -> "RegressionOutputs":
+        return RegressionOutputs(self.values[is_kept], self.costs[is_kept], self.n_outputs)
 
 
-class Memberships(NamedTuple):
+class MultilabelOutputs(NamedTuple):
     """Output k is +1 for the rows whose bit k is set, and -1 for all others."""
 
     bits: Array  # int64, like k. A narrower type keeps the loop over k from vectorising well.
@@ -85,8 +85,8 @@ class Memberships(NamedTuple):
         prefetch(self.costs, i)
 
 
-Outputs: TypeAlias = OneVsRest | Numbers
-GroupOutputs: TypeAlias = Outputs | Memberships  # Outputs that need not support `part`.
+Outputs: TypeAlias = OneVsRest | RegressionOutputs
+GroupOutputs: TypeAlias = Outputs | MultilabelOutputs  # Outputs that need not support `part`.
 
 
 def one_vs_rest(codes: Array, n_classes: int, costs: Array, rest_costs: Array) -> OneVsRest:

@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array
 from fastml.core.ranking import sort_within_queries
 from fastml.core.rows import CHUNK, Csr, Rows, column, csr_rows, prefetch_entries, prefetch_span, span, squared_norm
-from fastml.core.tiles import upcoming
+from fastml.core.tiles import row_ahead
 
 # Entries in a block of differences, which should still be in the cache when SGD reads it.
 _BLOCK_ENTRIES = 2**17
@@ -134,7 +134,7 @@ def _append(block: Csr, end: uint64, j: uint64, entry: float) -> uint64:
 
 @inlined
 def _prefetch_row(rows: Rows, order: Array, t: int) -> None:
-    prefetch_span(rows, upcoming(order, t, 8))
-    start, stop = span(rows, upcoming(order, t, 4))
+    prefetch_span(rows, row_ahead(order, t, 8))
+    start, stop = span(rows, row_ahead(order, t, 4))
     for p in range(start, min(stop, start + CHUNK * CHUNK), CHUNK // uint64(2)):
         prefetch_entries(rows, uint64(p))

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.jit import kernel
-from fastml.core.memory import Array
 from fastml.core.rows import Csr, Rows, squared_norms, with_data
-from fastml.linear.outputs import Numbers
+from fastml.linear.outputs import RegressionOutputs
 from fastml.linear.pair_sampling import RankedPairs, differences
 from fastml.linear.sgd_epoch import AdaGradSchedule, LazyWeights, UpdateRule
 from fastml.linear.sgd_solver import SGDConfig, expected_radius
@@ -64,7 +64,7 @@ class PairwiseSGD:
                 caps = self._caps[block.indices]
                 block = with_data(block, np.clip(block.data, -caps, caps))
                 norms = squared_norms(block, 1)
-            outputs = Numbers(np.ones((block.n_rows, 1)), costs, 1)
+            outputs = RegressionOutputs(np.ones((block.n_rows, 1)), costs, 1)
             model.take_steps(block, norms, None, np.arange(block.n_rows), outputs, rule)
         model.flush(None, rule)
         return (model.progress.loss - before.loss) / len(pairs.costs) + 0.5 * l2 * model.progress.squared_norm

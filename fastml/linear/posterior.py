@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.blas import single_threaded_blas
-from fastml.core.centring import Centering, centered_product, moved, restored_centering
+from fastml.core.centering import Centering, centered_product, restored_centering, shift_rows
 from fastml.core.fitted_rows import restored_rows, saved_rows
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
-from fastml.core.parameters import NOT_NEGATIVE
+from fastml.core.parameters import NON_NEGATIVE
 from fastml.core.rows import Csr, Rows, dense_rows, in_precision, squared_norms
 from fastml.core.scatter import Scatter
 from fastml.core.sparse_products import sparse_product
 from fastml.core.threads import parallel_map
-from fastml.core.tiles import multiply, reading_tile
+from fastml.core.tiles import multiply, read_only_tile
 
 _CELLS_PER_BLOCK = 2**20
 _ROUNDING, _MAX_ROUNDING = 1e-14, 1e-7  # Relative error for each unit of the condition number, and its cap.
@@ -44,7 +45,7 @@ class Posterior(NamedTuple):
                 scores = centered_product(block, self.centering, self.factor, 1)
             else:
                 block = block.sparse()
-                shifted = moved(block, self.centering.split(block)[0])
+                shifted = shift_rows(block, self.centering.split(block)[0])
                 scores = (sparse_product(shifted, self.tall, 1) - offsets) @ self.factor
             explained = np.einsum("ij,ij->i", scores, scores)
             if not self.prior_variance:
@@ -67,7 +68,7 @@ class Posterior(NamedTuple):
         n_columns = len(self.centering.means)
         what = f"The covariance of {n_columns:,} weights"
         check_fits(16 * n_columns**2, what, "predict(X, return_std=True) does not need it.")
-        factor = self.factor if self.tall is None else multiply(self.tall, reading_tile(self.factor), n_threads)
+        factor = self.factor if self.tall is None else multiply(self.tall, read_only_tile(self.factor), n_threads)
         table = factor @ factor.T
         if self.prior_variance:
             np.negative(table, out=table)
@@ -97,7 +98,7 @@ def restored_posterior(state: State, n_columns: int) -> Posterior:
     """The result of `Posterior.saved`, from a file that may have been altered."""
     tall = None if state["lines"] is None else restored_rows(state.value("lines", dict)).sparse()
     factor = state.array("factor", (n_columns if tall is None else tall.n_columns, None), np.float64)
-    NOT_NEGATIVE.check("prior_variance", state["prior_variance"])
+    NON_NEGATIVE.check("prior_variance", state["prior_variance"])
     if not factor.size or (tall is not None and tall.n_rows != n_columns):
         raise ValueError("the covariance does not fit the weights")
     residual_ratios = state.array("leftovers", factor.shape[1:], np.float64)
@@ -109,5 +110,5 @@ def _squared_distances(rows: Rows, centering: Centering) -> Array:
     if not isinstance(rows, Csr):
         return np.square(rows.table() - centering.means).sum(axis=1)
     origin, remainder = centering.split(rows)
-    rows = moved(rows, origin)
-    return squared_norms(rows, 1) - 2 * multiply(rows, reading_tile(remainder[:, None]))[:, 0] + remainder @ remainder
+    rows = shift_rows(rows, origin)
+    return squared_norms(rows, 1) - 2 * multiply(rows, read_only_tile(remainder[:, None]))[:, 0] + remainder @ remainder

@@ -4,12 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.checks import column_names
 from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.losses import Hinge, Logistic, Loss, SquaredHinge
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import NONE, NOT_NEGATIVE, SEED, Seed, draw_seed, one_of, parameter, whole
+from fastml.core.parameters import NON_NEGATIVE, NONE, SEED, Seed, draw_seed, integer, one_of, parameter
 from fastml.core.ranking import check_queries, ndcg_by_query
 from fastml.core.rows import Rows
 from fastml.core.targets import check_numbers, check_weights
@@ -49,10 +49,10 @@ class SGDRanker(LinearScorer):
     _is_ranker = True
 
     loss: str = parameter("squared_hinge", one_of(*_LOSSES), positional=True)
-    alpha: float = parameter(1e-4, NOT_NEGATIVE)
-    max_iter: int = parameter(1000, whole(1))
-    tol: float | None = parameter(1e-3, NOT_NEGATIVE | NONE)
-    n_iter_no_change: int = parameter(5, whole(1))
+    alpha: float = parameter(1e-4, NON_NEGATIVE)
+    max_iter: int = parameter(1000, integer(1))
+    tol: float | None = parameter(1e-3, NON_NEGATIVE | NONE)
+    n_iter_no_change: int = parameter(5, integer(1))
     random_state: Seed = parameter(0, SEED)
 
     def fit(self, X: Any, y: Any, query_id: Any = None, sample_weight: Any = None) -> Self:

@@ -6,8 +6,8 @@ With A = U·√e·Vᵀ and t = Uᵀy, the penalty p gives the weights V·(√e·
 
 import numpy as np
 
-from fastml.core.centring import Centering, centered_product
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
+from fastml.core.centering import Centering, centered_product
 from fastml.core.scatter import Scatter
 
 _GRID_SIZE = 200  # Penalties, log-spaced around the eigenvalues. The best is only a starting point.

@@ -5,15 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.batch_labels import batch_codes, settled_classes
+from fastml.core.arrays import Array
 from fastml.core.checks import column_names
-from fastml.core.losses import class_scores, softmax
-from fastml.core.memory import Array
-from fastml.core.parameters import SHARE, one_of, parameter
+from fastml.core.losses import expand_binary_scores, softmax
+from fastml.core.parameters import FRACTION, one_of, parameter
+from fastml.core.partial_fit import check_partial_fit_classes, encode_batch_labels
 from fastml.core.rows import Rows
 from fastml.core.targets import check_numbers, check_two_classes, check_weights
 from fastml.linear.base import LinearClassifier, LinearRegressor
-from fastml.linear.outputs import Numbers
+from fastml.linear.outputs import RegressionOutputs
 from fastml.linear.sgd_base import REGRESSION_LOSSES, SGDModel
 from fastml.linear.sgd_solver import SGDConfig, SGDSolver
 
@@ -52,11 +52,11 @@ class SGDClassifier(SGDModel, LinearClassifier):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Run one epoch on a batch. The first call needs `classes`, all labels that will ever come."""
         rows = self._batch_rows(X)
-        classes = settled_classes(classes, getattr(self, "classes_", None))
+        classes = check_partial_fit_classes(classes, getattr(self, "classes_", None))
         check_two_classes(classes)
         if isinstance(self.class_weight, str):
             raise ValueError('class_weight="balanced" needs all rows at once. Pass a dict of weights to partial_fit.')
-        codes, weights = batch_codes(classes, y, rows.n_rows), check_weights(sample_weight, rows.n_rows)
+        codes, weights = encode_batch_labels(classes, y, rows.n_rows), check_weights(sample_weight, rows.n_rows)
         self._partial_fit(rows, self._outputs(rows, classes, codes, weights), column_names(X))
         self.classes_ = classes
         return self
@@ -85,7 +85,7 @@ class SGDRegressor(SGDModel, LinearRegressor):
     """
 
     loss: str = parameter("squared_error", one_of(*REGRESSION_LOSSES), positional=True)
-    power_t: float = parameter(0.25, SHARE)
+    power_t: float = parameter(0.25, FRACTION)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train from zero weights until convergence."""
@@ -112,8 +112,8 @@ class SGDRegressor(SGDModel, LinearRegressor):
 
 def one_vs_rest_probabilities(scores: Array) -> Array:
     """Each class's own sigmoid, normalised to sum to 1."""
-    return softmax(class_scores(scores) if scores.shape[1] == 1 else -np.logaddexp(0, -scores))
+    return softmax(expand_binary_scores(scores) if scores.shape[1] == 1 else -np.logaddexp(0, -scores))
 
 
-def _regression_outputs(rows: Rows, y: Any, sample_weight: Any) -> Numbers:
-    return Numbers(check_numbers(y, rows.n_rows).reshape(-1, 1), check_weights(sample_weight, rows.n_rows), 1)
+def _regression_outputs(rows: Rows, y: Any, sample_weight: Any) -> RegressionOutputs:
+    return RegressionOutputs(check_numbers(y, rows.n_rows).reshape(-1, 1), check_weights(sample_weight, rows.n_rows), 1)

@@ -7,30 +7,30 @@ from typing import Any
 import numpy as np
 
 from fastml.core import losses
+from fastml.core.arrays import Array
 from fastml.core.errors import ConvergenceWarning, warn
-from fastml.core.losses import Loss, class_scores
-from fastml.core.memory import Array
+from fastml.core.losses import Loss, expand_binary_scores
 from fastml.core.model_file import State
 from fastml.core.parameters import (
     FLAG,
+    FRACTION,
+    NON_NEGATIVE,
     NONE,
-    NOT_NEGATIVE,
     POSITIVE,
-    PROPER_SHARE,
+    PROPER_FRACTION,
     SEED,
-    SHARE,
     Rule,
     Seed,
     draw_seed,
+    integer,
     one_of,
     parameter,
-    whole,
 )
 from fastml.core.rows import Rows
-from fastml.core.stopping_rows import split_for_stopping
-from fastml.core.tiles import multiply_some, reading_tile
+from fastml.core.stratify import split_for_stopping
+from fastml.core.tiles import multiply_subset, read_only_tile
 from fastml.linear.base import LinearModel
-from fastml.linear.outputs import Numbers, OneVsRest, Outputs
+from fastml.linear.outputs import OneVsRest, Outputs, RegressionOutputs
 from fastml.linear.sgd_solver import SGDConfig, SGDSolver, SGDState, initial_state, run_epochs
 
 REGRESSION_LOSSES: dict[str, Callable[[float], Loss]] = {
@@ -51,18 +51,18 @@ _CLASSIFIER_LOSS = Rule(f"one of {', '.join(_LOSSES)} (the zero-one loss has no 
 class SGDModel(LinearModel):
     loss: str = parameter("hinge", _CLASSIFIER_LOSS, positional=True)
     penalty: str | None = parameter("l2", one_of("l2", "l1", "elasticnet") | NONE)
-    alpha: float = parameter(1e-4, NOT_NEGATIVE)
-    l1_ratio: float = parameter(0.15, SHARE)
-    epsilon: float = parameter(0.1, NOT_NEGATIVE)
+    alpha: float = parameter(1e-4, NON_NEGATIVE)
+    l1_ratio: float = parameter(0.15, FRACTION)
+    epsilon: float = parameter(0.1, NON_NEGATIVE)
     learning_rate: str = parameter("auto", one_of("auto", "invscaling", "constant", "optimal", "adaptive"))
     eta0: float = parameter(0.01, POSITIVE)
-    power_t: float = parameter(0.5, SHARE)
-    average: bool | int = parameter(False, FLAG | whole(0))
-    max_iter: int = parameter(1000, whole(1))
-    tol: float | None = parameter(1e-3, NOT_NEGATIVE | NONE)
-    n_iter_no_change: int = parameter(5, whole(1))
+    power_t: float = parameter(0.5, FRACTION)
+    average: bool | int = parameter(False, FLAG | integer(0))
+    max_iter: int = parameter(1000, integer(1))
+    tol: float | None = parameter(1e-3, NON_NEGATIVE | NONE)
+    n_iter_no_change: int = parameter(5, integer(1))
     early_stopping: bool = parameter(False, FLAG)
-    validation_fraction: float = parameter(0.1, PROPER_SHARE)
+    validation_fraction: float = parameter(0.1, PROPER_FRACTION)
     shuffle: bool = parameter(True, FLAG)
     random_state: Seed = parameter(0, SEED)
 
@@ -77,7 +77,7 @@ class SGDModel(LinearModel):
             if not self.early_stopping:
                 return objective / self._loss_scale(config, target_scale)
             weights, intercepts, _ = solver.result()
-            scores = multiply_some(rows, validation, reading_tile(weights)) + intercepts
+            scores = multiply_subset(rows, validation, read_only_tile(weights)) + intercepts
             return _validation_error(outputs, validation, scores)
 
         n_epochs, has_converged = run_epochs(solver, epoch, config, self.tol, self.n_iter_no_change, self.max_iter)
@@ -103,7 +103,7 @@ class SGDModel(LinearModel):
 
     def _new_solver(self, rows: Rows, outputs: Outputs, config: SGDConfig) -> tuple[SGDSolver, float]:
         intercepts = np.zeros(outputs.n_outputs)
-        if isinstance(outputs, Numbers) and config.has_intercept and config.learning_rate == "auto":
+        if isinstance(outputs, RegressionOutputs) and config.has_intercept and config.learning_rate == "auto":
             intercepts = np.median(outputs.values, axis=0)
         target_scale = _target_scale(outputs, intercepts)
         state = initial_state(outputs.n_outputs)._replace(target_scale=target_scale)
@@ -188,6 +188,8 @@ def _validation_error(outputs: Outputs, validation: Array, scores: Array) -> flo
     """1 - accuracy, or 1 - R²."""
     weights = _row_costs(outputs)[validation]
     if isinstance(outputs, OneVsRest):
-        return float(np.average(class_scores(scores).argmax(axis=1) != outputs.codes[validation], weights=weights))
+        return float(
+            np.average(expand_binary_scores(scores).argmax(axis=1) != outputs.codes[validation], weights=weights)
+        )
     targets = outputs.values[validation, 0]
     return float(np.average((scores[:, 0] - targets) ** 2, weights=weights) / (targets.var() or 1.0))

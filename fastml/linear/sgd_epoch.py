@@ -16,13 +16,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array, aligned_zeros
 from fastml.core.jit import generic, inlined, kernel
-from fastml.core.lanes import add_scaled, prefetch, soft_threshold
 from fastml.core.losses import Loss, curvature, slope, value
-from fastml.core.memory import Array, aligned_zeros
 from fastml.core.rows import Rows
-from fastml.core.threads import checkpoint
-from fastml.core.tiles import Tile, add_row, in_runs, score_row, unpadded, upcoming, zero_tile
+from fastml.core.simd import add_scaled, prefetch, soft_threshold
+from fastml.core.threads import check_cancelled
+from fastml.core.tiles import Tile, add_row, row_ahead, score_row, split_order, unpadded, zero_tile
 from fastml.linear.outputs import Outputs, cost, prefetch_row, target
 
 _MIN_SCALE = 1e-4  # The penalty is flushed before the scale falls below this, which keeps the stored weights precise.
@@ -150,9 +150,9 @@ class LazyWeights:
     ) -> None:
         """Take a step for each row in `order`, and leave the penalty pending."""
         state = self._tile, self._correction, self._intercepts, self._steps
-        for chunk in in_runs(order, rows, self._tile):
+        for chunk in split_order(order, rows, self._tile):
             while len(chunk):
-                checkpoint()
+                check_cancelled()
                 before = self.progress
                 totals, pending, summed = _run_steps(rows, norms, factors, chunk, outputs, rule, *state, before)
                 self.progress = SGDProgress(*totals, LazyPenalty(*pending), LazyPenalty(*summed))
@@ -216,8 +216,8 @@ def _run_steps(
     n_steps, sum_sq, total_loss, l1_norm, squared_norm, pending, summed = progress
     for t in range(len(order)):
         i, norm = order[t], norms[order[t]] + rule.intercept_norm
-        prefetch(norms, upcoming(order, t, 2))
-        prefetch_row(outputs, upcoming(order, t, 2))
+        prefetch(norms, row_ahead(order, t, 2))
+        prefetch_row(outputs, row_ahead(order, t, 2))
         score_row(rows, order, t, tile, PenalizedView(pending, rule.l1, factors), steps)
         row_loss, row_sq = 0.0, 0.0
         for k in range(outputs.n_outputs):

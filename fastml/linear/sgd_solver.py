@@ -9,14 +9,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastml.core.checks import checked_norms
-from fastml.core.column_stats import ColumnStats, Standardiser, needs_scaling
+from fastml.core.arrays import Array
+from fastml.core.checks import checked_squared_norms
+from fastml.core.column_stats import ColumnScaler, ColumnStats, needs_scaling
 from fastml.core.early_stopping import EarlyStopping
 from fastml.core.losses import Loss
-from fastml.core.memory import Array
 from fastml.core.rows import Rows
 from fastml.core.threads import parallel_map
-from fastml.core.tiles import output_groups, side_by_side
+from fastml.core.tiles import hstack_weights, output_groups
 from fastml.linear.outputs import Outputs
 from fastml.linear.sgd_epoch import AdaGradSchedule, LazyWeights, PowerSchedule, Schedule, UpdateRule
 
@@ -62,13 +62,13 @@ class SGDSolver:
     def __init__(
         self, rows: Rows, outputs: Outputs, config: SGDConfig, start: tuple[Array | None, Array], state: SGDState
     ) -> None:
-        self._config, self._norms, self._dtype = config, checked_norms(rows, config.n_threads), rows.data.dtype
-        self._scaler: Standardiser | None = None
+        self._config, self._norms, self._dtype = config, checked_squared_norms(rows, config.n_threads), rows.data.dtype
+        self._scaler: ColumnScaler | None = None
         if config.learning_rate == "auto" and (state.column_sums is not None or needs_scaling(rows, self._norms)):
             stats = ColumnStats(ColumnStats.of(rows).sums + (0 if state.column_sums is None else state.column_sums))
             state, self._scaler = state._replace(column_sums=stats.sums), stats.scaler(with_mean=config.has_intercept)
             rows = self._scaler.transform(rows)
-            self._norms = checked_norms(rows, config.n_threads)
+            self._norms = checked_squared_norms(rows, config.n_threads)
         self._rows, self._state, self.rate_scale = rows, state, 1.0
         groups = output_groups(outputs.n_outputs)
         self._outputs = [outputs.part(group) for group in groups]
@@ -108,11 +108,11 @@ class SGDSolver:
         return *model, state
 
     def _export(self, parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-        weights = side_by_side([part[0] for part in parts], self._dtype, self._config.n_threads)
+        weights = hstack_weights([part[0] for part in parts], self._dtype, self._config.n_threads)
         intercepts = np.concatenate([part[1] for part in parts])
         if self._scaler:
             weights = weights.copy()  # A single part would be a view of the live weights.
-            self._scaler.leave(weights, intercepts)
+            self._scaler.unscale_model(weights, intercepts)
         return weights, intercepts.astype(self._dtype)
 
     def _start_part(self, group: slice, sum_sq: float, start: tuple[Array | None, Array]) -> LazyWeights:

@@ -6,22 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.checks import column_names
 from fastml.core.fitted_rows import RowEstimator, restored_rows, saved_rows
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
-from fastml.core.parameters import SEED, Seed, draw_seed, one_of, parameter, whole
+from fastml.core.parameters import SEED, Seed, draw_seed, integer, one_of, parameter
 from fastml.core.rows import Dense, Rows
+from fastml.neighbors.brute_force import BruteForceIndex
 from fastml.neighbors.callable_metric import CallableIndex
-from fastml.neighbors.exact import ExactIndex
 from fastml.neighbors.index import Index, Neighbors
 from fastml.neighbors.kd_tree import KDTreeIndex, minkowski_p
 from fastml.neighbors.lsh import MAX_TABLES, LSHIndex
-from fastml.pairwise.metrics import METRIC, METRICS
+from fastml.pairwise.distance_metrics import METRIC, METRICS
 
 MODE = one_of("connectivity", "distance")
-_ALGORITHM, _N_TABLES = one_of("auto", "brute", "kd_tree", "lsh"), whole(1, MAX_TABLES)
-_SAVED_RULES = {"metric": METRIC, "algorithm": _ALGORITHM, "n_tables": _N_TABLES, "seed": whole(0)}  # By file key.
+_ALGORITHM, _N_TABLES = one_of("auto", "brute", "kd_tree", "lsh"), integer(1, MAX_TABLES)
+_SAVED_RULES = {"metric": METRIC, "algorithm": _ALGORITHM, "n_tables": _N_TABLES, "seed": integer(0)}  # By file key.
 _MIN_ROWS_PER_ORTHANT = 500  # "auto" takes the k-d tree from this many × 2^columns rows. A heuristic, for speed alone.
 
 
@@ -46,13 +47,13 @@ class _IndexParams(NamedTuple):
             raise ValueError('algorithm="kd_tree" needs dense rows, and the metric "euclidean" or "manhattan".')
         if callable(self.metric):
             return CallableIndex(rows, self.metric)
-        return ExactIndex(rows, METRICS[self.metric], n_threads)
+        return BruteForceIndex(rows, METRICS[self.metric], n_threads)
 
 
 class NeighborsModel(RowEstimator):
     """A copy of the training rows, in an index."""
 
-    n_neighbors: int = parameter(5, whole(1), positional=True)
+    n_neighbors: int = parameter(5, integer(1), positional=True)
     metric: str | Callable[[Any, Any], float] = parameter("euclidean", METRIC)
     algorithm: str = parameter("auto", _ALGORITHM)
     n_tables: int = parameter(48, _N_TABLES)
@@ -98,7 +99,7 @@ class NeighborsModel(RowEstimator):
 
     def _checked_k(self, n_neighbors: int | None = None, n_left_out: int = 0) -> int:
         k, n_rows = self.n_neighbors if n_neighbors is None else n_neighbors, self._index.rows.n_rows
-        whole(1).check("n_neighbors", k)
+        integer(1).check("n_neighbors", k)
         if k > n_rows - n_left_out:
             others = ", and none is its own neighbour" * n_left_out
             raise ValueError(f"n_neighbors is {k}, but the model was fitted on n_samples = {n_rows} rows{others}.")

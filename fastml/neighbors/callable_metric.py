@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.core.rows import Rows
 from fastml.neighbors.index import NeighborPairs, Neighbors, k_smallest
 from fastml.pairwise.full_matrix import matrix_from_callable, split_rows

@@ -5,10 +5,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastml.core.memory import Array, check_fits
+from fastml.core.arrays import Array
+from fastml.core.memory import check_fits
 from fastml.core.rows import Rows
-from fastml.pairwise.metrics import DistanceMetric
-from fastml.pairwise.reference import QueryBlock
+from fastml.pairwise.distance_metrics import DistanceMetric
+from fastml.pairwise.prepared_rows import QueryBlock
 from fastml.pairwise.stable_distances import NormedRows, error_bound_for
 
 _BYTES_PER_PAIR = 256
@@ -49,7 +50,7 @@ def rerank(block: QueryBlock, candidates: Array, k: int, is_contender: Array | b
     """The k nearest of each query's candidates, by their distances in float64."""
     lefts, slots = np.nonzero(np.broadcast_to(is_contender, candidates.shape))
     distances, reduced = np.full(candidates.shape, np.inf), block.direct_distances(lefts, candidates[lefts, slots])
-    distances[lefts, slots] = block.reference.metric.to_distances(reduced)
+    distances[lefts, slots] = block.prepared.metric.to_distances(reduced)
     return k_smallest(distances, candidates, k)
 
 
@@ -74,8 +75,8 @@ def verify_pairs(block: QueryBlock, candidates: Iterable[Array], radius: float) 
         check_pairs_fit(n_pairs := n_pairs + len(part))
     keys = np.sort(np.concatenate(parts))
     lefts, rights = keys >> 32, keys & 2**32 - 1
-    distances = block.reference.metric.to_distances(block.direct_distances(lefts, rights))
-    is_kept = is_within(distances, radius, np.result_type(block.context.left.rows.data, block.reference.dtype))
+    distances = block.prepared.metric.to_distances(block.direct_distances(lefts, rights))
+    is_kept = is_within(distances, radius, np.result_type(block.context.left.rows.data, block.prepared.dtype))
     return NeighborPairs(lefts[is_kept] + block.members.start, rights[is_kept], distances[is_kept])
 
 

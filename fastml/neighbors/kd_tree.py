@@ -6,12 +6,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from fastml.core.checks import checked_norms
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
+from fastml.core.checks import checked_squared_norms
 from fastml.core.rows import Dense, Rows
 from fastml.core.threads import parallel_stream
 from fastml.neighbors.index import NeighborPairs, Neighbors, check_pairs_fit, is_within, k_smallest
-from fastml.pairwise.metrics import EUCLIDEAN, MANHATTAN, DistanceMetric
+from fastml.pairwise.distance_metrics import EUCLIDEAN, MANHATTAN, DistanceMetric
 
 R = TypeVar("R")
 
@@ -27,7 +27,7 @@ class KDTreeIndex:
     def __init__(self, rows: Dense, p: int) -> None:
         from scipy.spatial import KDTree
 
-        checked_norms(rows, 1)
+        checked_squared_norms(rows, 1)
         self.rows, self._p = rows, p
         self._tree = KDTree(rows.table(), leafsize=_LEAF_SIZE, balanced_tree=False)
 
@@ -61,7 +61,7 @@ class KDTreeIndex:
             block = left.between(first, min(first + step, left.n_rows))
             return search(first, block.table() if isinstance(block, Dense) else block.matrix().toarray())
 
-        checked_norms(left, n_threads)
+        checked_squared_norms(left, n_threads)
         # A query visits about 2^columns leaves. Bound the work in a block, so that Ctrl-C stays responsive.
         n_visited = min(self.rows.n_rows, _LEAF_SIZE << min(self.rows.n_columns, 32))
         step = min(_MAX_VALUES_PER_BLOCK // (n_visited * self.rows.n_columns) + 1, _BLOCK_ROWS)

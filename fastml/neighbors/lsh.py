@@ -11,15 +11,15 @@ from collections.abc import Generator, Iterator
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array, aligned_empty
 from fastml.core.jit import kernel
-from fastml.core.lanes import count_bits, prefetch
-from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import Rows
-from fastml.core.threads import checkpoint, parallel_map
+from fastml.core.simd import popcount, prefetch
+from fastml.core.threads import check_cancelled, parallel_map
 from fastml.neighbors.index import NeighborPairs, Neighbors, rerank, verify_pairs
 from fastml.neighbors.simhash import ROUND_BITS, SimHash
-from fastml.pairwise.metrics import COSINE
-from fastml.pairwise.reference import QueryBlock, Reference
+from fastml.pairwise.distance_metrics import COSINE
+from fastml.pairwise.prepared_rows import PreparedRows, QueryBlock
 
 MAX_TABLES = 1024
 _BAND_BITS = 16  # A table's key is its own band of the signature, followed by the next table's band.
@@ -32,9 +32,9 @@ _ROW_MASK, _DUPLICATE = 2**32 - 1, 2**62
 class LSHIndex:
     def __init__(self, rows: Rows, n_tables: int, seed: int, n_threads: int) -> None:
         self._arguments = rows, n_tables, seed, n_threads
-        self._reference = Reference(rows, COSINE, n_threads)
+        self._prepared = PreparedRows(rows, COSINE, n_threads)
         self._simhash = SimHash(math.ceil(n_tables * _BAND_BITS / ROUND_BITS), seed)
-        self._signatures = self._simhash.signatures(rows, self._reference.normed.scales, n_threads)
+        self._signatures = self._simhash.signatures(rows, self._prepared.normed.scales, n_threads)
         self._tables = aligned_empty(n_tables * rows.n_rows, uint64).reshape(n_tables, -1)
         _fill_keys(self._signatures.view(np.uint16), self._tables)
         parallel_map(np.ndarray.sort, list(self._tables), n_threads)
@@ -44,7 +44,7 @@ class LSHIndex:
 
     @property
     def rows(self) -> Rows:
-        return self._reference.rows
+        return self._prepared.rows
 
     def nearest(self, left: Rows, k: int, n_threads: int) -> Generator[Neighbors, None, None]:
         def search(block: QueryBlock) -> Neighbors:
@@ -55,7 +55,7 @@ class LSHIndex:
             n_distinct = (matches < _DUPLICATE).sum(axis=1).min()  # A single window holds k.
             return rerank(block, matches[:, :n_distinct] & _ROW_MASK, k)
 
-        return self._reference.map(left, search, n_threads)
+        return self._prepared.map(left, search, n_threads)
 
     def within(self, left: Rows, radius: float, n_threads: int) -> Generator[NeighborPairs, None, None]:
         n_bits, flip_rate = 8 * self._signatures.shape[1], math.acos(max(1 - radius, -1)) / math.pi
@@ -73,7 +73,7 @@ class LSHIndex:
             signatures = self._block_signatures(left, block)
             return verify_pairs(block, candidates(signatures, np.arange(len(signatures)), _WINDOW), radius)
 
-        return self._reference.map(left, search, n_threads)
+        return self._prepared.map(left, search, n_threads)
 
     def _block_signatures(self, left: Rows, block: QueryBlock) -> Array:
         """From the original rows, because a block may have renumbered their columns."""
@@ -86,7 +86,7 @@ class LSHIndex:
         window = min(window, n_rows)
         step = _MAX_MATCHES // (n_tables * window) + 1
         for first in range(0, len(signatures), step):
-            checkpoint()
+            check_cancelled()
             own = signatures[first : first + step]
             keys, matches = np.empty((n_tables, len(own)), uint64), np.empty((len(own), n_tables * window), np.int64)
             _fill_keys(own.view(np.uint16), keys)
@@ -139,5 +139,5 @@ def _add_hamming_distances(own: Array, signatures: Array, matches: Array) -> Non
                 prefetch(signatures, word)
             row, n_differing = uint64(matches[i, m]), 0
             for word in range(n_words):
-                n_differing += count_bits(own[i, word] ^ signatures[row, word])
+                n_differing += popcount(own[i, word] ^ signatures[row, word])
             matches[i, m] |= n_differing << 32

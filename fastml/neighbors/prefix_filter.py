@@ -10,13 +10,13 @@ from collections.abc import Iterator
 import numpy as np
 from numpy import float32, uint32, uint64
 
+from fastml.core.arrays import Array, offsets_of
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, offsets_of
 from fastml.core.rows import Csr, csr_rows, row_blocks, span
-from fastml.core.threads import checkpoint, parallel_map
-from fastml.pairwise.metrics import COSINE
-from fastml.pairwise.products import InvertedIndex, Postings, column_counts
-from fastml.pairwise.reference import QueryBlock, Reference
+from fastml.core.threads import check_cancelled, parallel_map
+from fastml.pairwise.blocked_product import InvertedIndex, Postings, column_counts
+from fastml.pairwise.distance_metrics import COSINE
+from fastml.pairwise.prepared_rows import PreparedRows, QueryBlock
 from fastml.pairwise.stable_distances import NormedRows
 
 _MAX_RADIUS, _MIN_QUERIES = 0.5, 256  # Heuristic limits, beyond which building the prefixes does not pay.
@@ -27,8 +27,8 @@ _LEVELS_PER_OCTAVE, _N_LEVELS = 4, 128
 
 
 class PrefixFilter:
-    def __init__(self, reference: Reference, cosine: float, n_threads: int) -> None:
-        right = reference.normed
+    def __init__(self, prepared: PreparedRows, cosine: float, n_threads: int) -> None:
+        right = prepared.normed
         rows = right.rows.sparse()
         frequencies = column_counts(rows, row_blocks(rows))
         self._levels = (_LEVELS_PER_OCTAVE * np.log2(frequencies + 1, dtype=float32)).astype(np.uint8)
@@ -47,7 +47,7 @@ class PrefixFilter:
     def _listed(self, left: Csr) -> Iterator[Array]:
         sums, buffer, first = np.zeros(self._n_rows, float32), np.empty(2 * self._n_rows, np.int64), 0
         while first < left.n_rows:
-            checkpoint()
+            check_cancelled()
             first, n_found = _list_candidates(left, first, self._postings, self._min_product, sums, buffer)
             yield buffer[:n_found].copy()
 
@@ -64,11 +64,11 @@ class PrefixFilter:
         return csr_rows(offsets_of(lengths), indices, data, normed.rows.n_columns)
 
 
-def prefix_filter(reference: Reference, n_queries: int, radius: float, n_threads: int) -> PrefixFilter | None:
+def prefix_filter(prepared: PreparedRows, n_queries: int, radius: float, n_threads: int) -> PrefixFilter | None:
     """A filter, if it suits the search."""
-    is_sparse_cosine = reference.metric.preprocessing == "normalize" and isinstance(reference.rows, Csr)
+    is_sparse_cosine = prepared.metric.preprocessing == "normalize" and isinstance(prepared.rows, Csr)
     may_pay = radius <= _MAX_RADIUS and n_queries >= _MIN_QUERIES
-    return PrefixFilter(reference, 1 - radius, n_threads) if is_sparse_cosine and may_pay else None
+    return PrefixFilter(prepared, 1 - radius, n_threads) if is_sparse_cosine and may_pay else None
 
 
 @kernel

@@ -7,12 +7,12 @@ first reduces a row to 512 columns. Randomised Hadamard transforms then rotate i
 import numpy as np
 from numpy import float32, uint8, uint64
 
+from fastml.core.arrays import Array, aligned_zeros
 from fastml.core.bits import GOLDEN_RATIO
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import add_scaled, load, store, zeros
-from fastml.core.memory import Array, aligned_zeros
 from fastml.core.rows import BLOCK_ENTRIES, Rows, column, span
-from fastml.core.threads import cut, parallel_map
+from fastml.core.simd import add_scaled, load, store, zeros
+from fastml.core.threads import parallel_map, split_by_cost
 
 ROUND_BITS = 512
 _WIDTH, _LOG_WIDTH = uint64(ROUND_BITS), uint64(9)
@@ -35,7 +35,7 @@ class SimHash:
             _fill_signatures(rows, scales, block.start, block.stop, self._salt, self._signs, sketch, out)
 
         work = rows.work() + np.arange(rows.n_rows + 1, dtype=uint64) * _WIDTH
-        parallel_map(sign, cut(work, 8 * BLOCK_ENTRIES), n_threads)
+        parallel_map(sign, split_by_cost(work, 8 * BLOCK_ENTRIES), n_threads)
         return out
 
 

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import lowest_bit, prefetch
-from fastml.core.memory import Array
 from fastml.core.rows import CHUNK, span
+from fastml.core.simd import prefetch, trailing_zeros
 from fastml.core.top_k import heap_replace
-from fastml.pairwise.metrics import reduced_distance
-from fastml.pairwise.products import ProductTile
+from fastml.pairwise.blocked_product import ProductTile
+from fastml.pairwise.distance_metrics import reduced_distance
 from fastml.pairwise.stable_distances import MAX_WORK_PER_CALL, PairContext, direct_distance, direct_work, is_inaccurate
 
 _MASK_BITS, _PREFETCH_DISTANCE = uint64(64), uint64(1024)
@@ -53,7 +53,7 @@ def keep_nearest(context: PairContext, top: int, tile: ProductTile, reduced: Arr
                 is_candidate = _estimate(context, row[j], left_norm + norms[j], rel_error) < worst
                 candidates |= uint64(is_candidate) << uint64(j) - uint64(start)
             while candidates:
-                j, candidates = uint64(start) + lowest_bit(candidates), candidates & candidates - uint64(1)
+                j, candidates = uint64(start) + trailing_zeros(candidates), candidates & candidates - uint64(1)
                 norm_sum = left_norm + norms[j]
                 found = _estimate(context, row[j], norm_sum, rel_error)
                 if found < reduced[i, 0] and is_inaccurate(context.bound, norm_sum - (row[j] + row[j]), norm_sum):

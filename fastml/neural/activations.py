@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.jit import generic
-from fastml.core.memory import Array
 
 derivative = generic("derivative")
 

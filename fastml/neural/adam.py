@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.core.bits import HALF, LOW_HALF
+from fastml.core.arrays import Array, aligned_zeros
+from fastml.core.bits import HIGH_SHIFT, LOW_MASK
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import prefetch
-from fastml.core.memory import Array, aligned_zeros
 from fastml.core.rows import Csr, span
+from fastml.core.simd import prefetch
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8  # The paper's defaults, and scikit-learn's.
 # Anything smaller becomes zero. Unused units' weights and moments decay without end, and many CPUs take a hundred
@@ -62,8 +62,8 @@ def adam_step(number: int, learning_rate: float, penalty: float) -> AdamStep:
 def batch_entries(rows: Csr, indices: Array) -> BatchEntries:
     """Sorting needs no array as wide as the rows, and lets the step walk through the weights in order."""
     size = int((rows.indptr[1:][indices] - rows.indptr[indices]).sum()) + len(indices)
-    if size > LOW_HALF:
-        raise ValueError(f"A batch has {size:,} entries, and the limit is {LOW_HALF:,}. Lower batch_size.")
+    if size > LOW_MASK:
+        raise ValueError(f"A batch has {size:,} entries, and the limit is {LOW_MASK:,}. Lower batch_size.")
     entries = BatchEntries(np.empty(size, uint64), np.empty(size, np.uint32), np.empty(size, rows.data.dtype))
     _list_entries(rows, indices, entries)
     entries.keys.sort()
@@ -76,9 +76,9 @@ def _list_entries(rows: Csr, indices: Array, entries: BatchEntries) -> None:
     for t in range(len(indices)):
         start, stop = span(rows, indices[t])
         for p in range(start, stop):
-            keys[place], row_ids[place], values[place] = uint64(rows.indices[p]) << HALF | place, t, rows.data[p]
+            keys[place], row_ids[place], values[place] = uint64(rows.indices[p]) << HIGH_SHIFT | place, t, rows.data[p]
             place += uint64(1)
-        keys[place], row_ids[place], values[place] = uint64(rows.n_columns) << HALF | place, t, 1
+        keys[place], row_ids[place], values[place] = uint64(rows.n_columns) << HIGH_SHIFT | place, t, 1
         place += uint64(1)
 
 
@@ -134,14 +134,17 @@ def step_touched_rows(
 ) -> float:
     """The same for the columns that begin among `entries.keys[first:last]`. `gradient` is scratch, and all zeros."""
     keys, n_outputs, q, change = entries.keys, uint64(len(gradient)), first, 0.0
-    while 0 < q < last and keys[q] >> HALF == keys[first - 1] >> HALF:
+    while 0 < q < last and keys[q] >> HIGH_SHIFT == keys[first - 1] >> HIGH_SHIFT:
         q += 1
     while q < last:
-        j = keys[q] >> HALF
-        while q < len(keys) and keys[q] >> HALF == j:
-            if q + _LOOKAHEAD < len(keys) and keys[q + _LOOKAHEAD] >> HALF != keys[q + _LOOKAHEAD - 1] >> HALF:
-                _prefetch_row(layer, keys[q + _LOOKAHEAD] >> HALF, n_outputs)
-            place = keys[q] & LOW_HALF
+        j = keys[q] >> HIGH_SHIFT
+        while q < len(keys) and keys[q] >> HIGH_SHIFT == j:
+            if (
+                q + _LOOKAHEAD < len(keys)
+                and keys[q + _LOOKAHEAD] >> HIGH_SHIFT != keys[q + _LOOKAHEAD - 1] >> HIGH_SHIFT
+            ):
+                _prefetch_row(layer, keys[q + _LOOKAHEAD] >> HIGH_SHIFT, n_outputs)
+            place = keys[q] & LOW_MASK
             entry, delta = entries.values[place], deltas[entries.row_ids[place]]
             for k in range(n_outputs):
                 gradient[k] += entry * delta[k]

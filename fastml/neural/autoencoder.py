@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastml.core.arrays import Array
 from fastml.core.checks import check_rows, column_names
 from fastml.core.column_stats import weighted_scaler
 from fastml.core.estimator import Transformer
-from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.parameters import one_of, parameter
 from fastml.core.rows import Rows

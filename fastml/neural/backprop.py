@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.core.crew import Crew
+from fastml.core.arrays import Array, aligned_zeros
 from fastml.core.jit import kernel
-from fastml.core.lanes import prefetch
-from fastml.core.memory import Array, aligned_zeros
 from fastml.core.rows import Csr, Dense, Rows, span
+from fastml.core.simd import prefetch
 from fastml.core.threads import even_slices
-from fastml.core.tiles import upcoming
+from fastml.core.tiles import row_ahead
+from fastml.core.worker_pool import WorkerPool
 from fastml.neural.activations import ACTIVATIONS, Activation, derivative
 from fastml.neural.adam import (
     AdamLayer,
@@ -65,14 +65,14 @@ class Backprop:
         if isinstance(rows, Csr):
             self._row_costs[0] = SPARSE_COST * (len(rows.data) / rows.n_rows + 1) * layers[0].weights.shape[1]
 
-    def step(self, indices: Array, scale: float, step: AdamStep, crew: Crew) -> tuple[float, float]:
+    def step(self, indices: Array, scale: float, step: AdamStep, crew: WorkerPool) -> tuple[float, float]:
         """One step on `scale` × the weighted sum of losses. Returns that, and the change in the squared weight norm."""
-        rows, n_rows, (first_cost, *other_costs) = self._data.rows, len(indices), self._row_costs
+        rows, n_rows, (first_cost, *rest_costs) = self._data.rows, len(indices), self._row_costs
         run = crew.run if n_rows * sum(self._row_costs) > _TASK_PRODUCTS else _run_serially
         tasks: list[Callable[[], Any]] = [partial(batch_entries, rows, indices)] if isinstance(rows, Csr) else []
         tasks += [partial(self._first_layer, indices[part], part) for part in _parts(n_rows, n_rows * first_cost)]
         entries, *_ = run(tasks)
-        parts = _parts(n_rows, n_rows * sum(other_costs))
+        parts = _parts(n_rows, n_rows * sum(rest_costs))
         losses = run([partial(self._forward_backward, indices[part], part, scale) for part in parts])
         tasks = []
         if isinstance(rows, Csr):
@@ -133,7 +133,7 @@ def _parts(n_items: int, work: float) -> list[slice]:
 def _gather(rows: Dense, indices: Array, out: Array) -> None:
     for t in range(len(indices)):
         (start, _), row = span(rows, indices[t]), out[t]
-        ahead, _ = span(rows, upcoming(indices, t, 2))
+        ahead, _ = span(rows, row_ahead(indices, t, 2))
         for j in range(uint64(0), uint64(rows.n_columns), uint64(64 // out.itemsize)):
             prefetch(rows.data, ahead + uint64(j))
         for k in range(uint64(rows.n_columns)):

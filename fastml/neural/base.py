@@ -8,25 +8,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastml.core.checks import checked_norms
+from fastml.core.arrays import Array
+from fastml.core.checks import checked_squared_norms
 from fastml.core.column_stats import needs_scaling, weighted_scaler
 from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.fitted_rows import RowEstimator
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import (
     FLAG,
+    NON_NEGATIVE,
     NONE,
-    NOT_NEGATIVE,
     POSITIVE,
-    PROPER_SHARE,
+    PROPER_FRACTION,
     SEED,
     Rule,
     Seed,
     draw_seed,
+    integer,
     one_of,
     parameter,
-    whole,
 )
 from fastml.core.rows import Dense, Rows
 from fastml.neural.activations import ACTIVATIONS
@@ -37,7 +38,7 @@ from fastml.neural.targets import NumericTargets
 from fastml.neural.training import NetworkConfig, TrainingHistory, restored_history, train, train_one_epoch
 from fastml.neural.used_columns import UsedColumns, used_columns
 
-_MAX_LAYERS, _LAYER_SIZE = 1000, whole(1, 2**24)
+_MAX_LAYERS, _LAYER_SIZE = 1000, integer(1, 2**24)
 
 
 def layer_sizes(min_layers: int) -> Rule:
@@ -51,14 +52,14 @@ def layer_sizes(min_layers: int) -> Rule:
 class NetworkModel(RowEstimator):
     hidden_layer_sizes: Sequence[int] | int = parameter((100,), layer_sizes(0), positional=True)
     activation: str = parameter("relu", one_of(*ACTIVATIONS), positional=True)
-    alpha: float = parameter(1e-4, NOT_NEGATIVE)
-    batch_size: int | str = parameter("auto", one_of("auto") | whole(1))
+    alpha: float = parameter(1e-4, NON_NEGATIVE)
+    batch_size: int | str = parameter("auto", one_of("auto") | integer(1))
     learning_rate_init: float = parameter(1e-3, POSITIVE)
-    max_iter: int | str = parameter("auto", one_of("auto") | whole(1))
-    tol: float | None = parameter(1e-4, NOT_NEGATIVE | NONE)
-    n_iter_no_change: int = parameter(10, whole(1))
+    max_iter: int | str = parameter("auto", one_of("auto") | integer(1))
+    tol: float | None = parameter(1e-4, NON_NEGATIVE | NONE)
+    n_iter_no_change: int = parameter(10, integer(1))
     early_stopping: bool = parameter(False, FLAG)
-    validation_fraction: float = parameter(0.1, PROPER_SHARE)
+    validation_fraction: float = parameter(0.1, PROPER_FRACTION)
     standardize: bool = parameter(True, FLAG)
     shuffle: bool = parameter(True, FLAG)
     random_state: Seed = parameter(0, SEED)
@@ -117,7 +118,10 @@ class NetworkModel(RowEstimator):
         self, raw: NetworkData, used: UsedColumns | None, rng: np.random.Generator
     ) -> tuple[FeedForward, NetworkData]:
         """An untrained network, and the data scaled for it."""
-        sizes, scale_inputs = self._sizes(raw), needs_scaling(raw.rows, checked_norms(raw.rows, self._n_threads))
+        sizes, scale_inputs = (
+            self._sizes(raw),
+            needs_scaling(raw.rows, checked_squared_norms(raw.rows, self._n_threads)),
+        )
         raw = raw._replace(rows=used.select(raw.rows)) if used else raw
         self._check_memory(raw.rows, sizes)
         scaler = self._fit_scalers(raw, scale_inputs) if self.standardize else (None, None)

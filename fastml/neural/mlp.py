@@ -4,13 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.batch_labels import batch_codes, settled_classes
+from fastml.core.arrays import Array
 from fastml.core.checks import column_names
 from fastml.core.estimator import Classifier, Regressor
 from fastml.core.labels import from_indicators
-from fastml.core.losses import class_scores
-from fastml.core.memory import Array
+from fastml.core.losses import expand_binary_scores
 from fastml.core.model_file import State
+from fastml.core.partial_fit import check_partial_fit_classes, encode_batch_labels
 from fastml.core.rows import Rows, dense_rows
 from fastml.core.targets import check_labels, check_numbers, check_two_classes, check_weights, encode_labels
 from fastml.neural.backprop import NetworkData
@@ -62,11 +62,11 @@ class MLPClassifier(NetworkModel, Classifier):
             raise ValueError("y must be a table of 0 and 1 in every call, or in none.")
         if _is_indicator_matrix(y):
             targets: Targets = _multilabel_targets(rows, y)
-            classes = settled_classes(np.arange(targets.n_outputs), known)
+            classes = check_partial_fit_classes(np.arange(targets.n_outputs), known)
         else:
-            classes = settled_classes(classes, known)
+            classes = check_partial_fit_classes(classes, known)
             check_two_classes(classes)
-            targets = class_targets(batch_codes(classes, y, rows.n_rows), len(classes))
+            targets = class_targets(encode_batch_labels(classes, y, rows.n_rows), len(classes))
         self._partial_fit(NetworkData(rows, targets, check_weights(sample_weight, rows.n_rows)), column_names(X))
         return self._set_classes(classes, _is_indicator_matrix(y))
 
@@ -84,12 +84,16 @@ class MLPClassifier(NetworkModel, Classifier):
         from scipy.special import log_expit, log_softmax
 
         scores = self._scores(X)
-        return log_expit(scores) if self._is_multilabel else log_softmax(class_scores(scores), axis=1)
+        return log_expit(scores) if self._is_multilabel else log_softmax(expand_binary_scores(scores), axis=1)
 
     def predict(self, X: Any) -> Array:
         """The most probable class, or a table with 1 for each label that is more probable than not."""
         scores = self._scores(X)
-        return (scores > 0).astype(np.intp) if self._is_multilabel else self.classes_[class_scores(scores).argmax(1)]
+        return (
+            (scores > 0).astype(np.intp)
+            if self._is_multilabel
+            else self.classes_[expand_binary_scores(scores).argmax(1)]
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy or, for a table of labels, subset accuracy."""
@@ -174,7 +178,7 @@ def _multilabel_targets(rows: Rows, y: Any) -> SigmoidTargets:
 
 
 def _regression_data(rows: Rows, y: Any, sample_weight: Any) -> NetworkData:
-    table = check_numbers(y, rows.n_rows, several=True).reshape(rows.n_rows, -1)
+    table = check_numbers(y, rows.n_rows, multi_output=True).reshape(rows.n_rows, -1)
     if np.abs(table).max() > _MAX_TARGETS[rows.data.dtype.name]:
         raise ValueError(f"y holds values too large to compute with in {rows.data.dtype}. Scale it down.")
     return NetworkData(rows, NumericTargets(dense_rows(table)), check_weights(sample_weight, rows.n_rows))

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastml.core.arrays import Array, aligned_zeros, read_only
 from fastml.core.blas import single_threaded_blas
-from fastml.core.checks import checked_norms
-from fastml.core.column_stats import Standardiser
-from fastml.core.memory import Array, aligned_zeros, check_fits, read_only
+from fastml.core.checks import checked_squared_norms
+from fastml.core.column_stats import ColumnScaler
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import one_of
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows, in_precision
-from fastml.core.threads import checkpoint, cut, parallel_map
-from fastml.core.tiles import multiply_some, reading_tile
+from fastml.core.threads import check_cancelled, parallel_map, split_by_cost
+from fastml.core.tiles import multiply_subset, read_only_tile
 from fastml.linear.base import finite_scores
 from fastml.neural.activations import ACTIVATIONS
 from fastml.neural.used_columns import UsedColumns, non_zero_columns, restored_columns
@@ -25,7 +26,7 @@ _BLOCK_PRODUCTS, _BLOCK_ROWS = 2**26, 32
 # Outputs whose mean lies further from zero are float64, or rounding would hide their variance.
 _MAX_FLOAT32_STDS = 1000
 
-OptionalScaler: TypeAlias = Standardiser | None  # None leaves the columns as they are.
+OptionalScaler: TypeAlias = ColumnScaler | None  # None leaves the columns as they are.
 
 
 class FeedForward(NamedTuple):
@@ -54,7 +55,7 @@ class FeedForward(NamedTuple):
             return self
         layers, scaler = [self.used.expanded(self.layers[0]), *self.layers[1:]], None
         if self.input_scaler is not None:
-            scaler = Standardiser(np.zeros(self.n_columns), np.ones(self.n_columns))
+            scaler = ColumnScaler(np.zeros(self.n_columns), np.ones(self.n_columns))
             scaler.offsets[self.used.columns], scaler.factors[self.used.columns] = self.input_scaler
         return self._replace(layers=layers, input_scaler=scaler, used=None)
 
@@ -83,7 +84,7 @@ class FeedForward(NamedTuple):
             return function(block, self.forward(rows, block))
 
         with single_threaded_blas():
-            return parallel_map(run, cut(work, max(_BLOCK_PRODUCTS, _BLOCK_ROWS * other_cost)), n_threads)
+            return parallel_map(run, split_by_cost(work, max(_BLOCK_PRODUCTS, _BLOCK_ROWS * other_cost)), n_threads)
 
     def outputs(self, rows: Rows, n_threads: int) -> Array:
         """The last layer's scores, for unscaled rows and on the scale of y."""
@@ -106,7 +107,7 @@ class FeedForward(NamedTuple):
         layers = list(self.layers)
         if self.input_scaler is not None:
             layers[0] = layers[0].copy()
-            self.input_scaler.leave(layers[0][:-1], layers[0][-1])
+            self.input_scaler.unscale_model(layers[0][:-1], layers[0][-1])
         if self.output_scaler is not None:
             layers[-1] = (layers[-1] / self.output_scaler.factors).astype(self.dtype)
             layers[-1][-1] += self.output_scaler.offsets
@@ -122,7 +123,7 @@ def apply_scaler(rows: Rows, scaler: OptionalScaler, dtype: DTypeLike, n_threads
     if scaler is not None:
         with np.errstate(over="ignore"):
             rows = scaler.transform(in_precision(rows, np.promote_types(dtype, rows.data.dtype)))
-    checked_norms(rows, n_threads, dtype)
+    checked_squared_norms(rows, n_threads, dtype)
     return in_precision(rows, dtype)
 
 
@@ -133,14 +134,14 @@ def saved_scaler(scaler: OptionalScaler) -> dict[str, Array] | None:
 def restored_scaler(saved: dict[str, Array] | None, n_columns: int) -> OptionalScaler:
     if saved is None:
         return None
-    scaler = Standardiser(*(State(saved).array(name, (n_columns,), np.float64) for name in ("origins", "factors")))
+    scaler = ColumnScaler(*(State(saved).array(name, (n_columns,), np.float64) for name in ("origins", "factors")))
     if scaler.factors.min() <= 0:
         raise ValueError("a column's scale is not positive")
     return scaler
 
 
 def sparse_affine(rows: Csr, indices: Array, layer: Array) -> Array:
-    z = multiply_some(rows, indices, reading_tile(layer))
+    z = multiply_subset(rows, indices, read_only_tile(layer))
     z += layer[-1]
     return z
 
@@ -153,7 +154,7 @@ def random_layers(rows: Rows, sizes: Sequence[int], activation: str, rng: np.ran
         bound = ((2 if activation == "logistic" else 6) / (len(drawn) - 1 + n_outputs)) ** 0.5
         layers.append(aligned_zeros((n_inputs + 1, n_outputs), rows.data.dtype))
         for part in np.array_split(drawn, min(len(drawn), len(drawn) * n_outputs // BLOCK_ENTRIES + 1)):
-            checkpoint()
+            check_cancelled()
             layers[-1][part] = (rng.random((len(part), n_outputs), np.float32) - 0.5) * (2 * bound)
     return layers
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.blas import single_threaded_blas
-from fastml.core.crew import Crew
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import NOT_NEGATIVE, whole
+from fastml.core.parameters import NON_NEGATIVE, integer
 from fastml.core.rows import Csr, Rows
-from fastml.core.threads import checkpoint
+from fastml.core.threads import check_cancelled
+from fastml.core.worker_pool import WorkerPool
 from fastml.neural.adam import AdamLayer, adam_step, zero_moments
 from fastml.neural.backprop import Backprop
 
@@ -38,9 +38,9 @@ class AdamOptimizer:
     def epoch(self, backprop: Backprop, batches: list[Array], rate: float, alpha: float, n_threads: int) -> list[float]:
         """Take a step on each batch, and return their objectives, as they were before the step."""
         objectives = []
-        with single_threaded_blas(), Crew(n_threads) as crew:
+        with single_threaded_blas(), WorkerPool(n_threads) as crew:
             for indices in batches:
-                checkpoint()
+                check_cancelled()
                 # The batch's expected weight: dividing by its actual one would cancel the weights in small batches.
                 scale = self.n_rows / self.total_weight / len(indices)
                 self.n_steps += 1
@@ -82,9 +82,9 @@ def new_optimizer(layers: list[Array]) -> AdamOptimizer:
 def restored_optimizer(state: State, layers: list[Array]) -> AdamOptimizer:
     """The result of `Optimiser.saved`, from a file that may have been altered."""
     for name in "n_steps", "n_rows":
-        whole(1, 2**62).check(name, state[name])
+        integer(1, 2**62).check(name, state[name])
     for name in "squares", "total_weight":
-        NOT_NEGATIVE.check(name, state[name])
+        NON_NEGATIVE.check(name, state[name])
     counters = state["n_steps"], state["n_rows"], float(state["total_weight"])
     optimizer = AdamOptimizer([], float(state["squares"]), *counters)
     for weights, saved in zip(layers, map(State, state["memories"]), strict=True):

@@ -5,10 +5,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy import uint64
 
-from fastml.core.centring import centre_of
+from fastml.core.arrays import Array, offsets_of
+from fastml.core.centering import weighted_moments
 from fastml.core.jit import kernel
 from fastml.core.losses import Logistic, Loss, Softmax, SquaredError, slope, value
-from fastml.core.memory import Array, offsets_of
 from fastml.core.rows import Csr, Rows, column, csr_rows, span
 
 
@@ -80,7 +80,7 @@ class NumericTargets(NamedTuple):
 
     def means_and_variance(self, weights: Array, n_threads: int) -> tuple[Array, float]:
         """Each output's mean, and the sum of their variances."""
-        centering, squares = centre_of(self.rows, weights, n_threads)
+        centering, squares = weighted_moments(self.rows, weights, n_threads)
         return centering.means, float(squares.sum() / weights.sum())
 
 

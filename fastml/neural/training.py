@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.early_stopping import EarlyStopping
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import whole
-from fastml.core.stopping_rows import split_for_stopping
+from fastml.core.parameters import integer
+from fastml.core.stratify import split_for_stopping
 from fastml.neural.backprop import Backprop, NetworkData
 from fastml.neural.network import FeedForward
 from fastml.neural.optimizer import AdamOptimizer, diverged, new_optimizer
@@ -46,8 +46,8 @@ class TrainingHistory(NamedTuple):
 
 def restored_history(state: State) -> TrainingHistory:
     losses, scores = (state.array(name, (None,), np.float64).tolist() for name in ("losses", "scores"))
-    whole(1, len(losses)).check("n_iter", state["n_iter"])
-    whole(1).check("n_rows", state["n_rows"])
+    integer(1, len(losses)).check("n_iter", state["n_iter"])
+    integer(1).check("n_rows", state["n_rows"])
     return TrainingHistory(losses, scores or None, state["n_iter"], state["n_rows"])
 
 

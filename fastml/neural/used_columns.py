@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.arrays import Array, aligned_zeros
 from fastml.core.fitted_rows import restored_width
-from fastml.core.memory import Array, aligned_zeros, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.rows import Csr, Dense, Rows, dense_rows
 from fastml.features.counting import Counts
-from fastml.features.numbered import key_of
+from fastml.features.index_keys import index_to_key
 from fastml.features.vocabulary import Vocabulary
 
 
@@ -64,4 +65,4 @@ def restored_columns(saved: dict[str, Any] | None, n_used: int) -> UsedColumns |
 
 
 def _keys(columns: Array) -> Array:
-    return key_of(columns.astype(uint64) + uint64(1)).astype(uint32)
+    return index_to_key(columns.astype(uint64) + uint64(1)).astype(uint32)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.core.threads import thread_count
+from fastml.pairwise.distance_metrics import METRIC, METRICS
 from fastml.pairwise.full_matrix import check_pairwise_rows, empty_matrix, fill_matrix, matrix_from_callable, split_rows
-from fastml.pairwise.metrics import METRIC, METRICS
-from fastml.pairwise.reference import Reference
+from fastml.pairwise.prepared_rows import PreparedRows
 
 
 def pairwise_distances(
@@ -32,8 +32,8 @@ def pairwise_distances(
     if callable(metric):
         return matrix_from_callable(metric, split_rows(left), split_rows(right))
     out = empty_matrix(left.n_rows, right.n_rows, left.data.dtype)
-    reference = Reference(right, METRICS[metric], n_threads)
-    fill_matrix(left, reference, reference.metric.to_distances, out, n_threads, as_distances=True)
+    prepared = PreparedRows(right, METRICS[metric], n_threads)
+    fill_matrix(left, prepared, prepared.metric.to_distances, out, n_threads, as_distances=True)
     if left is right:
         np.fill_diagonal(out, 0)  # Even the cosine distance of a zero row to itself.
     return out

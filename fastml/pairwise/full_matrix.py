@@ -8,11 +8,12 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import DTypeLike
 
+from fastml.core.arrays import Array
 from fastml.core.checks import check_rows, column_names
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.rows import Csr, Rows, in_precision
-from fastml.pairwise.reference import QueryBlock, Reference
+from fastml.pairwise.prepared_rows import PreparedRows, QueryBlock
 from fastml.pairwise.stable_distances import products_to_reduced, run_interruptibly
 
 _STRIP = 32
@@ -43,10 +44,16 @@ def empty_matrix(n_left: int, n_right: int, dtype: DTypeLike) -> Array:
 
 
 def fill_matrix(
-    left: Rows, reference: Reference, apply: Callable[[Array], Array], out: Array, n_threads: int, *, as_distances: bool
+    left: Rows,
+    prepared: PreparedRows,
+    apply: Callable[[Array], Array],
+    out: Array,
+    n_threads: int,
+    *,
+    as_distances: bool,
 ) -> Array:
     """`apply` maps a tile of products or reduced distances, and may overwrite it. A symmetric matrix costs half."""
-    is_square = left is reference.rows
+    is_square = left is prepared.rows
 
     def fill(block: QueryBlock) -> None:
         top, bottom = block.members.start, block.members.stop
@@ -58,7 +65,7 @@ def fill_matrix(
         if is_square:
             mirror(out, top, bottom)
 
-    deque(reference.map(left, fill, n_threads), maxlen=0)
+    deque(prepared.map(left, fill, n_threads), maxlen=0)
     return out
 
 

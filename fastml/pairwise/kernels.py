@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.memory import Array
-from fastml.core.parameters import FINITE, FUNCTION, NONE, NOT_NEGATIVE, one_of, whole
+from fastml.core.arrays import Array
+from fastml.core.parameters import FINITE, FUNCTION, NON_NEGATIVE, NONE, integer, one_of
 from fastml.core.rows import Rows, squared_norms
 from fastml.core.threads import thread_count
+from fastml.pairwise.distance_metrics import COSINE, PRODUCT, SQUARED_EUCLIDEAN
 from fastml.pairwise.full_matrix import check_pairwise_rows, empty_matrix, fill_matrix, matrix_from_callable, split_rows
-from fastml.pairwise.metrics import COSINE, PRODUCT, SQUARED_EUCLIDEAN
-from fastml.pairwise.reference import Reference
+from fastml.pairwise.prepared_rows import PreparedRows
 
 _ALIASES = {"polynomial": "poly", "sigmoid": "tanh"}
 _PARAMETERS_OF = {
@@ -22,7 +22,7 @@ _PARAMETERS_OF = {
     "cosine": (),
 }
 KERNEL_NAME = one_of(*_PARAMETERS_OF, *_ALIASES)
-DEGREE = whole(0, 1000)
+DEGREE = integer(0, 1000)
 
 
 class Kernel(NamedTuple):
@@ -33,15 +33,15 @@ class Kernel(NamedTuple):
     degree: int
     coef0: float
 
-    def reference(self, rows: Rows, n_threads: int) -> Reference:
+    def prepared(self, rows: Rows, n_threads: int) -> PreparedRows:
         """Prepare the right side of `matrix` once, for many calls."""
-        return Reference(rows, {"rbf": SQUARED_EUCLIDEAN, "cosine": COSINE}.get(self.name, PRODUCT), n_threads)
+        return PreparedRows(rows, {"rbf": SQUARED_EUCLIDEAN, "cosine": COSINE}.get(self.name, PRODUCT), n_threads)
 
-    def matrix(self, left: Rows, reference: Reference, n_threads: int, out: Array | None = None) -> Array:
+    def matrix(self, left: Rows, prepared: PreparedRows, n_threads: int, out: Array | None = None) -> Array:
         """The kernel matrix, in the dtype of the right side unless `out` has another."""
         if out is None:
-            out = empty_matrix(left.n_rows, reference.rows.n_rows, reference.dtype)
-        return fill_matrix(left, reference, self._apply, out, n_threads, as_distances=self.name == "rbf")
+            out = empty_matrix(left.n_rows, prepared.rows.n_rows, prepared.dtype)
+        return fill_matrix(left, prepared, self._apply, out, n_threads, as_distances=self.name == "rbf")
 
     def diagonal(self, rows: Rows, n_threads: int) -> Array:
         """k(x, x) for each row, in float64."""
@@ -106,7 +106,7 @@ def pairwise_kernels(
     """
     (KERNEL_NAME | FUNCTION).check("metric", metric)
     taken = () if callable(metric) else _PARAMETERS_OF[_ALIASES.get(metric, metric)]
-    for name, value, rule in ("gamma", gamma, NOT_NEGATIVE), ("degree", degree, DEGREE), ("coef0", coef0, FINITE):
+    for name, value, rule in ("gamma", gamma, NON_NEGATIVE), ("degree", degree, DEGREE), ("coef0", coef0, FINITE):
         (NONE | rule).check(name, value)
         if value is not None and name not in taken:
             raise ValueError(f"The kernel {metric!r} takes no {name}.")
@@ -117,4 +117,4 @@ def pairwise_kernels(
     gamma = 1 / left.n_columns if gamma is None else gamma
     kernel = named_kernel(metric, gamma, 3 if degree is None else degree, 1 if coef0 is None else coef0)
     out = empty_matrix(left.n_rows, right.n_rows, left.data.dtype)
-    return kernel.matrix(left, kernel.reference(right, n_threads), n_threads, out)
+    return kernel.matrix(left, kernel.prepared(right, n_threads), n_threads, out)

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.arrays import Array
 from fastml.core.jit import generic, inlined, kernel
-from fastml.core.memory import Array
 from fastml.core.rows import CHUNK, Csr, Rows, prefetch_entries, prefetch_span, span
-from fastml.core.threads import checkpoint
-from fastml.pairwise.metrics import DistanceMetric, Normalizer, Terms, reduced_distance, term
-from fastml.pairwise.products import ProductTile
+from fastml.core.threads import check_cancelled
+from fastml.pairwise.blocked_product import ProductTile
+from fastml.pairwise.distance_metrics import DistanceMetric, Normalizer, Terms, reduced_distance, term
 
 _distance = generic("distance")
 MAX_WORK_PER_CALL, _CHUNK_ROWS = 2**26, 256
@@ -138,7 +138,7 @@ def run_interruptibly(run: Callable[..., int], context: PairContext, *arguments:
     """Resume a kernel until it is done. It returns its next left row after `MAX_WORK_PER_CALL`, so Ctrl-C works."""
     top = 0
     while top < context.left.rows.n_rows:
-        checkpoint()
+        check_cancelled()
         top = run(context, top, *arguments)
 
 

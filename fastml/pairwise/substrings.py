@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
-from fastml.core.bits import GOLDEN_RATIO, HALF, ONE
+from fastml.core.arrays import Array, aligned_empty, offsets_of
+from fastml.core.bits import GOLDEN_RATIO, HIGH_SHIFT, ONE
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array, aligned_empty, offsets_of
 from fastml.features.counting import Counts
 from fastml.features.texts import encode
 
@@ -88,7 +88,7 @@ def _slots_for(n_keys: int) -> Array:
 def _slot_of(key: uint64, slots: Array, mask: uint64, keys: Array) -> uint64:
     """Linear probing: the slot that holds the index of `key` in `keys`, or else the first free one."""
     mixed = key * GOLDEN_RATIO
-    slot = (mixed ^ mixed >> HALF) * GOLDEN_RATIO >> HALF & mask
+    slot = (mixed ^ mixed >> HIGH_SHIFT) * GOLDEN_RATIO >> HIGH_SHIFT & mask
     while slots[slot] and keys[slots[slot]] != key:
         slot = (slot + ONE) & mask
     return slot

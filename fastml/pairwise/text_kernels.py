@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.core.parameters import FLAG
 from fastml.core.rows import BLOCK_ENTRIES
 from fastml.core.threads import parallel_map, thread_count

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.jit import kernel
-from fastml.core.memory import Array
 from fastml.features.texts import text_blocks
 
 # A node's label, then its words and its children's labels. A label keeps its bracket, so no word equals it.

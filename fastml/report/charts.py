@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.report.markup import Content, Html, tag
 
 _WIDTH, _HEIGHT = 340, 290

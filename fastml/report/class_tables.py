@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
+from fastml.core.arrays import Array
 from fastml.core.errors import counted
-from fastml.core.memory import Array
-from fastml.evaluation.titles import figure
+from fastml.evaluation.formatting import format_metric
 from fastml.report.markup import MOST_SHOWN, Html, bar, folded_table, name, percent, section, table, tag
 
 _MOST_LISTED = 2000
@@ -32,7 +32,7 @@ def class_table(scores: dict[str, Any], heading: str) -> Html:
     for code in listed(np.array([own["support"] for _, own in entries])):
         label, own = entries[code]
         title = [name(label), " ", tag("i", "unseen")] if label in unseen else name(label)
-        shares = [[figure(key, own[key]), bar(own[key])] for key in ("precision", "recall", "f1")]
+        shares = [[format_metric(key, own[key]), bar(own[key])] for key in ("precision", "recall", "f1")]
         rows.append([title, *shares, f"{own['support']:,}"])
     note = (
         "Precision is the share of a label's answers that are right, and recall the share of its rows that are found."

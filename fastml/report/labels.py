@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from fastml.core.arrays import Array
 from fastml.core.labels import Labels
-from fastml.core.losses import class_scores
-from fastml.core.memory import Array
-from fastml.evaluation.keys import rows_of
+from fastml.core.losses import expand_binary_scores
+from fastml.evaluation.label_matching import LabelMatcher
 from fastml.evaluation.metrics import wilson_interval
-from fastml.evaluation.spellings import Spellings
+from fastml.evaluation.split_keys import rows_of
 from fastml.report import class_tables, curves
 from fastml.report.markup import Html, clipped, name, percent, tag
 from fastml.report.mistakes import Mistake, Mistakes
@@ -28,7 +28,7 @@ class LabelFindings:
 
     def __init__(self, model: FittedModel) -> None:
         self._head, self._names, self._is_multilabel = model.label_head, model.label_names, model.task == "multilabel"
-        self._spellings, n_classes = Spellings(self._head.classes, self._names), len(self._names)
+        self._spellings, n_classes = LabelMatcher(self._head.classes, self._names), len(self._names)
         self._answers = Claims()  # One for each row: its answer, or the most probable label of a set.
         self._pairs = Claims()  # One for each pair of a row and a label.
         self._by_class = [Claims() for _ in range(n_classes)] if n_classes <= curves.MOST_CURVES else []
@@ -134,6 +134,6 @@ class LabelFindings:
         def strengths(margins: Array) -> Array:
             if self._is_multilabel:
                 return margins[:, codes]
-            return class_scores(margins)[:, codes] - class_scores(margins).mean(axis=1, keepdims=True)
+            return expand_binary_scores(margins)[:, codes] - expand_binary_scores(margins).mean(axis=1, keepdims=True)
 
         return self._sample.section([name(self._names[code]) for code in codes], strengths, "each label")

@@ -3,16 +3,26 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-from fastml.core.memory import Array
-from fastml.evaluation.report import ClassReport, LabelSetReport, NumberReport, RankReport
+from fastml.core.arrays import Array
+from fastml.evaluation.accumulators import (
+    ClassificationAccumulator,
+    MultilabelAccumulator,
+    RankingAccumulator,
+    RegressionAccumulator,
+)
 from fastml.training.fitted_model import FittedModel
 from fastml.training.tasks.classification import ClassHead
 from fastml.training.tasks.labels import LabelHead
 
 Runs: TypeAlias = Iterable[tuple[Any, Any, Array | None]]  # Of X, targets and query ids.
-Report: TypeAlias = ClassReport | LabelSetReport | NumberReport | RankReport
+Report: TypeAlias = ClassificationAccumulator | MultilabelAccumulator | RegressionAccumulator | RankingAccumulator
 
-_REPORTS = {"classify": ClassReport, "multilabel": LabelSetReport, "regress": NumberReport, "rank": RankReport}
+_REPORTS = {
+    "classify": ClassificationAccumulator,
+    "multilabel": MultilabelAccumulator,
+    "regress": RegressionAccumulator,
+    "rank": RankingAccumulator,
+}
 
 
 def tallied(model: FittedModel, runs: Runs, watch: Callable[..., None] | None = None) -> Report:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.features.blocks.ngrams import NgramBlock
 from fastml.report.markup import Content, Html, name, section, tag
 from fastml.report.tallies import Shortlist, cells_of

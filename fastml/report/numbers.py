@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
+from fastml.evaluation.accumulators import RankingAccumulator, RegressionAccumulator
+from fastml.evaluation.formatting import format_metric
 from fastml.evaluation.metrics import Z_95
-from fastml.evaluation.report import NumberReport, RankReport
-from fastml.evaluation.titles import figure
 from fastml.report.charts import Chart, ChartAxis
 from fastml.report.markup import Html, percent, tag
 from fastml.report.mistakes import Mistake, Mistakes
@@ -37,7 +37,7 @@ class NumberFindings:
         self._sample.add(X, lots)
         self._mistakes.add(X, np.where(predicted == true, -np.inf, np.abs(predicted - true)), mistake)
 
-    def sections(self, report: NumberReport, scores: dict[str, Any]) -> list[Html | None]:
+    def sections(self, report: RegressionAccumulator, scores: dict[str, Any]) -> list[Html | None]:
         points, remark = np.array(self._points.items), "The root of the mean squared error. Lower is better."
         axis = ChartAxis.of_numbers("predicted", points[:_MOST_DOTS])
         scatter = Chart(axis, axis._replace(title="true"))
@@ -56,9 +56,9 @@ class NumberFindings:
             ),
             spread.figure("errors", "Errors", "Answers to the right of 0 are too high." + drawn(_SAMPLE)),
         ]
-        unit, headline = self._model.head.direction(0).item(), figure("rmse", scores["rmse"])
+        unit, headline = self._model.head.direction(0).item(), format_metric("rmse", scores["rmse"])
         return [
-            summary(scores, "rmse", headline, remark, "Baseline: always the mean", report.rmse_of_the_mean()),
+            summary(scores, "rmse", headline, remark, "Baseline: always the mean", report.baseline_rmse()),
             tag("div", charts, class_="charts"),
             self._sample.section(
                 ["higher", "lower"], lambda margins: margins * [unit, -unit], "a high or a low number"
@@ -69,12 +69,12 @@ class NumberFindings:
 
 class RankFindings:
     def __init__(self, model: FittedModel) -> None:
-        self._shuffled, self._rng = RankReport(), np.random.default_rng(0)
+        self._shuffled, self._rng = RankingAccumulator(), np.random.default_rng(0)
 
     def add(self, X: Any, scores: Array, relevance: Array, query_ids: Array) -> None:
         self._shuffled.add(self._rng.random(len(scores)), relevance, query_ids)
 
-    def sections(self, report: RankReport, scores: dict[str, Any]) -> list[Html | None]:
+    def sections(self, report: RankingAccumulator, scores: dict[str, Any]) -> list[Html | None]:
         by_query, mean = report.by_query(), scores["ndcg_at_10"]
         remark = "Too few queries for a confidence interval"
         if len(by_query) >= _FEWEST_FOR_AN_INTERVAL:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastml.evaluation.titles import TITLES, figure
+from fastml.evaluation.formatting import METRIC_TITLES, format_metric
 from fastml.report.markup import Content, Html, bar, tag
 
 
@@ -10,13 +10,13 @@ def summary(scores: dict[str, Any], key: str, headline: str, remark: str, rival:
     """`key` names the main score, and `baseline` is what the `rival` gets."""
     scale = (max(scores[key], baseline) or 1) if key == "rmse" else 1  # The other scores are shares.
     race = (
-        tag("div", tag("span", who), tag("b", figure(key, value)), bar(value / scale, kind))
+        tag("div", tag("span", who), tag("b", format_metric(key, value)), bar(value / scale, kind))
         for who, value, kind in [("This model", scores[key], "bar"), (rival, baseline, "bar rival")]
     )
     tiles = (
-        tag("div", tag("dt", TITLES[name]), tag("dd", figure(name, value)))
+        tag("div", tag("dt", METRIC_TITLES[name]), tag("dd", format_metric(name, value)))
         for name, value in scores.items()
-        if name in TITLES and name != key and value is not None
+        if name in METRIC_TITLES and name != key and value is not None
     )
-    main = tag("h2", TITLES[key]), tag("p", headline, class_="headline"), tag("p", remark, class_="note")
+    main = tag("h2", METRIC_TITLES[key]), tag("p", headline, class_="headline"), tag("p", remark, class_="note")
     return tag("section", tag("div", main), tag("div", race, class_="race"), tag("dl", tiles), id="summary")

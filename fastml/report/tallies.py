@@ -5,8 +5,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.columns import as_python
-from fastml.core.memory import Array
 from fastml.core.targets import is_missing
 
 T = TypeVar("T")

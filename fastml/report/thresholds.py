@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.evaluation.metrics import wilson_interval
 from fastml.report.markup import Content, Html, folded_table, name, percent, section, tag
 from fastml.training.precision import PrecisionThreshold

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.core.top_k import top_k
 from fastml.report.markup import MOST_SHOWN, Content, Html, clipped, folded_table, section, tag
 from fastml.report.mistakes import has_guest

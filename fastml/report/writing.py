@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from fastml.auto.base import AutoEstimator
-from fastml.core.files import StrPath, replacing
+from fastml.core.arrays import Array
+from fastml.core.files import StrPath, atomic_write
 from fastml.core.labels import Labels
-from fastml.core.memory import Array
 from fastml.core.model_file import load
 from fastml.core.ranking import check_queries
 from fastml.features.column_selection import select_columns
@@ -60,7 +60,7 @@ def write_page(
 ) -> dict[str, Any]:
     """Return the scores. `sources` are the files and folders that the model and the rows come from."""
     _check_replaceable(Path(path), sources)
-    with replacing(path) as file:  # Opened first, so that a bad place fails before the work.
+    with atomic_write(path) as file:  # Opened first, so that a bad place fails before the work.
         findings: Any = _FINDINGS[model.task](model)
         report = tallied(model, runs, findings.add)
         scores = report.scores()

@@ -5,11 +5,11 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.estimator import Estimator
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import FINITE, NONE, SEED, SHARE, Rule, Seed, draw_seed, parameter, whole
+from fastml.core.parameters import FINITE, FRACTION, NONE, SEED, Rule, Seed, draw_seed, integer, parameter
 from fastml.rl import gym_adapter
 from fastml.rl.grid_layout import restore_grid
 from fastml.rl.mdp import DEFAULT_DISCOUNT, MDP, STEP_LIMIT
@@ -35,10 +35,10 @@ Count: TypeAlias = int | None
 class Agent(Estimator):
     """Q-learning. Subclasses choose the `QFunction`."""
 
-    discount: float = parameter(DEFAULT_DISCOUNT, SHARE, positional=True)
+    discount: float = parameter(DEFAULT_DISCOUNT, FRACTION, positional=True)
     epsilon: Schedule = parameter("auto", EPSILON_SCHEDULE)
     learning_rate: Schedule = parameter("auto", RATE_SCHEDULE)
-    planning_steps: Count = parameter(None, NONE | whole(0, 1000))
+    planning_steps: Count = parameter(None, NONE | integer(0, 1000))
     initial_value: float = parameter(0.0, _INITIAL_VALUE)
     max_episode_steps: Count = parameter(None, STEP_LIMIT)
     random_state: Seed = parameter(0, SEED)
@@ -108,7 +108,7 @@ class Agent(Estimator):
         `label`, goes to Matplotlib's `plot`.
         """
         self._check_fitted()
-        (NONE | whole(1)).check("window", window)
+        (NONE | integer(1)).check("window", window)
         return draw_returns(self.returns_, ax, window, style)
 
     def _learn(
@@ -116,7 +116,7 @@ class Agent(Estimator):
     ) -> Self:
         self._check_params()
         for name, count in {"n_steps": n_steps, "n_episodes": n_episodes}.items():
-            (NONE | whole(1)).check(name, count)
+            (NONE | integer(1)).check(name, count)
         progress = AgentProgress(draw_seed(self.random_state), 0, EpisodeState()) if fitted is None else self._progress
         if isinstance(source, MDP):
             run = self._start_run(self._q_function_for(fitted, source._states, source._actions, None), progress)
@@ -245,10 +245,10 @@ class Agent(Estimator):
         if not ((lows <= q_function.replay_buffer) & (q_function.replay_buffer <= highs)).all():
             raise ValueError("the replay buffer holds an unknown state or action")
         current, length, total_reward = state.value("episode", tuple)
-        whole(-1, n_states - 1).check("the episode's state", current)
+        integer(-1, n_states - 1).check("the episode's state", current)
         for count in length, state["n_steps"]:
-            whole(0, UNLIMITED).check("a number of steps", count)
-        whole(0, 2**63 - 1).check("the seed", state["seed"])
+            integer(0, UNLIMITED).check("a number of steps", count)
+        integer(0, 2**63 - 1).check("the seed", state["seed"])
         progress = AgentProgress(state["seed"], state["n_steps"], EpisodeState(current, length, float(total_reward)))
         self._set_fitted(q_function, progress, state.array("returns", (None,), np.float64))
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array
 from fastml.rl.transition_table import TransitionTable
 
 StateRange: TypeAlias = tuple[int, int, int]

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.containers import by_label
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
+from fastml.core.containers import align_by_label
 from fastml.rl.name_index import NameIndex
 from fastml.rl.transition_table import TransitionTable, as_float_array, describe_pair, sums_to_one
 
@@ -15,7 +15,7 @@ def start_distribution(start: Any, states: NameIndex, is_terminal: Array) -> Arr
     if start is None:
         return ~is_terminal / np.count_nonzero(~is_terminal)
     if isinstance(start, list) or np.ndim(start if hasattr(start, "ndim") else 0):
-        probabilities = as_float_array(by_label(start, "start", states.values), "start")
+        probabilities = as_float_array(align_by_label(start, "start", states.values), "start")
     else:
         named = start if isinstance(start, Mapping) else {states.values[states.index_of(start)]: 1}
         probabilities = np.zeros(len(states))
@@ -35,7 +35,7 @@ def policy_pairs(
     nonterminal = np.flatnonzero(~table.is_terminal())
     if isinstance(policy, Mapping):
         policy = _policy_from_dict(policy, nonterminal, states, actions)
-    numbers = as_float_array(by_label(policy, "policy", states.values, actions.values), "policy")
+    numbers = as_float_array(align_by_label(policy, "policy", states.values, actions.values), "policy")
     if numbers.shape not in ((len(states),), (len(states), len(actions))):
         shapes = f"({len(states)},) for an action a state, or {len(states), len(actions)} for probabilities"
         raise ValueError(f"policy must have the shape {shapes}, not {numbers.shape}.")

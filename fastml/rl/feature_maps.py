@@ -8,13 +8,14 @@ import numpy as np
 from numpy import uint64
 from scipy.sparse import eye_array
 
+from fastml.core.arrays import Array, offsets_of
 from fastml.core.checks import check_rows
 from fastml.core.containers import is_sparse
-from fastml.core.draws import random_bits
 from fastml.core.jit import kernel
-from fastml.core.lanes import high_product
-from fastml.core.memory import Array, check_fits, offsets_of
+from fastml.core.memory import check_fits
+from fastml.core.rng import random_bits
 from fastml.core.rows import csr_rows
+from fastml.core.simd import multiply_high
 from fastml.rl.name_index import NameIndex
 from fastml.rl.td_updates import PairFeatures
 from fastml.rl.transition_table import as_float_array
@@ -95,7 +96,7 @@ def _find_tiles(points: Array, low: Array, scale: Array, sizes: tuple[int, int, 
                 tile = uint64(scaled + t * (2 * d + 1) % n_tilings / n_tilings)
                 cell = random_bits(cell, tile + uint64(1)) if n_hashed else cell * uint64(n_tiles + 1) + tile
             if n_hashed:
-                cell = high_product(cell, uint64(n_hashed))
+                cell = multiply_high(cell, uint64(n_hashed))
             for a in range(n_actions):
                 out[(i * n_actions + a) * n_tilings + t] = cell * uint64(n_actions) + uint64(a)
     return True

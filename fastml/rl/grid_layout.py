@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.core.model_file import State
 
 ARROW_OFFSETS = {"↑": (-1, 0), "→": (0, 1), "↓": (1, 0), "←": (0, -1)}

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.extras import optional
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
+from fastml.core.optional_imports import import_optional
 from fastml.rl.grid_layout import GridLayout
 from fastml.rl.name_index import NameIndex
 from fastml.rl.transition_table import MdpOutcomes, as_float_array
@@ -24,7 +24,7 @@ _PASSIVE_WRAPPERS = (
 
 
 def gymnasium() -> Any:
-    return optional("gymnasium", "Environments")
+    return import_optional("gymnasium", "Environments")
 
 
 def is_environment(source: Any) -> bool:

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from fastml.core.draws import drawn
+from fastml.core.rng import sample_index
 from fastml.rl.name_index import NameIndex
 
 
@@ -33,7 +33,7 @@ class MdpEnvironment(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
-        start = drawn(self._sampler.start_cdf, 0, len(self._sampler.starts), self.np_random.random())
+        start = sample_index(self._sampler.start_cdf, 0, len(self._sampler.starts), self.np_random.random())
         self._state, self._n_steps = int(self._sampler.starts[start]), 0
         return self._state, {"action_mask": self._masks[self._state].copy()}
 
@@ -45,7 +45,7 @@ class MdpEnvironment(gymnasium.Env[Any, Any]):
         if self._masks[self._state, action]:
             pair = self._state * self.mdp.n_actions + action
             first, last = sampler.outcome_indptr[pair : pair + 2].tolist()
-            outcome = drawn(sampler.cdf, first, last, self.np_random.random())
+            outcome = sample_index(sampler.cdf, first, last, self.np_random.random())
             reward, terminated = float(sampler.rewards[outcome]), bool(sampler.successors[outcome] == self.mdp.n_states)
             self._state = int(self.mdp._next_states[outcome])
         self._n_steps += 1

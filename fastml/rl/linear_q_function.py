@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.lazy import lazy
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.rl.feature_maps import FeatureMap, MatrixFeatureMap
 from fastml.rl.name_index import NameIndex
 from fastml.rl.q_function import QFunction

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.arrays import Array, read_only
 from fastml.core.errors import counted
-from fastml.core.memory import Array, read_only
-from fastml.core.parameters import NONE, SHARE, whole
+from fastml.core.parameters import FRACTION, NONE, integer
 from fastml.rl import gym_adapter
 from fastml.rl.distributions import policy_pairs, start_distribution
 from fastml.rl.grid_layout import GridLayout
@@ -20,7 +20,7 @@ from fastml.rl.transition_log import empirical_outcomes
 from fastml.rl.transition_table import MdpOutcomes, build_table
 
 DEFAULT_DISCOUNT = 0.99  # A common choice in the field: an effective horizon of 100 steps.
-STEP_LIMIT = NONE | whole(1, 2**62)
+STEP_LIMIT = NONE | integer(1, 2**62)
 
 
 class MDP:
@@ -102,7 +102,7 @@ class MDP:
         `successors(state)` gives each (action, next state, probability, reward), and nothing for a terminal state.
         States and actions are any hashable values.
         """
-        whole(1).check("max_states", max_states)
+        integer(1).check("max_states", max_states)
         if not callable(successors) or not isinstance(start, Mapping | Hashable):
             raise TypeError("from_successors takes a function, and then a hashable state or a dict of probabilities.")
         start = start if isinstance(start, Mapping) else {start: 1}
@@ -179,7 +179,7 @@ class MDP:
         `policy` is an action index per state, a (states, actions) table of probabilities, or a dict from state names to
         action names. Entries for terminal states are ignored, and unreachable states may have -1.
         """
-        SHARE.check("discount", discount)
+        FRACTION.check("discount", discount)
         pairs, probabilities = policy_pairs(policy, self._table, self._states, self._actions, self._start)
         process = MarkovRewardProcess(self._table, pairs, probabilities)
         if discount == 1:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.checks import check_rows
-from fastml.core.containers import by_label, is_sparse
-from fastml.core.memory import Array
+from fastml.core.containers import align_by_label, is_sparse
 from fastml.rl.name_index import NameIndex, to_hashable
 from fastml.rl.transition_table import MdpOutcomes, as_float_array, describe_pair
 
@@ -27,13 +27,13 @@ def array_outcomes(
     shape = n_states, len(actions)
 
     open_actions = np.ones(shape, bool) if open_actions is None else open_actions
-    is_open = np.array(by_label(open_actions, "open_actions", states.values, actions.values))
+    is_open = np.array(align_by_label(open_actions, "open_actions", states.values, actions.values))
     if is_open.shape != shape or not np.isin(is_open, (0, 1)).all():
         raise ValueError(f"open_actions must hold True or False for each state and action, in the shape {shape}.")
     is_open = is_open.astype(bool)
     if terminal is not None:
         is_open[_terminal_indices(terminal, states)] = False
-    rewards = by_label(rewards, "rewards", states.values, actions.values)
+    rewards = align_by_label(rewards, "rewards", states.values, actions.values)
     terminals = np.flatnonzero(~is_open.any(axis=1))
     is_open, lengths = is_open.ravel(), np.diff(matrix.indptr)
     if (is_empty := is_open & (lengths == 0)).any():
@@ -60,7 +60,9 @@ def _terminal_indices(terminal: Any, states: NameIndex) -> Array:
             f"terminal must be True or False for each of the {len(states):,} states, or a set of states, "
             f"not {cells!r:.60}."
         )
-    return states.indices_of(cells) if are_states else np.flatnonzero(by_label(terminal, "terminal", states.values))
+    return (
+        states.indices_of(cells) if are_states else np.flatnonzero(align_by_label(terminal, "terminal", states.values))
+    )
 
 
 def _name_index(kind: str, values: Any, size: int) -> NameIndex:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.lazy import lazy
-from fastml.core.memory import Array
-from fastml.core.threads import checkpoint, cut
+from fastml.core.threads import check_cancelled, split_by_cost
 from fastml.rl.bellman import PolicyRows, StateRange, evaluation_sweeps, fill_q, gather_policy_rows, optimality_sweep
 from fastml.rl.transition_table import TransitionTable
 
@@ -34,11 +34,11 @@ class Sweeper:
         self.policy, self._deltas = np.empty(table.n_states, np.int64), np.empty(table.n_states)
         self._blocks = [range(table.n_states)]
         if len(table.successors) > _OUTCOMES_PER_CALL:
-            self._blocks = cut(table.outcome_indptr[table.pair_indptr], _OUTCOMES_PER_CALL)
+            self._blocks = split_by_cost(table.outcome_indptr[table.pair_indptr], _OUTCOMES_PER_CALL)
 
     def next_ranges(self) -> list[StateRange]:
         """The state ranges of the next sweep. Directions alternate, so that values propagate quickly both ways."""
-        checkpoint()
+        check_cancelled()
         self.n_sweeps += 1
         blocks = self._blocks if self.n_sweeps % 2 else [block[::-1] for block in reversed(self._blocks)]
         return [(block.start, block.stop, block.step) for block in blocks]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.lazy import lazy
-from fastml.core.memory import Array
 
 MAX_NAMES = 2**31 - 1
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.extras import axes_or_new
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
+from fastml.core.optional_imports import axes_or_new
 from fastml.rl.grid_layout import ARROW_OFFSETS, GridLayout
 
 _MAX_LABELLED_SIDE, _MAX_ARROWED_SIDE = 12, 60

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
-from fastml.core.memory import Array, offsets_of, read_only
+from fastml.core.arrays import Array, offsets_of, read_only
 from fastml.rl.modified_policy_iteration import Sweeper
 from fastml.rl.name_index import NameIndex
 from fastml.rl.transition_table import TransitionTable

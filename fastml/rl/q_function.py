@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.arrays import Array, read_only
 from fastml.core.lazy import lazy
-from fastml.core.memory import Array, read_only
 from fastml.rl.grid_layout import GridLayout
 from fastml.rl.name_index import NameIndex
 from fastml.rl.solution import Solution, with_terminal_zeros

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from fastml.core.parameters import POSITIVE, POSITIVE_SHARE, SHARE, Rule, one_of, whole
+from fastml.core.parameters import FRACTION, POSITIVE, POSITIVE_FRACTION, Rule, integer, one_of
 from fastml.rl.q_function import QFunction
 from fastml.rl.td_updates import AgentConfig, AgentSchedule
 
@@ -21,13 +21,13 @@ _TILED_HALF_LIVES = 20.0, 200.0  # For ε and η. Tiles generalise, so they need
 def _schedule_rule(number: Rule) -> Rule:
     def is_linear_decay(x: Any) -> bool:
         is_triple = isinstance(x, tuple | list) and len(x) == 3
-        return is_triple and number.allows(x[0]) and (number | SHARE).allows(x[1]) and whole(1).allows(x[2])
+        return is_triple and number.allows(x[0]) and (number | FRACTION).allows(x[1]) and integer(1).allows(x[2])
 
     return one_of("auto") | number | Rule("a tuple (first, last, n_steps)", is_linear_decay)
 
 
-EPSILON_SCHEDULE = _schedule_rule(SHARE)
-RATE_SCHEDULE = _schedule_rule(POSITIVE_SHARE)
+EPSILON_SCHEDULE = _schedule_rule(FRACTION)
+RATE_SCHEDULE = _schedule_rule(POSITIVE_FRACTION)
 UNBOUNDED_RATE_SCHEDULE = _schedule_rule(POSITIVE)
 
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array, offsets_of, read_only
 from fastml.core.bits import ONE
-from fastml.core.draws import drawn, random_bits
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import high_product
-from fastml.core.memory import Array, offsets_of, read_only
+from fastml.core.rng import random_bits, sample_index
+from fastml.core.simd import multiply_high
 from fastml.rl.td_updates import (
     AgentConfig,
     bootstrap_correction,
@@ -76,7 +76,9 @@ def _sample_update(
     params: Any, features: Any, config: AgentConfig, sampler: MdpSampler, pair: uint64, bits: uint64, step: int
 ) -> Any:
     """Sample an outcome of an open pair and update from it. Returns the outcome's index."""
-    outcome = drawn(sampler.cdf, sampler.outcome_indptr[pair], sampler.outcome_indptr[pair + ONE], to_uniform(bits))
+    outcome = sample_index(
+        sampler.cdf, sampler.outcome_indptr[pair], sampler.outcome_indptr[pair + ONE], to_uniform(bits)
+    )
     bootstrap, correction = _bootstrap(params, features, config, sampler.successors[outcome], sampler.n_states)
     update_correction(params.corrections, params, features, pair, correction, config.rate, step)
     td_update(params, features, pair, sampler.rewards[outcome], bootstrap, config.rate, step)
@@ -124,7 +126,9 @@ def simulate(
     while step < steps[1] and n_returns < len(returns):
         bits = random_bits(~config.seed, step)
         if state < 0:
-            state = sampler.starts[drawn(sampler.start_cdf, 0, len(sampler.starts), to_uniform(random_bits(bits, 1)))]
+            state = sampler.starts[
+                sample_index(sampler.start_cdf, 0, len(sampler.starts), to_uniform(random_bits(bits, 1)))
+            ]
         pair = epsilon_greedy(params, features, config, state, step)
         outcome = _sample_update(params, features, config, sampler, pair, bits, step)
         state = np.int64(sampler.successors[outcome])  # type: ignore[assignment]
@@ -133,7 +137,7 @@ def simulate(
             returns[n_returns] = total_reward
             state, length, total_reward, n_returns = -1, 0, 0.0, n_returns + 1
         for k in range(1, n_planning + 1):
-            pair = uint64(sampler.pairs[high_product(random_bits(bits, 2 * k), uint64(len(sampler.pairs)))])
+            pair = uint64(sampler.pairs[multiply_high(random_bits(bits, 2 * k), uint64(len(sampler.pairs)))])
             _planning_update(params, features, config, sampler, pair, random_bits(bits, 2 * k + 1), step)
         step += 1
     return step, n_returns, state, length, total_reward

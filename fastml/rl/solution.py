@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.rl.grid_layout import GridLayout
 from fastml.rl.name_index import NameIndex
 from fastml.rl.plots import draw_grid

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.bits import ONE
-from fastml.core.draws import random_bits
 from fastml.core.jit import generic, inlined, kernel
-from fastml.core.lanes import high_product
-from fastml.core.memory import Array
+from fastml.core.rng import random_bits
+from fastml.core.simd import multiply_high
 
 _LOWEST = float(np.finfo(np.float64).min)
 
@@ -217,7 +217,7 @@ def epsilon_greedy(params: Any, features: Any, config: AgentConfig, state: Any, 
     explores = to_uniform(bits) < schedule_value(config.epsilon, step, n_visits(params, features, choice))
     if explores or n_best > 1:
         floor, n_allowed = (_LOWEST, n_open) if explores else (best, n_best)
-        n_skipped = np.int64(high_product(random_bits(bits, 1), uint64(n_allowed)))
+        n_skipped = np.int64(multiply_high(random_bits(bits, 1), uint64(n_allowed)))
         for pair in range(first, last):
             is_allowed = q_value(params, features, pair) >= floor
             choice = uint64(pair) if is_allowed & (n_skipped == 0) else choice

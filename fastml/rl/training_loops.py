@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.memory import Array
-from fastml.core.threads import checkpoint
+from fastml.core.arrays import Array
+from fastml.core.threads import check_cancelled
 from fastml.rl.q_function import QFunction
 from fastml.rl.simulation import EpisodeState, MdpSampler, simulate
 from fastml.rl.td_updates import AgentConfig, choose_action, q_learning_step, q_learning_steps
@@ -130,7 +130,7 @@ class TrainingRun:
         return max(1, _READS_PER_CALL // (self.config.n_actions * width))
 
     def _check(self) -> None:
-        checkpoint()
+        check_cancelled()
         self.q_function.check_divergence(1 / (1 - self.config.discount))
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.lazy import lazy
-from fastml.core.memory import Array
 from fastml.features.categories import Categories, as_categories
 from fastml.rl.name_index import NameIndex, infer_name_index, to_hashable
 from fastml.rl.transition_table import MAX_REWARD, MdpOutcomes, as_float_array

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.memory import Array, check_fits, read_only
+from fastml.core.arrays import Array, read_only
+from fastml.core.memory import check_fits
 from fastml.rl.name_index import NameIndex
 
 MAX_REWARD = 1e100  # Leaves sums of rewards far from overflow.

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.rl.bellman import improvement_sweep
 from fastml.rl.modified_policy_iteration import BACKUP_ROUNDING, Sweeper
 from fastml.rl.name_index import NameIndex

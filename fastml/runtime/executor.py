@@ -33,11 +33,11 @@ class Executor(ABC):
         """`function(part, *shared)` for each part."""
         return [self.submit(function, part, *shared) for part in parts]
 
-    def tree(self, add: Callable[..., Any], parts: Sequence[Remote], *shared: Any, fan_in: int = FAN_IN) -> Remote:
+    def reduce(self, add: Callable[..., Any], parts: Sequence[Remote], *shared: Any, fan_in: int = FAN_IN) -> Remote:
         """`add(*shared, *parts)` as a tree whose shape depends only on the number of parts, so that sums repeat."""
-        return self.submit(add, *shared, *self.branches(add, parts, *shared, fan_in=fan_in), is_urgent=True)
+        return self.submit(add, *shared, *self.partial_reduce(add, parts, *shared, fan_in=fan_in), is_urgent=True)
 
-    def branches(
+    def partial_reduce(
         self, add: Callable[..., Any], parts: Sequence[Remote], *shared: Any, fan_in: int = FAN_IN
     ) -> Sequence[Remote]:
         """All levels of that tree but its root: at most `fan_in` partial results."""
@@ -46,9 +46,9 @@ class Executor(ABC):
             parts = [self.submit(add, *shared, *group, is_urgent=True) for group in groups]
         return parts
 
-    def constant(self, value: Any) -> Remote:
+    def broadcast(self, value: Any) -> Remote:
         """A value that many tasks need, sent only once."""
-        return self.submit(_constant, value)
+        return self.submit(_identity, value)
 
     def item(self, whole: Remote, position: int) -> Remote:
         return self.submit(operator.getitem, whole, position, is_urgent=True)
@@ -74,5 +74,5 @@ class ThreadExecutor(Executor):
         return parallel_map(lambda part: function(part, *shared), parts, self.n_threads)
 
 
-def _constant(value: Any) -> Any:
+def _identity(value: Any) -> Any:
     return value

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.bayes.counting import count, logs, normalised
-from fastml.core.lanes import add_scaled, load, store
-from fastml.core.memory import Array, aligned_zeros
+from fastml.bayes.counting import count, logs, normalized
+from fastml.core.arrays import Array, aligned_zeros
+from fastml.core.simd import add_scaled, load, store
 from fastml.core.threads import parallel_stream
 from fastml.sequence.hmm_tables import HmmTables, Observations, path_counts
 from fastml.sequence.trellis import SIMD, SIMD_WIDTH, Trellis
@@ -77,11 +77,11 @@ class EmProblem:
         """
         n_states, seen = len(self.states), self.codes[self.codes >= 0]
         probabilities = np.bincount(seen, minlength=len(self.symbols)) / len(seen)
-        transitions = normalised(rng.exponential(size=(n_states + 1, n_states)), 1)
+        transitions = normalized(rng.exponential(size=(n_states + 1, n_states)), 1)
         is_sticky = np.count_nonzero(seen[1:] == seen[:-1]) > np.sum(probabilities**2) * len(seen)
         bias = np.eye(n_states) if is_sticky else (1 - np.eye(n_states)) / max(n_states - 1, 1) ** 2
-        transitions[:-1] = normalised(transitions[:-1] + _INIT_BIAS * bias, 0)
-        return transitions, normalised(probabilities * rng.exponential(size=(n_states, len(probabilities))), 0)
+        transitions[:-1] = normalized(transitions[:-1] + _INIT_BIAS * bias, 0)
+        return transitions, normalized(probabilities * rng.exponential(size=(n_states, len(probabilities))), 0)
 
 
 def _viterbi_e_step(observations: Observations, n_threads: int) -> tuple[float, tuple[Array, Array]]:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.jit import inlined
-from fastml.core.memory import Array
-from fastml.core.threads import checkpoint
+from fastml.core.threads import check_cancelled
 from fastml.sequence.input_validation import start_flags
 
 _BLOCK_SIZE, _TABLE_SIZE = 2**21, 2**16
@@ -30,7 +30,7 @@ def count_bigrams(codes: Array, offsets: Array, n_words: int) -> Any:
     is_bigram = (left >= 0) & (right >= 0) & ~start_flags(offsets)[1:-1]
     bigrams = csr_array((n_words, n_words), dtype=np.int64)
     for first in range(0, len(left), _BLOCK_SIZE):
-        checkpoint()
+        check_cancelled()
         block = slice(first, first + _BLOCK_SIZE)
         cells = (left[block].astype(np.int64) * n_words + right[block])[is_bigram[block]]
         cells, counts = np.unique(cells, return_counts=True)

@@ -8,7 +8,7 @@ import numpy as np
 from fastml.core.errors import counted
 from fastml.core.estimator import Estimator
 from fastml.core.model_file import State
-from fastml.core.parameters import parameter, whole
+from fastml.core.parameters import integer, parameter
 from fastml.sequence.bigrams import bigram_graph, class_bigrams, count_bigrams, mutual_information
 from fastml.sequence.brown_exchange import exchange_words
 from fastml.sequence.brown_merging import greedy_classes, tree_paths
@@ -39,16 +39,16 @@ class BrownClustering(Estimator):
     [['a', 'the'], ['cat', 'dog']]
     """
 
-    n_clusters: int = parameter(200, whole(2, MAX_CLUSTERS), positional=True)
-    min_count: int = parameter(1, whole(1))
-    max_iter: int = parameter(5, whole(0))
+    n_clusters: int = parameter(200, integer(2, MAX_CLUSTERS), positional=True)
+    min_count: int = parameter(1, integer(1))
+    max_iter: int = parameter(5, integer(0))
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the words of X."""
         self._check_params()
         corpus = tokenize(X)
         words = corpus.tokens.distinct()
-        counts = np.bincount(corpus.tokens.among(words) + 1, minlength=len(words) + 1)[1:]
+        counts = np.bincount(corpus.tokens.codes_in(words) + 1, minlength=len(words) + 1)[1:]
         order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= self.min_count)]
         words = [words[index] for index in order.tolist()]
         if len(words) < 2:
@@ -56,7 +56,7 @@ class BrownClustering(Estimator):
                 f"Clustering needs two words, but X has {len(words)} with at least "
                 f"{counted(int(self.min_count), 'occurrence')}."
             )
-        bigrams = count_bigrams(corpus.tokens.among(words), corpus.offsets, len(words))
+        bigrams = count_bigrams(corpus.tokens.codes_in(words), corpus.offsets, len(words))
         if not bigrams.nnz:
             raise ValueError("No text has two words side by side. For one list of tokens, pass [tokens].")
         graph, counts = bigram_graph(bigrams), counts[order]

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import int64, uint64
 
+from fastml.core.arrays import Array
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array
-from fastml.core.threads import checkpoint, cut
+from fastml.core.threads import check_cancelled, split_by_cost
 from fastml.sequence.bigrams import BigramGraph, x_log_x_table
 from fastml.sequence.bigrams import x_log_x as f
 
@@ -35,11 +35,11 @@ def exchange_words(graph: BigramGraph, classes: Array, bigrams: Array, max_iter:
     counts = ExchangeState(
         both, both.sum(axis=2), np.bincount(classes), np.zeros((2, size), np.int64), np.zeros(size), x_log_x_table()
     )
-    runs = cut((graph.indptr[::2] + 8 * np.arange(len(classes) + 1)) * size, _WORK_PER_CALL)
+    runs = split_by_cost((graph.indptr[::2] + 8 * np.arange(len(classes) + 1)) * size, _WORK_PER_CALL)
     for n_iter in range(1, max_iter + 1):
         n_moves = 0
         for run in runs:
-            checkpoint()
+            check_cancelled()
             n_moves += _move_words(graph, run.start, run.stop, classes, counts)
         if not n_moves:
             return n_iter

@@ -20,9 +20,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array, check_fits
-from fastml.core.threads import checkpoint
+from fastml.core.memory import check_fits
+from fastml.core.threads import check_cancelled
 from fastml.sequence.bigrams import BigramGraph, x_log_x_table
 from fastml.sequence.bigrams import x_log_x as f
 
@@ -86,7 +87,7 @@ def _run_merges(graph: BigramGraph, frequencies: Array, n_classes: int, n_steps:
     )
     history, size = np.zeros((n_steps, 2), np.int64), _WORK_PER_CALL // (24 * n_slots**2) + 1
     for first in range(0, n_steps, size):
-        checkpoint()
+        check_cancelled()
         _advance(window, graph, frequencies, first, min(first + size, n_steps), history)
     return window.parents, history
 

@@ -16,12 +16,12 @@ import numpy as np
 from numpy import uint64
 
 from fastml.bayes.counting import count, logs
+from fastml.core.arrays import Array, aligned_zeros
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined, kernel
-from fastml.core.lane_arithmetic import lane_sum, plus, times, where_positive
-from fastml.core.lanes import add_scaled, load, store, zeros
 from fastml.core.lazy import lazy
-from fastml.core.memory import Array, aligned_zeros
+from fastml.core.simd import add_scaled, load, store, zeros
+from fastml.core.simd_arithmetic import add_scalar, multiply_vectors, reduce_sum, where_positive
 from fastml.sequence import log_space
 from fastml.sequence.trellis import SIMD, SIMD_WIDTH, EmissionFunction, Trellis, padded
 
@@ -150,10 +150,10 @@ def _forward(transitions: Array, emissions: Array, is_start: Array, lattice: Arr
                 if is_start[t]
                 else _vector_matrix(lattice[t, :n_states], transitions, j)
             )
-            alphas = times(predicted, load(emissions[t], j, SIMD))
+            alphas = multiply_vectors(predicted, load(emissions[t], j, SIMD))
             store(row, j, alphas)
             sums = add_scaled(sums, 1, alphas)
-        scales[t] = total = lane_sum(sums)
+        scales[t] = total = reduce_sum(sums)
         for first in range(uint64(0), width, SIMD_WIDTH):
             store(row, first, add_scaled(zero, 1 / max(total, _MIN_DIVISOR), load(row, first, SIMD)))
 
@@ -168,8 +168,8 @@ def _backward(
         for first in range(uint64(0), uint64(len(ahead)), SIMD_WIDTH):
             j = uint64(first)
             alphas = load(lattice[t + 1], j, SIMD)
-            betas = plus(zero, 1) if is_start[t + 1] else _vector_matrix(ahead[:n_states], transposed, j)
+            betas = add_scalar(zero, 1) if is_start[t + 1] else _vector_matrix(ahead[:n_states], transposed, j)
             betas = where_positive(alphas, betas)  # Elsewhere β does not matter, but could grow without bound.
-            store(weights[t], j, times(betas, add_scaled(zero, factors[t], load(weights[t], j, SIMD))))
-            store(posteriors[t], j, times(alphas, betas))
+            store(weights[t], j, multiply_vectors(betas, add_scaled(zero, factors[t], load(weights[t], j, SIMD))))
+            store(posteriors[t], j, multiply_vectors(alphas, betas))
         ahead = weights[t]

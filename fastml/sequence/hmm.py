@@ -4,11 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.bayes.counting import MAX_COUNT, normalised, warn_of_unfinished_em
-from fastml.core.memory import Array, check_fits, read_only
+from fastml.bayes.counting import MAX_COUNT, normalized, warn_em_not_converged
+from fastml.core.arrays import Array, read_only
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, NONE, NOT_NEGATIVE, SEED, Seed, draw_seed, one_of, parameter, up_to, whole
-from fastml.core.targets import are_hardly_classes
+from fastml.core.parameters import FLAG, NON_NEGATIVE, NONE, SEED, Seed, draw_seed, integer, one_of, parameter, up_to
+from fastml.core.targets import labels_are_mostly_unique
 from fastml.core.threads import parallel_map
 from fastml.sequence.base import Tagger
 from fastml.sequence.baum_welch import EmProblem, EmResult
@@ -45,12 +46,12 @@ class HiddenMarkovModel(Tagger):
     [['N', 'V']]
     """
 
-    n_states: int | None = parameter(None, NONE | whole(1, MAX_STATES), positional=True)
+    n_states: int | None = parameter(None, NONE | integer(1, MAX_STATES), positional=True)
     smoothing: float = parameter(0.001, up_to(MAX_COUNT))
     em: str = parameter("soft", one_of("soft", "hard"))
-    max_iter: int = parameter(1000, whole(1))
-    tol: float | None = parameter(1e-6, NONE | NOT_NEGATIVE)
-    n_init: int = parameter(1, whole(1))
+    max_iter: int = parameter(1000, integer(1))
+    tol: float | None = parameter(1e-6, NONE | NON_NEGATIVE)
+    n_init: int = parameter(1, integer(1))
     warm_start: bool = parameter(False, FLAG)
     random_state: Seed = parameter(0, SEED)
 
@@ -69,17 +70,17 @@ class HiddenMarkovModel(Tagger):
         symbols, smoothing = sequences.tokens.distinct(), float(self.smoothing)
         if not symbols:
             raise ValueError("X holds no symbols.")
-        if are_hardly_classes(len(symbols), len(sequences.tokens)) and float in set(map(type, symbols)):
+        if labels_are_mostly_unique(len(symbols), len(sequences.tokens)) and float in set(map(type, symbols)):
             raise ValueError("X seems to hold measurements, and this model needs symbols. Bin them, as by np.digitize.")
         if y is None:
             result = self._fit_em(sequences, symbols)
             if not result.has_converged:
-                warn_of_unfinished_em(self.max_iter)
+                warn_em_not_converged(self.max_iter)
             return self._set_fitted(result)
         tags, states = as_tags(y, sequences.offsets)
         self._check_size(tags, symbols)
         trellis = Trellis(sequences.offsets, len(tags))
-        counts = path_counts(trellis, states, sequences.tokens.among(symbols), len(symbols))
+        counts = path_counts(trellis, states, sequences.tokens.codes_in(symbols), len(symbols))
         return self._set_fitted(EmResult(HmmTables(tags, symbols, *counts, smoothing), []))
 
     def predict(self, X: Any) -> list[list[Any]]:
@@ -102,7 +103,7 @@ class HiddenMarkovModel(Tagger):
 
         def fill(block: range) -> None:
             for chunk, posteriors in passes.posteriors(block):
-                out[chunk] = normalised(posteriors[:, : trellis.n_states], 0)  # Rounding errors accumulate.
+                out[chunk] = normalized(posteriors[:, : trellis.n_states], 0)  # Rounding errors accumulate.
 
         parallel_map(fill, trellis.blocks(), self._n_threads)
         observations.check_possible(passes.log_scales)
@@ -130,8 +131,8 @@ class HiddenMarkovModel(Tagger):
     ) -> tuple[list[list[Any]], list[list[Any]]]:
         """Sample sequences, and return them with their states. Without `random_state`, each call differs."""
         self._check_fitted()
-        whole(0).check("length", length)
-        whole(0).check("n_sequences", n_sequences)
+        integer(0).check("length", length)
+        integer(0).check("n_sequences", n_sequences)
         SEED.check("random_state", random_state)
         check_fits(48 * (int(length) + 4) * int(n_sequences), "The sample", "Draw it in parts.")
         offsets, tables = np.arange(int(n_sequences) + 1) * int(length), self._tables
@@ -162,10 +163,10 @@ class HiddenMarkovModel(Tagger):
         else:
             raise ValueError("Pass the tags as y, or set n_states to learn without them.")
         self._check_size(states, symbols)
-        trellis, codes = Trellis(sequences.offsets, len(states)), sequences.tokens.among(symbols)
+        trellis, codes = Trellis(sequences.offsets, len(states)), sequences.tokens.codes_in(symbols)
         problem = EmProblem(states, symbols, trellis, codes, float(self.smoothing), self.em == "hard", self._n_threads)
         if old:
-            return problem.run(old.transitions, normalised(old.emissions_of(symbols).T, 0), self.max_iter, self.tol)
+            return problem.run(old.transitions, normalized(old.emissions_of(symbols).T, 0), self.max_iter, self.tol)
         rng = np.random.default_rng(draw_seed(self.random_state))
         results = (problem.run(*problem.random_init(rng), self.max_iter, self.tol) for _ in range(self.n_init))
         return max(results, key=lambda result: result.objectives[-1])

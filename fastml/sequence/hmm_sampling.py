@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fastml.core.draws import drawn
+from fastml.core.arrays import Array
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array
-from fastml.core.threads import checkpoint
+from fastml.core.rng import sample_index
+from fastml.core.threads import check_cancelled
 from fastml.sequence.hmm_tables import HmmTables
 from fastml.sequence.input_validation import start_flags
 
@@ -18,7 +18,7 @@ def sample_paths(tables: HmmTables, offsets: Array, rng: np.random.Generator) ->
     transitions, emissions = tables.transitions.cumsum(axis=1), tables.emissions.cumsum(axis=1)
     states, symbols = np.zeros((2, n_tokens), np.int32)
     for first in range(0, n_tokens, _TOKENS_PER_CALL):
-        checkpoint()
+        check_cancelled()
         uniforms = rng.random((min(_TOKENS_PER_CALL, n_tokens - first), 2))
         _sample(transitions, emissions, is_start, first, uniforms, states, symbols)
     return states, symbols
@@ -27,7 +27,7 @@ def sample_paths(tables: HmmTables, offsets: Array, rng: np.random.Generator) ->
 @inlined
 def _inverse_cdf(cumulative: Array, uniform: float) -> np.uint64:
     """The first index whose cumulative sum exceeds this fraction of the total, so never one of probability 0."""
-    return drawn(cumulative, 0, len(cumulative), uniform * cumulative[-1])
+    return sample_index(cumulative, 0, len(cumulative), uniform * cumulative[-1])
 
 
 @kernel

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fastml.bayes.counting import MAX_COUNT, count_cells, logs, normalised
-from fastml.bayes.tables import as_distributions
-from fastml.core.containers import by_label
+from fastml.bayes.counting import MAX_COUNT, count_cells, logs, normalized
+from fastml.bayes.probability_tables import as_distributions
+from fastml.core.arrays import Array, aligned_zeros
+from fastml.core.containers import align_by_label
 from fastml.core.lazy import lazy
-from fastml.core.memory import Array, aligned_zeros, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.features.categories import UNKNOWN, Categories, as_categories
 from fastml.sequence.forward_backward import ForwardBackward
@@ -32,11 +33,11 @@ class HmmTables:
 
     @lazy
     def transitions(self) -> Array:
-        return normalised(self.transition_counts, self.smoothing)
+        return normalized(self.transition_counts, self.smoothing)
 
     @lazy
     def emissions(self) -> Array:
-        return normalised(self.emission_counts, self.smoothing)
+        return normalized(self.emission_counts, self.smoothing)
 
     @lazy
     def _positions(self) -> dict[Any, int]:
@@ -48,7 +49,7 @@ class HmmTables:
 
     def emissions_of(self, symbols: list[Any]) -> Array:
         """p(symbol | state), of shape (symbols, states), for known and unknown symbols alike."""
-        positions = Categories(symbols, np.arange(len(symbols), dtype=np.int32)).among(self._positions)
+        positions = Categories(symbols, np.arange(len(symbols), dtype=np.int32)).codes_in(self._positions)
         rows = self.emissions.T[np.maximum(positions, 0)]
         if unknown := np.flatnonzero(positions == UNKNOWN).tolist():
             if not self.is_counted:
@@ -60,7 +61,7 @@ class HmmTables:
         symbols = sequences.tokens.distinct()
         check_table_size(len(self.states), len(symbols))
         trellis = Trellis(sequences.offsets, len(self.states))
-        return Observations(trellis, sequences.tokens.among(symbols), self.transitions, self.emissions_of(symbols))
+        return Observations(trellis, sequences.tokens.codes_in(symbols), self.transitions, self.emissions_of(symbols))
 
     def state(self) -> dict[str, Any]:
         counts = {"step_counts": self.transition_counts, "symbol_counts": self.emission_counts}
@@ -138,7 +139,7 @@ def tables_from_probabilities(startprob: Any, transmat: Any, emissionprob: Any, 
     states, symbols = _check_names(states, "states", n_states), _check_names(symbols, "symbols", n_symbols)
 
     def read(table: Any, name: str, *axes: list[Any]) -> Array:
-        return _check_probabilities(by_label(table, name, *axes), name, tuple(map(len, axes)))
+        return _check_probabilities(align_by_label(table, name, *axes), name, tuple(map(len, axes)))
 
     transitions = np.vstack([read(transmat, "transmat", states, states), read(startprob, "startprob", states)])
     emissions = read(emissionprob, "emissionprob", states, symbols)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array, offsets_of
 from fastml.core.errors import counted
-from fastml.core.memory import Array, offsets_of
 from fastml.features.categories import Categories, as_categories
 
 
@@ -72,7 +72,7 @@ def as_tags(y: Any, offsets: Array) -> tuple[list[Any], Array]:
         tokens, has = counted(int(lengths[number]), "token"), counted(int(n_tags[number]), "tag")
         raise ValueError(f"Sequence {number} has {tokens} in X, but {has}.")
     tags = given.tokens.distinct()
-    codes = given.tokens.among(tags)
+    codes = given.tokens.codes_in(tags)
     if (codes < 0).any():
         raise ValueError(f"y has no tag for {describe_position(int(codes.argmin()), offsets)}.")
     return tags, codes
@@ -104,7 +104,7 @@ def accuracy(predicted: Array, known: list[Any], y: Any, offsets: Array) -> floa
     tags, codes = as_tags(y, offsets)
     if not len(codes):
         raise ValueError("There are no tokens to score.")
-    positions = Categories(tags, codes).among(known)
+    positions = Categories(tags, codes).codes_in(known)
     if (positions < 0).all():
         raise ValueError(f"No tag of y, such as {tags[0]!r}, is among the model's, such as {known[0]!r}.")
     return float(np.mean(positions == predicted))

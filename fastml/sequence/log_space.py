@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array
 
 
 class LogTransitions(NamedTuple):

@@ -6,10 +6,10 @@ Characters are those of the tokeniser's alphabet: normalised, case-folded, and e
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array
-from fastml.core.threads import checkpoint
-from fastml.features.alphabet import DIGIT, FLAG_BITS, JOINS, UPPER, Alphabet, alphabet_for, read_codes
+from fastml.core.threads import check_cancelled
+from fastml.features.alphabet import DIGIT, FLAG_BITS, UPPER, WORD_CHAR, Alphabet, alphabet_for, read_codes
 from fastml.features.texts import Utf8, encode, text_blocks
 
 # The columns of `word_hashes`. SHAPE collapses each run of capitals, other letters or digits, and keeps other
@@ -19,7 +19,7 @@ _MAX_AFFIX_LENGTH = 5  # A heuristic: longer affixes are more specific, but rare
 PREFIXES, SUFFIXES = (tuple(range(first, first + _MAX_AFFIX_LENGTH)) for first in (4, 4 + _MAX_AFFIX_LENGTH))
 N_HASHES = SUFFIXES[-1] + 1
 
-_TYPE_FLAGS = JOINS | UPPER | DIGIT
+_TYPE_FLAGS = WORD_CHAR | UPPER | DIGIT
 _SEED, _FACTOR = uint64(0x452821E638D01377), uint64(0xBE5466CF34E90C6D)
 
 
@@ -27,7 +27,7 @@ def word_hashes(words: list[str]) -> Array:
     """A row of hashes for each word."""
     out, first = np.empty((len(words), N_HASHES), uint64), 0
     for block in text_blocks(words, 1):
-        checkpoint()
+        check_cancelled()
         texts = encode(block)
         alphabet, growth = alphabet_for(texts.data, True)
         codes = np.empty(int(np.diff(texts.offsets).max(initial=0)) * growth + 1, uint64)

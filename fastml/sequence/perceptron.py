@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.arrays import Array, read_only
 from fastml.core.estimator import clone
-from fastml.core.memory import Array, check_fits, read_only
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
-from fastml.core.parameters import FLAG, FUNCTION, NONE, SEED, Rule, Seed, draw_seed, parameter, up_to, whole
+from fastml.core.parameters import FLAG, FUNCTION, NONE, SEED, Rule, Seed, draw_seed, integer, parameter, up_to
 from fastml.core.rows import Csr, squared_norms
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import Tile, multiply
@@ -66,12 +67,12 @@ class StructuredPerceptron(Tagger):
     [['N', 'V']]
     """
 
-    max_iter: int = parameter(10, whole(1))
+    max_iter: int = parameter(10, integer(1))
     margin: float = parameter(1.0, up_to(1000))
     word_features: bool = parameter(True, FLAG)
     features: Callable[[Any, int], Any] | None = parameter(None, NONE | FUNCTION)
     clusters: BrownClustering | Mapping[str, str] | None = parameter(None, NONE | _CLUSTERS)
-    min_df: int = parameter(1, whole(1))
+    min_df: int = parameter(1, integer(1))
     shuffle: bool = parameter(True, FLAG)
     random_state: Seed = parameter(0, SEED)
 

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, uint64
 
+from fastml.core.arrays import Array, aligned_zeros, offsets_of
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import add_scaled, load, prefetch, store, zeros
-from fastml.core.memory import Array, aligned_zeros, check_fits, offsets_of
+from fastml.core.memory import check_fits
 from fastml.core.rows import Csr
-from fastml.core.threads import checkpoint, cut
+from fastml.core.simd import add_scaled, load, prefetch, store, zeros
+from fastml.core.threads import check_cancelled, split_by_cost
 from fastml.sequence.trellis import SIMD, SIMD_WIDTH, Trellis
 from fastml.sequence.viterbi import backtrack, viterbi_step
 
@@ -66,8 +67,8 @@ def train(rows: Csr, tags: Array, trellis: Trellis, config: PerceptronConfig) ->
     n_visits, n_done, margin = len(costs) * config.max_iter, 0, float32(config.margin)
     for n_epochs in range(1, config.max_iter + 1):
         order, n_mistakes = config.rng.permutation(len(costs)) if config.rng else np.arange(len(costs)), 0
-        for run in cut(offsets_of(costs[order]), _WORK_PER_CALL):
-            checkpoint()
+        for run in split_by_cost(offsets_of(costs[order]), _WORK_PER_CALL):
+            check_cancelled()
             fractions = (1 - (n_done + np.arange(len(run))) / n_visits).astype(float32)
             n_mistakes += _train_segments(data, order[run.start : run.stop], fractions, margin, current, mean, buffers)
             n_done += len(run)

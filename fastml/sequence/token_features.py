@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy import float32, uint32, uint64
 
+from fastml.core.arrays import Array, aligned_empty
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, aligned_empty
-from fastml.core.threads import checkpoint
+from fastml.core.threads import check_cancelled
 from fastml.features.categories import as_categories
 from fastml.features.counting import Counts
 from fastml.features.dict_vectorizer import DictVectorizer
@@ -97,7 +97,7 @@ class EncodedTokens:
 
     def keys(self, chunk: slice) -> Counts:
         """For each token, the hashes of the templates, and then those of the user's features."""
-        checkpoint()
+        check_cancelled()
         positions, ends = self.positions[chunk], slice(chunk.start, chunk.stop + 1)
         indptr = np.arange(len(positions) + 1, dtype=uint64) * uint64(len(self.templates))
         for source in self.user_features:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy import uint32
 
+from fastml.core.arrays import Array, offsets_of
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, offsets_of
 from fastml.core.targets import is_missing
-from fastml.core.threads import checkpoint
-from fastml.features.alphabet import JOINS, MARK, SPACE, codes_of
+from fastml.core.threads import check_cancelled
+from fastml.features.alphabet import MARK, SPACE, WORD_CHAR, codes_of
 from fastml.features.categories import Categories, as_categories
 from fastml.features.texts import text_blocks
 from fastml.sequence.input_validation import Sequences, as_rows, as_sequences
@@ -51,7 +51,7 @@ def _tokenize_texts(texts: list[Any]) -> Sequences:
     code_of: dict[str, int] = defaultdict(count().__next__)
     codes, lengths = [], []
     for block in text_blocks(texts, 1):
-        checkpoint()
+        check_cancelled()
         tokens, n_tokens = _tokens(list(map(_decomposed, block)))
         words = (unicodedata.normalize("NFC", points.decode(*_UTF32)) for points in tokens.values)
         codes.append(np.fromiter(map(code_of.__getitem__, words), np.int32)[tokens.codes])
@@ -87,7 +87,7 @@ def _split_tokens(points: Array, ends: Array, flags: Array, kept: Array, starts:
                 continue
             starts[n_tokens], kept[n_kept] = n_kept, points[p]
             if not (kind & MARK and previous):  # A combining mark stays with the character before it.
-                n_tokens += (kind != SPACE) & (kind & previous & JOINS == 0)
+                n_tokens += (kind != SPACE) & (kind & previous & WORD_CHAR == 0)
                 previous = kind
             n_kept += kind != SPACE
         lengths[text] = n_tokens - n_before

@@ -13,9 +13,10 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import DTypeLike
 
+from fastml.core.arrays import Array, aligned_zeros
 from fastml.core.errors import TooLargeError
-from fastml.core.memory import Array, aligned_zeros, check_fits
-from fastml.core.threads import checkpoint, cut
+from fastml.core.memory import check_fits
+from fastml.core.threads import check_cancelled, split_by_cost
 from fastml.sequence.input_validation import start_flags
 
 SIMD, SIMD_WIDTH = (0,) * 8, uint64(8)  # A tuple's length is known at compile time.
@@ -52,7 +53,7 @@ class Trellis:
 
     def blocks(self) -> list[range]:
         """The token range of each block. A block is one chunk, unless it has a long sequence."""
-        runs = cut(self.offsets, self._chunk_size * 7 // 8)
+        runs = split_by_cost(self.offsets, self._chunk_size * 7 // 8)
         spans = (range(self.offsets[run.start], self.offsets[run.stop]) for run in runs)
         return [span for span in spans if span]
 
@@ -70,7 +71,7 @@ class Trellis:
         buffer = aligned_zeros((min(self._chunk_size, len(block)) + 1, self.width), dtype)
 
         def fill(i: int) -> tuple[slice, Array, Array]:
-            checkpoint()
+            check_cancelled()
             emissions = emit(chunks[i])
             lattice = buffer[: len(emissions) + 1]
             lattice[0] = checkpoints[i]

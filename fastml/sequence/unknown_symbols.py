@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.sequence.orthography import SUFFIXES, TYPES, WORD, combine, word_hashes
 
 _MAX_RARE_COUNT = 10  # The threshold that TnT uses too.

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined, kernel
-from fastml.core.lane_arithmetic import higher, lane_max, plus
-from fastml.core.lanes import add_scaled, load, store, zeros
-from fastml.core.memory import Array
+from fastml.core.simd import add_scaled, load, store, zeros
+from fastml.core.simd_arithmetic import add_scalar, max_vectors, reduce_max
 from fastml.core.threads import parallel_map
 from fastml.sequence.trellis import SIMD, SIMD_WIDTH, EmissionFunction, Trellis
 
@@ -42,22 +42,22 @@ def viterbi_step(transitions: Array, emissions: Array, t: uint64, is_start: bool
     Returns that maximum. Subtracting it keeps long sequences from losing precision.
     """
     n_states, width = uint64(len(transitions) - 1), uint64(transitions.shape[1])
-    tops = plus(zeros(transitions, SIMD), -np.inf)
+    tops = add_scalar(zeros(transitions, SIMD), -np.inf)
     for first in range(uint64(0), width, SIMD_WIDTH):
         j = uint64(first)
         best = load(transitions, n_states * width + j, SIMD)
         if not is_start:
-            best = plus(load(transitions, j, SIMD), lattice[t, 0])
+            best = add_scalar(load(transitions, j, SIMD), lattice[t, 0])
             for i in range(ONE, n_states):
-                best = higher(best, plus(load(transitions, uint64(i) * width + j, SIMD), lattice[t, i]))
+                best = max_vectors(best, add_scalar(load(transitions, uint64(i) * width + j, SIMD), lattice[t, i]))
         best = add_scaled(best, 1, load(emissions, t * width + j, SIMD))
         store(lattice, (t + ONE) * width + j, best)
-        tops = higher(tops, best)
-    top = lane_max(tops)
+        tops = max_vectors(tops, best)
+    top = reduce_max(tops)
     if top > -np.inf:
         for first in range(uint64(0), width, SIMD_WIDTH):
             index = (t + ONE) * width + uint64(first)
-            store(lattice, index, plus(load(lattice, index, SIMD), -top))
+            store(lattice, index, add_scalar(load(lattice, index, SIMD), -top))
     return top
 
 

@@ -16,12 +16,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, uint64
 
-from fastml.core.column_stats import Standardiser
+from fastml.core.arrays import Array, aligned_zeros
+from fastml.core.column_stats import ColumnScaler
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import add_scaled, load, prefetch, store, zeros
 from fastml.core.losses import Loss, curvature, slope
-from fastml.core.memory import Array, aligned_zeros
 from fastml.core.rows import CHUNK, Csr, span
+from fastml.core.simd import add_scaled, load, prefetch, store, zeros
 from fastml.core.tiles import Tile, padded_width
 from fastml.linear.outputs import GroupOutputs, cost, target
 
@@ -34,16 +34,16 @@ _INTERCEPT_ALPHA = 1.0  # This only bounds its first steps. The intercept is not
 _MAX_SQUARE = 100.0
 
 
-class Scaling(NamedTuple):
+class Preconditioner(NamedTuple):
     """The columns come by falling frequency, so those that need centring are among the first few."""
 
-    standardiser: Standardiser
+    standardiser: ColumnScaler
     frequencies: Array
     n_rows: int
     # The first columns, once standardised, are multiplied by this. It gives their principal components, each of size 1.
     whitening: Array
 
-    def only(self, columns: Array) -> "Scaling":
+    def only(self, columns: Array) -> "Preconditioner":
         """For a model of these sorted columns alone. The others are scaled to 0, and so never get a weight."""
         origins, factors = self.standardiser
         whitened, whitening = columns[columns < len(self.whitening)], np.zeros_like(self.whitening)
@@ -51,7 +51,7 @@ class Scaling(NamedTuple):
         variances, axes = np.linalg.eigh(covariance[block])
         whitening[block] = axes / np.sqrt(variances)
         kept = factors * np.isin(np.arange(len(factors)), columns)
-        return self._replace(standardiser=Standardiser(origins, kept), whitening=whitening)
+        return self._replace(standardiser=ColumnScaler(origins, kept), whitening=whitening)
 
 
 class _Model(NamedTuple):
@@ -74,7 +74,7 @@ class _RowBuffer(NamedTuple):
 class AdaGradOptimizer:
     """The weights of one group of outputs."""
 
-    def __init__(self, scaling: Scaling, intercepts: Array, loss: Loss, alpha: float) -> None:
+    def __init__(self, scaling: Preconditioner, intercepts: Array, loss: Loss, alpha: float) -> None:
         self._loss, self._n_outputs = loss, len(intercepts)
         width, (origins, factors) = padded_width(slice(0, len(intercepts))), scaling.standardiser
         records = aligned_zeros((len(factors), width + _N_STATS), float32)

@@ -13,21 +13,22 @@ import numpy as np
 import pyarrow as pa
 from numba.core import event
 
+from fastml.core.arrays import Array
 from fastml.core.columns import Columns
 from fastml.core.errors import ConvergenceWarning, counted
 from fastml.core.estimator import clone
 from fastml.core.files import StrPath, described
 from fastml.core.labels import Labels
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.targets import check_two_classes, encode_labels
-from fastml.core.threads import patience
+from fastml.core.threads import time_limit
 from fastml.evaluation.folds import text_folds
-from fastml.evaluation.results import Scores
-from fastml.evaluation.scoring import Data
+from fastml.evaluation.results import FoldScores
+from fastml.evaluation.scoring import EvaluationData
 from fastml.features.counting import TokenRules
 from fastml.features.featurizer import TableFeaturizer
-from fastml.io.columns import Wanted
-from fastml.io.labelled import training_batches
+from fastml.io.column_spec import ColumnSpec
+from fastml.io.targets.labelled import training_batches
 from fastml.training.tasks.classification import check_classes
 
 _FEWEST_TO_TIME, _GROWTH = 200, 4
@@ -43,7 +44,7 @@ class TooSlowError(Exception):
 
 
 class Trial(NamedTuple):
-    accuracy: Scores
+    accuracy: FoldScores
     fit_seconds: float  # The mean of the folds.
     predict_seconds: float
     model_bytes: int  # Of the first fold's model.
@@ -53,7 +54,7 @@ class Comparison:
     """The rows of some files, in folds with even classes. Copies of a text share a fold, or they would be memorised."""
 
     def __init__(
-        self, paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: str, n_folds: int, seed: int
+        self, paths: Sequence[StrPath], wanted: ColumnSpec, task: str | None, encoding: str, n_folds: int, seed: int
     ) -> None:
         self.columns, self._data, groups = _read(paths, wanted, task, encoding)
         self._seed, self.n_rows, (self.classes, codes) = seed, len(groups), encode_labels(self._data.y)
@@ -75,7 +76,7 @@ class Comparison:
             model.save(saved := io.BytesIO())
             results += [self._fit_and_score(model, *fold) for fold in self._folds[1:]]
         accuracies, fit_seconds, predict_seconds = np.transpose(results)
-        return Trial(Scores("accuracy", accuracies), fit_seconds.mean(), predict_seconds.mean(), saved.tell())
+        return Trial(FoldScores("accuracy", accuracies), fit_seconds.mean(), predict_seconds.mean(), saved.tell())
 
     def _try_samples(self, model: Any, most_seconds: float) -> None:
         """Time ever larger samples of a fold, after one that loads the kernels."""
@@ -96,7 +97,7 @@ class Comparison:
         with (
             event.install_recorder("numba:compile") as compilations,
             suppress(CancelledError),
-            patience(most_seconds / factor + _LEAST_PATIENCE),
+            time_limit(most_seconds / factor + _LEAST_PATIENCE),
         ):
             model.fit(training.X, training.y, training.weights)
             middle = time.perf_counter()
@@ -109,7 +110,9 @@ class Comparison:
         return accuracy, middle - start, end - middle
 
 
-def _read(paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: str) -> tuple[Columns, Data, Array]:
+def _read(
+    paths: Sequence[StrPath], wanted: ColumnSpec, task: str | None, encoding: str
+) -> tuple[Columns, EvaluationData, Array]:
     """The columns' names, the rows that have a weight, and a hash that copies of a text share."""
     inputs, labels, weights, groups, n_bytes = [], [], [], [], 0
     for batch in training_batches(paths, wanted, task, encoding):
@@ -125,6 +128,6 @@ def _read(paths: Sequence[StrPath], wanted: Wanted, task: str | None, encoding: 
         groups.append(featurizer.fingerprints(featurizer.transform(featurizer.encode(batch.inputs))))
     columns = batch.columns or Columns(("text",))
     X = dict(zip(columns.inputs, map(pa.chunked_array, zip(*inputs, strict=True)), strict=True))
-    data = Data(X, np.concatenate(labels), np.concatenate(weights), None)
+    data = EvaluationData(X, np.concatenate(labels), np.concatenate(weights), None)
     kept = np.flatnonzero(np.concatenate(weights))
     return columns, data if len(kept) == len(data.y) else data.take(kept), np.concatenate(groups)[kept]

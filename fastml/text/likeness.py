@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fastml.core.arrays import Array
 from fastml.core.checks import check_rows
-from fastml.core.memory import Array
 from fastml.core.rows import Csr, csr_rows
 from fastml.features.counting import Counts, TokenRules, count_ngrams, stack
 from fastml.features.text_vectorizers import TextVectorizer
 from fastml.features.texts import text_blocks
-from fastml.neighbors.exact import ExactIndex
-from fastml.pairwise.metrics import COSINE
+from fastml.neighbors.brute_force import BruteForceIndex
+from fastml.pairwise.distance_metrics import COSINE
 
 _ROUNDING = 1e-9  # Rows with the same entries in another order must match at 1.
 _FARTHEST = 1 - 1e-6  # Rows that share nothing, and rows of zeros, are 1 apart.
@@ -57,7 +57,7 @@ def similar_pairs(sides: Sequence[Csr], threshold: float, n_threads: int) -> Ite
     The pairs are those within one side, or between two. No run is empty, and all pairs of a first row are in one.
     """
     radius = min(1 - threshold + _ROUNDING, _FARTHEST)
-    for firsts, seconds, distances in ExactIndex(sides[-1], COSINE, n_threads).within(sides[0], radius, n_threads):
+    for firsts, seconds, distances in BruteForceIndex(sides[-1], COSINE, n_threads).within(sides[0], radius, n_threads):
         is_kept = firsts < seconds if len(sides) == 1 else np.ones(len(firsts), bool)
         if is_kept.any():
             yield firsts[is_kept], seconds[is_kept], 1 - distances[is_kept]

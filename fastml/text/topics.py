@@ -8,13 +8,14 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fastml.cluster.kmeans import KMeans
+from fastml.core.arrays import Array
 from fastml.core.blas import single_threaded_blas
 from fastml.core.checks import check_rows
 from fastml.core.errors import ConvergenceWarning, counted, warn
-from fastml.core.labels import owners
-from fastml.core.memory import Array, check_fits
+from fastml.core.labels import entry_rows
+from fastml.core.memory import check_fits
 from fastml.core.rows import Csr
-from fastml.core.tiles import multiply, reading_tile
+from fastml.core.tiles import multiply, read_only_tile
 from fastml.features.counting import TokenRules, count_ngrams
 from fastml.features.text_vectorizers import TextVectorizer
 from fastml.text.likeness import has_words, without_unused_columns
@@ -82,7 +83,7 @@ def _labels(rows: csr_array, n_clusters: int, seed: int, n_threads: int) -> Arra
     Among so many columns, a row is held in a poor cluster by its own share in the centre. A sketch frees it.
     """
     lengths = np.sqrt(rows.astype(np.float64).power(2).sum(axis=1))
-    data = (rows.data / lengths[owners(rows.indptr)]).astype(np.float32)
+    data = (rows.data / lengths[entry_rows(rows.indptr)]).astype(np.float32)
     rows = csr_array((data, rows.indices, rows.indptr), rows.shape)
     n_init = min(-(-_MOST_SEEDS // n_clusters), _MOST_RESTARTS)
     model = KMeans(n_clusters=n_clusters, spherical=True, n_init=n_init, random_state=seed, n_jobs=n_threads)
@@ -100,10 +101,10 @@ def _sketch(rows: csr_array, seed: int, n_threads: int) -> Array:
     sketch = np.random.default_rng(seed).standard_normal((rows.shape[0], n_directions), np.float32)
     with single_threaded_blas():
         for _ in range(_POWER_STEPS):
-            directions = multiply(backward, reading_tile(sketch), n_threads).astype(np.float64)
+            directions = multiply(backward, read_only_tile(sketch), n_threads).astype(np.float64)
             values, vectors = np.linalg.eigh(directions.T @ directions)
             scales = np.where(values > 1e-10 * values[-1], values, np.inf) ** -0.5
-            sketch = multiply(forward, reading_tile((directions @ (vectors * scales)).astype(np.float32)), n_threads)
+            sketch = multiply(forward, read_only_tile((directions @ (vectors * scales)).astype(np.float32)), n_threads)
     return sketch
 
 
@@ -114,7 +115,7 @@ def _members(labels: Array) -> csr_array:
 def _telling_columns(rows: csr_array, labels: Array) -> list[Array]:
     """By p·ln(p/q), where a share p of the cluster's rows holds the column, and a share q of all rows."""
     counts = _members(labels) @ (rows != 0).astype(np.float64)
-    inside = counts.data / np.bincount(labels)[owners(counts.indptr)]
+    inside = counts.data / np.bincount(labels)[entry_rows(counts.indptr)]
     scores = inside * np.log(inside * len(labels) / counts.sum(axis=0)[counts.indices])
     telling = []
     for start, stop in pairwise(counts.indptr):
@@ -138,4 +139,4 @@ def _spelled(columns: list[Array], texts: Any, rows: csr_array, keys: Array) -> 
 
 def _first_holding(pieces: list[str], key: int) -> str:
     counts = count_ngrams(pieces, TokenRules((1, 1)))
-    return next((pieces[row] for row in owners(counts.indptr)[counts.indices == key]), "")
+    return next((pieces[row] for row in entry_rows(counts.indptr)[counts.indices == key]), "")

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from fastml.core.memory import installed_bytes
-from fastml.core.parameters import NONE, Rule, whole
+from fastml.core.parameters import NONE, Rule, integer
 
 _SIZE_WITH_UNIT = re.compile(r" *(\d{1,15}(?:\.\d*)?|\.\d+) *(?:([kmgt])(i?)b?|b) *", re.IGNORECASE)
 # Python, NumPy, Arrow, Numba with its compiler, the blocks that are being read, and what malloc holds back.
@@ -26,7 +26,7 @@ def parse_size(size: str | int) -> int:
     return int(float(number) * (1024 if is_binary else 1000) ** " kmgt".index((prefix or " ").lower()))
 
 
-SIZE = NONE | Rule('a size such as "2GB"', lambda x: isinstance(x, str) and parse_size(x) > 0) | whole(1)
+SIZE = NONE | Rule('a size such as "2GB"', lambda x: isinstance(x, str) and parse_size(x) > 0) | integer(1)
 
 
 class Budget(NamedTuple):

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.losses import Softmax, class_scores, softmax
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
+from fastml.core.losses import Softmax, expand_binary_scores, softmax
 
 _MAX_MARGIN = 100.0  # The outermost knot. The curve is flat beyond it.
 # The precisions of Gaussian priors on the slopes, their differences and the offsets. They are heuristics, weak
@@ -29,7 +29,7 @@ class Calibration(NamedTuple):
         return np.interp(margins, self.knots, self.heights)
 
     def logits(self, margins: Array) -> Array:
-        return class_scores(self.curve(margins)) + self.offsets
+        return expand_binary_scores(self.curve(margins)) + self.offsets
 
 
 class CalibrationPrior(NamedTuple):
@@ -48,7 +48,9 @@ def calibrate(margins: Array, targets: Array, weights: Array, prior: Calibration
     """Minimise the weighted cross-entropy by Newton's method, over the slopes and then the offsets."""
     default, n_rows = prior.default(targets.shape[1]), weights.sum()
     # Rows are many and classes few, so NumPy's inner loops should run along the rows.
-    basis = np.array([class_scores(_segment(margins, *ends)).T for ends in pairwise(default.knots)]).transpose(0, 2, 1)
+    basis = np.array([expand_binary_scores(_segment(margins, *ends)).T for ends in pairwise(default.knots)]).transpose(
+        0, 2, 1
+    )
     targets = np.asfortranarray(targets)
     n_slopes, _, n_classes = basis.shape
     n_offsets = n_classes if n_classes <= _MAX_OFFSETS else 0

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.features.featurizer import Featurizer
 from fastml.training.cross_fit import cross_fit
 from fastml.training.feature_weights import FeatureWeights

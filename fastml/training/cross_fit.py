@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastml.core.progress import progress_bar
-from fastml.core.spill import Spill
+from fastml.core.spill import SpillFile
 from fastml.core.threads import parallel_map
 from fastml.runtime.executor import Remote, ThreadExecutor
 from fastml.training.feature_weights import FeatureWeights
@@ -34,7 +34,7 @@ def cross_fit(problem: Problem[Any], plan: FitPlan, features: list[Remote]) -> C
 
     def run(chain: range) -> None:
         for groups in plan.output_batches:
-            with closing(Spill()) as spill:
+            with closing(SpillFile()) as spill:
                 fit = None
                 for fold in chain:
                     job = Job(own, fold, features[fold], groups, spill, advance)

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.arrays import Array, aligned_empty, offsets_of
 from fastml.core.jit import kernel
 from fastml.core.labels import Labels
-from fastml.core.lanes import prefetch
-from fastml.core.memory import Array, aligned_empty, offsets_of
 from fastml.core.rows import CHUNK, Csr, csr_rows
-from fastml.core.spill import Spill
+from fastml.core.simd import prefetch
+from fastml.core.spill import SpillFile
 from fastml.features.counting import Counts, stack
 
 MAX_ROWS = 2**32 - 1
@@ -80,7 +80,7 @@ class Examples(NamedTuple):
         targets = (None, self.targets[rows]) if self.offsets is None else _take_spans(self.offsets, rows, self.targets)
         return Examples._make([*counts, *targets, self.weights[rows], self.groups[rows]])
 
-    def spilled_to(self, spill: Spill) -> "Examples":
+    def spilled_to(self, spill: SpillFile) -> "Examples":
         return Examples._make(None if array is None else spill.keep(array) for array in self)
 
 

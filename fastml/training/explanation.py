@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.labels import owners
-from fastml.core.memory import Array
-from fastml.features.alphabet import FLAG_BITS, JOINS, MARK, codes_of
+from fastml.core.arrays import Array
+from fastml.core.labels import entry_rows
+from fastml.features.alphabet import FLAG_BITS, MARK, WORD_CHAR, codes_of
 from fastml.features.blocks.base import Block
 from fastml.features.blocks.ngrams import NgramBlock
 from fastml.features.counting import Counts, TokenRules
@@ -92,7 +92,7 @@ def word_spans(text: str) -> list[tuple[int, int]]:
     previous = 0
     for place, character in enumerate(text):
         codes = codes_of(character, True)
-        if previous and (not codes or codes[0] & int(MARK) or codes[0] & previous & int(JOINS)):
+        if previous and (not codes or codes[0] & int(MARK) or codes[0] & previous & int(WORD_CHAR)):
             spans[-1] = spans[-1][0], place + 1
         elif any(codes):
             spans.append((place, place + 1))
@@ -120,7 +120,7 @@ def _token_values(
     shorter: Array = np.zeros(len(spans) + 1)
     for size in range(1, min(longest, len(spans)) + 1):
         runs = count([text[start:stop] for (start, _), (_, stop) in zip(spans, spans[size - 1 :], strict=False)])
-        whole = np.bincount(owners(runs.indptr), runs.data * per_occurrence[runs.indices], len(runs.indptr) - 1)
+        whole = np.bincount(entry_rows(runs.indptr), runs.data * per_occurrence[runs.indices], len(runs.indptr) - 1)
         across = whole - shorter[:-1] - shorter[1:] + middles[1:-1]
         values += np.convolve(across, np.full(size, 1 / size))
         middles, shorter = shorter, whole

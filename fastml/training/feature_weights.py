@@ -9,14 +9,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastml.core.labels import owners
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
+from fastml.core.labels import entry_rows
 from fastml.core.rows import Csr, csr_rows, row_blocks
 from fastml.core.threads import parallel_map
 from fastml.features.featurizer import Weighting
 from fastml.features.ngrams import IS_WORD
-from fastml.features.vocabulary import CommonKeys
-from fastml.features.weighting import inverse_document_frequency, weigh
+from fastml.features.vocabulary import FrequentKeys
+from fastml.features.weighting import inverse_document_frequency, scale_and_normalize
 from fastml.training.examples import Examples
 from fastml.training.tasks.base import Task
 from fastml.training.weights import Selection
@@ -33,8 +33,8 @@ class VocabularyStats(NamedTuple):
     n_dropped: int  # The entries of keys that were frequent enough, but for which there was no room.
 
     @classmethod
-    def of(cls, common: CommonKeys, min_df: int) -> "VocabularyStats":
-        return cls((common.keys & np.uint32(IS_WORD)).astype(bool), min_df, common.n_crowded_out)
+    def of(cls, common: FrequentKeys, min_df: int) -> "VocabularyStats":
+        return cls((common.keys & np.uint32(IS_WORD)).astype(bool), min_df, common.n_truncated)
 
 
 class FeatureWeights(NamedTuple):
@@ -52,7 +52,7 @@ class FeatureWeights(NamedTuple):
 
         def weigh_block(block: range) -> None:
             indptr = examples.indptr[block.start : block.stop + 1]
-            weigh(indptr, examples.indices, examples.data, self.column_weights, 2, out)
+            scale_and_normalize(indptr, examples.indices, examples.data, self.column_weights, 2, out)
 
         parallel_map(weigh_block, row_blocks(rows), n_threads)
         return rows
@@ -68,7 +68,7 @@ def _by_stratum(task: Task, shard: Examples, rows: Array) -> tuple[Array, Array]
 
 
 def _by_label(task: Task, shard: Examples, rows: Array) -> tuple[Array, Array]:
-    row_of_label = owners(shard.target_offsets())
+    row_of_label = entry_rows(shard.target_offsets())
     is_wanted = np.isin(row_of_label, rows, kind="table")
     return row_of_label[is_wanted], shard.targets[is_wanted]
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.containers import is_dask
-from fastml.core.memory import Array
 from fastml.core.parameters import JOBS
 from fastml.core.progress import progress_bar
 from fastml.core.threads import parallel_map, thread_count

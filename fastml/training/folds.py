@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.core.memory import Array
-from fastml.core.stopping_rows import stratified_order
+from fastml.core.arrays import Array
+from fastml.core.stratify import stratified_order
 from fastml.features.fingerprints import mix64
 from fastml.training.examples import Examples
 from fastml.training.tasks.base import Task

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.errors import counted, warn
-from fastml.core.labels import owners
-from fastml.core.memory import Array
+from fastml.core.labels import entry_rows
 from fastml.runtime.executor import Executor, Remote
 from fastml.training.examples import Examples
 from fastml.training.sampling import sample_of
@@ -49,8 +49,8 @@ def check_validation_set(parts: Remote, training: list[Remote], task: Task, exec
     examples, is_in_training = holdout.examples, np.zeros(holdout.examples.n_rows, bool)
     task.check_validation_targets(examples)
     if not task.by_query:  # Query ids say nothing about duplicates, since each file may count them from 1.
-        found = executor.map(_occur_in, training, executor.constant(examples.groups))
-        is_in_training = executor.result(executor.tree(_any, found, fan_in=32))
+        found = executor.map(_occur_in, training, executor.broadcast(examples.groups))
+        is_in_training = executor.result(executor.reduce(_any, found, fan_in=32))
     overlap, reason = float(is_in_training.mean()), task.why_not_calibrate_on(examples)
     if overlap > _OVERLAP_TO_WARN:
         known = f"{counted(int(is_in_training.sum()), 'held-out row')} of {examples.n_rows:,}"
@@ -88,7 +88,7 @@ def split_reserve(reserve: Examples, training: TargetStats) -> tuple[Examples, E
     A reserve that is too small to be of use goes back whole.
     """
     is_untrained = ~np.isin(reserve.targets, np.flatnonzero(training.label_counts))
-    is_needed = np.isin(reserve.groups, reserve.groups[owners(reserve.target_offsets())[is_untrained]])
+    is_needed = np.isin(reserve.groups, reserve.groups[entry_rows(reserve.target_offsets())[is_untrained]])
     _, groups, n_duplicates = np.unique(reserve.groups, return_inverse=True, return_counts=True)
     is_needed |= n_duplicates[groups] > max(_MAX_DUPLICATES, reserve.n_rows * _MAX_DUPLICATE_SHARE)
     is_needed |= reserve.n_rows < _MIN_RESERVED

@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.display import listed
 from fastml.core.errors import counted, warn
-from fastml.core.labels import Labels, owners
-from fastml.core.memory import Array
-from fastml.core.parameters import NONE, PROPER_SHARE, Rule
-from fastml.evaluation.spellings import Spellings
+from fastml.core.labels import Labels, entry_rows
+from fastml.core.parameters import NONE, PROPER_FRACTION, Rule
+from fastml.evaluation.label_matching import LabelMatcher
 from fastml.training.examples import Examples
 from fastml.training.tasks.base import Task
 
 PRECISION = NONE | Rule(
     "a dict from labels to numbers between 0 and 1",
-    lambda x: isinstance(x, Mapping) and all(map(PROPER_SHARE.allows, x.values())),
+    lambda x: isinstance(x, Mapping) and all(map(PROPER_FRACTION.allows, x.values())),
 )
 _N_SEQUENCES, _ALPHA = 5, 0.01  # Together they give 95% confidence.
 _DEEPEST_START = 0.8  # As a share of the label's rows. A heuristic: few models are still precise at a higher recall.
@@ -46,7 +46,7 @@ class PrecisionThreshold(NamedTuple):
 def precision_targets(precision: Mapping[Any, float], task: Task) -> dict[int, float]:
     """The wanted precisions, by the labels' positions in `classes`. A label may be spelled as in a file."""
     classes = task.classes
-    codes = Spellings(classes, None).codes_of_names(Labels(list(precision), np.zeros(0, np.int32))).tolist()
+    codes = LabelMatcher(classes, None).codes_of_names(Labels(list(precision), np.zeros(0, np.int32))).tolist()
     for label, code in zip(precision, codes, strict=True):
         if code >= len(classes):
             raise ValueError(f"The precision is for {label!r:.60}, but the labels are {listed(classes.tolist())}.")
@@ -64,7 +64,7 @@ def fit_thresholds(
     targets: dict[int, float], probabilities: Array, examples: Examples, classes: Array
 ) -> dict[int, PrecisionThreshold]:
     """`probabilities` has a column for each of `targets`, which is 0 where the model would not predict the label."""
-    rows, thresholds = owners(examples.target_offsets()), {}
+    rows, thresholds = entry_rows(examples.target_offsets()), {}
     _, firsts, groups, n_copies = np.unique(examples.groups, return_index=True, return_inverse=True, return_counts=True)
     totals = np.bincount(groups, examples.weights)
     for (code, wanted), scores in zip(targets.items(), probabilities[firsts].T, strict=True):

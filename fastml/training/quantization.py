@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import Array, offsets_of
+from fastml.core.arrays import Array, offsets_of
 from fastml.core.model_file import State
 
 # Three bits of mantissa give eight levels to an octave, so fifteen octaves of either sign fit in a byte.

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml.core.columns import Columns
 from fastml.core.model_file import State
-from fastml.core.parameters import FINITE, FLAG, NONE, NOT_NEGATIVE, SHARE, size_range
+from fastml.core.parameters import FINITE, FLAG, FRACTION, NON_NEGATIVE, NONE, size_range
 from fastml.core.targets import check_two_classes
 from fastml.features.blocks.ngrams import token_rules
 from fastml.features.counting import MAX_NGRAM
@@ -73,12 +73,12 @@ def from_state(state: State, featurizer: Featurizer, head: Head) -> FittedModel:
     else:
         scorer = LinearScorer.restore(state, head.n_outputs)
     scores = [_from_dict(_SCORES[head.task], own) for own in (state["held_out"], state.get("unshrunk_held_out"))]
-    if not all(NOT_NEGATIVE.allows(value) for own in scores for value in own or ()):
+    if not all(NON_NEGATIVE.allows(value) for own in scores for value in own or ()):
         raise ValueError("held-out scores must be numbers of at least 0")
     tuning = _from_dict(Tuning, state.get("tuning"))
     if tuning and not (tuning.metric in METRICS and type(tuning.params) is dict and FINITE.allows(tuning.score or 0)):
         raise ValueError("the result of tuning is not valid")
-    NOT_NEGATIVE.check("n_examples", state.value("n_examples", int))
+    NON_NEGATIVE.check("n_examples", state.value("n_examples", int))
     return FittedModel(featurizer, scorer, head, state["n_examples"], scores[0], scores[1], tuning)
 
 
@@ -104,11 +104,11 @@ def restore_label_head(state: State) -> LabelHead:
     limits = {code: _from_dict(PrecisionThreshold, fields) for code, fields in saved.items()}
     for code, own in limits.items():
         numbers = own.wanted, own.threshold, own.precision or 0, own.recall or 0, own.examples, own.support
-        is_valid = FLAG.allows(own.is_assured) and all(map(NOT_NEGATIVE.allows, numbers))
+        is_valid = FLAG.allows(own.is_assured) and all(map(NON_NEGATIVE.allows, numbers))
         if not (is_valid and type(code) is int and 0 <= code < len(classes)):
             raise ValueError("a threshold is not valid")
     if "threshold" in state:
-        if not (len(classes) and SHARE.allows(state["threshold"])):
+        if not (len(classes) and FRACTION.allows(state["threshold"])):
             raise ValueError("the labels or their threshold are missing")
         rule = state["threshold"], state.value("may_be_empty", bool)
         return MultilabelHead(classes, _restore_calibration(state, 2), *rule, precision_thresholds=limits)

@@ -4,14 +4,14 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.jit import kernel
-from fastml.core.memory import Array
 from fastml.core.model_file import State
 from fastml.core.rows import Csr
-from fastml.core.tiles import AsStored, Tile, reading_lanes, score_row
+from fastml.core.tiles import IdentityView, Tile, score_row, unpadded_lanes
 from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary, look_up_keys
-from fastml.features.weighting import weigh
+from fastml.features.weighting import scale_and_normalize
 from fastml.linear.base import finite_scores
 from fastml.training.quantization import decode_state, encode_state, is_encoded, quantized
 from fastml.training.weights import (
@@ -71,7 +71,7 @@ class LinearScorer(NamedTuple):
 
     def _weighted(self, rows: Counts) -> Counts:
         if self.column_weights is not None:
-            weigh(*rows, self.column_weights, 2, rows.data)
+            scale_and_normalize(*rows, self.column_weights, 2, rows.data)
         return rows
 
     def margins(self, counts: Counts) -> Array:
@@ -80,7 +80,7 @@ class LinearScorer(NamedTuple):
         if isinstance(self.weights, SparseWeights):
             add_products(*self._weighted(self.vocabulary.look_up(counts)), self.weights, margins)
         else:
-            table, lanes = self.vocabulary.table, reading_lanes(n_outputs)
+            table, lanes = self.vocabulary.table, unpadded_lanes(n_outputs)
             _score(*counts, table, self.column_weights, self.weights, lanes, np.arange(n_rows), margins)
         return finite_scores(margins + self.intercepts)
 
@@ -120,7 +120,7 @@ def _score(
     """Look-up, weighting and product in one call: for a single text, each call costs more than its work."""
     look_up_keys(table, indptr, indices, data)
     if column_weights is not None:
-        weigh(indptr, indices, data, column_weights, 2, data)
+        scale_and_normalize(indptr, indices, data, column_weights, 2, data)
     rows = Csr(indptr, indices, data, len(order), len(weights))
     for i in range(len(order)):
-        score_row(rows, order, i, Tile(weights, lanes), AsStored(), margins[i])
+        score_row(rows, order, i, Tile(weights, lanes), IdentityView(), margins[i])

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.labels import owners
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
+from fastml.core.labels import entry_rows
 from fastml.training.examples import Examples
 
 
@@ -53,7 +53,7 @@ def _stats_of(examples: Examples) -> TargetStats:
     if examples.offsets is not None:
         offsets = examples.offsets[:]
         stats = stats._replace(set_sizes=frozenset(np.unique(np.diff(offsets)).tolist()))
-        weights = weights[owners(offsets)]
+        weights = weights[entry_rows(offsets)]
     return stats._replace(label_counts=np.bincount(targets), label_weights=np.bincount(targets, weights))
 
 

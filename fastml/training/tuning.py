@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastml.core.labels import owners
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
+from fastml.core.labels import entry_rows
 from fastml.core.progress import progress_bar
-from fastml.evaluation.scoring import MEASURES, Data, Measure
+from fastml.evaluation.scoring import SCORING_METRICS, EvaluationData, ScoringMetric
 from fastml.features.featurizer import Weighting
 from fastml.training.cross_fit import cross_fit, fold_features
 from fastml.training.examples import Examples
@@ -22,7 +22,7 @@ from fastml.training.tasks.labels import LabelHead
 
 Params: TypeAlias = dict[str, Any]
 
-METRICS = tuple(name for name in MEASURES if name != "ndcg_at_10")
+METRICS = tuple(name for name in SCORING_METRICS if name != "ndcg_at_10")
 _NGRAM_WEIGHTS, _KL_POWERS = (0.0, 0.25, 0.5, 1.0), (0.0, 0.25, 0.5, 0.75)
 _MAX_TRAININGS, _MAX_TRIALS = 22, 16  # These keep tuning within 30 times the time of training.
 _MIN_ROWS = 100  # With fewer validation rows, no gain could be significant.
@@ -37,15 +37,15 @@ class Tuning(NamedTuple):
     score: float | None = None  # On validation rows that the search never scored.
 
 
-def metric_for(tune: bool | str, task: Task) -> Measure:
+def metric_for(tune: bool | str, task: Task) -> ScoringMetric:
     name = tune if isinstance(tune, str) else task.metrics[0]
     if name not in task.metrics:
         raise ValueError(f"The metric {name} does not suit these labels. Choose one of {', '.join(task.metrics)}.")
-    return MEASURES[name]
+    return SCORING_METRICS[name]
 
 
 def tune(
-    problem: Problem[Any], solver: Solver, metric: Measure, test_groups: Array
+    problem: Problem[Any], solver: Solver, metric: ScoringMetric, test_groups: Array
 ) -> tuple[Problem[Any], Solver, Tuning]:
     """Search on folds of its own, never scoring `test_groups`. The given values stay unless significantly beaten."""
     rng = np.random.default_rng([problem.options.seed, 1])
@@ -67,12 +67,12 @@ def tune(
     return *_with_params(problem, solver, params), Tuning(metric.name, params, n_trials)
 
 
-def score_of(metric: Measure, head: Head, margins: Array, examples: Examples) -> float | None:
+def score_of(metric: ScoringMetric, head: Head, margins: Array, examples: Examples) -> float | None:
     is_defined = examples.n_rows and _is_defined(metric, examples)
     return _Predictions.of(head, margins, examples).score(metric) if is_defined else None
 
 
-def _param_grid(problem: Problem[Any], solver: Solver, metric: Measure) -> ParamGrid:
+def _param_grid(problem: Problem[Any], solver: Solver, metric: ScoringMetric) -> ParamGrid:
     data, task, _, weighting, executor, _ = problem
     grid: ParamGrid = {}
     if metric.name == "macro_f1" and isinstance(task, ClassificationTask) and task.class_weight is None:
@@ -99,7 +99,7 @@ def _with_params(problem: Problem[Any], solver: Solver, params: Params) -> tuple
     return problem._replace(task=task, weighting=weighting), replace(solver, **params)
 
 
-def _is_defined(metric: Measure, examples: Examples) -> bool:
+def _is_defined(metric: ScoringMetric, examples: Examples) -> bool:
     if metric.name == "r2":
         return bool(np.ptp(examples.targets))
     if metric.name not in ClassificationTask.THRESHOLD_METRICS:
@@ -111,7 +111,7 @@ def _is_defined(metric: Measure, examples: Examples) -> bool:
 def _search(
     grid: ParamGrid,
     trial: Callable[[Params], "_Predictions"],
-    metric: Measure,
+    metric: ScoringMetric,
     max_trials: int,
     rng: np.random.Generator,
 ) -> tuple[Params, int]:
@@ -139,7 +139,7 @@ def _search(
     return params_at({name: position for name, position in point.items() if position != start[name]}), len(tried)
 
 
-def _error(metric: Measure, one: "_Predictions", other: "_Predictions", rng: np.random.Generator) -> float:
+def _error(metric: ScoringMetric, one: "_Predictions", other: "_Predictions", rng: np.random.Generator) -> float:
     """The standard error of the difference between two scores on the same rows, by the block jackknife."""
     blocks = rng.permutation(len(one.probabilities)) % _JACKKNIFE_BLOCKS
     differences = [one.gain(metric, blocks != k) - other.gain(metric, blocks != k) for k in range(_JACKKNIFE_BLOCKS)]
@@ -164,7 +164,7 @@ class _Predictions(NamedTuple):
         from scipy.sparse import csr_array
 
         shape = examples.n_rows, max(examples.targets.max(initial=0), head.n_outputs) + 1
-        pairs = (owners(examples.target_offsets()), examples.targets), head.is_predicted(probabilities).nonzero()
+        pairs = (entry_rows(examples.target_offsets()), examples.targets), head.is_predicted(probabilities).nonzero()
         y, predicted = (csr_array((np.ones(len(rows), np.float32), (rows, codes)), shape) for rows, codes in pairs)
         return cls(predicted, probabilities, y, examples.weights)
 
@@ -178,10 +178,10 @@ class _Predictions(NamedTuple):
     def predict_proba(self, _: None) -> Array:
         return self.probabilities
 
-    def score(self, metric: Measure, mask: Array | bool = True) -> float:
-        return float(metric.of(self, Data(None, self.y, self.weights * mask, None)))
+    def score(self, metric: ScoringMetric, mask: Array | bool = True) -> float:
+        return float(metric.of(self, EvaluationData(None, self.y, self.weights * mask, None)))
 
-    def gain(self, metric: Measure, mask: Array | bool = True) -> float:
+    def gain(self, metric: ScoringMetric, mask: Array | bool = True) -> float:
         """The score, with the sign that makes higher better."""
         score = self.score(metric, mask)
         return -score if metric.lower_is_better else score

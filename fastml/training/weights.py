@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array, aligned_empty, offsets_of
 from fastml.core.jit import kernel
-from fastml.core.labels import owners
-from fastml.core.memory import Array, aligned_empty, offsets_of
+from fastml.core.labels import entry_rows
 from fastml.core.model_file import State
-from fastml.core.tiles import output_groups, side_by_side
+from fastml.core.tiles import hstack_weights, output_groups
 from fastml.training.quantization import quantized
 
 _MAX_DENSE_OUTPUTS = 32  # Two tiles, or two cache lines for each column.
@@ -115,7 +115,7 @@ class WeightCollector:
     def weights(self, n_threads: int) -> Weights:
         parts = [self._parts.pop(first) for first in sorted(self._parts)]
         if self._is_dense:
-            return side_by_side(parts, np.float32, n_threads)
+            return hstack_weights(parts, np.float32, n_threads)
         lengths = np.zeros(self._n_columns, uint64)
         for columns, _, _ in parts:
             np.add.at(lengths, columns, uint64(1))
@@ -173,7 +173,7 @@ def project(weights: Weights, columns: Array, factors: Array) -> Array:
         return weights[columns].astype(np.float64) @ factors
     starts = weights.indptr[columns]
     offsets = offsets_of(weights.indptr[1:][columns] - starts)
-    owner = owners(offsets)
+    owner = entry_rows(offsets)
     places = (starts - offsets[:-1])[owner] + np.arange(len(owner), dtype=uint64)
     return np.bincount(owner, weights.values[places] * factors[weights.outputs[places]], len(columns))
 

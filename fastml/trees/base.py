@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.fitted_rows import RowEstimator, restored_width
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import NONE, NOT_NEGATIVE, POSITIVE, SEED, Rule, Seed, parameter, whole
-from fastml.core.targets import check_labels, check_numbers, check_weights, encode_labels, weigh_classes
+from fastml.core.parameters import NON_NEGATIVE, NONE, POSITIVE, SEED, Rule, Seed, integer, parameter
+from fastml.core.targets import apply_class_weight, check_labels, check_numbers, check_weights, encode_labels
 from fastml.trees.builder_state import TreeLimits
 from fastml.trees.packed_forest import PackedForest
 from fastml.trees.tree import Tree, feature_importances, trees_from_state, trees_to_state
@@ -18,7 +18,7 @@ from fastml.trees.tree import Tree, feature_importances, trees_from_state, trees
 FRACTION = Rule(
     "a float above 0 and at most 1", lambda x: POSITIVE.allows(x) and not isinstance(x, Integral) and x <= 1
 )
-SAMPLE_SIZE = whole(1, 2**30) | FRACTION
+SAMPLE_SIZE = integer(1, 2**30) | FRACTION
 _UNLIMITED = 2**31
 _MAX_MAGNITUDE = 1e70  # Sums of weight × target are squared, and must stay finite.
 
@@ -55,7 +55,7 @@ class TreeTargets(NamedTuple):
 
 def class_targets(y: Any, sample_weight: Any, n_rows: int, class_weight: Any = None) -> TreeTargets:
     classes, codes = encode_labels(check_labels(y, n_rows))
-    weights = weigh_classes(class_weight, classes, codes, check_weights(sample_weight, n_rows))
+    weights = apply_class_weight(class_weight, classes, codes, check_weights(sample_weight, n_rows))
     return TreeTargets(codes, _check_magnitude(weights, "sample_weight"), classes, int(np.count_nonzero(weights)))
 
 
@@ -67,11 +67,11 @@ def regression_targets(y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
 class BaseTreeModel(RowEstimator):
     """A model that predicts from the sum of its trees' leaf values."""
 
-    max_depth: int | None = parameter(None, NONE | whole(1))
-    max_leaf_nodes: int | None = parameter(None, NONE | whole(2))
-    min_samples_split: float = parameter(2, whole(2) | FRACTION)
-    min_samples_leaf: float | str = parameter(1, whole(1) | FRACTION)
-    min_impurity_decrease: float = parameter(0.0, NOT_NEGATIVE)
+    max_depth: int | None = parameter(None, NONE | integer(1))
+    max_leaf_nodes: int | None = parameter(None, NONE | integer(2))
+    min_samples_split: float = parameter(2, integer(2) | FRACTION)
+    min_samples_leaf: float | str = parameter(1, integer(1) | FRACTION)
+    min_impurity_decrease: float = parameter(0.0, NON_NEGATIVE)
     random_state: Seed = parameter(0, SEED)
     _allows_nan = True
 

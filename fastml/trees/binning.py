@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.arrays import Array, aligned_empty
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import BLOCK_ENTRIES, Rows
-from fastml.core.threads import cut
+from fastml.core.threads import split_by_cost
 from fastml.trees.radix_sort import key_bin, key_row, pack_key
 from fastml.trees.sorted_columns import SortedColumns, sorted_columns
 
@@ -85,7 +85,7 @@ def bin_matrix(rows: Rows, n_threads: int, max_bins: int | None = None, min_entr
     ranges, bin_min = np.zeros(n_columns, _BIN_RANGE), np.empty(n_bins.sum() + 3 * n_columns)
     bin_max = bin_min if max_bins is None else np.empty_like(bin_min)
     dense, n_total = np.empty((columns.n_dense, rows.n_rows), uint32), 0
-    for run in cut(columns.starts, BLOCK_ENTRIES):
+    for run in split_by_cost(columns.starts, BLOCK_ENTRIES):
         n_total = _assign_bins(columns, run.start, run.stop, n_bins, n_total, ranges, bin_min, bin_max, dense)
     features, starts, entries = columns.features, columns.starts, columns.rows
     sparse = to_binned_csr(starts, entries, range(columns.n_dense, n_columns), rows.n_rows)
@@ -156,7 +156,9 @@ def to_binned_csr(starts: Array, entries: Array, columns: range, n_rows: int) ->
     """Transpose a range of columns from CSC to CSR."""
     n_entries = int(starts[columns.stop] - starts[columns.start])
     indptr = np.zeros(n_rows + 2, uint64)  # Row i is counted at i + 2, so that filling it leaves its end at i + 1.
-    runs = [columns[run.start : run.stop] for run in cut(starts[columns.start : columns.stop + 1], BLOCK_ENTRIES)]
+    runs = [
+        columns[run.start : run.stop] for run in split_by_cost(starts[columns.start : columns.stop + 1], BLOCK_ENTRIES)
+    ]
     for run in runs:
         _count_by_row(entries[starts[run.start] : starts[run.stop]], indptr[2:])
     np.cumsum(indptr, out=indptr)

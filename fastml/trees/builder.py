@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.crew import Crew
+from fastml.core.arrays import Array
 from fastml.core.jit import generic, kernel
-from fastml.core.memory import Array
-from fastml.core.threads import checkpoint
+from fastml.core.threads import check_cancelled
+from fastml.core.worker_pool import WorkerPool
 from fastml.trees.binning import BinnedMatrix, split_threshold
 from fastml.trees.builder_state import BuilderState, TreeLimits, add_nodes, builder_state
 from fastml.trees.tree import LEAF, UNDEFINED, Tree, empty_tree
@@ -41,13 +41,13 @@ class GrownTree(NamedTuple):
 
 
 def build_tree(
-    binned: BinnedMatrix, samples: Array, splitter: Any, limits: TreeLimits, crew: Crew | None = None
+    binned: BinnedMatrix, samples: Array, splitter: Any, limits: TreeLimits, crew: WorkerPool | None = None
 ) -> GrownTree:
     """Build a tree on the ascending row indices `samples`. Given workers, large nodes are searched in parallel."""
     state = builder_state(binned, limits, samples, splitter.n_parts)
     advance = functools.partial(_advance, state, splitter, splitter.n_parts > 1 and crew is not None)
     while (status := advance(_ALL_PARTS)) != _FINISHED:
-        checkpoint()
+        check_cancelled()
         if crew is not None and status == _NEEDS_THREADS:
             crew.run([functools.partial(advance, part) for part in range(splitter.n_parts)])
     tree = empty_tree(state.progress["n_nodes"][0])

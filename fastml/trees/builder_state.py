@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.arrays import Array
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array
 from fastml.trees.binning import BinnedMatrix, bin_at
 from fastml.trees.radix_sort import key_bin, key_row, signed
 

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.checks import column_names
 from fastml.core.estimator import Classifier, Regressor
 from fastml.core.jit import kernel
-from fastml.core.memory import Array
 from fastml.core.model_file import State
-from fastml.core.parameters import CLASS_WEIGHT, NONE, one_of, parameter, up_to, whole
+from fastml.core.parameters import CLASS_WEIGHT, NONE, integer, one_of, parameter, up_to
 from fastml.core.rows import Rows
 from fastml.trees.base import FRACTION, BaseTreeModel, TreeTargets, class_targets, regression_targets, resolve_size
 from fastml.trees.binning import BinnedMatrix
@@ -19,7 +19,7 @@ from fastml.trees.criteria import ENTROPY, GINI, SQUARED_ERROR, split_criterion
 from fastml.trees.exact_splitter import exact_splitter
 from fastml.trees.tree import Tree
 
-MAX_FEATURES = NONE | one_of("sqrt", "log2") | whole(1) | FRACTION
+MAX_FEATURES = NONE | one_of("sqrt", "log2") | integer(1) | FRACTION
 
 
 class BaseCart(BaseTreeModel):

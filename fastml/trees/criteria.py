@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.jit import inlined
-from fastml.core.lanes import prefetch
-from fastml.core.memory import Array
+from fastml.core.simd import prefetch
 from fastml.trees.builder_state import NO_SPLIT, TreeLimits
 from fastml.trees.radix_sort import key_bin, key_row
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined
-from fastml.core.memory import Array
 from fastml.trees.binning import BinnedMatrix
 from fastml.trees.builder_state import NO_SPLIT, BuilderState, newest_nodes
 from fastml.trees.criteria import GAIN_TOL, NodeStats, SplitCriterion, best_split, clear_node, init_node

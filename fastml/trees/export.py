@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array, offsets_of
 from fastml.core.display import escaped
-from fastml.core.memory import Array, offsets_of
-from fastml.core.parameters import FLAG, NONE, whole
+from fastml.core.parameters import FLAG, NONE, integer
 from fastml.trees.binning import MISSING_THRESHOLD
-from fastml.trees.decision import DecisionTree
+from fastml.trees.decision_tree import DecisionTree
 from fastml.trees.one_r import OneRClassifier
 from fastml.trees.tree import LEAF, Tree
 
@@ -43,9 +43,9 @@ def export_text(
             "An ensemble's trees are in its estimators_."
         )
     decision_tree._check_fitted()
-    (NONE | whole(0)).check("max_depth", max_depth)
-    whole(1, 100).check("spacing", spacing)
-    whole(0, 100).check("decimals", decimals)
+    (NONE | integer(0)).check("max_depth", max_depth)
+    integer(1, 100).check("spacing", spacing)
+    integer(0, 100).check("decimals", decimals)
     FLAG.check("show_weights", show_weights)
     FLAG.check("show_missing", show_missing)
     columns, classes = decision_tree._column_names, getattr(decision_tree, "classes_", None)

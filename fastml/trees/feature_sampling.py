@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
-from fastml.core.bits import HALF, ONE
-from fastml.core.draws import random_bits
+from fastml.core.arrays import Array
+from fastml.core.bits import HIGH_SHIFT, ONE
 from fastml.core.jit import inlined
-from fastml.core.lanes import high_product, prefetch
-from fastml.core.memory import Array
+from fastml.core.rng import random_bits
+from fastml.core.simd import multiply_high, prefetch
 from fastml.trees.binning import BinnedMatrix, bin_at
 from fastml.trees.radix_sort import signed
 
@@ -49,7 +49,7 @@ def random_at(seed: uint64 | int, step: uint64 | int) -> uint64:
 
 @inlined
 def is_sampled(subset: FeatureSubset, column: int) -> bool:
-    return bool((subset.multiplier * uint64(column) + subset.offset) >> HALF < subset.cutoff)
+    return bool((subset.multiplier * uint64(column) + subset.offset) >> HIGH_SHIFT < subset.cutoff)
 
 
 @inlined
@@ -65,7 +65,7 @@ def sample_features(sampler: FeatureSampler, binned: BinnedMatrix, n_rows: int, 
 
     cost, seed = 0.0, random_at(seed, -1)
     for i in range(uint64(sampler.max_features)):
-        other = i + high_product(random_at(seed, i), uint64(n_columns) - i)
+        other = i + multiply_high(random_at(seed, i), uint64(n_columns) - i)
         column = sampler.chosen[i] = sampler.shuffled[other]
         sampler.shuffled[i], sampler.shuffled[other] = column, sampler.shuffled[i]
         prefetch(binned.entries, binned.starts[column])

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined
-from fastml.core.memory import Array
 from fastml.trees.builder_state import NO_SPLIT, BuilderState, TreeLimits, newest_nodes
 from fastml.trees.histograms import BIN_COST, COUNT, HESSIAN, NEG_GRAD, HistogramPool, fill_histogram, subtract_sibling
 from fastml.trees.radix_sort import signed

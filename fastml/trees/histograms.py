@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.arrays import Array, aligned_zeros
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined
-from fastml.core.lanes import add_scaled, load, prefetch, store, zeros
-from fastml.core.memory import Array, aligned_zeros
 from fastml.core.rows import CHUNK
-from fastml.core.threads import cut, parallel_map
+from fastml.core.simd import add_scaled, load, prefetch, store, zeros
+from fastml.core.threads import parallel_map, split_by_cost
 from fastml.trees.binning import BinnedMatrix, to_binned_csr
 from fastml.trees.radix_sort import signed
 
@@ -40,7 +40,7 @@ def partition_columns(binned: BinnedMatrix, n_threads: int) -> ColumnParts:
     max_parts = len(binned.entries) // max(_MIN_PART_ENTRIES, _MIN_PART_ENTRIES_PER_ROW * binned.n_rows)
     # A typical split accumulates a small fraction of the rows, but scans most of the bins.
     work = binned.starts.astype(np.int64) // 8 + BIN_COST * np.append(binned.ranges["first"], len(binned.bin_min))
-    runs = cut(work, int(work[-1]) // max(min(n_threads, max_parts), 1) + 1)
+    runs = split_by_cost(work, int(work[-1]) // max(min(n_threads, max_parts), 1) + 1)
     starts, entries = binned.starts, binned.entries
     parts = parallel_map(lambda run: to_binned_csr(starts, entries, run, binned.n_rows)[:2], runs, n_threads)
     indptr = np.stack([offsets + starts[run.start] for run, (offsets, _) in zip(runs, parts, strict=True)])

@@ -6,17 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.bayes.counting import count_cells, normalised
+from fastml.bayes.counting import count_cells, normalized
 from fastml.bayes.naive_base import restored_counts
+from fastml.core.arrays import Array
 from fastml.core.checks import check_rows, column_names
 from fastml.core.estimator import Classifier
 from fastml.core.fitted_rows import RowEstimator, restored_width
-from fastml.core.memory import Array, check_fits
+from fastml.core.memory import check_fits
 from fastml.core.model_file import State
-from fastml.core.parameters import POSITIVE, one_of, parameter, whole
+from fastml.core.parameters import POSITIVE, integer, one_of, parameter
 from fastml.core.rows import Dense, Rows
 from fastml.features.categories import MISSING, UNKNOWN, Categories
-from fastml.features.category_tables import holds_only_numbers, matching_table, table_of
+from fastml.features.category_tables import as_category_table, check_category_table, holds_only_numbers
 from fastml.trees.base import class_targets
 from fastml.trees.binning import bin_matrix, split_threshold
 from fastml.trees.one_r_buckets import OneRProblem, best_rule
@@ -55,7 +56,7 @@ class OneRClassifier(RowEstimator, Classifier):
         if holds_only_numbers(X):
             rows, names, categories = self._training_rows(X), column_names(X), {}
         else:
-            columns, names = table_of(X)
+            columns, names = as_category_table(X)
             categories = {j: column.distinct() for j, column in enumerate(columns) if not _is_numeric(column)}
             numbers = [_as_floats(column, categories.get(j)) for j, column in enumerate(columns)]
             rows = check_rows(np.column_stack(numbers), allow_nan=True)
@@ -82,7 +83,9 @@ class OneRClassifier(RowEstimator, Classifier):
         if self.categories_ is None and holds_only_numbers(X):
             numbers = _column(self._matching_rows(X), self.feature_)
         else:
-            column = matching_table(type(self).__name__, X, self.n_features_in_, self._column_names)[self.feature_]
+            column = check_category_table(type(self).__name__, X, self.n_features_in_, self._column_names)[
+                self.feature_
+            ]
             if self.categories_ is None and not _is_numeric(column):
                 raise ValueError(f"Column {self.feature_} of X must hold numbers, as it did in fit.")
             numbers = _as_floats(column, self.categories_)
@@ -112,7 +115,7 @@ class OneRClassifier(RowEstimator, Classifier):
         return feature, np.array(thresholds, np.float64)
 
     def _set_fitted(self, classes: Array, feature: int, thresholds: Array, categories: Any, counts: Array) -> None:
-        proba = normalised(np.where(counts.any(axis=1, keepdims=True), counts, counts.sum(axis=0)), 0)
+        proba = normalized(np.where(counts.any(axis=1, keepdims=True), counts, counts.sum(axis=0)), 0)
         self._counts, self._proba, self.rule_ = counts, proba, classes[proba.argmax(axis=1)]
         self.classes_, self.feature_, self.thresholds_, self.categories_ = classes, feature, thresholds, categories
 
@@ -123,7 +126,7 @@ class OneRClassifier(RowEstimator, Classifier):
 
     def _restore(self, state: State) -> None:
         classes, n_features = state.array("classes", (None,)), restored_width(state)
-        whole(0, n_features - 1).check("feature", state["feature"])
+        integer(0, n_features - 1).check("feature", state["feature"])
         thresholds, categories = state.array("thresholds", (None,), np.float64), state.value("categories", list | None)
         if categories is not None and len(categories) != len(thresholds) + 1:
             raise ValueError("the categories do not match the rule")
@@ -150,7 +153,7 @@ def _as_floats(column: Categories, categories: list[Any] | None) -> Array:
     """NaN for a missing value. Categories are numbered from 1, and an unknown one is 0."""
     if categories is None:
         return np.array([*column.values, None], np.float64)[column.codes]
-    codes = column.among(categories)
+    codes = column.codes_in(categories)
     return np.select([codes == MISSING, codes == UNKNOWN], [np.nan, 0], codes + 1.0)
 
 

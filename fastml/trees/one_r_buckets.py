@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import prefetch
-from fastml.core.memory import Array
-from fastml.core.threads import cut, parallel_map
+from fastml.core.simd import prefetch
+from fastml.core.threads import parallel_map, split_by_cost
 from fastml.trees.binning import BinnedMatrix
 from fastml.trees.radix_sort import key_bin, key_row
 
@@ -36,7 +36,7 @@ def best_rule(problem: OneRProblem, is_identifier: Array, n_threads: int) -> tup
     def score_columns(run: range) -> None:
         _fill_buckets(problem, run.start, run.stop, np.empty((3, n_classes)), correct, is_start)
 
-    parallel_map(score_columns, cut(binned.starts, _WORK_PER_CALL // n_classes + 1), n_threads)
+    parallel_map(score_columns, split_by_cost(binned.starts, _WORK_PER_CALL // n_classes + 1), n_threads)
     correct[is_identifier] = 0
     best = np.flatnonzero(correct >= correct.max() - 1e-12 * problem.totals.sum())
     column = int(best[binned.features[best].argmin()])

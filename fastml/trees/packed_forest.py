@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
-from fastml.core.bits import GOLDEN_RATIO, HALF, ONE
+from fastml.core.arrays import Array, offsets_of, read_only
+from fastml.core.bits import GOLDEN_RATIO, HIGH_SHIFT, ONE
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array, check_fits, offsets_of, read_only
+from fastml.core.memory import check_fits
 from fastml.core.rows import Csr, Dense, Rows
-from fastml.core.threads import checkpoint, parallel_map
+from fastml.core.threads import check_cancelled, parallel_map
 from fastml.trees.radix_sort import signed
 from fastml.trees.tree import LEAF, Tree
 
@@ -85,7 +86,7 @@ def _traverse(trees: ForestArrays, rows: Rows, samples: Array, n_threads: int, c
     def traverse_blocks(part: int) -> None:
         values = np.zeros(len(trees.used))
         for start in starts[part::n_threads]:
-            checkpoint()
+            check_cancelled()
             block = samples[start : start + size].astype(uint64)
             leaves = np.empty((len(trees.roots), len(block)), uint32)
             if isinstance(rows, Dense):
@@ -109,7 +110,7 @@ def _probe(used: Array, lookup: Array, is_direct: bool, feature: uint32) -> uint
     mask, unused = uint64(len(lookup) - 1), uint32(len(used) - 1)
     if is_direct:
         return min(uint64(feature), mask)
-    cell = uint64(feature) * GOLDEN_RATIO >> HALF & mask
+    cell = uint64(feature) * GOLDEN_RATIO >> HIGH_SHIFT & mask
     while (lookup[cell] != unused) & (used[lookup[cell]] != feature):
         cell = cell + ONE & mask
     return cell

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from fastml.core.bits import HALF, LOW_HALF, ONE
+from fastml.core.arrays import Array
+from fastml.core.bits import HIGH_SHIFT, LOW_MASK, ONE
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import leading_zeros, lowest_bit
-from fastml.core.memory import Array
+from fastml.core.simd import leading_zeros, trailing_zeros
 
 _MAX_INSERTION_SORT, _MAX_DIGIT_BITS = 24, 11
 RADIX_SIZE = 2**_MAX_DIGIT_BITS
@@ -19,17 +19,17 @@ signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]  # In a kern
 
 @inlined
 def pack_key(bin_id: uint64 | int, row: uint64 | int) -> uint64:
-    return uint64(bin_id) << HALF | uint64(row)
+    return uint64(bin_id) << HIGH_SHIFT | uint64(row)
 
 
 @inlined
 def key_bin(key: uint64) -> uint64:
-    return key >> HALF
+    return key >> HIGH_SHIFT
 
 
 @inlined
 def key_row(key: uint64) -> uint64:
-    return key & LOW_HALF
+    return key & LOW_MASK
 
 
 @kernel
@@ -45,14 +45,14 @@ def sort_keys(keys: Array, buffer: Array, buckets: Array) -> None:
             keys[j] = key
         return
 
-    min_bin, differing = LOW_HALF, uint64(0)
+    min_bin, differing = LOW_MASK, uint64(0)
     for i in range(n_keys):
         min_bin = min(min_bin, key_bin(keys[i]))
     for i in range(n_keys):
         differing |= key_bin(keys[i]) - min_bin
     if not differing:
         return
-    lowest = signed(lowest_bit(differing))
+    lowest = signed(trailing_zeros(differing))
     n_bits = 64 - signed(leading_zeros(differing)) - lowest
     n_passes = -(-n_bits // min(_MAX_DIGIT_BITS, 65 - signed(leading_zeros(n_keys))))  # About as many buckets as keys.
     digit_bits = -(-n_bits // n_passes)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array, aligned_empty, offsets_of
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined, kernel
-from fastml.core.memory import Array, aligned_empty, check_fits, offsets_of
+from fastml.core.memory import check_fits
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows, column, csr_rows, row_blocks, span
-from fastml.core.threads import cut, parallel_map
+from fastml.core.threads import parallel_map, split_by_cost
 from fastml.trees.radix_sort import RADIX_SIZE, key_bin, key_row, pack_key, sort_keys
 
 # A column with at least this fraction of non-zeros is stored densely. A heuristic that trades memory for fast lookups.
@@ -65,7 +66,7 @@ def sorted_columns(rows: Rows, min_entries: int, n_threads: int) -> SortedColumn
         scratch = np.empty((3, counts[kept[run.start : run.stop]].max(initial=0)), uint64)
         _sort_columns(columns, run.start, run.stop, columns.values.view(uint64), scratch, np.empty(RADIX_SIZE, uint64))
 
-    parallel_map(sort, cut(starts, BLOCK_ENTRIES // 4), n_threads)
+    parallel_map(sort, split_by_cost(starts, BLOCK_ENTRIES // 4), n_threads)
     return columns
 
 

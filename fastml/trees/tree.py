@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.labels import owners
-from fastml.core.memory import Array, offsets_of
+from fastml.core.arrays import Array, offsets_of
+from fastml.core.labels import entry_rows
 from fastml.core.model_file import State
 
 LEAF, UNDEFINED = -1, -2
@@ -90,7 +90,7 @@ class Tree(NamedTuple):
     def with_hard_votes(self, weight: float = 1.0) -> "Tree":
         """The same splits, where each leaf gives `weight` to its top output. Ties go to the first."""
         starts = offsets_of(self.n_leaf_values[self.is_leaf])
-        greatest = np.lexsort((self.leaf_outputs, -self.leaf_values, owners(starts)))[starts[:-1]]
+        greatest = np.lexsort((self.leaf_outputs, -self.leaf_values, entry_rows(starts)))[starts[:-1]]
         return self.with_leaf_values(np.full(self.n_leaves, weight), self.leaf_outputs[greatest], self.n_outputs)
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from fastml import predict_file
 from fastml.core.display import escaped
-from fastml.io.spelling import as_csv_cells, as_json_cells, as_line_cells
+from fastml.io.cell_formatting import as_csv_cells, as_json_cells, as_line_cells
 
 # Each column with its first cell as JSON and as CSV hold it. The second cell is null.
 TYPED = {

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastml.bayes.counting import count_cells, normalised
+from fastml.bayes.counting import count_cells, normalized
 
 
 @pytest.mark.parametrize("variables", [[1], [2, 0], [0, 2, 1]])
@@ -22,4 +22,4 @@ def test_cells_are_counted_as_by_numpy(variables, is_weighted, n_rows):
     ("smoothing", "expected"), [(0, [[0, 1 / 3, 2 / 3], [1 / 3] * 3]), (1, [[1 / 6, 2 / 6, 3 / 6], [1 / 3] * 3])]
 )
 def test_rows_sum_to_one_even_if_nothing_was_counted(smoothing, expected):
-    assert_allclose(normalised(np.array([[[0, 1, 2], [0, 0, 0]]]), smoothing), [expected])
+    assert_allclose(normalized(np.array([[[0, 1, 2], [0, 0, 0]]]), smoothing), [expected])

@@ -7,7 +7,7 @@ import fastml
 from fastml.auto.base import AutoEstimator
 from fastml.cli.learners import LEARNERS, learner_name
 from fastml.core.estimator import Classifier
-from fastml.core.threads import checkpoint
+from fastml.core.threads import check_cancelled
 from tests.text.corpus import corpus
 
 COLUMNS = "--text", "body", "--label", "topic"
@@ -76,7 +76,7 @@ def test_a_slow_learner_is_left_out_before_it_sees_a_whole_fold(command, tmp_pat
 def test_an_endless_learner_is_cut_short(command, tickets, monkeypatch):
     def endless(self, X, y):
         while True:
-            checkpoint()
+            check_cancelled()
 
     monkeypatch.setattr(fastml.MultinomialNB, "fit", endless)
     monkeypatch.setattr("fastml.text.comparison._LEAST_PATIENCE", 0.1)

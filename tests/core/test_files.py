@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from fastml.core.files import replacing
+from fastml.core.files import atomic_write
 
 
 @pytest.fixture
@@ -14,14 +14,14 @@ def path(tmp_path):
 
 
 def write(path, error=None):
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(b"new")
         if error:
             raise error
 
 
 def test_readers_see_the_old_file_until_the_block_ends(path):
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(b"new")
         file.flush()
         assert path.read_bytes() == b"old"

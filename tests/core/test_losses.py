@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, log_softmax
 
 from fastml.core import losses
-from fastml.core.losses import Softmax, class_scores, curvature, slope, softmax, value
+from fastml.core.losses import Softmax, curvature, expand_binary_scores, slope, softmax, value
 
 FORMULAS = [
     (losses.SquaredError(), lambda s, y: (s - y) ** 2 / 2),
@@ -74,7 +74,7 @@ def test_softmax_value_and_derivatives():
 
 def test_one_column_of_scores_gives_the_sigmoid():
     scores = np.array([[-2.0], [0.5]], np.float32)
-    assert_allclose(softmax(class_scores(scores)), expit(np.hstack([-scores, scores])), rtol=1e-6, strict=True)
+    assert_allclose(softmax(expand_binary_scores(scores)), expit(np.hstack([-scores, scores])), rtol=1e-6, strict=True)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

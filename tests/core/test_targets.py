@@ -8,13 +8,13 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from fastml.core.errors import DataConversionWarning
 from fastml.core.targets import (
+    apply_class_weight,
     check_labels,
     check_numbers,
     check_two_classes,
     check_weights,
-    codes_among,
     encode_labels,
-    weigh_classes,
+    look_up_codes,
 )
 
 COLUMNS = [list, tuple, np.array, pd.Series, pd.Categorical, pl.Series, pa.array, lambda y: pa.chunked_array([y])]
@@ -60,7 +60,7 @@ def test_column_vector_is_flattened_with_a_warning_at_the_callers_line():
 
 
 def test_unknown_labels_get_no_code():
-    assert codes_among(np.array(["a", "b"], object), np.array(["b", "c", "a"])).tolist() == [1, -1, 0]
+    assert look_up_codes(np.array(["a", "b"], object), np.array(["b", "c", "a"])).tolist() == [1, -1, 0]
 
 
 def test_one_class_is_named():
@@ -70,7 +70,7 @@ def test_one_class_is_named():
 
 def test_numbers_and_weights_become_float64():
     assert repr(check_numbers(pa.array([1, 2]), 2)) == "array([1., 2.])"
-    assert check_numbers([[1, 2], [3, 4]], 2, several=True).shape == (2, 2)
+    assert check_numbers([[1, 2], [3, 4]], 2, multi_output=True).shape == (2, 2)
     assert [check_weights(weights, 2).tolist() for weights in (None, 3, pl.Series([0, 2]))] == [[1, 1], [3, 3], [0, 2]]
 
 
@@ -95,11 +95,11 @@ LABELS = np.array(list("aabac"))
 
 @pytest.mark.parametrize("class_weight", [None, "balanced", {"b": 3}, {"a": 1, "b": 2, "c": 0, "rare": 9}])
 def test_class_weights_match_scikit_learn(class_weight):
-    weights = weigh_classes(class_weight, *encode_labels(LABELS), np.full(5, 2.0))
+    weights = apply_class_weight(class_weight, *encode_labels(LABELS), np.full(5, 2.0))
     assert_allclose(weights, 2 * compute_sample_weight(class_weight, LABELS))
 
 
 @pytest.mark.parametrize(("class_weight", "message"), [({"B": 2}, "names 'B'"), (dict.fromkeys("abc", 0), "zero")])
 def test_bad_class_weights(class_weight, message):
     with pytest.raises(ValueError, match=message):
-        weigh_classes(class_weight, *encode_labels(LABELS), np.ones(5))
+        apply_class_weight(class_weight, *encode_labels(LABELS), np.ones(5))

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream, thread_count
+from fastml.core.threads import check_cancelled, parallel_map, parallel_stream, split_by_cost, thread_count
 
 TIMEOUT = 60  # Seconds after which a broken test gives up, in place of hanging.
 
@@ -67,7 +67,7 @@ def test_error_or_ctrl_c_ends_a_long_task_at_its_checkpoint(stop, error):
         started.set()
         try:
             for _ in range(100 * TIMEOUT):
-                checkpoint()
+                check_cancelled()
                 time.sleep(0.01)
         except (CancelledError, KeyboardInterrupt):  # The caller's own thread hears Ctrl-C directly.
             cancelled.set()
@@ -82,7 +82,7 @@ def test_error_or_ctrl_c_ends_a_long_task_at_its_checkpoint(stop, error):
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.integers(0, 50), min_size=1), st.integers(0, 99), st.integers(1, 100))
 def test_splitting_by_cost_covers_each_item_once_in_ranges_of_about_the_size(costs, first, size):
-    runs = cut(np.cumsum([first, *costs]).astype(np.uint64), size)
+    runs = split_by_cost(np.cumsum([first, *costs]).astype(np.uint64), size)
     assert [i for run in runs for i in run] == list(range(len(costs)))
     assert all(run and sum(costs[run.start : run.stop]) <= size + max(costs) for run in runs)
 
@@ -102,7 +102,7 @@ def test_the_earliest_items_error_is_raised_even_if_it_comes_last():
         if number == 0:
             has_failed.wait(TIMEOUT)
             time.sleep(0.05)
-            checkpoint()
+            check_cancelled()
         has_failed.set()
         raise KeyError(number)
 
@@ -116,7 +116,7 @@ def test_an_error_ends_the_tasks_of_inner_pools_too():
     def endless(_):
         has_started.set()
         while True:
-            checkpoint()
+            check_cancelled()
 
     def task(number):
         if number:

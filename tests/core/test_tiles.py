@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from fastml.core.checks import check_rows
 from fastml.core.rows import BLOCK_ENTRIES
-from fastml.core.tiles import multiply, output_groups, reading_tile, transposed_multiplier, unpadded, zero_tile
+from fastml.core.tiles import multiply, output_groups, read_only_tile, transposed_multiplier, unpadded, zero_tile
 from tests.core.naive import random_table
 
 
@@ -25,7 +25,7 @@ def normal(*shape, dtype=np.float64):
 )
 def test_product(layout, dtype, n_outputs):
     table, weights = random_table(9, 70, dtype), normal(70, n_outputs, dtype=dtype)
-    product = multiply(check_rows(layout(table)), reading_tile(weights))
+    product = multiply(check_rows(layout(table)), read_only_tile(weights))
     assert_allclose(product, table @ weights, atol=200 * np.finfo(dtype).eps, strict=True)
 
 
@@ -44,7 +44,7 @@ def test_transposed_product_starts_afresh_on_each_call(layout, n_outputs):
 def test_products_of_many_blocks_do_not_depend_on_threads():
     table = random_table(3 * BLOCK_ENTRIES // 64, 64)
     rows, weights, factors = check_rows(table), normal(64, 1), normal(len(table), 1)
-    products = [multiply(rows, reading_tile(weights), n_threads) for n_threads in (1, 2, 7)]
+    products = [multiply(rows, read_only_tile(weights), n_threads) for n_threads in (1, 2, 7)]
     transposed = [transposed_multiplier(rows, 1, n_threads)(factors) for n_threads in (1, 2, 7)]
     for (first, *others), expected in [(products, table @ weights), (transposed, table.T @ factors)]:
         assert_allclose(first, expected, atol=1e-9)

@@ -33,7 +33,7 @@ def solver(request, monkeypatch):
     monkeypatch.setattr(scatter, "_MIN_BLAS_ROWS", 200)
     monkeypatch.setattr(sparse_products, "_PRODUCTS_IN_A_CALL", 10**5)
     monkeypatch.setattr(lanczos, "_BLOCK_ROWS", 250)
-    for module in "fastml.core.scatter", "fastml.decomposition.pca_solver", "fastml.core.centring":
+    for module in "fastml.core.scatter", "fastml.decomposition.pca_solver", "fastml.core.centering":
         monkeypatch.setattr(f"{module}.BLOCK_ENTRIES", 2**15)
     if request.param == "iterated":
         monkeypatch.setattr(

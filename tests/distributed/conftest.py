@@ -47,6 +47,6 @@ def comes_to_rest(local_cluster):
 def in_process(monkeypatch):
     """Fits go to the stand-in."""
     cluster = InProcess()
-    for module in "fastml.auto.text_training", "fastml.cluster.kmeans", "fastml.bayes.spread":
-        monkeypatch.setattr(f"{module}.cluster_at", lambda scheduler=None: contextlib.nullcontext(cluster))
+    for module in "fastml.auto.text_training", "fastml.cluster.kmeans", "fastml.bayes.dask_counts":
+        monkeypatch.setattr(f"{module}.dask_executor", lambda scheduler=None: contextlib.nullcontext(cluster))
     return cluster

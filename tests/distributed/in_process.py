@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import dask
 
-from fastml.distributed.cluster import Cluster
+from fastml.distributed.cluster import DaskExecutor
 from fastml.distributed.tasks import Call, UserError
 
 
@@ -17,7 +17,7 @@ def snapshot(arguments):
     return file.getvalue()
 
 
-class InProcess(Cluster):
+class InProcess(DaskExecutor):
     def __init__(self):
         def run(function, *arguments, on_error):
             return {"here": function(*arguments)}
@@ -32,13 +32,13 @@ class InProcess(Cluster):
         assert snapshot(arguments) == before, f"{function.__name__} has changed its arguments"
         return result
 
-    def settle(self, parts):
+    def pin(self, parts):
         pass
 
     def _gather(self, remotes):
         return list(remotes)
 
-    def constant(self, value):
+    def broadcast(self, value):
         return value
 
     def compute(self, delayed):

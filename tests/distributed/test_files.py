@@ -14,11 +14,11 @@ import pytest
 from fastml import TextClassifier
 from fastml.core.errors import DataFileError
 from fastml.core.labels import Labels
-from fastml.core.progress import unseen
+from fastml.core.progress import no_progress
 from fastml.features.counting import TokenRules
 from fastml.features.featurizer import TableFeaturizer
-from fastml.io.columns import Wanted
-from fastml.io.labelled import training_batches
+from fastml.io.column_spec import ColumnSpec
+from fastml.io.targets.labelled import training_batches
 from fastml.training.dask import files
 from fastml.training.tasks.label_spec import LabelSpec
 from tests.distributed.in_process import InProcess
@@ -53,13 +53,17 @@ def compare(monkeypatch):
         cluster, parts = InProcess(), []
 
         def in_pieces():
-            source, columns = files.open_files(cluster, paths, None, Wanted(), task, encoding)
+            source, columns = files.open_files(cluster, paths, None, ColumnSpec(), task, encoding)
             parts.extend(
-                source.training(TableFeaturizer.for_columns(columns, TokenRules((1, 1))), LabelSpec(), unseen).parts
+                source.training(
+                    TableFeaturizer.for_columns(columns, TokenRules((1, 1))), LabelSpec(), no_progress
+                ).parts
             )
             return [(table[0], targets) for table, targets in parts]
 
-        whole = outcome(lambda: ((b.inputs[0], b.targets) for b in training_batches(paths, Wanted(), task, encoding)))
+        whole = outcome(
+            lambda: ((b.inputs[0], b.targets) for b in training_batches(paths, ColumnSpec(), task, encoding))
+        )
         assert outcome(in_pieces) == whole
         return whole, cluster.names.count("_read")
 

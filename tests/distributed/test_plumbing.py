@@ -10,7 +10,7 @@ import pytest
 import fastml
 from fastml.distributed import shuffle, tasks
 from fastml.distributed.bfloat16 import as_bfloat16, as_float32
-from fastml.distributed.cluster import Cluster
+from fastml.distributed.cluster import DaskExecutor
 from fastml.distributed.sums import PartialSum, add_bfloat16, add_counts
 from tests.distributed.in_process import InProcess
 
@@ -51,15 +51,15 @@ def test_a_tree_sums_the_rows_that_each_part_holds(width):
     rng = np.random.default_rng(0)
     tables, masks = rng.integers(2**16, size=(21, 37, width), dtype=np.uint16), rng.random((21, 37)) < 0.3
     parts = [PartialSum(np.packbits(mask), table[mask], np.ones(2)) for table, mask in zip(tables, masks, strict=True)]
-    total = InProcess().tree(add_counts, parts, 37)
+    total = InProcess().reduce(add_counts, parts, 37)
     assert total.values.tolist() == (tables * masks[:, :, None]).sum(axis=0).tolist()
     assert total.extras.tolist() == [21, 21]
 
 
 def test_tasks_go_in_one_graph_and_only_wanted_results_are_kept(client, monkeypatch):
-    graphs, get, cluster = [], client.get, Cluster(client)
+    graphs, get, cluster = [], client.get, DaskExecutor(client)
     monkeypatch.setattr(client, "get", lambda tasks, keys, sync: graphs.append(keys) or get(tasks, keys, sync=sync))
-    first = cluster.tree(max, cluster.items(cluster.constant((3, 9, 4, 1, 5, 2)), 6))
+    first = cluster.reduce(max, cluster.items(cluster.broadcast((3, 9, 4, 1, 5, 2)), 6))
     assert cluster.result(first) == 9
     assert graphs == [[first.key]]
     second = cluster.submit(pow, first, 2)

@@ -34,7 +34,7 @@ def test_every_container_gives_the_same_codes(container, low, middle, high, has_
     column = as_categories(container([high, low, None if has_missing else low, middle, high]), "x")
     assert column.distinct() == [low, middle, high]
     assert list(map(type, column.distinct())) == [type(low)] * 3
-    assert column.among([high, low]).tolist() == [0, 1, MISSING if has_missing else 1, UNKNOWN, 0]
+    assert column.codes_in([high, low]).tolist() == [0, 1, MISSING if has_missing else 1, UNKNOWN, 0]
     assert [column.cell(0), column.cell(2)] == [high, None if has_missing else low]
 
 
@@ -63,7 +63,7 @@ def test_mixed_values_keep_their_types_and_get_an_order():
 def test_dates_are_the_same_in_every_container():
     days = [datetime(2024, 1, 2), None]
     for column in (days, pd.Series(days), pl.Series(days), np.array(days, "M8[ns]"), pl.Series(days).dt.date()):
-        assert as_categories(column, "x").among([date(2024, 1, 2)]).tolist() == [0, MISSING]
+        assert as_categories(column, "x").codes_in([date(2024, 1, 2)]).tolist() == [0, MISSING]
 
 
 @pytest.mark.parametrize("junk", ["text", 3, None, {"a": 1}, np.zeros((2, 2)), [[1], [2]], pa.array([[1]])])

@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastml.features.counting import Counts
-from fastml.features.numbered import count_index_keys, key_of
+from fastml.features.index_keys import count_index_keys, index_to_key
 from fastml.features.vocabulary import (
     Vocabulary,
-    commonest_keys,
-    commonest_keys_in_memory,
     document_frequencies,
+    most_frequent_keys,
+    most_frequent_keys_in_memory,
     partition_keys,
 )
 from tests.features.naive import block_of, row_dicts
@@ -59,8 +59,8 @@ def test_bad_keys_are_refused(keys):
 @pytest.mark.parametrize("largest", [5000, 2**31])
 def test_index_keys_are_counted_alike_with_and_without_partitions(largest):
     numbers = np.append(np.random.default_rng(0).zipf(1.2, 5_000_000) % 5000 + 1, largest).astype(np.uint64)
-    parts = np.array_split(key_of(numbers).astype(np.uint32), 3)
+    parts = np.array_split(index_to_key(numbers).astype(np.uint32), 3)
     blocks = [Counts(np.arange(len(keys) + 1, dtype=np.uint64), keys, np.ones(len(keys), np.float32)) for keys in parts]
     assert (count_index_keys([block.indices for block in blocks], 2) is None) == (largest > 5000)
-    expected = commonest_keys([partition_keys(blocks, 1)], 2, 3000, 1, 1)
-    assert all(map(np.array_equal, commonest_keys_in_memory(blocks, 2, 3000, 1, 2), expected))
+    expected = most_frequent_keys([partition_keys(blocks, 1)], 2, 3000, 1, 1)
+    assert all(map(np.array_equal, most_frequent_keys_in_memory(blocks, 2, 3000, 1, 2), expected))

@@ -5,15 +5,15 @@ from itertools import pairwise
 import numpy as np
 
 from fastml.core.labels import Labels
-from fastml.io.columns import Wanted
+from fastml.io.column_spec import ColumnSpec
 from fastml.io.formats import read_batches
-from fastml.io.labelled import labelled_batches
+from fastml.io.targets.labelled import labelled_batches
 
 
 def column_spec(text=(), category=(), model=None, **others):
     """`model` holds the columns of a fitted model. A single name need not be in a tuple."""
     inputs = ((names,) if isinstance(names, str) else tuple(names) for names in (text, category))
-    return Wanted(*inputs, remembered=model, **others)
+    return ColumnSpec(*inputs, model_columns=model, **others)
 
 
 def read_rows(*paths, task=None, encoding="utf-8", **options):

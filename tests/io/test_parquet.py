@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastml.core.errors import DataFileError
-from fastml.io.columns import Wanted
+from fastml.io.column_spec import ColumnSpec
 from fastml.io.formats import read_batches
 from tests.io.reading import read_rows, read_texts
 
@@ -62,11 +62,11 @@ def test_parquet_formats_labels_in_lists_as_it_does_alone(tmp_path, lists):
         pq.write_table(pa.table({"text": ["a", "b", "c"], "label": labels}), path := tmp_path / "a.parquet")
     except pa.ArrowNotImplementedError:
         pytest.skip("This pyarrow cannot write such lists.")
-    [batch] = read_batches(path, Wanted())
+    [batch] = read_batches(path, ColumnSpec())
     assert [batch.labels.values[code] for code in batch.labels.codes] == [("0.1", "2.0"), (), ("0.1",)]
 
 
 def test_a_long_text_that_parquet_stores_once_does_not_fill_the_memory(tmp_path):
     texts = pa.DictionaryArray.from_arrays(pa.array([0] * 300), ["word " * 200_000])
     pq.write_table(pa.table({"text": texts}), path := tmp_path / "a.parquet", store_schema=False)
-    assert next(read_batches(path, Wanted(needs_labels=False))).inputs[0].nbytes < 2**26
+    assert next(read_batches(path, ColumnSpec(needs_labels=False))).inputs[0].nbytes < 2**26

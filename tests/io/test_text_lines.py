@@ -4,8 +4,8 @@ import pytest
 
 from fastml.core.columns import Columns
 from fastml.core.errors import DataFileError
-from fastml.io.columns import Wanted
-from fastml.io.lines import piped_lines
+from fastml.io.column_spec import ColumnSpec
+from fastml.io.text_lines import piped_lines
 from tests.io.reading import read_rows, read_texts
 
 
@@ -30,7 +30,7 @@ def test_fasttext_lines_have_no_columns(write):
 
 def test_piped_lines_are_texts_even_if_they_look_like_a_table():
     with pytest.warns(UserWarning, match="standard input, line 1: This looks like a header"):
-        [batch] = piped_lines(io.BytesIO(b'id;"Text"\n\n1;good\n'), Wanted(needs_labels=False), "utf-8")
+        [batch] = piped_lines(io.BytesIO(b'id;"Text"\n\n1;good\n'), ColumnSpec(needs_labels=False), "utf-8")
     assert batch.inputs[0].to_pylist() == ['id;"Text"', "", "1;good"]
     with pytest.raises(DataFileError, match="Give a table with 'a', 'b'"):
-        next(piped_lines(io.BytesIO(b"x\n"), Wanted(remembered=Columns(("a", "b"))), "utf-8"))
+        next(piped_lines(io.BytesIO(b"x\n"), ColumnSpec(model_columns=Columns(("a", "b"))), "utf-8"))

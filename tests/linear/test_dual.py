@@ -29,7 +29,7 @@ def test_epochs_equal_the_published_algorithm(n_classes):
     rows, padded = check_rows(X), np.hstack([X.toarray(), np.full((60, 1), 0.3)])
     solver = DualSolver(rows, one_vs_rest(y, n_classes, costs, costs), SquaredHinge(), 0.3**2)
     weights, duals = np.zeros((401, targets.shape[1])), np.zeros(targets.shape)
-    for epoch in solver.epoch_with_gap, solver.sweep_blindly, solver.epoch_with_gap:
+    for epoch in solver.epoch_with_gap, solver.epoch, solver.epoch_with_gap:
         order = rng.permutation(60)
         epoch(rows, np.ones(60), order)
         naive_epoch(padded, targets, costs, order, weights, duals)
@@ -37,7 +37,7 @@ def test_epochs_equal_the_published_algorithm(n_classes):
     assert_allclose(solver.intercepts, 0.3 * weights[-1], atol=1e-12)
 
     solver.tile.values.fill(0)
-    solver.add_duals(check_rows(2 * X))
+    solver.warm_start(check_rows(2 * X))
     assert_allclose(solver.weights, 2 * weights[:-1], atol=1e-12)
 
 

@@ -4,7 +4,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 import fastml
-from fastml.neighbors import exact, prefix_filter
+from fastml.neighbors import brute_force as exact
+from fastml.neighbors import prefix_filter
 from tests.neighbors.near_duplicates import with_near_duplicates
 
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import neural_network
 
 import fastml
-from fastml.core.crew import Crew
+from fastml.core.worker_pool import WorkerPool
 from fastml.neural import backprop, network
 from tests.neural import naive
 
@@ -79,9 +79,9 @@ def test_parts_threads_and_layouts_give_one_model(kind, monkeypatch):
 
 @pytest.mark.parametrize("n_threads", [1, 4])
 def test_a_crew_keeps_the_order_and_passes_errors_on(n_threads):
-    with Crew(n_threads) as crew:
+    with WorkerPool(n_threads) as crew:
         for n_tasks in 1, 2, 50:
             assert crew.run([lambda k=k: k for k in range(n_tasks)]) == list(range(n_tasks))
-    with pytest.raises(ZeroDivisionError), Crew(n_threads) as crew:
+    with pytest.raises(ZeroDivisionError), WorkerPool(n_threads) as crew:
         crew.run([lambda: np.ones(10**6).sum(), lambda: 1 / 0, int])
     assert not any(thread.is_alive() for thread in crew._others)

@@ -54,7 +54,7 @@ def test_rbf_sees_small_distances_far_from_zero(layout):
 @pytest.mark.parametrize("name", ["linear", "cosine", "rbf", "poly", "tanh"])
 def test_the_diagonal_is_that_of_the_matrix(name):
     rows, kernel = check_rows(naive.text_like(20)), named_kernel(name, 0.1, 3, 0.5)
-    assert_allclose(kernel.diagonal(rows, 1), np.diag(kernel.matrix(rows, kernel.reference(rows, 1), 1)))
+    assert_allclose(kernel.diagonal(rows, 1), np.diag(kernel.matrix(rows, kernel.prepared(rows, 1), 1)))
 
 
 def test_a_function_gets_two_rows():

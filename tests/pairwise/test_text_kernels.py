@@ -11,9 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import string_kernel, tree_kernel
 from fastml.core.errors import TooLargeError
-from fastml.pairwise import strings, trees
-from fastml.pairwise.strings import StringKernel
-from fastml.pairwise.trees import TreeKernel
+from fastml.pairwise import string_kernel as strings
+from fastml.pairwise import tree_kernel as trees
+from fastml.pairwise.string_kernel import StringKernel
+from fastml.pairwise.tree_kernel import TreeKernel
 
 
 def random_texts(n, seed):

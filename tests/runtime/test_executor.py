@@ -12,8 +12,8 @@ def joined(separator, *parts):
 @pytest.mark.parametrize("n_threads", [1, 3])
 def test_map_keeps_the_order_and_the_reduction_tree_depends_only_on_the_parts(n_threads):
     executor = ThreadExecutor(n_threads)
-    parts = executor.map(str.__add__, "abcde", executor.constant("!"))
-    assert executor.result(executor.tree(joined, parts, " ", fan_in=2)) == "(((a! b!) (c! d!)) ((e!)))"
+    parts = executor.map(str.__add__, "abcde", executor.broadcast("!"))
+    assert executor.result(executor.reduce(joined, parts, " ", fan_in=2)) == "(((a! b!) (c! d!)) ((e!)))"
 
 
 def test_map_uses_the_threads_and_one_thread_is_the_callers():

@@ -6,8 +6,8 @@ from sklearn.model_selection import GridSearchCV
 
 import fastml
 from fastml import BrownClustering, StructuredPerceptron
+from fastml.core.arrays import offsets_of
 from fastml.core.checks import check_rows
-from fastml.core.memory import offsets_of
 from fastml.sequence import perceptron_training
 from fastml.sequence.orthography import CASED, PREFIXES, SHAPE, SUFFIXES, TYPES, WORD, word_hashes
 from fastml.sequence.token_features import TokenFeaturizer

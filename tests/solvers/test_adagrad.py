@@ -4,10 +4,10 @@ from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
 from fastml.core.checks import check_rows
-from fastml.core.column_stats import Standardiser
+from fastml.core.column_stats import ColumnScaler
 from fastml.core.losses import Logistic, SquaredError
-from fastml.linear.outputs import Numbers
-from fastml.solvers.adagrad import AdaGradOptimizer, Scaling
+from fastml.linear.outputs import RegressionOutputs
+from fastml.solvers.adagrad import AdaGradOptimizer, Preconditioner
 
 
 def naive_descent(X, is_present, shares, y, costs, loss, penalty, rates, order):
@@ -33,9 +33,9 @@ def test_steps_equal_the_written_rule(loss, n_outputs):
     origins, factors = np.array([1.0, 0, 2] + [0] * 6), rng.uniform(0.5, 2, 9)
     y, costs, order = rng.choice([-1.0, 1.0], (80, n_outputs)), rng.uniform(0.5, 2, 80), rng.integers(0, 80, 200)
     whitening = np.array([[0.6, -1.6], [0.8, 1.2]])
-    scaling = Scaling(Standardiser(origins, factors), np.count_nonzero(table, axis=0), 80, whitening)
+    scaling = Preconditioner(ColumnScaler(origins, factors), np.count_nonzero(table, axis=0), 80, whitening)
     solver = AdaGradOptimizer(scaling, np.zeros(n_outputs), loss, alpha=3)
-    solver.epoch(check_rows(csr_array(table[order])), Numbers(y[order], costs[order], n_outputs), (0.5, 0.1))
+    solver.epoch(check_rows(csr_array(table[order])), RegressionOutputs(y[order], costs[order], n_outputs), (0.5, 0.1))
 
     is_present, rates = (table != 0) | (np.arange(9) < 3), np.linspace(0.5, 0.1, 200, endpoint=False)
     X, shares = (table - origins) * factors, np.array([1, 4] + [1] * 7) / is_present.sum(axis=0)

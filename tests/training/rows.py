@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastml.core.memory import offsets_of
+from fastml.core.arrays import offsets_of
 from fastml.features.fingerprints import mix64
 from fastml.training.budget import Budget
 from fastml.training.examples import Examples

@@ -4,14 +4,14 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from fastml.core.losses import smoothed_targets
+from fastml.core.losses import platt_targets
 from fastml.training import calibration
 from fastml.training.solvers.adagrad import AdaGrad
 from fastml.training.solvers.dual import DualCoordinateDescent
 
 
 def calibrate(margins, codes, weights, prior=DualCoordinateDescent.prior):
-    targets = smoothed_targets(codes, np.bincount(codes))
+    targets = platt_targets(codes, np.bincount(codes))
     return calibration.calibrate(margins, targets, weights, prior)
 
 

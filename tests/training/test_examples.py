@@ -3,7 +3,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from fastml.core.spill import Spill
+from fastml.core.spill import SpillFile
 from fastml.features.counting import TokenRules, count_ngrams
 from fastml.features.fingerprints import fingerprints
 from fastml.training.examples import concatenate
@@ -19,7 +19,7 @@ def test_taking_slicing_joining_and_storing_keep_every_row_whole(seed):
     assert as_tuples(joined) == expected
     assert as_tuples(joined.take(order)) == [expected[row] for row in order]
     start, stop = sorted(rng.integers(0, len(expected) + 1, 2))
-    with closing(Spill()) as spill:
+    with closing(SpillFile()) as spill:
         assert as_tuples(joined.spilled_to(spill).between(start, stop)) == expected[start:stop]
 
 

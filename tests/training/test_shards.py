@@ -4,7 +4,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from fastml.core.progress import unseen
+from fastml.core.progress import no_progress
 from fastml.training.budget import Budget
 from fastml.training.local.shards import ShardWriter
 from tests.training.rows import as_tuples, random_examples
@@ -16,8 +16,8 @@ def written(room, *, min_df=1, max_features=10**6, n_threads=2, by_group=False):
     with closing(ShardWriter(Budget(room, 60_000, 0, 0), 0, n_threads, by_group=by_group)) as writer:
         for part in PARTS:
             writer.add(part)
-        keys = writer.commonest_keys(min_df, max_features).keys.tolist()
-        shards = writer.shards(lambda examples: examples, 1, unseen)
+        keys = writer.most_frequent_keys(min_df, max_features).keys.tolist()
+        shards = writer.shards(lambda examples: examples, 1, no_progress)
         return keys, shards.is_on_disk, list(shards.visit(lambda _, shard: as_tuples(shard)))
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.features.counting import Counts
 
 _ROWS_IN_A_CHUNK = 2**16

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy import float32, uint32
 
+from fastml.core.arrays import Array, offsets_of
 from fastml.core.columns import as_list
-from fastml.core.memory import Array, offsets_of
 from fastml.core.targets import is_missing
 from fastml.features.blocks.base import Block
 from fastml.features.counting import Counts

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.features.blocks.base import Block
 from fastml.features.counting import Counts, TokenRules, count_ngrams
 from fastml.features.texts import text_blocks
-from fastml.features.weighting import dampen
+from fastml.features.weighting import apply_sublinear_tf
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class NgramBlock(Block):
         return count_ngrams(chunk, self.rules)
 
     def transform(self, counts: Array) -> None:
-        dampen(counts)
+        apply_sublinear_tf(counts)
 
 
 def token_rules(word_sizes: Sequence[int], character_sizes: Sequence[int] | None, word_shapes: bool) -> TokenRules:

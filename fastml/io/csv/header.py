@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from fastml.core.errors import DataFileError
-from fastml.io.columns import ColumnRequest, ColumnSampler, ColumnSelection, Wanted, infer_columns
+from fastml.io.column_spec import ColumnRequest, ColumnSampler, ColumnSelection, ColumnSpec, infer_columns
 from fastml.io.source import Source
 
 _COMMON_NAME = re.compile(
@@ -23,7 +23,7 @@ def names_found(cells: Sequence[str], requests: list[ColumnRequest]) -> list[boo
 
 
 def select_without_header(
-    source: Source, first: list[str], line: int, sample: ColumnSampler, spec: Wanted
+    source: Source, first: list[str], line: int, sample: ColumnSampler, spec: ColumnSpec
 ) -> ColumnSelection | None:
     """The columns, named by number, if the first row is data, or else None. A guess is reported in a warning."""
     named = names_found(first, spec.requests())

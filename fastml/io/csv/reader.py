@@ -11,8 +11,8 @@ import pyarrow as pa
 from pyarrow import csv
 
 from fastml.core.errors import DataFileError
-from fastml.io.batches import Batch, DictColumn, row_error
-from fastml.io.columns import Wanted
+from fastml.io.batches import DictColumn, TableBatch, row_error
+from fastml.io.column_spec import ColumnSpec
 from fastml.io.csv.quoting import INSIDE_QUOTES, QuoteError, QuoteRules
 from fastml.io.csv.sniffer import CsvLayout, sniff_layout
 from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, File, LineBlock
@@ -21,7 +21,7 @@ _ARROW_BLOCK_BYTES = 2**18
 _DICTIONARY = pa.dictionary(pa.int32(), pa.large_string())
 
 
-def read_csv(file: File, spec: Wanted) -> Iterator[Batch]:
+def read_csv(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
     layout = sniff_layout(file, spec)
     selection = layout.selection
     types = dict.fromkeys([*selection.inputs, *layout.kept.values()], pa.large_string())
@@ -44,7 +44,7 @@ def read_csv(file: File, spec: Wanted) -> Iterator[Batch]:
                 labels, weights = (None if at is None else _dict_column(rows[str(at)]) for at in selection.targets)
                 inputs = [rows[str(at)] for at in selection.inputs]
                 kept = {name: rows[str(at)] for name, at in layout.kept.items()}
-                yield Batch(inputs, columns, error, labels, weights, layout.has_header, layout.separator, kept)
+                yield TableBatch(inputs, columns, error, labels, weights, layout.has_header, layout.separator, kept)
     except QuoteError as unclosed:
         problem = f"A cell opens with a quote and does not end with one, within the limit of {MAX_ROW_BYTES >> 20} MiB."
         raise file.error(f'{problem} Close it, and write each quote inside it twice ("").', unclosed.line) from None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from fastml.io.columns import ColumnSelection, Wanted, kept_columns, select_columns
+from fastml.io.column_spec import ColumnSelection, ColumnSpec, kept_columns, select_columns
 from fastml.io.csv.header import names_found, select_without_header
 from fastml.io.csv.quoting import INSIDE_QUOTES
 from fastml.io.source import BOM, File
@@ -42,7 +42,7 @@ class CsvLayout(NamedTuple):
     is_always_quoted: bool  # If not, quotes may be literal text.
 
 
-def sniff_layout(file: File, spec: Wanted) -> CsvLayout:
+def sniff_layout(file: File, spec: ColumnSpec) -> CsvLayout:
     """Locate the table in `file`. Any guess about a row is reported in a warning."""
     candidates = _top_rows(file)
     if not any(candidates.values()):
@@ -83,7 +83,7 @@ def sniff_layout(file: File, spec: Wanted) -> CsvLayout:
     )
 
 
-def is_table(file: File, spec: Wanted) -> bool:
+def is_table(file: File, spec: ColumnSpec) -> bool:
     """Whether a file that might be plain lines has an unambiguous header, or a label and a tab in each line."""
     candidates = _top_rows(file)
     if found := _named_header(candidates, spec):
@@ -105,13 +105,13 @@ def has_columns(file: File) -> bool:
     return any(len(counts) == 1 and counts != {1} for counts in widths)
 
 
-def looks_like_header(line: str, spec: Wanted) -> bool:
+def looks_like_header(line: str, spec: ColumnSpec) -> bool:
     """Whether a line has several cells, one of which names the text column."""
     rows = ([cell.strip('"') for cell in line.split(separator.decode(), _MAX_COLUMNS)] for separator in _SEPARATORS)
     return any(len(cells) > 1 and names_found(cells, spec.requests())[0] for cells in rows)
 
 
-def _fits_column_number(candidates: dict[bytes, list[CsvRow]], spec: Wanted) -> bool:
+def _fits_column_number(candidates: dict[bytes, list[CsvRow]], spec: ColumnSpec) -> bool:
     """Whether the model reads its column by number, and the rows have that column too regularly to be prose."""
     for separator, rows in candidates.items():
         widths = {len(row.cells) for row in rows}
@@ -144,7 +144,7 @@ def _rows(file: File, separator: bytes, start: int) -> Iterator[CsvRow]:
             return
 
 
-def _named_header(candidates: dict[bytes, list[CsvRow]], spec: Wanted) -> tuple[bytes, CsvRow] | None:
+def _named_header(candidates: dict[bytes, list[CsvRow]], spec: ColumnSpec) -> tuple[bytes, CsvRow] | None:
     """The first row that names all the columns sought, or else one that names some and has only titles above it."""
     named = []
     for separator, rows in candidates.items():

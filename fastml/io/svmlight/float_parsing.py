@@ -7,10 +7,10 @@ parsing at a gigabyte per second"). The very few that neither can decide come ba
 import numpy as np
 from numpy import float64, int64, uint64
 
+from fastml.core.arrays import Array
 from fastml.core.bits import ONE
 from fastml.core.jit import inlined
-from fastml.core.lanes import eight_bytes, high_product, leading_zeros, lowest_bit
-from fastml.core.memory import Array
+from fastml.core.simd import leading_zeros, load_uint64, multiply_high, trailing_zeros
 
 PADDING = 8  # Bytes that are read past the end of a number.
 MAX_DIGITS = 19  # This many digits always fit in 64 bits.
@@ -37,8 +37,8 @@ _POWER_MANTISSAS = np.array([_leading_bits(power) for power in range(_MIN_POWER,
 def read_digits(text: Array, p: uint64, number: uint64) -> tuple[uint64, uint64]:
     """`number` with the digits at `p` appended, modulo 2 ** 64, and where they end. Eight are read at a time."""
     while True:
-        digits = eight_bytes(text, p) ^ uint64(0x3030303030303030)
-        count = lowest_bit((digits + uint64(0x7676767676767676) | digits) & uint64(0x8080808080808080)) >> uint64(3)
+        digits = load_uint64(text, p) ^ uint64(0x3030303030303030)
+        count = trailing_zeros((digits + uint64(0x7676767676767676) | digits) & uint64(0x8080808080808080)) >> uint64(3)
         half_shift = uint64(32) - uint64(4) * count  # One shift by all 64 bits would be undefined.
         digits = digits << half_shift << half_shift
         pairs = digits * uint64(10 << 8 | 1) >> uint64(8) & uint64(0x00FF00FF00FF00FF)
@@ -107,9 +107,9 @@ def _eisel_lemire(digits: uint64, power: int64) -> uint64:
     """The bits of the float64 nearest to digits * 10 ** power."""
     n_zeros, row = leading_zeros(digits), uint64(power - _MIN_POWER)
     digits <<= n_zeros
-    high, low = high_product(digits, _POWER_MANTISSAS[row, 0]), digits * _POWER_MANTISSAS[row, 0]
+    high, low = multiply_high(digits, _POWER_MANTISSAS[row, 0]), digits * _POWER_MANTISSAS[row, 0]
     if high & uint64(0x1FF) == uint64(0x1FF):  # Only then can the second half carry into the bits that are kept.
-        carried = high_product(digits, _POWER_MANTISSAS[row, 1])
+        carried = multiply_high(digits, _POWER_MANTISSAS[row, 1])
         low += carried
         high += uint64(low < carried)
     n_dropped = uint64(9) + (high >> uint64(63))

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from numpy import int64, uint8, uint64
 
+from fastml.core.arrays import Array
 from fastml.core.bits import ONE
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.jit import inlined, kernel
-from fastml.core.lanes import eight_bytes
-from fastml.core.memory import Array
+from fastml.core.simd import load_uint64
 from fastml.io.svmlight.float_parsing import MAX_DIGITS, PADDING, read_decimal, read_digits
 
 _TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _COMMA, _MINUS, _COLON = b"\t\n\r #,-:"
@@ -64,7 +64,7 @@ def scan(text: Array, out: ScannedRows) -> tuple[uint64, uint64, bool]:
                     p += ONE
                     continue
                 value, stop = 1.0, colon + uint64(2)
-                if eight_bytes(text, colon) & uint64(0xFFFFFF) != _VALUE_ONE:
+                if load_uint64(text, colon) & uint64(0xFFFFFF) != _VALUE_ONE:
                     if text[colon] != _COLON:
                         break
                     value, stop = read_decimal(text, colon + ONE)
@@ -106,7 +106,7 @@ def _after_blanks(text: Array, p: uint64) -> uint64:
 @inlined
 def _read_query_id(text: Array, start: uint64) -> tuple[int64, uint64]:
     """The query id at `start`, and where it ends: at `start`, if there is none."""
-    if eight_bytes(text, start) & uint64(0xFFFFFFFF) != _QID:
+    if load_uint64(text, start) & uint64(0xFFFFFFFF) != _QID:
         return int64(0), start
     sign = uint64(text[start + uint64(4)] == _MINUS)
     first = start + uint64(4) + sign

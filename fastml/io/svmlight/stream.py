@@ -28,14 +28,14 @@ _LOOSE_FEATURE = re.compile(rb"(\d+|qid):([^:,;|]+|-?\d+,\d+)")
 _LOOSE_LABELS = re.compile(rb"[-+.,\deE]+")
 
 
-def has_other_name(path: StrPath) -> bool:
+def is_table_or_folder(path: StrPath) -> bool:
     """Whether the path is a folder, or has the extension of a table format."""
     return Path(path).is_dir() or suffix_of(path) in TABLES
 
 
 def is_svmlight(path: StrPath) -> bool:
     """Whether the extension says so, or most words of the first lines are features. Opens only regular files."""
-    if has_other_name(path):
+    if is_table_or_folder(path):
         return False
     if (suffix := suffix_of(path)) in SVMLIGHT or not Path(path).is_file():
         return suffix in SVMLIGHT

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.errors import warn
 from fastml.core.files import StrPath
-from fastml.core.memory import Array
 from fastml.io.batches import Cell, DictColumn, RowError
 
 _PLAIN = re.compile(r"[-+.0-9eE ]*+")
@@ -46,7 +46,7 @@ class NumberParser:
         self._track_ambiguity(cells)
         return numbers
 
-    def is_at_odds_with(self, later: "NumberParser | None") -> bool:
+    def conflicts_with(self, later: "NumberParser | None") -> bool:
         """Whether a later partition must be parsed again with this one's decimal mark. None means that it failed."""
         return self._mark is not None and (later is None or later._mark not in (None, self._mark))
 

@@ -5,13 +5,13 @@ import sys
 import numpy as np
 from numpy import uint16, uint32, uint64
 
+from fastml.core.arrays import Array, aligned_zeros
 from fastml.core.lazy import lazy
-from fastml.core.memory import Array, aligned_zeros
 from fastml.core.tiles import output_groups, padded_width
 from fastml.distributed.sums import PartialSum, add_counts
-from fastml.features.divergence import Members, add_class_terms, count_classes, divergences_from
 from fastml.features.featurizer import Featurizer, Weighting
-from fastml.features.vocabulary import CommonKeys, Vocabulary
+from fastml.features.kl_divergence import ClassMembers, add_class_terms, count_classes, divergences_from
+from fastml.features.vocabulary import FrequentKeys, Vocabulary
 from fastml.runtime.executor import Executor, Remote
 from fastml.training.budget import Budget
 from fastml.training.dask.partition import Partition, indexed, targets_only
@@ -41,13 +41,13 @@ class DaskDataset:
         self.n_rows, min_df, shared = (
             int(task.stratum_sizes.sum()),
             featurizer.min_df(n_entries),
-            executor.constant(task),
+            executor.broadcast(task),
         )
         # Folds are drawn from these while the workers still count keys.
         self._targets = executor.map(targets_only, partitions, shared)
         # Both the model and the dense weights of one group of outputs must fit.
         most = min(max_columns(task.n_outputs, budget.model), budget.model // (4 * padded_width(self._groups[-1])))
-        common = common_keys(executor, partitions, n_entries, min_df, most, featurizer.word_bonus)
+        common = common_keys(executor, partitions, n_entries, min_df, most, featurizer.unigram_boost)
         found = executor.items(executor.submit(_vocabulary, common, min_df), 3)
         self.vocabulary, self.vocabulary_stats, self._n_columns = found
         self.partitions = executor.map(indexed, partitions, self.vocabulary, shared)
@@ -59,19 +59,19 @@ class DaskDataset:
     @lazy
     def partition_counts(self) -> Remote:
         """For each column, the number of partitions that hold it."""
-        return self._executor.tree(add_counts, self._executor.map(_ones, self.partitions), self.n_columns + 1)
+        return self._executor.reduce(add_counts, self._executor.map(_ones, self.partitions), self.n_columns + 1)
 
     def by_partition(self, places: Array) -> list[Array]:
         """For sorted places, the rows in each partition."""
         return np.split(places % 2**32, np.searchsorted(places, np.arange(1, len(self.partitions)) << 32))
 
     def make_folds(self, task: Task, rng: np.random.Generator, *, is_thorough: bool = False) -> Folds:
-        executor, shared = self._executor, self._executor.constant(task)
+        executor, shared = self._executor, self._executor.broadcast(task)
 
         def sample(rates: Array) -> Candidates:
             seed, parts = int(rng.integers(2**63)), enumerate(self._targets)
             found = [executor.submit(_candidates, part, at, shared, rates, seed, is_urgent=True) for at, part in parts]
-            return executor.result(executor.tree(merge_candidates, found, fan_in=32))
+            return executor.result(executor.reduce(merge_candidates, found, fan_in=32))
 
         def rows_at(places: Array) -> Examples:
             pairs = zip(self._targets, self.by_partition(places), strict=True)
@@ -86,14 +86,14 @@ class DaskDataset:
 
     def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting) -> list[Remote]:
         executor, size = self._executor, self.n_columns + 1
-        shared, step = list(map(executor.constant, (task, folds))), max(MAX_MESSAGE_BYTES // (4 * self.n_columns), 1)
+        shared, step = list(map(executor.broadcast, (task, folds))), max(MAX_MESSAGE_BYTES // (4 * self.n_columns), 1)
 
         def divergence_terms(fold: int, labelling: Labelling, n_classes: int) -> Remote:
             terms = None
             for first in range(0, n_classes, step):
                 classes = range(first, min(first + step, n_classes))
                 counts = executor.map(_count, self.partitions, *shared, fold, labelling, classes, n_classes)
-                terms = executor.submit(_add_terms, terms, executor.tree(add_counts, counts, size), first)
+                terms = executor.submit(_add_terms, terms, executor.reduce(add_counts, counts, size), first)
                 if classes.stop < n_classes:  # Wait, or all batches would fill the workers' memory at once.
                     executor.result(executor.submit(len, terms))
             return terms
@@ -106,7 +106,7 @@ class DaskDataset:
         return [self._groups[first : first + size] for first in range(0, len(self._groups), size)]
 
 
-def _vocabulary(common: CommonKeys, min_df: int) -> tuple[Vocabulary, VocabularyStats, int]:
+def _vocabulary(common: FrequentKeys, min_df: int) -> tuple[Vocabulary, VocabularyStats, int]:
     return Vocabulary(common.keys), VocabularyStats.of(common, min_df), len(common.keys)
 
 
@@ -123,7 +123,7 @@ def _count(
 ) -> PartialSum:
     """Columns by classes. The extras are each class's entries, and then the number of rows."""
     rows = folds.training_rows(part.examples, fold)
-    members = Members(part.rows, *labelling(task, part.examples, rows))
+    members = ClassMembers(part.rows, *labelling(task, part.examples, rows))
     counts = aligned_zeros((len(classes), len(part.columns)), uint32)
     count_classes(members, n_classes, classes.start, counts)
     by_column = counts.T.astype(uint16 if part.examples.n_rows < 2**16 else uint32, order="C")

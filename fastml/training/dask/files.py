@@ -13,15 +13,15 @@ from fastml.core.errors import DataFileError, warn
 from fastml.core.files import StrPath, described
 from fastml.core.labels import Labels
 from fastml.core.progress import Advance
-from fastml.distributed.cluster import Cluster
-from fastml.distributed.tasks import collected_warnings, leave_if_cancelled
+from fastml.distributed.cluster import DaskExecutor
+from fastml.distributed.tasks import collected_warnings, raise_if_cancelled
 from fastml.features.featurizer import TableFeaturizer
-from fastml.io import pieces
-from fastml.io.columns import Wanted
-from fastml.io.label_names import LabelNames
-from fastml.io.labelled import FileNotes, Labelled, check_distinct, file_batches
-from fastml.io.pieces import Piece, Stretches
+from fastml.io import partitions as pieces
+from fastml.io.column_spec import ColumnSpec
+from fastml.io.partitions import ByteRanges, FilePartition
 from fastml.io.svmlight import is_svmlight
+from fastml.io.targets.label_checks import LabelChecker
+from fastml.io.targets.labelled import FileState, LabelledBatch, check_distinct_files, file_batches
 from fastml.runtime.executor import Remote
 from fastml.training.dask.raw_rows import PartSummary, RawPart, RawRows, raw_part
 from fastml.training.dask.source import MAX_PARTITION_BYTES, DaskSource
@@ -34,23 +34,23 @@ _FEW_PARTITIONS, _MANY_PARTITIONS = 8, 512
 
 
 class _ReadOptions(NamedTuple):
-    wanted: Wanted
+    wanted: ColumnSpec
     task: str | None
     encoding: str
 
 
 class _PieceReport(NamedTuple):
     summary: PartSummary
-    notes: FileNotes
-    names: LabelNames
+    notes: FileState
+    names: LabelChecker
     warnings: list[tuple[type[Warning], str]]
 
 
 def open_files(
-    executor: Cluster,
+    executor: DaskExecutor,
     paths: Sequence[StrPath],
     valid: Sequence[StrPath] | None,
-    wanted: Wanted,
+    wanted: ColumnSpec,
     task: str | None,
     encoding: str,
 ) -> tuple[DaskSource, Columns | None]:
@@ -62,16 +62,16 @@ def open_files(
     columns = executor.result(executor.submit(_columns, first[0], options))
 
     def read_training(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
-        later = options._replace(wanted=wanted._replace(remembered=columns))
+        later = options._replace(wanted=wanted._replace(model_columns=columns))
         files = [(first, options), *((own, later) for own in _cut(executor, paths[1:], later))]
-        rows, names = _read_all(executor, paths, files, featurizer, spec, advance, is_for_model=False)
+        rows, names = _read_all(executor, paths, files, featurizer, spec, advance, has_model=False)
         names.check(described(paths), columns)
         return rows
 
     def read_validation(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
-        own, paths = _ReadOptions(Wanted(remembered=columns), spec.validation_name, encoding), valid or []
+        own, paths = _ReadOptions(ColumnSpec(model_columns=columns), spec.validation_name, encoding), valid or []
         files = [(cuts, own) for cuts in _cut(executor, paths, own)]
-        return _read_all(executor, paths, files, featurizer, spec, advance, is_for_model=bool(columns))[0]
+        return _read_all(executor, paths, files, featurizer, spec, advance, has_model=bool(columns))[0]
 
     return DaskSource(read_training, read_validation if valid else None, _n_partitions), columns
 
@@ -84,7 +84,7 @@ def _n_partitions(n_bytes: int) -> int:
     return _FEW_PARTITIONS * math.ceil(wanted / _FEW_PARTITIONS)
 
 
-def _check_visible(executor: Cluster, paths: Sequence[StrPath]) -> None:
+def _check_visible(executor: DaskExecutor, paths: Sequence[StrPath]) -> None:
     """Any worker may be given any piece, so all must see the same files. The client need not."""
     places = [str(Path(path).absolute()) for path in paths]
     seen = sorted(executor.client.run(_sizes, places, on_error="ignore").items())
@@ -115,31 +115,31 @@ def _sizes(places: list[str]) -> list[int | str]:
 
 
 def _check_kinds(places: list[str]) -> None:
-    check_distinct(places)
+    check_distinct_files(places)
     if is_svmlight(places[0]):
         raise DataFileError(f"{places[0]}: A cluster learns from texts, not from svmlight files. Use one machine.")
 
 
 def _read_all(
-    executor: Cluster,
+    executor: DaskExecutor,
     paths: Sequence[StrPath],
-    files: list[tuple[list[Piece], _ReadOptions]],
+    files: list[tuple[list[FilePartition], _ReadOptions]],
     featurizer: TableFeaturizer,
     spec: TaskSpec,
     advance: Advance,
     *,
-    is_for_model: bool,
-) -> tuple[RawRows, LabelNames]:
-    def start(piece: Piece, options: _ReadOptions, notes: FileNotes) -> list[Remote]:
-        return executor.items(executor.submit(_read, piece, options, featurizer, notes, is_for_model), 2)
+    has_model: bool,
+) -> tuple[RawRows, LabelChecker]:
+    def start(piece: FilePartition, options: _ReadOptions, notes: FileState) -> list[Remote]:
+        return executor.items(executor.submit(_read, piece, options, featurizer, notes, has_model), 2)
 
-    started = [[start(piece, options, FileNotes()) for piece in cuts] for cuts, options in files]
-    rows, names = RawRows(spec), LabelNames(files[0][1].task)
+    started = [[start(piece, options, FileState()) for piece in cuts] for cuts, options in files]
+    rows, names = RawRows(spec), LabelChecker(files[0][1].task)
     for path, (cuts, options), remotes in zip(paths, files, started, strict=True):
-        notes, said = FileNotes(), set[str]()
+        notes, said = FileState(), set[str]()
         for piece, (part, remote) in zip(cuts, remotes, strict=True):  # In order, so the first bad row is named.
             if (report := _report_after(executor, remote, notes)) is None:
-                earlier = FileNotes()
+                earlier = FileState()
                 earlier.numbers = copy.deepcopy(notes.numbers)
                 part, remote = start(piece, options, earlier)
                 report = executor.result(remote)
@@ -152,69 +152,69 @@ def _read_all(
     return rows, names
 
 
-def _cut(executor: Cluster, paths: Sequence[StrPath], options: _ReadOptions) -> list[list[Piece]]:
-    wholes = [Piece(str(Path(path).absolute()), str(path), options.encoding) for path in paths]
+def _cut(executor: DaskExecutor, paths: Sequence[StrPath], options: _ReadOptions) -> list[list[FilePartition]]:
+    wholes = [FilePartition(str(Path(path).absolute()), str(path), options.encoding) for path in paths]
     outlines = executor.results([executor.submit(_outline, whole, options.wanted, PIECE_BYTES) for whole in wholes])
     scans = [
-        [executor.submit(pieces.scan, own.whole.path, span, own.quotes, own.first_row) for span in own.spans]
-        if isinstance(own, Stretches)
+        [executor.submit(pieces.scan_range, own.whole.path, span, own.quotes, own.first_row) for span in own.spans]
+        if isinstance(own, ByteRanges)
         else []
         for own in outlines
     ]
     return [
-        pieces.pieces_of(own, executor.results(remotes)) if remotes else own
+        pieces.resolve_partitions(own, executor.results(remotes)) if remotes else own
         for own, remotes in zip(outlines, scans, strict=True)
     ]
 
 
-def _outline(whole: Piece, wanted: Wanted, n_bytes: int) -> Stretches | list[Piece]:
+def _outline(whole: FilePartition, wanted: ColumnSpec, n_bytes: int) -> ByteRanges | list[FilePartition]:
     with collected_warnings():  # Reading gives them again.
-        return pieces.outline(whole, wanted, n_bytes)
+        return pieces.plan_partitions(whole, wanted, n_bytes)
 
 
-def _columns(piece: Piece, options: _ReadOptions) -> Columns | None:
-    notes = FileNotes()
+def _columns(piece: FilePartition, options: _ReadOptions) -> Columns | None:
+    notes = FileState()
     with collected_warnings():
         next(
-            file_batches(piece.opened(), options.wanted, options.task, options.encoding, notes, is_for_model=False),
+            file_batches(piece.opened(), options.wanted, options.task, options.encoding, notes, has_model=False),
             None,
         )
     return notes.columns
 
 
 def _read(
-    piece: Piece, options: _ReadOptions, featurizer: TableFeaturizer, earlier: FileNotes, is_for_model: bool
+    piece: FilePartition, options: _ReadOptions, featurizer: TableFeaturizer, earlier: FileState, has_model: bool
 ) -> tuple[RawPart | None, _PieceReport]:
-    notes, names = copy.deepcopy(earlier), LabelNames(options.task)
+    notes, names = copy.deepcopy(earlier), LabelChecker(options.task)
 
-    def encoded(batches: Iterator[Labelled]) -> Iterator[Any]:
+    def encoded(batches: Iterator[LabelledBatch]) -> Iterator[Any]:
         for batch in batches:
-            leave_if_cancelled()
+            raise_if_cancelled()
             if isinstance(batch.targets, Labels):
                 names.add(batch.targets, [cell.strip() for cell in batch.cells if isinstance(cell, str)])
             yield featurizer.encode(batch.inputs), batch.targets, batch.weights
 
     with collected_warnings() as warnings:
         batches = file_batches(
-            piece.opened(), options.wanted, options.task, options.encoding, notes, is_for_model=is_for_model
+            piece.opened(), options.wanted, options.task, options.encoding, notes, has_model=has_model
         )
         part, summary = raw_part(encoded(batches))
     return part, _PieceReport(summary, notes, names, warnings)
 
 
-def _report_after(executor: Cluster, remote: Remote, notes: FileNotes) -> _PieceReport | None:
+def _report_after(executor: DaskExecutor, remote: Remote, notes: FileState) -> _PieceReport | None:
     """None if the piece must be read again, because earlier rows have settled whether 1,250 is more than 2."""
     try:
         report = executor.result(remote)
     except DataFileError:
-        if any(column.is_at_odds_with(None) for column in notes.numbers):
+        if any(column.conflicts_with(None) for column in notes.numbers):
             return None
         raise
     pairs = zip(notes.numbers, report.notes.numbers, strict=True)
-    return None if any(column.is_at_odds_with(later) for column, later in pairs) else report
+    return None if any(column.conflicts_with(later) for column, later in pairs) else report
 
 
-def _absorb(notes: FileNotes, later: FileNotes) -> None:
+def _absorb(notes: FileState, later: FileState) -> None:
     for column, own in zip(notes.numbers, later.numbers, strict=True):
         column.absorb(own)
     notes.counts += later.counts

@@ -8,8 +8,8 @@ from fastml.core.columns import Columns
 from fastml.core.containers import is_dask
 from fastml.core.labels import Labels
 from fastml.core.progress import Advance
-from fastml.distributed.cluster import Cluster
-from fastml.distributed.collections import block_weights, check_aligned, in_partition, partitions
+from fastml.distributed.cluster import DaskExecutor
+from fastml.distributed.collections import check_aligned, check_partition_weights, in_partition, partitions
 from fastml.features.column_selection import choose_columns
 from fastml.features.featurizer import TableFeaturizer
 from fastml.runtime.executor import Remote
@@ -20,7 +20,13 @@ from fastml.training.tasks.base import TaskSpec
 
 
 def open_frames(
-    executor: Cluster, X: Any, y: Any, sample_weight: Any, valid: Any, text: tuple[str, ...], category: tuple[str, ...]
+    executor: DaskExecutor,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    valid: Any,
+    text: tuple[str, ...],
+    category: tuple[str, ...],
 ) -> tuple[DaskSource, Columns | None]:
     """A source that can be ingested once, and the columns that the first partition with rows has settled."""
     if y is None:
@@ -36,7 +42,7 @@ def open_frames(
         if is_dask(valid[0]):
             own = partitions(executor, _projected(valid[0], featurizer.input_names), y=valid[1])
             return _read_all(executor, own, featurizer, spec, advance)
-        return _read_all(executor, [tuple(map(executor.constant, valid))], featurizer, spec, advance)
+        return _read_all(executor, [tuple(map(executor.broadcast, valid))], featurizer, spec, advance)
 
     def n_partitions(n_bytes: int, n_given: int = len(parts)) -> int:
         return max(n_given, n_bytes // MAX_PARTITION_BYTES)
@@ -60,10 +66,14 @@ def _columns(text: tuple[str, ...], category: tuple[str, ...], X: Any, y: Any) -
 
 
 def _read_all(
-    executor: Cluster, parts: list[tuple[Remote, ...]], featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance
+    executor: DaskExecutor,
+    parts: list[tuple[Remote, ...]],
+    featurizer: TableFeaturizer,
+    spec: TaskSpec,
+    advance: Advance,
 ) -> RawRows:
     """`parts` is emptied, so that each is freed once it has been read."""
-    rows, shared, kinds = RawRows(spec), executor.constant(spec), set()
+    rows, shared, kinds = RawRows(spec), executor.broadcast(spec), set()
     reads = [executor.submit(in_partition, at, _read, featurizer, shared, *part) for at, part in enumerate(parts)]
     reads = [executor.items(read, 2) for read in reads]
     parts.clear()
@@ -83,7 +93,7 @@ def _read(
         return raw_part([])
     check_aligned(X, y=y, sample_weight=weights)
     chunks, targets = featurizer.split(X, 1), spec.check_targets(with_lists_restored(y), len(X))
-    weights = None if weights is None else block_weights(weights, len(X))
+    weights = None if weights is None else check_partition_weights(weights, len(X))
 
     def with_targets() -> Iterator[Any]:
         start = 0

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from fastml.core.columns import is_pandas
-from fastml.io.label_cells import written_list
+from fastml.io.targets.list_literals import parse_list_literal
 
 _OPENINGS = "[", "(", "{", "set()"
 
@@ -23,7 +23,7 @@ def with_lists_restored(y: Any) -> Any:
 
 
 def _items(cell: str) -> list[Any] | None:
-    written = written_list(cell)
+    written = parse_list_literal(cell)
     with suppress(SyntaxError, TypeError, ValueError):
         value = ast.literal_eval(cell)
         # NumPy prints no commas, and Python would read its strings as one.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
+from fastml.core.arrays import Array, aligned_empty
 from fastml.core.jit import kernel
-from fastml.core.memory import Array, aligned_empty
 from fastml.core.rows import Csr
 from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
-from fastml.core.memory import Array, aligned_empty
+from fastml.core.arrays import Array, aligned_empty
 from fastml.core.rows import Csr, with_data
-from fastml.core.tiles import multiply_some, padded_width, zero_tile
+from fastml.core.tiles import multiply_subset, padded_width, zero_tile
 from fastml.distributed.bfloat16 import as_bfloat16, as_float32, empty_bfloat16
 from fastml.distributed.sums import PartialSum, add_bfloat16
 from fastml.linear.dual import DualSolver
@@ -108,11 +108,11 @@ def local_epoch(
             gather_weights(weights, part.columns, own.roots, span.start, optimizer.tile.values)
             optimizer.intercepts[:] = as_float32(weights[-1, used])
         intercepts = optimizer.intercepts.copy()
-        optimizer.turn_to(optimizer.outputs, now[:, span].copy())
-        sums += np.sum(optimizer.sweep(rows, np.full(rows.n_rows, _INFINITE_NORM), sample), axis=1)
-        optimizer.turn_to(optimizer.outputs, moving := duals[:, span].copy())
-        optimizer.sweep_blindly(rows, own.norms, order)
-        optimizer.sweep_blindly(rows, DAMPING * own.norms, order[:N_DAMPED_ROWS])
+        optimizer.set_shard(optimizer.outputs, now[:, span].copy())
+        sums += np.sum(optimizer.epoch_with_gap(rows, np.full(rows.n_rows, _INFINITE_NORM), sample), axis=1)
+        optimizer.set_shard(optimizer.outputs, moving := duals[:, span].copy())
+        optimizer.epoch(rows, own.norms, order)
+        optimizer.epoch(rows, DAMPING * own.norms, order[:N_DAMPED_ROWS])
         store_update(weights, part.columns, own.roots, span.start, optimizer.tile.values, update)
         update[-1, used] = as_bfloat16((optimizer.intercepts - intercepts) / own.roots[-1] ** 2)
         duals[:, span] = moving
@@ -125,10 +125,10 @@ def weights_from_duals(part: Partition, own: Subproblem, batch: OutputBatch, las
     share = empty_bfloat16((rows.n_columns, batch.spans[-1].stop))
     for group, span in zip(batch.groups, batch.spans, strict=True):
         optimizer = _optimizer(part, own, rows, batch.task, group)
-        optimizer.turn_to(optimizer.outputs, last.duals[:, span].copy())
-        optimizer.add_duals(rows)
+        optimizer.set_shard(optimizer.outputs, last.duals[:, span].copy())
+        optimizer.warm_start(rows)
         store_update(_ZERO_WEIGHTS, part.columns, own.roots, span.start, optimizer.tile.values, share)
-        share[-1, span] = as_bfloat16(INTERCEPT_SCALING**2 * optimizer.intercept_pulls())
+        share[-1, span] = as_bfloat16(INTERCEPT_SCALING**2 * optimizer.dual_sums())
     return PartialSum(part.mask, share, np.zeros(2))
 
 
@@ -153,6 +153,6 @@ def local_margins(part: Partition, own: Subproblem, batch: OutputBatch, weights:
     for group, span in zip(batch.groups, batch.spans, strict=True):
         tile = zero_tile(rows.n_columns, group.stop - group.start, float32)
         gather_weights(weights, part.columns, own.roots, span.start, tile.values)
-        scores = multiply_some(rows, positions, tile) + as_float32(weights[-1, span])
+        scores = multiply_subset(rows, positions, tile) + as_float32(weights[-1, span])
         margins.append(scores[:, : group.stop - group.start])
     return np.hstack(margins)

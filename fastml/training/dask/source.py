@@ -9,7 +9,7 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.progress import Advance, progress_bar
-from fastml.distributed.cluster import Cluster
+from fastml.distributed.cluster import DaskExecutor
 from fastml.features.featurizer import Featurizer, TableFeaturizer
 from fastml.runtime.executor import Remote
 from fastml.training.dask.dataset import DaskDataset
@@ -35,14 +35,14 @@ class DaskSource(NamedTuple):
 
     @contextmanager
     def ingest(
-        self, featurizer: TableFeaturizer, spec: TaskSpec, executor: Cluster, options: Options
+        self, featurizer: TableFeaturizer, spec: TaskSpec, executor: DaskExecutor, options: Options
     ) -> Iterator["_DaskRows"]:
         with progress_bar("Reading", None, "rows", wanted=options.verbose) as advance:
             rows = self.training(featurizer, spec, advance)
             valid = self.validation(featurizer, spec, advance) if self.validation else None
         check_row_count(rows.n_rows)
         n_partitions = min(self.n_partitions(rows.n_bytes), rows.n_rows // _MIN_PARTITION_ROWS + 1)
-        shared, reserve, validation = executor.constant(spec), None, None
+        shared, reserve, validation = executor.broadcast(spec), None, None
         parts = shuffled(executor, rows.tables(executor, shared), n_partitions, options.seed)
         parts = executor.map(featurized, parts, featurizer, shared)
         if valid:
@@ -51,14 +51,14 @@ class DaskSource(NamedTuple):
             tables = enumerate(valid.tables(executor, shared))
             samples = [executor.submit(sampled, table, at, _holdout_rate(valid)) for at, table in tables]
             validation = executor.submit(
-                featurized, executor.tree(concat_tables, samples, fan_in=32), featurizer, shared
+                featurized, executor.reduce(concat_tables, samples, fan_in=32), featurizer, shared
             )
         elif options.precision and rows.n_rows:
             parts, reserve = _take_reserve(executor, parts, min(RESERVED_SHARE, _holdout_rate(rows)), options.seed)
 
         stats, sizes = zip(*executor.results(executor.map(_stats_and_size, parts)), strict=True)
         parts = [part for part, own in zip(parts, stats, strict=True) if own.n_rows]
-        executor.settle(parts)
+        executor.pin(parts)
         yield _DaskRows(merge_stats(stats), parts, validation, reserve, sum(sizes), executor, options)
 
 
@@ -69,7 +69,7 @@ class _DaskRows:
     validation: Remote | None
     reserve: Remote | None
     n_entries: int
-    executor: Cluster
+    executor: DaskExecutor
     options: Options
 
     def index(self, featurizer: Featurizer, task: Task) -> DaskDataset:
@@ -86,12 +86,12 @@ def _holdout_rate(rows: RawRows) -> float:
     return min(MAX_VALIDATION_ROWS / rows.n_rows, _MAX_HOLDOUT_BYTES / rows.n_bytes)
 
 
-def _take_reserve(executor: Cluster, parts: list[Remote], share: float, seed: int) -> tuple[list[Remote], Remote]:
+def _take_reserve(executor: DaskExecutor, parts: list[Remote], share: float, seed: int) -> tuple[list[Remote], Remote]:
     """Groups are drawn by their hashes, so a row's duplicates in other partitions go with it."""
     splits = executor.map(_draw, parts, uint64(seed ^ 1), uint64(share * 2**62))
     kept, drawn = zip(*(executor.items(split, 2) for split in splits), strict=True)
     stats = merge_stats(executor.results(executor.map(target_stats, kept)))
-    reserve, needed = executor.items(executor.submit(_split, executor.tree(_chained, drawn, fan_in=32), stats), 2)
+    reserve, needed = executor.items(executor.submit(_split, executor.reduce(_chained, drawn, fan_in=32), stats), 2)
     return [executor.submit(_with_share_of, part, needed, at, len(kept)) for at, part in enumerate(kept)], reserve
 
 

@@ -3,10 +3,10 @@
 from fastml.distributed.shuffle import shuffle
 from fastml.features.vocabulary import (
     MAX_PARTITIONS,
-    CommonKeys,
+    FrequentKeys,
     PartitionedKeys,
-    commonest_keys,
-    commonest_of,
+    merge_frequent_keys,
+    most_frequent_keys,
     partition_keys,
 )
 from fastml.runtime.executor import Executor, Remote
@@ -16,15 +16,15 @@ _KEYS_IN_A_RANGE = 2**15
 
 
 def common_keys(
-    executor: Executor, partitions: list[Remote], n_entries: int, min_df: int, max_features: int, word_bonus: int
+    executor: Executor, partitions: list[Remote], n_entries: int, min_df: int, max_features: int, unigram_boost: int
 ) -> Remote:
-    """The `CommonKeys` that one machine would find."""
+    """The `FrequentKeys` that one machine would find."""
     n_reducers = min(len(partitions), n_entries // (64 * _KEYS_IN_A_RANGE) + 1)
     n_each = min(n_entries // _KEYS_IN_A_RANGE, MAX_PARTITIONS) // n_reducers + 1
     runs = executor.map(_key_runs, partitions, n_reducers * n_each)
     ranges = shuffle(executor, runs, range(n_reducers), _split_runs, _joined_runs, n_each)
-    found = executor.map(commonest_keys, ranges, min_df, max_features, word_bonus, 1, n_reducers)
-    return executor.tree(_merge_keys, found, max_features, word_bonus, fan_in=16)
+    found = executor.map(most_frequent_keys, ranges, min_df, max_features, unigram_boost, 1, n_reducers)
+    return executor.reduce(_merge_keys, found, max_features, unigram_boost, fan_in=16)
 
 
 def _key_runs(partition: list[Examples], n_ranges: int) -> list[PartitionedKeys]:
@@ -43,5 +43,5 @@ def _joined_runs(*parts: list[PartitionedKeys]) -> list[PartitionedKeys]:
     return [run for runs in parts for run in runs]
 
 
-def _merge_keys(max_features: int, word_bonus: int, *parts: CommonKeys) -> CommonKeys:
-    return commonest_of(parts, max_features, word_bonus)
+def _merge_keys(max_features: int, unigram_boost: int, *parts: FrequentKeys) -> FrequentKeys:
+    return merge_frequent_keys(parts, max_features, unigram_boost)

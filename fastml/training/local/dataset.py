@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 from numpy import uint64
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.core.progress import progress_bar
 from fastml.core.threads import parallel_map
 from fastml.core.tiles import output_groups, padded_width
-from fastml.features.divergence import Members, class_divergence, class_divergence_in_passes
 from fastml.features.featurizer import Featurizer, Weighting
+from fastml.features.kl_divergence import ClassMembers, class_divergence, class_divergence_in_passes
 from fastml.features.vocabulary import Vocabulary
 from fastml.training.budget import Budget
 from fastml.training.examples import Examples, concatenate, footprint
@@ -52,7 +52,7 @@ class LocalDataset:
         column_bytes = _COLUMN_BYTES + 4 * sum(map(padded_width, output_groups(n_outputs)[-2:]))
         n_affordable = _solver_bytes(budget, footprint(writer.n_entries, writer.n_rows), n_outputs) // column_bytes
         max_features = min(n_affordable, max_columns(n_outputs, budget.model))
-        common = writer.commonest_keys(min_df, max_features, featurizer.word_bonus)
+        common = writer.most_frequent_keys(min_df, max_features, featurizer.unigram_boost)
         keys, stats = common.keys, VocabularyStats.of(common, min_df)
         del common  # Its frequencies would add to the peak.
         vocabulary = Vocabulary(keys)
@@ -99,8 +99,10 @@ class LocalDataset:
         shards, n_at_once = self.shards, min(n_fits, self.concurrency(_COUNTING_BYTES * self.n_columns))
 
         def count(fold: int, labelling: Labelling, n_classes: int) -> tuple[Array, Array]:
-            def members(_: int, shard: Examples) -> Members:
-                return Members(shard.rows(shards.n_columns), *labelling(task, shard, folds.training_rows(shard, fold)))
+            def members(_: int, shard: Examples) -> ClassMembers:
+                return ClassMembers(
+                    shard.rows(shards.n_columns), *labelling(task, shard, folds.training_rows(shard, fold))
+                )
 
             if not shards.is_on_disk:
                 return class_divergence(members(0, shards.stored[0]), n_classes, shards.n_threads // n_at_once)

@@ -9,8 +9,8 @@ from fastml.core.threads import parallel_stream
 from fastml.features.featurizer import TableFeaturizer
 from fastml.features.fingerprints import mix64
 from fastml.features.matrix_featurizer import MatrixFeaturizer
-from fastml.io.columns import Wanted
-from fastml.io.labelled import Labelled, labelled_batches, training_batches
+from fastml.io.column_spec import ColumnSpec
+from fastml.io.targets.labelled import LabelledBatch, labelled_batches, training_batches
 from fastml.training.examples import HashedBatch
 from fastml.training.local.source import Batches, LocalSource, Reader
 from fastml.training.local.svmlight_rows import LabelledRows, labelled_rows
@@ -18,7 +18,7 @@ from fastml.training.tasks.base import TaskSpec
 
 
 def open_tables(
-    paths: Sequence[StrPath], valid: Sequence[StrPath] | None, wanted: Wanted, task: str | None, encoding: str
+    paths: Sequence[StrPath], valid: Sequence[StrPath] | None, wanted: ColumnSpec, task: str | None, encoding: str
 ) -> tuple[LocalSource, Columns | None]:
     """A source that can be ingested once, and the columns that the first file has settled."""
     batches = training_batches(paths, wanted, task, encoding)
@@ -29,14 +29,14 @@ def open_tables(
         yield from _featurized(batches, featurizer, n_threads)
 
     def read_validation(featurizer: TableFeaturizer, spec: TaskSpec, n_threads: int) -> Batches:
-        own = labelled_batches(valid or [], Wanted(remembered=columns), spec.validation_name, encoding)
+        own = labelled_batches(valid or [], ColumnSpec(model_columns=columns), spec.validation_name, encoding)
         yield from _featurized(own, featurizer, n_threads)
 
     return LocalSource(read_training, read_validation if valid else None), columns
 
 
-def _featurized(batches: Iterator[Labelled], featurizer: TableFeaturizer, n_threads: int) -> Batches:
-    def featurize(batch: Labelled) -> HashedBatch:
+def _featurized(batches: Iterator[LabelledBatch], featurizer: TableFeaturizer, n_threads: int) -> Batches:
+    def featurize(batch: LabelledBatch) -> HashedBatch:
         counts = featurizer.transform(featurizer.encode(batch.inputs))
         return HashedBatch(counts, batch.targets, batch.weights, featurizer.fingerprints(counts))
 

@@ -12,17 +12,17 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy import uint64
 
-from fastml.core.memory import Array, offsets_of
+from fastml.core.arrays import Array, offsets_of
 from fastml.core.progress import Advance
-from fastml.core.spill import Spill
-from fastml.core.threads import checkpoint, cut, parallel_map, parallel_stream
+from fastml.core.spill import SpillFile
+from fastml.core.threads import check_cancelled, parallel_map, parallel_stream, split_by_cost
 from fastml.features.fingerprints import mix64
 from fastml.features.vocabulary import (
     MAX_PARTITIONS,
-    CommonKeys,
+    FrequentKeys,
     PartitionedKeys,
-    commonest_keys,
-    commonest_keys_in_memory,
+    most_frequent_keys,
+    most_frequent_keys_in_memory,
     partition_keys,
 )
 from fastml.training.budget import Budget
@@ -91,7 +91,7 @@ class ShardWriter:
         self._joined: list[Examples] = []
         self._runs: list[_Run] = []
         self._shards: list[Examples] = []
-        self._run_file, self._key_file, self._shard_file = Spill(), Spill(), Spill()
+        self._run_file, self._key_file, self._shard_file = SpillFile(), SpillFile(), SpillFile()
         self._bucket_sizes = np.zeros(2**_BUCKET_BITS)
         self._pending_bytes = self._n_written = self.n_rows = self.n_entries = 0
 
@@ -110,16 +110,18 @@ class ShardWriter:
         while self._joined and self._is_too_large:
             self._runs.append(self._write(self._joined.pop(0)))
 
-    def commonest_keys(self, min_df: int, max_features: int, word_bonus: int = 1) -> CommonKeys:
+    def most_frequent_keys(self, min_df: int, max_features: int, unigram_boost: int = 1) -> FrequentKeys:
         """Count the keys, once all rows have been added."""
         if not self._is_too_large:
             blocks = [part.counts for part in self.parts]
-            return commonest_keys_in_memory(blocks, min_df, max_features, word_bonus, self._n_threads)
+            return most_frequent_keys_in_memory(blocks, min_df, max_features, unigram_boost, self._n_threads)
         if self._pending:
             self._join_pending()
             self._runs.append(self._write(self._joined.pop()))
         with closing(self._key_file):
-            return commonest_keys([run.keys for run in self._runs], min_df, max_features, word_bonus, self._n_threads)
+            return most_frequent_keys(
+                [run.keys for run in self._runs], min_df, max_features, unigram_boost, self._n_threads
+            )
 
     def shards(self, convert: Callable[[Examples], Examples], n_columns: int, advance: Advance) -> Shards:
         """Hand over the rows, after `convert`, which may work in place."""
@@ -136,13 +138,13 @@ class ShardWriter:
         def write_shard(buckets: range) -> Examples:
             pieces = []
             for run in self._runs:
-                checkpoint()
+                check_cancelled()
                 starts = run.bucket_starts[buckets.start : buckets.stop + 1]
                 pieces.append(run.examples.between(int(starts[0]), int(starts[-1])))
             return converted(concatenate(pieces)).spilled_to(self._shard_file)
 
         with closing(self._run_file):
-            ranges = cut(offsets_of(self._bucket_sizes.astype(uint64)), self._budget.shard)
+            ranges = split_by_cost(offsets_of(self._bucket_sizes.astype(uint64)), self._budget.shard)
             shards = parallel_map(write_shard, ranges, min(self._n_threads, 2))
         return Shards([shard for shard in shards if shard.n_rows], n_columns, True, self._n_threads)
 

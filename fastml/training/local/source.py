@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
+from fastml.core.arrays import Array
 from fastml.core.labels import Labels
-from fastml.core.memory import Array
 from fastml.core.progress import progress_bar
 from fastml.core.targets import check_weights
 from fastml.core.threads import parallel_stream

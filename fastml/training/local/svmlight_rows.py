@@ -5,16 +5,16 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.errors import DataFileError, counted, warn
 from fastml.core.files import StrPath
-from fastml.core.labels import Labels, distinct_sets
-from fastml.core.memory import Array
+from fastml.core.labels import Labels, unique_label_sets
 from fastml.core.rows import Csr, csr_rows
 from fastml.features.matrix_featurizer import MAX_VALUE
-from fastml.io.labelled import check_distinct
 from fastml.io.source import File
 from fastml.io.svmlight import SparseBatch, svmlight_batches
+from fastml.io.targets.labelled import check_distinct_files
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ def labelled_rows(
         labelled = _labelled(batch, task)
         return batch, labelled, [then(labelled)] if labelled.rows.n_rows else []
 
-    check_distinct(paths)
+    check_distinct_files(paths)
     for path in paths:
         n_rows = n_labels = n_left_out = 0
         for batch, labelled, results in svmlight_batches(File(path, encoding), n_threads, work):
@@ -87,4 +87,6 @@ def _labelled(batch: SparseBatch, task: str | None) -> LabelledRows:
     values = np.unique(batch.labels)
     names = [int(value) if value.is_integer() and abs(value) < 2**53 else value for value in values.tolist()]
     codes = np.searchsorted(values, batch.labels).astype(np.int32)
-    return LabelledRows(rows, Labels(names, codes) if offsets is None else distinct_sets(names, codes, offsets), None)
+    return LabelledRows(
+        rows, Labels(names, codes) if offsets is None else unique_label_sets(names, codes, offsets), None
+    )

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.jit import kernel
 from fastml.core.losses import Logistic, Loss, SquaredError, value
-from fastml.core.memory import Array
-from fastml.core.progress import unseen
+from fastml.core.progress import no_progress
 from fastml.core.threads import parallel_stream
 from fastml.core.tiles import output_groups
 from fastml.linear.outputs import GroupOutputs, cost, target
-from fastml.solvers.adagrad import AdaGradOptimizer, Scaling
+from fastml.solvers.adagrad import AdaGradOptimizer, Preconditioner
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.cross_fit import cross_fit, fold_features
 from fastml.training.examples import Examples
@@ -26,7 +26,7 @@ from fastml.training.local.shards import Shards, random_runs
 from fastml.training.problem import Problem
 from fastml.training.solvers.base import FitPlan, Job, ParamGrid, Solver, grid_around
 from fastml.training.solvers.linear_fit import LinearFit
-from fastml.training.solvers.preconditioning import scaling_of
+from fastml.training.solvers.preconditioning import fit_preconditioner
 from fastml.training.tasks.base import Task
 
 # These constants are heuristics, which trade time against the distance to the optimum.
@@ -42,7 +42,7 @@ _MIN_WEIGHT = 0.001  # Below this, the standardised weights of a model with many
 
 
 class _Config(NamedTuple):
-    scaling: Scaling
+    scaling: Preconditioner
     n_epochs: int
     # Fits by strata. Rare classes lose a larger share of their rows to a fold, and their other rows make up for that.
     stratum_weights: Array
@@ -68,7 +68,7 @@ class AdaGrad(Solver):
     def _prepare(self, problem: Problem[LocalDataset]) -> tuple[_Config, float]:
         shards = problem.data.shards
         sample = _sample(shards, problem.options.seed)
-        scaling = scaling_of(shards, sample.rows(shards.n_columns))
+        scaling = fit_preconditioner(shards, sample.rows(shards.n_columns))
         config = _Config(scaling, epochs_for(shards), 1 / (1 - _fold_shares(problem)))
         return config, self.alpha or _choose_alpha(problem, sample, config)
 
@@ -151,8 +151,8 @@ def _fit(config: _Config, alpha: float, job: Job, init: LinearFit | None) -> Lin
     else:
         optimizers = init.state
         if len(job.problem.folds.groups):
-            _descend(job._replace(advance=unseen), optimizers, 1, lambda folds: folds != NO_FOLD, weights, 0.0)
-    unscale = scaling.standardiser.leave
+            _descend(job._replace(advance=no_progress), optimizers, 1, lambda folds: folds != NO_FOLD, weights, 0.0)
+    unscale = scaling.standardiser.unscale_model
     return LinearFit(job, [own.weights for own in optimizers], _MIN_WEIGHT, unscale, state=optimizers)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.core.progress import Advance
-from fastml.core.spill import Spill
+from fastml.core.spill import SpillFile
 from fastml.features.vocabulary import Vocabulary
 from fastml.runtime.executor import Remote
 from fastml.training.calibration import CalibrationPrior
@@ -27,7 +27,7 @@ class Job(NamedTuple):
     fold: int  # `folds.n_folds` is the final fit, on all rows.
     features: Remote  # The fold's `FeatureWeights`.
     groups: list[slice]
-    spill: Spill  # Scratch space on disk, until this batch of outputs is finished.
+    spill: SpillFile  # Scratch space on disk, until this batch of outputs is finished.
     advance: Advance  # The progress bar.
 
     @property

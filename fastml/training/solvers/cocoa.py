@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.distributed.bfloat16 import as_bfloat16
 from fastml.runtime.executor import Remote
 from fastml.training.dask import rounds
@@ -31,7 +31,7 @@ _SAFETY = 0.7  # A gap that is only extrapolated must be smaller by this factor.
 @dataclass(frozen=True)
 class CoCoA(DualCoordinateDescent):
     def plan(self, problem: Problem[DaskDataset]) -> FitPlan:  # type: ignore[override]
-        shared = [*map(problem.executor.constant, (problem.task, problem.folds)), problem.data.partition_counts]
+        shared = [*map(problem.executor.broadcast, (problem.task, problem.folds)), problem.data.partition_counts]
         return FitPlan(partial(_fit, self.C, shared), problem.data.output_batches(), warm_start=True, unit="rounds")
 
 
@@ -49,7 +49,7 @@ class _ClusterFit(NamedTuple):
         positions = data.by_partition(folds.places[folds.numbers == self.job.fold])
         parts = zip(data.partitions, self.subproblems, positions, strict=True)
         margins = [executor.submit(rounds.local_margins, *own, self.batch, weights, rows) for *own, rows in parts]
-        return executor.tree(_stacked, margins, fan_in=32)
+        return executor.reduce(_stacked, margins, fan_in=32)
 
     def add_importances(self, total: Remote | None) -> Remote:
         return self.job.problem.executor.submit(_add_importances, self.state, total)
@@ -63,12 +63,12 @@ def _fit(C: float, shared: list[Remote], job: Job, init: _ClusterFit | None) -> 
     data, task, folds, _, executor, options = job.problem
     if init and not len(folds.groups):  # That fit has seen every row.
         return init
-    batch, n_partitions = executor.constant(OutputBatch(task, job.groups)), len(data.partitions)
+    batch, n_partitions = executor.broadcast(OutputBatch(task, job.groups)), len(data.partitions)
     subproblems = executor.map(rounds.subproblem, data.partitions, *shared, job.fold, job.features, C)
     pairs, size = list(zip(data.partitions, subproblems, strict=True)), data.n_columns + 1
 
     def apply(state: Remote, updates: list[Remote], momentum: float) -> Remote:
-        sums = executor.branches(rounds.add_updates, updates, size)
+        sums = executor.partial_reduce(rounds.add_updates, updates, size)
         return executor.submit(rounds.apply_updates, state, momentum, size, *sums, is_urgent=True)
 
     state, states = None, init.local_states if init else [None] * n_partitions

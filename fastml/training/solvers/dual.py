@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array, aligned_empty, aligned_zeros
 from fastml.core.losses import SquaredError, SquaredHinge
-from fastml.core.memory import Array, aligned_empty, aligned_zeros
 from fastml.core.rows import Csr, squared_norms
 from fastml.core.tiles import output_groups, padded_width
 from fastml.linear.dual import DualSolver
@@ -120,15 +120,15 @@ class _DualState:
 
         def visit(k: int, turn: int, shard: _Shard) -> None:
             optimizer, duals = self.optimizers[k], self._load_duals(shard, k)
-            optimizer.turn_to(task.outputs(shard.examples, shard.costs, job.groups[k]), duals)
+            optimizer.set_shard(task.outputs(shard.examples, shard.costs, job.groups[k]), duals)
             if turn < n_rebuilding:
                 if turn == 0:
                     optimizer.tile.values.fill(0)
-                optimizer.add_duals(shard.rows)
+                optimizer.warm_start(shard.rows)
                 return
-            optimizer.sweep_blindly(shard.rows, shard.norms, shard.order)
+            optimizer.epoch(shard.rows, shard.norms, shard.order)
             if turn == n_visits - 1:
-                optimizer.sweep_blindly(shard.rows, DAMPING * shard.norms, shard.order[:N_DAMPED_ROWS])
+                optimizer.epoch(shard.rows, DAMPING * shard.norms, shard.order[:N_DAMPED_ROWS])
             self._store_duals(shard, k, duals)
             job.advance(shard.rows.n_rows)
 

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.estimator import Classifier, clone, takes_weights, with_threads
-from fastml.core.losses import class_scores, outputs_for
-from fastml.core.memory import Array, offsets_of
+from fastml.core.arrays import Array, offsets_of
+from fastml.core.estimator import Classifier, clone, supports_sample_weight, with_threads
+from fastml.core.losses import expand_binary_scores, n_outputs_for
 from fastml.core.model_file import State
 from fastml.core.parameters import POSITIVE
 from fastml.core.rows import Csr, csr_rows
-from fastml.core.targets import codes_among
+from fastml.core.targets import look_up_codes
 from fastml.evaluation.estimators import last_step
 from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary
-from fastml.features.weighting import weigh
+from fastml.features.weighting import scale_and_normalize
 from fastml.training.local.dataset import LocalDataset
 from fastml.training.problem import Problem
 from fastml.training.solvers.base import CrossFit, FitPlan, Job, Solver
@@ -51,7 +51,7 @@ class ExternalEstimator(Solver):
             estimator.n_neighbors = min(estimator.n_neighbors, rows.n_rows)
         if not np.allclose(costs := task.costs(examples), 1):
             prefix, last = last_step(estimator)
-            if not takes_weights(last):
+            if not supports_sample_weight(last):
                 raise ValueError(f"{type(last).__name__} takes no weights, of rows or of classes. Leave them out.")
             arguments[f"{prefix}sample_weight"] = costs
         estimator.fit(rows.matrix(), task.classes[examples.targets], **arguments)
@@ -106,7 +106,7 @@ class EstimatorScorer(NamedTuple):
 
     @property
     def n_outputs(self) -> int:
-        return outputs_for(len(self.classes))
+        return n_outputs_for(len(self.classes))
 
     def margins(self, counts: Counts) -> Array:
         return self._margins_of(self._weighted(self.vocabulary.look_up(counts)))
@@ -138,7 +138,7 @@ class EstimatorScorer(NamedTuple):
         return cls(vocabulary, column_weights, estimator, classes, shifts, state["scale"])
 
     def _weighted(self, rows: Counts) -> Csr:
-        weigh(*rows, self.column_weights, 2, rows.data)
+        scale_and_normalize(*rows, self.column_weights, 2, rows.data)
         return csr_rows(*rows, len(self.vocabulary))
 
     def _margins_of(self, rows: Csr) -> Array:
@@ -163,8 +163,8 @@ def _class_scores(estimator: Any, rows: Csr, classes: Array) -> Array:
     elif hasattr(estimator, "predict_proba"):
         scores = np.log(estimator.predict_proba(X) + _MIN_PROBABILITY)
     else:
-        return 1.0 * (codes_among(classes, np.asarray(estimator.predict(X)))[:, None] == np.arange(len(classes)))
-    scores = class_scores(np.asarray(scores, np.float64).reshape(rows.n_rows, -1))
+        return 1.0 * (look_up_codes(classes, np.asarray(estimator.predict(X)))[:, None] == np.arange(len(classes)))
+    scores = expand_binary_scores(np.asarray(scores, np.float64).reshape(rows.n_rows, -1))
     if scores.shape[1] != len(classes) or not np.isfinite(scores).all():
         raise ValueError(f"{type(estimator).__name__} does not give one finite score for each class.")
     return scores

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import Array
-from fastml.core.tiles import Tile, multiply_some
+from fastml.core.arrays import Array
+from fastml.core.tiles import Tile, multiply_subset
 from fastml.training.solvers.base import Job
 from fastml.training.weights import WeightCollector
 
@@ -42,7 +42,7 @@ class LinearFit:
 
         def score(k: int) -> Array:
             tile, intercepts = self._finished(k)
-            products = multiply_some(rows, np.arange(rows.n_rows), Tile(tile, (0,) * tile.shape[1]))
+            products = multiply_subset(rows, np.arange(rows.n_rows), Tile(tile, (0,) * tile.shape[1]))
             return (products[:, : len(intercepts)] + intercepts).astype(tile.dtype)
 
         return np.hstack(executor.map(score, list(self._weights)))

@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 
+from fastml.core.arrays import Array, read_only
 from fastml.core.column_stats import ColumnStats
-from fastml.core.labels import owners
-from fastml.core.memory import Array, read_only
+from fastml.core.labels import entry_rows
 from fastml.core.rows import Csr, row_blocks, with_data
 from fastml.core.threads import parallel_stream
-from fastml.solvers.adagrad import Scaling
+from fastml.solvers.adagrad import Preconditioner
 from fastml.training.local.shards import Shards
 
 _ENTRIES_PER_THREAD = 2**24
@@ -19,7 +19,7 @@ _OUTLIER_STDS, _N_TRIMMING_PASSES, _MAX_VARIANCE_INFLATION = 6, 2, 100
 _MAX_WHITENED, _MIN_VARIANCE = 256, 1e-5  # Whitening costs each row the square of the number of columns.
 
 
-def scaling_of(shards: Shards, sample: Csr) -> Scaling:
+def fit_preconditioner(shards: Shards, sample: Csr) -> Preconditioner:
     """The statistics come from all shards, and the outliers and principal components from `sample`."""
     stats = ColumnStats(np.zeros((4, shards.n_columns)))
     for rows in shards.visit(lambda _, shard: shard.rows(shards.n_columns)):
@@ -43,12 +43,12 @@ def scaling_of(shards: Shards, sample: Csr) -> Scaling:
     table = np.clip((_first_columns(sample, n_dense) - offsets) * factors, -_OUTLIER_STDS, _OUTLIER_STDS)
     means = table.sum(axis=0) / max(len(table), 1)
     offsets += means / factors  # In place: whitening needs these columns centred.
-    return Scaling(scaler, frequencies, shards.n_rows, _whitening_matrix(table - means))
+    return Preconditioner(scaler, frequencies, shards.n_rows, _whitening_matrix(table - means))
 
 
 def _first_columns(rows: Csr, n_columns: int) -> Array:
     table, is_first = np.zeros((rows.n_rows, n_columns)), rows.indices < n_columns
-    table[owners(rows.indptr)[is_first], rows.indices[is_first]] = rows.data[is_first]
+    table[entry_rows(rows.indptr)[is_first], rows.indices[is_first]] = rows.data[is_first]
     return table
 
 

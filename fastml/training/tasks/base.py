@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.labels import Labels
-from fastml.core.memory import Array
 from fastml.linear.outputs import GroupOutputs
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.examples import Examples, HashedBatch

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastml.core.losses import class_scores, outputs_for, smoothed_targets, softmax
-from fastml.core.memory import Array
-from fastml.core.targets import are_hardly_classes, weigh_classes
+from fastml.core.arrays import Array
+from fastml.core.losses import expand_binary_scores, n_outputs_for, platt_targets, softmax
+from fastml.core.targets import apply_class_weight, labels_are_mostly_unique
 from fastml.evaluation.metrics import accuracy, macro_f1
 from fastml.linear.outputs import OneVsRest, one_vs_rest
 from fastml.training.calibration import CalibrationPrior, calibrate
@@ -38,7 +38,7 @@ class ClassHead(LabelHead):
 
     @property
     def n_outputs(self) -> int:
-        return outputs_for(len(self.classes))
+        return n_outputs_for(len(self.classes))
 
     def probabilities(self, margins: Array) -> Array:
         return softmax(self.calibration.logits(margins))
@@ -70,7 +70,7 @@ class ClassHead(LabelHead):
     def direction(self, code: int) -> Array:
         """The class's margin less the mean margin of the others."""
         factors = np.where(np.arange(len(self.classes)) == code, 1, -1 / (len(self.classes) - 1))
-        return class_scores(np.ones((1, 1))) @ factors if self.n_outputs == 1 else factors
+        return expand_binary_scores(np.ones((1, 1))) @ factors if self.n_outputs == 1 else factors
 
 
 class ClassificationTask(Task):
@@ -88,7 +88,7 @@ class ClassificationTask(Task):
     ) -> None:
         super().__init__(stats)
         self._names, self.classes, self._recoding = names, names[:n_classes], recoding
-        self.n_outputs = outputs_for(n_classes)
+        self.n_outputs = n_outputs_for(n_classes)
         counts, weights = np.zeros(len(names), int), np.zeros(len(names))
         counts[recoding], weights[recoding] = stats.by_label(len(names))
         self.stratum_sizes, self._label_weights = counts[:n_classes], np.maximum(weights, counts * MIN_WEIGHT)
@@ -103,7 +103,7 @@ class ClassificationTask(Task):
 
     def _set_class_weight(self, class_weight: Mapping[Any, float] | str | None) -> None:
         known, weights = slice(len(self.classes)), self._label_weights
-        totals = weigh_classes(class_weight, self._names, np.arange(len(self._names)), weights)[known]
+        totals = apply_class_weight(class_weight, self._names, np.arange(len(self._names)), weights)[known]
         self.class_weight, self._priors = class_weight, totals / totals.sum()
         self._factors = self._priors * self.stratum_sizes.sum() / np.maximum(weights[known], np.finfo(float).tiny)
 
@@ -133,7 +133,7 @@ class ClassificationTask(Task):
         if not len(rows := np.flatnonzero(costs)):
             return ClassHead(self.classes, prior.default(n_classes))
         rows = rows[:: -(-len(rows) * self.n_outputs // MAX_MARGINS)]
-        targets = smoothed_targets(examples.targets[rows], np.bincount(examples.targets[rows], minlength=n_classes))
+        targets = platt_targets(examples.targets[rows], np.bincount(examples.targets[rows], minlength=n_classes))
         return ClassHead(self.classes, calibrate(margins[rows], targets, costs[rows] / costs[rows].mean(), prior))
 
     def evaluate(self, head: ClassHead, margins: Array, examples: Examples) -> ClassificationScores:
@@ -159,7 +159,7 @@ class ClassificationTask(Task):
 
 
 def check_classes(classes: Array, n_rows: int) -> None:
-    if are_hardly_classes(len(classes), n_rows):
+    if labels_are_mostly_unique(len(classes), n_rows):
         raise ValueError(
             f"The {n_rows:,} rows have {len(classes):,} different labels, such as {classes.tolist()[0]!r:.40}. "
             "That looks like the wrong column, or like numbers that call for regression."

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.errors import counted, warn
-from fastml.core.labels import LabelEncoder, Labels, as_labels, owners
-from fastml.core.memory import Array
+from fastml.core.labels import LabelEncoder, Labels, as_labels, entry_rows
 from fastml.core.parameters import NONE, one_of
 from fastml.core.targets import check_two_classes
 from fastml.training.examples import Examples, HashedBatch
@@ -58,7 +58,7 @@ class LabelSpec(TaskSpec):
         if isinstance(self._class_weight, Mapping):  # A class weight of 0 drops rows, as a sample weight of 0 does.
             is_kept = np.array([self._class_weight.get(name, 1) > 0 for name in labels.names], np.float64)[labels.codes]
             if labels.offsets is not None:
-                is_kept = 1.0 * (np.bincount(owners(labels.offsets), 1 - is_kept, labels.n_rows) == 0)
+                is_kept = 1.0 * (np.bincount(entry_rows(labels.offsets), 1 - is_kept, labels.n_rows) == 0)
             weights = is_kept * (1 if weights is None else weights)
         return weighted_examples(batch, codes[labels.codes], weights)
 

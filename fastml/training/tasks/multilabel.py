@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from fastml.core.arrays import Array, offsets_of
 from fastml.core.jit import kernel
-from fastml.core.labels import owners
-from fastml.core.losses import smoothed_targets
-from fastml.core.memory import Array, offsets_of
+from fastml.core.labels import entry_rows
+from fastml.core.losses import platt_targets
 from fastml.core.metrics import f1_from_counts
-from fastml.linear.outputs import Memberships
+from fastml.linear.outputs import MultilabelOutputs
 from fastml.training.calibration import Calibration, CalibrationPrior, calibrate
 from fastml.training.examples import Examples
 from fastml.training.target_stats import TargetStats
@@ -102,10 +102,10 @@ class MultilabelTask(Task):
         targets = self._recoding[examples.targets]
         return super().finalize(examples)._replace(offsets=examples.target_offsets(), targets=targets)
 
-    def outputs(self, examples: Examples, costs: Array, group: slice) -> Memberships:
+    def outputs(self, examples: Examples, costs: Array, group: slice) -> MultilabelOutputs:
         bits, n_outputs = np.empty(examples.n_rows, np.int64), group.stop - group.start
         _set_bits(examples.target_offsets(), examples.targets, group.start, n_outputs, bits)
-        return Memberships(bits, costs, n_outputs)
+        return MultilabelOutputs(bits, costs, n_outputs)
 
     def calibrate(self, margins: Array, examples: Examples, prior: CalibrationPrior) -> MultilabelHead:
         head = MultilabelHead(self.classes, prior.default(2), 0.5, may_be_empty=0 in self._stats.set_sizes)
@@ -136,7 +136,7 @@ class MultilabelTask(Task):
 
     def _indicators(self, examples: Examples) -> tuple[Array, float]:
         """Rows by known labels, and the total weight of their labels, including unknown ones."""
-        y, rows = np.zeros((examples.n_rows, self.n_outputs), bool), owners(examples.target_offsets())
+        y, rows = np.zeros((examples.n_rows, self.n_outputs), bool), entry_rows(examples.target_offsets())
         is_known = examples.targets < self.n_outputs
         y[rows[is_known], examples.targets[is_known]] = True
         return y, float(examples.weights[rows].sum())
@@ -157,7 +157,7 @@ def _calibrate_binned(margins: Array, y: Array, weights: Array, prior: Calibrati
     masses = np.bincount((2 * bins + y).ravel(), np.repeat(weights, y.shape[1]))
     filled = np.flatnonzero(masses)
     bins, codes = np.divmod(filled, 2)
-    targets = smoothed_targets(codes, np.bincount(codes, masses[filled], 2))
+    targets = platt_targets(codes, np.bincount(codes, masses[filled], 2))
     return calibrate((bins[:, None] - _MAX_BIN) / _BINS_IN_A_UNIT, targets, masses[filled], prior)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from fastml.core.memory import Array
+from fastml.core.arrays import Array
 from fastml.core.ranking import ndcg_by_query
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.examples import Examples

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.arrays import Array
 from fastml.core.labels import Labels
-from fastml.core.memory import Array
 from fastml.core.metrics import ResidualSums
 from fastml.core.targets import check_numbers
-from fastml.linear.outputs import Numbers
+from fastml.linear.outputs import RegressionOutputs
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.examples import Examples, HashedBatch
 from fastml.training.target_stats import TargetStats
@@ -54,8 +54,8 @@ class RegressionTask(Task):
         super().__init__(stats)
         self._mean, self._std = stats.mean, stats.variance**0.5 or 1.0
 
-    def outputs(self, examples: Examples, costs: Array, group: slice) -> Numbers:
-        return Numbers((examples.targets[:, None] - self._mean) / self._std, costs, 1)
+    def outputs(self, examples: Examples, costs: Array, group: slice) -> RegressionOutputs:
+        return RegressionOutputs((examples.targets[:, None] - self._mean) / self._std, costs, 1)
 
     def calibrate(self, margins: Array, examples: Examples, prior: CalibrationPrior) -> RegressionHead:
         y = (examples.targets - self._mean) / self._std

@@ -5,8 +5,8 @@ import pytest
 
 from fastml.core.columns import Columns
 from fastml.core.errors import DataFileError
-from fastml.io.columns import Wanted
-from fastml.io.labelled import training_batches
+from fastml.io.column_spec import ColumnSpec
+from fastml.io.targets.labelled import training_batches
 from tests.io.reading import columns_of, read_rows
 
 
@@ -27,7 +27,7 @@ def train(write):
         paths = [write("a.csv", "text\tlabel\n" + "".join(f"x\t{cell}\n" for cell in cells))]
         if lists:
             paths.append(write("b.jsonl", "\n".join(json.dumps({"text": "x", "label": row}) for row in lists)))
-        return {name for batch in training_batches(paths, Wanted(), task, "utf-8") for name in batch.targets.names}
+        return {name for batch in training_batches(paths, ColumnSpec(), task, "utf-8") for name in batch.targets.names}
 
     return train
 

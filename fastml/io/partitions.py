@@ -1,0 +1,207 @@
+"""Splitting a large file into partitions that can be read independently, and that together give exactly its rows.
+
+A line break may lie inside a quoted cell, which only a scan from the start of the file could tell. So each byte range
+is scanned speculatively from both states: between rows, and inside quotes. The scans can run in parallel, and one
+sequential pass over their results then picks each range's true state.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from enum import Enum
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastml.core.arrays import offsets_of
+from fastml.core.errors import DataFileError
+from fastml.core.lazy import lazy
+from fastml.core.threads import split_by_cost
+from fastml.io.column_spec import ColumnSpec
+from fastml.io.csv.quoting import QuoteError, QuoteRules
+from fastml.io.csv.sniffer import sniff_layout
+from fastml.io.formats import has_one_row_per_line, has_parquet_magic
+from fastml.io.source import File, LineBlock, count_lines
+
+# In these encodings, a byte that looks like a quote, a separator or a line feed always is one.
+_SPLITTABLE_ENCODINGS = re.compile(r"utf-8|ascii|cp125\d|iso8859-\d+")
+_MAX_ROW_SEARCH_BYTES = 2**20
+_LINE_WITH_QUOTE = re.compile(rb'[^"]*+"[^\n]*+\n')
+
+
+class FilePartition(NamedTuple):
+    """A whole file or folder, or a `span` of its bytes, or some row groups. `name` is the path as the user gave it."""
+
+    path: str
+    name: str
+    encoding: str
+    span: range | None = None
+    first_line: int = 1
+    may_quote: bool = True
+    row_groups: range | None = None
+
+    def opened(self) -> "File | str":
+        return self.path if Path(self.path).is_dir() else _PartitionFile(self)
+
+
+class _PartitionFile(File):
+    """A partition as a `File`. The format and the header are still detected from the start of the whole file."""
+
+    def __init__(self, partition: FilePartition) -> None:
+        super().__init__(partition.path, partition.encoding)
+        self._partition, self.name = partition, partition.name
+        self.first_line, self.may_quote = partition.first_line, partition.may_quote
+        self.row_groups = partition.row_groups
+
+    @lazy
+    def head(self) -> LineBlock:
+        whole = File(self._partition.path, self.encoding)
+        whole.name = self.name
+        return whole.head
+
+    def blocks_after(self, offset: int) -> Iterator[LineBlock]:
+        return super().blocks_after(offset if self.first_line == 1 else 0)
+
+    def _raw_chunks(self, size: int) -> Iterator[bytes]:
+        if (span := self._partition.span) is None:
+            yield from super()._raw_chunks(size)
+            return
+        with self.open() as stored:
+            stored.seek(span.start)
+            yield from (stored.read(min(size, span.stop - start)) for start in span[::size])
+
+
+class ByteRanges(NamedTuple):
+    """A file split at line breaks, which may or may not end rows."""
+
+    whole: FilePartition
+    spans: list[range]
+    quotes: QuoteRules | None
+    is_always_quoted: bool
+    first_row: int
+
+
+class QuoteState(Enum):
+    BETWEEN_ROWS, IN_QUOTES, MALFORMED, UNKNOWN = range(4)
+
+
+class RangeScan(NamedTuple):
+    """The state at the end of a byte range, for each of the two states in which it may start."""
+
+    n_lines: int
+    from_rows: QuoteState = QuoteState.BETWEEN_ROWS
+    from_cell: QuoteState = QuoteState.UNKNOWN
+    cell_bytes: int = 0  # If it starts inside quotes, what is left of that row.
+    cell_lines: int = 0
+
+
+def plan_partitions(whole: FilePartition, spec: ColumnSpec, n_bytes: int) -> ByteRanges | list[FilePartition]:
+    """Partitions of about `n_bytes`, or byte ranges that each need `scan_range` first. Some files stay whole."""
+    file = whole.opened()
+    if not isinstance(file, File) or file.compression:
+        return [whole]
+    try:
+        return _split_parquet(whole, n_bytes) if has_parquet_magic(file) else _split_text(whole, file, spec, n_bytes)
+    except (DataFileError, pa.ArrowException, OSError):  # Reading the file will report the error.
+        return [whole]
+
+
+def _split_parquet(whole: FilePartition, n_bytes: int) -> list[FilePartition]:
+    from pyarrow.parquet import read_metadata
+
+    metadata = read_metadata(whole.path)
+    sizes = [max(metadata.row_group(group).total_byte_size, 0) for group in range(metadata.num_row_groups)]
+    return [
+        whole._replace(row_groups=groups) for groups in split_by_cost(offsets_of(np.array(sizes, np.uint64)), n_bytes)
+    ]
+
+
+def _split_text(whole: FilePartition, file: File, spec: ColumnSpec, n_bytes: int) -> ByteRanges | list[FilePartition]:
+    size = Path(whole.path).stat().st_size
+    if size <= n_bytes or not _SPLITTABLE_ENCODINGS.fullmatch(codecs.lookup(whole.encoding).name):
+        return [whole]
+    layout = None if has_one_row_per_line(file) else sniff_layout(file, spec)
+    top = file.head.data[: layout.start if layout else 0].decode().encode(whole.encoding)
+    with Path(whole.path).open("rb") as stored:
+        start = stored.read(len(top) + 2**16)
+        if b"\n" not in start[len(top) :]:  # Lines may end as on the classic Mac.
+            return [whole]
+        first_row, cuts = len(top) + len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8), {0, size}
+        for offset in np.linspace(first_row, size, -(-size // n_bytes) + 1, dtype=np.int64)[1:-1].tolist():
+            stored.seek(offset)
+            if stored.readline(_MAX_ROW_SEARCH_BYTES).endswith(b"\n"):
+                cuts.add(stored.tell())
+    spans = [range(*ends) for ends in pairwise(sorted(cuts))]
+    quotes = layout and QuoteRules(layout.separator, skip_initial_space=layout.skip_initial_space)
+    return ByteRanges(whole, spans, quotes, bool(layout and layout.is_always_quoted), first_row)
+
+
+def scan_range(path: str, span: range, quotes: QuoteRules | None, first_row: int) -> RangeScan:
+    with Path(path).open("rb") as stored:
+        stored.seek(span.start)
+        data = stored.read(len(span))
+    n_lines = count_lines(data)
+    if quotes is None or b'"' not in data:
+        return RangeScan(n_lines)
+    data = data[max(first_row - span.start, 0) :] + b"\n" * (not data.endswith(b"\n"))
+    from_cell, n_left = _rest_of_row(quotes, data)
+    if not n_left:
+        return RangeScan(n_lines, _end_state(quotes, data), from_cell)
+    from_cell = _end_state(quotes, data[n_left:])
+    have_converged = _end_state(quotes, data[:n_left]) is QuoteState.BETWEEN_ROWS
+    from_rows = from_cell if have_converged else _end_state(quotes, data)
+    return RangeScan(n_lines, from_rows, from_cell, n_left, count_lines(data, n_left))
+
+
+def _rest_of_row(quotes: QuoteRules, data: bytes) -> tuple[QuoteState, int]:
+    """If `data` starts inside quotes, the number of bytes up to the end of that row. Or else 0, and the reason."""
+    end = 0
+    for _ in range(1000):
+        if not (line := _LINE_WITH_QUOTE.match(data, end, _MAX_ROW_SEARCH_BYTES)):
+            break
+        end = line.end()
+        if (state := _end_state(quotes, b'"' + data[:end])) is not QuoteState.IN_QUOTES:
+            return state, end if state is QuoteState.BETWEEN_ROWS else 0
+    return QuoteState.UNKNOWN, 0
+
+
+def _end_state(quotes: QuoteRules, data: bytes) -> QuoteState:
+    state = QuoteState.MALFORMED
+
+    def blocks() -> Iterator[LineBlock]:
+        nonlocal state
+        yield LineBlock(data, 1)
+        state = QuoteState.IN_QUOTES  # Not reached after a malformed cell, which stops the scan.
+
+    try:
+        for _ in quotes.whole_rows(blocks(), lambda: True):
+            pass
+    except QuoteError:
+        return state
+    return QuoteState.BETWEEN_ROWS
+
+
+def resolve_partitions(ranges: ByteRanges, scans: list[RangeScan]) -> list[FilePartition]:
+    """Move each split that lies inside quotes to the end of its row."""
+    whole, spans = ranges.whole, ranges.spans
+    lines = np.cumsum([1, *(result.n_lines for result in scans)]).tolist()
+    starts, state = [], QuoteState.BETWEEN_ROWS
+    for span, line, result in zip(spans, lines, scans, strict=False):
+        if state is QuoteState.BETWEEN_ROWS:
+            starts.append((span.start, line))
+            state = result.from_rows
+        elif state is QuoteState.IN_QUOTES:
+            if 0 < result.cell_bytes < len(span):
+                starts.append((span.start + result.cell_bytes, line + result.cell_lines))
+            state = result.from_cell
+    # No split follows a malformed or unknown state. If quoting is optional, that state affects the whole file.
+    if state is QuoteState.UNKNOWN and not ranges.is_always_quoted:
+        return [whole]
+    if state is not QuoteState.BETWEEN_ROWS and not ranges.is_always_quoted:
+        whole = whole._replace(may_quote=False)
+        starts = [(span.start, line) for span, line in zip(spans, lines, strict=False)]
+    ends = [*(start for start, _ in starts[1:]), spans[-1].stop]
+    return [whole._replace(span=range(at, end), first_line=line) for (at, line), end in zip(starts, ends, strict=True)]

@@ -1,0 +1,72 @@
+"""Reading one text per line, with or without fastText's `__label__` words."""
+
+import re
+from collections.abc import Iterator
+from io import BufferedIOBase
+
+import numpy as np
+import pyarrow as pa
+
+from fastml.io.arrow_arrays import string_array, strings_at
+from fastml.io.batches import Cell, DictColumn, TableBatch, row_error
+from fastml.io.byte_scans import count_bytes, drop_bytes
+from fastml.io.column_spec import ColumnSpec, check_no_columns, kept_columns
+from fastml.io.csv.sniffer import looks_like_header
+from fastml.io.source import Pipe, Source
+
+# The lookbehind comes second, so that the search can skip ahead to the literal prefix.
+_LABEL = re.compile(r"__label__(?<!\S__label__)\S*")
+_LINE_START = re.compile(r"\n((?:__label__\S*+[ \t]*+)*+)")
+_UNDERSCORES = int.from_bytes(b"__")
+
+
+def read_lines(source: Source, spec: ColumnSpec) -> Iterator[TableBatch]:
+    kept = kept_columns(source, ["text"], spec)
+    for block in source.blocks():
+        if spec.needs_labels or _has_label(block.data):
+            texts, labels = _split_labels(block.data.decode(), spec.needs_labels)
+        else:
+            texts, labels = _split_lines(block.data), None
+        yield TableBatch(
+            [texts], None, row_error(source.error, block.line.__add__), labels, kept=dict.fromkeys(kept, texts)
+        )
+
+
+def _has_label(lines: bytes) -> bool:
+    # One of the prefix's two "__" starts at an even offset, and NumPy finds that uint16 15 times faster.
+    return _UNDERSCORES in np.frombuffer(lines, np.uint16, len(lines) // 2) and b"__label__" in lines
+
+
+def _split_lines(lines: bytes) -> pa.Array:
+    """One string per line. `lines` is valid UTF-8, and ends in a line feed."""
+    text = np.frombuffer(lines.replace(b"\r\n", b"\n") if b"\r" in lines else lines, np.uint8)
+    content, offsets = np.empty_like(text), np.zeros(count_bytes(text, ord("\n")) + 1, np.int64)
+    drop_bytes(text, ord("\n"), content, offsets[1:])
+    return strings_at(offsets, content[: offsets[-1]])
+
+
+def _split_labels(lines: str, needs_labels: bool) -> tuple[pa.Array, DictColumn | None]:
+    # Labels nearly always start their line, and then one call separates them all from the texts.
+    parts = _LINE_START.split("\n" + lines[:-1])
+    words, texts = parts[1::2], parts[2::2]
+    if _LABEL.search("\n".join(texts)):
+        words = [f"{start} {' '.join(_LABEL.findall(text))}" for start, text in zip(words, texts, strict=True)]
+        texts = [_LABEL.sub("", text) for text in texts]
+    labels = DictColumn.of(words) if needs_labels else None
+    labels = labels and labels._replace(values=[_cell(str(value)) for value in labels.values])
+    return string_array(list(map(str.strip, texts))), labels
+
+
+def _cell(words: str) -> Cell:
+    labels = tuple(dict.fromkeys(word.removeprefix("__label__") for word in words.split()))
+    return labels if len(labels) > 1 else "".join(labels)
+
+
+def piped_lines(stream: BufferedIOBase, spec: ColumnSpec, encoding: str) -> Iterator[TableBatch]:
+    """Read standard input as plain lines, each yielded as soon as it arrives."""
+    pipe = Pipe(stream, "standard input", encoding)
+    check_no_columns(pipe, spec, "Piped lines")
+    for number, batch in enumerate(read_lines(pipe, spec._replace(needs_labels=False))):
+        if number == 0 and looks_like_header(batch.inputs[0][0].as_py(), spec):
+            pipe.warn("This looks like a header, but each line counts as one text. Pass a table as FILE.", 1)
+        yield batch
