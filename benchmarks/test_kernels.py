@@ -12,11 +12,11 @@ from scipy.sparse import csr_matrix
 from benchmarks.suites.corpus import corpus
 from fastml import LinearSVC, LogisticRegression, SGDClassifier, TextVectorizer
 from fastml.core.checks import check_rows
-from fastml.core.tiles import multiply, read_only_tile, transposed_multiplier
 from fastml.features.counting import Counts, TokenRules, count_ngrams
 from fastml.features.kl_divergence import ClassMembers, class_divergence
 from fastml.features.vocabulary import Vocabulary, document_frequencies
 from fastml.features.weighting import scale_and_normalize
+from fastml.linalg.tiles import multiply, read_only_tile, transposed_multiplier
 
 Measure: TypeAlias = Callable[..., None]
 

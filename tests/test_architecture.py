@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -13,9 +14,11 @@ import fastml
 
 ROOT = Path(fastml.__file__).parents[1]
 # A package may import only itself and those after it.
-LAYERS = ["cli", "report", "batch", "text", "auto", "training", "evaluation", "ensemble", "kernel_machines"]
-LAYERS += ["neighbors", "cluster", "decomposition", "neural", "sequence", "rl", "trees", "pairwise", "solvers"]
-LAYERS += ["linear", "baselines", "bayes", "distributed", "features", "io", "runtime", "core"]
+LAYERS = ["cli", "tools", "auto", "training", "evaluation", "models", "solvers", "features", "io", "linalg", "core"]
+LAYERS += ["runtime"]
+# Likewise within models/.
+FAMILIES = ["ensemble", "kernel_machines", "neighbors", "cluster", "decomposition", "neural", "sequence", "rl", "trees"]
+FAMILIES += ["linear", "baselines", "bayes"]
 # The modules outside the command line that may use the lazy table, which reaches every layer.
 USERS_OF_THE_TABLE = {"fastml.core.model_file"}
 TREES = {
@@ -57,6 +60,35 @@ def test_imports_point_down(layer):
         if not (module in USERS_OF_THE_TABLE if imported == "fastml" else layer_of(imported) in allowed)
     ]
     assert upward == []
+
+
+def test_families_of_models_import_only_later_ones():
+    ranks = {module: FAMILIES.index(module.split(".")[2]) for module in MODULES if module.startswith("fastml.models.")}
+    pairs = [(module, imported) for module in ranks for imported in imports_of(module) & ranks.keys()]
+    assert [(module, imported) for module, imported in pairs if ranks[imported] < ranks[module]] == []
+
+
+def test_the_tests_mirror_the_package():
+    folders = {path.parent.relative_to(ROOT / "tests") for path in ROOT.glob("tests/*/**/test_*.py")}
+    assert {str(folder) for folder in folders if not (ROOT / "fastml" / folder).is_dir()} == {"pinned"}
+    assert {folder.parts[0] for folder in folders} == {*LAYERS, "pinned"}
+
+
+def test_the_page_on_the_architecture_lists_the_layers_in_order():
+    layout = (ROOT / "docs/architecture.md").read_text().partition("## Layout")[2].partition("\n## ")[0]
+    assert re.findall(r"^\| `(\w+)/` ", layout, re.MULTILINE) == LAYERS
+
+
+@pytest.mark.parametrize("layer", ["cli", "tools"])
+def test_commands_and_tools_use_no_private_attribute_of_a_model(layer):
+    private = {
+        ast.unparse(node)
+        for module in MODULES
+        if layer_of(module) == layer
+        for node in ast.walk(TREES[module])
+        if isinstance(node, ast.Attribute) and re.fullmatch(r"_(?!_|replace$|asdict$|fields$|make$)\w+", node.attr)
+    }
+    assert {name for name in private if not re.fullmatch(r"(self|cls)\.\w+", name)} == set()
 
 
 def test_imports_form_no_circle():

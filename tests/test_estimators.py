@@ -23,10 +23,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
-from fastml.linear.base import LinearScorer
-from tests.linear.problems import wide_rows
-from tests.sequence.naive import tagged_sentences
-from tests.text.corpus import corpus
+from fastml.models.linear.base import LinearScorer
+from tests.auto.corpus import corpus
+from tests.models.linear.problems import wide_rows
+from tests.models.sequence.naive import tagged_sentences
 
 # Large enough to be cut into blocks and groups for threads.
 ROWS, CODES = wide_rows(2000, 15_000, n_classes=20, dtype=np.float32)
@@ -125,7 +125,7 @@ def linear(request):
 
 
 def test_every_estimator_is_a_case():
-    agents = {"LinearQLearning", "QLearning"}  # They take no X and y: tests/rl/test_agents.py is their suite.
+    agents = {"LinearQLearning", "QLearning"}  # They take no X and y: tests/models/rl/test_agents.py is their suite.
     assert set(CASES) | agents == {name for name in fastml.__all__ if hasattr(getattr(fastml, name), "fit")}
 
 
@@ -293,7 +293,7 @@ def test_scikit_learns_checks(estimator, check):
 
 ENDLESS_FIT = """
 import fastml
-from tests.linear.problems import wide_rows
+from tests.models.linear.problems import wide_rows
 X, y = wide_rows(2000, 15_000, n_classes=20, dtype="float32")
 model = fastml.SGDClassifier("log_loss", max_iter=1, tol=None, n_jobs=2).fit(X, y)
 print("compiled", flush=True)

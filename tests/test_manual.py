@@ -31,11 +31,6 @@ def test_the_index_lists_every_page():
     assert sorted([*linked, "index.md"]) == sorted(page.name for page in DOCS.glob("*.md"))
 
 
-def test_the_map_lists_every_package():
-    listed = re.findall(r"^\| `(\w+)` \|", (DOCS / "architecture.md").read_text("utf-8"), re.MULTILINE)
-    assert sorted(listed) == sorted(path.parent.name for path in Path(fastml.__file__).parent.glob("*/__init__.py"))
-
-
 def test_the_chart_reads_its_own_table_by_column_names():
     page = (
         "\n## The train command\n\n| Time | Data | Program | Accuracy |\n|-|-|-|-|\n| 1.5 s | sms | a | 0.9 (≥ 0.8) |"

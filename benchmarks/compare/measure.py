@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.threads import thread_count
+from fastml.runtime.threads import thread_count
 
 THREADS = thread_count(None)
 _MOST_RUNS, _ENOUGH_SECONDS = 7, 3.0

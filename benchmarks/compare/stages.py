@@ -15,11 +15,11 @@ import fastml
 from benchmarks.compare.data import Data, Split, long_and_short_texts
 from benchmarks.compare.measure import THREADS, best_of_several, fastml_train, run_python, timed, timed_once
 from benchmarks.compare.report import Table
-from fastml.core.arrays import aligned_empty
-from fastml.core.tiles import output_groups, padded_width
 from fastml.features.counting import TokenRules, count_ngrams, stack
 from fastml.features.texts import text_blocks
 from fastml.features.vocabulary import Vocabulary, document_frequencies
+from fastml.linalg.tiles import output_groups, padded_width
+from fastml.runtime.arrays import aligned_empty
 from fastml.training import driver
 from fastml.training.local import source
 from fastml.training.local.shards import ShardWriter

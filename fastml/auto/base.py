@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from fastml.core.errors import DataFileError
 from fastml.core.estimator import Estimator
-from fastml.core.files import StrPath, described
 from fastml.core.parameters import FLAG, JOBS, SEED, Seed, draw_seed, one_of, parameter
-from fastml.core.threads import thread_count
 from fastml.features.matrix_featurizer import MatrixFeaturizer
 from fastml.runtime.executor import ThreadExecutor
+from fastml.runtime.files import StrPath, described
+from fastml.runtime.threads import thread_count
 from fastml.training.budget import SIZE, budget_for, parse_size
 from fastml.training.fitted_model import FittedModel
 from fastml.training.problem import Options, SizeLimit

@@ -7,14 +7,14 @@ from typing import Any, Self, cast
 import numpy as np
 
 from fastml.auto.base import AutoEstimator
-from fastml.core.arrays import Array
 from fastml.core.containers import is_dask, refuse_dask
+from fastml.core.dask_collections import predict_lazily
 from fastml.core.estimator import Classifier
 from fastml.core.labels import as_labels, entry_rows
 from fastml.core.metrics import f1_from_counts
 from fastml.core.parameters import CLASS_WEIGHT, FRACTION, integer, parameter
 from fastml.core.targets import check_weights
-from fastml.distributed.collections import predict_lazily
+from fastml.runtime.arrays import Array
 from fastml.training.fitted_model import FittedModel
 from fastml.training.precision import PRECISION
 from fastml.training.tasks.classification import ClassHead

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from fastml.auto.base import AutoEstimator
-from fastml.core.arrays import Array
 from fastml.core.containers import is_dask, refuse_dask
+from fastml.core.dask_collections import predict_lazily
 from fastml.core.estimator import Regressor
-from fastml.distributed.collections import predict_lazily
+from fastml.runtime.arrays import Array
 
 
 class AutoRegressor(AutoEstimator, Regressor):

@@ -10,16 +10,16 @@ import numpy as np
 from fastml.auto.base import TUNE, AutoEstimator, check_valid, naming_files
 from fastml.auto.classifier import AutoClassifier
 from fastml.auto.regressor import AutoRegressor
-from fastml.core.arrays import Array
 from fastml.core.checks import check_rows, column_names
 from fastml.core.containers import is_dask
-from fastml.core.files import Paths, as_paths
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, POSITIVE, parameter
 from fastml.core.ranking import check_queries
 from fastml.features.fingerprints import mix64
 from fastml.features.matrix_featurizer import MatrixFeaturizer
-from fastml.linear.ranker import SGDRanker
+from fastml.models.linear.ranker import SGDRanker
+from fastml.runtime.arrays import Array
+from fastml.runtime.files import Paths, as_paths
 from fastml.training.budget import SIZE
 from fastml.training.driver import train
 from fastml.training.fitted_model import FittedModel

@@ -7,11 +7,11 @@ from fastml.auto.regressor import AutoRegressor
 from fastml.auto.text_training import TextParams, TextTrainer
 from fastml.core.columns import Columns
 from fastml.core.display import listed
-from fastml.core.files import Paths
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, Rule, parameter
 from fastml.evaluation.estimators import is_classifier
 from fastml.features.column_selection import Names
+from fastml.runtime.files import Paths
 from fastml.training.problem import Options
 from fastml.training.saved_state import (
     from_state,

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.auto.base import TUNE, check_valid, naming_files
-from fastml.core.arrays import Array
 from fastml.core.columns import Columns
 from fastml.core.containers import is_dask
-from fastml.core.files import Paths, as_paths
 from fastml.core.parameters import FLAG, FRACTION, POSITIVE, parameter, size_range
-from fastml.core.threads import parallel_map, thread_count
-from fastml.distributed.connection import dask_executor
 from fastml.features.blocks.ngrams import token_rules
 from fastml.features.column_selection import NAMES, Names, as_names, choose_columns
 from fastml.features.counting import MAX_NGRAM
 from fastml.features.featurizer import TableFeaturizer, Weighting
+from fastml.runtime.arrays import Array
+from fastml.runtime.dask.connection import dask_executor
 from fastml.runtime.executor import Executor
+from fastml.runtime.files import Paths, as_paths
+from fastml.runtime.threads import parallel_map, thread_count
 from fastml.training.budget import SIZE
 from fastml.training.driver import train
 from fastml.training.fitted_model import FittedModel

@@ -28,8 +28,8 @@ def cluster(
     from fastml.cli.inputs import whole_input
     from fastml.cli.models import announcing_compilation
     from fastml.core.rows import Csr
-    from fastml.core.threads import thread_count
-    from fastml.text.topics import find_topics
+    from fastml.runtime.threads import thread_count
+    from fastml.tools.topics import find_topics
 
     n_threads = thread_count(threads)
     with announcing_compilation():

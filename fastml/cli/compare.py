@@ -63,7 +63,7 @@ def compare(
     from fastml.cli.models import announcing_compilation
     from fastml.io.column_spec import ColumnSpec
     from fastml.io.svmlight import is_svmlight
-    from fastml.text.comparison import Comparison, TooSlowError
+    from fastml.tools.compare import Comparison, TooSlowError
 
     if sparse := next(filter(is_svmlight, files), None):
         raise ValueError(f"{sparse}: This is an svmlight file, and compare needs texts.")

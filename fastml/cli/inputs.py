@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from fastml.batch.inputs import check_kind, cut_rows, text_batches
 from fastml.cli.standard_input import file_or_standard_input
-from fastml.core.arrays import Array
 from fastml.core.labels import Labels
 from fastml.core.rows import Csr
-from fastml.core.threads import thread_count
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.source import File
 from fastml.io.svmlight import is_svmlight, svmlight_batches
 from fastml.io.targets.labelled import labelled_batches
-from fastml.text.likeness import stacked
+from fastml.runtime.arrays import Array
+from fastml.runtime.threads import thread_count
+from fastml.tools.batch.inputs import check_kind, cut_rows, text_batches
+from fastml.tools.near_duplicates import stacked
 from fastml.training.fitted_model import FittedModel
 from fastml.training.local.svmlight_rows import labelled_rows, rows_of
 

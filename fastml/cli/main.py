@@ -21,13 +21,13 @@ from fastml.cli.predict import predict
 from fastml.cli.similar import similar
 from fastml.cli.test import test
 from fastml.cli.train import train
-from fastml.cli.warmup import warmup
+from fastml.cli.warmup import warmup_command
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
 
 
 @click.group(
-    commands=[train, test, predict, explain, warmup, compare, cluster, similar, demo],
+    commands=[train, test, predict, explain, warmup_command, compare, cluster, similar, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(fastml.__version__, message="fastml %(version)s")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from numba.core import event
 
-from fastml.batch.models import as_auto_estimator
 from fastml.cli.output import note
+from fastml.tools.loading import as_auto_estimator
 from fastml.training.fitted_model import FittedModel
 
 

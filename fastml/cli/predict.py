@@ -48,10 +48,10 @@ def predict(
     FILE is anything that train reads, with or without labels, or a .txt file with one text in each line.
     Without FILE, or if it is -, the lines come from standard input.
     """
-    from fastml.batch.predict import PredictionJob
     from fastml.cli.models import announcing_compilation, load_model
     from fastml.io.column_spec import ColumnSpec
     from fastml.io.writers import JsonLines, PlainLines, output_format_of
+    from fastml.tools.batch.predict import PredictionJob
 
     if file is None and (text or category):
         raise click.UsageError("Standard input is read as plain lines, so --text and --category need a FILE.")

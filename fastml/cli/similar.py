@@ -8,7 +8,7 @@ import click
 from fastml.cli import options
 from fastml.cli.output import note, show
 from fastml.core.errors import counted
-from fastml.core.progress import progress_bar
+from fastml.runtime.progress import progress_bar
 
 _LINES_AT_ONCE = 2**16
 
@@ -62,8 +62,8 @@ def similar(
         raise click.UsageError("Standard input can be only one of the two files.")
     from fastml.cli.inputs import whole_input
     from fastml.cli.models import announcing_compilation
-    from fastml.core.threads import thread_count
-    from fastml.text.likeness import comparable_rows, similar_pairs
+    from fastml.runtime.threads import thread_count
+    from fastml.tools.near_duplicates import comparable_rows, similar_pairs
 
     n_threads, n_pairs, n_matched, n_done = thread_count(threads), 0, 0, 0
     with announcing_compilation():

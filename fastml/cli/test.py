@@ -11,8 +11,8 @@ from fastml.cli import options
 from fastml.cli.output import note, show
 from fastml.core.display import listed, table
 from fastml.core.errors import counted
-from fastml.core.progress import progress_bar
 from fastml.evaluation.formatting import METRIC_TITLES, format_metric
+from fastml.runtime.progress import progress_bar
 
 if TYPE_CHECKING:
     from fastml.cli.inputs import Run
@@ -48,8 +48,8 @@ def test(
     """Measure a model on files of labelled rows."""
     from fastml.cli.inputs import labelled_runs
     from fastml.cli.models import announcing_compilation, load_model
-    from fastml.core.files import described
     from fastml.io.column_spec import ColumnSpec
+    from fastml.runtime.files import described
 
     if report == Path("-"):
         raise click.UsageError("--report needs the name of a file, such as report.html.")
@@ -59,7 +59,7 @@ def test(
         if report is None:
             scores = measure(model, runs)
         else:
-            from fastml.report.writing import write_page
+            from fastml.tools.report.writing import write_page
 
             # Pages get passed around, so folders' names stay out of them.
             title = f"{model_path.name} on {described([file.absolute().name for file in files])}"
@@ -73,7 +73,7 @@ def test(
 
 
 def measure(model: "FittedModel", runs: Iterable["Run"]) -> dict[str, Any]:
-    from fastml.report.measuring import tallied
+    from fastml.tools.report.measuring import tallied
 
     return tallied(model, _with_progress(runs)).scores()
 

@@ -9,15 +9,15 @@ from fastml.cli.output import show
 from fastml.core.display import escaped
 
 
-@click.command()
+@click.command("warmup")
 @options.model
 @click.option("--this-cpu-only", is_flag=True, help="Leave out the second copy, which runs on any CPU.")
-def warmup(model_path: Path, this_cpu_only: bool) -> None:
+def warmup_command(model_path: Path, this_cpu_only: bool) -> None:
     """Compile now what a model needs to predict and explain.
 
     Run it while an image is being built, and no process in that image waits for the compiler.
     """
-    from fastml.batch import warming
+    from fastml.tools.warmup import warmup
 
-    folder = warming.warmup(model_path, portable=not this_cpu_only)
+    folder = warmup(model_path, portable=not this_cpu_only)
     show(f"The code for {escaped(model_path)} is compiled, and stored in {escaped(folder)}")

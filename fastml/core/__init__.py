@@ -1,1 +1,1 @@
-"""What all estimators share: the estimator API, input validation, row types, losses and the model file."""
+"""The estimator API, input validation, the column adapter, rows, losses and the model file."""

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from fastml.core.arrays import Array
 from fastml.core.columns import column_labels
 from fastml.core.containers import is_sparse, refuse_dask
-from fastml.core.jit import kernel
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, csr_rows, dense_rows, row_blocks, squared_norms
 from fastml.core.targets import is_missing
-from fastml.core.threads import even_slices, parallel_map
+from fastml.runtime.arrays import Array
+from fastml.runtime.jit import kernel
+from fastml.runtime.threads import even_slices, parallel_map
 
 MAX_COLUMNS = 2**31 - 1
 _MAX_SQUARED_NORM = 1e100  # Products of three such numbers still fit in float64.

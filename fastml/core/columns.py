@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array
+from fastml.runtime.arrays import Array
 
 
 class Columns(NamedTuple):

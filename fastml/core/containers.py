@@ -4,9 +4,9 @@ import sys
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
-from fastml.core.arrays import Array
 from fastml.core.columns import is_arrow, is_pandas
 from fastml.core.display import listed
+from fastml.runtime.arrays import Array
 
 
 def is_sparse(data: Any) -> bool:

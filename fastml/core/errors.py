@@ -3,11 +3,9 @@
 import functools
 import sys
 import warnings
-from contextvars import ContextVar
 from typing import Any
 
-# If set to a list, `warn` appends to it instead of warning, so that a Dask task can return warnings to its client.
-deferred_warnings: ContextVar[list[tuple[type[Warning], str]] | None] = ContextVar("warnings", default=None)
+from fastml.runtime.deferred_warnings import deferred_warnings
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -55,8 +53,8 @@ def counted(count: int, noun: str) -> str:
 
 def warn(category: type[Warning], message: str) -> None:
     """Issue a warning, attributed to the first caller outside this package."""
-    if (withheld := deferred_warnings.get()) is not None:
-        withheld.append((category, message))
+    if (deferred := deferred_warnings.get()) is not None:
+        deferred.append((category, message))
         return
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastml."):

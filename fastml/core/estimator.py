@@ -8,13 +8,13 @@ from typing import IO, Any, Self, dataclass_transform
 import numpy as np
 
 from fastml.core import model_file
-from fastml.core.arrays import Array
 from fastml.core.errors import ModelFileError, NotFittedError, sklearn_compatible
-from fastml.core.files import StrPath
 from fastml.core.metrics import ResidualSums, r_squared, target_variance
 from fastml.core.parameters import JOBS, parameter
 from fastml.core.targets import check_labels, check_numbers, check_weights
-from fastml.core.threads import thread_count
+from fastml.runtime.arrays import Array
+from fastml.runtime.files import StrPath
+from fastml.runtime.threads import thread_count
 
 
 @dataclass_transform(eq_default=False)

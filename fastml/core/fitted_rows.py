@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.checks import MAX_COLUMNS, check_columns, check_rows
 from fastml.core.estimator import Estimator, ThreadedEstimator
 from fastml.core.model_file import State
 from fastml.core.parameters import integer
 from fastml.core.rows import Dense, Rows
+from fastml.runtime.arrays import Array
 
 
 class TableEstimator(Estimator):

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array, offsets_of
 from fastml.core.checks import check_rows, column_names
 from fastml.core.columns import as_list, as_python, is_column
 from fastml.core.rows import Dense
 from fastml.core.targets import check_labels, encode_labels
+from fastml.runtime.arrays import Array, offsets_of
 
 COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 

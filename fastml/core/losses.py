@@ -13,8 +13,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastml.core.arrays import Array
-from fastml.core.jit import generic, inlined
+from fastml.runtime.arrays import Array
+from fastml.runtime.jit import generic, inlined
 
 value, slope, curvature = generic("value"), generic("slope"), generic("curvature")
 dual_step, dual_gap = generic("dual_step"), generic("dual_gap")

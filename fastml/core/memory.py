@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from fastml.core.arrays import Array as Array  # Custom estimators import it from here.
 from fastml.core.errors import TooLargeError
+from fastml.runtime.arrays import Array as Array  # Custom estimators import it from here.
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _DEFAULT_INSTALLED_BYTES = 8 * 10**9  # Where the system cannot be asked.

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml.core.arrays import Array
+from fastml.runtime.arrays import Array
 
 
 def divide_or_zero(numerator: ArrayLike, denominator: ArrayLike) -> Array:

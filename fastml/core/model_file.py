@@ -17,11 +17,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import fastml
-from fastml.core.arrays import Array, aligned_empty
 from fastml.core.containers import is_sparse
 from fastml.core.errors import ModelFileError
-from fastml.core.files import StrPath, atomic_write, write_all
 from fastml.core.migrations import MIGRATIONS
+from fastml.runtime.arrays import Array, aligned_empty
+from fastml.runtime.files import StrPath, atomic_write, write_all
 
 ModelSource: TypeAlias = StrPath | bytes | bytearray | memoryview | IO[bytes]
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fastml.core.arrays import Array
 from fastml.core.targets import check_labels, encode_labels, look_up_codes
+from fastml.runtime.arrays import Array
 
 
 def check_partial_fit_classes(classes: Any, known: Array | None) -> Array:

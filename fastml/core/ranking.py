@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.targets import is_missing, look_up_codes
+from fastml.runtime.arrays import Array
 
 
 def check_queries(query_id: Any, n_rows: int) -> Array:

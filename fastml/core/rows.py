@@ -11,10 +11,10 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import DTypeLike
 
-from fastml.core.arrays import Array, offsets_of, read_only
-from fastml.core.jit import generic, inlined, kernel
-from fastml.core.simd import prefetch
-from fastml.core.threads import parallel_map, split_by_cost
+from fastml.runtime.arrays import Array, offsets_of, read_only
+from fastml.runtime.jit import generic, inlined, kernel
+from fastml.runtime.simd import prefetch
+from fastml.runtime.threads import parallel_map, split_by_cost
 
 # Entries in a block of rows: enough work to be worth a task on a thread.
 BLOCK_ENTRIES = 2**19

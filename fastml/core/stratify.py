@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastml.core.arrays import Array
+from fastml.runtime.arrays import Array
 
 
 def stratified_order(strata: Array, rng: np.random.Generator | None) -> Array:

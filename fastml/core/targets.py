@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.columns import as_array
 from fastml.core.display import listed
 from fastml.core.errors import DataConversionWarning, warn
+from fastml.runtime.arrays import Array
 
 
 def is_missing(value: object) -> bool:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.labels import Labels
 from fastml.core.metrics import ResidualSums, r_squared
 from fastml.core.ranking import ndcg_by_query
@@ -13,6 +12,7 @@ from fastml.evaluation import metrics
 from fastml.evaluation.auc import ScoreHistogram
 from fastml.evaluation.label_matching import LabelMatcher
 from fastml.evaluation.split_keys import rows_of
+from fastml.runtime.arrays import Array
 
 _NDCG_K = 10
 _MIN_ROWS_TO_PRUNE = 2**18

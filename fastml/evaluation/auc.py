@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastml.core.arrays import Array
+from fastml.runtime.arrays import Array
 
 _MAX_SCORES = 2**20
 

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.parameters import FLAG, SEED, Seed, draw_seed
 from fastml.core.stratify import stratified_order
+from fastml.runtime.arrays import Array
 
 # Returns the training and test indices. It is lazy because there may be hundreds of folds.
 Fold: TypeAlias = Callable[[], tuple[Array, Array]]

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.labels import Labels
+from fastml.runtime.arrays import Array
 
 _MAX_UNSEEN = 100_000
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.metrics import divide_or_zero, f1_from_counts
+from fastml.runtime.arrays import Array
 
 _MIN_PROBABILITY = 1e-15  # Keeps the log loss finite.
 _CALIBRATION_BINS = 10

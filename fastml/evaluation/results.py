@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.errors import counted
-from fastml.core.optional_imports import axes_or_new
+from fastml.runtime.arrays import Array
+from fastml.runtime.optional_imports import axes_or_new
 
 _MAX_LINEAR_AXIS_RATIO = 50
 

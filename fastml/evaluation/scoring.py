@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.containers import is_sparse, take
 from fastml.core.labels import Labels
 from fastml.core.metrics import ResidualSums, f1_from_counts, r_squared, target_variance
@@ -16,6 +15,7 @@ from fastml.evaluation import metrics
 from fastml.evaluation.auc import ScoreHistogram
 from fastml.evaluation.estimators import is_ranker
 from fastml.evaluation.split_keys import groups_of, is_table, labels_of, rows_of
+from fastml.runtime.arrays import Array
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.columns import as_array
 from fastml.core.containers import is_sparse
 from fastml.core.labels import COLLECTIONS, LabelEncoder, Labels, as_labels, entry_rows
 from fastml.core.targets import is_missing
+from fastml.runtime.arrays import Array
 
 _YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.core.arrays import Array, offsets_of
-from fastml.core.jit import inlined, kernel
+from fastml.runtime.arrays import Array, offsets_of
+from fastml.runtime.jit import inlined, kernel
 
 SPACE = uint64(0)
 VISIBLE, WORD_CHAR, UPPER, DIGIT, MARK = (uint64(1 << bit) for bit in range(5))

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.arrays import Array, read_only
 from fastml.core.columns import as_column, is_arrow, is_column
-from fastml.core.jit import kernel
 from fastml.core.targets import is_missing
 from fastml.features.dictionary_encoding import MIN_CELLS, factorize_array, factorize_strings
+from fastml.runtime.arrays import Array, read_only
+from fastml.runtime.jit import kernel
 
 MISSING, UNKNOWN = -1, -2
 _MAX_DIRECT_VALUES = 2**12  # Integers below this are used directly as codes.

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.checks import check_columns, check_shape
 from fastml.core.containers import count_rows, is_sparse
 from fastml.core.display import listed
 from fastml.features.categories import Categories, as_categories
 from fastml.features.frames import named_columns
+from fastml.runtime.arrays import Array
 
 
 def as_category_table(X: Any) -> tuple[list[Categories], Array | None]:

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from fastml.core.arrays import Array, aligned_empty
-from fastml.core.bits import HIGH_SHIFT, LOW_MASK, ONE
-from fastml.core.jit import inlined, kernel
 from fastml.core.rows import Csr, csr_rows, read_ahead
-from fastml.core.threads import parallel_map
 from fastml.features.alphabet import Alphabet, alphabet_for, read_codes
 from fastml.features.ngrams import add_character_ngrams, add_word_ngrams, add_word_shapes
 from fastml.features.texts import MAX_TEXT_BYTES, Utf8, encode
 from fastml.features.tokens import PADDING, read_tokens
+from fastml.runtime.arrays import Array, aligned_empty
+from fastml.runtime.bits import HIGH_SHIFT, LOW_MASK, ONE
+from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.threads import parallel_map
 
 MAX_NGRAM = 16
 _SLOTS_PER_KEY = 4  # At a low load factor, the probing loop's branch is seldom mispredicted.

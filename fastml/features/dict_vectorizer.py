@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastml.core.arrays import Array
 from fastml.core.estimator import Transformer
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, FLOAT_TYPE, Rule, parameter
+from fastml.runtime.arrays import Array
 
 
 class DictVectorizer(Transformer):

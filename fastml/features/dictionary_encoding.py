@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.core.arrays import Array, read_only
-from fastml.core.bits import GOLDEN_RATIO
-from fastml.core.jit import generic, inlined, kernel
-from fastml.core.simd import load_uint64
+from fastml.runtime.arrays import Array, read_only
+from fastml.runtime.bits import GOLDEN_RATIO
+from fastml.runtime.jit import generic, inlined, kernel
+from fastml.runtime.simd import load_uint64
 
 MIN_CELLS = 2**15  # For fewer cells, loading the kernel costs more than it saves.
 MAX_DISTINCT = 2**12

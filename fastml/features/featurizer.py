@@ -10,15 +10,15 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from fastml.core.arrays import Array, aligned_empty
 from fastml.core.columns import Columns
-from fastml.core.jit import kernel
 from fastml.features.blocks.base import Block
 from fastml.features.blocks.category import CategoryBlock
 from fastml.features.blocks.ngrams import NgramBlock
 from fastml.features.column_selection import input_names, select_columns
 from fastml.features.counting import Counts, TokenRules
 from fastml.features.fingerprints import fingerprints
+from fastml.runtime.arrays import Array, aligned_empty
+from fastml.runtime.jit import kernel
 
 # Below this many entries, n-grams that occur in a single text are kept. They help small sets of short texts. In large
 # sets they are most of the vocabulary, and cost time and memory. The bound is a heuristic.

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy import uint32, uint64
 
-from fastml.core.arrays import Array
-from fastml.core.jit import inlined, kernel
 from fastml.features.counting import Counts
+from fastml.runtime.arrays import Array
+from fastml.runtime.jit import inlined, kernel
 
 _MULTIPLIER = uint64(0xD6E8FEB86659FD93)
 

@@ -5,10 +5,10 @@ from typing import TypeVar
 import numpy as np
 from numpy import uint32, uint64
 
-from fastml.core.arrays import Array, aligned_zeros
-from fastml.core.bits import LOW_MASK
-from fastml.core.jit import inlined, kernel
-from fastml.core.threads import check_cancelled, parallel_map
+from fastml.runtime.arrays import Array, aligned_zeros
+from fastml.runtime.bits import LOW_MASK
+from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.threads import check_cancelled, parallel_map
 
 Indices = TypeVar("Indices", uint64, Array)
 

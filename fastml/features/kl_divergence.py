@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.core.arrays import Array, aligned_zeros, offsets_of
-from fastml.core.jit import inlined, kernel
 from fastml.core.rows import BLOCK_ENTRIES, Csr
-from fastml.core.threads import check_cancelled, parallel_map
+from fastml.runtime.arrays import Array, aligned_zeros, offsets_of
+from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.threads import check_cancelled, parallel_map
 
 # The strength of the prior, in rows. A heuristic: a larger value shrinks the weights of rare features more.
 _PSEUDO_COUNT = 2

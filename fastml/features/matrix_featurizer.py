@@ -6,14 +6,14 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from fastml.core.arrays import Array, aligned_empty
 from fastml.core.checks import check_columns, check_rows
-from fastml.core.jit import kernel
 from fastml.core.rows import BLOCK_ENTRIES, Rows, column, row_blocks, span
-from fastml.core.simd import leading_zeros
 from fastml.features.counting import Counts
 from fastml.features.fingerprints import fingerprints
 from fastml.features.index_keys import index_to_key, key_to_index
+from fastml.runtime.arrays import Array, aligned_empty
+from fastml.runtime.jit import kernel
+from fastml.runtime.simd import leading_zeros
 
 MAX_VALUE = 1e30
 # Equal rows count as duplicates only if they hold this much information. Simpler rows repeat by chance. Both figures

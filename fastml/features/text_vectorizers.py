@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastml.core.arrays import Array, read_only
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.errors import NotFittedError, sklearn_compatible
 from fastml.core.estimator import Transformer
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, FLOAT_TYPE, FRACTION, JOBS, NONE, integer, one_of, parameter, size_range
 from fastml.core.targets import check_labels, encode_labels
-from fastml.core.threads import parallel_map, thread_count
 from fastml.features.counting import MAX_NGRAM, Buckets, Counts, TokenRules, count_ngrams, stack
 from fastml.features.kl_divergence import ClassMembers, class_divergence
 from fastml.features.texts import text_blocks
 from fastml.features.vocabulary import Vocabulary, document_frequencies
 from fastml.features.weighting import NORM_POWERS, apply_sublinear_tf, inverse_document_frequency, scale_and_normalize
+from fastml.runtime.arrays import Array, read_only
+from fastml.runtime.threads import parallel_map, thread_count
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix

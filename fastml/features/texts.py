@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array, offsets_of, read_only
 from fastml.core.columns import as_column, as_list, is_arrow, is_column
 from fastml.core.containers import refuse_dask
 from fastml.core.targets import is_missing
-from fastml.core.threads import split_by_cost
+from fastml.runtime.arrays import Array, offsets_of, read_only
+from fastml.runtime.threads import split_by_cost
 
 MAX_TEXT_BYTES = 2**26
 # In bytes. A smaller block is not worth a thread, and a larger one would delay Ctrl-C.

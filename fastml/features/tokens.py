@@ -7,11 +7,11 @@ few instructions. Only tokens with non-ASCII bytes go through the `Alphabet`, ch
 
 from numpy import uint8, uint64
 
-from fastml.core.arrays import Array
-from fastml.core.bits import ONE
-from fastml.core.jit import inlined
-from fastml.core.simd import flag_mask, load_uint64, trailing_zeros
 from fastml.features.alphabet import FLAG_BITS, SPACE, WORD_CHAR, Alphabet, read_codes
+from fastml.runtime.arrays import Array
+from fastml.runtime.bits import ONE
+from fastml.runtime.jit import inlined
+from fastml.runtime.simd import flag_mask, load_uint64, trailing_zeros
 
 PADDING = 64  # Bytes of scratch that are read past the end of a text.
 

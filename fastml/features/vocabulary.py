@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
-from fastml.core.arrays import Array, aligned_empty, aligned_zeros, offsets_of, read_only
-from fastml.core.bits import HIGH_SHIFT, LOW_MASK, ONE
-from fastml.core.jit import inlined, kernel
 from fastml.core.rows import PAGE, read_ahead
-from fastml.core.simd import prefetch
-from fastml.core.threads import check_cancelled, parallel_map, parallel_stream, split_by_cost
 from fastml.features.counting import Counts, find_slot, holds_other_key
 from fastml.features.index_keys import count_index_keys
 from fastml.features.ngrams import IS_WORD
+from fastml.runtime.arrays import Array, aligned_empty, aligned_zeros, offsets_of, read_only
+from fastml.runtime.bits import HIGH_SHIFT, LOW_MASK, ONE
+from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.simd import prefetch
+from fastml.runtime.threads import check_cancelled, parallel_map, parallel_stream, split_by_cost
 
 _KEYS_PER_PARTITION = 2**15  # A partition's hash table then fits in L2.
 _MIN_TASK_KEYS, _MAX_TASK_KEYS = (

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from fastml.core.arrays import Array
-from fastml.core.jit import kernel
 from fastml.core.rows import read_ahead
+from fastml.runtime.arrays import Array
+from fastml.runtime.jit import kernel
 
 NORM_POWERS = {None: 0, "l1": 1, "l2": 2}
 

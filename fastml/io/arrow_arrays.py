@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from fastml.core.arrays import Array, offsets_of
+from fastml.runtime.arrays import Array, offsets_of
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

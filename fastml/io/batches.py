@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from fastml.core.arrays import Array
 from fastml.core.columns import Columns
 from fastml.core.errors import DataFileError
 from fastml.core.labels import LabelEncoder
 from fastml.io.arrow_arrays import filtered
+from fastml.runtime.arrays import Array
 
 Cell: TypeAlias = str | tuple[str, ...]  # The text of a cell, or of each item of a list. "" if missing.
 RowError: TypeAlias = Callable[[str, int], DataFileError]  # (message, index of the row in its batch)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fastml.core.errors import DataFileError
-from fastml.core.files import StrPath
 from fastml.io.source import File
+from fastml.runtime.files import StrPath
 
 MAX_BIF_BYTES = 2**28
 _SKIPPED = r"(?:[\s,|]++|//[^\n]*+|/\*.*?\*/)*+"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fastml.core.files import StrPath
+from fastml.runtime.files import StrPath
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4", ".br": "brotli"}
 DELIMITED = {".csv", ".tsv", ".tab"}

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fastml.core.errors import DataFileError, warn
-from fastml.core.files import StrPath
 from fastml.io.arrow_arrays import string_array, well_formed
 from fastml.io.batches import DictColumn, TableBatch
 from fastml.io.column_spec import ColumnSpec, check_no_columns, kept_columns
 from fastml.io.extensions import COMPRESSIONS, TABLES
 from fastml.io.source import BLOCK_BYTES, Document, Source
+from fastml.runtime.files import StrPath
 
 _IGNORED_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__pycache__", "$recycle.bin"}
 # A .json file is often a single text. A regular expression is faster here than a Path for each file.

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastml.core.files import StrPath
 from fastml.io.batches import TableBatch
 from fastml.io.column_spec import ColumnSpec, check_no_columns
 from fastml.io.csv.reader import read_csv
@@ -14,6 +13,7 @@ from fastml.io.folder import read_folder
 from fastml.io.jsonl import read_jsonl
 from fastml.io.source import File
 from fastml.io.text_lines import read_lines
+from fastml.runtime.files import StrPath
 
 _ARCHIVES = {".zip", ".xz", ".7z", ".tar", ".tgz", ".rar"}
 _WORKBOOKS = {".xlsx", ".xls", ".ods"}

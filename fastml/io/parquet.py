@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
-from fastml.core.arrays import Array
 from fastml.core.errors import DataFileError
 from fastml.io.arrow_arrays import as_strings, filtered, lengths, string_array, take_strings
 from fastml.io.batches import DictColumn, TableBatch, cell_text, row_error
 from fastml.io.column_spec import ColumnSpec, check_unique, kept_columns, select_columns
 from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, File
+from fastml.runtime.arrays import Array
 
 _MAX_BATCH_ROWS, _SAMPLE_ROWS = 2**16, 2000
 _STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())

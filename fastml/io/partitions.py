@@ -16,15 +16,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastml.core.arrays import offsets_of
 from fastml.core.errors import DataFileError
 from fastml.core.lazy import lazy
-from fastml.core.threads import split_by_cost
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.csv.quoting import QuoteError, QuoteRules
 from fastml.io.csv.sniffer import sniff_layout
 from fastml.io.formats import has_one_row_per_line, has_parquet_magic
 from fastml.io.source import File, LineBlock, count_lines
+from fastml.runtime.arrays import offsets_of
+from fastml.runtime.threads import split_by_cost
 
 # In these encodings, a byte that looks like a quote, a separator or a line feed always is one.
 _SPLITTABLE_ENCODINGS = re.compile(r"utf-8|ascii|cp125\d|iso8859-\d+")

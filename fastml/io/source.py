@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 
 from fastml.core.errors import DataFileError, warn
-from fastml.core.files import StrPath
 from fastml.core.lazy import lazy
-from fastml.core.spill import SpillFile
 from fastml.io.arrow_arrays import strings_at
 from fastml.io.byte_scans import count_bytes
 from fastml.io.extensions import compression_of, suffix_of
+from fastml.runtime.files import StrPath
+from fastml.runtime.spill import SpillFile
 
 MAX_ROW_BYTES = 2**26
 BLOCK_BYTES = 2**21

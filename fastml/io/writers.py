@@ -14,12 +14,12 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from fastml.core.arrays import Array
 from fastml.core.display import escaped
-from fastml.core.files import StrPath, atomic_write, write_all
 from fastml.io.arrow_arrays import content_of, string_array, take_strings
 from fastml.io.extensions import compression_of, suffix_of
 from fastml.io.json_values import JSON_TEXT
+from fastml.runtime.arrays import Array
+from fastml.runtime.files import StrPath, atomic_write, write_all
 
 NamedColumns: TypeAlias = Mapping[str, pa.Array]
 

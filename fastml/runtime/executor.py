@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from fastml.core.threads import parallel_map
+from fastml.runtime.threads import parallel_map
 
 # The result of a task: a handle to it on a cluster, and the value itself on one machine.
 Remote: TypeAlias = Any

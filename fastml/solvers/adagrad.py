@@ -16,14 +16,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, uint64
 
-from fastml.core.arrays import Array, aligned_zeros
-from fastml.core.column_stats import ColumnScaler
-from fastml.core.jit import inlined, kernel
 from fastml.core.losses import Loss, curvature, slope
 from fastml.core.rows import CHUNK, Csr, span
-from fastml.core.simd import add_scaled, load, prefetch, store, zeros
-from fastml.core.tiles import Tile, padded_width
-from fastml.linear.outputs import GroupOutputs, cost, target
+from fastml.linalg.column_stats import ColumnScaler
+from fastml.linalg.tiles import Tile, padded_width
+from fastml.runtime.arrays import Array, aligned_zeros
+from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.simd import add_scaled, load, prefetch, store, zeros
+from fastml.solvers.outputs import GroupOutputs, cost, target
 
 # What follows a column's weights in its record, so that one cache miss brings all: G, the scale, and 1 / frequency.
 _SQUARES, _FACTOR, _SHARE, _N_STATS = uint64(0), uint64(1), uint64(2), 3

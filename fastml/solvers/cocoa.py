@@ -9,10 +9,10 @@ import math
 
 from numpy import float32, uint64
 
-from fastml.core.arrays import Array
-from fastml.core.jit import kernel
 from fastml.core.rows import Csr
-from fastml.distributed.bfloat16 import from_bfloat16, to_bfloat16
+from fastml.runtime.arrays import Array
+from fastml.runtime.bfloat16 import from_bfloat16, to_bfloat16
+from fastml.runtime.jit import kernel
 
 
 @kernel

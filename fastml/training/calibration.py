@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.losses import Softmax, expand_binary_scores, softmax
+from fastml.runtime.arrays import Array
 
 _MAX_MARGIN = 100.0  # The outermost knot. The curve is flat beyond it.
 # The precisions of Gaussian priors on the slopes, their differences and the offsets. They are heuristics, weak

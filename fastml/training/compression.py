@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.features.featurizer import Featurizer
+from fastml.runtime.arrays import Array
 from fastml.training.cross_fit import cross_fit
 from fastml.training.feature_weights import FeatureWeights
 from fastml.training.problem import Problem, SizeLimit

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.progress import progress_bar
-from fastml.core.spill import SpillFile
-from fastml.core.threads import parallel_map
 from fastml.runtime.executor import Remote, ThreadExecutor
+from fastml.runtime.progress import progress_bar
+from fastml.runtime.spill import SpillFile
+from fastml.runtime.threads import parallel_map
 from fastml.training.feature_weights import FeatureWeights
 from fastml.training.problem import Problem
 from fastml.training.solvers.base import CrossFit, FitPlan, Job

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
-from fastml.core.arrays import Array, aligned_empty, offsets_of
-from fastml.core.jit import kernel
 from fastml.core.labels import Labels
 from fastml.core.rows import CHUNK, Csr, csr_rows
-from fastml.core.simd import prefetch
-from fastml.core.spill import SpillFile
 from fastml.features.counting import Counts, stack
+from fastml.runtime.arrays import Array, aligned_empty, offsets_of
+from fastml.runtime.jit import kernel
+from fastml.runtime.simd import prefetch
+from fastml.runtime.spill import SpillFile
 
 MAX_ROWS = 2**32 - 1
 # Memory in training. An entry has its column, and its value before and after weighting. A row has its fields, its dual

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.labels import entry_rows
 from fastml.features.alphabet import FLAG_BITS, MARK, WORD_CHAR, codes_of
 from fastml.features.blocks.base import Block
 from fastml.features.blocks.ngrams import NgramBlock
 from fastml.features.counting import Counts, TokenRules
 from fastml.features.featurizer import TableFeaturizer
+from fastml.runtime.arrays import Array
 from fastml.training.scorer import Scorer
 
 MAX_CHARACTERS = 1_000_000

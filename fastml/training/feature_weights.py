@@ -9,14 +9,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.labels import entry_rows
 from fastml.core.rows import Csr, csr_rows, row_blocks
-from fastml.core.threads import parallel_map
 from fastml.features.featurizer import Weighting
 from fastml.features.ngrams import IS_WORD
 from fastml.features.vocabulary import FrequentKeys
 from fastml.features.weighting import inverse_document_frequency, scale_and_normalize
+from fastml.runtime.arrays import Array
+from fastml.runtime.threads import parallel_map
 from fastml.training.examples import Examples
 from fastml.training.tasks.base import Task
 from fastml.training.weights import Selection

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.containers import is_dask
 from fastml.core.parameters import JOBS
-from fastml.core.progress import progress_bar
-from fastml.core.threads import parallel_map, thread_count
 from fastml.features.column_selection import one_row
 from fastml.features.featurizer import Featurizer, TableFeaturizer
+from fastml.runtime.arrays import Array
+from fastml.runtime.progress import progress_bar
+from fastml.runtime.threads import parallel_map, thread_count
 from fastml.training.explanation import word_contributions
 from fastml.training.scorer import Scorer
 from fastml.training.tasks.base import Head

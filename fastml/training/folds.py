@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.core.arrays import Array
 from fastml.core.stratify import stratified_order
 from fastml.features.fingerprints import mix64
+from fastml.runtime.arrays import Array
 from fastml.training.examples import Examples
 from fastml.training.tasks.base import Task
 

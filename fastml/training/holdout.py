@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.errors import counted, warn
 from fastml.core.labels import entry_rows
+from fastml.runtime.arrays import Array
 from fastml.runtime.executor import Executor, Remote
 from fastml.training.examples import Examples
 from fastml.training.sampling import sample_of

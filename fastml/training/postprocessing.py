@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array
+from fastml.runtime.arrays import Array
 from fastml.runtime.executor import Remote
 from fastml.training.examples import Examples
 from fastml.training.holdout import Holdout, ValidationSet

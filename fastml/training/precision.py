@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.display import listed
 from fastml.core.errors import counted, warn
 from fastml.core.labels import Labels, entry_rows
 from fastml.core.parameters import NONE, PROPER_FRACTION, Rule
 from fastml.evaluation.label_matching import LabelMatcher
+from fastml.runtime.arrays import Array
 from fastml.training.examples import Examples
 from fastml.training.tasks.base import Task
 

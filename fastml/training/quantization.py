@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.arrays import Array, offsets_of
 from fastml.core.model_file import State
+from fastml.runtime.arrays import Array, offsets_of
 
 # Three bits of mantissa give eight levels to an octave, so fifteen octaves of either sign fit in a byte.
 _DROPPED_BITS, _OCTAVES = 20, 15

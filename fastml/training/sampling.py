@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy import uint64
 
-from fastml.core.arrays import Array
+from fastml.runtime.arrays import Array
 from fastml.training.examples import Examples, concatenate
 from fastml.training.folds import MAX_VALIDATION_ROWS, group_draws
 

@@ -4,15 +4,15 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fastml.core.arrays import Array
-from fastml.core.jit import kernel
 from fastml.core.model_file import State
 from fastml.core.rows import Csr
-from fastml.core.tiles import IdentityView, Tile, score_row, unpadded_lanes
 from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary, look_up_keys
 from fastml.features.weighting import scale_and_normalize
-from fastml.linear.base import finite_scores
+from fastml.linalg.tiles import IdentityView, Tile, score_row, unpadded_lanes
+from fastml.models.linear.base import finite_scores
+from fastml.runtime.arrays import Array
+from fastml.runtime.jit import kernel
 from fastml.training.quantization import decode_state, encode_state, is_encoded, quantized
 from fastml.training.weights import (
     SparseWeights,

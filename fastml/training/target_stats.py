@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.labels import entry_rows
+from fastml.runtime.arrays import Array
 from fastml.training.examples import Examples
 
 

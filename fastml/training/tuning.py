@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.labels import entry_rows
-from fastml.core.progress import progress_bar
 from fastml.evaluation.scoring import SCORING_METRICS, EvaluationData, ScoringMetric
 from fastml.features.featurizer import Weighting
+from fastml.runtime.arrays import Array
+from fastml.runtime.progress import progress_bar
 from fastml.training.cross_fit import cross_fit, fold_features
 from fastml.training.examples import Examples
 from fastml.training.feature_weights import VocabularyStats

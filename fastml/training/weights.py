@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy import uint64
 
-from fastml.core.arrays import Array, aligned_empty, offsets_of
-from fastml.core.jit import kernel
 from fastml.core.labels import entry_rows
 from fastml.core.model_file import State
-from fastml.core.tiles import hstack_weights, output_groups
+from fastml.linalg.tiles import hstack_weights, output_groups
+from fastml.runtime.arrays import Array, aligned_empty, offsets_of
+from fastml.runtime.jit import kernel
 from fastml.training.quantization import quantized
 
 _MAX_DENSE_OUTPUTS = 32  # Two tiles, or two cache lines for each column.

@@ -10,8 +10,8 @@ import pytest
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 import fastml
+from tests.auto.corpus import corpus
 from tests.cli.conftest import WORDS
-from tests.text.corpus import corpus
 
 TEXTS = ["Rain and snow today", "", "a spy, a secret", "rain  AND snow today", "", "a spy, a secret", "rain and snow"]
 LABELS = ["x", "x", "y", "x", "y", "y", "x"]

@@ -7,8 +7,8 @@ import fastml
 from fastml.auto.base import AutoEstimator
 from fastml.cli.learners import LEARNERS, learner_name
 from fastml.core.estimator import Classifier
-from fastml.core.threads import check_cancelled
-from tests.text.corpus import corpus
+from fastml.runtime.threads import check_cancelled
+from tests.auto.corpus import corpus
 
 COLUMNS = "--text", "body", "--label", "topic"
 
@@ -79,7 +79,7 @@ def test_an_endless_learner_is_cut_short(command, tickets, monkeypatch):
             check_cancelled()
 
     monkeypatch.setattr(fastml.MultinomialNB, "fit", endless)
-    monkeypatch.setattr("fastml.text.comparison._LEAST_PATIENCE", 0.1)
+    monkeypatch.setattr("fastml.tools.compare._LEAST_PATIENCE", 0.1)
     assert "too slow" in command("compare", tickets, *COLUMNS, "--learner", "naive-bayes", "--time-limit", 0).out
 
 

@@ -1,4 +1,4 @@
-"""The options of `fastml predict` that only the command has. tests/batch covers the tables themselves."""
+"""The options of `fastml predict` that only the command has. tests/tools/batch covers the tables themselves."""
 
 import json
 

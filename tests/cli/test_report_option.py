@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import fastml
-from tests.report.pages import Page
+from tests.tools.report.pages import Page
 
 
 def test_the_page_is_that_of_python_and_the_output_is_unchanged(command, model, tickets, tmp_path):

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import fastml
-from tests.sparse.problems import wide
-from tests.text.corpus import corpus
+from tests.auto.corpus import corpus
+from tests.auto.numeric_problems import wide
 
 
 @pytest.fixture(scope="module")

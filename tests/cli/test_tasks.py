@@ -10,8 +10,8 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 import fastml
-from tests.sparse.problems import label_table, numbers, queries, unscaled
-from tests.text.corpus import corpus, rated, tagged
+from tests.auto.corpus import corpus, rated, tagged
+from tests.auto.numeric_problems import label_table, numbers, queries, unscaled
 
 
 @pytest.fixture(autouse=True)

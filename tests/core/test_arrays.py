@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fastml.core.arrays import aligned_empty, aligned_zeros, offsets_of
+from fastml.runtime.arrays import aligned_empty, aligned_zeros, offsets_of
 
 
 @pytest.mark.parametrize(("shape", "alignment"), [((3, 5), 64), ((2**18, 3), 2**21)])

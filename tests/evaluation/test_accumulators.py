@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from sklearn import metrics as oracle
 
-from fastml.core.arrays import offsets_of
 from fastml.core.labels import Labels
 from fastml.core.ranking import ndcg_by_query
 from fastml.evaluation import metrics
@@ -15,6 +14,7 @@ from fastml.evaluation.accumulators import (
     RankingAccumulator,
     RegressionAccumulator,
 )
+from fastml.runtime.arrays import offsets_of
 
 BATCHES = np.split(np.arange(60), [0, 1, 25])
 

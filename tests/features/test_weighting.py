@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 from sklearn.preprocessing import normalize
 
-from fastml.core.arrays import read_only
 from fastml.features.weighting import NORM_POWERS, scale_and_normalize
+from fastml.runtime.arrays import read_only
 from tests.core.naive import random_table
 
 

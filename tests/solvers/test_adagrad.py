@@ -4,10 +4,10 @@ from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
 from fastml.core.checks import check_rows
-from fastml.core.column_stats import ColumnScaler
 from fastml.core.losses import Logistic, SquaredError
-from fastml.linear.outputs import RegressionOutputs
+from fastml.linalg.column_stats import ColumnScaler
 from fastml.solvers.adagrad import AdaGradOptimizer, Preconditioner
+from fastml.solvers.outputs import RegressionOutputs
 
 
 def naive_descent(X, is_present, shares, y, costs, loss, penalty, rates, order):

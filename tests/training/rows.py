@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fastml.core.arrays import offsets_of
 from fastml.features.fingerprints import mix64
+from fastml.runtime.arrays import offsets_of
 from fastml.training.budget import Budget
 from fastml.training.examples import Examples
 from fastml.training.local.dataset import LocalDataset

@@ -21,7 +21,7 @@ from fastml.training.solvers.adagrad import AdaGrad
 from fastml.training.solvers.dual import DualCoordinateDescent
 from fastml.training.tasks.label_spec import LabelSpec
 from fastml.training.tasks.regression import NumberSpec
-from tests.text.corpus import corpus, tagged
+from tests.auto.corpus import corpus, tagged
 
 WORDS = TableFeaturizer.for_columns(None, TokenRules((1, 2)))
 

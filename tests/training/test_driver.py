@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 import fastml
 from fastml.training import budget
 from fastml.training.local.dataset import LocalDataset
-from tests.sparse.problems import numbers, queries, unscaled
-from tests.text.corpus import corpus, rated, tagged
+from tests.auto.corpus import corpus, rated, tagged
+from tests.auto.numeric_problems import numbers, queries, unscaled
 
 CASES = {
     "two classes": (fastml.TextClassifier, lambda n, seed: corpus(n, 2, signal=0.1, seed=seed)),
@@ -32,7 +32,7 @@ def spills(monkeypatch, tmp_path):
     opened, original = [], tempfile.TemporaryFile
     watched = SimpleNamespace(gettempdir=tempfile.gettempdir)
     watched.TemporaryFile = lambda **options: opened.append(original(**options)) or opened[-1]
-    monkeypatch.setattr("fastml.core.spill.tempfile", watched)
+    monkeypatch.setattr("fastml.runtime.spill.tempfile", watched)
     return opened
 
 
@@ -88,7 +88,7 @@ def test_trouble_at_any_stage_closes_every_file(trouble, n_writes, spills, monke
                 raise trouble
             return contiguous(array)
 
-    monkeypatch.setattr("fastml.core.spill.np", Failing())
+    monkeypatch.setattr("fastml.runtime.spill.np", Failing())
     with pytest.raises(type(trouble), match="No space left.*TMPDIR" if trouble.args else None):
         fastml.TextClassifier(memory="1MB").fit(*corpus(6000))
     assert all(file.closed for file in spills)

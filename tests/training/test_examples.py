@@ -3,9 +3,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from fastml.core.spill import SpillFile
 from fastml.features.counting import TokenRules, count_ngrams
 from fastml.features.fingerprints import fingerprints
+from fastml.runtime.spill import SpillFile
 from fastml.training.examples import concatenate
 from tests.training.rows import as_tuples, random_examples
 

@@ -5,7 +5,7 @@ from scipy.stats import binomtest
 import fastml
 from fastml.core.errors import ModelFileError
 from fastml.training.precision import choose_threshold
-from tests.text.corpus import corpus, tagged
+from tests.auto.corpus import corpus, tagged
 
 
 def calibrated_rows(rng, n_rows):

@@ -4,7 +4,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from fastml.core.progress import no_progress
+from fastml.runtime.progress import no_progress
 from fastml.training.budget import Budget
 from fastml.training.local.shards import ShardWriter
 from tests.training.rows import as_tuples, random_examples

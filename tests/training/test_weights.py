@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
 from fastml.core.model_file import State
-from fastml.core.tiles import output_groups, zero_tile
+from fastml.linalg.tiles import output_groups, zero_tile
 from fastml.training.weights import (
     SparseWeights,
     WeightCollector,

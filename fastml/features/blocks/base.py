@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
-from fastml.core.arrays import Array
 from fastml.features.counting import Counts
+from fastml.runtime.arrays import Array
 
 _ROWS_IN_A_CHUNK = 2**16
 

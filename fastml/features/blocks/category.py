@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy import float32, uint32
 
-from fastml.core.arrays import Array, offsets_of
 from fastml.core.columns import as_list
 from fastml.core.targets import is_missing
 from fastml.features.blocks.base import Block
 from fastml.features.counting import Counts
 from fastml.features.ngrams import IS_WORD
 from fastml.features.texts import as_list_or_arrow
+from fastml.runtime.arrays import Array, offsets_of
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")  # pandas turns a column's 7 into 7.0 as soon as one cell is empty.
 

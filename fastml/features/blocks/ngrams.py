@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fastml.core.arrays import Array
 from fastml.features.blocks.base import Block
 from fastml.features.counting import Counts, TokenRules, count_ngrams
 from fastml.features.texts import text_blocks
 from fastml.features.weighting import apply_sublinear_tf
+from fastml.runtime.arrays import Array
 
 
 @dataclass(frozen=True)

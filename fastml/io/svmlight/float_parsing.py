@@ -7,10 +7,10 @@ parsing at a gigabyte per second"). The very few that neither can decide come ba
 import numpy as np
 from numpy import float64, int64, uint64
 
-from fastml.core.arrays import Array
-from fastml.core.bits import ONE
-from fastml.core.jit import inlined
-from fastml.core.simd import leading_zeros, load_uint64, multiply_high, trailing_zeros
+from fastml.runtime.arrays import Array
+from fastml.runtime.bits import ONE
+from fastml.runtime.jit import inlined
+from fastml.runtime.simd import leading_zeros, load_uint64, multiply_high, trailing_zeros
 
 PADDING = 8  # Bytes that are read past the end of a number.
 MAX_DIGITS = 19  # This many digits always fit in 64 bits.

@@ -9,13 +9,13 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import DTypeLike
 
-from fastml.core.arrays import Array
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.errors import DataFileError
 from fastml.io.byte_scans import count_bytes
 from fastml.io.source import LineBlock, Source
 from fastml.io.svmlight.float_parsing import MAX_DIGITS, PADDING
 from fastml.io.svmlight.scanner import ScannedRows, scan
+from fastml.runtime.arrays import Array
 
 _ROW = re.compile(rb"[^#\r\n]*")
 _WORD = re.compile(rb"[^ \t#\r\n]*")

@@ -8,13 +8,13 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike
 
-from fastml.core.arrays import Array, offsets_of
 from fastml.core.checks import MAX_COLUMNS
-from fastml.core.files import StrPath
 from fastml.core.parameters import FLAG, FLOAT_TYPE, NONE, integer
-from fastml.core.threads import thread_count
 from fastml.io.source import File
 from fastml.io.svmlight import SparseBatch, svmlight_batches
+from fastml.runtime.arrays import Array, offsets_of
+from fastml.runtime.files import StrPath
+from fastml.runtime.threads import thread_count
 
 
 class _RowChunk(NamedTuple):

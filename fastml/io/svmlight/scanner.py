@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from numpy import int64, uint8, uint64
 
-from fastml.core.arrays import Array
-from fastml.core.bits import ONE
 from fastml.core.checks import MAX_COLUMNS
-from fastml.core.jit import inlined, kernel
-from fastml.core.simd import load_uint64
 from fastml.io.svmlight.float_parsing import MAX_DIGITS, PADDING, read_decimal, read_digits
+from fastml.runtime.arrays import Array
+from fastml.runtime.bits import ONE
+from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.simd import load_uint64
 
 _TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _COMMA, _MINUS, _COLON = b"\t\n\r #,-:"
 _QID = uint64(int.from_bytes(b"qid:", "little"))

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastml.core.errors import DataFileError
-from fastml.core.files import StrPath
-from fastml.core.threads import parallel_stream
 from fastml.io.extensions import SVMLIGHT, TABLES, suffix_of
 from fastml.io.source import File, LineBlock, Source
 from fastml.io.svmlight.float_parsing import PADDING
 from fastml.io.svmlight.parser import SparseBatch, parse
+from fastml.runtime.files import StrPath
+from fastml.runtime.threads import parallel_stream
 
 T = TypeVar("T")
 

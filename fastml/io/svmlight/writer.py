@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastml.core.arrays import Array, offsets_of
 from fastml.core.checks import MAX_COLUMNS, check_rows
 from fastml.core.containers import is_sparse
-from fastml.core.files import StrPath
 from fastml.core.labels import from_indicators, unique_label_sets
 from fastml.core.parameters import FLAG
 from fastml.core.rows import row_blocks
-from fastml.core.threads import parallel_stream, thread_count
 from fastml.io.writers import open_output
+from fastml.runtime.arrays import Array, offsets_of
+from fastml.runtime.files import StrPath
+from fastml.runtime.threads import parallel_stream, thread_count
 
 _BLOCK_ENTRIES = 2**16
 

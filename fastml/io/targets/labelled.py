@@ -8,10 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastml.core.arrays import Array
 from fastml.core.columns import Columns
 from fastml.core.errors import DataFileError, counted, warn
-from fastml.core.files import StrPath, described
 from fastml.core.labels import LabelEncoder, Labels
 from fastml.io.arrow_arrays import filtered
 from fastml.io.batches import Cell, DictColumn, RowError, TableBatch
@@ -21,6 +19,8 @@ from fastml.io.source import BOM, File, stat_input
 from fastml.io.targets.label_checks import LabelChecker, in_column
 from fastml.io.targets.list_literals import parse_list_literal
 from fastml.io.targets.numbers import NumberParser
+from fastml.runtime.arrays import Array
+from fastml.runtime.files import StrPath, described
 
 
 class LabelledBatch(NamedTuple):

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.errors import warn
-from fastml.core.files import StrPath
 from fastml.io.batches import Cell, DictColumn, RowError
+from fastml.runtime.arrays import Array
+from fastml.runtime.files import StrPath
 
 _PLAIN = re.compile(r"[-+.0-9eE ]*+")
 _FORMATS = {  # By decimal mark. Spaces, apostrophes or the other mark may separate the thousands.

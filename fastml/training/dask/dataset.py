@@ -5,16 +5,16 @@ import sys
 import numpy as np
 from numpy import uint16, uint32, uint64
 
-from fastml.core.arrays import Array, aligned_zeros
 from fastml.core.lazy import lazy
-from fastml.core.tiles import output_groups, padded_width
-from fastml.distributed.sums import PartialSum, add_counts
 from fastml.features.featurizer import Featurizer, Weighting
 from fastml.features.kl_divergence import ClassMembers, add_class_terms, count_classes, divergences_from
 from fastml.features.vocabulary import FrequentKeys, Vocabulary
+from fastml.linalg.tiles import output_groups, padded_width
+from fastml.runtime.arrays import Array, aligned_zeros
 from fastml.runtime.executor import Executor, Remote
 from fastml.training.budget import Budget
 from fastml.training.dask.partition import Partition, indexed, targets_only
+from fastml.training.dask.sums import PartialSum, add_counts
 from fastml.training.dask.vocabulary import common_keys
 from fastml.training.examples import Examples, concatenate
 from fastml.training.feature_weights import FeatureWeights, Labelling, VocabularyStats, fit_feature_weights, labellings

@@ -10,19 +10,20 @@ from typing import Any, NamedTuple
 
 from fastml.core.columns import Columns
 from fastml.core.errors import DataFileError, warn
-from fastml.core.files import StrPath, described
 from fastml.core.labels import Labels
-from fastml.core.progress import Advance
-from fastml.distributed.cluster import DaskExecutor
-from fastml.distributed.tasks import collected_warnings, raise_if_cancelled
 from fastml.features.featurizer import TableFeaturizer
-from fastml.io import partitions as pieces
+from fastml.io import partitions
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.partitions import ByteRanges, FilePartition
 from fastml.io.svmlight import is_svmlight
 from fastml.io.targets.label_checks import LabelChecker
 from fastml.io.targets.labelled import FileState, LabelledBatch, check_distinct_files, file_batches
+from fastml.runtime.dask.executor import DaskExecutor
+from fastml.runtime.dask.tasks import raise_if_cancelled
+from fastml.runtime.deferred_warnings import collected_warnings
 from fastml.runtime.executor import Remote
+from fastml.runtime.files import StrPath, described
+from fastml.runtime.progress import Advance
 from fastml.training.dask.raw_rows import PartSummary, RawPart, RawRows, raw_part
 from fastml.training.dask.source import MAX_PARTITION_BYTES, DaskSource
 from fastml.training.tasks.base import TaskSpec
@@ -156,20 +157,20 @@ def _cut(executor: DaskExecutor, paths: Sequence[StrPath], options: _ReadOptions
     wholes = [FilePartition(str(Path(path).absolute()), str(path), options.encoding) for path in paths]
     outlines = executor.results([executor.submit(_outline, whole, options.wanted, PIECE_BYTES) for whole in wholes])
     scans = [
-        [executor.submit(pieces.scan_range, own.whole.path, span, own.quotes, own.first_row) for span in own.spans]
+        [executor.submit(partitions.scan_range, own.whole.path, span, own.quotes, own.first_row) for span in own.spans]
         if isinstance(own, ByteRanges)
         else []
         for own in outlines
     ]
     return [
-        pieces.resolve_partitions(own, executor.results(remotes)) if remotes else own
+        partitions.resolve_partitions(own, executor.results(remotes)) if remotes else own
         for own, remotes in zip(outlines, scans, strict=True)
     ]
 
 
 def _outline(whole: FilePartition, wanted: ColumnSpec, n_bytes: int) -> ByteRanges | list[FilePartition]:
     with collected_warnings():  # Reading gives them again.
-        return pieces.plan_partitions(whole, wanted, n_bytes)
+        return partitions.plan_partitions(whole, wanted, n_bytes)
 
 
 def _columns(piece: FilePartition, options: _ReadOptions) -> Columns | None:

@@ -6,13 +6,13 @@ from typing import Any
 
 from fastml.core.columns import Columns
 from fastml.core.containers import is_dask
+from fastml.core.dask_collections import check_aligned, check_partition_weights, in_partition, partitions
 from fastml.core.labels import Labels
-from fastml.core.progress import Advance
-from fastml.distributed.cluster import DaskExecutor
-from fastml.distributed.collections import check_aligned, check_partition_weights, in_partition, partitions
 from fastml.features.column_selection import choose_columns
 from fastml.features.featurizer import TableFeaturizer
+from fastml.runtime.dask.executor import DaskExecutor
 from fastml.runtime.executor import Remote
+from fastml.runtime.progress import Advance
 from fastml.training.dask.label_lists import with_lists_restored
 from fastml.training.dask.raw_rows import PartSummary, RawPart, RawRows, raw_part
 from fastml.training.dask.source import MAX_PARTITION_BYTES, DaskSource

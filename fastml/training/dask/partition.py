@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
-from fastml.core.arrays import Array, aligned_empty
-from fastml.core.jit import kernel
 from fastml.core.rows import Csr
 from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary
+from fastml.runtime.arrays import Array, aligned_empty
+from fastml.runtime.jit import kernel
 from fastml.training.examples import Examples, concatenate
 from fastml.training.tasks.base import Task
 

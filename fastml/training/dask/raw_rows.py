@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastml.core.arrays import Array, offsets_of
 from fastml.core.labels import LabelEncoder, Labels
-from fastml.distributed.shuffle import shuffle
 from fastml.features.featurizer import TableFeaturizer
 from fastml.io.arrow_arrays import string_array
+from fastml.runtime.arrays import Array, offsets_of
+from fastml.runtime.dask.shuffle import shuffle
 from fastml.runtime.executor import Executor, Remote
 from fastml.training.examples import Examples, HashedBatch
 from fastml.training.tasks.base import TaskSpec

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
-from fastml.core.arrays import Array, aligned_empty
 from fastml.core.rows import Csr, with_data
-from fastml.core.tiles import multiply_subset, padded_width, zero_tile
-from fastml.distributed.bfloat16 import as_bfloat16, as_float32, empty_bfloat16
-from fastml.distributed.sums import PartialSum, add_bfloat16
-from fastml.linear.dual import DualSolver
+from fastml.linalg.tiles import multiply_subset, padded_width, zero_tile
+from fastml.runtime.arrays import Array, aligned_empty
+from fastml.runtime.bfloat16 import as_bfloat16, as_float32, empty_bfloat16
 from fastml.solvers.cocoa import extrapolate, gather_weights, rescale_rows, store_update
+from fastml.solvers.dual import DualSolver
 from fastml.training.dask.partition import Partition
+from fastml.training.dask.sums import PartialSum, add_bfloat16
 from fastml.training.feature_weights import FeatureWeights
 from fastml.training.folds import Folds
 from fastml.training.solvers.dual import DAMPING, INTERCEPT_SCALING, N_DAMPED_ROWS, effective_C, loss_for

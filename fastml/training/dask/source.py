@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy import uint64
 
-from fastml.core.progress import Advance, progress_bar
-from fastml.distributed.cluster import DaskExecutor
 from fastml.features.featurizer import Featurizer, TableFeaturizer
+from fastml.runtime.dask.executor import DaskExecutor
 from fastml.runtime.executor import Remote
+from fastml.runtime.progress import Advance, progress_bar
 from fastml.training.dask.dataset import DaskDataset
 from fastml.training.dask.raw_rows import RawRows, concat_tables, featurized, sampled, shuffled
 from fastml.training.examples import Examples, check_row_count, concatenate

@@ -1,6 +1,5 @@
 """The vocabulary of all partitions. No one worker could hold every key, so each range of keys is counted apart."""
 
-from fastml.distributed.shuffle import shuffle
 from fastml.features.vocabulary import (
     MAX_PARTITIONS,
     FrequentKeys,
@@ -9,6 +8,7 @@ from fastml.features.vocabulary import (
     most_frequent_keys,
     partition_keys,
 )
+from fastml.runtime.dask.shuffle import shuffle
 from fastml.runtime.executor import Executor, Remote
 from fastml.training.examples import Examples
 

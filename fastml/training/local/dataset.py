@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 from numpy import uint64
 
-from fastml.core.arrays import Array
-from fastml.core.progress import progress_bar
-from fastml.core.threads import parallel_map
-from fastml.core.tiles import output_groups, padded_width
 from fastml.features.featurizer import Featurizer, Weighting
 from fastml.features.kl_divergence import ClassMembers, class_divergence, class_divergence_in_passes
 from fastml.features.vocabulary import Vocabulary
+from fastml.linalg.tiles import output_groups, padded_width
+from fastml.runtime.arrays import Array
+from fastml.runtime.progress import progress_bar
+from fastml.runtime.threads import parallel_map
 from fastml.training.budget import Budget
 from fastml.training.examples import Examples, concatenate, footprint
 from fastml.training.feature_weights import FeatureWeights, Labelling, VocabularyStats, fit_feature_weights

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from fastml.core.columns import Columns
-from fastml.core.files import StrPath
-from fastml.core.threads import parallel_stream
 from fastml.features.featurizer import TableFeaturizer
 from fastml.features.fingerprints import mix64
 from fastml.features.matrix_featurizer import MatrixFeaturizer
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.targets.labelled import LabelledBatch, labelled_batches, training_batches
+from fastml.runtime.files import StrPath
+from fastml.runtime.threads import parallel_stream
 from fastml.training.examples import HashedBatch
 from fastml.training.local.source import Batches, LocalSource, Reader
 from fastml.training.local.svmlight_rows import LabelledRows, labelled_rows

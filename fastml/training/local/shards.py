@@ -12,10 +12,6 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy import uint64
 
-from fastml.core.arrays import Array, offsets_of
-from fastml.core.progress import Advance
-from fastml.core.spill import SpillFile
-from fastml.core.threads import check_cancelled, parallel_map, parallel_stream, split_by_cost
 from fastml.features.fingerprints import mix64
 from fastml.features.vocabulary import (
     MAX_PARTITIONS,
@@ -25,6 +21,10 @@ from fastml.features.vocabulary import (
     most_frequent_keys_in_memory,
     partition_keys,
 )
+from fastml.runtime.arrays import Array, offsets_of
+from fastml.runtime.progress import Advance
+from fastml.runtime.spill import SpillFile
+from fastml.runtime.threads import check_cancelled, parallel_map, parallel_stream, split_by_cost
 from fastml.training.budget import Budget
 from fastml.training.examples import Examples, check_row_count, concatenate, footprint
 

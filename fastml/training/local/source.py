@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
-from fastml.core.arrays import Array
 from fastml.core.labels import Labels
-from fastml.core.progress import progress_bar
 from fastml.core.targets import check_weights
-from fastml.core.threads import parallel_stream
 from fastml.features.featurizer import Featurizer
+from fastml.runtime.arrays import Array
 from fastml.runtime.executor import Executor
+from fastml.runtime.progress import progress_bar
+from fastml.runtime.threads import parallel_stream
 from fastml.training.examples import Examples, HashedBatch
 from fastml.training.folds import MAX_VALIDATION_ROWS
 from fastml.training.holdout import RESERVED_SHARE, split_reserve

@@ -5,16 +5,16 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.errors import DataFileError, counted, warn
-from fastml.core.files import StrPath
 from fastml.core.labels import Labels, unique_label_sets
 from fastml.core.rows import Csr, csr_rows
 from fastml.features.matrix_featurizer import MAX_VALUE
 from fastml.io.source import File
 from fastml.io.svmlight import SparseBatch, svmlight_batches
 from fastml.io.targets.labelled import check_distinct_files
+from fastml.runtime.arrays import Array
+from fastml.runtime.files import StrPath
 
 T = TypeVar("T")
 

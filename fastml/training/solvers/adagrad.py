@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array
-from fastml.core.jit import kernel
 from fastml.core.losses import Logistic, Loss, SquaredError, value
-from fastml.core.progress import no_progress
-from fastml.core.threads import parallel_stream
-from fastml.core.tiles import output_groups
-from fastml.linear.outputs import GroupOutputs, cost, target
+from fastml.linalg.tiles import output_groups
+from fastml.runtime.arrays import Array
+from fastml.runtime.jit import kernel
+from fastml.runtime.progress import no_progress
+from fastml.runtime.threads import parallel_stream
 from fastml.solvers.adagrad import AdaGradOptimizer, Preconditioner
+from fastml.solvers.outputs import GroupOutputs, cost, target
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.cross_fit import cross_fit, fold_features
 from fastml.training.examples import Examples

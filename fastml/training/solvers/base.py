@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
-from fastml.core.arrays import Array
-from fastml.core.progress import Advance
-from fastml.core.spill import SpillFile
 from fastml.features.vocabulary import Vocabulary
+from fastml.runtime.arrays import Array
 from fastml.runtime.executor import Remote
+from fastml.runtime.progress import Advance
+from fastml.runtime.spill import SpillFile
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.feature_weights import FeatureWeights
 from fastml.training.problem import Problem

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array
-from fastml.distributed.bfloat16 import as_bfloat16
+from fastml.runtime.arrays import Array
+from fastml.runtime.bfloat16 import as_bfloat16
 from fastml.runtime.executor import Remote
 from fastml.training.dask import rounds
 from fastml.training.dask.dataset import DaskDataset

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array, aligned_empty, aligned_zeros
 from fastml.core.losses import SquaredError, SquaredHinge
 from fastml.core.rows import Csr, squared_norms
-from fastml.core.tiles import output_groups, padded_width
-from fastml.linear.dual import DualSolver
+from fastml.linalg.tiles import output_groups, padded_width
+from fastml.runtime.arrays import Array, aligned_empty, aligned_zeros
+from fastml.solvers.dual import DualSolver
 from fastml.training.examples import Examples
 from fastml.training.local.dataset import LocalDataset
 from fastml.training.local.shards import random_runs

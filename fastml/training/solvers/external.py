@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array, offsets_of
 from fastml.core.estimator import Classifier, clone, supports_sample_weight, with_threads
 from fastml.core.losses import expand_binary_scores, n_outputs_for
 from fastml.core.model_file import State
@@ -16,6 +15,7 @@ from fastml.evaluation.estimators import last_step
 from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary
 from fastml.features.weighting import scale_and_normalize
+from fastml.runtime.arrays import Array, offsets_of
 from fastml.training.local.dataset import LocalDataset
 from fastml.training.problem import Problem
 from fastml.training.solvers.base import CrossFit, FitPlan, Job, Solver

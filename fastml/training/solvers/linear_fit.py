@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.arrays import Array
-from fastml.core.tiles import Tile, multiply_subset
+from fastml.linalg.tiles import Tile, multiply_subset
+from fastml.runtime.arrays import Array
 from fastml.training.solvers.base import Job
 from fastml.training.weights import WeightCollector
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fastml.linear.ranker import NO_PAIRS, SGDRanker
+from fastml.models.linear.ranker import NO_PAIRS, SGDRanker
 from fastml.training.examples import Examples
 from fastml.training.local.dataset import LocalDataset
 from fastml.training.problem import Problem

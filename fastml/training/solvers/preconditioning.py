@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from fastml.core.arrays import Array, read_only
-from fastml.core.column_stats import ColumnStats
 from fastml.core.labels import entry_rows
 from fastml.core.rows import Csr, row_blocks, with_data
-from fastml.core.threads import parallel_stream
+from fastml.linalg.column_stats import ColumnStats
+from fastml.runtime.arrays import Array, read_only
+from fastml.runtime.threads import parallel_stream
 from fastml.solvers.adagrad import Preconditioner
 from fastml.training.local.shards import Shards
 

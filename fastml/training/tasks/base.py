@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.labels import Labels
-from fastml.linear.outputs import GroupOutputs
+from fastml.runtime.arrays import Array
+from fastml.solvers.outputs import GroupOutputs
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.examples import Examples, HashedBatch
 from fastml.training.target_stats import TargetStats

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.losses import expand_binary_scores, n_outputs_for, platt_targets, softmax
 from fastml.core.targets import apply_class_weight, labels_are_mostly_unique
 from fastml.evaluation.metrics import accuracy, macro_f1
-from fastml.linear.outputs import OneVsRest, one_vs_rest
+from fastml.runtime.arrays import Array
+from fastml.solvers.outputs import OneVsRest, one_vs_rest
 from fastml.training.calibration import CalibrationPrior, calibrate
 from fastml.training.examples import Examples
 from fastml.training.target_stats import TargetStats

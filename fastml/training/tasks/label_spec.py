@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.errors import counted, warn
 from fastml.core.labels import LabelEncoder, Labels, as_labels, entry_rows
 from fastml.core.parameters import NONE, one_of
 from fastml.core.targets import check_two_classes
+from fastml.runtime.arrays import Array
 from fastml.training.examples import Examples, HashedBatch
 from fastml.training.target_stats import TargetStats
 from fastml.training.tasks.base import Task, TaskSpec, ValidationSetError, weighted_examples

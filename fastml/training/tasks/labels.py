@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array, offsets_of
 from fastml.core.display import listed
 from fastml.core.errors import counted, warn
-from fastml.core.top_k import top_k
+from fastml.linalg.top_k import top_k
+from fastml.runtime.arrays import Array, offsets_of
 from fastml.training.calibration import Calibration
 from fastml.training.examples import Examples
 from fastml.training.precision import PrecisionThreshold

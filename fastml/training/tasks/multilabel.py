@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.core.arrays import Array, offsets_of
-from fastml.core.jit import kernel
 from fastml.core.labels import entry_rows
 from fastml.core.losses import platt_targets
 from fastml.core.metrics import f1_from_counts
-from fastml.linear.outputs import MultilabelOutputs
+from fastml.runtime.arrays import Array, offsets_of
+from fastml.runtime.jit import kernel
+from fastml.solvers.outputs import MultilabelOutputs
 from fastml.training.calibration import Calibration, CalibrationPrior, calibrate
 from fastml.training.examples import Examples
 from fastml.training.target_stats import TargetStats

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from fastml.core.arrays import Array
 from fastml.core.ranking import ndcg_by_query
+from fastml.runtime.arrays import Array
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.examples import Examples
 from fastml.training.target_stats import TargetStats

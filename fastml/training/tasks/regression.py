@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.arrays import Array
 from fastml.core.labels import Labels
 from fastml.core.metrics import ResidualSums
 from fastml.core.targets import check_numbers
-from fastml.linear.outputs import RegressionOutputs
+from fastml.runtime.arrays import Array
+from fastml.solvers.outputs import RegressionOutputs
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.examples import Examples, HashedBatch
 from fastml.training.target_stats import TargetStats

@@ -6,8 +6,8 @@ from decimal import Decimal, localcontext
 import numpy as np
 import pytest
 
-from fastml.core.jit import kernel
 from fastml.io.svmlight.float_parsing import PADDING, read_decimal
+from fastml.runtime.jit import kernel
 
 
 @kernel

@@ -1,1 +1,0 @@
-"""Map, shuffle and sum over Dask partitions. Dask is imported only once there is work for it."""

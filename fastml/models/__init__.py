@@ -1,0 +1,1 @@
+"""The textbook estimators, one package for each family of methods."""

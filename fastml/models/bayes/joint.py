@@ -1,0 +1,86 @@
+"""The joint distribution of a Bayesian network: likelihoods, posteriors, MAP assignments and samples."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastml.core.display import listed
+from fastml.core.lazy import lazy
+from fastml.core.memory import check_fits
+from fastml.models.bayes.counting import logs
+from fastml.models.bayes.elimination import EliminationResult, VariableElimination
+from fastml.models.bayes.forward_sampling import sample_variable
+from fastml.models.bayes.graph import Graph, cell_bytes
+from fastml.models.bayes.pruning import connected_factors, ever_missing, ever_observed, prune_barren
+from fastml.models.bayes.states import States
+from fastml.runtime.arrays import Array
+
+_BYTES_PER_ANSWER = 200  # A dict item with a tuple for its key.
+_PLANNING_COST = 300  # Planning for one variable takes about as long as computing this many cells.
+
+
+def log_tables(tables: Sequence[Array]) -> list[Array]:
+    return [logs(table).ravel() for table in tables]
+
+
+class JointDistribution:
+    """P(row) = Π P(variable | parents). `codes` are state indices of the shape (variables, rows), or `MISSING`."""
+
+    def __init__(self, graph: Graph, states: list[States], tables: list[Array]) -> None:
+        self.graph, self.states, self.tables = graph, states, tables
+        self.sizes = list(map(len, states))
+        self._budget = _PLANNING_COST * len(states)
+        self._logs = log_tables(tables)
+        self._has_zero = [not table.all() for table in tables]
+
+    def table(self, variable: int) -> Array:
+        return self.tables[self.graph.table_of[variable]]
+
+    def log_probabilities(self, codes: Array, n_threads: int) -> Array:
+        """The log probability of each row's evidence. `codes` is overwritten."""
+        elimination = self._plan(codes, prune_barren(self.graph, codes))
+        return elimination.run(self._logs, codes, n_threads).log_probabilities
+
+    def posteriors(self, codes: Array, targets: Sequence[int], n_threads: int) -> EliminationResult:
+        """The joint posterior of `targets` for each row with possible evidence. `codes` is overwritten."""
+        n_answers, n_rows = math.prod(self.sizes[target] for target in targets), codes.shape[1]
+        size, n_bytes = cell_bytes(n_answers * n_rows, _BYTES_PER_ANSWER if n_rows == 1 else 8)
+        names = listed(self.graph.names[target] for target in targets)
+        check_fits(n_bytes, f"The answer for {names}, with {size},", "Ask for less at a time.")
+        needed = prune_barren(self.graph, codes, targets)
+        if not (elimination := self._cached_plan(codes, n_answers if len(targets) > 1 else 1)):
+            unobserved = ever_missing(codes)
+            # Factors that the evidence separates from the targets only scale the answer. That matters if the scale
+            # is zero, which needs an observed variable with a zero in its table.
+            may_be_zero = (v for v in ever_observed(codes) if self._has_zero[self.graph.table_of[v]])
+            variables = connected_factors(self.graph, needed, unobserved, targets, may_be_zero)
+            elimination = VariableElimination(self.graph, self.sizes, variables, unobserved, targets)
+        result = elimination.run(self._logs, codes, n_threads, targets=targets)
+        result.posteriors[:] /= result.posteriors.sum(axis=1, keepdims=True)
+        return result
+
+    def map_assignment(self, codes: Array, n_threads: int) -> EliminationResult:
+        """Fill in each row's unobserved variables, in place, with their most probable joint assignment."""
+        elimination = self._plan(codes, range(len(codes)))
+        return elimination.run(self._logs, codes.copy(), n_threads, maximize=True, best_codes=codes)
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Array:
+        codes = np.empty((len(self.sizes), n_rows), np.int32)
+        for variable in self.graph.order:
+            sample_variable(self.table(variable), codes, self.graph.families[variable], rng)
+        return codes
+
+    @lazy
+    def _full_plan(self) -> VariableElimination:
+        variables = range(len(self.sizes))
+        unobserved = {v for v in variables if self.sizes[v] > 1}
+        return VariableElimination(self.graph, self.sizes, variables, unobserved, limit=self._budget)
+
+    def _cached_plan(self, codes: Array, cost_factor: int = 1) -> VariableElimination | None:
+        """The plan that serves any evidence, if running it on a single row costs less than making a better one."""
+        is_cheap = codes.shape[1] == 1 and self._full_plan.n_cells * cost_factor <= self._budget
+        return self._full_plan if is_cheap else None
+
+    def _plan(self, codes: Array, variables: Sequence[int]) -> VariableElimination:
+        return self._cached_plan(codes) or VariableElimination(self.graph, self.sizes, variables, ever_missing(codes))

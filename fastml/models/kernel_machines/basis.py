@@ -1,0 +1,208 @@
+"""The basis functions k(item, ·) of some items: one interface to named, text, callable and precomputed kernels."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.core.containers import is_sparse
+from fastml.core.fitted_rows import restored_rows, saved_rows
+from fastml.core.lazy import lazy
+from fastml.core.model_file import State
+from fastml.core.parameters import FINITE, NON_NEGATIVE
+from fastml.core.rows import Rows
+from fastml.linalg.pairwise.kernels import DEGREE, KERNEL_NAME, Kernel, named_kernel
+from fastml.linalg.pairwise.prepared_rows import PreparedRows
+from fastml.models.kernel_machines.items import Items, Objects, check_texts
+from fastml.models.kernel_machines.text_kernels.base import TextKernel
+from fastml.models.kernel_machines.text_kernels.string_kernel import StringKernel, string_kernel
+from fastml.models.kernel_machines.text_kernels.tree_kernel import TreeKernel, tree_kernel
+from fastml.runtime.arrays import Array
+
+# Each kernel's class, and the defaults of its options, which are those of its public function.
+TEXT_KERNELS: dict[str, tuple[Callable[..., TextKernel], dict[str, Any]]] = {
+    name: (kind, {option: value for option, value in (function.__kwdefaults__ or {}).items() if option != "n_jobs"})
+    for name, kind, function in [("string", StringKernel, string_kernel), ("tree", TreeKernel, tree_kernel)]
+}
+_MAX_VALUE = 1e100  # Its square must not overflow.
+_DIAGONAL_BLOCK = 128
+
+
+class Basis:
+    items: Any
+
+    def __len__(self) -> int:
+        return self.items.n_rows
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float64)
+
+    def take(self, indices: Array) -> Self:
+        """The basis of some items, which shares no array with the user's."""
+        return dataclasses.replace(self, items=self.items.take(indices))  # type: ignore[type-var]
+
+    def fill(self, left: Items, out: Array, n_threads: int) -> Array:
+        """out[i, j] = k(left[i], items[j])"""
+        raise NotImplementedError
+
+    def fill_rows(self, indices: Array, out: Array, n_threads: int) -> Array:
+        """Some rows of the Gram matrix."""
+        return self.fill(self.items.take(indices), out, n_threads)
+
+    def gram(self, n_threads: int) -> Array:
+        return self.fill(self.items, np.empty((len(self), len(self)), self.dtype), n_threads)
+
+    def diagonal(self, n_threads: int) -> Array:
+        parts = np.array_split(np.arange(len(self)), len(self) // _DIAGONAL_BLOCK + 1)
+        return np.concatenate([self.take(part).gram(n_threads).diagonal().astype(np.float64) for part in parts])
+
+    def blocks(self, left: Items, n_rows: int, n_threads: int) -> Iterator[tuple[slice, Array]]:
+        """The kernel between `left` and the items, `n_rows` at a time, in a float64 buffer that is reused."""
+        buffer = np.empty((min(n_rows, left.n_rows), len(self)))
+        for first in range(0, left.n_rows, n_rows):
+            last = min(first + n_rows, left.n_rows)
+            yield slice(first, last), self.fill(left.between(first, last), buffer[: last - first], n_threads)
+
+    def for_prediction(self) -> Self:
+        """Without what only training needs."""
+        return self
+
+    def saved(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(eq=False)
+class RowBasis(Basis):
+    """Rows of numbers under a named kernel."""
+
+    items: Rows
+    kernel: Kernel
+    n_threads: int
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.items.data.dtype
+
+    @lazy
+    def _reference(self) -> PreparedRows:
+        return self.kernel.prepared(self.items, self.n_threads)
+
+    def fill(self, left: Any, out: Array, n_threads: int) -> Array:
+        return self.kernel.matrix(left, self._reference, n_threads, out)
+
+    def diagonal(self, n_threads: int) -> Array:
+        return self.kernel.diagonal(self.items, n_threads)
+
+    def saved(self) -> dict[str, Any]:
+        return {"rows": saved_rows(self.items), "kernel": self.kernel.name, "parameters": self.kernel[1:]}
+
+
+@dataclasses.dataclass(eq=False)
+class TextBasis(Basis):
+    """Texts under one of `TEXT_KERNELS`."""
+
+    items: Objects
+    name: str
+    options: dict[str, Any]
+    n_threads: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TextBasis, (self.items, self.name, self.options, self.n_threads)  # Without the index.
+
+    @lazy
+    def _prepared(self) -> TextKernel:
+        kind, _ = TEXT_KERNELS[self.name]
+        return kind(self.items.matrix(), **self.options, n_threads=self.n_threads)
+
+    def checked(self) -> Self:
+        """Validate the options and the texts now, while an error can give a text's position in X."""
+        self.take(np.arange(1))._prepared.diagonal(self.items.matrix(), self.n_threads)
+        return self
+
+    def fill(self, left: Items, out: Array, n_threads: int) -> Array:
+        return check_kernel_values(self._prepared.matrix(None if left is self.items else left.matrix(), n_threads, out))
+
+    def diagonal(self, n_threads: int) -> Array:
+        return self._prepared.diagonal(None, n_threads)
+
+    def saved(self) -> dict[str, Any]:
+        return {"texts": self.items.matrix(), "kernel": self.name, "options": self.options}
+
+
+@dataclasses.dataclass(eq=False)
+class CallableBasis(Basis):
+    """Any items under the user's function of two collections."""
+
+    items: Items
+    function: Callable[..., Any]
+    options: dict[str, Any]
+
+    def fill(self, left: Items, out: Array, n_threads: int) -> Array:
+        rights = self.items.matrix()
+        values = self.function(rights if left is self.items else left.matrix(), rights, **self.options)
+        values = np.asarray(values.toarray() if is_sparse(values) else values)
+        if values.shape != out.shape:
+            raise ValueError(
+                f"The kernel got collections of {len(out)} and {len(self)} items, so it must return a matrix of the "
+                f"shape {out.shape}, not {values.shape}."
+            )
+        out[:] = values
+        return check_kernel_values(out)
+
+    def saved(self) -> dict[str, Any]:
+        return {"kernel": self.function}  # The model file refuses functions.
+
+
+@dataclasses.dataclass(eq=False)
+class PrecomputedBasis(Basis):
+    """A precomputed kernel. The items are positions among the training items, and a row holds its value for each."""
+
+    items: Objects
+    table: Array | None  # The user's Gram matrix, which a fitted model does not keep.
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float64) if self.table is None else self.table.dtype
+
+    def fill(self, left: Any, out: Array, n_threads: int) -> Array:
+        if isinstance(left, Objects):
+            assert self.table is not None
+            for row, position in zip(out, left.values, strict=True):
+                row[:] = self.table[position, self.items.values]
+        else:
+            out[:] = left.table()[:, self.items.values]
+        return out
+
+    def for_prediction(self) -> Self:
+        return dataclasses.replace(self, table=None)
+
+    def saved(self) -> dict[str, Any]:
+        return {"positions": self.items.values, "kernel": "precomputed"}
+
+
+def check_kernel_values(values: Array) -> Array:
+    if not -_MAX_VALUE < float(values.min()) <= float(values.max()) < _MAX_VALUE:
+        raise ValueError("The kernel has values that are NaN, infinite or too large to compute with. Scale it down.")
+    return values
+
+
+def restored_basis(saved: dict[str, Any], width: int | None, n_threads: int) -> Basis:
+    """The result of `saved`, from a file that may have been altered. `width` is that of X, if it was a matrix."""
+    state = State(saved)
+    name = state.value("kernel", str)
+    if name in TEXT_KERNELS and width is None:
+        texts = check_texts(state.value("texts", list))
+        return TextBasis(texts, name, state.value("options", dict), n_threads).checked()
+    if name == "precomputed":
+        positions = state.array("positions", (None,), np.int64)
+        if width is None or not 0 <= positions.min() <= positions.max() < width:
+            raise ValueError("a position lies outside the kernel matrix")
+        return PrecomputedBasis(Objects(positions), None)
+    rows, parameters = restored_rows(state.value("rows", dict)), (name, *state.value("parameters", tuple))
+    for rule, value in zip((KERNEL_NAME, NON_NEGATIVE, DEGREE, FINITE), parameters, strict=True):
+        rule.check("a parameter of the kernel", value)
+    if rows.n_columns != width:
+        raise ValueError("the rows have the wrong width")
+    return RowBasis(rows, named_kernel(*parameters), n_threads)

@@ -1,0 +1,1 @@
+"""Kernel functions between strings and between parse trees."""

@@ -1,0 +1,164 @@
+"""Semi-gradient Q-learning with linear function approximation (Sutton and Barto 2018, chapters 9 to 11)."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from fastml.core.model_file import State
+from fastml.core.parameters import NONE, Rule, integer, parameter
+from fastml.models.rl import gym_adapter
+from fastml.models.rl.agent import Agent
+from fastml.models.rl.feature_maps import CallableFeatureMap, FeatureMap, MatrixFeatureMap, TileCoder
+from fastml.models.rl.linear_q_function import LinearQFunction
+from fastml.models.rl.name_index import NameIndex, infer_name_index
+from fastml.models.rl.schedules import UNBOUNDED_RATE_SCHEDULE, Schedule
+from fastml.models.rl.transition_log import TransitionLog
+from fastml.models.rl.transition_table import as_float_array, check_table_fits
+from fastml.runtime.arrays import Array, read_only
+
+_FEATURES = NONE | Rule(
+    "a function of a state and an action, or a matrix",
+    lambda x: callable(x) or hasattr(x, "shape") or (isinstance(x, list) and all(map(np.ndim, x))),
+)
+_BOUNDS = NONE | Rule(
+    "a pair of lists (low, high)",
+    lambda x: isinstance(x, tuple | list | np.ndarray) and len(x) == 2 and np.shape(x[0]) == np.shape(x[1]) != (),
+)
+_TILINGS, _TILES = integer(1, 1024), integer(1, 2**20)
+
+
+class LinearQLearning(Agent):
+    """Q-learning with linear function approximation, Q(s, a) = w·φ(s, a), which generalises across similar states.
+
+    Args:
+        features: φ. None is tile coding for a Box of observations, and one-hot (state, action) features otherwise.
+            Or a matrix with the row `state * n_actions + action`. Or a function of a state and an action that returns
+            a dict of named numbers or a vector; such an agent can be pickled, but not saved.
+        n_tilings: The number of offset grids in tile coding.
+        n_tiles: The number of tiles along each dimension of a grid.
+        bounds: The (low, high) that the grids cover. None takes the Box's bounds, and estimates infinite ones from a
+            random rollout. Observations outside are clipped.
+        learning_rate: η, as a number or `(first, last, n_steps)`. "auto" gives each feature a rate that decays from
+            1 / ‖φ‖² with its number of updates.
+
+    The other parameters and attributes are those of `QLearning`. There is no `q_` for a Box: use `q_values`.
+
+    Attributes:
+        coef_: w.
+        weights_: A dict from each feature's name, or else its column, to its weight.
+
+    >>> from fastml import gridworld
+    >>> def features(state, action):
+    ...     return {("goes", action): 1, ("near", action): state == 1}
+    >>> LinearQLearning(discount=0.5, features=features).fit(gridworld([[0, 0, 8]]), n_steps=10_000).solution_
+    4.000 →  8.000 →    [8]
+    """
+
+    learning_rate: Schedule = parameter("auto", UNBOUNDED_RATE_SCHEDULE)
+    features: Any = parameter(None, _FEATURES)
+    n_tilings: int = parameter(16, _TILINGS)
+    n_tiles: int = parameter(10, _TILES)
+    bounds: Any = parameter(None, _BOUNDS)
+
+    @property
+    def _linear_q(self) -> LinearQFunction:
+        return cast(LinearQFunction, self._fitted_q)
+
+    @property
+    def coef_(self) -> Array:
+        q_function = self._linear_q
+        return read_only(q_function.corrected_weights[: q_function.feature_map.n_columns])
+
+    @property
+    def weights_(self) -> Mapping[Any, float]:
+        names = getattr(self._linear_q.feature_map, "column_of", range(len(self.coef_)))
+        return dict(zip(names, self.coef_.tolist(), strict=True))
+
+    def _state_index(self, env: Any) -> NameIndex | None:
+        return gym_adapter.discrete_index("state", env.observation_space)
+
+    def _new_q_function(self, states: NameIndex | None, actions: NameIndex, env: Any) -> LinearQFunction:
+        check_table_fits(len(states or ()), len(actions), 2 if callable(self.features) else 64)
+        if self.bounds is not None and (states is not None or self.features is not None):
+            raise ValueError("bounds is for tile coding, which needs a Box of observations and features=None.")
+        feature_map: FeatureMap
+        if callable(self.features):
+            feature_map = CallableFeatureMap(self.features, actions)
+        elif states is not None:
+            feature_map = MatrixFeatureMap(self.features, len(states) * len(actions))
+        elif self.features is not None:
+            raise ValueError("A matrix of features needs states that can be listed. Pass a function, or None.")
+        else:
+            bounds = gym_adapter.box_bounds(env, actions) if self.bounds is None else _check_bounds(self.bounds)
+            low, high = np.array(bounds).reshape(2, -1)
+            feature_map = TileCoder(low, high, int(self.n_tilings), int(self.n_tiles), len(actions))
+        return LinearQFunction(states, actions, feature_map, float(self.initial_value))
+
+    def _q_function_for_log(self, fitted: Any, log: TransitionLog, states: Any, actions: Any) -> LinearQFunction:
+        if fitted is not None:
+            for names in filter(None, [fitted.states, fitted.actions]):
+                found = log.state_names() if names is fitted.states else log.actions.distinct()
+                if new := [name for name in found if names.find(name) < 0]:
+                    raise ValueError(
+                        f"The {names.kind} {new[0]!r:.60} is new, and LinearQLearning cannot add one. "
+                        f"Declare them all with the first log: partial_fit(log, {names.kind}s=...)."
+                    )
+            return fitted.copy()
+        if states is None and (self.bounds is not None or callable(self.features)):
+            return self._new_q_function(None, infer_name_index("action", log.actions.distinct(), actions), None)
+        if states is None and any(map(_is_continuous, log.state_names())):
+            raise ValueError(
+                "The log's states are points. Pass bounds=(low, high) for tile coding, or a function for features. "
+                "If they are only names, list them: partial_fit(log, states=...)."
+            )
+        return self._new_q_function(*log.name_indexes(states, actions), None)
+
+    def _state(self) -> dict[str, Any]:
+        q_function, feature_map = self._linear_q, self._linear_q.feature_map
+        if isinstance(feature_map, CallableFeatureMap):
+            raise ValueError(
+                "Cannot save features: a model file holds no functions. Pickle the agent, or use a matrix."
+            )
+        if isinstance(feature_map, TileCoder):
+            bounds = np.array([feature_map.low, feature_map.high])
+            own = {"bounds": bounds, "n_tilings": feature_map.n_tilings, "n_tiles": feature_map.n_tiles}
+        else:
+            own = {"features": feature_map.matrix()}
+        learnt = {"weights": q_function.weights, "visits": q_function.visits, "peaks": q_function.max_abs}
+        return super()._state() | own | learnt | {"offset": q_function.offset, "is_open": q_function.is_open}
+
+    def _restore_q_function(self, state: State, states: NameIndex | None, actions: NameIndex) -> LinearQFunction:
+        is_open = state.array("is_open", (len(states or ()), len(actions)), bool)
+        feature_map: MatrixFeatureMap | TileCoder
+        if states is None:
+            _TILINGS.check("n_tilings", state["n_tilings"])
+            _TILES.check("n_tiles", state["n_tiles"])
+            low, high = state.array("bounds", (2, None), np.float64)
+            feature_map = TileCoder(low, high, state["n_tilings"], state["n_tiles"], len(actions))
+        else:
+            feature_map = MatrixFeatureMap(state["features"], is_open.size)
+        weights, visits = (state.array(name, (feature_map.n_columns,), np.float64) for name in ("weights", "visits"))
+        q_function = LinearQFunction(states, actions, feature_map, state.value("offset", float))
+        q_function.weights, q_function.visits, q_function.is_open = weights, np.abs(visits), is_open
+        q_function.max_abs = state.array("peaks", (2,), np.float64)
+        q_function.corrections = None if state.get("leaks") is None else state.array("leaks", weights.shape, np.float64)
+        return q_function
+
+
+def _check_bounds(bounds: Any) -> Array:
+    numbers = as_float_array(bounds, "bounds")
+    # SciPy takes a (low, high) tuple per dimension, which in two dimensions has the same shape as (lows, highs).
+    may_be_scipy_style = isinstance(bounds, list) and isinstance(bounds[0], tuple) and numbers.shape == (2, 2)
+    if not (numbers[0] < numbers[1]).all() or (may_be_scipy_style and (numbers[:, 0] < numbers[:, 1]).all()):
+        raise ValueError(
+            "bounds must be a tuple (lows, highs) with each low < high, such as ([-2, 0], [2, 9]), "
+            "not a pair for each dimension."
+        )
+    return numbers
+
+
+def _is_continuous(state: Any) -> bool:
+    if isinstance(state, tuple):
+        return any(map(_is_continuous, state))
+    return isinstance(state, float | np.floating) and bool(state % 1)

@@ -1,0 +1,94 @@
+"""Exact policy evaluation. A policy turns an MDP into a Markov reward process, and V = R + γ T V is linear."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+from scipy.sparse.linalg import splu
+
+from fastml.models.rl.modified_policy_iteration import Sweeper
+from fastml.models.rl.name_index import NameIndex
+from fastml.models.rl.transition_table import TransitionTable
+from fastml.runtime.arrays import Array, offsets_of, read_only
+
+# LU cannot be interrupted, so it is limited to about a second. Larger systems are solved iteratively.
+_MAX_LU_STATES, _MAX_LU_WORK = 500_000, 5e9
+
+
+class MarkovRewardProcess:
+    """An MDP under a fixed policy. An extra last state stands for termination. A state with no action has value 0."""
+
+    def __init__(self, table: TransitionTable, pairs: Array, probabilities: Array | None = None) -> None:
+        """The policy takes each of `pairs` with the given probability, by default 1."""
+        probabilities = np.ones(len(pairs)) if probabilities is None else probabilities
+        coords = table.pairs[pairs] // table.n_actions, pairs
+        weights = sparse.csr_array((probabilities, coords), (table.n_states + 1, len(table.pairs)))
+        self.matrix, self.rewards = weights @ table.matrix(), weights @ table.mean_rewards
+
+    def is_recurrent(self) -> Array:
+        """Whether each state is in a closed class of non-terminal states, so that its episodes never end."""
+        _, components = csgraph.connected_components(self.matrix, connection="strong")
+        sources, targets = self.matrix.tocoo().coords
+        is_transient = np.zeros(len(components), bool)
+        is_transient[components[sources][components[sources] != components[targets]]] = True
+        return ~is_transient[components] & (np.diff(self.matrix.indptr) > 0)
+
+    def drop_zero_reward_cycles(self, states: NameIndex) -> None:
+        """Without a discount, a recurrent class with no rewards is equivalent to termination. Any other is an error."""
+        is_recurrent = self.is_recurrent()
+        if (is_rewarded := is_recurrent & (self.rewards != 0)).any():
+            raise unbounded_error(states, is_rewarded, "this policy never ends its episode, and rewards keep coming")
+        self.matrix = sparse.diags_array(1.0 - is_recurrent).tocsr() @ self.matrix
+
+    def is_cheap_to_factorize(self) -> bool:
+        """Estimate the work of LU from the bandwidths after a reverse Cuthill-McKee ordering."""
+        graph = self.matrix[:-1, :-1]
+        if graph.shape[0] > _MAX_LU_STATES or graph.shape[0] ** 3 <= _MAX_LU_WORK:
+            return graph.shape[0] <= _MAX_LU_STATES
+        graph = (graph + graph.T + sparse.eye_array(graph.shape[0])).tocsr()
+        rank = np.argsort(csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True))
+        bandwidths = rank - np.minimum.reduceat(rank[graph.indices], graph.indptr[:-1])
+        return bool(np.square(bandwidths, dtype=np.float64).sum() <= _MAX_LU_WORK)
+
+    def values(self, discount: float, rewards: Array | None = None) -> Array:
+        """Each state's value, and a trailing 0. Without a discount, every state must reach termination."""
+        rewards = self.rewards if rewards is None else rewards
+        values = np.zeros(len(rewards))
+        if self.is_cheap_to_factorize():
+            system = sparse.eye_array(len(rewards) - 1) - discount * self.matrix[:-1, :-1]
+            values[:-1] = _lu_solve(system, rewards[:-1])
+        else:
+            Sweeper(self._as_table(rewards), discount).converge(values, tol=0)
+        return values
+
+    def _as_table(self, rewards: Array) -> TransitionTable:
+        """The process as an MDP with one action."""
+        n_states, matrix = len(rewards) - 1, self.matrix
+        is_active = np.diff(matrix.indptr) > 0
+        [active] = is_active.nonzero()
+        arrays = (
+            offsets_of(is_active[:-1]),
+            active,
+            rewards[active],
+            np.append(matrix.indptr[active], matrix.nnz).astype(np.uint64),
+            np.where(is_active[matrix.indices], matrix.indices, n_states).astype(np.uint32),
+            matrix.data,
+        )
+        return TransitionTable._make([*map(read_only, arrays), n_states, 1])
+
+
+def _lu_solve(system: Any, rewards: Array) -> Array:
+    try:
+        # The system is diagonally dominant, so diagonal pivots are stable, and they limit fill-in.
+        return splu(system.tocsc(), diag_pivot_thresh=0).solve(rewards) + 0.0  # The sum turns -0 into 0.
+    except RuntimeError:
+        raise ValueError("Episodes end too rarely to compute their values. Use a discount below 1.") from None
+
+
+def unbounded_error(states: NameIndex, is_culprit: Array, reason: str) -> ValueError:
+    state = states.values[int(is_culprit.argmax())]
+    return ValueError(
+        f"With discount=1 the values grow without bound or never settle: from the state {state!r:.60}, {reason}. "
+        "Use a discount below 1."
+    )

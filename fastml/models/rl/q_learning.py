@@ -1,0 +1,70 @@
+"""Tabular Q-learning (Watkins and Dayan 1992), with planning updates as in Dyna-Q (Sutton 1990)."""
+
+from typing import Any, cast
+
+import numpy as np
+
+from fastml.core.model_file import State
+from fastml.models.rl import gym_adapter
+from fastml.models.rl.agent import Agent
+from fastml.models.rl.name_index import NameIndex
+from fastml.models.rl.q_function import TabularQFunction
+from fastml.models.rl.transition_log import TransitionLog
+
+
+class QLearning(Agent):
+    """Tabular Q-learning with ε-greedy exploration: Q(s, a) ← Q(s, a) + η [r + γ max Q(s', ·) - Q(s, a)].
+
+    Args:
+        discount: The discount factor γ. With the "auto" rate, the policy discounts positive values by at least 0.1% a
+            step, so it prefers the quicker of two nearly equal returns.
+        epsilon: The probability of a random open action. A number; `(first, last, n_steps)` for linear decay; or
+            "auto", which decays from 1 to 0.1 with the visit count.
+        learning_rate: η, in the same forms. "auto" decays from 1 with the visit count of the (state, action) pair.
+        planning_steps: Extra updates per step: in an MDP from uniformly random pairs, and in an environment by
+            experience replay. None is 1 and 16 respectively if `epsilon` is "auto", and otherwise 0.
+        initial_value: The initial Q-value. An optimistic one drives exploration.
+        max_episode_steps: Truncate episodes at this length. None keeps the source's time limit.
+        random_state: Seeds the agent and the source.
+
+    Attributes:
+        q_: Shape (states, actions): -inf for a closed action, and 0 throughout a terminal state.
+        values_: The largest Q-value of each state.
+        policy_: The index of each state's greedy action, or -1 in a terminal state.
+        solution_: `values_` and `policy_` in an object that prints and plots.
+        states_, actions_: Their names, in the order of those arrays.
+        returns_: The undiscounted return of each episode that terminated or was truncated.
+        n_steps_: The steps taken, and rows read, since `fit`.
+
+    >>> from fastml import gridworld
+    >>> QLearning(discount=0.5).fit(gridworld([[1, 0, 0, 8]]), n_steps=10_000).solution_
+      [1]    4.000 →  8.000 →    [8]
+    """
+
+    def _state_index(self, env: Any) -> NameIndex:
+        return gym_adapter.state_index(env)
+
+    def _new_q_function(self, states: Any, actions: NameIndex, env: Any) -> TabularQFunction:
+        return TabularQFunction(states, actions, float(self.initial_value))
+
+    def _q_function_for_log(self, fitted: Any, log: TransitionLog, states: Any, actions: Any) -> TabularQFunction:
+        if fitted is None:
+            return self._new_q_function(*log.name_indexes(states, actions), None)
+        # Nothing can fail once the log is parsed, so update in place instead of copying the table per batch.
+        fitted.clear_cache()
+        states, actions = fitted.states.extended(log.state_names()), fitted.actions.extended(log.actions.distinct())
+        return fitted.resized(states, actions)
+
+    def _state(self) -> dict[str, Any]:
+        q_function = cast(TabularQFunction, self._q_function)
+        is_open = q_function.q > -np.inf
+        own = {"q": np.where(is_open, q_function.q, 0), "is_open": is_open, "visits": q_function.visits}
+        return super()._state() | own | {"initial_value": q_function.initial_value}
+
+    def _restore_q_function(self, state: State, states: Any, actions: NameIndex) -> TabularQFunction:
+        shape = len(states), len(actions)
+        q, visits = (state.array(name, shape, np.float64) for name in ("q", "visits"))
+        q_function = TabularQFunction(states, actions, state.value("initial_value", float))
+        q_function.q, q_function.visits = np.where(state.array("is_open", shape, bool), q, -np.inf), np.abs(visits)
+        q_function.corrections = None if state["leaks"] is None else state.array("leaks", shape, np.float64)
+        return q_function

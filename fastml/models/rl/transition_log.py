@@ -1,0 +1,153 @@
+"""Parsing and validation of logged transitions: rows of (state, action, reward, next state, ended)."""
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from fastml.core.lazy import lazy
+from fastml.features.categories import Categories, as_categories
+from fastml.models.rl.name_index import NameIndex, infer_name_index, to_hashable
+from fastml.models.rl.transition_table import MAX_REWARD, MdpOutcomes, as_float_array
+from fastml.runtime.arrays import Array
+
+_ROW_FORMAT = "rows of (state, action, reward, next state, ended)"
+# The accepted names of each column, in order of precedence.
+_COLUMN_ALIASES = (
+    "state states observation observations obs s",
+    "action actions act a",
+    "reward rewards rew r",
+    "next_state next_states new_state next_observation next_observations next_obs obs_next state_next s_next s2 s'",
+    "ended terminated terminations terminal terminals is_terminal done dones",
+)
+
+
+class TransitionLog:
+    """Offline experience, from rows, an array, a data frame or a dict of columns."""
+
+    def __init__(self, rows: Any) -> None:
+        columns = _columns(rows)
+        if len(columns) != len(_COLUMN_ALIASES) or len(set(map(len, columns))) != 1 or not len(columns[0]):
+            raise ValueError(f"A log must be one or more {_ROW_FORMAT}.")
+        rewards, terminated = as_float_array(columns[2], "Rewards"), as_float_array(columns[4], "The flags for ended")
+        if rewards.ndim != 1 or not (np.abs(rewards) <= MAX_REWARD).all():
+            raise ValueError(f"Each reward in a log must be one finite number, at most {MAX_REWARD} in size.")
+        if terminated.ndim != 1 or not ((terminated == 0) | (terminated == 1)).all():
+            raise ValueError(f"The last column must be True or False: a log has {_ROW_FORMAT}.")
+        self.actions = _encode_required(columns[1], "action")
+        self.rewards, self.terminated = rewards.copy(), terminated > 0
+        self._states, self._next_states = columns[0], columns[3]
+
+    @lazy
+    def _encoded_states(self) -> tuple[Categories, Categories]:
+        """The states and next states as categories. Lazy, because continuous observations never need it."""
+        sources, successors = _encode_required(self._states, "state"), _encode(self._next_states, "next state")
+        if (is_missing := _is_empty(successors) & ~self.terminated).any():
+            raise ValueError(f"Row {is_missing.argmax()} has no next state, though its episode has not ended.")
+        return sources, successors
+
+    def state_names(self) -> list[Any]:
+        sources, successors = self._encoded_states
+        shifted = np.where(successors.codes < 0, -1, successors.codes.astype(int) + len(sources.values))
+        return Categories(sources.values + successors.values, np.append(sources.codes, shifted)).distinct()
+
+    def name_indexes(self, states: Any, actions: Any) -> tuple[NameIndex, NameIndex]:
+        """The given states and actions, or else those in the log."""
+        states = infer_name_index("state", self.state_names(), states)
+        return states, infer_name_index("action", self.actions.distinct(), actions)
+
+    def state_indices(self, states: NameIndex) -> tuple[Array, Array]:
+        """The indices of the states and next states. A terminal row with no next state repeats its state."""
+        sources, successors = (column_indices(column, states) for column in self._encoded_states)
+        return sources, np.where(successors < 0, sources, successors)
+
+    def all_states(self, states: NameIndex | None) -> Any:
+        """Each row's state, then the next state of each non-terminal row. They are indices if `states` is given."""
+        if states is None:
+            return [*self._states, *compress(self._next_states, ~self.terminated)]
+        sources, successors = self.state_indices(states)
+        return np.append(sources, successors[~self.terminated])
+
+
+def _columns(rows: Any) -> list[Any]:
+    if isinstance(rows, Mapping) or hasattr(rows, "columns"):
+        names = list(rows if isinstance(rows, Mapping) else getattr(rows, "column_names", rows.columns))
+        return [rows[name] for name in _order_columns(names)]
+    if isinstance(rows, np.ndarray) and rows.ndim == 2:
+        return list(rows.T)
+    if isinstance(rows, str) or not isinstance(rows, Iterable):
+        raise TypeError(f"Expected an MDP, a Gymnasium environment or {_ROW_FORMAT}, not {rows!r:.60}.")
+    try:
+        return list(zip(*rows, strict=True))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"A log must be a list of {_ROW_FORMAT}.") from error
+
+
+def _order_columns(names: list[Any]) -> list[Any]:
+    """The five columns by alias. Failing that, all columns as they come, unless an alias is in the wrong place."""
+    name_of = {_normalize(name): name for name in names}
+    found = [[name_of[key] for key in map(_normalize, known.split()) if key in name_of] for known in _COLUMN_ALIASES]
+    if all(found):
+        return [matches[0] for matches in found]
+    is_misplaced = any(names.index(name) != index for index, matches in enumerate(found) for name in matches)
+    if is_misplaced or "truncated" in name_of:
+        missing = [aliases.split()[0] for aliases, matches in zip(_COLUMN_ALIASES, found, strict=True) if not matches]
+        raise ValueError(f"The columns {names!r:.200} are not {_ROW_FORMAT}. Give columns the names {missing}.")
+    return names
+
+
+def _normalize(name: Any) -> str:
+    return re.sub(r"[ _.-]", "", str(name).lower())
+
+
+def _encode(values: Any, kind: str) -> Categories:
+    """A log in one array is all floats. Cast whole ones to integers, which encode without a sort."""
+    is_float = isinstance(values, np.ndarray) and values.dtype.kind == "f" and not np.ma.isMaskedArray(values)
+    if is_float and np.abs(values).max() < 2**31 and ((integers := values.astype(np.int32)) == values).all():
+        values = integers
+    if getattr(values, "ndim", 1) == 1:
+        with suppress(TypeError):  # Cells that are arrays or lists stand for tuples.
+            return as_categories(values, f"The {kind}")
+    cells = getattr(values, "to_pylist", getattr(values, "to_list", lambda: values))()  # Arrow's and Polars' own cells
+    return as_categories(list(map(to_hashable, cells)), f"The {kind}")
+
+
+def _is_empty(column: Categories) -> Array:
+    return np.array([*(value is None for value in column.values), True])[column.codes]
+
+
+def _encode_required(values: Any, kind: str) -> Categories:
+    column = _encode(values, kind)
+    if (is_empty := _is_empty(column)).any():
+        raise ValueError(f"Row {is_empty.argmax()} of the log has no {kind}.")
+    return column
+
+
+def column_indices(column: Categories, names: NameIndex) -> Array:
+    """Each cell's index in `names`, or -1 if it is empty."""
+    indices = np.array([*(-1 if name is None else names.find(name) for name in column.values), -1])[column.codes]
+    if (is_unknown := (indices < 0) & ~_is_empty(column)).any():
+        names.index_of(column.cell(int(is_unknown.argmax())))  # This raises the error.
+    return indices
+
+
+def empirical_outcomes(rows: Any, states: Any, actions: Any) -> tuple[MdpOutcomes, NameIndex, NameIndex, Array]:
+    """The maximum-likelihood model of a log, its states and actions, and the first state of each episode."""
+    log = TransitionLog(rows)
+    states, actions = log.name_indexes(states, actions)
+    sources, successors = log.state_indices(states)
+    pairs, pair_codes, pair_counts = np.unique(
+        sources * len(actions) + column_indices(log.actions, actions), return_inverse=True, return_counts=True
+    )
+    keys = (pair_codes * len(states) + successors) * 2 + log.terminated
+    _, firsts, codes, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    owners = pair_codes[firsts]
+    rewards = np.bincount(codes, log.rewards) / counts
+    outcomes = MdpOutcomes(
+        pairs[owners], successors[firsts], counts / pair_counts[owners], rewards, log.terminated[firsts]
+    )
+    starts_episode = np.append(True, log.terminated[:-1] | (sources[1:] != successors[:-1]))
+    return outcomes, states, actions, sources[starts_episode]

@@ -1,0 +1,200 @@
+"""The histogram splitter for gradient boosting, with second-order gains (Chen and Guestrin 2016; Ke et al. 2017).
+
+A leaf whose negative gradients sum to G and whose Hessians sum to H takes the Newton step G / (H + λ), which lowers the
+loss by about ½·G² / (H + λ). Only the smaller child's histogram is built. The larger's is found by subtraction.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy import uint64
+
+from fastml.models.trees.builder_state import NO_SPLIT, BuilderState, TreeLimits, newest_nodes
+from fastml.models.trees.histograms import (
+    BIN_COST,
+    COUNT,
+    HESSIAN,
+    NEG_GRAD,
+    HistogramPool,
+    fill_histogram,
+    subtract_sibling,
+)
+from fastml.models.trees.radix_sort import signed
+from fastml.runtime.arrays import Array
+from fastml.runtime.bits import ONE
+from fastml.runtime.jit import inlined
+
+_ALMOST_ONE, _TINY = 1 - 1e-12, 1e-300
+_NONE = -1
+_Sums: TypeAlias = tuple[float, float, float]
+
+
+class HistogramSplitter(NamedTuple):
+    """One splitter is reused for many trees. A node's weight is H, and its value the Newton step."""
+
+    pool: HistogramPool
+    l2: float  # λ
+    owners: Array  # The node that each histogram belongs to.
+    assigned: Array  # The histograms of the two newest nodes, and then the side that reuses its parent's.
+    n_parts: int
+
+    def set_gradients(self, gradients: Array, hessians: Array) -> None:
+        np.negative(gradients, out=self.pool.stats[:, NEG_GRAD])
+        self.pool.stats[:, HESSIAN] = hessians
+
+    def prepare(self, state: BuilderState) -> int:
+        first, last = newest_nodes(state)
+        pool, nodes = self.pool, state.nodes
+        n_rows = nodes[last - 1].stop - nodes[first].start
+        _init_newest(self, state)
+        if not (nodes[first].can_split or nodes[last - 1].can_split):
+            return n_rows // BIN_COST
+        reused, n_bins = _assign_histograms(self, state), pool.sums.shape[1]
+        if reused != _NONE:
+            n_rows, n_bins = n_rows - (nodes[first + reused].stop - nodes[first + reused].start), 0
+            for count in pool.n_active_bins[self.assigned[reused]]:
+                n_bins += count
+        return n_rows * len(pool.parts.bins) // len(pool.stats) + BIN_COST * n_bins
+
+    def find_splits(self, state: BuilderState, part: int) -> None:
+        first, last = newest_nodes(state)
+        nodes, reused, ranges = state.nodes[first:last], self.assigned[2], state.binned.ranges
+        state.candidates[part, 0].gain = state.candidates[part, 1].gain = NO_SPLIT
+        if not (nodes[0].can_split or nodes[-1].can_split):
+            return
+        parent = _NONE if reused == _NONE else self.assigned[reused]
+        for side in range(len(nodes)):
+            if side != reused:
+                samples = state.samples[nodes[side].start : nodes[side].stop]
+                fill_histogram(self.pool, self.assigned[side], parent, part, ranges, samples)
+        if reused != _NONE:
+            subtract_sibling(self.pool, parent, self.assigned[1 - reused], part, ranges)
+        for side in range(len(nodes)):
+            if nodes[side].can_split:
+                _scan(self, state, nodes[side], self.assigned[side], part, state.candidates[part, side])
+
+
+def histogram_splitter(pool: HistogramPool, l2: float) -> HistogramSplitter:
+    owners, assigned = np.empty(len(pool.sums), np.int64), np.zeros(3, np.int64)
+    return HistogramSplitter(pool, float(l2), owners, assigned, len(pool.parts.indptr))
+
+
+@inlined
+def _init_newest(splitter: HistogramSplitter, state: BuilderState) -> None:
+    """Set the new nodes' weights and values. One whose rows all have equal gradients and Hessians becomes a leaf."""
+    first, last = newest_nodes(state)
+    stats, nodes, larger = splitter.pool.stats, state.nodes, _larger_side(state)
+    g = h = 0.0
+    for turn in range(last - first):
+        node = nodes[first + (larger if turn else 1 - larger)] if first else nodes[0]
+        samples = state.samples[node.start : node.stop]
+        if turn:
+            parent = nodes[state.progress[0].last_split]
+            g, h = parent.value * (parent.weight + splitter.l2) - g, parent.weight - h
+        else:
+            for row in samples:
+                g, h = g + stats[row, NEG_GRAD], h + stats[row, HESSIAN]
+        node.weight, node.value = h, g / max(h + splitter.l2, _TINY)
+        node.can_split &= _gradients_differ(stats, samples)
+
+
+@inlined
+def _gradients_differ(stats: Array, samples: Array) -> bool:
+    g, h, i = stats[samples[0], NEG_GRAD], stats[samples[0], HESSIAN], 1
+    while i < len(samples) and stats[samples[i], NEG_GRAD] == g and stats[samples[i], HESSIAN] == h:
+        i += 1
+    return i < len(samples)
+
+
+@inlined
+def _larger_side(state: BuilderState) -> int:
+    first, last = newest_nodes(state)
+    left, right = state.nodes[first], state.nodes[last - 1]
+    return signed(left.stop - left.start < right.stop - right.start)
+
+
+@inlined
+def _assign_histograms(splitter: HistogramSplitter, state: BuilderState) -> int:
+    """Fill `assigned`. A full pool evicts the leaf that gains least, whose children must then both be built."""
+    first, last = newest_nodes(state)
+    nodes, owners, reused = state.nodes, splitter.owners, _NONE
+    for hist in range(len(owners)):
+        if first == 0:
+            owners[hist] = _NONE
+        elif owners[hist] == state.progress[0].last_split:
+            reused = _larger_side(state)
+            owners[hist], splitter.assigned[reused] = first + reused, hist
+    for side in range(last - first):
+        if side == reused:
+            continue
+        victim, min_score = 0, np.inf
+        for hist, owner in enumerate(owners):
+            if owner < first:
+                score = NO_SPLIT if owner == _NONE or nodes[owner].left else state.splits[owner].gain
+                if score < min_score:
+                    victim, min_score = hist, score
+        owners[victim], splitter.assigned[side] = first + side, victim
+    splitter.assigned[2] = reused
+    return reused
+
+
+@inlined
+def _scan(splitter: HistogramSplitter, state: BuilderState, node: Any, hist: int, part: int, split: Any) -> None:
+    """Write the best split among a part's active columns to `split`, and drop the columns that became inactive."""
+    pool, limits = splitter.pool, state.limits
+    sums, active = pool.sums[hist], pool.active[hist, pool.parts.bounds[part] :]
+    total = node.value * (node.weight + splitter.l2), node.weight, float(node.stop - node.start)
+    parent_score = total[NEG_GRAD] * node.value
+    n_active, n_active_bins = 0, 0
+    for column in active[: pool.n_active[hist, part]]:
+        bins = state.binned.ranges[column]
+        if total[COUNT] - _fill_zero_bin(sums, bins, total) < limits.min_samples_leaf:
+            continue
+        active[n_active], n_active, n_active_bins = column, n_active + 1, n_active_bins + signed(bins.end - bins.first)
+        has_missing = bins.missing < bins.end and sums[bins.missing, COUNT] > 0
+        for missing_left in range(1 + has_missing):
+            # This bound only saves work. Gains alone decide, as between parts, so threads change nothing.
+            to_beat = (parent_score + max(split.gain, 0.0)) * _ALMOST_ONE - _TINY
+            score, low, n_left = _best_threshold(sums, bins, total, missing_left, splitter.l2, limits, to_beat)
+            if n_left and max(score - parent_score, 0.0) > split.gain:
+                split.gain, split.column, split.low = max(score - parent_score, 0.0), column, low
+                split.missing_left = missing_left if has_missing else 2 * n_left > total[COUNT]
+                split.high = low + ONE
+                while sums[split.high, COUNT] == 0:
+                    split.high += 1
+    pool.n_active[hist, part], pool.n_active_bins[hist, part] = n_active, n_active_bins
+
+
+@inlined
+def _fill_zero_bin(sums: Array, bins: Any, total: _Sums) -> float:
+    """Give the zero bin what the other bins leave of the node's total, and return its count."""
+    g, h, count = total
+    for bin_id in range(bins.first, bins.end):
+        g, h, count = g - sums[bin_id, NEG_GRAD], h - sums[bin_id, HESSIAN], count - sums[bin_id, COUNT]
+    sums[bins.zero, NEG_GRAD] += g
+    sums[bins.zero, HESSIAN] += h
+    sums[bins.zero, COUNT] += count
+    return sums[bins.zero, COUNT]
+
+
+@inlined
+def _best_threshold(
+    sums: Array, bins: Any, total: _Sums, missing_left: int, l2: float, limits: TreeLimits, to_beat: float
+) -> tuple[float, uint64, float]:
+    """The best Σ G² / (H + λ) over both sides, the last left bin, and the left count: 0 if none beats `to_beat`."""
+    g = h = count = 0.0
+    if missing_left:
+        g, h, count = sums[bins.missing, NEG_GRAD], sums[bins.missing, HESSIAN], sums[bins.missing, COUNT]
+    best, best_bin, best_count = to_beat, uint64(0), 0.0
+    for bin_id in range(bins.first, bins.missing):
+        g, h, count = g + sums[bin_id, NEG_GRAD], h + sums[bin_id, HESSIAN], count + sums[bin_id, COUNT]
+        g_right, h_right = total[NEG_GRAD] - g, total[HESSIAN] - h
+        left, right = h + l2, h_right + l2
+        score = g * g * right + g_right * g_right * left  # The division is put off until it is needed.
+        is_large = min(count, total[COUNT] - count) >= limits.min_samples_leaf
+        if not (is_large & (score > _ALMOST_ONE * best * left * right)):
+            continue
+        score /= left * right
+        if score > best and sums[bin_id, COUNT] and min(h, h_right) >= limits.min_weight_leaf:
+            best, best_bin, best_count = score, uint64(bin_id), count
+    return best, best_bin, best_count

@@ -1,0 +1,182 @@
+"""Dual coordinate ascent, which suits wide, well-scaled rows such as texts.
+
+It minimises ½‖w‖² + Σᵢ costᵢ·loss(w·xᵢ, targetᵢ) for several outputs at once, by keeping w = Σᵢ βᵢxᵢ and improving
+one row's β at a time (Hsieh et al. 2008; Shalev-Shwartz and Zhang 2013). As in LIBLINEAR, the intercept comes
+from one more, constant column, whose square is `intercept_norm`. `norms` holds each row's squared norm.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.core.losses import DualLoss, Softmax, dual_gap, dual_step, value
+from fastml.core.rows import Rows
+from fastml.linalg.tiles import (
+    IdentityView,
+    Tile,
+    add_row,
+    add_transposed,
+    prefetch_weights,
+    product_blocks,
+    row_ahead,
+    score_row,
+    split_order,
+    unpadded,
+    zero_tile,
+)
+from fastml.runtime.arrays import Array, aligned_zeros
+from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.simd import prefetch
+from fastml.runtime.threads import check_cancelled
+from fastml.solvers.outputs import GroupOutputs, OneVsRest, cost, prefetch_row, target
+
+_TINY = 1e-100
+
+
+class DualState(NamedTuple):
+    weights: Tile
+    intercepts: Array
+    duals: Array  # Rows by outputs, padded like the weights.
+    intercept_norm: float
+    steps: Array  # One row's scores, and then the changes of its duals.
+
+
+class GapEstimate(NamedTuple):
+    """The duality gap and the objective of each independent problem, summed while the weights moved, so approximate."""
+
+    gap: Array
+    objective: Array
+
+
+class DualSolver:
+    """The weights and duals of some outputs, which start at zero."""
+
+    def __init__(self, rows: Rows, outputs: GroupOutputs, loss: DualLoss | Softmax, intercept_norm: float) -> None:
+        self.outputs, self._loss = outputs, loss
+        tile = zero_tile(rows.n_columns, outputs.n_outputs, rows.data.dtype)
+        width, dtype = tile.values.shape[1], tile.values.dtype
+        duals = aligned_zeros((rows.n_rows, width), dtype)
+        self._state = DualState(tile, np.zeros(width), duals, float(intercept_norm), aligned_zeros((width,), dtype))
+
+    @property
+    def weights(self) -> Array:
+        """Columns by outputs."""
+        return unpadded(self._state.weights, self.outputs.n_outputs)
+
+    @property
+    def intercepts(self) -> Array:
+        return self._state.intercepts[: self.outputs.n_outputs]
+
+    @property
+    def tile(self) -> Tile:
+        return self._state.weights
+
+    def epoch_with_gap(self, rows: Rows, norms: Array, order: Array) -> GapEstimate:
+        """Update the duals of the rows in `order`, and estimate the duality gap on the way."""
+        is_coupled = isinstance(self._loss, Softmax)
+        sums = np.zeros((2, 1 if is_coupled else self.outputs.n_outputs))
+        for chunk in split_order(order, rows, self.tile):
+            check_cancelled()
+            if is_coupled:
+                _run_softmax_epoch(rows, norms, chunk, self.outputs, self._state, np.empty(len(self.intercepts)), sums)  # type: ignore[arg-type]
+            else:
+                _run_epoch(rows, norms, chunk, self.outputs, self._loss, self._state, sums)  # type: ignore[arg-type]
+        return GapEstimate(*sums)
+
+    def epoch(self, rows: Rows, norms: Array, order: Array) -> None:
+        """An epoch without the gap estimate, which is much of the work on short rows. Not for the softmax loss."""
+        for chunk in split_order(order, rows, self.tile):
+            check_cancelled()
+            _run_epoch(rows, norms, chunk, self.outputs, self._loss, self._state, None)  # type: ignore[arg-type]
+
+    def set_shard(self, outputs: GroupOutputs, duals: Array) -> None:
+        """Switch to other rows, whose duals the weights already include. Epochs update `duals` in place."""
+        self.outputs, self._state = outputs, self._state._replace(duals=duals)
+
+    def warm_start(self, rows: Rows) -> None:
+        """Add Σᵢ βᵢxᵢ to the weights. From zero weights, this is a warm start on rows whose values have changed."""
+        add_transposed(rows, product_blocks(rows, self.tile), self._state.duals, self.tile)
+
+    def dual_sums(self) -> Array:
+        """Σᵢ βᵢ for each output. At the optimum, this is the loss's negative gradient by the intercept."""
+        return self._state.duals.sum(axis=0, dtype=np.float64)
+
+    def recenter_intercepts(self) -> None:
+        """Centre the intercepts' penalty on their current values. An epoch must follow.
+
+        Between epochs, this is the method of multipliers, and the penalty vanishes at the optimum.
+        """
+        self._state.intercepts[:] += self._state.intercept_norm * self.dual_sums()
+
+
+@inlined
+def _start_row(rows: Rows, norms: Array, order: Array, t: int, outputs: GroupOutputs, state: DualState) -> int:
+    """Score the t-th row into `state.steps`, and prefetch later ones."""
+    later = row_ahead(order, t, 2)
+    prefetch(state.duals, later * state.duals.shape[1])
+    prefetch(norms, later)
+    prefetch_row(outputs, later)
+    score_row(rows, order, t, state.weights, IdentityView(), state.steps)
+    prefetch_weights(rows, row_ahead(order, t, 1), state.weights)
+    return order[t]
+
+
+@inlined
+def _set_dual(state: DualState, i: int, k: int, dual: float) -> bool:
+    before = state.duals[i, k]
+    state.duals[i, k] = dual
+    state.steps[k] = state.duals[i, k] - before  # After rounding, so that w = Σ βx stays true.
+    state.intercepts[k] += state.intercept_norm * state.steps[k]
+    return state.steps[k] != 0
+
+
+@kernel
+def _run_epoch(
+    rows: Rows, norms: Array, order: Array, outputs: GroupOutputs, loss: DualLoss, state: DualState, sums: Array | None
+) -> None:
+    for t in range(len(order)):
+        i = _start_row(rows, norms, order, t, outputs, state)
+        has_moved = False
+        for k in range(outputs.n_outputs):
+            score, dual = state.steps[k] + state.intercepts[k], np.float64(state.duals[i, k])
+            y, c = target(outputs, i, k), cost(outputs, i, k)
+            if sums is not None:
+                sums[0, k] += dual_gap(loss, score, y, c, dual)
+                sums[1, k] += c * value(loss, score, y) + 0.5 * dual * score  # Σ β·score is ‖w‖².
+            has_moved |= _set_dual(state, i, k, dual_step(loss, score, y, c, dual, norms[i] + state.intercept_norm))
+        if has_moved:
+            add_row(rows, i, state.steps, state.weights)
+
+
+@kernel
+def _run_softmax_epoch(
+    rows: Rows, norms: Array, order: Array, outputs: OneVsRest, state: DualState, direction: Array, sums: Array
+) -> None:
+    """A row's duals are cost·(one-hot label - q), for a distribution q that moves towards the softmax p."""
+    for t in range(len(order)):
+        i = _start_row(rows, norms, order, t, outputs, state)
+        label, c, max_score, total = outputs.codes[i], outputs.costs[i], -np.inf, 0.0
+        if c == 0:
+            continue
+        for k in range(len(direction)):
+            direction[k] = state.steps[k] + state.intercepts[k]
+            max_score = max(max_score, direction[k])
+            sums[1, 0] += 0.5 * state.duals[i, k] * direction[k]
+        sums[1, 0] += c * (max_score - direction[label])
+        for k in range(len(direction)):
+            direction[k] = math.exp(direction[k] - max_score)
+            total += direction[k]
+        sums[1, 0] += c * math.log(total)
+
+        squared_norm, min_curvature = 0.0, _TINY
+        for k in range(len(direction)):
+            p, q = direction[k] / total, max((k == label) - state.duals[i, k] / c, 0.0)
+            direction[k] = q - p
+            squared_norm += direction[k] * direction[k]
+            min_curvature += direction[k] * direction[k] / max(p, q, _TINY)
+        sums[0, 0] += 0.5 * c * min_curvature  # The gap is KL(q ‖ p), which tends to this.
+        step = c / (1.0 + c * (norms[i] + state.intercept_norm) * squared_norm / min_curvature)
+        for k in range(len(direction)):
+            _set_dual(state, i, k, state.duals[i, k] + step * direction[k])
+        add_row(rows, i, state.steps, state.weights)

@@ -1,1 +1,0 @@
-"""Text features, a linear model and calibration as one object."""

@@ -1,0 +1,1 @@
+"""Batch prediction: from a file of rows to a file of predictions."""

@@ -1,0 +1,126 @@
+"""From a file of rows to a file of answers, in constant memory."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fastml.core.model_file import may_be_model
+from fastml.core.parameters import JOBS
+from fastml.features.column_selection import NAMES, Names, as_names
+from fastml.io.arrow_arrays import string_array
+from fastml.io.column_spec import ColumnSpec
+from fastml.io.source import stat_input
+from fastml.io.writers import NamedColumns, Parquet, TableFormat, open_output, output_format_of
+from fastml.runtime.files import StrPath
+from fastml.runtime.progress import progress_bar
+from fastml.runtime.threads import parallel_stream, thread_count
+from fastml.tools.batch.answers import Answerer, beside
+from fastml.tools.batch.inputs import PathOrPipe, input_runs
+from fastml.tools.loading import as_auto_estimator
+from fastml.training.fitted_model import FittedModel
+
+_MOST_PARTS = 8  # Smaller runs would spend their time in Python, which threads do not share.
+
+
+class RowsAnswered(NamedTuple):
+    rows: int
+    abstained: int
+
+
+class PredictionJob(NamedTuple):
+    """A model with its input, and all that is asked of the answers."""
+
+    model: FittedModel
+    source: PathOrPipe
+    wanted: ColumnSpec
+    top: int | None
+    min_confidence: float | None
+    encoding: str
+
+    def save(self, output: StrPath) -> RowsAnswered:
+        form = output_format_of(output)
+        _check_output(self.source, Path(output))
+        with open_output(output) as stream:
+            return self.write(stream, form)
+
+    def write(self, stream: Any, form: TableFormat) -> RowsAnswered:
+        JOBS.check("n_jobs", self.model.n_jobs)
+        # Each thread scores and spells whole runs. But a pipe's lines are answered before the next ones are awaited.
+        n_threads = thread_count(self.model.n_jobs) if isinstance(self.source, Path) else 1
+        scorer = self.model._replace(n_jobs=1 if n_threads > 1 else self.model.n_jobs, verbose=False)
+        answer = Answerer(scorer, form, self.top, self.min_confidence)
+        wanted = self.wanted._replace(needs_fixed_types=isinstance(form, Parquet))
+        runs = input_runs(self.model, self.source, wanted, self.encoding, min(n_threads, _MOST_PARTS))
+        n_rows = n_abstained = 0
+
+        def encoded(run: tuple[Any, NamedColumns]) -> tuple[Any, RowsAnswered]:
+            X, kept = run
+            answers, n_unsure = answer(X)
+            return form.encode(beside(kept, answers)), RowsAnswered(len(answers["label"]), n_unsure)
+
+        def pieces() -> Iterator[Any]:
+            nonlocal n_rows, n_abstained
+            piece = None
+            for piece, counts in results:
+                n_rows, n_abstained = n_rows + counts.rows, n_abstained + counts.abstained
+                advance(counts.rows)
+                yield piece
+            if piece is None:  # A table of no rows still has its columns.
+                yield encoded((None, dict.fromkeys(wanted.keep, string_array([]))))[0]
+
+        bar = progress_bar("Predicting", None, "rows", wanted=self.model.verbose)
+        with bar as advance, closing(parallel_stream(encoded, runs, n_threads)) as results:
+            form.write(stream, pieces())
+        return RowsAnswered(n_rows, n_abstained)
+
+
+def predict_file(
+    model: Any,
+    path: StrPath,
+    output: StrPath,
+    *,
+    keep: Names = None,
+    top: int | None = None,
+    min_confidence: float | None = None,
+    text: Names = None,
+    category: Names = None,
+    encoding: str = "utf-8",
+) -> RowsAnswered:
+    """Write a row of answers for each row of a file, in order. Return how many `rows`, and how many `abstained`.
+
+    Args:
+        model: A fitted text or sparse model, or anything that `load` takes. Its `n_jobs` and `verbose` apply.
+        path: Anything that `fit_file` reads, with or without labels, or plain lines.
+        output: A name that ends in .parquet, .csv, .tsv, .jsonl or .txt. A further ending such as .gz compresses
+            the text formats. The file appears whole or not at all.
+        keep: Columns to pass through, such as ids. They come before `label` and `probability`.
+        top: Name so many labels for each row, the most probable first, and last any that are held back.
+        min_confidence: Name no label whose probability is lower. A row that is left with none abstains.
+        text: The text columns, if they are not those that the model remembers.
+        category: The category columns, likewise.
+        encoding: That of the input. The output is UTF-8.
+    """
+    for name, columns in ("text", text), ("category", category), ("keep", keep):
+        NAMES.check(name, columns)
+    wanted = ColumnSpec(as_names(text), as_names(category), keep=as_names(keep))
+    return PredictionJob(as_auto_estimator(model).model_, Path(path), wanted, top, min_confidence, encoding).save(
+        output
+    )
+
+
+def _check_output(source: PathOrPipe, output: Path) -> None:
+    remedy = "Give the output another name."
+    status = stat_input(source) if isinstance(source, Path) else None
+    if isinstance(source, Path) and output.resolve().parent.is_relative_to(source.resolve()):
+        raise ValueError(f"{output} is inside {source}, where each file counts as a text. {remedy}")
+    if not output.is_file():
+        return
+    if not isinstance(source, Path):
+        with suppress(OSError):  # Not every stream has a file behind it.
+            status = os.fstat(source.fileno())
+    if status and os.path.samestat(status, output.stat()):
+        raise ValueError(f"{output} is the input, and the answers would replace it. {remedy}")
+    if output.stat().st_size and may_be_model(output):
+        raise ValueError(f"{output} is a model, and the answers would replace it. {remedy}")

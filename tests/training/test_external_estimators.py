@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.feature_selection import SelectKBest, chi2
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+import fastml
+from fastml import KNeighborsClassifier, MultinomialNB, TextClassifier
+from tests.auto.corpus import corpus, tagged
+
+
+class LabelsOnly:
+    def fit(self, X, y):
+        self.inner = fastml.SGDClassifier().fit(X, y)
+
+    def predict(self, X):
+        return self.inner.predict(X).tolist()
+
+
+GUESTS = {
+    "log probabilities": MultinomialNB(alpha=10),
+    "margins": fastml.SGDClassifier(),
+    "votes": KNeighborsClassifier(15, metric="cosine"),
+    "a pipeline": make_pipeline(SelectKBest(chi2, k=200), RidgeClassifier()),
+    "labels": LabelsOnly(),
+}
+
+
+@pytest.mark.parametrize("guest", GUESTS.values(), ids=GUESTS)
+@pytest.mark.parametrize("shares", [[0.8, 0.2], [0.4, 0.3, 0.2, 0.1]])
+def test_any_classifier_learns_and_is_calibrated(guest, shares):
+    texts, labels = corpus(4000, len(shares), shares=shares, signal=0.15)
+    model = TextClassifier(classifier=guest).fit(texts[:1000], labels[:1000])
+    top, is_right = model.predict_proba(texts[1000:]).max(axis=1), model.predict(texts[1000:]) == labels[1000:]
+    assert np.abs(np.bincount((top * 5).astype(int), is_right - top)).sum() / len(top) < 0.05
+    assert is_right.mean() == pytest.approx(model.held_out_.accuracy, abs=0.04)
+    assert is_right.mean() > max(shares) + 0.01
+    assert not hasattr(guest, "classes_")
+
+
+def test_the_guest_gets_the_rows_of_the_vectorizer():
+    texts, labels = corpus(600, 3)
+    model = TextClassifier(classifier=MultinomialNB()).fit(texts, labels)
+    rows = fastml.TextVectorizer(ngram_range=(1, 2), kl_power=0.25).fit_transform(texts, labels)
+    expected = MultinomialNB().fit(rows, labels).feature_count_
+    assert_allclose(np.sort(model.classifier_.feature_count_), np.sort(expected), rtol=1e-3, atol=1e-6)
+
+
+def test_it_saves_and_does_not_depend_on_threads(tmp_path):
+    texts, labels = corpus(300, 3)
+    for n_jobs in 1, 3:
+        model = TextClassifier(classifier=MultinomialNB(alpha=0.5), n_jobs=n_jobs).fit(texts, labels)
+        model.set_params(n_jobs=None).save(tmp_path / str(n_jobs))
+    assert (tmp_path / "1").read_bytes() == (tmp_path / "3").read_bytes()
+    twin = fastml.load(tmp_path / "1")
+    assert repr(twin) == "TextClassifier(classifier=MultinomialNB(alpha=0.5))"
+    assert_array_equal(twin.predict_proba([*texts, ""]), model.predict_proba([*texts, ""]))
+    assert twin.predict_proba([]).shape == (0, 3)
+
+
+def test_another_librarys_classifier_is_refused_at_save(tmp_path):
+    with pytest.raises(ValueError, match="RidgeClassifier"):
+        TextClassifier(classifier=RidgeClassifier()).fit(*corpus(20)).save(tmp_path / "model")
+
+
+def test_two_texts_are_enough_and_give_no_certainty():
+    model = TextClassifier(classifier=MultinomialNB()).fit(["a fine film", "a dull film"], ["good", "bad"])
+    assert model.predict(["so dull", "fine"]).tolist() == ["bad", "good"]
+    assert model.predict_proba(["a dull film"]).max() < 0.9
+    assert [word for word, _ in model.explain("So DULL!")] == ["DULL"]
+    assert model.explain("") == []
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_the_words_of_a_linear_guest_add_up_to_its_lead(n_classes):
+    texts, labels = corpus(300, n_classes)
+    model = TextClassifier(classifier=MultinomialNB()).fit(texts, labels)
+    own, empty = model.model_.scores([texts[0], ""]) @ model.model_.head.direction(1)
+    assert sum(part for _, part in model.explain(texts[0], "class 1")) == pytest.approx(own - empty)
+
+
+def test_weights_reach_the_guest_or_are_refused():
+    texts, labels = corpus(200, shares=[0.9, 0.1])
+    model = TextClassifier(classifier=MultinomialNB(), class_weight="balanced").fit(texts, labels)
+    assert_allclose(model.classifier_.class_count_, [100, 100])
+    with pytest.raises(ValueError, match="KNeighborsClassifier takes no weights"):
+        model.set_params(classifier=KNeighborsClassifier()).fit(texts, labels)
+
+
+def test_own_held_out_rows_need_a_single_fit():
+    (texts, labels), fits = corpus(500), []
+
+    class Counting(LabelsOnly):
+        def fit(self, X, y):
+            fits.append(len(y))
+            super().fit(X, y)
+
+    model = TextClassifier(classifier=Counting()).fit(texts[:300], labels[:300], valid=(texts[300:], labels[300:]))
+    assert (fits, model.held_out_.examples) == ([300], 200)
+
+
+def test_the_guests_parameters_can_be_searched():
+    model = TextClassifier(classifier=MultinomialNB())
+    assert clone(model).set_params(classifier__alpha=3).get_params()["classifier__alpha"] == 3
+    search = GridSearchCV(model, {"classifier__alpha": [2, 3]}, cv=2).fit(*corpus(60))
+    assert (search.best_estimator_.classifier_.alpha, model.classifier.alpha) == (
+        search.best_params_["classifier__alpha"],
+        1,
+    )
+    for name in "classifier__beta", "C__alpha":
+        with pytest.raises(ValueError, match="has no parameter"):
+            model.set_params(**{name: 1})
+
+
+@pytest.mark.parametrize(
+    ("params", "data", "message"),
+    [
+        ({"classifier": MultinomialNB}, corpus(9), "a classifier of rows"),
+        ({"classifier": fastml.Ridge()}, corpus(9), "a classifier of rows"),
+        ({"classifier": MultinomialNB(), "C": 2}, corpus(9), "C belongs"),
+        ({"classifier": MultinomialNB()}, tagged(30, 3), "several labels"),
+        ({"classifier": MultinomialNB(), "memory": "1kB"}, corpus(300), "more rows than memory"),
+    ],
+)
+def test_what_a_guest_cannot_do_is_refused(params, data, message):
+    with pytest.raises(ValueError, match=message):
+        TextClassifier(**params).fit(*data)
