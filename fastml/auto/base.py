@@ -1,7 +1,7 @@
 """What the text and sparse estimators share: the parameters of the run, and the `FittedModel` that they hold."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from fastml.training.tasks.base import ValidationSetError
 from fastml.training.tuning import METRICS
 
 TUNE = FLAG | one_of(*METRICS)
+_PARAMS_OF_ANY_LENGTH = "text", "category", "class_weight", "tune", "precision"
 _THRESHOLD_BYTES = 250  # A bound on what a precision threshold takes in a model file.
 
 
@@ -33,9 +34,9 @@ class AutoEstimator(Estimator):
     def model_(self) -> FittedModel:
         """What `fit` has learnt, set to predict with the present `n_jobs` and `verbose`."""
         self._check_fitted()
-        model = self._model
-        is_current = model.n_jobs == self.n_jobs and model.verbose == self.verbose
-        return model if is_current else model._replace(n_jobs=self.n_jobs, verbose=bool(self.verbose))
+        if (self._model.n_jobs, self._model.verbose) == (self.n_jobs, self.verbose):
+            return self._model
+        return self._model._replace(n_jobs=self.n_jobs, verbose=bool(self.verbose))
 
     def _set_model(self, model: FittedModel) -> Self:
         """Mark the estimator as fitted, after all that can fail."""
@@ -57,21 +58,14 @@ class AutoEstimator(Estimator):
     def _executor(self) -> ThreadExecutor:
         return ThreadExecutor(min(thread_count(self.n_jobs), budget_for(self.memory).max_threads))
 
-    def _options(
-        self,
-        tune: bool | str = False,
-        max_size: str | int | None = None,
-        precision: Mapping[Any, float] | None = None,
-        saved: Sequence[Any] = (),
-    ) -> Options:
-        """`saved` holds the other parameters and names that a model file has, and that can be of any length."""
-        limit = None
+    def _options(self) -> Options:
+        params, limit = self.get_params(deep=False), None
+        tune, max_size, precision = params.get("tune", False), params.get("max_size"), params.get("precision")
         if max_size is not None:
-            n_reserved = len(json.dumps(repr([*saved, tune, precision]))) + _THRESHOLD_BYTES * len(precision or ())
-            limit = SizeLimit(parse_size(max_size), n_reserved)
-        return Options(
-            draw_seed(self.random_state), budget_for(self.memory), bool(self.verbose), tune, limit, precision
-        )
+            saved = json.dumps(repr([params.get(name) for name in _PARAMS_OF_ANY_LENGTH]))
+            limit = SizeLimit(parse_size(max_size), len(saved) + _THRESHOLD_BYTES * len(precision or ()))
+        seed, budget = draw_seed(self.random_state), budget_for(self.memory)
+        return Options(seed, budget, bool(self.verbose), tune, limit, precision)
 
 
 def check_valid(valid: Any) -> None:

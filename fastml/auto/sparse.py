@@ -80,8 +80,7 @@ class SparseClassifier(_SparseParams, AutoClassifier):
         return self._set_model(model._replace(spellings=[spellings[own] for own in model.label_head.classes.tolist()]))
 
     def _train(self, source: LocalSource, featurizer: MatrixFeaturizer, task: LabelSpec) -> FittedModel:
-        options = self._options(self.tune, self.max_size, self.precision, (_names(featurizer), self.class_weight))
-        return train(source, featurizer, task, AdaGrad(self.alpha), self._executor(), options)
+        return train(source, featurizer, task, AdaGrad(self.alpha), self._executor(), self._options())
 
     def _set_model(self, model: FittedModel) -> Self:
         self.spellings_ = model.label_names
@@ -113,8 +112,8 @@ class SparseRegressor(_SparseParams, AutoRegressor):
             return self._train(*inputs)
 
     def _train(self, source: LocalSource, featurizer: MatrixFeaturizer) -> Self:
-        options = self._options(self.tune, self.max_size, None, [_names(featurizer)])
-        return self._set_model(train(source, featurizer, NumberSpec(), AdaGrad(self.alpha), self._executor(), options))
+        model = train(source, featurizer, NumberSpec(), AdaGrad(self.alpha), self._executor(), self._options())
+        return self._set_model(model)
 
     def _restore(self, state: State) -> None:
         featurizer = restore_matrix_featurizer(state, type(self).__name__)
@@ -150,9 +149,8 @@ class SparseRanker(AutoEstimator):
     """`score(X, y, query_id)` is NDCG@10, as for `SGDRanker`."""
 
     def _train(self, source: LocalSource, featurizer: MatrixFeaturizer) -> Self:
-        return self._set_model(
-            train(source, featurizer, RankingSpec(), PairwiseSGD(), self._executor(), self._options())
-        )
+        model = train(source, featurizer, RankingSpec(), PairwiseSGD(), self._executor(), self._options())
+        return self._set_model(model)
 
     def _restore(self, state: State) -> None:
         self._set_model(from_state(state, restore_matrix_featurizer(state, type(self).__name__), RankingHead()))
@@ -180,7 +178,3 @@ def _files(
     source = LocalSource(svmlight_reader(paths, encoding, spellings), svmlight_reader(held, encoding) if held else None)
     with naming_files(paths, held):
         yield source, MatrixFeaturizer(type(estimator).__name__)
-
-
-def _names(featurizer: MatrixFeaturizer) -> list[Any] | None:
-    return None if featurizer.names is None else featurizer.names.tolist()

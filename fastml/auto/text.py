@@ -5,14 +5,12 @@ from typing import Any, Self
 from fastml.auto.classifier import AutoClassifier
 from fastml.auto.regressor import AutoRegressor
 from fastml.auto.text_training import TextParams, TextTrainer
-from fastml.core.columns import Columns
 from fastml.core.display import listed
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, Rule, parameter
 from fastml.evaluation.estimators import is_classifier
 from fastml.features.column_selection import Names
 from fastml.runtime.files import Paths
-from fastml.training.problem import Options
 from fastml.training.saved_state import (
     from_state,
     restore_label_head,
@@ -117,12 +115,8 @@ class TextClassifier(TextParams, AutoClassifier):
         return model.explain(text, None if label is None else labels.index(label))
 
     def _trainer(self, task: str | None = None) -> TextTrainer:
-        def options(columns: Columns | None) -> Options:
-            saved = self.text, self.category, columns, self.class_weight
-            return self._options(self.tune, self.max_size, self.precision, saved)
-
         self._check_params()
-        return TextTrainer(self, LabelSpec(task, self.class_weight), self._executor(), options, self.classifier)
+        return TextTrainer(self, LabelSpec(task, self.class_weight), self._executor(), self._options(), self.classifier)
 
     def _restore(self, state: State) -> None:
         self._set_model(from_state(state, restore_table_featurizer(state), restore_label_head(state)))
@@ -164,11 +158,8 @@ class TextRegressor(TextParams, AutoRegressor):
         return self.model_.explain(text)
 
     def _trainer(self) -> TextTrainer:
-        def options(columns: Columns | None) -> Options:
-            return self._options(self.tune, self.max_size, None, (self.text, self.category, columns, None))
-
         self._check_params()
-        return TextTrainer(self, NumberSpec(), self._executor(), options)
+        return TextTrainer(self, NumberSpec(), self._executor(), self._options())
 
     def _restore(self, state: State) -> None:
         self._set_model(from_state(state, restore_table_featurizer(state), restore_regression_head(state)))

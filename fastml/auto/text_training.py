@@ -1,6 +1,5 @@
 """Choosing the parts of `train` for texts: the source and the executor by the input, and the rest by the parameters."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -67,7 +66,7 @@ class TextTrainer(NamedTuple):
     params: TextParams
     task: TaskSpec
     executor: Executor  # For data that is not on a cluster.
-    options: Callable[[Columns | None], Options]  # A size limit depends on the names of the columns.
+    options: Options
     classifier: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any, valid: Any) -> FittedModel:
@@ -79,7 +78,7 @@ class TextTrainer(NamedTuple):
         from fastml.training.dask.frames import open_frames
 
         solver = self._cluster_solver()
-        with dask_executor(None) as executor:
+        with dask_executor() as executor:
             return self._train(*open_frames(executor, X, y, sample_weight, valid, *names), solver, executor)
 
     def fit_file(
@@ -99,10 +98,8 @@ class TextTrainer(NamedTuple):
         NAMES.check("text", text)
         NAMES.check("category", category)
         paths, held = as_paths(path), None if valid is None else as_paths(valid)
-        wanted = ColumnSpec(
-            as_names(text or self.params.text), as_names(category or self.params.category), label, weight
-        )
-        files = paths, held, wanted, self.task.name, encoding
+        inputs = as_names(text or self.params.text), as_names(category or self.params.category)
+        files = paths, held, ColumnSpec(*inputs, label, weight), self.task.name, encoding
         if scheduler is None:
             with naming_files(paths, held):
                 return self._train(*open_tables(*files), self._solver(), self.executor)
@@ -115,7 +112,7 @@ class TextTrainer(NamedTuple):
     def _train(self, source: Source, columns: Columns | None, solver: Solver, executor: Executor) -> FittedModel:
         if not self.params.ngram_weight and self.params.ngram_range[0] > 1:
             raise ValueError("ngram_weight=0 leaves only single words, and ngram_range has none.")
-        return train(source, text_featurizer(self.params, columns), self.task, solver, executor, self.options(columns))
+        return train(source, text_featurizer(self.params, columns), self.task, solver, executor, self.options)
 
     def _solver(self) -> Solver:
         if self.classifier is None:

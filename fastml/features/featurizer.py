@@ -32,9 +32,6 @@ class Weighting(NamedTuple):
     kl_power: float = 0.25
 
 
-_DEFAULT_WEIGHTING = Weighting()
-
-
 class Featurizer(Protocol):
     """What training and prediction need of an input. Its keys become columns later, through a `Vocabulary`."""
 
@@ -44,6 +41,10 @@ class Featurizer(Protocol):
     @property
     def weighting(self) -> Weighting | None:
         """How training weights the columns before it L2-normalises the rows. None leaves the values as they are."""
+
+    @property
+    def saved_names(self) -> object:
+        """The names of the input columns, which count towards the size of a model file."""
 
     def split(self, X: Any, n_threads: int, effort: int = 1) -> list[tuple[Any, int]]:
         """Validate X, and cut it into at least one chunk, each with its number of rows."""
@@ -62,18 +63,22 @@ class TableFeaturizer:
     """Feature blocks on the columns of a table. A chunk is a list with each block's encoded cells."""
 
     columns: Columns | None  # None is a single column of texts, without a name.
-    rules: TokenRules
-    weighting: Weighting
+    rules: TokenRules  # Of the text columns.
+    weighting: Weighting | None  # Only training needs it.
     blocks: tuple[Block, ...]
 
     # A heuristic: a word pair that is left out can fall back on its words, but a word on nothing.
     unigram_boost: ClassVar[int] = 8
 
     @classmethod
-    def for_columns(cls, columns: Columns | None, rules: TokenRules, weighting: Weighting = _DEFAULT_WEIGHTING) -> Self:
+    def for_columns(cls, columns: Columns | None, rules: TokenRules, weighting: Weighting | None = None) -> Self:
         """An n-gram block for each text column, and then a block for each category."""
         texts = [NgramBlock(name, rules) for name in (columns.text if columns else input_names(None))]
         return cls(columns, rules, weighting, (*texts, *map(CategoryBlock, columns.category if columns else ())))
+
+    @property
+    def saved_names(self) -> object:
+        return self.columns
 
     @property
     def input_names(self) -> tuple[str, ...]:

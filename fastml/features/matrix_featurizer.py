@@ -32,6 +32,10 @@ class MatrixFeaturizer:
     weighting: ClassVar[None] = None
     unigram_boost: ClassVar[int] = 1
 
+    @property
+    def saved_names(self) -> object:
+        return None if self.names is None else self.names.tolist()
+
     def split(self, X: Any, n_threads: int, effort: int = 1) -> list[tuple[Any, int]]:
         rows = check_rows(X)
         if self.n_columns is not None and rows is not X:

@@ -37,26 +37,26 @@ _MAX_SQUARE = 100.0
 class Preconditioner(NamedTuple):
     """The columns come by falling frequency, so those that need centring are among the first few."""
 
-    standardiser: ColumnScaler
+    scaler: ColumnScaler
     frequencies: Array
     n_rows: int
-    # The first columns, once standardised, are multiplied by this. It gives their principal components, each of size 1.
+    # The first columns, once standardised, are multiplied by this to give principal components of variance 1.
     whitening: Array
 
     def only(self, columns: Array) -> "Preconditioner":
         """For a model of these sorted columns alone. The others are scaled to 0, and so never get a weight."""
-        origins, factors = self.standardiser
+        offsets, factors = self.scaler
         whitened, whitening = columns[columns < len(self.whitening)], np.zeros_like(self.whitening)
         block, covariance = np.ix_(whitened, whitened), np.linalg.inv(self.whitening @ self.whitening.T)
         variances, axes = np.linalg.eigh(covariance[block])
         whitening[block] = axes / np.sqrt(variances)
         kept = factors * np.isin(np.arange(len(factors)), columns)
-        return self._replace(standardiser=ColumnScaler(origins, kept), whitening=whitening)
+        return self._replace(scaler=ColumnScaler(offsets, kept), whitening=whitening)
 
 
 class _Model(NamedTuple):
     records: Tile  # For each column, its weights and statistics.
-    origins: Array  # Of the centred columns, and then a 0 for all others.
+    offsets: Array  # Of the centred columns, and then a 0 for all others.
     whitening: Array  # With the factors of its columns.
     intercepts: Array  # And then the sum of their squared gradients.
     alpha: float
@@ -68,27 +68,27 @@ class _RowBuffer(NamedTuple):
     places: Array
     values: Array
     sizes: Array
-    steps: Array  # Its scores, and then the moves of its outputs.
+    steps: Array  # Its scores, and then the steps of its outputs.
 
 
 class AdaGradOptimizer:
     """The weights of one group of outputs."""
 
-    def __init__(self, scaling: Preconditioner, intercepts: Array, loss: Loss, alpha: float) -> None:
+    def __init__(self, preconditioner: Preconditioner, intercepts: Array, loss: Loss, alpha: float) -> None:
         self._loss, self._n_outputs = loss, len(intercepts)
-        width, (origins, factors) = padded_width(slice(0, len(intercepts))), scaling.standardiser
+        width, (offsets, factors) = padded_width(slice(0, len(intercepts))), preconditioner.scaler
         records = aligned_zeros((len(factors), width + _N_STATS), float32)
-        self._whitening, n_whitened = scaling.whitening, len(scaling.whitening)
-        n_centred = max(int(np.flatnonzero(origins).max(initial=-1)) + 1, n_whitened)
+        self._whitening, n_whitened = preconditioner.whitening, len(preconditioner.whitening)
+        n_centred = max(int(np.flatnonzero(offsets).max(initial=-1)) + 1, n_whitened)
         records[:, width + int(_FACTOR)] = factors
-        records[:, width + int(_SHARE)] = 1 / np.maximum(scaling.frequencies, 1)
-        records[:n_centred, width + int(_SHARE)] = 1 / max(scaling.n_rows, 1)
+        records[:, width + int(_SHARE)] = 1 / np.maximum(preconditioner.frequencies, 1)
+        records[:n_centred, width + int(_SHARE)] = 1 / max(preconditioner.n_rows, 1)
         records[:n_whitened, width + int(_FACTOR)] = 1
         records[:n_whitened, width + int(_SHARE)] *= np.sum(self._whitening**2, axis=0)  # The penalty stays the same.
         padding = (0, 0), (0, -n_whitened % int(CHUNK))
         self._model = _Model(
             Tile(records, (0,) * width),
-            np.append(origins[:n_centred], 0).astype(float32),
+            np.append(offsets[:n_centred], 0).astype(float32),
             np.ascontiguousarray(np.pad(factors[:n_whitened, None] * self._whitening, padding), float32),
             np.pad(intercepts, (0, width + 1 - len(intercepts))).astype(np.float64),
             float(alpha),
@@ -96,7 +96,7 @@ class AdaGradOptimizer:
 
     def epoch(self, rows: Csr, outputs: GroupOutputs, rates: tuple[float, float]) -> None:
         """Take a step for each row in turn, while the rate moves evenly from the first value to the second."""
-        size = int(CHUNK) + len(self._model.origins) + int(np.diff(rows.indptr).max(initial=0))
+        size = int(CHUNK) + len(self._model.offsets) + int(np.diff(rows.indptr).max(initial=0))
         values, sizes, steps = (np.zeros(n, float32) for n in (size, size, len(self._model.records.lanes)))
         scratch = _RowBuffer(np.empty(size, uint64), values, sizes, steps)
         _epoch(rows, outputs, self._loss, self._model, rates[0], (rates[1] - rates[0]) / rows.n_rows, scratch)
@@ -115,17 +115,17 @@ def _step_size(alpha: float32, squares: float32, inverse_rate: float32) -> float
 
 
 @inlined
-def _centre(rows: Csr, i: int, origins: Array, records: Array, stride: uint64, row: _RowBuffer) -> uint64:
+def _centre(rows: Csr, i: int, offsets: Array, records: Array, stride: uint64, row: _RowBuffer) -> uint64:
     """Fill `row` with all centred columns, and then the other entries. Return their number."""
-    n = n_centred = uint64(len(origins) - 1)
+    n = n_centred = uint64(len(offsets) - 1)
     for slot in range(n_centred):
-        row.places[slot], row.values[slot] = slot * stride, -origins[slot]
+        row.places[slot], row.values[slot] = slot * stride, -offsets[slot]
     (start, stop), last = span(rows, i), uint64(len(rows.indices)) - uint64(1)
     for p in range(start, stop):
         prefetch(records, uint64(rows.indices[min(p + _LOOKAHEAD, last)]) * stride)
         j = uint64(rows.indices[p])
-        place, origin = (j, j) if j < n_centred else (n, n_centred)
-        row.places[place], row.values[place] = j * stride, rows.data[p] - origins[origin]
+        place, offset = (j, j) if j < n_centred else (n, n_centred)
+        row.places[place], row.values[place] = j * stride, rows.data[p] - offsets[offset]
         n += uint64(j >= n_centred)
     return n
 
@@ -153,7 +153,7 @@ def _epoch(
     width, alpha = uint64(len(lanes)), float32(model.alpha)
     stride = width + uint64(_N_STATS)
     for i in range(rows.n_rows):
-        n, total = _centre(rows, i, model.origins, records, stride, row), zeros(records, lanes)
+        n, total = _centre(rows, i, model.offsets, records, stride, row), zeros(records, lanes)
         _whiten(model.whitening, row)
         for p in range(n):
             row.values[p] *= records[row.places[p] + width + _FACTOR]

@@ -28,7 +28,8 @@ def bytes_for_weights(limit: SizeLimit, task: Task, featurizer: Featurizer) -> i
     labels = [] if task.is_regression else task.classes.tolist()
     label_bytes = _LABEL_BYTES * len(labels) + len(json.dumps(labels, default=str))
     # A model of numeric rows also saves how each label is written.
-    n_taken = limit.n_reserved + _HEADER_BYTES + label_bytes * (1 if featurizer.weighting else 2)
+    label_bytes *= 1 if featurizer.weighting else 2
+    n_taken = _HEADER_BYTES + limit.n_reserved + label_bytes + len(json.dumps(repr(featurizer.saved_names)))
     if limit.n_bytes < n_taken + _MIN_WEIGHT_BYTES:
         least = -(-(n_taken + _MIN_WEIGHT_BYTES) // 1000)
         raise ValueError(f"A size of {limit.n_bytes:,} bytes leaves no room for weights. Allow at least {least}kB.")

@@ -16,13 +16,12 @@ from fastml.training.solvers.base import CrossFit, FitPlan, Job
 
 def fold_features(problem: Problem[Any], *, with_final: bool = True) -> list[Remote]:
     """The `FeatureWeights` of each fold, and then those of the final fit."""
-    data, task, folds, weighting, _, _ = problem
-    n_fits = folds.n_folds + with_final
-    if weighting is None:
+    n_fits = problem.folds.n_folds + with_final
+    if problem.weighting is None:
         return [FeatureWeights()] * n_fits
-    if not len(folds.groups):  # No training row is left out, so all fits weight the features alike.
-        return data.feature_weights(task, folds, 1, weighting) * n_fits
-    return data.feature_weights(task, folds, n_fits, weighting)
+    n_distinct = n_fits if len(problem.folds.groups) else 1  # If no row is left out, all fits weight features alike.
+    features = problem.data.feature_weights(problem.task, problem.folds, n_distinct, problem.weighting)
+    return features * (n_fits // n_distinct)
 
 
 def cross_fit(problem: Problem[Any], plan: FitPlan, features: list[Remote]) -> CrossFit:
@@ -31,6 +30,10 @@ def cross_fit(problem: Problem[Any], plan: FitPlan, features: list[Remote]) -> C
     margins: list[list[Remote]] = [[] for _ in range(folds.n_folds)]
     exports: list[Remote] = []
     importances: list[Remote] = [None] * len(features)
+    # A chain of fits runs in order. Independent fits may run at once, each with a share of the threads.
+    chains = [fits] if plan.warm_start else [fits[fold : fold + 1] for fold in fits]
+    n_at_once = min(plan.n_parallel, len(chains))
+    own = problem._replace(executor=ThreadExecutor(executor.n_threads // n_at_once)) if n_at_once > 1 else problem
 
     def run(chain: range) -> None:
         for groups in plan.output_batches:
@@ -47,9 +50,6 @@ def cross_fit(problem: Problem[Any], plan: FitPlan, features: list[Remote]) -> C
                     else:
                         margins[fold].append(fit.margins())
 
-    chains = [fits] if plan.warm_start else [fits[fold : fold + 1] for fold in fits]
-    n_at_once = min(plan.n_parallel, len(chains))
-    own = problem._replace(executor=ThreadExecutor(executor.n_threads // n_at_once)) if n_at_once > 1 else problem
     with progress_bar("Training", plan.n_steps, plan.unit, wanted=problem.options.verbose) as advance:
         parallel_map(run, chains, n_at_once)
     by_fold = np.vstack([np.hstack(executor.results(batches)) for batches in margins])

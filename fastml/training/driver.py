@@ -1,5 +1,7 @@
 """The one driver: ingest, vocabulary, folds, tuning, out-of-fold margins and final fit, compression, calibration."""
 
+from functools import partial
+
 import numpy as np
 
 from fastml.features.featurizer import Featurizer
@@ -19,6 +21,7 @@ from fastml.training.tuning import metric_for, score_of, tune
 def train(
     source: Source, featurizer: Featurizer, task: TaskSpec, solver: Solver, executor: Executor, options: Options
 ) -> FittedModel:
+    """Train on one machine or on a cluster. The rows are freed before calibration, which needs only their margins."""
     with source.ingest(featurizer, task, executor, options) as rows:
         resolved = task.resolve(rows.stats)
         validation = rows.validation and check_validation_set(rows.validation, rows.partitions, resolved, executor)
@@ -43,13 +46,12 @@ def train(
         full = cross_fit(problem, plan, fold_features(problem))
         small = compress(problem, plan, full, n_bytes) if n_bytes else None
 
-    model = calibrate(problem, solver, small or full, validation, is_test)
-    thresholds = precision_thresholds(problem, model, targets, validation, rows.reserve) if targets else {}
+    calibrated = partial(calibrate, problem, solver, validation, is_test)
+    model = calibrated(small or full)
+    thresholds = precision_thresholds(model, targets, validation, rows.reserve, executor) if targets else {}
     model = model.with_thresholds(thresholds)
-    before = small and calibrate(problem, solver, full, validation, is_test).with_thresholds(thresholds).evaluate(
-        problem
-    )
+    uncompressed = calibrated(full).with_thresholds(thresholds).evaluate() if small else None
     if metric and tuning:
         tuning = tuning._replace(score=score_of(metric, model.head, model.test_margins, model.test_examples))
     scorer = executor.result(model.scorer)
-    return FittedModel(featurizer, scorer, model.head, n_rows, model.evaluate(problem), before, tuning)
+    return FittedModel(featurizer, scorer, model.head, n_rows, model.evaluate(), uncompressed, tuning)

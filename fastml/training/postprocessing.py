@@ -6,20 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.runtime.arrays import Array
-from fastml.runtime.executor import Remote
+from fastml.runtime.executor import Executor, Remote
 from fastml.training.examples import Examples
 from fastml.training.holdout import Holdout, ValidationSet
 from fastml.training.precision import PrecisionThreshold, fit_thresholds
 from fastml.training.problem import Problem
 from fastml.training.scorer import Scorer
 from fastml.training.solvers.base import CrossFit, Solver
-from fastml.training.tasks.base import MAX_MARGINS
+from fastml.training.tasks.base import MAX_MARGINS, Task
 from fastml.training.tasks.labels import LabelHead
 
 
 class Calibrated(NamedTuple):
     """A scorer and its head, with the rows that give its reported metrics."""
 
+    task: Task
     scorer: Remote
     head: Any
     test_margins: Array
@@ -28,13 +29,12 @@ class Calibrated(NamedTuple):
     def with_thresholds(self, thresholds: dict[int, PrecisionThreshold]) -> "Calibrated":
         return self._replace(head=replace(self.head, precision_thresholds=thresholds)) if thresholds else self
 
-    def evaluate(self, problem: Problem[Any]) -> Any:
-        examples = self.test_examples
-        return problem.task.evaluate(self.head, self.test_margins, examples) if examples.n_rows else None
+    def evaluate(self) -> Any:
+        return self.task.evaluate(self.head, self.test_margins, self.test_examples) if len(self.test_margins) else None
 
 
 def calibrate(
-    problem: Problem[Any], solver: Solver, result: CrossFit, validation: ValidationSet | None, is_test: Array
+    problem: Problem[Any], solver: Solver, validation: ValidationSet | None, is_test: Array, result: CrossFit
 ) -> Calibrated:
     """Without a validation set, the metrics come from the out-of-fold rows that `is_test` marks."""
     scorer, executor = solver.scorer(problem, result), problem.executor
@@ -46,24 +46,19 @@ def calibrate(
         rows, targets = validation.holdout
         test = executor.result(executor.submit(_margins, scorer, rows)), targets
         margins, examples = test if validation.calibrates else (margins, examples)
-    return Calibrated(scorer, problem.task.calibrate(margins, examples, solver.prior), *test)
+    return Calibrated(problem.task, scorer, problem.task.calibrate(margins, examples, solver.prior), *test)
 
 
 def precision_thresholds(
-    problem: Problem[Any],
-    model: Calibrated,
-    targets: dict[int, float],
-    validation: ValidationSet | None,
-    reserve: Remote,
+    model: Calibrated, targets: dict[int, float], validation: ValidationSet | None, reserve: Remote, executor: Executor
 ) -> dict[int, PrecisionThreshold]:
     """They are chosen on rows that no fit has seen: the new ones of the validation set, or else the reserve."""
-    executor, task = problem.executor, problem.task
     if validation:
         rows, examples = validation.holdout.take(np.flatnonzero(~validation.is_in_training), executor)
     else:
-        rows, examples = Holdout.of(executor.submit(task.finalize, reserve), executor)
+        rows, examples = Holdout.of(executor.submit(model.task.finalize, reserve), executor)
     probabilities = executor.submit(_predicted_probabilities, model.scorer, model.head, rows, list(targets))
-    return fit_thresholds(targets, executor.result(probabilities), examples, task.classes)
+    return fit_thresholds(targets, executor.result(probabilities), examples, model.task.classes)
 
 
 def _margins(scorer: Scorer, examples: Examples) -> Array:

@@ -55,7 +55,7 @@ def precision_targets(precision: Mapping[Any, float], task: Task) -> dict[int, f
     if len(codes) == len(classes) and not task.is_multilabel:
         raise ValueError(
             "One class must be left without a precision, to take the doubtful rows. "
-            "To leave those unanswered, use predict --min-confidence."
+            "To leave those unanswered, predict with `min_confidence`."
         )
     return dict(sorted(zip(codes, map(float, precision.values()), strict=True)))
 

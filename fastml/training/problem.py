@@ -17,7 +17,7 @@ from fastml.training.tasks.base import Task, TaskSpec
 
 class SizeLimit(NamedTuple):
     n_bytes: int
-    n_reserved: int = 0  # For what the estimator saves beside the model: its parameters and the columns' names.
+    n_reserved: int = 0  # For the estimator's parameters, which are saved with the model.
 
 
 class Options(NamedTuple):

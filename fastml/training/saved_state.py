@@ -131,6 +131,8 @@ def _featurizer_state(featurizer: Featurizer) -> dict[str, Any]:
         return {"n_columns": featurizer.n_columns, "column_names": featurizer.names}
     assert isinstance(featurizer, TableFeaturizer)
     rules = featurizer.rules
+    if featurizer.blocks != TableFeaturizer.for_columns(featurizer.columns, rules).blocks:
+        raise ValueError("The model file has no place for these feature blocks.")
     return {
         "columns": _as_dict(featurizer.columns),
         "word_sizes": rules.words,

@@ -73,12 +73,12 @@ def score_of(metric: ScoringMetric, head: Head, margins: Array, examples: Exampl
 
 
 def _param_grid(problem: Problem[Any], solver: Solver, metric: ScoringMetric) -> ParamGrid:
-    data, task, _, weighting, executor, _ = problem
+    task, weighting, executor = problem.task, problem.weighting, problem.executor
     grid: ParamGrid = {}
     if metric.name == "macro_f1" and isinstance(task, ClassificationTask) and task.class_weight is None:
         grid["class_weight"] = [None, "balanced"], 0
     grid |= solver.param_grid(problem)
-    if weighting and executor.result(executor.submit(_has_words_and_ngrams, data.vocabulary_stats)):
+    if weighting and executor.result(executor.submit(_has_words_and_ngrams, problem.data.vocabulary_stats)):
         grid["ngram_weight"] = grid_around(_NGRAM_WEIGHTS, weighting.ngram_weight)
     if weighting and not task.is_regression:
         grid["kl_power"] = grid_around(_KL_POWERS, weighting.kl_power)

@@ -11,7 +11,7 @@ import fastml
 from fastml.core.parameters import draw_seed
 from fastml.features.blocks.ngrams import NgramBlock
 from fastml.features.counting import TokenRules
-from fastml.features.featurizer import TableFeaturizer
+from fastml.features.featurizer import TableFeaturizer, Weighting
 from fastml.features.matrix_featurizer import MatrixFeaturizer
 from fastml.runtime.executor import ThreadExecutor
 from fastml.training.driver import train
@@ -23,7 +23,7 @@ from fastml.training.tasks.label_spec import LabelSpec
 from fastml.training.tasks.regression import NumberSpec
 from tests.auto.corpus import corpus, tagged
 
-WORDS = TableFeaturizer.for_columns(None, TokenRules((1, 2)))
+WORDS = TableFeaturizer.for_columns(None, TokenRules((1, 2)), Weighting())
 
 
 def fitted(X, y, featurizer, task=LabelSpec, solver=DualCoordinateDescent):

@@ -35,15 +35,19 @@ _FEW_PARTITIONS, _MANY_PARTITIONS = 8, 512
 
 
 class _ReadOptions(NamedTuple):
-    wanted: ColumnSpec
+    column_spec: ColumnSpec
     task: str | None
     encoding: str
+    has_model: bool = False
+
+    def batches(self, piece: FilePartition, state: FileState) -> Iterator[LabelledBatch]:
+        return file_batches(piece.opened(), self.column_spec, self.task, self.encoding, state, has_model=self.has_model)
 
 
 class _PieceReport(NamedTuple):
     summary: PartSummary
-    notes: FileState
-    names: LabelChecker
+    state: FileState
+    checker: LabelChecker
     warnings: list[tuple[type[Warning], str]]
 
 
@@ -51,28 +55,28 @@ def open_files(
     executor: DaskExecutor,
     paths: Sequence[StrPath],
     valid: Sequence[StrPath] | None,
-    wanted: ColumnSpec,
+    column_spec: ColumnSpec,
     task: str | None,
     encoding: str,
 ) -> tuple[DaskSource, Columns | None]:
     """A source with the errors and warnings of one machine, and the columns that the first file has settled."""
     for own in filter(None, (paths, valid)):
         _check_visible(executor, own)
-    options = _ReadOptions(wanted, task, encoding)
-    [first] = _cut(executor, paths[:1], options)
+    options = _ReadOptions(column_spec, task, encoding)
+    [first] = _split(executor, paths[:1], options)
     columns = executor.result(executor.submit(_columns, first[0], options))
 
     def read_training(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
-        later = options._replace(wanted=wanted._replace(model_columns=columns))
-        files = [(first, options), *((own, later) for own in _cut(executor, paths[1:], later))]
-        rows, names = _read_all(executor, paths, files, featurizer, spec, advance, has_model=False)
-        names.check(described(paths), columns)
+        later = options._replace(column_spec=column_spec._replace(model_columns=columns))
+        files = [(first, options), *((own, later) for own in _split(executor, paths[1:], later))]
+        rows, checker = _read_all(executor, paths, files, featurizer, spec, advance)
+        checker.check(described(paths), columns)
         return rows
 
     def read_validation(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
-        own, paths = _ReadOptions(ColumnSpec(model_columns=columns), spec.validation_name, encoding), valid or []
-        files = [(cuts, own) for cuts in _cut(executor, paths, own)]
-        return _read_all(executor, paths, files, featurizer, spec, advance, has_model=bool(columns))[0]
+        own = _ReadOptions(ColumnSpec(model_columns=columns), spec.validation_name, encoding, has_model=bool(columns))
+        files = [(pieces, own) for pieces in _split(executor, valid or [], own)]
+        return _read_all(executor, valid or [], files, featurizer, spec, advance)[0]
 
     return DaskSource(read_training, read_validation if valid else None, _n_partitions), columns
 
@@ -87,22 +91,22 @@ def _n_partitions(n_bytes: int) -> int:
 
 def _check_visible(executor: DaskExecutor, paths: Sequence[StrPath]) -> None:
     """Any worker may be given any piece, so all must see the same files. The client need not."""
-    places = [str(Path(path).absolute()) for path in paths]
-    seen = sorted(executor.client.run(_sizes, places, on_error="ignore").items())
+    absolutes = [str(Path(path).absolute()) for path in paths]
+    seen = sorted(executor.client.run(_sizes, absolutes, on_error="ignore").items())
     for worker, sizes in seen:
-        for path, place, size, usual in zip(paths, places, sizes, seen[0][1], strict=True):
+        for path, absolute, size, usual in zip(paths, absolutes, sizes, seen[0][1], strict=True):
             if isinstance(size, str):
                 raise DataFileError(
-                    f"{path}: The worker {worker} cannot read {place}: {size}. Put it where every worker can."
+                    f"{path}: The worker {worker} cannot read {absolute}: {size}. Put it where every worker can."
                 )
             if size != usual:
                 raise DataFileError(
                     f"{path}: The workers {seen[0][0]} and {worker} see files of different sizes there."
                 )
-    executor.result(executor.submit(_check_kinds, places))
+    executor.result(executor.submit(_check_kinds, absolutes))
 
 
-def _sizes(places: list[str]) -> list[int | str]:
+def _sizes(absolutes: list[str]) -> list[int | str]:
     def size(path: Path) -> int | str:
         try:
             status = path.stat()
@@ -112,13 +116,13 @@ def _sizes(places: list[str]) -> list[int | str]:
             return "It is no ordinary file"
         return status.st_size * path.is_file() if os.access(path, os.R_OK) else "Permission denied"
 
-    return [size(Path(place)) for place in places]
+    return [size(Path(absolute)) for absolute in absolutes]
 
 
-def _check_kinds(places: list[str]) -> None:
-    check_distinct_files(places)
-    if is_svmlight(places[0]):
-        raise DataFileError(f"{places[0]}: A cluster learns from texts, not from svmlight files. Use one machine.")
+def _check_kinds(absolutes: list[str]) -> None:
+    check_distinct_files(absolutes)
+    if is_svmlight(absolutes[0]):
+        raise DataFileError(f"{absolutes[0]}: A cluster learns from texts, not from svmlight files. Use one machine.")
 
 
 def _read_all(
@@ -128,103 +132,97 @@ def _read_all(
     featurizer: TableFeaturizer,
     spec: TaskSpec,
     advance: Advance,
-    *,
-    has_model: bool,
 ) -> tuple[RawRows, LabelChecker]:
-    def start(piece: FilePartition, options: _ReadOptions, notes: FileState) -> list[Remote]:
-        return executor.items(executor.submit(_read, piece, options, featurizer, notes, has_model), 2)
+    def start(piece: FilePartition, options: _ReadOptions, state: FileState) -> list[Remote]:
+        return executor.items(executor.submit(_read, piece, options, featurizer, state), 2)
 
-    started = [[start(piece, options, FileState()) for piece in cuts] for cuts, options in files]
-    rows, names = RawRows(spec), LabelChecker(files[0][1].task)
-    for path, (cuts, options), remotes in zip(paths, files, started, strict=True):
-        notes, said = FileState(), set[str]()
-        for piece, (part, remote) in zip(cuts, remotes, strict=True):  # In order, so the first bad row is named.
-            if (report := _report_after(executor, remote, notes)) is None:
+    started = [[start(piece, options, FileState()) for piece in pieces] for pieces, options in files]
+    rows, checker = RawRows(spec), LabelChecker(files[0][1].task)
+    for path, (pieces, options), remotes in zip(paths, files, started, strict=True):
+        state, issued = FileState(), set[str]()
+        for piece, (part, remote) in zip(pieces, remotes, strict=True):  # In order, so the first bad row is named.
+            if (report := _report_after(executor, remote, state)) is None:
                 earlier = FileState()
-                earlier.numbers = copy.deepcopy(notes.numbers)
+                earlier.numbers = copy.deepcopy(state.numbers)
                 part, remote = start(piece, options, earlier)
                 report = executor.result(remote)
-            _absorb(notes, report.notes)
-            names.absorb(report.names)
+            _absorb(state, report.state)
+            checker.absorb(report.checker)
             rows.add(part, report.summary)
-            _warn_once(report.warnings, said)
+            _warn_once(report.warnings, issued)
             advance(report.summary.n_rows)
-        notes.report(path)
-    return rows, names
+        state.report(path)
+    return rows, checker
 
 
-def _cut(executor: DaskExecutor, paths: Sequence[StrPath], options: _ReadOptions) -> list[list[FilePartition]]:
+def _split(executor: DaskExecutor, paths: Sequence[StrPath], options: _ReadOptions) -> list[list[FilePartition]]:
     wholes = [FilePartition(str(Path(path).absolute()), str(path), options.encoding) for path in paths]
-    outlines = executor.results([executor.submit(_outline, whole, options.wanted, PIECE_BYTES) for whole in wholes])
+    plans = executor.results(
+        [executor.submit(_plan_pieces, whole, options.column_spec, PIECE_BYTES) for whole in wholes]
+    )
     scans = [
         [executor.submit(partitions.scan_range, own.whole.path, span, own.quotes, own.first_row) for span in own.spans]
         if isinstance(own, ByteRanges)
         else []
-        for own in outlines
+        for own in plans
     ]
     return [
         partitions.resolve_partitions(own, executor.results(remotes)) if remotes else own
-        for own, remotes in zip(outlines, scans, strict=True)
+        for own, remotes in zip(plans, scans, strict=True)
     ]
 
 
-def _outline(whole: FilePartition, wanted: ColumnSpec, n_bytes: int) -> ByteRanges | list[FilePartition]:
+def _plan_pieces(whole: FilePartition, column_spec: ColumnSpec, n_bytes: int) -> ByteRanges | list[FilePartition]:
     with collected_warnings():  # Reading gives them again.
-        return partitions.plan_partitions(whole, wanted, n_bytes)
+        return partitions.plan_partitions(whole, column_spec, n_bytes)
 
 
 def _columns(piece: FilePartition, options: _ReadOptions) -> Columns | None:
-    notes = FileState()
+    state = FileState()
     with collected_warnings():
-        next(
-            file_batches(piece.opened(), options.wanted, options.task, options.encoding, notes, has_model=False),
-            None,
-        )
-    return notes.columns
+        next(options.batches(piece, state), None)
+    return state.columns
 
 
 def _read(
-    piece: FilePartition, options: _ReadOptions, featurizer: TableFeaturizer, earlier: FileState, has_model: bool
+    piece: FilePartition, options: _ReadOptions, featurizer: TableFeaturizer, earlier: FileState
 ) -> tuple[RawPart | None, _PieceReport]:
-    notes, names = copy.deepcopy(earlier), LabelChecker(options.task)
+    state, checker = copy.deepcopy(earlier), LabelChecker(options.task)
 
     def encoded(batches: Iterator[LabelledBatch]) -> Iterator[Any]:
         for batch in batches:
             raise_if_cancelled()
             if isinstance(batch.targets, Labels):
-                names.add(batch.targets, [cell.strip() for cell in batch.cells if isinstance(cell, str)])
+                checker.add(batch.targets, [cell.strip() for cell in batch.cells if isinstance(cell, str)])
             yield featurizer.encode(batch.inputs), batch.targets, batch.weights
 
     with collected_warnings() as warnings:
-        batches = file_batches(
-            piece.opened(), options.wanted, options.task, options.encoding, notes, has_model=has_model
-        )
-        part, summary = raw_part(encoded(batches))
-    return part, _PieceReport(summary, notes, names, warnings)
+        part, summary = raw_part(encoded(options.batches(piece, state)))
+    return part, _PieceReport(summary, state, checker, warnings)
 
 
-def _report_after(executor: DaskExecutor, remote: Remote, notes: FileState) -> _PieceReport | None:
-    """None if the piece must be read again, because earlier rows have settled whether 1,250 is more than 2."""
+def _report_after(executor: DaskExecutor, remote: Remote, state: FileState) -> _PieceReport | None:
+    """None if the piece must be read again, because earlier rows have settled whether a comma is a decimal mark."""
     try:
         report = executor.result(remote)
     except DataFileError:
-        if any(column.conflicts_with(None) for column in notes.numbers):
+        if any(column.conflicts_with(None) for column in state.numbers):
             return None
         raise
-    pairs = zip(notes.numbers, report.notes.numbers, strict=True)
+    pairs = zip(state.numbers, report.state.numbers, strict=True)
     return None if any(column.conflicts_with(later) for column, later in pairs) else report
 
 
-def _absorb(notes: FileState, later: FileState) -> None:
-    for column, own in zip(notes.numbers, later.numbers, strict=True):
+def _absorb(state: FileState, later: FileState) -> None:
+    for column, own in zip(state.numbers, later.numbers, strict=True):
         column.absorb(own)
-    notes.counts += later.counts
-    notes.columns, notes.separator = later.columns or notes.columns, later.separator or notes.separator
+    state.counts += later.counts
+    state.columns, state.separator = later.columns or state.columns, later.separator or state.separator
 
 
-def _warn_once(warnings: list[tuple[type[Warning], str]], said: set[str]) -> None:
+def _warn_once(warnings: list[tuple[type[Warning], str]], issued: set[str]) -> None:
     """The pieces of a file repeat a warning, at most with other line numbers."""
     for category, message in warnings:
-        if (kind := re.sub(r", line \d+:", "", message)) not in said:
-            said.add(kind)
+        if (kind := re.sub(r", line \d+:", "", message)) not in issued:
+            issued.add(kind)
             warn(category, message)

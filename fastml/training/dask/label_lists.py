@@ -7,7 +7,7 @@ from typing import Any
 from fastml.core.columns import is_pandas
 from fastml.io.targets.list_literals import parse_list_literal
 
-_OPENINGS = "[", "(", "{", "set()"
+_PREFIXES = "[", "(", "{", "set()"
 
 
 def with_lists_restored(y: Any) -> Any:
@@ -15,7 +15,7 @@ def with_lists_restored(y: Any) -> Any:
     if not (is_pandas(y) and str(getattr(y, "dtype", "")).startswith("str")):
         return y
     cells = y.dropna().unique().tolist()
-    lists = {cell: items for cell in cells if cell.startswith(_OPENINGS) and (items := _items(cell)) is not None}
+    lists = {cell: items for cell in cells if cell.startswith(_PREFIXES) and (items := _items(cell)) is not None}
     has_quotes = any(isinstance(item, str) for items in lists.values() for item in items)
     if not lists or (len(lists) < len(cells) and not has_quotes):  # "[1]" may be a plain label, like "other".
         return y

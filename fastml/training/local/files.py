@@ -18,10 +18,10 @@ from fastml.training.tasks.base import TaskSpec
 
 
 def open_tables(
-    paths: Sequence[StrPath], valid: Sequence[StrPath] | None, wanted: ColumnSpec, task: str | None, encoding: str
+    paths: Sequence[StrPath], valid: Sequence[StrPath] | None, column_spec: ColumnSpec, task: str | None, encoding: str
 ) -> tuple[LocalSource, Columns | None]:
     """A source that can be ingested once, and the columns that the first file has settled."""
-    batches = training_batches(paths, wanted, task, encoding)
+    batches = training_batches(paths, column_spec, task, encoding)
     first = next(batches)
     columns, batches = first.columns, chain(iter([first]), batches)
 

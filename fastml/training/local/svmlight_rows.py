@@ -26,7 +26,7 @@ class LabelledRows(NamedTuple):
 
 
 def rows_of(batch: SparseBatch) -> Csr:
-    """The batch's rows, as wide as any can be."""
+    """The batch's rows, with the greatest possible width, since a file states none."""
     if len(batch.data) and max(batch.data.max(), -batch.data.min()) > MAX_VALUE:
         problem = f"A value is too large to compute with: the limit is {MAX_VALUE:g}. Scale it down."
         raise batch.entry_error(problem, int(np.abs(batch.data).argmax()))
@@ -37,26 +37,26 @@ def labelled_rows(
     paths: Sequence[StrPath],
     task: str | None,
     n_threads: int,
-    then: Callable[[LabelledRows], T],
+    transform: Callable[[LabelledRows], T],
     *,
     encoding: str,
     spellings: dict[float, str] | None = None,
 ) -> Generator[T, None, None]:
-    """`then` of each run of rows, which runs on threads. `spellings` receives each label as it is first spelled.
+    """`transform` of each batch of rows, computed on threads. `spellings` receives each label as it is first spelled.
 
     `task` is "classify", "multilabel", "regress", "rank", or None for whole numbers and sets of them.
     """
 
     def work(batch: SparseBatch) -> tuple[SparseBatch, LabelledRows, list[T]]:
         labelled = _labelled(batch, task)
-        return batch, labelled, [then(labelled)] if labelled.rows.n_rows else []
+        return batch, labelled, [transform(labelled)] if labelled.rows.n_rows else []
 
     check_distinct_files(paths)
     for path in paths:
         n_rows = n_labels = n_left_out = 0
         for batch, labelled, results in svmlight_batches(File(path, encoding), n_threads, work):
             if task is None and batch.query_ids is not None and not n_rows:
-                warn(UserWarning, f"{path}: The query ids are not used. To learn an order, add --task rank.")
+                warn(UserWarning, f'{path}: The query ids are not used. To learn an order, add `task="rank"`.')
             if spellings is not None and isinstance(labelled.targets, Labels):
                 for name in set(labelled.targets.names) - spellings.keys():
                     spellings[name] = batch.spelling(int(np.argmax(batch.labels == name)))
@@ -72,7 +72,9 @@ def labelled_rows(
 def _labelled(batch: SparseBatch, task: str | None) -> LabelledRows:
     rows, offsets, query_ids = rows_of(batch), batch.label_offsets, batch.query_ids
     if task is None and (is_fraction := batch.labels != np.trunc(batch.labels)).any():
-        problem = "is not a whole number. Add --task regress to predict numbers, or --task classify if it is a class."
+        problem = (
+            'is not a whole number. Add `task="regress"` to predict numbers, or `task="classify"` if it is a class.'
+        )
         raise batch.label_error(problem, int(is_fraction.argmax()))
     if task == "rank" and (is_negative := batch.labels < 0).any():
         raise batch.label_error("is negative, and a relevance must be 0 or more.", int(is_negative.argmax()))
@@ -80,13 +82,12 @@ def _labelled(batch: SparseBatch, task: str | None) -> LabelledRows:
         raise batch.error("Ranking needs a query id after each label, as in: 2 qid:7 1:0.5", 0)
     if offsets is not None and task not in (None, "multilabel"):
         if (sizes := np.diff(offsets)).max() > 1:
-            raise batch.error("The row has several labels. Keep one, or use --task multilabel.", int(sizes.argmax()))
+            raise batch.error('The row has several labels. Keep one, or use `task="multilabel"`.', int(sizes.argmax()))
         rows, offsets, query_ids = rows.only(sizes > 0), None, None if query_ids is None else query_ids[sizes > 0]
     if task in ("regress", "rank"):
         return LabelledRows(rows, batch.labels, query_ids)
     values = np.unique(batch.labels)
     names = [int(value) if value.is_integer() and abs(value) < 2**53 else value for value in values.tolist()]
     codes = np.searchsorted(values, batch.labels).astype(np.int32)
-    return LabelledRows(
-        rows, Labels(names, codes) if offsets is None else unique_label_sets(names, codes, offsets), None
-    )
+    labels = Labels(names, codes) if offsets is None else unique_label_sets(names, codes, offsets)
+    return LabelledRows(rows, labels, None)

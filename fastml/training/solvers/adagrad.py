@@ -42,7 +42,7 @@ _MIN_WEIGHT = 0.001  # Below this, the standardised weights of a model with many
 
 
 class _Config(NamedTuple):
-    scaling: Preconditioner
+    preconditioner: Preconditioner
     n_epochs: int
     # Fits by strata. Rare classes lose a larger share of their rows to a fold, and their other rows make up for that.
     stratum_weights: Array
@@ -68,8 +68,8 @@ class AdaGrad(Solver):
     def _prepare(self, problem: Problem[LocalDataset]) -> tuple[_Config, float]:
         shards = problem.data.shards
         sample = _sample(shards, problem.options.seed)
-        scaling = fit_preconditioner(shards, sample.rows(shards.n_columns))
-        config = _Config(scaling, epochs_for(shards), 1 / (1 - _fold_shares(problem)))
+        preconditioner = fit_preconditioner(shards, sample.rows(shards.n_columns))
+        config = _Config(preconditioner, epochs_for(shards), 1 / (1 - _fold_shares(problem)))
         return config, self.alpha or _choose_alpha(problem, sample, config)
 
 
@@ -102,24 +102,24 @@ def _choose_alpha(problem: Problem[LocalDataset], sample: Examples, config: _Con
 
     The penalty is a prior on the weights' size, so the best one does not change with the number of rows.
     """
-    data, task, folds, _, executor, options = problem
+    data, task, folds = problem.data, problem.task, problem.folds
     if not folds.examples.n_rows:
         return _FIRST_ALPHAS[0]
     folds = folds.validating_on(folds.numbers <= np.sort(folds.numbers)[:_TRIAL_ROWS][-1])
-    shards, options = data.shards._replace(stored=[sample], is_on_disk=False), options.for_trials()
+    shards, options = data.shards._replace(stored=[sample], is_on_disk=False), problem.options.for_trials()
     trial = problem._replace(data=replace(data, shards=shards), folds=folds, options=options)
     frequencies = np.bincount(sample.indices, minlength=data.n_columns)
     # A small set can afford as many epochs in a trial as in the real fit.
     n_epochs = min(epochs_for(shards), max(int(_TRIAL_WORK // _work(shards)), _TRIAL_EPOCHS))
-    scaling = config.scaling._replace(frequencies=frequencies, n_rows=sample.n_rows)
-    config, group = config._replace(scaling=scaling, n_epochs=n_epochs), output_groups(task.n_outputs)[0]
+    preconditioner = config.preconditioner._replace(frequencies=frequencies, n_rows=sample.n_rows)
+    config, group = config._replace(preconditioner=preconditioner, n_epochs=n_epochs), output_groups(task.n_outputs)[0]
     features = fold_features(trial, with_final=False)
 
     def validation_loss(alpha: float) -> float:
         margins = cross_fit(trial, FitPlan(partial(_fit, config, alpha), [[group]]), features).margins
         return _total_loss(margins, task.outputs(folds.examples, task.costs(folds.examples), group), _loss(task))
 
-    losses = dict(zip(_FIRST_ALPHAS, executor.map(validation_loss, _FIRST_ALPHAS), strict=True))
+    losses = dict(zip(_FIRST_ALPHAS, problem.executor.map(validation_loss, _FIRST_ALPHAS), strict=True))
     best, other = sorted(losses, key=losses.__getitem__)
     while losses[best] < (1 - _MIN_GAIN) * losses[other] and (further := best * best / other) in _ALPHAS:
         losses[further] = validation_loss(further)
@@ -144,15 +144,17 @@ def _total_loss(margins: Array, outputs: GroupOutputs, loss: Loss) -> float:
 
 def _fit(config: _Config, alpha: float, job: Job, init: LinearFit | None) -> LinearFit:
     task, selection, weights = job.problem.task, job.features.selection, config.stratum_weights[job.fold]
-    scaling = config.scaling.only(selection.columns) if selection else config.scaling
+    preconditioner = config.preconditioner.only(selection.columns) if selection else config.preconditioner
     if init is None:
-        optimizers = [AdaGradOptimizer(scaling, task.base_margins[group], _loss(task), alpha) for group in job.groups]
+        optimizers = [
+            AdaGradOptimizer(preconditioner, task.base_margins[group], _loss(task), alpha) for group in job.groups
+        ]
         _descend(job, optimizers, config.n_epochs, lambda folds: folds != job.fold, weights, _LEARNING_RATE)
     else:
         optimizers = init.state
         if len(job.problem.folds.groups):
             _descend(job._replace(advance=no_progress), optimizers, 1, lambda folds: folds != NO_FOLD, weights, 0.0)
-    unscale = scaling.standardiser.unscale_model
+    unscale = preconditioner.scaler.unscale_model
     return LinearFit(job, [own.weights for own in optimizers], _MIN_WEIGHT, unscale, state=optimizers)
 
 
@@ -165,8 +167,8 @@ def _descend(
     learning_rate: float,
 ) -> None:
     """The learning rate falls to zero on the way. Another thread copies the rows into their random order meanwhile."""
-    data, task, folds, _, executor, options = job.problem
-    shards, rng, n_left = data.shards, np.random.default_rng(options.seed), n_epochs * data.n_rows
+    shards, task, folds, executor = job.problem.data.shards, job.problem.task, job.problem.folds, job.problem.executor
+    rng, n_left = np.random.default_rng(job.problem.options.seed), n_epochs * shards.n_rows
     rate_of_a_row = learning_rate / n_left
 
     def with_rows(_: int, shard: Examples) -> tuple[Examples, Array]:

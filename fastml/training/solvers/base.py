@@ -5,12 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
+from fastml.core.rows import Csr
 from fastml.features.vocabulary import Vocabulary
 from fastml.runtime.arrays import Array
 from fastml.runtime.executor import Remote
 from fastml.runtime.progress import Advance
 from fastml.runtime.spill import SpillFile
 from fastml.training.calibration import CalibrationPrior
+from fastml.training.examples import Examples
 from fastml.training.feature_weights import FeatureWeights
 from fastml.training.problem import Problem
 from fastml.training.scorer import LinearScorer
@@ -33,6 +37,19 @@ class Job(NamedTuple):
     @property
     def is_final(self) -> bool:
         return self.fold == self.problem.folds.n_folds
+
+    def training_rows(self, shard: Examples) -> tuple[Csr, Examples]:
+        """On one machine: a copy of a shard's rows outside the fold, weighted, and their targets."""
+        return self._weighted(shard.take(self.problem.folds.training_rows(shard, self.fold)))
+
+    def validation_rows(self) -> Csr:
+        """On one machine: the fold's own rows, weighted."""
+        folds = self.problem.folds
+        return self._weighted(folds.examples.take(np.flatnonzero(folds.numbers == self.fold)))[0]
+
+    def _weighted(self, copy: Examples) -> tuple[Csr, Examples]:
+        n_columns, n_threads = self.problem.data.n_columns, self.problem.executor.n_threads
+        return self.features.transform(copy, n_columns, n_threads, out=copy.data), copy
 
 
 class Fit(Protocol):

@@ -44,7 +44,7 @@ class _ClusterFit(NamedTuple):
     rate: float  # The largest share of the gap that any round has left. A warm start converges about as slowly.
 
     def margins(self) -> Remote:
-        data, _, folds, _, executor, _ = self.job.problem
+        data, folds, executor = self.job.problem.data, self.job.problem.folds, self.job.problem.executor
         weights = executor.submit(_scoring_weights, self.state, self.batch, self.job.features, is_urgent=True)
         positions = data.by_partition(folds.places[folds.numbers == self.job.fold])
         parts = zip(data.partitions, self.subproblems, positions, strict=True)
@@ -60,10 +60,10 @@ class _ClusterFit(NamedTuple):
 
 
 def _fit(C: float, shared: list[Remote], job: Job, init: _ClusterFit | None) -> _ClusterFit:
-    data, task, folds, _, executor, options = job.problem
-    if init and not len(folds.groups):  # That fit has seen every row.
+    data, executor, seed = job.problem.data, job.problem.executor, job.problem.options.seed
+    if init and not len(job.problem.folds.groups):  # That fit has seen every row.
         return init
-    batch, n_partitions = executor.broadcast(OutputBatch(task, job.groups)), len(data.partitions)
+    batch, n_partitions = executor.broadcast(OutputBatch(job.problem.task, job.groups)), len(data.partitions)
     subproblems = executor.map(rounds.subproblem, data.partitions, *shared, job.fold, job.features, C)
     pairs, size = list(zip(data.partitions, subproblems, strict=True)), data.n_columns + 1
 
@@ -80,7 +80,7 @@ def _fit(C: float, shared: list[Remote], job: Job, init: _ClusterFit | None) -> 
     for turn in range(20 + 4 * math.isqrt(n_partitions)):  # Only a very large C takes so many.
         start, momentum = None if state is None else executor.item(state, 0), _momentum(turn, n_partitions)
         states = [
-            executor.submit(rounds.local_epoch, *pair, batch, own, start, momentum, [options.seed, job.fold, turn, at])
+            executor.submit(rounds.local_epoch, *pair, batch, own, start, momentum, [seed, job.fold, turn, at])
             for at, (pair, own) in enumerate(zip(pairs, states, strict=True))
         ]
         state = apply(state, [executor.item(own, 0) for own in states], _momentum(turn + 1, n_partitions))

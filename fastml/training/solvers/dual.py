@@ -103,8 +103,8 @@ class _DualState:
     """The weights and dual variables of a job's groups of outputs, which visit each shard together."""
 
     def __init__(self, job: Job) -> None:
-        (data, task, folds, *_), self._spill = job.problem, job.spill
-        self._is_on_disk, nothing = data.shards.is_on_disk, folds.examples.between(0, 0)
+        data, task, self._spill = job.problem.data, job.problem.task, job.spill
+        self._is_on_disk, nothing = data.shards.is_on_disk, job.problem.folds.examples.between(0, 0)
         # A shard that was read from disk is weighted in place. The one in memory must keep its values for other folds.
         self._values = None if self._is_on_disk else aligned_empty(data.shards.n_entries, np.float32)
         self._duals: dict[tuple[int, int], Array] = {}  # By shard and group.
@@ -114,8 +114,8 @@ class _DualState:
 
     def run(self, job: Job, C: float, n_epochs: int, *, is_warm: bool) -> None:
         """A warm start keeps the duals. The features are weighted anew, so a first pass rebuilds w = Σ αᵢxᵢ."""
-        data, task, _, _, executor, options = job.problem
-        n_shards, rng = len(data.shards.stored), np.random.default_rng([options.seed, job.fold])
+        data, task, executor = job.problem.data, job.problem.task, job.problem.executor
+        n_shards, rng = len(data.shards.stored), np.random.default_rng([job.problem.options.seed, job.fold])
         n_rebuilding, n_visits = is_warm * n_shards, (is_warm + n_epochs) * n_shards
 
         def visit(k: int, turn: int, shard: _Shard) -> None:
@@ -140,13 +140,13 @@ class _DualState:
             executor.map(visit, range(len(self.optimizers)), turn, shard)
 
     def _prepare(self, job: Job, C: float, number: int, examples: Examples) -> _Shard:
-        data, task, folds, _, executor, _ = job.problem
-        values = examples.data if self._values is None else self._values
-        rows = job.features.transform(examples, data.n_columns, executor.n_threads, values)
+        problem, values = job.problem, examples.data if self._values is None else self._values
+        rows = job.features.transform(examples, problem.data.n_columns, problem.executor.n_threads, out=values)
         # Any upper bound of a norm gives a safe step. Rounding makes that of a normalised row exactly 1, and the floor
         # keeps an empty row from moving the intercepts more than other rows do.
-        norms = np.maximum(squared_norms(rows, executor.n_threads).round(4), 1)
-        return _Shard(number, examples, rows, norms, C * task.costs(examples), folds.training_rows(examples, job.fold))
+        norms = np.maximum(squared_norms(rows, problem.executor.n_threads).round(4), 1)
+        costs, order = C * problem.task.costs(examples), problem.folds.training_rows(examples, job.fold)
+        return _Shard(number, examples, rows, norms, costs, order)
 
     def _load_duals(self, shard: _Shard, k: int) -> Array:
         if (shard.number, k) in self._duals:

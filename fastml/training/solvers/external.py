@@ -43,10 +43,8 @@ class ExternalEstimator(Solver):
         return FitPlan(lambda job, init: init or self._fit(job), [[outputs]], warm_start=is_one_fit, n_steps=n_fits)
 
     def _fit(self, job: Job) -> "_EstimatorFit":
-        data, task, folds, _, executor, _ = job.problem
-        examples = data.shards.stored[0].take(folds.training_rows(data.shards.stored[0], job.fold))
-        rows = job.features.transform(examples, data.n_columns, executor.n_threads, examples.data)
-        estimator, arguments = with_threads(clone(self.estimator), executor.n_threads), {}
+        task, (rows, examples) = job.problem.task, job.training_rows(job.problem.data.shards.stored[0])
+        estimator, arguments = with_threads(clone(self.estimator), job.problem.executor.n_threads), {}
         if isinstance(getattr(estimator, "n_neighbors", None), int):  # A fold of a small file may have fewer rows.
             estimator.n_neighbors = min(estimator.n_neighbors, rows.n_rows)
         if not np.allclose(costs := task.costs(examples), 1):
@@ -84,10 +82,7 @@ class _EstimatorFit(NamedTuple):
     sample: Csr  # Some training rows, to set the scale if there are no validation rows.
 
     def margins(self) -> Array:
-        data, task, folds, _, executor, _ = self.job.problem
-        examples = folds.examples.take(np.flatnonzero(folds.numbers == self.job.fold))
-        rows = self.job.features.transform(examples, data.n_columns, executor.n_threads, examples.data)
-        return _class_scores(self.estimator, rows, task.classes)
+        return _class_scores(self.estimator, self.job.validation_rows(), self.job.problem.task.classes)
 
     def add_importances(self, total: Array | None) -> Array:
         raise ValueError("max_size needs the built-in classifier, whose weights can be pruned and quantised.")

@@ -31,21 +31,18 @@ class LinearFit:
         state: Any = None,
     ) -> None:
         self._job, self._weights, self._unscale, self.state = job, dict(enumerate(weights)), unscale, state
-        data, task, _, _, _, options = job.problem
-        shape = data.n_columns, task.n_outputs
-        self._collector = WeightCollector(*shape, options.budget.model, min_weight, job.features.selection)
+        shape, n_bytes = (job.problem.data.n_columns, job.problem.task.n_outputs), job.problem.options.budget.model
+        self._collector = WeightCollector(*shape, n_bytes, min_weight, job.features.selection)
 
     def margins(self) -> Array:
-        data, _, folds, _, executor, _ = self._job.problem
-        examples = folds.examples.take(np.flatnonzero(folds.numbers == self._job.fold))
-        rows = self._job.features.transform(examples, data.n_columns, executor.n_threads, examples.data)
+        rows = self._job.validation_rows()
 
         def score(k: int) -> Array:
             tile, intercepts = self._finished(k)
             products = multiply_subset(rows, np.arange(rows.n_rows), Tile(tile, (0,) * tile.shape[1]))
             return (products[:, : len(intercepts)] + intercepts).astype(tile.dtype)
 
-        return np.hstack(executor.map(score, list(self._weights)))
+        return np.hstack(self._job.problem.executor.map(score, list(self._weights)))
 
     def add_importances(self, total: Array | None) -> Array:
         total = np.zeros(self._job.problem.data.n_columns, np.float32) if total is None else total

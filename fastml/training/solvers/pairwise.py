@@ -27,13 +27,13 @@ class PairwiseSGD(Solver):
 
 
 def _fit(n_epochs: int, job: Job, init: LinearFit | None) -> LinearFit:
-    data, _, folds, _, executor, options = job.problem
-    ranker, rng = SGDRanker(random_state=options.seed, n_jobs=executor.n_threads), np.random.default_rng(options.seed)
+    data, seed = job.problem.data, job.problem.options.seed
+    ranker, rng = SGDRanker(random_state=seed, n_jobs=job.problem.executor.n_threads), np.random.default_rng(seed)
     if init:
         (ranker, rng), n_epochs = init.state, n_epochs // _MIN_EPOCHS
 
     def training_rows(_: int, shard: Examples) -> Examples:
-        return shard if job.is_final else shard.take(folds.training_rows(shard, job.fold))
+        return shard if job.is_final else job.training_rows(shard)[1]
 
     for examples in data.shards.epochs(training_rows, n_epochs, rng):
         if examples.n_rows:

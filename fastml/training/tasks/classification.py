@@ -115,7 +115,7 @@ class ClassificationTask(Task):
         if examples.offsets is not None:
             lengths = np.diff(examples.offsets)
             if lengths.max(initial=0) > 1:
-                raise ValueError("A row has several labels, but the task is to name one. Use --task multilabel.")
+                raise ValueError('A row has several labels, but the task is to name one. Use `task="multilabel"`.')
             examples = examples.take(np.flatnonzero(lengths))._replace(offsets=None)
         return super().finalize(examples)._replace(targets=self._recoding[examples.targets])
 
