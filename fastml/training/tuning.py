@@ -75,7 +75,8 @@ def score_of(metric: ScoringMetric, head: Head, margins: Array, examples: Exampl
 def _param_grid(problem: Problem[Any], solver: Solver, metric: ScoringMetric) -> ParamGrid:
     task, weighting, executor = problem.task, problem.weighting, problem.executor
     grid: ParamGrid = {}
-    if metric.name == "macro_f1" and isinstance(task, ClassificationTask) and task.class_weight is None:
+    can_balance = isinstance(task, ClassificationTask) and task.class_weight is None and solver.supports_weights
+    if metric.name == "macro_f1" and can_balance:
         grid["class_weight"] = [None, "balanced"], 0
     grid |= solver.param_grid(problem)
     if weighting and executor.result(executor.submit(_has_words_and_ngrams, problem.data.vocabulary_stats)):

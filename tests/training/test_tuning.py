@@ -69,6 +69,11 @@ def test_numeric_rows_have_their_penalty_tuned(kind, rows, tmp_path):
     assert (kind(tune=True).fit(*rows(2000)).predict(X) == kind().fit(*rows(2000)).predict(X)).all()
 
 
+def test_a_classifier_that_takes_no_weights_is_not_offered_balanced_classes():
+    model = fastml.TextClassifier(classifier=fastml.KNeighborsClassifier(), tune="macro_f1")
+    assert model.fit(*corpus(200, shares=[0.8, 0.2])).tuning_.n_trials > 1
+
+
 def test_macro_f1_may_balance_the_classes():
     options = {"n_classes": 4, "length": 8, "signal": 0.2, "shares": [0.94, 0.02, 0.02, 0.02]}
     (texts, labels), (new, truth) = corpus(5000, **options), corpus(5000, **options, seed=1)

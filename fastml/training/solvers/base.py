@@ -89,6 +89,10 @@ class Solver(ABC):
     # probability of .82, so that a model without validation rows stays well short of certainty.
     prior: ClassVar[CalibrationPrior] = CalibrationPrior(knots=(-0.8, -0.4, 0, 0.4, 0.8), slope=1.5)
 
+    @property
+    def supports_weights(self) -> bool:
+        return True
+
     @abstractmethod
     def plan(self, problem: Problem[Any]) -> FitPlan:
         """Prepare what all folds share, and say how they are fitted."""

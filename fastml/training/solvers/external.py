@@ -32,6 +32,10 @@ _ROWS_TO_SCALE, _ENTRIES_IN_A_CHUNK = 1000, 2**20
 class ExternalEstimator(Solver):
     estimator: Any
 
+    @property
+    def supports_weights(self) -> bool:
+        return supports_sample_weight(last_step(self.estimator)[1])
+
     def plan(self, problem: Problem[LocalDataset]) -> FitPlan:
         if not isinstance(problem.task, ClassificationTask):
             raise ValueError("Only the built-in linear classifier learns several labels for a text.")
@@ -49,7 +53,7 @@ class ExternalEstimator(Solver):
             estimator.n_neighbors = min(estimator.n_neighbors, rows.n_rows)
         if not np.allclose(costs := task.costs(examples), 1):
             prefix, last = last_step(estimator)
-            if not supports_sample_weight(last):
+            if not self.supports_weights:
                 raise ValueError(f"{type(last).__name__} takes no weights, of rows or of classes. Leave them out.")
             arguments[f"{prefix}sample_weight"] = costs
         estimator.fit(rows.matrix(), task.classes[examples.targets], **arguments)
