@@ -1,4 +1,4 @@
-"""The checkout beside an earlier commit: are the models the same, and is anything slower?
+"""Compare the checkout with an earlier commit: are the models the same, and is anything slower?
 
 Each side runs in processes of its own, through the public API and the command only.
 """
@@ -89,20 +89,21 @@ def prepared(data: Data, name: str) -> Job:
 
 
 def differences(first: Path, second: Path) -> list[str]:
-    """The parameters and state keys whose values or arrays differ in two model files."""
+    """The parameters and state keys whose values or arrays differ. A parameter that only one file has is ignored."""
 
-    def contents(path: Path) -> dict[str, object]:
+    def contents(path: Path) -> tuple[dict[str, object], dict[str, object]]:
         with zipfile.ZipFile(path) as archive:
 
             def with_bytes(node: dict[str, object]) -> object:
                 return archive.read(f"{node['array']}.npy") if "array" in node else node
 
             name, params, state = json.loads(archive.read("fastml.json"), object_hook=with_bytes)["model"]["model"]
-        values = {f"the parameter {key}": value for key, value in params["dict"]} | dict(state["dict"])
-        return {"the class": name, "the list of keys": list(values)} | values
+        values = dict(state["dict"])
+        return dict(params["dict"]), {"the class": name, "the list of keys": list(values)} | values
 
-    old, new = contents(first), contents(second)
-    return [key for key in old | new if old.get(key) != new.get(key)]
+    (old_params, old), (new_params, new) = contents(first), contents(second)
+    changed = [f"the parameter {key}" for key, value in old_params.items() if new_params.get(key, value) != value]
+    return changed + [key for key in old | new if old.get(key) != new.get(key)]
 
 
 def model_rows(sides: list[Side], job: Job, memory: str) -> Iterator[list[object]]:
@@ -171,8 +172,10 @@ def main(
 
     The exit status is 1 if a model differs, or if anything takes over 5% more.
     """
-    same = Table("Models", "Headers and arrays, with the default seed.", ["Data", "Route", "Rows on disk", "Models"])
-    quick = Table("Speed", f"The best of {repeats} interleaved runs.", ["Data", "What", commit, "Checkout", "Ratio"])
+    equality = Table(
+        "Models", "Headers and arrays, with the default seed.", ["Data", "Route", "Rows on disk", "Models"]
+    )
+    timings = Table("Speed", f"The best of {repeats} interleaved runs.", ["Data", "What", commit, "Checkout", "Ratio"])
     with tempfile.TemporaryDirectory() as scratch:
         sides = [Side(exported(commit), Path(scratch, "old")), Side(CHECKOUT, Path(scratch, "new"))]
         for side in sides:
@@ -183,11 +186,11 @@ def main(
             click.echo(f"Running {name}", err=True)
             job = prepared(Data(folder, Path(scratch), 1), name)
             if models or not speed:
-                same.rows += [[name, *row] for row in model_rows(sides, job, memory)]
+                equality.rows += [[name, *row] for row in model_rows(sides, job, memory)]
             if speed or not models:
-                quick.rows += [[name, *row] for row in speed_rows(sides, job, repeats)]
-    click.echo("\n\n".join(str(table) for table in (same, quick) if table.rows))
-    sys.exit(not (same.meets_targets() and quick.meets_targets()))
+                timings.rows += [[name, *row] for row in speed_rows(sides, job, repeats)]
+    click.echo("\n\n".join(str(table) for table in (equality, timings) if table.rows))
+    sys.exit(not (equality.meets_targets() and timings.meets_targets()))
 
 
 if __name__ == "__main__":

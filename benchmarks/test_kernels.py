@@ -81,7 +81,7 @@ def test_look_up(benchmark: BenchmarkFixture, counts: Counts) -> None:
     benchmark.pedantic(Vocabulary(keys).look_up, setup=fresh_arguments, rounds=20, warmup_rounds=1)
 
 
-def test_weigh(measure: Measure, labelled: tuple[csr_matrix, np.ndarray]) -> None:
+def test_scale_and_normalize(measure: Measure, labelled: tuple[csr_matrix, np.ndarray]) -> None:
     rows = check_rows(labelled[0])
     column_weights, out = np.ones(rows.n_columns, np.float32), np.empty_like(rows.data)
     measure(scale_and_normalize, rows.indptr, rows.indices, rows.data, column_weights, 2, out)
@@ -113,5 +113,5 @@ def test_five_sgd_epochs(measure: Measure, labelled: tuple[csr_matrix, np.ndarra
 
 @pytest.mark.filterwarnings("ignore::fastml.ConvergenceWarning")
 @pytest.mark.parametrize("kind", [LinearSVC, LogisticRegression])
-def test_five_dual_sweeps(measure: Measure, labelled: tuple[csr_matrix, np.ndarray], kind: Any) -> None:
+def test_five_dual_epochs(measure: Measure, labelled: tuple[csr_matrix, np.ndarray], kind: Any) -> None:
     measure(kind(max_iter=5, tol=0, n_jobs=1).fit, *labelled)

@@ -1,1 +1,1 @@
-"""fastml beside its peers, and against its targets."""
+"""fastml against other libraries (its peers), and against its targets."""

@@ -1,4 +1,4 @@
-"""Q-learning beside a Python loop on Gymnasium, and value iteration beside pymdptoolbox and a SciPy loop."""
+"""Q-learning against a Python loop on Gymnasium, and value iteration against pymdptoolbox and a SciPy loop."""
 
 import random
 import tracemalloc
@@ -20,12 +20,12 @@ _TOL = 1e-6
 _DISCOUNT, _EPSILON, _RATE = 0.99, 0.1, 0.5
 
 
-def _made(name: str, **options: Any) -> gymnasium.Env:
+def _make_env(name: str, **options: Any) -> gymnasium.Env:
     return gymnasium.make(f"{name}-v{gymnasium.envs.registration.find_highest_version(None, name)}", **options)
 
 
-def _share_of_best(mdp: fastml.MDP, policy: np.ndarray, discount: float) -> float:
-    """1 less the share of the best value at the start that a policy misses."""
+def _relative_value(mdp: fastml.MDP, policy: np.ndarray, discount: float) -> float:
+    """1 minus the policy's regret at the start state, as a share of the optimal value."""
     best = mdp.start @ fastml.value_iteration(mdp, discount).values
     return 1 - (best - mdp.start @ mdp.evaluate(policy, discount)) / abs(best)
 
@@ -34,13 +34,14 @@ def steps(data: Data) -> Table:
     table = Table(
         "Q-learning on Taxi",
         f"Steps a second on one thread, with γ = {_DISCOUNT}, ε = {_EPSILON} and η = {_RATE}. The Python loop keeps "
-        "its table in lists, which beats NumPy here, and steps the environment without its wrappers. fastml's time "
-        "includes reading the environment's table. Its defaults make two updates a step.",
-        ["Learner", "Steps", "Steps a second", "Speed-up", "Value / best"],
+        "its Q-table in lists, which beats NumPy here, and steps the environment without its wrappers. fastml's time "
+        "includes reading the environment's transition table. Its defaults make two updates a step.",
+        ["Learner", "Steps", "Steps a second", "Speed-up", "Value / optimal"],
     )
-    env, n_steps = _made("Taxi"), 300_000 // data.every
-    mdp, agent = fastml.MDP.from_gymnasium(env), fastml.QLearning(_DISCOUNT, epsilon=_EPSILON, learning_rate=_RATE)
-    agent.fit(mdp, 1)
+    env, n_steps = _make_env("Taxi"), 300_000 // data.every
+    mdp = fastml.MDP.from_gymnasium(env)
+    agent = fastml.QLearning(_DISCOUNT, epsilon=_EPSILON, learning_rate=_RATE)
+    agent.fit(mdp, 1)  # This compiles.
     peer = timed(_python_loop, env.unwrapped, n_steps)
     runs = {"Python loop": (n_steps, peer)}
     for name, learner in {"fastml": agent, "fastml, default parameters": fastml.QLearning(_DISCOUNT)}.items():
@@ -48,7 +49,7 @@ def steps(data: Data) -> Table:
     for name, (count, run) in runs.items():
         times = run.seconds / count, peer.seconds / n_steps
         ratio = speed_up(*times, 300) if name.startswith("fastml") else ""
-        share = _share_of_best(mdp, run.result, _DISCOUNT)
+        share = _relative_value(mdp, run.result, _DISCOUNT)
         table.add(name, f"{count:,}", f"{count / run.seconds:,.0f}", ratio, f"{share:.3f}")
     return table
 
@@ -64,10 +65,10 @@ def _python_loop(env: gymnasium.Env, n_steps: int) -> np.ndarray:
     for _ in range(n_steps):
         row = q[state]
         action = rng.choice(actions) if rng.random() < _EPSILON else row.index(max(row))
-        state, reward, ended, _, _ = env.step(action)
-        row[action] += _RATE * (reward + (0 if ended else _DISCOUNT * max(q[state])) - row[action])
+        state, reward, terminated, _, _ = env.step(action)
+        row[action] += _RATE * (reward + (0 if terminated else _DISCOUNT * max(q[state])) - row[action])
         length += 1
-        if ended or length == 200:
+        if terminated or length == 200:
             state, length = env.reset()[0], 0
     return np.argmax(q, axis=1)
 
@@ -77,9 +78,9 @@ def planning(data: Data) -> Table:
         "Value iteration on 10,000 states",
         f"One thread, four actions, and an error of at most {_TOL}. The maze is a slippery 100 by 100 gridworld. In "
         "the random MDP each action has three successors. The SciPy loop makes one product with all actions stacked, "
-        "and stops on the span of the changes, which is the earliest that the bound allows. pymdptoolbox gets sparse "
-        "matrices and runs once. Most of its time goes to checking them and bounding its sweeps, so in that row both "
-        "sides start from arrays, and its `run` alone has a row of its own.",
+        "and stops on the span seminorm of the change, which is the earliest that the error bound allows. "
+        "pymdptoolbox gets sparse matrices and runs once. Most of its time goes to validating them and bounding its "
+        "number of iterations, so in that row both sides start from arrays, and its `run` alone has a row of its own.",
         ["MDP", "γ", "Peer", "fastml", "Peer's time", "Speed-up", "Largest difference"],
     )
     side = round(100 / data.every**0.5)
@@ -88,11 +89,11 @@ def planning(data: Data) -> Table:
         for discount in 0.95, 0.99:
             fastml.value_iteration(mdp, discount)
             ours = timed(lambda: fastml.value_iteration(mdp, discount, tol=_TOL).values)  # noqa: B023
-            stacked = _narrow(discount * sp.vstack(by_action, "csr"))
-            races = {"SciPy loop": (ours, timed(_scipy_loop, stacked, mdp.rewards.T.ravel(), discount), 2)}
+            stacked = _with_int32_indices(discount * sp.vstack(by_action, "csr"))
+            comparisons = {"SciPy loop": (ours, timed(_scipy_loop, stacked, mdp.rewards.T.ravel(), discount), 2)}
             if (name, discount) == ("maze", 0.95):
-                races |= _against_pymdptoolbox(mdp, by_action, discount, ours)
-            for peer, (run, theirs, floor) in races.items():
+                comparisons |= _against_pymdptoolbox(mdp, by_action, discount, ours)
+            for peer, (run, theirs, floor) in comparisons.items():
                 times = run.seconds, theirs.seconds
                 ratio = speed_up(*times, floor) if floor else f"{times[1] / times[0]:.1f}x"
                 gap = at_most(np.abs(run.result - theirs.result).max(), 3 * _TOL, "{:.1e}")
@@ -100,7 +101,7 @@ def planning(data: Data) -> Table:
     return table
 
 
-def _narrow(matrix: Any) -> sp.csr_matrix:
+def _with_int32_indices(matrix: Any) -> sp.csr_matrix:
     return sp.csr_matrix((matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)), matrix.shape)
 
 
@@ -110,15 +111,15 @@ def _scipy_loop(discounted: sp.csr_matrix, rewards: np.ndarray, discount: float)
         q = discounted @ values
         q += rewards
         values, old = q.reshape(-1, len(values)).max(axis=0), values
-        rises = values - old
-        low, high = rises.min(), rises.max()
+        changes = values - old
+        low, high = changes.min(), changes.max()
         if (high - low) / 2 * horizon <= _TOL:
             return values + (high + low) / 2 * horizon
 
 
 def _against_pymdptoolbox(mdp: fastml.MDP, by_action: list[Any], discount: float, solving: Any) -> dict[str, Any]:
     """It has no terminal states, so those loop on themselves. Its epsilon bounds the span, which is twice the error."""
-    loops = [_narrow(matrix + sp.diags_array(mdp.terminal * 1.0).tocsr()) for matrix in by_action]
+    loops = [_with_int32_indices(matrix + sp.diags_array(mdp.terminal * 1.0).tocsr()) for matrix in by_action]
     rewards, terminal = mdp.rewards, mdp.terminal
     ours = timed(
         lambda: fastml.value_iteration(fastml.MDP(loops, rewards, terminal=terminal), discount, tol=_TOL).values
@@ -153,22 +154,22 @@ def planning_memory(data: Data) -> Table:
 
 def policies(data: Data) -> Table:
     table = Table(
-        "What QLearning's defaults learn",
-        "The exact value of the greedy policy from the start, beside that of value iteration's, for the worst of five "
-        "seeds. The last column is for one seed in the live environment, where the agent takes far fewer steps.",
-        ["Environment", "γ", "Steps", "Time", "Value / best", "Live"],
+        "QLearning with default parameters",
+        "The exact value of the greedy policy at the start state, relative to the optimal policy's, for the worst of "
+        "five seeds. The last column is for one seed in the live environment, where the agent takes far fewer steps.",
+        ["Environment", "γ", "Steps", "Time", "Value / optimal", "Live"],
     )
     environments = {
-        "slippery FrozenLake 8x8": _made("FrozenLake8x8"),
-        "Taxi": _made("Taxi"),
-        "CliffWalking": _made("CliffWalking"),
+        "slippery FrozenLake 8x8": _make_env("FrozenLake8x8"),
+        "Taxi": _make_env("Taxi"),
+        "CliffWalking": _make_env("CliffWalking"),
     }
     for name, env in environments.items():
         mdp = fastml.MDP.from_gymnasium(env)
         for discount in 0.95, 0.99:
             runs = [timed_once(fastml.QLearning(discount, random_state=seed).fit, mdp) for seed in range(5)]
-            worst = min(_share_of_best(mdp, run.result.policy_, discount) for run in runs)
-            live = _share_of_best(mdp, fastml.QLearning(discount).fit(env, 500_000 // data.every).policy_, discount)
+            worst = min(_relative_value(mdp, run.result.policy_, discount) for run in runs)
+            live = _relative_value(mdp, fastml.QLearning(discount).fit(env, 500_000 // data.every).policy_, discount)
             cost = f"{runs[0].result.n_steps_:,}", duration(min(run.seconds for run in runs))
             table.add(name, discount, *cost, at_least(worst, 0.98, "{:.3f}"), f"{live:.3f}")
     return table
@@ -182,7 +183,7 @@ def control(data: Data) -> Table:
     )
     for name, n_seeds in {"MountainCar": 3, "CartPole": 1, "Acrobot": 1}.items():
         for seed in range(n_seeds):
-            env = _made(name)
+            env = _make_env(name)
             run = timed_once(fastml.LinearQLearning(random_state=seed).fit, env, 200_000 // data.every)
             mean = np.mean([_greedy_return(run.result, env, episode) for episode in range(100)])
             shown = at_least(mean, -130, "{:.1f}") if name == "MountainCar" else f"{mean:.1f}"
@@ -191,8 +192,8 @@ def control(data: Data) -> Table:
 
 
 def _greedy_return(agent: fastml.LinearQLearning, env: gymnasium.Env, seed: int) -> float:
-    (observation, _), total, ended, is_cut = env.reset(seed=seed), 0.0, False, False
-    while not (ended or is_cut):
-        observation, reward, ended, is_cut, _ = env.step(agent.act(observation))
+    (observation, _), total, terminated, truncated = env.reset(seed=seed), 0.0, False, False
+    while not (terminated or truncated):
+        observation, reward, terminated, truncated, _ = env.step(agent.act(observation))
         total += reward
     return total

@@ -1,4 +1,4 @@
-"""`fastml predict` beside fastText: whole processes, from a file of short texts to one label for each."""
+"""`fastml predict` against fastText: whole processes, from a file of short texts to one label for each."""
 
 import csv
 import re
@@ -18,7 +18,7 @@ from benchmarks.compare.measure import THREADS, best_of_several, run_program, ru
 from benchmarks.compare.report import Table, at_most, duration, speed_up
 
 _MILLION = 10**6
-# Narrow vectors and a small table are fastText at its fastest. Word pairs bring its accuracy closer, and cost time.
+# A small `dim` and few buckets are fastText at its fastest. Word pairs bring its accuracy closer, and cost time.
 _FASTTEXT = {"dim": 5, "lr": 1.0, "epoch": 50, "bucket": 200_000, "thread": 1, "verbose": 0}
 # The module's own `predict` adds checks in Python around this call.
 _BATCH_CALL = """
@@ -33,9 +33,9 @@ with open(sys.argv[2], encoding="utf-8") as file:
 def million_rows(data: Data) -> Table:
     table = Table(
         "A million short rows",
-        "Whole processes, from plain lines to one label for each, which is thrown away. The lines are drawn from the "
-        "test file of sms. fastText's are lower-cased and tokenised beforehand, outside the timing, and it predicts on "
-        "one thread only. Its command is timed if it is on the PATH, as from Debian's package `fasttext`.",
+        "Whole processes, from plain lines to one label for each, which is discarded. The lines are drawn from the "
+        "test file of sms. fastText's are lower-cased and tokenised beforehand, outside the timing, and it predicts "
+        "on one thread only. Its command is timed if it is on the PATH, as from Debian's package `fasttext`.",
         ["Program", "Accuracy", "Threads", "Peak memory", "Time", "fastml's speed-up", "On one thread"],
     )
     train, test = data.splits("sms")
@@ -67,8 +67,8 @@ def million_rows(data: Data) -> Table:
 def constant_memory(data: Data) -> Table:
     table = Table(
         "Ten million short rows",
-        "`fastml predict` on such rows, as plain lines or as a CSV file with ids. Ten times the rows may take a "
-        "quarter more memory.",
+        "`fastml predict` on such rows, as plain lines or as a CSV file with ids. The target is at most 25% more "
+        "memory for ten times the rows.",
         ["Input", "Output", "1 million: time", "Peak memory", "10 million: time", "Peak memory"],
     )
     model, texts = _trained(data), data.splits("sms")[1].texts
@@ -100,18 +100,18 @@ def _tokenised(text: str) -> str:
     return " ".join(re.findall(r"\w+|[^\w\s]", text.lower()))
 
 
-def _drawn(texts: list[str], n_rows: int) -> Iterator[str]:
+def _sampled(texts: list[str], n_rows: int) -> Iterator[str]:
     picks = np.random.default_rng(0).integers(len(texts), size=n_rows)
     return chain.from_iterable(np.array(texts, object)[part].tolist() for part in np.array_split(picks, 100))
 
 
 def _write_lines(path: Path, texts: list[str], n_rows: int) -> Path:
     with path.open("w", encoding="utf-8") as file:
-        file.writelines(_drawn([f"{text}\n" for text in texts], n_rows))
+        file.writelines(_sampled([f"{text}\n" for text in texts], n_rows))
     return path
 
 
 def _write_csv(path: Path, texts: list[str], n_rows: int) -> Path:
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(chain([("id", "text")], enumerate(_drawn(texts, n_rows))))
+        csv.writer(file).writerows(chain([("id", "text")], enumerate(_sampled(texts, n_rows))))
     return path

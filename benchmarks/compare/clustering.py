@@ -1,4 +1,4 @@
-"""`KMeans` beside scikit-learn's and faiss's, from the same starting centres."""
+"""`KMeans` against scikit-learn's and faiss's, from the same initial centres."""
 
 from typing import Any
 
@@ -10,19 +10,19 @@ from sklearn.utils.extmath import row_norms
 import fastml
 from benchmarks.compare.data import LARGE_SETS, Data, fashion_mnist, float32_rows
 from benchmarks.compare.measure import THREADS, timed, timed_fastml
-from benchmarks.compare.report import RACE_COLUMNS, Table, at_most, duration, race
+from benchmarks.compare.report import TIMING_COLUMNS, Table, at_most, duration, timing_cells
 
-_ROUNDS = 20
+_N_ITER = 20
 
 
 def sparse_rows(data: Data) -> Table:
     table = Table(
         "KMeans on text",
-        "20 clusters of float32 rows from `TfidfVectorizer`, from the same starting centres, which are the means of a "
-        "random partition. Each library runs to its default stop. The peer is scikit-learn's `KMeans`, with the same "
-        "threads. It rounds differently, and a row that changes sides on a near tie takes others along. "
-        "The last column repeats the comparison on float64 rows, where such ties are rare.",
-        ["Data", *RACE_COLUMNS, "Rounds", "Peer's rounds", "Same cluster", "Inertia / peer's", "Same in float64"],
+        "20 clusters of float32 rows from `TfidfVectorizer`, from the same initial centres, which are the means of a "
+        "random partition. Each library runs to its default stopping criterion. The peer is scikit-learn's `KMeans`, "
+        "with the same threads. It rounds differently, and one near tie that is broken differently changes later "
+        "assignments. The last column repeats the comparison on float64 rows, where such ties are rare.",
+        ["Data", *TIMING_COLUMNS, "Iterations", "Peer's", "Same cluster", "Inertia / peer's", "Same in float64"],
     )
     for name in LARGE_SETS:
         X, _ = float32_rows(data, name)
@@ -33,28 +33,28 @@ def sparse_rows(data: Data) -> Table:
         agreement = _agreement(model, X, theirs.labels_, theirs.cluster_centers_)
         precise = (kind(**params).fit(X.astype(np.float64)).labels_ for kind in (fastml.KMeans, KMeans))
         same = f"{np.equal(*precise).mean():.2%}"
-        table.add(name, *race(ours, peer.seconds, 8), model.n_iter_, theirs.n_iter_, *agreement, same)
+        table.add(name, *timing_cells(ours, peer.seconds, 8), model.n_iter_, theirs.n_iter_, *agreement, same)
     return table
 
 
 def dense_rows(data: Data) -> Table:
     table = Table(
         "KMeans on Fashion-MNIST",
-        f"{_ROUNDS} rounds on all training images, from the same randomly chosen ones, and then a label for each "
+        f"{_N_ITER} iterations on all training images, from the same random initial centres, and then a label for each "
         "image. The peer is the fastest of faiss and scikit-learn's two algorithms, with the same threads.",
-        ["Clusters", *RACE_COLUMNS, "The peer", "The others", "Same cluster", "Inertia / peer's"],
+        ["Clusters", *TIMING_COLUMNS, "Fastest peer", "The others", "Same cluster", "Inertia / peer's"],
     )
     X = np.ascontiguousarray(fashion_mnist()[0][:: data.every])
     for k in 20, 256:
         init = X[np.random.default_rng(0).choice(len(X), k, replace=False)]
-        params = {"n_clusters": k, "init": init, "max_iter": _ROUNDS, "tol": 0}
+        params = {"n_clusters": k, "init": init, "max_iter": _N_ITER, "tol": 0}
         ours = timed_fastml(fastml.KMeans(**params), "fit", X)
         peers = {f"scikit-learn ({name})": timed(_by_scikit_learn, X, name, params) for name in ("lloyd", "elkan")}
         peers["faiss"] = timed(_by_faiss, X, init)
         fastest, *others = sorted(peers, key=lambda name: peers[name].seconds)
         slower = ", ".join(f"{name} {duration(peers[name].seconds)}" for name in others)
         agreement = _agreement(ours[0].result, X, *peers[fastest].result)
-        table.add(k, *race(ours, peers[fastest].seconds, 1), fastest, slower, *agreement)
+        table.add(k, *timing_cells(ours, peers[fastest].seconds, 1), fastest, slower, *agreement)
     return table
 
 
@@ -66,7 +66,7 @@ def _by_scikit_learn(X: np.ndarray, algorithm: str, params: dict[str, Any]) -> t
 def _by_faiss(X: np.ndarray, init: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     faiss.omp_set_num_threads(THREADS)
     model = faiss.Kmeans(
-        X.shape[1], len(init), niter=_ROUNDS, min_points_per_centroid=1, max_points_per_centroid=len(X)
+        X.shape[1], len(init), niter=_N_ITER, min_points_per_centroid=1, max_points_per_centroid=len(X)
     )
     model.train(X, init_centroids=init)
     return model.assign(X)[1], model.centroids

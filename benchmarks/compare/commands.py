@@ -1,4 +1,4 @@
-"""`fastml train` beside its peers: whole processes, from a plain file to a saved model."""
+"""`fastml train` against its peers: whole processes, from a plain file to a saved model."""
 
 import io
 import pickle
@@ -53,10 +53,10 @@ class Outcome(NamedTuple):
 def train(data: Data) -> Table:
     table = Table(
         "The train command",
-        "Whole processes, from a plain file to a saved model. The files of Vowpal Wabbit and fastText are lower-cased, "
-        "tokenised and shuffled beforehand, outside the timing, and their settings are the most accurate of a search "
-        "on the training files. Vowpal Wabbit reads on one thread and learns on another. scikit-learn runs the "
-        "pipeline of the table for `TextClassifier`, and pickles it.",
+        "Whole processes, from a plain file to a saved model. The files of Vowpal Wabbit and fastText are "
+        "lower-cased, tokenised and shuffled beforehand, outside the timing, and their hyperparameters are the most "
+        "accurate of a search on the training files. Vowpal Wabbit reads on one thread and learns on another. "
+        "scikit-learn runs the pipeline of the table for `TextClassifier`, and pickles it.",
         ["Data", "Program", "Settings", "Accuracy", "Peak memory", "Model", "Time", "fastml's speed-up"],
     )
     arguments = {name: ", ".join(f"{key}={x!r}" for key, x in own.items()) for name, own in FASTTEXT.items()}

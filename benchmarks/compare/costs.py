@@ -40,7 +40,7 @@ def latency(data: Data) -> Table:
 def startup(data: Data) -> Table:
     table = Table(
         "Start-up",
-        "`fastml train` on sms, which is so small that the learning itself hardly counts. The first run has an empty "
+        "`fastml train` on sms, which is so small that the training time is negligible. The first run has an empty "
         "compile cache.",
         ["Run", "Time"],
     )
@@ -54,11 +54,11 @@ def startup(data: Data) -> Table:
     return table
 
 
-def first_answer(data: Data) -> Table:
+def first_prediction(data: Data) -> Table:
     table = Table(
-        "The first answer",
-        "A new process loads the imdb model and predicts one text. The portable code is what `fastml warmup` leaves "
-        "for another CPU. With an empty cache, the time is the better of two runs.",
+        "The first prediction",
+        "A new process loads the imdb model and predicts one text. Portable code is what `fastml warmup` compiles for "
+        "a generic CPU. With an empty cache, the time is the better of two runs.",
         ["Process", "Empty cache", "Warm cache", "Portable code"],
     )
     model, file = data.scratch / "first.model", data.scratch / "first.txt"
@@ -75,8 +75,8 @@ def first_answer(data: Data) -> Table:
         folders = [tempfile.mkdtemp(dir=data.scratch) for _ in range(2)]
         runs = [partial(run_python, *arguments, NUMBA_CACHE_DIR=folder) for folder in folders]
         cold, warm = min(run() for run in runs), best_of_several(runs[0])
-        elsewhere = best_of_several(partial(run_python, *arguments, **portable))
-        warm_cells = (at_most(usage.seconds, 1.5, "{:.2f} s") for usage in (warm, elsewhere))
+        generic = best_of_several(partial(run_python, *arguments, **portable))
+        warm_cells = (at_most(usage.seconds, 1.5, "{:.2f} s") for usage in (warm, generic))
         table.add(name, at_most(cold.seconds, 8, "{:.1f} s"), *warm_cells)
     return table
 

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,10 +21,12 @@ import fastml
 from benchmarks.compare.data import LARGE_SETS, Data, Split
 from benchmarks.compare.measure import Timed, run_python, timed, timed_once
 from benchmarks.compare.report import Table, Target, at_least, at_most, duration, speed_up
-from benchmarks.suites.corpus import Kind, batches, write_tsv
+from benchmarks.suites.corpus import CorpusSpec, batches, write_tsv
+from fastml.training.dask import rounds
+from fastml.training.dask.partition import indexed
 
 _ROWS_IN_A_GIGABYTE, _TEST_ROWS = 860_000, 30_000
-_KIND = Kind(2, topical_share=0.08)
+_CORPUS = CorpusSpec(2, topical_share=0.08)
 _PEER_PARTITIONS, _PEER_EPOCHS, _PEER_ALPHAS = 8, 5, (1e-4, 1e-5, 1e-6)
 
 
@@ -74,7 +76,7 @@ def scaling(data: Data) -> Table:
         "Dask: more workers",
         f"`fit_file` on {file.stat().st_size / 1e6:,.0f} MB of generated texts, {alone.result.n_examples_:,} rows "
         f"that are sorted by class. Each figure is of one run. {traffic}",
-        ["Where", "Accuracy", "Time", "Against one worker", "Time over one machine's"],
+        ["Where", "Accuracy", "Time", "Speed-up over one worker", "Time / one machine's"],
     )
     starts = [(f"{run.result.score(test.text, test.label):.4f}", duration(run.seconds)) for run in (alone, *runs)]
     one, two = (run.seconds for run in runs)
@@ -85,21 +87,22 @@ def scaling(data: Data) -> Table:
 
 
 def _traffic(tasks: list[dict], n_sent: int) -> str:
-    def named(name: str) -> list[dict]:
-        return [task for task in tasks if task["key"].startswith(f"fastml_{name}-")]
+    def tasks_of(function: Callable[..., object], suffix: str = "") -> list[dict]:
+        return [task for task in tasks if task["key"].startswith(f"fastml_{function.__name__}{suffix}-")]
 
     def seconds(some: list[dict]) -> float:
         return sum(
             span["stop"] - span["start"] for t in some for span in t["startstops"] if span["action"] == "compute"
         )
 
-    sweeps, n_partitions = named("sweep"), len(named("indexed"))
-    in_rounds = seconds(sweeps + named("branch") + named("add"))
-    held = sum(task["nbytes"] for task in named("indexed") + named("damped")[:n_partitions])
+    epochs, n_partitions = tasks_of(rounds.local_epoch), len(tasks_of(indexed))
+    in_rounds = seconds(epochs + tasks_of(rounds.add_updates) + tasks_of(rounds.apply_updates))
+    held = sum(task["nbytes"] for task in tasks_of(indexed) + tasks_of(rounds.subproblem)[:n_partitions])
+    update_bytes = tasks_of(rounds.local_epoch, "_item")[-1]["nbytes"]
     return (
         f"The two workers hold {held / 1e9:.1f} GB in {n_partitions} partitions, and compute for "
-        f"{seconds(tasks) - in_rounds:.0f} s outside the {len(sweeps) // n_partitions} rounds. In each round, a "
-        f"partition takes {in_rounds / len(sweeps):.2f} s and sends {named('sweep_item')[-1]['nbytes'] / 1e6:.0f} MB. "
+        f"{seconds(tasks) - in_rounds:.0f} s outside the {len(epochs) // n_partitions} rounds. In each round, a "
+        f"partition takes {in_rounds / len(epochs):.2f} s and sends {update_bytes / 1e6:.0f} MB. "
         f"In all, the workers send each other {n_sent / 1e9:.1f} GB."
     )
 
@@ -145,31 +148,31 @@ def _peer(train: Split, order: np.ndarray, test: Split) -> Timed:
         wait(rows := vectorizer.transform(texts).persist())
         return rows
 
-    def learn(rows: da.Array, targets: da.Array, alpha: float) -> SGDClassifier:
+    def fit_incrementally(rows: da.Array, targets: da.Array, alpha: float) -> SGDClassifier:
         model = Incremental(SGDClassifier(alpha=alpha, average=True, random_state=0), random_state=0)
         for _ in range(_PEER_EPOCHS):
             model.partial_fit(rows, targets, classes=classes)
         return model.estimator_
 
     hashing = timed_once(hash_all)
-    X, y, n_held = hashing.result.compute(), labels.compute(), len(order) // 10
+    X, y, n_valid = hashing.result.compute(), labels.compute(), len(order) // 10
 
-    def held_out_accuracy(alpha: float) -> float:
+    def validation_accuracy(alpha: float) -> float:
         model = SGDClassifier(alpha=alpha, average=True, max_iter=_PEER_EPOCHS, tol=None, random_state=0)
-        return model.fit(X[n_held:], y[n_held:]).score(X[:n_held], y[:n_held])
+        return model.fit(X[n_valid:], y[n_valid:]).score(X[:n_valid], y[:n_valid])
 
-    learning = timed_once(learn, hashing.result, labels, max(_PEER_ALPHAS, key=held_out_accuracy))
-    predicted = learning.result.predict(
+    training = timed_once(fit_incrementally, hashing.result, labels, max(_PEER_ALPHAS, key=validation_accuracy))
+    predicted = training.result.predict(
         vectorizer.transform(da.from_array(np.array(test.texts, object), size)).compute()
     )
-    return Timed(hashing.seconds + learning.seconds, test.accuracy(predicted))
+    return Timed(hashing.seconds + training.seconds, test.accuracy(predicted))
 
 
 def client_memory(data: Data) -> Table:
     table = Table(
         "Dask: the client's memory",
         "`fastml train --scheduler` on copies of the sms texts, so that the rows grow and the model does not.",
-        ["Rows", "File", "Model", "Client's peak memory", "Against a tenth"],
+        ["Rows", "File", "Model", "Client's peak memory", "Ratio to a tenth of the rows"],
     )
     header, rows = data.training_file("sms").read_bytes().split(b"\n", 1)
     file, model, earlier = data.scratch / "large.tsv", data.scratch / "large.model", None
@@ -196,17 +199,17 @@ def killed_worker(data: Data) -> Table:
     file = data.training_file("imdb")
     with cluster_of(2) as client:
         _fit_file(file, client)
-        calm, victim = timed_once(_fit_file, file, client), min(client.run(os.getpid).values())
-        (timer := threading.Timer(2 / 3 * calm.seconds, os.kill, (victim, signal.SIGKILL))).start()
-        troubled = timed_once(_fit_file, file, client)
+        normal, victim = timed_once(_fit_file, file, client), min(client.run(os.getpid).values())
+        (timer := threading.Timer(2 / 3 * normal.seconds, os.kill, (victim, signal.SIGKILL))).start()
+        interrupted = timed_once(_fit_file, file, client)
         was_killed = not timer.is_alive()
         timer.cancel()
     saved = []
-    for run in calm, troubled:
+    for run in normal, interrupted:
         run.result.save(data.scratch / "large.model")
         saved.append((data.scratch / "large.model").read_bytes())
     same = Target("the same bytes", was_killed and saved[0] == saved[1])
-    table.add("imdb", duration(calm.seconds), duration(troubled.seconds), same)
+    table.add("imdb", duration(normal.seconds), duration(interrupted.seconds), same)
     return table
 
 
@@ -217,7 +220,7 @@ def _persisted(split: Split, order: np.ndarray, n_partitions: int) -> dd.DataFra
 
 
 def _generated(data: Data, n_rows: int, name: str, seed: int = 0) -> Path:
-    return write_tsv(batches(n_rows // data.every, _KIND, seed, is_sorted=True), data.scratch / f"{name}.tsv")
+    return write_tsv(batches(n_rows // data.every, _CORPUS, seed, is_sorted=True), data.scratch / f"{name}.tsv")
 
 
 def _fit_file(file: Path, client: Client) -> fastml.TextClassifier:

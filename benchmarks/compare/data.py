@@ -85,8 +85,8 @@ def spliced_reviews(data: Data, n_rows: int, n_copies: int = 0) -> tuple[csr_mat
     others = [word for words in reviews[:1000] for word in words]
     for original in originals:
         words = texts[original].split()
-        for place in rng.integers(len(words), size=int(rng.uniform(0, 0.15) * len(words))):
-            words[place] = others[rng.integers(len(others))]
+        for at in rng.integers(len(words), size=int(rng.uniform(0, 0.15) * len(words))):
+            words[at] = others[rng.integers(len(others))]
         texts.append(" ".join(words))
     return review_vectorizer(data).transform(texts), originals
 

@@ -1,4 +1,4 @@
-"""Multi-label texts, beside scikit-learn's one-vs-rest pipeline."""
+"""Multi-label texts, against scikit-learn's one-vs-rest pipeline."""
 
 import bz2
 import re
@@ -25,11 +25,11 @@ def label_sets(data: Data) -> Table:
         "Multi-label",
         "Scores and memory are those of the command: with no flags on cooking, and `--task multilabel` on goemotions. "
         "Times are those of `fit` on lists. The peer is `TfidfVectorizer` and `OneVsRestClassifier(LinearSVC())`, "
-        "with one job or with one for each thread, whichever is quicker. Its scores come after fastml's.",
+        "with one job or with one for each thread, whichever is faster. Its scores are precision at 1 and micro-F1.",
         ["Data", "Precision at 1", "Micro-F1", "Peer's scores", "Peak memory", "fastml", "Peer", "Speed-up"],
     )
     cases = [("cooking", "txt", (), 0.71, 0), ("goemotions", "tsv", ("--task", "multilabel"), 0.57, 0.5)]
-    for name, suffix, options, least_precision, least_f1 in cases:
+    for name, suffix, options, min_precision, min_f1 in cases:
         train, test = (data.folder / name / f"{part}.{suffix}.bz2" for part in ("train", "test"))
         usage = fastml_train(train, data.scratch / "sets.model", *options)
         scores = fastml_test(data.scratch / "sets.model", test)
@@ -37,8 +37,8 @@ def label_sets(data: Data) -> Table:
         peer_seconds, peer_scores = _scikit_learn(train, test)
         table.add(
             name,
-            at_least(scores["precision_at_1"], least_precision, "{:.4f}"),
-            at_least(scores["micro_f1"], least_f1, "{:.4f}") if least_f1 else f"{scores['micro_f1']:.4f}",
+            at_least(scores["precision_at_1"], min_precision, "{:.4f}"),
+            at_least(scores["micro_f1"], min_f1, "{:.4f}") if min_f1 else f"{scores['micro_f1']:.4f}",
             *(peer_scores, at_most(usage.peak_mb, 1000, "{:,.0f} MB"), duration(ours.seconds), duration(peer_seconds)),
             speed_up(ours.seconds, peer_seconds, 10) if name == "cooking" else f"{peer_seconds / ours.seconds:.1f}x",
         )

@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks.compare.data import Data
 from benchmarks.compare.measure import Usage, fastml_test, fastml_train, run_python
 from benchmarks.compare.report import Table, at_least, at_most, duration
-from benchmarks.suites.corpus import SHORT_AND_UNEVEN, Kind, batches, write_tsv
+from benchmarks.suites.corpus import SHORT_AND_IMBALANCED, CorpusSpec, batches, write_tsv
 
 _ROWS_IN_TWO_GIGABYTES, _TEST_ROWS = 1_730_000, 50_000
 _SHORT_ROWS = 2_000_000
@@ -16,15 +16,15 @@ def beyond_memory(data: Data) -> Table:
         "Beyond memory",
         "`fastml train` on generated texts that are sorted by class, and whose vocabulary keeps growing. "
         f"Each figure is of one run. Accuracy is on {_TEST_ROWS:,} more texts.",
-        ["Classes", "File", "`--memory`", "Accuracy", "Model", "Peak memory", "Time", "Against in memory"],
+        ["Classes", "File", "`--memory`", "Accuracy", "Model", "Peak memory", "Time", "Ratio to in memory"],
     )
-    for kind in Kind(2, topical_share=0.08), Kind(20, topical_share=0.04):
-        rows = batches(_ROWS_IN_TWO_GIGABYTES // data.every, kind, is_sorted=True)
-        file, test = write_tsv(rows, data.scratch / "large.tsv"), _test_file(data, kind)
+    for spec in CorpusSpec(2, topical_share=0.08), CorpusSpec(20, topical_share=0.04):
+        rows = batches(_ROWS_IN_TWO_GIGABYTES // data.every, spec, is_sorted=True)
+        file, test = write_tsv(rows, data.scratch / "large.tsv"), _test_file(data, spec)
         (whole, accuracy, size), (spilled, own_accuracy, own_size) = (
             _train(data, file, test, "--memory", memory) for memory in ("100GB", "1GB")
         )
-        start = kind.n_classes, _megabytes(file)
+        start = spec.n_classes, _megabytes(file)
         table.add(
             *start,
             "100GB",
@@ -47,11 +47,11 @@ def many_classes(data: Data) -> Table:
         "Many rows in many classes",
         "`fastml train` with no flags, on generated texts of about 12 words in 120 classes. The largest has 1,300 "
         "times the rows of the smallest.",
-        ["Rows", "File", "Accuracy", "Model", "Peak memory", "Time", "Against a tenth"],
+        ["Rows", "File", "Accuracy", "Model", "Peak memory", "Time", "Ratio to a tenth of the rows"],
     )
-    test, earlier = _test_file(data, SHORT_AND_UNEVEN), None
+    test, earlier = _test_file(data, SHORT_AND_IMBALANCED), None
     for n_rows in _SHORT_ROWS // 10 // data.every, _SHORT_ROWS // data.every:
-        file = write_tsv(batches(n_rows, SHORT_AND_UNEVEN), data.scratch / "large.tsv")
+        file = write_tsv(batches(n_rows, SHORT_AND_IMBALANCED), data.scratch / "large.tsv")
         usage, accuracy, size = _train(data, file, test)
         table.add(
             *(f"{n_rows:,}", _megabytes(file), f"{accuracy:.4f}", at_most(size, 500, "{:,.0f} MB")),
@@ -62,9 +62,9 @@ def many_classes(data: Data) -> Table:
     return table
 
 
-def _test_file(data: Data, kind: Kind) -> Path:
+def _test_file(data: Data, spec: CorpusSpec) -> Path:
     """Training on it fills the compile cache."""
-    file = write_tsv(batches(_TEST_ROWS // data.every, kind, seed=1), data.scratch / "large-test.tsv")
+    file = write_tsv(batches(_TEST_ROWS // data.every, spec, seed=1), data.scratch / "large-test.tsv")
     for memory in "100GB", "1MB":
         fastml_train(file, data.scratch / "large.model", "--memory", memory)
     return file

@@ -1,6 +1,6 @@
 """Run a command, and print its seconds and its peak memory in MB.
 
-On Linux a process inherits the peak of the one that starts it, so the large benchmark process cannot do this itself.
+On Linux a child inherits its parent's peak RSS, so the large benchmark process cannot measure this itself.
 """
 
 import resource

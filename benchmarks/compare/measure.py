@@ -14,7 +14,7 @@ import numpy as np
 from fastml.runtime.threads import thread_count
 
 THREADS = thread_count(None)
-_MOST_RUNS, _ENOUGH_SECONDS = 7, 3.0
+_MAX_RUNS, _ENOUGH_SECONDS = 7, 3.0
 
 
 class Timed(NamedTuple):
@@ -28,10 +28,10 @@ class Usage(NamedTuple):
 
 
 def best_of_several(run: Callable[[], Any]) -> Any:
-    """The quickest of as many runs as fit in a few seconds. A slow one is not repeated."""
+    """The fastest of as many runs as fit in a few seconds. A slow one is not repeated."""
     start = time.perf_counter()
     best = run()
-    for _ in range(_MOST_RUNS - 1):
+    for _ in range(_MAX_RUNS - 1):
         if time.perf_counter() - start > _ENOUGH_SECONDS:
             break
         best = min(best, run(), key=lambda outcome: outcome.seconds)
@@ -55,7 +55,7 @@ def timed_fastml(model: Any, method: str, *args: Any) -> tuple[Timed, Timed]:
 
 
 def agreement(ours: tuple[np.ndarray, np.ndarray], theirs: tuple[np.ndarray, np.ndarray]) -> float:
-    """The share of our neighbours that are theirs too, or that tie with theirs in that place."""
+    """The share of our neighbours that are theirs too, or that tie with theirs at that rank."""
     is_shared = (ours[1][:, :, None] == theirs[1][:, None, :]).any(axis=2)
     return float(np.mean(is_shared | np.isclose(ours[0], theirs[0], rtol=1e-6, atol=1e-6)))
 

@@ -1,4 +1,4 @@
-"""Naive Bayes beside scikit-learn's, and what unlabelled texts add."""
+"""Naive Bayes against scikit-learn's, and what unlabelled texts add."""
 
 from typing import Any
 
@@ -18,10 +18,10 @@ from benchmarks.compare.tables import adult
 def fit_and_predict(data: Data) -> Table:
     table = Table(
         "Naive Bayes",
-        "`fit` and then `predict_proba` on the test rows, beside scikit-learn. `MultinomialNB` gets the counts of "
-        "20news' words and word pairs that occur in two posts or more. `CategoricalNB` gets Adult's eight text columns "
-        "as a pandas frame, which scikit-learn's passes through an `OrdinalEncoder`.",
-        ["Model", "fastml", "Peer", "Speed-up", "Accuracy", "Largest gap in probability"],
+        "`fit` and then `predict_proba` on the test rows. The peer is scikit-learn. `MultinomialNB` gets the counts "
+        "of 20news' words and word pairs that occur in two posts or more. `CategoricalNB` gets Adult's eight "
+        "categorical columns as a pandas frame, which scikit-learn's passes through an `OrdinalEncoder`.",
+        ["Model", "fastml", "Peer", "Speed-up", "Accuracy", "Largest difference in probability"],
     )
     train, test = data.splits("20news")
     counter = CountVectorizer(ngram_range=(1, 2), min_df=2, dtype=np.float64)
@@ -60,10 +60,10 @@ def unlabelled_texts(data: Data) -> Table:
         X, test_rows = vectorizer.fit_transform(train.texts), vectorizer.transform(test.texts)
         for n_labels in 200, 1000:
             scores = np.zeros((3, 3))
-            for seed, way in np.ndindex(scores.shape):
+            for seed, variant in np.ndindex(scores.shape):
                 known, others = np.split(np.random.default_rng(seed).permutation(X.shape[0]), [n_labels // data.every])
-                model = fastml.MultinomialNB(alpha=0.01, em="hard" if way == 1 else "soft")
-                model.fit(X[known], train.labels[known], unlabelled=X[others] if way else None)
-                scores[seed, way] = model.score(test_rows, test.labels)
+                model = fastml.MultinomialNB(alpha=0.01, em="hard" if variant == 1 else "soft")
+                model.fit(X[known], train.labels[known], unlabelled=X[others] if variant else None)
+                scores[seed, variant] = model.score(test_rows, test.labels)
             table.add(name, f"{n_labels:,}", *(f"{score:.3f}" for score in scores.mean(axis=0)))
     return table

@@ -1,4 +1,4 @@
-"""`MLPClassifier` beside scikit-learn's, for the same number of epochs."""
+"""`MLPClassifier` against scikit-learn's, for the same number of epochs."""
 
 import warnings
 from typing import Any
@@ -11,17 +11,17 @@ from sklearn.neural_network import MLPClassifier
 import fastml
 from benchmarks.compare.data import TF_IDF, Data, fashion_labels, fashion_mnist
 from benchmarks.compare.measure import THREADS, timed_once
-from benchmarks.compare.report import RACE_COLUMNS, Table, at_least, race
+from benchmarks.compare.report import TIMING_COLUMNS, Table, at_least, timing_cells
 
 
-def perceptrons(data: Data) -> Table:
+def mlp(data: Data) -> Table:
     table = Table(
         "MLPClassifier",
         "100 hidden units on float32 rows, with each library's defaults: ReLU, Adam and batches of 200. 20news is "
         "TF-IDF of single words, and Fashion-MNIST's pixels run from 0 to 1. The peer is scikit-learn's "
         "`MLPClassifier`, with the same threads and epochs. One seed's accuracy is too noisy to compare, so it is the "
         "mean of several, and a time is the best of them.",
-        ["Data", "Epochs", "Seeds", *RACE_COLUMNS, "Accuracy", "Peer's"],
+        ["Data", "Epochs", "Seeds", *TIMING_COLUMNS, "Accuracy", "Peer's"],
     )
     train, test = data.splits("20news")
     vectorizer = TfidfVectorizer(**TF_IDF | {"ngram_range": (1, 1)}, dtype=np.float32)
@@ -44,5 +44,5 @@ def _cells(rows: Any, labels: Any, n_epochs: int, n_seeds: int, floor: float) ->
     alone = timed_once(fastml.MLPClassifier(max_iter=n_epochs, tol=None, n_jobs=1).fit, X, y)
     fastest, peer = (min(runs, key=lambda run: run.seconds) for runs in (ours, peers))
     accuracy, theirs = (np.mean([run.result.score(X_test, y_test) for run in runs]) for runs in (ours, peers))
-    cells = race((fastest, alone), peer.seconds, floor)
+    cells = timing_cells((fastest, alone), peer.seconds, floor)
     return [n_epochs, n_seeds, *cells, at_least(accuracy, theirs - 0.005, "{:.4f}"), f"{theirs:.4f}"]

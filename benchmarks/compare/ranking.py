@@ -1,4 +1,4 @@
-"""`SGDRanker` beside a linear SVM on all pairs."""
+"""`SGDRanker` against a linear SVM on all pairs."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ _N_SPLITS, _N_FOLDS = 5, 5
 
 
 def pairwise_svm(X: np.ndarray, y: np.ndarray, ids: np.ndarray, seed: int) -> np.ndarray:
-    """The weights of `LinearSVC` on the differences of all pairs, half of them turned round to make two classes."""
+    """The weights of `LinearSVC` on the differences of all pairs, half of them negated to make two classes."""
     parts = []
     for query in np.unique(ids):
         members = np.flatnonzero(ids == query)
@@ -33,7 +33,7 @@ def _ranker(X: np.ndarray, y: np.ndarray, ids: np.ndarray, seed: int) -> np.ndar
 
 
 def _cross_validated(learn: Callable[..., np.ndarray], X: np.ndarray, y: np.ndarray, ids: np.ndarray) -> Timed:
-    """The mean time of a fit, and the mean NDCG@10 of the held-out queries."""
+    """The mean time of a fit, and the mean NDCG@10 of the validation queries."""
     seconds, ndcgs = [], []
     for seed in range(_N_SPLITS):
         for train, test in GroupKFold(_N_FOLDS, shuffle=True, random_state=seed).split(X, groups=ids):
@@ -47,8 +47,8 @@ def against_all_pairs(data: Data) -> Table:
     table = Table(
         "SGDRanker",
         f"NDCG@10 over {_N_SPLITS} splits of the queries into {_N_FOLDS} folds, and the time of one fit. The peer "
-        "lists all pairs and fits scikit-learn's `LinearSVC` to their differences. Both use their defaults and one "
-        "thread. A query with no relevant row counts as 0.",
+        "enumerates all pairs and fits scikit-learn's `LinearSVC` to their differences. Both use their defaults and "
+        "one thread. A query with no relevant row counts as 0.",
         ["Data", "fastml", "Peer", "NDCG@10", "Peer's NDCG@10"],
     )
     X, y, ids = load_svmlight_file(data.folder / "svmlight" / "mq2008_test.qid.bz2", query_id=True)

@@ -17,11 +17,11 @@ _PACKAGES = (
     "sparse-dot-topn faiss-cpu pyagrum hmmlearn python-crfsuite gymnasium pymdptoolbox lightgbm xgboost-cpu "
     "dask dask-ml"
 )
-RACE_COLUMNS = ("fastml, 1 thread", "fastml", "Peer", "Speed-up")
+TIMING_COLUMNS = ("fastml, 1 thread", "fastml", "Peer", "Speed-up")
 
 
 class Target(NamedTuple):
-    """A cell that holds a measurement beside its limit."""
+    """A cell that holds a measurement and its target."""
 
     text: str
     is_met: bool
@@ -46,8 +46,8 @@ def speed_up(seconds: float, peer_seconds: float, floor: float) -> Target:
     return at_least(peer_seconds / seconds, floor, "{:.1f}x")
 
 
-def race(ours: tuple[Timed, Timed], peer_seconds: float, floor: float) -> list[object]:
-    """The cells under `RACE_COLUMNS`, for a result of `timed_fastml`."""
+def timing_cells(ours: tuple[Timed, Timed], peer_seconds: float, floor: float) -> list[object]:
+    """The cells under `TIMING_COLUMNS`, for a result of `timed_fastml`."""
     threaded, alone = (run.seconds for run in ours)
     return [*map(duration, (alone, threaded, peer_seconds)), speed_up(threaded, peer_seconds, floor)]
 

@@ -11,8 +11,8 @@ from benchmarks.compare.report import Table, at_most, duration
 def page(data: Data) -> Table:
     table = Table(
         "The report page",
-        "The whole of `fastml test --report` on a plain file, with a warm compile cache, beside `fastml test` alone. "
-        "Ten times the rows are the test rows repeated.",
+        "The whole of `fastml test --report` on a plain file, with a warm compile cache, compared with `fastml test` "
+        "alone. The larger files repeat the test rows ten times.",
         ["Data", "Rows", "Without the page", "With it", "Page", "Peak memory"],
     )
     file, html = data.scratch / "page.tsv", data.scratch / "page.html"

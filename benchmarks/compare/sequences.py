@@ -1,4 +1,4 @@
-"""The models of sequences on the English Web Treebank, beside hmmlearn and CRFsuite, and Brown clusters of imdb."""
+"""Sequence models on the English Web Treebank, against hmmlearn and CRFsuite, and Brown clusters of imdb."""
 
 import bz2
 import functools
@@ -14,9 +14,9 @@ from hmmlearn.hmm import CategoricalHMM
 import fastml
 from benchmarks.compare.data import Data
 from benchmarks.compare.measure import THREADS, Usage, run_python, timed, timed_fastml
-from benchmarks.compare.report import RACE_COLUMNS, Table, at_least, at_most, duration, race
+from benchmarks.compare.report import TIMING_COLUMNS, Table, at_least, at_most, duration, timing_cells
 
-_STATES, _ROUNDS, _PASSES, _CLUSTERS, _DRAWS = 17, 5, 10, 200, 3
+_STATES, _N_ITER, _N_EPOCHS, _CLUSTERS, _DRAWS = 17, 5, 10, 200, 3
 _CLUSTER = """
 import sys, fastml
 with open(sys.argv[1], encoding="utf-8", newline="\\n") as file:
@@ -42,11 +42,11 @@ def treebank(data: Data, part: str) -> Tagged:
 
 def soft_em(data: Data) -> Table:
     table = Table(
-        "Soft EM",
-        f"{_ROUNDS} rounds with {_STATES} states and no smoothing on ewt's training words, as integer codes, from the "
-        "same random tables. The peer is the faster of hmmlearn's two implementations, which use one thread. The gap "
-        "is the largest difference between a probability of ours and theirs.",
-        [*RACE_COLUMNS, "The peer", "The other", "Gap"],
+        "Soft EM for a hidden Markov model",
+        f"{_N_ITER} iterations of Baum-Welch with {_STATES} states and no smoothing on ewt's training words, as "
+        "integer codes, from the same random parameters. The peer is the faster of hmmlearn's two implementations, "
+        "which use one thread. The last column is the largest difference in any fitted probability.",
+        [*TIMING_COLUMNS, "Fastest peer", "The other", "Largest difference"],
     )
     words = treebank(data, "train").words
     symbols, codes = np.unique(np.concatenate(words), return_inverse=True)
@@ -57,10 +57,10 @@ def soft_em(data: Data) -> Table:
 
     def by_fastml(n_jobs: int) -> fastml.HiddenMarkovModel:
         model = fastml.HiddenMarkovModel.from_tables(*start)
-        return model.set_params(warm_start=True, smoothing=0, max_iter=_ROUNDS, tol=None, n_jobs=n_jobs).fit(sequences)
+        return model.set_params(warm_start=True, smoothing=0, max_iter=_N_ITER, tol=None, n_jobs=n_jobs).fit(sequences)
 
     def by_hmmlearn(implementation: str) -> CategoricalHMM:
-        model = CategoricalHMM(_STATES, n_iter=_ROUNDS, tol=-np.inf, init_params="", implementation=implementation)
+        model = CategoricalHMM(_STATES, n_iter=_N_ITER, tol=-np.inf, init_params="", implementation=implementation)
         model.startprob_, model.transmat_, model.emissionprob_ = (part.copy() for part in start)
         return model.fit(codes[:, None], lengths)
 
@@ -72,17 +72,17 @@ def soft_em(data: Data) -> Table:
     names = "startprob_", "transmat_", "emissionprob_"
     gap = max(abs(getattr(ours[0].result, name) - getattr(peers[faster].result, name)).max() for name in names)
     other = f"{slower} {duration(peers[slower].seconds)}"
-    table.add(*race(ours, peers[faster].seconds, 5), faster, other, at_most(gap, 1e-9, "{:.0e}"))
+    table.add(*timing_cells(ours, peers[faster].seconds, 5), faster, other, at_most(gap, 1e-9, "{:.0e}"))
     return table
 
 
 def tagging(data: Data) -> Table:
     table = Table(
         "Tagging",
-        "Training on ewt from lists of words, features included, and accuracy on its test words. The peer is "
-        f"CRFsuite's averaged perceptron, which uses one thread, with the same {_PASSES} passes and the same kinds of "
-        "features, written in Python. The last column is its time without those features.",
-        ["Model", *RACE_COLUMNS, "Accuracy", "Peer's accuracy", "Tagging the test words", "Peer's", "Peer's passes"],
+        "Training on ewt from lists of words, including feature extraction, and accuracy on its test words. The peer "
+        f"is CRFsuite's averaged perceptron, which uses one thread, with the same {_N_EPOCHS} epochs and the same "
+        "feature templates, written in Python. The last column is its training time without feature extraction.",
+        ["Model", *TIMING_COLUMNS, "Accuracy", "Peer's accuracy", "Tagging the test words", "Peer's", "Peer's epochs"],
     )
     train, test = treebank(data, "train"), treebank(data, "test")
     ours = timed_fastml(fastml.HiddenMarkovModel(), "fit", *train)
@@ -92,18 +92,18 @@ def tagging(data: Data) -> Table:
         "`HiddenMarkovModel`", *times, "", "", at_least(accuracy, 0.9, "{:.4f}"), "", duration(tagged.seconds), "", ""
     )
 
-    ours = timed_fastml(fastml.StructuredPerceptron(max_iter=_PASSES), "fit", *train)
+    ours = timed_fastml(fastml.StructuredPerceptron(max_iter=_N_EPOCHS), "fit", *train)
     tagged, _ = timed_fastml(ours[0].result, "predict", test.words)
     loaded = timed(_crfsuite_trainer, train)
-    passes, tagger = timed(loaded.result.train, str(data.scratch / "crfsuite")), pycrfsuite.Tagger()
+    epochs, tagger = timed(loaded.result.train, str(data.scratch / "crfsuite")), pycrfsuite.Tagger()
     with tagger.open(str(data.scratch / "crfsuite")):
         theirs = timed(lambda: [tagger.tag(_features(words)) for words in test.words])
     table.add(
         "`StructuredPerceptron`",
-        *race(ours, loaded.seconds + passes.seconds, 4),
+        *timing_cells(ours, loaded.seconds + epochs.seconds, 4),
         at_least(test.accuracy(tagged.result), 0.935, "{:.4f}"),
         f"{test.accuracy(theirs.result):.4f}",
-        *(duration(run.seconds) for run in (tagged, theirs, passes)),
+        *(duration(run.seconds) for run in (tagged, theirs, epochs)),
     )
     return table
 
@@ -122,21 +122,24 @@ def brown_clusters(data: Data) -> Table:
 
 def few_labels(data: Data) -> Table:
     table = Table(
-        "What clusters add when labels are few",
+        "Brown clusters as features with few labels",
         f"The accuracy of `StructuredPerceptron` on ewt's test words, as the mean of {_DRAWS} random draws of its "
         f"training sentences, without and with the {_CLUSTERS} clusters of imdb's training texts.",
-        ["Sentences", "Without", "With", "Errors removed"],
+        ["Sentences", "Without", "With", "Error reduction"],
     )
     train, test, (clusters, _) = treebank(data, "train"), treebank(data, "test"), _review_clusters(data)
     for size in 30, 100, 300, 1000, 3000, len(train.words):
         draws = (np.random.default_rng(seed).permutation(len(train.words))[:size] for seed in range(_DRAWS))
         samples = [[[part[k] for k in draw] for part in train] for draw in draws]
-        without, helped = (
+        without, with_clusters = (
             np.mean([fastml.StructuredPerceptron(clusters=given).fit(*sample).score(*test) for sample in samples])
             for given in (None, clusters)
         )
         table.add(
-            f"{len(samples[0][0]):,}", f"{without:.4f}", f"{helped:.4f}", f"{(helped - without) / (1 - without):.0%}"
+            f"{len(samples[0][0]):,}",
+            f"{without:.4f}",
+            f"{with_clusters:.4f}",
+            f"{(with_clusters - without) / (1 - without):.0%}",
         )
     return table
 
@@ -150,7 +153,7 @@ def _review_clusters(data: Data) -> tuple[fastml.BrownClustering, Usage]:
 
 
 def _crfsuite_trainer(train: Tagged) -> pycrfsuite.Trainer:
-    trainer = pycrfsuite.Trainer("ap", {"max_iterations": _PASSES, "epsilon": 0}, verbose=False)
+    trainer = pycrfsuite.Trainer("ap", {"max_iterations": _N_EPOCHS, "epsilon": 0}, verbose=False)
     for words, tags in zip(*train, strict=True):
         trainer.append(_features(words), tags)
     return trainer

@@ -1,4 +1,4 @@
-"""`SGDClassifier` beside scikit-learn's, at equal epochs."""
+"""`SGDClassifier` against scikit-learn's, at equal epochs."""
 
 import numpy as np
 from sklearn.linear_model import SGDClassifier
@@ -6,7 +6,7 @@ from sklearn.linear_model import SGDClassifier
 import fastml
 from benchmarks.compare.data import LARGE_SETS, Data, float32_rows
 from benchmarks.compare.measure import THREADS, timed, timed_fastml
-from benchmarks.compare.report import RACE_COLUMNS, Table, race
+from benchmarks.compare.report import TIMING_COLUMNS, Table, timing_cells
 
 _FIVE_EPOCHS = {"max_iter": 5, "tol": None, "random_state": 0}
 
@@ -16,7 +16,7 @@ def equal_epochs(data: Data) -> Table:
         "SGDClassifier",
         "Five epochs with the hinge loss and each library's default schedule, on the same float32 rows from "
         "`TfidfVectorizer`. The peer is scikit-learn's `SGDClassifier`, with the same threads.",
-        ["Data", *RACE_COLUMNS, "Accuracy", "Peer's accuracy"],
+        ["Data", *TIMING_COLUMNS, "Accuracy", "Peer's accuracy"],
     )
     for name in LARGE_SETS:
         (train, test), (X, X_test) = data.splits(name), float32_rows(data, name)
@@ -24,5 +24,5 @@ def equal_epochs(data: Data) -> Table:
         peer = timed(SGDClassifier(**_FIVE_EPOCHS, n_jobs=THREADS).fit, X, train.labels)
         floor = 2 if len(np.unique(train.labels)) == 2 else 5
         accuracies = (f"{run.result.score(X_test, test.labels):.4f}" for run in (ours[0], peer))
-        table.add(name, *race(ours, peer.seconds, floor), *accuracies)
+        table.add(name, *timing_cells(ours, peer.seconds, floor), *accuracies)
     return table

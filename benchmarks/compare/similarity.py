@@ -1,4 +1,4 @@
-"""Gram matrices and nearest neighbours, beside scikit-learn, sparse_dot_topn and faiss."""
+"""Gram matrices and nearest neighbours, against scikit-learn, sparse_dot_topn and faiss."""
 
 import functools
 import itertools
@@ -13,7 +13,7 @@ from sparse_dot_topn import sp_matmul_topn
 import fastml
 from benchmarks.compare.data import LARGE_SETS, Data, fashion_mnist, float32_rows, spliced_reviews
 from benchmarks.compare.measure import THREADS, agreement, run_python, timed, timed_once
-from benchmarks.compare.report import RACE_COLUMNS, Table, at_least, at_most, duration, race, speed_up
+from benchmarks.compare.report import TIMING_COLUMNS, Table, at_least, at_most, duration, speed_up, timing_cells
 
 _K, _GRAM_ROWS, _MANY_ROWS = 10, 4000, 250_000
 _SEARCH = """
@@ -27,14 +27,14 @@ def gram(data: Data) -> Table:
     table = Table(
         "Gram matrices",
         f"The RBF kernel of {_GRAM_ROWS:,} float32 rows from `TfidfVectorizer`. The peer is scikit-learn's "
-        "`pairwise_kernels`, on one thread or on all, whichever is quicker.",
-        ["Data", *RACE_COLUMNS, "Largest difference"],
+        "`pairwise_kernels`, on one thread or on all, whichever is faster.",
+        ["Data", *TIMING_COLUMNS, "Largest difference"],
     )
     for name in LARGE_SETS:
         X = float32_rows(data, name)[0][:_GRAM_ROWS]
         ours = _on_threads(lambda n_jobs, X=X: fastml.pairwise_kernels(X, metric="rbf", gamma=1, n_jobs=n_jobs))
         peer = min((timed(_peers_gram, X, n_jobs) for n_jobs in (1, THREADS)), key=lambda run: run.seconds)
-        table.add(name, *race(ours, peer.seconds, 4), f"{abs(ours[0].result - peer.result).max():.0e}")
+        table.add(name, *timing_cells(ours, peer.seconds, 4), f"{abs(ours[0].result - peer.result).max():.0e}")
     return table
 
 
@@ -48,7 +48,7 @@ def neighbours(data: Data) -> Table:
         f"The exact {_K} nearest training rows of every test row, with the time to build any index: by cosine on those "
         "TF-IDF rows, and by Euclidean distance on Fashion-MNIST's pixels. All have the same threads. The last column "
         "is the share of neighbours that the peer found too, or whose distance ties with one of the peer's.",
-        ["Data", "Library", *RACE_COLUMNS, "Same neighbours"],
+        ["Data", "Library", *TIMING_COLUMNS, "Same neighbours"],
     )
     sparse_peers = {"scikit-learn": (_scikit_learn, 10), "sparse_dot_topn": (_sparse_dot_topn, 4)}
     cases = [(name, *float32_rows(data, name), "cosine", sparse_peers) for name in LARGE_SETS]
@@ -58,13 +58,15 @@ def neighbours(data: Data) -> Table:
         ours = _on_threads(functools.partial(_fastml, X, queries, metric))
         for library, (search, floor) in peers.items():
             peer = timed(search, X, queries, metric)
-            table.add(name, library, *race(ours, peer.seconds, floor), f"{agreement(ours[0].result, peer.result):.5f}")
+            table.add(
+                name, library, *timing_cells(ours, peer.seconds, floor), f"{agreement(ours[0].result, peer.result):.5f}"
+            )
     return table
 
 
 def search_memory(data: Data) -> Table:
     table = Table(
-        "Memory of a search",
+        "Memory of a neighbour search",
         "A whole process that loads imdb's training and test rows, and finds the 10 nearest of each test row.",
         ["Rows", "Queries", "Peak memory"],
     )
@@ -79,10 +81,10 @@ def search_memory(data: Data) -> Table:
 def near_duplicates(data: Data) -> Table:
     table = Table(
         "Near-duplicates",
-        "Texts spliced from imdb's reviews, of which a tenth are copies of others with some words changed. Each row "
-        "looks for the others, and times include `fit`. Recall is the share of the planted pairs with a cosine over "
-        "0.9 that were found.",
-        ["Rows", "Search", "Time", "Recall", "Against exact `kneighbors`"],
+        "Texts spliced from imdb's reviews, of which a tenth are copies of others with some words changed. Every row "
+        "is a query, and times include `fit`. Recall is the share of the planted pairs with a cosine over 0.9 that "
+        "were found.",
+        ["Rows", "Search", "Time", "Recall", "Speed-up over exact `kneighbors`"],
     )
     for n_rows in _MANY_ROWS // 10 // data.every, _MANY_ROWS // data.every:
         X, originals = spliced_reviews(data, n_rows, n_copies=n_rows // 10)
@@ -96,7 +98,7 @@ def near_duplicates(data: Data) -> Table:
             exact, recall = exact or run, run.result[copies[is_close], originals[is_close]].mean()
             is_target = (method, algorithm, n_rows) == ("kneighbors", "lsh", _MANY_ROWS)
             ratio = speed_up(run.seconds, exact.seconds, 10) if is_target else f"{exact.seconds / run.seconds:.1f}x"
-            title = f"`{method}`, {'hashing' if algorithm == 'lsh' else 'exact'}"
+            title = f"`{method}`, {'LSH' if algorithm == 'lsh' else 'exact'}"
             table.add(f"{n_rows:,}", title, duration(run.seconds), at_least(recall, 0.95, "{:.4f}"), ratio)
     return table
 
@@ -120,7 +122,7 @@ def _scikit_learn(X, queries, metric):
 
 
 def _sparse_dot_topn(X, queries, _):
-    """TF-IDF rows have length 1, and each query shares a word with more than ten rows."""
+    """TF-IDF rows are L2-normalised, and each query shares a word with more than ten rows."""
     best = sp_matmul_topn(queries, X.T.tocsr(), _K, sort=True, n_threads=THREADS)
     return 1 - best.data.reshape(-1, _K), best.indices.reshape(-1, _K)
 

@@ -1,4 +1,4 @@
-"""`LinearSVC` and `LogisticRegression` beside LIBLINEAR and Snap ML, each run until it is equally near its optimum."""
+"""`LinearSVC` and `LogisticRegression` against LIBLINEAR and Snap ML, each run to the same relative suboptimality."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from benchmarks.compare.data import LARGE_SETS, Data, float32_rows
 from benchmarks.compare.measure import THREADS, timed, timed_once
 from benchmarks.compare.report import Table, duration, speed_up
 
-_NEAR = 1e-3
+_MAX_EXCESS = 1e-3
 _TOLERANCES = [10.0**power for power in range(1, -7, -1)]
 _NOISE = 1.2  # A single run may take this many times as long as the best of several.
 
@@ -45,7 +45,7 @@ class Solver(NamedTuple):
     weights_of: Callable[[Any], np.ndarray] = attrgetter("coef_")
 
 
-class Finish(NamedTuple):
+class Convergence(NamedTuple):
     seconds: float
     name: str
     tolerance: float
@@ -62,55 +62,57 @@ class Problem:
         self._objective = partial(objectives.objective, loss, X, y)
         self._optimum = min(map(self._objective, solutions))
 
-    def fastest(self, solvers: list[Solver]) -> Finish:
-        """The first of some solvers to come near the optimum."""
-        finishes: list[Finish] = []
+    def fastest(self, solvers: list[Solver]) -> Convergence:
+        """The solver that is first within `_MAX_EXCESS` of the optimum."""
+        results: list[Convergence] = []
         for solver in solvers:
-            limit = _NOISE * min(finishes).seconds if finishes else math.inf
-            finish = self._loosest(solver, limit)
-            if finish and finish.seconds < limit:
-                finishes.append(
-                    finish._replace(seconds=min(finish.seconds, timed(solver.fit, finish.tolerance).seconds))
+            limit = _NOISE * min(results).seconds if results else math.inf
+            result = self._loosest(solver, limit)
+            if result and result.seconds < limit:
+                results.append(
+                    result._replace(seconds=min(result.seconds, timed(solver.fit, result.tolerance).seconds))
                 )
-        if not finishes:
+        if not results:
             raise RuntimeError(f"No tolerance takes {solvers[0].name} near the optimum.")
-        return min(finishes)
+        return min(results)
 
-    def _loosest(self, solver: Solver, limit: float) -> Finish | None:
+    def _loosest(self, solver: Solver, limit: float) -> Convergence | None:
         """The loosest tolerance that suffices, to a quarter of a decade. None if it takes over `limit` seconds."""
         for tolerance in _TOLERANCES:
-            finish = self._run(solver, tolerance)
-            if finish.excess <= _NEAR:
+            result = self._run(solver, tolerance)
+            if result.excess <= _MAX_EXCESS:
                 break
-            if finish.seconds > limit:  # Tighter tolerances only take longer.
+            if result.seconds > limit:  # Tighter tolerances only take longer.
                 return None
         else:
             return None
         for factor in (10**0.5, 10**0.25):
-            looser = self._run(solver, factor * finish.tolerance)
-            finish = looser if looser.excess <= _NEAR else finish
-        return finish
+            looser = self._run(solver, factor * result.tolerance)
+            result = looser if looser.excess <= _MAX_EXCESS else result
+        return result
 
-    def _run(self, solver: Solver, tolerance: float) -> Finish:
+    def _run(self, solver: Solver, tolerance: float) -> Convergence:
         seconds, model = timed_once(solver.fit, tolerance)
-        return Finish(seconds, solver.name, tolerance, self._objective(solver.weights_of(model)) / self._optimum - 1)
+        return Convergence(
+            seconds, solver.name, tolerance, self._objective(solver.weights_of(model)) / self._optimum - 1
+        )
 
 
 def equal_objective(data: Data) -> Table:
     table = Table(
         "LinearSVC and LogisticRegression",
         "C = 1 and no intercept, on the same rows from `TfidfVectorizer`. Each solver runs at the loosest tolerance "
-        f"that leaves its objective at most {_NEAR:g}, relatively, in excess of the best one known. The peer is the "
-        "faster of the dual solvers of LIBLINEAR, less its data conversion, and of Snap ML, on one thread "
-        "or all. With 20 classes the peers' logistic regression is one-vs-rest and fastml's is multinomial, so each is "
-        "held to the optimum of its own objective.",
+        f"whose objective has a relative excess of at most {_MAX_EXCESS:g} over the best one known. The peer is the "
+        "faster of the dual solvers of LIBLINEAR, excluding its data conversion, and of Snap ML, on one thread or all. "
+        "With 20 classes the peers' logistic regression is one-vs-rest and fastml's is multinomial, so each is held to "
+        "the optimum of its own objective.",
         ["Data", "Model", "fastml, 1 thread", "fastml", "Peer", "Fastest peer", "Speed-up"],
     )
     for name in LARGE_SETS:
         (train, _), (X, _) = data.splits(name), float32_rows(data, name)
         _, y = np.unique(train.labels, return_inverse=True)
         for family in _FAMILIES:
-            alone, ours, peer = _race(family, X, y)
+            alone, ours, peer = _compare(family, X, y)
             ratio = speed_up(ours.seconds, peer.seconds, 1.5)
             table.add(
                 name, f"`{family.ours.__name__}`", duration(alone.seconds), ours.cell(), peer.cell(), peer.name, ratio
@@ -118,7 +120,7 @@ def equal_objective(data: Data) -> Table:
     return table
 
 
-def _race(family: Family, X: csr_matrix, y: np.ndarray) -> tuple[Finish, Finish, Finish]:
+def _compare(family: Family, X: csr_matrix, y: np.ndarray) -> tuple[Convergence, Convergence, Convergence]:
     """fastml on one thread, fastml on all, and the fastest peer."""
     alone, ours = (_estimator("fastml", family.ours, n_jobs, X, y) for n_jobs in (1, THREADS))
     liblinear = _liblinear(family.liblinear_type, X, y)

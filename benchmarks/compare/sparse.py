@@ -1,4 +1,4 @@
-"""`fastml train` on svmlight files, beside Vowpal Wabbit: whole processes, from a plain file to a saved model."""
+"""`fastml train` on svmlight files, against Vowpal Wabbit: whole processes, from a plain file to a saved model."""
 
 import os
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def _words(n_rows: int, rng: np.random.Generator) -> tuple[csr_array, np.ndarray
 
 
 def _measurements(n_rows: int, rng: np.random.Generator) -> tuple[csr_array, np.ndarray]:
-    """Full columns that are signed, correlated and unscaled."""
+    """Dense columns that are signed, correlated and unscaled."""
     fixed, n = np.random.default_rng(0), _ROW_LENGTH
     plain = rng.normal(size=(n_rows, n)) @ (np.eye(n) + fixed.normal(0, 0.5, (n, n)))
     table = (plain + fixed.normal(0, 3, n)) * 10 ** fixed.uniform(-2, 3, n)
@@ -41,7 +41,17 @@ def train(data: Data) -> Table:
         "columns, or measurements, which are signed, correlated and unscaled. Vowpal Wabbit reads the same rows in its "
         f"own format, once, with `{_VOWPAL_WABBIT}`. Each time is the better of two runs. "
         f"Log loss is on {_TEST_ROWS:,} more rows.",
-        ["Data", "Rows", "Score", "Peer's score", "Peak memory", "fastml", "Peer", "Speed-up", "Against a tenth"],
+        [
+            "Data",
+            "Rows",
+            "Score",
+            "Peer's score",
+            "Peak memory",
+            "fastml",
+            "Peer",
+            "Speed-up",
+            "Ratio to a tenth of the rows",
+        ],
     )
     model, public = data.scratch / "sparse.model", data.folder / "svmlight"
     usage = fastml_train(public / "a9a.bz2", model)

@@ -1,4 +1,4 @@
-"""Where training on texts spends its time, and what the machine would allow."""
+"""Where training on texts spends its time, and a lower bound for each stage."""
 
 import zlib
 from collections import Counter
@@ -26,10 +26,10 @@ from fastml.training.local.shards import ShardWriter
 
 _STAGES = {
     "Count n-grams": (source, "_write"),
-    "Choose the keys": (ShardWriter, "most_frequent_keys"),
-    "Look them up": (ShardWriter, "shards"),
-    "Count by class": (driver, "fold_features"),
-    "Weight and sweep": (driver, "cross_fit"),
+    "Select the vocabulary": (ShardWriter, "most_frequent_keys"),
+    "Index the rows": (ShardWriter, "shards"),
+    "Fit feature weights": (driver, "fold_features"),
+    "Run the solver": (driver, "cross_fit"),
 }
 _REST = "The rest"
 _RUNS = 10
@@ -38,29 +38,29 @@ _RUNS = 10
 def of_fit(data: Data) -> Table:
     table = Table(
         "The stages of fit",
-        f"Milliseconds of `TextClassifier.fit`, each the best of {_RUNS} runs. A limit is the stage's bare traffic "
-        "on one thread, timed in the same run: zlib's CRC-32 of the bytes, copies of the arrays that it moves, and a "
-        "plain loop that reads a table at the real columns, once for each pass. The rest is checking the input, "
-        "filling the table of keys, holding rows out and calibrating.",
-        ["Data", "Stage", "1 thread", f"{THREADS} threads", "Limit", "1 thread / limit"],
+        f"Milliseconds of `TextClassifier.fit`, each the best of {_RUNS} runs. A lower bound is the time of the "
+        "stage's memory traffic alone, on one thread in the same run: zlib's CRC-32 of the text, copies of the arrays "
+        "that the stage moves, and a plain gather at the real column indices, once for each pass. The rest is input "
+        "validation, building the vocabulary's hash table, drawing the folds and calibration.",
+        ["Data", "Stage", "1 thread", f"{THREADS} threads", "Lower bound", "1 thread / bound"],
     )
     for name, train in long_and_short_texts(data).items():
         runs = [[_stage_seconds(train, n_jobs) for n_jobs in (1, THREADS)] for _ in range(_RUNS)]
-        limits = _limits(train)
+        bounds = _lower_bounds(train)
         for stage in [*_STAGES, _REST]:
             alone, threaded = (min(run[stage] for run in own) for own in zip(*runs, strict=True))
-            limit = [_ms(limits[stage]), f"{alone / limits[stage]:.1f}"] if stage in limits else ["", ""]
-            table.add(name, stage, _ms(alone), _ms(threaded), *limit)
+            bound = [_ms(bounds[stage]), f"{alone / bounds[stage]:.1f}"] if stage in bounds else ["", ""]
+            table.add(name, stage, _ms(alone), _ms(threaded), *bound)
     return table
 
 
 def of_command(data: Data) -> Table:
     table = Table(
         "The stages of the command",
-        "Milliseconds of `fastml train`. The libraries are NumPy, Numba, pyarrow and Click. fastml's own start, which "
-        "is its modules and its cached kernels, is what a file of 200 rows takes beyond those. `fit_file` parses "
-        "while it counts, and is timed in a running process, as is `save`.",
-        ["Data", "Python and libraries", "fastml's own start", "`fit_file`", "`save`", "The whole command"],
+        "Milliseconds of `fastml train`. The libraries are NumPy, Numba, pyarrow and Click. fastml's start-up, which "
+        "imports its modules and loads its cached kernels, is the further time for a file of 200 rows. `fit_file` "
+        "overlaps parsing with counting, and is timed in a running process, as is `save`.",
+        ["Data", "Python and libraries", "fastml's start-up", "`fit_file`", "`save`", "The whole command"],
     )
     file, saved = data.scratch / "stages.tsv", data.scratch / "stages.model"
     imports = "import gc; gc.disable(); import click, numba, numpy, pyarrow.csv; gc.freeze()"
@@ -84,7 +84,7 @@ def _ms(seconds: float) -> str:
 def _stage_seconds(train: Split, n_jobs: int) -> Counter[str]:
     seconds: Counter[str] = Counter()
 
-    def clocked(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def with_timer(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any) -> Any:
             run = timed_once(function, *args)
             seconds[stage] += run.seconds
@@ -94,40 +94,40 @@ def _stage_seconds(train: Split, n_jobs: int) -> Counter[str]:
 
     with ExitStack() as patches:
         for stage, (owner, name) in _STAGES.items():
-            patches.enter_context(mock.patch.object(owner, name, clocked(stage, getattr(owner, name))))
+            patches.enter_context(mock.patch.object(owner, name, with_timer(stage, getattr(owner, name))))
         whole = timed_once(fastml.TextClassifier(n_jobs=n_jobs).fit, *train).seconds
     seconds[_REST] = whole - seconds.total()
     return seconds
 
 
-def _limits(train: Split) -> dict[str, float]:
+def _lower_bounds(train: Split) -> dict[str, float]:
     blocks = [count_ngrams(block, TokenRules((1, 2))) for block in text_blocks(train.texts, THREADS)]
     vocabulary, counts = Vocabulary(document_frequencies(blocks, 2, THREADS)[0]), stack(blocks, THREADS)
     copy = timed(np.copyto, aligned_empty(len(counts.indices), np.uint32), counts.indices).seconds
     slots = (counts.indices % len(vocabulary.table)).astype(np.uint32)
     columns = vocabulary.look_up(counts).indices
 
-    def scattered(places: np.ndarray, n_bytes: int) -> float:
-        table = aligned_empty((int(places.max()) + 1) * n_bytes // 4, np.uint32)
+    def gather_seconds(indices: np.ndarray, n_bytes: int) -> float:
+        table = aligned_empty((int(indices.max()) + 1) * n_bytes // 4, np.uint32)
         table.fill(1)
-        return timed(_read_scattered, table, places, np.uint64(n_bytes // 4)).seconds
+        return timed(_gather, table, indices, np.uint64(n_bytes // 4)).seconds
 
-    n_classes, narrow = len(np.unique(train.labels)), scattered(columns, 4)
+    n_classes, narrow = len(np.unique(train.labels)), gather_seconds(columns, 4)
     groups = output_groups(1 if n_classes == 2 else n_classes)
     n_passes = 6 if len(groups) == 1 else 4 * len(groups)  # An update finds its weights in cache.
-    one_pass = scattered(columns, 4 * padded_width(groups[0])) + copy / 2
+    one_pass = gather_seconds(columns, 4 * padded_width(groups[0])) + copy / 2
     return {
         "Count n-grams": timed(zlib.crc32, "".join(train.texts).encode()).seconds + copy,
-        "Choose the keys": 2 * copy,
-        "Look them up": scattered(slots, 8) + 2 * copy,
-        "Count by class": 2 * narrow,
-        "Weight and sweep": 2 * (narrow + copy) + n_passes * one_pass,
+        "Select the vocabulary": 2 * copy,
+        "Index the rows": gather_seconds(slots, 8) + 2 * copy,
+        "Fit feature weights": 2 * narrow,
+        "Run the solver": 2 * (narrow + copy) + n_passes * one_pass,
     }
 
 
 @numba.njit
-def _read_scattered(table: np.ndarray, places: np.ndarray, stride: np.uint64) -> int:
+def _gather(table: np.ndarray, indices: np.ndarray, stride: np.uint64) -> int:
     total = 0
-    for place in places:
-        total += table[place * stride]
+    for index in indices:
+        total += table[index * stride]
     return total

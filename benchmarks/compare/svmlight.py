@@ -1,4 +1,4 @@
-"""`read_svmlight` beside scikit-learn's reader."""
+"""`read_svmlight` against scikit-learn's reader."""
 
 import bz2
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from sklearn.datasets import load_svmlight_file
 import fastml
 from benchmarks.compare.data import Data
 from benchmarks.compare.measure import THREADS, timed
-from benchmarks.compare.report import RACE_COLUMNS, Table, Target, race
+from benchmarks.compare.report import TIMING_COLUMNS, Table, Target, timing_cells
 from benchmarks.suites.svmlight import USUAL_ROWS, VALUES, write_generated
 
 _PUBLIC = {"a9a": {}, "yeast_train.txt": {"multilabel": True}, "mq2008_test.qid": {}}
@@ -22,7 +22,7 @@ def reading(data: Data) -> Table:
         "read_svmlight",
         "A plain file to float64 CSR rows. The peer is scikit-learn's `load_svmlight_file`, which has one thread. "
         f"The generated files have {USUAL_ROWS // data.every:,} rows of 20 features.",
-        ["Data", "Size", *RACE_COLUMNS, "Results"],
+        ["Data", "Size", *TIMING_COLUMNS, "Results"],
     )
     for path, options in _files(data):
         fastml.read_svmlight(path, **options)
@@ -31,7 +31,7 @@ def reading(data: Data) -> Table:
         (X, y), (peer_X, peer_y) = ours[0].result, peer.result
         is_equal = X.shape == peer_X.shape and (peer_X != X).nnz == 0 and bool(np.all(y == peer_y))
         results = Target("equal" if is_equal else "different", is_equal)
-        table.add(path.name, f"{path.stat().st_size / 1e6:.1f} MB", *race(ours, peer.seconds, 5), results)
+        table.add(path.name, f"{path.stat().st_size / 1e6:.1f} MB", *timing_cells(ours, peer.seconds, 5), results)
     return table
 
 

@@ -1,4 +1,4 @@
-"""Time and peak memory of planning and of learning: at one size, and at ten times that."""
+"""Time and peak memory of value iteration and Q-learning: at one size, and at ten times that."""
 
 import math
 
@@ -9,7 +9,7 @@ import fastml
 
 
 def maze(side: int) -> fastml.MDP:
-    """A slippery board with a tenth of walls, a fiftieth of pits, and a prize in the far corner."""
+    """A slippery board with 10% walls, 2% pits, and a reward in the far corner."""
     board = np.random.default_rng(0).choice([np.nan, 0, -1], (side, side), p=[0.1, 0.88, 0.02])
     board[:2, :2] = board[-2:, -2:] = 0
     board[-1, -1] = 10

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import fastml
-from benchmarks.suites.corpus import USUAL_ROWS, corpus, write_tsv
+
+from .corpus import USUAL_ROWS, corpus, write_tsv
 
 
 class PredictFile:

@@ -1,4 +1,4 @@
-"""Seeded texts of any number, whose vocabulary keeps growing as a language's does."""
+"""Seeded synthetic corpora of any size, whose vocabulary keeps growing like a natural language's."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -18,27 +18,27 @@ _WORDS_IN_A_BATCH = 2**20
 _SCHEMA = pa.schema({"label": pa.int64(), "text": pa.string()})
 
 
-class Kind(NamedTuple):
+class CorpusSpec(NamedTuple):
     n_classes: int = 2
     mean_words: int = _MEAN_WORDS
-    topical_share: float = 0.1
-    unevenness: float = 0.0  # The share of class c goes with (1 + c) ** -unevenness.
+    topical_share: float = 0.1  # The share of the words that depend on the class.
+    imbalance: float = 0.0  # The share of class c is proportional to (1 + c) ** -imbalance.
 
 
-SHORT_AND_UNEVEN = Kind(n_classes=120, mean_words=12, topical_share=0.3, unevenness=1.5)
+SHORT_AND_IMBALANCED = CorpusSpec(n_classes=120, mean_words=12, topical_share=0.3, imbalance=1.5)
 
 
 def corpus(n_rows: int, n_classes: int = 2) -> pa.Table:
     """The columns `label` and `text`. Words are numbers of four digits or more."""
-    return pa.concat_tables(batches(n_rows, Kind(n_classes)))
+    return pa.concat_tables(batches(n_rows, CorpusSpec(n_classes)))
 
 
-def batches(n_rows: int, kind: Kind, seed: int = 0, *, is_sorted: bool = False) -> Iterator[pa.Table]:
-    rng, shares = np.random.default_rng(seed), (1.0 + np.arange(kind.n_classes)) ** -kind.unevenness
-    labels = rng.choice(kind.n_classes, n_rows, p=shares / shares.sum())
-    step = _WORDS_IN_A_BATCH // kind.mean_words
+def batches(n_rows: int, spec: CorpusSpec, seed: int = 0, *, is_sorted: bool = False) -> Iterator[pa.Table]:
+    rng, shares = np.random.default_rng(seed), (1.0 + np.arange(spec.n_classes)) ** -spec.imbalance
+    labels = rng.choice(spec.n_classes, n_rows, p=shares / shares.sum())
+    step = _WORDS_IN_A_BATCH // spec.mean_words
     for part in np.split(np.sort(labels) if is_sorted else labels, range(step, n_rows, step)):
-        yield _batch(rng, part, kind)
+        yield _batch(rng, part, spec)
 
 
 def write_tsv(tables: pa.Table | Iterable[pa.Table], path: Path) -> Path:
@@ -49,11 +49,11 @@ def write_tsv(tables: pa.Table | Iterable[pa.Table], path: Path) -> Path:
     return path
 
 
-def _batch(rng: np.random.Generator, labels: np.ndarray, kind: Kind) -> pa.Table:
-    lengths = 1 + rng.gamma(3, kind.mean_words / 3, len(labels)).astype(np.int32)
+def _batch(rng: np.random.Generator, labels: np.ndarray, spec: CorpusSpec) -> pa.Table:
+    lengths = 1 + rng.gamma(3, spec.mean_words / 3, len(labels)).astype(np.int32)
     ranks = np.minimum(_HEAD * rng.pareto(_TAIL, lengths.sum()), 1e12).astype(np.int64)
-    # Each class has a taste for the ranks that leave its number as their remainder.
-    favoured = ranks - ranks % kind.n_classes + np.repeat(labels, lengths)
-    words = pa.array(1000 + np.where(rng.random(len(ranks)) < kind.topical_share, favoured, ranks)).cast(pa.string())
+    # Class c favours the words whose rank is c modulo the number of classes.
+    favoured = ranks - ranks % spec.n_classes + np.repeat(labels, lengths)
+    words = pa.array(1000 + np.where(rng.random(len(ranks)) < spec.topical_share, favoured, ranks)).cast(pa.string())
     texts = pc.binary_join(pa.ListArray.from_arrays(np.append(0, lengths.cumsum()), words), " ")
     return pa.table([labels, texts], _SCHEMA.names)

@@ -1,4 +1,4 @@
-"""Time and peak memory of everything that compares rows, on TF-IDF rows: at one size, and at ten times that."""
+"""Time and peak memory of neighbour and kernel methods on TF-IDF rows: at one size, and at ten times that."""
 
 import numpy as np
 import scipy.sparse
@@ -40,7 +40,7 @@ class FitAndAnswer:
 
     def setup(self, name: str, n_rows: int) -> None:
         rows, codes = scipy.sparse.load_npz("rows.npz"), np.load("codes.npy")
-        rows = rows[:, :COLUMNS] if name == "BayesianRidge" else rows  # One of its sides must be short.
+        rows = rows[:, :COLUMNS] if name == "BayesianRidge" else rows  # It needs few rows or few columns.
         self.model = getattr(fastml, name)(**MODELS[name])
         self._run(rows[:1500], codes[:1500])
         self.rows, self.codes = rows[:n_rows], codes[:n_rows]
