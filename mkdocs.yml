@@ -49,7 +49,7 @@ nav:
       - svmlight.md
       - sparse-models.md
       - switching.md
-  - Putting a model to work:
+  - Deployment and scale:
       - report.md
       - shipping.md
       - batch-prediction.md

@@ -1,6 +1,6 @@
 """Tells mkdocstrings what it cannot read from the source.
 
-Estimators become dataclasses only when they are imported, and examples stand in docstrings without a heading.
+Estimators become dataclasses only at import time, and their docstring examples have no section heading.
 """
 
 import inspect
@@ -24,11 +24,11 @@ class FromClasses(griffe.Extension):
     def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
         """Give a public estimator its constructor, with the parameters that it inherits."""
         if cls.name in dir(fastml) and issubclass(estimator := getattr(fastml, cls.name), Estimator):
-            parameters = map(_described, inspect.signature(estimator.__init__).parameters.values())
+            parameters = map(_to_griffe, inspect.signature(estimator.__init__).parameters.values())
             cls.set_member("__init__", griffe.Function("__init__", parameters=griffe.Parameters(*parameters)))
 
 
-def _described(parameter: inspect.Parameter) -> griffe.Parameter:
+def _to_griffe(parameter: inspect.Parameter) -> griffe.Parameter:
     default = parameter.default
-    spelled = None if default is parameter.empty else default.__name__ if isinstance(default, type) else repr(default)
-    return griffe.Parameter(parameter.name, kind=griffe.ParameterKind[parameter.kind.name.lower()], default=spelled)
+    shown = None if default is parameter.empty else default.__name__ if isinstance(default, type) else repr(default)
+    return griffe.Parameter(parameter.name, kind=griffe.ParameterKind[parameter.kind.name.lower()], default=shown)
