@@ -90,7 +90,7 @@ def check_no_columns(source: Source, spec: ColumnSpec, rows: str) -> None:
     if spec.model_columns and len(spec.model_columns.inputs) > 1:
         raise source.error(f"{rows} have no columns. Give a table with {listed(spec.model_columns.inputs)}.")
     if roles := dict.fromkeys(request.role for request in spec.requests() if request.is_required):
-        raise source.error(f"{rows} have no columns. Leave out {_flags(list(roles))}.")
+        raise source.error(f"{rows} have no columns. Leave out {_parameters(list(roles))}.")
 
 
 def kept_columns(source: Source, names: Sequence[str], spec: ColumnSpec) -> dict[str, int]:
@@ -171,8 +171,8 @@ def _check_counts(source: Source, spec: ColumnSpec) -> None:
         for role, named, default in ("text", spec.text, known.text), ("category", spec.category, known.category):
             if named and len(named) != len(default):
                 raise source.error(
-                    f"--{role} names {len(named)} column(s), but the model reads {len(default)}: {listed(default)}. "
-                    f"Name as many, in that order, or leave out --{role}."
+                    f"`{role}` names {len(named)} column(s), but the model reads {len(default)}: {listed(default)}. "
+                    f"Name as many, in that order, or leave out `{role}`."
                 )
 
 
@@ -208,23 +208,23 @@ def _infer_label(cells: dict[int, list[str]]) -> int | None:
 def _substitute_warning(model_columns: Columns, chosen: Columns) -> str:
     return (
         f"There is no column {listed(model_columns.inputs)}, so the column {listed(chosen.inputs)} is read instead. "
-        f"Confirm or change that with --{'text' if chosen.text else 'category'}."
+        f"Confirm or change that with `{'text' if chosen.text else 'category'}`."
     )
 
 
 def _conflict_message(name: str, role: str, other_role: str) -> str:
     if role == other_role:
-        return f"--{role} names the column {name!r:.80} twice. Name it once."
-    return f"The column {name!r:.80} cannot be both {role} and {other_role}. Check {_flags([role, other_role])}."
+        return f"`{role}` names the column {name!r:.80} twice. Name it once."
+    return f"The column {name!r:.80} cannot be both {role} and {other_role}. Check {_parameters([role, other_role])}."
 
 
 def _missing_message(names: Sequence[str], missing: list[ColumnRequest], spec: ColumnSpec) -> str:
     for request in missing:
         if getattr(spec, request.role):
-            return f"--{request.role} names {request.names[0]!r}, but the columns are {listed(names)}."
+            return f"`{request.role}` names {request.names[0]!r}, but the columns are {listed(names)}."
     return (
         f"The model reads {listed([request.names[0] for request in missing])}, but the columns are {listed(names)}. "
-        f"Add what is missing, or name other columns with {_flags(list(dict.fromkeys(r.role for r in missing)))}."
+        f"Add what is missing, or name other columns with {_parameters(list(dict.fromkeys(r.role for r in missing)))}."
     )
 
 
@@ -237,9 +237,10 @@ def _ambiguous_message(names: Sequence[str], lacks_text: bool, lacks_label: bool
     roles = ["text"] * lacks_text + ["label"] * lacks_label
     return (
         f"Cannot tell which column holds the {' and which the '.join(roles)}. The columns are {listed(names)}. "
-        f"Choose with {_flags(roles)}, by name or by number from 1."
+        f"Choose with {_parameters(roles)}, by name or by number from 1."
     )
 
 
-def _flags(roles: list[str]) -> str:
-    return " and ".join(f"--{role}" for role in roles)
+def _parameters(roles: list[str]) -> str:
+    """Each role is also a parameter's name. The command line rewrites names in backticks as its flags."""
+    return " and ".join(f"`{role}`" for role in roles)

@@ -97,7 +97,7 @@ def _texts(file: File, records: Records, key: str) -> list[str]:
         return cells
     for number, cell in zip(records, cells, strict=True):
         if isinstance(cell, list | dict):
-            raise file.error(f"{key!r} holds a list or an object. Name a key of strings with --text.", number)
+            raise file.error(f"{key!r} holds a list or an object. Name a key of strings with `text`.", number)
     return list(map(cell_text, cells))
 
 

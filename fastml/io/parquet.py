@@ -80,7 +80,7 @@ def _check_type(file: File, schema: pa.Schema, name: str, *, may_be_list: bool) 
     check_unique(file, schema.names, name)
     kind = schema.field(name).type
     if pa.types.is_nested(kind.value_type if may_be_list and isinstance(kind, _LISTS) else kind):
-        remedy = "Write a plain value, or a list of such" if may_be_list else "Name a column of strings with --text"
+        remedy = "Write a plain value, or a list of such" if may_be_list else "Name a column of strings with `text`"
         raise file.error(f"{name!r} holds {kind!s:.80}. {remedy}.")
 
 

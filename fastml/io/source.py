@@ -55,7 +55,7 @@ class Source:
         try:
             self._code_unit = len("aa".encode(encoding)) - len("a".encode(encoding))
         except (LookupError, ValueError):
-            raise DataFileError(f"{encoding!r} is not a text encoding. Try --encoding cp1252 or utf-16.") from None
+            raise DataFileError(f'{encoding!r} is not a text encoding. Try `encoding="cp1252"` or utf-16.') from None
         self.name, self.encoding = name, encoding
 
     def blocks(self, size: int = BLOCK_BYTES, *, padding: int = 0, validate: bool = True) -> Iterator[LineBlock]:
@@ -114,7 +114,7 @@ class Source:
         return start.removeprefix(codecs.BOM_UTF8)
 
     def _encoding_error(self, place: int | str | None) -> DataFileError:
-        remedy = "Name the file's encoding with --encoding, such as cp1252 or utf-16."
+        remedy = "Name the file's encoding with `encoding`, such as cp1252 or utf-16."
         return self.error(f"The bytes are not {self.encoding} text. {remedy}", place)
 
     def _message(self, text: str, place: int | str | None) -> str:

@@ -59,9 +59,9 @@ def test_links_are_followed_and_what_cannot_be_read_is_reported(tree):
 @pytest.mark.parametrize(
     ("name", "encoding", "options", "message"),
     [
-        ("pos/a.txt", "cp1252", {}, r"a\.txt: .*--encoding"),
-        ("pos/a.txt", "utf-16", {}, r"a\.txt: .*--encoding"),
-        ("pos/a.txt", "utf-8", {"text": "body"}, "Leave out --text"),
+        ("pos/a.txt", "cp1252", {}, r"a\.txt: .*`encoding`"),
+        ("pos/a.txt", "utf-16", {}, r"a\.txt: .*`encoding`"),
+        ("pos/a.txt", "utf-8", {"text": "body"}, "Leave out `text`"),
         ("train/a.csv", "utf-8", {}, r"a\.csv: .*name the files"),
         ("train/a.jsonl.gz", "utf-8", {}, r"a\.jsonl\.gz: .*name the files"),
         ("train/a.tab.lz4", "utf-8", {}, r"a\.tab\.lz4: .*name the files"),

@@ -30,7 +30,7 @@ def test_a_lone_surrogate_becomes_the_replacement_character(write):
         ('{"text": "a"}, {"text": "b"}\n{"text": ["c"\n"d"]}', "not valid JSON"),
         ("[" * 100_000, "nested too deeply"),
         ('{"text": "a", "label": ["b", ["c"]]}', "nested values"),
-        ('{"text": {"title": "a"}, "label": "b"}', "--text"),
+        ('{"text": {"title": "a"}, "label": "b"}', "`text`"),
     ],
     ids=lambda value: value[:30],
 )

@@ -63,7 +63,7 @@ def test_a_named_encoding(write, any_block_size, encoding):
     ],
 )
 def test_bytes_in_another_encoding_are_an_error_that_names_the_option(write, content, encoding, place):
-    with pytest.raises(DataFileError, match=f"{place}: .*--encoding"):
+    with pytest.raises(DataFileError, match=f"{place}: .*`encoding`"):
         read_rows(write("a.txt", content), encoding=encoding)
 
 

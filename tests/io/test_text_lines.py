@@ -24,7 +24,7 @@ def test_a_lone_label_is_found_at_any_place(write, text):
 
 def test_fasttext_lines_have_no_columns(write):
     path = write("a.txt", "__label__a one\n__label__a __label__b two\n")
-    with pytest.raises(DataFileError, match="Leave out --text"):
+    with pytest.raises(DataFileError, match="Leave out `text`"):
         read_rows(path, text="body")
 
 

@@ -13,7 +13,7 @@ _COMMON_NAME = re.compile(
 )
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*+([eE][-+]?\d+)?")
 _TAKEN_FOR_HEADER = "Took this line for the header. If it is data, add a header row that says text and label."
-_TAKEN_FOR_DATA = "Took this line for data. If it is the header, name its columns with --text and --label."
+_TAKEN_FOR_DATA = "Took this line for data. If it is the header, name its columns with `text` and `label`."
 
 
 def names_found(cells: Sequence[str], requests: list[ColumnRequest]) -> list[bool]:

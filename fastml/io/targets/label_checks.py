@@ -43,10 +43,10 @@ class LabelChecker:
         n_names = len(self._names)
         are_too_many = labels_are_mostly_unique(n_names, self._n_rows) and (not self._has_sets or n_names > _MAX_TAGS)
         if self._task is None and (label := self._unsplit_cell(are_too_many=are_too_many)):
-            other = "write each in a list" if self._has_sets else "keep each as one class with --task classify"
+            other = "write each in a list" if self._has_sets else 'keep each as one class with `task="classify"`'
             raise DataFileError(
                 f"{source}: The label {label!r:.80} looks like a list of other labels. "
-                f"Split such cells with --task multilabel, or {other}."
+                f'Split such cells with `task="multilabel"`, or {other}.'
             )
         if self._task == "multilabel" and not self._has_several:
             for separator in ";|":
@@ -58,7 +58,7 @@ class LabelChecker:
         if are_too_many:
             raise DataFileError(
                 f"{source}: {self._n_rows:,} rows have {n_names:,} different labels{in_column(columns)}, "
-                "so it looks like the wrong column. Check --label or, to predict numbers, add --task regress."
+                'so it looks like the wrong column. Check `label` or, to predict numbers, add `task="regress"`.'
             )
         self._warn_of_lookalikes(source)
 

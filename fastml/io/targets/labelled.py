@@ -81,7 +81,7 @@ class FileState:
     def __init__(self) -> None:
         self.numbers = (
             NumberParser("label", "Mend it, or leave it empty to skip the row."),
-            NumberParser("weight", "Mend it, or check --weight."),
+            NumberParser("weight", "Mend it, or check `weight`."),
         )
         self.counts: Counter[str] = Counter()
         self.columns: Columns | None = None
@@ -176,7 +176,7 @@ def _encode_labels(cells: DictColumn, task: str | None, error: RowError) -> Labe
     sizes = np.fromiter(map(len, sets), np.int64, len(sets))
     if task == "classify" and (is_set := cells.row_mask(sizes != 1)).any():
         row = int(is_set.argmax())
-        raise error(f"The row has {sizes[cells.codes[row]]} labels. Keep one, or train with --task multilabel.", row)
+        raise error(f'The row has {sizes[cells.codes[row]]} labels. Keep one, or train with `task="multilabel"`.', row)
     if task == "classify" or (task is None and tuple not in map(type, cells.values)):
         return Labels(encoder.names, members[cells.codes])
     row_sizes, starts = sizes[cells.codes], (np.cumsum(sizes) - sizes)[cells.codes]

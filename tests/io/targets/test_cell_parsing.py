@@ -52,7 +52,9 @@ def test_lists_are_sets_and_their_items_are_not_split(typed, task):
 def test_a_classifier_takes_only_lists_of_one(typed):
     assert targets(typed([[1], [2, 2]]), "classify") == ["1", "2"]
     for labels in ["a", "b"], []:
-        with pytest.raises(DataFileError, match=rf"(line|row) 3: The row has {len(labels)} labels.*--task multilabel"):
+        with pytest.raises(
+            DataFileError, match=rf"(line|row) 3: The row has {len(labels)} labels.*`task=.multilabel.`"
+        ):
             targets(typed([["a"], None, labels]), "classify")
     with pytest.raises(DataFileError, match=r"(line|row) 1: The label \['1', '2'\] is not a finite number"):
         targets(typed([[1, 2]]), "regress")
@@ -61,7 +63,7 @@ def test_a_classifier_takes_only_lists_of_one(typed):
 def test_fasttext_lines_with_several_labels(write):
     path = write("a.txt", "__label__a __label__a one\n__label__a\t__label__b two\n__label__c three __label__a\n")
     assert read_rows(path) == [(["a"], "one"), (["a", "b"], "two"), (["c", "a"], "three")]
-    with pytest.raises(DataFileError, match=r"line 2: .*--task multilabel"):
+    with pytest.raises(DataFileError, match=r"line 2: .*`task=.multilabel.`"):
         targets(path, "classify")
     assert targets(write("a.txt", "__label__-1.5 x\n"), "regress") == [-1.5]
 

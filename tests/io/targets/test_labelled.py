@@ -34,7 +34,7 @@ def train(write):
 
 @pytest.mark.parametrize("form", ["{0}", "{1},{2}", "well {0}, and so {0}"])
 def test_a_label_column_of_distinct_values_is_the_wrong_one(train, form):
-    with pytest.raises(DataFileError, match=r"a\.csv: .*101 different labels in the column 'label'.*--label.*regress"):
+    with pytest.raises(DataFileError, match=r"a\.csv: .*101 different labels in the column 'label'.*`label`.*regress"):
         train(form.format(n, *divmod(n, 10)) for n in range(101))
 
 
@@ -47,7 +47,7 @@ def test_sets_may_have_more_labels_than_classes_may(train):
 def test_commas_in_a_label_are_refused_only_if_they_join_other_labels_and_no_task_is_named(train):
     assert len(train(["Paris, Texas", "Paris"])) == 2
     assert len(train(["joy", "love", "joy,love"], "classify")) == 3
-    with pytest.raises(DataFileError, match=r"'joy,love' looks like a list.*--task multilabel.*--task classify"):
+    with pytest.raises(DataFileError, match=r"'joy,love' looks like a list.*`task=.multilabel.`.*`task=.classify.`"):
         train(["joy", "love", "joy,love"])
 
 
@@ -55,19 +55,19 @@ def test_lists_in_one_file_do_not_excuse_commas_in_another(train):
     assert train(["a"], lists=[["a,b", "b"]]) == {"a", "a,b", "b"}
     assert train(["a,c"], "multilabel", lists=[["a", "b"]]) == {"a", "b", "c"}
     for cell in "a,b", "a,c", "['c']":
-        with pytest.raises(DataFileError, match="--task multilabel"):
+        with pytest.raises(DataFileError, match='`task="multilabel"`'):
             train([cell, "a"], lists=[["a", "b"]])
 
 
 @pytest.mark.parametrize("to_cell", [",".join, lambda labels: str(list(labels))], ids=["commas", "lists"])
 def test_many_combinations_are_not_the_wrong_column(train, to_cell):
-    with pytest.raises(DataFileError, match="--task multilabel"):
+    with pytest.raises(DataFileError, match='`task="multilabel"`'):
         train(map(to_cell, combinations("abcdefghijkl", 3)))
 
 
 def test_list_literals_become_classes_only_on_request(train):
     assert len(train(["['a']", "[]"], "classify")) == len(train(["[bug]", "[1]"])) == 2
-    with pytest.raises(DataFileError, match="--task multilabel"):
+    with pytest.raises(DataFileError, match='`task="multilabel"`'):
         train(["['a']", "[]"])
 
 
