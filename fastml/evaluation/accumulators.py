@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastml.core.labels import Labels
-from fastml.core.metrics import ResidualSums, r_squared
+from fastml.core.metrics import ResidualSums, f1_from_counts, r_squared
 from fastml.core.ranking import ndcg_by_query
 from fastml.evaluation import metrics
 from fastml.evaluation.auc import ScoreHistogram
@@ -32,15 +32,12 @@ class _LabelAccumulator:
         self._n_rows += n_rows
 
     def _macro_f1(self) -> float | None:
-        return _mean(metrics.class_scores(self._counts).f1.sum(), self._counts.any(axis=0).sum())
+        return _mean(f1_from_counts(*self._counts).sum(), self._counts.any(axis=0).sum())
 
     def _by_class(self) -> dict[str, Any]:
-        rows = zip(*(column.tolist() for column in metrics.class_scores(self._counts)), strict=True)
-        per_class = [metrics.ClassScores(*row)._asdict() for row in rows]
-        return {
-            "per_class": dict(zip(self._matcher.names, per_class, strict=True)),
-            "unseen_labels": self._matcher.unseen,
-        }
+        scores, names = metrics.class_scores(self._counts), self._matcher.names
+        per_class = {name: {key: scores[key][code].item() for key in scores} for code, name in enumerate(names)}
+        return {"per_class": per_class, "unseen_labels": self._matcher.unseen}
 
 
 class ClassificationAccumulator(_LabelAccumulator):
@@ -102,9 +99,9 @@ class MultilabelAccumulator(_LabelAccumulator):
         return {
             "examples": self._n_rows,
             "precision_at_1": _mean(self._n_correct_at_1, self._n_rows),
-            "micro_f1": micro.f1.item(),
-            "micro_precision": micro.precision.item(),
-            "micro_recall": micro.recall.item(),
+            "micro_f1": micro["f1"].item(),
+            "micro_precision": micro["precision"].item(),
+            "micro_recall": micro["recall"].item(),
             "macro_f1": self._macro_f1(),
         } | self._by_class()
 

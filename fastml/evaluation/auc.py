@@ -21,6 +21,8 @@ class ScoreHistogram:
         self._n_pending += len(scores)
         if self._n_pending > max(len(self._scores), _MAX_SCORES // 16):
             self._flush()
+            if len(self._scores) > _MAX_SCORES:
+                self._merge_neighbors()
 
     def roc_auc(self) -> float | None:
         """The probability that a positive row outscores a negative one, ties counting half. None for one class."""
@@ -38,16 +40,14 @@ class ScoreHistogram:
         return float(np.average(positives.cumsum() / (positives + negatives).cumsum(), weights=positives))
 
     def _descending(self) -> Array:
-        self._flush(merge=False)
+        self._flush()
         return self._counts[:, self._counts.any(axis=0)][:, ::-1]
 
-    def _flush(self, *, merge: bool = True) -> None:
+    def _flush(self) -> None:
         scores, counts = map(np.hstack, zip((self._scores, self._counts), *self._pending, strict=True))
         self._pending, self._n_pending = [], 0
         self._scores, inverse = np.unique(scores, return_inverse=True)
         self._counts = np.array([np.bincount(inverse, kind) for kind in counts])
-        if merge and len(self._scores) > _MAX_SCORES:
-            self._merge_neighbors()
 
     def _merge_neighbors(self) -> None:
         """Merge adjacent scores into bins of equal mass, with both classes normalised to the same total.

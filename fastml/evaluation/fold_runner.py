@@ -15,13 +15,15 @@ from fastml.core.targets import check_weights, labels_are_mostly_unique
 from fastml.evaluation.estimators import clone_with, is_classifier, is_ranker, last_step, takes_precomputed
 from fastml.evaluation.folds import Fold, group_folds, predefined_folds, stratified_folds, text_folds, time_series_folds
 from fastml.evaluation.results import format_params
-from fastml.evaluation.scoring import SCORING_METRICS, EvaluationData, ScoringMetric, estimator_score
+from fastml.evaluation.scoring import SCORING_METRICS, EvaluationData, ScoringMetric
 from fastml.evaluation.split_keys import duplicate_groups, groups_of, is_table, labels_of, periods_of, strata_of
 from fastml.runtime.arrays import Array
 from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_map, thread_count
 
 Scoring: TypeAlias = str | Callable[[Any, Any, Any], float] | None
+Params: TypeAlias = Mapping[str, Any]
+Grid: TypeAlias = Sequence[Params]
 
 _FOLD_COUNT = integer(2)
 _CV = (
@@ -55,15 +57,13 @@ class FoldRunner:
             if is_ranker(self.estimator) and (last_step(self.estimator)[0] or self.data.weights is not None):
                 return SCORING_METRICS["ndcg_at_10"]
             if hasattr(self.estimator, "score"):
-                return ScoringMetric("score", estimator_score)
+                return ScoringMetric("score", lambda model, data: model.score(data.X, data.y, **data.arguments(model)))
             scoring = self._default_scoring()
         _SCORING.check("scoring", scoring)
         if isinstance(scoring, str):
             return SCORING_METRICS[scoring]
-        name = getattr(scoring, "__name__", "")
-        return ScoringMetric(
-            name if name.isidentifier() else "score", lambda model, data: scoring(model, data.X, data.y)
-        )
+        name = scoring.__name__ if getattr(scoring, "__name__", "").isidentifier() else "score"
+        return ScoringMetric(name, lambda model, data: scoring(model, data.X, data.y))
 
     def _default_scoring(self) -> str:
         if not self._has_classes:
@@ -98,35 +98,28 @@ class FoldRunner:
             cv = cv.split(X, self.data.y, self.data.groups)
         return predefined_folds(cv, self.n_rows)
 
-    def fit(self, params: Mapping[str, Any], data: EvaluationData) -> Any:
+    def fit(self, params: Params, data: EvaluationData) -> Any:
         model = clone_with(self.estimator, params)
         model.fit(data.X, data.y, **data.arguments(model, last_step(model)[0]))
         return model
 
     def run(
-        self,
-        title: str,
-        candidates: Sequence[Mapping[str, Any]],
-        folds: list[Fold],
-        n_jobs: int | None,
-        verbose: bool,
-        *,
-        return_train_score: bool = False,
+        self, title: str, grid: Grid, folds: list[Fold], n_jobs: int | None, verbose: bool, *, on_train: bool = False
     ) -> Array:
-        """Scores of the shape (sets, candidates, folds). The sets are validation and then, if asked, training."""
-        for params in candidates:  # Fail on a misspelt name before the first fit.
+        """Scores of the shape (sets, candidates, folds). The sets are validation and, with `on_train`, training."""
+        for params in grid:  # Fail on a misspelt name before the first fit.
             clone_with(self.estimator, params)
         n_threads = thread_count(n_jobs)
         # Nested thread pools would oversubscribe the cores, and the inner one would miss Ctrl-C.
         is_nested = n_threads > 1 and isinstance(self.estimator, Estimator) and hasattr(self.estimator, "n_jobs")
         overrides = {"n_jobs": 1} if is_nested else {}
-        trials = list(product(candidates, range(len(folds))))
+        trials = list(product(grid, range(len(folds))))
         with progress_bar(title, len(trials), "fits", wanted=verbose) as advance:
 
-            def run_trial(trial: tuple[Mapping[str, Any], int]) -> list[float]:
+            def run_trial(trial: tuple[Params, int]) -> list[float]:
                 params, fold = trial
                 try:
-                    scores = self._fit_and_score({**params, **overrides}, *folds[fold](), return_train_score)
+                    scores = self._fit_and_score({**params, **overrides}, *folds[fold](), on_train)
                 except Exception as error:
                     with_params = f", with {format_params(params)}" if params else ""
                     error.add_note(f"In fold {fold + 1} of {len(folds)}{with_params}.")
@@ -135,11 +128,9 @@ class FoldRunner:
                 return scores
 
             scores = parallel_map(run_trial, trials, n_threads)
-        return np.transpose(scores).reshape(-1, len(candidates), len(folds))
+        return np.transpose(scores).reshape(-1, len(grid), len(folds))
 
-    def _fit_and_score(
-        self, params: Mapping[str, Any], train: Array, test: Array, return_train_score: bool
-    ) -> list[float]:
+    def _fit_and_score(self, params: Params, train: Array, test: Array, on_train: bool) -> list[float]:
         training = self.data.take(train)
         if self.groups is not None and len(np.unique(train)) < len(train):
             training = dataclasses.replace(training, groups=_split_repeated_groups(self.groups, train))
@@ -147,7 +138,7 @@ class FoldRunner:
         if takes_precomputed(clone_with(self.estimator, params)):
             training, validation = (self._restrict_columns(data, train) for data in (training, validation))
         model = self.fit(params, training)
-        return [self._score(model, data) for data in [validation, *[training] * return_train_score]]
+        return [self._score(model, data) for data in [validation, *[training] * on_train]]
 
     def _restrict_columns(self, data: EvaluationData, train: Array) -> EvaluationData:
         """In a precomputed matrix, keep only the columns of the training rows."""

@@ -43,9 +43,7 @@ class LabelMatcher:
         with suppress(KeyError, ValueError):  # A number or a boolean can be written in several ways.
             return self._by_value[float({"false": "0", "true": "1"}.get(name.lower(), name))]
         if len(self.names) - self._n_known == _MAX_UNSEEN:
-            raise ValueError(
-                f"There are over {_MAX_UNSEEN:,} labels that training never saw, such as {name!r:.60}. "
-                "Check that the labels come from the right column."
-            )
+            problem = f"There are over {_MAX_UNSEEN:,} labels that training never saw, such as {name!r:.60}."
+            raise ValueError(f"{problem} Check that the labels come from the right column.")
         self.names.append(name)
         return len(self.names) - 1

@@ -1,7 +1,5 @@
 """Classification metrics. Classes are integer codes, and each row comes with one probability."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fastml.core.metrics import divide_or_zero, f1_from_counts
@@ -10,15 +8,6 @@ from fastml.runtime.arrays import Array
 _MIN_PROBABILITY = 1e-15  # Keeps the log loss finite.
 _CALIBRATION_BINS = 10
 Z_95 = 1.959963984540054  # The 97.5% quantile of the standard normal distribution.
-
-
-class ClassScores(NamedTuple):
-    """One entry for each class. A ratio whose denominator is 0 is 0."""
-
-    precision: Array
-    recall: Array
-    f1: Array
-    support: Array
 
 
 def accuracy(true: Array, predicted: Array, weights: Array | None = None) -> float:
@@ -39,17 +28,17 @@ def class_counts(true: Array, predicted: Array, n_classes: int, weights: Array |
     return np.array([true_positives, np.bincount(predicted, weights, n_classes), np.bincount(true, weights, n_classes)])
 
 
-def class_scores(counts: Array) -> ClassScores:
-    """Precision, recall, F1 and support, from `class_counts`."""
+def class_scores(counts: Array) -> dict[str, Array]:
+    """Each class's precision, recall, F1 and support, from `class_counts`. A ratio whose denominator is 0 is 0."""
     true_positives, n_predicted, support = counts
     precision, recall = divide_or_zero(true_positives, n_predicted), divide_or_zero(true_positives, support)
-    return ClassScores(precision, recall, f1_from_counts(*counts), support)
+    return {"precision": precision, "recall": recall, "f1": f1_from_counts(*counts), "support": support}
 
 
 def macro_f1(true: Array, predicted: Array, n_classes: int, weights: Array | None = None) -> float:
     """The mean F1 of the classes that occur in `true` or in `predicted`."""
     occurs = np.bincount(np.concatenate([true, predicted]), minlength=n_classes) > 0
-    return float(class_scores(class_counts(true, predicted, n_classes, weights)).f1[occurs].mean())
+    return float(f1_from_counts(*class_counts(true, predicted, n_classes, weights))[occurs].mean())
 
 
 def log_loss(true_class_probability: Array, weights: Array | None = None) -> float:

@@ -63,15 +63,11 @@ class SearchResult:
 
     def __repr__(self) -> str:
         names = list(dict.fromkeys(name for result in self.results for name in result.params))
-        rows = [
-            [
-                *(_format(result.params[name]) if name in result.params else "" for name in names),
-                _mean_and_std(result.scores),
-                "best" * (index == self.best_index),
-            ]
-            for index, result in enumerate(self.results)
-        ]
-        return _table([[*names, self.results[0].scoring, ""], *rows])
+        rows = [[*names, self.results[0].scoring, ""]]
+        for index, result in enumerate(self.results):
+            values = (_format(result.params.get(name, "")) for name in names)
+            rows.append([*values, _mean_and_std(result.scores), "best" if index == self.best_index else ""])
+        return _table(rows)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.core.containers import is_sparse, take
-from fastml.core.labels import Labels
 from fastml.core.metrics import ResidualSums, f1_from_counts, r_squared, target_variance
 from fastml.core.ranking import ndcg_by_query
 from fastml.core.targets import check_numbers, look_up_codes
@@ -43,14 +42,17 @@ class ScoringMetric:
     lower_is_better: bool = False
 
 
-def estimator_score(estimator: Any, data: EvaluationData) -> float:
-    return estimator.score(data.X, data.y, **data.arguments(estimator))
-
-
 class _LabelComparison:
     """True and predicted labels, single or multilabel, as sets of the keys `row * n_names + code`."""
 
-    def __init__(self, true: Labels, predicted: Labels, weights: Array | None) -> None:
+    def __init__(self, estimator: Any, data: EvaluationData, *, top_only: bool = False) -> None:
+        y, output, weights = data.y, estimator.predict(data.X), data.weights
+        if is_table(output):  # Indicator matrices: match columns by position, and read nested lists as rows.
+            y, output = (table if is_sparse(table) else np.asarray(table) for table in (y, output))
+        true = labels_of(y, "y")
+        if top_only and true.offsets is not None:
+            output = np.asarray(estimator.classes_)[_decision_scores(estimator, data.X).argmax(axis=1)]
+        predicted = labels_of(output, "The prediction")
         if true.n_rows != predicted.n_rows:
             raise ValueError(f"The estimator made {predicted.n_rows:,} predictions for {true.n_rows:,} rows.")
         code_of = {name: code for code, name in enumerate(dict.fromkeys(true.names + predicted.names))}
@@ -69,38 +71,27 @@ class _LabelComparison:
         return np.array([np.bincount(codes, self._weights[rows], self._n_names) for rows, codes in pairs])
 
 
-def _compare(estimator: Any, data: EvaluationData, *, top_only: bool = False) -> _LabelComparison:
-    predicted = estimator.predict(data.X)
-    y = data.y
-    if is_table(predicted):  # Indicator matrices: match columns by position, and read nested lists as rows.
-        y, predicted = (table if is_sparse(table) else np.asarray(table) for table in (y, predicted))
-    true = labels_of(y, "y")
-    if top_only and true.offsets is not None:
-        predicted = np.asarray(estimator.classes_)[_decision_scores(estimator, data.X).argmax(axis=1)]
-    return _LabelComparison(true, labels_of(predicted, "The prediction"), data.weights)
-
-
 def _decision_scores(estimator: Any, X: Any) -> Array:
     """Margins if there are any, because probabilities tie where they round to 0 or 1."""
     return np.asarray((getattr(estimator, "decision_function", None) or estimator.predict_proba)(X))
 
 
 def _accuracy(estimator: Any, data: EvaluationData) -> float:
-    labels = _compare(estimator, data)
+    labels = _LabelComparison(estimator, data)
     return 1 - labels.share_of_rows(np.setxor1d(labels.true, labels.predicted, assume_unique=True))
 
 
 def _precision_at_1(estimator: Any, data: EvaluationData) -> float:
-    labels = _compare(estimator, data, top_only=True)
+    labels = _LabelComparison(estimator, data, top_only=True)
     return labels.share_of_rows(labels.true_positives)
 
 
 def _macro_f1(estimator: Any, data: EvaluationData) -> float:
-    return f1_from_counts(*_compare(estimator, data).class_counts()).mean()
+    return f1_from_counts(*_LabelComparison(estimator, data).class_counts()).mean()
 
 
 def _micro_f1(estimator: Any, data: EvaluationData) -> float:
-    return f1_from_counts(*_compare(estimator, data).class_counts().sum(axis=1)).item()
+    return f1_from_counts(*_LabelComparison(estimator, data).class_counts().sum(axis=1)).item()
 
 
 def _true_columns(estimator: Any, y: Any) -> Array:

@@ -81,7 +81,7 @@ def validation_curve(
     grid = _expand_grid({param_name: param_range})
     runner = FoldRunner(estimator, X, y, sample_weight, groups, scoring)
     folds = runner.folds(cv, time, shuffle_rng(random_state, shuffle))
-    test, train = runner.run("Validating", grid, folds, n_jobs, verbose, return_train_score=True)
+    test, train = runner.run("Validating", grid, folds, n_jobs, verbose, on_train=True)
     return ValidationCurve(runner.metric.name, param_name, [params[param_name] for params in grid], train, test)
 
 

@@ -44,15 +44,17 @@ def train_test_split(
     count_rows(named | {"stratify": stratify, "groups": groups, "time": time})
     if stratify is not None and (groups is not None or time is not None):
         raise ValueError("stratify cannot be combined with groups or time, which already decide where a row goes.")
-    sizes, rng = _sizes(n_rows, train_size, test_size), shuffle_rng(random_state, shuffle)
+    n_train, n_test = _sizes(n_rows, train_size, test_size)
+    rng = shuffle_rng(random_state, shuffle)
     if time is not None:
-        parts = _by_time(periods_of(time, None if groups is None else groups_of(groups)), *sizes)
+        parts = _by_time(periods_of(time, None if groups is None else groups_of(groups)), n_train, n_test)
     elif groups is not None:
-        parts = _by_group(groups_of(groups), *sizes, rng)
+        parts = _by_group(groups_of(groups), n_train, n_test, rng)
     elif stratify is not None:
-        parts = _by_class(strata_of(stratify, "stratify"), *sizes, rng)
+        parts = _by_class(strata_of(stratify, "stratify"), n_train, n_test, rng)
     else:
-        parts = _at_random(n_rows, *sizes, rng)
+        order = permutation(n_rows, rng)
+        parts = order[:n_train], order[n_train : n_train + n_test]
     return [take(array, rows) for array in map(indexable, arrays) for rows in parts]
 
 
@@ -75,11 +77,6 @@ def _sizes(n_rows: int, train_size: float | None, test_size: float | None) -> tu
             "Change test_size or train_size."
         )
     return n_train, n_test
-
-
-def _at_random(n_rows: int, n_train: int, n_test: int, rng: ShuffleRng) -> tuple[Array, Array]:
-    order = permutation(n_rows, rng)
-    return order[:n_train], order[n_train : n_train + n_test]
 
 
 def _by_class(strata: Array, n_train: int, n_test: int, rng: ShuffleRng) -> tuple[Array, Array]:

@@ -76,9 +76,7 @@ def as_categories(column: Any, name: str) -> Categories:
     if str(dtype) == "String" and len(column) >= MIN_CELLS and hasattr(column, "__arrow_c_stream__"):
         import pyarrow as pa
 
-        if factorized := factorize_strings(
-            pa.chunked_array(column)
-        ):  # Unlike `as_column`, this keeps Polars' string views.
+        if factorized := factorize_strings(pa.chunked_array(column)):  # Unlike `as_column`, this keeps string views.
             return Categories(*factorized)
     column = as_column(column)
     if isinstance(column, list):
@@ -108,11 +106,9 @@ def _from_array(cells: Array, name: str) -> Categories:
         return Categories(list(range(int(top) + 1)), cells.astype(np.int16))
     if len(cells) >= MIN_CELLS and cells.dtype.kind in "biufmMOSU" and (factorized := factorize_array(cells)):
         first_rows, codes = factorized
-        distinct_cells = _from_array(cells[first_rows], name)  # Distinct objects may be equal values.
-        is_identity = np.array_equal(distinct_cells.codes, np.arange(len(distinct_cells)))
-        return Categories(
-            distinct_cells.values, codes if is_identity else distinct_cells.codes.astype(np.int16).take(codes)
-        )
+        distinct = _from_array(cells[first_rows], name)  # Distinct objects may be equal values.
+        is_identity = np.array_equal(distinct.codes, np.arange(len(distinct)))
+        return Categories(distinct.values, codes if is_identity else distinct.codes.astype(np.int16).take(codes))
     if cells.dtype.kind not in "iufmM":
         return _from_objects(cells.tolist(), name)
     values, codes = np.unique(cells, return_inverse=True)

@@ -120,9 +120,8 @@ def _count(
             n_codes = read_codes(text, uint64(0), uint64(len(text)), alphabet, codes)
             n_keys = add_character_ngrams(codes, n_codes, characters, units, rolling, keys, n_keys)
         if shapes is not None:
-            n_keys = add_word_shapes(
-                codes, read_codes(text, uint64(0), uint64(len(text)), alphabet, codes), keys, n_keys
-            )
+            n_codes = read_codes(text, uint64(0), uint64(len(text)), alphabet, codes)
+            n_keys = add_word_shapes(codes, n_codes, keys, n_keys)
         out.indptr[i + 1] = _count_distinct(keys[:n_keys], buckets, table, slots, out, out.indptr[i])
     return out.indptr[-1]
 

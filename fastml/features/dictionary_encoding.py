@@ -97,9 +97,8 @@ def factorize_array(cells: Array) -> tuple[Array, Array] | None:
         addresses = np.ctypeslib.as_array((ctypes.c_size_t * len(cells)).from_address(cells.ctypes.data))
         return _factorize(Uint64Cells(read_only(addresses.astype(uint64, copy=False))), len(cells))
     if cells.itemsize in (1, 2, 4, 8):
-        return _factorize(
-            Uint64Cells(read_only(cells.view(f"u{cells.itemsize}").astype(uint64, copy=False))), len(cells)
-        )
+        words = cells.view(f"u{cells.itemsize}").astype(uint64, copy=False)
+        return _factorize(Uint64Cells(read_only(words)), len(cells))
     if cells.itemsize == 16:
         return _factorize(Uint128Cells(read_only(cells.view(uint64))), len(cells))
     return factorize_bytes(np.arange(len(cells) + 1) * cells.itemsize, cells.view(np.uint8))

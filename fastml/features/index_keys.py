@@ -42,9 +42,8 @@ def count_index_keys(blocks: list[Array], n_threads: int) -> Array | None:
     if any((key_to_index(keys[:1].astype(uint64)) >= _MAX_COUNTED_INDEX).any() for keys in blocks):
         return None
     n_tables = min(n_threads, len(blocks), _MAX_TABLES)
-    tables = [
-        own for own in parallel_map(count, [blocks[k::n_tables] for k in range(n_tables)], n_threads) if own is not None
-    ]
+    results = parallel_map(count, [blocks[k::n_tables] for k in range(n_tables)], n_threads)
+    tables = [table for table in results if table is not None]
     if len(tables) < n_tables:
         return None
     counts = sum(tables[1:], tables[0])

@@ -20,10 +20,8 @@ from fastml.runtime.simd import prefetch
 from fastml.runtime.threads import check_cancelled, parallel_map, parallel_stream, split_by_cost
 
 _KEYS_PER_PARTITION = 2**15  # A partition's hash table then fits in L2.
-_MIN_TASK_KEYS, _MAX_TASK_KEYS = (
-    2**19,
-    2**22,
-)  # Tasks grow with the number of runs, to amortise one read from each.
+# Tasks grow with the number of runs, to amortise one read from each.
+_MIN_TASK_KEYS, _MAX_TASK_KEYS = 2**19, 2**22
 MAX_PARTITIONS = 1024
 _MIN_SLOTS = 2**12  # A small vocabulary then hardly ever collides, and still fits in cache.
 _LOOKAHEAD = uint64(48)  # The prefetch distance, in keys.
@@ -95,16 +93,12 @@ def most_frequent_keys(
     max_distinct = np.minimum(sizes, 2**32 // (len(sizes) * n_reducers) + 1).tolist()
 
     def count(partitions: range) -> Array:
-        table = aligned_zeros((_table_size(max(max_distinct[p] for p in partitions)),), uint64)
-        taken = aligned_empty(max(max_distinct[p] for p in partitions) + 1, uint32)
-        found, n_found = (
-            aligned_empty(sum(min(int(sizes[p]) // min_df, max_distinct[p]) for p in partitions) + 1, uint64),
-            0,
-        )
+        largest = max(max_distinct[p] for p in partitions)
+        table, taken = aligned_zeros((_table_size(largest),), uint64), aligned_empty(largest + 1, uint32)
+        max_found = sum(min(int(sizes[p]) // min_df, max_distinct[p]) for p in partitions)
+        found, n_found = aligned_empty(max_found + 1, uint64), 0
         bounds = offsets[:, partitions.start : partitions.stop + 1]
-        pieces: Iterable[Array] = (
-            run.keys[ends[0] : ends[-1]] for run, ends in zip(runs, bounds.tolist(), strict=True)
-        )
+        pieces: Iterable[Array] = (run.keys[at[0] : at[-1]] for run, at in zip(runs, bounds.tolist(), strict=True))
         pieces = list(pieces) if len(partitions) > 1 else pieces  # A lone partition may be of any size.
         for place, partition in enumerate(partitions):
             own, n_taken = table[: _table_size(max_distinct[partition])], 0
@@ -130,9 +124,8 @@ def most_frequent_keys_in_memory(
 
 def merge_frequent_keys(parts: Sequence[FrequentKeys], max_features: int, unigram_boost: int) -> FrequentKeys:
     """Merge the results of `most_frequent_keys` for disjoint ranges of keys."""
-    joined = _ranked(
-        (part.frequencies.astype(uint64) << HIGH_SHIFT | part.keys for part in parts), max_features, unigram_boost
-    )
+    entries = (part.frequencies.astype(uint64) << HIGH_SHIFT | part.keys for part in parts)
+    joined = _ranked(entries, max_features, unigram_boost)
     return joined._replace(n_truncated=joined.n_truncated + sum(part.n_truncated for part in parts))
 
 
@@ -151,15 +144,13 @@ def _ranked(parts: Iterable[Array], max_features: int, unigram_boost: int) -> Fr
     return FrequentKeys((found & LOW_MASK).astype(uint32), frequencies, n_occurrences - int(frequencies.sum()))
 
 
-def _top_entries(slots: Array, max_features: int, unigram_boost: int) -> Array:
-    if len(slots) <= max_features:
-        return slots
-    priority = (
-        np.minimum((slots >> HIGH_SHIFT) * (ONE + (slots & IS_WORD) * uint64(unigram_boost - 1)), LOW_MASK)
-        << HIGH_SHIFT
-    )
-    priority |= slots & LOW_MASK
-    return slots[priority >= np.partition(priority, -max_features)[-max_features]]
+def _top_entries(entries: Array, max_features: int, unigram_boost: int) -> Array:
+    if len(entries) <= max_features:
+        return entries
+    priority = np.minimum((entries >> HIGH_SHIFT) * (ONE + (entries & IS_WORD) * uint64(unigram_boost - 1)), LOW_MASK)
+    priority <<= HIGH_SHIFT
+    priority |= entries & LOW_MASK
+    return entries[priority >= np.partition(priority, -max_features)[-max_features]]
 
 
 def _table_size(n_keys: int) -> int:

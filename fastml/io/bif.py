@@ -18,6 +18,7 @@ _TOKEN = re.compile(rf'{_SKIPPED}(?P<token>"[^"\n]*+"|{_WORD}|/\*|.|\Z)', re.DOT
 _REST_OF_PROPERTY = re.compile(r'(?:"[^"\n]*+"|[^;{}]|\{[^;{}]*+\})*+;')
 _NUMBER = re.compile(r"[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?", re.ASCII)
 _NOT_NAMES = {*'(){}[];"', "/*", ""}
+_DESCRIPTIONS = {"": "the end of the file", '"': "a quote that is not closed", "/*": "a comment that is not closed"}
 
 
 class BifVariable(NamedTuple):
@@ -144,11 +145,6 @@ class BifFile(File):
         return previous
 
     def _unexpected(self, expected: str) -> DataFileError:
-        descriptions = {
-            "": "the end of the file",
-            '"': "a quote that is not closed",
-            "/*": "a comment that is not closed",
-        }
-        found = descriptions.get(self._token, f"{self._token!r:.60}")
+        found = _DESCRIPTIONS.get(self._token, f"{self._token!r:.60}")
         hint = " XMLBIF is another format: save the network as plain BIF." * self._text.startswith("<")
         return self.error(f"Expected {expected}, but found {found}.{hint}", self._line)

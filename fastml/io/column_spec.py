@@ -89,8 +89,8 @@ def check_no_columns(source: Source, spec: ColumnSpec, rows: str) -> None:
     """Raise if `spec` asks for columns from a format that has none. `rows` names that format in the message."""
     if spec.model_columns and len(spec.model_columns.inputs) > 1:
         raise source.error(f"{rows} have no columns. Give a table with {listed(spec.model_columns.inputs)}.")
-    if roles := dict.fromkeys(request.role for request in spec.requests() if request.is_required):
-        raise source.error(f"{rows} have no columns. Leave out {_parameters(list(roles))}.")
+    if roles := [request.role for request in spec.requests() if request.is_required]:
+        raise source.error(f"{rows} have no columns. Leave out {_parameters(roles)}.")
 
 
 def kept_columns(source: Source, names: Sequence[str], spec: ColumnSpec) -> dict[str, int]:
@@ -124,6 +124,10 @@ def select_columns(source: Source, names: Sequence[str], sample: ColumnSampler, 
 
 def infer_columns(source: Source, names: Sequence[str], sample: ColumnSampler, spec: ColumnSpec) -> ColumnSelection:
     """Select by name, by number or, if at most two columns are left over, by their content."""
+    known = spec.model_columns
+    if known:
+        _check_count(source, "text", spec.text, known.text)
+        _check_count(source, "category", spec.category, known.category)
     found = _find(source, names, spec)
     texts, categories = found.get("text", []), found.get("category", [])
     label, weight = found.get("label", [None])[0], found.get("weight", [None])[0]
@@ -134,7 +138,7 @@ def infer_columns(source: Source, names: Sequence[str], sample: ColumnSampler, s
     is_guess = not texts and not categories
     if is_guess:
         only, label = _infer_input(unassigned, sample, label, spec.needs_labels)
-        (categories if spec.model_columns and not spec.model_columns.text else texts).extend(only)
+        (categories if known and not known.text else texts).extend(only)
     elif label is None and len(unassigned) == 1 and spec.needs_labels:
         label = unassigned[0]
     inputs, lacks_label = texts + categories, label is None and spec.needs_labels
@@ -142,13 +146,12 @@ def infer_columns(source: Source, names: Sequence[str], sample: ColumnSampler, s
         raise source.error(_ambiguous_message(names, not inputs, lacks_label))
     name = partial(_name_at, names)
     columns = Columns(tuple(map(name, texts)), tuple(map(name, categories)), None if label is None else name(label))
-    warning = _substitute_warning(spec.model_columns, columns) if is_guess and spec.model_columns else None
+    warning = _substitute_warning(known, columns) if is_guess and known else None
     return ColumnSelection(inputs, label, (label, weight) if spec.needs_labels else (None, None), columns, warning)
 
 
 def _find(source: Source, names: Sequence[str], spec: ColumnSpec) -> dict[str, list[int]]:
     """The positions of the requested columns that exist, by role."""
-    _check_counts(source, spec)
     role_at: dict[int, str] = {}
     missing = []
     for request in spec.requests():
@@ -159,21 +162,20 @@ def _find(source: Source, names: Sequence[str], spec: ColumnSpec) -> dict[str, l
             if request.by_name(names) is not None:
                 check_unique(source, names, names[position])
             role_at[position] = request.role
+        elif (taken := role_at[position]) == request.role:
+            raise source.error(f"`{taken}` names the column {names[position]!r:.80} twice. Name it once.")
         elif request.role != "label" or spec.needs_labels:
-            raise source.error(_conflict_message(names[position], role_at[position], request.role))
+            problem = f"The column {names[position]!r:.80} cannot be both {taken} and {request.role}."
+            raise source.error(f"{problem} Check `{taken}` and `{request.role}`.")
     if missing:
         raise source.error(_missing_message(names, missing, spec))
     return {role: [at for at in role_at if role_at[at] == role] for role in role_at.values()}
 
 
-def _check_counts(source: Source, spec: ColumnSpec) -> None:
-    if known := spec.model_columns:
-        for role, named, default in ("text", spec.text, known.text), ("category", spec.category, known.category):
-            if named and len(named) != len(default):
-                raise source.error(
-                    f"`{role}` names {len(named)} column(s), but the model reads {len(default)}: {listed(default)}. "
-                    f"Name as many, in that order, or leave out `{role}`."
-                )
+def _check_count(source: Source, role: str, named: Sequence[str], fitted: Sequence[str]) -> None:
+    if named and len(named) != len(fitted):
+        problem = f"`{role}` names {len(named)} column(s), but the model reads {len(fitted)}: {listed(fitted)}."
+        raise source.error(f"{problem} Name as many, in that order, or leave out `{role}`.")
 
 
 def _infer_input(
@@ -212,19 +214,13 @@ def _substitute_warning(model_columns: Columns, chosen: Columns) -> str:
     )
 
 
-def _conflict_message(name: str, role: str, other_role: str) -> str:
-    if role == other_role:
-        return f"`{role}` names the column {name!r:.80} twice. Name it once."
-    return f"The column {name!r:.80} cannot be both {role} and {other_role}. Check {_parameters([role, other_role])}."
-
-
 def _missing_message(names: Sequence[str], missing: list[ColumnRequest], spec: ColumnSpec) -> str:
     for request in missing:
         if getattr(spec, request.role):
             return f"`{request.role}` names {request.names[0]!r}, but the columns are {listed(names)}."
     return (
         f"The model reads {listed([request.names[0] for request in missing])}, but the columns are {listed(names)}. "
-        f"Add what is missing, or name other columns with {_parameters(list(dict.fromkeys(r.role for r in missing)))}."
+        f"Add what is missing, or name other columns with {_parameters([request.role for request in missing])}."
     )
 
 
@@ -243,4 +239,4 @@ def _ambiguous_message(names: Sequence[str], lacks_text: bool, lacks_label: bool
 
 def _parameters(roles: list[str]) -> str:
     """Each role is also a parameter's name. The command line rewrites names in backticks as its flags."""
-    return " and ".join(f"`{role}`" for role in roles)
+    return " and ".join(f"`{role}`" for role in dict.fromkeys(roles))

@@ -41,22 +41,18 @@ def read_folder(path: StrPath, spec: ColumnSpec, encoding: str) -> Iterator[Tabl
 
 def _batch(rows: list[tuple[str, str, str]], kept: dict[str, int]) -> TableBatch:
     files, labels, texts = columns = list(zip(*rows, strict=True))
-    return TableBatch(
-        [string_array(texts)],
-        None,
-        lambda problem, row: DataFileError(f"{files[row]}: {problem}"),
-        DictColumn.of(labels),
-        kept={name: string_array(columns[at]) for name, at in kept.items()},
-    )
+    copied = {name: string_array(columns[at]) for name, at in kept.items()}
+
+    def error(problem: str, row: int) -> DataFileError:
+        return DataFileError(f"{files[row]}: {problem}")
+
+    return TableBatch([string_array(texts)], None, error, DictColumn.of(labels), kept=copied)
 
 
 def _warn_of_split_folders(folder: Source, root: Path) -> None:
     """Data sets often come as train/spam, train/ham, test/spam and test/ham, where the top level is no class."""
-    inner = {
-        top.name: {e.name for e in _entries(top.path) if e.is_dir(follow_symlinks=False)}
-        for top in _entries(root)
-        if Path(top).is_dir()
-    }
+    tops = [top for top in _entries(root) if Path(top).is_dir()]
+    inner = {top.name: {e.name for e in _entries(top.path) if e.is_dir(follow_symlinks=False)} for top in tops}
     if inner and len(shared := sorted(set.intersection(*inner.values()))) > 1:
         example = min(inner, key=lambda name: (not name.lower().startswith("train"), name))
         folder.warn(

@@ -35,7 +35,7 @@ def read_jsonl(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
         raise file.error(f"It holds whole columns. {_REMEDY} {_IN_PANDAS}")
     always_present = [keys[at] for at in selection.inputs]
     kept = {name: keys[at] for name, at in kept_columns(file, keys, spec).items()}
-    types = _types(file, list(kept.values())) if kept and spec.needs_fixed_types else {}
+    types = _types(file, list(kept.values())) if kept and spec.needs_fixed_types else dict.fromkeys(keys, JSON_TEXT)
     for block in file.blocks():
         records = _records(file, block, _EXACT_DECODER if kept else _DECODER)
         for key in always_present.copy():
@@ -46,12 +46,10 @@ def read_jsonl(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
         labels, weights = (None if at is None else _dict_column(file, records, keys[at]) for at in selection.targets)
         error = row_error(file.error, list(records).__getitem__)
         try:
-            kept_arrays = {
-                name: json_column(_values(records, key), types.get(key, JSON_TEXT)) for name, key in kept.items()
-            }
+            copied = {name: json_column(_values(records, key), types[key]) for name, key in kept.items()}
         except RecursionError:
             raise file.error("A value is nested too deeply to be kept.", f"line {block.line} or later") from None
-        yield TableBatch(inputs, selection.columns, error, labels, weights, kept=kept_arrays)
+        yield TableBatch(inputs, selection.columns, error, labels, weights, kept=copied)
 
 
 def _types(file: File, keys: list[str]) -> dict[str, Any]:

@@ -8,7 +8,6 @@ sequential pass over their results then picks each range's true state.
 import codecs
 import re
 from collections.abc import Iterator
-from enum import Enum
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +18,7 @@ import pyarrow as pa
 from fastml.core.errors import DataFileError
 from fastml.core.lazy import lazy
 from fastml.io.column_spec import ColumnSpec
-from fastml.io.csv.quoting import QuoteError, QuoteRules
+from fastml.io.csv.quoting import QuoteRules, QuoteState
 from fastml.io.csv.sniffer import sniff_layout
 from fastml.io.formats import has_one_row_per_line, has_parquet_magic
 from fastml.io.source import File, LineBlock, count_lines
@@ -84,10 +83,6 @@ class ByteRanges(NamedTuple):
     first_row: int
 
 
-class QuoteState(Enum):
-    BETWEEN_ROWS, IN_QUOTES, MALFORMED, UNKNOWN = range(4)
-
-
 class RangeScan(NamedTuple):
     """The state at the end of a byte range, for each of the two states in which it may start."""
 
@@ -114,9 +109,8 @@ def _split_parquet(whole: FilePartition, n_bytes: int) -> list[FilePartition]:
 
     metadata = read_metadata(whole.path)
     sizes = [max(metadata.row_group(group).total_byte_size, 0) for group in range(metadata.num_row_groups)]
-    return [
-        whole._replace(row_groups=groups) for groups in split_by_cost(offsets_of(np.array(sizes, np.uint64)), n_bytes)
-    ]
+    runs = split_by_cost(offsets_of(np.array(sizes, np.uint64)), n_bytes)
+    return [whole._replace(row_groups=groups) for groups in runs]
 
 
 def _split_text(whole: FilePartition, file: File, spec: ColumnSpec, n_bytes: int) -> ByteRanges | list[FilePartition]:
@@ -169,19 +163,7 @@ def _rest_of_row(quotes: QuoteRules, data: bytes) -> tuple[QuoteState, int]:
 
 
 def _end_state(quotes: QuoteRules, data: bytes) -> QuoteState:
-    state = QuoteState.MALFORMED
-
-    def blocks() -> Iterator[LineBlock]:
-        nonlocal state
-        yield LineBlock(data, 1)
-        state = QuoteState.IN_QUOTES  # Not reached after a malformed cell, which stops the scan.
-
-    try:
-        for _ in quotes.whole_rows(blocks(), lambda: True):
-            pass
-    except QuoteError:
-        return state
-    return QuoteState.BETWEEN_ROWS
+    return quotes.end_state([LineBlock(data, 1)])
 
 
 def resolve_partitions(ranges: ByteRanges, scans: list[RangeScan]) -> list[FilePartition]:

@@ -27,9 +27,8 @@ def read_lines(source: Source, spec: ColumnSpec) -> Iterator[TableBatch]:
             texts, labels = _split_labels(block.data.decode(), spec.needs_labels)
         else:
             texts, labels = _split_lines(block.data), None
-        yield TableBatch(
-            [texts], None, row_error(source.error, block.line.__add__), labels, kept=dict.fromkeys(kept, texts)
-        )
+        error = row_error(source.error, block.line.__add__)
+        yield TableBatch([texts], None, error, labels, kept=dict.fromkeys(kept, texts))
 
 
 def _has_label(lines: bytes) -> bool:

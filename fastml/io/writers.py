@@ -4,11 +4,11 @@
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from fastml.core.display import escaped
 from fastml.io.arrow_arrays import content_of, string_array, take_strings
-from fastml.io.extensions import compression_of, suffix_of
+from fastml.io.extensions import PARQUET, compression_of, suffix_of
 from fastml.io.json_values import JSON_TEXT
 from fastml.runtime.arrays import Array
 from fastml.runtime.files import StrPath, atomic_write, write_all
@@ -101,42 +101,27 @@ class Parquet(TableFormat):
                 writer.write_table(group)
 
 
-_FORMATS: dict[str, Callable[[], TableFormat]] = {
-    ".csv": partial(Delimited, ","),
-    ".tsv": partial(Delimited, "\t"),
-    ".jsonl": JsonLines,
-    ".ndjson": JsonLines,
-    ".parquet": Parquet,
-    ".pq": Parquet,
-    ".txt": PlainLines,
-}
+_FORMATS = {".csv": Delimited(","), ".tsv": Delimited("\t"), ".txt": PlainLines()}
+_FORMATS |= dict.fromkeys([".jsonl", ".ndjson"], JsonLines()) | dict.fromkeys(PARQUET, Parquet())
 
 
 def output_format_of(path: StrPath) -> TableFormat:
     """The format that the file's extension names."""
-    make = _FORMATS.get(suffix_of(path))
-    if make is None:
+    if (suffix := suffix_of(path)) not in _FORMATS:
         raise ValueError(f"{path}: The name must end in .parquet, .csv, .tsv, .jsonl or .txt, which sets the format.")
-    if make is Parquet and compression_of(path):
+    if suffix in PARQUET and compression_of(path):
         raise ValueError(f"{path}: Parquet is compressed within. Leave out {Path(path).suffix}.")
-    return make()
+    return _FORMATS[suffix]
 
 
 @contextmanager
 def open_output(path: StrPath) -> Iterator[pa.NativeFile]:
     """Write a file atomically, with the compression that its extension names."""
-    compression = compression_of(path)
-    with atomic_write(path) as file, pa.output_stream(pa.PythonFile(_Unclosable(file), "w"), compression) as stream:
-        yield stream
-
-
-class _Unclosable:
-    """Arrow ends a compressed stream by closing the file, but only `atomic_write` may do that."""
-
-    closed = False
-
-    def __init__(self, file: Any) -> None:
-        self.write, self.flush, self.close = file.write, file.flush, file.flush
+    with atomic_write(path) as file:
+        # Arrow ends a compressed stream by closing the file, but only `atomic_write` may do that.
+        unclosable = SimpleNamespace(write=file.write, flush=file.flush, close=file.flush, closed=False)
+        with pa.output_stream(pa.PythonFile(unclosable, "w"), compression_of(path)) as stream:
+            yield stream
 
 
 def _lines(cells: Iterable[pa.Array], before_each: list[str], end: str) -> Array:

@@ -19,7 +19,7 @@ def test_scores_of_labels_match_scikit_learn(seed, is_weighted):
         oracle.f1_score(true, predicted, average="macro", **options)
     )
     np.testing.assert_allclose(
-        metrics.class_scores(metrics.class_counts(true, predicted, 7, weights)),
+        list(metrics.class_scores(metrics.class_counts(true, predicted, 7, weights)).values()),
         oracle.precision_recall_fscore_support(true, predicted, labels=range(7), average=None, **options),
     )
 

@@ -5,17 +5,22 @@ pyarrow alone would let a stray quote swallow the rows that follow it.
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from enum import Enum
 
 from fastml.io.source import MAX_ROW_BYTES, LineBlock
 
 INSIDE_QUOTES = rb'[^"]*+(?:""[^"]*+)*+'
 
 
-class QuoteError(Exception):
-    """A quoted cell that opens in `line` is not closed properly."""
+class QuoteState(Enum):
+    BETWEEN_ROWS, IN_QUOTES, MALFORMED, UNKNOWN = range(4)
 
-    def __init__(self, line: int) -> None:
-        self.line = line
+
+class QuoteError(Exception):
+    """A quoted cell that opens in `line` is malformed, or is still open at the end of the input."""
+
+    def __init__(self, line: int, state: QuoteState) -> None:
+        self.line, self.state = line, state
 
 
 class QuoteRules:
@@ -31,15 +36,14 @@ class QuoteRules:
         self._cells = re.compile(cells)
         self._rows = re.compile(rb"(?:%b[\r\n])*+" % cells)
         self._unfinished = re.compile(rb'%b"%b' % (cells, INSIDE_QUOTES))
-        self._padded_cell = (
-            re.compile(rb'(?<![^%b]) *+("%b"?)?' % (ends, INSIDE_QUOTES)) if skip_initial_space else None
-        )
+        padded_cell = rb'(?<![^%b]) *+("%b"?)?' % (ends, INSIDE_QUOTES)
+        self._padded_cell = re.compile(padded_cell) if skip_initial_space else None
 
     def whole_rows(
         self, blocks: Iterable[LineBlock], is_quoting: Callable[[], bool]
     ) -> Iterator[tuple[LineBlock, bool]]:
         """Blocks that end between rows, and whether each has quoted cells. `is_quoting` is called lazily."""
-        rest = LineBlock(b"", 0)
+        rest, state = LineBlock(b"", 0), QuoteState.IN_QUOTES
         for block in blocks:
             data, line = (rest.data + block.data, rest.line) if rest.data else block
             if rest.data and b'"' not in block.data and len(data) <= MAX_ROW_BYTES:  # The open cell continues.
@@ -59,15 +63,16 @@ class QuoteRules:
             if end:
                 yield LineBlock(data[:end], line), True
             if rest.data and (len(rest.data) > MAX_ROW_BYTES or not self._unfinished.fullmatch(rest.data)):
+                state = QuoteState.MALFORMED
                 break
         if rest.data:
-            raise QuoteError(rest.line_at(next(self._cells.finditer(rest.data)).end()))
+            raise QuoteError(rest.line_at(next(self._cells.finditer(rest.data)).end()), state)
 
-    def all_close(self, blocks: Iterable[LineBlock]) -> bool:
-        """Whether every cell that opens with a quote ends with one."""
+    def end_state(self, blocks: Iterable[LineBlock]) -> QuoteState:
+        """The state after `blocks`, which start between rows."""
         try:
             for _ in self.whole_rows(blocks, lambda: True):
                 pass
-        except QuoteError:
-            return False
-        return True
+        except QuoteError as error:
+            return error.state
+        return QuoteState.BETWEEN_ROWS

@@ -13,7 +13,7 @@ from pyarrow import csv
 from fastml.core.errors import DataFileError
 from fastml.io.batches import DictColumn, TableBatch, row_error
 from fastml.io.column_spec import ColumnSpec
-from fastml.io.csv.quoting import INSIDE_QUOTES, QuoteError, QuoteRules
+from fastml.io.csv.quoting import INSIDE_QUOTES, QuoteError, QuoteRules, QuoteState
 from fastml.io.csv.sniffer import CsvLayout, sniff_layout
 from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, File, LineBlock
 
@@ -31,8 +31,10 @@ def read_csv(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
 
     @functools.cache
     def is_quoting() -> bool:
+        if layout.is_always_quoted:
+            return True
         # Many TSV files use no quoting, and only an unclosed quote reveals that.
-        return layout.is_always_quoted or (file.may_quote and quotes.all_close(file.blocks_after(layout.start)))
+        return file.may_quote and quotes.end_state(file.blocks_after(layout.start)) is QuoteState.BETWEEN_ROWS
 
     try:
         for block, is_quoted in quotes.whole_rows(_table_blocks(file, layout), is_quoting):

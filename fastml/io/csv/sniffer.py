@@ -101,8 +101,7 @@ def is_table(file: File, spec: ColumnSpec) -> bool:
 
 def has_columns(file: File) -> bool:
     """Whether some separator splits the first rows into the same number of cells."""
-    widths = ({len(row.cells) for row in rows} for rows in _top_rows(file).values())
-    return any(len(counts) == 1 and counts != {1} for counts in widths)
+    return any(_common_width(rows) > 1 for rows in _top_rows(file).values())
 
 
 def looks_like_header(line: str, spec: ColumnSpec) -> bool:
@@ -113,12 +112,14 @@ def looks_like_header(line: str, spec: ColumnSpec) -> bool:
 
 def _fits_column_number(candidates: dict[bytes, list[CsvRow]], spec: ColumnSpec) -> bool:
     """Whether the model reads its column by number, and the rows have that column too regularly to be prose."""
-    for separator, rows in candidates.items():
-        widths = {len(row.cells) for row in rows}
-        is_regular = len(widths) == 1 and widths != {1} and (separator == b"\t" or len(rows) >= _MIN_REGULAR_ROWS)
-        if is_regular and spec.requests()[0].by_number(widths.pop()) is not None:
-            return True
-    return False
+    tables = (rows for separator, rows in candidates.items() if separator == b"\t" or len(rows) >= _MIN_REGULAR_ROWS)
+    return any(width > 1 and spec.requests()[0].by_number(width) is not None for width in map(_common_width, tables))
+
+
+def _common_width(rows: list[CsvRow]) -> int:
+    """The number of cells in each row, or 0 if that varies."""
+    widths = {len(row.cells) for row in rows}
+    return widths.pop() if len(widths) == 1 else 0
 
 
 def _top_rows(file: File) -> dict[bytes, list[CsvRow]]:

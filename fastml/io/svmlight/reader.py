@@ -1,6 +1,7 @@
 """Reading an svmlight file as SciPy matrices, whole or in batches."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, overload
 
@@ -17,7 +18,7 @@ from fastml.runtime.files import StrPath
 from fastml.runtime.threads import thread_count
 
 
-class _RowChunk(NamedTuple):
+class _Chunk(NamedTuple):
     """Validated rows without their text. Row lengths, unlike offsets, can be concatenated as they are."""
 
     lengths: Array
@@ -63,12 +64,11 @@ def read_svmlight(  # type: ignore[misc]
     FLAG.check("query_id", query_id)
     FLAG.check("zero_based", zero_based)
     (NONE | integer(1)).check("batch_size", batch_size)
-    n_threads, file = thread_count(n_jobs), File(path, "utf-8")
+    n_threads, file, base = thread_count(n_jobs), File(path, "utf-8"), 0 if zero_based else 1
 
-    def chunks() -> Iterator[_RowChunk]:
-        return svmlight_batches(
-            file, n_threads, lambda batch: _checked(batch, n_features, multilabel, query_id, zero_based), dtype
-        )
+    def chunks() -> Iterator[_Chunk]:
+        check = partial(_checked, n_features=n_features, multilabel=multilabel, query_id=query_id, base=base)
+        return svmlight_batches(file, n_threads, check, dtype)
 
     if batch_size is None:
         rows = _concatenate(list(chunks()), dtype)
@@ -81,10 +81,8 @@ def read_svmlight(  # type: ignore[misc]
     return (_result(rows, width, has_sets, query_id) for rows in _rebatch(chunks(), batch_size, dtype))
 
 
-def _checked(
-    batch: SparseBatch, n_features: int | None, multilabel: bool | None, query_id: bool, zero_based: bool
-) -> _RowChunk:
-    indices, base = batch.indices.view(np.int32), 0 if zero_based else 1
+def _checked(batch: SparseBatch, n_features: int | None, multilabel: bool | None, query_id: bool, base: int) -> _Chunk:
+    indices = batch.indices.view(np.int32)
     if base:
         indices -= base
         if indices.min(initial=0) < 0:
@@ -102,19 +100,19 @@ def _checked(
         raise batch.error("The row has no qid. Leave out query_id=True.", 0)
     query_ids = np.empty(0, np.int64) if batch.query_ids is None else batch.query_ids
     lengths = np.diff(batch.indptr).astype(np.int32)
-    return _RowChunk(lengths, indices, batch.data, counts.astype(np.int32, copy=False), batch.labels, query_ids, width)
+    return _Chunk(lengths, indices, batch.data, counts.astype(np.int32, copy=False), batch.labels, query_ids, width)
 
 
-def _concatenate(chunks: list[_RowChunk], dtype: DTypeLike) -> _RowChunk:
+def _concatenate(chunks: list[_Chunk], dtype: DTypeLike) -> _Chunk:
     """Empties `chunks`, so that each array is freed as soon as it is copied."""
     dtypes = (np.int32, np.int32, dtype, np.int32, np.float64, np.int64)
-    empty = _RowChunk._make([*(np.empty(0, part) for part in dtypes), 1])
+    empty = _Chunk._make([*(np.empty(0, part) for part in dtypes), 1])
     *parts, widths = map(list, zip(empty, *chunks, strict=True))
     chunks.clear()
-    return _RowChunk._make([*(np.concatenate(parts.pop(0)) for _ in dtypes), max(widths)])
+    return _Chunk._make([*(np.concatenate(parts.pop(0)) for _ in dtypes), max(widths)])
 
 
-def _rebatch(chunks: Iterable[_RowChunk], size: int, dtype: DTypeLike) -> Iterator[_RowChunk]:
+def _rebatch(chunks: Iterable[_Chunk], size: int, dtype: DTypeLike) -> Iterator[_Chunk]:
     """The same rows, `size` at a time."""
     pending, n_pending = [], 0
     for chunk in chunks:
@@ -124,7 +122,7 @@ def _rebatch(chunks: Iterable[_RowChunk], size: int, dtype: DTypeLike) -> Iterat
             stop = min(start + size - n_pending, n_rows)
             rows, span = slice(start, stop), slice(entries[start], entries[stop])
             targets = chunk.label_counts[rows], chunk.labels[labels[start] : labels[stop]], chunk.query_ids[rows]
-            pending.append(_RowChunk(chunk.lengths[rows], chunk.indices[span], chunk.data[span], *targets, chunk.width))
+            pending.append(_Chunk(chunk.lengths[rows], chunk.indices[span], chunk.data[span], *targets, chunk.width))
             start, n_pending = stop, (n_pending + stop - start) % size
             if not n_pending:
                 yield _concatenate(pending, dtype)
@@ -132,7 +130,7 @@ def _rebatch(chunks: Iterable[_RowChunk], size: int, dtype: DTypeLike) -> Iterat
         yield _concatenate(pending, dtype)
 
 
-def _result(rows: _RowChunk, width: int, has_sets: bool, query_id: bool) -> tuple[Any, ...]:
+def _result(rows: _Chunk, width: int, has_sets: bool, query_id: bool) -> tuple[Any, ...]:
     indptr = offsets_of(rows.lengths).astype(np.int32 if len(rows.data) < 2**31 else np.int64)
     X = scipy.sparse.csr_matrix((rows.data, rows.indices, indptr), shape=(len(rows.lengths), width))
     X.has_canonical_format = True

@@ -79,10 +79,8 @@ class FileState:
     """The state that is carried across one file's batches: number formats, and counts of rows."""
 
     def __init__(self) -> None:
-        self.numbers = (
-            NumberParser("label", "Mend it, or leave it empty to skip the row."),
-            NumberParser("weight", "Mend it, or check `weight`."),
-        )
+        labels = NumberParser("label", "Mend it, or leave it empty to skip the row.")
+        self.numbers = labels, NumberParser("weight", "Mend it, or check `weight`.")
         self.counts: Counter[str] = Counter()
         self.columns: Columns | None = None
         self.separator: bytes | None = None
@@ -106,10 +104,11 @@ def file_batches(
 ) -> Iterator[LabelledBatch]:
     """The labelled rows of one file or partition. `has_model` says that a fitted model supplied the columns."""
     (target_parser, weight_parser), counts = notes.numbers, notes.counts
-    for raw in read_batches(path, spec, encoding):
-        notes.columns, notes.separator = raw.columns, raw.separator
-        reads_lists = task == "multilabel" or (task is None and has_model and _holds_only_lists(raw))
-        batch = _drop_unlabelled(_parse_lists(raw) if reads_lists else raw, task, counts)
+    for batch in read_batches(path, spec, encoding):
+        notes.columns, notes.separator = batch.columns, batch.separator
+        if task == "multilabel" or (task is None and has_model):
+            batch = _parse_lists(batch, only_if_all=task is None)
+        batch = _drop_unlabelled(batch, task, counts)
         assert batch.labels
         if not len(batch.labels.codes):
             continue
@@ -117,20 +116,18 @@ def file_batches(
         weights = batch.weights and weight_parser.read(batch.weights, batch.error, minimum=0)
         cells, error = batch.labels, batch.error
         targets = target_parser.read(cells, error) if task == "regress" else _encode_labels(cells, task, error)
-        yield LabelledBatch(batch.inputs, targets, weights, raw.columns, cells.values)
+        yield LabelledBatch(batch.inputs, targets, weights, batch.columns, cells.values)
 
 
-def _holds_only_lists(batch: TableBatch) -> bool:
+def _parse_lists(batch: TableBatch, *, only_if_all: bool) -> TableBatch:
+    """Turn the label cells that are list literals into tuples. With `only_if_all`, one plain label prevents that."""
     assert batch.labels
-    return all(parse_list_literal(cell) is not None for cell in batch.labels.values if cell and isinstance(cell, str))
-
-
-def _parse_lists(batch: TableBatch) -> TableBatch:
-    assert batch.labels
-    values = [
-        cell if isinstance(cell, tuple) or (items := parse_list_literal(cell)) is None else items
-        for cell in batch.labels.values
-    ]
+    values: list[Cell] = []
+    for cell in batch.labels.values:
+        items = cell if isinstance(cell, tuple) else parse_list_literal(cell)
+        if only_if_all and cell and items is None:
+            return batch
+        values.append(cell if items is None else items)
     return batch._replace(labels=batch.labels._replace(values=values))
 
 

@@ -58,11 +58,8 @@ class NumberParser:
     def warn_if_ambiguous(self, path: StrPath) -> None:
         """Warn if every point in the column could also be a thousands separator."""
         if self._ambiguous_cell and not self._is_mark_certain:
-            warn(
-                UserWarning,
-                f"{path}: Took the point in the {self._role} {_quoted(self._ambiguous_cell)} for a decimal mark. "
-                "If it separates thousands, write the numbers without it.",
-            )
+            guess = f"Took the point in the {self._role} {_quoted(self._ambiguous_cell)} for a decimal mark."
+            warn(UserWarning, f"{path}: {guess} If it separates thousands, write the numbers without it.")
 
     def _track_ambiguity(self, cells: DictColumn) -> None:
         for cell in cells.values:
