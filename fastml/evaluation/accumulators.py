@@ -9,7 +9,6 @@ from fastml.core.labels import Labels
 from fastml.core.metrics import ResidualSums, f1_from_counts, r_squared
 from fastml.core.ranking import ndcg_by_query
 from fastml.evaluation import metrics
-from fastml.evaluation.auc import ScoreHistogram
 from fastml.evaluation.label_matching import LabelMatcher
 from fastml.evaluation.split_keys import rows_of
 from fastml.runtime.arrays import Array
@@ -47,7 +46,7 @@ class ClassificationAccumulator(_LabelAccumulator):
         super().__init__(classes, names)
         self._loss = 0.0
         self._calibration: Array | float = 0.0
-        self._binary_scores = ScoreHistogram() if len(classes) == 2 else None
+        self._binary_scores = metrics.ScoreHistogram() if len(classes) == 2 else None
 
     def add(self, probabilities: Array, predicted: Array, labels: Labels) -> None:
         n_rows, n_known = probabilities.shape

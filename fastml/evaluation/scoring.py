@@ -10,9 +10,8 @@ from fastml.core.containers import is_sparse, take
 from fastml.core.metrics import ResidualSums, f1_from_counts, r_squared, target_variance
 from fastml.core.ranking import ndcg_by_query
 from fastml.core.targets import check_numbers, look_up_codes
-from fastml.evaluation import metrics
-from fastml.evaluation.auc import ScoreHistogram
 from fastml.evaluation.estimators import is_ranker
+from fastml.evaluation.metrics import ScoreHistogram, log_loss
 from fastml.evaluation.split_keys import groups_of, is_table, labels_of, rows_of
 from fastml.runtime.arrays import Array
 
@@ -104,7 +103,7 @@ def _true_columns(estimator: Any, y: Any) -> Array:
 
 def _log_loss(estimator: Any, data: EvaluationData) -> float:
     true, probabilities = _true_columns(estimator, data.y), np.asarray(estimator.predict_proba(data.X))
-    return metrics.log_loss(np.where(true >= 0, probabilities[np.arange(len(true)), true], 0), data.weights)
+    return log_loss(np.where(true >= 0, probabilities[np.arange(len(true)), true], 0), data.weights)
 
 
 def _threshold_metric(metric: Callable[[ScoreHistogram], float | None]) -> Callable[[Any, EvaluationData], float]:

@@ -1,16 +1,24 @@
-"""Detecting the separator, the header row and the columns of a delimited file, from its first lines."""
+"""Detecting the separator, the header row and the columns of a delimited file, by heuristics on its first lines."""
 
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from fastml.io.column_spec import ColumnSelection, ColumnSpec, kept_columns, select_columns
-from fastml.io.csv.header import names_found, select_without_header
+from fastml.core.errors import DataFileError
+from fastml.io.column_spec import (
+    ColumnRequest,
+    ColumnSampler,
+    ColumnSelection,
+    ColumnSpec,
+    infer_columns,
+    kept_columns,
+    select_columns,
+)
 from fastml.io.csv.quoting import INSIDE_QUOTES
-from fastml.io.source import BOM, File
+from fastml.io.source import BOM, File, Source
 
 _SEPARATORS = (b"\t", b";", b",", b"|")  # A tie goes to the one that is rarer in prose.
 _NO_SEPARATOR = b"\x1f"  # pyarrow needs a separator even for one column. This one does not occur in texts.
@@ -19,6 +27,13 @@ _TOP_ROWS = 25  # Searched for the header.
 _SAMPLE_ROWS = 2000  # Sampled to infer the columns' roles.
 _MAX_COLUMNS = 2**14
 _MIN_REGULAR_ROWS = 4  # Fewer lines of prose may have equally many commas by chance.
+_COMMON_NAME = re.compile(
+    r"(body|category|class|comment|content|intent|label|message|review|sentence|sentiment|tag|target|text|topic|tweet)s?",
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*+([eE][-+]?\d+)?")
+_TAKEN_FOR_HEADER = "Took this line for the header. If it is data, add a header row that says text and label."
+_TAKEN_FOR_DATA = "Took this line for data. If it is the header, name its columns with `text` and `label`."
 
 
 class CsvRow(NamedTuple):
@@ -63,12 +78,12 @@ def sniff_layout(file: File, spec: ColumnSpec) -> CsvLayout:
         return [cells for cells in whole if cells != names and not cells[0].startswith(BOM)]
 
     line = file.head.line_at(first.start)
-    numbered = select_without_header(file, names, line, sample, spec)
+    numbered = _select_without_header(file, names, line, sample, spec)
     selection, has_header = numbered or select_columns(file, names, sample, spec), numbered is None
     if numbered and numbered.warning:
         file.warn(numbered.warning)
     above = [row for row in candidates[separator] if row.start < first.start]
-    if any(not all(names_found(names, spec.requests())) or row.n_filled >= first.n_filled for row in above):
+    if any(not all(_names_found(names, spec.requests())) or row.n_filled >= first.n_filled for row in above):
         file.warn("Took this line for the start of the table, and skipped those above.", line)
     is_csv = separator != b"\t" and len(names) > 1
     return CsvLayout(
@@ -90,7 +105,7 @@ def is_table(file: File, spec: ColumnSpec) -> bool:
         separator, row = found
         if any(above.n_filled > 1 for above in candidates[separator] if above.start < row.start):
             return False
-        return all(names_found(row.cells, spec.requests())) or (separator == b"\t" and len(row.cells) > 1)
+        return all(_names_found(row.cells, spec.requests())) or (separator == b"\t" and len(row.cells) > 1)
     if _fits_column_number(candidates, spec):
         return True
     rows = [row.cells for row in candidates.get(b"\t", []) if row.n_filled == len(row.cells) == 2]
@@ -107,7 +122,7 @@ def has_columns(file: File) -> bool:
 def looks_like_header(line: str, spec: ColumnSpec) -> bool:
     """Whether a line has several cells, one of which names the text column."""
     rows = ([cell.strip('"') for cell in line.split(separator.decode(), _MAX_COLUMNS)] for separator in _SEPARATORS)
-    return any(len(cells) > 1 and names_found(cells, spec.requests())[0] for cells in rows)
+    return any(len(cells) > 1 and _names_found(cells, spec.requests())[0] for cells in rows)
 
 
 def _fits_column_number(candidates: dict[bytes, list[CsvRow]], spec: ColumnSpec) -> bool:
@@ -151,7 +166,7 @@ def _named_header(candidates: dict[bytes, list[CsvRow]], spec: ColumnSpec) -> tu
     for separator, rows in candidates.items():
         only_titles = True
         for row in rows:
-            found = names_found(row.cells, spec.requests())
+            found = _names_found(row.cells, spec.requests())
             if all(found) or (any(found) and only_titles):
                 named.append(((found.count(False), row.start), (separator, row)))
             only_titles &= row.n_filled == 1
@@ -176,3 +191,46 @@ def _has_unnamed_row_numbers(file: File, separator: bytes, header: CsvRow) -> bo
     below = islice(_rows(file, separator, header.end), _TOP_ROWS)
     kinds = {(len(row.cells), row.cells[0].isdigit(), file.head.data.startswith(b'"', row.start)) for row in below}
     return kinds == {(len(header.cells) + 1, True, True)}
+
+
+def _names_found(cells: Sequence[str], requests: list[ColumnRequest]) -> list[bool]:
+    """For each request, whether the row names that column. A column number does not count: it may be a label."""
+    found = [request.by_name(cells) for request in requests]
+    return [at is not None and not (cells[at].isdigit() and len(cells[at]) <= len(str(len(cells)))) for at in found]
+
+
+def _select_without_header(
+    source: Source, first: list[str], line: int, sample: ColumnSampler, spec: ColumnSpec
+) -> ColumnSelection | None:
+    """The columns, named by number, if the first row is data, or else None. A guess is reported in a warning."""
+    named = _names_found(first, spec.requests())
+    if all(named) or any(_names_found(first, spec.kept_requests())) or _is_range_index(first):
+        return None
+    numbers = [str(at + 1) if cell or len(first) <= 2 else "" for at, cell in enumerate(first)]
+    try:
+        selection = infer_columns(source, numbers, sample, spec)
+    except DataFileError:
+        return None
+    texts = selection.inputs[: len(selection.columns.text)]
+    others = [at for at in range(len(first)) if at not in texts] if selection.label is None else [selection.label]
+    if any(first[at] and first[at] in sample(at) for at in others):
+        return selection
+    names_a_label = selection.label is not None and _COMMON_NAME.fullmatch(first[selection.label])
+    are_short = all(len(first[at]) <= 30 and len(first[at].split()) <= 2 for at in selection.inputs)
+    if any(named):  # It is a header, unless "text" stands above the labels and a sentence above the texts.
+        if are_short or selection.label is None or first[selection.label].casefold() != "text":
+            return None
+    elif any(_COMMON_NAME.fullmatch(first[at]) for at in texts) or (names_a_label and are_short):
+        return None
+    elif any(_NUMBER.fullmatch(first[at]) for at in others):
+        return selection
+    # A user who selects columns by number probably has no header.
+    is_header = are_short and not any(request.by_number(len(first)) is not None for request in spec.requests())
+    source.warn(_TAKEN_FOR_HEADER if is_header else _TAKEN_FOR_DATA, line)
+    return None if is_header else selection
+
+
+def _is_range_index(cells: list[str]) -> bool:
+    """Whether the cells count from 0 or 1, as pandas's default column names do."""
+    names = [cell for cell in cells if cell]
+    return len(names) > 1 and any(set(names) == set(map(str, range(n, n + len(names)))) for n in (0, 1))

@@ -1,4 +1,4 @@
-"""The svmlight (LIBSVM) format. `stream` yields batches, which `parser` builds with the kernel in `scanner`."""
+"""The svmlight (LIBSVM) format. `stream` yields the batches that `parser` builds from blocks of lines."""
 
 from fastml.io.svmlight.parser import SparseBatch as SparseBatch
 from fastml.io.svmlight.stream import is_svmlight as is_svmlight
