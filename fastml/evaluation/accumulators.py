@@ -82,15 +82,16 @@ class MultilabelAccumulator(_LabelAccumulator):
         super().__init__(classes, names)
         self._n_correct_at_1 = 0
 
-    def add(self, probabilities: Array, is_chosen: Array, labels: Labels) -> None:
+    def add(self, probabilities: Array, is_predicted: Array, labels: Labels) -> None:
         n_rows, n_known = probabilities.shape
         codes = self._matcher.codes_of_names(labels)[labels.codes]
         n_names = len(self._matcher.names)
         # A row may list one class twice, as in "1" and "1.0".
         rows, codes = np.divmod(np.unique(rows_of(labels) * n_names + codes), n_names)
-        is_hit = (codes < n_known) & is_chosen[rows, np.minimum(codes, n_known - 1)]
-        chosen = np.flatnonzero(is_chosen) % n_known
-        self._count(np.array([np.bincount(kind, minlength=n_names) for kind in (codes[is_hit], chosen, codes)]), n_rows)
+        is_correct = (codes < n_known) & is_predicted[rows, np.minimum(codes, n_known - 1)]
+        predicted = np.flatnonzero(is_predicted) % n_known
+        counts = [np.bincount(subset, minlength=n_names) for subset in (codes[is_correct], predicted, codes)]
+        self._count(np.array(counts), n_rows)
         self._n_correct_at_1 += int(np.count_nonzero(probabilities.argmax(axis=1)[rows] == codes))
 
     def scores(self) -> dict[str, Any]:
@@ -122,13 +123,13 @@ class RegressionAccumulator:
             self._origin = float(true[0])
         targets = np.subtract(true, self._origin, dtype=np.float64)
         # The pairwise update of Chan, Golub and LeVeque, which avoids cancellation.
-        shift, share = targets.mean() - self._mean, len(true) / (self._n_rows + len(true))
-        self._sum_of_squares += targets.var() * len(true) + shift**2 * self._n_rows * share
-        self._mean += shift * share
+        shift, fraction = targets.mean() - self._mean, len(true) / (self._n_rows + len(true))
+        self._sum_of_squares += targets.var() * len(true) + shift**2 * self._n_rows * fraction
+        self._mean += shift * fraction
         self._n_rows += len(true)
 
     def baseline_rmse(self) -> float:
-        """The error of always predicting the mean of these targets."""
+        """The RMSE of always predicting the mean of these targets."""
         return math.sqrt(self._sum_of_squares / self._n_rows)
 
     def scores(self) -> dict[str, Any]:

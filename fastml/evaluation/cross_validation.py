@@ -28,7 +28,7 @@ def cross_validate(
     """For each fold, fit a clone of `estimator` on the other folds and score it on that one.
 
     Args:
-        cv: The number of folds, a scikit-learn splitter, or pairs of training and test rows.
+        cv: The number of folds, a scikit-learn splitter, or pairs of training and test indices.
             Given a number, a classifier's folds are stratified and duplicate texts share a fold, unless `groups` or
             `time` defines the folds.
         scoring: The name of a metric, or a function of (estimator, X, y) for which higher is better.

@@ -16,7 +16,7 @@ from fastml.evaluation.estimators import clone_with, is_classifier, is_ranker, l
 from fastml.evaluation.folds import Fold, group_folds, predefined_folds, stratified_folds, text_folds, time_series_folds
 from fastml.evaluation.results import format_params
 from fastml.evaluation.scoring import SCORING_METRICS, EvaluationData, ScoringMetric
-from fastml.evaluation.split_keys import duplicate_groups, groups_of, is_table, labels_of, periods_of, strata_of
+from fastml.evaluation.split_keys import duplicate_groups, groups_of, is_multicolumn, labels_of, periods_of, strata_of
 from fastml.runtime.arrays import Array
 from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_map, thread_count
@@ -72,7 +72,7 @@ class FoldRunner:
 
     def strata(self) -> Array:
         """Each row's class, or all zeros if there are no classes to stratify by."""
-        has_strata = self._has_classes and not is_table(self.data.y)
+        has_strata = self._has_classes and not is_multicolumn(self.data.y)
         return strata_of(self.data.y, "y") if has_strata else np.zeros(self.n_rows, np.intp)
 
     def duplicates(self) -> Array | None:
@@ -160,7 +160,7 @@ def _has_classes(estimator: Any, y: Any) -> bool:
     """Whether y holds class labels: by the estimator's tags, or else if its values repeat and none is a fraction."""
     if (answer := is_classifier(estimator)) is not None:
         return answer
-    if is_table(y):
+    if is_multicolumn(y):
         return False
     names = labels_of(y, "y").names
     has_fractions = any(isinstance(name, float | np.floating) and not float(name).is_integer() for name in names)

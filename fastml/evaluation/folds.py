@@ -27,11 +27,11 @@ def permutation(n_items: int, rng: ShuffleRng) -> Array:
 
 
 def assign_stratified(parts: Array, strata: Array, rng: ShuffleRng) -> Array:
-    """Distribute the values of `parts` over the rows, one stratum after another, and return each row's part.
+    """Distribute the fold ids in `parts` over the rows, one stratum after another, and return each row's fold.
 
-    A part that recurs evenly in `parts` gets an even share of each stratum. Without `rng`, parts ascend in a stratum.
+    A fold that recurs evenly in `parts` gets an equal share of each stratum. Without `rng`, ids ascend in a stratum.
     """
-    strata = permutation(strata.max() + 1, rng)[strata]  # Or a rare class would always get the same part.
+    strata = permutation(strata.max() + 1, rng)[strata]  # Otherwise a rare class would always get the same fold.
     order, assigned = stratified_order(strata, rng), np.empty_like(parts)
     assigned[order] = parts[np.lexsort((parts, strata[order]))]
     return assigned
@@ -66,18 +66,18 @@ def group_folds(groups: Array, n_folds: int, rng: ShuffleRng) -> list[Fold]:
 
 
 def time_series_folds(periods: Array, n_folds: int) -> list[Fold]:
-    """Cut time into `n_folds` + 1 spans. Each but the first is a test set, with all earlier rows for training."""
+    """An expanding window over `n_folds` + 1 spans. Each but the first is a test set, trained on all earlier rows."""
     _check_enough(periods.max() + 1, n_folds + 1, "separate times", n_folds)
     order, n_rows = periods.argsort(kind="stable"), len(periods)
     cuts = period_boundaries(periods, n_rows - n_rows // (n_folds + 1) * np.arange(n_folds, 0, -1))
     return [partial(_pair, order[:cut], test) for cut, test in zip(cuts, np.split(order, cuts)[1:], strict=True)]
 
 
-def period_boundaries(periods: Array, wanted: Array) -> Array:
-    """For rows sorted by period, a distinct boundary between periods near each ascending position in `wanted`."""
-    bounds, steps = np.bincount(periods).cumsum()[:-1], np.arange(len(wanted))
-    nearest = np.searchsorted((bounds[:-1] + bounds[1:]) / 2, wanted)
-    return bounds[np.maximum.accumulate((nearest - steps).clip(0, len(bounds) - len(wanted))) + steps]
+def period_boundaries(periods: Array, targets: Array) -> Array:
+    """For rows sorted by period, a distinct boundary between periods near each ascending position in `targets`."""
+    bounds, steps = np.bincount(periods).cumsum()[:-1], np.arange(len(targets))
+    nearest = np.searchsorted((bounds[:-1] + bounds[1:]) / 2, targets)
+    return bounds[np.maximum.accumulate((nearest - steps).clip(0, len(bounds) - len(targets))) + steps]
 
 
 def bootstrap_folds(groups: Array, strata: Array, n_folds: int, rng: np.random.Generator) -> list[Fold]:

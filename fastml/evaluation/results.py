@@ -11,7 +11,7 @@ from fastml.core.errors import counted
 from fastml.runtime.arrays import Array
 from fastml.runtime.optional_imports import axes_or_new
 
-_MAX_LINEAR_AXIS_RATIO = 50
+_MAX_LINEAR_AXIS_RATIO = 50  # A wider range of parameter values is plotted on a log scale.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,8 +81,8 @@ class ValidationCurve:
     test_scores: Array
 
     def __repr__(self) -> str:
-        columns = (map(_format, self.param_range), *(map(_mean_and_std, scores) for scores in self._lines().values()))
-        header = [self.param_name, *(f"{rows} {self.scoring}" for rows in self._lines())]
+        columns = (map(_format, self.param_range), *(map(_mean_and_std, curve) for curve in self._curves().values()))
+        header = [self.param_name, *(f"{name} {self.scoring}" for name in self._curves())]
         return _table([header, *map(list, zip(*columns, strict=True))])
 
     def plot(self, ax: Any = None) -> Any:
@@ -96,15 +96,15 @@ class ValidationCurve:
             positions = np.arange(len(self.param_range))
             ax.set_xticks(positions, list(map(_format, self.param_range)))
         order = positions.argsort()
-        for rows, scores in self._lines().items():
+        for name, scores in self._curves().items():
             mean, std = scores[order].mean(axis=1), scores[order].std(axis=1)
-            [line] = ax.plot(positions[order], mean, marker="o", label=rows)
+            [line] = ax.plot(positions[order], mean, marker="o", label=name)
             ax.fill_between(positions[order], mean - std, mean + std, color=line.get_color(), alpha=0.2, linewidth=0)
         ax.set(xlabel=self.param_name, ylabel=self.scoring)
         ax.legend()
         return ax
 
-    def _lines(self) -> dict[str, Array]:
+    def _curves(self) -> dict[str, Array]:
         return {"training": self.train_scores, "held-out": self.test_scores}
 
 

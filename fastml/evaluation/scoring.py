@@ -12,7 +12,7 @@ from fastml.core.ranking import ndcg_by_query
 from fastml.core.targets import check_numbers, look_up_codes
 from fastml.evaluation.estimators import is_ranker
 from fastml.evaluation.metrics import ScoreHistogram, log_loss
-from fastml.evaluation.split_keys import groups_of, is_table, labels_of, rows_of
+from fastml.evaluation.split_keys import groups_of, is_multicolumn, labels_of, rows_of
 from fastml.runtime.arrays import Array
 
 
@@ -46,7 +46,7 @@ class _LabelComparison:
 
     def __init__(self, estimator: Any, data: EvaluationData, *, top_only: bool = False) -> None:
         y, output, weights = data.y, estimator.predict(data.X), data.weights
-        if is_table(output):  # Indicator matrices: match columns by position, and read nested lists as rows.
+        if is_multicolumn(output):  # Indicator matrices: match columns by position, and read nested lists as rows.
             y, output = (table if is_sparse(table) else np.asarray(table) for table in (y, output))
         true = labels_of(y, "y")
         if top_only and true.offsets is not None:
@@ -62,7 +62,7 @@ class _LabelComparison:
         )
         self.true_positives = np.intersect1d(self.true, self.predicted, assume_unique=True)
 
-    def share_of_rows(self, entries: Array) -> float:
+    def fraction_of_rows(self, entries: Array) -> float:
         return self._weights[np.unique(entries // self._n_names)].sum() / self._weights.sum()
 
     def class_counts(self) -> Array:
@@ -71,18 +71,18 @@ class _LabelComparison:
 
 
 def _decision_scores(estimator: Any, X: Any) -> Array:
-    """Margins if there are any, because probabilities tie where they round to 0 or 1."""
+    """`decision_function` if there is one, because probabilities tie where they round to 0 or 1."""
     return np.asarray((getattr(estimator, "decision_function", None) or estimator.predict_proba)(X))
 
 
 def _accuracy(estimator: Any, data: EvaluationData) -> float:
     labels = _LabelComparison(estimator, data)
-    return 1 - labels.share_of_rows(np.setxor1d(labels.true, labels.predicted, assume_unique=True))
+    return 1 - labels.fraction_of_rows(np.setxor1d(labels.true, labels.predicted, assume_unique=True))
 
 
 def _precision_at_1(estimator: Any, data: EvaluationData) -> float:
     labels = _LabelComparison(estimator, data, top_only=True)
-    return labels.share_of_rows(labels.true_positives)
+    return labels.fraction_of_rows(labels.true_positives)
 
 
 def _macro_f1(estimator: Any, data: EvaluationData) -> float:
@@ -108,14 +108,14 @@ def _log_loss(estimator: Any, data: EvaluationData) -> float:
 
 def _threshold_metric(metric: Callable[[ScoreHistogram], float | None]) -> Callable[[Any, EvaluationData], float]:
     def score(estimator: Any, data: EvaluationData) -> float:
-        true, confidence = _true_columns(estimator, data.y), _decision_scores(estimator, data.X)
+        true, scores = _true_columns(estimator, data.y), _decision_scores(estimator, data.X)
         if len(estimator.classes_) != 2 or (true < 0).any():
             raise ValueError(f"{metric.__name__} needs exactly two classes. Use log_loss or macro_f1.")
-        if not np.isfinite(confidence).all():
+        if not np.isfinite(scores).all():
             return np.nan
-        counts = ScoreHistogram()
-        counts.add(true == 1, confidence.reshape(len(true), -1)[:, -1], data.weights)
-        if (result := metric(counts)) is None:
+        histogram = ScoreHistogram()
+        histogram.add(true == 1, scores.reshape(len(true), -1)[:, -1], data.weights)
+        if (result := metric(histogram)) is None:
             raise ValueError(f"{metric.__name__} needs both classes among the held-out rows. Use fewer folds.")
         return result
 
@@ -139,7 +139,7 @@ def _mae(estimator: Any, data: EvaluationData) -> float:
 
 def _r2(estimator: Any, data: EvaluationData) -> float:
     true, residuals = _residuals(estimator, data)
-    variance = target_variance(true - true[0], data.weights)  # The shift saves digits if the mean is large.
+    variance = target_variance(true - true[0], data.weights)  # The shift preserves precision if the mean is large.
     if not variance.all():
         raise ValueError("r2 is undefined where the held-out targets are all equal. Use rmse, or fewer folds.")
     return r_squared(residuals.mse(), variance).mean()

@@ -30,7 +30,7 @@ def grid_search(
     n_jobs: int | None = 1,
     verbose: bool = True,
 ) -> SearchResult:
-    """Cross-validate every combination of parameters, and fit a copy of `estimator` with the best on all rows.
+    """Cross-validate every combination of parameters, and refit a clone of `estimator` with the best on all rows.
 
     Args:
         param_grid: A dict from each parameter's name to the values to try, or a list of such dicts.

@@ -29,11 +29,11 @@ def train_test_split(
     """Split each of `arrays` at the same rows, and return the training part and the test part of each in turn.
 
     Args:
-        test_size: A share or a number of rows. It defaults to what `train_size` leaves, or to a quarter.
-        train_size: A share or a number of rows. It defaults to what `test_size` leaves.
+        test_size: A fraction or a number of rows. It defaults to what `train_size` leaves, or to a quarter.
+        train_size: A fraction or a number of rows. It defaults to what `test_size` leaves.
         shuffle: If False, the last rows are the test set. A split by time ignores it.
         stratify: Each row's label or labels. Both parts get the same class proportions.
-        groups: Each row's group. No group is in both parts, so sizes are only as near as whole groups allow.
+        groups: Each row's group. No group is in both parts, so the sizes are approximate.
         time: Each row's number, datetime or ISO date. Every training row is strictly earlier than every test row.
 
     >>> train_test_split(["c", "a", "d", "b"], time=["2024-03", "2024-01", "2024-04", "2024-02"])
@@ -101,15 +101,15 @@ def _by_group(groups: Array, n_train: int, n_test: int, rng: ShuffleRng) -> tupl
     return np.flatnonzero(np.isin(groups, train)), np.flatnonzero(np.isin(groups, test))
 
 
-def _fill_with_groups(candidates: Array, sizes: Array, n_wanted: int) -> Array:
-    """Greedily take groups that fit within `n_wanted` rows, and then the smallest one left if that comes closer."""
+def _fill_with_groups(candidates: Array, sizes: Array, n_rows: int) -> Array:
+    """Greedily take groups that fit within `n_rows` rows, and then the smallest one left if that comes closer."""
     is_chosen, sizes = np.zeros(len(candidates), bool), sizes[candidates]
     for position, size in enumerate(sizes.tolist()):
-        if size <= n_wanted:
+        if size <= n_rows:
             is_chosen[position] = True
-            n_wanted -= size
+            n_rows -= size
     smallest = np.where(is_chosen, np.inf, sizes).argmin()
-    is_chosen[smallest] |= sizes[smallest] < 2 * n_wanted or not is_chosen.any()
+    is_chosen[smallest] |= sizes[smallest] < 2 * n_rows or not is_chosen.any()
     return candidates[is_chosen]
 
 

@@ -16,7 +16,7 @@ from fastml.runtime.arrays import Array
 _YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
 
 
-def is_table(values: Any) -> bool:
+def is_multicolumn(values: Any) -> bool:
     """Whether `values` is an array or a frame with several columns."""
     shape: tuple[int, ...] = getattr(values, "shape", ())
     return len(shape) == 2 and shape[1] > 1
@@ -24,7 +24,7 @@ def is_table(values: Any) -> bool:
 
 def labels_of(values: Any, name: str) -> Labels:
     """The labels that occur. Label sets are validated as in `fit`, and single labels may be any hashable."""
-    if not is_table(values):
+    if not is_multicolumn(values):
         values = _column(values, name)
         if not (len(values) and isinstance(values[0], COLLECTIONS)):
             return _encode(values, name)
@@ -42,8 +42,8 @@ def rows_of(labels: Labels) -> Array:
 
 
 def strata_of(values: Any, name: str) -> Array:
-    """Each row's stratum. A multilabel row goes by its rarest label, which is the hardest to balance over folds."""
-    if is_table(values) and not is_sparse(values):  # Each combination of the columns is a stratum.
+    """Each row's stratum. A multilabel row is stratified by its rarest label, the hardest to balance over folds."""
+    if is_multicolumn(values) and not is_sparse(values):  # Each combination of the columns is a stratum.
         return _encode(np.fromiter(map(tuple, np.asarray(values).tolist()), object), name).codes
     labels = labels_of(values, name)
     if labels.offsets is None:
@@ -111,11 +111,11 @@ def _column(values: Any, name: str) -> Array:
 
 def _refuse_missing(column: Array, name: str) -> None:
     if column.dtype == object:
-        is_empty = np.array([is_missing(cell) or (type(cell) is np.datetime64 and np.isnat(cell)) for cell in column])
+        is_null = np.array([is_missing(cell) or (type(cell) is np.datetime64 and np.isnat(cell)) for cell in column])
     else:
-        is_empty = column != column
-    if is_empty.any():
-        raise ValueError(f"{name} is missing in row {is_empty.argmax()}. Fill it in or drop the row.")
+        is_null = column != column
+    if is_null.any():
+        raise ValueError(f"{name} is missing in row {is_null.argmax()}. Fill it in or drop the row.")
 
 
 def _encode(column: Array, name: str) -> Labels:

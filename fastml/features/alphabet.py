@@ -95,29 +95,29 @@ class _PageCache:
 
     def __init__(self, lowercase: bool) -> None:
         self._lowercase = lowercase
-        nothing = Alphabet(np.full(_N_PAGES, -1, np.int32), np.zeros(1, uint64), np.zeros(0, uint64))
-        self._known = self._extended(nothing, np.zeros(_N_PAGES, np.int64), [0])
+        empty = Alphabet(np.full(_N_PAGES, -1, np.int32), np.zeros(1, uint64), np.zeros(0, uint64))
+        self._known = self._extended(empty, np.zeros(_N_PAGES, np.int64), [0])
 
     def covering(self, data: Array) -> tuple[Alphabet, int]:
-        alphabet, growth = self._known
+        alphabet, expansion = self._known
         is_used = np.zeros(_N_PAGES, np.bool_)
         if not _mark_pages(data, is_used):
             return alphabet, 1
         [pages] = is_used.nonzero()
         if absent := pages[alphabet.slots[pages] < 0].tolist():
-            alphabet, growth = self._known = self._extended(alphabet, growth, absent)
-        return alphabet, int(growth[pages].max())
+            alphabet, expansion = self._known = self._extended(alphabet, expansion, absent)
+        return alphabet, int(expansion[pages].max())
 
-    def _extended(self, alphabet: Alphabet, growth: Array, pages: list[int]) -> tuple[Alphabet, Array]:
-        characters = [chr(page * _PAGE_SIZE + place) for page in pages for place in range(_PAGE_SIZE)]
-        meanings = [codes_of(character, self._lowercase) for character in characters]
-        lengths = np.array([len(codes) for codes in meanings])
-        slots, growth = alphabet.slots.copy(), growth.copy()
+    def _extended(self, alphabet: Alphabet, expansion: Array, pages: list[int]) -> tuple[Alphabet, Array]:
+        characters = [chr(page * _PAGE_SIZE + offset) for page in pages for offset in range(_PAGE_SIZE)]
+        page_codes = [codes_of(character, self._lowercase) for character in characters]
+        lengths = np.array([len(codes) for codes in page_codes])
+        slots, expansion = alphabet.slots.copy(), expansion.copy()
         slots[pages] = len(alphabet.offsets) - 1 + _PAGE_SIZE * np.arange(len(pages))
-        growth[pages] = np.maximum(1, (lengths.reshape(-1, _PAGE_SIZE).max(axis=1) + 1) // 2)  # Codes per byte.
+        expansion[pages] = np.maximum(1, (lengths.reshape(-1, _PAGE_SIZE).max(axis=1) + 1) // 2)  # Codes per byte.
         offsets = np.concatenate([alphabet.offsets[:-1], alphabet.offsets[-1] + offsets_of(lengths)])
-        codes = np.concatenate([alphabet.codes, np.array([code for codes in meanings for code in codes], uint64)])
-        return Alphabet(slots, offsets, codes), growth
+        codes = np.concatenate([alphabet.codes, np.array([code for codes in page_codes for code in codes], uint64)])
+        return Alphabet(slots, offsets, codes), expansion
 
 
 _page_cache = functools.cache(_PageCache)

@@ -32,7 +32,7 @@ class Categories:
         return len(self.codes)
 
     def distinct(self) -> list[Any]:
-        """The values that occur: numbers in order, then strings in order, then any others as they came."""
+        """The values that occur: numbers in order, then strings in order, then others by first appearance."""
         occurs = np.zeros(len(self.values) + 1, np.bool_)
         _mark_used(read_only(self.codes), occurs)
         return sorted_distinct(self.values[code] for code in np.flatnonzero(occurs[1:]).tolist())

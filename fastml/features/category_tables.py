@@ -37,8 +37,8 @@ def check_category_table(owner: str, X: Any, width: int, fitted_names: Array | N
         # Dicts may omit missing cells, unless they also have an unknown key, which might be a misspelling.
         if isinstance(X, list) and columns.keys() <= set(fitted_names):
             columns = dict.fromkeys(fitted_names, [None] * len(X)) | columns
-        if lacking := [name for name in fitted_names if name not in columns]:
-            raise ValueError(f"X lacks the column {lacking[0]!r}. It has {listed(columns)}.")
+        if missing_names := [name for name in fitted_names if name not in columns]:
+            raise ValueError(f"X lacks the column {missing_names[0]!r}. It has {listed(columns)}.")
         X = {name: columns[name] for name in fitted_names}
     table, _ = as_category_table(X)
     check_columns(owner, None, len(table), width, None)

@@ -20,7 +20,7 @@ _SLOTS_PER_KEY = 4  # At a low load factor, the probing loop's branch is seldom 
 
 
 class TokenRules(NamedTuple):
-    """Which features a text yields. A kind that is None is left out, and its code is not compiled."""
+    """Which features a text yields. A family that is None is left out, and its code is not compiled."""
 
     words: tuple[int, int] | None
     characters: tuple[int, int, bool] | None = None  # The lowest n, the highest, and whether to stay within words.
@@ -37,7 +37,7 @@ class TokenRules(NamedTuple):
 class Buckets(NamedTuple):
     """The hashing trick: keys share a fixed number of columns. With `alternate_sign`, half of all keys count as -1."""
 
-    number: int
+    n_buckets: int
     alternate_sign: bool
 
 
@@ -59,16 +59,16 @@ def count_ngrams(block: Any, rules: TokenRules, buckets: Buckets | None = None) 
     longest = len(texts.data) if n_texts <= 1 else int(np.diff(texts.offsets).max())
     if longest > MAX_TEXT_BYTES:
         raise ValueError(f"A text has {longest:,} bytes, and the limit is {MAX_TEXT_BYTES:,}. Cut it into parts.")
-    alphabet, growth = alphabet_for(texts.data, rules.lowercase)
+    alphabet, expansion = alphabet_for(texts.data, rules.lowercase)
 
     # Buffers are sized for the worst case. Memory pages that stay untouched cost nothing.
-    density = rules.keys_for_each_code()
-    max_codes, capacity = longest * growth + 3, (len(texts.data) * growth + 2 * n_texts) * density + 1
+    keys_per_code = rules.keys_for_each_code()
+    max_codes, capacity = longest * expansion + 3, (len(texts.data) * expansion + 2 * n_texts) * keys_per_code + 1
     scratch = (
         np.empty((2, longest + PADDING), np.uint8),
         np.empty((3, max_codes), uint64),
-        np.empty((2, max_codes * density), uint32),
-        np.zeros(2 << (max_codes * density).bit_length(), uint64),
+        np.empty((2, max_codes * keys_per_code), uint32),
+        np.zeros(2 << (max_codes * keys_per_code).bit_length(), uint64),
     )
     indptr = np.zeros(n_texts + 1, uint64)
     indices, data = aligned_empty(capacity, uint32), aligned_empty(capacity, float32)
@@ -85,14 +85,14 @@ def stack(blocks: list[Counts], n_threads: int) -> Counts:
     starts = np.cumsum([0, *(len(block.data) for block in blocks)]).tolist()
     ends = [block.indptr[1:] + uint64(start) for block, start in zip(blocks, starts, strict=False)]
     indices, data = aligned_empty(starts[-1], uint32), aligned_empty(starts[-1], blocks[0].data.dtype)
-    waiting = dict(enumerate(blocks))
+    pending = dict(enumerate(blocks))
     blocks.clear()
 
     def move(number: int) -> None:
-        place = slice(starts[number], starts[number + 1])
-        _, indices[place], data[place] = waiting.pop(number)
+        span = slice(starts[number], starts[number + 1])
+        _, indices[span], data[span] = pending.pop(number)
 
-    parallel_map(move, list(waiting), n_threads)
+    parallel_map(move, list(pending), n_threads)
     return Counts(np.concatenate([np.zeros(1, uint64), *ends]), indices, data)
 
 
@@ -109,12 +109,12 @@ def _count(
     counts: tuple[Array, Array, Array],
 ) -> uint64:
     texts, alphabet, out = Utf8(*utf8), Alphabet(*pages), Counts(*counts)
-    classified, wide, narrow, table = scratch
-    codes, units, rolling, keys, slots = wide[0], wide[1], wide[2], narrow[0], narrow[1]
+    scratch8, scratch64, scratch32, table = scratch
+    codes, units, rolling, keys, slots = scratch64[0], scratch64[1], scratch64[2], scratch32[0], scratch32[1]
     for i in range(len(texts.offsets) - 1):
         text, n_keys = texts.data[texts.offsets[i] : texts.offsets[i + 1]], uint64(0)
         if words is not None:
-            n_tokens = read_tokens(text, alphabet, lowercase, classified, codes, units)
+            n_tokens = read_tokens(text, alphabet, lowercase, scratch8, codes, units)
             n_keys = add_word_ngrams(units[:n_tokens], words, rolling, keys, n_keys)
         if characters is not None:
             n_codes = read_codes(text, uint64(0), uint64(len(text)), alphabet, codes)
@@ -141,7 +141,7 @@ def _count_distinct(
         key, step = uint64(keys[t]), ONE << HIGH_SHIFT
         if buckets is not None:
             step -= (key >> ONE & uint64(buckets.alternate_sign)) << (HIGH_SHIFT + ONE)
-            key = (key * uint64(buckets.number) >> HIGH_SHIFT) + ONE
+            key = (key * uint64(buckets.n_buckets) >> HIGH_SHIFT) + ONE
         slot = find_slot(table, mask, key)
         entry = table[slot]
         table[slot], slots[n_distinct] = (entry | key) + step, slot

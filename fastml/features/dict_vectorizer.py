@@ -20,7 +20,7 @@ class DictVectorizer(Transformer):
 
     Args:
         dtype: float64 or float32.
-        separator: What joins a name and a string into a column's name.
+        separator: Joins a name and a string value in a one-hot column's name.
         sparse: Return a CSR matrix, or else a NumPy array.
         sort: Order the columns by name, or else as they first occur.
 
@@ -50,7 +50,7 @@ class DictVectorizer(Transformer):
         if not distinct:
             raise ValueError("The rows hold no features.")
         try:
-            self._name_columns(sorted(distinct) if self.sort else distinct)
+            self._set_vocabulary(sorted(distinct) if self.sort else distinct)
         except TypeError:
             raise ValueError("Feature names of different types cannot be sorted. Pass sort=False.") from None
         return self._matrix(names, values, indptr)
@@ -65,7 +65,7 @@ class DictVectorizer(Transformer):
         self._check_fitted()
         return np.array([str(name) for name in self.feature_names_], object)
 
-    def _name_columns(self, names: list[Any]) -> None:
+    def _set_vocabulary(self, names: list[Any]) -> None:
         self.feature_names_ = names
         self.vocabulary_ = {name: column for column, name in enumerate(names)}
 
@@ -82,7 +82,7 @@ class DictVectorizer(Transformer):
                 if isinstance(value, str):
                     names.append(f"{name}{self.separator}{value}")
                     values.append(1)
-                elif isinstance(value, (int, float, np.bool_, Real)):  # The quick tests come first.
+                elif isinstance(value, (int, float, np.bool_, Real)):  # Testing for `Real` is slow, so it is last.
                     names.append(name)
                     values.append(value)
                 elif value is not None:
@@ -106,7 +106,7 @@ class DictVectorizer(Transformer):
         return {"feature_names": self.feature_names_}
 
     def _restore(self, state: State) -> None:
-        self._name_columns(state.value("feature_names", list))
+        self._set_vocabulary(state.value("feature_names", list))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

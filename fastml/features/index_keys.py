@@ -29,11 +29,11 @@ def key_to_index(key: Indices) -> Indices:
 
 
 def count_index_keys(blocks: list[Array], n_threads: int) -> Array | None:
-    """`count << 32 | key` for each key, counted in an array by index. None if any key is not a small index's."""
+    """`count << 32 | key` for each key, counted in a dense array by index. None if any index is too large for it."""
 
-    def count(own: list[Array]) -> Array | None:
+    def count(task_blocks: list[Array]) -> Array | None:
         counts = aligned_zeros((_MAX_COUNTED_INDEX,), uint32)
-        for keys in own:
+        for keys in task_blocks:
             check_cancelled()
             if not _count(keys, counts):
                 return None

@@ -27,19 +27,19 @@ _TABULATED_COUNTS = 256
 
 
 class ClassMembers(NamedTuple):
-    """(row, class) pairs: row `numbers[t]` has the class `codes[t]`. A multilabel row is in several pairs."""
+    """(row, class) pairs: row `row_indices[t]` has the class `codes[t]`. A multilabel row is in several pairs."""
 
     rows: Csr
-    numbers: Array
+    row_indices: Array
     codes: Array
 
     def by_class(self, n_classes: int) -> list[Array]:
         narrow = self.codes.astype(np.min_scalar_type(n_classes))  # NumPy sorts these in linear time.
         ends = offsets_of(np.bincount(self.codes, minlength=n_classes))[1:-1]
-        return np.split(self.numbers[np.argsort(narrow, kind="stable")], ends.tolist())
+        return np.split(self.row_indices[np.argsort(narrow, kind="stable")], ends.tolist())
 
     def class_entries(self, n_classes: int) -> Array:
-        return np.bincount(self.codes, np.diff(self.rows.indptr)[self.numbers], n_classes)
+        return np.bincount(self.codes, np.diff(self.rows.indptr)[self.row_indices], n_classes)
 
 
 def class_divergence(members: ClassMembers, n_classes: int, n_threads: int) -> tuple[Array, Array]:
@@ -80,22 +80,22 @@ def class_divergence_in_passes(
 
 
 def count_classes(members: ClassMembers, n_classes: int, first: int, counts: Array) -> None:
-    """counts[k, j] += the members of the class `first + k` that hold column j"""
-    for own_counts, numbers in zip(counts, members.by_class(n_classes)[first:], strict=False):
-        _count(members.rows, numbers, own_counts)
+    """Add the document frequency of column j in the class `first + k` to `counts[k, j]`."""
+    for class_counts, row_indices in zip(counts, members.by_class(n_classes)[first:], strict=False):
+        _count(members.rows, row_indices, class_counts)
 
 
 def add_class_terms(counts: Array, priors: Array, totals: Array) -> None:
     """Add the terms of classes that are fully counted, and clear their counts."""
-    for own_counts, prior in zip(counts, priors, strict=False):
-        _add_terms(own_counts, _terms(prior), totals)
+    for class_counts, prior in zip(counts, priors, strict=False):
+        _add_terms(class_counts, _terms(prior), totals)
 
 
-def _count(rows: Csr, numbers: Array, counts: Array) -> None:
+def _count(rows: Csr, row_indices: Array, counts: Array) -> None:
     step = max(1, 8 * BLOCK_ENTRIES * rows.n_rows // (len(rows.data) + 1))
-    for first in range(0, len(numbers), step):
+    for first in range(0, len(row_indices), step):
         check_cancelled()
-        _count_rows(rows, numbers[first : first + step], counts)
+        _count_rows(rows, row_indices[first : first + step], counts)
 
 
 def divergences_from(totals: Array) -> tuple[Array, Array]:
@@ -134,9 +134,9 @@ def _add_term(j: uint64, counts: Array, terms: _Terms, totals: Array) -> None:
 
 
 @kernel
-def _count_rows(rows: Csr, numbers: Array, counts: Array) -> None:
-    for t in range(len(numbers)):
-        for p in range(rows.indptr[numbers[t]], rows.indptr[numbers[t] + 1]):
+def _count_rows(rows: Csr, row_indices: Array, counts: Array) -> None:
+    for t in range(len(row_indices)):
+        for p in range(rows.indptr[row_indices[t]], rows.indptr[row_indices[t] + 1]):
             counts[rows.indices[p]] += 1
 
 
@@ -147,7 +147,7 @@ def _add_terms(counts: Array, terms: _Terms, totals: Array) -> None:
 
 
 @kernel
-def _add_terms_of_rows(rows: Csr, numbers: Array, counts: Array, terms: _Terms, totals: Array) -> None:
-    for t in range(len(numbers)):
-        for p in range(rows.indptr[numbers[t]], rows.indptr[numbers[t] + 1]):
+def _add_terms_of_rows(rows: Csr, row_indices: Array, counts: Array, terms: _Terms, totals: Array) -> None:
+    for t in range(len(row_indices)):
+        for p in range(rows.indptr[row_indices[t]], rows.indptr[row_indices[t] + 1]):
             _add_term(uint64(rows.indices[p]), counts, terms, totals)

@@ -13,7 +13,7 @@ from fastml.runtime.jit import inlined
 
 IS_WORD = uint64(1)  # This bit of a key is set only for word unigrams and categories.
 _HASH_MULTIPLIER = uint64(0x9E3779B97F4A7C15)
-# Each kind of feature has its own seed, so that the word "ab" differs from the character bigram "ab".
+# Each family of features has its own seed, so that the word "ab" differs from the character bigram "ab".
 _WORDS, _CHARACTERS, _SHAPES = uint64(0x243F6A8885A308D3), uint64(0x13198A2E03707344), uint64(0xA4093822299F31D0)
 
 

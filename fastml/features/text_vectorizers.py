@@ -129,9 +129,9 @@ class TextVectorizer(_NgramVectorizer):
     Args:
         min_df: Keep n-grams that occur in at least this many texts. A float is a fraction of the texts.
         max_df: Keep n-grams that occur in at most this many texts. A float is a fraction of the texts.
-        max_features: Keep at most this many, those that occur most often.
+        max_features: Keep at most this many n-grams, by their total count.
         sublinear_tf: Use 1 + ln(count) in place of the count.
-        use_idf: Multiply by ln((1 + texts) / (1 + texts with the n-gram)) + 1.
+        use_idf: Multiply by the smoothed idf, ln((1 + n) / (1 + df)) + 1.
         kl_power: Multiply by this power of KL(p(class | n-gram) ‖ p(class)). Above 0, `fit` needs labels.
 
     Attributes:
@@ -152,12 +152,12 @@ class TextVectorizer(_NgramVectorizer):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the vocabulary and the column weights."""
-        self._fit(X, y, wants_rows=False)
+        self._fit(X, y, return_rows=False)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> "csr_matrix":
         """`fit` and `transform`, reading the texts once."""
-        blocks = self._fit(X, y, wants_rows=True)
+        blocks = self._fit(X, y, return_rows=True)
         n_threads = thread_count(self.n_jobs)
         return _as_matrix(parallel_map(self._tf_idf, blocks, n_threads), len(self._vocabulary), n_threads)
 
@@ -176,7 +176,7 @@ class TextVectorizer(_NgramVectorizer):
     def vocabulary_keys_(self) -> Array:
         return read_only(self._vocabulary.keys)
 
-    def _fit(self, X: Any, y: Any, wants_rows: bool) -> list[Counts]:
+    def _fit(self, X: Any, y: Any, return_rows: bool) -> list[Counts]:
         self._check_params()
         rules, n_threads = self._rules(), thread_count(self.n_jobs)
         blocks = parallel_map(lambda block: count_ngrams(block, rules), text_blocks(X, n_threads), n_threads)
@@ -193,7 +193,7 @@ class TextVectorizer(_NgramVectorizer):
         vocabulary = Vocabulary(keys[kept])
         idf = inverse_document_frequency(frequencies[kept], n_rows)
         weights = idf if self.use_idf else np.ones_like(idf)
-        if wants_rows or self.kl_power:
+        if return_rows or self.kl_power:
             blocks = parallel_map(vocabulary.look_up, blocks, n_threads)
         if self.kl_power:
             _, codes = encode_labels(check_labels(y, n_rows))
@@ -202,10 +202,10 @@ class TextVectorizer(_NgramVectorizer):
             divergence, _ = class_divergence(members, int(codes.max()) + 1, n_threads)
             weights = weights * divergence**self.kl_power
         self._vocabulary, self.idf_, self.column_weights_ = vocabulary, idf, weights.astype(self.dtype)
-        self._fitted_settings = self._row_settings()
+        self._fitted_settings = self._transform_params()
         return blocks
 
-    def _row_settings(self) -> tuple[object, ...]:
+    def _transform_params(self) -> tuple[object, ...]:
         """The parameters that `transform` reads. With other values, its rows would not match those of `fit`."""
         tokens = self.analyzer, tuple(self.ngram_range), self.lowercase, self.word_shapes
         return *tokens, self.binary, self.sublinear_tf, self.norm, np.dtype(self.dtype)
@@ -213,7 +213,7 @@ class TextVectorizer(_NgramVectorizer):
     def _check_fitted(self) -> None:
         super()._check_fitted()
         self._check_params()
-        if self._row_settings() != self._fitted_settings:
+        if self._transform_params() != self._fitted_settings:
             raise sklearn_compatible(NotFittedError)("This TextVectorizer's parameters have changed: call fit again.")
 
     def _tf_idf(self, block: Counts) -> Counts:
@@ -228,7 +228,7 @@ class TextVectorizer(_NgramVectorizer):
         self._vocabulary = Vocabulary(state.array("keys", (None,), np.uint32))
         self.idf_ = state.array("idf", (len(self._vocabulary),), np.float64)
         self.column_weights_ = state.array("column_weights", self.idf_.shape, np.float32, np.float64)
-        self._fitted_settings = self._row_settings()
+        self._fitted_settings = self._transform_params()
 
 
 def _occurrences(keys: Array, blocks: list[Counts]) -> Array:

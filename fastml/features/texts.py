@@ -12,8 +12,8 @@ from fastml.runtime.arrays import Array, offsets_of, read_only
 from fastml.runtime.threads import split_by_cost
 
 MAX_TEXT_BYTES = 2**26
-# In bytes. A smaller block is not worth a thread, and a larger one would delay Ctrl-C.
-_SMALLEST_BLOCK, _LARGEST_BLOCK = 2**17, 2**22
+# A smaller block is not worth a thread, and a larger one would delay Ctrl-C.
+_MIN_BLOCK_BYTES, _MAX_BLOCK_BYTES = 2**17, 2**22
 
 
 class Utf8(NamedTuple):
@@ -39,7 +39,7 @@ def text_blocks(texts: Any, n_threads: int, effort: int = 1) -> list[Any]:
         chunks = map(_arrow_strings, getattr(texts, "chunks", [texts]))
         columns = [(chunk, _offsets(chunk) + np.arange(len(chunk) + 1, dtype=np.uint64)) for chunk in chunks if chunk]
     total = sum(int(offsets[-1] - offsets[0]) for _, offsets in columns)
-    size = min(max(total // (4 * n_threads), _SMALLEST_BLOCK), _LARGEST_BLOCK) // effort
+    size = min(max(total // (4 * n_threads), _MIN_BLOCK_BYTES), _MAX_BLOCK_BYTES) // effort
     return [column[run.start : run.stop] for column, offsets in columns for run in split_by_cost(offsets, size)] or [[]]
 
 

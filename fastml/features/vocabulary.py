@@ -49,7 +49,7 @@ class Vocabulary:
 
 
 class PartitionedKeys(NamedTuple):
-    """Keys, grouped by their top bits. Both arrays may be on disk, as a `SpilledArray`."""
+    """A run: one shard's keys, grouped by their top bits. Both arrays may be on disk, as a `SpilledArray`."""
 
     keys: Array
     offsets: Array
@@ -85,7 +85,7 @@ def most_frequent_keys(
 ) -> FrequentKeys:
     """Up to `max_features` keys that occur at least `min_df` times over all runs, and their frequencies.
 
-    The most frequent come first, which keeps the busiest weights in cache. When ranking keys for `max_features`, a
+    The most frequent come first, which keeps the most used weights in cache. When ranking keys for `max_features`, a
     unigram's frequency is multiplied by `unigram_boost`. On a cluster, the runs span 1 / `n_reducers` of the key space.
     """
     offsets = np.array([run.offsets[:] for run in runs])
@@ -101,11 +101,11 @@ def most_frequent_keys(
         pieces: Iterable[Array] = (run.keys[at[0] : at[-1]] for run, at in zip(runs, bounds.tolist(), strict=True))
         pieces = list(pieces) if len(partitions) > 1 else pieces  # A lone partition may be of any size.
         for place, partition in enumerate(partitions):
-            own, n_taken = table[: _table_size(max_distinct[partition])], 0
+            slots, n_taken = table[: _table_size(max_distinct[partition])], 0
             for keys, ends in zip(pieces, (bounds[:, place : place + 2] - bounds[:, :1]).tolist(), strict=True):
                 check_cancelled()
-                n_taken += _count_keys(keys[slice(*ends)], own, taken[n_taken:])
-            n_found += _drain(own, taken[:n_taken], min_df, found[n_found:])
+                n_taken += _count_keys(keys[slice(*ends)], slots, taken[n_taken:])
+            n_found += _drain(slots, taken[:n_taken], min_df, found[n_found:])
         return found[:n_found].copy()
 
     tasks = split_by_cost(offsets_of(sizes), min(max(len(runs) * _KEYS_PER_PARTITION, _MIN_TASK_KEYS), _MAX_TASK_KEYS))
@@ -117,8 +117,8 @@ def most_frequent_keys_in_memory(
 ) -> FrequentKeys:
     """As `most_frequent_keys`. Keys of column indices are counted several times faster without partitions."""
     is_large = sum(len(block.indices) for block in blocks) > _MAX_TASK_KEYS
-    if is_large and (slots := count_index_keys([block.indices for block in blocks], n_threads)) is not None:
-        return _ranked([slots[slots >> HIGH_SHIFT >= min_df]], max_features, unigram_boost)
+    if is_large and (entries := count_index_keys([block.indices for block in blocks], n_threads)) is not None:
+        return _ranked([entries[entries >> HIGH_SHIFT >= min_df]], max_features, unigram_boost)
     return most_frequent_keys([partition_keys(blocks, n_threads)], min_df, max_features, unigram_boost, n_threads)
 
 

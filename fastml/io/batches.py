@@ -59,9 +59,9 @@ class TableBatch(NamedTuple):
         )
 
 
-def row_error(error: Callable[[str, int | str], DataFileError], place_of: Callable[[int], int | str]) -> RowError:
-    """Adapt `Source.error` to a batch's row indices. `place_of` may be slow: it runs only for an error."""
-    return lambda problem, row: error(problem, place_of(row))
+def row_error(error: Callable[[str, int | str], DataFileError], locate: Callable[[int], int | str]) -> RowError:
+    """Adapt `Source.error` to a batch's row indices. `locate` may be slow: it runs only for an error."""
+    return lambda problem, row: error(problem, locate(row))
 
 
 def cell_text(cell: object) -> str:

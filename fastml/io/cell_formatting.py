@@ -23,7 +23,7 @@ def as_line_cells(column: pa.Array) -> pa.Array:
 
 
 def as_csv_cells(column: pa.Array) -> pa.Array:
-    """Strings quoted where needed. An apostrophe disarms whatever a spreadsheet would run as a formula."""
+    """Strings quoted where needed. A leading apostrophe prevents formula injection in spreadsheets."""
 
     def quoted(cells: pa.Array) -> pa.Array:
         texts = _texts(cells)

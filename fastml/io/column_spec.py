@@ -85,12 +85,12 @@ class ColumnSelection(NamedTuple):
     warning: str | None  # To be issued if this selection is used.
 
 
-def check_no_columns(source: Source, spec: ColumnSpec, rows: str) -> None:
-    """Raise if `spec` asks for columns from a format that has none. `rows` names that format in the message."""
+def check_no_columns(source: Source, spec: ColumnSpec, format_name: str) -> None:
+    """Raise if `spec` asks for columns from a format that has none."""
     if spec.model_columns and len(spec.model_columns.inputs) > 1:
-        raise source.error(f"{rows} have no columns. Give a table with {listed(spec.model_columns.inputs)}.")
+        raise source.error(f"{format_name} have no columns. Give a table with {listed(spec.model_columns.inputs)}.")
     if roles := [request.role for request in spec.requests() if request.is_required]:
-        raise source.error(f"{rows} have no columns. Leave out {_parameters(roles)}.")
+        raise source.error(f"{format_name} have no columns. Leave out {_parameters(roles)}.")
 
 
 def kept_columns(source: Source, names: Sequence[str], spec: ColumnSpec) -> dict[str, int]:
@@ -114,8 +114,8 @@ def check_unique(source: Source, names: Sequence[str], name: str) -> None:
         raise source.error(f"Several columns are called {name!r}. Rename all but one.")
 
 
-def select_columns(source: Source, names: Sequence[str], sample: ColumnSampler, spec: ColumnSpec) -> ColumnSelection:
-    """Run `infer_columns`, and issue its warning."""
+def resolve_columns(source: Source, names: Sequence[str], sample: ColumnSampler, spec: ColumnSpec) -> ColumnSelection:
+    """`infer_columns`, with its warning issued."""
     selection = infer_columns(source, names, sample, spec)
     if selection.warning:
         source.warn(selection.warning)
@@ -137,8 +137,8 @@ def infer_columns(source: Source, names: Sequence[str], sample: ColumnSampler, s
     unassigned = [at for at in candidates if at not in assigned]
     is_guess = not texts and not categories
     if is_guess:
-        only, label = _infer_input(unassigned, sample, label, spec.needs_labels)
-        (categories if known and not known.text else texts).extend(only)
+        inferred, label = _infer_input(unassigned, sample, label, spec.needs_labels)
+        (categories if known and not known.text else texts).extend(inferred)
     elif label is None and len(unassigned) == 1 and spec.needs_labels:
         label = unassigned[0]
     inputs, lacks_label = texts + categories, label is None and spec.needs_labels
@@ -197,8 +197,8 @@ def _infer_input(
 def _infer_label(cells: dict[int, list[str]]) -> int | None:
     """The only column in which over a quarter of the cells are decimal fractions, or else the less varied one.
 
-    The latter counts only if at least a quarter of its cells are repeats. Both shares are heuristics: where they fail,
-    the user has to name the columns.
+    The latter counts only if at least a quarter of its cells are repeats. Both thresholds are heuristics: where they
+    fail, the user has to name the columns.
     """
     fractions = [at for at, column in cells.items() if 4 * len(list(filter(_FRACTION.fullmatch, column))) > len(column)]
     if len(fractions) == 1:
@@ -220,7 +220,7 @@ def _missing_message(names: Sequence[str], missing: list[ColumnRequest], spec: C
             return f"`{request.role}` names {request.names[0]!r}, but the columns are {listed(names)}."
     return (
         f"The model reads {listed([request.names[0] for request in missing])}, but the columns are {listed(names)}. "
-        f"Add what is missing, or name other columns with {_parameters([request.role for request in missing])}."
+        f"Add what is missing, or name other columns with {_parameters([r.role for r in missing])}."
     )
 
 

@@ -50,7 +50,7 @@ def _batch(rows: list[tuple[str, str, str]], kept: dict[str, int]) -> TableBatch
 
 
 def _warn_of_split_folders(folder: Source, root: Path) -> None:
-    """Data sets often come as train/spam, train/ham, test/spam and test/ham, where the top level is no class."""
+    """Data sets often come as train/spam, train/ham, test/spam and test/ham, where the top level is the split."""
     tops = [top for top in _entries(root) if Path(top).is_dir()]
     inner = {top.name: {e.name for e in _entries(top.path) if e.is_dir(follow_symlinks=False)} for top in tops}
     if inner and len(shared := sorted(set.intersection(*inner.values()))) > 1:

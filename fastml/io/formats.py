@@ -7,7 +7,7 @@ from pathlib import Path
 from fastml.io.batches import TableBatch
 from fastml.io.column_spec import ColumnSpec, check_no_columns
 from fastml.io.csv.reader import read_csv
-from fastml.io.csv.sniffer import has_columns, is_table
+from fastml.io.csv.sniffer import has_columns, looks_like_table
 from fastml.io.extensions import DELIMITED, JSON, PARQUET
 from fastml.io.folder import read_folder
 from fastml.io.jsonl import read_jsonl
@@ -49,7 +49,7 @@ def _read_file(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
     if is_parquet or file.suffix in PARQUET:
         from fastml.io.parquet import read_parquet  # Its imports would slow down every other format.
 
-        return read_parquet(file, spec, is_wrapped=not is_parquet and file.compression is not None)
+        return read_parquet(file, spec, has_outer_compression=not is_parquet and file.compression is not None)
     if file.suffix in _ARCHIVES:
         raise file.error(f"{file.suffix} files cannot be read. Unpack it, or compress it as .gz, .bz2 or .zst.")
     if file.suffix in _WORKBOOKS:
@@ -63,7 +63,7 @@ def _read_file(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
         return read_lines(file, spec)
     may_be_plain = not spec.needs_labels and not spec.needs_columns and file.suffix not in DELIMITED
     may_be_plain &= {name.casefold() for name in spec.keep} <= {"text"} or not has_columns(file)
-    if may_be_plain and not is_table(file, spec):
+    if may_be_plain and not looks_like_table(file, spec):
         return read_lines(file, spec)
     return read_csv(file, spec)
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from fastml.io.arrow_arrays import string_array, well_formed
 from fastml.io.batches import Cell, DictColumn, TableBatch, cell_text, row_error
-from fastml.io.column_spec import ColumnSpec, kept_columns, select_columns
+from fastml.io.column_spec import ColumnSpec, kept_columns, resolve_columns
 from fastml.io.json_values import JSON_TEXT, TYPES, JsonNumber, json_column, lossless_types
 from fastml.io.source import File, LineBlock
 
@@ -30,7 +30,7 @@ def read_jsonl(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
     if not first:
         raise file.error("The file is empty.")
     keys = list(dict.fromkeys(key for record in first for key in record))
-    selection = select_columns(file, keys, lambda at: [cell_text(record.get(keys[at])) for record in first], spec)
+    selection = resolve_columns(file, keys, lambda at: [cell_text(record.get(keys[at])) for record in first], spec)
     if len(first) == 1 and all(isinstance(cell, dict) for record in first for cell in record.values()):
         raise file.error(f"It holds whole columns. {_REMEDY} {_IN_PANDAS}")
     always_present = [keys[at] for at in selection.inputs]

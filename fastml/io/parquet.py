@@ -11,7 +11,7 @@ from pyarrow.parquet import ParquetFile
 from fastml.core.errors import DataFileError
 from fastml.io.arrow_arrays import as_strings, filtered, lengths, string_array, take_strings
 from fastml.io.batches import DictColumn, TableBatch, cell_text, row_error
-from fastml.io.column_spec import ColumnSpec, check_unique, kept_columns, select_columns
+from fastml.io.column_spec import ColumnSpec, check_unique, kept_columns, resolve_columns
 from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, File
 from fastml.runtime.arrays import Array
 
@@ -22,11 +22,11 @@ _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, p
 _SHORT_FLOATS = {pa.float32(): np.float32, pa.float16(): np.float16}
 
 
-def read_parquet(file: File, spec: ColumnSpec, *, is_wrapped: bool) -> Iterator[TableBatch]:
-    """A file that `is_wrapped` in outer compression, such as gzip, is decompressed into memory for random access."""
+def read_parquet(file: File, spec: ColumnSpec, *, has_outer_compression: bool) -> Iterator[TableBatch]:
+    """A file with outer compression, such as gzip, is decompressed into memory for random access."""
     try:
         with pa.PythonFile(file.open(), "r") as stored:
-            content = pa.input_stream(stored, file.compression).read_buffer() if is_wrapped else stored
+            content = pa.input_stream(stored, file.compression).read_buffer() if has_outer_compression else stored
             yield from _batches(file, content, spec)
     except DataFileError:
         raise
@@ -47,7 +47,7 @@ def _batches(file: File, content: pa.NativeFile | pa.Buffer, spec: ColumnSpec) -
         rows = next(_read(content, [schema[position].name], [], _SAMPLE_ROWS), None)
         return [] if rows is None else list(map(cell_text, rows[0].to_pylist()))
 
-    selection = select_columns(file, schema.names, sample, spec)
+    selection = resolve_columns(file, schema.names, sample, spec)
     targets = [at for at in selection.targets if at is not None]
     for at in selection.inputs + targets:
         _check_type(file, schema, schema[at].name, may_be_list=at in targets)
@@ -62,7 +62,7 @@ def _batches(file: File, content: pa.NativeFile | pa.Buffer, spec: ColumnSpec) -
     for rows in _read(content, names, low_cardinality, _MAX_BATCH_ROWS, groups):
         inputs = [_texts(rows[schema[at].name]) for at in selection.inputs]
         labels, weights = (None if at is None else _dict_column(rows[schema[at].name]) for at in selection.targets)
-        error = row_error(file.error, partial(_place, start))
+        error = row_error(file.error, partial(_row_name, start))
         yield TableBatch(inputs, selection.columns, error, labels, weights, kept={key: rows[kept[key]] for key in kept})
         start += len(rows)
     if start == 1 and kept:
@@ -72,7 +72,7 @@ def _batches(file: File, content: pa.NativeFile | pa.Buffer, spec: ColumnSpec) -
         raise _damage_error(file, f"{start - 1:,} of its {table.metadata.num_rows:,} rows were found")
 
 
-def _place(start: int, row: int) -> str:
+def _row_name(start: int, row: int) -> str:
     return f"row {start + row}"
 
 
@@ -92,12 +92,12 @@ def _read(
     groups_to_read: range | None = None,
 ) -> Iterator[pa.RecordBatch]:
     """The named columns in batches of a few megabytes. `low_cardinality` strings come dictionary-encoded."""
-    opened = partial(ParquetFile, content, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
-    table = opened()
+    reopen = partial(ParquetFile, content, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
+    table = reopen()
     leaves = {table.schema.column(at).path for at in range(len(table.schema))}
     flat = [name for name in names if name in leaves and name not in low_cardinality]
-    dictionaries = opened(metadata=table.metadata, read_dictionary=flat)
-    table = opened(metadata=table.metadata, read_dictionary=[name for name in low_cardinality if name in leaves])
+    dictionaries = reopen(metadata=table.metadata, read_dictionary=flat)
+    table = reopen(metadata=table.metadata, read_dictionary=[name for name in low_cardinality if name in leaves])
 
     def batch_rows(group: int) -> int:
         stored = table.metadata.row_group(group)

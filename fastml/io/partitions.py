@@ -118,17 +118,17 @@ def _split_text(whole: FilePartition, file: File, spec: ColumnSpec, n_bytes: int
     if size <= n_bytes or not _SPLITTABLE_ENCODINGS.fullmatch(codecs.lookup(whole.encoding).name):
         return [whole]
     layout = None if has_one_row_per_line(file) else sniff_layout(file, spec)
-    top = file.head.data[: layout.start if layout else 0].decode().encode(whole.encoding)
+    preamble = file.head.data[: layout.start if layout else 0].decode().encode(whole.encoding)
     with Path(whole.path).open("rb") as stored:
-        start = stored.read(len(top) + 2**16)
-        if b"\n" not in start[len(top) :]:  # Lines may end as on the classic Mac.
+        start = stored.read(len(preamble) + 2**16)
+        if b"\n" not in start[len(preamble) :]:  # Lines may end as on the classic Mac.
             return [whole]
-        first_row, cuts = len(top) + len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8), {0, size}
+        first_row, boundaries = len(preamble) + len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8), {0, size}
         for offset in np.linspace(first_row, size, -(-size // n_bytes) + 1, dtype=np.int64)[1:-1].tolist():
             stored.seek(offset)
             if stored.readline(_MAX_ROW_SEARCH_BYTES).endswith(b"\n"):
-                cuts.add(stored.tell())
-    spans = [range(*ends) for ends in pairwise(sorted(cuts))]
+                boundaries.add(stored.tell())
+    spans = [range(*ends) for ends in pairwise(sorted(boundaries))]
     quotes = layout and QuoteRules(layout.separator, skip_initial_space=layout.skip_initial_space)
     return ByteRanges(whole, spans, quotes, bool(layout and layout.is_always_quoted), first_row)
 
@@ -141,13 +141,13 @@ def scan_range(path: str, span: range, quotes: QuoteRules | None, first_row: int
     if quotes is None or b'"' not in data:
         return RangeScan(n_lines)
     data = data[max(first_row - span.start, 0) :] + b"\n" * (not data.endswith(b"\n"))
-    from_cell, n_left = _rest_of_row(quotes, data)
-    if not n_left:
+    from_cell, n_rest = _rest_of_row(quotes, data)
+    if not n_rest:
         return RangeScan(n_lines, _end_state(quotes, data), from_cell)
-    from_cell = _end_state(quotes, data[n_left:])
-    have_converged = _end_state(quotes, data[:n_left]) is QuoteState.BETWEEN_ROWS
+    from_cell = _end_state(quotes, data[n_rest:])
+    have_converged = _end_state(quotes, data[:n_rest]) is QuoteState.BETWEEN_ROWS
     from_rows = from_cell if have_converged else _end_state(quotes, data)
-    return RangeScan(n_lines, from_rows, from_cell, n_left, count_lines(data, n_left))
+    return RangeScan(n_lines, from_rows, from_cell, n_rest, count_lines(data, n_rest))
 
 
 def _rest_of_row(quotes: QuoteRules, data: bytes) -> tuple[QuoteState, int]:

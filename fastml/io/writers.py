@@ -38,7 +38,7 @@ class TableFormat:
         """Write one or more chunks, in order."""
         for chunk in chunks:
             write_all(stream, chunk.data)
-            stream.flush()  # The reader of a pipe may be waiting for this answer.
+            stream.flush()  # The reader of a pipe may be waiting for these rows.
 
 
 class PlainLines(TableFormat):

@@ -15,7 +15,7 @@ from fastml.io.column_spec import (
     ColumnSpec,
     infer_columns,
     kept_columns,
-    select_columns,
+    resolve_columns,
 )
 from fastml.io.csv.quoting import INSIDE_QUOTES
 from fastml.io.source import BOM, File, Source
@@ -68,20 +68,20 @@ def sniff_layout(file: File, spec: ColumnSpec) -> CsvLayout:
 
     @functools.cache
     def sample(position: int) -> list[str]:
-        return [cells[position] for cells in below()]
+        return [cells[position] for cells in rows_below()]
 
     @functools.cache
-    def below() -> list[list[str]]:
+    def rows_below() -> list[list[str]]:
         rows = islice(_rows(file, separator, first.end), _SAMPLE_ROWS)
-        whole = [row.cells for row in rows if len(row.cells) == len(names)]
+        complete = [row.cells for row in rows if len(row.cells) == len(names)]
         # Concatenated files repeat their header, perhaps after a byte order mark.
-        return [cells for cells in whole if cells != names and not cells[0].startswith(BOM)]
+        return [cells for cells in complete if cells != names and not cells[0].startswith(BOM)]
 
     line = file.head.line_at(first.start)
-    numbered = _select_without_header(file, names, line, sample, spec)
-    selection, has_header = numbered or select_columns(file, names, sample, spec), numbered is None
-    if numbered and numbered.warning:
-        file.warn(numbered.warning)
+    headerless = _select_without_header(file, names, line, sample, spec)
+    selection, has_header = headerless or resolve_columns(file, names, sample, spec), headerless is None
+    if headerless and headerless.warning:
+        file.warn(headerless.warning)
     above = [row for row in candidates[separator] if row.start < first.start]
     if any(not all(_names_found(names, spec.requests())) or row.n_filled >= first.n_filled for row in above):
         file.warn("Took this line for the start of the table, and skipped those above.", line)
@@ -98,7 +98,7 @@ def sniff_layout(file: File, spec: ColumnSpec) -> CsvLayout:
     )
 
 
-def is_table(file: File, spec: ColumnSpec) -> bool:
+def looks_like_table(file: File, spec: ColumnSpec) -> bool:
     """Whether a file that might be plain lines has an unambiguous header, or a label and a tab in each line."""
     candidates = _top_rows(file)
     if found := _named_header(candidates, spec):
@@ -182,14 +182,14 @@ def _likely_first_row(candidates: dict[bytes, list[CsvRow]]) -> tuple[bytes, Csv
 
     separator = max((separator for separator in candidates if candidates[separator]), key=regularity)
     rows = candidates[separator]
-    is_table = regularity(separator) >= 0.5
-    return separator, next(row for row in rows if row.n_filled > 1 or not is_table)
+    is_regular = regularity(separator) >= 0.5
+    return separator, next(row for row in rows if row.n_filled > 1 or not is_regular)
 
 
 def _has_unnamed_row_numbers(file: File, separator: bytes, header: CsvRow) -> bool:
     """R starts each row with its quoted row number, which has no cell in the header."""
-    below = islice(_rows(file, separator, header.end), _TOP_ROWS)
-    kinds = {(len(row.cells), row.cells[0].isdigit(), file.head.data.startswith(b'"', row.start)) for row in below}
+    rows_below = islice(_rows(file, separator, header.end), _TOP_ROWS)
+    kinds = {(len(row.cells), row.cells[0].isdigit(), file.head.data.startswith(b'"', row.start)) for row in rows_below}
     return kinds == {(len(header.cells) + 1, True, True)}
 
 

@@ -30,7 +30,7 @@ class _Chunk(NamedTuple):
     width: int
 
     @property
-    def has_sets(self) -> bool:
+    def is_multilabel(self) -> bool:
         return bool((self.label_counts != 1).any())
 
 
@@ -72,13 +72,13 @@ def read_svmlight(  # type: ignore[misc]
 
     if batch_size is None:
         rows = _concatenate(list(chunks()), dtype)
-        return _result(rows, n_features or rows.width, multilabel or rows.has_sets, query_id)
-    width, has_sets = n_features or 1, bool(multilabel)
+        return _result(rows, n_features or rows.width, multilabel or rows.is_multilabel, query_id)
+    width, is_multilabel = n_features or 1, bool(multilabel)
     if n_features is None or multilabel is None:
         for chunk in chunks():
-            width, has_sets = max(width, chunk.width), has_sets or chunk.has_sets
-        n_features, multilabel = width, has_sets  # Enforced in the second pass, in case the file has changed.
-    return (_result(rows, width, has_sets, query_id) for rows in _rebatch(chunks(), batch_size, dtype))
+            width, is_multilabel = max(width, chunk.width), is_multilabel or chunk.is_multilabel
+        n_features, multilabel = width, is_multilabel  # Enforced in the second pass, in case the file has changed.
+    return (_result(rows, width, is_multilabel, query_id) for rows in _rebatch(chunks(), batch_size, dtype))
 
 
 def _checked(batch: SparseBatch, n_features: int | None, multilabel: bool | None, query_id: bool, base: int) -> _Chunk:
@@ -130,12 +130,12 @@ def _rebatch(chunks: Iterable[_Chunk], size: int, dtype: DTypeLike) -> Iterator[
         yield _concatenate(pending, dtype)
 
 
-def _result(rows: _Chunk, width: int, has_sets: bool, query_id: bool) -> tuple[Any, ...]:
+def _result(rows: _Chunk, width: int, is_multilabel: bool, query_id: bool) -> tuple[Any, ...]:
     indptr = offsets_of(rows.lengths).astype(np.int32 if len(rows.data) < 2**31 else np.int64)
     X = scipy.sparse.csr_matrix((rows.data, rows.indices, indptr), shape=(len(rows.lengths), width))
     X.has_canonical_format = True
     y: Any = rows.labels
-    if has_sets:
+    if is_multilabel:
         labels = rows.labels.tolist()
         y = [tuple(sorted(labels[start:stop])) for start, stop in pairwise(offsets_of(rows.label_counts).tolist())]
     return (X, y, rows.query_ids) if query_id else (X, y)

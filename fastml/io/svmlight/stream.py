@@ -58,12 +58,12 @@ def svmlight_batches(
     first, rest, n_declared = _from_first_row(source, _BLOCK_BYTES)
     has_query_ids = bool(_HAS_QUERY_ID.match(first.data))
 
-    def work(block: LineBlock) -> tuple[int, list[T]]:
+    def parse_block(block: LineBlock) -> tuple[int, list[T]]:
         batch = parse(source, block, has_query_ids, dtype)
         return batch.n_rows, [transform(batch)] if batch.n_rows else []
 
     n_rows = 0
-    for n_new, results in parallel_stream(work, chain([first], rest), n_threads):
+    for n_new, results in parallel_stream(parse_block, chain([first], rest), n_threads):
         n_rows += n_new
         yield from results
     if n_declared not in (None, n_rows):

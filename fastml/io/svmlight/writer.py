@@ -28,7 +28,7 @@ def write_svmlight(
     """Write an svmlight (LIBSVM) file that reads back exactly. An extension such as `.gz` compresses it.
 
     y holds a number for each row, or a list of numbers for each row, or is a matrix of 0 and 1 with a column for each
-    label. `query_id` holds a whole number for each row. Column j is index j, or j + 1 if `zero_based` is False.
+    label. `query_id` holds an integer for each row. Column j is index j, or j + 1 if `zero_based` is False.
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"The file's path comes first, as in write_svmlight(path, X, y), not a {type(path).__name__}.")

@@ -1,4 +1,4 @@
-"""Sanity checks on the training labels: a wrong column, unsplit lists of labels, and near-duplicates."""
+"""Sanity checks on the training labels: a wrong column, unsplit lists of labels, and lookalike names."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ from fastml.core.labels import Labels
 from fastml.core.targets import labels_are_mostly_unique
 from fastml.io.targets.list_literals import parse_list_literal
 
-_MAX_TAGS = 5000  # A heuristic. Multi-label data may have more distinct labels than rows.
+_MAX_TAGS = 5000  # A heuristic. Multilabel data may have this many labels, however few rows it has.
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]*+(,\d++)?")
 
 

@@ -45,24 +45,24 @@ def labelled_batches(
     has_model = spec.model_columns is not None
     for number, path in enumerate(paths):
         file_spec = spec._replace(model_columns=spec.model_columns or columns)
-        notes = FileState()
-        for batch in file_batches(path, file_spec, task, encoding, notes, has_model=has_model):
+        state = FileState()
+        for batch in file_batches(path, file_spec, task, encoding, state, has_model=has_model):
             columns = columns if number else batch.columns
             yield batch._replace(columns=columns)
-        notes.report(path)
+        state.report(path)
 
 
 def training_batches(
     paths: Sequence[StrPath], spec: ColumnSpec, task: str | None, encoding: str
 ) -> Iterator[LabelledBatch]:
     """`labelled_batches`, with a check of all the labels at the end."""
-    names, columns = LabelChecker(task), None
+    checker, columns = LabelChecker(task), None
     for batch in labelled_batches(paths, spec, task, encoding):
         if isinstance(batch.targets, Labels):
-            names.add(batch.targets, [cell.strip() for cell in batch.cells if isinstance(cell, str)])
+            checker.add(batch.targets, [cell.strip() for cell in batch.cells if isinstance(cell, str)])
             columns = batch.columns
         yield batch
-    names.check(described(paths), columns)
+    checker.check(described(paths), columns)
 
 
 def check_distinct_files(paths: Sequence[StrPath]) -> None:
@@ -89,8 +89,8 @@ class FileState:
         """Warn of skipped rows and ambiguous numbers. Raise if no row had a label."""
         counts, place = self.counts, in_column(self.columns)
         if self.separator == b";":  # Spreadsheets use it where the decimal mark is a comma.
-            for column in self.numbers:
-                column.warn_if_ambiguous(path)
+            for parser in self.numbers:
+                parser.warn_if_ambiguous(path)
         if not counts["labelled"]:
             raise DataFileError(f"{path}: The file has no rows with a label{place}.")
         if counts["headers"]:
@@ -100,12 +100,12 @@ class FileState:
 
 
 def file_batches(
-    path: StrPath | File, spec: ColumnSpec, task: str | None, encoding: str, notes: FileState, *, has_model: bool
+    path: StrPath | File, spec: ColumnSpec, task: str | None, encoding: str, state: FileState, *, has_model: bool
 ) -> Iterator[LabelledBatch]:
     """The labelled rows of one file or partition. `has_model` says that a fitted model supplied the columns."""
-    (target_parser, weight_parser), counts = notes.numbers, notes.counts
+    (target_parser, weight_parser), counts = state.numbers, state.counts
     for batch in read_batches(path, spec, encoding):
-        notes.columns, notes.separator = batch.columns, batch.separator
+        state.columns, state.separator = batch.columns, batch.separator
         if task == "multilabel" or (task is None and has_model):
             batch = _parse_lists(batch, only_if_all=task is None)
         batch = _drop_unlabelled(batch, task, counts)
@@ -134,7 +134,7 @@ def _parse_lists(batch: TableBatch, *, only_if_all: bool) -> TableBatch:
 def _drop_unlabelled(batch: TableBatch, task: str | None, counts: Counter[str]) -> TableBatch:
     """Drop unlabelled rows and repeated headers, and add them to `counts`. Blank rows are not counted."""
     assert batch.labels
-    is_unlabelled = batch.labels.row_mask(_are_blank(batch.labels.values, splits=task == "multilabel"))
+    is_unlabelled = batch.labels.row_mask(_are_blank(batch.labels.values, split_commas=task == "multilabel"))
     is_header = _repeats_header(batch)
     if not is_unlabelled.any() and not is_header.any():
         return batch
@@ -143,11 +143,11 @@ def _drop_unlabelled(batch: TableBatch, task: str | None, counts: Counter[str]) 
     return batch.filtered(~(is_unlabelled | is_header))
 
 
-def _are_blank(cells: Sequence[Cell], *, splits: bool) -> list[bool]:
+def _are_blank(cells: Sequence[Cell], *, split_commas: bool) -> list[bool]:
     """Whether each cell lacks a label. An empty list is not blank: it says that no label applies."""
-    if not splits and tuple not in map(type, cells):
+    if not split_commas and tuple not in map(type, cells):
         return [not cell.strip() for cell in cells]  # type: ignore[union-attr]
-    return [cell != () and not _label_set(cell, splits=splits) for cell in cells]
+    return [cell != () and not _label_set(cell, split_commas=split_commas) for cell in cells]
 
 
 def _repeats_header(batch: TableBatch) -> Array:
@@ -167,7 +167,7 @@ def _header_text(cell: Cell) -> str:
 
 
 def _encode_labels(cells: DictColumn, task: str | None, error: RowError) -> Labels:
-    sets = [_label_set(cell, splits=task == "multilabel") for cell in cells.values]
+    sets = [_label_set(cell, split_commas=task == "multilabel") for cell in cells.values]
     encoder = LabelEncoder()
     members = encoder.encode(list(chain.from_iterable(sets)))
     sizes = np.fromiter(map(len, sets), np.int64, len(sets))
@@ -182,6 +182,6 @@ def _encode_labels(cells: DictColumn, task: str | None, error: RowError) -> Labe
     return Labels(encoder.names, codes, offsets.astype(np.uint64))
 
 
-def _label_set(cell: Cell, *, splits: bool) -> Collection[str]:
-    parts = cell if isinstance(cell, tuple) else cell.split(",") if splits else (cell,)
+def _label_set(cell: Cell, *, split_commas: bool) -> Collection[str]:
+    parts = cell if isinstance(cell, tuple) else cell.split(",") if split_commas else (cell,)
     return dict.fromkeys(filter(None, map(str.strip, parts)))
