@@ -1,23 +1,29 @@
-"""The joint distribution of a Bayesian network: likelihoods, posteriors, MAP assignments and samples."""
+"""The joint distribution of a Bayesian network: likelihoods, posteriors, MAP assignments and samples.
+
+`codes` are state indices of the shape (variables, rows), and negative where unobserved.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
+from numpy import uint64
 
 from fastml.core.display import listed
 from fastml.core.lazy import lazy
 from fastml.core.memory import check_fits
 from fastml.models.bayes.counting import logs
 from fastml.models.bayes.elimination import EliminationResult, VariableElimination
-from fastml.models.bayes.forward_sampling import sample_variable
+from fastml.models.bayes.elimination_plan import PRUNED
 from fastml.models.bayes.graph import Graph, cell_bytes
-from fastml.models.bayes.pruning import connected_factors, ever_missing, ever_observed, prune_barren
 from fastml.models.bayes.states import States
 from fastml.runtime.arrays import Array
+from fastml.runtime.jit import kernel
+from fastml.runtime.rng import sample_index
 
 _BYTES_PER_ANSWER = 200  # A dict item with a tuple for its key.
 _PLANNING_COST = 300  # Planning for one variable takes about as long as computing this many cells.
+_ROWS_PER_CALL = 2**20
 
 
 def log_tables(tables: Sequence[Array]) -> list[Array]:
@@ -84,3 +90,64 @@ class JointDistribution:
 
     def _plan(self, codes: Array, variables: Sequence[int]) -> VariableElimination:
         return self._cached_plan(codes) or VariableElimination(self.graph, self.sizes, variables, ever_missing(codes))
+
+
+def ever_missing(codes: Array) -> set[int]:
+    """The variables that some row leaves unobserved."""
+    return set(np.flatnonzero(codes.min(axis=1) < 0).tolist())
+
+
+def ever_observed(codes: Array) -> list[int]:
+    return np.flatnonzero(codes.max(axis=1) >= 0).tolist()
+
+
+def prune_barren(graph: Graph, codes: Array, targets: Collection[int] = ()) -> list[int]:
+    """Mark each row's barren variables as `PRUNED`, and return the variables that some row needs.
+
+    A variable is barren unless it or a descendant is observed or a target. Its table then sums to 1 and drops out.
+    """
+    needed = graph.ancestors([*ever_observed(codes), *targets])
+    codes[[variable for variable in range(len(codes)) if variable not in needed]] = PRUNED
+    if codes.shape[1] > 1:
+        is_needed = {v: (codes[v] >= 0) | (v in targets) for v in ever_missing(codes) & needed}
+        for variable in filter(needed.__contains__, reversed(graph.order)):
+            for parent in filter(is_needed.__contains__, graph.families[variable][:-1]):
+                is_needed[parent] |= is_needed.get(variable, True)
+            if variable in is_needed:
+                codes[variable, ~is_needed[variable]] = PRUNED
+    return sorted(needed)
+
+
+def connected_factors(
+    graph: Graph, variables: Iterable[int], unobserved: set[int], targets: Iterable[int], kept: Iterable[int]
+) -> list[int]:
+    """The `variables` whose factors are connected, through unobserved variables, to a target or to one of `kept`."""
+    factors_of: dict[int, list[int]] = {}
+    for variable in variables:
+        for v in unobserved.intersection(graph.families[variable]):
+            factors_of.setdefault(v, []).append(variable)
+    queue = [*kept, *(factor for target in targets for factor in factors_of.pop(target, ()))]
+    for variable in queue:
+        for v in graph.families[variable]:
+            queue += factors_of.pop(v, ())
+    return sorted(set(queue))
+
+
+def sample_variable(table: Array, codes: Array, family: Sequence[int], rng: np.random.Generator) -> None:
+    """Fill in the codes of the last variable of `family`, given those of the others."""
+    bounds = table.cumsum(axis=-1)
+    bounds /= bounds[..., -1:].copy()  # Each row then ends at exactly 1, which no uniform number reaches.
+    variables, sizes, n_rows = np.array(family, uint64), np.array(table.shape, uint64), codes.shape[1]
+    for first in range(0, n_rows, _ROWS_PER_CALL):
+        uniforms = rng.random(min(_ROWS_PER_CALL, n_rows - first))
+        _draw(bounds.ravel(), sizes, codes, variables, uint64(first), uniforms)
+
+
+@kernel
+def _draw(bounds: Array, sizes: Array, codes: Array, variables: Array, first: uint64, uniforms: Array) -> None:
+    """Inverse transform sampling: the state is the first whose cumulative probability exceeds the uniform number."""
+    for i in range(uint64(len(uniforms))):
+        start = uint64(0)
+        for axis in range(len(variables) - 1):
+            start = (start + uint64(codes[variables[axis], first + i])) * sizes[axis + 1]
+        codes[variables[-1], first + i] = sample_index(bounds, start, start + sizes[-1], uniforms[i]) - start

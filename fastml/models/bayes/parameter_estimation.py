@@ -11,8 +11,7 @@ from fastml.models.bayes.counting import count_cells, normalized
 from fastml.models.bayes.elimination import VariableElimination
 from fastml.models.bayes.elimination_plan import PRUNED
 from fastml.models.bayes.graph import Graph
-from fastml.models.bayes.joint import log_tables
-from fastml.models.bayes.pruning import ever_missing, prune_barren
+from fastml.models.bayes.joint import ever_missing, log_tables, prune_barren
 from fastml.models.bayes.states import threads_for_columns
 from fastml.runtime.arrays import Array
 from fastml.runtime.threads import parallel_map

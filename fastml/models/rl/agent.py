@@ -10,11 +10,12 @@ from fastml.core.estimator import Estimator
 from fastml.core.model_file import State
 from fastml.core.parameters import FINITE, FRACTION, NONE, SEED, Rule, Seed, draw_seed, integer, parameter
 from fastml.models.rl import gym_adapter
+from fastml.models.rl.bellman import Sweeper
 from fastml.models.rl.grid_layout import restore_grid
 from fastml.models.rl.mdp import DEFAULT_DISCOUNT, MDP, STEP_LIMIT
-from fastml.models.rl.modified_policy_iteration import Sweeper
 from fastml.models.rl.name_index import NameIndex, restore_name_index
 from fastml.models.rl.plots import draw_returns
+from fastml.models.rl.policy_iteration import solve_undiscounted
 from fastml.models.rl.q_function import QFunction
 from fastml.models.rl.schedules import EPSILON_SCHEDULE, RATE_SCHEDULE, Schedule, make_config
 from fastml.models.rl.simulation import EpisodeState
@@ -22,7 +23,6 @@ from fastml.models.rl.solution import Solution
 from fastml.models.rl.training_loops import UNLIMITED, AgentProgress, TrainingRun, check_action_mask
 from fastml.models.rl.transition_log import TransitionLog, column_indices
 from fastml.models.rl.transition_table import MAX_REWARD
-from fastml.models.rl.undiscounted import solve_undiscounted
 from fastml.runtime.arrays import Array
 
 # Heuristic defaults, trading policy quality for time. benchmarks/compare/acting.py measures what they learn.

@@ -9,11 +9,10 @@ import numpy as np
 from fastml.core.errors import counted
 from fastml.core.parameters import FRACTION, NONE, integer
 from fastml.models.rl import gym_adapter
-from fastml.models.rl.distributions import policy_pairs, start_distribution
 from fastml.models.rl.grid_layout import GridLayout
-from fastml.models.rl.mdp_builders import array_outcomes, reachable_outcomes
+from fastml.models.rl.mdp_inputs import array_outcomes, policy_pairs, reachable_outcomes, start_distribution
 from fastml.models.rl.name_index import NameIndex
-from fastml.models.rl.policy_evaluation import MarkovRewardProcess
+from fastml.models.rl.policy_iteration import MarkovRewardProcess
 from fastml.models.rl.simulation import MdpSampler, make_sampler
 from fastml.models.rl.transition_log import empirical_outcomes
 from fastml.models.rl.transition_table import MdpOutcomes, build_table

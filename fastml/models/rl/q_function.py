@@ -1,4 +1,4 @@
-"""The action-value function of an agent: the shared interface, and the tabular form."""
+"""The action-value function of an agent: the interface and the state that the tabular and linear forms share."""
 
 import copy
 from typing import Any, Self
@@ -9,8 +9,6 @@ from fastml.core.lazy import lazy
 from fastml.models.rl.grid_layout import GridLayout
 from fastml.models.rl.name_index import NameIndex
 from fastml.models.rl.solution import Solution, with_terminal_zeros
-from fastml.models.rl.td_updates import TabularQParams
-from fastml.models.rl.transition_table import check_table_fits
 from fastml.runtime.arrays import Array, read_only
 
 
@@ -123,72 +121,3 @@ class QFunction:
         policy = np.where(np.isneginf(q).all(axis=1), -1, actions)
         values = with_terminal_zeros(q).max(axis=1)
         return read_only(q), Solution(read_only(values), read_only(policy), self.states, self.actions, self.grid)
-
-
-class TabularQFunction(QFunction):
-    """One Q-value for each state and action."""
-
-    states: NameIndex
-
-    def __init__(self, states: NameIndex, actions: NameIndex, initial_value: float) -> None:
-        check_table_fits(len(states), len(actions), 48)  # With its visits, a working copy, and a sampler's index.
-        super().__init__(states, actions)
-        self.initial_value = initial_value
-        self.q = np.full((len(states), len(actions)), initial_value)
-        self.visits = np.zeros(self.q.shape)
-
-    def resized(self, states: NameIndex, actions: NameIndex) -> "TabularQFunction":
-        """This table, or a larger copy if there are new states or actions."""
-        if states is self.states and actions is self.actions:
-            return self
-        larger, (n_states, n_actions) = TabularQFunction(states, actions, self.initial_value), self.q.shape
-        larger.q[:n_states, :n_actions], larger.visits[:n_states, :n_actions] = self.q, self.visits
-        larger.replay_buffer, larger.masks_vary = self.replay_buffer, self.masks_vary
-        larger.is_mask_known[:n_states] = self.is_mask_known
-        if self.corrections is not None:
-            larger.corrections = np.pad(self.corrections, [(0, len(states) - n_states), (0, len(actions) - n_actions)])
-        larger.close_unseen(np.append(self.is_unseen, np.ones(len(actions) - n_actions, bool)))
-        return larger
-
-    def params(self) -> TabularQParams:
-        corrections = None if self.corrections is None else self.corrections.ravel()
-        return TabularQParams(self.q.ravel(), self.visits.ravel(), corrections)
-
-    def _encode_one(self, index: int, is_open: Array | None, *, training: bool) -> tuple[Array | None, int]:
-        return is_open, index
-
-    def encode_batch(self, indices: Array, *, training: bool) -> tuple[None, Array]:
-        return None, indices
-
-    def set_open(self, where: Any, is_open: Array | bool) -> None:
-        self.q[where] = self._masked(where, is_open)
-
-    def _mask_of(self, state: int) -> Array:
-        return self.q[state] > -np.inf
-
-    def _is_visited(self, states: Any) -> Array:
-        return self.visits[states] > 0
-
-    def control_q(self, indices: Array) -> Array:
-        return self._constrain_to_batch(self.q[indices], indices)
-
-    def track_corrections(self) -> None:
-        self.corrections = np.zeros(self.q.shape) if self.corrections is None else self.corrections
-
-    def corrected_q(self, indices: Array) -> Array:
-        q = self.control_q(indices)
-        return q if self.corrections is None else q + self.corrections[indices]
-
-    def masked_q(self, index: Any, is_open: Array) -> Array:
-        return self._constrain_to_batch(self._masked(index, is_open), index)
-
-    def _masked(self, where: Any, is_open: Array | bool) -> Array:
-        q = self.q[where]
-        return np.where(is_open, np.where(q > -np.inf, q, self.initial_value), -np.inf)
-
-    def _constrain_to_batch(self, q: Array, states: Any) -> Array:
-        """`BatchConstrainedQ` in NumPy, so that prediction compiles no kernel."""
-        if not self.batch_constrained:
-            return q
-        is_tried = self._is_visited(states) & (q > -np.inf)
-        return np.where(is_tried | ~is_tried.any(axis=-1, keepdims=True), q, -np.inf)

@@ -5,11 +5,10 @@ import numpy as np
 from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.lazy import lazy
 from fastml.core.parameters import FRACTION, NONE, POSITIVE
+from fastml.models.rl.bellman import Sweeper
 from fastml.models.rl.mdp import DEFAULT_DISCOUNT, MDP
-from fastml.models.rl.modified_policy_iteration import Sweeper
-from fastml.models.rl.policy_evaluation import MarkovRewardProcess
+from fastml.models.rl.policy_iteration import MarkovRewardProcess, solve_undiscounted
 from fastml.models.rl.solution import Solution, with_terminal_zeros
-from fastml.models.rl.undiscounted import solve_undiscounted
 from fastml.runtime.arrays import Array
 
 _DEFAULT_TOL = 1e-8  # Far below any reward that matters, and well above the rounding error of float64.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.models.sequence.input_validation import start_flags
+from fastml.models.sequence.encoding import start_flags
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import inlined
 from fastml.runtime.threads import check_cancelled

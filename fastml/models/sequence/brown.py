@@ -12,7 +12,7 @@ from fastml.core.parameters import integer, parameter
 from fastml.models.sequence.bigrams import bigram_graph, class_bigrams, count_bigrams, mutual_information
 from fastml.models.sequence.brown_exchange import exchange_words
 from fastml.models.sequence.brown_merging import greedy_classes, tree_paths
-from fastml.models.sequence.input_validation import split_sequences
+from fastml.models.sequence.encoding import split_sequences
 from fastml.models.sequence.tokenization import tokenize
 
 MAX_CLUSTERS = 4096  # Memory, and the time per word, grow with its square.

@@ -8,6 +8,7 @@ Scaling is exact if all transitions are possible. If not, a state's α can under
 of later symbols. Such blocks are redone in log space. `trellis` defines blocks, chunks and lattices.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +18,6 @@ from numpy import uint64
 
 from fastml.core.lazy import lazy
 from fastml.models.bayes.counting import count, logs
-from fastml.models.sequence import log_space
 from fastml.models.sequence.trellis import SIMD, SIMD_WIDTH, EmissionFunction, Trellis, padded
 from fastml.runtime.arrays import Array, aligned_zeros
 from fastml.runtime.bits import ONE
@@ -77,9 +77,9 @@ class ForwardBackward:
             posteriors = aligned_zeros(weights.shape, np.float64)
             log_scales = self.log_scales[chunk]
             if in_logs:
-                log_space.backward(self._log_transitions, is_start, lattice, log_scales, ahead, weights, posteriors)
+                _log_backward(self._log_transitions, is_start, lattice, log_scales, ahead, weights, posteriors)
                 if transition_counts is not None:
-                    events = log_space.LogTransitions(self._log_transitions, lattice, weights, is_start)
+                    events = LogTransitions(self._log_transitions, lattice, weights, is_start)
                     count(events, range(len(log_scales)), None, transition_counts)
             else:
                 factors = np.exp(-np.maximum(log_scales, np.log(_MIN_DIVISOR)))
@@ -122,7 +122,7 @@ class ForwardBackward:
 
     def _advance_logs(self, chunk: slice, emissions: Array, lattice: Array) -> None:
         is_start = self._trellis.is_start[chunk]
-        log_space.forward(self._log_transitions, emissions, is_start, lattice, self.log_scales[chunk])
+        _log_forward(self._log_transitions, emissions, is_start, lattice, self.log_scales[chunk])
 
 
 def _has_tiny(numbers: Array) -> bool:
@@ -172,4 +172,64 @@ def _backward(
             betas = where_positive(alphas, betas)  # Elsewhere β does not matter, but could grow without bound.
             store(weights[t], j, multiply_vectors(betas, add_scaled(zero, factors[t], load(weights[t], j, SIMD))))
             store(posteriors[t], j, multiply_vectors(alphas, betas))
+        ahead = weights[t]
+
+
+class LogTransitions(NamedTuple):
+    """Events for `count`, in log space: token t adds ξ_t, the posterior of each transition into it."""
+
+    transitions: Array
+    lattice: Array
+    weights: Array
+    is_start: Array
+
+    def add_events(self, t: uint64, weight: float, counts: Array) -> None:
+        n_states, width = len(self.transitions) - 1, self.transitions.shape[1]
+        for i in range(n_states if self.is_start[t] else 0, n_states + self.is_start[t]):
+            before = 0.0 if self.is_start[t] else self.lattice[t, i]
+            for j in range(n_states):
+                counts[i * width + j] += weight * _exp(before + self.transitions[i, j] + self.weights[t, j])
+
+
+@inlined
+def _exp(power: float) -> float:
+    return math.exp(power) if power > -745 else 0.0  # Most underflow, and the test is cheaper than the call.
+
+
+@inlined
+def _log_add(left: float, right: float) -> float:
+    high, low = max(left, right), min(left, right)
+    return high + math.log1p(math.exp(low - high)) if low > high - 40 else high
+
+
+@kernel
+def _log_forward(transitions: Array, emissions: Array, is_start: Array, lattice: Array, log_scales: Array) -> None:
+    """`_forward` in log space, which is slower but cannot underflow."""
+    n_states = len(transitions) - 1
+    for t in range(len(log_scales)):
+        log_scale = -np.inf
+        for j in range(n_states):
+            predicted = transitions[n_states, j] if is_start[t] else -np.inf
+            for i in range(0 if is_start[t] else n_states):
+                predicted = _log_add(predicted, lattice[t, i] + transitions[i, j])
+            lattice[t + 1, j] = predicted + emissions[t, j]
+            log_scale = _log_add(log_scale, lattice[t + 1, j])
+        log_scales[t] = log_scale
+        for j in range(n_states if log_scale > -np.inf else 0):
+            lattice[t + 1, j] -= log_scale
+
+
+@kernel
+def _log_backward(
+    transitions: Array, is_start: Array, lattice: Array, log_scales: Array, ahead: Array, weights: Array, out: Array
+) -> None:
+    """`_backward` in log space. `out` gets the posteriors as probabilities, not logarithms."""
+    n_states = len(transitions) - 1
+    for t in range(len(log_scales) - 1, -1, -1):
+        for i in range(n_states):
+            beta = 0.0 if is_start[t + 1] else -np.inf
+            for j in range(0 if is_start[t + 1] else n_states):
+                beta = _log_add(beta, transitions[i, j] + ahead[j])
+            out[t, i] = _exp(lattice[t + 1, i] + beta)
+            weights[t, i] += beta - log_scales[t]
         ahead = weights[t]

@@ -11,21 +11,21 @@ from fastml.core.targets import labels_are_mostly_unique
 from fastml.models.bayes.counting import MAX_COUNT, normalized, warn_em_not_converged
 from fastml.models.sequence.base import Tagger
 from fastml.models.sequence.baum_welch import EmProblem, EmResult
-from fastml.models.sequence.hmm_sampling import sample_paths
-from fastml.models.sequence.hmm_tables import (
-    HmmTables,
-    Observations,
-    check_table_size,
-    path_counts,
-    tables_from_probabilities,
-)
-from fastml.models.sequence.input_validation import (
+from fastml.models.sequence.encoding import (
     Sequences,
     accuracy,
     as_sequences,
     as_tags,
     split_sequences,
     to_values,
+)
+from fastml.models.sequence.hmm_tables import (
+    HmmTables,
+    Observations,
+    check_table_size,
+    path_counts,
+    sample_paths,
+    tables_from_probabilities,
 )
 from fastml.models.sequence.trellis import MAX_STATES, Trellis
 from fastml.runtime.arrays import Array, read_only

@@ -1,4 +1,4 @@
-"""The parameters of a hidden Markov model, and inference with them on encoded sequences."""
+"""The parameters of a hidden Markov model, and inference and sampling with them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +12,17 @@ from fastml.core.model_file import State
 from fastml.features.categories import UNKNOWN, Categories, as_categories
 from fastml.models.bayes.counting import MAX_COUNT, count_cells, logs, normalized
 from fastml.models.bayes.probability_tables import as_distributions
+from fastml.models.sequence.encoding import Sequences, check_saved_values, describe_position, start_flags
 from fastml.models.sequence.forward_backward import ForwardBackward
-from fastml.models.sequence.input_validation import Sequences, check_saved_values, describe_position
 from fastml.models.sequence.trellis import EmissionFunction, Trellis, check_state_count, padded
 from fastml.models.sequence.unknown_symbols import UnknownSymbolModel
 from fastml.models.sequence.viterbi import ViterbiResult, viterbi
 from fastml.runtime.arrays import Array, aligned_zeros
+from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.rng import sample_index
+from fastml.runtime.threads import check_cancelled
+
+_TOKENS_PER_CALL = 2**18
 
 
 @dataclass(frozen=True)
@@ -166,3 +171,30 @@ def _check_names(given: Any, name: str, size: int) -> list[Any]:
     if not len(cells) == len(cells.distinct()) == size:
         raise ValueError(f"{name} must list {size:,} distinct values other than None, as emissionprob has that many.")
     return [cells.cell(index) for index in range(size)]
+
+
+def sample_paths(tables: HmmTables, offsets: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The codes of the states and of the symbols, for sequences that start at `offsets`."""
+    is_start, n_tokens = start_flags(offsets), int(offsets[-1])
+    transitions, emissions = tables.transitions.cumsum(axis=1), tables.emissions.cumsum(axis=1)
+    states, symbols = np.zeros((2, n_tokens), np.int32)
+    for first in range(0, n_tokens, _TOKENS_PER_CALL):
+        check_cancelled()
+        uniforms = rng.random((min(_TOKENS_PER_CALL, n_tokens - first), 2))
+        _sample(transitions, emissions, is_start, first, uniforms, states, symbols)
+    return states, symbols
+
+
+@inlined
+def _inverse_cdf(cumulative: Array, uniform: float) -> np.uint64:
+    """The first index whose cumulative sum exceeds this fraction of the total, so never one of probability 0."""
+    return sample_index(cumulative, 0, len(cumulative), uniform * cumulative[-1])
+
+
+@kernel
+def _sample(
+    transitions: Array, emissions: Array, is_start: Array, first: int, uniforms: Array, states: Array, symbols: Array
+) -> None:
+    for t in range(first, first + len(uniforms)):
+        states[t] = _inverse_cdf(transitions[len(emissions) if is_start[t] else states[t - 1]], uniforms[t - first, 0])
+        symbols[t] = _inverse_cdf(emissions[states[t]], uniforms[t - first, 1])

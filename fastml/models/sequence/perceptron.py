@@ -16,7 +16,7 @@ from fastml.features.vocabulary import Vocabulary, document_frequencies
 from fastml.linalg.tiles import Tile, multiply
 from fastml.models.sequence.base import Tagger
 from fastml.models.sequence.brown import BrownClustering, is_path_mapping
-from fastml.models.sequence.input_validation import accuracy, as_tags, check_saved_values, to_values
+from fastml.models.sequence.encoding import accuracy, as_tags, check_saved_values, to_values
 from fastml.models.sequence.perceptron_training import PerceptronConfig, TaggerWeights, train
 from fastml.models.sequence.token_features import EncodedTokens, TokenFeaturizer
 from fastml.models.sequence.trellis import SIMD, Trellis, check_state_count, padded

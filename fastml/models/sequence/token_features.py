@@ -12,7 +12,7 @@ from numpy import float32, uint32, uint64
 from fastml.features.categories import as_categories
 from fastml.features.counting import Counts
 from fastml.features.dict_vectorizer import DictVectorizer
-from fastml.models.sequence.input_validation import as_lists, describe_position
+from fastml.models.sequence.encoding import as_lists, describe_position
 from fastml.models.sequence.orthography import (
     CASED,
     N_HASHES,

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from fastml.core.errors import TooLargeError
 from fastml.core.memory import check_fits
-from fastml.models.sequence.input_validation import start_flags
+from fastml.models.sequence.encoding import start_flags
 from fastml.runtime.arrays import Array, aligned_zeros
 from fastml.runtime.threads import check_cancelled, split_by_cost
 

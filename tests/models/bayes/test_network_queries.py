@@ -102,7 +102,7 @@ def test_large_steps_resume_where_they_paused(monkeypatch):
     operands = [part for v, t in tables.items() for part in ((t[..., 0], v) if v in pairs else (t, [v]))]
     table = np.einsum(*operands, range(7), optimize="greedy")
     pauses = []
-    monkeypatch.setattr(elimination, "checkpoint", lambda: pauses.append(None))
+    monkeypatch.setattr(elimination, "check_cancelled", lambda: pauses.append(None))
     answer = network.query([5, 1], dict.fromkeys(pairs, 0))
     assert len(pauses) > 5
     assert_allclose(list(answer.values()), np.einsum(table, range(7), [5, 1]).ravel() / table.sum())

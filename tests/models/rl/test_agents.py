@@ -217,7 +217,7 @@ def test_a_data_frame_has_an_observation_in_each_row(kind):
     ],
 )
 def test_ctrl_c_ends_an_endless_run(run, monkeypatch):
-    monkeypatch.setattr("fastml.models.rl.policy_evaluation.MarkovRewardProcess.is_cheap_to_factorize", lambda _: False)
+    monkeypatch.setattr("fastml.models.rl.policy_iteration.MarkovRewardProcess.is_cheap_to_factorize", lambda _: False)
     run(2)  # Compile first.
     timer = threading.Timer(0.05, _thread.interrupt_main)
     timer.start()

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import MDP, ConvergenceWarning, gridworld, value_iteration
-from fastml.models.rl import modified_policy_iteration, policy_evaluation
+from fastml.models.rl import bellman, policy_iteration
 from tests.models.rl.problems import BOARD, BOARD_VALUES, every_policy, make_env, naive_q, one_state, random_arrays
 
 
@@ -33,7 +33,7 @@ def test_the_error_stays_within_the_stated_bound(ends, discount, n_outcomes):
 def test_sweeps_in_several_calls_give_the_same_values(monkeypatch):
     mdp = gridworld(BOARD, slip=0.3, step_reward=-1)
     expected = value_iteration(mdp).q
-    monkeypatch.setattr(modified_policy_iteration, "_OUTCOMES_PER_CALL", 20)
+    monkeypatch.setattr(bellman, "_OUTCOMES_PER_CALL", 20)
     assert_allclose(value_iteration(mdp).q, expected, atol=1e-7)
 
 
@@ -115,7 +115,7 @@ def test_values_without_bound_are_refused(mdp):
 @pytest.mark.parametrize(("ends", "discount"), [(False, 0.9), (True, 0.9), (True, 1)])
 def test_a_policys_value_solves_its_linear_system(monkeypatch, factorises, ends, discount):
     if not factorises:
-        monkeypatch.setattr(policy_evaluation, "_MAX_LU_WORK", 0)
+        monkeypatch.setattr(policy_iteration, "_MAX_LU_WORK", 0)
     arrays = random_arrays(2, ends=ends)
     transitions, rewards, is_open = arrays.values()
     stochastic = np.random.default_rng(0).random(is_open.shape) * is_open
@@ -132,7 +132,7 @@ def test_a_policys_value_solves_its_linear_system(monkeypatch, factorises, ends,
 def test_a_large_policy_with_high_bandwidth_is_not_factorised(monkeypatch):
     rng, n = np.random.default_rng(0), 6000
     moves = sp.csr_array((np.full(4 * n, 0.25), rng.integers(n, size=4 * n), np.arange(n + 1) * 4), (n, n))
-    monkeypatch.delattr(policy_evaluation, "splu")
+    monkeypatch.delattr(policy_iteration, "splu")
     values = MDP(moves, rewards := rng.random(n)).evaluate(np.zeros(n, int), 0.999)
     assert_allclose(values, rewards + 0.999 * (moves @ values), rtol=1e-13)
 
