@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.core.checks import check_columns, check_rows
+from fastml.core.columns import as_list, is_arrow
 from fastml.core.containers import is_sparse
 from fastml.core.estimator import Classifier
 from fastml.core.fitted_rows import TableEstimator, restored_width
@@ -95,7 +96,9 @@ class RoteClassifier(TableEstimator, Classifier):
     def _abstracted(self, inputs: Any) -> Categories:
         if self.abstraction is None and not isinstance(inputs, list | tuple):
             return as_categories(inputs, "X")
-        values = [tuple(value) if isinstance(value, list) else value for value in _listed(inputs)]
+        check_column(inputs, "X")
+        cells = as_list(inputs) if is_arrow(inputs) else inputs  # An abstraction gets NumPy's scalars as they are.
+        values = [tuple(cell) if isinstance(cell, list) else cell for cell in cells]
         if self.abstraction is None:
             return as_categories(values, "X")
         mapped = [None if is_missing(value) else self.abstraction(value) for value in values]
@@ -131,11 +134,6 @@ def _kind_of(X: Any) -> str:
     else:
         is_table = isinstance(X, Mapping) or len((X if hasattr(X, "shape") else np.asarray(X)).shape) > 1
     return _TABLE if is_table else _VALUES
-
-
-def _listed(column: Any) -> list[Any]:
-    check_column(column, "X")
-    return column.to_pylist() if hasattr(column, "to_pylist") else list(column)
 
 
 def _pairs(rows: Rows) -> list[tuple[tuple[int, float], ...]]:

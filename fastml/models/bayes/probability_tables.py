@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.columns import is_pandas
 from fastml.core.display import listed
 from fastml.core.display import table as aligned
 from fastml.models.bayes.graph import Graph
@@ -112,8 +113,8 @@ def joint_from_tables(graph: Graph, declared: Mapping[Any, Any], tables: Mapping
 
 
 def _as_dicts(table: Any) -> Any:
-    """Convert pandas series and frames to dicts. As arrays they would lose their labels."""
-    if hasattr(table, "iloc"):
+    """Convert pandas series and frames to dicts. Their labels may define the states, so cannot be aligned to them."""
+    if is_pandas(table):
         return table.to_dict("index") if table.ndim == 2 else table.to_dict()
     return {given: _as_dicts(row) for given, row in table.items()} if isinstance(table, Mapping) else table
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.columns import as_list, column_labels, is_polars
 from fastml.core.lazy import lazy
 from fastml.features.categories import Categories, as_categories
 from fastml.models.rl.name_index import NameIndex, infer_name_index, to_hashable
@@ -74,7 +75,7 @@ class TransitionLog:
 
 def _columns(rows: Any) -> list[Any]:
     if isinstance(rows, Mapping) or hasattr(rows, "columns"):
-        names = list(rows if isinstance(rows, Mapping) else getattr(rows, "column_names", rows.columns))
+        names = list(rows) if isinstance(rows, Mapping) else column_labels(rows)
         return [rows[name] for name in _order_columns(names)]
     if isinstance(rows, np.ndarray) and rows.ndim == 2:
         return list(rows.T)
@@ -111,7 +112,7 @@ def _encode(values: Any, kind: str) -> Categories:
     if getattr(values, "ndim", 1) == 1:
         with suppress(TypeError):  # Cells that are arrays or lists stand for tuples.
             return as_categories(values, f"The {kind}")
-    cells = getattr(values, "to_pylist", getattr(values, "to_list", lambda: values))()  # Arrow's and Polars' own cells
+    cells = values.to_list() if is_polars(values) else as_list(values)  # Nested lists convert slowly through Arrow.
     return as_categories(list(map(to_hashable, cells)), f"The {kind}")
 
 

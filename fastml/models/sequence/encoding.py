@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.columns import as_list, is_pandas, is_polars
 from fastml.core.errors import counted
 from fastml.features.categories import Categories, as_categories
 from fastml.runtime.arrays import Array, offsets_of
@@ -28,8 +29,7 @@ def as_rows(X: Any, name: str) -> list[Any]:
         if X.ndim == 2 and X.shape[1] == 1 and len(X) > 1:
             raise ValueError(f"{name} is a single column, but each row is a sequence. For one sequence, pass {name}.T.")
         return X.tolist() if np.ma.isMaskedArray(X) else list(X)
-    convert = getattr(X, "to_pylist", None) or getattr(X, "to_list", None)
-    return convert() if convert else list(X)
+    return X.to_list() if is_polars(X) or is_pandas(X) else as_list(X)  # Nested lists convert slowly through Arrow.
 
 
 def as_lists(X: Any, name: str) -> tuple[list[Any], Array]:
