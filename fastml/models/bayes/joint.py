@@ -31,7 +31,7 @@ def log_tables(tables: Sequence[Array]) -> list[Array]:
 
 
 class JointDistribution:
-    """P(row) = Π P(variable | parents). `codes` are state indices of the shape (variables, rows), or `MISSING`."""
+    """P(row) = Π P(variable | parents)"""
 
     def __init__(self, graph: Graph, states: list[States], tables: list[Array]) -> None:
         self.graph, self.states, self.tables = graph, states, tables
@@ -59,8 +59,8 @@ class JointDistribution:
             unobserved = ever_missing(codes)
             # Factors that the evidence separates from the targets only scale the answer. That matters if the scale
             # is zero, which needs an observed variable with a zero in its table.
-            may_be_zero = (v for v in ever_observed(codes) if self._has_zero[self.graph.table_of[v]])
-            variables = connected_factors(self.graph, needed, unobserved, targets, may_be_zero)
+            may_be_zero = (v for v in _ever_observed(codes) if self._has_zero[self.graph.table_of[v]])
+            variables = _connected_factors(self.graph, needed, unobserved, targets, may_be_zero)
             elimination = VariableElimination(self.graph, self.sizes, variables, unobserved, targets)
         result = elimination.run(self._logs, codes, n_threads, targets=targets)
         result.posteriors[:] /= result.posteriors.sum(axis=1, keepdims=True)
@@ -72,9 +72,15 @@ class JointDistribution:
         return elimination.run(self._logs, codes.copy(), n_threads, maximize=True, best_codes=codes)
 
     def sample(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """Ancestral sampling: each variable is drawn given its parents, in topological order."""
         codes = np.empty((len(self.sizes), n_rows), np.int32)
         for variable in self.graph.order:
-            sample_variable(self.table(variable), codes, self.graph.families[variable], rng)
+            cdf = self.table(variable).cumsum(axis=-1)
+            cdf /= cdf[..., -1:].copy()  # Each row then ends at exactly 1, which no uniform number reaches.
+            family, sizes = np.array(self.graph.families[variable], uint64), np.array(cdf.shape, uint64)
+            for first in range(0, n_rows, _ROWS_PER_CALL):
+                uniforms = rng.random(min(_ROWS_PER_CALL, n_rows - first))
+                _draw(cdf.ravel(), sizes, codes, family, uint64(first), uniforms)
         return codes
 
     @lazy
@@ -97,7 +103,7 @@ def ever_missing(codes: Array) -> set[int]:
     return set(np.flatnonzero(codes.min(axis=1) < 0).tolist())
 
 
-def ever_observed(codes: Array) -> list[int]:
+def _ever_observed(codes: Array) -> list[int]:
     return np.flatnonzero(codes.max(axis=1) >= 0).tolist()
 
 
@@ -106,7 +112,7 @@ def prune_barren(graph: Graph, codes: Array, targets: Collection[int] = ()) -> l
 
     A variable is barren unless it or a descendant is observed or a target. Its table then sums to 1 and drops out.
     """
-    needed = graph.ancestors([*ever_observed(codes), *targets])
+    needed = graph.ancestors([*_ever_observed(codes), *targets])
     codes[[variable for variable in range(len(codes)) if variable not in needed]] = PRUNED
     if codes.shape[1] > 1:
         is_needed = {v: (codes[v] >= 0) | (v in targets) for v in ever_missing(codes) & needed}
@@ -118,7 +124,7 @@ def prune_barren(graph: Graph, codes: Array, targets: Collection[int] = ()) -> l
     return sorted(needed)
 
 
-def connected_factors(
+def _connected_factors(
     graph: Graph, variables: Iterable[int], unobserved: set[int], targets: Iterable[int], kept: Iterable[int]
 ) -> list[int]:
     """The `variables` whose factors are connected, through unobserved variables, to a target or to one of `kept`."""
@@ -133,21 +139,11 @@ def connected_factors(
     return sorted(set(queue))
 
 
-def sample_variable(table: Array, codes: Array, family: Sequence[int], rng: np.random.Generator) -> None:
-    """Fill in the codes of the last variable of `family`, given those of the others."""
-    bounds = table.cumsum(axis=-1)
-    bounds /= bounds[..., -1:].copy()  # Each row then ends at exactly 1, which no uniform number reaches.
-    variables, sizes, n_rows = np.array(family, uint64), np.array(table.shape, uint64), codes.shape[1]
-    for first in range(0, n_rows, _ROWS_PER_CALL):
-        uniforms = rng.random(min(_ROWS_PER_CALL, n_rows - first))
-        _draw(bounds.ravel(), sizes, codes, variables, uint64(first), uniforms)
-
-
 @kernel
-def _draw(bounds: Array, sizes: Array, codes: Array, variables: Array, first: uint64, uniforms: Array) -> None:
+def _draw(cdf: Array, sizes: Array, codes: Array, family: Array, first: uint64, uniforms: Array) -> None:
     """Inverse transform sampling: the state is the first whose cumulative probability exceeds the uniform number."""
     for i in range(uint64(len(uniforms))):
         start = uint64(0)
-        for axis in range(len(variables) - 1):
-            start = (start + uint64(codes[variables[axis], first + i])) * sizes[axis + 1]
-        codes[variables[-1], first + i] = sample_index(bounds, start, start + sizes[-1], uniforms[i]) - start
+        for axis in range(len(family) - 1):
+            start = (start + uint64(codes[family[axis], first + i])) * sizes[axis + 1]
+        codes[family[-1], first + i] = sample_index(cdf, start, start + sizes[-1], uniforms[i]) - start

@@ -13,7 +13,7 @@ from fastml.core.parameters import FLAG, FRACTION, NON_NEGATIVE, integer, one_of
 from fastml.core.rows import Rows
 from fastml.core.targets import check_labels, encode_labels
 from fastml.models.bayes.counting import MAX_COUNT
-from fastml.models.bayes.dask_counts import count_on_cluster
+from fastml.models.bayes.dask_counts import count_on_dask
 from fastml.models.bayes.feature_counts import FeatureCounts, add_feature_counts, zero_counts
 from fastml.models.bayes.naive_base import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
 from fastml.models.bayes.semi_supervised import SemiSupervisedEM
@@ -58,7 +58,7 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
         A Dask array is counted on the current client's cluster.
         """
         if is_dask(X) or is_dask(unlabelled):
-            return self._fit_on_cluster(X, y, sample_weight, unlabelled)
+            return self._fit_on_dask(X, y, sample_weight, unlabelled)
         if unlabelled is None:
             return super().fit(X, y, sample_weight)
         rows, n_rows = self._check_batch(X, is_first=True)
@@ -87,11 +87,11 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
         self._check_fitted()
         return self._table.logs(self._n_threads).T
 
-    def _fit_on_cluster(self, X: Any, y: Any, sample_weight: Any, unlabelled: Any) -> Self:
+    def _fit_on_dask(self, X: Any, y: Any, sample_weight: Any, unlabelled: Any) -> Self:
         self._check_params()
         if unlabelled is not None:
             raise ValueError("EM on unlabelled rows does not run on a Dask cluster. Compute the arrays first.")
-        classes, weights, counts, names = count_on_cluster(X, y, sample_weight, _check_counts)
+        classes, weights, counts, names = count_on_dask(X, y, sample_weight, _check_counts)
         batch = self._labels(classes, np.arange(len(classes)), weights, is_first=True)  # One weighted row per class.
         self._set_fitted(FeatureCounts(counts, self._smoothing), np.zeros(0))
         self._set_classes(batch)

@@ -25,7 +25,7 @@ from fastml.runtime.arrays import Array
 
 # Restarts of EM for n_init="auto". One start often missed the best maximum; the number is a trade-off with time.
 _N_INIT_HIDDEN = 5
-MAX_STATES = 2**24
+_MAX_STATES = 2**24
 
 
 def _is_list(value: Any) -> bool:
@@ -33,18 +33,18 @@ def _is_list(value: Any) -> bool:
 
 
 def _are_states(value: Any) -> bool:
-    return integer(1, MAX_STATES).allows(value) or _is_list(value.tolist() if isinstance(value, np.ndarray) else value)
+    return integer(1, _MAX_STATES).allows(value) or _is_list(value.tolist() if isinstance(value, np.ndarray) else value)
 
 
-PARENTS = Rule(
+_PARENTS = Rule(
     "a dict from each variable to a list of its parents",
     lambda x: isinstance(x, Mapping) and all(map(_is_list, x.values())),
 )
-STATES = Rule(
-    f"a dict from variables to lists of states, or to numbers of states up to {MAX_STATES:,}",
+_STATES = Rule(
+    f"a dict from variables to lists of states, or to numbers of states up to {_MAX_STATES:,}",
     lambda x: isinstance(x, Mapping) and all(map(_are_states, x.values())),
 )
-SHARED = Rule("a list of lists of variables", lambda x: isinstance(x, list | tuple) and all(map(_is_list, x)))
+_SHARED = Rule("a list of lists of variables", lambda x: isinstance(x, list | tuple) and all(map(_is_list, x)))
 
 
 class BayesianNetwork(ThreadedEstimator):
@@ -79,9 +79,9 @@ class BayesianNetwork(ThreadedEstimator):
     {'genre': 'c'}
     """
 
-    parents: Mapping[Any, Sequence[Any]] | None = parameter(None, NONE | PARENTS, positional=True)
-    states: Mapping[Any, Sequence[Any] | int] | None = parameter(None, NONE | STATES)
-    shared: Sequence[Sequence[Any]] | None = parameter(None, NONE | SHARED)
+    parents: Mapping[Any, Sequence[Any]] | None = parameter(None, NONE | _PARENTS, positional=True)
+    states: Mapping[Any, Sequence[Any] | int] | None = parameter(None, NONE | _STATES)
+    shared: Sequence[Sequence[Any]] | None = parameter(None, NONE | _SHARED)
     smoothing: float = parameter(0.0, NON_NEGATIVE)
     em: str = parameter("soft", one_of("soft", "hard"))
     max_iter: int = parameter(1000, integer(1))
@@ -112,7 +112,7 @@ class BayesianNetwork(ThreadedEstimator):
         columns = read_columns(graph, X, n_threads)
         start = self._joint if self.warm_start and self.__sklearn_is_fitted__() else None
         states = find_states(graph, {**(self.states_ if start else {}), **(self.states or {})}, columns)
-        if start and structure_of(start.graph, start.states) != structure_of(graph, states):
+        if start and _structure_of(start.graph, start.states) != _structure_of(graph, states):
             raise ValueError("warm_start needs the parents, states and shared tables that the network has now.")
         codes = encode(graph, states, columns, n_threads)
         weights = None if sample_weight is None else np.array(check_weights(sample_weight, codes.shape[1]))
@@ -213,10 +213,30 @@ class BayesianNetwork(ThreadedEstimator):
         return {name: states.column(column) for name, states, column in columns}
 
     def _state(self) -> dict[str, Any]:
-        return joint_to_state(self._joint) | {"objectives": self.objectives_}
+        cells = np.concatenate([table.ravel() for table in self._joint.tables])
+        return _structure_of(self._joint.graph, self._joint.states) | {"cells": cells, "objectives": self.objectives_}
 
     def _restore(self, state: State) -> None:
-        self._set_fitted(joint_from_state(state), state.array("objectives", (None,), np.float64).tolist())
+        for name, rule in ("parents", _PARENTS), ("shared", _SHARED), ("states", _STATES):
+            rule.check(name, state[name])
+        if not all(isinstance(states, list) for states in state["states"].values()):
+            raise ValueError("states has the wrong type")
+        graph = Graph(state["parents"], state["shared"])
+        states = find_states(graph, state["states"], {})
+        shapes = graph.shapes(list(map(len, states)))
+        ends = np.cumsum(list(map(math.prod, shapes)))
+        cells = state.array("cells", (int(ends[-1]),), np.float64)
+        tables = list(map(np.reshape, np.split(cells, ends[:-1]), shapes))
+        if not 0 <= cells.min() <= cells.max() <= 1 or any(abs(t.sum(axis=-1) - 1).max() > 1e-6 for t in tables):
+            raise ValueError("a table holds no probabilities")
+        objectives = state.array("objectives", (None,), np.float64).tolist()
+        self._set_fitted(JointDistribution(graph, states, tables), objectives)
+
+
+def _structure_of(graph: Graph, states: Sequence[States]) -> dict[str, Any]:
+    """A network without its tables, as plain values. Variables that must have the same states list them once."""
+    listed = {graph.names[kind[0]]: states[kind[0]].values for kind in graph.state_groups()}
+    return {"parents": graph.parents(), "shared": graph.shared(), "states": listed}
 
 
 def _check_no_labels(y: Any) -> None:
@@ -233,30 +253,3 @@ def _check_possible(result: EliminationResult, given: Mapping[Any, Any] | None =
             "Tables that are fitted with smoothing above 0 rule nothing out."
         )
     return result
-
-
-def structure_of(graph: Graph, states: Sequence[States]) -> dict[str, Any]:
-    """A network without its tables, as plain values. Variables that must have the same states list them once."""
-    listed = {graph.names[kind[0]]: states[kind[0]].values for kind in graph.state_groups()}
-    return {"parents": graph.parents(), "shared": graph.shared(), "states": listed}
-
-
-def joint_to_state(joint: JointDistribution) -> dict[str, Any]:
-    cells = np.concatenate([table.ravel() for table in joint.tables])
-    return structure_of(joint.graph, joint.states) | {"cells": cells}
-
-
-def joint_from_state(state: State) -> JointDistribution:
-    for name, rule in ("parents", PARENTS), ("shared", SHARED), ("states", STATES):
-        rule.check(name, state[name])
-    if not all(isinstance(states, list) for states in state["states"].values()):
-        raise ValueError("states has the wrong type")
-    graph = Graph(state["parents"], state["shared"])
-    states = find_states(graph, state["states"], {})
-    shapes = graph.shapes(list(map(len, states)))
-    ends = np.cumsum(list(map(math.prod, shapes)))
-    cells = state.array("cells", (int(ends[-1]),), np.float64)
-    tables = list(map(np.reshape, np.split(cells, ends[:-1]), shapes))
-    if not 0 <= cells.min() <= cells.max() <= 1 or any(abs(t.sum(axis=-1) - 1).max() > 1e-6 for t in tables):
-        raise ValueError("a table holds no probabilities")
-    return JointDistribution(graph, states, tables)

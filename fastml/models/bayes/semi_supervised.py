@@ -6,7 +6,7 @@ Hard EM replaces p(unlabelled row) by the largest p(unlabelled row, class).
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -47,10 +47,6 @@ class SemiSupervisedEM:
     tol: float
     n_threads: int
 
-    def iterates(self, batch: LabelBatch, max_iter: int) -> Iterator[EMIterate]:
-        """The supervised model, and then the model after each iteration until convergence."""
-        return islice(self._iterate(batch), max_iter + 1)
-
     def select_n_iter(self, batch: LabelBatch, max_iter: int) -> int:
         """The number of iterations with the best cross-validated accuracy on the labelled rows.
 
@@ -75,7 +71,8 @@ class SemiSupervisedEM:
             correct += fold_correct
         return max_iter - int(correct[::-1].argmax())
 
-    def _iterate(self, batch: LabelBatch) -> Iterator[EMIterate]:
+    def iterates(self, batch: LabelBatch, max_iter: int) -> Iterator[EMIterate]:
+        """The supervised model, and then the model after each iteration, until convergence or `max_iter`."""
         n_classes, n_threads = len(batch.classes), self.n_threads
         counts, class_counts = zero_counts(n_classes, self.labelled.n_columns, n_tables=8), batch.class_counts
         add_feature_counts(self.labelled, batch.rows_by_class(), batch.weights, counts, n_threads)
@@ -89,7 +86,8 @@ class SemiSupervisedEM:
             class_term = class_counts @ np.nan_to_num(log_priors, neginf=0)
             objectives = [*objectives, float(feature_term + class_term + self.weight * unlabelled_term)]
             yield EMIterate(table, expected_counts, log_priors, _diversity(resp), objectives)
-            if len(objectives) > 1 and objectives[-1] - objectives[-2] <= self.tol * self.weight * len(resp):
+            tol = self.tol * self.weight * len(resp)
+            if len(objectives) > max_iter or (len(objectives) > 1 and objectives[-1] - objectives[-2] <= tol):
                 return
             expected_counts = self.weight * resp.sum(axis=0)
             table = FeatureCounts(np.add(counts, count_features(self.weight * resp).T, order="C"), self.smoothing)

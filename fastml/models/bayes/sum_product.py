@@ -81,7 +81,7 @@ def eliminate_rows(
                         budget -= _visit_factors(plan, buckets, work, step, chunk, False)
                         _marginalize(plan, buckets, work, step, chunk, maximize, rows.weights[row])
                     else:
-                        _joint_posterior(plan, buckets, work, step, chunk, rows, row)
+                        _joint_posterior(plan, buckets, work, step, chunk, rows.best_codes, row)
                         budget -= _visit_factors(plan, buckets, work, step, chunk, True)
                 n_chunks += 1
         _finish(buckets, work, n_constants, n_steps, rows, row)
@@ -153,22 +153,16 @@ def _marginalize(
 
 @inlined
 def _joint_posterior(
-    plan: EliminationPlan,
-    buckets: RowBuckets,
-    work: FactorBuffers,
-    step: Record,
-    chunk: int,
-    rows: EliminationRows,
-    row: int,
+    plan: EliminationPlan, buckets: RowBuckets, work: FactorBuffers, step: Record, chunk: int, best: Array, row: int
 ) -> None:
-    """Turn the conditionals into P(x, s | row), times the row's weight."""
+    """Turn the conditionals into P(x, s | row), times the row's weight. `best` gets the MAP state, if needed."""
     start, width, n_states = _chunk(plan, step, chunk)
     for s in range(width):
         belief = work.beliefs[buckets.factors[step["message"]]["base"] + chunk * width + s]
         for x in range(n_states):
             work.conditionals[start + s * n_states + x] *= belief
-            if rows.best_codes.shape[1] and work.conditionals[start + s * n_states + x] > 0:
-                rows.best_codes[plan.variables[step["variable"]], row] = x
+            if best.shape[1] and work.conditionals[start + s * n_states + x] > 0:
+                best[plan.variables[step["variable"]], row] = x
 
 
 @inlined

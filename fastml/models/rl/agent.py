@@ -43,6 +43,8 @@ class Agent(Estimator):
     max_episode_steps: Count = parameter(None, STEP_LIMIT)
     random_state: Seed = parameter(0, SEED)
 
+    _is_tabular = False  # Whether the states must be enumerable.
+
     def fit(self, source: Any, n_steps: Count = None, *, n_episodes: Count = None) -> Self:
         """Learn from scratch in an `MDP` or a Gymnasium environment, or from a log as in `partial_fit`.
 
@@ -123,7 +125,7 @@ class Agent(Estimator):
             self._learn_in_mdp(run, source, n_steps, n_episodes)
         elif gym_adapter.is_environment(source):
             gym_adapter.check_environment(source)
-            spaces = self._state_index(source), gym_adapter.action_index(source)
+            spaces = gym_adapter.state_index(source, required=self._is_tabular), gym_adapter.action_index(source)
             run = self._start_run(self._q_function_for(fitted, *spaces, source), progress)
             self._learn_in_env(run, source, n_steps, n_episodes)
         else:
@@ -146,8 +148,8 @@ class Agent(Estimator):
 
     def _start_run(self, q_function: QFunction, progress: AgentProgress) -> TrainingRun:
         config = make_config(self.discount, self.epsilon, self.learning_rate, progress.seed, q_function)
-        if config.positive_discount < config.discount:
-            q_function.track_corrections()
+        if config.positive_discount < config.discount and q_function.corrections is None:
+            q_function.corrections = np.zeros(q_function.visits.shape)
         return TrainingRun(q_function, config, progress.step, progress.episode)
 
     def _q_function_for(self, fitted: QFunction | None, states: Any, actions: NameIndex, env: Any) -> QFunction:
@@ -236,6 +238,9 @@ class Agent(Estimator):
         q_function, n_states = self._restore_q_function(state, states, actions), len(states or ())
         if state["board"] is not None:
             q_function.grid = restore_grid(State(state["board"]), n_states, len(actions))
+        shape = q_function.visits.shape
+        q_function.visits = np.abs(state.array("visits", shape, np.float64))
+        q_function.corrections = None if state.get("leaks") is None else state.array("leaks", shape, np.float64)
         q_function.is_mask_known = state.array("is_met", (n_states,), bool)
         q_function.masks_vary = state.value("masks_vary", bool)
         q_function.batch_constrained = "keeps_to_tried" in state and state.value("keeps_to_tried", bool)
@@ -253,9 +258,6 @@ class Agent(Estimator):
         self._set_fitted(q_function, progress, state.array("returns", (None,), np.float64))
 
     def _restore_q_function(self, state: State, states: NameIndex | None, actions: NameIndex) -> QFunction:
-        raise NotImplementedError
-
-    def _state_index(self, env: Any) -> NameIndex | None:
         raise NotImplementedError
 
     def _new_q_function(self, states: NameIndex | None, actions: NameIndex, env: Any) -> QFunction:

@@ -36,18 +36,23 @@ def check_environment(env: Any) -> None:
         raise TypeError(f"Expected one Gymnasium environment, such as gymnasium.make returns, not {env!r:.60}.")
 
 
-def discrete_index(kind: str, space: Any) -> NameIndex | None:
-    """The members of a Discrete space, or of a product of some. None for any other space, or for one too large."""
-    spaces = gymnasium().spaces
+def state_index(env: Any, *, required: bool) -> Any:
+    """The `NameIndex` of a Discrete observation space, or of a small product of some. Otherwise None, or an error."""
+    space, spaces, axes = env.observation_space, gymnasium().spaces, None
     if isinstance(space, spaces.Discrete):
-        return NameIndex(kind, _members(space.start, space.n))
+        return NameIndex("state", _members(space.start, space.n))
     if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
         axes = list(map(_members, space.start, space.nvec))
     elif isinstance(space, spaces.Tuple) and all(isinstance(part, spaces.Discrete) for part in space):
         axes = [_members(part.start, part.n) for part in space]
-    else:
+    if axes is not None and math.prod(map(len, axes)) <= _MAX_PRODUCT_STATES:
+        return NameIndex("state", itertools.product(*axes))
+    if not required:
         return None
-    return NameIndex(kind, itertools.product(*axes)) if math.prod(map(len, axes)) <= _MAX_PRODUCT_STATES else None
+    raise ValueError(
+        f"The observation space {space} is not supported: a table needs Discrete, or a Tuple or MultiDiscrete of up to "
+        f"{_MAX_PRODUCT_STATES:,} states. LinearQLearning takes a Box, or any space with a function for features."
+    )
 
 
 def _members(start: Any, size: Any) -> range:
@@ -61,16 +66,6 @@ def action_index(env: Any) -> NameIndex:
             "Use an ActionWrapper that offers a list of actions."
         )
     return NameIndex("action", _members(env.action_space.start, env.action_space.n))
-
-
-def state_index(env: Any) -> NameIndex:
-    if (states := discrete_index("state", env.observation_space)) is None:
-        raise ValueError(
-            f"The observation space {env.observation_space} is not supported: a table needs Discrete, or a Tuple or "
-            f"MultiDiscrete of up to {_MAX_PRODUCT_STATES:,} states. LinearQLearning takes a Box, or any space "
-            "with a function for features."
-        )
-    return states
 
 
 def time_limit(env: Any) -> int | None:

@@ -89,9 +89,6 @@ class LinearQFunction(QFunction):
     def control_q(self, indices: Any) -> Array:
         return self._q(self.weights, *self.encode_batch(indices, training=False))
 
-    def track_corrections(self) -> None:
-        self.corrections = np.zeros(len(self.weights)) if self.corrections is None else self.corrections
-
     def corrected_q(self, indices: Any) -> Array:
         return self._q(self.corrected_weights, *self.encode_batch(indices, training=False))
 
@@ -170,9 +167,6 @@ class LinearQLearning(Agent):
         names = getattr(self._linear_q.feature_map, "column_of", range(len(self.coef_)))
         return dict(zip(names, self.coef_.tolist(), strict=True))
 
-    def _state_index(self, env: Any) -> NameIndex | None:
-        return gym_adapter.discrete_index("state", env.observation_space)
-
     def _new_q_function(self, states: NameIndex | None, actions: NameIndex, env: Any) -> LinearQFunction:
         check_table_fits(len(states or ()), len(actions), 2 if callable(self.features) else 64)
         if self.bounds is not None and (states is not None or self.features is not None):
@@ -233,11 +227,10 @@ class LinearQLearning(Agent):
             feature_map = TileCoder(low, high, state["n_tilings"], state["n_tiles"], len(actions))
         else:
             feature_map = MatrixFeatureMap(state["features"], is_open.size)
-        weights, visits = (state.array(name, (feature_map.n_columns,), np.float64) for name in ("weights", "visits"))
+        weights = state.array("weights", (feature_map.n_columns,), np.float64)
         q_function = LinearQFunction(states, actions, feature_map, state.value("offset", float))
-        q_function.weights, q_function.visits, q_function.is_open = weights, np.abs(visits), is_open
+        q_function.weights, q_function.is_open = weights, is_open
         q_function.max_abs = state.array("peaks", (2,), np.float64)
-        q_function.corrections = None if state.get("leaks") is None else state.array("leaks", weights.shape, np.float64)
         return q_function
 
 

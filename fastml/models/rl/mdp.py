@@ -82,7 +82,7 @@ class MDP:
             clone = copy.copy(own)
             clone.max_episode_steps = min(filter(None, [limit, own.max_episode_steps]), default=None)
             return clone
-        states, actions = gym_adapter.state_index(env), gym_adapter.action_index(env)
+        states, actions = gym_adapter.state_index(env, required=True), gym_adapter.action_index(env)
         outcomes = gym_adapter.table_outcomes(env, states, actions)
         start, grid = gym_adapter.initial_distribution(env, states), gym_adapter.grid_of(env, outcomes)
         return cls._from_outcomes(outcomes, states, actions, start, limit, grid)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from fastml.core.checks import check_rows
 from fastml.core.containers import align_by_label, is_sparse
@@ -60,9 +62,9 @@ def _terminal_indices(terminal: Any, states: NameIndex) -> Array:
             f"terminal must be True or False for each of the {len(states):,} states, or a set of states, "
             f"not {cells!r:.60}."
         )
-    return (
-        states.indices_of(cells) if are_states else np.flatnonzero(align_by_label(terminal, "terminal", states.values))
-    )
+    if are_states:
+        return states.indices_of(cells)
+    return np.flatnonzero(align_by_label(terminal, "terminal", states.values))
 
 
 def _name_index(kind: str, values: Any, size: int) -> NameIndex:
@@ -80,8 +82,6 @@ def _has_matrices(arrays: Any) -> bool:
 
 def _as_pair_matrix(arrays: Any, name: str) -> Any:
     """A CSR matrix with the row `state * n_actions + action`, and a column for each next state."""
-    from scipy import sparse
-
     if not _has_matrices(arrays):
         tensor = as_float_array(arrays, name)
         if tensor.ndim == 3 and tensor.shape[0] == tensor.shape[2] and tensor.size:
@@ -208,10 +208,8 @@ def policy_pairs(
 
 def _is_reachable(table: TransitionTable, start: Array) -> Array:
     """Whether each state can be reached from `start` before termination."""
-    from scipy.sparse import csgraph, csr_array
-
     indptr = np.append(table.outcome_indptr[table.pair_indptr], table.outcome_indptr[-1])
-    graph = csr_array((table.probabilities, table.successors, indptr), [table.n_states + 1] * 2)
+    graph = sparse.csr_array((table.probabilities, table.successors, indptr), [table.n_states + 1] * 2)
     return np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(start), unweighted=True, min_only=True))
 
 

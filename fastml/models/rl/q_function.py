@@ -18,6 +18,7 @@ class QFunction:
     Observations are encoded as the `features` and the state indices that the kernels in `td_updates` take.
     """
 
+    visits: Array  # The number of updates of each Q-value or weight.
     grid: GridLayout | None = None
     replay_buffer: Array = np.empty((0, 4))  # Rows of (state, action, reward, next state or -1).
     masks_vary = False  # Whether some state has had different action masks at different times.
@@ -84,10 +85,6 @@ class QFunction:
 
     def control_q(self, indices: Any) -> Array:
         """The Q that the policy follows, as a new array, for states as in `encode_batch`. Closed actions have -inf."""
-        raise NotImplementedError
-
-    def track_corrections(self) -> None:
-        """Start learning the corrections for a `positive_discount` below the discount."""
         raise NotImplementedError
 
     def corrected_q(self, indices: Any) -> Array:

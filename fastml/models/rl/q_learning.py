@@ -5,7 +5,6 @@ from typing import Any, cast
 import numpy as np
 
 from fastml.core.model_file import State
-from fastml.models.rl import gym_adapter
 from fastml.models.rl.agent import Agent
 from fastml.models.rl.name_index import NameIndex
 from fastml.models.rl.q_function import QFunction
@@ -62,9 +61,6 @@ class TabularQFunction(QFunction):
     def control_q(self, indices: Array) -> Array:
         return self._constrain_to_batch(self.q[indices], indices)
 
-    def track_corrections(self) -> None:
-        self.corrections = np.zeros(self.q.shape) if self.corrections is None else self.corrections
-
     def corrected_q(self, indices: Array) -> Array:
         q = self.control_q(indices)
         return q if self.corrections is None else q + self.corrections[indices]
@@ -113,8 +109,7 @@ class QLearning(Agent):
       [1]    4.000 →  8.000 →    [8]
     """
 
-    def _state_index(self, env: Any) -> NameIndex:
-        return gym_adapter.state_index(env)
+    _is_tabular = True
 
     def _new_q_function(self, states: Any, actions: NameIndex, env: Any) -> TabularQFunction:
         return TabularQFunction(states, actions, float(self.initial_value))
@@ -135,8 +130,7 @@ class QLearning(Agent):
 
     def _restore_q_function(self, state: State, states: Any, actions: NameIndex) -> TabularQFunction:
         shape = len(states), len(actions)
-        q, visits = (state.array(name, shape, np.float64) for name in ("q", "visits"))
+        q = np.where(state.array("is_open", shape, bool), state.array("q", shape, np.float64), -np.inf)
         q_function = TabularQFunction(states, actions, state.value("initial_value", float))
-        q_function.q, q_function.visits = np.where(state.array("is_open", shape, bool), q, -np.inf), np.abs(visits)
-        q_function.corrections = None if state["leaks"] is None else state.array("leaks", shape, np.float64)
+        q_function.q = q
         return q_function

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from fastml.core.memory import check_fits
 from fastml.models.rl.name_index import NameIndex
@@ -39,8 +40,6 @@ class TransitionTable(NamedTuple):
 
     def matrix(self) -> Any:
         """A SciPy matrix of shape (open pairs, states + 1) that shares the table's memory."""
-        from scipy.sparse import csr_array
-
         arrays = self.probabilities, self.successors.view(np.int32), self.outcome_indptr.view(np.int64)
         return csr_array(arrays, (len(self.pairs), self.n_states + 1))
 
@@ -56,8 +55,6 @@ class TransitionTable(NamedTuple):
 
     def to_csr(self, next_states: Array) -> Any:
         """A new CSR matrix with a row for every pair. It omits terminations in non-terminal states."""
-        from scipy.sparse import csr_array
-
         check_table_fits(self.n_states, self.n_actions, 8)
         is_kept = (self.successors < self.n_states) | self.is_terminal()[next_states]
         rows = np.repeat(self.pairs, np.diff(self.outcome_indptr).astype(np.intp))

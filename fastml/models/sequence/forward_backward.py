@@ -65,7 +65,7 @@ class ForwardBackward:
         self.log_scales = np.empty(trellis.n_tokens)  # ln c_t, filled in block by block.
 
     def forward(self, block: range) -> None:
-        """Fill in the block's `log_scales`."""
+        """Fill in the block's `log_scales`, and free its lattices."""
         self._lattices(block)
 
     def posteriors(self, block: range, transition_counts: Array | None = None) -> Iterator[tuple[slice, Array]]:

@@ -11,22 +11,8 @@ from fastml.core.targets import labels_are_mostly_unique
 from fastml.models.bayes.counting import MAX_COUNT, normalized, warn_em_not_converged
 from fastml.models.sequence.base import Tagger
 from fastml.models.sequence.baum_welch import EmProblem, EmResult
-from fastml.models.sequence.encoding import (
-    Sequences,
-    accuracy,
-    as_sequences,
-    as_tags,
-    split_sequences,
-    to_values,
-)
-from fastml.models.sequence.hmm_tables import (
-    HmmTables,
-    Observations,
-    check_table_size,
-    path_counts,
-    sample_paths,
-    tables_from_probabilities,
-)
+from fastml.models.sequence.encoding import Sequences, accuracy, as_sequences, as_tags, split_sequences, to_values
+from fastml.models.sequence.hmm_tables import HmmTables, Observations, check_table_size, path_counts
 from fastml.models.sequence.trellis import MAX_STATES, Trellis
 from fastml.runtime.arrays import Array, read_only
 from fastml.runtime.threads import parallel_map
@@ -73,7 +59,7 @@ class HiddenMarkovModel(Tagger):
         cls, startprob: Any, transmat: Any, emissionprob: Any, *, states: Any = None, symbols: Any = None, **params: Any
     ) -> Self:
         """A model with these probabilities. States and symbols are numbered from 0, unless they are listed."""
-        tables = tables_from_probabilities(startprob, transmat, emissionprob, states, symbols)
+        tables = HmmTables.from_probabilities(startprob, transmat, emissionprob, states, symbols)
         return cls(len(tables.states)).set_params(**params)._set_fitted(EmResult(tables, []))
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -149,7 +135,7 @@ class HiddenMarkovModel(Tagger):
         SEED.check("random_state", random_state)
         check_fits(48 * (int(length) + 4) * int(n_sequences), "The sample", "Draw it in parts.")
         offsets, tables = np.arange(int(n_sequences) + 1) * int(length), self._tables
-        states, symbols = sample_paths(tables, offsets, np.random.default_rng(draw_seed(random_state)))
+        states, symbols = tables.sample(offsets, np.random.default_rng(draw_seed(random_state)))
         return to_values(symbols, tables.symbols, offsets), to_values(states, tables.states, offsets)
 
     @property

@@ -1,7 +1,7 @@
 """The parameters of a hidden Markov model, and inference and sampling with them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,6 +36,19 @@ class HmmTables:
     smoothing: float
     is_counted: bool = True  # False if the counts are given probabilities, which say nothing of unknown symbols.
 
+    @classmethod
+    def from_probabilities(cls, startprob: Any, transmat: Any, emissionprob: Any, states: Any, symbols: Any) -> Self:
+        n_states, n_symbols = _check_probabilities(emissionprob, "emissionprob", None).shape
+        check_table_size(n_states, n_symbols)
+        states, symbols = _check_names(states, "states", n_states), _check_names(symbols, "symbols", n_symbols)
+
+        def read(table: Any, name: str, *axes: list[Any]) -> Array:
+            return _check_probabilities(align_by_label(table, name, *axes), name, tuple(map(len, axes)))
+
+        transitions = np.vstack([read(transmat, "transmat", states, states), read(startprob, "startprob", states)])
+        emissions = read(emissionprob, "emissionprob", states, symbols)
+        return cls(states, symbols, transitions, emissions, smoothing=0.0, is_counted=False)
+
     @lazy
     def transitions(self) -> Array:
         return normalized(self.transition_counts, self.smoothing)
@@ -68,13 +81,24 @@ class HmmTables:
         trellis = Trellis(sequences.offsets, len(self.states))
         return Observations(trellis, sequences.tokens.codes_in(symbols), self.transitions, self.emissions_of(symbols))
 
+    def sample(self, offsets: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Ancestral sampling: the codes of the states and of the symbols, for sequences that start at `offsets`."""
+        is_start, n_tokens = start_flags(offsets), int(offsets[-1])
+        transitions, emissions = self.transitions.cumsum(axis=1), self.emissions.cumsum(axis=1)
+        states, symbols = np.zeros((2, n_tokens), np.int32)
+        for first in range(0, n_tokens, _TOKENS_PER_CALL):
+            check_cancelled()
+            uniforms = rng.random((min(_TOKENS_PER_CALL, n_tokens - first), 2))
+            _sample(transitions, emissions, is_start, first, uniforms, states, symbols)
+        return states, symbols
+
     def state(self) -> dict[str, Any]:
         counts = {"step_counts": self.transition_counts, "symbol_counts": self.emission_counts}
         names = {"states": self.states, "symbols": self.symbols}
         return names | counts | {"smoothing": self.smoothing, "is_counted": self.is_counted}
 
     @classmethod
-    def restored(cls, state: State) -> "HmmTables":
+    def restored(cls, state: State) -> Self:
         states, symbols = (check_saved_values(state.value(name, list), name) for name in ("states", "symbols"))
         check_state_count(len(states))
         transitions = state.array("step_counts", (len(states) + 1, len(states)), np.float64)
@@ -138,19 +162,6 @@ class Observations:
         return emit
 
 
-def tables_from_probabilities(startprob: Any, transmat: Any, emissionprob: Any, states: Any, symbols: Any) -> HmmTables:
-    n_states, n_symbols = _check_probabilities(emissionprob, "emissionprob", None).shape
-    check_table_size(n_states, n_symbols)
-    states, symbols = _check_names(states, "states", n_states), _check_names(symbols, "symbols", n_symbols)
-
-    def read(table: Any, name: str, *axes: list[Any]) -> Array:
-        return _check_probabilities(align_by_label(table, name, *axes), name, tuple(map(len, axes)))
-
-    transitions = np.vstack([read(transmat, "transmat", states, states), read(startprob, "startprob", states)])
-    emissions = read(emissionprob, "emissionprob", states, symbols)
-    return HmmTables(states, symbols, transitions, emissions, smoothing=0.0, is_counted=False)
-
-
 def _check_probabilities(table: Any, name: str, shape: tuple[int, ...] | None) -> Array:
     try:
         numbers = np.array(table, np.float64, order="C")
@@ -171,18 +182,6 @@ def _check_names(given: Any, name: str, size: int) -> list[Any]:
     if not len(cells) == len(cells.distinct()) == size:
         raise ValueError(f"{name} must list {size:,} distinct values other than None, as emissionprob has that many.")
     return [cells.cell(index) for index in range(size)]
-
-
-def sample_paths(tables: HmmTables, offsets: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """The codes of the states and of the symbols, for sequences that start at `offsets`."""
-    is_start, n_tokens = start_flags(offsets), int(offsets[-1])
-    transitions, emissions = tables.transitions.cumsum(axis=1), tables.emissions.cumsum(axis=1)
-    states, symbols = np.zeros((2, n_tokens), np.int32)
-    for first in range(0, n_tokens, _TOKENS_PER_CALL):
-        check_cancelled()
-        uniforms = rng.random((min(_TOKENS_PER_CALL, n_tokens - first), 2))
-        _sample(transitions, emissions, is_start, first, uniforms, states, symbols)
-    return states, symbols
 
 
 @inlined

@@ -17,7 +17,6 @@ from fastml.runtime.threads import check_cancelled
 WORD, CASED, SHAPE, TYPES = range(4)
 _MAX_AFFIX_LENGTH = 5  # A heuristic: longer affixes are more specific, but rarer.
 PREFIXES, SUFFIXES = (tuple(range(first, first + _MAX_AFFIX_LENGTH)) for first in (4, 4 + _MAX_AFFIX_LENGTH))
-N_HASHES = SUFFIXES[-1] + 1
 
 _TYPE_FLAGS = WORD_CHAR | UPPER | DIGIT
 _SEED, _FACTOR = uint64(0x452821E638D01377), uint64(0xBE5466CF34E90C6D)
@@ -25,7 +24,7 @@ _SEED, _FACTOR = uint64(0x452821E638D01377), uint64(0xBE5466CF34E90C6D)
 
 def word_hashes(words: list[str]) -> Array:
     """A row of hashes for each word."""
-    out, first = np.empty((len(words), N_HASHES), uint64), 0
+    out, first = np.empty((len(words), SUFFIXES[-1] + 1), uint64), 0
     for block in text_blocks(words, 1):
         check_cancelled()
         texts = encode(block)

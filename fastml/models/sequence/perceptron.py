@@ -1,7 +1,7 @@
 """The averaged structured perceptron tagger (Collins 2002)."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from fastml.linalg.tiles import Tile, multiply
 from fastml.models.sequence.base import Tagger
 from fastml.models.sequence.brown import BrownClustering, is_path_mapping
 from fastml.models.sequence.encoding import accuracy, as_tags, check_saved_values, to_values
-from fastml.models.sequence.perceptron_training import PerceptronConfig, TaggerWeights, train
+from fastml.models.sequence.perceptron_training import TaggerWeights, train
 from fastml.models.sequence.token_features import EncodedTokens, TokenFeaturizer
 from fastml.models.sequence.trellis import SIMD, Trellis, check_state_count, padded
 from fastml.models.sequence.viterbi import viterbi
@@ -81,7 +81,8 @@ class StructuredPerceptron(Tagger):
         self._check_params()
         featurizer = TokenFeaturizer(bool(self.word_features), self._paths(), self.features)
         tokens = featurizer.encode(X)
-        tokens = tokens if tokens.has_words else tokens.without_templates()
+        if not tokens.has_words:
+            tokens = replace(tokens, templates=tokens.templates[:1])  # Only the bias.
         tags, codes = as_tags(y, tokens.offsets)
         if not tags:
             raise ValueError("X holds no tokens.")
@@ -91,8 +92,9 @@ class StructuredPerceptron(Tagger):
         keys, rows = self._training_rows(tokens)
         rng = np.random.default_rng(draw_seed(self.random_state)) if self.shuffle else None
         margin = self.margin * float(squared_norms(rows, self._n_threads).mean())
-        config = PerceptronConfig(int(self.max_iter), margin, rng)
-        mean, n_epochs = train(rows, codes, Trellis(tokens.offsets, len(tags)), config)
+        mean, n_epochs = train(
+            rows, codes, Trellis(tokens.offsets, len(tags)), int(self.max_iter), np.float32(margin), rng
+        )
         is_used = mean.features.any(axis=1)  # Most features are never updated.
         weights = TaggerWeights(padded(mean.features[is_used]), mean.transitions)
         vocabulary = Vocabulary(keys[is_used])

@@ -5,7 +5,6 @@ result is wrong, the gold features are added to the weights and the predicted on
 the weights over all steps, so each update is also added to the mean, scaled by the fraction of steps that remain.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -46,15 +45,10 @@ class DecodingBuffers(NamedTuple):
     lattice: Array
 
 
-@dataclass(frozen=True)
-class PerceptronConfig:
-    max_iter: int
-    margin: float
-    rng: np.random.Generator | None  # None keeps the order.
-
-
-def train(rows: Csr, tags: Array, trellis: Trellis, config: PerceptronConfig) -> tuple[TaggerWeights, int]:
-    """The averaged weights, and the number of epochs. After an epoch with no mistake, more would change nothing."""
+def train(
+    rows: Csr, tags: Array, trellis: Trellis, max_iter: int, margin: float32, rng: np.random.Generator | None
+) -> tuple[TaggerWeights, int]:
+    """The averaged weights, and the number of epochs. It stops after an epoch with no mistake. `rng` shuffles."""
     what = f"The weights of {rows.n_columns:,} features for {trellis.n_states:,} tags"
     check_fits(8 * rows.n_columns * trellis.width, what, "Raise min_df.")
     shapes = (rows.n_columns, trellis.width), (trellis.n_states + 1, trellis.width)
@@ -64,9 +58,9 @@ def train(rows: Csr, tags: Array, trellis: Trellis, config: PerceptronConfig) ->
     buffers = DecodingBuffers(np.empty(MAX_SEGMENT_LENGTH, np.int64), *tables)
     data = TaggedRows(rows, tags, trellis.is_start, _segments(trellis))
     costs = np.diff(rows.indptr[data.segments].astype(np.int64) + data.segments * trellis.n_states) * trellis.width
-    n_visits, n_done, margin = len(costs) * config.max_iter, 0, float32(config.margin)
-    for n_epochs in range(1, config.max_iter + 1):
-        order, n_mistakes = config.rng.permutation(len(costs)) if config.rng else np.arange(len(costs)), 0
+    n_visits, n_done = len(costs) * max_iter, 0
+    for n_epochs in range(1, max_iter + 1):
+        order, n_mistakes = rng.permutation(len(costs)) if rng else np.arange(len(costs)), 0
         for run in split_by_cost(offsets_of(costs[order]), _WORK_PER_CALL):
             check_cancelled()
             fractions = (1 - (n_done + np.arange(len(run))) / n_visits).astype(float32)
@@ -74,7 +68,7 @@ def train(rows: Csr, tags: Array, trellis: Trellis, config: PerceptronConfig) ->
             n_done += len(run)
         if not n_mistakes:
             return mean, n_epochs
-    return mean, config.max_iter
+    return mean, max_iter
 
 
 def _segments(trellis: Trellis) -> Array:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -13,17 +13,7 @@ from fastml.features.categories import as_categories
 from fastml.features.counting import Counts
 from fastml.features.dict_vectorizer import DictVectorizer
 from fastml.models.sequence.encoding import as_lists, describe_position
-from fastml.models.sequence.orthography import (
-    CASED,
-    N_HASHES,
-    PREFIXES,
-    SHAPE,
-    SUFFIXES,
-    TYPES,
-    WORD,
-    combine,
-    word_hashes,
-)
+from fastml.models.sequence.orthography import CASED, PREFIXES, SHAPE, SUFFIXES, TYPES, WORD, combine, word_hashes
 from fastml.models.sequence.tokenization import fold_case
 from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.jit import kernel
@@ -31,7 +21,8 @@ from fastml.runtime.threads import check_cancelled
 
 # Prefixes of a Brown path give clusters of several granularities. The lengths are heuristic; the last is all of it.
 _PATH_PREFIXES = (4, 6, 8, 12, 2**31)
-_NONE, _PATHS = N_HASHES, tuple(range(N_HASHES + 1, N_HASHES + 1 + len(_PATH_PREFIXES)))
+# A word's attributes are its `word_hashes`, a constant 0, and the hashes of its path's prefixes.
+_NONE, *_PATHS = range(SUFFIXES[-1] + 1, SUFFIXES[-1] + 2 + len(_PATH_PREFIXES))
 _FEATURE_CONTAINERS = (Mapping, list, tuple, set, frozenset, np.ndarray)
 _MAX_VALUE = 1e9  # Scores hold its square, in float32.
 
@@ -77,7 +68,7 @@ class TokenFeaturizer:
 
     def _attributes(self, words: list[str]) -> Array:
         attributes = np.zeros((len(words) + 1, _PATHS[-1] + 1), uint64)
-        attributes[:-1, :N_HASHES] = word_hashes(words)
+        attributes[:-1, :_NONE] = word_hashes(words)
         if self.paths:
             found = (self.paths.get(word) or self.paths.get(fold_case(word), "?") for word in words)
             paths = as_categories(found, "paths")
@@ -98,9 +89,6 @@ class EncodedTokens:
     attributes: Array  # A row of hashes for each distinct word.
     templates: Array
     user_features: list[Counts]
-
-    def without_templates(self) -> "EncodedTokens":
-        return replace(self, templates=self.templates[: len(_BIAS)])
 
     def n_entries(self) -> int:
         return len(self.positions) * len(self.templates) + sum(len(source.data) for source in self.user_features)

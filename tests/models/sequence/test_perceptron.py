@@ -27,8 +27,9 @@ def test_training_agrees_with_a_naive_perceptron(n_tags, margin, monkeypatch):
     rows = [rng.integers(-2, 3, size=(n, 6)).astype(np.float32) for n in lengths]
     tags = [rng.integers(n_tags, size=n, dtype=np.int32) for n in lengths]
     trellis = Trellis(offsets_of(lengths).view(np.int64), n_tags)
-    config = perceptron_training.PerceptronConfig(3, margin, None)
-    found, _ = perceptron_training.train(check_rows(csr_array(np.vstack(rows))), np.concatenate(tags), trellis, config)
+    found, _ = perceptron_training.train(
+        check_rows(csr_array(np.vstack(rows))), np.concatenate(tags), trellis, 3, np.float32(margin), None
+    )
     for table, expected in zip(found, averaged_perceptron(rows, tags, n_tags, 3, margin, 8), strict=True):
         assert_allclose(table[:, :n_tags], expected, atol=1e-4)
 
