@@ -56,11 +56,11 @@ class RoteClassifier(TableEstimator, Classifier):
         kind, names = _kind_of(X), None
         if kind == _TABLE:
             columns, names = as_category_table(X)
-            inputs, width = self._abstracted(_tuples(columns)), len(columns)
+            inputs, width = self._encode(_table_inputs(columns)), len(columns)
         elif kind == _SPARSE:
-            inputs, width = self._abstracted(_pairs(rows := check_rows(X))), rows.n_columns
+            inputs, width = self._encode(_sparse_inputs(rows := check_rows(X))), rows.n_columns
         else:
-            inputs, width = self._abstracted(X), 1
+            inputs, width = self._encode(X), 1
         classes, codes, weights, priors = count_labels(len(inputs), y, sample_weight)
         known = [value for value in dict.fromkeys(inputs.values) if value is not None]
         check_fits(16 * len(known) * len(classes), f"{len(known):,} inputs with {len(classes):,} labels", "Use fewer.")
@@ -79,7 +79,7 @@ class RoteClassifier(TableEstimator, Classifier):
     def predict_proba(self, X: Any) -> Array:
         """The class proportions among the training rows with the same input, or the priors for a new input."""
         self._check_fitted()
-        codes = self._abstracted(self._matching_inputs(X)).codes_in(self._position)
+        codes = self._encode(self._matching_inputs(X)).codes_in(self._position)
         counts = self._counts[np.maximum(codes, MISSING)] * (codes >= MISSING)[:, None]
         proba = np.where(counts.any(axis=1, keepdims=True), normalized(counts, 0), self.class_prior_)
         return proba + _TIE_BREAK * (self.class_prior_ - proba)
@@ -88,12 +88,12 @@ class RoteClassifier(TableEstimator, Classifier):
         owner, width, kind = type(self).__name__, self.n_features_in_, _kind_of(X)
         if self._kind == _SPARSE:
             check_columns(owner, X, (rows := check_rows(X)).n_columns, width, None)
-            return _pairs(rows)
+            return _sparse_inputs(rows)
         if kind != self._kind and not (self._kind == _VALUES and isinstance(X, list | tuple)):
             raise ValueError(f"The model was fitted on {self._kind}, but X is {kind}. Reshape your data to match.")
-        return _tuples(check_category_table(owner, X, width, self._column_names)) if self._kind == _TABLE else X
+        return _table_inputs(check_category_table(owner, X, width, self._column_names)) if self._kind == _TABLE else X
 
-    def _abstracted(self, inputs: Any) -> Categories:
+    def _encode(self, inputs: Any) -> Categories:
         if self.abstraction is None and not isinstance(inputs, list | tuple):
             return as_categories(inputs, "X")
         check_column(inputs, "X")
@@ -136,7 +136,7 @@ def _kind_of(X: Any) -> str:
     return _TABLE if is_table else _VALUES
 
 
-def _pairs(rows: Rows) -> list[tuple[tuple[int, float], ...]]:
+def _sparse_inputs(rows: Rows) -> list[tuple[tuple[int, float], ...]]:
     matrix = rows.sparse().matrix()
     matrix.eliminate_zeros()
     matrix.sort_indices()
@@ -144,7 +144,7 @@ def _pairs(rows: Rows) -> list[tuple[tuple[int, float], ...]]:
     return [tuple(pairs[start:stop]) for start, stop in pairwise(matrix.indptr.tolist())]
 
 
-def _tuples(columns: list[Categories]) -> list[tuple[Any, ...]]:
+def _table_inputs(columns: list[Categories]) -> list[tuple[Any, ...]]:
     return list(zip(*map(_cells, columns), strict=True))
 
 

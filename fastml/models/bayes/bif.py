@@ -42,7 +42,7 @@ def read_bif(path: StrPath, *, encoding: str = "utf-8") -> BayesianNetwork:
     except ValueError as error:
         raise file.error(str(error)) from None
     graph.shapes(list(map(len, states.values())))  # One `default` can stand for a table of any size.
-    tables = {name: _table(file, block, states) for name, block in probabilities.items()}
+    tables = {name: _parse_table(file, block, states) for name, block in probabilities.items()}
     return BayesianNetwork.from_tables(parents, tables, states=states)
 
 
@@ -54,7 +54,7 @@ def _by_name(file: BifFile, blocks: list[Block], kind: str) -> dict[str, Block]:
     return named
 
 
-def _table(file: BifFile, block: BifProbability, states: dict[str, list[str]]) -> Array:
+def _parse_table(file: BifFile, block: BifProbability, states: dict[str, list[str]]) -> Array:
     """An entry for given parent states overrides a `table`, which overrides a `default`, in any order."""
     names = [*block.parents, block.name]
     values = [states[name] for name in names]
@@ -69,7 +69,7 @@ def _table(file: BifFile, block: BifProbability, states: dict[str, list[str]]) -
         if len(entry.numbers) != size:
             problem = f"{block.name!r} needs {counted(size, 'number')} here, but has {len(entry.numbers):,}."
             raise file.error(problem, entry.line)
-        numbers, index = np.array(entry.numbers), _index(file, block, entry, codes)
+        numbers, index = np.array(entry.numbers), _row_index(file, block, entry, codes)
         if entry.given == "table":  # The variable's own state changes slowest, and its last parent's fastest.
             numbers = np.moveaxis(numbers.reshape(shape[-1], *shape[:-1]), 0, -1)
         table[index], lines[index] = numbers, entry.line
@@ -79,13 +79,13 @@ def _table(file: BifFile, block: BifProbability, states: dict[str, list[str]]) -
     is_flat = "table" in seen and len(shape) > 1
     hint = " In a table, all the numbers for the variable's first state come first." * is_flat
 
-    def error(row: tuple[int, ...], fault: str) -> Exception:
-        return file.error(f"The probabilities of {row_name(names, values, row)} {fault}.{hint}", int(lines[row]))
+    def error(row: tuple[int, ...], reason: str) -> Exception:
+        return file.error(f"The probabilities of {row_name(names, values, row)} {reason}.{hint}", int(lines[row]))
 
     return as_distributions(table, error)
 
 
-def _index(file: BifFile, block: BifProbability, entry: BifEntry, codes: list[dict[str, int]]) -> tuple[int, ...]:
+def _row_index(file: BifFile, block: BifProbability, entry: BifEntry, codes: list[dict[str, int]]) -> tuple[int, ...]:
     if isinstance(entry.given, str):
         return ()
     if len(entry.given) != len(codes):

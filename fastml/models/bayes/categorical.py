@@ -14,7 +14,7 @@ from fastml.models.bayes.counting import count_cells, normalized
 from fastml.models.bayes.naive_base import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
 from fastml.runtime.arrays import Array
 
-_MIN_UNKNOWN_TO_WARN = 30
+_MIN_UNKNOWN_TO_WARN = 30  # A heuristic: fewer values may all be unseen by chance.
 
 
 class _CategoryTable:
@@ -105,8 +105,8 @@ class CategoricalNB(TableEstimator, DiscreteNaiveBayes):
                 name = j if self._column_names is None else self._column_names[j]
                 warn(
                     UserWarning,
-                    f"The column {name!r} tells nothing, since training saw none of its values. It has "
-                    f"{column.cell(int(codes.argmin()))!r:.40}, and training had such as {table.values[0]!r:.40}.",
+                    f"The column {name!r} is ignored, since none of its values was seen in training. It has "
+                    f"{column.cell(int(codes.argmin()))!r:.40}, unlike the known {table.values[0]!r:.40}.",
                 )
             scores += table.log_proba.take(codes, axis=0)
         return scores

@@ -16,7 +16,7 @@ from fastml.runtime.threads import check_cancelled
 
 MAX_COUNT = 1e100  # Sums of such counts, and their products with logarithms, stay finite.
 _ROWS_PER_CALL = 2**20
-_L2_ROWS, _L1_ROWS = 2**16, 2**10
+_L2_ROWS, _L1_ROWS = 2**16, 2**10  # Block sizes whose indices fit those caches.
 _COPIES, _MAX_COPIED_CELLS = 8, 2**10
 
 
@@ -40,7 +40,7 @@ def _count(events: Any, first: int, last: int, weights: Array | None, counts: Ar
 
 
 def count(events: Any, rows: range, weights: Array | None, counts: Array) -> None:
-    """Add the events of some rows, each times its row's weight, to the contiguous float64 table `counts`."""
+    """Add some weighted rows to the contiguous float64 table `counts`. `events.add_events` defines a row's counts."""
     weights = None if weights is None else read_only(weights)
     for first in rows[::_ROWS_PER_CALL]:
         check_cancelled()
@@ -106,4 +106,4 @@ def logs(probabilities: Array) -> Array:
 
 
 def warn_em_not_converged(max_iter: int) -> None:
-    warn(ConvergenceWarning, f"EM was still gaining after {counted(max_iter, 'round')}. Raise max_iter.")
+    warn(ConvergenceWarning, f"EM did not converge in {counted(max_iter, 'iteration')}. Raise max_iter.")

@@ -18,7 +18,7 @@ from fastml.runtime.threads import check_cancelled, even_slices, parallel_stream
 
 _WORK_PER_BLOCK, _MAX_BLOCKS = 2**17, 16
 _INITIAL_CELLS = 2**12
-_BYTES_PER_CELL = 16  # A conditional, and its part of a message's log and belief, which serve two or more.
+_BYTES_PER_CELL = 16  # 8 for a conditional, and 16 for each message cell, which sums over at least two.
 
 
 class EliminationResult(NamedTuple):
@@ -31,7 +31,7 @@ class VariableElimination:
     """Inference on the product of the tables of `variables`, for rows in which only `unobserved` ones may be missing.
 
     The elimination order suits a query about `targets`. `n_cells` bounds the total size of a row's intermediate
-    factors. It is infinite above `limit`, where the order is only rough.
+    factors. It is infinite above `limit`, where the order is no longer optimised.
     """
 
     def __init__(

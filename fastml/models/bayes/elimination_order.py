@@ -23,7 +23,7 @@ class EliminationOrder(NamedTuple):
 
 
 def elimination_order(scopes: Sequence[Sequence[int]], sizes: Sequence[int], limit: int) -> EliminationOrder:
-    """The cheaper of two orders for the variables in `scopes`. Above `limit` cells, the order is only rough."""
+    """The cheaper of two orders for the variables in `scopes`. Above `limit` cells, it stops optimising."""
     greedy = _weighted_min_fill(_interaction_graph(scopes), sizes, limit)
     if min(greedy.n_cells, limit) < _MIN_COST_FOR_RCM:
         return greedy
@@ -56,8 +56,8 @@ def _weighted_min_fill(neighbors: Adjacency, sizes: Sequence[int], limit: int) -
         adjacent = neighbors[variable]
         if (cells := _cells(variable, adjacent, sizes)) > limit:
             return math.inf, len(adjacent), variable
-        twice = sum([sizes[a] * (sum(map(sizes.__getitem__, adjacent - neighbors[a])) - sizes[a]) for a in adjacent])
-        return twice // 2, cells, variable
+        fill = sum([sizes[a] * (sum(map(sizes.__getitem__, adjacent - neighbors[a])) - sizes[a]) for a in adjacent])
+        return fill // 2, cells, variable  # Each edge was counted from both ends.
 
     costs = {variable: cost(variable) for variable in neighbors}
     queue = sorted(costs.values())

@@ -26,9 +26,9 @@ class FeatureEvents(NamedTuple):
 
     def add_events(self, i: uint64, weight: float, counts: Array) -> None:
         rows, row = self.rows, self.indices[i]
-        (start, stop), times = span(rows, row), weight * self.weights[row]
+        (start, stop), scale = span(rows, row), weight * self.weights[row]
         for p in range(start, stop):
-            counts[column(rows, p, start)] += times * rows.data[p]
+            counts[column(rows, p, start)] += scale * rows.data[p]
 
 
 class FeatureCounts:

@@ -127,10 +127,8 @@ class GaussianNB(RowEstimator, NaiveBayes):
         moments = ClassMoments(batch.class_counts[:, None], np.zeros(shape), np.zeros(shape))
         for c, indices in enumerate(batch.rows_by_class()):
             if len(indices):
-                centre, moments.squares[c] = weighted_moments(
-                    rows.take(indices), batch.weights[indices], self._n_threads
-                )
-                moments.means[c] = centre.means
+                centering, squares = weighted_moments(rows.take(indices), batch.weights[indices], self._n_threads)
+                moments.means[c], moments.squares[c] = centering.means, squares
         moments = moments if batch.is_first else self._gaussians.moments.merged(moments)
         self._gaussians: _Gaussians = _Gaussians(moments, float(self.var_smoothing))
         self._set_classes(batch)

@@ -15,8 +15,8 @@ _BYTES_PER_CELL = 8 * 6  # Counts, probabilities, log probabilities, and the cop
 
 def cell_bytes(n_cells: float, bytes_per_cell: int) -> tuple[str, int]:
     """A cell count as text for an error message, and its size in bytes. Both are capped at 10²¹ cells."""
-    words = f"{int(n_cells):,} cells" if n_cells < 10**21 else "over 10^21 cells"
-    return words, int(min(n_cells, 10**21)) * bytes_per_cell
+    text = f"{int(n_cells):,} cells" if n_cells < 10**21 else "over 10^21 cells"
+    return text, int(min(n_cells, 10**21)) * bytes_per_cell
 
 
 class Graph:
@@ -110,14 +110,14 @@ class Graph:
 
     def _tied_variables(self, shared: Iterable[Sequence[Any]]) -> list[list[int]]:
         groups = [[self.index(name, "which is named in shared") for name in group] for group in shared if group]
-        alone = set(range(len(self.names)))
+        unshared = set(range(len(self.names)))
         for group in groups:
             for variable in group:
                 name = self.names[variable]
-                if variable not in alone:
+                if variable not in unshared:
                     raise ValueError(f"shared names {name!r} twice. List all the users of one table together, once.")
                 if len(self.families[variable]) != len(self.families[group[0]]):
                     first = self.names[group[0]]
                     raise ValueError(f"{first!r} and {name!r} cannot share a table: their numbers of parents differ.")
-                alone.remove(variable)
-        return sorted(groups + [[variable] for variable in alone])
+                unshared.remove(variable)
+        return sorted(groups + [[variable] for variable in unshared])

@@ -16,7 +16,7 @@ from fastml.models.bayes.counting import MAX_COUNT
 from fastml.models.bayes.dask_counts import count_on_dask
 from fastml.models.bayes.feature_counts import FeatureCounts, add_feature_counts, zero_counts
 from fastml.models.bayes.naive_base import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
-from fastml.models.bayes.semi_supervised import SemiSupervisedEM
+from fastml.models.bayes.semi_supervised import SemiSupervisedEm
 from fastml.runtime.arrays import Array
 
 
@@ -62,14 +62,14 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
         if unlabelled is None:
             return super().fit(X, y, sample_weight)
         rows, n_rows = self._check_batch(X, is_first=True)
-        batch = self._labels(*encode_labels(check_labels(y, n_rows)), sample_weight, is_first=True)
+        batch = self._label_batch(*encode_labels(check_labels(y, n_rows)), sample_weight, is_first=True)
         try:
             extra = _check_counts(check_rows(unlabelled, self._n_threads))
             check_columns(type(self).__name__, unlabelled, extra.n_columns, rows.n_columns, column_names(X))
         except ValueError as error:
             raise ValueError(f"The unlabelled rows: {error}") from None
         settings = float(self.unlabelled_weight), self._smoothing, self._priors_from, self.tol, self._n_threads
-        em = SemiSupervisedEM(rows, extra, self.em == "soft", *settings)
+        em = SemiSupervisedEm(rows, extra, self.em == "soft", *settings)
         n_iter = em.select_n_iter(batch, self.max_iter) if self.early_stopping else self.max_iter
         [last] = deque(em.iterates(batch, n_iter), maxlen=1)
         self._set_fitted(last.table, np.array(last.objectives))
@@ -92,7 +92,7 @@ class MultinomialNB(RowEstimator, DiscreteNaiveBayes):
         if unlabelled is not None:
             raise ValueError("EM on unlabelled rows does not run on a Dask cluster. Compute the arrays first.")
         classes, weights, counts, names = count_on_dask(X, y, sample_weight, _check_counts)
-        batch = self._labels(classes, np.arange(len(classes)), weights, is_first=True)  # One weighted row per class.
+        batch = self._label_batch(classes, np.arange(len(classes)), weights, is_first=True)  # One row per class.
         self._set_fitted(FeatureCounts(counts, self._smoothing), np.zeros(0))
         self._set_classes(batch)
         self._keep_columns(counts.shape[1], names)

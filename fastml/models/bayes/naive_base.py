@@ -54,7 +54,8 @@ class NaiveBayes(Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A sample weight of 2 counts a row twice."""
         rows, n_rows = self._check_batch(X, is_first=True)
-        self._fit_batch(X, rows, self._labels(*encode_labels(check_labels(y, n_rows)), sample_weight, is_first=True))
+        batch = self._label_batch(*encode_labels(check_labels(y, n_rows)), sample_weight, is_first=True)
+        self._fit_batch(X, rows, batch)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -63,9 +64,8 @@ class NaiveBayes(Classifier):
         known = getattr(self, "classes_", None)
         rows, n_rows = self._check_batch(X, is_first=known is None)
         classes = check_partial_fit_classes(classes, known)
-        self._fit_batch(
-            X, rows, self._labels(classes, encode_batch_labels(classes, y, n_rows), sample_weight, known is None)
-        )
+        batch = self._label_batch(classes, encode_batch_labels(classes, y, n_rows), sample_weight, known is None)
+        self._fit_batch(X, rows, batch)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -130,7 +130,7 @@ class NaiveBayes(Classifier):
         """The given priors, or None if they are estimated from the class counts."""
         raise NotImplementedError
 
-    def _labels(self, classes: Array, codes: Array, sample_weight: Any, is_first: bool) -> LabelBatch:
+    def _label_batch(self, classes: Array, codes: Array, sample_weight: Any, is_first: bool) -> LabelBatch:
         if (priors := self._fixed_priors(len(classes))) is not None and len(priors) != len(classes):
             raise ValueError(f"There are {len(priors)} priors, but the number of classes is {len(classes)}.")
         weights = check_weights(sample_weight, len(codes))

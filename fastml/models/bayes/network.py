@@ -61,9 +61,9 @@ class BayesianNetwork(ThreadedEstimator):
         em: "soft" weights each completion of a row by its posterior, and "hard" takes only the most probable.
         max_iter: The maximum number of EM iterations.
         tol: Stop once an iteration improves the objective by at most this per row. None runs all iterations.
-        n_init: Runs of EM from random starts, of which the best is kept. "auto" is 5 with a hidden variable, or else 1.
-        warm_start: Start EM from the tables that the network has.
-        random_state: Seeds the starts.
+        n_init: The number of random restarts of EM. The best is kept. "auto" is 5 with a hidden variable, or else 1.
+        warm_start: Start EM from the current tables.
+        random_state: Seeds the initialisation.
         n_jobs: The number of threads. None uses every core.
 
     Attributes:
@@ -171,8 +171,8 @@ class BayesianNetwork(ThreadedEstimator):
 
     def _fit_em(self, estimator: ParameterEstimator, start: JointDistribution | None) -> ParameterEstimate:
         n_runs = (_N_INIT_HIDDEN if estimator.has_hidden else 1) if self.n_init == "auto" else int(self.n_init)
-        origin = start.tables if start else np.random.default_rng(draw_seed(self.random_state))
-        runs = (estimator.fit_em(origin, self.max_iter, self.tol) for _ in range(1 if start else n_runs))
+        init = start.tables if start else np.random.default_rng(draw_seed(self.random_state))
+        runs = (estimator.fit_em(init, self.max_iter, self.tol) for _ in range(1 if start else n_runs))
         best = max(runs, key=lambda run: run.objectives[-1])
         if not best.has_converged:
             warn_em_not_converged(self.max_iter)
@@ -228,15 +228,15 @@ class BayesianNetwork(ThreadedEstimator):
         cells = state.array("cells", (int(ends[-1]),), np.float64)
         tables = list(map(np.reshape, np.split(cells, ends[:-1]), shapes))
         if not 0 <= cells.min() <= cells.max() <= 1 or any(abs(t.sum(axis=-1) - 1).max() > 1e-6 for t in tables):
-            raise ValueError("a table holds no probabilities")
+            raise ValueError("a table's rows are not distributions")
         objectives = state.array("objectives", (None,), np.float64).tolist()
         self._set_fitted(JointDistribution(graph, states, tables), objectives)
 
 
 def _structure_of(graph: Graph, states: Sequence[States]) -> dict[str, Any]:
     """A network without its tables, as plain values. Variables that must have the same states list them once."""
-    listed = {graph.names[kind[0]]: states[kind[0]].values for kind in graph.state_groups()}
-    return {"parents": graph.parents(), "shared": graph.shared(), "states": listed}
+    values = {graph.names[group[0]]: states[group[0]].values for group in graph.state_groups()}
+    return {"parents": graph.parents(), "shared": graph.shared(), "states": values}
 
 
 def _check_no_labels(y: Any) -> None:
@@ -249,7 +249,7 @@ def _check_possible(result: EliminationResult, given: Mapping[Any, Any] | None =
     if result.log_probabilities[row] == -math.inf:
         evidence = f"in row {row}" if given is None else f"{dict(given)!r:.200}"
         raise ValueError(
-            f"The evidence {evidence} has probability zero, so nothing follows from it. "
-            "Tables that are fitted with smoothing above 0 rule nothing out."
+            f"The evidence {evidence} has probability zero, so the posterior is undefined. "
+            "Fit with smoothing above 0 to avoid zero probabilities."
         )
     return result

@@ -15,7 +15,7 @@ from fastml.models.bayes.joint import JointDistribution
 from fastml.models.bayes.states import States, find_states
 from fastml.runtime.arrays import Array, read_only
 
-_MAX_ROWS, _MAX_COLUMNS = 60, 16
+_MAX_ROWS, _MAX_COLUMNS = 60, 16  # Limits for printing.
 _SUM_TOL = 0.0101  # How far a given distribution may sum from 1, so that three times 0.33 passes.
 
 
@@ -98,12 +98,12 @@ def row_name(names: Sequence[Any], states: Sequence[Sequence[Any]], row: Iterabl
 
 def joint_from_tables(graph: Graph, declared: Mapping[Any, Any], tables: Mapping[Any, Any]) -> JointDistribution:
     """Tables in any of the forms that `BayesianNetwork.from_tables` describes."""
-    written = {graph.index(name, "which is named in tables"): _as_dicts(table) for name, table in tables.items()}
-    named = {graph.names[v]: s for v, table in written.items() if (s := _named_states(table, graph.families[v]))}
+    given = {graph.index(name, "which is named in tables"): _as_dicts(table) for name, table in tables.items()}
+    named = {graph.names[v]: s for v, table in given.items() if (s := _named_states(table, graph.families[v]))}
     states = find_states(graph, named | dict(declared), {})
     arrays = []
     for tied, shape in zip(graph.tied, graph.shapes(list(map(len, states))), strict=True):
-        found = [_read(written[v], graph, graph.families[v], states, shape) for v in tied if v in written]
+        found = [_parse(given[v], graph, graph.families[v], states, shape) for v in tied if v in given]
         if not found:
             raise ValueError(f"tables has none for {graph.names[tied[0]]!r}.")
         if not all(np.array_equal(found[0], other) for other in found):
@@ -113,7 +113,7 @@ def joint_from_tables(graph: Graph, declared: Mapping[Any, Any], tables: Mapping
 
 
 def _as_dicts(table: Any) -> Any:
-    """Convert pandas series and frames to dicts. Their labels may define the states, so cannot be aligned to them."""
+    """Convert pandas series and frames to dicts. Their labels may define the states, so are not aligned to them."""
     if is_pandas(table):
         return table.to_dict("index") if table.ndim == 2 else table.to_dict()
     return {given: _as_dicts(row) for given, row in table.items()} if isinstance(table, Mapping) else table
@@ -133,7 +133,7 @@ def _named_states(table: Any, family: Sequence[int]) -> list[Any]:
     return list(dict.fromkeys(state for row in rows if isinstance(row, Mapping) for state in row))
 
 
-def _read(table: Any, graph: Graph, family: Sequence[int], all_states: list[States], shape: tuple[int, ...]) -> Array:
+def _parse(table: Any, graph: Graph, family: Sequence[int], all_states: list[States], shape: tuple[int, ...]) -> Array:
     names, states = [graph.names[v] for v in family], [all_states[v] for v in family]
     values = [s.values for s in states]
     if isinstance(table, ProbabilityTable):
@@ -149,17 +149,17 @@ def _read(table: Any, graph: Graph, family: Sequence[int], all_states: list[Stat
             if isinstance(row, Mapping):
                 by_code = {states[-1].code(state, names[-1]): p for state, p in row.items()}
                 row = [by_code.get(code, 0) for code in range(shape[-1])]
-            array[index], is_given[index] = _numbers(row, shape[-1:], row_name(names, values, index)), True
+            array[index], is_given[index] = _as_float_table(row, shape[-1:], row_name(names, values, index)), True
         if not is_given.all():
             raise ValueError(f"tables has no row for {row_name(names, values, np.argwhere(~is_given)[0])}.")
     else:
-        array = _numbers(table, shape, repr(names[-1]))
+        array = _as_float_table(table, shape, repr(names[-1]))
     return as_distributions(
-        array, lambda row, fault: ValueError(f"The probabilities of {row_name(names, values, row)} {fault}.")
+        array, lambda row, reason: ValueError(f"The probabilities of {row_name(names, values, row)} {reason}.")
     )
 
 
-def _numbers(values: Any, shape: tuple[int, ...], owner: str) -> Array:
+def _as_float_table(values: Any, shape: tuple[int, ...], owner: str) -> Array:
     try:
         array = np.array(values, np.float64, order="C")
     except (TypeError, ValueError):

@@ -26,7 +26,7 @@ _N_FOLDS = 5
 _MIN_DIVERSITY = 0.8
 
 
-class EMIterate(NamedTuple):
+class EmIterate(NamedTuple):
     """The model after some iterations."""
 
     table: FeatureCounts
@@ -37,7 +37,7 @@ class EMIterate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SemiSupervisedEM:
+class SemiSupervisedEm:
     labelled: Rows
     unlabelled: Rows
     is_soft: bool
@@ -61,9 +61,9 @@ class SemiSupervisedEM:
         for fold in range(folds.max() + 1):
             val_rows = np.flatnonzero(folds == fold)
             rows, train = self.labelled.take(val_rows), batch._replace(weights=batch.weights * (folds != fold))
-            # Restore each class's total weight. With few rows, a class that lost one could never win it back.
-            left = np.maximum(train.class_counts, np.finfo(float).tiny)[batch.codes]
-            train = train._replace(weights=train.weights / left * batch.class_counts[batch.codes])
+            # Restore each class's total weight. With few rows, EM could empty a class that lost one to the fold.
+            remaining = np.maximum(train.class_counts, np.finfo(float).tiny)[batch.codes]
+            train = train._replace(weights=train.weights / remaining * batch.class_counts[batch.codes])
             fold_correct = np.empty_like(correct)
             for n_iter, model in enumerate(self.iterates(train, max_iter)):
                 predicted = (model.table.log_likelihoods(rows, self.n_threads) + model.log_priors).argmax(axis=1)
@@ -71,7 +71,7 @@ class SemiSupervisedEM:
             correct += fold_correct
         return max_iter - int(correct[::-1].argmax())
 
-    def iterates(self, batch: LabelBatch, max_iter: int) -> Iterator[EMIterate]:
+    def iterates(self, batch: LabelBatch, max_iter: int) -> Iterator[EmIterate]:
         """The supervised model, and then the model after each iteration, until convergence or `max_iter`."""
         n_classes, n_threads = len(batch.classes), self.n_threads
         counts, class_counts = zero_counts(n_classes, self.labelled.n_columns, n_tables=8), batch.class_counts
@@ -85,7 +85,7 @@ class SemiSupervisedEM:
             feature_term = np.einsum("jc,jc->", pseudo_counts, table.logs(n_threads))
             class_term = class_counts @ np.nan_to_num(log_priors, neginf=0)
             objectives = [*objectives, float(feature_term + class_term + self.weight * unlabelled_term)]
-            yield EMIterate(table, expected_counts, log_priors, _diversity(resp), objectives)
+            yield EmIterate(table, expected_counts, log_priors, _diversity(resp), objectives)
             tol = self.tol * self.weight * len(resp)
             if len(objectives) > max_iter or (len(objectives) > 1 and objectives[-1] - objectives[-2] <= tol):
                 return

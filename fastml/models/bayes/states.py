@@ -22,14 +22,14 @@ class States:
     """The states of one variable, or of several that share a table."""
 
     def __init__(self, values: Any, name: Any) -> None:
-        listing = as_categories(list(range(values) if isinstance(values, Integral) else values), f"{name!r}'s states")
-        self.values = [listing.cell(row) for row in range(len(listing))]
+        column = as_categories(list(range(values) if isinstance(values, Integral) else values), f"{name!r}'s states")
+        self.values = [column.cell(row) for row in range(len(column))]
         self.codes = {value: code for code, value in enumerate(self.values)}
         if None in self.codes or not self.values:
             raise ValueError(f"{name!r} needs at least one state, and none may be None or NaN, which mean unobserved.")
         if len(self.codes) < len(self.values):
-            twice = next(value for code, value in enumerate(self.values) if self.codes[value] != code)
-            raise ValueError(f"{name!r} has the state {twice!r} twice.")
+            duplicate = next(value for code, value in enumerate(self.values) if self.codes[value] != code)
+            raise ValueError(f"{name!r} has the state {duplicate!r} twice.")
 
     def __len__(self) -> int:
         return len(self.values)
@@ -38,9 +38,9 @@ class States:
         try:
             return self.codes[canonical_value(value)]
         except (KeyError, TypeError):
-            remedy = " A state that training may lack belongs in `states`." * bool(where)
+            hint = " A state that training may lack belongs in `states`." * bool(where)
             raise ValueError(
-                f"{name!r} has no state {value!r:.60}{where}. It has {listed(self.values)}.{remedy}"
+                f"{name!r} has no state {value!r:.60}{where}. It has {listed(self.values)}.{hint}"
             ) from None
 
     def column(self, codes: Array) -> Array:

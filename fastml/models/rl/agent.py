@@ -155,11 +155,11 @@ class Agent(Estimator):
     def _q_function_for(self, fitted: QFunction | None, states: Any, actions: NameIndex, env: Any) -> QFunction:
         if fitted is None:
             return self._new_q_function(states, actions, env)
-        for theirs, ours in (states, fitted.states), (actions, fitted.actions):
-            if getattr(theirs, "values", None) != getattr(ours, "values", None):
+        for given, known in (states, fitted.states), (actions, fitted.actions):
+            if getattr(given, "values", None) != getattr(known, "values", None):
                 raise ValueError(
                     "These are not the states and actions that the agent has learnt about. Call fit to start again. "
-                    "To go on from a log, declare them all with it: partial_fit(log, states=..., actions=...)."
+                    "To continue from a log, declare them all with it: partial_fit(log, states=..., actions=...)."
                 )
         q_function = fitted.copy()
         q_function.batch_constrained = False

@@ -51,5 +51,5 @@ class GridLayout:
 def restore_grid(state: State, n_states: int, n_actions: int) -> GridLayout:
     rewards, arrows = state.array("prizes", (None, None), np.float64), state.value("arrows", str)
     if rewards.size != n_states or len(arrows) != n_actions or not set(arrows) <= ARROW_OFFSETS.keys():
-        raise ValueError("the board does not match the states and actions")
+        raise ValueError("the grid does not match the states and actions")
     return GridLayout(rewards, state.array("walls", rewards.shape, bool), arrows)

@@ -211,11 +211,11 @@ class LinearQLearning(Agent):
             )
         if isinstance(feature_map, TileCoder):
             bounds = np.array([feature_map.low, feature_map.high])
-            own = {"bounds": bounds, "n_tilings": feature_map.n_tilings, "n_tiles": feature_map.n_tiles}
+            saved = {"bounds": bounds, "n_tilings": feature_map.n_tilings, "n_tiles": feature_map.n_tiles}
         else:
-            own = {"features": feature_map.matrix()}
+            saved = {"features": feature_map.matrix()}
         learnt = {"weights": q_function.weights, "visits": q_function.visits, "peaks": q_function.max_abs}
-        return super()._state() | own | learnt | {"offset": q_function.offset, "is_open": q_function.is_open}
+        return super()._state() | saved | learnt | {"offset": q_function.offset, "is_open": q_function.is_open}
 
     def _restore_q_function(self, state: State, states: NameIndex | None, actions: NameIndex) -> LinearQFunction:
         is_open = state.array("is_open", (len(states or ()), len(actions)), bool)

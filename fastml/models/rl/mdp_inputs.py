@@ -182,7 +182,7 @@ def policy_pairs(
         policy = _policy_from_dict(policy, nonterminal, states, actions)
     numbers = as_float_array(align_by_label(policy, "policy", states.values, actions.values), "policy")
     if numbers.shape not in ((len(states),), (len(states), len(actions))):
-        shapes = f"({len(states)},) for an action a state, or {len(states), len(actions)} for probabilities"
+        shapes = f"({len(states)},) for one action per state, or {len(states), len(actions)} for probabilities"
         raise ValueError(f"policy must have the shape {shapes}, not {numbers.shape}.")
     # An agent gives -1 to a state like CliffWalking's goal, which is unreachable but not terminal in the table.
     if numbers.ndim == 1 and (numbers[nonterminal] == -1).any():
@@ -201,8 +201,8 @@ def policy_pairs(
     wanted = nonterminal[rows] * len(actions) + choices
     pairs = np.searchsorted(table.pairs[:-1], wanted)
     if (is_closed := table.pairs[pairs] != wanted).any():
-        culprit = describe_pair(wanted[is_closed.argmax()], states, actions)
-        raise ValueError(f"policy takes {culprit}, where it is closed.")
+        pair = describe_pair(wanted[is_closed.argmax()], states, actions)
+        raise ValueError(f"policy takes {pair}, where it is closed.")
     return pairs, probabilities
 
 

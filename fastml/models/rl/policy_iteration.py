@@ -91,8 +91,8 @@ def _lu_solve(system: Any, rewards: Array) -> Array:
         raise ValueError("Episodes end too rarely to compute their values. Use a discount below 1.") from None
 
 
-def _unbounded_error(states: NameIndex, is_culprit: Array, reason: str) -> ValueError:
-    state = states.values[int(is_culprit.argmax())]
+def _unbounded_error(states: NameIndex, is_unbounded: Array, reason: str) -> ValueError:
+    state = states.values[int(is_unbounded.argmax())]
     return ValueError(
         f"With discount=1 the values grow without bound or never settle: from the state {state!r:.60}, {reason}. "
         "Use a discount below 1."

@@ -125,8 +125,8 @@ class QLearning(Agent):
     def _state(self) -> dict[str, Any]:
         q_function = cast(TabularQFunction, self._q_function)
         is_open = q_function.q > -np.inf
-        own = {"q": np.where(is_open, q_function.q, 0), "is_open": is_open, "visits": q_function.visits}
-        return super()._state() | own | {"initial_value": q_function.initial_value}
+        saved = {"q": np.where(is_open, q_function.q, 0), "is_open": is_open, "visits": q_function.visits}
+        return super()._state() | saved | {"initial_value": q_function.initial_value}
 
     def _restore_q_function(self, state: State, states: Any, actions: NameIndex) -> TabularQFunction:
         shape = len(states), len(actions)

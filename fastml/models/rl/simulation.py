@@ -76,9 +76,8 @@ def _sample_update(
     params: Any, features: Any, config: AgentConfig, sampler: MdpSampler, pair: uint64, bits: uint64, step: int
 ) -> Any:
     """Sample an outcome of an open pair and update from it. Returns the outcome's index."""
-    outcome = sample_index(
-        sampler.cdf, sampler.outcome_indptr[pair], sampler.outcome_indptr[pair + ONE], to_uniform(bits)
-    )
+    first, last = sampler.outcome_indptr[pair], sampler.outcome_indptr[pair + ONE]
+    outcome = sample_index(sampler.cdf, first, last, to_uniform(bits))
     bootstrap, correction = _bootstrap(params, features, config, sampler.successors[outcome], sampler.n_states)
     update_correction(params.corrections, params, features, pair, correction, config.rate, step)
     td_update(params, features, pair, sampler.rewards[outcome], bootstrap, config.rate, step)
@@ -114,7 +113,7 @@ def simulate(
     episode: EpisodeState,
     steps: tuple[int, int],
     n_planning: int,
-    limit: int,
+    time_limit: int,
     returns: Array,
 ) -> tuple[int, int, int, int, float]:
     """Take the steps in `range(*steps)`, or until `returns` is full, each followed by `n_planning` planning updates.
@@ -126,14 +125,13 @@ def simulate(
     while step < steps[1] and n_returns < len(returns):
         bits = random_bits(~config.seed, step)
         if state < 0:
-            state = sampler.starts[
-                sample_index(sampler.start_cdf, 0, len(sampler.starts), to_uniform(random_bits(bits, 1)))
-            ]
+            start = sample_index(sampler.start_cdf, 0, len(sampler.starts), to_uniform(random_bits(bits, 1)))
+            state = sampler.starts[start]
         pair = epsilon_greedy(params, features, config, state, step)
         outcome = _sample_update(params, features, config, sampler, pair, bits, step)
         state = np.int64(sampler.successors[outcome])  # type: ignore[assignment]
         length, total_reward = length + 1, total_reward + sampler.rewards[outcome]
-        if state == sampler.n_states or length >= limit:  # On truncation, the update has still bootstrapped.
+        if state == sampler.n_states or length >= time_limit:  # On truncation, the update has still bootstrapped.
             returns[n_returns] = total_reward
             state, length, total_reward, n_returns = -1, 0, 0.0, n_returns + 1
         for k in range(1, n_planning + 1):

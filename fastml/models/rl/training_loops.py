@@ -34,16 +34,15 @@ class TrainingRun:
         self.returns: list[Array] = []
         self._pending: list[tuple[int, int, float, int]] = []
 
-    def simulate(self, sampler: MdpSampler, n_steps: int, n_episodes: int, n_planning: int, limit: int) -> None:
+    def simulate(self, sampler: MdpSampler, n_steps: int, n_episodes: int, n_planning: int, time_limit: int) -> None:
         features, _ = self.q_function.encode_batch(np.arange(sampler.n_states), training=True)
         last_step, block = self.step + n_steps, max(1, self._steps_per_call(features) // (1 + n_planning))
         episode = self.episode
         while self.step < last_step and n_episodes > 0:
             returns = np.empty(min(n_episodes, _MAX_RETURNS_PER_CALL))
             steps = self.step, min(last_step, self.step + block)
-            self.step, n_returns, *fields = simulate(
-                self.q_function.params(), features, self.config, sampler, episode, steps, n_planning, limit, returns
-            )
+            arguments = self.q_function.params(), features, self.config, sampler, episode, steps
+            self.step, n_returns, *fields = simulate(*arguments, n_planning, time_limit, returns)
             episode, n_episodes = EpisodeState._make(fields), n_episodes - n_returns
             self.returns.append(returns[:n_returns].copy())
             self._check()
@@ -64,12 +63,12 @@ class TrainingRun:
             self._check()
         self.step += len(pairs) * increment
 
-    def run_episodes(self, env: Any, n_steps: int, n_episodes: int, n_planning: int, limit: int) -> bool:
+    def run_episodes(self, env: Any, n_steps: int, n_episodes: int, n_planning: int, time_limit: int) -> bool:
         """Learn in a Gymnasium environment. Returns whether any episode terminated, as opposed to being truncated."""
         last_step, any_terminated = self.step + n_steps, False
         returns: list[float] = []
         while self.step < last_step and len(returns) < n_episodes:
-            total_reward, terminated, is_done = self._run_episode(env, last_step, self.step + limit, n_planning)
+            total_reward, terminated, is_done = self._run_episode(env, last_step, self.step + time_limit, n_planning)
             returns += [total_reward] * is_done
             any_terminated |= terminated
         self._check()

@@ -140,15 +140,12 @@ def empirical_outcomes(rows: Any, states: Any, actions: Any) -> tuple[MdpOutcome
     log = TransitionLog(rows)
     states, actions = log.name_indexes(states, actions)
     sources, successors = log.state_indices(states)
-    pairs, pair_codes, pair_counts = np.unique(
-        sources * len(actions) + column_indices(log.actions, actions), return_inverse=True, return_counts=True
-    )
+    row_pairs = sources * len(actions) + column_indices(log.actions, actions)
+    pairs, pair_codes, pair_counts = np.unique(row_pairs, return_inverse=True, return_counts=True)
     keys = (pair_codes * len(states) + successors) * 2 + log.terminated
     _, firsts, codes, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
-    owners = pair_codes[firsts]
-    rewards = np.bincount(codes, log.rewards) / counts
-    outcomes = MdpOutcomes(
-        pairs[owners], successors[firsts], counts / pair_counts[owners], rewards, log.terminated[firsts]
-    )
+    pair_of, rewards = pair_codes[firsts], np.bincount(codes, log.rewards) / counts
+    probabilities = counts / pair_counts[pair_of]
+    outcomes = MdpOutcomes(pairs[pair_of], successors[firsts], probabilities, rewards, log.terminated[firsts])
     starts_episode = np.append(True, log.terminated[:-1] | (sources[1:] != successors[:-1]))
     return outcomes, states, actions, sources[starts_episode]

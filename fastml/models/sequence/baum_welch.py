@@ -17,7 +17,7 @@ from fastml.runtime.arrays import Array, aligned_zeros
 from fastml.runtime.simd import add_scaled, load, store
 from fastml.runtime.threads import parallel_stream
 
-_MIN_BLOCKS_PER_TASK, _MIN_TOKENS_PER_SYMBOL = 4, 2  # Each task must repay clearing and summing a table of counts.
+_MIN_BLOCKS_PER_TASK, _MIN_TOKENS_PER_SYMBOL = 4, 2  # To amortise clearing and summing the counts of a task.
 _INIT_BIAS = 4  # The initial odds of a self-transition against a random one. A heuristic: see `random_init`.
 
 

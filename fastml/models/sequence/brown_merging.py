@@ -114,12 +114,12 @@ def _add_bigrams(window: MergeWindow, left: int, right: int, amount: int) -> Non
     """n(left, right) += amount"""
     old, table = window.bigrams[0, left, right], window.table
     new = old + amount
-    alone = f(new, table) - f(old, table)
+    own_change = f(new, table) - f(old, table)
     for side in range(2):
         own, context = (right, left) if side else (left, right)
         others, gains = window.bigrams[1 - side, context], window.gains[own]
         for other in range(uint64(len(others))):
-            gains[other] += f(new + others[other], table) - f(old + others[other], table) - alone
+            gains[other] += f(new + others[other], table) - f(old + others[other], table) - own_change
         window.degrees[own] += amount
         window.is_stale[own] = True
     window.bigrams[0, left, right] = window.bigrams[1, right, left] = new
@@ -161,8 +161,8 @@ def _add_word(window: MergeWindow, graph: BigramGraph, word: int, slot: int) -> 
 
 @inlined
 def _loss(window: MergeWindow, a: uint64, b: uint64) -> float:
-    together = (window.degrees[a] + window.degrees[b]) * window.log_sizes[a, b]
-    return together - window.own_terms[a] - window.own_terms[b] - window.net_gains[a, b]
+    merged_term = (window.degrees[a] + window.degrees[b]) * window.log_sizes[a, b]
+    return merged_term - window.own_terms[a] - window.own_terms[b] - window.net_gains[a, b]
 
 
 @inlined

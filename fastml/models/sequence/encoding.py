@@ -1,4 +1,4 @@
-"""Input validation for sequences: lists of lists become flat codes with offsets, and results are split again."""
+"""Validating sequences and encoding them as flat codes with offsets, and splitting results into sequences again."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -22,14 +22,15 @@ class Sequences:
 
 
 def as_rows(X: Any, name: str) -> list[Any]:
-    """The items of a list, an array or a column, whatever they are."""
+    """The items of a list, an array or a column, not yet validated."""
     if isinstance(X, str | bytes | Mapping | Set) or not isinstance(X, Iterable) or hasattr(X, "columns"):
         raise ValueError(f"{name} must be a list of sequences, such as [['a', 'b'], ['c']], not {X!r:.60}.")
     if isinstance(X, np.ndarray):
         if X.ndim == 2 and X.shape[1] == 1 and len(X) > 1:
             raise ValueError(f"{name} is a single column, but each row is a sequence. For one sequence, pass {name}.T.")
         return X.tolist() if np.ma.isMaskedArray(X) else list(X)
-    return X.to_list() if is_polars(X) or is_pandas(X) else as_list(X)  # Nested lists convert slowly through Arrow.
+    column: Any = X  # Nested lists convert slowly through Arrow, so pandas and Polars convert their own.
+    return column.to_list() if is_polars(column) or is_pandas(column) else as_list(column)
 
 
 def as_lists(X: Any, name: str) -> tuple[list[Any], Array]:
@@ -69,8 +70,8 @@ def as_tags(y: Any, offsets: Array) -> tuple[list[Any], Array]:
         raise ValueError(f"X has {counted(len(lengths), 'sequence')}, but y has {len(n_tags):,}.")
     if (n_tags != lengths).any():
         number = np.argmax(n_tags != lengths)
-        tokens, has = counted(int(lengths[number]), "token"), counted(int(n_tags[number]), "tag")
-        raise ValueError(f"Sequence {number} has {tokens} in X, but {has}.")
+        in_x, in_y = counted(int(lengths[number]), "token"), counted(int(n_tags[number]), "tag")
+        raise ValueError(f"Sequence {number} has {in_x} in X, but {in_y}.")
     tags = given.tokens.distinct()
     codes = given.tokens.codes_in(tags)
     if (codes < 0).any():

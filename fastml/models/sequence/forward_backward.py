@@ -49,8 +49,8 @@ class ScaledTransitions(NamedTuple):
             for i in range(uint64(self.n_states)):
                 total, index = zeros(counts, SIMD), uint64(i) * width + uint64(first)
                 for t in range(start, stop):
-                    ahead = load(self.weights, uint64(t) * width + uint64(first), SIMD)
-                    total = add_scaled(total, self.lattice[t, i], ahead)
+                    next_w = load(self.weights, uint64(t) * width + uint64(first), SIMD)
+                    total = add_scaled(total, self.lattice[t, i], next_w)
                 store(counts, index, add_scaled(load(counts, index, SIMD), weight, total))
 
 
@@ -70,23 +70,23 @@ class ForwardBackward:
 
     def posteriors(self, block: range, transition_counts: Array | None = None) -> Iterator[tuple[slice, Array]]:
         """Each chunk with its padded γ. The expected transitions are added to the padded `transition_counts`."""
-        lattices, in_logs = self._lattices(block)
-        ahead = np.zeros(self._trellis.width)
+        lattices, is_log_space = self._lattices(block)
+        next_w = np.zeros(self._trellis.width)
         for chunk, weights, lattice in lattices:
             is_start = self._trellis.is_start[chunk.start : chunk.stop + 1]
             posteriors = aligned_zeros(weights.shape, np.float64)
             log_scales = self.log_scales[chunk]
-            if in_logs:
-                _log_backward(self._log_transitions, is_start, lattice, log_scales, ahead, weights, posteriors)
+            if is_log_space:
+                _log_backward(self._log_transitions, is_start, lattice, log_scales, next_w, weights, posteriors)
                 if transition_counts is not None:
                     events = LogTransitions(self._log_transitions, lattice, weights, is_start)
                     count(events, range(len(log_scales)), None, transition_counts)
             else:
-                factors = np.exp(-np.maximum(log_scales, np.log(_MIN_DIVISOR)))
-                _backward(self._transposed, is_start, lattice, factors, ahead, weights, posteriors)
+                inv_scales = np.exp(-np.maximum(log_scales, np.log(_MIN_DIVISOR)))
+                _backward(self._transposed, is_start, lattice, inv_scales, next_w, weights, posteriors)
                 if transition_counts is not None:
                     self._count_transitions(is_start[:-1], lattice, weights, transition_counts)
-            ahead = weights[0]
+            next_w = weights[0]
             yield chunk, posteriors
 
     def _count_transitions(self, is_start: Array, lattice: Array, weights: Array, transition_counts: Array) -> None:
@@ -160,19 +160,19 @@ def _forward(transitions: Array, emissions: Array, is_start: Array, lattice: Arr
 
 @kernel
 def _backward(
-    transposed: Array, is_start: Array, lattice: Array, factors: Array, ahead: Array, weights: Array, posteriors: Array
+    transposed: Array, is_start: Array, lattice: Array, inv_scales: Array, next_w: Array, weights: Array, out: Array
 ) -> None:
-    """`weights` holds e on entry and w on exit. `ahead` is w for the token after the chunk."""
-    n_states, zero = len(transposed), zeros(ahead, SIMD)
-    for t in range(len(factors) - 1, -1, -1):
-        for first in range(uint64(0), uint64(len(ahead)), SIMD_WIDTH):
+    """`weights` holds e on entry and w on exit. `next_w` is w for the token after the chunk. `out` gets γ."""
+    n_states, zero = len(transposed), zeros(next_w, SIMD)
+    for t in range(len(inv_scales) - 1, -1, -1):
+        for first in range(uint64(0), uint64(len(next_w)), SIMD_WIDTH):
             j = uint64(first)
             alphas = load(lattice[t + 1], j, SIMD)
-            betas = add_scalar(zero, 1) if is_start[t + 1] else _vector_matrix(ahead[:n_states], transposed, j)
+            betas = add_scalar(zero, 1) if is_start[t + 1] else _vector_matrix(next_w[:n_states], transposed, j)
             betas = where_positive(alphas, betas)  # Elsewhere β does not matter, but could grow without bound.
-            store(weights[t], j, multiply_vectors(betas, add_scaled(zero, factors[t], load(weights[t], j, SIMD))))
-            store(posteriors[t], j, multiply_vectors(alphas, betas))
-        ahead = weights[t]
+            store(weights[t], j, multiply_vectors(betas, add_scaled(zero, inv_scales[t], load(weights[t], j, SIMD))))
+            store(out[t], j, multiply_vectors(alphas, betas))
+        next_w = weights[t]
 
 
 class LogTransitions(NamedTuple):
@@ -221,7 +221,7 @@ def _log_forward(transitions: Array, emissions: Array, is_start: Array, lattice:
 
 @kernel
 def _log_backward(
-    transitions: Array, is_start: Array, lattice: Array, log_scales: Array, ahead: Array, weights: Array, out: Array
+    transitions: Array, is_start: Array, lattice: Array, log_scales: Array, next_w: Array, weights: Array, out: Array
 ) -> None:
     """`_backward` in log space. `out` gets the posteriors as probabilities, not logarithms."""
     n_states = len(transitions) - 1
@@ -229,7 +229,7 @@ def _log_backward(
         for i in range(n_states):
             beta = 0.0 if is_start[t + 1] else -np.inf
             for j in range(0 if is_start[t + 1] else n_states):
-                beta = _log_add(beta, transitions[i, j] + ahead[j])
+                beta = _log_add(beta, transitions[i, j] + next_w[j])
             out[t, i] = _exp(lattice[t + 1, i] + beta)
             weights[t, i] += beta - log_scales[t]
-        ahead = weights[t]
+        next_w = weights[t]

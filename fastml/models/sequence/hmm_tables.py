@@ -146,9 +146,9 @@ class Observations:
     def check_possible(self, log_scales: Array) -> None:
         if log_scales.min(initial=0) == -np.inf:
             raise ValueError(
-                f"X has probability zero: no state can give the symbol at "
+                f"X has probability zero: no state can emit the symbol at "
                 f"{describe_position(int(log_scales.argmin()), self.trellis.offsets)}. "
-                "Tables that are fitted with smoothing rule nothing out."
+                "Fit with smoothing above 0 to avoid zero probabilities."
             )
 
     def _emitter(self, table: Array, missing_value: float) -> EmissionFunction:
@@ -171,7 +171,7 @@ def _check_probabilities(table: Any, name: str, shape: tuple[int, ...] | None) -
         wanted = f"the shape {shape}" if shape else "a row for each state and a column for each symbol"
         raise ValueError(f"{name} must have {wanted}, but its shape is {numbers.shape}.")
     return as_distributions(
-        numbers, lambda row, fault: ValueError(f"The probabilities of {name}{list(row) or ''} {fault}.")
+        numbers, lambda row, reason: ValueError(f"The probabilities of {name}{list(row) or ''} {reason}.")
     )
 
 

@@ -72,7 +72,7 @@ class TokenFeaturizer:
         if self.paths:
             found = (self.paths.get(word) or self.paths.get(fold_case(word), "?") for word in words)
             paths = as_categories(found, "paths")
-            prefixes = [_keys([path[:depth] for depth in _PATH_PREFIXES]) for path in paths.values]
+            prefixes = [_hash_names([path[:depth] for depth in _PATH_PREFIXES]) for path in paths.values]
             attributes[:-1, _PATHS] = np.reshape(prefixes, (-1, len(_PATH_PREFIXES)))[paths.codes]
         return attributes
 
@@ -108,7 +108,7 @@ class EncodedTokens:
         return out
 
 
-def _keys(names: list[Any]) -> Array:
+def _hash_names(names: list[Any]) -> Array:
     hashes = (zlib.crc32(str(name).encode(errors="surrogatepass")) or 1 for name in names)  # 0 marks a free slot.
     return np.fromiter(hashes, uint32, len(names))
 
@@ -132,7 +132,7 @@ def _user_features(cells: list[Any], offsets: Array) -> Counts:
             f"The feature {name!r:.60} is {rows.data[entry]} at {describe_position(int(token), offsets)}. "
             f"It must be a number within ±{_MAX_VALUE:,.0f}."
         )
-    keys = _keys(vectorizer.feature_names_)[rows.indices]
+    keys = _hash_names(vectorizer.feature_names_)[rows.indices]
     return Counts(rows.indptr[:-1].astype(uint64), keys, rows.data.astype(float32))
 
 

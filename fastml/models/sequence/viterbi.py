@@ -29,7 +29,7 @@ def viterbi(trellis: Trellis, transitions: Array, emit: EmissionFunction, n_thre
     def decode(block: range) -> None:
         for chunk, _, lattice in trellis.reversed_chunks(block, transitions.dtype, emit, advance):
             with_next = slice(chunk.start, chunk.stop + 1)
-            _trace_back(transitions, lattice, trellis.is_start[with_next], states[with_next])
+            _backtrack_chunk(transitions, lattice, trellis.is_start[with_next], states[with_next])
 
     parallel_map(decode, trellis.blocks(), n_threads)
     return ViterbiResult(states[:-1], log_scales)
@@ -80,6 +80,6 @@ def _advance(transitions: Array, emissions: Array, is_start: Array, lattice: Arr
 
 
 @kernel
-def _trace_back(transitions: Array, lattice: Array, is_start: Array, states: Array) -> None:
+def _backtrack_chunk(transitions: Array, lattice: Array, is_start: Array, states: Array) -> None:
     for t in range(len(states) - 2, -1, -1):
         states[t] = backtrack(transitions, lattice, uint64(t), -1 if is_start[t + 1] else states[t + 1])

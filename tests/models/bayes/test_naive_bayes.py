@@ -223,7 +223,7 @@ def test_few_labels_and_much_smoothing_do_not_end_in_one_class(n_each):
 
 def test_a_column_that_is_spelled_differently_is_noticed():
     model = CategoricalNB().fit({"sex": ["Male", "Female"]}, [0, 1])
-    with pytest.warns(UserWarning, match="'sex' tells nothing.*' Male'"):
+    with pytest.warns(UserWarning, match="'sex' is ignored.*' Male'"):
         model.predict({"sex": [" Male"] * 30})
 
 

@@ -151,7 +151,7 @@ def test_a_weight_is_a_number_of_copies(fraction, n_variables):
 
 
 def test_reaching_max_iter_warns(classes):
-    with pytest.warns(ConvergenceWarning, match="after 1 round"):
+    with pytest.warns(ConvergenceWarning, match="in 1 iteration"):
         BayesianNetwork(classes[0], states={"z": 3}, max_iter=1).fit(classes[2])
 
 

@@ -118,7 +118,7 @@ def test_restarts_keep_the_best_and_a_fixed_point_ends_em():
 
 
 def test_unconverged_em_warns():
-    with pytest.warns(fastml.ConvergenceWarning, match="after 2 rounds"):
+    with pytest.warns(fastml.ConvergenceWarning, match="in 2 iterations"):
         HiddenMarkovModel(4, max_iter=2).fit(WORDS[:50])
 
 
