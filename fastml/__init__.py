@@ -84,7 +84,7 @@ _MODULE_OF = {
     "validation_curve": "evaluation.search",
     "value_iteration": "models.rl.value_iteration",
     "warmup": "tools.warmup",
-    "write_report": "tools.report.writing",
+    "write_report": "tools.report.page",
     "write_svmlight": "io.svmlight.writer",
 }
 
@@ -168,7 +168,7 @@ if TYPE_CHECKING:
     from fastml.models.trees.export import export_text as export_text
     from fastml.models.trees.one_r import OneRClassifier as OneRClassifier
     from fastml.tools.batch.predict import predict_file as predict_file
-    from fastml.tools.report.writing import write_report as write_report
+    from fastml.tools.report.page import write_report as write_report
     from fastml.tools.warmup import warmup as warmup
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
     __all__ = list(_MODULE_OF)

@@ -3,8 +3,8 @@
 from benchmarks.compare.data import Data
 from benchmarks.compare.measure import timed_once
 from benchmarks.compare.report import Table, duration
+from fastml.cli.console import file_size
 from fastml.cli.learners import LEARNERS, text_classifier
-from fastml.cli.output import file_size
 from fastml.evaluation.metrics import calibration_error
 
 _SETS = {"sms": 1, "imdb": 3, "20news": 2}  # Each with the stride at which its training rows are taken.

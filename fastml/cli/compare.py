@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from fastml.cli import options
+from fastml.cli.console import file_size, show
 from fastml.cli.learners import BASELINE, DEFAULT, LEARNERS, learner_name, text_classifier
-from fastml.cli.output import file_size, show
 from fastml.core.display import escaped
 from fastml.core.errors import counted
 

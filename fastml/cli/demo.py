@@ -6,10 +6,10 @@ from collections import Counter
 
 import click
 
+from fastml.cli.console import show
 from fastml.cli.docstrings import split_docstrings
+from fastml.cli.evaluate import measure, score_tables
 from fastml.cli.explain import explanation
-from fastml.cli.output import show
-from fastml.cli.test import measure, score_tables
 
 _NEXT_STEPS = """\
 To learn from your own texts, save them in a CSV file with the columns text and label. Then run:

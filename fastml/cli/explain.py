@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fastml.cli import options
-from fastml.cli.output import note, show
+from fastml.cli.console import note, show
 from fastml.core.display import escaped, listed, table
 
 if TYPE_CHECKING:

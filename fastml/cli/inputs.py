@@ -15,7 +15,7 @@ from fastml.io.svmlight import is_svmlight, svmlight_batches
 from fastml.io.targets.labelled import labelled_batches
 from fastml.runtime.arrays import Array
 from fastml.runtime.threads import thread_count
-from fastml.tools.batch.inputs import check_kind, cut_rows, text_batches
+from fastml.tools.inputs import check_kind, cut_rows, text_batches
 from fastml.tools.near_duplicates import stacked
 from fastml.training.fitted_model import FittedModel
 from fastml.training.local.svmlight_rows import labelled_rows, rows_of

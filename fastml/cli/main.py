@@ -14,12 +14,12 @@ import click
 import fastml
 from fastml.cli.cluster import cluster
 from fastml.cli.compare import compare
+from fastml.cli.console import note
 from fastml.cli.demo import demo
+from fastml.cli.evaluate import test
 from fastml.cli.explain import explain
-from fastml.cli.output import note
 from fastml.cli.predict import predict
 from fastml.cli.similar import similar
-from fastml.cli.test import test
 from fastml.cli.train import train
 from fastml.cli.warmup import warmup_command
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from numba.core import event
 
-from fastml.cli.output import note
+from fastml.cli.console import note
 from fastml.tools.loading import as_auto_estimator
 from fastml.training.fitted_model import FittedModel
 

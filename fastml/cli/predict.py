@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from fastml.cli import options
-from fastml.cli.output import note
+from fastml.cli.console import note
 from fastml.cli.standard_input import file_or_standard_input
 from fastml.core.errors import counted
 

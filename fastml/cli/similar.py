@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from fastml.cli import options
-from fastml.cli.output import note, show
+from fastml.cli.console import note, show
 from fastml.core.errors import counted
 from fastml.runtime.progress import progress_bar
 

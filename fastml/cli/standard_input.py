@@ -5,7 +5,7 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import cast
 
-from fastml.cli.output import note
+from fastml.cli.console import note
 
 
 def file_or_standard_input(file: Path | None) -> Path | BufferedIOBase:

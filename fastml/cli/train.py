@@ -11,9 +11,9 @@ import click
 
 import fastml
 from fastml.cli import options
+from fastml.cli.console import file_size, show
 from fastml.cli.learners import DEFAULT, LEARNERS, learner_name, text_classifier
-from fastml.cli.output import file_size, show
-from fastml.cli.summary import summary
+from fastml.cli.train_summary import summary
 from fastml.core.display import escaped
 
 _TEXT_OPTIONS = "text", "category", "label", "weight", "char_ngrams", "word_shapes"

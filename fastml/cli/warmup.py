@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from fastml.cli import options
-from fastml.cli.output import show
+from fastml.cli.console import show
 from fastml.core.display import escaped
 
 

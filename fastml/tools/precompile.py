@@ -16,8 +16,8 @@ from fastml.io.column_spec import ColumnSpec
 from fastml.io.writers import PlainLines
 from fastml.runtime.arrays import offsets_of
 from fastml.runtime.cache import PackageCache
-from fastml.tools.batch.inputs import text_batches
 from fastml.tools.batch.predict import PredictionJob
+from fastml.tools.inputs import text_batches
 from fastml.training.fitted_model import FittedModel
 
 _TEXTS = ["Plain words, and 1 number.", "Crème brûlée 好吃 😍", ""]

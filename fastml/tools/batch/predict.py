@@ -16,8 +16,8 @@ from fastml.io.writers import NamedColumns, Parquet, TableFormat, open_output, o
 from fastml.runtime.files import StrPath
 from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_stream, thread_count
-from fastml.tools.batch.answers import Answerer, beside
-from fastml.tools.batch.inputs import PathOrPipe, input_runs
+from fastml.tools.batch.output_columns import Answerer, beside
+from fastml.tools.inputs import PathOrPipe, input_runs
 from fastml.tools.loading import as_auto_estimator
 from fastml.training.fitted_model import FittedModel
 

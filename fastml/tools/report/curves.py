@@ -9,7 +9,7 @@ from fastml.evaluation.metrics import wilson_interval
 from fastml.tools.report.charts import Chart, ChartAxis
 from fastml.tools.report.class_tables import by_size
 from fastml.tools.report.markup import Html, clipped, name, percent, table, tag
-from fastml.tools.report.tallies import Claims
+from fastml.tools.report.top_rows import Claims
 
 MOST_CURVES = 4
 _MOST_DOTS = 100

@@ -9,7 +9,7 @@ import numpy as np
 from fastml.features.blocks.ngrams import NgramBlock
 from fastml.runtime.arrays import Array
 from fastml.tools.report.markup import Content, Html, name, section, tag
-from fastml.tools.report.tallies import Shortlist, cells_of
+from fastml.tools.report.top_rows import Shortlist, cells_of
 from fastml.training.explanation import attribute
 from fastml.training.fitted_model import FittedModel
 from fastml.training.solvers.external import EstimatorScorer

@@ -13,11 +13,11 @@ from fastml.evaluation.split_keys import rows_of
 from fastml.runtime.arrays import Array
 from fastml.tools.report import class_tables, curves
 from fastml.tools.report.markup import Html, clipped, name, percent, tag
-from fastml.tools.report.mistakes import Mistake, Mistakes
 from fastml.tools.report.summary import summary
-from fastml.tools.report.tallies import Claims
 from fastml.tools.report.thresholds import threshold_table
-from fastml.tools.report.words import WordSample
+from fastml.tools.report.top_rows import Claims
+from fastml.tools.report.top_words import WordSample
+from fastml.tools.report.worst_errors import Mistake, Mistakes
 from fastml.training.fitted_model import FittedModel
 
 _MOST_TRUE_LABELS = 8

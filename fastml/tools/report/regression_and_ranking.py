@@ -10,10 +10,10 @@ from fastml.evaluation.metrics import Z_95
 from fastml.runtime.arrays import Array
 from fastml.tools.report.charts import Chart, ChartAxis
 from fastml.tools.report.markup import Html, percent, tag
-from fastml.tools.report.mistakes import Mistake, Mistakes
 from fastml.tools.report.summary import summary
-from fastml.tools.report.tallies import Shortlist
-from fastml.tools.report.words import WordSample
+from fastml.tools.report.top_rows import Shortlist
+from fastml.tools.report.top_words import WordSample
+from fastml.tools.report.worst_errors import Mistake, Mistakes
 from fastml.training.fitted_model import FittedModel
 
 _SAMPLE, _MOST_DOTS = 10_000, 1000

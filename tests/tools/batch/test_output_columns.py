@@ -12,7 +12,7 @@ import pytest
 
 import fastml
 from fastml import predict_file
-from fastml.tools.batch.answers import _rounded
+from fastml.tools.batch.output_columns import _rounded
 from fastml.training.tasks.classification import ClassHead
 
 TEXTS = ["wet storm", "", "hot dry bright", "spy cloud", "secret agent é"]
@@ -122,7 +122,7 @@ def test_a_guest(rows):
 
 
 def test_many_runs_stay_in_order_on_any_number_of_threads(model, monkeypatch):
-    monkeypatch.setattr("fastml.tools.batch.inputs._MOST_SCORES", 600)
+    monkeypatch.setattr("fastml.tools.inputs._MOST_SCORES", 600)
     monkeypatch.setattr("fastml.io.writers._GROUP_ROWS", 700)
     Path("in.csv").write_text("id,text\n" + "".join(f"{row},{TEXTS[row % 5]}\n" for row in range(2000)), "utf-8")
     for output in "a.parquet", "a.csv":

@@ -15,10 +15,10 @@ from fastml.features.column_selection import select_columns
 from fastml.features.texts import as_list_or_arrow
 from fastml.runtime.arrays import Array
 from fastml.runtime.files import StrPath, atomic_write
-from fastml.tools.report.labels import LabelFindings
+from fastml.tools.evaluate import Runs, tallied
+from fastml.tools.report.classification import LabelFindings
 from fastml.tools.report.markup import Html, name, tag
-from fastml.tools.report.measuring import Runs, tallied
-from fastml.tools.report.numbers import NumberFindings, RankFindings
+from fastml.tools.report.regression_and_ranking import NumberFindings, RankFindings
 from fastml.training.fitted_model import FittedModel
 from fastml.training.tasks.label_spec import LabelSpec
 from fastml.training.tasks.ranking import RankingSpec

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fastml.cli import options
-from fastml.cli.output import note, show
+from fastml.cli.console import note, show
 from fastml.core.display import listed, table
 from fastml.core.errors import counted
 from fastml.evaluation.formatting import METRIC_TITLES, format_metric
@@ -59,7 +59,7 @@ def test(
         if report is None:
             scores = measure(model, runs)
         else:
-            from fastml.tools.report.writing import write_page
+            from fastml.tools.report.page import write_page
 
             # Pages get passed around, so folders' names stay out of them.
             title = f"{model_path.name} on {described([file.absolute().name for file in files])}"
@@ -73,7 +73,7 @@ def test(
 
 
 def measure(model: "FittedModel", runs: Iterable["Run"]) -> dict[str, Any]:
-    from fastml.tools.report.measuring import tallied
+    from fastml.tools.evaluate import tallied
 
     return tallied(model, _with_progress(runs)).scores()
 

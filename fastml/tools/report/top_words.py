@@ -12,8 +12,8 @@ import numpy as np
 from fastml.linalg.top_k import top_k
 from fastml.runtime.arrays import Array
 from fastml.tools.report.markup import MOST_SHOWN, Content, Html, clipped, folded_table, section, tag
-from fastml.tools.report.mistakes import has_guest
-from fastml.tools.report.tallies import Shortlist, cells_of
+from fastml.tools.report.top_rows import Shortlist, cells_of
+from fastml.tools.report.worst_errors import has_guest
 from fastml.training.explanation import feature_name, word_spans
 from fastml.training.fitted_model import FittedModel
 
