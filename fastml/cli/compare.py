@@ -1,17 +1,18 @@
-"""`fastml compare`"""
+"""`fastml compare`: cross-validate the learners on a file."""
 
 import math
 from pathlib import Path
+from typing import Any
 
 import click
 
 from fastml.cli import options
-from fastml.cli.console import file_size, show
+from fastml.cli.console import announcing_compilation, file_size, show
 from fastml.cli.learners import BASELINE, DEFAULT, LEARNERS, learner_name, text_classifier
 from fastml.core.display import escaped
 from fastml.core.errors import counted
 
-_USUAL_LIMIT = 60
+_DEFAULT_TIME_LIMIT = 60
 
 
 @click.command()
@@ -20,21 +21,21 @@ _USUAL_LIMIT = 60
 @options.category
 @options.label
 @options.weight
-@click.option("--task", type=click.Choice(["classify"]), help="Take a label with commas as one class.")
+@click.option("--task", type=click.Choice(["classify"]), help="Treat a label with commas as one class.")
 @click.option(
     "--learner",
     "chosen",
     metavar="NAME",
     type=learner_name,
     multiple=True,
-    help=f"A learner to try. It may repeat.  [default: {', '.join(LEARNERS)}]",
+    help=f"A learner to try. Repeatable.  [default: {', '.join(LEARNERS)}]",
 )
 @click.option("--folds", metavar="K", type=click.IntRange(2, 100), default=5, help="The number of folds.  [default: 5]")
 @click.option(
     "--time-limit",
     metavar="SECONDS",
     type=click.FloatRange(0),
-    help=f"Leave out a learner that would take longer.  [default: {_USUAL_LIMIT}, or none with --learner]",
+    help=f"Skip a learner that would take longer.  [default: {_DEFAULT_TIME_LIMIT}, or none with --learner]",
 )
 @options.encoding
 @options.char_ngrams
@@ -43,24 +44,21 @@ _USUAL_LIMIT = 60
 @options.threads
 def compare(
     files: tuple[Path, ...],
-    text: tuple[str, ...],
-    category: tuple[str, ...],
-    label: str | None,
-    weight: str | None,
     task: str | None,
     chosen: tuple[str, ...],
     folds: int,
     time_limit: float | None,
     encoding: str,
+    char_ngrams: bool,
+    word_shapes: bool,
     seed: int,
     threads: int | None,
-    **rules: bool,
+    **columns: Any,
 ) -> None:
     """Cross-validate the learners of train on the same folds, beside the majority baseline.
 
     FILE is any file of texts that train reads, with one label for each row.
     """
-    from fastml.cli.models import announcing_compilation
     from fastml.io.column_spec import ColumnSpec
     from fastml.io.svmlight import is_svmlight
     from fastml.tools.compare import Comparison, TooSlowError
@@ -68,16 +66,16 @@ def compare(
     if sparse := next(filter(is_svmlight, files), None):
         raise ValueError(f"{sparse}: This is an svmlight file, and compare needs texts.")
     if time_limit is None:
-        time_limit = math.inf if chosen else _USUAL_LIMIT
+        time_limit = math.inf if chosen else _DEFAULT_TIME_LIMIT
     accuracies, too_slow, failed = {}, [], []
     with announcing_compilation():
-        comparison = Comparison(files, ColumnSpec(text, category, label, weight), task, encoding, folds, seed)
+        comparison = Comparison(files, ColumnSpec(**columns), task, encoding, folds, seed)
         show(f"{counted(comparison.n_rows, 'row')} in {len(comparison.classes):,} classes, over {folds} folds.", "")
         show(_line("learner", "accuracy", "train", "predict", "model"))
         for name in dict.fromkeys([BASELINE, *(chosen or LEARNERS)]):
-            model = text_classifier(name, seed).set_params(n_jobs=threads, **rules)
+            model = text_classifier(name, seed, char_ngrams=char_ngrams, word_shapes=word_shapes, n_jobs=threads)
             try:
-                trial = comparison.run(model, math.inf if name in (BASELINE, DEFAULT) else time_limit)
+                result = comparison.cross_validate(model, math.inf if name in (BASELINE, DEFAULT) else time_limit)
             except TooSlowError as error:
                 too_slow.append(f"{name} ({error.seconds:,.0f} s or more)")
             except ValueError as error:
@@ -85,9 +83,9 @@ def compare(
                     raise ValueError(f"A fold cannot be learnt. {error}") from None
                 failed.append(f"Left out {name}: {escaped(error)}")
             else:
-                accuracies[name], times = trial.accuracy.mean, (trial.fit_seconds, trial.predict_seconds)
-                spread = f"{trial.accuracy.mean:.4f} ± {trial.accuracy.std:.4f}"
-                show(_line(name, spread, *(f"{seconds:.2f} s" for seconds in times), file_size(trial.model_bytes)))
+                accuracies[name], times = result.accuracy.mean, (result.fit_seconds, result.predict_seconds)
+                accuracy = f"{result.accuracy.mean:.4f} ± {result.accuracy.std:.4f}"
+                show(_line(name, accuracy, *(f"{seconds:.2f} s" for seconds in times), file_size(result.model_bytes)))
     show("", *failed)
     if too_slow:
         show(f"Left out as too slow for this file: {', '.join(too_slow)}. Raise --time-limit to try them.")

@@ -1,6 +1,11 @@
-"""Results on standard output and messages on standard error, in which the user's text is only ever text."""
+"""The standard streams: results on stdout, and messages on stderr with control characters escaped."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
+from pathlib import Path
+from typing import cast
 
 from fastml.core.display import escaped
 
@@ -16,3 +21,29 @@ def note(message: str) -> None:
 
 def file_size(n_bytes: int) -> str:
     return f"{n_bytes / 1e6:.1f} MB" if n_bytes >= 1e6 else f"{n_bytes / 1e3:.1f} kB"
+
+
+def file_or_stdin(file: Path | None) -> Path | BufferedIOBase:
+    if file is None and sys.stdin.isatty():
+        note("Type one row in each line. Ctrl-D ends.")
+    return file or cast(BufferedIOBase, sys.stdin.buffer)
+
+
+@contextmanager
+def announcing_compilation() -> Iterator[None]:
+    """Explain the wait, if a kernel turns out not to be in the cache."""
+    from numba.core import event
+
+    class Listener(event.Listener):
+        is_announced = False
+
+        def on_start(self, _: object) -> None:
+            if not self.is_announced:
+                self.is_announced = True
+                note("Compiling for this machine. This takes some seconds, and later runs reuse the result.")
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield

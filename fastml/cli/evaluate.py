@@ -1,22 +1,16 @@
-"""`fastml test`"""
+"""`fastml test`: evaluate a model on labelled files."""
 
 import json
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from fastml.cli import options
-from fastml.cli.console import note, show
+from fastml.cli.console import announcing_compilation, note, show
 from fastml.core.display import listed, table
 from fastml.core.errors import counted
 from fastml.evaluation.formatting import METRIC_TITLES, format_metric
-from fastml.runtime.progress import progress_bar
-
-if TYPE_CHECKING:
-    from fastml.cli.inputs import Run
-    from fastml.training.fitted_model import FittedModel
 
 
 @click.command()
@@ -27,7 +21,7 @@ if TYPE_CHECKING:
     "--report",
     metavar="PAGE",
     type=options.FILE,
-    help="Also write an HTML page with charts and the worst mistakes. It quotes the texts.",
+    help="Also write an HTML page with charts and the worst errors. It quotes the texts.",
 )
 @options.text
 @options.category
@@ -39,52 +33,35 @@ def test(
     files: tuple[Path, ...],
     as_json: bool,
     report: Path | None,
-    text: tuple[str, ...],
-    category: tuple[str, ...],
-    label: str | None,
     encoding: str,
     threads: int | None,
+    **columns: Any,
 ) -> None:
-    """Measure a model on files of labelled rows."""
-    from fastml.cli.inputs import labelled_runs
-    from fastml.cli.models import announcing_compilation, load_model
+    """Evaluate a model on files of labelled rows."""
     from fastml.io.column_spec import ColumnSpec
     from fastml.runtime.files import described
+    from fastml.tools.evaluate import evaluate
+    from fastml.tools.inputs import labelled_file_batches
+    from fastml.tools.loading import load_model
 
     if report == Path("-"):
         raise click.UsageError("--report needs the name of a file, such as report.html.")
     with announcing_compilation():
-        model = load_model(model_path, threads)
-        runs = labelled_runs(model, files, ColumnSpec(text, category, label), encoding)
+        model = load_model(model_path, threads, verbose=True)
+        batches = labelled_file_batches(model, files, ColumnSpec(**columns), encoding)
         if report is None:
-            scores = measure(model, runs)
+            scores = evaluate(model, batches).scores()
         else:
             from fastml.tools.report.page import write_page
 
-            # Pages get passed around, so folders' names stay out of them.
+            # Reports get shared, so the title leaves out the folders.
             title = f"{model_path.name} on {described([file.absolute().name for file in files])}"
-            scores = write_page(model, _with_progress(runs), report, title, sources=[model_path, *files])
+            scores = write_page(model, batches, report, title, sources=[model_path, *files])
     if unseen := scores.get("unseen_labels"):
-        times = counted(sum(scores["per_class"][name]["support"] for name in unseen), "row")
-        note(
-            f"Warning: {described(files)}: Labels that training never saw count as errors, in {times}: {listed(unseen)}"
-        )
+        rows = counted(sum(scores["per_class"][name]["support"] for name in unseen), "row")
+        problem = f"Labels that training never saw count as errors, in {rows}: {listed(unseen)}"
+        note(f"Warning: {described(files)}: {problem}")
     show(*([json.dumps(scores, allow_nan=False)] if as_json else score_tables(scores)))
-
-
-def measure(model: "FittedModel", runs: Iterable["Run"]) -> dict[str, Any]:
-    from fastml.tools.evaluate import tallied
-
-    return tallied(model, _with_progress(runs)).scores()
-
-
-def _with_progress(runs: Iterable["Run"]) -> Iterator["Run"]:
-    from fastml.core.labels import Labels
-
-    with progress_bar("Testing", None, "rows") as advance:
-        for run in runs:
-            yield run
-            advance(run.targets.n_rows if isinstance(run.targets, Labels) else len(run.targets))
 
 
 def score_tables(scores: dict[str, Any]) -> list[str]:
@@ -96,7 +73,7 @@ def score_tables(scores: dict[str, Any]) -> list[str]:
     if "per_class" not in scores:
         return overall
     per_class = [
-        (name, f"{own['precision']:.4f}", f"{own['recall']:.4f}", f"{own['f1']:.4f}", f"{own['support']:,}")
-        for name, own in scores["per_class"].items()
+        (name, *(format_metric(key, metrics[key]) for key in ("precision", "recall", "f1", "support")))
+        for name, metrics in scores["per_class"].items()
     ]
     return [*overall, "", *table([("label", "precision", "recall", "F1", "rows"), *per_class])]

@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ from fastml.cli.train import train
 from fastml.cli.warmup import warmup_command
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
+_PARAMETER = re.compile(r"""(?<!['"])`(\w+)(?:="?([^`"]+)"?)?`""")  # After a quote, it is the user's own text.
 
 
 @click.group(
@@ -34,7 +36,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIG
 def fastml_command() -> None:
     """Train a text classifier on a file of labelled texts, test it, and use it.
 
-    Or compare learners, or find groups and near-duplicates.
+    Other commands compare learners, cluster texts and find near-duplicates.
 
     To see it at work, run: fastml demo
     """
@@ -44,9 +46,9 @@ def main() -> NoReturn:
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:  # The caller has closed it.
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Labels keep their spelling in every locale.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The output is UTF-8 in every locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # Numba makes very many lasting objects. Searching them for garbage, now and at exit, costs half a second.
+    # Numba makes many long-lived objects. Scanning them for garbage, now and at exit, costs half a second.
     gc.set_threshold(1_000_000)
     status = run(sys.argv[1:])
     gc.freeze()
@@ -56,11 +58,11 @@ def main() -> NoReturn:
 
 
 def run(arguments: Sequence[str]) -> int:
-    """Run a command line, and return its exit status. A mistake or a warning is one line on standard error."""
+    """Run a command line, and return its exit status. An error or a warning is one line on standard error."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {_with_flags(str(message))}")
             with fastml_command.make_context("fastml", list(arguments) or ["--help"]) as context:
                 fastml_command.invoke(context)
     except click.exceptions.Exit as done:
@@ -70,9 +72,21 @@ def run(arguments: Sequence[str]) -> int:
     except BrokenPipeError:
         return _PIPE_CLOSED
     except (click.UsageError, ValueError, OSError, MemoryError, ImportError) as error:
-        note(f"Error: {_describe(error)}")
+        note(f"Error: {_with_flags(_describe(error))}")
         return 2 if isinstance(error, click.UsageError) else 1
     return 0
+
+
+def _with_flags(message: str) -> str:
+    """Rewrite the parameters in a library message as flags: `task="regress"` becomes --task regress."""
+    # Those of every command count, since an error in `test` may say how to train.
+    flags = {flag for command in fastml_command.commands.values() for param in command.params for flag in param.opts}
+
+    def rewrite(match: re.Match[str]) -> str:
+        flag, value = f"--{match[1].replace('_', '-')}", match[2]
+        return match[0] if flag not in flags else flag if value in (None, "True") else f"{flag} {value}"
+
+    return _PARAMETER.sub(rewrite, message)
 
 
 def _describe(error: Exception) -> str:
@@ -80,5 +94,5 @@ def _describe(error: Exception) -> str:
         return f"{error.format_message()} See '{error.ctx.command_path if error.ctx else 'fastml'} --help'."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    is_unforeseen = isinstance(error, MemoryError) and not isinstance(error, ValueError)
-    return "There is not enough memory for this file." if is_unforeseen else str(error)
+    is_bare = isinstance(error, MemoryError) and not isinstance(error, ValueError)  # TooLargeError has a message.
+    return "There is not enough memory for this file." if is_bare else str(error)

@@ -1,39 +1,35 @@
 """The arguments and options that several commands share."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-FILE = click.Path(readable=False, path_type=Path)  # Opening it tells best what is wrong.
+FILE = click.Path(readable=False, path_type=Path)  # Opening the file gives the better error.
 
 
-def only_one(context: click.Context, option: click.Parameter, columns: tuple[str, ...]) -> str | None:
-    """click would keep the last of several, without a word."""
-    if len(columns) > 1:
-        raise click.UsageError(f"--{option.name} takes one column, and was given {len(columns)}.", context)
-    return columns[0] if columns else None
+def only_one(context: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:
+    """Refuse a repeated option. Click would silently keep the last value."""
+    if len(values) > 1:
+        noun = str(option.metavar).lower()
+        raise click.UsageError(f"--{option.name} takes one {noun}, and was given {len(values)}.", context)
+    return values[0] if values else None
 
 
-def file_or_stdin(context: click.Context, option: click.Parameter, file: Path | None) -> Path | None:
+def dash_as_none(context: click.Context, option: click.Parameter, file: Path | None) -> Path | None:
     return None if file == Path("-") else file
 
 
 model = click.argument("model_path", metavar="MODEL", type=FILE)
 files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
-optional_file = click.argument("file", type=FILE, required=False, callback=file_or_stdin)
-text = click.option("--text", metavar="COLUMN", multiple=True, help="A column of texts. It may repeat.")
-category = click.option(
-    "--category", metavar="COLUMN", multiple=True, help="A column whose cells are taken whole. It may repeat."
-)
-label = click.option("--label", metavar="COLUMN", multiple=True, callback=only_one, help="The column of labels.")
-weight = click.option("--weight", metavar="COLUMN", multiple=True, callback=only_one, help="The column of row weights.")
-char_ngrams = click.option(
-    "--char-ngrams", is_flag=True, help="Also use pieces of words, for names, codes and misspellings."
-)
-word_shapes = click.option("--word-shapes", is_flag=True, help="Also use capitals and digits, as in URGENT and v1agra.")
-encoding = click.option(
-    "--encoding", metavar="NAME", default="utf-8", help="The encoding of the input, such as cp1252.  [default: utf-8]"
-)
+optional_file = click.argument("file", type=FILE, required=False, callback=dash_as_none)
+text = click.option("--text", metavar="COLUMN", multiple=True, help="A text column. Repeatable.")
+category = click.option("--category", metavar="COLUMN", multiple=True, help="A categorical column. Repeatable.")
+label = click.option("--label", metavar="COLUMN", multiple=True, callback=only_one, help="The label column.")
+weight = click.option("--weight", metavar="COLUMN", multiple=True, callback=only_one, help="The sample weight column.")
+char_ngrams = click.option("--char-ngrams", is_flag=True, help="Add character n-grams, for names, codes and typos.")
+word_shapes = click.option("--word-shapes", is_flag=True, help="Add word shapes, as of URGENT and v1agra.")
+encoding = click.option("--encoding", metavar="NAME", default="utf-8", help="The input's encoding.  [default: utf-8]")
 seed = click.option("--seed", metavar="N", type=click.IntRange(0, 2**32 - 1), default=0, help="The random seed.")
 threads = click.option(
     "--threads", metavar="N", type=click.IntRange(1, 1024), help="The number of threads.  [default: every core]"

@@ -1,4 +1,4 @@
-"""`fastml train`"""
+"""`fastml train`: choose an estimator for the files, fit it and save it."""
 
 import os
 import tempfile
@@ -11,13 +11,13 @@ import click
 
 import fastml
 from fastml.cli import options
-from fastml.cli.console import file_size, show
+from fastml.cli.console import announcing_compilation, file_size, show
 from fastml.cli.learners import DEFAULT, LEARNERS, learner_name, text_classifier
 from fastml.cli.train_summary import summary
 from fastml.core.display import escaped
 
 _TEXT_OPTIONS = "text", "category", "label", "weight", "char_ngrams", "word_shapes"
-_SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
+_PROPER_FRACTION = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
 def _check_size(context: click.Context, option: click.Parameter, size: str | None) -> str | None:
@@ -28,15 +28,17 @@ def _check_size(context: click.Context, option: click.Parameter, size: str | Non
     return size
 
 
-def _precisions(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float] | None:
+def _parse_precisions(
+    context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, float] | None:
     precisions: dict[str, float] = {}
     for pair in pairs:
-        label, _, number = pair.rpartition("=")  # The label may have this sign too.
+        label, _, number = pair.rpartition("=")  # The label may contain = too.
         if not label.strip():
             raise click.BadParameter(f"{pair!r} is not a label and a precision, such as spam=0.99.")
         if label.strip() in precisions:
             raise click.BadParameter(f"{label!r} is given twice.")
-        precisions[label.strip()] = _SHARE(number, option, context)
+        precisions[label.strip()] = _PROPER_FRACTION(number, option, context)
     return precisions or None
 
 
@@ -50,7 +52,7 @@ def _precisions(context: click.Context, option: click.Parameter, pairs: tuple[st
 @click.option(
     "--task",
     type=click.Choice(["classify", "multilabel", "regress", "rank"]),
-    help="What the labels are.  [default: classes, or sets where the format has lists]",
+    help="The kind of target.  [default: classify, or multilabel where the labels are lists]",
 )
 @click.option(
     "--learner",
@@ -59,30 +61,24 @@ def _precisions(context: click.Context, option: click.Parameter, pairs: tuple[st
     default=DEFAULT,
     help=f"The classifier for texts: {', '.join(LEARNERS)}.  [default: {DEFAULT}]",
 )
-@click.option(
-    "--valid",
-    metavar="FILE",
-    multiple=True,
-    type=options.FILE,
-    help="Rows to calibrate and score on, and not to learn.",
-)
+@click.option("--valid", metavar="FILE", multiple=True, type=options.FILE, help="A validation set. Repeatable.")
 @click.option(
     "--memory",
     metavar="SIZE",
     callback=_check_size,
-    help="Such as 2GB. Rows that do not fit wait on disk.  [default: half of the machine's]",
+    help="The memory budget, such as 2GB. Rows beyond it spill to disk.  [default: half of the machine's]",
 )
-@click.option("--tune", is_flag=True, help="Search for better settings. It takes up to 30 times as long.")
+@click.option("--tune", is_flag=True, help="Tune the hyperparameters. It takes up to 30 times as long.")
 @click.option(
-    "--metric", metavar="NAME", help="What to tune for, such as macro_f1.  [default: accuracy, micro_f1 or rmse]"
+    "--metric", metavar="NAME", help="The metric to tune, such as macro_f1.  [default: accuracy, micro_f1 or rmse]"
 )
-@click.option("--max-size", metavar="SIZE", callback=_check_size, help="Shrink the model to fit, such as 2MB.")
+@click.option("--max-size", metavar="SIZE", callback=_check_size, help="Compress the model to this size, such as 2MB.")
 @click.option(
     "--precision",
     metavar="LABEL=P",
     multiple=True,
-    callback=_precisions,
-    help="Name a label only where it keeps this precision, such as spam=0.99. It may repeat.",
+    callback=_parse_precisions,
+    help="Predict a label only above a threshold with this precision, such as spam=0.99. Repeatable.",
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Train on this Dask cluster, whose workers read the files.")
 @options.encoding
@@ -105,25 +101,23 @@ def train(
     encoding: str,
     seed: int,
     threads: int | None,
-    **for_texts: Any,
+    **text_options: Any,
 ) -> None:
-    """Learn a model from files of labelled rows.
+    """Train a model on files of labelled rows.
 
     FILE is CSV, TSV, JSON Lines, Parquet, fastText's __label__ lines or svmlight, plain or compressed, or a folder
     with one subfolder of text files for each class.
     """
     start = time.perf_counter()
-    here = [file for file in (*files, *valid) if scheduler is None or file.is_file()]  # Workers may see more.
-    _check_paths(here, output)
-    from fastml.cli.models import announcing_compilation
-
-    model, arguments = _choose_model([*files, *valid], task, learner, seed, for_texts)
+    # Dask workers may see files that this machine does not.
+    _check_paths([file for file in (*files, *valid) if scheduler is None or file.is_file()], output)
+    model, arguments = _choose_model([*files, *valid], task, learner, seed, text_options)
     if tune or metric is not None or max_size:
         if task == "rank":
             raise click.UsageError("--tune and --max-size do not work with --task rank. Leave them out.")
         if max_size and learner != DEFAULT:
             raise click.UsageError(f"--max-size needs the default learner. Leave out --learner {learner}.")
-        model.set_params(tune=tune if metric is None else _metric_named(metric), max_size=max_size)
+        model.set_params(tune=tune if metric is None else _parse_metric(metric), max_size=max_size)
     if precision:
         if task in ("regress", "rank"):
             raise click.UsageError(f"--precision needs labels, and --task {task} has numbers.")
@@ -137,14 +131,11 @@ def train(
         model.fit_file(files, valid=valid or None, encoding=encoding, **arguments)
     # The model should not depend on where it was made.
     model.set_params(memory=None, n_jobs=None, verbose=False).save(output)
-    seconds = time.perf_counter() - start
-    show(
-        *summary(model.model_, max_size),
-        f"Saved {escaped(output)} ({file_size(output.stat().st_size)}) in {seconds:.1f} s.",
-    )
+    size, seconds = file_size(output.stat().st_size), time.perf_counter() - start
+    show(*summary(model.model_, max_size), f"Saved {escaped(output)} ({size}) in {seconds:.1f} s.")
 
 
-def _metric_named(given: str) -> str:
+def _parse_metric(given: str) -> str:
     from fastml.training.tuning import METRICS
 
     if (name := given.lower().replace("-", "_")) not in METRICS:
@@ -153,7 +144,7 @@ def _metric_named(given: str) -> str:
 
 
 def _check_paths(files: Sequence[Path], output: Path) -> None:
-    """Fail now, and not after the training."""
+    """Fail before training, not after it."""
     from fastml.core.model_file import may_be_model
     from fastml.io.source import stat_input
 
@@ -172,7 +163,7 @@ def _check_paths(files: Sequence[Path], output: Path) -> None:
 
 
 def _choose_model(
-    files: Sequence[Path], task: str | None, learner: str, seed: int, for_texts: dict[str, Any]
+    files: Sequence[Path], task: str | None, learner: str, seed: int, text_options: dict[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
     """An unfitted model, and the arguments of its `fit_file` that only it takes."""
     from fastml.io.svmlight import is_svmlight
@@ -184,15 +175,13 @@ def _choose_model(
     if not sparse:
         if task == "rank":
             raise ValueError(f"{files[0]}: --task rank needs an svmlight file with query ids, as in: 2 qid:7 1:0.5")
-        rules = {name: for_texts.pop(name) for name in ("char_ngrams", "word_shapes")}
+        rules = {name: text_options.pop(name) for name in ("char_ngrams", "word_shapes")}
         model = fastml.TextRegressor() if task == "regress" else text_classifier(learner, seed)
-        return model.set_params(**rules), arguments | for_texts
+        return model.set_params(**rules), arguments | text_options
     if other := next((file for file in files if file not in sparse), None):
         raise ValueError(f"{sparse[0]} is an svmlight file, and {other} is not. A model learns from one kind.")
-    if given := next((name for name in _TEXT_OPTIONS if for_texts[name]), None):
-        option = f"--{given.replace('_', '-')}"
-        raise ValueError(
-            f"{sparse[0]}: An svmlight file has no texts or columns. Leave out {option}, which needs them."
-        )
-    kinds: dict[str | None, Any] = {"regress": "SparseRegressor", "rank": "SparseRanker"}
+    if given := next((name for name in _TEXT_OPTIONS if text_options[name]), None):
+        problem = "An svmlight file has no texts or columns."
+        raise ValueError(f"{sparse[0]}: {problem} Leave out `{given}`, which needs them.")
+    kinds: dict[str | None, str] = {"regress": "SparseRegressor", "rank": "SparseRanker"}
     return getattr(fastml, kinds.get(task, "SparseClassifier"))(), arguments

@@ -1,4 +1,4 @@
-"""What `fastml train` says of the model that it made."""
+"""The summary that `fastml train` prints."""
 
 from typing import TYPE_CHECKING
 
@@ -9,22 +9,18 @@ from fastml.evaluation.formatting import METRIC_TITLES, format_metric
 if TYPE_CHECKING:
     from fastml.training.fitted_model import FittedModel
 
-_FEW_CLASSES = 10
+_FEW_CLASSES = 10  # More integer classes than this suggest a regression target.
 _BASELINES = {"majority_": "majority baseline", "mean_": "always the mean", "random_": "a random order"}
 
 
 def summary(model: "FittedModel", max_size: str | None) -> list[str]:
     """Lines, with an empty one after each paragraph."""
-    paragraphs = [
-        [_learnt(model), *_hint(model), *_tuning(model)],
-        _scores(model),
-        _size_cost(model, max_size),
-        _thresholds(model),
-    ]
+    header = [_training_data(model), *_regression_hint(model), *_tuning(model)]
+    paragraphs = header, _scores(model), _compression_cost(model, max_size), _thresholds(model)
     return [line for paragraph in paragraphs if paragraph for line in (*paragraph, "")]
 
 
-def _learnt(model: "FittedModel") -> str:
+def _training_data(model: "FittedModel") -> str:
     line = f"Trained on {counted(model.n_examples, 'row')}"
     if model.is_classifier:
         n_labels = len(model.label_names)
@@ -35,7 +31,7 @@ def _learnt(model: "FittedModel") -> str:
     return f"{line}."
 
 
-def _hint(model: "FittedModel") -> list[str]:
+def _regression_hint(model: "FittedModel") -> list[str]:
     has_many_classes = model.task == "classify" and len(model.label_names) > _FEW_CLASSES
     if has_many_classes and all(label.lstrip("+-").isdecimal() for label in model.label_names):
         return ["The labels are whole numbers. If they are amounts, and not names of classes, add --task regress."]
@@ -48,12 +44,11 @@ def _tuning(model: "FittedModel") -> list[str]:
     if not tuning.n_trials:
         return ["There are too few rows to tune on, so the defaults stay."]
     title, changes = METRIC_TITLES[tuning.metric], ", ".join(f"{name}={value}" for name, value in tuning.params.items())
-    verdict = f"chose {changes}" if changes else "kept the defaults, since none was clearly better"
-    lines = [f"Tried {tuning.n_trials} settings for {title}, and {verdict}."]
+    outcome = f"chose {changes}" if changes else "kept the defaults, since none was clearly better"
+    lines = [f"Tried {tuning.n_trials} settings for {title}, and {outcome}."]
     if tuning.score is not None:
-        lines.append(
-            f"On held-out rows that had no say in this, {title} is {format_metric(tuning.metric, tuning.score)}."
-        )
+        score = format_metric(tuning.metric, tuning.score)
+        lines.append(f"On held-out rows that had no say in this, {title} is {score}.")
     return lines
 
 
@@ -68,12 +63,12 @@ def _scores(model: "FittedModel") -> list[str]:
         ("this model", *(format_metric(key, scores[key]) for key in keys)),
         (_BASELINES[prefix], *(format_metric(key, scores[prefix + key]) for key in keys)),
     ]
-    if unshrunk := model.uncompressed_scores:
-        rows.insert(2, ("before shrinking", *(format_metric(key, getattr(unshrunk, key)) for key in keys)))
+    if uncompressed := model.uncompressed_scores:
+        rows.insert(2, ("before shrinking", *(format_metric(key, getattr(uncompressed, key)) for key in keys)))
     return table(rows)
 
 
-def _size_cost(model: "FittedModel", max_size: str | None) -> list[str]:
+def _compression_cost(model: "FittedModel", max_size: str | None) -> list[str]:
     if max_size is None or model.validation_scores is None:
         return []
     if (before := model.uncompressed_scores) is None:
@@ -87,14 +82,13 @@ def _thresholds(model: "FittedModel") -> list[str]:
     lines = []
     if (threshold := getattr(model.head, "threshold", None)) is not None:
         lines.append(f"A label is named from a probability of {threshold}.")
-    for code, guard in model.label_head.precision_thresholds.items() if model.is_classifier else ():
-        label = model.label_names[code]
-        promise = "holds" if guard.is_assured else "may not hold"
-        rule = f"is named from a probability of {guard.threshold:.4g}, which {promise} a precision of {guard.wanted:g}"
-        lines.append(
-            f"{label!r} {rule if guard.threshold <= 1 else 'is never named: no threshold was precise enough'}."
-        )
-        if guard.recall is not None:
-            rows = f"{counted(guard.examples, 'row')} kept out of training, {guard.support:,} with that label"
-            lines.append(f"That leaves a recall of {guard.recall:.4f}, on {rows}.")
+    for code, rule in model.label_head.precision_thresholds.items() if model.is_classifier else ():
+        promise = f"{'holds' if rule.is_assured else 'may not hold'} a precision of {rule.wanted:g}"
+        outcome = f"is named from a probability of {rule.threshold:.4g}, which {promise}"
+        if rule.threshold > 1:
+            outcome = "is never named: no threshold was precise enough"
+        lines.append(f"{model.label_names[code]!r} {outcome}.")
+        if rule.recall is not None:
+            rows = f"{counted(rule.examples, 'row')} kept out of training, {rule.support:,} with that label"
+            lines.append(f"That leaves a recall of {rule.recall:.4f}, on {rows}.")
     return lines

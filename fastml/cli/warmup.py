@@ -1,4 +1,4 @@
-"""`fastml warmup`"""
+"""`fastml warmup`: fill the compile cache for a model."""
 
 from pathlib import Path
 
@@ -11,11 +11,11 @@ from fastml.core.display import escaped
 
 @click.command("warmup")
 @options.model
-@click.option("--this-cpu-only", is_flag=True, help="Leave out the second copy, which runs on any CPU.")
+@click.option("--this-cpu-only", is_flag=True, help="Skip the portable copy, which runs on any CPU.")
 def warmup_command(model_path: Path, this_cpu_only: bool) -> None:
-    """Compile now what a model needs to predict and explain.
+    """Precompile what a model needs to predict and explain.
 
-    Run it while an image is being built, and no process in that image waits for the compiler.
+    Run it while building a container image, so that no process in that image waits for the compiler.
     """
     from fastml.tools.warmup import warmup
 

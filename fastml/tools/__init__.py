@@ -1,1 +1,1 @@
-"""What the commands other than `train` do: batch prediction, reports, warm-up, comparison and exploration."""
+"""What the commands other than `train` do: evaluation, reports, batch prediction, warm-up and exploration."""

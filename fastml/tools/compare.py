@@ -1,4 +1,4 @@
-"""Cross-validating several text classifiers on the same folds, each within a limit of time."""
+"""Cross-validating several text classifiers on the same folds, each within a time limit."""
 
 import io
 import math
@@ -31,10 +31,10 @@ from fastml.runtime.files import StrPath, described
 from fastml.runtime.threads import time_limit
 from fastml.training.tasks.classification import check_classes
 
-_FEWEST_TO_TIME, _GROWTH = 200, 4
-_MOST_EXTRA_FITS = 3  # To calibrate, a small sample is fitted six times and a large one twice.
-_LEAST_PATIENCE = 2.0  # Seconds, in which kernels load from the disk.
-_BYTES_FOR_A_BYTE = 8
+_MIN_SAMPLE_ROWS, _SAMPLE_GROWTH = 200, 4
+_SAMPLE_OVERHEAD = 3  # To calibrate, a small sample is fitted six times and a large one twice.
+_GRACE_SECONDS = 2.0  # For kernels to load from the cache.
+_MEMORY_PER_INPUT_BYTE = 8
 
 
 class TooSlowError(Exception):
@@ -43,7 +43,7 @@ class TooSlowError(Exception):
         self.seconds = seconds
 
 
-class Trial(NamedTuple):
+class LearnerResult(NamedTuple):
     accuracy: FoldScores
     fit_seconds: float  # The mean of the folds.
     predict_seconds: float
@@ -51,12 +51,12 @@ class Trial(NamedTuple):
 
 
 class Comparison:
-    """The rows of some files, in folds with even classes. Copies of a text share a fold, or they would be memorised."""
+    """The rows of some files, in stratified folds. Duplicate texts share a fold, so that they do not leak."""
 
     def __init__(
-        self, paths: Sequence[StrPath], wanted: ColumnSpec, task: str | None, encoding: str, n_folds: int, seed: int
+        self, paths: Sequence[StrPath], spec: ColumnSpec, task: str | None, encoding: str, n_folds: int, seed: int
     ) -> None:
-        self.columns, self._data, groups = _read(paths, wanted, task, encoding)
+        self.columns, self._data, groups = _read(paths, spec, task, encoding)
         self._seed, self.n_rows, (self.classes, codes) = seed, len(groups), encode_labels(self._data.y)
         try:
             check_two_classes(self.classes)
@@ -67,61 +67,61 @@ class Comparison:
             raise ValueError(f"{described(paths)}: {error}") from None
         self._folds = [fold() for fold in text_folds(groups, codes, n_folds, np.random.default_rng(seed))]
 
-    def run(self, model: Any, most_seconds: float) -> Trial:
-        """Raises `TooSlowError` as soon as it is clear that the folds would take more than `most_seconds`."""
+    def cross_validate(self, model: Any, max_seconds: float) -> LearnerResult:
+        """Raises `TooSlowError` as soon as it is clear that the folds would take more than `max_seconds`."""
         model = clone(model).set_params(text=self.columns.text, category=self.columns.category)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # The accuracy tells.
-            self._try_samples(model, most_seconds)
-            results = [self._fit_and_score(model, *self._folds[0], len(self._folds), 2 * most_seconds)]
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # It shows in the accuracy.
+            self._time_samples(model, max_seconds)
+            results = [self._fit_and_score(model, *self._folds[0], len(self._folds), 2 * max_seconds)]
             model.save(saved := io.BytesIO())
             results += [self._fit_and_score(model, *fold) for fold in self._folds[1:]]
-        accuracies, fit_seconds, predict_seconds = np.transpose(results)
-        return Trial(FoldScores("accuracy", accuracies), fit_seconds.mean(), predict_seconds.mean(), saved.tell())
+        scores, fit_seconds, predict_seconds = np.transpose(results)
+        return LearnerResult(FoldScores("accuracy", scores), fit_seconds.mean(), predict_seconds.mean(), saved.tell())
 
-    def _try_samples(self, model: Any, most_seconds: float) -> None:
-        """Time ever larger samples of a fold, after one that loads the kernels."""
-        training, held = map(np.random.default_rng(self._seed).permutation, self._folds[0])
-        shrinks = [_GROWTH**k for k in range(8, 0, -1) if len(training) >= _FEWEST_TO_TIME * _GROWTH**k]
-        for turn, shrink in enumerate([max(len(training) // _FEWEST_TO_TIME, 1), *shrinks]):
-            factor = shrink * len(self._folds) / _MOST_EXTRA_FITS
-            allowed = most_seconds + _LEAST_PATIENCE * factor * (turn == 0)
-            with suppress(ValueError):  # A sample may lack classes. Any other fault will show in the folds.
-                self._fit_and_score(model, training[::shrink], held[::shrink], factor, allowed)
+    def _time_samples(self, model: Any, max_seconds: float) -> None:
+        """Extrapolate the time from ever larger samples of a fold, after a small one that loads the kernels."""
+        train, test = map(np.random.default_rng(self._seed).permutation, self._folds[0])
+        strides = [_SAMPLE_GROWTH**k for k in range(8, 0, -1) if len(train) >= _MIN_SAMPLE_ROWS * _SAMPLE_GROWTH**k]
+        for attempt, stride in enumerate([max(len(train) // _MIN_SAMPLE_ROWS, 1), *strides]):
+            factor = stride * len(self._folds) / _SAMPLE_OVERHEAD
+            allowed = max_seconds + _GRACE_SECONDS * factor * (attempt == 0)
+            with suppress(ValueError):  # A sample may lack classes. Any other error will show in the folds.
+                self._fit_and_score(model, train[::stride], test[::stride], factor, allowed)
 
     def _fit_and_score(
-        self, model: Any, training_rows: Array, held_rows: Array, factor: float = 1, most_seconds: float = math.inf
+        self, model: Any, train_rows: Array, test_rows: Array, factor: float = 1, max_seconds: float = math.inf
     ) -> tuple[float, float, float]:
-        """The accuracy, and the seconds to fit and to predict. `factor` times those may be `most_seconds`."""
-        training, held = self._data.take(training_rows), self._data.take(held_rows)
+        """The accuracy, and the seconds to fit and to predict. Their sum times `factor` must not pass `max_seconds`."""
+        train, test = self._data.take(train_rows), self._data.take(test_rows)
         start = middle = time.perf_counter()
         with (
             event.install_recorder("numba:compile") as compilations,
             suppress(CancelledError),
-            time_limit(most_seconds / factor + _LEAST_PATIENCE),
+            time_limit(max_seconds / factor + _GRACE_SECONDS),
         ):
-            model.fit(training.X, training.y, training.weights)
+            model.fit(train.X, train.y, train.weights)
             middle = time.perf_counter()
-            accuracy = model.score(held.X, held.y, held.weights)
+            accuracy = model.score(test.X, test.y, test.weights)
         end = time.perf_counter()
-        if compilations.buffer:  # That is no part of a learner's cost.
-            return self._fit_and_score(model, training_rows, held_rows, factor, most_seconds)
-        if factor * (end - start) > most_seconds:
+        if compilations.buffer:  # Compilation is no part of a learner's cost, so time it again.
+            return self._fit_and_score(model, train_rows, test_rows, factor, max_seconds)
+        if factor * (end - start) > max_seconds:
             raise TooSlowError(factor * (end - start))
         return accuracy, middle - start, end - middle
 
 
 def _read(
-    paths: Sequence[StrPath], wanted: ColumnSpec, task: str | None, encoding: str
+    paths: Sequence[StrPath], spec: ColumnSpec, task: str | None, encoding: str
 ) -> tuple[Columns, EvaluationData, Array]:
-    """The columns' names, the rows that have a weight, and a hash that copies of a text share."""
+    """The columns' names, the rows of positive weight, and a hash that duplicate texts share."""
     inputs, labels, weights, groups, n_bytes = [], [], [], [], 0
-    for batch in training_batches(paths, wanted, task, encoding):
+    for batch in training_batches(paths, spec, task, encoding):
         targets, featurizer = batch.targets, TableFeaturizer.for_columns(batch.columns, TokenRules((1, 2)))
         assert isinstance(targets, Labels)
         if targets.offsets is not None and (np.diff(targets.offsets) != 1).any():
             raise ValueError(f"{described(paths)}: To compare learners, each row needs exactly one label.")
         n_bytes += sum(column.nbytes for column in batch.inputs)
-        check_fits(_BYTES_FOR_A_BYTE * n_bytes, "Comparing learners on these rows", "Use a sample of them.")
+        check_fits(_MEMORY_PER_INPUT_BYTE * n_bytes, "Comparing learners on these rows", "Use a sample of them.")
         inputs.append(batch.inputs)
         labels.append(np.array(targets.names, object)[targets.codes])
         weights.append(np.ones(targets.n_rows) if batch.weights is None else batch.weights)

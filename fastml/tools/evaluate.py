@@ -1,42 +1,37 @@
-"""Putting runs of labelled rows through a model, and into the tallies that suit its task."""
+"""Evaluating a model on batches of labelled rows, with the metrics of its task."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
-from fastml.evaluation.accumulators import (
-    ClassificationAccumulator,
-    MultilabelAccumulator,
-    RankingAccumulator,
-    RegressionAccumulator,
-)
-from fastml.runtime.arrays import Array
+from fastml.evaluation import accumulators
+from fastml.runtime.progress import progress_bar
+from fastml.tools.batches import EvalBatch
 from fastml.training.fitted_model import FittedModel
 from fastml.training.tasks.classification import ClassHead
 from fastml.training.tasks.labels import LabelHead
 
-Runs: TypeAlias = Iterable[tuple[Any, Any, Array | None]]  # Of X, targets and query ids.
-Report: TypeAlias = ClassificationAccumulator | MultilabelAccumulator | RegressionAccumulator | RankingAccumulator
-
-_REPORTS = {
-    "classify": ClassificationAccumulator,
-    "multilabel": MultilabelAccumulator,
-    "regress": RegressionAccumulator,
-    "rank": RankingAccumulator,
+_ACCUMULATORS = {
+    "classify": accumulators.ClassificationAccumulator,
+    "multilabel": accumulators.MultilabelAccumulator,
+    "regress": accumulators.RegressionAccumulator,
+    "rank": accumulators.RankingAccumulator,
 }
 
 
-def tallied(model: FittedModel, runs: Runs, watch: Callable[..., None] | None = None) -> Report:
-    """`watch` is given each run's X, and then the arguments of the report's `add`."""
+def evaluate(model: FittedModel, batches: Iterable[EvalBatch], on_batch: Callable[..., None] | None = None) -> Any:
+    """Return the filled accumulator. `on_batch` gets each X, followed by the arguments of the accumulator's `add`."""
     labels = [model.label_head.classes, model.label_names] if model.is_classifier else []
-    report, head = _REPORTS[model.task](*labels), model.head
-    for X, targets, query_ids in runs:
-        if isinstance(head, LabelHead):
-            probabilities = model.probabilities(X)
-            decide = head.decide if isinstance(head, ClassHead) else head.is_predicted
-            outcome = [probabilities, decide(probabilities), targets]
-        else:
-            outcome = [model.predict(X), targets, *([query_ids] if model.task == "rank" else [])]
-        report.add(*outcome)
-        if watch:
-            watch(X, *outcome)
-    return report
+    metrics, head, quiet = _ACCUMULATORS[model.task](*labels), model.head, model._replace(verbose=False)
+    with progress_bar("Testing", None, "rows", wanted=model.verbose) as advance:
+        for X, targets, query_ids in batches:
+            if isinstance(head, LabelHead):
+                probabilities = quiet.probabilities(X)
+                decide = head.decide if isinstance(head, ClassHead) else head.is_predicted
+                arguments = [probabilities, decide(probabilities), targets]
+            else:
+                arguments = [quiet.predict(X), targets, *([query_ids] if model.task == "rank" else [])]
+            metrics.add(*arguments)
+            if on_batch:
+                on_batch(X, *arguments)
+            advance(len(arguments[0]))
+    return metrics

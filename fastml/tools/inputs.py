@@ -1,4 +1,4 @@
-"""A file or a pipe as the X of a model, in runs of rows that stay small however many labels there are."""
+"""Reading a file or a pipe: in batches for a fitted model, or whole."""
 
 from collections.abc import Iterator, Sequence
 from io import BufferedIOBase
@@ -9,54 +9,94 @@ import numpy as np
 import pyarrow as pa
 
 from fastml.core.rows import Csr
+from fastml.features.counting import Counts, stack
 from fastml.io.arrow_arrays import number_array, string_array
 from fastml.io.batches import TableBatch
 from fastml.io.column_spec import ColumnSpec, kept_columns
 from fastml.io.formats import read_batches
 from fastml.io.source import File, Pipe
 from fastml.io.svmlight import SparseBatch, is_svmlight, is_table_or_folder, svmlight_batches
+from fastml.io.targets.labelled import labelled_batches
 from fastml.io.text_lines import piped_lines
 from fastml.io.writers import NamedColumns
 from fastml.runtime.threads import thread_count
+from fastml.tools.batches import EvalBatch, split_labelled, split_rows
 from fastml.training.fitted_model import FittedModel
-from fastml.training.local.svmlight_rows import rows_of
+from fastml.training.local.svmlight_rows import labelled_rows, rows_of
 
 PathOrPipe: TypeAlias = Path | BufferedIOBase
 
-_MOST_SCORES = 2**21
 
-
-def input_runs(
-    model: FittedModel, source: PathOrPipe, wanted: ColumnSpec, encoding: str, n_parts: int
+def input_batches(
+    model: FittedModel, source: PathOrPipe, spec: ColumnSpec, encoding: str, n_parts: int
 ) -> Iterator[tuple[Any, NamedColumns]]:
-    """Every row, as X and the kept columns. Each batch that is read is cut into at least `n_parts` runs."""
-    check_kind(model, [source] if isinstance(source, Path) else [], wanted._replace(keep=(), needs_fixed_types=False))
+    """Pairs of X and the kept columns. Each block of the file is split into at least `n_parts` batches."""
+    _check_file_types(
+        model, [source] if isinstance(source, Path) else [], spec._replace(keep=(), needs_fixed_types=False)
+    )
     if model.reads_text:
-        batches = text_batches(source, wanted._replace(model_columns=model.table_featurizer.columns), encoding)
+        batches = text_batches(source, spec._replace(model_columns=model.table_featurizer.columns), encoding)
         tables: Iterator[tuple[Any, NamedColumns]] = ((batch.inputs, batch.kept) for batch in batches)
     else:
-        tables = _numeric_batches(source, wanted, encoding, thread_count(model.n_jobs))
+        tables = _svmlight_batches(source, spec, encoding, thread_count(model.n_jobs))
     for inputs, kept in tables:
-        for X, start, stop in cut_rows(model, inputs, n_parts):
+        for X, start, stop in split_rows(model, inputs, n_parts):
             yield X, {name: column[start:stop] for name, column in kept.items()}
 
 
-def text_batches(source: PathOrPipe, wanted: ColumnSpec, encoding: str) -> Iterator[TableBatch]:
-    wanted = wanted._replace(needs_labels=False)
-    return read_batches(source, wanted, encoding) if isinstance(source, Path) else piped_lines(source, wanted, encoding)
+def labelled_file_batches(
+    model: FittedModel, files: Sequence[Path], spec: ColumnSpec, encoding: str
+) -> Iterator[EvalBatch]:
+    _check_file_types(model, files, spec)
+    if model.reads_text:
+        # Multi-label cells are split at commas, unless the model's own labels hold some.
+        task = None if model.task == "multilabel" and "," in "".join(model.label_names) else model.task
+        batches = labelled_batches(files, spec._replace(model_columns=model.table_featurizer.columns), task, encoding)
+        blocks: Iterator[Any] = ((batch.inputs, batch.targets, None) for batch in batches)
+    else:
+        blocks = labelled_rows(files, model.task, thread_count(model.n_jobs), tuple, encoding=encoding)
+    for block in blocks:
+        yield from split_labelled(model, *block)
 
 
-def _numeric_batches(
-    source: PathOrPipe, wanted: ColumnSpec, encoding: str, n_threads: int
+def read_all(source: PathOrPipe, text: tuple[str, ...], encoding: str, n_threads: int) -> pa.ChunkedArray | Csr:
+    """All rows, for a command that has no model to say what to expect. Several text columns are joined."""
+    if isinstance(source, Path) and not text and is_svmlight(source):
+        if parts := list(svmlight_batches(File(source, encoding), n_threads, rows_of)):
+            return vstack(parts)
+    elif texts := [_join_columns(batch.inputs) for batch in text_batches(source, ColumnSpec(text), encoding)]:
+        return pa.chunked_array(texts)
+    raise ValueError(f"{source if isinstance(source, Path) else 'standard input'}: There are no rows.")
+
+
+def vstack(parts: Sequence[Csr]) -> Csr:
+    return stack([Counts(part.indptr, part.indices, part.data) for part in parts], 1).rows(parts[0].n_columns)
+
+
+def _join_columns(columns: list[pa.Array]) -> pa.Array:
+    if len(columns) == 1:
+        return columns[0]
+    from pyarrow import compute  # It is slow to import.
+
+    return compute.binary_join_element_wise(*columns, pa.scalar(" ", pa.large_string()))
+
+
+def text_batches(source: PathOrPipe, spec: ColumnSpec, encoding: str) -> Iterator[TableBatch]:
+    spec = spec._replace(needs_labels=False)
+    return read_batches(source, spec, encoding) if isinstance(source, Path) else piped_lines(source, spec, encoding)
+
+
+def _svmlight_batches(
+    source: PathOrPipe, spec: ColumnSpec, encoding: str, n_threads: int
 ) -> Iterator[tuple[Csr, NamedColumns]]:
     lines = File(source, encoding) if isinstance(source, Path) else Pipe(source, "standard input", encoding)
-    kept = kept_columns(lines, ["label", "qid"], wanted)
+    kept = kept_columns(lines, ["label", "qid"], spec)
 
     def column(batch: SparseBatch, name: str) -> pa.Array:
         if name == "label":
             return string_array(batch.label_cells())
         if batch.query_ids is None:
-            raise lines.error("--keep names 'qid', but the rows have no query ids.")
+            raise lines.error("`keep` names 'qid', but the rows have no query ids.")
         return number_array(np.asarray(batch.query_ids))
 
     def with_kept(batch: SparseBatch) -> tuple[Csr, NamedColumns]:
@@ -65,24 +105,11 @@ def _numeric_batches(
     return svmlight_batches(lines, n_threads if isinstance(source, Path) else 1, with_kept)
 
 
-def check_kind(model: FittedModel, files: Sequence[Path], wanted: ColumnSpec) -> None:
+def _check_file_types(model: FittedModel, files: Sequence[Path], spec: ColumnSpec) -> None:
     for file in files:
-        if model.reads_text and wanted == ColumnSpec() and is_svmlight(file):
+        if model.reads_text and spec == ColumnSpec() and is_svmlight(file):
             raise ValueError(f"{file}: This is an svmlight file, but the model reads texts.")
         if not model.reads_text and is_table_or_folder(file):
             raise ValueError(f"{file}: The model reads svmlight files, and this is a table or a folder.")
-    if not model.reads_text and wanted != ColumnSpec():
+    if not model.reads_text and spec != ColumnSpec():
         raise ValueError("The model reads svmlight files, which have no columns to name.")
-
-
-def cut_rows(model: FittedModel, inputs: Csr | list[pa.Array], n_parts: int = 1) -> Iterator[tuple[Any, int, int]]:
-    """At least one run as X, with where it starts and stops. `n_parts` of them have a bounded number of scores."""
-    n_rows = inputs.n_rows if isinstance(inputs, Csr) else len(inputs[0])
-    n_labels = len(model.label_head.classes) if model.is_classifier else 1
-    size = max(1, -(-min(n_rows, _MOST_SCORES // n_labels) // n_parts))
-    for start in range(0, n_rows or isinstance(inputs, list), size):
-        stop = min(start + size, n_rows)
-        if isinstance(inputs, Csr):
-            yield inputs.between(start, stop), start, stop
-        else:
-            yield model.table_featurizer.as_table([column[start:stop] for column in inputs]), start, stop

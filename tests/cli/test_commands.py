@@ -4,7 +4,7 @@ import re
 import pytest
 
 import fastml
-from fastml.cli.docstrings import PACKAGES, split_docstrings
+from fastml.cli.demo import PACKAGES, split_docstrings
 from fastml.core.display import table
 
 COLUMNS = ("--text", "body", "--label", "topic")

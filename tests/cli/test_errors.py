@@ -1,5 +1,6 @@
 import re
 import shutil
+import warnings
 from pathlib import Path
 
 import pytest
@@ -75,3 +76,21 @@ def test_a_table_on_standard_input_is_pointed_out(command):
     result = command("predict", "m", stdin=b"id,body\n1,desk\n")
     assert (result.status, result.out.count("\n")) == (0, 2)
     assert "line 1: This looks like a header" in result.err
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Check `label` or `min_confidence`.", "Check --label or --min-confidence."),
+        ('Add `task="regress"`, `top=3` or `tune=True`.', "Add --task regress, --top 3 or --tune."),
+        ("Set the parameters of `classifier`, or `C=1`.", "Set the parameters of `classifier`, or `C=1`."),
+        ("`text` names 'a', but the columns are '`text`'.", "--text names 'a', but the columns are '`text`'."),
+    ],
+)
+def test_parameters_in_library_messages_become_flags(command, monkeypatch, message, expected):
+    def fit_file(*_, **__):
+        warnings.warn(message, stacklevel=1)
+        raise ValueError(message)
+
+    monkeypatch.setattr(fastml.TextClassifier, "fit_file", fit_file)
+    assert command("train", "a.csv", "-o", "m").err == f"Warning: {expected}\nError: {expected}\n"

@@ -79,7 +79,7 @@ def test_an_endless_learner_is_cut_short(command, tickets, monkeypatch):
             check_cancelled()
 
     monkeypatch.setattr(fastml.MultinomialNB, "fit", endless)
-    monkeypatch.setattr("fastml.tools.compare._LEAST_PATIENCE", 0.1)
+    monkeypatch.setattr("fastml.tools.compare._GRACE_SECONDS", 0.1)
     assert "too slow" in command("compare", tickets, *COLUMNS, "--learner", "naive-bayes", "--time-limit", 0).out
 
 

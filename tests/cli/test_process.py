@@ -11,7 +11,7 @@ import numba
 import pytest
 
 import fastml
-from fastml.cli.models import announcing_compilation
+from fastml.cli.console import announcing_compilation
 
 LIST_MODULES = """
 import shlex, sys

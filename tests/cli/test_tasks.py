@@ -73,7 +73,8 @@ def test_regression(command):
     }
     assert scores(command, "a.tsv")["mae"] == pytest.approx(abs(expected - targets).mean())
     assert float(succeed(command, "explain", "m.model", texts[0]).split()[0]) == pytest.approx(expected[0], rel=1e-5)
-    assert "--top needs a classifier" in command("predict", "m.model", "a.tsv", "--top", 2).err
+    for flag in "--top", "--min-confidence":
+        assert f"Error: {flag} needs a classifier" in command("predict", "m.model", "a.tsv", flag, 1).err
     assert "--task regress" in command("train", "a.tsv", "-o", "m.model").err
 
 
@@ -198,6 +199,13 @@ def test_a_full_disk_is_one_clear_line(spawn):
     assert (process.returncode, sorted(path.name for path in Path().iterdir())) == (1, ["a.tsv", "warm.model"])
 
 
+def has_file_in(process, folder):
+    try:
+        return any(folder in str(link.readlink()) for link in Path(f"/proc/{process.pid}/fd").iterdir())
+    except FileNotFoundError:  # A file was closed meanwhile.
+        return False
+
+
 @pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="it watches a process's files as Linux shows them")
 def test_ctrl_c_while_rows_are_on_disk_leaves_nothing(spawn):
     texts, labels = corpus(3000, 50)
@@ -205,9 +213,7 @@ def test_ctrl_c_while_rows_are_on_disk_leaves_nothing(spawn):
     Path("scratch").mkdir()
     options = {"environment": {"TMPDIR": str(Path("scratch").resolve())}}
     with spawn("-m", "fastml", "train", "a.tsv", "-o", "m.model", "--memory", "1MB", **options) as process:
-        while process.poll() is None and not any(
-            "scratch" in os.path.realpath(link) for link in Path(f"/proc/{process.pid}/fd").iterdir()
-        ):
+        while process.poll() is None and not has_file_in(process, "scratch"):
             time.sleep(0.02)
         process.send_signal(signal.SIGINT)
         assert b"Traceback" not in process.communicate(timeout=300)[1]

@@ -27,12 +27,12 @@ def _in_a_folder(tmp_path, monkeypatch):
 def test_all_three_together(command, rows):
     options = "--metric", "Macro-F1", "--max-size", "15kB", "--precision", "class=1=0.9"
     result, model = command("train", rows, "-o", "m.model", *options), fastml.load("m.model")
-    guard, cost = model.guards_["class=1"], model.held_out_.accuracy - model.unshrunk_held_out_.accuracy
+    threshold, cost = model.guards_["class=1"], model.held_out_.accuracy - model.unshrunk_held_out_.accuracy
     assert (result.status, result.err) == (0, "")
     assert Path("m.model").stat().st_size <= 15_000
     assert f"no say in this, macro-F1 is {model.tuning_.score:.4f}" in result.out
     assert f"Shrinking to 15kB changed the held-out accuracy by {cost:+.4f}" in result.out
-    assert f"which holds a precision of 0.9.\nThat leaves a recall of {guard.recall:.4f}" in result.out
+    assert f"which holds a precision of 0.9.\nThat leaves a recall of {threshold.recall:.4f}" in result.out
 
     texts = [line.split("\t")[1] for line in rows.read_text().splitlines()[1:]]
     predicted = model.predict(texts)

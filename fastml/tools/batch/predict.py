@@ -1,4 +1,4 @@
-"""From a file of rows to a file of answers, in constant memory."""
+"""From a file of rows to a file of predictions, in constant memory."""
 
 import os
 from collections.abc import Iterator
@@ -16,12 +16,12 @@ from fastml.io.writers import NamedColumns, Parquet, TableFormat, open_output, o
 from fastml.runtime.files import StrPath
 from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_stream, thread_count
-from fastml.tools.batch.output_columns import Answerer, beside
-from fastml.tools.inputs import PathOrPipe, input_runs
+from fastml.tools.batch.output_columns import ColumnPredictor, with_kept_columns
+from fastml.tools.inputs import PathOrPipe, input_batches
 from fastml.tools.loading import as_auto_estimator
 from fastml.training.fitted_model import FittedModel
 
-_MOST_PARTS = 8  # Smaller runs would spend their time in Python, which threads do not share.
+_MAX_PARTS = 8  # Smaller batches would spend their time in Python, holding the GIL.
 
 
 class RowsAnswered(NamedTuple):
@@ -30,14 +30,14 @@ class RowsAnswered(NamedTuple):
 
 
 class PredictionJob(NamedTuple):
-    """A model with its input, and all that is asked of the answers."""
+    """A model, its input, and the options of `predict_file`."""
 
     model: FittedModel
     source: PathOrPipe
-    wanted: ColumnSpec
-    top: int | None
-    min_confidence: float | None
-    encoding: str
+    spec: ColumnSpec
+    top: int | None = None
+    min_confidence: float | None = None
+    encoding: str = "utf-8"
 
     def save(self, output: StrPath) -> RowsAnswered:
         form = output_format_of(output)
@@ -47,18 +47,18 @@ class PredictionJob(NamedTuple):
 
     def write(self, stream: Any, form: TableFormat) -> RowsAnswered:
         JOBS.check("n_jobs", self.model.n_jobs)
-        # Each thread scores and spells whole runs. But a pipe's lines are answered before the next ones are awaited.
+        # Each thread predicts and formats whole batches. A pipe gets one, so that no output waits for later input.
         n_threads = thread_count(self.model.n_jobs) if isinstance(self.source, Path) else 1
-        scorer = self.model._replace(n_jobs=1 if n_threads > 1 else self.model.n_jobs, verbose=False)
-        answer = Answerer(scorer, form, self.top, self.min_confidence)
-        wanted = self.wanted._replace(needs_fixed_types=isinstance(form, Parquet))
-        runs = input_runs(self.model, self.source, wanted, self.encoding, min(n_threads, _MOST_PARTS))
+        model = self.model._replace(n_jobs=1 if n_threads > 1 else self.model.n_jobs, verbose=False)
+        predict = ColumnPredictor(model, form, self.top, self.min_confidence)
+        spec = self.spec._replace(needs_fixed_types=isinstance(form, Parquet))
+        batches = input_batches(self.model, self.source, spec, self.encoding, min(n_threads, _MAX_PARTS))
         n_rows = n_abstained = 0
 
-        def encoded(run: tuple[Any, NamedColumns]) -> tuple[Any, RowsAnswered]:
-            X, kept = run
-            answers, n_unsure = answer(X)
-            return form.encode(beside(kept, answers)), RowsAnswered(len(answers["label"]), n_unsure)
+        def encode(batch: tuple[Any, NamedColumns]) -> tuple[Any, RowsAnswered]:
+            X, kept = batch
+            columns, n_null = predict(X)
+            return form.encode(with_kept_columns(kept, columns)), RowsAnswered(len(columns["label"]), n_null)
 
         def pieces() -> Iterator[Any]:
             nonlocal n_rows, n_abstained
@@ -68,10 +68,10 @@ class PredictionJob(NamedTuple):
                 advance(counts.rows)
                 yield piece
             if piece is None:  # A table of no rows still has its columns.
-                yield encoded((None, dict.fromkeys(wanted.keep, string_array([]))))[0]
+                yield encode((None, dict.fromkeys(spec.keep, string_array([]))))[0]
 
         bar = progress_bar("Predicting", None, "rows", wanted=self.model.verbose)
-        with bar as advance, closing(parallel_stream(encoded, runs, n_threads)) as results:
+        with bar as advance, closing(parallel_stream(encode, batches, n_threads)) as results:
             form.write(stream, pieces())
         return RowsAnswered(n_rows, n_abstained)
 
@@ -88,26 +88,25 @@ def predict_file(
     category: Names = None,
     encoding: str = "utf-8",
 ) -> RowsAnswered:
-    """Write a row of answers for each row of a file, in order. Return how many `rows`, and how many `abstained`.
+    """Write a prediction for each row of a file, in order. Return the counts `rows` and `abstained`.
 
     Args:
         model: A fitted text or sparse model, or anything that `load` takes. Its `n_jobs` and `verbose` apply.
         path: Anything that `fit_file` reads, with or without labels, or plain lines.
         output: A name that ends in .parquet, .csv, .tsv, .jsonl or .txt. A further ending such as .gz compresses
-            the text formats. The file appears whole or not at all.
+            the text formats. The file is written atomically.
         keep: Columns to pass through, such as ids. They come before `label` and `probability`.
-        top: Name so many labels for each row, the most probable first, and last any that are held back.
-        min_confidence: Name no label whose probability is lower. A row that is left with none abstains.
+        top: Give this many labels for each row, the most probable first. Those that `precision` withholds come last.
+        min_confidence: Drop labels whose probability is lower. A row that is left with none abstains.
         text: The text columns, if they are not those that the model remembers.
         category: The category columns, likewise.
-        encoding: That of the input. The output is UTF-8.
+        encoding: The encoding of the input. The output is UTF-8.
     """
     for name, columns in ("text", text), ("category", category), ("keep", keep):
         NAMES.check(name, columns)
-    wanted = ColumnSpec(as_names(text), as_names(category), keep=as_names(keep))
-    return PredictionJob(as_auto_estimator(model).model_, Path(path), wanted, top, min_confidence, encoding).save(
-        output
-    )
+    spec = ColumnSpec(as_names(text), as_names(category), keep=as_names(keep))
+    fitted = as_auto_estimator(model).model_
+    return PredictionJob(fitted, Path(path), spec, top, min_confidence, encoding).save(output)
 
 
 def _check_output(source: PathOrPipe, output: Path) -> None:
@@ -121,6 +120,6 @@ def _check_output(source: PathOrPipe, output: Path) -> None:
         with suppress(OSError):  # Not every stream has a file behind it.
             status = os.fstat(source.fileno())
     if status and os.path.samestat(status, output.stat()):
-        raise ValueError(f"{output} is the input, and the answers would replace it. {remedy}")
+        raise ValueError(f"{output} is the input, and the predictions would replace it. {remedy}")
     if output.stat().st_size and may_be_model(output):
-        raise ValueError(f"{output} is a model, and the answers would replace it. {remedy}")
+        raise ValueError(f"{output} is a model, and the predictions would replace it. {remedy}")

@@ -1,1 +1,1 @@
-"""Measuring a model on labelled rows, and a page that shows where it fails."""
+"""The HTML report of `fastml test --report` and `write_report`."""

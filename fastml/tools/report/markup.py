@@ -1,4 +1,4 @@
-"""HTML in which a string is only ever text. Markup comes from `tag` alone."""
+"""Building HTML. Plain strings are always escaped, and only `tag` makes markup."""
 
 import html
 from collections.abc import Iterable, Sequence
@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 from fastml.core.display import escaped
 
-MOST_SHOWN = 24
-_SHOWN_BEFORE_A_FOLD = 15
+MAX_EXPANDED = 24  # A table with more rows is collapsed.
+_COLLAPSED_ROWS = 15
 
 
 class Html(str):
@@ -18,7 +18,7 @@ Content: TypeAlias = str | Iterable["Content"] | None
 
 
 def tag(element: str, *content: Content, **attributes: object) -> Html:
-    """In an attribute's name, `_` stands for a hyphen, or at the end for nothing. One that is None is left out."""
+    """In an attribute's name, `_` becomes a hyphen, or is dropped at the end. None omits the attribute."""
     written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{html.escape(escaped(value))}"'
         for key, value in attributes.items()
@@ -33,14 +33,14 @@ def _markup(content: Content) -> str:
     return "".join(map(_markup, content or ()))
 
 
-def clipped(text: str, most: int) -> str:
+def clipped(text: str, limit: int) -> str:
     """The end is kept too, because long names often differ only there."""
-    return text if len(text) <= most else f"{text[: most - most // 2 - 1]}…{text[-(most // 2) :]}"
+    return text if len(text) <= limit else f"{text[: limit - limit // 2 - 1]}…{text[-(limit // 2) :]}"
 
 
-def name(text: str, most: int = 60) -> Html:
-    """A user's label or word, whose direction of writing cannot disturb what surrounds it."""
-    return tag("bdi", clipped(text, most), title=clipped(text, 300) if len(text) > most else None)
+def user_text(text: str, limit: int = 60) -> Html:
+    """A label or a word, isolated so that right-to-left text cannot reorder what surrounds it."""
+    return tag("bdi", clipped(text, limit), title=clipped(text, 300) if len(text) > limit else None)
 
 
 def percent(share: float) -> str:
@@ -53,21 +53,19 @@ def section(key: str, heading: str, note: Content, *content: Content) -> Html:
 
 
 def table(kind: str, header: Sequence[Content], rows: Iterable[Sequence[Content]]) -> Html:
-    """The first cell of each row names it."""
+    """`kind` is the CSS class. The first cell of each row is its header."""
     head = tag("thead", tag("tr", (tag("th", cell, scope="col") for cell in header))) if header else None
     body = (tag("tr", tag("th", first, scope="row"), (tag("td", cell) for cell in rest)) for first, *rest in rows)
     return tag("table", head, tag("tbody", body), class_=kind)
 
 
-def folded_table(kind: str, header: Sequence[Content], rows: Sequence[Sequence[Content]]) -> list[Html]:
+def long_table(kind: str, header: Sequence[Content], rows: Sequence[Sequence[Content]]) -> list[Html]:
     """A long table shows its first rows, and the others on a click."""
-    if len(rows) <= MOST_SHOWN:
+    if len(rows) <= MAX_EXPANDED:
         return [table(kind, header, rows)]
-    first, rest = rows[:_SHOWN_BEFORE_A_FOLD], rows[_SHOWN_BEFORE_A_FOLD:]
-    return [
-        table(kind, header, first),
-        tag("details", tag("summary", f"{len(rest):,} more"), table(kind, header, rest)),
-    ]
+    first, rest = rows[:_COLLAPSED_ROWS], rows[_COLLAPSED_ROWS:]
+    details = tag("details", tag("summary", f"{len(rest):,} more"), table(kind, header, rest))
+    return [table(kind, header, first), details]
 
 
 def bar(share: float, kind: str = "bar") -> Html:

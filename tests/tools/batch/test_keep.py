@@ -149,9 +149,9 @@ def test_a_folder_passes_on_its_files_names(model):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("in.csv", "key,text\n1,wet\n", "--keep names 'id', but the columns are 'key', 'text'"),
+        ("in.csv", "key,text\n1,wet\n", "keep`? names 'id', but the columns are 'key', 'text'"),
         ("in.csv", "id,id,text\n1,2,wet\n", "Several columns are called 'id'"),
-        ("in.txt", "wet\nhot, dry\n", "--keep names 'id', but the columns are 'text'"),
+        ("in.txt", "wet\nhot, dry\n", "keep`? names 'id', but the columns are 'text'"),
     ],
 )
 def test_a_column_that_cannot_be_kept(model, name, content, message):

@@ -12,7 +12,7 @@ import pytest
 
 import fastml
 from fastml import predict_file
-from fastml.tools.batch.output_columns import _rounded
+from fastml.tools.batch.output_columns import _round_significant
 from fastml.training.tasks.classification import ClassHead
 
 TEXTS = ["wet storm", "", "hot dry bright", "spy cloud", "secret agent é"]
@@ -37,8 +37,8 @@ def answers(model, output, path="in.txt", **options):
 @pytest.mark.parametrize("output", ["a.parquet", "a.jsonl", "a.csv", "a.tsv", "a.csv.gz", "a.jsonl.zst", "a.tsv.bz2"])
 def test_labels_and_probabilities(model, output):
     found, counts = answers(model, output)
-    guard = "'" * ("sv" in output)
-    assert found["label"] == [label.replace("=", f"{guard}=") for label in model.predict(TEXTS)]
+    apostrophe = "'" * ("sv" in output)
+    assert found["label"] == [label.replace("=", f"{apostrophe}=") for label in model.predict(TEXTS)]
     assert list(map(float, found["probability"])) == pytest.approx(model.predict_proba(TEXTS).max(axis=1), abs=1e-6)
     assert counts == (5, 0)
 
@@ -97,13 +97,13 @@ def test_numbers(rows):
     model = fastml.TextRegressor().fit(rows[0], [-float(len(label)) for label in rows[1]])
     assert answers(model, "a.parquet")[0] == {"label": model.predict(TEXTS).tolist()}
     assert answers(model, "a.csv")[0] == {"label": [f"{number:.9g}" for number in model.predict(TEXTS)]}
-    with pytest.raises(ValueError, match="min-confidence needs a classifier"):
+    with pytest.raises(ValueError, match="`min_confidence` needs a classifier"):
         predict_file(model, "in.txt", "b.csv", min_confidence=0.5)
 
 
 def test_rounding_is_that_of_printing():
     numbers = np.append(np.random.default_rng(0).normal(size=999) * np.logspace(-12, 25, 999), [0, 1, -1000])
-    assert _rounded(numbers).tolist() == [float(f"{number:.9g}") for number in numbers]
+    assert _round_significant(numbers).tolist() == [float(f"{number:.9g}") for number in numbers]
 
 
 def test_a_ranker_passes_on_queries_and_relevances():
@@ -114,15 +114,18 @@ def test_a_ranker_passes_on_queries_and_relevances():
         "input_label": ["+2", "0", "1", "0"],
         "label": model.predict(fastml.read_svmlight("in.svm")[0]).tolist(),
     }
+    Path("plain.svm").write_text("1 1:2\n")
+    with pytest.raises(ValueError, match="`keep` names 'qid'"):
+        predict_file(model, "plain.svm", "a.csv", keep="qid")
 
 
-def test_a_guest(rows):
+def test_an_external_estimator(rows):
     model = fastml.TextClassifier(classifier=fastml.MultinomialNB()).fit(*rows)
     assert answers(model, "a.jsonl")[0]["label"] == model.predict(TEXTS).tolist()
 
 
-def test_many_runs_stay_in_order_on_any_number_of_threads(model, monkeypatch):
-    monkeypatch.setattr("fastml.tools.inputs._MOST_SCORES", 600)
+def test_many_batches_stay_in_order_on_any_number_of_threads(model, monkeypatch):
+    monkeypatch.setattr("fastml.tools.batches.MAX_BATCH_SCORES", 600)
     monkeypatch.setattr("fastml.io.writers._GROUP_ROWS", 700)
     Path("in.csv").write_text("id,text\n" + "".join(f"{row},{TEXTS[row % 5]}\n" for row in range(2000)), "utf-8")
     for output in "a.parquet", "a.csv":

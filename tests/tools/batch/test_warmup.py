@@ -31,6 +31,27 @@ with event.install_recorder("numba:compile") as compiled:
         assert run(line.split()) == 0
 assert not compiled.buffer, {event.data["dispatcher"] for _, event in compiled.buffer}
 """
+# A kernel from the cache counts too, so this needs no empty cache.
+NO_NEW_SIGNATURE = """
+import gc
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+import fastml
+from fastml.tools.warmup import precompile
+
+def signatures():
+    return {(x.__name__, own) for x in gc.get_objects() if issubclass(type(x), Dispatcher) for own in x.signatures}
+
+model = fastml.load("m.model")
+precompile(model.model_)
+before = signatures()
+X = ["wet storm", "", "hot é"] * 200 if model.model_.reads_text else np.eye(600, 3)
+for rows in X[:1], X[:3], X:
+    model.predict(rows), model.predict_proba(rows), model.predict_top(rows, 1), model.predict_top(rows, 9)
+if model.model_.reads_text:
+    model.explain("wet storm"), model.explain("hot é", model.classes_[0])
+assert not signatures() - before, signatures() - before
+"""
 
 
 def python(*arguments, **settings):
@@ -53,11 +74,34 @@ def test_an_image_compiles_nothing_on_another_cpu_with_no_right_to_write(model):
     assert served.returncode == 0, served.stderr
 
 
+@pytest.mark.parametrize("kind", ["two classes", "label sets", "compressed", "external", "numeric rows"])
+def test_precompile_covers_prediction_top_k_and_explanation(rows, kind):
+    X, y = rows
+    model = fastml.TextClassifier()
+    if kind == "two classes":
+        y = [label == y[0] for label in y]
+        model.set_params(precision={True: 0.6})
+    elif kind == "label sets":
+        y = [[label, "any"] for label in y]
+    elif kind == "compressed":
+        X = [f"{text} {' '.join(f'n{row}x{i}' for i in range(30))}" for row, text in enumerate(X)]
+        model.set_params(max_size="20kB")
+    elif kind == "external":
+        model.set_params(classifier=fastml.MultinomialNB())
+    else:
+        model, X = fastml.SparseClassifier(), [[len(label), row, 1] for row, label in enumerate(y)]
+    model.fit(X, y).save("m.model")
+    assert (model.unshrunk_held_out_ is not None) == (kind == "compressed")
+    environment = os.environ | {"PYTHONPATH": str(Path(fastml.__file__).parents[1])}
+    done = subprocess.run([sys.executable, "-c", NO_NEW_SIGNATURE], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize(("portable", "expected"), [(True, {None, "generic"}), (False, {None})])
 def test_the_cpus_that_are_compiled_for(model, monkeypatch, portable, expected):
     targets = []
     monkeypatch.delenv("NUMBA_CPU_NAME", raising=False)
-    monkeypatch.setattr("fastml.tools.warmup._rehearse", lambda model, folder, target: targets.append(target))
+    monkeypatch.setattr("fastml.tools.warmup._run_subprocess", lambda model, folder, target: targets.append(target))
     assert fastml.warmup(model, portable=portable).is_dir()
     assert {target.get("NUMBA_CPU_NAME") for target in targets} == expected
 

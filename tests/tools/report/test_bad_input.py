@@ -22,5 +22,10 @@ def test_bad_rows_leave_no_file(classifier, tmp_path, X, y, options, message):
 def test_the_model_must_be_fitted_and_of_the_right_kind(report):
     with pytest.raises(fastml.NotFittedError):
         report(fastml.TextClassifier(), ["rain"], ["sky"])
-    with pytest.raises(ValueError, match=r"not a LinearSVC.*classifier="):
+    with pytest.raises(ValueError, match=r"is a LinearSVC.*classifier="):
         report(fastml.LinearSVC(), [[1]], ["sky"])
+
+
+def test_a_regressor_needs_rows_too(report):
+    with pytest.raises(ValueError, match=r"no rows|empty"):
+        report(fastml.TextRegressor().fit(["rain", "sun"], [0, 1]), [], [])

@@ -16,8 +16,8 @@ from sklearn.preprocessing import MultiLabelBinarizer
 import fastml
 from fastml.core.labels import as_labels
 from fastml.evaluation.metrics import wilson_interval
-from fastml.tools.report import page as writing
-from fastml.tools.report.top_rows import Shortlist
+from fastml.tools.report.page import write_page
+from fastml.tools.report.top_rows import RunningTopK
 from fastml.training.tasks.classification import ClassHead
 from tests.auto.corpus import corpus, tagged
 from tests.tools.report.pages import TOPICS, numbered_topics, texts_and_labels
@@ -44,11 +44,11 @@ def test_the_interval_is_wilsons(n_right, n_rows):
     )
 
 
-def test_a_shortlist_keeps_the_highest_and_then_the_earliest():
-    priorities, shortlist = np.random.default_rng(0).integers(30, size=500) * 1.0, Shortlist(40)
+def test_a_running_top_k_keeps_the_highest_and_then_the_earliest():
+    priorities, top = np.random.default_rng(0).integers(30, size=500) * 1.0, RunningTopK(40)
     for rows in np.array_split(np.arange(500), 23):
-        shortlist.offer(priorities[rows], rows.item)
-    assert shortlist.items == np.argsort(-priorities, kind="stable")[:40].tolist()
+        top.add(priorities[rows], rows.item)
+    assert top.items == np.argsort(-priorities, kind="stable")[:40].tolist()
 
 
 def test_tables_agree_with_scikit_learn(classifier, report):
@@ -80,9 +80,9 @@ def test_charts_agree_with_scikit_learn(classifier, report):
     ]
 
 
-@pytest.mark.parametrize("guest", [None, fastml.MultinomialNB()])
-def test_words_and_mistakes_point_at_the_cause(guest, report):
-    model = fastml.TextClassifier(classifier=guest).fit(*texts_and_labels(300, 0, noise=0))
+@pytest.mark.parametrize("external", [None, fastml.MultinomialNB()])
+def test_words_and_mistakes_point_at_the_cause(external, report):
+    model = fastml.TextClassifier(classifier=external).fit(*texts_and_labels(300, 0, noise=0))
     texts, labels = texts_and_labels(100, 1, noise=0)
     wrong = "the desk and <b>chair</b>, lamp desk chair, no agent"
     page, _ = report(model, [*texts, wrong, wrong], [*labels, "spy", "spy"])
@@ -101,7 +101,7 @@ def test_mistakes_come_by_falling_confidence(classifier, report):
     assert report(classifier, texts, Y)[0].mistaken_rows() == np.argsort(-gravity, kind="stable")[:20].tolist()
 
 
-def test_of_a_long_text_the_guilty_stretch_is_quoted(classifier, report):
+def test_of_a_long_text_the_strongest_excerpt_is_quoted(classifier, report):
     page, _ = report(classifier, ["filler " * 900 + "rain snow " + "filler " * 9000], ["spy"])
     whole, excerpt = page.texts("mistakes", "blockquote")
     assert (len(whole), len(excerpt) < 600, "rain snow" in excerpt) == (10_000, True, True)
@@ -128,19 +128,19 @@ def test_one_row_without_words_makes_a_page(classifier, report, text):
         assert "nan" not in report(classifier, [text], [label])[0].source.split("<body>")[1].lower()
 
 
-def test_the_page_does_not_depend_on_runs_or_containers(classifier, report, monkeypatch):
+def test_the_page_does_not_depend_on_batches_or_containers(classifier, report, monkeypatch):
     whole, _ = report(classifier, X, Y)
-    monkeypatch.setattr("fastml.tools.report.page._MOST_SCORES", 100)
+    monkeypatch.setattr("fastml.tools.batches.MAX_BATCH_SCORES", 100)
     for column in tuple, np.array, pa.array, pl.Series, lambda cells: pd.Series(cells, range(len(cells), 0, -1)):
         assert report(classifier, column(X), column(Y))[0].source == whole.source
 
 
 def test_memory_does_not_grow_with_the_rows(classifier, tmp_path):
-    def peak(n_runs):
-        runs = (({"text": [f"{text} n{run}" for text in X * 5]}, labels, None) for run in range(n_runs))
+    def peak(n_batches):
+        batches = (({"text": [f"{text} n{batch}" for text in X * 5]}, labels, None) for batch in range(n_batches))
         tracemalloc.start()
         try:
-            writing.write_page(classifier.model_, runs, tmp_path / "page.html", "")
+            write_page(classifier.model_, batches, tmp_path / "page.html", "")
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
