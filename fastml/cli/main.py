@@ -25,6 +25,7 @@ from fastml.cli.train import train
 from fastml.cli.warmup import warmup_command
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
+_TASK_OF = {"TextRegressor": "regress", "SparseRegressor": "regress", "SparseRanker": "rank"}
 _PARAMETER = re.compile(r"""(?<!['"])`(\w+)(?:="?([^`"]+)"?)?`""")  # After a quote, it is the user's own text.
 
 
@@ -78,12 +79,13 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _with_flags(message: str) -> str:
-    """Rewrite the parameters in a library message as flags: `task="regress"` becomes --task regress."""
+    """Rewrite the parameters in a library message as flags: `top=3` becomes --top 3, and `SparseRanker` --task rank."""
     # Those of every command count, since an error in `test` may say how to train.
     flags = {flag for command in fastml_command.commands.values() for param in command.params for flag in param.opts}
 
     def rewrite(match: re.Match[str]) -> str:
-        flag, value = f"--{match[1].replace('_', '-')}", match[2]
+        name, value = ("task", _TASK_OF[match[1]]) if match[1] in _TASK_OF else match.groups()
+        flag = f"--{name.replace('_', '-')}"
         return match[0] if flag not in flags else flag if value in (None, "True") else f"{flag} {value}"
 
     return _PARAMETER.sub(rewrite, message)

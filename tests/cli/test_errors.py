@@ -82,6 +82,7 @@ def test_a_table_on_standard_input_is_pointed_out(command):
     ("message", "expected"),
     [
         ("Check `label` or `min_confidence`.", "Check --label or --min-confidence."),
+        ("Use `SparseRanker`.", "Use --task rank."),
         ('Add `task="regress"`, `top=3` or `tune=True`.', "Add --task regress, --top 3 or --tune."),
         ("Set the parameters of `classifier`, or `C=1`.", "Set the parameters of `classifier`, or `C=1`."),
         ("`text` names 'a', but the columns are '`text`'.", "--text names 'a', but the columns are '`text`'."),

@@ -154,7 +154,7 @@ def test_svmlight_labels_keep_their_spelling_and_indices_their_column(command):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("1 1:1\n0.5 2:1\n", [], "line 2: The label 0.5 is not a whole number. Add --task regress"),
+        ("1 1:1\n0.5 2:1\n", [], "line 2: The label 0.5 is not a whole number. Use --task regress"),
         ("1 1:1\n1,2 2:1\n", ["--task", "classify"], "line 2: The row has several labels"),
         ("1 1:1\n0 2:1\n", ["--task", "rank"], "line 1: Ranking needs a query id"),
         ("1 qid:1 1:1\n-1 qid:1 2:1\n", ["--task", "rank"], "line 2: The label -1 is negative"),

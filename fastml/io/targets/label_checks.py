@@ -58,7 +58,7 @@ class LabelChecker:
         if are_too_many:
             raise DataFileError(
                 f"{source}: {self._n_rows:,} rows have {n_names:,} different labels{in_column(columns)}, "
-                'so it looks like the wrong column. Check `label` or, to predict numbers, add `task="regress"`.'
+                "so it looks like the wrong column. Check `label` or, to predict numbers, use `TextRegressor`."
             )
         self._warn_of_lookalikes(source)
 

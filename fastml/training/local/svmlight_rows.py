@@ -56,7 +56,7 @@ def labelled_rows(
         n_rows = n_labels = n_left_out = 0
         for batch, labelled, results in svmlight_batches(File(path, encoding), n_threads, work):
             if task is None and batch.query_ids is not None and not n_rows:
-                warn(UserWarning, f'{path}: The query ids are not used. To learn an order, add `task="rank"`.')
+                warn(UserWarning, f"{path}: The query ids are not used. To learn an order, use `SparseRanker`.")
             if spellings is not None and isinstance(labelled.targets, Labels):
                 for name in set(labelled.targets.names) - spellings.keys():
                     spellings[name] = batch.spelling(int(np.argmax(batch.labels == name)))
@@ -72,9 +72,7 @@ def labelled_rows(
 def _labelled(batch: SparseBatch, task: str | None) -> LabelledRows:
     rows, offsets, query_ids = rows_of(batch), batch.label_offsets, batch.query_ids
     if task is None and (is_fraction := batch.labels != np.trunc(batch.labels)).any():
-        problem = (
-            'is not a whole number. Add `task="regress"` to predict numbers, or `task="classify"` if it is a class.'
-        )
+        problem = 'is not a whole number. Use `SparseRegressor` to predict numbers, or `task="classify"` for classes.'
         raise batch.label_error(problem, int(is_fraction.argmax()))
     if task == "rank" and (is_negative := batch.labels < 0).any():
         raise batch.label_error("is negative, and a relevance must be 0 or more.", int(is_negative.argmax()))

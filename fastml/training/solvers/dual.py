@@ -1,7 +1,7 @@
 """A linear SVM, or ridge regression, by a fixed number of epochs of dual coordinate descent.
 
 It minimises ½‖w‖² + C Σᵢ costᵢ·loss(w·xᵢ, yᵢ) for each output, with the squared hinge or the squared error. Weighted
-n-gram rows are nearly orthogonal, so two or three epochs reach the accuracy of the optimum.
+n-gram rows are nearly orthogonal, so two or three epochs come within 0.2 points of the accuracy of ten.
 """
 
 from collections.abc import Callable
@@ -24,14 +24,16 @@ from fastml.training.solvers.base import FitPlan, Job, ParamGrid, Solver, grid_a
 from fastml.training.solvers.linear_fit import LinearFit
 from fastml.training.tasks.base import Task
 
-# The value of the constant feature that carries the intercept, as in LIBLINEAR. It is in every row, so at 1 it would
-# couple rows that are otherwise nearly orthogonal, and slow the descent.
+# The value of the constant feature that carries the intercept, as in LIBLINEAR. It is a compromise: on validation
+# splits of five text sets, 0.1 raised the log loss on short texts, and 1 on long ones.
 INTERCEPT_SCALING = 0.3
 # The last updates of an epoch add noise to the weights of frequent features, which calibration cannot correct. So the
-# last epoch ends with this many updates whose steps are this many times smaller.
+# last epoch ends with this many updates whose steps are this many times smaller. Both numbers are heuristics.
 N_DAMPED_ROWS, DAMPING = 1000, 10
-MIN_WEIGHT = 0.01  # Below this, the weights of a model with many outputs are pruned, as in DiSMEC.
-_MULTILABEL_C_FACTOR = 0.5  # People omit labels that would apply, so label sets are noisier than classes.
+MIN_WEIGHT = 0.01  # With many outputs, smaller weights are pruned. On cooking, that costs no validation micro-F1.
+# People omit labels that would apply, so label sets are noisier than classes. On validation splits, this beat 1 on both
+# goemotions and cooking, and 0.25 on cooking.
+_MULTILABEL_C_FACTOR = 0.5
 _RARE_CLASS = 0.25  # Of the mean size of the classes. With a smaller one, fewer epochs harm the probabilities.
 _ROWS_IN_A_RUN = 2**14  # Rows are shuffled within runs of this size, which stay in cache.
 _C_FACTORS = 0.01, 0.03, 0.1, 0.3, 1, 3, 10

@@ -158,5 +158,5 @@ def test_label_cells_are_split_on_request_and_doubted_without(in_process, tmp_pa
     texts, labels = tagged(200, 5)
     (path := tmp_path / "tags.tsv").write_text(table(zip(map(",".join, labels), texts, strict=True), "\t"))
     assert TextClassifier().fit_file(path, task="multilabel", scheduler="here").score(texts, labels) > 0.9
-    with pytest.raises(DataFileError, match="--task multilabel"):
+    with pytest.raises(DataFileError, match='`task="multilabel"`'):
         TextClassifier().fit_file(path, scheduler="here")
