@@ -7,8 +7,7 @@ from numpy import int32, uint64
 
 from fastml.core.rows import Rows
 from fastml.models.cluster.assignment import Assigner, Points
-from fastml.models.cluster.center_sums import RowMoves
-from fastml.models.cluster.centers import Centers
+from fastml.models.cluster.centers import Centers, RowMoves
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import kernel
 

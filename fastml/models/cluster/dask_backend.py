@@ -9,8 +9,7 @@ from fastml.core.checks import check_rows
 from fastml.core.rows import Csr, Rows
 from fastml.linalg.dask_rows import DaskRows, added, group_sums
 from fastml.models.cluster.assignment import Assigner, Points, points_of
-from fastml.models.cluster.center_sums import RowMoves
-from fastml.models.cluster.centers import Centers
+from fastml.models.cluster.centers import Centers, RowMoves
 from fastml.runtime.arrays import Array
 from fastml.runtime.dask.executor import DaskExecutor
 from fastml.runtime.executor import Remote

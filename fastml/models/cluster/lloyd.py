@@ -10,8 +10,7 @@ import numpy as np
 from fastml.core.rows import Rows
 from fastml.models.cluster.assignment import Assigner, Points
 from fastml.models.cluster.backend import KMeansBackend
-from fastml.models.cluster.center_sums import RowMoves
-from fastml.models.cluster.centers import Centers
+from fastml.models.cluster.centers import Centers, RowMoves
 from fastml.runtime.arrays import Array
 
 

@@ -12,8 +12,15 @@ from fastml.models.ensemble.out_of_bag import BaggedFit, fit_bagged, oob_state, 
 from fastml.models.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts
 from fastml.models.trees.base import SAMPLE_SIZE, TreeTargets, resolve_size
 from fastml.models.trees.binning import bin_matrix
-from fastml.models.trees.cart import MAX_FEATURES, BaseCart, CartClassifier, CartRegressor
-from fastml.models.trees.decision_tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from fastml.models.trees.decision_tree import (
+    MAX_FEATURES,
+    BaseCart,
+    CartClassifier,
+    CartRegressor,
+    DecisionTree,
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+)
 from fastml.models.trees.packed_forest import PackedForest
 from fastml.models.trees.tree import Tree
 from fastml.runtime.arrays import Array

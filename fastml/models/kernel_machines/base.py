@@ -18,13 +18,16 @@ from fastml.models.kernel_machines.basis import (
     TEXT_KERNELS,
     Basis,
     CallableBasis,
+    Items,
+    Objects,
     PrecomputedBasis,
     RowBasis,
     TextBasis,
     check_kernel_values,
+    check_objects,
+    check_texts,
     restored_basis,
 )
-from fastml.models.kernel_machines.items import Items, Objects, check_objects, check_texts
 from fastml.models.linear.base import finite_scores
 from fastml.runtime.arrays import Array
 from fastml.runtime.blas import single_threaded_blas

@@ -1,8 +1,8 @@
 """The basis functions k(item, ·) of some items: one interface to named, text, callable and precomputed kernels."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from fastml.core.lazy import lazy
 from fastml.core.model_file import State
 from fastml.core.parameters import FINITE, NON_NEGATIVE
 from fastml.core.rows import Rows
+from fastml.features.texts import text_blocks
 from fastml.linalg.pairwise.kernels import DEGREE, KERNEL_NAME, Kernel, named_kernel
 from fastml.linalg.pairwise.prepared_rows import PreparedRows
-from fastml.models.kernel_machines.items import Items, Objects, check_texts
 from fastml.models.kernel_machines.text_kernels.base import TextKernel
 from fastml.models.kernel_machines.text_kernels.string_kernel import StringKernel, string_kernel
 from fastml.models.kernel_machines.text_kernels.tree_kernel import TreeKernel, tree_kernel
@@ -27,6 +27,46 @@ TEXT_KERNELS: dict[str, tuple[Callable[..., TextKernel], dict[str, Any]]] = {
 }
 _MAX_VALUE = 1e100  # Its square must not overflow.
 _DIAGONAL_BLOCK = 128
+
+
+class Objects(NamedTuple):
+    values: Array
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.values)
+
+    def between(self, first: int, last: int) -> "Objects":
+        return Objects(self.values[first:last])
+
+    def take(self, indices: Array) -> "Objects":
+        return Objects(self.values[indices])
+
+    def matrix(self) -> list[Any]:
+        """A copy for users' code."""
+        return self.values.tolist()
+
+
+Items: TypeAlias = Rows | Objects
+
+
+def check_objects(X: Any) -> Objects:
+    if isinstance(X, str | bytes | Mapping | Set) or not isinstance(X, Iterable):
+        raise ValueError(f"X must be a list of the items that the kernel compares, not a {type(X).__name__}.")
+    values = np.fromiter(X.to_pylist() if hasattr(X, "to_pylist") else X, object)
+    if not len(values):
+        raise ValueError("X has no items, while a minimum of 1 is required.")
+    return Objects(values)
+
+
+def check_texts(X: Any) -> Objects:
+    blocks = (block if isinstance(block, list) else block.to_pylist() for block in text_blocks(X, 1))
+    return check_objects(text for block in blocks for text in block)
+
+
+def subsample(n_items: int, size: int, rng: np.random.Generator) -> Array:
+    """The positions of all items or, if there are over `size`, of that many at random."""
+    return np.sort(rng.choice(n_items, min(size, n_items), replace=False))
 
 
 class Basis:

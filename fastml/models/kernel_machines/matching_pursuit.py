@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml.core.parameters import NON_NEGATIVE, NONE, draw_seed, integer, parameter
-from fastml.models.kernel_machines.basis import Basis
-from fastml.models.kernel_machines.items import subsample
+from fastml.models.kernel_machines.basis import Basis, subsample
 from fastml.models.kernel_machines.least_squares import (
     LeastSquaresClassifier,
     LeastSquaresMachine,

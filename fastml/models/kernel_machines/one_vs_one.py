@@ -1,4 +1,4 @@
-"""One-vs-one training: an SVM for each pair of classes, on items that are sorted by class.
+"""One-vs-one: an SVM for each pair of classes, on items sorted by class, and probabilities by pairwise coupling.
 
 Classes are gathered into groups, such that the Gram matrix of any two groups fits in the cache. All their pairs then
 share it, and run on threads. Two classes that are too large for that get the cache to themselves.
@@ -8,6 +8,7 @@ from itertools import combinations, pairwise, product
 
 import numpy as np
 
+from fastml.core.losses import Softmax, platt_targets, softmax
 from fastml.core.memory import check_fits
 from fastml.models.kernel_machines.basis import Basis, RowBasis
 from fastml.models.kernel_machines.cache import KernelCache
@@ -16,6 +17,7 @@ from fastml.runtime.arrays import Array
 from fastml.runtime.threads import parallel_map
 
 _MAX_EAGER_ITEMS = 3000  # A heuristic: up to here, the whole Gram matrix costs less than a few rounds' submatrices.
+_LOG_SLOPES = (-3.0, 9.0)  # The search range, about 0.05 to 8,000.
 
 
 class OneVsOne:
@@ -82,3 +84,28 @@ class OneVsOne:
 
     def _indices(self, *codes: int) -> Array:
         return np.concatenate([np.arange(self._items_of[code].start, self._items_of[code].stop) for code in codes])
+
+
+def fit_slope(oof_margins: Array, codes: Array, weights: Array) -> float:
+    """Platt scaling without an offset, on each item's out-of-fold margins of its own class against every class."""
+    from scipy.optimize import minimize_scalar
+
+    targets = platt_targets(codes, np.bincount(codes, minlength=oof_margins.shape[1]))
+
+    def loss(log_slope: float) -> float:
+        return float((weights * Softmax().value(-np.exp(log_slope) * oof_margins, targets)).sum())
+
+    return float(np.exp(minimize_scalar(loss, bounds=_LOG_SLOPES, method="bounded").x))
+
+
+def couple_probabilities(margins: Array, slope: float, winners: Array, dtype: np.dtype[np.floating]) -> Array:
+    """`margins` is rows by classes by classes. Classes more probable than the vote's winner are averaged with it."""
+    worst = margins.min(axis=2)
+    probabilities = softmax(slope * worst - np.log(np.exp(slope * (worst[:, :, None] - margins)).sum(axis=2)))
+    rows = np.arange(len(winners))
+    is_pooled = probabilities >= probabilities[rows, winners, None]
+    pooled = probabilities.mean(axis=1, where=is_pooled, keepdims=True)
+    probabilities = np.where(is_pooled, pooled, probabilities).astype(dtype)
+    is_tied = probabilities.argmax(axis=1) != winners
+    probabilities[is_tied, winners[is_tied]] = np.nextafter(probabilities[is_tied].max(axis=1), dtype.type(1))
+    return probabilities

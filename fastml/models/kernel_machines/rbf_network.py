@@ -8,9 +8,8 @@ import numpy as np
 from fastml.core.parameters import POSITIVE, draw_seed, integer, parameter
 from fastml.core.rows import Csr, dense_rows, in_precision
 from fastml.models.cluster.kmeans import KMeans
-from fastml.models.kernel_machines.basis import Basis, RowBasis
+from fastml.models.kernel_machines.basis import Basis, RowBasis, subsample
 from fastml.models.kernel_machines.covariance import check_covariance_fits
-from fastml.models.kernel_machines.items import subsample
 from fastml.models.kernel_machines.least_squares import (
     LeastSquaresClassifier,
     LeastSquaresMachine,

@@ -11,10 +11,8 @@ from fastml.core.model_file import State
 from fastml.core.parameters import CLASS_WEIGHT, FLAG, NONE, POSITIVE, SEED, Seed, draw_seed, integer, one_of, parameter
 from fastml.core.targets import apply_class_weight, check_weights
 from fastml.models.kernel_machines.base import KernelClassifier, classes_and_codes
-from fastml.models.kernel_machines.basis import RowBasis
-from fastml.models.kernel_machines.items import Items
-from fastml.models.kernel_machines.one_vs_one import OneVsOne
-from fastml.models.kernel_machines.pairwise_coupling import couple_probabilities, fit_slope
+from fastml.models.kernel_machines.basis import Items, RowBasis
+from fastml.models.kernel_machines.one_vs_one import OneVsOne, couple_probabilities, fit_slope
 from fastml.models.kernel_machines.smo import SmoConfig
 from fastml.models.linear.base import finite_scores
 from fastml.runtime.arrays import Array

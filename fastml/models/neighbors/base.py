@@ -13,8 +13,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import SEED, Seed, draw_seed, integer, one_of, parameter
 from fastml.core.rows import Dense, Rows
 from fastml.linalg.pairwise.distance_metrics import METRIC, METRICS
-from fastml.models.neighbors.brute_force import BruteForceIndex
-from fastml.models.neighbors.callable_metric import CallableIndex
+from fastml.models.neighbors.brute_force import BruteForceIndex, CallableIndex
 from fastml.models.neighbors.index import Index, Neighbors
 from fastml.models.neighbors.kd_tree import KDTreeIndex, minkowski_p
 from fastml.models.neighbors.lsh import MAX_TABLES, LSHIndex

@@ -10,7 +10,7 @@ from fastml.core.fitted_rows import RowEstimator, restored_width
 from fastml.core.model_file import State
 from fastml.core.parameters import NON_NEGATIVE, NONE, POSITIVE, SEED, Rule, Seed, integer, parameter
 from fastml.core.targets import apply_class_weight, check_labels, check_numbers, check_weights, encode_labels
-from fastml.models.trees.builder_state import TreeLimits
+from fastml.models.trees.builder import TreeLimits
 from fastml.models.trees.packed_forest import PackedForest
 from fastml.models.trees.tree import Tree, feature_importances, trees_from_state, trees_to_state
 from fastml.runtime.arrays import Array

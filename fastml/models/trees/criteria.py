@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.models.trees.builder_state import NO_SPLIT, TreeLimits
+from fastml.models.trees.builder import NO_SPLIT, TreeLimits
 from fastml.models.trees.radix_sort import key_bin, key_row
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import inlined

@@ -1,17 +1,149 @@
-"""The decision tree estimators."""
+"""CART decision trees with exact splits (Breiman et al. 1984), and the base classes that random forests share."""
 
-from typing import Any
+import math
+from typing import Any, Self
 
+import numpy as np
+
+from fastml.core.checks import column_names
+from fastml.core.estimator import Classifier, Regressor
 from fastml.core.model_file import State
-from fastml.core.parameters import draw_seed
+from fastml.core.parameters import CLASS_WEIGHT, NONE, draw_seed, integer, one_of, parameter, up_to
 from fastml.core.rows import Rows
 from fastml.core.targets import apply_class_weight
-from fastml.models.trees.base import TreeTargets
+from fastml.models.trees.base import (
+    FRACTION,
+    BaseTreeModel,
+    TreeTargets,
+    class_targets,
+    regression_targets,
+    resolve_size,
+)
 from fastml.models.trees.binning import BinnedMatrix, bin_matrix
-from fastml.models.trees.builder import GrownTree
-from fastml.models.trees.cart import BaseCart, CartClassifier, CartRegressor
+from fastml.models.trees.builder import GrownTree, build_tree
+from fastml.models.trees.criteria import ENTROPY, GINI, SQUARED_ERROR, split_criterion
+from fastml.models.trees.exact_splitter import exact_splitter
 from fastml.models.trees.tree import Tree
 from fastml.runtime.arrays import Array
+from fastml.runtime.jit import kernel
+
+MAX_FEATURES = NONE | one_of("sqrt", "log2") | integer(1) | FRACTION
+
+
+class BaseCart(BaseTreeModel):
+    max_features: float | str | None = parameter(None, MAX_FEATURES)
+    min_weight_fraction_leaf: float = parameter(0.0, up_to(0.5))
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. A dense X may hold NaN for missing values."""
+        rows = self._training_rows(X)
+        targets = self._targets(y, sample_weight, rows.n_rows)
+        return self._set_fitted(self._fit_trees(rows, targets), targets.classes, rows.n_columns, column_names(X))
+
+    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
+        raise NotImplementedError
+
+    def _criterion(self) -> int:
+        return SQUARED_ERROR
+
+    def _fit_trees(self, rows: Rows, targets: TreeTargets) -> list[Tree]:
+        raise NotImplementedError
+
+    def _set_fitted(self, trees: list[Tree], classes: Array | None, n_features: int, names: Array | None) -> Self:
+        self._set_trees(trees, n_features, names)
+        if classes is not None:
+            self.classes_, self.n_classes_ = classes, len(classes)
+        return self
+
+    def _build_tree(self, binned: BinnedMatrix, targets: TreeTargets, seed: int) -> GrownTree:
+        """Build one tree on the rows with a positive weight."""
+        weights, total = targets.weights, targets.weights.sum()
+        criterion = split_criterion(self._criterion(), targets.values, weights, targets.n_outputs)
+        splitter = exact_splitter(binned, criterion, self._resolve_max_features(len(binned.features)), seed)
+        limits = self._limits(targets.n_rows, total, self.min_weight_fraction_leaf * total)
+        grown = build_tree(binned, np.flatnonzero(weights > 0), splitter, limits)
+        return grown if targets.classes is None else grown._replace(tree=_with_class_proportions(grown, targets))
+
+    def _resolve_max_features(self, n_columns: int) -> int:
+        """`n_columns` excludes all-zero columns, so the width of a hashed feature space changes nothing."""
+        setting = self.max_features
+        if isinstance(setting, str):
+            count = math.isqrt(n_columns) if setting == "sqrt" else n_columns.bit_length() - 1
+        else:
+            count = n_columns if setting is None else resolve_size(setting, n_columns)
+        return min(max(count, 1), n_columns)
+
+    def _mean_output(self, X: Any) -> Array:
+        sums = self._sum_trees(X)
+        sums /= len(self._trees)
+        return sums
+
+
+def _with_class_proportions(grown: GrownTree, targets: TreeTargets) -> Tree:
+    tree, n_classes = grown.tree, targets.n_outputs
+    proportions, codes = np.empty(len(grown.samples)), np.empty(len(grown.samples), np.int32)
+    counts = np.zeros_like(grown.starts)
+    _leaf_proportions(grown, targets.values, targets.weights, np.zeros(n_classes), proportions, codes, counts)
+    return tree.with_leaf_values(proportions[: counts[-1]].copy(), codes[: counts[-1]], n_classes, np.diff(counts))
+
+
+@kernel
+def _leaf_proportions(
+    grown: GrownTree, targets: Array, weights: Array, totals: Array, proportions: Array, codes: Array, ends: Array
+) -> None:
+    """Store each leaf's classes and their weighted proportions in CSR form, with `ends` as the index pointer."""
+    for leaf in range(len(ends) - 1):
+        start, stop, weight = ends[leaf], ends[leaf], 0.0
+        for row in grown.samples[grown.starts[leaf] : grown.starts[leaf + 1]]:
+            if not totals[targets[row]]:
+                codes[stop], stop = targets[row], stop + 1
+            totals[targets[row]] += weights[row]
+            weight += weights[row]
+        for i in range(start, stop):
+            proportions[i], totals[codes[i]] = totals[codes[i]] / weight, 0.0
+        ends[leaf + 1] = stop
+
+
+class CartClassifier(BaseCart, Classifier):
+    criterion: str = parameter("gini", one_of("gini", "entropy", "log_loss"))
+    class_weight: Any = parameter(None, CLASS_WEIGHT)
+
+    def predict_proba(self, X: Any) -> Array:
+        """The weighted class proportions in each row's leaf, averaged over the trees, in the order of `classes_`."""
+        return self._mean_output(X)
+
+    def predict(self, X: Any) -> Array:
+        """The most probable class. Ties go to the first in `classes_`."""
+        winners = self._mean_output(X).argmax(axis=1)
+        return self.classes_[winners]
+
+    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
+        return class_targets(y, sample_weight, n_rows, self.class_weight)
+
+    def _criterion(self) -> int:
+        return GINI if self.criterion == "gini" else ENTROPY
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"classes": self.classes_}
+
+    def _restore(self, state: State) -> None:
+        self.classes_ = state.array("classes", (None,))
+        self.n_classes_ = len(self.classes_)
+        self._restore_trees(state, self.n_classes_)
+
+
+class CartRegressor(BaseCart, Regressor):
+    criterion: str = parameter("squared_error", one_of("squared_error"))
+
+    def predict(self, X: Any) -> Array:
+        """The weighted mean target in the row's leaf, averaged over the trees."""
+        return self._mean_output(X)[:, 0]
+
+    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
+        return regression_targets(y, sample_weight, n_rows)
+
+    def _restore(self, state: State) -> None:
+        self._restore_trees(state, 1)
 
 
 class DecisionTree(BaseCart):

@@ -4,7 +4,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml.core.checks import check_rows
-from fastml.models.cluster import assignment, center_sums
+from fastml.models.cluster import assignment, centers
 from fastml.models.cluster.assignment import points_of
 from fastml.models.cluster.backend import LocalBackend
 from tests.models.cluster import naive
@@ -14,7 +14,7 @@ from tests.models.cluster import naive
 def small_blocks(monkeypatch):
     monkeypatch.setattr(assignment, "BLOCK_ENTRIES", 4000)
     for name, size in {"BLOCK_ENTRIES": 200, "_TASK_ENTRIES": 500, "_CALL_ENTRIES": 300}.items():
-        monkeypatch.setattr(center_sums, name, size)
+        monkeypatch.setattr(centers, name, size)
 
 
 def problem(layout, dtype, spherical, n_columns=60):

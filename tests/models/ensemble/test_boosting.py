@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss
 
 import fastml
 from fastml import GradientBoostingClassifier, GradientBoostingRegressor
-from fastml.models.trees import histograms
+from fastml.models.trees import histogram_splitter
 from tests.models.linear.problems import in_classes, unscaled_table, wide_rows
 from tests.models.trees import naive
 
@@ -117,14 +117,14 @@ def test_evicting_histograms_does_not_change_the_loss(n_classes, monkeypatch):
     rows, y = wide_rows(1500, 600, n_classes)
     model = GradientBoostingClassifier(n_estimators=3, min_samples_leaf=10, n_jobs=2)
     losses = model.fit(rows, y).train_score_
-    monkeypatch.setattr(histograms, "_MAX_POOL_BYTES", 0)
+    monkeypatch.setattr(histogram_splitter, "_MAX_POOL_BYTES", 0)
     assert_allclose(model.fit(rows, y).train_score_, losses, rtol=1e-3)  # Rounding decides between equal gains.
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_threads_break_ties_as_one_thread_does(seed, monkeypatch):
-    monkeypatch.setattr(histograms, "_MIN_PART_ENTRIES", 1)
-    monkeypatch.setattr(histograms, "_MIN_PART_ENTRIES_PER_ROW", 1)
+    monkeypatch.setattr(histogram_splitter, "_MIN_PART_ENTRIES", 1)
+    monkeypatch.setattr(histogram_splitter, "_MIN_PART_ENTRIES_PER_ROW", 1)
     table, y = naive.awkward_table(seed, n_rows=60, n_columns=700 if seed % 2 else 90)
     model = GradientBoostingRegressor(loss="huber", n_estimators=2, subsample=0.5)
     assert_array_equal(*(model.set_params(n_jobs=n_jobs).fit(table, y).predict(table) for n_jobs in (1, 3)))

@@ -5,7 +5,7 @@ from sklearn.kernel_ridge import KernelRidge
 
 import fastml
 from fastml import KernelSGDClassifier, KernelSGDRegressor, SGDClassifier, SGDRegressor
-from fastml.models.kernel_machines import sgd_solver
+from fastml.models.kernel_machines import sgd
 from tests.models.kernel_machines.problems import XOR, rings, wave
 from tests.models.linear.problems import wide_rows
 
@@ -15,7 +15,7 @@ WEIGHTS = np.random.default_rng(0).integers(3, size=150)
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(sgd_solver, "_BLOCK_SIZE", 64)
+    monkeypatch.setattr(sgd, "_BLOCK_SIZE", 64)
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge", "log_loss", "perceptron", "huber"])

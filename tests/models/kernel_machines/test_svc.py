@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 import fastml
 from fastml import SVC
 from fastml.models.kernel_machines import one_vs_one, smo
-from fastml.models.kernel_machines.pairwise_coupling import couple_probabilities
+from fastml.models.kernel_machines.one_vs_one import couple_probabilities
 from tests.models.kernel_machines.problems import rings
 from tests.models.linear.problems import wide_rows
 

@@ -72,7 +72,7 @@ def family(request):
 def small_blocks(monkeypatch, small_tiles):
     monkeypatch.setattr("fastml.features.texts._MIN_BLOCK_BYTES", 64)
     monkeypatch.setattr("fastml.features.texts._MAX_BLOCK_BYTES", 256)
-    monkeypatch.setattr("fastml.models.kernel_machines.text_kernels.substrings._KEYS_PER_CALL", 100)
+    monkeypatch.setattr("fastml.models.kernel_machines.text_kernels.string_kernel._KEYS_PER_CALL", 100)
     for name, value in ("_PAIRS_PER_TASK", 500), ("_PAIRS_PER_CALL", 40), ("_MIRRORED_ROWS", 16):
         monkeypatch.setattr(trees, name, value)
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastml
 from fastml.core.checks import check_rows
-from fastml.models.neighbors.simhash import SimHash
+from fastml.models.neighbors.lsh import SimHash
 from tests.linalg.pairwise import naive
 from tests.models.neighbors.near_duplicates import with_near_duplicates
 
