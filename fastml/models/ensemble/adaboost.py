@@ -5,8 +5,8 @@ weights of its mistakes grow by exp(alpha). For two classes this is classic AdaB
 """
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeAlias
+from collections.abc import Iterator
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,24 +17,14 @@ from fastml.core.model_file import State
 from fastml.core.parameters import POSITIVE, integer, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import check_two_classes
-from fastml.models.ensemble.base import (
-    BaseEnsemble,
-    EnsembleInput,
-    is_tree,
-    predicted_codes,
-    restored_members,
-    seeded_clone,
-)
-from fastml.models.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, drawn_rows, member_seeds, with_two_classes
-from fastml.models.trees.base import TreeTargets, class_targets
-from fastml.models.trees.binning import bin_matrix
+from fastml.models.ensemble.base import BaseEnsemble, EnsembleInput, is_tree, predicted_codes, seeded_clone
+from fastml.models.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, member_seeds, with_two_classes
+from fastml.models.trees.base import TreeTargets, tree_targets
+from fastml.models.trees.binning import BinnedMatrix, bin_matrix
 from fastml.models.trees.decision_tree import DecisionTreeClassifier
 from fastml.models.trees.packed_forest import PackedForest
 from fastml.runtime.arrays import Array
 from fastml.runtime.threads import check_cancelled
-
-# (unfitted member, sample weights, generator) -> its predicted class indices on the training rows
-_Trainer: TypeAlias = Callable[[Any, Array, np.random.Generator], Array]
 
 _MAX_RESAMPLES = 10  # Tries before boosting ends. A heuristic: one unlucky resample says little about an estimator.
 # Guards against rounding: the error in the logarithm, and the margin by which an estimator must beat chance.
@@ -58,11 +48,12 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add members until there are `n_estimators`, or one makes no mistake, or one is no better than chance."""
         inputs = self._training_input(X)
-        codes, weights, classes, _ = targets = class_targets(y, sample_weight, len(inputs))
+        codes, weights, classes, _ = targets = tree_targets(self, y, sample_weight, len(inputs))
         check_two_classes(classes)
         estimator = DecisionTreeClassifier(max_depth=1) if self.estimator is None else self.estimator
-        train = self._trainer(estimator, inputs, column_names(X), targets)
-        n_classes = len(np.unique(codes[weights > 0]))
+        is_builtin_tree = type(estimator) is DecisionTreeClassifier
+        binned = bin_matrix(inputs.rows, self._n_threads) if inputs.rows and is_builtin_tree else None
+        names, n_classes = column_names(X), len(np.unique(codes[weights > 0]))
         chance, n_tries = 1 - 1 / max(n_classes, 2), 1 if supports_sample_weight(estimator) else _MAX_RESAMPLES
 
         alphas: list[float] = []
@@ -73,7 +64,11 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
                 check_cancelled()
                 member = seeded_clone(estimator, seed)
                 # The weights keep their total, since the strength of an estimator's regularisation depends on it.
-                is_wrong = train(member, dist * weights.sum(), rng) != codes
+                reweighted = targets._replace(weights=dist * weights.sum())
+                if inputs.rows and binned:
+                    is_wrong = self._fit_tree(member, inputs.rows, binned, reweighted, names) != codes
+                else:
+                    is_wrong = _fit_member(member, inputs, reweighted, rng) != codes
                 if (error := float(dist[is_wrong].sum())) < chance - _MIN_EDGE:
                     break
             else:
@@ -123,35 +118,14 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
             totals += alpha * member.feature_importances_
         return totals / self.estimator_weights_.sum()
 
-    def _trainer(self, estimator: Any, inputs: EnsembleInput, names: Array | None, targets: TreeTargets) -> _Trainer:
-        if inputs.rows is not None and type(estimator) is DecisionTreeClassifier:
-            return self._tree_trainer(inputs.rows, names, targets)
-        labels = targets.decoded()
-
-        def train(member: Any, weights: Array, rng: np.random.Generator) -> Array:
-            if supports_sample_weight(member):
-                member.fit(inputs.subset(), labels, sample_weight=weights)
-            else:
-                counts = with_two_classes(bootstrap_counts(weights, len(weights), rng), targets.values, weights)
-                drawn = drawn_rows(counts, rng)
-                member.fit(inputs.subset(drawn), labels[drawn])
-            return predicted_codes(member, inputs.subset(), targets.classes)
-
-        return train
-
-    def _tree_trainer(self, rows: Rows, names: Array | None, targets: TreeTargets) -> _Trainer:
-        """fastml's trees share one binned matrix."""
-        binned = bin_matrix(rows, self._n_threads)
-
-        def train(member: Any, weights: Array, rng: np.random.Generator) -> Array:
-            grown = member._fit_binned(binned, targets._replace(weights=weights), rows.n_columns, names)
-            codes = np.full(rows.n_rows, -1)
-            codes[grown.samples] = grown.per_sample(grown.tree.with_hard_votes().leaf_outputs)
-            zero_weight = np.flatnonzero(codes < 0)
-            codes[zero_weight] = member._packed.predict_sum(rows, self._n_threads, zero_weight).argmax(axis=1)
-            return codes
-
-        return train
+    def _fit_tree(self, member: Any, rows: Rows, binned: BinnedMatrix, targets: TreeTargets, names: Any) -> Array:
+        """As `_fit_member`, on the binned matrix that fastml's trees share."""
+        tree, samples, starts = member._fit_binned(binned, targets, rows.n_columns, names)
+        codes = np.full(rows.n_rows, -1)
+        codes[samples] = np.repeat(tree.with_hard_votes().leaf_outputs, np.diff(starts))
+        zero_weight = np.flatnonzero(codes < 0)
+        codes[zero_weight] = member._packed.predict_sum(rows, self._n_threads, zero_weight).argmax(axis=1)
+        return codes
 
     def _set_fitted(self, members: list[Any], alphas: Array, errors: Array, classes: Array) -> None:
         self.estimators_, self.estimator_weights_, self.estimator_errors_ = members, alphas, errors
@@ -178,7 +152,7 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
         return super()._state() | members | {"classes": self.classes_}
 
     def _restore(self, state: State) -> None:
-        members, classes = restored_members(state, Classifier), state.array("classes", (None,))
+        members, classes = self._restored_members(state), state.array("classes", (None,))
         alphas, errors = (state.array(name, (len(members),), np.float64) for name in ("says", "errors"))
         if len(classes) < 2 or alphas.min() <= 0:
             raise ValueError("it needs two classes and positive estimator weights")
@@ -187,3 +161,14 @@ class AdaBoostClassifier(BaseEnsemble, Classifier):
                 raise ValueError("a tree has other features or classes than the model")
         self._set_fitted(members, alphas, errors, classes)
         self._restore_input(state)
+
+
+def _fit_member(member: Any, inputs: EnsembleInput, targets: TreeTargets, rng: np.random.Generator) -> Array:
+    """Fit with sample weights or on a weighted resample, and return the predicted class indices of all rows."""
+    labels, weights = targets.decoded(), targets.weights
+    if supports_sample_weight(member):
+        member.fit(inputs.subset(), labels, sample_weight=weights)
+    else:
+        counts = with_two_classes(bootstrap_counts(weights, len(weights), rng), targets.values, weights)
+        inputs.fit_sample(member, labels, counts, rng)
+    return predicted_codes(member, inputs.subset(), targets.classes)

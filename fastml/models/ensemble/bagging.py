@@ -9,23 +9,10 @@ from fastml.core.estimator import Classifier, Regressor, with_threads
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, integer, parameter
 from fastml.core.targets import look_up_codes
-from fastml.models.ensemble.base import (
-    BaseEnsemble,
-    EnsembleInput,
-    is_tree,
-    predicted_codes,
-    restored_members,
-    seeded_clone,
-)
+from fastml.models.ensemble.base import BaseEnsemble, EnsembleInput, is_tree, predicted_codes, seeded_clone
 from fastml.models.ensemble.out_of_bag import BaggedFit, fit_bagged, oob_state, restore_oob
-from fastml.models.ensemble.sampling import (
-    MAX_ESTIMATORS,
-    bootstrap_counts,
-    drawn_rows,
-    subset_counts,
-    with_two_classes,
-)
-from fastml.models.trees.base import SAMPLE_SIZE, TreeTargets, class_targets, regression_targets, resolve_size
+from fastml.models.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, subset_counts, with_two_classes
+from fastml.models.trees.base import SAMPLE_SIZE, TreeTargets, resolve_size, tree_targets
 from fastml.models.trees.binning import bin_matrix
 from fastml.models.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.runtime.arrays import Array
@@ -43,7 +30,7 @@ class _Bagging(BaseEnsemble):
         """Fit the members. Rows are sampled with probability proportional to `sample_weight`."""
         inputs = self._training_input(X, needs_rows=self._samples_features)
         is_classifier, estimator = isinstance(self, Classifier), self.estimator
-        targets = (class_targets if is_classifier else regression_targets)(y, sample_weight, len(inputs))
+        targets = tree_targets(self, y, sample_weight, len(inputs))
         if estimator is None:
             estimator = DecisionTreeClassifier() if is_classifier else DecisionTreeRegressor()
         if is_tree(estimator) and isinstance(estimator, Classifier) != is_classifier:
@@ -58,9 +45,8 @@ class _Bagging(BaseEnsemble):
             if inputs.rows and binned:  # fastml's trees take the draw counts as sample weights.
                 member._fit_binned(binned, targets._replace(weights=1.0 * counts), inputs.rows.n_columns, names)
             else:
-                drawn = drawn_rows(counts, rng)
-                member.fit(inputs.subset(drawn, columns), labels[drawn])
-            return (member, columns), counts, lambda oob: self._output(member, inputs.subset(oob, columns), classes)
+                inputs.fit_sample(member, labels, counts, rng, columns)
+            return (member, columns), counts, lambda oob: _outputs(member, inputs.subset(oob, columns), classes)
 
         members, subsets = map(list, zip(*fit_bagged(self, train, targets, self._n_threads), strict=True))
         self._set_fitted(members, subsets, classes)
@@ -70,10 +56,6 @@ class _Bagging(BaseEnsemble):
     @property
     def _samples_features(self) -> bool:
         return not (isinstance(self.max_features, float) and self.max_features == 1)
-
-    def _output(self, member: Any, X: Any, classes: Any) -> Array:
-        """A member's predictions, of the shape (rows, classes) or (rows, 1)."""
-        raise NotImplementedError
 
     def _sample_rows(self, targets: TreeTargets, rng: np.random.Generator) -> Array:
         weights, size = targets.weights, resolve_size(self.max_samples, targets.n_rows)
@@ -91,10 +73,10 @@ class _Bagging(BaseEnsemble):
     def _mean(self, X: Any) -> Array:
         inputs, classes = self._matching_input(X), getattr(self, "classes_", None)
 
-        def outputs(k: int) -> Array:
-            return self._output(self.estimators_[k], inputs.subset(columns=self.estimators_features_[k]), classes)
+        def predict(k: int) -> Array:
+            return _outputs(self.estimators_[k], inputs.subset(columns=self.estimators_features_[k]), classes)
 
-        return parallel_sum(outputs, range(len(self.estimators_)), self._n_threads) / len(self.estimators_)
+        return parallel_sum(predict, range(len(self.estimators_)), self._n_threads) / len(self.estimators_)
 
     def _set_fitted(self, members: list[Any], subsets: list[Array | None], classes: Array | None) -> None:
         self.estimators_: list[Any] = members
@@ -107,14 +89,13 @@ class _Bagging(BaseEnsemble):
         return super()._state() | oob_state(self) | members | {"classes": getattr(self, "classes_", None)}
 
     def _restore(self, state: State) -> None:
-        is_classifier = isinstance(self, Classifier)
-        members, subsets = restored_members(state, Classifier if is_classifier else Regressor), state["columns"]
+        members, subsets = self._restored_members(state), state["columns"]
         for _, columns in zip(members, subsets, strict=True):
             if columns is not None:
                 columns = State(columns=columns).array("columns", (None,), np.int64)
                 if not 0 <= columns.min() <= columns.max() < state["n_columns"]:
                     raise ValueError("a member uses a column that the model lacks")
-        self._set_fitted(members, subsets, state.array("classes", (None,)) if is_classifier else None)
+        self._set_fitted(members, subsets, state.array("classes", (None,)) if isinstance(self, Classifier) else None)
         restore_oob(self, state)
         self._restore_input(state)
 
@@ -137,16 +118,6 @@ class BaggingClassifier(_Bagging, Classifier):
         winners = self._mean(X).argmax(axis=1)
         return self.classes_[winners]
 
-    def _output(self, member: Any, X: Any, classes: Array) -> Array:
-        if not (hasattr(member, "predict_proba") and hasattr(member, "classes_")):
-            return 1.0 * (predicted_codes(member, X, classes)[:, None] == np.arange(len(classes)))
-        partial = member.predict_proba(X)
-        probabilities = np.zeros((len(partial), len(classes)))
-        probabilities[:, look_up_codes(classes, np.asarray(member.classes_))] = (
-            partial  # A sample may lack some classes.
-        )
-        return probabilities
-
 
 class BaggingRegressor(_Bagging, Regressor):
     """Averages the predictions of clones of any regressor. The default is an unpruned tree.
@@ -160,5 +131,14 @@ class BaggingRegressor(_Bagging, Regressor):
         """The members' mean prediction."""
         return self._mean(X)[:, 0]
 
-    def _output(self, member: Any, X: Any, classes: None) -> Array:
+
+def _outputs(member: Any, X: Any, classes: Array | None) -> Array:
+    """A member's probabilities or one-hot votes, of the shape (rows, classes), or its predictions as one column."""
+    if classes is None:
         return np.array(member.predict(X), np.float64).reshape(-1, 1)
+    if not (hasattr(member, "predict_proba") and hasattr(member, "classes_")):
+        return 1.0 * (predicted_codes(member, X, classes)[:, None] == np.arange(len(classes)))
+    own = member.predict_proba(X)  # Its sample may have lacked some classes.
+    probabilities = np.zeros((len(own), len(classes)))
+    probabilities[:, look_up_codes(classes, np.asarray(member.classes_))] = own
+    return probabilities

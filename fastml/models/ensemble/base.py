@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.checks import check_columns, check_rows, column_names
+from fastml.core.checks import check_rows, column_names
 from fastml.core.containers import count_rows, indexable, is_sparse, take
-from fastml.core.estimator import Estimator, clone
+from fastml.core.estimator import Classifier, Regressor, clone
 from fastml.core.fitted_rows import RowEstimator, restored_width
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, SEED, Rule, Seed, parameter
@@ -40,12 +40,18 @@ class EnsembleInput:
         matrix = (self.rows if samples is None else self.rows.take(samples)).matrix()
         return matrix if columns is None else matrix[:, columns]
 
+    def fit_sample(self, member: Any, y: Array, counts: Array, rng: np.random.Generator, columns: Any = None) -> None:
+        """Fit `member` on the rows, each repeated by its count, shuffled."""
+        drawn = rng.permutation(np.repeat(np.arange(len(counts)), counts))
+        member.fit(self.subset(drawn, columns), y[drawn])
+
 
 class BaseEnsemble(RowEstimator):
     """An ensemble of clones of `estimator`. Input that is not a numeric matrix is left to them to validate."""
 
     estimator: Any = parameter(None, _ESTIMATOR, positional=True)
     random_state: Seed = parameter(0, SEED)
+    _allows_nan = True  # Members may still refuse NaN.
 
     def _training_input(self, X: Any, needs_rows: bool = False) -> EnsembleInput:
         self._check_params()
@@ -53,16 +59,12 @@ class BaseEnsemble(RowEstimator):
         is_fastml, is_array = isinstance(self.estimator, RowEstimator), is_sparse(X) or type(X) is np.ndarray
         needs_rows = needs_rows or self.estimator is None or is_tree(self.estimator)
         if needs_rows or ((is_fastml or is_array) and holds_only_numbers(X) and np.ndim(X) == 2):
-            return EnsembleInput(check_rows(X, self._n_threads, allow_nan=True))  # Members may still refuse NaN.
+            return EnsembleInput(check_rows(X, self._n_threads, allow_nan=True))
         return EnsembleInput(None, indexable(X))
 
     def _matching_input(self, X: Any) -> EnsembleInput:
         self._check_fitted()
-        if not hasattr(self, "n_features_in_"):
-            return EnsembleInput(None, X)
-        rows = check_rows(X, self._n_threads, allow_nan=True)
-        check_columns(type(self).__name__, X, rows.n_columns, self.n_features_in_, self._column_names)
-        return EnsembleInput(rows)
+        return EnsembleInput(self._matching_rows(X)) if hasattr(self, "n_features_in_") else EnsembleInput(None, X)
 
     def _set_input(self, X: Any, inputs: EnsembleInput) -> None:
         for name in "n_features_in_", "feature_names_in_":
@@ -72,6 +74,12 @@ class BaseEnsemble(RowEstimator):
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"n_columns": getattr(self, "n_features_in_", None)}
+
+    def _restored_members(self, state: State) -> list[Any]:
+        members, kind = state.value("members", list), Classifier if isinstance(self, Classifier) else Regressor
+        if not members or not all(isinstance(member, kind) and member.__sklearn_is_fitted__() for member in members):
+            raise ValueError("its members are not fitted estimators of the right kind")
+        return members
 
     def _restore_input(self, state: State) -> None:
         if state["n_columns"] is not None:
@@ -104,10 +112,3 @@ def predicted_codes(member: Any, X: Any, classes: Array) -> Array:
     if codes.shape != (count_rows({"X": X}),) or codes.min() < 0:
         raise ValueError(f"{type(member).__name__} must predict one of the labels in y for each row. Use a classifier.")
     return codes
-
-
-def restored_members(state: State, kind: type[Estimator]) -> list[Any]:
-    members = state.value("members", list)
-    if not members or not all(isinstance(member, kind) and member.__sklearn_is_fitted__() for member in members):
-        raise ValueError("its members are not fitted estimators of the right kind")
-    return members

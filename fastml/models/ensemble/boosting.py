@@ -30,11 +30,11 @@ from fastml.core.stratify import split_for_stopping
 from fastml.core.targets import check_two_classes
 from fastml.models.ensemble.objectives import AbsoluteObjective, HuberObjective, LogLossObjective, Objective
 from fastml.models.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts, subset_counts
-from fastml.models.trees.base import FRACTION, BaseTreeModel, class_targets, regression_targets
+from fastml.models.trees.base import FLOAT_FRACTION, BaseTreeModel, TreeTargets, tree_targets
 from fastml.models.trees.binning import BinnedMatrix, bin_matrix
 from fastml.models.trees.builder import TreeLimits, build_tree
-from fastml.models.trees.decision_tree import DecisionTreeRegressor
-from fastml.models.trees.histogram_splitter import histogram_pool, histogram_splitter, partition_columns
+from fastml.models.trees.decision_tree import as_estimator
+from fastml.models.trees.histogram_splitter import histogram_splitter, partition_columns
 from fastml.models.trees.packed_forest import PackedForest
 from fastml.models.trees.tree import Tree
 from fastml.runtime.arrays import Array
@@ -46,7 +46,7 @@ from fastml.runtime.worker_pool import WorkerPool
 # shrinks until the rows can fill this many leaves, in all and per class. Those two numbers are heuristics.
 _MAX_AUTO_LEAF, _MIN_LEAVES, _MIN_LEAVES_PER_CLASS = 20, 50, 5
 _MIN_HESSIAN = 1e-3  # Of a leaf, at a mean sample weight of 1. LightGBM's default `min_sum_hessian_in_leaf`.
-_MAX_SCORE = 1e75
+_MAX_SCORE = 1e75  # A larger raw score counts as divergence.
 _BYTES_PER_SCORE = 64  # Including the gradients, the Hessians and NumPy's temporaries.
 _MIN_PARALLEL_ENTRIES = 2**14
 
@@ -55,7 +55,7 @@ class _Boosting(BaseTreeModel):
     n_estimators: int = parameter(100, integer(1, MAX_ESTIMATORS))
     learning_rate: float = parameter(0.1, POSITIVE)
     max_leaf_nodes: int | None = parameter(31, NONE | integer(2))
-    min_samples_leaf: float | str = parameter("auto", one_of("auto") | integer(1) | FRACTION)
+    min_samples_leaf: float | str = parameter("auto", one_of("auto") | integer(1) | FLOAT_FRACTION)
     l2_regularization: float = parameter(0.0, NON_NEGATIVE)
     max_bins: int = parameter(255, integer(2, 2**16))
     subsample: float = parameter(1.0, POSITIVE_FRACTION)
@@ -69,18 +69,22 @@ class _Boosting(BaseTreeModel):
         """The trees as regressors, in an array of the shape (rounds, outputs), created on each access."""
         self._check_fitted()
         trees = (tree.with_leaf_values(tree.leaf_values, 0, 1) for tree in self._trees)
-        columns = self.n_features_in_, self._column_names
-        models = (DecisionTreeRegressor()._set_fitted([tree], None, *columns) for tree in trees)
+        models = (as_estimator(tree, self, None) for tree in trees)
         return np.fromiter(models, object).reshape(self.n_estimators_, -1)
 
-    def _boost(self, X: Any, rows: Rows, objective: Objective, weights: Array, strata: Array) -> None:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. A dense X may hold NaN for missing values."""
+        rows = self._training_rows(X)
+        targets = tree_targets(self, y, sample_weight, rows.n_rows)
+        objective, weights = self._objective(targets), targets.weights
         rng = np.random.default_rng(draw_seed(self.random_state))
         # With a mean weight of 1, squared sums can neither overflow nor underflow.
         mean_weight = weights.sum() / np.count_nonzero(weights)
         weights, val_weights = weights / mean_weight, np.zeros(rows.n_rows)
         if self.n_iter_no_change is not None:
             samples = np.flatnonzero(weights)
-            val_rows = samples[split_for_stopping(strata[samples], self.validation_fraction, rng)[1]]
+            strata = np.zeros(len(samples), np.intp) if targets.classes is None else targets.values[samples]
+            val_rows = samples[split_for_stopping(strata, self.validation_fraction, rng)[1]]
             val_weights[val_rows] = weights[val_rows]
             weights = weights - val_weights
         n_rows = int(np.count_nonzero(weights))
@@ -92,8 +96,9 @@ class _Boosting(BaseTreeModel):
         trees: list[Tree] = []
         train_losses, val_losses, baseline = [], [], objective.baseline(weights)
         stopping = EarlyStopping(self.n_iter_no_change or math.inf, self.tol, cumulative=True)
-        with Booster(rows, binned, objective, limits, self.l2_regularization / mean_weight, self._n_threads) as booster:
-            booster.scores += baseline
+        booster = Booster(rows, binned, objective, limits, self.l2_regularization / mean_weight, self._n_threads)
+        booster.scores += baseline
+        with booster.workers:
             for n_rounds in range(self.n_estimators + 1):
                 sample = self._sample(weights, rng)
                 losses, gradients, hessians = objective.derivatives(booster.scores, sample)
@@ -107,8 +112,12 @@ class _Boosting(BaseTreeModel):
                 if not np.abs(booster.scores).max() < _MAX_SCORE:
                     raise ValueError(f"Boosting diverged in round {n_rounds + 1}. Lower learning_rate.")
         best = n_rounds - stopping.n_stalled
-        self._set_trees(trees[: best * len(baseline)], rows.n_columns, column_names(X))
+        self._set_fitted(trees[: best * len(baseline)], targets.classes, rows.n_columns, column_names(X))
         self._set_history(baseline, np.array(train_losses[1 : best + 1]), np.array(val_losses[:best]))
+        return self
+
+    def _objective(self, targets: TreeTargets) -> Objective:
+        raise NotImplementedError
 
     def _sample(self, weights: Array, rng: np.random.Generator) -> Array:
         """The sample weights times each row's draw count for the next round."""
@@ -134,8 +143,9 @@ class _Boosting(BaseTreeModel):
         history = {"train_losses": self.train_score_, "held_losses": self.validation_score_}
         return super()._state() | history | {"start": self._baseline}
 
-    def _restore_trees(self, state: State, n_outputs: int) -> None:
-        super()._restore_trees(state, n_outputs)
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
+        n_outputs = self._packed.n_outputs
         train_losses, val_losses = (state.array(name, (None,), np.float64) for name in ("train_losses", "held_losses"))
         if len(self._trees) != len(train_losses) * n_outputs or any(t.n_leaf_values.max() > 1 for t in self._trees):
             raise ValueError("its trees do not make whole rounds")
@@ -156,15 +166,6 @@ class GradientBoostingClassifier(_Boosting, Classifier):
 
     loss: str = parameter("log_loss", one_of("log_loss"))
     class_weight: Any = parameter(None, CLASS_WEIGHT)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model. A dense X may hold NaN for missing values."""
-        rows = self._training_rows(X)
-        codes, weights, classes, _ = class_targets(y, sample_weight, rows.n_rows, self.class_weight)
-        check_two_classes(classes)
-        self._boost(X, rows, LogLossObjective(codes, len(classes)), weights, codes)
-        self.classes_, self.n_classes_ = classes, len(classes)
-        return self
 
     def decision_function(self, X: Any) -> Array:
         """The raw score of each class. Two classes give one score per row, the log-odds of the second."""
@@ -191,11 +192,13 @@ class GradientBoostingClassifier(_Boosting, Classifier):
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"classes": self.classes_}
 
-    def _restore(self, state: State) -> None:
-        self.classes_ = state.array("classes", (None,))
-        self.n_classes_ = len(self.classes_)
-        check_two_classes(self.classes_)
-        self._restore_trees(state, n_outputs_for(self.n_classes_))
+    def _n_outputs(self, classes: Array) -> int:
+        check_two_classes(classes)
+        return n_outputs_for(len(classes))
+
+    def _objective(self, targets: TreeTargets) -> Objective:
+        check_two_classes(targets.classes)
+        return LogLossObjective(targets.values, len(targets.classes))
 
 
 class GradientBoostingRegressor(_Boosting, Regressor):
@@ -209,15 +212,6 @@ class GradientBoostingRegressor(_Boosting, Regressor):
     loss: str = parameter("squared_error", one_of("squared_error", "absolute_error", "huber"))
     alpha: float = parameter(0.9, PROPER_FRACTION)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model. A dense X may hold NaN for missing values."""
-        rows = self._training_rows(X)
-        targets, weights, *_ = regression_targets(y, sample_weight, rows.n_rows)
-        kind = Objective if self.loss == "squared_error" else AbsoluteObjective
-        objective = HuberObjective(targets, self.alpha) if self.loss == "huber" else kind(targets)
-        self._boost(X, rows, objective, weights, np.zeros(rows.n_rows, np.intp))
-        return self
-
     def predict(self, X: Any) -> Array:
         """The baseline prediction plus the trees' leaf values."""
         return self._scores(X)[:, 0]
@@ -226,12 +220,14 @@ class GradientBoostingRegressor(_Boosting, Regressor):
         """The predictions after each round."""
         return (scores[:, 0].copy() for scores in self._staged_scores(X))
 
-    def _restore(self, state: State) -> None:
-        self._restore_trees(state, 1)
+    def _objective(self, targets: TreeTargets) -> Objective:
+        if self.loss == "huber":
+            return HuberObjective(targets.values, self.alpha)
+        return (Objective if self.loss == "squared_error" else AbsoluteObjective)(targets.values)
 
 
 class Booster:
-    """The raw scores of the training rows, and the splitters. It is a context manager, which stops its threads.
+    """The raw scores of the training rows, and the splitters. Use it inside `with booster.workers`.
 
     With one output, threads divide the columns of each large node. With more, they divide the round's trees.
     """
@@ -246,15 +242,9 @@ class Booster:
         self._rows, self._binned, self._objective, self._limits = rows, binned, objective, limits
         self._n_threads = n_threads if len(binned.entries) >= _MIN_PARALLEL_ENTRIES else 1
         parts = partition_columns(binned, n_threads if n_outputs == 1 else 1)
-        pools = (histogram_pool(binned, parts, limits.max_leaf_nodes) for _ in range(min(self._n_threads, n_outputs)))
-        self._splitters = [histogram_splitter(pool, l2) for pool in pools]
-        self._crew = WorkerPool(len(parts.indptr))
-
-    def __enter__(self) -> "Booster":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._crew.__exit__()
+        n_splitters = min(self._n_threads, n_outputs)
+        self._splitters = [histogram_splitter(binned, parts, limits.max_leaf_nodes, l2) for _ in range(n_splitters)]
+        self.workers = WorkerPool(len(parts.indptr))
 
     def add_round(self, gradients: Array, hessians: Array, weights: Array, learning_rate: float) -> list[Tree]:
         """Build a tree for each output on the rows with a positive weight, and update the scores of all rows."""
@@ -265,7 +255,7 @@ class Booster:
             splitter, trees = self._splitters[worker], {}
             for output in range(worker, n_outputs, n_workers):
                 splitter.set_gradients(gradients[output], hessians[output])
-                grown = build_tree(self._binned, samples, splitter, self._limits, self._crew)
+                grown = build_tree(self._binned, samples, splitter, self._limits, self.workers)
                 values = self._objective.leaf_values(grown, self.scores, weights, learning_rate)
                 _add_leaf_values(grown.samples, grown.starts, values, self.scores, output)
                 trees[output] = grown.tree.with_leaf_values(values, output, n_outputs)

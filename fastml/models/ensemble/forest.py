@@ -12,20 +12,12 @@ from fastml.models.ensemble.out_of_bag import BaggedFit, fit_bagged, oob_state, 
 from fastml.models.ensemble.sampling import MAX_ESTIMATORS, bootstrap_counts
 from fastml.models.trees.base import SAMPLE_SIZE, TreeTargets, resolve_size
 from fastml.models.trees.binning import bin_matrix
-from fastml.models.trees.decision_tree import (
-    MAX_FEATURES,
-    BaseCart,
-    CartClassifier,
-    CartRegressor,
-    DecisionTree,
-    DecisionTreeClassifier,
-    DecisionTreeRegressor,
-)
+from fastml.models.trees.decision_tree import MAX_FEATURES, BaseCart, CartClassifier, CartRegressor, as_estimator
 from fastml.models.trees.packed_forest import PackedForest
 from fastml.models.trees.tree import Tree
-from fastml.runtime.arrays import Array
 
 _BYTES_PER_NODE = 100  # In its tree, and packed for prediction.
+_FOREST_PARAMETERS = ("n_estimators", "bootstrap", "max_samples", "oob_score")  # A tree has all the others.
 
 
 class _Forest(BaseCart):
@@ -33,15 +25,14 @@ class _Forest(BaseCart):
     bootstrap: bool = parameter(True, FLAG)
     max_samples: float | None = parameter(None, NONE | SAMPLE_SIZE)
     oob_score: bool = parameter(False, FLAG)
+    _normalizes_gains = True
 
     @property
-    def estimators_(self) -> list[DecisionTree]:
+    def estimators_(self) -> list[BaseCart]:
         """The trees as separate estimators, created on each access."""
         self._check_fitted()
-        classes, names = getattr(self, "classes_", None), self._column_names
-        kind = DecisionTreeRegressor if classes is None else DecisionTreeClassifier
-        params = {name: getattr(self, name) for name in kind().get_params()}
-        return [kind(**params)._set_fitted([tree], classes, self.n_features_in_, names) for tree in self._trees]
+        params = {name: value for name, value in self.get_params().items() if name not in _FOREST_PARAMETERS}
+        return [as_estimator(tree, self, getattr(self, "classes_", None), **params) for tree in self._trees]
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -62,14 +53,11 @@ class _Forest(BaseCart):
 
         return fit_bagged(self, fit_one, targets, self._n_threads)
 
-    def _importance_weights(self) -> Array:
-        return np.ones(len(self._trees))
-
     def _state(self) -> dict[str, Any]:
         return super()._state() | oob_state(self)
 
-    def _restore_trees(self, state: State, n_outputs: int) -> None:
-        super()._restore_trees(state, n_outputs)
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
         restore_oob(self, state)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastml.core.errors import counted, warn
 from fastml.core.memory import check_fits
+from fastml.core.metrics import ResidualSums, r_squared
 from fastml.core.model_file import State
 from fastml.models.ensemble.sampling import member_seeds
 from fastml.models.trees.base import TreeTargets
@@ -17,8 +18,6 @@ from fastml.runtime.threads import parallel_stream
 Fitted = TypeVar("Fitted")
 # An estimator, the number of times that it drew each row, and a function that predicts the rows with given indices.
 BaggedFit: TypeAlias = tuple[Fitted, Array, Callable[[Array], Array]]
-
-_OOB_ATTRIBUTES = ("oob_score_", "oob_decision_function_", "oob_prediction_")
 
 
 def fit_bagged(
@@ -58,13 +57,13 @@ def _oob_attributes(sums: Array, counts: Array, targets: TreeTargets) -> dict[st
         weights = np.bincount(targets.values[targets.weights > 0])[y] / np.bincount(y)[y]
         accuracy = np.average(predicted.argmax(axis=1) == y, weights=weights)
         return {"oob_score_": float(accuracy), "oob_decision_function_": means}
-    error, variance = np.mean(np.square(predicted[:, 0] - y)), y.var()
-    return {"oob_score_": float(1 - error / variance if variance else error == 0), "oob_prediction_": means[:, 0]}
+    mse, variance = ResidualSums().add(y, predicted[:, 0]).mse(), y.var()
+    return {"oob_score_": float(r_squared(mse, variance) if variance else mse == 0), "oob_prediction_": means[:, 0]}
 
 
 def _set_attributes(model: Any, attributes: dict[str, Any]) -> None:
     """Replace the out-of-bag attributes of an earlier fit."""
-    for name in _OOB_ATTRIBUTES:
+    for name in "oob_score_", "oob_decision_function_", "oob_prediction_":
         vars(model).pop(name, None)
     vars(model).update(attributes)
 

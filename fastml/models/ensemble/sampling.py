@@ -35,8 +35,3 @@ def with_two_classes(counts: Array, codes: Array, weights: Array) -> Array:
     if not counts[is_other].any() and weights[is_other].any():
         counts[np.argmax(weights * is_other)] = 1
     return counts
-
-
-def drawn_rows(counts: Array, rng: np.random.Generator) -> Array:
-    """Row indices, each repeated by its count, shuffled."""
-    return rng.permutation(np.repeat(np.arange(len(counts)), counts))

@@ -2,23 +2,25 @@
 
 import math
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastml.core.estimator import Classifier, Estimator
 from fastml.core.fitted_rows import RowEstimator, restored_width
 from fastml.core.model_file import State
 from fastml.core.parameters import NON_NEGATIVE, NONE, POSITIVE, SEED, Rule, Seed, integer, parameter
 from fastml.core.targets import apply_class_weight, check_labels, check_numbers, check_weights, encode_labels
 from fastml.models.trees.builder import TreeLimits
 from fastml.models.trees.packed_forest import PackedForest
-from fastml.models.trees.tree import Tree, feature_importances, trees_from_state, trees_to_state
+from fastml.models.trees.tree import Tree, trees_from_state, trees_to_state
 from fastml.runtime.arrays import Array
 
-FRACTION = Rule(
+# The integer 1 is a count and the float 1.0 a fraction, as in scikit-learn.
+FLOAT_FRACTION = Rule(
     "a float above 0 and at most 1", lambda x: POSITIVE.allows(x) and not isinstance(x, Integral) and x <= 1
 )
-SAMPLE_SIZE = integer(1, 2**30) | FRACTION
+SAMPLE_SIZE = integer(1, 2**30) | FLOAT_FRACTION
 _UNLIMITED = 2**31
 _MAX_MAGNITUDE = 1e70  # Sums of weight × target are squared, and must stay finite.
 
@@ -53,15 +55,16 @@ class TreeTargets(NamedTuple):
         return self.values if self.classes is None else self.classes[self.values]
 
 
-def class_targets(y: Any, sample_weight: Any, n_rows: int, class_weight: Any = None) -> TreeTargets:
-    classes, codes = encode_labels(check_labels(y, n_rows))
-    weights = apply_class_weight(class_weight, classes, codes, check_weights(sample_weight, n_rows))
-    return TreeTargets(codes, _check_magnitude(weights, "sample_weight"), classes, int(np.count_nonzero(weights)))
-
-
-def regression_targets(y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
-    values, weights = _check_magnitude(check_numbers(y, n_rows), "y"), check_weights(sample_weight, n_rows)
-    return TreeTargets(values, _check_magnitude(weights, "sample_weight"), None, int(np.count_nonzero(weights)))
+def tree_targets(model: Estimator, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
+    """Validate y as labels or as numbers, as `model` needs, and apply its `class_weight` if it has one."""
+    if isinstance(model, Classifier):
+        classes, values = encode_labels(check_labels(y, n_rows))
+        weights = check_weights(sample_weight, n_rows)
+        weights = apply_class_weight(getattr(model, "class_weight", None), classes, values, weights)
+    else:
+        classes, values = None, _check_magnitude(check_numbers(y, n_rows), "y")
+        weights = check_weights(sample_weight, n_rows)
+    return TreeTargets(values, _check_magnitude(weights, "sample_weight"), classes, int(np.count_nonzero(weights)))
 
 
 class BaseTreeModel(RowEstimator):
@@ -69,25 +72,28 @@ class BaseTreeModel(RowEstimator):
 
     max_depth: int | None = parameter(None, NONE | integer(1))
     max_leaf_nodes: int | None = parameter(None, NONE | integer(2))
-    min_samples_split: float = parameter(2, integer(2) | FRACTION)
-    min_samples_leaf: float | str = parameter(1, integer(1) | FRACTION)
+    min_samples_split: float = parameter(2, integer(2) | FLOAT_FRACTION)
+    min_samples_leaf: float | str = parameter(1, integer(1) | FLOAT_FRACTION)
     min_impurity_decrease: float = parameter(0.0, NON_NEGATIVE)
     random_state: Seed = parameter(0, SEED)
     _allows_nan = True
+    _normalizes_gains = False  # Whether each tree counts equally in `feature_importances_`.
 
     @property
     def feature_importances_(self) -> Array:
         """Each feature's fraction of the total split gain. All are zero if no split gained anything."""
         self._check_fitted()
-        return feature_importances(self._trees, self.n_features_in_, self._importance_weights())
+        gains = [tree.gain[~tree.is_leaf] for tree in self._trees]
+        if self._normalizes_gains:
+            gains = [gain / (gain.sum() or 1) for gain in gains]
+        features = np.concatenate([tree.feature[~tree.is_leaf] for tree in self._trees])
+        totals = np.bincount(features, np.concatenate(gains), self.n_features_in_)
+        return totals / (totals.sum() or 1)
 
     def apply(self, X: Any) -> Array:
         """The index of the leaf that each row reaches in each tree."""
         rows = self._matching_rows(X)
         return self._packed.apply(rows, self._n_threads)
-
-    def _importance_weights(self) -> Array | None:
-        return None
 
     def _limits(self, n_rows: int, total_weight: float, min_weight: float, auto_leaf: int = 1) -> TreeLimits:
         return TreeLimits(
@@ -99,9 +105,12 @@ class BaseTreeModel(RowEstimator):
             float(self.min_impurity_decrease * total_weight),
         )
 
-    def _set_trees(self, trees: list[Tree], n_features: int, names: Array | None) -> None:
+    def _set_fitted(self, trees: list[Tree], classes: Array | None, n_features: int, names: Array | None) -> Self:
         self._trees, self._packed = trees, PackedForest(trees)
         self._keep_columns(n_features, names)
+        if classes is not None:
+            self.classes_, self.n_classes_ = classes, len(classes)
+        return self
 
     def _sum_trees(self, X: Any) -> Array:
         rows = self._matching_rows(X)
@@ -110,10 +119,14 @@ class BaseTreeModel(RowEstimator):
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"n_columns": self.n_features_in_, "trees": trees_to_state(self._trees)}
 
-    def _restore_trees(self, state: State, n_outputs: int) -> None:
-        n_features = restored_width(state)
-        self._set_trees(trees_from_state(state.value("trees", dict), n_features, n_outputs), n_features, None)
+    def _restore(self, state: State) -> None:
+        classes = state.array("classes", (None,)) if isinstance(self, Classifier) else None
+        n_outputs, n_features = 1 if classes is None else self._n_outputs(classes), restored_width(state)
+        self._set_fitted(trees_from_state(state.value("trees", dict), n_features, n_outputs), classes, n_features, None)
         self._restore_columns(state, n_features)
+
+    def _n_outputs(self, classes: Array) -> int:
+        return len(classes)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -42,8 +42,8 @@ class SortedColumns(NamedTuple):
     n_distinct: Array
 
 
-def sorted_columns(rows: Rows, min_entries: int, n_threads: int) -> SortedColumns:
-    """The columns that have at least `min_entries` non-zeros."""
+def _presort(rows: Rows, min_entries: int, n_threads: int) -> SortedColumns:
+    """The columns that have at least `min_entries` non-zeros, in CSC form and each sorted by value."""
     features = None
     if isinstance(rows, Csr) and rows.n_columns > len(rows.data):  # Avoid arrays as wide as a hashed X.
         features, indices = np.unique(rows.indices, return_inverse=True)
@@ -60,14 +60,9 @@ def sorted_columns(rows: Rows, min_entries: int, n_threads: int) -> SortedColumn
         raise ValueError(f"Trees take at most {_MAX_ENTRIES:,} rows and as many non-zeros. Fit on a sample of X.")
     check_fits(n_entries * _BYTES_PER_ENTRY, "Sorting the columns of X", "Fit on a sample of the rows.")
 
-    columns = SortedColumns(
-        (kept if features is None else features[kept]).astype(np.int32),
-        int(is_dense.sum()),
-        starts,
-        aligned_empty(n_entries, uint64),
-        aligned_empty(n_entries, np.float64),
-        np.empty(len(kept), np.int64),
-    )
+    features = (kept if features is None else features[kept]).astype(np.int32)
+    entries = aligned_empty(n_entries, uint64), aligned_empty(n_entries, np.float64)
+    columns = SortedColumns(features, int(is_dense.sum()), starts, *entries, np.empty(len(kept), np.int64))
     cursors = np.full(rows.n_columns, n_entries, uint64)
     cursors[kept] = starts[:-1]
     for block in blocks:
@@ -180,7 +175,7 @@ def bin_at(binned: BinnedMatrix, row: uint32, column: int) -> uint32:
 
 def bin_matrix(rows: Rows, n_threads: int, max_bins: int | None = None, min_entries: int = 1) -> BinnedMatrix:
     """Without `max_bins`, each distinct value gets a bin. Columns with under `min_entries` non-zeros are dropped."""
-    columns = sorted_columns(rows, min_entries, n_threads)
+    columns = _presort(rows, min_entries, n_threads)
     n_columns, n_bins = len(columns.features), columns.n_distinct
     if max_bins is not None:
         n_bins = np.minimum(n_bins, max_bins)
@@ -261,9 +256,8 @@ def to_binned_csr(starts: Array, entries: Array, columns: range, n_rows: int) ->
     """Transpose a range of columns from CSC to CSR."""
     n_entries = int(starts[columns.stop] - starts[columns.start])
     indptr = np.zeros(n_rows + 2, uint64)  # Row i is counted at i + 2, so that filling it leaves its end at i + 1.
-    runs = [
-        columns[run.start : run.stop] for run in split_by_cost(starts[columns.start : columns.stop + 1], BLOCK_ENTRIES)
-    ]
+    own_starts = starts[columns.start : columns.stop + 1]
+    runs = [columns[run.start : run.stop] for run in split_by_cost(own_starts, BLOCK_ENTRIES)]
     for run in runs:
         _count_by_row(entries[starts[run.start] : starts[run.stop]], indptr[2:])
     np.cumsum(indptr, out=indptr)

@@ -67,7 +67,7 @@ class BuilderState(NamedTuple):
     scratch: Array  # uint32, of the shape (2, rows)
 
 
-def builder_state(binned: BinnedMatrix, limits: TreeLimits, samples: Array, n_parts: int) -> BuilderState:
+def _initial_state(binned: BinnedMatrix, limits: TreeLimits, samples: Array, n_parts: int) -> BuilderState:
     n_leaves = min(limits.max_leaf_nodes or len(samples), len(samples), 2 ** min(limits.max_depth, 32))
     nodes, splits = (np.empty(2 * n_leaves - 1, kind) for kind in (_NODE, _SPLIT))
     candidates, frontier = np.empty((n_parts, 2), _SPLIT), np.empty(n_leaves, np.int64)
@@ -83,7 +83,7 @@ def newest_nodes(state: BuilderState) -> tuple[int, int]:
 
 
 @kernel
-def add_nodes(state: BuilderState) -> bool:
+def _grow(state: BuilderState) -> bool:
     """Make the root, or split the next leaf. False if the tree is finished."""
     progress = state.progress[0]
     if progress.n_nodes == 0:
@@ -198,21 +198,17 @@ class GrownTree(NamedTuple):
     samples: Array
     starts: Array
 
-    def per_sample(self, leaf_values: Array) -> Array:
-        """The leaf value of each of `samples`."""
-        return np.repeat(leaf_values, self.starts[1:] - self.starts[:-1])
-
 
 def build_tree(
-    binned: BinnedMatrix, samples: Array, splitter: Any, limits: TreeLimits, crew: WorkerPool | None = None
+    binned: BinnedMatrix, samples: Array, splitter: Any, limits: TreeLimits, workers: WorkerPool | None = None
 ) -> GrownTree:
     """Build a tree on the ascending row indices `samples`. Given workers, large nodes are searched in parallel."""
-    state = builder_state(binned, limits, samples, splitter.n_parts)
-    advance = functools.partial(_advance, state, splitter, splitter.n_parts > 1 and crew is not None)
+    state = _initial_state(binned, limits, samples, splitter.n_parts)
+    advance = functools.partial(_advance, state, splitter, splitter.n_parts > 1 and workers is not None)
     while (status := advance(_ALL_PARTS)) != _FINISHED:
         check_cancelled()
-        if crew is not None and status == _NEEDS_THREADS:
-            crew.run([functools.partial(advance, part) for part in range(splitter.n_parts)])
+        if workers is not None and status == _NEEDS_THREADS:
+            workers.run([functools.partial(advance, part) for part in range(splitter.n_parts)])
     tree = empty_tree(state.progress["n_nodes"][0])
     starts = np.zeros(tree.n_leaves + 1, np.intp)
     _write_tree(state, tree, starts, np.empty((tree.n_leaves, 2), np.int64))
@@ -226,7 +222,7 @@ def _advance(state: BuilderState, splitter: Any, has_threads: bool, part: int) -
     while work < _WORK_PER_CALL:
         first, last, cost = part, part + 1, _WORK_PER_CALL
         if part == _ALL_PARTS:
-            if not add_nodes(state):
+            if not _grow(state):
                 return _FINISHED
             first, last, cost = 0, splitter.n_parts, prepare(splitter, state)
             if has_threads and cost >= _MIN_PARALLEL_WORK:

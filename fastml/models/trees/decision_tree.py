@@ -11,14 +11,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import CLASS_WEIGHT, NONE, draw_seed, integer, one_of, parameter, up_to
 from fastml.core.rows import Rows
 from fastml.core.targets import apply_class_weight
-from fastml.models.trees.base import (
-    FRACTION,
-    BaseTreeModel,
-    TreeTargets,
-    class_targets,
-    regression_targets,
-    resolve_size,
-)
+from fastml.models.trees.base import FLOAT_FRACTION, BaseTreeModel, TreeTargets, resolve_size, tree_targets
 from fastml.models.trees.binning import BinnedMatrix, bin_matrix
 from fastml.models.trees.builder import GrownTree, build_tree
 from fastml.models.trees.criteria import ENTROPY, GINI, SQUARED_ERROR, split_criterion
@@ -27,38 +20,30 @@ from fastml.models.trees.tree import Tree
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import kernel
 
-MAX_FEATURES = NONE | one_of("sqrt", "log2") | integer(1) | FRACTION
+MAX_FEATURES = NONE | one_of("sqrt", "log2") | integer(1) | FLOAT_FRACTION
+_CRITERIA = {"squared_error": SQUARED_ERROR, "gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY}
 
 
 class BaseCart(BaseTreeModel):
+    """The mean of one or more CART trees."""
+
     max_features: float | str | None = parameter(None, MAX_FEATURES)
     min_weight_fraction_leaf: float = parameter(0.0, up_to(0.5))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A dense X may hold NaN for missing values."""
         rows = self._training_rows(X)
-        targets = self._targets(y, sample_weight, rows.n_rows)
+        targets = tree_targets(self, y, sample_weight, rows.n_rows)
         return self._set_fitted(self._fit_trees(rows, targets), targets.classes, rows.n_columns, column_names(X))
-
-    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
-        raise NotImplementedError
-
-    def _criterion(self) -> int:
-        return SQUARED_ERROR
 
     def _fit_trees(self, rows: Rows, targets: TreeTargets) -> list[Tree]:
         raise NotImplementedError
 
-    def _set_fitted(self, trees: list[Tree], classes: Array | None, n_features: int, names: Array | None) -> Self:
-        self._set_trees(trees, n_features, names)
-        if classes is not None:
-            self.classes_, self.n_classes_ = classes, len(classes)
-        return self
-
     def _build_tree(self, binned: BinnedMatrix, targets: TreeTargets, seed: int) -> GrownTree:
         """Build one tree on the rows with a positive weight."""
         weights, total = targets.weights, targets.weights.sum()
-        criterion = split_criterion(self._criterion(), targets.values, weights, targets.n_outputs)
+        kind = _CRITERIA[getattr(self, "criterion", "squared_error")]
+        criterion = split_criterion(kind, targets.values, weights, targets.n_outputs)
         splitter = exact_splitter(binned, criterion, self._resolve_max_features(len(binned.features)), seed)
         limits = self._limits(targets.n_rows, total, self.min_weight_fraction_leaf * total)
         grown = build_tree(binned, np.flatnonzero(weights > 0), splitter, limits)
@@ -117,19 +102,8 @@ class CartClassifier(BaseCart, Classifier):
         winners = self._mean_output(X).argmax(axis=1)
         return self.classes_[winners]
 
-    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
-        return class_targets(y, sample_weight, n_rows, self.class_weight)
-
-    def _criterion(self) -> int:
-        return GINI if self.criterion == "gini" else ENTROPY
-
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"classes": self.classes_}
-
-    def _restore(self, state: State) -> None:
-        self.classes_ = state.array("classes", (None,))
-        self.n_classes_ = len(self.classes_)
-        self._restore_trees(state, self.n_classes_)
 
 
 class CartRegressor(BaseCart, Regressor):
@@ -138,12 +112,6 @@ class CartRegressor(BaseCart, Regressor):
     def predict(self, X: Any) -> Array:
         """The weighted mean target in the row's leaf, averaged over the trees."""
         return self._mean_output(X)[:, 0]
-
-    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> TreeTargets:
-        return regression_targets(y, sample_weight, n_rows)
-
-    def _restore(self, state: State) -> None:
-        self._restore_trees(state, 1)
 
 
 class DecisionTree(BaseCart):
@@ -179,8 +147,8 @@ class DecisionTree(BaseCart):
         self._set_fitted([grown.tree], targets.classes, n_features, names)
         return grown
 
-    def _restore_trees(self, state: State, n_outputs: int) -> None:
-        super()._restore_trees(state, n_outputs)
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
         if len(self._trees) != 1:
             raise ValueError("a decision tree must hold exactly one tree")
 
@@ -200,3 +168,9 @@ class DecisionTreeRegressor(DecisionTree, CartRegressor):
     >>> DecisionTreeRegressor(max_depth=1).fit([[1], [2], [8], [9]], [10, 20, 70, 90]).predict([[0], [6]]).tolist()
     [15.0, 80.0]
     """
+
+
+def as_estimator(tree: Tree, ensemble: BaseTreeModel, classes: Array | None, **params: Any) -> DecisionTree:
+    """One of an ensemble's trees as a fitted estimator."""
+    kind = DecisionTreeRegressor if classes is None else DecisionTreeClassifier
+    return kind(**params)._set_fitted([tree], classes, ensemble.n_features_in_, ensemble._column_names)

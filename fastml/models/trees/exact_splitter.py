@@ -23,7 +23,7 @@ from fastml.runtime.rng import random_bits
 from fastml.runtime.simd import multiply_high, prefetch
 
 # Rough costs, in entries read, of starting on a row, starting on a column, and sorting an entry.
-_ROW_COST, _COLUMN_COST, SORT_COST = 12, 24, 6
+_ROW_COST, _COLUMN_COST, _SORT_COST = 12, 24, 6
 # Up to this many columns are always sampled exactly. A heuristic: hashing a few would vary their number too much.
 _MAX_ALWAYS_LISTED = 64
 _HASH_RANGE = uint64(2**32)
@@ -45,10 +45,6 @@ class FeatureSubset(NamedTuple):
     multiplier: uint64  # A column is sampled if its multiply-add-shift hash is below `cutoff`.
     offset: uint64
     cutoff: uint64
-
-
-def feature_sampler(n_columns: int, max_features: int) -> FeatureSampler:
-    return FeatureSampler(max_features, np.arange(n_columns, dtype=uint32), np.zeros(max_features + 1, uint32))
 
 
 @inlined
@@ -113,7 +109,7 @@ def _is_nonconstant(binned: BinnedMatrix, samples: Array, column: int) -> bool:
 
 @inlined
 def _cost_by_rows(binned: BinnedMatrix, n_rows: int, fraction: float) -> float:
-    return n_rows * (_ROW_COST + len(binned.sparse.bins) / binned.dense.shape[1] * (1 + SORT_COST * fraction))
+    return n_rows * (_ROW_COST + len(binned.sparse.bins) / binned.dense.shape[1] * (1 + _SORT_COST * fraction))
 
 
 @inlined
@@ -153,7 +149,7 @@ def exact_splitter(binned: BinnedMatrix, criterion: SplitCriterion, max_features
     n_columns = len(binned.features)
     keys, buffer = (np.empty(max(binned.n_rows, len(binned.sparse.bins)) + 1, uint64) for _ in range(2))
     is_chosen, node_of = np.zeros(n_columns, bool), np.full(binned.n_rows, -1, np.int32)
-    sampler = feature_sampler(n_columns, max_features)
+    sampler = FeatureSampler(max_features, np.arange(n_columns, dtype=uint32), np.zeros(max_features + 1, uint32))
     return ExactSplitter(criterion, sampler, seed, is_chosen, node_of, keys, buffer, np.empty(RADIX_SIZE, uint64))
 
 
@@ -221,7 +217,7 @@ def _wins_tie(binned: BinnedMatrix, seed: uint64, column: int, other: int) -> bo
 def _gather_column(splitter: ExactSplitter, binned: BinnedMatrix, samples: Array, node_id: int, column: int) -> uint64:
     """Write the node's sorted keys in one column to `splitter.keys`, and return their number."""
     entries, n_keys = binned.entries[binned.starts[column] : binned.starts[column + 1]], uint64(0)
-    if column >= len(binned.dense) or 2 * len(entries) < SORT_COST * len(samples):
+    if column >= len(binned.dense) or 2 * len(entries) < _SORT_COST * len(samples):
         if splitter.node_of[samples[0]] != node_id:
             for row in samples:
                 splitter.node_of[row] = node_id

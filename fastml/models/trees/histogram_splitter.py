@@ -28,9 +28,9 @@ _VECTOR, _WIDTH = (0, 0, 0, 0), uint64(4)
 _MAX_POOL_BYTES, _MAX_HISTOGRAMS = 2**28, 256
 _MIN_PART_ENTRIES, _MIN_PART_ENTRIES_PER_ROW = 2**19, 4
 _CACHED_ENTRIES, _ROWS_AHEAD, _LINES_AHEAD = 2**20, uint64(8), 3
-BIN_COST = 8  # The rough cost of clearing, subtracting and scanning a bin, in entries accumulated.
+_BIN_COST = 8  # The rough cost of clearing, subtracting and scanning a bin, in entries accumulated.
 _ALMOST_ONE, _TINY = 1 - 1e-12, 1e-300
-_NONE = -1
+_NONE = -1  # No histogram, node or side.
 _Sums: TypeAlias = tuple[float, float, float]
 
 
@@ -46,7 +46,7 @@ def partition_columns(binned: BinnedMatrix, n_threads: int) -> ColumnParts:
     """Each bin is summed in row order, so the number of parts changes no result."""
     max_parts = len(binned.entries) // max(_MIN_PART_ENTRIES, _MIN_PART_ENTRIES_PER_ROW * binned.n_rows)
     # A typical split accumulates a small fraction of the rows, but scans most of the bins.
-    work = binned.starts.astype(np.int64) // 8 + BIN_COST * np.append(binned.ranges["first"], len(binned.bin_min))
+    work = binned.starts.astype(np.int64) // 8 + _BIN_COST * np.append(binned.ranges["first"], len(binned.bin_min))
     runs = split_by_cost(work, int(work[-1]) // max(min(n_threads, max_parts), 1) + 1)
     starts, entries = binned.starts, binned.entries
     parts = parallel_map(lambda run: to_binned_csr(starts, entries, run, binned.n_rows)[:2], runs, n_threads)
@@ -64,21 +64,9 @@ class HistogramPool(NamedTuple):
     n_active_bins: Array  # (histograms, parts)
 
 
-def histogram_pool(binned: BinnedMatrix, parts: ColumnParts, max_leaf_nodes: int) -> HistogramPool:
-    """Allocate a histogram for each leaf, up to the memory limit."""
-    n_bins, n_parts = len(binned.bin_min), len(parts.indptr)
-    affordable = _MAX_POOL_BYTES // (8 * len(_VECTOR) * max(n_bins, 1))
-    size = max(2, min(max_leaf_nodes or _MAX_HISTOGRAMS, _MAX_HISTOGRAMS, affordable))
-    stats = aligned_zeros((binned.n_rows, len(_VECTOR)), float)
-    sums = aligned_zeros((size, n_bins, len(_VECTOR)), float)
-    stats[:, COUNT] = 1
-    active, counts = np.empty((size, len(binned.features)), uint32), np.zeros((2, size, n_parts), np.int64)
-    return HistogramPool(parts, stats, sums, active, *counts)
-
-
 @inlined
 def fill_histogram(pool: HistogramPool, hist: int, parent: int, part: int, ranges: Array, samples: Array) -> None:
-    """Accumulate `samples` into histogram `hist`. Its active columns are those of `parent`, or all if that is -1."""
+    """Accumulate `samples` into histogram `hist`. Its active columns are those of `parent`, or all if it is _NONE."""
     parts, sums = pool.parts, pool.sums[hist]
     first = parts.bounds[part]
     pool.n_active[hist, part] = pool.n_active[parent, part] if parent >= 0 else parts.bounds[part + 1] - first
@@ -132,13 +120,13 @@ class HistogramSplitter(NamedTuple):
         n_rows = nodes[last - 1].stop - nodes[first].start
         _init_newest(self, state)
         if not (nodes[first].can_split or nodes[last - 1].can_split):
-            return n_rows // BIN_COST
+            return n_rows // _BIN_COST
         reused, n_bins = _assign_histograms(self, state), pool.sums.shape[1]
         if reused != _NONE:
             n_rows, n_bins = n_rows - (nodes[first + reused].stop - nodes[first + reused].start), 0
             for count in pool.n_active_bins[self.assigned[reused]]:
                 n_bins += count
-        return n_rows * len(pool.parts.bins) // len(pool.stats) + BIN_COST * n_bins
+        return n_rows * len(pool.parts.bins) // len(pool.stats) + _BIN_COST * n_bins
 
     def find_splits(self, state: BuilderState, part: int) -> None:
         first, last = newest_nodes(state)
@@ -158,9 +146,17 @@ class HistogramSplitter(NamedTuple):
                 _scan(self, state, nodes[side], self.assigned[side], part, state.candidates[part, side])
 
 
-def histogram_splitter(pool: HistogramPool, l2: float) -> HistogramSplitter:
-    owners, assigned = np.empty(len(pool.sums), np.int64), np.zeros(3, np.int64)
-    return HistogramSplitter(pool, float(l2), owners, assigned, len(pool.parts.indptr))
+def histogram_splitter(binned: BinnedMatrix, parts: ColumnParts, max_leaf_nodes: int, l2: float) -> HistogramSplitter:
+    """Allocate a histogram for each leaf, up to the memory limit."""
+    n_bins, n_parts = len(binned.bin_min), len(parts.indptr)
+    affordable = _MAX_POOL_BYTES // (8 * len(_VECTOR) * max(n_bins, 1))
+    size = max(2, min(max_leaf_nodes or _MAX_HISTOGRAMS, _MAX_HISTOGRAMS, affordable))
+    stats = aligned_zeros((binned.n_rows, len(_VECTOR)), float)
+    sums = aligned_zeros((size, n_bins, len(_VECTOR)), float)
+    stats[:, COUNT] = 1
+    active, counts = np.empty((size, len(binned.features)), uint32), np.zeros((2, size, n_parts), np.int64)
+    pool = HistogramPool(parts, stats, sums, active, *counts)
+    return HistogramSplitter(pool, float(l2), np.empty(size, np.int64), np.zeros(3, np.int64), n_parts)
 
 
 @inlined

@@ -18,7 +18,7 @@ from fastml.features.categories import MISSING, UNKNOWN, Categories
 from fastml.features.category_tables import as_category_table, check_category_table, holds_only_numbers
 from fastml.models.bayes.counting import count_cells, normalized
 from fastml.models.bayes.naive_base import restored_counts
-from fastml.models.trees.base import class_targets
+from fastml.models.trees.base import tree_targets
 from fastml.models.trees.binning import BinnedMatrix, bin_matrix, split_threshold
 from fastml.models.trees.radix_sort import key_bin, key_row
 from fastml.runtime.arrays import Array
@@ -69,7 +69,7 @@ class OneRClassifier(RowEstimator, Classifier):
             categories = {j: column.distinct() for j, column in enumerate(columns) if not _is_numeric(column)}
             numbers = [_as_floats(column, categories.get(j)) for j, column in enumerate(columns)]
             rows = check_rows(np.column_stack(numbers), allow_nan=True)
-        codes, weights, classes, _ = class_targets(y, sample_weight, rows.n_rows)
+        codes, weights, classes, _ = tree_targets(self, y, sample_weight, rows.n_rows)
         if not weights.all():
             rows, codes, weights = rows.only(weights > 0), codes[weights > 0], weights[weights > 0]
         # Bucket sizes count rows. Integer weights with a minimum of 1 are frequencies; others are scaled to mean 1.
@@ -92,9 +92,8 @@ class OneRClassifier(RowEstimator, Classifier):
         if self.categories_ is None and holds_only_numbers(X):
             numbers = _column(self._matching_rows(X), self.feature_)
         else:
-            column = check_category_table(type(self).__name__, X, self.n_features_in_, self._column_names)[
-                self.feature_
-            ]
+            columns = check_category_table(type(self).__name__, X, self.n_features_in_, self._column_names)
+            column = columns[self.feature_]
             if self.categories_ is None and not _is_numeric(column):
                 raise ValueError(f"Column {self.feature_} of X must hold numbers, as it did in fit.")
             numbers = _as_floats(column, self.categories_)
@@ -115,7 +114,7 @@ class OneRClassifier(RowEstimator, Classifier):
         auto = min(max(_MIN_AUTO_BUCKET, math.sqrt(totals.sum())), totals.sum() / (2 * np.count_nonzero(totals)))
         min_size = float(auto if self.min_bucket_size == "auto" else self.min_bucket_size)
         problem = OneRProblem(binned, codes, weights, totals, min_size, np.isin(binned.features, nominal))
-        column, firsts = best_rule(problem, np.isin(binned.features, identifiers), self._n_threads)
+        column, firsts = _best_rule(problem, np.isin(binned.features, identifiers), self._n_threads)
         feature = int(binned.features[column])
         # Zero has a bin even if no row is zero, and must then not attract a threshold.
         unused = -1 if (_column(rows, feature) == 0).any() else binned.ranges[column]["zero"]
@@ -189,7 +188,7 @@ class OneRProblem(NamedTuple):
     is_nominal: Array  # For each column, whether every value gets its own bucket.
 
 
-def best_rule(problem: OneRProblem, is_identifier: Array, n_threads: int) -> tuple[int, Array]:
+def _best_rule(problem: OneRProblem, is_identifier: Array, n_threads: int) -> tuple[int, Array]:
     """The column with the best training accuracy, and the first bin of each bucket. Ties go to the first in X."""
     binned, n_classes = problem.binned, len(problem.totals)
     correct, is_start = np.empty(len(binned.features)), np.zeros(len(binned.bin_min), np.bool_)
@@ -211,7 +210,7 @@ def _fill_buckets(problem: OneRProblem, first: int, last: int, scratch: Array, c
     binned, zeros, value, bucket = problem.binned, scratch[0], scratch[1], scratch[2]
     for c in range(first, last):
         bins, p, stop = binned.ranges[c], binned.starts[c], binned.starts[c + 1]
-        stored = _weigh_zeros(problem, p, stop, zeros)
+        stored = _zero_class_weights(problem, p, stop, zeros)
         n_distinct = np.int64(bins.missing) - np.int64(bins.first) - 1
         is_discrete = problem.is_nominal[c] or n_distinct <= min(_MAX_DISCRETE_VALUES, stored / 2)
         min_size = 0.0 if is_discrete else problem.min_size
@@ -239,7 +238,7 @@ def _fill_buckets(problem: OneRProblem, first: int, last: int, scratch: Array, c
 
 
 @inlined
-def _weigh_zeros(problem: OneRProblem, start: uint64, stop: uint64, zeros: Array) -> float:
+def _zero_class_weights(problem: OneRProblem, start: uint64, stop: uint64, zeros: Array) -> float:
     """Write the class weights of a column's zeros to `zeros`, and return the weight of its non-zeros."""
     stored = 0.0
     for k in range(len(zeros)):

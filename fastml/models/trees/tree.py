@@ -60,14 +60,11 @@ class Tree(NamedTuple):
 
     @property
     def max_depth(self) -> int:
-        return max(self.depths())
-
-    def depths(self) -> list[int]:
         depths = [0] * self.node_count
         for node, right in enumerate(self.children_right.tolist()):
             if right != LEAF:
                 depths[node + 1] = depths[right] = depths[node] + 1
-        return depths
+        return max(depths)
 
     @property
     def value(self) -> Array:
@@ -99,16 +96,6 @@ def empty_tree(n_nodes: int) -> Tree:
     nodes = (np.zeros(n_nodes, kind) for kind in _NODE_ARRAYS.values())
     pairs = (np.zeros((n_nodes + 1) // 2, kind) for kind in _LEAF_ARRAYS.values())
     return Tree._make((*nodes, *pairs, 1))
-
-
-def feature_importances(trees: Sequence[Tree], n_features: int, weights: Array | None = None) -> Array:
-    """Each feature's fraction of the total gain. With `weights`, each tree's gains are first scaled to sum to one."""
-    gains = [tree.gain[~tree.is_leaf] for tree in trees]
-    if weights is not None:
-        gains = [gain / (gain.sum() or 1) * weight for gain, weight in zip(gains, weights, strict=True)]
-    features = np.concatenate([tree.feature[~tree.is_leaf] for tree in trees])
-    totals = np.bincount(features, np.concatenate(gains), n_features)
-    return totals / (totals.sum() or 1)
 
 
 def trees_to_state(trees: Sequence[Tree]) -> dict[str, Array]:
