@@ -69,9 +69,8 @@ class Assigner:
         """Call `work` with the indices of each block of rows. The blocks do not depend on the number of threads."""
         rows, width = self._points.rows, self._tile.values.shape[1]
         n_passes = 1 if isinstance(rows, Dense) else width // len(self._tile.lanes)
-        blocks = split_by_cost(
-            rows.work() * uint64(n_passes) + np.arange(rows.n_rows + 1, dtype=uint64) * width, BLOCK_ENTRIES
-        )
+        costs = rows.work() * uint64(n_passes) + np.arange(rows.n_rows + 1, dtype=uint64) * width
+        blocks = split_by_cost(costs, BLOCK_ENTRIES)
         with single_threaded_blas() if isinstance(rows, Dense) else nullcontext():
             return parallel_map(lambda block: work(np.arange(block.start, block.stop)), blocks, n_threads)
 

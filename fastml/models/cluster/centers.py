@@ -22,17 +22,17 @@ from fastml.runtime.threads import check_cancelled, parallel_map, split_by_cost
 
 _PREFETCH_DISTANCE = uint64(24)
 _TASK_ENTRIES, _CALL_ENTRIES = BLOCK_ENTRIES // 4, 256 * BLOCK_ENTRIES
-_MAX_SCALE_DRIFT = 32  # Rescale a table column at this multiple of its centre. `checked_norms` leaves room for it.
+_MAX_SCALE_DRIFT = 32  # Rescale a column at this multiple of its centre. `checked_squared_norms` leaves room for it.
 _MAX_SIMD_WIDTH = 32
 _SHIFT_SLACK = 2.0**-48  # Covers float64 rounding, so that a shift is never underestimated.
 
 
 class RowMoves(NamedTuple):
-    """Row `members[m]` is added `amounts[m]` times to `clusters[m]`. A negative amount removes it."""
+    """Row `members[m]` is added to `clusters[m]` with the weight `weights[m]`. A negative weight removes it."""
 
     members: Array
     clusters: Array
-    amounts: Array
+    weights: Array
 
 
 class SumBuffer(NamedTuple):
@@ -56,7 +56,7 @@ def add_moves(rows: Rows, moves: RowMoves, table: Array, units: Array, pool: lis
     Returns t·Δ and Δ·Δ for each column. `pool` keeps the buffers for the next call.
     """
     order, n_columns, width = np.argsort(moves.clusters, kind="stable"), len(table), len(units)
-    moves = RowMoves(moves.members[order], moves.clusters[order].astype(np.intp), moves.amounts[order])
+    moves = RowMoves(moves.members[order], moves.clusters[order].astype(np.intp), moves.weights[order])
     work = offsets_of(np.diff(rows.work())[moves.members])
     starts = np.searchsorted(moves.clusters, np.arange(width + 1))
     sums = _CenterSums(table, units, starts, np.zeros((2, width)))
@@ -73,9 +73,8 @@ def add_moves(rows: Rows, moves: RowMoves, table: Array, units: Array, pool: lis
             _add_moves(rows, moves, first + piece.start, first + piece.stop, buffer, sums)
         pool.append(buffer)
 
-    tasks = sorted(
-        split_by_cost(work[starts], _TASK_ENTRIES), key=lambda t: work[starts[t.stop]] - work[starts[t.start]]
-    )
+    totals = work[starts]
+    tasks = sorted(split_by_cost(totals, _TASK_ENTRIES), key=lambda t: totals[t.stop] - totals[t.start])
     parallel_map(add, tasks[::-1], n_threads)  # Largest first, to balance the threads.
     return sums.changes
 
@@ -99,9 +98,9 @@ def rescale(table: Array, factors: Array, n_threads: int) -> Array:
 def _add_moves(rows: Rows, moves: RowMoves, first: int, last: int, buffer: SumBuffer, sums: _CenterSums) -> None:
     """After a cluster's last move, the buffer is flushed into the table."""
     for m in range(first, last):
-        (start, stop), amount, c = span(rows, moves.members[m]), moves.amounts[m], moves.clusters[m]
+        (start, stop), weight, c = span(rows, moves.members[m]), moves.weights[m], moves.clusters[m]
         for p in range(start, stop):
-            buffer.by_column[column(rows, p, start)] += amount * rows.data[p]
+            buffer.by_column[column(rows, p, start)] += weight * rows.data[p]
         if m + 1 == sums.starts[c + 1]:
             n_listed = _list_sums(rows, moves.members[sums.starts[c] : m + 1], buffer)
             sums.changes[0, c], sums.changes[1, c] = _add_listed(buffer, n_listed, sums.units[c], sums.table, uint64(c))
@@ -173,7 +172,7 @@ class Centers:
         return len(self.weights)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "matrix"} | {"_tallies": []}
+        return {name: value for name, value in vars(self).items() if name != "matrix"} | {"_buffers": []}
 
     def state(self) -> dict[str, Any]:
         sums = {"sums": self.table[:, : len(self)], "units": self.units, "squares": self.sq_norms}
@@ -239,9 +238,9 @@ class Centers:
     def drop_scratch(self) -> None:
         self._buffers.clear()
 
-    def _add_each(self, points: Rows, amount: float, n_threads: int) -> Array:
+    def _add_each(self, points: Rows, weight: float, n_threads: int) -> Array:
         numbers, ones = np.arange(len(self)), np.ones(len(self))
-        moves = RowMoves(numbers, numbers, amount * ones)
+        moves = RowMoves(numbers, numbers, weight * ones)
         return add_moves(points, moves, self._writable(), ones, self._buffers, n_threads)
 
     def _writable(self) -> Array:

@@ -22,18 +22,10 @@ from fastml.models.cluster.assignment import Assigner, Points, points_of
 from fastml.models.cluster.backend import KMeansBackend, LocalBackend
 from fastml.models.cluster.centers import Centers
 from fastml.models.cluster.dask_backend import DaskBackend, DaskPoints, mean_variance
-from fastml.models.cluster.lloyd import (
-    KMeansResult,
-    convergence_test,
-    kmeans_plusplus,
-    lloyd,
-    minibatch_step,
-    random_seeds,
-)
+from fastml.models.cluster.lloyd import INITS, KMeansResult, convergence_test, lloyd, minibatch_step
 from fastml.runtime.arrays import Array
 from fastml.runtime.dask.connection import dask_executor
 
-_INITS = {"k-means++": (kmeans_plusplus, 1), "random": (random_seeds, 10)}  # With scikit-learn's n_init="auto".
 _MATRIX = Rule("a matrix of centres", lambda x: np.ndim(x) == 2)
 
 
@@ -62,7 +54,7 @@ class KMeans(RowEstimator, Transformer):
     """
 
     n_clusters: int = parameter(8, integer(1), positional=True)
-    init: Any = parameter("k-means++", one_of(*_INITS) | _MATRIX)
+    init: Any = parameter("k-means++", one_of(*INITS) | _MATRIX)
     n_init: int | str = parameter("auto", one_of("auto") | integer(1))
     max_iter: int = parameter(300, integer(1))
     tol: float = parameter(1e-4, NON_NEGATIVE)
@@ -70,15 +62,15 @@ class KMeans(RowEstimator, Transformer):
     random_state: Seed = parameter(0, SEED)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the centres. A Dask array is fitted on the current client's cluster."""
+        """Find the centres. A Dask array is fitted on the current client's workers."""
         if is_dask(X):
-            return self._fit_on_cluster(X, sample_weight)
+            return self._fit_dask(X, sample_weight)
         rows = self._training_rows(X)
         points = points_of(rows, rows.data.dtype, self._n_threads, spherical=self.spherical)
         weights = _weights_of(points, sample_weight, spherical=self.spherical)
         backend = LocalBackend(points, weights, self._n_threads, spherical=self.spherical)
         starts = self._starts(backend, points.rows, rows.data.dtype, weights)
-        self._keep(self._best_run(backend, weights, starts, convergence_test(points, self.tol, self._n_threads)))
+        self._set_result(self._best_run(backend, weights, starts, convergence_test(points, self.tol, self._n_threads)))
         self._keep_columns(rows.n_columns, column_names(X))
         return self
 
@@ -92,7 +84,7 @@ class KMeans(RowEstimator, Transformer):
             raise ValueError("n_clusters or spherical has changed since the first batch. Call fit to start again.")
         points = self._points(X)
         weights = _weights_of(points, sample_weight, spherical=self.spherical)
-        self._keep(minibatch_step(self._centers, points, weights, self._n_threads))
+        self._set_result(minibatch_step(self._centers, points, weights, self._n_threads))
         return self
 
     def predict(self, X: Any) -> Array:
@@ -139,22 +131,23 @@ class KMeans(RowEstimator, Transformer):
         self._check_fitted()
         return self._centers.matrix
 
-    def _fit_on_cluster(self, X: Any, sample_weight: Any) -> Self:
+    def _fit_dask(self, X: Any, sample_weight: Any) -> Self:
         self._check_params()
         with dask_executor() as executor:
             rows = dask_rows(executor, X, sample_weight=sample_weight)
             points = DaskPoints(executor, rows, spherical=self.spherical)
-            own = [
-                executor.submit(in_partition, at, _block_weights, block, *given, self.spherical)
-                for at, block, given in zip(rows.numbers, points.blocks, rows.others, strict=True)
+            block_weights = [
+                executor.submit(in_partition, number, _block_weights, block, *given, self.spherical)
+                for number, block, given in zip(rows.numbers, points.blocks, rows.others, strict=True)
             ]
-            backend, weights = DaskBackend(points, own, spherical=self.spherical), points.joined(own)
+            backend = DaskBackend(points, block_weights, spherical=self.spherical)
+            weights = points.gather(block_weights)
             if not self.spherical:
                 check_weights(weights, len(weights))
             limit = self.tol * mean_variance(points) if self.tol else 0.0
             starts = self._starts(backend, points, rows.dtype, weights)
             best = self._best_run(backend, weights, starts, lambda shift: shift <= limit)
-        self._keep(best)
+        self._set_result(best)
         self._keep_columns(rows.n_columns, rows.names)
         return self
 
@@ -178,7 +171,7 @@ class KMeans(RowEstimator, Transformer):
         if not isinstance(self.init, str):
             yield self._given_centers(rows.n_columns, dtype)
             return
-        choose, default_n_init = _INITS[self.init]
+        choose, default_n_init = INITS[self.init]
         rng = np.random.default_rng(draw_seed(self.random_state))
         for _ in range(default_n_init if self.n_init == "auto" else int(self.n_init)):
             yield rows.take(choose(backend, weights, int(self.n_clusters), rng))
@@ -192,9 +185,8 @@ class KMeans(RowEstimator, Transformer):
         if shape != wanted:
             raise ValueError(f"init must have the shape {wanted}, of n_clusters by the columns of X, not {shape}.")
         if self.spherical and not centers.sq_norms.all():
-            raise ValueError(
-                f"Row {centers.sq_norms.argmin()} of init is zero, and spherical k-means needs directions."
-            )
+            row = centers.sq_norms.argmin()
+            raise ValueError(f"Row {row} of init is zero, and spherical k-means needs directions.")
         return centers.rows
 
     def _points(self, X: Any) -> Points:
@@ -207,7 +199,7 @@ class KMeans(RowEstimator, Transformer):
         model.labels_ = self.labels_[:0]
         return model
 
-    def _keep(self, result: KMeansResult) -> None:
+    def _set_result(self, result: KMeansResult) -> None:
         self._centers, self.labels_, self.inertia_, self.n_iter_ = result
 
     def _width(self) -> int:
@@ -219,7 +211,7 @@ class KMeans(RowEstimator, Transformer):
 
     def _restore(self, state: State) -> None:
         results = state.array("labels", (None,), np.int32), state.value("inertia", float), state.value("n_iter", int)
-        self._keep(KMeansResult(Centers.restored(state), *results))
+        self._set_result(KMeansResult(Centers.restored(state), *results))
         self._restore_columns(state, self._width())
 
     def __sklearn_tags__(self) -> Any:

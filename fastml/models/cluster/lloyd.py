@@ -37,6 +37,10 @@ def random_seeds(backend: KMeansBackend, weights: Array, n_clusters: int, rng: n
     return np.resize(rng.choice(len(weights), size, replace=False, p=masses), n_clusters)
 
 
+# Each `init` with its number of runs under n_init="auto", as in scikit-learn.
+INITS = {"k-means++": (kmeans_plusplus, 1), "random": (random_seeds, 10)}
+
+
 def _draw(masses: Array, size: int, rng: np.random.Generator) -> Array:
     totals = np.cumsum(masses)
     return np.searchsorted(totals, (1 - rng.random(size)) * totals[-1])
