@@ -110,11 +110,9 @@ class InvertedIndex:
     def tiles(self, block: Rows, stop: int) -> Iterator[ProductTile]:
         rows, panel_width = block.sparse(), len(self._panels.simd_shape)
         n, dtype = len(rows.data), rows.data.dtype
-        split = _SplitBlock(
-            *(np.zeros(rows.n_rows + 1, uint64), np.empty(n, uint32), np.empty(n, dtype)),
-            *(np.zeros(rows.n_rows + 1, uint64), np.zeros(n + int(_LOOKAHEAD), uint64), np.empty(n, uint64)),
-            np.empty(n, dtype),
-        )
+        common = np.zeros(rows.n_rows + 1, uint64), np.empty(n, uint32), np.empty(n, dtype)
+        cursors, ends = np.zeros(n + int(_LOOKAHEAD), uint64), np.empty(n, uint64)
+        split = _SplitBlock(*common, np.zeros(rows.n_rows + 1, uint64), cursors, ends, np.empty(n, dtype))
         _split(rows, self._panels.offsets, self.postings, split)
         # An odd number of panels keeps the tile's rows out of each other's cache sets.
         stride = panel_width * (-(-min(self.width, stop) // panel_width) | 1)

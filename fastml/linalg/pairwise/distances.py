@@ -6,13 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastml.linalg.pairwise.distance_metrics import METRIC, METRICS
-from fastml.linalg.pairwise.full_matrix import (
-    check_pairwise_rows,
-    empty_matrix,
-    fill_matrix,
-    matrix_from_callable,
-    split_rows,
-)
+from fastml.linalg.pairwise.full_matrix import callable_matrix, check_pairwise_rows, empty_matrix, fill_matrix
 from fastml.linalg.pairwise.prepared_rows import PreparedRows
 from fastml.runtime.arrays import Array
 from fastml.runtime.threads import thread_count
@@ -36,7 +30,7 @@ def pairwise_distances(
     n_threads = thread_count(n_jobs)
     left, right = check_pairwise_rows(X, Y, n_threads)
     if callable(metric):
-        return matrix_from_callable(metric, split_rows(left), split_rows(right))
+        return callable_matrix(metric, left, right)
     out = empty_matrix(left.n_rows, right.n_rows, left.data.dtype)
     prepared = PreparedRows(right, METRICS[metric], n_threads)
     fill_matrix(left, prepared, prepared.metric.to_distances, out, n_threads, as_distances=True)

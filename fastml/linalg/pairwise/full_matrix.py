@@ -1,7 +1,7 @@
 """Filling a full pairwise matrix: every row of X against every row of Y."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -44,16 +44,10 @@ def empty_matrix(n_left: int, n_right: int, dtype: DTypeLike) -> Array:
 
 
 def fill_matrix(
-    left: Rows,
-    prepared: PreparedRows,
-    apply: Callable[[Array], Array],
-    out: Array,
-    n_threads: int,
-    *,
-    as_distances: bool,
+    left: Rows, right: PreparedRows, apply: Callable[[Array], Array], out: Array, n_threads: int, *, as_distances: bool
 ) -> Array:
     """`apply` maps a tile of products or reduced distances, and may overwrite it. A symmetric matrix costs half."""
-    is_square = left is prepared.rows
+    is_square = left is right.rows
 
     def fill(block: QueryBlock) -> None:
         top, bottom = block.members.start, block.members.stop
@@ -65,7 +59,7 @@ def fill_matrix(
         if is_square:
             mirror(out, top, bottom)
 
-    deque(prepared.map(left, fill, n_threads), maxlen=0)
+    deque(right.map(left, fill, n_threads), maxlen=0)
     return out
 
 
@@ -79,16 +73,18 @@ def mirror(matrix: Array, top: int, bottom: int) -> None:
                     matrix[uint64(j), i] = matrix[i, uint64(j)]
 
 
-def split_rows(rows: Rows) -> list[Any]:
-    """Rows as a callable metric gets them: 1-D arrays, or sparse matrices of one row."""
-    return list(rows.matrix()) if isinstance(rows, Csr) else list(rows.table())
-
-
-def matrix_from_callable(function: Callable[..., float], lefts: list[Any], rights: list[Any]) -> Array:
-    out = empty_matrix(len(lefts), len(rights), np.float64)
-    for i, x in enumerate(lefts):
+def callable_rows(function: Callable[..., float], left: Rows, right: Rows) -> Iterator[Array]:
+    """The matrix of a user's function, row by row. It gets two 1-D arrays, or two sparse matrices of one row."""
+    lefts, rights = (list(rows.matrix() if isinstance(rows, Csr) else rows.table()) for rows in (left, right))
+    for x in lefts:
         values = np.array([function(x, y) for y in rights], np.float64)
         if values.size != len(rights) or np.isnan(values).any():
             raise ValueError("The function must return one number for each pair of rows, and never NaN.")
-        out[i] = values.ravel()
+        yield values.ravel()
+
+
+def callable_matrix(function: Callable[..., float], left: Rows, right: Rows) -> Array:
+    out = empty_matrix(left.n_rows, right.n_rows, np.float64)
+    for i, values in enumerate(callable_rows(function, left, right)):
+        out[i] = values
     return out

@@ -8,13 +8,7 @@ import numpy as np
 from fastml.core.parameters import FINITE, FUNCTION, NON_NEGATIVE, NONE, integer, one_of
 from fastml.core.rows import Rows, squared_norms
 from fastml.linalg.pairwise.distance_metrics import COSINE, PRODUCT, SQUARED_EUCLIDEAN
-from fastml.linalg.pairwise.full_matrix import (
-    check_pairwise_rows,
-    empty_matrix,
-    fill_matrix,
-    matrix_from_callable,
-    split_rows,
-)
+from fastml.linalg.pairwise.full_matrix import callable_matrix, check_pairwise_rows, empty_matrix, fill_matrix
 from fastml.linalg.pairwise.prepared_rows import PreparedRows
 from fastml.runtime.arrays import Array
 from fastml.runtime.threads import thread_count
@@ -43,10 +37,8 @@ class Kernel(NamedTuple):
         """Prepare the right side of `matrix` once, for many calls."""
         return PreparedRows(rows, {"rbf": SQUARED_EUCLIDEAN, "cosine": COSINE}.get(self.name, PRODUCT), n_threads)
 
-    def matrix(self, left: Rows, prepared: PreparedRows, n_threads: int, out: Array | None = None) -> Array:
-        """The kernel matrix, in the dtype of the right side unless `out` has another."""
-        if out is None:
-            out = empty_matrix(left.n_rows, prepared.rows.n_rows, prepared.dtype)
+    def matrix(self, left: Rows, prepared: PreparedRows, n_threads: int, out: Array) -> Array:
+        """Write the kernel matrix to `out`."""
         return fill_matrix(left, prepared, self._apply, out, n_threads, as_distances=self.name == "rbf")
 
     def diagonal(self, rows: Rows, n_threads: int) -> Array:
@@ -119,7 +111,7 @@ def pairwise_kernels(
     n_threads = thread_count(n_jobs)
     left, right = check_pairwise_rows(X, Y, n_threads)
     if callable(metric):
-        return matrix_from_callable(metric, split_rows(left), split_rows(right))
+        return callable_matrix(metric, left, right)
     gamma = 1 / left.n_columns if gamma is None else gamma
     kernel = named_kernel(metric, gamma, 3 if degree is None else degree, 1 if coef0 is None else coef0)
     out = empty_matrix(left.n_rows, right.n_rows, left.data.dtype)

@@ -105,16 +105,11 @@ class PairContext(NamedTuple):
 
 
 def pair_context(left: NormedRows, right: NormedRows, metric: DistanceMetric) -> PairContext:
-    bound = error_bound_for(right.norms.dtype)
-    return PairContext(left, right, metric.terms, metric.normalizer, bound, _direct_sum_for(left.rows))
-
-
-def _direct_sum_for(left: Rows) -> _SparseDirect | _DenseDirect:
-    if not isinstance(left, Csr):
-        return _DenseDirect()
-    longest = int(np.diff(left.indptr).max(initial=0))
-    positions = np.zeros(left.n_columns, uint32)
-    return _SparseDirect(np.full(2, -1.0), positions, np.zeros(longest + 1), np.zeros(longest + 1, bool))
+    direct: _SparseDirect | _DenseDirect = _DenseDirect()
+    if isinstance(left.rows, Csr):
+        size, positions = int(np.diff(left.rows.indptr).max(initial=0)) + 1, np.zeros(left.rows.n_columns, uint32)
+        direct = _SparseDirect(np.full(2, -1.0), positions, np.zeros(size), np.zeros(size, bool))
+    return PairContext(left, right, metric.terms, metric.normalizer, error_bound_for(right.norms.dtype), direct)
 
 
 @inlined

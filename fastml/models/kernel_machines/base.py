@@ -1,5 +1,6 @@
 """Base classes of the kernel machines: the choice of a kernel, and the model Σⱼ cⱼ·k(itemⱼ, x) + b."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -94,8 +95,9 @@ class KernelMachine(RowEstimator):
         """`coefficients` is outputs by items."""
         self.dual_coef_: Array = np.ascontiguousarray(finite_scores(coefficients))
         self.intercept_: Array = intercepts
-        self._basis = basis.for_prediction()
+        self._basis = basis
         if isinstance(basis, PrecomputedBasis) and basis.table is not None:
+            self._basis = dataclasses.replace(basis, table=None)  # Only training needs the Gram matrix.
             self._keep_columns(len(basis.table), None)
         elif not isinstance(basis.items, Objects):
             self._keep_columns(basis.items.n_columns, column_names(X))

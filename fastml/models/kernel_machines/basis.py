@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from fastml.core.columns import as_list, is_arrow
 from fastml.core.containers import is_sparse
 from fastml.core.fitted_rows import restored_rows, saved_rows
 from fastml.core.lazy import lazy
 from fastml.core.model_file import State
 from fastml.core.parameters import FINITE, NON_NEGATIVE
-from fastml.core.rows import Rows
+from fastml.core.rows import Csr, Rows, dense_rows, in_precision
 from fastml.features.texts import text_blocks
 from fastml.linalg.pairwise.kernels import DEGREE, KERNEL_NAME, Kernel, named_kernel
 from fastml.linalg.pairwise.prepared_rows import PreparedRows
@@ -30,6 +31,8 @@ _DIAGONAL_BLOCK = 128
 
 
 class Objects(NamedTuple):
+    """Items of any kind, behind the few methods of `Rows` that a basis needs."""
+
     values: Array
 
     @property
@@ -53,15 +56,14 @@ Items: TypeAlias = Rows | Objects
 def check_objects(X: Any) -> Objects:
     if isinstance(X, str | bytes | Mapping | Set) or not isinstance(X, Iterable):
         raise ValueError(f"X must be a list of the items that the kernel compares, not a {type(X).__name__}.")
-    values = np.fromiter(X.to_pylist() if hasattr(X, "to_pylist") else X, object)
+    values = np.fromiter(as_list(X) if is_arrow(X) else X, object)
     if not len(values):
         raise ValueError("X has no items, while a minimum of 1 is required.")
     return Objects(values)
 
 
 def check_texts(X: Any) -> Objects:
-    blocks = (block if isinstance(block, list) else block.to_pylist() for block in text_blocks(X, 1))
-    return check_objects(text for block in blocks for text in block)
+    return check_objects(text for block in text_blocks(X, 1) for text in as_list(block))
 
 
 def subsample(n_items: int, size: int, rng: np.random.Generator) -> Array:
@@ -87,10 +89,6 @@ class Basis:
         """out[i, j] = k(left[i], items[j])"""
         raise NotImplementedError
 
-    def fill_rows(self, indices: Array, out: Array, n_threads: int) -> Array:
-        """Some rows of the Gram matrix."""
-        return self.fill(self.items.take(indices), out, n_threads)
-
     def gram(self, n_threads: int) -> Array:
         return self.fill(self.items, np.empty((len(self), len(self)), self.dtype), n_threads)
 
@@ -104,10 +102,6 @@ class Basis:
         for first in range(0, left.n_rows, n_rows):
             last = min(first + n_rows, left.n_rows)
             yield slice(first, last), self.fill(left.between(first, last), buffer[: last - first], n_threads)
-
-    def for_prediction(self) -> Self:
-        """Without what only training needs."""
-        return self
 
     def saved(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -126,11 +120,16 @@ class RowBasis(Basis):
         return self.items.data.dtype
 
     @lazy
-    def _reference(self) -> PreparedRows:
+    def _prepared(self) -> PreparedRows:
         return self.kernel.prepared(self.items, self.n_threads)
 
+    def at(self, points: Array) -> Self:
+        """The same kernel's basis at other points, stored in the layout and dtype of the items."""
+        rows = in_precision(dense_rows(np.ascontiguousarray(points)), self.dtype)
+        return dataclasses.replace(self, items=rows.sparse() if isinstance(self.items, Csr) else rows)
+
     def fill(self, left: Any, out: Array, n_threads: int) -> Array:
-        return self.kernel.matrix(left, self._reference, n_threads, out)
+        return self.kernel.matrix(left, self._prepared, n_threads, out)
 
     def diagonal(self, n_threads: int) -> Array:
         return self.kernel.diagonal(self.items, n_threads)
@@ -214,9 +213,6 @@ class PrecomputedBasis(Basis):
         else:
             out[:] = left.table()[:, self.items.values]
         return out
-
-    def for_prediction(self) -> Self:
-        return dataclasses.replace(self, table=None)
 
     def saved(self) -> dict[str, Any]:
         return {"positions": self.items.values, "kernel": "precomputed"}

@@ -61,7 +61,7 @@ class KernelCache:
         first, last = self._next_slot, self._next_slot + len(indices)
         evicted = self._item_in_slot[first:last]
         self._slots[evicted[evicted >= 0]] = -1
-        self._basis.fill_rows(indices, self._rows[first:last], n_threads)
+        self._basis.fill(self._basis.items.take(indices), self._rows[first:last], n_threads)
         self._slots[indices], self._item_in_slot[first:last] = np.arange(first, last), indices
         self._next_slot = last % len(self._rows)
 

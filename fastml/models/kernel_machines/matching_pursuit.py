@@ -42,7 +42,7 @@ class MatchingPursuit(LeastSquaresMachine):
         self._set_support(X, basis, candidates[chosen], weights.T, equations.intercepts(chosen, weights))
 
 
-def forward_selection(squares: Array, products: Array, size: int, floors: Array) -> tuple[Array, Array]:
+def forward_selection(gram: Array, products: Array, size: int, floors: Array) -> tuple[Array, Array]:
     """Greedily choose up to `size` features, each the one that leaves the least squared error, and their weights.
 
     This is a pivoted Cholesky factorisation of FᵀF. With the chosen features projected out, `residual_norms` holds each
@@ -51,16 +51,16 @@ def forward_selection(squares: Array, products: Array, size: int, floors: Array)
     """
     from scipy.linalg import solve_triangular
 
-    size, chosen, min_gain = min(size, len(squares)), list[int](), 0.0
-    residual_norms, correlations = squares.diagonal().copy(), products.copy()
-    factor, projections = np.zeros((size, len(squares))), np.zeros((size, products.shape[1]))
+    size, chosen, min_gain = min(size, len(gram)), list[int](), 0.0
+    residual_norms, correlations = gram.diagonal().copy(), products.copy()
+    factor, projections = np.zeros((size, len(gram))), np.zeros((size, products.shape[1]))
     for t in range(size):
         directions = correlations / np.sqrt(np.where(residual_norms > floors, residual_norms, np.inf))[:, None]
         gains = np.einsum("jk,jk->j", directions, directions)
         best = int(gains.argmax())
         if not gains[best] > min_gain:
             break
-        factor[t] = (squares[best] - factor[:t, best] @ factor[:t]) / np.sqrt(residual_norms[best])
+        factor[t] = (gram[best] - factor[:t, best] @ factor[:t]) / np.sqrt(residual_norms[best])
         projections[t], min_gain = directions[best], max(min_gain, _MIN_RELATIVE_GAIN * gains[best])
         correlations -= np.outer(factor[t], projections[t])
         residual_norms -= factor[t] ** 2

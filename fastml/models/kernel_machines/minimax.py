@@ -6,7 +6,6 @@ of the best hyperplane is at most 1 / (1 + κ²), where
     1 / κ = min √(wᵀΣ₊w) + √(wᵀΣ₋w)  over all w with w·(μ₊ - μ₋) = 1.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -15,7 +14,6 @@ import numpy as np
 
 from fastml.core.model_file import State
 from fastml.core.parameters import POSITIVE, SEED, Seed, draw_seed, integer, parameter
-from fastml.core.rows import Csr, dense_rows
 from fastml.models.kernel_machines.base import KERNEL, KernelClassifier, classes_and_codes
 from fastml.models.kernel_machines.basis import Basis, RowBasis, subsample
 from fastml.models.kernel_machines.covariance import FeatureMoments, check_covariance_fits, moments_of
@@ -23,7 +21,7 @@ from fastml.runtime.arrays import Array
 from fastml.runtime.blas import single_threaded_blas
 from fastml.runtime.threads import check_cancelled, parallel_stream
 
-# A relative ridge against rounding, and the least squared Mahalanobis distance between means that counts.
+# A relative ridge against rounding, and the squared Mahalanobis distance under which two means are equal.
 _ROUNDING, _MIN_SEPARATION = 1e-10, 1e-24
 _LOG_RATIOS = (-30.0, 30.0)  # The bracket for log r. The ridge keeps the root well inside.
 
@@ -37,11 +35,11 @@ class Hyperplane(NamedTuple):
 class MinimaxProbabilityMachine(KernelClassifier):
     """Minimises the worst-case error probability, over all distributions with the classes' means and covariances.
 
-    `error_bound_` is that probability. With over two classes, each one-vs-rest problem has a bound of its own.
+    `error_bound_` is that probability. With more than two classes, each one-vs-rest problem has a bound of its own.
     The kernel's parameters are those of `SVC`, but its default is "linear".
 
     Args:
-        alpha: Is added to the variance in every direction, to allow for the error of the estimates.
+        alpha: A ridge added to the variance in every direction, to allow for the error of the estimates.
         n_components: At most this many items, drawn by `random_state`, span the hyperplane (Nyström's method). The
             means and covariances always come from all. The linear kernel on at most so many columns is exact.
 
@@ -78,14 +76,12 @@ class MinimaxProbabilityMachine(KernelClassifier):
 
     def _span(self, basis: Basis) -> Basis:
         """The items that span w. For the linear kernel on few columns, those are the unit vectors."""
-        is_linear = isinstance(basis, RowBasis) and basis.kernel.name == "linear"
-        is_exact = is_linear and basis.items.n_columns <= min(self.n_components, len(basis))
-        check_covariance_fits(basis.items.n_columns if is_exact else min(self.n_components, len(basis)), "n_components")
-        if is_exact:
-            assert isinstance(basis, RowBasis)
-            identity = dense_rows(np.eye(basis.items.n_columns, dtype=basis.dtype))
-            return dataclasses.replace(basis, items=identity.sparse() if isinstance(basis.items, Csr) else identity)
-        return basis.take(subsample(len(basis), self.n_components, np.random.default_rng(draw_seed(self.random_state))))
+        size = min(self.n_components, len(basis))
+        if isinstance(basis, RowBasis) and basis.kernel.name == "linear" and basis.items.n_columns <= size:
+            check_covariance_fits(basis.items.n_columns, "n_components")
+            return basis.at(np.eye(basis.items.n_columns, dtype=basis.dtype))
+        check_covariance_fits(size, "n_components")
+        return basis.take(subsample(len(basis), size, np.random.default_rng(draw_seed(self.random_state))))
 
     def _set_bounds(self, bounds: Array) -> None:
         self.error_bound_: Any = bounds.item() if len(bounds) == 1 else bounds

@@ -99,7 +99,11 @@ def fit_slope(oof_margins: Array, codes: Array, weights: Array) -> float:
 
 
 def couple_probabilities(margins: Array, slope: float, winners: Array, dtype: np.dtype[np.floating]) -> Array:
-    """`margins` is rows by classes by classes. Classes more probable than the vote's winner are averaged with it."""
+    """`margins` is rows by classes by classes. Classes more probable than the vote's winner are averaged with it.
+
+    If the odds of class a against class b are exp(slope·margin[a, b]), then p(a) = 1 / Σ_b exp(-slope·margin[a, b]),
+    with a margin of 0 against itself (Price et al. 1994). With no offset, a pair's odds are even at a margin of 0.
+    """
     worst = margins.min(axis=2)
     probabilities = softmax(slope * worst - np.log(np.exp(slope * (worst[:, :, None] - margins)).sum(axis=2)))
     rows = np.arange(len(winners))

@@ -1,12 +1,10 @@
 """Radial basis function networks: linear weights on the kernel's values at a few centres."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 
 from fastml.core.parameters import POSITIVE, draw_seed, integer, parameter
-from fastml.core.rows import Csr, dense_rows, in_precision
 from fastml.models.cluster.kmeans import KMeans
 from fastml.models.kernel_machines.basis import Basis, RowBasis, subsample
 from fastml.models.kernel_machines.covariance import check_covariance_fits
@@ -46,8 +44,7 @@ class RBFNetwork(LeastSquaresMachine):
             return basis.take(np.arange(len(basis)))
         if isinstance(basis, RowBasis):
             means = KMeans(n_clusters=self.n_centers, n_init=1, random_state=seed, n_jobs=self.n_jobs).fit(basis.items)
-            rows = in_precision(dense_rows(np.ascontiguousarray(means.cluster_centers_)), basis.dtype)
-            return dataclasses.replace(basis, items=rows.sparse() if isinstance(basis.items, Csr) else rows)
+            return basis.at(means.cluster_centers_)
         rng = np.random.default_rng(seed)
         sample = subsample(len(basis), max(_MIN_SAMPLE, 2 * self.n_centers), rng)
         return basis.take(sample[medoids(basis.take(sample).gram(self._n_threads), self.n_centers, rng)])

@@ -113,9 +113,8 @@ class KernelSGDClassifier(KernelSGD, KernelClassifier):
         basis = self._training_basis(X)
         classes, codes = classes_and_codes(y, len(basis))
         weights = check_weights(sample_weight, len(basis))
-        outputs = one_vs_rest(
-            codes, len(classes), apply_class_weight(self.class_weight, classes, codes, weights), weights
-        )
+        class_weighted = apply_class_weight(self.class_weight, classes, codes, weights)
+        outputs = one_vs_rest(codes, len(classes), class_weighted, weights)
         self._fit(X, basis, outputs, outputs.costs + outputs.rest_costs > 0, SGDClassifier())
         self.classes_ = classes
         return self

@@ -15,7 +15,7 @@ from fastml.core.rows import Dense, Rows
 from fastml.linalg.pairwise.distance_metrics import METRIC, METRICS
 from fastml.models.neighbors.brute_force import BruteForceIndex, CallableIndex
 from fastml.models.neighbors.index import Index, Neighbors
-from fastml.models.neighbors.kd_tree import KDTreeIndex, minkowski_p
+from fastml.models.neighbors.kd_tree import MINKOWSKI_P, KDTreeIndex
 from fastml.models.neighbors.lsh import MAX_TABLES, LSHIndex
 from fastml.runtime.arrays import Array
 
@@ -38,7 +38,7 @@ class _IndexParams(NamedTuple):
             if self.metric != "cosine":
                 raise ValueError('algorithm="lsh" finds rows by their angles, so it needs metric="cosine".')
             return LSHIndex(rows, self.n_tables, self.seed, n_threads)
-        p = None if callable(self.metric) else minkowski_p(METRICS[self.metric])
+        p = None if callable(self.metric) else MINKOWSKI_P.get(self.metric)
         is_narrow = int(rows.n_rows // _MIN_ROWS_PER_ORTHANT).bit_length() > rows.n_columns
         if isinstance(rows, Dense) and p and {"kd_tree": True, "auto": is_narrow}.get(self.algorithm):
             return KDTreeIndex(rows, p)
@@ -63,7 +63,7 @@ class NeighborsModel(RowEstimator):
 
         Without X the training rows are the queries, and none is its own neighbour.
         """
-        left, k = self._queries(X), self._checked_k(n_neighbors, n_left_out=X is None)
+        left, k = self._queries(X), self._checked_k(n_neighbors, n_excluded=X is None)
         check_fits(16 * left.n_rows * k, f"{k:,} neighbours for {left.n_rows:,} rows", "Pass X in parts.")
         distances, indices = np.empty((left.n_rows, k), self._result_dtype(left)), np.empty((left.n_rows, k), np.intp)
         for rows, found in self._nearest(left, k + (X is None)):
@@ -96,11 +96,11 @@ class NeighborsModel(RowEstimator):
         is_callable = callable(self._built_with.metric)
         return np.dtype(float) if is_callable else np.result_type(left.data, self._index.rows.data)
 
-    def _checked_k(self, n_neighbors: int | None = None, n_left_out: int = 0) -> int:
+    def _checked_k(self, n_neighbors: int | None = None, n_excluded: int = 0) -> int:
         k, n_rows = self.n_neighbors if n_neighbors is None else n_neighbors, self._index.rows.n_rows
         integer(1).check("n_neighbors", k)
-        if k > n_rows - n_left_out:
-            others = ", and none is its own neighbour" * n_left_out
+        if k > n_rows - n_excluded:
+            others = ", and none is its own neighbour" * n_excluded
             raise ValueError(f"n_neighbors is {k}, but the model was fitted on n_samples = {n_rows} rows{others}.")
         return int(k)
 

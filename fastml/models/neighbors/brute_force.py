@@ -12,7 +12,7 @@ from numpy import uint64
 from fastml.core.rows import CHUNK, Rows, span
 from fastml.linalg.pairwise.blocked_product import ProductTile
 from fastml.linalg.pairwise.distance_metrics import DistanceMetric, reduced_distance
-from fastml.linalg.pairwise.full_matrix import matrix_from_callable, split_rows
+from fastml.linalg.pairwise.full_matrix import callable_rows
 from fastml.linalg.pairwise.prepared_rows import PreparedRows, QueryBlock
 from fastml.linalg.pairwise.stable_distances import (
     MAX_WORK_PER_CALL,
@@ -23,15 +23,7 @@ from fastml.linalg.pairwise.stable_distances import (
     run_interruptibly,
 )
 from fastml.linalg.top_k import heap_replace
-from fastml.models.neighbors.index import (
-    NeighborPairs,
-    Neighbors,
-    k_smallest,
-    may_have_missed,
-    rerank,
-    rounding_errors,
-    verify_pairs,
-)
+from fastml.models.neighbors.index import NeighborPairs, Neighbors, k_smallest, rerank, verify_pairs
 from fastml.models.neighbors.prefix_filter import prefix_filter
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import inlined, kernel
@@ -44,11 +36,7 @@ _EXTRA_ROUNDINGS = 8
 
 class BruteForceIndex:
     def __init__(self, rows: Rows, metric: DistanceMetric, n_threads: int) -> None:
-        self.prepared = PreparedRows(rows, metric, n_threads)
-
-    @property
-    def rows(self) -> Rows:
-        return self.prepared.rows
+        self.rows, self.prepared = rows, PreparedRows(rows, metric, n_threads)
 
     def nearest(self, left: Rows, k: int, n_threads: int) -> Generator[Neighbors, None, None]:
         return self.prepared.map(left, lambda block: _nearest(block, k), n_threads)
@@ -65,17 +53,26 @@ class BruteForceIndex:
 
 def _nearest(block: QueryBlock, k: int) -> Neighbors:
     """Pick candidates by the product and rerank them in float64. Redo queries whose rounding may hide a neighbour."""
-    prepared, left = block.prepared, block.context.left
+    prepared, context = block.prepared, block.context
     n_candidates = min(k + _EXTRA_CANDIDATES, prepared.rows.n_rows)
     reduced, candidates = _candidates(block, n_candidates, prepared.dtype)
     last = np.partition(reduced, k - 1)[:, k - 1]
-    found = rerank(block, candidates, k, reduced <= (last + 2 * rounding_errors(left, last))[:, None])
-    members = np.flatnonzero(may_have_missed(left, prepared.metric, found, reduced[:, 0]))
-    if len(members) and n_candidates < prepared.rows.n_rows:
+    found = rerank(block, candidates, k, reduced <= (last + 2 * _rounding_errors(context, last))[:, None])
+    # The rows that are not candidates came out at `cutoffs` or more. Counts of binary features are exact.
+    farthest, cutoffs = prepared.metric.to_reduced(found.distances[:, -1]), reduced[:, 0]
+    members = np.flatnonzero((farthest > cutoffs - _rounding_errors(context, cutoffs)) & (farthest > 0))
+    if len(members) and n_candidates < prepared.rows.n_rows and prepared.metric.preprocessing != "binarize":
         direct = block.all_direct(members)
         again = rerank(direct, _candidates(direct, k, np.dtype(np.float64))[1], k)
         found.distances[members], found.indices[members] = again
     return found
+
+
+def _rounding_errors(context: PairContext, reduced: Array) -> Array:
+    """The likely error of reduced distances of this size. Errors grow as a random walk, with √(entries)."""
+    left, bound = context.left, context.bound
+    norm_sum = np.minimum(3 * left.norms64 + 2 * reduced, reduced / bound.relative)
+    return bound.epsilon * (8 + np.sqrt(np.diff(left.rows.work()))) * norm_sum
 
 
 def _candidates(block: QueryBlock, n_candidates: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:
@@ -83,7 +80,7 @@ def _candidates(block: QueryBlock, n_candidates: int, dtype: np.dtype[Any]) -> t
     shape = block.context.left.rows.n_rows, n_candidates
     reduced, indices = np.full(shape, np.inf, dtype), np.zeros(shape, np.intp)
     for tile in block.tiles():
-        run_interruptibly(keep_nearest, block.context, tile, reduced, indices)
+        run_interruptibly(_keep_nearest, block.context, tile, reduced, indices)
     return reduced, indices
 
 
@@ -92,7 +89,7 @@ def _scan(block: QueryBlock, radius: float) -> Iterator[Array]:
     max_reduced = dtype.type(min(block.prepared.metric.to_reduced(radius), float(np.finfo(dtype).max)))
     for tile in block.tiles():
         found = np.empty(tile.values.size, np.int64)
-        yield found[: list_within(block.context, tile, max_reduced, found)].copy()
+        yield found[: _list_within(block.context, tile, max_reduced, found)].copy()
 
 
 class CallableIndex:
@@ -100,17 +97,13 @@ class CallableIndex:
         self.rows, self._function = rows, function
 
     def nearest(self, left: Rows, k: int, n_threads: int) -> Generator[Neighbors, None, None]:
-        for distances in self._distances(left):
-            yield k_smallest(distances, np.arange(self.rows.n_rows)[None], k)
+        for distances in callable_rows(self._function, left, self.rows):
+            yield k_smallest(distances[None], np.arange(self.rows.n_rows)[None], k)
 
     def within(self, left: Rows, radius: float, n_threads: int) -> Generator[NeighborPairs, None, None]:
-        for i, [distances] in enumerate(self._distances(left)):
+        for i, distances in enumerate(callable_rows(self._function, left, self.rows)):
             rights = np.flatnonzero(distances <= radius)
             yield NeighborPairs(np.full(len(rights), i), rights, distances[rights])
-
-    def _distances(self, left: Rows) -> Iterator[Array]:
-        rights = split_rows(self.rows)
-        return (matrix_from_callable(self._function, [query], rights) for query in split_rows(left))
 
 
 @inlined
@@ -130,7 +123,7 @@ def _estimate(context: PairContext, product: float, norm_sum: float, rel_error: 
 
 
 @kernel
-def keep_nearest(context: PairContext, top: int, tile: ProductTile, reduced: Array, indices: Array) -> int:
+def _keep_nearest(context: PairContext, top: int, tile: ProductTile, reduced: Array, indices: Array) -> int:
     """Update each query's max-heap of reduced distances, which starts filled with infinity."""
     norms, work = context.right.norms[tile.first : tile.last], 0
     for i in range(top, len(reduced)):
@@ -166,7 +159,7 @@ def _lower_bound(context: PairContext, product: float, norm_sum: float, rel_erro
 
 
 @kernel
-def list_within(context: PairContext, tile: ProductTile, max_reduced: float, out: Array) -> int:
+def _list_within(context: PairContext, tile: ProductTile, max_reduced: float, out: Array) -> int:
     """Write `query << 32 | row` for each pair that may be within `max_reduced`, and return their number."""
     norms, n = context.right.norms[tile.first : tile.last], 0
     for i in range(len(tile.values)):

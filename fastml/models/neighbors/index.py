@@ -7,9 +7,7 @@ import numpy as np
 
 from fastml.core.memory import check_fits
 from fastml.core.rows import Rows
-from fastml.linalg.pairwise.distance_metrics import DistanceMetric
 from fastml.linalg.pairwise.prepared_rows import QueryBlock
-from fastml.linalg.pairwise.stable_distances import NormedRows, error_bound_for
 from fastml.runtime.arrays import Array
 
 _BYTES_PER_PAIR = 256
@@ -52,19 +50,6 @@ def rerank(block: QueryBlock, candidates: Array, k: int, is_contender: Array | b
     distances, reduced = np.full(candidates.shape, np.inf), block.direct_distances(lefts, candidates[lefts, slots])
     distances[lefts, slots] = block.prepared.metric.to_distances(reduced)
     return k_smallest(distances, candidates, k)
-
-
-def rounding_errors(left: NormedRows, reduced: Array) -> Array:
-    """The likely error of reduced distances of this size. Errors grow as a random walk, with √(entries)."""
-    bound = error_bound_for(left.norms.dtype)
-    norm_sum = np.minimum(3 * left.norms64 + 2 * reduced, reduced / bound.relative)
-    return bound.epsilon * (8 + np.sqrt(np.diff(left.rows.work()))) * norm_sum
-
-
-def may_have_missed(left: NormedRows, metric: DistanceMetric, found: Neighbors, cutoffs: Array) -> Array:
-    """Whether rounding may have hidden a nearer row. Rows that are no candidates came out at `cutoffs` or more."""
-    farthest = metric.to_reduced(found.distances[:, -1])
-    return (farthest > cutoffs - rounding_errors(left, cutoffs)) & (farthest > 0) & (metric.preprocessing != "binarize")
 
 
 def verify_pairs(block: QueryBlock, candidates: Iterable[Array], radius: float) -> NeighborPairs:

@@ -8,19 +8,14 @@ import numpy as np
 
 from fastml.core.checks import checked_squared_norms
 from fastml.core.rows import Dense, Rows
-from fastml.linalg.pairwise.distance_metrics import EUCLIDEAN, MANHATTAN, DistanceMetric
 from fastml.models.neighbors.index import NeighborPairs, Neighbors, check_pairs_fit, is_within, k_smallest
 from fastml.runtime.arrays import Array
 from fastml.runtime.threads import parallel_stream
 
 R = TypeVar("R")
 
+MINKOWSKI_P = {"euclidean": 2, "l2": 2, "manhattan": 1, "l1": 1, "cityblock": 1}  # The metrics that it supports.
 _LEAF_SIZE, _BLOCK_ROWS, _MAX_VALUES_PER_BLOCK = 32, 512, 2**27
-
-
-def minkowski_p(metric: DistanceMetric) -> int | None:
-    """The metric's p as a Minkowski distance, or None if the tree does not support it."""
-    return 2 if metric is EUCLIDEAN else 1 if metric is MANHATTAN else None
 
 
 class KDTreeIndex:

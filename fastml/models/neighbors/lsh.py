@@ -27,8 +27,8 @@ _WINDOW, _EXTRA_CANDIDATES = 8, 4  # Rows read in a table, and reranked beyond 2
 _MAX_MATCHES = 2**20
 _N_SIGMAS = 4  # A radius search allows this many standard deviations over the expected Hamming distance.
 _ROW_MASK, _DUPLICATE = 2**32 - 1, 2**62
-ROUND_BITS = 512
-_WIDTH, _LOG_WIDTH = uint64(ROUND_BITS), uint64(9)
+_ROUND_BITS = 512
+_WIDTH, _LOG_WIDTH = uint64(_ROUND_BITS), uint64(9)
 _SIMD = (0,) * 8  # Eight rows are rotated at once, one in each element of a SIMD vector.
 _N_SIMD = uint64(len(_SIMD))
 
@@ -36,8 +36,8 @@ _N_SIMD = uint64(len(_SIMD))
 class LSHIndex:
     def __init__(self, rows: Rows, n_tables: int, seed: int, n_threads: int) -> None:
         self._arguments = rows, n_tables, seed, n_threads
-        self._prepared = PreparedRows(rows, COSINE, n_threads)
-        self._simhash = SimHash(math.ceil(n_tables * _BAND_BITS / ROUND_BITS), seed)
+        self.rows, self._prepared = rows, PreparedRows(rows, COSINE, n_threads)
+        self._simhash = SimHash(math.ceil(n_tables * _BAND_BITS / _ROUND_BITS), seed)
         self._signatures = self._simhash.signatures(rows, self._prepared.normed.scales, n_threads)
         self._tables = aligned_empty(n_tables * rows.n_rows, uint64).reshape(n_tables, -1)
         _fill_keys(self._signatures.view(np.uint16), self._tables)
@@ -45,10 +45,6 @@ class LSHIndex:
 
     def __reduce__(self) -> tuple[type, tuple[Rows, int, int, int]]:
         return LSHIndex, self._arguments
-
-    @property
-    def rows(self) -> Rows:
-        return self._prepared.rows
 
     def nearest(self, left: Rows, k: int, n_threads: int) -> Generator[Neighbors, None, None]:
         def search(block: QueryBlock) -> Neighbors:
@@ -148,17 +144,23 @@ def _add_hamming_distances(own: Array, signatures: Array, matches: Array) -> Non
 
 
 class SimHash:
+    """Signs of random projections (Charikar 2002). Two rows at an angle θ differ in about θ/π of the bits.
+
+    Dense projections would cost a multiplication for each bit and entry. So a count sketch, which roughly keeps angles,
+    first reduces a row to 512 columns. Randomised Hadamard transforms then rotate it, once for each 512 bits.
+    """
+
     def __init__(self, n_rounds: int, seed: int) -> None:
         rng = np.random.default_rng(seed)
         self._salt = rng.integers(2**63, dtype=uint64)
-        self._signs = rng.choice(np.array([-1, 1], float32), (n_rounds + 1, ROUND_BITS)) * float32(ROUND_BITS**-0.5)
+        self._signs = rng.choice(np.array([-1, 1], float32), (n_rounds + 1, _ROUND_BITS)) * float32(_ROUND_BITS**-0.5)
 
     def signatures(self, rows: Rows, scales: Array, n_threads: int) -> Array:
-        """`ROUND_BITS` bits for each row and round, in bytes."""
-        out = aligned_zeros((rows.n_rows, (len(self._signs) - 1) * ROUND_BITS // 8), uint8)
+        """`_ROUND_BITS` bits for each row and round, in bytes."""
+        out = aligned_zeros((rows.n_rows, (len(self._signs) - 1) * _ROUND_BITS // 8), uint8)
 
         def sign(block: range) -> None:
-            sketch = aligned_zeros((ROUND_BITS * len(_SIMD),), float32)
+            sketch = aligned_zeros((_ROUND_BITS * len(_SIMD),), float32)
             _fill_signatures(rows, scales, block.start, block.stop, self._salt, self._signs, sketch, out)
 
         work = rows.work() + np.arange(rows.n_rows + 1, dtype=uint64) * _WIDTH
@@ -208,4 +210,4 @@ def _fill_signatures(
                     bits = uint64(0)
                     for bit in range(uint64(8)):
                         bits |= uint64(sketch[(byte * uint64(8) + bit) * _N_SIMD + lane] > 0) << bit
-                    out[top + np.int64(lane), round_ * (ROUND_BITS // 8) + np.int64(byte)] = bits
+                    out[top + np.int64(lane), round_ * (_ROUND_BITS // 8) + np.int64(byte)] = bits

@@ -54,7 +54,8 @@ def test_rbf_sees_small_distances_far_from_zero(layout):
 @pytest.mark.parametrize("name", ["linear", "cosine", "rbf", "poly", "tanh"])
 def test_the_diagonal_is_that_of_the_matrix(name):
     rows, kernel = check_rows(naive.text_like(20)), named_kernel(name, 0.1, 3, 0.5)
-    assert_allclose(kernel.diagonal(rows, 1), np.diag(kernel.matrix(rows, kernel.prepared(rows, 1), 1)))
+    matrix = kernel.matrix(rows, kernel.prepared(rows, 1), 1, np.empty((20, 20)))
+    assert_allclose(kernel.diagonal(rows, 1), np.diag(matrix))
 
 
 def test_a_function_gets_two_rows():

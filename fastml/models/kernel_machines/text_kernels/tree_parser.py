@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastml.core.columns import as_list
 from fastml.features.texts import text_blocks
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import kernel
@@ -30,7 +31,7 @@ def parse_trees(texts: Any) -> tuple[ParsedTrees, dict[Production, int]]:
     production_ids: dict[Production, int] = {}
     ends, nodes, parts = [0], list[int](), []
     for block in text_blocks(texts, 1):
-        for text in block if isinstance(block, list) else block.to_pylist():
+        for text in as_list(block):
             n_before = len(nodes)
             try:
                 nodes += _nodes(text, ends[-1], production_ids)
