@@ -29,7 +29,7 @@ class HashedBatch(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """Each array may be `Stored` on disk instead. Slicing reads it, and `between` reads them all."""
+    """Each array may be a `SpilledArray`, on disk, instead. Slicing reads it, and `between` reads them all."""
 
     indptr: Array
     indices: Array  # Keys, and later columns.
