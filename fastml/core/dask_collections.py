@@ -15,8 +15,7 @@ from fastml.core.estimator import with_threads
 from fastml.core.targets import check_weights
 from fastml.runtime.arrays import Array
 from fastml.runtime.dask.connection import current_client
-from fastml.runtime.dask.executor import DaskExecutor
-from fastml.runtime.dask.graph import large_graphs_allowed
+from fastml.runtime.dask.executor import DaskExecutor, large_graphs_allowed
 from fastml.runtime.executor import Remote
 
 _SMALL_MODEL = 4 * 10**6

@@ -1,11 +1,12 @@
-"""The exceptions and warnings that callers may want to catch by name."""
+"""The exceptions and warnings that callers may want to catch by name, and how warnings are issued."""
 
 import functools
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
-
-from fastml.runtime.deferred_warnings import deferred_warnings
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -60,3 +61,17 @@ def warn(category: type[Warning], message: str) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastml."):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, sklearn_compatible(category), stacklevel=level)
+
+
+deferred_warnings: ContextVar[list[tuple[type[Warning], str]] | None] = ContextVar("deferred_warnings", default=None)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[tuple[type[Warning], str]]]:
+    """Within the block, this thread's warnings go to the list."""
+    collected: list[tuple[type[Warning], str]] = []
+    token = deferred_warnings.set(collected)
+    try:
+        yield collected
+    finally:
+        deferred_warnings.reset(token)

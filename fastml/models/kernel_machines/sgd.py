@@ -24,8 +24,7 @@ from fastml.linalg.tiles import output_groups
 from fastml.models.kernel_machines.base import KernelClassifier, KernelMachine, KernelRegressor, classes_and_codes
 from fastml.models.kernel_machines.basis import Basis, RowBasis
 from fastml.models.kernel_machines.cache import KernelCache
-from fastml.models.linear.sgd import SGDClassifier, SGDRegressor, one_vs_rest_probabilities
-from fastml.models.linear.sgd_base import SGDModel
+from fastml.models.linear.sgd import SGDClassifier, SGDModel, SGDRegressor, one_vs_rest_probabilities
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import kernel
 from fastml.runtime.threads import check_cancelled

@@ -12,18 +12,61 @@ from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NON_NEGATIVE, NONE, POSITIVE, integer, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import check_numbers, check_weights
-from fastml.linalg.centering import no_centering, weighted_moments
+from fastml.linalg.centering import Centering, centered_product, no_centering, weighted_moments
 from fastml.linalg.scatter import Scatter
 from fastml.models.linear.base import LinearRegressor, finite_scores
 from fastml.models.linear.posterior import Posterior, posterior_of, restored_posterior
-from fastml.models.linear.ridge_path import RidgePath
 from fastml.runtime.arrays import Array
 
+_GRID_SIZE = 200  # Penalties, log-spaced around the eigenvalues. The best is only a starting point.
 MAX_SHORT_SIDE = 10_000  # The eigendecomposition is cubic in it.
 _BYTES_PER_COLUMN = 100  # A rough allowance for means and weights.
 # scikit-learn's absolute defaults are 1e-6 and 1e-3. These are relative to a first estimate.
 _RELATIVE_PRIOR_RATE, _TOL = 1e-6, 1e-4
 _MAX_VARIANCE_RATIO = 1e10  # Of the largest column to the median. Beyond it, XXᵀ keeps too few digits of the others.
+
+
+class RidgePath:
+    """The ridge solution for any penalty, from one eigendecomposition. `targets` are centred, and not yet weighted.
+
+    With A = U·√e·Vᵀ and t = Uᵀy, the penalty p gives the weights V·(√e·t / (e + p)). Their squared error is
+    Σ (p·t / (e + p))², plus that of the least squares fit.
+    """
+
+    def __init__(self, scatter: Scatter, centering: Centering, targets: Array, weights: Array) -> None:
+        self._scatter, (self.values, self.vectors) = scatter, scatter.eigh()
+        is_nonzero = self.values > 0
+        if scatter.is_wide:
+            projections = (np.sqrt(weights) * targets) @ self.vectors
+            self._projections, self._squares = projections * is_nonzero, projections**2 * is_nonzero
+            self._min_error = float(np.square(projections[~is_nonzero]).sum())
+            return
+        self._projections = scatter.rmatvec(np.sqrt(weights) * targets) @ self.vectors * is_nonzero
+        best = np.divide(self._projections, self.values, out=np.zeros(len(is_nonzero)), where=is_nonzero)
+        self._squares = best * self._projections
+        # Summed from the rows, because ‖y‖² - Σt² cancels when the fit is close.
+        predicted = centered_product(scatter.rows, centering, (self.vectors @ best)[:, None], scatter.n_threads)[:, 0]
+        self._min_error = float(weights @ np.square(targets - predicted))
+
+    def weights(self, penalty: float) -> Array:
+        solution = self.vectors @ (self._projections / (self.values + penalty))
+        return self._scatter.rmatmul(solution[:, None])[:, 0] if self._scatter.is_wide else solution
+
+    def squared_error(self, penalty: float) -> float:
+        return self._min_error + float(self._squares @ np.square(penalty / (self.values + penalty)))
+
+    def grid_search(self, n_dof: float) -> tuple[float, float]:
+        """The penalty with the highest evidence on a grid, and its noise variance, for `n_dof` degrees of freedom."""
+        values = self.values[self.values > 0]
+        if not len(values):
+            return 1.0, self._min_error / n_dof
+        penalties = np.geomspace(1e-6 * values.min(), 1e3 * values.max(), _GRID_SIZE)[:, None]
+        noises = (self._min_error + (penalties / (self.values + penalties)) @ self._squares) / n_dof
+        best = (n_dof * np.log(noises) + np.log1p(values / penalties).sum(axis=1)).argmin()
+        return penalties[best, 0], noises[best]
+
+    def degrees_of_freedom(self, penalty: float) -> float:
+        return float(np.sum(self.values / (self.values + penalty)))
 
 
 class BayesianRidge(LinearRegressor):

@@ -1,21 +1,201 @@
 """Linear classification and regression by stochastic gradient descent."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
+from fastml.core import losses
 from fastml.core.checks import column_names
-from fastml.core.losses import expand_binary_scores, softmax
-from fastml.core.parameters import FRACTION, one_of, parameter
+from fastml.core.errors import ConvergenceWarning, warn
+from fastml.core.losses import Loss, expand_binary_scores, softmax
+from fastml.core.model_file import State
+from fastml.core.parameters import (
+    FLAG,
+    FRACTION,
+    NON_NEGATIVE,
+    NONE,
+    POSITIVE,
+    PROPER_FRACTION,
+    SEED,
+    Rule,
+    Seed,
+    draw_seed,
+    integer,
+    one_of,
+    parameter,
+)
 from fastml.core.partial_fit import check_partial_fit_classes, encode_batch_labels
 from fastml.core.rows import Rows
+from fastml.core.stratify import split_for_stopping
 from fastml.core.targets import check_numbers, check_two_classes, check_weights
-from fastml.models.linear.base import LinearClassifier, LinearRegressor
-from fastml.models.linear.sgd_base import REGRESSION_LOSSES, SGDModel
+from fastml.linalg.tiles import multiply_subset, read_only_tile
+from fastml.models.linear.base import LinearClassifier, LinearModel, LinearRegressor
 from fastml.runtime.arrays import Array
-from fastml.solvers.outputs import RegressionOutputs
-from fastml.solvers.sgd import SGDConfig, SGDSolver
+from fastml.solvers.outputs import OneVsRest, Outputs, RegressionOutputs
+from fastml.solvers.sgd import SGDConfig, SGDSolver, SGDState, initial_state, run_epochs
+
+REGRESSION_LOSSES: dict[str, Callable[[float], Loss]] = {
+    "squared_error": lambda epsilon: losses.SquaredError(),
+    "absolute_error": lambda epsilon: losses.EpsilonInsensitive(0.0),
+    "huber": losses.Huber,
+    "epsilon_insensitive": losses.EpsilonInsensitive,
+}
+_LOSSES: dict[str, Callable[[float], Loss]] = REGRESSION_LOSSES | {
+    "hinge": lambda epsilon: losses.Hinge(),
+    "squared_hinge": lambda epsilon: losses.SquaredHinge(),
+    "log_loss": lambda epsilon: losses.Logistic(),
+    "perceptron": lambda epsilon: losses.Perceptron(),
+}
+_CLASSIFIER_LOSS = Rule(f"one of {', '.join(_LOSSES)} (the zero-one loss has no gradient)", one_of(*_LOSSES).allows)
+
+
+class SGDModel(LinearModel):
+    loss: str = parameter("hinge", _CLASSIFIER_LOSS, positional=True)
+    penalty: str | None = parameter("l2", one_of("l2", "l1", "elasticnet") | NONE)
+    alpha: float = parameter(1e-4, NON_NEGATIVE)
+    l1_ratio: float = parameter(0.15, FRACTION)
+    epsilon: float = parameter(0.1, NON_NEGATIVE)
+    learning_rate: str = parameter("auto", one_of("auto", "invscaling", "constant", "optimal", "adaptive"))
+    eta0: float = parameter(0.01, POSITIVE)
+    power_t: float = parameter(0.5, FRACTION)
+    average: bool | int = parameter(False, FLAG | integer(0))
+    max_iter: int = parameter(1000, integer(1))
+    tol: float | None = parameter(1e-3, NON_NEGATIVE | NONE)
+    n_iter_no_change: int = parameter(5, integer(1))
+    early_stopping: bool = parameter(False, FLAG)
+    validation_fraction: float = parameter(0.1, PROPER_FRACTION)
+    shuffle: bool = parameter(True, FLAG)
+    random_state: Seed = parameter(0, SEED)
+
+    def _fit(self, rows: Rows, outputs: Outputs, names: Array | None) -> None:
+        config, rng = self._config(), np.random.default_rng(draw_seed(self.random_state))
+        rows, outputs = _drop_zero_weight(rows, outputs)
+        train, validation = self._split(outputs, rng)
+        solver, target_scale = self._new_solver(rows, outputs, config)
+
+        def epoch() -> float:
+            objective = solver.epoch(rng.permutation(train) if self.shuffle else train)
+            if not self.early_stopping:
+                return objective / self._loss_scale(config, target_scale)
+            weights, intercepts, _ = solver.result()
+            scores = multiply_subset(rows, validation, read_only_tile(weights)) + intercepts
+            return _validation_error(outputs, validation, scores)
+
+        n_epochs, has_converged = run_epochs(solver, epoch, config, self.tol, self.n_iter_no_change, self.max_iter)
+        self._set_result(solver, n_epochs, names)
+        if not has_converged:
+            warn(ConvergenceWarning, f"{type(self).__name__} was still improving after max_iter={n_epochs} epochs.")
+
+    def _partial_fit(self, rows: Rows, outputs: Outputs, names: Array | None) -> None:
+        if self.early_stopping:
+            raise ValueError("partial_fit runs a single epoch, so early_stopping must be False.")
+        rows, outputs = _drop_zero_weight(rows, outputs)
+        n_steps = 0
+        if self.__sklearn_is_fitted__():
+            state, n_steps = self._solver_state, self._solver_state.n_steps
+            start = np.atleast_2d(self.coef_).T, np.atleast_1d(self.intercept_)
+            state = state._replace(target_scale=max(state.target_scale, _target_scale(outputs, start[1])))
+            solver, names = SGDSolver(rows, outputs, self._config(), start, state), self._column_names
+        else:
+            solver, _ = self._new_solver(rows, outputs, self._config())
+        rng = np.random.default_rng([draw_seed(self.random_state), n_steps])
+        solver.epoch(rng.permutation(rows.n_rows) if self.shuffle else np.arange(rows.n_rows))
+        self._set_result(solver, 1, names)
+
+    def _new_solver(self, rows: Rows, outputs: Outputs, config: SGDConfig) -> tuple[SGDSolver, float]:
+        intercepts = np.zeros(outputs.n_outputs)
+        if isinstance(outputs, RegressionOutputs) and config.has_intercept and config.learning_rate == "auto":
+            intercepts = np.median(outputs.values, axis=0)
+        target_scale = _target_scale(outputs, intercepts)
+        state = initial_state(outputs.n_outputs)._replace(target_scale=target_scale)
+        return SGDSolver(rows, outputs, config, (None, intercepts), state), target_scale
+
+    def _set_result(self, solver: SGDSolver, n_epochs: int, names: Array | None) -> None:
+        weights, intercepts, self._solver_state = solver.result()
+        self._set_weights(weights, intercepts, names)
+        self.n_iter_ = n_epochs
+
+    def _config(self) -> SGDConfig:
+        l1_ratio = {"l2": 0.0, "l1": 1.0}.get(self.penalty or "", float(self.l1_ratio))
+        alpha = float(self.alpha) if self.penalty else 0.0
+        if self.learning_rate == "optimal" and not self.alpha:
+            raise ValueError('learning_rate="optimal" divides by alpha, which must be above 0.')
+        return SGDConfig(
+            _LOSSES[self.loss](float(self.epsilon)),
+            float(self.alpha),
+            alpha * l1_ratio,
+            alpha * (1 - l1_ratio),
+            bool(self.fit_intercept),
+            self.learning_rate,
+            float(self.eta0),
+            float(self.power_t),
+            float(self.average) or math.inf,
+            self._n_threads,
+        )
+
+    def _loss_scale(self, config: SGDConfig, target_scale: float) -> float:
+        """The loss that `tol` is relative to."""
+        return 1.0
+
+    def _split(self, outputs: Outputs, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The training rows, and the stratified validation rows for early stopping."""
+        train = np.arange(len(outputs.costs))
+        if not self.early_stopping:
+            return train, train[:0]
+        strata = outputs.codes if isinstance(outputs, OneVsRest) else np.zeros(len(outputs.values), np.intp)
+        return split_for_stopping(strata, self.validation_fraction, rng)
+
+    @property
+    def t_(self) -> float:
+        """The number of the next step."""
+        self._check_fitted()
+        return self._solver_state.n_steps + 1.0
+
+    def _state(self) -> dict[str, Any]:
+        keys = "n_steps", "gradient_energies", "spread", "column_sums", "latest"
+        return super()._state() | dict(zip(keys, self._solver_state, strict=True))
+
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
+        shape = np.atleast_2d(self.coef_).T.shape
+        latest = State(zip("wb", state["latest"], strict=True)) if state["latest"] else None
+        self._solver_state = SGDState(
+            state.value("n_steps", int),
+            state.array("gradient_energies", initial_state(shape[1]).sum_sq_gradients.shape, np.float64),
+            state.value("spread", float),
+            None if state["column_sums"] is None else state.array("column_sums", (4, shape[0]), np.float64),
+            (latest.array("w", shape), latest.array("b", shape[1:])) if latest else None,
+        )
+
+
+def _row_costs(outputs: Outputs) -> Array:
+    return outputs.costs + outputs.rest_costs if isinstance(outputs, OneVsRest) else outputs.costs
+
+
+def _drop_zero_weight(rows: Rows, outputs: Outputs) -> tuple[Rows, Outputs]:
+    """Rows of zero weight must not affect the column scales or the schedule either."""
+    is_kept = _row_costs(outputs) > 0
+    return (rows, outputs) if is_kept.all() else (rows.only(is_kept), outputs.only(is_kept))
+
+
+def _target_scale(outputs: Outputs, intercepts: Array) -> float:
+    """The mean absolute deviation of the targets from the intercepts."""
+    if isinstance(outputs, OneVsRest):
+        return 1.0
+    return float(np.average(np.abs(outputs.values - intercepts)[:, 0], weights=outputs.costs))
+
+
+def _validation_error(outputs: Outputs, validation: Array, scores: Array) -> float:
+    """1 - accuracy, or 1 - R²."""
+    weights = _row_costs(outputs)[validation]
+    if isinstance(outputs, OneVsRest):
+        return float(
+            np.average(expand_binary_scores(scores).argmax(axis=1) != outputs.codes[validation], weights=weights)
+        )
+    targets = outputs.values[validation, 0]
+    return float(np.average((scores[:, 0] - targets) ** 2, weights=weights) / (targets.var() or 1.0))
 
 
 class SGDClassifier(SGDModel, LinearClassifier):

@@ -32,9 +32,17 @@ from fastml.linalg.column_stats import needs_scaling, weighted_scaler
 from fastml.models.neural.activations import ACTIVATIONS
 from fastml.models.neural.backprop import NetworkData
 from fastml.models.neural.network import FeedForward, OptionalScaler, apply_scaler, random_layers, restored_network
-from fastml.models.neural.optimizer import AdamOptimizer, new_optimizer, restored_optimizer
 from fastml.models.neural.targets import NumericTargets
-from fastml.models.neural.training import NetworkConfig, TrainingHistory, restored_history, train, train_one_epoch
+from fastml.models.neural.training import (
+    AdamOptimizer,
+    NetworkConfig,
+    TrainingHistory,
+    new_optimizer,
+    restored_history,
+    restored_optimizer,
+    train,
+    train_one_epoch,
+)
 from fastml.models.neural.used_columns import UsedColumns, used_columns
 from fastml.runtime.arrays import Array
 

@@ -22,8 +22,7 @@ from fastml.models.sequence.trellis import SIMD, SIMD_WIDTH, EmissionFunction, T
 from fastml.runtime.arrays import Array, aligned_zeros
 from fastml.runtime.bits import ONE
 from fastml.runtime.jit import inlined, kernel
-from fastml.runtime.simd import add_scaled, load, store, zeros
-from fastml.runtime.simd_arithmetic import add_scalar, multiply_vectors, reduce_sum, where_positive
+from fastml.runtime.simd import add_scalar, add_scaled, load, multiply_vectors, reduce_sum, store, where_positive, zeros
 
 _MIN_PROBABILITY = 1e-100  # A product of three numbers above this does not underflow.
 _MIN_SCALE = 1e-180  # Dividing by a c_t above this leaves whatever underflowed far below _MIN_PROBABILITY.

@@ -9,8 +9,7 @@ from fastml.models.sequence.trellis import SIMD, SIMD_WIDTH, EmissionFunction, T
 from fastml.runtime.arrays import Array
 from fastml.runtime.bits import ONE
 from fastml.runtime.jit import inlined, kernel
-from fastml.runtime.simd import add_scaled, load, store, zeros
-from fastml.runtime.simd_arithmetic import add_scalar, max_vectors, reduce_max
+from fastml.runtime.simd import add_scalar, add_scaled, load, max_vectors, reduce_max, store, zeros
 from fastml.runtime.threads import parallel_map
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastml.core.columns import Columns
-from fastml.core.errors import DataFileError, warn
+from fastml.core.errors import DataFileError, collected_warnings, warn
 from fastml.core.labels import Labels
 from fastml.features.featurizer import TableFeaturizer
 from fastml.io import partitions
@@ -20,7 +20,6 @@ from fastml.io.targets.label_checks import LabelChecker
 from fastml.io.targets.labelled import FileState, LabelledBatch, check_distinct_files, file_batches
 from fastml.runtime.dask.executor import DaskExecutor
 from fastml.runtime.dask.tasks import raise_if_cancelled
-from fastml.runtime.deferred_warnings import collected_warnings
 from fastml.runtime.executor import Remote
 from fastml.runtime.files import StrPath, described
 from fastml.runtime.progress import Advance

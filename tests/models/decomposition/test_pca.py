@@ -10,7 +10,8 @@ import fastml
 from fastml.core.errors import TooLargeError
 from fastml.core.model_file import State
 from fastml.linalg import scatter, sparse_products
-from fastml.models.decomposition import lanczos, pca_solver
+from fastml.models.decomposition import lanczos
+from fastml.models.decomposition.pca import PCASolver
 
 SHAPES = pytest.mark.parametrize("shape", [(900, 320), (320, 900)], ids=["tall", "wide"])
 LAYOUTS = pytest.mark.parametrize("layout", [sp.csr_array, np.asarray], ids=["sparse", "dense"])
@@ -33,12 +34,10 @@ def solver(request, monkeypatch):
     monkeypatch.setattr(scatter, "_MIN_BLAS_ROWS", 200)
     monkeypatch.setattr(sparse_products, "_PRODUCTS_IN_A_CALL", 10**5)
     monkeypatch.setattr(lanczos, "_BLOCK_ROWS", 250)
-    for module in "fastml.linalg.scatter", "fastml.models.decomposition.pca_solver", "fastml.linalg.centering":
+    for module in "fastml.linalg.scatter", "fastml.models.decomposition.pca", "fastml.linalg.centering":
         monkeypatch.setattr(f"{module}.BLOCK_ENTRIES", 2**15)
     if request.param == "iterated":
-        monkeypatch.setattr(
-            pca_solver.PCASolver, "_is_exact", lambda _, n_wanted, block_size: n_wanted > 70 or block_size > 16
-        )
+        monkeypatch.setattr(PCASolver, "_is_exact", lambda _, n_wanted, block_size: n_wanted > 70 or block_size > 16)
 
 
 @SHAPES
