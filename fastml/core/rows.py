@@ -11,7 +11,7 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import DTypeLike
 
-from fastml.runtime.arrays import Array, offsets_of, read_only
+from fastml.runtime.arrays import Array, aligned_empty, offsets_of, read_only
 from fastml.runtime.jit import generic, inlined, kernel
 from fastml.runtime.simd import prefetch
 from fastml.runtime.threads import parallel_map, split_by_cost
@@ -56,11 +56,6 @@ class Csr(NamedTuple):
         """The cumulative cost of the rows, from 0: one unit for each entry and each row."""
         return self.indptr + np.arange(self.n_rows + 1, dtype=uint64)
 
-    def only(self, is_kept: Array) -> "Csr":
-        lengths = np.diff(self.indptr).astype(np.intp)
-        entries = np.repeat(is_kept, lengths)
-        return csr_rows(offsets_of(lengths[is_kept]), self.indices[entries], self.data[entries], self.n_columns)
-
     def between(self, first: int, last: int) -> "Csr":
         """A view of the rows in [first, last)."""
         start, stop = self.indptr[first], self.indptr[last]
@@ -68,10 +63,9 @@ class Csr(NamedTuple):
         return csr_rows(indptr, self.indices[start:stop], self.data[start:stop], self.n_columns)
 
     def take(self, members: Array) -> "Csr":
-        starts, lengths = self.indptr[:-1][members], self.indptr[1:][members] - self.indptr[:-1][members]
-        indptr = offsets_of(lengths)
-        entries = np.repeat(starts - indptr[:-1], lengths.astype(np.intp)) + np.arange(indptr[-1], dtype=uint64)
-        return csr_rows(indptr, self.indices[entries], self.data[entries], self.n_columns)
+        """A copy of the rows at these indices, or where this mask is set."""
+        indptr, indices, data = take_spans(self.indptr, members, self.indices, self.data)
+        return csr_rows(indptr, indices, data, self.n_columns)
 
     def sparse(self) -> "Csr":
         return self
@@ -124,9 +118,6 @@ class Dense(NamedTuple):
 
     def table(self) -> Array:
         return self.data.reshape(self.n_rows, self.n_columns)
-
-    def only(self, is_kept: Array) -> "Dense":
-        return dense_rows(self.table()[is_kept])
 
     def between(self, first: int, last: int) -> "Dense":
         """A view of the rows in [first, last)."""
@@ -181,6 +172,28 @@ def csr_rows(indptr: Array, indices: Array, data: Array, n_columns: int) -> Csr:
 def dense_rows(table: Array) -> Dense:
     """Wrap a 2-D array that is known to be valid."""
     return Dense(read_only(table.ravel()), *table.shape)
+
+
+def take_spans(offsets: Array, members: Array, *arrays: Array) -> list[Array]:
+    """Select rows of a CSR-like layout. Returns their new offsets, followed by their entries in each array."""
+    starts = offsets[:-1][members]
+    taken = [offsets_of(offsets[1:][members] - starts)]
+    for array in arrays:
+        taken.append(aligned_empty(int(taken[0][-1]), array.dtype))
+        bits = f"u{array.itemsize}"  # One compilation serves all dtypes of a size.
+        _copy_spans(read_only(array.view(bits)), starts, taken[0], taken[-1].view(bits))
+    return taken
+
+
+@kernel
+def _copy_spans(source: Array, starts: Array, offsets: Array, out: Array) -> None:
+    for i in range(len(starts)):
+        later = starts[min(i + 12, len(starts) - 1)]
+        prefetch(source, later)
+        prefetch(source, later + CHUNK)
+        start, first = starts[i], offsets[i]
+        for p in range(offsets[i + 1] - first):
+            out[first + p] = source[start + p]
 
 
 def with_data(rows: SomeRows, data: Array) -> SomeRows:

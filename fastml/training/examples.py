@@ -3,14 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import uint32, uint64
+from numpy import uint64
 
 from fastml.core.labels import Labels
-from fastml.core.rows import CHUNK, Csr, csr_rows
+from fastml.core.rows import Csr, csr_rows, take_spans
 from fastml.features.counting import Counts, stack
-from fastml.runtime.arrays import Array, aligned_empty, offsets_of
-from fastml.runtime.jit import kernel
-from fastml.runtime.simd import prefetch
+from fastml.runtime.arrays import Array, offsets_of
 from fastml.runtime.spill import SpillFile
 
 MAX_ROWS = 2**32 - 1
@@ -76,8 +74,8 @@ class Examples(NamedTuple):
         return Examples(*counts, offsets, self.targets[targets], self.weights[rows], self.groups[rows])
 
     def take(self, rows: Array) -> "Examples":
-        counts = _take_spans(self.indptr, rows, self.indices, self.data)
-        targets = (None, self.targets[rows]) if self.offsets is None else _take_spans(self.offsets, rows, self.targets)
+        counts = take_spans(self.indptr, rows, self.indices, self.data)
+        targets = (None, self.targets[rows]) if self.offsets is None else take_spans(self.offsets, rows, self.targets)
         return Examples._make([*counts, *targets, self.weights[rows], self.groups[rows]])
 
     def spilled_to(self, spill: SpillFile) -> "Examples":
@@ -109,24 +107,3 @@ def concatenate(parts: list[Examples], n_threads: int = 1) -> Examples:
 def _span_of(offsets: Array, rows: slice) -> tuple[Array, slice]:
     own = offsets[rows.start : rows.stop + 1]
     return own - own[0], slice(int(own[0]), int(own[-1]))
-
-
-def _take_spans(offsets: Array, rows: Array, *arrays: Array) -> list[Array]:
-    """The new offsets, and then each array's spans for these rows. The arrays' items have four bytes."""
-    starts = offsets[rows]
-    taken = [offsets_of(offsets[1:][rows] - starts)]
-    for array in arrays:
-        taken.append(aligned_empty(int(taken[0][-1]), array.dtype))
-        _copy_spans(array.view(uint32), starts, taken[0], taken[-1].view(uint32))
-    return taken
-
-
-@kernel
-def _copy_spans(source: Array, starts: Array, offsets: Array, out: Array) -> None:
-    for i in range(len(starts)):
-        later = starts[min(i + 12, len(starts) - 1)]
-        prefetch(source, later)
-        prefetch(source, later + CHUNK)
-        start, first = starts[i], offsets[i]
-        for p in range(offsets[i + 1] - first):
-            out[first + p] = source[start + p]

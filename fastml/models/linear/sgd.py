@@ -177,7 +177,7 @@ def _row_costs(outputs: Outputs) -> Array:
 def _drop_zero_weight(rows: Rows, outputs: Outputs) -> tuple[Rows, Outputs]:
     """Rows of zero weight must not affect the column scales or the schedule either."""
     is_kept = _row_costs(outputs) > 0
-    return (rows, outputs) if is_kept.all() else (rows.only(is_kept), outputs.only(is_kept))
+    return (rows, outputs) if is_kept.all() else (rows.take(is_kept), outputs.only(is_kept))
 
 
 def _target_scale(outputs: Outputs, intercepts: Array) -> float:

@@ -71,7 +71,7 @@ class OneRClassifier(RowEstimator, Classifier):
             rows = check_rows(np.column_stack(numbers), allow_nan=True)
         codes, weights, classes, _ = tree_targets(self, y, sample_weight, rows.n_rows)
         if not weights.all():
-            rows, codes, weights = rows.only(weights > 0), codes[weights > 0], weights[weights > 0]
+            rows, codes, weights = rows.take(weights > 0), codes[weights > 0], weights[weights > 0]
         # Bucket sizes count rows. Integer weights with a minimum of 1 are frequencies; others are scaled to mean 1.
         frequencies = weights if weights.min() == 1 and not (weights % 1).any() else weights / weights.mean()
         identifiers = [j for j, values in categories.items() if _is_identifier(values, frequencies.sum(), len(classes))]

@@ -81,7 +81,7 @@ def _labelled(batch: SparseBatch, task: str | None) -> LabelledRows:
     if offsets is not None and task not in (None, "multilabel"):
         if (sizes := np.diff(offsets)).max() > 1:
             raise batch.error('The row has several labels. Keep one, or use `task="multilabel"`.', int(sizes.argmax()))
-        rows, offsets, query_ids = rows.only(sizes > 0), None, None if query_ids is None else query_ids[sizes > 0]
+        rows, offsets, query_ids = rows.take(sizes > 0), None, None if query_ids is None else query_ids[sizes > 0]
     if task in ("regress", "rank"):
         return LabelledRows(rows, batch.labels, query_ids)
     values = np.unique(batch.labels)
