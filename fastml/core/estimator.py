@@ -150,6 +150,8 @@ class Classifier(Estimator):
 class Regressor(Estimator):
     """An estimator that predicts numbers."""
 
+    _is_multi_output = False
+
     def predict(self, X: Any) -> Array:
         raise NotImplementedError
 
@@ -166,15 +168,18 @@ class Regressor(Estimator):
 
         tags = super().__sklearn_tags__()
         tags.estimator_type, tags.regressor_tags, tags.target_tags.required = "regressor", RegressorTags(), True
+        tags.target_tags.multi_output = self._is_multi_output
         return tags
 
 
 class Transformer(Estimator):
     """An estimator that turns its input into rows of numbers."""
 
+    _preserves_dtype = False
+
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import TransformerTags
 
         tags = super().__sklearn_tags__()
-        tags.transformer_tags = TransformerTags(preserves_dtype=[])
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float64", "float32"] if self._preserves_dtype else [])
         return tags

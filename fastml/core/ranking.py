@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml.core.metrics import divide_or_zero
 from fastml.core.targets import is_missing, look_up_codes
 from fastml.runtime.arrays import Array
 
@@ -40,8 +41,7 @@ def ndcg_by_query(relevance: Array, scores: Array, query_ids: Array, k: int = 10
     if (is_negative := relevance < 0).any():
         raise ValueError(f"NDCG needs a relevance of 0 or more, but it is negative in row {is_negative.argmax()}.")
     gains, queries = relevance.astype(np.float64), np.unique(query_ids, return_inverse=True)[1]
-    found, ideal = _dcg(gains, scores, queries, k), _dcg(gains, gains, queries, k)
-    return np.divide(found, ideal, out=np.zeros(len(ideal)), where=ideal > 0)
+    return divide_or_zero(_dcg(gains, scores, queries, k), _dcg(gains, gains, queries, k))
 
 
 def _dcg(gains: Array, scores: Array, queries: Array, k: int) -> Array:

@@ -7,6 +7,7 @@ Arrays are C-contiguous, and indices count from their first element.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 from llvmlite import ir
@@ -34,7 +35,7 @@ class _VectorModel(models.PrimitiveModel):
 register_model(_Vector)(_VectorModel)
 
 
-def typed_intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(definition))
 
 
@@ -48,7 +49,13 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, n_checked: i
     return builder.gep(array.data, [index])
 
 
-def broadcast(context: Any, builder: Any, scalar: Any, scalar_type: Any, kind: _Vector) -> Any:
+def _load(context: Any, builder: Any, signature: Any, args: Any, value_type: Any, n_elements: int) -> Any:
+    """The `n_elements` from `args[0][args[1]]` on, as one value. It is aligned only as a single element is."""
+    address = builder.bitcast(_address(context, builder, signature, args, n_elements), value_type.as_pointer())
+    return builder.load(address, align=signature.args[0].dtype.bitwidth // 8, typ=value_type)
+
+
+def _broadcast(context: Any, builder: Any, scalar: Any, scalar_type: Any, kind: _Vector) -> Any:
     scalar = context.cast(builder, scalar, scalar_type, kind.dtype)
     if kind.width == 1:
         return scalar
@@ -56,27 +63,25 @@ def broadcast(context: Any, builder: Any, scalar: Any, scalar_type: Any, kind: _
     return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(I32, kind.width), None))
 
 
-@typed_intrinsic
+@_intrinsic
 def zeros(_: Any, array: Any, lanes: Any) -> Any:
     """A vector of zeros of `array`'s dtype."""
     kind = _Vector(array.dtype, len(lanes))
     return kind(array, lanes), lambda context, *_: ir.Constant(context.get_value_type(kind), None)
 
 
-@typed_intrinsic
+@_intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """array[index : index + len(lanes)]"""
     kind = _Vector(array.dtype, len(lanes))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = context.get_value_type(kind)
-        address = builder.bitcast(_address(context, builder, signature, args, kind.width), vector.as_pointer())
-        return builder.load(address, align=array.dtype.bitwidth // 8, typ=vector)
+        return _load(context, builder, signature, args, context.get_value_type(kind), kind.width)
 
     return kind(array, index, lanes), emit
 
 
-@typed_intrinsic
+@_intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """array[index : index + width] = vector"""
     if array.dtype != vector.dtype or not array.mutable:
@@ -90,18 +95,18 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, index, vector), emit
 
 
-@typed_intrinsic
+@_intrinsic
 def add_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
     """total + scale * vector"""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        product = builder.fmul(broadcast(context, builder, args[1], scale, total), args[2], flags=_FLAGS)
+        product = builder.fmul(_broadcast(context, builder, args[1], scale, total), args[2], flags=_FLAGS)
         return builder.fadd(args[0], product, flags=_FLAGS)
 
     return total(total, scale, vector), emit
 
 
-@typed_intrinsic
+@_intrinsic
 def add_intersection(_: Any, total: Any, scalar: Any, vector: Any) -> Any:
     """total + min(|scalar|, |vector|), in the lanes where the two have the same sign."""
 
@@ -111,19 +116,19 @@ def add_intersection(_: Any, total: Any, scalar: Any, vector: Any) -> Any:
 
         is_negative = builder.fcmp_ordered("<", args[1], args[1].type(0))
         sign = builder.select(is_negative, args[1].type(-1), args[1].type(1))
-        size, sign = (broadcast(context, builder, x, scalar, total) for x in (builder.fmul(sign, args[1]), sign))
+        size, sign = (_broadcast(context, builder, x, scalar, total) for x in (builder.fmul(sign, args[1]), sign))
         shared, zero = lower(builder.fmul(sign, args[2]), size), ir.Constant(args[0].type, None)
         return builder.fadd(args[0], builder.select(builder.fcmp_ordered(">", shared, zero), shared, zero))
 
     return total(total, scalar, vector), emit
 
 
-@typed_intrinsic
+@_intrinsic
 def soft_threshold(_: Any, vector: Any, threshold: Any) -> Any:
     """sign(vector) * max(|vector| - threshold, 0), the proximal operator of the L1 norm."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        high = broadcast(context, builder, args[1], threshold, vector)
+        high = _broadcast(context, builder, args[1], threshold, vector)
         low = builder.fneg(high)
         clipped = builder.select(builder.fcmp_ordered(">", args[0], high), high, args[0])
         clipped = builder.select(builder.fcmp_ordered("<", clipped, low), low, clipped)
@@ -132,62 +137,55 @@ def soft_threshold(_: Any, vector: Any, threshold: Any) -> Any:
     return vector(vector, threshold), emit
 
 
-@typed_intrinsic
+@_intrinsic
 def load_uint64(_: Any, array: Any, index: Any) -> Any:
     """array[index : index + 8] as one number, with the first byte lowest. All of Numba's CPUs are little-endian."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, args, 8), I64.as_pointer())
-        return builder.load(address, align=1, typ=I64)
-
-    return types.uint64(array, index), emit
+    return types.uint64(array, index), partial(_load, value_type=I64, n_elements=8)
 
 
-@typed_intrinsic
+@_intrinsic
 def flag_mask(_: Any, array: Any, index: Any, flag: Any) -> Any:
     """A bit for each byte of array[index : index + 64], set where the byte has `flag`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        flags = broadcast(context, builder, args[2], flag, _Vector(types.uint8, 64))
-        address = builder.bitcast(_address(context, builder, signature, args, 64), flags.type.as_pointer())
-        found = builder.and_(builder.load(address, align=1, typ=flags.type), flags)
+        flags = _broadcast(context, builder, args[2], flag, _Vector(types.uint8, 64))
+        found = builder.and_(_load(context, builder, signature, args, flags.type, 64), flags)
         return builder.bitcast(builder.icmp_unsigned("==", found, flags), I64)
 
     return types.uint64(array, index, flag), emit
 
 
-@typed_intrinsic
+@_intrinsic
 def equal_mask(_: Any, array: Any, index: Any, byte: Any) -> Any:
     """A bit for each byte of array[index : index + 64], set where it equals `byte`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        wanted = broadcast(context, builder, args[2], byte, _Vector(types.uint8, 64))
-        address = builder.bitcast(_address(context, builder, signature, args, 64), wanted.type.as_pointer())
-        found = builder.icmp_unsigned("==", builder.load(address, align=1, typ=wanted.type), wanted)
+        wanted = _broadcast(context, builder, args[2], byte, _Vector(types.uint8, 64))
+        found = builder.icmp_unsigned("==", _load(context, builder, signature, args, wanted.type, 64), wanted)
         return builder.bitcast(found, I64)
 
     return types.uint64(array, index, byte), emit
 
 
-@typed_intrinsic
+@_intrinsic
 def popcount(_: Any, bits: Any) -> Any:
     """The number of set bits."""
     return types.int64(types.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
-@typed_intrinsic
+@_intrinsic
 def trailing_zeros(_: Any, bits: Any) -> Any:
     """The position of the lowest bit that is set, or 64."""
     return types.uint64(types.uint64), lambda _, builder, __, args: builder.cttz(args[0], cgutils.false_bit)
 
 
-@typed_intrinsic
+@_intrinsic
 def leading_zeros(_: Any, bits: Any) -> Any:
     """The number of clear bits above the highest that is set, or 64."""
     return types.uint64(types.uint64), lambda _, builder, __, args: builder.ctlz(args[0], cgutils.false_bit)
 
 
-@typed_intrinsic
+@_intrinsic
 def multiply_high(_: Any, left: Any, right: Any) -> Any:
     """The high 64 bits of the 128-bit product."""
 
@@ -198,7 +196,7 @@ def multiply_high(_: Any, left: Any, right: Any) -> Any:
     return types.uint64(types.uint64, types.uint64), emit
 
 
-@typed_intrinsic
+@_intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start fetching the cache line of array[index]. An index out of range is harmless."""
 
@@ -212,17 +210,17 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), emit
 
 
-@typed_intrinsic
+@_intrinsic
 def add_scalar(_: Any, vector: Any, scalar: Any) -> Any:
     """vector + scalar"""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fadd(args[0], broadcast(context, builder, args[1], scalar, vector))
+        return builder.fadd(args[0], _broadcast(context, builder, args[1], scalar, vector))
 
     return vector(vector, scalar), emit
 
 
-@typed_intrinsic
+@_intrinsic
 def multiply_vectors(_: Any, left: Any, right: Any) -> Any:
     """left * right, in each lane."""
     return left(left, right), lambda _, builder, __, args: builder.fmul(*args)
@@ -232,13 +230,13 @@ def _maximum(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-@typed_intrinsic
+@_intrinsic
 def max_vectors(_: Any, left: Any, right: Any) -> Any:
     """max(left, right), in each lane."""
     return left(left, right), lambda _, builder, __, args: _maximum(builder, *args)
 
 
-@typed_intrinsic
+@_intrinsic
 def where_positive(_: Any, test: Any, vector: Any) -> Any:
     """`vector` in the lanes where `test` is above 0, and 0 in the others."""
 
@@ -262,11 +260,11 @@ def _reduce(vector: Any, combine: Callable[[Any, Any, Any], Any]) -> Any:
     return vector.dtype(vector), emit
 
 
-@typed_intrinsic
+@_intrinsic
 def reduce_sum(_: Any, vector: Any) -> Any:
     return _reduce(vector, ir.IRBuilder.fadd)
 
 
-@typed_intrinsic
+@_intrinsic
 def reduce_max(_: Any, vector: Any) -> Any:
     return _reduce(vector, _maximum)

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from fastml.core.losses import Loss, Softmax, curvature, slope, softmax, value
+from fastml.core.metrics import divide_or_zero
 from fastml.core.rows import Rows, squared_entries
 from fastml.linalg.tiles import multiply, read_only_tile, transposed_multiplier
 from fastml.runtime.arrays import Array
@@ -71,7 +72,7 @@ class Objective:
     def preconditioner(self, curvatures: Array) -> Operator:
         """The Jacobi preconditioner of the centred columns."""
         intercept_curvature = curvatures.sum(axis=0) + self._penalties[-1]
-        inverse_curvature = _ratio(np.full_like(intercept_curvature, self._has_intercept), intercept_curvature)
+        inverse_curvature = divide_or_zero(float(self._has_intercept), intercept_curvature)
         squares = self._sum_squares(curvatures)
         sums = self._sum_rows(curvatures)
         means = sums * inverse_curvature
@@ -108,7 +109,7 @@ def minimize(objective: Objective, start: Array, tol: float, max_steps: int) -> 
         else:
             return parameters, n_steps, False
         parameters, scores, current = parameters + step * direction, scores + step * score_steps, trial
-        relative_decrement = _ratio(np.maximum(decrement, 0), current.value)
+        relative_decrement = divide_or_zero(np.maximum(decrement, 0), current.value)
         is_active &= decrement > max(tol, _ROUNDING) * current.value + noise
         if not is_active.any():
             return parameters, n_steps, True
@@ -126,17 +127,13 @@ def _newton_direction(objective: Objective, current: TaylorExpansion, gradient: 
         if (residual_norm <= threshold).all():
             break
         product = objective.backward(search, current.hessian_product(objective.scores(search)))
-        step = _ratio(residual_norm, objective.dot(search, product)) * (residual_norm > threshold)
+        step = divide_or_zero(residual_norm, objective.dot(search, product)) * (residual_norm > threshold)
         direction += step * search
         residual -= step * product
         preconditioned = precondition(residual)
         residual_norm, previous = objective.dot(residual, preconditioned), residual_norm
-        search = preconditioned + _ratio(residual_norm, previous) * search
+        search = preconditioned + divide_or_zero(residual_norm, previous) * search
     return direction
-
-
-def _ratio(numerator: Array, denominator: Array) -> Array:
-    return np.divide(numerator, denominator, out=np.zeros_like(numerator), where=denominator > 0)
 
 
 def _expand_softmax(outputs: OneVsRest, scores: Array) -> TaylorExpansion:

@@ -49,6 +49,8 @@ class PCA(RowEstimator, Transformer):
     (array([[0.6, 0.8]]), array([[10.]]))
     """
 
+    _preserves_dtype = True
+
     n_components: float | None = parameter(None, NONE | integer(1) | PROPER_FRACTION, positional=True)
     whiten: bool = parameter(False, FLAG)
     tol: float = parameter(1e-3, FRACTION)
@@ -142,11 +144,6 @@ class PCA(RowEstimator, Transformer):
             raise ValueError("the variances do not fit the components")
         self._set_result(restored_centering(state, len(axes)), axes, values, total, n_rows)
         self._restore_columns(state, len(axes))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
 
 def _product(rows: Rows, centering: Centering, factors: Array, n_threads: int) -> Array:

@@ -14,6 +14,8 @@ from fastml.solvers.least_squares import solve_dense, solve_sparse
 
 
 class _LeastSquares(LinearRegressor):
+    _is_multi_output = True
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the weights that minimise the objective. y may have a column for each of several targets."""
         rows, n_threads = self._training_rows(X), self._n_threads
@@ -42,11 +44,6 @@ class _LeastSquares(LinearRegressor):
 
     def _alpha(self) -> float:
         return 0.0
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
 
 
 class LinearRegression(_LeastSquares):

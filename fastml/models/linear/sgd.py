@@ -10,6 +10,7 @@ from fastml.core import losses
 from fastml.core.checks import column_names
 from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.losses import Loss, expand_binary_scores, softmax
+from fastml.core.metrics import ResidualSums
 from fastml.core.model_file import State
 from fastml.core.parameters import (
     FLAG,
@@ -188,14 +189,13 @@ def _target_scale(outputs: Outputs, intercepts: Array) -> float:
 
 
 def _validation_error(outputs: Outputs, validation: Array, scores: Array) -> float:
-    """1 - accuracy, or 1 - R²."""
+    """1 - accuracy, or 1 - R² with an unweighted variance. Constant targets give the MSE, which can still fall."""
     weights = _row_costs(outputs)[validation]
     if isinstance(outputs, OneVsRest):
-        return float(
-            np.average(expand_binary_scores(scores).argmax(axis=1) != outputs.codes[validation], weights=weights)
-        )
+        is_wrong = expand_binary_scores(scores).argmax(axis=1) != outputs.codes[validation]
+        return float(np.average(is_wrong, weights=weights))
     targets = outputs.values[validation, 0]
-    return float(np.average((scores[:, 0] - targets) ** 2, weights=weights) / (targets.var() or 1.0))
+    return float(ResidualSums().add(targets, scores[:, 0], weights).mse() / (targets.var() or 1.0))
 
 
 class SGDClassifier(SGDModel, LinearClassifier):

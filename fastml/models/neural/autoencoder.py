@@ -41,6 +41,8 @@ class Autoencoder(NetworkModel, Transformer):
     ((1, 1), array([[ 4.,  8., 12.]]))
     """
 
+    _preserves_dtype = True
+
     hidden_layer_sizes: Sequence[int] | int = parameter((32,), layer_sizes(1), positional=True)
     activation: str = parameter("tanh", one_of(*ACTIVATIONS), positional=True)
 
@@ -126,11 +128,6 @@ class Autoencoder(NetworkModel, Transformer):
         super()._restore(state)
         if len(self._network.layers) % 2 or self._network.used or self.n_outputs_ != self.n_features_in_:
             raise ValueError("the decoder does not fit the encoder")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
 
 def _reconstruction_data(rows: Rows, sample_weight: Any) -> NetworkData:

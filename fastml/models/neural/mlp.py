@@ -138,6 +138,8 @@ class MLPRegressor(NetworkModel, Regressor):
     array([2000., 1000.])
     """
 
+    _is_multi_output = True
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from one number for each row, or from a table of them."""
         self._fit(_regression_data(self._training_rows(X), y, sample_weight), column_names(X))
@@ -155,11 +157,6 @@ class MLPRegressor(NetworkModel, Regressor):
         """One number for each row or, with several outputs, a row of them."""
         outputs = self._fitted_network().outputs(self._matching_rows(X), self._n_threads)
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
 
 
 def _is_indicator_matrix(y: Any) -> bool:
