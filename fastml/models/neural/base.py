@@ -29,20 +29,12 @@ from fastml.core.parameters import (
 )
 from fastml.core.rows import Dense, Rows
 from fastml.linalg.column_stats import needs_scaling, weighted_scaler
+from fastml.models.neural import training
 from fastml.models.neural.activations import ACTIVATIONS
 from fastml.models.neural.backprop import NetworkData
 from fastml.models.neural.network import FeedForward, OptionalScaler, apply_scaler, random_layers, restored_network
 from fastml.models.neural.targets import NumericTargets
-from fastml.models.neural.training import (
-    AdamOptimizer,
-    NetworkConfig,
-    TrainingHistory,
-    new_optimizer,
-    restored_history,
-    restored_optimizer,
-    train,
-    train_one_epoch,
-)
+from fastml.models.neural.training import AdamOptimizer, NetworkConfig, TrainingHistory
 from fastml.models.neural.used_columns import UsedColumns, used_columns
 from fastml.runtime.arrays import Array
 
@@ -94,7 +86,8 @@ class NetworkModel(RowEstimator):
 
     def _fit(self, raw: NetworkData, names: Array | None) -> None:
         raw, rng, config = _drop_zero_weight(raw), np.random.default_rng(draw_seed(self.random_state)), self._config()
-        network, history, has_converged = train(*self._initialize(raw, self._used_columns(raw.rows), rng), config, rng)
+        network, data = self._initialize(raw, self._used_columns(raw.rows), rng)
+        network, history, has_converged = training.train(network, data, config, rng)
         if not has_converged:
             message = f"{type(self).__name__} was still improving after {history.n_iter} epochs. Raise max_iter."
             warn(ConvergenceWarning, message)
@@ -114,8 +107,11 @@ class NetworkModel(RowEstimator):
         else:
             rng, optimizer, history = np.random.default_rng(seed), None, TrainingHistory([], None, 0, 0)
             network, data = self._initialize(raw, None, rng)
-        optimizer = optimizer or new_optimizer(network.layers)
-        history.losses.append(train_one_epoch(network, optimizer, data, self._config(), rng))
+        optimizer = optimizer or training.new_optimizer(network.layers)
+        with optimizer.rollback_on_error(network.layers, data.rows):
+            epochs = training.EpochRunner(network, optimizer, data, np.arange(data.rows.n_rows), self._config())
+            loss = epochs.run(rng)
+        history.losses.append(loss)
         history = TrainingHistory(history.losses, None, 1, history.n_rows + data.rows.n_rows)
         self._set_result(network, history, optimizer, names)
 
@@ -206,8 +202,8 @@ class NetworkModel(RowEstimator):
         network, saved = restored_network(state), state["optimiser"]
         if saved is not None and network.used:
             raise ValueError("Adam's moments do not cover all columns")
-        optimizer = None if saved is None else restored_optimizer(State(saved), network.layers)
-        self._set_result(network, restored_history(state), optimizer, None)
+        optimizer = None if saved is None else training.restored_optimizer(State(saved), network.layers)
+        self._set_result(network, training.restored_history(state), optimizer, None)
         self._restore_columns(state, self._width())
 
 

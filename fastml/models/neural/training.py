@@ -26,6 +26,10 @@ from fastml.runtime.worker_pool import WorkerPool
 _AUTO_EPOCHS, _AUTO_MIN_STEPS = 200, 1000
 # Adam's steps are bounded, so too high a rate seldom overflows. A loss that grows by this factor has diverged.
 _MAX_LOSS_GROWTH = 10
+_DIVERGED = (
+    "Training diverged: its steps are too large for these rows. "
+    "Lower learning_rate_init, or scale X and y to values near 1, as standardize=True does."
+)
 
 
 @dataclasses.dataclass
@@ -40,25 +44,6 @@ class AdamOptimizer:
 
     def adam_layers(self, layers: list[Array]) -> list[AdamLayer]:
         return [AdamLayer(weights, *state) for weights, state in zip(layers, self.layer_states, strict=True)]
-
-    def count_rows(self, weights: Array) -> None:
-        self.n_rows, self.total_weight = self.n_rows + len(weights), self.total_weight + float(weights.sum())
-
-    def epoch(self, backprop: Backprop, batches: list[Array], rate: float, alpha: float, n_threads: int) -> list[float]:
-        """Take a step on each batch, and return their objectives, as they were before the step."""
-        objectives = []
-        with single_threaded_blas(), WorkerPool(n_threads) as crew:
-            for indices in batches:
-                check_cancelled()
-                # The batch's expected weight: dividing by its actual one would cancel the weights in small batches.
-                scale = self.n_rows / self.total_weight / len(indices)
-                self.n_steps += 1
-                loss, change = backprop.step(indices, scale, adam_step(self.n_steps, rate, alpha * scale), crew)
-                objectives.append(loss + 0.5 * alpha * scale * self.squares)
-                self.squares = max(self.squares + change, 0.0)
-                if not math.isfinite(objectives[-1] + change):
-                    raise diverged()
-        return objectives
 
     @contextmanager
     def rollback_on_error(self, layers: list[Array], rows: Rows) -> Iterator[None]:
@@ -89,7 +74,7 @@ def new_optimizer(layers: list[Array]) -> AdamOptimizer:
 
 
 def restored_optimizer(state: State, layers: list[Array]) -> AdamOptimizer:
-    """The result of `Optimiser.saved`, from a file that may have been altered."""
+    """The result of `AdamOptimizer.saved`, from a file that may have been altered."""
     for name in "n_steps", "n_rows":
         integer(1, 2**62).check(name, state[name])
     for name in "squares", "total_weight":
@@ -103,13 +88,6 @@ def restored_optimizer(state: State, layers: list[Array]) -> AdamOptimizer:
             raise ValueError("a row of weights was changed after the last step")
         optimizer.layer_states.append((moments, last_steps))
     return optimizer
-
-
-def diverged() -> ValueError:
-    return ValueError(
-        "Training diverged: its steps are too large for these rows. "
-        "Lower learning_rate_init, or scale X and y to values near 1, as standardize=True does."
-    )
 
 
 class NetworkConfig(NamedTuple):
@@ -152,16 +130,26 @@ class EpochRunner:
         layers = optimizer.adam_layers(network.layers)
         self._backprop = Backprop(layers, network.activation, data, min(config.batch_size, len(indices)))
         self.first_objective: float | None = None
-        optimizer.count_rows(data.weights[indices])
+        optimizer.n_rows += len(indices)
+        optimizer.total_weight += float(data.weights[indices].sum())
 
     def run(self, rng: np.random.Generator) -> float:
-        """One epoch. Returns the mean progressive objective."""
-        config = self._config
+        """One epoch. Returns the mean progressive objective: each batch is scored before its step."""
+        config, optimizer, objectives = self._config, self._optimizer, []
         order = rng.permutation(self._indices) if config.shuffle else self._indices
         batches = [order[start : start + config.batch_size] for start in range(0, len(order), config.batch_size)]
-        objectives = self._optimizer.epoch(
-            self._backprop, batches, config.learning_rate, config.alpha, config.n_threads
-        )
+        with single_threaded_blas(), WorkerPool(config.n_threads) as pool:
+            for batch in batches:
+                check_cancelled()
+                # The batch's expected weight: dividing by its actual one would cancel the weights in small batches.
+                scale = optimizer.n_rows / optimizer.total_weight / len(batch)
+                optimizer.n_steps += 1
+                step = adam_step(optimizer.n_steps, config.learning_rate, config.alpha * scale)
+                loss, change = self._backprop.step(batch, scale, step, pool)
+                objectives.append(loss + 0.5 * config.alpha * scale * optimizer.squares)
+                optimizer.squares = max(optimizer.squares + change, 0.0)
+                if not math.isfinite(objectives[-1] + change):
+                    raise ValueError(_DIVERGED)
         self.first_objective = self.first_objective or objectives[0]
         return float(np.dot(objectives, list(map(len, batches)))) / len(order)
 
@@ -203,13 +191,6 @@ class ValidationMonitor:
         return loss, score
 
 
-def train_one_epoch(
-    network: FeedForward, optimizer: AdamOptimizer, data: NetworkData, config: NetworkConfig, rng: np.random.Generator
-) -> float:
-    with optimizer.rollback_on_error(network.layers, data.rows):
-        return EpochRunner(network, optimizer, data, np.arange(data.rows.n_rows), config).run(rng)
-
-
 def train(
     network: FeedForward, data: NetworkData, config: NetworkConfig, rng: np.random.Generator
 ) -> tuple[FeedForward, TrainingHistory, bool]:
@@ -234,6 +215,6 @@ def train(
             has_converged = True
             break
     if losses[-1] > _MAX_LOSS_GROWTH * max(epochs.first_objective or 0.0, loss_scale):
-        raise diverged()
+        raise ValueError(_DIVERGED)
     network, scores = (validation.best, validation.scores) if validation else (network, None)
     return network, TrainingHistory(losses, scores, len(losses), len(losses) * len(indices)), has_converged

@@ -17,84 +17,40 @@ from fastml.runtime.executor import Executor, Remote
 
 @dataclass(eq=False)
 class Handle:
-    """A task's result lives as long as this does, or until the tasks that need it are done."""
+    """A task's result, which the cluster keeps while this is alive or a dependent task is unfinished."""
 
     name: str
     key: Any
     future: Any = None  # None until the task is sent.
-    workers: list[str] = field(default_factory=list)  # The workers that it should run on, if it matters.
-
-
-class Graph:
-    """Batches tasks on the client. The scheduler takes one large graph far faster than many small ones."""
-
-    def __init__(self, client: Any) -> None:
-        self._client, self._numbers = client, itertools.count(2)
-        self._live: weakref.WeakSet[Handle] = weakref.WeakSet()
-        self._clear()
-
-    def _clear(self) -> None:
-        self._tasks: dict[str, Any] = {}
-        self._workers: dict[str, list[str]] = {}
-        self._priorities: dict[str, float] = {}
-        self._unsent: weakref.WeakSet[Handle] = weakref.WeakSet()
-        self._needed: list[Any] = []  # Input futures, kept alive until their dependants are sent.
-
-    def add(self, name: str, call: Call, inputs: Sequence[Handle], workers: list[str], is_urgent: bool) -> Handle:
-        from dask.task_spec import Task, TaskRef
-
-        key = f"fastml_{name}-{uuid.uuid4().hex}"
-        self._tasks[key] = Task(key, Call.run, call, *(TaskRef(own.key) for own in inputs))
-        # Earlier tasks go first, so that the first bad row is met early, and memory is freed before more is taken.
-        self._workers[key], self._priorities[key] = workers, is_urgent + 1 / next(self._numbers)
-        self._needed += (own.future for own in inputs)
-        self._unsent.add(handle := Handle(name, key, workers=workers))
-        return handle
-
-    def adopt(self, future: Any) -> Handle:
-        self._live.add(handle := Handle("input", future.key, future))
-        return handle
-
-    def futures(self, handles: Sequence[Handle]) -> list[Any]:
-        """Send all pending tasks, and return the futures of these."""
-        from dask.base import annotate
-
-        if wanted := list(self._unsent):
-            annotations = annotate(workers=self._workers.get, allow_other_workers=True, priority=self._priorities.get)
-            with annotations, large_graphs_allowed():
-                futures = self._client.get(self._tasks, [own.key for own in wanted], sync=False)
-            for handle, future in zip(wanted, futures, strict=True):
-                handle.future = future
-            self._live.update(wanted)
-        self._clear()
-        return [handle.future for handle in handles]
-
-    def release(self) -> None:
-        self._clear()
-        for handle in list(self._live):
-            handle.future.release()
-
-
-def large_graphs_allowed() -> Any:
-    """Dask would advise scattering a large value. But what is scattered is lost with its worker."""
-    import dask
-
-    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})
+    workers: list[str] = field(default_factory=list)  # The preferred workers, if any.
 
 
 class DaskExecutor(Executor):
-    """Tasks start when a result is next asked for. Until then, their plain arguments must not change."""
+    """Batches tasks until a result is needed, since the scheduler takes one large graph far faster than many small.
+
+    Until then, a task's plain (not remote) arguments must not change.
+    """
 
     def __init__(self, client: Any) -> None:
-        self.client, self._graph = client, Graph(client)
+        self.client, self._task_numbers = client, itertools.count(2)
+        self._sent: weakref.WeakSet[Handle] = weakref.WeakSet()
+        self._clear_pending()
 
     def submit(self, function: Callable[..., Any], *arguments: Any, is_urgent: bool = False) -> Remote:
+        from dask.task_spec import Task, TaskRef
+
         plain = {at: argument for at, argument in enumerate(arguments) if not isinstance(argument, Handle)}
         remotes = [argument for argument in arguments if isinstance(argument, Handle)]
         workers = remotes[0].workers if remotes and 0 not in plain and not is_urgent else []
-        # Dask groups tasks by name. It would take many items of few tuples for root tasks, and run them anywhere.
+        # Dask groups tasks by name. It would mistake many items of few tuples for root tasks, and run them anywhere.
         name = f"{remotes[0].name}_item" if function is operator.getitem else function.__name__.strip("_")
-        return self._graph.add(name, Call(function, len(arguments), plain), remotes, workers, is_urgent)
+        key, call = f"fastml_{name}-{uuid.uuid4().hex}", Call(function, len(arguments), plain)
+        self._tasks[key] = Task(key, Call.run, call, *(TaskRef(remote.key) for remote in remotes))
+        # Earlier tasks go first, so that an invalid row fails early, and memory is freed before more is allocated.
+        self._workers[key], self._priorities[key] = workers, is_urgent + 1 / next(self._task_numbers)
+        self._inputs += (remote.future for remote in remotes)
+        self._pending.add(handle := Handle(name, key, workers=workers))
+        return handle
 
     def results(self, remotes: Sequence[Remote]) -> list[Any]:
         values = self._gather(remotes)
@@ -106,23 +62,55 @@ class DaskExecutor(Executor):
     def pin(self, parts: Sequence[Remote]) -> None:
         """Run each task whose first argument is one of these finished parts, or derives from one, on its worker.
 
-        Dask would move a whole partition to save a moment's wait. It still may, for a worker that is idle or lost.
+        Otherwise Dask transfers a whole partition to avoid a short wait. It still may if a worker is idle or lost.
         """
-        holders = self.client.who_has(self._graph.futures(parts))
+        holders = self.client.who_has(self._futures(parts))
         for part in parts:
             part.workers = list(holders.get(part.key, ()))
 
     def compute(self, delayed: Sequence[Any]) -> list[Remote]:
-        """Start the tasks of a caller's own collection."""
-        return list(map(self._graph.adopt, self.client.compute(list(delayed))))
+        """Start computing the partitions of a user's collection."""
+        handles = [Handle("input", future.key, future) for future in self.client.compute(list(delayed))]
+        self._sent.update(handles)
+        return handles
 
     def release(self) -> None:
-        """Cancel the remaining tasks, and free all results. What the caller has persisted stays."""
-        self._graph.release()
+        """Cancel the remaining tasks, and free all results. Collections that the user has persisted stay."""
+        self._clear_pending()
+        for handle in list(self._sent):
+            handle.future.release()
 
     def _gather(self, remotes: Sequence[Remote]) -> list[Any]:
-        futures = self._graph.futures(remotes)
-        for future in futures:  # If Ctrl-C came while `gather` waits, Dask would log a traceback for each.
+        futures = self._futures(remotes)
+        for future in futures:  # Wait here: on Ctrl-C inside `gather`, Dask logs a traceback for each future.
             if not future.done():
                 future.exception()
         return self.client.gather(futures)
+
+    def _futures(self, handles: Sequence[Handle]) -> list[Any]:
+        """Send all pending tasks, and return the futures of these handles."""
+        from dask.base import annotate
+
+        if pending := list(self._pending):
+            annotations = annotate(workers=self._workers.get, allow_other_workers=True, priority=self._priorities.get)
+            with annotations, large_graphs_allowed():
+                futures = self.client.get(self._tasks, [handle.key for handle in pending], sync=False)
+            for handle, future in zip(pending, futures, strict=True):
+                handle.future = future
+            self._sent.update(pending)
+        self._clear_pending()
+        return [handle.future for handle in handles]
+
+    def _clear_pending(self) -> None:
+        self._tasks: dict[str, Any] = {}
+        self._workers: dict[str, list[str]] = {}
+        self._priorities: dict[str, float] = {}
+        self._pending: weakref.WeakSet[Handle] = weakref.WeakSet()
+        self._inputs: list[Any] = []  # Futures, kept alive until the tasks that depend on them are sent.
+
+
+def large_graphs_allowed() -> Any:
+    """Silence Dask's advice to scatter large values: scattered data cannot be recomputed if its worker is lost."""
+    import dask
+
+    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})
