@@ -166,9 +166,8 @@ def _check_entries(rows: Csr, blocks: list[range]) -> bool:
         if row < block.stop:
             _check_indices(rows.indices[rows.indptr[row] : rows.indptr[row + 1]], rows.n_columns)
             _refuse_not_finite(row)
-        has_duplicates = has_duplicates or _has_duplicates(
-            rows.indptr[block.start : block.stop + 1], rows.indices, seen
-        )
+        indptr = rows.indptr[block.start : block.stop + 1]
+        has_duplicates = has_duplicates or _has_duplicates(indptr, rows.indices, seen)
     return has_duplicates
 
 

@@ -27,14 +27,12 @@ def table(rows: Iterable[Sequence[object]], n_left: int = 1) -> list[str]:
     """Lines whose first `n_left` columns are aligned left and the others right."""
     cells = [[escaped(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-
-    def line(row: list[str]) -> str:
+    lines = []
+    for row in cells:
         padding = [" " * (width - _width(cell)) for width, cell in zip(widths, row, strict=True)]
-        return "  ".join(
-            [*map(str.__add__, row[:n_left], padding), *map(str.__add__, padding[n_left:], row[n_left:])]
-        ).rstrip()
-
-    return list(map(line, cells))
+        left, right = map(str.__add__, row[:n_left], padding), map(str.__add__, padding[n_left:], row[n_left:])
+        lines.append("  ".join([*left, *right]).rstrip())
+    return lines
 
 
 def _width(text: str) -> int:

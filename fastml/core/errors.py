@@ -42,9 +42,8 @@ def sklearn_compatible(own: Any) -> type[Any]:
 @functools.cache
 def _common_subclass(own: Any, sklearn_class: Any) -> type[Any]:
     # Pickle finds classes by name, so an instance of this dynamic class is pickled as `own`.
-    return type(
-        own.__name__, (own, sklearn_class), {"__module__": __name__, "__reduce__": lambda self: (own, self.args)}
-    )
+    namespace = {"__module__": __name__, "__reduce__": lambda self: (own, self.args)}
+    return type(own.__name__, (own, sklearn_class), namespace)
 
 
 def counted(count: int, noun: str) -> str:
@@ -54,7 +53,7 @@ def counted(count: int, noun: str) -> str:
 
 def warn(category: type[Warning], message: str) -> None:
     """Issue a warning, attributed to the first caller outside this package."""
-    if (deferred := deferred_warnings.get()) is not None:
+    if (deferred := _deferred.get()) is not None:
         deferred.append((category, message))
         return
     level, frame = 1, sys._getframe()
@@ -63,15 +62,15 @@ def warn(category: type[Warning], message: str) -> None:
     warnings.warn(message, sklearn_compatible(category), stacklevel=level)
 
 
-deferred_warnings: ContextVar[list[tuple[type[Warning], str]] | None] = ContextVar("deferred_warnings", default=None)
+_deferred: ContextVar[list[tuple[type[Warning], str]] | None] = ContextVar("deferred_warnings", default=None)
 
 
 @contextmanager
 def collected_warnings() -> Iterator[list[tuple[type[Warning], str]]]:
-    """Within the block, this thread's warnings go to the list."""
+    """Collect this thread's warnings in a list, so that a task on a worker can return them for the client to issue."""
     collected: list[tuple[type[Warning], str]] = []
-    token = deferred_warnings.set(collected)
+    token = _deferred.set(collected)
     try:
         yield collected
     finally:
-        deferred_warnings.reset(token)
+        _deferred.reset(token)

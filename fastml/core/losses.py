@@ -185,9 +185,8 @@ class Softmax(NamedTuple):
 
 def softmax(scores: Array) -> Array:
     """Probabilities in proportion to exp(scores), row by row."""
-    if (
-        scores.shape[1] < _MIN_ROW_MAJOR_CLASSES and not scores.flags.f_contiguous
-    ):  # NumPy's loops are slow along short rows.
+    # NumPy's loops are slow along short rows.
+    if scores.shape[1] < _MIN_ROW_MAJOR_CLASSES and not scores.flags.f_contiguous:
         return np.ascontiguousarray(softmax(np.asfortranarray(scores)))
     odds = np.exp(scores - scores.max(axis=1, keepdims=True))
     odds /= odds.sum(axis=1, keepdims=True)

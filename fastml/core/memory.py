@@ -8,15 +8,13 @@ from fastml.core.errors import TooLargeError
 from fastml.runtime.arrays import Array as Array  # Custom estimators import it from here.
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_DEFAULT_INSTALLED_BYTES = 8 * 10**9  # Where the system cannot be asked.
+_DEFAULT_BYTES = 8 * 10**9  # Where the system cannot be asked.
 _MIN_CHECKED_BYTES, _USABLE_FRACTION = 2**26, 0.8
 
 
 def installed_bytes() -> int:
     """The memory of the machine, or of the container."""
-    limits = [
-        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else _DEFAULT_INSTALLED_BYTES
-    ]
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else _DEFAULT_BYTES]
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # The file is missing, or says "max".
             limits.append(int(Path(path).read_text()))

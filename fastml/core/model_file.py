@@ -25,7 +25,6 @@ from fastml.runtime.files import StrPath, atomic_write, write_all
 
 ModelSource: TypeAlias = StrPath | bytes | bytearray | memoryview | IO[bytes]
 
-
 FORMAT = 2
 _HEADER_NAME, _ZIP_SIGNATURE = "fastml.json", b"PK\x03\x04"
 _PREFIX_BYTES = 30 + len(_HEADER_NAME)  # A zip member's name follows 30 bytes of fixed fields.
@@ -39,10 +38,8 @@ class State(dict[str, Any]):
     def array(self, name: str, shape: tuple[int | None, ...], *dtypes: DTypeLike) -> Array:
         """A finite array of one of `dtypes`. None in `shape` allows any length."""
         array = self.value(name, np.ndarray)
-        fits = array.ndim == len(shape) and all(
-            want in (None, got) for want, got in zip(shape, array.shape, strict=False)
-        )
-        if not fits or (dtypes and array.dtype not in dtypes):
+        fits = all(want in (None, got) for want, got in zip(shape, array.shape, strict=False))
+        if array.ndim != len(shape) or not fits or (dtypes and array.dtype not in dtypes):
             raise ValueError(f"{name} has the wrong shape or type")
         if array.dtype.kind == "f" and array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):
             raise ValueError(f"{name} is not finite")
@@ -113,11 +110,11 @@ def _encode(value: Any, name: str, arrays: list[Array]) -> Any:
         value._check_params()
         parts = value.get_params(deep=False), value._state() if value.__sklearn_is_fitted__() else None
         return {"model": [type(value).__name__, *(_encode(part, name, arrays) for part in parts)]}
+    module = type(value).__module__
+    advice = " Turn such values into strings before fit." if module.startswith(("datetime", "pandas")) else ""
     raise ValueError(
         f"Cannot save {name}: a model file holds plain values, arrays and fastml's own models, "
-        f"not {type(value).__module__}.{type(value).__qualname__}."
-        + " Turn such values into strings before fit."
-        * type(value).__module__.startswith(("datetime", "pandas"))
+        f"not {module}.{type(value).__qualname__}.{advice}"
     )
 
 

@@ -70,17 +70,13 @@ FLOAT_TYPE = Rule(
     lambda x: isinstance(x, type | str | np.dtype) and x in (np.float32, np.float64, float, "float32", "float64"),
 )
 JOBS = NONE | Rule("a whole number other than 0", lambda x: _is_number(x, Integral) and x != 0)
-SEED = (
-    NONE | integer(0) | Rule("a NumPy generator", lambda x: isinstance(x, np.random.Generator | np.random.RandomState))
+_GENERATOR = Rule("a NumPy generator", lambda x: isinstance(x, np.random.Generator | np.random.RandomState))
+SEED = NONE | integer(0) | _GENERATOR
+_WEIGHT_BY_LABEL = Rule(
+    "a dict from labels to numbers of at least 0",
+    lambda x: isinstance(x, Mapping) and all(map(NON_NEGATIVE.allows, x.values())),
 )
-CLASS_WEIGHT = (
-    NONE
-    | one_of("balanced")
-    | Rule(
-        "a dict from labels to numbers of at least 0",
-        lambda x: isinstance(x, Mapping) and all(map(NON_NEGATIVE.allows, x.values())),
-    )
-)
+CLASS_WEIGHT = NONE | one_of("balanced") | _WEIGHT_BY_LABEL
 
 
 def draw_seed(random_state: Seed) -> int:

@@ -50,6 +50,7 @@ class Csr(NamedTuple):
         read_ahead(self.data, self.indptr[i], self.indptr[i + 1])
 
     def unrolled(self, n_entries: uint64) -> uint64:
+        """How many of a row's entries the unrolled loop takes."""
         return n_entries - n_entries % CHUNK
 
     def work(self) -> Array:
@@ -146,12 +147,9 @@ class Dense(NamedTuple):
 Rows: TypeAlias = Csr | Dense
 SomeRows = TypeVar("SomeRows", bound=Rows)
 
-span = generic("span")
-column = generic("column")
-prefetch_span = generic("prefetch_span")
-prefetch_entries = generic("prefetch_entries")
+span, column, unrolled = generic("span"), generic("column"), generic("unrolled")
+prefetch_span, prefetch_entries = generic("prefetch_span"), generic("prefetch_entries")
 prefetch_after_row = generic("prefetch_after_row")
-unrolled = generic("unrolled")
 
 
 @inlined

@@ -43,7 +43,7 @@ def centering_for(means: Array, variances: Array) -> Centering:
 
 
 def restored_centering(state: State, n_columns: int) -> Centering:
-    """The result of `Centre.saved`, from a file that may have been altered."""
+    """The result of `Centering.saved`, from a file that may have been altered."""
     return Centering(state.array("means", (n_columns,), np.float64), state.array("is_far", (n_columns,), bool))
 
 
@@ -58,9 +58,8 @@ def weighted_moments(rows: Rows, weights: Array, n_threads: int) -> tuple[Center
         _add_moments(rows, block.start, block.stop, weights, pivot, *sums)
         return sums
 
-    stored, deviations, squares = parallel_sum(
-        sums_over, row_blocks(rows, reduction_block_size(rows.n_columns)), n_threads
-    )
+    blocks = row_blocks(rows, reduction_block_size(rows.n_columns))
+    stored, deviations, squares = parallel_sum(sums_over, blocks, n_threads)
     absent = np.where(total - stored > 1e-12 * total, total - stored, 0)
     deviations -= absent * pivot
     means, squares = pivot + deviations / total, np.maximum(squares + absent * pivot**2 - deviations**2 / total, 0)

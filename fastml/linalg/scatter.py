@@ -5,7 +5,7 @@ tall matrix L is the shifted and weighted X, transposed if X is wide. The scatte
 the means adds: Σweights·r·rᵀ if X is tall, and the component along √weights if it is wide.
 """
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,9 @@ from numpy.typing import DTypeLike
 
 from fastml.core.memory import check_fits
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, row_blocks, with_data
+from fastml.linalg import tiles
 from fastml.linalg.centering import Centering, reduction_block_size, shift_rows
 from fastml.linalg.sparse_products import sparse_product, transposed
-from fastml.linalg.tiles import (
-    IdentityView,
-    Tile,
-    add_row,
-    multiply,
-    read_only_tile,
-    score_row,
-    transposed_multiplier,
-    zero_tile,
-)
 from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.blas import single_threaded_blas
 from fastml.runtime.jit import kernel
@@ -57,11 +48,11 @@ class Scatter:
     def matmul(self, vectors: Array) -> Array:
         """scatter @ vectors, in their precision, with one pass over L."""
         shape = self.size, vectors.shape[1]
-        tile = zero_tile(*shape, vectors.dtype)
+        tile = tiles.zero_tile(*shape, vectors.dtype)
         tile.values[:, : vectors.shape[1]] = self.project_out_mean(vectors)
 
         def sparse_part(block: range) -> Array:
-            out = zero_tile(*shape, vectors.dtype)
+            out = tiles.zero_tile(*shape, vectors.dtype)
             _add_gram_product(self.tall, np.arange(block.start, block.stop), tile, np.empty_like(out.values[0]), out)
             return out.values
 
@@ -104,7 +95,7 @@ class Scatter:
         """Aᵀ @ vectors for wide rows, in the precision of the vectors."""
         vectors = self.project_out_mean(vectors)
         if self.tall is not None:
-            return multiply(self.tall, read_only_tile(vectors), self.n_threads)
+            return tiles.multiply(self.tall, tiles.read_only_tile(vectors), self.n_threads)
         out = aligned_empty(self.n_tall_rows * vectors.shape[1], vectors.dtype).reshape(self.n_tall_rows, -1)
 
         def fill(block: range) -> None:
@@ -117,7 +108,7 @@ class Scatter:
     def rmatvec(self, vector: Array) -> Array:
         """Aᵀ @ vector for tall rows, in float64. If they are centred, the vector must be orthogonal to √weights."""
         if self.tall is not None:
-            return transposed_multiplier(self.tall, 1, self.n_threads)(vector[:, None])[:, 0]
+            return tiles.transposed_multiplier(self.tall, 1, self.n_threads)(vector[:, None])[:, 0]
         with single_threaded_blas():
             blocks = self._blocks(BLOCK_ENTRIES // self.size + 1)
             return parallel_sum(lambda b: vector[b.start : b.stop] @ self._table(b, np.float64), blocks, self.n_threads)
@@ -136,8 +127,7 @@ class Scatter:
             return table.T @ table
 
         is_small = self.size <= _MAX_THREADED_SIZE
-        threads: AbstractContextManager[Any] = single_threaded_blas() if is_small else nullcontext()
-        with threads:
+        with single_threaded_blas() if is_small else nullcontext():
             blocks = self._blocks(max(_MIN_BLAS_ROWS, BLOCK_ENTRIES // 8 // self.size))
             return parallel_sum(part, blocks, self.n_threads if is_small else 1)
 
@@ -176,8 +166,8 @@ def _eigh_by_svd(table: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _add_gram_product(tall: Any, indices: Array, tile: Tile, scores: Array, out: Tile) -> None:
+def _add_gram_product(tall: Any, indices: Array, tile: tiles.Tile, scores: Array, out: tiles.Tile) -> None:
     """out += Lᵀ·(L·tile), row by row, so that L·tile is never stored."""
     for t in range(len(indices)):
-        score_row(tall, indices, t, tile, IdentityView(), scores)
-        add_row(tall, indices[t], scores, out)
+        tiles.score_row(tall, indices, t, tile, tiles.IdentityView(), scores)
+        tiles.add_row(tall, indices[t], scores, out)

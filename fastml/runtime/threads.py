@@ -25,7 +25,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # The current task is cancelled if any of these returns True. Nested pools inherit them.
-_cancel_conditions: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("endings", default=())
+_cancel_conditions: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("cancel_conditions", default=())
 
 
 def thread_count(n_jobs: int | None) -> int:

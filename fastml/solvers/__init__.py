@@ -1,1 +1,1 @@
-"""Optimisers on arrays. The estimators and the trainer steer them."""
+"""Optimisers on arrays. The estimators and the trainer call them."""

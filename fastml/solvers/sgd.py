@@ -116,10 +116,8 @@ class SGDSolver:
         return weights, intercepts.astype(self._dtype)
 
     def _start_part(self, group: slice, sum_sq: float, start: tuple[Array | None, Array]) -> LazyWeights:
-        is_averaged = self._config.average_from < math.inf
-        part = LazyWeights(
-            self._rows.n_columns, group.stop - group.start, self._dtype, is_averaged, self._state.n_steps, sum_sq
-        )
+        is_averaged, n_outputs = self._config.average_from < math.inf, group.stop - group.start
+        part = LazyWeights(self._rows.n_columns, n_outputs, self._dtype, is_averaged, self._state.n_steps, sum_sq)
         pairs = [(part.weights, part.intercepts, self._state.latest or start)]
         if is_averaged:
             pairs.append((part.mean_weights, part.mean_intercepts, start))

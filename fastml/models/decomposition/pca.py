@@ -14,13 +14,8 @@ from fastml.core.parameters import FLAG, FRACTION, NONE, PROPER_FRACTION, SEED, 
 from fastml.core.rows import BLOCK_ENTRIES, Rows
 from fastml.linalg.centering import Centering, centered_product, no_centering, restored_centering, weighted_moments
 from fastml.linalg.scatter import Scatter
-from fastml.models.decomposition.lanczos import (
-    BLOCK_SIZE,
-    KrylovBasis,
-    basis_size,
-    leading_eigenpairs,
-    may_miss_multiplicity,
-)
+from fastml.models.decomposition import lanczos
+from fastml.models.decomposition.lanczos import BLOCK_SIZE, KrylovBasis
 from fastml.runtime.arrays import Array
 from fastml.runtime.blas import single_threaded_blas
 from fastml.runtime.jit import kernel
@@ -104,7 +99,7 @@ class PCA(RowEstimator, Transformer):
                 f"n_components={wanted} is more than the {max_components} that X has: the lesser of "
                 f"n_samples={rows.n_rows} and n_features={rows.n_columns}."
             )
-        check_components_fit(rows, max(int(wanted), 1))
+        _check_components_fit(rows, max(int(wanted), 1))
         checked_squared_norms(rows, n_threads)
         weights = np.ones(rows.n_rows)
         centering, squares = weighted_moments(rows, weights, n_threads)
@@ -160,7 +155,7 @@ def _finite(table: Array) -> Array:
     return table
 
 
-def check_components_fit(rows: Rows, n_components: int) -> None:
+def _check_components_fit(rows: Rows, n_components: int) -> None:
     n_bytes = rows.n_columns * (n_components * rows.data.itemsize + _BYTES_PER_COLUMN)
     what = f"{n_components:,} components of {rows.n_columns:,} columns"
     check_fits(n_bytes, what, "Lower n_components, or use fewer columns.")
@@ -186,11 +181,11 @@ class PCASolver:
             if missing < 0 or len(values) == size or values[-1] == 0:
                 break
             n_needed = int(min(len(values) + missing / values[-1], size))  # No later value is larger.
-            check_components_fit(self._scatter.rows, n_needed)
+            _check_components_fit(self._scatter.rows, n_needed)
             n_tried = max(2 * n_tried, n_needed + n_needed // 2)
         n_short = np.searchsorted(values.cumsum(), ratio * self._total, "right")
         n_wanted = max(min(int(n_short) + 1, int(np.count_nonzero(values))), 1)
-        check_components_fit(self._scatter.rows, n_wanted)
+        _check_components_fit(self._scatter.rows, n_wanted)
         return values[:n_wanted], self._to_components(values[:n_wanted], vectors[:, :n_wanted])
 
     def _eigenpairs(self, n_wanted: int) -> tuple[Array, Array]:
@@ -206,18 +201,19 @@ class PCASolver:
         return self._solve(n_wanted, np.dtype(np.float64))
 
     def _is_exact(self, n_wanted: int, block_size: int) -> bool:
-        return self._scatter.size <= max(_MAX_EXACT_SIZE, 2 * basis_size(n_wanted, block_size))
+        return self._scatter.size <= max(_MAX_EXACT_SIZE, 2 * lanczos.basis_size(n_wanted, block_size))
 
     def _solve(self, n_wanted: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:
         scatter, block_size = self._scatter, BLOCK_SIZE
         scale = self._total + scatter.mean_sq_norm or 1.0  # It keeps the squares of products in range.
         while not self._is_exact(n_wanted, block_size):
-            basis = KrylovBasis(scatter.size, basis_size(n_wanted, block_size), dtype, self._rng, scatter.n_threads)
+            capacity = lanczos.basis_size(n_wanted, block_size)
+            basis = KrylovBasis(scatter.size, capacity, dtype, self._rng, scatter.n_threads)
             start = self._rng.standard_normal((scatter.size, block_size), dtype)
-            values, vectors, residuals = leading_eigenpairs(
+            values, vectors, residuals = lanczos.leading_eigenpairs(
                 lambda block: scatter.matmul(block) / scale, basis, start, n_wanted, self._tol
             )
-            if not may_miss_multiplicity(values, residuals, block_size):
+            if not lanczos.may_miss_multiplicity(values, residuals, block_size):
                 noise = _ROUNDING_EPSILONS * np.finfo(dtype).eps * (values[0] + scatter.mean_sq_norm / scale)
                 return scale * values * (values > noise), vectors
             block_size *= 4

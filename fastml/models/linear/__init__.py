@@ -1,1 +1,1 @@
-"""Linear models and their solvers."""
+"""Linear models for classification, regression and ranking."""

@@ -96,9 +96,8 @@ class LinearClassifier(LinearModel, Classifier):
 
     def _outputs(self, rows: Rows, classes: Array, codes: Array, weights: Array) -> OneVsRest:
         # As in scikit-learn, a class weight applies only in that class's own one-vs-rest problem.
-        outputs = one_vs_rest(
-            codes, len(classes), apply_class_weight(self.class_weight, classes, codes, weights), weights
-        )
+        own_weights = apply_class_weight(self.class_weight, classes, codes, weights)
+        outputs = one_vs_rest(codes, len(classes), own_weights, weights)
         check_size(rows, outputs.n_outputs)
         return outputs
 

@@ -7,26 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.core import losses
+from fastml.core import parameters as rules
 from fastml.core.checks import column_names
 from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.losses import Loss, expand_binary_scores, softmax
 from fastml.core.metrics import ResidualSums
 from fastml.core.model_file import State
-from fastml.core.parameters import (
-    FLAG,
-    FRACTION,
-    NON_NEGATIVE,
-    NONE,
-    POSITIVE,
-    PROPER_FRACTION,
-    SEED,
-    Rule,
-    Seed,
-    draw_seed,
-    integer,
-    one_of,
-    parameter,
-)
+from fastml.core.parameters import Rule, Seed, draw_seed, integer, one_of, parameter
 from fastml.core.partial_fit import check_partial_fit_classes, encode_batch_labels
 from fastml.core.rows import Rows
 from fastml.core.stratify import split_for_stopping
@@ -53,27 +40,32 @@ _CLASSIFIER_LOSS = Rule(f"one of {', '.join(_LOSSES)} (the zero-one loss has no 
 
 
 class SGDModel(LinearModel):
+    """The hyperparameters and the training that both estimators share."""
+
     loss: str = parameter("hinge", _CLASSIFIER_LOSS, positional=True)
-    penalty: str | None = parameter("l2", one_of("l2", "l1", "elasticnet") | NONE)
-    alpha: float = parameter(1e-4, NON_NEGATIVE)
-    l1_ratio: float = parameter(0.15, FRACTION)
-    epsilon: float = parameter(0.1, NON_NEGATIVE)
+    penalty: str | None = parameter("l2", one_of("l2", "l1", "elasticnet") | rules.NONE)
+    alpha: float = parameter(1e-4, rules.NON_NEGATIVE)
+    l1_ratio: float = parameter(0.15, rules.FRACTION)
+    epsilon: float = parameter(0.1, rules.NON_NEGATIVE)
     learning_rate: str = parameter("auto", one_of("auto", "invscaling", "constant", "optimal", "adaptive"))
-    eta0: float = parameter(0.01, POSITIVE)
-    power_t: float = parameter(0.5, FRACTION)
-    average: bool | int = parameter(False, FLAG | integer(0))
+    eta0: float = parameter(0.01, rules.POSITIVE)
+    power_t: float = parameter(0.5, rules.FRACTION)
+    average: bool | int = parameter(False, rules.FLAG | integer(0))
     max_iter: int = parameter(1000, integer(1))
-    tol: float | None = parameter(1e-3, NON_NEGATIVE | NONE)
+    tol: float | None = parameter(1e-3, rules.NON_NEGATIVE | rules.NONE)
     n_iter_no_change: int = parameter(5, integer(1))
-    early_stopping: bool = parameter(False, FLAG)
-    validation_fraction: float = parameter(0.1, PROPER_FRACTION)
-    shuffle: bool = parameter(True, FLAG)
-    random_state: Seed = parameter(0, SEED)
+    early_stopping: bool = parameter(False, rules.FLAG)
+    validation_fraction: float = parameter(0.1, rules.PROPER_FRACTION)
+    shuffle: bool = parameter(True, rules.FLAG)
+    random_state: Seed = parameter(0, rules.SEED)
 
     def _fit(self, rows: Rows, outputs: Outputs, names: Array | None) -> None:
         config, rng = self._config(), np.random.default_rng(draw_seed(self.random_state))
         rows, outputs = _drop_zero_weight(rows, outputs)
-        train, validation = self._split(outputs, rng)
+        train = np.arange(rows.n_rows)
+        if self.early_stopping:
+            strata = outputs.codes if isinstance(outputs, OneVsRest) else np.zeros(rows.n_rows, np.intp)
+            train, validation = split_for_stopping(strata, self.validation_fraction, rng)
         solver, target_scale = self._new_solver(rows, outputs, config)
 
         def epoch() -> float:
@@ -139,14 +131,6 @@ class SGDModel(LinearModel):
     def _loss_scale(self, config: SGDConfig, target_scale: float) -> float:
         """The loss that `tol` is relative to."""
         return 1.0
-
-    def _split(self, outputs: Outputs, rng: np.random.Generator) -> tuple[Array, Array]:
-        """The training rows, and the stratified validation rows for early stopping."""
-        train = np.arange(len(outputs.costs))
-        if not self.early_stopping:
-            return train, train[:0]
-        strata = outputs.codes if isinstance(outputs, OneVsRest) else np.zeros(len(outputs.values), np.intp)
-        return split_for_stopping(strata, self.validation_fraction, rng)
 
     @property
     def t_(self) -> float:
@@ -265,7 +249,7 @@ class SGDRegressor(SGDModel, LinearRegressor):
     """
 
     loss: str = parameter("squared_error", one_of(*REGRESSION_LOSSES), positional=True)
-    power_t: float = parameter(0.25, FRACTION)
+    power_t: float = parameter(0.25, rules.FRACTION)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train from zero weights until convergence."""

@@ -99,12 +99,12 @@ def _step_row(layer: AdamLayer, j: int, gradient: Array, step: AdamStep) -> floa
     if first == len(gradient):
         return 0.0
     weights, means, squares, real = layer.weights[j], layer.moments[j, 0], layer.moments[j, 1], gradient.dtype.type
-    n, is_penalised = step.number - layer.last_steps[j], j + 1 < len(layer.weights)
+    n, is_penalized = step.number - layer.last_steps[j], j + 1 < len(layer.weights)
     layer.last_steps[j] = step.number
     decay, second_decay = real(_FIRST_DECAYS[min(n, _MAX_DECAY_STEPS)]), real(_SECOND_DECAYS[min(n, _MAX_DECAY_STEPS)])
-    penalty, inverse_n, rate = real(n * step.penalty * is_penalised), real(1 / n), real(step.rate)
+    penalty, inverse_n, rate = real(n * step.penalty * is_penalized), real(1 / n), real(step.rate)
     momentum_sum, change = real(BETA_1 / (1 - BETA_1) * (1 - decay)), real(0)
-    # For a total gradient g, the mean after step i is g/n + β₁ⁱ (m - g/n). These sum to g + inertia (m - g/n).
+    # For a total gradient g, the mean after step i is g/n + β₁ⁱ (m - g/n). These sum to g + momentum_sum·(m - g/n).
     for k in range(uint64(len(gradient))):
         total = flush_to_zero(gradient[k] + penalty * weights[k], real)
         excess, square = means[k] - inverse_n * total, second_decay * squares[k] + real(1 - BETA_2) * total * total
@@ -116,7 +116,7 @@ def _step_row(layer: AdamLayer, j: int, gradient: Array, step: AdamStep) -> floa
         new = flush_to_zero(old - gradient[k] / (np.sqrt(squares[k]) + real(EPSILON)), real)
         weights[k], gradient[k] = new, 0
         change += (new - old) * (new + old)
-    return float(change) * is_penalised  # NaN stays NaN, so that the caller sees it.
+    return float(change) * is_penalized  # NaN stays NaN, so that the caller sees it.
 
 
 @kernel
@@ -139,11 +139,9 @@ def step_touched_rows(
     while q < last:
         j = keys[q] >> HIGH_SHIFT
         while q < len(keys) and keys[q] >> HIGH_SHIFT == j:
-            if (
-                q + _LOOKAHEAD < len(keys)
-                and keys[q + _LOOKAHEAD] >> HIGH_SHIFT != keys[q + _LOOKAHEAD - 1] >> HIGH_SHIFT
-            ):
-                _prefetch_row(layer, keys[q + _LOOKAHEAD] >> HIGH_SHIFT, n_outputs)
+            ahead = q + _LOOKAHEAD
+            if ahead < len(keys) and keys[ahead] >> HIGH_SHIFT != keys[ahead - 1] >> HIGH_SHIFT:
+                _prefetch_row(layer, keys[ahead] >> HIGH_SHIFT, n_outputs)
             place = keys[q] & LOW_MASK
             entry, delta = entries.values[place], deltas[entries.row_ids[place]]
             for k in range(n_outputs):

@@ -103,10 +103,8 @@ class Autoencoder(NetworkModel, Transformer):
     def _encoder_and_decoder(self) -> tuple[FeedForward, FeedForward]:
         network = self._fitted_network()
         middle = len(network.layers) // 2
-        return (
-            network._replace(layers=network.layers[:middle], output_scaler=None),
-            network._replace(layers=network.layers[middle:], input_scaler=None),
-        )
+        encoder = network._replace(layers=network.layers[:middle], output_scaler=None)
+        return encoder, network._replace(layers=network.layers[middle:], input_scaler=None)
 
     def _used_columns(self, rows: Rows) -> None:
         """The rows are the targets too, and the decoder has an output for every column."""

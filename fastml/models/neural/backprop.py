@@ -14,16 +14,9 @@ from numpy import uint64
 
 from fastml.core.rows import Csr, Dense, Rows, span
 from fastml.linalg.tiles import row_ahead
+from fastml.models.neural import adam
 from fastml.models.neural.activations import ACTIVATIONS, Activation, derivative
-from fastml.models.neural.adam import (
-    AdamLayer,
-    AdamStep,
-    BatchEntries,
-    batch_entries,
-    flush_to_zero,
-    step_dense_rows,
-    step_touched_rows,
-)
+from fastml.models.neural.adam import AdamLayer, AdamStep, BatchEntries
 from fastml.models.neural.network import SPARSE_COST, sparse_affine
 from fastml.models.neural.targets import Targets
 from fastml.runtime.arrays import Array, aligned_zeros
@@ -65,11 +58,11 @@ class Backprop:
         if isinstance(rows, Csr):
             self._row_costs[0] = SPARSE_COST * (len(rows.data) / rows.n_rows + 1) * layers[0].weights.shape[1]
 
-    def step(self, indices: Array, scale: float, step: AdamStep, crew: WorkerPool) -> tuple[float, float]:
+    def step(self, indices: Array, scale: float, step: AdamStep, pool: WorkerPool) -> tuple[float, float]:
         """One step on `scale` × the weighted sum of losses. Returns that, and the change in the squared weight norm."""
         rows, n_rows, (first_cost, *rest_costs) = self._data.rows, len(indices), self._row_costs
-        run = crew.run if n_rows * sum(self._row_costs) > _TASK_PRODUCTS else _run_serially
-        tasks: list[Callable[[], Any]] = [partial(batch_entries, rows, indices)] if isinstance(rows, Csr) else []
+        run = pool.run if n_rows * sum(self._row_costs) > _TASK_PRODUCTS else _run_serially
+        tasks: list[Callable[[], Any]] = [partial(adam.batch_entries, rows, indices)] if isinstance(rows, Csr) else []
         tasks += [partial(self._first_layer, indices[part], part) for part in _parts(n_rows, n_rows * first_cost)]
         entries, *_ = run(tasks)
         parts = _parts(n_rows, n_rows * sum(rest_costs))
@@ -111,12 +104,12 @@ class Backprop:
     @np.errstate(all="ignore")
     def _update_dense(self, level: int, n_rows: int, block: slice, step: AdamStep) -> float:
         gradients = self._inputs[level][:n_rows, block].T @ self._deltas[level][:n_rows]
-        return step_dense_rows(self._layers[level], block.start, gradients, step)
+        return adam.step_dense_rows(self._layers[level], block.start, gradients, step)
 
     def _update_sparse(self, entries: BatchEntries, part: slice, step: AdamStep) -> float:
         deltas = self._deltas[0]
         gradient = np.zeros(deltas.shape[1], deltas.dtype)
-        return step_touched_rows(self._layers[0], entries, part.start, part.stop, deltas, gradient, step)
+        return adam.step_touched_rows(self._layers[0], entries, part.start, part.stop, deltas, gradient, step)
 
 
 def _run_serially(tasks: list[Callable[[], Any]]) -> list[Any]:
@@ -147,7 +140,7 @@ def _scale_rows(deltas: Array, costs: Array) -> None:
     for t in range(len(costs)):
         row, cost = deltas[t], real(costs[t])
         for k in range(uint64(len(row))):
-            row[k] = flush_to_zero(cost * row[k], real)
+            row[k] = adam.flush_to_zero(cost * row[k], real)
 
 
 @kernel

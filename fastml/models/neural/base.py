@@ -8,25 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastml.core import parameters as rules
 from fastml.core.checks import checked_squared_norms
 from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.fitted_rows import RowEstimator
 from fastml.core.memory import check_fits
 from fastml.core.model_file import State
-from fastml.core.parameters import (
-    FLAG,
-    NON_NEGATIVE,
-    NONE,
-    POSITIVE,
-    PROPER_FRACTION,
-    SEED,
-    Rule,
-    Seed,
-    draw_seed,
-    integer,
-    one_of,
-    parameter,
-)
+from fastml.core.parameters import Rule, Seed, draw_seed, integer, one_of, parameter
 from fastml.core.rows import Dense, Rows
 from fastml.linalg.column_stats import needs_scaling, weighted_scaler
 from fastml.models.neural import training
@@ -52,17 +40,17 @@ def layer_sizes(min_layers: int) -> Rule:
 class NetworkModel(RowEstimator):
     hidden_layer_sizes: Sequence[int] | int = parameter((100,), layer_sizes(0), positional=True)
     activation: str = parameter("relu", one_of(*ACTIVATIONS), positional=True)
-    alpha: float = parameter(1e-4, NON_NEGATIVE)
+    alpha: float = parameter(1e-4, rules.NON_NEGATIVE)
     batch_size: int | str = parameter("auto", one_of("auto") | integer(1))
-    learning_rate_init: float = parameter(1e-3, POSITIVE)
+    learning_rate_init: float = parameter(1e-3, rules.POSITIVE)
     max_iter: int | str = parameter("auto", one_of("auto") | integer(1))
-    tol: float | None = parameter(1e-4, NON_NEGATIVE | NONE)
+    tol: float | None = parameter(1e-4, rules.NON_NEGATIVE | rules.NONE)
     n_iter_no_change: int = parameter(10, integer(1))
-    early_stopping: bool = parameter(False, FLAG)
-    validation_fraction: float = parameter(0.1, PROPER_FRACTION)
-    standardize: bool = parameter(True, FLAG)
-    shuffle: bool = parameter(True, FLAG)
-    random_state: Seed = parameter(0, SEED)
+    early_stopping: bool = parameter(False, rules.FLAG)
+    validation_fraction: float = parameter(0.1, rules.PROPER_FRACTION)
+    standardize: bool = parameter(True, rules.FLAG)
+    shuffle: bool = parameter(True, rules.FLAG)
+    random_state: Seed = parameter(0, rules.SEED)
 
     @property
     def coefs_(self) -> list[Array]:
@@ -122,18 +110,16 @@ class NetworkModel(RowEstimator):
         self, raw: NetworkData, used: UsedColumns | None, rng: np.random.Generator
     ) -> tuple[FeedForward, NetworkData]:
         """An untrained network, and the data scaled for it."""
-        sizes, scale_inputs = (
-            self._sizes(raw),
-            needs_scaling(raw.rows, checked_squared_norms(raw.rows, self._n_threads)),
-        )
+        sizes = self._sizes(raw)
+        scale_inputs = needs_scaling(raw.rows, checked_squared_norms(raw.rows, self._n_threads))
         raw = raw._replace(rows=used.select(raw.rows)) if used else raw
         self._check_memory(raw.rows, sizes)
-        scaler = self._fit_scalers(raw, scale_inputs) if self.standardize else (None, None)
-        data = self._scaled_data(raw, *scaler, raw.rows.data.dtype)
+        scalers = self._fit_scalers(raw, scale_inputs) if self.standardize else (None, None)
+        data = self._scaled_data(raw, *scalers, raw.rows.data.dtype)
         layers = random_layers(data.rows, sizes, self.activation, rng)
         if self.standardize and isinstance(data.targets, NumericTargets):
             layers[-1][-1] = data.targets.means_and_variance(data.weights, self._n_threads)[0]
-        return FeedForward(layers, self.activation, *scaler, used), data
+        return FeedForward(layers, self.activation, *scalers, used), data
 
     def _sizes(self, raw: NetworkData) -> list[int]:
         """Each layer's number of outputs."""
@@ -160,11 +146,8 @@ class NetworkModel(RowEstimator):
         n_weights = sum((n_inputs + 1) * n_outputs for n_inputs, n_outputs in pairwise([rows.n_columns, *sizes]))
         n_units = 2 * sum(sizes) + rows.n_columns * isinstance(rows, Dense)
         n_numbers = (3 + self.early_stopping) * n_weights + min(self._config().batch_size, rows.n_rows) * n_units
-        check_fits(
-            n_numbers * rows.data.itemsize,
-            f"Training {n_weights:,} weights",
-            "Use fewer columns, smaller hidden_layer_sizes, a smaller batch_size or float32 rows.",
-        )
+        remedy = "Use fewer columns, smaller hidden_layer_sizes, a smaller batch_size or float32 rows."
+        check_fits(n_numbers * rows.data.itemsize, f"Training {n_weights:,} weights", remedy)
 
     def _config(self) -> NetworkConfig:
         return NetworkConfig(

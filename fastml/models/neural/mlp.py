@@ -53,7 +53,8 @@ class MLPClassifier(NetworkModel, Classifier):
             check_two_classes(classes)
             targets = class_targets(codes, len(classes))
         self._fit(NetworkData(rows, targets, check_weights(sample_weight, rows.n_rows)), column_names(X))
-        return self._set_classes(classes, _is_indicator_matrix(y))
+        self.classes_, self._is_multilabel = classes, _is_indicator_matrix(y)
+        return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Run one epoch on a batch. Unless y is a table, the first call needs `classes`, a list of all labels."""
@@ -68,7 +69,8 @@ class MLPClassifier(NetworkModel, Classifier):
             check_two_classes(classes)
             targets = class_targets(encode_batch_labels(classes, y, rows.n_rows), len(classes))
         self._partial_fit(NetworkData(rows, targets, check_weights(sample_weight, rows.n_rows)), column_names(X))
-        return self._set_classes(classes, _is_indicator_matrix(y))
+        self.classes_, self._is_multilabel = classes, _is_indicator_matrix(y)
+        return self
 
     def decision_function(self, X: Any) -> Array:
         """Each class's score before the softmax. With two classes there is one, which is positive for the second."""
@@ -89,11 +91,9 @@ class MLPClassifier(NetworkModel, Classifier):
     def predict(self, X: Any) -> Array:
         """The most probable class, or a table with 1 for each label that is more probable than not."""
         scores = self._scores(X)
-        return (
-            (scores > 0).astype(np.intp)
-            if self._is_multilabel
-            else self.classes_[expand_binary_scores(scores).argmax(1)]
-        )
+        if self._is_multilabel:
+            return (scores > 0).astype(np.intp)
+        return self.classes_[expand_binary_scores(scores).argmax(axis=1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy or, for a table of labels, subset accuracy."""
@@ -108,10 +108,6 @@ class MLPClassifier(NetworkModel, Classifier):
     def _scores(self, X: Any) -> Array:
         return self._fitted_network().outputs(self._matching_rows(X), self._n_threads)
 
-    def _set_classes(self, classes: Array, is_multilabel: bool) -> Self:
-        self.classes_, self._is_multilabel = classes, is_multilabel
-        return self
-
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"classes": self.classes_, "is_multilabel": self._is_multilabel}
 
@@ -120,7 +116,7 @@ class MLPClassifier(NetworkModel, Classifier):
         classes, is_multilabel = state.array("classes", (max(2, self.n_outputs_),)), state.value("is_multilabel", bool)
         if self._network.output_scaler is not None or (len(classes) == 2 and self.n_outputs_ != 1 + is_multilabel):
             raise ValueError("the outputs do not fit the classes")
-        self._set_classes(classes, is_multilabel)
+        self.classes_, self._is_multilabel = classes, is_multilabel
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

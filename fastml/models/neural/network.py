@@ -114,7 +114,7 @@ class FeedForward(NamedTuple):
         return list(map(read_only, layers))
 
     def saved(self) -> dict[str, Any]:
-        scaler = {"input_units": saved_scaler(self.input_scaler), "output_units": saved_scaler(self.output_scaler)}
+        scaler = {"input_units": _saved_scaler(self.input_scaler), "output_units": _saved_scaler(self.output_scaler)}
         return {"layers": self.layers, "activation": self.activation, **scaler, "used": self.used and self.used.saved()}
 
 
@@ -127,11 +127,11 @@ def apply_scaler(rows: Rows, scaler: OptionalScaler, dtype: DTypeLike, n_threads
     return in_precision(rows, dtype)
 
 
-def saved_scaler(scaler: OptionalScaler) -> dict[str, Array] | None:
+def _saved_scaler(scaler: OptionalScaler) -> dict[str, Array] | None:
     return None if scaler is None else {"origins": scaler.offsets, "factors": scaler.factors}
 
 
-def restored_scaler(saved: dict[str, Array] | None, n_columns: int) -> OptionalScaler:
+def _restored_scaler(saved: dict[str, Array] | None, n_columns: int) -> OptionalScaler:
     if saved is None:
         return None
     scaler = ColumnScaler(*(State(saved).array(name, (n_columns,), np.float64) for name in ("origins", "factors")))
@@ -166,7 +166,7 @@ def restored_network(state: State) -> FeedForward:
     is_chain = all(low.shape[1] + 1 == len(high) and low.dtype == high.dtype for low, high in pairwise(layers))
     if not (layers and is_chain and all(len(layer) > 1 and layer.size for layer in layers)):
         raise ValueError("the layers do not fit together")
-    input_scaler = restored_scaler(state["input_units"], len(layers[0]) - 1)
-    output_scaler = restored_scaler(state["output_units"], layers[-1].shape[1])
+    input_scaler = _restored_scaler(state["input_units"], len(layers[0]) - 1)
+    output_scaler = _restored_scaler(state["output_units"], layers[-1].shape[1])
     used = restored_columns(state["used"], len(layers[0]) - 1)
     return FeedForward(layers, state["activation"], input_scaler, output_scaler, used)

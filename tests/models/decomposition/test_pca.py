@@ -32,7 +32,7 @@ def exact(X, *args, **params):
 def solver(request, monkeypatch):
     """Either one, in many blocks."""
     monkeypatch.setattr(scatter, "_MIN_BLAS_ROWS", 200)
-    monkeypatch.setattr(sparse_products, "_PRODUCTS_IN_A_CALL", 10**5)
+    monkeypatch.setattr(sparse_products, "_PRODUCTS_PER_TASK", 10**5)
     monkeypatch.setattr(lanczos, "_BLOCK_ROWS", 250)
     for module in "fastml.linalg.scatter", "fastml.models.decomposition.pca", "fastml.linalg.centering":
         monkeypatch.setattr(f"{module}.BLOCK_ENTRIES", 2**15)
