@@ -1,11 +1,11 @@
-"""A Dask array or frame of numbers as checked blocks of rows, and sums of those rows by group."""
+"""A numeric Dask array or frame as validated blocks of rows, and their sums by group."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml.core.checks import check_rows, column_names
-from fastml.core.dask_collections import as_matrix, check_aligned, in_partition, partitions
+from fastml.core.dask_collections import as_scipy, check_aligned, in_partition, partitions
 from fastml.core.rows import Csr, Rows, in_precision
 from fastml.runtime.arrays import Array
 from fastml.runtime.dask.executor import DaskExecutor
@@ -13,12 +13,12 @@ from fastml.runtime.executor import Remote
 
 
 class DaskRows(NamedTuple):
-    """The blocks that have rows. With each come its number, and its share of what was passed beside X."""
+    """The non-empty partitions of X."""
 
-    numbers: list[int]
+    numbers: list[int]  # Each block's partition number, for error messages.
     blocks: list[Remote]
-    others: list[tuple[Remote, ...]]
-    starts: Array  # Of each block's rows, and the end of the last.
+    others: list[tuple[Remote, ...]]  # Each block's y, sample weights and so on.
+    starts: Array  # Each block's first row, and then the number of rows.
     n_columns: int
     dtype: np.dtype[Any]
     names: Array | None
@@ -26,15 +26,13 @@ class DaskRows(NamedTuple):
 
 def dask_rows(executor: DaskExecutor, X: Any, **others: Any) -> DaskRows:
     parts = partitions(executor, X, **others)
-    blocks = [executor.submit(in_partition, at, _checked, list(others), *part) for at, part in enumerate(parts)]
+    blocks = [executor.submit(in_partition, at, _check_block, list(others), *part) for at, part in enumerate(parts)]
     shapes = {at: shape for at, shape in enumerate(executor.results(executor.map(_shape, blocks))) if shape}
     if not shapes:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
     sizes, widths, dtypes = zip(*shapes.values(), strict=True)
     if len(set(widths)) > 1:
-        raise ValueError(
-            f"The blocks of X differ in width: some have {min(widths):,} columns, and some {max(widths):,}."
-        )
+        raise ValueError(f"The blocks of X differ in width, from {min(widths):,} to {max(widths):,} columns.")
     dtype, kept = np.result_type(*set(dtypes)), [blocks[at] for at in shapes]
     executor.pin(kept)
     if len(set(dtypes)) > 1:
@@ -43,9 +41,9 @@ def dask_rows(executor: DaskExecutor, X: Any, **others: Any) -> DaskRows:
     return DaskRows(list(shapes), kept, [parts[at][1:] for at in shapes], starts, widths[0], dtype, column_names(X))
 
 
-def _checked(names: list[str], block: Any, *others: Any) -> Rows | None:
+def _check_block(names: list[str], block: Any, *others: Any) -> Rows | None:
     check_aligned(block, **dict(zip(names, others, strict=True)))
-    return check_rows(as_matrix(block)) if block.shape[0] else None
+    return check_rows(as_scipy(block)) if block.shape[0] else None
 
 
 def _shape(rows: Rows | None) -> tuple[int, int, np.dtype[Any]] | None:
@@ -53,7 +51,7 @@ def _shape(rows: Rows | None) -> tuple[int, int, np.dtype[Any]] | None:
 
 
 def group_sums(rows: Rows, groups: Array, weights: Array, n_groups: int) -> Any:
-    """For each group, the weighted sum of its rows in float64. Those of sparse rows are sparse."""
+    """For each group, the weighted sum of its rows in float64. The result is sparse if the rows are."""
     from scipy.sparse import csr_array
 
     members = csr_array((weights, (groups, np.arange(rows.n_rows))), (n_groups, rows.n_rows))

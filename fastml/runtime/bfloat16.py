@@ -1,4 +1,4 @@
-"""Numbers that travel as the upper half of a float32 (bfloat16): its whole range, and an error of at most 0.4%."""
+"""bfloat16, stored as uint16, to halve network traffic. It has float32's range, and a relative error of up to 0.4%."""
 
 import math
 
@@ -10,30 +10,30 @@ from fastml.runtime.jit import inlined, kernel
 
 
 @inlined
-def to_bfloat16(number: float) -> uint16:
-    return uint16((float32(number).view(uint32) + uint32(0x8000)) >> uint32(16))
+def to_bfloat16(value: float) -> uint16:
+    return uint16((float32(value).view(uint32) + uint32(0x8000)) >> uint32(16))
 
 
 @inlined
-def from_bfloat16(half: uint16) -> float32:
-    return uint32(uint32(half) << uint32(16)).view(float32)
+def from_bfloat16(bits: uint16) -> float32:
+    return uint32(uint32(bits) << uint32(16)).view(float32)
 
 
 def empty_bfloat16(shape: tuple[int, ...]) -> Array:
     return aligned_empty(math.prod(shape), uint16).reshape(shape)
 
 
-def as_bfloat16(numbers: Array) -> Array:
-    halves = empty_bfloat16(numbers.shape)
-    _halve(np.ravel(numbers).astype(float32, copy=False), halves.ravel())
-    return halves
+def as_bfloat16(values: Array) -> Array:
+    out = empty_bfloat16(values.shape)
+    _convert(np.ravel(values).astype(float32, copy=False), out.ravel())
+    return out
 
 
-def as_float32(halves: Array) -> Array:
-    return (halves.astype(uint32) << 16).view(float32)
+def as_float32(bits: Array) -> Array:
+    return (bits.astype(uint32) << 16).view(float32)
 
 
 @kernel
-def _halve(numbers: Array, halves: Array) -> None:
-    for p in range(uint64(len(numbers))):
-        halves[p] = to_bfloat16(numbers[p])
+def _convert(values: Array, out: Array) -> None:
+    for p in range(uint64(len(values))):
+        out[p] = to_bfloat16(values[p])

@@ -17,11 +17,11 @@ from tests.runtime.in_process import InProcess
 
 @pytest.mark.parametrize(("n_parts", "n_outputs"), [(1, 1), (5, 3), (2, 11), (30, 30)])
 def test_a_shuffle_in_stages_delivers_every_item_in_order(monkeypatch, n_parts, n_outputs):
-    monkeypatch.setattr(shuffle, "MAX_WAYS", 4)
+    monkeypatch.setattr(shuffle, "MAX_FAN_OUT", 4)
     cluster, items = InProcess(), np.arange(600)
 
-    def split(part, _, ways):
-        return [part[np.isin(part % n_outputs, way)] for way in ways]
+    def split(part, _, buckets):
+        return [part[np.isin(part % n_outputs, bucket)] for bucket in buckets]
 
     def join(*pieces):
         return np.concatenate(pieces)
@@ -31,7 +31,7 @@ def test_a_shuffle_in_stages_delivers_every_item_in_order(monkeypatch, n_parts, 
     assert len(cluster.names) < 25 * max(n_parts, n_outputs)
 
 
-def test_halves_are_the_nearest_numbers_of_eight_bits_at_any_scale():
+def test_bfloat16_rounds_to_eight_significant_bits_at_any_scale():
     numbers = np.float32([0, 1, -3.5, 1 + 2**-9, 1 + 3 * 2**-9, 2 - 2**-9])
     for scale in np.float32([1, 2**-100, 2**100]):
         assert (as_float32(as_bfloat16(numbers * scale)) / scale).tolist() == [0, 1, -3.5, 1, 1 + 2**-7, 2]

@@ -1,1 +1,1 @@
-"""The executor for Dask clusters. Dask itself is imported only once there is work for it."""
+"""The executor for Dask clusters. Dask itself is imported lazily."""

@@ -1,4 +1,4 @@
-"""Reaching a cluster, checking it, and leaving it with nothing to do."""
+"""Connecting to a Dask cluster, checking its workers and versions, and cancelling its tasks on exit."""
 
 import logging
 from collections.abc import Iterator
@@ -11,13 +11,14 @@ from fastml.runtime.dask.executor import DaskExecutor
 from fastml.runtime.dask.tasks import VERSION, version_mismatch
 from fastml.runtime.optional_imports import import_optional
 
-SECONDS_TO_CONNECT, SECONDS_FOR_A_WORKER = 4, 10
-_WORDY_LOGS = "distributed.client", "distributed.comm", "distributed.core"  # They tell of a lost link in many lines.
+CONNECT_TIMEOUT, WORKER_TIMEOUT = 4, 10  # In seconds.
+# These log many lines about a lost connection, which fastml reports as one error.
+_NOISY_LOGGERS = "distributed.client", "distributed.comm", "distributed.core"
 
 
 @contextmanager
 def dask_executor(scheduler: Any = None) -> Iterator[DaskExecutor]:
-    """`scheduler` is an address, a client, a cluster, or None for the current client. Leaving ends all tasks."""
+    """`scheduler` is an address, a client, a cluster, or None for the current client. Exiting cancels all tasks."""
     distributed = import_optional("distributed", "Clusters")
     with ExitStack() as stack:
         if scheduler is None:
@@ -31,7 +32,7 @@ def dask_executor(scheduler: Any = None) -> Iterator[DaskExecutor]:
         executor, address = DaskExecutor(client), client.scheduler.address
         stack.callback(executor.release)
         try:
-            _check(client, address)
+            _check_cluster(client, address)
             yield executor
         except distributed.KilledWorker:
             raise ChildProcessError("One task has killed several workers. Most likely they need more memory.") from None
@@ -51,13 +52,13 @@ def _connect(scheduler: Any, stack: ExitStack) -> Any:
 
     if not (hasattr(scheduler, "scheduler_address") or (isinstance(scheduler, str) and scheduler.strip())):
         raise ValueError(f"scheduler must be an address such as 127.0.0.1:8786, or a Dask client, not {scheduler!r}.")
-    for log in map(logging.getLogger, _WORDY_LOGS):
+    for log in map(logging.getLogger, _NOISY_LOGGERS):
         stack.callback(log.setLevel, log.level)
         log.setLevel(logging.CRITICAL + 1)
     try:
         if isinstance(scheduler, str):
-            _knock(scheduler)
-        return stack.enter_context(Client(scheduler, timeout=SECONDS_TO_CONNECT, set_as_default=False))
+            _probe_scheduler(scheduler)
+        return stack.enter_context(Client(scheduler, timeout=CONNECT_TIMEOUT, set_as_default=False))
     except OSError:
         raise ConnectionError(
             f"No Dask scheduler answers at {scheduler}. Start one with `dask scheduler`, or check the address."
@@ -66,34 +67,35 @@ def _connect(scheduler: Any, stack: ExitStack) -> Any:
         raise ValueError(f"Cannot use {scheduler!r} as a scheduler's address, like 127.0.0.1:8786: {error}") from None
 
 
-def _knock(address: str) -> None:
-    """A client would wait for ever on a port that takes the connection, and then says nothing."""
+def _probe_scheduler(address: str) -> None:
+    """Raise unless a scheduler replies in time. `Client` hangs on a port that accepts but never replies."""
     import asyncio
 
     from distributed import Security, rpc
 
-    async def ask() -> Any:
+    async def identity() -> Any:
         async with rpc(address, connection_args=Security().get_connection_args("client")) as server:
-            return await asyncio.wait_for(server.identity(), SECONDS_TO_CONNECT)
+            return await asyncio.wait_for(server.identity(), CONNECT_TIMEOUT)
 
-    with ThreadPoolExecutor(1) as pool:  # This thread may have a loop of its own, as in a notebook.
-        if pool.submit(asyncio.run, ask()).result().get("type") != "Scheduler":
+    with ThreadPoolExecutor(1) as pool:  # This thread may already run an event loop, as in a notebook.
+        if pool.submit(asyncio.run, identity()).result().get("type") != "Scheduler":
             raise ConnectionError
 
 
-def _check(client: Any, address: str) -> None:
-    def version() -> str | None:  # A nested function travels whole, so it runs where fastml is missing.
+def _check_cluster(client: Any, address: str) -> None:
+    def version() -> str | None:  # A nested function is pickled by value, so it runs without fastml.
         try:
             return import_module("fastml").__version__
         except (ImportError, AttributeError):
             return None
 
     try:
-        client.wait_for_workers(1, SECONDS_FOR_A_WORKER)
+        client.wait_for_workers(1, WORKER_TIMEOUT)
     except TimeoutError:
         raise ConnectionError(f"The scheduler has no workers. Start some with `dask worker {address}`.") from None
-    # The scheduler unpacks the tasks too. A worker that is just dying is left to Dask.
-    found = {f"The worker {worker}": own for worker, own in sorted(client.run(version, on_error="ignore").items())}
-    for who, own in (found | {f"The scheduler {address}": client.run_on_scheduler(version)}).items():
-        if own != VERSION:
-            raise ValueError(version_mismatch(who, own, VERSION))
+    # The scheduler unpickles tasks too, so it needs fastml. Dask deals with a worker that dies meanwhile.
+    by_worker = client.run(version, on_error="ignore")
+    versions = {f"The worker {worker}": by_worker[worker] for worker in sorted(by_worker)}
+    for node, found in (versions | {f"The scheduler {address}": client.run_on_scheduler(version)}).items():
+        if found != VERSION:
+            raise ValueError(version_mismatch(node, found, VERSION))

@@ -53,7 +53,7 @@ def test_rounds_stop_once_the_gap_can_be_foreseen_and_a_large_C_takes_more(in_pr
 
 
 def test_the_columns_and_their_weights_are_exactly_those_of_one_machine(in_process, monkeypatch):
-    monkeypatch.setattr(shuffle, "MAX_WAYS", 2)
+    monkeypatch.setattr(shuffle, "MAX_FAN_OUT", 2)
     monkeypatch.setattr(dataset, "MAX_MESSAGE_BYTES", 2**18)  # So that the classes are counted, and learnt, in turns.
     monkeypatch.setattr(vocabulary, "_KEYS_IN_A_RANGE", 64)
     table, data = by_class(2300, 32, 3, length=8, signal=0.6)
@@ -163,7 +163,7 @@ def test_two_rows_in_many_partitions_make_a_model(in_process):
 
 
 def test_predictions_are_lazy_and_keep_the_order_and_the_index(client, monkeypatch):
-    monkeypatch.setattr(collections, "_SMALL_MODEL", 1000)
+    monkeypatch.setattr(collections, "_MAX_INLINE_BYTES", 1000)
     (texts, labels), index = corpus(60), pd.Index(np.arange(60)[::-1] * 3, name="id")
     model, series = TextClassifier().fit(texts, labels), dd.from_pandas(pd.Series(texts, index), 3, sort=False)
     expected, lazy = (

@@ -155,7 +155,7 @@ def test_a_worker_with_another_version_is_one_line(client, file, train):
 
 @pytest.mark.parametrize("is_listening", [False, True])
 def test_a_scheduler_that_does_not_answer_is_one_line(file, train, monkeypatch, is_listening):
-    monkeypatch.setattr(connection, "SECONDS_TO_CONNECT", 0.3)
+    monkeypatch.setattr(connection, "CONNECT_TIMEOUT", 0.3)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         if is_listening:
@@ -167,7 +167,7 @@ def test_a_scheduler_that_does_not_answer_is_one_line(file, train, monkeypatch, 
 
 
 def test_a_scheduler_without_workers_is_one_line(start_cluster, file, train, monkeypatch):
-    monkeypatch.setattr(connection, "SECONDS_FOR_A_WORKER", 0.1)
+    monkeypatch.setattr(connection, "WORKER_TIMEOUT", 0.1)
     with start_cluster(0) as empty:
         status, [line] = train(file, address=empty.scheduler_address)
     assert (status, "has no workers" in line) == (1, True)
