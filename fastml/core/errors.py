@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+_deferred: ContextVar[list[tuple[type[Warning], str]] | None] = ContextVar("deferred_warnings", default=None)
+
 
 class NotFittedError(ValueError, AttributeError):
     """A model was used before `fit`."""
@@ -60,9 +62,6 @@ def warn(category: type[Warning], message: str) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastml."):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, sklearn_compatible(category), stacklevel=level)
-
-
-_deferred: ContextVar[list[tuple[type[Warning], str]] | None] = ContextVar("deferred_warnings", default=None)
 
 
 @contextmanager

@@ -147,9 +147,8 @@ class Dense(NamedTuple):
 Rows: TypeAlias = Csr | Dense
 SomeRows = TypeVar("SomeRows", bound=Rows)
 
-span, column, unrolled = generic("span"), generic("column"), generic("unrolled")
+span, column = generic("span"), generic("column")
 prefetch_span, prefetch_entries = generic("prefetch_span"), generic("prefetch_entries")
-prefetch_after_row = generic("prefetch_after_row")
 
 
 @inlined

@@ -7,18 +7,7 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import DTypeLike
 
-from fastml.core.rows import (
-    BLOCK_ENTRIES,
-    CHUNK,
-    Rows,
-    column,
-    prefetch_after_row,
-    prefetch_entries,
-    prefetch_span,
-    row_blocks,
-    span,
-    unrolled,
-)
+from fastml.core.rows import BLOCK_ENTRIES, CHUNK, Rows, column, prefetch_entries, prefetch_span, row_blocks, span
 from fastml.runtime.arrays import Array, aligned_empty, aligned_zeros, read_only
 from fastml.runtime.jit import generic, inlined, kernel
 from fastml.runtime.simd import add_scaled, load, prefetch, store, zeros
@@ -44,6 +33,7 @@ class IdentityView(NamedTuple):
 
 
 add_term = generic("add_term")
+unrolled, prefetch_after_row = generic("unrolled"), generic("prefetch_after_row")  # Methods of `Rows`.
 
 
 def zero_tile(n_features: int, n_outputs: int, dtype: DTypeLike) -> Tile:

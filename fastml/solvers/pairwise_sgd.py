@@ -71,12 +71,10 @@ class PairwiseSGD:
 
     def result(self) -> tuple[Array, PairwiseState]:
         """The weights of the original columns, and the state to resume from."""
-        model = self._model
-        return model.mean_weights * self._factors[:, None], self._state._replace(
-            n_steps=model.progress.n_steps,
-            sum_sq_gradients=model.progress.sum_sq_gradients,
-            iterates=np.hstack([model.weights, model.mean_weights]),
-        )
+        model, progress = self._model, self._model.progress
+        state = self._state._replace(n_steps=progress.n_steps, sum_sq_gradients=progress.sum_sq_gradients)
+        iterates = np.hstack([model.weights, model.mean_weights])
+        return model.mean_weights * self._factors[:, None], state._replace(iterates=iterates)
 
 
 def _factors(state: PairwiseState) -> Array:

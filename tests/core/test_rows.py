@@ -39,3 +39,12 @@ def test_copies_need_no_compilation_of_their_own(layout):
     for copied in pickle.loads(pickle.dumps(rows)), copy.deepcopy(rows):
         assert numba.typeof(copied) == numba.typeof(rows)
         assert copied.data.tolist() == rows.data.tolist()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("members", [[3, 0, 3, -1], [True, False, False, True, True], np.zeros(0, int)])
+def test_take_selects_rows_as_numpy_does(layout, dtype, members):
+    table = random_table(5, 7).astype(dtype)
+    taken = check_rows(layout(table)).take(np.array(members))
+    assert taken.data.dtype == dtype
+    np.testing.assert_array_equal(csr_array(taken.matrix()).toarray(), table[members])

@@ -1,12 +1,12 @@
 """Targets of the output layer. Each kind turns a block of scores into its rows' losses and their gradients."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy import uint64
 
 from fastml.core.losses import Logistic, Loss, Softmax, SquaredError, slope, value
-from fastml.core.rows import Csr, Rows, column, csr_rows, span
+from fastml.core.rows import Rows, column, csr_rows, span
 from fastml.linalg.centering import weighted_moments
 from fastml.runtime.arrays import Array, offsets_of
 from fastml.runtime.jit import kernel
@@ -38,17 +38,19 @@ class SoftmaxTargets(NamedTuple):
         return self.codes
 
 
-class SigmoidTargets(NamedTuple):
-    """Independent binary labels, each under the logistic loss. Two classes are one such label."""
-
-    rows: Csr  # Stores a 1 for each label that is there.
+class _MatrixTargets(NamedTuple):
+    rows: Rows  # A column for each output.
 
     @property
     def n_outputs(self) -> int:
         return self.rows.n_columns
 
-    def take(self, indices: Array) -> "SigmoidTargets":
-        return SigmoidTargets(self.rows.take(indices))
+    def take(self, indices: Array) -> Self:
+        return self._replace(rows=self.rows.take(indices))
+
+
+class SigmoidTargets(_MatrixTargets):
+    """Independent binary labels, as a sparse indicator matrix, under the logistic loss. Two classes are one label."""
 
     def losses(self, indices: Array, scores: Array) -> Array:
         return _entry_losses(Logistic(), self.rows, -1, indices, scores)
@@ -57,20 +59,11 @@ class SigmoidTargets(NamedTuple):
         return ((scores > 0) == self.rows.take(indices).matrix().toarray()).all(axis=1)
 
     def strata(self) -> Array:
-        return np.diff(self.rows.indptr) > 0
+        return np.diff(self.rows.sparse().indptr) > 0
 
 
-class NumericTargets(NamedTuple):
+class NumericTargets(_MatrixTargets):
     """Numbers, under the squared error."""
-
-    rows: Rows
-
-    @property
-    def n_outputs(self) -> int:
-        return self.rows.n_columns
-
-    def take(self, indices: Array) -> "NumericTargets":
-        return NumericTargets(self.rows.take(indices))
 
     def losses(self, indices: Array, scores: Array) -> Array:
         return _entry_losses(SquaredError(), self.rows, 0, indices, scores)
