@@ -61,5 +61,5 @@ def group_sums(rows: Rows, groups: Array, weights: Array, n_groups: int) -> Any:
     return members @ csr_array(arrays, (rows.n_rows, rows.n_columns))
 
 
-def added(first: Any, *others: Any) -> Any:
+def sum_parts(first: Any, *others: Any) -> Any:
     return sum(others, first)

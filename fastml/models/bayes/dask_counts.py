@@ -9,7 +9,7 @@ from fastml.core.containers import is_sparse
 from fastml.core.dask_collections import check_partition_weights, in_partition
 from fastml.core.rows import Rows
 from fastml.core.targets import check_labels, encode_labels, look_up_codes
-from fastml.linalg.dask_rows import added, dask_rows, group_sums
+from fastml.linalg.dask_rows import dask_rows, group_sums, sum_parts
 from fastml.models.bayes.feature_counts import zero_counts
 from fastml.runtime.arrays import Array
 from fastml.runtime.dask.connection import dask_executor
@@ -27,7 +27,7 @@ def count_on_dask(
         block_classes = [executor.submit(in_partition, i, _classes, block, labels) for i, block, (labels, _) in blocks]
         classes = executor.reduce(_merge_classes, block_classes, fan_in=32)
         sums = [executor.submit(in_partition, i, _count, block, *others, classes, check) for i, block, others in blocks]
-        totals = [executor.reduce(added, [executor.item(pair, k) for pair in sums]) for k in range(2)]
+        totals = [executor.reduce(sum_parts, [executor.item(pair, k) for pair in sums]) for k in range(2)]
         classes, weights, table = executor.results([classes, *totals])
     counts = zero_counts(len(classes), rows.n_columns)
     if is_sparse(table):

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml.core.checks import check_rows
 from fastml.core.rows import Csr, Rows
-from fastml.linalg.dask_rows import DaskRows, added, group_sums
+from fastml.linalg.dask_rows import DaskRows, group_sums, sum_parts
 from fastml.models.cluster.assignment import Assigner, Points, points_of
 from fastml.models.cluster.centers import Centers, RowMoves
 from fastml.runtime.arrays import Array
@@ -50,7 +50,7 @@ class DaskBackend:
         executor, seeds = self._executor, self._remote_centers(self._points.remote_rows(candidates))
         previous = [np.inf] * len(self._blocks) if np.isinf(sq_dists[0]) else self._sq_dists
         trials = [executor.submit(_try_seeds, *self._blocks[i], seeds, part) for i, part in enumerate(previous)]
-        inertias = executor.reduce(added, [executor.item(trial, 0) for trial in trials], fan_in=32)
+        inertias = executor.reduce(sum_parts, [executor.item(trial, 0) for trial in trials], fan_in=32)
         best = int(executor.result(inertias).argmin())
         self._sq_dists = [executor.item(trial, 1 + best) for trial in trials]
         return int(candidates[best]), self._points.gather(self._sq_dists)
@@ -144,7 +144,7 @@ def _cluster_sums(points: Points, weights: Array, labels: Array, rows: Array, ne
 
 
 def _add_sums(*parts: tuple[Any, Array]) -> tuple[Any, ...]:
-    return tuple(added(*terms) for terms in zip(*parts, strict=True))
+    return tuple(sum_parts(*terms) for terms in zip(*parts, strict=True))
 
 
 def _update_centers(before: Centers, totals: tuple[Any, Array]) -> tuple[Centers, float]:
