@@ -78,10 +78,10 @@ def test_parts_threads_and_layouts_give_one_model(kind, monkeypatch):
 
 
 @pytest.mark.parametrize("n_threads", [1, 4])
-def test_a_crew_keeps_the_order_and_passes_errors_on(n_threads):
-    with WorkerPool(n_threads) as crew:
+def test_a_worker_pool_keeps_the_order_and_passes_errors_on(n_threads):
+    with WorkerPool(n_threads) as pool:
         for n_tasks in 1, 2, 50:
-            assert crew.run([lambda k=k: k for k in range(n_tasks)]) == list(range(n_tasks))
-    with pytest.raises(ZeroDivisionError), WorkerPool(n_threads) as crew:
-        crew.run([lambda: np.ones(10**6).sum(), lambda: 1 / 0, int])
-    assert not any(thread.is_alive() for thread in crew._others)
+            assert pool.run([lambda k=k: k for k in range(n_tasks)]) == list(range(n_tasks))
+    with pytest.raises(ZeroDivisionError), WorkerPool(n_threads) as pool:
+        pool.run([lambda: np.ones(10**6).sum(), lambda: 1 / 0, int])
+    assert not any(thread.is_alive() for thread in pool._workers)
