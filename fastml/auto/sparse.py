@@ -24,16 +24,11 @@ from fastml.training.budget import SIZE
 from fastml.training.driver import train
 from fastml.training.fitted_model import FittedModel
 from fastml.training.local.source import LocalSource, array_reader
-from fastml.training.saved_state import (
-    from_state,
-    restore_label_head,
-    restore_matrix_featurizer,
-    restore_regression_head,
-)
+from fastml.training.saved_state import restore_matrix_model
 from fastml.training.solvers.adagrad import AdaGrad
 from fastml.training.solvers.pairwise import PairwiseSGD
 from fastml.training.tasks.label_spec import LabelSpec
-from fastml.training.tasks.ranking import RankingHead, RankingSpec
+from fastml.training.tasks.ranking import RankingSpec
 from fastml.training.tasks.regression import NumberSpec
 
 
@@ -87,10 +82,7 @@ class SparseClassifier(_SparseParams, AutoClassifier):
         return super()._set_model(model)
 
     def _restore(self, state: State) -> None:
-        model = from_state(state, restore_matrix_featurizer(state, type(self).__name__), restore_label_head(state))
-        if list(map(type, state.value("spellings", list))) != [str] * len(model.label_head.classes):
-            raise ValueError("spellings must be one string for each class")
-        self._set_model(model._replace(spellings=state["spellings"]))
+        self._set_model(restore_matrix_model(state, None, type(self).__name__))
 
 
 class SparseRegressor(_SparseParams, AutoRegressor):
@@ -116,8 +108,7 @@ class SparseRegressor(_SparseParams, AutoRegressor):
         return self._set_model(model)
 
     def _restore(self, state: State) -> None:
-        featurizer = restore_matrix_featurizer(state, type(self).__name__)
-        self._set_model(from_state(state, featurizer, restore_regression_head(state)))
+        self._set_model(restore_matrix_model(state, "regress", type(self).__name__))
 
 
 class SparseRanker(AutoEstimator):
@@ -153,7 +144,7 @@ class SparseRanker(AutoEstimator):
         return self._set_model(model)
 
     def _restore(self, state: State) -> None:
-        self._set_model(from_state(state, restore_matrix_featurizer(state, type(self).__name__), RankingHead()))
+        self._set_model(restore_matrix_model(state, "rank", type(self).__name__))
 
 
 def _arrays(

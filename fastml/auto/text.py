@@ -11,12 +11,7 @@ from fastml.core.parameters import NONE, Rule, parameter
 from fastml.evaluation.estimators import is_classifier
 from fastml.features.column_selection import Names
 from fastml.runtime.files import Paths
-from fastml.training.saved_state import (
-    from_state,
-    restore_label_head,
-    restore_regression_head,
-    restore_table_featurizer,
-)
+from fastml.training.saved_state import restore_table_model
 from fastml.training.solvers.external import EstimatorScorer
 from fastml.training.tasks.label_spec import LabelSpec
 from fastml.training.tasks.regression import NumberSpec
@@ -119,7 +114,7 @@ class TextClassifier(TextParams, AutoClassifier):
         return TextTrainer(self, LabelSpec(task, self.class_weight), self._executor(), self._options(), self.classifier)
 
     def _restore(self, state: State) -> None:
-        self._set_model(from_state(state, restore_table_featurizer(state), restore_label_head(state)))
+        self._set_model(restore_table_model(state, None))
 
 
 class TextRegressor(TextParams, AutoRegressor):
@@ -162,4 +157,4 @@ class TextRegressor(TextParams, AutoRegressor):
         return TextTrainer(self, NumberSpec(), self._executor(), self._options())
 
     def _restore(self, state: State) -> None:
-        self._set_model(from_state(state, restore_table_featurizer(state), restore_regression_head(state)))
+        self._set_model(restore_table_model(state, "regress"))

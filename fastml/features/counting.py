@@ -11,8 +11,7 @@ from fastml.features.ngrams import add_character_ngrams, add_word_ngrams, add_wo
 from fastml.features.texts import MAX_TEXT_BYTES, Utf8, encode
 from fastml.features.tokens import PADDING, read_tokens
 from fastml.runtime.arrays import Array, aligned_empty
-from fastml.runtime.bits import HIGH_SHIFT, LOW_MASK, ONE
-from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.jit import HIGH_SHIFT, LOW_MASK, ONE, inlined, kernel
 from fastml.runtime.threads import parallel_map
 
 MAX_NGRAM = 16

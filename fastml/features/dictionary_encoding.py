@@ -12,8 +12,7 @@ import numpy as np
 from numpy import uint64
 
 from fastml.runtime.arrays import Array, read_only
-from fastml.runtime.bits import GOLDEN_RATIO
-from fastml.runtime.jit import generic, inlined, kernel
+from fastml.runtime.jit import GOLDEN_RATIO, generic, inlined, kernel
 from fastml.runtime.simd import load_uint64
 
 MIN_CELLS = 2**15  # For fewer cells, loading the kernel costs more than it saves.

@@ -6,8 +6,7 @@ import numpy as np
 from numpy import uint32, uint64
 
 from fastml.runtime.arrays import Array, aligned_zeros
-from fastml.runtime.bits import LOW_MASK
-from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.jit import LOW_MASK, inlined, kernel
 from fastml.runtime.threads import check_cancelled, parallel_map
 
 Indices = TypeVar("Indices", uint64, Array)

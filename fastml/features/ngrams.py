@@ -8,8 +8,7 @@ from numpy import uint32, uint64
 
 from fastml.features.alphabet import DIGIT, FLAG_BITS, SPACE, UPPER, WORD_CHAR
 from fastml.runtime.arrays import Array
-from fastml.runtime.bits import ONE
-from fastml.runtime.jit import inlined
+from fastml.runtime.jit import ONE, inlined
 
 IS_WORD = uint64(1)  # This bit of a key is set only for word unigrams and categories.
 _HASH_MULTIPLIER = uint64(0x9E3779B97F4A7C15)

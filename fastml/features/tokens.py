@@ -9,8 +9,7 @@ from numpy import uint8, uint64
 
 from fastml.features.alphabet import FLAG_BITS, SPACE, WORD_CHAR, Alphabet, read_codes
 from fastml.runtime.arrays import Array
-from fastml.runtime.bits import ONE
-from fastml.runtime.jit import inlined
+from fastml.runtime.jit import ONE, inlined
 from fastml.runtime.simd import flag_mask, load_uint64, trailing_zeros
 
 PADDING = 64  # Bytes of scratch that are read past the end of a text.

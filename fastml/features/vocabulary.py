@@ -14,8 +14,7 @@ from fastml.features.counting import Counts, find_slot, holds_other_key
 from fastml.features.index_keys import count_index_keys
 from fastml.features.ngrams import IS_WORD
 from fastml.runtime.arrays import Array, aligned_empty, aligned_zeros, offsets_of, read_only
-from fastml.runtime.bits import HIGH_SHIFT, LOW_MASK, ONE
-from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.jit import HIGH_SHIFT, LOW_MASK, ONE, inlined, kernel
 from fastml.runtime.simd import prefetch
 from fastml.runtime.threads import check_cancelled, parallel_map, parallel_stream, split_by_cost
 

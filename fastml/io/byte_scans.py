@@ -3,8 +3,7 @@
 from numpy import uint64
 
 from fastml.runtime.arrays import Array
-from fastml.runtime.bits import ONE
-from fastml.runtime.jit import kernel
+from fastml.runtime.jit import ONE, kernel
 from fastml.runtime.simd import equal_mask, load, popcount, store, trailing_zeros
 
 _WIDTH, _VECTOR = 64, (0,) * 64  # `load` takes the width of its SIMD vector from a tuple's type.

@@ -9,11 +9,17 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 from numba.extending import overload, register_jitable
+from numpy import uint64
 
 from fastml.runtime.cache import PackageCache
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+# Constants for unsigned arithmetic, since Numba promotes a uint64 and a signed integer to float64.
+ONE = uint64(1)
+HIGH_SHIFT, LOW_MASK = uint64(32), uint64(2**32 - 1)  # The shift and the mask that split a uint64 in two.
+GOLDEN_RATIO = uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ / φ, the multiplier of Fibonacci hashing.
 
 _OPTIONS: dict[str, Any] = {
     "nogil": True,

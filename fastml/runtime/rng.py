@@ -5,8 +5,7 @@ from typing import Any
 from numpy import uint64
 
 from fastml.runtime.arrays import Array
-from fastml.runtime.bits import GOLDEN_RATIO, ONE
-from fastml.runtime.jit import inlined
+from fastml.runtime.jit import GOLDEN_RATIO, ONE, inlined
 
 _MIX_1, _MIX_2 = uint64(0xBF58476D1CE4E5B9), uint64(0x94D049BB133111EB)
 

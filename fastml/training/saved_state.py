@@ -22,7 +22,7 @@ from fastml.training.tasks.base import Head
 from fastml.training.tasks.classification import ClassHead, ClassificationScores
 from fastml.training.tasks.labels import LabelHead
 from fastml.training.tasks.multilabel import MultilabelHead, MultilabelScores
-from fastml.training.tasks.ranking import RankingScores
+from fastml.training.tasks.ranking import RankingHead, RankingScores
 from fastml.training.tasks.regression import RegressionHead, RegressionScores
 from fastml.training.tuning import METRICS, Tuning
 
@@ -65,8 +65,11 @@ def to_state(model: FittedModel) -> dict[str, Any]:
     return state | {key: value for key, value in optional.items() if value is not None}
 
 
-def from_state(state: State, featurizer: Featurizer, head: Head) -> FittedModel:
-    """The estimator restores the two parts that decide its kind, with the functions below."""
+def _restore(state: State, task: str | None, featurizer: Featurizer) -> FittedModel:
+    """`task` is "regress", "rank", or None for labels."""
+    head: Head = _restore_label_head(state) if task is None else RankingHead()
+    if task == "regress":
+        head = RegressionHead(state.value("origin", float), state.value("unit", float))
     scorer: Scorer
     if "classifier" in state and isinstance(head, ClassHead):
         scorer = EstimatorScorer.restore(state, head.classes)
@@ -95,11 +98,7 @@ def _head_state(head: Head) -> dict[str, Any]:
     return state
 
 
-def restore_regression_head(state: State) -> RegressionHead:
-    return RegressionHead(state.value("origin", float), state.value("unit", float))
-
-
-def restore_label_head(state: State) -> LabelHead:
+def _restore_label_head(state: State) -> LabelHead:
     classes, saved = state.array("classes", (None,)), state.value("guards", dict) if "guards" in state else {}
     limits = {code: _from_dict(PrecisionThreshold, fields) for code, fields in saved.items()}
     for code, own in limits.items():
@@ -141,13 +140,16 @@ def _featurizer_state(featurizer: Featurizer) -> dict[str, Any]:
     }
 
 
-def restore_matrix_featurizer(state: State, estimator_name: str) -> MatrixFeaturizer:
+def restore_matrix_model(state: State, task: str | None, estimator_name: str) -> FittedModel:
     n_columns = state.value("n_columns", int | None)
     names = None if state["column_names"] is None else state.array("column_names", (n_columns or 0,), object)
-    return MatrixFeaturizer(estimator_name, n_columns, names)
+    model = _restore(state, task, MatrixFeaturizer(estimator_name, n_columns, names))
+    if model.is_classifier and list(map(type, state.value("spellings", list))) != [str] * len(model.label_names):
+        raise ValueError("spellings must be one string for each class")
+    return model._replace(spellings=state["spellings"]) if model.is_classifier else model
 
 
-def restore_table_featurizer(state: State) -> TableFeaturizer:
+def restore_table_model(state: State, task: str | None) -> FittedModel:
     """The token rules are those of training, which the estimator's parameters may have left since."""
     sizes, characters = size_range(MAX_NGRAM), state["character_sizes"]
     for key, rule in ("word_sizes", sizes), ("character_sizes", NONE | sizes), ("word_shapes", FLAG):
@@ -159,4 +161,5 @@ def restore_table_featurizer(state: State) -> TableFeaturizer:
         and isinstance(columns.label, str | None)
     ):
         raise ValueError("columns must be names")
-    return TableFeaturizer.for_columns(columns, token_rules(state["word_sizes"], characters, state["word_shapes"]))
+    rules = token_rules(state["word_sizes"], characters, state["word_shapes"])
+    return _restore(state, task, TableFeaturizer.for_columns(columns, rules))

@@ -13,16 +13,8 @@ from fastml.linalg.tiles import IdentityView, Tile, score_row, unpadded_lanes
 from fastml.models.linear.base import finite_scores
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import kernel
-from fastml.training.quantization import decode_state, encode_state, is_encoded, quantized
-from fastml.training.weights import (
-    SparseWeights,
-    WeightCollector,
-    Weights,
-    add_products,
-    project,
-    restore_weights,
-    weights_state,
-)
+from fastml.training.quantization import decode_state, encode_state, is_encoded
+from fastml.training.weights import SparseWeights, WeightCollector, Weights, add_products, project
 
 
 class Scorer(Protocol):
@@ -56,11 +48,6 @@ class LinearScorer(NamedTuple):
         weights, selection = collector.weights(n_threads), collector.selection
         if not selection:
             return cls(vocabulary, column_weights, weights, collector.intercepts)
-        if selection.is_quantized:  # Each tile was quantised by itself, and now all must share one codebook.
-            if isinstance(weights, SparseWeights):
-                weights = weights._replace(values=quantized(weights.values))
-            else:
-                weights = quantized(weights)
         vocabulary = Vocabulary(vocabulary.keys[selection.columns])
         column_weights = None if column_weights is None else column_weights[selection.columns]
         return cls(vocabulary, column_weights, weights, collector.intercepts, selection.is_quantized)
@@ -89,7 +76,9 @@ class LinearScorer(NamedTuple):
 
     def state(self) -> dict[str, Any]:
         arrays = {"keys": self.vocabulary.keys, "column_weights": self.column_weights, "intercepts": self.intercepts}
-        arrays |= weights_state(self.weights)
+        if isinstance(weights := self.weights, SparseWeights):
+            arrays |= {"weight_starts": weights.indptr, "weight_outputs": weights.outputs}
+        arrays["weights"] = weights.values if isinstance(weights, SparseWeights) else weights
         return encode_state(arrays) if self.is_quantized else arrays
 
     @classmethod
@@ -99,10 +88,20 @@ class LinearScorer(NamedTuple):
         vocabulary, column_weights = Vocabulary(state.array("keys", (None,), np.uint32)), None
         if state["column_weights"] is not None:
             column_weights = state.array("column_weights", (len(vocabulary),), np.float32)
-        weights = restore_weights(state, len(vocabulary), n_outputs)
-        return cls(
-            vocabulary, column_weights, weights, state.array("intercepts", (n_outputs,), np.float64), is_quantized
-        )
+        weights = _restore_weights(state, len(vocabulary), n_outputs)
+        intercepts = state.array("intercepts", (n_outputs,), np.float64)
+        return cls(vocabulary, column_weights, weights, intercepts, is_quantized)
+
+
+def _restore_weights(state: State, n_columns: int, n_outputs: int) -> Weights:
+    if "weight_starts" not in state:
+        return state.array("weights", (n_columns, n_outputs), np.float32)
+    indptr = state.array("weight_starts", (n_columns + 1,), np.uint64)
+    values = state.array("weights", (None,), np.float32)
+    outputs = state.array("weight_outputs", values.shape, np.uint16)
+    if (indptr[:-1] > indptr[1:]).any() or indptr[-1] > len(values) or outputs.max(initial=0) >= n_outputs:
+        raise ValueError("the weights point outside the model")
+    return SparseWeights(indptr, outputs, values)
 
 
 @kernel

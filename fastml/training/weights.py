@@ -10,7 +10,6 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.labels import entry_rows
-from fastml.core.model_file import State
 from fastml.linalg.tiles import hstack_weights, output_groups
 from fastml.runtime.arrays import Array, aligned_empty, offsets_of
 from fastml.runtime.jit import kernel
@@ -114,8 +113,10 @@ class WeightCollector:
 
     def weights(self, n_threads: int) -> Weights:
         parts = [self._parts.pop(first) for first in sorted(self._parts)]
+        # Each tile was quantised by itself, and now all must share one codebook.
+        finish = quantized if self.selection and self.selection.is_quantized else np.asarray
         if self._is_dense:
-            return hstack_weights(parts, np.float32, n_threads)
+            return finish(hstack_weights(parts, np.float32, n_threads))
         lengths = np.zeros(self._n_columns, uint64)
         for columns, _, _ in parts:
             np.add.at(lengths, columns, uint64(1))
@@ -125,7 +126,7 @@ class WeightCollector:
         while parts:
             columns, outputs, values = parts.pop(0)
             _place_entries(columns, outputs, values, cursors, joined)
-        return joined
+        return joined._replace(values=finish(joined.values))
 
 
 @kernel
@@ -176,19 +177,3 @@ def project(weights: Weights, columns: Array, factors: Array) -> Array:
     owner = entry_rows(offsets)
     places = (starts - offsets[:-1])[owner] + np.arange(len(owner), dtype=uint64)
     return np.bincount(owner, weights.values[places] * factors[weights.outputs[places]], len(columns))
-
-
-def weights_state(weights: Weights) -> dict[str, Array]:
-    if isinstance(weights, SparseWeights):
-        return {"weight_starts": weights.indptr, "weight_outputs": weights.outputs, "weights": weights.values}
-    return {"weights": weights}
-
-
-def restore_weights(state: State, n_columns: int, n_outputs: int) -> Weights:
-    if "weight_starts" not in state:
-        return state.array("weights", (n_columns, n_outputs), np.float32)
-    indptr, values = state.array("weight_starts", (n_columns + 1,), uint64), state.array("weights", (None,), np.float32)
-    outputs = state.array("weight_outputs", values.shape, np.uint16)
-    if (indptr[:-1] > indptr[1:]).any() or indptr[-1] > len(values) or outputs.max(initial=0) >= n_outputs:
-        raise ValueError("the weights point outside the model")
-    return SparseWeights(indptr, outputs, values)

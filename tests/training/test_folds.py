@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fastml.training.folds import NO_FOLD
-from fastml.training.sampling import sample_of
+from fastml.training.holdout import sample_of
 from fastml.training.target_stats import target_stats
 from fastml.training.tasks.classification import ClassificationTask
 from fastml.training.tasks.ranking import RankingTask

@@ -4,14 +4,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
 from fastml.core.model_file import State
+from fastml.features.vocabulary import Vocabulary
 from fastml.linalg.tiles import output_groups, zero_tile
+from fastml.training.scorer import LinearScorer
 from fastml.training.weights import (
     SparseWeights,
     WeightCollector,
     add_products,
     project,
-    restore_weights,
-    weights_state,
 )
 
 TABLE = np.random.default_rng(0).normal(size=(50, 70)).astype(np.float32)
@@ -55,7 +55,8 @@ def test_the_smallest_weights_go_until_the_model_fits():
 @pytest.mark.parametrize(("field", "place", "value"), [("indptr", 3, 10**6), ("indptr", -1, 10**6), ("outputs", 0, 70)])
 def test_a_stray_index_is_refused(field, place, value):
     weights = collected(25_000, least=1.0)
-    assert isinstance(restore_weights(State(weights_state(weights)), *TABLE.shape), SparseWeights)
+    scorer = LinearScorer(Vocabulary(np.arange(1, 51, dtype=np.uint32)), None, weights, np.zeros(70))
+    assert isinstance(LinearScorer.restore(State(scorer.state()), 70).weights, SparseWeights)
     getattr(weights, field)[place] = value
     with pytest.raises(ValueError, match="outside the model"):
-        restore_weights(State(weights_state(weights)), *TABLE.shape)
+        LinearScorer.restore(State(scorer.state()), 70)

@@ -8,8 +8,7 @@ import numpy as np
 from numpy import float64, int64, uint64
 
 from fastml.runtime.arrays import Array
-from fastml.runtime.bits import ONE
-from fastml.runtime.jit import inlined
+from fastml.runtime.jit import ONE, inlined
 from fastml.runtime.simd import leading_zeros, load_uint64, multiply_high, trailing_zeros
 
 PADDING = 8  # Bytes that are read past the end of a number.

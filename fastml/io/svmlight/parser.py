@@ -15,8 +15,7 @@ from fastml.io.byte_scans import count_bytes
 from fastml.io.source import LineBlock, Source
 from fastml.io.svmlight.float_parsing import MAX_DIGITS, PADDING, read_decimal, read_digits
 from fastml.runtime.arrays import Array
-from fastml.runtime.bits import ONE
-from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.jit import ONE, inlined, kernel
 from fastml.runtime.simd import load_uint64
 
 _ROW = re.compile(rb"[^#\r\n]*")

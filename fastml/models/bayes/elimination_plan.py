@@ -13,8 +13,7 @@ from numpy import uint64
 
 from fastml.features.categories import MISSING
 from fastml.runtime.arrays import Array
-from fastml.runtime.bits import ONE
-from fastml.runtime.jit import inlined
+from fastml.runtime.jit import ONE, inlined
 
 PRUNED = MISSING - 1  # The code of a barren variable, whose factors are skipped.
 CHUNK_CELLS = 2**11  # A step's product factor is computed in chunks of about this size, which fit the L1 cache.

@@ -16,8 +16,7 @@ from fastml.linalg.pairwise.distance_metrics import COSINE
 from fastml.linalg.pairwise.prepared_rows import PreparedRows, QueryBlock
 from fastml.models.neighbors.index import NeighborPairs, Neighbors, rerank, verify_pairs
 from fastml.runtime.arrays import Array, aligned_empty, aligned_zeros
-from fastml.runtime.bits import GOLDEN_RATIO
-from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.jit import GOLDEN_RATIO, inlined, kernel
 from fastml.runtime.simd import add_scaled, load, popcount, prefetch, store, zeros
 from fastml.runtime.threads import check_cancelled, parallel_map, split_by_cost
 

@@ -12,8 +12,7 @@ from numpy import uint64
 
 from fastml.core.rows import Csr, span
 from fastml.runtime.arrays import Array, aligned_zeros
-from fastml.runtime.bits import HIGH_SHIFT, LOW_MASK
-from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.jit import HIGH_SHIFT, LOW_MASK, inlined, kernel
 from fastml.runtime.simd import prefetch
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8  # The paper's defaults, and scikit-learn's.

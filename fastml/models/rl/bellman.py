@@ -13,8 +13,7 @@ from numpy import uint64
 from fastml.core.lazy import lazy
 from fastml.models.rl.transition_table import TransitionTable
 from fastml.runtime.arrays import Array
-from fastml.runtime.bits import ONE
-from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.jit import ONE, inlined, kernel
 from fastml.runtime.threads import check_cancelled, split_by_cost
 
 BACKUP_ROUNDING = 4 * 2.0**-52  # The error of one backup, relative to the largest value.

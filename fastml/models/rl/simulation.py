@@ -16,8 +16,7 @@ from fastml.models.rl.td_updates import (
 )
 from fastml.models.rl.transition_table import TransitionTable
 from fastml.runtime.arrays import Array, offsets_of, read_only
-from fastml.runtime.bits import ONE
-from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.jit import ONE, inlined, kernel
 from fastml.runtime.rng import random_bits, sample_index
 from fastml.runtime.simd import multiply_high
 

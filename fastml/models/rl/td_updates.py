@@ -10,8 +10,7 @@ import numpy as np
 from numpy import uint64
 
 from fastml.runtime.arrays import Array
-from fastml.runtime.bits import ONE
-from fastml.runtime.jit import generic, inlined, kernel
+from fastml.runtime.jit import ONE, generic, inlined, kernel
 from fastml.runtime.rng import random_bits
 from fastml.runtime.simd import multiply_high
 

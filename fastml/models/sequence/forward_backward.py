@@ -20,8 +20,7 @@ from fastml.core.lazy import lazy
 from fastml.models.bayes.counting import count, logs
 from fastml.models.sequence.trellis import SIMD, SIMD_WIDTH, EmissionFunction, Trellis, padded
 from fastml.runtime.arrays import Array, aligned_zeros
-from fastml.runtime.bits import ONE
-from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.jit import ONE, inlined, kernel
 from fastml.runtime.simd import add_scalar, add_scaled, load, multiply_vectors, reduce_sum, store, where_positive, zeros
 
 _MIN_PROBABILITY = 1e-100  # A product of three numbers above this does not underflow.

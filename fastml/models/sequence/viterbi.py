@@ -7,8 +7,7 @@ from numpy import uint64
 
 from fastml.models.sequence.trellis import SIMD, SIMD_WIDTH, EmissionFunction, Trellis
 from fastml.runtime.arrays import Array
-from fastml.runtime.bits import ONE
-from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.jit import ONE, inlined, kernel
 from fastml.runtime.simd import add_scalar, add_scaled, load, max_vectors, reduce_max, store, zeros
 from fastml.runtime.threads import parallel_map
 

@@ -17,8 +17,7 @@ from fastml.models.trees.binning import BinnedMatrix, bin_at, split_threshold
 from fastml.models.trees.radix_sort import key_bin, key_row, signed
 from fastml.models.trees.tree import LEAF, UNDEFINED, Tree, empty_tree
 from fastml.runtime.arrays import Array
-from fastml.runtime.bits import ONE
-from fastml.runtime.jit import generic, inlined, kernel
+from fastml.runtime.jit import ONE, generic, inlined, kernel
 from fastml.runtime.threads import check_cancelled
 from fastml.runtime.worker_pool import WorkerPool
 

@@ -17,8 +17,7 @@ from fastml.models.trees.builder import NO_SPLIT, BuilderState, newest_nodes
 from fastml.models.trees.criteria import GAIN_TOL, NodeStats, SplitCriterion, best_split, clear_node, init_node
 from fastml.models.trees.radix_sort import RADIX_SIZE, key_bin, key_row, pack_key, signed, sort_keys
 from fastml.runtime.arrays import Array
-from fastml.runtime.bits import HIGH_SHIFT, ONE
-from fastml.runtime.jit import inlined
+from fastml.runtime.jit import HIGH_SHIFT, ONE, inlined
 from fastml.runtime.rng import random_bits
 from fastml.runtime.simd import multiply_high, prefetch
 

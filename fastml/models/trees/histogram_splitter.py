@@ -17,8 +17,7 @@ from fastml.models.trees.binning import BinnedMatrix, to_binned_csr
 from fastml.models.trees.builder import NO_SPLIT, BuilderState, TreeLimits, newest_nodes
 from fastml.models.trees.radix_sort import signed
 from fastml.runtime.arrays import Array, aligned_zeros
-from fastml.runtime.bits import ONE
-from fastml.runtime.jit import inlined
+from fastml.runtime.jit import ONE, inlined
 from fastml.runtime.simd import add_scaled, load, prefetch, store, zeros
 from fastml.runtime.threads import parallel_map, split_by_cost
 

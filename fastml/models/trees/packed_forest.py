@@ -11,8 +11,7 @@ from fastml.core.rows import Csr, Dense, Rows
 from fastml.models.trees.radix_sort import signed
 from fastml.models.trees.tree import LEAF, Tree
 from fastml.runtime.arrays import Array, offsets_of, read_only
-from fastml.runtime.bits import GOLDEN_RATIO, HIGH_SHIFT, ONE
-from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.jit import GOLDEN_RATIO, HIGH_SHIFT, ONE, inlined, kernel
 from fastml.runtime.threads import check_cancelled, parallel_map
 
 # `right` is the offset to the right child. `test` is twice the feature's index in `used`, plus 1 if missing values

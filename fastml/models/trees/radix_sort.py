@@ -7,8 +7,7 @@ import numpy as np
 from numpy import uint64
 
 from fastml.runtime.arrays import Array
-from fastml.runtime.bits import HIGH_SHIFT, LOW_MASK, ONE
-from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.jit import HIGH_SHIFT, LOW_MASK, ONE, inlined, kernel
 from fastml.runtime.simd import leading_zeros, trailing_zeros
 
 _MAX_INSERTION_SORT, _MAX_DIGIT_BITS = 24, 11

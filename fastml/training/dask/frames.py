@@ -1,22 +1,26 @@
 """Dask series and frames as a source for training."""
 
+import ast
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from fastml.core.columns import Columns
+from fastml.core.columns import Columns, is_pandas
 from fastml.core.containers import is_dask
 from fastml.core.dask_collections import check_aligned, check_partition_weights, in_partition, partitions
 from fastml.core.labels import Labels
 from fastml.features.column_selection import choose_columns
 from fastml.features.featurizer import TableFeaturizer
+from fastml.io.targets.list_literals import parse_list_literal
 from fastml.runtime.dask.executor import DaskExecutor
 from fastml.runtime.executor import Remote
 from fastml.runtime.progress import Advance
-from fastml.training.dask.label_lists import with_lists_restored
 from fastml.training.dask.raw_rows import PartSummary, RawPart, RawRows, raw_part
 from fastml.training.dask.source import MAX_PARTITION_BYTES, DaskSource
 from fastml.training.tasks.base import TaskSpec
+
+_LIST_PREFIXES = "[", "(", "{", "set()"
 
 
 def open_frames(
@@ -103,3 +107,31 @@ def _read(
             yield chunk, own, None if weights is None else weights[rows]
 
     return raw_part(with_targets())
+
+
+def with_lists_restored(y: Any) -> Any:
+    """Undo Dask's conversion of objects to strings, which turns ["a", "b"] into "['a', 'b']".
+
+    A mix of lists and other cells is left for the usual checks to refuse.
+    """
+    if not (is_pandas(y) and str(getattr(y, "dtype", "")).startswith("str")):
+        return y
+    cells = y.dropna().unique().tolist()
+    lists = {cell: items for cell in cells if cell.startswith(_LIST_PREFIXES) and (items := _items(cell)) is not None}
+    has_quotes = any(isinstance(item, str) for items in lists.values() for item in items)
+    if not lists or (len(lists) < len(cells) and not has_quotes):  # "[1]" may be a plain label, like "other".
+        return y
+    return [lists.get(cell, cell) for cell in y.to_numpy(object, na_value=None)]
+
+
+def _items(cell: str) -> list[Any] | None:
+    written = parse_list_literal(cell)
+    with suppress(SyntaxError, TypeError, ValueError):
+        value = ast.literal_eval(cell)
+        # NumPy prints no commas, and Python would read its strings as one.
+        if isinstance(value, list | tuple | set) and (written is None or len(written) == len(value)):
+            return list(value)
+    if written is None:
+        return None
+    has_strings = "'" in cell or '"' in cell
+    return [(item if has_strings else float(item) if "." in item else int(item)) if item else None for item in written]

@@ -15,11 +15,10 @@ from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_stream
 from fastml.training.examples import Examples, HashedBatch
 from fastml.training.folds import MAX_VALIDATION_ROWS
-from fastml.training.holdout import RESERVED_SHARE, split_reserve
+from fastml.training.holdout import RESERVED_SHARE, Reservoir, sample_of, split_reserve
 from fastml.training.local.dataset import LocalDataset
 from fastml.training.local.shards import ShardWriter
 from fastml.training.problem import Options
-from fastml.training.sampling import Reservoir, sample_of
 from fastml.training.target_stats import target_stats
 from fastml.training.tasks.base import Task, TaskSpec
 

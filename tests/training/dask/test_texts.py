@@ -11,7 +11,7 @@ from fastml import MultinomialNB, SparseClassifier, TextClassifier, TextRegresso
 from fastml.core import dask_collections as collections
 from fastml.runtime.dask import shuffle
 from fastml.training.dask import dataset, vocabulary
-from fastml.training.dask.label_lists import with_lists_restored
+from fastml.training.dask.frames import with_lists_restored
 from tests.auto.corpus import corpus, rated, tagged
 
 

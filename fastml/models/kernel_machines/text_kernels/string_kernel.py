@@ -22,8 +22,7 @@ from fastml.linalg.pairwise.full_matrix import fill_matrix
 from fastml.linalg.pairwise.prepared_rows import PreparedRows
 from fastml.models.kernel_machines.text_kernels.base import TextKernel, check_text_pair, require_texts
 from fastml.runtime.arrays import Array, aligned_empty, offsets_of
-from fastml.runtime.bits import GOLDEN_RATIO, HIGH_SHIFT, ONE
-from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.jit import GOLDEN_RATIO, HIGH_SHIFT, ONE, inlined, kernel
 from fastml.runtime.threads import parallel_map, parallel_stream
 
 MAX_SUBSTRINGS = 2**25  # Of one text.
