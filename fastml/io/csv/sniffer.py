@@ -8,15 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from fastml.core.errors import DataFileError
-from fastml.io.column_spec import (
-    ColumnRequest,
-    ColumnSampler,
-    ColumnSelection,
-    ColumnSpec,
-    infer_columns,
-    kept_columns,
-    resolve_columns,
-)
+from fastml.io import column_spec
 from fastml.io.csv.quoting import INSIDE_QUOTES
 from fastml.io.source import BOM, File, Source
 
@@ -50,14 +42,14 @@ class CsvLayout(NamedTuple):
     separator: bytes
     width: int
     start: int  # The offset of the first row of data.
-    selection: ColumnSelection
+    selection: column_spec.ColumnSelection
     kept: dict[str, int]
     has_header: bool
     skip_initial_space: bool  # A space follows each separator.
     is_always_quoted: bool  # If not, quotes may be literal text.
 
 
-def sniff_layout(file: File, spec: ColumnSpec) -> CsvLayout:
+def sniff_layout(file: File, spec: column_spec.ColumnSpec) -> CsvLayout:
     """Locate the table in `file`. Any guess about a row is reported in a warning."""
     candidates = _top_rows(file)
     if not any(candidates.values()):
@@ -79,7 +71,7 @@ def sniff_layout(file: File, spec: ColumnSpec) -> CsvLayout:
 
     line = file.head.line_at(first.start)
     headerless = _select_without_header(file, names, line, sample, spec)
-    selection, has_header = headerless or resolve_columns(file, names, sample, spec), headerless is None
+    selection, has_header = headerless or column_spec.resolve_columns(file, names, sample, spec), headerless is None
     if headerless and headerless.warning:
         file.warn(headerless.warning)
     above = [row for row in candidates[separator] if row.start < first.start]
@@ -91,14 +83,14 @@ def sniff_layout(file: File, spec: ColumnSpec) -> CsvLayout:
         width=len(names),
         start=first.end if has_header else first.start,
         selection=selection,
-        kept=kept_columns(file, names if has_header else [str(at + 1) for at in range(len(names))], spec),
+        kept=column_spec.kept_columns(file, names if has_header else [str(at + 1) for at in range(len(names))], spec),
         has_header=has_header,
         skip_initial_space=is_csv and separator + b" " in first_bytes,
         is_always_quoted=is_csv or (has_header and first_bytes.startswith(b'"')),
     )
 
 
-def looks_like_table(file: File, spec: ColumnSpec) -> bool:
+def looks_like_table(file: File, spec: column_spec.ColumnSpec) -> bool:
     """Whether a file that might be plain lines has an unambiguous header, or a label and a tab in each line."""
     candidates = _top_rows(file)
     if found := _named_header(candidates, spec):
@@ -119,13 +111,13 @@ def has_columns(file: File) -> bool:
     return any(_common_width(rows) > 1 for rows in _top_rows(file).values())
 
 
-def looks_like_header(line: str, spec: ColumnSpec) -> bool:
+def looks_like_header(line: str, spec: column_spec.ColumnSpec) -> bool:
     """Whether a line has several cells, one of which names the text column."""
     rows = ([cell.strip('"') for cell in line.split(separator.decode(), _MAX_COLUMNS)] for separator in _SEPARATORS)
     return any(len(cells) > 1 and _names_found(cells, spec.requests())[0] for cells in rows)
 
 
-def _fits_column_number(candidates: dict[bytes, list[CsvRow]], spec: ColumnSpec) -> bool:
+def _fits_column_number(candidates: dict[bytes, list[CsvRow]], spec: column_spec.ColumnSpec) -> bool:
     """Whether the model reads its column by number, and the rows have that column too regularly to be prose."""
     tables = (rows for separator, rows in candidates.items() if separator == b"\t" or len(rows) >= _MIN_REGULAR_ROWS)
     return any(width > 1 and spec.requests()[0].by_number(width) is not None for width in map(_common_width, tables))
@@ -160,7 +152,7 @@ def _rows(file: File, separator: bytes, start: int) -> Iterator[CsvRow]:
             return
 
 
-def _named_header(candidates: dict[bytes, list[CsvRow]], spec: ColumnSpec) -> tuple[bytes, CsvRow] | None:
+def _named_header(candidates: dict[bytes, list[CsvRow]], spec: column_spec.ColumnSpec) -> tuple[bytes, CsvRow] | None:
     """The first row that names all the columns sought, or else one that names some and has only titles above it."""
     named = []
     for separator, rows in candidates.items():
@@ -193,22 +185,22 @@ def _has_unnamed_row_numbers(file: File, separator: bytes, header: CsvRow) -> bo
     return kinds == {(len(header.cells) + 1, True, True)}
 
 
-def _names_found(cells: Sequence[str], requests: list[ColumnRequest]) -> list[bool]:
+def _names_found(cells: Sequence[str], requests: list[column_spec.ColumnRequest]) -> list[bool]:
     """For each request, whether the row names that column. A column number does not count: it may be a label."""
     found = [request.by_name(cells) for request in requests]
     return [at is not None and not (cells[at].isdigit() and len(cells[at]) <= len(str(len(cells)))) for at in found]
 
 
 def _select_without_header(
-    source: Source, first: list[str], line: int, sample: ColumnSampler, spec: ColumnSpec
-) -> ColumnSelection | None:
+    source: Source, first: list[str], line: int, sample: column_spec.ColumnSampler, spec: column_spec.ColumnSpec
+) -> column_spec.ColumnSelection | None:
     """The columns, named by number, if the first row is data, or else None. A guess is reported in a warning."""
     named = _names_found(first, spec.requests())
     if all(named) or any(_names_found(first, spec.kept_requests())) or _is_range_index(first):
         return None
     numbers = [str(at + 1) if cell or len(first) <= 2 else "" for at, cell in enumerate(first)]
     try:
-        selection = infer_columns(source, numbers, sample, spec)
+        selection = column_spec.infer_columns(source, numbers, sample, spec)
     except DataFileError:
         return None
     texts = selection.inputs[: len(selection.columns.text)]

@@ -5,13 +5,8 @@ from typing import Any
 import numpy as np
 
 from fastml.core.parameters import NON_NEGATIVE, NONE, draw_seed, integer, parameter
+from fastml.models.kernel_machines import least_squares
 from fastml.models.kernel_machines.basis import Basis, subsample
-from fastml.models.kernel_machines.least_squares import (
-    LeastSquaresClassifier,
-    LeastSquaresMachine,
-    LeastSquaresRegressor,
-    TargetTable,
-)
 from fastml.runtime.arrays import Array
 from fastml.runtime.blas import single_threaded_blas
 
@@ -20,12 +15,12 @@ _DEFAULT_SIZE_RANGE = (10, 500)
 _MIN_RELATIVE_PENALTY, _MIN_RELATIVE_RESIDUAL, _MIN_RELATIVE_GAIN = 1e-10, 1e-8, 1e-7  # Guards against rounding error.
 
 
-class MatchingPursuit(LeastSquaresMachine):
+class MatchingPursuit(least_squares.LeastSquaresMachine):
     n_nonzero_coefs: int | None = parameter(None, NONE | integer(1))
     n_candidates: int = parameter(2000, integer(1))
     alpha: float = parameter(1e-2, NON_NEGATIVE)
 
-    def _fit(self, X: Any, basis: Basis, targets: TargetTable) -> None:
+    def _fit(self, X: Any, basis: Basis, targets: least_squares.TargetTable) -> None:
         if self.n_nonzero_coefs and self.n_nonzero_coefs > self.n_candidates:
             raise ValueError(f"n_nonzero_coefs is over n_candidates={self.n_candidates}. Raise n_candidates.")
         size = self.n_nonzero_coefs or int(np.clip(len(basis) // 10, *_DEFAULT_SIZE_RANGE))
@@ -70,7 +65,7 @@ def forward_selection(gram: Array, products: Array, size: int, floors: Array) ->
     return np.array(chosen, np.intp), solve_triangular(factor[: len(chosen), chosen], weights) if chosen else weights
 
 
-class KernelMatchingPursuitClassifier(MatchingPursuit, LeastSquaresClassifier):
+class KernelMatchingPursuitClassifier(MatchingPursuit, least_squares.LeastSquaresClassifier):
     """A small model, built by adding the function k(item, ·) that best fits what the others leave unexplained.
 
     The kernel's parameters are those of `SVC`. `support_` lists the chosen items, in the order of their choice.
@@ -87,7 +82,7 @@ class KernelMatchingPursuitClassifier(MatchingPursuit, LeastSquaresClassifier):
     """
 
 
-class KernelMatchingPursuitRegressor(MatchingPursuit, LeastSquaresRegressor):
+class KernelMatchingPursuitRegressor(MatchingPursuit, least_squares.LeastSquaresRegressor):
     """`KernelMatchingPursuitClassifier` for a numeric target, with the same parameters.
 
     >>> X = np.arange(10.0).reshape(-1, 1)

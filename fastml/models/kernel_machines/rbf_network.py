@@ -6,14 +6,9 @@ import numpy as np
 
 from fastml.core.parameters import POSITIVE, draw_seed, integer, parameter
 from fastml.models.cluster.kmeans import KMeans
+from fastml.models.kernel_machines import least_squares
 from fastml.models.kernel_machines.basis import Basis, RowBasis, subsample
 from fastml.models.kernel_machines.covariance import check_covariance_fits
-from fastml.models.kernel_machines.least_squares import (
-    LeastSquaresClassifier,
-    LeastSquaresMachine,
-    LeastSquaresRegressor,
-    TargetTable,
-)
 from fastml.runtime.arrays import Array
 from fastml.runtime.blas import single_threaded_blas
 
@@ -21,7 +16,7 @@ _MIN_SAMPLE, _MAX_ITER = 2000, 10  # For k-medoids, whose cost is quadratic in t
 _ROUNDING = 1e-12  # A relative ridge that keeps the normal equations solvable.
 
 
-class RBFNetwork(LeastSquaresMachine):
+class RBFNetwork(least_squares.LeastSquaresMachine):
     n_centers: int = parameter(100, integer(1))
     alpha: float = parameter(1e-3, POSITIVE)
 
@@ -30,7 +25,7 @@ class RBFNetwork(LeastSquaresMachine):
         """A copy of the centres. For a precomputed kernel, their positions among the training items."""
         return self.support_vectors_
 
-    def _fit(self, X: Any, basis: Basis, targets: TargetTable) -> None:
+    def _fit(self, X: Any, basis: Basis, targets: least_squares.TargetTable) -> None:
         check_covariance_fits(min(self.n_centers, len(basis)), "n_centers")
         centers = self._centers(basis, draw_seed(self.random_state))
         equations = self._equations(centers, basis, targets, "n_centers")
@@ -69,7 +64,7 @@ def medoids(gram: Array, size: int, rng: np.random.Generator) -> Array:
     return centers
 
 
-class RBFNetworkClassifier(RBFNetwork, LeastSquaresClassifier):
+class RBFNetworkClassifier(RBFNetwork, least_squares.LeastSquaresClassifier):
     """Ridge regression on the kernel's values at the centres that k-means finds.
 
     The kernel's parameters are those of `SVC`. Where items cannot be averaged, as with texts, a function or a
@@ -86,7 +81,7 @@ class RBFNetworkClassifier(RBFNetwork, LeastSquaresClassifier):
     """
 
 
-class RBFNetworkRegressor(RBFNetwork, LeastSquaresRegressor):
+class RBFNetworkRegressor(RBFNetwork, least_squares.LeastSquaresRegressor):
     """`RBFNetworkClassifier` for a numeric target, with the same parameters.
 
     >>> X = np.linspace(0, 6, 200).reshape(-1, 1)

@@ -12,15 +12,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy import uint64
 
+from fastml.features import vocabulary
 from fastml.features.fingerprints import mix64
-from fastml.features.vocabulary import (
-    MAX_PARTITIONS,
-    FrequentKeys,
-    PartitionedKeys,
-    most_frequent_keys,
-    most_frequent_keys_in_memory,
-    partition_keys,
-)
 from fastml.runtime.arrays import Array, offsets_of
 from fastml.runtime.progress import Advance
 from fastml.runtime.spill import SpillFile
@@ -79,7 +72,7 @@ def random_runs(members: Array, n_runs: int, rng: np.random.Generator) -> Iterat
 class _Run(NamedTuple):
     examples: Examples
     bucket_starts: Array
-    keys: PartitionedKeys
+    keys: vocabulary.PartitionedKeys
 
 
 class ShardWriter:
@@ -110,16 +103,16 @@ class ShardWriter:
         while self._joined and self._is_too_large:
             self._runs.append(self._write(self._joined.pop(0)))
 
-    def most_frequent_keys(self, min_df: int, max_features: int, unigram_boost: int = 1) -> FrequentKeys:
+    def most_frequent_keys(self, min_df: int, max_features: int, unigram_boost: int = 1) -> vocabulary.FrequentKeys:
         """Count the keys, once all rows have been added."""
         if not self._is_too_large:
             blocks = [part.counts for part in self.parts]
-            return most_frequent_keys_in_memory(blocks, min_df, max_features, unigram_boost, self._n_threads)
+            return vocabulary.most_frequent_keys_in_memory(blocks, min_df, max_features, unigram_boost, self._n_threads)
         if self._pending:
             self._join_pending()
             self._runs.append(self._write(self._joined.pop()))
         with closing(self._key_file):
-            return most_frequent_keys(
+            return vocabulary.most_frequent_keys(
                 [run.keys for run in self._runs], min_df, max_features, unigram_boost, self._n_threads
             )
 
@@ -172,8 +165,10 @@ class ShardWriter:
         def write_rows() -> Examples:
             return run.take(np.argsort(buckets, kind="stable")).spilled_to(self._run_file)
 
-        def write_keys() -> PartitionedKeys:
-            return PartitionedKeys(*map(self._key_file.keep, partition_keys([run.counts], 1, MAX_PARTITIONS)))
+        def write_keys() -> vocabulary.PartitionedKeys:
+            return vocabulary.PartitionedKeys(
+                *map(self._key_file.keep, vocabulary.partition_keys([run.counts], 1, vocabulary.MAX_PARTITIONS))
+            )
 
         examples, keys = parallel_map(lambda write: write(), [write_rows, write_keys], self._n_threads)
         return _Run(examples, self._run_file.keep(offsets_of(n_rows)), keys)  # type: ignore[arg-type]
