@@ -23,7 +23,7 @@ from benchmarks.compare.measure import Timed, run_python, timed, timed_once
 from benchmarks.compare.report import Table, Target, at_least, at_most, duration, speed_up
 from benchmarks.suites.corpus import CorpusSpec, batches, write_tsv
 from fastml.training.dask import rounds
-from fastml.training.dask.partition import indexed
+from fastml.training.dask.indexing import indexed
 
 _ROWS_IN_A_GIGABYTE, _TEST_ROWS = 860_000, 30_000
 _CORPUS = CorpusSpec(2, topical_share=0.08)

@@ -8,8 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.auto.base import TUNE, AutoEstimator, check_valid, naming_files
-from fastml.auto.classifier import AutoClassifier
-from fastml.auto.regressor import AutoRegressor
+from fastml.auto.prediction import AutoClassifier, AutoRegressor
 from fastml.core.checks import check_rows, column_names
 from fastml.core.containers import is_dask
 from fastml.core.model_file import State

@@ -2,10 +2,9 @@
 
 from typing import Any, Self
 
-from fastml.auto.classifier import AutoClassifier
-from fastml.auto.regressor import AutoRegressor
+from fastml.auto.prediction import AutoClassifier, AutoRegressor
 from fastml.auto.text_training import TextParams, TextTrainer
-from fastml.core.display import listed
+from fastml.core.errors import listed
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, Rule, parameter
 from fastml.evaluation.estimators import is_classifier

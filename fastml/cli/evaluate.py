@@ -8,8 +8,8 @@ import click
 
 from fastml.cli import options
 from fastml.cli.console import announcing_compilation, note, show
-from fastml.core.display import listed, table
-from fastml.core.errors import counted
+from fastml.core.display import table
+from fastml.core.errors import counted, listed
 from fastml.evaluation.formatting import METRIC_TITLES, format_metric
 
 

@@ -9,7 +9,8 @@ import click
 
 from fastml.cli import options
 from fastml.cli.console import announcing_compilation, note, show
-from fastml.core.display import escaped, listed, table
+from fastml.core.display import escaped, table
+from fastml.core.errors import listed
 
 if TYPE_CHECKING:
     from fastml.training.fitted_model import FittedModel

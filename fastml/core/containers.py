@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from fastml.core.columns import is_arrow, is_pandas
-from fastml.core.display import listed
+from fastml.core.errors import listed
 from fastml.runtime.arrays import Array
 
 

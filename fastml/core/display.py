@@ -1,21 +1,11 @@
-"""Formatting for terminals and error messages, with control characters in the user's data escaped."""
+"""Formatting for terminals, with control characters in the user's data escaped."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from itertools import islice
 
 # Control characters, line separators, and the marks that reverse the direction of what follows them.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_MAX_ITEMS, _MAX_ITEM_LENGTH = 30, 60
-
-
-def listed(values: Iterable[object], separator: str = ", ") -> str:
-    """The values as a list for a message, truncated if it is long."""
-    shown = list(map(repr, islice(rest := iter(values), _MAX_ITEMS)))
-    shown = [text if len(text) <= _MAX_ITEM_LENGTH else f"{text[:_MAX_ITEM_LENGTH]}..." for text in shown]
-    n_more = sum(1 for _ in rest)
-    return (separator.join(shown) or "none") + (f" and {n_more:,} more" if n_more else "")
 
 
 def escaped(text: object) -> str:

@@ -3,12 +3,14 @@
 import functools
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import islice
 from typing import Any
 
 _deferred: ContextVar[list[tuple[type[Warning], str]] | None] = ContextVar("deferred_warnings", default=None)
+_MAX_ITEMS, _MAX_ITEM_LENGTH = 30, 60
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -21,10 +23,6 @@ class ModelFileError(ValueError):
 
 class DataFileError(ValueError):
     """A data file cannot be read as it is."""
-
-
-class TooLargeError(ValueError, MemoryError):
-    """A result would not fit in memory, so the work was not started."""
 
 
 class ConvergenceWarning(UserWarning):
@@ -51,6 +49,14 @@ def _common_subclass(own: Any, sklearn_class: Any) -> type[Any]:
 def counted(count: int, noun: str) -> str:
     """A count with its noun, such as "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(values: Iterable[object], separator: str = ", ") -> str:
+    """The values as a list for a message, truncated if it is long."""
+    shown = list(map(repr, islice(rest := iter(values), _MAX_ITEMS)))
+    shown = [text if len(text) <= _MAX_ITEM_LENGTH else f"{text[:_MAX_ITEM_LENGTH]}..." for text in shown]
+    n_more = sum(1 for _ in rest)
+    return (separator.join(shown) or "none") + (f" and {n_more:,} more" if n_more else "")
 
 
 def warn(category: type[Warning], message: str) -> None:

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastml.core.columns import as_array
-from fastml.core.display import listed
-from fastml.core.errors import DataConversionWarning, warn
+from fastml.core.errors import DataConversionWarning, listed, warn
 from fastml.runtime.arrays import Array
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastml.core.checks import check_columns, check_shape
+from fastml.core.columns import named_columns
 from fastml.core.containers import count_rows, is_sparse
-from fastml.core.display import listed
+from fastml.core.errors import listed
 from fastml.features.categories import Categories, as_categories
-from fastml.features.frames import named_columns
 from fastml.runtime.arrays import Array
 
 

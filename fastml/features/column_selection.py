@@ -4,11 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeAlias
 
-from fastml.core.columns import Columns, as_python
-from fastml.core.display import listed
+from fastml.core.columns import Columns, as_python, named_columns
+from fastml.core.errors import listed
 from fastml.core.parameters import NONE, Rule
 from fastml.core.targets import is_missing
-from fastml.features.frames import named_columns
 
 Names: TypeAlias = str | Sequence[str] | None
 

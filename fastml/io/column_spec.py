@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from fastml.core.columns import Columns
-from fastml.core.display import listed
+from fastml.core.errors import listed
 from fastml.io.source import Source
 
 ColumnSampler: TypeAlias = Callable[[int], list[str]]  # The first cells of the column at a position.

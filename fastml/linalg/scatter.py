@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastml.core.memory import check_fits
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, row_blocks, with_data
 from fastml.linalg import tiles
 from fastml.linalg.centering import Centering, reduction_block_size, shift_rows
 from fastml.linalg.sparse_products import sparse_product, transposed
-from fastml.runtime.arrays import Array, aligned_empty
+from fastml.runtime.arrays import Array, aligned_empty, check_fits
 from fastml.runtime.blas import single_threaded_blas
 from fastml.runtime.jit import kernel
 from fastml.runtime.threads import parallel_map, parallel_sum

@@ -1,7 +1,10 @@
-"""Aligned, read-only and offset arrays for kernels."""
+"""Allocating arrays for kernels: aligned, read-only or of offsets, and only if they fit in memory."""
 
 import math
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +13,13 @@ from numpy.typing import DTypeLike, NDArray
 Array: TypeAlias = NDArray[Any]
 
 _CACHE_LINE, _HUGE_PAGE = 64, 2**21  # In bytes.
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_DEFAULT_BYTES = 8 * 10**9  # Where the system cannot be asked.
+_MIN_CHECKED_BYTES, _USABLE_FRACTION = 2**26, 0.8
+
+
+class TooLargeError(ValueError, MemoryError):
+    """A result would not fit in memory, so the work was not started."""
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -42,3 +52,20 @@ def offsets_of(lengths: Array) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.uint64)
     np.cumsum(lengths, dtype=np.uint64, out=offsets[1:])
     return offsets
+
+
+def installed_bytes() -> int:
+    """The memory of the machine, or of the container."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else _DEFAULT_BYTES]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # The file is missing, or says "max".
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def check_fits(n_bytes: int, what: str, remedy: str) -> None:
+    """Raise before allocating too much: an overcommitting system would grant it and kill the process later."""
+    if n_bytes > _MIN_CHECKED_BYTES and n_bytes > _USABLE_FRACTION * (installed := installed_bytes()):
+        raise TooLargeError(
+            f"{what} would take {n_bytes / 1e9:,.1f} GB, and this machine has {installed / 1e9:,.1f} GB. {remedy}"
+        )

@@ -17,7 +17,6 @@ from fastml.core.columns import Columns
 from fastml.core.errors import ConvergenceWarning, counted
 from fastml.core.estimator import clone
 from fastml.core.labels import Labels
-from fastml.core.memory import check_fits
 from fastml.core.targets import check_two_classes, encode_labels
 from fastml.evaluation.folds import text_folds
 from fastml.evaluation.results import FoldScores
@@ -26,7 +25,7 @@ from fastml.features.counting import TokenRules
 from fastml.features.featurizer import TableFeaturizer
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.targets.labelled import training_batches
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.files import StrPath, described
 from fastml.runtime.threads import time_limit
 from fastml.training.tasks.classification import check_classes

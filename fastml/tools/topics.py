@@ -10,13 +10,12 @@ from scipy.sparse import csr_array
 from fastml.core.checks import check_rows
 from fastml.core.errors import ConvergenceWarning, counted, warn
 from fastml.core.labels import entry_rows
-from fastml.core.memory import check_fits
 from fastml.core.rows import Csr
 from fastml.features.counting import TokenRules, count_ngrams
 from fastml.features.text_vectorizers import TextVectorizer
 from fastml.linalg.tiles import multiply, read_only_tile
 from fastml.models.cluster.kmeans import KMeans
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.blas import single_threaded_blas
 from fastml.tools.near_duplicates import has_words, without_unused_columns
 from fastml.training.explanation import word_spans

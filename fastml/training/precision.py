@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.display import listed
-from fastml.core.errors import counted, warn
+from fastml.core.errors import counted, listed, warn
 from fastml.core.labels import Labels, entry_rows
 from fastml.core.parameters import NONE, PROPER_FRACTION, Rule
 from fastml.evaluation.label_matching import LabelMatcher

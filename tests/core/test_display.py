@@ -1,4 +1,4 @@
-from fastml.core.display import listed
+from fastml.core.errors import listed
 
 
 def test_a_list_for_a_message_is_short_and_says_what_it_left_out():

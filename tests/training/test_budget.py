@@ -1,6 +1,6 @@
 import pytest
 
-from fastml.core import memory
+from fastml.runtime import arrays
 from fastml.training import budget
 
 
@@ -20,5 +20,5 @@ def test_what_is_no_size(size):
 @pytest.mark.parametrize(("limit", "is_heeded"), [("2000000000\n", True), ("max\n", False)])
 def test_the_default_is_half_of_a_containers_limit(limit, is_heeded, tmp_path, monkeypatch):
     (tmp_path / "limit").write_text(limit)
-    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [tmp_path / "missing", tmp_path / "limit"])
+    monkeypatch.setattr(arrays, "_CONTAINER_LIMITS", [tmp_path / "missing", tmp_path / "limit"])
     assert (budget.budget_for(None) == budget.budget_for("1GB")) == is_heeded

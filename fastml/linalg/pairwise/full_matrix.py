@@ -9,11 +9,10 @@ from numpy import uint64
 from numpy.typing import DTypeLike
 
 from fastml.core.checks import check_rows, column_names
-from fastml.core.memory import check_fits
 from fastml.core.rows import Csr, Rows, in_precision
 from fastml.linalg.pairwise.prepared_rows import PreparedRows, QueryBlock
 from fastml.linalg.pairwise.stable_distances import products_to_reduced, run_interruptibly
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.jit import kernel
 
 _STRIP = 32

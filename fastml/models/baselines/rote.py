@@ -12,7 +12,6 @@ from fastml.core.columns import as_list, is_arrow
 from fastml.core.containers import is_sparse
 from fastml.core.estimator import Classifier
 from fastml.core.fitted_rows import TableEstimator, restored_width
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import FUNCTION, NONE, parameter
 from fastml.core.rows import Rows
@@ -22,7 +21,7 @@ from fastml.features.category_tables import as_category_table, check_category_ta
 from fastml.models.baselines.majority import count_labels, restored_labels
 from fastml.models.bayes.counting import count_cells, normalized
 from fastml.models.bayes.naive_base import restored_counts
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 
 _VALUES, _TABLE, _SPARSE = "a list of values", "a table", "a sparse matrix"
 # The weight of the class priors in each prediction: enough to break ties, and too little to show.

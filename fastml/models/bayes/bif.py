@@ -5,8 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from fastml.core.display import listed
-from fastml.core.errors import counted
+from fastml.core.errors import counted, listed
 from fastml.io.bif import BifEntry, BifFile, BifProbability, BifVariable
 from fastml.models.bayes.graph import Graph
 from fastml.models.bayes.network import BayesianNetwork

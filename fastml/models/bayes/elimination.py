@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.core.memory import check_fits
 from fastml.models.bayes.elimination_order import MAX_COST, elimination_order
 from fastml.models.bayes.elimination_plan import AXIS, FACTOR, EliminationPlan, RowBuckets, empty_buckets
 from fastml.models.bayes.graph import Graph, cell_bytes
 from fastml.models.bayes.sum_product import EliminationRows, FactorBuffers, eliminate_rows
-from fastml.runtime.arrays import Array, read_only
+from fastml.runtime.arrays import Array, check_fits, read_only
 from fastml.runtime.threads import check_cancelled, even_slices, parallel_stream
 
 _WORK_PER_BLOCK, _MAX_BLOCKS = 2**17, 16

@@ -8,14 +8,13 @@ import numpy as np
 
 from fastml.core.checks import checked_squared_norms, column_names
 from fastml.core.fitted_rows import RowEstimator
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import NON_NEGATIVE, parameter
 from fastml.core.rows import Csr, Rows, dense_rows, in_precision, row_blocks, squared_entries
 from fastml.linalg.centering import centering_for, shift_rows, weighted_moments
 from fastml.linalg.tiles import multiply, read_only_tile
 from fastml.models.bayes.naive_base import PRIORS, LabelBatch, NaiveBayes, restored_counts
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.threads import parallel_map
 
 # Floors for a class's variance, relative to its column's and absolute. They only guard against division by zero.

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-from fastml.core.display import listed
-from fastml.core.memory import check_fits
+from fastml.core.errors import listed
+from fastml.runtime.arrays import check_fits
 
 MAX_PARENTS = 63  # A NumPy array has at most 64 axes.
 _BYTES_PER_CELL = 8 * 6  # Counts, probabilities, log probabilities, and the copies made by an EM iteration.

@@ -9,15 +9,14 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 from numpy import uint64
 
-from fastml.core.display import listed
+from fastml.core.errors import listed
 from fastml.core.lazy import lazy
-from fastml.core.memory import check_fits
 from fastml.models.bayes.counting import logs
 from fastml.models.bayes.elimination import EliminationResult, VariableElimination
 from fastml.models.bayes.elimination_plan import PRUNED
 from fastml.models.bayes.graph import Graph, cell_bytes
 from fastml.models.bayes.states import States
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.jit import kernel
 from fastml.runtime.rng import sample_index
 

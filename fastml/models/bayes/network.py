@@ -9,7 +9,6 @@ import numpy as np
 
 from fastml.core.errors import counted
 from fastml.core.estimator import ThreadedEstimator
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NON_NEGATIVE, NONE, SEED, Rule, Seed, draw_seed, integer, one_of, parameter
 from fastml.core.targets import check_weights, is_missing
@@ -21,7 +20,7 @@ from fastml.models.bayes.joint import JointDistribution
 from fastml.models.bayes.parameter_estimation import ParameterEstimate, ParameterEstimator
 from fastml.models.bayes.probability_tables import ProbabilityTables, joint_from_tables
 from fastml.models.bayes.states import States, check_table, encode, find_states, read_columns
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 
 # Restarts of EM for n_init="auto". One start often missed the best maximum; the number is a trade-off with time.
 _N_INIT_HIDDEN = 5

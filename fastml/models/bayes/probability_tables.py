@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastml.core.columns import is_pandas
-from fastml.core.display import listed
 from fastml.core.display import table as aligned
+from fastml.core.errors import listed
 from fastml.models.bayes.graph import Graph
 from fastml.models.bayes.joint import JointDistribution
 from fastml.models.bayes.states import States, find_states

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.display import listed
-from fastml.core.memory import check_fits
+from fastml.core.columns import labelled_columns
+from fastml.core.errors import listed
 from fastml.features.categories import MISSING, UNKNOWN, Categories, as_categories, canonical_value, sorted_distinct
-from fastml.features.frames import labelled_columns
 from fastml.models.bayes.graph import Graph
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.threads import parallel_map
 
 _MIN_PARALLEL_ROWS = 2**18

@@ -11,11 +11,10 @@ from numpy import float64, uint32, uint64
 from numpy.typing import DTypeLike
 
 from fastml.core.lazy import lazy
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.rows import BLOCK_ENTRIES, Rows, column, span
 from fastml.linalg.tiles import Tile
-from fastml.runtime.arrays import Array, aligned_zeros, offsets_of, read_only
+from fastml.runtime.arrays import Array, aligned_zeros, check_fits, offsets_of, read_only
 from fastml.runtime.jit import inlined, kernel
 from fastml.runtime.simd import prefetch
 from fastml.runtime.threads import check_cancelled, parallel_map, split_by_cost

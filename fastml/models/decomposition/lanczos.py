@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastml.core.errors import ConvergenceWarning, warn
-from fastml.core.memory import check_fits
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.blas import single_threaded_blas
 from fastml.runtime.threads import parallel_map, parallel_sum
 

@@ -8,7 +8,6 @@ import numpy as np
 from fastml.core.checks import check_rows, checked_squared_norms, column_names
 from fastml.core.estimator import Transformer
 from fastml.core.fitted_rows import RowEstimator
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, FRACTION, NONE, PROPER_FRACTION, SEED, Seed, draw_seed, integer, parameter
 from fastml.core.rows import BLOCK_ENTRIES, Rows
@@ -16,7 +15,7 @@ from fastml.linalg.centering import Centering, centered_product, no_centering, r
 from fastml.linalg.scatter import Scatter
 from fastml.models.decomposition import lanczos
 from fastml.models.decomposition.lanczos import BLOCK_SIZE, KrylovBasis
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.blas import single_threaded_blas
 from fastml.runtime.jit import kernel
 from fastml.runtime.threads import parallel_map

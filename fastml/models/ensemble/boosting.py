@@ -10,7 +10,6 @@ from fastml.core.checks import column_names
 from fastml.core.early_stopping import EarlyStopping
 from fastml.core.estimator import Classifier, Regressor
 from fastml.core.losses import expand_binary_scores, n_outputs_for, softmax
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import (
     CLASS_WEIGHT,
@@ -37,7 +36,7 @@ from fastml.models.trees.decision_tree import as_estimator
 from fastml.models.trees.histogram_splitter import histogram_splitter, partition_columns
 from fastml.models.trees.packed_forest import PackedForest
 from fastml.models.trees.tree import Tree
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.jit import kernel
 from fastml.runtime.threads import parallel_map
 from fastml.runtime.worker_pool import WorkerPool

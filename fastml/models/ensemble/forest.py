@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NONE, integer, parameter
 from fastml.core.rows import Rows
@@ -15,6 +14,7 @@ from fastml.models.trees.binning import bin_matrix
 from fastml.models.trees.decision_tree import MAX_FEATURES, BaseCart, CartClassifier, CartRegressor, as_estimator
 from fastml.models.trees.packed_forest import PackedForest
 from fastml.models.trees.tree import Tree
+from fastml.runtime.arrays import check_fits
 
 _BYTES_PER_NODE = 100  # In its tree, and packed for prediction.
 _FOREST_PARAMETERS = ("n_estimators", "bootstrap", "max_samples", "oob_score")  # A tree has all the others.

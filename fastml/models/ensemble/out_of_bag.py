@@ -7,12 +7,11 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from fastml.core.errors import counted, warn
-from fastml.core.memory import check_fits
 from fastml.core.metrics import ResidualSums, r_squared
 from fastml.core.model_file import State
 from fastml.models.ensemble.sampling import member_seeds
 from fastml.models.trees.base import TreeTargets
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.threads import parallel_stream
 
 Fitted = TypeVar("Fitted")

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import uint64
 
-from fastml.core.memory import check_fits
 from fastml.models.kernel_machines.basis import Basis
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.jit import kernel
 from fastml.runtime.threads import parallel_map
 

@@ -9,11 +9,10 @@ from itertools import combinations, pairwise, product
 import numpy as np
 
 from fastml.core.losses import Softmax, platt_targets, softmax
-from fastml.core.memory import check_fits
 from fastml.models.kernel_machines.basis import Basis, RowBasis
 from fastml.models.kernel_machines.cache import KernelCache
 from fastml.models.kernel_machines.smo import SmoConfig, solve_dual
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.threads import parallel_map
 
 _MAX_EAGER_ITEMS = 3000  # A heuristic: up to here, the whole Gram matrix costs less than a few rounds' submatrices.

@@ -14,7 +14,6 @@ from numpy import uint64
 
 from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.losses import curvature, slope, value
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import Seed, draw_seed, parameter
 from fastml.core.rows import Rows
@@ -25,7 +24,7 @@ from fastml.models.kernel_machines.base import KernelClassifier, KernelMachine, 
 from fastml.models.kernel_machines.basis import Basis, RowBasis
 from fastml.models.kernel_machines.cache import KernelCache
 from fastml.models.linear.sgd import SGDClassifier, SGDModel, SGDRegressor, one_vs_rest_probabilities
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.jit import kernel
 from fastml.runtime.threads import check_cancelled
 from fastml.solvers.outputs import Outputs, RegressionOutputs, cost, in_groups, one_vs_rest, target

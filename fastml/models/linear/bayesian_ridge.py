@@ -7,7 +7,6 @@ import numpy as np
 
 from fastml.core.checks import checked_squared_norms, column_names
 from fastml.core.errors import warn
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NON_NEGATIVE, NONE, POSITIVE, integer, parameter
 from fastml.core.rows import Rows
@@ -16,7 +15,7 @@ from fastml.linalg.centering import Centering, centered_product, no_centering, w
 from fastml.linalg.scatter import Scatter
 from fastml.models.linear.base import LinearRegressor, finite_scores
 from fastml.models.linear.posterior import Posterior, posterior_of, restored_posterior
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 
 _GRID_SIZE = 200  # Penalties, log-spaced around the eigenvalues. The best is only a starting point.
 MAX_SHORT_SIDE = 10_000  # The eigendecomposition is cubic in it.

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.core.fitted_rows import restored_rows, saved_rows
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import NON_NEGATIVE
 from fastml.core.rows import Csr, Rows, dense_rows, in_precision, squared_norms
@@ -17,7 +16,7 @@ from fastml.linalg.centering import Centering, centered_product, restored_center
 from fastml.linalg.scatter import Scatter
 from fastml.linalg.sparse_products import sparse_product
 from fastml.linalg.tiles import multiply, read_only_tile
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.blas import single_threaded_blas
 from fastml.runtime.threads import parallel_map
 

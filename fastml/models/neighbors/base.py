@@ -8,7 +8,6 @@ import numpy as np
 
 from fastml.core.checks import column_names
 from fastml.core.fitted_rows import RowEstimator, restored_rows, saved_rows
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import SEED, Seed, draw_seed, integer, one_of, parameter
 from fastml.core.rows import Dense, Rows
@@ -17,7 +16,7 @@ from fastml.models.neighbors.brute_force import BruteForceIndex, CallableIndex
 from fastml.models.neighbors.index import Index, Neighbors
 from fastml.models.neighbors.kd_tree import MINKOWSKI_P, KDTreeIndex
 from fastml.models.neighbors.lsh import MAX_TABLES, LSHIndex
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 
 MODE = one_of("connectivity", "distance")
 _ALGORITHM, _N_TABLES = one_of("auto", "brute", "kd_tree", "lsh"), integer(1, MAX_TABLES)

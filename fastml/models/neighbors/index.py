@@ -5,10 +5,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastml.core.memory import check_fits
 from fastml.core.rows import Rows
 from fastml.linalg.pairwise.prepared_rows import QueryBlock
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 
 _BYTES_PER_PAIR = 256
 

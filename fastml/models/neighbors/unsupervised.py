@@ -5,10 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.memory import check_fits
 from fastml.core.parameters import NON_NEGATIVE, Rule, parameter
 from fastml.models.neighbors.base import MODE, NeighborsModel
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 
 _RADIUS = NON_NEGATIVE | Rule("infinity", lambda x: isinstance(x, float) and x == np.inf)
 _PAIR_BYTES = 48  # With the copies that joining and sorting make.

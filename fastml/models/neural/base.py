@@ -12,7 +12,6 @@ from fastml.core import parameters as rules
 from fastml.core.checks import checked_squared_norms
 from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.fitted_rows import RowEstimator
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import Rule, Seed, draw_seed, integer, one_of, parameter
 from fastml.core.rows import Dense, Rows
@@ -24,7 +23,7 @@ from fastml.models.neural.network import FeedForward, OptionalScaler, apply_scal
 from fastml.models.neural.targets import NumericTargets
 from fastml.models.neural.training import AdamOptimizer, NetworkConfig, TrainingHistory
 from fastml.models.neural.used_columns import UsedColumns, used_columns
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 
 _MAX_LAYERS, _LAYER_SIZE = 1000, integer(1, 2**24)
 

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastml.core.checks import checked_squared_norms
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import one_of
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows, in_precision
@@ -17,7 +16,7 @@ from fastml.linalg.tiles import multiply_subset, read_only_tile
 from fastml.models.linear.base import finite_scores
 from fastml.models.neural.activations import ACTIVATIONS
 from fastml.models.neural.used_columns import UsedColumns, non_zero_columns, restored_columns
-from fastml.runtime.arrays import Array, aligned_zeros, read_only
+from fastml.runtime.arrays import Array, aligned_zeros, check_fits, read_only
 from fastml.runtime.blas import single_threaded_blas
 from fastml.runtime.threads import check_cancelled, parallel_map, split_by_cost
 

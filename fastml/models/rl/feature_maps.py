@@ -10,12 +10,11 @@ from scipy.sparse import eye_array
 
 from fastml.core.checks import check_rows
 from fastml.core.containers import is_sparse
-from fastml.core.memory import check_fits
 from fastml.core.rows import csr_rows
 from fastml.models.rl.name_index import NameIndex
 from fastml.models.rl.td_updates import PairFeatures
 from fastml.models.rl.transition_table import as_float_array
-from fastml.runtime.arrays import Array, offsets_of
+from fastml.runtime.arrays import Array, check_fits, offsets_of
 from fastml.runtime.jit import kernel
 from fastml.runtime.rng import random_bits
 from fastml.runtime.simd import multiply_high

@@ -7,7 +7,6 @@ from typing import Any, Self, cast
 import numpy as np
 
 from fastml.core.lazy import lazy
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, Rule, integer, parameter
 from fastml.models.rl import gym_adapter
@@ -19,7 +18,7 @@ from fastml.models.rl.schedules import UNBOUNDED_RATE_SCHEDULE, Schedule
 from fastml.models.rl.td_updates import LinearQParams, PairFeatures, fill_q_values
 from fastml.models.rl.transition_log import TransitionLog
 from fastml.models.rl.transition_table import as_float_array, check_table_fits
-from fastml.runtime.arrays import Array, read_only
+from fastml.runtime.arrays import Array, check_fits, read_only
 
 # A |Q| this many times the largest possible return is divergence. Both are heuristics, loose enough for overshoot.
 _DIVERGENCE_FACTOR, _MAX_DIVERGENCE_HORIZON = 1000, 1e6

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.memory import check_fits
 from fastml.core.parameters import FINITE, FRACTION
 from fastml.models.rl.grid_layout import ARROW_OFFSETS, GridLayout
 from fastml.models.rl.mdp import MDP
 from fastml.models.rl.name_index import NameIndex
 from fastml.models.rl.transition_table import MdpOutcomes
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 
 _ARROWS = "↑→↓←"
 _SYMBOL_VALUES = {"#": np.nan, None: np.nan, ".": 0.0}

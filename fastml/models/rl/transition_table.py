@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from fastml.core.memory import check_fits
 from fastml.models.rl.name_index import NameIndex
-from fastml.runtime.arrays import Array, read_only
+from fastml.runtime.arrays import Array, check_fits, read_only
 
 MAX_REWARD = 1e100  # Leaves sums of rewards far from overflow.
 _SUM_TOLERANCE = 1e-6  # Room for probabilities that were once float32.

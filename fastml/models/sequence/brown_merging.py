@@ -20,10 +20,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
-from fastml.core.memory import check_fits
 from fastml.models.sequence.bigrams import BigramGraph, x_log_x_table
 from fastml.models.sequence.bigrams import x_log_x as f
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.jit import inlined, kernel
 from fastml.runtime.threads import check_cancelled
 

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NON_NEGATIVE, NONE, SEED, Seed, draw_seed, integer, one_of, parameter, up_to
 from fastml.core.targets import labels_are_mostly_unique
@@ -14,7 +13,7 @@ from fastml.models.sequence.baum_welch import EmProblem, EmResult
 from fastml.models.sequence.encoding import Sequences, accuracy, as_sequences, as_tags, split_sequences, to_values
 from fastml.models.sequence.hmm_tables import HmmTables, Observations, check_table_size, path_counts
 from fastml.models.sequence.trellis import MAX_STATES, Trellis
-from fastml.runtime.arrays import Array, read_only
+from fastml.runtime.arrays import Array, check_fits, read_only
 from fastml.runtime.threads import parallel_map
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from fastml.core.containers import align_by_label
 from fastml.core.lazy import lazy
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.features.categories import UNKNOWN, Categories, as_categories
 from fastml.models.bayes.counting import MAX_COUNT, count_cells, logs, normalized
@@ -17,7 +16,7 @@ from fastml.models.sequence.forward_backward import ForwardBackward
 from fastml.models.sequence.trellis import EmissionFunction, Trellis, check_state_count, padded
 from fastml.models.sequence.unknown_symbols import UnknownSymbolModel
 from fastml.models.sequence.viterbi import ViterbiResult, viterbi
-from fastml.runtime.arrays import Array, aligned_zeros
+from fastml.runtime.arrays import Array, aligned_zeros, check_fits
 from fastml.runtime.jit import inlined, kernel
 from fastml.runtime.rng import sample_index
 from fastml.runtime.threads import check_cancelled

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.core.estimator import clone
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, FUNCTION, NONE, SEED, Rule, Seed, draw_seed, integer, parameter, up_to
 from fastml.core.rows import Csr, squared_norms
@@ -21,7 +20,7 @@ from fastml.models.sequence.perceptron_training import TaggerWeights, train
 from fastml.models.sequence.token_features import EncodedTokens, TokenFeaturizer
 from fastml.models.sequence.trellis import SIMD, Trellis, check_state_count, padded
 from fastml.models.sequence.viterbi import viterbi
-from fastml.runtime.arrays import Array, read_only
+from fastml.runtime.arrays import Array, check_fits, read_only
 from fastml.runtime.threads import parallel_map
 
 _CLUSTERS = Rule(

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, uint64
 
-from fastml.core.memory import check_fits
 from fastml.core.rows import Csr
 from fastml.models.sequence.trellis import SIMD, SIMD_WIDTH, Trellis
 from fastml.models.sequence.viterbi import backtrack, viterbi_step
-from fastml.runtime.arrays import Array, aligned_zeros, offsets_of
+from fastml.runtime.arrays import Array, aligned_zeros, check_fits, offsets_of
 from fastml.runtime.jit import inlined, kernel
 from fastml.runtime.simd import add_scaled, load, prefetch, store, zeros
 from fastml.runtime.threads import check_cancelled, split_by_cost

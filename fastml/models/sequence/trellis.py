@@ -13,10 +13,8 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import DTypeLike
 
-from fastml.core.errors import TooLargeError
-from fastml.core.memory import check_fits
 from fastml.models.sequence.encoding import start_flags
-from fastml.runtime.arrays import Array, aligned_zeros
+from fastml.runtime.arrays import Array, TooLargeError, aligned_zeros, check_fits
 from fastml.runtime.threads import check_cancelled, split_by_cost
 
 SIMD, SIMD_WIDTH = (0,) * 8, uint64(8)  # A tuple's length is known at compile time.

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
-from fastml.core.memory import check_fits
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows, column, csr_rows, row_blocks, span
 from fastml.models.trees.radix_sort import RADIX_SIZE, key_bin, key_row, pack_key, sort_keys
-from fastml.runtime.arrays import Array, aligned_empty, offsets_of
+from fastml.runtime.arrays import Array, aligned_empty, check_fits, offsets_of
 from fastml.runtime.jit import ONE, inlined, kernel
 from fastml.runtime.threads import parallel_map, split_by_cost
 

@@ -10,7 +10,6 @@ from numpy import uint64
 from fastml.core.checks import check_rows, column_names
 from fastml.core.estimator import Classifier
 from fastml.core.fitted_rows import RowEstimator, restored_width
-from fastml.core.memory import check_fits
 from fastml.core.model_file import State
 from fastml.core.parameters import POSITIVE, integer, one_of, parameter
 from fastml.core.rows import Dense, Rows
@@ -21,7 +20,7 @@ from fastml.models.bayes.naive_base import restored_counts
 from fastml.models.trees.base import tree_targets
 from fastml.models.trees.binning import BinnedMatrix, bin_matrix, split_threshold
 from fastml.models.trees.radix_sort import key_bin, key_row
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.jit import inlined, kernel
 from fastml.runtime.simd import prefetch
 from fastml.runtime.threads import parallel_map, split_by_cost

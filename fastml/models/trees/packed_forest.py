@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
-from fastml.core.memory import check_fits
 from fastml.core.rows import Csr, Dense, Rows
 from fastml.models.trees.radix_sort import signed
 from fastml.models.trees.tree import LEAF, Tree
-from fastml.runtime.arrays import Array, offsets_of, read_only
+from fastml.runtime.arrays import Array, check_fits, offsets_of, read_only
 from fastml.runtime.jit import GOLDEN_RATIO, HIGH_SHIFT, ONE, inlined, kernel
 from fastml.runtime.threads import check_cancelled, parallel_map
 

@@ -13,9 +13,8 @@ from fastml.linalg.tiles import output_groups, padded_width
 from fastml.runtime.arrays import Array, aligned_zeros
 from fastml.runtime.executor import Executor, Remote
 from fastml.training.budget import Budget
-from fastml.training.dask.partition import Partition, indexed, targets_only
+from fastml.training.dask.indexing import Partition, common_keys, indexed, targets_only
 from fastml.training.dask.sums import PartialSum, add_counts
-from fastml.training.dask.vocabulary import common_keys
 from fastml.training.examples import Examples, concatenate
 from fastml.training.feature_weights import FeatureWeights, Labelling, VocabularyStats, fit_feature_weights, labellings
 from fastml.training.folds import Candidates, Folds, merge_candidates, sample_candidates, stratified_folds

@@ -14,7 +14,7 @@ from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.bfloat16 import as_bfloat16, as_float32, empty_bfloat16
 from fastml.solvers.cocoa import extrapolate, gather_weights, rescale_rows, store_update
 from fastml.solvers.dual import DualSolver
-from fastml.training.dask.partition import Partition
+from fastml.training.dask.indexing import Partition
 from fastml.training.dask.sums import PartialSum, add_bfloat16
 from fastml.training.feature_weights import FeatureWeights
 from fastml.training.folds import Folds

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.display import listed
-from fastml.core.errors import counted, warn
+from fastml.core.errors import counted, listed, warn
 from fastml.linalg.top_k import top_k
 from fastml.runtime.arrays import Array, offsets_of
 from fastml.training.calibration import Calibration

@@ -6,8 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastml import read_bif
-from fastml.core.errors import DataFileError, TooLargeError
+from fastml.core.errors import DataFileError
 from fastml.io import bif
+from fastml.runtime.arrays import TooLargeError
 from tests.models.bayes.enumeration import pyagrum
 
 ROWS = """  (no, off) 0.9, 0.1;

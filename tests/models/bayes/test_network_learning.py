@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import BayesianNetwork, ConvergenceWarning, grid_search, read_bif
-from fastml.core.errors import TooLargeError
+from fastml.runtime.arrays import TooLargeError
 from tests.models.bayes.enumeration import each_row, em_round, pyagrum, random_network, with_missing
 
 FILMS = {"genre": [], "rating": ["genre"]}

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import chisquare
 
 from fastml import BayesianNetwork, read_bif
-from fastml.core.errors import TooLargeError
 from fastml.models.bayes import elimination, joint
 from fastml.models.bayes.elimination_order import MAX_COST, elimination_order
+from fastml.runtime.arrays import TooLargeError
 from tests.models.bayes import enumeration
 from tests.models.bayes.enumeration import each_row, marginal, pyagrum, random_network, with_missing
 

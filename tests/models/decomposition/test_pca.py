@@ -7,11 +7,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import decomposition
 
 import fastml
-from fastml.core.errors import TooLargeError
 from fastml.core.model_file import State
 from fastml.linalg import scatter, sparse_products
 from fastml.models.decomposition import lanczos
 from fastml.models.decomposition.pca import PCASolver
+from fastml.runtime.arrays import TooLargeError
 
 SHAPES = pytest.mark.parametrize("shape", [(900, 320), (320, 900)], ids=["tall", "wide"])
 LAYOUTS = pytest.mark.parametrize("layout", [sp.csr_array, np.asarray], ids=["sparse", "dense"])

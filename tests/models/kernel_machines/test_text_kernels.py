@@ -10,11 +10,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import string_kernel, tree_kernel
-from fastml.core.errors import TooLargeError
 from fastml.models.kernel_machines.text_kernels import string_kernel as strings
 from fastml.models.kernel_machines.text_kernels import tree_kernel as trees
 from fastml.models.kernel_machines.text_kernels.string_kernel import StringKernel
 from fastml.models.kernel_machines.text_kernels.tree_kernel import TreeKernel
+from fastml.runtime.arrays import TooLargeError
 
 
 def random_texts(n, seed):

@@ -6,8 +6,8 @@ from sklearn import linear_model
 from sklearn.base import clone
 
 import fastml
-from fastml.core.errors import TooLargeError
 from fastml.core.model_file import State
+from fastml.runtime.arrays import TooLargeError
 from tests.models.linear.problems import unscaled_table
 
 SHAPES = pytest.mark.parametrize("shape", [(120, 30), (40, 90)], ids=["tall", "wide"])

@@ -103,7 +103,7 @@ def test_a_query_far_from_all_rows_finds_the_nearest(layout, metric, shares_colu
 
 @pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
 def test_too_many_pairs_are_refused_before_they_are_listed(algorithm, monkeypatch):
-    monkeypatch.setattr("fastml.core.memory.installed_bytes", lambda: 10**8)
+    monkeypatch.setattr("fastml.runtime.arrays.installed_bytes", lambda: 10**8)
     with pytest.raises(MemoryError, match="pairs of rows that are so close"):
         fastml.NearestNeighbors(algorithm=algorithm).fit(np.ones((20_000, 2))).radius_neighbors()
 

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from fastml import MultinomialNB, SparseClassifier, TextClassifier, TextRegressor
 from fastml.core import dask_collections as collections
 from fastml.runtime.dask import shuffle
-from fastml.training.dask import dataset, vocabulary
+from fastml.training.dask import dataset, indexing
 from fastml.training.dask.frames import with_lists_restored
 from tests.auto.corpus import corpus, rated, tagged
 
@@ -55,7 +55,7 @@ def test_rounds_stop_once_the_gap_can_be_foreseen_and_a_large_C_takes_more(in_pr
 def test_the_columns_and_their_weights_are_exactly_those_of_one_machine(in_process, monkeypatch):
     monkeypatch.setattr(shuffle, "MAX_FAN_OUT", 2)
     monkeypatch.setattr(dataset, "MAX_MESSAGE_BYTES", 2**18)  # So that the classes are counted, and learnt, in turns.
-    monkeypatch.setattr(vocabulary, "_KEYS_IN_A_RANGE", 64)
+    monkeypatch.setattr(indexing, "_KEYS_IN_A_RANGE", 64)
     table, data = by_class(2300, 32, 3, length=8, signal=0.6)
     model, alone = (TextClassifier(ngram_weight=0.5, kl_power=0.5).fit(own.text, own.label) for own in (data, table))
     assert_array_equal(model.model_.scorer.vocabulary.keys, alone.model_.scorer.vocabulary.keys)

@@ -12,7 +12,6 @@ import numpy as np
 from numpy import uint32, uint64
 
 from fastml.core.checks import MAX_COLUMNS
-from fastml.core.memory import check_fits
 from fastml.core.parameters import integer
 from fastml.core.rows import Rows
 from fastml.features.counting import Counts, stack
@@ -21,7 +20,7 @@ from fastml.linalg.pairwise.distance_metrics import PRODUCT
 from fastml.linalg.pairwise.full_matrix import fill_matrix
 from fastml.linalg.pairwise.prepared_rows import PreparedRows
 from fastml.models.kernel_machines.text_kernels.base import TextKernel, check_text_pair, require_texts
-from fastml.runtime.arrays import Array, aligned_empty, offsets_of
+from fastml.runtime.arrays import Array, aligned_empty, check_fits, offsets_of
 from fastml.runtime.jit import GOLDEN_RATIO, HIGH_SHIFT, ONE, inlined, kernel
 from fastml.runtime.threads import parallel_map, parallel_stream
 

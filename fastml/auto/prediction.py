@@ -1,4 +1,4 @@
-"""The prediction methods of the text and sparse classifiers."""
+"""The prediction methods of the text and sparse classifiers and regressors."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,7 +9,7 @@ import numpy as np
 from fastml.auto.base import AutoEstimator
 from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.dask_collections import predict_lazily
-from fastml.core.estimator import Classifier
+from fastml.core.estimator import Classifier, Regressor
 from fastml.core.labels import as_labels, entry_rows
 from fastml.core.metrics import f1_from_counts
 from fastml.core.parameters import CLASS_WEIGHT, FRACTION, integer, parameter
@@ -102,3 +102,15 @@ class AutoClassifier(AutoEstimator, Classifier):
         self.threshold_ = head.threshold if isinstance(head, MultilabelHead) else None
         self.guards_ = {head.classes.tolist()[code]: own for code, own in head.precision_thresholds.items()}
         return super()._set_model(model)
+
+
+class AutoRegressor(AutoEstimator, Regressor):
+    def predict(self, X: Any) -> Array:
+        """A number for each row."""
+        model = self.model_
+        return predict_lazily(self, "predict", X, np.float64) if is_dask(X) else model.predict(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of the targets' variance that the predictions explain."""
+        refuse_dask(X, "score")
+        return super().score(X, y, sample_weight)
