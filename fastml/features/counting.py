@@ -26,7 +26,7 @@ class TokenRules(NamedTuple):
     shapes: bool = False
     lowercase: bool = True
 
-    def keys_for_each_code(self) -> int:
+    def max_keys_per_character(self) -> int:
         """An upper bound on the keys per character, if each text is counted two characters longer."""
         words, characters = self.words or (1, 0), self.characters or (1, 0, False)
         is_padded = characters[2]  # A space between two words counts twice.
@@ -61,7 +61,7 @@ def count_ngrams(block: Any, rules: TokenRules, buckets: Buckets | None = None) 
     alphabet, expansion = alphabet_for(texts.data, rules.lowercase)
 
     # Buffers are sized for the worst case. Memory pages that stay untouched cost nothing.
-    keys_per_code = rules.keys_for_each_code()
+    keys_per_code = rules.max_keys_per_character()
     max_codes, capacity = longest * expansion + 3, (len(texts.data) * expansion + 2 * n_texts) * keys_per_code + 1
     scratch = (
         np.empty((2, longest + PADDING), np.uint8),

@@ -46,7 +46,7 @@ class Featurizer(Protocol):
     def saved_names(self) -> object:
         """The names of the input columns, which count towards the size of a model file."""
 
-    def split(self, X: Any, n_threads: int, effort: int = 1) -> list[tuple[Any, int]]:
+    def split(self, X: Any, n_threads: int, cost_factor: int = 1) -> list[tuple[Any, int]]:
         """Validate X, and cut it into at least one chunk, each with its number of rows."""
 
     def transform(self, chunk: Any) -> Counts: ...
@@ -89,13 +89,13 @@ class TableFeaturizer:
     def text_names(self) -> tuple[str, ...]:
         return self.columns.text if self.columns else self.input_names
 
-    def split(self, X: Any, n_threads: int, effort: int = 1) -> list[tuple[Any, int]]:
+    def split(self, X: Any, n_threads: int, cost_factor: int = 1) -> list[tuple[Any, int]]:
         if type(X) is list and len(X) == len(self.blocks) == 1 and type(X[0]) is str:  # For one text's latency.
             return [([self.blocks[0].encode(X)], 1)]
         table, chunks = self.as_table(select_columns(X, self.columns)), []
         for block in self.blocks:
             try:
-                chunks.append(block.split(table[block.column], n_threads, effort))
+                chunks.append(block.split(table[block.column], n_threads, cost_factor))
             except ValueError as error:
                 raise ValueError(f"The column {block.column!r}: {error}" if len(table) > 1 else str(error)) from None
         return _aligned(chunks)

@@ -36,11 +36,11 @@ class MatrixFeaturizer:
     def saved_names(self) -> object:
         return None if self.names is None else self.names.tolist()
 
-    def split(self, X: Any, n_threads: int, effort: int = 1) -> list[tuple[Any, int]]:
+    def split(self, X: Any, n_threads: int, cost_factor: int = 1) -> list[tuple[Any, int]]:
         rows = check_rows(X)
         if self.n_columns is not None and rows is not X:
             check_columns(self.estimator_name, X, rows.n_columns, self.n_columns, self.names)
-        return [((rows, block), len(block)) for block in row_blocks(rows, BLOCK_ENTRIES // effort)]
+        return [((rows, block), len(block)) for block in row_blocks(rows, BLOCK_ENTRIES // cost_factor)]
 
     def transform(self, chunk: tuple[Rows, range]) -> Counts:
         rows, members = chunk

@@ -23,10 +23,10 @@ class Utf8(NamedTuple):
     offsets: Array
 
 
-def text_blocks(texts: Any, n_threads: int, effort: int = 1) -> list[Any]:
+def text_blocks(texts: Any, n_threads: int, cost_factor: int = 1) -> list[Any]:
     """Validate a column of texts, and split it into at least one block for `encode`. Missing texts become empty.
 
-    A caller that spends `effort` times the usual work on each byte gets blocks that much smaller.
+    A caller that spends `cost_factor` times the usual work on each byte gets blocks that much smaller.
     """
     if not isinstance(texts, list):
         texts = as_list_or_arrow(texts)
@@ -39,7 +39,7 @@ def text_blocks(texts: Any, n_threads: int, effort: int = 1) -> list[Any]:
         chunks = map(_arrow_strings, getattr(texts, "chunks", [texts]))
         columns = [(chunk, _offsets(chunk) + np.arange(len(chunk) + 1, dtype=np.uint64)) for chunk in chunks if chunk]
     total = sum(int(offsets[-1] - offsets[0]) for _, offsets in columns)
-    size = min(max(total // (4 * n_threads), _MIN_BLOCK_BYTES), _MAX_BLOCK_BYTES) // effort
+    size = min(max(total // (4 * n_threads), _MIN_BLOCK_BYTES), _MAX_BLOCK_BYTES) // cost_factor
     return [column[run.start : run.stop] for column, offsets in columns for run in split_by_cost(offsets, size)] or [[]]
 
 

@@ -28,7 +28,7 @@ def without_unused_columns(rows: Csr) -> tuple[Csr, Array]:
 
 
 def has_words(texts: Any) -> bool:
-    return any(len(count_ngrams(block, TokenRules((1, 1))).data) for block in text_blocks(texts, 1, effort=32))
+    return any(len(count_ngrams(block, TokenRules((1, 1))).data) for block in text_blocks(texts, 1, cost_factor=32))
 
 
 def vectorize_together(inputs: Sequence[Any], n_threads: int) -> list[Csr]:

@@ -120,7 +120,7 @@ def test_a_rare_class_keeps_its_share_of_the_probability(n_rare):
 
 
 @pytest.mark.parametrize("values", ["binary", "measured"])
-def test_copies_of_short_wide_rows_do_not_flatter_the_held_out_score(values):
+def test_duplicates_of_short_wide_rows_do_not_flatter_the_held_out_score(values):
     rng, length = np.random.default_rng(0), 10 if values == "binary" else 4
     data = np.ones(1000 * length) if values == "binary" else rng.random(1000 * length)
     X = csr_array((data, rng.integers(0, 5000, len(data)), np.arange(1001) * length))

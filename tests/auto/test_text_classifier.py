@@ -171,7 +171,7 @@ def test_options_reach_unseen_words_and_survive_later_parameters(option, texts, 
     assert len(set(TextClassifier().fit(texts, [0, 1]).predict(probes))) == 1
 
 
-def test_many_classes_keep_only_the_commonest_ngrams(monkeypatch, tmp_path):
+def test_many_classes_keep_only_the_most_frequent_ngrams(monkeypatch, tmp_path):
     monkeypatch.setattr(budget, "_MAX_MODEL_BYTES", 28_000)
     model = TextClassifier().fit(*corpus(2000, 5))
     model.save(tmp_path / "model")

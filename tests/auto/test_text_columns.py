@@ -138,7 +138,7 @@ def test_mistakes_in_predict_are_named(model):
         model.explain(pd.DataFrame(TEST))
 
 
-def test_categories_alone_repeat_by_nature_and_are_no_copies():
+def test_categories_alone_repeat_by_nature_and_are_no_duplicates():
     products = np.random.default_rng(0).integers(0, 50, 5000)
     model = TextClassifier(category="product").fit({"product": products}, products % 2)
     assert model.held_out_.accuracy == 1

@@ -38,7 +38,7 @@ def test_bfloat16_rounds_to_eight_significant_bits_at_any_scale():
 
 
 @pytest.mark.parametrize("width", [1, 5])
-def test_halves_are_summed_in_full_precision(width):
+def test_bfloat16_is_summed_in_full_precision(width):
     large, small = np.full((3, width), 1024.0), np.full((2, width), 0.25)
     total = add_bfloat16(
         3, PartialSum(None, as_bfloat16(large)), PartialSum(np.packbits([1, 0, 1]), as_bfloat16(small))

@@ -15,7 +15,7 @@ def calibrate(margins, codes, weights, prior=DualCoordinateDescent.prior):
     return calibration.calibrate(margins, targets, weights, prior)
 
 
-def test_it_recovers_the_bent_curve_that_drew_the_labels():
+def test_it_recovers_the_piecewise_linear_curve_that_drew_the_labels():
     rng = np.random.default_rng(0)
     margins = rng.normal(-0.5, 0.5, (40_000, 4))
     truth = np.minimum(5 * margins, margins) + np.array([0.5, 0, -1, 0.5])

@@ -18,7 +18,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("octaves", [1, 10, 100])
-def test_rounding_is_close_and_fits_in_a_byte(octaves):
+def test_quantization_is_close_and_fits_in_a_byte(octaves):
     rng = np.random.default_rng(octaves)
     values = (rng.choice([-1, 0, 1], 20_000) * 2 ** rng.uniform(-octaves, octaves / 2, 20_000)).astype(np.float32)
     result = quantized(values)
@@ -66,7 +66,7 @@ def test_dropping_one_of_two_nearly_equal_dense_columns_costs_nothing():
     assert model.score(X[2000:], y[2000:]) > 0.999
 
 
-def test_held_out_rows_do_not_choose_the_ngrams():
+def test_validation_rows_do_not_choose_the_ngrams():
     """With labels by chance, n-grams that were chosen with those rows' help would score far above one half."""
     model = fastml.TextClassifier(max_size="15kB").fit(*corpus(1500, signal=0))
     assert model.held_out_.accuracy < 0.55

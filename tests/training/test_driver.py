@@ -95,7 +95,7 @@ def test_trouble_at_any_stage_closes_every_file(trouble, n_writes, spills, monke
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_users_held_out_rows_are_scored_and_not_learnt(case):
+def test_the_users_validation_rows_are_scored_and_not_learnt(case):
     kind, make = CASES[case]
     train, valid = make(1500, 0), make(700, 1)
     model = kind().fit(*train, valid=valid)
@@ -107,14 +107,14 @@ def test_the_users_held_out_rows_are_scored_and_not_learnt(case):
         assert scores.get("accuracy", scores.get("micro_f1")) == pytest.approx(model.score(*valid))
 
 
-def test_probabilities_follow_the_users_held_out_rows():
+def test_probabilities_follow_the_users_validation_rows():
     (texts, labels), rng = corpus(3000, seed=1), np.random.default_rng(0)
     noisy = np.where(rng.random(3000) < 0.4, rng.permutation(labels), labels)
     model = fastml.TextClassifier().fit(*corpus(3000), valid=(texts, noisy))
     assert model.predict_proba(corpus(1000, seed=2)[0]).max(axis=1).mean() == pytest.approx(0.78, abs=0.04)
 
 
-def test_labels_that_only_held_out_rows_have_are_errors_and_no_classes():
+def test_labels_that_only_validation_rows_have_are_errors_and_no_classes():
     with pytest.warns(UserWarning, match="fewer than 100"), pytest.warns(UserWarning, match="2 times.*'a', 'z'"):
         model = fastml.TextClassifier().fit(
             ["tea", "jam"], ["b", "c"], valid=(["tea!", "jam!", "egg", "ham"], list("bcaz"))
@@ -125,7 +125,7 @@ def test_labels_that_only_held_out_rows_have_are_errors_and_no_classes():
 @pytest.mark.parametrize(
     ("flaw", "message"), [("one class", "lack classes"), ("few", "fewer than"), ("learnt", "flatter")]
 )
-def test_held_out_rows_that_would_mislead_leave_the_model_as_it_is(flaw, message):
+def test_validation_rows_that_would_mislead_leave_the_model_as_it_is(flaw, message):
     train, test = corpus(1000, signal=0.1), corpus(500, signal=0.1, seed=1)
     valid = {"one class": (test[0], ["class 1"] * 500), "few": (test[0][:9], test[1][:9]), "learnt": train}[flaw]
     with pytest.warns(UserWarning, match=message):
@@ -134,13 +134,13 @@ def test_held_out_rows_that_would_mislead_leave_the_model_as_it_is(flaw, message
     assert model.held_out_.accuracy == pytest.approx(model.score(*valid))
 
 
-def test_held_out_numbers_never_change_a_regressor():
+def test_validation_targets_never_change_a_regressor():
     train, (texts, _) = rated(500), rated(300, seed=1)
     model = fastml.TextRegressor().fit(*train, valid=(texts, [7.0] * 300))
     assert_array_equal(model.predict(texts), fastml.TextRegressor().fit(*train).predict(texts))
 
 
-def test_copies_with_other_targets_are_judged_fairly_in_any_order():
+def test_duplicates_with_other_targets_are_judged_fairly_in_any_order():
     texts, worth = rated(1000)
     targets = np.repeat(worth, 5) + np.random.default_rng(0).normal(0, 3, 5000)
     model = fastml.TextRegressor().fit(*in_order(np.repeat(texts, 5).tolist(), targets))
@@ -172,6 +172,6 @@ def test_very_many_classes_are_calibrated_without_offsets():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_mistakes_in_the_held_out_rows_are_named(valid, message):
+def test_mistakes_in_the_validation_rows_are_named(valid, message):
     with pytest.raises(ValueError, match=message):
         fastml.TextClassifier().fit(["tea", "jam"], ["a", "b"], valid=valid)

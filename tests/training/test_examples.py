@@ -23,6 +23,6 @@ def test_taking_slicing_joining_and_storing_keep_every_row_whole(seed):
         assert as_tuples(joined.spilled_to(spill).between(start, stop)) == expected[start:stop]
 
 
-def test_copies_share_a_fingerprint():
+def test_duplicates_share_a_fingerprint():
     prints = fingerprints(count_ngrams(["", "A b", "", "a  B", "b a", "", "a b a b"], TokenRules((1, 2)))).tolist()
     assert [prints.index(value) for value in prints] == [0, 1, 0, 1, 4, 0, 6]

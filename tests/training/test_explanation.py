@@ -37,7 +37,7 @@ def model(request):
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), st.integers(0, 2))
-def test_the_texts_own_words_add_up_to_the_lead_of_the_label(model, text, label):
+def test_the_texts_own_words_add_up_to_the_margin_of_the_label(model, text, label):
     [margins] = np.diff(model.model_.scores(["", text]), axis=0)
     explanation = model.explain(text, label)
     shares = [share for _, share in explanation]

@@ -20,7 +20,7 @@ class LabelsOnly:
         return self.inner.predict(X).tolist()
 
 
-GUESTS = {
+ESTIMATORS = {
     "log probabilities": MultinomialNB(alpha=10),
     "margins": fastml.SGDClassifier(),
     "votes": KNeighborsClassifier(15, metric="cosine"),
@@ -29,19 +29,19 @@ GUESTS = {
 }
 
 
-@pytest.mark.parametrize("guest", GUESTS.values(), ids=GUESTS)
+@pytest.mark.parametrize("estimator", ESTIMATORS.values(), ids=ESTIMATORS)
 @pytest.mark.parametrize("shares", [[0.8, 0.2], [0.4, 0.3, 0.2, 0.1]])
-def test_any_classifier_learns_and_is_calibrated(guest, shares):
+def test_any_classifier_learns_and_is_calibrated(estimator, shares):
     texts, labels = corpus(4000, len(shares), shares=shares, signal=0.15)
-    model = TextClassifier(classifier=guest).fit(texts[:1000], labels[:1000])
+    model = TextClassifier(classifier=estimator).fit(texts[:1000], labels[:1000])
     top, is_right = model.predict_proba(texts[1000:]).max(axis=1), model.predict(texts[1000:]) == labels[1000:]
     assert np.abs(np.bincount((top * 5).astype(int), is_right - top)).sum() / len(top) < 0.05
     assert is_right.mean() == pytest.approx(model.held_out_.accuracy, abs=0.04)
     assert is_right.mean() > max(shares) + 0.01
-    assert not hasattr(guest, "classes_")
+    assert not hasattr(estimator, "classes_")
 
 
-def test_the_guest_gets_the_rows_of_the_vectorizer():
+def test_the_external_estimator_gets_the_rows_of_the_vectorizer():
     texts, labels = corpus(600, 3)
     model = TextClassifier(classifier=MultinomialNB()).fit(texts, labels)
     rows = fastml.TextVectorizer(ngram_range=(1, 2), kl_power=0.25).fit_transform(texts, labels)
@@ -75,14 +75,14 @@ def test_two_texts_are_enough_and_give_no_certainty():
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
-def test_the_words_of_a_linear_guest_add_up_to_its_lead(n_classes):
+def test_the_words_of_a_linear_external_estimator_add_up_to_its_margin(n_classes):
     texts, labels = corpus(300, n_classes)
     model = TextClassifier(classifier=MultinomialNB()).fit(texts, labels)
     own, empty = model.model_.scores([texts[0], ""]) @ model.model_.head.direction(1)
     assert sum(part for _, part in model.explain(texts[0], "class 1")) == pytest.approx(own - empty)
 
 
-def test_weights_reach_the_guest_or_are_refused():
+def test_weights_reach_the_external_estimator_or_are_refused():
     texts, labels = corpus(200, shares=[0.9, 0.1])
     model = TextClassifier(classifier=MultinomialNB(), class_weight="balanced").fit(texts, labels)
     assert_allclose(model.classifier_.class_count_, [100, 100])
@@ -90,7 +90,7 @@ def test_weights_reach_the_guest_or_are_refused():
         model.set_params(classifier=KNeighborsClassifier()).fit(texts, labels)
 
 
-def test_own_held_out_rows_need_a_single_fit():
+def test_own_validation_rows_need_a_single_fit():
     (texts, labels), fits = corpus(500), []
 
     class Counting(LabelsOnly):
@@ -102,7 +102,7 @@ def test_own_held_out_rows_need_a_single_fit():
     assert (fits, model.held_out_.examples) == ([300], 200)
 
 
-def test_the_guests_parameters_can_be_searched():
+def test_the_external_estimators_parameters_can_be_searched():
     model = TextClassifier(classifier=MultinomialNB())
     assert clone(model).set_params(classifier__alpha=3).get_params()["classifier__alpha"] == 3
     search = GridSearchCV(model, {"classifier__alpha": [2, 3]}, cv=2).fit(*corpus(60))
@@ -125,6 +125,6 @@ def test_the_guests_parameters_can_be_searched():
         ({"classifier": MultinomialNB(), "memory": "1kB"}, corpus(300), "more rows than memory"),
     ],
 )
-def test_what_a_guest_cannot_do_is_refused(params, data, message):
+def test_what_an_external_estimator_cannot_do_is_refused(params, data, message):
     with pytest.raises(ValueError, match=message):
         TextClassifier(**params).fit(*data)

@@ -18,7 +18,7 @@ def held_out(groups, codes, n_shards=1):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_copies_stay_together_and_every_class_keeps_a_text(seed):
+def test_duplicates_stay_together_and_every_class_keeps_a_text(seed):
     rng = np.random.default_rng(seed)
     n_rows = rng.choice([60, 500, 20_000])
     groups, codes = rng.integers(0, n_rows, n_rows), np.unique(rng.zipf(1.5, n_rows) % 300, return_inverse=True)[1]
@@ -39,7 +39,7 @@ def test_large_classes_are_capped_and_then_weighted_up(n_shards):
     assert shares == pytest.approx(np.bincount(codes) / len(codes), rel=0.01)
 
 
-def test_copies_count_as_one_text_that_their_labels_share():
+def test_duplicates_count_as_one_text_that_their_labels_share():
     sample = held_out([*range(40), 99, 99, 99, 99], [0, 1] * 20 + [0, 0, 0, 1], n_shards=2)[0].examples
     assert sorted(sample.weights * 41 / 42) == pytest.approx([0.25, 0.75] + [1] * 40)
 
@@ -76,7 +76,7 @@ def test_a_flood_of_one_row_keeps_its_share_of_a_sample_and_the_sample_its_size(
     assert (700 < sample.n_rows <= 1000, sample.targets.mean()) == (True, pytest.approx(0.5, abs=0.06))
 
 
-def test_a_few_texts_with_very_many_copies_are_all_found():
+def test_a_few_texts_with_very_many_duplicates_are_all_found():
     assert held_out(np.arange(1_000_000) % 100, np.arange(1_000_000) % 2)[0].examples.n_rows == 100
 
 

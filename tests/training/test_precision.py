@@ -80,40 +80,44 @@ def test_the_warning_blames_the_rows_only_if_they_are_too_few(wanted, reason):
 
 
 @pytest.fixture(scope="module")
-def guarded():
+def thresholded():
     texts, labels = corpus(9000, 3, length=10)
     return fastml.TextClassifier(precision={"class 1": 0.85}).fit(texts, labels)
 
 
-def test_model_keeps_the_precision_on_new_texts(guarded):
+def test_model_keeps_the_precision_on_new_texts(thresholded):
     texts, labels = corpus(10_000, 3, length=10, seed=1)
-    predicted, probabilities, guard = guarded.predict(texts), guarded.predict_proba(texts), guarded.guards_["class 1"]
+    predicted, probabilities, guard = (
+        thresholded.predict(texts),
+        thresholded.predict_proba(texts),
+        thresholded.guards_["class 1"],
+    )
     is_true, is_named = np.equal(labels, "class 1"), predicted == "class 1"
     assert guard.is_assured
     assert is_true[probabilities.argmax(1) == 1].mean() < 0.85 <= is_true[is_named].mean()
     assert is_named[is_true].mean() == pytest.approx(guard.recall, abs=0.07)
     assert (is_named == (probabilities[:, 1] >= guard.threshold)).all()
-    assert (predicted == guarded.classes_[guarded.decide(probabilities)]).all()
-    assert (predicted[~is_named] == guarded.classes_[::2][probabilities[~is_named, ::2].argmax(1)]).all()
+    assert (predicted == thresholded.classes_[thresholded.decide(probabilities)]).all()
+    assert (predicted[~is_named] == thresholded.classes_[::2][probabilities[~is_named, ::2].argmax(1)]).all()
 
 
-def test_a_label_that_is_held_back_ranks_last(guarded):
+def test_a_label_that_is_withheld_ranks_last(thresholded):
     texts, _ = corpus(1000, 3, length=10, seed=1)
-    (labels, chances), predicted = guarded.predict_top(texts, 3), guarded.predict(texts)
+    (labels, chances), predicted = thresholded.predict_top(texts, 3), thresholded.predict(texts)
     assert (labels[:, 0] == predicted).all()
     assert ((labels[:, 2] == "class 1") == (predicted != "class 1")).all()
-    codes = np.searchsorted(guarded.classes_, labels)
-    assert (chances == np.take_along_axis(guarded.predict_proba(texts), codes, axis=1)).all()
+    codes = np.searchsorted(thresholded.classes_, labels)
+    assert (chances == np.take_along_axis(thresholded.predict_proba(texts), codes, axis=1)).all()
 
 
-def test_decide_takes_any_table_of_the_right_shape(guarded):
-    assert guarded.decide([[0.3, 0.36, 0.34], [0, 1, 0]]).tolist() == [2, 1]
+def test_decide_takes_any_table_of_the_right_shape(thresholded):
+    assert thresholded.decide([[0.3, 0.36, 0.34], [0, 1, 0]]).tolist() == [2, 1]
     for probabilities in [0, 1, 0], [[0, 1]]:
         with pytest.raises(ValueError, match=r"shape \(rows, 3\)"):
-            guarded.decide(probabilities)
+            thresholded.decide(probabilities)
 
 
-def test_reserved_rows_and_their_copies_are_never_learnt():
+def test_reserved_rows_and_their_duplicates_are_never_learnt():
     """With labels by chance, only a row that was learnt could be named rightly."""
     texts, labels = corpus(1500, signal=0)
     with pytest.warns(UserWarning, match="too few rows to tell"):
@@ -150,7 +154,7 @@ def test_a_handful_of_rows_all_train():
     assert (model.n_examples_, model.guards_[True][:3]) == (10, (0.9, 0.9, False))
 
 
-def test_label_sets_guard_one_label_and_leave_the_others():
+def test_label_sets_threshold_one_label_and_leave_the_others():
     model = fastml.TextClassifier(precision={"tag 0": 0.97}).fit(*tagged(4000, 5))
     texts, labels = tagged(4000, 5, seed=1)
     probabilities, predicted = model.predict_proba(texts), model.predict(texts)
@@ -170,10 +174,13 @@ def test_rows_on_disk_and_numeric_rows():
     assert y[6000:][model.predict(X[6000:])].mean() >= 0.85
 
 
-def test_guards_are_saved_and_checked(guarded, tmp_path):
-    guarded.save(tmp_path / "m")
+def test_thresholds_are_saved_and_checked(thresholded, tmp_path):
+    thresholded.save(tmp_path / "m")
     loaded, (texts, _) = fastml.load(tmp_path / "m"), corpus(300, 3, length=10, seed=2)
-    assert (loaded.guards_, loaded.predict(texts).tolist()) == (guarded.guards_, guarded.predict(texts).tolist())
+    assert (loaded.guards_, loaded.predict(texts).tolist()) == (
+        thresholded.guards_,
+        thresholded.predict(texts).tolist(),
+    )
     state = loaded._state()
     loaded._state = lambda: state | {"guards": {7: state["guards"][1]}}
     loaded.save(tmp_path / "m")

@@ -30,7 +30,7 @@ def test_every_row_arrives_once_and_unchanged(room):
 
 @pytest.mark.parametrize("room", [1, 10**9])
 @pytest.mark.parametrize(("min_df", "max_features"), [(1, 10**6), (2, 10**6), (1, 40)])
-def test_the_commonest_keys_are_exact(room, min_df, max_features):
+def test_the_most_frequent_keys_are_exact(room, min_df, max_features):
     counts = Counter(key for part in PARTS for key in part.indices.tolist())
     expected = sorted((key for key in counts if counts[key] >= min_df), key=lambda key: (counts[key], key))
     assert written(room, min_df=min_df, max_features=max_features)[0] == expected[::-1][:max_features]

@@ -92,7 +92,7 @@ def test_macro_f1_may_balance_the_classes():
         (fastml.TextRegressor(tune="mae"), rated(300), "mae"),
     ],
 )
-def test_other_tasks_score_as_their_held_out_rows_do(model, rows, metric):
+def test_other_tasks_score_as_their_validation_rows_do(model, rows, metric):
     model.fit(*rows)
     assert (model.tuning_.metric, model.tuning_.score) == (metric, pytest.approx(getattr(model.held_out_, metric)))
 

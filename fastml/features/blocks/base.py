@@ -32,7 +32,7 @@ class Block(ABC):
     def transform(self, counts: Array) -> None:  # noqa: B027
         """Turn counts into feature values, in place."""
 
-    def split(self, cells: Any, n_threads: int, effort: int) -> list[Any]:
-        """`encode` a column in at least one chunk. If each row costs `effort` times the usual, chunks are smaller."""
-        encoded, size = self.encode(cells), max(_ROWS_IN_A_CHUNK // effort, 1)
+    def split(self, cells: Any, n_threads: int, cost_factor: int) -> list[Any]:
+        """`encode` a column in at least one chunk. If each row costs `cost_factor` times the usual, chunks are smaller."""
+        encoded, size = self.encode(cells), max(_ROWS_IN_A_CHUNK // cost_factor, 1)
         return [encoded[start : start + size] for start in range(0, max(len(encoded), 1), size)]

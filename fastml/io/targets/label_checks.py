@@ -32,7 +32,7 @@ class LabelChecker:
             self._has_sets = True
             self._has_several |= bool((np.diff(labels.offsets) > 1).any())
 
-    def absorb(self, later: "LabelChecker") -> None:
+    def merge(self, later: "LabelChecker") -> None:
         """Merge in the labels of a later partition."""
         self._names, self._plain = self._names | later._names, self._plain | later._plain
         self._n_rows += later._n_rows

@@ -50,7 +50,7 @@ class NumberParser:
         """Whether a later partition must be parsed again with this one's decimal mark. None means that it failed."""
         return self._mark is not None and (later is None or later._mark not in (None, self._mark))
 
-    def absorb(self, later: "NumberParser") -> None:
+    def merge(self, later: "NumberParser") -> None:
         """Merge in the state of a later partition."""
         self._mark, self._ambiguous_cell = self._mark or later._mark, self._ambiguous_cell or later._ambiguous_cell
         self._is_mark_certain |= later._is_mark_certain

@@ -35,7 +35,7 @@ class WorstErrors:
         self._max_shown, self._max_characters = _MAX_SHOWN, _MAX_CHARACTERS
         if isinstance(model.scorer, EstimatorScorer):
             self._max_shown = _MAX_SHOWN_EXTERNAL
-            self._max_characters = _MAX_KEYS_EXTERNAL // model.table_featurizer.rules.keys_for_each_code()
+            self._max_characters = _MAX_KEYS_EXTERNAL // model.table_featurizer.rules.max_keys_per_character()
         if model.reads_text:
             self._max_characters //= max(len(model.table_featurizer.text_names), 1)
 

@@ -146,7 +146,7 @@ def _read_all(
                 part, remote = start(piece, options, earlier)
                 report = executor.result(remote)
             _absorb(state, report.state)
-            checker.absorb(report.checker)
+            checker.merge(report.checker)
             rows.add(part, report.summary)
             _warn_once(report.warnings, issued)
             advance(report.summary.n_rows)
@@ -214,7 +214,7 @@ def _report_after(executor: DaskExecutor, remote: Remote, state: FileState) -> _
 
 def _absorb(state: FileState, later: FileState) -> None:
     for column, own in zip(state.numbers, later.numbers, strict=True):
-        column.absorb(own)
+        column.merge(own)
     state.counts += later.counts
     state.columns, state.separator = later.columns or state.columns, later.separator or state.separator
 

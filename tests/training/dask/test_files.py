@@ -143,7 +143,7 @@ def test_an_early_decimal_mark_holds_for_later_pieces(compare, tmp_path, later):
     assert "line 93" in found if later == "2.5" else found[0][-1][1] == (1.25 if "," in later else 1250)
 
 
-def test_one_file_for_each_class_with_held_out_files(in_process, tmp_path):
+def test_one_file_for_each_class_with_validation_files(in_process, tmp_path):
     rows, paths = list(zip(*corpus(600)[::-1], strict=True)), [tmp_path / f"{code}.csv" for code in range(2)]
     for code, path in enumerate(paths):
         path.write_text(table([row for row in rows[:400] if row[0] == f"class {code}"]))

@@ -41,7 +41,7 @@ def test_texts_sorted_by_class_give_the_accuracy_and_calibration_of_one_machine(
     assert model.n_examples_ == n_texts
 
 
-def test_rounds_stop_once_the_gap_can_be_foreseen_and_a_large_C_takes_more(in_process):
+def test_rounds_stop_once_the_gap_can_be_extrapolated_and_a_large_C_takes_more(in_process):
     _, data = by_class(5000, 2, 2, signal=0.1)
 
     def n_rounds(C):
@@ -105,7 +105,7 @@ def test_regression_with_weights_and_several_columns(in_process):
 
 
 @pytest.mark.parametrize("is_spread", [True, False])
-def test_supplied_rows_give_the_scores_and_their_flaws_are_told(in_process, is_spread):
+def test_validation_rows_give_the_scores_and_their_flaws_are_told(in_process, is_spread):
     (table, data), (texts, labels) = by_class(300, 2), corpus(200, seed=1)
     texts, labels = [*texts, *table.text[:20]], [*labels, *table.label[:20]]
     held = frame(text=texts, label=labels)
