@@ -47,11 +47,9 @@ class AutoClassifier(AutoEstimator, Classifier):
     def predict_proba(self, X: Any) -> Array:
         """Each label's probability, in the order of `classes_`. In a multi-label model they need not sum to 1."""
         model = self.model_
-        return (
-            predict_lazily(self, "predict_proba", X, np.float64, self.classes_)
-            if is_dask(X)
-            else model.probabilities(X)
-        )
+        if is_dask(X):
+            return predict_lazily(self, "predict_proba", X, np.float64, self.classes_)
+        return model.probabilities(X)
 
     def predict_top(self, X: Any, k: int) -> tuple[Array, Array]:
         """Each row's `k` most probable labels, or all if there are fewer, and their probabilities.

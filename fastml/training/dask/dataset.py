@@ -37,16 +37,13 @@ class DaskDataset:
         budget: Budget,
     ) -> None:
         self._executor, self._groups = executor, output_groups(task.n_outputs)
-        self.n_rows, min_df, shared = (
-            int(task.stratum_sizes.sum()),
-            featurizer.min_df(n_entries),
-            executor.broadcast(task),
-        )
+        self.n_rows = int(task.stratum_sizes.sum())
+        min_df, shared = featurizer.min_df(n_entries), executor.broadcast(task)
         # Folds are drawn from these while the workers still count keys.
         self._targets = executor.map(targets_only, partitions, shared)
         # Both the model and the dense weights of one group of outputs must fit.
-        most = min(max_columns(task.n_outputs, budget.model), budget.model // (4 * padded_width(self._groups[-1])))
-        common = common_keys(executor, partitions, n_entries, min_df, most, featurizer.unigram_boost)
+        size = min(max_columns(task.n_outputs, budget.model), budget.model // (4 * padded_width(self._groups[-1])))
+        common = common_keys(executor, partitions, n_entries, min_df, size, featurizer.unigram_boost)
         found = executor.items(executor.submit(_vocabulary, common, min_df), 3)
         self.vocabulary, self.vocabulary_stats, self._n_columns = found
         self.partitions = executor.map(indexed, partitions, self.vocabulary, shared)

@@ -58,11 +58,8 @@ def _projected(X: Any, names: Sequence[str]) -> Any:
     """A frame with only these columns, so that Dask reads no others. A missing one is left for the usual error."""
     wanted = {name.casefold() for name in names}
     labels = [label for label in getattr(X, "columns", ()) if str(label).casefold() in wanted]
-    return (
-        X[labels]
-        if getattr(X, "ndim", 1) == 2 and wanted and {str(label).casefold() for label in labels} == wanted
-        else X
-    )
+    has_all = labels and {str(label).casefold() for label in labels} == wanted
+    return X[labels] if has_all and X.ndim == 2 else X
 
 
 def _columns(text: tuple[str, ...], category: tuple[str, ...], X: Any, y: Any) -> list[Columns | None]:
