@@ -1,6 +1,5 @@
 """What the text and sparse estimators share: the parameters of the run, and the `FittedModel` that they hold."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
@@ -20,8 +19,7 @@ from fastml.training.tasks.base import ValidationSetError
 from fastml.training.tuning import METRICS
 
 TUNE = FLAG | one_of(*METRICS)
-_PARAMS_OF_ANY_LENGTH = "text", "category", "class_weight", "tune", "precision"
-_THRESHOLD_BYTES = 250  # A bound on what a precision threshold takes in a model file.
+_VARIABLE_SIZE_PARAMS = "text", "category", "class_weight", "tune", "precision"
 
 
 class AutoEstimator(Estimator):
@@ -58,12 +56,11 @@ class AutoEstimator(Estimator):
     def _executor(self) -> ThreadExecutor:
         return ThreadExecutor(min(thread_count(self.n_jobs), budget_for(self.memory).max_threads))
 
-    def _options(self) -> Options:
-        params, limit = self.get_params(deep=False), None
+    def _options(self, *also_saved: Any) -> Options:
+        params = self.get_params(deep=False)
         tune, max_size, precision = params.get("tune", False), params.get("max_size"), params.get("precision")
-        if max_size is not None:
-            saved = json.dumps(repr([params.get(name) for name in _PARAMS_OF_ANY_LENGTH]))
-            limit = SizeLimit(parse_size(max_size), len(saved) + _THRESHOLD_BYTES * len(precision or ()))
+        metadata = [*map(params.get, _VARIABLE_SIZE_PARAMS), *also_saved]
+        limit = None if max_size is None else SizeLimit(parse_size(max_size), metadata)
         seed, budget = draw_seed(self.random_state), budget_for(self.memory)
         return Options(seed, budget, bool(self.verbose), tune, limit, precision)
 

@@ -27,12 +27,15 @@ class AutoClassifier(AutoEstimator, Classifier):
 
     @property
     def model_(self) -> FittedModel:
-        """What `fit` has learnt, set to predict with the present `n_jobs`, `verbose` and `threshold_`."""
+        """What `fit` has learnt, set to predict with the present `n_jobs`, `verbose`, `classes_` and `threshold_`."""
         model = super().model_
-        if not self.is_multilabel_ or self.threshold_ == (head := cast(MultilabelHead, model.head)).threshold:
-            return model
-        FRACTION.check("threshold_", self.threshold_)
-        return model._replace(head=replace(head, threshold=cast(float, self.threshold_)))
+        head = model.label_head
+        if self.classes_ is not head.classes:
+            head = replace(head, classes=np.asarray(self.classes_))
+        if isinstance(head, MultilabelHead) and self.threshold_ is not head.threshold:
+            FRACTION.check("threshold_", self.threshold_)
+            head = replace(head, threshold=cast(float, self.threshold_))
+        return model if head is model.head else model._replace(head=head)
 
     def predict(self, X: Any) -> Any:
         """Each row's most probable label, unless `precision` withholds it.
@@ -98,7 +101,7 @@ class AutoClassifier(AutoEstimator, Classifier):
         head = model.label_head
         self.classes_, self.is_multilabel_ = head.classes, isinstance(head, MultilabelHead)
         self.threshold_ = head.threshold if isinstance(head, MultilabelHead) else None
-        self.guards_ = {head.classes.tolist()[code]: own for code, own in head.precision_thresholds.items()}
+        self.guards_ = {head.classes.tolist()[code]: limit for code, limit in head.precision_thresholds.items()}
         return super()._set_model(model)
 
 

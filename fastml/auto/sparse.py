@@ -30,6 +30,8 @@ from fastml.training.tasks.label_spec import LabelSpec
 from fastml.training.tasks.ranking import RankingSpec
 from fastml.training.tasks.regression import NumberSpec
 
+_Spellings = dict[float, str]  # Each label as the file first writes it. The reader fills it.
+
 
 @dataclass(eq=False, repr=False)
 class _SparseParams:
@@ -43,7 +45,7 @@ class SparseClassifier(_SparseParams, AutoClassifier):
 
     It standardises the columns, chooses its L2 penalty by validation, and calibrates its probabilities. It takes
     `tune`, `max_size`, `precision`, `class_weight`, `memory`, `random_state`, `n_jobs` and `verbose` as
-    `TextClassifier` does, and has its attributes.
+    `TextClassifier` does, and has its attributes but `classifier_` and `columns_`.
 
     Args:
         alpha: The L2 penalty on the weights of the standardised columns. None chooses it by the validation loss, and
@@ -56,10 +58,13 @@ class SparseClassifier(_SparseParams, AutoClassifier):
     [1]
     """
 
+    @property
+    def model_(self) -> FittedModel:
+        return super().model_._replace(spellings=self.spellings_)
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, valid: tuple[Any, Any] | None = None) -> Self:
         """Learn from rows and their labels. `valid` is a pair (X, y) to validate on, in place of some of the rows."""
-        model = self._train(*_arrays(self, X, y, sample_weight, valid), LabelSpec(None, self.class_weight))
-        return self._set_model(model._replace(spellings=model.label_names))
+        return self._train(*_arrays(self, X, y, sample_weight, valid), LabelSpec(None, self.class_weight), {})
 
     def fit_file(
         self, path: Paths, *, task: str | None = None, valid: Paths | None = None, encoding: str = "utf-8"
@@ -68,13 +73,14 @@ class SparseClassifier(_SparseParams, AutoClassifier):
 
         Without a task, "classify" or "multilabel", the model is multi-label if any row has several labels.
         """
-        spec, spellings = LabelSpec(task, self.class_weight, needs_two_labels=True), dict[float, str]()
+        spec, spellings = LabelSpec(task, self.class_weight, needs_two_labels=True), _Spellings()
         with _files(self, path, valid, encoding, spellings) as inputs:
-            model = self._train(*inputs, spec)
-        return self._set_model(model._replace(spellings=[spellings[own] for own in model.label_head.classes.tolist()]))
+            return self._train(*inputs, spec, spellings)
 
-    def _train(self, source: LocalSource, featurizer: MatrixFeaturizer, task: LabelSpec) -> FittedModel:
-        return train(source, featurizer, task, AdaGrad(self.alpha), self._executor(), self._options())
+    def _train(self, source: LocalSource, featurizer: MatrixFeaturizer, task: LabelSpec, spellings: _Spellings) -> Self:
+        model = train(source, featurizer, task, AdaGrad(self.alpha), self._executor(), self._options(spellings))
+        names = [spellings.get(label, str(label)) for label in model.label_head.classes.tolist()]
+        return self._set_model(model._replace(spellings=names))
 
     def _set_model(self, model: FittedModel) -> Self:
         self.spellings_ = model.label_names
@@ -159,7 +165,7 @@ def _arrays(
 
 @contextmanager
 def _files(
-    estimator: AutoEstimator, path: Paths, valid: Paths | None, encoding: str, spellings: dict[float, str] | None = None
+    estimator: AutoEstimator, path: Paths, valid: Paths | None, encoding: str, spellings: _Spellings | None = None
 ) -> Iterator[tuple[LocalSource, MatrixFeaturizer]]:
     from fastml.training.local.files import svmlight_reader
 

@@ -33,7 +33,7 @@ class TextClassifier(TextParams, AutoClassifier):
         word_shapes: Add the patterns of capitals and digits in words, as in URGENT and v1agra.
         ngram_weight: The weight of all other features relative to single words and categories, from 0 to 1.
         kl_power: The exponent of each feature's KL divergence between classes in its weight. 0 is plain TF-IDF.
-        tune: Search for better values of `C` and of those two: True, or the name of a metric such as "macro_f1".
+        tune: Search `C`, `ngram_weight` and `kl_power`: True, or the name of a metric such as "macro_f1".
         max_size: The most that the saved model may take, such as "2MB".
         precision: A dict such as {"spam": 0.99}. A label is then predicted only above a threshold with that precision.
         text: The columns of a data frame that hold texts. None is every column of strings.
@@ -119,8 +119,8 @@ class TextClassifier(TextParams, AutoClassifier):
 class TextRegressor(TextParams, AutoRegressor):
     """Ridge regression on hashed n-grams, for ratings, prices and the like.
 
-    It takes the parameters of `TextClassifier`, apart from `classifier`, `precision` and `class_weight`. It has its
-    attributes `held_out_`, `tuning_`, `unshrunk_held_out_`, `n_examples_`, `columns_` and `model_`.
+    It takes the parameters of `TextClassifier`, apart from `classifier`, `precision` and `class_weight`, and
+    ignores `kl_power`. It has `held_out_`, `tuning_`, `unshrunk_held_out_`, `n_examples_`, `columns_` and `model_`.
 
     >>> model = TextRegressor().fit(["a fine film", "a dull film", "fine, fine", "so dull"], [4, 2, 5, 1])
     >>> model.predict(["Fine!", "Dull!"]).round().tolist()

@@ -1,4 +1,4 @@
-"""Choosing the parts of `train` for texts: the source and the executor by the input, and the rest by the parameters."""
+"""Calling `train` for texts: the input decides the source and the executor, and the parameters the rest."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -25,10 +25,10 @@ from fastml.training.local.source import LocalSource
 from fastml.training.problem import Options, Source
 from fastml.training.solvers.base import Solver
 from fastml.training.solvers.dual import DualCoordinateDescent
-from fastml.training.solvers.external import ExternalEstimator
+from fastml.training.solvers.external import NOT_COMPRESSIBLE, ExternalEstimator
 from fastml.training.tasks.base import TaskSpec
 
-_CHARACTER_SIZES = (2, 5)
+_CHARACTER_SIZES = (2, 5)  # A common choice, from affixes to short words.
 _SIZES = size_range(MAX_NGRAM)
 
 
@@ -40,8 +40,8 @@ class TextParams:
     ngram_range: tuple[int, int] = parameter((1, 2), _SIZES)
     char_ngrams: bool | tuple[int, int] = parameter(False, FLAG | _SIZES)
     word_shapes: bool = parameter(False, FLAG)
-    ngram_weight: float = parameter(1.0, FRACTION)
-    kl_power: float = parameter(0.25, FRACTION)
+    ngram_weight: float = parameter(Weighting().ngram_weight, FRACTION)
+    kl_power: float = parameter(Weighting().kl_power, FRACTION)
     tune: bool | str = parameter(False, TUNE)
     max_size: str | int | None = parameter(None, SIZE)
     text: Names = parameter(None, NAMES)
@@ -118,7 +118,7 @@ class TextTrainer(NamedTuple):
         if self.classifier is None:
             return DualCoordinateDescent(float(self.params.C))
         if self.params.max_size is not None:
-            raise ValueError("max_size needs the built-in classifier, whose weights can be pruned and quantised.")
+            raise ValueError(NOT_COMPRESSIBLE)
         if self.params.C != 1:
             raise ValueError("C belongs to the built-in classifier. Set the parameters of `classifier` instead.")
         return ExternalEstimator(self.classifier)

@@ -123,7 +123,7 @@ def train(
             raise click.UsageError(f"--precision needs labels, and --task {task} has numbers.")
         model.set_params(precision=precision)
     if scheduler is not None:
-        if not hasattr(model, "ngram_range"):
+        if not isinstance(model, fastml.TextClassifier | fastml.TextRegressor):
             raise click.UsageError("--scheduler needs texts. Train on svmlight files without it.")
         arguments["scheduler"] = scheduler
     with announcing_compilation():

@@ -6,8 +6,8 @@ import math
 class EarlyStopping:
     """Counts the latest iterations that failed to bring the loss more than `tol` below the best so far.
 
-    With `strict=False`, a gain of exactly `tol` also counts, as in scikit-learn's SGD. With `cumulative`, the best
-    loss moves only on an improvement, so that gains below `tol` can add up to one.
+    With `strict=False`, a gain of exactly `tol` is an improvement, as in scikit-learn's SGD. With `cumulative`, the
+    best loss moves only on an improvement, so that gains below `tol` can add up to one.
     """
 
     def __init__(self, patience: float, tol: float, *, strict: bool = True, cumulative: bool = False) -> None:

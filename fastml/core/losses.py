@@ -3,7 +3,7 @@
 Classification losses take targets of -1 and +1. Kernels call `slope(loss, score, target)` and so on, which
 specialises them for each loss: a new loss needs a class here and no new loop. Fields must be floats.
 
-Losses for dual coordinate ascent (Hsieh et al., 2008; Shalev-Shwartz and Zhang, 2013) have two more methods. For a row
+Losses for dual coordinate descent (Hsieh et al., 2008; Shalev-Shwartz and Zhang, 2013) have two more methods. For a row
 with cost c and dual variable β, `dual_step` returns a β that raises the dual objective, and `dual_gap` the row's term
 of the duality gap, c·loss(score) + c·loss*(-β/c) + β·score, where loss* is the convex conjugate.
 """

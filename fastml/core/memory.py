@@ -1,3 +1,3 @@
-"""The type of an array, for the annotations of custom estimators."""
+"""The documented import path of `Array`, for the annotations of custom estimators."""
 
 from fastml.runtime.arrays import Array as Array

@@ -29,6 +29,7 @@ class Weighting(NamedTuple):
     """A feature's weight is idf · KL^`kl_power`, times `ngram_weight` unless it is a single word or a category."""
 
     ngram_weight: float = 1.0
+    # On validation splits of five text sets, this was never over 0.25 points behind the better of 0 and 0.5.
     kl_power: float = 0.25
 
 
@@ -47,7 +48,7 @@ class Featurizer(Protocol):
         """The names of the input columns, which count towards the size of a model file."""
 
     def split(self, X: Any, n_threads: int, cost_factor: int = 1) -> list[tuple[Any, int]]:
-        """Validate X, and cut it into at least one chunk, each with its number of rows."""
+        """Validate X, and cut it into chunks with their numbers of rows. A higher `cost_factor` makes them smaller."""
 
     def transform(self, chunk: Any) -> Counts: ...
 
@@ -135,15 +136,17 @@ def _aligned(by_block: list[list[Any]]) -> list[tuple[Any, int]]:
     if len(by_block) == 1:
         return [([cells], len(cells)) for cells in by_block[0]]
     starts = [list(accumulate(map(len, chunks), initial=0)) for chunks in by_block]
-    if len({own[-1] for own in starts}) > 1:
-        raise ValueError(f"The columns differ in length: {', '.join(str(own[-1]) for own in starts)}.")
+    if len({ends[-1] for ends in starts}) > 1:
+        raise ValueError(f"The columns differ in length: {', '.join(str(ends[-1]) for ends in starts)}.")
 
-    def between(chunks: list[Any], own: list[int], start: int, stop: int) -> Any:
-        number = bisect_right(own, start, hi=len(chunks)) - 1
-        return chunks[number][start - own[number] : stop - own[number]]
+    def between(chunks: list[Any], ends: list[int], start: int, stop: int) -> Any:
+        number = bisect_right(ends, start, hi=len(chunks)) - 1
+        return chunks[number][start - ends[number] : stop - ends[number]]
 
     spans = list(pairwise(sorted(set().union(*starts)))) or [(0, 0)]
-    return [([between(*own, *span) for own in zip(by_block, starts, strict=True)], span[1] - span[0]) for span in spans]
+    return [
+        ([between(*pair, *span) for pair in zip(by_block, starts, strict=True)], span[1] - span[0]) for span in spans
+    ]
 
 
 def _hstack(parts: list[Counts], norms: list[float]) -> Counts:

@@ -1,6 +1,6 @@
 """Choosing the vocabulary by document frequency, and mapping feature keys to column indices.
 
-An *entry* packs `count << 32 | key` into a uint64, so that sorting entries sorts keys by frequency.
+A count and its key are packed as `count << 32 | key` into a uint64, so that sorting those sorts keys by frequency.
 """
 
 from collections.abc import Iterable, Sequence

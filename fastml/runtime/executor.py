@@ -10,7 +10,7 @@ from fastml.runtime.threads import parallel_map
 # The result of a task: a handle to it on a cluster, and the value itself on one machine.
 Remote: TypeAlias = Any
 
-FAN_IN = 4
+FAN_IN, WIDE_FAN_IN = 4, 32  # Of a reduction tree: for large parts, and for small ones.
 
 
 class Executor(ABC):
@@ -20,7 +20,7 @@ class Executor(ABC):
 
     @abstractmethod
     def submit(self, function: Callable[..., Any], *arguments: Any, is_urgent: bool = False) -> Remote:
-        """`function(*arguments)`, where each remote argument stands for its result."""
+        """`function(*arguments)`, where each remote argument stands for its result. `is_urgent` sets its priority."""
 
     @abstractmethod
     def results(self, remotes: Sequence[Remote]) -> list[Any]:
@@ -34,7 +34,7 @@ class Executor(ABC):
         return [self.submit(function, part, *shared) for part in parts]
 
     def reduce(self, add: Callable[..., Any], parts: Sequence[Remote], *shared: Any, fan_in: int = FAN_IN) -> Remote:
-        """`add(*shared, *parts)` as a tree whose shape depends only on the number of parts, so that sums repeat."""
+        """`add(*shared, *parts)` as a tree of a fixed shape, so that float sums are reproducible."""
         return self.submit(add, *shared, *self.partial_reduce(add, parts, *shared, fan_in=fan_in), is_urgent=True)
 
     def partial_reduce(
@@ -76,3 +76,7 @@ class ThreadExecutor(Executor):
 
 def _identity(value: Any) -> Any:
     return value
+
+
+def chained(*lists: list[Any]) -> list[Any]:
+    return [item for items in lists for item in items]

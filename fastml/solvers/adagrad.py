@@ -166,6 +166,7 @@ def _epoch(
             descent = -weight * slope(loss, score, y)
             row.steps[k], squares = descent, squares + min(descent * descent, weight * weight * _MAX_SQUARE)
             # A row that is far off has little curvature, and must still not move the weights without bound.
+            # The floor is a heuristic: the largest curvature of the logistic loss, times the gradient.
             hessian = max(hessian, weight * curvature(loss, score, y), 0.25 * abs(descent))
         mean_square, inverse_rate = float32(squares / outputs.n_outputs), float32(1 / max(rate + change * i, 1e-9))
 

@@ -1,4 +1,4 @@
-"""Dual coordinate ascent, which suits wide, well-scaled rows such as texts.
+"""Dual coordinate descent, which suits wide, well-scaled rows such as texts.
 
 It minimises ½‖w‖² + Σᵢ costᵢ·loss(w·xᵢ, targetᵢ) for several outputs at once, by keeping w = Σᵢ βᵢxᵢ and improving
 one row's β at a time (Hsieh et al. 2008; Shalev-Shwartz and Zhang 2013). As in LIBLINEAR, the intercept comes

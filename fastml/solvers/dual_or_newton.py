@@ -1,4 +1,4 @@
-"""Fits an L2-regularised classifier by dual coordinate ascent, Newton's method, or the first and then the second."""
+"""Fits an L2-regularised classifier by dual coordinate descent, Newton's method, or the first and then the second."""
 
 from typing import NamedTuple
 

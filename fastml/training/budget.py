@@ -13,7 +13,7 @@ _BYTES_FOR_A_THREAD = 150 * 10**6  # Its buffers are then a small share of the w
 _MIN_SHARD_BYTES, _MAX_SHARD_BYTES = 16 * 10**6, 256 * 10**6
 # With less for the vocabulary and the weights, so many features would be dropped that accuracy falls.
 _MIN_SOLVER_BYTES = 128 * 10**6
-_MAX_MODEL_BYTES = 400 * 10**6
+_MAX_MODEL_BYTES = 400 * 10**6  # This and the shares in `budget_for` are heuristics. They cap the vocabulary.
 
 
 def parse_size(size: str | int) -> int:

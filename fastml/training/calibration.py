@@ -58,7 +58,7 @@ def calibrate(margins: Array, targets: Array, weights: Array, prior: Calibration
     precision = np.diag(np.repeat([_SLOPE_PRIOR, _OFFSET_PRIOR], [n_slopes, n_offsets]))
     differences = np.diff(np.eye(n_slopes), axis=0)
     precision[:n_slopes, :n_slopes] += _SMOOTHNESS_PRIOR * differences.T @ differences
-    # Lower bounds on the slopes: a few validation rows may show no signal by chance, which must not flatten the curve.
+    # Heuristic lower bounds on the slopes: a few validation rows may show no signal, which must not flatten the curve.
     floors = np.where(start > 0, start * min(0.5, 50 / n_rows), -np.inf)
 
     def offsets(point: Array) -> Array:

@@ -18,18 +18,19 @@ from fastml.training.solvers.base import CrossFit, FitPlan
 from fastml.training.tasks.base import Task
 from fastml.training.weights import Selection, WeightCollector
 
-# Upper bounds on what a file holds beside the weights: its header and codebooks, and some more for each label.
-_HEADER_BYTES, _LABEL_BYTES = 7538, 24
+# Generous bounds on what a file holds beside the weights: its header and zip records, what quantised text features add
+# to those, three numbers for each label, and a precision threshold. They decide how many columns a model keeps.
+_HEADER_BYTES, _TEXT_HEADER_BYTES, _LABEL_BYTES, _THRESHOLD_BYTES = 4000, 3538, 24, 250
 _MIN_WEIGHT_BYTES = 1000
 _ENTRIES_IN_A_COLUMN = 4  # The mean number of sparse weights. Fewer or more lost accuracy at every size.
 
 
-def bytes_for_weights(limit: SizeLimit, task: Task, featurizer: Featurizer) -> int:
+def bytes_for_weights(limit: SizeLimit, task: Task, featurizer: Featurizer, n_thresholds: int) -> int:
     labels = [] if task.is_regression else task.classes.tolist()
     label_bytes = _LABEL_BYTES * len(labels) + len(json.dumps(labels, default=str))
-    # A model of numeric rows also saves how each label is written.
-    label_bytes *= 1 if featurizer.weighting else 2
-    n_taken = _HEADER_BYTES + limit.n_reserved + label_bytes + len(json.dumps(repr(featurizer.saved_names)))
+    n_taken = _HEADER_BYTES + label_bytes + _THRESHOLD_BYTES * n_thresholds
+    n_taken += _TEXT_HEADER_BYTES if featurizer.weighting else label_bytes  # Numeric labels are also saved as text.
+    n_taken += sum(len(json.dumps(repr(saved))) for saved in (limit.metadata, featurizer.saved_names))
     if limit.n_bytes < n_taken + _MIN_WEIGHT_BYTES:
         least = -(-(n_taken + _MIN_WEIGHT_BYTES) // 1000)
         raise ValueError(f"A size of {limit.n_bytes:,} bytes leaves no room for weights. Allow at least {least}kB.")
@@ -39,7 +40,7 @@ def bytes_for_weights(limit: SizeLimit, task: Task, featurizer: Featurizer) -> i
 def compress(problem: Problem[Any], plan: FitPlan, full: CrossFit, n_bytes: int) -> CrossFit | None:
     """None if the full model fits. Only the weights of normalised rows share a scale, and so can share a codebook."""
     executor, is_quantized = problem.executor, problem.weighting is not None
-    if executor.result(executor.submit(_size, *full.exports)) <= n_bytes:
+    if executor.result(executor.submit(_size, is_quantized, *full.exports)) <= n_bytes:
         return None
     shape = _affordable(n_bytes, problem.data.n_columns, problem.task.n_outputs, is_quantized=is_quantized)
     pairs = zip(full.features, full.importances, strict=True)
@@ -47,8 +48,8 @@ def compress(problem: Problem[Any], plan: FitPlan, full: CrossFit, n_bytes: int)
     return cross_fit(problem._replace(options=problem.options._replace(max_size=None)), plan, features)
 
 
-def _size(*collectors: WeightCollector) -> int:
-    return WeightCollector.merged(*collectors).n_bytes
+def _size(has_idf: bool, *collectors: WeightCollector) -> int:
+    return WeightCollector.merged(*collectors).n_bytes(has_idf)
 
 
 def _affordable(n_bytes: int, n_columns: int, n_outputs: int, *, is_quantized: bool) -> tuple[int, int | None]:

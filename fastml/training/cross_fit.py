@@ -1,4 +1,4 @@
-"""The only fold loop: fit without each fold and score it, and then fit on all rows."""
+"""The trainer's only fold loop: fit without each fold and score it, and then fit on all rows."""
 
 from contextlib import closing
 from typing import Any
@@ -33,14 +33,14 @@ def cross_fit(problem: Problem[Any], plan: FitPlan, features: list[Remote]) -> C
     # A chain of fits runs in order. Independent fits may run at once, each with a share of the threads.
     chains = [fits] if plan.warm_start else [fits[fold : fold + 1] for fold in fits]
     n_at_once = min(plan.n_parallel, len(chains))
-    own = problem._replace(executor=ThreadExecutor(executor.n_threads // n_at_once)) if n_at_once > 1 else problem
+    job_executor = ThreadExecutor(executor.n_threads // n_at_once) if n_at_once > 1 else executor
 
     def run(chain: range) -> None:
         for groups in plan.output_batches:
             with closing(SpillFile()) as spill:
                 fit = None
                 for fold in chain:
-                    job = Job(own, fold, features[fold], groups, spill, advance)
+                    job = Job(problem._replace(executor=job_executor), fold, features[fold], groups, spill, advance)
                     fit = fit if job.is_final else None  # Free the last fold's weights before the next are made.
                     fit = plan.fit(job, fit)
                     if problem.options.max_size:
@@ -53,5 +53,5 @@ def cross_fit(problem: Problem[Any], plan: FitPlan, features: list[Remote]) -> C
     with progress_bar("Training", plan.n_steps, plan.unit, wanted=problem.options.verbose) as advance:
         parallel_map(run, chains, n_at_once)
     by_fold = np.vstack([np.hstack(executor.results(batches)) for batches in margins])
-    positions = np.argsort(np.argsort(folds.numbers, kind="stable"))
+    positions = np.argsort(np.argsort(folds.fold_ids, kind="stable"))
     return CrossFit(by_fold[positions], features, exports, importances)

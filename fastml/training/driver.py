@@ -9,6 +9,7 @@ from fastml.runtime.executor import Executor
 from fastml.training.compression import bytes_for_weights, compress
 from fastml.training.cross_fit import cross_fit, fold_features
 from fastml.training.fitted_model import FittedModel
+from fastml.training.folds import make_folds
 from fastml.training.holdout import check_validation_set
 from fastml.training.postprocessing import calibrate, precision_thresholds
 from fastml.training.precision import precision_targets
@@ -28,18 +29,18 @@ def train(
         # The options that depend on the labels are checked now, before the long work.
         metric = metric_for(options.tune, resolved) if options.tune else None
         targets = options.precision and precision_targets(options.precision, resolved)
-        n_bytes = options.max_size and bytes_for_weights(options.max_size, resolved, featurizer)
+        n_bytes = options.max_size and bytes_for_weights(options.max_size, resolved, featurizer, len(targets or ()))
 
         data = rows.index(featurizer, resolved)
         if validation and validation.calibrates:
-            folds = data.fold_of(validation.holdout)
+            folds = data.fold_from_holdout(validation.holdout)
         else:
-            folds = data.make_folds(resolved, np.random.default_rng(options.seed))
-        problem, n_rows = Problem(data, resolved, folds, featurizer.weighting, executor, options), data.n_rows
+            folds = make_folds(data, resolved, np.random.default_rng(options.seed))
+        problem = Problem(data, resolved, folds, featurizer.weighting, executor, options)
 
         tuning, is_test = None, np.full(folds.examples.n_rows, not validation)
         if metric:  # The rows that give the reported metrics must have no say in tuning.
-            is_test &= folds.numbers == 0
+            is_test &= folds.fold_ids == 0
             problem, solver, tuning = tune(problem, solver, metric, folds.examples.groups[is_test])
 
         plan = solver.plan(problem)
@@ -53,5 +54,5 @@ def train(
     uncompressed = calibrated(full).with_thresholds(thresholds).evaluate() if small else None
     if metric and tuning:
         tuning = tuning._replace(score=score_of(metric, model.head, model.test_margins, model.test_examples))
-    scorer = executor.result(model.scorer)
+    scorer, n_rows = executor.result(model.scorer), int(resolved.stratum_sizes.sum())
     return FittedModel(featurizer, scorer, model.head, n_rows, model.evaluate(), uncompressed, tuning)

@@ -105,5 +105,5 @@ def concatenate(parts: list[Examples], n_threads: int = 1) -> Examples:
 
 
 def _span_of(offsets: Array, rows: slice) -> tuple[Array, slice]:
-    own = offsets[rows.start : rows.stop + 1]
-    return own - own[0], slice(int(own[0]), int(own[-1]))
+    bounds = offsets[rows.start : rows.stop + 1]
+    return bounds - bounds[0], slice(int(bounds[0]), int(bounds[-1]))

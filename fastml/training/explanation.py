@@ -35,7 +35,7 @@ def attribute(
     """Decompose `margins @ direction` for one row, which has a cell for each of the featurizer's inputs."""
     table, blocks = featurizer.as_table(cells), featurizer.blocks
     [(chunk, _)] = featurizer.split([table], 1)
-    length = sum(len(own[0]) for block, own in zip(blocks, chunk, strict=True) if isinstance(block, NgramBlock))
+    length = sum(len(encoded[0]) for block, encoded in zip(blocks, chunk, strict=True) if isinstance(block, NgramBlock))
     if length > MAX_CHARACTERS:
         raise ValueError(f"The text has {length:,} characters, and explain takes up to {MAX_CHARACTERS:,}.")
     row = scorer.vocabulary.look_up(featurizer.transform(chunk))
@@ -45,15 +45,15 @@ def attribute(
     def count(position: int, cells: Any) -> Counts:
         return scorer.vocabulary.look_up(featurizer.count(position, cells))
 
-    for position, (block, own) in enumerate(zip(blocks, chunk, strict=True)):
-        counts = count(position, own)
+    for position, (block, encoded) in enumerate(zip(blocks, chunk, strict=True)):
+        counts = count(position, encoded)
         if not isinstance(block, NgramBlock):
             yield Attribution(block, table[block.column], [], by_column[counts.indices].sum(keepdims=True))
             continue
-        per_occurrence, spans = np.zeros(len(by_column)), word_spans(own[0])
+        per_occurrence, spans = np.zeros(len(by_column)), word_spans(encoded[0])
         per_occurrence[counts.indices] = by_column[counts.indices] / counts.data
-        values = _token_values(own[0], spans, partial(count, position), per_occurrence, block.rules)
-        yield Attribution(block, own[0], spans, values)
+        values = _token_values(encoded[0], spans, partial(count, position), per_occurrence, block.rules)
+        yield Attribution(block, encoded[0], spans, values)
 
 
 def word_contributions(
@@ -71,7 +71,7 @@ def word_contributions(
 def feature_name(word: str, block: Block, featurizer: TableFeaturizer) -> str:
     """A word or a category, with its column's name wherever that is needed."""
     if not isinstance(block, NgramBlock):
-        return f"{block.column}={word}"
+        return block.feature_name(word)
     return f"{block.column}: {word}" if len(featurizer.input_names) > 1 else word
 
 

@@ -21,7 +21,7 @@ from fastml.training.examples import Examples
 from fastml.training.tasks.base import Task
 from fastml.training.weights import Selection
 
-_RAREST_COLUMNS = 1000  # Their mean weight stands in for that of the features which the vocabulary had no room for.
+_RAREST_COLUMNS = 1000  # A heuristic: their mean weight stands in for that of the features that had no room.
 
 # From training rows to pairs of a row and a class, by which features are counted.
 Labelling: TypeAlias = Callable[[Task, Examples, Array], tuple[Array, Array]]

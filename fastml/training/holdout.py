@@ -10,7 +10,7 @@ from numpy import uint64
 from fastml.core.errors import counted, warn
 from fastml.core.labels import entry_rows
 from fastml.runtime.arrays import Array
-from fastml.runtime.executor import Executor, Remote
+from fastml.runtime.executor import WIDE_FAN_IN, Executor, Remote
 from fastml.training.examples import Examples, concatenate
 from fastml.training.folds import MAX_VALIDATION_ROWS, group_draws
 from fastml.training.target_stats import TargetStats
@@ -24,7 +24,7 @@ _SHARE_AFTER_EVICTION = 0.8  # Of the limit, so that the next batch does not exc
 
 
 class Holdout(NamedTuple):
-    rows: Remote  # `Examples` with keys for columns. On a cluster, they stay on a worker.
+    rows: Remote  # `Examples` whose indices are still hashed keys. On a cluster, they stay on a worker.
     examples: Examples  # The same without their entries.
 
     @classmethod
@@ -53,7 +53,7 @@ def check_validation_set(parts: Remote, training: list[Remote], task: Task, exec
     task.check_validation_targets(examples)
     if not task.by_query:  # Query ids say nothing about duplicates, since each file may count them from 1.
         found = executor.map(_occur_in, training, executor.broadcast(examples.groups))
-        is_in_training = executor.result(executor.reduce(_any, found, fan_in=32))
+        is_in_training = executor.result(executor.reduce(_any, found, fan_in=WIDE_FAN_IN))
     overlap, reason = float(is_in_training.mean()), task.why_not_calibrate_on(examples)
     if overlap > _OVERLAP_TO_WARN:
         known = f"{counted(int(is_in_training.sum()), 'held-out row')} of {examples.n_rows:,}"
@@ -117,7 +117,7 @@ class Reservoir:
         else:
             draws = group_draws(part.groups, uint64(self._group_seed))
         others = [self._keep_below_bound(part, draws)]
-        n_rows, n_bytes = sum(own.n_rows for own in self._parts), sum(own.footprint for own in self._parts)
+        n_rows, n_bytes = sum(kept.n_rows for kept in self._parts), sum(kept.footprint for kept in self._parts)
         if (excess := max(n_rows / self._n_rows, n_bytes / self._n_bytes)) > 1:
             draws = np.concatenate(self._draws)
             ordered, self._draws = np.sort(draws), []

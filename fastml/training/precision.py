@@ -54,7 +54,7 @@ def precision_targets(precision: Mapping[Any, float], task: Task) -> dict[int, f
     if len(codes) == len(classes) and not task.is_multilabel:
         raise ValueError(
             "One class must be left without a precision, to take the doubtful rows. "
-            "To leave those unanswered, predict with `min_confidence`."
+            "To leave those unanswered, require a minimum confidence when you predict."
         )
     return dict(sorted(zip(codes, map(float, precision.values()), strict=True)))
 

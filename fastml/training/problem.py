@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-import numpy as np
-
 from fastml.features.featurizer import Featurizer, Weighting
 from fastml.runtime.executor import Executor, Remote
 from fastml.training.budget import Budget, budget_for
-from fastml.training.folds import Folds
+from fastml.training.folds import Folds, RowSampler
 from fastml.training.holdout import Holdout
 from fastml.training.target_stats import TargetStats
 from fastml.training.tasks.base import Task, TaskSpec
@@ -17,7 +15,7 @@ from fastml.training.tasks.base import Task, TaskSpec
 
 class SizeLimit(NamedTuple):
     n_bytes: int
-    n_reserved: int = 0  # For the estimator's parameters, which are saved with the model.
+    metadata: Any = None  # What the estimator saves beside the model. It is measured after the rows have been read.
 
 
 class Options(NamedTuple):
@@ -33,8 +31,8 @@ class Options(NamedTuple):
         return self._replace(verbose=False, max_size=None)
 
 
-class Dataset(Protocol):
-    """The training rows with columns for keys: in memory, on disk or on a cluster."""
+class Dataset(RowSampler, Protocol):
+    """The training rows, indexed by vocabulary column: in memory, on disk or on a cluster."""
 
     @property
     def vocabulary(self) -> Remote: ...
@@ -43,14 +41,9 @@ class Dataset(Protocol):
     def vocabulary_stats(self) -> Remote: ...
 
     @property
-    def n_rows(self) -> int: ...
-
-    @property
     def n_columns(self) -> int: ...
 
-    def make_folds(self, task: Task, rng: np.random.Generator, *, is_thorough: bool = False) -> Folds: ...
-
-    def fold_of(self, holdout: Holdout) -> Folds:
+    def fold_from_holdout(self, holdout: Holdout) -> Folds:
         """A single fold that leaves no training row out, for a validation set that calibrates."""
 
     def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting) -> list[Remote]:

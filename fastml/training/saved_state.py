@@ -75,8 +75,8 @@ def _restore(state: State, task: str | None, featurizer: Featurizer) -> FittedMo
         scorer = EstimatorScorer.restore(state, head.classes)
     else:
         scorer = LinearScorer.restore(state, head.n_outputs)
-    scores = [_from_dict(_SCORES[head.task], own) for own in (state["held_out"], state.get("unshrunk_held_out"))]
-    if not all(NON_NEGATIVE.allows(value) for own in scores for value in own or ()):
+    scores = [_from_dict(_SCORES[head.task], saved) for saved in (state["held_out"], state.get("unshrunk_held_out"))]
+    if not all(NON_NEGATIVE.allows(value) for saved in scores for value in saved or ()):
         raise ValueError("held-out scores must be numbers of at least 0")
     tuning = _from_dict(Tuning, state.get("tuning"))
     if tuning and not (tuning.metric in METRICS and type(tuning.params) is dict and FINITE.allows(tuning.score or 0)):
@@ -92,7 +92,7 @@ def _head_state(head: Head) -> dict[str, Any]:
         return {}
     state = {"classes": head.classes, **_as_dict(head.calibration)}
     if head.precision_thresholds:
-        state["guards"] = {code: _as_dict(own) for code, own in head.precision_thresholds.items()}
+        state["guards"] = {code: _as_dict(limit) for code, limit in head.precision_thresholds.items()}
     if isinstance(head, MultilabelHead):
         state |= {"threshold": head.threshold, "may_be_empty": head.may_be_empty}
     return state
@@ -101,9 +101,9 @@ def _head_state(head: Head) -> dict[str, Any]:
 def _restore_label_head(state: State) -> LabelHead:
     classes, saved = state.array("classes", (None,)), state.value("guards", dict) if "guards" in state else {}
     limits = {code: _from_dict(PrecisionThreshold, fields) for code, fields in saved.items()}
-    for code, own in limits.items():
-        numbers = own.wanted, own.threshold, own.precision or 0, own.recall or 0, own.examples, own.support
-        is_valid = FLAG.allows(own.is_assured) and all(map(NON_NEGATIVE.allows, numbers))
+    for code, limit in limits.items():
+        numbers = limit.wanted, limit.threshold, limit.precision or 0, limit.recall or 0, limit.examples, limit.support
+        is_valid = FLAG.allows(limit.is_assured) and all(map(NON_NEGATIVE.allows, numbers))
         if not (is_valid and type(code) is int and 0 <= code < len(classes)):
             raise ValueError("a threshold is not valid")
     if "threshold" in state:

@@ -14,6 +14,7 @@ from fastml.runtime.progress import progress_bar
 from fastml.training.cross_fit import cross_fit, fold_features
 from fastml.training.examples import Examples
 from fastml.training.feature_weights import VocabularyStats
+from fastml.training.folds import make_folds
 from fastml.training.problem import Problem
 from fastml.training.solvers.base import ParamGrid, Solver, grid_around
 from fastml.training.tasks.base import Head, Task
@@ -23,7 +24,7 @@ from fastml.training.tasks.labels import LabelHead
 Params: TypeAlias = dict[str, Any]
 
 METRICS = tuple(name for name in SCORING_METRICS if name != "ndcg_at_10")
-_NGRAM_WEIGHTS, _KL_POWERS = (0.0, 0.25, 0.5, 1.0), (0.0, 0.25, 0.5, 0.75)
+_NGRAM_WEIGHTS, _KL_POWERS = (0.0, 0.25, 0.5, 1.0), (0.0, 0.25, 0.5, 0.75)  # Even steps around the defaults.
 _MAX_TRAININGS, _MAX_TRIALS = 22, 16  # These keep tuning within 30 times the time of training.
 _MIN_ROWS = 100  # With fewer validation rows, no gain could be significant.
 # In standard errors. The best of a dozen trials gains about 1.5 by chance alone.
@@ -48,18 +49,18 @@ def tune(
     problem: Problem[Any], solver: Solver, metric: ScoringMetric, test_groups: Array
 ) -> tuple[Problem[Any], Solver, Tuning]:
     """Search on folds of its own, never scoring `test_groups`. The given values stay unless significantly beaten."""
-    rng = np.random.default_rng([problem.options.seed, 1])
-    folds = problem.data.make_folds(problem.task, rng, is_thorough=True)
+    rng, options = np.random.default_rng([problem.options.seed, 1]), problem.options.for_trials()
+    folds = make_folds(problem.data, problem.task, rng, for_tuning=True)
     folds = folds.validating_on(~np.isin(folds.examples.groups, test_groups))
     if folds.examples.n_rows < _MIN_ROWS or not _is_defined(metric, folds.examples):
         return problem, solver, Tuning(metric.name, {}, 0)
 
     def trial(params: Params) -> "_Predictions":
-        own, own_solver = _with_params(problem, solver, params)
-        own = own._replace(folds=folds, options=problem.options.for_trials())
-        margins = own_solver.margins(own, cross_fit(own, own_solver.plan(own), fold_features(own, with_final=False)))
+        tried, learner = _with_params(problem._replace(folds=folds, options=options), solver, params)
+        result = cross_fit(tried, learner.plan(tried), fold_features(tried, with_final=False))
+        margins = learner.margins(tried, result)
         advance(1)
-        return _Predictions.of(own.task.calibrate(margins, folds.examples, solver.prior), margins, folds.examples)
+        return _Predictions.of(tried.task.calibrate(margins, folds.examples, solver.prior), margins, folds.examples)
 
     max_trials = min(_MAX_TRAININGS * (problem.folds.n_folds + 1) // folds.n_folds, _MAX_TRIALS)
     with progress_bar("Tuning", None, "trials", wanted=problem.options.verbose) as advance:
@@ -123,7 +124,7 @@ def _search(
 
     start = point = {name: position for name, (_, position) in grid.items()}
     baseline = best = trial(params_at(start))
-    tried, best_gain, has_moved = [start], best.gain(metric), True
+    tried, best_score, has_moved = [start], best.signed_score(metric), True
     while has_moved:
         has_moved = False
         for name, (values, _) in grid.items():
@@ -133,17 +134,19 @@ def _search(
                         break
                     tried.append(nearby)
                     predictions = trial(params_at(nearby))
-                    if (gain := predictions.gain(metric)) > best_gain:
-                        point, best, best_gain, has_moved = nearby, predictions, gain, True
-    if best is baseline or best_gain - baseline.gain(metric) <= _SIGNIFICANT_GAIN * _error(metric, best, baseline, rng):
+                    if (score := predictions.signed_score(metric)) > best_score:
+                        point, best, best_score, has_moved = nearby, predictions, score, True
+    gain = best_score - baseline.signed_score(metric)
+    if best is baseline or gain <= _SIGNIFICANT_GAIN * _standard_error(metric, best, baseline, rng):
         return {}, len(tried)
     return params_at({name: position for name, position in point.items() if position != start[name]}), len(tried)
 
 
-def _error(metric: ScoringMetric, one: "_Predictions", other: "_Predictions", rng: np.random.Generator) -> float:
+def _standard_error(metric: ScoringMetric, a: "_Predictions", b: "_Predictions", rng: np.random.Generator) -> float:
     """The standard error of the difference between two scores on the same rows, by the block jackknife."""
-    blocks = rng.permutation(len(one.probabilities)) % _JACKKNIFE_BLOCKS
-    differences = [one.gain(metric, blocks != k) - other.gain(metric, blocks != k) for k in range(_JACKKNIFE_BLOCKS)]
+    blocks = rng.permutation(len(a.probabilities)) % _JACKKNIFE_BLOCKS
+    masks = (blocks != k for k in range(_JACKKNIFE_BLOCKS))
+    differences = [a.signed_score(metric, mask) - b.signed_score(metric, mask) for mask in masks]
     return float(np.std(differences) * np.sqrt(_JACKKNIFE_BLOCKS - 1))
 
 
@@ -182,7 +185,7 @@ class _Predictions(NamedTuple):
     def score(self, metric: ScoringMetric, mask: Array | bool = True) -> float:
         return float(metric.of(self, EvaluationData(None, self.y, self.weights * mask, None)))
 
-    def gain(self, metric: ScoringMetric, mask: Array | bool = True) -> float:
+    def signed_score(self, metric: ScoringMetric, mask: Array | bool = True) -> float:
         """The score, with the sign that makes higher better."""
         score = self.score(metric, mask)
         return -score if metric.lower_is_better else score

@@ -73,24 +73,22 @@ class WeightCollector:
     def merged(cls, *collectors: "WeightCollector") -> "WeightCollector":
         """One with the groups of all. They stay as they are."""
         total = copy.copy(collectors[0])
-        total._parts = {first: part for own in collectors for first, part in own._parts.items()}
-        total.intercepts = np.sum([own.intercepts for own in collectors], axis=0)
+        total._parts = {first: part for other in collectors for first, part in other._parts.items()}
+        total.intercepts = np.sum([other.intercepts for other in collectors], axis=0)
         return total
 
-    @property
-    def n_bytes(self) -> int:
+    def n_bytes(self, has_idf: bool) -> int:
         """What the columns and the weights so far take in a file, without quantisation."""
-        if self._is_dense:
-            return _COLUMN_BYTES * self._n_columns + sum(part.nbytes for part in self._parts.values())
-        n_entry_bytes = sum(outputs.nbytes + values.nbytes for _, outputs, values in self._parts.values())
-        return _SPARSE_COLUMN_BYTES * self._n_columns + n_entry_bytes
+        arrays = [array for part in self._parts.values() for array in ([part] if self._is_dense else part[1:])]
+        column_bytes = (_COLUMN_BYTES if self._is_dense else _SPARSE_COLUMN_BYTES) - (0 if has_idf else 4)
+        return column_bytes * self._n_columns + sum(array.nbytes for array in arrays)
 
     def prune(self, tile: Array, group: slice) -> None:
         """Change a tile, in place, to the weights that will be kept."""
         if not self.selection:
             min_weight = self._min_weight
             while not self._is_dense and _zero_below(tile.reshape(-1), min_weight) > self._quota:
-                min_weight *= 1.25
+                min_weight *= 1.25  # Small steps overshoot the quota little, and each costs one pass.
             return
         columns, n_entries, is_quantized = self.selection
         weights = tile[columns]

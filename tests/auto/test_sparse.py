@@ -126,3 +126,12 @@ def test_duplicates_of_short_wide_rows_do_not_flatter_the_held_out_score(values)
     X = csr_array((data, rng.integers(0, 5000, len(data)), np.arange(1001) * length))
     order = np.tile(np.arange(1000), 4)
     assert SparseClassifier().fit(X[order], rng.integers(0, 2, 1000)[order]).held_out_.accuracy < 0.6
+
+
+def test_renamed_classes_are_predicted_and_saved(tmp_path):
+    model = SparseClassifier().fit([[0], [1], [8], [9]], [0, 0, 1, 1])
+    model.classes_, model.spellings_ = np.array([-1, 1]), ["-1", "+1"]
+    model.save(tmp_path / "model")
+    for copy in model, fastml.load(tmp_path / "model"):
+        assert copy.predict([[0], [9]]).tolist() == copy.predict_top([[0], [9]], 1)[0].ravel().tolist() == [-1, 1]
+        assert copy.spellings_ == ["-1", "+1"]

@@ -61,6 +61,9 @@ def test_a_changed_threshold_is_used_and_saved(tmp_path):
     model.threshold_ = 0.0
     model.save(tmp_path / "model")
     assert len(fastml.load(tmp_path / "model").predict(["t1x0"])[0]) == 5
+    for model.threshold_ in None, 2, np.array([0.1, 0.2]):
+        with pytest.raises(ValueError, match="threshold_ must be a number from 0 to 1"):
+            model.predict(["t1x0"])
 
 
 def test_thousands_of_labels_keep_only_the_weights_that_matter(tmp_path):

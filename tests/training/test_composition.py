@@ -1,6 +1,6 @@
 """`train` with parts in combinations that no estimator chooses."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -8,15 +8,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
 
 import fastml
+from fastml.core.columns import as_list
 from fastml.core.parameters import draw_seed
+from fastml.features.blocks.base import Block
 from fastml.features.blocks.ngrams import NgramBlock
-from fastml.features.counting import TokenRules
+from fastml.features.counting import Counts, TokenRules
 from fastml.features.featurizer import TableFeaturizer, Weighting
 from fastml.features.matrix_featurizer import MatrixFeaturizer
+from fastml.features.ngrams import IS_WORD
 from fastml.runtime.executor import ThreadExecutor
 from fastml.training.driver import train
 from fastml.training.local.source import LocalSource
 from fastml.training.problem import Options
+from fastml.training.saved_state import to_state
 from fastml.training.solvers.adagrad import AdaGrad
 from fastml.training.solvers.dual import DualCoordinateDescent
 from fastml.training.tasks.label_spec import LabelSpec
@@ -51,6 +55,24 @@ def test_words_and_characters_as_two_blocks_have_their_own_keys_norms_and_scales
     assert model.predict(["parcels", "refunded"]).tolist() == ["post", "billing"]
     margin = np.diff(model.scores(["", "my parcel refunded"]), axis=0).item()
     assert sum(value for _, value in model.explain("my parcel refunded", 1)) == pytest.approx(margin, abs=1e-5)
+
+
+@dataclass(frozen=True)
+class IsLong(Block):
+    def encode(self, cells):
+        return np.array([4 if len(cell) > 9 else 2 for cell in as_list(cells)], np.uint32)
+
+    def count(self, chunk):
+        return Counts(np.arange(len(chunk) + 1, dtype=np.uint64), chunk | IS_WORD, np.ones(len(chunk), np.float32))
+
+
+def test_a_new_block_is_explained_by_its_name_and_not_saved_without_it():
+    texts = [f"w{n}" * (1 + 9 * (n % 2)) for n in range(40)]
+    model = fitted(texts, [0, 1] * 20, replace(WORDS, blocks=(*WORDS.blocks, IsLong("text"))))
+    assert model.predict(["new", "entirely new"]).tolist() == [0, 1]
+    assert model.explain("entirely new")[0][0] == "IsLong(text)"
+    with pytest.raises(ValueError, match="no place for these feature blocks"):
+        to_state(model)
 
 
 def test_the_dual_solver_takes_rows_of_any_norm():

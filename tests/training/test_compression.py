@@ -30,7 +30,7 @@ def test_quantization_is_close_and_fits_in_a_byte(octaves):
 @pytest.mark.parametrize("case", CASES)
 def test_small_model_fits_is_nearly_as_good_and_comes_back_the_same(case, tmp_path):
     kind, rows, size = CASES[case]
-    small, whole = (kind(max_size=own).fit(*rows(0)) for own in (size, None))
+    small, whole = (kind(max_size=limit).fit(*rows(0)) for limit in (size, None))
     small.save(tmp_path / "small")
     assert 0.5 * size < (tmp_path / "small").stat().st_size <= size
     assert small.score(*rows(1)) > whole.score(*rows(1)) - 0.015
@@ -45,10 +45,10 @@ def test_small_model_fits_is_nearly_as_good_and_comes_back_the_same(case, tmp_pa
         assert (tmp_path / "again").read_bytes() == (tmp_path / "small").read_bytes()
 
 
-@pytest.mark.parametrize(("n_classes", "size"), [(2, 10_000), (5, 9_000), (40, 14_000)])
+@pytest.mark.parametrize(("n_classes", "size"), [(2, 6_500), (5, 6_000), (40, 10_500)])
 def test_a_model_of_numeric_rows_keeps_the_columns_that_matter(n_classes, size, tmp_path):
     (X, y), new = wide(4000, n_classes), wide(4000, n_classes, seed=1)
-    small, whole = (fastml.SparseClassifier(max_size=own).fit(X, y) for own in (size, None))
+    small, whole = (fastml.SparseClassifier(max_size=limit).fit(X, y) for limit in (size, None))
     small.save(tmp_path / "small")
     assert (tmp_path / "small").stat().st_size <= size
     assert small.score(*new) > whole.score(*new) - 0.015
@@ -57,11 +57,31 @@ def test_a_model_of_numeric_rows_keeps_the_columns_that_matter(n_classes, size, 
     assert (fastml.load(tmp_path / "small").predict_proba(X) == small.predict_proba(X)).all()
 
 
+def test_a_model_of_numeric_rows_that_fits_is_left_alone():
+    X = np.random.default_rng(0).normal(size=(500, 400))
+    assert fastml.SparseClassifier(max_size=7500).fit(X, X[:, 0] > 0).unshrunk_held_out_ is None
+
+
+@pytest.mark.filterwarnings("ignore:No threshold is sure")
+@pytest.mark.parametrize(("form", "n_classes", "size"), [("%.60f", 300, 70_000), ("%d", 40, 8000), ("%d", 3, 5800)])
+def test_the_size_covers_all_that_is_saved_beside_the_weights(form, n_classes, size, tmp_path):
+    X, y = wide(3000, n_classes)
+    lines = (
+        " ".join([form % label, *(f"{j + 1}:1" for j in row.indices)])
+        for row, label in zip(X.sorted_indices(), y, strict=True)
+    )
+    (tmp_path / "rows").write_text("\n".join(lines))
+    model = fastml.SparseClassifier(max_size=size, alpha=1, tune=n_classes < 10, precision={0: 0.5})
+    model.fit_file(tmp_path / "rows", task="classify").save(tmp_path / "model")
+    assert model.unshrunk_held_out_ is not None
+    assert (tmp_path / "model").stat().st_size <= size
+
+
 def test_dropping_one_of_two_nearly_equal_dense_columns_costs_nothing():
     rng = np.random.default_rng(0)
     X = np.repeat(rng.normal(5, 1, (3000, 120)), 2, axis=1) + rng.normal(0, 0.01, (3000, 240))
     y = X[:, :20].sum(axis=1)
-    model = fastml.SparseRegressor(max_size="9kB").fit(X[:2000], y[:2000])
+    model = fastml.SparseRegressor(max_size=5400).fit(X[:2000], y[:2000])
     assert model.unshrunk_held_out_ is not None
     assert model.score(X[2000:], y[2000:]) > 0.999
 
@@ -93,8 +113,8 @@ def test_long_names_count_towards_the_size(size, tmp_path):
 def test_threads_and_disk():
     texts, labels = corpus(2500, 20)
     one, other, spilled = (
-        fastml.TextClassifier(max_size="40kB", **own).fit(texts, labels)
-        for own in ({"n_jobs": 1}, {"n_jobs": 3}, {"memory": "1MB"})
+        fastml.TextClassifier(max_size="40kB", **limit).fit(texts, labels)
+        for limit in ({"n_jobs": 1}, {"n_jobs": 3}, {"memory": "1MB"})
     )
     assert (one.predict_proba(texts) == other.predict_proba(texts)).all()
     assert spilled.held_out_.accuracy == pytest.approx(one.held_out_.accuracy, abs=0.04)

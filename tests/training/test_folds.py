@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fastml.training.folds import NO_FOLD
+from fastml.training.folds import NO_FOLD, make_folds
 from fastml.training.holdout import sample_of
 from fastml.training.target_stats import target_stats
 from fastml.training.tasks.classification import ClassificationTask
@@ -13,8 +13,8 @@ def held_out(groups, codes, n_shards=1):
     """The sample, and the fold of every row."""
     examples, classes = empty_rows(groups, codes), np.arange(max(codes) + 1)
     task = ClassificationTask(target_stats([examples]), classes, len(classes), classes, None)
-    held = dataset_of(examples, n_shards).make_folds(task, np.random.default_rng(0))
-    return held, held.of(examples.groups)
+    held = make_folds(dataset_of(examples, n_shards), task, np.random.default_rng(0))
+    return held, held.fold_ids_of(examples.groups)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -24,8 +24,8 @@ def test_duplicates_stay_together_and_every_class_keeps_a_text(seed):
     groups, codes = rng.integers(0, n_rows, n_rows), np.unique(rng.zipf(1.5, n_rows) % 300, return_inverse=True)[1]
     held, folds = held_out(groups, codes, n_shards=1 + seed % 3)
     assert len(set(zip(groups, folds, strict=True))) == len(set(groups))
-    assert held.of(held.examples.groups).tolist() == held.numbers.tolist()
-    assert held.numbers.min() >= 0
+    assert held.fold_ids_of(held.examples.groups).tolist() == held.fold_ids.tolist()
+    assert held.fold_ids.min() >= 0
     for fold in range(held.n_folds):
         assert set(codes[folds != fold]) == set(codes)
 
@@ -55,8 +55,8 @@ def test_a_handful_of_texts_are_all_learnt():
 
 def test_queries_are_held_out_whole():
     examples = random_examples(7000)
-    held = dataset_of(examples, 3).make_folds(RankingTask(target_stats([examples])), np.random.default_rng(0))
-    is_held = held.of(examples.groups) == 0
+    held = make_folds(dataset_of(examples, 3), RankingTask(target_stats([examples])), np.random.default_rng(0))
+    is_held = held.fold_ids_of(examples.groups) == 0
     assert sorted(as_tuples(held.examples)) == as_tuples(examples.take(np.flatnonzero(is_held)))
     assert is_held.mean() == pytest.approx(0.1, abs=0.03)
 

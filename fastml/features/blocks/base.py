@@ -23,7 +23,7 @@ class Block(ABC):
 
     @abstractmethod
     def encode(self, cells: Any) -> Any:
-        """Validate a column, and return what `count` takes: a NumPy array or strings, with one item for each row."""
+        """Convert a column to what `count` takes: a NumPy array or strings, with one item for each row."""
 
     @abstractmethod
     def count(self, chunk: Any) -> Counts:
@@ -32,7 +32,11 @@ class Block(ABC):
     def transform(self, counts: Array) -> None:  # noqa: B027
         """Turn counts into feature values, in place."""
 
+    def feature_name(self, cell: Any) -> str:
+        """How an explanation names this block's part of a row."""
+        return f"{type(self).__name__}({self.column})"
+
     def split(self, cells: Any, n_threads: int, cost_factor: int) -> list[Any]:
-        """`encode` a column in at least one chunk. If each row costs `cost_factor` times the usual, chunks are smaller."""
+        """`encode` a column in at least one chunk. A higher `cost_factor` makes them smaller."""
         encoded, size = self.encode(cells), max(_ROWS_IN_A_CHUNK // cost_factor, 1)
         return [encoded[start : start + size] for start in range(0, max(len(encoded), 1), size)]

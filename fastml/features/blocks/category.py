@@ -35,6 +35,9 @@ class CategoryBlock(Block):
     def count(self, chunk: Array) -> Counts:
         return Counts(offsets_of(chunk != 0), chunk[chunk != 0], np.ones(np.count_nonzero(chunk), float32))
 
+    def feature_name(self, cell: Any) -> str:
+        return f"{self.column}={cell}"
+
 
 def _key(value: object) -> int:
     text = "" if is_missing(value) else unicodedata.normalize("NFKC", str(value)).strip().casefold()

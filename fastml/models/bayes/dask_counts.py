@@ -13,6 +13,7 @@ from fastml.linalg.dask_rows import dask_rows, group_sums, sum_parts
 from fastml.models.bayes.feature_counts import zero_counts
 from fastml.runtime.arrays import Array
 from fastml.runtime.dask.connection import dask_executor
+from fastml.runtime.executor import WIDE_FAN_IN
 
 
 def count_on_dask(
@@ -25,7 +26,7 @@ def count_on_dask(
         rows = dask_rows(executor, X, y=y, sample_weight=sample_weight)
         blocks = list(zip(rows.numbers, rows.blocks, rows.others, strict=True))
         block_classes = [executor.submit(in_partition, i, _classes, block, labels) for i, block, (labels, _) in blocks]
-        classes = executor.reduce(_merge_classes, block_classes, fan_in=32)
+        classes = executor.reduce(_merge_classes, block_classes, fan_in=WIDE_FAN_IN)
         sums = [executor.submit(in_partition, i, _count, block, *others, classes, check) for i, block, others in blocks]
         totals = [executor.reduce(sum_parts, [executor.item(pair, k) for pair in sums]) for k in range(2)]
         classes, weights, table = executor.results([classes, *totals])

@@ -12,7 +12,7 @@ from fastml.models.cluster.assignment import Assigner, Points, points_of
 from fastml.models.cluster.centers import Centers, RowMoves
 from fastml.runtime.arrays import Array
 from fastml.runtime.dask.executor import DaskExecutor
-from fastml.runtime.executor import Remote
+from fastml.runtime.executor import WIDE_FAN_IN, Remote
 
 
 class DaskPoints:
@@ -50,7 +50,7 @@ class DaskBackend:
         executor, seeds = self._executor, self._remote_centers(self._points.remote_rows(candidates))
         previous = [np.inf] * len(self._blocks) if np.isinf(sq_dists[0]) else self._sq_dists
         trials = [executor.submit(_try_seeds, *self._blocks[i], seeds, part) for i, part in enumerate(previous)]
-        inertias = executor.reduce(sum_parts, [executor.item(trial, 0) for trial in trials], fan_in=32)
+        inertias = executor.reduce(sum_parts, [executor.item(trial, 0) for trial in trials], fan_in=WIDE_FAN_IN)
         best = int(executor.result(inertias).argmin())
         self._sq_dists = [executor.item(trial, 1 + best) for trial in trials]
         return int(candidates[best]), self._points.gather(self._sq_dists)

@@ -11,13 +11,13 @@ from fastml.features.kl_divergence import ClassMembers, add_class_terms, count_c
 from fastml.features.vocabulary import FrequentKeys, Vocabulary
 from fastml.linalg.tiles import output_groups, padded_width
 from fastml.runtime.arrays import Array, aligned_zeros
-from fastml.runtime.executor import Executor, Remote
+from fastml.runtime.executor import WIDE_FAN_IN, Executor, Remote
 from fastml.training.budget import Budget
 from fastml.training.dask.indexing import Partition, common_keys, indexed, targets_only
 from fastml.training.dask.sums import PartialSum, add_counts
 from fastml.training.examples import Examples, concatenate
 from fastml.training.feature_weights import FeatureWeights, Labelling, VocabularyStats, fit_feature_weights, labellings
-from fastml.training.folds import Candidates, Folds, merge_candidates, sample_candidates, stratified_folds
+from fastml.training.folds import Candidates, Folds, merge_candidates, sample_candidates
 from fastml.training.holdout import Holdout
 from fastml.training.problem import check_has_features
 from fastml.training.tasks.base import Task
@@ -27,6 +27,8 @@ MAX_MESSAGE_BYTES = 2**28  # Classes are counted and trained in batches, so that
 
 
 class DaskDataset:
+    max_sample_rows = sys.maxsize  # A sample has no entries.
+
     def __init__(
         self,
         partitions: list[Remote],
@@ -38,15 +40,15 @@ class DaskDataset:
     ) -> None:
         self._executor, self._groups = executor, output_groups(task.n_outputs)
         self.n_rows = int(task.stratum_sizes.sum())
-        min_df, shared = featurizer.min_df(n_entries), executor.broadcast(task)
+        min_df, self._task = featurizer.min_df(n_entries), executor.broadcast(task)
         # Folds are drawn from these while the workers still count keys.
-        self._targets = executor.map(targets_only, partitions, shared)
+        self._targets = executor.map(targets_only, partitions, self._task)
         # Both the model and the dense weights of one group of outputs must fit.
         size = min(max_columns(task.n_outputs, budget.model), budget.model // (4 * padded_width(self._groups[-1])))
         common = common_keys(executor, partitions, n_entries, min_df, size, featurizer.unigram_boost)
         found = executor.items(executor.submit(_vocabulary, common, min_df), 3)
         self.vocabulary, self.vocabulary_stats, self._n_columns = found
-        self.partitions = executor.map(indexed, partitions, self.vocabulary, shared)
+        self.partitions = executor.map(indexed, partitions, self.vocabulary, self._task)
 
     @lazy
     def n_columns(self) -> int:
@@ -61,23 +63,17 @@ class DaskDataset:
         """For sorted places, the rows in each partition."""
         return np.split(places % 2**32, np.searchsorted(places, np.arange(1, len(self.partitions)) << 32))
 
-    def make_folds(self, task: Task, rng: np.random.Generator, *, is_thorough: bool = False) -> Folds:
-        executor, shared = self._executor, self._executor.broadcast(task)
+    def candidates(self, task: Task, rates: Array, rng: np.random.Generator) -> Candidates:
+        executor, seed, parts = self._executor, int(rng.integers(2**63)), enumerate(self._targets)
+        found = [executor.submit(_candidates, part, at, self._task, rates, seed, is_urgent=True) for at, part in parts]
+        return executor.result(executor.reduce(merge_candidates, found, fan_in=WIDE_FAN_IN))
 
-        def sample(rates: Array) -> Candidates:
-            seed, parts = int(rng.integers(2**63)), enumerate(self._targets)
-            found = [executor.submit(_candidates, part, at, shared, rates, seed, is_urgent=True) for at, part in parts]
-            return executor.result(executor.reduce(merge_candidates, found, fan_in=32))
+    def rows_at(self, places: Array) -> Examples:
+        pairs = zip(self._targets, self.by_partition(places), strict=True)
+        parts = [self._executor.submit(Examples.take, *pair, is_urgent=True) for pair in pairs]
+        return concatenate(self._executor.results(parts))
 
-        def rows_at(places: Array) -> Examples:
-            pairs = zip(self._targets, self.by_partition(places), strict=True)
-            return concatenate(
-                executor.results([executor.submit(Examples.take, *own, is_urgent=True) for own in pairs])
-            )
-
-        return stratified_folds(sample, rows_at, task, sys.maxsize, rng, is_thorough=is_thorough)
-
-    def fold_of(self, holdout: Holdout) -> Folds:
+    def fold_from_holdout(self, holdout: Holdout) -> Folds:
         return Folds.single(holdout.examples.between(0, 0))  # No solver here has a use for its rows.
 
     def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting) -> list[Remote]:
@@ -94,7 +90,7 @@ class DaskDataset:
                     executor.result(executor.submit(len, terms))
             return terms
 
-        by_fold = ([divergence_terms(fold, *own) for own in labellings(task)] for fold in range(n_fits))
+        by_fold = ([divergence_terms(fold, *counted) for counted in labellings(task)] for fold in range(n_fits))
         return [executor.submit(_weights, shared[0], self.vocabulary_stats, weighting, *terms) for terms in by_fold]
 
     def output_batches(self) -> list[list[slice]]:

@@ -59,22 +59,22 @@ def open_files(
     encoding: str,
 ) -> tuple[DaskSource, Columns | None]:
     """A source with the errors and warnings of one machine, and the columns that the first file has settled."""
-    for own in filter(None, (paths, valid)):
-        _check_visible(executor, own)
+    for files in filter(None, (paths, valid)):
+        _check_visible(executor, files)
     options = _ReadOptions(column_spec, task, encoding)
     [first] = _split(executor, paths[:1], options)
     columns = executor.result(executor.submit(_columns, first[0], options))
 
     def read_training(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
         later = options._replace(column_spec=column_spec._replace(model_columns=columns))
-        files = [(first, options), *((own, later) for own in _split(executor, paths[1:], later))]
+        files = [(first, options), *((pieces, later) for pieces in _split(executor, paths[1:], later))]
         rows, checker = _read_all(executor, paths, files, featurizer, spec, advance)
         checker.check(described(paths), columns)
         return rows
 
     def read_validation(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
-        own = _ReadOptions(ColumnSpec(model_columns=columns), spec.validation_name, encoding, has_model=bool(columns))
-        files = [(pieces, own) for pieces in _split(executor, valid or [], own)]
+        later = _ReadOptions(ColumnSpec(model_columns=columns), spec.validation_name, encoding, has_model=bool(columns))
+        files = [(pieces, later) for pieces in _split(executor, valid or [], later)]
         return _read_all(executor, valid or [], files, featurizer, spec, advance)[0]
 
     return DaskSource(read_training, read_validation if valid else None, _n_partitions), columns
@@ -145,7 +145,7 @@ def _read_all(
                 earlier.numbers = copy.deepcopy(state.numbers)
                 part, remote = start(piece, options, earlier)
                 report = executor.result(remote)
-            _absorb(state, report.state)
+            _merge_state(state, report.state)
             checker.merge(report.checker)
             rows.add(part, report.summary)
             _warn_once(report.warnings, issued)
@@ -160,14 +160,17 @@ def _split(executor: DaskExecutor, paths: Sequence[StrPath], options: _ReadOptio
         [executor.submit(_plan_pieces, whole, options.column_spec, PIECE_BYTES) for whole in wholes]
     )
     scans = [
-        [executor.submit(partitions.scan_range, own.whole.path, span, own.quotes, own.first_row) for span in own.spans]
-        if isinstance(own, ByteRanges)
+        [
+            executor.submit(partitions.scan_range, plan.whole.path, span, plan.quotes, plan.first_row)
+            for span in plan.spans
+        ]
+        if isinstance(plan, ByteRanges)
         else []
-        for own in plans
+        for plan in plans
     ]
     return [
-        partitions.resolve_partitions(own, executor.results(remotes)) if remotes else own
-        for own, remotes in zip(plans, scans, strict=True)
+        partitions.resolve_partitions(plan, executor.results(remotes)) if remotes else plan
+        for plan, remotes in zip(plans, scans, strict=True)
     ]
 
 
@@ -212,9 +215,9 @@ def _report_after(executor: DaskExecutor, remote: Remote, state: FileState) -> _
     return None if any(column.conflicts_with(later) for column, later in pairs) else report
 
 
-def _absorb(state: FileState, later: FileState) -> None:
-    for column, own in zip(state.numbers, later.numbers, strict=True):
-        column.merge(own)
+def _merge_state(state: FileState, later: FileState) -> None:
+    for column, parser in zip(state.numbers, later.numbers, strict=True):
+        column.merge(parser)
     state.counts += later.counts
     state.columns, state.separator = later.columns or state.columns, later.separator or state.separator
 

@@ -44,8 +44,8 @@ def open_frames(
 
     def read_validation(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
         if is_dask(valid[0]):
-            own = partitions(executor, _projected(valid[0], featurizer.input_names), y=valid[1])
-            return _read_all(executor, own, featurizer, spec, advance)
+            valid_parts = partitions(executor, _projected(valid[0], featurizer.input_names), y=valid[1])
+            return _read_all(executor, valid_parts, featurizer, spec, advance)
         return _read_all(executor, [tuple(map(executor.broadcast, valid))], featurizer, spec, advance)
 
     def n_partitions(n_bytes: int, n_given: int = len(parts)) -> int:
@@ -100,8 +100,8 @@ def _read(
         start = 0
         for chunk, size in chunks:
             rows, start = slice(start, start + size), start + size
-            own = targets.between(rows.start, rows.stop) if isinstance(targets, Labels) else targets[rows]
-            yield chunk, own, None if weights is None else weights[rows]
+            part = targets.between(rows.start, rows.stop) if isinstance(targets, Labels) else targets[rows]
+            yield chunk, part, None if weights is None else weights[rows]
 
     return raw_part(with_targets())
 

@@ -11,7 +11,7 @@ from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary
 from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.dask.shuffle import shuffle
-from fastml.runtime.executor import Executor, Remote
+from fastml.runtime.executor import Executor, Remote, chained
 from fastml.runtime.jit import kernel
 from fastml.training.examples import Examples, concatenate
 from fastml.training.tasks.base import Task
@@ -41,12 +41,12 @@ def indexed(parts: list[Examples], vocabulary: Vocabulary, task: Task) -> Partit
     indices, data = aligned_empty(size, uint32), aligned_empty(size, np.float32)
     is_present = np.zeros(len(vocabulary) + 1, bool)
     for part in parts:
-        own = Counts(part.indptr.copy(), indices[end : end + len(part.data)], data[end : end + len(part.data)])
-        own.indices[:], own.data[:] = part.indices, part.data
-        own = vocabulary.look_up(own)
-        _mark(own.indices, is_present)
-        ends.append(own.indptr[1:] + uint64(end))
-        end += len(own.data)
+        copy = Counts(part.indptr.copy(), indices[end : end + len(part.data)], data[end : end + len(part.data)])
+        copy.indices[:], copy.data[:] = part.indices, part.data
+        copy = vocabulary.look_up(copy)
+        _mark(copy.indices, is_present)
+        ends.append(copy.indptr[1:] + uint64(end))
+        end += len(copy.data)
     is_present[-1] = True
     _renumber(indices[:end], np.cumsum(is_present, dtype=uint32))
     examples = concatenate([part.without_entries() for part in parts])
@@ -73,7 +73,7 @@ def common_keys(
     n_reducers = min(len(partitions), n_entries // (64 * _KEYS_IN_A_RANGE) + 1)
     n_each = min(n_entries // _KEYS_IN_A_RANGE, vocabulary.MAX_PARTITIONS) // n_reducers + 1
     runs = executor.map(_key_runs, partitions, n_reducers * n_each)
-    ranges = shuffle(executor, runs, range(n_reducers), _split_runs, _joined_runs, n_each)
+    ranges = shuffle(executor, runs, range(n_reducers), _split_runs, chained, n_each)
     found = executor.map(vocabulary.most_frequent_keys, ranges, min_df, max_features, unigram_boost, 1, n_reducers)
     return executor.reduce(_merge_keys, found, max_features, unigram_boost, fan_in=16)
 
@@ -90,10 +90,6 @@ def _split_runs(
         return vocabulary.PartitionedKeys(run.keys[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     return [[part_for(run, way) for run in runs] for way in ways]
-
-
-def _joined_runs(*parts: list[vocabulary.PartitionedKeys]) -> list[vocabulary.PartitionedKeys]:
-    return [run for runs in parts for run in runs]
 
 
 def _merge_keys(max_features: int, unigram_boost: int, *parts: vocabulary.FrequentKeys) -> vocabulary.FrequentKeys:

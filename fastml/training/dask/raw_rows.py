@@ -102,16 +102,16 @@ def _with_targets(part: RawPart, spec: TaskSpec, has_sets: bool) -> pa.Table:
 
 def shuffled(executor: Executor, tables: list[Remote], n_partitions: int, seed: int) -> list[Remote]:
     """Each partition is a random sample of all rows, however they were sorted."""
-    return shuffle(executor, tables, range(n_partitions), _deal, concat_tables, seed)
+    return shuffle(executor, tables, range(n_partitions), _split_randomly, concat_tables, seed)
 
 
-def _deal(table: pa.Table, number: int, ways: list[range], seed: int) -> list[pa.Table]:
-    if len(ways) == 1:
+def _split_randomly(table: pa.Table, number: int, destinations: list[range], seed: int) -> list[pa.Table]:
+    if len(destinations) == 1:
         return [table]
-    first, last = ways[0].start, ways[-1].stop
+    first, last = destinations[0].start, destinations[-1].stop
     draws = np.random.default_rng([seed, first, last, number]).integers(first, last, len(table))
     table = table.combine_chunks()
-    return [table.take(np.flatnonzero((draws >= way.start) & (draws < way.stop))) for way in ways]
+    return [table.take(np.flatnonzero((draws >= way.start) & (draws < way.stop))) for way in destinations]
 
 
 def concat_tables(*tables: pa.Table) -> pa.Table:
@@ -127,7 +127,7 @@ def featurized(table: pa.Table, featurizer: TableFeaturizer, spec: TaskSpec) -> 
     for rows in table.to_batches(_CHUNK_BYTES * len(table) // max(table.nbytes, 1) + 1):
         if len(rows):
             columns = rows.columns[: len(featurizer.blocks)]
-            counts = featurizer.transform([own if own.type == pa.large_string() else np.array(own) for own in columns])
+            counts = featurizer.transform([col if col.type == pa.large_string() else np.array(col) for col in columns])
             weights = np.array(rows["weight"]) if "weight" in rows.column_names else None
             batch = HashedBatch(counts, _targets(rows["targets"], names), weights, featurizer.fingerprints(counts))
             parts.append(spec.encode(batch))

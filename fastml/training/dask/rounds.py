@@ -80,14 +80,14 @@ def subproblem(
     return Subproblem(data, norms, roots, costs, folds.training_rows(examples, fold))
 
 
-def _optimizer(part: Partition, own: Subproblem, rows: Csr, task: Task, group: slice) -> DualSolver:
-    outputs = task.outputs(part.examples, own.costs, group)
-    return DualSolver(rows, outputs, loss_for(task), float(INTERCEPT_SCALING * own.roots[-1]) ** 2)
+def _optimizer(part: Partition, local: Subproblem, rows: Csr, task: Task, group: slice) -> DualSolver:
+    outputs = task.outputs(part.examples, local.costs, group)
+    return DualSolver(rows, outputs, loss_for(task), float(INTERCEPT_SCALING * local.roots[-1]) ** 2)
 
 
 def local_epoch(
     part: Partition,
-    own: Subproblem,
+    local: Subproblem,
     batch: OutputBatch,
     last: LocalState | None,
     weights: Array | None,
@@ -95,39 +95,39 @@ def local_epoch(
     seed: list[int],
 ) -> LocalState:
     """Momentum may carry the duals beyond their bounds, and the epoch brings them back."""
-    rows, width = with_data(part.rows, own.data), batch.spans[-1].stop
+    rows, width = with_data(part.rows, local.data), batch.spans[-1].stop
     now, before = last[1:] if last else (np.zeros((rows.n_rows, width), float32),) * 2
     duals = now + float32(momentum) * (now - before)
     weights, update = _ZERO_WEIGHTS if weights is None else weights, empty_bfloat16((rows.n_columns, width))
-    order, sums = np.random.default_rng(seed).permutation(own.training_rows), np.zeros(2)
+    order, sums = np.random.default_rng(seed).permutation(local.training_rows), np.zeros(2)
     sample = order[: max(int(_GAP_SAMPLE_SHARE * len(order)), _MIN_GAP_SAMPLE)]
     for group, span in zip(batch.groups, batch.spans, strict=True):
-        optimizer = _optimizer(part, own, rows, batch.task, group)
+        optimizer = _optimizer(part, local, rows, batch.task, group)
         used = slice(span.start, span.start + len(optimizer.intercepts))
         if len(weights):
-            gather_weights(weights, part.columns, own.roots, span.start, optimizer.tile.values)
+            gather_weights(weights, part.columns, local.roots, span.start, optimizer.tile.values)
             optimizer.intercepts[:] = as_float32(weights[-1, used])
         intercepts = optimizer.intercepts.copy()
         optimizer.set_shard(optimizer.outputs, now[:, span].copy())
         sums += np.sum(optimizer.epoch_with_gap(rows, np.full(rows.n_rows, _INFINITE_NORM), sample), axis=1)
         optimizer.set_shard(optimizer.outputs, moving := duals[:, span].copy())
-        optimizer.epoch(rows, own.norms, order)
-        optimizer.epoch(rows, DAMPING * own.norms, order[:N_DAMPED_ROWS])
-        store_update(weights, part.columns, own.roots, span.start, optimizer.tile.values, update)
-        update[-1, used] = as_bfloat16((optimizer.intercepts - intercepts) / own.roots[-1] ** 2)
+        optimizer.epoch(rows, local.norms, order)
+        optimizer.epoch(rows, DAMPING * local.norms, order[:N_DAMPED_ROWS])
+        store_update(weights, part.columns, local.roots, span.start, optimizer.tile.values, update)
+        update[-1, used] = as_bfloat16((optimizer.intercepts - intercepts) / local.roots[-1] ** 2)
         duals[:, span] = moving
     return LocalState(PartialSum(part.mask, update, sums * len(order) / max(len(sample), 1)), duals, now)
 
 
-def weights_from_duals(part: Partition, own: Subproblem, batch: OutputBatch, last: LocalState) -> PartialSum:
+def weights_from_duals(part: Partition, local: Subproblem, batch: OutputBatch, last: LocalState) -> PartialSum:
     """This partition's share of w = Σ αᵢxᵢ."""
-    rows = with_data(part.rows, own.data)
+    rows = with_data(part.rows, local.data)
     share = empty_bfloat16((rows.n_columns, batch.spans[-1].stop))
     for group, span in zip(batch.groups, batch.spans, strict=True):
-        optimizer = _optimizer(part, own, rows, batch.task, group)
+        optimizer = _optimizer(part, local, rows, batch.task, group)
         optimizer.set_shard(optimizer.outputs, last.duals[:, span].copy())
         optimizer.warm_start(rows)
-        store_update(_ZERO_WEIGHTS, part.columns, own.roots, span.start, optimizer.tile.values, share)
+        store_update(_ZERO_WEIGHTS, part.columns, local.roots, span.start, optimizer.tile.values, share)
         share[-1, span] = as_bfloat16(INTERCEPT_SCALING**2 * optimizer.dual_sums())
     return PartialSum(part.mask, share, np.zeros(2))
 
@@ -148,11 +148,11 @@ def apply_updates(last: GlobalState | None, momentum: float, n_rows: int, *updat
     return GlobalState(start, relative_gap, now, last.now, momentum, distance)
 
 
-def local_margins(part: Partition, own: Subproblem, batch: OutputBatch, weights: Array, positions: Array) -> Array:
-    rows, margins = with_data(part.rows, own.data), []
+def local_margins(part: Partition, local: Subproblem, batch: OutputBatch, weights: Array, positions: Array) -> Array:
+    rows, margins = with_data(part.rows, local.data), []
     for group, span in zip(batch.groups, batch.spans, strict=True):
         tile = zero_tile(rows.n_columns, group.stop - group.start, float32)
-        gather_weights(weights, part.columns, own.roots, span.start, tile.values)
+        gather_weights(weights, part.columns, local.roots, span.start, tile.values)
         scores = multiply_subset(rows, positions, tile) + as_float32(weights[-1, span])
         margins.append(scores[:, : group.stop - group.start])
     return np.hstack(margins)

@@ -10,7 +10,7 @@ from numpy import uint64
 
 from fastml.features.featurizer import Featurizer, TableFeaturizer
 from fastml.runtime.dask.executor import DaskExecutor
-from fastml.runtime.executor import Remote
+from fastml.runtime.executor import WIDE_FAN_IN, Remote, chained
 from fastml.runtime.progress import Advance, progress_bar
 from fastml.training.dask.dataset import DaskDataset
 from fastml.training.dask.raw_rows import RawRows, concat_tables, featurized, sampled, shuffled
@@ -51,13 +51,13 @@ class DaskSource(NamedTuple):
             tables = enumerate(valid.tables(executor, shared))
             samples = [executor.submit(sampled, table, at, _holdout_rate(valid)) for at, table in tables]
             validation = executor.submit(
-                featurized, executor.reduce(concat_tables, samples, fan_in=32), featurizer, shared
+                featurized, executor.reduce(concat_tables, samples, fan_in=WIDE_FAN_IN), featurizer, shared
             )
         elif options.precision and rows.n_rows:
             parts, reserve = _take_reserve(executor, parts, min(RESERVED_SHARE, _holdout_rate(rows)), options.seed)
 
         stats, sizes = zip(*executor.results(executor.map(_stats_and_size, parts)), strict=True)
-        parts = [part for part, own in zip(parts, stats, strict=True) if own.n_rows]
+        parts = [part for part, part_stats in zip(parts, stats, strict=True) if part_stats.n_rows]
         executor.pin(parts)
         yield _DaskRows(merge_stats(stats), parts, validation, reserve, sum(sizes), executor, options)
 
@@ -91,7 +91,8 @@ def _take_reserve(executor: DaskExecutor, parts: list[Remote], share: float, see
     splits = executor.map(_draw, parts, uint64(seed ^ 1), uint64(share * 2**62))
     kept, drawn = zip(*(executor.items(split, 2) for split in splits), strict=True)
     stats = merge_stats(executor.results(executor.map(target_stats, kept)))
-    reserve, needed = executor.items(executor.submit(_split, executor.reduce(_chained, drawn, fan_in=32), stats), 2)
+    all_drawn = executor.reduce(chained, drawn, fan_in=WIDE_FAN_IN)
+    reserve, needed = executor.items(executor.submit(_split, all_drawn, stats), 2)
     return [executor.submit(_with_share_of, part, needed, at, len(kept)) for at, part in enumerate(kept)], reserve
 
 
@@ -99,10 +100,6 @@ def _draw(partition: list[Examples], seed: uint64, bound: uint64) -> tuple[list[
     marked = [(part, group_draws(part.groups, seed) < bound) for part in partition]
     kept = [part.take(np.flatnonzero(~is_drawn)) for part, is_drawn in marked]
     return kept, [part.take(np.flatnonzero(is_drawn)) for part, is_drawn in marked]
-
-
-def _chained(*lists: list[Examples]) -> list[Examples]:
-    return [part for parts in lists for part in parts]
 
 
 def _split(drawn: list[Examples], stats: TargetStats) -> tuple[Examples, Examples]:

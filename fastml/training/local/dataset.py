@@ -16,15 +16,7 @@ from fastml.runtime.threads import parallel_map
 from fastml.training.budget import Budget
 from fastml.training.examples import Examples, concatenate, footprint
 from fastml.training.feature_weights import FeatureWeights, Labelling, VocabularyStats, fit_feature_weights
-from fastml.training.folds import (
-    Candidates,
-    Folds,
-    group_draws,
-    merge_candidates,
-    query_folds,
-    sample_candidates,
-    stratified_folds,
-)
+from fastml.training.folds import Candidates, Folds, merge_candidates, sample_candidates
 from fastml.training.holdout import Holdout
 from fastml.training.local.shards import Shards, ShardWriter
 from fastml.training.problem import Options, check_has_features
@@ -72,27 +64,19 @@ class LocalDataset:
     def n_columns(self) -> int:
         return self.shards.n_columns
 
-    def make_folds(self, task: Task, rng: np.random.Generator, *, is_thorough: bool = False) -> Folds:
-        shards = self.shards
-        max_rows = self.budget.shard * shards.n_rows // footprint(shards.n_entries, shards.n_rows) + 1
+    @property
+    def max_sample_rows(self) -> int:
+        return self.budget.shard * self.n_rows // footprint(self.shards.n_entries, self.n_rows) + 1
 
-        def sample(rates: Array) -> Candidates:
-            seed, numbered = uint64(rng.integers(2**63)), enumerate(shards.stored)
-            return merge_candidates(*(sample_candidates(shard, at, task, rates, seed, rng) for at, shard in numbered))
+    def candidates(self, task: Task, rates: Array, rng: np.random.Generator) -> Candidates:
+        seed, numbered = uint64(rng.integers(2**63)), enumerate(self.shards.stored)
+        return merge_candidates(*(sample_candidates(shard, at, task, rates, seed, rng) for at, shard in numbered))
 
-        def rows_at(places: Array) -> Examples:
-            numbers, rows = np.divmod(places, 2**32)
-            return concatenate(list(shards.visit(lambda number, shard: shard.take(rows[numbers == number]))))
+    def rows_at(self, places: Array) -> Examples:
+        numbers, rows = np.divmod(places, 2**32)
+        return concatenate(list(self.shards.visit(lambda number, shard: shard.take(rows[numbers == number]))))
 
-        def sample_queries(seed: uint64, bound: uint64) -> Examples:
-            drawn = shards.visit(lambda _, shard: shard.take(np.flatnonzero(group_draws(shard.groups, seed) < bound)))
-            return concatenate(list(drawn))
-
-        if task.by_query:
-            return query_folds(sample_queries, shards.n_rows, max_rows, int(rng.integers(2**63)))
-        return stratified_folds(sample, rows_at, task, max_rows, rng, is_thorough=is_thorough)
-
-    def fold_of(self, holdout: Holdout) -> Folds:
+    def fold_from_holdout(self, holdout: Holdout) -> Folds:
         return Folds.single(holdout.rows.with_counts(self.vocabulary.look_up(holdout.rows.copied_counts())))
 
     def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting) -> list[FeatureWeights]:

@@ -29,8 +29,8 @@ def open_tables(
         yield from _featurized(batches, featurizer, n_threads)
 
     def read_validation(featurizer: TableFeaturizer, spec: TaskSpec, n_threads: int) -> Batches:
-        own = labelled_batches(valid or [], ColumnSpec(model_columns=columns), spec.validation_name, encoding)
-        yield from _featurized(own, featurizer, n_threads)
+        valid_batches = labelled_batches(valid or [], ColumnSpec(model_columns=columns), spec.validation_name, encoding)
+        yield from _featurized(valid_batches, featurizer, n_threads)
 
     return LocalSource(read_training, read_validation if valid else None), columns
 

@@ -24,7 +24,7 @@ from fastml.training.examples import Examples, check_row_count, concatenate, foo
 T = TypeVar("T")
 
 _BUCKET_BITS = 15
-_STRETCHES_IN_A_RUN = 2048
+_STRETCHES_IN_A_BLOCK = 2048
 
 
 class Shards(NamedTuple):
@@ -60,12 +60,12 @@ class Shards(NamedTuple):
         return self.visit(prepare, np.concatenate([rng.permutation(len(self.stored)) for _ in range(n_epochs)]))
 
 
-def random_runs(members: Array, n_runs: int, rng: np.random.Generator) -> Iterator[Array]:
-    """Deal rows into runs, for the caller to shuffle. Neighbours are dealt together, since they share cache lines."""
-    length = len(members) // (max(n_runs, 1) * _STRETCHES_IN_A_RUN) + 1
+def shuffle_blocks(members: Array, n_blocks: int, rng: np.random.Generator) -> Iterator[Array]:
+    """Deal rows into blocks, for the caller to shuffle. Neighbours are dealt together, since they share cache lines."""
+    length = len(members) // (max(n_blocks, 1) * _STRETCHES_IN_A_BLOCK) + 1
     starts = length * rng.permutation(-(-len(members) // length))
-    for own in np.array_split(starts, n_runs) if n_runs else []:
-        places = (own[:, None] + np.arange(length)).ravel()
+    for block_starts in np.array_split(starts, n_blocks) if n_blocks else []:
+        places = (block_starts[:, None] + np.arange(length)).ravel()
         yield members[places[places < len(members)]]
 
 

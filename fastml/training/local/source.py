@@ -95,9 +95,9 @@ def array_reader(X: Any, y: Any, sample_weight: Any = None, groups: Array | None
 
         def batch(number: int) -> HashedBatch:
             counts, rows = featurizer.transform(chunks[number]), slice(*starts[number : number + 2])
-            own = targets.between(rows.start, rows.stop) if isinstance(targets, Labels) else targets[rows]
-            own_groups = featurizer.fingerprints(counts) if groups is None else groups[rows]
-            return HashedBatch(counts, own, None if weights is None else weights[rows], own_groups)
+            part = targets.between(rows.start, rows.stop) if isinstance(targets, Labels) else targets[rows]
+            part_groups = featurizer.fingerprints(counts) if groups is None else groups[rows]
+            return HashedBatch(counts, part, None if weights is None else weights[rows], part_groups)
 
         return parallel_stream(batch, range(len(chunks)), min(n_threads, len(chunks)))
 

@@ -22,7 +22,7 @@ from fastml.training.cross_fit import cross_fit, fold_features
 from fastml.training.examples import Examples
 from fastml.training.folds import NO_FOLD
 from fastml.training.local.dataset import LocalDataset
-from fastml.training.local.shards import Shards, random_runs
+from fastml.training.local.shards import Shards, shuffle_blocks
 from fastml.training.problem import Problem
 from fastml.training.solvers.base import FitPlan, Job, ParamGrid, Solver, grid_around
 from fastml.training.solvers.linear_fit import LinearFit
@@ -44,7 +44,7 @@ _MIN_WEIGHT = 0.001  # Below this, the standardised weights of a model with many
 class _Config(NamedTuple):
     preconditioner: Preconditioner
     n_epochs: int
-    # Fits by strata. Rare classes lose a larger share of their rows to a fold, and their other rows make up for that.
+    # Shape (fits, strata). Rare classes lose a larger share of their rows to a fold, and the others make up for that.
     stratum_weights: Array
 
 
@@ -77,7 +77,7 @@ def _fold_shares(problem: Problem[LocalDataset]) -> Array:
     """The share of each stratum's rows that each fit leaves out. The final fit leaves out none."""
     counts = np.zeros((problem.folds.n_folds + 1, len(problem.task.stratum_sizes)))
     for shard in problem.data.shards.stored:
-        folds = problem.folds.of(shard.groups[:])
+        folds = problem.folds.fold_ids_of(shard.groups[:])
         np.add.at(counts, (folds[folds != NO_FOLD], problem.task.strata(shard)[folds != NO_FOLD]), 1)
     return counts / problem.task.stratum_sizes
 
@@ -105,7 +105,7 @@ def _choose_alpha(problem: Problem[LocalDataset], sample: Examples, config: _Con
     data, task, folds = problem.data, problem.task, problem.folds
     if not folds.examples.n_rows:
         return _FIRST_ALPHAS[0]
-    folds = folds.validating_on(folds.numbers <= np.sort(folds.numbers)[:_TRIAL_ROWS][-1])
+    folds = folds.validating_on(folds.fold_ids <= np.sort(folds.fold_ids)[:_TRIAL_ROWS][-1])
     shards, options = data.shards._replace(stored=[sample], is_on_disk=False), problem.options.for_trials()
     trial = problem._replace(data=replace(data, shards=shards), folds=folds, options=options)
     frequencies = np.bincount(sample.indices, minlength=data.n_columns)
@@ -145,17 +145,17 @@ def _total_loss(margins: Array, outputs: GroupOutputs, loss: Loss) -> float:
 def _fit(config: _Config, alpha: float, job: Job, init: LinearFit | None) -> LinearFit:
     task, selection, weights = job.problem.task, job.features.selection, config.stratum_weights[job.fold]
     preconditioner = config.preconditioner.only(selection.columns) if selection else config.preconditioner
-    if init is None:
+    if init is None or selection:  # A fold selects other columns than the final fit does.
         optimizers = [
             AdaGradOptimizer(preconditioner, task.base_margins[group], _loss(task), alpha) for group in job.groups
         ]
         _descend(job, optimizers, config.n_epochs, lambda folds: folds != job.fold, weights, _LEARNING_RATE)
     else:
         optimizers = init.state
-        if len(job.problem.folds.groups):
+        if len(job.problem.folds.groups):  # A learning rate of 0 leaves only the Newton-like step.
             _descend(job._replace(advance=no_progress), optimizers, 1, lambda folds: folds != NO_FOLD, weights, 0.0)
     unscale = preconditioner.scaler.unscale_model
-    return LinearFit(job, [own.weights for own in optimizers], _MIN_WEIGHT, unscale, state=optimizers)
+    return LinearFit(job, [optimizer.weights for optimizer in optimizers], _MIN_WEIGHT, unscale, state=optimizers)
 
 
 def _descend(
@@ -172,7 +172,7 @@ def _descend(
     rate_of_a_row = learning_rate / n_left
 
     def with_rows(_: int, shard: Examples) -> tuple[Examples, Array]:
-        return shard, np.flatnonzero(is_trained_on(folds.of(shard.groups)))
+        return shard, np.flatnonzero(is_trained_on(folds.fold_ids_of(shard.groups)))
 
     def shuffled(shard: Examples, draw: tuple[Array, int]) -> Examples:
         rows, seed = draw
@@ -183,7 +183,7 @@ def _descend(
 
     for shard, rows in shards.epochs(with_rows, n_epochs, rng):
         n_runs = min(len(rows) * _work(shards) // shards.n_rows // _RUN_WORK + 1, len(rows))
-        draws = zip(random_runs(rows, n_runs, rng), rng.integers(2**63, size=n_runs), strict=True)
+        draws = zip(shuffle_blocks(rows, n_runs, rng), rng.integers(2**63, size=n_runs), strict=True)
         bounds = rate_of_a_row * np.linspace(n_left, n_left - shard.n_rows, n_runs + 1)
         n_left -= shard.n_rows
         runs = parallel_stream(partial(shuffled, shard), draws, min(executor.n_threads, max(n_runs, 1), 2), n_ahead=1)

@@ -45,7 +45,7 @@ class Job(NamedTuple):
     def validation_rows(self) -> Csr:
         """On one machine: the fold's own rows, weighted."""
         folds = self.problem.folds
-        return self._weighted(folds.examples.take(np.flatnonzero(folds.numbers == self.fold)))[0]
+        return self._weighted(folds.examples.take(np.flatnonzero(folds.fold_ids == self.fold)))[0]
 
     def _weighted(self, copy: Examples) -> tuple[Csr, Examples]:
         n_columns, n_threads = self.problem.data.n_columns, self.problem.executor.n_threads

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastml.runtime.arrays import Array
 from fastml.runtime.bfloat16 import as_bfloat16
-from fastml.runtime.executor import Remote
+from fastml.runtime.executor import WIDE_FAN_IN, Remote
 from fastml.training.dask import rounds
 from fastml.training.dask.dataset import DaskDataset
 from fastml.training.dask.rounds import GlobalState, OutputBatch
@@ -25,7 +25,7 @@ from fastml.training.weights import WeightCollector
 # The relative duality gap at which rounds stop, set so that accuracy stays within half a point of one machine's. With
 # few rows, the last rounds still show in the accuracy, and cost little.
 _MIN_TOLERANCE, _MAX_TOLERANCE, _ROWS_FOR_MAX_TOLERANCE = 0.08, 0.25, 200_000
-_SAFETY = 0.7  # A gap that is only extrapolated must be smaller by this factor.
+_SAFETY = 0.7  # A gap that is only extrapolated must be smaller by this heuristic factor.
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ class _ClusterFit(NamedTuple):
     def margins(self) -> Remote:
         data, folds, executor = self.job.problem.data, self.job.problem.folds, self.job.problem.executor
         weights = executor.submit(_scoring_weights, self.state, self.batch, self.job.features, is_urgent=True)
-        positions = data.by_partition(folds.places[folds.numbers == self.job.fold])
+        positions = data.by_partition(folds.places[folds.fold_ids == self.job.fold])
         parts = zip(data.partitions, self.subproblems, positions, strict=True)
-        margins = [executor.submit(rounds.local_margins, *own, self.batch, weights, rows) for *own, rows in parts]
-        return executor.reduce(_stacked, margins, fan_in=32)
+        margins = [executor.submit(rounds.local_margins, *pair, self.batch, weights, rows) for *pair, rows in parts]
+        return executor.reduce(_stacked, margins, fan_in=WIDE_FAN_IN)
 
     def add_importances(self, total: Remote | None) -> Remote:
         return self.job.problem.executor.submit(_add_importances, self.state, total)
@@ -73,17 +73,17 @@ def _fit(C: float, shared: list[Remote], job: Job, init: _ClusterFit | None) -> 
 
     state, states = None, init.local_states if init else [None] * n_partitions
     if init:  # The features are weighted anew, so the weights are rebuilt from the duals.
-        owns = zip(pairs, states, strict=True)
-        state = apply(None, [executor.submit(rounds.weights_from_duals, *pair, batch, own) for pair, own in owns], 0.0)
+        rebuild = partial(executor.submit, rounds.weights_from_duals)
+        state = apply(None, [rebuild(*pair, batch, local) for pair, local in zip(pairs, states, strict=True)], 0.0)
     tolerance = max(_MAX_TOLERANCE * min(data.n_rows / _ROWS_FOR_MAX_TOLERANCE, 1) ** 0.5, _MIN_TOLERANCE)
     pending_gap, gap, rates = None, 0.0, list[float]()
-    for turn in range(20 + 4 * math.isqrt(n_partitions)):  # Only a very large C takes so many.
-        start, momentum = None if state is None else executor.item(state, 0), _momentum(turn, n_partitions)
+    for step in range(20 + 4 * math.isqrt(n_partitions)):  # A heuristic cap, which only a very large C reaches.
+        start, momentum = None if state is None else executor.item(state, 0), _momentum(step, n_partitions)
         states = [
-            executor.submit(rounds.local_epoch, *pair, batch, own, start, momentum, [seed, job.fold, turn, at])
-            for at, (pair, own) in enumerate(zip(pairs, states, strict=True))
+            executor.submit(rounds.local_epoch, *pair, batch, local, start, momentum, [seed, job.fold, step, at])
+            for at, (pair, local) in enumerate(zip(pairs, states, strict=True))
         ]
-        state = apply(state, [executor.item(own, 0) for own in states], _momentum(turn + 1, n_partitions))
+        state = apply(state, [executor.item(local, 0) for local in states], _momentum(step + 1, n_partitions))
         if pending_gap is not None:  # The client stays a round behind, so that the workers never wait for it.
             earlier, gap = gap, executor.result(pending_gap)
             rates += [min(gap / earlier, 1)] if earlier else []

@@ -18,7 +18,7 @@ from fastml.runtime.arrays import Array, aligned_empty, aligned_zeros
 from fastml.solvers.dual import DualSolver
 from fastml.training.examples import Examples
 from fastml.training.local.dataset import LocalDataset
-from fastml.training.local.shards import random_runs
+from fastml.training.local.shards import shuffle_blocks
 from fastml.training.problem import Problem
 from fastml.training.solvers.base import FitPlan, Job, ParamGrid, Solver, grid_around
 from fastml.training.solvers.linear_fit import LinearFit
@@ -34,9 +34,9 @@ MIN_WEIGHT = 0.01  # With many outputs, smaller weights are pruned. On cooking, 
 # People omit labels that would apply, so label sets are noisier than classes. On validation splits, this beat 1 on both
 # goemotions and cooking, and 0.25 on cooking.
 _MULTILABEL_C_FACTOR = 0.5
-_RARE_CLASS = 0.25  # Of the mean size of the classes. With a smaller one, fewer epochs harm the probabilities.
-_ROWS_IN_A_RUN = 2**14  # Rows are shuffled within runs of this size, which stay in cache.
-_C_FACTORS = 0.01, 0.03, 0.1, 0.3, 1, 3, 10
+_RARE_CLASS = 0.25  # A heuristic share of the mean class size. Below it, fewer epochs harm the probabilities.
+_ROWS_IN_A_BLOCK = 2**14  # Rows are shuffled within blocks of this size, which stay in cache.
+_C_FACTORS = 0.01, 0.03, 0.1, 0.3, 1, 3, 10  # Half-decades, more of them below since noisy labels want a lower C.
 
 
 class _Schedule(NamedTuple):
@@ -68,7 +68,7 @@ class DualCoordinateDescent(Solver):
 
 
 def _schedule(problem: Problem[LocalDataset]) -> _Schedule:
-    """The shorter schedules are as accurate as the first, on the problems that get them."""
+    """Three epochs and then two is the general schedule. Large sets in memory get quicker ones, as accurate there."""
     task, sizes, is_small = problem.task, problem.task.stratum_sizes, problem.data.vocabulary_stats.min_df == 1
     if is_small or problem.data.shards.is_on_disk:
         return _Schedule(3, 2, warm_start=True)
@@ -81,6 +81,7 @@ def _schedule(problem: Problem[LocalDataset]) -> _Schedule:
 def effective_C(C: float, task: Task, dropped_share: float) -> float:
     C *= _MULTILABEL_C_FACTOR if task.is_multilabel else 1
     # A feature of a single row acts as that row's slack, exactly as a lower C does. This C stands in for dropped ones.
+    # The squared hinge puts 1 / 2C on the diagonal of the dual problem, and the squared error 1 / C.
     return C / (1 + (1 if task.is_regression else 2) * C * dropped_share)
 
 
@@ -112,7 +113,7 @@ class _DualState:
         self._duals: dict[tuple[int, int], Array] = {}  # By shard and group.
         outputs = (task.outputs(nothing, nothing.weights, group) for group in job.groups)
         rows, loss = nothing.rows(data.n_columns), loss_for(task)
-        self.optimizers = [DualSolver(rows, own, loss, INTERCEPT_SCALING**2) for own in outputs]
+        self.optimizers = [DualSolver(rows, targets, loss, INTERCEPT_SCALING**2) for targets in outputs]
 
     def run(self, job: Job, C: float, n_epochs: int, *, is_warm: bool) -> None:
         """A warm start keeps the duals. The features are weighted anew, so a first pass rebuilds w = Σ αᵢxᵢ."""
@@ -120,26 +121,26 @@ class _DualState:
         n_shards, rng = len(data.shards.stored), np.random.default_rng([job.problem.options.seed, job.fold])
         n_rebuilding, n_visits = is_warm * n_shards, (is_warm + n_epochs) * n_shards
 
-        def visit(k: int, turn: int, shard: _Shard) -> None:
+        def visit(k: int, step: int, shard: _Shard) -> None:
             optimizer, duals = self.optimizers[k], self._load_duals(shard, k)
             optimizer.set_shard(task.outputs(shard.examples, shard.costs, job.groups[k]), duals)
-            if turn < n_rebuilding:
-                if turn == 0:
+            if step < n_rebuilding:
+                if step == 0:
                     optimizer.tile.values.fill(0)
                 optimizer.warm_start(shard.rows)
                 return
             optimizer.epoch(shard.rows, shard.norms, shard.order)
-            if turn == n_visits - 1:
+            if step == n_visits - 1:
                 optimizer.epoch(shard.rows, DAMPING * shard.norms, shard.order[:N_DAMPED_ROWS])
             self._store_duals(shard, k, duals)
             job.advance(shard.rows.n_rows)
 
         prepare = partial(self._prepare, job, effective_C(C, task, job.features.dropped_share))
-        for turn, shard in enumerate(data.shards.epochs(prepare, is_warm + n_epochs, rng)):
-            if turn >= n_rebuilding:
-                runs = random_runs(shard.order, len(shard.order) // _ROWS_IN_A_RUN + 1, rng)
-                shard = shard._replace(order=np.concatenate(list(map(rng.permutation, runs))))
-            executor.map(visit, range(len(self.optimizers)), turn, shard)
+        for step, shard in enumerate(data.shards.epochs(prepare, is_warm + n_epochs, rng)):
+            if step >= n_rebuilding:
+                blocks = shuffle_blocks(shard.order, len(shard.order) // _ROWS_IN_A_BLOCK + 1, rng)
+                shard = shard._replace(order=np.concatenate(list(map(rng.permutation, blocks))))
+            executor.map(visit, range(len(self.optimizers)), step, shard)
 
     def _prepare(self, job: Job, C: float, number: int, examples: Examples) -> _Shard:
         problem, values = job.problem, examples.data if self._values is None else self._values

@@ -21,11 +21,12 @@ from fastml.training.problem import Problem
 from fastml.training.solvers.base import CrossFit, FitPlan, Job, Solver
 from fastml.training.tasks.classification import ClassificationTask
 
+NOT_COMPRESSIBLE = "max_size needs the built-in classifier, whose weights can be pruned and quantised."
 MAX_EXPLAINED_ENTRIES = 10_000
 # Scores are rescaled to this mean margin. It is about that of the built-in SVM, which the calibration's prior suits.
 _MEAN_MARGIN = 0.7
 _MIN_PROBABILITY = 1e-4  # Added before the logarithm, since trees and neighbours give probabilities of 0.
-_ROWS_TO_SCALE, _ENTRIES_IN_A_CHUNK = 1000, 2**20
+_ROWS_TO_SCALE, _ENTRIES_IN_A_CHUNK = 1000, 2**20  # So many rows give the mean margin to a few percent.
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class _EstimatorFit(NamedTuple):
         return _class_scores(self.estimator, self.job.validation_rows(), self.job.problem.task.classes)
 
     def add_importances(self, total: Array | None) -> Array:
-        raise ValueError("max_size needs the built-in classifier, whose weights can be pruned and quantised.")
+        raise ValueError(NOT_COMPRESSIBLE)
 
     def export(self) -> tuple[Any, Csr]:
         return self.estimator, self.sample

@@ -14,7 +14,7 @@ from fastml.training.target_stats import TargetStats
 
 MAX_MARGINS = 2**21  # Held in memory at once. Calibration takes about a hundred bytes for each.
 MIN_CALIBRATION_ROWS = 100  # A heuristic: with fewer, the calibration would mostly be its prior.
-MIN_WEIGHT = 1e-30
+MIN_SAMPLE_WEIGHT = 1e-30  # Positive in float32.
 _MIN_VALIDATION_ROWS = 2000  # These measure accuracy to about one point.
 
 
@@ -64,7 +64,7 @@ class Task(ABC):
 
     def finalize(self, examples: Examples) -> Examples:
         """Give ingested rows their final target codes, and weights with a mean of about 1."""
-        return examples._replace(weights=np.maximum(examples.weights / self._stats.mean_weight, MIN_WEIGHT))
+        return examples._replace(weights=np.maximum(examples.weights / self._stats.mean_weight, MIN_SAMPLE_WEIGHT))
 
     def strata(self, examples: Examples) -> Array:
         """What the folds are stratified by."""

@@ -14,7 +14,7 @@ from fastml.solvers.outputs import OneVsRest, one_vs_rest
 from fastml.training.calibration import CalibrationPrior, calibrate
 from fastml.training.examples import Examples
 from fastml.training.target_stats import TargetStats
-from fastml.training.tasks.base import MAX_MARGINS, MIN_CALIBRATION_ROWS, MIN_WEIGHT, Task
+from fastml.training.tasks.base import MAX_MARGINS, MIN_CALIBRATION_ROWS, MIN_SAMPLE_WEIGHT, Task
 from fastml.training.tasks.labels import LabelHead, check_labels_are_known, log_odds
 
 MAX_CLASSES = 5000
@@ -91,7 +91,7 @@ class ClassificationTask(Task):
         self.n_outputs = n_outputs_for(n_classes)
         counts, weights = np.zeros(len(names), int), np.zeros(len(names))
         counts[recoding], weights[recoding] = stats.by_label(len(names))
-        self.stratum_sizes, self._label_weights = counts[:n_classes], np.maximum(weights, counts * MIN_WEIGHT)
+        self.stratum_sizes, self._label_weights = counts[:n_classes], np.maximum(weights, counts * MIN_SAMPLE_WEIGHT)
         check_classes(self.classes, int(counts.sum()))
         self.metrics = "accuracy", "macro_f1", "log_loss", *self.THRESHOLD_METRICS * (n_classes == 2)
         self._set_class_weight(class_weight)

@@ -22,7 +22,7 @@ from fastml.training.tasks.labels import LabelHead, check_labels_are_known, log_
 MAX_LABELS = 50_000
 _MIN_VALIDATION_ROWS = 200  # Each row gives a margin for every label, so few rows suffice.
 _BINS_IN_A_UNIT, _MAX_BIN = 100, 3000  # Margins are binned to 0.01, within ±30.
-# Nearly all margins are those of absent labels, and lie around the lowest knot. These multiples of it add knots there.
+# Nearly all margins are those of absent labels, and lie around the lowest knot. These heuristic multiples add knots.
 _EXTRA_KNOTS = 1.5, 1.25, 0.75
 _THRESHOLDS = np.linspace(0.01, 0.99, 99)
 _SMOOTHING = np.array([1, 2, 3, 4, 5, 4, 3, 2, 1])  # A triangular window over F1, of ±0.04 in the threshold.

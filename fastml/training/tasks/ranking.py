@@ -35,8 +35,8 @@ class RankingTask(Task):
 
     def evaluate(self, head: RankingHead, margins: Array, examples: Examples) -> RankingScores:
         y, queries = examples.targets, examples.groups
-        own, random = (ndcg_by_query(y, scores, queries) for scores in (head.predict(margins), 0 * y))
-        return RankingScores(len(y), len(own), float(own.mean()), float(random.mean()))
+        ndcg, random = (ndcg_by_query(y, scores, queries) for scores in (head.predict(margins), 0 * y))
+        return RankingScores(len(y), len(ndcg), float(ndcg.mean()), float(random.mean()))
 
 
 class RankingSpec(NumberSpec):

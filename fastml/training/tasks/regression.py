@@ -88,11 +88,11 @@ def _recalibration(margins: Array, y: Array, weights: Array) -> tuple[float, flo
     residuals, centre = y - margins, np.average(margins, weights=weights)
     centred, shrinkage = margins - centre, len(margins) / (len(margins) + _PRIOR_ROWS)
     shift = shrinkage * np.average(residuals, weights=weights)
-    tilt = shrinkage * np.sum(weights * centred * residuals) / (np.sum(weights * centred**2) + 1e-12)
-    tilt = max(tilt, _MIN_SLOPE - 1)
-    before, after = (np.sum(weights * errors**2) for errors in (residuals, residuals - shift - tilt * centred))
+    extra_slope = shrinkage * np.sum(weights * centred * residuals) / (np.sum(weights * centred**2) + 1e-12)
+    extra_slope = max(extra_slope, _MIN_SLOPE - 1)
+    before, after = (np.sum(weights * errors**2) for errors in (residuals, residuals - shift - extra_slope * centred))
     is_significant = before - after > 6 * after / len(margins)  # The 95% point of χ² with two degrees of freedom.
-    return (float(shift - tilt * centre), float(1 + tilt)) if is_significant else (0.0, 1.0)
+    return (float(shift - extra_slope * centre), float(1 + extra_slope)) if is_significant else (0.0, 1.0)
 
 
 def _errors(predicted: Array | float, examples: Examples) -> tuple[float, float]:

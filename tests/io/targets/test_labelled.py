@@ -34,7 +34,7 @@ def train(write):
 
 @pytest.mark.parametrize("form", ["{0}", "{1},{2}", "well {0}, and so {0}"])
 def test_a_label_column_of_distinct_values_is_the_wrong_one(train, form):
-    with pytest.raises(DataFileError, match=r"a\.csv: .*101 different labels in the column 'label'.*`label`.*regress"):
+    with pytest.raises(DataFileError, match=r"a\.csv: .*101 different labels in the column 'label'.*`label`.*Regress"):
         train(form.format(n, *divmod(n, 10)) for n in range(101))
 
 
