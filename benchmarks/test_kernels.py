@@ -16,7 +16,7 @@ from fastml.features.counting import Counts, TokenRules, count_ngrams
 from fastml.features.kl_divergence import ClassMembers, class_divergence
 from fastml.features.vocabulary import Vocabulary, document_frequencies
 from fastml.features.weighting import scale_and_normalize
-from fastml.linalg.tiles import multiply, read_only_tile, transposed_multiplier
+from fastml.linalg.weight_tiles import multiply, read_only_tile, transposed_multiplier
 
 Measure: TypeAlias = Callable[..., None]
 

@@ -102,6 +102,6 @@ def comes_to_rest(local_cluster):
 def in_process(monkeypatch):
     """Fits go to the stand-in."""
     cluster = InProcess()
-    for module in "fastml.auto.text_training", "fastml.models.cluster.kmeans", "fastml.models.bayes.dask_counts":
+    for module in "fastml.auto.text_trainer", "fastml.models.cluster.kmeans", "fastml.models.bayes.dask_counts":
         monkeypatch.setattr(f"{module}.dask_executor", lambda scheduler=None: contextlib.nullcontext(cluster))
     return cluster

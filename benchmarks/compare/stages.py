@@ -18,7 +18,7 @@ from benchmarks.compare.report import Table
 from fastml.features.counting import TokenRules, count_ngrams, stack
 from fastml.features.texts import text_blocks
 from fastml.features.vocabulary import Vocabulary, document_frequencies
-from fastml.linalg.tiles import output_groups, padded_width
+from fastml.linalg.weight_tiles import output_groups, padded_width
 from fastml.runtime.arrays import aligned_empty
 from fastml.training import driver
 from fastml.training.local import source

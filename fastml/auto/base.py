@@ -13,7 +13,7 @@ from fastml.runtime.files import StrPath, described
 from fastml.runtime.threads import thread_count
 from fastml.training.budget import SIZE, budget_for, parse_size
 from fastml.training.fitted_model import FittedModel
-from fastml.training.problem import Options, SizeLimit
+from fastml.training.protocols import Options, SizeLimit
 from fastml.training.saved_state import to_state
 from fastml.training.tasks.base import ValidationSetError
 from fastml.training.tuning import METRICS

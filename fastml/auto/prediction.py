@@ -7,16 +7,16 @@ from typing import Any, Self, cast
 import numpy as np
 
 from fastml.auto.base import AutoEstimator
-from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.dask_collections import predict_lazily
 from fastml.core.estimator import Classifier, Regressor
 from fastml.core.labels import as_labels, entry_rows
 from fastml.core.metrics import f1_from_counts
 from fastml.core.parameters import CLASS_WEIGHT, FRACTION, integer, parameter
+from fastml.core.row_indexing import is_dask, refuse_dask
 from fastml.core.targets import check_weights
 from fastml.runtime.arrays import Array
 from fastml.training.fitted_model import FittedModel
-from fastml.training.precision import PRECISION
+from fastml.training.precision_thresholds import PRECISION
 from fastml.training.tasks.classification import ClassHead
 from fastml.training.tasks.multilabel import MultilabelHead
 

@@ -10,10 +10,10 @@ import numpy as np
 from fastml.auto.base import TUNE, AutoEstimator, check_valid, naming_files
 from fastml.auto.prediction import AutoClassifier, AutoRegressor
 from fastml.core.checks import check_rows, column_names
-from fastml.core.containers import is_dask
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, POSITIVE, parameter
 from fastml.core.ranking import check_queries
+from fastml.core.row_indexing import is_dask
 from fastml.features.fingerprints import mix64
 from fastml.features.matrix_featurizer import MatrixFeaturizer
 from fastml.models.linear.ranker import SGDRanker
@@ -26,7 +26,7 @@ from fastml.training.local.source import LocalSource, array_reader
 from fastml.training.saved_state import restore_matrix_model
 from fastml.training.solvers.adagrad import AdaGrad
 from fastml.training.solvers.pairwise import PairwiseSGD
-from fastml.training.tasks.label_spec import LabelSpec
+from fastml.training.tasks.label_encoding import LabelSpec
 from fastml.training.tasks.ranking import RankingSpec
 from fastml.training.tasks.regression import NumberSpec
 

@@ -3,16 +3,16 @@
 from typing import Any, Self
 
 from fastml.auto.prediction import AutoClassifier, AutoRegressor
-from fastml.auto.text_training import TextParams, TextTrainer
+from fastml.auto.text_trainer import TextParams, TextTrainer
 from fastml.core.errors import listed
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, Rule, parameter
-from fastml.evaluation.estimators import is_classifier
-from fastml.features.column_selection import Names
+from fastml.evaluation.estimator_inspection import is_classifier
+from fastml.features.input_columns import Names
 from fastml.runtime.files import Paths
 from fastml.training.saved_state import restore_table_model
 from fastml.training.solvers.external import EstimatorScorer
-from fastml.training.tasks.label_spec import LabelSpec
+from fastml.training.tasks.label_encoding import LabelSpec
 from fastml.training.tasks.regression import NumberSpec
 
 _CLASSIFIER = Rule(

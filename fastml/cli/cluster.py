@@ -27,7 +27,7 @@ def cluster(
     """
     from fastml.core.rows import Csr
     from fastml.runtime.threads import thread_count
-    from fastml.tools.inputs import read_all
+    from fastml.tools.input_files import read_all
     from fastml.tools.topics import find_topics
 
     n_threads = thread_count(threads)

@@ -45,8 +45,8 @@ def demo() -> None:
     It needs no download, and writes no model file.
     """
     from fastml.auto.text import TextClassifier
-    from fastml.tools.batches import labelled_array_batches
     from fastml.tools.evaluate import evaluate
+    from fastml.tools.input_chunks import labelled_array_batches
 
     training, test_set = split_docstrings()
     sizes = Counter(docstring.package for docstring in training)

@@ -41,8 +41,8 @@ def test(
     from fastml.io.column_spec import ColumnSpec
     from fastml.runtime.files import described
     from fastml.tools.evaluate import evaluate
-    from fastml.tools.inputs import labelled_file_batches
-    from fastml.tools.loading import load_model
+    from fastml.tools.input_files import labelled_file_batches
+    from fastml.tools.model_loading import load_model
 
     if report == Path("-"):
         raise click.UsageError("--report needs the name of a file, such as report.html.")

@@ -27,7 +27,7 @@ def explain(model_path: Path, texts: tuple[str, ...], label: str | None) -> None
 
     Without TEXT, all of standard input is the text. A model of several columns takes one TEXT for each, in order.
     """
-    from fastml.tools.loading import load_model
+    from fastml.tools.model_loading import load_model
 
     with announcing_compilation():
         model = load_model(model_path)

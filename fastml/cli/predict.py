@@ -49,7 +49,7 @@ def predict(
     from fastml.io.column_spec import ColumnSpec
     from fastml.io.writers import JsonLines, PlainLines, output_format_of
     from fastml.tools.batch.predict import PredictionJob
-    from fastml.tools.loading import load_model
+    from fastml.tools.model_loading import load_model
 
     spec = ColumnSpec(**columns)
     if file is None and (spec.text or spec.category):

@@ -24,7 +24,7 @@ def _check_threshold(context: click.Context, option: click.Parameter, threshold:
 def _read(files: list[Path | None], text: tuple[str, ...], encoding: str, n_threads: int) -> Iterator[Any]:
     """If only one file is a table, --text applies to that alone, and the other may be plain lines."""
     from fastml.io.svmlight import is_table_or_folder
-    from fastml.tools.inputs import read_all
+    from fastml.tools.input_files import read_all
 
     tables = [file for file in files if file and is_table_or_folder(file)]
     for file in files:

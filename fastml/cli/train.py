@@ -146,7 +146,7 @@ def _parse_metric(given: str) -> str:
 def _check_paths(files: Sequence[Path], output: Path) -> None:
     """Fail before training, not after it."""
     from fastml.core.model_file import may_be_model
-    from fastml.io.source import stat_input
+    from fastml.io.line_blocks import stat_input
 
     sources = [stat_input(file) for file in files]
     if output.is_dir():

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from fastml.core.columns import column_labels
-from fastml.core.containers import is_sparse, refuse_dask
+from fastml.core.column_adapter import column_labels
+from fastml.core.row_indexing import is_sparse, refuse_dask
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, csr_rows, dense_rows, row_blocks, squared_norms
 from fastml.core.targets import is_missing
 from fastml.runtime.arrays import Array

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastml.core.columns import is_pandas
-from fastml.core.containers import is_dask
+from fastml.core.column_adapter import is_pandas
 from fastml.core.estimator import with_threads
+from fastml.core.row_indexing import is_dask
 from fastml.core.targets import check_weights
 from fastml.runtime.arrays import Array
 from fastml.runtime.dask.connection import current_client

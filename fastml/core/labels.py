@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.core.checks import check_rows, column_names
-from fastml.core.columns import as_list, as_python, is_column
+from fastml.core.column_adapter import as_list, as_python, is_column
 from fastml.core.rows import Dense
 from fastml.core.targets import check_labels, encode_labels
 from fastml.runtime.arrays import Array, offsets_of

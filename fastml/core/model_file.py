@@ -17,9 +17,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import fastml
-from fastml.core.containers import is_sparse
 from fastml.core.errors import ModelFileError
 from fastml.core.migrations import MIGRATIONS
+from fastml.core.row_indexing import is_sparse
 from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.files import StrPath, atomic_write, write_all
 

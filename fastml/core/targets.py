@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.columns import as_array
+from fastml.core.column_adapter import as_array
 from fastml.core.errors import DataConversionWarning, listed, warn
 from fastml.runtime.arrays import Array
 

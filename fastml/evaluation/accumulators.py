@@ -10,7 +10,7 @@ from fastml.core.metrics import ResidualSums, f1_from_counts, r_squared
 from fastml.core.ranking import ndcg_by_query
 from fastml.evaluation import metrics
 from fastml.evaluation.label_matching import LabelMatcher
-from fastml.evaluation.split_keys import rows_of
+from fastml.evaluation.split_inputs import rows_of
 from fastml.runtime.arrays import Array
 
 _NDCG_K = 10

@@ -8,15 +8,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastml.core.containers import count_rows, indexable, is_sparse
 from fastml.core.estimator import Estimator
 from fastml.core.parameters import Rule, integer, one_of
+from fastml.core.row_indexing import count_rows, indexable, is_sparse
 from fastml.core.targets import check_weights, labels_are_mostly_unique
-from fastml.evaluation.estimators import clone_with, is_classifier, is_ranker, last_step, takes_precomputed
+from fastml.evaluation.estimator_inspection import clone_with, is_classifier, is_ranker, last_step, takes_precomputed
 from fastml.evaluation.folds import Fold, group_folds, predefined_folds, stratified_folds, text_folds, time_series_folds
 from fastml.evaluation.results import format_params
 from fastml.evaluation.scoring import SCORING_METRICS, EvaluationData, ScoringMetric
-from fastml.evaluation.split_keys import duplicate_groups, groups_of, is_multicolumn, labels_of, periods_of, strata_of
+from fastml.evaluation.split_inputs import duplicate_groups, groups_of, is_multicolumn, labels_of, periods_of, strata_of
 from fastml.runtime.arrays import Array
 from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_map, thread_count

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.containers import is_sparse, take
 from fastml.core.metrics import ResidualSums, f1_from_counts, r_squared, target_variance
 from fastml.core.ranking import ndcg_by_query
+from fastml.core.row_indexing import is_sparse, take
 from fastml.core.targets import check_numbers, look_up_codes
-from fastml.evaluation.estimators import is_ranker
+from fastml.evaluation.estimator_inspection import is_ranker
 from fastml.evaluation.metrics import ScoreHistogram, log_loss
-from fastml.evaluation.split_keys import groups_of, is_multicolumn, labels_of, rows_of
+from fastml.evaluation.split_inputs import groups_of, is_multicolumn, labels_of, rows_of
 from fastml.runtime.arrays import Array
 
 

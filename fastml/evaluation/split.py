@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.containers import count_rows, indexable, take
 from fastml.core.parameters import NONE, PROPER_FRACTION, Seed, integer
+from fastml.core.row_indexing import count_rows, indexable, take
 from fastml.evaluation.folds import ShuffleRng, assign_stratified, period_boundaries, permutation, shuffle_rng
-from fastml.evaluation.split_keys import groups_of, periods_of, strata_of
+from fastml.evaluation.split_inputs import groups_of, periods_of, strata_of
 from fastml.runtime.arrays import Array
 
 _SIZE = PROPER_FRACTION | integer(1) | NONE

@@ -10,13 +10,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from fastml.core.columns import Columns
+from fastml.core.column_adapter import Columns
 from fastml.features.blocks.base import Block
 from fastml.features.blocks.category import CategoryBlock
 from fastml.features.blocks.ngrams import NgramBlock
-from fastml.features.column_selection import input_names, select_columns
 from fastml.features.counting import Counts, TokenRules
 from fastml.features.fingerprints import fingerprints
+from fastml.features.input_columns import input_names, select_columns
 from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.jit import kernel
 

@@ -8,9 +8,9 @@ from numpy import float32, uint32, uint64
 
 from fastml.core.checks import check_columns, check_rows
 from fastml.core.rows import BLOCK_ENTRIES, Rows, column, row_blocks, span
+from fastml.features.column_index_keys import index_to_key, key_to_index
 from fastml.features.counting import Counts
 from fastml.features.fingerprints import fingerprints
-from fastml.features.index_keys import index_to_key, key_to_index
 from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.jit import kernel
 from fastml.runtime.simd import leading_zeros

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.columns import as_column, as_list, is_arrow, is_column
-from fastml.core.containers import refuse_dask
+from fastml.core.column_adapter import as_column, as_list, is_arrow, is_column
+from fastml.core.row_indexing import refuse_dask
 from fastml.core.targets import is_missing
 from fastml.runtime.arrays import Array, offsets_of, read_only
 from fastml.runtime.threads import split_by_cost

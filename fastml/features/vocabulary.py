@@ -10,8 +10,8 @@ import numpy as np
 from numpy import uint32, uint64
 
 from fastml.core.rows import PAGE, read_ahead
+from fastml.features.column_index_keys import count_index_keys
 from fastml.features.counting import Counts, find_slot, holds_other_key
-from fastml.features.index_keys import count_index_keys
 from fastml.features.ngrams import IS_WORD
 from fastml.runtime.arrays import Array, aligned_empty, aligned_zeros, offsets_of, read_only
 from fastml.runtime.jit import HIGH_SHIFT, LOW_MASK, ONE, inlined, kernel

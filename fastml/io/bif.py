@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fastml.core.errors import DataFileError
-from fastml.io.source import File
+from fastml.io.line_blocks import File
 from fastml.runtime.files import StrPath
 
 MAX_BIF_BYTES = 2**28

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from fastml.core.columns import Columns
+from fastml.core.column_adapter import Columns
 from fastml.core.errors import listed
-from fastml.io.source import Source
+from fastml.io.line_blocks import Source
 
 ColumnSampler: TypeAlias = Callable[[int], list[str]]  # The first cells of the column at a position.
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from fastml.core.errors import DataFileError, warn
 from fastml.io.arrow_arrays import string_array, well_formed
-from fastml.io.batches import DictColumn, TableBatch
 from fastml.io.column_spec import ColumnSpec, check_no_columns, kept_columns
 from fastml.io.extensions import COMPRESSIONS, TABLES
-from fastml.io.source import BLOCK_BYTES, Document, Source
+from fastml.io.line_blocks import BLOCK_BYTES, Document, Source
+from fastml.io.table_batch import DictColumn, TableBatch
 from fastml.runtime.files import StrPath
 
 _IGNORED_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__pycache__", "$recycle.bin"}

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastml.io.batches import TableBatch
 from fastml.io.column_spec import ColumnSpec, check_no_columns
 from fastml.io.csv.reader import read_csv
 from fastml.io.csv.sniffer import has_columns, looks_like_table
 from fastml.io.extensions import DELIMITED, JSON, PARQUET
 from fastml.io.folder import read_folder
 from fastml.io.jsonl import read_jsonl
-from fastml.io.source import File
+from fastml.io.line_blocks import File
+from fastml.io.table_batch import TableBatch
 from fastml.io.text_lines import read_lines
 from fastml.runtime.files import StrPath
 

@@ -10,10 +10,10 @@ from itertools import compress, count
 from typing import Any, TypeAlias
 
 from fastml.io.arrow_arrays import string_array, well_formed
-from fastml.io.batches import Cell, DictColumn, TableBatch, cell_text, row_error
 from fastml.io.column_spec import ColumnSpec, kept_columns, resolve_columns
 from fastml.io.json_values import JSON_TEXT, TYPES, JsonNumber, json_column, lossless_types
-from fastml.io.source import File, LineBlock
+from fastml.io.line_blocks import File, LineBlock
+from fastml.io.table_batch import Cell, DictColumn, TableBatch, cell_text, row_error
 
 Records: TypeAlias = dict[int, dict[str, Any]]  # By line number.
 

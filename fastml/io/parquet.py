@@ -10,9 +10,9 @@ from pyarrow.parquet import ParquetFile
 
 from fastml.core.errors import DataFileError
 from fastml.io.arrow_arrays import as_strings, filtered, lengths, string_array, take_strings
-from fastml.io.batches import DictColumn, TableBatch, cell_text, row_error
 from fastml.io.column_spec import ColumnSpec, check_unique, kept_columns, resolve_columns
-from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, File
+from fastml.io.line_blocks import BLOCK_BYTES, MAX_ROW_BYTES, File
+from fastml.io.table_batch import DictColumn, TableBatch, cell_text, row_error
 from fastml.runtime.arrays import Array
 
 _MAX_BATCH_ROWS, _SAMPLE_ROWS = 2**16, 2000

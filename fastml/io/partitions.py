@@ -21,7 +21,7 @@ from fastml.io.column_spec import ColumnSpec
 from fastml.io.csv.quoting import QuoteRules, QuoteState
 from fastml.io.csv.sniffer import sniff_layout
 from fastml.io.formats import has_one_row_per_line, has_parquet_magic
-from fastml.io.source import File, LineBlock, count_lines
+from fastml.io.line_blocks import File, LineBlock, count_lines
 from fastml.runtime.arrays import offsets_of
 from fastml.runtime.threads import split_by_cost
 

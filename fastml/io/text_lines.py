@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from fastml.io.arrow_arrays import string_array, strings_at
-from fastml.io.batches import Cell, DictColumn, TableBatch, row_error
 from fastml.io.byte_scans import count_bytes, drop_bytes
 from fastml.io.column_spec import ColumnSpec, check_no_columns, kept_columns
 from fastml.io.csv.sniffer import looks_like_header
-from fastml.io.source import Pipe, Source
+from fastml.io.line_blocks import Pipe, Source
+from fastml.io.table_batch import Cell, DictColumn, TableBatch, row_error
 
 # The lookbehind comes second, so that the search can skip ahead to the literal prefix.
 _LABEL = re.compile(r"__label__(?<!\S__label__)\S*")

@@ -12,7 +12,7 @@ import numpy as np
 from fastml.core.checks import check_rows
 from fastml.core.model_file import State
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, column, row_blocks, span
-from fastml.linalg.tiles import multiply, read_only_tile
+from fastml.linalg.weight_tiles import multiply, read_only_tile
 from fastml.runtime.arrays import Array
 from fastml.runtime.blas import single_threaded_blas
 from fastml.runtime.jit import kernel

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, row_blocks, with_data
-from fastml.linalg import tiles
+from fastml.linalg import weight_tiles
 from fastml.linalg.centering import Centering, reduction_block_size, shift_rows
 from fastml.linalg.sparse_products import sparse_product, transposed
 from fastml.runtime.arrays import Array, aligned_empty, check_fits
@@ -47,11 +47,11 @@ class Scatter:
     def matmul(self, vectors: Array) -> Array:
         """scatter @ vectors, in their precision, with one pass over L."""
         shape = self.size, vectors.shape[1]
-        tile = tiles.zero_tile(*shape, vectors.dtype)
+        tile = weight_tiles.zero_tile(*shape, vectors.dtype)
         tile.values[:, : vectors.shape[1]] = self.project_out_mean(vectors)
 
         def sparse_part(block: range) -> Array:
-            out = tiles.zero_tile(*shape, vectors.dtype)
+            out = weight_tiles.zero_tile(*shape, vectors.dtype)
             _add_gram_product(self.tall, np.arange(block.start, block.stop), tile, np.empty_like(out.values[0]), out)
             return out.values
 
@@ -94,7 +94,7 @@ class Scatter:
         """Aᵀ @ vectors for wide rows, in the precision of the vectors."""
         vectors = self.project_out_mean(vectors)
         if self.tall is not None:
-            return tiles.multiply(self.tall, tiles.read_only_tile(vectors), self.n_threads)
+            return weight_tiles.multiply(self.tall, weight_tiles.read_only_tile(vectors), self.n_threads)
         out = aligned_empty(self.n_tall_rows * vectors.shape[1], vectors.dtype).reshape(self.n_tall_rows, -1)
 
         def fill(block: range) -> None:
@@ -107,7 +107,7 @@ class Scatter:
     def rmatvec(self, vector: Array) -> Array:
         """Aᵀ @ vector for tall rows, in float64. If they are centred, the vector must be orthogonal to √weights."""
         if self.tall is not None:
-            return tiles.transposed_multiplier(self.tall, 1, self.n_threads)(vector[:, None])[:, 0]
+            return weight_tiles.transposed_multiplier(self.tall, 1, self.n_threads)(vector[:, None])[:, 0]
         with single_threaded_blas():
             blocks = self._blocks(BLOCK_ENTRIES // self.size + 1)
             return parallel_sum(lambda b: vector[b.start : b.stop] @ self._table(b, np.float64), blocks, self.n_threads)
@@ -165,8 +165,10 @@ def _eigh_by_svd(table: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _add_gram_product(tall: Any, indices: Array, tile: tiles.Tile, scores: Array, out: tiles.Tile) -> None:
+def _add_gram_product(
+    tall: Any, indices: Array, tile: weight_tiles.Tile, scores: Array, out: weight_tiles.Tile
+) -> None:
     """out += Lᵀ·(L·tile), row by row, so that L·tile is never stored."""
     for t in range(len(indices)):
-        tiles.score_row(tall, indices, t, tile, tiles.IdentityView(), scores)
-        tiles.add_row(tall, indices[t], scores, out)
+        weight_tiles.score_row(tall, indices, t, tile, weight_tiles.IdentityView(), scores)
+        weight_tiles.add_row(tall, indices[t], scores, out)

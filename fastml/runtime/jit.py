@@ -11,7 +11,7 @@ import numba
 from numba.extending import overload, register_jitable
 from numpy import uint64
 
-from fastml.runtime.cache import PackageCache
+from fastml.runtime.jit_cache import PackageCache
 
 P = ParamSpec("P")
 R = TypeVar("R")

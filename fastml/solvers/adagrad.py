@@ -19,11 +19,11 @@ from numpy import float32, uint64
 from fastml.core.losses import Loss, curvature, slope
 from fastml.core.rows import CHUNK, Csr, span
 from fastml.linalg.column_stats import ColumnScaler
-from fastml.linalg.tiles import Tile, padded_width
+from fastml.linalg.weight_tiles import Tile, padded_width
 from fastml.runtime.arrays import Array, aligned_zeros
 from fastml.runtime.jit import inlined, kernel
 from fastml.runtime.simd import add_scaled, load, prefetch, store, zeros
-from fastml.solvers.outputs import GroupOutputs, cost, target
+from fastml.solvers.output_targets import GroupOutputs, cost, target
 
 # What follows a column's weights in its record, so that one cache miss brings all: G, the scale, and 1 / frequency.
 _SQUARES, _FACTOR, _SHARE, _N_STATS = uint64(0), uint64(1), uint64(2), 3

@@ -12,13 +12,13 @@ import numpy as np
 
 from fastml.core.losses import DualLoss, Softmax, dual_gap, dual_step, value
 from fastml.core.rows import Rows
-from fastml.linalg import tiles
-from fastml.linalg.tiles import IdentityView, Tile
+from fastml.linalg import weight_tiles
+from fastml.linalg.weight_tiles import IdentityView, Tile
 from fastml.runtime.arrays import Array, aligned_zeros
 from fastml.runtime.jit import inlined, kernel
 from fastml.runtime.simd import prefetch
 from fastml.runtime.threads import check_cancelled
-from fastml.solvers.outputs import GroupOutputs, OneVsRest, cost, prefetch_row, target
+from fastml.solvers.output_targets import GroupOutputs, OneVsRest, cost, prefetch_row, target
 
 _TINY = 1e-100
 
@@ -43,7 +43,7 @@ class DualSolver:
 
     def __init__(self, rows: Rows, outputs: GroupOutputs, loss: DualLoss | Softmax, intercept_norm: float) -> None:
         self.outputs, self._loss = outputs, loss
-        tile = tiles.zero_tile(rows.n_columns, outputs.n_outputs, rows.data.dtype)
+        tile = weight_tiles.zero_tile(rows.n_columns, outputs.n_outputs, rows.data.dtype)
         width, dtype = tile.values.shape[1], tile.values.dtype
         duals = aligned_zeros((rows.n_rows, width), dtype)
         self._state = DualState(tile, np.zeros(width), duals, float(intercept_norm), aligned_zeros((width,), dtype))
@@ -51,7 +51,7 @@ class DualSolver:
     @property
     def weights(self) -> Array:
         """Columns by outputs."""
-        return tiles.unpadded(self._state.weights, self.outputs.n_outputs)
+        return weight_tiles.unpadded(self._state.weights, self.outputs.n_outputs)
 
     @property
     def intercepts(self) -> Array:
@@ -65,7 +65,7 @@ class DualSolver:
         """Update the duals of the rows in `order`, and estimate the duality gap on the way."""
         is_coupled = isinstance(self._loss, Softmax)
         sums = np.zeros((2, 1 if is_coupled else self.outputs.n_outputs))
-        for chunk in tiles.split_order(order, rows, self.tile):
+        for chunk in weight_tiles.split_order(order, rows, self.tile):
             check_cancelled()
             if is_coupled:
                 _run_softmax_epoch(rows, norms, chunk, self.outputs, self._state, np.empty(len(self.intercepts)), sums)  # type: ignore[arg-type]
@@ -75,7 +75,7 @@ class DualSolver:
 
     def epoch(self, rows: Rows, norms: Array, order: Array) -> None:
         """An epoch without the gap estimate, which is much of the work on short rows. Not for the softmax loss."""
-        for chunk in tiles.split_order(order, rows, self.tile):
+        for chunk in weight_tiles.split_order(order, rows, self.tile):
             check_cancelled()
             _run_epoch(rows, norms, chunk, self.outputs, self._loss, self._state, None)  # type: ignore[arg-type]
 
@@ -85,7 +85,7 @@ class DualSolver:
 
     def warm_start(self, rows: Rows) -> None:
         """Add Σᵢ βᵢxᵢ to the weights. From zero weights, this is a warm start on rows whose values have changed."""
-        tiles.add_transposed(rows, tiles.product_blocks(rows, self.tile), self._state.duals, self.tile)
+        weight_tiles.add_transposed(rows, weight_tiles.product_blocks(rows, self.tile), self._state.duals, self.tile)
 
     def dual_sums(self) -> Array:
         """Σᵢ βᵢ for each output. At the optimum, this is the loss's negative gradient by the intercept."""
@@ -102,12 +102,12 @@ class DualSolver:
 @inlined
 def _start_row(rows: Rows, norms: Array, order: Array, t: int, outputs: GroupOutputs, state: DualState) -> int:
     """Score the t-th row into `state.steps`, and prefetch later ones."""
-    later = tiles.row_ahead(order, t, 2)
+    later = weight_tiles.row_ahead(order, t, 2)
     prefetch(state.duals, later * state.duals.shape[1])
     prefetch(norms, later)
     prefetch_row(outputs, later)
-    tiles.score_row(rows, order, t, state.weights, IdentityView(), state.steps)
-    tiles.prefetch_weights(rows, tiles.row_ahead(order, t, 1), state.weights)
+    weight_tiles.score_row(rows, order, t, state.weights, IdentityView(), state.steps)
+    weight_tiles.prefetch_weights(rows, weight_tiles.row_ahead(order, t, 1), state.weights)
     return order[t]
 
 
@@ -135,7 +135,7 @@ def _run_epoch(
                 sums[1, k] += c * value(loss, score, y) + 0.5 * dual * score  # Σ β·score is ‖w‖².
             has_moved |= _set_dual(state, i, k, dual_step(loss, score, y, c, dual, norms[i] + state.intercept_norm))
         if has_moved:
-            tiles.add_row(rows, i, state.steps, state.weights)
+            weight_tiles.add_row(rows, i, state.steps, state.weights)
 
 
 @kernel
@@ -168,4 +168,4 @@ def _run_softmax_epoch(
         step = c / (1.0 + c * (norms[i] + state.intercept_norm) * squared_norm / min_curvature)
         for k in range(len(direction)):
             _set_dual(state, i, k, state.duals[i, k] + step * direction[k])
-        tiles.add_row(rows, i, state.steps, state.weights)
+        weight_tiles.add_row(rows, i, state.steps, state.weights)

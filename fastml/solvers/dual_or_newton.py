@@ -7,12 +7,12 @@ import numpy as np
 from fastml.core.checks import checked_squared_norms
 from fastml.core.losses import DualLoss, Hinge, Softmax
 from fastml.core.rows import Rows
-from fastml.linalg.tiles import hstack_weights
+from fastml.linalg.weight_tiles import hstack_weights
 from fastml.runtime.arrays import Array
 from fastml.runtime.threads import parallel_map
 from fastml.solvers.dual import DualSolver
 from fastml.solvers.newton import Objective, minimize
-from fastml.solvers.outputs import Outputs, in_groups
+from fastml.solvers.output_targets import Outputs, in_groups
 
 # The limits below are heuristics, which trade only time. With fewer entries and weights than this, Newton's method
 # takes milliseconds and ends far closer to the optimum.

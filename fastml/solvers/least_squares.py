@@ -9,10 +9,10 @@ import numpy as np
 
 from fastml.core.losses import SquaredError
 from fastml.core.rows import Csr, Dense, squared_entries
-from fastml.linalg.tiles import multiply, read_only_tile, transposed_multiplier
+from fastml.linalg.weight_tiles import multiply, read_only_tile, transposed_multiplier
 from fastml.runtime.arrays import Array
 from fastml.solvers.newton import Objective, minimize
-from fastml.solvers.outputs import RegressionOutputs
+from fastml.solvers.output_targets import RegressionOutputs
 
 _TOL = 1e-10  # Tight, so that the iterative solvers agree with a factorisation.
 _MAX_NEWTON_STEPS, _MAX_LSQR_STEPS = 20, 20_000

@@ -13,10 +13,10 @@ import numpy as np
 from fastml.core.losses import Loss, Softmax, curvature, slope, softmax, value
 from fastml.core.metrics import divide_or_zero
 from fastml.core.rows import Rows, squared_entries
-from fastml.linalg.tiles import multiply, read_only_tile, transposed_multiplier
+from fastml.linalg.weight_tiles import multiply, read_only_tile, transposed_multiplier
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import kernel
-from fastml.solvers.outputs import OneVsRest, Outputs, cost, target
+from fastml.solvers.output_targets import OneVsRest, Outputs, cost, target
 
 _MAX_CG_STEPS, _MAX_HALVINGS = 500, 60  # Safety limits. 2⁻⁶⁰ is below float64's resolution.
 _ROUNDING = 1e-15

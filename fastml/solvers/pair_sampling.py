@@ -8,7 +8,7 @@ from numpy import uint64
 
 from fastml.core.ranking import sort_within_queries
 from fastml.core.rows import CHUNK, Csr, Rows, column, csr_rows, prefetch_entries, prefetch_span, span, squared_norm
-from fastml.linalg.tiles import row_ahead
+from fastml.linalg.weight_tiles import row_ahead
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import inlined, kernel
 

@@ -13,7 +13,7 @@ import numpy as np
 from fastml.core.rows import Csr, Rows, squared_norms, with_data
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import kernel
-from fastml.solvers.outputs import RegressionOutputs
+from fastml.solvers.output_targets import RegressionOutputs
 from fastml.solvers.pair_sampling import RankedPairs, differences
 from fastml.solvers.sgd import SGDConfig, expected_radius
 from fastml.solvers.sgd_epoch import AdaGradSchedule, LazyWeights, UpdateRule

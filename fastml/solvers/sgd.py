@@ -14,10 +14,10 @@ from fastml.core.early_stopping import EarlyStopping
 from fastml.core.losses import Loss
 from fastml.core.rows import Rows
 from fastml.linalg.column_stats import ColumnScaler, ColumnStats, needs_scaling
-from fastml.linalg.tiles import hstack_weights, output_groups
+from fastml.linalg.weight_tiles import hstack_weights, output_groups
 from fastml.runtime.arrays import Array
 from fastml.runtime.threads import parallel_map
-from fastml.solvers.outputs import Outputs
+from fastml.solvers.output_targets import Outputs
 from fastml.solvers.sgd_epoch import AdaGradSchedule, LazyWeights, PowerSchedule, Schedule, UpdateRule
 
 # The expected ‖w‖ is 1.5·√columns, up to 80. A heuristic: a larger one takes larger first steps, which are noisier.

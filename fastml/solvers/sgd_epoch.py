@@ -18,12 +18,12 @@ from numpy import uint64
 
 from fastml.core.losses import Loss, curvature, slope, value
 from fastml.core.rows import Rows
-from fastml.linalg.tiles import Tile, add_row, row_ahead, score_row, split_order, unpadded, zero_tile
+from fastml.linalg.weight_tiles import Tile, add_row, row_ahead, score_row, split_order, unpadded, zero_tile
 from fastml.runtime.arrays import Array, aligned_zeros
 from fastml.runtime.jit import generic, inlined, kernel
 from fastml.runtime.simd import add_scaled, prefetch, soft_threshold
 from fastml.runtime.threads import check_cancelled
-from fastml.solvers.outputs import Outputs, cost, prefetch_row, target
+from fastml.solvers.output_targets import Outputs, cost, prefetch_row, target
 
 _MIN_SCALE = 1e-4  # The penalty is flushed before the scale falls below this, which keeps the stored weights precise.
 _MIN_DECAY = 1e-15  # Steps are divided by the scale, so it must never be 0.

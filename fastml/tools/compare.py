@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numba.core import event
 
-from fastml.core.columns import Columns
+from fastml.core.column_adapter import Columns
 from fastml.core.errors import ConvergenceWarning, counted
 from fastml.core.estimator import clone
 from fastml.core.labels import Labels
@@ -24,7 +24,7 @@ from fastml.evaluation.scoring import EvaluationData
 from fastml.features.counting import TokenRules
 from fastml.features.featurizer import TableFeaturizer
 from fastml.io.column_spec import ColumnSpec
-from fastml.io.targets.labelled import training_batches
+from fastml.io.targets.labelled_batches import training_batches
 from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.files import StrPath, described
 from fastml.runtime.threads import time_limit

@@ -5,10 +5,10 @@ from typing import Any
 
 from fastml.evaluation import accumulators
 from fastml.runtime.progress import progress_bar
-from fastml.tools.batches import EvalBatch
+from fastml.tools.input_chunks import EvalBatch
 from fastml.training.fitted_model import FittedModel
 from fastml.training.tasks.classification import ClassHead
-from fastml.training.tasks.labels import LabelHead
+from fastml.training.tasks.label_head import LabelHead
 
 _ACCUMULATORS = {
     "classify": accumulators.ClassificationAccumulator,

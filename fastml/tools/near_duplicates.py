@@ -15,7 +15,7 @@ from fastml.features.texts import text_blocks
 from fastml.linalg.pairwise.distance_metrics import COSINE
 from fastml.models.neighbors.brute_force import BruteForceIndex
 from fastml.runtime.arrays import Array
-from fastml.tools.inputs import vstack
+from fastml.tools.input_files import vstack
 
 _TOLERANCE = 1e-9  # Rows with the same entries in another order must match at 1.
 _MAX_DISTANCE = 1 - 1e-6  # Excludes orthogonal and empty rows, whose distance is 1.

@@ -13,7 +13,7 @@ from fastml.core.labels import entry_rows
 from fastml.core.rows import Csr
 from fastml.features.counting import TokenRules, count_ngrams
 from fastml.features.text_vectorizers import TextVectorizer
-from fastml.linalg.tiles import multiply, read_only_tile
+from fastml.linalg.weight_tiles import multiply, read_only_tile
 from fastml.models.cluster.kmeans import KMeans
 from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.blas import single_threaded_blas

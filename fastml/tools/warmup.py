@@ -18,11 +18,11 @@ from fastml.io.arrow_arrays import string_array
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.writers import PlainLines
 from fastml.runtime.arrays import offsets_of
-from fastml.runtime.cache import PACKAGE_CACHE_DIR, PORTABLE_CPU, PORTABLE_FEATURES, PackageCache, writable_folder
+from fastml.runtime.jit_cache import PACKAGE_CACHE_DIR, PORTABLE_CPU, PORTABLE_FEATURES, PackageCache, writable_folder
 from fastml.runtime.threads import parallel_map, thread_count
 from fastml.tools.batch.predict import PredictionJob
-from fastml.tools.inputs import text_batches
-from fastml.tools.loading import as_auto_estimator
+from fastml.tools.input_files import text_batches
+from fastml.tools.model_loading import as_auto_estimator
 from fastml.training.fitted_model import FittedModel
 from fastml.training.scorer import Scorer
 

@@ -11,12 +11,12 @@ import numpy as np
 from fastml.features.featurizer import Featurizer
 from fastml.runtime.arrays import Array
 from fastml.training.cross_fit import cross_fit
-from fastml.training.feature_weights import FeatureWeights
-from fastml.training.problem import Problem, SizeLimit
+from fastml.training.linear_weights import Selection, WeightCollector
+from fastml.training.protocols import Problem, SizeLimit
 from fastml.training.quantization import output_dtype, quantized
 from fastml.training.solvers.base import CrossFit, FitPlan
 from fastml.training.tasks.base import Task
-from fastml.training.weights import Selection, WeightCollector
+from fastml.training.term_weighting import FeatureWeights
 
 # Generous bounds on what a file holds beside the weights: its header and zip records, what quantised text features add
 # to those, three numbers for each label, and a precision threshold. They decide how many columns a model keeps.

@@ -9,9 +9,9 @@ from fastml.runtime.executor import Remote, ThreadExecutor
 from fastml.runtime.progress import progress_bar
 from fastml.runtime.spill import SpillFile
 from fastml.runtime.threads import parallel_map
-from fastml.training.feature_weights import FeatureWeights
-from fastml.training.problem import Problem
+from fastml.training.protocols import Problem
 from fastml.training.solvers.base import CrossFit, FitPlan, Job
+from fastml.training.term_weighting import FeatureWeights
 
 
 def fold_features(problem: Problem[Any], *, with_final: bool = True) -> list[Remote]:

@@ -12,8 +12,8 @@ from fastml.training.fitted_model import FittedModel
 from fastml.training.folds import make_folds
 from fastml.training.holdout import check_validation_set
 from fastml.training.postprocessing import calibrate, precision_thresholds
-from fastml.training.precision import precision_targets
-from fastml.training.problem import Options, Problem, Source
+from fastml.training.precision_thresholds import precision_targets
+from fastml.training.protocols import Options, Problem, Source
 from fastml.training.solvers.base import Solver
 from fastml.training.tasks.base import TaskSpec
 from fastml.training.tuning import metric_for, score_of, tune

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastml.core.containers import is_dask
 from fastml.core.parameters import JOBS
-from fastml.features.column_selection import one_row
+from fastml.core.row_indexing import is_dask
 from fastml.features.featurizer import Featurizer, TableFeaturizer
+from fastml.features.input_columns import one_row
 from fastml.runtime.arrays import Array
 from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_map, thread_count
 from fastml.training.explanation import word_contributions
 from fastml.training.scorer import Scorer
 from fastml.training.tasks.base import Head
-from fastml.training.tasks.labels import LabelHead, TopK
+from fastml.training.tasks.label_head import LabelHead, TopK
 from fastml.training.tuning import Tuning
 
 T = TypeVar("T")

@@ -9,12 +9,12 @@ from fastml.runtime.arrays import Array
 from fastml.runtime.executor import Executor, Remote
 from fastml.training.examples import Examples
 from fastml.training.holdout import Holdout, ValidationSet
-from fastml.training.precision import PrecisionThreshold, fit_thresholds
-from fastml.training.problem import Problem
+from fastml.training.precision_thresholds import PrecisionThreshold, fit_thresholds
+from fastml.training.protocols import Problem
 from fastml.training.scorer import Scorer
 from fastml.training.solvers.base import CrossFit, Solver
 from fastml.training.tasks.base import MAX_MARGINS, Task
-from fastml.training.tasks.labels import LabelHead
+from fastml.training.tasks.label_head import LabelHead
 
 
 class Calibrated(NamedTuple):

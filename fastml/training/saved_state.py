@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.columns import Columns
+from fastml.core.column_adapter import Columns
 from fastml.core.model_file import State
 from fastml.core.parameters import FINITE, FLAG, FRACTION, NON_NEGATIVE, NONE, size_range
 from fastml.core.targets import check_two_classes
@@ -15,12 +15,12 @@ from fastml.features.featurizer import Featurizer, TableFeaturizer
 from fastml.features.matrix_featurizer import MatrixFeaturizer
 from fastml.training.calibration import Calibration
 from fastml.training.fitted_model import FittedModel
-from fastml.training.precision import PrecisionThreshold
+from fastml.training.precision_thresholds import PrecisionThreshold
 from fastml.training.scorer import LinearScorer, Scorer
 from fastml.training.solvers.external import EstimatorScorer
 from fastml.training.tasks.base import Head
 from fastml.training.tasks.classification import ClassHead, ClassificationScores
-from fastml.training.tasks.labels import LabelHead
+from fastml.training.tasks.label_head import LabelHead
 from fastml.training.tasks.multilabel import MultilabelHead, MultilabelScores
 from fastml.training.tasks.ranking import RankingHead, RankingScores
 from fastml.training.tasks.regression import RegressionHead, RegressionScores

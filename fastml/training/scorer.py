@@ -9,12 +9,12 @@ from fastml.core.rows import Csr
 from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary, look_up_keys
 from fastml.features.weighting import scale_and_normalize
-from fastml.linalg.tiles import IdentityView, Tile, score_row, unpadded_lanes
+from fastml.linalg.weight_tiles import IdentityView, Tile, score_row, unpadded_lanes
 from fastml.models.linear.base import finite_scores
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import kernel
+from fastml.training.linear_weights import SparseWeights, WeightCollector, Weights, add_products, project
 from fastml.training.quantization import decode_state, encode_state, is_encoded
-from fastml.training.weights import SparseWeights, WeightCollector, Weights, add_products, project
 
 
 class Scorer(Protocol):

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fastml.features.column_index_keys import count_index_keys, index_to_key
 from fastml.features.counting import Counts
-from fastml.features.index_keys import count_index_keys, index_to_key
 from fastml.features.vocabulary import (
     Vocabulary,
     document_frequencies,

@@ -1,6 +1,6 @@
 import pytest
 
-from fastml.io import source
+from fastml.io import line_blocks
 from fastml.io.csv import reader
 
 
@@ -18,5 +18,5 @@ def write(tmp_path):
 def any_block_size(request, monkeypatch):
     """Blocks of a few bytes put a boundary at every awkward place in a small file."""
     if request.param:
-        monkeypatch.setattr(source.Source.blocks, "__defaults__", (23,))
+        monkeypatch.setattr(line_blocks.Source.blocks, "__defaults__", (23,))
         monkeypatch.setattr(reader, "_ARROW_BLOCK_BYTES", 16)

@@ -7,7 +7,7 @@ import numpy as np
 from fastml.core.labels import Labels
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.formats import read_batches
-from fastml.io.targets.labelled import labelled_batches
+from fastml.io.targets.labelled_batches import labelled_batches
 
 
 def column_spec(text=(), category=(), model=None, **others):

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from fastml.core.columns import Columns
+from fastml.core.column_adapter import Columns
 from fastml.core.errors import DataFileError
 from tests.io.reading import columns_of, read_rows, read_texts
 

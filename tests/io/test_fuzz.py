@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from fastml.core.columns import Columns
+from fastml.core.column_adapter import Columns
 from fastml.core.errors import DataFileError
 from tests.io.reading import read_rows, read_texts
 from tests.io.tables import COLUMNS, WRITERS, random_table

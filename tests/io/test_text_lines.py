@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from fastml.core.columns import Columns
+from fastml.core.column_adapter import Columns
 from fastml.core.errors import DataFileError
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.text_lines import piped_lines

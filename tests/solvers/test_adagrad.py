@@ -7,7 +7,7 @@ from fastml.core.checks import check_rows
 from fastml.core.losses import Logistic, SquaredError
 from fastml.linalg.column_stats import ColumnScaler
 from fastml.solvers.adagrad import AdaGradOptimizer, Preconditioner
-from fastml.solvers.outputs import RegressionOutputs
+from fastml.solvers.output_targets import RegressionOutputs
 
 
 def naive_descent(X, is_present, shares, y, costs, loss, penalty, rates, order):

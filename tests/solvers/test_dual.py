@@ -7,7 +7,7 @@ from scipy.special import xlogy
 from fastml.core.checks import check_rows
 from fastml.core.losses import Hinge, Logistic, SquaredHinge
 from fastml.solvers.dual import DualSolver
-from fastml.solvers.outputs import one_vs_rest
+from fastml.solvers.output_targets import one_vs_rest
 from tests.models.linear.problems import signs, wide_rows
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from fastml.core.checks import check_rows
 from fastml.core.losses import Hinge
-from fastml.solvers.outputs import one_vs_rest
+from fastml.solvers.output_targets import one_vs_rest
 from fastml.solvers.sgd_epoch import LazyWeights, PowerSchedule, UpdateRule
 from tests.models.linear.problems import wide_rows
 

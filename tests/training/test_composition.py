@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
 
 import fastml
-from fastml.core.columns import as_list
+from fastml.core.column_adapter import as_list
 from fastml.core.parameters import draw_seed
 from fastml.features.blocks.base import Block
 from fastml.features.blocks.ngrams import NgramBlock
@@ -19,11 +19,11 @@ from fastml.features.ngrams import IS_WORD
 from fastml.runtime.executor import ThreadExecutor
 from fastml.training.driver import train
 from fastml.training.local.source import LocalSource
-from fastml.training.problem import Options
+from fastml.training.protocols import Options
 from fastml.training.saved_state import to_state
 from fastml.training.solvers.adagrad import AdaGrad
 from fastml.training.solvers.dual import DualCoordinateDescent
-from fastml.training.tasks.label_spec import LabelSpec
+from fastml.training.tasks.label_encoding import LabelSpec
 from fastml.training.tasks.regression import NumberSpec
 from tests.auto.corpus import corpus, tagged
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import float32, uint32
 
-from fastml.core.columns import as_list
+from fastml.core.column_adapter import as_list
 from fastml.core.targets import is_missing
 from fastml.features.blocks.base import Block
 from fastml.features.counting import Counts

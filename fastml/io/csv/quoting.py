@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 
-from fastml.io.source import MAX_ROW_BYTES, LineBlock
+from fastml.io.line_blocks import MAX_ROW_BYTES, LineBlock
 
 INSIDE_QUOTES = rb'[^"]*+(?:""[^"]*+)*+'
 

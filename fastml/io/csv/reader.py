@@ -11,11 +11,11 @@ import pyarrow as pa
 from pyarrow import csv
 
 from fastml.core.errors import DataFileError
-from fastml.io.batches import DictColumn, TableBatch, row_error
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.csv.quoting import INSIDE_QUOTES, QuoteError, QuoteRules, QuoteState
 from fastml.io.csv.sniffer import CsvLayout, sniff_layout
-from fastml.io.source import BLOCK_BYTES, MAX_ROW_BYTES, File, LineBlock
+from fastml.io.line_blocks import BLOCK_BYTES, MAX_ROW_BYTES, File, LineBlock
+from fastml.io.table_batch import DictColumn, TableBatch, row_error
 
 _ARROW_BLOCK_BYTES = 2**18
 _DICTIONARY = pa.dictionary(pa.int32(), pa.large_string())

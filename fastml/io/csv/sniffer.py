@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fastml.core.errors import DataFileError
 from fastml.io import column_spec
 from fastml.io.csv.quoting import INSIDE_QUOTES
-from fastml.io.source import BOM, File, Source
+from fastml.io.line_blocks import BOM, File, Source
 
 _SEPARATORS = (b"\t", b";", b",", b"|")  # A tie goes to the one that is rarer in prose.
 _NO_SEPARATOR = b"\x1f"  # pyarrow needs a separator even for one column. This one does not occur in texts.

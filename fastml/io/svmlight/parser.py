@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.errors import DataFileError
 from fastml.io.byte_scans import count_bytes
-from fastml.io.source import LineBlock, Source
+from fastml.io.line_blocks import LineBlock, Source
 from fastml.io.svmlight.float_parsing import MAX_DIGITS, PADDING, read_decimal, read_digits
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import ONE, inlined, kernel

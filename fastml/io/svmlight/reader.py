@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from fastml.core.checks import MAX_COLUMNS
 from fastml.core.parameters import FLAG, FLOAT_TYPE, NONE, integer
-from fastml.io.source import File
+from fastml.io.line_blocks import File
 from fastml.io.svmlight import SparseBatch, svmlight_batches
 from fastml.runtime.arrays import Array, offsets_of
 from fastml.runtime.files import StrPath

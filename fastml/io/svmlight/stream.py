@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from fastml.core.errors import DataFileError
 from fastml.io.extensions import SVMLIGHT, TABLES, suffix_of
-from fastml.io.source import File, LineBlock, Source
+from fastml.io.line_blocks import File, LineBlock, Source
 from fastml.io.svmlight.float_parsing import PADDING
 from fastml.io.svmlight.parser import SparseBatch, parse
 from fastml.runtime.files import StrPath

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastml.core.checks import MAX_COLUMNS, check_rows
-from fastml.core.containers import is_sparse
 from fastml.core.labels import from_indicators, unique_label_sets
 from fastml.core.parameters import FLAG
+from fastml.core.row_indexing import is_sparse
 from fastml.core.rows import row_blocks
 from fastml.io.writers import open_output
 from fastml.runtime.arrays import Array, offsets_of

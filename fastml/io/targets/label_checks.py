@@ -5,7 +5,7 @@ import unicodedata
 
 import numpy as np
 
-from fastml.core.columns import Columns
+from fastml.core.column_adapter import Columns
 from fastml.core.errors import DataFileError, warn
 from fastml.core.labels import Labels
 from fastml.core.targets import labels_are_mostly_unique

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from fastml.core.errors import warn
-from fastml.io.batches import Cell, DictColumn, RowError
+from fastml.io.table_batch import Cell, DictColumn, RowError
 from fastml.runtime.arrays import Array
 from fastml.runtime.files import StrPath
 

@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.core.containers import count_rows
 from fastml.core.estimator import Classifier
 from fastml.core.model_file import State
+from fastml.core.row_indexing import count_rows
 from fastml.core.targets import check_labels, check_weights, encode_labels
 from fastml.models.bayes.counting import normalized
 from fastml.models.bayes.naive_base import restored_counts

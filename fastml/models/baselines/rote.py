@@ -8,16 +8,22 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.core.checks import check_columns, check_rows
-from fastml.core.columns import as_list, is_arrow
-from fastml.core.containers import is_sparse
+from fastml.core.column_adapter import as_list, is_arrow
 from fastml.core.estimator import Classifier
 from fastml.core.fitted_rows import TableEstimator, restored_width
 from fastml.core.model_file import State
 from fastml.core.parameters import FUNCTION, NONE, parameter
+from fastml.core.row_indexing import is_sparse
 from fastml.core.rows import Rows
 from fastml.core.targets import is_missing
-from fastml.features.categories import MISSING, Categories, as_categories, check_column
-from fastml.features.category_tables import as_category_table, check_category_table
+from fastml.features.category_checks import (
+    MISSING,
+    Categories,
+    as_categories,
+    as_category_table,
+    check_category_table,
+    check_column,
+)
 from fastml.models.baselines.majority import count_labels, restored_labels
 from fastml.models.bayes.counting import count_cells, normalized
 from fastml.models.bayes.naive_base import restored_counts

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.containers import is_sparse
 from fastml.core.dask_collections import check_partition_weights, in_partition
+from fastml.core.row_indexing import is_sparse
 from fastml.core.rows import Rows
 from fastml.core.targets import check_labels, encode_labels, look_up_codes
 from fastml.linalg.dask_rows import dask_rows, group_sums, sum_parts

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.rows import BLOCK_ENTRIES, Rows, column, span
-from fastml.linalg.tiles import multiply, read_only_tile
+from fastml.linalg.weight_tiles import multiply, read_only_tile
 from fastml.models.bayes.counting import count
 from fastml.runtime.arrays import Array, aligned_empty, aligned_zeros, check_fits, read_only
 from fastml.runtime.jit import kernel

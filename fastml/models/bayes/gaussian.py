@@ -12,7 +12,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import NON_NEGATIVE, parameter
 from fastml.core.rows import Csr, Rows, dense_rows, in_precision, row_blocks, squared_entries
 from fastml.linalg.centering import centering_for, shift_rows, weighted_moments
-from fastml.linalg.tiles import multiply, read_only_tile
+from fastml.linalg.weight_tiles import multiply, read_only_tile
 from fastml.models.bayes.naive_base import PRIORS, LabelBatch, NaiveBayes, restored_counts
 from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.threads import parallel_map

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.core.checks import check_columns, check_rows, column_names
-from fastml.core.containers import is_dask
 from fastml.core.fitted_rows import RowEstimator
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, FRACTION, NON_NEGATIVE, integer, one_of, parameter
+from fastml.core.row_indexing import is_dask
 from fastml.core.rows import Rows
 from fastml.core.targets import check_labels, encode_labels
 from fastml.models.bayes.counting import MAX_COUNT

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.dask_collections import predict_lazily
 from fastml.core.estimator import Classifier
 from fastml.core.losses import softmax
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NON_NEGATIVE, NONE, Rule, parameter
 from fastml.core.partial_fit import check_partial_fit_classes, encode_batch_labels
+from fastml.core.row_indexing import is_dask, refuse_dask
 from fastml.core.targets import check_labels, check_weights, encode_labels
 from fastml.models.bayes.counting import MAX_COUNT, logs, normalized
 from fastml.runtime.arrays import Array

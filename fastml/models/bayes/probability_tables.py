@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.columns import is_pandas
+from fastml.core.column_adapter import is_pandas
 from fastml.core.display import table as aligned
 from fastml.core.errors import listed
 from fastml.models.bayes.graph import Graph

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastml.core.losses import softmax
 from fastml.core.rows import Rows
-from fastml.linalg.tiles import transposed_multiplier
+from fastml.linalg.weight_tiles import transposed_multiplier
 from fastml.models.bayes.counting import logs
 from fastml.models.bayes.feature_counts import FeatureCounts, add_feature_counts, zero_counts
 from fastml.models.bayes.naive_base import LabelBatch

@@ -15,7 +15,7 @@ from numpy import float64, int32, uint64
 from fastml.core.checks import checked_squared_norms
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, column, row_blocks, span, with_data
 from fastml.linalg.pairwise.stable_distances import ErrorBound, error_bound_for, is_inaccurate
-from fastml.linalg.tiles import IdentityView, Tile, row_ahead, score_row
+from fastml.linalg.weight_tiles import IdentityView, Tile, row_ahead, score_row
 from fastml.models.cluster.centers import Centers
 from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.blas import single_threaded_blas

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from fastml.core.lazy import lazy
 from fastml.core.model_file import State
 from fastml.core.rows import BLOCK_ENTRIES, Rows, column, span
-from fastml.linalg.tiles import Tile
+from fastml.linalg.weight_tiles import Tile
 from fastml.runtime.arrays import Array, aligned_zeros, check_fits, offsets_of, read_only
 from fastml.runtime.jit import inlined, kernel
 from fastml.runtime.simd import prefetch

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.core.checks import check_rows, column_names
-from fastml.core.containers import is_dask, refuse_dask
 from fastml.core.dask_collections import check_partition_weights, in_partition, predict_lazily
 from fastml.core.errors import ConvergenceWarning, counted, warn
 from fastml.core.estimator import Transformer
 from fastml.core.fitted_rows import RowEstimator
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NON_NEGATIVE, SEED, Rule, Seed, draw_seed, integer, one_of, parameter
+from fastml.core.row_indexing import is_dask, refuse_dask
 from fastml.core.rows import Rows
 from fastml.core.targets import check_weights
 from fastml.linalg.dask_rows import dask_rows

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastml.core.checks import check_rows, column_names
-from fastml.core.containers import count_rows, indexable, is_sparse, take
 from fastml.core.estimator import Classifier, Regressor, clone
 from fastml.core.fitted_rows import RowEstimator, restored_width
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, SEED, Rule, Seed, parameter
+from fastml.core.row_indexing import count_rows, indexable, is_sparse, take
 from fastml.core.rows import Rows
 from fastml.core.targets import look_up_codes
-from fastml.features.category_tables import holds_only_numbers
+from fastml.features.category_checks import holds_only_numbers
 from fastml.models.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.runtime.arrays import Array
 

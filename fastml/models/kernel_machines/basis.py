@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from fastml.core.columns import as_list, is_arrow
-from fastml.core.containers import is_sparse
+from fastml.core.column_adapter import as_list, is_arrow
 from fastml.core.fitted_rows import restored_rows, saved_rows
 from fastml.core.lazy import lazy
 from fastml.core.model_file import State
 from fastml.core.parameters import FINITE, NON_NEGATIVE
+from fastml.core.row_indexing import is_sparse
 from fastml.core.rows import Csr, Rows, dense_rows, in_precision
 from fastml.features.texts import text_blocks
 from fastml.linalg.pairwise.kernels import DEGREE, KERNEL_NAME, Kernel, named_kernel

@@ -9,7 +9,7 @@ from fastml.core.parameters import SEED, Seed, parameter
 from fastml.core.targets import check_numbers
 from fastml.models.kernel_machines.base import KernelClassifier, KernelMachine, KernelRegressor, classes_and_codes
 from fastml.models.kernel_machines.basis import Basis
-from fastml.models.kernel_machines.covariance import check_covariance_fits, moments_of
+from fastml.models.kernel_machines.streaming_moments import check_covariance_fits, moments_of
 from fastml.runtime.arrays import Array
 
 

@@ -16,7 +16,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import POSITIVE, SEED, Seed, draw_seed, integer, parameter
 from fastml.models.kernel_machines.base import KERNEL, KernelClassifier, classes_and_codes
 from fastml.models.kernel_machines.basis import Basis, RowBasis, subsample
-from fastml.models.kernel_machines.covariance import FeatureMoments, check_covariance_fits, moments_of
+from fastml.models.kernel_machines.streaming_moments import FeatureMoments, check_covariance_fits, moments_of
 from fastml.runtime.arrays import Array
 from fastml.runtime.blas import single_threaded_blas
 from fastml.runtime.threads import check_cancelled, parallel_stream

@@ -8,7 +8,7 @@ from fastml.core.parameters import POSITIVE, draw_seed, integer, parameter
 from fastml.models.cluster.kmeans import KMeans
 from fastml.models.kernel_machines import least_squares
 from fastml.models.kernel_machines.basis import Basis, RowBasis, subsample
-from fastml.models.kernel_machines.covariance import check_covariance_fits
+from fastml.models.kernel_machines.streaming_moments import check_covariance_fits
 from fastml.runtime.arrays import Array
 from fastml.runtime.blas import single_threaded_blas
 

@@ -19,7 +19,7 @@ from fastml.core.parameters import Seed, draw_seed, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import apply_class_weight, check_numbers, check_weights
 from fastml.linalg.centering import weighted_moments
-from fastml.linalg.tiles import output_groups
+from fastml.linalg.weight_tiles import output_groups
 from fastml.models.kernel_machines.base import KernelClassifier, KernelMachine, KernelRegressor, classes_and_codes
 from fastml.models.kernel_machines.basis import Basis, RowBasis
 from fastml.models.kernel_machines.cache import KernelCache
@@ -27,7 +27,7 @@ from fastml.models.linear.sgd import SGDClassifier, SGDModel, SGDRegressor, one_
 from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.jit import kernel
 from fastml.runtime.threads import check_cancelled
-from fastml.solvers.outputs import Outputs, RegressionOutputs, cost, in_groups, one_vs_rest, target
+from fastml.solvers.output_targets import Outputs, RegressionOutputs, cost, in_groups, one_vs_rest, target
 from fastml.solvers.sgd import MAX_OBJECTIVE, SGDConfig, expected_radius, run_epochs, schedule_for
 from fastml.solvers.sgd_epoch import UpdateRule, damping, step_size
 

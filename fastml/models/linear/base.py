@@ -11,9 +11,9 @@ from fastml.core.model_file import State
 from fastml.core.parameters import CLASS_WEIGHT, FLAG, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import apply_class_weight, check_labels, check_two_classes, check_weights, encode_labels
-from fastml.linalg.tiles import multiply, read_only_tile
+from fastml.linalg.weight_tiles import multiply, read_only_tile
 from fastml.runtime.arrays import Array
-from fastml.solvers.outputs import OneVsRest, one_vs_rest
+from fastml.solvers.output_targets import OneVsRest, one_vs_rest
 
 MAX_WEIGHTS = 2**32
 

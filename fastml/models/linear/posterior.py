@@ -15,7 +15,7 @@ from fastml.core.rows import Csr, Rows, dense_rows, in_precision, squared_norms
 from fastml.linalg.centering import Centering, centered_product, restored_centering, shift_rows
 from fastml.linalg.scatter import Scatter
 from fastml.linalg.sparse_products import sparse_product
-from fastml.linalg.tiles import multiply, read_only_tile
+from fastml.linalg.weight_tiles import multiply, read_only_tile
 from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.blas import single_threaded_blas
 from fastml.runtime.threads import parallel_map

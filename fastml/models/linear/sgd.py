@@ -18,10 +18,10 @@ from fastml.core.partial_fit import check_partial_fit_classes, encode_batch_labe
 from fastml.core.rows import Rows
 from fastml.core.stratify import split_for_stopping
 from fastml.core.targets import check_numbers, check_two_classes, check_weights
-from fastml.linalg.tiles import multiply_subset, read_only_tile
+from fastml.linalg.weight_tiles import multiply_subset, read_only_tile
 from fastml.models.linear.base import LinearClassifier, LinearModel, LinearRegressor
 from fastml.runtime.arrays import Array
-from fastml.solvers.outputs import OneVsRest, Outputs, RegressionOutputs
+from fastml.solvers.output_targets import OneVsRest, Outputs, RegressionOutputs
 from fastml.solvers.sgd import SGDConfig, SGDSolver, SGDState, initial_state, run_epochs
 
 REGRESSION_LOSSES: dict[str, Callable[[float], Loss]] = {

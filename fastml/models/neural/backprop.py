@@ -13,7 +13,7 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.rows import Csr, Dense, Rows, span
-from fastml.linalg.tiles import row_ahead
+from fastml.linalg.weight_tiles import row_ahead
 from fastml.models.neural import adam
 from fastml.models.neural.activations import ACTIVATIONS, Activation, derivative
 from fastml.models.neural.adam import AdamLayer, AdamStep, BatchEntries

@@ -12,7 +12,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import one_of
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Rows, in_precision
 from fastml.linalg.column_stats import ColumnScaler
-from fastml.linalg.tiles import multiply_subset, read_only_tile
+from fastml.linalg.weight_tiles import multiply_subset, read_only_tile
 from fastml.models.linear.base import finite_scores
 from fastml.models.neural.activations import ACTIVATIONS
 from fastml.models.neural.used_columns import UsedColumns, non_zero_columns, restored_columns

@@ -8,8 +8,8 @@ from numpy import uint32, uint64
 from fastml.core.fitted_rows import restored_width
 from fastml.core.model_file import State
 from fastml.core.rows import Csr, Dense, Rows, dense_rows
+from fastml.features.column_index_keys import index_to_key
 from fastml.features.counting import Counts
-from fastml.features.index_keys import index_to_key
 from fastml.features.vocabulary import Vocabulary
 from fastml.runtime.arrays import Array, aligned_zeros, check_fits
 

@@ -9,7 +9,7 @@ from numpy import uint64
 from scipy.sparse import eye_array
 
 from fastml.core.checks import check_rows
-from fastml.core.containers import is_sparse
+from fastml.core.row_indexing import is_sparse
 from fastml.core.rows import csr_rows
 from fastml.models.rl.name_index import NameIndex
 from fastml.models.rl.td_updates import PairFeatures

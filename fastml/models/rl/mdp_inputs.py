@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from fastml.core.checks import check_rows
-from fastml.core.containers import align_by_label, is_sparse
+from fastml.core.row_indexing import align_by_label, is_sparse
 from fastml.models.rl.name_index import NameIndex, to_hashable
 from fastml.models.rl.transition_table import MdpOutcomes, TransitionTable, as_float_array, describe_pair, sums_to_one
 from fastml.runtime.arrays import Array

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.columns import as_list, is_pandas, is_polars
+from fastml.core.column_adapter import as_list, is_pandas, is_polars
 from fastml.core.errors import counted
-from fastml.features.categories import Categories, as_categories
+from fastml.features.category_checks import Categories, as_categories
 from fastml.runtime.arrays import Array, offsets_of
 
 

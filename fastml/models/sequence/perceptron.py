@@ -12,7 +12,7 @@ from fastml.core.parameters import FLAG, FUNCTION, NONE, SEED, Rule, Seed, draw_
 from fastml.core.rows import Csr, squared_norms
 from fastml.features.counting import stack
 from fastml.features.vocabulary import Vocabulary, document_frequencies
-from fastml.linalg.tiles import Tile, multiply
+from fastml.linalg.weight_tiles import Tile, multiply
 from fastml.models.sequence.base import Tagger
 from fastml.models.sequence.brown import BrownClustering, is_path_mapping
 from fastml.models.sequence.encoding import accuracy, as_tags, check_saved_values, to_values

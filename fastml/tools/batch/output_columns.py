@@ -11,7 +11,7 @@ from fastml.io.arrow_arrays import number_array, string_array
 from fastml.io.writers import NamedColumns, Parquet, PlainLines, TableFormat
 from fastml.runtime.arrays import Array, offsets_of
 from fastml.training.fitted_model import FittedModel
-from fastml.training.tasks.labels import TopK
+from fastml.training.tasks.label_head import TopK
 
 _DECIMALS = 6  # Of a probability in a text format.
 _DIGITS = 9  # Significant digits of a number in a text format. Nine round-trip a float32.

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 from fastml.core.model_file import may_be_model
 from fastml.core.parameters import JOBS
-from fastml.features.column_selection import NAMES, Names, as_names
+from fastml.features.input_columns import NAMES, Names, as_names
 from fastml.io.arrow_arrays import string_array
 from fastml.io.column_spec import ColumnSpec
-from fastml.io.source import stat_input
+from fastml.io.line_blocks import stat_input
 from fastml.io.writers import NamedColumns, Parquet, TableFormat, open_output, output_format_of
 from fastml.runtime.files import StrPath
 from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_stream, thread_count
 from fastml.tools.batch.output_columns import ColumnPredictor, with_kept_columns
-from fastml.tools.inputs import PathOrPipe, input_batches
-from fastml.tools.loading import as_auto_estimator
+from fastml.tools.input_files import PathOrPipe, input_batches
+from fastml.tools.model_loading import as_auto_estimator
 from fastml.training.fitted_model import FittedModel
 
 _MAX_PARTS = 8  # Smaller batches would spend their time in Python, holding the GIL.

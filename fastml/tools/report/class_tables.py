@@ -11,7 +11,7 @@ from fastml.evaluation.formatting import format_metric
 from fastml.evaluation.metrics import wilson_interval
 from fastml.runtime.arrays import Array
 from fastml.tools.report.markup import MAX_EXPANDED, Html, bar, long_table, percent, section, table, tag, user_text
-from fastml.training.precision import PrecisionThreshold
+from fastml.training.precision_thresholds import PrecisionThreshold
 
 _MAX_LISTED = 2000
 _PARTIAL_MATRIX_SIZE, _MAX_PAIRS, _SHADES = 20, 10, 6

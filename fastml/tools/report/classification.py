@@ -9,7 +9,7 @@ from fastml.core.labels import Labels
 from fastml.core.losses import expand_binary_scores
 from fastml.evaluation.label_matching import LabelMatcher
 from fastml.evaluation.metrics import wilson_interval
-from fastml.evaluation.split_keys import rows_of
+from fastml.evaluation.split_inputs import rows_of
 from fastml.runtime.arrays import Array
 from fastml.tools.report import class_tables, curves
 from fastml.tools.report.markup import Html, clipped, percent, tag, user_text

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from fastml.runtime.files import StrPath, atomic_write
-from fastml.tools.batches import EvalBatch, labelled_array_batches
 from fastml.tools.evaluate import evaluate
-from fastml.tools.loading import as_auto_estimator
+from fastml.tools.input_chunks import EvalBatch, labelled_array_batches
+from fastml.tools.model_loading import as_auto_estimator
 from fastml.tools.report.classification import ClassificationReport
 from fastml.tools.report.markup import Html, tag, user_text
 from fastml.tools.report.regression_and_ranking import RankingReport, RegressionReport

@@ -10,8 +10,8 @@ from fastml.evaluation.metrics import Z_95
 from fastml.runtime.arrays import Array
 from fastml.tools.report.charts import Chart, ChartAxis
 from fastml.tools.report.markup import Html, percent, tag
+from fastml.tools.report.streaming_top_k import RunningTopK
 from fastml.tools.report.summary import summary
-from fastml.tools.report.top_rows import RunningTopK
 from fastml.tools.report.top_words import TopWords
 from fastml.tools.report.worst_errors import ErrorCase, WorstErrors
 from fastml.training.fitted_model import FittedModel

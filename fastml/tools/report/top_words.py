@@ -11,9 +11,9 @@ import numpy as np
 
 from fastml.linalg.top_k import top_k
 from fastml.runtime.arrays import Array
-from fastml.tools.batches import MAX_BATCH_SCORES
+from fastml.tools.input_chunks import MAX_BATCH_SCORES
 from fastml.tools.report.markup import MAX_EXPANDED, Content, Html, clipped, long_table, section, tag
-from fastml.tools.report.top_rows import RunningTopK, cells_of
+from fastml.tools.report.streaming_top_k import RunningTopK, cells_of
 from fastml.training.explanation import feature_name, word_spans
 from fastml.training.fitted_model import FittedModel
 from fastml.training.solvers.external import EstimatorScorer

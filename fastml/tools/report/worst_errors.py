@@ -9,7 +9,7 @@ import numpy as np
 from fastml.features.blocks.ngrams import NgramBlock
 from fastml.runtime.arrays import Array
 from fastml.tools.report.markup import Content, Html, section, tag, user_text
-from fastml.tools.report.top_rows import RunningTopK, cells_of
+from fastml.tools.report.streaming_top_k import RunningTopK, cells_of
 from fastml.training.explanation import attribute
 from fastml.training.fitted_model import FittedModel
 from fastml.training.solvers.external import EstimatorScorer

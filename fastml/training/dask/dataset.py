@@ -9,19 +9,19 @@ from fastml.core.lazy import lazy
 from fastml.features.featurizer import Featurizer, Weighting
 from fastml.features.kl_divergence import ClassMembers, add_class_terms, count_classes, divergences_from
 from fastml.features.vocabulary import FrequentKeys, Vocabulary
-from fastml.linalg.tiles import output_groups, padded_width
+from fastml.linalg.weight_tiles import output_groups, padded_width
 from fastml.runtime.arrays import Array, aligned_zeros
 from fastml.runtime.executor import WIDE_FAN_IN, Executor, Remote
 from fastml.training.budget import Budget
 from fastml.training.dask.indexing import Partition, common_keys, indexed, targets_only
 from fastml.training.dask.sums import PartialSum, add_counts
 from fastml.training.examples import Examples, concatenate
-from fastml.training.feature_weights import FeatureWeights, Labelling, VocabularyStats, fit_feature_weights, labellings
 from fastml.training.folds import Candidates, Folds, merge_candidates, sample_candidates
 from fastml.training.holdout import Holdout
-from fastml.training.problem import check_has_features
+from fastml.training.linear_weights import max_columns
+from fastml.training.protocols import check_has_features
 from fastml.training.tasks.base import Task
-from fastml.training.weights import max_columns
+from fastml.training.term_weighting import FeatureWeights, Labelling, VocabularyStats, fit_feature_weights, labellings
 
 MAX_MESSAGE_BYTES = 2**28  # Classes are counted and trained in batches, so that no table of them grows beyond this.
 

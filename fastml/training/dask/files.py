@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastml.core.columns import Columns
+from fastml.core.column_adapter import Columns
 from fastml.core.errors import DataFileError, collected_warnings, warn
 from fastml.core.labels import Labels
 from fastml.features.featurizer import TableFeaturizer
@@ -17,14 +17,14 @@ from fastml.io.column_spec import ColumnSpec
 from fastml.io.partitions import ByteRanges, FilePartition
 from fastml.io.svmlight import is_svmlight
 from fastml.io.targets.label_checks import LabelChecker
-from fastml.io.targets.labelled import FileState, LabelledBatch, check_distinct_files, file_batches
+from fastml.io.targets.labelled_batches import FileState, LabelledBatch, check_distinct_files, file_batches
 from fastml.runtime.dask.executor import DaskExecutor
 from fastml.runtime.dask.tasks import raise_if_cancelled
 from fastml.runtime.executor import Remote
 from fastml.runtime.files import StrPath, described
 from fastml.runtime.progress import Advance
-from fastml.training.dask.raw_rows import PartSummary, RawPart, RawRows, raw_part
 from fastml.training.dask.source import MAX_PARTITION_BYTES, DaskSource
+from fastml.training.dask.unfeaturized_rows import PartSummary, RawPart, RawRows, raw_part
 from fastml.training.tasks.base import TaskSpec
 
 PIECE_BYTES = 2**26

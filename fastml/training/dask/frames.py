@@ -6,18 +6,18 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from fastml.core.columns import Columns, is_pandas
-from fastml.core.containers import is_dask
+from fastml.core.column_adapter import Columns, is_pandas
 from fastml.core.dask_collections import check_aligned, check_partition_weights, in_partition, partitions
 from fastml.core.labels import Labels
-from fastml.features.column_selection import choose_columns
+from fastml.core.row_indexing import is_dask
 from fastml.features.featurizer import TableFeaturizer
+from fastml.features.input_columns import choose_columns
 from fastml.io.targets.list_literals import parse_list_literal
 from fastml.runtime.dask.executor import DaskExecutor
 from fastml.runtime.executor import Remote
 from fastml.runtime.progress import Advance
-from fastml.training.dask.raw_rows import PartSummary, RawPart, RawRows, raw_part
 from fastml.training.dask.source import MAX_PARTITION_BYTES, DaskSource
+from fastml.training.dask.unfeaturized_rows import PartSummary, RawPart, RawRows, raw_part
 from fastml.training.tasks.base import TaskSpec
 
 _LIST_PREFIXES = "[", "(", "{", "set()"

@@ -9,17 +9,17 @@ import numpy as np
 from numpy import float32
 
 from fastml.core.rows import Csr, with_data
-from fastml.linalg.tiles import multiply_subset, padded_width, zero_tile
+from fastml.linalg.weight_tiles import multiply_subset, padded_width, zero_tile
 from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.bfloat16 import as_bfloat16, as_float32, empty_bfloat16
 from fastml.solvers.cocoa import extrapolate, gather_weights, rescale_rows, store_update
 from fastml.solvers.dual import DualSolver
 from fastml.training.dask.indexing import Partition
 from fastml.training.dask.sums import PartialSum, add_bfloat16
-from fastml.training.feature_weights import FeatureWeights
 from fastml.training.folds import Folds
 from fastml.training.solvers.dual import DAMPING, INTERCEPT_SCALING, N_DAMPED_ROWS, effective_C, loss_for
 from fastml.training.tasks.base import Task
+from fastml.training.term_weighting import FeatureWeights
 
 _GAP_SAMPLE_SHARE, _MIN_GAP_SAMPLE = 1 / 32, 500  # The duality gap is estimated on these rows of each partition.
 _INFINITE_NORM = 1e30  # A row of this squared norm takes no step, so an epoch only measures its gap.

@@ -13,11 +13,11 @@ from fastml.runtime.dask.executor import DaskExecutor
 from fastml.runtime.executor import WIDE_FAN_IN, Remote, chained
 from fastml.runtime.progress import Advance, progress_bar
 from fastml.training.dask.dataset import DaskDataset
-from fastml.training.dask.raw_rows import RawRows, concat_tables, featurized, sampled, shuffled
+from fastml.training.dask.unfeaturized_rows import RawRows, concat_tables, featurized, sampled, shuffled
 from fastml.training.examples import Examples, check_row_count, concatenate
 from fastml.training.folds import MAX_VALIDATION_ROWS, group_draws
 from fastml.training.holdout import RESERVED_SHARE, split_reserve
-from fastml.training.problem import Options
+from fastml.training.protocols import Options
 from fastml.training.target_stats import TargetStats, merge_stats, target_stats
 from fastml.training.tasks.base import Task, TaskSpec, ValidationSetError
 

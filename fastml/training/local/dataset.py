@@ -9,19 +9,19 @@ from numpy import uint64
 from fastml.features.featurizer import Featurizer, Weighting
 from fastml.features.kl_divergence import ClassMembers, class_divergence, class_divergence_in_passes
 from fastml.features.vocabulary import Vocabulary
-from fastml.linalg.tiles import output_groups, padded_width
+from fastml.linalg.weight_tiles import output_groups, padded_width
 from fastml.runtime.arrays import Array
 from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_map
 from fastml.training.budget import Budget
 from fastml.training.examples import Examples, concatenate, footprint
-from fastml.training.feature_weights import FeatureWeights, Labelling, VocabularyStats, fit_feature_weights
 from fastml.training.folds import Candidates, Folds, merge_candidates, sample_candidates
 from fastml.training.holdout import Holdout
+from fastml.training.linear_weights import bytes_to_collect, max_columns
 from fastml.training.local.shards import Shards, ShardWriter
-from fastml.training.problem import Options, check_has_features
+from fastml.training.protocols import Options, check_has_features
 from fastml.training.tasks.base import Task
-from fastml.training.weights import bytes_to_collect, max_columns
+from fastml.training.term_weighting import FeatureWeights, Labelling, VocabularyStats, fit_feature_weights
 
 # Bytes for each column: its share of the vocabulary's table and of the solvers' statistics; the part of that which is
 # free while classes are counted; and what each fold takes for that count.

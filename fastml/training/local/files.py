@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from fastml.core.columns import Columns
+from fastml.core.column_adapter import Columns
 from fastml.features.featurizer import TableFeaturizer
 from fastml.features.fingerprints import mix64
 from fastml.features.matrix_featurizer import MatrixFeaturizer
 from fastml.io.column_spec import ColumnSpec
-from fastml.io.targets.labelled import LabelledBatch, labelled_batches, training_batches
+from fastml.io.targets.labelled_batches import LabelledBatch, labelled_batches, training_batches
 from fastml.runtime.files import StrPath
 from fastml.runtime.threads import parallel_stream
 from fastml.training.examples import HashedBatch

@@ -18,7 +18,7 @@ from fastml.training.folds import MAX_VALIDATION_ROWS
 from fastml.training.holdout import RESERVED_SHARE, Reservoir, sample_of, split_reserve
 from fastml.training.local.dataset import LocalDataset
 from fastml.training.local.shards import ShardWriter
-from fastml.training.problem import Options
+from fastml.training.protocols import Options
 from fastml.training.target_stats import target_stats
 from fastml.training.tasks.base import Task, TaskSpec
 

@@ -10,9 +10,9 @@ from fastml.core.errors import DataFileError, counted, warn
 from fastml.core.labels import Labels, unique_label_sets
 from fastml.core.rows import Csr, csr_rows
 from fastml.features.matrix_featurizer import MAX_VALUE
-from fastml.io.source import File
+from fastml.io.line_blocks import File
 from fastml.io.svmlight import SparseBatch, svmlight_batches
-from fastml.io.targets.labelled import check_distinct_files
+from fastml.io.targets.labelled_batches import check_distinct_files
 from fastml.runtime.arrays import Array
 from fastml.runtime.files import StrPath
 

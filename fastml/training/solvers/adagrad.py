@@ -10,20 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.core.losses import Logistic, Loss, SquaredError, value
-from fastml.linalg.tiles import output_groups
+from fastml.linalg.weight_tiles import output_groups
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import kernel
 from fastml.runtime.progress import no_progress
 from fastml.runtime.threads import parallel_stream
 from fastml.solvers.adagrad import AdaGradOptimizer, Preconditioner
-from fastml.solvers.outputs import GroupOutputs, cost, target
+from fastml.solvers.output_targets import GroupOutputs, cost, target
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.cross_fit import cross_fit, fold_features
 from fastml.training.examples import Examples
 from fastml.training.folds import NO_FOLD
 from fastml.training.local.dataset import LocalDataset
 from fastml.training.local.shards import Shards, shuffle_blocks
-from fastml.training.problem import Problem
+from fastml.training.protocols import Problem
 from fastml.training.solvers.base import FitPlan, Job, ParamGrid, Solver, grid_around
 from fastml.training.solvers.linear_fit import LinearFit
 from fastml.training.solvers.preconditioning import fit_preconditioner

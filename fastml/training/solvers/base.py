@@ -15,10 +15,10 @@ from fastml.runtime.progress import Advance
 from fastml.runtime.spill import SpillFile
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.examples import Examples
-from fastml.training.feature_weights import FeatureWeights
-from fastml.training.problem import Problem
+from fastml.training.linear_weights import WeightCollector
+from fastml.training.protocols import Problem
 from fastml.training.scorer import LinearScorer
-from fastml.training.weights import WeightCollector
+from fastml.training.term_weighting import FeatureWeights
 
 # For each hyperparameter, its values in rising order and the position of the present one.
 ParamGrid: TypeAlias = dict[str, tuple[Sequence[Any], int]]

@@ -16,11 +16,11 @@ from fastml.runtime.executor import WIDE_FAN_IN, Remote
 from fastml.training.dask import rounds
 from fastml.training.dask.dataset import DaskDataset
 from fastml.training.dask.rounds import GlobalState, OutputBatch
-from fastml.training.feature_weights import FeatureWeights
-from fastml.training.problem import Problem
+from fastml.training.linear_weights import WeightCollector
+from fastml.training.protocols import Problem
 from fastml.training.solvers.base import FitPlan, Job
 from fastml.training.solvers.dual import MIN_WEIGHT, DualCoordinateDescent
-from fastml.training.weights import WeightCollector
+from fastml.training.term_weighting import FeatureWeights
 
 # The relative duality gap at which rounds stop, set so that accuracy stays within half a point of one machine's. With
 # few rows, the last rounds still show in the accuracy, and cost little.

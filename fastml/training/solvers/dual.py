@@ -13,13 +13,13 @@ import numpy as np
 
 from fastml.core.losses import SquaredError, SquaredHinge
 from fastml.core.rows import Csr, squared_norms
-from fastml.linalg.tiles import output_groups, padded_width
+from fastml.linalg.weight_tiles import output_groups, padded_width
 from fastml.runtime.arrays import Array, aligned_empty, aligned_zeros
 from fastml.solvers.dual import DualSolver
 from fastml.training.examples import Examples
 from fastml.training.local.dataset import LocalDataset
 from fastml.training.local.shards import shuffle_blocks
-from fastml.training.problem import Problem
+from fastml.training.protocols import Problem
 from fastml.training.solvers.base import FitPlan, Job, ParamGrid, Solver, grid_around
 from fastml.training.solvers.linear_fit import LinearFit
 from fastml.training.tasks.base import Task

@@ -11,13 +11,13 @@ from fastml.core.model_file import State
 from fastml.core.parameters import POSITIVE
 from fastml.core.rows import Csr, csr_rows
 from fastml.core.targets import look_up_codes
-from fastml.evaluation.estimators import last_step
+from fastml.evaluation.estimator_inspection import last_step
 from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary
 from fastml.features.weighting import scale_and_normalize
 from fastml.runtime.arrays import Array, offsets_of
 from fastml.training.local.dataset import LocalDataset
-from fastml.training.problem import Problem
+from fastml.training.protocols import Problem
 from fastml.training.solvers.base import CrossFit, FitPlan, Job, Solver
 from fastml.training.tasks.classification import ClassificationTask
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastml.linalg.tiles import Tile, multiply_subset
+from fastml.linalg.weight_tiles import Tile, multiply_subset
 from fastml.runtime.arrays import Array
+from fastml.training.linear_weights import WeightCollector
 from fastml.training.solvers.base import Job
-from fastml.training.weights import WeightCollector
 
 
 class LinearFit:

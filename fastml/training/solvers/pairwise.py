@@ -8,7 +8,7 @@ import numpy as np
 from fastml.models.linear.ranker import NO_PAIRS, SGDRanker
 from fastml.training.examples import Examples
 from fastml.training.local.dataset import LocalDataset
-from fastml.training.problem import Problem
+from fastml.training.protocols import Problem
 from fastml.training.solvers.adagrad import epochs_for
 from fastml.training.solvers.base import FitPlan, Job, Solver
 from fastml.training.solvers.linear_fit import LinearFit

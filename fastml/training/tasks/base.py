@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml.core.labels import Labels
 from fastml.runtime.arrays import Array
-from fastml.solvers.outputs import GroupOutputs
+from fastml.solvers.output_targets import GroupOutputs
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.examples import Examples, HashedBatch
 from fastml.training.target_stats import TargetStats

@@ -10,12 +10,12 @@ from fastml.core.losses import expand_binary_scores, n_outputs_for, platt_target
 from fastml.core.targets import apply_class_weight, labels_are_mostly_unique
 from fastml.evaluation.metrics import accuracy, macro_f1
 from fastml.runtime.arrays import Array
-from fastml.solvers.outputs import OneVsRest, one_vs_rest
+from fastml.solvers.output_targets import OneVsRest, one_vs_rest
 from fastml.training.calibration import CalibrationPrior, calibrate
 from fastml.training.examples import Examples
 from fastml.training.target_stats import TargetStats
 from fastml.training.tasks.base import MAX_MARGINS, MIN_CALIBRATION_ROWS, MIN_SAMPLE_WEIGHT, Task
-from fastml.training.tasks.labels import LabelHead, check_labels_are_known, log_odds
+from fastml.training.tasks.label_head import LabelHead, check_labels_are_known, log_odds
 
 MAX_CLASSES = 5000
 # Calibration would learn that a class which its rows lack never occurs. Such classes may make up this share of the

@@ -12,12 +12,12 @@ from fastml.core.losses import platt_targets
 from fastml.core.metrics import f1_from_counts
 from fastml.runtime.arrays import Array, offsets_of
 from fastml.runtime.jit import kernel
-from fastml.solvers.outputs import MultilabelOutputs
+from fastml.solvers.output_targets import MultilabelOutputs
 from fastml.training.calibration import Calibration, CalibrationPrior, calibrate
 from fastml.training.examples import Examples
 from fastml.training.target_stats import TargetStats
 from fastml.training.tasks.base import MAX_MARGINS, MIN_CALIBRATION_ROWS, Task
-from fastml.training.tasks.labels import LabelHead, check_labels_are_known, log_odds
+from fastml.training.tasks.label_head import LabelHead, check_labels_are_known, log_odds
 
 MAX_LABELS = 50_000
 _MIN_VALIDATION_ROWS = 200  # Each row gives a margin for every label, so few rows suffice.

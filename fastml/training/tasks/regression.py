@@ -9,7 +9,7 @@ from fastml.core.labels import Labels
 from fastml.core.metrics import ResidualSums
 from fastml.core.targets import check_numbers
 from fastml.runtime.arrays import Array
-from fastml.solvers.outputs import RegressionOutputs
+from fastml.solvers.output_targets import RegressionOutputs
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.examples import Examples, HashedBatch
 from fastml.training.target_stats import TargetStats

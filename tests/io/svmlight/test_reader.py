@@ -14,7 +14,7 @@ from sklearn.datasets import load_svmlight_file
 
 from fastml import read_svmlight
 from fastml.core.errors import DataFileError
-from fastml.io.source import File, Pipe
+from fastml.io.line_blocks import File, Pipe
 from fastml.io.svmlight import is_svmlight, stream, svmlight_batches
 
 CLEAN = "+1 0:1 2:0.5\n-1 1:-2e3\n3\n"

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastml.core.columns import Columns
+from fastml.core.column_adapter import Columns
 from fastml.core.errors import DataFileError
 from tests.io.reading import read_rows
 

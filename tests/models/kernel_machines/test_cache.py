@@ -6,7 +6,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from fastml.core.checks import check_rows
 from fastml.models.kernel_machines.basis import CallableBasis
 from fastml.models.kernel_machines.cache import KernelCache
-from fastml.models.kernel_machines.covariance import moments_of
+from fastml.models.kernel_machines.streaming_moments import moments_of
 from tests.models.kernel_machines.problems import rings
 
 X, _ = rings(90)

@@ -125,7 +125,7 @@ def test_an_external_estimator(rows):
 
 
 def test_many_batches_stay_in_order_on_any_number_of_threads(model, monkeypatch):
-    monkeypatch.setattr("fastml.tools.batches.MAX_BATCH_SCORES", 600)
+    monkeypatch.setattr("fastml.tools.input_chunks.MAX_BATCH_SCORES", 600)
     monkeypatch.setattr("fastml.io.writers._GROUP_ROWS", 700)
     Path("in.csv").write_text("id,text\n" + "".join(f"{row},{TEXTS[row % 5]}\n" for row in range(2000)), "utf-8")
     for output in "a.parquet", "a.csv":

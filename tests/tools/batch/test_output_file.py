@@ -20,7 +20,7 @@ def files():
 
 @pytest.fixture(autouse=True)
 def many_small_batches(in_a_folder_of_its_own, monkeypatch):
-    monkeypatch.setattr("fastml.tools.batches.MAX_BATCH_SCORES", 3000)
+    monkeypatch.setattr("fastml.tools.input_chunks.MAX_BATCH_SCORES", 3000)
     monkeypatch.setattr("fastml.io.writers._GROUP_ROWS", 1)
     Path("in.csv").write_text("id,text\n" + "".join(f"{row},wet\n" for row in range(5000)))
 

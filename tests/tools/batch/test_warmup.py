@@ -108,7 +108,7 @@ def test_the_cpus_that_are_compiled_for(model, monkeypatch, portable, expected):
 
 def test_no_folder_to_store_in_is_an_error(model, monkeypatch):
     Path("file").touch()  # Permissions do not stop root, but nobody can make a folder where a file is.
-    monkeypatch.setattr("fastml.runtime.cache._folders", lambda: [Path("file/cache")])
+    monkeypatch.setattr("fastml.runtime.jit_cache._folders", lambda: [Path("file/cache")])
     with pytest.raises(OSError, match="Set NUMBA_CACHE_DIR"):
         fastml.warmup(model)
 

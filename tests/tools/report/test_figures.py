@@ -17,7 +17,7 @@ import fastml
 from fastml.core.labels import as_labels
 from fastml.evaluation.metrics import wilson_interval
 from fastml.tools.report.page import write_page
-from fastml.tools.report.top_rows import RunningTopK
+from fastml.tools.report.streaming_top_k import RunningTopK
 from fastml.training.tasks.classification import ClassHead
 from tests.auto.corpus import corpus, tagged
 from tests.tools.report.pages import TOPICS, numbered_topics, texts_and_labels
@@ -130,7 +130,7 @@ def test_one_row_without_words_makes_a_page(classifier, report, text):
 
 def test_the_page_does_not_depend_on_batches_or_containers(classifier, report, monkeypatch):
     whole, _ = report(classifier, X, Y)
-    monkeypatch.setattr("fastml.tools.batches.MAX_BATCH_SCORES", 100)
+    monkeypatch.setattr("fastml.tools.input_chunks.MAX_BATCH_SCORES", 100)
     for column in tuple, np.array, pa.array, pl.Series, lambda cells: pd.Series(cells, range(len(cells), 0, -1)):
         assert report(classifier, column(X), column(Y))[0].source == whole.source
 

@@ -17,10 +17,10 @@ from fastml.core.labels import Labels
 from fastml.features.counting import TokenRules
 from fastml.features.featurizer import TableFeaturizer
 from fastml.io.column_spec import ColumnSpec
-from fastml.io.targets.labelled import training_batches
+from fastml.io.targets.labelled_batches import training_batches
 from fastml.runtime.progress import no_progress
 from fastml.training.dask import files
-from fastml.training.tasks.label_spec import LabelSpec
+from fastml.training.tasks.label_encoding import LabelSpec
 from tests.auto.corpus import corpus, tagged
 from tests.runtime.in_process import InProcess
 

@@ -70,7 +70,7 @@ def test_the_model_is_the_same_in_one_process_on_two_workers_and_with_one_killed
     client, file, train, tmp_path, monkeypatch, comes_to_rest
 ):
     with monkeypatch.context() as patch:  # This comes first, so that the workers need not compile.
-        patch.setattr("fastml.auto.text_training.dask_executor", lambda _: nullcontext(InProcess()))
+        patch.setattr("fastml.auto.text_trainer.dask_executor", lambda _: nullcontext(InProcess()))
         alone = fastml.TextClassifier().fit_file(file, scheduler="here")
     assert train(file) == (0, [])
     model = fastml.load(tmp_path / "m.model")
@@ -107,7 +107,7 @@ def test_tuning_a_size_and_a_precision_give_the_same_model_on_workers_as_in_one_
 ):
     params = {"tune": True, "max_size": "15kB", "precision": {"class 1": 0.9}}
     with monkeypatch.context() as patch:
-        patch.setattr("fastml.auto.text_training.dask_executor", lambda _: nullcontext(InProcess()))
+        patch.setattr("fastml.auto.text_trainer.dask_executor", lambda _: nullcontext(InProcess()))
         alone = fastml.TextClassifier(ngram_range=(1, 2), **params).fit_file(file, scheduler="here")
     assert train(file, "--tune", "--max-size", "15kB", "--precision", "class 1=0.9") == (0, [])
     assert (tmp_path / "m.model").read_bytes() == weights_of(alone)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy import uint64
 
-from fastml.core.columns import as_list
+from fastml.core.column_adapter import as_list
 from fastml.core.parameters import POSITIVE_FRACTION
 from fastml.features.texts import text_blocks
 from fastml.linalg.pairwise.full_matrix import mirror

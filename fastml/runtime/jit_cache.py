@@ -3,7 +3,7 @@
 Numba's own cache misses edits to a callee in another file, ignores the bounds-check setting, lets two processes
 mix up their entries, fails on a damaged file, and will not read a folder that it cannot write to. This one keeps each
 compiled signature in a file of its own, named after all that the code depends on and guarded by a checksum. It relies
-on private parts of Numba, which `tests/runtime/test_cache.py` exercises.
+on private parts of Numba, which `tests/runtime/test_jit_cache.py` exercises.
 """
 
 import functools

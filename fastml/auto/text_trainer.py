@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.auto.base import TUNE, check_valid, naming_files
-from fastml.core.columns import Columns
-from fastml.core.containers import is_dask
+from fastml.core.column_adapter import Columns
 from fastml.core.parameters import FLAG, FRACTION, POSITIVE, parameter, size_range
+from fastml.core.row_indexing import is_dask
 from fastml.features.blocks.ngrams import token_rules
-from fastml.features.column_selection import NAMES, Names, as_names, choose_columns
 from fastml.features.counting import MAX_NGRAM
 from fastml.features.featurizer import TableFeaturizer, Weighting
+from fastml.features.input_columns import NAMES, Names, as_names, choose_columns
 from fastml.runtime.arrays import Array
 from fastml.runtime.dask.connection import dask_executor
 from fastml.runtime.executor import Executor
@@ -22,7 +22,7 @@ from fastml.training.budget import SIZE
 from fastml.training.driver import train
 from fastml.training.fitted_model import FittedModel
 from fastml.training.local.source import LocalSource
-from fastml.training.problem import Options, Source
+from fastml.training.protocols import Options, Source
 from fastml.training.solvers.base import Solver
 from fastml.training.solvers.dual import DualCoordinateDescent
 from fastml.training.solvers.external import NOT_COMPRESSIBLE, ExternalEstimator

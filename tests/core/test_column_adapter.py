@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from fastml.core.columns import as_array, as_column, as_list, as_python, is_arrow, is_column
+from fastml.core.column_adapter import as_array, as_column, as_list, as_python, is_arrow, is_column
 
 CELLS = ["a", "é", "a"]
 IN_ARROW_MEMORY = [pa.array(CELLS), pa.chunked_array([CELLS]), pl.Series(CELLS), pd.Series(CELLS, dtype="str")]
@@ -39,8 +39,7 @@ def test_lists_keep_their_types_in_an_array():
 
 @pytest.mark.parametrize(("column", "loaded"), [("('a',)", []), ("__import__('pyarrow').nulls(1)", ["pyarrow"])])
 def test_no_other_library_is_imported(column, loaded):
-    script = (
-        f"import sys; from fastml.core.columns import *; as_list({column}), as_array({column}); print(*sys.modules)"
-    )
+    script = f"from fastml.core.column_adapter import *; as_list({column}), as_array({column})"
+    script += "; import sys; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert sorted({"pandas", "polars", "pyarrow"} & set(modules)) == loaded

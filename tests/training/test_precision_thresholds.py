@@ -4,7 +4,7 @@ from scipy.stats import binomtest
 
 import fastml
 from fastml.core.errors import ModelFileError
-from fastml.training.precision import choose_threshold
+from fastml.training.precision_thresholds import choose_threshold
 from tests.auto.corpus import corpus, tagged
 
 

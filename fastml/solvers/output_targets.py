@@ -7,7 +7,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from fastml.linalg.tiles import output_groups
+from fastml.linalg.weight_tiles import output_groups
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import generic
 from fastml.runtime.simd import prefetch

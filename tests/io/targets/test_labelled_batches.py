@@ -3,10 +3,10 @@ from itertools import combinations
 
 import pytest
 
-from fastml.core.columns import Columns
+from fastml.core.column_adapter import Columns
 from fastml.core.errors import DataFileError
 from fastml.io.column_spec import ColumnSpec
-from fastml.io.targets.labelled import training_batches
+from fastml.io.targets.labelled_batches import training_batches
 from tests.io.reading import columns_of, read_rows
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from fastml.core.columns import Columns
+from fastml.core.column_adapter import Columns
 from fastml.core.errors import DataFileError
 from fastml.core.labels import LabelEncoder
 from fastml.io.arrow_arrays import filtered

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastml.core.columns import as_array
-from fastml.core.containers import is_sparse
+from fastml.core.column_adapter import as_array
 from fastml.core.labels import COLLECTIONS, LabelEncoder, Labels, as_labels, entry_rows
+from fastml.core.row_indexing import is_sparse
 from fastml.core.targets import is_missing
 from fastml.runtime.arrays import Array
 

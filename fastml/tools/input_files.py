@@ -11,16 +11,16 @@ import pyarrow as pa
 from fastml.core.rows import Csr
 from fastml.features.counting import Counts, stack
 from fastml.io.arrow_arrays import number_array, string_array
-from fastml.io.batches import TableBatch
 from fastml.io.column_spec import ColumnSpec, kept_columns
 from fastml.io.formats import read_batches
-from fastml.io.source import File, Pipe
+from fastml.io.line_blocks import File, Pipe
 from fastml.io.svmlight import SparseBatch, is_svmlight, is_table_or_folder, svmlight_batches
-from fastml.io.targets.labelled import labelled_batches
+from fastml.io.table_batch import TableBatch
+from fastml.io.targets.labelled_batches import labelled_batches
 from fastml.io.text_lines import piped_lines
 from fastml.io.writers import NamedColumns
 from fastml.runtime.threads import thread_count
-from fastml.tools.batches import EvalBatch, split_labelled, split_rows
+from fastml.tools.input_chunks import EvalBatch, split_labelled, split_rows
 from fastml.training.fitted_model import FittedModel
 from fastml.training.local.svmlight_rows import labelled_rows, rows_of
 

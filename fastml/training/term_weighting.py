@@ -18,8 +18,8 @@ from fastml.features.weighting import inverse_document_frequency, scale_and_norm
 from fastml.runtime.arrays import Array
 from fastml.runtime.threads import parallel_map
 from fastml.training.examples import Examples
+from fastml.training.linear_weights import Selection
 from fastml.training.tasks.base import Task
-from fastml.training.weights import Selection
 
 _RAREST_COLUMNS = 1000  # A heuristic: their mean weight stands in for that of the features that had no room.
 

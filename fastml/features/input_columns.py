@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeAlias
 
-from fastml.core.columns import Columns, as_python, named_columns
+from fastml.core.column_adapter import Columns, as_python, named_columns
 from fastml.core.errors import listed
 from fastml.core.parameters import NONE, Rule
 from fastml.core.targets import is_missing

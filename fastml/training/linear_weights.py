@@ -10,7 +10,7 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.labels import entry_rows
-from fastml.linalg.tiles import hstack_weights, output_groups
+from fastml.linalg.weight_tiles import hstack_weights, output_groups
 from fastml.runtime.arrays import Array, aligned_empty, offsets_of
 from fastml.runtime.jit import kernel
 from fastml.training.quantization import quantized

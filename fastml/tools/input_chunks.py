@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from fastml.core.labels import Labels
 from fastml.core.ranking import check_queries
 from fastml.core.rows import Rows
-from fastml.features.column_selection import select_columns
+from fastml.features.input_columns import select_columns
 from fastml.features.texts import as_list_or_arrow
 from fastml.runtime.arrays import Array
 from fastml.training.fitted_model import FittedModel
-from fastml.training.tasks.label_spec import LabelSpec
+from fastml.training.tasks.label_encoding import LabelSpec
 from fastml.training.tasks.ranking import RankingSpec
 from fastml.training.tasks.regression import NumberSpec
 

@@ -5,7 +5,14 @@ from scipy.sparse import csr_array
 
 from fastml.core.checks import check_rows
 from fastml.core.rows import BLOCK_ENTRIES
-from fastml.linalg.tiles import multiply, output_groups, read_only_tile, transposed_multiplier, unpadded, zero_tile
+from fastml.linalg.weight_tiles import (
+    multiply,
+    output_groups,
+    read_only_tile,
+    transposed_multiplier,
+    unpadded,
+    zero_tile,
+)
 from tests.core.naive import random_table
 
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastml.core.columns import Columns
+from fastml.core.column_adapter import Columns
 from fastml.core.errors import DataFileError, counted, warn
 from fastml.core.labels import LabelEncoder, Labels
 from fastml.io.arrow_arrays import filtered
-from fastml.io.batches import Cell, DictColumn, RowError, TableBatch
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.formats import read_batches
-from fastml.io.source import BOM, File, stat_input
+from fastml.io.line_blocks import BOM, File, stat_input
+from fastml.io.table_batch import Cell, DictColumn, RowError, TableBatch
 from fastml.io.targets.label_checks import LabelChecker, in_column
 from fastml.io.targets.list_literals import parse_list_literal
 from fastml.io.targets.numbers import NumberParser

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
-from fastml.core.columns import is_arrow, is_pandas
+from fastml.core.column_adapter import is_arrow, is_pandas
 from fastml.core.errors import listed
 from fastml.runtime.arrays import Array
 

@@ -5,14 +5,14 @@ from scipy.sparse import csr_array
 
 from fastml.core.model_file import State
 from fastml.features.vocabulary import Vocabulary
-from fastml.linalg.tiles import output_groups, zero_tile
-from fastml.training.scorer import LinearScorer
-from fastml.training.weights import (
+from fastml.linalg.weight_tiles import output_groups, zero_tile
+from fastml.training.linear_weights import (
     SparseWeights,
     WeightCollector,
     add_products,
     project,
 )
+from fastml.training.scorer import LinearScorer
 
 TABLE = np.random.default_rng(0).normal(size=(50, 70)).astype(np.float32)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from fastml.core.errors import DataFileError
-from fastml.io.source import MAX_ROW_BYTES, Pipe
+from fastml.io.line_blocks import MAX_ROW_BYTES, Pipe
 from tests.io.reading import read_rows
 
 CONTENT = "label,text\npos,très bon\nneg,mauvais\n"

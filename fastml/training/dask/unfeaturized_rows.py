@@ -17,7 +17,7 @@ from fastml.runtime.dask.shuffle import shuffle
 from fastml.runtime.executor import Executor, Remote
 from fastml.training.examples import Examples, HashedBatch
 from fastml.training.tasks.base import TaskSpec
-from fastml.training.tasks.label_spec import LabelSpec
+from fastml.training.tasks.label_encoding import LabelSpec
 
 _CHUNK_BYTES = 3 * 2**22
 

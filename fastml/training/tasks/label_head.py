@@ -11,7 +11,7 @@ from fastml.linalg.top_k import top_k
 from fastml.runtime.arrays import Array, offsets_of
 from fastml.training.calibration import Calibration
 from fastml.training.examples import Examples
-from fastml.training.precision import PrecisionThreshold
+from fastml.training.precision_thresholds import PrecisionThreshold
 from fastml.training.tasks.base import Head, ValidationSetError
 
 

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fastml.core.columns import as_python
+from fastml.core.column_adapter import as_python
 from fastml.core.targets import is_missing
 from fastml.runtime.arrays import Array
 
