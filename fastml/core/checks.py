@@ -41,9 +41,7 @@ def check_columns(owner: str, X: Any, n_columns: int, width: int, fitted_names: 
     names = column_names(X)
     if names is not None and fitted_names is not None and (names != fitted_names).any():
         j = np.argmax(names != fitted_names)
-        raise ValueError(
-            f"Column {j} of X is {names[j]!r}, but it was {fitted_names[j]!r} in fit. Keep the same order."
-        )
+        raise ValueError(f"Column {j} of X is {names[j]!r}, but it was {fitted_names[j]!r} in fit. Keep their order.")
 
 
 def checked_squared_norms(rows: Rows, n_threads: int, dtype: Any = None) -> Array:

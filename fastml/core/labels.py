@@ -87,9 +87,7 @@ def _label_collections(y: Any) -> list[Any]:
     rows = as_list(y)
     for number, row in enumerate(rows):
         if not isinstance(row, COLLECTIONS):
-            raise ValueError(
-                f"y has a list of labels in row 0, but {row!r:.40} in row {number}. Make every row a list."
-            )
+            raise ValueError(f"y has a list of labels in row 0, but {row!r:.40} in row {number}. Make each row a list.")
     return rows
 
 

@@ -112,6 +112,7 @@ class TableFeaturizer:
     def count(self, position: int, cells: Any) -> Counts:
         """The counts of one block, with its keys salted by its position. An odd factor preserves `IS_WORD`."""
         counts = self.blocks[position].count(cells)
+        assert counts.indices.dtype == np.uint32, "a block's keys must be uint32"
         if position:
             np.multiply(counts.indices, uint32((2 * 0x9E3779B9 * position + 1) % 2**32), out=counts.indices)
         return counts
@@ -144,9 +145,8 @@ def _aligned(by_block: list[list[Any]]) -> list[tuple[Any, int]]:
         return chunks[number][start - ends[number] : stop - ends[number]]
 
     spans = list(pairwise(sorted(set().union(*starts)))) or [(0, 0)]
-    return [
-        ([between(*pair, *span) for pair in zip(by_block, starts, strict=True)], span[1] - span[0]) for span in spans
-    ]
+    columns = list(zip(by_block, starts, strict=True))
+    return [([between(*column, start, stop) for column in columns], stop - start) for start, stop in spans]
 
 
 def _hstack(parts: list[Counts], norms: list[float]) -> Counts:

@@ -15,6 +15,7 @@ from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, row_blocks, with_d
 from fastml.linalg import weight_tiles
 from fastml.linalg.centering import Centering, reduction_block_size, shift_rows
 from fastml.linalg.sparse_products import sparse_product, transposed
+from fastml.linalg.weight_tiles import Tile
 from fastml.runtime.arrays import Array, aligned_empty, check_fits
 from fastml.runtime.blas import single_threaded_blas
 from fastml.runtime.jit import kernel
@@ -165,9 +166,7 @@ def _eigh_by_svd(table: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _add_gram_product(
-    tall: Any, indices: Array, tile: weight_tiles.Tile, scores: Array, out: weight_tiles.Tile
-) -> None:
+def _add_gram_product(tall: Any, indices: Array, tile: Tile, scores: Array, out: Tile) -> None:
     """out += Lᵀ·(L·tile), row by row, so that L·tile is never stored."""
     for t in range(len(indices)):
         weight_tiles.score_row(tall, indices, t, tile, weight_tiles.IdentityView(), scores)

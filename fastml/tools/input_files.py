@@ -31,9 +31,8 @@ def input_batches(
     model: FittedModel, source: PathOrPipe, spec: ColumnSpec, encoding: str, n_parts: int
 ) -> Iterator[tuple[Any, NamedColumns]]:
     """Pairs of X and the kept columns. Each block of the file is split into at least `n_parts` batches."""
-    _check_file_types(
-        model, [source] if isinstance(source, Path) else [], spec._replace(keep=(), needs_fixed_types=False)
-    )
+    paths = [source] if isinstance(source, Path) else []
+    _check_file_types(model, paths, spec._replace(keep=(), needs_fixed_types=False))
     if model.reads_text:
         batches = text_batches(source, spec._replace(model_columns=model.table_featurizer.columns), encoding)
         tables: Iterator[tuple[Any, NamedColumns]] = ((batch.inputs, batch.kept) for batch in batches)

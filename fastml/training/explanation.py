@@ -1,7 +1,7 @@
 """Attributing a text's margin to its words. The model holds only hashes, so the words come from the text itself."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from fastml.training.scorer import Scorer
 
 MAX_CHARACTERS = 1_000_000
 _ROUNDING = 1e-9
+Contribution = tuple[str, float]
 
 
 class Attribution(NamedTuple):
@@ -29,9 +30,7 @@ class Attribution(NamedTuple):
     values: Array
 
 
-def attribute(
-    featurizer: TableFeaturizer, scorer: Scorer, cells: Sequence[Any], direction: Array
-) -> Iterator[Attribution]:
+def attribute(featurizer: TableFeaturizer, scorer: Scorer, cells: Any, direction: Array) -> Iterator[Attribution]:
     """Decompose `margins @ direction` for one row, which has a cell for each of the featurizer's inputs."""
     table, blocks = featurizer.as_table(cells), featurizer.blocks
     [(chunk, _)] = featurizer.split([table], 1)
@@ -56,9 +55,7 @@ def attribute(
         yield Attribution(block, encoded[0], spans, values)
 
 
-def word_contributions(
-    featurizer: TableFeaturizer, scorer: Scorer, cells: Sequence[Any], direction: Array
-) -> list[tuple[str, float]]:
+def word_contributions(featurizer: TableFeaturizer, scorer: Scorer, cells: Any, direction: Array) -> list[Contribution]:
     """Each distinct word or category of one row with its contribution, the largest first."""
     totals: defaultdict[str, float] = defaultdict(float)
     for block, cell, spans, values in attribute(featurizer, scorer, cells, direction):
@@ -75,9 +72,9 @@ def feature_name(word: str, block: Block, featurizer: TableFeaturizer) -> str:
     return f"{block.column}: {word}" if len(featurizer.input_names) > 1 else word
 
 
-def _words(text: str, spans: list[tuple[int, int]], values: Array) -> list[tuple[str, float]]:
+def _words(text: str, spans: list[tuple[int, int]], values: Array) -> list[Contribution]:
     """Each distinct word, as first spelled, with the values of all its occurrences."""
-    totals: dict[tuple[int, ...], tuple[str, float]] = {}
+    totals: dict[tuple[int, ...], Contribution] = {}
     for (start, stop), value in zip(spans, values.tolist(), strict=True):
         word = text[start:stop]
         identity = tuple(code >> int(FLAG_BITS) for character in word for code in codes_of(character, True))

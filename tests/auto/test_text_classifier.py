@@ -194,7 +194,7 @@ def test_fit_file_remembers_its_columns_and_counts_rows_without_labels(tmp_path)
         (["x", "y"], ["a", "a"], "only one class"),
         (["x", "y"], ["a"], "2 rows"),
         (["x", "y"], ["a", None], "missing in row 1"),
-        (["x", "y"], [["a", "b"], "c"], "Make every row a list"),
+        (["x", "y"], [["a", "b"], "c"], "Make each row a list"),
         (["x", "y", "z"], [2**63 + 1, 2**63 + 2, -1], "too large"),
         (["x", "y"], [0.5, 1.5], "continuous"),
         (["", " "], ["a", "b"], "nothing to learn"),

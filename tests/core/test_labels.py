@@ -46,7 +46,7 @@ def test_single_labels_have_no_offsets():
     ("y", "message"),
     [
         ([["a"], None], "None in row 1"),
-        ([["a"], "b"], "Make every row a list"),
+        ([["a"], "b"], "Make each row a list"),
         ([["a"], [1]], "mixes strings and numbers"),
         ([["a"], [None]], "missing"),
         ([["a"]], "y has 1 values"),

@@ -4,7 +4,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from fastml.features.category_checks import as_categories
+from fastml.features.category_codes import as_categories
 from fastml.features.dictionary_encoding import MAX_DISTINCT, MIN_CELLS, factorize_bytes
 
 # Around each length at which the fingerprint changes, and long ones that differ only in the middle or at the end.

@@ -15,7 +15,6 @@ from fastml.features.blocks.ngrams import NgramBlock
 from fastml.features.counting import Counts, TokenRules
 from fastml.features.featurizer import TableFeaturizer, Weighting
 from fastml.features.matrix_featurizer import MatrixFeaturizer
-from fastml.features.ngrams import IS_WORD
 from fastml.runtime.executor import ThreadExecutor
 from fastml.training.driver import train
 from fastml.training.local.source import LocalSource
@@ -60,10 +59,10 @@ def test_words_and_characters_as_two_blocks_have_their_own_keys_norms_and_scales
 @dataclass(frozen=True)
 class IsLong(Block):
     def encode(self, cells):
-        return np.array([4 if len(cell) > 9 else 2 for cell in as_list(cells)], np.uint32)
+        return np.array([5 if len(cell) > 9 else 3 for cell in as_list(cells)], np.uint32)
 
     def count(self, chunk):
-        return Counts(np.arange(len(chunk) + 1, dtype=np.uint64), chunk | IS_WORD, np.ones(len(chunk), np.float32))
+        return Counts(np.arange(len(chunk) + 1, dtype=np.uint64), chunk, np.ones(len(chunk), np.float32))
 
 
 def test_a_new_block_is_explained_by_its_name_and_not_saved_without_it():

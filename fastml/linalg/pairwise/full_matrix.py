@@ -31,7 +31,7 @@ def check_pairwise_rows(X: Any, Y: Any, n_threads: int) -> tuple[Rows, Rows]:
         raise ValueError(f"X has {left.n_columns:,} columns, but Y has {right.n_columns:,}.")
     if (names := column_names(X)) is not None and (others := column_names(Y)) is not None and (names != others).any():
         j = np.argmax(names != others)
-        raise ValueError(f"Column {j} is {names[j]!r} in X, but {others[j]!r} in Y. Keep the same order.")
+        raise ValueError(f"Column {j} is {names[j]!r} in X, but {others[j]!r} in Y. Keep their order.")
     dtype = np.result_type(left.data, right.data)
     return in_precision(left, dtype), in_precision(right, dtype)
 

@@ -16,14 +16,8 @@ from fastml.core.parameters import FUNCTION, NONE, parameter
 from fastml.core.row_indexing import is_sparse
 from fastml.core.rows import Rows
 from fastml.core.targets import is_missing
-from fastml.features.category_checks import (
-    MISSING,
-    Categories,
-    as_categories,
-    as_category_table,
-    check_category_table,
-    check_column,
-)
+from fastml.features.category_codes import MISSING, Categories, as_categories, check_column
+from fastml.features.category_table_checks import as_category_table, check_category_table
 from fastml.models.baselines.majority import count_labels, restored_labels
 from fastml.models.bayes.counting import count_cells, normalized
 from fastml.models.bayes.naive_base import restored_counts

@@ -7,13 +7,8 @@ import numpy as np
 from fastml.core.errors import warn
 from fastml.core.fitted_rows import TableEstimator
 from fastml.core.model_file import State
-from fastml.features.category_checks import (
-    UNKNOWN,
-    Categories,
-    as_category_table,
-    check_category_table,
-    sorted_distinct,
-)
+from fastml.features.category_codes import UNKNOWN, Categories, sorted_distinct
+from fastml.features.category_table_checks import as_category_table, check_category_table
 from fastml.models.bayes.counting import count_cells, normalized
 from fastml.models.bayes.naive_base import DiscreteNaiveBayes, LabelBatch, restored_counts, restored_smoothing
 from fastml.runtime.arrays import Array, check_fits

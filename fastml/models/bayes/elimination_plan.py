@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy import uint64
 
-from fastml.features.category_checks import MISSING
+from fastml.features.category_codes import MISSING
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import ONE, inlined
 

@@ -12,7 +12,7 @@ from fastml.core.estimator import ThreadedEstimator
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NON_NEGATIVE, NONE, SEED, Rule, Seed, draw_seed, integer, one_of, parameter
 from fastml.core.targets import check_weights, is_missing
-from fastml.features.category_checks import MISSING
+from fastml.features.category_codes import MISSING
 from fastml.models.bayes.counting import warn_em_not_converged
 from fastml.models.bayes.elimination import EliminationResult
 from fastml.models.bayes.graph import Graph

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.features.category_checks import MISSING
+from fastml.features.category_codes import MISSING
 from fastml.models.bayes.counting import count_cells, normalized
 from fastml.models.bayes.elimination import VariableElimination
 from fastml.models.bayes.elimination_plan import PRUNED

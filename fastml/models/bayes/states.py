@@ -9,14 +9,7 @@ import numpy as np
 
 from fastml.core.column_adapter import labelled_columns
 from fastml.core.errors import listed
-from fastml.features.category_checks import (
-    MISSING,
-    UNKNOWN,
-    Categories,
-    as_categories,
-    canonical_value,
-    sorted_distinct,
-)
+from fastml.features.category_codes import MISSING, UNKNOWN, Categories, as_categories, canonical_value, sorted_distinct
 from fastml.models.bayes.graph import Graph
 from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.threads import parallel_map

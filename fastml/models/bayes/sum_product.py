@@ -13,15 +13,8 @@ from typing import Any, NamedTuple
 
 from numpy import int64, uint64
 
-from fastml.models.bayes.elimination_plan import (
-    NO_FACTOR,
-    EliminationPlan,
-    Record,
-    RowBuckets,
-    align_factor,
-    plan_steps,
-    reduce_factors,
-)
+from fastml.models.bayes import elimination_plan
+from fastml.models.bayes.elimination_plan import NO_FACTOR, EliminationPlan, Record, RowBuckets
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import inlined, kernel
 
@@ -63,8 +56,8 @@ def eliminate_rows(
     """
     budget, n_posteriors = _CELLS_PER_CALL, rows.posteriors.shape[1]
     for row in range(span[0], span[1]):
-        n_constants, n_axes = reduce_factors(plan, rows.codes, row, buckets)
-        n_steps, n_cells = plan_steps(plan, buckets, n_axes)
+        n_constants, n_axes = elimination_plan.reduce_factors(plan, rows.codes, row, buckets)
+        n_steps, n_cells = elimination_plan.plan_steps(plan, buckets, n_axes)
         budget -= len(plan.axes)
         if n_cells > len(work.conditionals):
             return row, 0, n_steps, n_cells
@@ -110,7 +103,8 @@ def _visit_factors(
     number, n_factors = buckets.heads[step["variable"]], 0
     while number != NO_FACTOR:
         factor = buckets.factors[number]
-        base, stride = align_factor(plan, buckets, step, chunk, factor), buckets.axes[factor["first"]]["stride"]
+        base = elimination_plan.align_factor(plan, buckets, step, chunk, factor)
+        stride = buckets.axes[factor["first"]]["stride"]
         for s in range(width):
             source, at = base + buckets.offsets[s], start + s * n_states
             for x in range(n_states):

@@ -13,7 +13,7 @@ from fastml.core.parameters import NONE, SEED, Rule, Seed, parameter
 from fastml.core.row_indexing import count_rows, indexable, is_sparse, take
 from fastml.core.rows import Rows
 from fastml.core.targets import look_up_codes
-from fastml.features.category_checks import holds_only_numbers
+from fastml.features.category_table_checks import holds_only_numbers
 from fastml.models.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.runtime.arrays import Array
 

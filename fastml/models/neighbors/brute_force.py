@@ -10,18 +10,12 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.rows import CHUNK, Rows, span
+from fastml.linalg.pairwise import stable_distances
 from fastml.linalg.pairwise.blocked_product import ProductTile
 from fastml.linalg.pairwise.distance_metrics import DistanceMetric, reduced_distance
 from fastml.linalg.pairwise.full_matrix import callable_rows
 from fastml.linalg.pairwise.prepared_rows import PreparedRows, QueryBlock
-from fastml.linalg.pairwise.stable_distances import (
-    MAX_WORK_PER_CALL,
-    PairContext,
-    direct_distance,
-    direct_work,
-    is_inaccurate,
-    run_interruptibly,
-)
+from fastml.linalg.pairwise.stable_distances import PairContext, direct_distance, direct_work, is_inaccurate
 from fastml.linalg.top_k import heap_replace
 from fastml.models.neighbors.index import NeighborPairs, Neighbors, k_smallest, rerank, verify_pairs
 from fastml.models.neighbors.prefix_filter import prefix_filter
@@ -80,7 +74,7 @@ def _candidates(block: QueryBlock, n_candidates: int, dtype: np.dtype[Any]) -> t
     shape = block.context.left.rows.n_rows, n_candidates
     reduced, indices = np.full(shape, np.inf, dtype), np.zeros(shape, np.intp)
     for tile in block.tiles():
-        run_interruptibly(_keep_nearest, block.context, tile, reduced, indices)
+        stable_distances.run_interruptibly(_keep_nearest, block.context, tile, reduced, indices)
     return reduced, indices
 
 
@@ -127,7 +121,7 @@ def _keep_nearest(context: PairContext, top: int, tile: ProductTile, reduced: Ar
     """Update each query's max-heap of reduced distances, which starts filled with infinity."""
     norms, work = context.right.norms[tile.first : tile.last], 0
     for i in range(top, len(reduced)):
-        if work > MAX_WORK_PER_CALL:
+        if work > stable_distances.MAX_WORK_PER_CALL:
             return i
         row, left_norm, rel_error = tile.values[i], context.left.norms[i], _relative_error(context, i)
         for start in range(uint64(0), uint64(len(norms)), _MASK_BITS):

@@ -205,9 +205,7 @@ class LinearQLearning(Agent):
     def _state(self) -> dict[str, Any]:
         q_function, feature_map = self._linear_q, self._linear_q.feature_map
         if isinstance(feature_map, CallableFeatureMap):
-            raise ValueError(
-                "Cannot save features: a model file holds no functions. Pickle the agent, or use a matrix."
-            )
+            raise ValueError("Cannot save features: a model file holds no functions. Pickle the agent or use a matrix.")
         if isinstance(feature_map, TileCoder):
             bounds = np.array([feature_map.low, feature_map.high])
             saved = {"bounds": bounds, "n_tilings": feature_map.n_tilings, "n_tiles": feature_map.n_tiles}

@@ -50,9 +50,7 @@ class NameIndex:
     def index_of(self, name: Any) -> int:
         if (index := self.find(name)) < 0:
             first, last = self.values[0], self.values[-1]
-            raise ValueError(
-                f"Unknown {self.kind} {name!r:.60}. The known ones run from {first!r:.60} to {last!r:.60}."
-            )
+            raise ValueError(f"Unknown {self.kind} {name!r:.60}. Known ones run from {first!r:.60} to {last!r:.60}.")
         return index
 
     def indices_of(self, names: Any) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastml.core.column_adapter import as_list, column_labels, is_polars
 from fastml.core.lazy import lazy
-from fastml.features.category_checks import Categories, as_categories
+from fastml.features.category_codes import Categories, as_categories
 from fastml.models.rl.name_index import NameIndex, infer_name_index, to_hashable
 from fastml.models.rl.transition_table import MAX_REWARD, MdpOutcomes, as_float_array
 from fastml.runtime.arrays import Array

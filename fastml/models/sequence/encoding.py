@@ -9,7 +9,7 @@ import numpy as np
 
 from fastml.core.column_adapter import as_list, is_pandas, is_polars
 from fastml.core.errors import counted
-from fastml.features.category_checks import Categories, as_categories
+from fastml.features.category_codes import Categories, as_categories
 from fastml.runtime.arrays import Array, offsets_of
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from fastml.core.lazy import lazy
 from fastml.core.model_file import State
 from fastml.core.row_indexing import align_by_label
-from fastml.features.category_checks import UNKNOWN, Categories, as_categories
+from fastml.features.category_codes import UNKNOWN, Categories, as_categories
 from fastml.models.bayes.counting import MAX_COUNT, count_cells, logs, normalized
 from fastml.models.bayes.probability_tables import as_distributions
 from fastml.models.sequence.encoding import Sequences, check_saved_values, describe_position, start_flags

@@ -91,9 +91,8 @@ class StructuredPerceptron(Tagger):
         keys, rows = self._training_rows(tokens)
         rng = np.random.default_rng(draw_seed(self.random_state)) if self.shuffle else None
         margin = self.margin * float(squared_norms(rows, self._n_threads).mean())
-        mean, n_epochs = train(
-            rows, codes, Trellis(tokens.offsets, len(tags)), int(self.max_iter), np.float32(margin), rng
-        )
+        trellis = Trellis(tokens.offsets, len(tags))
+        mean, n_epochs = train(rows, codes, trellis, int(self.max_iter), np.float32(margin), rng)
         is_used = mean.features.any(axis=1)  # Most features are never updated.
         weights = TaggerWeights(padded(mean.features[is_used]), mean.transitions)
         vocabulary = Vocabulary(keys[is_used])
@@ -129,9 +128,7 @@ class StructuredPerceptron(Tagger):
         tokens, tile = fitted.featurizer.encode(X), Tile(read_only(fitted.weights.features), SIMD)
         if len(tokens.positions) and tokens.has_dicts != fitted.has_dicts:
             kinds = "words", "dicts or lists of features"
-            raise ValueError(
-                f"The tokens are {kinds[tokens.has_dicts]}, but in fit they were {kinds[fitted.has_dicts]}."
-            )
+            raise ValueError(f"The tokens are {kinds[tokens.has_dicts]}, but in fit were {kinds[fitted.has_dicts]}.")
 
         def emit(chunk: slice) -> Array:
             return multiply(fitted.vocabulary.look_up(tokens.keys(chunk)).rows(len(fitted.vocabulary)), tile)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from fastml.features.category_checks import as_categories
+from fastml.features.category_codes import as_categories
 from fastml.features.counting import Counts
 from fastml.features.dict_vectorizer import DictVectorizer
 from fastml.models.sequence.encoding import as_lists, describe_position

@@ -10,7 +10,7 @@ from numpy import uint32
 
 from fastml.core.targets import is_missing
 from fastml.features.alphabet import MARK, SPACE, WORD_CHAR, codes_of
-from fastml.features.category_checks import Categories, as_categories
+from fastml.features.category_codes import Categories, as_categories
 from fastml.features.texts import text_blocks
 from fastml.models.sequence.encoding import Sequences, as_rows, as_sequences
 from fastml.runtime.arrays import Array, offsets_of

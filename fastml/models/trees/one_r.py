@@ -13,14 +13,8 @@ from fastml.core.fitted_rows import RowEstimator, restored_width
 from fastml.core.model_file import State
 from fastml.core.parameters import POSITIVE, integer, one_of, parameter
 from fastml.core.rows import Dense, Rows
-from fastml.features.category_checks import (
-    MISSING,
-    UNKNOWN,
-    Categories,
-    as_category_table,
-    check_category_table,
-    holds_only_numbers,
-)
+from fastml.features.category_codes import MISSING, UNKNOWN, Categories
+from fastml.features.category_table_checks import as_category_table, check_category_table, holds_only_numbers
 from fastml.models.bayes.counting import count_cells, normalized
 from fastml.models.bayes.naive_base import restored_counts
 from fastml.models.trees.base import tree_targets

@@ -99,9 +99,7 @@ def _check_visible(executor: DaskExecutor, paths: Sequence[StrPath]) -> None:
                     f"{path}: The worker {worker} cannot read {absolute}: {size}. Put it where every worker can."
                 )
             if size != usual:
-                raise DataFileError(
-                    f"{path}: The workers {seen[0][0]} and {worker} see files of different sizes there."
-                )
+                raise DataFileError(f"{path}: The workers {seen[0][0]} and {worker} see files of different sizes.")
     executor.result(executor.submit(_check_kinds, absolutes))
 
 
@@ -156,22 +154,14 @@ def _read_all(
 
 def _split(executor: DaskExecutor, paths: Sequence[StrPath], options: _ReadOptions) -> list[list[FilePartition]]:
     wholes = [FilePartition(str(Path(path).absolute()), str(path), options.encoding) for path in paths]
-    plans = executor.results(
-        [executor.submit(_plan_pieces, whole, options.column_spec, PIECE_BYTES) for whole in wholes]
-    )
-    scans = [
-        [
-            executor.submit(partitions.scan_range, plan.whole.path, span, plan.quotes, plan.first_row)
-            for span in plan.spans
-        ]
-        if isinstance(plan, ByteRanges)
-        else []
-        for plan in plans
-    ]
-    return [
-        partitions.resolve_partitions(plan, executor.results(remotes)) if remotes else plan
-        for plan, remotes in zip(plans, scans, strict=True)
-    ]
+    plans = executor.results(executor.map(_plan_pieces, wholes, options.column_spec, PIECE_BYTES))
+
+    def scan(plan: ByteRanges) -> list[Remote]:
+        path = plan.whole.path
+        return [executor.submit(partitions.scan_range, path, span, plan.quotes, plan.first_row) for span in plan.spans]
+
+    pairs = [(plan, scan(plan) if isinstance(plan, ByteRanges) else []) for plan in plans]
+    return [partitions.resolve_partitions(plan, executor.results(scans)) if scans else plan for plan, scans in pairs]
 
 
 def _plan_pieces(whole: FilePartition, column_spec: ColumnSpec, n_bytes: int) -> ByteRanges | list[FilePartition]:

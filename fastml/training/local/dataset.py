@@ -84,9 +84,8 @@ class LocalDataset:
 
         def count(fold: int, labelling: Labelling, n_classes: int) -> tuple[Array, Array]:
             def members(_: int, shard: Examples) -> ClassMembers:
-                return ClassMembers(
-                    shard.rows(shards.n_columns), *labelling(task, shard, folds.training_rows(shard, fold))
-                )
+                rows = folds.training_rows(shard, fold)
+                return ClassMembers(shard.rows(shards.n_columns), *labelling(task, shard, rows))
 
             if not shards.is_on_disk:
                 return class_divergence(members(0, shards.stored[0]), n_classes, shards.n_threads // n_at_once)

@@ -49,7 +49,7 @@ class LocalSource(NamedTuple):
         if options.precision and not later:
             reservoir = Reservoir(MAX_VALIDATION_ROWS, n_bytes, options.seed ^ 1, RESERVED_SHARE)
         with closing(ShardWriter(options.budget, options.seed, n_threads, by_group=spec.by_query)) as writer:
-            _write(self.training(featurizer, spec, n_threads), spec, writer, reservoir, options)
+            _write(self.training(featurizer, spec, n_threads), spec, writer, reservoir, options.verbose)
             if reservoir:
                 reserve, needed = split_reserve(reservoir.finish(), target_stats(writer.parts))
                 writer.add(needed)
@@ -59,10 +59,8 @@ class LocalSource(NamedTuple):
             yield _LocalRows(writer, validation, reserve, options)
 
 
-def _write(
-    batches: Batches, spec: TaskSpec, writer: ShardWriter, reservoir: Reservoir | None, options: Options
-) -> None:
-    with closing(batches), progress_bar("Reading", None, "rows", wanted=options.verbose) as advance:
+def _write(batches: Batches, spec: TaskSpec, writer: ShardWriter, reservoir: Reservoir | None, verbose: bool) -> None:
+    with closing(batches), progress_bar("Reading", None, "rows", wanted=verbose) as advance:
         for batch in batches:
             for examples in reservoir.add(spec.encode(batch)) if reservoir else [spec.encode(batch)]:
                 writer.add(examples)

@@ -65,9 +65,7 @@ class LabelSpec(TaskSpec):
     def resolve(self, stats: TargetStats) -> Task:
         names = self.encoder.names
         if len({isinstance(name, str) for name in names}) > 1:
-            raise ValidationSetError(
-                "The labels of training and of the held-out rows must be all strings or all numbers."
-            )
+            raise ValidationSetError("The training and the held-out labels must be all strings or all numbers.")
         counts, _ = stats.by_label(len(names))
         # The sorted classes come first, and then the labels that only validation rows have.
         order = sorted(range(len(names)), key=lambda code: (counts[code] == 0, names[code]))

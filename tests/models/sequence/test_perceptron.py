@@ -98,7 +98,7 @@ def test_tokens_may_bring_their_own_features(describe, tmp_path):
     StructuredPerceptron().fit(X, TAGS).save(tmp_path / "model")
     tagger = fastml.load(tmp_path / "model")
     assert tagger.score(new, NEW[1]) > 0.98
-    with pytest.raises(ValueError, match="The tokens are words, but in fit they were dicts"):
+    with pytest.raises(ValueError, match="The tokens are words, but in fit were dicts"):
         tagger.predict(NEW[0])
 
 

@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from fastml.features.category_checks import MISSING, UNKNOWN, as_categories
+from fastml.features.category_codes import MISSING, UNKNOWN, as_categories
 
 CONTAINERS = {
     "list": list,
