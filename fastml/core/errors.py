@@ -33,17 +33,17 @@ class DataConversionWarning(UserWarning):
     """An input was reshaped to suit the model."""
 
 
-def sklearn_compatible(own: Any) -> type[Any]:
+def sklearn_compatible(kind: Any) -> type[Any]:
     """`own` or, if scikit-learn is loaded, a subclass of both `own` and scikit-learn's class of the same name."""
-    sklearn_class = getattr(sys.modules.get("sklearn.exceptions"), own.__name__, None)
-    return own if sklearn_class is None else _common_subclass(own, sklearn_class)
+    sklearn_class = getattr(sys.modules.get("sklearn.exceptions"), kind.__name__, None)
+    return kind if sklearn_class is None else _common_subclass(kind, sklearn_class)
 
 
 @functools.cache
-def _common_subclass(own: Any, sklearn_class: Any) -> type[Any]:
+def _common_subclass(kind: Any, sklearn_class: Any) -> type[Any]:
     # Pickle finds classes by name, so an instance of this dynamic class is pickled as `own`.
-    namespace = {"__module__": __name__, "__reduce__": lambda self: (own, self.args)}
-    return type(own.__name__, (own, sklearn_class), namespace)
+    namespace = {"__module__": __name__, "__reduce__": lambda self: (kind, self.args)}
+    return type(kind.__name__, (kind, sklearn_class), namespace)
 
 
 def counted(count: int, noun: str) -> str:

@@ -34,11 +34,11 @@ class Estimator:
     def set_params(self, **params: Any) -> Self:
         """Change parameters, for the next `fit`."""
         known = self.get_params(deep=False)
-        own = {name: value for name, value in params.items() if name in known}
+        direct = {name: value for name, value in params.items() if name in known}
         paths = {name: name.partition("__") for name in params if name not in known}
-        if unknown := [name for name, (outer, _, _) in paths.items() if not _has_params((known | own).get(outer))]:
+        if unknown := [name for name, (outer, _, _) in paths.items() if not _has_params((known | direct).get(outer))]:
             raise ValueError(f"{type(self).__name__} has no parameter {min(unknown)!r}. It has {', '.join(known)}.")
-        vars(self).update(own)
+        vars(self).update(direct)
         for name, (outer, _, inner) in paths.items():
             getattr(self, outer).set_params(**{inner: params[name]})
         return self

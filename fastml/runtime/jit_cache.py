@@ -45,9 +45,9 @@ class PackageCache(NullCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # Numba's version first refreshes the context, which imports its whole compiler. Loading needs none of it.
-        own = target_context.codegen().magic_tuple()
-        portable = own[0], PORTABLE_CPU, PORTABLE_FEATURES
-        for target, folder in [(own, self.to_fill)] if self.to_fill else product([own, portable], _folders()):
+        host = target_context.codegen().magic_tuple()
+        portable = host[0], PORTABLE_CPU, PORTABLE_FEATURES
+        for target, folder in [(host, self.to_fill)] if self.to_fill else product([host, portable], _folders()):
             with suppress(OSError):
                 content = (folder / self._file_name(sig, target)).read_bytes()
                 checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
@@ -96,10 +96,10 @@ def writable_folder() -> Path:
 @functools.cache
 def _folders() -> list[Path]:
     # Two installations would delete each other's entries as stale.
-    own = f"fastml-{hashlib.sha256(bytes(PACKAGE_CACHE_DIR)).hexdigest()[:12]}"
+    name = f"fastml-{hashlib.sha256(bytes(PACKAGE_CACHE_DIR)).hexdigest()[:12]}"
     if chosen := getattr(config, "CACHE_DIR", ""):
-        return [Path(chosen, own).absolute()]
-    return [PACKAGE_CACHE_DIR, Path(AppDirs("numba", appauthor=False).user_cache_dir, own)]
+        return [Path(chosen, name).absolute()]
+    return [PACKAGE_CACHE_DIR, Path(AppDirs("numba", appauthor=False).user_cache_dir, name)]
 
 
 @functools.cache

@@ -128,8 +128,8 @@ class PCA(RowEstimator, Transformer):
         return np.shape(self.components_)[-1]
 
     def _state(self) -> dict[str, Any]:
-        own = {"axes": self.components_.T, "values": self._values, "total": self._total, "n_rows": self.n_samples_}
-        return super()._state() | Centering(self.mean_, self._is_far).saved() | own
+        state = {"axes": self.components_.T, "values": self._values, "total": self._total, "n_rows": self.n_samples_}
+        return super()._state() | Centering(self.mean_, self._is_far).saved() | state
 
     def _restore(self, state: State) -> None:
         axes, total = state.array("axes", (None, None), np.float32, np.float64), state.value("total", float)

@@ -138,7 +138,7 @@ def _outputs(member: Any, X: Any, classes: Array | None) -> Array:
         return np.array(member.predict(X), np.float64).reshape(-1, 1)
     if not (hasattr(member, "predict_proba") and hasattr(member, "classes_")):
         return 1.0 * (predicted_codes(member, X, classes)[:, None] == np.arange(len(classes)))
-    own = member.predict_proba(X)  # Its sample may have lacked some classes.
-    probabilities = np.zeros((len(own), len(classes)))
-    probabilities[:, look_up_codes(classes, np.asarray(member.classes_))] = own
+    scores = member.predict_proba(X)  # Its sample may have lacked some classes.
+    probabilities = np.zeros((len(scores), len(classes)))
+    probabilities[:, look_up_codes(classes, np.asarray(member.classes_))] = scores
     return probabilities

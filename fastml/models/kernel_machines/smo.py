@@ -115,14 +115,14 @@ def _smo_steps(
         if min(highest, lowest) == _NO_KEY or not gradients[i] - gradients[lowest & _POSITION_MASK] > tol:
             return n_steps
 
-        row_i, top, own, best = gram[i], gradients[i], diagonal[i], _NO_KEY
+        row_i, top, k_ii, best = gram[i], gradients[i], diagonal[i], _NO_KEY
         for t in range(n):
-            slope, curvature = top - gradients[t], max(own + diagonal[t] - 2.0 * row_i[t], _MIN_CURVATURE)
+            slope, curvature = top - gradients[t], max(k_ii + diagonal[t] - 2.0 * row_i[t], _MIN_CURVATURE)
             best = max(best, _key(slope * abs(slope) / curvature, t) if betas[t] > lows[t] else _NO_KEY)
         j = best & _POSITION_MASK
 
         room_up, room_down = highs[i] - betas[i], betas[j] - lows[j]
-        step = (top - gradients[j]) / max(own + diagonal[j] - 2.0 * row_i[j], _MIN_CURVATURE)
+        step = (top - gradients[j]) / max(k_ii + diagonal[j] - 2.0 * row_i[j], _MIN_CURVATURE)
         step = min(step, room_up, room_down)
         betas[i] = highs[i] if step == room_up else betas[i] + step
         betas[j] = lows[j] if step == room_down else betas[j] - step

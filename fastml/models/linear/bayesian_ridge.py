@@ -186,8 +186,8 @@ class BayesianRidge(LinearRegressor):
         self.X_offset_, self.X_scale_ = means.astype(dtype), np.ones(len(means), dtype)
 
     def _state(self) -> dict[str, Any]:
-        own = {"alpha": self.alpha_, "lambda": self.lambda_, "scores": self.scores_}
-        return super()._state() | self._posterior.saved() | own
+        fitted = {"alpha": self.alpha_, "lambda": self.lambda_, "scores": self.scores_}
+        return super()._state() | self._posterior.saved() | fitted
 
     def _restore(self, state: State) -> None:
         super()._restore(state)

@@ -76,8 +76,8 @@ class Posterior(NamedTuple):
 
     def saved(self) -> dict[str, Any]:
         tall = None if self.tall is None else saved_rows(self.tall)
-        own = {"prior_variance": self.prior_variance, "factor": self.factor, "leftovers": self.residual_ratios}
-        return self.centering.saved() | own | {"lines": tall}
+        state = {"prior_variance": self.prior_variance, "factor": self.factor, "leftovers": self.residual_ratios}
+        return self.centering.saved() | state | {"lines": tall}
 
 
 def posterior_of(

@@ -129,16 +129,16 @@ def _probe(keys: Array, tables: Array, positions: Array, out: Array) -> None:
 
 
 @kernel
-def _add_hamming_distances(own: Array, signatures: Array, matches: Array) -> None:
-    n_words, n_matches = uint64(own.shape[1]), uint64(matches.shape[1])
-    for i in range(uint64(len(own))):
+def _add_hamming_distances(queries: Array, signatures: Array, matches: Array) -> None:
+    n_words, n_matches = uint64(queries.shape[1]), uint64(matches.shape[1])
+    for i in range(uint64(len(queries))):
         for m in range(n_matches):
             ahead = uint64(matches[i, min(m + uint64(16), n_matches - uint64(1))] & _ROW_MASK) * n_words
             for word in range(ahead, ahead + n_words, uint64(8)):
                 prefetch(signatures, word)
             row, n_differing = uint64(matches[i, m]), 0
             for word in range(n_words):
-                n_differing += popcount(own[i, word] ^ signatures[row, word])
+                n_differing += popcount(queries[i, word] ^ signatures[row, word])
             matches[i, m] |= n_differing << 32
 
 

@@ -148,6 +148,6 @@ def _backprop_activation(activation: Activation, outputs: Array, deltas: Array) 
     """Turn gradients by a layer's outputs into gradients by its pre-activations."""
     real = deltas.dtype.type
     for t in range(len(deltas)):
-        row, own = deltas[t], outputs[t]
+        row, output = deltas[t], outputs[t]
         for k in range(uint64(len(row))):
-            row[k] *= derivative(activation, own[k], real(1))
+            row[k] *= derivative(activation, output[k], real(1))

@@ -78,9 +78,9 @@ class MDP:
         """The table `P` of an environment such as FrozenLake, Taxi or CliffWalking, with its start and time limit."""
         gym_adapter.check_environment(env)
         limit, env = gym_adapter.time_limit(env), env.unwrapped
-        if isinstance(own := getattr(env, "mdp", None), cls):  # It came from `to_gymnasium`.
-            clone = copy.copy(own)
-            clone.max_episode_steps = min(filter(None, [limit, own.max_episode_steps]), default=None)
+        if isinstance(mdp := getattr(env, "mdp", None), cls):  # It came from `to_gymnasium`.
+            clone = copy.copy(mdp)
+            clone.max_episode_steps = min(filter(None, [limit, mdp.max_episode_steps]), default=None)
             return clone
         states, actions = gym_adapter.state_index(env, required=True), gym_adapter.action_index(env)
         outcomes = gym_adapter.table_outcomes(env, states, actions)
