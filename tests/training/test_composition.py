@@ -62,7 +62,7 @@ class IsLong(Block):
         return np.array([5 if len(cell) > 9 else 3 for cell in as_list(cells)], np.uint32)
 
     def count(self, chunk):
-        return Counts(np.arange(len(chunk) + 1, dtype=np.uint64), chunk, np.ones(len(chunk), np.float32))
+        return Counts(np.arange(len(chunk) + 1, dtype=np.uint64), chunk.copy(), np.ones(len(chunk), np.float32))
 
 
 def test_a_new_block_is_explained_by_its_name_and_not_saved_without_it():

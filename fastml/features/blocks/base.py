@@ -27,7 +27,7 @@ class Block(ABC):
 
     @abstractmethod
     def count(self, chunk: Any) -> Counts:
-        """How often each key occurs in each row. A key is a uint32 other than 0, and occurs once in a row."""
+        """Each row's distinct keys and their counts, in new arrays that the caller changes. A key is a uint32 > 0."""
 
     def transform(self, counts: Array) -> None:  # noqa: B027
         """Turn counts into feature values, in place."""
