@@ -18,6 +18,7 @@ from fastml.runtime.arrays import Array
 from fastml.training.fitted_model import FittedModel
 from fastml.training.precision_thresholds import PRECISION
 from fastml.training.tasks.classification import ClassHead
+from fastml.training.tasks.label_head import LabelHead
 from fastml.training.tasks.multilabel import MultilabelHead
 
 
@@ -29,10 +30,10 @@ class AutoClassifier(AutoEstimator, Classifier):
     def model_(self) -> FittedModel:
         """What `fit` has learnt, set to predict with the present `n_jobs`, `verbose`, `classes_` and `threshold_`."""
         model = super().model_
-        head = model.label_head
+        head = cast(LabelHead, model.head)
         if self.classes_ is not head.classes:
             head = replace(head, classes=np.asarray(self.classes_))
-        if isinstance(head, MultilabelHead) and self.threshold_ is not head.threshold:
+        if type(head) is MultilabelHead and self.threshold_ is not head.threshold:
             FRACTION.check("threshold_", self.threshold_)
             head = replace(head, threshold=cast(float, self.threshold_))
         return model if head is model.head else model._replace(head=head)

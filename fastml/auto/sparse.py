@@ -60,7 +60,8 @@ class SparseClassifier(_SparseParams, AutoClassifier):
 
     @property
     def model_(self) -> FittedModel:
-        return super().model_._replace(spellings=self.spellings_)
+        model = super().model_
+        return model if self.spellings_ is model.spellings else model._replace(spellings=self.spellings_)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, valid: tuple[Any, Any] | None = None) -> Self:
         """Learn from rows and their labels. `valid` is a pair (X, y) to validate on, in place of some of the rows."""

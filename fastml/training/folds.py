@@ -23,7 +23,7 @@ _MIN_GROUPS = 30  # With fewer, nothing is validated.
 _VALIDATE_ONE_IN, _MAX_FOLDS = 10, 5  # A large set validates on a tenth of its rows, and a small one in 5 folds.
 _LARGE_SET = 2000  # Groups outside the largest class. A tenth of them is then 200 or more.
 _MAX_GROUPS = 20_000  # These measure accuracy to about a third of a point.
-_FILTER_SIZE = uint64(2**20)
+_FILTER_MASK = uint64(2**20 - 1)
 
 
 class Folds(NamedTuple):
@@ -47,9 +47,9 @@ class Folds(NamedTuple):
 
     def fold_ids_of(self, groups: Array) -> Array:
         """The fold of each training row, or `NO_FOLD`."""
-        fold_ids, may_have_one = np.full(len(groups), NO_FOLD, np.int8), np.zeros(_FILTER_SIZE, bool)
-        may_have_one[self.groups % _FILTER_SIZE] = True  # A Bloom filter spares nearly every row the search.
-        rows = np.flatnonzero(may_have_one[(groups % _FILTER_SIZE).view(np.int64)])
+        fold_ids, may_have_one = np.full(len(groups), NO_FOLD, np.int8), np.zeros(int(_FILTER_MASK) + 1, bool)
+        may_have_one[self.groups & _FILTER_MASK] = True  # A Bloom filter spares nearly every row the search.
+        rows = np.flatnonzero(may_have_one[(groups & _FILTER_MASK).view(np.int64)])
         found = np.searchsorted(self.groups[:-1], groups[rows])
         fold_ids[rows] = np.where(self.groups[found] == groups[rows], self.group_fold_ids[found], NO_FOLD)
         return fold_ids

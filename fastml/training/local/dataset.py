@@ -1,5 +1,6 @@
 """Indexed training rows on one machine, and how much memory they leave for a solver."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -79,13 +80,18 @@ class LocalDataset:
     def fold_from_holdout(self, holdout: Holdout) -> Folds:
         return Folds.single(holdout.rows.with_counts(self.vocabulary.look_up(holdout.rows.copied_counts())))
 
+    def training_rows(self, folds: Folds) -> Callable[[Examples, int], Array]:
+        """`folds.training_rows`, which looks up the rows' folds only once if they are in memory."""
+        fold_ids = None if self.shards.is_on_disk else folds.fold_ids_of(self.shards.stored[0].groups)
+        return folds.training_rows if fold_ids is None else lambda _, fold: np.flatnonzero(fold_ids != fold)
+
     def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting) -> list[FeatureWeights]:
         shards, n_at_once = self.shards, min(n_fits, self.concurrency(_COUNTING_BYTES * self.n_columns))
+        rows_of = self.training_rows(folds)
 
         def count(fold: int, labelling: Labelling, n_classes: int) -> tuple[Array, Array]:
             def members(_: int, shard: Examples) -> ClassMembers:
-                rows = folds.training_rows(shard, fold)
-                return ClassMembers(shard.rows(shards.n_columns), *labelling(task, shard, rows))
+                return ClassMembers(shard.rows(shards.n_columns), *labelling(task, shard, rows_of(shard, fold)))
 
             if not shards.is_on_disk:
                 return class_divergence(members(0, shards.stored[0]), n_classes, shards.n_threads // n_at_once)
@@ -93,7 +99,7 @@ class LocalDataset:
             return class_divergence_in_passes(partial(shards.visit, members), shards.n_columns, n_classes, n_bytes)
 
         def fit(fold: int) -> FeatureWeights:
-            n_rows = sum(len(folds.training_rows(shard, fold)) for shard in shards.stored)
+            n_rows = sum(len(rows_of(shard, fold)) for shard in shards.stored)
             return fit_feature_weights(partial(count, fold), n_rows, task, self.vocabulary_stats, weighting)
 
         return parallel_map(fit, range(n_fits), n_at_once)

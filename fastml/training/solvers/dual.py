@@ -57,11 +57,11 @@ class DualCoordinateDescent(Solver):
         fit_bytes = 4 * (data.shards.n_entries + padded_width(slice(0, n_outputs)) * (data.n_columns + data.n_rows))
         n_epochs = problem.folds.n_folds * schedule.fold_epochs + schedule.final_epochs
         n_steps = n_epochs * len(output_groups(n_outputs)) * data.n_rows
-        fit = partial(self._fit, schedule)
+        fit = partial(self._fit, schedule, data.training_rows(problem.folds))
         return FitPlan(fit, data.output_batches(), schedule.warm_start, data.concurrency(fit_bytes), n_steps, "rows")
 
-    def _fit(self, schedule: _Schedule, job: Job, init: LinearFit | None) -> LinearFit:
-        state = init.state if init else _DualState(job)
+    def _fit(self, schedule: _Schedule, rows_of: Callable[..., Array], job: Job, init: LinearFit | None) -> LinearFit:
+        state = init.state if init else _DualState(job, rows_of)
         n_epochs = schedule.final_epochs if job.is_final else schedule.fold_epochs
         state.run(job, self.C, n_epochs, is_warm=init is not None)
         return LinearFit(job, list(map(_weights_of, state.optimizers)), MIN_WEIGHT, state=state)
@@ -105,8 +105,8 @@ class _Shard(NamedTuple):
 class _DualState:
     """The weights and dual variables of a job's groups of outputs, which visit each shard together."""
 
-    def __init__(self, job: Job) -> None:
-        data, task, self._spill = job.problem.data, job.problem.task, job.spill
+    def __init__(self, job: Job, rows_of: Callable[[Examples, int], Array]) -> None:
+        data, task, self._spill, self._rows_of = job.problem.data, job.problem.task, job.spill, rows_of
         self._is_on_disk, nothing = data.shards.is_on_disk, job.problem.folds.examples.between(0, 0)
         # A shard that was read from disk is weighted in place. The one in memory must keep its values for other folds.
         self._values = None if self._is_on_disk else aligned_empty(data.shards.n_entries, np.float32)
@@ -148,7 +148,7 @@ class _DualState:
         # Any upper bound of a norm gives a safe step. Rounding makes that of a normalised row exactly 1, and the floor
         # keeps an empty row from moving the intercepts more than other rows do.
         norms = np.maximum(squared_norms(rows, problem.executor.n_threads).round(4), 1)
-        costs, order = C * problem.task.costs(examples), problem.folds.training_rows(examples, job.fold)
+        costs, order = C * problem.task.costs(examples), self._rows_of(examples, job.fold)
         return _Shard(number, examples, rows, norms, costs, order)
 
     def _load_duals(self, shard: _Shard, k: int) -> Array:
