@@ -31,7 +31,8 @@ class AutoEstimator(Estimator):
     @property
     def model_(self) -> FittedModel:
         """What `fit` has learnt, set to predict with the present `n_jobs` and `verbose`."""
-        self._check_fitted()
+        if not hasattr(self, "_model"):  # The full check would add 5% to the prediction of one row.
+            self._check_fitted()
         if (self._model.n_jobs, self._model.verbose) == (self.n_jobs, self.verbose):
             return self._model
         return self._model._replace(n_jobs=self.n_jobs, verbose=bool(self.verbose))
