@@ -17,7 +17,7 @@ from typing import NamedTuple
 import click
 
 import fastml
-from benchmarks.compare.data import Data
+from benchmarks.compare.data import Data, data_option
 from benchmarks.compare.label_sets import read_sets
 from benchmarks.compare.measure import Usage, run_python
 from benchmarks.compare.report import Table, Target, at_most
@@ -156,15 +156,7 @@ def speed_rows(sides: list[Side], job: Job, n_repeats: int) -> Iterator[list[obj
 @click.option("--speed", is_flag=True, help="Compare times and peak memory.")
 @click.option("--memory", default="1MB", show_default=True, help="The budget that sends rows to disk.")
 @click.option("--repeats", type=click.IntRange(1), default=5, show_default=True, help="Timed runs of each side.")
-@click.option(
-    "--data",
-    "folder",
-    envvar="FASTML_DATA",
-    show_envvar=True,
-    required=True,
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="The folder of public data sets.",
-)
+@data_option
 def main(
     commit: str, names: tuple[str, ...], models: bool, speed: bool, memory: str, repeats: int, folder: Path
 ) -> None:

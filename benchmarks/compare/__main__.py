@@ -36,7 +36,7 @@ from benchmarks.compare import (
     text,
     trees,
 )
-from benchmarks.compare.data import Data
+from benchmarks.compare.data import Data, data_option
 from benchmarks.compare.report import describe_machine
 
 SECTIONS = {
@@ -104,15 +104,7 @@ SECTIONS = {
 
 @click.command()
 @click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
-@click.option(
-    "--data",
-    "folder",
-    envvar="FASTML_DATA",
-    show_envvar=True,
-    required=True,
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="The folder of public data sets.",
-)
+@data_option
 @click.option("--every", metavar="K", type=click.IntRange(1), default=1, help="Use every Kth row, for a quick trial.")
 def compare(sections: tuple[str, ...], folder: Path, every: int) -> None:
     """Print Markdown tables for some sections, or for all. The exit status is 1 if a target is missed.

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+import click
 import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -16,6 +17,16 @@ from benchmarks.compare.measure import Timed, timed
 
 LARGE_SETS = ("imdb", "20news")
 TF_IDF = {"ngram_range": (1, 2), "min_df": 2, "sublinear_tf": True}
+
+data_option = click.option(
+    "--data",
+    "folder",
+    envvar="FASTML_DATA",
+    show_envvar=True,
+    required=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder of public data sets.",
+)
 
 
 class Split(NamedTuple):

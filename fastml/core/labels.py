@@ -54,6 +54,10 @@ class Labels(NamedTuple):
         return Labels(self.names, self.codes[offsets[0] : offsets[-1]], offsets - offsets[0])
 
 
+def slice_targets(targets: Labels | Array, rows: slice) -> Labels | Array:
+    return targets.between(rows.start, rows.stop) if isinstance(targets, Labels) else targets[rows]
+
+
 def entry_rows(offsets: Array) -> Array:
     """For each entry of a CSR-like layout with these offsets, the index of its row."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets).astype(np.intp))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from fastml.core.labels import Labels
+from fastml.core.labels import Labels, slice_targets
 from fastml.core.ranking import check_queries
 from fastml.core.rows import Rows
 from fastml.features.input_columns import select_columns
@@ -39,7 +39,7 @@ def split_rows(model: FittedModel, inputs: Rows | list[Any], n_parts: int = 1) -
 
 def split_labelled(model: FittedModel, inputs: Any, y: Any, query_ids: Array | None) -> Iterator[EvalBatch]:
     for X, start, stop in split_rows(model, inputs):
-        targets = y.between(start, stop) if isinstance(y, Labels) else y[start:stop]
+        targets = slice_targets(y, slice(start, stop))
         yield EvalBatch(X, targets, None if query_ids is None else query_ids[start:stop])
 
 

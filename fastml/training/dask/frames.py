@@ -8,7 +8,7 @@ from typing import Any
 
 from fastml.core.column_adapter import Columns, is_pandas
 from fastml.core.dask_collections import check_aligned, check_partition_weights, in_partition, partitions
-from fastml.core.labels import Labels
+from fastml.core.labels import slice_targets
 from fastml.core.row_indexing import is_dask
 from fastml.features.featurizer import TableFeaturizer
 from fastml.features.input_columns import choose_columns
@@ -100,8 +100,7 @@ def _read(
         start = 0
         for chunk, size in chunks:
             rows, start = slice(start, start + size), start + size
-            part = targets.between(rows.start, rows.stop) if isinstance(targets, Labels) else targets[rows]
-            yield chunk, part, None if weights is None else weights[rows]
+            yield chunk, slice_targets(targets, rows), None if weights is None else weights[rows]
 
     return raw_part(with_targets())
 

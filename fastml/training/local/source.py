@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
-from fastml.core.labels import Labels
+from fastml.core.labels import slice_targets
 from fastml.core.targets import check_weights
 from fastml.features.featurizer import Featurizer
 from fastml.runtime.arrays import Array
@@ -93,7 +93,7 @@ def array_reader(X: Any, y: Any, sample_weight: Any = None, groups: Array | None
 
         def batch(number: int) -> HashedBatch:
             counts, rows = featurizer.transform(chunks[number]), slice(*starts[number : number + 2])
-            part = targets.between(rows.start, rows.stop) if isinstance(targets, Labels) else targets[rows]
+            part = slice_targets(targets, rows)
             part_groups = featurizer.fingerprints(counts) if groups is None else groups[rows]
             return HashedBatch(counts, part, None if weights is None else weights[rows], part_groups)
 
