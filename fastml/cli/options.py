@@ -27,6 +27,13 @@ text = click.option("--text", metavar="COLUMN", multiple=True, help="A text colu
 category = click.option("--category", metavar="COLUMN", multiple=True, help="A categorical column. Repeatable.")
 label = click.option("--label", metavar="COLUMN", multiple=True, callback=only_one, help="The label column.")
 weight = click.option("--weight", metavar="COLUMN", multiple=True, callback=only_one, help="The sample weight column.")
+group = click.option(
+    "--group",
+    metavar="COLUMN",
+    multiple=True,
+    callback=only_one,
+    help="Rows with the same value, such as a thread, customer or author, stay on one side of every validation split.",
+)
 char_ngrams = click.option("--char-ngrams", is_flag=True, help="Add character n-grams, for names, codes and typos.")
 word_shapes = click.option("--word-shapes", is_flag=True, help="Add word shapes, as of URGENT and v1agra.")
 encoding = click.option("--encoding", metavar="NAME", default="utf-8", help="The input's encoding.  [default: utf-8]")

@@ -1,4 +1,4 @@
-"""Resolving which columns of a table hold the texts, the categories, the labels and the weights."""
+"""Resolving which columns of a table hold the texts, the categories, the labels, the weights and the groups."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ _FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
 class ColumnRequest(NamedTuple):
     """One column to look for, by name in any letter case or else by its number from 1."""
 
-    role: str  # "text", "category", "label", "weight" or "keep"
+    role: str  # "text", "category", "label", "weight", "group" or "keep"
     names: tuple[str, ...]  # In order of preference.
     is_required: bool
 
@@ -47,13 +47,14 @@ class ColumnSpec(NamedTuple):
     category: tuple[str, ...] = ()
     label: str | None = None
     weight: str | None = None
+    group: str | None = None  # It may be a text or category column too.
     model_columns: Columns | None = None
     needs_labels: bool = True
     keep: tuple[str, ...] = ()  # Columns to copy to the output. They may have another role too.
     needs_fixed_types: bool = False  # Whether each of those needs one type throughout, as in Parquet.
 
     def requests(self) -> list[ColumnRequest]:
-        """The inputs in order, the label, and the weight if there is one."""
+        """The inputs in order, the label, and the weight and the group if they are named."""
         known = self.model_columns or Columns(() if self.text else ("text",))
         requests = []
         for role, named, default in ("text", self.text, known.text), ("category", self.category, known.category):
@@ -65,7 +66,8 @@ class ColumnSpec(NamedTuple):
             requests.append(ColumnRequest("label", (known.label or "label", "label"), False))
         else:
             requests.append(ColumnRequest("label", (self.label,), True))
-        return requests if self.weight is None else [*requests, ColumnRequest("weight", (self.weight,), True)]
+        others = ("weight", self.weight), ("group", self.group)
+        return requests + [ColumnRequest(role, (name,), True) for role, name in others if name is not None]
 
     def kept_requests(self) -> list[ColumnRequest]:
         return [ColumnRequest("keep", (name,), True) for name in self.keep]
@@ -81,6 +83,7 @@ class ColumnSelection(NamedTuple):
     inputs: list[int]
     label: int | None
     targets: tuple[int | None, int | None]  # The label and weight columns. None if absent or not needed.
+    group: int | None
     columns: Columns
     warning: str | None  # To be issued if this selection is used.
 
@@ -130,10 +133,10 @@ def infer_columns(source: Source, names: Sequence[str], sample: ColumnSampler, s
         _check_count(source, "category", spec.category, known.category)
     found = _find(source, names, spec)
     texts, categories = found.get("text", []), found.get("category", [])
-    label, weight = found.get("label", [None])[0], found.get("weight", [None])[0]
+    label, weight, group = (found.get(role, [None])[0] for role in ("label", "weight", "group"))
     # pandas writes its index under no name, or under one of these.
     candidates = [at for at, name in enumerate(names) if name and not name.startswith(("__index_level_", "Unnamed: "))]
-    assigned = {*texts, *categories, label, weight}
+    assigned = {*texts, *categories, label, weight, group}
     unassigned = [at for at in candidates if at not in assigned]
     is_guess = not texts and not categories
     if is_guess:
@@ -147,21 +150,25 @@ def infer_columns(source: Source, names: Sequence[str], sample: ColumnSampler, s
     name = partial(_name_at, names)
     columns = Columns(tuple(map(name, texts)), tuple(map(name, categories)), None if label is None else name(label))
     warning = _substitute_warning(known, columns) if is_guess and known else None
-    return ColumnSelection(inputs, label, (label, weight) if spec.needs_labels else (None, None), columns, warning)
+    if not spec.needs_labels:
+        return ColumnSelection(inputs, label, (None, None), None, columns, warning)
+    return ColumnSelection(inputs, label, (label, weight), group, columns, warning)
 
 
 def _find(source: Source, names: Sequence[str], spec: ColumnSpec) -> dict[str, list[int]]:
     """The positions of the requested columns that exist, by role."""
     role_at: dict[int, str] = {}
+    found: dict[str, list[int]] = {}
     missing = []
     for request in spec.requests():
         position = request.position(names)
         if position is None:
             missing += [request] * request.is_required
-        elif position not in role_at:
+        elif position not in role_at or (request.role == "group" and role_at[position] in ("text", "category")):
             if request.by_name(names) is not None:
                 check_unique(source, names, names[position])
             role_at[position] = request.role
+            found.setdefault(request.role, []).append(position)
         elif (taken := role_at[position]) == request.role:
             raise source.error(f"`{taken}` names the column {names[position]!r:.80} twice. Name it once.")
         elif request.role != "label" or spec.needs_labels:
@@ -169,7 +176,7 @@ def _find(source: Source, names: Sequence[str], spec: ColumnSpec) -> dict[str, l
             raise source.error(f"{problem} Check `{taken}` and `{request.role}`.")
     if missing:
         raise source.error(_missing_message(names, missing, spec))
-    return {role: [at for at in role_at if role_at[at] == role] for role in role_at.values()}
+    return found
 
 
 def _check_count(source: Source, role: str, named: Sequence[str], fitted: Sequence[str]) -> None:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from itertools import compress, count
 from typing import Any, TypeAlias
 
+import pyarrow as pa
+
 from fastml.io.arrow_arrays import string_array, well_formed
 from fastml.io.column_spec import ColumnSpec, kept_columns, resolve_columns
 from fastml.io.json_values import JSON_TEXT, TYPES, JsonNumber, json_column, lossless_types
@@ -42,14 +44,15 @@ def read_jsonl(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
             if line := next((number for number, record in records.items() if key not in record), None):
                 file.warn(f"The key {key!r} is missing. Rows without it count as empty texts.", line)
                 always_present.remove(key)
-        inputs = [string_array(_texts(file, records, keys[at])) for at in selection.inputs]
+        inputs = [_texts(file, records, keys[at], "text") for at in selection.inputs]
+        groups = None if selection.group is None else _texts(file, records, keys[selection.group], "group")
         labels, weights = (None if at is None else _dict_column(file, records, keys[at]) for at in selection.targets)
         error = row_error(file.error, list(records).__getitem__)
         try:
             copied = {name: json_column(_values(records, key), types[key]) for name, key in kept.items()}
         except RecursionError:
             raise file.error("A value is nested too deeply to be kept.", f"line {block.line} or later") from None
-        yield TableBatch(inputs, selection.columns, error, labels, weights, kept=copied)
+        yield TableBatch(inputs, selection.columns, error, labels, weights, groups, kept=copied)
 
 
 def _types(file: File, keys: list[str]) -> dict[str, Any]:
@@ -89,14 +92,14 @@ def _record(file: File, line: str, number: int, decoder: json.JSONDecoder) -> di
     return record
 
 
-def _texts(file: File, records: Records, key: str) -> list[str]:
+def _texts(file: File, records: Records, key: str, role: str) -> pa.Array:
     cells = _values(records, key)
     if set(map(type, cells)) <= {str}:
-        return cells
+        return string_array(cells)
     for number, cell in zip(records, cells, strict=True):
         if isinstance(cell, list | dict):
-            raise file.error(f"{key!r} holds a list or an object. Name a key of strings with `text`.", number)
-    return list(map(cell_text, cells))
+            raise file.error(f"{key!r} holds a list or an object. Name a key of strings with `{role}`.", number)
+    return string_array(list(map(cell_text, cells)))
 
 
 def _dict_column(file: File, records: Records, key: str) -> DictColumn:

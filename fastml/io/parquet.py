@@ -49,26 +49,31 @@ def _batches(file: File, content: pa.NativeFile | pa.Buffer, spec: ColumnSpec) -
 
     selection = resolve_columns(file, schema.names, sample, spec)
     targets = [at for at in selection.targets if at is not None]
-    for at in selection.inputs + targets:
-        _check_type(file, schema, schema[at].name, may_be_list=at in targets)
+    roles = dict.fromkeys(selection.inputs, "text") | dict.fromkeys(targets, "target")
+    if selection.group is not None:
+        roles.setdefault(selection.group, "group")
+    for at, role in roles.items():
+        _check_type(file, schema, schema[at].name, role)
     # pyarrow's dictionary grows throughout a row group, which only pays if the values repeat.
     low_cardinality = [schema[at].name for at in targets if len(set(sample(at))) <= _SAMPLE_ROWS // 2]
     kept = {name: schema[at].name for name, at in kept_columns(file, schema.names, spec).items()}
     for name in kept.values():
         check_unique(file, schema.names, name)
-    names = list(dict.fromkeys([*(schema[at].name for at in selection.inputs + targets), *kept.values()]))
-    groups = file.row_groups or range(table.num_row_groups)
-    start = 1 + sum(table.metadata.row_group(group).num_rows for group in range(groups.start))
-    for rows in _read(content, names, low_cardinality, _MAX_BATCH_ROWS, groups):
+    names = list(dict.fromkeys([*(schema[at].name for at in roles), *kept.values()]))
+    row_groups = file.row_groups or range(table.num_row_groups)
+    start = 1 + sum(table.metadata.row_group(at).num_rows for at in range(row_groups.start))
+    for rows in _read(content, names, low_cardinality, _MAX_BATCH_ROWS, row_groups):
         inputs = [_texts(rows[schema[at].name]) for at in selection.inputs]
         labels, weights = (None if at is None else _dict_column(rows[schema[at].name]) for at in selection.targets)
         error = row_error(file.error, partial(_row_name, start))
-        yield TableBatch(inputs, selection.columns, error, labels, weights, kept={key: rows[kept[key]] for key in kept})
+        groups = None if selection.group is None else _texts(rows[schema[selection.group].name])
+        copied = {key: rows[name] for key, name in kept.items()}
+        yield TableBatch(inputs, selection.columns, error, labels, weights, groups, kept=copied)
         start += len(rows)
     if start == 1 and kept:
         empty = {key: pa.nulls(0, schema.field(name).type) for key, name in kept.items()}
         yield TableBatch([string_array([])] * len(selection.inputs), selection.columns, file.error, kept=empty)
-    if groups.stop == table.num_row_groups and start - 1 != table.metadata.num_rows:
+    if row_groups.stop == table.num_row_groups and start - 1 != table.metadata.num_rows:
         raise _damage_error(file, f"{start - 1:,} of its {table.metadata.num_rows:,} rows were found")
 
 
@@ -76,11 +81,11 @@ def _row_name(start: int, row: int) -> str:
     return f"row {start + row}"
 
 
-def _check_type(file: File, schema: pa.Schema, name: str, *, may_be_list: bool) -> None:
+def _check_type(file: File, schema: pa.Schema, name: str, role: str) -> None:
     check_unique(file, schema.names, name)
-    kind = schema.field(name).type
+    kind, may_be_list = schema.field(name).type, role == "target"
     if pa.types.is_nested(kind.value_type if may_be_list and isinstance(kind, _LISTS) else kind):
-        remedy = "Write a plain value, or a list of such" if may_be_list else "Name a column of strings with `text`"
+        remedy = "Write a plain value, or a list of such" if may_be_list else f"Name a column of strings with `{role}`"
         raise file.error(f"{name!r} holds {kind!s:.80}. {remedy}.")
 
 

@@ -46,6 +46,7 @@ class TableBatch(NamedTuple):
     error: RowError
     labels: DictColumn | None = None
     weights: DictColumn | None = None
+    groups: pa.Array | None = None  # Large strings without nulls.
     has_header: bool = False  # Whether `columns` came from a header row, which may be repeated.
     separator: bytes | None = None
     kept: Mapping[str, pa.Array] = MappingProxyType({})  # Columns to copy to the output of a prediction.
@@ -56,6 +57,7 @@ class TableBatch(NamedTuple):
             error=lambda problem, row: self.error(problem, int(np.flatnonzero(mask)[row])),
             labels=self.labels and self.labels.filtered(mask),
             weights=self.weights and self.weights.filtered(mask),
+            groups=None if self.groups is None else filtered(self.groups, mask),
         )
 
 

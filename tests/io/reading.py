@@ -17,11 +17,12 @@ def column_spec(text=(), category=(), model=None, **others):
 
 
 def read_rows(*paths, task=None, encoding="utf-8", **options):
-    """For each labelled row: its target, its inputs, and its weight if there is one. A set of labels is a list."""
+    """For each labelled row: its target, its inputs, and its weight and group if any. A set of labels is a list."""
     rows = []
     for batch in labelled_batches(paths, column_spec(**options), task, encoding):
         weights = [] if batch.weights is None else [batch.weights.tolist()]
-        rows += zip(_targets(batch.targets), *_inputs(batch), *weights, strict=True)
+        groups = [] if batch.groups is None else [batch.groups.to_pylist()]
+        rows += zip(_targets(batch.targets), *_inputs(batch), *weights, *groups, strict=True)
     return rows
 
 

@@ -24,7 +24,8 @@ _DICTIONARY = pa.dictionary(pa.int32(), pa.large_string())
 def read_csv(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
     layout = sniff_layout(file, spec)
     selection = layout.selection
-    types = dict.fromkeys([*selection.inputs, *layout.kept.values()], pa.large_string())
+    strings = [at for at in (*selection.inputs, selection.group, *layout.kept.values()) if at is not None]
+    types = dict.fromkeys(strings, pa.large_string())
     types |= {at: _DICTIONARY for at in selection.targets if at is not None}
     columns = selection.columns if layout.has_header or spec.needs_columns else None
     quotes = QuoteRules(layout.separator, skip_initial_space=layout.skip_initial_space)
@@ -45,8 +46,11 @@ def read_csv(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
             for rows in table.to_batches():
                 labels, weights = (None if at is None else _dict_column(rows[str(at)]) for at in selection.targets)
                 inputs = [rows[str(at)] for at in selection.inputs]
+                groups = None if selection.group is None else rows[str(selection.group)]
                 kept = {name: rows[str(at)] for name, at in layout.kept.items()}
-                yield TableBatch(inputs, columns, error, labels, weights, layout.has_header, layout.separator, kept)
+                yield TableBatch(
+                    inputs, columns, error, labels, weights, groups, layout.has_header, layout.separator, kept
+                )
     except QuoteError as unclosed:
         problem = f"A cell opens with a quote and does not end with one, within the limit of {MAX_ROW_BYTES >> 20} MiB."
         raise file.error(f'{problem} Close it, and write each quote inside it twice ("").', unclosed.line) from None

@@ -29,6 +29,7 @@ class LabelledBatch(NamedTuple):
     inputs: list[pa.Array]
     targets: Labels | Array
     weights: Array | None
+    groups: pa.Array | None  # Large strings, which are empty where the cell is missing.
     columns: Columns | None
     cells: Sequence[Cell]  # The distinct cells that the targets were parsed from.
 
@@ -116,7 +117,7 @@ def file_batches(
         weights = batch.weights and weight_parser.read(batch.weights, batch.error, minimum=0)
         cells, error = batch.labels, batch.error
         targets = target_parser.read(cells, error) if task == "regress" else _encode_labels(cells, task, error)
-        yield LabelledBatch(batch.inputs, targets, weights, batch.columns, cells.values)
+        yield LabelledBatch(batch.inputs, targets, weights, batch.groups, batch.columns, cells.values)
 
 
 def _parse_lists(batch: TableBatch, *, only_if_all: bool) -> TableBatch:
