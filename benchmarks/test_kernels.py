@@ -84,7 +84,7 @@ def test_look_up(benchmark: BenchmarkFixture, counts: Counts) -> None:
 def test_scale_and_normalize(measure: Measure, labelled: tuple[csr_matrix, np.ndarray]) -> None:
     rows = check_rows(labelled[0])
     column_weights, out = np.ones(rows.n_columns, np.float32), np.empty_like(rows.data)
-    measure(scale_and_normalize, rows.indptr, rows.indices, rows.data, column_weights, 2, out)
+    measure(scale_and_normalize, rows.indptr, rows.indices, rows.data, column_weights, 2, 0.0, out)
 
 
 def test_class_divergence(measure: Measure, labelled: tuple[csr_matrix, np.ndarray]) -> None:

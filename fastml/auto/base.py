@@ -40,7 +40,7 @@ class AutoEstimator(Estimator):
     def _set_model(self, model: FittedModel) -> Self:
         """Mark the estimator as fitted, after all that can fail."""
         self._model, self.held_out_, self.n_examples_ = model, model.validation_scores, model.n_examples
-        self.tuning_, self.unshrunk_held_out_ = model.tuning, model.uncompressed_scores
+        self.tuning_, self.unshrunk_held_out_, self.repeats_ = model.tuning, model.uncompressed_scores, model.repeats
         featurizer = model.featurizer
         if isinstance(featurizer, MatrixFeaturizer):
             for name, value in ("n_features_in_", featurizer.n_columns), ("feature_names_in_", featurizer.names):

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
 from fastml.auto.base import TUNE, AutoEstimator, check_valid, naming_files
 from fastml.auto.prediction import AutoClassifier, AutoRegressor
 from fastml.core.checks import check_rows, column_names
@@ -14,7 +12,6 @@ from fastml.core.model_file import State
 from fastml.core.parameters import NONE, POSITIVE, parameter
 from fastml.core.ranking import check_queries
 from fastml.core.row_indexing import is_dask
-from fastml.features.fingerprints import mix64
 from fastml.features.matrix_featurizer import MatrixFeaturizer
 from fastml.models.linear.ranker import SGDRanker
 from fastml.runtime.arrays import Array
@@ -63,9 +60,11 @@ class SparseClassifier(_SparseParams, AutoClassifier):
         model = super().model_
         return model if self.spellings_ is model.spellings else model._replace(spellings=self.spellings_)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, valid: tuple[Any, Any] | None = None) -> Self:
-        """Learn from rows and their labels. `valid` is a pair (X, y) to validate on, in place of some of the rows."""
-        return self._train(*_arrays(self, X, y, sample_weight, valid), LabelSpec(None, self.class_weight), {})
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, valid: tuple[Any, Any] | None = None
+    ) -> Self:
+        """Learn from rows and their labels. `groups` and `valid` are as for `TextClassifier.fit`."""
+        return self._train(*_arrays(self, X, y, sample_weight, valid, groups), LabelSpec(None, self.class_weight), {})
 
     def fit_file(
         self, path: Paths, *, task: str | None = None, valid: Paths | None = None, encoding: str = "utf-8"
@@ -100,9 +99,11 @@ class SparseRegressor(_SparseParams, AutoRegressor):
     [50.0]
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, valid: tuple[Any, Any] | None = None) -> Self:
-        """Learn from rows and their numbers. `valid` is a pair (X, y) to validate on, in place of some of the rows."""
-        return self._train(*_arrays(self, X, y, sample_weight, valid))
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, valid: tuple[Any, Any] | None = None
+    ) -> Self:
+        """Learn from rows and their numbers. `groups` and `valid` are as for `TextClassifier.fit`."""
+        return self._train(*_arrays(self, X, y, sample_weight, valid, groups))
 
     def fit_file(self, path: Paths, *, valid: Paths | None = None, encoding: str = "utf-8") -> Self:
         """Learn from svmlight files of any size. `valid` is a file to validate on, in place of some of the rows."""
@@ -131,7 +132,7 @@ class SparseRanker(AutoEstimator):
         """A higher y is more relevant. Without ids, all rows are one query."""
         _, featurizer = _arrays(self, X, y)
         queries = check_queries(query_id, sum(size for _, size in featurizer.split(X, 1)))
-        return self._train(LocalSource(array_reader(X, y, groups=mix64(queries.astype(np.uint64)))), featurizer)
+        return self._train(LocalSource(array_reader(X, y, groups=queries)), featurizer)
 
     def fit_file(self, path: Paths, *, valid: Paths | None = None, encoding: str = "utf-8") -> Self:
         """Learn from svmlight files with query ids. `valid` is a file to validate on, in place of some queries."""
@@ -154,14 +155,14 @@ class SparseRanker(AutoEstimator):
 
 
 def _arrays(
-    estimator: AutoEstimator, X: Any, y: Any, sample_weight: Any = None, valid: Any = None
+    estimator: AutoEstimator, X: Any, y: Any, sample_weight: Any = None, valid: Any = None, groups: Any = None
 ) -> tuple[LocalSource, MatrixFeaturizer]:
     estimator._check_params()
     check_valid(valid)
     if is_dask(X):
         raise ValueError(f"{type(estimator).__name__} cannot learn on a Dask cluster. Pass X.compute().")
     featurizer = MatrixFeaturizer(type(estimator).__name__, check_rows(X).n_columns, column_names(X))
-    return LocalSource.from_arrays(X, y, sample_weight, valid), featurizer
+    return LocalSource.from_arrays(X, y, sample_weight, valid, groups), featurizer
 
 
 @contextmanager

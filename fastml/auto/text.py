@@ -48,7 +48,9 @@ class TextClassifier(TextParams, AutoClassifier):
         classes_: The labels, sorted.
         is_multilabel_: Whether a text may have any number of labels.
         threshold_: The probability from which a multi-label model predicts a label, or None. It may be changed.
-        held_out_: The validation metrics, or None if there were too few texts.
+        held_out_: The validation metrics on new texts, or None if there were too few.
+        repeats_: If over a tenth of the rows repeat a text, their `share`, and the metrics `held_out` on rows as they
+            come. Otherwise None.
         tuning_: What `tune` found, or None.
         unshrunk_held_out_: `held_out_` as it was before `max_size` compressed the model, or None.
         guards_: For each label in `precision`, its threshold and the recall there.
@@ -71,9 +73,15 @@ class TextClassifier(TextParams, AutoClassifier):
         scorer = self.model_.scorer
         return scorer.estimator if isinstance(scorer, EstimatorScorer) else None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, valid: tuple[Any, Any] | None = None) -> Self:
-        """Learn from texts and their labels. `valid` is a pair (X, y) to validate on, in place of some of the rows."""
-        return self._set_model(self._trainer().fit(X, y, sample_weight, valid))
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, valid: tuple[Any, Any] | None = None
+    ) -> Self:
+        """Learn from texts and their labels.
+
+        `groups` names each row's thread, customer or author, whose rows stay on one side of every validation split.
+        `valid` is a pair (X, y) to validate on, in place of some of the rows.
+        """
+        return self._set_model(self._trainer().fit(X, y, sample_weight, groups, valid))
 
     def fit_file(
         self,
@@ -83,6 +91,7 @@ class TextClassifier(TextParams, AutoClassifier):
         category: Names = None,
         label: str | None = None,
         weight: str | None = None,
+        group: str | None = None,
         task: str | None = None,
         valid: Paths | None = None,
         encoding: str = "utf-8",
@@ -90,12 +99,13 @@ class TextClassifier(TextParams, AutoClassifier):
     ) -> Self:
         """Learn from one or more CSV, TSV, JSON Lines, Parquet or fastText files, or folders, of any size.
 
-        `text`, `category`, `label` and `weight` name columns. With the task "multilabel", label cells are split at
-        commas, and with "classify" they never are. `valid` is a file to validate on, in place of some of the rows.
+        `text`, `category`, `label`, `weight` and `group` name columns. With the task "multilabel", label cells are
+        split at commas, and with "classify" they never are. `valid` is a file to validate on, in place of some rows.
         With `scheduler`, the address of a Dask scheduler or a client of one, its workers read the files and train.
         """
         trainer = self._trainer(task)
-        return self._set_model(trainer.fit_file(path, valid, text, category, label, weight, encoding, scheduler))
+        columns = text, category, label, weight, group
+        return self._set_model(trainer.fit_file(path, valid, *columns, encoding, scheduler))
 
     def explain(self, text: Any, label: Any = None) -> list[tuple[str, float]]:
         """The words of a text, or of a table's row, with each one's contribution to the margin of `label`.
@@ -120,16 +130,19 @@ class TextRegressor(TextParams, AutoRegressor):
     """Ridge regression on hashed n-grams, for ratings, prices and the like.
 
     It takes the parameters of `TextClassifier`, apart from `classifier`, `precision` and `class_weight`, and
-    ignores `kl_power`. It has `held_out_`, `tuning_`, `unshrunk_held_out_`, `n_examples_`, `columns_` and `model_`.
+    ignores `kl_power`. It has `held_out_`, `repeats_`, `tuning_`, `unshrunk_held_out_`, `n_examples_`, `columns_` and
+    `model_`.
 
     >>> model = TextRegressor().fit(["a fine film", "a dull film", "fine, fine", "so dull"], [4, 2, 5, 1])
     >>> model.predict(["Fine!", "Dull!"]).round().tolist()
     [4.0, 2.0]
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, valid: tuple[Any, Any] | None = None) -> Self:
-        """Learn from texts and their numbers. `valid` is a pair (X, y) to validate on, in place of some of the rows."""
-        return self._set_model(self._trainer().fit(X, y, sample_weight, valid))
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, valid: tuple[Any, Any] | None = None
+    ) -> Self:
+        """Learn from texts and their numbers. `groups` and `valid` are as for `TextClassifier.fit`."""
+        return self._set_model(self._trainer().fit(X, y, sample_weight, groups, valid))
 
     def fit_file(
         self,
@@ -139,13 +152,15 @@ class TextRegressor(TextParams, AutoRegressor):
         category: Names = None,
         label: str | None = None,
         weight: str | None = None,
+        group: str | None = None,
         valid: Paths | None = None,
         encoding: str = "utf-8",
         scheduler: Any = None,
     ) -> Self:
         """As `TextClassifier.fit_file`, where the column `label` holds numbers."""
         trainer = self._trainer()
-        return self._set_model(trainer.fit_file(path, valid, text, category, label, weight, encoding, scheduler))
+        columns = text, category, label, weight, group
+        return self._set_model(trainer.fit_file(path, valid, *columns, encoding, scheduler))
 
     def explain(self, text: Any) -> list[tuple[str, float]]:
         """The words of a text, or of a table's row, with each one's contribution to the prediction, largest first."""

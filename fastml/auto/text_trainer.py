@@ -3,21 +3,20 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fastml.auto.base import TUNE, check_valid, naming_files
 from fastml.core.column_adapter import Columns
 from fastml.core.parameters import FLAG, FRACTION, POSITIVE, parameter, size_range
 from fastml.core.row_indexing import is_dask
 from fastml.features.blocks.ngrams import token_rules
 from fastml.features.counting import MAX_NGRAM
+from fastml.features.duplicates import duplicate_clusters
 from fastml.features.featurizer import TableFeaturizer, Weighting
 from fastml.features.input_columns import NAMES, Names, as_names, choose_columns
 from fastml.runtime.arrays import Array
 from fastml.runtime.dask.connection import dask_executor
 from fastml.runtime.executor import Executor
 from fastml.runtime.files import Paths, as_paths
-from fastml.runtime.threads import parallel_map, thread_count
+from fastml.runtime.threads import thread_count
 from fastml.training.budget import SIZE
 from fastml.training.driver import train
 from fastml.training.fitted_model import FittedModel
@@ -47,14 +46,11 @@ class TextParams:
     text: Names = parameter(None, NAMES)
     category: Names = parameter(None, NAMES)
 
-    def _fingerprints(self: Any, X: Any, y: Any) -> Array:
-        """A hash that duplicate rows share, so that cross-validation can keep them in one fold."""
+    def _duplicate_clusters(self: Any, X: Any, y: Any) -> Array:
+        """A number that copies and near-duplicates share, so that cross-validation can keep them in one fold."""
         self._check_params()
-        n_threads = thread_count(self.n_jobs)
         featurizer = text_featurizer(self, choose_columns(as_names(self.text), as_names(self.category), X, y))
-        chunks = [chunk for chunk, _ in featurizer.split(X, n_threads)]
-        hashes = parallel_map(lambda chunk: featurizer.fingerprints(featurizer.transform(chunk)), chunks, n_threads)
-        return np.concatenate(hashes)
+        return duplicate_clusters(featurizer, X, thread_count(self.n_jobs))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
@@ -69,17 +65,17 @@ class TextTrainer(NamedTuple):
     options: Options
     classifier: Any = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any, valid: Any) -> FittedModel:
+    def fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, valid: Any) -> FittedModel:
         check_valid(valid)
         names = as_names(self.params.text), as_names(self.params.category)
         if not is_dask(X):
-            source = LocalSource.from_arrays(X, y, sample_weight, valid)
+            source = LocalSource.from_arrays(X, y, sample_weight, valid, groups)
             return self._train(source, choose_columns(*names, X, y), self._solver(), self.executor)
         from fastml.training.dask.frames import open_frames
 
         solver = self._cluster_solver()
         with dask_executor() as executor:
-            return self._train(*open_frames(executor, X, y, sample_weight, valid, *names), solver, executor)
+            return self._train(*open_frames(executor, X, y, sample_weight, groups, valid, *names), solver, executor)
 
     def fit_file(
         self,
@@ -89,6 +85,7 @@ class TextTrainer(NamedTuple):
         category: Names,
         label: str | None,
         weight: str | None,
+        group: str | None,
         encoding: str,
         scheduler: Any,
     ) -> FittedModel:
@@ -99,7 +96,7 @@ class TextTrainer(NamedTuple):
         NAMES.check("category", category)
         paths, held = as_paths(path), None if valid is None else as_paths(valid)
         inputs = as_names(text or self.params.text), as_names(category or self.params.category)
-        files = paths, held, ColumnSpec(*inputs, label, weight), self.task.name, encoding
+        files = paths, held, ColumnSpec(*inputs, label, weight, group), self.task.name, encoding
         if scheduler is None:
             with naming_files(paths, held):
                 return self._train(*open_tables(*files), self._solver(), self.executor)

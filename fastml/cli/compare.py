@@ -21,6 +21,7 @@ _DEFAULT_TIME_LIMIT = 60
 @options.category
 @options.label
 @options.weight
+@options.group
 @click.option("--task", type=click.Choice(["classify"]), help="Treat a label with commas as one class.")
 @click.option(
     "--learner",
@@ -69,11 +70,13 @@ def compare(
         time_limit = math.inf if chosen else _DEFAULT_TIME_LIMIT
     accuracies, too_slow, failed = {}, [], []
     with announcing_compilation():
-        comparison = Comparison(files, ColumnSpec(**columns), task, encoding, folds, seed)
+        params = {"char_ngrams": char_ngrams, "word_shapes": word_shapes, "n_jobs": threads}
+        default = text_classifier(DEFAULT, seed, **params)
+        comparison = Comparison(files, ColumnSpec(**columns), task, encoding, folds, default)
         show(f"{counted(comparison.n_rows, 'row')} in {len(comparison.classes):,} classes, over {folds} folds.", "")
         show(_line("learner", "accuracy", "train", "predict", "model"))
         for name in dict.fromkeys([BASELINE, *(chosen or LEARNERS)]):
-            model = text_classifier(name, seed, char_ngrams=char_ngrams, word_shapes=word_shapes, n_jobs=threads)
+            model = text_classifier(name, seed, **params)
             try:
                 result = comparison.cross_validate(model, math.inf if name in (BASELINE, DEFAULT) else time_limit)
             except TooSlowError as error:

@@ -16,7 +16,7 @@ from fastml.cli.learners import DEFAULT, LEARNERS, learner_name, text_classifier
 from fastml.cli.train_summary import summary
 from fastml.core.display import escaped
 
-_TEXT_OPTIONS = "text", "category", "label", "weight", "char_ngrams", "word_shapes"
+_TEXT_OPTIONS = "text", "category", "label", "weight", "group", "char_ngrams", "word_shapes"
 _PROPER_FRACTION = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
@@ -49,6 +49,7 @@ def _parse_precisions(
 @options.category
 @options.label
 @options.weight
+@options.group
 @click.option(
     "--task",
     type=click.Choice(["classify", "multilabel", "regress", "rank"]),

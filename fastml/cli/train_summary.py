@@ -1,6 +1,6 @@
 """The summary that `fastml train` prints."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fastml.core.display import table
 from fastml.core.errors import counted
@@ -15,7 +15,7 @@ _BASELINES = {"majority_": "majority baseline", "mean_": "always the mean", "ran
 
 def summary(model: "FittedModel", max_size: str | None) -> list[str]:
     """Lines, with an empty one after each paragraph."""
-    header = [_training_data(model), *_regression_hint(model), *_tuning(model)]
+    header = [_training_data(model), *_repeats(model), *_regression_hint(model), *_tuning(model)]
     paragraphs = header, _scores(model), _compression_cost(model, max_size), _thresholds(model)
     return [line for paragraph in paragraphs if paragraph for line in (*paragraph, "")]
 
@@ -29,6 +29,13 @@ def _training_data(model: "FittedModel") -> str:
         roles = ("text", columns.text), ("category", columns.category), ("label", [columns.label])
         line += f" ({', '.join(f'{role}: ' + ' + '.join(map(repr, names)) for role, names in roles if names)})"
     return f"{line}."
+
+
+def _repeats(model: "FittedModel") -> list[str]:
+    if model.repeats is None:
+        return []
+    kind = "copies or near-duplicates" if model.reads_text else "copies"
+    return [f"{model.repeats.share:.0%} of the rows are repeats: {kind} of an earlier row."]
 
 
 def _regression_hint(model: "FittedModel") -> list[str]:
@@ -53,17 +60,28 @@ def _tuning(model: "FittedModel") -> list[str]:
 
 
 def _scores(model: "FittedModel") -> list[str]:
-    if model.validation_scores is None:
-        return ["There are too few rows to measure the model on held-out ones."]
-    scores = model.validation_scores._asdict()
-    prefix = next(prefix for prefix in _BASELINES if model.validation_scores._fields[-1].startswith(prefix))
+    new, with_repeats = model.validation_scores, model.repeats and model.repeats.held_out
+    unit = "texts" if model.reads_text else "rows"
+    if not with_repeats:
+        if new is None:
+            return ["There are too few rows to measure the model on held-out ones."]
+        return _table(new, "held-out rows", "this model", model.uncompressed_scores)
+    first = [f"There are too few different {unit} to measure the model on new ones."]
+    if new is not None:
+        first = _table(new, "held-out rows without repeats", f"this model, on new {unit}", model.uncompressed_scores)
+    return [*first, "", *_table(with_repeats, "held-out rows with repeats", "this model, on rows as they come", None)]
+
+
+def _table(record: Any, rows_title: str, title: str, uncompressed: Any) -> list[str]:
+    scores = record._asdict()
+    prefix = next(prefix for prefix in _BASELINES if record._fields[-1].startswith(prefix))
     keys = [key for key in scores if prefix + key in scores]
     rows = [
-        (f"{scores['examples']:,} held-out rows", *(METRIC_TITLES[key] for key in keys)),
-        ("this model", *(format_metric(key, scores[key]) for key in keys)),
+        (f"{scores['examples']:,} {rows_title}", *(METRIC_TITLES[key] for key in keys)),
+        (title, *(format_metric(key, scores[key]) for key in keys)),
         (_BASELINES[prefix], *(format_metric(key, scores[prefix + key]) for key in keys)),
     ]
-    if uncompressed := model.uncompressed_scores:
+    if uncompressed:
         rows.insert(2, ("before shrinking", *(format_metric(key, getattr(uncompressed, key)) for key in keys)))
     return table(rows)
 

@@ -29,11 +29,12 @@ def cross_validate(
 
     Args:
         cv: The number of folds, a scikit-learn splitter, or pairs of training and test indices.
-            Given a number, a classifier's folds are stratified and duplicate texts share a fold, unless `groups` or
-            `time` defines the folds.
+            Given a number, a classifier's folds are stratified, and the copies and near-duplicates of a text share a
+            fold, unless `groups` or `time` defines the folds.
         scoring: The name of a metric, or a function of (estimator, X, y) for which higher is better.
             None is the estimator's own `score`.
-        groups: Each row's group, which stays within one fold. A ranker gets them as its query ids.
+        groups: Each row's group, which stays within one fold. A ranker gets them as its query ids, and
+            fastml's text and sparse models for their own validation.
         time: Each row's number, datetime or ISO date. Each fold is then fitted only on strictly earlier rows.
         sample_weight: Weights the rows in fitting and in scoring. A function given as `scoring` does not get it.
         shuffle: If False, folds are made of consecutive rows.

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from inspect import signature
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -76,9 +77,9 @@ class FoldRunner:
         return strata_of(self.data.y, "y") if has_strata else np.zeros(self.n_rows, np.intp)
 
     def duplicates(self) -> Array | None:
-        """For a text model, or a pipeline that is given texts, a group id from 0 that duplicate rows share."""
-        if hasattr(self.estimator, "_fingerprints"):
-            return groups_of(self.estimator._fingerprints(self.data.X, self.data.y))
+        """For a text model, or a pipeline that is given texts, a number from 0 that the duplicates of a text share."""
+        if hasattr(self.estimator, "_duplicate_clusters"):
+            return groups_of(self.estimator._duplicate_clusters(self.data.X, self.data.y))
         return duplicate_groups(self.data.X) if last_step(self.estimator)[0] else None
 
     def folds(self, cv: Any, time: Any, rng: np.random.Generator | None) -> list[Fold]:
@@ -100,7 +101,11 @@ class FoldRunner:
 
     def fit(self, params: Params, data: EvaluationData) -> Any:
         model = clone_with(self.estimator, params)
-        model.fit(data.X, data.y, **data.arguments(model, last_step(model)[0]))
+        prefix, last = last_step(model)
+        arguments = data.arguments(model, prefix)
+        if data.groups is not None and "groups" in signature(last.fit).parameters and isinstance(last, Estimator):
+            arguments[f"{prefix}groups"] = data.groups  # For its own validation split.
+        model.fit(data.X, data.y, **arguments)
         return model
 
     def run(

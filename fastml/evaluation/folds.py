@@ -130,4 +130,4 @@ def _leave_each_out(fold_of_row: Array, n_folds: int) -> list[Fold]:
 
 def _check_enough(n_found: int, n_needed: int, what: str, n_folds: int) -> None:
     if n_found < n_needed:
-        raise ValueError(f"{n_folds:,} folds need at least {n_needed:,} {what}, but there are {n_found:,}. Lower cv.")
+        raise ValueError(f"{n_folds:,} folds need at least {n_needed:,} {what}, but there are {n_found:,}. Use fewer.")

@@ -11,6 +11,9 @@ from fastml.core.column_adapter import as_array
 from fastml.core.labels import COLLECTIONS, LabelEncoder, Labels, as_labels, entry_rows
 from fastml.core.row_indexing import is_sparse
 from fastml.core.targets import is_missing
+from fastml.features.counting import TokenRules
+from fastml.features.duplicates import duplicate_clusters
+from fastml.features.featurizer import TableFeaturizer
 from fastml.runtime.arrays import Array
 
 _YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
@@ -60,13 +63,13 @@ def groups_of(values: Any) -> Array:
 
 
 def duplicate_groups(X: Any) -> Array | None:
-    """If X is one column of texts, a group for each row that its exact duplicates share."""
+    """If X is one column of texts, a group for each row that its copies and near-duplicates share."""
     if isinstance(X, Mapping) or len(getattr(X, "shape", (0,))) != 1:
         return None
     cells = _column(X, "X").tolist()
     if not all(isinstance(cell, str) or is_missing(cell) for cell in cells):
         return None
-    return groups_of([cell if isinstance(cell, str) else "" for cell in cells])
+    return groups_of(duplicate_clusters(TableFeaturizer.for_columns(None, TokenRules((1, 2))), cells, 1))
 
 
 def periods_of(time: Any, groups: Array | None) -> Array:

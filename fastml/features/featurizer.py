@@ -15,8 +15,9 @@ from fastml.features.blocks.base import Block
 from fastml.features.blocks.category import CategoryBlock
 from fastml.features.blocks.ngrams import NgramBlock
 from fastml.features.counting import Counts, TokenRules
-from fastml.features.fingerprints import fingerprints
+from fastml.features.fingerprints import fingerprints, with_wording
 from fastml.features.input_columns import input_names, select_columns
+from fastml.features.texts import encode
 from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.jit import kernel
 
@@ -44,6 +45,10 @@ class Featurizer(Protocol):
         """How training weights the columns before it L2-normalises the rows. None leaves the values as they are."""
 
     @property
+    def has_texts(self) -> bool:
+        """Whether rows can be near-duplicates."""
+
+    @property
     def saved_names(self) -> object:
         """The names of the input columns, which count towards the size of a model file."""
 
@@ -52,8 +57,11 @@ class Featurizer(Protocol):
 
     def transform(self, chunk: Any) -> Counts: ...
 
-    def fingerprints(self, counts: Counts) -> Array:
-        """A hash that duplicate rows share."""
+    def identifiers(self, chunk: Any) -> Counts:
+        """The keys of `transform` that could identify a person, such as the n-grams of a long number."""
+
+    def transform_with_fingerprints(self, chunk: Any) -> tuple[Counts, Array]:
+        """`transform`, and a hash that duplicate rows share."""
 
     def min_df(self, n_entries: int) -> int:
         """The number of rows in which a key must occur to get a column."""
@@ -77,6 +85,10 @@ class TableFeaturizer:
         """An n-gram block for each text column, and then a block for each category."""
         texts = [NgramBlock(name, rules) for name in (columns.text if columns else input_names(None))]
         return cls(columns, rules, weighting, (*texts, *map(CategoryBlock, columns.category if columns else ())))
+
+    @property
+    def has_texts(self) -> bool:
+        return any(isinstance(block, NgramBlock) for block in self.blocks)
 
     @property
     def saved_names(self) -> object:
@@ -110,12 +122,8 @@ class TableFeaturizer:
         return [block.encode(table[block.column]) for block in self.blocks]
 
     def count(self, position: int, cells: Any) -> Counts:
-        """The counts of one block, with its keys salted by its position. An odd factor preserves `IS_WORD`."""
-        counts = self.blocks[position].count(cells)
-        assert counts.indices.dtype == np.uint32, "a block's keys must be uint32"
-        if position:
-            np.multiply(counts.indices, uint32((2 * 0x9E3779B9 * position + 1) % 2**32), out=counts.indices)
-        return counts
+        """The counts of one block."""
+        return _salted(self.blocks[position].count(cells), position)
 
     def transform(self, chunk: list[Any]) -> Counts:
         parts = []
@@ -124,12 +132,27 @@ class TableFeaturizer:
             block.transform(parts[-1].data)
         return parts[0] if len(parts) == 1 else _hstack(parts, [block.scale for block in self.blocks])
 
-    def fingerprints(self, counts: Counts) -> Array:
-        has_text = any(isinstance(block, NgramBlock) for block in self.blocks)
-        return fingerprints(counts, None if has_text else np.ones(len(counts.indptr) - 1, bool))
+    def identifiers(self, chunk: list[Any]) -> Counts:
+        parts = [_salted(block.identifiers(chunk[position]), position) for position, block in enumerate(self.blocks)]
+        return parts[0] if len(parts) == 1 else _hstack(parts, [1.0] * len(parts))
+
+    def transform_with_fingerprints(self, chunk: list[Any]) -> tuple[Counts, Array]:
+        texts = {at: encode(chunk[at]) for at, block in enumerate(self.blocks) if isinstance(block, NgramBlock)}
+        counts = self.transform([texts.get(at, cells) for at, cells in enumerate(chunk)])
+        if not texts:
+            return counts, fingerprints(counts, np.ones(len(counts.indptr) - 1, bool))
+        return counts, with_wording(fingerprints(counts), list(texts.values()))
 
     def min_df(self, n_entries: int) -> int:
         return 1 if n_entries < SMALL_DATASET_ENTRIES else 2
+
+
+def _salted(counts: Counts, position: int) -> Counts:
+    """Set the keys of the block at this position apart, in place. An odd factor preserves `IS_WORD`."""
+    assert counts.indices.dtype == np.uint32, "a block's keys must be uint32"
+    if position:
+        np.multiply(counts.indices, uint32((2 * 0x9E3779B9 * position + 1) % 2**32), out=counts.indices)
+    return counts
 
 
 def _aligned(by_block: list[list[Any]]) -> list[tuple[Any, int]]:

@@ -30,6 +30,7 @@ class MatrixFeaturizer:
     names: Array | None = None
 
     weighting: ClassVar[None] = None
+    has_texts: ClassVar[bool] = False
     unigram_boost: ClassVar[int] = 1
 
     @property
@@ -50,10 +51,15 @@ class MatrixFeaturizer:
             raise ValueError(f"Row {row} holds a value too large to compute with: the limit is {MAX_VALUE:g}.")
         return Counts(counts.indptr, counts.indices[: counts.indptr[-1]], counts.data[: counts.indptr[-1]])
 
-    def fingerprints(self, counts: Counts) -> Array:
+    def identifiers(self, chunk: tuple[Rows, range]) -> Counts:
+        """A key is a column's index, which tells nothing of a row."""
+        return Counts(np.zeros(len(chunk[1]) + 1, uint64), np.zeros(0, uint32), np.zeros(0, float32))
+
+    def transform_with_fingerprints(self, chunk: tuple[Rows, range]) -> tuple[Counts, Array]:
+        counts = self.transform(chunk)
         repeats_by_chance = np.empty(len(counts.indptr) - 1, bool)
         _mark_simple_rows(counts, repeats_by_chance)
-        return fingerprints(counts, repeats_by_chance)
+        return counts, fingerprints(counts, repeats_by_chance)
 
     def min_df(self, n_entries: int) -> int:
         return 1

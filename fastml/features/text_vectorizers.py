@@ -47,7 +47,7 @@ class _NgramVectorizer(Transformer):
             data.fill(1)
         elif sublinear_tf:
             apply_sublinear_tf(data)
-        scale_and_normalize(block.indptr, block.indices, data, column_weights, NORM_POWERS[self.norm], data)
+        scale_and_normalize(block.indptr, block.indices, data, column_weights, NORM_POWERS[self.norm], 0.0, data)
         return block._replace(data=data)
 
     def __sklearn_tags__(self) -> Any:

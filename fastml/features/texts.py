@@ -45,6 +45,8 @@ def text_blocks(texts: Any, n_threads: int, cost_factor: int = 1) -> list[Any]:
 
 def encode(block: Any) -> Utf8:
     """One block as UTF-8. Arrow's buffers are not copied."""
+    if isinstance(block, Utf8):
+        return block
     if isinstance(block, list):
         encoded = [text.encode("utf-8", "surrogatepass") for text in block]
         offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.uint64, len(encoded) + 1)

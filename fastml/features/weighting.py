@@ -23,9 +23,9 @@ def inverse_document_frequency(frequencies: Array, n_rows: int) -> Array:
 
 @kernel
 def scale_and_normalize(
-    indptr: Array, indices: Array, data: Array, column_weights: Array | None, power: int, out: Array
+    indptr: Array, indices: Array, data: Array, column_weights: Array | None, power: int, min_norm: float, out: Array
 ) -> None:
-    """out = data times its column's weight, with rows scaled to unit L1 or L2 norm if `power` is 1 or 2."""
+    """out = data times its column's weight. If `power` is 1 or 2, over the L1 or L2 norm, or at least `min_norm`."""
     for i in range(len(indptr) - 1):
         start, stop = indptr[i], indptr[i + 1]
         read_ahead(indices, start, stop)
@@ -37,6 +37,6 @@ def scale_and_normalize(
             out[p] = weighted
             total += weighted * weighted if power == 2 else abs(weighted)
         if power and total > 0:
-            factor = out.dtype.type(1 / (math.sqrt(total) if power == 2 else total))
+            factor = out.dtype.type(1 / max(math.sqrt(total) if power == 2 else total, min_norm))
             for p in range(start, stop):
                 out[p] *= factor

@@ -16,7 +16,7 @@ from fastml.runtime.jit import kernel
 
 
 @kernel
-def rescale_rows(rows: Csr, factors: Array, out: Array, norms: Array) -> None:
+def rescale_rows(rows: Csr, factors: Array, min_norm: float, out: Array, norms: Array) -> None:
     """Weight by `factors[:, 0]`, L2-normalise, and multiply by the roots in `factors[:, 1]`. `norms` are squared."""
     for i in range(len(norms)):
         start, stop, plain, total = rows.indptr[i], rows.indptr[i + 1], float32(0), float32(0)
@@ -24,7 +24,7 @@ def rescale_rows(rows: Csr, factors: Array, out: Array, norms: Array) -> None:
             weighted = rows.data[p] * factors[rows.indices[p], 0]
             out[p] = value = weighted * factors[rows.indices[p], 1]
             plain, total = plain + weighted * weighted, total + value * value
-        scale = float32(1 / math.sqrt(plain) if plain > 0 else 0)
+        scale = float32(1 / max(math.sqrt(plain), min_norm) if plain > 0 else 0)
         for p in range(start, stop):
             out[p] *= scale
         norms[i] = total * scale * scale

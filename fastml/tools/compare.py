@@ -14,20 +14,20 @@ import pyarrow as pa
 from numba.core import event
 
 from fastml.core.column_adapter import Columns
-from fastml.core.errors import ConvergenceWarning, counted
+from fastml.core.errors import ConvergenceWarning
 from fastml.core.estimator import clone
 from fastml.core.labels import Labels
 from fastml.core.targets import check_two_classes, encode_labels
-from fastml.evaluation.folds import text_folds
+from fastml.evaluation.fold_runner import FoldRunner
 from fastml.evaluation.results import FoldScores
 from fastml.evaluation.scoring import EvaluationData
-from fastml.features.counting import TokenRules
-from fastml.features.featurizer import TableFeaturizer
+from fastml.features.blocks.category import group_ids
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.targets.labelled_batches import training_batches
 from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.files import StrPath, described
 from fastml.runtime.threads import time_limit
+from fastml.training.examples import NO_GROUP
 from fastml.training.tasks.classification import check_classes
 
 _MIN_SAMPLE_ROWS, _SAMPLE_GROWTH = 200, 4
@@ -50,21 +50,22 @@ class LearnerResult(NamedTuple):
 
 
 class Comparison:
-    """The rows of some files, in stratified folds. Duplicate texts share a fold, so that they do not leak."""
+    """The rows of some files, in stratified folds. Duplicates share a fold, unless a group column defines the folds."""
 
     def __init__(
-        self, paths: Sequence[StrPath], spec: ColumnSpec, task: str | None, encoding: str, n_folds: int, seed: int
+        self, paths: Sequence[StrPath], spec: ColumnSpec, task: str | None, encoding: str, n_folds: int, model: Any
     ) -> None:
-        self.columns, self._data, groups = _read(paths, spec, task, encoding)
-        self._seed, self.n_rows, (self.classes, codes) = seed, len(groups), encode_labels(self._data.y)
+        """`model` is a `TextClassifier`, whose features and seed decide the folds."""
+        self.columns, self._data = _read(paths, spec, task, encoding)
+        self._seed, self.n_rows, self.classes = model.random_state, len(self._data.y), encode_labels(self._data.y)[0]
+        model = clone(model).set_params(text=self.columns.text, category=self.columns.category)
         try:
             check_two_classes(self.classes)
             check_classes(self.classes, self.n_rows)
-            if (n_texts := len(np.unique(groups))) < n_folds:
-                raise ValueError(f"There are only {counted(n_texts, 'different text')} for {n_folds} folds.")
+            runner = FoldRunner(model, self._data.X, self._data.y, None, self._data.groups, None)
+            self._folds = [fold() for fold in runner.folds(n_folds, None, np.random.default_rng(self._seed))]
         except ValueError as error:
             raise ValueError(f"{described(paths)}: {error}") from None
-        self._folds = [fold() for fold in text_folds(groups, codes, n_folds, np.random.default_rng(seed))]
 
     def cross_validate(self, model: Any, max_seconds: float) -> LearnerResult:
         """Raises `TooSlowError` as soon as it is clear that the folds would take more than `max_seconds`."""
@@ -98,7 +99,7 @@ class Comparison:
             suppress(CancelledError),
             time_limit(max_seconds / factor + _GRACE_SECONDS),
         ):
-            model.fit(train.X, train.y, train.weights)
+            model.fit(train.X, train.y, train.weights, groups=train.groups)
             middle = time.perf_counter()
             accuracy = model.score(test.X, test.y, test.weights)
         end = time.perf_counter()
@@ -111,11 +112,12 @@ class Comparison:
 
 def _read(
     paths: Sequence[StrPath], spec: ColumnSpec, task: str | None, encoding: str
-) -> tuple[Columns, EvaluationData, Array]:
-    """The columns' names, the rows of positive weight, and a hash that duplicate texts share."""
-    inputs, labels, weights, groups, n_bytes = [], [], [], [], 0
+) -> tuple[Columns, EvaluationData]:
+    """The columns' names, and the rows of positive weight."""
+    inputs, labels, weights, n_bytes = [], [], [], 0
+    groups: list[Any] = []
     for batch in training_batches(paths, spec, task, encoding):
-        targets, featurizer = batch.targets, TableFeaturizer.for_columns(batch.columns, TokenRules((1, 2)))
+        targets = batch.targets
         assert isinstance(targets, Labels)
         if targets.offsets is not None and (np.diff(targets.offsets) != 1).any():
             raise ValueError(f"{described(paths)}: To compare learners, each row needs exactly one label.")
@@ -124,9 +126,12 @@ def _read(
         inputs.append(batch.inputs)
         labels.append(np.array(targets.names, object)[targets.codes])
         weights.append(np.ones(targets.n_rows) if batch.weights is None else batch.weights)
-        groups.append(featurizer.fingerprints(featurizer.transform(featurizer.encode(batch.inputs))))
+        groups.append(group_ids(batch.groups))
     columns = batch.columns or Columns(("text",))
     X = dict(zip(columns.inputs, map(pa.chunked_array, zip(*inputs, strict=True)), strict=True))
-    data = EvaluationData(X, np.concatenate(labels), np.concatenate(weights), None)
+    ids = None if spec.group is None else np.concatenate(groups)
+    if ids is not None:  # A row with an empty cell is a group of its own.
+        ids = np.where(ids == NO_GROUP, -1 - np.arange(len(ids)), ids)
+    data = EvaluationData(X, np.concatenate(labels), np.concatenate(weights), ids)
     kept = np.flatnonzero(np.concatenate(weights))
-    return columns, data if len(kept) == len(data.y) else data.take(kept), np.concatenate(groups)[kept]
+    return columns, data if len(kept) == len(data.y) else data.take(kept)

@@ -38,6 +38,7 @@ class CalibrationPrior(NamedTuple):
     knots: tuple[float, ...]  # The inner ones.
     slope: float  # The prior mean of every slope, and the whole curve if there are no validation rows.
     margins_are_logits: bool = False  # Then they are changed only on clear evidence.
+    has_offsets: bool = True
 
     def default(self, n_classes: int) -> Calibration:
         knots = np.array([-_MAX_MARGIN, *self.knots, _MAX_MARGIN])
@@ -53,7 +54,7 @@ def calibrate(margins: Array, targets: Array, weights: Array, prior: Calibration
     )
     targets = np.asfortranarray(targets)
     n_slopes, _, n_classes = basis.shape
-    n_offsets = n_classes if n_classes <= _MAX_OFFSETS else 0
+    n_offsets = n_classes if prior.has_offsets and n_classes <= _MAX_OFFSETS else 0
     start = np.repeat([prior.slope, 0], [n_slopes, n_offsets])
     precision = np.diag(np.repeat([_SLOPE_PRIOR, _OFFSET_PRIOR], [n_slopes, n_offsets]))
     differences = np.diff(np.eye(n_slopes), axis=0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastml.features.featurizer import Featurizer
 from fastml.runtime.arrays import Array
-from fastml.training.cross_fit import cross_fit
+from fastml.training.cross_fit import cross_fit, with_min_norms
 from fastml.training.linear_weights import Selection, WeightCollector
 from fastml.training.protocols import Problem, SizeLimit
 from fastml.training.quantization import output_dtype, quantized
@@ -45,7 +45,9 @@ def compress(problem: Problem[Any], plan: FitPlan, full: CrossFit, n_bytes: int)
     shape = _affordable(n_bytes, problem.data.n_columns, problem.task.n_outputs, is_quantized=is_quantized)
     pairs = zip(full.features, full.importances, strict=True)
     features = [executor.submit(_select, *pair, *shape, is_quantized) for pair in pairs]
-    return cross_fit(problem._replace(options=problem.options._replace(max_size=None)), plan, features)
+    return cross_fit(
+        problem._replace(options=problem.options._replace(max_size=None)), plan, with_min_norms(problem, features)
+    )
 
 
 def _size(has_idf: bool, *collectors: WeightCollector) -> int:

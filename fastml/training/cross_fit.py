@@ -11,7 +11,7 @@ from fastml.runtime.spill import SpillFile
 from fastml.runtime.threads import parallel_map
 from fastml.training.protocols import Problem
 from fastml.training.solvers.base import CrossFit, FitPlan, Job
-from fastml.training.term_weighting import FeatureWeights
+from fastml.training.term_weighting import FeatureWeights, with_min_norm
 
 
 def fold_features(problem: Problem[Any], *, with_final: bool = True) -> list[Remote]:
@@ -19,9 +19,15 @@ def fold_features(problem: Problem[Any], *, with_final: bool = True) -> list[Rem
     n_fits = problem.folds.n_folds + with_final
     if problem.weighting is None:
         return [FeatureWeights()] * n_fits
-    n_distinct = n_fits if len(problem.folds.groups) else 1  # If no row is left out, all fits weight features alike.
+    n_distinct = 1 if problem.folds.are_all_final else n_fits
     features = problem.data.feature_weights(problem.task, problem.folds, n_distinct, problem.weighting)
-    return features * (n_fits // n_distinct)
+    return with_min_norms(problem, features) * (n_fits // n_distinct)
+
+
+def with_min_norms(problem: Problem[Any], features: list[Remote]) -> list[Remote]:
+    if problem.sample_rows is None:
+        return features
+    return problem.executor.map(with_min_norm, features, problem.sample_rows, problem.data.vocabulary)
 
 
 def cross_fit(problem: Problem[Any], plan: FitPlan, features: list[Remote]) -> CrossFit:

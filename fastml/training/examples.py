@@ -8,10 +8,13 @@ from numpy import uint64
 from fastml.core.labels import Labels
 from fastml.core.rows import Csr, csr_rows, take_spans
 from fastml.features.counting import Counts, stack
+from fastml.features.featurizer import Featurizer
+from fastml.features.fingerprints import mix64
 from fastml.runtime.arrays import Array, offsets_of
 from fastml.runtime.spill import SpillFile
 
 MAX_ROWS = 2**32 - 1
+NO_GROUP = 0
 # Memory in training. An entry has its column, and its value before and after weighting. A row has its fields, its dual
 # variables and its position in the epoch's order.
 _ENTRY_BYTES, _ROW_BYTES = 12, 160
@@ -23,7 +26,19 @@ class HashedBatch(NamedTuple):
     counts: Counts
     targets: Labels | Array
     weights: Array | None
+    fingerprints: Array
     groups: Array
+    inputs: Any = None  # The featurizer's chunk, if it may hold identifiers.
+
+    @classmethod
+    def of(
+        cls, featurizer: Featurizer, chunk: Any, targets: Labels | Array, weights: Array | None, ids: Array | None
+    ) -> "HashedBatch":
+        """`ids` are integers that name the rows' groups, or `NO_GROUP`."""
+        counts, fingerprints = featurizer.transform_with_fingerprints(chunk)
+        groups = np.zeros_like(fingerprints) if ids is None else mix64(ids.astype(uint64))
+        inputs = chunk if featurizer.weighting else None
+        return cls(counts, targets, weights, fingerprints, groups, inputs)
 
 
 class Examples(NamedTuple):
@@ -35,7 +50,8 @@ class Examples(NamedTuple):
     offsets: Array | None  # Where each row's targets start, unless every row has one.
     targets: Array  # Codes of labels, or numbers.
     weights: Array
-    groups: Array  # A hash shared by the rows that must stay in one fold: duplicates, or the rows of a query.
+    fingerprints: Array  # A hash that exact copies share, and later near-duplicates too.
+    groups: Array  # A hash of the user's group or query, whose rows stay in one fold, or `NO_GROUP`.
 
     @property
     def n_rows(self) -> int:
@@ -71,12 +87,15 @@ class Examples(NamedTuple):
         indptr, entries = _span_of(self.indptr, rows)
         offsets, targets = (None, rows) if self.offsets is None else _span_of(self.offsets, rows)
         counts = indptr, self.indices[entries], self.data[entries]
-        return Examples(*counts, offsets, self.targets[targets], self.weights[rows], self.groups[rows])
+        return Examples(*counts, offsets, self.targets[targets], *self._per_row(rows))
 
     def take(self, rows: Array) -> "Examples":
         counts = take_spans(self.indptr, rows, self.indices, self.data)
         targets = (None, self.targets[rows]) if self.offsets is None else take_spans(self.offsets, rows, self.targets)
-        return Examples._make([*counts, *targets, self.weights[rows], self.groups[rows]])
+        return Examples._make([*counts, *targets, *self._per_row(rows)])
+
+    def _per_row(self, rows: Array | slice) -> tuple[Array, Array, Array]:
+        return self.weights[rows], self.fingerprints[rows], self.groups[rows]
 
     def spilled_to(self, spill: SpillFile) -> "Examples":
         return Examples._make(None if array is None else spill.keep(array) for array in self)
@@ -98,7 +117,8 @@ def concatenate(parts: list[Examples], n_threads: int = 1) -> Examples:
     offsets = None
     if any(part.offsets is not None for part in parts):
         offsets = offsets_of(np.concatenate([np.diff(part.target_offsets()) for part in parts]))
-    others = [np.concatenate([getattr(part, name) for part in parts]) for name in ("targets", "weights", "groups")]
+    names = "targets", "weights", "fingerprints", "groups"
+    others = [np.concatenate([getattr(part, name) for part in parts]) for name in names]
     blocks = [part.counts for part in parts]
     parts.clear()
     return Examples(*stack(blocks, n_threads), offsets, *others)

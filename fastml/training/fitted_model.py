@@ -22,6 +22,13 @@ from fastml.training.tuning import Tuning
 T = TypeVar("T")
 
 
+class Repeats(NamedTuple):
+    """How a model does on data in which texts repeat."""
+
+    share: float  # Of the training rows, those that are a copy or a near-duplicate of an earlier one.
+    held_out: Any  # The validation metrics on rows as they come, repeats included. None with a validation set.
+
+
 class FittedModel(NamedTuple):
     """X becomes rows of keys through `featurizer`, margins through `scorer`, and predictions through `head`."""
 
@@ -32,6 +39,7 @@ class FittedModel(NamedTuple):
     validation_scores: Any = None  # None if there were too few rows to validate.
     uncompressed_scores: Any = None  # The same before compression, if there was any.
     tuning: Tuning | None = None
+    repeats: Repeats | None = None  # None if they are at most a tenth of the rows.
     spellings: list[str] | None = None  # For numeric labels, how the training file wrote each.
     # How it predicts. These are not saved.
     n_jobs: int | None = None

@@ -1,195 +1,270 @@
-"""Stratified, grouped folds over a bounded sample of the training rows.
+"""Stratified, grouped folds, whose out-of-fold margins calibrate and score the model.
 
-Their out-of-fold margins calibrate and score the model. Duplicates share a fold and count as one row, since they would
-otherwise leak into training and dominate the metrics.
+A fold validates on two kinds of row. A *new* row stands for a text that training has never seen: its whole cluster of
+duplicates is left out with it, and counts as one row. A *recurring* row is left out while others of its cluster stay
+in. Either way, the row's group is left out whole.
 """
 
 import math
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
-from numpy import uint64
+from numpy import uint8, uint64
 
 from fastml.core.stratify import stratified_order
-from fastml.features.fingerprints import mix64
+from fastml.features.duplicates import find_sorted
 from fastml.runtime.arrays import Array
 from fastml.training.examples import Examples
+from fastml.training.sampling import RowSample
+from fastml.training.sharded_rows import ShardedRows
 from fastml.training.tasks.base import Task
 
-NO_FOLD = -1
 MAX_VALIDATION_ROWS = 200_000
+EVERY_FIT = uint8(255)
 # These sizes are heuristics, which trade the noise in the metrics against the time of more fits.
-_MIN_GROUPS = 30  # With fewer, nothing is validated.
+MIN_ROWS = 30  # With fewer, nothing is validated.
 _VALIDATE_ONE_IN, _MAX_FOLDS = 10, 5  # A large set validates on a tenth of its rows, and a small one in 5 folds.
-_LARGE_SET = 2000  # Groups outside the largest class. A tenth of them is then 200 or more.
-_MAX_GROUPS = 20_000  # These measure accuracy to about a third of a point.
-_FILTER_MASK = uint64(2**20 - 1)
+_LARGE_SET = 2000  # Clusters or groups outside the largest class. A tenth of them is then 200 or more.
+_MAX_ROWS = 20_000  # These measure accuracy to about a third of a point.
+# Beyond this share of repeats, a tenth of the texts are few. Where fits are quick, more folds then give so many.
+_MOSTLY_REPEATS, _MIN_NEW_ROWS, _QUICK_FIT_ROWS = 1 / 3, 2000, 100_000
+_MIN_RECURRING_ROWS = 2000  # Where new rows are fewer, so many recurring ones are still validated.
+_MIN_RECURRING_WEIGHT = 100  # In calibration they weigh as much as the new rows at most, or as this many.
+_LARGE_CLUSTER_ROWS, _LARGE_CLUSTER_SHARE = 10, 0.002
+
+
+class FitMasks(NamedTuple):
+    """For some hashes, the fits that leave their rows out. Bit f is fold f, and the next bit is the final fit."""
+
+    keys: Array = np.zeros(0, uint64)  # Sorted.
+    masks: Array = np.zeros(0, uint8)
+
+    def plus(self, keys: Array, masks: Array) -> "FitMasks":
+        distinct, positions = np.unique(np.append(self.keys, keys), return_inverse=True)
+        united = np.zeros(len(distinct), uint8)
+        np.bitwise_or.at(united, positions, np.append(self.masks, masks).astype(uint8))
+        return FitMasks(distinct, united)
+
+    def of(self, hashes: Array) -> Array:
+        return np.append(self.masks, uint8(0))[find_sorted(self.keys, hashes)]
+
+
+class LeftOut(NamedTuple):
+    """The training rows that each fit must not see, by group and by cluster."""
+
+    groups: FitMasks = FitMasks()
+    clusters: FitMasks = FitMasks()
+
+    def plus(self, rows: RowSample, masks: Array, is_new: Array) -> "LeftOut":
+        """Also leave out these rows' groups, and the clusters of the new ones."""
+        whole = is_new & (rows.cluster_sizes > 1)  # A lone row goes with its group.
+        return LeftOut(self.groups.plus(rows.groups, masks), self.clusters.plus(rows.fingerprints[whole], masks[whole]))
+
+    def masks(self, rows: Examples | RowSample) -> Array:
+        masks = self.groups.of(rows.groups[:])
+        return masks | self.clusters.of(rows.fingerprints[:]) if len(self.clusters.keys) else masks
 
 
 class Folds(NamedTuple):
-    """Weighted validation rows, and the groups of training rows that each fold leaves out."""
+    """Validation rows, and the training rows that each fold leaves out. A training row may be of both kinds in turn."""
 
-    examples: Examples
+    examples: Examples  # Weighted for calibration. The weights of the new rows alone describe new texts.
     fold_ids: Array  # Each example's fold.
-    places: Array  # Where each example lies among the training rows, as shard << 32 | row.
-    groups: Array  # Sorted.
-    group_fold_ids: Array
+    places: Array  # Where each example lies among the training rows.
+    is_new: Array
+    row_weights: Array  # Under these, the examples describe the rows as they come, repeats and all.
+    left_out: LeftOut
 
     @classmethod
-    def single(cls, examples: Examples, groups: Array | None = None) -> "Folds":
-        """One fold, which leaves out the training rows of the sorted `groups`, or none."""
-        groups, zeros = np.zeros(0, uint64) if groups is None else groups, np.zeros(examples.n_rows, int)
-        return cls(examples, zeros, zeros, groups, np.zeros(len(groups), int))
+    def single(cls, examples: Examples, left_out: LeftOut = LeftOut()) -> "Folds":  # noqa: B008
+        zeros = np.zeros(examples.n_rows, int)
+        return cls(examples, zeros, zeros, zeros == 0, examples.weights, left_out)
 
     @property
     def n_folds(self) -> int:
         return int(self.fold_ids.max(initial=0)) + 1
 
-    def fold_ids_of(self, groups: Array) -> Array:
-        """The fold of each training row, or `NO_FOLD`."""
-        fold_ids, may_have_one = np.full(len(groups), NO_FOLD, np.int8), np.zeros(int(_FILTER_MASK) + 1, bool)
-        may_have_one[self.groups & _FILTER_MASK] = True  # A Bloom filter spares nearly every row the search.
-        rows = np.flatnonzero(may_have_one[(groups & _FILTER_MASK).view(np.int64)])
-        found = np.searchsorted(self.groups[:-1], groups[rows])
-        fold_ids[rows] = np.where(self.groups[found] == groups[rows], self.group_fold_ids[found], NO_FOLD)
-        return fold_ids
+    @property
+    def are_all_final(self) -> bool:
+        """Whether the folds train on the same rows as the final fit."""
+        return bool((self.left_out.groups.masks == EVERY_FIT).all())
 
     def training_rows(self, examples: Examples, fold: int) -> Array:
-        """The positions of the rows outside `fold`. For the number `n_folds`, that is all rows."""
-        return np.flatnonzero(self.fold_ids_of(examples.groups[:]) != fold)
+        """The positions of the rows outside `fold`. The number `n_folds` stands for the final fit."""
+        return rows_outside(self.left_out.masks(examples), fold)
 
     def validating_on(self, is_kept: Array) -> "Folds":
         """The same training rows for each fold, with fewer validation rows."""
         rows = np.flatnonzero(is_kept)
-        return self._replace(examples=self.examples.take(rows), fold_ids=self.fold_ids[rows], places=self.places[rows])
+        return Folds._make([self.examples.take(rows), *(array[rows] for array in self[1:-1]), self.left_out])
 
 
-class Candidates(NamedTuple):
-    """Sampled rows, merged by group and stratum. One row represents each such set."""
-
-    groups: Array
-    strata: Array
-    n_rows: Array
-    weights: Array
-    places: Array
-    priorities: Array  # The lowest represents its set. Duplicates may differ in target, so it is drawn by weight.
-
-    def merged(self) -> "Candidates":
-        order = np.argsort(self.priorities)
-        keys = (self.groups + self.strata.astype(uint64))[order]
-        _, firsts, sets = np.unique(keys, return_index=True, return_inverse=True)
-        n_rows, weights = (np.bincount(sets, values[order]) for values in (self.n_rows, self.weights))
-        return Candidates._make(array[order[firsts]] for array in self)._replace(n_rows=n_rows, weights=weights)
+def rows_outside(masks: Array, fold: int) -> Array:
+    return np.flatnonzero(masks & uint8(1 << fold) == 0)
 
 
-def sample_candidates(
-    shard: Examples, number: int, task: Task, rates: Array, seed: uint64, rng: np.random.Generator
-) -> Candidates:
-    """Sample each stratum at its own rate, by a hash that duplicates share."""
-    groups, strata = shard.groups[:], task.strata(shard)
-    rows = np.flatnonzero(group_draws(groups, seed) < (rates * 2.0**62).astype(uint64)[strata])
-    weights = shard.weights[:][rows]
-    places, priorities = (number << 32) + rows, rng.exponential(size=len(rows)) / weights
-    ids = places.astype(uint64) if task.by_query else groups[rows]  # The rows of a query are no duplicates.
-    return Candidates(ids, strata[rows], np.ones(len(rows)), weights, places, priorities).merged()
+def sampling_rates(data: ShardedRows, task: Task) -> Array:
+    """The share of each stratum that folds must be drawn from. Queries are all validated once they are drawn."""
+    if task.by_query:
+        return np.array([min(1 / _VALIDATE_ONE_IN, min(MAX_VALIDATION_ROWS, data.max_sample_rows) / data.n_rows)])
+    return np.minimum(_VALIDATE_ONE_IN * _quotas(data, task) / task.stratum_sizes, 1)
 
 
-def merge_candidates(*parts: Candidates) -> Candidates:
-    return parts[0] if len(parts) == 1 else Candidates(*map(np.concatenate, zip(*parts, strict=True))).merged()
+def _quotas(data: ShardedRows, task: Task) -> Array:
+    """Half of the rows are shared out evenly, so that rare classes count, and half by size, so that common ones do."""
+    sizes = task.stratum_sizes
+    return min(_MAX_ROWS, task.max_validation_rows, data.max_sample_rows) * (1 / len(sizes) + sizes / sizes.sum()) / 2
 
 
-def group_draws(groups: Array, seed: uint64) -> Array:
-    """A uniform random number below 2⁶² for each group. Groups are hashes already."""
-    return (groups ^ seed) * (mix64(np.array([seed])) | uint64(1)) >> uint64(2)
-
-
-class RowSampler(Protocol):
-    """What drawing folds needs of a data set."""
-
-    @property
-    def n_rows(self) -> int: ...
-
-    @property
-    def max_sample_rows(self) -> int: ...
-
-    def candidates(self, task: Task, rates: Array, rng: np.random.Generator) -> Candidates:
-        """`sample_candidates` of every shard, merged."""
-
-    def rows_at(self, places: Array) -> Examples: ...
-
-
-def make_folds(data: RowSampler, task: Task, rng: np.random.Generator, *, for_tuning: bool = False) -> Folds:
+def make_folds(
+    data: ShardedRows,
+    task: Task,
+    sample: RowSample,
+    reserved: LeftOut,
+    rng: np.random.Generator,
+    *,
+    for_tuning: bool = False,
+) -> Folds:
     """For tuning, even a large set gets several folds, until the validation rows reach their limit."""
     if task.by_query:
-        return _query_fold(data, task, rng)
-    sizes = task.stratum_sizes
-    # Half of the rows are shared out evenly, so that rare classes count, and half by size, so that common ones do.
-    n_wanted = min(_MAX_GROUPS, task.max_validation_rows, data.max_sample_rows)
-    quotas = n_wanted * (1 / len(sizes) + sizes / sizes.sum()) / 2
-    wanted = _VALIDATE_ONE_IN * quotas
-    rates = np.minimum(wanted / sizes, 1)
-    while True:
-        candidates = data.candidates(task, rates, rng)
-        n_found = np.bincount(candidates.strata, minlength=len(sizes))
-        if not (is_short := (rates < 1) & (4 * n_found + 4 < wanted)).any():  # Under a quarter: most were duplicates.
-            break
-        rates[is_short] = np.minimum(rates * _VALIDATE_ONE_IN * quotas / (n_found + 1), 1)[is_short]
-    fold_ids, n_expected = _assign_folds(candidates.groups, candidates.strata, quotas, rng, for_tuning=for_tuning)
+        return _query_fold(data, sample)
+    if sample.n_rows < MIN_ROWS:
+        return Folds.single(data.rows_at(sample.places[:0]), reserved)
+    priorities = rng.exponential(size=sample.n_rows) / sample.weights  # Duplicates may differ in target and weight.
+    clusters, quotas = Numbering.of(sample.fingerprints, priorities), _quotas(data, task)
+    parts = _partition(sample, clusters, quotas, rng, for_tuning)
+    # A cluster has one new row for each of its strata.
+    sets = Numbering.of(clusters.numbers * len(quotas) + sample.strata, priorities)
+    new = _within_quotas(sets.leaders[parts.as_new[sets.leaders] < parts.n_folds], sample.strata, quotas, rng)
+    quotas = quotas * min(max(len(new), _MIN_RECURRING_ROWS) / quotas.sum(), 1)
+    recurring = _within_quotas(np.flatnonzero(parts.as_recurring < parts.n_folds), sample.strata, quotas, rng)
 
-    chosen = np.flatnonzero(fold_ids != NO_FOLD)
-    chosen = chosen[np.argsort(candidates.places[chosen])]
-    fold_ids, places = fold_ids[chosen], candidates.places[chosen]
-    examples = data.rows_at(places)
-    groups, firsts = np.unique(examples.groups, return_index=True)
-    weights = _importance_weights(candidates, rates, chosen, n_expected) if len(chosen) else examples.weights
-    return Folds(examples._replace(weights=weights), fold_ids, places, groups, fold_ids[firsts])
+    rows, fold_ids = np.append(new, recurring), np.append(parts.as_new[new], parts.as_recurring[recurring])
+    is_new = np.arange(len(rows)) < len(new)
+    kept = keeping_every_class(sample, rows, 1 << fold_ids, is_new, parts.n_folds)
+    kept = kept[np.argsort(sample.places[rows[kept]], kind="stable")]
+    rows, is_new, fold_ids = rows[kept], is_new[kept], np.unique(fold_ids[kept], return_inverse=True)[1]
+
+    recurs = (np.bincount(clusters.numbers, parts.as_recurring < parts.n_parts) > 0)[clusters.numbers]
+    weights, row_weights = _weights(sample, sets, recurs, rows, is_new, parts.n_folds / parts.n_parts)
+    examples = data.rows_at(places := sample.places[rows])._replace(weights=weights)
+    left_out = reserved.plus(sample.take(rows), 1 << fold_ids, is_new)
+    return Folds(examples, fold_ids, places, is_new, row_weights, left_out)
 
 
-def _assign_folds(
-    groups: Array, strata: Array, quotas: Array, rng: np.random.Generator, *, for_tuning: bool
-) -> tuple[Array, Array]:
-    """Each candidate's fold or `NO_FOLD`, and how many groups of each stratum could expect to get one."""
-    _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
-    if len(first_rows) < _MIN_GROUPS:
-        return np.full(len(groups), NO_FOLD), 0 * quotas
-    group_strata, n_strata = strata[first_rows], len(quotas)
-    sizes = np.bincount(group_strata, minlength=n_strata)
-    is_large = len(group_strata) - sizes.max() * (n_strata > 1) >= _LARGE_SET
-    period, n_folds = (_VALIDATE_ONE_IN, 1) if is_large else (_MAX_FOLDS, _MAX_FOLDS)
-    if for_tuning and is_large:
-        period, n_folds = _MAX_FOLDS, min(math.ceil(_MAX_FOLDS * quotas.sum() / len(group_strata)), _MAX_FOLDS)
-    n_eligible = np.minimum(sizes, np.ceil(quotas * period / n_folds))
+class Numbering(NamedTuple):
+    """Distinct ids, numbered as they first appear. So no random draw depends on the value of a hash."""
 
-    order = stratified_order(group_strata, rng)
+    numbers: Array  # Of each row.
+    leaders: Array  # For each number, its row of the lowest priority.
+
+    @classmethod
+    def of(cls, ids: Array, priorities: Array) -> "Numbering":
+        distinct, by_value = np.unique(ids, return_inverse=True)
+        rows, firsts, lowest = np.arange(len(ids)), np.full(len(distinct), len(ids)), np.full(len(distinct), np.inf)
+        np.minimum.at(firsts, by_value, rows)
+        numbers = (np.cumsum(firsts[by_value] == rows) - 1)[firsts[by_value]]
+        np.minimum.at(lowest, numbers, priorities)
+        is_leader, leaders = priorities == lowest[numbers], np.empty_like(firsts)
+        leaders[numbers[is_leader]] = rows[is_leader]
+        return cls(numbers, leaders)
+
+
+class _Partition(NamedTuple):
+    """The sample in `n_parts` parts, of which the first `n_folds` are validated."""
+
+    n_parts: int
+    n_folds: int
+    as_new: Array  # The part in which each row could be validated as a new one, or `n_parts` for none.
+    as_recurring: Array
+
+
+def _partition(
+    sample: RowSample, clusters: Numbering, quotas: Array, rng: np.random.Generator, for_tuning: bool
+) -> _Partition:
+    """Deal the user's groups, or else the clusters. A cluster is left out whole in the part of its leader."""
+    has_groups = bool((np.diff(np.sort(sample.groups)) == 0).any())
+    units = Numbering.of(sample.groups, sample.draws) if has_groups else clusters
+    n_parts, n_folds = _fold_counts(sample, sample.strata[units.leaders], quotas, for_tuning)
+    own = (positions_in(stratified_order(sample.strata[units.leaders], rng)) % n_parts)[units.numbers]
+    whole = own[clusters.leaders][clusters.numbers]
+    if n_folds < n_parts:
+        whole[is_large_cluster(sample)] = n_parts - 1
+    as_new = np.where(own == whole, own, n_parts)
+    if not has_groups:  # The rows of a cluster are dealt over all other parts.
+        rows, own = rng.permutation(np.flatnonzero(sample.cluster_sizes > 1)), whole.copy()
+        turns = positions_in(np.argsort(clusters.numbers[rows], kind="stable"))
+        own[rows] = (whole[rows] + 1 + turns % (n_parts - 1)) % n_parts
+    return _Partition(n_parts, n_folds, as_new, np.where(own == whole, n_parts, own))
+
+
+def positions_in(order: Array) -> Array:
+    """The inverse permutation."""
     positions = np.empty_like(order)
     positions[order] = np.arange(len(order))
-    ranks, fold_ids = positions - (np.cumsum(sizes) - sizes)[group_strata], positions % period
-    fold_ids[(fold_ids >= n_folds) | (ranks >= n_eligible[group_strata])] = NO_FOLD
-
-    for fold in range(n_folds):  # Every class must keep a training row.
-        is_left_empty = np.bincount(strata[fold_ids[group_of_row] != fold], minlength=n_strata) == 0
-        fold_ids[group_of_row[is_left_empty[strata]]] = NO_FOLD
-    return fold_ids[group_of_row], n_eligible * n_folds / period
+    return positions
 
 
-def _importance_weights(candidates: Candidates, rates: Array, chosen: Array, n_expected: Array) -> Array:
-    """Weights under which each stratum has the same share of the validation rows as of all distinct rows.
-
-    A stratum that is too small to be sure of a place also represents the similar ones that got none.
-    """
-    _, groups = np.unique(candidates.groups, return_inverse=True)
-    weights = candidates.weights / np.bincount(groups, candidates.n_rows)[groups] / rates[candidates.strata]
-    totals, strata = np.bincount(candidates.strata, weights), candidates.strata[chosen]
-    chances = np.clip(n_expected[strata], 1 / _VALIDATE_ONE_IN, 1)
-    scaled = weights[chosen] * totals[strata] / np.bincount(strata, weights[chosen])[strata] / chances
-    return scaled / scaled.mean()
+def is_large_cluster(sample: RowSample) -> Array:
+    """Such a text is sure to come again. If the only fold or the reserve took it whole, it would be missed in use."""
+    return sample.cluster_sizes > max(_LARGE_CLUSTER_ROWS, _LARGE_CLUSTER_SHARE * sample.n_all_rows)
 
 
-def _query_fold(data: RowSampler, task: Task, rng: np.random.Generator) -> Folds:
+def keeping_every_class(sample: RowSample, rows: Array, masks: Array, is_new: Array, n_folds: int) -> Array:
+    """The positions in `rows` that may be left out. A stratum that a fold would lose keeps all of its rows."""
+    left_out, is_needed = LeftOut().plus(sample.take(rows), masks, is_new).masks(sample), np.zeros(sample.n_rows, bool)
+    for fold in range(n_folds):
+        is_needed |= ~np.isin(sample.strata, sample.strata[rows_outside(left_out, fold)], kind="table")
+    is_barred = np.isin(sample.groups[rows], sample.groups[is_needed])
+    return np.flatnonzero(~(is_barred | is_new & np.isin(sample.fingerprints[rows], sample.fingerprints[is_needed])))
+
+
+def _fold_counts(sample: RowSample, unit_strata: Array, quotas: Array, for_tuning: bool) -> tuple[int, int]:
+    """Into how many parts the clusters or groups are cut, and how many of those are folds."""
+    if len(unit_strata) - np.bincount(unit_strata).max() * (len(quotas) > 1) < _LARGE_SET:
+        return _MAX_FOLDS, _MAX_FOLDS
+    if for_tuning:
+        return _MAX_FOLDS, min(math.ceil(_MAX_FOLDS * quotas.sum() / len(unit_strata)), _MAX_FOLDS)
+    wants_more = sample.repeat_share > _MOSTLY_REPEATS and sample.n_all_rows <= _QUICK_FIT_ROWS
+    n_wanted = min(_MIN_NEW_ROWS, quotas.sum()) if wants_more else 1
+    return _VALIDATE_ONE_IN, min(math.ceil(n_wanted * _VALIDATE_ONE_IN / len(unit_strata)), _MAX_FOLDS)
+
+
+def _within_quotas(rows: Array, strata: Array, quotas: Array, rng: np.random.Generator) -> Array:
+    sizes = np.bincount(strata := strata[rows], minlength=len(quotas))
+    ranks = positions_in(stratified_order(strata, rng)) - (np.cumsum(sizes) - sizes)[strata]
+    return rows[ranks < quotas[strata]]
+
+
+def _weights(
+    sample: RowSample, sets: Numbering, recurs: Array, rows: Array, is_new: Array, rate: float
+) -> tuple[Array, Array]:
+    """`Folds.examples.weights` and `Folds.row_weights`, for `rows`. About `rate` of the sample is validated."""
+
+    def representing(weights: Array, is_chosen: Array) -> Array:
+        """Weights under which the chosen rows have each stratum's total of `weights`.
+
+        A stratum that is too small to be sure of a place also represents the similar ones that got none.
+        """
+        totals, sizes = (np.bincount(sample.strata, terms) for terms in (weights, weights > 0))
+        chosen, strata = weights[rows] * is_chosen, sample.strata[rows]
+        shares = chosen / np.maximum(np.bincount(strata, chosen), np.finfo(float).tiny)[strata]
+        return shares * totals[strata] / np.clip(rate * sizes[strata], 1 / _VALIDATE_ONE_IN, 1)
+
+    row_weights, set_weights = sample.weights / sample.rates, np.zeros(sample.n_rows)
+    set_weights[sets.leaders] = np.bincount(sets.numbers, row_weights)
+    new = representing(set_weights / sample.cluster_sizes, is_new)
+    lone, recurring = representing(set_weights * ~recurs, is_new), representing(row_weights * recurs, ~is_new)
+    # New rows get a mean weight of 1. Recurring ones get their share of the rows as they come, up to a half.
+    n_new, n_recurring = np.count_nonzero(is_new), np.count_nonzero(~is_new)
+    odds = recurring.sum() / (max(lone.sum(), recurring.sum()) or 1)
+    total = min(max(n_new * odds, _MIN_RECURRING_WEIGHT), n_recurring)
+    return new * (n_new / (new.sum() or 1)) + recurring * (total / (recurring.sum() or 1)), lone + recurring
+
+
+def _query_fold(data: ShardedRows, sample: RowSample) -> Folds:
     """One fold with all the rows of a tenth of the queries."""
-    rate = min(1 / _VALIDATE_ONE_IN, min(MAX_VALIDATION_ROWS, data.max_sample_rows) / data.n_rows)
-    examples = data.rows_at(np.sort(data.candidates(task, np.array([rate]), rng).places))
-    queries = np.unique(examples.groups)
-    if len(queries) < 3 or 2 * examples.n_rows > data.n_rows:  # Too few to score, or too much to leave out.
-        return Folds.single(examples.between(0, 0))
-    return Folds.single(examples, queries)
+    if len(np.unique(sample.groups)) < 3 or 2 * sample.n_rows > data.n_rows:  # Too few to score, or too much to lose.
+        sample = sample.take(np.arange(0))
+    ones = np.ones(sample.n_rows, uint8)
+    return Folds.single(data.rows_at(sample.places), LeftOut().plus(sample, ones, ones == 1))

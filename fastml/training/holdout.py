@@ -5,63 +5,71 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from numpy import uint64
 
 from fastml.core.errors import counted, warn
-from fastml.core.labels import entry_rows
+from fastml.features.duplicates import DuplicateIndex, Sketcher
+from fastml.features.vocabulary import Vocabulary
 from fastml.runtime.arrays import Array
-from fastml.runtime.executor import WIDE_FAN_IN, Executor, Remote
+from fastml.runtime.executor import WIDE_FAN_IN, Executor, Remote, chained
 from fastml.training.examples import Examples, concatenate
-from fastml.training.folds import MAX_VALIDATION_ROWS, group_draws
-from fastml.training.target_stats import TargetStats
+from fastml.training.folds import (
+    EVERY_FIT,
+    MAX_VALIDATION_ROWS,
+    LeftOut,
+    Numbering,
+    is_large_cluster,
+    keeping_every_class,
+)
+from fastml.training.sampling import RowSample, add_sizes, uniform_draws
+from fastml.training.sharded_rows import ShardedRows, rows_in_shard
 from fastml.training.tasks.base import Task, ValidationSetError
 
 # All of these are heuristics. A larger reserve assures a higher precision, and leaves less to train on.
-RESERVED_SHARE, _MIN_RESERVED = 0.2, 50
-_MAX_DUPLICATES, _MAX_DUPLICATE_SHARE = 10, 0.01  # A reserved row that is more frequent than both is trained on.
-_OVERLAP_TO_WARN, _MAX_OVERLAP_TO_CALIBRATE = 0.05, 0.25  # Shares of the validation set that training has too.
+_RESERVE_ONE_IN, _MIN_RESERVED, _MAX_RESERVED = 5, 50, 100_000
+# Shares of the validation set: with a copy in training, and with a copy or a near-duplicate. Some sets of short
+# questions have a fifth of near-duplicates by nature.
+_MAX_COPIES, _MAX_OVERLAP = 0.05, 0.25
 _SHARE_AFTER_EVICTION = 0.8  # Of the limit, so that the next batch does not exceed it at once.
 
 
 class Holdout(NamedTuple):
-    rows: Remote  # `Examples` whose indices are still hashed keys. On a cluster, they stay on a worker.
+    rows: Remote  # `Examples` whose indices are hashed keys. On a cluster, they stay on a worker.
     examples: Examples  # The same without their entries.
 
     @classmethod
     def of(cls, rows: Remote, executor: Executor) -> "Holdout":
         return cls(rows, executor.result(executor.submit(Examples.without_entries, rows)))
 
-    def take(self, positions: Array, executor: Executor) -> "Holdout":
-        return Holdout(executor.submit(Examples.take, self.rows, positions), self.examples.take(positions))
+    @classmethod
+    def at(cls, places: Array, data: ShardedRows, executor: Executor) -> "Holdout":
+        """A copy of the training rows at some sorted places."""
+        parts = executor.reduce(chained, data.map_shards(_rows_at, executor.broadcast(places)), fan_in=WIDE_FAN_IN)
+        return cls.of(executor.submit(_with_keys, parts, data.vocabulary), executor)
 
 
-class ValidationSet(NamedTuple):
-    """It always gives the metrics, and the calibration too if it is fit for that."""
+class UnseenRows(NamedTuple):
+    """Rows as they come, on which precision thresholds are tested."""
 
     holdout: Holdout
-    calibrates: bool
-    is_in_training: Array  # Whether each row has a duplicate there.
+    is_new: Array  # Whether training has no duplicate of a row.
+    clusters: Array  # An id that the duplicates among these rows share.
 
 
-def check_validation_set(parts: Remote, training: list[Remote], task: Task, executor: Executor) -> ValidationSet:
-    """Encode the rows, and warn of what would make their metrics or their calibration misleading.
+def _rows_at(shard: Examples, number: int, columns: Array | None, places: Array) -> list[Examples]:
+    rows = rows_in_shard(places, number)
+    part = shard.between(0, int(rows.max(initial=-1)) + 1).take(rows)
+    return [part if columns is None else part._replace(indices=columns[part.indices])]
 
-    `parts` is a list of `Examples`, and so is each partition of `training`.
-    """
+
+def _with_keys(parts: list[Examples], vocabulary: Vocabulary) -> Examples:
+    return concatenate([part._replace(indices=vocabulary.keys[part.indices]) for part in parts])
+
+
+def read_validation_set(parts: Remote, task: Task, executor: Executor) -> Holdout:
+    """Encode a list of `Examples`, and check their targets."""
     holdout = Holdout.of(executor.submit(_finalized_sample, parts, task), executor)
-    examples, is_in_training = holdout.examples, np.zeros(holdout.examples.n_rows, bool)
-    task.check_validation_targets(examples)
-    if not task.by_query:  # Query ids say nothing about duplicates, since each file may count them from 1.
-        found = executor.map(_occur_in, training, executor.broadcast(examples.groups))
-        is_in_training = executor.result(executor.reduce(_any, found, fan_in=WIDE_FAN_IN))
-    overlap, reason = float(is_in_training.mean()), task.why_not_calibrate_on(examples)
-    if overlap > _OVERLAP_TO_WARN:
-        known = f"{counted(int(is_in_training.sum()), 'held-out row')} of {examples.n_rows:,}"
-        warn(UserWarning, f"Training has {known} too, so the scores on them flatter the model.")
-    if reason:
-        warn(UserWarning, f"The held-out rows only give the scores, and do not calibrate the model: {reason}.")
-    calibrates = task.calibrates_on_validation_set and not reason and overlap <= _MAX_OVERLAP_TO_CALIBRATE
-    return ValidationSet(holdout, calibrates, is_in_training)
+    task.check_validation_targets(holdout.examples)
+    return holdout
 
 
 def _finalized_sample(parts: list[Examples], task: Task) -> Examples:
@@ -74,70 +82,92 @@ def _finalized_sample(parts: list[Examples], task: Task) -> Examples:
     return examples._replace(weights=examples.weights / examples.weights.mean())
 
 
-def _occur_in(partition: list[Examples], groups: Array) -> Array:
-    found = np.zeros(len(groups), bool)
-    for part in partition:
-        found |= np.isin(groups, part.groups[:])
-    return found
+class ValidationSet(NamedTuple):
+    """It always gives the metrics, and the calibration too if it is fit for that."""
+
+    unseen: UnseenRows
+    calibrates: bool
 
 
-def _any(*flags: Array) -> Array:
-    return np.any(flags, axis=0)
+def check_validation_set(
+    holdout: Holdout, data: ShardedRows, task: Task, executor: Executor, sketcher: Remote
+) -> ValidationSet:
+    """Find the rows' duplicates in training, and warn of what would make their metrics or calibration misleading."""
+    examples = holdout.examples
+    clusters, has_copy, is_known = examples.fingerprints, *np.zeros((2, examples.n_rows), bool)
+    if not task.by_query:
+        index = executor.submit(_index, holdout.rows, data.vocabulary, sketcher)
+        sizes = executor.reduce(add_sizes, data.map_shards(_count_matches, index, sketcher), fan_in=WIDE_FAN_IN)
+        clusters, has_copy, is_known = executor.result(executor.submit(_matches, index, sizes, examples.fingerprints))
+    if is_known.mean() > _MAX_OVERLAP or has_copy.mean() > _MAX_COPIES:
+        known = f"{counted(int(is_known.sum()), 'held-out row')} of {examples.n_rows:,}"
+        nearly = "" if (is_known == has_copy).all() else ", or near-duplicates of them"
+        warn(UserWarning, f"Training has {known} too{nearly}, so the scores on them flatter the model.")
+    if reason := task.why_not_calibrate_on(examples):
+        warn(UserWarning, f"The held-out rows only give the scores, and do not calibrate the model: {reason}.")
+    calibrates = task.calibrates_on_validation_set and not reason and is_known.mean() <= _MAX_OVERLAP
+    return ValidationSet(UnseenRows(holdout, ~is_known, clusters), bool(calibrates))
 
 
-def split_reserve(reserve: Examples, training: TargetStats) -> tuple[Examples, Examples]:
-    """The rows that stay reserved, and those that training needs: a label's only rows, or a very frequent text.
-
-    A reserve that is too small to be of use goes back whole.
-    """
-    is_untrained = ~np.isin(reserve.targets, np.flatnonzero(training.label_counts))
-    is_needed = np.isin(reserve.groups, reserve.groups[entry_rows(reserve.target_offsets())[is_untrained]])
-    _, groups, n_duplicates = np.unique(reserve.groups, return_inverse=True, return_counts=True)
-    is_needed |= n_duplicates[groups] > max(_MAX_DUPLICATES, reserve.n_rows * _MAX_DUPLICATE_SHARE)
-    is_needed |= reserve.n_rows < _MIN_RESERVED
-    return reserve.take(np.flatnonzero(~is_needed)), reserve.take(np.flatnonzero(is_needed))
+def _index(rows: Examples, vocabulary: Vocabulary, sketcher: Sketcher | None) -> DuplicateIndex:
+    rows = rows.with_counts(vocabulary.look_up(rows.copied_counts())) if sketcher else rows
+    return DuplicateIndex.of(rows.fingerprints, sketcher and sketcher.sketch(rows.counts, np.arange(rows.n_rows), None))
 
 
-class Reservoir:
-    """A random `share` of a stream of rows, or less to stay within the limits. `group_seed` samples whole groups.
+def _count_matches(
+    shard: Examples, number: int, columns: Array | None, index: DuplicateIndex, sketcher: Sketcher | None
+) -> Array:
+    """The shard's copies of each of the index's rows, and its rows in each of their clusters."""
+    rows = shard.fingerprints, shard.counts, columns
+    return np.array([each.sizes(each.match(*rows, sketcher)) for each in (index._replace(near=None), index)])
 
-    Every row draws a random number, and those below a bound are kept. The bound falls whenever a limit is exceeded.
-    """
 
-    def __init__(self, n_rows: int, n_bytes: float, group_seed: int | None, share: float = 1) -> None:
-        self._n_rows, self._n_bytes, self._group_seed = min(n_rows, MAX_VALIDATION_ROWS), n_bytes, group_seed
-        self._rng, self._bound = np.random.default_rng(0), uint64(share * 2**62)
-        self._parts: list[Examples] = []
-        self._draws: list[Array] = []
+def _matches(index: DuplicateIndex, sizes: Array, fingerprints: Array) -> tuple[Array, Array, Array]:
+    positions, clusters = (each.clusters_of(fingerprints) for each in (index._replace(near=None), index))
+    return clusters, sizes[0, positions] > 0, sizes[1, clusters] > 0
 
-    def add(self, part: Examples) -> list[Examples]:
-        """Return the rows that are not sampled, with any earlier ones that were evicted."""
-        if self._group_seed is None:
-            draws = self._rng.integers(2**62, size=part.n_rows, dtype=uint64)
-        else:
-            draws = group_draws(part.groups, uint64(self._group_seed))
-        others = [self._keep_below_bound(part, draws)]
-        n_rows, n_bytes = sum(kept.n_rows for kept in self._parts), sum(kept.footprint for kept in self._parts)
-        if (excess := max(n_rows / self._n_rows, n_bytes / self._n_bytes)) > 1:
-            draws = np.concatenate(self._draws)
-            ordered, self._draws = np.sort(draws), []
-            self._bound = max(ordered[int(_SHARE_AFTER_EVICTION * len(ordered) / excess)], ordered[0] + uint64(1))
-            others.append(self._keep_below_bound(concatenate(self._parts), draws))
-        return others
 
-    def finish(self) -> Examples:
-        return concatenate(self._parts)
+def reserve_rate(data: ShardedRows) -> float:
+    """The share of all rows that the reserve must be drawn from."""
+    return min(_RESERVE_ONE_IN * min(_MAX_RESERVED, data.max_sample_rows) / data.n_rows, 1)
 
-    def _keep_below_bound(self, examples: Examples, draws: Array) -> Examples:
-        is_kept = draws < self._bound
-        self._parts.append(examples.take(np.flatnonzero(is_kept)))
-        self._draws.append(draws[is_kept])
-        return examples.take(np.flatnonzero(~is_kept))
+
+def draw_reserve(data: ShardedRows, sample: RowSample, seed: int, executor: Executor) -> tuple[UnseenRows, LeftOut]:
+    """A random fifth of the groups, and with them a fifth of the clusters whole. Too few rows are of no use."""
+    rng = np.random.default_rng([seed, 2])
+    groups, clusters = (Numbering.of(ids, sample.draws) for ids in (sample.groups, sample.fingerprints))
+    is_drawn = (rng.integers(_RESERVE_ONE_IN, size=len(groups.leaders)) == 0)[groups.numbers]
+    is_drawn &= sample.draws < reserve_rate(data)  # Rare strata were sampled at higher rates.
+    rows, is_new = np.flatnonzero(is_drawn), is_drawn[clusters.leaders][clusters.numbers] & ~is_large_cluster(sample)
+    rows = rows[keeping_every_class(sample, rows, np.full(len(rows), EVERY_FIT), is_new[rows], 1)]
+    rows = rows[: None if len(rows) >= _MIN_RESERVED else 0]
+    drawn = sample.take(rows)
+    unseen = UnseenRows(Holdout.at(drawn.places, data, executor), is_new[rows], drawn.fingerprints)
+    return unseen, LeftOut().plus(drawn, np.full(len(rows), EVERY_FIT), is_new[rows])
+
+
+def count_reserved(data: ShardedRows, reserved: LeftOut, executor: Executor) -> int:
+    return sum(executor.results(data.map_shards(_count_left_out, executor.broadcast(reserved))))
+
+
+def _count_left_out(shard: Examples, number: int, columns: Array | None, reserved: LeftOut) -> int:
+    return int(np.count_nonzero(reserved.masks(shard)))
 
 
 def sample_of(parts: Iterable[Examples], n_rows: int, n_bytes: float, by_group: bool) -> Examples:
-    """All the rows of `parts`, or as many random rows or groups as the limits allow."""
-    reservoir = Reservoir(n_rows, n_bytes, 1 if by_group else None)
+    """All the rows of a stream, or as many random rows or groups as the limits allow.
+
+    Every row draws a random number, and those below a bound are kept. The bound falls whenever a limit is exceeded.
+    """
+    n_rows, rng, bound = min(n_rows, MAX_VALIDATION_ROWS), np.random.default_rng(0), 1.0
+    kept: list[Examples] = []
+    draws = np.zeros(0)
     for part in parts:
-        reservoir.add(part)
-    return reservoir.finish()
+        drawn = uniform_draws(part.groups, 0) if by_group else rng.random(part.n_rows)
+        kept.append(part.take(np.flatnonzero(drawn < bound)))
+        draws = np.append(draws, drawn[drawn < bound])
+        if (excess := max(len(draws) / n_rows, sum(each.footprint for each in kept) / n_bytes)) > 1:
+            ordered = np.sort(draws)
+            bound = max(ordered[int(_SHARE_AFTER_EVICTION * len(draws) / excess)], np.nextafter(ordered[0], 1))
+            kept, draws = [concatenate(kept).take(np.flatnonzero(draws < bound))], draws[draws < bound]
+    return concatenate(kept)

@@ -7,13 +7,19 @@ import numpy as np
 
 from fastml.runtime.arrays import Array
 from fastml.runtime.executor import Executor, Remote
+from fastml.training.calibration_guard import Scored, guarded
 from fastml.training.examples import Examples
-from fastml.training.holdout import Holdout, ValidationSet
+from fastml.training.fitted_model import Repeats
+from fastml.training.folds import MIN_ROWS
+from fastml.training.holdout import Holdout, UnseenRows
 from fastml.training.precision_thresholds import PrecisionThreshold, fit_thresholds
 from fastml.training.protocols import Problem
+from fastml.training.sampling import MANY_REPEATS
 from fastml.training.scorer import Scorer
 from fastml.training.solvers.base import CrossFit, Solver
+from fastml.training.splits import Splits
 from fastml.training.tasks.base import MAX_MARGINS, Task
+from fastml.training.tasks.classification import ClassHead
 from fastml.training.tasks.label_head import LabelHead
 
 
@@ -23,42 +29,51 @@ class Calibrated(NamedTuple):
     task: Task
     scorer: Remote
     head: Any
-    test_margins: Array
-    test_examples: Examples
+    test: Scored  # New texts, or the user's validation set.
+    all_rows: Scored  # Rows as they come, repeats and all.
 
     def with_thresholds(self, thresholds: dict[int, PrecisionThreshold]) -> "Calibrated":
         return self._replace(head=replace(self.head, precision_thresholds=thresholds)) if thresholds else self
 
     def evaluate(self) -> Any:
-        return self.task.evaluate(self.head, self.test_margins, self.test_examples) if len(self.test_margins) else None
+        return self._scores(self.test)
+
+    def repeats(self, share: float) -> Repeats | None:
+        return Repeats(share, self._scores(self.all_rows)) if share > MANY_REPEATS else None
+
+    def _scores(self, rows: Scored) -> Any:
+        return self.task.evaluate(self.head, *rows) if len(rows.margins) else None
 
 
-def calibrate(
-    problem: Problem[Any], solver: Solver, validation: ValidationSet | None, is_test: Array, result: CrossFit
-) -> Calibrated:
-    """Without a validation set, the metrics come from the out-of-fold rows that `is_test` marks."""
-    scorer, executor = solver.scorer(problem, result), problem.executor
+def calibrate(problem: Problem[Any], solver: Solver, splits: Splits, result: CrossFit) -> Calibrated:
+    """Calibrate on new and on recurring rows together, so that the probabilities hold for both."""
+    scorer, executor, task, folds = solver.scorer(problem, result), problem.executor, problem.task, problem.folds
     result.exports.clear()  # The scorer has its own copy of the weights.
-    margins, examples = solver.margins(problem, result), problem.folds.examples
-    if validation is None:
-        test = (margins, examples) if is_test.all() else (margins[is_test], examples.take(np.flatnonzero(is_test)))
-    else:
-        rows, targets = validation.holdout
-        test = executor.result(executor.submit(_margins, scorer, rows)), targets
-        margins, examples = test if validation.calibrates else (margins, examples)
-    return Calibrated(problem.task, scorer, problem.task.calibrate(margins, examples, solver.prior), *test)
+
+    def scored(holdout: Holdout) -> Scored:
+        return Scored(executor.result(executor.submit(_margins, scorer, holdout.rows)), holdout.examples)
+
+    out_of_fold = Scored(solver.margins(problem, result), folds.examples.without_entries())
+    new, recurring = out_of_fold.where(folds.is_new), out_of_fold.where(~folds.is_new)
+    has_enough = task.by_query or splits.sample.n_clusters >= MIN_ROWS
+    test = out_of_fold.where(folds.is_new & splits.is_test & has_enough)
+    if splits.validation:
+        test = scored(splits.validation.unseen.holdout)
+        if splits.validation.calibrates:  # It takes the place of the new rows, and their share of the weight.
+            new, recurring = test, recurring.scaled(len(test.margins) / max(len(new.margins), len(test.margins)))
+    head = task.calibrate(*new.plus(recurring), solver.prior)
+    if splits.trained and isinstance(head, ClassHead):
+        head = guarded(task, head, solver.prior, new, recurring, scored(splits.trained))
+    all_rows = out_of_fold.weighted(folds.row_weights).where(splits.is_test & (folds.row_weights > 0))
+    return Calibrated(task, scorer, head, test, all_rows)
 
 
 def precision_thresholds(
-    model: Calibrated, targets: dict[int, float], validation: ValidationSet | None, reserve: Remote, executor: Executor
+    model: Calibrated, targets: dict[int, float], unseen: UnseenRows, executor: Executor
 ) -> dict[int, PrecisionThreshold]:
-    """They are chosen on rows that no fit has seen: the new ones of the validation set, or else the reserve."""
-    if validation:
-        rows, examples = validation.holdout.take(np.flatnonzero(~validation.is_in_training), executor)
-    else:
-        rows, examples = Holdout.of(executor.submit(model.task.finalize, reserve), executor)
+    (rows, examples), is_new, clusters = unseen
     probabilities = executor.submit(_predicted_probabilities, model.scorer, model.head, rows, list(targets))
-    return fit_thresholds(targets, executor.result(probabilities), examples, model.task.classes)
+    return fit_thresholds(targets, executor.result(probabilities), examples, is_new, clusters, model.task.classes)
 
 
 def _margins(scorer: Scorer, examples: Examples) -> Array:

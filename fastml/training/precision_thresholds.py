@@ -4,6 +4,9 @@ Thresholds are tried in falling order. At each, an exact binomial test asks whet
 a lower precision than the wanted one. A sequence stops at the first that could, so it errs no more often than a single
 test does (Angelopoulos et al. 2021, "Learn then Test"). One early false positive would end it, so several sequences
 start at different depths, with a Bonferroni correction.
+
+A threshold must pass twice: on the rows as they come, and on the new texts among them, each counted once. It then holds
+whether or not texts recur in use. Since both tests must pass, they need no further correction.
 """
 
 import math
@@ -17,7 +20,7 @@ from fastml.core.labels import Labels, entry_rows
 from fastml.core.parameters import NONE, PROPER_FRACTION, Rule
 from fastml.evaluation.label_matching import LabelMatcher
 from fastml.runtime.arrays import Array
-from fastml.training.examples import Examples
+from fastml.training.examples import NO_GROUP, Examples
 from fastml.training.tasks.base import Task
 
 PRECISION = NONE | Rule(
@@ -27,7 +30,6 @@ PRECISION = NONE | Rule(
 _N_SEQUENCES, _ALPHA = 5, 0.01  # Together they give 95% confidence.
 _DEEPEST_START = 0.8  # As a share of the label's rows. A heuristic: few models are still precise at a higher recall.
 _NEVER = 2.0  # A threshold that no probability reaches.
-_ROUNDING = 1e-9
 
 
 class PrecisionThreshold(NamedTuple):
@@ -38,7 +40,7 @@ class PrecisionThreshold(NamedTuple):
     is_assured: bool  # Whether the precision is at least the wanted one, with 95% confidence.
     precision: float | None  # None if no row reached the threshold.
     recall: float | None  # None if no row has the label.
-    examples: int  # Distinct rows.
+    examples: int  # Distinct rows that training has no duplicate of.
     support: int  # Those with the label.
 
 
@@ -59,55 +61,95 @@ def precision_targets(precision: Mapping[Any, float], task: Task) -> dict[int, f
     return dict(sorted(zip(codes, map(float, precision.values()), strict=True)))
 
 
+class Evidence(NamedTuple):
+    """Rows that test a threshold. Those with a score of 0 are never predicted."""
+
+    scores: Array
+    y: Array  # 1 for the rows that have the label.
+    weights: Array
+    groups: Array | None = None  # The rows of a group may all err together, so they count as one.
+
+
 def fit_thresholds(
-    targets: dict[int, float], probabilities: Array, examples: Examples, classes: Array
+    targets: dict[int, float], probabilities: Array, examples: Examples, is_new: Array, clusters: Array, classes: Array
 ) -> dict[int, PrecisionThreshold]:
     """`probabilities` has a column for each of `targets`, which is 0 where the model would not predict the label."""
-    rows, thresholds = entry_rows(examples.target_offsets()), {}
-    _, firsts, groups, n_copies = np.unique(examples.groups, return_index=True, return_inverse=True, return_counts=True)
-    totals = np.bincount(groups, examples.weights)
-    for (code, wanted), scores in zip(targets.items(), probabilities[firsts].T, strict=True):
-        positives = rows[examples.targets == code]
-        y = np.bincount(groups[positives], examples.weights[positives], len(totals)) / totals
-        thresholds[code] = choose_threshold(wanted, scores, y, totals / n_copies, n_copies)
-        if not thresholds[code].is_assured:
+    rows, weights, thresholds = entry_rows(examples.target_offsets()), examples.weights, {}
+    groups = np.where(examples.groups == NO_GROUP, np.arange(examples.n_rows, dtype=np.uint64), examples.groups)
+    # Near-duplicates are scored apart, so each is a row, with a share of its cluster's weight. They err together.
+    new = np.flatnonzero(is_new)
+    _, new_clusters, n_copies = np.unique(clusters[new], return_inverse=True, return_counts=True)
+    new_groups = np.zeros(len(n_copies), np.uint64)
+    new_groups[new_clusters] = groups[new]
+    for (code, wanted), scores in zip(targets.items(), probabilities.T, strict=True):
+        y = np.bincount(rows[examples.targets == code], minlength=examples.n_rows).astype(float)
+        distinct = Evidence(scores[new], y[new], weights[new] / n_copies[new_clusters], new_groups[new_clusters])
+        limit = choose_threshold(wanted, distinct, Evidence(scores, y, weights, groups))
+        thresholds[code] = limit._replace(examples=len(n_copies), support=len(np.unique(new_clusters[y[new] > 0])))
+        if not limit.is_assured:
             _warn_of(thresholds[code], classes.tolist()[code])
     return thresholds
 
 
-def choose_threshold(
-    wanted: float, scores: Array, y: Array, weights: Array, n_copies: Array | int = 1
-) -> PrecisionThreshold:
-    """For distinct rows. Those with a score of 0 are never predicted, and `y` is 1 for those that have the label."""
-    from scipy.special import betainc
+class _Curve(NamedTuple):
+    """For each threshold, the rows that reach it."""
 
-    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]
-    ends = np.flatnonzero(np.diff(scores[order], append=0))  # No threshold separates equal scores.
-    hits, totals, squares = (terms[order].cumsum()[ends] for terms in (y * weights, weights, weights**2))
-    thresholds, precisions, support = scores[order][ends], np.minimum(hits / totals, 1), np.count_nonzero(y)
-    # Kish's effective sample size. Heavy rows below the threshold count too, since they might have been above it.
-    n_rows = totals / np.maximum(squares / totals, squares[-1:] / totals[-1:])
-    is_significant = (hits > 0) & (betainc(precisions * n_rows, (1 - precisions) * n_rows + 1, wanted) <= _ALPHA)
-    # Duplicates are no further evidence in favour. But a false positive that recurs here will recur in use.
-    holds_with_copies = ((y - wanted) * weights * n_copies)[order].cumsum()[ends] >= -_ROUNDING
+    hits: Array
+    precisions: Array  # 0 if there are none.
+    n_rows: Array  # Kish's effective sample size.
+
+    @classmethod
+    def of(cls, rows: Evidence, thresholds: Array) -> "_Curve":
+        order = np.argsort(-rows.scores, kind="stable")[: np.count_nonzero(rows.scores)]
+        weights, n_above = rows.weights[order], np.searchsorted(-rows.scores[order], -thresholds, "right")
+        earlier = 0 if rows.groups is None else _earlier_in_group(weights, rows.groups[order])
+        terms = rows.y[order] * weights, weights, weights * (weights + 2 * earlier)
+        hits, totals, squares = (np.append(0, term.cumsum()) for term in terms)
+        totals = np.maximum(totals, np.finfo(float).tiny)
+        # Heavy rows below the threshold count too, since they might have been above it.
+        n_rows = totals / np.maximum(squares / totals, squares[-1] / totals[-1]).clip(np.finfo(float).eps)
+        return cls(hits[n_above], np.minimum(hits / totals, 1)[n_above], n_rows[n_above])
+
+    def is_significant(self, wanted: float) -> Array:
+        from scipy.special import betainc
+
+        n_hits = self.precisions * self.n_rows
+        return (self.hits > 0) & (betainc(n_hits, self.n_rows - n_hits + 1, wanted) <= _ALPHA)
+
+
+def _earlier_in_group(weights: Array, groups: Array) -> Array:
+    """For each row, the total weight of the earlier rows of its group."""
+    order, earlier = np.argsort(groups, kind="stable"), np.empty_like(weights)
+    before = weights[order].cumsum() - weights[order]
+    earlier[order] = before - before[np.searchsorted(groups[order], groups[order])]
+    return earlier
+
+
+def choose_threshold(wanted: float, new: Evidence, all_rows: Evidence | None = None) -> PrecisionThreshold:
+    """The lowest threshold that passes on both. The metrics are those of the `new` texts."""
+    all_rows = all_rows or new
+    thresholds, support = np.unique(all_rows.scores[all_rows.scores > 0])[::-1], int(np.count_nonzero(new.y))
+    curve, with_repeats = _Curve.of(new, thresholds), _Curve.of(all_rows, thresholds)
+    is_significant = curve.is_significant(wanted) & with_repeats.is_significant(wanted)
 
     min_rows = _min_rows(wanted)
     depths = np.geomspace(min_rows, max(_DEEPEST_START * support, min_rows), _N_SEQUENCES)
-    starts = np.minimum(np.searchsorted(np.maximum.accumulate(n_rows), depths - 1e-6), max(len(ends) - 1, 0))
-    stops = np.append(np.flatnonzero(~(is_significant & holds_with_copies)), len(ends))
+    n_rows = np.maximum.accumulate(np.minimum(curve.n_rows, with_repeats.n_rows))
+    starts = np.minimum(np.searchsorted(n_rows, depths - 1e-6), max(len(thresholds) - 1, 0))
+    stops = np.append(np.flatnonzero(~is_significant), len(thresholds))
     reached = stops[np.searchsorted(stops, starts)]
     passing = reached[reached > starts] - 1
     is_assured = bool(len(passing))
     if not is_assured:  # Fall back on a threshold that both the calibration and these rows support.
-        passing = np.flatnonzero((thresholds >= wanted) & (precisions >= wanted) & holds_with_copies)
+        is_precise = ((curve.precisions >= wanted) | (curve.n_rows < 0.5)) & (with_repeats.precisions >= wanted)
+        passing = np.flatnonzero((thresholds >= wanted) & is_precise)
     if not len(passing):
-        threshold = wanted if not len(ends) or thresholds[0] < wanted else _NEVER
-        return PrecisionThreshold(wanted, threshold, False, None, 0.0 if support else None, len(scores), int(support))
+        threshold = wanted if not len(thresholds) or thresholds[0] < wanted else _NEVER
+        return PrecisionThreshold(wanted, threshold, False, None, 0.0 if support else None, len(new.y), support)
     last = passing.max()
-    recall = float(hits[last] / (y @ weights))
-    return PrecisionThreshold(
-        wanted, float(thresholds[last]), is_assured, float(precisions[last]), recall, len(scores), int(support)
-    )
+    precision = float(curve.precisions[last]) if curve.hits[last] else None
+    recall = float(curve.hits[last] / (new.y @ new.weights)) if support else None
+    return PrecisionThreshold(wanted, float(thresholds[last]), is_assured, precision, recall, len(new.y), support)
 
 
 def _min_rows(wanted: float) -> int:

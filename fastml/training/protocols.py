@@ -7,8 +7,9 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from fastml.features.featurizer import Featurizer, Weighting
 from fastml.runtime.executor import Executor, Remote
 from fastml.training.budget import Budget, budget_for
-from fastml.training.folds import Folds, RowSampler
-from fastml.training.holdout import Holdout
+from fastml.training.examples import Examples
+from fastml.training.folds import Folds
+from fastml.training.sharded_rows import ShardedRows
 from fastml.training.target_stats import TargetStats
 from fastml.training.tasks.base import Task, TaskSpec
 
@@ -31,11 +32,8 @@ class Options(NamedTuple):
         return self._replace(verbose=False, max_size=None)
 
 
-class Dataset(RowSampler, Protocol):
-    """The training rows, indexed by vocabulary column: in memory, on disk or on a cluster."""
-
-    @property
-    def vocabulary(self) -> Remote: ...
+class Dataset(ShardedRows, Protocol):
+    """The training rows, indexed by vocabulary column."""
 
     @property
     def vocabulary_stats(self) -> Remote: ...
@@ -43,11 +41,11 @@ class Dataset(RowSampler, Protocol):
     @property
     def n_columns(self) -> int: ...
 
-    def fold_from_holdout(self, holdout: Holdout) -> Folds:
+    def fold_from_holdout(self, rows: Remote, examples: Examples) -> Folds:
         """A single fold that leaves no training row out, for a validation set that calibrates."""
 
     def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting) -> list[Remote]:
-        """The `FeatureWeights` of the first `n_fits` folds, where the one after the last has all rows."""
+        """The `FeatureWeights` of the first `n_fits` folds, where the one after the last is the final fit."""
 
     def output_batches(self) -> list[list[slice]]:
         """The groups of outputs whose weights fit in memory together. This affects only time and memory."""
@@ -57,12 +55,10 @@ class HashedRows(Protocol):
     """The ingested rows, whose columns are still keys."""
 
     stats: TargetStats  # Of the training rows.
-    partitions: list[Remote]  # The training rows. Each is a list of `Examples`.
     validation: Remote | None  # A list of `Examples`, sampled from the user's validation set.
-    reserve: Remote | None  # `Examples` that were taken out of the training rows for precision thresholds.
 
     def index(self, featurizer: Featurizer, task: Task) -> Dataset:
-        """Choose the vocabulary, and turn keys into columns. The partitions are used up."""
+        """Choose the vocabulary, and turn keys into columns. The ingested rows are used up."""
 
 
 class Source(Protocol):
@@ -84,6 +80,7 @@ class Problem(NamedTuple, Generic[DatasetT]):
     weighting: Weighting | None
     executor: Executor
     options: Options
+    sample_rows: Remote | None = None  # For texts, a few hundred training rows, as `Examples` of keys.
 
 
 def check_has_features(n_columns: int) -> int:

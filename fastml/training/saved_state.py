@@ -14,7 +14,7 @@ from fastml.features.counting import MAX_NGRAM
 from fastml.features.featurizer import Featurizer, TableFeaturizer
 from fastml.features.matrix_featurizer import MatrixFeaturizer
 from fastml.training.calibration import Calibration
-from fastml.training.fitted_model import FittedModel
+from fastml.training.fitted_model import FittedModel, Repeats
 from fastml.training.precision_thresholds import PrecisionThreshold
 from fastml.training.scorer import LinearScorer, Scorer
 from fastml.training.solvers.external import EstimatorScorer
@@ -59,6 +59,8 @@ def to_state(model: FittedModel) -> dict[str, Any]:
     optional = {
         "tuning": _as_dict(model.tuning),
         "unshrunk_held_out": _as_dict(model.uncompressed_scores),
+        "repeat_share": model.repeats and model.repeats.share,
+        "held_out_with_repeats": model.repeats and _as_dict(model.repeats.held_out),
         "spellings": model.spellings,
     }
     state |= _head_state(model.head) | _featurizer_state(model.featurizer)
@@ -75,14 +77,17 @@ def _restore(state: State, task: str | None, featurizer: Featurizer) -> FittedMo
         scorer = EstimatorScorer.restore(state, head.classes)
     else:
         scorer = LinearScorer.restore(state, head.n_outputs)
-    scores = [_from_dict(_SCORES[head.task], saved) for saved in (state["held_out"], state.get("unshrunk_held_out"))]
+    saved_scores = state["held_out"], state.get("unshrunk_held_out"), state.get("held_out_with_repeats")
+    scores = [_from_dict(_SCORES[head.task], saved) for saved in saved_scores]
     if not all(NON_NEGATIVE.allows(value) for saved in scores for value in saved or ()):
         raise ValueError("held-out scores must be numbers of at least 0")
     tuning = _from_dict(Tuning, state.get("tuning"))
     if tuning and not (tuning.metric in METRICS and type(tuning.params) is dict and FINITE.allows(tuning.score or 0)):
         raise ValueError("the result of tuning is not valid")
     NON_NEGATIVE.check("n_examples", state.value("n_examples", int))
-    return FittedModel(featurizer, scorer, head, state["n_examples"], scores[0], scores[1], tuning)
+    (NONE | FRACTION).check("repeat_share", share := state.get("repeat_share"))
+    repeats = None if share is None else Repeats(share, scores[2])
+    return FittedModel(featurizer, scorer, head, state["n_examples"], scores[0], scores[1], tuning, repeats)
 
 
 def _head_state(head: Head) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from fastml.core.model_file import State
+from fastml.core.parameters import NON_NEGATIVE
 from fastml.core.rows import Csr
 from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary, look_up_keys
@@ -15,6 +16,7 @@ from fastml.runtime.arrays import Array
 from fastml.runtime.jit import kernel
 from fastml.training.linear_weights import SparseWeights, WeightCollector, Weights, add_products, project
 from fastml.training.quantization import decode_state, encode_state, is_encoded
+from fastml.training.term_weighting import FeatureWeights
 
 
 class Scorer(Protocol):
@@ -39,18 +41,19 @@ class LinearScorer(NamedTuple):
     weights: Weights
     intercepts: Array
     is_quantized: bool = False
+    min_norm: float = 0.0  # As in `FeatureWeights`.
 
     @classmethod
     def assemble(
-        cls, vocabulary: Vocabulary, column_weights: Array | None, n_threads: int, *collectors: WeightCollector
+        cls, vocabulary: Vocabulary, features: FeatureWeights, n_threads: int, *collectors: WeightCollector
     ) -> "LinearScorer":
         collector = WeightCollector.merged(*collectors)
-        weights, selection = collector.weights(n_threads), collector.selection
-        if not selection:
-            return cls(vocabulary, column_weights, weights, collector.intercepts)
-        vocabulary = Vocabulary(vocabulary.keys[selection.columns])
-        column_weights = None if column_weights is None else column_weights[selection.columns]
-        return cls(vocabulary, column_weights, weights, collector.intercepts, selection.is_quantized)
+        weights, column_weights, selection = collector.weights(n_threads), features.column_weights, collector.selection
+        if selection:
+            vocabulary = Vocabulary(vocabulary.keys[selection.columns])
+            column_weights = None if column_weights is None else column_weights[selection.columns]
+        is_quantized = selection is not None and selection.is_quantized
+        return cls(vocabulary, column_weights, weights, collector.intercepts, is_quantized, features.min_norm)
 
     @property
     def n_outputs(self) -> int:
@@ -58,7 +61,7 @@ class LinearScorer(NamedTuple):
 
     def _weighted(self, rows: Counts) -> Counts:
         if self.column_weights is not None:
-            scale_and_normalize(*rows, self.column_weights, 2, rows.data)
+            scale_and_normalize(*rows, self.column_weights, 2, self.min_norm, rows.data)
         return rows
 
     def margins(self, counts: Counts) -> Array:
@@ -68,7 +71,7 @@ class LinearScorer(NamedTuple):
             add_products(*self._weighted(self.vocabulary.look_up(counts)), self.weights, margins)
         else:
             table, lanes = self.vocabulary.table, unpadded_lanes(n_outputs)
-            _score(*counts, table, self.column_weights, self.weights, lanes, np.arange(n_rows), margins)
+            _score(*counts, table, self.column_weights, self.min_norm, self.weights, lanes, np.arange(n_rows), margins)
         return finite_scores(margins + self.intercepts)
 
     def contributions(self, row: Counts, direction: Array) -> Array:
@@ -79,7 +82,7 @@ class LinearScorer(NamedTuple):
         if isinstance(weights := self.weights, SparseWeights):
             arrays |= {"weight_starts": weights.indptr, "weight_outputs": weights.outputs}
         arrays["weights"] = weights.values if isinstance(weights, SparseWeights) else weights
-        return encode_state(arrays) if self.is_quantized else arrays
+        return (encode_state(arrays) if self.is_quantized else arrays) | min_norm_state(self.min_norm)
 
     @classmethod
     def restore(cls, state: State, n_outputs: int) -> "LinearScorer":
@@ -90,7 +93,16 @@ class LinearScorer(NamedTuple):
             column_weights = state.array("column_weights", (len(vocabulary),), np.float32)
         weights = _restore_weights(state, len(vocabulary), n_outputs)
         intercepts = state.array("intercepts", (n_outputs,), np.float64)
-        return cls(vocabulary, column_weights, weights, intercepts, is_quantized)
+        return cls(vocabulary, column_weights, weights, intercepts, is_quantized, restore_min_norm(state))
+
+
+def min_norm_state(min_norm: float) -> dict[str, float]:
+    return {"min_norm": min_norm} if min_norm else {}
+
+
+def restore_min_norm(state: State) -> float:
+    NON_NEGATIVE.check("min_norm", min_norm := state.get("min_norm", 0.0))
+    return float(min_norm)
 
 
 def _restore_weights(state: State, n_columns: int, n_outputs: int) -> Weights:
@@ -111,6 +123,7 @@ def _score(
     data: Array,
     table: Array,
     column_weights: Array | None,
+    min_norm: float,
     weights: Array,
     lanes: tuple[int, ...],
     order: Array,
@@ -119,7 +132,7 @@ def _score(
     """Look-up, weighting and product in one call: for a single text, each call costs more than its work."""
     look_up_keys(table, indptr, indices, data)
     if column_weights is not None:
-        scale_and_normalize(indptr, indices, data, column_weights, 2, data)
+        scale_and_normalize(indptr, indices, data, column_weights, 2, min_norm, data)
     rows = Csr(indptr, indices, data, len(order), len(weights))
     for i in range(len(order)):
         score_row(rows, order, i, Tile(weights, lanes), IdentityView(), margins[i])

@@ -12,8 +12,9 @@ import numpy as np
 from fastml.core.labels import entry_rows
 from fastml.core.rows import Csr, csr_rows, row_blocks
 from fastml.features.featurizer import Weighting
+from fastml.features.minhash import quantized_idf
 from fastml.features.ngrams import IS_WORD
-from fastml.features.vocabulary import FrequentKeys
+from fastml.features.vocabulary import FrequentKeys, Vocabulary
 from fastml.features.weighting import inverse_document_frequency, scale_and_normalize
 from fastml.runtime.arrays import Array
 from fastml.runtime.threads import parallel_map
@@ -22,6 +23,8 @@ from fastml.training.linear_weights import Selection
 from fastml.training.tasks.base import Task
 
 _RAREST_COLUMNS = 1000  # A heuristic: their mean weight stands in for that of the features that had no room.
+# The floor on a row's norm is the weight of one of those, or this share of the median norm if that is less.
+_MIN_NORM_SHARE = 0.7
 
 # From training rows to pairs of a row and a class, by which features are counted.
 Labelling: TypeAlias = Callable[[Task, Examples, Array], tuple[Array, Array]]
@@ -29,12 +32,14 @@ Labelling: TypeAlias = Callable[[Task, Examples, Array], tuple[Array, Array]]
 
 class VocabularyStats(NamedTuple):
     is_word: Array  # For each column, whether it is a single word or a category.
+    idf: Array  # Quantised, over all rows. It weights the search for near-duplicates.
     min_df: int
     n_dropped: int  # The entries of keys that were frequent enough, but for which there was no room.
 
     @classmethod
-    def of(cls, common: FrequentKeys, min_df: int) -> "VocabularyStats":
-        return cls((common.keys & np.uint32(IS_WORD)).astype(bool), min_df, common.n_truncated)
+    def of(cls, common: FrequentKeys, min_df: int, n_rows: int) -> "VocabularyStats":
+        is_word = (common.keys & np.uint32(IS_WORD)).astype(bool)
+        return cls(is_word, quantized_idf(common.frequencies, n_rows), min_df, common.n_truncated)
 
 
 class FeatureWeights(NamedTuple):
@@ -43,6 +48,7 @@ class FeatureWeights(NamedTuple):
     column_weights: Array | None = None  # None leaves the rows as they are.
     dropped_share: float = 0.0  # About the share of the rows' squared norm that the vocabulary had no room for.
     selection: Selection | None = None
+    min_norm: float = 0.0  # A row of a lower norm is divided by this instead.
 
     def transform(self, examples: Examples, n_columns: int, n_threads: int, out: Array) -> Csr:
         """The weighted, L2-normalised rows. Their values go to `out`, which may be the examples' own."""
@@ -52,10 +58,25 @@ class FeatureWeights(NamedTuple):
 
         def weigh_block(block: range) -> None:
             indptr = examples.indptr[block.start : block.stop + 1]
-            scale_and_normalize(indptr, examples.indices, examples.data, self.column_weights, 2, out)
+            scale_and_normalize(indptr, examples.indices, examples.data, self.column_weights, 2, self.min_norm, out)
 
         parallel_map(weigh_block, row_blocks(rows), n_threads)
         return rows
+
+
+def with_min_norm(features: FeatureWeights, sample: Examples, vocabulary: Vocabulary) -> FeatureWeights:
+    """Set the floor on a row's norm, from a sample of training rows as keys.
+
+    Unknown words are dropped before a row is normalised. If only a template or stop words are left, normalisation
+    would magnify them a hundredfold, and the margin would be noise. With the floor, it tends to the intercept.
+    """
+    assert features.column_weights is not None
+    rows, weights = vocabulary.look_up(sample.copied_counts()), features.column_weights
+    squares = np.bincount(entry_rows(rows.indptr), (rows.data * weights[rows.indices]) ** 2, sample.n_rows)
+    rarest = weights[weights > 0][-_RAREST_COLUMNS:]
+    if not (len(squares) and len(rarest)):
+        return features
+    return features._replace(min_norm=float(min(_MIN_NORM_SHARE * np.median(squares) ** 0.5, rarest.mean())))
 
 
 def labellings(task: Task) -> Sequence[tuple[Labelling, int]]:

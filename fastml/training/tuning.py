@@ -16,6 +16,7 @@ from fastml.training.examples import Examples
 from fastml.training.folds import make_folds
 from fastml.training.protocols import Problem
 from fastml.training.solvers.base import ParamGrid, Solver, grid_around
+from fastml.training.splits import Splits
 from fastml.training.tasks.base import Head, Task
 from fastml.training.tasks.classification import ClassHead, ClassificationTask
 from fastml.training.tasks.label_head import LabelHead
@@ -46,12 +47,14 @@ def metric_for(tune: bool | str, task: Task) -> ScoringMetric:
 
 
 def tune(
-    problem: Problem[Any], solver: Solver, metric: ScoringMetric, test_groups: Array
+    problem: Problem[Any], solver: Solver, metric: ScoringMetric, splits: Splits
 ) -> tuple[Problem[Any], Solver, Tuning]:
-    """Search on folds of its own, never scoring `test_groups`. The given values stay unless significantly beaten."""
+    """Search on folds of its own, never scoring the test rows. The given values stay unless significantly beaten."""
     rng, options = np.random.default_rng([problem.options.seed, 1]), problem.options.for_trials()
-    folds = make_folds(problem.data, problem.task, rng, for_tuning=True)
-    folds = folds.validating_on(~np.isin(folds.examples.groups, test_groups))
+    folds = make_folds(problem.data, problem.task, splits.sample, splits.reserved, rng, for_tuning=True)
+    test, is_new = splits.folds.examples, splits.is_test & splits.folds.is_new
+    is_test = np.isin(folds.examples.groups, test.groups[splits.is_test])
+    folds = folds.validating_on(~(is_test | np.isin(folds.examples.fingerprints, test.fingerprints[is_new])))
     if folds.examples.n_rows < _MIN_ROWS or not _is_defined(metric, folds.examples):
         return problem, solver, Tuning(metric.name, {}, 0)
 

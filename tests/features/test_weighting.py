@@ -18,6 +18,6 @@ def test_weighting_and_normalisation_match_scikit_learn(norm, column_weights):
     expected = table if column_weights is None else table * column_weights
     matrix = csr_array(table)
     indptr, indices, out = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), np.empty_like(matrix.data)
-    scale_and_normalize(indptr, indices, matrix.data, column_weights, NORM_POWERS[norm], out)
+    scale_and_normalize(indptr, indices, matrix.data, column_weights, NORM_POWERS[norm], 0.0, out)
     matrix.data = out
     assert_allclose(matrix.toarray(), normalize(expected, norm) if norm else expected, rtol=1e-5)

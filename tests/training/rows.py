@@ -18,7 +18,16 @@ def random_examples(n_rows, *, has_sets=False, seed=0, first=0):
     keys = (mix64(rng.zipf(1.3, int(indptr[-1])).astype(np.uint64)) | np.uint64(1)).astype(np.uint32)
     targets = rng.integers(0, 9, int(offsets[-1]) if has_sets else n_rows, np.int32)
     groups = mix64((numbers // 7).astype(np.uint64))
-    return Examples(indptr, keys, rng.random(len(keys), np.float32), offsets, targets, numbers.astype(float), groups)
+    return Examples(
+        indptr,
+        keys,
+        rng.random(len(keys), np.float32),
+        offsets,
+        targets,
+        numbers.astype(float),
+        mix64(numbers.astype(np.uint64)),
+        groups,
+    )
 
 
 def as_tuples(examples):
@@ -27,6 +36,7 @@ def as_tuples(examples):
     return [
         (
             examples.weights[i].item(),
+            examples.fingerprints[i].item(),
             examples.groups[i].item(),
             examples.indices[entries[i] : entries[i + 1]].tolist(),
             examples.data[entries[i] : entries[i + 1]].tolist(),
@@ -36,10 +46,12 @@ def as_tuples(examples):
     ]
 
 
-def empty_rows(groups, codes):
+def empty_rows(texts, codes, groups=None):
+    """`texts` and `groups` are numbers from 0."""
     nothing, n_rows = np.zeros(0, np.uint32), len(codes)
     counts = np.zeros(n_rows + 1, np.uint64), nothing, nothing.view(np.float32)
-    return Examples(*counts, None, np.asarray(codes, np.int32), np.ones(n_rows), mix64(np.asarray(groups, np.uint64)))
+    ids = np.array([texts, np.full(n_rows, -1) if groups is None else groups]) + 1
+    return Examples(*counts, None, np.asarray(codes, np.int32), np.ones(n_rows), *mix64(ids.astype(np.uint64)))
 
 
 def dataset_of(examples, n_shards=1):

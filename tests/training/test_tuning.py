@@ -20,7 +20,8 @@ def test_a_clearly_better_setting_is_taken_and_can_be_repeated(overfitted, tmp_p
     tuned, plain = (fastml.TextClassifier(tune=tune, **start).fit(texts, labels) for tune in (True, False))
     new = corpus(5000, length=30, signal=0.1, seed=1)
     assert tuned.score(*new) > plain.score(*new) + 0.02
-    assert tuned.tuning_.score == tuned.held_out_.accuracy == pytest.approx(tuned.score(*new), abs=0.04)
+    assert tuned.tuning_.score == pytest.approx(tuned.held_out_.accuracy)
+    assert tuned.held_out_.accuracy == pytest.approx(tuned.score(*new), abs=0.04)
     repeated = fastml.TextClassifier(**start | tuned.tuning_.params).fit(texts, labels)
     assert (repeated.predict_proba(new[0]) == tuned.predict_proba(new[0])).all()
     tuned.save(tmp_path / "m")

@@ -29,6 +29,10 @@ class Block(ABC):
     def count(self, chunk: Any) -> Counts:
         """Each row's distinct keys and their counts, in new arrays that the caller changes. A key is a uint32 > 0."""
 
+    def identifiers(self, chunk: Any) -> Counts:
+        """The part of `count` that could identify a person. A model keeps none of it that only one row has."""
+        return self.count(chunk)
+
     def transform(self, counts: Array) -> None:  # noqa: B027
         """Turn counts into feature values, in place."""
 

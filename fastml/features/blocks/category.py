@@ -39,6 +39,19 @@ class CategoryBlock(Block):
         return f"{self.column}={cell}"
 
 
+def group_ids(groups: Any, n_rows: int | None = None) -> Array | None:
+    """A hash of each row's group, read as a category is. That of an empty cell is 0."""
+    if groups is None:
+        return None
+    try:
+        ids = CategoryBlock("groups").encode(groups)
+    except ValueError:
+        raise ValueError("groups must be a list or a column, with one string, number or date for each row.") from None
+    if n_rows is not None and len(ids) != n_rows:
+        raise ValueError(f"There are {n_rows:,} rows, but groups has {len(ids):,}.")
+    return ids
+
+
 def _key(value: object) -> int:
     text = "" if is_missing(value) else unicodedata.normalize("NFKC", str(value)).strip().casefold()
     if match := _WHOLE_NUMBER.fullmatch(text):

@@ -6,6 +6,7 @@ from typing import Any
 
 from fastml.features.blocks.base import Block
 from fastml.features.counting import Counts, TokenRules, count_ngrams
+from fastml.features.long_numbers import long_number_ngrams
 from fastml.features.texts import text_blocks
 from fastml.features.weighting import apply_sublinear_tf
 from fastml.runtime.arrays import Array
@@ -29,6 +30,9 @@ class NgramBlock(Block):
 
     def count(self, chunk: Any) -> Counts:
         return count_ngrams(chunk, self.rules)
+
+    def identifiers(self, chunk: Any) -> Counts:
+        return long_number_ngrams(chunk, self.rules)
 
     def transform(self, counts: Array) -> None:
         apply_sublinear_tf(counts)

@@ -1,9 +1,11 @@
 """Indexed training rows on a cluster. The client sees only a sample of their hashes and targets."""
 
-import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
-from numpy import uint16, uint32, uint64
+from numpy import uint16, uint32
 
 from fastml.core.lazy import lazy
 from fastml.features.featurizer import Featurizer, Weighting
@@ -11,27 +13,28 @@ from fastml.features.kl_divergence import ClassMembers, add_class_terms, count_c
 from fastml.features.vocabulary import FrequentKeys, Vocabulary
 from fastml.linalg.weight_tiles import output_groups, padded_width
 from fastml.runtime.arrays import Array, aligned_zeros
-from fastml.runtime.executor import WIDE_FAN_IN, Executor, Remote
+from fastml.runtime.executor import Executor, Remote, chained
 from fastml.training.budget import Budget
-from fastml.training.dask.indexing import Partition, common_keys, indexed, targets_only
+from fastml.training.dask.indexing import Partition, common_keys, indexed
 from fastml.training.dask.sums import PartialSum, add_counts
 from fastml.training.examples import Examples, concatenate
-from fastml.training.folds import Candidates, Folds, merge_candidates, sample_candidates
-from fastml.training.holdout import Holdout
+from fastml.training.folds import Folds
+from fastml.training.identifiers import without_identifiers
 from fastml.training.linear_weights import max_columns
 from fastml.training.protocols import check_has_features
+from fastml.training.sharded_rows import rows_in_shard
 from fastml.training.tasks.base import Task
 from fastml.training.term_weighting import FeatureWeights, Labelling, VocabularyStats, fit_feature_weights, labellings
 
 MAX_MESSAGE_BYTES = 2**28  # Classes are counted and trained in batches, so that no table of them grows beyond this.
+_MAX_SAMPLE_ENTRIES = 2**25  # One worker holds all of the reserve.
 
 
 class DaskDataset:
-    max_sample_rows = sys.maxsize  # A sample has no entries.
-
     def __init__(
         self,
         partitions: list[Remote],
+        identifiers: list[Remote],
         n_entries: int,
         featurizer: Featurizer,
         task: Task,
@@ -40,13 +43,12 @@ class DaskDataset:
     ) -> None:
         self._executor, self._groups = executor, output_groups(task.n_outputs)
         self.n_rows = int(task.stratum_sizes.sum())
+        self.max_sample_rows = _MAX_SAMPLE_ENTRIES * self.n_rows // max(n_entries, 1) + 1
         min_df, self._task = featurizer.min_df(n_entries), executor.broadcast(task)
-        # Folds are drawn from these while the workers still count keys.
-        self._targets = executor.map(targets_only, partitions, self._task)
         # Both the model and the dense weights of one group of outputs must fit.
         size = min(max_columns(task.n_outputs, budget.model), budget.model // (4 * padded_width(self._groups[-1])))
         common = common_keys(executor, partitions, n_entries, min_df, size, featurizer.unigram_boost)
-        found = executor.items(executor.submit(_vocabulary, common, min_df), 3)
+        found = executor.items(executor.submit(_vocabulary, common, min_df, self._task, *identifiers), 3)
         self.vocabulary, self.vocabulary_stats, self._n_columns = found
         self.partitions = executor.map(indexed, partitions, self.vocabulary, self._task)
 
@@ -59,22 +61,21 @@ class DaskDataset:
         """For each column, the number of partitions that hold it."""
         return self._executor.reduce(add_counts, self._executor.map(_ones, self.partitions), self.n_columns + 1)
 
-    def by_partition(self, places: Array) -> list[Array]:
-        """For sorted places, the rows in each partition."""
-        return np.split(places % 2**32, np.searchsorted(places, np.arange(1, len(self.partitions)) << 32))
+    def map_shards(self, function: Callable[..., Any], *shared: Any) -> list[Remote]:
+        submit = partial(self._executor.submit, _on_shard, function)
+        return [submit(part, number, *shared) for number, part in enumerate(self.partitions)]
 
-    def candidates(self, task: Task, rates: Array, rng: np.random.Generator) -> Candidates:
-        executor, seed, parts = self._executor, int(rng.integers(2**63)), enumerate(self._targets)
-        found = [executor.submit(_candidates, part, at, self._task, rates, seed, is_urgent=True) for at, part in parts]
-        return executor.result(executor.reduce(merge_candidates, found, fan_in=WIDE_FAN_IN))
+    def relabel(self, function: Callable[..., tuple[Array, Array, Any]], *shared: Any) -> list[Remote]:
+        executor, results = self._executor, self.map_shards(function, *shared)
+        self.partitions = [executor.submit(_relabelled, *pair) for pair in zip(self.partitions, results, strict=True)]
+        return [executor.item(result, 2) for result in results]
 
     def rows_at(self, places: Array) -> Examples:
-        pairs = zip(self._targets, self.by_partition(places), strict=True)
-        parts = [self._executor.submit(Examples.take, *pair, is_urgent=True) for pair in pairs]
-        return concatenate(self._executor.results(parts))
+        executor = self._executor
+        return concatenate(executor.results(self.map_shards(_targets_at, executor.broadcast(places))))
 
-    def fold_from_holdout(self, holdout: Holdout) -> Folds:
-        return Folds.single(holdout.examples.between(0, 0))  # No solver here has a use for its rows.
+    def fold_from_holdout(self, rows: Remote, examples: Examples) -> Folds:
+        return Folds.single(examples.between(0, 0))  # No solver here has a use for its rows.
 
     def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting) -> list[Remote]:
         executor, size = self._executor, self.n_columns + 1
@@ -98,16 +99,27 @@ class DaskDataset:
         return [self._groups[first : first + size] for first in range(0, len(self._groups), size)]
 
 
-def _vocabulary(common: FrequentKeys, min_df: int) -> tuple[Vocabulary, VocabularyStats, int]:
-    return Vocabulary(common.keys), VocabularyStats.of(common, min_df), len(common.keys)
+def _vocabulary(
+    common: FrequentKeys, min_df: int, task: Task, *identifiers: list[Examples]
+) -> tuple[Vocabulary, VocabularyStats, int]:
+    common = without_identifiers(common, chained(*identifiers), task)
+    return Vocabulary(common.keys), VocabularyStats.of(common, min_df, task.stratum_sizes.sum()), len(common.keys)
 
 
 def _ones(part: Partition) -> PartialSum:
     return PartialSum(part.mask, np.ones((len(part.columns), 1), uint16))
 
 
-def _candidates(part: Examples, number: int, task: Task, rates: Array, seed: int) -> Candidates:
-    return sample_candidates(part, number, task, rates, uint64(seed), np.random.default_rng([seed, number]))
+def _on_shard(function: Callable[..., Any], part: Partition, number: int, *shared: Any) -> Any:
+    return function(part.examples, number, part.columns, *shared)
+
+
+def _relabelled(part: Partition, result: tuple[Array, Array, Any]) -> Partition:
+    return part._replace(examples=part.examples._replace(fingerprints=result[0], groups=result[1]))
+
+
+def _targets_at(shard: Examples, number: int, columns: Array, places: Array) -> Examples:
+    return shard.without_entries().take(rows_in_shard(places, number))
 
 
 def _count(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from fastml.core.column_adapter import Columns
 from fastml.core.errors import DataFileError, collected_warnings, warn
 from fastml.core.labels import Labels
+from fastml.features.blocks.category import group_ids
 from fastml.features.featurizer import TableFeaturizer
 from fastml.io import partitions
 from fastml.io.column_spec import ColumnSpec
@@ -186,7 +187,7 @@ def _read(
             raise_if_cancelled()
             if isinstance(batch.targets, Labels):
                 checker.add(batch.targets, [cell.strip() for cell in batch.cells if isinstance(cell, str)])
-            yield featurizer.encode(batch.inputs), batch.targets, batch.weights
+            yield featurizer.encode(batch.inputs), batch.targets, batch.weights, group_ids(batch.groups)
 
     with collected_warnings() as warnings:
         part, summary = raw_part(encoded(options.batches(piece, state)))

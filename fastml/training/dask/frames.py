@@ -10,6 +10,7 @@ from fastml.core.column_adapter import Columns, is_pandas
 from fastml.core.dask_collections import check_aligned, check_partition_weights, in_partition, partitions
 from fastml.core.labels import slice_targets
 from fastml.core.row_indexing import is_dask
+from fastml.features.blocks.category import group_ids
 from fastml.features.featurizer import TableFeaturizer
 from fastml.features.input_columns import choose_columns
 from fastml.io.targets.list_literals import parse_list_literal
@@ -28,6 +29,7 @@ def open_frames(
     X: Any,
     y: Any,
     sample_weight: Any,
+    groups: Any,
     valid: Any,
     text: tuple[str, ...],
     category: tuple[str, ...],
@@ -37,8 +39,9 @@ def open_frames(
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if valid is not None and is_dask(valid[1]) and not is_dask(valid[0]):
         raise ValueError("The y of valid is on Dask, so its X must be too, in the same partitions.")
-    parts = partitions(executor, _projected(X, text + category) if text else X, y=y, sample_weight=sample_weight)
-    found = (executor.result(executor.submit(_columns, text, category, *part[:2])) for part in parts)
+    X = _projected(X, text + category) if text else X
+    parts = partitions(executor, X, y=y, sample_weight=sample_weight, groups=groups)
+    found = (executor.result(executor.submit(_columns, text, category, *part)) for part in parts)
     if not (columns := next(filter(None, found), None)):
         raise ValueError("Training needs rows, but the data has no rows.")
 
@@ -62,7 +65,9 @@ def _projected(X: Any, names: Sequence[str]) -> Any:
     return X[labels] if has_all and X.ndim == 2 else X
 
 
-def _columns(text: tuple[str, ...], category: tuple[str, ...], X: Any, y: Any) -> list[Columns | None]:
+def _columns(
+    text: tuple[str, ...], category: tuple[str, ...], X: Any, y: Any, weights: Any, groups: Any
+) -> list[Columns | None]:
     return [choose_columns(text, category, X, y)] if len(X) else []
 
 
@@ -88,19 +93,24 @@ def _read_all(
 
 
 def _read(
-    featurizer: TableFeaturizer, spec: TaskSpec, X: Any, y: Any, weights: Any = None
+    featurizer: TableFeaturizer, spec: TaskSpec, X: Any, y: Any, weights: Any = None, groups: Any = None
 ) -> tuple[RawPart | None, PartSummary]:
     if not len(X) and not len(y):
         return raw_part([])
-    check_aligned(X, y=y, sample_weight=weights)
+    check_aligned(X, y=y, sample_weight=weights, groups=groups)
     chunks, targets = featurizer.split(X, 1), spec.check_targets(with_lists_restored(y), len(X))
     weights = None if weights is None else check_partition_weights(weights, len(X))
+    ids = group_ids(groups, len(X))
 
     def with_targets() -> Iterator[Any]:
         start = 0
         for chunk, size in chunks:
             rows, start = slice(start, start + size), start + size
-            yield chunk, slice_targets(targets, rows), None if weights is None else weights[rows]
+            yield (
+                chunk,
+                slice_targets(targets, rows),
+                *(None if array is None else array[rows] for array in (weights, ids)),
+            )
 
     return raw_part(with_targets())
 

@@ -31,10 +31,6 @@ class Partition(NamedTuple):
         return self.examples.rows(len(self.columns))
 
 
-def targets_only(parts: list[Examples], task: Task) -> Examples:
-    return task.finalize(concatenate([part.without_entries() for part in parts]))
-
-
 def indexed(parts: list[Examples], vocabulary: Vocabulary, task: Task) -> Partition:
     """Each part is copied to where the last has ended, and looked up there."""
     size, ends, end = sum(len(part.data) for part in parts), [np.zeros(1, uint64)], 0

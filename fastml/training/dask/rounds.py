@@ -75,7 +75,7 @@ def subproblem(
     factors = aligned_empty(2 * len(roots), float32).reshape(-1, 2)  # Both of a column's cost one cache miss.
     factors[:, 0], factors[:, 1] = features.column_weights.take(part.columns, mode="clip"), roots
     data, norms = aligned_empty(len(examples.data), float32), np.empty(examples.n_rows)
-    rescale_rows(part.rows, factors, data, norms)
+    rescale_rows(part.rows, factors, features.min_norm, data, norms)
     costs = effective_C(C, task, features.dropped_share) * task.costs(examples)
     return Subproblem(data, norms, roots, costs, folds.training_rows(examples, fold))
 

@@ -3,7 +3,7 @@
 They are shuffled before they are featurized, because a text has fewer bytes than its n-grams.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ _CHUNK_BYTES = 3 * 2**22
 
 
 class RawPart(NamedTuple):
-    """The table has a column for each feature block, and then the sample weights, if there are any."""
+    """The table has a column for each feature block, and then the sample weights and groups, if there are any."""
 
     table: pa.Table
     targets: Labels | Array
@@ -62,12 +62,14 @@ class RawRows:
         return executor.map(_with_targets, parts, spec, self._has_sets)
 
 
-def raw_part(chunks: Iterable[tuple[list[Any], Labels | Array, Array | None]]) -> tuple[RawPart | None, PartSummary]:
-    """Join a featurizer's chunks, each with its targets and weights."""
+def raw_part(
+    chunks: Iterable[tuple[list[Any], Labels | Array, Array | None, Array | None]],
+) -> tuple[RawPart | None, PartSummary]:
+    """Join a featurizer's chunks, each with its targets, weights and group ids."""
     encoder, tables, values, lengths, has_sets = LabelEncoder(), [], [], [], False
-    for chunk, targets, weights in chunks:
-        columns = [*map(_as_arrow, chunk), *([] if weights is None else [weights])]
-        tables.append(pa.table(columns, [*map(str, range(len(chunk))), "weight"][: len(columns)]))
+    for chunk, targets, weights, groups in chunks:
+        columns = {str(at): _as_arrow(cells) for at, cells in enumerate(chunk)} | {"weight": weights, "group": groups}
+        tables.append(pa.table({name: column for name, column in columns.items() if column is not None}))
         if isinstance(targets, Labels):
             values.append(encoder.encode(targets.names)[targets.codes])
             lengths.append(np.ones(targets.n_rows, np.uint64) if targets.offsets is None else np.diff(targets.offsets))
@@ -123,15 +125,22 @@ def sampled(table: pa.Table, number: int, rate: float) -> pa.Table:
 
 
 def featurized(table: pa.Table, featurizer: TableFeaturizer, spec: TaskSpec) -> list[Examples]:
-    parts, names = [], spec.encoder.names if isinstance(spec, LabelSpec) else None
+    return list(map(spec.encode, _batches(table, featurizer, spec)))
+
+
+def identifiers_of(table: pa.Table, featurizer: TableFeaturizer, spec: TaskSpec) -> list[Examples]:
+    batches = _batches(table, featurizer, spec)
+    return [spec.encode(batch._replace(counts=featurizer.identifiers(batch.inputs))) for batch in batches]
+
+
+def _batches(table: pa.Table, featurizer: TableFeaturizer, spec: TaskSpec) -> Iterator[HashedBatch]:
+    names = spec.encoder.names if isinstance(spec, LabelSpec) else None
     for rows in table.to_batches(_CHUNK_BYTES * len(table) // max(table.nbytes, 1) + 1):
         if len(rows):
             columns = rows.columns[: len(featurizer.blocks)]
-            counts = featurizer.transform([col if col.type == pa.large_string() else np.array(col) for col in columns])
-            weights = np.array(rows["weight"]) if "weight" in rows.column_names else None
-            batch = HashedBatch(counts, _targets(rows["targets"], names), weights, featurizer.fingerprints(counts))
-            parts.append(spec.encode(batch))
-    return parts
+            chunk = [column if column.type == pa.large_string() else np.array(column) for column in columns]
+            others = (np.array(rows[name]) if name in rows.column_names else None for name in ("weight", "group"))
+            yield HashedBatch.of(featurizer, chunk, _targets(rows["targets"], names), *others)
 
 
 def _targets(column: pa.Array, names: list[Any] | None) -> Labels | Array:

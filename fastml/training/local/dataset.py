@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-
-import numpy as np
-from numpy import uint64
+from typing import Any
 
 from fastml.features.featurizer import Featurizer, Weighting
 from fastml.features.kl_divergence import ClassMembers, class_divergence, class_divergence_in_passes
@@ -16,11 +14,12 @@ from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_map
 from fastml.training.budget import Budget
 from fastml.training.examples import Examples, concatenate, footprint
-from fastml.training.folds import Candidates, Folds, merge_candidates, sample_candidates
-from fastml.training.holdout import Holdout
+from fastml.training.folds import Folds, rows_outside
+from fastml.training.identifiers import without_identifiers
 from fastml.training.linear_weights import bytes_to_collect, max_columns
 from fastml.training.local.shards import Shards, ShardWriter
 from fastml.training.protocols import Options, check_has_features
+from fastml.training.sharded_rows import rows_in_shard
 from fastml.training.tasks.base import Task
 from fastml.training.term_weighting import FeatureWeights, Labelling, VocabularyStats, fit_feature_weights
 
@@ -39,14 +38,17 @@ class LocalDataset:
     budget: Budget
 
     @classmethod
-    def index(cls, writer: ShardWriter, featurizer: Featurizer, task: Task, options: Options) -> "LocalDataset":
+    def index(
+        cls, writer: ShardWriter, identifiers: list[Examples], featurizer: Featurizer, task: Task, options: Options
+    ) -> "LocalDataset":
         """The vocabulary is as large as both the solver's memory and the model's size allow."""
         budget, n_outputs, min_df = options.budget, task.n_outputs, featurizer.min_df(writer.n_entries)
         column_bytes = _COLUMN_BYTES + 4 * sum(map(padded_width, output_groups(n_outputs)[-2:]))
         n_affordable = _solver_bytes(budget, footprint(writer.n_entries, writer.n_rows), n_outputs) // column_bytes
         max_features = min(n_affordable, max_columns(n_outputs, budget.model))
         common = writer.most_frequent_keys(min_df, max_features, featurizer.unigram_boost)
-        keys, stats = common.keys, VocabularyStats.of(common, min_df)
+        common = without_identifiers(common, identifiers, task)
+        keys, stats = common.keys, VocabularyStats.of(common, min_df, writer.n_rows)
         del common  # Its frequencies would add to the peak.
         vocabulary = Vocabulary(keys)
 
@@ -69,21 +71,26 @@ class LocalDataset:
     def max_sample_rows(self) -> int:
         return self.budget.shard * self.n_rows // footprint(self.shards.n_entries, self.n_rows) + 1
 
-    def candidates(self, task: Task, rates: Array, rng: np.random.Generator) -> Candidates:
-        seed, numbered = uint64(rng.integers(2**63)), enumerate(self.shards.stored)
-        return merge_candidates(*(sample_candidates(shard, at, task, rates, seed, rng) for at, shard in numbered))
+    def map_shards(self, function: Callable[..., Any], *shared: Any) -> list[Any]:
+        return [function(shard, number, None, *shared) for number, shard in enumerate(self.shards.stored)]
+
+    def relabel(self, function: Callable[..., tuple[Array, Array, Any]], *shared: Any) -> list[Any]:
+        def overwrite(shard: Examples, *arguments: Any) -> Any:
+            shard.fingerprints[:], shard.groups[:], result = function(shard, *arguments)
+            return result
+
+        return self.map_shards(overwrite, *shared)
 
     def rows_at(self, places: Array) -> Examples:
-        numbers, rows = np.divmod(places, 2**32)
-        return concatenate(list(self.shards.visit(lambda number, shard: shard.take(rows[numbers == number]))))
+        return concatenate(list(self.shards.visit(lambda number, shard: shard.take(rows_in_shard(places, number)))))
 
-    def fold_from_holdout(self, holdout: Holdout) -> Folds:
-        return Folds.single(holdout.rows.with_counts(self.vocabulary.look_up(holdout.rows.copied_counts())))
+    def fold_from_holdout(self, rows: Examples, examples: Examples) -> Folds:
+        return Folds.single(rows.with_counts(self.vocabulary.look_up(rows.copied_counts())))
 
     def training_rows(self, folds: Folds) -> Callable[[Examples, int], Array]:
         """`folds.training_rows`, which looks up the rows' folds only once if they are in memory."""
-        fold_ids = None if self.shards.is_on_disk else folds.fold_ids_of(self.shards.stored[0].groups)
-        return folds.training_rows if fold_ids is None else lambda _, fold: np.flatnonzero(fold_ids != fold)
+        masks = None if self.shards.is_on_disk else folds.left_out.masks(self.shards.stored[0])
+        return folds.training_rows if masks is None else lambda _, fold: rows_outside(masks, fold)
 
     def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting) -> list[FeatureWeights]:
         shards, n_at_once = self.shards, min(n_fits, self.concurrency(_COUNTING_BYTES * self.n_columns))

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from fastml.core.column_adapter import Columns
+from fastml.features.blocks.category import group_ids
 from fastml.features.featurizer import TableFeaturizer
-from fastml.features.fingerprints import mix64
 from fastml.features.matrix_featurizer import MatrixFeaturizer
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.targets.labelled_batches import LabelledBatch, labelled_batches, training_batches
@@ -37,8 +37,8 @@ def open_tables(
 
 def _featurized(batches: Iterator[LabelledBatch], featurizer: TableFeaturizer, n_threads: int) -> Batches:
     def featurize(batch: LabelledBatch) -> HashedBatch:
-        counts = featurizer.transform(featurizer.encode(batch.inputs))
-        return HashedBatch(counts, batch.targets, batch.weights, featurizer.fingerprints(counts))
+        chunk = featurizer.encode(batch.inputs)
+        return HashedBatch.of(featurizer, chunk, batch.targets, batch.weights, group_ids(batch.groups))
 
     return parallel_stream(featurize, batches, n_threads)
 
@@ -48,10 +48,8 @@ def svmlight_reader(paths: Sequence[StrPath], encoding: str, spellings: dict[flo
 
     def read(featurizer: MatrixFeaturizer, spec: TaskSpec, n_threads: int) -> Batches:
         def featurize(labelled: LabelledRows) -> HashedBatch:
-            counts = featurizer.transform((labelled.rows, range(labelled.rows.n_rows)))
-            queries = labelled.query_ids if spec.by_query else None
-            groups = featurizer.fingerprints(counts) if queries is None else mix64(queries.view("u8"))
-            return HashedBatch(counts, labelled.targets, None, groups)
+            chunk, queries = (labelled.rows, range(labelled.rows.n_rows)), labelled.query_ids if spec.by_query else None
+            return HashedBatch.of(featurizer, chunk, labelled.targets, None, queries)
 
         return labelled_rows(paths, spec.name, n_threads, featurize, encoding=encoding, spellings=spellings)
 

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fastml.core.labels import slice_targets
 from fastml.core.targets import check_weights
+from fastml.features.blocks.category import group_ids
 from fastml.features.featurizer import Featurizer
-from fastml.runtime.arrays import Array
 from fastml.runtime.executor import Executor
 from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_stream
 from fastml.training.examples import Examples, HashedBatch
 from fastml.training.folds import MAX_VALIDATION_ROWS
-from fastml.training.holdout import RESERVED_SHARE, Reservoir, sample_of, split_reserve
+from fastml.training.holdout import sample_of
 from fastml.training.local.dataset import LocalDataset
 from fastml.training.local.shards import ShardWriter
 from fastml.training.protocols import Options
-from fastml.training.target_stats import target_stats
+from fastml.training.target_stats import TargetStats, target_stats
 from fastml.training.tasks.base import Task, TaskSpec
 
 Batches: TypeAlias = Generator[HashedBatch, None, None]
@@ -35,67 +35,65 @@ class LocalSource(NamedTuple):
     validation: Reader | None = None
 
     @classmethod
-    def from_arrays(cls, X: Any, y: Any, sample_weight: Any = None, valid: Any = None) -> "LocalSource":
+    def from_arrays(
+        cls, X: Any, y: Any, sample_weight: Any = None, valid: Any = None, groups: Any = None
+    ) -> "LocalSource":
         """`valid` is a pair (X, y)."""
-        return cls(array_reader(X, y, sample_weight), None if valid is None else array_reader(*valid))
+        return cls(array_reader(X, y, sample_weight, groups), None if valid is None else array_reader(*valid))
 
     @contextmanager
     def ingest(
         self, featurizer: Featurizer, spec: TaskSpec, executor: Executor, options: Options
     ) -> Iterator["_LocalRows"]:
-        n_threads, n_bytes, reserve, validation = executor.n_threads, options.budget.shard, None, None
+        n_threads, n_bytes, validation = executor.n_threads, options.budget.shard, None
         later = self.validation and self.validation(featurizer, spec, n_threads)  # Bad input then fails at once.
-        reservoir = None
-        if options.precision and not later:
-            reservoir = Reservoir(MAX_VALIDATION_ROWS, n_bytes, options.seed ^ 1, RESERVED_SHARE)
         with closing(ShardWriter(options.budget, options.seed, n_threads, by_group=spec.by_query)) as writer:
-            _write(self.training(featurizer, spec, n_threads), spec, writer, reservoir, options.verbose)
-            if reservoir:
-                reserve, needed = split_reserve(reservoir.finish(), target_stats(writer.parts))
-                writer.add(needed)
+            identifiers = _write(self.training(featurizer, spec, n_threads), featurizer, spec, writer, options.verbose)
             if later:
                 with closing(later):
                     validation = [sample_of(map(spec.encode, later), MAX_VALIDATION_ROWS, n_bytes, spec.by_query)]
-            yield _LocalRows(writer, validation, reserve, options)
+            yield _LocalRows(target_stats(writer.parts), validation, writer, identifiers, options)
 
 
-def _write(batches: Batches, spec: TaskSpec, writer: ShardWriter, reservoir: Reservoir | None, verbose: bool) -> None:
+def _write(
+    batches: Batches, featurizer: Featurizer, spec: TaskSpec, writer: ShardWriter, verbose: bool
+) -> list[Examples]:
+    """Return the rows' identifiers, if the set is so small that the features of single rows are kept."""
+    small: list[HashedBatch] = []
     with closing(batches), progress_bar("Reading", None, "rows", wanted=verbose) as advance:
         for batch in batches:
-            for examples in reservoir.add(spec.encode(batch)) if reservoir else [spec.encode(batch)]:
-                writer.add(examples)
+            writer.add(spec.encode(batch))
+            small = [*small, batch] if batch.inputs and featurizer.min_df(writer.n_entries) == 1 else []
             advance(len(batch.groups))
+    return [spec.encode(batch._replace(counts=featurizer.identifiers(batch.inputs))) for batch in small]
 
 
 @dataclass
 class _LocalRows:
-    writer: ShardWriter
+    stats: TargetStats
     validation: list[Examples] | None
-    reserve: Examples | None
+    writer: ShardWriter
+    identifiers: list[Examples]
     options: Options
 
-    def __post_init__(self) -> None:
-        self.stats, self.partitions = target_stats(self.writer.parts), [self.writer.parts]
-
     def index(self, featurizer: Featurizer, task: Task) -> LocalDataset:
-        self.partitions.clear()  # Indexing frees each part as soon as it has been copied.
-        return LocalDataset.index(self.writer, featurizer, task, self.options)
+        return LocalDataset.index(self.writer, self.identifiers, featurizer, task, self.options)
 
 
-def array_reader(X: Any, y: Any, sample_weight: Any = None, groups: Array | None = None) -> Reader:
-    """Rows in memory. Without `groups`, duplicates form the groups."""
+def array_reader(X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Reader:
+    """Rows in memory. For ranking, `groups` are the queries' integer codes."""
 
     def read(featurizer: Featurizer, spec: TaskSpec, n_threads: int) -> Batches:
         chunks, sizes = zip(*featurizer.split(X, _NOMINAL_THREADS), strict=True)
         starts = list(accumulate(sizes, initial=0))
         targets = spec.check_targets(y, starts[-1])
         weights = None if sample_weight is None else check_weights(sample_weight, starts[-1])
+        ids = groups if spec.by_query else group_ids(groups, starts[-1])
 
         def batch(number: int) -> HashedBatch:
-            counts, rows = featurizer.transform(chunks[number]), slice(*starts[number : number + 2])
-            part = slice_targets(targets, rows)
-            part_groups = featurizer.fingerprints(counts) if groups is None else groups[rows]
-            return HashedBatch(counts, part, None if weights is None else weights[rows], part_groups)
+            rows = slice(*starts[number : number + 2])
+            others = (None if array is None else array[rows] for array in (weights, ids))
+            return HashedBatch.of(featurizer, chunks[number], slice_targets(targets, rows), *others)
 
         return parallel_stream(batch, range(len(chunks)), min(n_threads, len(chunks)))
 

@@ -20,7 +20,7 @@ from fastml.solvers.output_targets import GroupOutputs, cost, target
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.cross_fit import cross_fit, fold_features
 from fastml.training.examples import Examples
-from fastml.training.folds import NO_FOLD
+from fastml.training.folds import EVERY_FIT
 from fastml.training.local.dataset import LocalDataset
 from fastml.training.local.shards import Shards, shuffle_blocks
 from fastml.training.protocols import Problem
@@ -60,7 +60,7 @@ class AdaGrad(Solver):
 
     def plan(self, problem: Problem[LocalDataset]) -> FitPlan:
         (config, alpha), n_folds = self._prepare(problem), problem.folds.n_folds
-        warm_start = bool(n_folds == 1 and _fold_shares(problem).max() <= _MAX_SHARE_FOR_WARM_START)
+        warm_start = bool(n_folds == 1 and np.ptp(_fold_shares(problem), axis=0).max() <= _MAX_SHARE_FOR_WARM_START)
         n_epochs = (n_folds + (not warm_start)) * config.n_epochs
         n_steps = n_epochs * len(output_groups(problem.task.n_outputs)) * problem.data.n_rows
         return FitPlan(partial(_fit, config, alpha), problem.data.output_batches(), warm_start, 1, n_steps, "rows")
@@ -74,11 +74,13 @@ class AdaGrad(Solver):
 
 
 def _fold_shares(problem: Problem[LocalDataset]) -> Array:
-    """The share of each stratum's rows that each fit leaves out. The final fit leaves out none."""
+    """The share of each stratum's rows that each fit leaves out. The final fit leaves out only the reserve."""
     counts = np.zeros((problem.folds.n_folds + 1, len(problem.task.stratum_sizes)))
     for shard in problem.data.shards.stored:
-        folds = problem.folds.fold_ids_of(shard.groups[:])
-        np.add.at(counts, (folds[folds != NO_FOLD], problem.task.strata(shard)[folds != NO_FOLD]), 1)
+        masks, strata = problem.folds.left_out.masks(shard), problem.task.strata(shard)
+        masks, strata = masks[masks != 0], strata[masks != 0]
+        for fit, fit_counts in enumerate(counts):
+            fit_counts += np.bincount(strata, masks >> fit & 1, len(fit_counts))
     return counts / problem.task.stratum_sizes
 
 
@@ -149,13 +151,17 @@ def _fit(config: _Config, alpha: float, job: Job, init: LinearFit | None) -> Lin
         optimizers = [
             AdaGradOptimizer(preconditioner, task.base_margins[group], _loss(task), alpha) for group in job.groups
         ]
-        _descend(job, optimizers, config.n_epochs, lambda folds: folds != job.fold, weights, _LEARNING_RATE)
+        _descend(job, optimizers, config.n_epochs, lambda masks: masks >> job.fold & 1 == 0, weights, _LEARNING_RATE)
     else:
         optimizers = init.state
-        if len(job.problem.folds.groups):  # A learning rate of 0 leaves only the Newton-like step.
-            _descend(job._replace(advance=no_progress), optimizers, 1, lambda folds: folds != NO_FOLD, weights, 0.0)
+        if not job.problem.folds.are_all_final:  # A learning rate of 0 leaves only the Newton-like step.
+            _descend(job._replace(advance=no_progress), optimizers, 1, _is_in_fold, weights, 0.0)
     unscale = preconditioner.scaler.unscale_model
     return LinearFit(job, [optimizer.weights for optimizer in optimizers], _MIN_WEIGHT, unscale, state=optimizers)
+
+
+def _is_in_fold(masks: Array) -> Array:
+    return (masks != 0) & (masks != EVERY_FIT)
 
 
 def _descend(
@@ -172,7 +178,7 @@ def _descend(
     rate_of_a_row = learning_rate / n_left
 
     def with_rows(_: int, shard: Examples) -> tuple[Examples, Array]:
-        return shard, np.flatnonzero(is_trained_on(folds.fold_ids_of(shard.groups)))
+        return shard, np.flatnonzero(is_trained_on(folds.left_out.masks(shard)))
 
     def shuffled(shard: Examples, draw: tuple[Array, int]) -> Examples:
         rows, seed = draw

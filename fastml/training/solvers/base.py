@@ -114,7 +114,7 @@ class Solver(ABC):
 def _linear_scorer(
     vocabulary: Vocabulary, features: FeatureWeights, n_threads: int, *collectors: WeightCollector
 ) -> LinearScorer:
-    return LinearScorer.assemble(vocabulary, features.column_weights, n_threads, *collectors)
+    return LinearScorer.assemble(vocabulary, features, n_threads, *collectors)
 
 
 def grid_around(values: Sequence[float], present: float) -> tuple[list[float], int]:

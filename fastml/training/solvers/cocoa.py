@@ -18,6 +18,7 @@ from fastml.training.dask.dataset import DaskDataset
 from fastml.training.dask.rounds import GlobalState, OutputBatch
 from fastml.training.linear_weights import WeightCollector
 from fastml.training.protocols import Problem
+from fastml.training.sharded_rows import rows_in_shard
 from fastml.training.solvers.base import FitPlan, Job
 from fastml.training.solvers.dual import MIN_WEIGHT, DualCoordinateDescent
 from fastml.training.term_weighting import FeatureWeights
@@ -46,7 +47,8 @@ class _ClusterFit(NamedTuple):
     def margins(self) -> Remote:
         data, folds, executor = self.job.problem.data, self.job.problem.folds, self.job.problem.executor
         weights = executor.submit(_scoring_weights, self.state, self.batch, self.job.features, is_urgent=True)
-        positions = data.by_partition(folds.places[folds.fold_ids == self.job.fold])
+        places = folds.places[folds.fold_ids == self.job.fold]
+        positions = [rows_in_shard(places, number) for number in range(len(data.partitions))]
         parts = zip(data.partitions, self.subproblems, positions, strict=True)
         margins = [executor.submit(rounds.local_margins, *pair, self.batch, weights, rows) for *pair, rows in parts]
         return executor.reduce(_stacked, margins, fan_in=WIDE_FAN_IN)
@@ -61,7 +63,7 @@ class _ClusterFit(NamedTuple):
 
 def _fit(C: float, shared: list[Remote], job: Job, init: _ClusterFit | None) -> _ClusterFit:
     data, executor, seed = job.problem.data, job.problem.executor, job.problem.options.seed
-    if init and not len(job.problem.folds.groups):  # That fit has seen every row.
+    if init and job.problem.folds.are_all_final:  # That fit has seen every row.
         return init
     batch, n_partitions = executor.broadcast(OutputBatch(job.problem.task, job.groups)), len(data.partitions)
     subproblems = executor.map(rounds.subproblem, data.partitions, *shared, job.fold, job.features, C)

@@ -18,6 +18,7 @@ from fastml.features.weighting import scale_and_normalize
 from fastml.runtime.arrays import Array, offsets_of
 from fastml.training.local.dataset import LocalDataset
 from fastml.training.protocols import Problem
+from fastml.training.scorer import min_norm_state, restore_min_norm
 from fastml.training.solvers.base import CrossFit, FitPlan, Job, Solver
 from fastml.training.tasks.classification import ClassificationTask
 
@@ -43,7 +44,7 @@ class ExternalEstimator(Solver):
         if problem.data.shards.is_on_disk:
             raise ValueError("Only the built-in linear classifier learns from more rows than memory holds.")
         # If the fold leaves no row out, its fit is the final one too.
-        is_one_fit, outputs = not len(problem.folds.groups), slice(0, problem.task.n_outputs)
+        is_one_fit, outputs = problem.folds.are_all_final, slice(0, problem.task.n_outputs)
         n_fits = 1 if is_one_fit else problem.folds.n_folds + 1
         return FitPlan(lambda job, init: init or self._fit(job), [[outputs]], warm_start=is_one_fit, n_steps=n_fits)
 
@@ -68,7 +69,7 @@ class ExternalEstimator(Solver):
     def scorer(self, problem: Problem[LocalDataset], result: CrossFit) -> "EstimatorScorer":
         [(estimator, sample)], classes = result.exports, problem.task.classes
         scores = result.margins if len(result.margins) else _class_scores(estimator, sample, classes)
-        columns = problem.data.vocabulary, result.features[-1].column_weights
+        columns = problem.data.vocabulary, result.features[-1].column_weights, result.features[-1].min_norm
         # In prediction, the threads go to chunks of texts.
         return EstimatorScorer(*columns, with_threads(estimator, 1), classes, *self._rescaling(problem, scores))
 
@@ -99,6 +100,7 @@ class _EstimatorFit(NamedTuple):
 class EstimatorScorer(NamedTuple):
     vocabulary: Vocabulary
     column_weights: Array
+    min_norm: float
     estimator: Any
     classes: Array
     shifts: Array
@@ -123,7 +125,7 @@ class EstimatorScorer(NamedTuple):
         return self._margins_of(whole) @ direction - without
 
     def state(self) -> dict[str, Any]:
-        columns = {"keys": self.vocabulary.keys, "column_weights": self.column_weights}
+        columns = {"keys": self.vocabulary.keys, "column_weights": self.column_weights} | min_norm_state(self.min_norm)
         return columns | {"classifier": self.estimator, "shifts": self.shifts, "scale": self.scale}
 
     @classmethod
@@ -135,10 +137,10 @@ class EstimatorScorer(NamedTuple):
             raise ValueError("the classifier has other classes")
         column_weights = state.array("column_weights", (len(vocabulary),), np.float32)
         shifts = state.array("shifts", classes.shape, np.float64)
-        return cls(vocabulary, column_weights, estimator, classes, shifts, state["scale"])
+        return cls(vocabulary, column_weights, restore_min_norm(state), estimator, classes, shifts, state["scale"])
 
     def _weighted(self, rows: Counts) -> Csr:
-        scale_and_normalize(*rows, self.column_weights, 2, rows.data)
+        scale_and_normalize(*rows, self.column_weights, 2, self.min_norm, rows.data)
         return csr_rows(*rows, len(self.vocabulary))
 
     def _margins_of(self, rows: Csr) -> Array:

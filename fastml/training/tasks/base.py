@@ -70,6 +70,10 @@ class Task(ABC):
         """What the folds are stratified by."""
         return np.zeros(examples.n_rows, np.int32)
 
+    def class_sizes(self, examples: Examples) -> Array:
+        """The training rows in each row's class, or with its rarest label. Numeric targets are all one class."""
+        return self.stratum_sizes[self.strata(examples)]
+
     def costs(self, examples: Examples) -> Array:
         """The weight of each row's loss: its sample weight times its class weight. The mean is 1."""
         return examples.weights
@@ -119,6 +123,6 @@ def weighted_examples(batch: HashedBatch, targets: Array, weights: Array | None)
     """Rows of weight 0 are dropped here, so that they do not shape the vocabulary either."""
     offsets = batch.targets.offsets if isinstance(batch.targets, Labels) else None
     if weights is None:
-        return Examples(*batch.counts, offsets, targets, np.ones(len(batch.groups)), batch.groups)
-    examples = Examples(*batch.counts, offsets, targets, weights, batch.groups)
+        return Examples(*batch.counts, offsets, targets, np.ones(len(batch.groups)), batch.fingerprints, batch.groups)
+    examples = Examples(*batch.counts, offsets, targets, weights, batch.fingerprints, batch.groups)
     return examples if weights.all() else examples.take(np.flatnonzero(weights))

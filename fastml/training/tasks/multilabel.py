@@ -102,6 +102,11 @@ class MultilabelTask(Task):
         targets = self._recoding[examples.targets]
         return super().finalize(examples)._replace(offsets=examples.target_offsets(), targets=targets)
 
+    def class_sizes(self, examples: Examples) -> Array:
+        sizes = super().class_sizes(examples).astype(float)
+        np.minimum.at(sizes, entry_rows(examples.target_offsets()), self._label_counts[examples.targets])
+        return sizes
+
     def outputs(self, examples: Examples, costs: Array, group: slice) -> MultilabelOutputs:
         bits, n_outputs = np.empty(examples.n_rows, np.int64), group.stop - group.start
         _set_bits(examples.target_offsets(), examples.targets, group.start, n_outputs, bits)

@@ -1,0 +1,72 @@
+"""A check that calibration has not cost a classifier its answers.
+
+Where validation rows show little signal, the curve turns flat and the offsets decide. The model then names the majority
+class even for the texts that its margins get right. So its answers are compared with those of the raw margins.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.core.losses import expand_binary_scores
+from fastml.runtime.arrays import Array
+from fastml.training.calibration import CalibrationPrior
+from fastml.training.examples import Examples, concatenate
+from fastml.training.tasks.base import Task
+from fastml.training.tasks.classification import ClassHead
+
+# Heuristics. A loss of accuracy counts if it exceeds both this much and so many standard errors.
+_TOLERATED_LOSS, _STANDARD_ERRORS = 0.01, 2
+# Trained rows get the first of these weights, beside the validation rows' 1, that costs those at most so many nats.
+_TRAINED_WEIGHTS, _MAX_LOG_LOSS_COST = (1.0, 0.05), 0.002
+
+
+class Scored(NamedTuple):
+    """Rows without their entries, and their margins."""
+
+    margins: Array
+    examples: Examples
+
+    def where(self, is_kept: Array) -> "Scored":
+        return self if is_kept.all() else Scored(self.margins[is_kept], self.examples.take(np.flatnonzero(is_kept)))
+
+    def weighted(self, weights: Array) -> "Scored":
+        return Scored(self.margins, self.examples._replace(weights=weights))
+
+    def scaled(self, factor: float) -> "Scored":
+        return self.weighted(factor * self.examples.weights)
+
+    def plus(self, other: "Scored") -> "Scored":
+        if not len(other.margins):
+            return self
+        return Scored(np.vstack([self.margins, other.margins]), concatenate([self.examples, other.examples]))
+
+
+def guarded(task: Task, head: Any, prior: CalibrationPrior, new: Scored, recurring: Scored, trained: Scored) -> Any:
+    """`head`, or a calibration that is fitted again so as to keep the margins' accuracy on each kind of row."""
+    rows = new.plus(recurring)
+    if _loses_accuracy(task, head, trained):
+        # Their margins may lie beyond all validation rows', where a steeper curve does those no harm.
+        trained = trained.scaled(rows.examples.weights.sum() / trained.examples.weights.sum())
+        steeper = (task.calibrate(*rows.plus(trained.scaled(weight)), prior) for weight in _TRAINED_WEIGHTS)
+        max_loss = _log_loss(task, head, rows) + _MAX_LOG_LOSS_COST
+        head = next((other for other in steeper if _log_loss(task, other, rows) <= max_loss), head)
+    if _loses_accuracy(task, head, new) or _loses_accuracy(task, head, recurring):
+        # Without offsets, a rising curve cannot change any answer.
+        head = task.calibrate(*rows, prior._replace(has_offsets=False))
+    return head
+
+
+def _loses_accuracy(task: Task, head: ClassHead, rows: Scored) -> bool:
+    y, costs = rows.examples.targets, task.costs(rows.examples)
+    if not (costs.any() and head.calibration.offsets.any()):
+        return False
+    is_right_before = expand_binary_scores(rows.margins).argmax(axis=1) == y
+    losses = (1.0 * is_right_before - (head.predict_codes(rows.margins) == y)) * costs / costs.sum()
+    return bool(losses.sum() > max(_TOLERATED_LOSS, _STANDARD_ERRORS * np.linalg.norm(losses)))
+
+
+def _log_loss(task: Task, head: Any, rows: Scored) -> float:
+    y = rows.examples.targets
+    probabilities = head.probabilities(rows.margins)[np.arange(len(y)), np.minimum(y, len(head.classes) - 1)]
+    return float(np.average(-np.log(probabilities + 1e-12), weights=task.costs(rows.examples)))

@@ -1,0 +1,27 @@
+"""Keeping the identifiers of single rows out of the vocabulary.
+
+A small set keeps the features that occur in only one row. Anyone with the model could then test for a PIN or an account
+number, by scoring every candidate. Such a feature is left out, unless the row's class has little else to go by.
+"""
+
+import numpy as np
+
+from fastml.core.labels import entry_rows
+from fastml.features.vocabulary import FrequentKeys
+from fastml.training.examples import Examples
+from fastml.training.tasks.base import Task
+
+# A heuristic. In a catalogue with two or three rows a product, the product's number is often the best feature.
+_MAX_ROWS_OF_A_SMALL_CLASS = 5
+
+
+def without_identifiers(common: FrequentKeys, identifiers: list[Examples], task: Task) -> FrequentKeys:
+    """`identifiers` are the ingested rows, with only the entries that `Featurizer.identifiers` gives."""
+    if not identifiers:
+        return common
+    keys = [
+        rows.indices[task.class_sizes(rows)[entry_rows(rows.indptr)] > _MAX_ROWS_OF_A_SMALL_CLASS]
+        for rows in map(task.finalize, identifiers)
+    ]
+    is_kept = (common.frequencies > 1) | ~np.isin(common.keys, np.concatenate(keys))
+    return common._replace(keys=common.keys[is_kept], frequencies=common.frequencies[is_kept])

@@ -1,0 +1,69 @@
+"""Deciding which rows calibrate the model, which score it, and which test its precision thresholds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.features.duplicates import Sketcher
+from fastml.runtime.arrays import Array
+from fastml.runtime.executor import Executor
+from fastml.training.folds import Folds, LeftOut, make_folds, sampling_rates
+from fastml.training.holdout import (
+    Holdout,
+    UnseenRows,
+    ValidationSet,
+    check_validation_set,
+    count_reserved,
+    draw_reserve,
+    reserve_rate,
+)
+from fastml.training.protocols import Dataset, Options
+from fastml.training.sampling import MANY_REPEATS, RowSample, draw_sample
+from fastml.training.tasks.base import Task
+from fastml.training.term_weighting import VocabularyStats
+
+_TRAINED_ROWS = 300  # These show a loss of a few points, and take a hundredth of the time of a fit to score.
+
+
+class Splits(NamedTuple):
+    folds: Folds
+    is_test: Array  # Which of the folds' rows give the reported metrics. They have no say in tuning.
+    validation: ValidationSet | None  # If there is one, it gives them instead.
+    unseen: UnseenRows | None  # For precision thresholds.
+    trained: Holdout | None  # For texts, a few rows that the final fit sees.
+    sample: RowSample  # To draw more folds from.
+    reserved: LeftOut
+    n_training_rows: int
+    repeat_share: float
+
+
+def make_splits(
+    data: Dataset, task: Task, valid: Holdout | None, has_texts: bool, executor: Executor, options: Options
+) -> Splits:
+    sketcher = executor.submit(_sketcher, data.vocabulary_stats, executor.n_threads) if has_texts else None
+    validation = valid and check_validation_set(valid, data, task, executor, sketcher)
+    needs_reserve = bool(options.precision) and not validation
+    rates = np.maximum(sampling_rates(data, task), reserve_rate(data) * needs_reserve)
+    sample = draw_sample(data, task, rates, options.seed, executor, sketcher)
+
+    unseen, reserved, n_rows = validation and validation.unseen, LeftOut(), data.n_rows
+    if needs_reserve:
+        unseen, reserved = draw_reserve(data, sample, options.seed, executor)
+        n_rows -= count_reserved(data, reserved, executor)
+    repeat_share, rng = sample.repeat_share, np.random.default_rng(options.seed)
+    sample = sample.take(np.flatnonzero(reserved.masks(sample) == 0)) if needs_reserve else sample
+    if valid and validation and validation.calibrates and repeat_share <= MANY_REPEATS:
+        folds = data.fold_from_holdout(*valid)
+    else:
+        folds = make_folds(data, task, sample, reserved, rng)
+    is_test = ((folds.fold_ids == 0) | (not options.tune)) & (not validation)
+
+    trained = None
+    if has_texts:
+        places = sample.places[sample.places >> 32 == sample.places[:1] >> 32]  # Any one shard is a random sample.
+        trained = Holdout.at(np.sort(rng.choice(places, min(len(places), _TRAINED_ROWS), False)), data, executor)
+    return Splits(folds, is_test, validation, unseen, trained, sample, reserved, n_rows, repeat_share)
+
+
+def _sketcher(stats: VocabularyStats, n_threads: int) -> Sketcher:
+    return Sketcher(stats.idf, n_threads)
