@@ -2,13 +2,16 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from fastml.core.errors import DataFileError, warn
+from fastml.core.errors import DataFileError, collected_warnings, warn
 from fastml.io.arrow_arrays import string_array, well_formed
 from fastml.io.column_spec import ColumnSpec, check_no_columns, kept_columns
 from fastml.io.extensions import COMPRESSIONS, TABLES
+from fastml.io.file_versions import FileVersion, changed_error
 from fastml.io.line_blocks import BLOCK_BYTES, Document, Source
 from fastml.io.table_batch import DictColumn, TableBatch
 from fastml.runtime.files import StrPath
@@ -20,6 +23,12 @@ _TABLE_NAME = re.compile(
 )
 
 
+class _ListedFile(NamedTuple):
+    path: str
+    label: str | None
+    version: FileVersion
+
+
 def read_folder(path: StrPath, spec: ColumnSpec, encoding: str) -> Iterator[TableBatch]:
     folder = Source(str(path), encoding)
     check_no_columns(folder, spec, "A folder's files")
@@ -27,16 +36,24 @@ def read_folder(path: StrPath, spec: ColumnSpec, encoding: str) -> Iterator[Tabl
         _warn_of_split_folders(folder, Path(path))
     kept = kept_columns(folder, ["file", "label", "text"], spec)
     rows, size = [], 0
-    for file, label in _labelled_files(folder, Path(path), spec.needs_labels):
+    # All are listed before any is read, so that the texts are those of one moment.
+    for file, label, version in list(_labelled_files(folder, Path(path), spec.needs_labels)):
         if _TABLE_NAME.search(file):
             raise DataFileError(f"{file}: Each file in a folder is one text. To read tables, name the files instead.")
-        rows.append((file, label, text := Document(file, encoding).text()))
+        rows.append((file, label or "", text := Document(file, encoding).text(version)))
         size += len(file) + len(text)
         if size >= BLOCK_BYTES:
             yield _batch(rows, kept)
             rows, size = [], 0
     if rows:
         yield _batch(rows, kept)
+
+
+def folder_size(path: StrPath) -> tuple[int, int]:
+    """The number of files, and of their bytes."""
+    with collected_warnings():  # Reading gives them.
+        sizes = [status.st_size for _, _, status in _walk(Path(path))]
+    return len(sizes), sum(sizes)
 
 
 def _batch(rows: list[tuple[str, str, str]], kept: dict[str, int]) -> TableBatch:
@@ -61,16 +78,16 @@ def _warn_of_split_folders(folder: Source, root: Path) -> None:
         )
 
 
-def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[tuple[str, str]]:
+def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[_ListedFile]:
     unlabelled, has_labelled = [], False
-    for file, label in _walk(root):
+    for file, label, status in _walk(root):
         if needs_labels and label is None:
             unlabelled.append(Path(file).name)
             continue
         if needs_labels and label and well_formed(label) != label:
             raise folder.error(f"The name of the subfolder {label!a} is not valid text. Rename it.")
         has_labelled = True
-        yield file, label or ""
+        yield _ListedFile(file, label, FileVersion.of(status))
     if not has_labelled:
         needed = "one subfolder of text files for each class" if needs_labels else "text files"
         raise folder.error(f"Found no texts. A folder must hold {needed}.")
@@ -78,14 +95,14 @@ def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[
         folder.warn(f"Left out {len(unlabelled):,} file(s) in no class's subfolder, such as {unlabelled[0]!r}.")
 
 
-def _walk(root: Path) -> Iterator[tuple[str, str | None]]:
+def _walk(root: Path) -> Iterator[tuple[str, str | None, os.stat_result]]:
     """Each file at any depth, sorted by name, with the name of the subfolder of `root` that it is under."""
     visited = set()
     pending: list[tuple[str, str | None, str | None]] = [(str(root), None, None)]
     while pending:
         path, label, top_name = pending.pop()
-        if os.path.isfile(path):  # noqa: PTH113  Building a Path takes longer than reading a small file.
-            yield path, label
+        if (status := _status(path)) and stat.S_ISREG(status.st_mode):
+            yield path, label, status
         elif not Path(path).is_dir():
             warn(UserWarning, f"{path}: Left this out, because it is a broken link or no ordinary file.")
         elif (real := Path(path).resolve()) in visited:
@@ -94,6 +111,16 @@ def _walk(root: Path) -> Iterator[tuple[str, str | None]]:
             visited.add(real)
             label = label or top_name
             pending += sorted(((entry.path, label, entry.name) for entry in _entries(path)), reverse=True)
+
+
+def _status(path: str) -> os.stat_result | None:
+    """None for a broken link."""
+    try:
+        return os.stat(path)  # noqa: PTH116  Building a Path takes longer than reading a small file.
+    except OSError as error:
+        if Path(path).is_symlink():
+            return None
+        raise changed_error(path) if isinstance(error, FileNotFoundError) else error from None
 
 
 def _entries(path: StrPath) -> list[os.DirEntry[str]]:

@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import stat
 import weakref
 from collections.abc import Iterator
 from io import BufferedIOBase
@@ -18,7 +19,8 @@ from fastml.core.lazy import lazy
 from fastml.io.arrow_arrays import strings_at
 from fastml.io.byte_scans import count_bytes
 from fastml.io.extensions import compression_of, suffix_of
-from fastml.runtime.files import StrPath
+from fastml.io.file_versions import FileVersion, UnchangedFile, changed_error
+from fastml.runtime.files import StrPath, regular_file_behind
 from fastml.runtime.spill import SpillFile
 
 MAX_ROW_BYTES = 2**26
@@ -130,17 +132,28 @@ class Pipe(Source):
         self._stream = stream
 
     def _raw_chunks(self, size: int) -> Iterator[bytes]:
-        return iter(lambda: self._stream.read1(size), b"")  # `read` would wait for all `size` bytes.
+        status = regular_file_behind(self._stream)  # As after `< file`.
+        while True:
+            chunk = self._stream.read1(size)  # `read` would wait for all `size` bytes.
+            if status:
+                FileVersion.of(status).check(self.name, self._stream.fileno())
+            if not chunk:
+                return
+            yield chunk
 
 
 class Document(Source):
     """A small file that is read whole, as one text."""
 
-    def text(self) -> str:
-        with open(self.name, "rb") as file:  # noqa: PTH123  Building a Path takes longer than reading a small file.
-            if os.fstat(file.fileno()).st_size > MAX_ROW_BYTES:
-                raise self.error(f"The text is longer than the limit of {MAX_ROW_BYTES >> 20} MiB.")
-            content = file.read()
+    def text(self, version: FileVersion) -> str:
+        if version.size > MAX_ROW_BYTES:
+            raise self.error(f"The text is longer than the limit of {MAX_ROW_BYTES >> 20} MiB.")
+        try:
+            with open(self.name, "rb", 0) as file:  # noqa: PTH123  Building a Path takes longer than the reading.
+                content = file.read()
+                version.check(self.name, file.fileno())
+        except FileNotFoundError:
+            raise changed_error(self.name) from None
         try:
             return self._without_bom(content.decode(self.encoding).encode(), None).decode()
         except UnicodeError:
@@ -148,7 +161,7 @@ class Document(Source):
 
 
 class File(Source):
-    """A plain or compressed file that can be read more than once. A named pipe is first copied to disk."""
+    """A plain or compressed file, which gives the same bytes in each pass or raises. A pipe is first copied to disk."""
 
     # Only a partition of a file overrides these.
     may_quote = True
@@ -157,11 +170,12 @@ class File(Source):
     def __init__(self, path: StrPath, encoding: str) -> None:
         super().__init__(str(path), encoding)
         self._path, self.compression, self.suffix = Path(path), compression_of(path), suffix_of(path)
-        self._copy = None if self._path.is_file() else self._copy_to_disk()
+        self.version = FileVersion.of(status := self._path.stat())
+        self._copy = None if stat.S_ISREG(status.st_mode) else self._copy_to_disk()
 
     def open(self) -> BinaryIO:
         """The bytes as they are stored, still compressed."""
-        return self._path.open("rb") if self._copy is None else self._copy.reader()
+        return UnchangedFile(self._path, self.name, self.version) if self._copy is None else self._copy.reader()
 
     @lazy
     def head(self) -> LineBlock:

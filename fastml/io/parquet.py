@@ -31,6 +31,7 @@ def read_parquet(file: File, spec: ColumnSpec, *, has_outer_compression: bool) -
     except DataFileError:
         raise
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        file.open().close()  # It raises if a change is the cause.
         raise _damage_error(file, str(error)) from None
 
 

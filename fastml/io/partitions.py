@@ -7,6 +7,7 @@ sequential pass over their results then picks each range's true state.
 
 import codecs
 import re
+import socket
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -20,6 +21,8 @@ from fastml.core.lazy import lazy
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.csv.quoting import QuoteRules, QuoteState
 from fastml.io.csv.sniffer import sniff_layout
+from fastml.io.file_versions import FileVersion, changed_error
+from fastml.io.folder import folder_size
 from fastml.io.formats import has_one_row_per_line, has_parquet_magic
 from fastml.io.line_blocks import File, LineBlock, count_lines
 from fastml.runtime.arrays import offsets_of
@@ -41,9 +44,25 @@ class FilePartition(NamedTuple):
     first_line: int = 1
     may_quote: bool = True
     row_groups: range | None = None
+    versions: frozenset[tuple[str, FileVersion]] = frozenset()  # By host name, from before the file was split.
+    folder_size: tuple[int, int] | None = None
 
     def opened(self) -> "File | str":
-        return self.path if Path(self.path).is_dir() else _PartitionFile(self)
+        """Raises if it has changed. A partition may be read again long after the others, when a worker is lost."""
+        if Path(self.path).is_dir():
+            if self.folder_size and self.folder_size != folder_size(self.path):
+                raise changed_error(self.name)
+            return self.path
+        if not Path(self.path).is_file() or not self._is_unchanged((file := _PartitionFile(self)).version):
+            raise changed_error(self.name)
+        return file
+
+    def _is_unchanged(self, now: FileVersion) -> bool:
+        """Each host may have its own copy, with its own timestamps. One that joined later can compare only sizes."""
+        here = socket.gethostname()
+        if local := [version for host, version in self.versions if host == here]:
+            return any(map(now.matches, local))
+        return all(version.size == now.size for _, version in self.versions)
 
 
 class _PartitionFile(File):
@@ -58,7 +77,7 @@ class _PartitionFile(File):
     @lazy
     def head(self) -> LineBlock:
         whole = File(self._partition.path, self.encoding)
-        whole.name = self.name
+        whole.name, whole.version = self.name, self.version
         return whole.head
 
     def blocks_after(self, offset: int) -> Iterator[LineBlock]:
@@ -96,7 +115,9 @@ class RangeScan(NamedTuple):
 def plan_partitions(whole: FilePartition, spec: ColumnSpec, n_bytes: int) -> ByteRanges | list[FilePartition]:
     """Partitions of about `n_bytes`, or byte ranges that each need `scan_range` first. Some files stay whole."""
     file = whole.opened()
-    if not isinstance(file, File) or file.compression:
+    if not isinstance(file, File):
+        return [whole._replace(folder_size=folder_size(file))]
+    if file.compression:
         return [whole]
     try:
         return _split_parquet(whole, n_bytes) if has_parquet_magic(file) else _split_text(whole, file, spec, n_bytes)

@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, BinaryIO, TypeAlias
+from typing import IO, Any, BinaryIO, TypeAlias
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = StrPath | Sequence[StrPath]
@@ -21,6 +22,15 @@ def as_paths(paths: Paths) -> list[StrPath]:
 def described(paths: Sequence[StrPath]) -> str:
     """The first path and the number of others, for the start of a message."""
     return str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
+
+
+def regular_file_behind(stream: Any) -> os.stat_result | None:
+    """The status of the file that a stream reads or writes. None for a pipe, a device or a stream in memory."""
+    try:
+        status = os.fstat(stream.fileno())
+    except (AttributeError, OSError, ValueError):
+        return None
+    return status if stat.S_ISREG(status.st_mode) else None
 
 
 def write_all(stream: IO[bytes], content: memoryview) -> None:

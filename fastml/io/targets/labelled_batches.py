@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from fastml.core.errors import DataFileError, counted, warn
 from fastml.core.labels import LabelEncoder, Labels
 from fastml.io.arrow_arrays import filtered
 from fastml.io.column_spec import ColumnSpec
+from fastml.io.file_versions import FileVersion
 from fastml.io.formats import read_batches
 from fastml.io.line_blocks import BOM, File, stat_input
 from fastml.io.table_batch import Cell, DictColumn, RowError, TableBatch
@@ -41,10 +43,9 @@ def labelled_batches(
 
     `task` is "classify", "multilabel", "regress", or None, which gives label sets only where the format has lists.
     """
-    check_distinct_files(paths)
     columns, spec = None, spec._replace(needs_labels=True)
     has_model = spec.model_columns is not None
-    for number, path in enumerate(paths):
+    for number, path in enumerate(in_turn(paths)):
         file_spec = spec._replace(model_columns=spec.model_columns or columns)
         state = FileState()
         for batch in file_batches(path, file_spec, task, encoding, state, has_model=has_model):
@@ -64,6 +65,16 @@ def training_batches(
             columns = batch.columns
         yield batch
     checker.check(described(paths), columns)
+
+
+def in_turn(paths: Sequence[StrPath]) -> Iterator[StrPath]:
+    """The paths. Raises if two lead to the same file, or if a file changes while those before it are read."""
+    check_distinct_files(paths)
+    versions = [FileVersion.of(stat_input(path)) if Path(path).is_file() else None for path in paths]
+    for path, version in zip(paths, versions, strict=True):
+        if version:
+            version.check(str(path), path)
+        yield path
 
 
 def check_distinct_files(paths: Sequence[StrPath]) -> None:

@@ -4,6 +4,7 @@ import copy
 import math
 import os
 import re
+import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from fastml.features.blocks.category import group_ids
 from fastml.features.featurizer import TableFeaturizer
 from fastml.io import partitions
 from fastml.io.column_spec import ColumnSpec
+from fastml.io.file_versions import FileVersion
 from fastml.io.partitions import ByteRanges, FilePartition
 from fastml.io.svmlight import is_svmlight
 from fastml.io.targets.label_checks import LabelChecker
@@ -60,22 +62,21 @@ def open_files(
     encoding: str,
 ) -> tuple[DaskSource, Columns | None]:
     """A source with the errors and warnings of one machine, and the columns that the first file has settled."""
-    for files in filter(None, (paths, valid)):
-        _check_visible(executor, files)
+    wholes, valid_wholes = (_visible_files(executor, files, encoding) if files else [] for files in (paths, valid))
     options = _ReadOptions(column_spec, task, encoding)
-    [first] = _split(executor, paths[:1], options)
+    [first] = _split(executor, wholes[:1], options)
     columns = executor.result(executor.submit(_columns, first[0], options))
 
     def read_training(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
         later = options._replace(column_spec=column_spec._replace(model_columns=columns))
-        files = [(first, options), *((pieces, later) for pieces in _split(executor, paths[1:], later))]
+        files = [(first, options), *((pieces, later) for pieces in _split(executor, wholes[1:], later))]
         rows, checker = _read_all(executor, paths, files, featurizer, spec, advance)
         checker.check(described(paths), columns)
         return rows
 
     def read_validation(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
         later = _ReadOptions(ColumnSpec(model_columns=columns), spec.validation_name, encoding, has_model=bool(columns))
-        files = [(pieces, later) for pieces in _split(executor, valid or [], later)]
+        files = [(pieces, later) for pieces in _split(executor, valid_wholes, later)]
         return _read_all(executor, valid or [], files, featurizer, spec, advance)[0]
 
     return DaskSource(read_training, read_validation if valid else None, _n_partitions), columns
@@ -89,32 +90,37 @@ def _n_partitions(n_bytes: int) -> int:
     return _FEW_PARTITIONS * math.ceil(wanted / _FEW_PARTITIONS)
 
 
-def _check_visible(executor: DaskExecutor, paths: Sequence[StrPath]) -> None:
+def _visible_files(executor: DaskExecutor, paths: Sequence[StrPath], encoding: str) -> list[FilePartition]:
     """Any worker may be given any piece, so all must see the same files. The client need not."""
     absolutes = [str(Path(path).absolute()) for path in paths]
-    seen = sorted(executor.client.run(_sizes, absolutes, on_error="ignore").items())
-    for worker, sizes in seen:
-        for path, absolute, size, usual in zip(paths, absolutes, sizes, seen[0][1], strict=True):
-            if isinstance(size, str):
+    seen = sorted(executor.client.run(_versions, absolutes, on_error="ignore").items())
+    for worker, (_, versions) in seen:
+        for path, absolute, version, usual in zip(paths, absolutes, versions, seen[0][1][1], strict=True):
+            if isinstance(version, str):
                 raise DataFileError(
-                    f"{path}: The worker {worker} cannot read {absolute}: {size}. Put it where every worker can."
+                    f"{path}: The worker {worker} cannot read {absolute}: {version}. Put it where every worker can."
                 )
-            if size != usual:
+            if version.size != usual.size:
                 raise DataFileError(f"{path}: The workers {seen[0][0]} and {worker} see files of different sizes.")
     executor.result(executor.submit(_check_kinds, absolutes))
+    by_host = [frozenset((host, versions[at]) for _, (host, versions) in seen) for at in range(len(paths))]
+    files = zip(absolutes, paths, by_host, strict=True)
+    return [FilePartition(absolute, str(path), encoding, versions=versions) for absolute, path, versions in files]
 
 
-def _sizes(absolutes: list[str]) -> list[int | str]:
-    def size(path: Path) -> int | str:
+def _versions(absolutes: list[str]) -> tuple[str, list[FileVersion | str]]:
+    def version(path: Path) -> FileVersion | str:
         try:
             status = path.stat()
         except OSError as error:
             return str(error.strerror)
         if not (path.is_file() or path.is_dir()):
             return "It is no ordinary file"
-        return status.st_size * path.is_file() if os.access(path, os.R_OK) else "Permission denied"
+        if not os.access(path, os.R_OK):
+            return "Permission denied"
+        return FileVersion.of(status)._replace(size=status.st_size * path.is_file())
 
-    return [size(Path(absolute)) for absolute in absolutes]
+    return socket.gethostname(), [version(Path(absolute)) for absolute in absolutes]
 
 
 def _check_kinds(absolutes: list[str]) -> None:
@@ -153,8 +159,7 @@ def _read_all(
     return rows, checker
 
 
-def _split(executor: DaskExecutor, paths: Sequence[StrPath], options: _ReadOptions) -> list[list[FilePartition]]:
-    wholes = [FilePartition(str(Path(path).absolute()), str(path), options.encoding) for path in paths]
+def _split(executor: DaskExecutor, wholes: list[FilePartition], options: _ReadOptions) -> list[list[FilePartition]]:
     plans = executor.results(executor.map(_plan_pieces, wholes, options.column_spec, PIECE_BYTES))
 
     def scan(plan: ByteRanges) -> list[Remote]:

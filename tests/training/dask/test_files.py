@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import os
 import random
 import warnings
 
@@ -160,3 +161,43 @@ def test_label_cells_are_split_on_request_and_doubted_without(in_process, tmp_pa
     assert TextClassifier().fit_file(path, task="multilabel", scheduler="here").score(texts, labels) > 0.9
     with pytest.raises(DataFileError, match='`task="multilabel"`'):
         TextClassifier().fit_file(path, scheduler="here")
+
+
+@pytest.mark.parametrize("task", ["_plan_pieces", "scan_range", "_read"])
+@pytest.mark.parametrize(
+    "content", [table(ROWS[:40]), table(ROWS).replace("number", "NUMBER")], ids=["cut", "same size"]
+)
+def test_a_file_that_changes_between_tasks_is_an_error(in_process, tmp_path, monkeypatch, task, content):
+    monkeypatch.setattr(files, "PIECE_BYTES", 200)
+    (path := tmp_path / "a.csv").write_text(table(ROWS))
+    os.utime(path, (0, 0))  # The clock may be coarse.
+    submit = InProcess.submit
+
+    def submit_and_change(self, function, *arguments, **options):
+        result = submit(self, function, *arguments, **options)
+        if function.__name__ == task:
+            path.write_text(content)
+        return result
+
+    monkeypatch.setattr(InProcess, "submit", submit_and_change)
+    with pytest.raises(DataFileError, match=r"a\.csv: It changed while"):
+        TextClassifier().fit_file(path, scheduler="here")
+
+
+def test_each_host_may_have_its_own_copy(tmp_path, monkeypatch):
+    (path := tmp_path / "a.csv").write_text(table(ROWS))
+    [whole] = files._visible_files(InProcess(), [path], "utf-8")
+    monkeypatch.setattr("socket.gethostname", lambda: "a host that joins later")
+    os.utime(path, (0, 0))
+    assert whole.opened().head.data.startswith(b"label,text")
+    os.truncate(path, 100)
+    with pytest.raises(DataFileError, match="It changed"):
+        whole.opened()
+
+
+def test_a_folder_that_is_read_again_must_be_unchanged(tmp_path):
+    (tmp_path / "1.txt").write_text("some text")
+    [piece] = files._plan_pieces(*files._visible_files(InProcess(), [tmp_path], "utf-8"), ColumnSpec(), 200)
+    (tmp_path / "1.txt").unlink()
+    with pytest.raises(DataFileError, match="It changed"):
+        piece.opened()
