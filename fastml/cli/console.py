@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from fastml.core.display import escaped
+from fastml.runtime.files import check_not_standard_output, regular_file_behind
 
 
 def show(*lines: str) -> None:
@@ -24,9 +25,15 @@ def file_size(n_bytes: int) -> str:
 
 
 def file_or_stdin(file: Path | None) -> Path | BufferedIOBase:
-    if file is None and sys.stdin.isatty():
-        note("Type one row in each line. Ctrl-D ends.")
-    return file or cast(BufferedIOBase, sys.stdin.buffer)
+    return file or standard_input("Type one row in each line.")
+
+
+def standard_input(prompt: str) -> BufferedIOBase:
+    if sys.stdin.isatty():
+        note(f"{prompt} Ctrl-D ends.")
+    elif status := regular_file_behind(sys.stdin):
+        check_not_standard_output("standard input", status, regular_file_behind(sys.stdout))
+    return cast(BufferedIOBase, sys.stdin.buffer)
 
 
 @contextmanager

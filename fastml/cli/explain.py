@@ -1,14 +1,13 @@
 """`fastml explain`: the words that contribute most to a prediction."""
 
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from fastml.cli import options
-from fastml.cli.console import announcing_compilation, note, show
+from fastml.cli.console import announcing_compilation, note, show, standard_input
 from fastml.core.display import escaped, table
 from fastml.core.errors import listed
 
@@ -58,9 +57,7 @@ def _label_code(model: "FittedModel", label: str) -> int:
 def _read_stdin() -> bytes:
     from fastml.features.texts import MAX_TEXT_BYTES
 
-    if sys.stdin.isatty():
-        note("Type the text. Ctrl-D ends.")
-    content = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)
+    content = standard_input("Type the text.").read(MAX_TEXT_BYTES + 1)
     if len(content) > MAX_TEXT_BYTES:
         raise ValueError(f"Standard input is read as one text, and is longer than {MAX_TEXT_BYTES >> 20} MiB.")
     return content

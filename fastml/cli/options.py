@@ -1,11 +1,29 @@
 """The arguments and options that several commands share."""
 
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-FILE = click.Path(readable=False, path_type=Path)  # Opening the file gives the better error.
+from fastml.runtime.files import check_not_standard_output, regular_file_behind
+
+_OUTPUTS = "output", "report"
+
+
+class _File(click.Path):
+    """A path. Unless its parameter is one of `_OUTPUTS`, it is an input, and must not be standard output too."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        path = super().convert(value, param, ctx)
+        if param and param.name not in _OUTPUTS and value != "-":
+            with suppress(OSError):  # Opening the file gives the better error.
+                check_not_standard_output(value, Path(value).stat(), regular_file_behind(sys.stdout))
+        return path
+
+
+FILE = _File(readable=False, path_type=Path)
 
 
 def only_one(context: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:

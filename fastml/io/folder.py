@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from fastml.io.extensions import COMPRESSIONS, TABLES
 from fastml.io.file_versions import FileVersion, changed_error
 from fastml.io.line_blocks import BLOCK_BYTES, Document, Source
 from fastml.io.table_batch import DictColumn, TableBatch
-from fastml.runtime.files import StrPath
+from fastml.runtime.files import StrPath, check_not_standard_output, regular_file_behind
 
 _IGNORED_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__pycache__", "$recycle.bin"}
 # A .json file is often a single text. A regular expression is faster here than a Path for each file.
@@ -79,13 +80,14 @@ def _warn_of_split_folders(folder: Source, root: Path) -> None:
 
 
 def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[_ListedFile]:
-    unlabelled, has_labelled = [], False
+    unlabelled, has_labelled, output = [], False, regular_file_behind(sys.stdout)
     for file, label, status in _walk(root):
         if needs_labels and label is None:
             unlabelled.append(Path(file).name)
             continue
         if needs_labels and label and well_formed(label) != label:
             raise folder.error(f"The name of the subfolder {label!a} is not valid text. Rename it.")
+        check_not_standard_output(file, status, output)
         has_labelled = True
         yield _ListedFile(file, label, FileVersion.of(status))
     if not has_labelled:

@@ -41,7 +41,7 @@ def has_parquet_magic(file: File) -> bool:
 
 def has_one_row_per_line(file: File) -> bool:
     """Whether the format has no quoting that could hide a line break in a cell."""
-    return _is_json(file) or _is_fasttext(file)
+    return is_json(file) or _is_fasttext(file)
 
 
 def _read_file(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
@@ -56,7 +56,7 @@ def _read_file(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
         raise file.error("Workbooks cannot be read. Save the sheet as CSV in UTF-8.")
     if file.suffix in _OTHER_TABLES:
         raise file.error(f"{file.suffix} files cannot be read. Save the table as Parquet or CSV.")
-    if _is_json(file):
+    if is_json(file):
         return read_jsonl(file, spec)
     if _is_fasttext(file):
         check_no_columns(file, spec, "Lines with __label__")
@@ -68,7 +68,7 @@ def _read_file(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
     return read_csv(file, spec)
 
 
-def _is_json(file: File) -> bool:
+def is_json(file: File) -> bool:
     return file.suffix in JSON or bool(_JSON_START.match(file.head.data))
 
 

@@ -28,7 +28,7 @@ _IN_PANDAS = 'In pandas, that is orient="records", lines=True.'
 def read_jsonl(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
     if file.head.data.lstrip().startswith(b"["):
         raise file.error(f"It holds a JSON array. {_REMEDY} {_IN_PANDAS}")
-    first = _records(file, file.head).values()
+    first = parse_records(file, file.head).values()
     if not first:
         raise file.error("The file is empty.")
     keys = list(dict.fromkeys(key for record in first for key in record))
@@ -39,7 +39,7 @@ def read_jsonl(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
     kept = {name: keys[at] for name, at in kept_columns(file, keys, spec).items()}
     types = _types(file, list(kept.values())) if kept and spec.needs_fixed_types else dict.fromkeys(keys, JSON_TEXT)
     for block in file.blocks():
-        records = _records(file, block, _EXACT_DECODER if kept else _DECODER)
+        records = parse_records(file, block, _EXACT_DECODER if kept else _DECODER)
         for key in always_present.copy():
             if line := next((number for number, record in records.items() if key not in record), None):
                 file.warn(f"The key {key!r} is missing. Rows without it count as empty texts.", line)
@@ -59,7 +59,7 @@ def _types(file: File, keys: list[str]) -> dict[str, Any]:
     """The Arrow type of each key's values. The last line may change it, so this takes an extra pass over the file."""
     candidates = dict.fromkeys(keys, TYPES)
     for block in file.blocks():
-        records = _records(file, block, _EXACT_DECODER)
+        records = parse_records(file, block, _EXACT_DECODER)
         candidates = {key: lossless_types(_values(records, key), candidates[key]) for key in keys}
     return {key: types[0] for key, types in candidates.items()}
 
@@ -68,7 +68,7 @@ def _values(records: Records, key: str) -> list[Any]:
     return [record.get(key) for record in records.values()]
 
 
-def _records(file: File, block: LineBlock, decoder: json.JSONDecoder = _DECODER) -> Records:
+def parse_records(file: File, block: LineBlock, decoder: json.JSONDecoder = _DECODER) -> Records:
     lines = block.data.decode().split("\n")
     numbers = list(compress(count(block.line), map(str.strip, lines)))
     lines = list(filter(str.strip, lines))

@@ -23,6 +23,7 @@ from fastml.runtime.files import StrPath, atomic_write, write_all
 
 NamedColumns: TypeAlias = Mapping[str, pa.Array]
 
+PARQUET_MARK = b"fastml.predictions"  # A key of the metadata.
 _LABELS = pa.dictionary(pa.int32(), pa.large_string())
 _GROUP_ROWS, _GROUP_BYTES = 2**18, 2**24  # A Parquet row group is buffered until it reaches either size.
 
@@ -99,6 +100,7 @@ class Parquet(TableFormat):
         with ParquetWriter(stream, first.schema) as writer:
             for group in chain([first], groups):
                 writer.write_table(group)
+            writer.add_key_value_metadata({PARQUET_MARK: b""})
 
 
 _FORMATS = {".csv": Delimited(","), ".tsv": Delimited("\t"), ".txt": PlainLines()}

@@ -3,7 +3,7 @@
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TypeAlias
@@ -37,6 +37,19 @@ def write_all(stream: IO[bytes], content: memoryview) -> None:
     """Write all of `content`: an unbuffered stream may write only a part. A stream that returns None wrote it all."""
     while content and (n_written := stream.write(content)) is not None:
         content = content[n_written:]
+
+
+def check_replaceable(path: StrPath, kind: str, is_of_kind: Callable[[Path], bool]) -> None:
+    """Raise unless writing to `path` would replace nothing, an empty file, or an earlier output of this `kind`."""
+    if (file := Path(path)).is_file() and file.stat().st_size and not is_of_kind(file):
+        problem = f"{path} exists and does not look like {kind}, so it is not replaced."
+        raise ValueError(f"{problem} Choose another name, or delete it first.")
+
+
+def check_not_standard_output(name: object, status: os.stat_result, output: os.stat_result | None) -> None:
+    """Raise if the input with this `status` is the `output` that `regular_file_behind` gave for `sys.stdout`."""
+    if output and os.path.samestat(status, output):
+        raise ValueError(f"{name}: This is both an input and standard output. Redirect the output to another file.")
 
 
 @contextmanager

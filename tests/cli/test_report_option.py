@@ -28,7 +28,8 @@ def test_the_page_is_that_of_python_and_the_output_is_unchanged(command, model, 
         ("link.html", "the model or a data file"),
         ("mail/NA/1.html", "the model or a data file"),
         ("mail/NA/new.html", "would count as one of the texts"),
-        ("train.csv", "not a web page"),
+        ("train.csv", "does not look like a report"),
+        ("index.html", "does not look like a report"),
         ("mail", "is a folder"),
         ("absent/page.html", "absent/page.html: No such file"),
     ],
@@ -43,6 +44,7 @@ def test_no_other_file_is_replaced(command, model, tickets, tmp_path, monkeypatc
         (tickets, "mail/NA/1.html"),
     ):
         shutil.copy(source, name)
+    (tmp_path / "index.html").write_text("<!DOCTYPE html><p>My own page")
     (tmp_path / "link.html").symlink_to("rows.csv")
     before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
     status, out, err = command("test", "model.html", "rows.csv", "mail", "--report", target)
@@ -58,7 +60,8 @@ def test_a_dash_is_no_name_for_a_page(command, model, tickets, tmp_path, monkeyp
 
 def test_a_bad_row_leaves_the_old_page(command, model, tickets, tmp_path):
     page, broken = tmp_path / "page.html", tmp_path / "broken.csv"
-    page.write_text("old")
+    command("test", model, tickets, "--report", page)
+    old = page.read_text()
     broken.write_text('body,topic\n"rain,NA\n')
-    assert command("test", model, tickets, broken, "--report", page).status == 1
-    assert (page.read_text(), len(list(tmp_path.iterdir()))) == ("old", 2)
+    assert "broken.csv, line 2" in command("test", model, tickets, broken, "--report", page).err
+    assert (page.read_text(), len(list(tmp_path.iterdir()))) == (old, 2)

@@ -51,7 +51,7 @@ class CsvLayout(NamedTuple):
 
 def sniff_layout(file: File, spec: column_spec.ColumnSpec) -> CsvLayout:
     """Locate the table in `file`. Any guess about a row is reported in a warning."""
-    candidates = _top_rows(file)
+    candidates = top_rows(file)
     if not any(candidates.values()):
         raise file.error("The file is empty.")
     separator, first = _named_header(candidates, spec) or _likely_first_row(candidates)
@@ -92,7 +92,7 @@ def sniff_layout(file: File, spec: column_spec.ColumnSpec) -> CsvLayout:
 
 def looks_like_table(file: File, spec: column_spec.ColumnSpec) -> bool:
     """Whether a file that might be plain lines has an unambiguous header, or a label and a tab in each line."""
-    candidates = _top_rows(file)
+    candidates = top_rows(file)
     if found := _named_header(candidates, spec):
         separator, row = found
         if any(above.n_filled > 1 for above in candidates[separator] if above.start < row.start):
@@ -108,7 +108,7 @@ def looks_like_table(file: File, spec: column_spec.ColumnSpec) -> bool:
 
 def has_columns(file: File) -> bool:
     """Whether some separator splits the first rows into the same number of cells."""
-    return any(_common_width(rows) > 1 for rows in _top_rows(file).values())
+    return any(_common_width(rows) > 1 for rows in top_rows(file).values())
 
 
 def looks_like_header(line: str, spec: column_spec.ColumnSpec) -> bool:
@@ -129,7 +129,7 @@ def _common_width(rows: list[CsvRow]) -> int:
     return widths.pop() if len(widths) == 1 else 0
 
 
-def _top_rows(file: File) -> dict[bytes, list[CsvRow]]:
+def top_rows(file: File) -> dict[bytes, list[CsvRow]]:
     """The first rows, as each possible separator would split them."""
     if hint := _EXCEL_HINT.match(file.head.data):
         return {hint[1]: list(islice(_rows(file, hint[1], hint.end()), _TOP_ROWS))}

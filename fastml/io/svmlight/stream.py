@@ -39,11 +39,25 @@ def is_svmlight(path: StrPath) -> bool:
         return False
     if (suffix := suffix_of(path)) in SVMLIGHT or not Path(path).is_file():
         return suffix in SVMLIGHT
+    return _has_features(_first_rows(path))
+
+
+def holds_svmlight(path: StrPath) -> bool:
+    """Whether a file starts with svmlight rows, whatever its name. They may be nothing but a label each."""
+    rows = _first_rows(path)
+    is_bare = all(len(row) == 1 and _LOOSE_LABELS.fullmatch(row[0]) for row in rows)
+    return _has_features(rows) or (bool(rows) and is_bare and suffix_of(path) not in TABLES)
+
+
+def _first_rows(path: StrPath) -> list[list[bytes]]:
     try:
         block, _, _ = _from_first_row(File(path, "utf-8"), _SAMPLE_BYTES)
-    except DataFileError:  # The table readers will report it.
-        return False
-    rows = [line.partition(b"#")[0].split() for line in block.data[:-PADDING][:_SAMPLE_BYTES].splitlines()[:100]]
+    except DataFileError:  # A reader will report it.
+        return []
+    return [line.partition(b"#")[0].split() for line in block.data[:-PADDING][:_SAMPLE_BYTES].splitlines()[:100]]
+
+
+def _has_features(rows: list[list[bytes]]) -> bool:
     words = [word for row in rows for word in (row[1:] if row and _LOOSE_LABELS.fullmatch(row[0]) else row)]
     n_features = sum(bool(_LOOSE_FEATURE.fullmatch(word)) for word in words)
     return 2 * n_features > len(words) and not any(word.startswith(b"__label__") for word in words)

@@ -14,9 +14,10 @@ from fastml.core.labels import from_indicators, unique_label_sets
 from fastml.core.parameters import FLAG
 from fastml.core.row_indexing import is_sparse
 from fastml.core.rows import row_blocks
+from fastml.io.svmlight.stream import holds_svmlight
 from fastml.io.writers import open_output
 from fastml.runtime.arrays import Array, offsets_of
-from fastml.runtime.files import StrPath
+from fastml.runtime.files import StrPath, check_replaceable
 from fastml.runtime.threads import parallel_stream, thread_count
 
 _BLOCK_ENTRIES = 2**16
@@ -29,6 +30,7 @@ def write_svmlight(
 
     y holds a number for each row, or a list of numbers for each row, or is a matrix of 0 and 1 with a column for each
     label. `query_id` holds an integer for each row. Column j is index j, or j + 1 if `zero_based` is False.
+    An existing file is replaced only if it holds svmlight rows.
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"The file's path comes first, as in write_svmlight(path, X, y), not a {type(path).__name__}.")
@@ -49,6 +51,7 @@ def write_svmlight(
             prefixes = pc.binary_join_element_wise(prefixes, _as_text(query_ids[block.start : block.stop]), " qid:")
         return _lines(prefixes, rows.between(block.start, block.stop).sparse().matrix().sorted_indices(), base)
 
+    check_replaceable(path, "an svmlight file", holds_svmlight)
     with open_output(path) as stream:
         for text in parallel_stream(lines, row_blocks(rows, _BLOCK_ENTRIES), n_threads):
             stream.write(text)

@@ -14,7 +14,7 @@ from fastml.training.fitted_model import FittedModel
 from fastml.training.tasks.label_head import TopK
 
 _DECIMALS = 6  # Of a probability in a text format.
-_DIGITS = 9  # Significant digits of a number in a text format. Nine round-trip a float32.
+DIGITS = 9  # Significant digits of a number in a text format. Nine round-trip a float32.
 _NO_ROWS = TopK(np.zeros(0, np.intp), np.zeros(0), np.zeros(0, bool), np.zeros(1, np.uint64))
 _Output: TypeAlias = tuple[dict[str, pa.Array], int]  # The columns, and the number of rows that abstain.
 
@@ -101,6 +101,6 @@ def _class_array(model: FittedModel, form: TableFormat) -> pa.Array:
 
 def _round_significant(numbers: Array) -> Array:
     # Powers of ten are exact up to 1e22, and one operation on two exact values gives the nearest float.
-    shift = np.clip(_DIGITS - 1 - np.floor(np.log10(np.abs(numbers) + (numbers == 0))), -300, 300)
+    shift = np.clip(DIGITS - 1 - np.floor(np.log10(np.abs(numbers) + (numbers == 0))), -300, 300)
     up, down = 10 ** np.maximum(shift, 0), 10 ** np.maximum(-shift, 0)
     return np.round(numbers * up / down) * down / up

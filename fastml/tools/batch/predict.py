@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +13,10 @@ from fastml.io.arrow_arrays import string_array
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.line_blocks import stat_input
 from fastml.io.writers import NamedColumns, Parquet, TableFormat, open_output, output_format_of
-from fastml.runtime.files import StrPath
+from fastml.runtime.files import StrPath, check_replaceable, regular_file_behind
 from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_stream, thread_count
+from fastml.tools.batch.earlier_output import holds_predictions
 from fastml.tools.batch.output_columns import ColumnPredictor, with_kept_columns
 from fastml.tools.input_files import PathOrPipe, input_batches
 from fastml.tools.model_loading import as_auto_estimator
@@ -42,6 +43,7 @@ class PredictionJob(NamedTuple):
     def save(self, output: StrPath) -> RowsAnswered:
         form = output_format_of(output)
         _check_output(self.source, Path(output))
+        check_replaceable(output, "predictions", lambda path: holds_predictions(path, self.model, self.spec.keep))
         with open_output(output) as stream:
             return self.write(stream, form)
 
@@ -94,7 +96,7 @@ def predict_file(
         model: A fitted text or sparse model, or anything that `load` takes. Its `n_jobs` and `verbose` apply.
         path: Anything that `fit_file` reads, with or without labels, or plain lines.
         output: A name that ends in .parquet, .csv, .tsv, .jsonl or .txt. A further ending such as .gz compresses
-            the text formats. The file is written atomically.
+            the text formats. The file is written atomically, and replaces only earlier predictions.
         keep: Columns to pass through, such as ids. They come before `label` and `probability`.
         top: Give this many labels for each row, the most probable first. Those that `precision` withholds come last.
         min_confidence: Drop labels whose probability is lower. A row that is left with none abstains.
@@ -111,14 +113,11 @@ def predict_file(
 
 def _check_output(source: PathOrPipe, output: Path) -> None:
     remedy = "Give the output another name."
-    status = stat_input(source) if isinstance(source, Path) else None
+    status = stat_input(source) if isinstance(source, Path) else regular_file_behind(source)
     if isinstance(source, Path) and output.resolve().parent.is_relative_to(source.resolve()):
         raise ValueError(f"{output} is inside {source}, where each file counts as a text. {remedy}")
     if not output.is_file():
         return
-    if not isinstance(source, Path):
-        with suppress(OSError):  # Not every stream has a file behind it.
-            status = os.fstat(source.fileno())
     if status and os.path.samestat(status, output.stat()):
         raise ValueError(f"{output} is the input, and the predictions would replace it. {remedy}")
     if output.stat().st_size and may_be_model(output):

@@ -7,7 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from fastml.runtime.files import StrPath, atomic_write
+from fastml.runtime.files import StrPath, atomic_write, check_replaceable
 from fastml.tools.evaluate import evaluate
 from fastml.tools.input_chunks import EvalBatch, labelled_array_batches
 from fastml.tools.model_loading import as_auto_estimator
@@ -30,7 +30,7 @@ def write_report(
     Args:
         model: A fitted text or sparse model, such as a `TextClassifier`, or anything that `load` takes.
         X, y: Test rows, in any form that its `fit` takes.
-        path: Where to write. An existing file is replaced only if it is a report, or its name ends in .html.
+        path: Where to write. An existing file is replaced only if it is a report.
         query_id: For a ranker, each row's query. Without it, all rows are one query.
         title: The page's heading. None is the name of the model's class.
     """
@@ -64,14 +64,16 @@ def _check_replaceable(path: Path, sources: Sequence[Path]) -> None:
         if folder := next((source for source in sources if source.resolve() in target.parents[1:]), None):
             raise ValueError(f"{path} would count as one of the texts in {folder}. Give the report another place.")
         return
-    with path.open("rb") as file:
-        start = file.read(len(_PREAMBLE))
-    if start == _PREAMBLE.encode():
+    if _is_report(path):
         return
     if any(source.exists() and (path.samefile(source) or source.resolve() in target.parents) for source in sources):
         raise ValueError(f"{path} is the model or a data file, and the report would replace it. Give it another name.")
-    if start and target.suffix.lower() not in (".html", ".htm"):
-        raise ValueError(f"{path} exists and is not a web page, so it is not replaced. Give the report another name.")
+    check_replaceable(path, "a report", _is_report)
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_PREAMBLE)) == _PREAMBLE.encode()
 
 
 def _document(title: str, sections: list[Html | None]) -> str:

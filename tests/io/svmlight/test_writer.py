@@ -90,3 +90,17 @@ def test_bad_input_is_refused_and_the_old_file_stays(write, change, message):
 def test_scikit_learns_order_of_arguments_is_explained(tmp_path):
     with pytest.raises(TypeError, match="path comes first"):
         write_svmlight([[1]], [1], tmp_path / "rows")
+
+
+@pytest.mark.parametrize("name", ["rows.svm", "rows.txt.gz"])
+def test_earlier_rows_are_replaced(tmp_path, name):
+    for X in [[0.5]], [[0]], [[2]]:
+        write_svmlight(tmp_path / name, X, [1])
+    assert read_svmlight(tmp_path / name)[0].data.tolist() == [2]
+
+
+@pytest.mark.parametrize(("name", "content"), [("a.csv", b"1,2\n"), ("a.svm", b"svm_type c_svc\n"), ("a.gz", b"\xff")])
+def test_no_other_file_is_replaced(write, name, content):
+    with pytest.raises(ValueError, match="does not look like an svmlight file"):
+        write_svmlight(path := write(name, content), [[1]], [1])
+    assert path.read_bytes() == content

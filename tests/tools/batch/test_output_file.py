@@ -1,10 +1,14 @@
-"""The output appears whole or not at all, and replaces nothing that the job needs."""
+"""The output appears whole or not at all, and replaces nothing but earlier predictions."""
 
 import errno
 import os
 import resource
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 import fastml
@@ -28,6 +32,7 @@ def many_small_batches(in_a_folder_of_its_own, monkeypatch):
 @pytest.mark.parametrize("output", OUTPUTS)
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ValueError])
 def test_a_late_failure_leaves_the_old_file(model, output, error, monkeypatch):
+    predict_file(model, "in.csv", output, top=2)
     calls = iter(range(99))
 
     def decide(_, probabilities):
@@ -36,7 +41,6 @@ def test_a_late_failure_leaves_the_old_file(model, output, error, monkeypatch):
         return probabilities.argmax(axis=1)
 
     monkeypatch.setattr(ClassHead, "decide", decide)
-    Path(output).write_text("old")
     before = files()
     with pytest.raises(error):
         predict_file(model, "in.csv", output)
@@ -76,6 +80,67 @@ def test_outputs_that_are_refused(model, path, output, message):
     with pytest.raises(ValueError, match=message):
         predict_file("model.csv", path, output)
     assert files() == before
+
+
+@pytest.fixture(scope="module")
+def regressor(rows):
+    return fastml.TextRegressor().fit(rows[0], [len(text) for text in rows[0]])
+
+
+@pytest.fixture
+def few(rows):
+    pd.DataFrame({"id": range(30), "text": rows[0][:30]}).to_csv("few.csv", index=False)
+    return "few.csv"
+
+
+@pytest.mark.parametrize("output", [*OUTPUTS, "a.tsv.zst", "a.txt"])
+@pytest.mark.parametrize("keep", [None, "id", ["text", "id"], "2"])
+def test_earlier_predictions_are_replaced(model, regressor, few, output, keep):
+    Path("none.csv").write_text("id,text\n")
+    for fitted, options in (model, {"top": 2}), (model, {"min_confidence": 1}), (regressor, {}):
+        Path(output).write_bytes(b"")
+        for source in "none.csv", few, few:
+            predict_file(fitted, source, output, keep=keep, **options)
+        assert predict_file(fitted, "none.csv", output, keep=keep).rows == 0
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_the_model_and_the_kept_columns_of_a_table_may_change(model, regressor, few, output):
+    for fitted, keep in (model, "text"), (regressor, "id"), (model, None), (regressor, None), (model, "id"):
+        assert predict_file(fitted, few, output, keep=keep).rows == 30
+
+
+def test_a_regressors_parquet_file_without_the_mark_is_replaced(regressor, few):
+    predict_file(regressor, few, "a.parquet", keep="id")
+    pa.parquet.write_table(pa.parquet.read_table("a.parquet").replace_schema_metadata(), "a.parquet")
+    assert predict_file(regressor, few, "a.parquet").rows == 30
+
+
+WRITERS = {
+    "a.csv": lambda table, path: table.to_csv(path, index=False),
+    "a.csv.gz": lambda table, path: table.to_csv(path, index=False, encoding="utf-16"),
+    "a.tsv": lambda table, path: table.to_csv(path, index=False, sep="\t", header=False),
+    "a.txt": lambda table, path: table.to_csv(path, index=False, sep="\t"),
+    "a.jsonl": lambda table, path: table.to_json(path, orient="records", lines=True),
+    "a.parquet": lambda table, path: table.to_parquet(path),
+    "fasttext.txt": lambda table, path: path.write_text(
+        "".join(map("__label__{} {}\n".format, table.label, table.text))
+    ),
+    "texts.txt": lambda table, path: path.write_text("\n".join(table.text)),
+    "damaged.parquet": lambda table, path: path.write_bytes(table.to_parquet()[:-20]),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("keep", [None, "text"])
+def test_data_is_not_replaced(model, regressor, rows, few, name, keep):
+    (texts, labels), numbers = rows, np.random.default_rng(0).uniform(1, 5, 200)
+    for fitted, y in (model, labels), (regressor, numbers), (regressor, numbers.round(1)), (regressor, range(200)):
+        WRITERS[name](pd.DataFrame({"text": texts, "label": y}), Path(name))
+        before = files()
+        with pytest.raises(ValueError, match=f"{name} exists and does not look like predictions"):
+            predict_file(fitted, few, name, keep=keep)
+        assert files() == before
 
 
 @pytest.mark.parametrize("options", [{"top": 0}, {"min_confidence": 90}, {"min_confidence": float("nan")}, {"keep": 1}])
