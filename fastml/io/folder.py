@@ -22,6 +22,8 @@ _IGNORED_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r
 _TABLE_NAME = re.compile(
     f"({'|'.join(map(re.escape, TABLES - {'.json'}))})({'|'.join(map(re.escape, COMPRESSIONS))})?$", re.IGNORECASE
 )
+_TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
+_HELD_OUT = re.compile(r"(?<![a-z])(test(ing)?|val(id|idation)?|dev|eval)(?![a-z])", re.IGNORECASE)
 
 
 class _ListedFile(NamedTuple):
@@ -34,7 +36,7 @@ def read_folder(path: StrPath, spec: ColumnSpec, encoding: str) -> Iterator[Tabl
     folder = Source(str(path), encoding)
     check_no_columns(folder, spec, "A folder's files")
     if spec.needs_labels:
-        _warn_of_split_folders(folder, Path(path))
+        _check_not_splits(folder, Path(path))
     kept = kept_columns(folder, ["file", "label", "text"], spec)
     rows, size = [], 0
     # All are listed before any is read, so that the texts are those of one moment.
@@ -67,16 +69,17 @@ def _batch(rows: list[tuple[str, str, str]], kept: dict[str, int]) -> TableBatch
     return TableBatch([string_array(texts)], None, error, DictColumn.of(labels), kept=copied)
 
 
-def _warn_of_split_folders(folder: Source, root: Path) -> None:
+def _check_not_splits(folder: Source, root: Path) -> None:
     """Data sets often come as train/spam, train/ham, test/spam and test/ham, where the top level is the split."""
     tops = [top for top in _entries(root) if Path(top).is_dir()]
     inner = {top.name: {e.name for e in _entries(top.path) if e.is_dir(follow_symlinks=False)} for top in tops}
     if inner and len(shared := sorted(set.intersection(*inner.values()))) > 1:
-        example = min(inner, key=lambda name: (not name.lower().startswith("train"), name))
-        folder.warn(
-            f"Each class's folder, such as {example!r}, holds subfolders called {shared[0]!r} and {shared[1]!r}. "
-            f"If those are the classes, name an inner folder, such as {root / example}."
-        )
+        example = min(inner, key=lambda name: (not _TRAINING.search(name), name))
+        problem = f"such as {example!r}, holds subfolders called {shared[0]!r} and {shared[1]!r}."
+        remedy = f"name an inner folder, such as {root / example}."
+        if _TRAINING.search(example) and any(map(_HELD_OUT.search, inner)):
+            raise folder.error(f"The subfolders are splits, not classes. Each, {problem} To read those, {remedy}")
+        folder.warn(f"Each class's folder, {problem} If those are the classes, {remedy}")
 
 
 def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[_ListedFile]:

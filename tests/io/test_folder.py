@@ -79,8 +79,15 @@ def test_a_text_has_a_size_limit(tree):
         read_rows(root)
 
 
-def test_a_folder_of_splits_gets_a_warning(tree):
-    root = tree({f"{split}/{label}/1.txt": "x" for split in ("train", "test") for label in ("ham", "spam")})
-    with pytest.warns(UserWarning, match=r"called 'ham' and 'spam'.*inner folder, such as .*train\.$"):
+@pytest.mark.parametrize("splits", [("train", "test"), ("news-Train", "news-dev", "extra")])
+def test_splits_are_not_learnt_as_classes(tree, splits):
+    root = tree({f"{split}/{label}/1.txt": "x" for split in splits for label in ("ham", "spam")})
+    with pytest.raises(DataFileError, match=rf"called 'ham' and 'spam'.*inner folder, such as .*{splits[0]}\.$"):
+        read_rows(root)
+    assert len(read_texts(root)) == len(splits) * len(read_rows(root / splits[0]))
+
+
+def test_classes_with_the_same_subfolders_get_a_warning(tree):
+    root = tree({f"{label}/{year}/1.txt": "x" for label in ("train", "plane") for year in (2023, 2024)})
+    with pytest.warns(UserWarning, match="called '2023' and '2024'"):
         assert len(read_rows(root)) == 4
-    assert len(read_texts(root)) == 2 * len(read_rows(root / "train"))

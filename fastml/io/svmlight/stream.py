@@ -80,8 +80,11 @@ def svmlight_batches(
     for n_new, results in parallel_stream(parse_block, chain([first], rest), n_threads):
         n_rows += n_new
         yield from results
-    if n_declared not in (None, n_rows):
-        source.warn(f"The first line promises {n_declared:,} rows, but there are {n_rows:,}.", 1)
+    if n_declared is not None and n_declared != n_rows:
+        problem = f"The first line promises {n_declared:,} rows, but there are {n_rows:,}."
+        if n_rows < n_declared:
+            raise source.error(f"{problem} If the file is cut short, fetch it again. If not, delete that line.", 1)
+        source.warn(problem, 1)
 
 
 def _from_first_row(source: Source, size: int) -> tuple[LineBlock, Iterator[LineBlock], int | None]:

@@ -173,7 +173,9 @@ def test_a_file_without_rows(write):
 
 
 def test_a_wrong_count_of_rows_is_reported(write):
-    with pytest.warns(UserWarning, match="promises 4 rows, but there are 3"):
+    with pytest.warns(UserWarning, match="promises 2 rows, but there are 3"):
+        read_svmlight(write("rows", "2 3 2\n" + CLEAN))
+    with pytest.raises(ValueError, match=r"promises 4 rows, but there are 3\. If the file is cut short"):
         read_svmlight(write("rows", "4 3 2\n" + CLEAN))
 
 
