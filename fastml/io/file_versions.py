@@ -31,10 +31,11 @@ class FileVersion(NamedTuple):
     def check(self, name: str, file: int | os.PathLike[str] | str) -> None:
         """Raise unless a path, or an open file's descriptor, still has this version."""
         try:
-            now = FileVersion.of(os.stat(file))  # noqa: PTH116
+            now = os.stat(file)  # noqa: PTH116
         except FileNotFoundError:
             raise changed_error(name) from None
-        if now != self and not self.matches(now):
+        is_untouched = (now.st_size, now.st_mtime_ns, now.st_ctime_ns) == self[:3]  # Quicker, for a folder's files.
+        if not is_untouched and not self.matches(FileVersion.of(now)):
             raise changed_error(name)
 
 

@@ -6,7 +6,6 @@ import stat
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from fastml.core.errors import DataFileError, collected_warnings, warn
 from fastml.io.arrow_arrays import string_array, well_formed
@@ -26,12 +25,6 @@ _TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 _HELD_OUT = re.compile(r"(?<![a-z])(test(ing)?|val(id|idation)?|dev|eval)(?![a-z])", re.IGNORECASE)
 
 
-class _ListedFile(NamedTuple):
-    path: str
-    label: str | None
-    version: FileVersion
-
-
 def read_folder(path: StrPath, spec: ColumnSpec, encoding: str) -> Iterator[TableBatch]:
     folder = Source(str(path), encoding)
     check_no_columns(folder, spec, "A folder's files")
@@ -43,7 +36,7 @@ def read_folder(path: StrPath, spec: ColumnSpec, encoding: str) -> Iterator[Tabl
     for file, label, version in list(_labelled_files(folder, Path(path), spec.needs_labels)):
         if _TABLE_NAME.search(file):
             raise DataFileError(f"{file}: Each file in a folder is one text. To read tables, name the files instead.")
-        rows.append((file, label or "", text := Document(file, encoding).text(version)))
+        rows.append((file, label, text := Document(file, encoding).text(version)))
         size += len(file) + len(text)
         if size >= BLOCK_BYTES:
             yield _batch(rows, kept)
@@ -82,7 +75,7 @@ def _check_not_splits(folder: Source, root: Path) -> None:
         folder.warn(f"Each class's folder, {problem} If those are the classes, {remedy}")
 
 
-def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[_ListedFile]:
+def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[tuple[str, str, FileVersion]]:
     unlabelled, has_labelled, output = [], False, regular_file_behind(sys.stdout)
     for file, label, status in _walk(root):
         if needs_labels and label is None:
@@ -92,7 +85,7 @@ def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[
             raise folder.error(f"The name of the subfolder {label!a} is not valid text. Rename it.")
         check_not_standard_output(file, status, output)
         has_labelled = True
-        yield _ListedFile(file, label, FileVersion.of(status))
+        yield file, label or "", FileVersion.of(status)
     if not has_labelled:
         needed = "one subfolder of text files for each class" if needs_labels else "text files"
         raise folder.error(f"Found no texts. A folder must hold {needed}.")

@@ -150,7 +150,8 @@ class Document(Source):
             raise self.error(f"The text is longer than the limit of {MAX_ROW_BYTES >> 20} MiB.")
         try:
             with open(self.name, "rb", 0) as file:  # noqa: PTH123  Building a Path takes longer than the reading.
-                content = file.read()
+                if len(content := file.read(version.size + 1)) != version.size:  # Usually one system call will do.
+                    content += file.read()
                 version.check(self.name, file.fileno())
         except FileNotFoundError:
             raise changed_error(self.name) from None
