@@ -8,6 +8,7 @@ from numpy import uint64
 from fastml.core.column_adapter import column_labels
 from fastml.core.row_indexing import is_sparse, refuse_dask
 from fastml.core.rows import BLOCK_ENTRIES, Csr, Dense, Rows, csr_rows, dense_rows, row_blocks, squared_norms
+from fastml.core.sparse_checks import as_csr, check_indices, check_indptr
 from fastml.core.targets import is_missing
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import kernel
@@ -102,14 +103,13 @@ def _refuse_not_finite(row: int) -> None:
 
 def _check_sparse(X: Any, n_threads: int) -> Csr:
     check_shape(X.shape)
-    if X.format != "csr":
-        X = _check_non_csr(X).tocsr()
+    X = as_csr(X)
     n_rows, n_columns = map(int, X.shape)
     indptr, indices, data = X.indptr, X.indices, X.data
-    n_entries = _check_indptr(indptr, n_rows, indices, data)
+    n_entries = check_indptr(indptr, n_rows, indices, data)
     indices = indices[:n_entries]
     if indices.dtype != np.int32:  # Narrowing would wrap a bad index around into the valid range.
-        _check_indices(indices, n_columns)
+        check_indices(indices, n_columns)
     indices = np.require(indices, np.int32, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"]).view(np.uint32)
     rows = csr_rows(np.array(indptr, uint64), indices, _as_floats(data[:n_entries]), n_columns)
 
@@ -122,39 +122,6 @@ def _check_sparse(X: Any, n_threads: int) -> Csr:
     return rows
 
 
-def _check_non_csr(X: Any) -> Any:
-    """Validate a sparse matrix before SciPy converts it to CSR, since SciPy does not check the indices either."""
-    if X.format in ("csc", "bsr"):
-        major, minor = X.shape[::-1] if X.format == "csc" else np.floor_divide(X.shape, X.blocksize)
-        _check_indices(X.indices[: _check_indptr(X.indptr, major, X.indices, X.data)], minor)
-    elif X.format == "coo":
-        return type(X)((X.data, X.coords), shape=X.shape)
-    elif X.format == "dia":
-        return type(X)((X.data, X.offsets), shape=X.shape)
-    elif X.format == "lil" and (len(X.rows) != X.shape[0] or list(map(len, X.rows)) != list(map(len, X.data))):
-        raise ValueError("X is not a valid sparse matrix: its rows and its data differ in length.")
-    return X
-
-
-def _check_indptr(indptr: Array, n_rows: int, indices: Array, data: Array) -> int:
-    is_valid = (
-        indptr.shape == (n_rows + 1,)
-        and indices.ndim == 1
-        and {indptr.dtype.kind, indices.dtype.kind} <= {"i", "u"}
-        and indptr[0] == 0
-        and indptr[-1] <= min(len(indices), len(data))
-        and (indptr[:-1] <= indptr[1:]).all()
-    )
-    if not is_valid:
-        raise ValueError("X is not a valid sparse matrix: indptr must rise from 0 to the number of stored values.")
-    return int(indptr[-1])
-
-
-def _check_indices(indices: Array, width: int) -> None:
-    if len(indices) and not 0 <= indices.min() <= indices.max() < width:
-        raise ValueError(f"X is not a valid sparse matrix: it has an index outside the range 0 to {width - 1}.")
-
-
 def _check_entries(rows: Csr, blocks: list[range]) -> bool:
     """Validate the indices and values of some rows, and return whether any row has a duplicate column."""
     seen = np.zeros(-(-rows.n_columns // 64), uint64)
@@ -162,7 +129,7 @@ def _check_entries(rows: Csr, blocks: list[range]) -> bool:
     for block in blocks:
         row = _first_invalid_row(rows, block.start, block.stop)
         if row < block.stop:
-            _check_indices(rows.indices[rows.indptr[row] : rows.indptr[row + 1]], rows.n_columns)
+            check_indices(rows.indices[rows.indptr[row] : rows.indptr[row + 1]], rows.n_columns)
             _refuse_not_finite(row)
         indptr = rows.indptr[block.start : block.stop + 1]
         has_duplicates = has_duplicates or _has_duplicates(indptr, rows.indices, seen)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from fastml.core.column_adapter import is_pandas
 from fastml.core.estimator import with_threads
-from fastml.core.row_indexing import is_dask
+from fastml.core.row_indexing import indexable, is_dask
 from fastml.core.targets import check_weights
 from fastml.runtime.arrays import Array
 from fastml.runtime.dask.connection import current_client
@@ -88,7 +88,7 @@ def _hstack(blocks: list[Any]) -> Any:
     from scipy import sparse
 
     blocks = list(map(as_scipy, blocks))
-    return sparse.hstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks, axis=1)
+    return sparse.hstack(list(map(indexable, blocks)), "csr") if sparse.issparse(blocks[0]) else np.hstack(blocks)
 
 
 def _partitioned_like(X: Any, data: Any, name: str) -> Any:

@@ -20,6 +20,7 @@ import fastml
 from fastml.core.errors import ModelFileError
 from fastml.core.migrations import MIGRATIONS
 from fastml.core.row_indexing import is_sparse
+from fastml.core.sparse_checks import checked_csr
 from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.files import StrPath, atomic_write, write_all
 
@@ -102,7 +103,7 @@ def _encode(value: Any, name: str, arrays: list[Array]) -> Any:
         arrays.append(np.asarray(value, value.dtype.newbyteorder("<"), order="C"))
         return {"array": len(arrays) - 1}
     if is_sparse(value):
-        rows = value.tocsr()
+        rows = checked_csr(value)
         return {"sparse": _encode([rows.data, rows.indices, rows.indptr, rows.shape], name, arrays)}
     if isinstance(value, type | np.dtype) and value in (np.float32, np.float64, float):
         return {"dtype": np.dtype(value).name}
@@ -227,9 +228,7 @@ def _decode(node: Any, archive: zipfile.ZipFile, used: set[int], file_format: in
         case "sparse", [data, indices, indptr, shape]:
             from scipy.sparse import csr_array
 
-            matrix = csr_array((data, indices, indptr), shape)
-            matrix.check_format()
-            return matrix
+            return checked_csr(csr_array((data, indices, indptr), shape))
         case "dtype", "float32" | "float64" as name:
             return np.dtype(name).type
         case "model", [str(name), dict(params), dict() | None as state] if _public_class(name):

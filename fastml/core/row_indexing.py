@@ -6,6 +6,7 @@ from typing import Any
 
 from fastml.core.column_adapter import is_arrow, is_pandas
 from fastml.core.errors import listed
+from fastml.core.sparse_checks import checked_csr
 from fastml.runtime.arrays import Array
 
 
@@ -53,11 +54,9 @@ def _length(data: Any, name: str) -> int:
 
 def indexable(data: Any) -> Any:
     """`data` in a form that `take` accepts. Sparse matrices become CSR."""
-    if is_sparse(data):
-        if hasattr(data, "indptr"):  # SciPy trusts the indices, and its check may modify the matrix it runs on.
-            type(data)((data.data, data.indices, data.indptr), shape=data.shape).check_format()
-        return data.tocsr()
-    return data
+    if isinstance(data, Mapping) and any(map(is_sparse, data.values())):
+        return {name: indexable(column) for name, column in data.items()}
+    return checked_csr(data) if is_sparse(data) else data
 
 
 def take(data: Any, rows: Array) -> Any:

@@ -64,7 +64,9 @@ class BaseEnsemble(RowEstimator):
 
     def _matching_input(self, X: Any) -> EnsembleInput:
         self._check_fitted()
-        return EnsembleInput(self._matching_rows(X)) if hasattr(self, "n_features_in_") else EnsembleInput(None, X)
+        if hasattr(self, "n_features_in_"):
+            return EnsembleInput(self._matching_rows(X))
+        return EnsembleInput(None, indexable(X))
 
     def _set_input(self, X: Any, inputs: EnsembleInput) -> None:
         for name in "n_features_in_", "feature_names_in_":
