@@ -32,8 +32,7 @@ class ColumnScaler(NamedTuple):
             table = rows.table() - self.offsets.astype(dtype)
             table *= self.factors
             return dense_rows(table)
-        rows = shift_rows(rows, self.offsets.astype(dtype))
-        return with_data(rows, rows.data * self.factors.astype(dtype)[rows.indices])
+        return scale_columns(shift_rows(rows, self.offsets.astype(dtype)), self.factors)
 
     def scale_model(self, weights: Array, intercepts: Array) -> None:
         """Rewrite a linear model, in place, to give the same scores on transformed rows."""
@@ -44,6 +43,13 @@ class ColumnScaler(NamedTuple):
         """The inverse of `scale_model`."""
         weights *= self.factors[:, None]
         intercepts -= np.einsum("j,jk->k", self.offsets, weights)
+
+
+def scale_columns(rows: Rows, factors: Array) -> Rows:
+    factors = factors.astype(rows.data.dtype)
+    if isinstance(rows, Dense):
+        return dense_rows(rows.table() * factors)
+    return with_data(rows, rows.data * factors[rows.indices])
 
 
 class ColumnStats:
@@ -103,6 +109,24 @@ def weighted_scaler(rows: Rows, weights: Array, n_threads: int, *, isotropic: bo
         squared_scales = np.where(squares > 0, squares / np.where(densities > 0, densities, 1), squared_means)
     offsets = (centering.means * is_centered).astype(rows.data.dtype).astype(np.float64)
     return ColumnScaler(offsets, np.where(squared_scales > limits.tiny, squared_scales, 1) ** -0.5)
+
+
+def smallest_relevant(scales: Array, n_rows: int) -> float:
+    """The scale of the smallest column that a linear fit needs. Of wide rows, the largest `n_rows` fit any target."""
+    scales = scales[scales > 0]
+    rank = max(len(scales) - n_rows, 0)
+    return float(np.partition(scales, rank)[rank]) if len(scales) else 1.0
+
+
+def capping_factors(scales: Array, limit: float) -> Array:
+    """Factors that bring the columns above `limit` to just under it. They are powers of two, which lose no digits.
+
+    Beside a column such as a timestamp, the others look like rounding error. Its weight is so small that a penalty does
+    not touch it, and that stays true at a limit far above the others. So capping leaves a linear fit all but the same.
+    """
+    factors, is_capped = np.ones(len(scales)), scales > limit
+    factors[is_capped] = np.exp2(np.floor(np.log2(limit / scales[is_capped])))
+    return factors
 
 
 def needs_scaling(rows: Rows, norms: Array) -> bool:

@@ -8,7 +8,9 @@ import math
 import numpy as np
 
 from fastml.core.losses import SquaredError
-from fastml.core.rows import Csr, Dense, squared_entries
+from fastml.core.rows import Csr, Dense
+from fastml.linalg.centering import no_centering, weighted_moments
+from fastml.linalg.column_stats import ColumnScaler, capping_factors, smallest_relevant
 from fastml.linalg.weight_tiles import multiply, read_only_tile, transposed_multiplier
 from fastml.runtime.arrays import Array
 from fastml.solvers.newton import Objective, minimize
@@ -18,9 +20,10 @@ _TOL = 1e-10  # Tight, so that the iterative solvers agree with a factorisation.
 _MAX_NEWTON_STEPS, _MAX_LSQR_STEPS = 20, 20_000
 _LSQR_SOLVED = 0, 1, 2, 4, 5  # SciPy's other `istop` codes mean ill-conditioning or the iteration limit.
 _BLOCK_ROWS = 4096  # LAPACK cannot be interrupted, so it gets the rows in blocks.
-_MAX_PRIMAL_COLUMNS = 2000  # Wider rows use XXᵀ if it is smaller. A heuristic: XᵀX copes better with unscaled columns.
 _MAX_CONDITION = 1e7  # The normal equations lose 7 of float64's 16 digits here. Beyond it, the SVD is used.
-_MAX_NORM_RATIO = 1e4  # Columns are scaled down to this multiple of the median norm, or LSQR would miss the rest.
+# Columns are capped at these multiples of the smallest relevant norm. The penalty on a capped column is then within
+# 1 / ratio² of none, while rounding grows with the ratio. LSQR, whose tolerance is relative too, can afford less.
+_MAX_DENSE_RATIO, _MAX_SPARSE_RATIO = 1e6, 1e4
 
 
 def solve_dense(rows: Dense, targets: Array, weights: Array, alpha: float, with_intercept: bool) -> Array:
@@ -29,14 +32,23 @@ def solve_dense(rows: Dense, targets: Array, weights: Array, alpha: float, with_
     table -= offsets
     means, sqrt_weights = weights @ table / weights.sum() * with_intercept, np.sqrt(weights)[:, None]
     table -= means
-    table *= sqrt_weights
-    is_wide = rows.n_columns > max(rows.n_rows, _MAX_PRIMAL_COLUMNS)
-    solution = (_solve_dual if is_wide else _solve_primal)(table, targets * sqrt_weights, alpha)
+    if (weights != 1).any():
+        table *= sqrt_weights
+    factors = _column_factors(np.einsum("ij,ij->j", table, table), weights, alpha, _MAX_DENSE_RATIO)
+    if factors.min() < 1:
+        table *= factors
+    solve = _solve_dual if rows.n_columns > rows.n_rows else _solve_primal
+    solution = factors[:, None] * solve(table, targets * sqrt_weights, alpha)
     return np.vstack([solution, -(offsets + means) @ solution])
 
 
+def _column_factors(squares: Array, weights: Array, alpha: float, max_ratio: float) -> Array:
+    norms = np.sqrt(squares)
+    return capping_factors(norms, max_ratio * max(smallest_relevant(norms, int(np.count_nonzero(weights))), alpha**0.5))
+
+
 def _solve_primal(table: Array, targets: Array, alpha: float) -> Array:
-    """By XᵀX. Columns are scaled to unit norm, so that a timestamp cannot make the others look like rounding error."""
+    """By XᵀX. Columns are scaled to unit norm, so that the condition number reflects collinearity alone."""
     n_columns, blocks = table.shape[1], [slice(at, at + _BLOCK_ROWS) for at in range(0, len(table), _BLOCK_ROWS)]
     gram = sum((table[block].T @ table[block] for block in blocks), alpha * np.eye(n_columns))
     norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))[:, None]
@@ -57,7 +69,7 @@ def _solve_primal(table: Array, targets: Array, alpha: float) -> Array:
 
 def _solve_dual(table: Array, targets: Array, alpha: float) -> Array:
     gram = table @ table.T
-    if alpha * _MAX_CONDITION > gram.trace():
+    if alpha and (alpha * _MAX_CONDITION > gram.trace() or alpha * _MAX_CONDITION > np.linalg.eigvalsh(gram)[-1]):
         return table.T @ np.linalg.solve(gram + alpha * np.eye(len(gram)), targets)
     left, sigmas, right = np.linalg.svd(table, full_matrices=False)
     gains = np.divide(sigmas, sigmas**2 + alpha, out=np.zeros_like(sigmas), where=_is_above_rounding(sigmas, table))
@@ -72,11 +84,23 @@ def solve_sparse(
     rows: Csr, targets: Array, weights: Array, alpha: float, with_intercept: bool, n_threads: int
 ) -> tuple[Array, bool]:
     """The parameters, and whether the iterations converged."""
-    norms = np.sqrt(transposed_multiplier(squared_entries(rows), 1, n_threads)(weights[:, None])[:, 0])
-    limit = _MAX_NORM_RATIO * np.median(norms[norms > 0]) if norms.any() else 1.0
-    factors = limit / np.maximum(norms, limit)
+    centering, squares = weighted_moments(rows, weights, n_threads)
+    if not with_intercept:
+        centering, squares = no_centering(rows.n_columns), squares + weights.sum() * centering.means**2
+    scaler = ColumnScaler(centering.split(rows)[0], _column_factors(squares, weights, alpha, _MAX_SPARSE_RATIO))
+    is_capped = scaler.factors.min() < 1
+    if is_capped or scaler.offsets.any():
+        rows = scaler.transform(rows).sparse()
+    parameters, has_converged = _iterate(rows, targets, weights, alpha, with_intercept, is_capped, n_threads)
+    scaler.unscale_model(parameters[:-1], parameters[-1])
+    return parameters, has_converged
+
+
+def _iterate(
+    rows: Csr, targets: Array, weights: Array, alpha: float, with_intercept: bool, is_unscaled: bool, n_threads: int
+) -> tuple[Array, bool]:
     # Newton's preconditioner helps tall or unscaled rows, but with alpha = 0 it misses the minimum-norm solution.
-    if alpha and (rows.n_rows > rows.n_columns or factors.min() < 1):
+    if alpha and (rows.n_rows > rows.n_columns or is_unscaled):
         outputs = RegressionOutputs(targets, weights / alpha, targets.shape[1])
         objective = Objective(rows, outputs, SquaredError(), 0.0 if with_intercept else None, n_threads)
         parameters, _, has_converged = minimize(objective, np.zeros(objective.shape), _TOL, _MAX_NEWTON_STEPS)
@@ -87,16 +111,15 @@ def solve_sparse(
     sum_rows, sqrt_weights = transposed_multiplier(rows, 1, n_threads), np.sqrt(weights)
     means = sum_rows(weights[:, None])[:, 0] / weights.sum() * with_intercept
 
-    def forward(scaled: Array) -> Array:
-        w = factors * scaled
+    def forward(w: Array) -> Array:
         return sqrt_weights * (multiply(rows, read_only_tile(w[:, None]), n_threads)[:, 0] - means @ w)
 
     def backward(residuals: Array) -> Array:
-        return factors * (sum_rows((sqrt_weights * residuals)[:, None])[:, 0] - means * (sqrt_weights @ residuals))
+        return sum_rows((sqrt_weights * residuals)[:, None])[:, 0] - means * (sqrt_weights @ residuals)
 
     operator = LinearOperator((rows.n_rows, rows.n_columns), forward, backward, dtype=np.float64)
     tol = _TOL if alpha else _TOL / 1000
     limits = {"damp": math.sqrt(alpha), "atol": tol, "btol": tol, "conlim": 0, "iter_lim": _MAX_LSQR_STEPS}
     results = [lsqr(operator, sqrt_weights * column, **limits) for column in targets.T]
-    solution = np.column_stack([factors * result[0] for result in results])
+    solution = np.column_stack([result[0] for result in results])
     return np.vstack([solution, -means @ solution]), all(result[1] in _LSQR_SOLVED for result in results)

@@ -1,17 +1,17 @@
 """Bayesian ridge regression, with hyperparameters that maximise the evidence (MacKay 1992)."""
 
 import math
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastml.core.checks import checked_squared_norms, column_names
-from fastml.core.errors import warn
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, NON_NEGATIVE, NONE, POSITIVE, integer, parameter
 from fastml.core.rows import Rows
 from fastml.core.targets import check_numbers, check_weights
 from fastml.linalg.centering import Centering, centered_product, no_centering, weighted_moments
+from fastml.linalg.column_stats import capping_factors, scale_columns, smallest_relevant
 from fastml.linalg.scatter import Scatter
 from fastml.models.linear.base import LinearRegressor, finite_scores
 from fastml.models.linear.posterior import Posterior, posterior_of, restored_posterior
@@ -22,7 +22,18 @@ MAX_SHORT_SIDE = 10_000  # The eigendecomposition is cubic in it.
 _BYTES_PER_COLUMN = 100  # A rough allowance for means and weights.
 # scikit-learn's absolute defaults are 1e-6 and 1e-3. These are relative to a first estimate.
 _RELATIVE_PRIOR_RATE, _TOL = 1e-6, 1e-4
-_MAX_VARIANCE_RATIO = 1e10  # Of the largest column to the median. Beyond it, XXᵀ keeps too few digits of the others.
+# Columns are capped at these multiples of the smallest relevant norm, which leaves it half of float64's digits.
+# XXᵀ squares the ratio, whereas XᵀX can be equilibrated.
+_MAX_WIDE_RATIO, _MAX_TALL_RATIO = 1e4, 1e8
+_MAX_CAPPED_NORM = 0.1  # Of their weights, relative to the others'. Capping then changes lambda by at most 1%.
+
+
+class EvidenceFit(NamedTuple):
+    alpha: float
+    lam: float
+    coef: Array
+    n_updates: int
+    scores: list[float]
 
 
 class RidgePath:
@@ -111,21 +122,24 @@ class BayesianRidge(LinearRegressor):
         centering, squares = weighted_moments(rows, weights, n_threads)
         if not self.fit_intercept:
             centering, squares = no_centering(rows.n_columns), squares + weights.sum() * centering.means**2
-        scatter = Scatter(rows, centering, weights, bool(self.fit_intercept), n_threads)
-        if scatter.is_wide and squares.any() and squares.max() > _MAX_VARIANCE_RATIO * np.median(squares[squares > 0]):
-            warn(UserWarning, f"Column {squares.argmax()} is so large that it may hide the others. Scale it down.")
-
-        with np.errstate(all="ignore"):  # The precisions are checked instead.
-            mean = np.average(targets, weights=weights)
-            origin, variance = mean * self.fit_intercept, np.average((targets - mean) ** 2, weights=weights)
-            path = RidgePath(scatter, centering, targets - origin, weights)
-            alpha, lam, coef, n_updates, scores = self._maximize_evidence(path, variance, weights.sum())
-        intercept = origin - centering.means @ coef
+        norms, max_ratio = np.sqrt(squares), _MAX_WIDE_RATIO if rows.n_columns > rows.n_rows else _MAX_TALL_RATIO
+        limit = max_ratio * smallest_relevant(norms, int(np.count_nonzero(weights)))
+        while True:
+            factors = capping_factors(norms, limit)
+            fit, intercept, posterior = self._fit_capped(rows, centering, factors, targets, weights)
+            # If the fit rests on capped columns, their scale matters to the prior, and the smallest columns do not.
+            capped, allowed = (
+                np.linalg.norm(fit.coef[factors < 1]),
+                _MAX_CAPPED_NORM * np.linalg.norm(fit.coef[factors == 1]),
+            )
+            if not capped > allowed:
+                break
+            limit *= _MAX_WIDE_RATIO if capped > allowed * _MAX_WIDE_RATIO else 2 * capped / allowed
+        coef = fit.coef * factors
         if max(abs(intercept), np.abs(coef).max()) > float(np.finfo(rows.data.dtype).max):
             raise ValueError(f"The weights are too large for {rows.data.dtype}. Scale y down.")
-        posterior = posterior_of(scatter, centering, path.values, path.vectors, alpha, lam)
-        self._set_posterior(posterior, alpha, lam, np.array(scores, float), rows.data.dtype)
-        self.n_iter_, dtype = n_updates, rows.data.dtype
+        self._set_posterior(posterior, fit.alpha, fit.lam, np.array(fit.scores, float), rows.data.dtype)
+        self.n_iter_, dtype = fit.n_updates, rows.data.dtype
         self._set_weights(coef[:, None].astype(dtype), np.array([intercept], dtype), column_names(X))
         self._flatten()
         return self
@@ -148,10 +162,27 @@ class BayesianRidge(LinearRegressor):
         self._check_fitted()
         return self._posterior.covariance(self._n_threads)
 
-    def _maximize_evidence(
-        self, path: RidgePath, variance: float, total_weight: float
-    ) -> tuple[float, float, Array, int, list[float]]:
-        """MacKay's fixed-point updates. Returns alpha, lambda, the weights, the number of updates and the scores."""
+    def _fit_capped(
+        self, rows: Rows, centering: Centering, factors: Array, targets: Array, weights: Array
+    ) -> tuple[EvidenceFit, float, Posterior]:
+        """The fit on the columns times `factors`, with its intercept and its posterior."""
+        if is_capped := factors.min() < 1:
+            rows, centering = scale_columns(rows, factors), centering._replace(means=centering.means * factors)
+        scatter = Scatter(rows, centering, weights, bool(self.fit_intercept), self._n_threads)
+        with np.errstate(all="ignore"):  # The precisions are checked instead.
+            mean = np.average(targets, weights=weights)
+            origin, variance = mean * self.fit_intercept, np.average((targets - mean) ** 2, weights=weights)
+            path = RidgePath(scatter, centering, targets - origin, weights)
+            fit = self._maximize_evidence(path, variance, weights.sum())
+        posterior = posterior_of(scatter, centering, path.values, path.vectors, fit.alpha, fit.lam)
+        return (
+            fit,
+            origin - centering.means @ fit.coef,
+            posterior._replace(column_factors=factors if is_capped else None),
+        )
+
+    def _maximize_evidence(self, path: RidgePath, variance: float, total_weight: float) -> EvidenceFit:
+        """MacKay's fixed-point updates."""
         # A fixed start, prior rate or tolerance would depend on the scale of X and y, so a first estimate sets them.
         penalty, noise = path.grid_search(max(total_weight - self.fit_intercept, total_weight / 2))
         first = np.abs(path.weights(penalty))
@@ -172,7 +203,7 @@ class BayesianRidge(LinearRegressor):
                 log_normalizer = total_weight * math.log(alpha / math.tau) - np.log1p(alpha / lam * path.values).sum()
                 scores.append(log_prior + (log_normalizer - alpha * error - lam * squared_norm) / 2)
             if is_last:
-                return float(alpha), float(lam), coef, n_updates, scores
+                return EvidenceFit(float(alpha), float(lam), coef, n_updates, scores)
             gamma = path.degrees_of_freedom(lam / alpha)
             lam = (gamma + 2 * self.lambda_1) / (squared_norm + 2 * lambda_2)
             alpha = (total_weight - gamma + 2 * self.alpha_1) / (error + 2 * alpha_2)
@@ -182,7 +213,7 @@ class BayesianRidge(LinearRegressor):
 
     def _set_posterior(self, posterior: Posterior, alpha: float, lam: float, scores: Array, dtype: Any) -> None:
         self._posterior, self.alpha_, self.lambda_, self.scores_ = posterior, alpha, lam, scores
-        means = posterior.centering.means
+        means = posterior.centering.means / (1 if posterior.column_factors is None else posterior.column_factors)
         self.X_offset_, self.X_scale_ = means.astype(dtype), np.ones(len(means), dtype)
 
     def _state(self) -> dict[str, Any]:

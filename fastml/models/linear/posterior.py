@@ -13,6 +13,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import NON_NEGATIVE
 from fastml.core.rows import Csr, Rows, dense_rows, in_precision, squared_norms
 from fastml.linalg.centering import Centering, centered_product, restored_centering, shift_rows
+from fastml.linalg.column_stats import scale_columns
 from fastml.linalg.scatter import Scatter
 from fastml.linalg.sparse_products import sparse_product
 from fastml.linalg.weight_tiles import multiply, read_only_tile
@@ -30,6 +31,7 @@ class Posterior(NamedTuple):
     factor: Array
     residual_ratios: Array  # For wide rows: along each column of F, the remaining variance over the explained one.
     tall: Csr | None  # If given, F is tall @ factor.
+    column_factors: Array | None = None  # If given, the other fields describe the columns times these.
 
     def variances(self, rows: Rows, n_threads: int) -> Array:
         """xᵀΣx for each centred row x."""
@@ -40,6 +42,8 @@ class Posterior(NamedTuple):
 
         def of_block(first: int) -> Array:
             block = in_precision(rows.between(first, min(first + step, rows.n_rows)), np.float64)
+            if self.column_factors is not None:
+                block = scale_columns(block, self.column_factors)
             if self.tall is None:
                 scores = centered_product(block, self.centering, self.factor, 1)
             else:
@@ -60,6 +64,8 @@ class Posterior(NamedTuple):
             return np.concatenate(parallel_map(of_block, range(0, rows.n_rows, step), n_threads))
 
     def _rounding(self) -> float:
+        if self.column_factors is not None:  # A capped column makes up nearly all of the prior, and cancels cleanly.
+            return _ROUNDING
         nonzero = self.residual_ratios[self.residual_ratios > 0]
         return min(_ROUNDING * nonzero.max() / nonzero.min(), _MAX_ROUNDING) if len(nonzero) else 0.0
 
@@ -72,12 +78,16 @@ class Posterior(NamedTuple):
         if self.prior_variance:
             np.negative(table, out=table)
             table.flat[:: n_columns + 1] += self.prior_variance
+        if self.column_factors is not None:
+            table *= self.column_factors
+            table *= self.column_factors[:, None]
         return table
 
     def saved(self) -> dict[str, Any]:
         tall = None if self.tall is None else saved_rows(self.tall)
         state = {"prior_variance": self.prior_variance, "factor": self.factor, "leftovers": self.residual_ratios}
-        return self.centering.saved() | state | {"lines": tall}
+        capping = {} if self.column_factors is None else {"column_factors": self.column_factors}
+        return self.centering.saved() | state | {"lines": tall} | capping
 
 
 def posterior_of(
@@ -101,7 +111,11 @@ def restored_posterior(state: State, n_columns: int) -> Posterior:
     if not factor.size or (tall is not None and tall.n_rows != n_columns):
         raise ValueError("the covariance does not fit the weights")
     residual_ratios = state.array("leftovers", factor.shape[1:], np.float64)
-    return Posterior(restored_centering(state, n_columns), state["prior_variance"], factor, residual_ratios, tall)
+    factors = state.array("column_factors", (n_columns,), np.float64) if "column_factors" in state else None
+    if factors is not None and not 0 < factors.min() <= factors.max() <= 1:
+        raise ValueError("the column factors must be above 0 and at most 1")
+    centering = restored_centering(state, n_columns)
+    return Posterior(centering, state["prior_variance"], factor, residual_ratios, tall, factors)
 
 
 def _squared_distances(rows: Rows, centering: Centering) -> Array:

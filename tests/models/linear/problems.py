@@ -23,6 +23,20 @@ def unscaled_table(n_rows=600, seed=0):
     return hidden * [2, 3, 1e4, 500, 1, 0.5] + [-120, 35, 3e4, 0, 0, 4], y
 
 
+def timed_table(n_rows, n_columns):
+    """Correlated columns and a target, which also follows the first column: a time from 0 to 1."""
+    rng = np.random.default_rng(0)
+    hidden, times = rng.normal(size=(n_rows, 5)), rng.random(n_rows)
+    X = hidden @ rng.normal(size=(5, n_columns)) + rng.normal(size=(n_rows, n_columns))
+    X[:, 0] = times
+    return X, hidden[:, 0] + 2 * times + 0.1 * rng.normal(size=n_rows)
+
+
+def with_times(X, span, origin=1.7e18):
+    """The first column in another unit."""
+    return np.column_stack([origin + span * X[:, 0], X[:, 1:]])
+
+
 def in_classes(y, n_classes):
     return np.searchsorted(np.quantile(y, np.arange(1, n_classes) / n_classes), y)
 

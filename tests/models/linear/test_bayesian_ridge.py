@@ -8,7 +8,7 @@ from sklearn.base import clone
 import fastml
 from fastml.core.model_file import State
 from fastml.runtime.arrays import TooLargeError
-from tests.models.linear.problems import unscaled_table
+from tests.models.linear.problems import timed_table, unscaled_table, with_times
 
 SHAPES = pytest.mark.parametrize("shape", [(120, 30), (40, 90)], ids=["tall", "wide"])
 AS_IN_SKLEARN = {"alpha_2": 1e-6, "lambda_2": 1e-6, "lambda_init": 1, "tol": 1e-3}
@@ -105,14 +105,27 @@ def test_very_wide_rows_need_no_table_of_columns():
         _ = model.sigma_
 
 
-def test_impossible_fits_are_refused_and_unscaled_wide_rows_warn():
+def test_impossible_fits_are_refused():
     with pytest.raises(ValueError, match="at most 10,000"):
         fastml.BayesianRidge().fit(sp.eye_array(10_001), np.arange(10_001))
     for params, y in ({}, [0, 1e200, 0]), ({"lambda_2": 0}, [1, 1, 1]):
         with pytest.raises(ValueError, match="Scale y, or use priors"):
             fastml.BayesianRidge(**params).fit(np.eye(3), y)
-    with pytest.warns(UserWarning, match="Column 1 is so large"):
-        fastml.BayesianRidge().fit(np.eye(4, 6) * [1, 1e8, 1, 1, 1, 1], [0, 1, 2, 3])
+
+
+@pytest.mark.parametrize("n_columns", [12, 60, 2001])
+@pytest.mark.parametrize("trend", [0, 1e4])
+def test_nanoseconds_give_the_same_fit_at_any_width(layout, n_columns, trend, tmp_path):
+    X, y = timed_table(60, n_columns)
+    X[:, 1] *= 1e-14  # The smallest column must not set the scale either.
+    small, large = with_times(X, 1e3, 0), with_times(X, 3e16)
+    peer = fastml.BayesianRidge().fit(small[:40], y[:40])
+    fastml.BayesianRidge().fit(layout(large[:40]), (y + trend * X[:, 0])[:40]).save(tmp_path / "model")
+    model = fastml.load(tmp_path / "model")
+    means, stds = model.predict(layout(large[40:]), return_std=True)
+    assert_allclose((means - trend * X[40:, 0], stds), peer.predict(small[40:], return_std=True), atol=0.01)
+    assert_allclose(model.X_offset_, large[:40].mean(axis=0))
+    assert model.sigma_[0, 0] * 3e13**2 == pytest.approx(peer.sigma_[0, 0], rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from sklearn import linear_model
 
 from fastml import LinearRegression, Ridge
-from tests.models.linear.problems import read_housing, unscaled_table
+from tests.models.linear.problems import read_housing, timed_table, unscaled_table, with_times
 
 layouts = pytest.mark.parametrize("layout", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
 models = pytest.mark.parametrize("model", [LinearRegression(), Ridge(), Ridge(1e4), Ridge(0)], ids=repr)
@@ -72,3 +72,24 @@ def test_a_timestamp_does_not_hide_the_other_columns(model, layout, unit):
 def test_very_wide_dense_rows(model):
     rng = np.random.default_rng(0)
     assert_equals_scikit_learn(model, np.asarray, rng.normal(size=(20, 2500)), rng.normal(size=20))
+
+
+@layouts
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge()], ids=repr)
+@pytest.mark.parametrize("n_columns", [12, 100, 2001])
+@pytest.mark.parametrize(("span", "n_copies"), [(3e16, 1), (3.6e12, 1), (3e16, 2)], ids=["year", "hour", "twice"])
+def test_nanoseconds_give_the_same_fit_at_any_width(model, layout, n_columns, span, n_copies):
+    X, y = timed_table(80, n_columns)
+    small, large = with_times(X, 1e3, 0), layout(with_times(X, span)[:, [0] * n_copies + [*range(1, n_columns)]])
+    expected = model.fit(small[:50], y[:50]).predict(small)
+    assert_allclose(model.fit(large[:50], y[:50]).predict(large), expected, atol=0.005)
+
+
+@layouts
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge()], ids=repr)
+@pytest.mark.parametrize("n_columns", [12, 100])
+def test_a_negligible_column_does_not_set_the_scale(model, layout, n_columns):
+    X, y = timed_table(50, n_columns)
+    X = with_times(X, 3e16)
+    wider = layout(np.column_stack([X, 1e-14 * X[:, 1]]))
+    assert_allclose(model.fit(wider, y).predict(wider), model.fit(X, y).predict(X), atol=1e-4)
