@@ -108,6 +108,23 @@ class Hinge(NamedTuple):
         return cost * max(0.0, slack) - target * dual * slack
 
 
+class SmoothHinge(NamedTuple):
+    """Huber's loss of max(0, 1 - m), divided by `width`. It tends to the hinge, but has curvature."""
+
+    width: float
+
+    def value(self, score: float, target: float) -> float:
+        slack = max(0.0, 1.0 - target * score)
+        quadratic = min(slack, self.width)
+        return quadratic * (slack - 0.5 * quadratic) / self.width
+
+    def slope(self, score: float, target: float) -> float:
+        return -target * min(max(0.0, 1.0 - target * score) / self.width, 1.0)
+
+    def curvature(self, score: float, target: float) -> float:
+        return 1.0 / self.width if 0.0 < 1.0 - target * score <= self.width else 0.0
+
+
 class SquaredHinge(NamedTuple):
     """max(0, 1 - m)²"""
 
@@ -161,7 +178,7 @@ def _logistic_direction(slope_by_margin: float, size: float, cost: float) -> tup
     return optimal - current, 1.0 / max(current, optimal, _TINY) + 1.0 / max(1.0 - min(current, optimal), _TINY)
 
 
-Loss: TypeAlias = SquaredError | EpsilonInsensitive | Huber | Perceptron | Hinge | SquaredHinge | Logistic
+Loss: TypeAlias = SquaredError | EpsilonInsensitive | Huber | Perceptron | Hinge | SmoothHinge | SquaredHinge | Logistic
 DualLoss: TypeAlias = SquaredError | Hinge | SquaredHinge | Logistic
 
 

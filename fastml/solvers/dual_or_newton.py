@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.core.checks import checked_squared_norms
-from fastml.core.losses import DualLoss, Hinge, Softmax
+from fastml.core.losses import DualLoss, Hinge, SmoothHinge, Softmax
 from fastml.core.rows import Rows
 from fastml.linalg.weight_tiles import hstack_weights
 from fastml.runtime.arrays import Array
@@ -20,6 +20,8 @@ _MIN_DUAL_SIZE = 100_000
 _MAX_COST_TIMES_NORM = 10  # On tall data, the dual solver needs epochs in proportion to cost times squared row norm.
 # Dual epochs before Newton's method takes over. It is slow on wide rows, so there it is the last resort.
 _MAX_TALL_EPOCHS, _MAX_WIDE_EPOCHS = 100, 800
+_MAX_HINGE_COST_TIMES_NORM = 100  # Smoothing the hinge takes many Newton steps, so it waits for a clearer need.
+_HINGE_WIDTHS = 2.0 * 0.25 ** np.arange(12)  # Each optimum starts the next. The first width spans the margin at w = 0.
 
 
 class ClassifierProblem(NamedTuple):
@@ -50,20 +52,39 @@ def solve(rows: Rows, outputs: Outputs, problem: ClassifierProblem, n_threads: i
 
 
 def _solve_group(rows: Rows, norms: Array, outputs: Outputs, problem: ClassifierProblem, n_threads: int) -> Solution:
-    if isinstance(problem.loss, Hinge):  # It has no curvature for Newton's method to use.
+    is_hinge = isinstance(problem.loss, Hinge)
+    if is_hinge and np.mean(outputs.costs * norms) <= _MAX_HINGE_COST_TIMES_NORM:
         return _solve_dual(rows, norms, outputs, problem)
     start, n_epochs = np.zeros((rows.n_columns + 1, outputs.n_outputs)), 0
-    if _suits_dual(rows, norms, outputs):
+    if is_hinge or _suits_dual(rows, norms, outputs):
         max_epochs = _MAX_WIDE_EPOCHS if rows.n_columns >= rows.n_rows else _MAX_TALL_EPOCHS
         solution = _solve_dual(rows, norms, outputs, problem._replace(max_iter=min(problem.max_iter, max_epochs)))
         if solution.has_converged or solution.n_iter == problem.max_iter:
             return solution
         start[:-1], start[-1], n_epochs, _ = solution
+    if is_hinge:
+        return _solve_smoothed_hinge(rows, outputs, problem, n_epochs, n_threads)
     objective = Objective(rows, outputs, problem.loss, problem.intercept_penalty, n_threads)
     # Where Newton's method was the first choice it converges quadratically, so the squared tolerance is cheap.
     tol = problem.tol / 10 if n_epochs else problem.tol**2
     parameters, n_steps, has_converged = minimize(objective, start, tol, problem.max_iter - n_epochs)
     return Solution(parameters[:-1], parameters[-1], n_epochs + n_steps, has_converged)
+
+
+def _solve_smoothed_hinge(
+    rows: Rows, outputs: Outputs, problem: ClassifierProblem, n_iter: int, n_threads: int
+) -> Solution:
+    """Newton's method on ever closer approximations (Chapelle 2007). Their error is in proportion to their width."""
+    parameters = np.zeros((rows.n_columns + 1, outputs.n_outputs))
+    for width in _HINGE_WIDTHS.tolist():
+        objective = Objective(rows, outputs, SmoothHinge(width), problem.intercept_penalty, n_threads)
+        parameters, n_steps, has_converged = minimize(
+            objective, parameters, problem.tol / 100, problem.max_iter - n_iter
+        )
+        n_iter += n_steps
+        if width <= 10 * problem.tol:
+            break
+    return Solution(parameters[:-1], parameters[-1], n_iter, has_converged)
 
 
 def _suits_dual(rows: Rows, norms: Array, outputs: Outputs) -> bool:

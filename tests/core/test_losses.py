@@ -17,6 +17,7 @@ FORMULAS = [
     (losses.Huber(0.5), lambda s, y: (s - y) ** 2 / 2 if abs(s - y) <= 0.5 else 0.5 * abs(s - y) - 0.125),
     (losses.Perceptron(), lambda s, y: max(0, -s * y)),
     (losses.Hinge(), lambda s, y: max(0, 1 - s * y)),
+    (losses.SmoothHinge(0.5), lambda s, y: max(0, 1 - s * y) ** 2 if s * y >= 0.5 else 0.75 - s * y),
     (losses.SquaredHinge(), lambda s, y: max(0, 1 - s * y) ** 2),
     (losses.Logistic(), lambda s, y: math.log(1 + math.exp(-s * y))),
 ]

@@ -45,7 +45,7 @@ class LinearSVC(_PenalizedClassifier):
 
     Args:
         C: The inverse of the regularisation strength.
-        loss: "squared_hinge" or "hinge". The plain hinge converges slowly on unscaled columns.
+        loss: "squared_hinge" or "hinge".
         fit_intercept: Add a constant column, whose weight is penalised like the others.
         intercept_scaling: The value in that column. The larger it is, the less the intercept is penalised.
         class_weight: A dict from labels to weights, or "balanced".

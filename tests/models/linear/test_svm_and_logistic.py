@@ -10,8 +10,10 @@ from tests.models.linear.problems import (
     logistic_objective,
     read_housing,
     svm_objective,
+    timed_table,
     unscaled_table,
     wide_rows,
+    with_times,
 )
 
 
@@ -110,3 +112,12 @@ def test_the_intercept_converges_on_tall_rows_far_from_zero(n_classes):
     peer = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y)
     model = LogisticRegression().fit(X, y)
     assert logistic_objective(model, X, y) == pytest.approx(logistic_objective(peer, X, y), rel=1e-4)
+
+
+@pytest.mark.parametrize("span", [1e5, 3e16])
+def test_the_plain_hinge_reaches_its_optimum_beside_a_large_column(span):
+    X, y = timed_table(300, 6)
+    small, large = with_times(X, 10, 0), with_times(X, span, 0)
+    peer = LinearSVC(loss="hinge", max_iter=100_000).fit(small, y > 1)
+    model = LinearSVC(loss="hinge").fit(large, y > 1)
+    assert svm_objective(model, large, y > 1) == pytest.approx(svm_objective(peer, small, y > 1), rel=0.002)
