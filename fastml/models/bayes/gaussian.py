@@ -19,6 +19,9 @@ from fastml.runtime.threads import parallel_map
 
 # Floors for a class's variance, relative to its column's and absolute. They only guard against division by zero.
 _MIN_RELATIVE_VARIANCE, _MIN_VARIANCE = 1e-12, 1e-200
+# A column is smoothed as if the largest variance were at most this multiple of its own within the classes. The default
+# smoothing then adds at most a thousandth, however large another column is.
+_MAX_VARIANCE_RATIO = 1e6
 
 
 class ClassMoments(NamedTuple):
@@ -41,15 +44,19 @@ class _Gaussians:
     Zeros then cost nothing. Columns far from 0 have their mean as the origin, to avoid catastrophic cancellation.
     """
 
-    def __init__(self, moments: ClassMoments, var_smoothing: float) -> None:
+    def __init__(self, moments: ClassMoments, var_smoothing: float, is_capped: bool = True) -> None:
         totals, means, squares = moments
         fractions, anchor = totals / totals.sum(), means[totals.argmax()]
         overall_means = anchor + (fractions * (means - anchor)).sum(axis=0)  # Exact for a constant column.
         overall = squares.sum(axis=0) / totals.sum() + (fractions * (means - overall_means) ** 2).sum(axis=0)
         self.moments, self.var_smoothing, self.epsilon = moments, var_smoothing, var_smoothing * overall.max()
+        self.is_capped, smoothing = is_capped, self.epsilon
+        if is_capped:
+            own = np.where(squares.any(axis=0), squares.sum(axis=0) / totals.sum(), overall)
+            smoothing = np.where(own > 0, np.minimum(smoothing, var_smoothing * _MAX_VARIANCE_RATIO * own), smoothing)
         # A class with no rows yet gets the overall moments.
         within = np.divide(squares, totals, out=np.tile(overall, (len(totals), 1)), where=totals > 0)
-        self.variances = np.maximum(within + self.epsilon, _MIN_RELATIVE_VARIANCE * overall + _MIN_VARIANCE)
+        self.variances = np.maximum(within + smoothing, _MIN_RELATIVE_VARIANCE * overall + _MIN_VARIANCE)
         self.origin = overall_means * centering_for(overall_means, overall).is_far
         deltas = np.where(totals > 0, means, overall_means) - self.origin
         # A constant column is the same for every class, and its huge terms would swamp the others in rounding.
@@ -74,14 +81,15 @@ class GaussianNB(RowEstimator, NaiveBayes):
 
     Args:
         priors: Fixed class priors, in the order of `classes_`. None estimates them.
-        var_smoothing: This fraction of the largest column variance is added to all variances.
+        var_smoothing: This fraction of the largest column variance is added to all variances. For a column over a
+            million times smaller in variance, it is this fraction of a million times its own.
         n_jobs: The number of threads. None uses every core. The result does not depend on it.
 
     Attributes:
         classes_: The labels, sorted.
         class_count_, class_prior_: Each class's total sample weight, and its prior.
         theta_, var_: The means and the variances, as (classes, columns).
-        epsilon_: What was added to the variances.
+        epsilon_: The most that was added to a variance.
 
     >>> model = GaussianNB().fit([[160.0], [170.0], [180.0], [190.0]], ["short", "short", "tall", "tall"])
     >>> model.predict_proba([[175.0], [178.0]]).round(2)
@@ -145,12 +153,13 @@ class GaussianNB(RowEstimator, NaiveBayes):
     def _state(self) -> dict[str, Any]:
         _, means, squares = self._gaussians.moments
         fitted = {"means": means, "squares": squares, "var_smoothing": self._gaussians.var_smoothing}
-        return super()._state() | self._class_state() | fitted
+        capping = {"is_capped": True} if self._gaussians.is_capped else {}  # Format 1 smoothed all columns alike.
+        return super()._state() | self._class_state() | fitted | capping
 
     def _restore(self, state: State) -> None:
         self._restore_classes(state)
         NON_NEGATIVE.check("var_smoothing", state["var_smoothing"])
         means = state.array("means", (len(self.classes_), None), np.float64)
         moments = ClassMoments(self.class_count_[:, None], means, restored_counts(state, "squares", means.shape))
-        self._gaussians = _Gaussians(moments, state["var_smoothing"])
+        self._gaussians = _Gaussians(moments, state["var_smoothing"], "is_capped" in state)
         self._restore_columns(state, means.shape[1])

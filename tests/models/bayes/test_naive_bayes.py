@@ -235,3 +235,14 @@ def test_what_cannot_be_saved_comes_with_a_remedy(tmp_path):
 def test_priors_are_a_list():
     with pytest.raises(ValueError, match="class_prior must be"):
         MultinomialNB(class_prior={0: 0.5, 1: 0.5}).fit([[1], [2]], [0, 1])
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("unit", [1, 1e9])
+def test_gaussian_smoothing_does_not_let_a_timestamp_hide_the_other_columns(layout, unit, tmp_path):
+    rng = np.random.default_rng(1)
+    X, times = rng.normal(3 * Y[:, None], size=(300, 2)), rng.random(300)
+    small, large = np.column_stack([X, times]), layout(np.column_stack([X, (1.7e9 + 3e7 * times) * unit]))
+    GaussianNB().fit(large, Y).save(tmp_path / "model")
+    expected = GaussianNB().fit(small, Y).predict_proba(small)
+    assert_allclose(fastml.load(tmp_path / "model").predict_proba(large), expected, atol=0.005)
