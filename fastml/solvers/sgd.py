@@ -22,6 +22,7 @@ from fastml.solvers.sgd_epoch import AdaGradSchedule, LazyWeights, PowerSchedule
 
 # The expected ‖w‖ is 1.5·√columns, up to 80. A heuristic: a larger one takes larger first steps, which are noisier.
 _RADIUS_PER_DIMENSION, _MAX_RADIUS = 1.5, 80.0
+_TAIL_SHARE = 0.01  # A heuristic. Under the default penalty, scores can reach a thousand times the scale.
 MAX_OBJECTIVE = 1e12  # Relative to the targets' scale. Beyond it, a fixed schedule has diverged.
 
 
@@ -42,6 +43,27 @@ class SGDConfig(NamedTuple):
         return self.has_intercept * (0.1 * mean_norm if self.learning_rate == "auto" else 1.0)
 
 
+class TargetSpread(NamedTuple):
+    """The targets' median and quantiles of their distances from it, each averaged over the batches so far."""
+
+    median: float = 0.0
+    deviation: float = 0.0  # The median distance.
+    tail: float = 0.0  # The 90th percentile.
+
+    def updated(self, targets: Array, n_before: int) -> "TargetSpread":
+        share = len(targets) / (len(targets) + n_before)
+        median = self.median + share * (float(np.median(targets)) - self.median)
+        distances = np.abs(targets - median)
+        distances = distances[distances > 0]  # Ties at the median, such as many zeros, say nothing of the unit.
+        old = np.array(self[1:])
+        new = np.quantile(distances, (0.5, 0.9)) if len(distances) else old
+        return TargetSpread(median, *(old + share * (new - old)).tolist())
+
+    def scale(self, has_intercept: bool) -> float:
+        """How far the scores must reach. A few outliers cannot inflate it, but a distant group of targets counts."""
+        return max(self.deviation, _TAIL_SHARE * self.tail, 0.0 if has_intercept else abs(self.median))
+
+
 class SGDState(NamedTuple):
     """What one call of `partial_fit` leaves for the next, beside the model itself."""
 
@@ -50,6 +72,7 @@ class SGDState(NamedTuple):
     target_scale: float  # 0 until it is known.
     column_sums: Array | None  # Those of `ColumnStats`, if the columns are scaled.
     latest: tuple[Array, Array] | None  # The last weights and intercepts, where the model is their average.
+    target_spread: TargetSpread | None = None  # Kept for the robust losses under "auto".
 
 
 def initial_state(n_outputs: int) -> SGDState:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from fastml.core.parameters import FINITE, FUNCTION, NON_NEGATIVE, NONE, POSITIV
 from fastml.core.rows import BLOCK_ENTRIES, Dense, Rows, in_precision
 from fastml.core.targets import check_labels, check_two_classes, encode_labels
 from fastml.linalg.centering import weighted_moments
+from fastml.linalg.column_stats import ColumnScaler, capping_factors, needs_scaling, smallest_relevant, weighted_scaler
 from fastml.linalg.pairwise.kernels import DEGREE, KERNEL_NAME, named_kernel
 from fastml.models.kernel_machines.basis import (
     TEXT_KERNELS,
@@ -38,6 +39,28 @@ _OPTIONS = NONE | Rule("a dict", lambda x: isinstance(x, Mapping))
 _MAX_FLOAT32_OFFSET = 100  # ‖mean‖² over the total variance. Here, float32 products lose two of their seven digits.
 _ROWS_CHECKED, _MAX_ASYMMETRY = 64, 1e-3
 _MAX_BLOCK_BYTES, _MAX_BLOCK_ROWS = 2**27, 2048
+
+
+class ScaleLimits(NamedTuple):
+    """How far apart the columns' scales may be under the linear kernel, whose sums would hide the smaller ones.
+
+    If a column exceeds `max_ratio` times the smallest relevant scale, all are capped at √max_ratio times that scale.
+    """
+
+    # Beside columns of unit scale, SMO and least squares solved a column of scale 100, and failed at 30,000.
+    max_ratio: float = 1000.0
+    min_scale: float = 1.0  # Smaller columns count as this large, or the penalty would shrink the capped ones.
+    can_center: bool = True
+
+    def scaler(self, rows: Rows, n_threads: int) -> ColumnScaler | None:
+        means, inverse_scales = weighted_scaler(rows, np.ones(rows.n_rows), n_threads)
+        magnitudes = np.hypot(means, 1 / inverse_scales)
+        scales = 1 / inverse_scales if self.can_center else magnitudes
+        smallest = max(smallest_relevant(scales, rows.n_rows), self.min_scale)
+        if magnitudes.max() <= self.max_ratio * smallest:
+            return None
+        limit = self.max_ratio**0.5 * smallest
+        return ColumnScaler(means * (np.abs(means) > limit) * self.can_center, capping_factors(scales, limit))
 
 
 class KernelMachine(RowEstimator):
@@ -85,16 +108,26 @@ class KernelMachine(RowEstimator):
             if rows.n_rows != rows.n_columns:
                 raise ValueError(f"A precomputed kernel must be square, not {rows.n_rows} by {rows.n_columns}.")
             return PrecomputedBasis(Objects(np.arange(rows.n_rows, dtype=np.int64)), _symmetric(_kernel_table(rows)))
-        checked_squared_norms(rows, self._n_threads)
+        norms, scaler = checked_squared_norms(rows, self._n_threads), None
+        if self.kernel == "linear" and (limits := self._scale_limits()) and needs_scaling(rows, norms):
+            scaler = limits.scaler(rows, self._n_threads)
+        if scaler:  # Prediction does not centre the rows, so there an offset needs float64.
+            rows = scaler.transform(in_precision(rows, np.float64) if scaler.offsets.any() else rows)
         if self.kernel != "rbf" and rows.data.dtype == np.float32 and _needs_float64(rows, self._n_threads):
             rows = in_precision(rows, np.float64)
         gamma = _gamma_for(self.gamma, rows) if isinstance(self.gamma, str) else self.gamma
-        return RowBasis(rows, named_kernel(self.kernel, gamma, self.degree, self.coef0), self._n_threads)
+        return RowBasis(rows, named_kernel(self.kernel, gamma, self.degree, self.coef0), self._n_threads, scaler)
+
+    def _scale_limits(self) -> ScaleLimits | None:
+        return ScaleLimits()
 
     def _set_model(self, X: Any, basis: Basis, coefficients: Array, intercepts: Array) -> None:
         """`coefficients` is outputs by items."""
         self.dual_coef_: Array = np.ascontiguousarray(finite_scores(coefficients))
         self.intercept_: Array = intercepts
+        if isinstance(basis, RowBasis) and basis.scaler:
+            basis, constants = basis.unscaled()
+            self.intercept_ = intercepts - self._weighted_sums(constants[None])[0]
         self._basis = basis
         if isinstance(basis, PrecomputedBasis) and basis.table is not None:
             self._basis = dataclasses.replace(basis, table=None)  # Only training needs the Gram matrix.
@@ -138,7 +171,11 @@ class KernelMachine(RowEstimator):
     def _scores(self, X: Any) -> Array:
         items = self._matching_items(X)
         dtype = self._precision_for(items)
-        return finite_scores(self._map(items, lambda K: (K @ self.dual_coef_.T + self.intercept_).astype(dtype)))
+        return finite_scores(self._map(items, lambda K: (self._weighted_sums(K) + self.intercept_).astype(dtype)))
+
+    def _weighted_sums(self, values: Array) -> Array:
+        """Σⱼ cⱼ·valuesⱼ for each row of kernel values and each output."""
+        return values @ self.dual_coef_.T
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {

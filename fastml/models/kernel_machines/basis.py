@@ -11,11 +11,13 @@ from fastml.core.fitted_rows import restored_rows, saved_rows
 from fastml.core.lazy import lazy
 from fastml.core.model_file import State
 from fastml.core.parameters import FINITE, NON_NEGATIVE
-from fastml.core.row_indexing import is_sparse
+from fastml.core.row_indexing import indexable, is_sparse
 from fastml.core.rows import Csr, Rows, dense_rows, in_precision
 from fastml.features.texts import text_blocks
+from fastml.linalg.column_stats import ColumnScaler, scale_columns
 from fastml.linalg.pairwise.kernels import DEGREE, KERNEL_NAME, Kernel, named_kernel
 from fastml.linalg.pairwise.prepared_rows import PreparedRows
+from fastml.linalg.weight_tiles import multiply, read_only_tile
 from fastml.models.kernel_machines.text_kernels.base import TextKernel
 from fastml.models.kernel_machines.text_kernels.string_kernel import StringKernel, string_kernel
 from fastml.models.kernel_machines.text_kernels.tree_kernel import TreeKernel, tree_kernel
@@ -114,6 +116,7 @@ class RowBasis(Basis):
     items: Rows
     kernel: Kernel
     n_threads: int
+    scaler: ColumnScaler | None = None  # What made the items from X. Only training with the linear kernel has one.
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -127,6 +130,13 @@ class RowBasis(Basis):
         """The same kernel's basis at other points, stored in the layout and dtype of the items."""
         rows = in_precision(dense_rows(np.ascontiguousarray(points)), self.dtype)
         return dataclasses.replace(self, items=rows.sparse() if isinstance(self.items, Csr) else rows)
+
+    def unscaled(self) -> tuple[Self, Array]:
+        """The same linear functions for rows without the scaler, and the constant to subtract from each."""
+        assert self.scaler is not None
+        items = scale_columns(self.items, self.scaler.factors)
+        constants = multiply(items, read_only_tile(self.scaler.offsets[:, None]))[:, 0]
+        return dataclasses.replace(self, items=items, scaler=None), constants
 
     def fill(self, left: Any, out: Array, n_threads: int) -> Array:
         return self.kernel.matrix(left, self._prepared, n_threads, out)
@@ -181,7 +191,7 @@ class CallableBasis(Basis):
     def fill(self, left: Items, out: Array, n_threads: int) -> Array:
         rights = self.items.matrix()
         values = self.function(rights if left is self.items else left.matrix(), rights, **self.options)
-        values = np.asarray(values.toarray() if is_sparse(values) else values)
+        values = np.asarray(indexable(values).toarray() if is_sparse(values) else values)
         if values.shape != out.shape:
             raise ValueError(
                 f"The kernel got collections of {len(out)} and {len(self)} items, so it must return a matrix of the "

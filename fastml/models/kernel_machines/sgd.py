@@ -16,14 +16,18 @@ from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.losses import curvature, slope, value
 from fastml.core.model_file import State
 from fastml.core.parameters import Seed, draw_seed, parameter
-from fastml.core.rows import Rows
 from fastml.core.targets import apply_class_weight, check_numbers, check_weights
-from fastml.linalg.centering import weighted_moments
 from fastml.linalg.weight_tiles import output_groups
-from fastml.models.kernel_machines.base import KernelClassifier, KernelMachine, KernelRegressor, classes_and_codes
+from fastml.models.kernel_machines.base import (
+    KernelClassifier,
+    KernelMachine,
+    KernelRegressor,
+    ScaleLimits,
+    classes_and_codes,
+)
 from fastml.models.kernel_machines.basis import Basis, RowBasis
 from fastml.models.kernel_machines.cache import KernelCache
-from fastml.models.linear.sgd import SGDClassifier, SGDModel, SGDRegressor, one_vs_rest_probabilities
+from fastml.models.linear.sgd import DEFAULT_ALPHA, SGDClassifier, SGDModel, SGDRegressor, one_vs_rest_probabilities
 from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.jit import kernel
 from fastml.runtime.threads import check_cancelled
@@ -31,7 +35,7 @@ from fastml.solvers.output_targets import Outputs, RegressionOutputs, cost, in_g
 from fastml.solvers.sgd import MAX_OBJECTIVE, SGDConfig, expected_radius, run_epochs, schedule_for
 from fastml.solvers.sgd_epoch import UpdateRule, damping, step_size
 
-_MAX_VARIANCE_RATIO = 1e4  # Between columns: a hundredfold in standard deviation. It only sets off a warning.
+_MAX_SCALE_RATIO = 9.0  # Descent needs steps in proportion to its square. It fell to chance at about 100.
 _BLOCK_SIZE = 1024
 _PSD_TOLERANCE = 0.01  # ‖w‖² may be negative by this fraction of its terms' absolute sum, to allow for rounding.
 
@@ -42,18 +46,10 @@ def _parameter_of(linear: type[SGDModel], name: str) -> Any:
     return parameter(field.default, field.metadata["rule"], positional=not field.kw_only)
 
 
-def _warn_if_unscaled(rows: Rows, n_threads: int) -> None:
-    """SGD then stalls long before the small columns are learnt, and the objective does not show it."""
-    if 2 * np.count_nonzero(rows.data) > rows.n_rows * rows.n_columns:
-        squares = weighted_moments(rows, np.ones(rows.n_rows), n_threads)[1]
-        if squares.max() > _MAX_VARIANCE_RATIO * squares.min(where=squares > 0, initial=np.inf):
-            warn(ConvergenceWarning, f"Column {squares.argmax()} dwarfs others, which descent will miss. Scale them.")
-
-
 class KernelSGD(KernelMachine):
-    alpha: float = _parameter_of(SGDModel, "alpha")
+    alpha: float | None = _parameter_of(SGDModel, "alpha")
     fit_intercept: bool = _parameter_of(SGDModel, "fit_intercept")
-    epsilon: float = _parameter_of(SGDModel, "epsilon")
+    epsilon: float | None = _parameter_of(SGDModel, "epsilon")
     learning_rate: str = _parameter_of(SGDModel, "learning_rate")
     eta0: float = _parameter_of(SGDModel, "eta0")
     max_iter: int = _parameter_of(SGDModel, "max_iter")
@@ -65,24 +61,30 @@ class KernelSGD(KernelMachine):
     def _fit(self, X: Any, basis: Basis, outputs: Outputs, has_weight: Array, linear: SGDModel) -> None:
         """`linear` is the matching linear estimator, which interprets the hyperparameters."""
         own = self.get_params()
-        config = linear.set_params(**{name: own[name] for name in own.keys() & linear.get_params().keys()})._config()
+        linear.set_params(**{name: own[name] for name in own.keys() & linear.get_params().keys()})
         rng, indices = np.random.default_rng(draw_seed(self.random_state)), np.flatnonzero(has_weight)
         weighted = basis if has_weight.all() else basis.take(indices)
-        solver = KernelSGDSolver(weighted, outputs.only(has_weight), config, self._cache_bytes)
+        outputs = outputs.only(has_weight)
+        config, intercepts, state = linear._start(outputs)
+        solver = KernelSGDSolver(weighted, outputs, config, intercepts, state.target_scale, self._cache_bytes)
 
         def epoch() -> float:
             order = rng.permutation(len(indices)) if self.shuffle else np.arange(len(indices))
-            return solver.epoch(order) / linear._loss_scale(config, solver.target_scale)
+            return solver.epoch(order) / linear._loss_scale(config, state.target_scale)
 
         n_epochs, has_converged = run_epochs(solver, epoch, config, self.tol, self.n_iter_no_change, self.max_iter)
         solver.check_positive_semidefinite()
-        if isinstance(basis, RowBasis) and basis.kernel.name == "linear":
-            _warn_if_unscaled(basis.items, self._n_threads)
         if not has_converged:
             warn(ConvergenceWarning, f"{type(self).__name__} had not converged after max_iter={n_epochs} epochs.")
         is_support = solver.coefficients.any(axis=0)
         self._set_support(X, basis, indices[is_support], solver.coefficients[:, is_support], solver.intercepts)
         self.n_iter_ = n_epochs
+
+    def _scale_limits(self) -> ScaleLimits | None:
+        """As in the linear models, only "auto" rescales. At a cap of 9√alpha, the penalty shrinks a weight by 1%."""
+        alpha = DEFAULT_ALPHA if self.alpha is None else self.alpha
+        limits = ScaleLimits(_MAX_SCALE_RATIO, 3 * math.sqrt(alpha), bool(self.fit_intercept))
+        return limits if self.learning_rate == "auto" else None
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"n_iter": self.n_iter_}
@@ -139,6 +141,8 @@ class KernelSGDRegressor(KernelSGD, KernelRegressor):
     """
 
     loss: str = _parameter_of(SGDRegressor, "loss")
+    alpha: float | None = _parameter_of(SGDRegressor, "alpha")
+    epsilon: float | None = _parameter_of(SGDRegressor, "epsilon")
     power_t: float = _parameter_of(SGDRegressor, "power_t")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -150,7 +154,15 @@ class KernelSGDRegressor(KernelSGD, KernelRegressor):
 
 
 class KernelSGDSolver:
-    def __init__(self, basis: Basis, outputs: Outputs, config: SGDConfig, cache_bytes: int) -> None:
+    def __init__(
+        self,
+        basis: Basis,
+        outputs: Outputs,
+        config: SGDConfig,
+        intercepts: Array,
+        target_scale: float,
+        cache_bytes: int,
+    ) -> None:
         shape = outputs.n_outputs, len(basis)
         check_fits(32 * math.prod(shape), f"The coefficients of {shape[0]:,} classes", "Use fewer classes or items.")
         self._config, self._groups = config, list(zip(output_groups(shape[0]), in_groups(outputs), strict=True))
@@ -158,19 +170,15 @@ class KernelSGDSolver:
         self._mean_norm = float(np.abs(basis.diagonal(config.n_threads)).mean()) or 1.0
         is_linear = isinstance(basis, RowBasis) and basis.kernel.name == "linear"
         self._radius = expected_radius(basis.items.n_columns if is_linear else len(basis))
-        self.coefficients, self._scores, self.intercepts = np.zeros(shape), np.zeros(shape), np.zeros(shape[0])
+        self.coefficients, self._scores, self.intercepts = np.zeros(shape), np.zeros(shape), intercepts
         self._sum_sq_gradients, self._n_steps = np.zeros(len(self._groups)), 0
-        self.rate_scale = self.target_scale = 1.0
-        if isinstance(outputs, RegressionOutputs):
-            if config.has_intercept and config.learning_rate == "auto":
-                self.intercepts = np.median(outputs.values, axis=0)
-            self.target_scale = float(np.average(np.abs(outputs.values[:, 0] - self.intercepts), weights=outputs.costs))
-        self._max_objective = MAX_OBJECTIVE * max(1.0, self.target_scale) ** 2 * max(1.0, outputs.costs.max())
+        self.rate_scale, self._target_scale = 1.0, target_scale
+        self._max_objective = MAX_OBJECTIVE * max(1.0, target_scale) ** 2 * max(1.0, outputs.costs.max())
 
     def epoch(self, order: Array) -> float:
         """Take a step for each item in `order`, and return the progressive objective, averaged over the outputs."""
         config = self._config
-        radius = self._radius * ((self.target_scale or 1.0) / math.sqrt(self._mean_norm))
+        radius = self._radius * ((self._target_scale or 1.0) / math.sqrt(self._mean_norm))
         schedule = schedule_for(config, self.rate_scale, radius)
         rule = UpdateRule(config.loss, schedule, None, config.l2, config.intercept_norm(self._mean_norm), math.inf)
         with np.errstate(over="ignore", invalid="ignore"):

@@ -10,7 +10,7 @@ from fastml.core.errors import ConvergenceWarning, warn
 from fastml.core.model_file import State
 from fastml.core.parameters import CLASS_WEIGHT, FLAG, NONE, POSITIVE, SEED, Seed, draw_seed, integer, one_of, parameter
 from fastml.core.targets import apply_class_weight, check_weights
-from fastml.models.kernel_machines.base import KernelClassifier, classes_and_codes
+from fastml.models.kernel_machines.base import KernelClassifier, ScaleLimits, classes_and_codes
 from fastml.models.kernel_machines.basis import Items, RowBasis
 from fastml.models.kernel_machines.one_vs_one import OneVsOne, couple_probabilities, fit_slope
 from fastml.models.kernel_machines.smo import SmoConfig
@@ -72,9 +72,9 @@ class SVC(KernelClassifier):
         support = np.flatnonzero(ovo.coefficients.any(axis=0)) if ovo.coefficients.any() else np.arange(1)
         pairs, sign = np.triu_indices(len(classes), 1), _sign(classes)
         coefficients, intercepts = sign * ovo.coefficients[:, support], sign * ovo.intercepts[pairs]
+        self.n_support_: Array = np.bincount(codes[support], minlength=len(classes)).astype(np.int32)
         self._set_support(X, basis, order[support], coefficients, intercepts)
         self.classes_, self._slope = classes, slope
-        self.n_support_: Array = np.bincount(codes[support], minlength=len(classes)).astype(np.int32)
         self.n_iter_: Array = ovo.n_steps[pairs]
         return self
 
@@ -122,6 +122,9 @@ class SVC(KernelClassifier):
         by_pair = csr_matrix((self.dual_coef_[others, items], (pairs, items)), (len(self.intercept_), len(self._basis)))
         return by_pair @ self.support_vectors_
 
+    def _scale_limits(self) -> ScaleLimits:
+        return ScaleLimits(min_scale=max(float(self.C) ** -0.5, 1.0))
+
     def _probabilities(self, X: Any) -> Array:
         items = self._matching_items(X)
         if (slope := self._slope) is None:
@@ -136,16 +139,21 @@ class SVC(KernelClassifier):
         """`function` gets blocks of rows by classes by classes: the margin of the one class against the other."""
         n_classes, sign = len(self.classes_), _sign(self.classes_)
         first, second = np.triu_indices(n_classes, 1)
-        runs = [slice(*ends) for ends in pairwise([0, *np.cumsum(self.n_support_)])]
 
         def from_kernel(values: Array) -> Array:
-            parts = np.stack([values[:, run] @ self.dual_coef_[:, run].T for run in runs], axis=1)
-            by_pair = sign * finite_scores(parts[:, first, second - 1] + parts[:, second, first] + self.intercept_)
+            by_pair = sign * finite_scores(self._weighted_sums(values) + self.intercept_)
             margins = np.zeros((len(values), n_classes, n_classes))
             margins[:, first, second], margins[:, second, first] = by_pair, -by_pair
             return function(margins)
 
         return self._map(items, from_kernel, n_extra_values=4 * n_classes**2)
+
+    def _weighted_sums(self, values: Array) -> Array:
+        """One for each pair of classes."""
+        first, second = np.nonzero(~np.tri(len(self.n_support_), dtype=bool))
+        runs = [slice(*ends) for ends in pairwise([0, *np.cumsum(self.n_support_)])]
+        parts = np.stack([values[:, run] @ self.dual_coef_[:, run].T for run in runs], axis=1)
+        return parts[:, first, second - 1] + parts[:, second, first]
 
     def _output_sizes(self) -> tuple[int, int]:
         n_classes = len(self.classes_)

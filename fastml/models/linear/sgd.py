@@ -22,8 +22,9 @@ from fastml.linalg.weight_tiles import multiply_subset, read_only_tile
 from fastml.models.linear.base import LinearClassifier, LinearModel, LinearRegressor
 from fastml.runtime.arrays import Array
 from fastml.solvers.output_targets import OneVsRest, Outputs, RegressionOutputs
-from fastml.solvers.sgd import SGDConfig, SGDSolver, SGDState, initial_state, run_epochs
+from fastml.solvers.sgd import SGDConfig, SGDSolver, SGDState, TargetSpread, initial_state, run_epochs
 
+DEFAULT_ALPHA, _DEFAULT_EPSILON = 1e-4, 0.1  # scikit-learn's, which suit targets of unit scale.
 REGRESSION_LOSSES: dict[str, Callable[[float], Loss]] = {
     "squared_error": lambda epsilon: losses.SquaredError(),
     "absolute_error": lambda epsilon: losses.EpsilonInsensitive(0.0),
@@ -44,9 +45,9 @@ class SGDModel(LinearModel):
 
     loss: str = parameter("hinge", _CLASSIFIER_LOSS, positional=True)
     penalty: str | None = parameter("l2", one_of("l2", "l1", "elasticnet") | rules.NONE)
-    alpha: float = parameter(1e-4, rules.NON_NEGATIVE)
+    alpha: float | None = parameter(DEFAULT_ALPHA, rules.NON_NEGATIVE)
     l1_ratio: float = parameter(0.15, rules.FRACTION)
-    epsilon: float = parameter(0.1, rules.NON_NEGATIVE)
+    epsilon: float | None = parameter(_DEFAULT_EPSILON, rules.NON_NEGATIVE)
     learning_rate: str = parameter("auto", one_of("auto", "invscaling", "constant", "optimal", "adaptive"))
     eta0: float = parameter(0.01, rules.POSITIVE)
     power_t: float = parameter(0.5, rules.FRACTION)
@@ -60,18 +61,19 @@ class SGDModel(LinearModel):
     random_state: Seed = parameter(0, rules.SEED)
 
     def _fit(self, rows: Rows, outputs: Outputs, names: Array | None) -> None:
-        config, rng = self._config(), np.random.default_rng(draw_seed(self.random_state))
+        rng = np.random.default_rng(draw_seed(self.random_state))
         rows, outputs = _drop_zero_weight(rows, outputs)
         train = np.arange(rows.n_rows)
         if self.early_stopping:
             strata = outputs.codes if isinstance(outputs, OneVsRest) else np.zeros(rows.n_rows, np.intp)
             train, validation = split_for_stopping(strata, self.validation_fraction, rng)
-        solver, target_scale = self._new_solver(rows, outputs, config)
+        config, intercepts, state = self._start(outputs)
+        solver = SGDSolver(rows, outputs, config, (None, intercepts), state)
 
         def epoch() -> float:
             objective = solver.epoch(rng.permutation(train) if self.shuffle else train)
             if not self.early_stopping:
-                return objective / self._loss_scale(config, target_scale)
+                return objective / self._loss_scale(config, state.target_scale)
             weights, intercepts, _ = solver.result()
             scores = multiply_subset(rows, validation, read_only_tile(weights)) + intercepts
             return _validation_error(outputs, validation, scores)
@@ -85,41 +87,56 @@ class SGDModel(LinearModel):
         if self.early_stopping:
             raise ValueError("partial_fit runs a single epoch, so early_stopping must be False.")
         rows, outputs = _drop_zero_weight(rows, outputs)
-        n_steps = 0
         if self.__sklearn_is_fitted__():
-            state, n_steps = self._solver_state, self._solver_state.n_steps
-            start = np.atleast_2d(self.coef_).T, np.atleast_1d(self.intercept_)
-            state = state._replace(target_scale=max(state.target_scale, _target_scale(outputs, start[1])))
-            solver, names = SGDSolver(rows, outputs, self._config(), start, state), self._column_names
+            weights, intercepts, names = np.atleast_2d(self.coef_).T, np.atleast_1d(self.intercept_), self._column_names
+            sums = self._solver_state.column_sums  # The intercept is the score at zero, which may be far from any row.
+            centers = intercepts if sums is None or not self.fit_intercept else intercepts + sums[2] / sums[0] @ weights
+            state = self._measure_targets(outputs, centers, self._solver_state)
+            solver = SGDSolver(rows, outputs, self._config(state), (weights, intercepts), state)
         else:
-            solver, _ = self._new_solver(rows, outputs, self._config())
-        rng = np.random.default_rng([draw_seed(self.random_state), n_steps])
+            config, intercepts, state = self._start(outputs)
+            solver = SGDSolver(rows, outputs, config, (None, intercepts), state)
+        rng = np.random.default_rng([draw_seed(self.random_state), state.n_steps])
         solver.epoch(rng.permutation(rows.n_rows) if self.shuffle else np.arange(rows.n_rows))
         self._set_result(solver, 1, names)
 
-    def _new_solver(self, rows: Rows, outputs: Outputs, config: SGDConfig) -> tuple[SGDSolver, float]:
+    def _start(self, outputs: Outputs) -> tuple[SGDConfig, Array, SGDState]:
+        """The settings, intercepts and state of a new fit."""
         intercepts = np.zeros(outputs.n_outputs)
-        if isinstance(outputs, RegressionOutputs) and config.has_intercept and config.learning_rate == "auto":
+        if isinstance(outputs, RegressionOutputs) and self.fit_intercept and self.learning_rate == "auto":
             intercepts = np.median(outputs.values, axis=0)
-        target_scale = _target_scale(outputs, intercepts)
-        state = initial_state(outputs.n_outputs)._replace(target_scale=target_scale)
-        return SGDSolver(rows, outputs, config, (None, intercepts), state), target_scale
+        state = self._measure_targets(outputs, intercepts, initial_state(outputs.n_outputs))
+        return self._config(state), intercepts, state
+
+    def _measure_targets(self, outputs: Outputs, centers: Array, state: SGDState) -> SGDState:
+        if isinstance(outputs, RegressionOutputs) and self.loss != "squared_error" and self.learning_rate == "auto":
+            before, n_before = (state.target_spread, state.n_steps) if state.target_spread else (TargetSpread(), 0)
+            spread = before.updated(outputs.values[:, 0], n_before)
+            return state._replace(target_scale=spread.scale(self.fit_intercept), target_spread=spread)
+        return state._replace(target_scale=max(state.target_scale, _target_scale(outputs, centers)))
 
     def _set_result(self, solver: SGDSolver, n_epochs: int, names: Array | None) -> None:
         weights, intercepts, self._solver_state = solver.result()
         self._set_weights(weights, intercepts, names)
         self.n_iter_ = n_epochs
 
-    def _config(self) -> SGDConfig:
-        l1_ratio = {"l2": 0.0, "l1": 1.0}.get(self.penalty or "", float(self.l1_ratio))
-        alpha = float(self.alpha) if self.penalty else 0.0
-        if self.learning_rate == "optimal" and not self.alpha:
+    def _config(self, state: SGDState) -> SGDConfig:
+        """Under "auto", an alpha or epsilon of None follows the targets' unit, so the fit does not depend on it."""
+        is_auto, scale = self.learning_rate == "auto", state.target_scale or 1.0
+        unit = (state.target_spread.deviation or scale) if is_auto and state.target_spread else 1.0
+        loss = _LOSSES[self.loss](_DEFAULT_EPSILON * unit if self.epsilon is None else float(self.epsilon))
+        l1 = l2 = alpha = DEFAULT_ALPHA if self.alpha is None else float(self.alpha)
+        if self.learning_rate == "optimal" and not alpha:
             raise ValueError('learning_rate="optimal" divides by alpha, which must be above 0.')
+        if self.alpha is None and is_auto:  # Weights of the targets' scale meet the same share of a typical gradient.
+            l1 = alpha * (loss.slope(scale, 0.0) or 1.0)
+            l2 = l1 / scale
+        l1_ratio = {"l2": 0.0, "l1": 1.0}.get(self.penalty or "", float(self.l1_ratio))
         return SGDConfig(
-            _LOSSES[self.loss](float(self.epsilon)),
-            float(self.alpha),
-            alpha * l1_ratio,
-            alpha * (1 - l1_ratio),
+            loss,
+            alpha,
+            l1 * l1_ratio if self.penalty else 0.0,
+            l2 * (1 - l1_ratio) if self.penalty else 0.0,
             bool(self.fit_intercept),
             self.learning_rate,
             float(self.eta0),
@@ -140,7 +157,12 @@ class SGDModel(LinearModel):
 
     def _state(self) -> dict[str, Any]:
         keys = "n_steps", "gradient_energies", "spread", "column_sums", "latest"
-        return super()._state() | dict(zip(keys, self._solver_state, strict=True))
+        *values, spread = self._solver_state
+        return (
+            super()._state()
+            | dict(zip(keys, values, strict=True))
+            | ({"target_spread": np.array(spread)} if spread else {})
+        )
 
     def _restore(self, state: State) -> None:
         super()._restore(state)
@@ -152,6 +174,9 @@ class SGDModel(LinearModel):
             state.value("spread", float),
             None if state["column_sums"] is None else state.array("column_sums", (4, shape[0]), np.float64),
             (latest.array("w", shape), latest.array("b", shape[1:])) if latest else None,
+            TargetSpread(*state.array("target_spread", (3,), np.float64).tolist())
+            if "target_spread" in state
+            else None,
         )
 
 
@@ -165,11 +190,11 @@ def _drop_zero_weight(rows: Rows, outputs: Outputs) -> tuple[Rows, Outputs]:
     return (rows, outputs) if is_kept.all() else (rows.take(is_kept), outputs.only(is_kept))
 
 
-def _target_scale(outputs: Outputs, intercepts: Array) -> float:
-    """The mean absolute deviation of the targets from the intercepts."""
+def _target_scale(outputs: Outputs, centers: Array) -> float:
+    """The mean absolute deviation of the targets from the scores of a typical row."""
     if isinstance(outputs, OneVsRest):
         return 1.0
-    return float(np.average(np.abs(outputs.values - intercepts)[:, 0], weights=outputs.costs))
+    return float(np.average(np.abs(outputs.values - centers)[:, 0], weights=outputs.costs))
 
 
 def _validation_error(outputs: Outputs, validation: Array, scores: Array) -> float:
@@ -240,8 +265,13 @@ class SGDRegressor(SGDModel, LinearRegressor):
     """Minimises mean loss + alpha·penalty by stochastic gradient descent.
 
     It takes the parameters of `SGDClassifier`, apart from `class_weight`. `loss` is "squared_error",
-    "absolute_error", "huber" or "epsilon_insensitive". With `learning_rate="auto"`, `tol` is relative to a typical
-    loss, so that the scale of y does not matter.
+    "absolute_error", "huber" or "epsilon_insensitive". With `learning_rate="auto"`, the fit does not depend on the
+    unit of y: `tol` is relative to a typical loss, and so are these defaults. The other schedules take None as 0.0001
+    and 0.1.
+
+    Args:
+        alpha: The regularisation strength. None is 0.0001 relative to the scale of y and the loss's slope there.
+        epsilon: In the unit of y. None is a tenth of y's median absolute deviation.
 
     >>> X = np.arange(100.0).reshape(-1, 1)
     >>> SGDRegressor().fit(X, 3 * X[:, 0] + 1000).predict([[50]]).round()
@@ -249,6 +279,8 @@ class SGDRegressor(SGDModel, LinearRegressor):
     """
 
     loss: str = parameter("squared_error", one_of(*REGRESSION_LOSSES), positional=True)
+    alpha: float | None = parameter(None, rules.NON_NEGATIVE | rules.NONE)
+    epsilon: float | None = parameter(None, rules.NON_NEGATIVE | rules.NONE)
     power_t: float = parameter(0.25, rules.FRACTION)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

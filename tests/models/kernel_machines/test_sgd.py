@@ -80,7 +80,9 @@ def test_a_warning_that_is_an_error_leaves_the_old_model_whole():
     assert model.predict(table).tolist() == before
 
 
-def test_unscaled_columns_give_a_warning():
-    table = np.random.default_rng(0).normal(size=(50, 2)) * [1, 1000]
-    with pytest.warns(fastml.ConvergenceWarning, match="Column 1 dwarfs"):
-        fastml.KernelSGDRegressor(kernel="linear").fit(table, table[:, 0])
+@pytest.mark.parametrize("loss", ["huber", "absolute_error", "epsilon_insensitive"])
+def test_the_unit_of_y_does_not_matter(loss):
+    X, y = wave(100)
+    large, small = (KernelSGDRegressor(loss, gamma=1).fit(X, y * unit) for unit in (2.0**20, 2.0**-20))
+    assert_allclose(small.predict(X) * 2.0**40, large.predict(X))
+    assert large.score(X, y * 2.0**20) > 0.9

@@ -7,6 +7,7 @@ from sklearn import linear_model
 
 import fastml
 from fastml import ConvergenceWarning, SGDClassifier, SGDRegressor
+from fastml.models.linear.sgd import REGRESSION_LOSSES
 from tests.models.linear.problems import in_classes, read_housing, signs, unscaled_table, wide_rows
 
 SLOPES = {
@@ -114,10 +115,40 @@ def test_housing_needs_no_tuning(data_dir):
     assert_defaults_cope(*read_housing(data_dir))
 
 
-def test_the_unit_of_y_does_not_matter():
+@pytest.mark.parametrize("loss", REGRESSION_LOSSES)
+@pytest.mark.parametrize("penalty", ["l2", "elasticnet"])
+def test_the_unit_of_y_does_not_matter(loss, penalty):
     X, y = unscaled_table()
-    large, small = (SGDRegressor(penalty=None).fit(X, y * unit) for unit in (1, 1e-9))
-    assert_allclose(small.coef_ * 1e9, large.coef_, rtol=1e-6)
+    large, small = (SGDRegressor(loss, penalty=penalty).fit(X, y * unit) for unit in (1, 2.0**-40))
+    assert_allclose(small.coef_ * 2.0**40, large.coef_, rtol=1e-6)
+    assert large.score(X, y) > fastml.LinearRegression().fit(X, y).score(X, y) - 0.01
+
+
+@pytest.mark.parametrize("loss", ["absolute_error", "huber", "epsilon_insensitive"])
+def test_robust_losses_ignore_gross_outliers_but_reach_a_distant_group(loss):
+    X, y = unscaled_table()
+    clean = SGDRegressor(loss).fit(X, y).score(X, y)
+    assert SGDRegressor(loss).fit(X, np.where(np.arange(600) % 20, y, 1e15)).score(X, y) > clean - 0.02
+    flags = np.arange(600) % 4 == 0
+    X, y = np.column_stack([X, flags]), y + 1e10 * flags
+    assert SGDRegressor(loss).fit(X, y).score(X, y) > 0.99
+
+
+def test_a_given_epsilon_is_in_the_unit_of_y():
+    X, y = unscaled_table()
+    assert not SGDRegressor("epsilon_insensitive", epsilon=np.ptp(y)).fit(X, y).coef_.any()
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "huber"])
+def test_a_stream_far_from_zero_does_not_depend_on_the_unit_of_y(loss, tmp_path):
+    X, y = unscaled_table()
+    X, models = X + 1e4 * np.eye(6)[0], [SGDRegressor(loss), SGDRegressor(loss)]
+    for batch in np.split(np.arange(600), [1, *range(20, 600, 20)]):
+        models[0].partial_fit(X[batch], y[batch])
+        models[1].partial_fit(X[batch], y[batch] * 2.0**-40).save(tmp_path / "model")
+        models[1] = fastml.load(tmp_path / "model")
+    assert_allclose(models[1].coef_ * 2.0**40, models[0].coef_, rtol=1e-6)
+    assert models[0].score(X, y) > fastml.LinearRegression().fit(X, y).score(X, y) - 0.1
 
 
 @pytest.mark.parametrize("max_iter", [1, 50])
