@@ -94,7 +94,7 @@ def _encode(value: Any, name: str, arrays: list[Array]) -> Any:
     if isinstance(value, list | tuple | range):
         items = [_encode(item, name, arrays) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and not is_sparse(value):  # A DOK matrix is a dict too.
         pairs = value.items()
         return {"dict": [[_encode(key, name, arrays), _encode(item, repr(key), arrays)] for key, item in pairs]}
     if isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1:

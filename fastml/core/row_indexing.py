@@ -54,9 +54,11 @@ def _length(data: Any, name: str) -> int:
 
 def indexable(data: Any) -> Any:
     """`data` in a form that `take` accepts. Sparse matrices become CSR."""
+    if is_sparse(data):
+        return checked_csr(data)
     if isinstance(data, Mapping) and any(map(is_sparse, data.values())):
         return {name: indexable(column) for name, column in data.items()}
-    return checked_csr(data) if is_sparse(data) else data
+    return data
 
 
 def take(data: Any, rows: Array) -> Any:
