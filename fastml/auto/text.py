@@ -48,9 +48,9 @@ class TextClassifier(TextParams, AutoClassifier):
         classes_: The labels, sorted.
         is_multilabel_: Whether a text may have any number of labels.
         threshold_: The probability from which a multi-label model predicts a label, or None. It may be changed.
-        held_out_: The validation metrics on new texts, or None if there were too few.
-        repeats_: If over a tenth of the rows repeat a text, their `share`, and the metrics `held_out` on rows as they
-            come. Otherwise None.
+        held_out_: The validation metrics, on new texts or on `valid`. None if there were too few texts.
+        repeats_: If over a tenth of the rows repeat a text, their `share` and the validation metrics `on_new_texts`
+            and `on_all_rows`, as they come. Otherwise None.
         tuning_: What `tune` found, or None.
         unshrunk_held_out_: `held_out_` as it was before `max_size` compressed the model, or None.
         guards_: For each label in `precision`, its threshold and the recall there.

@@ -148,14 +148,14 @@ def _check_paths(files: Sequence[Path], output: Path) -> None:
     """Fail before training, not after it."""
     from fastml.core.model_file import may_be_model
     from fastml.io.line_blocks import stat_input
+    from fastml.runtime.files import check_replaceable
 
     sources = [stat_input(file) for file in files]
     if output.is_dir():
         raise ValueError(f"{output} is a folder. Give -o the name of a file, such as {output / 'my.model'}.")
     if output.exists() and any(os.path.samestat(source, output.stat()) for source in sources):
         raise ValueError(f"{output} is the training file, and the model would replace it. Give -o another name.")
-    if output.is_file() and output.suffix != ".model" and not may_be_model(output):
-        raise ValueError(f"{output} exists and is not a model, so it is not replaced. Give -o another name.")
+    check_replaceable(output, "a model", may_be_model)
     if output.is_file() or not output.exists():
         try:
             tempfile.TemporaryFile(dir=Path(os.path.realpath(output)).parent).close()

@@ -32,7 +32,9 @@ def _training_data(model: "FittedModel") -> str:
 
 
 def _repeats(model: "FittedModel") -> list[str]:
-    if model.repeats is None:
+    from fastml.training.sampling import MANY_REPEATS
+
+    if model.repeats is None or model.repeats.share <= MANY_REPEATS:
         return []
     kind = "copies or near-duplicates" if model.reads_text else "copies"
     return [f"{model.repeats.share:.0%} of the rows are repeats: {kind} of an earlier row."]
@@ -60,16 +62,19 @@ def _tuning(model: "FittedModel") -> list[str]:
 
 
 def _scores(model: "FittedModel") -> list[str]:
-    new, with_repeats = model.validation_scores, model.repeats and model.repeats.held_out
-    unit = "texts" if model.reads_text else "rows"
-    if not with_repeats:
-        if new is None:
+    def table_of(scores: Any, rows_title: str, title: str) -> list[str]:
+        return _table(scores, rows_title, title, scores == model.validation_scores and model.uncompressed_scores)
+
+    if model.repeats is None or model.repeats.on_all_rows is None:
+        if model.validation_scores is None:
             return ["There are too few rows to measure the model on held-out ones."]
-        return _table(new, "held-out rows", "this model", model.uncompressed_scores)
+        return table_of(model.validation_scores, "held-out rows", "this model")
+    unit = "texts" if model.reads_text else "rows"
     first = [f"There are too few different {unit} to measure the model on new ones."]
-    if new is not None:
-        first = _table(new, "held-out rows without repeats", f"this model, on new {unit}", model.uncompressed_scores)
-    return [*first, "", *_table(with_repeats, "held-out rows with repeats", "this model, on rows as they come", None)]
+    if model.repeats.on_new_texts is not None:
+        first = table_of(model.repeats.on_new_texts, "held-out rows without repeats", f"this model, on new {unit}")
+    second = table_of(model.repeats.on_all_rows, "held-out rows with repeats", "this model, on rows as they come")
+    return [*first, "", *second]
 
 
 def _table(record: Any, rows_title: str, title: str, uncompressed: Any) -> list[str]:

@@ -2,6 +2,8 @@
 
 The curve is monotone, piecewise-linear and shared by all classes. With a single slope it would be temperature scaling,
 which is overconfident on clear rows and underconfident on the rest, most of all with rare classes or noisy labels.
+With three classes or more, the result may be mixed with the uniform distribution. That models labels which are wrong
+whatever the text says, and so caps the confidence in a way that no curve can.
 """
 
 from itertools import pairwise
@@ -17,6 +19,8 @@ _MAX_MARGIN = 100.0  # The outermost knot. The curve is flat beyond it.
 # enough to matter only when there are few rows.
 _SLOPE_PRIOR, _SMOOTHNESS_PRIOR, _OFFSET_PRIOR = 0.002, 0.2, 4.0
 _MAX_OFFSETS = 500  # With more classes, each has too few validation rows to fit its offset.
+# Heuristics. Label noise is fitted if its first estimate is this much, and kept if it gains so many nats in all.
+_MIN_NOISE, _MAX_NOISE, _SIGNIFICANT_GAIN = 0.03, 0.5, 3.0
 _MAX_STEPS, _MAX_HALVINGS = 50, 30
 
 
@@ -24,12 +28,16 @@ class Calibration(NamedTuple):
     knots: Array
     heights: Array  # The curve at each knot.
     offsets: Array
+    label_noise: float = 0.0  # The weight of the uniform distribution.
 
     def curve(self, margins: Array) -> Array:
         return np.interp(margins, self.knots, self.heights)
 
     def logits(self, margins: Array) -> Array:
         return expand_binary_scores(self.curve(margins)) + self.offsets
+
+    def probabilities(self, margins: Array) -> Array:
+        return _with_noise(softmax(self.logits(margins)), self.label_noise)
 
 
 class CalibrationPrior(NamedTuple):
@@ -46,7 +54,29 @@ class CalibrationPrior(NamedTuple):
 
 
 def calibrate(margins: Array, targets: Array, weights: Array, prior: CalibrationPrior) -> Calibration:
-    """Minimise the weighted cross-entropy by Newton's method, over the slopes and then the offsets."""
+    """Minimise the weighted cross-entropy by Newton's method, over the slopes and the offsets."""
+    plain, loss = _fit(margins, targets, weights, prior, 0.0)
+    if targets.shape[1] > 2 and (noise := _noise_estimate(plain.logits(margins), targets, weights)) > _MIN_NOISE:
+        noisy, lower = _fit(margins, targets, weights, prior, min(noise, _MAX_NOISE))
+        return noisy if lower < loss - _SIGNIFICANT_GAIN else plain
+    return plain
+
+
+def _noise_estimate(logits: Array, targets: Array, weights: Array) -> float:
+    """Noise alone would put a quarter of the labels among the least likely quarter of the classes."""
+    n_classes, own = logits.shape[1], np.take_along_axis(logits, targets.argmax(axis=1)[:, None], 1)
+    n_last = -(-n_classes // 4)
+    return float(np.average((logits <= own).sum(axis=1) <= n_last, weights=weights)) * n_classes / n_last
+
+
+def _with_noise(probabilities: Array, noise: float) -> Array:
+    return (1 - noise) * probabilities + noise / probabilities.shape[1] if noise else probabilities
+
+
+def _fit(
+    margins: Array, targets: Array, weights: Array, prior: CalibrationPrior, noise: float
+) -> tuple[Calibration, float]:
+    """The calibration and its loss. Unless `noise` is 0, each step is one of EM, which estimates it anew."""
     default, n_rows = prior.default(targets.shape[1]), weights.sum()
     # Rows are many and classes few, so NumPy's inner loops should run along the rows.
     basis = np.array([expand_binary_scores(_segment(margins, *ends)).T for ends in pairwise(default.knots)]).transpose(
@@ -69,15 +99,23 @@ def calibrate(margins: Array, targets: Array, weights: Array, prior: Calibration
         return np.einsum("g,gik->ik", point[:n_slopes], basis) + offsets(point)
 
     def objective(point: Array) -> float:
-        losses = weights * Softmax().value(logits(point), targets)
-        return float(losses.sum() + 0.5 * (point - start) @ precision @ (point - start))
+        if noise:
+            losses = -np.sum(targets * np.log(_with_noise(softmax(logits(point)), noise)), axis=1)
+        else:
+            losses = Softmax().value(logits(point), targets)
+        return float(np.sum(weights * losses) + 0.5 * (point - start) @ precision @ (point - start))
 
     point, loss = start, objective(start)
     for _ in range(_MAX_STEPS):
-        gradient, hessian = _derivatives(basis, softmax(logits(point)), targets, weights, n_offsets)
+        probabilities, clean_targets, shares = softmax(logits(point)), targets, np.ones(len(weights))
+        if noise:  # Each label counts by the chance that it is no noise.
+            clean_targets = targets * (1 - noise) * probabilities / _with_noise(probabilities, noise)
+            shares = np.maximum(clean_targets.sum(axis=1), 1e-12)
+            clean_targets /= shares[:, None]
+        gradient, hessian = _derivatives(basis, probabilities, clean_targets, weights * shares, n_offsets)
         gradient += precision @ (point - start)
         step = _newton_step(gradient, hessian + precision, is_at_floor=point <= floors + 1e-9)
-        if -gradient @ step < 1e-6 * loss:
+        if -gradient @ step < (1e-5 if noise else 1e-6) * loss:
             break
         step *= np.min((floors - point)[step < 0] / step[step < 0], initial=1)
         for _ in range(_MAX_HALVINGS):
@@ -85,10 +123,13 @@ def calibrate(margins: Array, targets: Array, weights: Array, prior: Calibration
                 point, loss = np.maximum(point + step, floors), lower
                 break
             step /= 2
+        if noise:
+            noise = float(np.clip(1 - np.average(shares, weights=weights), 1e-6, _MAX_NOISE))
+            loss = objective(point)
     if prior.margins_are_logits and objective(start) - loss < len(point):  # Akaike's information criterion.
-        return default
+        return default, loss
     heights = point[:n_slopes] @ np.array([_segment(default.knots, *ends) for ends in pairwise(default.knots)])
-    return Calibration(default.knots, heights, offsets(point))
+    return Calibration(default.knots, heights, offsets(point), noise), loss
 
 
 def _segment(margins: Array, low: float, high: float) -> Array:

@@ -27,8 +27,9 @@ class Scored(NamedTuple):
     margins: Array
     examples: Examples
 
-    def where(self, is_kept: Array) -> "Scored":
-        return self if is_kept.all() else Scored(self.margins[is_kept], self.examples.take(np.flatnonzero(is_kept)))
+    def where(self, is_kept: Array | bool) -> "Scored":
+        rows = np.flatnonzero(np.broadcast_to(is_kept, len(self.margins)))
+        return self if len(rows) == len(self.margins) else Scored(self.margins[rows], self.examples.take(rows))
 
     def weighted(self, weights: Array) -> "Scored":
         return Scored(self.margins, self.examples._replace(weights=weights))

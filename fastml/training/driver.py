@@ -47,5 +47,5 @@ def train(
     uncompressed = calibrated(full).with_thresholds(thresholds).evaluate() if small else None
     if metric and tuning:
         tuning = tuning._replace(score=score_of(metric, model.head, *model.test))
-    scores = model.evaluate(), uncompressed, tuning, model.repeats(splits.repeat_share)
+    scores = model.evaluate(), uncompressed, tuning, model.evaluate_repeats()
     return FittedModel(featurizer, executor.result(model.scorer), model.head, splits.n_training_rows, *scores)

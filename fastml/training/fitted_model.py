@@ -26,7 +26,8 @@ class Repeats(NamedTuple):
     """How a model does on data in which texts repeat."""
 
     share: float  # Of the training rows, those that are a copy or a near-duplicate of an earlier one.
-    held_out: Any  # The validation metrics on rows as they come, repeats included. None with a validation set.
+    on_new_texts: Any  # The validation metrics, or None if there were too few such rows.
+    on_all_rows: Any  # The same on the rows as they come, repeats included.
 
 
 class FittedModel(NamedTuple):
@@ -39,7 +40,7 @@ class FittedModel(NamedTuple):
     validation_scores: Any = None  # None if there were too few rows to validate.
     uncompressed_scores: Any = None  # The same before compression, if there was any.
     tuning: Tuning | None = None
-    repeats: Repeats | None = None  # None if they are at most a tenth of the rows.
+    repeats: Repeats | None = None  # None if they are too few to matter.
     spellings: list[str] | None = None  # For numeric labels, how the training file wrote each.
     # How it predicts. These are not saved.
     n_jobs: int | None = None

@@ -54,6 +54,11 @@ class UnseenRows(NamedTuple):
     is_new: Array  # Whether training has no duplicate of a row.
     clusters: Array  # An id that the duplicates among these rows share.
 
+    def distinct_weights(self) -> Array:
+        """The sample weights, under which the duplicates of a text count as one row."""
+        _, clusters, sizes = np.unique(self.clusters, return_inverse=True, return_counts=True)
+        return self.holdout.examples.weights / sizes[clusters]
+
 
 def _rows_at(shard: Examples, number: int, columns: Array | None, places: Array) -> list[Examples]:
     rows = rows_in_shard(places, number)
@@ -87,6 +92,7 @@ class ValidationSet(NamedTuple):
 
     unseen: UnseenRows
     calibrates: bool
+    overlaps: bool  # Whether training has so many of its rows that they raise the metrics.
 
 
 def check_validation_set(
@@ -99,14 +105,14 @@ def check_validation_set(
         index = executor.submit(_index, holdout.rows, data.vocabulary, sketcher)
         sizes = executor.reduce(add_sizes, data.map_shards(_count_matches, index, sketcher), fan_in=WIDE_FAN_IN)
         clusters, has_copy, is_known = executor.result(executor.submit(_matches, index, sizes, examples.fingerprints))
-    if is_known.mean() > _MAX_OVERLAP or has_copy.mean() > _MAX_COPIES:
+    if overlaps := bool(is_known.mean() > _MAX_OVERLAP or has_copy.mean() > _MAX_COPIES):
         known = f"{counted(int(is_known.sum()), 'held-out row')} of {examples.n_rows:,}"
         nearly = "" if (is_known == has_copy).all() else ", or near-duplicates of them"
         warn(UserWarning, f"Training has {known} too{nearly}, so the scores on them flatter the model.")
     if reason := task.why_not_calibrate_on(examples):
         warn(UserWarning, f"The held-out rows only give the scores, and do not calibrate the model: {reason}.")
     calibrates = task.calibrates_on_validation_set and not reason and is_known.mean() <= _MAX_OVERLAP
-    return ValidationSet(UnseenRows(holdout, ~is_known, clusters), bool(calibrates))
+    return ValidationSet(UnseenRows(holdout, ~is_known, clusters), bool(calibrates), overlaps)
 
 
 def _index(rows: Examples, vocabulary: Vocabulary, sketcher: Sketcher | None) -> DuplicateIndex:

@@ -30,7 +30,7 @@ class Calibrated(NamedTuple):
     scorer: Remote
     head: Any
     test: Scored  # New texts, or the user's validation set.
-    all_rows: Scored  # Rows as they come, repeats and all.
+    repeats: tuple[float, Scored, Scored] | None  # As `Repeats`, with rows in place of their metrics.
 
     def with_thresholds(self, thresholds: dict[int, PrecisionThreshold]) -> "Calibrated":
         return self._replace(head=replace(self.head, precision_thresholds=thresholds)) if thresholds else self
@@ -38,8 +38,8 @@ class Calibrated(NamedTuple):
     def evaluate(self) -> Any:
         return self._scores(self.test)
 
-    def repeats(self, share: float) -> Repeats | None:
-        return Repeats(share, self._scores(self.all_rows)) if share > MANY_REPEATS else None
+    def evaluate_repeats(self) -> Repeats | None:
+        return self.repeats and Repeats(self.repeats[0], *map(self._scores, self.repeats[1:]))
 
     def _scores(self, rows: Scored) -> Any:
         return self.task.evaluate(self.head, *rows) if len(rows.margins) else None
@@ -55,17 +55,22 @@ def calibrate(problem: Problem[Any], solver: Solver, splits: Splits, result: Cro
 
     out_of_fold = Scored(solver.margins(problem, result), folds.examples.without_entries())
     new, recurring = out_of_fold.where(folds.is_new), out_of_fold.where(~folds.is_new)
-    has_enough = task.by_query or splits.sample.n_clusters >= MIN_ROWS
-    test = out_of_fold.where(folds.is_new & splits.is_test & has_enough)
-    if splits.validation:
-        test = scored(splits.validation.unseen.holdout)
-        if splits.validation.calibrates:  # It takes the place of the new rows, and their share of the weight.
+    if validation := splits.validation:
+        test = all_rows = scored(validation.unseen.holdout)
+        new_texts = test.weighted(validation.unseen.distinct_weights()).where(validation.unseen.is_new)
+        new_texts = new_texts.where(len(new_texts.margins) >= MIN_ROWS)
+        if validation.calibrates:  # It takes the place of the new rows, and their share of the weight.
             new, recurring = test, recurring.scaled(len(test.margins) / max(len(new.margins), len(test.margins)))
+    else:
+        has_enough = task.by_query or splits.sample.n_clusters >= MIN_ROWS
+        test = new_texts = out_of_fold.where(folds.is_new & splits.is_test & has_enough)
+        all_rows = out_of_fold.weighted(folds.row_weights).where(splits.is_test & (folds.row_weights > 0))
+
     head = task.calibrate(*new.plus(recurring), solver.prior)
     if splits.trained and isinstance(head, ClassHead):
         head = guarded(task, head, solver.prior, new, recurring, scored(splits.trained))
-    all_rows = out_of_fold.weighted(folds.row_weights).where(splits.is_test & (folds.row_weights > 0))
-    return Calibrated(task, scorer, head, test, all_rows)
+    has_repeats = splits.repeat_share > MANY_REPEATS or (validation and validation.overlaps)
+    return Calibrated(task, scorer, head, test, (splits.repeat_share, new_texts, all_rows) if has_repeats else None)
 
 
 def precision_thresholds(

@@ -27,7 +27,6 @@ from fastml.training.tasks.regression import RegressionHead, RegressionScores
 from fastml.training.tuning import METRICS, Tuning
 
 _KEYS: dict[Callable[..., Any], tuple[str, ...]] = {
-    Calibration: ("knots", "heights", "offsets"),
     ClassificationScores: ("examples", "accuracy", "macro_f1", "majority_accuracy", "majority_macro_f1"),
     Columns: ("text", "category", "label"),
     MultilabelScores: ("examples", "precision_at_1", "micro_f1", "majority_precision_at_1", "majority_micro_f1"),
@@ -59,8 +58,7 @@ def to_state(model: FittedModel) -> dict[str, Any]:
     optional = {
         "tuning": _as_dict(model.tuning),
         "unshrunk_held_out": _as_dict(model.uncompressed_scores),
-        "repeat_share": model.repeats and model.repeats.share,
-        "held_out_with_repeats": model.repeats and _as_dict(model.repeats.held_out),
+        "repeats": model.repeats and (model.repeats.share, *map(_as_dict, model.repeats[1:])),
         "spellings": model.spellings,
     }
     state |= _head_state(model.head) | _featurizer_state(model.featurizer)
@@ -77,7 +75,8 @@ def _restore(state: State, task: str | None, featurizer: Featurizer) -> FittedMo
         scorer = EstimatorScorer.restore(state, head.classes)
     else:
         scorer = LinearScorer.restore(state, head.n_outputs)
-    saved_scores = state["held_out"], state.get("unshrunk_held_out"), state.get("held_out_with_repeats")
+    share, on_new_texts, on_all_rows = state.get("repeats", (None, None, None))
+    saved_scores = state["held_out"], state.get("unshrunk_held_out"), on_new_texts, on_all_rows
     scores = [_from_dict(_SCORES[head.task], saved) for saved in saved_scores]
     if not all(NON_NEGATIVE.allows(value) for saved in scores for value in saved or ()):
         raise ValueError("held-out scores must be numbers of at least 0")
@@ -85,8 +84,8 @@ def _restore(state: State, task: str | None, featurizer: Featurizer) -> FittedMo
     if tuning and not (tuning.metric in METRICS and type(tuning.params) is dict and FINITE.allows(tuning.score or 0)):
         raise ValueError("the result of tuning is not valid")
     NON_NEGATIVE.check("n_examples", state.value("n_examples", int))
-    (NONE | FRACTION).check("repeat_share", share := state.get("repeat_share"))
-    repeats = None if share is None else Repeats(share, scores[2])
+    (NONE | FRACTION).check("the share of repeats", share)
+    repeats = None if share is None else Repeats(share, *scores[2:])
     return FittedModel(featurizer, scorer, head, state["n_examples"], scores[0], scores[1], tuning, repeats)
 
 
@@ -95,7 +94,10 @@ def _head_state(head: Head) -> dict[str, Any]:
         return {"origin": head.offset, "unit": head.scale}
     if not isinstance(head, LabelHead):
         return {}
-    state = {"classes": head.classes, **_as_dict(head.calibration)}
+    knots, heights, offsets, noise = head.calibration
+    state: dict[str, Any] = {"classes": head.classes, "knots": knots, "heights": heights, "offsets": offsets}
+    if noise:
+        state["label_noise"] = noise
     if head.precision_thresholds:
         state["guards"] = {code: _as_dict(limit) for code, limit in head.precision_thresholds.items()}
     if isinstance(head, MultilabelHead):
@@ -127,7 +129,8 @@ def _restore_calibration(state: State, n_classes: int) -> Calibration:
     if len(knots) < 2 or (np.diff(knots) <= 0).any():
         raise ValueError("knots must rise")
     heights, offsets = state.array("heights", knots.shape, np.float64), state.array("offsets", (n_classes,), np.float64)
-    return Calibration(knots, heights, offsets)
+    FRACTION.check("label_noise", noise := state.get("label_noise", 0.0))
+    return Calibration(knots, heights, offsets, noise)
 
 
 def _featurizer_state(featurizer: Featurizer) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def in_a_folder_of_files(tmp_path, monkeypatch, tickets, model):
         ("train ragged.csv -o absent/m", 1, "Cannot write absent/m"),
         ("train a.csv -o .", 1, "is a folder"),
         ("train a.csv -o link.csv", 1, "is the training file"),
-        ("train a.csv -o ragged.csv", 1, "exists and is not a model"),
+        ("train a.csv -o ragged.csv", 1, "exists and does not look like a model"),
         ("train a.csv -o m --label id --label topic", 2, "--label takes one column"),
         ("train columns.json -o m", 1, "lines=True"),
         ("train table.feather -o m", 1, "Save the table as Parquet"),

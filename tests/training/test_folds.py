@@ -38,7 +38,7 @@ def test_new_rows_have_no_duplicate_in_training_and_every_class_keeps_a_row(seed
     n_rows = rng.choice([60, 500, 20_000])
     texts, codes = rng.integers(0, n_rows, n_rows), np.unique(rng.zipf(1.5, n_rows) % 300, return_inverse=True)[1]
     held, training = held_out(texts, codes, 1 + seed % 3, rng.integers(0, n_rows // 3, n_rows) if has_groups else None)
-    assert held.is_new.any() and not held.is_new.all()
+    assert set(held.is_new) == {False, True}
     for fold, rows in enumerate(training):
         is_known = np.isin(held.examples.fingerprints, rows.fingerprints)[held.fold_ids == fold]
         is_new = held.is_new[held.fold_ids == fold]

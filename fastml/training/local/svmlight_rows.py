@@ -12,7 +12,7 @@ from fastml.core.rows import Csr, csr_rows
 from fastml.features.matrix_featurizer import MAX_VALUE
 from fastml.io.line_blocks import File
 from fastml.io.svmlight import SparseBatch, svmlight_batches
-from fastml.io.targets.labelled_batches import check_distinct_files
+from fastml.io.targets.labelled_batches import in_turn
 from fastml.runtime.arrays import Array
 from fastml.runtime.files import StrPath
 
@@ -51,8 +51,7 @@ def labelled_rows(
         labelled = _labelled(batch, task)
         return batch, labelled, [transform(labelled)] if labelled.rows.n_rows else []
 
-    check_distinct_files(paths)
-    for path in paths:
+    for path in in_turn(paths):
         n_rows = n_labels = n_left_out = 0
         for batch, labelled, results in svmlight_batches(File(path, encoding), n_threads, work):
             if task is None and batch.query_ids is not None and not n_rows:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastml.core.losses import expand_binary_scores, n_outputs_for, platt_targets, softmax
+from fastml.core.losses import expand_binary_scores, n_outputs_for, platt_targets
 from fastml.core.targets import apply_class_weight, labels_are_mostly_unique
 from fastml.evaluation.metrics import accuracy, macro_f1
 from fastml.runtime.arrays import Array
@@ -41,7 +41,7 @@ class ClassHead(LabelHead):
         return n_outputs_for(len(self.classes))
 
     def probabilities(self, margins: Array) -> Array:
-        return softmax(self.calibration.logits(margins))
+        return self.calibration.probabilities(margins)
 
     def decide(self, probabilities: Array) -> Array:
         """Each row's most probable class. If that falls short of its threshold, the most probable one that has none."""
@@ -55,8 +55,7 @@ class ClassHead(LabelHead):
 
     def predict_codes(self, margins: Array) -> Array:
         """Only thresholds need the softmax."""
-        logits = self.calibration.logits(margins)
-        return self.decide(softmax(logits) if self.precision_thresholds else logits)
+        return self.decide((self.probabilities if self.precision_thresholds else self.calibration.logits)(margins))
 
     def predict(self, margins: Array) -> Array:
         return self.classes[self.predict_codes(margins)]

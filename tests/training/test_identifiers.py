@@ -1,0 +1,62 @@
+import io
+
+import dask.dataframe as dd
+import pandas as pd
+import pytest
+
+from fastml import MultinomialNB, TextClassifier, TextRegressor
+from tests.auto.corpus import corpus
+
+
+def saved(model):
+    model.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def with_secret(secret):
+    texts, labels = corpus(500)
+    return [f"my pin is {secret} thanks", *texts[1:]], labels
+
+
+@pytest.mark.parametrize(
+    "secrets",
+    [
+        ("483920", "771204"),
+        ("4839", "7712"),
+        ("(555) 867-5309", "(212) 664-7665"),
+        ("DE483920x", "DE771204x"),
+        ("٤٨٣٩٢٠", "٧٧١٢٠٤"),
+        ("密码4839", "密码7712"),
+    ],
+)
+@pytest.mark.parametrize("params", [{}, {"char_ngrams": True}, {"memory": "100kB"}], ids=str)
+def test_the_model_is_the_same_whatever_the_long_number_of_one_row(secrets, params):
+    first, second = (TextClassifier(**params).fit(*with_secret(secret)) for secret in secrets)
+    assert saved(first) == saved(second)
+
+
+def test_nor_does_it_show_on_dask_in_a_regressor_or_in_another_learner(in_process):
+    def models(secret):
+        texts, labels = with_secret(secret)
+        rows = dd.from_pandas(pd.DataFrame({"text": texts, "label": labels}), 2)
+        yield TextClassifier().fit(rows.text, rows.label)
+        yield TextClassifier().fit(texts, [[label] for label in labels])
+        yield TextClassifier(classifier=MultinomialNB()).fit(texts, labels)
+        yield TextRegressor().fit(texts, range(500))
+
+    assert list(map(saved, models("483920"))) == list(map(saved, models("771204")))
+
+
+def test_the_category_of_a_single_row_leaves_no_trace():
+    texts, labels = corpus(500)
+    tables = [{"text": texts, "account": [secret] + ["a", "b"] * 249 + ["a"]} for secret in ("483920", "771204")]
+    first, second = (TextClassifier(category="account").fit(table, labels) for table in tables)
+    assert saved(first) == saved(second)
+
+
+def test_a_number_is_kept_if_it_recurs_or_its_class_has_few_rows():
+    texts, labels = corpus(500)
+    texts, labels = [*texts, "part 483920", "order 771204", "again 771204"], [*labels, "rare", "class 0", "class 0"]
+    model = TextClassifier().fit(texts, labels)
+    assert [word for word, _ in model.explain("483920", "rare")] == ["483920"]
+    assert [word for word, _ in model.explain("771204")] == ["771204"]
