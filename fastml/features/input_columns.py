@@ -1,12 +1,18 @@
 """Finding a model's columns in a data frame, a dict of columns, or a list of dicts."""
 
-from collections.abc import Collection, Mapping, Sequence
-from itertools import islice
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
+from contextlib import suppress
+from itertools import islice, pairwise
+from typing import Any, NamedTuple, TypeAlias
 
-from fastml.core.column_adapter import Columns, as_python, named_columns
-from fastml.core.errors import listed
+import numpy as np
+
+from fastml.core.checks import check_rows
+from fastml.core.column_adapter import Columns, as_list, as_python, is_column, named_columns
+from fastml.core.errors import listed, warn
 from fastml.core.parameters import NONE, Rule
+from fastml.core.row_indexing import is_sparse
+from fastml.core.rows import Csr
 from fastml.core.targets import is_missing
 
 Names: TypeAlias = str | Sequence[str] | None
@@ -16,14 +22,49 @@ NAMES = NONE | Rule(
     lambda x: isinstance(x, str) or (isinstance(x, list | tuple) and all(isinstance(name, str) for name in x)),
 )
 _ROWS_TO_INSPECT = 1000
+_KINDS = "text", "category", "other"
+# Classes repeat if there are at most so many for each row. The first is the limit of `labels_are_mostly_unique`. The
+# second holds if the rows of each class are all copies, and lies below the 63% of distinct rows in a bootstrap sample.
+_MAX_CLASS_SHARE, _MAX_CLASS_SHARE_OF_COPIES = 0.8, 0.5
+_MAX_LEVELS = 21  # Fractional targets with up to so many values count as classes. That admits 0 to 10 in halves.
 
 
 def as_names(names: Names) -> tuple[str, ...]:
     return () if names is None else (names,) if isinstance(names, str) else tuple(names)
 
 
-def choose_columns(text: tuple[str, ...], category: tuple[str, ...], X: Any, y: Any) -> Columns | None:
-    """None if X is no table. Without `text`, the other columns are texts or categories by type, unless they are y."""
+class ColumnSurvey(NamedTuple):
+    """What one part of a table says about the columns that the user has not named."""
+
+    named: Columns
+    kinds: dict[str, str]  # Of the unnamed columns: "text", "category" or "other".
+    n_rows: int = 0
+    # The distinct (target, cell) pairs of each input column whose cell follows from the target.
+    pairs: dict[str, set[tuple[Any, Any]]] = {}  # noqa: RUF012
+
+    def followed_by(self, other: "ColumnSurvey") -> "ColumnSurvey":
+        pairs = {name: seen | other.pairs[name] for name, seen in self.pairs.items() if name in other.pairs}
+        return self._replace(n_rows=self.n_rows + other.n_rows, pairs=_determined(pairs))
+
+    def one_to_one(self) -> list[str]:
+        """The unnamed columns that have one value for each class, and another for every other class."""
+        return [name for name, pairs in self.pairs.items() if name in self.kinds and _is_naming(pairs)]
+
+
+def choose_columns(
+    text: tuple[str, ...], category: tuple[str, ...], X: Any, y: Any, groups: Any = None
+) -> Columns | None:
+    """None if X is no table. Without `text`, the other columns are texts or categories by type.
+
+    Those that are `groups` or y are left out, as are the labels that the codes in y stand for.
+    """
+    return columns_from([survey_columns(text, category, X, y, groups)])
+
+
+def survey_columns(
+    text: tuple[str, ...], category: tuple[str, ...], X: Any, y: Any, groups: Any = None
+) -> ColumnSurvey | None:
+    """The first half of `choose_columns`, for one partition of a table."""
     if (table := named_columns(X)) is None:
         if text or category:
             raise ValueError("text and category name columns, so X must be a data frame or a list of dicts.")
@@ -32,20 +73,69 @@ def choose_columns(text: tuple[str, ...], category: tuple[str, ...], X: Any, y: 
         raise ValueError("text and category name a column twice.")
     _check_present(table, text + category)
     if text:
-        return Columns(text, category)
-    others = [name for name in table if name.casefold() not in map(str.casefold, category)]
+        return ColumnSurvey(Columns(text, category), {})
+    named = [name for name in table if name.casefold() in map(str.casefold, category)]
+    others = [name for name in table if name not in named]
     if len(table) > 1:
-        others = [name for name in others if name != getattr(y, "name", None) and not _is_same(table[name], y)]
-    categories = tuple(name for name in others if _is_categorical(table[name]))
-    for name in others:
-        if name not in categories and not all(isinstance(cell, str | None) for cell in _first_cells(table[name])):
-            raise ValueError(
-                f"The column {name!r} holds neither strings nor categories. "
-                "Drop it, or name the columns to use with the parameters text and category."
-            )
-    if not others and not category:
+        others = [name for name in others if not _is_same(name, table[name], y)]
+    if len(others + named) > 1:  # Rows may be grouped by the very text that they are learnt from.
+        others = [name for name in others if name.casefold() == "text" or not _is_same(name, table[name], groups)]
+    survey, inputs = ColumnSurvey(Columns((), category), {name: _kind(table[name]) for name in others}), others + named
+    if len(inputs) < 2:
+        return survey
+    for n_cells in _ROWS_TO_INSPECT, None:  # The first rows nearly always rule out every column.
+        targets = _targets(y, n_cells)
+        pairs = {name: set(zip(targets, _cells(table[name], n_cells), strict=False)) for name in inputs if targets}
+        survey = survey._replace(n_rows=len(targets), pairs=_determined(pairs))
+        if not survey.one_to_one():
+            break
+        inputs = list(survey.pairs)
+    return survey
+
+
+def columns_from(surveys: Iterable[ColumnSurvey | None]) -> Columns | None:
+    """The second half. The first survey settles the types, and more are drawn only while a column may still be y."""
+    if (survey := next(rest := iter(surveys))) is None:
+        return None
+    while survey.one_to_one() and (other := next(rest, None)):
+        survey = survey.followed_by(other)
+    leaks = _target_leaks(survey)
+    kinds = {name: kind for name, kind in survey.kinds.items() if name not in leaks}
+    texts, categories, unusable = (tuple(name for name in kinds if kinds[name] == kind) for kind in _KINDS)
+    if unusable:
+        raise ValueError(
+            f"The column {unusable[0]!r} holds neither strings nor categories. "
+            "Drop it, or name the columns to use with the parameters text and category."
+        )
+    if not kinds and not survey.named.inputs:
         raise ValueError("X has no column to learn from.")
-    return Columns(tuple(name for name in others if name not in categories), category + categories)
+    for name in leaks:
+        warn(
+            UserWarning,
+            f"The column {name!r} maps one to one onto y, so it is taken for the labels and left out. "
+            "To learn from it, name the columns to use with the parameters text and category.",
+        )
+    return Columns(survey.named.text + texts, survey.named.category + categories)
+
+
+def _target_leaks(survey: ColumnSurvey) -> list[str]:
+    """The columns that are y under other names. Where classes do not repeat, any text maps one to one onto them."""
+    if not (names := survey.one_to_one()):
+        return []
+    has_only_copies = len(survey.pairs) == len(survey.kinds) + len(survey.named.inputs)
+    if (
+        len(survey.pairs[names[0]])
+        > (_MAX_CLASS_SHARE_OF_COPIES if has_only_copies else _MAX_CLASS_SHARE) * survey.n_rows
+    ):
+        return []
+
+    def text_likeness(name: str) -> tuple[bool, bool, bool, int]:
+        length = sum(len(str(cell)) for _, cell in survey.pairs[name])
+        return name.casefold() == "text", name.casefold() != "label", survey.kinds[name] == "text", length
+
+    if has_only_copies:  # Each class has one text, which must stay.
+        names.remove(max(names, key=text_likeness))
+    return [name for name in names if name.casefold() != "text"]
 
 
 def input_names(columns: Columns | None) -> tuple[str, ...]:
@@ -83,17 +173,60 @@ def _check_present(table: dict[str, Any], names: Sequence[str]) -> None:
         raise ValueError(f"X lacks the column(s) {listed(missing)}. It has {listed(table)}.")
 
 
-def _is_categorical(column: Any) -> bool:
-    kind = str(getattr(column, "dtype", None) or getattr(column, "type", ""))
-    return kind.lower().startswith(("categor", "enum", "dictionary"))  # As pandas, Polars and Arrow call it.
+def _kind(column: Any) -> str:
+    dtype = str(getattr(column, "dtype", None) or getattr(column, "type", ""))
+    if dtype.lower().startswith(("categor", "enum", "dictionary")):  # As pandas, Polars and Arrow call it.
+        return "category"
+    return "text" if all(isinstance(cell, str | None) for cell in _cells(column, _ROWS_TO_INSPECT)) else "other"
 
 
-def _is_same(column: Any, y: Any) -> bool:
-    if len(getattr(y, "shape", (0,))) != 1 or not isinstance(y, Collection):
+def _is_same(name: str, column: Any, values: Any) -> bool:
+    """Whether `values` has the column's name or its cells, even if those are numbers that it holds as strings."""
+    if name == getattr(values, "name", None):
+        return True
+    if not (is_column(values) and isinstance(values, Sized)):
         return False
-    return _first_cells(column) == _first_cells(y) and _first_cells(column, None) == _first_cells(y, None)
+    return all(all(map(_is_equal, _cells(column, n), _cells(values, n))) for n in (_ROWS_TO_INSPECT, None))
 
 
-def _first_cells(column: Any, n_cells: int | None = _ROWS_TO_INSPECT) -> list[Any]:
-    cells = [as_python(cell) for cell in islice(column, n_cells)]
-    return [None if is_missing(cell) else cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]
+def _is_equal(cell: Any, value: Any) -> bool:
+    with suppress(ValueError):
+        return bool((float(cell) if isinstance(cell, str) and isinstance(value, int | float) else cell) == value)
+    return False
+
+
+def _determined(pairs: dict[str, set[tuple[Any, Any]]]) -> dict[str, set[tuple[Any, Any]]]:
+    return {name: seen for name, seen in pairs.items() if len({target for target, _ in seen}) == len(seen)}
+
+
+def _is_naming(pairs: set[tuple[Any, Any]]) -> bool:
+    """Whether the targets are classes, or a regression's few levels, and no two of them share a cell."""
+    if len(pairs) > _MAX_LEVELS and any(isinstance(target, float) and not target.is_integer() for target, _ in pairs):
+        return False
+    return len({cell for _, cell in pairs}) == len(pairs)
+
+
+def _targets(y: Any, n_rows: int | None) -> list[Any]:
+    """The first rows of y, each as one hashable. A y of the wrong form gives none, and is refused later."""
+    if len(getattr(y, "shape", ())) != 2:
+        return _cells(y, n_rows) if is_column(y) and isinstance(y, Sized) else []
+    if is_sparse(y) and isinstance(rows := check_rows(y), Csr):
+        spans = pairwise(rows.indptr.tolist())
+        return [frozenset(rows.indices[i:j][rows.data[i:j] != 0].tolist()) for i, j in islice(spans, n_rows)]
+    table = np.asarray(y)[:n_rows]
+    if table.shape[1] == 1 or table.dtype == object:
+        return _cells(table[:, 0] if table.shape[1] == 1 else table.tolist(), None)
+    return [row.tobytes() for row in table]
+
+
+def _cells(column: Any, n_cells: int | None) -> list[Any]:
+    """The first cells, or all, as hashable Python objects. A missing one is None."""
+    cells = as_list(column) if n_cells is None else map(as_python, islice(column, n_cells))
+    return [cell if type(cell) in (str, int) else _hashable(cell) for cell in cells]
+
+
+def _hashable(cell: Any) -> Any:
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    if isinstance(cell, list | tuple | set):
+        return (frozenset if isinstance(cell, set) else tuple)(map(_hashable, cell))
+    return None if is_missing(cell) else cell if isinstance(cell, Hashable) else repr(cell)

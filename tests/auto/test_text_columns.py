@@ -149,4 +149,5 @@ def test_the_column_that_y_was_made_of_is_no_input_but_one_that_only_starts_alik
     frame = pd.DataFrame({"body": ["a", "b"] * 600, "topic": ["x", "y"] * 600})
     assert TextClassifier().fit(frame, frame.topic.map({"x": 0, "y": 1})).columns_.text == ("body",)
     assert TextClassifier().fit(frame, [*frame.topic[:-1], "x"]).columns_.text == ("body", "topic")
-    assert TextClassifier().fit(frame, csr_array(np.eye(2)[[0, 1] * 600])).is_multilabel_
+    with pytest.warns(UserWarning, match="'topic' maps one to one"):
+        assert TextClassifier().fit(frame, csr_array(np.eye(2)[[0, 1] * 600])).is_multilabel_
