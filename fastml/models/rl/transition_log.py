@@ -10,6 +10,7 @@ import numpy as np
 
 from fastml.core.column_adapter import as_list, column_labels, is_polars
 from fastml.core.lazy import lazy
+from fastml.core.targets import is_missing
 from fastml.features.category_codes import Categories, as_categories
 from fastml.models.rl.name_index import NameIndex, infer_name_index, to_hashable
 from fastml.models.rl.transition_table import MAX_REWARD, MdpOutcomes, as_float_array
@@ -24,6 +25,8 @@ _COLUMN_ALIASES = (
     "next_state next_states new_state next_observation next_observations next_obs obs_next state_next s_next s2 s'",
     "ended terminated terminations terminal terminals is_terminal done dones",
 )
+_DONE_ALIASES = "ended done dones"  # Like Gym's `done`, these may be set by a time limit too.
+_TRUNCATED_ALIASES = "truncated truncation truncations is_truncated timeout timeouts TimeLimit.truncated"
 
 
 class TransitionLog:
@@ -40,14 +43,21 @@ class TransitionLog:
             raise ValueError(f"The last column must be True or False: a log has {_ROW_FORMAT}.")
         self.actions = _encode_required(columns[1], "action")
         self.rewards, self.terminated = rewards.copy(), terminated > 0
+        names = _names(rows)
+        is_truncated = _truncations(rows, names, len(rewards))
+        self.is_last = self.terminated | is_truncated  # Of its episode.
+        # A flag that is off in some truncated row stands for termination, whatever it is called.
+        is_done = is_truncated.any() and self.terminated[is_truncated].all()
+        if is_done and _find(_order_columns(names)[-1:], _DONE_ALIASES):
+            self.terminated &= ~is_truncated
         self._states, self._next_states = columns[0], columns[3]
 
     @lazy
     def _encoded_states(self) -> tuple[Categories, Categories]:
         """The states and next states as categories. Lazy, because continuous observations never need it."""
         sources, successors = _encode_required(self._states, "state"), _encode(self._next_states, "next state")
-        if (is_missing := _is_empty(successors) & ~self.terminated).any():
-            raise ValueError(f"Row {is_missing.argmax()} has no next state, though its episode has not ended.")
+        if (is_lost := _is_empty(successors) & ~self.terminated).any():
+            raise ValueError(f"Row {is_lost.argmax()} has no next state, though its episode has not terminated.")
         return sources, successors
 
     def state_names(self) -> list[Any]:
@@ -73,10 +83,13 @@ class TransitionLog:
         return np.append(sources, successors[~self.terminated])
 
 
+def _names(rows: Any) -> list[Any]:
+    return list(rows) if isinstance(rows, Mapping) else column_labels(rows)
+
+
 def _columns(rows: Any) -> list[Any]:
     if isinstance(rows, Mapping) or hasattr(rows, "columns"):
-        names = list(rows) if isinstance(rows, Mapping) else column_labels(rows)
-        return [rows[name] for name in _order_columns(names)]
+        return [rows[name] for name in _order_columns(_names(rows))]
     if isinstance(rows, np.ndarray) and rows.ndim == 2:
         return list(rows.T)
     if isinstance(rows, str) or not isinstance(rows, Iterable):
@@ -89,15 +102,33 @@ def _columns(rows: Any) -> list[Any]:
 
 def _order_columns(names: list[Any]) -> list[Any]:
     """The five columns by alias. Failing that, all columns as they come, unless an alias is in the wrong place."""
-    name_of = {_normalize(name): name for name in names}
-    found = [[name_of[key] for key in map(_normalize, known.split()) if key in name_of] for known in _COLUMN_ALIASES]
+    found = [_find(names, aliases) for aliases in _COLUMN_ALIASES]
     if all(found):
         return [matches[0] for matches in found]
     is_misplaced = any(names.index(name) != index for index, matches in enumerate(found) for name in matches)
-    if is_misplaced or "truncated" in name_of:
+    if is_misplaced or _find(names, _TRUNCATED_ALIASES):
         missing = [aliases.split()[0] for aliases, matches in zip(_COLUMN_ALIASES, found, strict=True) if not matches]
         raise ValueError(f"The columns {names!r:.200} are not {_ROW_FORMAT}. Give columns the names {missing}.")
     return names
+
+
+def _truncations(rows: Any, names: list[Any], n_rows: int) -> Array:
+    """Whether a time limit cut each row's episode short. Gym leaves its flag out of the other rows."""
+    if not (found := _find(names, _TRUNCATED_ALIASES)):
+        return np.zeros(n_rows, bool)
+    cells = rows[found[0]]
+    if np.asarray(cells).dtype == object:
+        cells = [0 if is_missing(cell) else cell for cell in as_list(cells)]
+    flags = np.nan_to_num(as_float_array(cells, "The flags for truncated"))
+    if flags.shape != (n_rows,) or not np.isin(flags, (0, 1)).all():
+        raise ValueError(f"The column {found[0]!r} must be True, False or empty in each row of the log.")
+    return flags > 0
+
+
+def _find(names: list[Any], aliases: str) -> list[Any]:
+    """The names that match an alias, in the aliases' order."""
+    name_of = {_normalize(name): name for name in names}
+    return [name_of[key] for key in map(_normalize, aliases.split()) if key in name_of]
 
 
 def _normalize(name: Any) -> str:
@@ -147,5 +178,5 @@ def empirical_outcomes(rows: Any, states: Any, actions: Any) -> tuple[MdpOutcome
     pair_of, rewards = pair_codes[firsts], np.bincount(codes, log.rewards) / counts
     probabilities = counts / pair_counts[pair_of]
     outcomes = MdpOutcomes(pairs[pair_of], successors[firsts], probabilities, rewards, log.terminated[firsts])
-    starts_episode = np.append(True, log.terminated[:-1] | (sources[1:] != successors[:-1]))
+    starts_episode = np.append(True, log.is_last[:-1] | (sources[1:] != successors[:-1]))
     return outcomes, states, actions, sources[starts_episode]
