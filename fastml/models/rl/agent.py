@@ -101,7 +101,7 @@ class Agent(Estimator):
             return self.actions_[int(self._greedy_actions([observation])[0])]
         index = observation if q_function.states is None else q_function.states.index_of(observation)
         is_open = check_action_mask(action_mask, len(q_function.actions))
-        return self.actions_[int(q_function.masked_q(index, is_open).argmax())]
+        return self.actions_[q_function.masked_greedy_action(index, is_open)]
 
     def plot_returns(self, ax: Any = None, *, window: int | None = None, **style: Any) -> Any:
         """Draw the learning curve on `ax` or a new figure, and return the axes.
@@ -150,6 +150,7 @@ class Agent(Estimator):
         config = make_config(self.discount, self.epsilon, self.learning_rate, progress.seed, q_function)
         if config.positive_discount < config.discount and q_function.corrections is None:
             q_function.corrections = np.zeros(q_function.visits.shape)
+        q_function.ignores_corrections = False
         return TrainingRun(q_function, config, progress.step, progress.episode)
 
     def _q_function_for(self, fitted: QFunction | None, states: Any, actions: NameIndex, env: Any) -> QFunction:
@@ -204,7 +205,7 @@ class Agent(Estimator):
         return self._q_function
 
     def _greedy_actions(self, observations: Any) -> Array:
-        return self._fitted_q.control_q(self._state_indices(observations)).argmax(axis=1)
+        return self._fitted_q.greedy_actions(self._state_indices(observations))
 
     def _state_indices(self, observations: Any) -> Any:
         states = self._fitted_q.states
@@ -216,7 +217,7 @@ class Agent(Estimator):
 
     def _state(self) -> dict[str, Any]:
         q_function = self._q_function
-        return {
+        return ({"has_fallen": bool(q_function.has_fallen[0])} if q_function.is_corrected else {}) | {
             "states": None if q_function.states is None else q_function.states.serialize(),
             "actions": q_function.actions.serialize(),
             "board": None if q_function.grid is None else q_function.grid.serialize(),
@@ -241,6 +242,9 @@ class Agent(Estimator):
         shape = q_function.visits.shape
         q_function.visits = np.abs(state.array("visits", shape, np.float64))
         q_function.corrections = None if state.get("leaks") is None else state.array("leaks", shape, np.float64)
+        if q_function.corrections is not None:
+            q_function.ignores_corrections = "has_fallen" not in state
+            q_function.has_fallen[0] = q_function.ignores_corrections or state.value("has_fallen", bool)
         q_function.is_mask_known = state.array("is_met", (n_states,), bool)
         q_function.masks_vary = state.value("masks_vary", bool)
         q_function.batch_constrained = "keeps_to_tried" in state and state.value("keeps_to_tried", bool)

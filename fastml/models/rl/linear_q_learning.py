@@ -50,7 +50,7 @@ class LinearQFunction(QFunction):
         return clone
 
     def params(self) -> LinearQParams:
-        return LinearQParams(self.weights, self.visits, self.max_abs, self.offset, self.corrections)
+        return LinearQParams(self.weights, self.visits, self.max_abs, self.offset, self.corrections, self.has_fallen)
 
     def _encode_one(self, index: Any, is_open: Array | None, *, training: bool) -> tuple[PairFeatures, int]:
         if self.states is None:
@@ -99,9 +99,9 @@ class LinearQFunction(QFunction):
         super().clear_cache()
         vars(self).pop("corrected_weights", None)
 
-    def masked_q(self, index: Any, is_open: Array) -> Array:
+    def masked_q(self, index: Any, is_open: Array, *, corrected: bool) -> Array:
         features, state = self._encode_one(index, is_open, training=False)
-        return self._q(self.weights, features, np.array([state]))[0]
+        return self._q(self.corrected_weights if corrected else self.weights, features, np.array([state]))[0]
 
     def _q(self, weights: Array, features: PairFeatures, states: Array) -> Array:
         q = np.empty((len(states), len(self.actions)))

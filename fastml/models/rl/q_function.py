@@ -11,6 +11,10 @@ from fastml.models.rl.name_index import NameIndex
 from fastml.models.rl.solution import Solution, with_terminal_zeros
 from fastml.runtime.arrays import Array, read_only
 
+# Values that differ by a smaller share count as tied. It is what γ⁺ takes in ten steps, so that a mere detour, whose
+# estimate is a little too high, is not taken for a better return.
+_TIE_TOLERANCE = 0.01
+
 
 class QFunction:
     """Q(s, a), with action masks and a replay buffer. `states` is None if they are continuous, or too many to list.
@@ -24,9 +28,11 @@ class QFunction:
     masks_vary = False  # Whether some state has had different action masks at different times.
     batch_constrained = False  # Whether the latest source was a log. See `BatchConstrainedQ`.
     corrections: Array | None = None  # See `TabularQParams`.
+    ignores_corrections = False  # Agents saved in format 1 act on `control_q` alone, until they learn again.
 
     def __init__(self, states: NameIndex | None, actions: NameIndex) -> None:
         self.states, self.actions = states, actions
+        self.has_fallen = np.zeros(1, bool)
         self.is_mask_known = np.zeros(len(states or ()), bool)
         self.is_unseen = np.zeros(len(actions), bool)  # Actions that are only gaps in a log's numbering.
 
@@ -84,16 +90,30 @@ class QFunction:
             self.set_open(np.s_[:, new], True)
 
     def control_q(self, indices: Any) -> Array:
-        """The Q that the policy follows, as a new array, for states as in `encode_batch`. Closed actions have -inf."""
+        """The Q that training follows, as a new array, for states as in `encode_batch`. Closed actions have -inf."""
         raise NotImplementedError
 
     def corrected_q(self, indices: Any) -> Array:
         """`control_q` plus the corrections, which is Q at the requested discount."""
         raise NotImplementedError
 
-    def masked_q(self, index: Any, is_open: Array) -> Array:
-        """`control_q` for one state, under the given action mask."""
+    def masked_q(self, index: Any, is_open: Array, *, corrected: bool) -> Array:
+        """`control_q` or `corrected_q` for one state, under the given action mask."""
         raise NotImplementedError
+
+    def greedy_actions(self, indices: Any) -> Array:
+        control = self.control_q(indices)
+        return _quickest_best(control, self.corrected_q(indices)) if self.is_corrected else control.argmax(axis=1)
+
+    def masked_greedy_action(self, index: Any, is_open: Array) -> int:
+        control = self.masked_q(index, is_open, corrected=False)
+        if not self.is_corrected:
+            return int(control.argmax())
+        return int(_quickest_best(control, self.masked_q(index, is_open, corrected=True)))
+
+    @property
+    def is_corrected(self) -> bool:
+        return self.corrections is not None and not self.ignores_corrections
 
     def check_divergence(self, horizon: float) -> None:
         """Raise an error if the values are far beyond what `horizon` steps could earn."""
@@ -114,7 +134,13 @@ class QFunction:
         if self.states is None:
             raise AttributeError("This agent's states cannot be listed. Ask q_values or predict about some of them.")
         states = np.arange(len(self.states))
-        actions, q = self.control_q(states).argmax(axis=1), self.corrected_q(states)
+        actions, q = self.greedy_actions(states), self.corrected_q(states)
         policy = np.where(np.isneginf(q).all(axis=1), -1, actions)
         values = with_terminal_zeros(q).max(axis=1)
         return read_only(q), Solution(read_only(values), read_only(policy), self.states, self.actions, self.grid)
+
+
+def _quickest_best(control: Array, corrected: Array) -> Array:
+    """Of the actions that tie for the best corrected Q, the best under γ⁺, which does not waste time in a cycle."""
+    best = corrected.max(axis=-1, keepdims=True)
+    return np.where(corrected >= best - _TIE_TOLERANCE * np.abs(best), control, -np.inf).argmax(axis=-1)

@@ -33,6 +33,7 @@ class TabularQFunction(QFunction):
         larger, (n_states, n_actions) = TabularQFunction(states, actions, self.initial_value), self.q.shape
         larger.q[:n_states, :n_actions], larger.visits[:n_states, :n_actions] = self.q, self.visits
         larger.replay_buffer, larger.masks_vary = self.replay_buffer, self.masks_vary
+        larger.has_fallen = self.has_fallen
         larger.is_mask_known[:n_states] = self.is_mask_known
         if self.corrections is not None:
             larger.corrections = np.pad(self.corrections, [(0, len(states) - n_states), (0, len(actions) - n_actions)])
@@ -41,7 +42,7 @@ class TabularQFunction(QFunction):
 
     def params(self) -> TabularQParams:
         corrections = None if self.corrections is None else self.corrections.ravel()
-        return TabularQParams(self.q.ravel(), self.visits.ravel(), corrections)
+        return TabularQParams(self.q.ravel(), self.visits.ravel(), corrections, self.has_fallen)
 
     def _encode_one(self, index: int, is_open: Array | None, *, training: bool) -> tuple[Array | None, int]:
         return is_open, index
@@ -65,8 +66,9 @@ class TabularQFunction(QFunction):
         q = self.control_q(indices)
         return q if self.corrections is None else q + self.corrections[indices]
 
-    def masked_q(self, index: Any, is_open: Array) -> Array:
-        return self._constrain_to_batch(self._masked(index, is_open), index)
+    def masked_q(self, index: Any, is_open: Array, *, corrected: bool) -> Array:
+        q = self._constrain_to_batch(self._masked(index, is_open), index)
+        return q + self.corrections[index] if corrected and self.corrections is not None else q
 
     def _masked(self, where: Any, is_open: Array | bool) -> Array:
         q = self.q[where]
@@ -84,8 +86,7 @@ class QLearning(Agent):
     """Tabular Q-learning with ε-greedy exploration: Q(s, a) ← Q(s, a) + η [r + γ max Q(s', ·) - Q(s, a)].
 
     Args:
-        discount: The discount factor γ. With the "auto" rate, the policy discounts positive values by at least 0.1% a
-            step, so it prefers the quicker of two nearly equal returns.
+        discount: The discount factor γ.
         epsilon: The probability of a random open action. A number; `(first, last, n_steps)` for linear decay; or
             "auto", which decays from 1 to 0.1 with the visit count.
         learning_rate: η, in the same forms. "auto" decays from 1 with the visit count of the (state, action) pair.

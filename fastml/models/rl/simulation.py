@@ -10,6 +10,7 @@ from fastml.models.rl.td_updates import (
     bootstrap_correction,
     bootstrap_value,
     epsilon_greedy,
+    positive_discount,
     td_update,
     to_uniform,
     update_correction,
@@ -66,20 +67,48 @@ def _bootstrap(params: Any, features: Any, config: AgentConfig, successor: Any, 
     """The bootstrapped parts of the targets for Q and its correction. Both are 0 after termination."""
     if successor >= n_states:
         return 0.0, 0.0
-    value = bootstrap_value(params, features, config, successor)
-    return value, bootstrap_correction(params.corrections, params, features, config, successor)
+    positive = positive_discount(params.corrections, params.has_fallen, config)
+    value = bootstrap_value(params, features, config, positive, successor)
+    return value, bootstrap_correction(params.corrections, params, features, config, positive, successor)
+
+
+@inlined
+def _sample_outcome(sampler: MdpSampler, pair: uint64, bits: uint64) -> Any:
+    first, last = sampler.outcome_indptr[pair], sampler.outcome_indptr[pair + ONE]
+    return sample_index(sampler.cdf, first, last, to_uniform(bits))
 
 
 @inlined
 def _sample_update(
-    params: Any, features: Any, config: AgentConfig, sampler: MdpSampler, pair: uint64, bits: uint64, step: int
-) -> Any:
-    """Sample an outcome of an open pair and update from it. Returns the outcome's index."""
-    first, last = sampler.outcome_indptr[pair], sampler.outcome_indptr[pair + ONE]
-    outcome = sample_index(sampler.cdf, first, last, to_uniform(bits))
+    params: Any, features: Any, config: AgentConfig, sampler: MdpSampler, pair: uint64, outcome: Any, step: int
+) -> None:
     bootstrap, correction = _bootstrap(params, features, config, sampler.successors[outcome], sampler.n_states)
-    update_correction(params.corrections, params, features, pair, correction, config.rate, step)
-    td_update(params, features, pair, sampler.rewards[outcome], bootstrap, config.rate, step)
+    reward = sampler.rewards[outcome]
+    update_correction(params.corrections, params, features, pair, (reward + bootstrap, correction), config.rate, step)
+    td_update(params, features, pair, reward, bootstrap, config.rate, step)
+
+
+@inlined
+def _step_update(
+    corrections: Array | None,
+    params: Any,
+    features: Any,
+    config: AgentConfig,
+    sampler: MdpSampler,
+    pair: uint64,
+    bits: uint64,
+    step: int,
+    plans: bool,
+) -> Any:
+    """Take a step and update from it. Returns the outcome's index.
+
+    An agent that plans avoids all sampling noise where that would make a value fall, and so bring in γ⁺.
+    """
+    outcome = _sample_outcome(sampler, pair, bits)
+    if corrections is not None and plans:
+        _planning_update(params, features, config, sampler, pair, bits, step)
+    else:
+        _sample_update(params, features, config, sampler, pair, outcome, step)
     return outcome
 
 
@@ -90,7 +119,7 @@ def _planning_update(
     """A sample update or an expected update of an open pair."""
     first, last = sampler.outcome_indptr[pair], sampler.outcome_indptr[pair + ONE]
     if config.discount <= _MAX_SAMPLE_UPDATE_DISCOUNT or last - first > _MAX_EXPECTED_OUTCOMES:
-        _sample_update(params, features, config, sampler, pair, bits, step)
+        _sample_update(params, features, config, sampler, pair, _sample_outcome(sampler, pair, bits), step)
         return
     reward = bootstrap = correction = total = 0.0
     for outcome in range(first, last):
@@ -99,7 +128,7 @@ def _planning_update(
         reward += probability * sampler.rewards[outcome]
         bootstrap += probability * value
         correction += probability * next_correction
-    update_correction(params.corrections, params, features, pair, correction, config.rate, step)
+    update_correction(params.corrections, params, features, pair, (reward + bootstrap, correction), config.rate, step)
     td_update(params, features, pair, reward, bootstrap, config.rate, step)
 
 
@@ -127,7 +156,7 @@ def simulate(
             start = sample_index(sampler.start_cdf, 0, len(sampler.starts), to_uniform(random_bits(bits, 1)))
             state = sampler.starts[start]
         pair = epsilon_greedy(params, features, config, state, step)
-        outcome = _sample_update(params, features, config, sampler, pair, bits, step)
+        outcome = _step_update(params.corrections, params, features, config, sampler, pair, bits, step, n_planning > 0)
         state = np.int64(sampler.successors[outcome])  # type: ignore[assignment]
         length, total_reward = length + 1, total_reward + sampler.rewards[outcome]
         if state == sampler.n_states or length >= time_limit:  # On truncation, the update has still bootstrapped.

@@ -15,6 +15,7 @@ from fastml.runtime.rng import random_bits
 from fastml.runtime.simd import multiply_high
 
 _LOWEST = float(np.finfo(np.float64).min)
+_MIN_FALL = 1e-9  # Relative to the value. Far above rounding error.
 
 
 class AgentSchedule(NamedTuple):
@@ -28,7 +29,7 @@ class AgentSchedule(NamedTuple):
 
 class AgentConfig(NamedTuple):
     discount: float
-    positive_discount: float  # The discount for values above 0. It is at most `discount`.
+    positive_discount: float  # The discount for values above 0, once one has fallen. It is at most `discount`.
     epsilon: AgentSchedule
     rate: AgentSchedule
     seed: int
@@ -48,13 +49,15 @@ class PairFeatures(NamedTuple):
 class TabularQParams(NamedTuple):
     """The Q-table and its visit counts, by pair.
 
-    The policy follows `q`. If that is learnt with a lower discount γ⁺ for positive values, `corrections` learns the
-    shortfall under the greedy policy, C(s, a) = γ C(s', a') + (γ - γ⁺) max(Q(s', a'), 0). Q + C is then the value at γ.
+    With γ near 1, a zero-reward cycle keeps any overestimate. There is none while positive values only rise. Once one
+    has fallen, they get a lower discount γ⁺, and `corrections` learns the shortfall under the greedy policy,
+    C(s, a) = γ C(s', a') + (γ - γ⁺) max(Q(s', a'), 0). Q + C is then the value at γ.
     """
 
     q: Array
     visits: Array
     corrections: Array | None
+    has_fallen: Array  # One flag.
 
     def q_value(self, features: Array | None, pair: uint64) -> float:
         if features is None:
@@ -94,6 +97,7 @@ class LinearQParams(NamedTuple):
     max_abs: Array  # The largest |reward| and |Q| so far, to detect divergence.
     offset: float
     corrections: Array | None
+    has_fallen: Array  # One flag.
 
     def q_value(self, features: PairFeatures, pair: uint64) -> float:
         return self.offset + _dot(self.weights, features, pair) if features.is_open[pair] else -np.inf
@@ -225,19 +229,27 @@ def epsilon_greedy(params: Any, features: Any, config: AgentConfig, state: Any, 
 
 
 @inlined
-def bootstrap_value(params: Any, features: Any, config: AgentConfig, state: Any) -> float:
+def positive_discount(corrections: Array | None, has_fallen: Array, config: AgentConfig) -> float:
+    """γ⁺. `corrections` is a separate argument, here and below, so that None compiles away."""
+    if corrections is None:
+        return config.discount
+    return config.positive_discount if has_fallen[0] else config.discount
+
+
+@inlined
+def bootstrap_value(params: Any, features: Any, config: AgentConfig, positive: float, state: Any) -> float:
     """γ V(s'), where V is the largest Q among the open actions, or 0 if there are none."""
     first, best = uint64(state) * uint64(config.n_actions), -np.inf
     for pair in range(first, first + uint64(config.n_actions)):
         best = max(best, q_value(params, features, pair))
-    return min(config.discount * best, config.positive_discount * best) if best > -np.inf else 0.0
+    return min(config.discount * best, positive * best) if best > -np.inf else 0.0
 
 
 @inlined
 def bootstrap_correction(
-    corrections: Array | None, params: Any, features: Any, config: AgentConfig, state: Any
+    corrections: Array | None, params: Any, features: Any, config: AgentConfig, positive: float, state: Any
 ) -> float:
-    """The TD target for C on a step to `state`. `corrections` is a separate argument, so that None compiles away."""
+    """The TD target for C on a step to `state`."""
     if corrections is None:
         return 0.0
     first, best, correction = uint64(state) * uint64(config.n_actions), -np.inf, 0.0
@@ -245,15 +257,18 @@ def bootstrap_correction(
         value = q_value(params, features, pair)
         correction = correction_value(params, corrections, features, pair) if value > best else correction
         best = max(best, value)
-    return config.discount * correction + (config.discount - config.positive_discount) * max(best, 0.0)
+    return config.discount * correction + (config.discount - positive) * max(best, 0.0)
 
 
 @inlined
 def update_correction(
-    corrections: Array | None, params: Any, features: Any, pair: uint64, target: float, rate: AgentSchedule, step: int
+    corrections: Array | None, params: Any, features: Any, pair: uint64, targets: Any, rate: AgentSchedule, step: int
 ) -> None:
+    """`targets` are those of Q, which is about to be updated, and of C."""
     if corrections is not None:
-        error = target - correction_value(params, corrections, features, pair)
+        value = q_value(params, features, pair)
+        params.has_fallen[0] |= value > 0 and targets[0] < (1 - _MIN_FALL) * value
+        error = targets[1] - correction_value(params, corrections, features, pair)
         add_correction(params, corrections, features, pair, error, rate, step)
 
 
@@ -270,9 +285,11 @@ def q_learning_step(
     bootstrap = correction = 0.0
     if next_s >= 0:
         constrained = _constrain_to_batch(params, next_phi, next_s, config.n_actions, config.batch_constrained)
-        bootstrap = bootstrap_value(constrained, next_phi, config, next_s)
-        correction = bootstrap_correction(params.corrections, constrained, next_phi, config, next_s)
-    update_correction(params.corrections, params, features, uint64(pair), correction, config.rate, step)
+        positive = positive_discount(params.corrections, params.has_fallen, config)
+        bootstrap = bootstrap_value(constrained, next_phi, config, positive, next_s)
+        correction = bootstrap_correction(params.corrections, constrained, next_phi, config, positive, next_s)
+    targets = reward + bootstrap, correction
+    update_correction(params.corrections, params, features, uint64(pair), targets, config.rate, step)
     td_update(params, features, uint64(pair), reward, bootstrap, config.rate, step)
 
 

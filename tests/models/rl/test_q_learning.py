@@ -1,11 +1,13 @@
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from gymnasium.wrappers import TimeLimit
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import chisquare
 
-from fastml import MDP, ConvergenceWarning, QLearning, crawler, gridworld, value_iteration
+import fastml
+from fastml import MDP, ConvergenceWarning, LinearQLearning, QLearning, crawler, gridworld, value_iteration
 from tests.models.rl.problems import (
     BOARD,
     BOARD_VALUES,
@@ -120,6 +122,57 @@ def test_expected_updates_solve_the_gamblers_problem():
 
     mdp = MDP.from_successors(bets, 20)
     assert relative_regret(mdp, QLearning(1).fit(mdp, 2 * 10**6)) < 0.02
+
+
+@pytest.mark.parametrize("slip", [0, 0.1])
+def test_without_a_discount_a_distant_reward_is_worth_all_of_itself(slip):
+    corridor = gridworld([[1, *[0] * 150, 1.1]], start=(0, 1), slip=slip)
+    assert relative_regret(corridor, QLearning(1).fit(corridor, 10**6)) < 1e-6
+
+
+def patience_log(prizes, stops):
+    """Each episode walks 150 free steps to a prize. Stopping pays 1."""
+    walk = [(step, "go", 0, step + 1, False) for step in reversed(range(150))]
+    rows = [row for prize in prizes for row in [(150, "go", prize, None, True), *walk]]
+    return [(step, "stop", 1, None, True) for step in stops] + rows
+
+
+@pytest.mark.parametrize("kind", [QLearning, LinearQLearning])
+@pytest.mark.parametrize(("prizes", "stops"), [([1.001], range(150)), ([1.2, 1.0] * 200, [0])], ids=["sure", "noisy"])
+def test_the_policy_from_a_log_agrees_with_its_q_values(kind, prizes, stops, tmp_path):
+    kind(1).fit(patience_log(prizes, stops)).save(tmp_path / "agent")
+    agent = fastml.load(tmp_path / "agent")
+    assert agent.act(0) == agent.act(0, [True, True]) == agent.actions_[agent.policy_[0]] == "go"
+    assert agent.values_[0] == pytest.approx(np.mean(prizes), abs=0.01)
+
+
+def test_an_agent_of_format_1_keeps_its_policy_until_it_learns_again(tmp_path):
+    agent = QLearning(1).fit(log := patience_log([1.2, 1.0] * 200, [0]))
+    state = {key: value for key, value in agent._state().items() if key != "has_fallen"}
+    agent._state = lambda: state
+    agent.save(tmp_path / "agent")
+    old = fastml.load(tmp_path / "agent")
+    assert (old.act(0), old._state().keys()) == ("stop", state.keys())
+    assert old.partial_fit(log[:1]).act(0) == "go"
+
+
+@pytest.mark.parametrize("flag", ["truncated", "TimeLimit.truncated", "timeouts"])
+def test_a_row_that_is_done_because_it_is_truncated_still_bootstraps(flag):
+    cuts = np.arange(5000) % 5 == 4
+    log = pd.DataFrame({"s": 0, "a": 0, "r": 1, "s2": 0, "done": cuts, flag: np.where(cuts, True, None)})
+    assert QLearning(0.9).fit(log).q_.item() == pytest.approx(10, abs=0.001)
+    assert value_iteration(MDP.from_transitions(log), 0.9).values.item() == pytest.approx(10)
+    with pytest.raises(ValueError, match="True, False or empty"):
+        QLearning().fit(log.assign(**{flag: 2}))
+
+
+def test_an_episode_may_terminate_just_as_its_time_runs_out():
+    def q(**flags):
+        log = {"s": [0, 1], "a": [0, 0], "r": [1, 1], "s2": [0, 0]} | flags
+        return QLearning(0.5, learning_rate=1).fit(log).q_[1, 0]
+
+    assert q(terminated=[0, 1], truncated=[0, 1]) == q(done=[0, 1], truncated=[1, 1]) == 1
+    assert q(done=[0, 1], truncated=[0, 1]) == 1.5
 
 
 def test_negative_values_keep_the_requested_discount():
