@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,6 +11,10 @@ from sklearn.pipeline import make_pipeline
 
 import fastml
 from fastml import KNeighborsClassifier, MultinomialNB, TextClassifier
+from fastml.cli.learners import LEARNERS, text_classifier
+from fastml.training.budget import budget_for
+from fastml.training.solvers import external
+from fastml.training.solvers.external_memory import PEAKS, Workload, peak_bytes, within_budget
 from tests.auto.corpus import corpus, tagged
 
 
@@ -128,3 +134,45 @@ def test_the_external_estimators_parameters_can_be_searched():
 def test_what_an_external_estimator_cannot_do_is_refused(params, data, message):
     with pytest.raises(ValueError, match=message):
         TextClassifier(**params).fit(*data)
+
+
+@pytest.mark.parametrize("name", ["naive-bayes", "sgd", "linear-svc", "logistic", "boosting", "kernel-sgd", "svc"])
+def test_a_learner_that_would_exceed_the_budget_is_refused_before_it_is_fitted(name, monkeypatch):
+    texts, model = [f"a{row} b{row % 3000}" for row in range(6000)], text_classifier(name, 0, memory="700MB")
+    monkeypatch.setattr(type(model.classifier), "fit", None)
+    with pytest.raises(ValueError, match=r"budget with 3,000 classes.* Raise `memory` to at least \d+\.\dGB"):
+        model.fit(texts, np.arange(6000) % 3000)
+
+
+def test_every_learner_has_an_estimate_of_its_memory():
+    assert {learner.class_name for learner in LEARNERS.values()} - {None} <= PEAKS.keys()
+
+
+def test_the_kernel_cache_and_the_threads_shrink_to_the_budget():
+    work, budget = Workload(20_000, 50_000, 10**6, 2, 64), budget_for("700MB")
+    for estimator in fastml.SVC(), fastml.BaggingClassifier():
+        fitting = within_budget(estimator, work, 0, budget)
+        assert peak_bytes(fitting, work._replace(n_threads=fitting.n_jobs)) < budget.total < peak_bytes(estimator, work)
+    assert within_budget(fastml.SVC(), work, 0, budget_for("8GB")).cache_size == 512
+
+
+@pytest.mark.parametrize("name", ["naive-bayes", "logistic", "forest", "pursuit", "kernel-sgd"])
+def test_the_estimate_is_near_the_peak(name):
+    texts, labels = corpus(1000, 100)
+    X, estimator = fastml.TextVectorizer().fit_transform(texts), text_classifier(name, 0).classifier
+    estimator.set_params(n_jobs=1).fit(X, labels).predict(X[:10])  # The compiler allocates too.
+    tracemalloc.start()
+    try:
+        clone(estimator).fit(X, labels).predict(X[:10])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    estimate = peak_bytes(estimator, Workload(*X.shape, X.nnz, 100, 1))
+    assert peak - 10**7 < estimate < 3 * peak  # Large arrays are padded to align them with huge pages.
+
+
+def test_scores_in_chunks_give_the_same_model(monkeypatch):
+    texts, labels = corpus(300, 5)
+    whole = TextClassifier(classifier=MultinomialNB()).fit(texts, labels).predict_proba(texts)
+    monkeypatch.setattr(external, "_ENTRIES_IN_A_CHUNK", 64)
+    assert_array_equal(TextClassifier(classifier=MultinomialNB()).fit(texts, labels).predict_proba(texts), whole)

@@ -1,6 +1,8 @@
 """Any classifier as the solver. It gets the same weighted rows, folds and calibration as the built-in one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +18,12 @@ from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary
 from fastml.features.weighting import scale_and_normalize
 from fastml.runtime.arrays import Array, offsets_of
+from fastml.runtime.threads import even_slices
 from fastml.training.local.dataset import LocalDataset
 from fastml.training.protocols import Problem
 from fastml.training.scorer import min_norm_state, restore_min_norm
 from fastml.training.solvers.base import CrossFit, FitPlan, Job, Solver
+from fastml.training.solvers.external_memory import Workload, within_budget
 from fastml.training.tasks.classification import ClassificationTask
 
 NOT_COMPRESSIBLE = "max_size needs the built-in classifier, whose weights can be pruned and quantised."
@@ -46,11 +50,14 @@ class ExternalEstimator(Solver):
         # If the fold leaves no row out, its fit is the final one too.
         is_one_fit, outputs = problem.folds.are_all_final, slice(0, problem.task.n_outputs)
         n_fits = 1 if is_one_fit else problem.folds.n_folds + 1
-        return FitPlan(lambda job, init: init or self._fit(job), [[outputs]], warm_start=is_one_fit, n_steps=n_fits)
+        data, n_threads = problem.data, problem.executor.n_threads
+        work = Workload(data.n_rows, data.n_columns, data.shards.n_entries, len(problem.task.classes), n_threads)
+        fit = partial(self._fit, within_budget(self.estimator, work, problem.folds.examples.n_rows, data.budget))
+        return FitPlan(lambda job, init: init or fit(job), [[outputs]], warm_start=is_one_fit, n_steps=n_fits)
 
-    def _fit(self, job: Job) -> "_EstimatorFit":
+    def _fit(self, template: Any, job: Job) -> "_EstimatorFit":
         task, (rows, examples) = job.problem.task, job.training_rows(job.problem.data.shards.stored[0])
-        estimator, arguments = with_threads(clone(self.estimator), job.problem.executor.n_threads), {}
+        estimator, arguments = clone(template), {}
         if isinstance(getattr(estimator, "n_neighbors", None), int):  # A fold of a small file may have fewer rows.
             estimator.n_neighbors = min(estimator.n_neighbors, rows.n_rows)
         if not np.allclose(costs := task.costs(examples), 1):
@@ -64,7 +71,7 @@ class ExternalEstimator(Solver):
 
     def margins(self, problem: Problem[LocalDataset], result: CrossFit) -> Array:
         shifts, scale = self._rescaling(problem, result.margins)
-        return _as_margins(result.margins - shifts, scale)
+        return _by_chunks(lambda rows: _as_margins(result.margins[rows] - shifts, scale), *result.margins.shape)
 
     def scorer(self, problem: Problem[LocalDataset], result: CrossFit) -> "EstimatorScorer":
         [(estimator, sample)], classes = result.exports, problem.task.classes
@@ -78,7 +85,7 @@ class ExternalEstimator(Solver):
         shifts, examples = np.zeros(scores.shape[1]), problem.folds.examples
         if examples.n_rows and hasattr(self.estimator, "predict_joint_log_proba"):
             shifts = _class_biases(scores, examples.targets)
-        gaps = np.abs(_as_margins(scores - shifts, 1)).min(axis=1)
+        gaps = _by_chunks(lambda rows: np.abs(_as_margins(scores[rows] - shifts, 1)).min(axis=1), *scores.shape)
         return shifts, _MEAN_MARGIN / float(gaps.mean()) if gaps.any() else 1.0
 
 
@@ -147,6 +154,19 @@ class EstimatorScorer(NamedTuple):
         return _as_margins(_class_scores(self.estimator, rows, self.classes) - self.shifts, self.scale)
 
 
+def _by_chunks(function: Callable[[slice], Array], n_rows: int, n_classes: int) -> Array:
+    """`function` of all rows, with temporary tables that stay small however many classes there are."""
+    first, *others = even_slices(n_rows, min(n_rows * n_classes // _ENTRIES_IN_A_CHUNK, max(n_rows - 1, 0)) + 1)
+    part = function(first)
+    if not others:
+        return part
+    whole = np.empty((n_rows, *part.shape[1:]), part.dtype)
+    whole[first] = part
+    for rows in others:
+        whole[rows] = function(rows)
+    return whole
+
+
 def _masked(row: Csr, is_kept: Array) -> Csr:
     """One copy of a row for each row of the mask."""
     entries = np.nonzero(is_kept)[1]
@@ -157,7 +177,14 @@ def _class_scores(estimator: Any, rows: Csr, classes: Array) -> Array:
     """Rows by classes, from the most informative method that the estimator has."""
     if not rows.n_rows:
         return np.zeros((0, len(classes)))
-    X, is_one_vs_one = rows.matrix(), getattr(last_step(estimator)[1], "decision_function_shape", None) == "ovo"
+    X = rows.matrix()
+    if rows.n_rows * len(classes) < _ENTRIES_IN_A_CHUNK:  # Slicing would slow the prediction of one text.
+        return _scores_of(estimator, X, classes)
+    return _by_chunks(lambda run: _scores_of(estimator, X[run], classes), rows.n_rows, len(classes))
+
+
+def _scores_of(estimator: Any, X: Any, classes: Array) -> Array:
+    is_one_vs_one = getattr(last_step(estimator)[1], "decision_function_shape", None) == "ovo"
     if hasattr(estimator, "predict_joint_log_proba"):
         scores = estimator.predict_joint_log_proba(X)
     elif hasattr(estimator, "decision_function") and not is_one_vs_one:
@@ -166,7 +193,7 @@ def _class_scores(estimator: Any, rows: Csr, classes: Array) -> Array:
         scores = np.log(estimator.predict_proba(X) + _MIN_PROBABILITY)
     else:
         return 1.0 * (look_up_codes(classes, np.asarray(estimator.predict(X)))[:, None] == np.arange(len(classes)))
-    scores = expand_binary_scores(np.asarray(scores, np.float64).reshape(rows.n_rows, -1))
+    scores = expand_binary_scores(np.asarray(scores, np.float64).reshape(X.shape[0], -1))
     if scores.shape[1] != len(classes) or not np.isfinite(scores).all():
         raise ValueError(f"{type(estimator).__name__} does not give one finite score for each class.")
     return scores
@@ -178,7 +205,8 @@ def _class_biases(scores: Array, codes: Array) -> Array:
     Naive Bayes favours large classes by more than the calibration's offsets can undo.
     """
     centred, is_other = scores - scores.mean(axis=1, keepdims=True), codes[:, None] != np.arange(scores.shape[1])
-    return (centred * is_other).sum(axis=0) / np.maximum(is_other.sum(axis=0), 1)
+    centred *= is_other
+    return centred.sum(axis=0) / np.maximum(is_other.sum(axis=0), 1)
 
 
 def _as_margins(scores: Array, scale: float) -> Array:
