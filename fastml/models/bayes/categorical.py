@@ -1,11 +1,13 @@
 """Naive Bayes for categorical features."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from fastml.core.errors import warn
 from fastml.core.fitted_rows import TableEstimator
+from fastml.core.lazy import lazy
 from fastml.core.model_file import State
 from fastml.features.category_codes import UNKNOWN, Categories, sorted_distinct
 from fastml.features.category_table_checks import as_category_table, check_category_table
@@ -26,6 +28,28 @@ class _CategoryTable:
         self.log_proba = np.zeros((len(values) + 2, len(counts)))
         self.log_proba[:-2] = np.log(normalized(counts, smoothing)).T
 
+    def codes_of(self, column: Categories) -> Array:
+        """An unseen value stands for the one known value that differs only in case, surrounding spaces or type."""
+        unseen = (value for value in column.values if value not in self.position)
+        found = {value: codes[0] for value in unseen if len(codes := self._respelt(value)) == 1}
+        return column.codes_in(self.position | found if found else self.position)
+
+    def _respelt(self, value: Any) -> list[int]:
+        if not isinstance(value, str):
+            return self._by_spelling.get(value, [])
+        spelt = [self.position[number]] if (number := _number_in(value)) in self.position else []
+        return self._by_spelling.get(value.strip().casefold(), spelt)
+
+    @lazy
+    def _by_spelling(self) -> dict[Any, list[int]]:
+        """The codes of the known strings, by their plain form and by the number that they spell."""
+        codes: dict[Any, list[int]] = {}
+        for code, value in enumerate(self.values):
+            if isinstance(value, str):
+                for key in {value.strip().casefold(), _number_in(value)} - {None}:
+                    codes.setdefault(key, []).append(code)
+        return codes
+
     def updated(self, column: Categories, batch: LabelBatch, smoothing: float) -> "_CategoryTable":
         weighted = column if batch.weights.all() else Categories(column.values, column.codes[batch.weights > 0])
         values, n_classes = sorted_distinct([*self.values, *weighted.distinct()]), len(batch.classes)
@@ -36,11 +60,19 @@ class _CategoryTable:
         return _CategoryTable(values, counts, smoothing)
 
 
+def _number_in(value: str) -> float | None:
+    """The number or boolean that a string spells."""
+    for parse in int, float:
+        with suppress(ValueError):
+            return parse(value)
+    return {"true": True, "false": False}.get(value.strip().lower())
+
+
 class CategoricalNB(TableEstimator, DiscreteNaiveBayes):
     """Naive Bayes for categorical columns of strings, numbers or other values.
 
     X is a data frame, a dict of columns, a list of dicts, an array or a list of rows. Missing values and categories
-    unseen in training are ignored.
+    unseen in training are ignored, unless they differ from a known one only in case, surrounding spaces or type.
 
     Args:
         alpha: Additive smoothing. 0 is treated as 1e-10, so that no row can rule out every class.
@@ -99,7 +131,7 @@ class CategoricalNB(TableEstimator, DiscreteNaiveBayes):
         columns = self._matching_columns(X)
         scores = np.zeros((len(columns[0]), len(self.classes_)))
         for j, (table, column) in enumerate(zip(self._tables, columns, strict=True)):
-            codes = column.codes_in(table.position)
+            codes = table.codes_of(column)
             if table.values and codes.max() < 0 and np.count_nonzero(codes == UNKNOWN) >= _MIN_UNKNOWN_TO_WARN:
                 name = j if self._column_names is None else self._column_names[j]
                 warn(

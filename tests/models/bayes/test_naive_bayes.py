@@ -221,10 +221,30 @@ def test_few_labels_and_much_smoothing_do_not_end_in_one_class(n_each):
     assert MultinomialNB().fit(X[known], y[known], unlabelled=X).score(X, y) > alone - 0.02
 
 
+@pytest.mark.parametrize(
+    ("known", "given"),
+    [
+        (["Male", "Female"], [" male", "FEMALE"]),
+        ([7, 8], ["7", "8.0"]),
+        (["007", "8"], [7, 8.0]),
+        ([False, True], ["false", "True"]),
+    ],
+)
+def test_an_unseen_value_matches_a_known_one_in_another_spelling(known, given):
+    model = CategoricalNB().fit({"a": known}, [0, 1])
+    assert model.predict_proba({"a": given}).tolist() == model.predict_proba({"a": known}).tolist()
+
+
+def test_values_that_may_be_different_categories_stay_apart():
+    model = CategoricalNB().fit({"a": ["ab", "AB", "7", "07"]}, [0, 1, 2, 3])
+    assert model.predict({"a": ["AB", "07"]}).tolist() == [1, 3]
+    assert np.allclose(model.predict_proba({"a": ["Ab", 7, "007"]}), 0.25)
+
+
 def test_a_column_that_is_spelled_differently_is_noticed():
     model = CategoricalNB().fit({"sex": ["Male", "Female"]}, [0, 1])
-    with pytest.warns(UserWarning, match="'sex' is ignored.*' Male'"):
-        model.predict({"sex": [" Male"] * 30})
+    with pytest.warns(UserWarning, match="'sex' is ignored.*'M'"):
+        model.predict({"sex": ["M"] * 30})
 
 
 def test_what_cannot_be_saved_comes_with_a_remedy(tmp_path):
