@@ -9,7 +9,7 @@ import numpy as np
 from fastml.core.estimator import clone
 from fastml.core.model_file import State
 from fastml.core.parameters import FLAG, FUNCTION, NONE, SEED, Rule, Seed, draw_seed, integer, parameter, up_to
-from fastml.core.rows import Csr, squared_norms
+from fastml.core.rows import Csr, csr_rows, squared_norms
 from fastml.features.counting import stack
 from fastml.features.vocabulary import Vocabulary, document_frequencies
 from fastml.linalg.weight_tiles import Tile, multiply
@@ -89,12 +89,15 @@ class StructuredPerceptron(Tagger):
             raise ValueError("The tokens have no features. Keep word_features, or give features or clusters.")
         check_state_count(len(tags))
         keys, rows = self._training_rows(tokens)
+        has_large_values = any(np.abs(source.data).max(initial=0) > 1 for source in tokens.user_features)
+        rows, scales = _scaled_down(rows) if has_large_values else (rows, None)
         rng = np.random.default_rng(draw_seed(self.random_state)) if self.shuffle else None
         margin = self.margin * float(squared_norms(rows, self._n_threads).mean())
         trellis = Trellis(tokens.offsets, len(tags))
         mean, n_epochs = train(rows, codes, trellis, int(self.max_iter), np.float32(margin), rng)
         is_used = mean.features.any(axis=1)  # Most features are never updated.
-        weights = TaggerWeights(padded(mean.features[is_used]), mean.transitions)
+        used = mean.features[is_used] if scales is None else mean.features[is_used] / scales[is_used, None]
+        weights = TaggerWeights(padded(used), mean.transitions)
         vocabulary = Vocabulary(keys[is_used])
         return self._set_fitted(_FittedTagger(featurizer, tokens.has_dicts, tags, vocabulary, weights, n_epochs))
 
@@ -184,3 +187,10 @@ class StructuredPerceptron(Tagger):
     def __sklearn_clone__(self) -> Self:
         """Fitted clusters are data, which a clone keeps."""
         return type(self)(**{name: x if name == "clusters" else clone(x) for name, x in self.get_params().items()})
+
+
+def _scaled_down(rows: Csr) -> tuple[Csr, Array]:
+    """The rows with no feature's root mean square above 1, and the divisors. A large one would drown the others."""
+    squares = np.bincount(rows.indices, np.square(rows.data, dtype=np.float64), rows.n_columns)
+    scales = np.sqrt(np.maximum(squares / np.bincount(rows.indices, minlength=rows.n_columns), 1)).astype(np.float32)
+    return csr_rows(rows.indptr, rows.indices, rows.data / scales[rows.indices], rows.n_columns), scales

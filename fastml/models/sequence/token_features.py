@@ -24,7 +24,7 @@ _PATH_PREFIXES = (4, 6, 8, 12, 2**31)
 # A word's attributes are its `word_hashes`, a constant 0, and the hashes of its path's prefixes.
 _NONE, *_PATHS = range(SUFFIXES[-1] + 1, SUFFIXES[-1] + 2 + len(_PATH_PREFIXES))
 _FEATURE_CONTAINERS = (Mapping, list, tuple, set, frozenset, np.ndarray)
-_MAX_VALUE = 1e9  # Scores hold its square, in float32.
+_MAX_VALUE = 1e19  # Room for a time in nanoseconds, and for its product with a weight in float32.
 
 # A template conjoins two (offset, attribute) pairs. Its index in the whole list is part of its hash.
 _Template = tuple[int, int, int, int]
@@ -130,7 +130,7 @@ def _user_features(cells: list[Any], offsets: Array) -> Counts:
         name, token = vectorizer.feature_names_[rows.indices[entry]], np.searchsorted(rows.indptr, entry, "right") - 1
         raise ValueError(
             f"The feature {name!r:.60} is {rows.data[entry]} at {describe_position(int(token), offsets)}. "
-            f"It must be a number within ±{_MAX_VALUE:,.0f}."
+            f"It must be a number within ±{_MAX_VALUE:g}."
         )
     keys = _hash_names(vectorizer.feature_names_)[rows.indices]
     return Counts(rows.indptr[:-1].astype(uint64), keys, rows.data.astype(float32))

@@ -102,6 +102,17 @@ def test_tokens_may_bring_their_own_features(describe, tmp_path):
         tagger.predict(NEW[0])
 
 
+@pytest.mark.parametrize("unit", [1000, 1.7e18])
+def test_a_number_in_any_unit_drowns_no_word_and_is_learnt_from(unit):
+    rng = np.random.default_rng(0)
+    words, numbers = rng.choice(list("abc"), (400, 8)), rng.choice([0.1, 1], (400, 8))
+    tokens = [
+        [{"word": str(w), "n": n * unit} for w, n in zip(*row, strict=True)] for row in zip(words, numbers, strict=True)
+    ]
+    tags = np.where((words == "a") & (numbers == 1), "large", words).tolist()
+    assert StructuredPerceptron().fit(tokens[:300], tags[:300]).score(tokens[300:], tags[300:]) > 0.99
+
+
 def test_a_function_adds_features_but_cannot_be_saved(tmp_path):
     def is_repeated(tokens, i):
         return {"repeated": tokens[i] == tokens[0]}
