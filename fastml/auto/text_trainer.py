@@ -70,7 +70,7 @@ class TextTrainer(NamedTuple):
         names = as_names(self.params.text), as_names(self.params.category)
         if not is_dask(X):
             source = LocalSource.from_arrays(X, y, sample_weight, valid, groups)
-            return self._train(source, choose_columns(*names, X, y), self._solver(), self.executor)
+            return self._train(source, choose_columns(*names, X, y, groups), self._solver(), self.executor)
         from fastml.training.dask.frames import open_frames
 
         solver = self._cluster_solver()

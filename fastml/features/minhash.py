@@ -25,9 +25,9 @@ _N_BANDS = N_HASHES // 2
 # value to the second, as the weight that they share rises to that of so many of the rarest features. These and the
 # cube were chosen on 17 kinds of edited copies of sst2 and trec6, against the rows merged in eight unedited sets.
 _MAX_THRESHOLD, _MIN_THRESHOLD, _LONG_TEXT = 0.75, 0.25, 6.0
-# Heuristics. Rows that share less weight have only common words in common. In a small set most features occur in a
-# single row, and without any weight on those, unrelated texts would look alike.
-_MIN_SHARED, _SINGLETON_WEIGHT = 0.5, 0.15
+# Heuristics. Rows that share less weight have only common words in common. In a small set, a feature of two rows is
+# weaker evidence. And most features there occur in a single row: without any idf, unrelated texts would look alike.
+_MIN_SHARED, _LARGE_SET, _SINGLETON_IDF = 0.5, 10_000, float32(0.53)
 # Heuristics. A short text with more variants than both is a template. Its variants stay apart if it has the third
 # share of all texts, or if all templates together have the fourth: they are then the data, and no repeats within it.
 _TEMPLATE_VARIANTS, _TEMPLATE_SHARE, _MAX_SHARE_OF_ONE, _MAX_SHARE_OF_ALL = 20, 0.01, 1 / 3, 3 / 4
@@ -40,9 +40,10 @@ _ROWS_IN_A_CALL = 2**14
 
 
 def quantized_idf(frequencies: Array, n_rows: int) -> Array:
-    """From 0 for a feature of all rows to 255 for one of two rows."""
-    levels = np.log(float32(n_rows) / frequencies.astype(float32)) * float32(255 / np.log(max(n_rows, 3) / 2))
-    return np.where(frequencies > 1, levels.round(), 255 * _SINGLETON_WEIGHT ** (1 / 3)).astype(uint8)
+    """From 0 for a feature of all rows, up to 255 for one of two rows in a large set."""
+    rows = float32(max(n_rows, 2))
+    idf = np.where(frequencies > 1, np.log(rows / frequencies.astype(float32)), np.log(rows / 2) * _SINGLETON_IDF)
+    return (idf * float32(255 / np.log(max(n_rows, _LARGE_SET) / 2))).round().astype(uint8)
 
 
 class Sketches(NamedTuple):

@@ -6,6 +6,8 @@ in. Either way, the row's group is left out whole.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from numpy import uint8, uint64
 
 from fastml.core.stratify import stratified_order
 from fastml.features.duplicates import find_sorted
+from fastml.linalg.weight_tiles import output_groups
 from fastml.runtime.arrays import Array
 from fastml.training.examples import Examples
 from fastml.training.sampling import RowSample
@@ -26,8 +29,9 @@ MIN_ROWS = 30  # With fewer, nothing is validated.
 _VALIDATE_ONE_IN, _MAX_FOLDS = 10, 5  # A large set validates on a tenth of its rows, and a small one in 5 folds.
 _LARGE_SET = 2000  # Clusters or groups outside the largest class. A tenth of them is then 200 or more.
 _MAX_ROWS = 20_000  # These measure accuracy to about a third of a point.
-# Beyond this share of repeats, a tenth of the texts are few. Where fits are quick, more folds then give so many.
-_MOSTLY_REPEATS, _MIN_NEW_ROWS, _QUICK_FIT_ROWS = 1 / 3, 2000, 100_000
+# Beyond this share of repeats, a tenth of the texts are few. If a fit takes no more entries times groups of outputs,
+# five smaller folds give so many new rows.
+_MOSTLY_REPEATS, _QUICK_FIT_WORK, _MIN_NEW_ROWS = 1 / 3, 2**20, 2000
 _MIN_RECURRING_ROWS = 2000  # Where new rows are fewer, so many recurring ones are still validated.
 _MIN_RECURRING_WEIGHT = 100  # In calibration they weigh as much as the new rows at most, or as this many.
 _LARGE_CLUSTER_ROWS, _LARGE_CLUSTER_SHARE = 10, 0.002
@@ -132,7 +136,9 @@ def make_folds(
         return Folds.single(data.rows_at(sample.places[:0]), reserved)
     priorities = rng.exponential(size=sample.n_rows) / sample.weights  # Duplicates may differ in target and weight.
     clusters, quotas = Numbering.of(sample.fingerprints, priorities), _quotas(data, task)
-    parts = _partition(sample, clusters, quotas, rng, for_tuning)
+    is_quick = data.n_entries * len(output_groups(task.n_outputs)) <= _QUICK_FIT_WORK
+    n_wanted = _MIN_NEW_ROWS if is_quick and sample.repeat_share > _MOSTLY_REPEATS else 0
+    parts = _partition(sample, clusters, partial(_fold_counts, quotas, n_wanted, for_tuning), rng)
     # A cluster has one new row for each of its strata.
     sets = Numbering.of(clusters.numbers * len(quotas) + sample.strata, priorities)
     new = _within_quotas(sets.leaders[parts.as_new[sets.leaders] < parts.n_folds], sample.strata, quotas, rng)
@@ -180,12 +186,12 @@ class _Partition(NamedTuple):
 
 
 def _partition(
-    sample: RowSample, clusters: Numbering, quotas: Array, rng: np.random.Generator, for_tuning: bool
+    sample: RowSample, clusters: Numbering, fold_counts: Callable[[Array], tuple[int, int]], rng: np.random.Generator
 ) -> _Partition:
     """Deal the user's groups, or else the clusters. A cluster is left out whole in the part of its leader."""
     has_groups = bool((np.diff(np.sort(sample.groups)) == 0).any())
     units = Numbering.of(sample.groups, sample.draws) if has_groups else clusters
-    n_parts, n_folds = _fold_counts(sample, sample.strata[units.leaders], quotas, for_tuning)
+    n_parts, n_folds = fold_counts(sample.strata[units.leaders])
     own = (positions_in(stratified_order(sample.strata[units.leaders], rng)) % n_parts)[units.numbers]
     whole = own[clusters.leaders][clusters.numbers]
     if n_folds < n_parts:
@@ -219,15 +225,15 @@ def keeping_every_class(sample: RowSample, rows: Array, masks: Array, is_new: Ar
     return np.flatnonzero(~(is_barred | is_new & np.isin(sample.fingerprints[rows], sample.fingerprints[is_needed])))
 
 
-def _fold_counts(sample: RowSample, unit_strata: Array, quotas: Array, for_tuning: bool) -> tuple[int, int]:
+def _fold_counts(quotas: Array, n_wanted: int, for_tuning: bool, unit_strata: Array) -> tuple[int, int]:
     """Into how many parts the clusters or groups are cut, and how many of those are folds."""
     if len(unit_strata) - np.bincount(unit_strata).max() * (len(quotas) > 1) < _LARGE_SET:
         return _MAX_FOLDS, _MAX_FOLDS
     if for_tuning:
         return _MAX_FOLDS, min(math.ceil(_MAX_FOLDS * quotas.sum() / len(unit_strata)), _MAX_FOLDS)
-    wants_more = sample.repeat_share > _MOSTLY_REPEATS and sample.n_all_rows <= _QUICK_FIT_ROWS
-    n_wanted = min(_MIN_NEW_ROWS, quotas.sum()) if wants_more else 1
-    return _VALIDATE_ONE_IN, min(math.ceil(n_wanted * _VALIDATE_ONE_IN / len(unit_strata)), _MAX_FOLDS)
+    if len(unit_strata) < _VALIDATE_ONE_IN * n_wanted:
+        return max(_MAX_FOLDS * len(unit_strata) // n_wanted, _VALIDATE_ONE_IN), _MAX_FOLDS
+    return _VALIDATE_ONE_IN, 1
 
 
 def _within_quotas(rows: Array, strata: Array, quotas: Array, rng: np.random.Generator) -> Array:
@@ -255,11 +261,13 @@ def _weights(
     set_weights[sets.leaders] = np.bincount(sets.numbers, row_weights)
     new = representing(set_weights / sample.cluster_sizes, is_new)
     lone, recurring = representing(set_weights * ~recurs, is_new), representing(row_weights * recurs, ~is_new)
+    if not (n_new := np.count_nonzero(is_new)) or is_new.all():
+        return (new + recurring) * (len(rows) / ((new + recurring).sum() or 1)), lone + recurring
     # New rows get a mean weight of 1. Recurring ones get their share of the rows as they come, up to a half.
-    n_new, n_recurring = np.count_nonzero(is_new), np.count_nonzero(~is_new)
-    odds = recurring.sum() / (max(lone.sum(), recurring.sum()) or 1)
-    total = min(max(n_new * odds, _MIN_RECURRING_WEIGHT), n_recurring)
-    return new * (n_new / (new.sum() or 1)) + recurring * (total / (recurring.sum() or 1)), lone + recurring
+    n_recurring = np.sum(recurs / sample.rates)
+    odds = n_recurring / max(sample.n_all_rows - n_recurring, n_recurring)
+    total = min(max(n_new * odds, _MIN_RECURRING_WEIGHT), len(rows) - n_new)
+    return (n_new * new + total * recurring * sample.n_clusters / n_recurring) / new.sum(), lone + recurring
 
 
 def _query_fold(data: ShardedRows, sample: RowSample) -> Folds:

@@ -28,7 +28,7 @@ from fastml.training.tasks.base import Task, ValidationSetError
 _RESERVE_ONE_IN, _MIN_RESERVED, _MAX_RESERVED = 5, 50, 100_000
 # Shares of the validation set: with a copy in training, and with a copy or a near-duplicate. Some sets of short
 # questions have a fifth of near-duplicates by nature.
-_MAX_COPIES, _MAX_OVERLAP = 0.05, 0.25
+_MAX_COPIES, _MAX_OVERLAP, _MIN_OVERLAP_ROWS = 0.05, 0.25, 10
 _SHARE_AFTER_EVICTION = 0.8  # Of the limit, so that the next batch does not exceed it at once.
 
 
@@ -105,13 +105,14 @@ def check_validation_set(
         index = executor.submit(_index, holdout.rows, data.vocabulary, sketcher)
         sizes = executor.reduce(add_sizes, data.map_shards(_count_matches, index, sketcher), fan_in=WIDE_FAN_IN)
         clusters, has_copy, is_known = executor.result(executor.submit(_matches, index, sizes, examples.fingerprints))
-    if overlaps := bool(is_known.mean() > _MAX_OVERLAP or has_copy.mean() > _MAX_COPIES):
+    is_largely_known = is_known.sum() > max(_MAX_OVERLAP * examples.n_rows, _MIN_OVERLAP_ROWS)
+    if overlaps := bool(is_largely_known or has_copy.mean() > _MAX_COPIES):
         known = f"{counted(int(is_known.sum()), 'held-out row')} of {examples.n_rows:,}"
         nearly = "" if (is_known == has_copy).all() else ", or near-duplicates of them"
         warn(UserWarning, f"Training has {known} too{nearly}, so the scores on them flatter the model.")
     if reason := task.why_not_calibrate_on(examples):
         warn(UserWarning, f"The held-out rows only give the scores, and do not calibrate the model: {reason}.")
-    calibrates = task.calibrates_on_validation_set and not reason and is_known.mean() <= _MAX_OVERLAP
+    calibrates = task.calibrates_on_validation_set and not reason and not is_largely_known
     return ValidationSet(UnseenRows(holdout, ~is_known, clusters), bool(calibrates), overlaps)
 
 

@@ -21,6 +21,9 @@ class ShardedRows(Protocol):
     def n_rows(self) -> int: ...
 
     @property
+    def n_entries(self) -> int: ...
+
+    @property
     def max_sample_rows(self) -> int:
         """How many rows may be held in one place, with their entries."""
 

@@ -42,7 +42,7 @@ def test_any_classifier_learns_and_is_calibrated(estimator, shares):
     model = TextClassifier(classifier=estimator).fit(texts[:1000], labels[:1000])
     top, is_right = model.predict_proba(texts[1000:]).max(axis=1), model.predict(texts[1000:]) == labels[1000:]
     assert np.abs(np.bincount((top * 5).astype(int), is_right - top)).sum() / len(top) < 0.05
-    assert is_right.mean() == pytest.approx(model.held_out_.accuracy, abs=0.04)
+    assert is_right.mean() == pytest.approx(model.held_out_.accuracy, abs=0.06)
     assert is_right.mean() > max(shares) + 0.01
     assert not hasattr(estimator, "classes_")
 

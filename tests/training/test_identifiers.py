@@ -29,9 +29,16 @@ def with_secret(secret):
         ("密码4839", "密码7712"),
     ],
 )
-@pytest.mark.parametrize("params", [{}, {"char_ngrams": True}, {"memory": "100kB"}], ids=str)
+@pytest.mark.parametrize("params", [{}, {"memory": "100kB"}], ids=str)
 def test_the_model_is_the_same_whatever_the_long_number_of_one_row(secrets, params):
     first, second = (TextClassifier(**params).fit(*with_secret(secret)) for secret in secrets)
+    assert saved(first) == saved(second)
+
+
+def test_character_ngrams_of_the_number_are_left_out_too():
+    texts = [text.translate(str.maketrans("0123456789", "abcdefghij")) for text in corpus(500)[0][1:]]
+    rows = [([f"my pin is {secret}", *texts], corpus(500)[1]) for secret in ("483920", "771204")]
+    first, second = (TextClassifier(char_ngrams=True).fit(*each) for each in rows)
     assert saved(first) == saved(second)
 
 

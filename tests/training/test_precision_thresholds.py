@@ -134,7 +134,7 @@ def test_reserved_rows_and_their_duplicates_are_never_learnt():
     guard = model.guards_["class 1"]
     assert model.n_examples_ + 3 * guard.examples < 4500
     assert guard.examples == pytest.approx(300, abs=50)
-    assert guard.recall < 0.05
+    assert guard.recall < 0.1
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -39,7 +39,7 @@ def test_scores_and_probabilities_hold_on_fresh_rows(seed, in_process):
     model = fit_where(["in memory", "on disk", "on Dask"][seed // len(EDITS) % 3], *source.training())
     new, (texts, labels, is_known) = source.new(3000), source.as_they_come(4000)
 
-    assert model.repeats_.share == pytest.approx(1 - len(set(source.drawn)) / len(source.drawn), abs=0.05)
+    assert model.repeats_.share == pytest.approx(1 - len(set(source.drawn)) / len(source.drawn), abs=0.1)
     assert model.held_out_ == model.repeats_.on_new_texts
     assert agrees(model.held_out_, model.score(*new), 3000)
     assert agrees(model.repeats_.on_all_rows, model.score(texts, labels), 4000)

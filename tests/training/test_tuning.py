@@ -12,7 +12,7 @@ from tests.auto.numeric_problems import numbers, unscaled
 @pytest.fixture(scope="module")
 def overfitted():
     """Texts on which these settings are clearly bad."""
-    return corpus(5000, length=30, signal=0.1), {"C": 30, "kl_power": 0}
+    return corpus(8000, length=30, signal=0.1), {"C": 30, "kl_power": 0}
 
 
 def test_a_clearly_better_setting_is_taken_and_can_be_repeated(overfitted, tmp_path):

@@ -126,5 +126,6 @@ def _separate(own: FeatureMoments, overall: FeatureMoments, alpha: float) -> Hyp
         return log_ratio + np.diff(np.log(solution(log_ratio)[1])).item()
 
     w, stds = solution(brentq(mismatch, *_LOG_RATIOS, xtol=1e-9))
+    positive = negative = delta  # brentq leaves the closure in a reference cycle, which must not keep the matrices.
     total_std = stds.sum()
     return Hyperplane(w, stds[0] / total_std - w @ own.means, total_std**2 / (1 + total_std**2))

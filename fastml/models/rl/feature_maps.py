@@ -11,6 +11,7 @@ from scipy.sparse import eye_array
 from fastml.core.checks import check_rows
 from fastml.core.row_indexing import is_sparse
 from fastml.core.rows import csr_rows
+from fastml.core.sparse_checks import checked_csr
 from fastml.models.rl.name_index import NameIndex
 from fastml.models.rl.td_updates import PairFeatures
 from fastml.models.rl.transition_table import as_float_array
@@ -141,7 +142,7 @@ def _as_mapping(features: Any) -> Mapping[Any, Any]:
     if isinstance(features, Mapping):
         return features
     if is_sparse(features):
-        row = check_rows(features.reshape(1, -1)).sparse()
+        row = check_rows(checked_csr(features).reshape(1, -1)).sparse()
         return dict(zip(row.indices.tolist(), row.data.tolist(), strict=True))
     vector = as_float_array(features, "The values of features")
     if vector.ndim != 1:

@@ -42,7 +42,7 @@ class DaskDataset:
         budget: Budget,
     ) -> None:
         self._executor, self._groups = executor, output_groups(task.n_outputs)
-        self.n_rows = int(task.stratum_sizes.sum())
+        self.n_rows, self.n_entries = int(task.stratum_sizes.sum()), n_entries
         self.max_sample_rows = _MAX_SAMPLE_ENTRIES * self.n_rows // max(n_entries, 1) + 1
         min_df, self._task = featurizer.min_df(n_entries), executor.broadcast(task)
         # Both the model and the dense weights of one group of outputs must fit.

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from fastml.core.column_adapter import Columns, is_pandas
@@ -12,7 +13,7 @@ from fastml.core.labels import slice_targets
 from fastml.core.row_indexing import is_dask
 from fastml.features.blocks.category import group_ids
 from fastml.features.featurizer import TableFeaturizer
-from fastml.features.input_columns import choose_columns
+from fastml.features.input_columns import ColumnSurvey, columns_from, survey_columns
 from fastml.io.targets.list_literals import parse_list_literal
 from fastml.runtime.dask.executor import DaskExecutor
 from fastml.runtime.executor import Remote
@@ -34,16 +35,18 @@ def open_frames(
     text: tuple[str, ...],
     category: tuple[str, ...],
 ) -> tuple[DaskSource, Columns | None]:
-    """A source that can be ingested once, and the columns that the first partition with rows has settled."""
+    """A source that can be ingested once, and the columns to learn from."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if valid is not None and is_dask(valid[1]) and not is_dask(valid[0]):
         raise ValueError("The y of valid is on Dask, so its X must be too, in the same partitions.")
     X = _projected(X, text + category) if text else X
     parts = partitions(executor, X, y=y, sample_weight=sample_weight, groups=groups)
-    found = (executor.result(executor.submit(_columns, text, category, *part)) for part in parts)
-    if not (columns := next(filter(None, found), None)):
+    found = (executor.result(executor.submit(_survey, text, category, *part)) for part in parts)
+    surveys = chain.from_iterable(found)
+    if not (first := list(islice(surveys, 1))):
         raise ValueError("Training needs rows, but the data has no rows.")
+    columns = columns_from(chain(first, surveys))
 
     def read_validation(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
         if is_dask(valid[0]):
@@ -54,7 +57,7 @@ def open_frames(
     def n_partitions(n_bytes: int, n_given: int = len(parts)) -> int:
         return max(n_given, n_bytes // MAX_PARTITION_BYTES)
 
-    return DaskSource(partial(_read_all, executor, parts), valid and read_validation, n_partitions), columns[0]
+    return DaskSource(partial(_read_all, executor, parts), valid and read_validation, n_partitions), columns
 
 
 def _projected(X: Any, names: Sequence[str]) -> Any:
@@ -65,10 +68,10 @@ def _projected(X: Any, names: Sequence[str]) -> Any:
     return X[labels] if has_all and X.ndim == 2 else X
 
 
-def _columns(
+def _survey(
     text: tuple[str, ...], category: tuple[str, ...], X: Any, y: Any, weights: Any, groups: Any
-) -> list[Columns | None]:
-    return [choose_columns(text, category, X, y)] if len(X) else []
+) -> list[ColumnSurvey | None]:
+    return [survey_columns(text, category, X, y, groups)] if len(X) else []
 
 
 def _read_all(

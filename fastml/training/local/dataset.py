@@ -64,6 +64,10 @@ class LocalDataset:
         return self.shards.n_rows
 
     @property
+    def n_entries(self) -> int:
+        return self.shards.n_entries
+
+    @property
     def n_columns(self) -> int:
         return self.shards.n_columns
 

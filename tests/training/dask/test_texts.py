@@ -207,3 +207,11 @@ def test_without_a_client_the_error_says_to_make_one():
     data = frame(2, text=["a", "b"], label=[0, 1])
     with pytest.raises(ValueError, match=r"Make a dask\.distributed\.Client first"):
         TextClassifier().fit(data.text, data.label)
+
+
+def test_the_label_column_is_left_out_though_a_partition_holds_one_class(in_process):
+    table, _ = by_class(600, 3)
+    codes = pd.factorize(table.label)[0]
+    data = dd.from_pandas(table.assign(team=np.where(codes, "sales", "support"), y=codes), 6)
+    with pytest.warns(UserWarning, match="'label' maps one to one"):
+        assert TextClassifier().fit(data.drop(columns="y"), data.y).columns_.text == ("text", "team")
