@@ -6,17 +6,14 @@ A *cluster* is a text with its copies and near-duplicates or, for numeric rows, 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import uint64
 
 from fastml.features.counting import Counts
 from fastml.features.featurizer import Featurizer
-from fastml.features.fingerprints import WORDING
+from fastml.features.fingerprints import WORDING, find_sorted
 from fastml.features.minhash import MinHashIndex, Sketches, quantized_idf
 from fastml.features.vocabulary import Vocabulary, document_frequencies
 from fastml.runtime.arrays import Array
 from fastml.runtime.threads import parallel_map
-
-_FILTER_BITS = 4  # A filter has at least 2⁴ slots for each key.
 
 
 class Sketcher(NamedTuple):
@@ -36,10 +33,13 @@ class DuplicateIndex(NamedTuple):
     @classmethod
     def of(cls, fingerprints: Array, sketches: Sketches | None = None) -> "DuplicateIndex":
         """The clusters do not depend on the order of the rows."""
-        distinct, firsts = np.unique(fingerprints, return_index=True)
+        order = fingerprints.argsort()
+        firsts = order[_is_first(fingerprints[order])]
+        distinct = fingerprints[firsts]
         if sketches is None:
             return cls(distinct, None)
-        return cls(distinct, MinHashIndex.of(sketches.take(firsts), np.searchsorted(distinct, distinct & WORDING)))
+        leaders = np.maximum.accumulate(np.arange(len(distinct)) * _is_first(distinct & WORDING))
+        return cls(distinct, MinHashIndex.of(sketches.take(firsts), leaders))
 
     def clusters_of(self, fingerprints: Array) -> Array:
         """The cluster of each row that the index has an exact copy of, and else -1."""
@@ -56,26 +56,17 @@ class DuplicateIndex(NamedTuple):
         return clusters
 
     def _by_wording(self, fingerprints: Array, leaders: Array) -> Array:
-        wordings, firsts, sizes = np.unique(self.fingerprints & WORDING, return_index=True, return_counts=True)
-        is_one_cluster = leaders[firsts] == leaders[firsts + sizes - 1]  # A template's variants may be kept apart.
-        return np.append(np.where(is_one_cluster, leaders[firsts], -1), -1)[
-            find_sorted(wordings, fingerprints & WORDING)
-        ]
+        firsts = np.flatnonzero(_is_first(wordings := self.fingerprints & WORDING))
+        is_one_cluster = leaders[firsts] == leaders[np.roll(firsts, -1) - 1]  # A template's variants may stay apart.
+        clusters = np.append(np.where(is_one_cluster, leaders[firsts], -1), -1)
+        return clusters[find_sorted(wordings[firsts], fingerprints & WORDING)]
 
     def sizes(self, clusters: Array) -> Array:
         return np.bincount(clusters[clusters >= 0], minlength=len(self.fingerprints)).astype(np.uint32)
 
 
-def find_sorted(keys: Array, hashes: Array) -> Array:
-    """The position of each hash among the sorted `keys`, or -1. A Bloom filter spares most of them the search."""
-    n_bits, positions = len(keys).bit_length() + _FILTER_BITS, np.full(len(hashes), -1)
-    may_be_key, shift = np.zeros(2**n_bits, bool), uint64(64 - n_bits)
-    may_be_key[(keys >> shift).view(np.int64)] = True
-    rows = np.flatnonzero(may_be_key[(hashes >> shift).view(np.int64)])
-    rows = rows[hashes[rows].argsort()]  # Sorted queries stay in cache.
-    found = np.searchsorted(keys[:-1], hashes[rows])
-    positions[rows] = np.where(keys[found] == hashes[rows], found, -1)
-    return positions
+def _is_first(ordered: Array) -> Array:
+    return np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]
 
 
 def duplicate_clusters(featurizer: Featurizer, X: Any, n_threads: int) -> Array:

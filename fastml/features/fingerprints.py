@@ -4,17 +4,22 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy import uint8, uint32, uint64
+from numpy import uint32, uint64
 
 from fastml.features.counting import Counts
 from fastml.features.texts import Utf8
-from fastml.runtime.arrays import Array
-from fastml.runtime.jit import inlined, kernel
+from fastml.runtime.arrays import Array, offsets_of, read_only
+from fastml.runtime.jit import HIGH_SHIFT, ONE, inlined, kernel
+from fastml.runtime.simd import prefetch
 
 _MULTIPLIER = uint64(0xD6E8FEB86659FD93)
 # These bits of a text's fingerprint hash only its words, so texts that differ in numbers and punctuation share them.
 WORDING = uint64(2**64 - 2**24)
 _MAX_WORDING_BYTES = 256  # In a longer text, numbers are too small a part to hide a near-duplicate.
+_IS_LETTER, _IS_PART = (
+    np.array([-(byte >= 0x80 or test(chr(byte))) for byte in range(256)]).view(uint64)
+    for test in (str.isalpha, str.isalnum)
+)
 
 
 @inlined
@@ -46,18 +51,41 @@ def with_wording(hashes: Array, columns: Sequence[Utf8]) -> Array:
     return np.where(is_short & (wordings != 0), mix64(wordings) & WORDING | hashes & ~WORDING, hashes)
 
 
+def find_sorted(keys: Array, hashes: Array) -> Array:
+    """The position of each hash among the sorted `keys`, or -1. Its top bits narrow the search to a key or two."""
+    n_bits, positions = len(keys).bit_length() + 1, np.empty(len(hashes), np.int64)
+    starts = offsets_of(np.bincount((keys >> uint64(64 - n_bits)).view(np.int64), minlength=2**n_bits))
+    _find(read_only(keys), starts, uint64(64 - n_bits), read_only(hashes), positions)
+    return positions
+
+
+def is_among(keys: Array, others: Array) -> Array:
+    """`np.isin` for the 32-bit keys of features, several times as fast."""
+    return find_sorted(np.sort(others).astype(uint64) << HIGH_SHIFT, keys.astype(uint64) << HIGH_SHIFT) >= 0
+
+
+@kernel
+def _find(keys: Array, starts: Array, shift: uint64, hashes: Array, out: Array) -> None:
+    for i in range(len(hashes)):
+        prefetch(starts, hashes[min(i + 16, len(hashes) - 1)] >> shift)
+        low, high = starts[hashes[i] >> shift], starts[(hashes[i] >> shift) + ONE]
+        while high - low > ONE:
+            middle = (low + high) >> ONE
+            low, high = (middle, high) if keys[middle] <= hashes[i] else (low, middle)
+        out[i] = np.int64(low) if low < high and keys[low] == hashes[i] else -1
+
+
 @kernel
 def _hash_words(data: Array, offsets: Array, is_wanted: Array, out: Array) -> None:
-    """Add to `out` each run of letters, digits and non-ASCII bytes that is not all digits. It has no branches."""
+    """Add to `out` each run of letters, digits and non-ASCII bytes that is not all digits."""
     for i in range(len(out)):
         kept = pending = out[i]
-        in_word = False
+        in_word = uint64(0)  # These flags are masks of all bits, since LLVM would turn a choice into a branch.
         for p in range(offsets[i], offsets[i + 1] if is_wanted[i] else offsets[i]):
-            is_letter = (uint8((data[p] | 0x20) - 0x61) < 26) | (data[p] >= 0x80)
-            is_part = is_letter | (uint8(data[p] - 0x30) < 10)
-            in_word = is_part & (in_word | is_letter)
-            pending = (pending + uint64(data[p] | 0x20)) * _MULTIPLIER if is_part else kept
-            kept = pending if in_word else kept
+            is_part = _IS_PART[data[p]]
+            in_word = in_word & is_part | _IS_LETTER[data[p]]
+            pending = (pending * uint64(257) + uint64(data[p] | 0x20)) & is_part | kept & ~is_part
+            kept = pending & in_word | kept & ~in_word
         out[i] = kept
 
 

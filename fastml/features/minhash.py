@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, int32, uint8, uint16, uint32, uint64
 
-from fastml.core.rows import BLOCK_ENTRIES
+from fastml.core.rows import BLOCK_ENTRIES, read_ahead
 from fastml.features.counting import Counts
 from fastml.features.fingerprints import mix64
 from fastml.runtime.arrays import Array, offsets_of, read_only
-from fastml.runtime.jit import GOLDEN_RATIO, HIGH_SHIFT, inlined, kernel
+from fastml.runtime.jit import GOLDEN_RATIO, HIGH_SHIFT, LOW_MASK, ONE, inlined, kernel
 from fastml.runtime.simd import prefetch
 from fastml.runtime.threads import parallel_map, split_by_cost
 
@@ -27,13 +27,13 @@ _N_BANDS = N_HASHES // 2
 _MAX_THRESHOLD, _MIN_THRESHOLD, _LONG_TEXT = 0.75, 0.25, 6.0
 # Heuristics. Rows that share less weight have only common words in common. In a small set, a feature of two rows is
 # weaker evidence. And most features there occur in a single row: without any idf, unrelated texts would look alike.
-_MIN_SHARED, _LARGE_SET, _SINGLETON_IDF = 0.5, 10_000, float32(0.53)
+_MIN_SHARED, _LARGE_SET, _SINGLETON_IDF = 0.5, 10_000, 0.53
 # Heuristics. A short text with more variants than both is a template. Its variants stay apart if it has the third
 # share of all texts, or if all templates together have the fourth: they are then the data, and no repeats within it.
 _TEMPLATE_VARIANTS, _TEMPLATE_SHARE, _MAX_SHARE_OF_ONE, _MAX_SHARE_OF_ALL = 20, 0.01, 1 / 3, 3 / 4
 
-_WEIGHTS = (np.arange(256, dtype=float32) / 255) ** 3  # By quantised idf.
-_INVERSE_WEIGHTS = 1 / np.maximum(_WEIGHTS, float32(1e-20))
+_CUBES = np.arange(256) ** 3  # The weights, by quantised idf. Integers are quicker to add.
+_INVERSE_WEIGHTS = (1 / np.maximum(_CUBES, 1e-12)).astype(float32)
 _MULTIPLIERS = mix64(np.arange(1, N_HASHES + 1, dtype=uint64)).astype(uint32) | uint32(1)
 _LOOKAHEAD = 4  # The prefetch distance, in rows.
 _ROWS_IN_A_CALL = 2**14
@@ -41,9 +41,9 @@ _ROWS_IN_A_CALL = 2**14
 
 def quantized_idf(frequencies: Array, n_rows: int) -> Array:
     """From 0 for a feature of all rows, up to 255 for one of two rows in a large set."""
-    rows = float32(max(n_rows, 2))
-    idf = np.where(frequencies > 1, np.log(rows / frequencies.astype(float32)), np.log(rows / 2) * _SINGLETON_IDF)
-    return (idf * float32(255 / np.log(max(n_rows, _LARGE_SET) / 2))).round().astype(uint8)
+    levels = np.log(max(n_rows, 2) / np.arange(frequencies.max(initial=2) + 1).clip(2)).clip(0)
+    levels[:2] *= _SINGLETON_IDF
+    return (levels * (255 / np.log(max(n_rows, _LARGE_SET) / 2))).round().astype(uint8)[frequencies]
 
 
 class Sketches(NamedTuple):
@@ -57,7 +57,7 @@ class Sketches(NamedTuple):
         indptr, indices = read_only(counts.indptr), read_only(counts.indices)
 
         def sketch(block: range) -> None:
-            span, minima = slice(block.start, block.stop), np.empty(N_HASHES, float32)
+            span, minima = slice(block.start, block.stop), np.empty(N_HASHES, uint32)
             _sketch(indptr, indices, rows[span], read_only(idf), columns, minima, out.hashes[span], out.weights[span])
 
         costs = offsets_of(indptr[rows + 1] - indptr[rows] + uint64(N_HASHES))
@@ -69,7 +69,7 @@ class Sketches(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, rows: Array) -> "Sketches":
-        return Sketches(self.hashes[rows], self.weights[rows])
+        return Sketches(self.hashes.take(rows, axis=0), self.weights[rows])
 
 
 class MinHashIndex(NamedTuple):
@@ -88,8 +88,9 @@ class MinHashIndex(NamedTuple):
         n_rows = len(sketches.weights)
         tables = np.zeros((_N_BANDS, 2 * n_rows + 64), uint32)
         index = cls(sketches, leaders, tables, (1 << n_rows.bit_length()) - 1)
+        matches = np.empty(_N_BANDS, int)
         for first in range(0, n_rows, _ROWS_IN_A_CALL):
-            _link(index, sketches.hashes.view(uint32), first, min(first + _ROWS_IN_A_CALL, n_rows), None)
+            _link(index, sketches.hashes.view(uint32), first, min(first + _ROWS_IN_A_CALL, n_rows), matches, None)
         while (leaders != leaders[leaders]).any():
             leaders[:] = leaders[leaders]
         variants = np.flatnonzero(_is_dominant_template(leaders, sketches.weights)[leaders])
@@ -101,7 +102,9 @@ class MinHashIndex(NamedTuple):
         found, bands = np.full(len(sketches.weights), -1), sketches.hashes.view(uint32)
 
         def look_up(first: int) -> None:
-            _link(self, bands, first, min(first + _ROWS_IN_A_CALL, len(found)), (sketches, found))
+            _link(
+                self, bands, first, min(first + _ROWS_IN_A_CALL, len(found)), np.empty(_N_BANDS, int), (sketches, found)
+            )
 
         parallel_map(look_up, range(0, len(found), _ROWS_IN_A_CALL), n_threads)
         return found
@@ -127,23 +130,26 @@ def _sketch(
 ) -> None:
     """Each hash function gives a feature a uniform number, which is divided by its weight. The lowest is kept."""
     for t in range(len(rows)):
-        total = float32(0)
+        start, stop, total = indptr[rows[t]], indptr[rows[t] + 1], 0
+        read_ahead(indices, start, stop)
         for k in range(N_HASHES):
-            minima[k] = np.inf
-        for p in range(indptr[rows[t]], indptr[rows[t] + 1]):
+            minima[k] = LOW_MASK
+        for p in range(start, stop):
             column = uint64(indices[p]) if columns is None else uint64(columns[indices[p]])
-            bits, scale = uint32(mix64(column + GOLDEN_RATIO)), _INVERSE_WEIGHTS[idf[column]]
-            total += _WEIGHTS[idf[column]]
-            for k in range(N_HASHES):
-                draw = abs(float32(int32(bits * _MULTIPLIERS[k]))) * scale
-                minima[k] = draw if draw < minima[k] else minima[k]
-        weights[t] = total
+            bits, scale = (column + ONE) * GOLDEN_RATIO, _INVERSE_WEIGHTS[idf[column]]
+            total += _CUBES[idf[column]]
+            for k in range(N_HASHES):  # Positive floats sort as their bits do, and those are quicker to compare.
+                draw = abs(float32(int32(uint32(bits ^ bits >> HIGH_SHIFT) * _MULTIPLIERS[k]))) * scale
+                minima[k] = min(minima[k], float32(draw).view(uint32))
+        weights[t] = total / _CUBES[-1]
         for k in range(N_HASHES):
-            hashes[t, k] = uint32(float32(minima[k]).view(uint32) * uint32(0x9E3779B1)) >> uint32(16)
+            hashes[t, k] = uint32(minima[k] * uint32(0x9E3779B1)) >> uint32(16)
 
 
 @kernel
-def _link(index: MinHashIndex, bands: Array, first: int, last: int, others: tuple[Sketches, Array] | None) -> None:
+def _link(
+    index: MinHashIndex, bands: Array, first: int, last: int, matches: Array, others: tuple[Sketches, Array] | None
+) -> None:
     """Insert the index's own rows and unite their clusters, or look up `others` and list their leaders.
 
     Two clusters unite only if their leaders are half as similar as near-duplicates are. That stops chains, in which
@@ -152,21 +158,24 @@ def _link(index: MinHashIndex, bands: Array, first: int, last: int, others: tupl
     own, tables, leaders, mask = index.sketches, index.tables, index.leaders, uint64(index.row_mask)
     sketches = own if others is None else others[0]
     for i in range(first, last):
-        for band in range(_N_BANDS):
-            prefetch(tables, band * tables.shape[1] + _slot(bands[min(i + _LOOKAHEAD, last - 1), band], tables))
-        for band in range(_N_BANDS if sketches.weights[i] >= _MIN_SHARED else 0):
+        n_matches, later = 0, min(i + _LOOKAHEAD, last - 1)
+        for band in range(_N_BANDS if sketches.weights[i] >= _MIN_SHARED else 0):  # No branches, so misses overlap.
+            prefetch(tables, band * tables.shape[1] + _slot(bands[later, band], tables))
             slot, tag = _slot(bands[i, band], tables), uint64(bands[i, band]) & ~mask
             entry = uint64(tables[band, slot])
             if others is None:
-                tables[band, slot] = entry if entry else tag | uint64(i + 1)
-            if (entry & ~mask != tag) | (entry == 0):
-                continue
-            j = int(entry & mask) - 1
-            ours, theirs = _leader(leaders, i) if others is None else i, _leader(leaders, j)
-            if others is None and ours == theirs:
-                continue
+                tables[band, slot] = entry | (tag | uint64(i + 1)) * uint64(entry == 0)
+            matches[n_matches] = entry & mask
+            n_matches += (entry & ~mask == tag) & (entry != 0)
+        for at in range(n_matches):
+            prefetch(own.hashes, (matches[at] - 1) * N_HASHES)
+        for at in range(n_matches):
+            j = matches[at] - 1
             threshold = _threshold_if_met(sketches, i, own, j)
-            if threshold and 2 * _similarity(sketches, ours, own, theirs) >= threshold:
+            if not threshold:
+                continue
+            ours, theirs = _leader(leaders, i) if others is None else i, _leader(leaders, j)
+            if 2 * _similarity(sketches, ours, own, theirs) >= threshold:
                 if others is not None:
                     others[1][i] = theirs
                     break
@@ -197,6 +206,8 @@ def _similarity(left: Sketches, i: int, right: Sketches, j: int) -> float:
 def _threshold_if_met(left: Sketches, i: int, right: Sketches, j: int) -> float:
     """The similarity that the two rows need, or 0 if they lack it."""
     similarity = _similarity(left, i, right, j)
+    if similarity < _MIN_THRESHOLD:  # Most matches end here, before any other array is read.
+        return 0.0
     shared = similarity / (1 + similarity) * (left.weights[i] + right.weights[j])
     threshold = _MAX_THRESHOLD - (_MAX_THRESHOLD - _MIN_THRESHOLD) * min(shared / _LONG_TEXT, 1.0)
     return threshold if similarity >= threshold and min(shared, right.weights[j]) >= _MIN_SHARED else 0.0

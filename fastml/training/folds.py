@@ -14,7 +14,7 @@ import numpy as np
 from numpy import uint8, uint64
 
 from fastml.core.stratify import stratified_order
-from fastml.features.duplicates import find_sorted
+from fastml.features.fingerprints import find_sorted
 from fastml.linalg.weight_tiles import output_groups
 from fastml.runtime.arrays import Array
 from fastml.training.examples import Examples
@@ -198,9 +198,9 @@ def _partition(
         whole[is_large_cluster(sample)] = n_parts - 1
     as_new = np.where(own == whole, own, n_parts)
     if not has_groups:  # The rows of a cluster are dealt over all other parts.
-        rows, own = rng.permutation(np.flatnonzero(sample.cluster_sizes > 1)), whole.copy()
-        turns = positions_in(np.argsort(clusters.numbers[rows], kind="stable"))
-        own[rows] = (whole[rows] + 1 + turns % (n_parts - 1)) % n_parts
+        rows, own = np.flatnonzero(sample.cluster_sizes > 1), whole.copy()
+        rows = np.sort(clusters.numbers[rows] << 32 | rows) % 2**32  # By cluster. That is quicker than an argsort.
+        own[rows] = (whole[rows] + 1 + np.arange(len(rows)) % (n_parts - 1)) % n_parts
     return _Partition(n_parts, n_folds, as_new, np.where(own == whole, n_parts, own))
 
 
@@ -218,9 +218,9 @@ def is_large_cluster(sample: RowSample) -> Array:
 
 def keeping_every_class(sample: RowSample, rows: Array, masks: Array, is_new: Array, n_folds: int) -> Array:
     """The positions in `rows` that may be left out. A stratum that a fold would lose keeps all of its rows."""
-    left_out, is_needed = LeftOut().plus(sample.take(rows), masks, is_new).masks(sample), np.zeros(sample.n_rows, bool)
-    for fold in range(n_folds):
-        is_needed |= ~np.isin(sample.strata, sample.strata[rows_outside(left_out, fold)], kind="table")
+    left_out = LeftOut().plus(sample.take(rows), masks, is_new).masks(sample)
+    n_kept = [np.bincount(sample.strata, left_out & uint8(1 << fold) == 0) for fold in range(n_folds)]
+    is_needed = ~np.all(n_kept, axis=0)[sample.strata]
     is_barred = np.isin(sample.groups[rows], sample.groups[is_needed])
     return np.flatnonzero(~(is_barred | is_new & np.isin(sample.fingerprints[rows], sample.fingerprints[is_needed])))
 

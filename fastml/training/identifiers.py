@@ -7,6 +7,7 @@ number, by scoring every candidate. Such a feature is left out, unless the row's
 import numpy as np
 
 from fastml.core.labels import entry_rows
+from fastml.features.fingerprints import is_among
 from fastml.features.vocabulary import FrequentKeys
 from fastml.training.examples import Examples
 from fastml.training.tasks.base import Task
@@ -23,5 +24,5 @@ def without_identifiers(common: FrequentKeys, identifiers: list[Examples], task:
         rows.indices[task.class_sizes(rows)[entry_rows(rows.indptr)] > _MAX_ROWS_OF_A_SMALL_CLASS]
         for rows in map(task.finalize, identifiers)
     ]
-    is_kept = (common.frequencies > 1) | ~np.isin(common.keys, np.concatenate(keys))
+    is_kept = (common.frequencies > 1) | ~is_among(common.keys, np.concatenate(keys))
     return common._replace(keys=common.keys[is_kept], frequencies=common.frequencies[is_kept])

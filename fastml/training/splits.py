@@ -22,7 +22,8 @@ from fastml.training.sampling import MANY_REPEATS, RowSample, draw_sample
 from fastml.training.tasks.base import Task
 from fastml.training.term_weighting import VocabularyStats
 
-_TRAINED_ROWS = 300  # These show a loss of a few points, and take a hundredth of the time of a fit to score.
+# A few hundred rows show a loss of some points. Of long texts fewer are taken, to keep their cost to a few ms.
+_MIN_TRAINED_ROWS, _MAX_TRAINED_ROWS, _TRAINED_ENTRIES = 50, 300, 20_000
 
 
 class Splits(NamedTuple):
@@ -61,7 +62,8 @@ def make_splits(
     trained = None
     if has_texts:
         places = sample.places[sample.places >> 32 == sample.places[:1] >> 32]  # Any one shard is a random sample.
-        trained = Holdout.at(np.sort(rng.choice(places, min(len(places), _TRAINED_ROWS), False)), data, executor)
+        size = np.clip(_TRAINED_ENTRIES * data.n_rows // max(data.n_entries, 1), _MIN_TRAINED_ROWS, _MAX_TRAINED_ROWS)
+        trained = Holdout.at(np.sort(rng.choice(places, min(len(places), size), replace=False)), data, executor)
     return Splits(folds, is_test, validation, unseen, trained, sample, reserved, n_rows, repeat_share)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from fastml.core.labels import entry_rows
-from fastml.core.rows import Csr, csr_rows, row_blocks
+from fastml.core.rows import Csr, csr_rows, row_blocks, squared_norms
 from fastml.features.featurizer import Weighting
 from fastml.features.minhash import quantized_idf
 from fastml.features.ngrams import IS_WORD
@@ -71,9 +71,9 @@ def with_min_norm(features: FeatureWeights, sample: Examples, vocabulary: Vocabu
     would magnify them a hundredfold, and the margin would be noise. With the floor, it tends to the intercept.
     """
     assert features.column_weights is not None
-    rows, weights = vocabulary.look_up(sample.copied_counts()), features.column_weights
-    squares = np.bincount(entry_rows(rows.indptr), (rows.data * weights[rows.indices]) ** 2, sample.n_rows)
-    rarest = weights[weights > 0][-_RAREST_COLUMNS:]
+    rows, tail = vocabulary.look_up(sample.copied_counts()), features.column_weights[-_RAREST_COLUMNS:]
+    scale_and_normalize(*rows, features.column_weights, 0, 0.0, rows.data)
+    squares, rarest = squared_norms(rows.rows(len(vocabulary)), 1), tail[tail > 0]
     if not (len(squares) and len(rarest)):
         return features
     return features._replace(min_norm=float(min(_MIN_NORM_SHARE * np.median(squares) ** 0.5, rarest.mean())))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from fastml.features.counting import Counts, TokenRules
-from fastml.features.duplicates import duplicate_clusters, find_sorted
+from fastml.features.duplicates import duplicate_clusters
 from fastml.features.featurizer import TableFeaturizer
-from fastml.features.fingerprints import WORDING, mix64, with_wording
+from fastml.features.fingerprints import WORDING, find_sorted, mix64, with_wording
 from fastml.features.minhash import MinHashIndex, Sketches
 from fastml.features.texts import encode
 from fastml.runtime.arrays import offsets_of
