@@ -41,7 +41,7 @@ def of_fit(data: Data) -> Table:
         f"Milliseconds of `TextClassifier.fit`, each the best of {_RUNS} runs. A lower bound is the time of the "
         "stage's memory traffic alone, on one thread in the same run: zlib's CRC-32 of the text, copies of the arrays "
         "that the stage moves, and a plain gather at the real column indices, once for each pass. The rest is input "
-        "validation, building the vocabulary's hash table, drawing the folds and calibration.",
+        "validation, building the vocabulary's hash table, finding duplicates, drawing the folds and calibration.",
         ["Data", "Stage", "1 thread", f"{THREADS} threads", "Lower bound", "1 thread / bound"],
     )
     for name, train in long_and_short_texts(data).items():

@@ -16,6 +16,7 @@ _MULTIPLIER = uint64(0xD6E8FEB86659FD93)
 # These bits of a text's fingerprint hash only its words, so texts that differ in numbers and punctuation share them.
 WORDING = uint64(2**64 - 2**24)
 _MAX_WORDING_BYTES = 256  # In a longer text, numbers are too small a part to hide a near-duplicate.
+_TOO_LONG = uint64(2**64 - 1)
 _IS_LETTER, _IS_PART = (
     np.array([-(byte >= 0x80 or test(chr(byte))) for byte in range(256)]).view(uint64)
     for test in (str.isalpha, str.isalnum)
@@ -43,12 +44,11 @@ def fingerprints(counts: Counts, repeats_by_chance: Array | None = None) -> Arra
 
 
 def with_wording(hashes: Array, columns: Sequence[Utf8]) -> Array:
-    """The rows' fingerprints, whose `WORDING` bits are replaced where a row's texts are short and have a word."""
-    wordings, is_short = np.zeros(len(hashes), uint64), np.ones(len(hashes), bool)
-    for texts in columns:
-        is_short &= np.diff(texts.offsets) <= _MAX_WORDING_BYTES
-        _hash_words(*texts, is_short, wordings)
-    return np.where(is_short & (wordings != 0), mix64(wordings) & WORDING | hashes & ~WORDING, hashes)
+    """Replace the `WORDING` bits of the rows' fingerprints, in place, where a row's texts are short and have a word."""
+    wordings = np.zeros(len(hashes), uint64)
+    for number, texts in enumerate(columns, 1):
+        _hash_words(*texts, wordings, hashes if number == len(columns) else hashes[:0])
+    return hashes
 
 
 def find_sorted(keys: Array, hashes: Array) -> Array:
@@ -76,17 +76,22 @@ def _find(keys: Array, starts: Array, shift: uint64, hashes: Array, out: Array) 
 
 
 @kernel
-def _hash_words(data: Array, offsets: Array, is_wanted: Array, out: Array) -> None:
-    """Add to `out` each run of letters, digits and non-ASCII bytes that is not all digits."""
-    for i in range(len(out)):
-        kept = pending = out[i]
+def _hash_words(data: Array, offsets: Array, wordings: Array, fingerprints: Array) -> None:
+    """Add each run of letters, digits and non-ASCII bytes, unless all digits. Only the last call has fingerprints."""
+    for i in range(len(wordings)):
+        if offsets[i + 1] - offsets[i] > _MAX_WORDING_BYTES or wordings[i] == _TOO_LONG:
+            wordings[i] = _TOO_LONG
+            continue
+        kept = pending = wordings[i]
         in_word = uint64(0)  # These flags are masks of all bits, since LLVM would turn a choice into a branch.
-        for p in range(offsets[i], offsets[i + 1] if is_wanted[i] else offsets[i]):
+        for p in range(offsets[i], offsets[i + 1]):
             is_part = _IS_PART[data[p]]
             in_word = in_word & is_part | _IS_LETTER[data[p]]
             pending = (pending * uint64(257) + uint64(data[p] | 0x20)) & is_part | kept & ~is_part
             kept = pending & in_word | kept & ~in_word
-        out[i] = kept
+        wordings[i] = kept
+        if kept and len(fingerprints):
+            fingerprints[i] = mix64(kept) & WORDING | fingerprints[i] & ~WORDING
 
 
 @kernel
