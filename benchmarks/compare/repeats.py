@@ -57,8 +57,8 @@ def scores(data: Data) -> Table:
 def precision(data: Data) -> Table:
     table = Table(
         "Precision with repeated texts",
-        f"A target of 0.95 over {_N_SEEDS} seeds. Assured counts the seeds that give the guarantee, and Broken those of "
-        "them that then miss the target on the test rows. The frequent text makes up 15% of sms, in training and in "
+        f"A target of 0.95 over {_N_SEEDS} seeds. Assured counts the seeds that give the guarantee, and Broken those "
+        "of them that then miss the target on the test rows. The frequent text makes up 15% of sms, in training and in "
         "the test, and is spam three times in four.",
         ["Data", "Assured", "Broken", "Lowest precision", "Mean recall"],
     )

@@ -62,28 +62,27 @@ def _tuning(model: "FittedModel") -> list[str]:
 
 
 def _scores(model: "FittedModel") -> list[str]:
-    def table_of(scores: Any, rows_title: str, title: str) -> list[str]:
-        return _table(scores, rows_title, title, scores == model.validation_scores and model.uncompressed_scores)
+    def table_of(scores: Any, kind: str = "") -> list[str]:
+        return _table(scores, f"held-out rows{kind}", scores == model.validation_scores and model.uncompressed_scores)
 
     if model.repeats is None or model.repeats.on_all_rows is None:
         if model.validation_scores is None:
             return ["There are too few rows to measure the model on held-out ones."]
-        return table_of(model.validation_scores, "held-out rows", "this model")
-    unit = "texts" if model.reads_text else "rows"
-    first = [f"There are too few different {unit} to measure the model on new ones."]
+        return table_of(model.validation_scores)
+    first = ["There are too few different rows to measure the model on new ones."]
     if model.repeats.on_new_texts is not None:
-        first = table_of(model.repeats.on_new_texts, "held-out rows without repeats", f"this model, on new {unit}")
-    second = table_of(model.repeats.on_all_rows, "held-out rows with repeats", "this model, on rows as they come")
+        first = table_of(model.repeats.on_new_texts, ", new texts only" if model.reads_text else ", new ones only")
+    second = table_of(model.repeats.on_all_rows, ", as they come")
     return [*first, "", *second]
 
 
-def _table(record: Any, rows_title: str, title: str, uncompressed: Any) -> list[str]:
+def _table(record: Any, rows_title: str, uncompressed: Any) -> list[str]:
     scores = record._asdict()
     prefix = next(prefix for prefix in _BASELINES if record._fields[-1].startswith(prefix))
     keys = [key for key in scores if prefix + key in scores]
     rows = [
         (f"{scores['examples']:,} {rows_title}", *(METRIC_TITLES[key] for key in keys)),
-        (title, *(format_metric(key, scores[key]) for key in keys)),
+        ("this model", *(format_metric(key, scores[key]) for key in keys)),
         (_BASELINES[prefix], *(format_metric(key, scores[prefix + key]) for key in keys)),
     ]
     if uncompressed:

@@ -30,7 +30,7 @@ _MAX_THRESHOLD, _MIN_THRESHOLD, _LONG_TEXT = 0.75, 0.25, 6.0
 _MIN_SHARED, _LARGE_SET, _SINGLETON_IDF = 0.5, 10_000, 0.53
 # Heuristics. A short text with more variants than both is a template. Its variants stay apart if it has the third
 # share of all texts, or if all templates together have the fourth: they are then the data, and no repeats within it.
-_TEMPLATE_VARIANTS, _TEMPLATE_SHARE, _MAX_SHARE_OF_ONE, _MAX_SHARE_OF_ALL = 20, 0.01, 1 / 3, 3 / 4
+_TEMPLATE_VARIANTS, _TEMPLATE_SHARE, _MAX_SHARE_OF_ONE, _MAX_SHARE_OF_ALL = 4, 0.01, 1 / 3, 3 / 4
 
 _CUBES = np.arange(256) ** 3  # The weights, by quantised idf. Integers are quicker to add.
 _INVERSE_WEIGHTS = (1 / np.maximum(_CUBES, 1e-12)).astype(float32)

@@ -48,7 +48,7 @@ def guarded(task: Task, head: Any, prior: CalibrationPrior, new: Scored, recurri
     rows = new.plus(recurring)
     if _loses_accuracy(task, head, trained):
         # Their margins may lie beyond all validation rows', where a steeper curve does those no harm.
-        trained = trained.scaled(rows.examples.weights.sum() / trained.examples.weights.sum())
+        trained = trained.scaled(task.costs(rows.examples).sum() / task.costs(trained.examples).sum())
         steeper = (task.calibrate(*rows.plus(trained.scaled(weight)), prior) for weight in _TRAINED_WEIGHTS)
         max_loss = _log_loss(task, head, rows) + _MAX_LOG_LOSS_COST
         head = next((other for other in steeper if _log_loss(task, other, rows) <= max_loss), head)

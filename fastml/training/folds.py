@@ -33,7 +33,9 @@ _MAX_ROWS = 20_000  # These measure accuracy to about a third of a point.
 # five smaller folds give so many new rows.
 _MOSTLY_REPEATS, _QUICK_FIT_WORK, _MIN_NEW_ROWS = 1 / 3, 2**20, 2000
 _MIN_RECURRING_ROWS = 2000  # Where new rows are fewer, so many recurring ones are still validated.
-_MIN_RECURRING_WEIGHT = 100  # In calibration they weigh as much as the new rows at most, or as this many.
+# In calibration they weigh up to this share of the new rows, or as much as so many rows. On generated corpora, 1
+# favoured the recurring rows, and 0.3 the new ones.
+_MAX_RECURRING_ODDS, _MIN_RECURRING_WEIGHT = 2 / 3, 100
 _LARGE_CLUSTER_ROWS, _LARGE_CLUSTER_SHARE = 10, 0.002
 
 
@@ -134,7 +136,9 @@ def make_folds(
         return _query_fold(data, sample)
     if sample.n_rows < MIN_ROWS:
         return Folds.single(data.rows_at(sample.places[:0]), reserved)
-    priorities = rng.exponential(size=sample.n_rows) / sample.weights  # Duplicates may differ in target and weight.
+    # Duplicates may differ in target, so the one that represents them is drawn by its weight within its stratum.
+    mean_weights = np.bincount(sample.strata, sample.weights) / np.bincount(sample.strata).clip(1)
+    priorities = rng.exponential(size=sample.n_rows) * mean_weights[sample.strata] / sample.weights
     clusters, quotas = Numbering.of(sample.fingerprints, priorities), _quotas(data, task)
     is_quick = data.n_entries * len(output_groups(task.n_outputs)) <= _QUICK_FIT_WORK
     n_wanted = _MIN_NEW_ROWS if is_quick and sample.repeat_share > _MOSTLY_REPEATS else 0
@@ -263,9 +267,9 @@ def _weights(
     lone, recurring = representing(set_weights * ~recurs, is_new), representing(row_weights * recurs, ~is_new)
     if not (n_new := np.count_nonzero(is_new)) or is_new.all():
         return (new + recurring) * (len(rows) / ((new + recurring).sum() or 1)), lone + recurring
-    # New rows get a mean weight of 1. Recurring ones get their share of the rows as they come, up to a half.
+    # New rows get a mean weight of 1. Recurring ones get their share of the rows as they come, up to a limit.
     n_recurring = np.sum(recurs / sample.rates)
-    odds = n_recurring / max(sample.n_all_rows - n_recurring, n_recurring)
+    odds = n_recurring / max(sample.n_all_rows - n_recurring, n_recurring / _MAX_RECURRING_ODDS)
     total = min(max(n_new * odds, _MIN_RECURRING_WEIGHT), len(rows) - n_new)
     return (n_new * new + total * recurring * sample.n_clusters / n_recurring) / new.sum(), lone + recurring
 

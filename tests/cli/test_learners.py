@@ -92,7 +92,7 @@ def test_copies_of_a_text_are_not_rewarded(command, tmp_path):
 @pytest.mark.parametrize(
     ("content", "arguments", "message"),
     [
-        ("label,text\na,x\nb,y\n", ["compare"], "only 2 different texts for 5 folds"),
+        ("label,text\na,x\nb,y\n", ["compare"], "5 folds need at least 5 different texts, but there are 2"),
         ("label,text\na,x\na,y\n", ["compare"], "only one class"),
         ("__label__a __label__b x\n", ["compare"], "exactly one label"),
         ("1 1:2\n-1 2:3\n", ["compare"], "compare needs texts"),

@@ -13,8 +13,8 @@ def test_train_gives_the_share_of_repeats_and_both_scores(command, tmp_path):
     out = command("train", tmp_path / "a.csv", "-o", tmp_path / "m").out
     repeats = fastml.load(tmp_path / "m").repeats_
     assert f"{1 - len(set(texts)) / 2000:.0%} of the rows are repeats" in out
-    assert re.search(rf"on new texts +{repeats.on_new_texts.accuracy:.4f}", out)
-    assert re.search(rf"on rows as they come +{repeats.on_all_rows.accuracy:.4f}", out)
+    assert re.search(rf"new texts only .*\nthis model +{repeats.on_new_texts.accuracy:.4f}", out)
+    assert re.search(rf"as they come .*\nthis model +{repeats.on_all_rows.accuracy:.4f}", out)
 
 
 @pytest.fixture(scope="module")

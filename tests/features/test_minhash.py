@@ -74,7 +74,7 @@ def test_clusters_do_not_depend_on_the_order_of_the_rows():
 def test_texts_share_their_wording_if_only_numbers_case_and_punctuation_differ(seed):
     rng = np.random.default_rng(seed)
     texts = ["".join(rng.choice(list("aAé17 .#"), rng.integers(6))) for _ in range(500)]
-    hashes = with_wording(mix64(np.arange(1, 501, dtype=np.uint64)), [encode(texts)]) & WORDING
+    hashes = with_wording(rng.integers(2**64, size=500, dtype=np.uint64), [encode(texts)]) & WORDING
     words = ["".join(word for word in re.findall(r"\w+", text.lower()) if not word.isdigit()) for text in texts]
     expected = [word or at for at, word in enumerate(words)]
     assert len(set(hashes)) == len(set(expected)) == len(set(zip(hashes, expected, strict=True)))

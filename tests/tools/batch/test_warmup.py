@@ -74,6 +74,7 @@ def test_an_image_compiles_nothing_on_another_cpu_with_no_right_to_write(model):
     assert served.returncode == 0, served.stderr
 
 
+@pytest.mark.filterwarnings("ignore:No threshold is sure")
 @pytest.mark.parametrize("kind", ["two classes", "label sets", "compressed", "external", "numeric rows"])
 def test_precompile_covers_prediction_top_k_and_explanation(rows, kind):
     X, y = rows
