@@ -1,4 +1,4 @@
-"""Rows that no fit ever sees: the user's validation set, and the rows that are reserved for precision thresholds."""
+"""Rows that are kept apart, as hashed keys, for the final model to score. Above all, the user's validation set."""
 
 import math
 from collections.abc import Iterable
@@ -13,20 +13,13 @@ from fastml.runtime.arrays import Array
 from fastml.runtime.executor import WIDE_FAN_IN, Executor, Remote, chained
 from fastml.training.examples import Examples, concatenate
 from fastml.training.folds import (
-    EVERY_FIT,
     MAX_VALIDATION_ROWS,
-    LeftOut,
-    Numbering,
-    is_large_cluster,
-    keeping_every_class,
 )
-from fastml.training.sampling import RowSample, add_sizes, uniform_draws
+from fastml.training.sampling import add_sizes, uniform_draws
 from fastml.training.sharded_rows import ShardedRows, rows_in_shard
 from fastml.training.tasks.base import Task, ValidationSetError
 
-# All of these are heuristics. A larger reserve assures a higher precision, and leaves less to train on.
-_RESERVE_ONE_IN, _MIN_RESERVED, _MAX_RESERVED = 5, 50, 100_000
-# Shares of the validation set: with a copy in training, and with a copy or a near-duplicate. Some sets of short
+# Heuristic shares of the validation set: with a copy in training, and with any duplicate there. Some sets of short
 # questions have a fifth of near-duplicates by nature.
 _MAX_COPIES, _MAX_OVERLAP, _MIN_OVERLAP_ROWS = 0.05, 0.25, 10
 _SHARE_AFTER_EVICTION = 0.8  # Of the limit, so that the next batch does not exceed it at once.
@@ -132,33 +125,6 @@ def _count_matches(
 def _matches(index: DuplicateIndex, sizes: Array, fingerprints: Array) -> tuple[Array, Array, Array]:
     positions, clusters = (each.clusters_of(fingerprints) for each in (index._replace(near=None), index))
     return clusters, sizes[0, positions] > 0, sizes[1, clusters] > 0
-
-
-def reserve_rate(data: ShardedRows) -> float:
-    """The share of all rows that the reserve must be drawn from."""
-    return min(_RESERVE_ONE_IN * min(_MAX_RESERVED, data.max_sample_rows) / data.n_rows, 1)
-
-
-def draw_reserve(data: ShardedRows, sample: RowSample, seed: int, executor: Executor) -> tuple[UnseenRows, LeftOut]:
-    """A random fifth of the groups, and with them a fifth of the clusters whole. Too few rows are of no use."""
-    rng = np.random.default_rng([seed, 2])
-    groups, clusters = (Numbering.of(ids, sample.draws) for ids in (sample.groups, sample.fingerprints))
-    is_drawn = (rng.integers(_RESERVE_ONE_IN, size=len(groups.leaders)) == 0)[groups.numbers]
-    is_drawn &= sample.draws < reserve_rate(data)  # Rare strata were sampled at higher rates.
-    rows, is_new = np.flatnonzero(is_drawn), is_drawn[clusters.leaders][clusters.numbers] & ~is_large_cluster(sample)
-    rows = rows[keeping_every_class(sample, rows, np.full(len(rows), EVERY_FIT), is_new[rows], 1)]
-    rows = rows[: None if len(rows) >= _MIN_RESERVED else 0]
-    drawn = sample.take(rows)
-    unseen = UnseenRows(Holdout.at(drawn.places, data, executor), is_new[rows], drawn.fingerprints)
-    return unseen, LeftOut().plus(drawn, np.full(len(rows), EVERY_FIT), is_new[rows])
-
-
-def count_reserved(data: ShardedRows, reserved: LeftOut, executor: Executor) -> int:
-    return sum(executor.results(data.map_shards(_count_left_out, executor.broadcast(reserved))))
-
-
-def _count_left_out(shard: Examples, number: int, columns: Array | None, reserved: LeftOut) -> int:
-    return int(np.count_nonzero(reserved.masks(shard)))
 
 
 def sample_of(parts: Iterable[Examples], n_rows: int, n_bytes: float, by_group: bool) -> Examples:

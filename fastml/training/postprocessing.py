@@ -10,7 +10,6 @@ from fastml.runtime.executor import Executor, Remote
 from fastml.training.calibration_guard import Scored, guarded
 from fastml.training.examples import Examples
 from fastml.training.fitted_model import Repeats
-from fastml.training.folds import MIN_ROWS
 from fastml.training.holdout import Holdout, UnseenRows
 from fastml.training.precision_thresholds import PrecisionThreshold, fit_thresholds
 from fastml.training.protocols import Problem
@@ -18,6 +17,7 @@ from fastml.training.sampling import MANY_REPEATS
 from fastml.training.scorer import Scorer
 from fastml.training.solvers.base import CrossFit, Solver
 from fastml.training.splits import Splits
+from fastml.training.splitter import MIN_ROWS
 from fastml.training.tasks.base import MAX_MARGINS, Task
 from fastml.training.tasks.classification import ClassHead
 from fastml.training.tasks.label_head import LabelHead

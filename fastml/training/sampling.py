@@ -19,6 +19,7 @@ from fastml.training.sharded_rows import ShardedRows, places_of
 from fastml.training.tasks.base import Task
 
 MANY_REPEATS = 0.1  # Above this share of repeats, the score on new texts no longer describes the rows as they come.
+_FREQUENT_ROWS, _FREQUENT_SHARE = 10, 0.002  # Heuristics. A frequent text has more than both.
 
 
 class RowSample(NamedTuple):
@@ -49,8 +50,31 @@ class RowSample(NamedTuple):
         """The share of rows that are a copy or a near-duplicate of an earlier one."""
         return 1 - self.n_clusters / self.n_all_rows if self.n_rows else 0.0
 
+    @property
+    def is_frequent(self) -> Array:
+        """Such a row's text is sure to recur. A lone fold, or the reserve, must not take all of its cluster."""
+        return self.cluster_sizes > max(_FREQUENT_ROWS, _FREQUENT_SHARE * self.n_all_rows)
+
     def take(self, rows: Array) -> "RowSample":
         return RowSample._make(array[rows] for array in self)
+
+
+class Numbering(NamedTuple):
+    """Distinct ids, numbered as they first appear. So no random draw depends on the value of a hash."""
+
+    numbers: Array  # Of each row.
+    leaders: Array  # For each number, its row of the lowest priority.
+
+    @classmethod
+    def of(cls, ids: Array, priorities: Array) -> "Numbering":
+        distinct, by_value = np.unique(ids, return_inverse=True)
+        rows, firsts, lowest = np.arange(len(ids)), np.full(len(distinct), len(ids)), np.full(len(distinct), np.inf)
+        np.minimum.at(firsts, by_value, rows)
+        numbers = (np.cumsum(firsts[by_value] == rows) - 1)[firsts[by_value]]
+        np.minimum.at(lowest, numbers, priorities)
+        is_leader, leaders = priorities == lowest[numbers], np.empty_like(firsts)
+        leaders[numbers[is_leader]] = rows[is_leader]
+        return cls(numbers, leaders)
 
 
 def draw_sample(

@@ -7,18 +7,12 @@ import numpy as np
 from fastml.features.duplicates import Sketcher
 from fastml.runtime.arrays import Array
 from fastml.runtime.executor import Executor
-from fastml.training.folds import Folds, LeftOut, make_folds, sampling_rates
-from fastml.training.holdout import (
-    Holdout,
-    UnseenRows,
-    ValidationSet,
-    check_validation_set,
-    count_reserved,
-    draw_reserve,
-    reserve_rate,
-)
+from fastml.training.folds import Folds, LeftOut
+from fastml.training.holdout import Holdout, UnseenRows, ValidationSet, check_validation_set
 from fastml.training.protocols import Dataset, Options
+from fastml.training.reserve import count_reserved, draw_reserve, reserve_rate
 from fastml.training.sampling import MANY_REPEATS, RowSample, draw_sample
+from fastml.training.splitter import make_folds, sampling_rates
 from fastml.training.tasks.base import Task
 from fastml.training.term_weighting import VocabularyStats
 

@@ -13,10 +13,10 @@ from fastml.runtime.arrays import Array
 from fastml.runtime.progress import progress_bar
 from fastml.training.cross_fit import cross_fit, fold_features
 from fastml.training.examples import Examples
-from fastml.training.folds import make_folds
 from fastml.training.protocols import Problem
 from fastml.training.solvers.base import ParamGrid, Solver, grid_around
 from fastml.training.splits import Splits
+from fastml.training.splitter import make_folds
 from fastml.training.tasks.base import Head, Task
 from fastml.training.tasks.classification import ClassHead, ClassificationTask
 from fastml.training.tasks.label_head import LabelHead

@@ -3,9 +3,10 @@ import pytest
 
 from fastml.runtime.executor import ThreadExecutor
 from fastml.training.examples import concatenate
-from fastml.training.folds import LeftOut, make_folds, sampling_rates
+from fastml.training.folds import LeftOut
 from fastml.training.holdout import sample_of
 from fastml.training.sampling import draw_sample
+from fastml.training.splitter import make_folds, sampling_rates
 from fastml.training.target_stats import target_stats
 from fastml.training.tasks.classification import ClassificationTask
 from fastml.training.tasks.ranking import RankingTask

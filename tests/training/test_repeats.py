@@ -12,7 +12,7 @@ from sklearn.svm import LinearSVC
 
 import fastml
 from fastml import TextClassifier, TextRegressor
-from fastml.training import folds
+from fastml.training import splitter
 from tests.auto.corpus import corpus
 from tests.training.repeats import EDITS, Source, agrees, authored, calibration_error, names, payments
 
@@ -68,7 +68,7 @@ def test_a_large_file_of_recurring_names_is_not_answered_by_the_majority(seed):
 
 
 def test_rows_beyond_the_sample_join_the_clusters_of_their_near_duplicates(fit, monkeypatch):
-    monkeypatch.setattr(folds, "_MAX_ROWS", 400)
+    monkeypatch.setattr(splitter, "_MAX_ROWS", 400)
     source = Source(4000, (0.5, 0.5), "reply", n_copies=5, signal=0.05)
     model = fit(*source.training())
     assert agrees(model.held_out_, model.score(*source.new(3000)), 3000)
@@ -77,7 +77,7 @@ def test_rows_beyond_the_sample_join_the_clusters_of_their_near_duplicates(fit, 
 
 @pytest.mark.parametrize("max_rows", [400, 20_000])
 def test_an_amount_beside_a_name_makes_no_new_text(max_rows, monkeypatch):
-    monkeypatch.setattr(folds, "_MAX_ROWS", max_rows)
+    monkeypatch.setattr(splitter, "_MAX_ROWS", max_rows)
     training, _, new = payments(3000, 12_000, suffix=lambda rng: f" {rng.integers(300)}.{rng.integers(10, 99)}")
     model = TextClassifier().fit(*training)
     assert agrees(model.held_out_, model.score(*new), 2000)

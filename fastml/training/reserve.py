@@ -1,0 +1,45 @@
+"""The training rows that no fit may see, so that precision thresholds can be tested on them."""
+
+import numpy as np
+
+from fastml.runtime.arrays import Array
+from fastml.runtime.executor import Executor
+from fastml.training.examples import Examples
+from fastml.training.folds import (
+    EVERY_FIT,
+    LeftOut,
+    keeping_every_class,
+)
+from fastml.training.holdout import Holdout, UnseenRows
+from fastml.training.sampling import Numbering, RowSample
+from fastml.training.sharded_rows import ShardedRows
+
+# Heuristics. A larger reserve assures a higher precision, and leaves less to train on.
+_RESERVE_ONE_IN, _MIN_RESERVED, _MAX_RESERVED = 5, 50, 100_000
+
+
+def reserve_rate(data: ShardedRows) -> float:
+    """The share of all rows that the reserve must be drawn from."""
+    return min(_RESERVE_ONE_IN * min(_MAX_RESERVED, data.max_sample_rows) / data.n_rows, 1)
+
+
+def draw_reserve(data: ShardedRows, sample: RowSample, seed: int, executor: Executor) -> tuple[UnseenRows, LeftOut]:
+    """A random fifth of the groups, and with them a fifth of the clusters whole. Too few rows are of no use."""
+    rng = np.random.default_rng([seed, 2])
+    groups, clusters = (Numbering.of(ids, sample.draws) for ids in (sample.groups, sample.fingerprints))
+    is_drawn = (rng.integers(_RESERVE_ONE_IN, size=len(groups.leaders)) == 0)[groups.numbers]
+    is_drawn &= sample.draws < reserve_rate(data)  # Rare strata were sampled at higher rates.
+    rows, is_new = np.flatnonzero(is_drawn), is_drawn[clusters.leaders][clusters.numbers] & ~sample.is_frequent
+    rows = rows[keeping_every_class(sample, rows, np.full(len(rows), EVERY_FIT), is_new[rows], 1)]
+    rows = rows[: None if len(rows) >= _MIN_RESERVED else 0]
+    drawn = sample.take(rows)
+    unseen = UnseenRows(Holdout.at(drawn.places, data, executor), is_new[rows], drawn.fingerprints)
+    return unseen, LeftOut().plus(drawn, np.full(len(rows), EVERY_FIT), is_new[rows])
+
+
+def count_reserved(data: ShardedRows, reserved: LeftOut, executor: Executor) -> int:
+    return sum(executor.results(data.map_shards(_count_left_out, executor.broadcast(reserved))))
+
+
+def _count_left_out(shard: Examples, number: int, columns: Array | None, reserved: LeftOut) -> int:
+    return int(np.count_nonzero(reserved.masks(shard)))
