@@ -46,11 +46,11 @@ class TextParams:
     text: Names = parameter(None, NAMES)
     category: Names = parameter(None, NAMES)
 
-    def _duplicate_clusters(self: Any, X: Any, y: Any) -> Array:
+    def _duplicate_clusters(self: Any, X: Any, y: Any, groups: Any, classes: Array | None) -> Array:
         """A number that copies and near-duplicates share, so that cross-validation can keep them in one fold."""
         self._check_params()
-        featurizer = text_featurizer(self, choose_columns(as_names(self.text), as_names(self.category), X, y))
-        return duplicate_clusters(featurizer, X, thread_count(self.n_jobs))
+        columns = choose_columns(as_names(self.text), as_names(self.category), X, y, groups)
+        return duplicate_clusters(text_featurizer(self, columns), X, classes, thread_count(self.n_jobs))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]

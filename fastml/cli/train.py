@@ -133,7 +133,10 @@ def train(
     # The model should not depend on where it was made.
     model.set_params(memory=None, n_jobs=None, verbose=False).save(output)
     size, seconds = file_size(output.stat().st_size), time.perf_counter() - start
-    show(*summary(model.model_, max_size), f"Saved {escaped(output)} ({size}) in {seconds:.1f} s.")
+    show(
+        *summary(model.model_, max_size, arguments.get("group")),
+        f"Saved {escaped(output)} ({size}) in {seconds:.1f} s.",
+    )
 
 
 def _parse_metric(given: str) -> str:

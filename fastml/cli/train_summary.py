@@ -13,9 +13,11 @@ _FEW_CLASSES = 10  # More integer classes than this suggest a regression target.
 _BASELINES = {"majority_": "majority baseline", "mean_": "always the mean", "random_": "a random order"}
 
 
-def summary(model: "FittedModel", max_size: str | None) -> list[str]:
+def summary(model: "FittedModel", max_size: str | None, group: str | None) -> list[str]:
     """Lines, with an empty one after each paragraph."""
     header = [_training_data(model), *_repeats(model), *_regression_hint(model), *_tuning(model)]
+    if group and model.validation_scores is None:
+        header.append(f"No group of {group!r} can be held out unless other groups have its classes.")
     paragraphs = header, _scores(model), _compression_cost(model, max_size), _thresholds(model)
     return [line for paragraph in paragraphs if paragraph for line in (*paragraph, "")]
 

@@ -29,8 +29,8 @@ def cross_validate(
 
     Args:
         cv: The number of folds, a scikit-learn splitter, or pairs of training and test indices.
-            Given a number, a classifier's folds are stratified, and the copies and near-duplicates of a text share a
-            fold, unless `groups` or `time` defines the folds.
+            Given a number, a classifier's folds are stratified unless there are `groups`. The copies and
+            near-duplicates of a text stay on one side, unless `time` defines the folds.
         scoring: The name of a metric, or a function of (estimator, X, y) for which higher is better.
             None is the estimator's own `score`.
         groups: Each row's group, which stays within one fold. A ranker gets them as its query ids, and

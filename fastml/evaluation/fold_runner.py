@@ -14,7 +14,15 @@ from fastml.core.parameters import Rule, integer, one_of
 from fastml.core.row_indexing import count_rows, indexable, is_sparse
 from fastml.core.targets import check_weights, labels_are_mostly_unique
 from fastml.evaluation.estimator_inspection import clone_with, is_classifier, is_ranker, last_step, takes_precomputed
-from fastml.evaluation.folds import Fold, group_folds, predefined_folds, stratified_folds, text_folds, time_series_folds
+from fastml.evaluation.folds import (
+    Fold,
+    group_folds,
+    predefined_folds,
+    purged_folds,
+    stratified_folds,
+    text_folds,
+    time_series_folds,
+)
 from fastml.evaluation.results import format_params
 from fastml.evaluation.scoring import SCORING_METRICS, EvaluationData, ScoringMetric
 from fastml.evaluation.split_inputs import duplicate_groups, groups_of, is_multicolumn, labels_of, periods_of, strata_of
@@ -78,9 +86,15 @@ class FoldRunner:
 
     def duplicates(self) -> Array | None:
         """For a text model, or a pipeline that is given texts, a number from 0 that the duplicates of a text share."""
-        if hasattr(self.estimator, "_duplicate_clusters"):
-            return groups_of(self.estimator._duplicate_clusters(self.data.X, self.data.y))
-        return duplicate_groups(self.data.X) if last_step(self.estimator)[0] else None
+        is_text_model = hasattr(self.estimator, "_duplicate_clusters")
+        if not (is_text_model or last_step(self.estimator)[0]):
+            return None
+        X, y = self.data.X, self.data.y
+        has_one_class = self._has_classes and not is_multicolumn(y) and labels_of(y, "y").offsets is None
+        classes = self.strata() if has_one_class else None
+        if is_text_model:
+            return groups_of(self.estimator._duplicate_clusters(X, y, self.data.groups, classes))
+        return duplicate_groups(X, classes)
 
     def folds(self, cv: Any, time: Any, rng: np.random.Generator | None) -> list[Fold]:
         _CV.check("cv", cv)
@@ -88,9 +102,11 @@ class FoldRunner:
             if time is not None:
                 count_rows({"X": self.data.X, "time": time})
                 return time_series_folds(periods_of(time, self.groups), cv)
+            duplicates = self.duplicates()
             if self.groups is not None:
-                return group_folds(self.groups, cv, rng)
-            duplicates, strata = self.duplicates(), self.strata()
+                folds = group_folds(self.groups, cv, rng)
+                return folds if duplicates is None else purged_folds(folds, duplicates, rng)
+            strata = self.strata()
             return stratified_folds(strata, cv, rng) if duplicates is None else text_folds(duplicates, strata, cv, rng)
         if time is not None:
             raise ValueError("time makes the folds, so cv must be their number.")

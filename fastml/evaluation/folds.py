@@ -65,6 +65,27 @@ def group_folds(groups: Array, n_folds: int, rng: ShuffleRng) -> list[Fold]:
     return _leave_each_out(fold_of_group[groups], n_folds)
 
 
+def purged_folds(folds: list[Fold], duplicates: Array, rng: ShuffleRng) -> list[Fold]:
+    """Folds whose test sets partition the rows, less the duplicates that they would leak.
+
+    A text belongs to the fold of one of its rows. Only that fold tests it, and trains on none of its rows.
+    """
+    fold_of_row = np.empty_like(duplicates)
+    for number, fold in enumerate(folds):
+        fold_of_row[fold()[1]] = number
+    order = permutation(len(duplicates), rng)
+    fold_of_text = fold_of_row[order[np.unique(duplicates[order], return_index=True)[1]]][duplicates]
+
+    def purged(fold: int) -> tuple[Array, Array]:
+        is_in, is_owned = fold_of_row == fold, fold_of_text == fold
+        return np.flatnonzero(~is_in & ~is_owned), np.flatnonzero(is_in & is_owned)
+
+    # With hardly more texts than folds, some fold may own none. Those texts are sure to recur anyway.
+    return (
+        [partial(purged, fold) for fold in range(len(folds))] if len(np.unique(fold_of_text)) == len(folds) else folds
+    )
+
+
 def time_series_folds(periods: Array, n_folds: int) -> list[Fold]:
     """An expanding window over `n_folds` + 1 spans. Each but the first is a test set, trained on all earlier rows."""
     _check_enough(periods.max() + 1, n_folds + 1, "separate times", n_folds)

@@ -62,14 +62,14 @@ def groups_of(values: Any) -> Array:
     return _encode(_column(values, "groups"), "groups").codes
 
 
-def duplicate_groups(X: Any) -> Array | None:
+def duplicate_groups(X: Any, classes: Array | None) -> Array | None:
     """If X is one column of texts, a group for each row that its copies and near-duplicates share."""
     if isinstance(X, Mapping) or len(getattr(X, "shape", (0,))) != 1:
         return None
     cells = _column(X, "X").tolist()
     if not all(isinstance(cell, str) or is_missing(cell) for cell in cells):
         return None
-    return groups_of(duplicate_clusters(TableFeaturizer.for_columns(None, TokenRules((1, 2))), cells, 1))
+    return groups_of(duplicate_clusters(TableFeaturizer.for_columns(None, TokenRules((1, 2))), cells, classes, 1))
 
 
 def periods_of(time: Any, groups: Array | None) -> Array:

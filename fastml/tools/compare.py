@@ -50,7 +50,7 @@ class LearnerResult(NamedTuple):
 
 
 class Comparison:
-    """The rows of some files, in stratified folds. Duplicates share a fold, unless a group column defines the folds."""
+    """The rows of some files, in stratified or grouped folds. Duplicates stay on one side, so that they do not leak."""
 
     def __init__(
         self, paths: Sequence[StrPath], spec: ColumnSpec, task: str | None, encoding: str, n_folds: int, model: Any

@@ -17,6 +17,7 @@ from fastml.training.tasks.classification import ClassHead
 
 # Heuristics. A loss of accuracy counts if it exceeds both this much and so many standard errors.
 _TOLERATED_LOSS, _STANDARD_ERRORS = 0.01, 2
+_TOLERATED_OVERCONFIDENCE, _RECURRING_DISCOUNT = 0.05, 0.4
 # Trained rows get the first of these weights, beside the validation rows' 1, that costs those at most so many nats.
 _TRAINED_WEIGHTS, _MAX_LOG_LOSS_COST = (1.0, 0.05), 0.002
 
@@ -45,6 +46,16 @@ class Scored(NamedTuple):
 
 def guarded(task: Task, head: Any, prior: CalibrationPrior, new: Scored, recurring: Scored, trained: Scored) -> Any:
     """`head`, or a calibration that is fitted again so as to keep the margins' accuracy on each kind of row."""
+    # Margins that saturate, as a tree's do, cannot serve both kinds of row. Overconfidence is the worse fault.
+    while len(recurring.margins) and _is_overconfident(task, head, new):
+        lighter = recurring.scaled(_RECURRING_DISCOUNT)
+        other = task.calibrate(*new.plus(lighter), prior)
+        before, after = (
+            max(2 * _gaps(task, each, new).sum(), -_gaps(task, each, recurring).sum()) for each in (head, other)
+        )
+        if after > before - _TOLERATED_LOSS:
+            break
+        head, recurring = other, lighter
     rows = new.plus(recurring)
     if _loses_accuracy(task, head, trained):
         # Their margins may lie beyond all validation rows', where a steeper curve does those no harm.
@@ -52,7 +63,9 @@ def guarded(task: Task, head: Any, prior: CalibrationPrior, new: Scored, recurri
         steeper = (task.calibrate(*rows.plus(trained.scaled(weight)), prior) for weight in _TRAINED_WEIGHTS)
         max_loss = _log_loss(task, head, rows) + _MAX_LOG_LOSS_COST
         head = next((other for other in steeper if _log_loss(task, other, rows) <= max_loss), head)
-    if _loses_accuracy(task, head, new) or _loses_accuracy(task, head, recurring):
+    # Trained rows are never harder than validation rows, unless the final margins have shifted from the folds'.
+    has_shifted = _loses_accuracy(task, head, trained) and _is_overconfident(task, head, trained)
+    if has_shifted or _loses_accuracy(task, head, new) or _loses_accuracy(task, head, recurring):
         # Without offsets, a rising curve cannot change any answer.
         head = task.calibrate(*rows, prior._replace(has_offsets=False))
     return head
@@ -65,6 +78,18 @@ def _loses_accuracy(task: Task, head: ClassHead, rows: Scored) -> bool:
     is_right_before = expand_binary_scores(rows.margins).argmax(axis=1) == y
     losses = (1.0 * is_right_before - (head.predict_codes(rows.margins) == y)) * costs / costs.sum()
     return bool(losses.sum() > max(_TOLERATED_LOSS, _STANDARD_ERRORS * np.linalg.norm(losses)))
+
+
+def _is_overconfident(task: Task, head: ClassHead, rows: Scored) -> bool:
+    gaps = _gaps(task, head, rows)
+    return bool(gaps.sum() > max(_TOLERATED_OVERCONFIDENCE, _STANDARD_ERRORS * np.linalg.norm(gaps)))
+
+
+def _gaps(task: Task, head: Any, rows: Scored) -> Array:
+    """Each row's part in the mean confidence less the accuracy."""
+    probabilities, costs = head.probabilities(rows.margins), task.costs(rows.examples)
+    is_right = probabilities.argmax(axis=1) == rows.examples.targets
+    return (probabilities.max(axis=1) - is_right) * costs / (costs.sum() or 1)
 
 
 def _log_loss(task: Task, head: Any, rows: Scored) -> float:

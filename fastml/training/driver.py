@@ -31,7 +31,7 @@ def train(
 
         data = rows.index(featurizer, resolved)
         splits = make_splits(data, resolved, validation, featurizer.has_texts, executor, options)
-        sample_rows, tuning = splits.trained and splits.trained.rows, None
+        sample_rows, tuning = splits.trained.rows if splits.trained and not solver.needs_unit_rows else None, None
         problem = Problem(data, resolved, splits.folds, featurizer.weighting, executor, options, sample_rows)
         if metric:
             problem, solver, tuning = tune(problem, solver, metric, splits)

@@ -58,7 +58,7 @@ class Folds(NamedTuple):
     fold_ids: Array  # Each example's fold.
     places: Array  # Where each example lies among the training rows.
     is_new: Array
-    row_weights: Array  # Under these, the examples describe the rows as they come, repeats and all.
+    weights_as_they_come: Array  # Under these, the examples describe all rows, repeats included.
     left_out: LeftOut
 
     @classmethod

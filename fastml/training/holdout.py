@@ -12,10 +12,8 @@ from fastml.features.vocabulary import Vocabulary
 from fastml.runtime.arrays import Array
 from fastml.runtime.executor import WIDE_FAN_IN, Executor, Remote, chained
 from fastml.training.examples import Examples, concatenate
-from fastml.training.folds import (
-    MAX_VALIDATION_ROWS,
-)
-from fastml.training.sampling import add_sizes, uniform_draws
+from fastml.training.folds import MAX_VALIDATION_ROWS
+from fastml.training.sampling import MANY_REPEATS, add_sizes, uniform_draws
 from fastml.training.sharded_rows import ShardedRows, rows_in_shard
 from fastml.training.tasks.base import Task, ValidationSetError
 
@@ -25,25 +23,25 @@ _MAX_COPIES, _MAX_OVERLAP, _MIN_OVERLAP_ROWS = 0.05, 0.25, 10
 _SHARE_AFTER_EVICTION = 0.8  # Of the limit, so that the next batch does not exceed it at once.
 
 
-class Holdout(NamedTuple):
+class KeyedRows(NamedTuple):
     rows: Remote  # `Examples` whose indices are hashed keys. On a cluster, they stay on a worker.
     examples: Examples  # The same without their entries.
 
     @classmethod
-    def of(cls, rows: Remote, executor: Executor) -> "Holdout":
+    def of(cls, rows: Remote, executor: Executor) -> "KeyedRows":
         return cls(rows, executor.result(executor.submit(Examples.without_entries, rows)))
 
     @classmethod
-    def at(cls, places: Array, data: ShardedRows, executor: Executor) -> "Holdout":
+    def at(cls, places: Array, data: ShardedRows, executor: Executor) -> "KeyedRows":
         """A copy of the training rows at some sorted places."""
         parts = executor.reduce(chained, data.map_shards(_rows_at, executor.broadcast(places)), fan_in=WIDE_FAN_IN)
         return cls.of(executor.submit(_with_keys, parts, data.vocabulary), executor)
 
 
-class UnseenRows(NamedTuple):
+class HeldOutRows(NamedTuple):
     """Rows as they come, on which precision thresholds are tested."""
 
-    holdout: Holdout
+    holdout: KeyedRows
     is_new: Array  # Whether training has no duplicate of a row.
     clusters: Array  # An id that the duplicates among these rows share.
 
@@ -63,9 +61,9 @@ def _with_keys(parts: list[Examples], vocabulary: Vocabulary) -> Examples:
     return concatenate([part._replace(indices=vocabulary.keys[part.indices]) for part in parts])
 
 
-def read_validation_set(parts: Remote, task: Task, executor: Executor) -> Holdout:
+def read_validation_set(parts: Remote, task: Task, executor: Executor) -> KeyedRows:
     """Encode a list of `Examples`, and check their targets."""
-    holdout = Holdout.of(executor.submit(_finalized_sample, parts, task), executor)
+    holdout = KeyedRows.of(executor.submit(_finalized_sample, parts, task), executor)
     task.check_validation_targets(holdout.examples)
     return holdout
 
@@ -83,13 +81,13 @@ def _finalized_sample(parts: list[Examples], task: Task) -> Examples:
 class ValidationSet(NamedTuple):
     """It always gives the metrics, and the calibration too if it is fit for that."""
 
-    unseen: UnseenRows
+    unseen: HeldOutRows
     calibrates: bool
     overlaps: bool  # Whether training has so many of its rows that they raise the metrics.
 
 
 def check_validation_set(
-    holdout: Holdout, data: ShardedRows, task: Task, executor: Executor, sketcher: Remote
+    holdout: KeyedRows, data: ShardedRows, task: Task, executor: Executor, sketcher: Remote
 ) -> ValidationSet:
     """Find the rows' duplicates in training, and warn of what would make their metrics or calibration misleading."""
     examples = holdout.examples
@@ -99,19 +97,22 @@ def check_validation_set(
         sizes = executor.reduce(add_sizes, data.map_shards(_count_matches, index, sketcher), fan_in=WIDE_FAN_IN)
         clusters, has_copy, is_known = executor.result(executor.submit(_matches, index, sizes, examples.fingerprints))
     is_largely_known = is_known.sum() > max(_MAX_OVERLAP * examples.n_rows, _MIN_OVERLAP_ROWS)
-    if overlaps := bool(is_largely_known or has_copy.mean() > _MAX_COPIES):
+    if is_flattering := is_largely_known or has_copy.mean() > _MAX_COPIES:
         known = f"{counted(int(is_known.sum()), 'held-out row')} of {examples.n_rows:,}"
         nearly = "" if (is_known == has_copy).all() else ", or near-duplicates of them"
         warn(UserWarning, f"Training has {known} too{nearly}, so the scores on them flatter the model.")
     if reason := task.why_not_calibrate_on(examples):
         warn(UserWarning, f"The held-out rows only give the scores, and do not calibrate the model: {reason}.")
     calibrates = task.calibrates_on_validation_set and not reason and not is_largely_known
-    return ValidationSet(UnseenRows(holdout, ~is_known, clusters), bool(calibrates), overlaps)
+    overlaps = bool(is_flattering or is_known.sum() > max(MANY_REPEATS * examples.n_rows, _MIN_OVERLAP_ROWS))
+    return ValidationSet(HeldOutRows(holdout, ~is_known, clusters), bool(calibrates), overlaps)
 
 
 def _index(rows: Examples, vocabulary: Vocabulary, sketcher: Sketcher | None) -> DuplicateIndex:
     rows = rows.with_counts(vocabulary.look_up(rows.copied_counts())) if sketcher else rows
-    return DuplicateIndex.of(rows.fingerprints, sketcher and sketcher.sketch(rows.counts, np.arange(rows.n_rows), None))
+    return DuplicateIndex.of(
+        rows.fingerprints, sketcher and sketcher.sketch(rows.counts, np.arange(rows.n_rows), None), None
+    )
 
 
 def _count_matches(
@@ -119,11 +120,11 @@ def _count_matches(
 ) -> Array:
     """The shard's copies of each of the index's rows, and its rows in each of their clusters."""
     rows = shard.fingerprints, shard.counts, columns
-    return np.array([each.sizes(each.match(*rows, sketcher)) for each in (index._replace(near=None), index)])
+    return np.array([each.sizes(each.match(*rows, sketcher)) for each in (index.exact(), index)])
 
 
 def _matches(index: DuplicateIndex, sizes: Array, fingerprints: Array) -> tuple[Array, Array, Array]:
-    positions, clusters = (each.clusters_of(fingerprints) for each in (index._replace(near=None), index))
+    positions, clusters = (each.clusters_of(fingerprints) for each in (index.exact(), index))
     return clusters, sizes[0, positions] > 0, sizes[1, clusters] > 0
 
 

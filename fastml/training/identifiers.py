@@ -9,6 +9,7 @@ import numpy as np
 from fastml.core.labels import entry_rows
 from fastml.features.fingerprints import is_among
 from fastml.features.vocabulary import FrequentKeys
+from fastml.runtime.arrays import Array
 from fastml.training.examples import Examples
 from fastml.training.tasks.base import Task
 
@@ -16,13 +17,18 @@ from fastml.training.tasks.base import Task
 _MAX_ROWS_OF_A_SMALL_CLASS = 5
 
 
-def without_identifiers(common: FrequentKeys, identifiers: list[Examples], task: Task) -> FrequentKeys:
-    """`identifiers` are the ingested rows, with only the entries that `Featurizer.identifiers` gives."""
+def without_identifiers(common: FrequentKeys, identifiers: list[Examples], task: Task) -> tuple[FrequentKeys, Array]:
+    """The keys that stay, and the columns among them that are identifiers of several rows.
+
+    `identifiers` are the ingested rows, with only the entries that `Featurizer.identifiers` gives.
+    """
     if not identifiers:
-        return common
+        return common, np.zeros(0, int)
     keys = [
         rows.indices[task.class_sizes(rows)[entry_rows(rows.indptr)] > _MAX_ROWS_OF_A_SMALL_CLASS]
         for rows in map(task.finalize, identifiers)
     ]
-    is_kept = (common.frequencies > 1) | ~is_among(common.keys, np.concatenate(keys))
-    return common._replace(keys=common.keys[is_kept], frequencies=common.frequencies[is_kept])
+    is_identifier = is_among(common.keys, np.concatenate(keys))
+    is_kept = (common.frequencies > 1) | ~is_identifier
+    kept = common._replace(keys=common.keys[is_kept], frequencies=common.frequencies[is_kept])
+    return kept, np.flatnonzero(is_identifier[is_kept])

@@ -10,7 +10,7 @@ from fastml.runtime.executor import Executor, Remote
 from fastml.training.calibration_guard import Scored, guarded
 from fastml.training.examples import Examples
 from fastml.training.fitted_model import Repeats
-from fastml.training.holdout import Holdout, UnseenRows
+from fastml.training.holdout import HeldOutRows, KeyedRows
 from fastml.training.precision_thresholds import PrecisionThreshold, fit_thresholds
 from fastml.training.protocols import Problem
 from fastml.training.sampling import MANY_REPEATS
@@ -50,7 +50,7 @@ def calibrate(problem: Problem[Any], solver: Solver, splits: Splits, result: Cro
     scorer, executor, task, folds = solver.scorer(problem, result), problem.executor, problem.task, problem.folds
     result.exports.clear()  # The scorer has its own copy of the weights.
 
-    def scored(holdout: Holdout) -> Scored:
+    def scored(holdout: KeyedRows) -> Scored:
         return Scored(executor.result(executor.submit(_margins, scorer, holdout.rows)), holdout.examples)
 
     out_of_fold = Scored(solver.margins(problem, result), folds.examples.without_entries())
@@ -64,7 +64,8 @@ def calibrate(problem: Problem[Any], solver: Solver, splits: Splits, result: Cro
     else:
         has_enough = task.by_query or splits.sample.n_clusters >= MIN_ROWS
         test = new_texts = out_of_fold.where(folds.is_new & splits.is_test & has_enough)
-        all_rows = out_of_fold.weighted(folds.row_weights).where(splits.is_test & (folds.row_weights > 0))
+        weights = folds.weights_as_they_come
+        all_rows = out_of_fold.weighted(weights).where(splits.is_test & (weights > 0))
 
     head = task.calibrate(*new.plus(recurring), solver.prior)
     if splits.trained and isinstance(head, ClassHead):
@@ -74,7 +75,7 @@ def calibrate(problem: Problem[Any], solver: Solver, splits: Splits, result: Cro
 
 
 def precision_thresholds(
-    model: Calibrated, targets: dict[int, float], unseen: UnseenRows, executor: Executor
+    model: Calibrated, targets: dict[int, float], unseen: HeldOutRows, executor: Executor
 ) -> dict[int, PrecisionThreshold]:
     (rows, examples), is_new, clusters = unseen
     probabilities = executor.submit(_predicted_probabilities, model.scorer, model.head, rows, list(targets))

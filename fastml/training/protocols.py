@@ -80,10 +80,13 @@ class Problem(NamedTuple, Generic[DatasetT]):
     weighting: Weighting | None
     executor: Executor
     options: Options
-    sample_rows: Remote | None = None  # For texts, a few hundred training rows, as `Examples` of keys.
+    sample_rows: Remote | None = None  # A few hundred training rows, as keys, if their norms get a floor.
 
 
 def check_has_features(n_columns: int) -> int:
     if not n_columns:
-        raise ValueError("There is nothing to learn from: the rows are empty, or no two of them share a feature.")
+        raise ValueError(
+            "There is nothing to learn from: the rows are empty, or no two of them share a feature. "
+            "A long number or a category of a single row is left out."
+        )
     return n_columns

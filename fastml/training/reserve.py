@@ -5,17 +5,14 @@ import numpy as np
 from fastml.runtime.arrays import Array
 from fastml.runtime.executor import Executor
 from fastml.training.examples import Examples
-from fastml.training.folds import (
-    EVERY_FIT,
-    LeftOut,
-    keeping_every_class,
-)
-from fastml.training.holdout import Holdout, UnseenRows
+from fastml.training.folds import EVERY_FIT, LeftOut, keeping_every_class
+from fastml.training.holdout import HeldOutRows, KeyedRows
 from fastml.training.sampling import Numbering, RowSample
 from fastml.training.sharded_rows import ShardedRows
 
 # Heuristics. A larger reserve assures a higher precision, and leaves less to train on.
 _RESERVE_ONE_IN, _MIN_RESERVED, _MAX_RESERVED = 5, 50, 100_000
+_MAX_GROUP_SHARE = 0.05  # A larger group would count as one row there, and be missed in training.
 
 
 def reserve_rate(data: ShardedRows) -> float:
@@ -23,17 +20,18 @@ def reserve_rate(data: ShardedRows) -> float:
     return min(_RESERVE_ONE_IN * min(_MAX_RESERVED, data.max_sample_rows) / data.n_rows, 1)
 
 
-def draw_reserve(data: ShardedRows, sample: RowSample, seed: int, executor: Executor) -> tuple[UnseenRows, LeftOut]:
+def draw_reserve(data: ShardedRows, sample: RowSample, seed: int, executor: Executor) -> tuple[HeldOutRows, LeftOut]:
     """A random fifth of the groups, and with them a fifth of the clusters whole. Too few rows are of no use."""
     rng = np.random.default_rng([seed, 2])
     groups, clusters = (Numbering.of(ids, sample.draws) for ids in (sample.groups, sample.fingerprints))
     is_drawn = (rng.integers(_RESERVE_ONE_IN, size=len(groups.leaders)) == 0)[groups.numbers]
+    is_drawn &= (np.bincount(groups.numbers) <= max(_MAX_GROUP_SHARE * sample.n_rows, 1))[groups.numbers]
     is_drawn &= sample.draws < reserve_rate(data)  # Rare strata were sampled at higher rates.
     rows, is_new = np.flatnonzero(is_drawn), is_drawn[clusters.leaders][clusters.numbers] & ~sample.is_frequent
     rows = rows[keeping_every_class(sample, rows, np.full(len(rows), EVERY_FIT), is_new[rows], 1)]
     rows = rows[: None if len(rows) >= _MIN_RESERVED else 0]
     drawn = sample.take(rows)
-    unseen = UnseenRows(Holdout.at(drawn.places, data, executor), is_new[rows], drawn.fingerprints)
+    unseen = HeldOutRows(KeyedRows.at(drawn.places, data, executor), is_new[rows], drawn.fingerprints)
     return unseen, LeftOut().plus(drawn, np.full(len(rows), EVERY_FIT), is_new[rows])
 
 

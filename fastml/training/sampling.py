@@ -127,7 +127,7 @@ def _join(*parts: tuple[RowSample, Sketches | None]) -> tuple[RowSample, Sketche
 
 
 def _index(joined: tuple[RowSample, Sketches | None]) -> DuplicateIndex:
-    return DuplicateIndex.of(joined[0].fingerprints, joined[1])
+    return DuplicateIndex.of(joined[0].fingerprints, joined[1], joined[0].strata)
 
 
 def _relabel(

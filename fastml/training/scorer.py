@@ -82,7 +82,8 @@ class LinearScorer(NamedTuple):
         if isinstance(weights := self.weights, SparseWeights):
             arrays |= {"weight_starts": weights.indptr, "weight_outputs": weights.outputs}
         arrays["weights"] = weights.values if isinstance(weights, SparseWeights) else weights
-        return (encode_state(arrays) if self.is_quantized else arrays) | min_norm_state(self.min_norm)
+        floor = {"min_norm": self.min_norm} if self.min_norm else {}
+        return (encode_state(arrays) if self.is_quantized else arrays) | floor
 
     @classmethod
     def restore(cls, state: State, n_outputs: int) -> "LinearScorer":
@@ -93,16 +94,8 @@ class LinearScorer(NamedTuple):
             column_weights = state.array("column_weights", (len(vocabulary),), np.float32)
         weights = _restore_weights(state, len(vocabulary), n_outputs)
         intercepts = state.array("intercepts", (n_outputs,), np.float64)
-        return cls(vocabulary, column_weights, weights, intercepts, is_quantized, restore_min_norm(state))
-
-
-def min_norm_state(min_norm: float) -> dict[str, float]:
-    return {"min_norm": min_norm} if min_norm else {}
-
-
-def restore_min_norm(state: State) -> float:
-    NON_NEGATIVE.check("min_norm", min_norm := state.get("min_norm", 0.0))
-    return float(min_norm)
+        NON_NEGATIVE.check("min_norm", min_norm := state.get("min_norm", 0.0))
+        return cls(vocabulary, column_weights, weights, intercepts, is_quantized, float(min_norm))
 
 
 def _restore_weights(state: State, n_columns: int, n_outputs: int) -> Weights:

@@ -8,7 +8,7 @@ from fastml.features.duplicates import Sketcher
 from fastml.runtime.arrays import Array
 from fastml.runtime.executor import Executor
 from fastml.training.folds import Folds, LeftOut
-from fastml.training.holdout import Holdout, UnseenRows, ValidationSet, check_validation_set
+from fastml.training.holdout import HeldOutRows, KeyedRows, ValidationSet, check_validation_set
 from fastml.training.protocols import Dataset, Options
 from fastml.training.reserve import count_reserved, draw_reserve, reserve_rate
 from fastml.training.sampling import MANY_REPEATS, RowSample, draw_sample
@@ -24,8 +24,8 @@ class Splits(NamedTuple):
     folds: Folds
     is_test: Array  # Which of the folds' rows give the reported metrics. They have no say in tuning.
     validation: ValidationSet | None  # If there is one, it gives them instead.
-    unseen: UnseenRows | None  # For precision thresholds.
-    trained: Holdout | None  # For texts, a few rows that the final fit sees.
+    unseen: HeldOutRows | None  # For precision thresholds.
+    trained: KeyedRows | None  # For texts, a few rows that the final fit sees.
     sample: RowSample  # To draw more folds from.
     reserved: LeftOut
     n_training_rows: int
@@ -33,7 +33,7 @@ class Splits(NamedTuple):
 
 
 def make_splits(
-    data: Dataset, task: Task, valid: Holdout | None, has_texts: bool, executor: Executor, options: Options
+    data: Dataset, task: Task, valid: KeyedRows | None, has_texts: bool, executor: Executor, options: Options
 ) -> Splits:
     sketcher = executor.submit(_sketcher, data.vocabulary_stats, executor.n_threads) if has_texts else None
     validation = valid and check_validation_set(valid, data, task, executor, sketcher)
@@ -57,7 +57,7 @@ def make_splits(
     if has_texts:
         places = sample.places[sample.places >> 32 == sample.places[:1] >> 32]  # Any one shard is a random sample.
         size = np.clip(_TRAINED_ENTRIES * data.n_rows // max(data.n_entries, 1), _MIN_TRAINED_ROWS, _MAX_TRAINED_ROWS)
-        trained = Holdout.at(np.sort(rng.choice(places, min(len(places), size), replace=False)), data, executor)
+        trained = KeyedRows.at(np.sort(rng.choice(places, min(len(places), size), replace=False)), data, executor)
     return Splits(folds, is_test, validation, unseen, trained, sample, reserved, n_rows, repeat_share)
 
 

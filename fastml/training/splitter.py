@@ -24,6 +24,7 @@ _MAX_ROWS = 20_000  # These measure accuracy to about a third of a point.
 # Beyond this share of repeats, a tenth of the texts are few. If a fit takes no more entries times groups of outputs,
 # five smaller folds give so many new rows.
 _MOSTLY_REPEATS, _QUICK_FIT_WORK, _MIN_NEW_ROWS = 1 / 3, 2**20, 2000
+_MAX_GROUP_SHARE = 2 / 3
 _MIN_RECURRING_ROWS = 2000  # Where new rows are fewer, so many recurring ones are still validated.
 # In calibration they weigh up to this share of the new rows, or as much as so many rows. On generated corpora, 1
 # favoured the recurring rows, and 0.3 the new ones.
@@ -77,10 +78,10 @@ def make_folds(
     rows, is_new, fold_ids = rows[kept], is_new[kept], np.unique(fold_ids[kept], return_inverse=True)[1]
 
     recurs = (np.bincount(clusters.numbers, parts.as_recurring < parts.n_parts) > 0)[clusters.numbers]
-    weights, row_weights = _weights(sample, sets, recurs, rows, is_new, parts.n_folds / parts.n_parts)
+    weights, as_they_come = _weights(sample, sets, recurs, rows, is_new, parts.n_folds / parts.n_parts)
     examples = data.rows_at(places := sample.places[rows])._replace(weights=weights)
     left_out = reserved.plus(sample.take(rows), 1 << fold_ids, is_new)
-    return Folds(examples, fold_ids, places, is_new, row_weights, left_out)
+    return Folds(examples, fold_ids, places, is_new, as_they_come, left_out)
 
 
 class _Partition(NamedTuple):
@@ -99,16 +100,18 @@ def _partition(
     has_groups = bool((np.diff(np.sort(sample.groups)) == 0).any())
     units = Numbering.of(sample.groups, sample.draws) if has_groups else clusters
     n_parts, n_folds = fold_counts(sample.strata[units.leaders])
-    own = (_positions_in(stratified_order(sample.strata[units.leaders], rng)) % n_parts)[units.numbers]
-    whole = own[clusters.leaders][clusters.numbers]
+    row_parts = (_positions_in(stratified_order(sample.strata[units.leaders], rng)) % n_parts)[units.numbers]
+    if has_groups:  # A fold without most of the rows would say little of the final model.
+        row_parts[(np.bincount(units.numbers) > _MAX_GROUP_SHARE * sample.n_rows)[units.numbers]] = n_parts
+    cluster_parts = row_parts[clusters.leaders][clusters.numbers]
     if n_folds < n_parts:
-        whole[sample.is_frequent] = n_parts - 1
-    as_new = np.where(own == whole, own, n_parts)
+        cluster_parts[sample.is_frequent] = n_parts - 1
+    as_new = np.where(row_parts == cluster_parts, row_parts, n_parts)
     if not has_groups:  # The rows of a cluster are dealt over all other parts.
-        rows, own = np.flatnonzero(sample.cluster_sizes > 1), whole.copy()
+        rows, row_parts = np.flatnonzero(sample.cluster_sizes > 1), cluster_parts.copy()
         rows = np.sort(clusters.numbers[rows] << 32 | rows) % 2**32  # By cluster. That is quicker than an argsort.
-        own[rows] = (whole[rows] + 1 + np.arange(len(rows)) % (n_parts - 1)) % n_parts
-    return _Partition(n_parts, n_folds, as_new, np.where(own == whole, n_parts, own))
+        row_parts[rows] = (cluster_parts[rows] + 1 + np.arange(len(rows)) % (n_parts - 1)) % n_parts
+    return _Partition(n_parts, n_folds, as_new, np.where(row_parts == cluster_parts, n_parts, row_parts))
 
 
 def _positions_in(order: Array) -> Array:
@@ -139,9 +142,13 @@ def _within_quotas(rows: Array, strata: Array, quotas: Array, rng: np.random.Gen
 def _weights(
     sample: RowSample, sets: Numbering, recurs: Array, rows: Array, is_new: Array, rate: float
 ) -> tuple[Array, Array]:
-    """`Folds.examples.weights` and `Folds.row_weights`, for `rows`. About `rate` of the sample is validated."""
+    """The weights of `rows` for calibration, and as they come. About `rate` of the sample is validated.
 
-    def representing(weights: Array, is_chosen: Array) -> Array:
+    `sets` are the rows of one cluster and stratum, whose leader carries the weight of all. `recurs` marks the rows
+    whose cluster can be validated as recurring. As they come, the others are represented by the new rows.
+    """
+
+    def reweighted(weights: Array, is_chosen: Array) -> Array:
         """Weights under which the chosen rows have each stratum's total of `weights`.
 
         A stratum that is too small to be sure of a place also represents the similar ones that got none.
@@ -151,17 +158,17 @@ def _weights(
         shares = chosen / np.maximum(np.bincount(strata, chosen), np.finfo(float).tiny)[strata]
         return shares * totals[strata] / np.clip(rate * sizes[strata], 1 / _VALIDATE_ONE_IN, 1)
 
-    row_weights, set_weights = sample.weights / sample.rates, np.zeros(sample.n_rows)
-    set_weights[sets.leaders] = np.bincount(sets.numbers, row_weights)
-    new = representing(set_weights / sample.cluster_sizes, is_new)
-    lone, recurring = representing(set_weights * ~recurs, is_new), representing(row_weights * recurs, ~is_new)
+    weights, set_weights = sample.weights / sample.rates, np.zeros(sample.n_rows)
+    set_weights[sets.leaders] = np.bincount(sets.numbers, weights)
+    new = reweighted(set_weights / sample.cluster_sizes, is_new)
+    single, recurring = reweighted(set_weights * ~recurs, is_new), reweighted(weights * recurs, ~is_new)
     if not (n_new := np.count_nonzero(is_new)) or is_new.all():
-        return (new + recurring) * (len(rows) / ((new + recurring).sum() or 1)), lone + recurring
+        return (new + recurring) * (len(rows) / ((new + recurring).sum() or 1)), single + recurring
     # New rows get a mean weight of 1. Recurring ones get their share of the rows as they come, up to a limit.
     n_recurring = np.sum(recurs / sample.rates)
     odds = n_recurring / max(sample.n_all_rows - n_recurring, n_recurring / _MAX_RECURRING_ODDS)
     total = min(max(n_new * odds, _MIN_RECURRING_WEIGHT), len(rows) - n_new)
-    return (n_new * new + total * recurring * sample.n_clusters / n_recurring) / new.sum(), lone + recurring
+    return (n_new * new + total * recurring * sample.n_clusters / n_recurring) / new.sum(), single + recurring
 
 
 def _query_fold(data: ShardedRows, sample: RowSample) -> Folds:

@@ -23,8 +23,9 @@ from fastml.training.linear_weights import Selection
 from fastml.training.tasks.base import Task
 
 _RAREST_COLUMNS = 1000  # A heuristic: their mean weight stands in for that of the features that had no room.
-# The floor on a row's norm is the weight of one of those, or this share of the median norm if that is less.
-_MIN_NORM_SHARE = 0.7
+# The floor on a row's norm is the weight of one of those, or this share of this quantile of the norms if that is less.
+# It is a high one, since most training rows may be bare templates too. Both are heuristics.
+_MIN_NORM_SHARE, _NORM_QUANTILE = 0.6, 0.95
 
 # From training rows to pairs of a row and a class, by which features are counted.
 Labelling: TypeAlias = Callable[[Task, Examples, Array], tuple[Array, Array]]
@@ -33,13 +34,16 @@ Labelling: TypeAlias = Callable[[Task, Examples, Array], tuple[Array, Array]]
 class VocabularyStats(NamedTuple):
     is_word: Array  # For each column, whether it is a single word or a category.
     idf: Array  # Quantised, over all rows. It weights the search for near-duplicates.
+    identifiers: Array  # The columns that need two rows, in a fold as in the final fit.
     min_df: int
     n_dropped: int  # The entries of keys that were frequent enough, but for which there was no room.
 
     @classmethod
-    def of(cls, common: FrequentKeys, min_df: int, n_rows: int) -> "VocabularyStats":
+    def of(cls, common: FrequentKeys, identifiers: Array, min_df: int, n_rows: int) -> "VocabularyStats":
         is_word = (common.keys & np.uint32(IS_WORD)).astype(bool)
-        return cls(is_word, quantized_idf(common.frequencies, n_rows), min_df, common.n_truncated)
+        return cls(
+            is_word, quantized_idf(common.keys, common.frequencies, n_rows), identifiers, min_df, common.n_truncated
+        )
 
 
 class FeatureWeights(NamedTuple):
@@ -76,7 +80,9 @@ def with_min_norm(features: FeatureWeights, sample: Examples, vocabulary: Vocabu
     squares, rarest = squared_norms(rows.rows(len(vocabulary)), 1), tail[tail > 0]
     if not (len(squares) and len(rarest)):
         return features
-    return features._replace(min_norm=float(min(_MIN_NORM_SHARE * np.median(squares) ** 0.5, rarest.mean())))
+    return features._replace(
+        min_norm=float(min(_MIN_NORM_SHARE * np.quantile(squares, _NORM_QUANTILE) ** 0.5, rarest.mean()))
+    )
 
 
 def labellings(task: Task) -> Sequence[tuple[Labelling, int]]:
@@ -106,6 +112,7 @@ def fit_feature_weights(
     divergences, frequencies = count(*first)
     weights = inverse_document_frequency(frequencies, n_rows)
     weights[frequencies < stats.min_df] = 0
+    weights[stats.identifiers[frequencies[stats.identifiers] < 2]] = 0
     for other in others:
         frequencies = frequencies.astype(np.float32)
         del divergences  # Both steps make room for the next counts.

@@ -7,7 +7,7 @@ from fastml.features.counting import Counts, TokenRules
 from fastml.features.duplicates import duplicate_clusters
 from fastml.features.featurizer import TableFeaturizer
 from fastml.features.fingerprints import WORDING, find_sorted, mix64, with_wording
-from fastml.features.minhash import MinHashIndex, Sketches
+from fastml.features.minhash import MinHashIndex, Sketches, unite
 from fastml.features.texts import encode
 from fastml.runtime.arrays import offsets_of
 from tests.auto.corpus import corpus
@@ -20,7 +20,7 @@ def sketches_of(rows, idf, columns=None):
 
 
 def clusters(texts):
-    return duplicate_clusters(TableFeaturizer.for_columns(None, TokenRules((1, 2))), texts, 2)
+    return duplicate_clusters(TableFeaturizer.for_columns(None, TokenRules((1, 2))), texts, None, 2)
 
 
 @pytest.mark.parametrize("n_shared", [0, 10, 25, 40])
@@ -44,16 +44,18 @@ def test_a_sketch_ignores_the_order_and_the_numbering_of_the_columns():
     assert (sketches_of([row], idf, columns).hashes == sketches_of([columns[row][::-1]], idf).hashes).all()
 
 
-def test_a_query_finds_the_cluster_of_an_edited_row_and_none_for_a_new_one():
+def test_a_query_finds_the_original_of_an_edited_row_and_none_for_a_new_one():
     idf, rows = np.full(40_000, 255, np.uint8), np.arange(20_000).reshape(500, 40)
-    index = MinHashIndex.of(sketches_of(rows, idf), np.arange(500))
-    assert index.query(sketches_of(rows[:, 5:], idf), 2).tolist() == list(range(500))
-    assert set(index.query(sketches_of(rows + 20_000, idf), 2)) == {-1}
+    index, own = MinHashIndex.of(sketches_of(rows, idf))
+    assert set(own.rows.flat) == {-1}
+    assert index.query(sketches_of(rows[:, 5:], idf), 2).rows.max(axis=1).tolist() == list(range(500))
+    assert set(index.query(sketches_of(rows + 20_000, idf), 2).rows.flat) == {-1}
 
 
 def test_a_chain_of_similar_rows_does_not_become_one_cluster():
     rows = np.arange(40) + 4 * np.arange(1000)[:, None]
-    leaders = MinHashIndex.of(sketches_of(rows, np.full(5000, 255, np.uint8)), np.arange(1000)).leaders
+    index, matches = MinHashIndex.of(sketches_of(rows, np.full(5000, 255, np.uint8)))
+    leaders = unite(np.arange(1000), index.sketches, matches, matches.rows >= 0)
     assert 3 < np.bincount(leaders).max() < 30
 
 

@@ -56,7 +56,7 @@ def test_the_weights_describe_both_new_texts_and_rows_as_they_come(n_rows):
     held, _ = held_out(texts, 1 * (texts >= n_rows), n_shards=3)
     y, weights = held.examples.targets, held.examples.weights
     assert np.average(y, weights=weights * held.is_new) == pytest.approx(0.1, abs=0.01)
-    assert np.average(y, weights=held.row_weights) == pytest.approx(0.5, abs=0.01)
+    assert np.average(y, weights=held.weights_as_they_come) == pytest.approx(0.5, abs=0.01)
 
 
 @pytest.mark.parametrize("n_shards", [1, 4])

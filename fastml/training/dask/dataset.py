@@ -102,8 +102,9 @@ class DaskDataset:
 def _vocabulary(
     common: FrequentKeys, min_df: int, task: Task, *identifiers: list[Examples]
 ) -> tuple[Vocabulary, VocabularyStats, int]:
-    common = without_identifiers(common, chained(*identifiers), task)
-    return Vocabulary(common.keys), VocabularyStats.of(common, min_df, task.stratum_sizes.sum()), len(common.keys)
+    common, columns = without_identifiers(common, chained(*identifiers), task)
+    stats = VocabularyStats.of(common, columns, min_df, task.stratum_sizes.sum())
+    return Vocabulary(common.keys), stats, len(common.keys)
 
 
 def _ones(part: Partition) -> PartialSum:

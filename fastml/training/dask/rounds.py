@@ -17,7 +17,7 @@ from fastml.solvers.dual import DualSolver
 from fastml.training.dask.indexing import Partition
 from fastml.training.dask.sums import PartialSum, add_bfloat16
 from fastml.training.folds import Folds
-from fastml.training.solvers.dual import DAMPING, INTERCEPT_SCALING, N_DAMPED_ROWS, effective_C, loss_for
+from fastml.training.solvers.dual import INTERCEPT_SCALING, effective_C, loss_for, settle
 from fastml.training.tasks.base import Task
 from fastml.training.term_weighting import FeatureWeights
 
@@ -112,7 +112,7 @@ def local_epoch(
         sums += np.sum(optimizer.epoch_with_gap(rows, np.full(rows.n_rows, _INFINITE_NORM), sample), axis=1)
         optimizer.set_shard(optimizer.outputs, moving := duals[:, span].copy())
         optimizer.epoch(rows, local.norms, order)
-        optimizer.epoch(rows, DAMPING * local.norms, order[:N_DAMPED_ROWS])
+        settle(optimizer, rows, local.norms, order)
         store_update(weights, part.columns, local.roots, span.start, optimizer.tile.values, update)
         update[-1, used] = as_bfloat16((optimizer.intercepts - intercepts) / local.roots[-1] ** 2)
         duals[:, span] = moving

@@ -47,8 +47,8 @@ class LocalDataset:
         n_affordable = _solver_bytes(budget, footprint(writer.n_entries, writer.n_rows), n_outputs) // column_bytes
         max_features = min(n_affordable, max_columns(n_outputs, budget.model))
         common = writer.most_frequent_keys(min_df, max_features, featurizer.unigram_boost)
-        common = without_identifiers(common, identifiers, task)
-        keys, stats = common.keys, VocabularyStats.of(common, min_df, writer.n_rows)
+        common, columns = without_identifiers(common, identifiers, task)
+        keys, stats = common.keys, VocabularyStats.of(common, columns, min_df, writer.n_rows)
         del common  # Its frequencies would add to the peak.
         vocabulary = Vocabulary(keys)
 

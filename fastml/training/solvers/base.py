@@ -89,6 +89,8 @@ class Solver(ABC):
     # probability of .82, so that a model without validation rows stays well short of certainty.
     prior: ClassVar[CalibrationPrior] = CalibrationPrior(knots=(-0.8, -0.4, 0, 0.4, 0.8), slope=1.5)
 
+    needs_unit_rows: ClassVar[bool] = False  # Then a text's norm gets no floor.
+
     @property
     def supports_weights(self) -> bool:
         return True

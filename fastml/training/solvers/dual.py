@@ -30,6 +30,9 @@ INTERCEPT_SCALING = 0.3
 # The last updates of an epoch add noise to the weights of frequent features, which calibration cannot correct. So the
 # last epoch ends with this many updates whose steps are this many times smaller. Both numbers are heuristics.
 N_DAMPED_ROWS, DAMPING = 1000, 10
+# Rows of a few entries may be nearly identical, so their noise adds up. They are cheap, so more follow with steps that
+# are damped twice, up to so many entries.
+_SETTLING_ENTRIES = 50_000
 MIN_WEIGHT = 0.01  # With many outputs, smaller weights are pruned. On cooking, that costs no validation micro-F1.
 # People omit labels that would apply, so label sets are noisier than classes. On validation splits, this beat 1 on both
 # goemotions and cooking, and 0.25 on cooking.
@@ -85,6 +88,13 @@ def effective_C(C: float, task: Task, dropped_share: float) -> float:
     return C / (1 + (1 if task.is_regression else 2) * C * dropped_share)
 
 
+def settle(optimizer: DualSolver, rows: Csr, norms: Array, order: Array) -> None:
+    """End a fit with damped updates."""
+    optimizer.epoch(rows, DAMPING * norms, order[:N_DAMPED_ROWS])
+    n_rows = _SETTLING_ENTRIES * rows.n_rows // max(len(rows.data), 1)
+    optimizer.epoch(rows, DAMPING**2 * norms, order[N_DAMPED_ROWS:n_rows])
+
+
 def loss_for(task: Task) -> SquaredError | SquaredHinge:
     return SquaredError() if task.is_regression else SquaredHinge()
 
@@ -131,7 +141,7 @@ class _DualState:
                 return
             optimizer.epoch(shard.rows, shard.norms, shard.order)
             if step == n_visits - 1:
-                optimizer.epoch(shard.rows, DAMPING * shard.norms, shard.order[:N_DAMPED_ROWS])
+                settle(optimizer, shard.rows, shard.norms, shard.order)
             self._store_duals(shard, k, duals)
             job.advance(shard.rows.n_rows)
 

@@ -21,7 +21,6 @@ from fastml.runtime.arrays import Array, offsets_of
 from fastml.runtime.threads import even_slices
 from fastml.training.local.dataset import LocalDataset
 from fastml.training.protocols import Problem
-from fastml.training.scorer import min_norm_state, restore_min_norm
 from fastml.training.solvers.base import CrossFit, FitPlan, Job, Solver
 from fastml.training.solvers.external_memory import Workload, within_budget
 from fastml.training.tasks.classification import ClassificationTask
@@ -37,6 +36,8 @@ _ROWS_TO_SCALE, _ENTRIES_IN_A_CHUNK = 1000, 2**20  # So many rows give the mean 
 @dataclass(frozen=True)
 class ExternalEstimator(Solver):
     estimator: Any
+
+    needs_unit_rows = True  # A shorter row would be everyone's Euclidean neighbour.
 
     @property
     def supports_weights(self) -> bool:
@@ -76,7 +77,7 @@ class ExternalEstimator(Solver):
     def scorer(self, problem: Problem[LocalDataset], result: CrossFit) -> "EstimatorScorer":
         [(estimator, sample)], classes = result.exports, problem.task.classes
         scores = result.margins if len(result.margins) else _class_scores(estimator, sample, classes)
-        columns = problem.data.vocabulary, result.features[-1].column_weights, result.features[-1].min_norm
+        columns = problem.data.vocabulary, result.features[-1].column_weights
         # In prediction, the threads go to chunks of texts.
         return EstimatorScorer(*columns, with_threads(estimator, 1), classes, *self._rescaling(problem, scores))
 
@@ -107,7 +108,6 @@ class _EstimatorFit(NamedTuple):
 class EstimatorScorer(NamedTuple):
     vocabulary: Vocabulary
     column_weights: Array
-    min_norm: float
     estimator: Any
     classes: Array
     shifts: Array
@@ -132,7 +132,7 @@ class EstimatorScorer(NamedTuple):
         return self._margins_of(whole) @ direction - without
 
     def state(self) -> dict[str, Any]:
-        columns = {"keys": self.vocabulary.keys, "column_weights": self.column_weights} | min_norm_state(self.min_norm)
+        columns = {"keys": self.vocabulary.keys, "column_weights": self.column_weights}
         return columns | {"classifier": self.estimator, "shifts": self.shifts, "scale": self.scale}
 
     @classmethod
@@ -144,10 +144,10 @@ class EstimatorScorer(NamedTuple):
             raise ValueError("the classifier has other classes")
         column_weights = state.array("column_weights", (len(vocabulary),), np.float32)
         shifts = state.array("shifts", classes.shape, np.float64)
-        return cls(vocabulary, column_weights, restore_min_norm(state), estimator, classes, shifts, state["scale"])
+        return cls(vocabulary, column_weights, estimator, classes, shifts, state["scale"])
 
     def _weighted(self, rows: Counts) -> Csr:
-        scale_and_normalize(*rows, self.column_weights, 2, self.min_norm, rows.data)
+        scale_and_normalize(*rows, self.column_weights, 2, 0.0, rows.data)
         return csr_rows(*rows, len(self.vocabulary))
 
     def _margins_of(self, rows: Csr) -> Array:
