@@ -23,9 +23,11 @@ from fastml.training.linear_weights import Selection
 from fastml.training.tasks.base import Task
 
 _RAREST_COLUMNS = 1000  # A heuristic: their mean weight stands in for that of the features that had no room.
-# The floor on a row's norm is the weight of one of those, or this share of this quantile of the norms if that is less.
-# It is a high one, since most training rows may be bare templates too. Both are heuristics.
-_MIN_NORM_SHARE, _NORM_QUANTILE = 0.6, 0.95
+# The floor on a row's norm is this multiple of their weight. On generated payments, a higher one calibrated new names
+# better. On validation queries of three words from 20news, 2 lost a point, and 1.5 a third of one.
+_MIN_NORM_FACTOR = 1.5
+# It is at most this share of this quantile of the norms: a high one, since most rows may be bare templates too.
+_MIN_NORM_SHARE, _NORM_QUANTILE = 0.8, 0.95
 
 # From training rows to pairs of a row and a class, by which features are counted.
 Labelling: TypeAlias = Callable[[Task, Examples, Array], tuple[Array, Array]]
@@ -80,9 +82,8 @@ def with_min_norm(features: FeatureWeights, sample: Examples, vocabulary: Vocabu
     squares, rarest = squared_norms(rows.rows(len(vocabulary)), 1), tail[tail > 0]
     if not (len(squares) and len(rarest)):
         return features
-    return features._replace(
-        min_norm=float(min(_MIN_NORM_SHARE * np.quantile(squares, _NORM_QUANTILE) ** 0.5, rarest.mean()))
-    )
+    typical = np.quantile(squares, _NORM_QUANTILE) ** 0.5
+    return features._replace(min_norm=float(min(_MIN_NORM_FACTOR * rarest.mean(), _MIN_NORM_SHARE * typical)))
 
 
 def labellings(task: Task) -> Sequence[tuple[Labelling, int]]:

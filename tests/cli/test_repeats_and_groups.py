@@ -31,7 +31,12 @@ def test_train_keeps_a_group_on_one_side(command, posts, tmp_path, where, in_pro
     assert fastml.load(tmp_path / "m").held_out_.accuracy < 0.58
 
 
-def test_compare_does_too(command, posts):
+def test_groups_that_cannot_be_held_out_are_named(command, tmp_path):
+    (tmp_path / "a.csv").write_text("label,text,team\n" + "a,some tea,x\nb,more jam,y\n" * 30)
+    assert "No group of 'team'" in command("train", tmp_path / "a.csv", "-o", tmp_path / "m", "--group", "team").out
+
+
+def test_compare_keeps_a_group_on_one_side(command, posts):
     outs = (command("compare", posts, "--learner", "linear", *more).out for more in ((), ("--group", "author")))
     plain, grouped = (float(re.search(r"linear +(\S+)", out)[1]) for out in outs)
     assert grouped < 0.58 < 0.7 < plain

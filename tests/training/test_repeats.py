@@ -67,6 +67,43 @@ def test_a_large_file_of_recurring_names_is_not_answered_by_the_majority(seed):
     assert max(calibration_error(model, *recurring), calibration_error(model, *new)) <= 0.06
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_large_file_of_mostly_single_names_gives_new_ones_the_prior(seed, in_process):
+    """Names of one row are dropped, so most rows are the same bare template."""
+    training, _, new = payments(300_000, 150_000)
+    model = fit_where(["in memory", "on Dask"][seed], *training, random_state=seed)
+    assert model.score(*new) == pytest.approx(0.7, abs=0.02)
+    assert calibration_error(model, *new) <= 0.06
+
+
+def test_numbers_that_are_the_content_are_scored_as_the_final_model_knows_them():
+    rng = np.random.default_rng(0)
+    labels, drawn = rng.random(5000) < 0.7, rng.integers(5000, size=(2, 5000))
+    training, more = (([f"card payment {10**6 + 7 * at}" for at in rows], labels[rows]) for rows in drawn)
+    model = TextClassifier().fit(*training)
+    assert agrees(model.repeats_.on_all_rows, model.score(*more), 5000)
+
+
+def test_a_prefix_whose_numbers_have_unrelated_classes_makes_no_cluster():
+    rng = np.random.default_rng(0)
+    prefixes = names(rng, 150)
+    texts = [f"{prefixes[at % 150]} {at}" for at in range(6000)]
+    assert TextClassifier().fit(texts, rng.random(6000) < 0.7).held_out_.examples > 2000
+
+
+def test_a_few_dozen_long_texts_with_many_ticket_numbers_are_no_templates():
+    texts, labels = corpus(60, length=40)
+    model = TextClassifier().fit([f"{text} #{at}" for at, text in enumerate(texts * 40)], labels * 40)
+    assert model.held_out_.examples == 60
+
+
+def test_neighbours_get_rows_of_unit_length():
+    texts, labels = payments(200, 600)[0]
+    model = TextClassifier(classifier=fastml.KNeighborsClassifier(1)).fit([*texts, "card"], [*labels, True])
+    distances, _ = model.classifier_.kneighbors(np.zeros((1, model.classifier_.n_features_in_)), 1)
+    assert distances.item() == pytest.approx(1, abs=1e-4)
+
+
 def test_rows_beyond_the_sample_join_the_clusters_of_their_near_duplicates(fit, monkeypatch):
     monkeypatch.setattr(splitter, "_MAX_ROWS", 400)
     source = Source(4000, (0.5, 0.5), "reply", n_copies=5, signal=0.05)
@@ -165,6 +202,20 @@ def test_duplicates_do_not_leak_between_groups():
     texts, labels = Source(1000, (0.5, 0.5), "quote", signal=0).training()
     model = TextClassifier().fit(texts, labels, groups=np.arange(3000) // 5)
     assert model.held_out_.accuracy < 0.58 < 0.85 < model.repeats_.on_all_rows.accuracy
+
+
+def test_nor_in_grouped_cross_validation():
+    texts, labels = Source(1000, (0.5, 0.5), "quote", signal=0).training()
+    assert fastml.cross_validate(TextClassifier(), texts, labels, groups=np.arange(3000) // 5, cv=3).mean < 0.58
+
+
+@pytest.mark.filterwarnings("ignore:No threshold is sure")
+@pytest.mark.parametrize("seed", range(8))
+def test_a_group_with_most_of_the_rows_is_always_trained_on(seed):
+    (texts, labels), groups = corpus(2000, signal=0.15), np.arange(2000).clip(1600)
+    model = TextClassifier(precision={"class 1": 0.9}, random_state=seed).fit(texts, labels, groups=groups)
+    assert model.n_examples_ > 1800
+    assert model.held_out_.examples <= 400
 
 
 def test_a_row_without_a_group_is_one_of_its_own_and_one_group_cannot_be_split():
