@@ -22,6 +22,8 @@ from fastml.training.tasks.base import MAX_MARGINS, Task
 from fastml.training.tasks.classification import ClassHead
 from fastml.training.tasks.label_head import LabelHead
 
+_JITTER = 0.03  # On generated payments, such a margin moved by up to 0.02 from a fold to the final fit.
+
 
 class Calibrated(NamedTuple):
     """A scorer and its head, with the rows that give its reported metrics."""
@@ -54,7 +56,7 @@ def calibrate(problem: Problem[Any], solver: Solver, splits: Splits, result: Cro
         return Scored(executor.result(executor.submit(_margins, scorer, holdout.rows)), holdout.examples)
 
     out_of_fold = Scored(solver.margins(problem, result), folds.examples.without_entries())
-    new, recurring = out_of_fold.where(folds.is_new), out_of_fold.where(~folds.is_new)
+    new, recurring = _jittered(out_of_fold.where(folds.is_new)), out_of_fold.where(~folds.is_new)
     if validation := splits.validation:
         test = all_rows = scored(validation.unseen.holdout)
         new_texts = test.weighted(validation.unseen.distinct_weights()).where(validation.unseen.is_new)
@@ -80,6 +82,12 @@ def precision_thresholds(
     (rows, examples), is_new, clusters = unseen
     probabilities = executor.submit(_predicted_probabilities, model.scorer, model.head, rows, list(targets))
     return fit_thresholds(targets, executor.result(probabilities), examples, is_new, clusters, model.task.classes)
+
+
+def _jittered(rows: Scored) -> Scored:
+    """New texts of one template share a margin, which differs a little in the final fit. The curve must allow that."""
+    noise = np.random.default_rng(0).standard_normal(len(rows.margins), np.float32)
+    return rows._replace(margins=rows.margins + _JITTER * noise[:, None])
 
 
 def _margins(scorer: Scorer, examples: Examples) -> Array:
