@@ -27,7 +27,9 @@ def fold_features(problem: Problem[Any], *, with_final: bool = True) -> list[Rem
 def with_min_norms(problem: Problem[Any], features: list[Remote]) -> list[Remote]:
     if problem.sample_rows is None:
         return features
-    return problem.executor.map(with_min_norm, features, problem.sample_rows, problem.data.vocabulary)
+    return problem.executor.map(
+        with_min_norm, features, problem.sample_rows, problem.data.vocabulary, problem.data.n_rows
+    )
 
 
 def cross_fit(problem: Problem[Any], plan: FitPlan, features: list[Remote]) -> CrossFit:

@@ -28,6 +28,8 @@ _RAREST_COLUMNS = 1000  # A heuristic: their mean weight stands in for that of t
 _MIN_NORM_FACTOR = 1.5
 # It is at most this share of this quantile of the norms: a high one, since most rows may be bare templates too.
 _MIN_NORM_SHARE, _NORM_QUANTILE = 0.8, 0.95
+# A heuristic. In a smaller set, rows are hardly heavier than one word, which the whole floor would mute.
+_SMALL_SET, _SMALL_SET_FACTOR = 1000, 2 / 3
 
 # From training rows to pairs of a row and a class, by which features are counted.
 Labelling: TypeAlias = Callable[[Task, Examples, Array], tuple[Array, Array]]
@@ -70,7 +72,7 @@ class FeatureWeights(NamedTuple):
         return rows
 
 
-def with_min_norm(features: FeatureWeights, sample: Examples, vocabulary: Vocabulary) -> FeatureWeights:
+def with_min_norm(features: FeatureWeights, sample: Examples, vocabulary: Vocabulary, n_rows: int) -> FeatureWeights:
     """Set the floor on a row's norm, from a sample of training rows as keys.
 
     Unknown words are dropped before a row is normalised. If only a template or stop words are left, normalisation
@@ -83,7 +85,8 @@ def with_min_norm(features: FeatureWeights, sample: Examples, vocabulary: Vocabu
     if not (len(squares) and len(rarest)):
         return features
     typical = np.quantile(squares, _NORM_QUANTILE) ** 0.5
-    return features._replace(min_norm=float(min(_MIN_NORM_FACTOR * rarest.mean(), _MIN_NORM_SHARE * typical)))
+    floor = float(min(_MIN_NORM_FACTOR * rarest.mean(), _MIN_NORM_SHARE * typical))
+    return features._replace(min_norm=floor * _SMALL_SET_FACTOR if n_rows < _SMALL_SET else floor)
 
 
 def labellings(task: Task) -> Sequence[tuple[Labelling, int]]:
