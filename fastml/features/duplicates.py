@@ -70,7 +70,7 @@ class DuplicateIndex(NamedTuple):
 
     def match(self, fingerprints: Array, counts: Counts, columns: Array | None, sketcher: Sketcher | None) -> Array:
         """The cluster that each row would join, or -1."""
-        clusters = self.clusters_of(fingerprints := fingerprints[:])
+        clusters = self.clusters_of(fingerprints)
         if self.near and sketcher and len(rows := np.flatnonzero(clusters < 0)):
             clusters[rows] = self._by_wording(fingerprints[rows])
             rows = rows[clusters[rows] < 0]

@@ -40,6 +40,10 @@ class HashedBatch(NamedTuple):
         inputs = chunk if featurizer.weighting else None
         return cls(counts, targets, weights, fingerprints, groups, inputs)
 
+    def identifiers(self, featurizer: Featurizer) -> "HashedBatch":
+        """The same rows, with only the entries that could identify a person."""
+        return self._replace(counts=featurizer.identifiers(self.inputs))
+
 
 class Examples(NamedTuple):
     """Each array may be a `SpilledArray`, on disk, instead. Slicing reads it, and `between` reads them all."""

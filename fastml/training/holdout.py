@@ -119,7 +119,7 @@ def _count_matches(
     shard: Examples, number: int, columns: Array | None, index: DuplicateIndex, sketcher: Sketcher | None
 ) -> Array:
     """The shard's copies of each of the index's rows, and its rows in each of their clusters."""
-    rows = shard.fingerprints, shard.counts, columns
+    rows = shard.fingerprints[:], shard.counts, columns
     return np.array([each.sizes(each.match(*rows, sketcher)) for each in (index.exact(), index)])
 
 

@@ -133,10 +133,8 @@ def _index(joined: tuple[RowSample, Sketches | None]) -> DuplicateIndex:
 def _relabel(
     shard: Examples, number: int, columns: Array | None, index: DuplicateIndex, sketcher: Sketcher | None
 ) -> tuple[Array, Array, Array]:
-    clusters, fingerprints = (
-        index.match(shard.fingerprints, shard.counts, columns, sketcher),
-        shard.fingerprints[:].copy(),
-    )
+    fingerprints = shard.fingerprints[:].copy()
+    clusters = index.match(fingerprints, shard.counts, columns, sketcher)
     fingerprints[clusters >= 0] = index.fingerprints[clusters[clusters >= 0]]
     return fingerprints, _own_groups(shard.groups[:], places_of(number, shard.n_rows)), index.sizes(clusters)
 

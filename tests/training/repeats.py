@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastml.evaluation import metrics
 from tests.auto.corpus import corpus
 
 
@@ -97,8 +98,7 @@ class Source:
 def calibration_error(model, texts, labels):
     probabilities = model.predict_proba(texts)
     confidences, is_right = probabilities.max(axis=1), model.classes_[probabilities.argmax(axis=1)] == labels
-    gaps = np.bincount(np.minimum(10 * confidences, 9).astype(int), is_right - confidences)
-    return np.abs(gaps).sum() / len(labels)
+    return metrics.calibration_error(is_right, confidences)
 
 
 def agrees(scores, accuracy, n_rows):

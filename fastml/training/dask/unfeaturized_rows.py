@@ -129,8 +129,7 @@ def featurized(table: pa.Table, featurizer: TableFeaturizer, spec: TaskSpec) -> 
 
 
 def identifiers_of(table: pa.Table, featurizer: TableFeaturizer, spec: TaskSpec) -> list[Examples]:
-    batches = _batches(table, featurizer, spec)
-    return [spec.encode(batch._replace(counts=featurizer.identifiers(batch.inputs))) for batch in batches]
+    return [spec.encode(batch.identifiers(featurizer)) for batch in _batches(table, featurizer, spec)]
 
 
 def _batches(table: pa.Table, featurizer: TableFeaturizer, spec: TaskSpec) -> Iterator[HashedBatch]:

@@ -65,7 +65,7 @@ def _write(
             writer.add(spec.encode(batch))
             small = [*small, batch] if batch.inputs and featurizer.min_df(writer.n_entries) == 1 else []
             advance(len(batch.groups))
-    return [spec.encode(batch._replace(counts=featurizer.identifiers(batch.inputs))) for batch in small]
+    return [spec.encode(batch.identifiers(featurizer)) for batch in small]
 
 
 @dataclass
