@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from fastml.io import line_blocks
+from fastml.io.csv import reader
 from fastml.linalg.pairwise.blocked_product import BlasProduct, InvertedIndex
 from tests.runtime.in_process import InProcess
 
@@ -105,3 +107,22 @@ def in_process(monkeypatch):
     for module in "fastml.auto.text_trainer", "fastml.models.cluster.kmeans", "fastml.models.bayes.dask_counts":
         monkeypatch.setattr(f"{module}.dask_executor", lambda scheduler=None: contextlib.nullcontext(cluster))
     return cluster
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "tiny blocks"])
+def any_block_size(request, monkeypatch):
+    """Blocks of a few bytes put a boundary at every awkward place in a small file."""
+    if request.param:
+        monkeypatch.setattr(line_blocks.Source.blocks, "__defaults__", (23,))
+        monkeypatch.setattr(reader, "_ARROW_BLOCK_BYTES", 16)
+        monkeypatch.setattr(reader, "_MAX_PENDING_BLOCKS", 4)

@@ -9,11 +9,14 @@ import numpy as np
 from fastml.auto.base import AutoEstimator
 from fastml.core.dask_collections import predict_lazily
 from fastml.core.estimator import Classifier, Regressor
-from fastml.core.labels import as_labels, entry_rows
+from fastml.core.label_format import labels_for
+from fastml.core.labels import entry_rows
 from fastml.core.metrics import f1_from_counts
 from fastml.core.parameters import CLASS_WEIGHT, FRACTION, integer, parameter
 from fastml.core.row_indexing import is_dask, refuse_dask
 from fastml.core.targets import check_weights
+from fastml.evaluation.label_matching import LabelMatcher
+from fastml.evaluation.split_inputs import rows_of
 from fastml.runtime.arrays import Array
 from fastml.training.fitted_model import FittedModel
 from fastml.training.precision_thresholds import PRECISION
@@ -66,19 +69,21 @@ class AutoClassifier(AutoEstimator, Classifier):
         return self.classes_[top.codes].reshape(-1, width), top.probabilities.reshape(-1, width)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy or, for a multi-label model, micro-F1."""
+        """The accuracy or, for a multi-label model, micro-F1. Whole numbers and booleans match in any spelling."""
         refuse_dask(X, "score")
-        self._check_fitted()
+        model = self.model_
+        predicted = model.top_k(X)
+        n_rows, matcher = len(predicted.offsets) - 1, LabelMatcher(self.classes_, model.label_names)
+        truth, weights = labels_for(model.task, y, n_rows), check_weights(sample_weight, n_rows)
+        codes = matcher.codes_of_names(truth)[truth.codes]
+        matcher.check_any_known()
         if not self.is_multilabel_:
-            return super().score(X, y, sample_weight)
-        predicted = self.predict(X)
-        truth, weights = as_labels(y, len(predicted)), check_weights(sample_weight, len(predicted))
-        if truth.names and isinstance(truth.names[0], str) != isinstance(self.classes_[0], str):
-            raise ValueError("Either y or the model's labels are strings, but not both, so no row could match.")
-        rows = np.arange(len(predicted)) if truth.offsets is None else entry_rows(truth.offsets)
-        is_hit = [truth.names[code] in predicted[row] for row, code in zip(rows, truth.codes, strict=True)]
-        n_predicted = weights @ list(map(len, predicted))
-        return float(f1_from_counts(weights[rows] @ is_hit, n_predicted, weights[rows].sum()))
+            return float(np.average(codes == predicted.codes, weights=weights))
+        # Each pair of a row and a label becomes one number.
+        width, predicted_rows = len(matcher.names), entry_rows(predicted.offsets)
+        pairs = np.unique(rows_of(truth) * width + codes)
+        is_hit, true_weights = np.isin(pairs, predicted_rows * width + predicted.codes), weights[pairs // width]
+        return float(f1_from_counts(true_weights @ is_hit, weights[predicted_rows].sum(), true_weights.sum()))
 
     def decide(self, probabilities: Array) -> Array:
         """For the result of a single-label model's `predict_proba`, each prediction's position in `classes_`."""

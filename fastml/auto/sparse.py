@@ -19,7 +19,7 @@ from fastml.runtime.files import Paths, as_paths
 from fastml.training.budget import SIZE
 from fastml.training.driver import train
 from fastml.training.fitted_model import FittedModel
-from fastml.training.local.source import LocalSource, array_reader
+from fastml.training.local.source import LocalSource
 from fastml.training.saved_state import restore_matrix_model
 from fastml.training.solvers.adagrad import AdaGrad
 from fastml.training.solvers.pairwise import PairwiseSGD
@@ -132,7 +132,7 @@ class SparseRanker(AutoEstimator):
         """A higher y is more relevant. Without ids, all rows are one query."""
         _, featurizer = _arrays(self, X, y)
         queries = check_queries(query_id, sum(size for _, size in featurizer.split(X, 1)))
-        return self._train(LocalSource(array_reader(X, y, groups=queries)), featurizer)
+        return self._train(LocalSource.from_arrays(X, y, groups=queries), featurizer)
 
     def fit_file(self, path: Paths, *, valid: Paths | None = None, encoding: str = "utf-8") -> Self:
         """Learn from svmlight files with query ids. `valid` is a file to validate on, in place of some queries."""

@@ -5,12 +5,14 @@ from typing import Any, Self
 from fastml.auto.prediction import AutoClassifier, AutoRegressor
 from fastml.auto.text_trainer import TextParams, TextTrainer
 from fastml.core.errors import listed
+from fastml.core.label_format import LabelFormat
+from fastml.core.labels import label_key
 from fastml.core.model_file import State
 from fastml.core.parameters import NONE, Rule, parameter
 from fastml.evaluation.estimator_inspection import is_classifier
 from fastml.features.input_columns import Names
 from fastml.runtime.files import Paths
-from fastml.training.saved_state import restore_table_model
+from fastml.training.saved_state import restore_table_model, saved_label_format
 from fastml.training.solvers.external import EstimatorScorer
 from fastml.training.tasks.label_encoding import LabelSpec
 from fastml.training.tasks.regression import NumberSpec
@@ -74,14 +76,21 @@ class TextClassifier(TextParams, AutoClassifier):
         return scorer.estimator if isinstance(scorer, EstimatorScorer) else None
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, valid: tuple[Any, Any] | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        valid: tuple[Any, Any] | None = None,
+        task: str | None = None,
     ) -> Self:
         """Learn from texts and their labels.
 
         `groups` names each row's thread, customer or author, whose rows stay on one side of every validation split.
-        `valid` is a pair (X, y) to validate on, in place of some of the rows.
+        `valid` is a pair (X, y) to validate on, in place of some of the rows. `task` is as for `fit_file`.
         """
-        return self._set_model(self._trainer().fit(X, y, sample_weight, groups, valid))
+        return self._set_model(self._trainer(task).fit(X, y, sample_weight, groups, valid))
 
     def fit_file(
         self,
@@ -93,19 +102,23 @@ class TextClassifier(TextParams, AutoClassifier):
         weight: str | None = None,
         group: str | None = None,
         task: str | None = None,
+        label_separator: str | None = None,
+        missing: Any = None,
         valid: Paths | None = None,
         encoding: str = "utf-8",
         scheduler: Any = None,
     ) -> Self:
-        """Learn from one or more CSV, TSV, JSON Lines, Parquet or fastText files, or folders, of any size.
+        """Learn from one or more CSV, TSV, JSON, Parquet or fastText files, or folders, of any size.
 
         `text`, `category`, `label`, `weight` and `group` name columns. With the task "multilabel", label cells are
-        split at commas, and with "classify" they never are. `valid` is a file to validate on, in place of some rows.
+        split at commas or at `label_separator`, and with "classify" they never are. Rows whose label is `missing`, a
+        value or a list such as ["NA", "-1"], are left out. `valid` is a file to validate on, in place of some rows.
         With `scheduler`, the address of a Dask scheduler or a client of one, its workers read the files and train.
         """
-        trainer = self._trainer(task)
+        labels = LabelFormat.of(task, label_separator, missing)
+        trainer = self._trainer(labels.task, labels)
         columns = text, category, label, weight, group
-        return self._set_model(trainer.fit_file(path, valid, *columns, encoding, scheduler))
+        return self._set_model(trainer.fit_file(path, valid, *columns, labels, encoding, scheduler))
 
     def explain(self, text: Any, label: Any = None) -> list[tuple[str, float]]:
         """The words of a text, or of a table's row, with each one's contribution to the margin of `label`.
@@ -118,9 +131,13 @@ class TextClassifier(TextParams, AutoClassifier):
             raise ValueError(f"The model has no label {label!r}. It has {listed(labels)}.")
         return model.explain(text, None if label is None else labels.index(label))
 
-    def _trainer(self, task: str | None = None) -> TextTrainer:
+    def _trainer(self, task: str | None, labels: LabelFormat | None = None) -> TextTrainer:
+        """`labels` is None for labels from Python, whose spelling is the user's own choice."""
         self._check_params()
-        return TextTrainer(self, LabelSpec(task, self.class_weight), self._executor(), self._options(), self.classifier)
+        spec = LabelSpec(task, self.class_weight, key=label_key if labels else None)
+        return TextTrainer(
+            self, spec, self._executor(), self._options(*saved_label_format(labels).values()), self.classifier
+        )
 
     def _restore(self, state: State) -> None:
         self._set_model(restore_table_model(state, None))
@@ -153,22 +170,24 @@ class TextRegressor(TextParams, AutoRegressor):
         label: str | None = None,
         weight: str | None = None,
         group: str | None = None,
+        missing: Any = None,
         valid: Paths | None = None,
         encoding: str = "utf-8",
         scheduler: Any = None,
     ) -> Self:
         """As `TextClassifier.fit_file`, where the column `label` holds numbers."""
-        trainer = self._trainer()
+        labels = LabelFormat.of("regress", None, missing)
+        trainer = self._trainer(labels)
         columns = text, category, label, weight, group
-        return self._set_model(trainer.fit_file(path, valid, *columns, encoding, scheduler))
+        return self._set_model(trainer.fit_file(path, valid, *columns, labels, encoding, scheduler))
 
     def explain(self, text: Any) -> list[tuple[str, float]]:
         """The words of a text, or of a table's row, with each one's contribution to the prediction, largest first."""
         return self.model_.explain(text)
 
-    def _trainer(self) -> TextTrainer:
+    def _trainer(self, labels: LabelFormat | None = None) -> TextTrainer:
         self._check_params()
-        return TextTrainer(self, NumberSpec(), self._executor(), self._options())
+        return TextTrainer(self, NumberSpec(), self._executor(), self._options(*saved_label_format(labels).values()))
 
     def _restore(self, state: State) -> None:
         self._set_model(restore_table_model(state, "regress"))

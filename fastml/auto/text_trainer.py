@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from fastml.auto.base import TUNE, check_valid, naming_files
 from fastml.core.column_adapter import Columns
+from fastml.core.label_format import LabelFormat
 from fastml.core.parameters import FLAG, FRACTION, POSITIVE, parameter, size_range
 from fastml.core.row_indexing import is_dask
 from fastml.features.blocks.ngrams import token_rules
@@ -86,6 +87,7 @@ class TextTrainer(NamedTuple):
         label: str | None,
         weight: str | None,
         group: str | None,
+        labels: LabelFormat,
         encoding: str,
         scheduler: Any,
     ) -> FittedModel:
@@ -96,15 +98,20 @@ class TextTrainer(NamedTuple):
         NAMES.check("category", category)
         paths, held = as_paths(path), None if valid is None else as_paths(valid)
         inputs = as_names(text or self.params.text), as_names(category or self.params.category)
-        files = paths, held, ColumnSpec(*inputs, label, weight, group), self.task.name, encoding
+        files = paths, held, ColumnSpec(*inputs, label, weight, group), labels, encoding
+
+        def train_on(source: Source, schema: Any, solver: Solver, executor: Executor) -> FittedModel:
+            model = self._train(source, schema.columns, solver, executor)
+            return model._replace(label_format=labels._replace(task=None), column_guess=schema.guess)
+
         if scheduler is None:
             with naming_files(paths, held):
-                return self._train(*open_tables(*files), self._solver(), self.executor)
+                return train_on(*open_tables(*files), self._solver(), self.executor)
         from fastml.training.dask.files import open_files
 
         solver = self._cluster_solver()
         with dask_executor(scheduler) as executor, naming_files(paths, held):
-            return self._train(*open_files(executor, *files), solver, executor)
+            return train_on(*open_files(executor, *files), solver, executor)
 
     def _train(self, source: Source, columns: Columns | None, solver: Solver, executor: Executor) -> FittedModel:
         if not self.params.ngram_weight and self.params.ngram_range[0] > 1:

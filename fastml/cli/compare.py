@@ -1,7 +1,6 @@
 """`fastml compare`: cross-validate the learners on a file."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import click
@@ -11,6 +10,7 @@ from fastml.cli.console import announcing_compilation, file_size, show
 from fastml.cli.learners import BASELINE, DEFAULT, LEARNERS, learner_name, text_classifier
 from fastml.core.display import escaped
 from fastml.core.errors import counted
+from fastml.runtime.files import StrPath
 
 _DEFAULT_TIME_LIMIT = 60
 
@@ -22,6 +22,7 @@ _DEFAULT_TIME_LIMIT = 60
 @options.label
 @options.weight
 @options.group
+@options.missing
 @click.option("--task", type=click.Choice(["classify"]), help="Treat a label with commas as one class.")
 @click.option(
     "--learner",
@@ -44,7 +45,8 @@ _DEFAULT_TIME_LIMIT = 60
 @options.seed
 @options.threads
 def compare(
-    files: tuple[Path, ...],
+    files: tuple[StrPath, ...],
+    missing: tuple[str, ...],
     task: str | None,
     chosen: tuple[str, ...],
     folds: int,
@@ -60,6 +62,7 @@ def compare(
 
     FILE is any file of texts that train reads, with one label for each row.
     """
+    from fastml.core.label_format import LabelFormat
     from fastml.io.column_spec import ColumnSpec
     from fastml.io.svmlight import is_svmlight
     from fastml.tools.compare import Comparison, TooSlowError
@@ -72,7 +75,9 @@ def compare(
     with announcing_compilation():
         params = {"char_ngrams": char_ngrams, "word_shapes": word_shapes, "n_jobs": threads}
         default = text_classifier(DEFAULT, seed, **params)
-        comparison = Comparison(files, ColumnSpec(**columns), task, encoding, folds, default)
+        comparison = Comparison(
+            files, ColumnSpec(**columns), LabelFormat.of(task, None, missing), encoding, folds, default
+        )
         show(f"{counted(comparison.n_rows, 'row')} in {len(comparison.classes):,} classes, over {folds} folds.", "")
         show(_line("learner", "accuracy", "train", "predict", "model"))
         for name in dict.fromkeys([BASELINE, *(chosen or LEARNERS)]):

@@ -11,6 +11,7 @@ from fastml.cli.console import announcing_compilation, note, show
 from fastml.core.display import table
 from fastml.core.errors import counted, listed
 from fastml.evaluation.formatting import METRIC_TITLES, format_metric
+from fastml.runtime.files import StrPath, described
 
 
 @click.command()
@@ -26,20 +27,24 @@ from fastml.evaluation.formatting import METRIC_TITLES, format_metric
 @options.text
 @options.category
 @options.label
+@options.missing
+@options.label_separator
 @options.encoding
 @options.threads
 def test(
     model_path: Path,
-    files: tuple[Path, ...],
+    files: tuple[StrPath, ...],
     as_json: bool,
     report: Path | None,
+    missing: tuple[str, ...],
+    label_separator: str | None,
     encoding: str,
     threads: int | None,
     **columns: Any,
 ) -> None:
-    """Evaluate a model on files of labelled rows."""
+    """Evaluate a model on files of labelled rows. A FILE of - is standard input."""
+    from fastml.core.label_format import LabelFormat
     from fastml.io.column_spec import ColumnSpec
-    from fastml.runtime.files import described
     from fastml.tools.evaluate import evaluate
     from fastml.tools.input_files import labelled_file_batches
     from fastml.tools.model_loading import load_model
@@ -48,15 +53,17 @@ def test(
         raise click.UsageError("--report needs the name of a file, such as report.html.")
     with announcing_compilation():
         model = load_model(model_path, threads, verbose=True)
-        batches = labelled_file_batches(model, files, ColumnSpec(**columns), encoding)
+        batches = labelled_file_batches(
+            model, files, ColumnSpec(**columns), LabelFormat.of(None, label_separator, missing), encoding
+        )
         if report is None:
             scores = evaluate(model, batches).scores()
         else:
             from fastml.tools.report.page import write_page
 
             # Reports get shared, so the title leaves out the folders.
-            title = f"{model_path.name} on {described([file.absolute().name for file in files])}"
-            scores = write_page(model, batches, report, title, sources=[model_path, *files])
+            title = f"{model_path.name} on {described([Path(str(file)).absolute().name for file in files])}"
+            scores = write_page(model, batches, report, title, sources=[model_path, *map(Path, files)])
     if unseen := scores.get("unseen_labels"):
         rows = counted(sum(scores["per_class"][name]["support"] for name in unseen), "row")
         problem = f"Labels that training never saw count as errors, in {rows}: {listed(unseen)}"

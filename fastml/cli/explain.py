@@ -8,7 +8,7 @@ import click
 
 from fastml.cli import options
 from fastml.cli.console import announcing_compilation, note, show, standard_input
-from fastml.core.display import escaped, table
+from fastml.core.display import shortened, table
 from fastml.core.errors import listed
 
 if TYPE_CHECKING:
@@ -47,11 +47,13 @@ def explain(model_path: Path, texts: tuple[str, ...], label: str | None) -> None
 
 
 def _label_code(model: "FittedModel", label: str) -> int:
+    from fastml.evaluation.label_matching import LabelMatcher
+
     if not model.is_classifier:
         raise click.UsageError("The model predicts numbers, so it takes no --label.")
-    if label not in (labels := model.label_names):
+    if (code := LabelMatcher(model.label_head.classes, labels := model.label_names).code(label)) >= len(labels):
         raise click.UsageError(f"The model has no label {label!r}. It has {listed(labels)}.")
-    return labels.index(label)
+    return code
 
 
 def _read_stdin() -> bytes:
@@ -81,7 +83,7 @@ def explanation(model: "FittedModel", row: str | dict[str, str], code: int | Non
 
 
 def _with_probability(label: str, probability: float) -> str:
-    return f"{escaped(label)} (probability {probability:.3f})"
+    return f"{shortened(label)} (probability {probability:.3f})"
 
 
 def _prediction_lines(model: "FittedModel", row: str | dict[str, str]) -> list[str]:
@@ -90,7 +92,7 @@ def _prediction_lines(model: "FittedModel", row: str | dict[str, str]) -> list[s
     lines, best = [_with_probability(model.label_names[code], probabilities[code])], int(probabilities.argmax())
     if probabilities[best] > probabilities[code]:
         lines.append(
-            f"{escaped(model.label_names[best])} is more probable ({probabilities[best]:.3f}), "
+            f"{shortened(model.label_names[best])} is more probable ({probabilities[best]:.3f}), "
             f"but is held back to keep a precision of {model.label_head.precision_thresholds[best].wanted:g}."
         )
     return lines

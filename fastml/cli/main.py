@@ -1,12 +1,15 @@
 """The entry point. Commands import what they need as they run, so that `--help` is instant."""
 
+import ast
 import gc
 import io
 import os
 import re
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -26,7 +29,8 @@ from fastml.cli.warmup import warmup_command
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
 _TASK_OF = {"TextRegressor": "regress", "SparseRegressor": "regress", "SparseRanker": "rank"}
-_PARAMETER = re.compile(r"""(?<!['"])`(\w+)(?:="?([^`"]+)"?)?`""")  # After a quote, it is the user's own text.
+# After a quote, it is the user's own text.
+_PARAMETER = re.compile(r"""(?<!['"])`(\w+)(?:=("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\w+))?`""")
 
 
 @click.group(
@@ -86,7 +90,11 @@ def _with_flags(message: str) -> str:
     def rewrite(match: re.Match[str]) -> str:
         name, value = ("task", _TASK_OF[match[1]]) if match[1] in _TASK_OF else match.groups()
         flag = f"--{name.replace('_', '-')}"
-        return match[0] if flag not in flags else flag if value in (None, "True") else f"{flag} {value}"
+        if flag not in flags or value in (None, "True"):
+            return flag if flag in flags else match[0]
+        with suppress(SyntaxError, ValueError):
+            value = str(ast.literal_eval(value))
+        return f"{flag} {shlex.quote(value)}"
 
     return _PARAMETER.sub(rewrite, message)
 

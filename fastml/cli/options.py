@@ -7,9 +7,11 @@ from typing import Any
 
 import click
 
+from fastml.cli.console import standard_input
 from fastml.runtime.files import check_not_standard_output, regular_file_behind
 
 _OUTPUTS = "output", "report"
+_READS_STDIN = "fastml.reads_stdin"
 
 
 class _File(click.Path):
@@ -38,8 +40,19 @@ def dash_as_none(context: click.Context, option: click.Parameter, file: Path | N
     return None if file == Path("-") else file
 
 
+def dash_as_standard_input(context: click.Context, option: click.Parameter, files: tuple[Path, ...]) -> tuple[Any, ...]:
+    if Path("-") not in files:
+        return files
+    from fastml.io.line_blocks import StandardInput
+
+    if files.count(Path("-")) > 1 or _READS_STDIN in context.meta:
+        raise click.UsageError("Standard input can be read only once. Write - once.", context)
+    context.meta[_READS_STDIN] = True
+    return tuple(StandardInput(standard_input("Type the rows.")) if file == Path("-") else file for file in files)
+
+
 model = click.argument("model_path", metavar="MODEL", type=FILE)
-files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
+files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE, callback=dash_as_standard_input)
 optional_file = click.argument("file", type=FILE, required=False, callback=dash_as_none)
 text = click.option("--text", metavar="COLUMN", multiple=True, help="A text column. Repeatable.")
 category = click.option("--category", metavar="COLUMN", multiple=True, help="A categorical column. Repeatable.")
@@ -51,6 +64,14 @@ group = click.option(
     multiple=True,
     callback=only_one,
     help="Rows with the same value, such as a thread, customer or author, stay on one side of every validation split.",
+)
+missing = click.option(
+    "--missing", metavar="VALUE", multiple=True, help="A label that marks a row as unlabelled, such as NA. Repeatable."
+)
+label_separator = click.option(
+    "--label-separator",
+    metavar="S",
+    help="Split label cells into sets of labels here.  [default: a comma, with --task multilabel]",
 )
 char_ngrams = click.option("--char-ngrams", is_flag=True, help="Add character n-grams, for names, codes and typos.")
 word_shapes = click.option("--word-shapes", is_flag=True, help="Add word shapes, as of URGENT and v1agra.")

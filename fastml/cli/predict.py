@@ -26,6 +26,7 @@ from fastml.core.errors import counted
 @click.option("--top", metavar="K", type=click.IntRange(1), help="Give the K most probable labels of each row.")
 @click.option("--min-confidence", metavar="P", type=click.FloatRange(0, 1), help="Drop labels below this probability.")
 @click.option("--json", "as_json", is_flag=True, help="Print an object with the label and its probability.")
+@click.option("--raw-cells", is_flag=True, help="In CSV and TSV, do not escape cells that look like formulas.")
 @options.text
 @options.category
 @options.encoding
@@ -37,6 +38,7 @@ def predict(
     top: int | None,
     min_confidence: float | None,
     as_json: bool,
+    raw_cells: bool,
     encoding: str,
     threads: int | None,
     **columns: Any,
@@ -62,7 +64,7 @@ def predict(
         # A bar would garble predictions on the terminal, and input that is being typed.
         has_bar = file is not None and (output is not None or not sys.stdout.isatty())
         model = load_model(model_path, threads, verbose=has_bar)
-        job = PredictionJob(model, file_or_stdin(file), spec, top, min_confidence, encoding)
+        job = PredictionJob(model, file_or_stdin(file), spec, top, min_confidence, encoding, raw_cells)
         total = job.save(output) if output else job.write(sys.stdout.buffer, JsonLines() if as_json else PlainLines())
     if output:
         note(f"Wrote {counted(total.rows, 'row')} to {output}.")

@@ -15,8 +15,19 @@ from fastml.cli.console import announcing_compilation, file_size, show
 from fastml.cli.learners import DEFAULT, LEARNERS, learner_name, text_classifier
 from fastml.cli.train_summary import summary
 from fastml.core.display import escaped
+from fastml.runtime.files import StrPath
 
-_TEXT_OPTIONS = "text", "category", "label", "weight", "group", "char_ngrams", "word_shapes"
+_TEXT_OPTIONS = (
+    "text",
+    "category",
+    "label",
+    "weight",
+    "group",
+    "missing",
+    "label_separator",
+    "char_ngrams",
+    "word_shapes",
+)
 _PROPER_FRACTION = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
@@ -50,6 +61,8 @@ def _parse_precisions(
 @options.label
 @options.weight
 @options.group
+@options.missing
+@options.label_separator
 @click.option(
     "--task",
     type=click.Choice(["classify", "multilabel", "regress", "rank"]),
@@ -62,7 +75,14 @@ def _parse_precisions(
     default=DEFAULT,
     help=f"The classifier for texts: {', '.join(LEARNERS)}.  [default: {DEFAULT}]",
 )
-@click.option("--valid", metavar="FILE", multiple=True, type=options.FILE, help="A validation set. Repeatable.")
+@click.option(
+    "--valid",
+    metavar="FILE",
+    multiple=True,
+    type=options.FILE,
+    callback=options.dash_as_standard_input,
+    help="A validation set. Repeatable.",
+)
 @click.option(
     "--memory",
     metavar="SIZE",
@@ -88,11 +108,11 @@ def _parse_precisions(
 @options.seed
 @options.threads
 def train(
-    files: tuple[Path, ...],
+    files: tuple[StrPath, ...],
     output: Path,
     task: str | None,
     learner: str,
-    valid: tuple[Path, ...],
+    valid: tuple[StrPath, ...],
     memory: str | None,
     tune: bool,
     metric: str | None,
@@ -106,12 +126,18 @@ def train(
 ) -> None:
     """Train a model on files of labelled rows.
 
-    FILE is CSV, TSV, JSON Lines, Parquet, fastText's __label__ lines or svmlight, plain or compressed, or a folder
-    with one subfolder of text files for each class.
+    FILE is CSV, TSV, JSON, Parquet, fastText's __label__ lines or svmlight, plain or compressed, or - for standard
+    input. It may be a folder: the parts of one table, or one subfolder of text files for each class.
     """
     start = time.perf_counter()
     # Dask workers may see files that this machine does not.
-    _check_paths([file for file in (*files, *valid) if scheduler is None or file.is_file()], output)
+    _check_paths([file for file in (*files, *valid) if scheduler is None or Path(file).is_file()], output)
+    if scheduler is not None and not all(isinstance(file, Path) for file in (*files, *valid)):
+        raise click.UsageError("The workers of --scheduler cannot read standard input. Give them a file.")
+    if text_options["label_separator"] is not None:
+        if task not in (None, "multilabel"):
+            raise click.UsageError(f"--label-separator makes sets of labels, so it does not go with --task {task}.")
+        task = "multilabel"
     model, arguments = _choose_model([*files, *valid], task, learner, seed, text_options)
     if tune or metric is not None or max_size:
         if task == "rank":
@@ -147,13 +173,12 @@ def _parse_metric(given: str) -> str:
     return name
 
 
-def _check_paths(files: Sequence[Path], output: Path) -> None:
+def _check_paths(files: Sequence[StrPath], output: Path) -> None:
     """Fail before training, not after it."""
     from fastml.core.model_file import may_be_model
-    from fastml.io.line_blocks import stat_input
     from fastml.runtime.files import check_replaceable
 
-    sources = [stat_input(file) for file in files]
+    sources = [Path(file).stat() for file in files]
     if output.is_dir():
         raise ValueError(f"{output} is a folder. Give -o the name of a file, such as {output / 'my.model'}.")
     if output.exists() and any(os.path.samestat(source, output.stat()) for source in sources):
@@ -167,7 +192,7 @@ def _check_paths(files: Sequence[Path], output: Path) -> None:
 
 
 def _choose_model(
-    files: Sequence[Path], task: str | None, learner: str, seed: int, text_options: dict[str, Any]
+    files: Sequence[StrPath], task: str | None, learner: str, seed: int, text_options: dict[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
     """An unfitted model, and the arguments of its `fit_file` that only it takes."""
     from fastml.io.svmlight import is_svmlight
@@ -181,11 +206,12 @@ def _choose_model(
             raise ValueError(f"{files[0]}: --task rank needs an svmlight file with query ids, as in: 2 qid:7 1:0.5")
         rules = {name: text_options.pop(name) for name in ("char_ngrams", "word_shapes")}
         model = fastml.TextRegressor() if task == "regress" else text_classifier(learner, seed)
-        return model.set_params(**rules), arguments | text_options
+        given = {name: value for name, value in text_options.items() if value is not None}
+        return model.set_params(**rules), arguments | given
     if other := next((file for file in files if file not in sparse), None):
         raise ValueError(f"{sparse[0]} is an svmlight file, and {other} is not. A model learns from one kind.")
-    if given := next((name for name in _TEXT_OPTIONS if text_options[name]), None):
+    if option := next((name for name in _TEXT_OPTIONS if text_options[name]), None):
         problem = "An svmlight file has no texts or columns."
-        raise ValueError(f"{sparse[0]}: {problem} Leave out `{given}`, which needs them.")
+        raise ValueError(f"{sparse[0]}: {problem} Leave out `{option}`, which needs them.")
     kinds: dict[str | None, str] = {"regress": "SparseRegressor", "rank": "SparseRanker"}
     return getattr(fastml, kinds.get(task, "SparseClassifier"))(), arguments

@@ -15,7 +15,13 @@ _BASELINES = {"majority_": "majority baseline", "mean_": "always the mean", "ran
 
 def summary(model: "FittedModel", max_size: str | None, group: str | None) -> list[str]:
     """Lines, with an empty one after each paragraph."""
-    header = [_training_data(model), *_repeats(model), *_regression_hint(model), *_tuning(model)]
+    header = [
+        _training_data(model),
+        *filter(None, [model.column_guess]),
+        *_repeats(model),
+        *_regression_hint(model),
+        *_tuning(model),
+    ]
     if group and model.validation_scores is None:
         header.append(f"No group of {group!r} can be held out unless other groups have its classes.")
     paragraphs = header, _scores(model), _compression_cost(model, max_size), _thresholds(model)
@@ -42,6 +48,11 @@ def _repeats(model: "FittedModel") -> list[str]:
     return [f"{model.repeats.share:.0%} of the rows are repeats: {kind} of an earlier row."]
 
 
+def _shortage(model: "FittedModel") -> str:
+    """Copies stay on one side of a split, so many rows may still be too few."""
+    return f"too few different {'texts' if model.reads_text else 'rows'}" if _repeats(model) else "too few rows"
+
+
 def _regression_hint(model: "FittedModel") -> list[str]:
     has_many_classes = model.task == "classify" and len(model.label_names) > _FEW_CLASSES
     if has_many_classes and all(label.lstrip("+-").isdecimal() for label in model.label_names):
@@ -53,7 +64,7 @@ def _tuning(model: "FittedModel") -> list[str]:
     if (tuning := model.tuning) is None:
         return []
     if not tuning.n_trials:
-        return ["There are too few rows to tune on, so the defaults stay."]
+        return [f"There are {_shortage(model)} to tune on, so the defaults stay."]
     title, changes = METRIC_TITLES[tuning.metric], ", ".join(f"{name}={value}" for name, value in tuning.params.items())
     outcome = f"chose {changes}" if changes else "kept the defaults, since none was clearly better"
     lines = [f"Tried {tuning.n_trials} settings for {title}, and {outcome}."]
@@ -69,7 +80,7 @@ def _scores(model: "FittedModel") -> list[str]:
 
     if model.repeats is None or model.repeats.on_all_rows is None:
         if model.validation_scores is None:
-            return ["There are too few rows to measure the model on held-out ones."]
+            return [f"There are {_shortage(model)} to measure the model on held-out ones."]
         return table_of(model.validation_scores)
     first = ["There are too few different rows to measure the model on new ones."]
     if model.repeats.on_new_texts is not None:
@@ -111,7 +122,7 @@ def _thresholds(model: "FittedModel") -> list[str]:
         outcome = f"is named from a probability of {rule.threshold:.4g}, which {promise}"
         if rule.threshold > 1:
             outcome = "is never named: no threshold was precise enough"
-        lines.append(f"{model.label_names[code]!r} {outcome}.")
+        lines.append(f"{model.label_names[code]!r:.100} {outcome}.")
         if rule.recall is not None:
             rows = f"{counted(rule.examples, 'row')} kept out of training, {rule.support:,} with that label"
             lines.append(f"That leaves a recall of {rule.recall:.4f}, on {rows}.")

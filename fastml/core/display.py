@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 
 # Control characters, line separators, and the marks that reverse the direction of what follows them.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_MAX_CELL_LENGTH = 100
 
 
 def escaped(text: object) -> str:
@@ -13,9 +15,20 @@ def escaped(text: object) -> str:
     return _UNSAFE.sub(lambda found: repr(found[0])[1:-1], str(text))
 
 
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which JSON can escape but UTF-8 cannot encode, with U+FFFD."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def shortened(text: object) -> str:
+    """`escaped`, and cut off if it is too long to read."""
+    shown = escaped(str(text)[: _MAX_CELL_LENGTH + 1])
+    return shown if len(shown) <= _MAX_CELL_LENGTH else f"{shown[:_MAX_CELL_LENGTH]}..."
+
+
 def table(rows: Iterable[Sequence[object]], n_left: int = 1) -> list[str]:
     """Lines whose first `n_left` columns are aligned left and the others right."""
-    cells = [[escaped(cell) for cell in row] for row in rows]
+    cells = [[shortened(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     lines = []
     for row in cells:

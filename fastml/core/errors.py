@@ -29,6 +29,10 @@ class ConvergenceWarning(UserWarning):
     """A solver stopped before it reached its tolerance."""
 
 
+class LabelWarning(UserWarning):
+    """Some training labels may be no real classes."""
+
+
 class DataConversionWarning(UserWarning):
     """An input was reshaped to suit the model."""
 

@@ -1,6 +1,8 @@
 """Labels and label sets as integer codes, without a Python object for each row."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Callable, Collection
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,27 +14,48 @@ from fastml.core.targets import check_labels, encode_labels
 from fastml.runtime.arrays import Array, offsets_of
 
 COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+_WHOLE_NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,99})(?:\.0*|(?:\.[0-9]+)?e\+[0-9][0-9])?")  # R writes 1e+05.
+_BOOLEANS = {"True", "TRUE", "False", "FALSE"}
+
+
+def label_key(label: str) -> str:
+    """What all spellings of a whole number or a boolean share: 1, 1.0 and +1, or true and TRUE. 007 is no number."""
+    if _WHOLE_NUMBER.fullmatch(label) and (number := Decimal(label)) == int(number):
+        return str(int(number))
+    return label.lower() if label in _BOOLEANS else label
 
 
 class LabelEncoder:
-    """Maps hashable labels to int32 codes in order of first appearance, over any number of batches."""
+    """Maps hashable labels to int32 codes in order of first appearance, over any number of batches.
 
-    def __init__(self) -> None:
+    Labels with the same `key` get one code, and the name of the first.
+    """
+
+    def __init__(self, key: Callable[[Any], Any] | None = None) -> None:
+        self._key, self._names = key, list[Any]()
         self._code_of: dict[Any, int] = {}
+        self._code_of_key: dict[Any, int] = {}
 
     def __len__(self) -> int:
-        return len(self._code_of)
+        return len(self._names)
 
     @property
     def names(self) -> list[Any]:
         """The labels seen so far, indexed by code."""
-        return list(self._code_of)
+        return self._names.copy()
+
+    @property
+    def has_aliases(self) -> bool:
+        return len(self._code_of) > len(self._names)
 
     def encode(self, names: Collection[Any]) -> Array:
         """The code of each name. An unseen name gets the next code."""
-        code_of = self._code_of
+        code_of, known = self._code_of, self._names
         for name in dict.fromkeys(names):  # Only the distinct names pass through a Python loop.
-            code_of.setdefault(name, len(code_of))
+            if name not in code_of:
+                code_of[name] = self._code_of_key.setdefault(self._key(name), len(known)) if self._key else len(known)
+                if code_of[name] == len(known):
+                    known.append(name)
         return np.fromiter(map(code_of.__getitem__, names), np.int32, len(names))
 
 
@@ -52,6 +75,14 @@ class Labels(NamedTuple):
             return Labels(self.names, self.codes[start:stop])
         offsets = self.offsets[start : stop + 1]
         return Labels(self.names, self.codes[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    def take(self, rows: Array) -> "Labels":
+        if self.offsets is None:
+            return Labels(self.names, self.codes[rows])
+        bounds = self.offsets.astype(np.intp)
+        offsets = offsets_of(sizes := np.diff(bounds)[rows])
+        entries = np.repeat(bounds[rows] - offsets[:-1].astype(np.intp), sizes) + np.arange(int(offsets[-1]))
+        return Labels(self.names, self.codes[entries], offsets)
 
 
 def slice_targets(targets: Labels | Array, rows: slice) -> Labels | Array:

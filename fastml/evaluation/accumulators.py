@@ -34,6 +34,7 @@ class _LabelAccumulator:
         return _mean(f1_from_counts(*self._counts).sum(), self._counts.any(axis=0).sum())
 
     def _by_class(self) -> dict[str, Any]:
+        self._matcher.check_any_known()
         scores, names = metrics.class_scores(self._counts), self._matcher.names
         per_class = {name: {key: scores[key][code].item() for key in scores} for code, name in enumerate(names)}
         return {"per_class": per_class, "unseen_labels": self._matcher.unseen}

@@ -1,14 +1,17 @@
-"""Matching the labels in a file to a model's classes, so that "1", "1.0" and "true" all find the class 1."""
+"""Matching test labels to a model's classes, so that 1, "1", "1.0" and "true" all find the class 1 or "1"."""
 
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from fastml.core.labels import Labels
+from fastml.core.errors import listed
+from fastml.core.labels import Labels, label_key
 from fastml.runtime.arrays import Array
 
 _MAX_UNSEEN = 100_000
+_N_SHOWN = 5
+_TRUTH_VALUES = {"false": "0", "true": "1", "0": "false", "1": "true"}
 
 
 class LabelMatcher:
@@ -17,11 +20,12 @@ class LabelMatcher:
     def __init__(self, classes: Array, names: list[str] | None) -> None:
         values = classes.tolist()
         self.names = list(map(str, values) if names is None else names)
-        self._n_known = len(values)
+        self._n_known, self._has_match = len(values), False
         self._by_value = {value: code for code, value in enumerate(values) if not isinstance(value, str)}
         aliases = [*enumerate(map(str, values)), *enumerate(self.names)]
-        # Labels read from a file are stripped, but classes given in Python may not be.
-        self._by_name = {name.strip(): code for code, name in aliases} | {name: code for code, name in aliases}
+        # The exact spelling comes first, since a model may have both "1" and "1.0".
+        self._by_name = {name: code for code, name in aliases}
+        self._by_key = {label_key(name.strip()): code for code, name in reversed(aliases)}
 
     @property
     def unseen(self) -> list[str]:
@@ -29,21 +33,37 @@ class LabelMatcher:
 
     def codes_of_names(self, labels: Labels) -> Array:
         """The code of each of `labels.names`."""
-        return np.fromiter(map(self._code, labels.names), np.intp, len(labels.names))
+        return np.fromiter(map(self.code, labels.names), np.intp, len(labels.names))
 
-    def _code(self, label: Any) -> int:
-        if label in self._by_value:
-            return self._by_value[label]
+    def code(self, label: Any) -> int:
         name = str(label).removesuffix(".0") if isinstance(label, float) else str(label)
-        if name not in self._by_name:
-            self._by_name[name] = self._match_or_add(name)
-        return self._by_name[name]
+        if (code := self._by_value.get(label, self._by_name.get(name))) is None:
+            code = self._by_name[name] = self._match_or_add(name)
+        self._has_match |= code < self._n_known
+        return code
+
+    def check_any_known(self) -> None:
+        """Raise if there were labels, and the model has none of them. A score of 0 would hide the cause."""
+        if self.unseen and not self._has_match:
+            raise ValueError(no_match_message(self.unseen, self.names[: self._n_known]))
 
     def _match_or_add(self, name: str) -> int:
-        with suppress(KeyError, ValueError):  # A number or a boolean can be written in several ways.
-            return self._by_value[float({"false": "0", "true": "1"}.get(name.lower(), name))]
+        if (key := label_key(name.strip())) in self._by_key:
+            return self._by_key[key]
+        if (code := self._by_key.get(_TRUTH_VALUES.get(key, key), self._n_known)) < self._n_known:
+            return code
+        with suppress(KeyError, ValueError):  # A numeric class matches any way to write it.
+            return self._by_value[float(name)]
         if len(self.names) - self._n_known == _MAX_UNSEEN:
             problem = f"There are over {_MAX_UNSEEN:,} labels that training never saw, such as {name!r:.60}."
             raise ValueError(f"{problem} Check that the labels come from the right column.")
+        self._by_key[key] = len(self.names)
         self.names.append(name)
-        return len(self.names) - 1
+        return self._by_key[key]
+
+
+def no_match_message(labels: list[Any], classes: list[Any]) -> str:
+    return (
+        f"No row has a label of training. The rows have labels such as {listed(labels[:_N_SHOWN])}, and the model "
+        f"such as {listed(classes[:_N_SHOWN])}. Spell them alike, or check that they come from the right column."
+    )

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.core.label_format import with_printed_lists
 from fastml.core.metrics import ResidualSums, f1_from_counts, r_squared, target_variance
 from fastml.core.ranking import ndcg_by_query
 from fastml.core.row_indexing import is_sparse, take
@@ -49,6 +50,8 @@ class _LabelComparison:
         if is_multicolumn(output):  # Indicator matrices: match columns by position, and read nested lists as rows.
             y, output = (table if is_sparse(table) else np.asarray(table) for table in (y, output))
         true = labels_of(y, "y")
+        if getattr(estimator, "is_multilabel_", False):
+            true = with_printed_lists(true, None)
         if top_only and true.offsets is not None:
             output = np.asarray(estimator.classes_)[_decision_scores(estimator, data.X).argmax(axis=1)]
         predicted = labels_of(output, "The prediction")

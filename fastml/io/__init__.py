@@ -1,5 +1,5 @@
 """Reading and writing data files.
 
-`source` turns bytes into blocks of lines. `formats` picks a reader, which turns those into batches of Arrow columns,
-and `targets` parses their labels and weights. `svmlight` reads sparse rows, and `writers` writes predictions.
+`line_blocks` turns bytes into blocks of lines. `formats` picks a reader for a file or a folder, `column_spec` selects
+its columns, and `table_batch` converts them. `svmlight` reads sparse rows, and `writers` writes predictions.
 """

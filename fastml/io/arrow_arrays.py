@@ -4,15 +4,13 @@
 memory of `fastml predict` on one line. `take`, `filter` and `cast` import `pyarrow.compute`, which adds about 5%.
 """
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from fastml.core.display import well_formed
 from fastml.runtime.arrays import Array, offsets_of
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def string_array(texts: Sequence[str], is_valid: Sequence[bool] | None = None) -> pa.Array:
@@ -45,7 +43,7 @@ def as_strings(column: pa.Array) -> pa.Array:
 
 def take_strings(texts: Sequence[str], codes: Array) -> pa.Array:
     """The column whose row i holds `texts[codes[i]]`."""
-    encoded = np.fromiter(map(str.encode, texts), object, len(texts))
+    encoded = np.fromiter(map(str.encode, map(well_formed, texts)), object, len(texts))
     return strings_at(offsets_of(np.fromiter(map(len, encoded), np.int64)[codes]), b"".join(encoded[codes].tolist()))
 
 
@@ -62,11 +60,6 @@ def content_of(column: pa.Array) -> Array:
 
 def lengths(column: pa.Array) -> Array:
     return np.diff(_offsets(column))
-
-
-def well_formed(text: str) -> str:
-    """Replace lone surrogates, which JSON can escape but UTF-8 cannot encode, with U+FFFD."""
-    return _SURROGATE.sub("\ufffd", text)
 
 
 def _bitmap(flags: Sequence[bool] | Array | None) -> pa.Buffer | None:

@@ -22,22 +22,28 @@ def as_line_cells(column: pa.Array) -> pa.Array:
     return _formatted(column, lambda cells: _rewritten(_texts(cells), f"[{_CONTROL}]", escaped), "")
 
 
-def as_csv_cells(column: pa.Array) -> pa.Array:
-    """Strings quoted where needed. A leading apostrophe prevents formula injection in spreadsheets."""
+def as_csv_cells(column: pa.Array, *, raw: bool = False) -> tuple[pa.Array, int]:
+    """Strings quoted where needed, and the number that got an apostrophe to prevent formula injection, unless `raw`."""
+    kind, has_formulas = column.type, False
+    if pa.types.is_integer(kind) or (pa.types.is_floating(kind) and not pc.is_finite(column).false_count):
+        return _formatted(column, _texts, ""), 0
 
     def quoted(cells: pa.Array) -> pa.Array:
+        nonlocal has_formulas
         texts = _texts(cells)
-        is_float = pa.types.is_floating(cells.type)
-        if pa.types.is_integer(cells.type) or (is_float and not pc.is_finite(cells).false_count):
-            return texts
-        if (is_formula := pc.match_substring_regex(texts, _FORMULA)).true_count:
-            is_formula = pc.and_not(is_formula, pc.match_substring_regex(texts, _NUMBER))
+        if not raw and (has_formulas := (is_formula := _are_formulas(texts)).true_count):
             texts = pc.if_else(is_formula, joined("'", texts), texts)
         if (needs_quotes := pc.match_substring_regex(texts, '[",;\t\r\n]|^\ufeff')).true_count:
             texts = pc.if_else(needs_quotes, joined('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
         return texts
 
-    return _formatted(column, quoted, "")
+    cells = _formatted(column, quoted, "")
+    return cells, has_formulas and _are_formulas(_formatted(column, _texts, "")).true_count
+
+
+def _are_formulas(texts: pa.Array) -> pa.Array:
+    is_formula = pc.match_substring_regex(texts, _FORMULA)
+    return pc.and_not(is_formula, pc.match_substring_regex(texts, _NUMBER)) if is_formula.true_count else is_formula
 
 
 def as_json_cells(column: pa.Array) -> pa.Array:

@@ -7,12 +7,15 @@ from typing import NamedTuple, TypeAlias
 
 from fastml.core.column_adapter import Columns
 from fastml.core.errors import listed
-from fastml.io.line_blocks import Source
+from fastml.io.line_blocks import File, Source
 
 ColumnSampler: TypeAlias = Callable[[int], list[str]]  # The first cells of the column at a position.
 
 _COLUMN_NUMBER = re.compile("[1-9][0-9]{0,4}")
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
+_INDEX_NAMES = "__index_level_", "Unnamed: ", "__null_dask_index__"  # pandas and Dask write their index under these.
+_ANSWERS = {"accept", "reject", "ignore", ""}
+_LABEL_NAME = re.compile(r"label|class|cat(s|egor)|intent|sentiment|tag|target|topic|rating|stars|score|^\d+$", re.I)
 
 
 class ColumnRequest(NamedTuple):
@@ -50,6 +53,7 @@ class ColumnSpec(NamedTuple):
     group: str | None = None  # It may be a text or category column too.
     model_columns: Columns | None = None
     needs_labels: bool = True
+    is_multilabel: bool = False
     keep: tuple[str, ...] = ()  # Columns to copy to the output. They may have another role too.
     needs_fixed_types: bool = False  # Whether each of those needs one type throughout, as in Parquet.
 
@@ -76,16 +80,48 @@ class ColumnSpec(NamedTuple):
     def needs_columns(self) -> bool:
         return any(request.is_required for request in self.requests())
 
+    def is_named_in(self, names: Sequence[str]) -> bool:
+        """Whether no column that will be read is left to be inferred."""
+        needed = [request for request in self.requests() if self.needs_labels or request.role != "label"]
+        return all(request.position(names) is not None for request in needed + self.kept_requests())
+
 
 class ColumnSelection(NamedTuple):
-    """A `ColumnSpec` resolved against one table: the positions and names of the columns to read."""
+    """A `ColumnSpec` resolved against one table: the positions of the columns with each role."""
 
+    names: list[str]  # The file's own columns, and then its partition keys.
     inputs: list[int]
-    label: int | None
-    targets: tuple[int | None, int | None]  # The label and weight columns. None if absent or not needed.
+    labels: list[int]  # Several columns of one name form a set.
+    weight: int | None
     group: int | None
+    answer: int | None  # Prodigy's column that says whether the annotator accepted the label.
+    kept: dict[str, int]
     columns: Columns
-    warning: str | None  # To be issued if this selection is used.
+    needs_labels: bool
+    is_multilabel: bool
+    guess: str | None  # Which columns were inferred, and why.
+    is_doubtful: bool  # Whether the guess deserves a warning.
+
+    @property
+    def targets(self) -> list[int]:
+        """The positions of the columns to read that have few distinct values, as a rule."""
+        return [at for at in (*self.labels, self.weight, self.answer) if at is not None and self.needs_labels]
+
+    @property
+    def strings(self) -> list[int]:
+        """The positions of the other columns to read."""
+        return [*self.inputs, *([self.group] if self.group is not None else []), *self.kept.values()]
+
+    def announced(self, source: Source) -> "ColumnSelection":
+        """Warn of a doubtful guess. Any other is left for the summary of training."""
+        if self.guess and self.is_doubtful:
+            source.warn(self.guess)
+        return self._replace(guess=None) if self.is_doubtful else self
+
+    def pinned(self, spec: ColumnSpec) -> ColumnSpec:
+        """A spec that asks for these same columns, for the other parts of a data set."""
+        text, category, label = self.columns
+        return spec._replace(text=text, category=category, label=label if self.needs_labels else None)
 
 
 def check_no_columns(source: Source, spec: ColumnSpec, format_name: str) -> None:
@@ -102,8 +138,8 @@ def kept_columns(source: Source, names: Sequence[str], spec: ColumnSpec) -> dict
     for request in spec.kept_requests():
         if (position := request.position(names)) is None:
             raise source.error(_missing_message(names, [request], spec))
-        if request.by_name(names) is not None:
-            check_unique(source, names, names[position])
+        if request.by_name(names) is not None and names.count(names[position]) > 1:
+            raise source.error(_namesakes_message(names[position], request.role))
         kept[_name_at(names, position)] = position
     return kept
 
@@ -112,47 +148,40 @@ def _name_at(names: Sequence[str], position: int) -> str:
     return names[position] if names.count(names[position]) == 1 and names[position] else str(position + 1)
 
 
-def check_unique(source: Source, names: Sequence[str], name: str) -> None:
-    if names.count(name) > 1:
-        raise source.error(f"Several columns are called {name!r}. Rename all but one.")
-
-
-def resolve_columns(source: Source, names: Sequence[str], sample: ColumnSampler, spec: ColumnSpec) -> ColumnSelection:
-    """`infer_columns`, with its warning issued."""
-    selection = infer_columns(source, names, sample, spec)
-    if selection.warning:
-        source.warn(selection.warning)
-    return selection
-
-
-def infer_columns(source: Source, names: Sequence[str], sample: ColumnSampler, spec: ColumnSpec) -> ColumnSelection:
+def select_columns(file: File, names: Sequence[str], sample: ColumnSampler, spec: ColumnSpec) -> ColumnSelection:
     """Select by name, by number or, if at most two columns are left over, by their content."""
-    known = spec.model_columns
+    known, n_own = spec.model_columns, len(names)
+    names = [*names, *(key for key in file.partition_values if key not in names)]
+
+    def cells(position: int) -> list[str]:
+        return sample(position) if position < n_own else [file.partition_values[names[position]]] * 2
+
     if known:
-        _check_count(source, "text", spec.text, known.text)
-        _check_count(source, "category", spec.category, known.category)
-    found = _find(source, names, spec)
-    texts, categories = found.get("text", []), found.get("category", [])
-    label, weight, group = (found.get(role, [None])[0] for role in ("label", "weight", "group"))
-    # pandas writes its index under no name, or under one of these.
-    candidates = [at for at, name in enumerate(names) if name and not name.startswith(("__index_level_", "Unnamed: "))]
-    assigned = {*texts, *categories, label, weight, group}
-    unassigned = [at for at in candidates if at not in assigned]
-    is_guess = not texts and not categories
-    if is_guess:
-        inferred, label = _infer_input(unassigned, sample, label, spec.needs_labels)
-        (categories if known and not known.text else texts).extend(inferred)
-    elif label is None and len(unassigned) == 1 and spec.needs_labels:
-        label = unassigned[0]
-    inputs, lacks_label = texts + categories, label is None and spec.needs_labels
-    if not inputs or lacks_label:
-        raise source.error(_ambiguous_message(names, not inputs, lacks_label))
+        _check_count(file, "text", spec.text, known.text)
+        _check_count(file, "category", spec.category, known.category)
+    found = _find(file, names, spec)
+    texts, categories, labels = (found.get(role, []) for role in ("text", "category", "label"))
+    left = [at for at, name in enumerate(names) if name and not name.startswith(_INDEX_NAMES)]
+    left = [at for at in left if not any(at in positions for positions in found.values())]
+    answer = next((at for at in left if names[at] == "answer" and {"accept"} <= set(cells(at)) <= _ANSWERS), None)
+    left, reasons = [at for at in left if at != answer], {}
+    lacks_input = not texts and not categories
+    if not labels and (spec.needs_labels or lacks_input):
+        labels, reasons["label"] = _infer_label(left, cells, lacks_input)
+        labels = left if spec.is_multilabel and len({names[at] for at in left}) == 1 else labels
+    if lacks_input:
+        role, inputs = ("category", categories) if known and not known.text else ("text", texts)
+        inputs[:], reasons[role] = _infer_input([at for at in left if at not in labels], cells, bool(labels))
+    lacks_label = not labels and spec.needs_labels
+    if not texts + categories or lacks_label:
+        raise file.error(_ambiguous_message(names, not texts + categories, lacks_label))
     name = partial(_name_at, names)
-    columns = Columns(tuple(map(name, texts)), tuple(map(name, categories)), None if label is None else name(label))
-    warning = _substitute_warning(known, columns) if is_guess and known else None
-    if not spec.needs_labels:
-        return ColumnSelection(inputs, label, (None, None), None, columns, warning)
-    return ColumnSelection(inputs, label, (label, weight), group, columns, warning)
+    label = (names[labels[0]] if labels[1:] else name(labels[0])) if labels else None
+    columns = Columns(tuple(map(name, texts)), tuple(map(name, categories)), label)
+    weight, group = (found[role][0] if role in found and spec.needs_labels else None for role in ("weight", "group"))
+    roles = texts + categories, labels, weight, group, answer, kept_columns(file, names, spec)
+    guess = _explained(reasons, columns, spec)
+    return ColumnSelection(names, *roles, columns, spec.needs_labels, spec.is_multilabel, *guess)
 
 
 def _find(source: Source, names: Sequence[str], spec: ColumnSpec) -> dict[str, list[int]]:
@@ -165,10 +194,12 @@ def _find(source: Source, names: Sequence[str], spec: ColumnSpec) -> dict[str, l
         if position is None:
             missing += [request] * request.is_required
         elif position not in role_at or (request.role == "group" and role_at[position] in ("text", "category")):
-            if request.by_name(names) is not None:
-                check_unique(source, names, names[position])
+            is_named = request.by_name(names) is not None
+            namesakes = [at for at, name in enumerate(names) if name == names[position]] if is_named else [position]
+            if len(namesakes) > 1 and (request.role != "label" or (spec.needs_labels and not spec.is_multilabel)):
+                raise source.error(_namesakes_message(names[position], request.role))
             role_at[position] = request.role
-            found.setdefault(request.role, []).append(position)
+            found.setdefault(request.role, []).extend(namesakes)
         elif (taken := role_at[position]) == request.role:
             raise source.error(f"`{taken}` names the column {names[position]!r:.80} twice. Name it once.")
         elif request.role != "label" or spec.needs_labels:
@@ -185,40 +216,53 @@ def _check_count(source: Source, role: str, named: Sequence[str], fitted: Sequen
         raise source.error(f"{problem} Name as many, in that order, or leave out `{role}`.")
 
 
-def _infer_input(
-    unassigned: list[int], sample: ColumnSampler, label: int | None, needs_labels: bool
-) -> tuple[list[int], int | None]:
-    """The position of the input in a list, which is empty if that is ambiguous, and the position of the label."""
-    if label is None and len(unassigned) == 1 and not needs_labels:
-        return unassigned, None
-    if label is None and len(unassigned) == 2:
-        label = _infer_label({at: sample(at) for at in unassigned})
-    others = [at for at in unassigned if at != label]
-    if len(others) > 1:  # Some may be ids.
-        others = [at for at in others if not all(map(str.isdecimal, sample(at)))]
-    if label is None or len(others) != 1:
-        return [], label
-    return (others if any(letter.isalpha() for cell in sample(others[0]) for letter in cell) else []), label
+def _infer_label(left: list[int], sample: ColumnSampler, lacks_input: bool) -> tuple[list[int], str]:
+    """The label's position in a list, which is empty if that is ambiguous, and the reason.
 
-
-def _infer_label(cells: dict[int, list[str]]) -> int | None:
-    """The only column in which over a quarter of the cells are decimal fractions, or else the less varied one.
-
-    The latter counts only if at least a quarter of its cells are repeats. Both thresholds are heuristics: where they
-    fail, the user has to name the columns.
+    Of two columns, it is the only one in which over a quarter of the cells are fractions, or else the less varied one,
+    if a quarter of its cells are repeats. Both thresholds are heuristics: where they fail, the user names the columns.
     """
+    if len(left) != 1 + lacks_input:
+        return [], ""
+    if not lacks_input:
+        return left, "it is the only one left"
+    cells = {at: sample(at) for at in left}
     fractions = [at for at, column in cells.items() if 4 * len(list(filter(_FRACTION.fullmatch, column))) > len(column)]
     if len(fractions) == 1:
-        return fractions[0]
+        return fractions, "it holds decimal fractions"
     label = min(cells, key=lambda at: (len(set(cells[at])), sum(map(len, cells[at]))))
-    return label if len(set(cells[label])) <= 0.75 * len(cells[label]) else None
+    return [label] * has_repeats(cells[label]), "it has the fewest distinct values"
 
 
-def _substitute_warning(model_columns: Columns, chosen: Columns) -> str:
-    return (
-        f"There is no column {listed(model_columns.inputs)}, so the column {listed(chosen.inputs)} is read instead. "
-        f"Confirm or change that with `{'text' if chosen.text else 'category'}`."
-    )
+def has_repeats(cells: Sequence[str]) -> bool:
+    return len(set(cells)) <= 0.75 * len(cells)
+
+
+def _infer_input(left: list[int], sample: ColumnSampler, has_label: bool) -> tuple[list[int], str]:
+    """Likewise for the input. Columns of integers may be ids."""
+    if len(left) == 1 and not has_label:
+        return left, "it is the only one"
+    words = [at for at in left if not all(map(str.isdecimal, sample(at)))]
+    is_text = len(words) == 1 and any(letter.isalpha() for cell in sample(words[0]) for letter in cell)
+    return words * is_text, "it is the only one left with words"
+
+
+def _explained(reasons: dict[str, str], chosen: Columns, spec: ColumnSpec) -> tuple[str | None, bool]:
+    """The guesses in words, and whether they are doubtful: a substitute for a model's column, or a leftover label."""
+    reasons = {role: reason for role, reason in reasons.items() if role != "label" or spec.needs_labels}
+    names = {role: chosen.label if role == "label" else chosen.inputs[0] for role in reasons}
+    if not reasons:
+        return None, False
+    taken = ", and ".join(f"{names[role]!r:.60} for the {role}, since {reason}" for role, reason in reasons.items())
+    guess = f"Took the column {taken}. To be sure, name the columns with {_parameters(list(reasons))}."
+    if (known := spec.model_columns) and reasons.keys() - {"label"}:
+        return f"There is no column {listed(known.inputs)}. {guess}", True
+    return guess, list(reasons) == ["label"] and not _LABEL_NAME.search(str(chosen.label))
+
+
+def _namesakes_message(name: str, role: str) -> str:
+    as_set = 'Read them as a set with `task="multilabel"`, or choose' if role == "label" else "Choose"
+    return f"Several columns are called {name!r:.80}. {as_set} one by its number from 1, with `{role}`."
 
 
 def _missing_message(names: Sequence[str], missing: list[ColumnRequest], spec: ColumnSpec) -> str:
@@ -235,7 +279,7 @@ def _ambiguous_message(names: Sequence[str], lacks_text: bool, lacks_label: bool
     if len(names) == 1 and lacks_label:
         return (
             f"Found only the column {listed(names)}. Each row needs a text and a label, "
-            "with a tab, comma or semicolon between them, or a label that starts with __label__."
+            "with a tab, comma, semicolon or bar between them, or a label that starts with __label__."
         )
     roles = ["text"] * lacks_text + ["label"] * lacks_label
     return (

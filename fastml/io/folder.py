@@ -4,16 +4,17 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from fastml.core.display import well_formed
 from fastml.core.errors import DataFileError, collected_warnings, warn
-from fastml.io.arrow_arrays import string_array, well_formed
+from fastml.io.arrow_arrays import string_array
 from fastml.io.column_spec import ColumnSpec, check_no_columns, kept_columns
 from fastml.io.extensions import COMPRESSIONS, TABLES
 from fastml.io.file_versions import FileVersion, changed_error
 from fastml.io.line_blocks import BLOCK_BYTES, Document, Source
-from fastml.io.table_batch import DictColumn, TableBatch
+from fastml.io.table_batch import DictColumn, TableBatch, TableSchema
 from fastml.runtime.files import StrPath, check_not_standard_output, regular_file_behind
 
 _IGNORED_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__pycache__", "$recycle.bin"}
@@ -25,30 +26,40 @@ _TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 _HELD_OUT = re.compile(r"(?<![a-z])(test(ing)?|val(id|idation)?|dev|eval)(?![a-z])", re.IGNORECASE)
 
 
-def read_folder(path: StrPath, spec: ColumnSpec, encoding: str) -> Iterator[TableBatch]:
-    folder = Source(str(path), encoding)
-    check_no_columns(folder, spec, "A folder's files")
-    if spec.needs_labels:
-        _check_not_splits(folder, Path(path))
-    kept = kept_columns(folder, ["file", "label", "text"], spec)
-    rows, size = [], 0
-    # All are listed before any is read, so that the texts are those of one moment.
-    for file, label, version in list(_labelled_files(folder, Path(path), spec.needs_labels)):
-        if _TABLE_NAME.search(file):
-            raise DataFileError(f"{file}: Each file in a folder is one text. To read tables, name the files instead.")
-        rows.append((file, label, text := Document(file, encoding).text(version)))
-        size += len(file) + len(text)
-        if size >= BLOCK_BYTES:
-            yield _batch(rows, kept)
-            rows, size = [], 0
-    if rows:
-        yield _batch(rows, kept)
+class FolderReader:
+    schema = TableSchema()
+
+    def __init__(self, folder: Source, spec: ColumnSpec) -> None:
+        check_no_columns(folder, spec, "A folder's files")
+        if spec.needs_labels:
+            _check_not_splits(folder, Path(folder.name))
+        self._kept, self._needs_labels = kept_columns(folder, ["file", "label", "text"], spec), spec.needs_labels
+
+    def batches(self, file: Source) -> Iterator[TableBatch]:
+        rows, size = [], 0
+        # All are listed before any is read, so that the texts are those of one moment.
+        for name, label, version in list(_labelled_files(file, Path(file.name), self._needs_labels)):
+            if _TABLE_NAME.search(name):
+                raise DataFileError(f"{name}: This is a table among texts. Move it, or name the files to read.")
+            rows.append((name, label, text := Document(name, file.encoding).text(version)))
+            size += len(name) + len(text)
+            if size >= BLOCK_BYTES:
+                yield _batch(rows, self._kept)
+                rows, size = [], 0
+        if rows:
+            yield _batch(rows, self._kept)
+
+
+def has_splits(names: Collection[str]) -> bool:
+    """Whether one name is that of a training set, and another that of a held-out set."""
+    is_training = {name: bool(_TRAINING.search(name)) for name in names}
+    return any(is_training.values()) and any(_HELD_OUT.search(name) for name in names if not is_training[name])
 
 
 def folder_size(path: StrPath) -> tuple[int, int]:
     """The number of files, and of their bytes."""
     with collected_warnings():  # Reading gives them.
-        sizes = [status.st_size for _, _, status in _walk(Path(path))]
+        sizes = [status.st_size for _, _, status in walk(Path(path))]
     return len(sizes), sum(sizes)
 
 
@@ -59,7 +70,7 @@ def _batch(rows: list[tuple[str, str, str]], kept: dict[str, int]) -> TableBatch
     def error(problem: str, row: int) -> DataFileError:
         return DataFileError(f"{files[row]}: {problem}")
 
-    return TableBatch([string_array(texts)], None, error, DictColumn.of(labels), kept=copied)
+    return TableBatch([string_array(texts)], error, DictColumn.of(labels), kept=copied)
 
 
 def _check_not_splits(folder: Source, root: Path) -> None:
@@ -70,14 +81,14 @@ def _check_not_splits(folder: Source, root: Path) -> None:
         example = min(inner, key=lambda name: (not _TRAINING.search(name), name))
         problem = f"such as {example!r}, holds subfolders called {shared[0]!r} and {shared[1]!r}."
         remedy = f"name an inner folder, such as {root / example}."
-        if _TRAINING.search(example) and any(map(_HELD_OUT.search, inner)):
+        if has_splits(inner):
             raise folder.error(f"The subfolders are splits, not classes. Each, {problem} To read those, {remedy}")
         folder.warn(f"Each class's folder, {problem} If those are the classes, {remedy}")
 
 
 def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[tuple[str, str, FileVersion]]:
     unlabelled, has_labelled, output = [], False, regular_file_behind(sys.stdout)
-    for file, label, status in _walk(root):
+    for file, label, status in walk(root):
         if needs_labels and label is None:
             unlabelled.append(Path(file).name)
             continue
@@ -88,12 +99,12 @@ def _labelled_files(folder: Source, root: Path, needs_labels: bool) -> Iterator[
         yield file, label or "", FileVersion.of(status)
     if not has_labelled:
         needed = "one subfolder of text files for each class" if needs_labels else "text files"
-        raise folder.error(f"Found no texts. A folder must hold {needed}.")
+        raise folder.error(f"Found no texts. A folder must hold {needed}, or the parts of a table.")
     if unlabelled:
         folder.warn(f"Left out {len(unlabelled):,} file(s) in no class's subfolder, such as {unlabelled[0]!r}.")
 
 
-def _walk(root: Path) -> Iterator[tuple[str, str | None, os.stat_result]]:
+def walk(root: Path) -> Iterator[tuple[str, str | None, os.stat_result]]:
     """Each file at any depth, sorted by name, with the name of the subfolder of `root` that it is under."""
     visited = set()
     pending: list[tuple[str, str | None, str | None]] = [(str(root), None, None)]

@@ -8,7 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from fastml.io.arrow_arrays import string_array, well_formed
+from fastml.core.display import well_formed
+from fastml.io.arrow_arrays import string_array
 
 JSON_TEXT = pa.opaque(pa.large_string(), "json", "fastml")  # Each cell is one serialised JSON value.
 _MAX_NUMBER_LENGTH = 30  # No machine type needs more characters, and huge numbers are slow to convert.

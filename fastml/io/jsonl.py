@@ -1,67 +1,98 @@
-"""Reading JSON Lines.
+"""Reading JSON Lines, or one JSON array of objects, as a stream.
 
-Python's parser is used because pyarrow's infers one type for a column, which would merge the labels `1` and `1.0`.
+Python's parser is used because pyarrow's reads no arrays, and would merge the labels `1.1` and `1.10`.
 """
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import compress, count
+from itertools import chain, compress, count
 from typing import Any, TypeAlias
 
-import pyarrow as pa
-
-from fastml.io.arrow_arrays import string_array, well_formed
-from fastml.io.column_spec import ColumnSpec, kept_columns, resolve_columns
+from fastml.io.column_spec import ColumnSpec, select_columns
 from fastml.io.json_values import JSON_TEXT, TYPES, JsonNumber, json_column, lossless_types
-from fastml.io.line_blocks import File, LineBlock
-from fastml.io.table_batch import Cell, DictColumn, TableBatch, cell_text, row_error
+from fastml.io.line_blocks import MAX_ROW_BYTES, File, LineBlock
+from fastml.io.table_batch import TableBatch, TableSchema, row_error, sampled, table_batch
 
-Records: TypeAlias = dict[int, dict[str, Any]]  # By line number.
+Records: TypeAlias = dict[int | str, dict[str, Any]]  # By line number, or by the place in an array.
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 _EXACT_DECODER = json.JSONDecoder(parse_int=JsonNumber, parse_float=JsonNumber, strict=False)  # It is slower.
-_REMEDY = 'Write one object in each line, such as {"text": "...", "label": "..."}.'
-_IN_PANDAS = 'In pandas, that is orient="records", lines=True.'
+_OPENING, _COMMA, _CLOSING = (re.compile(rf"\s*+{mark}\s*+") for mark in (r"\[", ",", r"(\[\s*+)?\]"))
+_REMEDY = 'Write one object for each row, such as {"text": "...", "label": "..."}, in its own line or all in one array.'
 
 
-def read_jsonl(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
-    if file.head.data.lstrip().startswith(b"["):
-        raise file.error(f"It holds a JSON array. {_REMEDY} {_IN_PANDAS}")
-    first = parse_records(file, file.head).values()
-    if not first:
-        raise file.error("The file is empty.")
-    keys = list(dict.fromkeys(key for record in first for key in record))
-    selection = resolve_columns(file, keys, lambda at: [cell_text(record.get(keys[at])) for record in first], spec)
-    if len(first) == 1 and all(isinstance(cell, dict) for record in first for cell in record.values()):
-        raise file.error(f"It holds whole columns. {_REMEDY} {_IN_PANDAS}")
-    always_present = [keys[at] for at in selection.inputs]
-    kept = {name: keys[at] for name, at in kept_columns(file, keys, spec).items()}
-    types = _types(file, list(kept.values())) if kept and spec.needs_fixed_types else dict.fromkeys(keys, JSON_TEXT)
-    for block in file.blocks():
-        records = parse_records(file, block, _EXACT_DECODER if kept else _DECODER)
-        for key in always_present.copy():
-            if line := next((number for number, record in records.items() if key not in record), None):
-                file.warn(f"The key {key!r} is missing. Rows without it count as empty texts.", line)
-                always_present.remove(key)
-        inputs = [_texts(file, records, keys[at], "text") for at in selection.inputs]
-        groups = None if selection.group is None else _texts(file, records, keys[selection.group], "group")
-        labels, weights = (None if at is None else _dict_column(file, records, keys[at]) for at in selection.targets)
-        error = row_error(file.error, list(records).__getitem__)
-        try:
-            copied = {name: json_column(_values(records, key), types[key]) for name, key in kept.items()}
-        except RecursionError:
-            raise file.error("A value is nested too deeply to be kept.", f"line {block.line} or later") from None
-        yield TableBatch(inputs, selection.columns, error, labels, weights, groups, kept=copied)
+class JsonReader:
+    def __init__(self, files: Sequence[File], spec: ColumnSpec) -> None:
+        file = files[0]
+        first = list((next(_array_records(file), {}) if is_array(file) else parse_records(file, file.head)).values())
+        if not first:
+            raise file.error("The file is empty.")
+        if len(first) == 1 and not any(isinstance(value, str) for value in first[0].values()):
+            raise file.error(f'It is one object of nested values. {_REMEDY} In pandas, that is orient="records".')
+        # Writers leave out the keys of missing values, so the first rows may lack a column.
+        keys, blocks = dict.fromkeys(chain.from_iterable(first)), chain.from_iterable(map(_records, files))
+        while not spec.is_named_in([*keys, *file.partition_values]) and (records := next(blocks, None)):
+            keys |= dict.fromkeys(chain.from_iterable(records.values()))
+        self._keys = names = list(keys)
+        selection = select_columns(file, names, lambda at: sampled([row.get(names[at]) for row in first]), spec)
+        self._selection = selection = selection.announced(file)
+        self.schema = TableSchema(selection.columns, selection.guess)
+        self._kept = {name: names[at] for name, at in selection.kept.items() if at < len(names)}
+        self._types = dict.fromkeys(self._kept.values(), TYPES if spec.needs_fixed_types else [JSON_TEXT])
+        for part in files if self._kept and spec.needs_fixed_types else ():  # The last line may change a key's type.
+            for records in _records(part, _EXACT_DECODER):
+                self._types = {key: lossless_types(_values(records, key), kinds) for key, kinds in self._types.items()}
+
+    def batches(self, file: File) -> Iterator[TableBatch]:
+        selection, keys = self._selection, self._keys
+        always_present = [keys[at] for at in selection.inputs if at < len(keys)]
+        for records in _records(file, _EXACT_DECODER if self._kept else _DECODER):
+            for key in always_present.copy():
+                if place := next((place for place, record in records.items() if key not in record), None):
+                    file.warn(f"The key {key!r} is missing. Rows without it count as empty texts.", place)
+                    always_present.remove(key)
+            columns = {at: _values(records, keys[at]) for at in selection.strings + selection.targets if at < len(keys)}
+            batch = table_batch(file, selection, columns, len(records), row_error(file, list(records).__getitem__))
+            try:
+                kept = {
+                    name: json_column(_values(records, key), self._types[key][0]) for name, key in self._kept.items()
+                }
+            except RecursionError:
+                raise file.error(
+                    "A value here or below is nested too deeply to be kept.", next(iter(records))
+                ) from None
+            yield batch._replace(kept={**batch.kept, **kept})
 
 
-def _types(file: File, keys: list[str]) -> dict[str, Any]:
-    """The Arrow type of each key's values. The last line may change it, so this takes an extra pass over the file."""
-    candidates = dict.fromkeys(keys, TYPES)
-    for block in file.blocks():
-        records = parse_records(file, block, _EXACT_DECODER)
-        candidates = {key: lossless_types(_values(records, key), candidates[key]) for key in keys}
-    return {key: types[0] for key, types in candidates.items()}
+def is_array(file: File) -> bool:
+    return file.start.lstrip().startswith(b"[")
+
+
+def _records(file: File, decoder: json.JSONDecoder = _DECODER) -> Iterator[Records]:
+    if is_array(file):
+        return _array_records(file, decoder)
+    return filter(None, (parse_records(file, block, decoder) for block in file.blocks()))
+
+
+def _array_records(file: File, decoder: json.JSONDecoder = _DECODER) -> Iterator[Records]:
+    """An item that does not parse may go on in the next block, so it is an error only at the end, or at the limit."""
+    text, before, n_items = "", _OPENING, 0
+    for block in file.blocks(end=b"}"):
+        text, start, records = text + block.data.decode(), 0, Records()
+        with suppress(ValueError, RecursionError):
+            while (gap := before.match(text, start)) and text.startswith("{", gap.end()):
+                record, start = decoder.raw_decode(text, gap.end())
+                before, n_items = _COMMA, n_items + 1
+                records[f"item {n_items}"] = record
+        if records:
+            yield records
+        if len(text := text[start:]) > MAX_ROW_BYTES:
+            break
+    if not _CLOSING.fullmatch(text):
+        problem = f"The array is cut short, or this is no valid JSON object of up to {MAX_ROW_BYTES >> 20} MiB."
+        raise file.error(f"{problem} {_REMEDY}", f"item {n_items + 1}")
 
 
 def _values(records: Records, key: str) -> list[Any]:
@@ -90,29 +121,3 @@ def _record(file: File, line: str, number: int, decoder: json.JSONDecoder) -> di
     if not isinstance(record, dict):
         raise file.error(f"The line is not a JSON object. {_REMEDY}", number)
     return record
-
-
-def _texts(file: File, records: Records, key: str, role: str) -> pa.Array:
-    cells = _values(records, key)
-    if set(map(type, cells)) <= {str}:
-        return string_array(cells)
-    for number, cell in zip(records, cells, strict=True):
-        if isinstance(cell, list | dict):
-            raise file.error(f"{key!r} holds a list or an object. Name a key of strings with `{role}`.", number)
-    return string_array(list(map(cell_text, cells)))
-
-
-def _dict_column(file: File, records: Records, key: str) -> DictColumn:
-    def item_text(item: object, number: int) -> str:
-        if isinstance(item, list | dict):
-            raise file.error(f"{key!r} holds nested values. Write a plain value, or a list of such.", number)
-        return well_formed(cell_text(item))
-
-    def cell_of(value: object, number: int) -> Cell:
-        return tuple(item_text(item, number) for item in value) if isinstance(value, list) else item_text(value, number)
-
-    values = _values(records, key)
-    if not set(map(type, values)) <= {str}:
-        return DictColumn.of(list(map(cell_of, values, records)))
-    cells = DictColumn.of(values)
-    return cells._replace(values=[cell_of(value, 0) for value in cells.values])

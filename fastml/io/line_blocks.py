@@ -18,7 +18,7 @@ from fastml.core.errors import DataFileError, warn
 from fastml.core.lazy import lazy
 from fastml.io.arrow_arrays import strings_at
 from fastml.io.byte_scans import count_bytes
-from fastml.io.extensions import compression_of, suffix_of
+from fastml.io.extensions import PARQUET_MAGIC, binary_kind, compression_of, suffix_of
 from fastml.io.file_versions import FileVersion, UnchangedFile, changed_error
 from fastml.runtime.files import StrPath, regular_file_behind
 from fastml.runtime.spill import SpillFile
@@ -27,6 +27,7 @@ MAX_ROW_BYTES = 2**26
 BLOCK_BYTES = 2**21
 BOM = "\ufeff"
 _HEAD_BYTES = 2**18
+_USUAL_ENCODINGS = "utf-8", "cp1252", "latin-1", "utf-16"
 _UTF16_START = re.compile(rb"\xff\xfe|\xfe\xff|.?\x00", re.DOTALL)  # ASCII text in UTF-16 is valid UTF-8 too.
 
 
@@ -60,25 +61,30 @@ class Source:
             raise DataFileError(f'{encoding!r} is not a text encoding. Try `encoding="cp1252"` or utf-16.') from None
         self.name, self.encoding = name, encoding
 
-    def blocks(self, size: int = BLOCK_BYTES, *, padding: int = 0, validate: bool = True) -> Iterator[LineBlock]:
-        """The text without its byte order mark, about `size` bytes at a time.
+    def blocks(
+        self, size: int = BLOCK_BYTES, *, padding: int = 0, validate: bool = True, end: bytes = b"\n"
+    ) -> Iterator[LineBlock]:
+        """The text without its byte order mark, about `size` bytes at a time, cut only after `end`.
 
         Each block is followed by `padding` zero bytes. A parser that rejects all but ASCII need not `validate` UTF-8.
         """
         line, partial_line, zeros = self.first_line, bytearray(), bytes(padding)
         try:
             for chunk in self._utf8_chunks(size):
-                if end := chunk.rfind(b"\n") + 1:
-                    data = b"".join([partial_line, memoryview(chunk)[:end], zeros])
+                if stop := chunk.rfind(end) + len(end):
+                    data = b"".join([partial_line, memoryview(chunk)[:stop], zeros])
                     yield self._block(data, line, validate)
                     line, partial_line = line + count_lines(data), bytearray()
-                partial_line += chunk[end:]
+                partial_line += chunk[stop:]
                 if len(partial_line) > MAX_ROW_BYTES:
                     raise self.error(f"The row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB.", line)
+        except UnicodeDecodeError as error:
+            before = error.object[: error.start].decode(error.encoding, "ignore")
+            raise self._encoding_error(line + before.count("\n")) from None
         except UnicodeError:
-            raise self._encoding_error(f"line {line} or later") from None
+            raise self._encoding_error(line) from None
         except OSError as error:
-            problem = f"The file is cut short or damaged ({error}). Fetch or compress it again."
+            problem = f"The file is cut short, damaged or not compressed as its name says ({error}). Fetch or compress it again."
             raise self.error(problem, f"line {line} or later") from None
         if partial_line:
             yield self._block(b"".join([partial_line, b"\n", zeros]), line, validate)
@@ -87,14 +93,17 @@ class Source:
         """An error located at a line number, at a place such as "row 7", or in the file as a whole."""
         return DataFileError(self._message(problem, place))
 
-    def warn(self, text: str, line: int | None = None) -> None:
-        warn(UserWarning, self._message(text, line))
+    def warn(self, text: str, place: int | str | None = None) -> None:
+        warn(UserWarning, self._message(text, place))
 
     def _raw_chunks(self, size: int) -> Iterator[bytes]:
         raise NotImplementedError
 
     def _utf8_chunks(self, size: int) -> Iterator[bytes]:
         chunks = self._raw_chunks(size * self._code_unit)  # A block of UTF-16 holds as much text as one of UTF-8.
+        chunks = chain([first := next(chunks, b"")], chunks)
+        if self.first_line == 1 and (kind := binary_kind(first)):
+            raise self.error(kind)
         if codecs.lookup(self.encoding).name == "utf-8":
             return chunks
         return map(str.encode, codecs.iterdecode(chunks, self.encoding))
@@ -116,7 +125,8 @@ class Source:
         return start.removeprefix(codecs.BOM_UTF8)
 
     def _encoding_error(self, place: int | str | None) -> DataFileError:
-        remedy = "Name the file's encoding with `encoding`, such as cp1252 or utf-16."
+        others = [name for name in _USUAL_ENCODINGS if codecs.lookup(name) != codecs.lookup(self.encoding)]
+        remedy = f"Name the file's encoding with `encoding`, such as {', '.join(others[:-1])} or {others[-1]}."
         return self.error(f"The bytes are not {self.encoding} text. {remedy}", place)
 
     def _message(self, text: str, place: int | str | None) -> str:
@@ -140,6 +150,30 @@ class Pipe(Source):
             if not chunk:
                 return
             yield chunk
+
+    def copy_for(self, owner: object) -> SpillFile:
+        """The bytes in an anonymous temporary file, which lasts as long as its owner."""
+        weakref.finalize(owner, (spill := SpillFile()).close)
+        for chunk in self._raw_chunks(BLOCK_BYTES):
+            spill.keep(np.frombuffer(chunk, np.uint8))
+        return spill
+
+
+class StandardInput(os.PathLike[str]):
+    """Stands in for the path of a file that is read more than once. To the file system, it is an empty device."""
+
+    def __init__(self, stream: BufferedIOBase) -> None:
+        self._pipe = Pipe(stream, str(self), "utf-8")
+
+    @lazy
+    def copy(self) -> SpillFile:
+        return self._pipe.copy_for(self)
+
+    def __fspath__(self) -> str:
+        return os.devnull
+
+    def __str__(self) -> str:
+        return "standard input"
 
 
 class Document(Source):
@@ -165,23 +199,39 @@ class File(Source):
     """A plain or compressed file, which gives the same bytes in each pass or raises. A pipe is first copied to disk."""
 
     # Only a partition of a file overrides these.
-    may_quote = True
+    may_quote = has_end = True
     row_groups: range | None = None
 
     def __init__(self, path: StrPath, encoding: str) -> None:
         super().__init__(str(path), encoding)
         self._path, self.compression, self.suffix = Path(path), compression_of(path), suffix_of(path)
-        self.version = FileVersion.of(status := self._path.stat())
-        self._copy = None if stat.S_ISREG(status.st_mode) else self._copy_to_disk()
+        self.version, self._copy = FileVersion.of(status := self._path.stat()), None
+        self.partition_values: dict[str, str] = {}  # Constant columns, from folders called key=value.
+        if isinstance(path, StandardInput):
+            self._copy = path.copy
+        elif not stat.S_ISREG(status.st_mode):
+            with self._path.open("rb") as pipe:
+                self._copy = Pipe(pipe, self.name, encoding).copy_for(self)
 
     def open(self) -> BinaryIO:
         """The bytes as they are stored, still compressed."""
         return UnchangedFile(self._path, self.name, self.version) if self._copy is None else self._copy.reader()
 
     @lazy
+    def is_parquet(self) -> bool:
+        """By its first bytes, as they are stored."""
+        with self.open() as stored:
+            return bool(re.match(PARQUET_MAGIC, stored.read(5)))
+
+    @lazy
     def head(self) -> LineBlock:
         """The first few hundred kilobytes, for detecting the format."""
         return LineBlock(b"".join(block.data for block in islice(self.blocks(_HEAD_BYTES), 2)), 1)
+
+    @lazy
+    def start(self) -> bytes:
+        """Like `head`, but it may end anywhere, so no line is too long for it."""
+        return next(self.blocks(_HEAD_BYTES, validate=False, end=b""), LineBlock(b"", 1)).data
 
     def blocks_after(self, offset: int) -> Iterator[LineBlock]:
         """`blocks`, starting at `offset` in the UTF-8 text."""
@@ -189,13 +239,6 @@ class File(Source):
             if offset < len(block.data):
                 yield block.after(offset) if offset > 0 else block
             offset -= len(block.data)
-
-    def _copy_to_disk(self) -> SpillFile:
-        weakref.finalize(self, (spill := SpillFile()).close)
-        with self._path.open("rb") as pipe:
-            while chunk := pipe.read(BLOCK_BYTES):
-                spill.keep(np.frombuffer(chunk, np.uint8))
-        return spill
 
     def _raw_chunks(self, size: int) -> Iterator[bytes]:
         with self.open() as stored:
@@ -210,10 +253,3 @@ class File(Source):
         if self.first_line == 1 and b"\r" in start and b"\n" not in start:
             return (chunk.replace(b"\r", b"\n") for chunk in chunks)
         return chunks
-
-
-def stat_input(path: StrPath) -> os.stat_result:
-    """`Path.stat`, with a helpful error if "-" was meant as standard input."""
-    if str(path) == "-" and not Path(path).exists():
-        raise DataFileError("-: Standard input is not read under this name here. Write /dev/stdin instead.")
-    return Path(path).stat()

@@ -1,93 +1,100 @@
 """Reading Parquet, in batches of bounded size."""
 
+import json
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import groupby
 
-import numpy as np
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from fastml.core.errors import DataFileError
-from fastml.io.arrow_arrays import as_strings, filtered, lengths, string_array, take_strings
-from fastml.io.column_spec import ColumnSpec, check_unique, kept_columns, resolve_columns
+from fastml.core.label_literals import Cell
+from fastml.core.labels import label_key
+from fastml.io.arrow_arrays import lengths
+from fastml.io.column_spec import ColumnSelection, ColumnSpec, select_columns
 from fastml.io.line_blocks import BLOCK_BYTES, MAX_ROW_BYTES, File
-from fastml.io.table_batch import DictColumn, TableBatch, cell_text, row_error
-from fastml.runtime.arrays import Array
+from fastml.io.table_batch import STRINGS, TableBatch, TableSchema, row_error, sampled, table_batch
 
 _MAX_BATCH_ROWS, _SAMPLE_ROWS = 2**16, 2000
-_STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
-_LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
-# NumPy prints these with only the digits that they need.
-_SHORT_FLOATS = {pa.float32(): np.float32, pa.float16(): np.float16}
 
 
-def read_parquet(file: File, spec: ColumnSpec, *, has_outer_compression: bool) -> Iterator[TableBatch]:
+class ParquetReader:
+    def __init__(self, file: File, spec: ColumnSpec) -> None:
+        with _opened(file) as content:
+            selection = _select(file, content, spec).announced(file)
+        self.schema, self._spec = TableSchema(selection.columns, selection.guess), selection.pinned(spec)
+
+    def batches(self, file: File) -> Iterator[TableBatch]:
+        with _opened(file) as content:
+            table, selection = ParquetFile(content), _select(file, content, self._spec)
+            schema, label = table.schema_arrow, selection.columns.label
+            names = {at: schema[at].name for at in selection.strings + selection.targets if at < len(schema)}
+            # pyarrow's dictionary grows throughout a row group, which only pays if the values repeat.
+            targets = {names[at] for at in selection.targets if at in names}
+            low_cardinality = [name for name in targets if len(set(_sample(content, name))) <= _SAMPLE_ROWS // 2]
+            row_groups, classes = file.row_groups or range(table.num_row_groups), _stored_classes(schema, label)
+            start = sum(table.metadata.row_group(at).num_rows for at in range(row_groups.start))
+            for rows in _read(content, list(set(names.values())), low_cardinality, _MAX_BATCH_ROWS, row_groups):
+                columns, error = {at: rows[name] for at, name in names.items()}, row_error(file, partial(_place, start))
+                batch, start = table_batch(file, selection, columns, len(rows), error), start + len(rows)
+                if classes and batch.labels:
+                    values = [_among(classes, cell) for cell in batch.labels.values]
+                    batch = batch._replace(labels=batch.labels._replace(values=values))
+                yield batch
+            if not start and selection.kept:  # Even an empty batch tells the types of its kept columns.
+                yield table_batch(file, selection, {at: pa.nulls(0, schema[at].type) for at in names}, 0, file.error)
+            if row_groups.stop == table.num_row_groups and start != table.metadata.num_rows:
+                raise ValueError(f"{start:,} of its {table.metadata.num_rows:,} rows were found")
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[pa.NativeFile | pa.Buffer]:
     """A file with outer compression, such as gzip, is decompressed into memory for random access."""
     try:
         with pa.PythonFile(file.open(), "r") as stored:
-            content = pa.input_stream(stored, file.compression).read_buffer() if has_outer_compression else stored
-            yield from _batches(file, content, spec)
+            is_wrapped = file.compression and not file.is_parquet
+            yield pa.input_stream(stored, file.compression).read_buffer() if is_wrapped else stored
     except DataFileError:
         raise
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         file.open().close()  # It raises if a change is the cause.
-        raise _damage_error(file, str(error)) from None
+        shown = "".join(filter(str.isprintable, str(error).partition("\n")[0]))  # pyarrow may quote the file's bytes.
+        raise file.error(f"The file is cut short, damaged or not Parquet ({shown:.200}). Export it again.") from None
 
 
-def _damage_error(file: File, cause: str) -> DataFileError:
-    shown = "".join(filter(str.isprintable, cause.partition("\n")[0]))  # pyarrow may quote the file's bytes.
-    return file.error(f"The file is cut short, damaged or not Parquet ({shown:.200}). Export it again.")
+def _select(file: File, content: pa.NativeFile | pa.Buffer, spec: ColumnSpec) -> ColumnSelection:
+    names = ParquetFile(content).schema_arrow.names
+    selection = select_columns(file, names, lambda at: _sample(content, names[at]), spec)
+    for name in (selection.names[at] for at in selection.strings + selection.targets):
+        if names.count(name) > 1:  # pyarrow selects by name.
+            raise file.error(f"Several columns are called {name!r:.80}. Rename all but one.")
+    return selection
 
 
-def _batches(file: File, content: pa.NativeFile | pa.Buffer, spec: ColumnSpec) -> Iterator[TableBatch]:
-    table = ParquetFile(content)
-    schema = table.schema_arrow
-
-    def sample(position: int) -> list[str]:
-        rows = next(_read(content, [schema[position].name], [], _SAMPLE_ROWS), None)
-        return [] if rows is None else list(map(cell_text, rows[0].to_pylist()))
-
-    selection = resolve_columns(file, schema.names, sample, spec)
-    targets = [at for at in selection.targets if at is not None]
-    roles = dict.fromkeys(selection.inputs, "text") | dict.fromkeys(targets, "target")
-    if selection.group is not None:
-        roles.setdefault(selection.group, "group")
-    for at, role in roles.items():
-        _check_type(file, schema, schema[at].name, role)
-    # pyarrow's dictionary grows throughout a row group, which only pays if the values repeat.
-    low_cardinality = [schema[at].name for at in targets if len(set(sample(at))) <= _SAMPLE_ROWS // 2]
-    kept = {name: schema[at].name for name, at in kept_columns(file, schema.names, spec).items()}
-    for name in kept.values():
-        check_unique(file, schema.names, name)
-    names = list(dict.fromkeys([*(schema[at].name for at in roles), *kept.values()]))
-    row_groups = file.row_groups or range(table.num_row_groups)
-    start = 1 + sum(table.metadata.row_group(at).num_rows for at in range(row_groups.start))
-    for rows in _read(content, names, low_cardinality, _MAX_BATCH_ROWS, row_groups):
-        inputs = [_texts(rows[schema[at].name]) for at in selection.inputs]
-        labels, weights = (None if at is None else _dict_column(rows[schema[at].name]) for at in selection.targets)
-        error = row_error(file.error, partial(_row_name, start))
-        groups = None if selection.group is None else _texts(rows[schema[selection.group].name])
-        copied = {key: rows[name] for key, name in kept.items()}
-        yield TableBatch(inputs, selection.columns, error, labels, weights, groups, kept=copied)
-        start += len(rows)
-    if start == 1 and kept:
-        empty = {key: pa.nulls(0, schema.field(name).type) for key, name in kept.items()}
-        yield TableBatch([string_array([])] * len(selection.inputs), selection.columns, file.error, kept=empty)
-    if row_groups.stop == table.num_row_groups and start - 1 != table.metadata.num_rows:
-        raise _damage_error(file, f"{start - 1:,} of its {table.metadata.num_rows:,} rows were found")
+def _sample(content: pa.NativeFile | pa.Buffer, name: str) -> list[str]:
+    rows = next(_read(content, [name], [], _SAMPLE_ROWS), None)
+    return [] if rows is None else sampled(rows[0].to_pylist())
 
 
-def _row_name(start: int, row: int) -> str:
-    return f"row {start + row}"
+def _place(start: int, row: int) -> str:
+    return f"row {start + row + 1}"
 
 
-def _check_type(file: File, schema: pa.Schema, name: str, role: str) -> None:
-    check_unique(file, schema.names, name)
-    kind, may_be_list = schema.field(name).type, role == "target"
-    if pa.types.is_nested(kind.value_type if may_be_list and isinstance(kind, _LISTS) else kind):
-        remedy = "Write a plain value, or a list of such" if may_be_list else f"Name a column of strings with `{role}`"
-        raise file.error(f"{name!r} holds {kind!s:.80}. {remedy}.")
+def _stored_classes(schema: pa.Schema, label: str | None) -> set[str]:
+    """The names and the numbers of a Hugging Face `ClassLabel`, or of a list of them. Unlabelled rows have -1."""
+    with suppress(AttributeError, KeyError, RecursionError, TypeError, ValueError):
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]
+        names = feature.get("feature", feature)["names"]
+        return {*map(label_key, names), *map(str, range(len(names)))}
+    return set()
+
+
+def _among(classes: set[str], cell: Cell) -> Cell:
+    if isinstance(cell, tuple):
+        return tuple(item * (label_key(item) in classes) for item in cell)
+    return cell * (label_key(cell) in classes)
 
 
 def _read(
@@ -122,53 +129,5 @@ def _read(
 
 
 def _longest_entry(column: pa.Array) -> int:
-    is_dictionary = pa.types.is_dictionary(column.type) and column.type.value_type in _STRINGS
+    is_dictionary = pa.types.is_dictionary(column.type) and column.type.value_type in STRINGS
     return int(lengths(column.dictionary).max(initial=0)) if is_dictionary else 0
-
-
-def _texts(column: pa.Array) -> pa.Array:
-    if column.type in _STRINGS:
-        return as_strings(column)
-    if column.type == pa.string_view():
-        return string_array(list(map(cell_text, column.to_pylist())))
-    cells = _dict_column(column)
-    return take_strings(list(map(str, cells.values)), cells.codes)
-
-
-def _dict_column(column: pa.Array) -> DictColumn:
-    kind = column.type
-    if pa.types.is_dictionary(kind) and kind.value_type in _STRINGS:
-        used, codes = _unique_inverse(column.indices)
-        is_used = np.zeros(len(column.dictionary), bool)
-        is_used[used] = True
-        values = filtered(as_strings(column.dictionary), is_used).to_pylist()
-    elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        used, codes = _unique_inverse(column)
-        values = list(map(str, used if kind in _SHORT_FLOATS else used.tolist()))
-    elif isinstance(kind, _LISTS):
-        to_text = partial(_item_text, _SHORT_FLOATS.get(kind.value_type))
-        return DictColumn.of(["" if cell is None else tuple(map(to_text, cell)) for cell in column.to_pylist()])
-    else:
-        return DictColumn.of(list(map(cell_text, column.to_pylist())))
-    has_missing = len(values) in codes
-    return DictColumn([*values, ""] if has_missing else values, codes)
-
-
-def _item_text(short_float: type | None, value: object) -> str:
-    text = cell_text(value)
-    return str(short_float(text)) if short_float and text else text
-
-
-def _unique_inverse(column: pa.Array) -> tuple[Array, Array]:
-    """The distinct numbers in a column, and each row's index into them. Null and NaN get the index past the end."""
-    validity, content = column.buffers()
-    rows = slice(column.offset, column.offset + len(column))
-    kind = "f" if pa.types.is_floating(column.type) else "i" if pa.types.is_signed_integer(column.type) else "u"
-    numbers = np.frombuffer(content, f"{kind}{column.type.byte_width}", rows.stop)[rows]
-    is_valid = ~np.isnan(numbers)
-    if column.null_count:
-        is_valid &= np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little").view(bool)[rows]
-    used, positions = np.unique(numbers[is_valid], return_inverse=True)
-    codes = np.full(len(column), len(used))
-    codes[is_valid] = positions
-    return used, codes

@@ -8,7 +8,7 @@ sequential pass over their results then picks each range's true state.
 import codecs
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -20,11 +20,13 @@ from fastml.core.errors import DataFileError
 from fastml.core.lazy import lazy
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.csv.quoting import QuoteRules, QuoteState
-from fastml.io.csv.sniffer import sniff_layout
+from fastml.io.csv.reader import CsvReader
 from fastml.io.file_versions import FileVersion, changed_error
 from fastml.io.folder import folder_size
-from fastml.io.formats import has_one_row_per_line, has_parquet_magic
-from fastml.io.line_blocks import File, LineBlock, count_lines
+from fastml.io.formats import open_table
+from fastml.io.jsonl import JsonReader, is_array
+from fastml.io.line_blocks import File, LineBlock, Source, count_lines
+from fastml.io.table_batch import Reader
 from fastml.runtime.arrays import offsets_of
 from fastml.runtime.threads import split_by_cost
 
@@ -46,13 +48,14 @@ class FilePartition(NamedTuple):
     row_groups: range | None = None
     versions: frozenset[tuple[str, FileVersion]] = frozenset()  # By host name, from before the file was split.
     folder_size: tuple[int, int] | None = None
+    partition_values: tuple[tuple[str, str], ...] = ()
 
-    def opened(self) -> "File | str":
+    def opened(self) -> Source:
         """Raises if it has changed. A partition may be read again long after the others, when a worker is lost."""
         if Path(self.path).is_dir():
             if self.folder_size and self.folder_size != folder_size(self.path):
                 raise changed_error(self.name)
-            return self.path
+            return Source(self.path, self.encoding)
         if not Path(self.path).is_file() or not self._is_unchanged((file := _PartitionFile(self)).version):
             raise changed_error(self.name)
         return file
@@ -72,7 +75,8 @@ class _PartitionFile(File):
         super().__init__(partition.path, partition.encoding)
         self._partition, self.name = partition, partition.name
         self.first_line, self.may_quote = partition.first_line, partition.may_quote
-        self.row_groups = partition.row_groups
+        self.row_groups, self.partition_values = partition.row_groups, dict(partition.partition_values)
+        self.has_end = partition.span is None or partition.span.stop == self.version.size
 
     @lazy
     def head(self) -> LineBlock:
@@ -112,17 +116,28 @@ class RangeScan(NamedTuple):
     cell_lines: int = 0
 
 
-def plan_partitions(whole: FilePartition, spec: ColumnSpec, n_bytes: int) -> ByteRanges | list[FilePartition]:
+def plan_partitions(
+    whole: FilePartition, spec: ColumnSpec, n_bytes: int
+) -> tuple[Reader, list[FilePartition | ByteRanges]]:
     """Partitions of about `n_bytes`, or byte ranges that each need `scan_range` first. Some files stay whole."""
-    file = whole.opened()
-    if not isinstance(file, File):
-        return [whole._replace(folder_size=folder_size(file))]
-    if file.compression:
-        return [whole]
-    try:
-        return _split_parquet(whole, n_bytes) if has_parquet_magic(file) else _split_text(whole, file, spec, n_bytes)
-    except (DataFileError, pa.ArrowException, OSError):  # Reading the file will report the error.
-        return [whole]
+    source = whole.opened()
+    reader, files = open_table(source if isinstance(source, File) else whole.path, spec, whole.encoding)
+    if not isinstance(files[0], File):
+        return reader, [whole._replace(folder_size=folder_size(whole.path))]
+    plan: list[FilePartition | ByteRanges] = []
+    for file in files:
+        versions = frozenset([(socket.gethostname(), file.version)])
+        part = whole if file is source else FilePartition(file.name, file.name, file.encoding, versions=versions)
+        part = part._replace(partition_values=tuple(file.partition_values.items()))
+        try:
+            if file.is_parquet:
+                plan += _split_parquet(part, n_bytes)
+            else:
+                is_whole = file.compression or file.version.size <= n_bytes
+                plan += [part] if is_whole else _split_text(part, file, reader, n_bytes)
+        except (DataFileError, pa.ArrowException, OSError):  # Reading the file will report the error.
+            plan.append(part)
+    return reader, plan
 
 
 def _split_parquet(whole: FilePartition, n_bytes: int) -> list[FilePartition]:
@@ -134,11 +149,13 @@ def _split_parquet(whole: FilePartition, n_bytes: int) -> list[FilePartition]:
     return [whole._replace(row_groups=groups) for groups in runs]
 
 
-def _split_text(whole: FilePartition, file: File, spec: ColumnSpec, n_bytes: int) -> ByteRanges | list[FilePartition]:
-    size = Path(whole.path).stat().st_size
-    if size <= n_bytes or not _SPLITTABLE_ENCODINGS.fullmatch(codecs.lookup(whole.encoding).name):
+def _split_text(whole: FilePartition, file: File, reader: Reader, n_bytes: int) -> Sequence[FilePartition | ByteRanges]:
+    size = file.version.size
+    if not _SPLITTABLE_ENCODINGS.fullmatch(codecs.lookup(whole.encoding).name) or (
+        isinstance(reader, JsonReader) and is_array(file)
+    ):
         return [whole]
-    layout = None if has_one_row_per_line(file) else sniff_layout(file, spec)
+    layout = reader.layout_of(file) if isinstance(reader, CsvReader) else None
     preamble = file.head.data[: layout.start if layout else 0].decode().encode(whole.encoding)
     with Path(whole.path).open("rb") as stored:
         start = stored.read(len(preamble) + 2**16)
@@ -151,7 +168,7 @@ def _split_text(whole: FilePartition, file: File, spec: ColumnSpec, n_bytes: int
                 boundaries.add(stored.tell())
     spans = [range(*ends) for ends in pairwise(sorted(boundaries))]
     quotes = layout and QuoteRules(layout.separator, skip_initial_space=layout.skip_initial_space)
-    return ByteRanges(whole, spans, quotes, bool(layout and layout.is_always_quoted), first_row)
+    return [ByteRanges(whole, spans, quotes, bool(layout and layout.is_always_quoted), first_row)]
 
 
 def scan_range(path: str, span: range, quotes: QuoteRules | None, first_row: int) -> RangeScan:

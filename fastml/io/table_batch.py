@@ -1,30 +1,36 @@
-"""The batch of rows that every table reader yields."""
+"""The batch of rows that every reader yields, and the conversion of a format's columns to it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from fastml.core.column_adapter import Columns
+from fastml.core.column_adapter import Columns, as_list
 from fastml.core.errors import DataFileError
+from fastml.core.label_literals import Cell, as_cell, cell_text
 from fastml.core.labels import LabelEncoder
-from fastml.io.arrow_arrays import filtered
+from fastml.io.arrow_arrays import as_strings, filtered, string_array, take_strings
+from fastml.io.column_spec import ColumnSelection
+from fastml.io.line_blocks import File, Source
 from fastml.runtime.arrays import Array
 
-Cell: TypeAlias = str | tuple[str, ...]  # The text of a cell, or of each item of a list. "" if missing.
 RowError: TypeAlias = Callable[[str, int], DataFileError]  # (message, index of the row in its batch)
+RawColumn: TypeAlias = pa.Array | list[Any]
+
+STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_SHORT_FLOATS = {pa.float32(): np.float32, pa.float16(): np.float16}  # NumPy prints only the digits that they need.
 
 
 class DictColumn(NamedTuple):
     """A dictionary-encoded column: row i holds `values[codes[i]]`, so Python handles each value only once."""
 
-    values: Sequence[Cell]  # Each occurs in some row.
+    values: Sequence[Any]  # Each occurs in some row.
     codes: Array
 
     @classmethod
-    def of(cls, cells: Sequence[Cell]) -> "DictColumn":
+    def of(cls, cells: Sequence[Cell | None]) -> "DictColumn":
         encoder = LabelEncoder()
         codes = encoder.encode(cells)
         return cls(encoder.names, codes)
@@ -42,36 +48,112 @@ class TableBatch(NamedTuple):
     """Consecutive rows of a file."""
 
     inputs: list[pa.Array]  # Large strings without nulls: the text columns, and then the category columns.
-    columns: Columns | None  # None if the file does not name its columns, and the user did not number them.
     error: RowError
     labels: DictColumn | None = None
     weights: DictColumn | None = None
     groups: pa.Array | None = None  # Large strings without nulls.
-    has_header: bool = False  # Whether `columns` came from a header row, which may be repeated.
-    separator: bytes | None = None
+    answers: DictColumn | None = None
     kept: Mapping[str, pa.Array] = MappingProxyType({})  # Columns to copy to the output of a prediction.
 
     def filtered(self, mask: Array) -> "TableBatch":
-        return self._replace(
-            inputs=[filtered(column, mask) for column in self.inputs],
-            error=lambda problem, row: self.error(problem, int(np.flatnonzero(mask)[row])),
-            labels=self.labels and self.labels.filtered(mask),
-            weights=self.weights and self.weights.filtered(mask),
-            groups=None if self.groups is None else filtered(self.groups, mask),
+        return TableBatch(
+            [filtered(column, mask) for column in self.inputs],
+            lambda problem, row: self.error(problem, int(np.flatnonzero(mask)[row])),
+            self.labels and self.labels.filtered(mask),
+            self.weights and self.weights.filtered(mask),
+            None if self.groups is None else filtered(self.groups, mask),
         )
 
 
-def row_error(error: Callable[[str, int | str], DataFileError], locate: Callable[[int], int | str]) -> RowError:
+class TableSchema(NamedTuple):
+    """What the start of a table says about all its rows."""
+
+    columns: Columns | None = None  # None if the file does not name its columns, and the user did not number them.
+    guess: str | None = None  # As in `ColumnSelection`.
+    has_header: bool = False  # Whether `columns` came from a header row, which may be repeated.
+    separator: bytes | None = None
+
+
+class Reader(Protocol):
+    """A format with its columns settled. It reads a file, any partition of it, or any part of the same data set."""
+
+    schema: TableSchema
+
+    def batches(self, file: Any) -> Iterator[TableBatch]: ...
+
+
+def row_error(file: Source, locate: Callable[[int], int | str]) -> RowError:
     """Adapt `Source.error` to a batch's row indices. `locate` may be slow: it runs only for an error."""
-    return lambda problem, row: error(problem, locate(row))
+    return lambda problem, row: file.error(problem, locate(row))
 
 
-def cell_text(cell: object) -> str:
-    """A JSON or Parquet value as a CSV file would hold it."""
-    if isinstance(cell, str):
-        return cell
-    if isinstance(cell, bytes):
-        return cell.decode()
-    if cell is None or cell != cell:  # NaN marks a missing value too.
-        return ""
-    return str(cell).lower() if isinstance(cell, bool) else str(cell)
+def sampled(values: list[Any]) -> list[str]:
+    """Values of any type as the cells from which a column's role is inferred."""
+    return [repr(value) if isinstance(value, list | dict) else cell_text(value) for value in values]
+
+
+def table_batch(
+    file: File, selection: ColumnSelection, columns: Mapping[int, RawColumn], n_rows: int, error: RowError
+) -> TableBatch:
+    """Convert the selected `columns`, which the file has by position. The others are its partition keys."""
+
+    def raw(at: int) -> RawColumn:
+        return columns[at] if at in columns else string_array([file.partition_values[selection.names[at]]] * n_rows)
+
+    def cells(at: int, role: str) -> DictColumn:
+        values, codes = _dictionary_encoded(raw(at))
+        converted: list[Cell] = []
+        try:
+            for value in values:
+                converted.append(
+                    as_cell(value, as_set=selection.is_multilabel) if role == "label" else cell_text(value)
+                )
+        except TypeError:
+            kind = "labels, lists of them or objects of scores from 0 to 1" if role == "label" else "plain values"
+            problem = f"The column {selection.names[at]!r:.80} holds nested values. Name one of {kind} with `{role}`."
+            raise error(problem, int(np.argmax(codes == len(converted)))) from None
+        return DictColumn(converted, codes)
+
+    def texts(at: int, role: str = "text") -> pa.Array:
+        if isinstance(column := raw(at), list):
+            if set(map(type, column)) <= {str}:
+                return string_array(column)
+        elif column.type in STRINGS:
+            return column if column.type == pa.large_string() and not column.null_count else as_strings(column)
+        return take_strings(*cells(at, role))
+
+    kept = {name: raw(at) for name, at in selection.kept.items()}
+    batch = TableBatch(list(map(texts, selection.inputs)), error, kept=kept)
+    if not selection.needs_labels:
+        return batch
+    labels, *others = (cells(at, "label") for at in selection.labels)
+    if others:
+        rows = zip(
+            *([str(values[code]) for code in codes.tolist()] for values, codes in (labels, *others)), strict=True
+        )
+        labels = DictColumn.of(list(rows))
+    weights, answers = (None if at is None else cells(at, "weight") for at in (selection.weight, selection.answer))
+    groups = None if selection.group is None else texts(selection.group, "group")
+    return batch._replace(labels=labels, weights=weights, groups=groups, answers=answers)
+
+
+def _dictionary_encoded(column: RawColumn) -> DictColumn:
+    """Python values, which are distinct unless they are nested."""
+    if isinstance(column, list) or not _is_encodable(column.type):
+        values = as_list(column)
+        is_plain = set(map(type, values)) <= {str, type(None)}  # As keys, True and 1 would be the same.
+        return DictColumn.of(values) if is_plain else DictColumn(values, np.arange(len(values)))
+    if pa.types.is_dictionary(column.type):
+        if (
+            not column.null_count
+            and np.bincount(codes := np.from_dlpack(column.indices), None, len(column.dictionary)).all()
+        ):
+            return DictColumn(column.dictionary.to_pylist(), codes)  # As from CSV, with no `pyarrow.compute` to import.
+        column = column.dictionary_decode()
+    column = column.dictionary_encode(null_encoding="encode")
+    values, short = column.dictionary.to_pylist(), _SHORT_FLOATS.get(column.type.value_type)
+    return DictColumn([value and short(value) for value in values] if short else values, np.from_dlpack(column.indices))
+
+
+def _is_encodable(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_primitive(kind) or pa.types.is_dictionary(kind) or kind in STRINGS) and kind != pa.null()

@@ -12,23 +12,29 @@ from fastml.io.byte_scans import count_bytes, drop_bytes
 from fastml.io.column_spec import ColumnSpec, check_no_columns, kept_columns
 from fastml.io.csv.sniffer import looks_like_header
 from fastml.io.line_blocks import Pipe, Source
-from fastml.io.table_batch import Cell, DictColumn, TableBatch, row_error
+from fastml.io.table_batch import DictColumn, TableBatch, TableSchema, row_error
 
 # The lookbehind comes second, so that the search can skip ahead to the literal prefix.
-_LABEL = re.compile(r"__label__(?<!\S__label__)\S*")
-_LINE_START = re.compile(r"\n((?:__label__\S*+[ \t]*+)*+)")
+_LABEL = re.compile(r"__label__(?<!\S__label__)\S*", re.ASCII)
+_LINE_START = re.compile(r"\n((?:__label__\S*+[ \t]*+)*+)", re.ASCII)
 _UNDERSCORES = int.from_bytes(b"__")
 
 
-def read_lines(source: Source, spec: ColumnSpec) -> Iterator[TableBatch]:
-    kept = kept_columns(source, ["text"], spec)
-    for block in source.blocks():
-        if spec.needs_labels or _has_label(block.data):
-            texts, labels = _split_labels(block.data.decode(), spec.needs_labels)
-        else:
-            texts, labels = _split_lines(block.data), None
-        error = row_error(source.error, block.line.__add__)
-        yield TableBatch([texts], None, error, labels, kept=dict.fromkeys(kept, texts))
+class LineReader:
+    schema = TableSchema()
+
+    def __init__(self, source: Source, spec: ColumnSpec) -> None:
+        self._kept, self._needs_labels = kept_columns(source, ["text"], spec), spec.needs_labels
+
+    def batches(self, file: Source) -> Iterator[TableBatch]:
+        for block in file.blocks():
+            if self._needs_labels or _has_label(block.data):
+                texts, labels = _split_labels(block.data.decode())
+            else:
+                texts, labels = _split_lines(block.data), None
+            yield TableBatch(
+                [texts], row_error(file, block.line.__add__), labels, kept=dict.fromkeys(self._kept, texts)
+            )
 
 
 def _has_label(lines: bytes) -> bool:
@@ -44,28 +50,22 @@ def _split_lines(lines: bytes) -> pa.Array:
     return strings_at(offsets, content[: offsets[-1]])
 
 
-def _split_labels(lines: str, needs_labels: bool) -> tuple[pa.Array, DictColumn | None]:
+def _split_labels(lines: str) -> tuple[pa.Array, DictColumn]:
+    """The texts, and each one's `__label__` words as a cell."""
     # Labels nearly always start their line, and then one call separates them all from the texts.
     parts = _LINE_START.split("\n" + lines[:-1])
     words, texts = parts[1::2], parts[2::2]
     if _LABEL.search("\n".join(texts)):
-        words = [f"{start} {' '.join(_LABEL.findall(text))}" for start, text in zip(words, texts, strict=True)]
+        words = [" ".join(_LABEL.findall(f"{start} {text}")) for start, text in zip(words, texts, strict=True)]
         texts = [_LABEL.sub("", text) for text in texts]
-    labels = DictColumn.of(words) if needs_labels else None
-    labels = labels and labels._replace(values=[_cell(str(value)) for value in labels.values])
-    return string_array(list(map(str.strip, texts))), labels
-
-
-def _cell(words: str) -> Cell:
-    labels = tuple(dict.fromkeys(word.removeprefix("__label__") for word in words.split()))
-    return labels if len(labels) > 1 else "".join(labels)
+    return string_array(list(map(str.strip, texts))), DictColumn.of(words)
 
 
 def piped_lines(stream: BufferedIOBase, spec: ColumnSpec, encoding: str) -> Iterator[TableBatch]:
     """Read standard input as plain lines, each yielded as soon as it arrives."""
     pipe = Pipe(stream, "standard input", encoding)
-    check_no_columns(pipe, spec, "Piped lines")
-    for number, batch in enumerate(read_lines(pipe, spec._replace(needs_labels=False))):
+    check_no_columns(pipe, spec := spec._replace(needs_labels=False), "Piped lines")
+    for number, batch in enumerate(LineReader(pipe, spec).batches(pipe)):
         if number == 0 and looks_like_header(batch.inputs[0][0].as_py(), spec):
             pipe.warn("This looks like a header, but each line counts as one text. Pass a table as FILE.", 1)
         yield batch

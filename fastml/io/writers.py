@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastml.core.display import escaped
+from fastml.core.errors import counted, warn
 from fastml.io.arrow_arrays import content_of, string_array, take_strings
 from fastml.io.extensions import PARQUET, compression_of, suffix_of
 from fastml.io.json_values import JSON_TEXT
@@ -68,22 +69,27 @@ class JsonLines(TableFormat):
 
 
 class Delimited(TableFormat):
-    def __init__(self, separator: str) -> None:
-        self._separator = separator
+    def __init__(self, separator: str, raw_cells: bool) -> None:
+        self._separator, self._raw_cells = separator, raw_cells
 
-    def encode(self, columns: NamedColumns) -> tuple[list[str], Array]:
+    def encode(self, columns: NamedColumns) -> tuple[list[str], tuple[Array, int]]:
         return list(columns), self._rows(list(columns.values()))
 
     def write(self, stream: Any, chunks: Iterable[Any]) -> None:
+        n_escaped = 0
         for number, (names, rows) in enumerate(chunks):
-            if number == 0:
-                stream.write(self._rows([string_array([name]) for name in names]).data)
-            stream.write(rows.data)
+            for lines, count in [self._rows([string_array([name]) for name in names]), rows] if number == 0 else [rows]:
+                stream.write(lines.data)
+                n_escaped += count
+        if n_escaped:
+            change = f"Put an apostrophe before {counted(n_escaped, 'cell')} that a spreadsheet would run as a formula."
+            warn(UserWarning, f"{change} For a program to read, write Parquet, or pass `raw_cells=True`.")
 
-    def _rows(self, columns: list[pa.Array]) -> Array:
+    def _rows(self, columns: list[pa.Array]) -> tuple[Array, int]:
         from fastml.io.cell_formatting import as_csv_cells
 
-        return _lines(map(as_csv_cells, columns), ["", *self._separator * (len(columns) - 1)], "\n")
+        cells, counts = zip(*(as_csv_cells(column, raw=self._raw_cells) for column in columns), strict=True)
+        return _lines(cells, ["", *self._separator * (len(columns) - 1)], "\n"), sum(counts)
 
 
 class Parquet(TableFormat):
@@ -103,17 +109,15 @@ class Parquet(TableFormat):
             writer.add_key_value_metadata({PARQUET_MARK: b""})
 
 
-_FORMATS = {".csv": Delimited(","), ".tsv": Delimited("\t"), ".txt": PlainLines()}
-_FORMATS |= dict.fromkeys([".jsonl", ".ndjson"], JsonLines()) | dict.fromkeys(PARQUET, Parquet())
-
-
-def output_format_of(path: StrPath) -> TableFormat:
+def output_format_of(path: StrPath, *, raw_cells: bool = False) -> TableFormat:
     """The format that the file's extension names."""
-    if (suffix := suffix_of(path)) not in _FORMATS:
+    formats = {".csv": Delimited(",", raw_cells), ".tsv": Delimited("\t", raw_cells), ".txt": PlainLines()}
+    formats |= dict.fromkeys([".jsonl", ".ndjson"], JsonLines()) | dict.fromkeys(PARQUET, Parquet())
+    if (suffix := suffix_of(path)) not in formats:
         raise ValueError(f"{path}: The name must end in .parquet, .csv, .tsv, .jsonl or .txt, which sets the format.")
     if suffix in PARQUET and compression_of(path):
         raise ValueError(f"{path}: Parquet is compressed within. Leave out {Path(path).suffix}.")
-    return _FORMATS[suffix]
+    return formats[suffix]
 
 
 @contextmanager

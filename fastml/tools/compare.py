@@ -14,20 +14,21 @@ import pyarrow as pa
 from numba.core import event
 
 from fastml.core.column_adapter import Columns
-from fastml.core.errors import ConvergenceWarning
+from fastml.core.errors import ConvergenceWarning, LabelWarning
 from fastml.core.estimator import clone
-from fastml.core.labels import Labels
+from fastml.core.label_format import LabelFormat
+from fastml.core.labels import LabelEncoder, Labels, label_key
 from fastml.core.targets import check_two_classes, encode_labels
 from fastml.evaluation.fold_runner import FoldRunner
 from fastml.evaluation.results import FoldScores
 from fastml.evaluation.scoring import EvaluationData
 from fastml.features.blocks.category import group_ids
 from fastml.io.column_spec import ColumnSpec
-from fastml.io.targets.labelled_batches import training_batches
 from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.files import StrPath, described
 from fastml.runtime.threads import time_limit
 from fastml.training.examples import NO_GROUP
+from fastml.training.targets.labelled_batches import labelled_batches
 from fastml.training.tasks.classification import check_classes
 
 _MIN_SAMPLE_ROWS, _SAMPLE_GROWTH = 200, 4
@@ -53,10 +54,10 @@ class Comparison:
     """The rows of some files, in stratified or grouped folds. Duplicates stay on one side, so that they do not leak."""
 
     def __init__(
-        self, paths: Sequence[StrPath], spec: ColumnSpec, task: str | None, encoding: str, n_folds: int, model: Any
+        self, paths: Sequence[StrPath], spec: ColumnSpec, labels: LabelFormat, encoding: str, n_folds: int, model: Any
     ) -> None:
         """`model` is a `TextClassifier`, whose features and seed decide the folds."""
-        self.columns, self._data = _read(paths, spec, task, encoding)
+        self.columns, self._data = _read(paths, spec, labels, encoding)
         self._seed, self.n_rows, self.classes = model.random_state, len(self._data.y), encode_labels(self._data.y)[0]
         model = clone(model).set_params(text=self.columns.text, category=self.columns.category)
         try:
@@ -71,6 +72,7 @@ class Comparison:
         """Raises `TooSlowError` as soon as it is clear that the folds would take more than `max_seconds`."""
         model = clone(model).set_params(text=self.columns.text, category=self.columns.category)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # It shows in the accuracy.
+            warnings.filterwarnings("ignore", category=LabelWarning)  # Reading has given them.
             self._time_samples(model, max_seconds)
             results = [self._fit_and_score(model, *self._folds[0], len(self._folds), 2 * max_seconds)]
             model.save(saved := io.BytesIO())
@@ -99,7 +101,7 @@ class Comparison:
             suppress(CancelledError),
             time_limit(max_seconds / factor + _GRACE_SECONDS),
         ):
-            model.fit(train.X, train.y, train.weights, groups=train.groups)
+            model.fit(train.X, train.y, train.weights, groups=train.groups, task="classify")
             middle = time.perf_counter()
             accuracy = model.score(test.X, test.y, test.weights)
         end = time.perf_counter()
@@ -111,12 +113,12 @@ class Comparison:
 
 
 def _read(
-    paths: Sequence[StrPath], spec: ColumnSpec, task: str | None, encoding: str
+    paths: Sequence[StrPath], spec: ColumnSpec, labels: LabelFormat, encoding: str
 ) -> tuple[Columns, EvaluationData]:
     """The columns' names, and the rows of positive weight."""
-    inputs, labels, weights, n_bytes = [], [], [], 0
+    inputs, codes, weights, n_bytes, encoder = [], [], [], 0, LabelEncoder(label_key)
     groups: list[Any] = []
-    for batch in training_batches(paths, spec, task, encoding):
+    for batch in labelled_batches(paths, spec, labels, encoding, is_training=True):
         targets = batch.targets
         assert isinstance(targets, Labels)
         if targets.offsets is not None and (np.diff(targets.offsets) != 1).any():
@@ -124,14 +126,14 @@ def _read(
         n_bytes += sum(column.nbytes for column in batch.inputs)
         check_fits(_MEMORY_PER_INPUT_BYTE * n_bytes, "Comparing learners on these rows", "Use a sample of them.")
         inputs.append(batch.inputs)
-        labels.append(np.array(targets.names, object)[targets.codes])
+        codes.append(encoder.encode(targets.names)[targets.codes])
         weights.append(np.ones(targets.n_rows) if batch.weights is None else batch.weights)
         groups.append(group_ids(batch.groups))
-    columns = batch.columns or Columns(("text",))
+    columns = batch.schema.columns or Columns(("text",))
     X = dict(zip(columns.inputs, map(pa.chunked_array, zip(*inputs, strict=True)), strict=True))
     ids = None if spec.group is None else np.concatenate(groups)
     if ids is not None:  # A row with an empty cell is a group of its own.
         ids = np.where(ids == NO_GROUP, -1 - np.arange(len(ids)), ids)
-    data = EvaluationData(X, np.concatenate(labels), np.concatenate(weights), ids)
+    data = EvaluationData(X, np.array(encoder.names, object)[np.concatenate(codes)], np.concatenate(weights), ids)
     kept = np.flatnonzero(np.concatenate(weights))
     return columns, data if len(kept) == len(data.y) else data.take(kept)

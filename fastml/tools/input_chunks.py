@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from fastml.core.labels import Labels, slice_targets
+from fastml.core.label_format import labels_for
+from fastml.core.labels import slice_targets
 from fastml.core.ranking import check_queries
 from fastml.core.rows import Rows
 from fastml.features.input_columns import select_columns
 from fastml.features.texts import as_list_or_arrow
 from fastml.runtime.arrays import Array
 from fastml.training.fitted_model import FittedModel
-from fastml.training.tasks.label_encoding import LabelSpec
 from fastml.training.tasks.ranking import RankingSpec
 from fastml.training.tasks.regression import NumberSpec
 
@@ -49,9 +49,8 @@ def labelled_array_batches(model: FittedModel, X: Any, y: Any, query_id: Any = N
         columns = list(map(as_list_or_arrow, select_columns(X, model.table_featurizer.columns)))
         X = model.table_featurizer.as_table(columns)
     chunks, sizes = zip(*model.featurizer.split(X, 1), strict=True)
-    spec = LabelSpec() if model.is_classifier else RankingSpec() if model.task == "rank" else NumberSpec()
-    targets, query_ids = spec.check_targets(y, sum(sizes)), check_queries(query_id, sum(sizes))
-    if model.task == "classify" and isinstance(targets, Labels) and targets.offsets is not None:
-        raise ValueError("y holds sets of labels, but the model predicts one class for each row.")
+    n_rows, spec = sum(sizes), RankingSpec() if model.task == "rank" else NumberSpec()
+    targets = labels_for(model.task, y, n_rows) if model.is_classifier else spec.check_targets(y, n_rows)
+    query_ids = check_queries(query_id, n_rows)
     # Each chunk of a matrix is a pair of the whole, validated matrix and a range of its rows.
     yield from split_labelled(model, columns if model.reads_text else chunks[0][0], targets, query_ids)

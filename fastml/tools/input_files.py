@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from fastml.core.label_format import LabelFormat
 from fastml.core.rows import Csr
 from fastml.features.counting import Counts, stack
 from fastml.io.arrow_arrays import number_array, string_array
@@ -16,13 +17,14 @@ from fastml.io.formats import read_batches
 from fastml.io.line_blocks import File, Pipe
 from fastml.io.svmlight import SparseBatch, is_svmlight, is_table_or_folder, svmlight_batches
 from fastml.io.table_batch import TableBatch
-from fastml.io.targets.labelled_batches import labelled_batches
 from fastml.io.text_lines import piped_lines
 from fastml.io.writers import NamedColumns
+from fastml.runtime.files import StrPath
 from fastml.runtime.threads import thread_count
 from fastml.tools.input_chunks import EvalBatch, split_labelled, split_rows
 from fastml.training.fitted_model import FittedModel
 from fastml.training.local.svmlight_rows import labelled_rows, rows_of
+from fastml.training.targets.labelled_batches import labelled_batches
 
 PathOrPipe: TypeAlias = Path | BufferedIOBase
 
@@ -44,13 +46,17 @@ def input_batches(
 
 
 def labelled_file_batches(
-    model: FittedModel, files: Sequence[Path], spec: ColumnSpec, encoding: str
+    model: FittedModel, files: Sequence[StrPath], spec: ColumnSpec, given: LabelFormat, encoding: str
 ) -> Iterator[EvalBatch]:
+    """The separator that is `given` replaces that of training, and its missing-value markers add to those."""
     _check_file_types(model, files, spec)
+    if not model.reads_text and given != LabelFormat():
+        raise ValueError("The model reads svmlight files, which take no `missing` or `label_separator`.")
     if model.reads_text:
-        # Multi-label cells are split at commas, unless the model's own labels hold some.
-        task = None if model.task == "multilabel" and "," in "".join(model.label_names) else model.task
-        batches = labelled_batches(files, spec._replace(model_columns=model.table_featurizer.columns), task, encoding)
+        saved, classes = model.label_format, frozenset(model.label_names if model.is_classifier else ())
+        labels = LabelFormat.of(model.task, given.separator or saved.separator, saved.missing + given.missing)
+        labels = labels._replace(classes=classes - set(given.missing))
+        batches = labelled_batches(files, spec._replace(model_columns=model.table_featurizer.columns), labels, encoding)
         blocks: Iterator[Any] = ((batch.inputs, batch.targets, None) for batch in batches)
     else:
         blocks = labelled_rows(files, model.task, thread_count(model.n_jobs), tuple, encoding=encoding)
@@ -104,7 +110,7 @@ def _svmlight_batches(
     return svmlight_batches(lines, n_threads if isinstance(source, Path) else 1, with_kept)
 
 
-def _check_file_types(model: FittedModel, files: Sequence[Path], spec: ColumnSpec) -> None:
+def _check_file_types(model: FittedModel, files: Sequence[StrPath], spec: ColumnSpec) -> None:
     for file in files:
         if model.reads_text and spec == ColumnSpec() and is_svmlight(file):
             raise ValueError(f"{file}: This is an svmlight file, but the model reads texts.")

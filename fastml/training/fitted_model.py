@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastml.core.label_format import LabelFormat
 from fastml.core.parameters import JOBS
 from fastml.core.row_indexing import is_dask
 from fastml.features.featurizer import Featurizer, TableFeaturizer
@@ -42,7 +43,9 @@ class FittedModel(NamedTuple):
     tuning: Tuning | None = None
     repeats: Repeats | None = None  # None if they are too few to matter.
     spellings: list[str] | None = None  # For numeric labels, how the training file wrote each.
-    # How it predicts. These are not saved.
+    label_format: LabelFormat = LabelFormat()  # The training files' separator and markers, for reading test files.
+    # These are not saved.
+    column_guess: str | None = None  # Which columns of the training file were inferred, and why.
     n_jobs: int | None = None
     verbose: bool = False
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastml.core.column_adapter import Columns
+from fastml.core.label_format import LabelFormat
 from fastml.core.model_file import State
 from fastml.core.parameters import FINITE, FLAG, FRACTION, NON_NEGATIVE, NONE, size_range
 from fastml.core.targets import check_two_classes
@@ -61,8 +62,13 @@ def to_state(model: FittedModel) -> dict[str, Any]:
         "repeats": model.repeats and (model.repeats.share, *map(_as_dict, model.repeats[1:])),
         "spellings": model.spellings,
     }
-    state |= _head_state(model.head) | _featurizer_state(model.featurizer)
+    state |= _head_state(model.head) | _featurizer_state(model.featurizer) | saved_label_format(model.label_format)
     return state | {key: value for key, value in optional.items() if value is not None}
+
+
+def saved_label_format(labels: LabelFormat | None) -> dict[str, Any]:
+    fields = {"label_separator": labels.separator, "missing_labels": labels.missing} if labels else {}
+    return {key: value for key, value in fields.items() if value}
 
 
 def _restore(state: State, task: str | None, featurizer: Featurizer) -> FittedModel:
@@ -170,4 +176,5 @@ def restore_table_model(state: State, task: str | None) -> FittedModel:
     ):
         raise ValueError("columns must be names")
     rules = token_rules(state["word_sizes"], characters, state["word_shapes"])
-    return _restore(state, task, TableFeaturizer.for_columns(columns, rules))
+    labels = LabelFormat.of(None, state.get("label_separator"), state.get("missing_labels"))._replace(task=None)
+    return _restore(state, task, TableFeaturizer.for_columns(columns, rules))._replace(label_format=labels)

@@ -11,7 +11,7 @@ import pytest
 import fastml
 from fastml.cli.main import run
 
-WORDS = {"home office": ["desk", "chair", "lamp"], "NA": ["rain", "snow", "wind"], "007": ["spy", "agent", "secret"]}
+WORDS = {"home office": ["desk", "chair", "lamp"], "EU": ["rain", "snow", "wind"], "007": ["spy", "agent", "secret"]}
 
 
 class Result(NamedTuple):

@@ -16,7 +16,7 @@ def test_train_reports_on_the_model_that_it_saves(command, tickets, tmp_path):
     assert "300 rows in 3 classes (text: 'body', label: 'topic')" in out
     assert re.search(r"this model +1\.0000 +1\.0000\nmajority baseline +0\.3", out)
     assert re.search(r"Saved .*m \([\d.]+ kB\) in [\d.]+ s", out)
-    assert list(fastml.load(tmp_path / "m").classes_) == ["007", "NA", "home office"]
+    assert list(fastml.load(tmp_path / "m").classes_) == ["007", "EU", "home office"]
 
 
 def test_the_model_file_depends_on_neither_the_threads_nor_the_form_of_the_data(command, tickets, model, tmp_path):
@@ -34,7 +34,7 @@ def test_options_reach_the_model(command, tickets, tmp_path):
 def test_test_finds_the_columns_of_training(command, model, tickets):
     scores = json.loads(command("test", model, tickets, "--json").out)
     assert (scores["examples"], scores["accuracy"], scores["macro_f1"]) == (300, 1, 1)
-    assert list(scores["per_class"]) == ["007", "NA", "home office"]
+    assert list(scores["per_class"]) == ["007", "EU", "home office"]
     assert "roc_auc" not in scores
     assert re.search(r"accuracy +1\.0000\n(?s:.*)home office +1\.0000", command("test", model, tickets).out)
 

@@ -14,12 +14,12 @@ def table(tmp_path):
 def test_kept_cells_lead_each_line_and_an_abstention_is_empty(command, model, table):
     result = command("predict", model, table, "--keep", "id", "--min-confidence", 0.9)
     assert result == (0, "007\tNA\na\\tb\\x1b\t\n", "Abstained on 1 of 2 rows (50.0%).\n")
-    assert command("predict", model, table, "--min-confidence", 0.9, "-o", "-").out == "NA\n\n"
+    assert command("predict", model, table, "--min-confidence", 0.9, "-o", "-").out == "EU\n\n"
 
 
 def test_kept_cells_are_keys_in_json(command, model, table):
     out = command("predict", model, table, "--keep", "id", "--min-confidence", 0.9, "--json").out
-    assert [list(json.loads(line).values())[:2] for line in out.splitlines()] == [["007", "NA"], ["a\tb\x1b", None]]
+    assert [list(json.loads(line).values())[:2] for line in out.splitlines()] == [["007", "EU"], ["a\tb\x1b", None]]
 
 
 def test_piped_lines_to_a_file(command, model, tmp_path):

@@ -26,7 +26,7 @@ def predicting(spawn, model):
     """`fastml predict` on a pipe, once it has answered a first line."""
     with spawn("-m", "fastml", "predict", model, bufsize=0) as process:
         process.stdin.write(b"rain\n")
-        assert process.stdout.readline() == b"NA\n"
+        assert process.stdout.readline() == b"EU\n"
         yield process
 
 
@@ -50,7 +50,7 @@ def test_version(command):
 
 def test_the_commands_load_no_slow_library(spawn, tickets, tmp_path):
     model = tmp_path / "m"
-    (other := tmp_path / "a.jsonl").write_text('{"text": "rain", "label": "NA"}\n{"text": null}\n')
+    (other := tmp_path / "a.jsonl").write_text('{"text": "rain", "label": "EU"}\n{"text": null}\n')
     lines = [f"{name} '{model}' '{path}'" for name in ("test", "predict", "explain") for path in (tickets, other)]
     modules = modules_after(spawn, f"train '{tickets}' -o '{model}' --text body --label topic", *lines)
     assert not modules & {"pandas", "pyarrow.compute", "scipy.sparse", "sklearn", "tqdm"}

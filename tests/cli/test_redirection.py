@@ -54,4 +54,4 @@ def test_standard_output_must_not_be_an_input(line, output, monkeypatch, capsys)
 def test_other_files_may_be_appended_to(monkeypatch):
     for line in "predict m", "predict m in.txt", "predict m mail":
         assert appending(line, "out.txt", monkeypatch) == 0
-    assert Path("out.txt").read_text() == "NA\n" * 3
+    assert Path("out.txt").read_text() == "EU\n" * 3

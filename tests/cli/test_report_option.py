@@ -26,8 +26,8 @@ def test_the_page_is_that_of_python_and_the_output_is_unchanged(command, model, 
         ("model.html", "the model or a data file"),
         ("rows.csv", "the model or a data file"),
         ("link.html", "the model or a data file"),
-        ("mail/NA/1.html", "the model or a data file"),
-        ("mail/NA/new.html", "would count as one of the texts"),
+        ("mail/EU/1.html", "the model or a data file"),
+        ("mail/EU/new.html", "would count as one of the texts"),
         ("train.csv", "does not look like a report"),
         ("index.html", "does not look like a report"),
         ("mail", "is a folder"),
@@ -36,12 +36,12 @@ def test_the_page_is_that_of_python_and_the_output_is_unchanged(command, model, 
 )
 def test_no_other_file_is_replaced(command, model, tickets, tmp_path, monkeypatch, target, message):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "mail/NA").mkdir(parents=True)
+    (tmp_path / "mail/EU").mkdir(parents=True)
     for source, name in (
         (model, "model.html"),
         (tickets, "rows.csv"),
         (tickets, "train.csv"),
-        (tickets, "mail/NA/1.html"),
+        (tickets, "mail/EU/1.html"),
     ):
         shutil.copy(source, name)
     (tmp_path / "index.html").write_text("<!DOCTYPE html><p>My own page")
@@ -62,6 +62,6 @@ def test_a_bad_row_leaves_the_old_page(command, model, tickets, tmp_path):
     page, broken = tmp_path / "page.html", tmp_path / "broken.csv"
     command("test", model, tickets, "--report", page)
     old = page.read_text()
-    broken.write_text('body,topic\n"rain,NA\n')
+    broken.write_text('body,topic\n"rain,EU\n')
     assert "broken.csv, line 2" in command("test", model, tickets, broken, "--report", page).err
     assert (page.read_text(), len(list(tmp_path.iterdir()))) == (old, 2)

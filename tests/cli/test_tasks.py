@@ -58,7 +58,7 @@ def test_label_sets_give_one_model_in_every_format(command):
 
 
 def test_top_works_for_classes_too(command, model):
-    assert succeed(command, "predict", model, "--top", 9, stdin=b"spy rain rain\n") == "NA,007,home office\n"
+    assert succeed(command, "predict", model, "--top", 9, stdin=b"spy rain rain\n") == "EU,007,home office\n"
 
 
 def test_regression(command):
@@ -222,4 +222,4 @@ def test_ctrl_c_while_rows_are_on_disk_leaves_nothing(spawn):
 
 def test_an_error_about_the_valid_file_names_it(command):
     train, valid = write_tsv("a.tsv", ["tea", "jam"], "ab"), write_tsv("b.tsv", ["tea"], "z")
-    assert command("train", train, "--valid", valid, "-o", "m.model").err.startswith("Error: b.tsv: None of")
+    assert command("train", train, "--valid", valid, "-o", "m.model").err.startswith("Error: b.tsv: No row has a label")

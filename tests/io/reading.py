@@ -4,10 +4,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from fastml.core.label_format import LabelFormat
 from fastml.core.labels import Labels
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.formats import read_batches
-from fastml.io.targets.labelled_batches import labelled_batches
+from fastml.training.targets.labelled_batches import labelled_batches
 
 
 def column_spec(text=(), category=(), model=None, **others):
@@ -16,10 +17,10 @@ def column_spec(text=(), category=(), model=None, **others):
     return ColumnSpec(*inputs, model_columns=model, **others)
 
 
-def read_rows(*paths, task=None, encoding="utf-8", **options):
+def read_rows(*paths, task=None, encoding="utf-8", separator=None, missing=None, classes=(), **options):
     """For each labelled row: its target, its inputs, and its weight and group if any. A set of labels is a list."""
-    rows = []
-    for batch in labelled_batches(paths, column_spec(**options), task, encoding):
+    rows, labels = [], LabelFormat.of(task, separator, missing)._replace(classes=frozenset(classes))
+    for batch in labelled_batches(paths, column_spec(**options), labels, encoding):
         weights = [] if batch.weights is None else [batch.weights.tolist()]
         groups = [] if batch.groups is None else [batch.groups.to_pylist()]
         rows += zip(_targets(batch.targets), *_inputs(batch), *weights, *groups, strict=True)
@@ -33,7 +34,7 @@ def read_texts(path, encoding="utf-8", **options):
 
 
 def columns_of(*paths, **options):
-    [columns] = {batch.columns for batch in labelled_batches(paths, column_spec(**options), None)}
+    [columns] = {batch.schema.columns for batch in labelled_batches(paths, column_spec(**options), LabelFormat())}
     return columns
 
 

@@ -150,11 +150,11 @@ def test_numbered_columns_keep_a_short_first_row_and_their_numbers(write):
     ("name", "content"), [("a.csv", "id,topic\nx1,a\nx2,a\n"), ("a.jsonl", '{"id": "x1", "topic": "a"}\n' * 2)]
 )
 def test_a_substitute_for_the_models_column_is_named(write, read, name, content):
-    with pytest.warns(UserWarning, match="no column 'body', so the column 'id' is read") as caught:
+    with pytest.warns(UserWarning, match="no column 'body'. Took the column 'id' for the text") as caught:
         read(write(name, content), model=Columns(("body",), (), "topic"))
     assert len(caught) == 1
 
 
 def test_the_only_column_is_substituted_with_a_warning(write):
-    with pytest.warns(UserWarning, match="the column 'review' is read instead"):
+    with pytest.warns(UserWarning, match="the column 'review' for the text, since it is the only one"):
         assert read_texts(write("a.csv", "review\ngood\n"), model=Columns(("body",), (), "topic")) == ["good"]

@@ -11,11 +11,12 @@ import pytest
 
 from fastml import read_svmlight
 from fastml.core.errors import DataFileError
+from fastml.core.label_format import LabelFormat
 from fastml.io import line_blocks
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.formats import read_batches
-from fastml.io.targets.labelled_batches import labelled_batches
 from fastml.io.text_lines import piped_lines
+from fastml.training.targets.labelled_batches import labelled_batches
 
 TEXTS = [f"text number {row}" for row in range(300)]
 
@@ -59,6 +60,7 @@ def changed(name):
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(line_blocks.Source.blocks, "__defaults__", (1000,))
+    monkeypatch.setattr("fastml.io.csv.reader._MAX_PENDING_BLOCKS", 1)
     monkeypatch.setattr("fastml.io.parquet._MAX_BATCH_ROWS", 16)
     monkeypatch.setattr("fastml.io.folder.BLOCK_BYTES", 1)
     monkeypatch.setattr("fastml.io.svmlight.stream._BLOCK_BYTES", 100)
@@ -111,7 +113,7 @@ def test_a_text_in_a_folder_that_changes(tmp_path, write, change):
 
 
 def test_a_file_that_changes_before_its_turn(write):
-    next(batches := labelled_batches([write("a.csv", CSV), later := write("b.csv", CSV)], ColumnSpec(), None))
+    next(batches := labelled_batches([write("a.csv", CSV), later := write("b.csv", CSV)], ColumnSpec(), LabelFormat()))
     cut(later)
     with changed("b.csv"):
         list(batches)

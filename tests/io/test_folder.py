@@ -69,7 +69,7 @@ def test_links_are_followed_and_what_cannot_be_read_is_reported(tree):
 )
 def test_a_file_that_is_not_a_text_is_named(tree, name, encoding, options, message):
     with pytest.raises(DataFileError, match=message):
-        read_rows(tree({name: "café"}, encoding), **options)
+        read_rows(tree({name: "café", "x/1.txt": "", "x/2.txt": ""}, encoding), **options)
 
 
 def test_a_text_has_a_size_limit(tree):

@@ -2,9 +2,10 @@ import pandas as pd
 import pytest
 
 from fastml.core.errors import DataFileError
+from fastml.core.label_format import LabelFormat
 from fastml.io import partitions
 from fastml.io.column_spec import ColumnSpec
-from fastml.io.targets.labelled_batches import FileState, file_batches
+from fastml.training.targets.labelled_batches import FileState, file_batches
 from tests.io.reading import read_rows
 
 FORMATS = ["csv", "jsonl", "parquet"]
@@ -50,7 +51,12 @@ def test_the_group_is_not_taken_for_the_text_or_the_label(write, header, group):
         ("a.csv", "text,label\na,x\n", "label", "both label and group"),
         ("a.csv", "text,label\na,x\n", "thread", "`group` names 'thread', but the columns are 'text', 'label'"),
         ("a.csv", "text,label,id,id\na,x,1,2\n", "id", "Several columns are called 'id'"),
-        ("a.jsonl", '{"text": "a", "label": "x", "id": [1]}\n', "id", "line 1: 'id' holds a list .* `group`"),
+        (
+            "a.jsonl",
+            '{"text": "a", "label": "x", "id": [1]}\n',
+            "id",
+            "line 1: The column 'id' holds nested .* `group`",
+        ),
         ("a.txt", "__label__x a\n", "id", "no columns. Leave out `group`"),
     ],
 )
@@ -68,10 +74,11 @@ def test_a_folder_has_no_groups(tmp_path):
 def test_partitions_have_the_groups_of_their_rows(tmp_path, suffix):
     frame = pd.DataFrame({"text": "some words", "unused": 0, "id": range(300), "label": ["x", "y"] * 150})
     path, spec = str(saved(frame, tmp_path, suffix)), ColumnSpec(group="id")
-    plan = partitions.plan_partitions(partitions.FilePartition(path, path, "utf-8"), spec, 1000)
-    if isinstance(plan, partitions.ByteRanges):
+    reader, plan = partitions.plan_partitions(partitions.FilePartition(path, path, "utf-8"), spec, 1000)
+    if isinstance(plan[0], partitions.ByteRanges):
+        [plan] = plan
         scans = [partitions.scan_range(path, span, plan.quotes, plan.first_row) for span in plan.spans]
         plan = partitions.resolve_partitions(plan, scans)
-    pieces = [file_batches(piece.opened(), spec, None, "utf-8", FileState(), has_model=False) for piece in plan]
+    pieces = [file_batches(reader, piece.opened(), LabelFormat(), FileState()) for piece in plan]
     assert len(pieces) > 2
     assert [id for piece in pieces for batch in piece for id in batch.groups.to_pylist()] == list(map(str, range(300)))

@@ -56,8 +56,8 @@ def test_a_named_encoding(write, any_block_size, encoding):
         (CONTENT.encode() + b"pos,\xed\xa0\x80\n", "utf-8", "line 4"),
         (CONTENT.encode("utf-16"), "utf-8", "line 1"),
         ("label,text\n".encode("utf-16-le"), "utf-8", "line 1"),
-        (CONTENT.encode(), "ascii", "line 1 or later"),
-        (CONTENT.encode(), "utf-16", "line 1 or later"),
+        (CONTENT.encode(), "ascii", "line 2"),
+        (CONTENT.encode(), "utf-16", "line 1"),
         (b"__label__a caf\xe9\n", "utf-8", "line 1"),
         (b'{"label": "a", "text": "caf\xe9"}\n', "utf-8", "line 1"),
     ],
@@ -96,3 +96,11 @@ def test_a_named_pipe_can_be_read(tmp_path):
 def test_a_missing_file(tmp_path):
     with pytest.raises(FileNotFoundError):
         read_rows(tmp_path / "absent.csv")
+
+
+@pytest.mark.parametrize(("encoding", "bad"), [("cp1252", b"\x9d"), ("utf-16-le", b"\x00\xdc")])
+def test_a_bad_byte_is_located_and_gets_advice_that_was_not_tried(write, any_block_size, encoding, bad):
+    content = (CONTENT + "pos,x\n" * 100 + "neg,").encode(encoding) + bad + "y\n".encode(encoding)
+    with pytest.raises(DataFileError, match=r"line 104: .* such as utf-8, .*latin-1") as caught:
+        read_rows(write("a.csv", content), encoding=encoding)
+    assert str(caught.value).rpartition("a.csv")[2].count(encoding) == 1

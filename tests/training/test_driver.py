@@ -166,7 +166,7 @@ def test_very_many_classes_are_calibrated_without_offsets():
     [
         (["tea"], "a pair"),
         (([], []), "no rows"),
-        ((["tea"], ["z"]), "None of the held-out rows"),
+        ((["tea"], ["z"]), "No row has a label of training"),
         ((["tea"], [1]), "all strings or all numbers"),
         ((["tea"], [["a", "b"]]), "several labels"),
     ],

@@ -61,6 +61,7 @@ def test_the_category_of_a_single_row_leaves_no_trace():
     assert saved(first) == saved(second)
 
 
+@pytest.mark.filterwarnings("ignore:.*a header or a footer")
 def test_a_number_is_kept_if_it_recurs_or_its_class_has_few_rows():
     texts, labels = corpus(500)
     texts, labels = [*texts, "part 483920", "order 771204", "again 771204"], [*labels, "rare", "class 0", "class 0"]

@@ -1,1 +1,1 @@
-"""CSV and TSV: detecting the separator and the header, checking quotes, and parsing with pyarrow."""
+"""CSV and TSV. `sniffer` finds the table, `quoting` splits it between rows, and `reader` parses it with pyarrow."""

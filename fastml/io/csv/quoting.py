@@ -1,4 +1,4 @@
-"""Splitting a delimited file between rows, and validating its quotes on the way.
+"""Splitting a delimited file into rows, and validating its quotes on the way.
 
 pyarrow alone would let a stray quote swallow the rows that follow it.
 """
@@ -6,10 +6,48 @@ pyarrow alone would let a stray quote swallow the rows that follow it.
 import re
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
+from typing import NamedTuple
 
 from fastml.io.line_blocks import MAX_ROW_BYTES, LineBlock
 
-INSIDE_QUOTES = rb'[^"]*+(?:""[^"]*+)*+'
+MAX_COLUMNS = 2**14
+# Inside a quoted cell, RFC 4180 doubles a quote. Spark and R's `write.table` put a backslash before it.
+DOUBLED, ESCAPED = rb'[^"]*+(?:""[^"]*+)*+', rb'[^"\\]*+(?:\\[\s\S][^"\\]*+)*+'
+# The quoted cells of a block that has been validated, of text that has not, and of text whose quotes are literal.
+QUOTED, LOOSELY_QUOTED, NEVER_QUOTED = rb'"%b" *+' % DOUBLED, rb' *+"(?:%b|%b)" *+' % (DOUBLED, ESCAPED), rb"(?!)"
+_ESCAPE = re.compile(rb'\\(["\\])')
+
+
+class CsvRow(NamedTuple):
+    raw: list[bytes]  # The cells as they are written.
+    start: int
+    end: int
+
+    @property
+    def cells(self) -> list[str]:
+        cells = (cell.decode().strip() for cell in self.raw)
+        return [cell[1:-1].replace('""', '"').strip() if cell[:1] == '"' == cell[1:][-1:] else cell for cell in cells]
+
+    @property
+    def n_filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether a space follows each separator, as in prose."""
+        return all(cell.startswith(b" ") for cell in self.raw[1:])
+
+
+def split_rows(data: bytes, separator: bytes, quoted: bytes, start: int = 0) -> Iterator[CsvRow]:
+    """The rows as Python sees them, for all that pyarrow cannot do. One of over `MAX_COLUMNS` cells is the last."""
+    ends, raw = re.escape(separator) + rb"\r\n", []
+    for match in re.compile(rb"(%b|[^%b]*+)(\r\n|[%b])" % (quoted, ends, ends)).finditer(data, start):
+        raw.append(match[1])
+        if match[2] != separator or len(raw) > MAX_COLUMNS:
+            yield CsvRow(raw, start, match.end())
+            if len(raw) > MAX_COLUMNS:
+                return
+            raw, start = [], match.end()
 
 
 class QuoteState(Enum):
@@ -23,27 +61,39 @@ class QuoteError(Exception):
         self.line, self.state = line, state
 
 
+class _Grammar:
+    """Quoted cells with one way to write a quote inside. A quote inside an unquoted cell is literal text."""
+
+    def __init__(self, separator: bytes, inside: bytes) -> None:
+        ends, self._has_escapes = re.escape(separator) + rb"\r\n", inside == ESCAPED
+        opening, stray = rb'"(?<![^%b]")' % ends, rb'"(?<=[^%b]")' % ends
+        cell = rb'%b(%b)" *+(?=[%b])' % (opening, inside, ends)
+        cells = rb'(?:[^"\r\n]++|%b|%b)*+' % (cell, stray)
+        self.opening, self.cell, self.cells = map(re.compile, (opening, cell, cells))
+        self.closed = re.compile(rb'(?:[^"]++|%b|%b)*+' % (cell, stray))  # Several times faster than `rows`.
+        self.rows, self.unfinished = re.compile(rb"(?:%b[\r\n])*+" % cells), re.compile(rb'%b"%b' % (cells, inside))
+        self.without_strays = re.compile(rb'(?:[^"]++|%b)*+(?:%b%b)?' % (cell, opening, inside))
+
+    def with_doubled_quotes(self, data: bytes) -> bytes:
+        def doubled(cell: re.Match[bytes]) -> bytes:
+            return b'"%b"' % _ESCAPE.sub(rb"\1", cell[1]).replace(b'"', b'""')
+
+        return self.cell.sub(doubled, data) if self._has_escapes else data
+
+
 class QuoteRules:
-    """RFC 4180 quoting for one separator, except that a quote inside an unquoted cell is literal text."""
+    """RFC 4180 quoting for one separator, or backslash escapes where only those explain every quote."""
 
     def __init__(self, separator: bytes, *, skip_initial_space: bool) -> None:
-        ends = re.escape(separator) + rb"\r\n"
-        opening, stray = rb'"(?<![^%b]")' % ends, rb'"(?<=[^%b]")' % ends
-        from_quote = rb'%b%b" *+(?=[%b])|%b' % (opening, INSIDE_QUOTES, ends, stray)
-        cells = rb'(?:[^"\r\n]++|%b)*+' % from_quote
-        self._closed = re.compile(rb'(?:[^"]++|%b)*+' % from_quote)  # Several times faster than `_rows`.
-        self._opening = re.compile(opening)
-        self._cells = re.compile(cells)
-        self._rows = re.compile(rb"(?:%b[\r\n])*+" % cells)
-        self._unfinished = re.compile(rb'%b"%b' % (cells, INSIDE_QUOTES))
-        padded_cell = rb'(?<![^%b]) *+("%b"?)?' % (ends, INSIDE_QUOTES)
+        self.standard, self._separator = _Grammar(separator, DOUBLED), separator
+        padded_cell = rb'(?<![^%b\r\n]) *+("%b"?)?' % (re.escape(separator), DOUBLED)
         self._padded_cell = re.compile(padded_cell) if skip_initial_space else None
 
     def whole_rows(
         self, blocks: Iterable[LineBlock], is_quoting: Callable[[], bool]
     ) -> Iterator[tuple[LineBlock, bool]]:
         """Blocks that end between rows, and whether each has quoted cells. `is_quoting` is called lazily."""
-        rest, state = LineBlock(b"", 0), QuoteState.IN_QUOTES
+        rest, state, grammar = LineBlock(b"", 0), QuoteState.IN_QUOTES, self.standard
         for block in blocks:
             data, line = (rest.data + block.data, rest.line) if rest.data else block
             if rest.data and b'"' not in block.data and len(data) <= MAX_ROW_BYTES:  # The open cell continues.
@@ -51,22 +101,19 @@ class QuoteRules:
                 continue
             if self._padded_cell:
                 data = self._padded_cell.sub(rb"\1", data)
-            if not (self._opening.search(data) and is_quoting()):
+            if not (self.standard.opening.search(data) and is_quoting()):
                 yield LineBlock(data, line), False
                 continue
-            if self._closed.fullmatch(data):
-                rest = LineBlock(b"", 0)
-                yield LineBlock(data, line), True
-                continue
-            end = next(self._rows.finditer(data)).end()
+            grammar = self._grammar_of(data)
+            end = len(data) if grammar.closed.fullmatch(data) else next(grammar.rows.finditer(data)).end()
             rest = LineBlock(data, line).after(end)
             if end:
-                yield LineBlock(data[:end], line), True
-            if rest.data and (len(rest.data) > MAX_ROW_BYTES or not self._unfinished.fullmatch(rest.data)):
+                yield LineBlock(grammar.with_doubled_quotes(data[:end]), line), True
+            if rest.data and (len(rest.data) > MAX_ROW_BYTES or not grammar.unfinished.fullmatch(rest.data)):
                 state = QuoteState.MALFORMED
                 break
         if rest.data:
-            raise QuoteError(rest.line_at(next(self._cells.finditer(rest.data)).end()), state)
+            raise QuoteError(rest.line_at(next(grammar.cells.finditer(rest.data)).end()), state)
 
     def end_state(self, blocks: Iterable[LineBlock]) -> QuoteState:
         """The state after `blocks`, which start between rows."""
@@ -76,3 +123,9 @@ class QuoteRules:
         except QuoteError as error:
             return error.state
         return QuoteState.BETWEEN_ROWS
+
+    def _grammar_of(self, data: bytes) -> _Grammar:
+        if b'\\"' not in data or self.standard.without_strays.fullmatch(data):
+            return self.standard
+        escaped = _Grammar(self._separator, ESCAPED)
+        return escaped if escaped.without_strays.fullmatch(data) else self.standard

@@ -6,118 +6,137 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from fastml.core.errors import DataFileError
 from fastml.io.column_spec import ColumnSpec
-from fastml.io.csv.quoting import INSIDE_QUOTES, QuoteError, QuoteRules, QuoteState
+from fastml.io.csv.irregular_rows import TAIL_BYTES, IrregularRows
+from fastml.io.csv.quoting import NEVER_QUOTED, QUOTED, QuoteError, QuoteRules, QuoteState, split_rows
 from fastml.io.csv.sniffer import CsvLayout, sniff_layout
-from fastml.io.line_blocks import BLOCK_BYTES, MAX_ROW_BYTES, File, LineBlock
-from fastml.io.table_batch import DictColumn, TableBatch, row_error
+from fastml.io.line_blocks import BLOCK_BYTES, MAX_ROW_BYTES, File, LineBlock, count_lines
+from fastml.io.table_batch import TableBatch, TableSchema, row_error, table_batch
 
 _ARROW_BLOCK_BYTES = 2**18
+_MAX_PENDING_BLOCKS = MAX_ROW_BYTES // BLOCK_BYTES  # Bounds the memory. No spreadsheet leaves so many empty rows.
 _DICTIONARY = pa.dictionary(pa.int32(), pa.large_string())
+_NULLS = ["NA", "N/A", "NULL", "null", "None", "NaN", "nan", r"\N"]
+_NO_BARE_STRING = re.compile("|".join([r'(?si:".*|[-+.,\de]*|true|false)', *map(re.escape, _NULLS)]).encode())
+_NEEDLESSLY_QUOTED = re.compile(rb'"[^\s",;|]+"')
 
 
-def read_csv(file: File, spec: ColumnSpec) -> Iterator[TableBatch]:
-    layout = sniff_layout(file, spec)
-    selection = layout.selection
-    strings = [at for at in (*selection.inputs, selection.group, *layout.kept.values()) if at is not None]
-    types = dict.fromkeys(strings, pa.large_string())
-    types |= {at: _DICTIONARY for at in selection.targets if at is not None}
-    columns = selection.columns if layout.has_header or spec.needs_columns else None
-    quotes = QuoteRules(layout.separator, skip_initial_space=layout.skip_initial_space)
+class CsvReader:
+    def __init__(self, file: File, spec: ColumnSpec) -> None:
+        self._layout = layout = sniff_layout(file, spec)
+        selection, self._preamble = layout.selection, file.head.data[: layout.start]
+        columns = selection.columns if layout.has_header or spec.needs_columns or file.partition_values else None
+        self.schema = TableSchema(columns, selection.guess, layout.has_header, layout.separator)
+        self._spec = selection.pinned(spec)
 
-    @functools.cache
-    def is_quoting() -> bool:
-        if layout.is_always_quoted:
-            return True
-        # Many TSV files use no quoting, and only an unclosed quote reveals that.
-        return file.may_quote and quotes.end_state(file.blocks_after(layout.start)) is QuoteState.BETWEEN_ROWS
+    def layout_of(self, file: File) -> CsvLayout:
+        """The parts of a data set all have a header, or none has."""
+        if file.head.data.startswith(self._preamble) or not file.head.data.strip():
+            return self._layout
+        return sniff_layout(file, self._spec) if self._layout.has_header else self._layout._replace(start=0)
 
-    try:
-        for block, is_quoted in quotes.whole_rows(_table_blocks(file, layout), is_quoting):
-            table = _parse(file, block, layout, types, is_quoted)
-            if is_quoted:
-                _warn_of_merged_rows(file, block, layout, len(table))
-            error = row_error(file.error, functools.partial(_line_of_row, block, layout, is_quoted))
-            for rows in table.to_batches():
-                labels, weights = (None if at is None else _dict_column(rows[str(at)]) for at in selection.targets)
-                inputs = [rows[str(at)] for at in selection.inputs]
-                groups = None if selection.group is None else rows[str(selection.group)]
-                kept = {name: rows[str(at)] for name, at in layout.kept.items()}
-                yield TableBatch(
-                    inputs, columns, error, labels, weights, groups, layout.has_header, layout.separator, kept
-                )
-    except QuoteError as unclosed:
-        problem = f"A cell opens with a quote and does not end with one, within the limit of {MAX_ROW_BYTES >> 20} MiB."
-        raise file.error(f'{problem} Close it, and write each quote inside it twice ("").', unclosed.line) from None
+    def batches(self, file: File) -> Iterator[TableBatch]:
+        layout = self.layout_of(file)
+        quotes = QuoteRules(layout.separator, skip_initial_space=layout.skip_initial_space)
+        irregular = IrregularRows(file, layout)
+
+        @functools.cache
+        def is_quoting() -> bool:
+            if layout.is_always_quoted:
+                return True
+            # Many TSV files use no quoting, and only an unclosed quote reveals that.
+            return file.may_quote and quotes.end_state(file.blocks_after(layout.start)) is QuoteState.BETWEEN_ROWS
+
+        try:
+            for block, is_quoted in quotes.whole_rows(_table_blocks(file, layout, irregular), is_quoting):
+                columns = _parse(block, layout, is_quoted)
+                has_merged_lines = columns is None or _n_rows(columns) < count_lines(block.data)
+                if is_quoted and has_merged_lines and irregular.has_stray_quotes(block, quotes.standard.cell):
+                    is_quoted, columns = False, None
+                quoted = QUOTED if is_quoted else NEVER_QUOTED
+                if columns is None:
+                    columns = _parse(block := irregular.with_regular_widths(block, quoted), layout, is_quoted)
+                if columns is None:
+                    raise file.error("The rows cannot be parsed. Export them again.", f"line {block.line} or later")
+                for at in layout.selection.labels if layout.selection.needs_labels else ():
+                    has_nulls = at in columns and not set(_NULLS).isdisjoint(columns[at].dictionary.to_pylist())
+                    if has_nulls and _quotes_all_strings(self._preamble, irregular, at):
+                        columns[at] = (_parse(block, layout, is_quoted, _NULLS) or columns)[at]
+                error = row_error(file, functools.partial(_line_of_row, block, layout, quoted))
+                yield table_batch(file, layout.selection, columns, _n_rows(columns), error)
+        except QuoteError as unclosed:
+            limit = f", within the limit of {MAX_ROW_BYTES >> 20} MiB" * (file.version.size > MAX_ROW_BYTES)
+            remedy = 'Close it, and write each quote inside it twice (""), not after a backslash.'
+            raise file.error(
+                f"A cell opens with a quote and does not end with one{limit}. {remedy}", unclosed.line
+            ) from None
 
 
-def _table_blocks(file: File, layout: CsvLayout) -> Iterator[LineBlock]:
-    """The data rows, less the trailing rows of bare separators that spreadsheets leave."""
-    blank = layout.separator + b" \r\n" if layout.width > 1 else b""
-    pending: list[LineBlock] = []
+def _table_blocks(file: File, layout: CsvLayout, irregular: IrregularRows) -> Iterator[LineBlock]:
+    """The data rows, less a footer and the trailing rows of bare separators that spreadsheets leave."""
+    blank, pending = layout.separator + b" \r\n", list[LineBlock]()
     for block in file.blocks_after(layout.start):
-        end = 0
-        if n_filled := len(block.data.rstrip(blank)):
-            end = block.data.index(b"\n", n_filled - 1) + 1
-            yield from (*pending, LineBlock(block.data[:end], block.line))
+        if len(block.data[:TAIL_BYTES].rstrip(blank)) > TAIL_BYTES // 2:  # No footer is so long.
+            yield from pending
             pending = []
-        if end < len(block.data):
-            pending.append(block.after(end))
-        if len(pending) > MAX_ROW_BYTES // BLOCK_BYTES:  # Bounds the memory. No spreadsheet leaves so many.
+        pending.append(block)
+        if len(pending) > _MAX_PENDING_BLOCKS:
             yield pending.pop(0)
+    if layout.width == 1 or not file.has_end:  # In a single column, any line is a text.
+        yield from pending
+    elif n_filled := len((data := b"".join(block.data for block in pending)).rstrip(blank)):
+        yield irregular.without_footer(LineBlock(data[: data.index(b"\n", n_filled - 1) + 1], pending[0].line))
 
 
-def _parse(file: File, block: LineBlock, layout: CsvLayout, types: dict[int, pa.DataType], is_quoted: bool) -> pa.Table:
-    invalid_rows = []
-
-    def on_invalid_row(row: csv.InvalidRow) -> str:
-        if _is_empty(row.text, layout):
-            return "skip"
-        invalid_rows.append(row)
-        return "error"
-
-    names = [str(position) for position in range(layout.width)]
-    by_name = {names[position]: kind for position, kind in types.items()}
+def _parse(
+    block: LineBlock, layout: CsvLayout, is_quoted: bool, nulls: list[str] | None = None
+) -> dict[int, pa.Array] | None:
+    """The selected columns by position, or None if a row has another width. `nulls` count only without quotes."""
+    names, selection = list(map(str, range(layout.width))), layout.selection
+    types = dict.fromkeys(selection.strings, pa.large_string()) | dict.fromkeys(selection.targets, _DICTIONARY)
+    by_name = {names[at]: kind for at, kind in types.items() if at < layout.width}
     reading = csv.ReadOptions(column_names=names, block_size=_arrow_block_size(block, is_quoted), use_threads=False)
     parsing = csv.ParseOptions(
         delimiter=layout.separator.decode(),
         quote_char=is_quoted and '"',
         newlines_in_values=is_quoted,
         ignore_empty_lines=layout.width > 1,  # In a single column, a blank line is an empty text.
-        invalid_row_handler=on_invalid_row,
     )
-    converting = csv.ConvertOptions(column_types=by_name, include_columns=list(by_name), check_utf8=False)
+    converting = csv.ConvertOptions(
+        column_types=by_name,
+        include_columns=list(by_name),
+        check_utf8=False,
+        null_values=nulls,
+        strings_can_be_null=bool(nulls),
+        quoted_strings_can_be_null=False,
+    )
     # pyarrow drops a leading byte order mark, but this one is part of a cell, so give it another to drop.
     content = codecs.BOM_UTF8 + block.data if block.data.startswith(codecs.BOM_UTF8) else block.data
     try:
-        return csv.read_csv(pa.py_buffer(content), reading, parsing, converting).combine_chunks()
-    except pa.ArrowInvalid as error:
-        raise _width_error(file, block, layout, invalid_rows[0]) if invalid_rows else file.error(str(error)) from None
+        table = csv.read_csv(pa.py_buffer(content or b"\n"), reading, parsing, converting)
+    except pa.ArrowInvalid:
+        return None
+    return {int(name): table[name].combine_chunks() for name in table.column_names}
 
 
-def _dict_column(column: pa.DictionaryArray) -> DictColumn:
-    return DictColumn(column.dictionary.to_pylist(), np.from_dlpack(column.indices))
+def _n_rows(columns: dict[int, pa.Array]) -> int:
+    return len(next(iter(columns.values())))
 
 
-def _line_of_row(block: LineBlock, layout: CsvLayout, is_quoted: bool, row: int) -> int:
-    """The line number of a parsed row, which pyarrow does not report. This splits and skips rows as `_parse` does."""
-    separator = re.escape(layout.separator)
-    quoted = rb'(?<![^%b\r\n])"%b"|' % (separator, INSIDE_QUOTES) if is_quoted else b""
-    rows = re.finditer(rb"((?:%b[^\r\n])*+)(?:\r\n?|\n)" % quoted, block.data)
-
-    def is_read(text: bytes) -> bool:
-        return text.count(layout.separator) == layout.width - 1 or not _is_empty(text.decode(), layout)
-
-    return block.line_at(next(islice((match.start() for match in rows if is_read(match[1])), row, None)))
+def _quotes_all_strings(header: bytes, irregular: IrregularRows, position: int) -> bool:
+    """Whether a column's strings are quoted even where they need not be, as by R. A bare NA is then no string."""
+    cells = [row.raw[position].strip() for row in irregular.sample]
+    is_needless = _NEEDLESSLY_QUOTED.search(header) or any(map(_NEEDLESSLY_QUOTED.fullmatch, cells))
+    return bool(is_needless) and all(map(_NO_BARE_STRING.fullmatch, cells))
 
 
-def _is_empty(row: str, layout: CsvLayout) -> bool:
-    return not row.replace(layout.separator.decode(), "").strip()
+def _line_of_row(block: LineBlock, layout: CsvLayout, quoted: bytes, row: int) -> int:
+    """The line number of a parsed row, which pyarrow does not report."""
+    rows = (row for row in split_rows(block.data, layout.separator, quoted) if len(row.raw) == layout.width)
+    return block.line_at(next(islice(rows, row, None)).start)
 
 
 def _arrow_block_size(block: LineBlock, is_quoted: bool) -> int:
@@ -125,28 +144,3 @@ def _arrow_block_size(block: LineBlock, is_quoted: bool) -> int:
     stride = _ARROW_BLOCK_BYTES // 2
     has_long_row = any(block.data.find(b"\n", at, at + stride) < 0 for at in range(0, len(block.data), stride))
     return len(block.data) + len(codecs.BOM_UTF8) + 1 if is_quoted or has_long_row else _ARROW_BLOCK_BYTES
-
-
-def _width_error(file: File, block: LineBlock, layout: CsvLayout, row: csv.InvalidRow) -> DataFileError:
-    # pyarrow counts rows, but an editor shows lines.
-    start = (b"\n" + block.data.replace(b"\r", b"\n")).find(b"\n%b\n" % row.text.encode().replace(b"\r", b"\n"))
-    separator = "a tab" if layout.separator == b"\t" else repr(layout.separator.decode())
-    return file.error(
-        f"The row has {row.actual_columns} cell(s), but the table has {layout.width} column(s). "
-        f"Fix the row, or put quotes around each cell that holds {separator} or a line break.",
-        block.line_at(max(start, 0)),
-    )
-
-
-def _warn_of_merged_rows(file: File, block: LineBlock, layout: CsvLayout, n_rows: int) -> None:
-    """Two stray quotes can pair up and merge rows. The sign is that each line between them looks like a row."""
-    if layout.width == 1 or block.line_at(len(block.data)) - block.line <= n_rows:
-        return
-    separator = layout.separator.decode()
-    numbered = enumerate(block.data.decode().split("\n"), block.line)
-    lines = [(number, line) for number, line in numbered if line.strip(f"\r {separator}")]
-    if not any(line.count('"') % 2 for _, line in lines):
-        return
-    if len(lines) > n_rows and all(line.count(separator) >= layout.width - 1 for _, line in lines):
-        first = next(number for number, line in lines if line.count('"') % 2)
-        file.warn("Read a quoted cell that spans lines which look like rows. If they are, remove its quote.", first)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from fastml.core.errors import DataFileError
 from fastml.io.extensions import SVMLIGHT, TABLES, suffix_of
-from fastml.io.line_blocks import File, LineBlock, Source
+from fastml.io.line_blocks import File, LineBlock, Source, StandardInput
 from fastml.io.svmlight.float_parsing import PADDING
 from fastml.io.svmlight.parser import SparseBatch, parse
 from fastml.runtime.files import StrPath
@@ -34,10 +34,10 @@ def is_table_or_folder(path: StrPath) -> bool:
 
 
 def is_svmlight(path: StrPath) -> bool:
-    """Whether the extension says so, or most words of the first lines are features. Opens only regular files."""
+    """Whether the extension says so, or most words of the first lines are features. Opens no named pipe."""
     if is_table_or_folder(path):
         return False
-    if (suffix := suffix_of(path)) in SVMLIGHT or not Path(path).is_file():
+    if (suffix := suffix_of(path)) in SVMLIGHT or not (isinstance(path, StandardInput) or Path(path).is_file()):
         return suffix in SVMLIGHT
     return _has_features(_first_rows(path))
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from fastml.core.display import escaped
 from fastml.core.errors import DataFileError
 from fastml.io.csv.sniffer import top_rows
-from fastml.io.formats import has_parquet_magic, is_json
+from fastml.io.formats import is_json
 from fastml.io.jsonl import parse_records
 from fastml.io.line_blocks import File
 from fastml.io.writers import PARQUET_MARK
@@ -30,7 +30,7 @@ def holds_predictions(path: Path, model: FittedModel, keep: Sequence[str]) -> bo
     # An input column marks the training file, unless it is being kept. A column's number may stand for any.
     forbidden = set() if any(map(str.isdecimal, keep)) else inputs - _folded(keep)
     try:
-        if has_parquet_magic(file := File(path, "utf-8")):
+        if (file := File(path, "utf-8")).is_parquet:
             return _is_parquet_output(path, inputs | {"text"})
         return _are_plain_lines(file, model, keep) or any(_is_output_table(rows, forbidden) for rows in _tables(file))
     except (DataFileError, pa.ArrowException):

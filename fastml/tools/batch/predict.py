@@ -11,7 +11,6 @@ from fastml.core.parameters import JOBS
 from fastml.features.input_columns import NAMES, Names, as_names
 from fastml.io.arrow_arrays import string_array
 from fastml.io.column_spec import ColumnSpec
-from fastml.io.line_blocks import stat_input
 from fastml.io.writers import NamedColumns, Parquet, TableFormat, open_output, output_format_of
 from fastml.runtime.files import StrPath, check_replaceable, regular_file_behind
 from fastml.runtime.progress import progress_bar
@@ -39,9 +38,10 @@ class PredictionJob(NamedTuple):
     top: int | None = None
     min_confidence: float | None = None
     encoding: str = "utf-8"
+    raw_cells: bool = False
 
     def save(self, output: StrPath) -> RowsAnswered:
-        form = output_format_of(output)
+        form = output_format_of(output, raw_cells=self.raw_cells)
         _check_output(self.source, Path(output))
         check_replaceable(output, "predictions", lambda path: holds_predictions(path, self.model, self.spec.keep))
         with open_output(output) as stream:
@@ -89,6 +89,7 @@ def predict_file(
     text: Names = None,
     category: Names = None,
     encoding: str = "utf-8",
+    raw_cells: bool = False,
 ) -> RowsAnswered:
     """Write a prediction for each row of a file, in order. Return the counts `rows` and `abstained`.
 
@@ -103,19 +104,20 @@ def predict_file(
         text: The text columns, if they are not those that the model remembers.
         category: The category columns, likewise.
         encoding: The encoding of the input. The output is UTF-8.
+        raw_cells: In CSV and TSV, put no apostrophe before cells that a spreadsheet would run as formulas.
     """
     for name, columns in ("text", text), ("category", category), ("keep", keep):
         NAMES.check(name, columns)
     spec = ColumnSpec(as_names(text), as_names(category), keep=as_names(keep))
     fitted = as_auto_estimator(model).model_
-    return PredictionJob(fitted, Path(path), spec, top, min_confidence, encoding).save(output)
+    return PredictionJob(fitted, Path(path), spec, top, min_confidence, encoding, raw_cells).save(output)
 
 
 def _check_output(source: PathOrPipe, output: Path) -> None:
     remedy = "Give the output another name."
-    status = stat_input(source) if isinstance(source, Path) else regular_file_behind(source)
+    status = source.stat() if isinstance(source, Path) else regular_file_behind(source)
     if isinstance(source, Path) and output.resolve().parent.is_relative_to(source.resolve()):
-        raise ValueError(f"{output} is inside {source}, where each file counts as a text. {remedy}")
+        raise ValueError(f"{output} is inside {source}, where it would count as data. {remedy}")
     if not output.is_file():
         return
     if status and os.path.samestat(status, output.stat()):

@@ -1,17 +1,15 @@
 """Files as a source for training on a cluster. The workers read them, each a piece at a time."""
 
-import copy
 import math
 import os
 import re
 import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from fastml.core.column_adapter import Columns
 from fastml.core.errors import DataFileError, collected_warnings, warn
-from fastml.core.labels import Labels
+from fastml.core.label_format import LabelFormat
 from fastml.features.blocks.category import group_ids
 from fastml.features.featurizer import TableFeaturizer
 from fastml.io import partitions
@@ -19,8 +17,7 @@ from fastml.io.column_spec import ColumnSpec
 from fastml.io.file_versions import FileVersion
 from fastml.io.partitions import ByteRanges, FilePartition
 from fastml.io.svmlight import is_svmlight
-from fastml.io.targets.label_checks import LabelChecker
-from fastml.io.targets.labelled_batches import FileState, LabelledBatch, check_distinct_files, file_batches
+from fastml.io.table_batch import Reader, TableSchema
 from fastml.runtime.dask.executor import DaskExecutor
 from fastml.runtime.dask.tasks import raise_if_cancelled
 from fastml.runtime.executor import Remote
@@ -28,7 +25,11 @@ from fastml.runtime.files import StrPath, described
 from fastml.runtime.progress import Advance
 from fastml.training.dask.source import MAX_PARTITION_BYTES, DaskSource
 from fastml.training.dask.unfeaturized_rows import PartSummary, RawPart, RawRows, raw_part
+from fastml.training.targets.label_checks import LabelSurvey, check_training_labels
+from fastml.training.targets.labelled_batches import FileState, check_distinct_files, file_batches, labelled_spec
 from fastml.training.tasks.base import TaskSpec
+
+_Warnings: TypeAlias = list[tuple[type[Warning], str]]
 
 PIECE_BYTES = 2**26
 # Fewer partitions need fewer rounds, and more of them keep more workers busy.
@@ -36,21 +37,16 @@ _MIN_PARTITION_BYTES, _USUAL_PARTITION_BYTES = 2**22, 2**27
 _FEW_PARTITIONS, _MANY_PARTITIONS = 8, 512
 
 
-class _ReadOptions(NamedTuple):
-    column_spec: ColumnSpec
-    task: str | None
-    encoding: str
-    has_model: bool = False
-
-    def batches(self, piece: FilePartition, state: FileState) -> Iterator[LabelledBatch]:
-        return file_batches(piece.opened(), self.column_spec, self.task, self.encoding, state, has_model=self.has_model)
+class _SplitTable(NamedTuple):
+    path: StrPath
+    reader: Reader
+    pieces: list[FilePartition]
 
 
 class _PieceReport(NamedTuple):
     summary: PartSummary
     state: FileState
-    checker: LabelChecker
-    warnings: list[tuple[type[Warning], str]]
+    warnings: _Warnings
 
 
 def open_files(
@@ -58,28 +54,26 @@ def open_files(
     paths: Sequence[StrPath],
     valid: Sequence[StrPath] | None,
     column_spec: ColumnSpec,
-    task: str | None,
+    labels: LabelFormat,
     encoding: str,
-) -> tuple[DaskSource, Columns | None]:
+) -> tuple[DaskSource, TableSchema]:
     """A source with the errors and warnings of one machine, and the columns that the first file has settled."""
     wholes, valid_wholes = (_visible_files(executor, files, encoding) if files else [] for files in (paths, valid))
-    options = _ReadOptions(column_spec, task, encoding)
-    [first] = _split(executor, wholes[:1], options)
-    columns = executor.result(executor.submit(_columns, first[0], options))
+    [first] = _split(executor, wholes[:1], labelled_spec(column_spec, labels))
+    columns = first.reader.schema.columns
 
     def read_training(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
-        later = options._replace(column_spec=column_spec._replace(model_columns=columns))
-        files = [(first, options), *((pieces, later) for pieces in _split(executor, wholes[1:], later))]
-        rows, checker = _read_all(executor, paths, files, featurizer, spec, advance)
-        checker.check(described(paths), columns)
+        later = _split(executor, wholes[1:], labelled_spec(column_spec._replace(model_columns=columns), labels))
+        rows, surveys = _read_all(executor, [first, *later], labels, featurizer, spec, advance)
+        check_training_labels(surveys, labels.task, described(paths), columns)
         return rows
 
     def read_validation(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
-        later = _ReadOptions(ColumnSpec(model_columns=columns), spec.validation_name, encoding, has_model=bool(columns))
-        files = [(pieces, later) for pieces in _split(executor, valid_wholes, later)]
-        return _read_all(executor, valid or [], files, featurizer, spec, advance)[0]
+        valid_labels = labels._replace(task=spec.validation_name)
+        tables = _split(executor, valid_wholes, labelled_spec(ColumnSpec(model_columns=columns), valid_labels))
+        return _read_all(executor, tables, valid_labels, featurizer, spec, advance)[0]
 
-    return DaskSource(read_training, read_validation if valid else None, _n_partitions), columns
+    return DaskSource(read_training, read_validation if valid else None, _n_partitions), first.reader.schema
 
 
 def _n_partitions(n_bytes: int) -> int:
@@ -131,72 +125,70 @@ def _check_kinds(absolutes: list[str]) -> None:
 
 def _read_all(
     executor: DaskExecutor,
-    paths: Sequence[StrPath],
-    files: list[tuple[list[FilePartition], _ReadOptions]],
+    tables: list[_SplitTable],
+    labels: LabelFormat,
     featurizer: TableFeaturizer,
     spec: TaskSpec,
     advance: Advance,
-) -> tuple[RawRows, LabelChecker]:
-    def start(piece: FilePartition, options: _ReadOptions, state: FileState) -> list[Remote]:
-        return executor.items(executor.submit(_read, piece, options, featurizer, state), 2)
+) -> tuple[RawRows, list[LabelSurvey]]:
+    def start(reader: Reader, piece: FilePartition, state: FileState) -> list[Remote]:
+        return executor.items(executor.submit(_read, reader, piece, labels, featurizer, state), 2)
 
-    started = [[start(piece, options, FileState()) for piece in pieces] for pieces, options in files]
-    rows, checker = RawRows(spec), LabelChecker(files[0][1].task)
-    for path, (pieces, options), remotes in zip(paths, files, started, strict=True):
+    started = [[start(reader, piece, FileState()) for piece in pieces] for _, reader, pieces in tables]
+    rows, surveys = RawRows(spec), [LabelSurvey() for _ in tables]
+    for (path, reader, pieces), remotes, survey in zip(tables, started, surveys, strict=True):
         state, issued = FileState(), set[str]()
         for piece, (part, remote) in zip(pieces, remotes, strict=True):  # In order, so the first bad row is named.
             if (report := _report_after(executor, remote, state)) is None:
-                earlier = FileState()
-                earlier.numbers = copy.deepcopy(state.numbers)
-                part, remote = start(piece, options, earlier)
+                part, remote = start(reader, piece, FileState(state))
                 report = executor.result(remote)
-            _merge_state(state, report.state)
-            checker.merge(report.checker)
+            state.merge(report.state)
+            survey.extend(report.summary.labels)
             rows.add(part, report.summary)
             _warn_once(report.warnings, issued)
             advance(report.summary.n_rows)
-        state.report(path)
-    return rows, checker
+        state.report(path, reader.schema)
+    return rows, surveys
 
 
-def _split(executor: DaskExecutor, wholes: list[FilePartition], options: _ReadOptions) -> list[list[FilePartition]]:
-    plans = executor.results(executor.map(_plan_pieces, wholes, options.column_spec, PIECE_BYTES))
-
-    def scan(plan: ByteRanges) -> list[Remote]:
+def _split(executor: DaskExecutor, wholes: list[FilePartition], column_spec: ColumnSpec) -> list[_SplitTable]:
+    def scan(plan: FilePartition | ByteRanges) -> list[Remote]:
+        if not isinstance(plan, ByteRanges):
+            return []
         path = plan.whole.path
         return [executor.submit(partitions.scan_range, path, span, plan.quotes, plan.first_row) for span in plan.spans]
 
-    pairs = [(plan, scan(plan) if isinstance(plan, ByteRanges) else []) for plan in plans]
-    return [partitions.resolve_partitions(plan, executor.results(scans)) if scans else plan for plan, scans in pairs]
+    def resolved(plan: FilePartition | ByteRanges, scans: list[Remote]) -> list[FilePartition]:
+        return partitions.resolve_partitions(plan, executor.results(scans)) if isinstance(plan, ByteRanges) else [plan]
+
+    planned = executor.results(executor.map(_plan_pieces, wholes, column_spec, PIECE_BYTES))
+    scanning, tables = [[(plan, scan(plan)) for plan in plans] for _, plans, _ in planned], []
+    for whole, (reader, _, warnings), pairs in zip(wholes, planned, scanning, strict=True):
+        _warn_once(warnings, set())
+        tables.append(_SplitTable(whole.name, reader, [piece for pair in pairs for piece in resolved(*pair)]))
+    return tables
 
 
-def _plan_pieces(whole: FilePartition, column_spec: ColumnSpec, n_bytes: int) -> ByteRanges | list[FilePartition]:
-    with collected_warnings():  # Reading gives them again.
-        return partitions.plan_partitions(whole, column_spec, n_bytes)
-
-
-def _columns(piece: FilePartition, options: _ReadOptions) -> Columns | None:
-    state = FileState()
-    with collected_warnings():
-        next(options.batches(piece, state), None)
-    return state.columns
+def _plan_pieces(
+    whole: FilePartition, column_spec: ColumnSpec, n_bytes: int
+) -> tuple[Reader, list[FilePartition | ByteRanges], _Warnings]:
+    with collected_warnings() as warnings:
+        return *partitions.plan_partitions(whole, column_spec, n_bytes), warnings
 
 
 def _read(
-    piece: FilePartition, options: _ReadOptions, featurizer: TableFeaturizer, earlier: FileState
+    reader: Reader, piece: FilePartition, labels: LabelFormat, featurizer: TableFeaturizer, earlier: FileState
 ) -> tuple[RawPart | None, _PieceReport]:
-    state, checker = copy.deepcopy(earlier), LabelChecker(options.task)
+    state = FileState(earlier)
 
-    def encoded(batches: Iterator[LabelledBatch]) -> Iterator[Any]:
-        for batch in batches:
+    def encoded() -> Iterator[Any]:
+        for batch in file_batches(reader, piece.opened(), labels, state):
             raise_if_cancelled()
-            if isinstance(batch.targets, Labels):
-                checker.add(batch.targets, [cell.strip() for cell in batch.cells if isinstance(cell, str)])
             yield featurizer.encode(batch.inputs), batch.targets, batch.weights, group_ids(batch.groups)
 
     with collected_warnings() as warnings:
-        part, summary = raw_part(encoded(options.batches(piece, state)))
-    return part, _PieceReport(summary, state, checker, warnings)
+        part, summary = raw_part(encoded())
+    return part, _PieceReport(summary, state, warnings)
 
 
 def _report_after(executor: DaskExecutor, remote: Remote, state: FileState) -> _PieceReport | None:
@@ -211,14 +203,7 @@ def _report_after(executor: DaskExecutor, remote: Remote, state: FileState) -> _
     return None if any(column.conflicts_with(later) for column, later in pairs) else report
 
 
-def _merge_state(state: FileState, later: FileState) -> None:
-    for column, parser in zip(state.numbers, later.numbers, strict=True):
-        column.merge(parser)
-    state.counts += later.counts
-    state.columns, state.separator = later.columns or state.columns, later.separator or state.separator
-
-
-def _warn_once(warnings: list[tuple[type[Warning], str]], issued: set[str]) -> None:
+def _warn_once(warnings: _Warnings, issued: set[str]) -> None:
     """The pieces of a file repeat a warning, at most with other line numbers."""
     for category, message in warnings:
         if (kind := re.sub(r", line \d+:", "", message)) not in issued:

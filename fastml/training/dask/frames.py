@@ -1,28 +1,23 @@
 """Dask series and frames as a source for training."""
 
-import ast
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from fastml.core.column_adapter import Columns, is_pandas
+from fastml.core.column_adapter import Columns
 from fastml.core.dask_collections import check_aligned, check_partition_weights, in_partition, partitions
 from fastml.core.labels import slice_targets
 from fastml.core.row_indexing import is_dask
 from fastml.features.blocks.category import group_ids
 from fastml.features.featurizer import TableFeaturizer
 from fastml.features.input_columns import ColumnSurvey, columns_from, survey_columns
-from fastml.io.targets.list_literals import parse_list_literal
 from fastml.runtime.dask.executor import DaskExecutor
 from fastml.runtime.executor import Remote
 from fastml.runtime.progress import Advance
 from fastml.training.dask.source import MAX_PARTITION_BYTES, DaskSource
 from fastml.training.dask.unfeaturized_rows import PartSummary, RawPart, RawRows, raw_part
+from fastml.training.targets.label_checks import LabelSurvey, check_training_labels
 from fastml.training.tasks.base import TaskSpec
-
-_LIST_PREFIXES = "[", "(", "{", "set()"
 
 
 def open_frames(
@@ -48,16 +43,21 @@ def open_frames(
         raise ValueError("Training needs rows, but the data has no rows.")
     columns = columns_from(chain(first, surveys))
 
+    def read_training(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
+        rows, survey = _read_all(executor, parts, featurizer, spec, advance)
+        check_training_labels([survey], spec.name)
+        return rows
+
     def read_validation(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
         if is_dask(valid[0]):
             valid_parts = partitions(executor, _projected(valid[0], featurizer.input_names), y=valid[1])
-            return _read_all(executor, valid_parts, featurizer, spec, advance)
-        return _read_all(executor, [tuple(map(executor.broadcast, valid))], featurizer, spec, advance)
+            return _read_all(executor, valid_parts, featurizer, spec, advance)[0]
+        return _read_all(executor, [tuple(map(executor.broadcast, valid))], featurizer, spec, advance)[0]
 
     def n_partitions(n_bytes: int, n_given: int = len(parts)) -> int:
         return max(n_given, n_bytes // MAX_PARTITION_BYTES)
 
-    return DaskSource(partial(_read_all, executor, parts), valid and read_validation, n_partitions), columns
+    return DaskSource(read_training, valid and read_validation, n_partitions), columns
 
 
 def _projected(X: Any, names: Sequence[str]) -> Any:
@@ -80,19 +80,19 @@ def _read_all(
     featurizer: TableFeaturizer,
     spec: TaskSpec,
     advance: Advance,
-) -> RawRows:
+) -> tuple[RawRows, LabelSurvey]:
     """`parts` is emptied, so that each is freed once it has been read."""
-    rows, shared, kinds = RawRows(spec), executor.broadcast(spec), set()
+    rows, shared, survey = RawRows(spec), executor.broadcast(spec), LabelSurvey()
     reads = [executor.submit(in_partition, at, _read, featurizer, shared, *part) for at, part in enumerate(parts)]
     reads = [executor.items(read, 2) for read in reads]
     parts.clear()
     for part, remote in reads:
         rows.add(part, summary := executor.result(remote))
         advance(summary.n_rows)
-        kinds |= {(summary.has_sets, isinstance(name, str)) for name in summary.labels[:1]}
-        if len(kinds) > 1:
-            raise ValueError("The partitions of y differ in kind. Make all labels strings or numbers, or all lists.")
-    return rows
+        survey.extend(summary.labels)
+        if len({isinstance(name, str) for name in survey.first + survey.last}) > 1:
+            raise ValueError("The partitions of y differ in kind. Make all labels strings, or all numbers.")
+    return rows, survey
 
 
 def _read(
@@ -101,7 +101,7 @@ def _read(
     if not len(X) and not len(y):
         return raw_part([])
     check_aligned(X, y=y, sample_weight=weights, groups=groups)
-    chunks, targets = featurizer.split(X, 1), spec.check_targets(with_lists_restored(y), len(X))
+    chunks, targets = featurizer.split(X, 1), spec.check_targets(y, len(X))
     weights = None if weights is None else check_partition_weights(weights, len(X))
     ids = group_ids(groups, len(X))
 
@@ -116,31 +116,3 @@ def _read(
             )
 
     return raw_part(with_targets())
-
-
-def with_lists_restored(y: Any) -> Any:
-    """Undo Dask's conversion of objects to strings, which turns ["a", "b"] into "['a', 'b']".
-
-    A mix of lists and other cells is left for the usual checks to refuse.
-    """
-    if not (is_pandas(y) and str(getattr(y, "dtype", "")).startswith("str")):
-        return y
-    cells = y.dropna().unique().tolist()
-    lists = {cell: items for cell in cells if cell.startswith(_LIST_PREFIXES) and (items := _items(cell)) is not None}
-    has_quotes = any(isinstance(item, str) for items in lists.values() for item in items)
-    if not lists or (len(lists) < len(cells) and not has_quotes):  # "[1]" may be a plain label, like "other".
-        return y
-    return [lists.get(cell, cell) for cell in y.to_numpy(object, na_value=None)]
-
-
-def _items(cell: str) -> list[Any] | None:
-    written = parse_list_literal(cell)
-    with suppress(SyntaxError, TypeError, ValueError):
-        value = ast.literal_eval(cell)
-        # NumPy prints no commas, and Python would read its strings as one.
-        if isinstance(value, list | tuple | set) and (written is None or len(written) == len(value)):
-            return list(value)
-    if written is None:
-        return None
-    has_strings = "'" in cell or '"' in cell
-    return [(item if has_strings else float(item) if "." in item else int(item)) if item else None for item in written]

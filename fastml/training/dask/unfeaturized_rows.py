@@ -16,6 +16,7 @@ from fastml.runtime.arrays import Array, offsets_of
 from fastml.runtime.dask.shuffle import shuffle
 from fastml.runtime.executor import Executor, Remote
 from fastml.training.examples import Examples, HashedBatch
+from fastml.training.targets.label_checks import LabelSurvey
 from fastml.training.tasks.base import TaskSpec
 from fastml.training.tasks.label_encoding import LabelSpec
 
@@ -34,8 +35,11 @@ class PartSummary(NamedTuple):
 
     n_rows: int
     n_bytes: int
-    labels: list[Any]
-    has_sets: bool
+    labels: LabelSurvey  # Empty if the targets are numbers.
+
+    @property
+    def has_sets(self) -> bool:
+        return bool(self.labels.set_sizes - {None})
 
 
 class RawRows:
@@ -50,7 +54,7 @@ class RawRows:
     def add(self, part: Remote, summary: PartSummary) -> None:
         """Labels get their codes here, in the order of the parts. So the workers' copies of the spec never change."""
         if isinstance(self._spec, LabelSpec):
-            self._spec.register(summary.labels, summary.has_sets)
+            self._spec.register(list(summary.labels.counts), summary.has_sets)
         if summary.n_rows:
             self.parts.append(part)
         self.n_rows, self.n_bytes = self.n_rows + summary.n_rows, self.n_bytes + summary.n_bytes
@@ -66,22 +70,23 @@ def raw_part(
     chunks: Iterable[tuple[list[Any], Labels | Array, Array | None, Array | None]],
 ) -> tuple[RawPart | None, PartSummary]:
     """Join a featurizer's chunks, each with its targets, weights and group ids."""
-    encoder, tables, values, lengths, has_sets = LabelEncoder(), [], [], [], False
+    encoder, survey, tables, values, lengths = LabelEncoder(), LabelSurvey(), [], [], []
     for chunk, targets, weights, groups in chunks:
         columns = {str(at): _as_arrow(cells) for at, cells in enumerate(chunk)} | {"weight": weights, "group": groups}
         tables.append(pa.table({name: column for name, column in columns.items() if column is not None}))
         if isinstance(targets, Labels):
             values.append(encoder.encode(targets.names)[targets.codes])
             lengths.append(np.ones(targets.n_rows, np.uint64) if targets.offsets is None else np.diff(targets.offsets))
-            has_sets |= targets.offsets is not None
+            survey.extend(LabelSurvey.of(targets))
         else:
             values.append(targets)
     if not tables:
-        return None, PartSummary(0, 0, [], False)
+        return None, PartSummary(0, 0, survey)
     table, joined = pa.concat_tables(tables).combine_chunks(), np.concatenate(values)
-    offsets = offsets_of(np.concatenate(lengths)) if has_sets else None
+    summary = PartSummary(len(table), table.nbytes, survey)
+    offsets = offsets_of(np.concatenate(lengths)) if summary.has_sets else None
     part = RawPart(table, Labels(encoder.names, joined, offsets) if lengths else joined)
-    return part, PartSummary(len(table), table.nbytes, encoder.names, has_sets)
+    return part, summary
 
 
 def _as_arrow(cells: Any) -> pa.Array:

@@ -3,36 +3,41 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from fastml.core.column_adapter import Columns
+from fastml.core.label_format import LabelFormat
 from fastml.features.blocks.category import group_ids
 from fastml.features.featurizer import TableFeaturizer
 from fastml.features.matrix_featurizer import MatrixFeaturizer
 from fastml.io.column_spec import ColumnSpec
-from fastml.io.targets.labelled_batches import LabelledBatch, labelled_batches, training_batches
+from fastml.io.table_batch import TableSchema
 from fastml.runtime.files import StrPath
 from fastml.runtime.threads import parallel_stream
 from fastml.training.examples import HashedBatch
 from fastml.training.local.source import Batches, LocalSource, Reader
 from fastml.training.local.svmlight_rows import LabelledRows, labelled_rows
+from fastml.training.targets.labelled_batches import LabelledBatch, labelled_batches
 from fastml.training.tasks.base import TaskSpec
 
 
 def open_tables(
-    paths: Sequence[StrPath], valid: Sequence[StrPath] | None, column_spec: ColumnSpec, task: str | None, encoding: str
-) -> tuple[LocalSource, Columns | None]:
+    paths: Sequence[StrPath],
+    valid: Sequence[StrPath] | None,
+    column_spec: ColumnSpec,
+    labels: LabelFormat,
+    encoding: str,
+) -> tuple[LocalSource, TableSchema]:
     """A source that can be ingested once, and the columns that the first file has settled."""
-    batches = training_batches(paths, column_spec, task, encoding)
+    batches = labelled_batches(paths, column_spec, labels, encoding, is_training=True)
     first = next(batches)
-    columns, batches = first.columns, chain(iter([first]), batches)
+    schema, batches = first.schema, chain(iter([first]), batches)
 
     def read_training(featurizer: TableFeaturizer, spec: TaskSpec, n_threads: int) -> Batches:
         yield from _featurized(batches, featurizer, n_threads)
 
     def read_validation(featurizer: TableFeaturizer, spec: TaskSpec, n_threads: int) -> Batches:
-        valid_batches = labelled_batches(valid or [], ColumnSpec(model_columns=columns), spec.validation_name, encoding)
-        yield from _featurized(valid_batches, featurizer, n_threads)
+        reading = ColumnSpec(model_columns=schema.columns), labels._replace(task=spec.validation_name), encoding
+        yield from _featurized(labelled_batches(valid or [], *reading), featurizer, n_threads)
 
-    return LocalSource(read_training, read_validation if valid else None), columns
+    return LocalSource(read_training, read_validation if valid else None), schema
 
 
 def _featurized(batches: Iterator[LabelledBatch], featurizer: TableFeaturizer, n_threads: int) -> Batches:

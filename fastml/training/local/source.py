@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
-from fastml.core.labels import slice_targets
+from fastml.core.labels import Labels, slice_targets
 from fastml.core.targets import check_weights
 from fastml.features.blocks.category import group_ids
-from fastml.features.featurizer import Featurizer
+from fastml.features.featurizer import Featurizer, TableFeaturizer
 from fastml.runtime.executor import Executor
 from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_stream
@@ -20,6 +20,7 @@ from fastml.training.local.dataset import LocalDataset
 from fastml.training.local.shards import ShardWriter
 from fastml.training.protocols import Options
 from fastml.training.target_stats import TargetStats, target_stats
+from fastml.training.targets.label_checks import LabelSurvey, check_training_labels
 from fastml.training.tasks.base import Task, TaskSpec
 
 Batches: TypeAlias = Generator[HashedBatch, None, None]
@@ -39,7 +40,7 @@ class LocalSource(NamedTuple):
         cls, X: Any, y: Any, sample_weight: Any = None, valid: Any = None, groups: Any = None
     ) -> "LocalSource":
         """`valid` is a pair (X, y)."""
-        return cls(array_reader(X, y, sample_weight, groups), None if valid is None else array_reader(*valid))
+        return cls(_array_reader(X, y, sample_weight, groups, is_training=True), valid and _array_reader(*valid))
 
     @contextmanager
     def ingest(
@@ -80,13 +81,17 @@ class _LocalRows:
         return LocalDataset.index(self.writer, self.identifiers, featurizer, task, self.options)
 
 
-def array_reader(X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Reader:
+def _array_reader(
+    X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, is_training: bool = False
+) -> Reader:
     """Rows in memory. For ranking, `groups` are the queries' integer codes."""
 
     def read(featurizer: Featurizer, spec: TaskSpec, n_threads: int) -> Batches:
         chunks, sizes = zip(*featurizer.split(X, _NOMINAL_THREADS), strict=True)
         starts = list(accumulate(sizes, initial=0))
         targets = spec.check_targets(y, starts[-1])
+        if is_training and isinstance(targets, Labels) and isinstance(featurizer, TableFeaturizer):
+            check_training_labels([LabelSurvey.of(targets)], spec.name)
         weights = None if sample_weight is None else check_weights(sample_weight, starts[-1])
         ids = groups if spec.by_query else group_ids(groups, starts[-1])
 

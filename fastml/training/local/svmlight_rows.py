@@ -12,9 +12,9 @@ from fastml.core.rows import Csr, csr_rows
 from fastml.features.matrix_featurizer import MAX_VALUE
 from fastml.io.line_blocks import File
 from fastml.io.svmlight import SparseBatch, svmlight_batches
-from fastml.io.targets.labelled_batches import in_turn
 from fastml.runtime.arrays import Array
 from fastml.runtime.files import StrPath
+from fastml.training.targets.labelled_batches import in_turn
 
 T = TypeVar("T")
 

@@ -1,12 +1,13 @@
 """Encoding labels as they are read, and deciding at the end whether they are classes or label sets."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fastml.core.errors import counted, warn
-from fastml.core.labels import LabelEncoder, Labels, as_labels, entry_rows
+from fastml.core.label_format import with_printed_lists
+from fastml.core.labels import LabelEncoder, Labels, as_labels, entry_rows, unique_label_sets
 from fastml.core.parameters import NONE, one_of
 from fastml.core.targets import check_two_classes
 from fastml.runtime.arrays import Array
@@ -20,7 +21,10 @@ _TASK = NONE | one_of("classify", "multilabel")
 
 
 class LabelSpec(TaskSpec):
-    """Without a `name`, any list of labels makes the task multi-label. With `needs_two_labels`, only a longer one."""
+    """Without a `name`, any list of labels makes the task multi-label. With `needs_two_labels`, only a longer one.
+
+    Labels with the same `key` are one class.
+    """
 
     def __init__(
         self,
@@ -28,18 +32,23 @@ class LabelSpec(TaskSpec):
         class_weight: Mapping[Any, float] | str | None = None,
         *,
         needs_two_labels: bool = False,
+        key: Callable[[str], str] | None = None,
     ) -> None:
         _TASK.check("task", name)
         self.name, self._class_weight, self._needs_two_labels = name, class_weight, needs_two_labels
-        self.encoder, self._has_sets = LabelEncoder(), False
+        self.encoder, self._has_sets = LabelEncoder(key), False
 
     @property
     def validation_name(self) -> str | None:
         """If training had lists, the validation file may hold them as cells with commas."""
-        return "multilabel" if self._has_sets and "," not in "".join(self.encoder.names) else self.name
+        return (
+            "multilabel"
+            if self.name is None and self._has_sets and "," not in "".join(self.encoder.names)
+            else self.name
+        )
 
     def check_targets(self, y: Any, n_rows: int) -> Labels:
-        return as_labels(y, n_rows)
+        return with_printed_lists(as_labels(y, n_rows), self.name)
 
     def register(self, names: list[Any], has_sets: bool) -> Array:
         """Return the codes of a batch's labels."""
@@ -55,6 +64,9 @@ class LabelSpec(TaskSpec):
         labels, weights = batch.targets, batch.weights
         assert isinstance(labels, Labels)
         codes = self.register(labels.names, labels.offsets is not None)
+        if labels.offsets is not None and self.encoder.has_aliases:  # A set may hold both 1 and 1.0.
+            labels = unique_label_sets(self.encoder.names, codes[labels.codes], labels.offsets)
+            batch, codes = batch._replace(targets=labels), np.arange(len(labels.names), dtype=np.int32)
         if isinstance(self._class_weight, Mapping):  # A class weight of 0 drops rows, as a sample weight of 0 does.
             is_kept = np.array([self._class_weight.get(name, 1) > 0 for name in labels.names], np.float64)[labels.codes]
             if labels.offsets is not None:

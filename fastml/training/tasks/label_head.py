@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.core.errors import counted, listed, warn
+from fastml.evaluation.label_matching import no_match_message
 from fastml.linalg.top_k import top_k
 from fastml.runtime.arrays import Array, offsets_of
 from fastml.training.calibration import Calibration
@@ -67,8 +68,7 @@ def check_labels_are_known(examples: Examples, names: Array, n_known: int) -> No
     """The first `n_known` of `names` occur in training."""
     unseen = examples.targets[examples.targets >= n_known]
     if len(unseen) == len(examples.targets):
-        example = names.tolist()[0]
-        raise ValidationSetError(f"None of the held-out rows has a label of training, such as {example!r:.60}.")
+        raise ValidationSetError(no_match_message(names[n_known:].tolist(), names[:n_known].tolist()))
     if len(unseen):
         times, shown = counted(len(unseen), "time"), listed(names[np.unique(unseen)].tolist())
         warn(UserWarning, f"Held-out labels that training never saw count as errors, {times}: {shown}")

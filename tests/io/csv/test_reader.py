@@ -44,7 +44,11 @@ AS_PEOPLE_SAVE_IT = {
     "one other name": f"stars,text\n{BODY}",
     "no header": BODY,
     "no header, texts first": table("\t", [row[::-1] for row in ROWS]),
-    "R's row names": '"label"\t"text"\n' + table("\t", [("1", *row) for row in ROWS], quoting=csv.QUOTE_ALL),
+    "a separator after each row": "label,text\n" + BODY.replace("\n", ",\n"),
+    "a separator after some rows": CLEAN.replace("film\n", "film,\n"),
+    "a separator after the header": f"label,text,\n{BODY}",
+    "R's row names": '"label"\t"text"\n'
+    + table("\t", [(at + 1, *row) for at, row in enumerate(ROWS)], quoting=csv.QUOTE_ALL),
 }
 
 
@@ -62,13 +66,6 @@ def test_a_space_may_follow_each_separator(write, any_block_size):
 def test_stray_quotes_in_a_tsv_are_text(write, any_block_size):
     rows = [("neg", '"valid"'), ("pos", '"so good'), ("neg", "awful"), ("pos", 'nice 12" disc')]
     assert read_rows(write("a.tsv", "label\ttext\n" + "".join(f"{label}\t{text}\n" for label, text in rows))) == rows
-
-
-@pytest.mark.parametrize("separator", "\t,;")
-def test_stray_quotes_that_happen_to_pair_up_are_reported(write, separator):
-    path = write("a.csv", 'label,text\nneg,bad\npos,"so good\nneg,awful\npos,nice 12"\n'.replace(",", separator))
-    with pytest.warns(UserWarning, match="line 3: .* spans lines which look like rows"):
-        assert len(read_rows(path)) == 2
 
 
 def test_a_quoted_cell_may_hold_separators_line_breaks_and_quotes(write, any_block_size):
@@ -129,9 +126,9 @@ def test_a_cell_may_be_larger_than_a_block(write, separator, piece):
         (f"{CLEAN}pos\n", r"line 6: The row has 1 cell\(s\)"),
         (f'{CLEAN}pos,"so good\nneg,awful\n', "line 6: A cell opens with a quote"),
         (f'{CLEAN}pos,"so good\nneg,awful\npos,nice 12" disc\n', "line 6: A cell opens with a quote"),
-        ('"label"\t"text"\n"pos"\t"a \\"b\\" c"\n', "line 2: .* twice"),
+        ('"label"\t"text"\n"pos"\t"a \\"b" c"\n', "line 2: .* twice .* backslash"),
         ("label\ttext\r\npos\tgood\r\nneg\tone\ttwo\r\n", "line 3: .* holds a tab"),
-        ('"label","text"\n"pos","good",\n"neg","bad",\n', "line 2: The row has 3"),
+        (f"{CLEAN}pos,a\\, b\n{BODY}", "line 6: .* in place of a backslash"),
         ("", "The file is empty"),
         ("label,text\n", "no rows with a label"),
     ],

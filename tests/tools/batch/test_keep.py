@@ -17,6 +17,8 @@ from fastml import predict_file
 from fastml.core.display import escaped
 from fastml.io.cell_formatting import as_csv_cells, as_json_cells, as_line_cells
 
+pytestmark = pytest.mark.filterwarnings("ignore:Put an apostrophe")
+
 # Each column with its first cell as JSON and as CSV hold it. The second cell is null.
 TYPED = {
     "big": (pa.array([2**64 - 1, None], pa.uint64()), "18446744073709551615", "18446744073709551615"),
@@ -120,7 +122,7 @@ def test_any_text_reads_back(texts):
     column = pa.array(texts)[1:]
     assert list(map(json.loads, as_json_cells(column).to_pylist())) == texts[1:]
     assert as_line_cells(column).to_pylist() == list(map(escaped, texts[1:]))
-    read = [row[0] for row in csv.reader(f"{cell},x" for cell in as_csv_cells(column).to_pylist())]
+    read = [row[0] for row in csv.reader(f"{cell},x" for cell in as_csv_cells(column)[0].to_pylist())]
     assert [cell.removeprefix("'") for cell in read] == texts[1:]
     assert not any(cell.lstrip().startswith("=") for cell in read)
 

@@ -15,6 +15,8 @@ from fastml import predict_file
 from fastml.tools.batch.output_columns import _round_significant
 from fastml.training.tasks.classification import ClassHead
 
+pytestmark = pytest.mark.filterwarnings("ignore:Put an apostrophe")
+
 TEXTS = ["wet storm", "", "hot dry bright", "spy cloud", "secret agent é"]
 
 

@@ -15,6 +15,8 @@ import fastml
 from fastml import predict_file
 from fastml.training.tasks.classification import ClassHead
 
+pytestmark = pytest.mark.filterwarnings("ignore:Put an apostrophe")
+
 OUTPUTS = ["a.csv", "a.jsonl.gz", "a.parquet"]
 
 
@@ -67,7 +69,7 @@ def test_a_disk_that_takes_no_more_leaves_nothing(model, output):
         ("in.csv", "link.csv", "is the input"),
         ("in.csv", "twin.csv", "is the input"),
         ("in.csv", "model.csv", "is a model"),
-        (".", "a.csv", "each file counts as a text"),
+        (".", "a.csv", "would count as data"),
         ("in.csv", "a.xlsx", r"must end in \.parquet"),
         ("in.csv", "a.parquet.gz", r"Leave out \.gz"),
     ],

@@ -8,19 +8,21 @@ import random
 import warnings
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
 from fastml import TextClassifier
 from fastml.core.errors import DataFileError
+from fastml.core.label_format import LabelFormat
 from fastml.core.labels import Labels
 from fastml.features.counting import TokenRules
 from fastml.features.featurizer import TableFeaturizer
 from fastml.io.column_spec import ColumnSpec
-from fastml.io.targets.labelled_batches import training_batches
 from fastml.runtime.progress import no_progress
 from fastml.training.dask import files
+from fastml.training.targets.labelled_batches import labelled_batches
 from fastml.training.tasks.label_encoding import LabelSpec
 from tests.auto.corpus import corpus, tagged
 from tests.runtime.in_process import InProcess
@@ -54,16 +56,19 @@ def compare(monkeypatch):
         cluster, parts = InProcess(), []
 
         def in_pieces():
-            source, columns = files.open_files(cluster, paths, None, ColumnSpec(), task, encoding)
+            source, schema = files.open_files(cluster, paths, None, ColumnSpec(), LabelFormat(task), encoding)
             parts.extend(
                 source.training(
-                    TableFeaturizer.for_columns(columns, TokenRules((1, 1))), LabelSpec(), no_progress
+                    TableFeaturizer.for_columns(schema.columns, TokenRules((1, 1))), LabelSpec(), no_progress
                 ).parts
             )
             return [(table[0], targets) for table, targets in parts]
 
         whole = outcome(
-            lambda: ((b.inputs[0], b.targets) for b in training_batches(paths, ColumnSpec(), task, encoding))
+            lambda: (
+                (b.inputs[0], b.targets)
+                for b in labelled_batches(paths, ColumnSpec(), LabelFormat(task), encoding, is_training=True)
+            )
         )
         assert outcome(in_pieces) == whole
         return whole, cluster.names.count("_read")
@@ -197,7 +202,50 @@ def test_each_host_may_have_its_own_copy(tmp_path, monkeypatch):
 
 def test_a_folder_that_is_read_again_must_be_unchanged(tmp_path):
     (tmp_path / "1.txt").write_text("some text")
-    [piece] = files._plan_pieces(*files._visible_files(InProcess(), [tmp_path], "utf-8"), ColumnSpec(), 200)
+    _, [piece], _ = files._plan_pieces(*files._visible_files(InProcess(), [tmp_path], "utf-8"), ColumnSpec(), 200)
     (tmp_path / "1.txt").unlink()
     with pytest.raises(DataFileError, match="It changed"):
         piece.opened()
+
+
+@pytest.mark.parametrize("suffix", ["csv", "json", "parquet"])
+def test_a_folder_of_parts_is_split_and_so_are_its_parts(compare, write, tmp_path, suffix):
+    write("out/_SUCCESS", "")
+    for label in "a", "b":
+        write(f"out/label={label}/part-00001.{suffix}", "")
+        path, frame = tmp_path / f"out/label={label}/part-00000.{suffix}", pd.DataFrame(ROWS, columns=["other", "text"])
+        options = {"json": {"orient": "records", "lines": True}, "parquet": {"row_group_size": 10}}
+        getattr(frame, f"to_{suffix}")(path, **options.get(suffix, {}))
+    (rows, _), n_pieces = compare(tmp_path / "out")
+    assert rows == [(text, [label]) for label in "ab" for _, text in ROWS]
+    assert n_pieces > 10
+
+
+EXPORTS = {
+    "footer.csv": table(ROWS) + "\nExported in March\n",
+    "two headers.csv": table([("Which class?", "What was said?"), *ROWS]),
+    "markers.csv": table([*ROWS, ("NULL", "one"), *ROWS, ("NULL", "two")]),
+    "joined.csv": table([*ROWS, ("class 0;class 1", "both"), *ROWS]),
+    "escaped.csv": table([(label, f'"{text} \\"x\\",\nmore"') for label, text in ROWS]),
+    "bare.csv": table([(f'"{label[-1]}x"' if at % 9 else "NA", text) for at, (label, text) in enumerate(ROWS)]),
+    "late key.jsonl": '{"text": "a", "by": "b"}\n' * 30_000 + '{"text": "a", "label": "b"}\n' * 5,
+    "array.json": json.dumps([{"text": text, "label": label} for label, text in ROWS], indent=1),
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_exports_are_read_as_on_one_machine(compare, write, name):
+    found, _ = compare(write(name, EXPORTS[name]), n_bytes=len(EXPORTS[name]) // 6)
+    assert "label_separator=';'" in found if name == "joined.csv" else found[0]
+
+
+def test_a_total_is_found_across_pieces(compare, write):
+    path = write("a.csv", table([*((row, "text") for row in range(90)), (4005, "Yhteensä")]))
+    assert "sum of all the others" in compare(path, task="regress")[0]
+
+
+def test_spellings_of_one_number_are_one_class_across_workers(in_process, write):
+    paths = [
+        write(f"{end}.csv", table([(f"{row % 2}{end}", f"w{row % 2}") for row in range(40)])) for end in (".0", "")
+    ]
+    assert TextClassifier().fit_file(paths, scheduler="here").classes_.tolist() == ["0.0", "1.0"]

@@ -6,8 +6,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from fastml.core.errors import warn
-from fastml.io.table_batch import Cell, DictColumn, RowError
+from fastml.core.errors import DataFileError, warn
+from fastml.core.label_literals import Cell
+from fastml.io.table_batch import DictColumn, RowError
 from fastml.runtime.arrays import Array
 from fastml.runtime.files import StrPath
 
@@ -26,10 +27,10 @@ _INCONSISTENT = "has another decimal mark than earlier ones"
 class NumberParser:
     """Parses one column of one file. Its first unambiguous number fixes the decimal mark, and so what 1,250 means."""
 
-    def __init__(self, role: str, remedy: str) -> None:
-        self._role, self._remedy = role, remedy
-        self._mark: str | None = None
-        self._is_mark_certain = False
+    def __init__(self, role: str, remedy: str, mark: str | None = None) -> None:
+        self._role, self._remedy, self.mark = role, remedy, mark
+        self._is_mark_certain = self._has_integers = False
+        self._sum = self._largest = self._last = 0.0  # The sum and the largest magnitude are those before the last.
         self._ambiguous_cell: Cell | None = None
 
     def read(self, cells: DictColumn, error: RowError, minimum: float = -math.inf) -> Array:
@@ -44,22 +45,37 @@ class NumberParser:
             cell = cells.values[cells.codes[row]]
             raise error(f"The {self._role} {_quoted(cell)} is not {kind}. {self._remedy}", row)
         self._track_ambiguity(cells)
+        self._add(float(numbers[:-1].sum()), float(np.abs(numbers[:-1]).max(initial=0)), float(numbers[-1]))
         return numbers
 
     def conflicts_with(self, later: "NumberParser | None") -> bool:
         """Whether a later partition must be parsed again with this one's decimal mark. None means that it failed."""
-        return self._mark is not None and (later is None or later._mark not in (None, self._mark))
+        return self.mark is not None and (later is None or later.mark not in (None, self.mark))
 
     def merge(self, later: "NumberParser") -> None:
         """Merge in the state of a later partition."""
-        self._mark, self._ambiguous_cell = self._mark or later._mark, self._ambiguous_cell or later._ambiguous_cell
+        self.mark, self._ambiguous_cell = self.mark or later.mark, self._ambiguous_cell or later._ambiguous_cell
         self._is_mark_certain |= later._is_mark_certain
+        self._has_integers |= later._has_integers
+        if later._largest or later._last:
+            self._add(later._sum, later._largest, later._last)
 
-    def warn_if_ambiguous(self, path: StrPath) -> None:
-        """Warn if every point in the column could also be a thousands separator."""
-        if self._ambiguous_cell and not self._is_mark_certain:
+    def check_last_is_no_total(self, path: StrPath) -> None:
+        """A total in any language is the sum of the other rows, to its rounding, and far larger than each."""
+        if abs(self._last) > 3 * self._largest and math.isclose(self._last, self._sum, rel_tol=1e-3):
+            problem = f"The last row's {self._role}, {self._last:.10g}, is the sum of all the others."
+            raise DataFileError(f"{path}: {problem} Delete that row, or leave it out with `missing`.")
+
+    def warn_if_ambiguous(self, path: StrPath, separator: bytes | None) -> None:
+        """Warn if every point could separate thousands. With commas between the cells, only beside whole numbers."""
+        may_group = separator is not None and (separator != b"," or self._has_integers)
+        if may_group and self._ambiguous_cell and not self._is_mark_certain:
             guess = f"Took the point in the {self._role} {_quoted(self._ambiguous_cell)} for a decimal mark."
             warn(UserWarning, f"{path}: {guess} If it separates thousands, write the numbers without it.")
+
+    def _add(self, total: float, largest: float, last: float) -> None:
+        self._sum, self._largest = self._sum + self._last + total, max(self._largest, abs(self._last), largest)
+        self._last = last
 
     def _track_ambiguity(self, cells: DictColumn) -> None:
         for cell in cells.values:
@@ -68,25 +84,27 @@ class NumberParser:
             if "." in cell or "," in cell:
                 self._is_mark_certain = len(_values_by_mark(cell)) == 1
                 self._ambiguous_cell = self._ambiguous_cell or cell
+            else:
+                self._has_integers = True
 
     def _parse_plain(self, cells: DictColumn) -> Array | None:
         """The fast path, for numbers that `float` reads. None if there are others."""
         with suppress(TypeError, ValueError):
-            joined = " ".join(cells.values)  # type: ignore[arg-type]
-            if _PLAIN.fullmatch(joined) and not (self._mark == "," and "." in joined):
+            joined = " ".join(cells.values)
+            if _PLAIN.fullmatch(joined) and not (self.mark == "," and "." in joined):
                 values = np.array(cells.values, np.float64)
-                self._mark = "." if "." in joined else self._mark
+                self.mark = "." if "." in joined else self.mark
                 return values
         return None
 
     def _parse_formatted(self, cells: DictColumn, error: RowError) -> Array:
         candidates = [_values_by_mark(cell) for cell in cells.values]
-        self._mark = self._mark or next((next(iter(by_mark)) for by_mark in candidates if len(by_mark) == 1), None)
-        if self._mark is None and not any("," in cell for cell in cells.values):
-            self._mark = "." if any("." in cell for cell in cells.values) else None
+        self.mark = self.mark or next((next(iter(by_mark)) for by_mark in candidates if len(by_mark) == 1), None)
+        if self.mark is None and not any("," in cell for cell in cells.values):
+            self.mark = "." if any("." in cell for cell in cells.values) else None
         values = np.full(len(candidates), np.nan)
         for code, by_mark in enumerate(candidates):
-            possible = {value for mark, value in by_mark.items() if self._mark in (None, mark)}
+            possible = {value for mark, value in by_mark.items() if self.mark in (None, mark)}
             if len(possible) == 1:
                 values[code] = possible.pop()
             elif by_mark:

@@ -51,11 +51,10 @@ def test_lists_are_sets_and_their_items_are_not_split(typed, task):
 
 def test_a_classifier_takes_only_lists_of_one(typed):
     assert targets(typed([[1], [2, 2]]), "classify") == ["1", "2"]
-    for labels in ["a", "b"], []:
-        with pytest.raises(
-            DataFileError, match=rf"(line|row) 3: The row has {len(labels)} labels.*`task=.multilabel.`"
-        ):
-            targets(typed([["a"], None, labels]), "classify")
+    with pytest.warns(UserWarning, match="Left out 2 rows"):
+        assert targets(typed([["a"], None, []]), "classify") == ["a"]
+    with pytest.raises(DataFileError, match=r"(line|row) 3: The row has 2 labels.*`task=.multilabel.`"):
+        targets(typed([["a"], None, ["a", "b"]]), "classify")
     with pytest.raises(DataFileError, match=r"(line|row) 1: The label \['1', '2'\] is not a finite number"):
         targets(typed([[1, 2]]), "regress")
 
@@ -128,3 +127,59 @@ def test_points_that_may_separate_thousands_get_a_warning_among_semicolons(colum
         assert targets(column("12.300", "950", "1.250"), "regress") == [12.3, 950, 1.25]
     assert targets(column("12.300", *range(9), "1.5"), "regress")[0] == 12.3
     assert targets(write("b.csv", "text,label\nx,12.300\n"), "regress") == [12.3]
+
+
+@pytest.mark.parametrize("separator", "\t|,")
+def test_a_point_beside_whole_numbers_may_separate_thousands_with_any_separator(write, separator):
+    with pytest.warns(UserWarning, match="point in the label '2.500' for a decimal mark"):
+        assert targets(write("a.tsv", "text,label\nx,950\ny,2.500\n".replace(",", separator)), "regress") == [950, 2.5]
+
+
+@pytest.mark.parametrize("marker", ["NA", "NULL", r"\N", "nan"])
+def test_a_bare_marker_among_quoted_strings_is_missing(write, any_block_size, marker):
+    with pytest.warns(UserWarning, match="Left out 1 row"):
+        assert targets(write("a.csv", f'text,label\nx,"bug"\ny,{marker}\nz,"{marker}"\n')) == ["bug", marker]
+    with pytest.warns(UserWarning, match="Left out 1 row"):
+        assert targets(write("a.csv", f'"text","label"\n"x",1.5\n"y",{marker}\n'), "regress") == [1.5]
+
+
+@pytest.mark.parametrize(
+    "top", ["text,label\nx,EU", 'text,label\nx,"Paris, Texas"', '"text","label"\nx,EU', "text,label\nx,1"]
+)
+def test_any_other_marker_is_a_label(write, top):
+    assert targets(write("a.csv", f"{top}\ny,NA\n"))[1] == "NA"
+
+
+@pytest.mark.parametrize("task", [None, "multilabel", "regress"])
+def test_spreadsheet_errors_and_named_markers_are_missing(column, task):
+    with pytest.warns(UserWarning, match="Left out 4 rows"):
+        assert len(targets(column("#N/A", "#DIV/0!", "1", " NA", "-1.0", "2"), task, missing=["NA", -1])) == 2
+
+
+def test_a_class_of_the_model_is_read_as_it_is_spelled(column):
+    cells = ["#N/A", "__label__a", "[]", "a,b"]
+    assert targets(column(*cells), "classify", classes=cells) == cells
+    assert targets(column("a,b", "c,d"), "multilabel", classes=cells) == [["a,b"], ["c", "d"]]
+
+
+@pytest.mark.parametrize("separator", ["|", " ", "::", "#"])
+def test_a_named_separator_replaces_the_comma(column, separator):
+    assert targets(column(f"a{separator}b,c{separator}a", "d"), separator=separator) == [["a", "b,c"], ["d"]]
+
+
+def test_arrays_as_databases_print_them(column):
+    assert targets(column("[a, b]", '{a,"b c"}', "[a]"), "multilabel") == [["a", "b"], ["a", "b c"], ["a"]]
+
+
+def test_printed_objects_are_read_like_those_of_json(column):
+    assert targets(column("a", "{'choices': ['a', 'b']}")) == [["a"], ["a", "b"]]
+    assert targets(column("{'a': 0.0, 'b': 1.0}", "{'a': True, 'b': False}")) == ["b", "a"]
+
+
+def test_columns_of_one_name_form_a_set(write):
+    path = write("a.csv", "Summary,Labels,Labels\nx,a,b\ny,c,\nz,,\n")
+    with pytest.warns(UserWarning, match="Left out 1 row"):
+        assert targets(path, "multilabel", text="Summary", label="labels") == [["a", "b"], ["c"]]
+    with pytest.raises(DataFileError, match=r"called 'Labels'.*`task=.multilabel.`"):
+        targets(path, text="Summary", label="labels")
+    assert targets(write("b.csv", "text,Labels,Labels\nx,a,b\n"), "multilabel") == [["a", "b"]]

@@ -1,1 +1,0 @@
-"""From the label and weight columns of a file to training targets."""

@@ -1,0 +1,173 @@
+"""Streaming the labelled rows of files, with parsed targets and sample weights, for training and testing."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastml.core.errors import DataFileError, counted, warn
+from fastml.core.label_format import LabelFormat, encode_cells
+from fastml.core.label_literals import Cell
+from fastml.core.labels import Labels
+from fastml.io.arrow_arrays import filtered
+from fastml.io.column_spec import ColumnSpec
+from fastml.io.file_versions import FileVersion
+from fastml.io.formats import open_table
+from fastml.io.line_blocks import BOM, Source
+from fastml.io.table_batch import Reader, TableBatch, TableSchema
+from fastml.runtime.arrays import Array
+from fastml.runtime.files import StrPath, described
+from fastml.training.targets.label_checks import LabelSurvey, check_training_labels
+from fastml.training.targets.numbers import NumberParser
+
+
+class LabelledBatch(NamedTuple):
+    """Consecutive rows with their targets. Labels keep the file's spelling, less surrounding whitespace."""
+
+    inputs: list[pa.Array]
+    targets: Labels | Array
+    weights: Array | None
+    groups: pa.Array | None  # Large strings, which are empty where the cell is missing.
+    schema: TableSchema  # That of the first file.
+
+
+def labelled_batches(
+    paths: Sequence[StrPath],
+    spec: ColumnSpec,
+    labels: LabelFormat,
+    encoding: str = "utf-8",
+    *,
+    is_training: bool = False,
+) -> Iterator[LabelledBatch]:
+    """Stream files a few megabytes at a time. Raises if one has no labelled row. Training labels get a last check."""
+    schemas, surveys, spec = [], [], labelled_spec(spec, labels)
+    for path in in_turn(paths):
+        reader, files = open_table(path, spec, encoding)
+        schemas.append(reader.schema)
+        surveys.append(LabelSurvey())
+        spec, state = spec._replace(model_columns=spec.model_columns or schemas[0].columns), FileState()
+        for batch in chain.from_iterable(file_batches(reader, file, labels, state) for file in files):
+            if is_training and isinstance(batch.targets, Labels):
+                surveys[-1].extend(LabelSurvey.of(batch.targets))
+            yield batch._replace(schema=schemas[0])
+        state.report(path, reader.schema)
+    if is_training:
+        check_training_labels(surveys, labels.task, described(paths), schemas[0].columns)
+
+
+def labelled_spec(spec: ColumnSpec, labels: LabelFormat) -> ColumnSpec:
+    return spec._replace(needs_labels=True, is_multilabel=labels.task == "multilabel")
+
+
+def in_turn(paths: Sequence[StrPath]) -> Iterator[StrPath]:
+    """The paths. Raises if two lead to the same file, or if a file changes while those before it are read."""
+    check_distinct_files(paths)
+    versions = [FileVersion.of(Path(path).stat()) if Path(path).is_file() else None for path in paths]
+    for path, version in zip(paths, versions, strict=True):
+        if version:
+            version.check(str(path), path)
+        yield path
+
+
+def check_distinct_files(paths: Sequence[StrPath]) -> None:
+    """Raise if two paths lead to the same file."""
+    seen: dict[tuple[int, int], StrPath] = {}
+    for path in paths:
+        status = Path(path).stat()
+        if (identity := (status.st_dev, status.st_ino)) in seen:
+            raise DataFileError(f"{path}: This is the same file as {seen[identity]}. Name it once.")
+        seen[identity] = path
+
+
+class FileState:
+    """The state that is carried across one file's batches: number formats, and counts of rows."""
+
+    def __init__(self, earlier: "FileState | None" = None) -> None:
+        """An `earlier` partition of the file passes on its decimal marks."""
+        marks = [parser.mark for parser in earlier.numbers] if earlier else [None, None]
+        labels = NumberParser("label", "Mend it, or leave such rows out with `missing`.", marks[0])
+        self.numbers: tuple[NumberParser, NumberParser] = (
+            labels,
+            NumberParser("weight", "Mend it, or check `weight`.", marks[1]),
+        )
+        self.counts: Counter[str] = Counter()
+
+    def merge(self, later: "FileState") -> None:
+        for parser, following in zip(self.numbers, later.numbers, strict=True):
+            parser.merge(following)
+        self.counts += later.counts
+
+    def report(self, path: StrPath, schema: TableSchema) -> None:
+        """Warn of skipped rows and doubtful numbers. Raise if no row had a label."""
+        counts, place = self.counts, f" in the column {schema.columns.label!r}" if schema.columns else ""
+        if counts["rejected"]:
+            rows = counted(counts["rejected"], "row")
+            warn(UserWarning, f"{path}: Left out {rows} whose 'answer' is 'reject' or 'ignore'.")
+        if not counts["labelled"]:
+            raise DataFileError(f"{path}: The file has no rows with a label{place}.")
+        self.numbers[0].check_last_is_no_total(path)
+        for parser in self.numbers:
+            parser.warn_if_ambiguous(path, schema.separator)
+        if counts["headers"]:
+            warn(UserWarning, f"{path}: Left out {counted(counts['headers'], 'repeat')} of the header.")
+        if counts["unlabelled"]:
+            warn(UserWarning, f"{path}: Left out {counted(counts['unlabelled'], 'row')} with no label{place}.")
+
+
+def file_batches(reader: Reader, file: Source, labels: LabelFormat, state: FileState) -> Iterator[LabelledBatch]:
+    """The labelled rows of one file or partition."""
+    target_parser, weight_parser = state.numbers
+    for batch in reader.batches(file):
+        batch = _labelled_rows(batch, reader.schema, labels, state.counts)
+        assert batch.labels
+        if not len((cells := batch.labels).codes):
+            continue
+        state.counts["labelled"] += len(cells.codes)
+        if labels.task == "classify" and tuple in map(type, cells.values):
+            row = int(cells.row_mask([isinstance(cell, tuple) for cell in cells.values]).argmax())
+            problem = f"The row has {len(cells.values[cells.codes[row]])} labels."
+            raise batch.error(f'{problem} Keep one, or train with `task="multilabel"`.', row)
+        weights = batch.weights and weight_parser.read(batch.weights, batch.error, minimum=0)
+        is_numeric = labels.task == "regress"
+        targets = target_parser.read(cells, batch.error) if is_numeric else encode_cells(cells.values).take(cells.codes)
+        yield LabelledBatch(batch.inputs, targets, weights, batch.groups, reader.schema)
+
+
+def _labelled_rows(batch: TableBatch, schema: TableSchema, labels: LabelFormat, counts: Counter[str]) -> TableBatch:
+    """Parse the label cells. Drop and count repeated headers, and unlabelled and rejected rows that are not blank."""
+    assert batch.labels
+    is_header = _repeats_header(batch, schema)
+    cells = batch.labels._replace(values=labels.parse(batch.labels.values))
+    is_unlabelled = is_rejected = np.zeros_like(is_header)
+    if "" in cells.values:
+        is_unlabelled = cells.row_mask([cell == "" for cell in cells.values])
+        inputs = zip(*(filtered(column, is_unlabelled).to_pylist() for column in batch.inputs), strict=True)
+        counts["unlabelled"] += sum(1 for row in inputs if "".join(row).strip())
+    if batch.answers:
+        is_rejected = batch.answers.row_mask([cell in ("reject", "ignore") for cell in batch.answers.values])
+    counts.update(headers=int(is_header.sum()), rejected=int((is_rejected & ~is_unlabelled).sum()))
+    batch, is_dropped = batch._replace(labels=cells), is_header | is_unlabelled | is_rejected
+    return batch.filtered(~is_dropped) if is_dropped.any() else batch
+
+
+def _repeats_header(batch: TableBatch, schema: TableSchema) -> Array:
+    """Concatenated files repeat their header, which would become a class."""
+    assert batch.labels
+    if not (
+        schema.has_header and schema.columns and str(schema.columns.label) in "".join(map(str, batch.labels.values))
+    ):
+        return np.zeros(len(batch.labels.codes), bool)
+    is_header = batch.labels.row_mask([_header_text(cell) == schema.columns.label for cell in batch.labels.values])
+    for column, name in zip(batch.inputs, schema.columns.inputs, strict=True):
+        if is_header.any():
+            is_header[is_header] = [_header_text(cell) == name for cell in filtered(column, is_header).to_pylist()]
+    return is_header
+
+
+def _header_text(cell: Cell) -> str:
+    """After a byte order mark, quotes are read as text."""
+    return (cell if isinstance(cell, str) else cell[0]).removeprefix(BOM).strip().strip('"')
