@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 _PUBLIC_NAMES = {
     "auto.sparse": ["SparseClassifier", "SparseRanker", "SparseRegressor"],
     "auto.text": ["TextClassifier", "TextRegressor"],
-    "core.errors": ["ConvergenceWarning", "ModelFileError", "NotFittedError"],
+    "core.errors": ["ConvergenceWarning", "LabelWarning", "ModelFileError", "NotFittedError"],
     "core.model_file": ["load"],
     "evaluation.cross_validation": ["bootstrap_score", "cross_validate"],
     "evaluation.search": ["grid_search", "validation_curve"],
@@ -75,6 +75,7 @@ if TYPE_CHECKING:
     from fastml.auto.text import TextClassifier as TextClassifier
     from fastml.auto.text import TextRegressor as TextRegressor
     from fastml.core.errors import ConvergenceWarning as ConvergenceWarning
+    from fastml.core.errors import LabelWarning as LabelWarning
     from fastml.core.errors import ModelFileError as ModelFileError
     from fastml.core.errors import NotFittedError as NotFittedError
     from fastml.core.model_file import load as load

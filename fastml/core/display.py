@@ -17,7 +17,7 @@ def escaped(text: object) -> str:
 
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which JSON can escape but UTF-8 cannot encode, with U+FFFD."""
-    return _SURROGATE.sub("\ufffd", text)
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def shortened(text: object) -> str:

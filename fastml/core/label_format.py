@@ -11,8 +11,8 @@ from fastml.core.label_literals import Cell, as_cell, parse_literals
 from fastml.core.labels import LabelEncoder, Labels, as_labels, label_key
 from fastml.runtime.arrays import offsets_of
 
-FASTTEXT_PREFIX = "__label__"
-_FASTTEXT_WORD = re.compile(r"\S+", re.ASCII)  # To fastText, a no-break space is part of a word.
+_FASTTEXT_PREFIX = "__label__"
+_FASTTEXT_WORD = re.compile(r"(?=\S)(?:__label__)?(\S*)", re.ASCII)  # To fastText, a no-break space is part of a word.
 # The error values of Excel and Google Sheets.
 _SPREADSHEET_ERRORS = {
     "#N/A",
@@ -26,7 +26,7 @@ _SPREADSHEET_ERRORS = {
     "#SPILL!",
     "#VALUE!",
 }
-_MARKUP = re.compile(r"[#\[({]|__label__")  # Without any, the cells are the labels.
+_MARKUP = "#", "[", "(", "{", _FASTTEXT_PREFIX  # Without any, the cells are the labels.
 _ARRAY = re.compile(r"\[([^][]*)\]|\{([^}{]*)\}")  # Databases print arrays as [a, b] or {a,"b c"}.
 
 
@@ -51,7 +51,7 @@ class LabelFormat(NamedTuple):
     def parse(self, cells: Sequence[Cell]) -> list[Cell]:
         """Each cell as a label less its surrounding spaces, as a tuple of distinct labels, or as "" if it has none."""
         is_plain = self.task != "multilabel" and not self.missing and tuple not in map(type, cells)
-        if is_plain and not _MARKUP.search("".join(cells)):  # type: ignore[arg-type]
+        if is_plain and not any(map("".join(cells).__contains__, _MARKUP)):  # type: ignore[arg-type]
             return list(map(str.strip, cells))  # type: ignore[arg-type]
         markers = {label_key(marker.strip()) for marker in self.missing}
 
@@ -74,8 +74,8 @@ class LabelFormat(NamedTuple):
         return list(map(parsed, cells, cells if self.task == "regress" else parse_literals(cells, self.task)))
 
     def _split(self, cell: Cell) -> Cell:
-        if isinstance(cell, str) and cell.startswith(FASTTEXT_PREFIX):
-            words = tuple(dict.fromkeys(word.removeprefix(FASTTEXT_PREFIX) for word in _FASTTEXT_WORD.findall(cell)))
+        if isinstance(cell, str) and cell.startswith(_FASTTEXT_PREFIX):
+            words = tuple(dict.fromkeys(_FASTTEXT_WORD.findall(cell)))
             cell = words if len(words) > 1 else words[0]
         if self.task != "multilabel":
             return cell

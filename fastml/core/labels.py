@@ -20,7 +20,7 @@ _BOOLEANS = {"True", "TRUE", "False", "FALSE"}
 
 def label_key(label: str) -> str:
     """What all spellings of a whole number or a boolean share: 1, 1.0 and +1, or true and TRUE. 007 is no number."""
-    if _WHOLE_NUMBER.fullmatch(label) and (number := Decimal(label)) == int(number):
+    if not label.isdecimal() and _WHOLE_NUMBER.fullmatch(label) and (number := Decimal(label)) == int(number):
         return str(int(number))
     return label.lower() if label in _BOOLEANS else label
 

@@ -84,7 +84,7 @@ class Source:
         except UnicodeError:
             raise self._encoding_error(line) from None
         except OSError as error:
-            problem = f"The file is cut short, damaged or not compressed as its name says ({error}). Fetch or compress it again."
+            problem = f"The file is cut short, damaged or not compressed ({error}). Fetch or compress it again."
             raise self.error(problem, f"line {line} or later") from None
         if partial_line:
             yield self._block(b"".join([partial_line, b"\n", zeros]), line, validate)

@@ -1,6 +1,7 @@
 """The batch of rows that every reader yields, and the conversion of a format's columns to it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import eq
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -101,8 +102,12 @@ def table_batch(
         return columns[at] if at in columns else string_array([file.partition_values[selection.names[at]]] * n_rows)
 
     def cells(at: int, role: str) -> DictColumn:
-        values, codes = _dictionary_encoded(raw(at))
-        converted: list[Cell] = []
+        values, codes = _dictionary_encoded(column := raw(at))
+        kinds, converted = set(map(type, values)), list[Cell]()
+        if (kinds <= {str} and not isinstance(column, list)) or (
+            kinds <= {int, float} and all(map(eq, values, values))
+        ):
+            return DictColumn(list(map(str, values)), codes)  # Numeric targets may all be distinct.
         try:
             for value in values:
                 converted.append(

@@ -16,6 +16,7 @@ _TAIL_ROWS, _MAX_FOOTER_ROWS = 200, 10
 _MAX_CELL_LINES = 3  # More lines of one real cell hardly all have the table's width.
 _TOTAL = re.compile(r"(?i)((grand |sub)?tota+l[se]?|sum(me|a)?|average|mean|count|gesamt\w*|ergebnis|somme):?")
 _CODE = re.compile(r"[-+.,\w]*\d[-+.,\w]*")  # A number, a date or an id.
+_NEEDS_QUOTES = re.compile(rb'""|^"[^",\n]*+,[^"\n]*+"|^"[^"]*+"[^"]*+"[^"\n]*+\n', re.MULTILINE)
 _READ_AS_TEXT = "Read the quotes here as text, since the lines between them look like rows."
 _READ_AS_CELL = "Read a quoted cell that spans lines which look like rows. If they are, remove its quote."
 
@@ -71,29 +72,26 @@ class IrregularRows:
             end = row.end
         return LineBlock(b"".join([*parts, block.data[end:]]), block.line)
 
-    def has_stray_quotes(self, block: LineBlock, quoted_cell: re.Pattern[bytes]) -> bool:
+    def has_stray_quotes(self, block: LineBlock) -> bool:
         """Whether every line is a row, and quotes that happen to pair up would merge some."""
-        data, layout = block.data, self._layout
-        cells = [cell for cell in quoted_cell.finditer(data) if b"\n" in cell[1]]
-        if layout.width == 1 and (
-            cells[1:] or b'""' in data or any(b"," in cell for cell in quoted_cell.findall(data))
-        ):
-            return False  # Any line would be a row, but this writer quotes.
-        for cell in cells:
-            lines = data[data.rfind(b"\n", 0, cell.start()) + 1 : data.index(b"\n", cell.end()) + 1]
-            if not self._are_rows(lines):
+        data, layout, mark = block.data, self._layout, re.escape(self._layout.separator)
+        if layout.width == 1 and _NEEDS_QUOTES.search(data):  # Any line would be a row, but this writer quotes.
+            return False
+        row = rb"(?:(?:[^%b\n]*+%b){%d}[^%b\n]*+|\r?)\n" % (mark, mark, layout.width - 1, mark)
+        are_rows = re.compile(rb"(?:%b)*+" % row).fullmatch
+        is_regular = bool(are_rows(data))  # If not, other cells do need quotes, and it takes a whole row to doubt one.
+        spanning = rb'"(?<![^%b\n]")[^"\n]*+\n(?:(?=[^"\n]*+\n)%b){%d,}+[^"\n]*+"' % (mark, row, not is_regular)
+        for cell in re.finditer(spanning, data):
+            if not are_rows(lines := data[data.rfind(b"\n", 0, cell.start()) + 1 : data.index(b"\n", cell.end()) + 1]):
                 continue
-            first, *inner, last = split_rows(lines, layout.separator, NEVER_QUOTED)
+            rows = list(split_rows(lines, layout.separator, NEVER_QUOTED))
             if layout.width == 1:
-                have_a_pattern = not layout.has_header or cell[1][-1:].isdigit()  # As in a screen of 15".
+                fits = not layout.has_header or cell[0][-2:-1].isdigit()  # As in a screen of 15".
             else:
-                have_a_pattern = all(self._sample_shapes.intersection(self._shapes(row)) for row in (first, last))
-            if (have_a_pattern or 2 + len(inner) > _MAX_CELL_LINES) and self._are_rows(data):
-                self._file.warn(_READ_AS_TEXT, block.line_at(cell.start()))
-                return True
-            if have_a_pattern and inner:
-                self._file.warn(_READ_AS_CELL, block.line_at(cell.start()))
-                break
+                fits = all(self._sample_shapes.intersection(self._shapes(row)) for row in (rows[0], rows[-1]))
+            if fits or (is_regular and len(rows) > _MAX_CELL_LINES):
+                self._file.warn(_READ_AS_TEXT if is_regular else _READ_AS_CELL, block.line_at(cell.start()))
+                return is_regular
         return False
 
     def _is_note(self, row: CsvRow, rows: list[CsvRow], is_set_off: bool) -> bool:
@@ -127,10 +125,6 @@ class IrregularRows:
     def _filled_shares(self) -> list[float]:
         columns = zip(*(row.cells for row in self.sample), strict=True)
         return [sum(map(bool, column)) / len(column) for column in columns] or [0.5] * self._layout.width
-
-    def _are_rows(self, lines: bytes) -> bool:
-        separator, width, *_ = self._layout
-        return all(line.count(separator) == width - 1 or not line.strip() for line in lines.split(b"\n"))
 
     def _mended(self, row: CsvRow) -> list[bytes] | None:
         """No cells for a blank row. None if a missing or a surplus cell might be in the middle of the row."""

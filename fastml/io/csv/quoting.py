@@ -69,7 +69,7 @@ class _Grammar:
         opening, stray = rb'"(?<![^%b]")' % ends, rb'"(?<=[^%b]")' % ends
         cell = rb'%b(%b)" *+(?=[%b])' % (opening, inside, ends)
         cells = rb'(?:[^"\r\n]++|%b|%b)*+' % (cell, stray)
-        self.opening, self.cell, self.cells = map(re.compile, (opening, cell, cells))
+        self.opening, self._cell, self.cells = map(re.compile, (opening, cell, cells))
         self.closed = re.compile(rb'(?:[^"]++|%b|%b)*+' % (cell, stray))  # Several times faster than `rows`.
         self.rows, self.unfinished = re.compile(rb"(?:%b[\r\n])*+" % cells), re.compile(rb'%b"%b' % (cells, inside))
         self.without_strays = re.compile(rb'(?:[^"]++|%b)*+(?:%b%b)?' % (cell, opening, inside))
@@ -78,14 +78,14 @@ class _Grammar:
         def doubled(cell: re.Match[bytes]) -> bytes:
             return b'"%b"' % _ESCAPE.sub(rb"\1", cell[1]).replace(b'"', b'""')
 
-        return self.cell.sub(doubled, data) if self._has_escapes else data
+        return self._cell.sub(doubled, data) if self._has_escapes else data
 
 
 class QuoteRules:
     """RFC 4180 quoting for one separator, or backslash escapes where only those explain every quote."""
 
     def __init__(self, separator: bytes, *, skip_initial_space: bool) -> None:
-        self.standard, self._separator = _Grammar(separator, DOUBLED), separator
+        self._standard, self._separator = _Grammar(separator, DOUBLED), separator
         padded_cell = rb'(?<![^%b\r\n]) *+("%b"?)?' % (re.escape(separator), DOUBLED)
         self._padded_cell = re.compile(padded_cell) if skip_initial_space else None
 
@@ -93,7 +93,7 @@ class QuoteRules:
         self, blocks: Iterable[LineBlock], is_quoting: Callable[[], bool]
     ) -> Iterator[tuple[LineBlock, bool]]:
         """Blocks that end between rows, and whether each has quoted cells. `is_quoting` is called lazily."""
-        rest, state, grammar = LineBlock(b"", 0), QuoteState.IN_QUOTES, self.standard
+        rest, state, grammar = LineBlock(b"", 0), QuoteState.IN_QUOTES, self._standard
         for block in blocks:
             data, line = (rest.data + block.data, rest.line) if rest.data else block
             if rest.data and b'"' not in block.data and len(data) <= MAX_ROW_BYTES:  # The open cell continues.
@@ -101,7 +101,7 @@ class QuoteRules:
                 continue
             if self._padded_cell:
                 data = self._padded_cell.sub(rb"\1", data)
-            if not (self.standard.opening.search(data) and is_quoting()):
+            if not (self._standard.opening.search(data) and is_quoting()):
                 yield LineBlock(data, line), False
                 continue
             grammar = self._grammar_of(data)
@@ -125,7 +125,8 @@ class QuoteRules:
         return QuoteState.BETWEEN_ROWS
 
     def _grammar_of(self, data: bytes) -> _Grammar:
-        if b'\\"' not in data or self.standard.without_strays.fullmatch(data):
-            return self.standard
+        has_escapes = b"\\" in data and b'\\"' in data  # The search for one byte is far faster.
+        if not has_escapes or self._standard.without_strays.fullmatch(data):
+            return self._standard
         escaped = _Grammar(self._separator, ESCAPED)
-        return escaped if escaped.without_strays.fullmatch(data) else self.standard
+        return escaped if escaped.without_strays.fullmatch(data) else self._standard

@@ -54,7 +54,7 @@ class CsvReader:
             for block, is_quoted in quotes.whole_rows(_table_blocks(file, layout, irregular), is_quoting):
                 columns = _parse(block, layout, is_quoted)
                 has_merged_lines = columns is None or _n_rows(columns) < count_lines(block.data)
-                if is_quoted and has_merged_lines and irregular.has_stray_quotes(block, quotes.standard.cell):
+                if is_quoted and has_merged_lines and irregular.has_stray_quotes(block):
                     is_quoted, columns = False, None
                 quoted = QUOTED if is_quoted else NEVER_QUOTED
                 if columns is None:

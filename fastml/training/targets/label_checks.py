@@ -10,6 +10,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -143,10 +144,9 @@ class _LabelCheck:
             yield max(findings, key=lambda finding: finding.is_fatal)
 
     def _sets(self) -> Iterator[_Finding]:
-        shares = {label_key(label): count / self._n_rows for label, count in self._counts.items()}
-        if self._set_sizes == {2} and shares == {"0": 1, "1": 1}:
+        if self._set_sizes == {2} and set(map(label_key, self._counts)) == {"0", "1"}:
             yield _Finding("Each row's list holds only 0 and 1, like a one-hot row. List the labels themselves.", True)
-        elif self._task is None and 0 in self._set_sizes and not self._has_several and len(shares) > 1:
+        elif self._task is None and 0 in self._set_sizes and not self._has_several and len(self._counts) > 1:
             yield _Finding(
                 "No row has two labels, and some have none, which this multi-label model learns too. "
                 'If those rows are unfinished, leave them out with `task="classify"`.'
@@ -156,11 +156,11 @@ class _LabelCheck:
 
     def _markers(self) -> Iterator[_Finding]:
         markers = list(filter(_MARKER.fullmatch, self._counts))
-        codes = [label for label in self._counts if label_key(label).isdecimal()]
-        others = [label for label in self._counts if not label_key(label).isdecimal() and label not in markers]
+        codes = {label: count for label, count in self._counts.items() if label_key(label).isdecimal()}
+        others = list(self._counts.keys() - codes - set(markers))
         # One negative number beside the classes' codes is a marker, unless it is the third sentiment of -1, 0 and 1.
         if len(codes) > 1 and len(others) == 1 and label_key(others[0]).removeprefix("-").isdecimal():
-            is_rare = 2 * self._counts[others[0]] < min(map(self._counts.__getitem__, codes))
+            is_rare = 2 * self._counts[others[0]] < min(codes.values())
             markers += others * (is_rare or len(codes) > 2 or label_key(others[0]) != "-1")
         if markers:
             n_rows = counted(sum(map(self._counts.__getitem__, markers)), "row")
@@ -173,7 +173,12 @@ class _LabelCheck:
         commonest: dict[str, str] = {}
         for label, count in self._counts.most_common():
             twin = commonest.setdefault(folded := _folded(label), label)
-            if twin == label and (stem := _STRAY.sub("", folded)) and not _NOT_STRAY.fullmatch(label):
+            if (
+                twin == label
+                and (stem := _STRAY.sub("", folded)) != folded
+                and stem
+                and not _NOT_STRAY.fullmatch(label)
+            ):
                 twin = commonest[stem] if count <= _RARE * self._counts[commonest.get(stem, label)] else label
             if twin != label:
                 yield _Finding(
@@ -202,7 +207,7 @@ def _folded(label: str) -> str:
 def _joined_labels(labels: list[str]) -> list[tuple[str, list[str]]]:
     """Each separator with the labels that it splits into other labels, the one that explains most first."""
     splits: dict[str, dict[str, list[str]]] = defaultdict(dict)
-    for label in labels:
+    for label in filterfalse(str.isalnum, labels):
         runs = [] if _DECIMAL_POINT.fullmatch(label) else _SEPARATOR.findall(label.strip(_BRACKETS))
         for separator in dict.fromkeys(candidate for run in runs for candidate in _separators_in(run)):
             parts = [stripped for part in label.split(separator) if (stripped := part.strip(_BRACKETS))]

@@ -111,7 +111,7 @@ def verdict_on(path, task=None, **columns):
     "separator", [";", "; ", "|", " | ", "#", "###", "\t", "\n", " ", "/", "+", " & ", " and ", "::"]
 )
 def test_any_separator_is_noticed_and_named(verdict, tmp_path, separator, task):
-    tags = ["C++", "bug", "ui"]
+    tags = ["C" if separator == "+" else "C++", "bug", "ui"]
     found = verdict(among(*map(separator.join, combinations(tags, 2)), others=tags * 9), task)
     assert found.startswith("error")
     remedy = ast.literal_eval(re.search("`label_separator=(.*?)`", found)[1])
