@@ -69,12 +69,14 @@ class AutoClassifier(AutoEstimator, Classifier):
         return self.classes_[top.codes].reshape(-1, width), top.probabilities.reshape(-1, width)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy or, for a multi-label model, micro-F1. Whole numbers and booleans match in any spelling."""
+        """The accuracy or, for a multi-label model, micro-F1. Labels are read as those of a test file are."""
         refuse_dask(X, "score")
         model = self.model_
         predicted = model.top_k(X)
         n_rows, matcher = len(predicted.offsets) - 1, LabelMatcher(self.classes_, model.label_names)
-        truth, weights = labels_for(model.task, y, n_rows), check_weights(sample_weight, n_rows)
+        truth, is_labelled = labels_for(model.test_label_format, y, n_rows)
+        if not (weights := check_weights(sample_weight, n_rows) * is_labelled).any():
+            raise ValueError("No row has a label.")
         codes = matcher.codes_of_names(truth)[truth.codes]
         matcher.check_any_known()
         if not self.is_multilabel_:

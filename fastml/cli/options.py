@@ -51,6 +51,11 @@ def dash_as_standard_input(context: click.Context, option: click.Parameter, file
     return tuple(StandardInput(standard_input("Type the rows.")) if file == Path("-") else file for file in files)
 
 
+def _unescaped(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    """A shell leaves these escapes as they are typed."""
+    return text and text.replace(r"\t", "\t").replace(r"\r", "\r").replace(r"\n", "\n")
+
+
 model = click.argument("model_path", metavar="MODEL", type=FILE)
 files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE, callback=dash_as_standard_input)
 optional_file = click.argument("file", type=FILE, required=False, callback=dash_as_none)
@@ -70,6 +75,7 @@ missing = click.option(
 )
 label_separator = click.option(
     "--label-separator",
+    callback=_unescaped,
     metavar="S",
     help="Split label cells into sets of labels here.  [default: a comma, with --task multilabel]",
 )

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.core.label_literals import Cell, as_cell, parse_literals
+from fastml.core.label_literals import Cell, PrintedNumber, as_cell, parse_literals
 from fastml.core.labels import LabelEncoder, Labels, as_labels, label_key
-from fastml.runtime.arrays import offsets_of
+from fastml.runtime.arrays import Array, offsets_of
 
 _FASTTEXT_PREFIX = "__label__"
 _FASTTEXT_WORD = re.compile(r"(?=\S)(?:__label__)?(\S*)", re.ASCII)  # To fastText, a no-break space is part of a word.
@@ -27,7 +27,8 @@ _SPREADSHEET_ERRORS = {
     "#VALUE!",
 }
 _MARKUP = "#", "[", "(", "{", _FASTTEXT_PREFIX  # Without any, the cells are the labels.
-_ARRAY = re.compile(r"\[([^][]*)\]|\{([^}{]*)\}")  # Databases print arrays as [a, b] or {a,"b c"}.
+_ARRAY = re.compile(r"\[([^][]*)\]|\{([^}{]*)\}")  # Databases print arrays as [a, b] or {a,"b, c"}.
+_ARRAY_ITEM = re.compile(r'\s*+"[^"]*+"|[^,]++')
 
 
 class LabelFormat(NamedTuple):
@@ -81,9 +82,8 @@ class LabelFormat(NamedTuple):
             return cell
         if isinstance(cell, tuple):
             return tuple(part for item in cell for part in item.split(self.separator)) if self.separator else cell
-        if array := _ARRAY.fullmatch(cell.strip()):
-            items = array[1] or array[2]
-            return tuple(item.strip().strip('"') for item in items.split(self.separator or ",")) if items else ()
+        if not self.separator and (array := _ARRAY.fullmatch(cell.strip())):
+            return tuple(item.strip().strip('"') for item in _ARRAY_ITEM.findall(array[1] or array[2] or ""))
         return tuple(cell.split(self.separator or ","))
 
 
@@ -109,13 +109,20 @@ def with_printed_lists(labels: Labels, task: str | None) -> Labels:
             [*filter(None, map(str.strip, value.split(",")))] if type(value) is str else value for value in values
         ]
     if list in map(type, values):
-        values = [value if isinstance(value, list) else [value] for value in values]
+        lists = (value if isinstance(value, list) else [value] for value in values)
+        values = [[item.value if isinstance(item, PrintedNumber) else item for item in items] for items in lists]
     return labels if values == labels.names else as_labels(values, len(values)).take(labels.codes)
 
 
-def labels_for(task: str, y: Any, n_rows: int) -> Labels:
-    """Validate and encode the test labels of a model with this task."""
+def labels_for(form: LabelFormat, y: Any, n_rows: int) -> tuple[Labels, Array]:
+    """Validate a model's test labels, and read strings as in a test file. Also return whether each row has a label."""
     labels = as_labels(y, n_rows)
-    if task == "classify" and labels.offsets is not None:
-        raise ValueError("y holds sets of labels, but the model predicts one class for each row.")
-    return labels if task == "classify" else with_printed_lists(labels, None)
+    if labels.offsets is not None:
+        if form.task == "classify":
+            raise ValueError("y holds sets of labels, but the model predicts one class for each row.")
+        return labels, np.ones(n_rows, bool)
+    cells = form.parse(list(map(str, labels.names)))
+    is_labelled = np.array([cell != "" for cell in cells], bool)[labels.codes]
+    if form.task == "multilabel" and all(isinstance(name, str) for name in labels.names):
+        labels = encode_cells([cell or () for cell in cells]).take(labels.codes)
+    return labels, is_labelled

@@ -25,15 +25,27 @@ _VALUE = rf"{_QUOTED}|-?\d{{1,99}}+(?:\.\d*+)?+(?:e-\d++)?+|{'|'.join(_CONSTANTS
 _ITEM = rf"np\.\w++\((?:{_VALUE})\)|{_VALUE}"  # In a list, NumPy's scalars print as np.str_('a').
 _ITEMS = rf"\s*+(?:(?:{_ITEM})(?:\s*+,\s*+|\s++|(?=[])}}])))*+"  # Its arrays print no commas.
 _NEXT_VALUE = re.compile(rf"(?:np\.\w++\()?({_VALUE})")
-_LIST = re.compile(rf"\[{_ITEMS}\]|\((?=\)|[^,]*+,){_ITEMS}\)|\{{(?!\s*+\}}){_ITEMS}\}}|set\(\)")
+_LIST = re.compile(rf"\[{_ITEMS}\]|\((?=\)|[^,]*+,){_ITEMS}\)|\{{(?!\s*+\}}){_ITEMS}\}}|c\({_ITEMS}\)|set\(\)")
 _WRAPPED_LIST = re.compile(rf"\{{\s*+(?:{_QUOTED}):\s*+(\[{_ITEMS}\])\s*+\}}")
 _OBJECT = re.compile(rf"\{{\s*+(?:(?:{_QUOTED}):\s*+(?:{_ITEM})\s*+(?:,\s*+|(?=\}})))*+\}}")
+# The keys of a record that holds a label, which are no labels themselves.
+_FIELD = re.compile(r"label|value|id|score|confidence|\$\w+")
+
+
+class PrintedNumber(str):
+    """A number in a printed list, as it is spelled there."""
+
+    __slots__ = ()
+
+    @property
+    def value(self) -> int | float:
+        return int(self) if self.lstrip("-").isdecimal() else float(self)
 
 
 def cell_text(value: object) -> str:
     """A plain value as a CSV file would hold it. Raises `TypeError` for a list or an object."""
     if isinstance(value, str):
-        return value
+        return str(value)
     if isinstance(value, list | tuple | dict):
         raise TypeError
     if isinstance(value, bytes):
@@ -60,7 +72,7 @@ def _labels_in(value: dict[str, Any], as_set: bool) -> Any:
             raise TypeError from None
         if not scores:
             return None
-        if not all(0 <= score <= 1 for score in scores.values()):
+        if not all(0 <= score <= 1 for score in scores.values()) or any(map(_FIELD.fullmatch, scores)):
             raise TypeError
         is_distribution = math.isclose(sum(scores.values()), 1, abs_tol=0.02)  # Its mode counts, however low.
         threshold = min(_MIN_SCORE, max(scores.values())) if is_distribution else _MIN_SCORE
@@ -79,13 +91,13 @@ def parse_literals(cells: Sequence[Any], task: str | None) -> list[Any]:
 
     def is_name(value: Any) -> bool:
         is_filled = isinstance(value, list) and bool(value)
-        return is_filled and (task == "classify" or (has_names and not any(isinstance(item, str) for item in value)))
+        return is_filled and (task == "classify" or (has_names and str not in map(type, value)))
 
     return [cell if is_name(value) else value for cell, value in zip(cells, values, strict=True)]
 
 
 def _parse(cell: str, *, as_set: bool) -> Any:
-    """The labels in a list or an object as JSON, Python or NumPy prints it, or else the cell itself."""
+    """The labels in a list or an object as JSON, Python, NumPy or R prints it, or else the cell itself."""
     if (text := cell.strip()).endswith(("]", ")", "}")):
         with suppress(SyntaxError, TypeError, ValueError):
             if _LIST.fullmatch(text):
@@ -106,7 +118,7 @@ def _value(item: str) -> Any:
     if item in _CONSTANTS:
         return _CONSTANTS[item]
     if item[0] not in "'\"":
-        return int(item) if item.lstrip("-").isdecimal() else float(item)
+        return PrintedNumber(item)
     if "\\" not in item:
         return item[1:-1]
     with suppress(ValueError):  # JSON writes an emoji as two escapes, which Python would not join.

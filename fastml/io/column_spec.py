@@ -103,12 +103,12 @@ class ColumnSelection(NamedTuple):
     is_doubtful: bool  # Whether the guess deserves a warning.
 
     @property
-    def targets(self) -> list[int]:
+    def encoded(self) -> list[int]:
         """The positions of the columns to read that have few distinct values, as a rule."""
         return [at for at in (*self.labels, self.weight, self.answer) if at is not None and self.needs_labels]
 
     @property
-    def strings(self) -> list[int]:
+    def plain(self) -> list[int]:
         """The positions of the other columns to read."""
         return [*self.inputs, *([self.group] if self.group is not None else []), *self.kept.values()]
 
@@ -163,12 +163,14 @@ def select_columns(file: File, names: Sequence[str], sample: ColumnSampler, spec
     texts, categories, labels = (found.get(role, []) for role in ("text", "category", "label"))
     left = [at for at, name in enumerate(names) if name and not name.startswith(_INDEX_NAMES)]
     left = [at for at in left if not any(at in positions for positions in found.values())]
-    answer = next((at for at in left if names[at] == "answer" and {"accept"} <= set(cells(at)) <= _ANSWERS), None)
-    left, reasons = [at for at in left if at != answer], {}
-    lacks_input = not texts and not categories
+    lacks_input, reasons = not texts and not categories, {}
+    spare = left if labels or len(left) > 1 + lacks_input else []  # Or else the answer may be the label.
+    answer = next((at for at in spare if names[at] == "answer" and set(cells(at)) <= _ANSWERS), None)
+    left = [at for at in left if at != answer]
     if not labels and (spec.needs_labels or lacks_input):
         labels, reasons["label"] = _infer_label(left, cells, lacks_input)
-        labels = left if spec.is_multilabel and len({names[at] for at in left}) == 1 else labels
+        if spec.is_multilabel and (namesakes := [at for at in left if names.count(names[at]) > 1]):
+            labels, reasons["label"] = namesakes * (len({names[at] for at in namesakes}) == 1), "its name is repeated"
     if lacks_input:
         role, inputs = ("category", categories) if known and not known.text else ("text", texts)
         inputs[:], reasons[role] = _infer_input([at for at in left if at not in labels], cells, bool(labels))
@@ -234,7 +236,7 @@ def _infer_label(left: list[int], sample: ColumnSampler, lacks_input: bool) -> t
     return [label] * has_repeats(cells[label]), "it has the fewest distinct values"
 
 
-def has_repeats(cells: Sequence[str]) -> bool:
+def has_repeats(cells: Sequence[object]) -> bool:
     return len(set(cells)) <= 0.75 * len(cells)
 
 

@@ -8,36 +8,33 @@ from urllib.parse import unquote
 
 from fastml.core.errors import DataFileError, collected_warnings, warn
 from fastml.io.column_spec import ColumnSpec
-from fastml.io.extensions import TABLES, suffix_of
+from fastml.io.extensions import PARQUET_MAGIC, TABLES, suffix_of
 from fastml.io.folder import has_splits, walk
 from fastml.io.line_blocks import File
 from fastml.runtime.files import StrPath
 
-_N_SAMPLED = 100
+_N_SAMPLED, _SNIFFED_BYTES = 100, 2**15
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _PART_NAME = re.compile(r"part-\d{5}.*|\d+\.part|\d{6}_\d+|.*\.arrow")  # Of Spark, Dask, Hive and Hugging Face.
-_NO_DATA = re.compile(
-    r"(.*/)?(_[^=/]*(/.*)?|readme.*|licen[sc]e.*|.*\.(md|py|ya?ml|crc)|(dataset_\w+|state)\.json)", re.I
-)
+_NO_DATA = re.compile(r"(?i)(.*/)?(_[^=/]*(/.*)?|(readme|licen[sc]e)(\.(md|txt|rst))?|(dataset_\w+|state)\.json)")
+_TABLE_START = re.compile(PARQUET_MAGIC + rb'|(?is:\s*+[\[{].*?"label"\s*+:.*?"label"\s*+:)')
 
 
 def dataset_parts(path: StrPath, spec: ColumnSpec, encoding: str) -> list[File]:
     """The parts that are not empty, sorted by name. There are none if most of the folder's files are texts."""
     root = Path(path)
     with collected_warnings():  # The full listing gives them again.
-        sample = [_is_part(name) for name in islice(_data_files(root), _N_SAMPLED)]
+        sample = [_is_part(root, name) for name in islice(_data_files(root), _N_SAMPLED)]
     if 2 * sum(sample) < max(len(sample), 1):
         return []
     if (root / "_delta_log").exists() or any(root.glob("metadata/*.metadata.json")):
         raise DataFileError(f"{path}: This Delta or Iceberg table keeps deleted rows too. Export it as Parquet.")
-    names = list(_data_files(root))
-    if others := [name for name in names if not _is_part(name)]:
+    is_part = {name: _is_part(root, name) for name in _data_files(root)}
+    if others := [name for name in is_part if not is_part[name]]:
         warn(UserWarning, f"{path}: Left out {len(others):,} file(s) that are no tables, such as {str(others[0])!r}.")
-    names = [name for name in names if _is_part(name)]
-    label = f"{spec.label or 'label'}=".casefold()
-    if spec.needs_labels and has_splits(
-        [s for name in names for s in name.parts if not s.casefold().startswith(label)]
-    ):
+    names, label = [name for name in is_part if is_part[name]], f"{spec.label or 'label'}=".casefold()
+    steps = [step for name in names for step in name.parts if not step.casefold().startswith(label)]
+    if spec.needs_labels and has_splits(steps):
         raise DataFileError(f"{path}: It holds both training and test splits. Name the files or the subfolder of one.")
     files = [with_partition_values(File(root / name, encoding), spec, len(name.parts) - 1) for name in names]
     if not (files := [file for file in files if file.version.size]):
@@ -63,7 +60,10 @@ def _data_files(root: Path) -> Iterator[Path]:
     return (name for name in names if not _NO_DATA.fullmatch(name.as_posix()))
 
 
-def _is_part(name: Path) -> bool:
-    """In a subfolder that may be a class, a .json file is a single text."""
-    may_be_text = suffix_of(name) == ".json" and not all("=" in folder for folder in name.parent.parts)
-    return (suffix_of(name) in TABLES and not may_be_text) or bool(_PART_NAME.fullmatch(name.name))
+def _is_part(root: Path, name: Path) -> bool:
+    """In a subfolder that may be a class, a .json file is a single text, unless it has several labels."""
+    suffix, has_keys = suffix_of(name), all("=" in folder for folder in name.parent.parts)
+    if _PART_NAME.fullmatch(name.name) or suffix not in ("", ".json"):
+        return suffix in TABLES or bool(_PART_NAME.fullmatch(name.name))
+    with (root / name).open("rb") as file:
+        return (has_keys and bool(suffix or name.parent.parts)) or bool(_TABLE_START.match(file.read(_SNIFFED_BYTES)))

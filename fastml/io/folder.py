@@ -22,8 +22,8 @@ _IGNORED_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r
 _TABLE_NAME = re.compile(
     f"({'|'.join(map(re.escape, TABLES - {'.json'}))})({'|'.join(map(re.escape, COMPRESSIONS))})?$", re.IGNORECASE
 )
-_TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
-_HELD_OUT = re.compile(r"(?<![a-z])(test(ing)?|val(id|idation)?|dev|eval)(?![a-z])", re.IGNORECASE)
+_TRAINING = re.compile(r"(?<![a-z])train(ing|set|data)?(?![a-z])", re.IGNORECASE)
+_HELD_OUT = re.compile(r"(?<![a-z])(test(ing|set|data)?|val(id|idation)?|dev|eval|holdout)(?![a-z])", re.IGNORECASE)
 
 
 class FolderReader:

@@ -15,7 +15,7 @@ from fastml.io.json_values import JSON_TEXT, TYPES, JsonNumber, json_column, los
 from fastml.io.line_blocks import MAX_ROW_BYTES, File, LineBlock
 from fastml.io.table_batch import TableBatch, TableSchema, row_error, sampled, table_batch
 
-Records: TypeAlias = dict[int | str, dict[str, Any]]  # By line number, or by the place in an array.
+Records: TypeAlias = dict[int, dict[str, Any]]  # By the number of the line, or of the array's item.
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 _EXACT_DECODER = json.JSONDecoder(parse_int=JsonNumber, parse_float=JsonNumber, strict=False)  # It is slower.
@@ -39,35 +39,31 @@ class JsonReader:
         selection = select_columns(file, names, lambda at: sampled([row.get(names[at]) for row in first]), spec)
         self._selection = selection = selection.announced(file)
         self.schema = TableSchema(selection.columns, selection.guess)
-        self._kept = {name: names[at] for name, at in selection.kept.items() if at < len(names)}
-        self._types = dict.fromkeys(self._kept.values(), TYPES if spec.needs_fixed_types else [JSON_TEXT])
+        self._kept = {name: at for name, at in selection.kept.items() if at < len(names)}
+        self._types = {names[at]: TYPES if spec.needs_fixed_types else [JSON_TEXT] for at in self._kept.values()}
         for part in files if self._kept and spec.needs_fixed_types else ():  # The last line may change a key's type.
             for records in _records(part, _EXACT_DECODER):
                 self._types = {key: lossless_types(_values(records, key), kinds) for key, kinds in self._types.items()}
 
     def batches(self, file: File) -> Iterator[TableBatch]:
-        selection, keys = self._selection, self._keys
+        selection, keys, unit = self._selection, self._keys, "item" if is_array(file) else "line"
         always_present = [keys[at] for at in selection.inputs if at < len(keys)]
         for records in _records(file, _EXACT_DECODER if self._kept else _DECODER):
             for key in always_present.copy():
                 if place := next((place for place, record in records.items() if key not in record), None):
-                    file.warn(f"The key {key!r} is missing. Rows without it count as empty texts.", place)
+                    file.warn(f"The key {key!r} is missing. Rows without it count as empty texts.", f"{unit} {place}")
                     always_present.remove(key)
-            columns = {at: _values(records, keys[at]) for at in selection.strings + selection.targets if at < len(keys)}
-            batch = table_batch(file, selection, columns, len(records), row_error(file, list(records).__getitem__))
+            columns = {at: _values(records, keys[at]) for at in selection.plain + selection.encoded if at < len(keys)}
+            batch = table_batch(file, selection, columns, len(records), row_error(file, list(records), unit))
             try:
-                kept = {
-                    name: json_column(_values(records, key), self._types[key][0]) for name, key in self._kept.items()
-                }
+                kept = {name: json_column(columns[at], self._types[keys[at]][0]) for name, at in self._kept.items()}
             except RecursionError:
-                raise file.error(
-                    "A value here or below is nested too deeply to be kept.", next(iter(records))
-                ) from None
+                raise batch.error("A value here or below is nested too deeply to be kept.", 0) from None
             yield batch._replace(kept={**batch.kept, **kept})
 
 
 def is_array(file: File) -> bool:
-    return file.start.lstrip().startswith(b"[")
+    return file.first_bytes().lstrip().startswith(b"[")
 
 
 def _records(file: File, decoder: json.JSONDecoder = _DECODER) -> Iterator[Records]:
@@ -85,13 +81,13 @@ def _array_records(file: File, decoder: json.JSONDecoder = _DECODER) -> Iterator
             while (gap := before.match(text, start)) and text.startswith("{", gap.end()):
                 record, start = decoder.raw_decode(text, gap.end())
                 before, n_items = _COMMA, n_items + 1
-                records[f"item {n_items}"] = record
+                records[n_items] = record
         if records:
             yield records
         if len(text := text[start:]) > MAX_ROW_BYTES:
             break
     if not _CLOSING.fullmatch(text):
-        problem = f"The array is cut short, or this is no valid JSON object of up to {MAX_ROW_BYTES >> 20} MiB."
+        problem = f"This is no valid JSON object of up to {MAX_ROW_BYTES >> 20} MiB, or the array is cut short."
         raise file.error(f"{problem} {_REMEDY}", f"item {n_items + 1}")
 
 

@@ -26,7 +26,7 @@ from fastml.runtime.spill import SpillFile
 MAX_ROW_BYTES = 2**26
 BLOCK_BYTES = 2**21
 BOM = "\ufeff"
-_HEAD_BYTES = 2**18
+_FIRST_BYTES, _HEAD_BYTES = 2**12, 2**18
 _USUAL_ENCODINGS = "utf-8", "cp1252", "latin-1", "utf-16"
 _UTF16_START = re.compile(rb"\xff\xfe|\xfe\xff|.?\x00", re.DOTALL)  # ASCII text in UTF-16 is valid UTF-8 too.
 
@@ -189,6 +189,8 @@ class Document(Source):
                 version.check(self.name, file.fileno())
         except FileNotFoundError:
             raise changed_error(self.name) from None
+        if b"\0" in content[:64] and (kind := binary_kind(content)):
+            raise self.error(kind)
         try:
             return self._without_bom(content.decode(self.encoding).encode(), None).decode()
         except UnicodeError:
@@ -228,10 +230,9 @@ class File(Source):
         """The first few hundred kilobytes, for detecting the format."""
         return LineBlock(b"".join(block.data for block in islice(self.blocks(_HEAD_BYTES), 2)), 1)
 
-    @lazy
-    def start(self) -> bytes:
-        """Like `head`, but it may end anywhere, so no line is too long for it."""
-        return next(self.blocks(_HEAD_BYTES, validate=False, end=b""), LineBlock(b"", 1)).data
+    def first_bytes(self) -> bytes:
+        """Unlike `head`, they may end anywhere, so no line is too long."""
+        return next(self.blocks(_FIRST_BYTES, validate=False, end=b""), LineBlock(b"", 1)).data
 
     def blocks_after(self, offset: int) -> Iterator[LineBlock]:
         """`blocks`, starting at `offset` in the UTF-8 text."""

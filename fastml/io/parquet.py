@@ -30,14 +30,15 @@ class ParquetReader:
         with _opened(file) as content:
             table, selection = ParquetFile(content), _select(file, content, self._spec)
             schema, label = table.schema_arrow, selection.columns.label
-            names = {at: schema[at].name for at in selection.strings + selection.targets if at < len(schema)}
+            names = {at: schema[at].name for at in selection.plain + selection.encoded if at < len(schema)}
             # pyarrow's dictionary grows throughout a row group, which only pays if the values repeat.
-            targets = {names[at] for at in selection.targets if at in names}
+            targets = {names[at] for at in selection.encoded if at in names}
             low_cardinality = [name for name in targets if len(set(_sample(content, name))) <= _SAMPLE_ROWS // 2]
             row_groups, classes = file.row_groups or range(table.num_row_groups), _stored_classes(schema, label)
             start = sum(table.metadata.row_group(at).num_rows for at in range(row_groups.start))
             for rows in _read(content, list(set(names.values())), low_cardinality, _MAX_BATCH_ROWS, row_groups):
-                columns, error = {at: rows[name] for at, name in names.items()}, row_error(file, partial(_place, start))
+                columns = {at: rows[name] for at, name in names.items()}
+                error = row_error(file, range(start + 1, start + 1 + len(rows)), "row")
                 batch, start = table_batch(file, selection, columns, len(rows), error), start + len(rows)
                 if classes and batch.labels:
                     values = [_among(classes, cell) for cell in batch.labels.values]
@@ -67,7 +68,7 @@ def _opened(file: File) -> Iterator[pa.NativeFile | pa.Buffer]:
 def _select(file: File, content: pa.NativeFile | pa.Buffer, spec: ColumnSpec) -> ColumnSelection:
     names = ParquetFile(content).schema_arrow.names
     selection = select_columns(file, names, lambda at: _sample(content, names[at]), spec)
-    for name in (selection.names[at] for at in selection.strings + selection.targets):
+    for name in (selection.names[at] for at in selection.plain + selection.encoded):
         if names.count(name) > 1:  # pyarrow selects by name.
             raise file.error(f"Several columns are called {name!r:.80}. Rename all but one.")
     return selection
@@ -76,10 +77,6 @@ def _select(file: File, content: pa.NativeFile | pa.Buffer, spec: ColumnSpec) ->
 def _sample(content: pa.NativeFile | pa.Buffer, name: str) -> list[str]:
     rows = next(_read(content, [name], [], _SAMPLE_ROWS), None)
     return [] if rows is None else sampled(rows[0].to_pylist())
-
-
-def _place(start: int, row: int) -> str:
-    return f"row {start + row + 1}"
 
 
 def _stored_classes(schema: pa.Schema, label: str | None) -> set[str]:

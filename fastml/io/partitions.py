@@ -9,6 +9,7 @@ import codecs
 import re
 import socket
 from collections.abc import Iterator, Sequence
+from copy import copy
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -102,7 +103,6 @@ class ByteRanges(NamedTuple):
     whole: FilePartition
     spans: list[range]
     quotes: QuoteRules | None
-    is_always_quoted: bool
     first_row: int
 
 
@@ -134,7 +134,7 @@ def plan_partitions(
                 plan += _split_parquet(part, n_bytes)
             else:
                 is_whole = file.compression or file.version.size <= n_bytes
-                plan += [part] if is_whole else _split_text(part, file, reader, n_bytes)
+                plan += [part] if is_whole else _split_text(part, copy(file), reader, n_bytes)
         except (DataFileError, pa.ArrowException, OSError):  # Reading the file will report the error.
             plan.append(part)
     return reader, plan
@@ -151,9 +151,8 @@ def _split_parquet(whole: FilePartition, n_bytes: int) -> list[FilePartition]:
 
 def _split_text(whole: FilePartition, file: File, reader: Reader, n_bytes: int) -> Sequence[FilePartition | ByteRanges]:
     size = file.version.size
-    if not _SPLITTABLE_ENCODINGS.fullmatch(codecs.lookup(whole.encoding).name) or (
-        isinstance(reader, JsonReader) and is_array(file)
-    ):
+    is_one_array = isinstance(reader, JsonReader) and is_array(file)
+    if is_one_array or not _SPLITTABLE_ENCODINGS.fullmatch(codecs.lookup(whole.encoding).name):
         return [whole]
     layout = reader.layout_of(file) if isinstance(reader, CsvReader) else None
     preamble = file.head.data[: layout.start if layout else 0].decode().encode(whole.encoding)
@@ -167,8 +166,7 @@ def _split_text(whole: FilePartition, file: File, reader: Reader, n_bytes: int) 
             if stored.readline(_MAX_ROW_SEARCH_BYTES).endswith(b"\n"):
                 boundaries.add(stored.tell())
     spans = [range(*ends) for ends in pairwise(sorted(boundaries))]
-    quotes = layout and QuoteRules(layout.separator, skip_initial_space=layout.skip_initial_space)
-    return [ByteRanges(whole, spans, quotes, bool(layout and layout.is_always_quoted), first_row)]
+    return [ByteRanges(whole, spans, layout and layout.quotes, first_row)]
 
 
 def scan_range(path: str, span: range, quotes: QuoteRules | None, first_row: int) -> RangeScan:
@@ -218,9 +216,10 @@ def resolve_partitions(ranges: ByteRanges, scans: list[RangeScan]) -> list[FileP
                 starts.append((span.start + result.cell_bytes, line + result.cell_lines))
             state = result.from_cell
     # No split follows a malformed or unknown state. If quoting is optional, that state affects the whole file.
-    if state is QuoteState.UNKNOWN and not ranges.is_always_quoted:
+    is_optional = ranges.quotes is None or ranges.quotes.is_optional
+    if state is QuoteState.UNKNOWN and is_optional:
         return [whole]
-    if state is not QuoteState.BETWEEN_ROWS and not ranges.is_always_quoted:
+    if state is not QuoteState.BETWEEN_ROWS and is_optional:
         whole = whole._replace(may_quote=False)
         starts = [(span.start, line) for span, line in zip(spans, lines, strict=False)]
     ends = [*(start for start, _ in starts[1:]), spans[-1].stop]

@@ -1,6 +1,7 @@
 """The batch of rows that every reader yields, and the conversion of a format's columns to it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from operator import eq
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -21,6 +22,7 @@ RowError: TypeAlias = Callable[[str, int], DataFileError]  # (message, index of 
 RawColumn: TypeAlias = pa.Array | list[Any]
 
 STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_ENCODABLE = pa.types.is_dictionary, pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
 _SHORT_FLOATS = {pa.float32(): np.float32, pa.float16(): np.float16}  # NumPy prints only the digits that they need.
 
 
@@ -83,9 +85,9 @@ class Reader(Protocol):
     def batches(self, file: Any) -> Iterator[TableBatch]: ...
 
 
-def row_error(file: Source, locate: Callable[[int], int | str]) -> RowError:
-    """Adapt `Source.error` to a batch's row indices. `locate` may be slow: it runs only for an error."""
-    return lambda problem, row: file.error(problem, locate(row))
+def row_error(file: Source, places: Sequence[int], unit: str = "line") -> RowError:
+    """Adapt `Source.error` to a batch's row indices."""
+    return lambda problem, row: file.error(problem, f"{unit} {places[row]}")
 
 
 def sampled(values: list[Any]) -> list[str]:
@@ -104,18 +106,16 @@ def table_batch(
     def cells(at: int, role: str) -> DictColumn:
         values, codes = _dictionary_encoded(column := raw(at))
         kinds, converted = set(map(type, values)), list[Cell]()
-        if (kinds <= {str} and not isinstance(column, list)) or (
-            kinds <= {int, float} and all(map(eq, values, values))
-        ):
-            return DictColumn(list(map(str, values)), codes)  # Numeric targets may all be distinct.
+        are_numbers = kinds <= {int, float} and all(map(eq, values, values))  # They may all be distinct.
+        if are_numbers or (kinds <= {str} and not isinstance(column, list)):
+            return DictColumn(list(map(str, values)) if are_numbers else values, codes)
+        convert = partial(as_cell, as_set=selection.is_multilabel) if role == "label" else cell_text
         try:
-            for value in values:
-                converted.append(
-                    as_cell(value, as_set=selection.is_multilabel) if role == "label" else cell_text(value)
-                )
+            converted.extend(map(convert, values))
         except TypeError:
             kind = "labels, lists of them or objects of scores from 0 to 1" if role == "label" else "plain values"
-            problem = f"The column {selection.names[at]!r:.80} holds nested values. Name one of {kind} with `{role}`."
+            problem = f"The column {selection.names[at]!r:.80} holds nested values. Name one of {kind} with `{role}`"
+            problem += ", or export flat rows, as Label Studio's JSON-MIN has."
             raise error(problem, int(np.argmax(codes == len(converted)))) from None
         return DictColumn(converted, codes)
 
@@ -133,10 +133,8 @@ def table_batch(
         return batch
     labels, *others = (cells(at, "label") for at in selection.labels)
     if others:
-        rows = zip(
-            *([str(values[code]) for code in codes.tolist()] for values, codes in (labels, *others)), strict=True
-        )
-        labels = DictColumn.of(list(rows))
+        by_column = ([str(values[code]) for code in codes.tolist()] for values, codes in (labels, *others))
+        labels = DictColumn.of(list(zip(*by_column, strict=True)))
     weights, answers = (None if at is None else cells(at, "weight") for at in (selection.weight, selection.answer))
     groups = None if selection.group is None else texts(selection.group, "group")
     return batch._replace(labels=labels, weights=weights, groups=groups, answers=answers)
@@ -144,21 +142,15 @@ def table_batch(
 
 def _dictionary_encoded(column: RawColumn) -> DictColumn:
     """Python values, which are distinct unless they are nested."""
-    if isinstance(column, list) or not _is_encodable(column.type):
+    if isinstance(column, list) or not (column.type in STRINGS or any(test(column.type) for test in _ENCODABLE)):
         values = as_list(column)
         is_plain = set(map(type, values)) <= {str, type(None)}  # As keys, True and 1 would be the same.
         return DictColumn.of(values) if is_plain else DictColumn(values, np.arange(len(values)))
     if pa.types.is_dictionary(column.type):
-        if (
-            not column.null_count
-            and np.bincount(codes := np.from_dlpack(column.indices), None, len(column.dictionary)).all()
-        ):
+        codes = None if column.null_count else np.from_dlpack(column.indices)
+        if codes is not None and np.bincount(codes, minlength=len(column.dictionary)).all():
             return DictColumn(column.dictionary.to_pylist(), codes)  # As from CSV, with no `pyarrow.compute` to import.
         column = column.dictionary_decode()
     column = column.dictionary_encode(null_encoding="encode")
     values, short = column.dictionary.to_pylist(), _SHORT_FLOATS.get(column.type.value_type)
     return DictColumn([value and short(value) for value in values] if short else values, np.from_dlpack(column.indices))
-
-
-def _is_encodable(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_primitive(kind) or pa.types.is_dictionary(kind) or kind in STRINGS) and kind != pa.null()

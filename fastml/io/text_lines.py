@@ -32,9 +32,8 @@ class LineReader:
                 texts, labels = _split_labels(block.data.decode())
             else:
                 texts, labels = _split_lines(block.data), None
-            yield TableBatch(
-                [texts], row_error(file, block.line.__add__), labels, kept=dict.fromkeys(self._kept, texts)
-            )
+            error = row_error(file, range(block.line, block.line + len(texts)))
+            yield TableBatch([texts], error, labels, kept=dict.fromkeys(self._kept, texts))
 
 
 def _has_label(lines: bytes) -> bool:

@@ -50,7 +50,9 @@ def labelled_array_batches(model: FittedModel, X: Any, y: Any, query_id: Any = N
         X = model.table_featurizer.as_table(columns)
     chunks, sizes = zip(*model.featurizer.split(X, 1), strict=True)
     n_rows, spec = sum(sizes), RankingSpec() if model.task == "rank" else NumberSpec()
-    targets = labels_for(model.task, y, n_rows) if model.is_classifier else spec.check_targets(y, n_rows)
+    targets = (
+        labels_for(model.test_label_format, y, n_rows)[0] if model.is_classifier else spec.check_targets(y, n_rows)
+    )
     query_ids = check_queries(query_id, n_rows)
     # Each chunk of a matrix is a pair of the whole, validated matrix and a range of its rows.
     yield from split_labelled(model, columns if model.reads_text else chunks[0][0], targets, query_ids)

@@ -53,9 +53,9 @@ def labelled_file_batches(
     if not model.reads_text and given != LabelFormat():
         raise ValueError("The model reads svmlight files, which take no `missing` or `label_separator`.")
     if model.reads_text:
-        saved, classes = model.label_format, frozenset(model.label_names if model.is_classifier else ())
+        saved = model.test_label_format
         labels = LabelFormat.of(model.task, given.separator or saved.separator, saved.missing + given.missing)
-        labels = labels._replace(classes=classes - set(given.missing))
+        labels = labels._replace(classes=saved.classes - set(given.missing))
         batches = labelled_batches(files, spec._replace(model_columns=model.table_featurizer.columns), labels, encoding)
         blocks: Iterator[Any] = ((batch.inputs, batch.targets, None) for batch in batches)
     else:

@@ -76,6 +76,11 @@ class FittedModel(NamedTuple):
         """The labels as they are printed."""
         return self.spellings or list(map(str, self.label_head.classes.tolist()))
 
+    @property
+    def test_label_format(self) -> LabelFormat:
+        classes = frozenset(self.label_names if self.is_classifier else ())
+        return self.label_format._replace(task=self.task, classes=classes)
+
     def scores(self, X: Any) -> Array:
         """The margins, as rows by outputs."""
         return np.concatenate(self._map_margins(np.asarray, X))

@@ -2,6 +2,7 @@
 
 import json
 
+import pandas as pd
 import pytest
 
 import fastml
@@ -75,6 +76,11 @@ def test_the_remedies_work_and_the_model_remembers_them(command, write):
     assert "Left out 12 rows" in result.err
     found = scores(command, "a.csv")
     assert (found["examples"], list(found["per_class"])) == (36, ["a", "b"])
+    frame = pd.read_csv("a.csv", keep_default_na=False)
+    assert fastml.load("m").score(frame.text, frame.label) == pytest.approx(found["micro_f1"])
+    write("c.csv", table("a", "b", "a\tb"))
+    assert "--label-separator '\\t'" in command("train", "c.csv", "-o", "other").err
+    assert "with 2 labels" in command("train", "c.csv", "-o", "other", "--label-separator", "\\t").out
     write("b.csv", table("a", "b", "a;b", "?"))
     assert scores(command, "b.csv", "--label-separator", ";", "--missing", "?") == found
 

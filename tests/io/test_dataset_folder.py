@@ -136,3 +136,23 @@ def test_classes_may_be_called_train_and_test(write, tmp_path):
 def test_a_json_file_in_the_folder_of_a_class_is_a_text(write, tmp_path):
     write("out/spam/1.json", '{"body": "win"}')
     assert read_rows(tmp_path / "out") == [("spam", '{"body": "win"}')]
+
+
+def test_json_files_of_many_labelled_rows_are_tables_in_any_subfolder(write, tmp_path):
+    for day in "mon", "tue":
+        write(f"out/{day}/export.json", '{"text": "x", "label": "a"}\n' * 2)
+    assert read_rows(tmp_path / "out") == [("a", "x")] * 4
+
+
+@pytest.mark.parametrize("folder", ["", "license=mit/"])
+def test_parts_may_have_any_name(write, tmp_path, folder):
+    for name in "readme_questions", "20240101_abc":
+        write(f"out/{folder}{name}", FRAME.to_parquet())
+    assert sorted(read_rows(tmp_path / "out")) == sorted(ROWS * 2)
+
+
+def test_an_index_does_not_replace_the_texts(write, tmp_path):
+    for name in "spam/1.md", "ham/1.md", "index.csv":
+        write(f"out/{name}", "file,source")
+    with pytest.warns(UserWarning, match="such as 'index.csv'"):
+        assert [label for label, _ in read_rows(tmp_path / "out")] == ["ham", "spam"]

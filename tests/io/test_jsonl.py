@@ -57,7 +57,7 @@ def test_an_array_on_one_line_may_be_longer_than_a_row(write, monkeypatch):
 
 @pytest.mark.parametrize("end", ["", ",", ', {"text": "b', ', {"text": b}]', ", 7]", "] []", ' {"text": "b"}]'])
 def test_a_broken_array_names_its_item(write, any_block_size, end):
-    with pytest.raises(DataFileError, match=r"item 2: The array is cut short, or"):
+    with pytest.raises(DataFileError, match=r"item 2: This is no valid JSON object"):
         read_rows(write("a.json", '[{"text": "a", "label": "b"}' + end))
 
 
@@ -75,7 +75,17 @@ def test_an_object_of_scores(write):
     assert [labels for labels, _ in rows] == [["a", "b"], [], ["a, b"]]
 
 
-@pytest.mark.parametrize("label", [{"a": 3}, {"name": "bug"}, [[0, 5, "ORG"]], [{"label": "a"}]])
+@pytest.mark.parametrize(
+    "label",
+    [
+        {"a": 3},
+        {"label": 1, "confidence": 0.9},
+        {"$numberInt": "1"},
+        {"name": "bug"},
+        [[0, 5, "ORG"]],
+        [{"label": "a"}],
+    ],
+)
 def test_other_nested_labels_are_refused(write, label):
     with pytest.raises(DataFileError, match=r"line 2: .*nested values.*`label`"):
         read_rows(lines(write, {"text": "x", "label": "a"}, {"text": "x", "label": label}))

@@ -7,17 +7,17 @@ import re
 from collections import Counter
 
 from fastml.core.lazy import lazy
-from fastml.io.csv.quoting import LOOSELY_QUOTED, NEVER_QUOTED, CsvRow, split_rows
+from fastml.io.csv.quoting import LOOSELY_QUOTED, MAX_COLUMNS, NEVER_QUOTED, CsvRow, split_rows
 from fastml.io.csv.sniffer import CsvLayout, full_rows
-from fastml.io.line_blocks import File, LineBlock
+from fastml.io.line_blocks import File, LineBlock, count_lines
 
 TAIL_BYTES = 2**15  # Searched for a footer.
 _TAIL_ROWS, _MAX_FOOTER_ROWS = 200, 10
-_MAX_CELL_LINES = 3  # More lines of one real cell hardly all have the table's width.
 _TOTAL = re.compile(r"(?i)((grand |sub)?tota+l[se]?|sum(me|a)?|average|mean|count|gesamt\w*|ergebnis|somme):?")
+_STATISTIC = re.compile(rf"{_TOTAL.pattern}( \S+)?|(avg|median|min\w*|max\w*|st(an)?d.*):?")  # It may follow a total.
 _CODE = re.compile(r"[-+.,\w]*\d[-+.,\w]*")  # A number, a date or an id.
-_NEEDS_QUOTES = re.compile(rb'""|^"[^",\n]*+,[^"\n]*+"|^"[^"]*+"[^"]*+"[^"\n]*+\n', re.MULTILINE)
-_READ_AS_TEXT = "Read the quotes here as text, since the lines between them look like rows."
+_NUMBER, _INCHES = re.compile(r"\W{0,3}\d"), re.compile(rb'[ \n]\d\d?(\.\d)?"$')
+_READ_AS_TEXT = "Read the quotes here as text, since the lines between them look like rows. If not, quote every cell."
 _READ_AS_CELL = "Read a quoted cell that spans lines which look like rows. If they are, remove its quote."
 
 
@@ -35,14 +35,16 @@ class IrregularRows:
         split = [next(split_rows(line, self._layout.separator, LOOSELY_QUOTED)) for line in lines]
         filled = [at for at, row in enumerate(split) if row.n_filled]
         gaps, rows = [at for at in filled[1:] if not split[at - 1].n_filled], [split[at] for at in filled]
-        # An odd quote belongs to a cell of several lines.
-        last_quote, end = max((at for at in filled if lines[at].count(b'"') % 2), default=-1), None
-        for n_notes, at in enumerate(reversed(filled)):
-            if at == last_quote or not self._is_note(split[at], rows, len(gaps) == 1 and last_quote < gaps[0] <= at):
+        # The lines of a quoted cell are no rows. Its last has an odd quote.
+        after = max((at for at in filled if lines[at].count(b'"') % 2 or b'\\"' in lines[at]), default=-1)
+        end = None
+        for n_notes, at in enumerate(at for at in reversed(filled) if at > after):
+            if self._is_note(split[at], rows, len(gaps) == 1 and after < gaps[0] <= at):
+                end = at if n_notes < _MAX_FOOTER_ROWS and self.sample else None
+            elif not any(map(_STATISTIC.fullmatch, split[at].cells)):
                 break
-            if n_notes == _MAX_FOOTER_ROWS or not self.sample:
-                return block
-            end = at
+            if n_notes == _MAX_FOOTER_ROWS:
+                break
         if end is None:
             return block
         stop, note = len(block.data) - sum(map(len, lines[end:])), lines[end].decode().strip()
@@ -59,51 +61,58 @@ class IrregularRows:
                 remedy += ", in place of a backslash." if b"\\" in block.data[row.start : row.end] else "."
                 problem = f"The row has {len(row.raw)} cell(s), but the table has {width} column(s)."
                 raise self._file.error(f"{problem} {remedy}", block.line_at(row.start))
-            if (
-                raw
-                and (name := max(self._layout.selection.names[len(row.raw) : width], default=""))
-                and not self._has_warned
-            ):
-                self._file.warn(
-                    f"Took rows that end early to lack {name!r:.60}, which is mostly empty.", block.line_at(row.start)
-                )
-                self._has_warned = True
+            name = max(self._layout.selection.names[len(row.raw) : width], default="")
+            if raw and name and not self._has_warned:
+                guess, self._has_warned = f"Took rows that end early to lack {name!r:.60}, which is mostly empty.", True
+                self._file.warn(guess, block.line_at(row.start))
             parts += [block.data[end : row.start], separator.join(raw), b"\n"]
             end = row.end
         return LineBlock(b"".join([*parts, block.data[end:]]), block.line)
 
     def has_stray_quotes(self, block: LineBlock) -> bool:
-        """Whether every line is a row, and quotes that happen to pair up would merge some."""
+        """Whether the writer does not quote, and two quotes that happen to pair up would merge rows."""
         data, layout, mark = block.data, self._layout, re.escape(self._layout.separator)
-        if layout.width == 1 and _NEEDS_QUOTES.search(data):  # Any line would be a row, but this writer quotes.
-            return False
         row = rb"(?:(?:[^%b\n]*+%b){%d}[^%b\n]*+|\r?)\n" % (mark, mark, layout.width - 1, mark)
         are_rows = re.compile(rb"(?:%b)*+" % row).fullmatch
-        is_regular = bool(are_rows(data))  # If not, other cells do need quotes, and it takes a whole row to doubt one.
-        spanning = rb'"(?<![^%b\n]")[^"\n]*+\n(?:(?=[^"\n]*+\n)%b){%d,}+[^"\n]*+"' % (mark, row, not is_regular)
+        is_literal = not self._has_quoting and bool(are_rows(data))  # If not, it takes a whole row to doubt a cell.
+        spanning = rb'"(?<![^%b\n]")[^"\n]*+\n(?:(?=[^"\n]*+\n)%b){%d,}+[^"\n]*+"' % (mark, row, not is_literal)
         for cell in re.finditer(spanning, data):
             if not are_rows(lines := data[data.rfind(b"\n", 0, cell.start()) + 1 : data.index(b"\n", cell.end()) + 1]):
                 continue
-            rows = list(split_rows(lines, layout.separator, NEVER_QUOTED))
-            if layout.width == 1:
-                fits = not layout.has_header or cell[0][-2:-1].isdigit()  # As in a screen of 15".
-            else:
-                fits = all(self._sample_shapes.intersection(self._shapes(row)) for row in (rows[0], rows[-1]))
-            if fits or (is_regular and len(rows) > _MAX_CELL_LINES):
-                self._file.warn(_READ_AS_TEXT if is_regular else _READ_AS_CELL, block.line_at(cell.start()))
-                return is_regular
+            first, *inner, last = split_rows(lines, layout.separator, NEVER_QUOTED)
+            if layout.width > 1:
+                known = self._sample_shapes.union(*map(self._shapes, inner))
+                is_stray = all(known.intersection(self._shapes(row)) for row in (first, last))
+            else:  # Any line is a row, so the signs are weak: no header, inches, or a cell of most of the lines.
+                is_most = 3 * count_lines(lines) >= 2 * (count_lines(data) + 1) and len(inner) > 1
+                is_stray = bool(not layout.has_header or is_most or _INCHES.search(cell[0]))
+                is_stray &= is_literal and b"," not in lines and not layout.selection.needs_labels
+            if is_stray:
+                self._file.warn(_READ_AS_TEXT if is_literal else _READ_AS_CELL, block.line_at(cell.start()))
+                return is_literal
         return False
+
+    @lazy
+    def _has_quoting(self) -> bool:
+        """Whether most of the first rows have a quoted cell, or one needs its quotes for more than a line break."""
+        quoted = [cell[1:-1] for row in self.sample for cell in row.raw if cell[:1] == b'"' and b"\n" not in cell]
+        mark = self._layout.separator if self._layout.width > 1 else b","
+        return 2 * len(quoted) > len(self.sample) or any(mark in cell or b'""' in cell for cell in quoted)
 
     def _is_note(self, row: CsvRow, rows: list[CsvRow], is_set_off: bool) -> bool:
         """A total is a note, and so is a remark or a row below the only gap, if it is unlike all other rows."""
-        width, cells = self._layout.width, list(filter(None, row.cells))
-        is_total = bool(_TOTAL.fullmatch(cells[0]))
-        is_one_cell = len(cells) == 1 or (not self._layout.skip_initial_space and row.is_padded)
+        (_, width, _, selection, *_), cells = self._layout, list(filter(None, row.cells))
+        is_total = any(map(_TOTAL.fullmatch, cells)) and (len(cells) == 1 or any(map(_NUMBER.match, cells)))
+        is_one_cell = len(cells) == 1 or (row.is_padded and not self._layout.quotes.skip_initial_space)
         is_remark = is_one_cell and (len(row.raw) != width or " " in cells[0] or ":" in cells[0])
+        if not selection.needs_labels:  # What may be a row gets an answer.
+            has_input = any(cell and at in selection.inputs for at, cell in enumerate(row.cells))
+            is_total, is_remark = is_total and not has_input, is_remark and not has_input and len(row.raw) != width
         if not (is_total or is_remark or is_set_off) or (len(row.raw) != width and self._mended(row)):
             return False
         describe = self._values if is_total else self._shapes
-        others = [describe(other) for other in rows if other is not row and len(other.raw) == width]
+        distinct = {tuple(other.raw): other for other in self.sample + rows if other.raw != row.raw}
+        others = [describe(other) for other in distinct.values() if len(other.raw) == width]
         counts = Counter(key for keys in others for key in keys)
         have_a_pattern = 2 * sum(any(counts[key] > 1 for key in keys) for keys in others) > len(others)
         is_comparable = len(row.raw) != width or (describe(row) and (is_total or have_a_pattern))
@@ -132,8 +141,9 @@ class IrregularRows:
         if not b"".join(raw).strip():
             return []
         if len(raw) > width:
-            is_trailing = raw[width - 1] and not b"".join(raw[width:]).strip()
-            return raw[:width] if is_trailing and self._filled_shares[-1] == 1 else None
-        lacking, used = range(len(raw), width), selection.strings + selection.targets
+            is_trailing = raw[width - 1] and not b"".join(raw[width:]).strip() and len(raw) <= MAX_COLUMNS
+            has_label = all(shape in self._sample_shapes for shape in self._shapes(row) if shape[0] in selection.labels)
+            return raw[:width] if is_trailing and has_label and self._filled_shares[-1] == 1 else None
+        lacking, used = range(len(raw), width), selection.plain + selection.encoded
         is_trimmed = raw[-1] and all(at not in used and self._filled_shares[at] < 0.5 for at in lacking)
         return raw + [b""] * len(lacking) if is_trimmed else None

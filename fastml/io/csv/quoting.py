@@ -82,10 +82,12 @@ class _Grammar:
 
 
 class QuoteRules:
-    """RFC 4180 quoting for one separator, or backslash escapes where only those explain every quote."""
+    """RFC 4180 quoting, or backslash escapes if only those explain every quote in the `first_rows` or in a block."""
 
-    def __init__(self, separator: bytes, *, skip_initial_space: bool) -> None:
-        self._standard, self._separator = _Grammar(separator, DOUBLED), separator
+    def __init__(self, separator: bytes, first_rows: bytes, *, skip_initial_space: bool, is_optional: bool) -> None:
+        self.skip_initial_space, self.is_optional = skip_initial_space, is_optional  # If optional, quotes may be text.
+        self._usual, self._separator = _Grammar(separator, DOUBLED), separator
+        self._usual = self._grammar_of(first_rows)
         padded_cell = rb'(?<![^%b\r\n]) *+("%b"?)?' % (re.escape(separator), DOUBLED)
         self._padded_cell = re.compile(padded_cell) if skip_initial_space else None
 
@@ -93,7 +95,7 @@ class QuoteRules:
         self, blocks: Iterable[LineBlock], is_quoting: Callable[[], bool]
     ) -> Iterator[tuple[LineBlock, bool]]:
         """Blocks that end between rows, and whether each has quoted cells. `is_quoting` is called lazily."""
-        rest, state, grammar = LineBlock(b"", 0), QuoteState.IN_QUOTES, self._standard
+        rest, state, grammar = LineBlock(b"", 0), QuoteState.IN_QUOTES, self._usual
         for block in blocks:
             data, line = (rest.data + block.data, rest.line) if rest.data else block
             if rest.data and b'"' not in block.data and len(data) <= MAX_ROW_BYTES:  # The open cell continues.
@@ -101,7 +103,7 @@ class QuoteRules:
                 continue
             if self._padded_cell:
                 data = self._padded_cell.sub(rb"\1", data)
-            if not (self._standard.opening.search(data) and is_quoting()):
+            if not (self._usual.opening.search(data) and is_quoting()):
                 yield LineBlock(data, line), False
                 continue
             grammar = self._grammar_of(data)
@@ -126,7 +128,7 @@ class QuoteRules:
 
     def _grammar_of(self, data: bytes) -> _Grammar:
         has_escapes = b"\\" in data and b'\\"' in data  # The search for one byte is far faster.
-        if not has_escapes or self._standard.without_strays.fullmatch(data):
-            return self._standard
+        if not has_escapes or self._usual.without_strays.fullmatch(data):
+            return self._usual
         escaped = _Grammar(self._separator, ESCAPED)
-        return escaped if escaped.without_strays.fullmatch(data) else self._standard
+        return escaped if escaped.without_strays.fullmatch(data) else self._usual

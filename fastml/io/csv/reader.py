@@ -4,23 +4,27 @@ import codecs
 import functools
 import re
 from collections.abc import Iterator
+from copy import copy
 from itertools import islice
 
 import pyarrow as pa
 from pyarrow import csv
 
+from fastml.core.errors import DataFileError
+from fastml.io.arrow_arrays import content_of
 from fastml.io.column_spec import ColumnSpec
 from fastml.io.csv.irregular_rows import TAIL_BYTES, IrregularRows
-from fastml.io.csv.quoting import NEVER_QUOTED, QUOTED, QuoteError, QuoteRules, QuoteState, split_rows
+from fastml.io.csv.quoting import NEVER_QUOTED, QUOTED, QuoteError, QuoteState, split_rows
 from fastml.io.csv.sniffer import CsvLayout, sniff_layout
 from fastml.io.line_blocks import BLOCK_BYTES, MAX_ROW_BYTES, File, LineBlock, count_lines
-from fastml.io.table_batch import TableBatch, TableSchema, row_error, table_batch
+from fastml.io.table_batch import TableBatch, TableSchema, table_batch
 
 _ARROW_BLOCK_BYTES = 2**18
 _MAX_PENDING_BLOCKS = MAX_ROW_BYTES // BLOCK_BYTES  # Bounds the memory. No spreadsheet leaves so many empty rows.
 _DICTIONARY = pa.dictionary(pa.int32(), pa.large_string())
 _NULLS = ["NA", "N/A", "NULL", "null", "None", "NaN", "nan", r"\N"]
-_NO_BARE_STRING = re.compile("|".join([r'(?si:".*|[-+.,\de]*|true|false)', *map(re.escape, _NULLS)]).encode())
+_ANY_NULL = re.compile("|".join(map(re.escape, _NULLS)).encode())
+_NO_BARE_STRING = re.compile(rb'(?si:".*|[-+.,\de]*|true|false)|' + _ANY_NULL.pattern)
 _NEEDLESSLY_QUOTED = re.compile(rb'"[^\s",;|]+"')
 
 
@@ -39,13 +43,12 @@ class CsvReader:
         return sniff_layout(file, self._spec) if self._layout.has_header else self._layout._replace(start=0)
 
     def batches(self, file: File) -> Iterator[TableBatch]:
-        layout = self.layout_of(file)
-        quotes = QuoteRules(layout.separator, skip_initial_space=layout.skip_initial_space)
-        irregular = IrregularRows(file, layout)
+        layout = self.layout_of(file := copy(file))  # The copy caches the head, so that many parts need no more memory.
+        quotes, irregular = layout.quotes, IrregularRows(file, layout)
 
         @functools.cache
         def is_quoting() -> bool:
-            if layout.is_always_quoted:
+            if not quotes.is_optional:
                 return True
             # Many TSV files use no quoting, and only an unclosed quote reveals that.
             return file.may_quote and quotes.end_state(file.blocks_after(layout.start)) is QuoteState.BETWEEN_ROWS
@@ -62,17 +65,16 @@ class CsvReader:
                 if columns is None:
                     raise file.error("The rows cannot be parsed. Export them again.", f"line {block.line} or later")
                 for at in layout.selection.labels if layout.selection.needs_labels else ():
-                    has_nulls = at in columns and not set(_NULLS).isdisjoint(columns[at].dictionary.to_pylist())
+                    has_nulls = at in columns and _ANY_NULL.search(content_of(columns[at].dictionary).data)
                     if has_nulls and _quotes_all_strings(self._preamble, irregular, at):
                         columns[at] = (_parse(block, layout, is_quoted, _NULLS) or columns)[at]
-                error = row_error(file, functools.partial(_line_of_row, block, layout, quoted))
+                error = functools.partial(_row_error, file, block, layout, quoted)
                 yield table_batch(file, layout.selection, columns, _n_rows(columns), error)
         except QuoteError as unclosed:
             limit = f", within the limit of {MAX_ROW_BYTES >> 20} MiB" * (file.version.size > MAX_ROW_BYTES)
             remedy = 'Close it, and write each quote inside it twice (""), not after a backslash.'
-            raise file.error(
-                f"A cell opens with a quote and does not end with one{limit}. {remedy}", unclosed.line
-            ) from None
+            problem = f"A cell opens with a quote and does not end with one{limit}."
+            raise file.error(f"{problem} {remedy}", unclosed.line) from None
 
 
 def _table_blocks(file: File, layout: CsvLayout, irregular: IrregularRows) -> Iterator[LineBlock]:
@@ -96,7 +98,7 @@ def _parse(
 ) -> dict[int, pa.Array] | None:
     """The selected columns by position, or None if a row has another width. `nulls` count only without quotes."""
     names, selection = list(map(str, range(layout.width))), layout.selection
-    types = dict.fromkeys(selection.strings, pa.large_string()) | dict.fromkeys(selection.targets, _DICTIONARY)
+    types = dict.fromkeys(selection.plain, pa.large_string()) | dict.fromkeys(selection.encoded, _DICTIONARY)
     by_name = {names[at]: kind for at, kind in types.items() if at < layout.width}
     reading = csv.ReadOptions(column_names=names, block_size=_arrow_block_size(block, is_quoted), use_threads=False)
     parsing = csv.ParseOptions(
@@ -133,10 +135,10 @@ def _quotes_all_strings(header: bytes, irregular: IrregularRows, position: int) 
     return bool(is_needless) and all(map(_NO_BARE_STRING.fullmatch, cells))
 
 
-def _line_of_row(block: LineBlock, layout: CsvLayout, quoted: bytes, row: int) -> int:
-    """The line number of a parsed row, which pyarrow does not report."""
+def _row_error(file: File, block: LineBlock, layout: CsvLayout, quoted: bytes, problem: str, row: int) -> DataFileError:
+    """An error at the line of a parsed row, which pyarrow does not report."""
     rows = (row for row in split_rows(block.data, layout.separator, quoted) if len(row.raw) == layout.width)
-    return block.line_at(next(islice(rows, row, None)).start)
+    return file.error(problem, block.line_at(next(islice(rows, row, None)).start))
 
 
 def _arrow_block_size(block: LineBlock, is_quoted: bool) -> int:

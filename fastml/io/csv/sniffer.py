@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fastml.core.errors import DataFileError
 from fastml.io import column_spec
 from fastml.io.column_spec import ColumnSelection, ColumnSpec
-from fastml.io.csv.quoting import LOOSELY_QUOTED, MAX_COLUMNS, CsvRow, split_rows
+from fastml.io.csv.quoting import LOOSELY_QUOTED, MAX_COLUMNS, CsvRow, QuoteRules, split_rows
 from fastml.io.line_blocks import BOM, File
 
 _SEPARATORS = (b"\t", b";", b",", b"|")  # A tie goes to the one that is rarer in prose.
@@ -24,7 +24,7 @@ _COMMON_NAME = re.compile(
     re.IGNORECASE,
 )
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*+([eE][-+]?\d+)?")
-_NUMBERED_TEXT = re.compile(rb"[-+]?\d+ +\S")  # A label, and a space where the separator belongs.
+_NUMBERED_TEXT = re.compile(rb"([-+]?\d+) +\S+ +\S")  # A label, and a space where the separator belongs.
 _TAKEN_FOR_HEADER = "Took this line for the header. If it is data, add a header row that says text and label."
 _TAKEN_FOR_DATA = "Took this line for data. If it is the header, name its columns with `text` and `label`."
 
@@ -35,8 +35,7 @@ class CsvLayout(NamedTuple):
     start: int  # The offset of the first row of data.
     selection: ColumnSelection
     has_header: bool
-    skip_initial_space: bool  # A space follows each separator.
-    is_always_quoted: bool  # If not, quotes may be literal text.
+    quotes: QuoteRules
 
 
 def sniff_layout(file: File, spec: ColumnSpec) -> CsvLayout:
@@ -45,7 +44,7 @@ def sniff_layout(file: File, spec: ColumnSpec) -> CsvLayout:
     if not any(candidates.values()):
         raise file.error("The file is empty.")
     separator, first = _named_header(candidates, spec) or _likely_first_row(file, candidates, spec)
-    line, first_bytes = file.head.line_at(first.start), file.head.data[first.start : first.end]
+    line = file.head.line_at(first.start)
     if len(first.raw) > MAX_COLUMNS:
         raise file.error(f"The row has more than the limit of {MAX_COLUMNS:,} columns. Export those you need.", line)
     above = [row for row in candidates.get(separator, []) if row.start < first.start]
@@ -69,16 +68,11 @@ def sniff_layout(file: File, spec: ColumnSpec) -> CsvLayout:
         first = above.pop()
     if any(not all(_names_found(names, spec.requests())) or row.n_filled >= first.n_filled for row in above):
         file.warn("Took this line for the start of the table, and skipped those above.", file.head.line_at(first.start))
-    is_csv = separator not in (b"\t", _NO_SEPARATOR)
-    return CsvLayout(
-        separator=separator,
-        width=len(names),
-        start=first.start if headerless else first.end,
-        selection=selection,
-        has_header=not headerless,
-        skip_initial_space=is_csv and separator + b" " in first_bytes,
-        is_always_quoted=is_csv or (not headerless and first_bytes.startswith(b'"')),
-    )
+    is_csv, start = separator not in (b"\t", _NO_SEPARATOR), first.start if headerless else first.end
+    is_optional = not is_csv and bool(headerless or not first.raw[0].startswith(b'"'))
+    is_padded = is_csv and any(cell.startswith(b" ") for cell in first.raw[1:])
+    quotes = QuoteRules(separator, file.head.data[start:], skip_initial_space=is_padded, is_optional=is_optional)
+    return CsvLayout(separator, len(names), start, selection, not headerless, quotes)
 
 
 def looks_like_table(file: File, spec: ColumnSpec) -> bool:
@@ -127,7 +121,7 @@ def full_rows(file: File, separator: bytes, width: int, start: int) -> list[CsvR
 def _rows(file: File, separator: bytes, start: int, n_rows: int = _TOP_ROWS) -> list[CsvRow]:
     """The first rows of the file's head that are not blank. An unclosed quote is literal text."""
     rows = split_rows(file.head.data, separator, LOOSELY_QUOTED, start)
-    return list(islice((row for row in rows if any(cell.strip(b' \t"') for cell in row.raw)), n_rows))
+    return list(islice((row for row in rows if row.n_filled), n_rows))
 
 
 def _common_width(rows: list[CsvRow]) -> int:
@@ -161,16 +155,19 @@ def _likely_first_row(file: File, candidates: dict[bytes, list[CsvRow]], spec: C
     if header := next((row for row in rows if sum(map(bool, map(_COMMON_NAME.fullmatch, row.cells))) > 1), None):
         return separator, header
     first = next(row for row in rows if row.n_filled > 1 or regularity(separator) < 0.5)
-    if not spec.needs_columns and _is_prose([row for row in rows if row.start >= first.start]):
+    if not spec.needs_columns and separator in b",;" and _is_prose([row for row in rows if row.start >= first.start]):
         return _NO_SEPARATOR, _rows(file, _NO_SEPARATOR, rows[0].start, 1)[0]
     return separator, first
 
 
 def _is_prose(rows: list[CsvRow]) -> bool:
-    """Whether a space follows each separator, and no column holds labels or numbers, as a padded table would have."""
+    """Whether a label and a space start each line, or spaces follow the separators and no column is a table's."""
+    starts = [match[1] for row in rows if (match := _NUMBERED_TEXT.match(row.raw[0]))]
+    if len(starts) == len(rows) and column_spec.has_repeats(starts):
+        return True
     if not all(row.is_padded for row in rows) or any(map(_COMMON_NAME.fullmatch, rows[0].cells)):
         return False
-    if not _common_width(rows) or all(_NUMBERED_TEXT.match(row.raw[0]) for row in rows):
+    if not _common_width(rows):
         return True
     columns = zip(*(row.cells for row in rows), strict=True)
     return not any(column_spec.has_repeats(column) or _NUMBER.fullmatch(column[-1]) for column in columns)
@@ -183,14 +180,17 @@ def _column_names(file: File, separator: bytes, header: CsvRow, spec: ColumnSpec
     if width <= len(names):
         return names if any(names[width:]) else names[:width]
     rows = [row for row in rows if len(row.raw) == width]
-    row_names = [row.cells[0] for row in rows if row.raw[0].startswith(b'"') and row.cells[0].isdigit()]
-    may_be_r = width == len(names) + 1 and len(set(row_names)) == len(rows)
+    firsts = [row.cells[0] for row in rows]
+    are_numbered = width == len(names) + 1 and all(map(str.isdigit, firsts)) and len(set(firsts)) == len(rows)
+    if are_numbered and _names_found(names[:1], spec.requests())[0]:  # Texts would not be numbers.
+        return ["", *names]
     if not any(b"".join(row.raw[len(names) :]).strip() for row in rows):
-        if not (may_be_r and _names_found(names[:1], spec.requests())[0]):  # Texts would not be numbers.
-            return names + [""] * (width - len(names))
-    elif may_be_r and row_names != [str(number + 1) for number in range(len(rows))]:
+        return names + [""] * (width - len(names))
+    is_id = names[0].casefold().endswith("id") and any(" " in row.cells[1] for row in rows)
+    is_r = are_numbered and not is_id and all(row.raw[0].startswith(b'"') for row in rows)
+    if is_r and firsts != [str(number + 1) for number in range(len(rows))]:
         file.warn("Took each row's first cell for a row name of R, since the header has one cell fewer.")
-    return [""] * may_be_r + names
+    return [""] * is_r + names
 
 
 def _names_found(cells: Sequence[str], requests: list[column_spec.ColumnRequest]) -> list[bool]:

@@ -6,12 +6,12 @@ are heuristics, set so that it is silent on the public data sets of the benchmar
 """
 
 import re
+import string
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import filterfalse
-from statistics import median
+from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,16 +23,23 @@ from fastml.core.targets import labels_are_mostly_unique
 
 _MAX_TAGS = 5000  # Multi-label data may have this many labels, however few rows it has.
 _EDGE_ROWS = 3  # Survey tools write up to three rows of headers.
-_LARGE_CLASS = 10
+_LARGE_CLASS, _SMALL_SHARE = 10, 0.05  # The rows of a large class, and the share of the classes that may have fewer.
 _RARE = 0.25  # Of the rows of a label's twin.
+_UNEVEN = 0.8  # Of the rows of the smallest other class.
 _COMMON = 0.1  # Of the labels. Among the 736 tags of a cooking forum, 6% are two others with a hyphen.
-_SEPARATOR = re.compile(r" (?:and|or) |(?:(?! (?:and|or) )[\W_])+", re.IGNORECASE)
-_IN_WORDS, _IN_PHRASES = re.compile(r"[-_.']"), re.compile(r"[-_.'/&+: ]+| (?:and|or) ", re.IGNORECASE)
+_MAX_SPLIT_LABELS, _MAX_SPLIT_LENGTH = 5000, 1000  # They bound the time, where the labels are really texts.
+_PUNCTUATION = string.punctuation + string.whitespace + "\u200b\ufeff“”‘’«»…、，；｜•·"
+_SEPARATOR = re.compile(rf" (?:and|or) |(?:(?! (?:and|or) )[{re.escape(_PUNCTUATION)}])+", re.IGNORECASE)
+_IN_WORDS, _IN_PHRASES = re.compile(r"[-_.']"), re.compile(r"[-_.'/&+:>· ]+| (?:and|or) ", re.IGNORECASE)
 _BRACKETS = "<>[](){}'\" \t\r\n"
 _DECIMAL_POINT, _DECIMAL_COMMA = re.compile(r"[-+]?\d*+\.\d++"), re.compile(r"[-+]?[\d.]*+(,\d++)?")
-_JSON = re.compile(r"""\{\s*+['"].*['"]\s*+:.*\}|\[\s*+[\[{'"].*\]""", re.DOTALL)
-_MARKER = re.compile(r"(?i:n/?a|n\.a\.|<na>|nan|null|undefined|\(blank\))|None|NaT|\\N|#\S+[!?]|#N/?[AVD]|[-–—?.\s]*")
-_STRAY = re.compile(r"^[\W_]+|[\W_]+$")
+_PROBABILITY, _NUMBER_LIST = re.compile(r"0(\.\d*)?|1(\.0*)?"), re.compile(r"\[[-\d\s.,]*+\]")
+_JSON = re.compile(r"""\{\s*+("[^"]*+"|'[^']*+')\s*+:.*\}|\[\s*+[\[{'"].*\]""", re.DOTALL)
+_ARRAY = re.compile(r"\{[^{}]*+\}|\[[^\[\]]*+\]")
+_MARKER = re.compile(
+    r"(?i:[(<\[]?(n/?a|n\.a\.|nan|null|nil|undefined|unlabell?ed)[)>\]]?|\((none|blank)\))"
+    r"|None|NaT|\\N|#\S+[!?]|#N/?[AVD]|Err:\d+|[-–—?.\s]*"
+)
 _NOT_STRAY = re.compile(r"(\w|[A-Z]{2,3})[-+#*]+|[-+<>=≤≥~.]+ ?\d.*|\d.*[+%]")  # Grades, C++ and C#, and amounts.
 
 
@@ -112,18 +119,20 @@ class _LabelCheck:
         yield from self._twins()
 
     def _headers_and_footers(self) -> Iterator[_Finding]:
-        singles = [label for label, count in self._counts.items() if count == 1]
-        others = [count for count in self._counts.values() if count > 1]
-        if singles and others and median(others) >= _LARGE_CLASS and all(label in self._edges for label in singles):
+        singles = [label for label, count in self._counts.items() if count == 1 and label in self._edges]
+        others = [count for label, count in self._counts.items() if label not in singles]
+        if singles and others and np.quantile(others, _SMALL_SHARE, method="higher") >= _LARGE_CLASS:
             yield _Finding(
                 f"Only one row, at the top or the bottom, has the label {listed(singles, ' or ')}, "
                 f"so it may be a header or a footer. If it is, {self._how_to_drop(singles)}."
             )
 
     def _json(self) -> Iterator[_Finding]:
-        if label := next(filter(_JSON.fullmatch, self._counts), None):
+        # Beside plain labels, a printed list of numbers is a label too. Beside sets, the batches have disagreed.
+        patterns = [_JSON] + [_NUMBER_LIST] * (self._task is None and self._set_sizes != {None})
+        if label := next((label for pattern in patterns for label in filter(pattern.fullmatch, self._counts)), None):
             yield _Finding(
-                f"The label {label!r:.80} is JSON, but no list of labels or object of scores. Write plain labels, "
+                f"The label {label!r:.80} is JSON, which cannot be read as labels here. Write plain labels, "
                 'or keep it as a class with `task="classify"`.',
                 is_fatal=True,
             )
@@ -131,22 +140,25 @@ class _LabelCheck:
     def _joined(self, *, only_if_common: bool) -> Iterator[_Finding]:
         """The less natural a separator is in a name, the fewer labels it takes."""
         findings = []
-        for separator, labels in _joined_labels(list(self._counts)):
-            is_common = len(labels) >= max(2, _COMMON * len(self._counts))
+        for separator, labels, are_known in _joined_labels(list(self._counts)):
+            is_common = len(labels) >= max(2, _COMMON * min(len(self._counts), _MAX_SPLIT_LABELS))
             in_words = _IN_WORDS.fullmatch(separator)
             in_phrases = _IN_PHRASES.fullmatch(separator) and labels[0][0] not in _BRACKETS
             if not is_common and (only_if_common or in_words or (in_phrases and self._has_several)):
                 continue
-            is_sure = not in_phrases or (is_common and not in_words) or self._task == "multilabel"
+            is_sure = not in_phrases or (is_common and are_known and not in_words) or self._task == "multilabel"
             problem = f"The label {labels[0]!r:.80} looks like a list of other labels. {self._how_to_split(separator)}"
             findings.append(_Finding(problem, is_sure and (None in self._set_sizes or not self._has_several)))
         if findings:
             yield max(findings, key=lambda finding: finding.is_fatal)
 
     def _sets(self) -> Iterator[_Finding]:
-        if self._set_sizes == {2} and set(map(label_key, self._counts)) == {"0", "1"}:
-            yield _Finding("Each row's list holds only 0 and 1, like a one-hot row. List the labels themselves.", True)
-        elif self._task is None and 0 in self._set_sizes and not self._has_several and len(self._counts) > 1:
+        are_pairs, n_labels = self._set_sizes == {2}, len(self._counts)
+        if self._has_several and (are_pairs or n_labels > 2) and all(map(_PROBABILITY.fullmatch, self._counts)):
+            yield _Finding("The lists are one-hot rows or probabilities. List the labels themselves.", is_fatal=True)
+        elif self._task is None and are_pairs and not any(letter.isalpha() for letter in "".join(self._counts)):
+            yield _Finding('Every row has two numbers as its labels. If they are ranges, pass `task="classify"`.')
+        elif self._task is None and 0 in self._set_sizes and not self._has_several and n_labels > 1:
             yield _Finding(
                 "No row has two labels, and some have none, which this multi-label model learns too. "
                 'If those rows are unfinished, leave them out with `task="classify"`.'
@@ -160,7 +172,7 @@ class _LabelCheck:
         others = list(self._counts.keys() - codes - set(markers))
         # One negative number beside the classes' codes is a marker, unless it is the third sentiment of -1, 0 and 1.
         if len(codes) > 1 and len(others) == 1 and label_key(others[0]).removeprefix("-").isdecimal():
-            is_rare = 2 * self._counts[others[0]] < min(codes.values())
+            is_rare = self._counts[others[0]] < _UNEVEN * min(codes.values())
             markers += others * (is_rare or len(codes) > 2 or label_key(others[0]) != "-1")
         if markers:
             n_rows = counted(sum(map(self._counts.__getitem__, markers)), "row")
@@ -172,14 +184,12 @@ class _LabelCheck:
     def _twins(self) -> Iterator[_Finding]:
         commonest: dict[str, str] = {}
         for label, count in self._counts.most_common():
-            twin = commonest.setdefault(folded := _folded(label), label)
-            if (
-                twin == label
-                and (stem := _STRAY.sub("", folded)) != folded
-                and stem
-                and not _NOT_STRAY.fullmatch(label)
-            ):
-                twin = commonest[stem] if count <= _RARE * self._counts[commonest.get(stem, label)] else label
+            if (twin := commonest.setdefault(folded := _folded(label), label)) == label:
+                twin = commonest.get(folded.strip(_PUNCTUATION) or folded, label)
+                is_stray = count <= _RARE * self._counts[twin] and not _NOT_STRAY.fullmatch(label)
+                twin = twin if is_stray else label
+            if twin == label and label[:1] + label[-1:] in ("<>", "[]", "()") and label[1:-1] in self._counts:
+                twin = label[1:-1]  # As after `<a> <b>` is split, however often.
             if twin != label:
                 yield _Finding(
                     f"{twin!a:.80} and {label!a:.80}, in {counted(count, 'row')}, look alike but are two classes. "
@@ -195,7 +205,8 @@ class _LabelCheck:
 
     def _how_to_split(self, separator: str, *, may_keep: bool = True) -> str:
         how = f"with `label_separator={separator!r}`" if self._in_files else "into lists"
-        how = f'with `task="multilabel"` or {how}' if separator == "," and self._task is None else how
+        if separator == "," and self._task is None:
+            how = 'with `task="multilabel"`' + f", or {how}" * self._in_files
         keep = ', or keep each as one class with `task="classify"`' if may_keep and not self._has_several else ""
         return f"Split such labels {how}{keep}."
 
@@ -204,20 +215,24 @@ def _folded(label: str) -> str:
     return label_key(" ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix("."))
 
 
-def _joined_labels(labels: list[str]) -> list[tuple[str, list[str]]]:
-    """Each separator with the labels that it splits into other labels, the one that explains most first."""
+def _joined_labels(labels: list[str]) -> list[tuple[str, list[str], bool]]:
+    """Each separator, the labels that it parts, and whether their parts are labels too. The commonest comes first."""
     splits: dict[str, dict[str, list[str]]] = defaultdict(dict)
-    for label in filterfalse(str.isalnum, labels):
-        runs = [] if _DECIMAL_POINT.fullmatch(label) else _SEPARATOR.findall(label.strip(_BRACKETS))
+    candidates = (label for label in filterfalse(str.isalnum, labels) if len(label) <= _MAX_SPLIT_LENGTH)
+    for label in islice(filterfalse(_DECIMAL_POINT.fullmatch, candidates), _MAX_SPLIT_LABELS):
+        runs = _SEPARATOR.findall(label.strip(_BRACKETS))
         for separator in dict.fromkeys(candidate for run in runs for candidate in _separators_in(run)):
             parts = [stripped for part in label.split(separator) if (stripped := part.strip(_BRACKETS))]
-            if len(parts) > 1:
+            if len(set(parts)) > 1:
                 splits[separator][label] = parts
     known, found = {label.strip(_BRACKETS) for label in labels}, []
     for separator, parts_of in splits.items():
-        are_sets = _are_combinations(list(parts_of.values()))
-        if joined := [label for label, parts in parts_of.items() if are_sets or known.issuperset(parts)]:
-            found.append((separator, joined))
+        joined = [label for label, parts in parts_of.items() if known.issuperset(parts)]
+        are_arrays = separator == "," and all(map(_ARRAY.fullmatch, labels))
+        if are_arrays or _are_combinations(list(parts_of.values())):
+            found.append((separator, list(dict.fromkeys([*joined, *parts_of])), bool(joined)))
+        elif joined:
+            found.append((separator, joined, True))
     return sorted(found, key=lambda entry: -len(entry[1]))
 
 
@@ -225,7 +240,7 @@ def _separators_in(run: str) -> list[str]:
     """A label may end in punctuation itself, as C++ does, so each character of a run may be the separator."""
     if any(map(str.isalpha, run)):
         return [run]
-    core = run.strip(_BRACKETS)
+    core = run.strip(_BRACKETS) or ">" * (run == " > ")
     return [core, *core, *" " * (" " in run)] if core else [" " if " " in run else run]
 
 
@@ -233,4 +248,4 @@ def _are_combinations(splits: list[list[str]]) -> bool:
     """Whether few parts recur in any position, as the members of sets do, even if none ever stands alone."""
     leading, following = {parts[0] for parts in splits}, {part for parts in splits for part in parts[1:]}
     n_parts = len(leading | following)
-    return n_parts <= len(splits) and 3 * len(leading & following) >= n_parts
+    return 2 < n_parts <= len(splits) and 3 * len(leading & following) >= n_parts

@@ -109,7 +109,7 @@ class FileState:
             warn(UserWarning, f"{path}: Left out {rows} whose 'answer' is 'reject' or 'ignore'.")
         if not counts["labelled"]:
             raise DataFileError(f"{path}: The file has no rows with a label{place}.")
-        self.numbers[0].check_last_is_no_total(path)
+        self.numbers[0].check_no_total(path)
         for parser in self.numbers:
             parser.warn_if_ambiguous(path, schema.separator)
         if counts["headers"]:

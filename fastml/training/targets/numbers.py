@@ -30,7 +30,7 @@ class NumberParser:
     def __init__(self, role: str, remedy: str, mark: str | None = None) -> None:
         self._role, self._remedy, self.mark = role, remedy, mark
         self._is_mark_certain = self._has_integers = False
-        self._sum = self._largest = self._last = 0.0  # The sum and the largest magnitude are those before the last.
+        self._sum, self._largest = 0.0, np.zeros(2)
         self._ambiguous_cell: Cell | None = None
 
     def read(self, cells: DictColumn, error: RowError, minimum: float = -math.inf) -> Array:
@@ -45,7 +45,7 @@ class NumberParser:
             cell = cells.values[cells.codes[row]]
             raise error(f"The {self._role} {_quoted(cell)} is not {kind}. {self._remedy}", row)
         self._track_ambiguity(cells)
-        self._add(float(numbers[:-1].sum()), float(np.abs(numbers[:-1]).max(initial=0)), float(numbers[-1]))
+        self._add(sum(numbers.tolist()), numbers)
         return numbers
 
     def conflicts_with(self, later: "NumberParser | None") -> bool:
@@ -57,14 +57,18 @@ class NumberParser:
         self.mark, self._ambiguous_cell = self.mark or later.mark, self._ambiguous_cell or later._ambiguous_cell
         self._is_mark_certain |= later._is_mark_certain
         self._has_integers |= later._has_integers
-        if later._largest or later._last:
-            self._add(later._sum, later._largest, later._last)
+        self._add(later._sum, later._largest)
 
-    def check_last_is_no_total(self, path: StrPath) -> None:
-        """A total in any language is the sum of the other rows, to its rounding, and far larger than each."""
-        if abs(self._last) > 3 * self._largest and math.isclose(self._last, self._sum, rel_tol=1e-3):
-            problem = f"The last row's {self._role}, {self._last:.10g}, is the sum of all the others."
-            raise DataFileError(f"{path}: {problem} Delete that row, or leave it out with `missing`.")
+    def check_no_total(self, path: StrPath) -> None:
+        """A total in any language is far larger than each other row, and is their sum, less a few other statistics."""
+        second, largest = self._largest.tolist()
+        problem = f"{path}: The {self._role} {largest:.10g} is the sum of all the others"
+        remedy = f'delete that row, or leave it out with `missing="{largest:.10g}"`.'
+        is_exact, is_huge = math.isclose(2 * largest, self._sum, rel_tol=5e-4), largest > 10 * second > 0
+        if is_exact and is_huge:
+            raise DataFileError(f"{problem}. As it is a total, {remedy}")
+        if (is_exact and largest > 4 * second > 0) or (is_huge and 0 < self._sum - 2 * largest < 5 * second):
+            warn(UserWarning, f"{problem}, or nearly. If it is a total, {remedy}")
 
     def warn_if_ambiguous(self, path: StrPath, separator: bytes | None) -> None:
         """Warn if every point could separate thousands. With commas between the cells, only beside whole numbers."""
@@ -73,9 +77,8 @@ class NumberParser:
             guess = f"Took the point in the {self._role} {_quoted(self._ambiguous_cell)} for a decimal mark."
             warn(UserWarning, f"{path}: {guess} If it separates thousands, write the numbers without it.")
 
-    def _add(self, total: float, largest: float, last: float) -> None:
-        self._sum, self._largest = self._sum + self._last + total, max(self._largest, abs(self._last), largest)
-        self._last = last
+    def _add(self, total: float, numbers: Array) -> None:
+        self._sum, self._largest = self._sum + total, np.partition(np.append(self._largest, numbers), -2)[-2:]
 
     def _track_ambiguity(self, cells: DictColumn) -> None:
         for cell in cells.values:

@@ -1,5 +1,6 @@
 """Columns never shift, and rows never vanish."""
 
+import pandas as pd
 import pytest
 
 from fastml.core.errors import DataFileError
@@ -27,7 +28,7 @@ def test_row_names_are_no_trailing_separator(write):
 
 
 def test_row_names_that_do_not_count_from_one_are_a_guess(write):
-    content = '"text","label"\n' + table('"{id}","{text}","{label}"').partition("\n")[2]
+    content = '"label","text"\n' + table('"{id}","{label}","{text}"').partition("\n")[2]
     with pytest.warns(UserWarning, match="row name of R"):
         assert read_rows(write("a.csv", content)) == ROWS
 
@@ -50,13 +51,23 @@ def test_a_row_may_leave_off_an_unused_cell_that_is_mostly_empty(write, any_bloc
         (with_notes("short,urgent\n", note="seen"), {}),
         (with_notes("short,bug\n"), {"category": "note"}),
         (with_notes("bug,\n"), {}),
+        ("text,label\nhello, please help,\nx,a\ny,a\nz,b\n", {}),
+        ('"id","text","label"\n"1","a b","billing","low"\n"2","c d","bug","high"\n', {}),
         (with_notes("hello, world,bug,\n"), {}),
         ("text,label,note\n" + "a,b\n" * 3, {}),
     ],
-    ids=["mostly filled", "used", "not trimmed", "a bare comma", "no full row"],
+    ids=[
+        "mostly filled",
+        "used",
+        "not trimmed",
+        "a comma and no label",
+        "an unnamed column",
+        "a bare comma",
+        "no full row",
+    ],
 )
 def test_a_row_whose_cells_may_have_shifted_is_an_error(write, content, options):
-    with pytest.raises(DataFileError, match=r"line [23]: The row has [24] cell"):
+    with pytest.raises(DataFileError, match=r"line [23]: The row has [234] cell"):
         read_rows(write("a.csv", content), **options)
 
 
@@ -74,12 +85,22 @@ def test_a_row_whose_cells_may_have_shifted_is_an_error(write, content, options)
 )
 def test_a_footer_is_left_out(write, separator, form, footer):
     path = write("a.csv", table(form, ROWS, separator) + footer.format(pad=separator * form.count(",")))
-    for read, expected in (read_rows, ROWS), (read_texts, TEXTS):
+    is_no_text = not footer.startswith("Total") or "id" in form
+    for read, expected in [(read_rows, ROWS), (read_texts, TEXTS)][: 1 + is_no_text]:
         with pytest.warns(UserWarning, match=r"line 2[23]: Left out .* as a note or a total"):
             assert read(path) == expected
 
 
-@pytest.mark.parametrize("footer", ["Total,390", "TOTAL:,390\nAverage,19.5", "\nSumme,390", "Source: shop, March"])
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Total,390",
+        "TOTAL:,390\nAverage,19.5",
+        "\nSumme,390",
+        "Total,390\nMedian,19\nAverage price,20",
+        "Source: shop, March",
+    ],
+)
 def test_a_total_is_no_target(write, footer):
     with pytest.warns(UserWarning, match="as a note or a total"):
         assert read_rows(write("a.csv", table("{text},{label}", PRICES) + footer), task="regress") == PRICES
@@ -87,7 +108,7 @@ def test_a_total_is_no_target(write, footer):
 
 @pytest.mark.parametrize("name", ["Yhteensä", ""])
 def test_a_total_by_any_other_name_is_an_error(write, name):
-    with pytest.raises(DataFileError, match="390, is the sum of all the others"):
+    with pytest.raises(DataFileError, match="390 is the sum of all the others"):
         read_rows(write("a.csv", table("{text},{label}", [*PRICES, (390, name)])), task="regress")
 
 
@@ -97,6 +118,7 @@ def test_a_total_by_any_other_name_is_an_error(write, name):
         ("bug,total", ("bug", "total")),
         ("bug,", ("bug", "")),
         ("new,", ("new", "")),
+        ("average,it was fine", ("average", "it was fine")),
         ("\nbug,after a gap", ("bug", "after a gap")),
         ("new class,a text", ("new class", "a text")),
         ('bug,"two\nlines"', ("bug", "two\nlines")),
@@ -124,7 +146,10 @@ def test_stray_quotes_that_pair_up_are_text(write, separator, form, last):
         assert read_rows(write("a.csv", table(form, rows, separator))) == rows
 
 
-@pytest.mark.parametrize(("separator", "text"), [(",", "Hi\nthanks, Bob"), ("\t", "if a:\n\tb")])
+@pytest.mark.parametrize(
+    ("separator", "text"),
+    [(",", "Hi\nthanks, Bob"), (",", "Hi\nwell, it broke\nyes, again\nthanks, Bob"), ("\t", "if a:\n\tb")],
+)
 def test_a_cell_whose_lines_have_the_width_of_rows_by_chance(write, separator, text):
     content = table("{label},{text}", ROWS, separator) + f'bug{separator}"{text}"\n'
     assert read_rows(write("a.csv", content)) == [*ROWS, ("bug", text)]
@@ -138,7 +163,7 @@ def test_stray_quotes_among_real_ones_get_a_warning(write):
 
 @pytest.mark.parametrize("header", ["", "text\n"])
 @pytest.mark.parametrize(
-    "texts", [["ok then", '"so good', "a", "b", 'he said"'], ["ok then", "a", "b", '"so good', '15"']]
+    "texts", [["ok then", '"so good', "a", "b", 'he said"'], ["ok then", "a", "b", '"so good', 'at 15"']]
 )
 def test_one_column_with_two_stray_quotes(write, header, texts):
     with pytest.warns(UserWarning, match="Read the quotes here as text"):
@@ -183,7 +208,9 @@ def test_a_backslash_before_a_doubled_or_closing_quote_is_text(write):
     assert read_rows(write("a.csv", content)) == [("bug", "a, C:\\"), ("bug", 'say \\"x\\", ok')]
 
 
-@pytest.mark.parametrize("tails", [[", please", "", ", again, and again"], [", please"], [", please", ", thanks"]])
+@pytest.mark.parametrize(
+    "tails", [[", please", "", ", again, and again"], [", please"], [",thanks", ",cheers"], [", please", ", thanks"]]
+)
 def test_a_space_after_the_label_is_no_separator(write, tails):
     content = "".join(f"{row % 2} charged {row} times{tails[row % len(tails)]}\n" for row in range(30))
     with pytest.raises(DataFileError, match="tab, comma, semicolon or bar"):
@@ -207,3 +234,27 @@ def test_the_limit_on_columns(write, n_columns):
     else:
         with pytest.raises(DataFileError, match="limit of 16,384 columns"):
             read_rows(path)
+
+
+@pytest.mark.parametrize(
+    ("header", "last"), [("text,id", "Average,30"), ("product,text", "Acme Pro,"), ("text,label", "a, b")]
+)
+def test_a_last_line_that_may_be_a_row_gets_an_answer(write, header, last):
+    assert len(read_texts(write("a.csv", f"{header}\n" + "".join(f"a {n},b\n" for n in range(9)) + last))) == 10
+
+
+def test_a_total_among_other_rows_gets_a_warning(write):
+    path = write("a.csv", table("{text},{label}", [(390, "Yhteensä"), (19.5, "Keskiarvo"), *PRICES]))
+    with pytest.warns(UserWarning, match="390 is the sum of all the others, or nearly"):
+        read_rows(path, task="regress")
+
+
+@pytest.mark.parametrize("text", ["my order is\n12345", "Steps:\n1. open\n2. tap\n3. crash", "Hi,\na\nb\nc\nd\ne"])
+def test_one_column_from_pandas_with_one_cell_of_several_lines(tmp_path, text):
+    pd.DataFrame({"text": ["refund", text, "crash"]}).to_csv(tmp_path / "a.csv", index=False)
+    assert read_texts(tmp_path / "a.csv") == ["refund", text, "crash"]
+
+
+def test_escapes_in_the_first_rows_hold_for_the_whole_file(write, any_block_size):
+    content = 'text,label\n"say \\"hi\\" x",a\n' + "plain,b\n" * 20 + '"screen 15\\"",b\n"first\nis 15\\" wide",a\n'
+    assert [text for _, text in read_rows(write("a.csv", content))[-2:]] == ['screen 15"', 'first\nis 15" wide']

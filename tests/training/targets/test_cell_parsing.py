@@ -168,7 +168,11 @@ def test_a_named_separator_replaces_the_comma(column, separator):
 
 
 def test_arrays_as_databases_print_them(column):
-    assert targets(column("[a, b]", '{a,"b c"}', "[a]"), "multilabel") == [["a", "b"], ["a", "b c"], ["a"]]
+    assert targets(column("[a, b]", '{a,"b, c"}', "[a]"), "multilabel") == [["a", "b"], ["a", "b, c"], ["a"]]
+
+
+def test_printed_lists_keep_the_spelling_of_their_items(column):
+    assert targets(column("[1.1, 1.10]", "[007, 7]", 'c("a", "b")')) == [["1.1", "1.10"], ["007", "7"], ["a", "b"]]
 
 
 def test_printed_objects_are_read_like_those_of_json(column):

@@ -129,11 +129,21 @@ def test_labels_in_brackets(verdict, plain):
 @pytest.mark.parametrize("separator", ",; ")
 @pytest.mark.parametrize(("tags", "size"), [("abc", 2), ("abcdefghijkl", 3)])
 def test_combinations_are_noticed_where_no_label_stands_alone(verdict, separator, tags, size):
-    assert "looks like a list" in verdict(list(map(separator.join, combinations(tags, size))))
+    assert "looks like a list" in verdict(list(map(separator.join, combinations(tags, size))) * 2)
 
 
-def test_one_hot_lists_are_refused(verdict):
-    assert "one-hot" in verdict(["[0, 1, 0]", "[1, 0, 0]"])
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["[0, 1, 0]", "[1, 0, 0]"], "error: .*one-hot"),
+        (["[0.9, 0.1]", "[0.2, 0.8]"], "error: .*probabilities"),
+        (["[0,10]", "[11,20]"], "warning: .*ranges"),
+        (["{a}", "{b}", '{a,"c d"}'], "error: .*multilabel"),
+        (["<a>", "a"] * 3, "warning: .*look alike"),
+    ],
+)
+def test_lists_that_are_no_sets_of_labels(verdict, labels, message):
+    assert re.match(message, verdict(labels))
 
 
 @pytest.mark.parametrize("form", ["{0}", "{1},{2}", "well {0}, and so {0}"])
@@ -170,15 +180,17 @@ def test_twins(verdict, twin):
         among("olive-oil", others=["olive", "oil"] * 20),
         among("Paris, Texas", "Sci/Tech", others=["Paris", "Tech"] * 20),
         [-1, 1] * 20,
+        ["पापा", "दीदी", "भाई", "50–50", "B&B", "1:1"],
+        ["x" + "-" * 100_000 + "y", "b", "c"],
         [-1, 0, 1] * 20,
         [-2, -1, 0, 1, 2] * 20,
         ["1", "1.5", "2", "2.5", "3", "3.5", "4", "4.5", "5"] * 3,
         ["<=50K", ">50K", "none", "other", "unknown", "[deleted]"] * 3,
         [f"{aspect}#{mood}" for aspect in ("food", "price", "staff") for mood in ("good", "bad", "mixed")],
         ["[0,10]", "(10,20]"] * 3,
-        ["rare", *TOPICS, "also rare", *TOPICS],
+        ["rare", *TOPICS, "also rare", "seldom", *TOPICS],
     ],
-    ids=lambda labels: str(labels[len(labels) // 2]),
+    ids=lambda labels: str(labels[len(labels) // 2])[:20],
 )
 def test_real_labels_pass_in_silence(verdict, labels):
     assert verdict(labels) == ""
