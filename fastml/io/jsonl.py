@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, compress, count
+from itertools import chain, compress, count, repeat
 from typing import Any, TypeAlias
 
 from fastml.io.column_spec import ColumnSpec, select_columns
@@ -49,11 +49,11 @@ class JsonReader:
         selection, keys, unit = self._selection, self._keys, "item" if is_array(file) else "line"
         always_present = [keys[at] for at in selection.inputs if at < len(keys)]
         for records in _records(file, _EXACT_DECODER if self._kept else _DECODER):
-            for key in always_present.copy():
+            columns = {at: _values(records, keys[at]) for at in selection.plain + selection.encoded if at < len(keys)}
+            for key in [key for key in always_present if None in columns[keys.index(key)]]:
                 if place := next((place for place, record in records.items() if key not in record), None):
                     file.warn(f"The key {key!r} is missing. Rows without it count as empty texts.", f"{unit} {place}")
                     always_present.remove(key)
-            columns = {at: _values(records, keys[at]) for at in selection.plain + selection.encoded if at < len(keys)}
             batch = table_batch(file, selection, columns, len(records), row_error(file, list(records), unit))
             try:
                 kept = {name: json_column(columns[at], self._types[keys[at]][0]) for name, at in self._kept.items()}
@@ -92,7 +92,7 @@ def _array_records(file: File, decoder: json.JSONDecoder = _DECODER) -> Iterator
 
 
 def _values(records: Records, key: str) -> list[Any]:
-    return [record.get(key) for record in records.values()]
+    return list(map(dict.get, records.values(), repeat(key)))
 
 
 def parse_records(file: File, block: LineBlock, decoder: json.JSONDecoder = _DECODER) -> Records:

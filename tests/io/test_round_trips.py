@@ -92,7 +92,9 @@ def exports(frame):
                 write_options=pa.csv.WriteOptions(delimiter=sep, quoting_style=["needed", "all_valid"][at % 2]),
             ),
         )
-    yield "floats.csv.gz", frame.astype({"label": float if frame.label.dtype == "Int64" else frame.label.dtype}).to_csv
+    floats = frame.astype({"label": float if frame.label.dtype == "Int64" else frame.label.dtype})
+    yield "floats.csv.gz", floats.to_csv
+    yield "commas.csv", partial(floats.to_csv, sep=";", decimal=",")
     yield "null.csv", partial(polars.write_csv, null_value="NA", quote_style="non_numeric")
     yield "pandas.jsonl", partial(frame.to_json, orient="records", lines=True)
     yield "pandas.json", partial(frame.to_json, orient="records", indent=1, force_ascii=False)

@@ -106,9 +106,9 @@ class QuoteRules:
             if not (self._usual.opening.search(data) and is_quoting()):
                 yield LineBlock(data, line), False
                 continue
-            grammar = self._grammar_of(data)
-            end = len(data) if grammar.closed.fullmatch(data) else next(grammar.rows.finditer(data)).end()
-            rest = LineBlock(data, line).after(end)
+            grammar = self._usual if (is_closed := self._usual.closed.fullmatch(data)) else self._grammar_of(data)
+            end = len(data) if is_closed else next(grammar.rows.finditer(data)).end()
+            rest = LineBlock(b"", 0) if is_closed else LineBlock(data, line).after(end)
             if end:
                 yield LineBlock(grammar.with_doubled_quotes(data[:end]), line), True
             if rest.data and (len(rest.data) > MAX_ROW_BYTES or not grammar.unfinished.fullmatch(rest.data)):
@@ -127,8 +127,7 @@ class QuoteRules:
         return QuoteState.BETWEEN_ROWS
 
     def _grammar_of(self, data: bytes) -> _Grammar:
-        has_escapes = b"\\" in data and b'\\"' in data  # The search for one byte is far faster.
-        if not has_escapes or self._usual.without_strays.fullmatch(data):
+        if b'\\"' not in data or self._usual.without_strays.fullmatch(data):
             return self._usual
         escaped = _Grammar(self._separator, ESCAPED)
         return escaped if escaped.without_strays.fullmatch(data) else self._usual

@@ -56,8 +56,8 @@ class CsvReader:
         try:
             for block, is_quoted in quotes.whole_rows(_table_blocks(file, layout, irregular), is_quoting):
                 columns = _parse(block, layout, is_quoted)
-                has_merged_lines = columns is None or _n_rows(columns) < count_lines(block.data)
-                if is_quoted and has_merged_lines and irregular.has_stray_quotes(block):
+                has_merged_lines = is_quoted and (columns is None or _n_rows(columns) < count_lines(block.data))
+                if has_merged_lines and irregular.has_stray_quotes(block):
                     is_quoted, columns = False, None
                 quoted = QUOTED if is_quoted else NEVER_QUOTED
                 if columns is None:
@@ -121,7 +121,8 @@ def _parse(
         table = csv.read_csv(pa.py_buffer(content or b"\n"), reading, parsing, converting)
     except pa.ArrowInvalid:
         return None
-    return {int(name): table[name].combine_chunks() for name in table.column_names}
+    arrays = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns)
+    return dict(zip(map(int, by_name), arrays, strict=True))
 
 
 def _n_rows(columns: dict[int, pa.Array]) -> int:

@@ -206,9 +206,9 @@ class _LabelCheck:
     def _how_to_split(self, separator: str, *, may_keep: bool = True) -> str:
         how = f"with `label_separator={separator!r}`" if self._in_files else "into lists"
         if separator == "," and self._task is None:
-            how = 'with `task="multilabel"`' + f", or {how}" * self._in_files
-        keep = ', or keep each as one class with `task="classify"`' if may_keep and not self._has_several else ""
-        return f"Split such labels {how}{keep}."
+            how = f'{how} or with `task="multilabel"`'
+        keep = ' To keep each as one class, pass `task="classify"`.' if may_keep and not self._has_several else ""
+        return f"Split such labels {how}.{keep}"
 
 
 def _folded(label: str) -> str:
@@ -238,7 +238,7 @@ def _joined_labels(labels: list[str]) -> list[tuple[str, list[str], bool]]:
 
 def _separators_in(run: str) -> list[str]:
     """A label may end in punctuation itself, as C++ does, so each character of a run may be the separator."""
-    if any(map(str.isalpha, run)):
+    if run == " - " or any(map(str.isalpha, run)):
         return [run]
     core = run.strip(_BRACKETS) or ">" * (run == " > ")
     return [core, *core, *" " * (" " in run)] if core else [" " if " " in run else run]

@@ -1,5 +1,6 @@
 """Streaming the labelled rows of files, with parsed targets and sample weights, for training and testing."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -23,6 +24,8 @@ from fastml.runtime.arrays import Array
 from fastml.runtime.files import StrPath, described
 from fastml.training.targets.label_checks import LabelSurvey, check_training_labels
 from fastml.training.targets.numbers import NumberParser
+
+_WHOLE_WITH_COMMA = re.compile(r"-?\d+,0")
 
 
 class LabelledBatch(NamedTuple):
@@ -142,6 +145,8 @@ def _labelled_rows(batch: TableBatch, schema: TableSchema, labels: LabelFormat, 
     assert batch.labels
     is_header = _repeats_header(batch, schema)
     cells = batch.labels._replace(values=labels.parse(batch.labels.values))
+    if schema.separator not in (None, b",") and labels.classes.isdisjoint(cells.values):
+        cells = cells._replace(values=_without_decimal_commas(cells.values))
     is_unlabelled = is_rejected = np.zeros_like(is_header)
     if "" in cells.values:
         is_unlabelled = cells.row_mask([cell == "" for cell in cells.values])
@@ -152,6 +157,12 @@ def _labelled_rows(batch: TableBatch, schema: TableSchema, labels: LabelFormat, 
     counts.update(headers=int(is_header.sum()), rejected=int((is_rejected & ~is_unlabelled).sum()))
     batch, is_dropped = batch._replace(labels=cells), is_header | is_unlabelled | is_rejected
     return batch.filtered(~is_dropped) if is_dropped.any() else batch
+
+
+def _without_decimal_commas(cells: Sequence[Cell]) -> Sequence[Cell]:
+    """Whole numbers that are all written as 1,0. Among other labels, that could be the set of 1 and 0."""
+    are_whole = all(cell == "" or (isinstance(cell, str) and _WHOLE_WITH_COMMA.fullmatch(cell)) for cell in cells)
+    return [str(cell).removesuffix(",0") for cell in cells] if are_whole else cells
 
 
 def _repeats_header(batch: TableBatch, schema: TableSchema) -> Array:
