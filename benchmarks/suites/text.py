@@ -4,8 +4,10 @@
 counts towards a peak.
 """
 
+import json
 from pathlib import Path
 
+import pyarrow.csv
 import pyarrow.parquet
 
 import fastml
@@ -33,6 +35,29 @@ class Train:
 
     def peakmem_fit_file(self, scale: int, n_classes: int) -> None:
         self.time_fit_file(scale, n_classes)
+
+
+class TrainByFormat:
+    """The same rows as other tools export them."""
+
+    params, param_names = (("csv", "jsonl", "json", "parquet", "parts"), SCALES), ("form", "scale")
+    rounds, repeat, number, warmup_time = 1, 3, 1, 0
+
+    def setup_cache(self) -> None:
+        for scale in SCALES:
+            records = (table := corpus(scale * USUAL_ROWS)).to_pylist()
+            pyarrow.csv.write_csv(table, f"{scale}.csv")
+            Path(f"{scale}.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in records))
+            Path(f"{scale}.json").write_text(json.dumps(records))
+            pyarrow.parquet.write_table(table, f"{scale}.parquet")
+            pyarrow.parquet.write_to_dataset(table, f"{scale}.parts", ["label"])
+        self.time_fit_file("csv", 1)
+
+    def time_fit_file(self, form: str, scale: int) -> None:
+        fastml.TextClassifier().fit_file(f"{scale}.{form}")
+
+    def peakmem_fit_file(self, form: str, scale: int) -> None:
+        self.time_fit_file(form, scale)
 
 
 class Predict:

@@ -252,14 +252,14 @@ def _infer_input(left: list[int], sample: ColumnSampler, has_label: bool) -> tup
 def _explained(reasons: dict[str, str], chosen: Columns, spec: ColumnSpec) -> tuple[str | None, bool]:
     """The guesses in words, and whether they are doubtful: a substitute for a model's column, or a leftover label."""
     reasons = {role: reason for role, reason in reasons.items() if role != "label" or spec.needs_labels}
-    names = {role: chosen.label if role == "label" else chosen.inputs[0] for role in reasons}
-    if not reasons:
+    if not (names := {role: chosen.label if role == "label" else chosen.inputs[0] for role in reasons}):
         return None, False
     taken = ", and ".join(f"{names[role]!r:.60} for the {role}, since {reason}" for role, reason in reasons.items())
-    guess = f"Took the column {taken}. To be sure, name the columns with {_parameters(list(reasons))}."
+    guess, remedy = f"Took the column {taken}.", f"To be sure, name it with {_parameters(list(reasons))}."
     if (known := spec.model_columns) and reasons.keys() - {"label"}:
-        return f"There is no column {listed(known.inputs)}. {guess}", True
-    return guess, list(reasons) == ["label"] and not _LABEL_NAME.search(str(chosen.label))
+        return f"There is no column {listed(known.inputs)}. {guess} {remedy}", True
+    is_doubtful = list(reasons) == ["label"] and not _LABEL_NAME.search(str(chosen.label))
+    return f"{guess} {remedy}" if is_doubtful else guess, is_doubtful
 
 
 def _namesakes_message(name: str, role: str) -> str:
