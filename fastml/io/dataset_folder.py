@@ -30,8 +30,6 @@ def dataset_parts(path: StrPath, spec: ColumnSpec, encoding: str) -> list[File]:
     if (root / "_delta_log").exists() or any(root.glob("metadata/*.metadata.json")):
         raise DataFileError(f"{path}: This Delta or Iceberg table keeps deleted rows too. Export it as Parquet.")
     is_part = {name: _is_part(root, name) for name in _data_files(root)}
-    if others := [name for name in is_part if not is_part[name]]:
-        warn(UserWarning, f"{path}: Left out {len(others):,} file(s) that are no tables, such as {str(others[0])!r}.")
     names, label = [name for name in is_part if is_part[name]], f"{spec.label or 'label'}=".casefold()
     steps = [step for name in names for step in name.parts if not step.casefold().startswith(label)]
     if spec.needs_labels and has_splits(steps):
@@ -42,6 +40,8 @@ def dataset_parts(path: StrPath, spec: ColumnSpec, encoding: str) -> list[File]:
     for file in files:
         if (file.suffix, list(file.partition_values)) != (files[0].suffix, list(files[0].partition_values)):
             raise file.error(f"It has another format or other keys than {files[0].name}. Name the files of one table.")
+    if others := [name for name in is_part if not is_part[name]]:
+        warn(UserWarning, f"{path}: Left out {len(others):,} file(s) that are no tables, such as {str(others[0])!r}.")
     return files
 
 

@@ -47,7 +47,7 @@ def read_batches(path: StrPath, spec: ColumnSpec, encoding: str = "utf-8") -> It
 
 
 def is_json(file: File) -> bool:
-    return file.suffix in JSON or bool(_JSON_START.match(file.first_bytes()))
+    return file.suffix in JSON or bool(_JSON_START.match(file.head.data if file.suffix else file.first_bytes()))
 
 
 def _reader_of(files: list[File], spec: ColumnSpec) -> Reader:

@@ -40,7 +40,7 @@ def test_test_finds_the_columns_of_training(command, model, tickets):
 
 
 def test_test_reports_unseen_and_missing_labels(command, model, tmp_path):
-    (path := tmp_path / "a.tsv").write_text("label\ttext\nNA\train\nnew\tdesk\n\tspy\n")
+    (path := tmp_path / "a.tsv").write_text("label\ttext\nEU\train\nnew\tdesk\n\tspy\n")
     status, out, err = command("test", model, path, "--json")
     assert (status, json.loads(out)["accuracy"]) == (0, 0.5)
     assert re.fullmatch(r"Warning: .* 1 row with no label.*\.\nWarning: .* never saw .* 1 row: 'new'\n", err)
@@ -58,7 +58,7 @@ def test_test_reports_unseen_and_missing_labels(command, model, tmp_path):
 def test_predict_prints_one_line_for_each_row(command, model, tmp_path, name, content):
     (path := tmp_path / name).write_bytes(content.encode())
     result = command("predict", model, name if name == "-" else path, stdin=content.encode())
-    assert result == (0, f"home office\n{fastml.load(model).predict([''])[0]}\nNA\n", "")
+    assert result == (0, f"home office\n{fastml.load(model).predict([''])[0]}\nEU\n", "")
 
 
 def test_predict_as_json(command, model):

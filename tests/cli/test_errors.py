@@ -13,7 +13,7 @@ FILES = {
     "ragged.csv": b"text,label\na,x\nb,c,y\n",
     "empty": b"",
     "columns.json": b'{"text":{"0":"a","1":"b"},"label":{"0":"x","1":"y"}}',
-    "table.feather": b"ARROW1",
+    "table.feather": b"ARROW1\0\0",
 }
 
 
@@ -36,7 +36,7 @@ def in_a_folder_of_files(tmp_path, monkeypatch, tickets, model):
         ("train a.csv -o m --threads 0", 2, "--threads"),
         ("predict m --text body", 2, "need a FILE"),
         ("train absent.csv -o m", 1, "absent.csv: No such file"),
-        ("train . -o m", 1, "one subfolder of text files for each class"),
+        ("train . -o m", 1, "another format"),
         ("train a.csv -o m", 1, "The columns are 'id', 'body', 'topic'"),
         ("train a.csv -o m --text body --label id", 1, "wrong column"),
         ("train one-class.csv -o m", 1, "one-class.csv: .*two classes"),
@@ -48,7 +48,7 @@ def in_a_folder_of_files(tmp_path, monkeypatch, tickets, model):
         ("train a.csv -o link.csv", 1, "is the training file"),
         ("train a.csv -o ragged.csv", 1, "exists and does not look like a model"),
         ("train a.csv -o m --label id --label topic", 2, "--label takes one column"),
-        ("train columns.json -o m", 1, "lines=True"),
+        ("train columns.json -o m", 1, "orient=.records."),
         ("train table.feather -o m", 1, "Save the table as Parquet"),
         ("test a.csv m", 1, "a.csv: .*model"),
         ("test empty a.csv", 1, "empty: .*empty"),

@@ -13,7 +13,7 @@ def table(tmp_path):
 
 def test_kept_cells_lead_each_line_and_an_abstention_is_empty(command, model, table):
     result = command("predict", model, table, "--keep", "id", "--min-confidence", 0.9)
-    assert result == (0, "007\tNA\na\\tb\\x1b\t\n", "Abstained on 1 of 2 rows (50.0%).\n")
+    assert result == (0, "007\tEU\na\\tb\\x1b\t\n", "Abstained on 1 of 2 rows (50.0%).\n")
     assert command("predict", model, table, "--min-confidence", 0.9, "-o", "-").out == "EU\n\n"
 
 

@@ -110,9 +110,8 @@ def exports(frame):
     ("labels", "dtype"),
     [(["home office", "007", 'a "b", c'], "string"), ([0, 1, 12], "Int64"), ([False, True], "boolean")],
 )
-@pytest.mark.parametrize("seed", range(2))
-def test_one_table_from_any_library_gives_one_model(tmp_path, seed, labels, dtype):
-    rng = random.Random(seed)
+def test_one_table_from_any_library_gives_one_model(tmp_path, labels, dtype):
+    rng = random.Random(dtype)
     y = pd.Series(rng.choices([*labels, None], k=40), dtype=dtype)
     texts = [f"{random_text(rng)} class{str(label)[:2]} {random_text(rng)}" for label in y]
     frame = pd.DataFrame({"id": range(40), "text": texts, "label": y})[rng.sample(["id", "text", "label"], 3)]

@@ -79,10 +79,10 @@ class IrregularRows:
         for cell in re.finditer(spanning, data):
             if not are_rows(lines := data[data.rfind(b"\n", 0, cell.start()) + 1 : data.index(b"\n", cell.end()) + 1]):
                 continue
-            first, *inner, last = split_rows(lines, layout.separator, NEVER_QUOTED)
+            first, *inner, last = (row for row in split_rows(lines, layout.separator, NEVER_QUOTED) if row.raw != [b""])
             if layout.width > 1:
                 known = self._sample_shapes.union(*map(self._shapes, inner))
-                is_stray = all(known.intersection(self._shapes(row)) for row in (first, last))
+                is_stray = (is_literal or bool(inner)) and all(known & {*self._shapes(row)} for row in (first, last))
             else:  # Any line is a row, so the signs are weak: no header, inches, or a cell of most of the lines.
                 is_most = 3 * count_lines(lines) >= 2 * (count_lines(data) + 1) and len(inner) > 1
                 is_stray = bool(not layout.has_header or is_most or _INCHES.search(cell[0]))

@@ -155,6 +155,11 @@ def test_a_cell_whose_lines_have_the_width_of_rows_by_chance(write, separator, t
     assert read_rows(write("a.csv", content)) == [*ROWS, ("bug", text)]
 
 
+def test_a_blank_line_in_a_cell_is_no_row(write):
+    content = table("{label},{text}") + 'bug,"a, b"\nbug,"Hi\n\nbug, again"\n'
+    assert read_rows(write("a.csv", content))[-1] == ("bug", "Hi\n\nbug, again")
+
+
 def test_stray_quotes_among_real_ones_get_a_warning(write):
     content = table("{label},{text}") + 'bug,"a, b"\nbug,"so good\nbilling,fine\nbug,15"\n'
     with pytest.warns(UserWarning, match="line 23: .* spans lines which look like rows"):

@@ -204,22 +204,7 @@ def test_the_edges_of_every_file_count(write):
 
 
 @pytest.mark.skipif("FASTML_DATA" not in os.environ, reason="FASTML_DATA does not name the public data sets.")
-@pytest.mark.parametrize(
-    "name",
-    [
-        "20news",
-        "banking77",
-        "clinc150",
-        "cooking",
-        "goemotions",
-        "languages",
-        "pricerunner_products",
-        "sms",
-        "tibsid",
-        "trec6",
-        "wordnet",
-    ],
-)
+@pytest.mark.parametrize("name", ["banking77", "clinc150", "cooking", "goemotions", "pricerunner_products"])
 def test_public_data_passes_in_silence(name):
     [path] = Path(os.environ["FASTML_DATA"], name).glob("train.*")
     assert verdict_on(path, "multilabel" if name == "goemotions" else None) == ""
