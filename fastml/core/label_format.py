@@ -27,7 +27,7 @@ _SPREADSHEET_ERRORS = {
     "#VALUE!",
 }
 _MARKUP = "#", "[", "(", "{", _FASTTEXT_PREFIX  # Without any, the cells are the labels.
-_ARRAY = re.compile(r"\[([^][]*)\]|\{([^}{]*)\}")  # Databases print arrays as [a, b] or {a,"b, c"}.
+PRINTED_ARRAY = re.compile(r"\[([^][]*)\]|\{([^}{]*)\}")  # Databases print arrays as [a, b] or {a,"b, c"}.
 _ARRAY_ITEM = re.compile(r'\s*+"[^"]*+"|[^,]++')
 
 
@@ -82,7 +82,7 @@ class LabelFormat(NamedTuple):
             return cell
         if isinstance(cell, tuple):
             return tuple(part for item in cell for part in item.split(self.separator)) if self.separator else cell
-        if not self.separator and (array := _ARRAY.fullmatch(cell.strip())):
+        if not self.separator and (array := PRINTED_ARRAY.fullmatch(cell.strip())):
             return tuple(item.strip().strip('"') for item in _ARRAY_ITEM.findall(array[1] or array[2] or ""))
         return tuple(cell.split(self.separator or ","))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastml.core.checks import check_rows, column_names
 from fastml.core.column_adapter import as_list, as_python, is_column
-from fastml.core.rows import Dense
+from fastml.core.rows import Dense, take_spans
 from fastml.core.targets import check_labels, encode_labels
 from fastml.runtime.arrays import Array, offsets_of
 
@@ -79,10 +79,8 @@ class Labels(NamedTuple):
     def take(self, rows: Array) -> "Labels":
         if self.offsets is None:
             return Labels(self.names, self.codes[rows])
-        bounds = self.offsets.astype(np.intp)
-        offsets = offsets_of(sizes := np.diff(bounds)[rows])
-        entries = np.repeat(bounds[rows] - offsets[:-1].astype(np.intp), sizes) + np.arange(int(offsets[-1]))
-        return Labels(self.names, self.codes[entries], offsets)
+        offsets, codes = take_spans(self.offsets, rows, self.codes)
+        return Labels(self.names, codes, offsets)
 
 
 def slice_targets(targets: Labels | Array, rows: slice) -> Labels | Array:

@@ -47,10 +47,10 @@ def dataset_parts(path: StrPath, spec: ColumnSpec, encoding: str) -> list[File]:
 
 def with_partition_values(file: File, spec: ColumnSpec, depth: int = 0) -> File:
     """Give a file a column for each key=value among its innermost `depth` folders, and any others that `spec` names."""
+    requests = spec.requests() + spec.kept_requests()
     for level, folder in enumerate(reversed(Path(file.name).parent.parts)):
         key, has_value, value = map(unquote, folder.partition("="))
-        is_named = any(request.by_name([key]) is not None for request in spec.requests() + spec.kept_requests())
-        if has_value and (level < depth or is_named):
+        if has_value and (level < depth or any(request.by_name([key]) is not None for request in requests)):
             file.partition_values.setdefault(key, "" if value == _HIVE_NULL else value)
     return file
 
@@ -63,7 +63,9 @@ def _data_files(root: Path) -> Iterator[Path]:
 def _is_part(root: Path, name: Path) -> bool:
     """In a subfolder that may be a class, a .json file is a single text, unless it has several labels."""
     suffix, has_keys = suffix_of(name), all("=" in folder for folder in name.parent.parts)
-    if _PART_NAME.fullmatch(name.name) or suffix not in ("", ".json"):
-        return suffix in TABLES or bool(_PART_NAME.fullmatch(name.name))
+    if _PART_NAME.fullmatch(name.name) or (has_keys and (suffix == ".json" or (not suffix and name.parent.parts))):
+        return True
+    if suffix not in ("", ".json"):
+        return suffix in TABLES
     with (root / name).open("rb") as file:
-        return (has_keys and bool(suffix or name.parent.parts)) or bool(_TABLE_START.match(file.read(_SNIFFED_BYTES)))
+        return bool(_TABLE_START.match(file.read(_SNIFFED_BYTES)))

@@ -23,18 +23,18 @@ _MAX_BATCH_ROWS, _SAMPLE_ROWS = 2**16, 2000
 class ParquetReader:
     def __init__(self, file: File, spec: ColumnSpec) -> None:
         with _opened(file) as content:
-            selection = _select(file, content, spec).announced(file)
+            selection = _select(file, content, ParquetFile(content).schema_arrow.names, spec).announced(file)
         self.schema, self._spec = TableSchema(selection.columns, selection.guess), selection.pinned(spec)
 
     def batches(self, file: File) -> Iterator[TableBatch]:
         with _opened(file) as content:
-            table, selection = ParquetFile(content), _select(file, content, self._spec)
-            schema, label = table.schema_arrow, selection.columns.label
+            schema = (table := ParquetFile(content)).schema_arrow
+            selection = _select(file, content, schema.names, self._spec)
             names = {at: schema[at].name for at in selection.plain + selection.encoded if at < len(schema)}
             # pyarrow's dictionary grows throughout a row group, which only pays if the values repeat.
             targets = {names[at] for at in selection.encoded if at in names}
             low_cardinality = [name for name in targets if len(set(_sample(content, name))) <= _SAMPLE_ROWS // 2]
-            row_groups, classes = file.row_groups or range(table.num_row_groups), _stored_classes(schema, label)
+            row_groups, classes = file.row_groups or range(table.num_row_groups), _stored_classes(schema, selection)
             start = sum(table.metadata.row_group(at).num_rows for at in range(row_groups.start))
             for rows in _read(content, list(set(names.values())), low_cardinality, _MAX_BATCH_ROWS, row_groups):
                 columns = {at: rows[name] for at, name in names.items()}
@@ -65,8 +65,7 @@ def _opened(file: File) -> Iterator[pa.NativeFile | pa.Buffer]:
         raise file.error(f"The file is cut short, damaged or not Parquet ({shown:.200}). Export it again.") from None
 
 
-def _select(file: File, content: pa.NativeFile | pa.Buffer, spec: ColumnSpec) -> ColumnSelection:
-    names = ParquetFile(content).schema_arrow.names
+def _select(file: File, content: pa.NativeFile | pa.Buffer, names: list[str], spec: ColumnSpec) -> ColumnSelection:
     selection = select_columns(file, names, lambda at: _sample(content, names[at]), spec)
     for name in (selection.names[at] for at in selection.plain + selection.encoded):
         if names.count(name) > 1:  # pyarrow selects by name.
@@ -79,10 +78,10 @@ def _sample(content: pa.NativeFile | pa.Buffer, name: str) -> list[str]:
     return [] if rows is None else sampled(rows[0].to_pylist())
 
 
-def _stored_classes(schema: pa.Schema, label: str | None) -> set[str]:
+def _stored_classes(schema: pa.Schema, selection: ColumnSelection) -> set[str]:
     """The names and the numbers of a Hugging Face `ClassLabel`, or of a list of them. Unlabelled rows have -1."""
     with suppress(AttributeError, KeyError, RecursionError, TypeError, ValueError):
-        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][selection.columns.label]
         names = feature.get("feature", feature)["names"]
         return {*map(label_key, names), *map(str, range(len(names)))}
     return set()

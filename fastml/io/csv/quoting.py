@@ -95,7 +95,7 @@ class QuoteRules:
         self, blocks: Iterable[LineBlock], is_quoting: Callable[[], bool]
     ) -> Iterator[tuple[LineBlock, bool]]:
         """Blocks that end between rows, and whether each has quoted cells. `is_quoting` is called lazily."""
-        rest, state, grammar = LineBlock(b"", 0), QuoteState.IN_QUOTES, self._usual
+        rest, state = LineBlock(b"", 0), QuoteState.IN_QUOTES
         for block in blocks:
             data, line = (rest.data + block.data, rest.line) if rest.data else block
             if rest.data and b'"' not in block.data and len(data) <= MAX_ROW_BYTES:  # The open cell continues.

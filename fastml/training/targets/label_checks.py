@@ -18,6 +18,7 @@ import numpy as np
 
 from fastml.core.column_adapter import Columns
 from fastml.core.errors import DataFileError, LabelWarning, counted, listed, warn
+from fastml.core.label_format import PRINTED_ARRAY
 from fastml.core.labels import Labels, label_key
 from fastml.core.targets import labels_are_mostly_unique
 
@@ -35,7 +36,6 @@ _BRACKETS = "<>[](){}'\" \t\r\n"
 _DECIMAL_POINT, _DECIMAL_COMMA = re.compile(r"[-+]?\d*+\.\d++"), re.compile(r"[-+]?[\d.]*+(,\d++)?")
 _PROBABILITY, _NUMBER_LIST = re.compile(r"0(\.\d*)?|1(\.0*)?"), re.compile(r"\[[-\d\s.,]*+\]")
 _JSON = re.compile(r"""\{\s*+("[^"]*+"|'[^']*+')\s*+:.*\}|\[\s*+[\[{'"].*\]""", re.DOTALL)
-_ARRAY = re.compile(r"\{[^{}]*+\}|\[[^\[\]]*+\]")
 _MARKER = re.compile(
     r"(?i:[(<\[]?(n/?a|n\.a\.|nan|null|nil|undefined|unlabell?ed)[)>\]]?|\((none|blank)\))"
     r"|None|NaT|\\N|#\S+[!?]|#N/?[AVD]|Err:\d+|[-–—?.\s]*"
@@ -228,7 +228,7 @@ def _joined_labels(labels: list[str]) -> list[tuple[str, list[str], bool]]:
     known, found = {label.strip(_BRACKETS) for label in labels}, []
     for separator, parts_of in splits.items():
         joined = [label for label, parts in parts_of.items() if known.issuperset(parts)]
-        are_arrays = separator == "," and all(map(_ARRAY.fullmatch, labels))
+        are_arrays = separator == "," and all(map(PRINTED_ARRAY.fullmatch, labels))
         if are_arrays or _are_combinations(list(parts_of.values())):
             found.append((separator, list(dict.fromkeys([*joined, *parts_of])), bool(joined)))
         elif joined:

@@ -45,7 +45,8 @@ class NumberParser:
             cell = cells.values[cells.codes[row]]
             raise error(f"The {self._role} {_quoted(cell)} is not {kind}. {self._remedy}", row)
         self._track_ambiguity(cells)
-        self._add(sum(numbers.tolist()), numbers)
+        with np.errstate(over="ignore", invalid="ignore"):  # A sum that overflows matches no total.
+            self._add(float(numbers.sum()), numbers)
         return numbers
 
     def conflicts_with(self, later: "NumberParser | None") -> bool:
