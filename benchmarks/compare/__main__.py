@@ -43,6 +43,7 @@ from benchmarks.compare.report import describe_machine
 SECTIONS = {
     "accuracy": text.accuracy,
     "classifier": text.classifier,
+    "characters": text.characters,
     "threads": text.threads,
     "stages": stages.of_fit,
     "command-stages": stages.of_command,

@@ -29,7 +29,7 @@ def latency(data: Data) -> Table:
         ["Model", "Time"],
     )
     path = data.scratch / "latency.model"
-    for name in LARGE_SETS:
+    for name in *LARGE_SETS, "banking77", "clinc150":
         train, _ = data.splits(name)
         fastml.TextClassifier().fit(*train).save(path)
         seconds = min(timeit.repeat(partial(fastml.load(path).predict, [_SHORT_TEXT]), number=_CALLS)) / _CALLS

@@ -42,9 +42,9 @@ class Data(NamedTuple):
     scratch: Path
     every: int
 
-    def splits(self, name: str) -> tuple[Split, Split]:
+    def splits(self, name: str, training: str = "train") -> tuple[Split, Split]:
         """The training rows and the test rows."""
-        return tuple(_read(self.folder / name / f"{part}.tsv.bz2", self.every) for part in ("train", "test"))
+        return tuple(_read(self.folder / name / f"{part}.tsv.bz2", self.every) for part in (training, "test"))
 
     def training_file(self, name: str) -> Path:
         """The training rows as a plain TSV file."""

@@ -1,7 +1,8 @@
 """The text models against scikit-learn's, on lists of strings."""
 
 import numpy as np
-from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import LinearSVC
 
 import fastml
@@ -10,7 +11,17 @@ from benchmarks.compare.measure import THREADS, timed, timed_fastml, timed_once
 from benchmarks.compare.report import TIMING_COLUMNS, Table, at_least, at_most, duration, timing_cells
 from fastml.evaluation.metrics import calibration_error
 
-_ACCURACY_FLOORS = {"imdb": 0.915, "20news": 0.870, "sms": 0.988, "languages": 0.995}
+_ACCURACY_FLOORS = {
+    "imdb": 0.915,
+    "20news": 0.870,
+    "sms": 0.988,
+    "languages": 0.995,
+    "sst2": 0.830,
+    "trec6": 0.900,
+    "banking77": 0.912,
+    "clinc150": 0.924,
+}
+_FLOORS_WITH_TEN_ROWS = {"banking77": 0.745, "clinc150": 0.810}
 _N_RUNS = 10
 
 
@@ -19,14 +30,39 @@ def accuracy(data: Data) -> Table:
         "Accuracy",
         "`TextClassifier()` with its defaults, on each set's test file. Calibration error is the expected calibration "
         "error (ECE) of the top label, in ten bins.",
-        ["Data", "Accuracy", "Calibration error"],
+        ["Data", "Accuracy", "Calibration error", "Words alone"],
     )
-    for name, floor in _ACCURACY_FLOORS.items():
-        train, test = data.splits(name)
-        model = fastml.TextClassifier().fit(*train)
+    cases = [(name, data.splits(name), floor) for name, floor in _ACCURACY_FLOORS.items()]
+    cases += [
+        (f"{name}, ten rows a class", data.splits(name, "train_10"), floor)
+        for name, floor in _FLOORS_WITH_TEN_ROWS.items()
+    ]
+    for title, (train, test), floor in cases:
+        model, words = (fastml.TextClassifier(char_ngrams=choice).fit(*train) for choice in ("auto", False))
         predicted, confidence = model.predict(test.texts), model.predict_proba(test.texts).max(axis=1)
-        error = calibration_error(predicted == test.labels, confidence)
-        table.add(name, at_least(test.accuracy(predicted), floor, "{:.4f}"), at_most(error, 0.06, "{:.3f}"))
+        error = at_most(calibration_error(predicted == test.labels, confidence), 0.06, "{:.3f}")
+        table.add(title, at_least(test.accuracy(predicted), floor, "{:.4f}"), error, f"{words.score(*test):.4f}")
+    return table
+
+
+def characters(data: Data) -> Table:
+    table = Table(
+        "Words and characters",
+        "`fit` on sets that get character n-grams by default. The peer is scikit-learn's sublinear TF-IDF of words, "
+        "word pairs and `char_wb` n-grams of the same sizes, with `LinearSVC`.",
+        ["Data", *TIMING_COLUMNS, "Accuracy", "Peer's accuracy"],
+    )
+    for name in "banking77", "clinc150":
+        train, test = data.splits(name)
+        blocks = (
+            TfidfVectorizer(analyzer=kind, ngram_range=sizes, sublinear_tf=True)
+            for kind, sizes in (("word", (1, 2)), ("char_wb", (2, 4)))
+        )
+        peer = timed(make_pipeline(make_union(*blocks), LinearSVC(C=0.5, random_state=0)).fit, *train)
+        ours = timed_fastml(fastml.TextClassifier(), "fit", *train)
+        table.add(
+            name, *timing_cells(ours, peer.seconds, 15), *(f"{run.result.score(*test):.4f}" for run in (ours[0], peer))
+        )
     return table
 
 

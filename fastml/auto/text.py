@@ -30,12 +30,13 @@ class TextClassifier(TextParams, AutoClassifier):
         classifier: Any classifier of sparse rows, in place of the linear one that is built in. A copy of it is fitted.
         C: The inverse regularisation strength of the built-in SVM. Lower it for noisy labels.
         ngram_range: The sizes (low, high) of the word n-grams.
-        char_ngrams: Add character n-grams within words, of sizes 2 to 5 or those in a pair (low, high). They help with
-            misspellings and rich inflection, and take several times as long.
+        char_ngrams: Add character n-grams within words, of sizes 2 to 4 or those in a pair (low, high). They help most
+            with few rows, and take several times as long. "auto" adds them for up to 2 MB of text.
         word_shapes: Add the patterns of capitals and digits in words, as in URGENT and v1agra.
         ngram_weight: The weight of all other features relative to single words and categories, from 0 to 1.
+        char_weight: A further factor on the weight of character n-grams.
         kl_power: The exponent of each feature's KL divergence between classes in its weight. 0 is plain TF-IDF.
-        tune: Search `C`, `ngram_weight` and `kl_power`: True, or the name of a metric such as "macro_f1".
+        tune: Search `C`, `ngram_weight`, `char_weight` and `kl_power`: True, or a metric such as "macro_f1".
         max_size: The most that the saved model may take, such as "2MB".
         precision: A dict such as {"spam": 0.99}. A label is then predicted only above a threshold with that precision.
         text: The columns of a data frame that hold texts. None is every column of strings.

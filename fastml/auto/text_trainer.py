@@ -1,12 +1,12 @@
 """Calling `train` for texts: the input decides the source and the executor, and the parameters the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from fastml.auto.base import TUNE, check_valid, naming_files
 from fastml.core.column_adapter import Columns
 from fastml.core.label_format import LabelFormat
-from fastml.core.parameters import FLAG, FRACTION, POSITIVE, parameter, size_range
+from fastml.core.parameters import FLAG, FRACTION, POSITIVE, one_of, parameter, size_range, up_to
 from fastml.core.row_indexing import is_dask
 from fastml.features.blocks.ngrams import token_rules
 from fastml.features.counting import MAX_NGRAM
@@ -28,7 +28,12 @@ from fastml.training.solvers.dual import DualCoordinateDescent
 from fastml.training.solvers.external import NOT_COMPRESSIBLE, ExternalEstimator
 from fastml.training.tasks.base import TaskSpec
 
-_CHARACTER_SIZES = (2, 5)  # A common choice, from affixes to short words.
+# By cross-validation on five sets of short texts, where these beat (2, 5), (3, 5), (2, 3) and (1, 4).
+_CHARACTER_SIZES = (2, 4)
+# "auto" takes characters for this much text, on which they cost about a second, and `tune` tries them on more.
+_SMALL_SET_BYTES, _TRIAL_BYTES = 2 * 10**6, 8 * 10**6
+# In a smaller model, words make better use of the room: on banking77, characters broke even at 1.3 kB a class.
+_MIN_MODEL_BYTES = 10**6
 _SIZES = size_range(MAX_NGRAM)
 
 
@@ -38,9 +43,10 @@ class TextParams:
 
     C: float = parameter(1.0, POSITIVE)
     ngram_range: tuple[int, int] = parameter((1, 2), _SIZES)
-    char_ngrams: bool | tuple[int, int] = parameter(False, FLAG | _SIZES)
+    char_ngrams: str | bool | tuple[int, int] = parameter("auto", one_of("auto") | FLAG | _SIZES)
     word_shapes: bool = parameter(False, FLAG)
     ngram_weight: float = parameter(Weighting().ngram_weight, FRACTION)
+    char_weight: float = parameter(Weighting().char_weight, up_to(100))
     kl_power: float = parameter(Weighting().kl_power, FRACTION)
     tune: bool | str = parameter(False, TUNE)
     max_size: str | int | None = parameter(None, SIZE)
@@ -51,7 +57,7 @@ class TextParams:
         """A number that copies and near-duplicates share, so that cross-validation can keep them in one fold."""
         self._check_params()
         columns = choose_columns(as_names(self.text), as_names(self.category), X, y, groups)
-        return duplicate_clusters(text_featurizer(self, columns), X, classes, thread_count(self.n_jobs))
+        return duplicate_clusters(text_featurizer(self, columns, False), X, classes, thread_count(self.n_jobs))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
@@ -116,7 +122,20 @@ class TextTrainer(NamedTuple):
     def _train(self, source: Source, columns: Columns | None, solver: Solver, executor: Executor) -> FittedModel:
         if not self.params.ngram_weight and self.params.ngram_range[0] > 1:
             raise ValueError("ngram_weight=0 leaves only single words, and ngram_range has none.")
-        return train(source, text_featurizer(self.params, columns), self.task, solver, executor, self.options)
+        model = train(source, self._featurizer(columns), self.task, solver, executor, self.options)
+        return _with_tuned_characters(model, self.params) if model.tuning else model
+
+    def _featurizer(self, columns: Columns | None) -> TableFeaturizer:
+        params, max_size = self.params, self.options.max_size
+        if params.char_ngrams != "auto":
+            return text_featurizer(params, columns, params.char_ngrams)
+        words, both = (text_featurizer(params, columns, characters) for characters in (False, True))
+        has_use_for_them = words.has_texts and params.ngram_weight and params.char_weight
+        # Another classifier may take far longer on several times the features.
+        if not has_use_for_them or self.classifier is not None or (max_size and max_size.n_bytes < _MIN_MODEL_BYTES):
+            return words
+        on_trial = replace(both, weighting=_weighting(params)._replace(char_weight=0.0))
+        return replace(words, if_small=((_SMALL_SET_BYTES, both), *[(_TRIAL_BYTES, on_trial)] * bool(params.tune)))
 
     def _solver(self) -> Solver:
         if self.classifier is None:
@@ -135,7 +154,26 @@ class TextTrainer(NamedTuple):
         return CoCoA(float(self.params.C))
 
 
-def text_featurizer(params: TextParams, columns: Columns | None) -> TableFeaturizer:
-    sizes = params.char_ngrams if isinstance(params.char_ngrams, tuple | list) else _CHARACTER_SIZES
-    rules = token_rules(params.ngram_range, sizes if params.char_ngrams else None, params.word_shapes)
-    return TableFeaturizer.for_columns(columns, rules, Weighting(float(params.ngram_weight), float(params.kl_power)))
+def text_featurizer(params: TextParams, columns: Columns | None, characters: Any) -> TableFeaturizer:
+    """`characters` is a flag, or their sizes."""
+    sizes = characters if isinstance(characters, tuple | list) else _CHARACTER_SIZES if characters else None
+    rules = token_rules(params.ngram_range, sizes, params.word_shapes, separates_characters=sizes is not None)
+    return TableFeaturizer.for_columns(columns, rules, _weighting(params))
+
+
+def _weighting(params: TextParams) -> Weighting:
+    return Weighting(float(params.ngram_weight), float(params.kl_power), float(params.char_weight))
+
+
+def _with_tuned_characters(model: FittedModel, params: TextParams) -> FittedModel:
+    """Prediction need not count characters that have no weight. If they won a trial, the tuned parameters say so."""
+    featurizer, tuning = model.table_featurizer, model.tuning
+    assert tuning is not None
+    assert featurizer.weighting is not None
+    weights = featurizer.weighting._asdict() | tuning.params
+    if not (weights["char_weight"] and weights["ngram_weight"]):
+        rules = featurizer.rules._replace(characters=None)
+        return model._replace(featurizer=TableFeaturizer.for_columns(featurizer.columns, rules))
+    if featurizer.weighting.char_weight != params.char_weight:
+        return model._replace(tuning=tuning._replace(params=tuning.params | {"char_ngrams": True}))
+    return model

@@ -52,7 +52,7 @@ def compare(
     folds: int,
     time_limit: float | None,
     encoding: str,
-    char_ngrams: bool,
+    char_ngrams: str | bool,
     word_shapes: bool,
     seed: int,
     threads: int | None,

@@ -79,7 +79,12 @@ label_separator = click.option(
     metavar="S",
     help="Split label cells into sets of labels here.  [default: a comma, with --task multilabel]",
 )
-char_ngrams = click.option("--char-ngrams", is_flag=True, help="Add character n-grams, for names, codes and typos.")
+char_ngrams = click.option(
+    "--char-ngrams/--no-char-ngrams",
+    default=None,
+    callback=lambda context, option, flag: "auto" if flag is None else flag,
+    help="Add character n-grams, for inflection, names and typos.  [default: for up to 2 MB of text]",
+)
 word_shapes = click.option("--word-shapes", is_flag=True, help="Add word shapes, as of URGENT and v1agra.")
 encoding = click.option("--encoding", metavar="NAME", default="utf-8", help="The input's encoding.  [default: utf-8]")
 seed = click.option("--seed", metavar="N", type=click.IntRange(0, 2**32 - 1), default=0, help="The random seed.")

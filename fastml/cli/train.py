@@ -191,6 +191,10 @@ def _check_paths(files: Sequence[StrPath], output: Path) -> None:
             raise ValueError(f"Cannot write {output}: {error.strerror}. Give -o a place in another folder.") from None
 
 
+def _is_given(option: str, value: Any) -> bool:
+    return value is True if option == "char_ngrams" else bool(value)
+
+
 def _choose_model(
     files: Sequence[StrPath], task: str | None, learner: str, seed: int, text_options: dict[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
@@ -210,7 +214,7 @@ def _choose_model(
         return model.set_params(**rules), arguments | given
     if other := next((file for file in files if file not in sparse), None):
         raise ValueError(f"{sparse[0]} is an svmlight file, and {other} is not. A model learns from one kind.")
-    if option := next((name for name in _TEXT_OPTIONS if text_options[name]), None):
+    if option := next((name for name in _TEXT_OPTIONS if _is_given(name, text_options[name])), None):
         problem = "An svmlight file has no texts or columns."
         raise ValueError(f"{sparse[0]}: {problem} Leave out `{option}`, which needs them.")
     kinds: dict[str | None, str] = {"regress": "SparseRegressor", "rank": "SparseRanker"}

@@ -18,6 +18,7 @@ def summary(model: "FittedModel", max_size: str | None, group: str | None) -> li
     header = [
         _training_data(model),
         *filter(None, [model.column_guess]),
+        *_features(model),
         *_repeats(model),
         *_regression_hint(model),
         *_tuning(model),
@@ -37,6 +38,15 @@ def _training_data(model: "FittedModel") -> str:
         roles = ("text", columns.text), ("category", columns.category), ("label", [columns.label])
         line += f" ({', '.join(f'{role}: ' + ' + '.join(map(repr, names)) for role, names in roles if names)})"
     return f"{line}."
+
+
+def _features(model: "FittedModel") -> list[str]:
+    if not (model.reads_text and model.featurizer.has_texts):
+        return []
+    rules = model.table_featurizer.rules
+    sizes = ("word", rules.words), ("character", rules.characters)
+    families = [f"{unit} n-grams of {pair[0]} to {pair[1]}" for unit, pair in sizes if pair]
+    return [f"Features: {', '.join(families + ['word shapes'] * rules.shapes)}."]
 
 
 def _repeats(model: "FittedModel") -> list[str]:

@@ -7,6 +7,8 @@ from typing import Any
 def _from_format_1(class_name: str, params: dict[str, Any], state: dict[str, Any] | None) -> None:
     if class_name in ("SparseClassifier", "SparseRegressor"):
         params |= {"alpha": None, "tune": False, "max_size": None}
+    if class_name in ("TextClassifier", "TextRegressor"):
+        params["char_weight"] = 1.0
 
 
 # Entry n edits one model's parameters and state, in place, from format n to n + 1. An unfitted model has no state.

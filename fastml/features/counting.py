@@ -7,7 +7,8 @@ from numpy import float32, uint32, uint64
 
 from fastml.core.rows import Csr, csr_rows, read_ahead
 from fastml.features.alphabet import Alphabet, alphabet_for, read_codes
-from fastml.features.ngrams import add_character_ngrams, add_word_ngrams, add_word_shapes
+from fastml.features.digit_masking import mask_long_numbers
+from fastml.features.ngrams import add_character_ngrams, add_word_ngrams, add_word_shapes, mark_kind
 from fastml.features.texts import MAX_TEXT_BYTES, Utf8, encode
 from fastml.features.tokens import PADDING, read_tokens
 from fastml.runtime.arrays import Array, aligned_empty
@@ -25,6 +26,7 @@ class TokenRules(NamedTuple):
     characters: tuple[int, int, bool] | None = None  # The lowest n, the highest, and whether to stay within words.
     shapes: bool = False
     lowercase: bool = True
+    separates_characters: bool = False  # Mark their keys for `is_character`, and mask long numbers for them.
 
     def max_keys_per_character(self) -> int:
         """An upper bound on the keys per character, if each text is counted two characters longer."""
@@ -71,7 +73,7 @@ def count_ngrams(block: Any, rules: TokenRules, buckets: Buckets | None = None) 
     )
     indptr = np.zeros(n_texts + 1, uint64)
     indices, data = aligned_empty(capacity, uint32), aligned_empty(capacity, float32)
-    families = rules.words, rules.characters, rules.shapes or None
+    families = rules.words, rules.characters, rules.shapes or None, rules.separates_characters or None
     # Numba unboxes plain tuples much faster than named ones, which matters for the latency of a single text.
     n = _count(texts[:], alphabet[:], *families, rules.lowercase, buckets, scratch, (indptr, indices, data))
     return Counts(indptr, indices[:n], data[:n])
@@ -102,6 +104,7 @@ def _count(
     words: tuple[int, int] | None,
     characters: tuple[int, int, bool] | None,
     shapes: bool | None,
+    separates_characters: bool | None,
     lowercase: bool,
     buckets: Buckets | None,
     scratch: tuple[Array, Array, Array, Array],
@@ -115,12 +118,20 @@ def _count(
         if words is not None:
             n_tokens = read_tokens(text, alphabet, lowercase, scratch8, codes, units)
             n_keys = add_word_ngrams(units[:n_tokens], words, rolling, keys, n_keys)
+        words_end = n_keys
         if characters is not None:
             n_codes = read_codes(text, uint64(0), uint64(len(text)), alphabet, codes)
+            if separates_characters is not None:
+                mask_long_numbers(codes, n_codes)
             n_keys = add_character_ngrams(codes, n_codes, characters, units, rolling, keys, n_keys)
+        characters_end = n_keys
         if shapes is not None:
             n_codes = read_codes(text, uint64(0), uint64(len(text)), alphabet, codes)
             n_keys = add_word_shapes(codes, n_codes, keys, n_keys)
+        if separates_characters is not None:
+            mark_kind(keys[:words_end], False)
+            mark_kind(keys[words_end:characters_end], True)
+            mark_kind(keys[characters_end:n_keys], False)
         out.indptr[i + 1] = _count_distinct(keys[:n_keys], buckets, table, slots, out, out.indptr[i])
     return out.indptr[-1]
 

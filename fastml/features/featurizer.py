@@ -24,14 +24,20 @@ from fastml.runtime.jit import kernel
 # Below this many entries, n-grams that occur in a single text are kept. On validation splits they added up to half a
 # point on small sets, and a tenth on large ones, where they are most of the vocabulary. The bound is a heuristic.
 SMALL_DATASET_ENTRIES = 2**19
+_ENTRIES_WITH_CHARACTERS = 6  # About how many times as many entries the same texts then have.
+_FEW_LABELS = 128  # With more, the time and the size of a model grow as bytes times labels.
 
 
 class Weighting(NamedTuple):
-    """A feature's weight is idf · KL^`kl_power`, times `ngram_weight` unless it is a single word or a category."""
+    """A feature's weight is idf · KL^`kl_power`, times `ngram_weight` unless it is a single word or a category.
+
+    A character n-gram has the further factor `char_weight`. Beside characters, a classifier's idf is damped.
+    """
 
     ngram_weight: float = 1.0
     # On validation splits of five text sets, this was never over 0.25 points behind the better of 0 and 0.5.
     kl_power: float = 0.25
+    char_weight: float = 1.0
 
 
 class Featurizer(Protocol):
@@ -47,6 +53,10 @@ class Featurizer(Protocol):
     @property
     def has_texts(self) -> bool:
         """Whether rows can be near-duplicates."""
+
+    @property
+    def marks_characters(self) -> bool:
+        """Whether `is_character` applies to its keys."""
 
     @property
     def saved_names(self) -> object:
@@ -66,6 +76,14 @@ class Featurizer(Protocol):
     def min_df(self, n_entries: int) -> int:
         """The number of rows in which a key must occur to get a column."""
 
+    def word_entries(self, n_entries: int) -> int:
+        """About how many entries the rows would have without character n-grams. It says whether a set is small."""
+
+    def text_bytes(self, chunk: Any) -> int: ...
+
+    def for_size(self, n_bytes: int, n_labels: int) -> "Featurizer":
+        """The featurizer for a training set of this size, which takes the same chunks. It is itself for a large set."""
+
 
 @dataclass(frozen=True)
 class TableFeaturizer:
@@ -75,6 +93,8 @@ class TableFeaturizer:
     rules: TokenRules  # Of the text columns.
     weighting: Weighting | None  # Only training needs it.
     blocks: tuple[Block, ...]
+    # What takes its place for a training set of up to so many bytes of text, the smallest limit first.
+    if_small: tuple[tuple[int, "TableFeaturizer"], ...] = ()
 
     # A pair that is left out can fall back on its words. With a small vocabulary on 20news, this gained 1.5 points of
     # validation accuracy over 1, and 64 only a quarter of a point more.
@@ -89,6 +109,10 @@ class TableFeaturizer:
     @property
     def has_texts(self) -> bool:
         return any(isinstance(block, NgramBlock) for block in self.blocks)
+
+    @property
+    def marks_characters(self) -> bool:
+        return self.rules.separates_characters
 
     @property
     def saved_names(self) -> object:
@@ -129,7 +153,7 @@ class TableFeaturizer:
         parts = []
         for position, block in enumerate(self.blocks):
             parts.append(self.count(position, chunk[position]))
-            block.transform(parts[-1].data)
+            block.transform(parts[-1])
         return parts[0] if len(parts) == 1 else _hstack(parts, [block.scale for block in self.blocks])
 
     def identifiers(self, chunk: list[Any]) -> Counts:
@@ -144,7 +168,18 @@ class TableFeaturizer:
         return counts, with_wording(fingerprints(counts), list(texts.values()))
 
     def min_df(self, n_entries: int) -> int:
-        return 1 if n_entries < SMALL_DATASET_ENTRIES else 2
+        return 1 if self.word_entries(n_entries) < SMALL_DATASET_ENTRIES else 2
+
+    def word_entries(self, n_entries: int) -> int:
+        return n_entries // _ENTRIES_WITH_CHARACTERS if self.rules.characters else n_entries
+
+    def text_bytes(self, chunk: list[Any]) -> int:
+        pairs = zip(self.blocks, chunk, strict=True)
+        return sum(len(encode(cells).data) for block, cells in pairs if isinstance(block, NgramBlock))
+
+    def for_size(self, n_bytes: int, n_labels: int) -> "TableFeaturizer":
+        cost = n_bytes * max(n_labels / _FEW_LABELS, 1)
+        return next((featurizer for limit, featurizer in self.if_small if cost <= limit), self)
 
 
 def _salted(counts: Counts, position: int) -> Counts:

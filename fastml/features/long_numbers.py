@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from fastml.features.counting import Counts, TokenRules, count_ngrams
+from fastml.features.digit_masking import MAX_SEPARATORS, MIN_DIGITS, MIN_DIGITS_BESIDE_LETTERS
 from fastml.features.fingerprints import is_among
 from fastml.features.texts import encode
 from fastml.runtime.arrays import offsets_of
 
-# A PIN has four digits or more, and a longer number may be written in parts, as in (555) 867-5309. Beside letters it
-# takes six, since names such as GTX1080 have fewer.
-_MIN_DIGITS, _NEXT_DIGIT = 4, r"(?:[\W_]{0,3}\d)"
-_LONG_NUMBER = re.compile(rf"\d(?:{_NEXT_DIGIT}{{5,}}|(?<![A-Za-z\d]\d){_NEXT_DIGIT}{{3,}}(?![A-Za-z\d]))")
+_NEXT_DIGIT = rf"(?:[\W_]{{0,{MAX_SEPARATORS}}}\d)"
+_LONG_NUMBER = re.compile(
+    rf"\d(?:{_NEXT_DIGIT}{{{MIN_DIGITS_BESIDE_LETTERS - 1},}}"
+    rf"|(?<![A-Za-z\d]\d){_NEXT_DIGIT}{{{MIN_DIGITS - 1},}}(?![A-Za-z\d]))"
+)
 
 
 def long_number_ngrams(block: Any, rules: TokenRules) -> Counts:
@@ -21,7 +23,7 @@ def long_number_ngrams(block: Any, rules: TokenRules) -> Counts:
     data, offsets = encode(block)
     may_be_digit = np.flatnonzero((data - np.uint8(ord("0")) < 10) | (data >= 0xD9))  # Or start a non-ASCII one.
     n_digits, raw = np.diff(np.searchsorted(may_be_digit, offsets.astype(np.int64))), data.tobytes()
-    rows = np.flatnonzero(n_digits >= _MIN_DIGITS)
+    rows = np.flatnonzero(n_digits >= MIN_DIGITS)
     spans = zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True)
     texts = [raw[start:stop].decode("utf-8", "surrogatepass") for start, stop in spans]
     masked = [_LONG_NUMBER.sub("x", text) for text in texts]

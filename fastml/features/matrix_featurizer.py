@@ -1,7 +1,7 @@
 """From a numeric matrix to sparse rows of keys. A key encodes its column's index, so width costs nothing."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy import float32, uint32, uint64
@@ -31,6 +31,7 @@ class MatrixFeaturizer:
 
     weighting: ClassVar[None] = None
     has_texts: ClassVar[bool] = False
+    marks_characters: ClassVar[bool] = False
     unigram_boost: ClassVar[int] = 1
 
     @property
@@ -63,6 +64,15 @@ class MatrixFeaturizer:
 
     def min_df(self, n_entries: int) -> int:
         return 1
+
+    def word_entries(self, n_entries: int) -> int:
+        return n_entries
+
+    def text_bytes(self, chunk: tuple[Rows, range]) -> int:
+        return 0
+
+    def for_size(self, n_bytes: int, n_labels: int) -> Self:
+        return self
 
 
 @kernel

@@ -4,6 +4,8 @@ A feature's *key* is its 32-bit hash. `codes[:n]` holds one text, and `codes[n]`
 to `keys[:n_keys]` and returns the new length.
 """
 
+from typing import Any
+
 from numpy import uint32, uint64
 
 from fastml.features.alphabet import DIGIT, FLAG_BITS, SPACE, UPPER, WORD_CHAR
@@ -11,6 +13,8 @@ from fastml.runtime.arrays import Array
 from fastml.runtime.jit import ONE, inlined
 
 IS_WORD = uint64(1)  # This bit of a key is set only for word unigrams and categories.
+# Where the characters are a block of their own, their keys end in these two bits, and those of no other feature do.
+_KIND_BITS, _CHARACTER_KIND = uint32(3), uint32(2)
 _HASH_MULTIPLIER = uint64(0x9E3779B97F4A7C15)
 # Each family of features has its own seed, so that the word "ab" differs from the character bigram "ab".
 _WORDS, _CHARACTERS, _SHAPES = uint64(0x243F6A8885A308D3), uint64(0x13198A2E03707344), uint64(0xA4093822299F31D0)
@@ -19,6 +23,20 @@ _WORDS, _CHARACTERS, _SHAPES = uint64(0x243F6A8885A308D3), uint64(0x13198A2E0370
 @inlined
 def _key(bits: uint64, is_word: bool) -> uint32:
     return uint32(max(bits >> uint64(32) & ~IS_WORD, uint64(2)) | uint64(is_word))  # 0 marks a free slot in tables.
+
+
+@inlined
+def is_character(keys: Any) -> Any:
+    """For keys from `mark_kind`. Multiplying a key by an odd number does not change the answer."""
+    return keys & _KIND_BITS == _CHARACTER_KIND
+
+
+@inlined
+def mark_kind(keys: Array, are_characters: bool) -> None:
+    """Change the keys of all but single words, so that `is_character` can tell them apart."""
+    for t in range(uint64(len(keys))):
+        marked = max(keys[t] & ~_KIND_BITS, uint32(4)) | _CHARACTER_KIND * uint32(are_characters)
+        keys[t] = keys[t] if keys[t] & IS_WORD else marked
 
 
 @inlined

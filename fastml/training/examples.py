@@ -28,7 +28,7 @@ class HashedBatch(NamedTuple):
     weights: Array | None
     fingerprints: Array
     groups: Array
-    inputs: Any = None  # The featurizer's chunk, if it may hold identifiers.
+    inputs: Any = None  # The featurizer's chunk, if it is of a table.
 
     @classmethod
     def of(
@@ -39,6 +39,10 @@ class HashedBatch(NamedTuple):
         groups = np.zeros_like(fingerprints) if ids is None else mix64(ids.astype(uint64))
         inputs = chunk if featurizer.weighting else None
         return cls(counts, targets, weights, fingerprints, groups, inputs)
+
+    def refeaturized(self, featurizer: Featurizer) -> "HashedBatch":
+        """The same rows with other features. Copies of a row still share its fingerprint."""
+        return self._replace(counts=featurizer.transform(self.inputs))
 
     def identifiers(self, featurizer: Featurizer) -> "HashedBatch":
         """The same rows, with only the entries that could identify a person."""

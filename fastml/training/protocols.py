@@ -54,10 +54,11 @@ class Dataset(ShardedRows, Protocol):
 class HashedRows(Protocol):
     """The ingested rows, whose columns are still keys."""
 
+    featurizer: Featurizer  # What `Featurizer.for_size` has chosen for them.
     stats: TargetStats  # Of the training rows.
     validation: Remote | None  # A list of `Examples`, sampled from the user's validation set.
 
-    def index(self, featurizer: Featurizer, task: Task) -> Dataset:
+    def index(self, task: Task) -> Dataset:
         """Choose the vocabulary, and turn keys into columns. The ingested rows are used up."""
 
 

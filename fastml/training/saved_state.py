@@ -151,7 +151,7 @@ def _featurizer_state(featurizer: Featurizer) -> dict[str, Any]:
         "word_sizes": rules.words,
         "character_sizes": rules.characters and rules.characters[:2],
         "word_shapes": rules.shapes,
-    }
+    } | ({"separates_characters": True} if rules.separates_characters else {})
 
 
 def restore_matrix_model(state: State, task: str | None, estimator_name: str) -> FittedModel:
@@ -168,6 +168,7 @@ def restore_table_model(state: State, task: str | None) -> FittedModel:
     sizes, characters = size_range(MAX_NGRAM), state["character_sizes"]
     for key, rule in ("word_sizes", sizes), ("character_sizes", NONE | sizes), ("word_shapes", FLAG):
         rule.check(key, state[key])
+    FLAG.check("separates_characters", is_separate := state.get("separates_characters", False))
     columns = _from_dict(Columns, state["columns"])
     if columns and not (
         type(columns.text) is type(columns.category) is tuple
@@ -175,6 +176,6 @@ def restore_table_model(state: State, task: str | None) -> FittedModel:
         and isinstance(columns.label, str | None)
     ):
         raise ValueError("columns must be names")
-    rules = token_rules(state["word_sizes"], characters, state["word_shapes"])
+    rules = token_rules(state["word_sizes"], characters, state["word_shapes"], separates_characters=is_separate)
     labels = LabelFormat.of(None, state.get("label_separator"), state.get("missing_labels"))._replace(task=None)
     return _restore(state, task, TableFeaturizer.for_columns(columns, rules))._replace(label_format=labels)

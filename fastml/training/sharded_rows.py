@@ -24,6 +24,10 @@ class ShardedRows(Protocol):
     def n_entries(self) -> int: ...
 
     @property
+    def n_word_entries(self) -> int:
+        """As `Featurizer.word_entries`."""
+
+    @property
     def max_sample_rows(self) -> int:
         """How many rows may be held in one place, with their entries."""
 

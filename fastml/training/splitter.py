@@ -62,7 +62,7 @@ def make_folds(
     mean_weights = np.bincount(sample.strata, sample.weights) / np.bincount(sample.strata).clip(1)
     priorities = rng.exponential(size=sample.n_rows) * mean_weights[sample.strata] / sample.weights
     clusters, quotas = Numbering.of(sample.fingerprints, priorities), _quotas(data, task)
-    is_quick = data.n_entries * len(output_groups(task.n_outputs)) <= _QUICK_FIT_WORK
+    is_quick = data.n_word_entries * len(output_groups(task.n_outputs)) <= _QUICK_FIT_WORK
     n_wanted = _MIN_NEW_ROWS if is_quick and sample.repeat_share > _MOSTLY_REPEATS else 0
     parts = _partition(sample, clusters, partial(_fold_counts, quotas, n_wanted, for_tuning), rng)
     # A cluster has one new row for each of its strata.

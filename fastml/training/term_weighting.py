@@ -13,7 +13,7 @@ from fastml.core.labels import entry_rows
 from fastml.core.rows import Csr, csr_rows, row_blocks, squared_norms
 from fastml.features.featurizer import Weighting
 from fastml.features.minhash import quantized_idf
-from fastml.features.ngrams import IS_WORD
+from fastml.features.ngrams import IS_WORD, is_character
 from fastml.features.vocabulary import FrequentKeys, Vocabulary
 from fastml.features.weighting import inverse_document_frequency, scale_and_normalize
 from fastml.runtime.arrays import Array
@@ -30,6 +30,10 @@ _MIN_NORM_FACTOR = 1.5
 _MIN_NORM_SHARE, _NORM_QUANTILE = 0.8, 0.95
 # A heuristic. In a smaller set, rows are hardly heavier than one word, which the whole floor would mute.
 _SMALL_SET, _SMALL_SET_FACTOR = 1000, 2 / 3
+# A rare word has many rare character n-grams, so idf would count its rarity again and again. In cross-validation, this
+# gained 0.2 to 1.2 points over 1 on four sets of intents, and lost under 0.2 on three others. 0.3 lost more there.
+# Two regression sets lost 0.008 of R², so they keep the full idf.
+_IDF_POWER_WITH_CHARACTERS = 0.5
 
 # From training rows to pairs of a row and a class, by which features are counted.
 Labelling: TypeAlias = Callable[[Task, Examples, Array], tuple[Array, Array]]
@@ -37,17 +41,21 @@ Labelling: TypeAlias = Callable[[Task, Examples, Array], tuple[Array, Array]]
 
 class VocabularyStats(NamedTuple):
     is_word: Array  # For each column, whether it is a single word or a category.
+    characters: Array  # The columns of character n-grams.
     idf: Array  # Quantised, over all rows. It weights the search for near-duplicates.
     identifiers: Array  # The columns that need two rows, in a fold as in the final fit.
     min_df: int
     n_dropped: int  # The entries of keys that were frequent enough, but for which there was no room.
 
     @classmethod
-    def of(cls, common: FrequentKeys, identifiers: Array, min_df: int, n_rows: int) -> "VocabularyStats":
+    def of(
+        cls, common: FrequentKeys, identifiers: Array, min_df: int, n_rows: int, marks_characters: bool
+    ) -> "VocabularyStats":
         is_word = (common.keys & np.uint32(IS_WORD)).astype(bool)
-        return cls(
-            is_word, quantized_idf(common.keys, common.frequencies, n_rows), identifiers, min_df, common.n_truncated
-        )
+        characters = np.flatnonzero(is_character(common.keys)) if marks_characters else np.zeros(0, int)
+        idf = quantized_idf(common.keys, common.frequencies, n_rows)
+        idf[characters] = 0  # So that the same texts are near-duplicates with them as without.
+        return cls(is_word, characters, idf, identifiers, min_df, common.n_truncated)
 
 
 class FeatureWeights(NamedTuple):
@@ -115,6 +123,8 @@ def fit_feature_weights(
     first, *others = labellings(task)
     divergences, frequencies = count(*first)
     weights = inverse_document_frequency(frequencies, n_rows)
+    if len(stats.characters) and weighting.char_weight and weighting.ngram_weight and not task.is_regression:
+        weights **= _IDF_POWER_WITH_CHARACTERS
     weights[frequencies < stats.min_df] = 0
     weights[stats.identifiers[frequencies[stats.identifiers] < 2]] = 0
     for other in others:
@@ -125,6 +135,7 @@ def fit_feature_weights(
         weights *= np.power(divergences, weighting.kl_power, out=divergences)
     if weighting.ngram_weight != 1:
         weights[~stats.is_word] *= weighting.ngram_weight
+    weights[stats.characters] *= weighting.char_weight
     dropped = stats.n_dropped * float(np.mean(weights[-_RAREST_COLUMNS:] ** 2))
     kept = float(np.einsum("j,j,j->", frequencies, weights, weights)) if dropped else 1.0
     return FeatureWeights(weights.astype(np.float32), dropped / (dropped + kept))

@@ -90,7 +90,7 @@ def test_a_handful_of_rows_gives_a_small_model_that_claims_no_certainty(n_texts,
     assert model.predict(texts).tolist() == labels
     assert model.predict_proba(texts).max() < 0.99
     assert (model.held_out_ is None) == (n_texts < 30)
-    assert (tmp_path / "model").stat().st_size < 10_000
+    assert (tmp_path / "model").stat().st_size < 20_000
 
 
 @pytest.mark.parametrize(
@@ -163,7 +163,7 @@ def test_class_weights_and_row_weights_favour_a_rare_class():
 def test_options_reach_unseen_words_and_survive_later_parameters(option, texts, probes, tmp_path):
     TextClassifier(**{option: True}).fit(texts, [0, 1]).set_params(**{option: False}).save(tmp_path / "model")
     assert fastml.load(tmp_path / "model").predict(probes).tolist() == [0, 1]
-    assert len(set(TextClassifier().fit(texts, [0, 1]).predict(probes))) == 1
+    assert len(set(TextClassifier(char_ngrams=False).fit(texts, [0, 1]).predict(probes))) == 1
 
 
 def test_many_classes_keep_only_the_most_frequent_ngrams(monkeypatch, tmp_path):
@@ -208,7 +208,7 @@ def test_a_mistake_is_named_and_keeps_the_earlier_model(texts, labels, message):
 @pytest.mark.parametrize("n_classes", [2, 20])
 def test_a_large_set_gets_the_accuracy_of_the_optimum_whatever_the_threads(n_classes):
     (texts, labels), new = corpus(16_000, n_classes, signal=0.15), corpus(5000, n_classes, signal=0.15, seed=1)
-    alone, threaded = (TextClassifier(n_jobs=n_jobs).fit(texts, labels) for n_jobs in (1, 3))
+    alone, threaded = (TextClassifier(char_ngrams=False, n_jobs=n_jobs).fit(texts, labels) for n_jobs in (1, 3))
     assert np.array_equal(alone.predict_proba(new[0]), threaded.predict_proba(new[0]))
     converged = TextClassifier(classifier=fastml.LinearSVC()).fit(texts, labels)
     assert alone.score(*new) == pytest.approx(converged.score(*new), abs=0.01)

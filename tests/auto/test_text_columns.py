@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 import fastml
 from fastml import TextClassifier
+from fastml.features.ngrams import is_character
 from tests.auto.corpus import corpus
 
 NAMED = {"text": ["subject", "body"], "category": "product"}
@@ -87,7 +88,9 @@ def test_a_category_is_the_same_in_any_spelling():
 def test_the_keys_of_columns_are_those_that_saved_models_rely_on(model):
     featurizer = model.model_.featurizer
     [(chunk, _)] = featurizer.split([{"subject": "tea", "body": "tea", "product": "tea"}], 1)
-    assert featurizer.transform(chunk).indices.tolist() == [4207155179, 600100753, 3253781791]
+    keys = featurizer.transform(chunk).indices
+    assert keys[~is_character(keys)].tolist() == [4207155179, 600100753, 3253781791]
+    assert keys[is_character(keys)][[0, -1]].tolist() == [1452915178, 966676398]
 
 
 def test_explain_takes_a_row_in_any_form_and_names_the_columns(model):

@@ -70,7 +70,9 @@ def test_predict_as_json(command, model):
 
 def test_explain_takes_an_argument_or_standard_input(command, model):
     out = command("explain", model, "Secret AGENT at a desk").out
-    assert re.fullmatch(r"007 \(probability .*\)\n\nword +contribution\n((Secret|AGENT) +\+.*\n){2}desk +-.*\n", out)
+    assert re.fullmatch(
+        r"007 \(probability .*\)\n\nword +contribution\n((Secret|AGENT) +\+.*\n){2}(at? .*\n)*desk +-.*\n", out
+    )
     assert command("explain", model, stdin=b"Secret AGENT at a desk\n").out == out
     assert "No word of this text" in command("explain", model, "").out
 

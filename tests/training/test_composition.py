@@ -35,7 +35,7 @@ def fitted(X, y, featurizer, task=LabelSpec, solver=DualCoordinateDescent):
 
 def test_the_estimator_adds_nothing_to_its_parts():
     texts, labels = corpus(300, 3)
-    expected = fastml.TextClassifier().fit(texts, labels).predict_proba(texts)
+    expected = fastml.TextClassifier(char_ngrams=False).fit(texts, labels).predict_proba(texts)
     assert_array_equal(fitted(texts, labels, WORDS).probabilities(texts), expected)
 
 

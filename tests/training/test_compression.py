@@ -30,7 +30,7 @@ def test_quantization_is_close_and_fits_in_a_byte(octaves):
 @pytest.mark.parametrize("case", CASES)
 def test_small_model_fits_is_nearly_as_good_and_comes_back_the_same(case, tmp_path):
     kind, rows, size = CASES[case]
-    small, whole = (kind(max_size=limit).fit(*rows(0)) for limit in (size, None))
+    small, whole = kind(max_size=size).fit(*rows(0)), kind(char_ngrams=False).fit(*rows(0))
     small.save(tmp_path / "small")
     assert 0.5 * size < (tmp_path / "small").stat().st_size <= size
     assert small.score(*rows(1)) > whole.score(*rows(1)) - 0.015

@@ -27,7 +27,9 @@ PIECES = [
 
 
 @pytest.fixture(
-    scope="module", params=[{}, {"ngram_range": (2, 3)}, {"char_ngrams": True, "word_shapes": True}], ids=str
+    scope="module",
+    params=[{"char_ngrams": False}, {"ngram_range": (2, 3)}, {"char_ngrams": True, "word_shapes": True}],
+    ids=str,
 )
 def model(request):
     rng = np.random.default_rng(0)
@@ -47,7 +49,9 @@ def test_the_texts_own_words_add_up_to_the_margin_of_the_label(model, text, labe
 
 
 def test_words_keep_their_spelling_and_their_side():
-    model = TextClassifier().fit(["crème is great", "soup is awful", "किताब अच्छी है"], ["good", "bad", "good"])
+    model = TextClassifier(char_ngrams=False).fit(
+        ["crème is great", "soup is awful", "किताब अच्छी है"], ["good", "bad", "good"]
+    )
     text = "CRE\u0300ME, Great great great... but awful किताब zzz"
     explanation = dict(model.explain(text))
     assert list(explanation)[0::3] == ["Great", "awful"]
@@ -57,7 +61,7 @@ def test_words_keep_their_spelling_and_their_side():
 
 
 def test_a_pair_is_shared_by_its_words():
-    model = TextClassifier(ngram_range=(2, 2)).fit(["not good", "not bad"], ["bad", "good"])
+    model = TextClassifier(ngram_range=(2, 2), char_ngrams=False).fit(["not good", "not bad"], ["bad", "good"])
     explanation = dict(model.explain("really not bad"))
     assert explanation == {"not": explanation["bad"], "bad": pytest.approx(explanation["not"])}
 

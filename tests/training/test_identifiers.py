@@ -35,10 +35,13 @@ def test_the_model_is_the_same_whatever_the_long_number_of_one_row(secrets, para
     assert saved(first) == saved(second)
 
 
-def test_character_ngrams_of_the_number_are_left_out_too():
-    texts = [text.translate(str.maketrans("0123456789", "abcdefghij")) for text in corpus(500)[0][1:]]
-    rows = [([f"my pin is {secret}", *texts], corpus(500)[1]) for secret in ("483920", "771204")]
-    first, second = (TextClassifier(char_ngrams=True).fit(*each) for each in rows)
+@pytest.mark.parametrize("char_ngrams", ["auto", (1, 6)])
+def test_the_digits_that_it_shares_with_other_numbers_leave_no_trace_either(char_ngrams):
+    texts, labels = corpus(500)
+    others = [f"{text} {row} and {4800 + row // 2}0" for row, text in enumerate(texts[1:])]
+    first, second = (
+        TextClassifier(char_ngrams=char_ngrams).fit([f"pin {pin}", *others], labels) for pin in (4839, 7712)
+    )
     assert saved(first) == saved(second)
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fastml.features.counting import Counts
-from fastml.runtime.arrays import Array
 
 _ROWS_IN_A_CHUNK = 2**16
 
@@ -33,7 +32,7 @@ class Block(ABC):
         """The part of `count` that could identify a person. A model keeps none of it that only one row has."""
         return self.count(chunk)
 
-    def transform(self, counts: Array) -> None:  # noqa: B027
+    def transform(self, counts: Counts) -> None:  # noqa: B027
         """Turn counts into feature values, in place."""
 
     def feature_name(self, cell: Any) -> str:

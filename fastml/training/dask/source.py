@@ -10,12 +10,21 @@ from fastml.runtime.dask.executor import DaskExecutor
 from fastml.runtime.executor import WIDE_FAN_IN, Remote
 from fastml.runtime.progress import Advance, progress_bar
 from fastml.training.dask.dataset import DaskDataset
-from fastml.training.dask.unfeaturized_rows import RawRows, concat_tables, featurized, identifiers_of, sampled, shuffled
+from fastml.training.dask.unfeaturized_rows import (
+    RawRows,
+    concat_tables,
+    featurized,
+    identifiers_of,
+    sampled,
+    shuffled,
+    text_bytes_of,
+)
 from fastml.training.examples import Examples, check_row_count
 from fastml.training.folds import MAX_VALIDATION_ROWS
 from fastml.training.protocols import Options
 from fastml.training.target_stats import TargetStats, merge_stats, target_stats
 from fastml.training.tasks.base import Task, TaskSpec, ValidationSetError
+from fastml.training.tasks.label_encoding import LabelSpec
 
 RawReader: TypeAlias = Callable[[TableFeaturizer, TaskSpec, Advance], RawRows]
 
@@ -41,6 +50,9 @@ class DaskSource(NamedTuple):
         n_partitions = min(self.n_partitions(rows.n_bytes), rows.n_rows // _MIN_PARTITION_ROWS + 1)
         shared, validation = executor.broadcast(spec), None
         raw = shuffled(executor, rows.tables(executor, shared), n_partitions, options.seed)
+        if rows.n_bytes <= _MAX_SMALL_SET_BYTES and featurizer.if_small:
+            n_bytes = sum(executor.results(executor.map(text_bytes_of, raw)))
+            featurizer = featurizer.for_size(n_bytes, len(spec.encoder.names) if isinstance(spec, LabelSpec) else 0)
         parts = executor.map(featurized, raw, featurizer, shared)
         raw = raw if rows.n_bytes <= _MAX_SMALL_SET_BYTES else []
         if valid:
@@ -59,11 +71,12 @@ class DaskSource(NamedTuple):
             identifiers_of, raw if featurizer.min_df(sum(sizes)) == 1 else [], featurizer, shared
         )
         del raw
-        yield _DaskRows(merge_stats(stats), parts, validation, identifiers, sum(sizes), executor, options)
+        yield _DaskRows(featurizer, merge_stats(stats), parts, validation, identifiers, sum(sizes), executor, options)
 
 
 @dataclass
 class _DaskRows:
+    featurizer: Featurizer
     stats: TargetStats
     partitions: list[Remote]
     validation: Remote | None
@@ -72,9 +85,9 @@ class _DaskRows:
     executor: DaskExecutor
     options: Options
 
-    def index(self, featurizer: Featurizer, task: Task) -> DaskDataset:
+    def index(self, task: Task) -> DaskDataset:
         rows = self.partitions, self.identifiers, self.n_entries
-        dataset = DaskDataset(*rows, featurizer, task, self.executor, self.options.budget)
+        dataset = DaskDataset(*rows, self.featurizer, task, self.executor, self.options.budget)
         self.partitions.clear()  # The workers free each once it has been indexed.
         return dataset
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from fastml.core.labels import LabelEncoder, Labels
 from fastml.features.featurizer import TableFeaturizer
+from fastml.features.texts import encode
 from fastml.io.arrow_arrays import string_array
 from fastml.runtime.arrays import Array, offsets_of
 from fastml.runtime.dask.shuffle import shuffle
@@ -127,6 +128,11 @@ def concat_tables(*tables: pa.Table) -> pa.Table:
 
 def sampled(table: pa.Table, number: int, rate: float) -> pa.Table:
     return table.take(np.flatnonzero(np.random.default_rng(number).random(len(table)) < rate))
+
+
+def text_bytes_of(table: pa.Table) -> int:
+    texts = (column for column in table.columns if column.type == pa.large_string())
+    return sum(len(encode(chunk).data) for column in texts for chunk in column.chunks if len(chunk))
 
 
 def featurized(table: pa.Table, featurizer: TableFeaturizer, spec: TaskSpec) -> list[Examples]:

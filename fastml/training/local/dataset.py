@@ -34,6 +34,7 @@ class LocalDataset:
     shards: Shards
     vocabulary: Vocabulary
     vocabulary_stats: VocabularyStats
+    n_word_entries: int
     n_outputs: int
     budget: Budget
 
@@ -48,7 +49,10 @@ class LocalDataset:
         max_features = min(n_affordable, max_columns(n_outputs, budget.model))
         common = writer.most_frequent_keys(min_df, max_features, featurizer.unigram_boost)
         common, columns = without_identifiers(common, identifiers, task)
-        keys, stats = common.keys, VocabularyStats.of(common, columns, min_df, writer.n_rows)
+        keys, stats = (
+            common.keys,
+            VocabularyStats.of(common, columns, min_df, writer.n_rows, featurizer.marks_characters),
+        )
         del common  # Its frequencies would add to the peak.
         vocabulary = Vocabulary(keys)
 
@@ -57,7 +61,7 @@ class LocalDataset:
 
         with progress_bar("Indexing", writer.n_rows, "rows", wanted=options.verbose) as advance:
             shards = writer.shards(convert, check_has_features(len(keys)), advance)
-        return cls(shards, vocabulary, stats, n_outputs, budget)
+        return cls(shards, vocabulary, stats, featurizer.word_entries(shards.n_entries), n_outputs, budget)
 
     @property
     def n_rows(self) -> int:

@@ -1,9 +1,10 @@
 """Ingesting a stream of batches on one machine."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, NamedTuple, TypeAlias
 
 from fastml.core.labels import Labels, slice_targets
@@ -49,19 +50,39 @@ class LocalSource(NamedTuple):
         n_threads, n_bytes, validation = executor.n_threads, options.budget.shard, None
         later = self.validation and self.validation(featurizer, spec, n_threads)  # Bad input then fails at once.
         with closing(ShardWriter(options.budget, options.seed, n_threads, by_group=spec.by_query)) as writer:
-            identifiers = _write(self.training(featurizer, spec, n_threads), featurizer, spec, writer, options.verbose)
+            with closing(self.training(featurizer, spec, n_threads)) as batches:
+                chosen, first_batches = _choose_featurizer(batches, featurizer, n_threads)
+                identifiers = _write(chain(first_batches, batches), chosen, spec, writer, options.verbose)
             if later:
                 with closing(later):
-                    validation = [sample_of(map(spec.encode, later), MAX_VALIDATION_ROWS, n_bytes, spec.by_query)]
-            yield _LocalRows(target_stats(writer.parts), validation, writer, identifiers, options)
+                    held = later if chosen is featurizer else (batch.refeaturized(chosen) for batch in later)
+                    validation = [sample_of(map(spec.encode, held), MAX_VALIDATION_ROWS, n_bytes, spec.by_query)]
+            yield _LocalRows(chosen, target_stats(writer.parts), validation, writer, identifiers, options)
+
+
+def _choose_featurizer(
+    batches: Batches, featurizer: Featurizer, n_threads: int
+) -> tuple[Featurizer, Iterator[HashedBatch]]:
+    """Read until the set proves too large for another featurizer. Returns the choice, and the batches so far."""
+    first: deque[HashedBatch] = deque()
+    labels: set[Any] = set()
+    n_bytes = 0
+    while (chosen := featurizer.for_size(n_bytes, len(labels))) is not featurizer and (batch := next(batches, None)):
+        first.append(batch)
+        n_bytes += featurizer.text_bytes(batch.inputs)
+        labels.update(batch.targets.names if isinstance(batch.targets, Labels) else ())
+    taken = (first.popleft() for _ in range(len(first)))
+    if chosen is featurizer:
+        return chosen, taken
+    return chosen, parallel_stream(lambda batch: batch.refeaturized(chosen), taken, max(min(n_threads, len(first)), 1))
 
 
 def _write(
-    batches: Batches, featurizer: Featurizer, spec: TaskSpec, writer: ShardWriter, verbose: bool
+    batches: Iterator[HashedBatch], featurizer: Featurizer, spec: TaskSpec, writer: ShardWriter, verbose: bool
 ) -> list[Examples]:
     """Return the rows' identifiers, if the set is so small that the features of single rows are kept."""
     small: list[HashedBatch] = []
-    with closing(batches), progress_bar("Reading", None, "rows", wanted=verbose) as advance:
+    with progress_bar("Reading", None, "rows", wanted=verbose) as advance:
         for batch in batches:
             writer.add(spec.encode(batch))
             small = [*small, batch] if batch.inputs and featurizer.min_df(writer.n_entries) == 1 else []
@@ -71,14 +92,15 @@ def _write(
 
 @dataclass
 class _LocalRows:
+    featurizer: Featurizer
     stats: TargetStats
     validation: list[Examples] | None
     writer: ShardWriter
     identifiers: list[Examples]
     options: Options
 
-    def index(self, featurizer: Featurizer, task: Task) -> LocalDataset:
-        return LocalDataset.index(self.writer, self.identifiers, featurizer, task, self.options)
+    def index(self, task: Task) -> LocalDataset:
+        return LocalDataset.index(self.writer, self.identifiers, self.featurizer, task, self.options)
 
 
 def _array_reader(

@@ -134,7 +134,7 @@ def test_a_size_limit_costs_what_it_does_on_one_machine(in_process, n_classes, s
     assert 0.5 * size < (tmp_path / "small").stat().st_size <= size
     assert model.score(*new) == pytest.approx(alone.score(*new), abs=0.015)
     assert model.held_out_.accuracy == pytest.approx(model.score(*new), abs=0.04)
-    assert model.unshrunk_held_out_ == TextClassifier().fit(data.text, data.label).held_out_
+    assert model.unshrunk_held_out_ == TextClassifier(char_ngrams=False).fit(data.text, data.label).held_out_
 
 
 @pytest.mark.parametrize("has_valid", [False, True])
