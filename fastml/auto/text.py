@@ -31,7 +31,7 @@ class TextClassifier(TextParams, AutoClassifier):
         C: The inverse regularisation strength of the built-in SVM. Lower it for noisy labels.
         ngram_range: The sizes (low, high) of the word n-grams.
         char_ngrams: Add character n-grams within words, of sizes 2 to 4 or those in a pair (low, high). They help most
-            with few rows, and take several times as long. "auto" adds them for up to 2 MB of text.
+            with few rows, and take several times as long. "auto" adds them for a small set.
         word_shapes: Add the patterns of capitals and digits in words, as in URGENT and v1agra.
         ngram_weight: The weight of all other features relative to single words and categories, from 0 to 1.
         char_weight: A further factor on the weight of character n-grams.

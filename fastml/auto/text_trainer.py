@@ -13,6 +13,7 @@ from fastml.features.counting import MAX_NGRAM
 from fastml.features.duplicates import duplicate_clusters
 from fastml.features.featurizer import TableFeaturizer, Weighting
 from fastml.features.input_columns import NAMES, Names, as_names, choose_columns
+from fastml.features.ngrams import is_character
 from fastml.runtime.arrays import Array
 from fastml.runtime.dask.connection import dask_executor
 from fastml.runtime.executor import Executor
@@ -23,6 +24,7 @@ from fastml.training.driver import train
 from fastml.training.fitted_model import FittedModel
 from fastml.training.local.source import LocalSource
 from fastml.training.protocols import Options, Source
+from fastml.training.scorer import LinearScorer
 from fastml.training.solvers.base import Solver
 from fastml.training.solvers.dual import DualCoordinateDescent
 from fastml.training.solvers.external import NOT_COMPRESSIBLE, ExternalEstimator
@@ -122,8 +124,9 @@ class TextTrainer(NamedTuple):
     def _train(self, source: Source, columns: Columns | None, solver: Solver, executor: Executor) -> FittedModel:
         if not self.params.ngram_weight and self.params.ngram_range[0] > 1:
             raise ValueError("ngram_weight=0 leaves only single words, and ngram_range has none.")
-        model = train(source, self._featurizer(columns), self.task, solver, executor, self.options)
-        return _with_tuned_characters(model, self.params) if model.tuning else model
+        options = self.options._replace(may_drop_characters=self.params.char_ngrams == "auto")
+        model = train(source, self._featurizer(columns), self.task, solver, executor, options)
+        return _settle_characters(model) if model.table_featurizer.rules.characters else model
 
     def _featurizer(self, columns: Columns | None) -> TableFeaturizer:
         params, max_size = self.params, self.options.max_size
@@ -134,8 +137,10 @@ class TextTrainer(NamedTuple):
         # Another classifier may take far longer on several times the features.
         if not has_use_for_them or self.classifier is not None or (max_size and max_size.n_bytes < _MIN_MODEL_BYTES):
             return words
-        on_trial = replace(both, weighting=_weighting(params)._replace(char_weight=0.0))
-        return replace(words, if_small=((_SMALL_SET_BYTES, both), *[(_TRIAL_BYTES, on_trial)] * bool(params.tune)))
+        if_small = [(_SMALL_SET_BYTES, both)]
+        if params.tune:
+            if_small.append((_TRIAL_BYTES, replace(both, weighting=_weighting(params)._replace(char_weight=0.0))))
+        return replace(words, if_small=tuple(if_small))
 
     def _solver(self) -> Solver:
         if self.classifier is None:
@@ -165,15 +170,15 @@ def _weighting(params: TextParams) -> Weighting:
     return Weighting(float(params.ngram_weight), float(params.kl_power), float(params.char_weight))
 
 
-def _with_tuned_characters(model: FittedModel, params: TextParams) -> FittedModel:
-    """Prediction need not count characters that have no weight. If they won a trial, the tuned parameters say so."""
-    featurizer, tuning = model.table_featurizer, model.tuning
-    assert tuning is not None
-    assert featurizer.weighting is not None
-    weights = featurizer.weighting._asdict() | tuning.params
-    if not (weights["char_weight"] and weights["ngram_weight"]):
-        rules = featurizer.rules._replace(characters=None)
-        return model._replace(featurizer=TableFeaturizer.for_columns(featurizer.columns, rules))
-    if featurizer.weighting.char_weight != params.char_weight:
-        return model._replace(tuning=tuning._replace(params=tuning.params | {"char_ngrams": True}))
+def _settle_characters(model: FittedModel) -> FittedModel:
+    """Drop the characters if none has a weight. If tuning gave them one, its parameters must ask for them."""
+    featurizer, scorer, tuning = model.table_featurizer, model.scorer, model.tuning
+    if not isinstance(scorer, LinearScorer) or scorer.column_weights is None:
+        return model
+    if not scorer.column_weights[is_character(scorer.vocabulary.keys)].any():
+        words = TableFeaturizer.for_columns(featurizer.columns, featurizer.rules._replace(characters=None))
+        return model._replace(featurizer=words, scorer=scorer.without_unweighted_columns())
+    if tuning and "char_weight" in tuning.params:
+        sizes = featurizer.rules.characters and featurizer.rules.characters[:2]
+        return model._replace(tuning=tuning._replace(params=tuning.params | {"char_ngrams": sizes}))
     return model

@@ -83,7 +83,7 @@ char_ngrams = click.option(
     "--char-ngrams/--no-char-ngrams",
     default=None,
     callback=lambda context, option, flag: "auto" if flag is None else flag,
-    help="Add character n-grams, for inflection, names and typos.  [default: for up to 2 MB of text]",
+    help="Add character n-grams, for inflection, names and typos.  [default: for small sets]",
 )
 word_shapes = click.option("--word-shapes", is_flag=True, help="Add word shapes, as of URGENT and v1agra.")
 encoding = click.option("--encoding", metavar="NAME", default="utf-8", help="The input's encoding.  [default: utf-8]")

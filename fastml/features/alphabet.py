@@ -139,6 +139,17 @@ def _code_point(data: Array, p: uint64) -> tuple[uint64, uint64]:
     return point, p + length
 
 
+@inlined
+def first_code(data: Array, p: uint64, alphabet: Alphabet) -> tuple[uint64, uint64]:
+    """The first code of the character at p, or a space if it has none, and where the character ends."""
+    if data[p] < 0x80:
+        return alphabet.codes[data[p]], p + uint64(1)
+    point, end = _code_point(data, p)
+    slot = uint64(alphabet.slots[point // uint64(_PAGE_SIZE)]) + point % uint64(_PAGE_SIZE)
+    first = alphabet.offsets[slot]
+    return alphabet.codes[first] if first < alphabet.offsets[slot + uint64(1)] else SPACE, end
+
+
 @kernel
 def _mark_pages(data: Array, is_used: Array) -> bool:
     """Flag the pages beyond ASCII that occur in `data`, and say whether there are any."""

@@ -73,9 +73,10 @@ def count_ngrams(block: Any, rules: TokenRules, buckets: Buckets | None = None) 
     )
     indptr = np.zeros(n_texts + 1, uint64)
     indices, data = aligned_empty(capacity, uint32), aligned_empty(capacity, float32)
-    families = rules.words, rules.characters, rules.shapes or None, rules.separates_characters or None
+    families = rules.words, rules.characters, rules.shapes or None
+    masked = mask_long_numbers(texts, alphabet) if rules.separates_characters else None
     # Numba unboxes plain tuples much faster than named ones, which matters for the latency of a single text.
-    n = _count(texts[:], alphabet[:], *families, rules.lowercase, buckets, scratch, (indptr, indices, data))
+    n = _count(texts[:], alphabet[:], *families, masked, rules.lowercase, buckets, scratch, (indptr, indices, data))
     return Counts(indptr, indices[:n], data[:n])
 
 
@@ -104,7 +105,7 @@ def _count(
     words: tuple[int, int] | None,
     characters: tuple[int, int, bool] | None,
     shapes: bool | None,
-    separates_characters: bool | None,
+    masked: tuple[Array, Array] | None,  # The texts for characters, if those are separate.
     lowercase: bool,
     buckets: Buckets | None,
     scratch: tuple[Array, Array, Array, Array],
@@ -120,15 +121,16 @@ def _count(
             n_keys = add_word_ngrams(units[:n_tokens], words, rolling, keys, n_keys)
         words_end = n_keys
         if characters is not None:
-            n_codes = read_codes(text, uint64(0), uint64(len(text)), alphabet, codes)
-            if separates_characters is not None:
-                mask_long_numbers(codes, n_codes)
+            if masked is None:
+                n_codes = read_codes(text, uint64(0), uint64(len(text)), alphabet, codes)
+            else:
+                n_codes = read_codes(masked[0], masked[1][i], masked[1][i + 1], alphabet, codes)
             n_keys = add_character_ngrams(codes, n_codes, characters, units, rolling, keys, n_keys)
         characters_end = n_keys
         if shapes is not None:
             n_codes = read_codes(text, uint64(0), uint64(len(text)), alphabet, codes)
             n_keys = add_word_shapes(codes, n_codes, keys, n_keys)
-        if separates_characters is not None:
+        if masked is not None:
             mark_kind(keys[:words_end], False)
             mark_kind(keys[words_end:characters_end], True)
             mark_kind(keys[characters_end:n_keys], False)

@@ -14,7 +14,7 @@ from fastml.training.protocols import Options, Problem, Source
 from fastml.training.solvers.base import Solver
 from fastml.training.splits import make_splits
 from fastml.training.tasks.base import TaskSpec
-from fastml.training.tuning import metric_for, score_of, tune
+from fastml.training.tuning import metric_for, score_of, tune, without_harmful_characters
 
 
 def train(
@@ -33,6 +33,8 @@ def train(
         splits = make_splits(data, resolved, validation, featurizer.has_texts, executor, options)
         sample_rows, tuning = splits.trained.rows if splits.trained and not solver.needs_unit_rows else None, None
         problem = Problem(data, resolved, splits.folds, featurizer.weighting, executor, options, sample_rows)
+        if options.may_drop_characters and featurizer.marks_characters:
+            problem = without_harmful_characters(problem, solver, splits)
         if metric:
             problem, solver, tuning = tune(problem, solver, metric, splits)
 

@@ -41,8 +41,9 @@ class HashedBatch(NamedTuple):
         return cls(counts, targets, weights, fingerprints, groups, inputs)
 
     def refeaturized(self, featurizer: Featurizer) -> "HashedBatch":
-        """The same rows with other features. Copies of a row still share its fingerprint."""
-        return self._replace(counts=featurizer.transform(self.inputs))
+        """The same rows with other features."""
+        counts, fingerprints = featurizer.transform_with_fingerprints(self.inputs)
+        return self._replace(counts=counts, fingerprints=fingerprints)
 
     def identifiers(self, featurizer: Featurizer) -> "HashedBatch":
         """The same rows, with only the entries that could identify a person."""

@@ -12,7 +12,9 @@ from fastml.features.alphabet import FLAG_BITS, MARK, WORD_CHAR, codes_of
 from fastml.features.blocks.base import Block
 from fastml.features.blocks.ngrams import NgramBlock
 from fastml.features.counting import Counts, TokenRules
+from fastml.features.digit_masking import masked_text
 from fastml.features.featurizer import TableFeaturizer
+from fastml.features.ngrams import is_character
 from fastml.runtime.arrays import Array
 from fastml.training.scorer import Scorer
 
@@ -51,7 +53,14 @@ def attribute(featurizer: TableFeaturizer, scorer: Scorer, cells: Any, direction
             continue
         per_occurrence, spans = np.zeros(len(by_column)), word_spans(encoded[0])
         per_occurrence[counts.indices] = by_column[counts.indices] / counts.data
-        values = _token_values(encoded[0], spans, partial(count, position), per_occurrence, block.rules)
+        views = [(encoded[0], per_occurrence)]
+        if block.rules.separates_characters and (masked := masked_text(encoded[0])) != encoded[0]:
+            # A part of a long number would not be masked by itself.
+            sees_mask = is_character(scorer.vocabulary.keys)
+            views = [(encoded[0], per_occurrence * ~sees_mask), (masked, per_occurrence * sees_mask)]
+        values = np.sum(
+            [_token_values(text, spans, partial(count, position), part, block.rules) for text, part in views], 0
+        )
         yield Attribution(block, encoded[0], spans, values)
 
 

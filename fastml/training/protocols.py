@@ -26,6 +26,7 @@ class Options(NamedTuple):
     tune: bool | str = False  # True is the task's default metric.
     max_size: SizeLimit | None = None
     precision: Mapping[Any, float] | None = None
+    may_drop_characters: bool = False
 
     def for_trials(self) -> "Options":
         """For the fits of a hyperparameter search."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml.core.model_file import State
 from fastml.core.parameters import NON_NEGATIVE
-from fastml.core.rows import Csr
+from fastml.core.rows import Csr, take_spans
 from fastml.features.counting import Counts
 from fastml.features.vocabulary import Vocabulary, look_up_keys
 from fastml.features.weighting import scale_and_normalize
@@ -58,6 +58,17 @@ class LinearScorer(NamedTuple):
     @property
     def n_outputs(self) -> int:
         return len(self.intercepts)
+
+    def without_unweighted_columns(self) -> "LinearScorer":
+        assert self.column_weights is not None
+        kept, weights = np.flatnonzero(self.column_weights), self.weights
+        weights = (
+            SparseWeights(*take_spans(weights[0], kept, *weights[1:]))
+            if isinstance(weights, SparseWeights)
+            else weights[kept]
+        )
+        vocabulary = Vocabulary(self.vocabulary.keys[kept])
+        return self._replace(vocabulary=vocabulary, column_weights=self.column_weights[kept], weights=weights)
 
     def _weighted(self, rows: Counts) -> Counts:
         if self.column_weights is not None:

@@ -54,7 +54,7 @@ class VocabularyStats(NamedTuple):
         is_word = (common.keys & np.uint32(IS_WORD)).astype(bool)
         characters = np.flatnonzero(is_character(common.keys)) if marks_characters else np.zeros(0, int)
         idf = quantized_idf(common.keys, common.frequencies, n_rows)
-        idf[characters] = 0  # So that the same texts are near-duplicates with them as without.
+        idf[characters] = 0  # The thresholds for near-duplicates were chosen on words.
         return cls(is_word, characters, idf, identifiers, min_df, common.n_truncated)
 
 

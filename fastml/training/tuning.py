@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from fastml.runtime.progress import progress_bar
 from fastml.training.cross_fit import cross_fit, fold_features
 from fastml.training.examples import Examples
 from fastml.training.protocols import Problem
+from fastml.training.sampling import MANY_REPEATS
 from fastml.training.solvers.base import ParamGrid, Solver, grid_around
 from fastml.training.splits import Splits
 from fastml.training.splitter import make_folds
@@ -51,7 +53,7 @@ def tune(
     problem: Problem[Any], solver: Solver, metric: ScoringMetric, splits: Splits
 ) -> tuple[Problem[Any], Solver, Tuning]:
     """Search on folds of its own, never scoring the test rows. The given values stay unless significantly beaten."""
-    rng, options = np.random.default_rng([problem.options.seed, 1]), problem.options.for_trials()
+    rng = np.random.default_rng([problem.options.seed, 1])
     folds = make_folds(problem.data, problem.task, splits.sample, splits.reserved, rng, for_tuning=True)
     test, is_new = splits.folds.examples, splits.is_test & splits.folds.is_new
     is_test = np.isin(folds.examples.groups, test.groups[splits.is_test])
@@ -59,17 +61,38 @@ def tune(
     if folds.examples.n_rows < _MIN_ROWS or not _is_defined(metric, folds.examples):
         return problem, solver, Tuning(metric.name, {}, 0)
 
-    def trial(params: Params) -> "_Predictions":
-        tried, learner = _with_params(problem._replace(folds=folds, options=options), solver, params)
-        result = cross_fit(tried, learner.plan(tried), fold_features(tried, with_final=False))
-        margins = learner.margins(tried, result)
-        advance(1)
-        return _Predictions.of(tried.task.calibrate(margins, folds.examples, solver.prior), margins, folds.examples)
-
     max_trials = min(_MAX_TRAININGS * (problem.folds.n_folds + 1) // folds.n_folds, _MAX_TRIALS)
     with progress_bar("Tuning", None, "trials", wanted=problem.options.verbose) as advance:
+
+        def trial(params: Params) -> "_Predictions":
+            predictions = _validate(problem._replace(folds=folds), solver, params)
+            advance(1)
+            return predictions
+
         params, n_trials = _search(_param_grid(problem, solver, metric), trial, metric, max_trials, rng)
     return *_with_params(problem, solver, params), Tuning(metric.name, params, n_trials)
+
+
+def without_harmful_characters(problem: Problem[Any], solver: Solver, splits: Splits) -> Problem[Any]:
+    """Where texts repeat, take the characters' weight to 0 if that clearly lowers the log loss.
+
+    If each name has its own label, they give a new name a random margin, which calibration cannot tell from that of a
+    known one. So rare a choice hardly biases the scores, and it can use the folds that give them.
+    """
+    can_validate = "log_loss" in problem.task.metrics and problem.folds.examples.n_rows >= _MIN_ROWS
+    if not (can_validate and splits.repeat_share > MANY_REPEATS and problem.weighting):
+        return problem
+    grid: ParamGrid = {"char_weight": grid_around([0.0], problem.weighting.char_weight)}
+    trial, rng = partial(_validate, problem, solver), np.random.default_rng(problem.options.seed)
+    return _with_params(problem, solver, _search(grid, trial, SCORING_METRICS["log_loss"], 2, rng)[0])[0]
+
+
+def _validate(problem: Problem[Any], solver: Solver, params: Params) -> "_Predictions":
+    """The calibrated out-of-fold predictions under these hyperparameters."""
+    tried, learner = _with_params(problem._replace(options=problem.options.for_trials()), solver, params)
+    margins = learner.margins(tried, cross_fit(tried, learner.plan(tried), fold_features(tried, with_final=False)))
+    examples = problem.folds.examples
+    return _Predictions.of(tried.task.calibrate(margins, examples, solver.prior), margins, examples)
 
 
 def score_of(metric: ScoringMetric, head: Head, margins: Array, examples: Examples) -> float | None:

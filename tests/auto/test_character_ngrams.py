@@ -13,6 +13,7 @@ from fastml.cli.main import run
 from fastml.features.blocks.ngrams import NgramBlock, token_rules
 from fastml.features.ngrams import is_character
 from tests.auto.corpus import corpus
+from tests.training.repeats import payments
 
 TEXTS, LABELS = corpus(400, 3)
 TEXTS = [f"{text} é" for text in TEXTS]
@@ -44,7 +45,7 @@ def test_every_source_decides_by_the_same_bytes(spare, monkeypatch, in_process, 
     ):
         auto, explicit = fit(TextClassifier()), fit(TextClassifier(char_ngrams=spare == 0))
         assert has_characters(auto) == (spare == 0)
-        assert auto.held_out_.accuracy == pytest.approx(explicit.held_out_.accuracy, abs=0.05)
+        assert_array_equal(auto.predict_proba(valid[0]), explicit.predict_proba(valid[0]))
 
 
 def test_many_labels_lower_the_limit(monkeypatch):
@@ -53,12 +54,30 @@ def test_many_labels_lower_the_limit(monkeypatch):
     assert [has_characters(TextClassifier().fit(TEXTS, np.arange(400) % n)) for n in (128, 129)] == [True, False]
 
 
-@pytest.mark.parametrize(
-    "params", [{"classifier": MultinomialNB()}, {"max_size": "900kB"}, {"ngram_weight": 0}], ids=str
-)
+@pytest.mark.parametrize("params", [{"classifier": MultinomialNB()}, {"max_size": "900kB"}], ids=str)
 def test_some_options_keep_to_words_unless_asked(params):
     assert not has_characters(TextClassifier(**params).fit(TEXTS, LABELS))
     assert has_characters(TextClassifier(**params, char_ngrams=True).fit(TEXTS, LABELS))
+
+
+@pytest.mark.parametrize("n_classes", [3, 100])
+def test_characters_without_weight_are_not_saved(n_classes, monkeypatch):
+    monkeypatch.setattr("fastml.training.linear_weights._SMALL_TABLE", 0)
+    rows = corpus(600, n_classes)
+    model = TextClassifier(char_ngrams=True, char_weight=0).fit(*rows)
+    monkeypatch.setattr(text_trainer, "_settle_characters", lambda model: model)
+    whole = TextClassifier(char_ngrams=True, char_weight=0).fit(*rows)
+    assert len(model.model_.scorer.vocabulary) < len(whole.model_.scorer.vocabulary)
+    assert model.predict_proba(rows[0]) == pytest.approx(whole.predict_proba(rows[0]), abs=1e-5)
+
+
+def test_where_texts_repeat_they_stay_only_if_they_do_no_harm():
+    (texts, labels), names = inflected(300, 0), payments(1000, 4000)[0]
+    assert has_characters(TextClassifier().fit(texts * 3, np.tile(labels, 3)))
+    assert [has_characters(TextClassifier(char_ngrams=choice).fit(*names)) for choice in ("auto", True)] == [
+        False,
+        True,
+    ]
 
 
 def test_stems_are_learnt_and_saved(tmp_path):
@@ -86,8 +105,9 @@ def test_tuning_tries_them_on_a_larger_set_and_keeps_them_only_if_they_win(monke
         TextClassifier(tune=True).fit(*inflected(400, 0)),
         TextClassifier(tune=True).fit(*corpus(400, signal=1)),
     )
-    assert (helped.tuning_.params, helped.score(*inflected(200, 1))) == ({"char_weight": 0.5, "char_ngrams": True}, 1)
+    assert (helped.tuning_.params, helped.score(*inflected(200, 1))) == ({"char_weight": 0.5, "char_ngrams": (2, 4)}, 1)
     assert (same.tuning_.params, has_characters(same), same.score(*corpus(200, signal=1, seed=1))) == ({}, False, 1)
+    assert not is_character(same.model_.scorer.vocabulary.keys).any()
 
 
 @pytest.mark.parametrize(("flags", "ending"), [([], ", character n-grams of 2 to 4."), (["--no-char-ngrams"], ".")])

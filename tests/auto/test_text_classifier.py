@@ -108,7 +108,7 @@ def test_any_script_and_sign_is_learnt(texts, probe):
 
 def test_texts_without_known_words_get_the_intercept_in_their_place():
     texts, labels = corpus(500, shares=[0.2, 0.8])
-    model = TextClassifier().fit(texts, labels)
+    model = TextClassifier(char_ngrams=False).fit(texts, labels)
     probabilities = model.predict_proba(["", texts[0], None, "unheard of", float("nan")])
     assert_array_equal(probabilities[[2, 3, 4]], probabilities[[0, 0, 0]])
     assert_allclose(probabilities[1], model.predict_proba(texts[:1])[0])

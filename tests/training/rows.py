@@ -56,4 +56,11 @@ def empty_rows(texts, codes, groups=None):
 
 def dataset_of(examples, n_shards=1):
     parts = [examples.take(np.arange(first, examples.n_rows, n_shards)) for first in range(n_shards)]
-    return LocalDataset(Shards(parts, 1, is_on_disk=n_shards > 1, n_threads=1), None, None, 1, Budget(*[10**9] * 4))
+    return LocalDataset(
+        Shards(parts, 1, is_on_disk=n_shards > 1, n_threads=1),
+        None,
+        None,
+        sum(len(part.data) for part in parts),
+        1,
+        Budget(*[10**9] * 4),
+    )
