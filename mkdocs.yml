@@ -43,6 +43,7 @@ nav:
       - command-line.md
       - data-files.md
       - text-classifier.md
+      - encoders.md
       - validation.md
       - targets.md
       - learners.md

@@ -36,7 +36,10 @@ class TextClassifier(TextParams, AutoClassifier):
         ngram_weight: The weight of all other features relative to single words and categories, from 0 to 1.
         char_weight: A further factor on the weight of character n-grams.
         kl_power: The exponent of each feature's KL divergence between classes in its weight. 0 is plain TF-IDF.
-        tune: Search `C`, `ngram_weight`, `char_weight` and `kl_power`: True, or a metric such as "macro_f1".
+        encoder: A pretrained sentence encoder in ONNX format, whose vectors join the n-grams: a folder, or a name on
+            the Hugging Face Hub such as "Xenova/all-MiniLM-L6-v2". It gains most with few rows.
+        encoder_weight: A factor on the norm of its vectors.
+        tune: Search `C`, `kl_power` and the features' weights: True, or the name of a metric such as "macro_f1".
         max_size: The most that the saved model may take, such as "2MB".
         precision: A dict such as {"spam": 0.99}. A label is then predicted only above a threshold with that precision.
         text: The columns of a data frame that hold texts. None is every column of strings.
@@ -85,13 +88,15 @@ class TextClassifier(TextParams, AutoClassifier):
         groups: Any = None,
         valid: tuple[Any, Any] | None = None,
         task: str | None = None,
+        distill: Any = None,
     ) -> Self:
         """Learn from texts and their labels.
 
         `groups` names each row's thread, customer or author, whose rows stay on one side of every validation split.
         `valid` is a pair (X, y) to validate on, in place of some of the rows. `task` is as for `fit_file`.
+        `distill` holds unlabelled texts. The model with `encoder` labels them, and an n-gram model learns from all.
         """
-        return self._set_model(self._trainer(task).fit(X, y, sample_weight, groups, valid))
+        return self._set_model(self._trainer(task).fit(X, y, sample_weight, groups, valid, distill))
 
     def fit_file(
         self,
@@ -108,6 +113,7 @@ class TextClassifier(TextParams, AutoClassifier):
         valid: Paths | None = None,
         encoding: str = "utf-8",
         scheduler: Any = None,
+        distill: Paths | None = None,
     ) -> Self:
         """Learn from one or more CSV, TSV, JSON, Parquet or fastText files, or folders, of any size.
 
@@ -115,11 +121,12 @@ class TextClassifier(TextParams, AutoClassifier):
         split at commas or at `label_separator`, and with "classify" they never are. Rows whose label is `missing`, a
         value or a list such as ["NA", "-1"], are left out. `valid` is a file to validate on, in place of some rows.
         With `scheduler`, the address of a Dask scheduler or a client of one, its workers read the files and train.
+        `distill` names files of unlabelled texts, as for `fit`.
         """
         labels = LabelFormat.of(task, label_separator, missing)
         trainer = self._trainer(labels.task, labels)
         columns = text, category, label, weight, group
-        return self._set_model(trainer.fit_file(path, valid, *columns, labels, encoding, scheduler))
+        return self._set_model(trainer.fit_file(path, valid, *columns, labels, encoding, scheduler, distill))
 
     def explain(self, text: Any, label: Any = None) -> list[tuple[str, float]]:
         """The words of a text, or of a table's row, with each one's contribution to the margin of `label`.
@@ -157,10 +164,17 @@ class TextRegressor(TextParams, AutoRegressor):
     """
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, valid: tuple[Any, Any] | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        valid: tuple[Any, Any] | None = None,
+        distill: Any = None,
     ) -> Self:
-        """Learn from texts and their numbers. `groups` and `valid` are as for `TextClassifier.fit`."""
-        return self._set_model(self._trainer().fit(X, y, sample_weight, groups, valid))
+        """Learn from texts and their numbers. `groups`, `valid` and `distill` are as for `TextClassifier.fit`."""
+        return self._set_model(self._trainer().fit(X, y, sample_weight, groups, valid, distill))
 
     def fit_file(
         self,
@@ -175,12 +189,13 @@ class TextRegressor(TextParams, AutoRegressor):
         valid: Paths | None = None,
         encoding: str = "utf-8",
         scheduler: Any = None,
+        distill: Paths | None = None,
     ) -> Self:
         """As `TextClassifier.fit_file`, where the column `label` holds numbers."""
         labels = LabelFormat.of("regress", None, missing)
         trainer = self._trainer(labels)
         columns = text, category, label, weight, group
-        return self._set_model(trainer.fit_file(path, valid, *columns, labels, encoding, scheduler))
+        return self._set_model(trainer.fit_file(path, valid, *columns, labels, encoding, scheduler, distill))
 
     def explain(self, text: Any) -> list[tuple[str, float]]:
         """The words of a text, or of a table's row, with each one's contribution to the prediction, largest first."""

@@ -73,12 +73,17 @@ def explanation(model: "FittedModel", row: str | dict[str, str], code: int | Non
         lines, form = _prediction_lines(model, row), "+.3f"
     else:
         lines, form = [f"{model.predict([row])[0]:.6g}"], "+.4g"
-    words = model.explain(row, code)
+    from fastml.training.explanation import ENCODER_SHARE
+
+    contributions = model.explain(row, code)
+    words, encoder = (
+        [pair for pair in contributions if (pair[0] == ENCODER_SHARE) == is_it] for is_it in (False, True)
+    )
     positive = [(word, weight) for word, weight in words if weight > 0][:_MAX_POSITIVE]
     negative = [(word, weight) for word, weight in words if weight < 0][-_MAX_NEGATIVE:]
-    if not positive and not negative:
+    if not contributions:
         return [*lines, "No word of this text counts in the model."]
-    rows = [(word, format(weight, form)) for word, weight in positive + negative]
+    rows = [(word, format(weight, form)) for word, weight in positive + negative + encoder]
     return [*lines, "", *table([("word", "contribution"), *rows])]
 
 

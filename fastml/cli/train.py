@@ -27,6 +27,8 @@ _TEXT_OPTIONS = (
     "label_separator",
     "char_ngrams",
     "word_shapes",
+    "encoder",
+    "distill",
 )
 _PROPER_FRACTION = click.FloatRange(0, 1, min_open=True, max_open=True)
 
@@ -105,6 +107,18 @@ def _parse_precisions(
 @options.encoding
 @options.char_ngrams
 @options.word_shapes
+@click.option(
+    "--encoder",
+    metavar="NAME_OR_FOLDER",
+    help="Add the vectors of a pretrained ONNX sentence encoder, such as Xenova/all-MiniLM-L6-v2.",
+)
+@click.option(
+    "--distill",
+    metavar="FILE",
+    multiple=True,
+    type=options.FILE,
+    help="Label these texts with the --encoder model, and save an n-gram model that learns from it. Repeatable.",
+)
 @options.seed
 @options.threads
 def train(
@@ -131,13 +145,17 @@ def train(
     """
     start = time.perf_counter()
     # Dask workers may see files that this machine does not.
-    _check_paths([file for file in (*files, *valid) if scheduler is None or Path(file).is_file()], output)
+    _check_paths(
+        [file for file in (*files, *valid, *text_options["distill"]) if scheduler is None or Path(file).is_file()],
+        output,
+    )
     if scheduler is not None and not all(isinstance(file, Path) for file in (*files, *valid)):
         raise click.UsageError("The workers of --scheduler cannot read standard input. Give them a file.")
     if text_options["label_separator"] is not None:
         if task not in (None, "multilabel"):
             raise click.UsageError(f"--label-separator makes sets of labels, so it does not go with --task {task}.")
         task = "multilabel"
+    text_options["distill"] = text_options["distill"] or None
     model, arguments = _choose_model([*files, *valid], task, learner, seed, text_options)
     if tune or metric is not None or max_size:
         if task == "rank":
@@ -208,7 +226,7 @@ def _choose_model(
     if not sparse:
         if task == "rank":
             raise ValueError(f"{files[0]}: --task rank needs an svmlight file with query ids, as in: 2 qid:7 1:0.5")
-        rules = {name: text_options.pop(name) for name in ("char_ngrams", "word_shapes")}
+        rules = {name: text_options.pop(name) for name in ("char_ngrams", "word_shapes", "encoder")}
         model = fastml.TextRegressor() if task == "regress" else text_classifier(learner, seed)
         given = {name: value for name, value in text_options.items() if value is not None}
         return model.set_params(**rules), arguments | given

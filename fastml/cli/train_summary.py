@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fastml.training.fitted_model import FittedModel
 
 _FEW_CLASSES = 10  # More integer classes than this suggest a regression target.
+_FEW_ROWS = 50  # For each class. Below about this, an encoder gains five points or more on intents.
 _BASELINES = {"majority_": "majority baseline", "mean_": "always the mean", "random_": "a random order"}
 
 
@@ -46,7 +47,20 @@ def _features(model: "FittedModel") -> list[str]:
     rules = model.table_featurizer.rules
     sizes = ("word", rules.words), ("character", rules.characters)
     families = [f"{unit} n-grams of {pair[0]} to {pair[1]}" for unit, pair in sizes if pair]
-    return [f"Features: {', '.join(families + ['word shapes'] * rules.shapes)}."]
+    if rules.shapes:
+        families.append("word shapes")
+    if encoder := model.table_featurizer.encoder:
+        families.append(f"{encoder.n_dimensions:,} dimensions from {encoder.files.name!r}")
+    lines = [f"Features: {', '.join(families)}."]
+    if model.n_distilled:
+        lines.append(
+            f"The encoder's model labelled {model.n_distilled:,} of the rows. The scores are on your own labels."
+        )
+    elif model.is_classifier and model.n_examples < _FEW_ROWS * len(model.label_names) and not encoder:
+        lines.append(
+            "With so few rows a class, a pretrained encoder may gain much: try --encoder Xenova/all-MiniLM-L6-v2."
+        )
+    return lines
 
 
 def _repeats(model: "FittedModel") -> list[str]:

@@ -89,6 +89,8 @@ def _encode(value: Any, name: str, arrays: list[Array]) -> Any:
         value = value.item()
     if type(value) is float and not math.isfinite(value):
         raise ValueError(f"Cannot save {name}: it holds {value}, and a model file's numbers are finite.")
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, list | tuple | range):
@@ -201,7 +203,7 @@ def _load(file: IO[bytes]) -> Any:
             model = _decode(header["model"], archive, set(), header["format"])
             model._check_fitted()
             return model
-    except (ModelFileError, MemoryError):
+    except (ModelFileError, MemoryError, ImportError):
         raise
     except Exception as error:  # zipfile, json and NumPy each fail in many ways of their own.
         raise ModelFileError(f"the model file is damaged or was altered ({error}).") from error

@@ -115,11 +115,14 @@ def _is_first(ordered: Array) -> Array:
 
 def duplicate_clusters(featurizer: Featurizer, X: Any, classes: Array | None, n_threads: int) -> Array:
     """For rows in memory, a number that those of a cluster share. They are the clusters that training finds."""
-    chunks = [chunk for chunk, _ in featurizer.split(X, n_threads)]
+    return clusters_in_chunks(featurizer, [chunk for chunk, _ in featurizer.split(X, n_threads)], classes, n_threads)
+
+
+def clusters_in_chunks(featurizer: Featurizer, chunks: list[Any], classes: Array | None, n_threads: int) -> Array:
     blocks, hashes = zip(*parallel_map(featurizer.transform_with_fingerprints, chunks, n_threads), strict=True)
     fingerprints, sketches = np.concatenate(hashes), None
     if featurizer.has_texts:
-        min_df = featurizer.min_df(sum(len(block.data) for block in blocks))
+        min_df = featurizer.min_df(sum(len(block.data) for block in blocks), len(fingerprints))
         keys, frequencies = document_frequencies(list(blocks), min_df, n_threads)
         vocabulary, idf = Vocabulary(keys), quantized_idf(keys, frequencies, len(fingerprints))
 

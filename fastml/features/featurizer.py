@@ -15,16 +15,20 @@ from fastml.features.blocks.base import Block
 from fastml.features.blocks.category import CategoryBlock
 from fastml.features.blocks.ngrams import NgramBlock
 from fastml.features.counting import Counts, TokenRules
+from fastml.features.encoder.dense_entries import encoder_texts, with_vectors
+from fastml.features.encoder.sentence_encoder import SentenceEncoder
 from fastml.features.fingerprints import fingerprints, with_wording
 from fastml.features.input_columns import input_names, select_columns
 from fastml.features.texts import encode
 from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.jit import kernel
+from fastml.runtime.threads import even_slices
 
 # Below this many entries, n-grams that occur in a single text are kept. On validation splits they added up to half a
 # point on small sets, and a tenth on large ones, where they are most of the vocabulary. The bound is a heuristic.
 SMALL_DATASET_ENTRIES = 2**19
 _ENTRIES_WITH_CHARACTERS = 6  # About how many times as many entries the same texts then have.
+_ENCODER_ROWS = 256  # About a second's work for a thread, so that threads share it evenly and progress shows.
 _FEW_LABELS = 128  # With more, the time and the size of a model grow as bytes times labels.
 
 
@@ -32,12 +36,14 @@ class Weighting(NamedTuple):
     """A feature's weight is idf · KL^`kl_power`, times `ngram_weight` unless it is a single word or a category.
 
     A character n-gram has the further factor `char_weight`. Beside characters, a classifier's idf is damped.
+    An encoder's vectors are centred, and their scale has the factor `encoder_weight`.
     """
 
     ngram_weight: float = 1.0
     # On validation splits of five text sets, this was never over 0.25 points behind the better of 0 and 0.5.
     kl_power: float = 0.25
     char_weight: float = 1.0
+    encoder_weight: float = 1.0
 
 
 class Featurizer(Protocol):
@@ -59,6 +65,10 @@ class Featurizer(Protocol):
         """Whether `is_character` applies to its keys."""
 
     @property
+    def n_dense(self) -> int:
+        """How many entries at the end of every row are a dense vector."""
+
+    @property
     def saved_names(self) -> object:
         """The names of the input columns, which count towards the size of a model file."""
 
@@ -73,11 +83,11 @@ class Featurizer(Protocol):
     def transform_with_fingerprints(self, chunk: Any) -> tuple[Counts, Array]:
         """`transform`, and a hash that duplicate rows share."""
 
-    def min_df(self, n_entries: int) -> int:
+    def min_df(self, n_entries: int, n_rows: int) -> int:
         """The number of rows in which a key must occur to get a column."""
 
-    def word_entries(self, n_entries: int) -> int:
-        """About how many entries the rows would have without character n-grams. It says whether a set is small."""
+    def word_entries(self, n_entries: int, n_rows: int) -> int:
+        """About how many entries the rows would have from words alone. It says whether a set is small."""
 
     def text_bytes(self, chunk: Any) -> int: ...
 
@@ -93,6 +103,8 @@ class TableFeaturizer:
     rules: TokenRules  # Of the text columns.
     weighting: Weighting | None  # Only training needs it.
     blocks: tuple[Block, ...]
+    encoder: SentenceEncoder | None = None  # Its vector of all text columns follows the blocks' entries in each row.
+    max_rows: int | None = None  # In a chunk.
     # What takes its place for a training set of up to so many bytes of text, the smallest limit first.
     if_small: tuple[tuple[int, "TableFeaturizer"], ...] = ()
 
@@ -101,10 +113,17 @@ class TableFeaturizer:
     unigram_boost: ClassVar[int] = 8
 
     @classmethod
-    def for_columns(cls, columns: Columns | None, rules: TokenRules, weighting: Weighting | None = None) -> Self:
+    def for_columns(
+        cls,
+        columns: Columns | None,
+        rules: TokenRules,
+        weighting: Weighting | None = None,
+        encoder: SentenceEncoder | None = None,
+    ) -> Self:
         """An n-gram block for each text column, and then a block for each category."""
         texts = [NgramBlock(name, rules) for name in (columns.text if columns else input_names(None))]
-        return cls(columns, rules, weighting, (*texts, *map(CategoryBlock, columns.category if columns else ())))
+        blocks = *texts, *map(CategoryBlock, columns.category if columns else ())
+        return cls(columns, rules, weighting, blocks, encoder, _ENCODER_ROWS if encoder else None)
 
     @property
     def has_texts(self) -> bool:
@@ -113,6 +132,10 @@ class TableFeaturizer:
     @property
     def marks_characters(self) -> bool:
         return self.rules.separates_characters
+
+    @property
+    def n_dense(self) -> int:
+        return self.encoder.n_dimensions if self.encoder else 0
 
     @property
     def saved_names(self) -> object:
@@ -135,7 +158,18 @@ class TableFeaturizer:
                 chunks.append(block.split(table[block.column], n_threads, cost_factor))
             except ValueError as error:
                 raise ValueError(f"The column {block.column!r}: {error}" if len(table) > 1 else str(error)) from None
-        return _aligned(chunks)
+        aligned = _aligned(chunks)
+        if self.max_rows is None:
+            return aligned
+        return [
+            ([cells[rows] for cells in chunk], rows.stop - rows.start)
+            for chunk, size in aligned
+            for rows in self.parts(size)
+        ]
+
+    def parts(self, n_rows: int) -> list[slice]:
+        """The rows of a chunk, in parts that are transformed one at a time."""
+        return even_slices(n_rows, max(-(-n_rows // self.max_rows), 1) if self.max_rows else 1)
 
     def as_table(self, inputs: Sequence[Any]) -> dict[str, Any]:
         return dict(zip(self.input_names, inputs, strict=True))
@@ -150,6 +184,14 @@ class TableFeaturizer:
         return _salted(self.blocks[position].count(cells), position)
 
     def transform(self, chunk: list[Any]) -> Counts:
+        return self._with_vectors(self._sparse_part(chunk), chunk)
+
+    def _with_vectors(self, counts: Counts, chunk: list[Any]) -> Counts:
+        if self.encoder is None:
+            return counts
+        return with_vectors(counts, self.encoder.vectors(encoder_texts(chunk[: len(self.text_names)])))
+
+    def _sparse_part(self, chunk: list[Any]) -> Counts:
         parts = []
         for position, block in enumerate(self.blocks):
             parts.append(self.count(position, chunk[position]))
@@ -162,16 +204,16 @@ class TableFeaturizer:
 
     def transform_with_fingerprints(self, chunk: list[Any]) -> tuple[Counts, Array]:
         texts = {at: encode(chunk[at]) for at, block in enumerate(self.blocks) if isinstance(block, NgramBlock)}
-        counts = self.transform([texts.get(at, cells) for at, cells in enumerate(chunk)])
+        counts = self._sparse_part(chunk := [texts.get(at, cells) for at, cells in enumerate(chunk)])
         if not texts:
             return counts, fingerprints(counts, np.ones(len(counts.indptr) - 1, bool))
-        return counts, with_wording(fingerprints(counts), list(texts.values()))
+        return self._with_vectors(counts, chunk), with_wording(fingerprints(counts), list(texts.values()))
 
-    def min_df(self, n_entries: int) -> int:
-        return 1 if self.word_entries(n_entries) < SMALL_DATASET_ENTRIES else 2
+    def min_df(self, n_entries: int, n_rows: int) -> int:
+        return 1 if self.word_entries(n_entries, n_rows) < SMALL_DATASET_ENTRIES else 2
 
-    def word_entries(self, n_entries: int) -> int:
-        return n_entries // _ENTRIES_WITH_CHARACTERS if self.rules.characters else n_entries
+    def word_entries(self, n_entries: int, n_rows: int) -> int:
+        return (n_entries - self.n_dense * n_rows) // (_ENTRIES_WITH_CHARACTERS if self.rules.characters else 1)
 
     def text_bytes(self, chunk: list[Any]) -> int:
         pairs = zip(self.blocks, chunk, strict=True)

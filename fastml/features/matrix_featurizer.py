@@ -32,6 +32,7 @@ class MatrixFeaturizer:
     weighting: ClassVar[None] = None
     has_texts: ClassVar[bool] = False
     marks_characters: ClassVar[bool] = False
+    n_dense: ClassVar[int] = 0
     unigram_boost: ClassVar[int] = 1
 
     @property
@@ -62,10 +63,10 @@ class MatrixFeaturizer:
         _mark_simple_rows(counts, repeats_by_chance)
         return counts, fingerprints(counts, repeats_by_chance)
 
-    def min_df(self, n_entries: int) -> int:
+    def min_df(self, n_entries: int, n_rows: int) -> int:
         return 1
 
-    def word_entries(self, n_entries: int) -> int:
+    def word_entries(self, n_entries: int, n_rows: int) -> int:
         return n_entries
 
     def text_bytes(self, chunk: tuple[Rows, range]) -> int:

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy import uint64
 
 from fastml.core.rows import read_ahead
 from fastml.runtime.arrays import Array
@@ -19,6 +20,40 @@ def apply_sublinear_tf(counts: Array) -> None:
 
 def inverse_document_frequency(frequencies: Array, n_rows: int) -> Array:
     return np.log((1 + n_rows) / (1 + frequencies)) + 1
+
+
+@kernel
+def scale_with_dense(
+    indptr: Array, indices: Array, data: Array, column_weights: Array, min_norm: float, dense_means: Array, out: Array
+) -> None:
+    """As `scale_and_normalize` by L2, but each row ends in a dense vector, which is centred and weighted only."""
+    for i in range(len(indptr) - 1):
+        start, stop = indptr[i], indptr[i + 1]
+        dense, total = stop - min(uint64(len(dense_means)), stop - start), 0.0
+        for p in range(start, dense):
+            out[p] = weighted = data[p] * column_weights[indices[p]]
+            total += weighted * weighted
+        factor = out.dtype.type(1 / max(math.sqrt(total), min_norm) if total > 0 else 0)
+        for p in range(start, dense):
+            out[p] *= factor
+        for p in range(dense, stop):
+            out[p] = (data[p] - dense_means[p - dense]) * column_weights[indices[p]]
+
+
+def weigh_rows(
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    column_weights: Array,
+    min_norm: float,
+    dense_means: Array | None,
+    out: Array,
+) -> None:
+    """The rows that a linear text model sees."""
+    if dense_means is None:
+        scale_and_normalize(indptr, indices, data, column_weights, 2, min_norm, out)
+    else:
+        scale_with_dense(indptr, indices, data, column_weights, min_norm, dense_means, out)
 
 
 @kernel

@@ -11,7 +11,7 @@ from fastml.runtime.spill import SpillFile
 from fastml.runtime.threads import parallel_map
 from fastml.training.protocols import Problem
 from fastml.training.solvers.base import CrossFit, FitPlan, Job
-from fastml.training.term_weighting import FeatureWeights, with_min_norm
+from fastml.training.term_weighting import FeatureWeights, with_dense_scale, with_min_norm
 
 
 def fold_features(problem: Problem[Any], *, with_final: bool = True) -> list[Remote]:
@@ -21,7 +21,13 @@ def fold_features(problem: Problem[Any], *, with_final: bool = True) -> list[Rem
         return [FeatureWeights()] * n_fits
     n_distinct = 1 if problem.folds.are_all_final else n_fits
     features = problem.data.feature_weights(problem.task, problem.folds, n_distinct, problem.weighting)
-    return with_min_norms(problem, features) * (n_fits // n_distinct)
+    features = with_min_norms(problem, features)
+    if problem.n_dense:
+        sample = problem.sample_rows, problem.data.vocabulary
+        features = problem.executor.map(
+            with_dense_scale, features, *sample, problem.n_dense, problem.weighting.encoder_weight
+        )
+    return features * (n_fits // n_distinct)
 
 
 def with_min_norms(problem: Problem[Any], features: list[Remote]) -> list[Remote]:

@@ -32,7 +32,9 @@ def train(
         data = rows.index(resolved)
         splits = make_splits(data, resolved, validation, featurizer.has_texts, executor, options)
         sample_rows, tuning = splits.trained.rows if splits.trained and not solver.needs_unit_rows else None, None
-        problem = Problem(data, resolved, splits.folds, featurizer.weighting, executor, options, sample_rows)
+        problem = Problem(
+            data, resolved, splits.folds, featurizer.weighting, executor, options, sample_rows, featurizer.n_dense
+        )
         if options.may_drop_characters and featurizer.marks_characters:
             problem = without_harmful_characters(problem, solver, splits)
         if metric:

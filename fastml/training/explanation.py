@@ -19,6 +19,7 @@ from fastml.runtime.arrays import Array
 from fastml.training.scorer import Scorer
 
 MAX_CHARACTERS = 1_000_000
+ENCODER_SHARE = "(encoder)"  # No word has brackets, which are tokens of their own.
 _ROUNDING = 1e-9
 Contribution = tuple[str, float]
 
@@ -70,6 +71,10 @@ def word_contributions(featurizer: TableFeaturizer, scorer: Scorer, cells: Any, 
     for block, cell, spans, values in attribute(featurizer, scorer, cells, direction):
         for word, value in _words(cell, spans, values) if isinstance(block, NgramBlock) else [(cell, values.item())]:
             totals[feature_name(word, block, featurizer)] += value
+    if featurizer.n_dense:
+        [(chunk, _)] = featurizer.split([featurizer.as_table(cells)], 1)
+        row = scorer.vocabulary.look_up(featurizer.transform(chunk))
+        totals[ENCODER_SHARE] = float(scorer.contributions(row, direction)[-featurizer.n_dense :].sum())
     noise = _ROUNDING * np.abs(direction).max()
     return sorted((pair for pair in totals.items() if abs(pair[1]) > noise), key=lambda pair: -pair[1])
 

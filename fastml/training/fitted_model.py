@@ -46,6 +46,7 @@ class FittedModel(NamedTuple):
     label_format: LabelFormat = LabelFormat()  # The training files' separator and markers, for reading test files.
     # These are not saved.
     column_guess: str | None = None  # Which columns of the training file were inferred, and why.
+    n_distilled: int = 0  # The training rows that a teacher labelled.
     n_jobs: int | None = None
     verbose: bool = False
 

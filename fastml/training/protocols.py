@@ -27,6 +27,7 @@ class Options(NamedTuple):
     max_size: SizeLimit | None = None
     precision: Mapping[Any, float] | None = None
     may_drop_characters: bool = False
+    has_model_labels: bool = False  # Then only a validation set may calibrate, however small it is.
 
     def for_trials(self) -> "Options":
         """For the fits of a hyperparameter search."""
@@ -83,6 +84,7 @@ class Problem(NamedTuple, Generic[DatasetT]):
     executor: Executor
     options: Options
     sample_rows: Remote | None = None  # A few hundred training rows, as keys, if their norms get a floor.
+    n_dense: int = 0  # As in `Featurizer`.
 
 
 def check_has_features(n_columns: int) -> int:

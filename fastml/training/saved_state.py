@@ -12,6 +12,7 @@ from fastml.core.parameters import FINITE, FLAG, FRACTION, NON_NEGATIVE, NONE, s
 from fastml.core.targets import check_two_classes
 from fastml.features.blocks.ngrams import token_rules
 from fastml.features.counting import MAX_NGRAM
+from fastml.features.encoder.sentence_encoder import SentenceEncoder
 from fastml.features.featurizer import Featurizer, TableFeaturizer
 from fastml.features.matrix_featurizer import MatrixFeaturizer
 from fastml.training.calibration import Calibration
@@ -146,12 +147,16 @@ def _featurizer_state(featurizer: Featurizer) -> dict[str, Any]:
     rules = featurizer.rules
     if featurizer.blocks != TableFeaturizer.for_columns(featurizer.columns, rules).blocks:
         raise ValueError("The model file has no place for these feature blocks.")
+    optional = {
+        "separates_characters": rules.separates_characters,
+        "encoder": featurizer.encoder and featurizer.encoder.state(),
+    }
     return {
         "columns": _as_dict(featurizer.columns),
         "word_sizes": rules.words,
         "character_sizes": rules.characters and rules.characters[:2],
         "word_shapes": rules.shapes,
-    } | ({"separates_characters": True} if rules.separates_characters else {})
+    } | {key: value for key, value in optional.items() if value}
 
 
 def restore_matrix_model(state: State, task: str | None, estimator_name: str) -> FittedModel:
@@ -178,4 +183,8 @@ def restore_table_model(state: State, task: str | None) -> FittedModel:
         raise ValueError("columns must be names")
     rules = token_rules(state["word_sizes"], characters, state["word_shapes"], separates_characters=is_separate)
     labels = LabelFormat.of(None, state.get("label_separator"), state.get("missing_labels"))._replace(task=None)
-    return _restore(state, task, TableFeaturizer.for_columns(columns, rules))._replace(label_format=labels)
+    encoder = SentenceEncoder.restore(State(state.value("encoder", dict))) if "encoder" in state else None
+    model = _restore(state, task, TableFeaturizer.for_columns(columns, rules, None, encoder))
+    if len(state.get("dense_means", ())) != model.featurizer.n_dense or (encoder and not model.featurizer.has_texts):
+        raise ValueError("the weights do not suit the encoder")
+    return model._replace(label_format=labels)

@@ -8,9 +8,10 @@ from fastml.core.model_file import State
 from fastml.core.parameters import NON_NEGATIVE
 from fastml.core.rows import Csr, take_spans
 from fastml.features.counting import Counts
+from fastml.features.encoder.dense_entries import dense_keys
 from fastml.features.vocabulary import Vocabulary, look_up_keys
-from fastml.features.weighting import scale_and_normalize
-from fastml.linalg.weight_tiles import IdentityView, Tile, score_row, unpadded_lanes
+from fastml.features.weighting import scale_and_normalize, weigh_rows
+from fastml.linalg.weight_tiles import IdentityView, Tile, multiply_subset, score_row, unpadded_lanes
 from fastml.models.linear.base import finite_scores
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import kernel
@@ -41,7 +42,8 @@ class LinearScorer(NamedTuple):
     weights: Weights
     intercepts: Array
     is_quantized: bool = False
-    min_norm: float = 0.0  # As in `FeatureWeights`.
+    min_norm: float = 0.0  # These two are as in `FeatureWeights`.
+    dense_means: Array | None = None
 
     @classmethod
     def assemble(
@@ -53,7 +55,15 @@ class LinearScorer(NamedTuple):
             vocabulary = Vocabulary(vocabulary.keys[selection.columns])
             column_weights = None if column_weights is None else column_weights[selection.columns]
         is_quantized = selection is not None and selection.is_quantized
-        return cls(vocabulary, column_weights, weights, collector.intercepts, is_quantized, features.min_norm)
+        return cls(
+            vocabulary,
+            column_weights,
+            weights,
+            collector.intercepts,
+            is_quantized,
+            features.min_norm,
+            features.dense_means,
+        )
 
     @property
     def n_outputs(self) -> int:
@@ -61,7 +71,8 @@ class LinearScorer(NamedTuple):
 
     def without_unweighted_columns(self) -> "LinearScorer":
         assert self.column_weights is not None
-        kept, weights = np.flatnonzero(self.column_weights), self.weights
+        is_dense = np.isin(self.vocabulary.keys, dense_keys(0 if self.dense_means is None else len(self.dense_means)))
+        kept, weights = np.flatnonzero((self.column_weights != 0) | is_dense), self.weights
         weights = (
             SparseWeights(*take_spans(weights[0], kept, *weights[1:]))
             if isinstance(weights, SparseWeights)
@@ -72,7 +83,7 @@ class LinearScorer(NamedTuple):
 
     def _weighted(self, rows: Counts) -> Counts:
         if self.column_weights is not None:
-            scale_and_normalize(*rows, self.column_weights, 2, self.min_norm, rows.data)
+            weigh_rows(*rows, self.column_weights, self.min_norm, self.dense_means, rows.data)
         return rows
 
     def margins(self, counts: Counts) -> Array:
@@ -80,6 +91,9 @@ class LinearScorer(NamedTuple):
         margins = np.zeros((n_rows, n_outputs), np.float32)
         if isinstance(self.weights, SparseWeights):
             add_products(*self._weighted(self.vocabulary.look_up(counts)), self.weights, margins)
+        elif self.dense_means is not None:
+            rows = self._weighted(self.vocabulary.look_up(counts)).rows(len(self.vocabulary))
+            margins = multiply_subset(rows, np.arange(n_rows), Tile(self.weights, unpadded_lanes(n_outputs)))
         else:
             table, lanes = self.vocabulary.table, unpadded_lanes(n_outputs)
             _score(*counts, table, self.column_weights, self.min_norm, self.weights, lanes, np.arange(n_rows), margins)
@@ -94,7 +108,8 @@ class LinearScorer(NamedTuple):
             arrays |= {"weight_starts": weights.indptr, "weight_outputs": weights.outputs}
         arrays["weights"] = weights.values if isinstance(weights, SparseWeights) else weights
         floor = {"min_norm": self.min_norm} if self.min_norm else {}
-        return (encode_state(arrays) if self.is_quantized else arrays) | floor
+        dense = {} if self.dense_means is None else {"dense_means": self.dense_means}
+        return (encode_state(arrays) if self.is_quantized else arrays) | floor | dense
 
     @classmethod
     def restore(cls, state: State, n_outputs: int) -> "LinearScorer":
@@ -106,7 +121,8 @@ class LinearScorer(NamedTuple):
         weights = _restore_weights(state, len(vocabulary), n_outputs)
         intercepts = state.array("intercepts", (n_outputs,), np.float64)
         NON_NEGATIVE.check("min_norm", min_norm := state.get("min_norm", 0.0))
-        return cls(vocabulary, column_weights, weights, intercepts, is_quantized, float(min_norm))
+        dense_means = state.array("dense_means", (None,), np.float32) if "dense_means" in state else None
+        return cls(vocabulary, column_weights, weights, intercepts, is_quantized, float(min_norm), dense_means)
 
 
 def _restore_weights(state: State, n_columns: int, n_outputs: int) -> Weights:

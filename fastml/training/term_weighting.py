@@ -15,7 +15,7 @@ from fastml.features.featurizer import Weighting
 from fastml.features.minhash import quantized_idf
 from fastml.features.ngrams import IS_WORD, is_character
 from fastml.features.vocabulary import FrequentKeys, Vocabulary
-from fastml.features.weighting import inverse_document_frequency, scale_and_normalize
+from fastml.features.weighting import inverse_document_frequency, scale_and_normalize, weigh_rows
 from fastml.runtime.arrays import Array
 from fastml.runtime.threads import parallel_map
 from fastml.training.examples import Examples
@@ -34,6 +34,9 @@ _SMALL_SET, _SMALL_SET_FACTOR = 1000, 2 / 3
 # gained 0.2 to 1.2 points over 1 on four sets of intents, and lost under 0.2 on three others. 0.3 lost more there.
 # Two regression sets lost 0.008 of R², so they keep the full idf.
 _IDF_POWER_WITH_CHARACTERS = 0.5
+# Of a centred vector, beside the n-grams' 1. With MiniLM, it beat 1 and 2.5 in cross-validation on five of six sets.
+_DENSE_NORM = 1.5
+_MIN_DENSE_SPREAD = 0.1  # Of unit vectors. Texts that are nearly all alike must not magnify the vector of a new one.
 
 # From training rows to pairs of a row and a class, by which features are counted.
 Labelling: TypeAlias = Callable[[Task, Examples, Array], tuple[Array, Array]]
@@ -65,16 +68,17 @@ class FeatureWeights(NamedTuple):
     dropped_share: float = 0.0  # About the share of the rows' squared norm that the vocabulary had no room for.
     selection: Selection | None = None
     min_norm: float = 0.0  # A row of a lower norm is divided by this instead.
+    dense_means: Array | None = None  # Of the vector that ends each row, if there is one.
 
     def transform(self, examples: Examples, n_columns: int, n_threads: int, out: Array) -> Csr:
         """The weighted, L2-normalised rows. Their values go to `out`, which may be the examples' own."""
-        if self.column_weights is None:
+        if (column_weights := self.column_weights) is None:
             return examples.rows(n_columns)
         rows = csr_rows(examples.indptr, examples.indices, out, n_columns)
 
         def weigh_block(block: range) -> None:
             indptr = examples.indptr[block.start : block.stop + 1]
-            scale_and_normalize(indptr, examples.indices, examples.data, self.column_weights, 2, self.min_norm, out)
+            weigh_rows(indptr, examples.indices, examples.data, column_weights, self.min_norm, self.dense_means, out)
 
         parallel_map(weigh_block, row_blocks(rows), n_threads)
         return rows
@@ -95,6 +99,21 @@ def with_min_norm(features: FeatureWeights, sample: Examples, vocabulary: Vocabu
     typical = np.quantile(squares, _NORM_QUANTILE) ** 0.5
     floor = float(min(_MIN_NORM_FACTOR * rarest.mean(), _MIN_NORM_SHARE * typical))
     return features._replace(min_norm=floor * _SMALL_SET_FACTOR if n_rows < _SMALL_SET else floor)
+
+
+def with_dense_scale(
+    features: FeatureWeights, sample: Examples, vocabulary: Vocabulary, n_dense: int, weight: float
+) -> FeatureWeights:
+    """Centre the dense vectors, and scale their root mean square norm, from a sample of rows as keys.
+
+    An encoder's vectors share a large mean, which would slow coordinate descent and hide their differences.
+    """
+    assert features.column_weights is not None
+    entries = sample.indptr[1:, None].astype(np.intp) + np.arange(-n_dense, 0)
+    columns = vocabulary.look_up(sample.between(0, 1).copied_counts()).indices[-n_dense:]
+    vectors, weights = sample.data[entries], features.column_weights.copy()
+    weights[columns] = weight * _DENSE_NORM / max(np.sqrt(vectors.var(axis=0).sum()), _MIN_DENSE_SPREAD)
+    return features._replace(column_weights=weights, dense_means=vectors.mean(axis=0))
 
 
 def labellings(task: Task) -> Sequence[tuple[Labelling, int]]:

@@ -28,7 +28,7 @@ Params: TypeAlias = dict[str, Any]
 
 METRICS = tuple(name for name in SCORING_METRICS if name != "ndcg_at_10")
 _NGRAM_WEIGHTS, _KL_POWERS = (0.0, 0.25, 0.5, 1.0), (0.0, 0.25, 0.5, 0.75)  # Even steps around the defaults.
-_CHAR_WEIGHTS = 0.0, 0.5, 1.0, 2.0
+_CHAR_WEIGHTS, _ENCODER_WEIGHTS = (0.0, 0.5, 1.0, 2.0), (0.0, 0.25, 0.5, 1.0, 2.0, 4.0)
 _MAX_TRAININGS, _MAX_TRIALS = 22, 16  # These keep tuning within 30 times the time of training.
 _MIN_ROWS = 100  # With fewer validation rows, no gain could be significant.
 # In standard errors. The best of a dozen trials gains about 1.5 by chance alone.
@@ -111,6 +111,8 @@ def _param_grid(problem: Problem[Any], solver: Solver, metric: ScoringMetric) ->
         grid["ngram_weight"] = grid_around(_NGRAM_WEIGHTS, weighting.ngram_weight)
     if weighting and executor.result(executor.submit(_has_characters, problem.data.vocabulary_stats)):
         grid["char_weight"] = grid_around(_CHAR_WEIGHTS, weighting.char_weight)
+    if weighting and problem.n_dense:
+        grid["encoder_weight"] = grid_around(_ENCODER_WEIGHTS, weighting.encoder_weight)
     if weighting and not task.is_regression:
         grid["kl_power"] = grid_around(_KL_POWERS, weighting.kl_power)
     return grid

@@ -72,7 +72,8 @@ class TopWords:
         spellings: dict[tuple[int, str], tuple[int, str]] = {}
         for _, column, word in sorted(entries, key=lambda entry: -entry[0]):
             spellings.setdefault((column, word.casefold()), (column, word))
-        limit = _MAX_WORDS_EXTERNAL if isinstance(self._model.scorer, EstimatorScorer) else _MAX_WORDS
+        is_slow = featurizer.encoder or isinstance(self._model.scorer, EstimatorScorer)
+        limit = _MAX_WORDS_EXTERNAL if is_slow else _MAX_WORDS
         return list(spellings.values())[: min(limit, _MAX_MARGINS // self._model.scorer.n_outputs)]
 
     def _best(

@@ -43,13 +43,15 @@ class DaskDataset:
     ) -> None:
         self._executor, self._groups = executor, output_groups(task.n_outputs)
         self.n_rows, self.n_entries = int(task.stratum_sizes.sum()), n_entries
-        self.n_word_entries = featurizer.word_entries(n_entries)
+        self.n_word_entries = featurizer.word_entries(n_entries, self.n_rows)
         self.max_sample_rows = _MAX_SAMPLE_ENTRIES * self.n_rows // max(n_entries, 1) + 1
-        min_df, self._task = featurizer.min_df(n_entries), executor.broadcast(task)
+        min_df, self._task = featurizer.min_df(n_entries, self.n_rows), executor.broadcast(task)
         # Both the model and the dense weights of one group of outputs must fit.
         size = min(max_columns(task.n_outputs, budget.model), budget.model // (4 * padded_width(self._groups[-1])))
         common = common_keys(executor, partitions, n_entries, min_df, size, featurizer.unigram_boost)
-        found = executor.items(executor.submit(_vocabulary, common, min_df, featurizer, self._task, *identifiers), 3)
+        found = executor.items(
+            executor.submit(_vocabulary, common, min_df, featurizer.marks_characters, self._task, *identifiers), 3
+        )
         self.vocabulary, self.vocabulary_stats, self._n_columns = found
         self.partitions = executor.map(indexed, partitions, self.vocabulary, self._task)
 
@@ -101,10 +103,10 @@ class DaskDataset:
 
 
 def _vocabulary(
-    common: FrequentKeys, min_df: int, featurizer: Featurizer, task: Task, *identifiers: list[Examples]
+    common: FrequentKeys, min_df: int, marks_characters: bool, task: Task, *identifiers: list[Examples]
 ) -> tuple[Vocabulary, VocabularyStats, int]:
     common, columns = without_identifiers(common, chained(*identifiers), task)
-    stats = VocabularyStats.of(common, columns, min_df, task.stratum_sizes.sum(), featurizer.marks_characters)
+    stats = VocabularyStats.of(common, columns, min_df, task.stratum_sizes.sum(), marks_characters)
     return Vocabulary(common.keys), stats, len(common.keys)
 
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
-from fastml.core.rows import Csr, with_data
+from fastml.core.rows import Csr, squared_norms, with_data
+from fastml.features.weighting import scale_with_dense
 from fastml.linalg.weight_tiles import multiply_subset, padded_width, zero_tile
 from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.bfloat16 import as_bfloat16, as_float32, empty_bfloat16
@@ -17,7 +18,7 @@ from fastml.solvers.dual import DualSolver
 from fastml.training.dask.indexing import Partition
 from fastml.training.dask.sums import PartialSum, add_bfloat16
 from fastml.training.folds import Folds
-from fastml.training.solvers.dual import INTERCEPT_SCALING, effective_C, loss_for, settle
+from fastml.training.solvers.dual import effective_C, intercept_scaling, loss_for, settle
 from fastml.training.tasks.base import Task
 from fastml.training.term_weighting import FeatureWeights
 
@@ -46,6 +47,7 @@ class Subproblem(NamedTuple):
     roots: Array
     costs: Array
     training_rows: Array
+    intercept_scaling: float
 
 
 class GlobalState(NamedTuple):
@@ -75,14 +77,19 @@ def subproblem(
     factors = aligned_empty(2 * len(roots), float32).reshape(-1, 2)  # Both of a column's cost one cache miss.
     factors[:, 0], factors[:, 1] = features.column_weights.take(part.columns, mode="clip"), roots
     data, norms = aligned_empty(len(examples.data), float32), np.empty(examples.n_rows)
-    rescale_rows(part.rows, factors, features.min_norm, data, norms)
+    if features.dense_means is None:
+        rescale_rows(part.rows, factors, features.min_norm, data, norms)
+    else:
+        scale_with_dense(*examples.counts, factors[:, 0].copy(), features.min_norm, features.dense_means, data)
+        data *= roots[examples.indices]
+        norms = squared_norms(with_data(part.rows, data), 1)
     costs = effective_C(C, task, features.dropped_share) * task.costs(examples)
-    return Subproblem(data, norms, roots, costs, folds.training_rows(examples, fold))
+    return Subproblem(data, norms, roots, costs, folds.training_rows(examples, fold), intercept_scaling(features))
 
 
 def _optimizer(part: Partition, local: Subproblem, rows: Csr, task: Task, group: slice) -> DualSolver:
     outputs = task.outputs(part.examples, local.costs, group)
-    return DualSolver(rows, outputs, loss_for(task), float(INTERCEPT_SCALING * local.roots[-1]) ** 2)
+    return DualSolver(rows, outputs, loss_for(task), float(local.intercept_scaling * local.roots[-1]) ** 2)
 
 
 def local_epoch(
@@ -128,7 +135,7 @@ def weights_from_duals(part: Partition, local: Subproblem, batch: OutputBatch, l
         optimizer.set_shard(optimizer.outputs, last.duals[:, span].copy())
         optimizer.warm_start(rows)
         store_update(_ZERO_WEIGHTS, part.columns, local.roots, span.start, optimizer.tile.values, share)
-        share[-1, span] = as_bfloat16(INTERCEPT_SCALING**2 * optimizer.dual_sums())
+        share[-1, span] = as_bfloat16(local.intercept_scaling**2 * optimizer.dual_sums())
     return PartialSum(part.mask, share, np.zeros(2))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from fastml.features.featurizer import SMALL_DATASET_ENTRIES, Featurizer, TableFeaturizer
@@ -43,17 +43,22 @@ class DaskSource(NamedTuple):
     def ingest(
         self, featurizer: TableFeaturizer, spec: TaskSpec, executor: DaskExecutor, options: Options
     ) -> Iterator["_DaskRows"]:
+        reader = replace(featurizer, encoder=None, if_small=())  # Every task gets a copy of this one.
         with progress_bar("Reading", None, "rows", wanted=options.verbose) as advance:
-            rows = self.training(featurizer, spec, advance)
-            valid = self.validation(featurizer, spec, advance) if self.validation else None
+            rows = self.training(reader, spec, advance)
+            valid = self.validation(reader, spec, advance) if self.validation else None
         check_row_count(rows.n_rows)
-        n_partitions = min(self.n_partitions(rows.n_bytes), rows.n_rows // _MIN_PARTITION_ROWS + 1)
+        n_partitions = min(
+            self.n_partitions(rows.n_bytes + 8 * featurizer.n_dense * rows.n_rows),
+            rows.n_rows // _MIN_PARTITION_ROWS + 1,
+        )
         shared, validation = executor.broadcast(spec), None
         raw = shuffled(executor, rows.tables(executor, shared), n_partitions, options.seed)
         if rows.n_bytes <= _MAX_SMALL_SET_BYTES and featurizer.if_small:
             n_bytes = sum(executor.results(executor.map(text_bytes_of, raw)))
             featurizer = featurizer.for_size(n_bytes, len(spec.encoder.names) if isinstance(spec, LabelSpec) else 0)
-        parts = executor.map(featurized, raw, featurizer, shared)
+        remote = executor.broadcast(featurizer) if featurizer.encoder else featurizer
+        parts = executor.map(featurized, raw, remote, shared)
         raw = raw if rows.n_bytes <= _MAX_SMALL_SET_BYTES else []
         if valid:
             if not valid.n_rows:
@@ -61,14 +66,17 @@ class DaskSource(NamedTuple):
             tables = enumerate(valid.tables(executor, shared))
             samples = [executor.submit(sampled, table, at, _holdout_rate(valid)) for at, table in tables]
             validation = executor.submit(
-                featurized, executor.reduce(concat_tables, samples, fan_in=WIDE_FAN_IN), featurizer, shared
+                featurized, executor.reduce(concat_tables, samples, fan_in=WIDE_FAN_IN), remote, shared
             )
 
         stats, sizes = zip(*executor.results(executor.map(_stats_and_size, parts)), strict=True)
         parts = [part for part, part_stats in zip(parts, stats, strict=True) if part_stats.n_rows]
         executor.pin(parts)
         identifiers = executor.map(
-            identifiers_of, raw if featurizer.min_df(sum(sizes)) == 1 else [], featurizer, shared
+            identifiers_of,
+            raw if featurizer.min_df(sum(sizes), rows.n_rows) == 1 else [],
+            replace(featurizer, encoder=None, if_small=()),
+            shared,
         )
         del raw
         yield _DaskRows(featurizer, merge_stats(stats), parts, validation, identifiers, sum(sizes), executor, options)

@@ -145,7 +145,8 @@ def identifiers_of(table: pa.Table, featurizer: TableFeaturizer, spec: TaskSpec)
 
 def _batches(table: pa.Table, featurizer: TableFeaturizer, spec: TaskSpec) -> Iterator[HashedBatch]:
     names = spec.encoder.names if isinstance(spec, LabelSpec) else None
-    for rows in table.to_batches(_CHUNK_BYTES * len(table) // max(table.nbytes, 1) + 1):
+    batches = table.to_batches(_CHUNK_BYTES * len(table) // max(table.nbytes, 1) + 1)
+    for rows in (batch[part] for batch in batches for part in featurizer.parts(len(batch))):
         if len(rows):
             columns = rows.columns[: len(featurizer.blocks)]
             chunk = [column if column.type == pa.large_string() else np.array(column) for column in columns]

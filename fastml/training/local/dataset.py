@@ -43,7 +43,7 @@ class LocalDataset:
         cls, writer: ShardWriter, identifiers: list[Examples], featurizer: Featurizer, task: Task, options: Options
     ) -> "LocalDataset":
         """The vocabulary is as large as both the solver's memory and the model's size allow."""
-        budget, n_outputs, min_df = options.budget, task.n_outputs, featurizer.min_df(writer.n_entries)
+        budget, n_outputs, min_df = options.budget, task.n_outputs, featurizer.min_df(writer.n_entries, writer.n_rows)
         column_bytes = _COLUMN_BYTES + 4 * sum(map(padded_width, output_groups(n_outputs)[-2:]))
         n_affordable = _solver_bytes(budget, footprint(writer.n_entries, writer.n_rows), n_outputs) // column_bytes
         max_features = min(n_affordable, max_columns(n_outputs, budget.model))
@@ -61,7 +61,9 @@ class LocalDataset:
 
         with progress_bar("Indexing", writer.n_rows, "rows", wanted=options.verbose) as advance:
             shards = writer.shards(convert, check_has_features(len(keys)), advance)
-        return cls(shards, vocabulary, stats, featurizer.word_entries(shards.n_entries), n_outputs, budget)
+        return cls(
+            shards, vocabulary, stats, featurizer.word_entries(shards.n_entries, shards.n_rows), n_outputs, budget
+        )
 
     @property
     def n_rows(self) -> int:

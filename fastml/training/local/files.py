@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import Any
 
+from fastml.core.column_adapter import Columns
 from fastml.core.label_format import LabelFormat
+from fastml.core.labels import slice_targets
 from fastml.features.blocks.category import group_ids
 from fastml.features.featurizer import TableFeaturizer
+from fastml.features.input_columns import input_names
 from fastml.features.matrix_featurizer import MatrixFeaturizer
 from fastml.io.column_spec import ColumnSpec
+from fastml.io.formats import read_batches
 from fastml.io.table_batch import TableSchema
 from fastml.runtime.files import StrPath
 from fastml.runtime.threads import parallel_stream
@@ -40,12 +45,25 @@ def open_tables(
     return LocalSource(read_training, read_validation if valid else None), schema
 
 
-def _featurized(batches: Iterator[LabelledBatch], featurizer: TableFeaturizer, n_threads: int) -> Batches:
-    def featurize(batch: LabelledBatch) -> HashedBatch:
-        chunk = featurizer.encode(batch.inputs)
-        return HashedBatch.of(featurizer, chunk, batch.targets, batch.weights, group_ids(batch.groups))
+def unlabelled_tables(paths: Sequence[StrPath], columns: Columns | None, encoding: str) -> Iterator[dict[str, Any]]:
+    """The model's input columns, a batch at a time, from anything that `predict` reads."""
+    spec = ColumnSpec(model_columns=columns, needs_labels=False)
+    for path in paths:
+        for batch in read_batches(path, spec, encoding):
+            yield dict(zip(input_names(columns), batch.inputs, strict=True))
 
-    return parallel_stream(featurize, batches, n_threads)
+
+def _featurized(batches: Iterator[LabelledBatch], featurizer: TableFeaturizer, n_threads: int) -> Batches:
+    def featurize(part: tuple[LabelledBatch, slice]) -> HashedBatch:
+        (inputs, targets, *others, _), rows = part
+        chunk, (weights, groups) = (
+            featurizer.encode([column[rows] for column in inputs]),
+            (None if column is None else column[rows] for column in others),
+        )
+        return HashedBatch.of(featurizer, chunk, slice_targets(targets, rows), weights, group_ids(groups))
+
+    parts = ((batch, rows) for batch in batches for rows in featurizer.parts(len(batch.inputs[0])))
+    return parallel_stream(featurize, parts, n_threads)
 
 
 def svmlight_reader(paths: Sequence[StrPath], encoding: str, spellings: dict[float, str] | None = None) -> Reader:

@@ -85,7 +85,7 @@ def _write(
     with progress_bar("Reading", None, "rows", wanted=verbose) as advance:
         for batch in batches:
             writer.add(spec.encode(batch))
-            small = [*small, batch] if batch.inputs and featurizer.min_df(writer.n_entries) == 1 else []
+            small = [*small, batch] if batch.inputs and featurizer.min_df(writer.n_entries, writer.n_rows) == 1 else []
             advance(len(batch.groups))
     return [spec.encode(batch.identifiers(featurizer)) for batch in small]
 

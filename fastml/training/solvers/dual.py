@@ -23,10 +23,14 @@ from fastml.training.protocols import Problem
 from fastml.training.solvers.base import FitPlan, Job, ParamGrid, Solver, grid_around
 from fastml.training.solvers.linear_fit import LinearFit
 from fastml.training.tasks.base import Task
+from fastml.training.term_weighting import FeatureWeights
 
 # The value of the constant feature that carries the intercept, as in LIBLINEAR. It is a compromise: on validation
 # splits of five text sets, 0.1 raised the log loss on short texts, and 1 on long ones.
-INTERCEPT_SCALING = 0.3
+_INTERCEPT_SCALING = 0.3
+# Centred vectors cannot carry part of an intercept, as frequent words do. With ten rows a class, this gained one to two
+# points of validation accuracy over 0.3, and a quarter of a point over 1.
+_DENSE_INTERCEPT_SCALING = 2.0
 # The last updates of an epoch add noise to the weights of frequent features, which calibration cannot correct. So the
 # last epoch ends with this many updates whose steps are this many times smaller. Both numbers are heuristics.
 N_DAMPED_ROWS, DAMPING = 1000, 10
@@ -39,6 +43,8 @@ MIN_WEIGHT = 0.01  # With many outputs, smaller weights are pruned. On cooking, 
 _MULTILABEL_C_FACTOR = 0.5
 _RARE_CLASS = 0.25  # A heuristic share of the mean class size. Below it, fewer epochs harm the probabilities.
 _ROWS_IN_A_BLOCK = 2**14  # Rows are shuffled within blocks of this size, which stay in cache.
+# Dense vectors are not nearly orthogonal. On six sets, 12 epochs gained under 0.05 points over these, and 3 lost 0.2.
+_DENSE_EPOCHS = 6, 6
 _C_FACTORS = 0.01, 0.03, 0.1, 0.3, 1, 3, 10  # Half-decades, more of them below since noisy labels want a lower C.
 
 
@@ -73,12 +79,18 @@ class DualCoordinateDescent(Solver):
 def _schedule(problem: Problem[LocalDataset]) -> _Schedule:
     """Three epochs and then two is the general schedule. Large sets in memory get quicker ones, as accurate there."""
     task, sizes, is_small = problem.task, problem.task.stratum_sizes, problem.data.vocabulary_stats.min_df == 1
+    if problem.n_dense:
+        return _Schedule(*_DENSE_EPOCHS, warm_start=True)
     if is_small or problem.data.shards.is_on_disk:
         return _Schedule(3, 2, warm_start=True)
     if len(output_groups(task.n_outputs)) == 1:  # One group uses one thread, unless the fits are independent.
         return _Schedule(3, 3, warm_start=False)
     has_rare_labels = task.is_multilabel or sizes.min() < _RARE_CLASS * sizes.mean()
     return _Schedule(3, 2, warm_start=True) if has_rare_labels else _Schedule(2, 1, warm_start=True)
+
+
+def intercept_scaling(features: FeatureWeights) -> float:
+    return _INTERCEPT_SCALING if features.dense_means is None else _DENSE_INTERCEPT_SCALING
 
 
 def effective_C(C: float, task: Task, dropped_share: float) -> float:
@@ -123,7 +135,7 @@ class _DualState:
         self._duals: dict[tuple[int, int], Array] = {}  # By shard and group.
         outputs = (task.outputs(nothing, nothing.weights, group) for group in job.groups)
         rows, loss = nothing.rows(data.n_columns), loss_for(task)
-        self.optimizers = [DualSolver(rows, targets, loss, INTERCEPT_SCALING**2) for targets in outputs]
+        self.optimizers = [DualSolver(rows, targets, loss, intercept_scaling(job.features) ** 2) for targets in outputs]
 
     def run(self, job: Job, C: float, n_epochs: int, *, is_warm: bool) -> None:
         """A warm start keeps the duals. The features are weighted anew, so a first pass rebuilds w = Σ αᵢxᵢ."""

@@ -1,0 +1,1 @@
+"""Pretrained sentence encoders in ONNX format, which need the extra [encoder]."""
