@@ -37,9 +37,7 @@ def accuracy_and_time(data: Data) -> Table:
     files = load_encoder(_ENCODER, verbose=False).files
     for name, part, floor, distilled_floor in _CASES:
         train, test = data.splits(name, part)
-        fastml.TextClassifier(encoder=_ENCODER).fit(
-            train.texts[::20], train.labels[::20] == train.labels[0]
-        )  # Compiles.
+        fastml.TextClassifier(encoder=_ENCODER).fit([text[:9] for text in train.texts], train.labels)  # To compile.
         levels = [("encoder", None, floor)] + [("distilled", data.splits(name)[0].texts, distilled_floor)] * bool(
             distilled_floor
         )

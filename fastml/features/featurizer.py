@@ -28,7 +28,7 @@ from fastml.runtime.threads import even_slices
 # point on small sets, and a tenth on large ones, where they are most of the vocabulary. The bound is a heuristic.
 SMALL_DATASET_ENTRIES = 2**19
 _ENTRIES_WITH_CHARACTERS = 6  # About how many times as many entries the same texts then have.
-_ENCODER_ROWS = 256  # About a second's work for a thread, so that threads share it evenly and progress shows.
+_ENCODER_ROWS = 512  # About a second's work for a thread, so that threads share it evenly and progress shows.
 _FEW_LABELS = 128  # With more, the time and the size of a model grow as bytes times labels.
 
 

@@ -65,6 +65,7 @@ def test_a_file_whose_encoder_was_swapped_is_refused(folder):
         fastml.load(saved(model))
 
 
+@pytest.mark.filterwarnings("ignore:Training has")
 def test_threads_disk_files_and_dask_agree_and_encode_each_text_once(folder, in_process, tmp_path, monkeypatch):
     frame = pd.DataFrame(dict(zip(["text", "label"], toy.texts_and_labels(1200), strict=True)))
     frame.to_csv(tmp_path / "rows.csv", index=False)
@@ -76,7 +77,7 @@ def test_threads_disk_files_and_dask_agree_and_encode_each_text_once(folder, in_
     assert_array_equal(model.set_params(n_jobs=3).fit(frame.text, frame.label).predict_proba(NEW[0]), expected)
     for fit in (
         lambda: model.fit_file(tmp_path / "rows.csv"),
-        lambda: model.fit(remote.text, remote.label, valid=toy.texts_and_labels(300, 3)),
+        lambda: model.fit(remote.text, remote.label, valid=NEW),
         lambda: model.set_params(memory="1MB").fit(frame.text, frame.label),
     ):
         assert_allclose(fit().predict_proba(NEW[0]), expected, atol=0.05)
