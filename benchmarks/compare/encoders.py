@@ -1,6 +1,5 @@
 """Text models with a pretrained encoder, and those that are distilled from them."""
 
-import timeit
 from functools import partial
 
 import numpy as np
@@ -38,15 +37,16 @@ def accuracy_and_time(data: Data) -> Table:
     for name, part, floor, distilled_floor in _CASES:
         train, test = data.splits(name, part)
         fastml.TextClassifier(encoder=_ENCODER).fit([text[:9] for text in train.texts], train.labels)  # To compile.
-        levels = [("encoder", None, floor)] + [("distilled", data.splits(name)[0].texts, distilled_floor)] * bool(
-            distilled_floor
-        )
+        levels = [("encoder", None, floor)]
+        if distilled_floor:
+            levels.append(("distilled", data.splits(name)[0].texts, distilled_floor))
         for title, pool, least in levels:
             seconds, model = timed_once(partial(fastml.TextClassifier(encoder=_ENCODER).fit, distill=pool), *train)
             probabilities = model.predict_proba(test.texts)
             is_right = model.classes_[probabilities.argmax(axis=1)] == test.labels
             error = at_most(calibration_error(is_right, probabilities.max(axis=1)), 0.06, "{:.3f}")
-            latency = 1e6 * min(timeit.repeat(partial(model.predict, test.texts[:1]), number=50)) / 50
+            unseen = (f"{text} ok" for text in test.texts[:200])  # Not in the cache of vectors.
+            latency = 1e6 * np.median([timed_once(model.predict, [text]).seconds for text in unseen])
             ratio = "" if pool else at_most(seconds / _bare_seconds(files, train.texts), 1.2, "{:.2f}")
             cells = duration(seconds), ratio, at_most(latency, 100, "{:.0f} µs") if pool else f"{latency:,.0f} µs"
             table.add(name, f"{len(train.texts):,}", title, at_least(is_right.mean(), least, "{:.4f}"), error, *cells)

@@ -76,9 +76,8 @@ def explanation(model: "FittedModel", row: str | dict[str, str], code: int | Non
     from fastml.training.explanation import ENCODER_SHARE
 
     contributions = model.explain(row, code)
-    words, encoder = (
-        [pair for pair in contributions if (pair[0] == ENCODER_SHARE) == is_it] for is_it in (False, True)
-    )
+    words = [pair for pair in contributions if pair[0] != ENCODER_SHARE]
+    encoder = [pair for pair in contributions if pair[0] == ENCODER_SHARE]
     positive = [(word, weight) for word, weight in words if weight > 0][:_MAX_POSITIVE]
     negative = [(word, weight) for word, weight in words if weight < 0][-_MAX_NEGATIVE:]
     if not contributions:

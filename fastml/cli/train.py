@@ -117,6 +117,7 @@ def _parse_precisions(
     metavar="FILE",
     multiple=True,
     type=options.FILE,
+    callback=options.dash_as_standard_input,
     help="Label these texts with the --encoder model, and save an n-gram model that learns from it. Repeatable.",
 )
 @options.seed

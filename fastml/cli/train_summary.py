@@ -52,10 +52,8 @@ def _features(model: "FittedModel") -> list[str]:
     if encoder := model.table_featurizer.encoder:
         families.append(f"{encoder.n_dimensions:,} dimensions from {encoder.files.name!r}")
     lines = [f"Features: {', '.join(families)}."]
-    if model.n_distilled:
-        lines.append(
-            f"The encoder's model labelled {model.n_distilled:,} of the rows. The scores are on your own labels."
-        )
+    if n_taught := model.n_distilled:
+        lines.append(f"The encoder's model labelled {n_taught:,} rows, beside your {model.n_examples - n_taught:,}.")
     elif model.is_classifier and model.n_examples < _FEW_ROWS * len(model.label_names) and not encoder:
         lines.append(
             "With so few rows a class, a pretrained encoder may gain much: try --encoder Xenova/all-MiniLM-L6-v2."

@@ -4,6 +4,7 @@ Scores on the teacher's labels would only measure agreement. So both are first t
 then give the student's scores and calibration, and then again on all rows, as the driver does after its folds.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from itertools import accumulate
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.core.labels import LabelEncoder, Labels, entry_rows
-from fastml.core.stratify import split_for_stopping
+from fastml.core.stratify import stratified_order
 from fastml.features.duplicates import clusters_in_chunks
 from fastml.features.featurizer import TableFeaturizer
 from fastml.runtime.arrays import Array
@@ -22,9 +23,10 @@ from fastml.training.examples import NO_GROUP, HashedBatch
 from fastml.training.fitted_model import FittedModel
 from fastml.training.local.source import Batches, LocalSource, Reader
 from fastml.training.protocols import Options
-from fastml.training.tasks.base import TaskSpec
+from fastml.training.tasks.base import TaskSpec, ValidationSetError
 
 _HELD_OUT_SHARE = 0.25  # A heuristic. More would understate the final model by more, and fewer be too noisy.
+_MIN_VALIDATION_ROWS = 100
 
 
 class Distillation(NamedTuple):
@@ -46,13 +48,18 @@ class Distillation(NamedTuple):
         if not is_new.any():
             raise ValueError("There are no texts to distil on, apart from copies of the labelled ones.")
         if given:
-            return self._student(labelled, given, pool, is_new)
+            is_unseen = ~np.isin(clusters[n_rows:n_known], clusters[:n_rows])
+            if is_unseen.sum() < (least := min(_MIN_VALIDATION_ROWS, math.ceil(_HELD_OUT_SHARE * n_rows))):
+                raise ValidationSetError(
+                    f"With `distill`, `valid` needs {least} rows that training lacks. Add some, or leave it out."
+                )
+            return self._student(labelled, _masked(given, is_unseen), pool, is_new)
         is_held = _held_out(labelled, clusters[:n_rows], np.random.default_rng(self.options.seed))
         checked = self._student(_masked(labelled, ~is_held), _masked(labelled, is_held), pool, is_new)
         final = self._student(labelled, [], pool, is_new)
         head = checked.head if final.is_classifier else final.head  # That of numbers has no calibration.
-        scores = {name: getattr(checked, name) for name in ("validation_scores", "uncompressed_scores", "repeats")}
-        return final._replace(head=head, **scores)
+        scores = {name: getattr(checked, name) for name in ("validation_scores", "uncompressed_scores")}
+        return final._replace(head=head, repeats=None, **scores)
 
     def _read(self, read: Reader) -> list[HashedBatch]:
         with closing(read(self.reader, self.spec, self.n_threads)) as batches:
@@ -72,9 +79,13 @@ class Distillation(NamedTuple):
                     self.reader, chunk, self.spec.check_targets(teacher.head.predict(margins), len(margins)), None, None
                 )
 
-            taught = _masked(parallel_map(label, pool, self.n_threads), is_new * weights[weights > 0].mean())
+            taught = parallel_map(label, pool, self.n_threads)
+        is_used = is_new & np.concatenate([np.diff(batch.counts.indptr) > 0 for batch in taught])
+        taught = _masked(taught, is_used * weights[weights > 0].mean())
         student = self.fit_student(LocalSource(_reader_of(labelled + taught), _reader_of(held) if held else None))
-        return student._replace(tuning=teacher.tuning, n_distilled=int(is_new.sum()))
+        return student._replace(
+            tuning=teacher.tuning and teacher.tuning._replace(score=None), n_distilled=int(is_used.sum())
+        )
 
 
 def _reader_of(batches: list[HashedBatch]) -> Reader:
@@ -100,16 +111,18 @@ def _held_out(batches: list[HashedBatch], clusters: Array, rng: np.random.Genera
     units = np.unique(np.where(groups == NO_GROUP, clusters.astype(np.uint64), groups), return_inverse=True)[1]
     rows, codes = _label_entries(batches)
     rows, codes = rows[is_used[rows]], codes[is_used[rows]]
+    labels, at = np.unique(codes, return_index=True)
+    firsts = rows[at]
     strata = np.zeros(units.max() + 1, int)
     strata[units[rows]] = codes
-    is_held = np.isin(units, split_for_stopping(strata, _HELD_OUT_SHARE, rng)[1])
+    is_held = np.isin(units, stratified_order(strata, rng)[:: round(1 / _HELD_OUT_SHARE)])
     while True:  # Units go back to training, until none shares a cluster with it or takes a label from it.
         culprits = np.flatnonzero(is_held & np.isin(clusters, clusters[~is_held]))
-        if not len(culprits := np.append(culprits, rows[~np.isin(codes, codes[~is_held[rows]])][:1])):
+        if not len(culprits := np.append(culprits, firsts[~np.isin(labels, codes[~is_held[rows]])])):
             break
         is_held &= ~np.isin(units, units[culprits])
     if not (is_held & is_used).any():
-        raise ValueError("There are too few different labelled rows to measure a distilled model on.")
+        raise ValueError("There are too few different labelled rows or groups to measure a distilled model on.")
     return is_held
 
 

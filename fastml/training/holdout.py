@@ -87,7 +87,7 @@ class ValidationSet(NamedTuple):
 
 
 def check_validation_set(
-    holdout: KeyedRows, data: ShardedRows, task: Task, executor: Executor, sketcher: Remote, must_calibrate: bool
+    holdout: KeyedRows, data: ShardedRows, task: Task, executor: Executor, sketcher: Remote, warns: bool
 ) -> ValidationSet:
     """Find the rows' duplicates in training, and warn of what would make their metrics or calibration misleading."""
     examples = holdout.examples
@@ -97,13 +97,13 @@ def check_validation_set(
         sizes = executor.reduce(add_sizes, data.map_shards(_count_matches, index, sketcher), fan_in=WIDE_FAN_IN)
         clusters, has_copy, is_known = executor.result(executor.submit(_matches, index, sizes, examples.fingerprints))
     is_largely_known = is_known.sum() > max(_MAX_OVERLAP * examples.n_rows, _MIN_OVERLAP_ROWS)
-    if is_flattering := is_largely_known or has_copy.mean() > _MAX_COPIES:
+    if (is_flattering := is_largely_known or has_copy.mean() > _MAX_COPIES) and warns:
         known = f"{counted(int(is_known.sum()), 'held-out row')} of {examples.n_rows:,}"
         nearly = "" if (is_known == has_copy).all() else ", or near-duplicates of them"
         warn(UserWarning, f"Training has {known} too{nearly}, so the scores on them flatter the model.")
-    if reason := not must_calibrate and task.why_not_calibrate_on(examples):
+    if (reason := task.why_not_calibrate_on(examples)) and warns:
         warn(UserWarning, f"The held-out rows only give the scores, and do not calibrate the model: {reason}.")
-    calibrates = must_calibrate or (task.calibrates_on_validation_set and not reason and not is_largely_known)
+    calibrates = task.calibrates_on_validation_set and not reason and not is_largely_known
     overlaps = bool(is_flattering or is_known.sum() > max(MANY_REPEATS * examples.n_rows, _MIN_OVERLAP_ROWS))
     return ValidationSet(HeldOutRows(holdout, ~is_known, clusters), bool(calibrates), overlaps)
 

@@ -57,7 +57,11 @@ def calibrate(problem: Problem[Any], solver: Solver, splits: Splits, result: Cro
 
     out_of_fold = Scored(solver.margins(problem, result), folds.examples.without_entries())
     new, recurring = _jittered(out_of_fold.where(folds.is_new)), out_of_fold.where(~folds.is_new)
-    if validation := splits.validation:
+    if (validation := splits.validation) and problem.options.has_model_labels:  # Its folds only measure agreement.
+        test = scored(validation.unseen.holdout)
+        test = test.where(validation.unseen.is_new | ~validation.unseen.is_new.any())
+        return Calibrated(task, scorer, task.calibrate(*test, solver.prior), test, None)
+    if validation:
         test = all_rows = scored(validation.unseen.holdout)
         new_texts = test.weighted(validation.unseen.distinct_weights()).where(validation.unseen.is_new)
         new_texts = new_texts.where(len(new_texts.margins) >= MIN_ROWS)

@@ -27,7 +27,7 @@ class Options(NamedTuple):
     max_size: SizeLimit | None = None
     precision: Mapping[Any, float] | None = None
     may_drop_characters: bool = False
-    has_model_labels: bool = False  # Then only a validation set may calibrate, however small it is.
+    has_model_labels: bool = False  # Then the validation set's new rows alone calibrate, however few they are.
 
     def for_trials(self) -> "Options":
         """For the fits of a hyperparameter search."""

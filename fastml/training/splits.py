@@ -36,7 +36,7 @@ def make_splits(
     data: Dataset, task: Task, valid: KeyedRows | None, has_texts: bool, executor: Executor, options: Options
 ) -> Splits:
     sketcher = executor.submit(_sketcher, data.vocabulary_stats, executor.n_threads) if has_texts else None
-    validation = valid and check_validation_set(valid, data, task, executor, sketcher, options.has_model_labels)
+    validation = valid and check_validation_set(valid, data, task, executor, sketcher, not options.has_model_labels)
     needs_reserve = bool(options.precision) and not validation
     rates = np.maximum(sampling_rates(data, task), reserve_rate(data) * needs_reserve)
     sample = draw_sample(data, task, rates, options.seed, executor, sketcher)

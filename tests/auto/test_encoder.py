@@ -54,7 +54,7 @@ def test_the_file_holds_the_encoder(folder, tmp_path):
     shutil.rmtree(tmp_path / "copy")
     loaded = fastml.load(saved(model))
     assert_array_equal(loaded.predict_proba(NEW[0]), model.predict_proba(NEW[0]))
-    assert_allclose(loaded.predict_proba(NEW[0][5:6]), model.predict_proba(NEW[0])[5:6], atol=1e-5)
+    assert_allclose(fastml.load(saved(model)).predict_proba(NEW[0][5:6]), model.predict_proba(NEW[0])[5:6], atol=1e-5)
 
 
 def test_a_file_whose_encoder_was_swapped_is_refused(folder):
@@ -106,12 +106,20 @@ def test_the_encoder_sees_no_long_number(folder, monkeypatch):
 def test_scores_of_a_student_come_from_rows_that_no_model_saw(folder, monkeypatch):
     texts, labels = toy.texts_and_labels(200)
     labels = np.random.default_rng(0).permutation(labels)  # Only a leak could score above chance.
-    pool = [*POOL, *texts, *map(str.upper, texts)]
+    pool = [*POOL, *POOL, *[""] * 500, *texts, *map(str.upper, texts)]
     model = TextClassifier(encoder=folder, C=100).fit(texts, labels, distill=pool)
-    assert 40 <= model.held_out_.examples <= 50
+    assert 35 <= model.held_out_.examples <= 55
     assert model.held_out_.accuracy < 0.55
     assert model.predict_proba(NEW[0]).max(axis=1).mean() < 0.55
-    assert model.n_examples_ <= 200 + len(POOL)
+    assert model.n_examples_ <= 200 + 2 * len(POOL)
+    assert model.repeats_ is None
+
+
+@pytest.mark.parametrize("n_rows", [159, 160])
+def test_a_quarter_is_held_out_whatever_the_class_sizes(n_rows):
+    labels = fastml.core.labels.Labels(list(range(40)), np.arange(n_rows, dtype=np.int32) % 40)
+    batch = distillation.HashedBatch(None, labels, None, None, np.zeros(n_rows, np.uint64))
+    assert distillation._held_out([batch], np.arange(n_rows), np.random.default_rng(0)).sum() == 40
 
 
 def test_held_out_rows_leave_every_label_and_whole_groups():
@@ -133,6 +141,7 @@ def test_held_out_rows_leave_every_label_and_whole_groups():
         ({"encoder": None}, {"distill": POOL}, "needs `encoder`"),
         ({"precision": {"law": 0.9}}, {"distill": POOL}, "nor with `precision`"),
         ({}, {"distill": ROWS[0]}, "no texts to distil on"),
+        ({}, {"distill": POOL, "valid": ROWS}, "needs 8 rows that training lacks"),
         ({}, {"distill": []}, "no texts to distil on"),
     ],
 )
@@ -172,4 +181,5 @@ def test_minilm_learns_intents_from_ten_rows_a_class(data_dir):
     model = TextClassifier(encoder="Xenova/all-MiniLM-L6-v2").fit(texts, labels)
     probabilities = model.predict_proba(new)
     assert np.mean(model.classes_[probabilities.argmax(axis=1)] == truth) > 0.83
-    assert_allclose([model.predict_proba([text])[0] for text in new[:40]], probabilities[:40], atol=1e-4)
+    fresh = fastml.load(saved(model))
+    assert_allclose([fresh.predict_proba([text])[0] for text in new[:40]], probabilities[:40], atol=1e-4)

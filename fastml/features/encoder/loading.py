@@ -63,7 +63,7 @@ def _download(name: StrPath, verbose: bool) -> Path:
     except (OSError, ValueError) as error:
         raise OSError(
             f"The encoder {str(name)!r} is not a folder, and cannot be fetched from the Hugging Face Hub. "
-            "Check its name and the network."
+            "Check the path or the name, and the network."
         ) from error
 
 

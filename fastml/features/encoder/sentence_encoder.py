@@ -23,6 +23,7 @@ POOLINGS: dict[str, Callable[[Array], Array]] = {
 }
 _BATCH_TOKENS, _MAX_PADDING = 512, 0.1  # Larger batches leave the cache, and were no faster.
 _CHARACTERS_PER_TOKEN = 32  # Far above any tokenizer's mean. The rest of a text is not even tokenised.
+_CACHE_BYTES = 2**25  # So that prediction encodes a text that recurs only once in some 20,000.
 _ENTRY_BYTES = 250  # What a cached vector takes besides its values and its text.
 
 
@@ -41,7 +42,7 @@ class EncoderFiles(NamedTuple):
 class SentenceEncoder:
     """Threads may share it. Each call runs on the caller's thread alone."""
 
-    def __init__(self, files: EncoderFiles, cache_bytes: int = 0) -> None:
+    def __init__(self, files: EncoderFiles, cache_bytes: int = _CACHE_BYTES) -> None:
         one_of(*POOLINGS).check("The encoder's pooling", files.pooling)
         integer(2, MAX_TOKENS).check("The encoder's maximum length", files.max_tokens)
         self.files, self._cache_bytes = files, cache_bytes
@@ -78,19 +79,20 @@ class SentenceEncoder:
             check_cancelled()
             for text, vector in zip(batch, self._run([pending[text] for text in batch]), strict=True):
                 known[text] = vector
-                if self._cached_bytes < self._cache_bytes:
-                    self._cache[text] = vector
-                    self._cached_bytes += vector.nbytes + len(text) + _ENTRY_BYTES
+                if self._cached_bytes >= self._cache_bytes:
+                    self._cache, self._cached_bytes = {}, 0
+                self._cache[text] = vector
+                self._cached_bytes += vector.nbytes + len(text) + _ENTRY_BYTES
         return np.array([known[text] for text in texts], np.float32).reshape(len(texts), self.n_dimensions)
 
     @contextmanager
     def caching(self, n_bytes: int) -> Iterator[None]:
-        """Within the block, remember vectors from call to call, until they take about this much memory."""
+        """Within the block, the cache of vectors has this size. It is emptied at the end, and whenever it is full."""
         self._cache_bytes = n_bytes
         try:
             yield
         finally:
-            self._cache, self._cache_bytes, self._cached_bytes = {}, 0, 0
+            self._cache, self._cache_bytes, self._cached_bytes = {}, _CACHE_BYTES, 0
 
     def state(self) -> dict[str, Any]:
         name, graph, tokenizer, pooling, max_tokens, prompt, lowercase = self.files

@@ -55,12 +55,10 @@ def unlabelled_tables(paths: Sequence[StrPath], columns: Columns | None, encodin
 
 def _featurized(batches: Iterator[LabelledBatch], featurizer: TableFeaturizer, n_threads: int) -> Batches:
     def featurize(part: tuple[LabelledBatch, slice]) -> HashedBatch:
-        (inputs, targets, *others, _), rows = part
-        chunk, (weights, groups) = (
-            featurizer.encode([column[rows] for column in inputs]),
-            (None if column is None else column[rows] for column in others),
-        )
-        return HashedBatch.of(featurizer, chunk, slice_targets(targets, rows), weights, group_ids(groups))
+        batch, rows = part
+        chunk = featurizer.encode([column[rows] for column in batch.inputs])
+        weights, groups = (None if column is None else column[rows] for column in (batch.weights, batch.groups))
+        return HashedBatch.of(featurizer, chunk, slice_targets(batch.targets, rows), weights, group_ids(groups))
 
     parts = ((batch, rows) for batch in batches for rows in featurizer.parts(len(batch.inputs[0])))
     return parallel_stream(featurize, parts, n_threads)

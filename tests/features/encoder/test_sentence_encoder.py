@@ -50,7 +50,8 @@ def test_it_follows_the_models_own_settings(configs, expected, tmp_path):
 def test_a_vector_depends_on_no_other_text_and_each_text_is_encoded_once(tmp_path, monkeypatch):
     encoder, batches = encoder_in(tmp_path), []
     texts = [" ".join(toy.WORDS[3 : 3 + n]) for n in (30, 0, 31, 5, 30, 32)] + ["\ud800"]
-    alone, run = np.vstack([encoder.vectors([text]) for text in texts]), encoder._run
+    with encoder.caching(0):
+        alone, run = np.vstack([encoder.vectors([text]) for text in texts]), encoder._run
     monkeypatch.setattr(encoder, "_run", lambda tokens: batches.append(list(map(len, tokens))) or run(tokens))
     with encoder.caching(10**6):
         assert_allclose([encoder.vectors(texts), encoder.vectors(texts)], [alone, alone], rtol=1e-6)
