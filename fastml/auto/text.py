@@ -3,7 +3,8 @@
 from typing import Any, Self
 
 from fastml.auto.prediction import AutoClassifier, AutoRegressor
-from fastml.auto.text_trainer import TextParams, TextTrainer
+from fastml.auto.text_params import TextParams
+from fastml.auto.text_trainer import TextTrainer
 from fastml.core.errors import listed
 from fastml.core.label_format import LabelFormat
 from fastml.core.labels import label_key

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -166,6 +166,10 @@ class TableFeaturizer:
             for chunk, size in aligned
             for rows in self.parts(size)
         ]
+
+    def without_encoder(self) -> Self:
+        """One that is quick and small, and has the same chunks."""
+        return replace(self, encoder=None, if_small=())
 
     def parts(self, n_rows: int) -> list[slice]:
         """The rows of a chunk, in parts that are transformed one at a time."""

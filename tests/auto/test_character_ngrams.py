@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import fastml
 from fastml import MultinomialNB, TextClassifier, TextRegressor
-from fastml.auto import text_trainer
+from fastml.auto import text_params, text_trainer
 from fastml.cli.main import run
 from fastml.features.blocks.ngrams import NgramBlock, token_rules
 from fastml.features.ngrams import is_character
@@ -33,7 +33,7 @@ def inflected(n_rows, seed):
 
 @pytest.mark.parametrize("spare", [0, -1])
 def test_every_source_decides_by_the_same_bytes(spare, monkeypatch, in_process, any_block_size, tmp_path):
-    monkeypatch.setattr(text_trainer, "_SMALL_SET_BYTES", N_BYTES + spare)
+    monkeypatch.setattr(text_params, "_SMALL_SET_BYTES", N_BYTES + spare)
     frame, valid = pd.DataFrame({"text": TEXTS, "label": LABELS}), corpus(100, 3, seed=1)
     frame.to_csv(path := tmp_path / "rows.csv", index=False)
     remote = dd.from_pandas(frame, 3)
@@ -49,7 +49,7 @@ def test_every_source_decides_by_the_same_bytes(spare, monkeypatch, in_process, 
 
 
 def test_many_labels_lower_the_limit(monkeypatch):
-    monkeypatch.setattr(text_trainer, "_SMALL_SET_BYTES", N_BYTES)
+    monkeypatch.setattr(text_params, "_SMALL_SET_BYTES", N_BYTES)
     assert has_characters(TextRegressor().fit(TEXTS, np.arange(400.0)))
     assert [has_characters(TextClassifier().fit(TEXTS, np.arange(400) % n)) for n in (128, 129)] == [True, False]
 
@@ -65,7 +65,7 @@ def test_characters_without_weight_are_not_saved(n_classes, monkeypatch):
     monkeypatch.setattr("fastml.training.linear_weights._SMALL_TABLE", 0)
     rows = corpus(600, n_classes)
     model = TextClassifier(char_ngrams=True, char_weight=0).fit(*rows)
-    monkeypatch.setattr(text_trainer, "_settle_characters", lambda model: model)
+    monkeypatch.setattr(text_trainer, "settle_characters", lambda model: model)
     whole = TextClassifier(char_ngrams=True, char_weight=0).fit(*rows)
     assert len(model.model_.scorer.vocabulary) < len(whole.model_.scorer.vocabulary)
     assert model.predict_proba(rows[0]) == pytest.approx(whole.predict_proba(rows[0]), abs=1e-5)
@@ -100,7 +100,7 @@ def test_characters_have_their_own_norm():
 
 
 def test_tuning_tries_them_on_a_larger_set_and_keeps_them_only_if_they_win(monkeypatch):
-    monkeypatch.setattr(text_trainer, "_SMALL_SET_BYTES", 100)
+    monkeypatch.setattr(text_params, "_SMALL_SET_BYTES", 100)
     helped, same = (
         TextClassifier(tune=True).fit(*inflected(400, 0)),
         TextClassifier(tune=True).fit(*corpus(400, signal=1)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from fastml.features.featurizer import SMALL_DATASET_ENTRIES, Featurizer, TableFeaturizer
@@ -43,15 +43,13 @@ class DaskSource(NamedTuple):
     def ingest(
         self, featurizer: TableFeaturizer, spec: TaskSpec, executor: DaskExecutor, options: Options
     ) -> Iterator["_DaskRows"]:
-        reader = replace(featurizer, encoder=None, if_small=())  # Every task gets a copy of this one.
+        reader = featurizer.without_encoder()  # Every task gets a copy of this one.
         with progress_bar("Reading", None, "rows", wanted=options.verbose) as advance:
             rows = self.training(reader, spec, advance)
             valid = self.validation(reader, spec, advance) if self.validation else None
         check_row_count(rows.n_rows)
-        n_partitions = min(
-            self.n_partitions(rows.n_bytes + 8 * featurizer.n_dense * rows.n_rows),
-            rows.n_rows // _MIN_PARTITION_ROWS + 1,
-        )
+        vector_bytes = 8 * featurizer.n_dense * rows.n_rows  # A key and a value for each entry.
+        n_partitions = min(self.n_partitions(rows.n_bytes + vector_bytes), rows.n_rows // _MIN_PARTITION_ROWS + 1)
         shared, validation = executor.broadcast(spec), None
         raw = shuffled(executor, rows.tables(executor, shared), n_partitions, options.seed)
         if rows.n_bytes <= _MAX_SMALL_SET_BYTES and featurizer.if_small:
@@ -75,7 +73,7 @@ class DaskSource(NamedTuple):
         identifiers = executor.map(
             identifiers_of,
             raw if featurizer.min_df(sum(sizes), rows.n_rows) == 1 else [],
-            replace(featurizer, encoder=None, if_small=()),
+            featurizer.without_encoder(),
             shared,
         )
         del raw
