@@ -56,7 +56,9 @@ class _SparseDirect(NamedTuple):
     values: Array  # The left row's, and then a 0 for every other column.
     is_shared: Array
 
-    def distance(self, terms: Terms, left: Csr, i: int, a: float, right: Csr, j: int, b: float) -> float:
+    def distance(
+        self, terms: Terms, left: Csr, i: int, a: float, right: Csr, j: int, b: float, norm_sum: float
+    ) -> float:
         (start, stop), (first, last) = span(left, i), span(right, j)
         length = stop - start
         if self.cached_row[0] != i:
@@ -69,6 +71,8 @@ class _SparseDirect(NamedTuple):
         for q in range(first, last):
             x = self.values[_slot(self.positions, right.indices[q], start, length)]
             total, shared = total + term(terms, x - b * right.data[q]), shared + term(terms, x)
+        if shared == 0:  # So that orthogonal rows tie exactly.
+            return norm_sum
         left_only = self.cached_row[1] - shared
         if total + left_only > _MIN_SAFE_RATIO * shared:
             return total + left_only
@@ -86,7 +90,9 @@ def _slot(positions: Array, column: int, start: uint64, length: uint64) -> uint6
 
 
 class _DenseDirect(NamedTuple):
-    def distance(self, terms: Terms, left: Rows, i: int, a: float, right: Rows, j: int, b: float) -> float:
+    def distance(
+        self, terms: Terms, left: Rows, i: int, a: float, right: Rows, j: int, b: float, norm_sum: float
+    ) -> float:
         total, start, first = 0.0, span(left, i)[0], span(right, j)[0]
         for k in range(uint64(left.n_columns)):
             total += term(terms, a * left.data[start + k] - b * right.data[first + k])
@@ -118,7 +124,9 @@ def direct_distance(context: PairContext, i: int, j: int, product: float) -> flo
     left, right = context.left, context.right
     a, b, norm_sum = left.scales[i], right.scales[j], left.norms64[i] + right.norms64[j]
     is_orthogonal = not (a and b) or (product == 0 and context.bound.epsilon * norm_sum > context.bound.absolute)
-    dist = norm_sum if is_orthogonal else _distance(context.direct, context.terms, left.rows, i, a, right.rows, j, b)
+    dist = norm_sum
+    if not is_orthogonal:
+        dist = _distance(context.direct, context.terms, left.rows, i, a, right.rows, j, b, norm_sum)
     return reduced_distance(context.normalizer, dist, norm_sum)
 
 

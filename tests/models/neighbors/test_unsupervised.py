@@ -108,6 +108,13 @@ def test_too_many_pairs_are_refused_before_they_are_listed(algorithm, monkeypatc
         fastml.NearestNeighbors(algorithm=algorithm).fit(np.ones((20_000, 2))).radius_neighbors()
 
 
+def test_rows_that_share_no_column_tie_at_a_cosine_distance_of_1():
+    X = sp.block_diag(list(np.random.default_rng(0).random((50, 1, 9))), "csr")
+    model = fastml.NearestNeighbors(3, metric="cosine").fit(X)
+    assert [found[3:].tolist() for found in model.kneighbors()] == [[[1, 1, 1]] * 47, [[0, 1, 2]] * 47]
+    assert model.radius_neighbors_graph(radius=1).nnz == 50 * 49
+
+
 def test_queries_keep_their_own_precision():
     model = fastml.NearestNeighbors(1).fit(np.float32([[1], [2]]))
     assert model.kneighbors([[1 + 1e-12]])[0] == pytest.approx(1e-12, rel=1e-3)
